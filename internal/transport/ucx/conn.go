@@ -50,12 +50,13 @@ func (n *network) newConn(peer int) (*conn, error) {
 	if err := n.start(); err != nil {
 		return nil, err
 	}
-	memory, err := memfd.Private(windowBytes + ownBytes)
+	window := windowBytes(n.config.Ranks)
+	memory, err := memfd.Private(int64(window + ownBytes))
 	if err != nil {
 		return nil, err
 	}
-	c := &conn{network: n, context: n.worker.context, peer: peer, memory: memory, in: inbox{ring: memory[:windowBytes]}}
-	c.out.carve(c, memory[windowBytes:])
+	c := &conn{network: n, context: n.worker.context, peer: peer, memory: memory, in: inbox{ring: memory[:window]}}
+	c.out.carve(c, memory[window:])
 	_, _ = rand.Read(c.own[:]) // It never fails.
 	n.mu.Lock()
 	defer n.mu.Unlock()

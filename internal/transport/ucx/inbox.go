@@ -9,9 +9,12 @@ import (
 	"github.com/sluice/sluice/internal/wire"
 )
 
-// windowBytes is the size of a ring, and so the most that a peer can have sent and we
-// have not read.
-const windowBytes = 256 << 10
+// windowBytes returns the size of each ring in a job, and so the most that a peer can have
+// sent and we have not read. The peers share a budget.
+func windowBytes(ranks int) int {
+	const budget, least, most = 16 << 20, 256 << 10, 2 << 20
+	return min(max(budget/max(ranks-1, 1), least), most)
+}
 
 // headerBytes is the size of a header: the receiver's token, and then the fields.
 const headerBytes = 16 + 8 + 8 + 1
@@ -39,10 +42,18 @@ type inbox struct {
 	// arrived counts the bytes that have come. When that equals furthest, no gap is
 	// left, and whole catches up.
 	arrived, furthest, whole uint64
+	// origin is the position that lies at the start of the ring. It moves up whenever the
+	// ring is empty, so a reader that keeps up touches little of it, and finds that in the cache.
+	origin uint64
 	// told is what the peer knows of read.
 	read, told uint64
 	// greeted is set by the first message, and ended by the last.
 	greeted, ended bool
+}
+
+// from returns the ring from a position to where it wraps.
+func (in *inbox) from(position uint64) []byte {
+	return in.ring[(position-in.origin)%uint64(len(in.ring)):]
 }
 
 func (in *inbox) take(h header, payload []byte) error {
@@ -50,7 +61,7 @@ func (in *inbox) take(h header, payload []byte) error {
 	if h.position > limit || size > limit-h.position || size > 0 && h.position < in.whole {
 		return errOverrun
 	}
-	copy(in.ring, payload[copy(in.ring[h.position%uint64(len(in.ring)):], payload):])
+	copy(in.ring, payload[copy(in.from(h.position), payload):])
 	in.greeted, in.ended = true, in.ended || h.last
 	if in.arrived, in.furthest = in.arrived+size, max(in.furthest, h.position+size); in.arrived == in.furthest {
 		in.whole = in.furthest
@@ -60,8 +71,10 @@ func (in *inbox) take(h header, payload []byte) error {
 
 func (in *inbox) give(p []byte) int {
 	p = p[:min(uint64(len(p)), in.whole-in.read)]
-	copy(p[copy(p, in.ring[in.read%uint64(len(in.ring)):]):], in.ring)
-	in.read += uint64(len(p))
+	copy(p[copy(p, in.from(in.read)):], in.ring)
+	if in.read += uint64(len(p)); in.read == in.furthest {
+		in.origin = in.read
+	}
 	return len(p)
 }
 
@@ -102,7 +115,7 @@ func (c *conn) Read(p []byte) (int, error) {
 	return 0, c.err
 }
 
-func (c *conn) creditDue() bool { return c.in.read-c.in.told >= windowBytes/4 }
+func (c *conn) creditDue() bool { return c.in.read-c.in.told >= uint64(len(c.in.ring)/4) }
 
 // returnCredit is for when no bytes of ours have carried it.
 func (c *conn) returnCredit() {

@@ -38,6 +38,19 @@ func TestInboxRestoresTheOrder(t *testing.T) {
 	}
 }
 
+func TestAReaderThatKeepsUpTouchesLittleOfTheRing(t *testing.T) {
+	in, message := inbox{ring: make([]byte, 1000)}, []byte("0123456789")
+	for position := 0; position < 2*len(in.ring); position += len(message) {
+		must(t, in.take(header{position: uint64(position)}, message))
+		if got := make([]byte, len(message)); in.give(got) != len(got) || !bytes.Equal(got, message) {
+			t.Fatalf("read %q at %d", got, position)
+		}
+	}
+	if touched := len(bytes.TrimRight(in.ring, "\x00")); touched != len(message) {
+		t.Errorf("messages of %d B touched %d B", len(message), touched)
+	}
+}
+
 func FuzzMessage(f *testing.F) {
 	own := token{1}
 	f.Add([]byte(header{}.append(nil, &own)), []byte("abc"))

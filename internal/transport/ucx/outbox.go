@@ -15,9 +15,13 @@ import (
 // each other peer still has a small one of its own.
 const (
 	poolBuffers    = 32
-	bufferBytes    = 64 << 10
-	buffersPerPeer = windowBytes / bufferBytes
+	buffersPerPeer = 4
 	ownBytes       = 4 << 10
+	// RDMA locks the pool's pages, and needs it only for short runs.
+	rdmaPayloadBytes = 64 << 10
+	// Over TCP a message costs a system call. With its headers this one just fits
+	// a segment of UCX's, and four of the kernel's largest packets.
+	tcpPayloadBytes = 254 << 10
 )
 
 // A buffer holds one message: a header, and then the payload.
@@ -36,8 +40,11 @@ type pool struct {
 }
 
 func newPool(c *context) (p pool, err error) {
-	const stride = headerBytes + bufferBytes
-	if p.memory, err = memfd.Private(poolBuffers * stride); err != nil {
+	stride := headerBytes + tcpPayloadBytes
+	if hasRDMA(c.Devices) {
+		stride = headerBytes + rdmaPayloadBytes
+	}
+	if p.memory, err = memfd.Private(int64(poolBuffers * stride)); err != nil {
 		return p, err
 	}
 	if p.mapping, _, err = c.register(transport.Memory{Host: p.memory}); err != nil {
@@ -54,7 +61,8 @@ func (p *pool) unmap() { memfd.Unmap(p.memory) }
 
 // An outbox is the sending half of a conn.
 //
-// Invariant: read <= sent <= read + windowBytes, both running totals.
+// Invariant: read <= sent <= read + the window, both running totals. The window is the
+// same in both directions.
 type outbox struct {
 	sent, read uint64
 	// borrowed counts the buffers that the conn has of the pool.
@@ -103,7 +111,7 @@ func (c *conn) Write(parts [][]byte) (n int, full bool, err error) {
 	o, offered := &c.out, transport.Length(parts)
 	part, left := o.held, len(o.held)+offered
 	for o.full = false; left > 0 && c.err == nil; {
-		size := min(left, windowBytes-int(o.sent-o.read))
+		size := min(left, len(c.in.ring)-int(o.sent-o.read))
 		if size == 0 {
 			break
 		}

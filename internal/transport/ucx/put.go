@@ -64,11 +64,16 @@ func (r *registration) Close() {
 	}
 }
 
+// hasRDMA reports whether any of some devices has remote writes in hardware.
+func hasRDMA(devices []string) bool {
+	return slices.ContainsFunc(devices, func(d string) bool { return strings.HasPrefix(d, "rc_") || strings.HasPrefix(d, "dc_") })
+}
+
 // refusePuts says why UCX would emulate puts over some devices. It then acknowledges each
 // by a message, and aborts the process if sending that fails, as it may over TCP once the
 // peer has died.
 func refusePuts(devices []string) error {
-	if slices.ContainsFunc(devices, func(d string) bool { return strings.HasPrefix(d, "rc_") || strings.HasPrefix(d, "dc_") }) {
+	if hasRDMA(devices) {
 		return nil
 	}
 	return fmt.Errorf("none of %s has remote writes in hardware", strings.Join(devices, ", "))

@@ -33,7 +33,10 @@ func contextSettings(minor int, unasked bool) (settings []setting) {
 	if minor >= 14 {
 		settings = append(settings, setting{"UCX_RCACHE_ENABLE", "n", true})
 	}
-	if minor <= 14 && len(RDMAPorts()) > 0 {
+	if len(RDMAPorts()) == 0 {
+		// Left to choose, UCX copies even the largest message before it writes it to a socket.
+		settings = append(settings, setting{"UCX_ZCOPY_THRESH", "16k", false})
+	} else if minor <= 14 {
 		settings = append(settings, setting{"UCX_IB_REG_METHODS", "direct", true})
 	}
 	if unasked {
