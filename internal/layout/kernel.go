@@ -10,6 +10,19 @@ func Copy(dst []byte, to *Layout, src []byte, from *Layout, at, n int64) {
 	move(dst, to, at, src, from, at, n)
 }
 
+// Move is the built-in copy for two runs of one length that do not overlap. It is quicker
+// on some processors. Neither can be preempted, so callers keep runs to about a MiB.
+func Move(dst, src []byte) {
+	if len(dst) < longBytes {
+		copy(dst, src)
+	} else {
+		moveLong(dst, src)
+	}
+}
+
+// longBytes is the length from which a kernel can beat the built-in copy.
+const longBytes = 512
+
 // Pack fills packed with the bytes of src from position at.
 func Pack(packed, src []byte, from *Layout, at int64) {
 	dense := Dense(int64(len(packed)))
@@ -66,31 +79,37 @@ func Combine(dst []byte, to *Layout, dstAt int64, src []byte, from *Layout, srcA
 
 func move(dst []byte, to *Layout, dstAt int64, src []byte, from *Layout, srcAt, n int64) {
 	if to.Dims == 0 && from.Dims == 0 {
-		copy(dst[to.Offset+dstAt:][:n], src[from.Offset+srcAt:][:n])
+		Move(dst[to.Offset+dstAt:][:n], src[from.Offset+srcAt:][:n])
 		return
 	}
+	r := reachOf(to, from)
 	for done := int64(0); done < n; {
 		b := NextBlock(to, dstAt+done, from, srcAt+done, n-done)
 		// Slicing checks the whole block against both allocations, once.
 		d := dst[b.Dst : b.Dst+(b.Rows-1)*b.DstPitch+b.Width : len(dst)]
 		s := src[b.Src : b.Src+(b.Rows-1)*b.SrcPitch+b.Width : len(src)]
-		switch b.Width {
-		case 1:
-			moveRows[[1]byte](d, s, &b)
-		case 2:
-			moveRows[[2]byte](d, s, &b)
-		case 4:
-			moveRows[[4]byte](d, s, &b)
-		case 8:
-			moveRows[[8]byte](d, s, &b)
-		case 16:
-			moveRows[[16]byte](d, s, &b)
-		default:
-			for row := range b.Rows {
-				copy(d[row*b.DstPitch:][:b.Width], s[row*b.SrcPitch:])
-			}
-		}
+		moveBlock(d, s, &b, r)
 		done += b.Bytes()
+	}
+}
+
+// moveBlockPortably copies a block whose first rows are at the start of dst and src.
+func moveBlockPortably(dst, src []byte, b *Block) {
+	switch b.Width {
+	case 1:
+		moveRows[[1]byte](dst, src, b)
+	case 2:
+		moveRows[[2]byte](dst, src, b)
+	case 4:
+		moveRows[[4]byte](dst, src, b)
+	case 8:
+		moveRows[[8]byte](dst, src, b)
+	case 16:
+		moveRows[[16]byte](dst, src, b)
+	default:
+		for row := range b.Rows {
+			Move(dst[row*b.DstPitch:][:b.Width], src[row*b.SrcPitch:][:b.Width])
+		}
 	}
 }
 

@@ -1,0 +1,82 @@
+// The race detector does not see what assembly touches.
+
+//go:build !race
+
+package layout
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/cpu"
+)
+
+// hasWideMoves leaves out the first processors with AVX-512, which lower their clock for it.
+var hasWideMoves = cpu.X86.HasAVX512F && cpu.X86.HasAVX512VBMI2 && cpu.X86.HasERMS
+
+const (
+	// stringBytes is where the two runs stop fitting the first cache. From there a string
+	// move wins, since it does not read the lines that it overwrites.
+	stringBytes = 24 << 10
+	// sparsePitch is about where the processor's own prefetching ends, with the page.
+	sparsePitch = 256
+)
+
+func moveLong(dst, src []byte) {
+	d, s, n := &dst[0], &src[:len(dst)][0], int64(len(dst))
+	switch {
+	case !hasWideMoves:
+		copy(dst, src)
+	// Some processors do a string move byte by byte unless its ends are aligned alike.
+	case n >= stringBytes && (uintptr(unsafe.Pointer(d))^uintptr(unsafe.Pointer(s)))%lineBytes == 0:
+		moveString(d, s, n)
+	default:
+		moveWide(d, s, n, 1, 0, 0)
+	}
+}
+
+// moveBlock does what moveBlockPortably does.
+func moveBlock(dst, src []byte, b *Block, r reach) {
+	d, s := &dst[0], &src[0]
+	sparse := r >= far && max(b.DstPitch, b.SrcPitch) >= sparsePitch
+	switch {
+	case b.Width == 4 && r == uncached:
+		stream4(d, s, b.Rows, b.DstPitch, b.SrcPitch)
+	case b.Width == 8 && r == uncached:
+		stream8(d, s, b.Rows, b.DstPitch, b.SrcPitch)
+	case b.Width == 4 && sparse:
+		moveSparse4(d, s, b.Rows, b.DstPitch, b.SrcPitch)
+	case b.Width == 8 && sparse:
+		moveSparse8(d, s, b.Rows, b.DstPitch, b.SrcPitch)
+	case b.Width == 16 && sparse:
+		moveSparse16(d, s, b.Rows, b.DstPitch, b.SrcPitch)
+	case b.Width >= lineBytes && b.Width < stringBytes && hasWideMoves:
+		moveWide(d, s, b.Width, b.Rows, b.DstPitch, b.SrcPitch)
+	default:
+		moveBlockPortably(dst, src, b)
+	}
+}
+
+// The kernels check no bounds, and need at least one row.
+
+//go:noescape
+func moveString(dst, src *byte, n int64)
+
+// moveWide needs AVX-512, and rows of at least 64 bytes.
+//
+//go:noescape
+func moveWide(dst, src *byte, width, rows, dstPitch, srcPitch int64)
+
+//go:noescape
+func moveSparse4(dst, src *byte, rows, dstPitch, srcPitch int64)
+
+//go:noescape
+func moveSparse8(dst, src *byte, rows, dstPitch, srcPitch int64)
+
+//go:noescape
+func moveSparse16(dst, src *byte, rows, dstPitch, srcPitch int64)
+
+//go:noescape
+func stream4(dst, src *byte, rows, dstPitch, srcPitch int64)
+
+//go:noescape
+func stream8(dst, src *byte, rows, dstPitch, srcPitch int64)

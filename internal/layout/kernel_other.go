@@ -1,0 +1,7 @@
+//go:build !amd64 || race
+
+package layout
+
+func moveLong(dst, src []byte) { copy(dst, src) }
+
+func moveBlock(dst, src []byte, b *Block, _ reach) { moveBlockPortably(dst, src, b) }

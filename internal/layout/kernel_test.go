@@ -1,0 +1,118 @@
+package layout
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"testing"
+
+	"pgregory.net/rapid"
+)
+
+func TestMoveAgreesWithCopy(t *testing.T) {
+	src, before := noise(1, 64<<10), noise(2, 64<<10)
+	try := func(dstAt, srcAt, n int) {
+		got, want := slices.Clone(before[:n+256]), slices.Clone(before[:n+256])
+		Move(got[dstAt:][:n], src[srcAt:][:n])
+		if copy(want[dstAt:][:n], src[srcAt:]); !bytes.Equal(got, want) {
+			t.Fatalf("%d B from offset %d to %d", n, srcAt, dstAt)
+		}
+	}
+	for dstAt := range lineBytes + 1 {
+		for n := range 2 * longBytes {
+			try(dstAt, n%lineBytes, n)
+		}
+		try(dstAt, dstAt, 40_001)
+		try(dstAt, 7, 40_001)
+	}
+}
+
+func TestBlockKernelsAgreeWithAPlainLoop(t *testing.T) {
+	src, before := noise(1, 1<<20), noise(2, 1<<20)
+	widths := rapid.OneOf(rapid.SampledFrom([]int64{1, 2, 4, 8, 16, 63, 64, 65, 2048, 30_000}), rapid.Int64Range(1, 700))
+	gaps, offsets := rapid.SampledFrom([]int64{0, 1, 56, 300, 2040}), rapid.Int64Range(0, 2*lineBytes)
+	rapid.Check(t, func(t *rapid.T) {
+		for range 10 {
+			b := Block{Dst: offsets.Draw(t, "dst"), Src: offsets.Draw(t, "src"), Width: widths.Draw(t, "width"), Rows: rapid.Int64Range(1, 9).Draw(t, "rows")}
+			b.DstPitch, b.SrcPitch = b.Width+gaps.Draw(t, "dst gap"), b.Width+gaps.Draw(t, "src gap")
+			untouched := before[:b.Dst+(b.Rows+1)*b.DstPitch+lineBytes]
+			want := slices.Clone(untouched)
+			for row := range b.Rows {
+				copy(want[b.Dst+row*b.DstPitch:][:b.Width], src[b.Src+row*b.SrcPitch:])
+			}
+			got := slices.Clone(untouched)
+			if moveBlockPortably(got[b.Dst:], src[b.Src:], &b); !bytes.Equal(got, want) {
+				t.Fatalf("%+v, portably", b)
+			}
+			for r := range uncached + 1 {
+				copy(got, untouched)
+				if moveBlock(got[b.Dst:], src[b.Src:], &b, r); !bytes.Equal(got, want) {
+					t.Fatalf("%+v with reach %d", b, r)
+				}
+			}
+		}
+	})
+}
+
+func rowsOf(width, count, pitch int64) Layout {
+	var l Layout
+	l.Fold(0, width, []int64{count}, []int64{pitch})
+	return l
+}
+
+func TestReach(t *testing.T) {
+	for l, want := range map[Layout]reach{
+		rowsOf(8, 1<<16, 2048): uncached, rowsOf(8, 1<<20, 2056): uncached, rowsOf(8, 1<<52, 64): uncached,
+		rowsOf(8, 1<<16, 2056): far, rowsOf(8, 256, 1<<20): far,
+		rowsOf(8, 1024, 272): near, rowsOf(8, 1<<30, 16): near, Dense(1 << 30): near,
+	} {
+		dense := Dense(l.Bytes())
+		if unpack, pack := reachOf(&l, &dense), reachOf(&dense, &l); unpack != want || pack != min(want, far) {
+			t.Errorf("%v: %d as a destination and %d as a source, want %d", &l, unpack, pack, want)
+		}
+	}
+}
+
+// touched returns memory whose pages exist.
+func touched(n int64) []byte { return bytes.Repeat([]byte{1}, int(n)) }
+
+func BenchmarkMove(b *testing.B) {
+	for _, n := range []int64{512, 1024, 7200, 32 << 10, 256 << 10} {
+		dst, src := touched(n), touched(n)
+		for name, move := range map[string]func(dst, src []byte){"builtin": func(dst, src []byte) { copy(dst, src) }, "kernel": Move} {
+			b.Run(fmt.Sprintf("%d/%s", n, name), func(b *testing.B) {
+				b.SetBytes(n)
+				for b.Loop() {
+					move(dst, src)
+				}
+			})
+		}
+	}
+}
+
+// BenchmarkRows has the x and y faces of a cube of 256³ float64 among its layouts.
+func BenchmarkRows(b *testing.B) {
+	dst, src := touched(136<<20), touched(136<<20)[2048-8:]
+	for _, l := range []Layout{
+		rowsOf(8, 1<<16, 2048), rowsOf(8, 1<<16, 2064), rowsOf(8, 1<<10, 272), rowsOf(4, 1<<16, 1024), rowsOf(16, 1<<16, 2048),
+		rowsOf(2048, 256, 512<<10), rowsOf(240, 30, 256),
+	} {
+		dense := Dense(l.Bytes())
+		for _, way := range []struct {
+			name     string
+			to, from *Layout
+		}{{"copy", &l, &l}, {"pack", &dense, &l}, {"unpack", &l, &dense}} {
+			run := func(kind string, move func()) {
+				b.Run(fmt.Sprintf("%dx%d@%d/%s/%s", l.Outer[0].Count, l.Run, l.Outer[0].Stride, way.name, kind), func(b *testing.B) {
+					b.SetBytes(dense.Run)
+					for b.Loop() {
+						move()
+					}
+				})
+			}
+			block := NextBlock(way.to, 0, way.from, 0, dense.Run)
+			run("portable", func() { moveBlockPortably(dst, src, &block) })
+			run("kernel", func() { Copy(dst, way.to, src, way.from, 0, dense.Run) })
+		}
+	}
+}
