@@ -16,6 +16,7 @@ const benchHelp = `usage: sluice bench NAME [-n N] [-nodes K] [-window W] [-mem 
 
   copy      contiguous copies from one rank to another
   face      copies of a face of a 256x256x256 float64 cube
+  fanout    copies from one rank to all the others, and their cost in CPU time
   alltoall  exchanges in which every rank copies to every rank
   pingpong  an empty task on another rank, there and back
   tasks     empty tasks on the rank that spawns them
@@ -28,6 +29,7 @@ const benchHelp = `usage: sluice bench NAME [-n N] [-nodes K] [-window W] [-mem 
 var benchmarks = map[string]func(args []string) (*suite, error){
 	"copy":     copySuite,
 	"face":     faceSuite,
+	"fanout":   fanoutSuite,
 	"alltoall": alltoallSuite,
 	"pingpong": pingpongSuite,
 	"tasks":    tasksSuite,

@@ -20,6 +20,11 @@ func TestBenchJSON(t *testing.T) {
 		{"copy -size 7200 -n 3 -nodes 3 -gex:obcount 1", "tcp", 3, 7200, 64, 1},
 		// Both paths appear only if ranks other than 0 send too.
 		{"copy -size 7200 -n 3 -nodes 2", "mapped+tcp", 3, 7200, 64, 1},
+		{"copy -size 8 -planned", "mapped", 2, 8, 64, 1},
+		{"copy -size 8 -nodes 2 -window 10 -buffers 3 -planned -held", "tcp", 2, 8, 10, 1},
+		{"copy -size 8 -window 2 -buffers 3 -held", "mapped", 2, 8, 2, 1},
+
+		{"fanout -n 3 -nodes 2 -window 5", "mapped+tcp", 3, 8, 5, 1},
 
 		{"face -axis x -nodes 2", "tcp", 2, 512 << 10, 1, 1},
 		{"face -axis y -n 3 -nodes 2 -window 2", "mapped+tcp", 3, 512 << 10, 2, 1},
@@ -89,6 +94,7 @@ func TestBenchTables(t *testing.T) {
 	for line, want := range map[string]string{
 		"face":                     `axis +size +window +us/face +faces/s +MB/s +path\n +x` + face + ` +y` + face + ` +z` + face,
 		"alltoall -n 2":            ` +size +window +us/exchange +exchanges/s +MB/s +path\n( +\d+ \w+ +1( +[\d.]+){3}  mapped\n){5}`,
+		"fanout":                   ` CPU us/copy +size +window +us/copy +copies/s +MB/s +path\n +[\d.]+ +8 B +64( +[\d.]+){3}  mapped\n`,
 		"pingpong":                 ` window +us/task +tasks/s\n +1 +[\d.]+ +\d+\n`,
 		"pipeline -n 2 -window 10": `rank +sent +received +sent/s +peak resident MiB\n +0 +\d+0 +0 +\d+ +[\d.]+\n +1 +0 +\d+0 +0 +[\d.]+\n`,
 	} {

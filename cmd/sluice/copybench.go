@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,7 +10,7 @@ import (
 	"github.com/sluice/sluice/runtime"
 )
 
-const copyHelp = `usage: sluice bench copy [-n 2] [-nodes 1] [-size S] [-window W] [-mem host|gpu] [-time 1s] [-json] [RUNTIME FLAGS]
+const copyHelp = `usage: sluice bench copy [-n 2] [-nodes 1] [-size S] [-window W] [-buffers B] [-planned] [-held] [-mem host|gpu] [-time 1s] [-json] [RUNTIME FLAGS]
 
 Rank 0 submits W copies of S bytes to rank 1, waits for all, and repeats. With more
 than two ranks, each does so to the next in a ring. The data is checked afterwards.
@@ -24,39 +25,50 @@ const windowBytes = 64 << 20
 func copySuite(args []string) (*suite, error) {
 	s := newSuite("copy", copyHelp, 2, 64, "the copies in flight, `W`; by default fewer if they would exceed 64 MiB")
 	sizes := s.sizeFlag("the bytes in each copy", 8, 64, 512, 4<<10, 32<<10, 256<<10, 1<<20, 8<<20, 64<<20)
+	buffers := s.Int("buffers", 0, "the buffers at each end, `B`, which a window's copies use in turn; by default one for each copy")
+	var style copyStyle
+	s.BoolVar(&style.planned, "planned", false, "plan each copy once, and start its plan in every window")
+	s.BoolVar(&style.held, "held", false, "hold each window behind an event until all of it is pending; W must be below -ll:inflight")
 	s.copiesRegions = true
 	if err := s.parse(args); err != nil {
 		return nil, err
 	}
+	if s.given("buffers") && *buffers < 1 {
+		return nil, usageError("-buffers %d: use 1 or more", *buffers)
+	}
 	s.header = rateHeader("copy", "copies")
 	for _, size := range *sizes {
-		b := copyBench{size: size, window: s.window, memory: s.memory}
+		b := copyBench{size: size, window: s.window, memory: s.memory, style: style}
 		if !s.given("window") {
 			b.window = min(b.window, max(windowBytes/max(size, 1), 1))
 		}
+		b.buffers = min(cmp.Or(*buffers, b.window), b.window)
 		s.rows = append(s.rows, b)
 	}
 	return s, nil
 }
 
 type copyBench struct {
-	size, window int
-	memory       memoryKind
+	size, window, buffers int
+	memory                memoryKind
+	style                 copyStyle
 }
 
-func (b copyBench) bytesPerRank(int) float64 { return copyBytes(b.size) * float64(b.window) }
+func (b copyBench) bytesPerRank(int) float64 {
+	return copyBytes(b.size)*float64(b.buffers) + eventBytes*float64(b.window-b.buffers)
+}
 
 func (b copyBench) run(ctx context.Context, rt *runtime.Runtime, duration time.Duration) (result, error) {
-	src, err := newArray[byte](ctx, rt, b.memory, b.window, b.size)
+	src, err := newArray[byte](ctx, rt, b.memory, b.buffers, b.size)
 	if err != nil {
 		return nil, err
 	}
-	dst, err := newArray[byte](ctx, rt, b.memory, b.window, b.size)
+	dst, err := newArray[byte](ctx, rt, b.memory, b.buffers, b.size)
 	if err != nil {
 		return nil, err
 	}
 	previous, next := ringNeighbors(rt)
-	pairs, err := layerPairs(dst.ofRank[next], src.region, 0, 0, 0, b.window)
+	pairs, err := layerPairs(dst.ofRank[next], src.region, 0, 0, 0, b.buffers)
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +76,7 @@ func (b copyBench) run(ctx context.Context, rt *runtime.Runtime, duration time.D
 	t := trial{source: src.mirror, destination: dst.mirror}
 	if sendsInRing(rt, rt.Rank()) {
 		t.prepare = func(p phase) { pattern{rt.Rank(), next, p.number}.fill(src.elements) }
-		t.send = func(p phase) (sample, error) { return repeatCopies(ctx, rt, pairs, p.duration) }
+		t.send = func(p phase) (sample, error) { return b.style.repeat(ctx, rt, pairs, b.window, p.duration) }
 	}
 	if sendsInRing(rt, previous) {
 		t.check = func(p phase, _ []sample) error {

@@ -57,19 +57,62 @@ func pathsOf(ctx context.Context, rt *runtime.Runtime, pairs []copyPair) (string
 	return strings.Join(names, "+"), nil
 }
 
-func submitCopies(ctx context.Context, rt *runtime.Runtime, pairs []copyPair, events []runtime.Event) {
-	for i := range pairs {
-		events[i] = rt.Copy(ctx, pairs[i].dst, pairs[i].src)
+func submitCopies(ctx context.Context, rt *runtime.Runtime, pairs []copyPair, events []runtime.Event, options ...runtime.OpOption) {
+	for i := range events {
+		events[i] = rt.Copy(ctx, pairs[i].dst, pairs[i].src, options...)
 	}
 }
 
-// repeatCopies measures a window of copies that all go to one rank.
-func repeatCopies(ctx context.Context, rt *runtime.Runtime, pairs []copyPair, duration time.Duration) (sample, error) {
+// A copyStyle is how a window of copies is submitted.
+type copyStyle struct{ planned, held bool }
+
+// submitter returns a function that submits the first len(events) of the pairs.
+func (c copyStyle) submitter(ctx context.Context, rt *runtime.Runtime, pairs []copyPair) (func([]runtime.Event, []runtime.OpOption), error) {
+	if !c.planned {
+		return func(events []runtime.Event, options []runtime.OpOption) {
+			submitCopies(ctx, rt, pairs, events, options...)
+		}, nil
+	}
+	plans := make([]*runtime.Plan, len(pairs))
+	for i, p := range pairs {
+		var err error
+		if plans[i], err = rt.PlanCopy(p.dst, p.src); err != nil {
+			return nil, err
+		}
+	}
+	return func(events []runtime.Event, options []runtime.OpOption) {
+		for i := range events {
+			events[i] = plans[i].Start(ctx, options...)
+		}
+	}, nil
+}
+
+// repeat measures windows of copies that all go to one rank, and use the pairs in turn.
+func (c copyStyle) repeat(ctx context.Context, rt *runtime.Runtime, pairs []copyPair, window int, duration time.Duration) (sample, error) {
 	path, err := pathsOf(ctx, rt, pairs[:1])
 	if err != nil {
 		return sample{}, err
 	}
-	s, err := repeatWindows(ctx, rt, len(pairs), duration, func(events []runtime.Event) { submitCopies(ctx, rt, pairs, events) })
+	submit, err := c.submitter(ctx, rt, pairs)
+	if err != nil {
+		return sample{}, err
+	}
+	var options []runtime.OpOption
+	submitWindow := func(events []runtime.Event) {
+		for ; len(events) > len(pairs); events = events[len(pairs):] {
+			submit(events[:len(pairs)], options)
+		}
+		submit(events, options)
+	}
+	if submitAll := submitWindow; c.held {
+		submitWindow = func(events []runtime.Event) {
+			gate := rt.NewUserEvent("window")
+			options = append(options[:0], runtime.After(gate.Event()))
+			submitAll(events)
+			rt.Trigger(ctx, gate)
+		}
+	}
+	s, err := repeatWindows(ctx, rt, window, duration, submitWindow)
 	s.path = path
 	return s, err
 }

@@ -85,7 +85,7 @@ func (b faceBench) run(ctx context.Context, rt *runtime.Runtime, duration time.D
 	t := trial{source: cube.mirror, destination: cube.mirror}
 	if sendsInRing(rt, rt.Rank()) {
 		t.prepare = func(p phase) { b.fill(cube.elements, pattern{rt.Rank(), next, p.number}) }
-		t.send = func(p phase) (sample, error) { return repeatCopies(ctx, rt, pairs, p.duration) }
+		t.send = func(p phase) (sample, error) { return copyStyle{}.repeat(ctx, rt, pairs, b.window, p.duration) }
 	}
 	if sendsInRing(rt, previous) {
 		t.check = func(p phase, _ []sample) error { return b.check(cube.elements, pattern{previous, rt.Rank(), p.number}) }
