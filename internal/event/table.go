@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/fifo"
+	"github.com/sluice/sluice/internal/mark"
 )
 
 const (
@@ -18,7 +19,7 @@ const (
 // A slot holds one unfired event at a time.
 type slot struct {
 	// pending is the number of that event, or 0.
-	pending atomic.Uint64
+	pending mark.Word
 	// lastFailed is the highest number that failed here. It is stored before
 	// pending is cleared, so a reader without the lock never sees a false success.
 	lastFailed atomic.Uint64

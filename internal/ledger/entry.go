@@ -6,6 +6,7 @@ import (
 
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/sluice/sluice/internal/mark"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -164,7 +165,7 @@ type Entry struct {
 	// After holds the preconditions that had not fired at first.
 	After   []watchdog.Ref
 	created time.Duration
-	status  atomic.Uint64
+	status  mark.Word
 	flags   atomic.Uint32
 	// Trail is nil unless the operation is traced. The observer never reads it.
 	Trail *Trail
@@ -174,7 +175,7 @@ type Entry struct {
 
 	// Goroutine runs a task. Awaited is the event that the task waits for, if nothing
 	// else can end that wait. Each means something only in the matching state.
-	Goroutine atomic.Uint64
+	Goroutine mark.Word
 	Awaited   atomic.Pointer[watchdog.Ref]
 
 	// Outcome may be set until Close. The observer reads it and these only after that.
@@ -202,9 +203,14 @@ func (e *Entry) has(flag Flag) bool { return Flag(e.flags.Load())&flag != 0 }
 func (e *Entry) Set(state State, wait Wait, peer int) {
 	e.status.Store(uint64(newStatus(state, wait, peer)))
 	if e.Trail != nil {
-		e.Trail.Enter(stageOf[wait])
+		e.follow(wait)
 	}
 }
+
+// follow is apart so that Set is inlined.
+//
+//go:noinline
+func (e *Entry) follow(wait Wait) { e.Trail.Enter(stageOf[wait]) }
 
 // SetItem records that the operation is the item with a number in the flow to a
 // peer. That flow's marks then tell how much of it has left.

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/sluice/sluice/internal/mark"
 )
 
 const chunkEntries = 128
@@ -15,7 +17,7 @@ const chunkEntries = 128
 const Paths = 18
 
 // A Ledger holds the entries and marks of one rank. The owner serialises Open
-// and Close with its lock; the marks are safe for concurrent use.
+// and Close with its lock; it also guards the writes of each [mark.Word].
 type Ledger struct {
 	rank int
 
@@ -30,7 +32,7 @@ type Ledger struct {
 	readers sync.Mutex
 
 	// ended counts the operations that have closed and are in no other count.
-	ended atomic.Uint64
+	ended mark.Word
 	// clock is the observer's coarse time.
 	clock atomic.Int64
 	links []atomic.Pointer[Link]
@@ -54,9 +56,9 @@ type Counts struct {
 	// Instant counts, by path, those that were done before their submit
 	// returned. They have no entry and are in no other count.
 	Instant   [Paths]atomic.Uint64
-	Started   atomic.Uint64
-	Completed [Paths]atomic.Uint64
-	Failed    atomic.Uint64
+	Started   mark.Word
+	Completed [Paths]mark.Word
+	Failed    mark.Word
 	// Bytes are those of the instant and the completed. It is nil, since counting them
 	// costs a little, unless it was set before the first operation.
 	Bytes *ByPath
@@ -81,10 +83,10 @@ type Work struct{ Given, Finished atomic.Uint64 }
 
 // A Link holds the marks of the connection to one peer.
 type Link struct {
-	Sent, Received atomic.Uint64
+	Sent, Received mark.Word
 	// Item is the number of the first item that has not wholly left, and
 	// ItemSent how many of its bytes have.
-	Item       atomic.Uint64
+	Item       mark.Word
 	ItemSent   atomic.Int64
 	Connecting atomic.Bool
 	// Starved is set while the flow to the peer waits for an output buffer.
@@ -149,7 +151,7 @@ func (l *Ledger) Close(e *Entry) {
 	}
 	// The observer stores reading and then loads the status; this does the
 	// opposite, so at least one of the two sees the other.
-	e.Set(vacant, 0, 0)
+	e.status.StoreFirst(uint64(vacant))
 	if l.reading.Load() == e {
 		// The observer has moved on from the entry that was deferred before.
 		if e, l.deferred = l.deferred, e; e == nil {
