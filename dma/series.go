@@ -94,18 +94,17 @@ func (s *series) Start() {
 	s.Entry.Set(ledger.Started, ledger.OnCopier, ledger.NoPeer)
 	s.issuing = true
 	e.copier.unfinished.Add(1)
-	e.node.GiveWay(true)
-	go func() {
+	e.node.Go(func() {
 		defer e.copier.unfinished.Done()
 		err := s.run()
 		e.node.Lock()
 		defer e.node.Unlock()
-		if e.node.GiveWay(false); err != nil {
+		if err != nil {
 			s.Stop(err)
 		}
 		s.issuing = false
 		s.finishIfDone()
-	}()
+	})
 }
 
 func (s *series) run() *fault.Error {
@@ -199,7 +198,6 @@ func (s *series) issue(pieces iter.Seq[*plan]) *fault.Error {
 func (s *series) await(n int) {
 	if s.count >= n && s.err.Load() == nil {
 		s.wakeBelow = n
-		s.engine.node.GiveWay(false)
 		s.engine.node.Await(context.Background(), &s.waiter)
 	}
 }

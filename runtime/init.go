@@ -214,6 +214,7 @@ func (b *builder) assemble(everyone roster) {
 	rt.world.engine = collective.NewEngine(rt.core, rt.monitor.Accuse)
 	rt.world.group = rt.world.engine.World()
 	cores := max(env.cores/neighbours, 1)
+	rt.noResult.rt = rt
 	rt.tasks = task.NewEngine(context.WithValue(context.Background(), runtimeKey{}, rt), rt.core, cmp.Or(s.CPUs, cores), rt.runOnGPU)
 	config := dma.Config{Space: b.space, Pool: rt.pool, Logs: rt.logs, Driver: b.driver, GPUs: gpus, GPULimitBytes: s.GPULimit}
 	config.Near, config.Spokesman, config.Network = everyone.near, index == 0, b.remoteWrites(everyone)

@@ -60,6 +60,7 @@ type Runtime struct {
 	core     *ops.Core
 	engine   *dma.Engine
 	tasks    *task.Engine
+	noResult resultBox
 	world    Group
 	monitor  *monitor.Monitor
 	recorder *recorder.Recorder

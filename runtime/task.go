@@ -15,7 +15,11 @@ import (
 )
 
 // A Task is a function that any rank can have any rank run.
-type Task[A, R any] struct{ definition task.Definition }
+type Task[A, R any] struct {
+	definition task.Definition
+	argument   codec.Of[A]
+	result     codec.Of[R]
+}
 
 // Register makes a function a task. Ranks know it by its name, so each rank that
 // is to run it must have registered it by then: do so at package level. A task
@@ -30,20 +34,22 @@ type Task[A, R any] struct{ definition task.Definition }
 // [Runtime.Cancel], and by a verdict that fails the task. f should pass it to every
 // call that may wait, so that its worker can run other tasks meanwhile.
 func Register[A, R any](name string, f func(ctx context.Context, argument A) (R, error)) *Task[A, R] {
-	t := &Task[A, R]{task.Definition{Name: name, Run: func(ctx context.Context, encoded []byte) ([]byte, error) {
+	t := &Task[A, R]{definition: task.Definition{Name: name}}
+	t.definition.Run = func(ctx context.Context, encoded []byte) ([]byte, error) {
 		var argument A
-		if err := codec.Decode(encoded, &argument); err != nil {
+		if err := t.argument.Decode(encoded, &argument); err != nil {
 			return nil, fault.New(fault.Mismatch, "its argument is not a %T: %w", argument, err)
 		}
 		result, err := f(ctx, argument)
 		if err != nil {
 			return nil, err
 		}
-		return codec.Append(nil, &result), nil
-	}}}
+		return t.result.Append(nil, &result), nil
+	}
 	if err := register(&t.definition, reflect.ValueOf(f)); err != nil {
 		panic(fmt.Sprintf("sluice: cannot register task %q: %v", name, err))
 	}
+	t.argument, t.result = codec.For[A](), codec.For[R]()
 	return t
 }
 
@@ -67,32 +73,42 @@ func register(d *task.Definition, f reflect.Value) error {
 // before Spawn returns. It blocks at the limit, and refuses, as [Runtime.Copy] does;
 // every 192 bytes of the argument count as one more operation.
 func (t *Task[A, R]) Spawn(ctx context.Context, rt *Runtime, rank int, argument A, options ...OpOption) Future[R] {
+	var call task.Call
+	call.Definition, call.Rank, call.Argument, call.GPU = &t.definition, rank, t.argument.Append(nil, &argument), -1
+	box := &rt.noResult
+	if !t.result.Empty() {
+		box = &resultBox{rt: rt}
+		call.Result = &box.encoded
+	}
+	if len(options) == 0 {
+		return Future[R]{rt.tasks.Spawn(ctx, &call, nil), box}
+	}
+	return Future[R]{rt.spawnWith(ctx, &call, options), box}
+}
+
+func (rt *Runtime) spawnWith(ctx context.Context, call *task.Call, options []OpOption) event.ID {
 	s, after := resolve(options, make([]event.ID, 0, usualPreconditions))
-	f := Future[R]{rt: rt}
-	if reflect.TypeFor[R]().Size() > 0 {
-		f.result = new([]byte)
-	}
-	call := task.Call{
-		Definition: &t.definition, Rank: rank, Argument: codec.Append(nil, &argument), Result: f.result,
-		Label: s.Label, Priority: s.priority, GPU: -1,
-	}
-	if s.gpu != nil {
+	if call.Label, call.Priority = s.Label, s.priority; s.gpu != nil {
 		ordinal, isGPU := s.gpu.GPU()
-		if call.GPU = int32(ordinal); !isGPU || s.gpu.Rank() != rank {
-			call.Refusal = fault.New(fault.Invalid, "OnGPU got %v; give it a GPU of rank %d, which runs the task", *s.gpu, rank)
+		if call.GPU = int32(ordinal); !isGPU || s.gpu.Rank() != call.Rank {
+			call.Refusal = fault.New(fault.Invalid, "OnGPU got %v; give it a GPU of rank %d, which runs the task", *s.gpu, call.Rank)
 		}
 	}
-	f.id = rt.tasks.Spawn(ctx, &call, after)
-	return f
+	return rt.tasks.Spawn(ctx, call, after)
 }
 
 // A Future is the result of a task, on the rank that spawned it. It may be dropped
 // without a Wait.
 type Future[R any] struct {
-	rt *Runtime
-	id event.ID
-	// result is nil if R has no size.
-	result *[]byte
+	id  event.ID
+	box *resultBox
+}
+
+// A resultBox holds what would make a Future too large to pass in registers. The tasks
+// whose result has no size share one.
+type resultBox struct {
+	rt      *Runtime
+	encoded []byte
 }
 
 // Event returns the event that fires when the task has returned. Unlike the Future,
@@ -106,13 +122,13 @@ func (f Future[R]) Event() Event { return Event{f.id} }
 // panicked. That is an [ErrTask] with the text of the task's error, unless the task
 // returned or wrapped one of this package's, which keeps its kind.
 func (f Future[R]) Wait(ctx context.Context) (result R, err error) {
-	if f.rt == nil {
+	if f.box == nil {
 		return result, fault.New(fault.Handle, "the future is the zero Future; use one that Spawn returned")
 	}
-	if err := f.rt.core.WaitFor(ctx, f.id); err != nil || f.result == nil {
+	if err := f.box.rt.core.WaitFor(ctx, f.id); err != nil || f.box == &f.box.rt.noResult {
 		return result, err
 	}
-	if err := codec.Decode(*f.result, &result); err != nil {
+	if err := codec.Decode(f.box.encoded, &result); err != nil {
 		return result, fault.New(fault.Mismatch, "the task's result is not a %T: %w", result, err)
 	}
 	return result, nil

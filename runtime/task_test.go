@@ -17,6 +17,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/sluice/sluice/dma"
+	"github.com/sluice/sluice/internal/codec"
 	"github.com/sluice/sluice/internal/task"
 )
 
@@ -158,7 +159,7 @@ func TestRanksThatDifferInTheirTasksAreNamed(t *testing.T) {
 	foreign := func(name, signature string) error {
 		d := task.Definition{Name: name, Signature: signature}
 		d.Identify()
-		return rt.Wait(bg, (&Task[none, none]{d}).Spawn(bg, rt, 1, none{}).Event())
+		return rt.Wait(bg, (&Task[none, none]{d, codec.For[none](), codec.For[none]()}).Spawn(bg, rt, 1, none{}).Event())
 	}
 	wantError(t, foreign("absent", "func(a) b"), ErrMismatch, "absent on rank 1", "rank 1 has registered no task of that name", "echo, ")
 	wantError(t, foreign("fib", "func(a) b"), ErrMismatch, "rank 0 spawned it as func(a) b", "rank 1 has registered it as "+fibTask.definition.Signature)

@@ -18,8 +18,15 @@ const (
 
 // SpanOf returns the trace context of ctx. It needs no lock.
 func SpanOf(ctx context.Context) ledger.Span {
-	return ledger.SpanFrom(trace.SpanContextFromContext(ctx))
+	span := trace.SpanFromContext(ctx)
+	if span == noSpan {
+		return ledger.Span{}
+	}
+	return ledger.SpanFrom(span.SpanContext())
 }
+
+// noSpan is that of a context with none.
+var noSpan = trace.SpanFromContext(context.Background())
 
 // AppendOrigin encodes the label and the trace context of an operation that
 // another rank is to carry out.

@@ -67,6 +67,10 @@ func (w *wait) block(ctx context.Context, on ledger.Wait, id event.ID, withdraw 
 // or until ctx ends, and returns its error. It takes the lock.
 func (c *Core) Wait(ctx context.Context, n int, at func(i int) event.ID) error {
 	var failure *event.Failure
+	// The last is likely to fire last, so to wait for it first saves being woken for each.
+	if n > 1 && !c.Succeeded(at(n-1)) && !c.awaitOwn(ctx, at(n-1)) {
+		return ctx.Err()
+	}
 	for i := range n {
 		id := at(i)
 		if c.events.Succeeded(id) {
@@ -92,6 +96,18 @@ func (c *Core) Wait(ctx context.Context, n int, at func(i int) event.ID) error {
 // WaitFor is Wait for one event.
 func (c *Core) WaitFor(ctx context.Context, id event.ID) error {
 	return c.Wait(ctx, 1, func(int) event.ID { return id })
+}
+
+// awaitOwn waits for an event if it is this rank's, and reports false if ctx ends first.
+// It takes the lock.
+func (c *Core) awaitOwn(ctx context.Context, id event.ID) bool {
+	if int(id.Rank) != c.Node.Rank() {
+		return true
+	}
+	c.Node.Lock()
+	defer c.Node.Unlock()
+	fired, _ := c.await(ctx, id)
+	return fired
 }
 
 func (c *Core) await(ctx context.Context, id event.ID) (fired bool, failure *event.Failure) {

@@ -10,10 +10,20 @@ import (
 	"github.com/sluice/sluice/internal/ops"
 )
 
-// A taskContext is the context that a task's function gets. It is canceled when
-// the task is.
+// A taskContext is the context that a task's function gets. It is canceled when the
+// task is. The application may keep it, so it is the one part of a task that is not
+// reused, and is kept small.
 type taskContext struct {
 	engine *Engine
+	family ops.Family
+	depth  int64
+	// run is nil once the function has returned. The node's lock guards it.
+	run *run
+	// made holds what is made on demand.
+	made atomic.Pointer[contextState]
+}
+
+type contextState struct {
 	caller ops.Caller
 	// parent gives the other values.
 	parent context.Context
@@ -28,32 +38,49 @@ type cancelable struct {
 	cancel context.CancelCauseFunc
 }
 
+func (c *taskContext) state() *contextState {
+	if c.made.Load() == nil {
+		c.made.CompareAndSwap(nil, &contextState{caller: ops.Caller{Worker: c, Family: c.family, Depth: c.depth}, parent: c.engine.base})
+	}
+	return c.made.Load()
+}
+
 // setSpan makes what the task submits a part of its requester's trace.
-func (c *taskContext) setSpan(span ledger.Span) {
-	if c.parent = c.engine.base; span.Trace.IsValid() {
-		c.parent = span.Under(c.parent)
+func (c *taskContext) setSpan(span *ledger.Span) {
+	if span.Trace.IsValid() {
+		c.state().parent = span.Under(c.engine.base)
 	}
 }
 
 // cancel and inner each store and then load what the other stores, so at least
 // one of them cancels.
 func (c *taskContext) cancel(err *fault.Error) {
-	c.stopped.CompareAndSwap(nil, err)
-	if inner := c.cancelable.Load(); inner != nil {
+	s := c.state()
+	s.stopped.CompareAndSwap(nil, err)
+	if inner := s.cancelable.Load(); inner != nil {
 		inner.cancel(err)
 	}
 }
 
 func (c *taskContext) inner() context.Context {
-	if c.cancelable.Load() == nil {
-		ctx, cancel := context.WithCancelCause(c.parent)
-		c.cancelable.CompareAndSwap(nil, &cancelable{ctx, cancel})
+	s := c.state()
+	if s.cancelable.Load() == nil {
+		ctx, cancel := context.WithCancelCause(s.parent)
+		s.cancelable.CompareAndSwap(nil, &cancelable{ctx, cancel})
 	}
-	inner := c.cancelable.Load()
-	if err := c.stopped.Load(); err != nil {
+	inner := s.cancelable.Load()
+	if err := s.stopped.Load(); err != nil {
 		inner.cancel(err)
 	}
 	return inner
+}
+
+// stopped returns why the task was canceled, or nil.
+func (c *taskContext) stopped() *fault.Error {
+	if s := c.made.Load(); s != nil {
+		return s.stopped.Load()
+	}
+	return nil
 }
 
 // endsWith reports whether ctx, which derives from c, can end only when c does.
@@ -65,19 +92,22 @@ func (c *taskContext) Deadline() (time.Time, bool) { return time.Time{}, false }
 func (c *taskContext) Done() <-chan struct{}       { return c.inner().Done() }
 
 func (c *taskContext) Err() error {
-	if c.stopped.Load() == nil {
+	if c.stopped() == nil {
 		return nil
 	}
 	return c.inner().Err()
 }
 
 func (c *taskContext) Value(key any) any {
-	switch {
+	switch s := c.made.Load(); {
 	case key == any(c.engine.core):
-		return &c.caller
-	case c.cancelable.Load() != nil || c.stopped.Load() != nil:
+		return &c.state().caller
+	case s == nil:
+		return c.engine.base.Value(key)
+	case s.cancelable.Load() != nil || s.stopped.Load() != nil:
 		// Package context finds the cause, and its children their parent, this way.
 		return c.inner().Value(key)
+	default:
+		return s.parent.Value(key)
 	}
-	return c.parent.Value(key)
 }

@@ -28,8 +28,9 @@ type Engine struct {
 	onGPU OnGPU
 
 	// started holds the spawns whose preconditions were met.
-	started fifo.List[*spawn]
-	spare   fifo.FreeList[spawn]
+	started   fifo.List[*spawn]
+	spare     fifo.FreeList[spawn]
+	spareRuns fifo.FreeList[run]
 	// partners has what concerns each other rank, from its first use.
 	partners []*partner
 

@@ -11,15 +11,15 @@ import (
 	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/fifo"
 	"github.com/sluice/sluice/internal/ledger"
-	"github.com/sluice/sluice/internal/ops"
 )
 
-// A run is a task as the rank that runs it sees it. It is never reused, because it
-// is also the task's context, which the application may keep.
+// A run is a task as the rank that runs it sees it. It is reused once it has reported.
 type run struct {
 	order
-	taskContext
-	entry *ledger.Entry
+	engine *Engine
+	entry  *ledger.Entry
+	// context is set when it gets a worker.
+	context *taskContext
 	// One of spawn and requester is set. credit is what the latter is owed.
 	spawn     *spawn
 	requester *partner
@@ -28,21 +28,34 @@ type run struct {
 	arrival                uint64
 	byAge, byDepth, inHeld fifo.Link[*run]
 	// waits counts its goroutines that wait in the runtime.
-	waits    int
-	returned bool
+	waits int
 	// serving is set while Close must wait for it, on behalf of a requester that has
 	// not disowned it.
 	serving, disowned bool
 
-	// The worker sets these without the lock, before returned is set.
+	// The worker sets these without the lock.
 	result []byte
 	err    *fault.Error
 }
 
-func (e *Engine) newRun(o order, entry *ledger.Entry) *run {
-	t := &run{order: o, entry: entry}
-	t.engine, t.caller = e, ops.Caller{Worker: t, Family: o.family, Depth: o.depth}
+// newRun returns a run whose order is stale.
+func (e *Engine) newRun(entry *ledger.Entry) *run {
+	t := e.spareRuns.Get()
+	t.engine, t.entry = e, entry
 	return t
+}
+
+func (t *run) recycle() {
+	t.argument, t.context, t.spawn, t.requester, t.result, t.err = nil, nil, nil, nil, nil, nil
+	t.waits, t.disowned = 0, false
+	t.engine.spareRuns.Put(t)
+}
+
+// begin gives the task its context.
+func (t *run) begin() {
+	c := new(taskContext)
+	c.engine, c.family, c.depth, c.run = t.engine, t.family, t.depth, t
+	t.context = c
 }
 
 // setActive says whether the task is under way, or only waits.
@@ -70,7 +83,7 @@ func (t *run) stop(err *fault.Error) {
 	case t.inHeld.Listed():
 		t.requester.held.Remove(&t.inHeld)
 	default:
-		t.cancel(err)
+		t.context.cancel(err)
 		return
 	}
 	t.returnCredit()
@@ -86,7 +99,7 @@ func (t *run) execute() {
 			t.err = t.crash(recover())
 		}
 	}()
-	t.setSpan(t.entry.Span)
+	t.context.setSpan(&t.entry.Span)
 	result, err := t.call()
 	switch {
 	case err != nil:
@@ -102,21 +115,21 @@ func (t *run) execute() {
 func (t *run) call() ([]byte, error) {
 	argument := t.argument
 	if t.argument = nil; t.gpu < 0 {
-		return t.definition.Run(&t.taskContext, argument)
+		return t.definition.Run(t.context, argument)
 	}
 	var (
 		result []byte
 		err    error
 	)
 	// A launch that failed in the task only repeats what the GPU's own failure says.
-	failed := t.engine.onGPU(&t.taskContext, int(t.gpu), func(ctx context.Context) { result, err = t.definition.Run(ctx, argument) })
+	failed := t.engine.onGPU(t.context, int(t.gpu), func(ctx context.Context) { result, err = t.definition.Run(ctx, argument) })
 	return result, cmp.Or(failed, err)
 }
 
 // explain turns a function's error into one that can travel. One of Sluice's own
 // keeps its code.
 func (t *run) explain(err error) *fault.Error {
-	if stopped := t.stopped.Load(); stopped != nil {
+	if stopped := t.context.stopped(); stopped != nil {
 		return stopped
 	}
 	explained := &fault.Error{Code: fault.Task, Text: err.Error()}
@@ -145,12 +158,11 @@ func (t *run) crash(value any) *fault.Error {
 
 // report passes the outcome to the requester.
 func (t *run) report() {
-	result, err := t.result, t.err
-	t.result = nil
 	if t.spawn == nil {
-		t.requester.reply(t, result, err)
-		return
+		t.requester.reply(t, t.result, t.err)
+	} else {
+		t.spawn.deliver(t.result)
+		t.spawn.finish(t.err)
 	}
-	t.spawn.deliver(result)
-	t.spawn.finish(err)
+	t.recycle()
 }

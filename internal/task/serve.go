@@ -25,13 +25,16 @@ var notFound = []byte{1}
 // queue. It may keep the message if that is ours.
 func (e *Engine) onSpawn(from *link.Peer, message []byte, ours bool) error {
 	p, r := e.partner(from.Rank()), wire.NewReader(message)
-	info := ledger.Info{Kind: ledger.Task, Requester: int32(from.Rank()), Number: r.Uint64()}
-	id, check := r.Uint64(), r.Uint32()
-	o := order{priority: r.Int32(), gpu: r.Int32(), depth: r.Int64(), family: ops.Family{Rank: r.Int32(), Number: r.Uint64()}}
+	var (
+		info ledger.Info
+		o    order
+	)
+	number, id, check := r.Uint64(), r.Uint64(), r.Uint32()
+	o.priority, o.gpu, o.depth, o.family.Rank, o.family.Number = r.Int32(), r.Int32(), r.Int64(), r.Int32(), r.Uint64()
 	e.core.ReadOrigin(&r, &info)
 	o.argument = r.Bytes(r.Len())
 	cost := o.cost(e.node.Ranks())
-	if r.End() != nil || o.depth < 0 || p.served[info.Number] != nil || !from.Account(o.class()).Take(cost) {
+	if r.End() != nil || o.depth < 0 || p.served[number] != nil || !from.Account(o.class()).Take(cost) {
 		return wire.ErrMalformed
 	}
 	e.core.CountReceived(from.Rank())
@@ -47,17 +50,20 @@ func (e *Engine) onSpawn(from *link.Peer, message []byte, ours bool) error {
 	}
 	if err != nil {
 		from.Release(o.class(), cost)
-		e.core.Notify(from, wire.Result, append(fault.Append(e.node.Body().Uint64(info.Number), err), after...))
+		e.core.Notify(from, wire.Result, append(fault.Append(e.node.Body().Uint64(number), err), after...))
 		return nil
 	}
 	if !ours {
 		o.argument = slices.Clone(o.argument)
 	}
-	info.Task, info.Dst.Rank = o.definition.Name, int32(e.node.Rank())
-	t := e.newRun(o, e.core.Ledger.Open())
-	t.entry.Info, t.requester, t.credit = info, p, cost
-	t.entry.Trail = e.core.Ledger.Follow(&info.Span, ledger.Server)
-	p.served[info.Number] = t
+	entry := e.core.Ledger.Open()
+	entry.Info = info
+	entry.Kind, entry.Requester, entry.Number = ledger.Task, int32(from.Rank()), number
+	entry.Task, entry.Dst.Rank = o.definition.Name, int32(e.node.Rank())
+	entry.Trail = e.core.Ledger.Follow(&entry.Span, ledger.Server)
+	t := e.newRun(entry)
+	t.set(&o)
+	t.requester, t.credit, p.served[number] = p, cost, t
 	t.setActive(true)
 	e.enqueue(t)
 	return nil
@@ -75,21 +81,21 @@ func (e *Engine) onStop(from *link.Peer, body []byte) error {
 
 // reply sends the result of a task that was served.
 func (p *partner) reply(t *run, result []byte, err *fault.Error) {
-	e, number := t.engine, t.entry.Number
+	e, entry, number := t.engine, t.entry, t.entry.Number
 	delete(p.served, number)
 	e.core.CountSent(p.peer.Rank())
 	t.setActive(false)
-	t.entry.Outcome.Err = err
+	entry.Outcome.Err = err
 	b := fault.AppendLong(e.node.Body().Uint64(number), err, errorBytes)
 	if len(b)+len(result) <= wire.MaxBodyBytes {
-		e.core.Ledger.Close(t.entry)
+		e.core.Ledger.Close(entry)
 		p.peer.PostInBurst(wire.Result, append(b, result...), !e.queue.empty())
 		return
 	}
 	var letter *link.Letter
 	p.resultBytes += len(b) + len(result)
-	letter = p.peer.SendLetter(wire.LongResult, t.entry, b, result, func(err *fault.Error) {
-		e.core.Ledger.Close(t.entry)
+	letter = p.peer.SendLetter(wire.LongResult, entry, b, result, func(err *fault.Error) {
+		e.core.Ledger.Close(entry)
 		if !letter.Arrived {
 			p.peer.Post(wire.Result, fault.Append(e.node.Body().Uint64(number), err))
 		}

@@ -37,6 +37,13 @@ type order struct {
 	depth         int64
 }
 
+// set copies an order field by field. Wider moves would stall on the stores that have
+// just made it.
+func (o *order) set(from *order) {
+	o.definition, o.argument, o.priority, o.gpu = from.definition, from.argument, from.priority, from.gpu
+	o.family, o.depth = from.family, from.depth
+}
+
 // A spawn is a task as its requester sees it.
 type spawn struct {
 	ops.Op
@@ -86,11 +93,8 @@ func (e *Engine) Spawn(ctx context.Context, call *Call, after []event.ID) event.
 	s := e.spare.Get()
 	id := e.core.Open(&s.Op, s, ledger.Task, ticket)
 	s.engine, s.target, s.result = e, call.Rank, call.Result
-	s.order = order{
-		definition: call.Definition, argument: call.Argument, priority: call.Priority, gpu: call.GPU,
-		family: ops.Family{Rank: id.Rank, Number: id.Number},
-	}
-	if caller != nil {
+	s.definition, s.argument, s.priority, s.gpu = call.Definition, call.Argument, call.Priority, call.GPU
+	if s.family, s.depth = (ops.Family{Rank: id.Rank, Number: id.Number}), 0; caller != nil {
 		s.family, s.depth = caller.Family, caller.Depth+1
 	}
 	info := &s.Entry.Info
@@ -108,7 +112,8 @@ func (s *spawn) Start() {
 	case err != nil:
 		s.finish(err)
 	case s.target == e.node.Rank():
-		s.run = e.newRun(s.order, s.Entry)
+		s.run = e.newRun(s.Entry)
+		s.run.set(&s.order)
 		s.run.spawn, s.argument = s, nil
 		e.enqueue(s.run)
 	default:

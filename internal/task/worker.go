@@ -25,6 +25,9 @@ type crew struct {
 	resuming fifo.Queue[resumption]
 	// paused keeps dispatch from handing out slots while they are changing hands.
 	paused bool
+	// waking counts the workers that were asleep when they got a task, and have not yet
+	// begun it.
+	waking int
 
 	// idle has the latest last, which may still be polling.
 	idle       []*worker
@@ -34,7 +37,7 @@ type crew struct {
 }
 
 type resumption struct {
-	task   *run
+	task   *taskContext
 	waiter *link.Waiter
 }
 
@@ -42,6 +45,8 @@ type worker struct {
 	link.Waiter
 	// next is nil if the worker is woken to end.
 	next *run
+	// woken is set while it counts in crew.waking.
+	woken bool
 }
 
 func (e *Engine) enqueue(t *run) {
@@ -50,13 +55,21 @@ func (e *Engine) enqueue(t *run) {
 	e.dispatch()
 }
 
-// dispatch hands out the free slots.
-func (e *Engine) dispatch() {
+// dispatch hands out the free slots. It wakes one worker, which wakes the others if
+// there is still work for them then: waking a thread costs as much as ten small tasks.
+func (e *Engine) dispatch() { e.dispatchWaking(1) }
+
+func (e *Engine) dispatchWaking(most int) {
 	for c := &e.crew; !c.paused && c.busy < c.slots; {
 		if c.resuming.Len() > 0 {
 			next := c.resuming.Pop()
 			next.task.proceed(next.waiter)
 			continue
+		}
+		last := len(c.idle) - 1
+		sleeps := last < 0 || c.idle[last].Parked()
+		if sleeps && c.waking >= most {
+			return
 		}
 		t := e.queue.pop(c.waiting, e.core.TasksWaiting())
 		if t == nil {
@@ -67,25 +80,27 @@ func (e *Engine) dispatch() {
 			continue
 		}
 		t.returnCredit()
+		t.begin()
 		t.entry.Set(ledger.Started, ledger.OnTask, ledger.NoPeer)
 		c.busy++
-		if last := len(c.idle) - 1; last >= 0 {
+		if sleeps {
+			c.waking++
+		}
+		if last >= 0 {
 			w := c.idle[last]
-			c.idle, w.next = c.idle[:last], t
+			c.idle, w.next, w.woken = c.idle[:last], t, sleeps
 			e.node.Signal(&w.Waiter)
 		} else {
 			c.goroutines++
-			e.node.GiveWay(true)
-			go e.work(t)
+			e.node.Go(func() { e.work(t) })
 		}
 	}
 }
 
 // work runs a task, and then others for as long as it is needed.
 func (e *Engine) work(t *run) {
-	c, w, goroutine := &e.crew, new(worker), stacks.Self()
+	c, w, goroutine := &e.crew, &worker{woken: true}, stacks.Self()
 	e.node.Lock()
-	e.node.GiveWay(false)
 	defer func() {
 		// The task has called runtime.Goexit if it is still set.
 		if t != nil {
@@ -99,19 +114,25 @@ func (e *Engine) work(t *run) {
 		e.node.Unlock()
 	}()
 	for t != nil {
+		if w.woken {
+			w.woken = false
+			c.waking--
+			e.dispatchWaking(c.slots)
+		}
 		if t.entry.Goroutine.Load() != goroutine {
 			t.entry.Goroutine.Store(goroutine)
 		}
 		e.node.Unlock()
 		t.execute()
 		e.node.Lock()
+		served := t.requester != nil
 		e.conclude(t)
 		stays := len(c.idle) < c.slots+spareWorkers && c.gone == nil
 		if w.next = nil; stays {
 			c.idle = append(c.idle, w)
 		}
 		if e.dispatch(); stays {
-			e.node.Idle(&w.Waiter)
+			e.node.Idle(&w.Waiter, served)
 		}
 		t = w.next
 	}
@@ -121,7 +142,7 @@ func (e *Engine) work(t *run) {
 // is left in the queue, for the caller to take first.
 func (e *Engine) conclude(t *run) {
 	c := &e.crew
-	if t.returned = true; t.waits == 0 {
+	if t.context.run = nil; t.waits == 0 {
 		c.busy--
 	} else {
 		c.waiting--
@@ -132,17 +153,18 @@ func (e *Engine) conclude(t *run) {
 }
 
 // Suspend implements ops.Worker. A task may wait on several goroutines at once.
-func (t *run) Suspend(ctx context.Context, on ledger.Wait, awaited event.ID) {
-	if t.waits++; t.returned {
+func (c *taskContext) Suspend(ctx context.Context, on ledger.Wait, awaited event.ID) {
+	t := c.run
+	if t == nil {
 		return
 	}
-	if t.waits > 1 {
+	if t.waits++; t.waits > 1 {
 		t.entry.Awaited.Store(nil)
 		return
 	}
 	e := t.engine
 	// With a context of its own making, the task may give up by itself.
-	if on == ledger.OnEvent && t.endsWith(ctx) {
+	if on == ledger.OnEvent && c.endsWith(ctx) {
 		ref := awaited.Ref()
 		t.entry.Awaited.Store(&ref)
 	} else {
@@ -156,23 +178,26 @@ func (t *run) Suspend(ctx context.Context, on ledger.Wait, awaited event.ID) {
 }
 
 // Resume implements ops.Worker.
-func (t *run) Resume(w *link.Waiter) {
-	if t.waits > 1 || t.returned {
-		t.proceed(w)
+func (c *taskContext) Resume(w *link.Waiter) {
+	t := c.run
+	if t == nil || t.waits > 1 {
+		c.proceed(w)
 		return
 	}
 	t.entry.Set(ledger.Started, ledger.OnWorker, ledger.NoPeer)
 	t.setActive(true)
-	t.engine.crew.resuming.Push(resumption{t, w})
+	t.engine.crew.resuming.Push(resumption{c, w})
 	t.engine.dispatch()
 }
 
-func (t *run) proceed(w *link.Waiter) {
-	e := t.engine
-	if t.waits--; t.waits == 0 && !t.returned {
-		t.entry.Set(ledger.Started, ledger.OnTask, ledger.NoPeer)
-		e.crew.busy++
-		e.crew.waiting--
+func (c *taskContext) proceed(w *link.Waiter) {
+	e := c.engine
+	if t := c.run; t != nil {
+		if t.waits--; t.waits == 0 {
+			t.entry.Set(ledger.Started, ledger.OnTask, ledger.NoPeer)
+			e.crew.busy++
+			e.crew.waiting--
+		}
 	}
 	e.node.Signal(w)
 }

@@ -23,7 +23,8 @@ type Set struct {
 	outerFile    *os.File
 	events       [128]unix.EpollEvent
 
-	armed, rang atomic.Bool
+	// used is set by the first socket. Until then a poll needs no system call.
+	used, armed, rang atomic.Bool
 	// watched is closed when the goroutine that rings the bell has ended.
 	watched chan struct{}
 }
@@ -81,7 +82,7 @@ func ready(fd int, events []unix.EpollEvent) int {
 
 // Poll names the peers whose sockets have changed.
 func (s *Set) Poll(changed func(peer int)) {
-	for {
+	for s.used.Load() {
 		n := ready(s.inner, s.events[:])
 		for i := range n {
 			changed(int(s.events[i].Fd))

@@ -45,6 +45,7 @@ func (set *Set) Adopt(s transport.Stream, peer int) (*Socket, error) {
 	if err != nil {
 		return nil, fmt.Errorf("duplicate a socket: %w", err)
 	}
+	set.used.Store(true)
 	event := unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLOUT | unix.EPOLLRDHUP | unix.EPOLLET, Fd: int32(peer)}
 	if err := unix.EpollCtl(set.inner, unix.EPOLL_CTL_ADD, fd, &event); err != nil {
 		_ = unix.Close(fd)

@@ -21,7 +21,7 @@ import (
 
 // socketPolls is how many polls of the rings go by between polls of the
 // sockets, which cost a system call and matter only once a peer has gone.
-const socketPolls = 256
+const socketPolls = 4096
 
 // A Transport implements [transport.Transport].
 type Transport struct {
