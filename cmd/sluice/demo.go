@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -49,8 +50,8 @@ type demoResult struct {
 	Started    uint64 `json:"started"`
 	Completed  uint64 `json:"completed"`
 	ThirdParty uint64 `json:"third_party"`
-	// Verified is set if every tile arrived intact.
-	Verified bool `json:"verified"`
+	// Verified counts the tiles that arrived intact.
+	Verified uint64 `json:"verified"`
 	// Memory is "host", "gpu", or "mixed" if only some ranks have a GPU.
 	Memory  string            `json:"memory"`
 	Paths   map[string]uint64 `json:"paths"`
@@ -93,27 +94,31 @@ func runDemo(ctx context.Context, rt *runtime.Runtime, asJSON bool) error {
 		return err
 	}
 
-	result, intact := summarize(tallies)
+	result := summarize(tallies)
 	result.Seconds = time.Since(began).Seconds()
 	if asJSON {
 		err = printJSON(result)
 	} else {
-		_, err = fmt.Print(result.text(intact, noGPU))
+		_, err = fmt.Print(result.text(noGPU))
 	}
-	if err == nil && !result.Verified {
-		err = fmt.Errorf("only %d of %d tiles arrived intact", intact, demoCopies)
-	}
-	return err
+	return cmp.Or(err, result.damage())
 }
 
-func summarize(tallies []tally) (r demoResult, intact uint64) {
-	r = demoResult{Ranks: len(tallies), Memory: "mixed", Paths: map[string]uint64{}}
+func (r demoResult) damage() error {
+	if r.Verified != demoCopies {
+		return fmt.Errorf("only %d of %d tiles arrived intact", r.Verified, demoCopies)
+	}
+	return nil
+}
+
+func summarize(tallies []tally) demoResult {
+	r := demoResult{Ranks: len(tallies), Memory: "mixed", Paths: map[string]uint64{}}
 	r.Pool.Count, r.Pool.BufferBytes = tallies[0].pool.Count, tallies[0].pool.BufferBytes
 	onGPU := 0
 	for _, t := range tallies {
 		r.Started += t.started
 		r.ThirdParty += t.thirdParty
-		intact += t.intact
+		r.Verified += t.intact
 		for _, p := range t.paths {
 			r.Paths[p.name] += p.copies
 			r.Completed += p.copies
@@ -131,11 +136,10 @@ func summarize(tallies []tally) (r demoResult, intact uint64) {
 	case len(tallies):
 		r.Memory = "gpu"
 	}
-	r.Verified = intact == demoCopies
-	return r, intact
+	return r
 }
 
-func (r demoResult) text(intact uint64, noGPU error) string {
+func (r demoResult) text(noGPU error) string {
 	var paths []string
 	for _, name := range slices.Sorted(maps.Keys(r.Paths)) {
 		paths = append(paths, fmt.Sprintf("%d %s", r.Paths[name], name))
@@ -149,6 +153,6 @@ copies  %d started, %d completed, %d verified; %d requested by a third rank
 memory  %s
 paths   %s
 pool    peak %d of %d buffers of %s on any rank; %d waits, %d reclaims
-`, tileSide, tileSide, r.Ranks, r.Seconds, r.Started, r.Completed, intact, r.ThirdParty, memory, strings.Join(paths, ", "),
+`, tileSide, tileSide, r.Ranks, r.Seconds, r.Started, r.Completed, r.Verified, r.ThirdParty, memory, strings.Join(paths, ", "),
 		r.Pool.Peak, r.Pool.Count, flags.FormatSize(r.Pool.BufferBytes), r.Pool.Waits, r.Pool.Reclaims)
 }

@@ -13,7 +13,7 @@ type demoJSON struct {
 	Started    int            `json:"started"`
 	Completed  int            `json:"completed"`
 	ThirdParty int            `json:"third_party"`
-	Verified   bool           `json:"verified"`
+	Verified   int            `json:"verified"`
 	Memory     string         `json:"memory"`
 	Paths      map[string]int `json:"paths"`
 	Pool       struct {
@@ -27,7 +27,7 @@ type demoJSON struct {
 func verifiedDemo(t *testing.T, stdout string) demoJSON {
 	t.Helper()
 	r := decode[demoJSON](t, stdout)
-	if r.Started != 62361 || r.Completed != 62361 || !r.Verified {
+	if r.Started != 62361 || r.Completed != 62361 || r.Verified != 62361 {
 		t.Errorf("want 62361 copies started, completed and verified: %s", stdout)
 	}
 	if (r.ThirdParty > 0) != (r.Ranks > 2) {

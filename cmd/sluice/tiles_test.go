@@ -88,15 +88,15 @@ func TestMisdirectedCopiesAreNotCountedIntact(t *testing.T) {
 	x.racks[0].in = elsewhere.tiles
 	check(t, x.round(t.Context(), x.roundCopies()))
 
-	if r, intact := summarize([]tally{x.tally}); r.Completed != 2*roundTiles || intact != roundTiles {
-		t.Errorf("%d completed and %d intact, want %d and %d", r.Completed, intact, 2*roundTiles, roundTiles)
+	if r := summarize([]tally{x.tally}); r.Completed != 2*roundTiles || r.Verified != roundTiles {
+		t.Errorf("%d completed and %d intact, want %d and %d", r.Completed, r.Verified, 2*roundTiles, roundTiles)
 	}
 }
 
 func TestOneBadTileFailsTheDemo(t *testing.T) {
 	for bad := range uint64(2) {
-		r, _ := summarize([]tally{{intact: 1000, onGPU: true}, {intact: demoCopies - 1000 - bad}})
-		if r.Verified != (bad == 0) || r.Memory != "mixed" {
+		r := summarize([]tally{{intact: 1000, onGPU: true}, {intact: demoCopies - 1000 - bad}})
+		if (r.damage() == nil) != (bad == 0) || r.Memory != "mixed" {
 			t.Errorf("with %d bad tiles, and a GPU on one rank of two: %+v", bad, r)
 		}
 	}

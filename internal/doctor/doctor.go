@@ -33,7 +33,7 @@ type Report struct {
 	// OK is set if no check has failed. One that was skipped has not.
 	OK        bool    `json:"ok"`
 	CopyBytes int     `json:"copy_bytes"`
-	Ranks     []Rank  `json:"ranks"`
+	Ranks     []Rank  `json:"per_rank"`
 	Checks    []Check `json:"checks"`
 }
 

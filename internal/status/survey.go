@@ -13,11 +13,11 @@ type Job struct {
 	Job     string `json:"job"`
 	Program string `json:"program"`
 	// Size counts the ranks on other hosts too.
-	Size    int     `json:"size"`
+	Size    int     `json:"ranks"`
 	Seconds float64 `json:"seconds"`
 	// Diagnosis is nil unless something seems stuck.
 	Diagnosis *account.Diagnosis `json:"diagnosis,omitempty"`
-	Ranks     []Rank             `json:"ranks"`
+	Ranks     []Rank             `json:"per_rank"`
 }
 
 // A Rank is one on this host. One that has not answered has only the counts that its
