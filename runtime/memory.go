@@ -30,7 +30,8 @@ func Alloc[T any](rt *Runtime, memory dma.Memory, shape ...int) (dma.Region, err
 
 // Free ends a region that Alloc returned on this rank. Its handles fail from then
 // on, on every rank, and its slices must not be used. A copy that is using it may
-// fail too, but writes no other memory.
+// fail too, but writes no other memory. A view of all of it, such as its transpose,
+// stands for the region.
 func (rt *Runtime) Free(r dma.Region) error { return rt.engine.Free(&r) }
 
 // Attach returns a region of memory that the application owns: a Go slice, or one of

@@ -80,6 +80,8 @@ func TestBadViewsAndAttachmentsSayWhatToDo(t *testing.T) {
 		err, kind   error
 		fault, cure string
 	}{
+		{only(dma.Region{}.Sub([]int{0}, []int{1})), ErrHandle, "Sub: the region is the zero Region", "use one that Alloc returned"},
+		{only(dma.Region{}.Transpose()), ErrHandle, "Transpose: the region is the zero Region", "use one that Alloc returned"},
 		{only(grid.Transpose(0, 0)), ErrInvalid, "the order is [0 0]", "name each dimension from 0 to 1 once"},
 		{only(grid.Transpose(1, 0, 2)), ErrInvalid, "the order is [1 0 2]", "name each dimension"},
 		{only(Slice[molecule](rt, must(grid.Transpose()))), ErrInvalid, "in another order", "use the region that it is a view of"},

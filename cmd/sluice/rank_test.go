@@ -18,6 +18,7 @@ import (
 var rankPrograms = map[string]func(context.Context, *ring) error{
 	"panic-on-rank-1": panicOnRankOne,
 	"copy-on-cue":     copyOnCue,
+	"skip-close":      skipClose,
 }
 
 // A ring is a rank's regions, and the next rank's inbox.

@@ -155,7 +155,16 @@ func (m *Monitor) pursue() {
 	if m.court.inquiry = nil; q.finding.Warning {
 		m.warnOfStandstill(q.report)
 	} else {
+		adviseClose(q.report)
 		m.onVerdict(&verdict{ID: verdictID{Reporter: m.rank, Number: q.number}, Report: q.report}, nil)
+	}
+}
+
+// adviseClose is for ranks that were lost without failing, whose output will show no reason.
+func adviseClose(report *watchdog.Report) {
+	failed := func(s watchdog.Suspect) bool { return s.Fate != "exited with status 0" }
+	if report.Cause == watchdog.PeerLost && !slices.ContainsFunc(report.Suspects, failed) {
+		report.Advice = []string{"a rank must call Close before it ends, on every path; note that os.Exit skips a deferred call"}
 	}
 }
 
