@@ -28,8 +28,11 @@ usage: sluice COMMAND [ARGUMENTS]
   status   show the ranks that are running on this host, and what they wait for
   report   say from a job's journals what held it up
   analyze  find the stuck copies in Realm's logs, or in ours
+  version  print the version, and what this build supports
 
-"sluice COMMAND -h" describes a command.
+"sluice help COMMAND" describes a command, with an example. To begin, try:
+
+  sluice demo
 `
 
 func main() {
@@ -56,14 +59,16 @@ func dispatch(args []string) error {
 		return reportCommand(rest)
 	case "analyze":
 		return analyzeCommand(rest)
+	case "version", "-version", "--version":
+		return versionCommand(rest)
 	case "help", "-h", "-help", "--help":
-		if command == "help" && len(rest) > 0 {
+		if command == "help" && len(rest) > 0 && rest[0] != "help" {
 			return dispatch(slices.Concat(rest, []string{"-h"}))
 		}
 		fmt.Print(usage)
 		return nil
 	default:
-		return usageError("unknown command %q; use demo, run, bench, doctor, status, report or analyze", command)
+		return usageError("unknown command %q; use demo, run, bench, doctor, status, report, analyze or version", command)
 	}
 }
 

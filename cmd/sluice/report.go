@@ -18,6 +18,8 @@ const reportHelp = `usage: sluice report [DIR] [-json] [-html FILE] [-otlp URL]
 Merges the journals of a job's ranks, and says what held the job up. The job may have
 ended, been killed or still be running. DIR is the sluice-JOB folder that the watchdog
 named, or one that holds such folders, of which the latest is read (default: here).
+
+  sluice report sluice-f4bfa981 -html report.html
 `
 
 func reportCommand(args []string) error {

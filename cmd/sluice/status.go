@@ -15,6 +15,9 @@ const statusHelp = `usage: sluice status [JOB] [-json] [-watch] [-stacks RANKS]
 
 Shows the ranks that you are running on this host: their counts, rates and buffers, and
 what they wait for. JOB picks one job of several. Exits with 1 if there is none.
+
+  sluice status -watch
+  sluice status -stacks 0,5-8
 `
 
 const (

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -9,7 +10,7 @@ import (
 func TestMistakeIsReportedOnceWithItsCure(t *testing.T) {
 	for _, c := range []struct{ line, says string }{
 		{"", `no command\n(?s:.*)usage: sluice COMMAND`},
-		{"dmeo", `unknown command "dmeo"; use demo, run, bench, doctor, status, report or analyze`},
+		{"dmeo", `unknown command "dmeo"; use demo, run, bench, doctor, status, report, analyze or version`},
 		{"help dmeo", `unknown command "dmeo"`},
 
 		{"run", `as in: sluice run -n 4 -- ./app`},
@@ -58,6 +59,8 @@ func TestMistakeIsReportedOnceWithItsCure(t *testing.T) {
 		{"bench pipeline -slow 100", `"100" for flag -slow: use a number and a unit`},
 		{"bench pipeline -slow -1s", `-slow -1s: use 0 or more`},
 		{"bench pipeline -size 1g", `a message has at most 16 MiB`},
+
+		{"version 1", `unexpected argument "1"; see sluice version -h`},
 
 		{"doctor -size 0", `"0" for flag -size: use 1 or more`},
 		{"doctor -size 4000000t", `lower -size$`},
@@ -110,6 +113,26 @@ func TestHelp(t *testing.T) {
 		"help bench copy": `\Ausage: sluice bench copy (?s:.*)^  -window W`,
 	} {
 		t.Run(line, func(t *testing.T) { find(t, sluice(t, line).succeeds(), says) })
+	}
+}
+
+// commandNames returns those that the help lists.
+func commandNames() (names []string) {
+	for _, match := range regexp.MustCompile(`(?m)^  (\w+)  +\w`).FindAllStringSubmatch(usage, -1) {
+		names = append(names, match[1])
+	}
+	return names
+}
+
+func TestEachCommandHasAnExample(t *testing.T) {
+	if names := commandNames(); len(names) < 8 {
+		t.Fatalf("the help lists only %v", names)
+	}
+	for _, name := range commandNames() {
+		if name == "bench" {
+			name = "bench copy"
+		}
+		find(t, sluice(t, "help "+name).succeeds(), `\Ausage: sluice `+name+` (?s:.*)^  (sluice run .* -- )?sluice `+name+`\b`)
 	}
 }
 
