@@ -14,8 +14,8 @@ import (
 	"github.com/sluice/sluice/internal/ops"
 )
 
-// DevicePointer returns where a region of one of this rank's GPUs lies.
-func (e *Engine) DevicePointer(r *Region) (first gpu.Pointer, strides []int, _ error) {
+// GPUPointer returns where a region of one of this rank's GPUs lies.
+func (e *Engine) GPUPointer(r *Region) (first gpu.Pointer, strides []int, _ error) {
 	err := e.space.Check(r.memory.Rank(), r.handle)
 	if err == nil {
 		err = e.withGPU(r.memory, "address", func(openDevice) *fault.Error {

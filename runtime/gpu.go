@@ -47,11 +47,11 @@ func AttachGPU[T any](rt *Runtime, memory dma.Memory, pointer gpu.Pointer, shape
 	return rt.engine.AttachGPU(memory, pointer, int64(size), shape)
 }
 
-// DevicePointer returns the address of the first element of a region on one of this
+// GPUPointer returns the address of the first element of a region on one of this
 // rank's GPUs, and each dimension's stride in bytes. The address is valid until Free or
 // Close, and is 0 for an empty allocation.
-func (rt *Runtime) DevicePointer(r dma.Region) (first gpu.Pointer, strides []int, err error) {
-	return rt.engine.DevicePointer(&r)
+func (rt *Runtime) GPUPointer(r dma.Region) (first gpu.Pointer, strides []int, err error) {
+	return rt.engine.GPUPointer(&r)
 }
 
 // RecordStream returns an event that fires once the work now on one of the application's

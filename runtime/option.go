@@ -151,5 +151,5 @@ const (
 	ActionFreeze Action = flags.ActionFreeze
 )
 
-// OnVerdict is -wd:action.
-func OnVerdict(a Action) Option { return set(func(s *flags.Settings) { s.Action = string(a) }) }
+// VerdictAction is -wd:action.
+func VerdictAction(a Action) Option { return set(func(s *flags.Settings) { s.Action = string(a) }) }

@@ -26,7 +26,7 @@ type grid struct {
 }
 
 func gridOf(rt *runtime.Runtime, r dma.Region) (grid, error) {
-	first, strides, err := rt.DevicePointer(r)
+	first, strides, err := rt.GPUPointer(r)
 	if err != nil {
 		return grid{}, err
 	}

@@ -76,7 +76,7 @@ func TestErrors(t *testing.T) {
 		{option(func(s *Settings) { s.Networks = []string{"tpc"} }), "option Networks", "did you mean tcp?"},
 		{option(func(s *Settings) { s.InFlight = 0 }), "option InFlight", "use 1 to"},
 		{option(func(s *Settings) { s.Warn = -time.Second }), "option WarnAfter", "above zero"},
-		{option(func(s *Settings) { s.Action = "" }), "option OnVerdict", "exit, error, warn, freeze"},
+		{option(func(s *Settings) { s.Action = "" }), "option VerdictAction", "exit, error, warn, freeze"},
 	}
 	for _, test := range tests {
 		_, err := test.parse()

@@ -148,7 +148,7 @@ var table = []flag{
 		check: func(p *parser) error { return checkPatience(p.Timeout) },
 	},
 	{
-		name: "-wd:action", option: "OnVerdict",
+		name: "-wd:action", option: "VerdictAction",
 		arg: "WORD", help: "on a verdict: exit, error, warn or freeze", byDefault: ActionExit,
 		set:   into(verbatim, func(s *Settings) *string { return &s.Action }),
 		check: func(p *parser) error { return checkAction(p.Action) },

@@ -132,7 +132,7 @@ func (r *rank) onGPU(bytes int) dma.Region { return must(runtime.Alloc[byte](r.R
 
 func (r *rank) pointer(region dma.Region) gpu.Pointer {
 	r.t.Helper()
-	first, _, err := r.DevicePointer(region)
+	first, _, err := r.GPUPointer(region)
 	r.check(err)
 	return first
 }
