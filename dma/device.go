@@ -28,12 +28,12 @@ type side struct {
 // blocks hold, and moves both sides past them.
 func appendTransfers(list []gpu.Transfer, kind gpu.Kind, dst, src *side, bytes int64, blocks int) []gpu.Transfer {
 	// What the list has already may lie in other allocations, or have to come first.
-	added := list[len(list):]
+	added := gpu.Transfers(list[len(list):])
 	for stop := dst.position + bytes; dst.position < stop && blocks > 0; blocks-- {
 		b := layout.NextBlock(dst.layout, dst.position, src.layout, src.position, stop-dst.position)
 		dst.position += b.Bytes()
 		src.position += b.Bytes()
-		added = gpu.Append(added, gpu.Transfer{
+		added = added.Append(gpu.Transfer{
 			Kind: kind, Dst: dst.base + gpu.Pointer(b.Dst), Src: src.base + gpu.Pointer(b.Src),
 			Width: b.Width, Rows: b.Rows, DstPitch: b.DstPitch, SrcPitch: b.SrcPitch,
 		})
@@ -56,14 +56,8 @@ func stageTransfers(batch *gpu.Batch, kind gpu.Kind, buffer []byte, device side)
 	if kind == gpu.DeviceToHost {
 		dst, src = src, dst
 	}
-	first := len(batch.Transfers)
-	list := appendTransfers(batch.Transfers, kind, dst, src, dense.Run, len(buffer))
-	// Small copies of evenly spaced parts of one region, such as tiles or pages, become
-	// one call.
-	if batch.Within == device.base && len(list) == first+1 && list[first].Slices <= 1 {
-		list = gpu.Append(list[:first], list[first])
-	}
-	batch.Transfers, batch.Within = list, device.base
+	spare := batch.Transfers[len(batch.Transfers):]
+	batch.Extend(appendTransfers(spare, kind, dst, src, dense.Run, len(buffer)), device.base)
 }
 
 // give gives a batch to a GPU. Its Done must count it as finished.

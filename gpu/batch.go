@@ -47,9 +47,12 @@ type Transfer struct {
 
 func (t *Transfer) bytes() int64 { return t.Width * t.Rows * max(t.Slices, 1) }
 
+// Transfers are a list that runs in order.
+type Transfers []Transfer
+
 // Append adds a transfer of one slice to a list of others between the same two
 // allocations. It makes it a slice of the last where it can, which saves a call to the driver.
-func Append(list []Transfer, t Transfer) []Transfer {
+func (list Transfers) Append(t Transfer) Transfers {
 	if len(list) == 0 {
 		return append(list, t)
 	}
@@ -84,9 +87,7 @@ func (t *Transfer) validate() error {
 // on the stream for the kind of its first transfer. It belongs to the device from [Device.Submit] until Done is called, and may
 // then be changed and submitted again, from within Done too.
 type Batch struct {
-	Transfers []Transfer
-	// Within is the submitter's note of the block that the last transfer lies in.
-	Within Pointer
+	Transfers Transfers
 
 	// Done is called once for each Submit, when the driver can no longer touch
 	// the memory that Transfers name. After an error, any part of them may
@@ -95,4 +96,17 @@ type Batch struct {
 	Done func(error)
 
 	job job // Embedded by value, so that Submit allocates nothing.
+	// block is what Extend was last given.
+	block Pointer
+}
+
+// Extend adds transfers between one host buffer and the block at an address. Small copies
+// of evenly spaced parts of one block, such as tiles or pages, become one call.
+func (b *Batch) Extend(added Transfers, block Pointer) {
+	if b.block == block && len(added) == 1 && added[0].Slices <= 1 {
+		b.Transfers = b.Transfers.Append(added[0])
+	} else {
+		b.Transfers = append(b.Transfers, added...)
+	}
+	b.block = block
 }

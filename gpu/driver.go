@@ -1,8 +1,8 @@
 // Package gpu drives NVIDIA GPUs through the CUDA driver API, and watches them
 // through NVML.
 //
-// Applications use [Pointer], [Stream] and [Info]. The rest is wiring for package
-// runtime.
+// Applications use [Pointer], [HostPointer], [Stream] and [Info]. The rest is wiring for
+// package runtime, which only [Open] leads to, and may change in any release.
 //
 // The libraries are loaded at run time, so building needs no CUDA toolkit and a
 // program still starts on a machine without a GPU. Without cgo the package
@@ -38,12 +38,12 @@ type Driver struct {
 }
 
 // Open loads library, or libcuda.so.1 if that is empty, and initializes it.
-// Its errors wrap [ErrUnavailable] and give the reason. Several Drivers may be
+// Nil sensors are NVML's. Its errors say why there is no GPU. Several Drivers may be
 // open in one process, on one library or on different ones.
 func Open(_ wiring.Token, library string, sensors Sensors) (*Driver, error) {
 	cu, err := load(cmp.Or(library, defaultLibrary))
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
+		return nil, fmt.Errorf("%w: %w", errUnavailable, err)
 	}
 	if err := cu.initialize(); err != nil {
 		return nil, unavailable(err)
@@ -53,7 +53,10 @@ func Open(_ wiring.Token, library string, sensors Sensors) (*Driver, error) {
 		return nil, unavailable(err)
 	}
 	if count == 0 {
-		return nil, fmt.Errorf("%w: %s", ErrUnavailable, reasons[codeNoDevice])
+		return nil, fmt.Errorf("%w: %s", errUnavailable, reasons[codeNoDevice])
+	}
+	if sensors == nil {
+		sensors = openNVML
 	}
 	return &Driver{cuda: cu, count: count, sensors: sensors}, nil
 }

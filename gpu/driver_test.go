@@ -17,10 +17,7 @@ import (
 func wantUnavailable(t *testing.T, library string, parts ...string) {
 	t.Helper()
 	_, err := gpu.Open(wiring.Token{}, library, noSensors)
-	if !errors.Is(err, gpu.ErrUnavailable) {
-		t.Errorf("got error %v, want ErrUnavailable", err)
-	}
-	wantError(t, err, parts...)
+	wantError(t, err, append(parts, "no usable GPU: ")...)
 }
 
 func TestOpenSaysWhyThereIsNoGPU(t *testing.T) {

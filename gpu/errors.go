@@ -6,17 +6,8 @@ import (
 )
 
 var (
-	// ErrUnavailable means that this process cannot use any GPU.
-	ErrUnavailable = errors.New("no usable GPU")
-
-	// ErrOutOfMemory means that a GPU has no room for an allocation. The
-	// device stays usable.
-	ErrOutOfMemory = errors.New("out of device memory")
-
-	// ErrBadPointer means that an address is not in an allocation of the GPU.
-	ErrBadPointer = errors.New("bad device pointer")
-
-	errClosed = errors.New("device is closed")
+	errUnavailable = errors.New("no usable GPU")
+	errClosed      = errors.New("device is closed")
 )
 
 // A code is a CUresult.
@@ -53,9 +44,9 @@ var reasons = map[code]string{
 // unavailable wraps an error from the driver's start-up.
 func unavailable(err error) error {
 	if reason, ok := reasons[codeOf(err)]; ok {
-		return fmt.Errorf("%w: %w: %s", ErrUnavailable, err, reason)
+		return fmt.Errorf("%w: %w: %s", errUnavailable, err, reason)
 	}
-	return fmt.Errorf("%w: %w", ErrUnavailable, err)
+	return fmt.Errorf("%w: %w", errUnavailable, err)
 }
 
 // A callError is a driver call that failed.

@@ -67,6 +67,9 @@ func (g *gates) release() {
 	}
 }
 
+// CanHold reports whether Hold ever holds a stream in this process.
+func (d *Device) CanHold() bool { return d.gates.limit > 0 }
+
 // Hold makes the later work on one of the application's streams wait until open is
 // called, which must happen once, and before Close. open never blocks. It is nil, and the
 // stream is not held, if that could hold up our own copies.
@@ -81,7 +84,7 @@ func (d *Device) Hold(stream Stream) (open func(), err error) {
 		}
 	}
 	err = d.callHere(func() (err error) {
-		if g.limit == 0 {
+		if !d.CanHold() {
 			return nil
 		}
 		if g.setUp.Do(d.setUpGates); g.err != nil {

@@ -56,8 +56,8 @@ func failure(call string, result nvml.Return) error {
 	return fmt.Errorf("%s: %w", call, result)
 }
 
-// NVML is the [Sensors] of NVIDIA's management library.
-func NVML(uuid string) (Sensor, error) {
+// openNVML is the [Sensors] of NVIDIA's management library.
+func openNVML(uuid string) (Sensor, error) {
 	m, err := theManager()
 	if err != nil {
 		return nil, unwatchable(err)

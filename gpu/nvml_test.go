@@ -22,7 +22,7 @@ func withNVML(t *testing.T, omitted string, test func(*gpu.Driver)) {
 	t.Helper()
 	const childEnv = "SLUICE_TEST_NVML"
 	if os.Getenv(childEnv) != "" {
-		driver, err := gpu.Open(wiring.Token{}, "", gpu.NVML)
+		driver, err := gpu.Open(wiring.Token{}, "", nil)
 		must(t, err)
 		test(driver)
 		return

@@ -2,7 +2,6 @@ package runtime
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
@@ -12,7 +11,7 @@ import (
 	"github.com/sluice/sluice/internal/wiring"
 )
 
-var errNoGPUAsked = errors.New("-ll:gpu 0 asks for no GPU")
+var errNoGPUAsked = fault.New(fault.GPU, "-ll:gpu 0 asks for no GPU")
 
 // openDriver returns the CUDA driver, or else why the rank has no GPU. That is an
 // error only if the settings ask for one.
@@ -42,6 +41,7 @@ func openDriver(ctx context.Context, env *environment, s *flags.Settings) (drive
 	case absent != nil && s.GPUs > 0:
 		err = fault.New(fault.GPU, "-ll:gpu asks for %d: %w; leave out -ll:gpu and -ll:gpu_ids to run on host memory", s.GPUs, absent)
 	case absent != nil:
+		absent = fault.New(fault.GPU, "%w", absent)
 	case s.GPUs > driver.Count():
 		err = fault.New(fault.GPU, "-ll:gpu asks for %d, but the driver shows %d; lower it or check CUDA_VISIBLE_DEVICES", s.GPUs, driver.Count())
 	case s.GPUIDs != nil && slices.Max(s.GPUIDs) >= driver.Count():

@@ -37,7 +37,7 @@ type environment struct {
 	container container
 	cores     int
 	spin      time.Duration
-	// cuda is the driver's library, or "" for the usual one.
+	// cuda is the driver's library, or "" for the usual one. Nil sensors are NVML's.
 	cuda      string
 	sensors   gpu.Sensors
 	rdmaPorts func() []string
@@ -56,7 +56,7 @@ func processEnvironment(job boot.Job) environment {
 	return environment{
 		job: job, args: os.Getenv("SLUICE_ARGS"), stderr: os.Stderr,
 		machine: strings.TrimSpace(string(bootID)), cores: goruntime.GOMAXPROCS(0), spin: spinTime,
-		sensors: gpu.NVML, rdmaPorts: ucx.RDMAPorts, container: ownContainer(), exit: os.Exit, stop: stopProcess,
+		rdmaPorts: ucx.RDMAPorts, container: ownContainer(), exit: os.Exit, stop: stopProcess,
 	}
 }
 

@@ -176,7 +176,7 @@ func TestAskingForAnAbsentGPU(t *testing.T) {
 		wantError(t, errs[0], ErrGPU, "asks for")
 	}
 	memories, why := newJob(t, spec{ranks: 1}).ranks[0].GPUMemories()
-	if len(memories) != 0 || why == nil {
+	if len(memories) != 0 || !errors.Is(why, ErrGPU) {
 		t.Errorf("without a driver: %v, %v", memories, why)
 	}
 }

@@ -14,8 +14,8 @@ import (
 // HostMemory returns this rank's host memory.
 func (rt *Runtime) HostMemory() dma.Memory { return rt.engine.HostMemory() }
 
-// GPUMemories returns the memories of this rank's GPUs. If it has none, the error
-// says why.
+// GPUMemories returns the memories of this rank's GPUs. If it has none, the error is an
+// [ErrGPU] that says why.
 func (rt *Runtime) GPUMemories() ([]dma.Memory, error) { return rt.engine.GPUMemories(), rt.noGPU }
 
 // Alloc returns a region of zeros, with 1 to 4 dimensions, in one of this rank's

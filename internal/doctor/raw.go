@@ -48,7 +48,7 @@ func patiently[T any](d *rawDriver, expected time.Duration, f func() (T, error))
 }
 
 func (d *rawDriver) load() (*gpu.Driver, error) {
-	return patiently(d, 0, func() (*gpu.Driver, error) { return gpu.Open(wiring.Token{}, "", gpu.NVML) })
+	return patiently(d, 0, func() (*gpu.Driver, error) { return gpu.Open(wiring.Token{}, "", nil) })
 }
 
 // CountGPUs returns how many GPUs this process can use.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice/sluice/gpu"
 	"github.com/sluice/sluice/internal/fault"
+	"github.com/sluice/sluice/internal/wiring"
 )
 
 // A GPU is an open device and the account of its memory.
@@ -54,9 +55,9 @@ func (s *Space) gpuFailure(what string, g *GPU, bytes int64, err error) *fault.E
 	switch ours, isOurs := errors.AsType[*fault.Error](err); {
 	case isOurs:
 		return ours.In(what)
-	case errors.Is(err, gpu.ErrOutOfMemory):
+	case errors.Is(err, wiring.ErrOutOfMemory):
 		return fault.New(fault.Memory, "%s: %w", what, err)
-	case errors.Is(err, gpu.ErrBadPointer):
+	case errors.Is(err, wiring.ErrBadPointer):
 		return fault.New(fault.Invalid, "%s: %w; give memory that the application has allocated on that GPU", what, err)
 	}
 	return fault.New(fault.GPU, "%s: %w", what, err)

@@ -1,0 +1,10 @@
+package wiring
+
+import "errors"
+
+// The errors of package gpu that its callers tell apart. The device stays usable after either.
+var (
+	ErrOutOfMemory = errors.New("out of device memory")
+	// ErrBadPointer is an address that is not in an allocation of the GPU.
+	ErrBadPointer = errors.New("bad device pointer")
+)
