@@ -67,10 +67,9 @@ func (w *streamWait) GiveUp(err *fault.Error) {
 	}
 }
 
+// end needs the lock.
 func (w *streamWait) end(err error) {
 	e := w.engine
-	e.node.Lock()
-	defer e.node.Unlock()
 	if err != nil {
 		e.core.Finish(&w.Op, e.gpuError(err).In(w.Name()))
 	} else {
@@ -94,30 +93,31 @@ func (e *Engine) follow(ctx context.Context, device *gpu.Device, stream gpu.Stre
 	w.Entry.Dst, w.Entry.Span = ledger.Place{Rank: int32(e.rank), GPU: int32(device.Ordinal())}, ops.SpanOf(ctx)
 	e.core.Launch(&w.Op, nil)
 	e.node.Unlock()
-	if err := device.Follow(stream, w.end); err != nil {
-		w.end(err)
+	end := e.node.Locked(w.end)
+	if err := device.Follow(stream, end); err != nil {
+		end(err)
 	}
 	return id
 }
 
-// admitOnGPU calls f with the lock, which f must release.
-func (e *Engine) admitOnGPU(ctx context.Context, m Memory, f func(*gpu.Device, ops.Ticket) *fault.Error) *fault.Error {
-	return e.withGPU(m, "use a stream on", func(g openDevice) *fault.Error {
-		e.node.Lock()
-		ticket, err := e.core.Admit(ctx, e.rank, e.rank, 0)
-		if err != nil {
-			e.node.Unlock()
-			return err
-		}
-		return f(g.Device, ticket)
-	})
+// admitStream takes the lock, and keeps it unless it fails.
+func (e *Engine) admitStream(ctx context.Context) (ops.Ticket, *fault.Error) {
+	e.node.Lock()
+	ticket, err := e.core.Admit(ctx, e.rank, e.rank, 0)
+	if err != nil {
+		e.node.Unlock()
+	}
+	return ticket, err
 }
 
 // RecordStream returns an event that fires once the work now on a stream has finished.
 func (e *Engine) RecordStream(ctx context.Context, m Memory, stream gpu.Stream) (id event.ID) {
-	if err := e.admitOnGPU(ctx, m, func(device *gpu.Device, ticket ops.Ticket) *fault.Error {
-		id = e.follow(ctx, device, stream, ticket)
-		return nil
+	if err := e.withGPU(m, "use a stream on", func(g openDevice) *fault.Error {
+		ticket, err := e.admitStream(ctx)
+		if err == nil {
+			id = e.follow(ctx, g.Device, stream, ticket)
+		}
+		return err
 	}); err != nil {
 		return e.Refuse(ledger.Stream, Tag{}, err)
 	}
@@ -137,9 +137,16 @@ func (h *hold) Recycle() { h.open() }
 // HoldStream makes the later work on a stream wait for events.
 func (e *Engine) HoldStream(ctx context.Context, m Memory, stream gpu.Stream, after []event.ID) error {
 	held := false
-	if err := e.admitOnGPU(ctx, m, func(device *gpu.Device, ticket ops.Ticket) (failure *fault.Error) {
+	if err := e.withGPU(m, "use a stream on", func(g openDevice) *fault.Error {
+		if !g.CanHold() {
+			return nil
+		}
+		ticket, failure := e.admitStream(ctx)
+		if failure != nil {
+			return failure
+		}
 		e.node.Unlock()
-		open, err := device.Hold(stream)
+		open, err := g.Hold(stream)
 		if err != nil {
 			failure = e.gpuError(err)
 		}
