@@ -57,9 +57,8 @@ type Engine struct {
 	world *Group
 	// lines holds the groups that have a collective under way, here or elsewhere.
 	lines map[uint64]*line
-	// rulings holds those that have parted any ranks, and blamed their culprits.
+	// rulings holds those that have parted any ranks.
 	rulings []*ops.Ruling
-	blamed  map[int]struct{}
 	// accuse asks the watchdog for a verdict on a mismatch, and mismatches holds those
 	// that it has given, by group.
 	accuse     func(watchdog.Finding)
@@ -93,7 +92,7 @@ func NewEngine(core *ops.Core, accuse func(watchdog.Finding)) *Engine {
 	}
 	e := &Engine{
 		core: core, node: core.Node, lines: map[uint64]*line{}, world: NewGroup("", ranks, core.Node.Rank()),
-		accuse: accuse, mismatches: map[string]*fault.Error{}, blamed: map[int]struct{}{},
+		accuse: accuse, mismatches: map[string]*fault.Error{},
 	}
 	e.node.Handle(wire.Step, e.onStep)
 	e.node.Handle(wire.Pull, e.onPull)
@@ -135,13 +134,21 @@ func (e *Engine) rule(r *ops.Ruling) {
 		e.mismatches[r.Err.Report().Group] = r.Err
 	}
 	if r.Splits(e.world.ranks) {
-		if e.rulings = append(e.rulings, r); r.Err.Code == fault.Verdict {
-			for _, rank := range r.Err.Report().Culprits {
-				e.blamed[rank] = struct{}{}
-			}
-		}
+		e.rulings = append(e.rulings, r)
 	}
 	e.advanceAll()
+}
+
+// blamed counts the culprits of the rulings.
+func (e *Engine) blamed() int {
+	var culprits []int
+	for _, r := range e.rulings {
+		if r.Err.Code == fault.Verdict {
+			culprits = append(culprits, r.Err.Report().Culprits...)
+		}
+	}
+	slices.Sort(culprits)
+	return len(slices.Compact(culprits))
 }
 
 func (e *Engine) advanceAll() {
@@ -163,7 +170,7 @@ func (e *Engine) advance(l *line) {
 		// A rank may have closed because of a verdict that breaks the group, and that this
 		// one has yet to hear. That is no mismatch.
 		closedAfter := int(max(x.witnesses[0].blamed, x.witnesses[1].blamed))
-		if err == nil && closedAfter > len(e.blamed) {
+		if err == nil && closedAfter > e.blamed() {
 			return
 		}
 		if x.mismatched() && (err == nil || closedAfter == 0) {
