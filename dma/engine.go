@@ -89,6 +89,7 @@ func NewEngine(core *ops.Core, config Config) *Engine {
 		requests: newRequests(), ruled: make(chan struct{}),
 	}
 	e.verbose = e.dmaLog.Enabled(context.Background(), slog.LevelInfo) || e.planLog.Enabled(context.Background(), slog.LevelInfo)
+	e.ledger.Copies.Elsewhere = e.countMoves
 	node.HandleItems(wire.Put, e.onPut)
 	node.HandleItems(wire.Offer, e.onOffer)
 	node.Handle(wire.Unshare, e.onUnshare)
@@ -127,6 +128,7 @@ func (*Engine) PathName(code uint8) string { return pathNames[code] }
 // been halted.
 func (e *Engine) Stop() {
 	e.gate.shut()
+	e.space.Shut()
 	e.copier.stop()
 }
 

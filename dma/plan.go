@@ -173,8 +173,10 @@ func (e *Engine) choose(p *plan) method {
 	return byDevice
 }
 
-func (p *plan) memcpyPath() Path {
-	if p.src.rank() == p.dst.rank() {
+func (p *plan) memcpyPath() Path { return memcpyPath(p.dst.place.Rank, p.src.place.Rank) }
+
+func memcpyPath(dstRank, srcRank int32) Path {
+	if dstRank == srcRank {
 		return Path{pathMemcpy}
 	}
 	return Path{pathMapped}

@@ -13,13 +13,8 @@ import (
 	"github.com/sluice/sluice/internal/ops"
 )
 
-const (
-	// instantBytes is the most that the caller of Copy moves by itself. Waking a
-	// thread takes about as long.
-	instantBytes = 256 << 10
-	// maxFillBytes keeps the value of a fill within a frame.
-	maxFillBytes = 2048
-)
+// maxFillBytes keeps the value of a fill within a frame.
+const maxFillBytes = 2048
 
 // A Tag is wiring for package runtime: what a caller adds to an operation.
 type Tag struct {
@@ -36,6 +31,14 @@ func (t Tag) record(path Path) {
 
 // Copy submits a copy.
 func (e *Engine) Copy(ctx context.Context, dst, src *Region, after []event.ID, tag Tag) event.ID {
+	if e.copyUnplanned(ctx, dst, src, after) {
+		tag.record(memcpyPath(dst.memory.place.Rank, src.memory.place.Rank))
+		return event.ID{}
+	}
+	return e.planAndSubmit(ctx, dst, src, after, tag)
+}
+
+func (e *Engine) planAndSubmit(ctx context.Context, dst, src *Region, after []event.ID, tag Tag) event.ID {
 	var p plan
 	if err := e.plan(&p, dst, src); err != nil {
 		return e.Refuse(ledger.Copy, tag, err)
@@ -109,10 +112,14 @@ func (e *Engine) refuse(kind ledger.Kind, tag Tag, err *fault.Error) event.ID {
 // submit takes the shape that it reports from a region.
 func (e *Engine) submit(ctx context.Context, p *plan, shape *Region, after []event.ID, tag Tag) event.ID {
 	trail := e.ledger.Sample(ctx, p.kind(), "")
-	if trail == nil && p.bytes <= instantBytes && e.choose(p) == byMemcpy && e.core.Succeeded(after...) && ctx.Err() == nil && e.copyInstantly(p) {
+	if trail == nil && e.copyInstantly(ctx, p, after) {
 		tag.record(p.memcpyPath())
 		return event.ID{}
 	}
+	return e.admit(ctx, p, shape, after, tag, trail)
+}
+
+func (e *Engine) admit(ctx context.Context, p *plan, shape *Region, after []event.ID, tag Tag, trail *ledger.Trail) event.ID {
 	span := ops.SpanOf(ctx)
 	e.node.Lock()
 	defer e.node.Unlock()
@@ -134,33 +141,6 @@ func (e *Engine) submit(ctx context.Context, p *plan, shape *Region, after []eve
 func describe(info *ledger.Info, dst, src ledger.Place, shape *Region) {
 	info.Src, info.Dst = src, dst
 	info.Dims, info.Shape, info.ElementBytes = uint8(shape.dims), shape.shape, shape.elementBytes
-}
-
-// copyInstantly needs no lock and no event. On any trouble it reports false, and
-// the ordinary way then finds the same trouble and names it.
-func (e *Engine) copyInstantly(p *plan) bool {
-	if e.verbose || !e.gate.enter() {
-		return false
-	}
-	defer e.gate.leave()
-	if e.core.Refusal(p.src.rank(), p.dst.rank()) != nil {
-		return false
-	}
-	var to, from mem.Ref
-	if e.pinBoth(p, &to, &from) == nil {
-		e.move(p, &to, &from, 0, p.bytes)
-		if release(p, &to, &from) == nil {
-			e.ledger.Copies.Instant[p.memcpyPath().code].Add(1)
-			if counts := e.ledger.Copies.Bytes; counts != nil {
-				counts[p.memcpyPath().code].Add(uint64(p.bytes))
-			}
-			if e.ledger.WorthCounting(p.bytes) && p.pattern == nil {
-				e.ledger.Traffic.Add(p.src.rank(), p.dst.rank(), p.bytes)
-			}
-			return true
-		}
-	}
-	return false
 }
 
 // move does n bytes of a plan between host memories, from a position.

@@ -24,6 +24,13 @@ func (rt *Runtime) Merge(ctx context.Context, events ...Event) Event {
 // In a task, pass the task's context or one derived from it. Its worker then runs
 // other tasks meanwhile.
 func (rt *Runtime) Wait(ctx context.Context, events ...Event) error {
+	// A copy that was done at once has the zero event.
+	for len(events) > 0 && events[0].id.Number == 0 {
+		events = events[1:]
+	}
+	if len(events) == 0 {
+		return nil
+	}
 	return rt.core.Wait(ctx, len(events), func(i int) event.ID { return events[i].id })
 }
 

@@ -33,10 +33,14 @@ func (rt *Runtime) newPlan(t *dma.Transfer, err *fault.Error) (*Plan, error) {
 	if err != nil {
 		return nil, err.In("plan")
 	}
+	rt.engine.Prepare(t)
 	return &Plan{rt: rt, transfer: t}, nil
 }
 
 // Start submits the copy, as Copy does. Earlier starts need not have completed.
 func (p *Plan) Start(ctx context.Context, options ...OpOption) Event {
+	if len(options) == 0 {
+		return Event{p.rt.engine.Start(ctx, p.transfer, nil, dma.Tag{})}
+	}
 	return p.rt.start(ctx, p.transfer, nil, options)
 }

@@ -92,7 +92,7 @@ func BenchmarkMove(b *testing.B) {
 
 // BenchmarkRows has the x and y faces of a cube of 256³ float64 among its layouts.
 func BenchmarkRows(b *testing.B) {
-	dst, src := touched(136<<20), touched(136<<20)[2048-8:]
+	dst, src := touched(136<<20), touched(136 << 20)[2048-8:]
 	for _, l := range []Layout{
 		rowsOf(8, 1<<16, 2048), rowsOf(8, 1<<16, 2064), rowsOf(8, 1<<10, 272), rowsOf(4, 1<<16, 1024), rowsOf(16, 1<<16, 2048),
 		rowsOf(2048, 256, 512<<10), rowsOf(240, 30, 256),

@@ -62,6 +62,9 @@ type Counts struct {
 	// Bytes are those of the instant and the completed. It is nil, since counting them
 	// costs a little, unless it was set before the first operation.
 	Bytes *ByPath
+	// Elsewhere, unless it is nil, returns the instant copies that their mover counts for
+	// itself. It is set before the observer starts, and takes no lock.
+	Elsewhere func() [Paths]uint64
 }
 
 // ByPath is a count for each path.
@@ -69,8 +72,11 @@ type ByPath [Paths]atomic.Uint64
 
 // Load returns the totals, with the completed copies by path.
 func (c *Counts) Load() (started, completed uint64, byPath [Paths]uint64) {
+	if c.Elsewhere != nil {
+		byPath = c.Elsewhere()
+	}
 	for path := range byPath {
-		instant := c.Instant[path].Load()
+		instant := byPath[path] + c.Instant[path].Load()
 		byPath[path] = instant + c.Completed[path].Load()
 		started += instant
 		completed += byPath[path]

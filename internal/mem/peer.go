@@ -56,7 +56,7 @@ func (s *Space) open(rank int) *view {
 		p := &peer{}
 		if card, near := s.reach(rank); near && !s.closed {
 			var err error
-			if p.view, err = openView(card); err != nil {
+			if p.view, err = openView(card, s.lanes); err != nil {
 				s.unmappable(rank, err)
 			}
 		}
@@ -67,7 +67,7 @@ func (s *Space) open(rank int) *view {
 
 var errOtherFile = errors.New("it is another process's file")
 
-func openView(card Card) (*view, error) {
+func openView(card Card, l *lanes) (*view, error) {
 	path := fmt.Sprintf("/proc/%d/fd/%d", card.PID, card.FD)
 	// Merely opening a device or a pipe can have effects, so look first.
 	name := make([]byte, len(fileLink))
@@ -81,7 +81,7 @@ func openView(card Card) (*view, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", path, err)
 	}
-	v, err := newView(fd)
+	v, err := newView(fd, l)
 	if err != nil {
 		_ = unix.Close(fd)
 		return nil, err

@@ -22,6 +22,7 @@ type Space struct {
 	incarnations []uint32
 	card         Card
 	own          *view
+	lanes        *lanes
 	peers        []atomic.Pointer[peer]
 	reach        func(rank int) (Card, bool)
 	unmappable   func(rank int, err error)
@@ -54,13 +55,13 @@ func NewSpace(limitBytes int64) (*Space, error) {
 	if err != nil {
 		return nil, err
 	}
-	own, err := newView(fd)
+	own, err := newView(fd, new(lanes))
 	if err != nil {
 		_ = unix.Close(fd)
 		return nil, err
 	}
 	s := &Space{
-		card: Card{PID: unix.Getpid(), FD: fd}, own: own, hostBytes: budget{limit: limitBytes},
+		card: Card{PID: unix.Getpid(), FD: fd}, own: own, lanes: own.lanes, hostBytes: budget{limit: limitBytes},
 		host: host{view: own, fileBytes: tableBytes, arenas: map[key]*arena{}}, blocks: map[key]*deviceBlock{},
 		attachments: map[key]*attachment{}, pinned: map[*attachment]struct{}{},
 	}
@@ -175,6 +176,7 @@ func (s *Space) Pin(ref *Ref, rank, gpuNumber int, h Handle) *fault.Error {
 // Close frees the rank's host memory and unmaps its peers'. Device memory ends
 // with its device.
 func (s *Space) Close() {
+	s.Shut()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.closed = true

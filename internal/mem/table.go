@@ -10,8 +10,8 @@ package mem
 
 import (
 	"sync/atomic"
+	"unsafe"
 
-	"github.com/sluice/sluice/internal/memfd"
 	"github.com/sluice/sluice/internal/wire"
 )
 
@@ -61,26 +61,31 @@ type entry struct {
 	offset, bytes int64
 }
 
-func (t table) word(k key, i int) *atomic.Uint64 { return memfd.Word(t, int(k.slot())*entryBytes+8*i) }
+// A row is an entry as it lies in the table.
+type row struct{ key, segment, offset, bytes atomic.Uint64 }
 
-func (t table) live(k key) bool {
-	return k.slot()-1 < tableSlots-1 && key(t.word(k, 0).Load()) == k
+func (t table) row(k key) *row {
+	return &(*[tableSlots]row)(unsafe.Pointer(unsafe.SliceData(t)))[k.slot()]
 }
+
+func (t table) live(k key) bool { return k.slot()-1 < tableSlots-1 && key(t.row(k).key.Load()) == k }
 
 func (t table) read(k key) (entry, bool) {
 	if !t.live(k) {
 		return entry{}, false
 	}
-	e := entry{segment: key(t.word(k, 1).Load()), offset: int64(t.word(k, 2).Load()), bytes: int64(t.word(k, 3).Load())}
+	r := t.row(k)
+	e := entry{segment: key(r.segment.Load()), offset: int64(r.offset.Load()), bytes: int64(r.bytes.Load())}
 	// The slot may have been reused meanwhile.
 	return e, t.live(k)
 }
 
 func (t table) write(k key, e entry) {
-	t.word(k, 1).Store(uint64(e.segment))
-	t.word(k, 2).Store(uint64(e.offset))
-	t.word(k, 3).Store(uint64(e.bytes))
-	t.word(k, 0).Store(uint64(k))
+	r := t.row(k)
+	r.segment.Store(uint64(e.segment))
+	r.offset.Store(uint64(e.offset))
+	r.bytes.Store(uint64(e.bytes))
+	r.key.Store(uint64(k))
 }
 
-func (t table) erase(k key) { t.word(k, 0).Store(0) }
+func (t table) erase(k key) { t.row(k).key.Store(0) }

@@ -21,6 +21,7 @@ type segment struct {
 	// users counts the pins, plus one while the view lists the segment. The
 	// last one out unmaps it.
 	users atomic.Int64
+	lanes *lanes
 }
 
 func (s *segment) pin() bool {
@@ -34,6 +35,7 @@ func (s *segment) pin() bool {
 
 func (s *segment) unpin() {
 	if s.users.Add(-1) == 0 {
+		s.lanes.waitOut()
 		memfd.Unmap(s.memory)
 	}
 }
@@ -50,35 +52,51 @@ func discard(memory []byte) {
 	}
 }
 
+// recentSegments is odd, since allocations with segments of their own take every other slot.
+const recentSegments = 15
+
 // A view is this process's access to the host memory of one rank, maybe its own.
 type view struct {
 	fd    int
 	table table
+	lanes *lanes
 
 	// mu serialises changes to segments. The map is replaced, never changed,
-	// so that a lookup takes no lock; latest spares most of them the map.
+	// so that a lookup takes no lock; recent, by slot, spares most of them the map.
 	mu       sync.Mutex
 	segments atomic.Pointer[map[key]*segment]
-	latest   atomic.Pointer[segment]
+	recent   [recentSegments]atomic.Pointer[segment]
 }
 
-func newView(fd int) (*view, error) {
+func newView(fd int, l *lanes) (*view, error) {
 	memory, err := memfd.Map(fd, 0, tableBytes)
 	if err != nil {
 		return nil, err
 	}
-	v := &view{fd: fd, table: memory}
+	v := &view{fd: fd, table: memory, lanes: l}
 	v.segments.Store(&map[key]*segment{})
 	return v, nil
 }
 
+// listed returns the segment with a key, which may have been unmapped since, or nil.
+func (v *view) listed(k key) *segment {
+	if s := v.recent[k.slot()%recentSegments].Load(); s != nil && s.key == k {
+		return s
+	}
+	return v.recall(k)
+}
+
+func (v *view) recall(k key) *segment {
+	s := (*v.segments.Load())[k]
+	if s != nil {
+		v.recent[k.slot()%recentSegments].Store(s)
+	}
+	return s
+}
+
 // pin returns the segment with a key, pinned, or nil if it has been freed.
 func (v *view) pin(k key) (*segment, error) {
-	if s := v.latest.Load(); s != nil && s.key == k && s.pin() {
-		return s, nil
-	}
-	if s := (*v.segments.Load())[k]; s != nil && s.pin() {
-		v.latest.Store(s)
+	if s := v.listed(k); s != nil && s.pin() {
 		return s, nil
 	}
 	v.mu.Lock()
@@ -93,7 +111,7 @@ func (v *view) pin(k key) (*segment, error) {
 		if err != nil {
 			return nil, err
 		}
-		s = &segment{key: k, memory: memory}
+		s = &segment{key: k, memory: memory, lanes: v.lanes}
 		s.users.Store(1)
 	}
 	s.users.Add(1)

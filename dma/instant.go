@@ -1,0 +1,131 @@
+package dma
+
+import (
+	"context"
+
+	"github.com/sluice/sluice/internal/event"
+	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/mem"
+)
+
+// A small copy between ends that this rank can address is done by its caller, with no lock
+// and no event. On any trouble these functions report false, and the ordinary way then finds
+// the same trouble and names it.
+
+// instantBytes is the most that the caller moves by itself. Waking a thread takes about as long.
+const instantBytes = 256 << 10
+
+// mayMove reports whether a copy between two ranks of the job may be done at once.
+func (e *Engine) mayMove(ctx context.Context, dstRank, srcRank int32, bytes int64, after []event.ID) bool {
+	return bytes <= instantBytes && !e.verbose && e.core.Refusal(int(srcRank), int(dstRank)) == nil &&
+		(len(after) == 0 || e.core.Succeeded(after...)) && ctx.Err() == nil
+}
+
+// copyUnplanned takes regions that are contiguous and have the very same shape. Planning
+// would cost a small copy more than all the rest does.
+func (e *Engine) copyUnplanned(ctx context.Context, dst, src *Region, after []event.ID) bool {
+	to, from, n := &dst.memory.place, &src.memory.place, dst.elementBytes
+	if n != src.elementBytes || dst.dims != src.dims || to.GPU != mem.Host || from.GPU != mem.Host ||
+		max(uint32(to.Rank), uint32(from.Rank)) >= uint32(e.node.Ranks()) || e.ledger.Tracer != nil {
+		return false
+	}
+	for d := dst.dims - 1; d >= 0; d-- {
+		extent := dst.shape[d]
+		if extent != src.shape[d] || extent != 1 && (dst.strides[d] != n || src.strides[d] != n) {
+			return false
+		}
+		n *= extent
+	}
+	var d, s mem.Spot
+	d.Set(to.Rank, &dst.handle, dst.offset)
+	s.Set(from.Rank, &src.handle, src.offset)
+	if !e.mayMove(ctx, to.Rank, from.Rank, n, after) || !e.space.Move(&d, &s, n) {
+		return false
+	}
+	if e.countsBytes(n) {
+		e.countBytes(to.Rank, from.Rank, n, true)
+	}
+	return true
+}
+
+// spots reports whether the plan is a small copy of one run between hosts, and sets its ends.
+func (p *plan) spots(dst, src *mem.Spot) bool {
+	dst.Set(p.dst.place.Rank, &p.dst.handle, p.dst.layout.Offset)
+	src.Set(p.src.place.Rank, &p.src.handle, p.src.layout.Offset)
+	return p.dst.layout.Dims == 0 && p.src.layout.Dims == 0 && p.dst.onHost() && p.src.onHost() &&
+		p.bytes <= instantBytes && p.kind() == ledger.Copy
+}
+
+// Prepare looks up the memory of a transfer that will be started many times, if that helps.
+func (e *Engine) Prepare(t *Transfer) {
+	var dst, src mem.Spot
+	if len(t.plans) != 1 || !t.plans[0].spots(&dst, &src) || e.choose(&t.plans[0]) != byMemcpy || !e.gate.enter() {
+		return
+	}
+	defer e.gate.leave()
+	var to, from mem.Ref
+	if p := &t.plans[0]; e.pinBoth(p, &to, &from) == nil && release(p, &to, &from) == nil {
+		t.route = e.space.Route(&dst, &src, p.bytes)
+	}
+}
+
+func (e *Engine) copyPrepared(ctx context.Context, t *Transfer, after []event.ID) bool {
+	p := &t.plans[0]
+	if e.ledger.Tracer != nil || !e.mayMove(ctx, p.dst.place.Rank, p.src.place.Rank, p.bytes, after) || !t.route.Move() {
+		return false
+	}
+	if e.countsBytes(p.bytes) {
+		e.countBytes(p.dst.place.Rank, p.src.place.Rank, p.bytes, true)
+	}
+	return true
+}
+
+// copyInstantly takes any plan that is not to be traced.
+func (e *Engine) copyInstantly(ctx context.Context, p *plan, after []event.ID) bool {
+	if e.choose(p) != byMemcpy || !e.mayMove(ctx, p.dst.place.Rank, p.src.place.Rank, p.bytes, after) {
+		return false
+	}
+	var dst, src mem.Spot
+	moved := p.spots(&dst, &src) && e.space.Move(&dst, &src, p.bytes) || e.movePinned(p)
+	if moved {
+		e.countBytes(p.dst.place.Rank, p.src.place.Rank, p.bytes, p.pattern == nil)
+	}
+	return moved
+}
+
+// movePinned takes any layout, attached memory, fills and reductions, and maps what it needs.
+func (e *Engine) movePinned(p *plan) bool {
+	if !e.gate.enter() {
+		return false
+	}
+	defer e.gate.leave()
+	var to, from mem.Ref
+	if e.pinBoth(p, &to, &from) != nil {
+		return false
+	}
+	if e.move(p, &to, &from, 0, p.bytes); release(p, &to, &from) != nil {
+		return false
+	}
+	e.ledger.Copies.Instant[p.memcpyPath().code].Add(1)
+	return true
+}
+
+// countMoves returns the copies that the space has counted, which are those without pins.
+func (e *Engine) countMoves() (byPath [ledger.Paths]uint64) {
+	byPath[pathMemcpy], byPath[pathMapped] = e.space.Moves()
+	return byPath
+}
+
+// countsBytes reports whether countBytes has anything to do.
+func (e *Engine) countsBytes(n int64) bool {
+	return e.ledger.Copies.Bytes != nil || e.ledger.WorthCounting(n)
+}
+
+func (e *Engine) countBytes(dstRank, srcRank int32, n int64, isTraffic bool) {
+	if counts := e.ledger.Copies.Bytes; counts != nil {
+		counts[memcpyPath(dstRank, srcRank).code].Add(uint64(n))
+	}
+	if isTraffic && e.ledger.WorthCounting(n) {
+		e.ledger.Traffic.Add(int(srcRank), int(dstRank), n)
+	}
+}

@@ -1,0 +1,108 @@
+package runtime
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"testing"
+
+	"github.com/sluice/sluice/dma"
+)
+
+// Each way is tried once it has succeeded, since a first copy maps memory and is not quick.
+func TestQuickCopiesKeepEveryCheck(t *testing.T) {
+	j := newJob(t, spec{ranks: 2})
+	rt := j.ranks[0]
+	ended, cancel := context.WithCancel(bg)
+	cancel()
+	var late []func() Event
+	for name, prepare := range map[string]func(dst, src dma.Region) func(context.Context, ...OpOption) Event{
+		"plain": func(dst, src dma.Region) func(context.Context, ...OpOption) Event {
+			return func(ctx context.Context, options ...OpOption) Event { return rt.Copy(ctx, dst, src, options...) }
+		},
+		"planned": func(dst, src dma.Region) func(context.Context, ...OpOption) Event {
+			return must(rt.PlanCopy(dst, src)).Start
+		},
+	} {
+		for rank, want := range []string{"memcpy", "mapped"} {
+			dst, src, before := j.zeros(rank, 8), j.filled(0, 1, 8), rt.Stats()
+			start := prepare(dst, src)
+			var path dma.Path
+			check(t, rt.Wait(bg, start(bg), start(bg), start(bg, RecordPath(&path))))
+			if s := rt.Stats(); path.String() != want || s.Started != before.Started+3 || s.Paths[want] != before.Paths[want]+3 {
+				t.Errorf("%s: the path is %v, and the counts went from %+v to %+v", name, path, before, s)
+			}
+
+			j.store(src, noise(2, 8))
+			gate := rt.NewUserEvent("")
+			held := start(bg, After(gate.Event()))
+			wantError(t, rt.Wait(bg, start(ended)), context.Canceled)
+			j.want(dst, noise(1, 8))
+			check(t, rt.Wait(bg, Event{}, rt.Trigger(bg, gate), held))
+			j.want(dst, noise(2, 8))
+
+			check(t, j.ranks[rank].Free(dst))
+			heir := j.zeros(rank, 8)
+			wantError(t, rt.Wait(bg, Event{}, start(bg)), ErrHandle, "destination")
+			j.want(heir, make([]byte, 8))
+			start = prepare(heir, src)
+			late = append(late, func() Event { return start(bg) })
+		}
+	}
+	check(t, errors.Join(j.close()...))
+	for _, start := range late {
+		wantError(t, rt.Wait(bg, start()), ErrClosed)
+	}
+}
+
+func TestQuickCopiesAreCountedFromManyGoroutines(t *testing.T) {
+	const goroutines, copies = 24, 2000
+	j := newJob(t, spec{ranks: 2})
+	rt, src := j.ranks[0], j.filled(0, 1, 8)
+	var wg sync.WaitGroup
+	for range goroutines {
+		dst := j.zeros(1, 8)
+		wg.Go(func() {
+			for range copies {
+				if err := rt.Wait(bg, rt.Copy(bg, dst, src)); err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	if wg.Wait(); rt.Stats().Started != goroutines*copies || rt.Stats().Paths["mapped"] != goroutines*copies {
+		t.Errorf("%+v", rt.Stats())
+	}
+}
+
+// BenchmarkMappedCopy times windows of small copies to another rank of the machine.
+func BenchmarkMappedCopy(b *testing.B) {
+	for _, c := range []struct{ bytes, window int }{{8, 64}, {7200, 1}} {
+		j := newJob(b, spec{ranks: 2})
+		rt, dst, src, events := j.ranks[0], j.zeros(1, c.bytes), j.filled(0, 1, c.bytes), make([]Event, c.window)
+		plan := must(rt.PlanCopy(dst, src))
+		run := func(name string, submit func()) {
+			b.Run(fmt.Sprintf("%d/%s", c.bytes, name), func(b *testing.B) {
+				b.ReportAllocs()
+				for b.Loop() {
+					submit()
+					if err := rt.Wait(bg, events...); err != nil {
+						b.Fatal(err)
+					}
+				}
+				b.ReportMetric(float64(b.Elapsed())/float64(b.N*c.window), "ns/copy")
+			})
+		}
+		run("plain", func() {
+			for i := range events {
+				events[i] = rt.Copy(bg, dst, src)
+			}
+		})
+		run("planned", func() {
+			for i := range events {
+				events[i] = plan.Start(bg)
+			}
+		})
+	}
+}
