@@ -13,6 +13,9 @@ import (
 // serial number of a revocable request follow, if there is either or a span.
 var _ [link.MaxHeadBytes - (4 + 12 + layout.MaxEncodedBytes + 1 + 8 + ops.SpanBytes)]struct{}
 
+// gatherRunBytes is the shortest run that the kernel gathers faster than we pack it.
+const gatherRunBytes = 2 << 10
+
 func (c *copyOp) startStream() *fault.Error {
 	if err := c.engine.pin(&c.from, &c.src); err != nil {
 		return err.In("source")
@@ -27,7 +30,9 @@ func (c *copyOp) startStream() *fault.Error {
 func (c *copyOp) stream() {
 	e, it := c.engine, &c.item
 	it.Source, it.Size, it.Entry, it.Device = (*source)(c), c.bytes, c.Entry, c.from.Device()
-	it.Direct = c.src.onHost() && c.src.layout.Run >= link.DirectRunBytes
+	run := c.src.layout.Run
+	it.Direct = c.src.onHost() && c.bytes >= link.DirectBytes && run >= gatherRunBytes
+	it.Narrow = run < link.NarrowRunBytes && c.bytes > run
 	// Zeros would be taken for operands, and spoil what others have contributed.
 	it.Exact = c.kernel != 0
 	e.node.Peer(c.dst.rank()).Send(wire.Put, c.head(), it)

@@ -79,19 +79,23 @@ func (p *Peer) receive() {
 // the space that there was.
 func (p *Peer) read() (n int, filled bool) {
 	in := &p.in
+	limit := sharedBytes
 	if in.fragmentLeft >= windowBytes {
-		if window := in.sink.Window(int(in.fragmentLeft)); len(window) >= windowBytes {
+		switch window := in.sink.Window(int(in.fragmentLeft)); {
+		case len(window) >= windowBytes:
 			if n = p.readInto(window); n > 0 {
 				in.sink.Wrote(n)
 				p.delivered(n)
 			}
 			return n, n == len(window)
+		case len(window) > 0 && len(window) < NarrowRunBytes:
+			limit = narrowReadBytes
 		}
 	}
 	buffer := in.own
 	if !in.bulk || in.fragmentLeft > 0 {
 		if in.borrowed = p.node.readBuffers.get(); in.borrowed != nil {
-			buffer = in.borrowed
+			buffer = in.borrowed[:limit]
 		}
 	}
 	kept := copy(buffer, in.unread)

@@ -7,9 +7,9 @@ import (
 	"github.com/sluice/sluice/internal/wire"
 )
 
-// DirectRunBytes is the shortest run that is worth writing from its source. Below
-// it, packing costs less than the kernel's work for each part of a gather write.
-const DirectRunBytes = 32 << 10
+// DirectBytes is the shortest payload that is worth writing from its source. Shorter
+// ones are packed, so that they share a write with whatever comes next.
+const DirectBytes = 32 << 10
 
 // A Letter is an item whose payload is a message too long for a frame.
 type Letter struct {
@@ -22,7 +22,7 @@ type Letter struct {
 // calls finished. See Source for that call.
 func (p *Peer) SendLetter(kind wire.Kind, entry *ledger.Entry, header, body []byte, finished func(*fault.Error)) *Letter {
 	l := &Letter{header: append([]byte(nil), header...), body: body, finished: finished}
-	l.Source, l.Size, l.Entry, l.Direct = l, int64(len(header)+len(body)), entry, len(body) >= DirectRunBytes
+	l.Source, l.Size, l.Entry, l.Direct = l, int64(len(header)+len(body)), entry, len(body) >= DirectBytes
 	// Padded with zeros, a letter that was withdrawn could pass for a whole one.
 	l.Exact = true
 	p.Send(kind, nil, &l.Item)

@@ -11,10 +11,18 @@ import (
 const (
 	// PipelineDepth is the most buffers that one flow has with a GPU at a time.
 	PipelineDepth = 4
-	// maxParts and directBytes bound one gather write, and so the time for which
+	// maxParts and gatherBytes bound one gather write, and so the time for which
 	// it holds the lock.
-	maxParts    = 64
-	directBytes = wire.FragmentBytes
+	maxParts    = 1000
+	gatherBytes = wire.FragmentBytes
+	// packetBytes is just under the largest packet that the kernel makes, whatever the
+	// network. A write that is a little longer than some of those pays for another.
+	packetBytes = 64<<10 - 512
+	// A run under NarrowRunBytes costs a cache miss, and so more than its bytes do on
+	// the wire. Those are packed and unpacked in short steps, for the two ends to overlap.
+	NarrowRunBytes  = 64
+	narrowPackBytes = 2 * packetBytes
+	narrowReadBytes = 32 << 10
 )
 
 // A parcel is an output buffer that holds a stretch of a flow.
@@ -101,7 +109,7 @@ func (p *Peer) gather(parts [][]byte) (_ [][]byte, starved bool) {
 func (p *Peer) gatherDirect(parts [][]byte) [][]byte {
 	at := p.out.sent
 	it := p.out.item(at.item)
-	for i, total := 0, 0; i < maxParts && total < directBytes; i++ {
+	for i, total := 0, 0; i < maxParts && total < gatherBytes; i++ {
 		it.Entry.Trail.Enter(ledger.OnTheWire)
 		part, offset, length := it.at(at.position, &p.node.headers[i])
 		if part == nil {
@@ -119,6 +127,17 @@ func (p *Peer) gatherDirect(parts [][]byte) [][]byte {
 	return parts
 }
 
+// packBytes returns how much to fill of a buffer that begins with the item.
+func (it *Item) packBytes(bufferBytes int) int {
+	switch {
+	case it.Device != nil || bufferBytes < packetBytes:
+		return bufferBytes
+	case it.Narrow:
+		bufferBytes = min(bufferBytes, narrowPackBytes)
+	}
+	return bufferBytes - bufferBytes%packetBytes
+}
+
 // pack fills a buffer with the items from the packed cursor on, for as long as
 // they come from the same device, or all from the host.
 func (p *Peer) pack(buffer *netbuf.Buffer, device *gpu.Device) {
@@ -126,8 +145,10 @@ func (p *Peer) pack(buffer *netbuf.Buffer, device *gpu.Device) {
 	c := p.node.parcels.Get()
 	c.peer, c.buffer, c.first, c.traced = p, buffer, o.packed.item, false
 	c.batch.Transfers = c.batch.Transfers[:0]
-	room := buffer.Bytes
-	for it := o.item(c.first); len(room) > 0; {
+	it := o.item(c.first)
+	whole := buffer.Bytes[:it.packBytes(len(buffer.Bytes))]
+	room := whole
+	for len(room) > 0 {
 		c.last = o.packed.item
 		if trail := it.Entry.Trail; trail != nil {
 			trail.Enter(ledger.InStaging)
@@ -150,7 +171,7 @@ func (p *Peer) pack(buffer *netbuf.Buffer, device *gpu.Device) {
 			}
 		}
 	}
-	c.unsent = buffer.Bytes[:len(buffer.Bytes)-len(room)]
+	c.unsent = whole[:len(whole)-len(room)]
 	o.parcels.Push(c)
 	if c.filling = len(c.batch.Transfers) > 0; c.filling {
 		if c.batch.Done == nil {
