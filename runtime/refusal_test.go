@@ -82,6 +82,12 @@ func TestBadViewsAndAttachmentsSayWhatToDo(t *testing.T) {
 	}{
 		{only(dma.Region{}.Sub([]int{0}, []int{1})), ErrHandle, "Sub: the region is the zero Region", "use one that Alloc returned"},
 		{only(dma.Region{}.Transpose()), ErrHandle, "Transpose: the region is the zero Region", "use one that Alloc returned"},
+		{only(Broadcast(bg, rt.World(), 2, line)), ErrInvalid, "Broadcast[Region] from rank 2", "give a member's rank"},
+		{only(Broadcast(bg, rt.World(), 2, struct {
+			Memories []dma.Memory
+			Done     Event
+			Ready    UserEvent
+		}{})), ErrInvalid, "Broadcast[{[]Memory,Event,UserEvent}]", "give a member's rank"},
 		{only(grid.Transpose(0, 0)), ErrInvalid, "the order is [0 0]", "name each dimension from 0 to 1 once"},
 		{only(grid.Transpose(1, 0, 2)), ErrInvalid, "the order is [1 0 2]", "name each dimension"},
 		{only(Slice[molecule](rt, must(grid.Transpose()))), ErrInvalid, "in another order", "use the region that it is a view of"},

@@ -8,6 +8,7 @@ package codec
 import (
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 )
 
@@ -15,7 +16,16 @@ import (
 // that they agree. It fails for a type that cannot be encoded.
 func Signature(t reflect.Type) (string, error) { return signature(t, map[reflect.Type]bool{}) }
 
+const module = "github.com/sluice/sluice/"
+
+// handles go by their names, since signatures appear in reports and their fields are
+// nobody's business.
+var handles = []string{module + "dma.Region", module + "dma.Memory", module + "runtime.Event", module + "runtime.UserEvent"}
+
 func signature(t reflect.Type, within map[reflect.Type]bool) (string, error) {
+	if t.Kind() == reflect.Struct && slices.Contains(handles, t.PkgPath()+"."+t.Name()) {
+		return t.Name(), nil
+	}
 	if within[t] {
 		return "", fmt.Errorf("%v contains itself", t)
 	}
