@@ -23,6 +23,8 @@ const benchHelp = `usage: sluice bench NAME [-n N] [-nodes K] [-window W] [-mem 
   pipeline  senders that never wait for a reply, and the memory that takes
 
 "sluice bench NAME -h" describes one.
+
+  sluice bench copy -size 7200 -nodes 2
 `
 
 // benchmarks has the function that reads each one's command line.

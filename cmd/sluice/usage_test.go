@@ -129,9 +129,6 @@ func TestEachCommandHasAnExample(t *testing.T) {
 		t.Fatalf("the help lists only %v", names)
 	}
 	for _, name := range commandNames() {
-		if name == "bench" {
-			name = "bench copy"
-		}
 		find(t, sluice(t, "help "+name).succeeds(), `\Ausage: sluice `+name+` (?s:.*)^  (sluice run .* -- )?sluice `+name+`\b`)
 	}
 }
