@@ -1,6 +1,7 @@
 package dma
 
 import (
+	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/mem"
@@ -20,8 +21,8 @@ func (e *Engine) GPUMemories() []Memory {
 }
 
 // Alloc returns a new region of zeros in a memory of this rank.
-func (e *Engine) Alloc(m Memory, elementBytes int64, shape []int) (Region, error) {
-	r, bytes, err := newRegion(m, elementBytes, shape)
+func (e *Engine) Alloc(m Memory, element arith.Element, shape []int) (Region, error) {
+	r, bytes, err := newRegion(m, element, shape)
 	if err != nil {
 		return Region{}, err
 	}
@@ -43,8 +44,8 @@ func (e *Engine) Alloc(m Memory, elementBytes int64, shape []int) (Region, error
 }
 
 // AllocPinned returns a new region of zeros in host memory that is pinned for a GPU.
-func (e *Engine) AllocPinned(near Memory, elementBytes int64, shape []int) (Region, error) {
-	r, bytes, err := newRegion(e.HostMemory(), elementBytes, shape)
+func (e *Engine) AllocPinned(near Memory, element arith.Element, shape []int) (Region, error) {
+	r, bytes, err := newRegion(e.HostMemory(), element, shape)
 	if err == nil {
 		err = e.withGPU(near, "pin memory for", func(g openDevice) (err *fault.Error) {
 			r.handle, err = e.space.AllocPinned(g.Device, bytes)

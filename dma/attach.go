@@ -6,19 +6,20 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/gpu"
+	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/mem"
 )
 
 // Attach returns a region of memory that the application owns.
-func (e *Engine) Attach(memory []byte, elementBytes int64, shape []int) (Region, error) {
-	r, bytes, err := newRegion(e.HostMemory(), elementBytes, shape)
+func (e *Engine) Attach(memory []byte, element arith.Element, shape []int) (Region, error) {
+	r, bytes, err := newRegion(e.HostMemory(), element, shape)
 	if err != nil {
 		return Region{}, err
 	}
 	if bytes != int64(len(memory)) {
 		return Region{}, fault.New(fault.Invalid, "shape %v has %d elements, but the slice has %d; make them agree",
-			shape, bytes/elementBytes, int64(len(memory))/elementBytes)
+			shape, bytes/element.Bytes, int64(len(memory))/element.Bytes)
 	}
 	if err := e.enterOwn(r.memory, "attach"); err != nil {
 		return Region{}, err
@@ -31,8 +32,8 @@ func (e *Engine) Attach(memory []byte, elementBytes int64, shape []int) (Region,
 }
 
 // AttachGPU returns a region of a GPU's memory that the application owns.
-func (e *Engine) AttachGPU(m Memory, p gpu.Pointer, elementBytes int64, shape []int) (Region, error) {
-	r, bytes, err := newRegion(m, elementBytes, shape)
+func (e *Engine) AttachGPU(m Memory, p gpu.Pointer, element arith.Element, shape []int) (Region, error) {
+	r, bytes, err := newRegion(m, element, shape)
 	if err == nil {
 		err = e.withGPU(m, "attach", func(g openDevice) (err *fault.Error) {
 			r.handle, err = e.space.AttachDevice(g.memory, p, bytes)

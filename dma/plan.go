@@ -120,8 +120,7 @@ func (e *Engine) plan(p *plan, dst, src *Region) *fault.Error {
 		return err
 	}
 	if dst.elementBytes != src.elementBytes || !dst.congruent(src, 0) {
-		return fault.New(fault.Invalid, "the source is %v but the destination is %v; their shapes and element sizes must match, so take a Sub of the larger",
-			*src, *dst)
+		return unlike(dst, src)
 	}
 	if dst.overlaps(src) {
 		return fault.New(fault.Invalid, "the source and the destination overlap in one allocation on %v; copy through a third region", dst.memory)

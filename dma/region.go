@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/layout"
 	"github.com/sluice/sluice/internal/ledger"
@@ -41,19 +42,20 @@ func (m Memory) String() string {
 type Region struct {
 	memory Memory
 	handle mem.Handle
-	dims   int32
+	dims   int8
+	class  arith.Class
 	// offset and strides are in bytes.
 	offset, elementBytes int64
 	shape, strides       [layout.MaxDims]int64
 }
 
 // newRegion returns the region of a whole array, without its handle, and its size.
-func newRegion(m Memory, elementBytes int64, shape []int) (Region, int64, *fault.Error) {
+func newRegion(m Memory, element arith.Element, shape []int) (Region, int64, *fault.Error) {
 	if len(shape) < 1 || len(shape) > layout.MaxDims {
 		return Region{}, 0, fault.New(fault.Invalid, "a region has 1 to %d dimensions, not %d; give one extent for each", layout.MaxDims, len(shape))
 	}
-	r := Region{memory: m, dims: int32(len(shape)), elementBytes: elementBytes}
-	stride := elementBytes
+	r := Region{memory: m, dims: int8(len(shape)), class: element.Class, elementBytes: element.Bytes}
+	stride := element.Bytes
 	for d, extent := range slices.Backward(shape) {
 		if extent < 0 {
 			return Region{}, 0, fault.New(fault.Invalid, "shape %v has a negative extent; extents start at 0", shape)
@@ -61,7 +63,7 @@ func newRegion(m Memory, elementBytes int64, shape []int) (Region, int64, *fault
 		r.shape[d], r.strides[d] = int64(extent), stride
 		var fits bool
 		if stride, fits = layout.Multiply(stride, max(int64(extent), 1)); !fits {
-			return Region{}, 0, fault.New(fault.Invalid, "shape %v of %d B elements overflows 64 bits; check its extents", shape, elementBytes)
+			return Region{}, 0, fault.New(fault.Invalid, "shape %v of %d B elements overflows 64 bits; check its extents", shape, element.Bytes)
 		}
 	}
 	return r, r.Bytes(), nil

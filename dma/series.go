@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/event"
 	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/fifo"
@@ -124,7 +125,7 @@ func (s *series) runIndexed() *fault.Error {
 	var at end
 	if at.fold(&index); !e.addressable(&at) {
 		var err *fault.Error
-		index, _, _ = newRegion(e.HostMemory(), index.elementBytes, index.Shape())
+		index, _, _ = newRegion(e.HostMemory(), arith.Element{Bytes: index.elementBytes}, index.Shape())
 		if index.handle, err = e.space.AllocHost(index.Bytes()); err != nil {
 			return err.In("index")
 		}

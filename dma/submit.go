@@ -1,6 +1,7 @@
 package dma
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -51,7 +52,7 @@ func (e *Engine) Reduce(ctx context.Context, dst, src *Region, kernel arith.Kern
 	p := plan{kernel: kernel}
 	err := e.plan(&p, dst, src)
 	if err == nil {
-		err = checkElement(dst, kernel.ElementBytes())
+		err = cmp.Or(checkElement(dst, kernel.Element()), checkElement(src, kernel.Element()))
 	}
 	if err != nil {
 		return e.Refuse(ledger.Reduction, tag, err)
@@ -60,10 +61,10 @@ func (e *Engine) Reduce(ctx context.Context, dst, src *Region, kernel arith.Kern
 }
 
 // Fill submits a fill of dst with an element, which it does not keep.
-func (e *Engine) Fill(ctx context.Context, dst *Region, element []byte, after []event.ID, tag Tag) event.ID {
+func (e *Engine) Fill(ctx context.Context, dst *Region, element []byte, class arith.Class, after []event.ID, tag Tag) event.ID {
 	err := e.check("destination", dst)
 	if err == nil {
-		err = checkElement(dst, len(element))
+		err = checkElement(dst, arith.Element{Bytes: int64(len(element)), Class: class})
 	}
 	if element = shortest(element); err == nil && len(element) > maxFillBytes {
 		err = fault.New(fault.Invalid, "the value has %d B, and the limit is %d unless all are the same; fill its fields one by one", len(element), maxFillBytes)
@@ -87,9 +88,13 @@ func shortest(element []byte) []byte {
 	return element[:1]
 }
 
-func checkElement(r *Region, bytes int) *fault.Error {
-	if r.ElementBytes() != bytes {
-		return fault.New(fault.Invalid, "the type has %d B, but the region is %v; use the type that it was allocated with", bytes, *r)
+func checkElement(r *Region, element arith.Element) *fault.Error {
+	if r.class != element.Class && r.class != 0 && element.Class != 0 {
+		return fault.New(fault.Invalid, "the type is for %v, but %v holds %v; use the type that it was allocated with, and convert a constant, as in float64(1)",
+			element.Class, *r, r.class)
+	}
+	if r.elementBytes != element.Bytes {
+		return fault.New(fault.Invalid, "the type has %d B, but the region is %v; use the type that it was allocated with", element.Bytes, *r)
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/layout"
 	"github.com/sluice/sluice/internal/wiring"
@@ -58,8 +59,8 @@ func (r Region) Transpose(order ...int) (Region, error) {
 }
 
 // Field returns the same bytes of each element of r. It is wiring for runtime.Field.
-func Field(_ wiring.Token, r Region, offset, bytes int64) Region {
-	r.offset, r.elementBytes = r.offset+offset, bytes
+func Field(_ wiring.Token, r Region, offset int64, field arith.Element) Region {
+	r.offset, r.elementBytes, r.class = r.offset+offset, field.Bytes, field.Class
 	return r
 }
 
@@ -72,6 +73,15 @@ func (r *Region) congruent(other *Region, first int32) bool {
 	a, b := r.shape, other.shape
 	unit := func(extent int64) bool { return extent == 1 }
 	return slices.Equal(slices.DeleteFunc(a[first:r.dims], unit), slices.DeleteFunc(b[first:other.dims], unit))
+}
+
+// unlike is the error of a copy between regions of other shapes or elements.
+func unlike(dst, src *Region) *fault.Error {
+	cure := "their shapes must match, so take a Sub of the larger, or a Transpose"
+	if dst.elementBytes != src.elementBytes {
+		cure = "their element sizes must match, since a copy converts nothing"
+	}
+	return fault.New(fault.Invalid, "the source is %v but the destination is %v; %s", *src, *dst, cure)
 }
 
 // overlaps reports whether two regions share a byte.

@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/sluice/sluice/dma"
+	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/event"
 	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/ledger"
@@ -71,11 +72,13 @@ func (rt *Runtime) start(ctx context.Context, t *dma.Transfer, err *fault.Error,
 
 // Fill sets every element of a region of any rank to a value, and is otherwise like
 // Copy. Only the value crosses the network. T must have the size of the region's
-// elements, and at most 2,048 bytes unless all of them are the same.
+// elements, and at most 2,048 bytes unless all of them are the same. An integer is refused
+// for a region of floats, and the reverse: for those write 1.0, not 1.
 func Fill[T any](ctx context.Context, rt *Runtime, dst dma.Region, value T, options ...OpOption) Event {
 	s, after := resolve(options, make([]event.ID, 0, usualPreconditions))
 	if err := checkElement(reflect.TypeFor[T]()); err != nil {
 		return Event{rt.engine.Refuse(ledger.Fill, s.Tag, err)}
 	}
-	return Event{rt.engine.Fill(ctx, &dst, unsafe.Slice((*byte)(unsafe.Pointer(&value)), unsafe.Sizeof(value)), after, s.Tag)}
+	class := arith.ElementOf(reflect.TypeFor[T]()).Class
+	return Event{rt.engine.Fill(ctx, &dst, unsafe.Slice((*byte)(unsafe.Pointer(&value)), unsafe.Sizeof(value)), class, after, s.Tag)}
 }

@@ -29,22 +29,22 @@ func (rt *Runtime) GPUs() ([]gpu.Info, error) {
 // Pinning is slow, so it is for a few large regions. Like attached memory, they cannot
 // be mapped by other ranks.
 func AllocPinned[T any](rt *Runtime, memory dma.Memory, shape ...int) (dma.Region, error) {
-	size, err := elementBytes[T]()
+	element, err := elementOf[T]()
 	if err != nil {
 		return dma.Region{}, err
 	}
-	return rt.engine.AllocPinned(memory, int64(size), shape)
+	return rt.engine.AllocPinned(memory, element, shape)
 }
 
 // AttachGPU is [Attach] for memory that the application has allocated on one of this
 // rank's GPUs, in its primary context, as cudaMalloc does. The region may be any part of
 // such an allocation. Free that only after [Runtime.Detach] of all its regions, or Close.
 func AttachGPU[T any](rt *Runtime, memory dma.Memory, pointer gpu.Pointer, shape ...int) (dma.Region, error) {
-	size, err := elementBytes[T]()
+	element, err := elementOf[T]()
 	if err != nil {
 		return dma.Region{}, err
 	}
-	return rt.engine.AttachGPU(memory, pointer, int64(size), shape)
+	return rt.engine.AttachGPU(memory, pointer, element, shape)
 }
 
 // GPUPointer returns the address of the first element of a region on one of this

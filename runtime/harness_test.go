@@ -14,6 +14,7 @@ import (
 
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/gpu"
+	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/boot"
 	"github.com/sluice/sluice/internal/testenv"
 	"github.com/sluice/sluice/internal/transport"
@@ -251,7 +252,7 @@ func memoryOf(rt *Runtime, onGPU bool) dma.Memory {
 
 // hostTwin returns a host region of the same shape.
 func hostTwin(rt *Runtime, r dma.Region) dma.Region {
-	return must(rt.engine.Alloc(rt.HostMemory(), int64(r.ElementBytes()), r.Shape()))
+	return must(rt.engine.Alloc(rt.HostMemory(), arith.Element{Bytes: int64(r.ElementBytes())}, r.Shape()))
 }
 
 // touch holds the owner's lock, as its own goroutine would before and after, to talk

@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/sluice/sluice/dma"
+	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/codec"
 	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/wiring"
@@ -21,11 +22,11 @@ func (rt *Runtime) GPUMemories() ([]dma.Memory, error) { return rt.engine.GPUMem
 // Alloc returns a region of zeros, with 1 to 4 dimensions, in one of this rank's
 // memories. T must hold no pointer, string, slice or map.
 func Alloc[T any](rt *Runtime, memory dma.Memory, shape ...int) (dma.Region, error) {
-	size, err := elementBytes[T]()
+	element, err := elementOf[T]()
 	if err != nil {
 		return dma.Region{}, err
 	}
-	return rt.engine.Alloc(memory, int64(size), shape)
+	return rt.engine.Alloc(memory, element, shape)
 }
 
 // Free ends a region that Alloc returned on this rank. Its handles fail from then
@@ -41,14 +42,14 @@ func (rt *Runtime) Free(r dma.Region) error { return rt.engine.Free(&r) }
 // Other ranks cannot map attached memory, so their copies of it need this rank to be
 // running, and those to it are slower than to a region from Alloc.
 func Attach[T any](rt *Runtime, memory []T, shape ...int) (dma.Region, error) {
-	size, err := elementBytes[T]()
+	element, err := elementOf[T]()
 	if err != nil {
 		return dma.Region{}, err
 	}
 	if len(shape) == 0 {
 		shape = []int{len(memory)}
 	}
-	return rt.engine.Attach(bytesOf(memory), int64(size), shape)
+	return rt.engine.Attach(bytesOf(memory), element, shape)
 }
 
 // Detach ends a region that Attach or [AttachGPU] returned on this rank, and returns once nothing
@@ -78,14 +79,14 @@ func Field[T any](r dma.Region, name string) (dma.Region, error) {
 	for depth := range field.Index {
 		offset += t.FieldByIndex(field.Index[:depth+1]).Offset
 	}
-	return dma.Field(wiring.Token{}, r, int64(offset), int64(field.Type.Size())), nil
+	return dma.Field(wiring.Token{}, r, int64(offset), arith.ElementOf(field.Type)), nil
 }
 
 // Slice returns the elements of a contiguous region in this rank's host memory,
 // in row-major order. The slice is that memory itself, and must not be used after
 // Free or Close. T must have the size of the region's elements, or be byte.
 func Slice[T any](rt *Runtime, r dma.Region) ([]T, error) {
-	size, err := elementBytes[T]()
+	element, err := elementOf[T]()
 	if err != nil {
 		return nil, err
 	}
@@ -93,19 +94,19 @@ func Slice[T any](rt *Runtime, r dma.Region) ([]T, error) {
 	if err != nil {
 		return nil, err
 	}
-	t, first := reflect.TypeFor[T](), unsafe.Pointer(unsafe.SliceData(bytes))
+	t, size, first := reflect.TypeFor[T](), int(element.Bytes), unsafe.Pointer(unsafe.SliceData(bytes))
 	if size != r.ElementBytes() && t.Kind() != reflect.Uint8 {
 		return nil, fault.New(fault.Invalid, "%v has %d B, but the region is %v; use the type that it was allocated with", t, size, r)
 	}
 	return unsafe.Slice((*T)(first), len(bytes)/size), nil
 }
 
-func elementBytes[T any]() (int, error) {
+func elementOf[T any]() (arith.Element, error) {
 	t := reflect.TypeFor[T]()
 	if err := checkElement(t); err != nil {
-		return 0, err
+		return arith.Element{}, err
 	}
-	return int(t.Size()), nil
+	return arith.ElementOf(t), nil
 }
 
 func checkElement(t reflect.Type) *fault.Error {
