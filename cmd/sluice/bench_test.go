@@ -23,6 +23,7 @@ func TestBenchJSON(t *testing.T) {
 		{"copy -size 8 -planned", "mapped", 2, 8, 64, 1},
 		{"copy -size 8 -nodes 2 -window 10 -buffers 3 -planned -held", "tcp", 2, 8, 10, 1},
 		{"copy -size 8 -window 2 -buffers 3 -held", "mapped", 2, 8, 2, 1},
+		{"copy -size 8 -n 3 -nodes 3 -backlog 1000", "tcp", 3, 8, 64, 1},
 
 		{"fanout -n 3 -nodes 2 -window 5", "mapped+tcp", 3, 8, 5, 1},
 
@@ -61,6 +62,19 @@ func TestBenchJSON(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestBenchCopyRefusesWhatCouldNeverEnd(t *testing.T) {
+	for line, want := range map[string]string{
+		"-held -window 100 -ll:inflight 199": "need -ll:inflight 200",
+		"-backlog 1000000":                   "need -ll:inflight 2000128",
+		"-backlog -1":                        "use 0 or more",
+		"-buffers 0":                         "use 1 or more",
+	} {
+		if _, err := copySuite(strings.Fields(line)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", line, err, want)
+		}
 	}
 }
 

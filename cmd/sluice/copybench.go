@@ -10,7 +10,8 @@ import (
 	"github.com/sluice/sluice/runtime"
 )
 
-const copyHelp = `usage: sluice bench copy [-n 2] [-nodes 1] [-size S] [-window W] [-buffers B] [-planned] [-held] [-mem host|gpu] [-time 1s] [-json] [RUNTIME FLAGS]
+const copyHelp = `usage: sluice bench copy [-n 2] [-nodes 1] [-size S] [-window W] [-buffers B] [-planned] [-held] [-backlog P]
+                         [-mem host|gpu] [-time 1s] [-json] [RUNTIME FLAGS]
 
 Rank 0 submits W copies of S bytes to rank 1, waits for all, and repeats. With more
 than two ranks, each does so to the next in a ring. The data is checked afterwards.
@@ -28,7 +29,8 @@ func copySuite(args []string) (*suite, error) {
 	buffers := s.Int("buffers", 0, "the buffers at each end, `B`, which a window's copies use in turn; by default one for each copy")
 	var style copyStyle
 	s.BoolVar(&style.planned, "planned", false, "plan each copy once, and start its plan in every window")
-	s.BoolVar(&style.held, "held", false, "hold each window behind an event until all of it is pending; W must be below -ll:inflight")
+	s.BoolVar(&style.held, "held", false, "hold each window behind an event until all of it is pending")
+	backlog := s.Int("backlog", 0, "keep `P` more copies pending, behind an event, for the whole measurement")
 	s.copiesRegions = true
 	if err := s.parse(args); err != nil {
 		return nil, err
@@ -36,9 +38,16 @@ func copySuite(args []string) (*suite, error) {
 	if s.given("buffers") && *buffers < 1 {
 		return nil, usageError("-buffers %d: use 1 or more", *buffers)
 	}
+	if *backlog < 0 {
+		return nil, usageError("-backlog %d: use 0 or more", *backlog)
+	}
+	// One peer gets only a share of the limit, and what is held never gives its own back.
+	if pending := float64(*backlog) + float64(s.window); (style.held || *backlog > 0) && 2*pending > float64(s.inFlight) {
+		return nil, usageError("%.0f pending copies need -ll:inflight %.0f; raise it, or lower -window or -backlog", pending, 2*pending)
+	}
 	s.header = rateHeader("copy", "copies")
 	for _, size := range *sizes {
-		b := copyBench{size: size, window: s.window, memory: s.memory, style: style}
+		b := copyBench{size: size, window: s.window, memory: s.memory, style: style, backlog: *backlog}
 		if !s.given("window") {
 			b.window = min(b.window, max(windowBytes/max(size, 1), 1))
 		}
@@ -49,13 +58,13 @@ func copySuite(args []string) (*suite, error) {
 }
 
 type copyBench struct {
-	size, window, buffers int
-	memory                memoryKind
-	style                 copyStyle
+	size, window, buffers, backlog int
+	memory                         memoryKind
+	style                          copyStyle
 }
 
 func (b copyBench) bytesPerRank(int) float64 {
-	return copyBytes(b.size)*float64(b.buffers) + eventBytes*float64(b.window-b.buffers)
+	return copyBytes(b.size)*float64(b.buffers) + eventBytes*float64(b.window-b.buffers+b.backlog)
 }
 
 func (b copyBench) run(ctx context.Context, rt *runtime.Runtime, duration time.Duration) (result, error) {
@@ -86,8 +95,16 @@ func (b copyBench) run(ctx context.Context, rt *runtime.Runtime, duration time.D
 			return nil
 		}
 	}
+	release := func() error { return nil }
+	if t.send != nil && b.backlog > 0 {
+		release = holdCopies(ctx, rt, pairs[0], b.backlog)
+	}
 	samples, err := t.run(ctx, rt, duration)
-	if err != nil {
+	if err = cmp.Or(err, release()); err != nil {
+		return nil, err
+	}
+	// A backlog must have arrived before its destination is freed.
+	if err := rt.World().Barrier(ctx); err != nil {
 		return nil, err
 	}
 	return newRate(samples, b.size, b.window), errors.Join(src.free(rt), dst.free(rt))

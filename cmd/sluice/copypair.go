@@ -63,6 +63,16 @@ func submitCopies(ctx context.Context, rt *runtime.Runtime, pairs []copyPair, ev
 	}
 }
 
+// holdCopies submits copies that wait until release is called, which waits for them.
+func holdCopies(ctx context.Context, rt *runtime.Runtime, p copyPair, count int) (release func() error) {
+	gate, events := rt.NewUserEvent("backlog"), make([]runtime.Event, count)
+	after := runtime.After(gate.Event())
+	for i := range events {
+		events[i] = rt.Copy(ctx, p.dst, p.src, after)
+	}
+	return func() error { return rt.Wait(ctx, append(events, rt.Trigger(ctx, gate))...) }
+}
+
 // A copyStyle is how a window of copies is submitted.
 type copyStyle struct{ planned, held bool }
 

@@ -21,6 +21,8 @@ type workload struct {
 	ranks, nodes int
 	json         bool
 	args         []string
+	// inFlight is the value of -ll:inflight.
+	inFlight int
 }
 
 func newWorkload(name, help string, ranks, nodes int) *workload {
@@ -48,7 +50,7 @@ func (w *workload) parse(args []string) error {
 	if !w.given("nodes") {
 		w.nodes = max(min(w.nodes, w.ranks), 1)
 	}
-	w.args = args
+	w.args, w.inFlight = args, parsed.Settings.InFlight
 	return nil
 }
 

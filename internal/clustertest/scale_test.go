@@ -22,9 +22,15 @@ func TestIdle(t *testing.T) {
 	t.Parallel()
 	const ranks, samples = 8, 10
 	length, mostPercent, mostGrowthKiB := *soakTime, 0.5, 512
+	// Go's collector starts within the first minute, and takes memory of its own.
+	settled := time.Minute
 	if length == 0 {
-		length, mostPercent, mostGrowthKiB = 3*time.Second, 3, 2048
+		length, settled, mostPercent, mostGrowthKiB = 3*time.Second, 300*time.Millisecond, 3, 2048
 	}
+	if length < 2*settled {
+		t.Fatalf("-soak %v would show no growth; use at least %v", length, 2*settled)
+	}
+	baseline := (settled*samples + length - 1) / length
 	line := fmt.Sprintf("%srun -n %d -nodes 2 -- %s", sluice(t), ranks, program(t, "idle"))
 	job := start(t, []string{"GOMAXPROCS=", "TMPDIR=" + t.TempDir()}, "sh", "-c", "exec "+line)
 	job.await("idle")
@@ -56,8 +62,8 @@ func TestIdle(t *testing.T) {
 		}
 		percent := 100 * (h[samples].cpu - h[0].cpu).Seconds() / length.Seconds()
 		t.Logf("%s: %.3f%% of a core; KiB of its own:%s", name, percent, &sizes)
-		if growth := h[samples].ownKiB - h[1].ownKiB; percent >= mostPercent || growth > mostGrowthKiB {
-			t.Errorf("%s: want under %v%%, and to grow by at most %d KiB after the first tenth", name, mostPercent, mostGrowthKiB)
+		if growth := h[samples].ownKiB - h[baseline].ownKiB; percent >= mostPercent || growth > mostGrowthKiB {
+			t.Errorf("%s: want under %v%%, and to grow by at most %d KiB after %v", name, mostPercent, mostGrowthKiB, settled)
 		}
 	}
 	for _, pid := range leaves {

@@ -19,7 +19,7 @@ const module = "github.com/sluice/sluice"
 // layers runs from the top down. A package may import its own layer and those
 // below. The names are patterns for [path.Match].
 var layers = [][]string{
-	{"cmd/*", "examples/*", "internal/gpusuite"},
+	{"bench/*", "cmd/*", "examples/*", "internal/gpusuite"},
 	{"internal/doctor"},
 	{"runtime/runtimetest"},
 	{"runtime"},

@@ -1,0 +1,139 @@
+// Command compare measures Sluice beside its peers, and prints a Markdown table.
+// bench/compare.sh builds it, with the peers' programs in the same folder, and runs it.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+)
+
+const help = `usage: bench/compare.sh [-n RUNS] [-t SECONDS] [-r ROWS] [-s SETTINGS] [-plot FILE] [-v]
+
+Runs Sluice and its peers turn about, in a network namespace that has only loopback,
+and prints a table. It needs two CPUs, and either root or user namespaces.
+
+`
+
+const environmentHelp = `
+Environment:
+  SLUICE_BIN      a sluice to measure; by default ./cmd/sluice is built
+  OPENMPI_PREFIX  a folder with Open MPI 5 and UCX; by default micromamba installs conda-forge's
+  BENCH_CACHE     where that goes (default ~/.cache/sluice-bench)
+  CC              the C compiler (default cc)
+`
+
+type options struct {
+	runs     int
+	duration time.Duration
+	rows     []row
+	plot     string
+	verbose  bool
+	// onlyCheck has it stop after reading the options.
+	onlyCheck bool
+}
+
+func main() {
+	o, err := parseOptions(os.Args[1:], os.Stdout)
+	switch {
+	case errors.Is(err, flag.ErrHelp):
+	case err != nil:
+		note("%v; see -h", err)
+		os.Exit(2)
+	case !o.onlyCheck:
+		if err := run(o); err != nil {
+			if !errors.Is(err, errReported) {
+				note("%v", err)
+			}
+			os.Exit(1)
+		}
+	}
+}
+
+func note(format string, args ...any) { fmt.Fprintf(os.Stderr, "compare: "+format+"\n", args...) }
+
+func parseOptions(args []string, helpOutput io.Writer) (options, error) {
+	var (
+		o              options
+		rows, settings patterns
+	)
+	set := flag.NewFlagSet("compare", flag.ContinueOnError)
+	set.SetOutput(io.Discard)
+	set.IntVar(&o.runs, "n", 5, "the `RUNS` of each program, for the median")
+	seconds := set.Float64("t", 0.3, "the timed part of each run, in `SECONDS`")
+	set.Var(&rows, "r", "only these `ROWS`: names or patterns, as in 'tcp-1m-w8,shm-*'")
+	set.Var(&settings, "s", "only these `SETTINGS` of the peers, as in 'mpi-ob1,ucx-*'")
+	set.StringVar(&o.plot, "plot", "", "measure bandwidth against size instead of the rows, and draw it in this SVG `FILE`")
+	set.BoolVar(&o.verbose, "v", false, "print each run's command and rate")
+	set.BoolVar(&o.onlyCheck, "check", false, "only check the options")
+	err := set.Parse(args)
+	if errors.Is(err, flag.ErrHelp) {
+		printHelp(helpOutput, set)
+	}
+	switch {
+	case err != nil:
+		return o, err
+	case set.NArg() > 0:
+		return o, fmt.Errorf("unexpected argument %q; pick rows with -r", set.Arg(0))
+	case o.runs < 1:
+		return o, fmt.Errorf("-n %d: use a whole number from 1 up", o.runs)
+	case !(*seconds >= 0.001 && *seconds <= 3600):
+		return o, fmt.Errorf("-t %v: use seconds from 0.001 to 3600", *seconds)
+	case o.plot != "" && (rows != nil || settings != nil):
+		return o, errors.New("-plot has sizes of its own, so it does not go with -r or -s")
+	}
+	o.duration = time.Duration(*seconds * float64(time.Second))
+	if o.plot == "" {
+		o.rows, err = selectRows(table(), rows, settings)
+	}
+	return o, err
+}
+
+func printHelp(w io.Writer, set *flag.FlagSet) {
+	fmt.Fprint(w, help)
+	set.SetOutput(w)
+	set.PrintDefaults()
+	fmt.Fprint(w, "\nRows, and the settings of their peers:\n")
+	for _, r := range table() {
+		var names []string
+		for _, c := range r.peers {
+			names = append(names, c.setting)
+		}
+		fmt.Fprintf(w, "  %-20s %s\n", r.name, strings.Join(names, " "))
+	}
+	fmt.Fprint(w, environmentHelp)
+}
+
+func run(o options) error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	if !isIsolated() {
+		return rerunIsolated(ctx)
+	}
+	if err := prepareNetwork(); err != nil {
+		return err
+	}
+	m, err := newMachine(o.verbose)
+	if err != nil {
+		return err
+	}
+	defer m.close()
+	c := contest{trials: min(o.runs, 2), runs: o.runs, duration: o.duration, run: m.run}
+	if o.plot != "" {
+		err = plotSweep(ctx, c, o.plot)
+	} else {
+		err = printTable(ctx, os.Stdout, c, o.rows)
+	}
+	if ctx.Err() != nil {
+		return errors.New("interrupted")
+	}
+	fmt.Printf("\nMedians of %d runs of %v (least–greatest). %s\n", o.runs, o.duration, m.describe(ctx))
+	return err
+}

@@ -1,0 +1,151 @@
+package main
+
+import (
+	"fmt"
+	"runtime"
+	"slices"
+)
+
+// A transport is also the first word of its rows' names.
+type transport string
+
+const (
+	tcp transport = "tcp"
+	shm transport = "shm"
+)
+
+func (t transport) String() string { return map[transport]string{tcp: "TCP", shm: "Shared memory"}[t] }
+
+// path is what Sluice calls it.
+func (t transport) path() string { return map[transport]string{tcp: "tcp", shm: "mapped"}[t] }
+
+// sluice runs a benchmark, with flags that are all the defaults unless args has others.
+func sluice(t transport, ranks int, args string) contender {
+	nodes := 1
+	if t == tcp {
+		nodes = ranks
+	}
+	return contender{
+		who: "Sluice", setting: "sluice", read: readRate(t.path()),
+		line: fmt.Sprintf("$SLUICE bench %s -n %d -nodes %d -time ${SECONDS}s -json", args, ranks, nodes),
+	}
+}
+
+// A setting is a name, and the variables that make it.
+type setting struct {
+	name string
+	env  []string
+}
+
+func (s setting) plus(name string, env ...string) setting {
+	return setting{s.name + name, slices.Concat(s.env, env)}
+}
+
+// quickStart spares each run the third of a second in which UCX patches the C library,
+// for a cache of registrations that TCP and shared memory do not use.
+const quickStart = "UCX_MEM_EVENTS=n"
+
+var ucxOverTCP = setting{"ucx", []string{"UCX_TLS=tcp,self", "UCX_NET_DEVICES=lo"}}
+
+// ucxSetting has large segments over TCP, where the default is many times slower.
+func ucxSetting(t transport) setting {
+	if t == tcp {
+		return ucxOverTCP.plus("", "UCX_TCP_TX_SEG_SIZE=256k", "UCX_TCP_RX_SEG_SIZE=256k")
+	}
+	return setting{"ucx", []string{"UCX_TLS=posix,sysv,self"}}
+}
+
+// mpiSettings are those that win for some size.
+func mpiSettings(t transport) []setting {
+	ucx := ucxSetting(t).plus("", "OMPI_MCA_pml=ucx", "OMPI_MCA_pml_ucx_tls=any", "OMPI_MCA_pml_ucx_devices=any", "OMPI_MCA_btl=self")
+	if t == tcp {
+		ob1 := setting{"ob1", []string{"OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,tcp", "OMPI_MCA_btl_tcp_if_include=lo"}}
+		eager := ob1.plus("-eager", "OMPI_MCA_btl_tcp_eager_limit=2097152", "OMPI_MCA_btl_tcp_max_send_size=2097152")
+		return []setting{ob1, eager, ucx}
+	}
+	ob1 := setting{"ob1", []string{"OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,sm"}}
+	// This copies through shared buffers, where the default has the kernel copy from 4 KiB up.
+	eager := ob1.plus("-eager", "OMPI_MCA_btl_sm_eager_limit=32768", "OMPI_MCA_smsc=^cma")
+	return []setting{ob1, eager, ucx, ucx.plus("-cma", "UCX_TLS=posix,sysv,cma,self")}
+}
+
+func mpirun(settings []setting, placement, program string) (all []contender) {
+	for _, s := range settings {
+		all = append(all, contender{
+			who: "Open MPI", setting: "mpi-" + s.name, env: s.env, read: readRate(""),
+			line: fmt.Sprintf("$PREFIX/bin/mpirun --allow-run-as-root %s $BUILT/%s $SECONDS", placement, program),
+		})
+	}
+	return all
+}
+
+// pairPlacement gives each of two ranks a CPU. Were it told to oversubscribe, Open MPI
+// would stop spinning and be much slower.
+const pairPlacement = "-n 2 --map-by core:hwtcpus --bind-to hwthread"
+
+func mpiPair(t transport, program string) []contender {
+	return mpirun(mpiSettings(t), pairPlacement, program)
+}
+
+// mpiPut is one-sided MPI on a window in shared memory.
+func mpiPut(what string) []contender {
+	return mpirun([]setting{mpiSettings(shm)[0].plus("-put", "OMPI_MCA_osc=sm")}, pairPlacement, "mpi_copy put "+what)
+}
+
+// mpiAlltoall has more ranks than CPUs, so they must yield when idle.
+func mpiAlltoall(t transport, ranks, bytes int) []contender {
+	var settings []setting
+	for _, s := range mpiSettings(t)[:3] {
+		s = s.plus("", "OMPI_MCA_mpi_yield_when_idle=1")
+		algorithm := func(name, value string) setting {
+			return s.plus(name, "OMPI_MCA_coll=^han,ucc", "OMPI_MCA_coll_tuned_use_dynamic_rules=1", "OMPI_MCA_coll_tuned_alltoall_algorithm="+value)
+		}
+		settings = append(settings, s, algorithm("-linear", "linear"), algorithm("-bruck", "modified_bruck"))
+	}
+	return mpirun(settings, fmt.Sprintf("-n %d --map-by core:oversubscribe --bind-to core:overload-allowed", ranks), fmt.Sprint("mpi_alltoall ", bytes))
+}
+
+// ucx runs our program on UCP in one mode: put, am or pingpong.
+func ucx(t transport, mode, args string) contender {
+	return contender{
+		who: "UCX", setting: "ucx-" + mode, env: ucxSetting(t).env, read: readRate(""),
+		line: fmt.Sprintf("$BUILT/ucx %s %s $SECONDS", mode, args),
+	}
+}
+
+// perftestMiBPerSecond only sets how long a run of ucx_perftest is.
+const perftestMiBPerSecond = 5000
+
+func perftest(test string, bytes, window int) contender {
+	return contender{
+		who: "ucx_perftest", setting: test, env: ucxSetting(tcp).env, read: readPerftest,
+		server: "$PREFIX/bin/ucx_perftest -c $CPU1",
+		line:   fmt.Sprintf("$PREFIX/bin/ucx_perftest 127.0.0.1 -c $CPU0 -t %s -s %d -O %d -w 200 -n $COUNT -f -v", test, bytes, window),
+	}
+}
+
+// memcpy is glibc's, as it comes and with each of its two ways for large copies forced.
+func memcpy(bytes, window int, everyCore bool) (all []contender) {
+	who, threads := "memcpy", 1
+	if everyCore {
+		who, threads = "memcpy on every core", runtime.NumCPU()
+	}
+	for _, s := range []setting{
+		{"glibc", nil},
+		{"glibc-nontemporal", []string{"GLIBC_TUNABLES=glibc.cpu.x86_non_temporal_threshold=0x40000"}},
+		{"glibc-cached", []string{"GLIBC_TUNABLES=glibc.cpu.x86_non_temporal_threshold=0x10000000"}},
+	} {
+		all = append(all, contender{
+			who: who, setting: s.name, env: s.env, read: readRate(""),
+			line: fmt.Sprintf("$BUILT/memcpy %d %d %d $SECONDS", bytes, window, threads),
+		})
+	}
+	return all
+}
+
+func goroutines(window int) contender {
+	return contender{
+		who: "goroutines", setting: "waitgroup", read: readRate(""),
+		line: fmt.Sprintf("$BUILT/goroutines -window %d -time ${SECONDS}s", window),
+	}
+}

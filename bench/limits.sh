@@ -1,0 +1,60 @@
+#!/usr/bin/env bash
+# Checks Sluice's limits on idle CPU and on memory, and fails if any is passed. It wants a
+# machine with nothing else to do, for about four minutes.
+#
+#   bench/limits.sh [idle] [pipeline] [scale]
+#
+# SOAK is how long the idle job is watched (default 2m, the least).
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+declare -ri most_pipeline_mib=96
+# A longer run sees more of the collector's cycles, and so a higher peak of the same heap.
+declare -ri most_pipeline_growth_mib=16
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+# With CI set, a test that cannot run fails instead of skipping.
+cluster_test() { CI=true go test ./internal/clustertest -count 1 -v -timeout 0 "$@"; }
+
+# Under 0.5% of a core for each of 8 ranks and for their launcher, and no growth.
+check_idle() { cluster_test -run 'TestIdle$' -soak "${SOAK:-2m}"; }
+
+# 220 ranks within a minute, at no more than 32 MiB each.
+check_scale() { cluster_test -run 'TestDemoOn220Ranks$' -scale; }
+
+# peak_mib NETWORK TIME prints the highest resident memory of any rank, rounded up.
+peak_mib() {
+	local result
+	result=$("$scratch/sluice" bench pipeline -n 4 -slow 100ms -ll:networks "$1" -time "$2" -json) &&
+		[[ $result =~ \"peak_rss_bytes\":([0-9]+) ]] && echo $(((BASH_REMATCH[1] + 2 ** 20 - 1) / 2 ** 20))
+}
+
+# Senders that never wait stay in bounded memory, even after ten times as long.
+check_pipeline() {
+	local network
+	local -i short long status=0
+	go build -o "$scratch/sluice" ./cmd/sluice || return
+	for network in shm tcp; do
+		short=$(peak_mib $network 2s) && long=$(peak_mib $network 20s) || return
+		echo "$network: a peak of $short MiB in 2 s, and of $long MiB in 20 s"
+		if ((short > most_pipeline_mib || long > most_pipeline_mib || long - short > most_pipeline_growth_mib)); then
+			echo "want at most $most_pipeline_mib MiB, and at most $most_pipeline_growth_mib more in the longer run"
+			status=1
+		fi
+	done
+	return $status
+}
+
+(($# > 0)) || set -- idle pipeline scale
+for name; do
+	declare -F "check_$name" >/dev/null || { echo "usage: bench/limits.sh [idle] [pipeline] [scale]" >&2 && exit 2; }
+done
+failed=()
+for name; do
+	printf '\n=== %s\n' "$name"
+	"check_$name" || failed+=("$name")
+done
+((${#failed[@]} == 0)) || { printf '\nFailed: %s\n' "${failed[*]}" && exit 1; }
+printf '\nAll limits hold.\n'

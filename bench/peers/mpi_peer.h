@@ -1,0 +1,43 @@
+/* What the MPI programs share. MPI's default error handler ends the job, so its calls are not checked. */
+#ifndef MPI_PEER_H
+#define MPI_PEER_H
+
+#include "peer.h"
+
+#include <mpi.h>
+
+static int rank, ranks;
+
+static inline void join_job(int *argc, char ***argv)
+{
+    MPI_Init(argc, argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+}
+
+/* Returns the time, once every rank is ready. */
+static inline double start_batch(void)
+{
+    MPI_Barrier(MPI_COMM_WORLD);
+    return now();
+}
+
+/* Returns the seconds that rank 0 took, on every rank, so that all decide alike. */
+static inline double end_batch(double start)
+{
+    double seconds = now() - start;
+    MPI_Bcast(&seconds, 1, MPI_DOUBLE, 0, MPI_COMM_WORLD);
+    return seconds;
+}
+
+/* Prints the rate once every rank has verified its data. */
+static inline int leave_job(double ops_per_second)
+{
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (rank == 0)
+        print_rate(ops_per_second);
+    MPI_Finalize();
+    return EXIT_SUCCESS;
+}
+
+#endif

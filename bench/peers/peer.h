@@ -1,0 +1,134 @@
+/*
+ * What the peers' programs share: arguments, test data and the timing loop.
+ *
+ * Each prints {"ops_per_s": N} if its data arrived intact, and otherwise fails.
+ */
+#ifndef PEER_H
+#define PEER_H
+
+#define _GNU_SOURCE
+#include <errno.h>
+#include <limits.h>
+#include <sched.h>
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum { PAGE_BYTES = 4096 };
+
+/* The clock is read, and ranks agree on whether to go on, only between batches. */
+static const double BATCH_SECONDS = 0.02;
+
+__attribute__((format(printf, 1, 2))) static inline _Noreturn void fail(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    fprintf(stderr, "%s: ", program_invocation_short_name);
+    vfprintf(stderr, format, arguments);
+    fputc('\n', stderr);
+    va_end(arguments);
+    exit(EXIT_FAILURE);
+}
+
+static inline int parse_count(const char *text)
+{
+    char *end;
+    long n = strtol(text, &end, 10);
+    if (*end != '\0' || n < 1 || n >= INT_MAX)
+        fail("%s is not a whole number from 1 up", text);
+    return (int)n;
+}
+
+static inline double parse_seconds(const char *text)
+{
+    char *end;
+    double seconds = strtod(text, &end);
+    if (*end != '\0' || !(seconds > 0))
+        fail("%s is not a number of seconds above zero", text);
+    return seconds;
+}
+
+static inline void *allocate(size_t bytes)
+{
+    void *memory = aligned_alloc(PAGE_BYTES, (bytes + PAGE_BYTES - 1) / PAGE_BYTES * PAGE_BYTES);
+    if (memory == NULL)
+        fail("cannot allocate %zu bytes", bytes);
+    return memory;
+}
+
+/* Has no short period, so that bytes in the wrong place show. */
+static inline unsigned char pattern(size_t offset) { return (unsigned char)((offset + 1) * UINT64_C(0x9e3779b97f4a7c15) >> 56); }
+
+/* Writes the pattern from its offset `first` on. */
+static inline void fill(unsigned char *memory, size_t bytes, size_t first)
+{
+    for (size_t i = 0; i < bytes; i++)
+        memory[i] = pattern(first + i);
+}
+
+/* Makes every byte differ from what fill writes. */
+static inline void spoil(unsigned char *memory, size_t bytes, size_t first)
+{
+    for (size_t i = 0; i < bytes; i++)
+        memory[i] = (unsigned char)~pattern(first + i);
+}
+
+static inline void verify(const unsigned char *memory, size_t bytes, size_t first)
+{
+    for (size_t i = 0; i < bytes; i++)
+        if (memory[i] != pattern(first + i))
+            fail("byte %zu did not arrive intact", first + i);
+}
+
+/* Binds the calling thread to the nth of the CPUs that it may use. */
+static inline void bind_to_cpu(int nth)
+{
+    cpu_set_t cpus;
+    if (sched_getaffinity(0, sizeof cpus, &cpus) != 0)
+        fail("sched_getaffinity: %s", strerror(errno));
+    for (int cpu = 0, seen = 0; cpu < CPU_SETSIZE; cpu++)
+        if (CPU_ISSET(cpu, &cpus) && seen++ != nth)
+            CPU_CLR(cpu, &cpus);
+    if (sched_setaffinity(0, sizeof cpus, &cpus) != 0)
+        fail("cannot have %d CPUs: %s", nth + 1, strerror(errno));
+}
+
+static inline double now(void)
+{
+    struct timespec t;
+    clock_gettime(CLOCK_MONOTONIC, &t);
+    return (double)t.tv_sec + (double)t.tv_nsec / 1e9;
+}
+
+/*
+ * Warms up for a fifth of the time, as Sluice does, and then measures.
+ *
+ * `batch` runs some rounds and returns their seconds, the same on every rank that calls
+ * this. `reset` spoils the destination, or the warm-up's bytes would pass for the timed
+ * part's; it is NULL if there is no data.
+ */
+static inline double rounds_per_second(double (*batch)(long rounds), void (*reset)(void), double seconds)
+{
+    long rounds = 1;
+    batch(rounds); /* Opens connections and touches pages, which could take the whole warm-up. */
+    double spent = 0, done = 0;
+    while (spent < seconds / 5) {
+        double took = batch(rounds);
+        if (took < BATCH_SECONDS)
+            rounds *= 2;
+        spent += took;
+    }
+    if (reset != NULL)
+        reset();
+    for (spent = 0; spent < seconds; done += (double)rounds)
+        spent += batch(rounds);
+    return done / spent;
+}
+
+static inline void print_rate(double ops_per_second) { printf("{\"ops_per_s\": %.3f}\n", ops_per_second); }
+
+#endif
