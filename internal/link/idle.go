@@ -3,17 +3,10 @@ package link
 import (
 	goruntime "runtime"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
-const (
-	// lingerPolls bounds the time for which a poller that finds nothing keeps the lock.
-	lingerPolls = 32
-	// yieldTime is how long a poller finds nothing before it offers its core to other
-	// threads. The kernel may have put the rank that it waits for on the same one.
-	yieldTime = 20 * time.Microsecond
-)
+// lingerPolls bounds the time for which a poller that finds nothing keeps the lock.
+const lingerPolls = 32
 
 // An idleness measures how long polling has found nothing.
 type idleness struct {
@@ -36,6 +29,9 @@ func (i *idleness) exceeds(limit time.Duration, busy bool) bool {
 	return i.lasted > limit
 }
 
+// now is the time when it was last measured.
+func (i *idleness) now() time.Time { return i.since.Add(i.lasted) }
+
 // linger asks the transports, over and over, until they have news or somebody wants the
 // lock. It notices a frame sooner than whole polls do, which have more to look at.
 func (n *Node) linger() {
@@ -52,14 +48,17 @@ func (n *Node) linger() {
 // breathe lets others have the lock between two polls, and reports whether it found
 // other work to do meanwhile.
 func (n *Node) breathe(idle *idleness, assist bool) bool {
+	yields := idle.lasted > yieldTime && idle.now().After(n.driver.sulksUntil)
 	n.Unlock()
-	worked := assist && n.assist()
+	worked, away := assist && n.assist(), time.Duration(0)
 	switch {
 	case n.wanted.Load() > 0:
 		goruntime.Gosched()
-	case !worked && idle.lasted > yieldTime:
-		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+	case yields && !worked:
+		away = yieldCore()
 	}
-	n.Lock()
+	if n.Lock(); away > hogTime {
+		n.driver.sulksUntil = idle.now().Add(sulkTime)
+	}
 	return worked
 }

@@ -23,11 +23,24 @@ type driver struct {
 	sleepers int
 	// rising counts the workers that have been woken or started, and have not run yet.
 	rising int
+	// postponed is when a poller last put off the timer.
+	postponed time.Time
+	// sulksUntil is when pollers may yield their core again.
+	sulksUntil time.Time
 }
 
 func (d *driver) wakeSoon() {
 	if d.asleep {
 		d.asleep = false
+		d.timer.Reset(flushDelay)
+	}
+}
+
+// postpone keeps the driver napping while a waiter polls. Each of its rounds would take
+// the core from that waiter for 50 us.
+func (d *driver) postpone(now time.Time) {
+	if now.Sub(d.postponed) > flushDelay/2 {
+		d.postponed = now
 		d.timer.Reset(flushDelay)
 	}
 }

@@ -106,6 +106,9 @@ func (n *Node) spin(ctx context.Context, w *Waiter) {
 		if w.signalled || ctx.Err() != nil || idle.exceeds(n.config.Spin, busy) {
 			break
 		}
+		if idle.begun {
+			d.postpone(idle.now())
+		}
 	}
 	if relieves {
 		d.spinning = false
