@@ -43,6 +43,11 @@ func (j *job) allToAll(size int, onGPU bool) []error {
 
 func TestWholeRuntimeUnderAFakeClock(t *testing.T) {
 	simulate(t, spec{ranks: 6, nodes: 3, args: "-gex:obcount 1 -gex:obsize 4k", simBytes: 1009}, func(t *testing.T, j *job) {
+		// Nobody reads until every link is full, whichever connects first.
+		for _, endpoint := range j.data {
+			endpoint.Ration(0)
+			time.AfterFunc(10*time.Millisecond, func() { endpoint.Ration(-1) })
+		}
 		check(t, errors.Join(j.allToAll(20_000, false)...))
 		if reclaims := j.ranks[0].Stats().Pool.Reclaims; reclaims == 0 {
 			t.Error("one buffer served four full links without being reclaimed")
