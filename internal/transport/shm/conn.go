@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 
 	"github.com/sluice/sluice/internal/memfd"
-	"github.com/sluice/sluice/internal/transport"
 	"github.com/sluice/sluice/internal/transport/epoll"
 )
 
@@ -48,6 +47,11 @@ type conn struct {
 	memory  []byte
 	in, out ring
 
+	// read and written are this end's places in the rings. The peer learns of the former
+	// a step at a time, and limit is how far out may be written by what it last told us.
+	// A small frame thus moves no cache line of the reader's to the writer.
+	read, written, limit uint64
+
 	// polled is set once Poll has met the connection.
 	polled bool
 	// seen is in.written as Poll last reported it.
@@ -69,22 +73,23 @@ func newConn(t *Transport, peer int, socket *epoll.Socket, memory []byte, dialed
 }
 
 func (c *conn) Read(p []byte) (n int, err error) {
-	for read := c.in.read.Load(); n < len(p); {
-		available := c.in.written.Load() - read
+	for n < len(p) {
+		available := c.in.written.Load() - c.read
 		if available > ringBytes {
 			return 0, errCorrupt
 		}
 		if available == 0 {
 			break
 		}
-		step := copy(p[n:], c.in.data[read%ringBytes:][:min(available, stepBytes-read%stepBytes)])
-		n, read = n+step, read+uint64(step)
-		c.in.read.Store(read)
+		step := copy(p[n:], c.in.data[c.read%ringBytes:][:min(available, stepBytes-c.read%stepBytes)])
+		if n, c.read = n+step, c.read+uint64(step); c.read%stepBytes == 0 {
+			c.in.read.Store(c.read)
+			c.knock(c.in.writerSleeps)
+		}
 	}
 	if n == 0 {
 		return 0, c.gone
 	}
-	c.knock(c.in.writerSleeps)
 	return n, nil
 }
 
@@ -92,25 +97,25 @@ func (c *conn) Write(parts [][]byte) (n int, full bool, err error) {
 	if c.gone != nil {
 		return 0, false, c.gone
 	}
-	written := c.out.written.Load()
 	for _, part := range parts {
 		for len(part) > 0 && !full {
-			used := written - c.out.read.Load()
-			if used > ringBytes {
-				return 0, false, errCorrupt
+			if c.written == c.limit {
+				if c.limit = c.out.read.Load() + ringBytes; c.limit-c.written > ringBytes {
+					return 0, false, errCorrupt
+				}
 			}
-			step := copy(c.out.data[written%ringBytes:][:min(ringBytes-used, stepBytes-written%stepBytes)], part)
-			n, written, part, full = n+step, written+uint64(step), part[step:], step == 0
-			if written%stepBytes == 0 {
-				c.out.written.Store(written)
+			step := copy(c.out.data[c.written%ringBytes:][:min(c.limit-c.written, stepBytes-c.written%stepBytes)], part)
+			n, c.written, part, full = n+step, c.written+uint64(step), part[step:], step == 0
+			if c.written%stepBytes == 0 {
+				c.out.written.Store(c.written)
 			}
 		}
 	}
 	if n > 0 {
-		c.out.written.Store(written)
+		c.out.written.Store(c.written)
 		c.knock(c.out.readerSleeps)
 	}
-	if c.full = n < transport.Length(parts); c.full && c.owner.armed {
+	if c.full = full; c.full && c.owner.armed {
 		if c.sleep(); c.hasRoom() {
 			c.owner.rearm()
 		}
@@ -137,7 +142,7 @@ func (c *conn) drainSocket() {
 	}
 }
 
-func (c *conn) hasRoom() bool { return c.out.written.Load()-c.out.read.Load() < ringBytes }
+func (c *conn) hasRoom() bool { return c.written-c.out.read.Load() < ringBytes }
 
 func (c *conn) changed() bool {
 	return c.in.written.Load() != c.seen || c.full && c.hasRoom() || c.gone != nil && !c.reported || !c.polled
