@@ -14,9 +14,9 @@ const (
 	// threads. The kernel may have put the rank that it waits for on the same one.
 	yieldTime = 20 * time.Microsecond
 	// A yield that lasts hogTime went to a thread that computes, and would again. The
-	// rank then makes none for sulkTime.
-	hogTime  = 500 * time.Microsecond
-	sulkTime = 50 * time.Millisecond
+	// rank's pollers then sleep instead, for shyTime, since a wake-up takes the core back.
+	hogTime = 500 * time.Microsecond
+	shyTime = 20 * time.Millisecond
 )
 
 // yieldCore offers the core to other threads, and returns how long they had it.

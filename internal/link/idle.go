@@ -10,27 +10,30 @@ const lingerPolls = 32
 
 // An idleness measures how long polling has found nothing.
 type idleness struct {
-	begun  bool
-	since  time.Time
-	lasted time.Duration
+	begun bool
+	// since and now are by Node.clock.
+	since, now time.Duration
 }
 
-func (i *idleness) exceeds(limit time.Duration, busy bool) bool {
+func (i *idleness) lasted() time.Duration { return i.now - i.since }
+
+func (n *Node) clock() time.Duration { return time.Since(n.driver.epoch) }
+
+// tired takes the result of a poll, and reports whether it is time to sleep.
+func (n *Node) tired(i *idleness, patience time.Duration, busy bool) bool {
 	switch {
 	case busy:
-		i.begun, i.lasted = false, 0
-	case limit == 0:
+		i.begun, i.since = false, i.now
+	case patience == 0:
 		return true
 	case !i.begun:
-		i.begun, i.since = true, time.Now()
+		i.now = n.clock()
+		i.begun, i.since = true, i.now
 	default:
-		i.lasted = time.Since(i.since)
+		i.now = n.clock()
 	}
-	return i.lasted > limit
+	return i.lasted() > patience || i.lasted() > yieldTime && i.now < n.driver.shyUntil
 }
-
-// now is the time when it was last measured.
-func (i *idleness) now() time.Time { return i.since.Add(i.lasted) }
 
 // linger asks the transports, over and over, until they have news or somebody wants the
 // lock. It notices a frame sooner than whole polls do, which have more to look at.
@@ -48,17 +51,16 @@ func (n *Node) linger() {
 // breathe lets others have the lock between two polls, and reports whether it found
 // other work to do meanwhile.
 func (n *Node) breathe(idle *idleness, assist bool) bool {
-	yields := idle.lasted > yieldTime && idle.now().After(n.driver.sulksUntil)
 	n.Unlock()
 	worked, away := assist && n.assist(), time.Duration(0)
 	switch {
 	case n.wanted.Load() > 0:
 		goruntime.Gosched()
-	case yields && !worked:
+	case !worked && idle.lasted() > yieldTime:
 		away = yieldCore()
 	}
 	if n.Lock(); away > hogTime {
-		n.driver.sulksUntil = idle.now().Add(sulkTime)
+		n.driver.shyUntil = idle.now + away + shyTime
 	}
 	return worked
 }

@@ -111,7 +111,7 @@ func NewNode(config Config) *Node {
 	}
 	n.ready = n.markReady
 	n.ctx, n.cancel = context.WithCancel(context.Background())
-	n.driver.timer = time.NewTimer(flushDelay)
+	n.driver.timer, n.driver.epoch = time.NewTimer(flushDelay), time.Now()
 	n.handlers[wire.Credit] = (*Peer).onCredit
 	n.handlers[wire.Abort] = (*Peer).onAbort
 	n.handlers[wire.Reject] = (*Peer).onReject

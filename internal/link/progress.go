@@ -6,7 +6,6 @@ import "time"
 // application neither waits nor polls.
 const flushDelay = 500 * time.Microsecond
 
-
 // driver is the state of the goroutine that polls when no waiter does.
 //
 // A waiter that polls for itself saves two thread wake-ups a message. While
@@ -14,6 +13,8 @@ const flushDelay = 500 * time.Microsecond
 // disarmed, so that traffic wakes no thread. Otherwise it arms them and sleeps.
 type driver struct {
 	timer *time.Timer
+	// epoch is the zero of the times below.
+	epoch time.Time
 	// asleep is set while only the bell would wake the driver.
 	asleep bool
 	// spinning is set while a waiter polls, and spun if one has lately, or is
@@ -24,9 +25,9 @@ type driver struct {
 	// rising counts the workers that have been woken or started, and have not run yet.
 	rising int
 	// postponed is when a poller last put off the timer.
-	postponed time.Time
-	// sulksUntil is when pollers may yield their core again.
-	sulksUntil time.Time
+	postponed time.Duration
+	// shyUntil is when pollers may yield their core again.
+	shyUntil time.Duration
 }
 
 func (d *driver) wakeSoon() {
@@ -38,8 +39,8 @@ func (d *driver) wakeSoon() {
 
 // postpone keeps the driver napping while a waiter polls. Each of its rounds would take
 // the core from that waiter for 50 us.
-func (d *driver) postpone(now time.Time) {
-	if now.Sub(d.postponed) > flushDelay/2 {
+func (d *driver) postpone(now time.Duration) {
+	if now-d.postponed > flushDelay/2 {
 		d.postponed = now
 		d.timer.Reset(flushDelay)
 	}
@@ -106,7 +107,7 @@ func (n *Node) drive() {
 			if busy {
 				patience = n.config.Spin
 			}
-			if n.givingWay() || !busy && d.relieved() || idle.exceeds(patience, busy) {
+			if n.givingWay() || !busy && d.relieved() || n.tired(&idle, patience, busy) {
 				break
 			}
 		}

@@ -6,7 +6,13 @@ const turnBytes = 1 << 20
 // pump writes what the link takes, and then tells the pool how the flow stands.
 func (p *Peer) pump() {
 	o, pool := &p.out, p.node.config.Pool
-	p.urgent = false
+	if p.urgent = false; o.items.Len() == 0 && !o.sweepDue && !o.starved {
+		// With no item there is no buffer, nor a wait for one.
+		if p.conn != nil && !p.full && (p.hasControl() || o.unflushed) {
+			p.write()
+		}
+		return
+	}
 	for o.sweepDue && o.filling == 0 {
 		p.sweep()
 	}
@@ -26,6 +32,8 @@ func (p *Peer) pump() {
 	pool.SetBlocked(o.flow, o.parcels.Len() > 0 && o.filling == 0)
 }
 
+func (p *Peer) hasControl() bool { return len(p.control) > 0 || p.creditDue }
+
 // write reports whether it stopped for want of a buffer.
 func (p *Peer) write() (starved bool) {
 	o := &p.out
@@ -38,7 +46,7 @@ func (p *Peer) write() (starved bool) {
 		// parts[0] is for control frames, which can only go between two others.
 		var parts [][]byte
 		parts, starved = p.gather(append(p.node.parts, nil))
-		hasControl := len(p.control) > 0 || p.creditDue
+		hasControl := p.hasControl()
 		if len(parts) == 1 && !hasControl && !o.unflushed {
 			return starved
 		}

@@ -103,11 +103,11 @@ func (n *Node) spin(ctx context.Context, w *Waiter) {
 			break
 		}
 		busy = n.breathe(&idle, true) || busy
-		if w.signalled || ctx.Err() != nil || idle.exceeds(n.config.Spin, busy) {
+		if w.signalled || ctx.Err() != nil || n.tired(&idle, n.config.Spin, busy) {
 			break
 		}
 		if idle.begun {
-			d.postpone(idle.now())
+			d.postpone(idle.now)
 		}
 	}
 	if relieves {

@@ -1,0 +1,32 @@
+package link
+
+import (
+	goruntime "runtime"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+func TestLeavingACoreKeepsTheThreadsAffinity(t *testing.T) {
+	// The thread is never unlocked, so that it ends with the test.
+	goruntime.LockOSThread()
+	var all, one unix.CPUSet
+	if err := unix.SchedGetaffinity(0, &all); err != nil {
+		t.Fatal(err)
+	}
+	for cpu := 0; one.Count() == 0; cpu++ {
+		if all.IsSet(cpu) {
+			one.Set(cpu)
+		}
+	}
+	for _, want := range []unix.CPUSet{all, one} {
+		if err := unix.SchedSetaffinity(0, &want); err != nil {
+			t.Fatal(err)
+		}
+		leaveCore()
+		var got unix.CPUSet
+		if err := unix.SchedGetaffinity(0, &got); err != nil || got != want {
+			t.Errorf("the thread may use %d cores, and could use %d: %v", got.Count(), want.Count(), err)
+		}
+	}
+}
