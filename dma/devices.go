@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/gpu"
+	"github.com/sluice/sluice/internal/detect"
 	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/mem"
 	"github.com/sluice/sluice/internal/ops"
@@ -139,8 +140,8 @@ func (e *Engine) pathBetween(dst, src int32) Path {
 }
 
 // GPUStatus returns the state of the open GPUs. It never blocks.
-func (e *Engine) GPUStatus() []watchdog.GPU {
-	var all []watchdog.GPU
+func (e *Engine) GPUStatus() []detect.GPU {
+	var all []detect.GPU
 	for _, device := range e.devices.all() {
 		all = append(all, device.Status())
 	}

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/gpu"
+	"github.com/sluice/sluice/internal/detect"
 	"github.com/sluice/sluice/internal/gputest"
 	"github.com/sluice/sluice/internal/wiring"
-	"github.com/sluice/sluice/watchdog"
 )
 
 // withNVML runs the test again in a new process, since NVML loads once and go-nvml ends
@@ -40,7 +40,7 @@ func withNVML(t *testing.T, omitted string, test func(*gpu.Driver)) {
 }
 
 // use opens a GPU, gives it work, and returns its last status. If it is to be lost, use waits for that.
-func use(t *testing.T, driver *gpu.Driver, ordinal int, lost bool) watchdog.GPU {
+func use(t *testing.T, driver *gpu.Driver, ordinal int, lost bool) detect.GPU {
 	t.Helper()
 	d := driver.Start(ordinal, gpu.Options{})
 	must(t, d.Ready())

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/internal/boot"
 	"github.com/sluice/sluice/internal/collective"
+	"github.com/sluice/sluice/internal/detect"
 	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/flags"
 	"github.com/sluice/sluice/internal/handshake"
@@ -199,7 +200,7 @@ func (b *builder) assemble(everyone roster) {
 		Identity: identity, Endpoint: b.endpoint, Launcher: rt.job.Launcher, Recorder: rt.recorder,
 		Contacts: column(everyone, func(c *card) monitor.Contact { return c.monitor }),
 		Ledger:   book, Pool: rt.pool.Snapshot, GPUs: len(gpus), PipelineDepth: link.PipelineDepth, RanksPerCore: neighbours / env.cores,
-		Devices: func() []watchdog.GPU { return rt.engine.GPUStatus() },
+		Devices: func() []detect.GPU { return rt.engine.GPUStatus() },
 		Warn:    s.Warn, Timeout: s.Timeout, Idle: s.Idle, Action: actions[s.Action], Stderr: env.stderr, ReportFile: s.Report,
 		Witness: rt.witness, Rule: rt.rule,
 		PeerLeft: func() { rt.world.engine.Dissolve() },

@@ -149,8 +149,6 @@ func (o Operation) String() string {
 	return text
 }
 
-func (o Operation) ref() Ref { return Ref{Rank: o.Requester, Number: o.Number} }
-
 // Needs reports whether the operation depends directly on the rank.
 func (o Operation) Needs(rank int) bool {
 	return o.Peer == rank || o.Task != nil && o.Task.Rank == rank || o.Copy != nil && (o.Copy.Src.Rank == rank || o.Copy.Dst.Rank == rank)

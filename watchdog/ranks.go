@@ -1,7 +1,6 @@
 package watchdog
 
 import (
-	"slices"
 	"strconv"
 	"strings"
 )
@@ -35,9 +34,4 @@ func NameRanks(ranks []int) string {
 		text += " and " + strconv.Itoa(len(ranks)) + " more"
 	}
 	return text
-}
-
-// union returns the ranks of two lists in ascending order, each once.
-func union(a, b []int) []int {
-	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
 }

@@ -1,7 +1,6 @@
-// Package watchdog decides why a job is stuck: snapshots and the time go in,
-// and a [Report] comes out. It reads no clock and does no I/O.
+// Package watchdog has the [Report] in which Sluice says why a job is stuck.
 //
-// An application meets it through [Error]:
+// An application gets one by runtime.OnReport, or from an [Error]:
 //
 //	var verdict *watchdog.Error
 //	if errors.As(err, &verdict) && verdict.Report.Cause == watchdog.PeerLost {
@@ -13,9 +12,6 @@ import "fmt"
 
 // ExitStatus is the status of a process that a verdict ended.
 const ExitStatus = 70
-
-// reportVersion is the format of a Report's JSON.
-const reportVersion = 1
 
 // A Cause says why a job is stuck. Later releases may add causes.
 type Cause string
@@ -99,6 +95,9 @@ type Backlog struct {
 	Peers []int `json:"peers,omitempty"`
 }
 
+// WorldGroup describes the group of all ranks.
+const WorldGroup = "the world"
+
 // A Call is a collective that some ranks have called from one place.
 type Call struct {
 	Group string `json:"group"`
@@ -177,4 +176,29 @@ func (e *Error) Error() string {
 		text += " (rerun with " + e.Report.Rerun + ")"
 	}
 	return text
+}
+
+// A GPUFault is what a report says of its culprit's GPU.
+type GPUFault struct {
+	// Ordinal is its CUDA device number in the culprit's process.
+	Ordinal int    `json:"ordinal"`
+	UUID    string `json:"uuid,omitempty"`
+	// Xid is the latest error that NVML has seen on it.
+	Xid int `json:"xid,omitempty"`
+	// Error names the driver call and the CUDA error that ruined its context.
+	// KernelFault says that this is of a kind which kernels cause.
+	Error       string `json:"error,omitempty"`
+	KernelFault bool   `json:"kernel_fault,omitempty"`
+	// StreamHeld says that one of the application's streams was waiting after HoldStream.
+	StreamHeld bool `json:"stream_held,omitempty"`
+}
+
+func (g *GPUFault) summary(cause Cause) string {
+	switch {
+	case cause == GPUError:
+		return fmt.Sprintf("gpu%d: %s", g.Ordinal, g.Error)
+	case g.Xid != 0:
+		return fmt.Sprintf("gpu%d: Xid %d", g.Ordinal, g.Xid)
+	}
+	return fmt.Sprintf("gpu%d", g.Ordinal)
 }

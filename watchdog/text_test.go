@@ -6,6 +6,16 @@ import (
 	"testing"
 )
 
+// wantText requires each phrase, and the absence of each that starts with "!".
+func wantText(t *testing.T, r *Report, phrases ...string) {
+	t.Helper()
+	for _, phrase := range phrases {
+		if text, unwanted := strings.CutPrefix(phrase, "!"); strings.Contains(r.String(), text) == unwanted {
+			t.Errorf("want %q in:\n%v", phrase, r)
+		}
+	}
+}
+
 func frames(functions ...string) (stack []Frame) {
 	for _, function := range functions {
 		stack = append(stack, Frame{Function: function, Site: "/src/a.go:1"})
@@ -50,13 +60,13 @@ func TestStacksAreShownOnlyWhereTheyExplain(t *testing.T) {
 		AppStalled:  {"goroutine 1 and 2 more", "!goroutine 2", "!goroutine 3"},
 		Unknown:     {"goroutine 1", "goroutine 2 [syscall]", "!goroutine 3"},
 	} {
-		wantReport(t, &Report{Cause: cause, Suspects: []Suspect{{Stacks: stacks}}}, cause, nil, phrases...)
+		wantText(t, &Report{Cause: cause, Suspects: []Suspect{{Stacks: stacks}}}, phrases...)
 	}
 }
 
 func TestSuspectsShareTheRoomForStacks(t *testing.T) {
 	r := &Report{Cause: AppStalled}
-	for rank := range keptSuspects {
+	for rank := range shownSuspects + 1 {
 		r.Suspects = append(r.Suspects, Suspect{Rank: rank, Stacks: make([]Stack, 10)})
 	}
 	for rank, text := range strings.Split(r.Details(), "(pid")[1:] {
@@ -72,14 +82,5 @@ func TestLongListsAreCutShort(t *testing.T) {
 		r.Cycle = append(r.Cycle, Operation{Kind: "merge", Number: uint64(i)})
 		r.Calls = append(r.Calls, Call{Group: WorldGroup, Name: "Barrier", Ranks: []int{i}})
 	}
-	wantReport(t, r, Deadlock, nil, "a cycle of 100 operations", "-> merge 0:7\n    -> 92 more\n    -> merge 0:0 again\n", "rank 3 called", "!rank 4 called", "and 16 more calls")
-}
-
-func TestBacklogIsGroupedAcrossRanks(t *testing.T) {
-	r := Compose(Finding{Cause: PeerStalled, Culprits: []int{7}}, 8, []Snapshot{
-		{Rank: 1, Backlog: []Backlog{{Kind: "task", Wait: WaitTask, Count: 1}, {Kind: "copy", Wait: WaitCredit, Count: 30, Peers: []int{7}}}},
-		{Rank: 0, Backlog: []Backlog{{Kind: "copy", Wait: WaitCredit, Count: 12, Peers: []int{6, 7}}}},
-	})
-	wantReport(t, r, PeerStalled, []int{7},
-		"  unfinished: 42 copies on ranks 0-1, waiting for credit from ranks 6-7\n  unfinished: 1 task on rank 1, running\n")
+	wantText(t, r, "a cycle of 100 operations", "-> merge 0:7\n    -> 92 more\n    -> merge 0:0 again\n", "rank 3 called", "!rank 4 called", "and 16 more calls")
 }

@@ -13,6 +13,7 @@ package account
 import (
 	"time"
 
+	"github.com/sluice/sluice/internal/detect"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -47,8 +48,8 @@ type Identity struct {
 
 // A State is a rank at one moment.
 type State struct {
-	At       time.Duration     `json:"at_ns"`
-	Snapshot watchdog.Snapshot `json:"snapshot"`
+	At       time.Duration   `json:"at_ns"`
+	Snapshot detect.Snapshot `json:"snapshot"`
 	// Still is how long it has made no progress. The snapshot's is 0 if a link may be why.
 	Still time.Duration `json:"still_ns"`
 	// Failed counts the copies that failed, Paths those that completed, and Slow the
@@ -87,9 +88,9 @@ type Silence struct {
 type Incident struct {
 	At time.Duration `json:"at_ns"`
 	// Finder is the rank that printed it. Only that rank learns when a warning is Cleared.
-	Finder  int              `json:"finder"`
-	Finding watchdog.Finding `json:"finding"`
-	Cleared time.Duration    `json:"cleared_ns,omitempty"`
+	Finder  int            `json:"finder"`
+	Finding detect.Finding `json:"finding"`
+	Cleared time.Duration  `json:"cleared_ns,omitempty"`
 }
 
 // A Verdict is the watchdog's own report.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice/sluice/internal/detect"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -71,7 +72,7 @@ func (j *Job) Diagnose(echo time.Duration) Diagnosis {
 			return Diagnosis{Report: *report, Basis: BySuspicion}
 		}
 	}
-	report := j.compose(watchdog.Finding{})
+	report := j.compose(detect.Finding{})
 	report.Culprits, report.Advice = []int{}, []string{}
 	return Diagnosis{Report: *report, Basis: Healthy}
 }
@@ -132,17 +133,17 @@ func gravest(warnings []Incident) *Incident {
 }
 
 // suspicion returns what a less patient watchdog would have found, or nil.
-func (j *Job) suspicion() *watchdog.Finding {
+func (j *Job) suspicion() *detect.Finding {
 	var silences []Incident
 	for _, a := range j.Accounts {
 		if a.State.Closed {
 			return nil
 		}
-		probes := map[int]watchdog.Probe{}
+		probes := map[int]detect.Probe{}
 		for _, s := range a.State.Silent {
-			probes[s.Rank] = watchdog.Probe{Silence: s.For}
+			probes[s.Rank] = detect.Probe{Silence: s.For}
 		}
-		findings, _ := watchdog.NewDetector(suspicious, math.MaxInt64).Observe(a.State.At, watchdog.Snapshot{Rank: a.Identity.Rank}, probes)
+		findings, _ := detect.NewDetector(suspicious, math.MaxInt64).Observe(a.State.At, detect.Snapshot{Rank: a.Identity.Rank}, probes)
 		for _, f := range findings {
 			silences = append(silences, Incident{At: a.State.At - f.Stalled, Finding: f})
 		}
@@ -151,16 +152,16 @@ func (j *Job) suspicion() *watchdog.Finding {
 	case root != nil:
 		return &root.Finding
 	case len(j.Accounts) == j.Ranks && j.Ranks > 0:
-		return &watchdog.Finding{Cause: watchdog.AppStalled}
+		return &detect.Finding{Cause: watchdog.AppStalled}
 	}
 	return nil
 }
 
 // compose holds the inquiry that the job did not. Like that, it has no snapshot of a
 // rank that does not answer, but only the last that is known of it.
-func (j *Job) compose(f watchdog.Finding) *watchdog.Report {
+func (j *Job) compose(f detect.Finding) *watchdog.Report {
 	var (
-		snapshots []watchdog.Snapshot
+		snapshots []detect.Snapshot
 		end       time.Duration
 		accused   = map[int]watchdog.Suspect{}
 	)
@@ -181,7 +182,7 @@ func (j *Job) compose(f watchdog.Finding) *watchdog.Report {
 		// The accounts end at different times, and Compose wants all to show the stall.
 		f.Stalled = j.Accounts[0].Identity.Warn
 	}
-	report := watchdog.Compose(f, j.Ranks, snapshots)
+	report := detect.Compose(f, j.Ranks, snapshots)
 	if report == nil {
 		return nil
 	}
@@ -199,7 +200,7 @@ func (j *Job) compose(f watchdog.Finding) *watchdog.Report {
 }
 
 // silenced reports whether a finding says that a rank could not have been asked.
-func (j *Job) silenced(f watchdog.Finding, a *Account) bool {
+func (j *Job) silenced(f detect.Finding, a *Account) bool {
 	if f.Cause != watchdog.PeerStalled {
 		return false
 	}

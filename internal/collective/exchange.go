@@ -5,6 +5,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/sluice/sluice/internal/detect"
 	"github.com/sluice/sluice/internal/event"
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/ops"
@@ -210,7 +211,7 @@ func (x *exchange) awaitVerdict() {
 	}
 	x.accused = true
 	x.op.Entry.Set(ledger.Started, ledger.OnMember, ledger.NoPeer)
-	x.engine.accuse(watchdog.Finding{
+	x.engine.accuse(detect.Finding{
 		Cause: watchdog.CollectiveMismatch, Group: x.group.entry.String(), Evidence: x.disagreement(),
 		Culprits: slices.Compact(slices.Sorted(slices.Values([]int{int(x.witnesses[0].rank), int(x.witnesses[1].rank)}))),
 	})

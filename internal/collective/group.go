@@ -8,6 +8,7 @@ import (
 	"hash/fnv"
 	"slices"
 
+	"github.com/sluice/sluice/internal/detect"
 	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/fifo"
 	"github.com/sluice/sluice/internal/ledger"
@@ -61,7 +62,7 @@ type Engine struct {
 	rulings []*ops.Ruling
 	// accuse asks the watchdog for a verdict on a mismatch, and mismatches holds those
 	// that it has given, by group.
-	accuse     func(watchdog.Finding)
+	accuse     func(detect.Finding)
 	mismatches map[string]*fault.Error
 	// closing is set once the application makes no more calls, except from tasks, and
 	// closedAt is where it called Close.
@@ -85,7 +86,7 @@ type line struct {
 
 // NewEngine returns an Engine. Call it before the core's node starts. accuse must not
 // block.
-func NewEngine(core *ops.Core, accuse func(watchdog.Finding)) *Engine {
+func NewEngine(core *ops.Core, accuse func(detect.Finding)) *Engine {
 	ranks := make([]int, core.Node.Ranks())
 	for rank := range ranks {
 		ranks[rank] = rank

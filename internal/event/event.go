@@ -5,9 +5,9 @@ package event
 import (
 	"fmt"
 
+	"github.com/sluice/sluice/internal/detect"
 	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/wire"
-	"github.com/sluice/sluice/watchdog"
 )
 
 // An ID names an event anywhere in the job. The zero ID has already succeeded.
@@ -22,7 +22,7 @@ type ID struct {
 func (id ID) String() string { return fmt.Sprintf("event %d:%d", id.Rank, id.Number) }
 
 // Ref returns the name that the watchdog knows the event by.
-func (id ID) Ref() watchdog.Ref { return watchdog.Ref{Rank: int(id.Rank), Number: id.Number} }
+func (id ID) Ref() detect.Ref { return detect.Ref{Rank: int(id.Rank), Number: id.Number} }
 
 // AppendID encodes id.
 func AppendID(b wire.Body, id ID) wire.Body {

@@ -42,6 +42,7 @@ var layers = [][]string{
 		"internal/logging", "internal/mark", "internal/stacks", "internal/wire", "internal/wiring",
 		"internal/clustertest", "internal/gputest", "internal/layering", "internal/oteltest", "internal/testenv",
 	},
+	{"internal/detect"},
 	{"watchdog"},
 }
 
@@ -58,8 +59,8 @@ func depth(pkg string) int {
 // judge says what is wrong with an import of a known package, if anything.
 func judge(pkg, imported string) string {
 	root, _, _ := strings.Cut(imported, "/")
-	if pkg == "watchdog" && (strings.Contains(root, ".") || root == "C") {
-		return fmt.Sprintf("imports %s, but watchdog may use only the standard library", imported)
+	if (pkg == "watchdog" || pkg == "internal/detect" && imported != module+"/watchdog") && (strings.Contains(root, ".") || root == "C") {
+		return fmt.Sprintf("imports %s, but the watchdog's logic may use only the standard library", imported)
 	}
 	if part, isOTel := strings.CutPrefix(imported, "go.opentelemetry.io/otel/"); isOTel && pkg != "internal/telemetry" &&
 		(strings.HasPrefix(part, "sdk") || strings.HasPrefix(part, "exporters")) {
@@ -157,6 +158,7 @@ func TestViolationsAreFound(t *testing.T) {
 		{"internal/novel/a.go", "fmt", "internal/novel has no layer"},
 		{"watchdog/a.go", "golang.org/x/sys/unix", "only the standard library"},
 		{"watchdog/a.go", module + "/internal/wire", "only the standard library"},
+		{"internal/detect/a.go", "golang.org/x/sys/unix", "only the standard library"},
 		{"watchdog/a.go", "C", "only the standard library"},
 	} {
 		found, _ := violations(t, fstest.MapFS{c.file: {Data: fmt.Appendf(nil, "package p\nimport %q\n", c.imported)}})

@@ -6,6 +6,7 @@ import (
 
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/sluice/sluice/internal/detect"
 	"github.com/sluice/sluice/internal/mark"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -123,10 +124,10 @@ type Detail struct {
 	Site  Site
 	Group *Group
 	// Target is the user event of a trigger.
-	Target watchdog.Ref
+	Target detect.Ref
 }
 
-func (i *Info) ref() watchdog.Ref { return watchdog.Ref{Rank: int(i.Requester), Number: i.Number} }
+func (i *Info) ref() detect.Ref { return detect.Ref{Rank: int(i.Requester), Number: i.Number} }
 
 // Bytes returns the size of a copy.
 func (i *Info) Bytes() int64 {
@@ -163,7 +164,7 @@ func (i *Info) Describe() watchdog.Operation {
 type Entry struct {
 	Info
 	// After holds the preconditions that had not fired at first.
-	After   []watchdog.Ref
+	After   []detect.Ref
 	created time.Duration
 	status  mark.Word
 	flags   atomic.Uint32
@@ -176,7 +177,7 @@ type Entry struct {
 	// Goroutine runs a task. Awaited is the event that the task waits for, if nothing
 	// else can end that wait. Each means something only in the matching state.
 	Goroutine mark.Word
-	Awaited   atomic.Pointer[watchdog.Ref]
+	Awaited   atomic.Pointer[detect.Ref]
 
 	// Outcome may be set until Close. The observer reads it and these only after that.
 	Outcome      Outcome

@@ -3,7 +3,7 @@ package ledger
 import (
 	"time"
 
-	"github.com/sluice/sluice/watchdog"
+	"github.com/sluice/sluice/internal/detect"
 )
 
 // Tick sets the coarse clock that new entries are stamped with.
@@ -13,8 +13,8 @@ func (l *Ledger) Tick(now time.Duration) {
 }
 
 // Snapshot returns the counts, the marks and whom the rank waits on.
-func (l *Ledger) Snapshot() watchdog.Snapshot {
-	s := watchdog.Snapshot{Rank: l.rank, Copier: l.Copier.load(), GPU: l.GPU.load()}
+func (l *Ledger) Snapshot() detect.Snapshot {
+	s := detect.Snapshot{Rank: l.rank, Copier: l.Copier.load(), GPU: l.GPU.load()}
 	s.Started, s.Completed, _ = l.Copies.Load()
 	s.Progress = s.Completed + l.Copies.Failed.Load() + l.ended.Load() + s.Copier.Marks + s.GPU.Marks
 
@@ -70,8 +70,8 @@ func (l *Ledger) counts(e *Entry, s status) bool {
 }
 
 // View returns the marks of the link to one peer.
-func (l *Ledger) View(peer int) watchdog.Link {
-	view := watchdog.Link{Peer: peer}
+func (l *Ledger) View(peer int) detect.Link {
+	view := detect.Link{Peer: peer}
 	if marks := l.links[peer].Load(); marks != nil {
 		view.Sent, view.Received = marks.Sent.Load(), marks.Received.Load()
 		view.Connecting, view.Paused = marks.Connecting.Load(), marks.Paused.Load()
@@ -83,9 +83,9 @@ func (l *Ledger) View(peer int) watchdog.Link {
 	return view
 }
 
-func (w *Work) load() watchdog.Work {
+func (w *Work) load() detect.Work {
 	finished := w.Finished.Load()
-	return watchdog.Work{Pending: w.Given.Load() > finished, Marks: finished}
+	return detect.Work{Pending: w.Given.Load() > finished, Marks: finished}
 }
 
 func (l *Ledger) entries(yield func(*Entry) bool) {

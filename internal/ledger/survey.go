@@ -3,22 +3,22 @@ package ledger
 import (
 	"time"
 
-	"github.com/sluice/sluice/watchdog"
+	"github.com/sluice/sluice/internal/detect"
 )
 
 // edges yields what an entry knows of the order of events.
-func (e *Entry) edges(s status, yield func(watchdog.Edge)) {
+func (e *Entry) edges(s status, yield func(detect.Edge)) {
 	switch s.wait() {
 	case OnPrecondition:
 		for _, to := range e.After {
-			yield(watchdog.Edge{From: e.ref(), To: to})
+			yield(detect.Edge{From: e.ref(), To: to})
 		}
 		if e.Kind == Trigger {
-			yield(watchdog.Edge{From: e.Detail.Target, To: e.ref()})
+			yield(detect.Edge{From: e.Detail.Target, To: e.ref()})
 		}
 	case OnEvent:
 		if to := e.Awaited.Load(); to != nil {
-			yield(watchdog.Edge{From: e.ref(), To: *to})
+			yield(detect.Edge{From: e.ref(), To: *to})
 		}
 	default:
 	}
@@ -26,21 +26,21 @@ func (e *Entry) edges(s status, yield func(watchdog.Edge)) {
 
 // A Survey is what a rank's operations wait for.
 type Survey struct {
-	Graph watchdog.Graph
+	Graph detect.Graph
 	// Entrances are the nodes that other ranks' graphs may lead to.
-	Entrances []watchdog.Ref
+	Entrances []detect.Ref
 	// Partial is set if operations were left out for their youth.
 	Partial bool
 }
 
 // Survey covers the operations that have a certain age.
 func (l *Ledger) Survey(age time.Duration) Survey {
-	survey, now := Survey{Graph: watchdog.Graph{}}, time.Duration(l.clock.Load())
+	survey, now := Survey{Graph: detect.Graph{}}, time.Duration(l.clock.Load())
 	l.visit(func(e *Entry, s status) {
 		if e.has(Shared) {
 			survey.Entrances = append(survey.Entrances, e.ref())
 		}
-		e.edges(s, func(edge watchdog.Edge) {
+		e.edges(s, func(edge detect.Edge) {
 			if now-e.created < age {
 				survey.Partial = true
 				return
@@ -56,18 +56,18 @@ func (l *Ledger) Survey(age time.Duration) Survey {
 // Vouch adds to s the operations and the edges of a cycle that this rank still has.
 // The runtime cannot tell on which of its goroutines a task waits, so such an edge
 // stands only if isWaiting says so of the one that runs the task.
-func (l *Ledger) Vouch(s *watchdog.Snapshot, cycle []watchdog.Edge, isWaiting func(goroutine uint64) bool) {
-	next := map[watchdog.Ref]watchdog.Ref{}
+func (l *Ledger) Vouch(s *detect.Snapshot, cycle []detect.Edge, isWaiting func(goroutine uint64) bool) {
+	next := map[detect.Ref]detect.Ref{}
 	for _, edge := range cycle {
 		next[edge.From] = edge.To
 	}
-	now, runners := time.Duration(l.clock.Load()), map[watchdog.Edge]uint64{}
+	now, runners := time.Duration(l.clock.Load()), map[detect.Edge]uint64{}
 	s.Pending = nil
 	l.visit(func(e *Entry, status status) {
 		if _, onCycle := next[e.ref()]; onCycle && e.Kind != Event && !e.has(Disowned) {
 			s.Pending = append(s.Pending, l.describe(e, status, now))
 		}
-		e.edges(status, func(edge watchdog.Edge) {
+		e.edges(status, func(edge detect.Edge) {
 			switch {
 			case next[edge.From] != edge.To:
 			case status.wait() == OnEvent:

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice/sluice/internal/detect"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -22,8 +23,8 @@ type shelf struct {
 
 // Testify adds to s the oldest few operations of each kind and wait, the oldest few
 // that need any of some ranks, and the counts of all.
-func (l *Ledger) Testify(s *watchdog.Snapshot, few int, ranks []int) {
-	suspected, bound := make([]bool, len(l.links)), map[watchdog.Ref]bool{}
+func (l *Ledger) Testify(s *detect.Snapshot, few int, ranks []int) {
+	suspected, bound := make([]bool, len(l.links)), map[detect.Ref]bool{}
 	for _, rank := range ranks {
 		suspected[rank] = true
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice/sluice/internal/detect"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -24,7 +25,7 @@ const (
 )
 
 type referral struct {
-	Finding watchdog.Finding
+	Finding detect.Finding
 	// Verdicts is how many the finder knew of. If the reporter knows of more, one
 	// of those may already cover the finding.
 	Verdicts int
@@ -38,9 +39,9 @@ type court struct {
 	inquiry    *inquiry
 	inquiries  int
 	// accusations are the findings that the data path has made.
-	accusations []watchdog.Finding
+	accusations []detect.Finding
 
-	warned map[string]watchdog.Finding
+	warned map[string]detect.Finding
 	// known holds the verdicts so far, and settled the charges and the groups in them.
 	known   map[verdictID]bool
 	settled map[string]bool
@@ -55,7 +56,7 @@ type court struct {
 
 func newCourt() court {
 	return court{
-		warned: map[string]watchdog.Finding{}, known: map[verdictID]bool{},
+		warned: map[string]detect.Finding{}, known: map[verdictID]bool{},
 		settled: map[string]bool{}, condemned: map[int]bool{},
 	}
 }
@@ -71,7 +72,7 @@ func aboutLink(cause watchdog.Cause) bool {
 }
 
 // covers reports whether the verdicts so far make another on a finding pointless.
-func (c *court) covers(f watchdog.Finding) bool {
+func (c *court) covers(f detect.Finding) bool {
 	switch cause, culprits := f.Cause, f.Culprits; cause {
 	case watchdog.OBCount, watchdog.Deadlock, watchdog.AppStalled:
 		// These can happen again, and those operations must fail too.
@@ -92,16 +93,16 @@ func (c *court) covers(f watchdog.Finding) bool {
 // linkIsOpenCase reports whether no verdict has dealt with the link to a peer.
 func (m *Monitor) linkIsOpenCase(peer int) bool {
 	pair := []int{min(m.rank, peer), max(m.rank, peer)}
-	return !m.court.covers(watchdog.Finding{Cause: watchdog.LinkStalled, Culprits: pair}) &&
-		!m.court.covers(watchdog.Finding{Cause: watchdog.LinkFailed, Culprits: pair})
+	return !m.court.covers(detect.Finding{Cause: watchdog.LinkStalled, Culprits: pair}) &&
+		!m.court.covers(detect.Finding{Cause: watchdog.LinkFailed, Culprits: pair})
 }
 
 func (m *Monitor) linkHasFailed(peer int) bool { return m.config.Ledger.View(peer).Failure != "" }
 
 // consider acts on this rank's findings, the gravest first.
-func (m *Monitor) consider(findings []watchdog.Finding) {
+func (m *Monitor) consider(findings []detect.Finding) {
 	c := &m.court
-	var warnings, grounds []watchdog.Finding
+	var warnings, grounds []detect.Finding
 	for _, f := range findings {
 		switch {
 		case c.covers(f):
@@ -134,7 +135,7 @@ func (m *Monitor) consider(findings []watchdog.Finding) {
 }
 
 // warn prints each warning once, and says when one has cleared.
-func (m *Monitor) warn(warnings []watchdog.Finding, mayClear bool) {
+func (m *Monitor) warn(warnings []detect.Finding, mayClear bool) {
 	c := &m.court
 	past := maps.Clone(c.warned)
 	for _, f := range warnings {
@@ -164,7 +165,7 @@ func (m *Monitor) warn(warnings []watchdog.Finding, mayClear bool) {
 	}
 }
 
-func (m *Monitor) refer(f watchdog.Finding) {
+func (m *Monitor) refer(f detect.Finding) {
 	c := &m.court
 	for rank := 0; rank < m.rank && len(c.referredTo) < referralTries; rank++ {
 		if m.canTestify(rank, f) && !slices.Contains(c.referredTo, rank) {
@@ -176,7 +177,7 @@ func (m *Monitor) refer(f watchdog.Finding) {
 	m.inquire(f)
 }
 
-func (m *Monitor) canTestify(rank int, f watchdog.Finding) bool {
+func (m *Monitor) canTestify(rank int, f detect.Finding) bool {
 	p := m.probes[rank]
 	return !m.court.condemned[rank] && (p == nil || p.result.Lost == "") &&
 		(!aboutOneRank(f.Cause) || !slices.Contains(f.Culprits, rank))

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/watchdog"
+	"github.com/sluice/sluice/internal/detect"
 )
 
 // No rank can see a cycle that crosses ranks, or that the whole job stands still. So
@@ -33,8 +33,8 @@ type dossier struct {
 	Waiting bool `json:",omitempty"`
 	// Edges are those that may be part of a cycle through other ranks. Cycle is the
 	// start of one within the rank, of CycleLength edges.
-	Edges, Cycle []watchdog.Edge `json:",omitempty"`
-	CycleLength  int             `json:",omitempty"`
+	Edges, Cycle []detect.Edge `json:",omitempty"`
+	CycleLength  int           `json:",omitempty"`
 	// Advice is on a pool that is a bottleneck.
 	Advice string `json:",omitempty"`
 }
@@ -46,7 +46,7 @@ type clerk struct {
 	sentTo  int
 	sentAt  time.Duration
 
-	bottleneck watchdog.Bottleneck
+	bottleneck detect.Bottleneck
 	// surveyed is the state that the last survey covered in full, if it did.
 	surveyed   surveyMark
 	surveying  bool
@@ -67,7 +67,7 @@ func (m *Monitor) coordinator() int {
 	return rank
 }
 
-func (m *Monitor) keepDossier(s watchdog.Snapshot) {
+func (m *Monitor) keepDossier(s detect.Snapshot) {
 	k := &m.clerk
 	if waiting := s.Unfinished > 0 && m.detector.Still(m.now) >= m.standstillTime(); waiting != k.Waiting {
 		k.Waiting, k.changed = waiting, true
@@ -86,7 +86,7 @@ func (m *Monitor) keepDossier(s watchdog.Snapshot) {
 	m.sendDossier()
 }
 
-func (k *clerk) record(edges, cycle []watchdog.Edge) {
+func (k *clerk) record(edges, cycle []detect.Edge) {
 	start := slices.Clone(cycle[:min(len(cycle), cycleEdges)])
 	k.changed = k.changed || !slices.Equal(edges, k.Edges) || !slices.Equal(start, k.Cycle)
 	k.Edges, k.Cycle, k.CycleLength = edges, start, len(cycle)

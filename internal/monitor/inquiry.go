@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice/sluice/internal/detect"
 	"github.com/sluice/sluice/internal/stacks"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -25,9 +26,9 @@ const (
 // then asks the culprits for their stacks.
 type inquiry struct {
 	number    int
-	finding   watchdog.Finding
+	finding   detect.Finding
 	deadline  time.Duration
-	snapshots []watchdog.Snapshot
+	snapshots []detect.Snapshot
 	report    *watchdog.Report
 	// absent holds the ranks that were asked and have not answered.
 	absent map[int]bool
@@ -36,13 +37,13 @@ type inquiry struct {
 // A summons asks for a snapshot that bears on a finding, or without one for stacks.
 type summons struct {
 	Inquiry int
-	Finding *watchdog.Finding `json:",omitempty"`
+	Finding *detect.Finding `json:",omitempty"`
 }
 
 type testimony struct {
 	Inquiry  int
-	Snapshot *watchdog.Snapshot `json:",omitempty"`
-	Stacks   []watchdog.Stack   `json:",omitempty"`
+	Snapshot *detect.Snapshot `json:",omitempty"`
+	Stacks   []watchdog.Stack `json:",omitempty"`
 }
 
 // busy reports whether an inquiry is under way that a new finding must wait for.
@@ -51,7 +52,7 @@ func (c *court) busy() bool {
 	return c.inquiry != nil && c.inquiry.finding.Cause != watchdog.AppStalled
 }
 
-func (m *Monitor) inquire(f watchdog.Finding) {
+func (m *Monitor) inquire(f detect.Finding) {
 	m.court.inquiries++
 	m.court.inquiry = &inquiry{number: m.court.inquiries, finding: f, deadline: m.now + inquiryTime, absent: map[int]bool{}}
 	for rank := range m.ranks {
@@ -65,7 +66,7 @@ func (m *Monitor) inquire(f watchdog.Finding) {
 	}
 }
 
-func (m *Monitor) summon(rank int, f *watchdog.Finding) {
+func (m *Monitor) summon(rank int, f *detect.Finding) {
 	q := m.court.inquiry
 	q.absent[rank] = true
 	if s := (summons{Inquiry: q.number, Finding: f}); rank != m.rank {
@@ -87,7 +88,7 @@ func (m *Monitor) testify(asked summons, answer func(testimony)) {
 		m.court.patience = m.now + inquiryTime + hearingTime + referralTime
 	}
 	s := m.snapshot()
-	s.Links = slices.DeleteFunc(s.Links, func(l watchdog.Link) bool { return !l.GPUDirect || !slices.Contains(f.Culprits, l.Peer) })
+	s.Links = slices.DeleteFunc(s.Links, func(l detect.Link) bool { return !l.GPUDirect || !slices.Contains(f.Culprits, l.Peer) })
 	s.Still = m.still()
 	for _, rank := range f.Culprits {
 		if p := m.probes[rank]; p != nil && p.state != nil {
@@ -127,7 +128,7 @@ func (m *Monitor) onTestimony(rank int, t testimony) {
 	if delete(q.absent, rank); q.report == nil {
 		q.snapshots = append(q.snapshots, *t.Snapshot)
 	} else {
-		q.report.Attest(rank, t.Stacks)
+		detect.Attest(q.report, rank, t.Stacks)
 	}
 	m.pursue()
 }
@@ -171,7 +172,7 @@ func adviseClose(report *watchdog.Report) {
 // draft makes the report and summons its culprits, or drops a finding that has not held.
 func (m *Monitor) draft(q *inquiry) bool {
 	if q.finding.Cause != watchdog.AppStalled || m.weighStandstill(q) {
-		q.report = watchdog.Compose(q.finding, m.ranks, q.snapshots)
+		q.report = detect.Compose(q.finding, m.ranks, q.snapshots)
 	}
 	if q.report == nil {
 		m.court.inquiry = nil
@@ -183,7 +184,7 @@ func (m *Monitor) draft(q *inquiry) bool {
 	clear(q.absent)
 	q.deadline = m.now + hearingTime
 	for _, suspect := range q.report.Suspects {
-		if slices.ContainsFunc(q.snapshots, func(s watchdog.Snapshot) bool { return s.Rank == suspect.Rank }) {
+		if slices.ContainsFunc(q.snapshots, func(s detect.Snapshot) bool { return s.Rank == suspect.Rank }) {
 			m.summon(suspect.Rank, nil)
 		}
 	}

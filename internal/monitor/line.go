@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"time"
 
+	"github.com/sluice/sluice/internal/detect"
 	"github.com/sluice/sluice/internal/handshake"
 	"github.com/sluice/sluice/internal/transport"
 	"github.com/sluice/sluice/watchdog"
@@ -23,7 +24,7 @@ type message struct {
 	// Ping asks for a Pong, the other end's view of the link between the two, and for
 	// its State. That also comes unasked, when it calls Close.
 	Ping  *ping           `json:",omitempty"`
-	Pong  *watchdog.Link  `json:",omitempty"`
+	Pong  *detect.Link    `json:",omitempty"`
 	State *watchdog.State `json:",omitempty"`
 
 	Summons   *summons   `json:",omitempty"`

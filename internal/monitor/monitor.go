@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sluice/sluice/internal/detect"
 	"github.com/sluice/sluice/internal/handshake"
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/recorder"
@@ -65,10 +66,10 @@ type Config struct {
 	Launcher Launcher
 
 	Ledger   *ledger.Ledger
-	Pool     func() watchdog.Pool
+	Pool     func() detect.Pool
 	Recorder *recorder.Recorder
 	// Devices returns the state of the GPUs that are open, and must not block.
-	Devices func() []watchdog.GPU
+	Devices func() []detect.GPU
 	// GPUs is how many the rank has, and PipelineDepth how many buffers keep one busy.
 	GPUs, PipelineDepth int
 	// RanksPerCore is how many ranks of this machine share each core, rounded down.
@@ -114,7 +115,7 @@ type Monitor struct {
 	// now leaves out time in which the process was suspended.
 	now      time.Duration
 	lastLook time.Time
-	detector *watchdog.Detector
+	detector *detect.Detector
 	probes   map[int]*probe
 	// probesPaid is when the probes so far will have been earned: see pace.go.
 	probesPaid time.Duration
@@ -134,10 +135,10 @@ type Monitor struct {
 // An inbox takes findings from any goroutine.
 type inbox struct {
 	mu       sync.Mutex
-	findings []watchdog.Finding
+	findings []detect.Finding
 }
 
-func (in *inbox) take() (findings []watchdog.Finding) {
+func (in *inbox) take() (findings []detect.Finding) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	findings, in.findings = in.findings, nil
@@ -149,11 +150,11 @@ func New(config Config) *Monitor {
 	m := &Monitor{
 		config: config, rank: config.Identity.Rank, ranks: len(config.Contacts),
 		tasks: make(chan func(), 64), nudge: transport.NewBell(),
-		now: 1, lastLook: time.Now(), detector: watchdog.NewDetector(config.warnTime(), config.Timeout),
+		now: 1, lastLook: time.Now(), detector: detect.NewDetector(config.warnTime(), config.Timeout),
 		probes: map[int]*probe{}, lines: map[*line]struct{}{}, court: newCourt(),
 		voice: newErrands(errandBacklog), herald: newErrands(errandBacklog + len(config.Contacts)),
-		clerk:  clerk{bottleneck: watchdog.Bottleneck{Ranks: len(config.Contacts), GPUs: config.GPUs, Depth: config.PipelineDepth}},
-		review: review{dossiers: map[int]dossier{}, tried: map[watchdog.Edge]time.Duration{}},
+		clerk:  clerk{bottleneck: detect.Bottleneck{Ranks: len(config.Contacts), GPUs: config.GPUs, Depth: config.PipelineDepth}},
+		review: review{dossiers: map[int]dossier{}, tried: map[detect.Edge]time.Duration{}},
 	}
 	m.recording.hush = make(chan struct{})
 	m.ctx, m.cancel = context.WithCancel(context.Background())
@@ -171,7 +172,7 @@ func (m *Monitor) Nudge() { m.nudge.Ring() }
 
 // Accuse calls for a verdict on what the data path has proved. It never waits for the
 // monitor's goroutine.
-func (m *Monitor) Accuse(f watchdog.Finding) {
+func (m *Monitor) Accuse(f detect.Finding) {
 	m.accused.mu.Lock()
 	defer m.accused.mu.Unlock()
 	m.accused.findings = append(m.accused.findings, f)
@@ -256,7 +257,7 @@ func (m *Monitor) run() {
 	}
 }
 
-func (m *Monitor) snapshot() watchdog.Snapshot {
+func (m *Monitor) snapshot() detect.Snapshot {
 	s := m.config.Ledger.Snapshot()
 	s.Pool, s.GPUs, s.ClosedAt = m.config.Pool(), m.config.Devices(), m.state.ClosedAt
 	return s

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice/sluice/internal/detect"
 	"github.com/sluice/sluice/internal/handshake"
 	"github.com/sluice/sluice/internal/transport"
 	"github.com/sluice/sluice/watchdog"
@@ -21,7 +22,7 @@ const (
 // probe on the next, so all are watched; others last while there is a reason.
 type probe struct {
 	line   *line
-	result watchdog.Probe
+	result detect.Probe
 	// pinged is when the latest ping was sent, and unanswered whether it is.
 	pinged     time.Duration
 	unanswered bool
@@ -65,7 +66,7 @@ func (m *Monitor) onPing(from *line, asked ping) {
 }
 
 // onPong has no view if the state came unasked.
-func (m *Monitor) onPong(from *line, state *watchdog.State, view *watchdog.Link) {
+func (m *Monitor) onPong(from *line, state *watchdog.State, view *detect.Link) {
 	p := m.probes[from.rank]
 	if p == nil {
 		return
@@ -97,15 +98,15 @@ func (m *Monitor) lineEnded(l *line, dialErr error) {
 	}
 }
 
-func (m *Monitor) probeResults() map[int]watchdog.Probe {
-	results := make(map[int]watchdog.Probe, len(m.probes))
+func (m *Monitor) probeResults() map[int]detect.Probe {
+	results := make(map[int]detect.Probe, len(m.probes))
 	for rank, p := range m.probes {
 		results[rank] = m.resultOf(p)
 	}
 	return results
 }
 
-func (m *Monitor) resultOf(p *probe) watchdog.Probe {
+func (m *Monitor) resultOf(p *probe) detect.Probe {
 	result := p.result
 	if p.unanswered {
 		result.Silence = m.now - p.pinged
@@ -114,7 +115,7 @@ func (m *Monitor) resultOf(p *probe) watchdog.Probe {
 }
 
 // tendProbes keeps up the standing probe and those of the suspects.
-func (m *Monitor) tendProbes(suspects []int, links []watchdog.Link) {
+func (m *Monitor) tendProbes(suspects []int, links []detect.Link) {
 	// A rank that was given up on is still watched, for the end of its process.
 	watched := 0
 	for watched < m.ranks-1 {

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sluice/sluice/internal/detect"
 	"github.com/sluice/sluice/internal/transport"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -73,7 +74,7 @@ func (r *reach) cut(addr string) (why string) {
 }
 
 // explainSilence marks the silent ranks whose hosts are silent too.
-func (m *Monitor) explainSilence(findings []watchdog.Finding) {
+func (m *Monitor) explainSilence(findings []detect.Finding) {
 	for i := range findings {
 		if f := &findings[i]; f.Cause == watchdog.PeerStalled {
 			rank := f.Culprits[0]

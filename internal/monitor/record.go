@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/account"
+	"github.com/sluice/sluice/internal/detect"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -24,7 +25,7 @@ const (
 // on only the first that it hears, so a job's alarms cost one message a line each way.
 type alarm struct {
 	Finder  int
-	Finding watchdog.Finding
+	Finding detect.Finding
 }
 
 type recording struct {
@@ -34,7 +35,7 @@ type recording struct {
 }
 
 // record gives the recorder what a look has shown.
-func (m *Monitor) record(s watchdog.Snapshot) {
+func (m *Monitor) record(s detect.Snapshot) {
 	var silent []account.Silence
 	for rank, p := range m.probes {
 		if silence := m.resultOf(p).Silence; silence >= silentTime && !m.court.condemned[rank] {
@@ -60,7 +61,7 @@ func (m *Monitor) still() time.Duration {
 }
 
 // sayWarning records a warning, and then prints it with the command that shows the record.
-func (m *Monitor) sayWarning(f watchdog.Finding, headline, details string) {
+func (m *Monitor) sayWarning(f detect.Finding, headline, details string) {
 	recorder, hush := m.config.Recorder, m.recording.hush
 	written := recorder.Warn(m.rank, f)
 	m.spread(alarm{Finder: m.rank, Finding: f}, nil)

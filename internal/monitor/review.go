@@ -5,6 +5,7 @@ import (
 	"maps"
 	"time"
 
+	"github.com/sluice/sluice/internal/detect"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -23,7 +24,7 @@ type review struct {
 	advised  bool
 
 	// tried holds the edges of the cycles that have had an inquiry, and until when.
-	tried      map[watchdog.Edge]time.Duration
+	tried      map[detect.Edge]time.Duration
 	searchDue  bool
 	nextSearch time.Duration
 
@@ -59,20 +60,20 @@ func (m *Monitor) reviewDossiers() {
 	maps.DeleteFunc(r.dossiers, func(rank int, d dossier) bool {
 		return m.court.condemned[rank] || !d.Waiting && len(d.Edges)+len(d.Cycle) == 0
 	})
-	maps.DeleteFunc(r.tried, func(_ watchdog.Edge, until time.Duration) bool {
+	maps.DeleteFunc(r.tried, func(_ detect.Edge, until time.Duration) bool {
 		r.searchDue = r.searchDue || m.now >= until
 		return m.now >= until
 	})
 	if r.searchDue && m.now >= r.nextSearch {
 		if cycle, length := r.search(m.now); cycle != nil {
-			m.inquire(watchdog.Finding{Cause: watchdog.Deadlock, Cycle: cycle, CycleLength: length})
+			m.inquire(detect.Finding{Cause: watchdog.Deadlock, Cycle: cycle, CycleLength: length})
 			return
 		}
 	}
 	fatal := m.config.Idle > 0 && m.config.Action != Warn && (r.warned || m.config.Idle <= standstillWarning)
 	for _, d := range r.dossiers {
 		if d.Waiting && m.now >= r.nextCensus && (fatal || !r.warned) {
-			f := watchdog.Finding{Cause: watchdog.AppStalled, Stalled: m.standstillTime(), Warning: !fatal}
+			f := detect.Finding{Cause: watchdog.AppStalled, Stalled: m.standstillTime(), Warning: !fatal}
 			if fatal {
 				f.Stalled = m.config.Idle
 			}
@@ -83,8 +84,8 @@ func (m *Monitor) reviewDossiers() {
 }
 
 // search returns the start of a cycle that has not been tried, and its length.
-func (r *review) search(now time.Duration) (cycle []watchdog.Edge, length int) {
-	graph, edges := watchdog.Graph{}, 0
+func (r *review) search(now time.Duration) (cycle []detect.Edge, length int) {
+	graph, edges := detect.Graph{}, 0
 	for _, d := range r.dossiers {
 		if len(d.Cycle) > 0 && r.tried[d.Cycle[0]] == 0 {
 			cycle, length = d.Cycle, d.CycleLength
@@ -113,7 +114,7 @@ func (m *Monitor) weighStandstill(q *inquiry) bool {
 		m.review.nextCensus = m.now + min(retrialTime, m.standstillTime())
 		return false
 	}
-	m.review.nextCensus = m.now + max(q.finding.Stalled-watchdog.Standstill(q.snapshots), hearingTime+speechTime)
+	m.review.nextCensus = m.now + max(q.finding.Stalled-detect.Standstill(q.snapshots), hearingTime+speechTime)
 	return true
 }
 
@@ -126,7 +127,7 @@ func (m *Monitor) warnOfStandstill(report *watchdog.Report) {
 		outlook = fmt.Sprintf("it becomes a verdict at -wd:idle %v", m.config.Idle)
 	}
 	m.review.warned = true
-	m.sayWarning(watchdog.Finding{Cause: watchdog.AppStalled, Culprits: report.Culprits, Stalled: m.standstillTime()},
+	m.sayWarning(detect.Finding{Cause: watchdog.AppStalled, Culprits: report.Culprits, Stalled: m.standstillTime()},
 		fmt.Sprintf("nothing has completed on any rank, looks like %s of %s; %s", report.Cause, watchdog.NameRanks(report.Culprits), outlook), report.Details())
 }
 

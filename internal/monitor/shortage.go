@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sluice/sluice/internal/detect"
 	"github.com/sluice/sluice/internal/transport"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -22,7 +23,7 @@ type shortage struct {
 // Short says that a connection could not be made for want of a descriptor. It never blocks.
 func (m *Monitor) Short(error) { m.shortage.failed.Store(true) }
 
-func (m *Monitor) judgeShortage() []watchdog.Finding {
+func (m *Monitor) judgeShortage() []detect.Finding {
 	s := &m.shortage
 	if s.failed.Swap(false) {
 		if s.last == 0 || m.now-s.last > shortageTime {
@@ -33,7 +34,7 @@ func (m *Monitor) judgeShortage() []watchdog.Finding {
 	if s.last-s.since < shortageTime || m.now-s.last > shortageTime {
 		return nil
 	}
-	return []watchdog.Finding{{
+	return []detect.Finding{{
 		Cause: watchdog.FDLimit, Culprits: []int{m.rank}, Stalled: m.now - s.since,
 		Evidence: fmt.Sprintf("rank %d cannot open a connection: it has all of its %d file descriptors in use", m.rank, transport.DescriptorLimit()),
 	}}

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/sluice/sluice/internal/detect"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -36,7 +37,7 @@ func (m *Monitor) onVerdict(v *verdict, from *line) {
 	}
 	c.known[v.ID] = true
 	c.inquiry, c.referredTo, c.patience = nil, nil, 0
-	if c.covers(watchdog.Finding{Cause: report.Cause, Culprits: report.Culprits, Group: report.Group}) {
+	if c.covers(detect.Finding{Cause: report.Cause, Culprits: report.Culprits, Group: report.Group}) {
 		return
 	}
 	c.settled[cmp.Or(report.Group, charge(report.Cause, report.Culprits...))] = true

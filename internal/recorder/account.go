@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/account"
-	"github.com/sluice/sluice/watchdog"
+	"github.com/sluice/sluice/internal/detect"
 )
 
 // pendingOperations is how many operations of each kind of wait a state describes.
@@ -27,7 +27,7 @@ func (r *Recorder) Account() account.Account {
 }
 
 // survey adds what the ledger and the pool show now to what the watchdog has seen.
-func (r *Recorder) survey(state *account.State, seen watchdog.Snapshot) {
+func (r *Recorder) survey(state *account.State, seen detect.Snapshot) {
 	var culprits []int
 	for _, i := range state.Incidents {
 		if i.Cleared == 0 {
@@ -40,7 +40,7 @@ func (r *Recorder) survey(state *account.State, seen watchdog.Snapshot) {
 		s.Still = seen.Still
 	}
 	book.Testify(&s, pendingOperations, culprits)
-	s.Links = slices.DeleteFunc(s.Links, func(l watchdog.Link) bool { return !l.Awaited && l.Failure == "" })
+	s.Links = slices.DeleteFunc(s.Links, func(l detect.Link) bool { return !l.Awaited && l.Failure == "" })
 	pool := r.config.Pool.Stats()
 	state.Snapshot, state.Failed, state.Paths = s, book.Copies.Failed.Load(), map[string]uint64{}
 	state.Buffers, state.PeakBuffers, state.BufferWaits = pool.InUse, pool.Peak, pool.Waits

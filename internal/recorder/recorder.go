@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/account"
+	"github.com/sluice/sluice/internal/detect"
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/netbuf"
 	"github.com/sluice/sluice/watchdog"
@@ -40,7 +41,7 @@ type Recorder struct {
 
 	mu sync.Mutex
 	// seen, still and silent are from the watchdog's latest look.
-	seen      watchdog.Snapshot
+	seen      detect.Snapshot
 	still     time.Duration
 	silent    []account.Silence
 	buffers   int
@@ -91,7 +92,7 @@ func (r *Recorder) Folder() string {
 func (r *Recorder) now() time.Duration { return time.Since(r.config.Identity.Began) }
 
 // Observe takes what the watchdog has just seen, and keeps it.
-func (r *Recorder) Observe(s watchdog.Snapshot, still time.Duration, silent []account.Silence) {
+func (r *Recorder) Observe(s detect.Snapshot, still time.Duration, silent []account.Silence) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.buffers > 0 || s.Pool.Grants != r.seen.Pool.Grants {
@@ -103,7 +104,7 @@ func (r *Recorder) Observe(s watchdog.Snapshot, still time.Duration, silent []ac
 
 // Warn records a rank's warning. The channel is closed once that has been written, or
 // cannot be.
-func (r *Recorder) Warn(finder int, f watchdog.Finding) <-chan struct{} {
+func (r *Recorder) Warn(finder int, f detect.Finding) <-chan struct{} {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	f.Warning = true
@@ -111,7 +112,7 @@ func (r *Recorder) Warn(finder int, f watchdog.Finding) <-chan struct{} {
 	return r.flush()
 }
 
-func (r *Recorder) note(finder int, f watchdog.Finding) {
+func (r *Recorder) note(finder int, f detect.Finding) {
 	if len(r.incidents) == keptIncidents {
 		over := slices.IndexFunc(r.incidents, func(i account.Incident) bool { return i.Cleared != 0 })
 		r.incidents = slices.Delete(r.incidents, max(over, 0), max(over, 0)+1)
@@ -139,7 +140,7 @@ func (r *Recorder) Rule(reporter int, report *watchdog.Report, ending bool) <-ch
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	stalled := time.Duration(report.StalledSeconds * float64(time.Second))
-	r.note(reporter, watchdog.Finding{Cause: report.Cause, Culprits: report.Culprits, Stalled: stalled})
+	r.note(reporter, detect.Finding{Cause: report.Cause, Culprits: report.Culprits, Stalled: stalled})
 	if r.verdict = (&account.Verdict{At: r.now(), Report: report}); reporter == r.config.Identity.Rank {
 		r.scribe.report = report
 	}

@@ -8,6 +8,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/resource"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/sluice/sluice/internal/detect"
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -18,7 +19,7 @@ const stuckSpans = 100
 // stuckRecords returns this rank's operations that a report names, so that each trace id
 // in it leads somewhere, and then the oldest of the others that are stuck.
 func stuckRecords(book *ledger.Ledger, rank int, report *watchdog.Report, ending bool) (records []Record) {
-	named := map[watchdog.Ref]watchdog.Operation{}
+	named := map[detect.Ref]watchdog.Operation{}
 	for _, op := range slices.Concat(report.Stuck, report.Cycle) {
 		if op.Rank == rank && len(named) < stuckSpans {
 			named[refOf(&op)] = op
@@ -49,8 +50,8 @@ func stuckRecords(book *ledger.Ledger, rank int, report *watchdog.Report, ending
 	return records
 }
 
-func refOf(op *watchdog.Operation) watchdog.Ref {
-	return watchdog.Ref{Rank: op.Requester, Number: op.Number}
+func refOf(op *watchdog.Operation) detect.Ref {
+	return detect.Ref{Rank: op.Requester, Number: op.Number}
 }
 
 // heldUp tells a verdict's victims from the other work of a job that goes on.

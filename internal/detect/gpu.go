@@ -1,8 +1,10 @@
-package watchdog
+package detect
 
 import (
 	"fmt"
 	"time"
+
+	"github.com/sluice/sluice/watchdog"
 )
 
 // faultAfter is how long a GPU's error waits to be reported. A GPU that falls off its
@@ -35,36 +37,11 @@ type GPU struct {
 	Held bool `json:"held,omitzero"`
 }
 
-// A GPUFault is what a report says of its culprit's GPU.
-type GPUFault struct {
-	// Ordinal is its CUDA device number in the culprit's process.
-	Ordinal int    `json:"ordinal"`
-	UUID    string `json:"uuid,omitempty"`
-	// Xid is the latest error that NVML has seen on it.
-	Xid int `json:"xid,omitempty"`
-	// Error names the driver call and the CUDA error that ruined its context.
-	// KernelFault says that this is of a kind which kernels cause.
-	Error       string `json:"error,omitempty"`
-	KernelFault bool   `json:"kernel_fault,omitempty"`
-	// StreamHeld says that one of the application's streams was waiting after HoldStream.
-	StreamHeld bool `json:"stream_held,omitempty"`
-}
-
-func (g *GPUFault) summary(cause Cause) string {
-	switch {
-	case cause == GPUError:
-		return fmt.Sprintf("gpu%d: %s", g.Ordinal, g.Error)
-	case g.Xid != 0:
-		return fmt.Sprintf("gpu%d: Xid %d", g.Ordinal, g.Xid)
-	}
-	return fmt.Sprintf("gpu%d", g.Ordinal)
-}
-
 type gpuHistory struct{ fault, uploads, downloads, within, polls, calls stillness }
 
 func (d *Detector) judgeGPU(findings []Finding, now time.Duration, rank int, g GPU) []Finding {
 	for _, f := range d.examineGPU(now, rank, g) {
-		f.GPU = &GPUFault{Ordinal: g.Ordinal, UUID: g.UUID, Xid: g.Xid, Error: g.Error, KernelFault: g.KernelFault, StreamHeld: g.Held}
+		f.GPU = &watchdog.GPUFault{Ordinal: g.Ordinal, UUID: g.UUID, Xid: g.Xid, Error: g.Error, KernelFault: g.KernelFault, StreamHeld: g.Held}
 		findings = append(findings, f)
 	}
 	return findings
@@ -86,9 +63,9 @@ func (d *Detector) examineGPU(now time.Duration, rank int, g GPU) (findings []Fi
 	}
 	switch faulty := h.fault.observe(now, g.Error != "", 0); {
 	case g.Lost:
-		return []Finding{{Cause: GPULost, Culprits: here, Evidence: name + " is lost, says NVML" + xid}}
+		return []Finding{{Cause: watchdog.GPULost, Culprits: here, Evidence: name + " is lost, says NVML" + xid}}
 	case faulty >= faultAfter:
-		return []Finding{{Cause: GPUError, Culprits: here, Evidence: name + " has a sticky error: " + g.Error + xid}}
+		return []Finding{{Cause: watchdog.GPUError, Culprits: here, Evidence: name + " has a sticky error: " + g.Error + xid}}
 	case g.Error != "":
 		return nil
 	}
@@ -108,16 +85,16 @@ func (d *Detector) examineGPU(now time.Duration, rank int, g GPU) (findings []Fi
 		{&h.calls, g.Calls, g.Computing, "a driver call has not returned"},
 	} {
 		still := q.history.observe(now, q.work.Pending && !q.excused, q.work.Marks)
-		findings = d.judge(findings, still, GPUStalled, here, "%s: %s%s", name, q.what, xid)
+		findings = d.judge(findings, still, watchdog.GPUStalled, here, "%s: %s%s", name, q.what, xid)
 	}
 	return findings
 }
 
-func (r *Report) explainGPU(f Finding) {
+func (r draft) explainGPU(f Finding) {
 	switch r.GPU = f.GPU; {
-	case f.Cause == GPULost:
+	case f.Cause == watchdog.GPULost:
 		r.Advice = []string{"no flag cures this: the GPU needs a reset or its host a reboot; its kernel log has the Xid's details"}
-	case f.Cause == GPUStalled:
+	case f.Cause == watchdog.GPUStalled:
 		r.Advice = []string{"look for an Xid in the host's kernel log, and at nvidia-smi for other users of the GPU; if such pauses are expected, raise -wd:timeout"}
 		if f.GPU != nil && f.GPU.StreamHeld {
 			r.Advice = append(r.Advice, "a stream is held by HoldStream, and a CUDA call that waits for it may be in the copies' way; try without CUDA_MODULE_LOADING=EAGER")

@@ -1,32 +1,33 @@
-package watchdog
+package detect
 
 import (
 	"encoding/json"
 	"fmt"
-	"go/build"
 	"reflect"
 	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/sluice/sluice/watchdog"
 )
 
 // pendingCopy returns a copy that waits at its source.
-func pendingCopy(number uint64, src, dst int, wait Wait, age float64) Operation {
-	return Operation{
+func pendingCopy(number uint64, src, dst int, wait watchdog.Wait, age float64) watchdog.Operation {
+	return watchdog.Operation{
 		Kind: "copy", Requester: 4, Number: number, Rank: src, Wait: wait, Peer: dst, AgeSeconds: age,
-		Copy: &Copy{Src: Place{Rank: src}, Dst: Place{Rank: dst, GPU: -1}, Shape: []int64{30, 30}, ElementBytes: 8},
+		Copy: &watchdog.Copy{Src: watchdog.Place{Rank: src}, Dst: watchdog.Place{Rank: dst, GPU: -1}, Shape: []int64{30, 30}, ElementBytes: 8},
 	}
 }
 
-func starvedReport() *Report {
-	stuck := pendingCopy(97, 0, 7, WaitBuffer, 1)
+func starvedReport() *watchdog.Report {
+	stuck := pendingCopy(97, 0, 7, watchdog.WaitBuffer, 1)
 	stuck.Label = "halo"
 	requested := stuck
-	requested.Rank, requested.Wait, requested.Peer, requested.AgeSeconds = 4, WaitPeer, 0, 2
-	r := Compose(Finding{Cause: OBCount, Culprits: []int{0}, Stalled: time.Second}, 8, []Snapshot{
-		{Rank: 4, State: State{Started: 1000, Completed: 999}, Pending: []Operation{requested}},
-		{Rank: 0, State: State{Started: 412, Completed: 289}, Pending: []Operation{stuck}, Pool: Pool{Count: 2, BufferBytes: 256 << 10, Holders: []int{4, 5}, Waiting: 1}},
+	requested.Rank, requested.Wait, requested.Peer, requested.AgeSeconds = 4, watchdog.WaitPeer, 0, 2
+	r := Compose(Finding{Cause: watchdog.OBCount, Culprits: []int{0}, Stalled: time.Second}, 8, []Snapshot{
+		{Rank: 4, State: watchdog.State{Started: 1000, Completed: 999}, Pending: []watchdog.Operation{requested}},
+		{Rank: 0, State: watchdog.State{Started: 412, Completed: 289}, Pending: []watchdog.Operation{stuck}, Pool: Pool{Count: 2, BufferBytes: 256 << 10, Holders: []int{4, 5}, Waiting: 1}},
 	})
 	r.Suspects[0].Host, r.Suspects[0].PID = "n1", 77
 	return r
@@ -46,7 +47,7 @@ rerun with: -gex:obcount 7
 	if r.String() != want {
 		t.Errorf("got:\n%vwant:\n%s", r, want)
 	}
-	if got := (&Error{Report: r}).Error(); got != "obcount: rank 0 (rerun with -gex:obcount 7)" {
+	if got := (&watchdog.Error{Report: r}).Error(); got != "obcount: rank 0 (rerun with -gex:obcount 7)" {
 		t.Errorf("the error reads %q", got)
 	}
 }
@@ -62,7 +63,7 @@ func TestReportJSON(t *testing.T) {
 	if got, err := json.Marshal(r); err != nil || string(got) != want {
 		t.Errorf("got %s, %v", got, err)
 	}
-	var back *Report
+	var back *watchdog.Report
 	if err := json.Unmarshal([]byte(want), &back); err != nil || !reflect.DeepEqual(back, r) {
 		t.Errorf("read back %+v, %v", back, err)
 	}
@@ -70,15 +71,15 @@ func TestReportJSON(t *testing.T) {
 
 func TestAdviceIsOnlyForItsCause(t *testing.T) {
 	for _, c := range []struct {
-		cause         Cause
+		cause         watchdog.Cause
 		culprits      []int
 		first, advice string
 	}{
-		{PeerLost, []int{1, 2, 3}, "cause=peer-lost culprit=1,2,3", "output of ranks 1-3"},
-		{PeerStalled, []int{7}, "cause=peer-stalled culprit=7", "-wd:timeout"},
-		{LinkStalled, []int{0, 7}, "cause=link-stalled culprit=0,7", "network between ranks 0,7"},
-		{LinkFailed, []int{0, 7}, "cause=link-failed culprit=0,7", "network between ranks 0,7"},
-		{Unknown, []int{0}, "cause=unknown culprit=0", "-wd:action freeze"},
+		{watchdog.PeerLost, []int{1, 2, 3}, "cause=peer-lost culprit=1,2,3", "output of ranks 1-3"},
+		{watchdog.PeerStalled, []int{7}, "cause=peer-stalled culprit=7", "-wd:timeout"},
+		{watchdog.LinkStalled, []int{0, 7}, "cause=link-stalled culprit=0,7", "network between ranks 0,7"},
+		{watchdog.LinkFailed, []int{0, 7}, "cause=link-failed culprit=0,7", "network between ranks 0,7"},
+		{watchdog.Unknown, []int{0}, "cause=unknown culprit=0", "-wd:action freeze"},
 	} {
 		// A full pool is often a consequence, and must not draw its advice.
 		r := Compose(Finding{Cause: c.cause, Culprits: c.culprits, Evidence: "the evidence"}, 8, []Snapshot{{Pool: Pool{Waiting: 1}}})
@@ -94,7 +95,7 @@ func TestAdviceIsOnlyForItsCause(t *testing.T) {
 }
 
 func TestPoolAdvice(t *testing.T) {
-	finding := Finding{Cause: OBCount, Culprits: []int{3}}
+	finding := Finding{Cause: watchdog.OBCount, Culprits: []int{3}}
 	if r := Compose(finding, 4, []Snapshot{{Rank: 3}}); r != nil {
 		t.Errorf("a pool that has recovered gave:\n%v", r)
 	}
@@ -106,24 +107,24 @@ func TestPoolAdvice(t *testing.T) {
 }
 
 func TestStuckOperations(t *testing.T) {
-	requested := pendingCopy(1, 0, 7, WaitPeer, 9)
+	requested := pendingCopy(1, 0, 7, watchdog.WaitPeer, 9)
 	requested.Rank, requested.Peer = 4, 0
-	pending := []Operation{
+	pending := []watchdog.Operation{
 		requested,
-		pendingCopy(1, 0, 7, WaitLink, 2),
-		pendingCopy(2, 0, 7, WaitLink, 3),
-		pendingCopy(3, 0, 7, WaitPrecondition, 50),
-		pendingCopy(4, 0, 5, WaitLink, 99),
-		pendingCopy(5, 6, 7, WaitLink, 1),
-		{Kind: "collective", Number: 6, Rank: 0, Wait: WaitPeer, Peer: 7, AgeSeconds: 40},
+		pendingCopy(1, 0, 7, watchdog.WaitLink, 2),
+		pendingCopy(2, 0, 7, watchdog.WaitLink, 3),
+		pendingCopy(3, 0, 7, watchdog.WaitPrecondition, 50),
+		pendingCopy(4, 0, 5, watchdog.WaitLink, 99),
+		pendingCopy(5, 6, 7, watchdog.WaitLink, 1),
+		{Kind: "collective", Number: 6, Rank: 0, Wait: watchdog.WaitPeer, Peer: 7, AgeSeconds: 40},
 	}
 	for _, c := range []struct {
 		finding Finding
 		want    []uint64
 	}{
-		{Finding{Cause: PeerLost, Culprits: []int{7}}, []uint64{2, 1, 5, 3, 6}},
+		{Finding{Cause: watchdog.PeerLost, Culprits: []int{7}}, []uint64{2, 1, 5, 3, 6}},
 		// The two ranks' copies with others do not cross their link.
-		{Finding{Cause: LinkStalled, Culprits: []int{0, 7}}, []uint64{2, 1, 3, 6}},
+		{Finding{Cause: watchdog.LinkStalled, Culprits: []int{0, 7}}, []uint64{2, 1, 3, 6}},
 	} {
 		var got []uint64
 		for _, op := range Compose(c.finding, 8, []Snapshot{{Pending: pending}}).Stuck {
@@ -136,7 +137,7 @@ func TestStuckOperations(t *testing.T) {
 }
 
 func TestLabelCannotForgeALine(t *testing.T) {
-	if text := (Operation{Label: "x\nrerun with: y"}).String(); strings.Contains(text, "\n") {
+	if text := (watchdog.Operation{Label: "x\nrerun with: y"}).String(); strings.Contains(text, "\n") {
 		t.Errorf("got %q", text)
 	}
 }
@@ -151,28 +152,25 @@ func TestReportOn220RanksFitsAScreen(t *testing.T) {
 	for rank := range snapshots {
 		snapshots[rank] = Snapshot{Rank: rank, Pool: Pool{Count: len(scattered), BufferBytes: 256 << 10, Holders: scattered, Waiting: 9}}
 		for i := range 8 {
-			snapshots[rank].Pending = append(snapshots[rank].Pending, pendingCopy(uint64(8*rank+i), rank, 0, WaitBuffer, 1))
+			snapshots[rank].Pending = append(snapshots[rank].Pending, pendingCopy(uint64(8*rank+i), rank, 0, watchdog.WaitBuffer, 1))
 		}
 	}
-	for _, f := range []Finding{{Cause: OBCount, Culprits: []int{0}}, {Cause: PeerLost, Culprits: scattered}} {
+	for _, f := range []Finding{{Cause: watchdog.OBCount, Culprits: []int{0}}, {Cause: watchdog.PeerLost, Culprits: scattered}} {
 		r, used := Compose(f, ranks, snapshots), 0
 		for line := range strings.Lines(r.String()) {
 			used += (len(line)-2)/columns + 1
 		}
-		if err := fmt.Sprint(&Error{Report: r}); used > rows || len(r.Stuck) > keptOperations || len(err) > columns {
+		if err := fmt.Sprint(&watchdog.Error{Report: r}); used > rows || len(r.Stuck) > keptOperations || len(err) > columns {
 			t.Errorf("%d rows, %d operations and the error %q:\n%v", used, len(r.Stuck), err, r)
 		}
 	}
 }
 
-func TestImportsOnlyTheStandardLibrary(t *testing.T) {
-	pkg, err := build.ImportDir(".", 0)
-	if err != nil {
-		t.Fatal(err)
-	}
-	for _, path := range pkg.Imports {
-		if root, _, _ := strings.Cut(path, "/"); strings.Contains(root, ".") || root == "C" {
-			t.Errorf("watchdog imports %s", path)
-		}
-	}
+func TestBacklogIsGroupedAcrossRanks(t *testing.T) {
+	r := Compose(Finding{Cause: watchdog.PeerStalled, Culprits: []int{7}}, 8, []Snapshot{
+		{Rank: 1, Backlog: []watchdog.Backlog{{Kind: "task", Wait: watchdog.WaitTask, Count: 1}, {Kind: "copy", Wait: watchdog.WaitCredit, Count: 30, Peers: []int{7}}}},
+		{Rank: 0, Backlog: []watchdog.Backlog{{Kind: "copy", Wait: watchdog.WaitCredit, Count: 12, Peers: []int{6, 7}}}},
+	})
+	wantReport(t, r, watchdog.PeerStalled, []int{7},
+		"  unfinished: 42 copies on ranks 0-1, waiting for credit from ranks 6-7\n  unfinished: 1 task on rank 1, running\n")
 }

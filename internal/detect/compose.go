@@ -1,11 +1,16 @@
-package watchdog
+package detect
 
 import (
 	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
+
+	"github.com/sluice/sluice/watchdog"
 )
+
+// reportVersion is the format of a report's JSON.
+const reportVersion = 1
 
 const (
 	keptOperations = 20
@@ -13,18 +18,21 @@ const (
 	shownPools     = 3
 )
 
+// A draft is a report that is being composed.
+type draft struct{ *watchdog.Report }
+
 // Compose makes the report for a finding in a job of the given size, from the
 // snapshots of the ranks that answered. It returns nil if they show that the
 // finding no longer holds.
-func Compose(f Finding, ranks int, snapshots []Snapshot) *Report {
-	if f.Cause == OBCount && !slices.ContainsFunc(snapshots, Snapshot.starved) {
+func Compose(f Finding, ranks int, snapshots []Snapshot) *watchdog.Report {
+	if f.Cause == watchdog.OBCount && !slices.ContainsFunc(snapshots, Snapshot.starved) {
 		return nil
 	}
-	r := &Report{
+	r := draft{&watchdog.Report{
 		Version: reportVersion, Cause: f.Cause, Culprits: slices.Clone(f.Culprits),
 		Ranks: ranks, Answered: len(snapshots), StalledSeconds: f.Stalled.Seconds(),
 		Evidence: []string{},
-	}
+	}}
 	snapshots = slices.SortedFunc(slices.Values(snapshots), func(a, b Snapshot) int { return a.Rank - b.Rank })
 	for _, s := range snapshots {
 		r.Started += s.Started
@@ -37,39 +45,39 @@ func Compose(f Finding, ranks int, snapshots []Snapshot) *Report {
 		r.Evidence = append(r.Evidence, s.Evidence...)
 	}
 	r.Backlog = mergeBacklogs(snapshots)
-	who := NameRanks(r.Culprits)
+	who := watchdog.NameRanks(r.Culprits)
 	switch f.Cause {
-	case OBCount:
+	case watchdog.OBCount:
 		r.explainPools(snapshots)
-	case PeerLost:
+	case watchdog.PeerLost:
 		r.Advice = []string{"look for the reason in the output of " + who + " and, if it was killed, in its host's kernel log"}
-	case PeerStalled:
+	case watchdog.PeerStalled:
 		r.Advice = []string{"check whether " + who + " is stopped, swapping or cut off; if such pauses are expected, raise -wd:timeout"}
 		if f.Unreachable {
 			r.explainPartition(snapshots)
 		}
-	case FDLimit:
+	case watchdog.FDLimit:
 		r.Advice = []string{fmt.Sprintf("raise ulimit -n, or look for a leak; among %d ranks, Sluice needs at most %d descriptors", ranks, descriptorsFor(ranks))}
-	case LinkStalled, LinkFailed:
+	case watchdog.LinkStalled, watchdog.LinkFailed:
 		r.Advice = []string{"check the network between " + who}
-		if f.Cause == LinkFailed {
+		if f.Cause == watchdog.LinkFailed {
 			r.explainGPUDirect(snapshots)
 		}
-	case GPULost, GPUError, GPUStalled:
+	case watchdog.GPULost, watchdog.GPUError, watchdog.GPUStalled:
 		r.explainGPU(f)
-	case Deadlock:
+	case watchdog.Deadlock:
 		if !r.explainCycle(f, snapshots) {
 			return nil
 		}
-	case CollectiveMismatch:
+	case watchdog.CollectiveMismatch:
 		r.explainMismatch(f.Group, snapshots)
-	case AppStalled:
+	case watchdog.AppStalled:
 		if !r.explainStandstill(f, snapshots) {
 			return nil
 		}
-	case Unknown:
+	case watchdog.Unknown:
 	}
-	if r.Cause == Unknown {
+	if r.Cause == watchdog.Unknown {
 		r.Advice = []string{"the evidence fits no known cause; -wd:action freeze holds the ranks for a debugger"}
 	}
 	if r.Stuck == nil {
@@ -78,15 +86,15 @@ func Compose(f Finding, ranks int, snapshots []Snapshot) *Report {
 	for _, rank := range first(r.Culprits, keptSuspects) {
 		r.Suspects = append(r.Suspects, lastSeen(rank, snapshots))
 	}
-	return r
+	return r.Report
 }
 
 // lastSeen returns a rank's own state, or else the latest that another has heard.
-func lastSeen(rank int, snapshots []Snapshot) Suspect {
-	latest := Suspect{Rank: rank}
+func lastSeen(rank int, snapshots []Snapshot) watchdog.Suspect {
+	latest := watchdog.Suspect{Rank: rank}
 	for _, s := range snapshots {
 		if s.Rank == rank {
-			return Suspect{Rank: rank, State: &s.State}
+			return watchdog.Suspect{Rank: rank, State: &s.State}
 		}
 		for _, seen := range s.Seen {
 			if seen.Rank == rank && (latest.State == nil || seen.StateAgeSeconds < latest.StateAgeSeconds) {
@@ -97,36 +105,36 @@ func lastSeen(rank int, snapshots []Snapshot) Suspect {
 	return latest
 }
 
-func mergeBacklogs(snapshots []Snapshot) (merged []Backlog) {
+func mergeBacklogs(snapshots []Snapshot) (merged []watchdog.Backlog) {
 	for _, s := range snapshots {
 		for _, b := range s.Backlog {
-			at := slices.IndexFunc(merged, func(m Backlog) bool { return m.Kind == b.Kind && m.Wait == b.Wait })
+			at := slices.IndexFunc(merged, func(m watchdog.Backlog) bool { return m.Kind == b.Kind && m.Wait == b.Wait })
 			if at < 0 {
-				at, merged = len(merged), append(merged, Backlog{Kind: b.Kind, Wait: b.Wait})
+				at, merged = len(merged), append(merged, watchdog.Backlog{Kind: b.Kind, Wait: b.Wait})
 			}
 			m := &merged[at]
 			m.Count, m.Ranks, m.Peers = m.Count+b.Count, append(m.Ranks, s.Rank), union(m.Peers, b.Peers)
 		}
 	}
-	slices.SortFunc(merged, func(a, b Backlog) int {
+	slices.SortFunc(merged, func(a, b watchdog.Backlog) int {
 		return cmp.Or(b.Count-a.Count, cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Wait, b.Wait))
 	})
 	return merged
 }
 
-func allPending(snapshots []Snapshot) (pending []Operation) {
+func allPending(snapshots []Snapshot) (pending []watchdog.Operation) {
 	for _, s := range snapshots {
 		pending = append(pending, s.Pending...)
 	}
 	return pending
 }
 
-func oldestFirst(a, b Operation) int {
+func oldestFirst(a, b watchdog.Operation) int {
 	return cmp.Or(cmp.Compare(b.AgeSeconds, a.AgeSeconds), cmp.Compare(a.Number, b.Number))
 }
 
 // explainPools names every starved rank, and the count that cures them all.
-func (r *Report) explainPools(snapshots []Snapshot) {
+func (r draft) explainPools(snapshots []Snapshot) {
 	var worst Pool
 	var pools []string
 	for _, s := range snapshots {
@@ -163,25 +171,25 @@ func describePool(s Snapshot) string {
 	if s.Pool.Count == 1 {
 		held = "its only one is held by a flow that never gives it back"
 	}
-	return fmt.Sprintf("rank %d waits for an output buffer: %s (to %s)", s.Rank, held, NameRanks(s.Pool.Holders))
+	return fmt.Sprintf("rank %d waits for an output buffer: %s (to %s)", s.Rank, held, watchdog.NameRanks(s.Pool.Holders))
 }
 
 // closest picks the operations that the cause holds up most directly.
-func (r *Report) closest(snapshots []Snapshot) []Operation {
+func (r draft) closest(snapshots []Snapshot) []watchdog.Operation {
 	pending := allPending(snapshots)
-	slices.SortStableFunc(pending, func(a, b Operation) int { return cmp.Or(r.distance(a)-r.distance(b), oldestFirst(a, b)) })
-	return distinct(slices.DeleteFunc(pending, func(op Operation) bool { return r.distance(op) == unrelated }))
+	slices.SortStableFunc(pending, func(a, b watchdog.Operation) int { return cmp.Or(r.distance(a)-r.distance(b), oldestFirst(a, b)) })
+	return distinct(slices.DeleteFunc(pending, func(op watchdog.Operation) bool { return r.distance(op) == unrelated }))
 }
 
 // distinct returns the first few operations. One that is pending on two ranks is
 // listed once.
-func distinct(pending []Operation) []Operation {
-	stuck := []Operation{}
+func distinct(pending []watchdog.Operation) []watchdog.Operation {
+	stuck := []watchdog.Operation{}
 	for _, op := range pending {
 		if len(stuck) == keptOperations {
 			break
 		}
-		if !slices.ContainsFunc(stuck, func(o Operation) bool { return o.ref() == op.ref() }) {
+		if !slices.ContainsFunc(stuck, func(o watchdog.Operation) bool { return refOf(o) == refOf(op) }) {
 			stuck = append(stuck, op)
 		}
 	}
@@ -192,21 +200,21 @@ func distinct(pending []Operation) []Operation {
 const unrelated = 3
 
 // distance says how indirectly the cause holds an operation up.
-func (r *Report) distance(op Operation) int {
+func (r draft) distance(op watchdog.Operation) int {
 	involved := slices.ContainsFunc(r.Culprits, op.Needs)
-	if r.Cause == LinkStalled || r.Cause == LinkFailed {
+	if r.Cause == watchdog.LinkStalled || r.Cause == watchdog.LinkFailed {
 		// The two ranks' work with others does not cross their link.
 		joins := func(a, b int) bool { return a != b && slices.Contains(r.Culprits, a) && slices.Contains(r.Culprits, b) }
 		involved = joins(op.Rank, op.Peer) || op.Copy != nil && joins(op.Copy.Src.Rank, op.Copy.Dst.Rank)
 	}
 	switch {
-	case r.Cause == OBCount && op.Wait == WaitBuffer, r.Cause == CollectiveMismatch && op.Group == r.Group:
+	case r.Cause == watchdog.OBCount && op.Wait == watchdog.WaitBuffer, r.Cause == watchdog.CollectiveMismatch && op.Group == r.Group:
 		return 0
-	case r.Cause == OBCount || r.Cause == CollectiveMismatch || !involved:
+	case r.Cause == watchdog.OBCount || r.Cause == watchdog.CollectiveMismatch || !involved:
 		return unrelated
-	case op.Copy == nil && op.Task == nil || op.Wait == WaitPrecondition:
+	case op.Copy == nil && op.Task == nil || op.Wait == watchdog.WaitPrecondition:
 		return 2
-	case op.Wait == WaitPeer:
+	case op.Wait == watchdog.WaitPeer:
 		return 1
 	}
 	return 0
@@ -218,3 +226,10 @@ func formatBytes(bytes int64) string {
 	}
 	return fmt.Sprintf("%.2f MiB", float64(bytes)/(1<<20))
 }
+
+// union returns the ranks of two lists in ascending order, each once.
+func union(a, b []int) []int {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
+}
+
+func first[T any](items []T, n int) []T { return items[:min(len(items), n)] }

@@ -1,13 +1,15 @@
-package watchdog
+package detect
 
 import (
 	"fmt"
 	"slices"
+
+	"github.com/sluice/sluice/watchdog"
 )
 
 // explainPartition names the two sides. Each side prints a report of its own, since from
 // either the other looks just as it would if its hosts were down.
-func (r *Report) explainPartition(snapshots []Snapshot) {
+func (r draft) explainPartition(snapshots []Snapshot) {
 	var near, far []int
 	for rank := range r.Ranks {
 		if _, answered := slices.BinarySearchFunc(snapshots, rank, func(s Snapshot, rank int) int { return s.Rank - rank }); answered {
@@ -17,7 +19,7 @@ func (r *Report) explainPartition(snapshots []Snapshot) {
 		}
 	}
 	r.Advice = []string{fmt.Sprintf("check the network between %s on this side and %s on the other, and that the other side is up",
-		NameRanks(near), NameRanks(far))}
+		watchdog.NameRanks(near), watchdog.NameRanks(far))}
 }
 
 // descriptorsFor allows, for each other rank, its data, its mapped memory and a watchdog's

@@ -1,10 +1,12 @@
-package watchdog
+package detect
 
 import (
 	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/sluice/sluice/watchdog"
 )
 
 const (
@@ -39,7 +41,7 @@ func watch(play func(*scene), see func(now time.Duration, findings []Finding, as
 func TestDetectorNamesEachCause(t *testing.T) {
 	for name, c := range map[string]struct {
 		play     func(*scene)
-		cause    Cause
+		cause    watchdog.Cause
 		culprits []int
 		// A cause that is not provable is a warning until the timeout.
 		provable bool
@@ -48,57 +50,57 @@ func TestDetectorNamesEachCause(t *testing.T) {
 		"starved pool": {func(s *scene) {
 			s.self.Pool.Waiting, s.self.GPU = 1, Work{Pending: true, Marks: s.slow}
 			s.link.Awaited, s.link.Sending = true, true
-		}, OBCount, []int{2}, true, ""},
-		"starved though reclaiming": {func(s *scene) { s.self.Pool = Pool{Reclaim: true, Waiting: 1} }, OBCount, []int{2}, true, ""},
+		}, watchdog.OBCount, []int{2}, true, ""},
+		"starved though reclaiming": {func(s *scene) { s.self.Pool = Pool{Reclaim: true, Waiting: 1} }, watchdog.OBCount, []int{2}, true, ""},
 		"lost peer": {func(s *scene) {
 			s.link.Failure, s.probe.Lost, s.probe.Silence = "EOF", "refused", s.now
-		}, PeerLost, []int{1}, true, "gone: refused"},
-		"broken link": {func(s *scene) { s.link.Failure = "reset" }, LinkFailed, []int{1, 2}, true, "failed: reset"},
+		}, watchdog.PeerLost, []int{1}, true, "gone: refused"},
+		"broken link": {func(s *scene) { s.link.Failure = "reset" }, watchdog.LinkFailed, []int{1, 2}, true, "failed: reset"},
 		"silent peer": {func(s *scene) {
 			s.link.Awaited, s.link.Sent, s.probe = true, 9, Probe{Asked: tick, Silence: s.now}
-		}, PeerStalled, []int{1}, false, "does not answer"},
+		}, watchdog.PeerStalled, []int{1}, false, "does not answer"},
 		"broken link to a silent peer": {func(s *scene) {
 			s.link.Failure, s.probe = "reset", Probe{Asked: 1, Silence: s.now}
-		}, PeerStalled, []int{1}, false, "does not answer"},
+		}, watchdog.PeerStalled, []int{1}, false, "does not answer"},
 		"bytes do not arrive there": {func(s *scene) {
 			s.link.Awaited, s.link.Sending, s.link.Sent, s.probe.Link.Received = true, true, 9, 4
-		}, LinkStalled, []int{1, 2}, false, "rank 1 has received 4 of the 9 B"},
+		}, watchdog.LinkStalled, []int{1, 2}, false, "rank 1 has received 4 of the 9 B"},
 		"bytes do not arrive here": {func(s *scene) {
 			s.link.Awaited, s.link.Received, s.probe.Link.Sent = true, 4, 9
-		}, LinkStalled, []int{1, 2}, false, "rank 2 has received 4 of the 9 B"},
-		"no connection": {func(s *scene) { s.link.Awaited, s.link.Connecting = true, true }, LinkStalled, []int{1, 2}, false, "cannot connect"},
+		}, watchdog.LinkStalled, []int{1, 2}, false, "rank 2 has received 4 of the 9 B"},
+		"no connection": {func(s *scene) { s.link.Awaited, s.link.Connecting = true, true }, watchdog.LinkStalled, []int{1, 2}, false, "cannot connect"},
 		"no acknowledgement": {
-			func(s *scene) { s.link.Awaited, s.link.Sending = true, true }, Unknown, []int{1}, false, "does not complete",
+			func(s *scene) { s.link.Awaited, s.link.Sending = true, true }, watchdog.Unknown, []int{1}, false, "does not complete",
 		},
 		"credit withheld for no reason": {
-			func(s *scene) { s.link.Awaited, s.link.Owed = true, true }, Unknown, []int{1}, false, "withholds credit",
+			func(s *scene) { s.link.Awaited, s.link.Owed = true, true }, watchdog.Unknown, []int{1}, false, "withholds credit",
 		},
 		"credit that does not arrive": {func(s *scene) {
 			s.link.Awaited, s.link.Owed, s.probe.Link.Sent = true, true, 9
-		}, LinkStalled, []int{1, 2}, false, "rank 2 has received 0 of the 9 B"},
+		}, watchdog.LinkStalled, []int{1, 2}, false, "rank 2 has received 0 of the 9 B"},
 		"credit owed by a silent peer": {func(s *scene) {
 			s.link.Awaited, s.link.Owed, s.probe = true, true, Probe{Asked: tick, Silence: s.now}
-		}, PeerStalled, []int{1}, false, "does not answer"},
+		}, watchdog.PeerStalled, []int{1}, false, "does not answer"},
 		"stuck GPU": {func(s *scene) {
 			s.self.GPU.Pending, s.self.Pool = true, Pool{Reclaim: true, Waiting: 1}
 			s.link.Awaited, s.link.Sending, s.self.GPUs = true, true, []GPU{{Downloads: s.self.GPU}}
-		}, GPUStalled, []int{2}, false, "rank 2 gpu0: no copy from it finishes"},
+		}, watchdog.GPUStalled, []int{2}, false, "rank 2 gpu0: no copy from it finishes"},
 		"stuck upload beside a kernel": {func(s *scene) {
 			s.self.GPUs = []GPU{{Computing: true, Uploads: Work{Pending: true}, Downloads: Work{Pending: true, Marks: s.slow}}}
-		}, GPUStalled, []int{2}, false, "no copy to it finishes"},
+		}, watchdog.GPUStalled, []int{2}, false, "no copy to it finishes"},
 		"stuck copy that the application's stream waits for": {func(s *scene) {
 			s.self.GPUs = []GPU{{Computing: true, Idle: true, Within: Work{Pending: true}}}
-		}, GPUStalled, []int{2}, false, "no copy or fill within it finishes"},
+		}, watchdog.GPUStalled, []int{2}, false, "no copy or fill within it finishes"},
 		"stuck driver call": {
-			func(s *scene) { s.self.GPUs = []GPU{{Calls: Work{Pending: true}}} }, GPUStalled, []int{2}, false, "has not returned",
+			func(s *scene) { s.self.GPUs = []GPU{{Calls: Work{Pending: true}}} }, watchdog.GPUStalled, []int{2}, false, "has not returned",
 		},
 		"lost GPU, which gives errors too": {func(s *scene) {
 			s.self.GPUs = []GPU{{}, {Ordinal: 1, UUID: "GPU-ab", Error: "719", Lost: s.now > 3*tick, Xid: 79}}
-		}, GPULost, []int{2}, true, "rank 2 gpu1 (GPU-ab) is lost, says NVML; its last error was Xid 79"},
+		}, watchdog.GPULost, []int{2}, true, "rank 2 gpu1 (GPU-ab) is lost, says NVML; its last error was Xid 79"},
 		"ruined context": {func(s *scene) {
 			s.self.GPUs = []GPU{{Error: "719", Uploads: Work{Pending: true}}}
-		}, GPUError, []int{2}, true, "sticky error: 719"},
-		"stuck copier": {func(s *scene) { s.self.Copier.Pending = true }, Unknown, []int{2}, false, "threads"},
+		}, watchdog.GPUError, []int{2}, true, "sticky error: 719"},
+		"stuck copier": {func(s *scene) { s.self.Copier.Pending = true }, watchdog.Unknown, []int{2}, false, "threads"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			watch(c.play, func(now time.Duration, findings []Finding, _ []int) {
@@ -196,11 +198,11 @@ func TestRootCausesComeFirst(t *testing.T) {
 	d, self := NewDetector(time.Hour, time.Second), Snapshot{Pool: Pool{Waiting: 1}, Copier: Work{Pending: true}, GPUs: []GPU{{Lost: true}}}
 	d.Observe(tick, self, nil)
 	findings, _ := d.Observe(time.Minute, self, map[int]Probe{1: {Silence: time.Minute}, 2: {Lost: "refused"}})
-	var causes []Cause
+	var causes []watchdog.Cause
 	for _, f := range findings {
 		causes = append(causes, f.Cause)
 	}
-	if want := []Cause{PeerLost, GPULost, OBCount, PeerStalled, Unknown}; !slices.Equal(causes, want) {
+	if want := []watchdog.Cause{watchdog.PeerLost, watchdog.GPULost, watchdog.OBCount, watchdog.PeerStalled, watchdog.Unknown}; !slices.Equal(causes, want) {
 		t.Errorf("got %v, want %v", causes, want)
 	}
 }

@@ -1,12 +1,16 @@
-package watchdog
+package detect
 
-import "time"
+import (
+	"time"
+
+	"github.com/sluice/sluice/watchdog"
+)
 
 // A Snapshot is the state of one rank at one moment. Journals keep its JSON, and that of
 // a [Finding], so those names never change.
 type Snapshot struct {
 	Rank int `json:"rank"`
-	State
+	watchdog.State
 	// Progress grows whenever an operation ends or a byte moves.
 	Progress uint64 `json:"progress,omitzero"`
 	// Blocked counts the operations that wait for events.
@@ -25,8 +29,8 @@ type Snapshot struct {
 	Still time.Duration `json:"still_ns,omitzero"`
 	// Pending holds the oldest unfinished operations of each kind of wait, and
 	// Backlog counts all of them.
-	Pending []Operation `json:"pending,omitzero"`
-	Backlog []Backlog   `json:"backlog,omitzero"`
+	Pending []watchdog.Operation `json:"pending,omitzero"`
+	Backlog []watchdog.Backlog   `json:"backlog,omitzero"`
 	// Members holds the ranks of each group with a pending collective, but for the
 	// group of all.
 	Members map[string][]int `json:"members,omitzero"`
@@ -37,7 +41,7 @@ type Snapshot struct {
 	// Evidence is what the rank knows of a suspected link.
 	Evidence []string `json:"evidence,omitzero"`
 	// Seen holds what it last heard from the suspected ranks.
-	Seen []Suspect `json:"seen,omitzero"`
+	Seen []watchdog.Suspect `json:"seen,omitzero"`
 }
 
 // A Pool is the state of a rank's output buffers.
@@ -108,10 +112,10 @@ type Probe struct {
 
 // A Finding is one rank's reason to call for a verdict, or to warn.
 type Finding struct {
-	Cause    Cause         `json:"cause"`
-	Culprits []int         `json:"culprits"`
-	Stalled  time.Duration `json:"stalled_ns,omitzero"`
-	Evidence string        `json:"evidence,omitzero"`
+	Cause    watchdog.Cause `json:"cause"`
+	Culprits []int          `json:"culprits"`
+	Stalled  time.Duration  `json:"stalled_ns,omitzero"`
+	Evidence string         `json:"evidence,omitzero"`
 	// Unreachable is set if a stalled rank's host does not answer either.
 	Unreachable bool `json:"unreachable,omitzero"`
 	// Group is the one whose collectives differ.
@@ -120,7 +124,7 @@ type Finding struct {
 	Cycle       []Edge `json:"cycle,omitzero"`
 	CycleLength int    `json:"cycle_length,omitzero"`
 	// GPU is the one that is at fault.
-	GPU *GPUFault `json:"gpu,omitzero"`
+	GPU *watchdog.GPUFault `json:"gpu,omitzero"`
 	// Warning is set while the stall may yet clear.
 	Warning bool `json:"warning,omitzero"`
 }

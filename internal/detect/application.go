@@ -1,31 +1,30 @@
-package watchdog
+package detect
 
 import (
 	"cmp"
 	"maps"
 	"slices"
 	"time"
-)
 
-// WorldGroup describes the group of all ranks.
-const WorldGroup = "the world"
+	"github.com/sluice/sluice/watchdog"
+)
 
 const closeCall = "Close"
 
 // callsIn returns who waits in which collective of a group, the most common call first.
 // A rank that is closing will make no other call, so its Close counts as one.
-func callsIn(group string, snapshots []Snapshot) []Call {
+func callsIn(group string, snapshots []Snapshot) []watchdog.Call {
 	var members []int
 	for _, s := range snapshots {
 		members = union(members, s.Members[group])
 	}
 	var (
-		calls  []Call
+		calls  []watchdog.Call
 		absent []int
 	)
 	for _, s := range snapshots {
-		at := slices.IndexFunc(s.Pending, func(op Operation) bool { return op.Group == group })
-		call := Call{Group: group, Name: closeCall, Site: s.ClosedAt}
+		at := slices.IndexFunc(s.Pending, func(op watchdog.Operation) bool { return op.Group == group })
+		call := watchdog.Call{Group: group, Name: closeCall, Site: s.ClosedAt}
 		switch {
 		case members != nil && !slices.Contains(members, s.Rank):
 			continue
@@ -35,12 +34,12 @@ func callsIn(group string, snapshots []Snapshot) []Call {
 			absent = append(absent, s.Rank)
 			continue
 		}
-		if at = slices.IndexFunc(calls, func(c Call) bool { return c.Name == call.Name && c.Site == call.Site }); at < 0 {
+		if at = slices.IndexFunc(calls, func(c watchdog.Call) bool { return c.Name == call.Name && c.Site == call.Site }); at < 0 {
 			at, calls = len(calls), append(calls, call)
 		}
 		calls[at].Ranks = append(calls[at].Ranks, s.Rank)
 	}
-	slices.SortStableFunc(calls, func(a, b Call) int { return len(b.Ranks) - len(a.Ranks) })
+	slices.SortStableFunc(calls, func(a, b watchdog.Call) int { return len(b.Ranks) - len(a.Ranks) })
 	if len(calls) > 0 {
 		calls[0].Absent = absent
 	}
@@ -48,7 +47,7 @@ func callsIn(group string, snapshots []Snapshot) []Call {
 }
 
 // explainMismatch blames the ranks that are outvoted, or all if the vote is tied.
-func (r *Report) explainMismatch(group string, snapshots []Snapshot) {
+func (r draft) explainMismatch(group string, snapshots []Snapshot) {
 	r.Group, r.Calls = group, callsIn(group, snapshots)
 	r.Advice = []string{"every rank of a group must make the same collective calls in the same order, and Close last"}
 	votes := map[string]int{}
@@ -74,7 +73,7 @@ func (r *Report) explainMismatch(group string, snapshots []Snapshot) {
 
 // explainStandstill finds what the job waits for, and reports whether all of it has
 // stood still for as long as the finding says.
-func (r *Report) explainStandstill(f Finding, snapshots []Snapshot) bool {
+func (r draft) explainStandstill(f Finding, snapshots []Snapshot) bool {
 	if Standstill(snapshots) < f.Stalled || !slices.ContainsFunc(snapshots, Snapshot.waits) {
 		return false
 	}
@@ -86,17 +85,17 @@ func (r *Report) explainStandstill(f Finding, snapshots []Snapshot) bool {
 	)
 	for _, s := range snapshots {
 		if bound = append(bound, s.Bound...); s.ClosedAt != "" {
-			groups = append(groups, WorldGroup)
+			groups = append(groups, watchdog.WorldGroup)
 		}
 	}
-	isRoot := func(op Operation) bool {
-		return op.Wait == WaitTask || op.Wait == WaitKernel || op.Wait == WaitTrigger && !slices.Contains(bound, op.ref())
+	isRoot := func(op watchdog.Operation) bool {
+		return op.Wait == watchdog.WaitTask || op.Wait == watchdog.WaitKernel || op.Wait == watchdog.WaitTrigger && !slices.Contains(bound, refOf(op))
 	}
-	var roots, others []Operation
+	var roots, others []watchdog.Operation
 	for _, op := range slices.SortedFunc(slices.Values(allPending(snapshots)), oldestFirst) {
 		if isRoot(op) {
 			roots, r.Culprits = append(roots, op), union(r.Culprits, []int{op.Rank})
-		} else if op.Wait != WaitOwner {
+		} else if op.Wait != watchdog.WaitOwner {
 			others = append(others, op)
 		}
 		groups = append(groups, op.Group)
@@ -122,7 +121,7 @@ func (r *Report) explainStandstill(f Finding, snapshots []Snapshot) bool {
 	case len(absent) > 0:
 		r.Culprits = absent
 	default:
-		r.Cause, r.Culprits = Unknown, waiting
+		r.Cause, r.Culprits = watchdog.Unknown, waiting
 		r.Evidence = append(r.Evidence, "operations are unfinished, but no task is running, no user event is awaited and no rank is absent from a collective")
 	}
 	r.adviseApplication(roots, absent)
@@ -136,39 +135,41 @@ func Standstill(snapshots []Snapshot) time.Duration {
 	return slices.MinFunc(snapshots, func(a, b Snapshot) int { return cmp.Compare(a.Still, b.Still) }).Still
 }
 
-func (r *Report) adviseApplication(roots []Operation, absent []int) {
-	if slices.ContainsFunc(roots, func(op Operation) bool { return op.Wait == WaitTrigger }) {
+func (r draft) adviseApplication(roots []watchdog.Operation, absent []int) {
+	if slices.ContainsFunc(roots, func(op watchdog.Operation) bool { return op.Wait == watchdog.WaitTrigger }) {
 		r.Advice = append(r.Advice, "a user event that is awaited has not been triggered: trigger or cancel it on every path")
 	}
-	if slices.ContainsFunc(roots, func(op Operation) bool { return op.Wait == WaitTask }) {
+	if slices.ContainsFunc(roots, func(op watchdog.Operation) bool { return op.Wait == watchdog.WaitTask }) {
 		r.Advice = append(r.Advice, "a task has not returned: its stack shows where it is")
 	}
-	if slices.ContainsFunc(roots, func(op Operation) bool { return op.Wait == WaitKernel }) {
+	if slices.ContainsFunc(roots, func(op watchdog.Operation) bool { return op.Wait == watchdog.WaitKernel }) {
 		r.Advice = append(r.Advice, "work that the application queued on a GPU has not finished: cuda-gdb can attach and show the kernel")
 	}
 	// The others are absent because they wait for a culprit, and the report lacks their stacks.
 	if absent = slices.DeleteFunc(slices.Clone(absent), func(rank int) bool { return !slices.Contains(r.Culprits, rank) }); len(absent) > 0 {
-		r.Advice = append(r.Advice, "a collective still lacks "+NameRanks(absent)+": the stacks show where the culprits are instead")
+		r.Advice = append(r.Advice, "a collective still lacks "+watchdog.NameRanks(absent)+": the stacks show where the culprits are instead")
 	}
 }
 
-// Attest adds a culprit's stacks to the report, with what they show.
-func (r *Report) Attest(rank int, stacks []Stack) {
-	at := slices.IndexFunc(r.Suspects, func(s Suspect) bool { return s.Rank == rank })
+// Attest adds a culprit's stacks to a report, with what they show.
+func Attest(r *watchdog.Report, rank int, stacks []watchdog.Stack) {
+	at := slices.IndexFunc(r.Suspects, func(s watchdog.Suspect) bool { return s.Rank == rank })
 	if at < 0 {
 		return
 	}
 	// The tasks that the report names go first.
-	var named, others []Stack
+	var named, others []watchdog.Stack
 	for _, stack := range stacks {
-		op := r.taskOn(rank, stack.Goroutine)
-		if op == nil {
+		task := slices.IndexFunc(r.Stuck, func(op watchdog.Operation) bool {
+			return op.Task != nil && op.Rank == rank && op.Task.Goroutine == stack.Goroutine
+		})
+		if task < 0 {
 			others = append(others, stack)
 			continue
 		}
 		named = append(named, stack)
 		const hogging = "a task waits without passing its context, and so keeps its worker: pass it the ctx that the task was given"
-		if r.Cause == AppStalled && op.Wait == WaitTask && stack.Waits && !slices.Contains(r.Advice, hogging) {
+		if r.Cause == watchdog.AppStalled && r.Stuck[task].Wait == watchdog.WaitTask && stack.Waits && !slices.Contains(r.Advice, hogging) {
 			r.Advice = append(r.Advice, hogging)
 		}
 	}

@@ -1,9 +1,11 @@
-package watchdog
+package detect
 
 import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+
+	"github.com/sluice/sluice/watchdog"
 )
 
 // node puts the nodes on three ranks, in the order of their numbers.
@@ -84,17 +86,17 @@ func TestFromGivesWhatCanBeReachedInAFixedOrder(t *testing.T) {
 
 func TestDeadlockNeedsAWitnessOfEveryEdge(t *testing.T) {
 	cycle := walk(0, 1, 0)
-	requested := Operation{Kind: "task", Number: 1, Wait: WaitPeer, Peer: 2, Task: &Task{Name: "solve", Rank: 2}}
+	requested := watchdog.Operation{Kind: "task", Number: 1, Wait: watchdog.WaitPeer, Peer: 2, Task: &watchdog.Task{Name: "solve", Rank: 2}}
 	running := requested
-	running.Rank, running.Wait = 2, WaitEvent
-	requester := Snapshot{Pending: []Operation{{Kind: "merge", Wait: WaitPrecondition}, requested}, Edges: cycle[:1]}
-	compose := func(others ...Snapshot) *Report {
-		return Compose(Finding{Cause: Deadlock, Cycle: cycle, CycleLength: 2}, 3, append(others, requester))
+	running.Rank, running.Wait = 2, watchdog.WaitEvent
+	requester := Snapshot{Pending: []watchdog.Operation{{Kind: "merge", Wait: watchdog.WaitPrecondition}, requested}, Edges: cycle[:1]}
+	compose := func(others ...Snapshot) *watchdog.Report {
+		return Compose(Finding{Cause: watchdog.Deadlock, Cycle: cycle, CycleLength: 2}, 3, append(others, requester))
 	}
 
-	r := compose(Snapshot{Rank: 2, Pending: []Operation{running}, Edges: cycle[1:]})
-	wantReport(t, r, Deadlock, []int{0, 2}, "     merge 0:0\n    -> task 0:1 solve on rank 2\n    -> merge 0:0 again\n")
-	if r := compose(Snapshot{Rank: 2, Pending: []Operation{running}}); r != nil {
+	r := compose(Snapshot{Rank: 2, Pending: []watchdog.Operation{running}, Edges: cycle[1:]})
+	wantReport(t, r, watchdog.Deadlock, []int{0, 2}, "     merge 0:0\n    -> task 0:1 solve on rank 2\n    -> merge 0:0 again\n")
+	if r := compose(Snapshot{Rank: 2, Pending: []watchdog.Operation{running}}); r != nil {
 		t.Errorf("with an edge that has gone:\n%v", r)
 	}
 	if r := compose(); r != nil {

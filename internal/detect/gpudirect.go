@@ -1,9 +1,9 @@
-package watchdog
+package detect
 
 import "slices"
 
 // explainGPUDirect advises staging if the link failed while it had a GPU's memory.
-func (r *Report) explainGPUDirect(snapshots []Snapshot) {
+func (r draft) explainGPUDirect(snapshots []Snapshot) {
 	for _, s := range snapshots {
 		direct := slices.ContainsFunc(s.Links, func(l Link) bool { return l.GPUDirect && slices.Contains(r.Culprits, l.Peer) })
 		if direct && slices.Contains(r.Culprits, s.Rank) {

@@ -1,8 +1,10 @@
-package watchdog
+package detect
 
 import (
 	"cmp"
 	"slices"
+
+	"github.com/sluice/sluice/watchdog"
 )
 
 // keptCycle is how many operations of a deadlock its report describes.
@@ -13,6 +15,8 @@ type Ref struct {
 	Rank   int    `json:"rank"`
 	Number uint64 `json:"number"`
 }
+
+func refOf(op watchdog.Operation) Ref { return Ref{Rank: op.Requester, Number: op.Number} }
 
 // An Edge says that one event cannot fire before another has.
 //
@@ -100,16 +104,16 @@ func (g Graph) From(starts []Ref, limit int) []Edge {
 }
 
 // explainCycle reports whether every edge of the finding still stands.
-func (r *Report) explainCycle(f Finding, snapshots []Snapshot) bool {
-	vouched, pending := map[Edge]bool{}, map[Ref]Operation{}
+func (r draft) explainCycle(f Finding, snapshots []Snapshot) bool {
+	vouched, pending := map[Edge]bool{}, map[Ref]watchdog.Operation{}
 	for _, s := range snapshots {
 		for _, e := range s.Edges {
 			vouched[e] = true
 		}
 		for _, op := range s.Pending {
 			// A task is known to its requester too, but only waits where it runs.
-			if known, ok := pending[op.ref()]; !ok || known.Wait == WaitPeer {
-				pending[op.ref()] = op
+			if known, ok := pending[refOf(op)]; !ok || known.Wait == watchdog.WaitPeer {
+				pending[refOf(op)] = op
 			}
 		}
 	}

@@ -1,10 +1,14 @@
-package watchdog
+// Package detect decides why a job is stuck: snapshots and the time go in, and a
+// [watchdog.Report] comes out. It reads no clock and does no I/O.
+package detect
 
 import (
 	"fmt"
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/sluice/sluice/watchdog"
 )
 
 const (
@@ -67,7 +71,7 @@ func (d *Detector) Observe(now time.Duration, self Snapshot, probes map[int]Prob
 	for _, rank := range ranks {
 		if lost := probes[rank].Lost; lost != "" {
 			findings = append(findings, Finding{
-				Cause: PeerLost, Culprits: []int{rank},
+				Cause: watchdog.PeerLost, Culprits: []int{rank},
 				Evidence: fmt.Sprintf("rank %d finds rank %d gone: %s", self.Rank, rank, lost),
 			})
 		}
@@ -76,11 +80,11 @@ func (d *Detector) Observe(now time.Duration, self Snapshot, probes map[int]Prob
 		findings = d.judgeGPU(findings, now, self.Rank, g)
 	}
 	if still := d.pool.observe(now, self.starved(), self.Pool.Grants); still >= starvedAfter {
-		findings = append(findings, Finding{Cause: OBCount, Culprits: []int{self.Rank}, Stalled: still})
+		findings = append(findings, Finding{Cause: watchdog.OBCount, Culprits: []int{self.Rank}, Stalled: still})
 	}
 	for _, rank := range ranks {
 		if probe := probes[rank]; probe.Lost == "" {
-			findings = d.judge(findings, probe.Silence, PeerStalled, []int{rank},
+			findings = d.judge(findings, probe.Silence, watchdog.PeerStalled, []int{rank},
 				"rank %d does not answer rank %d, though nothing shows that it has ended", rank, self.Rank)
 		}
 	}
@@ -97,7 +101,7 @@ func (d *Detector) Observe(now time.Duration, self Snapshot, probes map[int]Prob
 		findings = d.judgeLink(findings, now, self, link, probes[link.Peer], history)
 	}
 	here := []int{self.Rank}
-	findings = d.judge(findings, d.copier.observe(now, self.Copier.Pending, self.Copier.Marks), Unknown, here,
+	findings = d.judge(findings, d.copier.observe(now, self.Copier.Pending, self.Copier.Marks), watchdog.Unknown, here,
 		"rank %d has threads copying host memory, and they move no byte", self.Rank)
 	return findings, ask
 }
@@ -133,7 +137,7 @@ func (d *Detector) judgeLink(findings []Finding, now time.Duration, self Snapsho
 	if history.doubted = link.Failure != ""; history.doubted {
 		if answers && probe.Asked > history.failure.since {
 			findings = append(findings, Finding{
-				Cause: LinkFailed, Culprits: pair,
+				Cause: watchdog.LinkFailed, Culprits: pair,
 				Evidence: fmt.Sprintf("rank %d is alive, but rank %d's connection to it failed: %s", link.Peer, self.Rank, link.Failure),
 			})
 		}
@@ -144,28 +148,28 @@ func (d *Detector) judgeLink(findings []Finding, now time.Duration, self Snapsho
 	undelivered := link.Connecting || link.Sent > far.Received && !far.Paused
 	stalled := confirmed(&history.outbound, link.Awaited && undelivered, far.Received)
 	if link.Connecting {
-		findings = d.judge(findings, stalled, LinkStalled, pair, "both ranks answer, but rank %d cannot connect to rank %d", self.Rank, link.Peer)
+		findings = d.judge(findings, stalled, watchdog.LinkStalled, pair, "both ranks answer, but rank %d cannot connect to rank %d", self.Rank, link.Peer)
 	} else {
-		findings = d.judge(findings, stalled, LinkStalled, pair,
+		findings = d.judge(findings, stalled, watchdog.LinkStalled, pair,
 			"both ranks answer, but rank %d has received %d of the %d B that rank %d sent it", link.Peer, far.Received, link.Sent, self.Rank)
 	}
 	unreceived := far.Sent > link.Received && !link.Paused
 	history.doubted = link.Awaited && (undelivered || unreceived || probe.Asked < history.traffic.since)
-	findings = d.judge(findings, confirmed(&history.inbound, link.Awaited && unreceived, link.Received), LinkStalled, pair,
+	findings = d.judge(findings, confirmed(&history.inbound, link.Awaited && unreceived, link.Received), watchdog.LinkStalled, pair,
 		"both ranks answer, but rank %d has received %d of the %d B that rank %d sent it", self.Rank, link.Received, far.Sent, link.Peer)
 	// A wait for a buffer or for our own GPU is judged on its own.
 	unacknowledged := link.Sending && !undelivered && !unreceived && self.Pool.Waiting == 0 && !self.GPU.Pending && !far.OnGPU
 	// A peer that a slow GPU holds up shows progress only by what it reads.
 	moved := link.Sent + link.Received + far.Received
 	unexplained := link.Owed && !far.Serving && !link.Sending && !undelivered && !unreceived && !far.Paused && !link.Paused
-	findings = d.judge(findings, confirmed(&history.debt, unexplained, moved), Unknown, []int{link.Peer},
+	findings = d.judge(findings, confirmed(&history.debt, unexplained, moved), watchdog.Unknown, []int{link.Peer},
 		"rank %d answers, the link to it works and it has no work of rank %d's, but it withholds credit or an answer", link.Peer, self.Rank)
-	return d.judge(findings, confirmed(&history.work, unacknowledged, moved), Unknown, []int{link.Peer},
+	return d.judge(findings, confirmed(&history.work, unacknowledged, moved), watchdog.Unknown, []int{link.Peer},
 		"rank %d answers, and the link to it works, but it does not complete rank %d's copies", link.Peer, self.Rank)
 }
 
 // judge adds a finding for a silence that has lasted long enough.
-func (d *Detector) judge(findings []Finding, still time.Duration, cause Cause, culprits []int, format string, args ...any) []Finding {
+func (d *Detector) judge(findings []Finding, still time.Duration, cause watchdog.Cause, culprits []int, format string, args ...any) []Finding {
 	if still < min(d.warn, d.timeout) {
 		return findings
 	}

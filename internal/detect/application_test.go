@@ -1,0 +1,104 @@
+package detect
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sluice/sluice/watchdog"
+)
+
+// wantReport takes phrases that must be in the text, and after a "!" those that must not.
+func wantReport(t *testing.T, r *watchdog.Report, cause watchdog.Cause, culprits []int, phrases ...string) {
+	t.Helper()
+	if r == nil || r.Cause != cause || !slices.Equal(r.Culprits, culprits) {
+		t.Fatalf("want %s of %v, got:\n%v", cause, culprits, r)
+	}
+	for _, phrase := range phrases {
+		if words, banned := strings.CutPrefix(phrase, "!"); strings.Contains(r.String(), words) == banned {
+			t.Errorf("want %q in:\n%v", phrase, r)
+		}
+	}
+}
+
+// standing returns a job in which each rank has stood for a minute with its operations.
+func standing(ranks ...[]watchdog.Operation) (snapshots []Snapshot) {
+	for rank, ops := range ranks {
+		s := Snapshot{Rank: rank, Still: time.Minute, State: watchdog.State{Unfinished: len(ops)}}
+		for i, op := range ops {
+			op.Rank, op.Requester, op.Number = rank, rank, uint64(i+1)
+			s.Pending = append(s.Pending, op)
+		}
+		snapshots = append(snapshots, s)
+	}
+	return snapshots
+}
+
+func inCall(name, group string) []watchdog.Operation {
+	return []watchdog.Operation{{Kind: "collective", Label: name, Group: group, Site: "/src/app.go:7", Wait: watchdog.WaitMember}}
+}
+
+func TestMismatchBlamesThoseOutvoted(t *testing.T) {
+	barrier, gather := inCall("Barrier", watchdog.WorldGroup), inCall("AllGather", watchdog.WorldGroup)
+	compose := func(group string, snapshots []Snapshot) *watchdog.Report {
+		return Compose(Finding{Cause: watchdog.CollectiveMismatch, Culprits: []int{0, 1}, Group: group, Evidence: "as found"}, len(snapshots), snapshots)
+	}
+	wantReport(t, compose(watchdog.WorldGroup, standing(gather, barrier, barrier, nil)), watchdog.CollectiveMismatch, []int{0},
+		"  ranks 1-2 called Barrier at app.go:7; absent: rank 3\n  rank 0 called AllGather at app.go:7\n", "!as found", "!had failed")
+	wantReport(t, compose(watchdog.WorldGroup, standing(gather, barrier, barrier, gather)), watchdog.CollectiveMismatch, []int{0, 1, 2, 3})
+	wantReport(t, compose(watchdog.WorldGroup, standing(barrier, nil, barrier)), watchdog.CollectiveMismatch, []int{0, 1}, "as found")
+
+	closing := standing(barrier, barrier, nil)
+	closing[2].ClosedAt = "/src/app.go:9"
+	wantReport(t, compose(watchdog.WorldGroup, closing), watchdog.CollectiveMismatch, []int{2}, "rank 2 called Close at app.go:9", "had failed")
+
+	pair := standing(inCall("Barrier", "pair"), nil, inCall("AllGather", "pair"), barrier)
+	pair[0].Members, pair[1].ClosedAt = map[string][]int{"pair": {0, 2}}, "/src/app.go:9"
+	wantReport(t, compose("pair", pair), watchdog.CollectiveMismatch, []int{0, 2}, "app.go:7 in pair\n", "!absent", "!called Close")
+}
+
+var (
+	untriggered = []watchdog.Operation{{Kind: "user event", Label: "gate", Wait: watchdog.WaitTrigger}}
+	endless     = []watchdog.Operation{{Kind: "task", Wait: watchdog.WaitTask, Task: &watchdog.Task{Name: "solve", Rank: 1, Goroutine: 9}}}
+	blocked     = []watchdog.Operation{{Kind: "merge", Wait: watchdog.WaitPrecondition, AgeSeconds: 99}}
+)
+
+func standstillOf(snapshots []Snapshot) *watchdog.Report {
+	return Compose(Finding{Cause: watchdog.AppStalled, Stalled: time.Minute}, len(snapshots), snapshots)
+}
+
+func TestStandstillBlamesItsRoots(t *testing.T) {
+	barrier := inCall("Barrier", watchdog.WorldGroup)
+	wantReport(t, standstillOf(standing(blocked, untriggered)), watchdog.AppStalled, []int{1},
+		`oldest stuck: user event 1:1 "gate"`, "also stuck: merge 0:1", "trigger or cancel", "!has not returned")
+	wantReport(t, standstillOf(standing(barrier, nil, barrier)), watchdog.AppStalled, []int{1}, "absent: rank 1", "still lacks rank 1")
+	// Rank 0 is absent only because it waits for the task, and so is not advised on.
+	wantReport(t, standstillOf(standing(blocked, endless, barrier, nil)), watchdog.AppStalled, []int{1, 3},
+		"absent: ranks 0-1,3", "has not returned", "still lacks ranks 1,3:")
+	wantReport(t, standstillOf(standing(barrier, blocked)), watchdog.AppStalled, []int{1})
+	wantReport(t, standstillOf(standing(nil, blocked)), watchdog.Unknown, []int{1}, "no task is running", "freeze")
+
+	relayed := standing(untriggered, untriggered)
+	relayed[1].Bound = []Ref{{Rank: 0, Number: 1}}
+	wantReport(t, standstillOf(relayed), watchdog.AppStalled, []int{1})
+}
+
+func TestNoStandstillUnlessAllStandAndOneWaits(t *testing.T) {
+	moving := standing(untriggered, nil)
+	moving[1].Still -= time.Millisecond
+	for name, snapshots := range map[string][]Snapshot{"moving": moving, "idle": standing(nil, nil)} {
+		if r := standstillOf(snapshots); r != nil {
+			t.Errorf("a job that is %s drew:\n%v", name, r)
+		}
+	}
+}
+
+func TestAttestPutsTheNamedTaskFirst(t *testing.T) {
+	for waits, advice := range map[bool]string{true: "without passing its context", false: "!without passing its context"} {
+		r := standstillOf(standing(nil, endless))
+		Attest(r, 0, []watchdog.Stack{{Goroutine: 5}})
+		Attest(r, 1, []watchdog.Stack{{Goroutine: 1, Status: "select", Waits: true}, {Goroutine: 9, Status: "sleep", Waits: waits}})
+		wantReport(t, r, watchdog.AppStalled, []int{1}, "    task 1:1 solve [sleep]: \n    goroutine 1 [select]", "!goroutine 5", advice)
+	}
+}
