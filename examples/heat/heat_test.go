@@ -4,23 +4,12 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
-	"os"
-	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/internal/boot"
-	"github.com/sluice/sluice/internal/launch"
+	"github.com/sluice/sluice/internal/exampletest"
 )
 
-func TestMain(m *testing.M) {
-	launch.Intercept()
-	if boot.Launched(os.Getenv) {
-		main()
-		return
-	}
-	_ = os.Setenv("GORACE", "atexit_sleep_ms=0") // Only speed depends on it.
-	os.Exit(m.Run())
-}
+func TestMain(m *testing.M) { exampletest.Main(m, main) }
 
 func serial(side, steps int) []float64 {
 	now, next := make([]float64, side*side*side), make([]float64, side*side*side)
@@ -51,16 +40,12 @@ func TestMatchesASerialLoopToTheBit(t *testing.T) {
 	}
 	for _, job := range []struct{ ranks, nodes int }{{1, 1}, {2, 1}, {2, 2}, {5, 3}, {8, 2}, {8, 8}} {
 		t.Run(fmt.Sprintf("%d ranks on %d nodes", job.ranks, job.nodes), func(t *testing.T) {
-			var stdout, stderr strings.Builder
-			status, err := launch.Run(t.Context(), launch.Config{
-				Ranks: job.ranks, Nodes: job.nodes, Program: os.Args[0], Args: []string{"-side", "21", "-steps", "25"},
-				Stdout: &stdout, Stderr: &stderr,
-			})
-			if status != 0 || err != nil || stderr.Len() > 0 {
-				t.Fatalf("status %d, %v\n%s", status, err, &stderr)
+			status, stdout, stderr := exampletest.Run(t, job.ranks, job.nodes, "-side 21 -steps 25")
+			if status != 0 || stderr != "" {
+				t.Fatalf("status %d\n%s", status, stderr)
 			}
-			if want := fmt.Sprintf("%d ranks, sha256 %x\n", job.ranks, hash.Sum(nil)); stdout.String() != want {
-				t.Errorf("got %q, want %q", &stdout, want)
+			if want := fmt.Sprintf("%d ranks, sha256 %x\n", job.ranks, hash.Sum(nil)); stdout != want {
+				t.Errorf("got %q, want %q", stdout, want)
 			}
 		})
 	}

@@ -4,35 +4,13 @@ import (
 	"fmt"
 	"hash/crc32"
 	"math/rand/v2"
-	"os"
 	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/internal/boot"
-	"github.com/sluice/sluice/internal/launch"
+	"github.com/sluice/sluice/internal/exampletest"
 )
 
-func TestMain(m *testing.M) {
-	launch.Intercept()
-	if boot.Launched(os.Getenv) {
-		main()
-		return
-	}
-	_ = os.Setenv("GORACE", "atexit_sleep_ms=0") // Only speed depends on it.
-	os.Exit(m.Run())
-}
-
-func runJob(t *testing.T, ranks, nodes int, args string) (status int, stdout, stderr string) {
-	t.Helper()
-	var out, errs strings.Builder
-	status, err := launch.Run(t.Context(), launch.Config{
-		Ranks: ranks, Nodes: nodes, Program: os.Args[0], Args: strings.Fields(args), Stdout: &out, Stderr: &errs,
-	})
-	if err != nil {
-		t.Fatal(err)
-	}
-	return status, out.String(), errs.String()
-}
+func TestMain(m *testing.M) { exampletest.Main(m, main) }
 
 // contiguousChecksum is that of a request's pages had they never been scattered.
 func contiguousChecksum(request int) uint32 {
@@ -55,7 +33,7 @@ func TestEveryRequestIsDecodedFromItsOwnPages(t *testing.T) {
 	} {
 		t.Run(fmt.Sprintf("%+v", job), func(t *testing.T) {
 			args := fmt.Sprintf("-prefill %d -requests %d %s", job.prefill, requests, job.flags)
-			status, stdout, stderr := runJob(t, 1+job.prefill+job.decode, job.nodes, args)
+			status, stdout, stderr := exampletest.Run(t, 1+job.prefill+job.decode, job.nodes, args)
 			if status != 0 || stderr != "" {
 				t.Fatalf("status %d\n%s", status, stderr)
 			}
@@ -72,7 +50,7 @@ func TestEveryRequestIsDecodedFromItsOwnPages(t *testing.T) {
 }
 
 func TestTooFewRanksIsAUsageError(t *testing.T) {
-	if status, _, stderr := runJob(t, 2, 1, ""); status != 2 || !strings.Contains(stderr, "sluice run -n 3") {
+	if status, _, stderr := exampletest.Run(t, 2, 1, ""); status != 2 || !strings.Contains(stderr, "sluice run -n 3") {
 		t.Errorf("status %d\n%s", status, stderr)
 	}
 }
