@@ -2,7 +2,8 @@
 // plans and carries out those copies.
 //
 // Applications get regions from runtime.Alloc and copy them with Runtime.Copy.
-// They use [Region], [Memory], [Block] and [Path]; the rest is wiring for package runtime.
+// They use [Region], [Memory], [Block] and [Path]; the rest is wiring for package runtime,
+// which only [NewEngine] leads to, and may change in any release.
 package dma
 
 import (

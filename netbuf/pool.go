@@ -2,7 +2,8 @@
 // and the credits that bound what a peer can make it queue.
 //
 // Applications size the pool with -gex:obcount and -gex:obsize, and see it as
-// [Stats]. The rest of this package is wiring for package runtime.
+// [Stats]. The rest of this package is wiring for package runtime, and may change in
+// any release.
 package netbuf
 
 import (

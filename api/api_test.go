@@ -1,0 +1,104 @@
+// Package api holds the listings of what releases promise, and tests the one of the Go API.
+package api
+
+import (
+	"flag"
+	"go/ast"
+	"go/importer"
+	"go/parser"
+	"go/token"
+	"go/types"
+	"io"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/sluice/sluice/internal/testenv"
+	// This imports every public package, so that a change to one outdates a cached result.
+	_ "github.com/sluice/sluice/runtime/runtimetest"
+)
+
+var extend = flag.Bool("extend", false, "add what is new to the listing")
+
+func must[T any](t *testing.T, f func() (T, error)) T {
+	t.Helper()
+	value, err := f()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return value
+}
+
+// goList returns the lines that the go command prints about this module.
+func goList(t *testing.T, args ...string) []string {
+	t.Helper()
+	command := exec.CommandContext(t.Context(), testenv.Program(t, "go"), append([]string{"list"}, args...)...)
+	command.Dir, command.Stderr = "..", os.Stderr
+	return strings.Fields(string(must(t, command.Output)))
+}
+
+// publicPackages returns all that another module can import.
+func publicPackages(t *testing.T) (packages []*types.Package) {
+	paths := slices.DeleteFunc(goList(t, "-f", `{{if and .GoFiles (ne .Name "main")}}{{.ImportPath}}{{end}}`, "./..."), isInternal)
+	compiled := map[string]string{}
+	for _, line := range goList(t, append([]string{"-export", "-f", "{{.ImportPath}}={{.Export}}"}, paths...)...) {
+		path, file, _ := strings.Cut(line, "=")
+		compiled[path] = file
+	}
+	reader := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) { return os.Open(compiled[path]) })
+	for _, path := range paths {
+		packages = append(packages, must(t, func() (*types.Package, error) { return reader.Import(path) }))
+	}
+	return packages
+}
+
+func TestGoListing(t *testing.T) {
+	lines, leaks := surface(publicPackages(t))
+	if len(leaks) > 0 {
+		t.Errorf("the API gives away these internal types: %v", leaks)
+	}
+	testenv.Listing(t, "go.txt", lines, *extend)
+}
+
+// only is an importer of one package.
+type only struct{ *types.Package }
+
+func (o only) Import(string) (*types.Package, error) { return o.Package, nil }
+
+func TestWiringIsToldFromPromises(t *testing.T) {
+	compile := func(path, source string, imported *types.Package) *types.Package {
+		files := token.NewFileSet()
+		file := must(t, func() (*ast.File, error) { return parser.ParseFile(files, "", source, 0) })
+		config := types.Config{Importer: only{imported}}
+		return must(t, func() (*types.Package, error) { return config.Check(path, files, []*ast.File{file}, nil) })
+	}
+	lines, leaks := surface([]*types.Package{compile("m/p", `package p
+		import "m/internal/w"
+
+		func Open(*w.Token) *Engine
+		type Engine struct{ Mode Mode }
+		type Mode int
+		const Fast Mode = 1
+		func (*Engine) Plan(w.Token) (Plan, Shared)
+		type Plan struct{}
+
+		type Shared struct{ N, hidden int }
+		func (Shared) Place(w.Token)
+		func (*Shared) Grow(by int, f func(n int)) (size int)
+		func New[T any](values ...T) map[string][]Shared { return nil }
+		type Stray string
+		const Lone Stray = "lone"
+		var Leak w.Token`, compile("m/internal/w", "package w; type Token struct{}", nil))})
+	const want = `p: var Leak w.Token
+p: const Lone Stray = "lone"
+p: func New[T any](...T) map[string][]Shared
+p: type Shared struct
+p: field Shared.N int
+p: method (*Shared) Grow(int, func(int)) (int)
+p: type Stray string`
+	if got := strings.Join(lines, "\n"); got != want || !slices.Equal(leaks, []string{"w.Token"}) {
+		t.Errorf("it leaks %v, and promises:\n%s", leaks, got)
+	}
+}

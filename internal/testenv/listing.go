@@ -1,0 +1,36 @@
+package testenv
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// Listing holds lines against a checked-in file of promises, and fails for each that is in
+// only one of the two. With extend it adds the new lines to the file. It never takes one out.
+func Listing(tb testing.TB, path string, lines []string, extend bool) {
+	tb.Helper()
+	text, err := os.ReadFile(path)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	listed := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' })
+	for _, line := range listed {
+		if !slices.Contains(lines, line) {
+			tb.Errorf("%s promises this, and it is gone or has changed:\n\t%s", path, line)
+		}
+	}
+	all := slices.Compact(slices.Sorted(slices.Values(slices.Concat(listed, lines))))
+	if extend {
+		if err := os.WriteFile(path, []byte(strings.Join(all, "\n")+"\n"), 0o666); err != nil {
+			tb.Fatal(err)
+		}
+		return
+	}
+	for _, line := range all {
+		if !slices.Contains(listed, line) {
+			tb.Errorf("%s lacks this; hide it, or promise it for good by running the test with -extend:\n\t%s", path, line)
+		}
+	}
+}
