@@ -6,6 +6,7 @@ import (
 	"github.com/sluice/sluice/internal/event"
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/mem"
+	"github.com/sluice/sluice/internal/ops"
 )
 
 // A small copy between ends that this rank can address is done by its caller, with no lock
@@ -56,26 +57,44 @@ func (p *plan) spots(dst, src *mem.Spot) bool {
 		p.bytes <= instantBytes && p.kind() == ledger.Copy
 }
 
-// Prepare looks up the memory of a transfer that will be started many times, if that helps.
-func (e *Engine) Prepare(t *Transfer) {
+// A Shortcut is wiring for package runtime: a small transfer whose memory has been looked up.
+// The zero Shortcut cannot be taken.
+type Shortcut struct {
+	route            mem.Route
+	core             *ops.Core
+	dstRank, srcRank int32
+	// counter is set if the bytes are to be counted.
+	counter *Engine
+	bytes   int64
+}
+
+// Shortcut is for a transfer that will be started many times.
+func (e *Engine) Shortcut(t *Transfer) Shortcut {
 	var dst, src mem.Spot
-	if len(t.plans) != 1 || !t.plans[0].spots(&dst, &src) || e.choose(&t.plans[0]) != byMemcpy || !e.gate.enter() {
-		return
+	if len(t.plans) != 1 || !t.plans[0].spots(&dst, &src) || e.verbose || e.ledger.Tracer != nil || !e.gate.enter() {
+		return Shortcut{}
 	}
 	defer e.gate.leave()
 	var to, from mem.Ref
-	if p := &t.plans[0]; e.pinBoth(p, &to, &from) == nil && release(p, &to, &from) == nil {
-		t.route = e.space.Route(&dst, &src, p.bytes)
-	}
-}
-
-func (e *Engine) copyPrepared(ctx context.Context, t *Transfer, after []event.ID) bool {
 	p := &t.plans[0]
-	if e.ledger.Tracer != nil || !e.mayMove(ctx, p.dst.place.Rank, p.src.place.Rank, p.bytes, after) || !t.route.Move() {
-		return false
+	s := Shortcut{core: e.core, dstRank: dst.Rank, srcRank: src.Rank, bytes: p.bytes}
+	// Pinning maps the memory.
+	if e.choose(p) != byMemcpy || e.pinBoth(p, &to, &from) != nil || release(p, &to, &from) != nil || !e.space.Route(&s.route, &dst, &src, p.bytes) {
+		return Shortcut{}
 	}
 	if e.countsBytes(p.bytes) {
-		e.countBytes(p.dst.place.Rank, p.src.place.Rank, p.bytes, true)
+		s.counter = e
+	}
+	return s
+}
+
+// Take does the copy, or reports that the transfer must be started.
+func (s *Shortcut) Take() bool {
+	if s.core == nil || s.core.Refusal(int(s.srcRank), int(s.dstRank)) != nil || !s.route.Move() {
+		return false
+	}
+	if s.counter != nil {
+		s.counter.countBytes(s.dstRank, s.srcRank, s.bytes, true)
 	}
 	return true
 }

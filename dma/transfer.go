@@ -7,7 +7,6 @@ import (
 
 	"github.com/sluice/sluice/internal/event"
 	"github.com/sluice/sluice/internal/fault"
-	"github.com/sluice/sluice/internal/mem"
 )
 
 // maxFields bounds the check of every field against every other.
@@ -29,8 +28,6 @@ type Transfer struct {
 	index  *Region
 	// scatter says that the index gives the destination's rows, not the source's.
 	scatter bool
-	// route is set if a single plan has been prepared.
-	route *mem.Route
 }
 
 // PlanFields checks a copy of each source to its destination.
@@ -138,10 +135,6 @@ func (e *Engine) PlanIndexed(dst, src, index Region, scatter bool) (*Transfer, *
 
 // Start submits a transfer that this engine has planned.
 func (e *Engine) Start(ctx context.Context, t *Transfer, after []event.ID, tag Tag) event.ID {
-	if t.route != nil && e.copyPrepared(ctx, t, after) {
-		tag.record(t.plans[0].memcpyPath())
-		return event.ID{}
-	}
 	if len(t.plans) == 1 {
 		return e.submit(ctx, &t.plans[0], &t.src, after, tag)
 	}

@@ -25,13 +25,12 @@ func (rt *Runtime) Merge(ctx context.Context, events ...Event) Event {
 // other tasks meanwhile.
 func (rt *Runtime) Wait(ctx context.Context, events ...Event) error {
 	// A copy that was done at once has the zero event.
-	for len(events) > 0 && events[0].id.Number == 0 {
-		events = events[1:]
+	for first := range events {
+		if events[first].id.Number != 0 {
+			return rt.core.Wait(ctx, len(events)-first, func(i int) event.ID { return events[first+i].id })
+		}
 	}
-	if len(events) == 0 {
-		return nil
-	}
-	return rt.core.Wait(ctx, len(events), func(i int) event.ID { return events[i].id })
+	return nil
 }
 
 // Cancel makes the operations behind events of any rank fail with [ErrCanceled],

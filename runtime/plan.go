@@ -10,6 +10,7 @@ import (
 // A Plan is a copy that has been checked and laid out once, to be started many
 // times. It keeps no region alive, and needs no freeing.
 type Plan struct {
+	shortcut dma.Shortcut
 	rt       *Runtime
 	transfer *dma.Transfer
 }
@@ -33,14 +34,13 @@ func (rt *Runtime) newPlan(t *dma.Transfer, err *fault.Error) (*Plan, error) {
 	if err != nil {
 		return nil, err.In("plan")
 	}
-	rt.engine.Prepare(t)
-	return &Plan{rt: rt, transfer: t}, nil
+	return &Plan{rt: rt, transfer: t, shortcut: rt.engine.Shortcut(t)}, nil
 }
 
 // Start submits the copy, as Copy does. Earlier starts need not have completed.
 func (p *Plan) Start(ctx context.Context, options ...OpOption) Event {
-	if len(options) == 0 {
-		return Event{p.rt.engine.Start(ctx, p.transfer, nil, dma.Tag{})}
+	if len(options) == 0 && ctx.Err() == nil && p.shortcut.Take() {
+		return Event{}
 	}
 	return p.rt.start(ctx, p.transfer, nil, options)
 }

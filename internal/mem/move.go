@@ -32,7 +32,8 @@ type run struct {
 	start, bytes int64
 }
 
-func (r *run) live() bool { return key(r.owner.Load()) == r.key }
+func (r *run) mapped() bool { return r.segment.users.Load() != 0 }
+func (r *run) live() bool   { return key(r.owner.Load()) == r.key }
 
 // A Route is a Move that has been looked up, to be made many times.
 type Route struct {
@@ -55,30 +56,30 @@ func (s *Space) Move(dst, src *Spot, n int64) bool {
 		return false
 	}
 	var d, r run
-	if !s.lanes.shut.Load() && to.find(&d, dst, n) && from.find(&r, src, n) && move(&d, &r) {
-		lane.Store(count + 2)
-		return true
+	if !s.lanes.shut.Load() && to.find(&d, dst, n) && from.find(&r, src, n) && d.mapped() && r.mapped() {
+		if layout.Move(d.memory, r.memory); d.live() && r.live() {
+			lane.Store(count + 2)
+			return true
+		}
+		discardFreed(&d, &r)
 	}
 	lane.Store(count)
 	return false
 }
 
-// Route returns nil where Move could not succeed.
-func (s *Space) Route(dst, src *Spot, n int64) *Route {
+// Route sets r, and reports false where Move could not succeed.
+func (s *Space) Route(r *Route, dst, src *Spot, n int64) bool {
 	to, from := s.views(dst, src, n)
 	if to == nil {
-		return nil
+		return false
 	}
-	r := &Route{lanes: s.lanes, between: to != from}
+	r.lanes, r.between = s.lanes, to != from
 	lane, count := s.lanes.take(r.between)
 	for ; lane == nil; lane, count = s.lanes.take(r.between) {
 		goruntime.Gosched()
 	}
 	defer lane.Store(count)
-	if s.lanes.shut.Load() || !to.find(&r.dst, dst, n) || !from.find(&r.src, src, n) {
-		return nil
-	}
-	return r
+	return !s.lanes.shut.Load() && to.find(&r.dst, dst, n) && from.find(&r.src, src, n)
 }
 
 // Move is as for a Space.
@@ -87,9 +88,18 @@ func (r *Route) Move() bool {
 	if lane == nil {
 		return false
 	}
-	if !r.lanes.shut.Load() && r.dst.live() && r.src.live() && move(&r.dst, &r.src) {
-		lane.Store(count + 2)
-		return true
+	if dst, src := &r.dst, &r.src; !r.lanes.shut.Load() && dst.live() && src.live() && dst.mapped() && src.mapped() {
+		// For one word the call would be a tenth of the cost.
+		if len(dst.memory) == 8 {
+			*(*[8]byte)(dst.memory) = [8]byte(src.memory)
+		} else {
+			layout.Move(dst.memory, src.memory)
+		}
+		if dst.live() && src.live() {
+			lane.Store(count + 2)
+			return true
+		}
+		discardFreed(dst, src)
 	}
 	lane.Store(count)
 	return false
@@ -133,19 +143,11 @@ func (v *view) find(r *run, at *Spot, n int64) bool {
 	return true
 }
 
-// move needs a lane, in which both runs have been seen to live.
-func move(dst, src *run) bool {
-	if dst.segment.users.Load() == 0 || src.segment.users.Load() == 0 {
-		return false
-	}
-	if layout.Move(dst.memory, src.memory); dst.live() && src.live() {
-		return true
-	}
-	for _, r := range []*run{dst, src} {
+// discardFreed gives back the pages that touching dead bytes has brought back.
+func discardFreed(runs ...*run) {
+	for _, r := range runs {
 		if !r.live() {
-			// Touching the dead bytes has brought their pages back.
 			discard(r.segment.memory[r.start:][:r.bytes])
 		}
 	}
-	return false
 }

@@ -38,7 +38,7 @@ func TestMoveRefusesWhatIsNotItsToTouch(t *testing.T) {
 		"no such rank": spot(2, b, 0), "negative rank": spot(-1, b, 0),
 		"before": spot(0, b, -1), "beyond": spot(0, b, 57), "wrapping": spot(0, b, math.MaxInt64), "overlapping": spot(0, a, 7),
 	} {
-		if good := spot(0, a, 0); j.peer.Move(bad, good, 8) || j.peer.Move(good, bad, 8) || j.peer.Route(bad, good, 8) != nil {
+		if good := spot(0, a, 0); j.peer.Move(bad, good, 8) || j.peer.Move(good, bad, 8) || j.peer.Route(new(Route), bad, good, 8) {
 			t.Errorf("%s was accepted", name)
 		}
 	}
@@ -66,7 +66,11 @@ func TestUnmappingRacesMoves(t *testing.T) {
 		var succeeded atomic.Uint64
 		for i := range int64(4) {
 			s, to, from := []*Space{j.owner, j.peer}[i%2], spot(0, dst, i*moved), spot(0, src, 0)
-			move := s.Route(to, from, moved).Move
+			var route Route
+			if !s.Route(&route, to, from, moved) {
+				t.Fatal("no route")
+			}
+			move := route.Move
 			if i < 2 {
 				move = func() bool { return s.Move(to, from, moved) }
 			}
