@@ -79,7 +79,11 @@ func Combine(dst []byte, to *Layout, dstAt int64, src []byte, from *Layout, srcA
 
 func move(dst []byte, to *Layout, dstAt int64, src []byte, from *Layout, srcAt, n int64) {
 	if to.Dims == 0 && from.Dims == 0 {
-		Move(dst[to.Offset+dstAt:][:n], src[from.Offset+srcAt:][:n])
+		if d, s := dst[to.Offset+dstAt:][:n], src[from.Offset+srcAt:][:n]; to.Run >= cacheBytes && n >= pageBytes {
+			moveUncached(d, s)
+		} else {
+			Move(d, s)
+		}
 		return
 	}
 	r := reachOf(to, from)

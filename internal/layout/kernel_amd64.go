@@ -34,6 +34,19 @@ func moveLong(dst, src []byte) {
 	}
 }
 
+// moveUncached moves at least a page, which is part of more than the caches hold.
+func moveUncached(dst, src []byte) {
+	if !hasWideMoves {
+		copy(dst, src)
+		return
+	}
+	head := int(-uintptr(unsafe.Pointer(&dst[0])) % lineBytes)
+	tail := len(dst) - (len(dst)-head)%(4*lineBytes)
+	copy(dst[:head], src)
+	streamWide(&dst[head], &src[head:tail][0], int64(tail-head))
+	copy(dst[tail:], src[tail:])
+}
+
 // moveBlock does what moveBlockPortably does.
 func moveBlock(dst, src []byte, b *Block, r reach) {
 	d, s := &dst[0], &src[0]
@@ -65,6 +78,11 @@ func moveString(dst, src *byte, n int64)
 //
 //go:noescape
 func moveWide(dst, src *byte, width, rows, dstPitch, srcPitch int64)
+
+// streamWide needs AVX-512, a dst at the start of a line, and a multiple of four lines.
+//
+//go:noescape
+func streamWide(dst, src *byte, n int64)
 
 //go:noescape
 func moveSparse4(dst, src *byte, rows, dstPitch, srcPitch int64)

@@ -68,6 +68,34 @@ last:
 	JNZ       row
 	RET
 
+// The fence orders the stores before whatever tells that the copy is complete.
+//
+// func streamWide(dst, src *byte, n int64)
+TEXT ·streamWide(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), DI
+	MOVQ src+8(FP), SI
+	MOVQ n+16(FP), CX
+
+four:
+	PREFETCHT0 2048(SI)
+	PREFETCHT0 2112(SI)
+	PREFETCHT0 2176(SI)
+	PREFETCHT0 2240(SI)
+	VMOVDQU64  (SI), Z16
+	VMOVDQU64  64(SI), Z17
+	VMOVDQU64  128(SI), Z18
+	VMOVDQU64  192(SI), Z19
+	VMOVNTDQ   Z16, (DI)
+	VMOVNTDQ   Z17, 64(DI)
+	VMOVNTDQ   Z18, 128(DI)
+	VMOVNTDQ   Z19, 192(DI)
+	ADDQ       $256, SI
+	ADDQ       $256, DI
+	SUBQ       $256, CX
+	JGT        four
+	SFENCE
+	RET
+
 // Rows that lie far apart each miss the TLB and the caches. These loops ask for the row
 // that is 64 ahead, and only into the outer caches: at a pitch that is a power of two the
 // first holds just a dozen. A prefetch past the end does not fault.
@@ -84,8 +112,7 @@ row:                           \
 	DECQ       CX              \
 	JNZ        row
 
-// STREAM writes without fetching the destination's lines. Its fence orders those stores
-// before whatever tells that the copy is complete.
+// STREAM writes without fetching the destination's lines, and is fenced like streamWide.
 #define STREAM(LOAD, STORE) \
 	IMUL3Q     $64, R9, R11 \
 row:                        \

@@ -4,4 +4,6 @@ package layout
 
 func moveLong(dst, src []byte) { copy(dst, src) }
 
+func moveUncached(dst, src []byte) { copy(dst, src) }
+
 func moveBlock(dst, src []byte, b *Block, _ reach) { moveBlockPortably(dst, src, b) }

@@ -9,21 +9,24 @@ import (
 	"pgregory.net/rapid"
 )
 
-func TestMoveAgreesWithCopy(t *testing.T) {
+func TestRunKernelsAgreeWithCopy(t *testing.T) {
 	src, before := noise(1, 64<<10), noise(2, 64<<10)
-	try := func(dstAt, srcAt, n int) {
+	try := func(move func(dst, src []byte), dstAt, srcAt, n int) {
 		got, want := slices.Clone(before[:n+256]), slices.Clone(before[:n+256])
-		Move(got[dstAt:][:n], src[srcAt:][:n])
+		move(got[dstAt:][:n], src[srcAt:][:n])
 		if copy(want[dstAt:][:n], src[srcAt:]); !bytes.Equal(got, want) {
 			t.Fatalf("%d B from offset %d to %d", n, srcAt, dstAt)
 		}
 	}
 	for dstAt := range lineBytes + 1 {
 		for n := range 2 * longBytes {
-			try(dstAt, n%lineBytes, n)
+			try(Move, dstAt, n%lineBytes, n)
 		}
-		try(dstAt, dstAt, 40_001)
-		try(dstAt, 7, 40_001)
+		try(Move, dstAt, dstAt, 40_001)
+		try(Move, dstAt, 7, 40_001)
+		for n := pageBytes; n <= pageBytes+4*lineBytes; n++ {
+			try(moveUncached, dstAt, n%lineBytes, n)
+		}
 	}
 }
 
