@@ -1,31 +1,50 @@
 package dma
 
 import (
+	goruntime "runtime"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/fifo"
 	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/link"
 )
 
 const (
 	// lockedBytes is the most that is copied while holding the rank's lock.
 	lockedBytes = 32 << 10
-	// chunkBytes is what a thread copies at a time. A memmove cannot be
+	// chunkBytes is the most that a thread copies at a time. A memmove cannot be
 	// preempted, so a longer one would hold up the collector and the watchdog.
-	chunkBytes = 256 << 10
+	chunkBytes      = 256 << 10
+	leastChunkBytes = 32 << 10
+	// narrowBytes is the length below which a run costs more to reach than to move.
+	narrowBytes = 256
+	// lingerTime is how long a goroutine looks out for the next copy. To sleep and be woken
+	// would cost it about as much, and the submitter as much as copying a chunk does.
+	lingerTime = 20 * time.Microsecond
 )
 
 // A copier shares large copies between mapped ends among its goroutines, and
 // among whoever is waiting for an event.
 type copier struct {
-	// mu guards the queue, and next, left and err of the copies in it. It may be
-	// taken while holding the node's lock.
+	// mu guards what follows, up to done, and left and err of the copies in the queue.
+	// It may be taken while holding the node's lock.
 	mu sync.Mutex
 	// queue holds the copies that have chunks to give out.
 	queue fifo.Queue[*copyOp]
+	// Of its first, the positions from front up to back are still to be given out, in
+	// chunks of step, which is a power of two.
+	front, back, step int64
+	// done holds the copies that wait for the node's lock. Each has been announced once.
+	done     fifo.Queue[*copyOp]
+	announce func(error)
+	// queued is set while the queue is not empty.
+	queued atomic.Bool
+	marks  *ledger.Work
 	// wake has room for one value for each goroutine. stop closes it.
 	wake       chan struct{}
 	goroutines errgroup.Group
@@ -33,18 +52,34 @@ type copier struct {
 	unfinished sync.WaitGroup
 }
 
-func (k *copier) start(goroutines int) {
-	k.wake = make(chan struct{}, goroutines)
+func (k *copier) start(goroutines int, node *link.Node, marks *ledger.Work) {
+	k.wake, k.announce, k.marks = make(chan struct{}, goroutines), node.Locked(k.finishOne), marks
+	node.SetAssist(k.assist)
+	patience := min(node.Spin(), lingerTime)
 	for range goroutines {
 		k.goroutines.Go(func() error {
 			for range k.wake {
 				for worked := true; worked; {
-					worked = k.work()
+					worked = k.work(true) || k.linger(patience)
 				}
 			}
 			return nil
 		})
 	}
+}
+
+// linger reports whether a copy came within a time.
+func (k *copier) linger(patience time.Duration) bool {
+	if patience == 0 {
+		return false
+	}
+	goruntime.Gosched()
+	for began := time.Now(); !k.queued.Load(); {
+		if time.Since(began) > patience {
+			return false
+		}
+	}
+	return true
 }
 
 // stop needs that no more copies start.
@@ -70,8 +105,10 @@ func (c *copyOp) startMemcpy() *fault.Error {
 	k := &e.copier
 	k.unfinished.Add(1)
 	k.mu.Lock()
-	c.next, c.left = 0, c.bytes
-	k.queue.Push(c)
+	c.left = c.bytes
+	if k.queue.Push(c); k.queue.Len() == 1 {
+		k.cut()
+	}
 	k.mu.Unlock()
 	for range min(int64(cap(k.wake)), (c.bytes-1)/chunkBytes+1) {
 		select {
@@ -82,40 +119,77 @@ func (c *copyOp) startMemcpy() *fault.Error {
 	return nil
 }
 
-// work copies one chunk, and reports whether there was one.
-func (k *copier) work() bool {
-	k.mu.Lock()
-	if k.queue.Len() == 0 {
-		k.mu.Unlock()
-		return false
+// cut starts on the first copy of the queue, if there is one.
+func (k *copier) cut() {
+	if k.queued.Store(k.queue.Len() > 0); k.queue.Len() == 0 {
+		return
 	}
 	c := k.queue.At(0)
-	at, n, skip := c.next, c.bytes-c.next, c.err != nil
-	if !skip {
-		n = min(n, chunkBytes)
+	k.front, k.back, k.step = 0, c.bytes, chunkBytes
+	// Threads end together only if each gets several chunks, and none of those takes long.
+	narrow := c.dst.layout.Run < narrowBytes || c.pattern == nil && c.src.layout.Run < narrowBytes
+	for k.step > leastChunkBytes && (narrow || 4*k.step > c.bytes) {
+		k.step /= 2
 	}
-	if c.next += n; c.next == c.bytes {
+}
+
+// take gives out a chunk of the first copy, or all the rest of one that has failed.
+func (k *copier) take(fromBack bool) (c *copyOp, at, n int64) {
+	c, at, n = k.queue.At(0), k.front, k.back-k.front
+	switch {
+	case c.err != nil || n <= k.step:
 		k.queue.Pop()
+		k.cut()
+	case fromBack:
+		at = (k.back - 1) &^ (k.step - 1)
+		n, k.back = k.back-at, at
+	default:
+		n = k.step
+		k.front += n
 	}
-	k.mu.Unlock()
+	return c, at, n
+}
 
-	e := c.engine
-	if !skip {
-		e.move(&c.plan, &c.to, &c.from, at, n)
+// assist is a waiter's share of the work.
+func (k *copier) assist() bool { return k.work(false) }
+
+// work copies up to chunkBytes, and reports whether there were any. Waiters start at the
+// front of a copy and the goroutines at its back, so that when it is repeated each core
+// finds its part in its own cache.
+func (k *copier) work(fromBack bool) bool {
+	if !k.queued.Load() {
+		return false
 	}
-	e.ledger.Copier.Finished.Add(uint64(n))
-
+	moved, last := int64(0), false
 	k.mu.Lock()
-	c.left -= n
-	last := c.left == 0
-	k.mu.Unlock()
-	if last {
-		e.node.Lock()
-		c.finish(c.err)
-		e.node.Unlock()
-		k.unfinished.Done()
+	for moved < chunkBytes && k.queue.Len() > 0 && !last {
+		c, at, n := k.take(fromBack)
+		skip := c.err != nil
+		k.mu.Unlock()
+		if !skip {
+			c.engine.move(&c.plan, &c.to, &c.from, at, n)
+		}
+		moved += n
+		k.mu.Lock()
+		if c.left -= n; c.left == 0 {
+			k.done.Push(c)
+			last = true
+		}
 	}
-	return true
+	k.mu.Unlock()
+	if k.marks.Finished.Add(uint64(moved)); last {
+		k.announce(nil)
+	}
+	return moved > 0
+}
+
+// finishOne ends a copy that is done. It needs the node's lock.
+func (k *copier) finishOne(error) {
+	k.mu.Lock()
+	c := k.done.Pop()
+	k.mu.Unlock()
+	c.finish(c.err)
+	k.unfinished.Done()
 }
 
 // abort makes the threads skip the rest of a copy.

@@ -102,9 +102,8 @@ func NewEngine(core *ops.Core, config Config) *Engine {
 	e.startWriting(config.Network)
 	node.OnCredit(wire.Work, e.sendRequests)
 	node.AfterPoll(e.submitStage)
-	node.SetAssist(e.copier.work)
 	core.OnRuling(e.rule)
-	e.copier.start(config.Copiers)
+	e.copier.start(config.Copiers, node, &e.ledger.Copier)
 	return e
 }
 

@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -73,6 +74,23 @@ func TestQuickCopiesAreCountedFromManyGoroutines(t *testing.T) {
 	}
 	if wg.Wait(); rt.Stats().Started != goroutines*copies || rt.Stats().Paths["mapped"] != goroutines*copies {
 		t.Errorf("%+v", rt.Stats())
+	}
+}
+
+// The waiter and the copier's threads cut a copy from its two ends.
+func TestChunksMeetWithoutGapOrOverlap(t *testing.T) {
+	j := newJob(t, spec{ranks: 2})
+	rt := j.ranks[0]
+	for _, size := range []int{32<<10 + 1, 128 << 10, 256<<10 + 1, 512 << 10, 1<<20 - 1, 3<<20 + 77} {
+		// Adding a chunk twice shows, as copying it twice would not.
+		sum, ones := j.zeros(0, size), j.store(j.zeros(1, size), bytes.Repeat([]byte{1}, size))
+		gate := rt.NewUserEvent("")
+		events := make([]Event, 10)
+		for i := range events {
+			events[i] = Reduce[uint8](bg, rt, sum, ones, Sum, After(gate.Event()))
+		}
+		check(t, rt.Wait(bg, append(events, rt.Trigger(bg, gate))...))
+		j.want(sum, bytes.Repeat([]byte{10}, size))
 	}
 }
 
