@@ -21,6 +21,8 @@ type row struct {
 	target float64
 	// bytes is the size of an operation, if the row is shown as a bandwidth.
 	bytes int
+	// longer, if set, multiplies the time of its runs.
+	longer int
 }
 
 func table() []row {
@@ -175,11 +177,12 @@ func obcountRow() row {
 // flat is the least ratio at which a cost counts as not growing.
 const flat = 0.8
 
-// backlogRow has the same copies pass a small and a large number that are waiting.
+// backlogRow has the same copies pass a small and a large number that are waiting. It runs
+// for longer, since the collector and the watchdog spend the first second on the newcomers.
 func backlogRow() row {
 	const args = "copy -size 8 -window 64 -ll:inflight 2097152 -backlog "
 	return row{
-		name: "tcp-backlog", work: "TCP, 8 B, 64 in flight, while 1,000,000 others wait", target: flat,
+		name: "tcp-backlog", work: "TCP, 8 B, 64 in flight, while 1,000,000 others wait", target: flat, longer: 7,
 		sluice: sluice(tcp, 2, args+"1000000"), peers: ourselves(sluice(tcp, 2, args+"1000"), "1000-waiting"),
 	}
 }

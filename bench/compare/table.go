@@ -6,6 +6,7 @@ import (
 	"io"
 	"math"
 	"slices"
+	"time"
 )
 
 // printTable prints each row as soon as it is measured. One that fails does not stop
@@ -13,7 +14,9 @@ import (
 func printTable(ctx context.Context, w io.Writer, c contest, rows []row) (failure error) {
 	fmt.Fprintln(w, "| Work | Sluice | Against | Its best | Ratio | Target |\n|---|--:|---|--:|--:|---|")
 	for _, r := range rows {
-		results, err := c.measure(ctx, r.sluice, r.peers)
+		rules := c
+		rules.duration *= time.Duration(max(r.longer, 1))
+		results, err := rules.measure(ctx, r.sluice, r.peers)
 		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
@@ -46,8 +49,10 @@ func (r row) format(ours, peer result) string {
 func (r result) format(bytes int) string {
 	scale, unit := 1.0, "/s"
 	switch median := r.median(); {
-	case bytes > 0:
+	case median*float64(bytes) >= 1e9:
 		scale, unit = float64(bytes)/1e9, " GB/s"
+	case bytes > 0:
+		scale, unit = float64(bytes)/1e6, " MB/s"
 	case median >= 1e6:
 		scale, unit = 1e-6, " M/s"
 	case median >= 1e3:
