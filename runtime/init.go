@@ -178,8 +178,9 @@ func (b *builder) assemble(everyone roster) {
 	}
 	book := ledger.New(rt.Rank(), rt.Size())
 	index, neighbours := everyone.onMachine()
-	// A rank that spins without a core of its own only delays what it waits for.
-	if neighbours > env.cores {
+	// Ranks that share a process cannot hand each other a core by yielding their threads.
+	crowded := neighbours > env.cores
+	if crowded && !env.ownsProcess {
 		env.spin = 0
 	}
 	var gpus []int
@@ -209,7 +210,8 @@ func (b *builder) assemble(everyone roster) {
 	rt.node = link.NewNode(link.Config{
 		Identity: identity, Transports: transports, Bell: b.bell, Unshared: &unmappable,
 		Routes: func(peer int) []link.Route { return everyone.routes(peer, transports) },
-		Pool:   rt.pool, Ledger: book, Log: netLog, Batch: s.Batch, Checksum: s.Checksum, Spin: env.spin, Broken: rt.monitor.Nudge,
+		Pool:   rt.pool, Ledger: book, Log: netLog, Batch: s.Batch, Checksum: s.Checksum, Broken: rt.monitor.Nudge,
+		Spin: env.spin, Crowded: crowded && env.spin > 0,
 	})
 	rt.core = ops.NewCore(rt.node, book, identity.Incarnations, s.InFlight)
 	rt.world.engine = collective.NewEngine(rt.core, rt.monitor.Accuse)

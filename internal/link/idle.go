@@ -13,6 +13,8 @@ type idleness struct {
 	begun bool
 	// since and now are by Node.clock.
 	since, now time.Duration
+	// turns counts those that a crowded rank has passed.
+	turns int
 }
 
 func (i *idleness) lasted() time.Duration { return i.now - i.since }
@@ -23,7 +25,7 @@ func (n *Node) clock() time.Duration { return time.Since(n.driver.epoch) }
 func (n *Node) tired(i *idleness, patience time.Duration, busy bool) bool {
 	switch {
 	case busy:
-		i.begun, i.since = false, i.now
+		i.begun, i.since, i.turns = false, i.now, 0
 	case patience == 0:
 		return true
 	case !i.begun:
@@ -31,6 +33,9 @@ func (n *Node) tired(i *idleness, patience time.Duration, busy bool) bool {
 		i.begun, i.since = true, i.now
 	default:
 		i.now = n.clock()
+	}
+	if n.config.Crowded {
+		return i.turns >= crowdTurns
 	}
 	return i.lasted() > patience || i.lasted() > yieldTime && i.now < n.driver.shyUntil
 }
@@ -51,12 +56,18 @@ func (n *Node) linger() {
 // breathe lets others have the lock between two polls, and reports whether it found
 // other work to do meanwhile.
 func (n *Node) breathe(idle *idleness, assist bool) bool {
+	busy := n.busy()
 	n.Unlock()
 	worked, away := assist && n.assist(), time.Duration(0)
 	switch {
 	case n.wanted.Load() > 0:
 		goruntime.Gosched()
-	case !worked && idle.lasted() > yieldTime:
+	case worked:
+	case n.config.Crowded:
+		if !busy {
+			idle.passTurn()
+		}
+	case idle.lasted() > yieldTime:
 		away = yieldCore()
 	}
 	if n.Lock(); away > hogTime {

@@ -48,6 +48,8 @@ type Config struct {
 	Batch, Checksum bool
 	// Spin is how long to poll an idle network before sleeping.
 	Spin time.Duration
+	// Crowded has pollers take turns with other processes instead of spinning (crowd.go).
+	Crowded bool
 	// Broken is called, and must not block, when a connection has failed.
 	Broken func()
 }

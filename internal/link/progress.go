@@ -51,8 +51,13 @@ func (d *driver) relieved() bool { return d.spinning || d.spun && d.sleepers == 
 // givingWay reports whether a worker needs the core of whoever would poll.
 func (n *Node) givingWay() bool { return n.driver.rising > 0 && n.config.Spin > 0 }
 
-// Spin returns how long a goroutine with nothing to do should poll. It needs no lock.
-func (n *Node) Spin() time.Duration { return n.config.Spin }
+// Spin returns how long a goroutine with nothing to do may keep its core. It needs no lock.
+func (n *Node) Spin() time.Duration {
+	if n.config.Crowded {
+		return 0
+	}
+	return n.config.Spin
+}
 
 func (n *Node) markReady(rank int) {
 	if p := n.peers[rank]; p != nil && p.conn != nil {
@@ -78,19 +83,23 @@ func (n *Node) poll(linger bool) bool {
 	for _, t := range n.config.Transports {
 		t.Poll(n.ready)
 	}
-	if linger {
+	if linger && !n.config.Crowded {
 		n.linger()
 	}
 	for range n.active.Len() {
 		p := n.active.Pop()
 		p.active = false
-		p.receive()
-		p.pump()
+		overdue := p.creditDue
+		if p.receive(); overdue || !p.mayWithholdCredit() {
+			p.pump()
+		}
 	}
 	n.polled()
 	n.Flush()
-	return n.moved || n.active.Len() > 0
+	return n.busy()
 }
+
+func (n *Node) busy() bool { return n.moved || n.active.Len() > 0 }
 
 func (n *Node) drive() {
 	d := &n.driver
