@@ -96,7 +96,7 @@ p: const Lone Stray = "lone"
 p: func New[T any](...T) map[string][]Shared
 p: type Shared struct
 p: field Shared.N int
-p: method (*Shared) Grow(int, func(int)) (int)
+p: method (*Shared) Grow(int, func(int)) int
 p: type Stray string`
 	if got := strings.Join(lines, "\n"); got != want || !slices.Equal(leaks, []string{"w.Token"}) {
 		t.Errorf("it leaks %v, and promises:\n%s", leaks, got)

@@ -167,8 +167,11 @@ func describeType(name *types.TypeName) (lines []string) {
 	return lines
 }
 
-// parameterName matches one in the text of a signature. It is no promise.
-var parameterName = regexp.MustCompile(`(\(|, )[a-z_]\w* `)
+// The names in a signature are no promise, nor the brackets that a named result needs.
+var (
+	parameterName = regexp.MustCompile(`(\(|, )[a-z_]\w* `)
+	soleResult    = regexp.MustCompile(`\) \(([^,()]+)\)`)
+)
 
 // spell writes a type as the package of an object would.
 func spell(in types.Object, t types.Type) string {
@@ -181,5 +184,5 @@ func spell(in types.Object, t types.Type) string {
 	if _, isFunc := t.(*types.Signature); isFunc {
 		text = strings.TrimPrefix(text, "func")
 	}
-	return parameterName.ReplaceAllString(text, "$1")
+	return soleResult.ReplaceAllString(parameterName.ReplaceAllString(text, "$1"), ") $1")
 }
