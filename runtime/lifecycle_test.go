@@ -37,6 +37,7 @@ func TestEveryOptionIsItsFlag(t *testing.T) {
 		"-ll:interfaces ib*,^ib1": Interfaces("ib*", "^ib1"), "-ll:tls 1": TLS(true),
 		"-level dma=1": LogLevels("dma=debug"), "-logfile x": LogFile("x"), "-wd:warn 1": WarnAfter(time.Second),
 		"-wd:timeout 2": Timeout(2 * time.Second), "-wd:action error": VerdictAction(ActionError), "-wd:report x": ReportFile("x"),
+		"-wd:idle 3": IdleTimeout(3 * time.Second), "-wd:journal x": Journal("x"),
 	} {
 		base := options{Settings: flags.Defaults()}
 		check(t, option.apply(&base))
