@@ -7,6 +7,7 @@ import (
 	"hash/crc32"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 	"unsafe"
 
@@ -21,7 +22,7 @@ const sendableTypes = "use numbers, bools, strings, regions, events, and arrays,
 
 // A Group is ranks that call collectives together. All of them must make the same
 // calls in the same order, or all get [ErrMismatch] and the watchdog gives a verdict.
-// Different groups are independent. A collective takes about log2 of the group's size in steps, and no
+// Different groups are independent. A collective takes at most about log2 of the group's size in steps, and no
 // rank returns from it before all have called it.
 //
 // If a collective's context ends while it waits for the others, it still counts
@@ -134,7 +135,7 @@ func allReduce[T Number](ctx context.Context, g *Group, values []T, o Operator, 
 	}
 	memory := bytesOf(values)
 	result, err := g.run(ctx, collective.Call{
-		Name: fmt.Sprintf("AllReduce[%d x %v]", len(values), kernel), Site: site, Value: bytes.Clone(memory),
+		Name: "AllReduce[" + strconv.Itoa(len(values)) + " x " + kernel.String() + "]", Site: site, Value: bytes.Clone(memory),
 		Combine: func(lower, upper []byte) []byte {
 			both := bytes.Clone(lower)
 			kernel.Apply(both, upper[:min(len(upper), len(both))])

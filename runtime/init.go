@@ -149,7 +149,7 @@ func (b *builder) card() card {
 	host, _ := os.Hostname()
 	c := card{
 		version: wire.Version, incarnation: 1 + rand.Uint32N(math.MaxUint32), //nolint:gosec // It is no secret.
-		machine: b.env.machine, node: b.job.Node, situation: b.situation,
+		machine: b.env.machine, node: b.job.Node, cores: b.env.cores, situation: b.situation,
 		mappable: allows(b.settings.Networks, flags.SHM), memory: b.space.Card(),
 		monitor: monitor.Contact{Addr: b.endpoint.Addr(), Host: host, PID: os.Getpid()},
 	}
@@ -214,7 +214,7 @@ func (b *builder) assemble(everyone roster) {
 		Spin: env.spin, Crowded: crowded && env.spin > 0,
 	})
 	rt.core = ops.NewCore(rt.node, book, identity.Incarnations, s.InFlight)
-	rt.world.engine = collective.NewEngine(rt.core, rt.monitor.Accuse)
+	rt.world.engine = collective.NewEngine(rt.core, rt.monitor.Accuse, everyone.crowd)
 	rt.world.group = rt.world.engine.World()
 	cores := max(env.cores/neighbours, 1)
 	rt.noResult.rt = rt

@@ -27,6 +27,8 @@ type card struct {
 	version       uint32
 	incarnation   uint32
 	machine, node string
+	// cores is how many the rank may use.
+	cores int
 	// addrs has an address for each network that the rank uses.
 	addrs    [transport.Networks]string
 	mappable bool
@@ -132,6 +134,14 @@ func (r roster) onMachine() (index, count int) {
 		}
 	}
 	return index, count
+}
+
+// crowd reports whether some ranks queue for the cores of one machine, and have rings to each
+// other. Every rank of the job gives the same answer.
+func (r roster) crowd(ranks []int) bool {
+	first := &r.cards[ranks[0]]
+	_, neighbours := roster{cards: r.cards, own: first}.onMachine()
+	return neighbours > first.cores && !slices.ContainsFunc(ranks, func(rank int) bool { return !first.reaches(&r.cards[rank], transport.SHM) })
 }
 
 // column returns one field of every card.

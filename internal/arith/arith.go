@@ -82,7 +82,7 @@ func (k Kernel) Valid() bool {
 func (k Kernel) ElementBytes() int { return k.numeric().bytes }
 
 // String gives its name, as in "Sum of float64".
-func (k Kernel) String() string { return fmt.Sprintf("%v of %v", k.operator(), k.numeric().kind) }
+func (k Kernel) String() string { return k.operator().String() + " of " + k.numeric().kind.String() }
 
 // Apply combines each number of src into the one of dst. Neither need be aligned.
 func (k Kernel) Apply(dst, src []byte) { k.numeric().apply(k.operator(), dst, src) }

@@ -34,7 +34,8 @@ type Call struct {
 // rank ends with the same bits, whatever the timing. Every kind of collective
 // takes the same steps, so ranks that disagree still finish, and all learn of it.
 type exchange struct {
-	op ops.Op
+	op     ops.Op
+	detail ledger.Detail
 	Call
 	engine *Engine
 	group  *Group
@@ -44,12 +45,14 @@ type exchange struct {
 	// moves holds what is left to do; sent is set once the first has been sent.
 	moves []move
 	sent  bool
+	// met counts the members, from the first, whose steps have come to a meeting.
+	met int
 	// unpulled holds the ends of long steps that their receivers have yet to ask
 	// for, by rank.
 	unpulled map[int][]byte
-	// witnesses are the lowest rank so far and its call, and one whose call differs.
-	witnesses [2]witness
-	accused   bool
+	// part is what it has so far.
+	part
+	accused bool
 }
 
 type witness struct {
@@ -75,6 +78,9 @@ const (
 	foldIn
 	greeting
 	foldOut
+	// In a crowd, each rank sends every other its value, or withholds one that is long.
+	direct
+	withheld
 )
 
 // schedule returns the moves of one member of a group.
@@ -113,18 +119,25 @@ func starSchedule(index, size int) []move {
 }
 
 func (e *Engine) newExchange(g *Group, call Call) *exchange {
-	plan := schedule
-	if g.star {
-		plan = starSchedule
+	if g.moves == nil {
+		plan := schedule
+		switch {
+		case g.star:
+			plan = starSchedule
+		case call.Name != closeCall && len(g.ranks) > 2 && len(g.ranks) <= largestCrowd && e.crowd(g.ranks):
+			plan = crowdSchedule
+		}
+		g.moves = plan(g.index, len(g.ranks))
 	}
-	x := &exchange{Call: call, engine: e, group: g, moves: plan(g.index, len(g.ranks))}
-	x.witnesses[0] = witness{rank: int32(e.node.Rank()), call: call.Name}
+	x := &exchange{Call: call, engine: e, group: g, moves: g.moves}
+	x.detail.Site, x.detail.Group = call.Site, &g.entry
+	x.witnesses[0], x.value = witness{rank: int32(e.node.Rank()), call: call.Name}, call.Value
 	return x
 }
 
 func (x *exchange) launch(span ledger.Span, ticket ops.Ticket) event.ID {
 	id := x.engine.core.Open(&x.op, x, ledger.Collective, ticket)
-	x.op.Entry.Label, x.op.Entry.Span, x.op.Entry.Detail = x.Name, span, &ledger.Detail{Site: x.Site, Group: &x.group.entry}
+	x.op.Entry.Label, x.op.Entry.Span, x.op.Entry.Detail = x.Name, span, &x.detail
 	x.engine.core.Launch(&x.op, nil)
 	return id
 }
@@ -142,6 +155,9 @@ func (*exchange) Recycle() {}
 
 // advance reports whether every move has been made.
 func (x *exchange) advance(l *line) bool {
+	if len(x.moves) > 0 && x.moves[0].role == direct && !x.meet(l) {
+		return false
+	}
 	for ; len(x.moves) > 0; x.moves, x.sent = x.moves[1:], false {
 		m := x.moves[0]
 		rank := x.group.ranks[m.index]
@@ -169,34 +185,45 @@ func (x *exchange) advance(l *line) bool {
 
 func (x *exchange) absorb(s *step, m move) {
 	if m.role == foldOut {
-		x.witnesses, x.Value = s.witnesses, s.value
+		x.part = s.part
 	}
 	if m.role == foldIn || m.role == foldOut {
 		return
 	}
-	lower, upper := step{witnesses: x.witnesses, value: x.Value}, *s
 	if m.index < x.group.index {
-		lower, upper = upper, lower
-	}
-	x.witnesses = lower.witnesses
-	for _, other := range upper.witnesses {
-		if x.witnesses[1].call == "" && other.call != x.witnesses[0].call {
-			x.witnesses[1] = other
-		}
-	}
-	switch {
-	case x.mismatched():
-		x.Value = nil
-	case x.Combine != nil:
-		x.Value = x.Combine(lower.value, upper.value)
-	case len(lower.value) == 0:
-		x.Value = upper.value
-	default:
-		x.Value = slices.Concat(lower.value, upper.value)
+		x.part = x.join(&s.part, &x.part)
+	} else {
+		x.part = x.join(&x.part, &s.part)
 	}
 }
 
-func (x *exchange) mismatched() bool { return x.witnesses[1].call != "" }
+// A part is what a run of adjacent ranks has brought.
+type part struct {
+	// witnesses are the lowest rank and its call, and one whose call differs.
+	witnesses [2]witness
+	value     []byte
+}
+
+func (p *part) mismatched() bool { return p.witnesses[1].call != "" }
+
+func (x *exchange) join(lower, upper *part) part {
+	both := part{witnesses: lower.witnesses}
+	for _, other := range upper.witnesses {
+		if !both.mismatched() && other.call != both.witnesses[0].call {
+			both.witnesses[1] = other
+		}
+	}
+	switch {
+	case both.mismatched():
+	case x.Combine != nil:
+		both.value = x.Combine(lower.value, upper.value)
+	case len(lower.value) == 0:
+		both.value = upper.value
+	default:
+		both.value = slices.Concat(lower.value, upper.value)
+	}
+	return both
+}
 
 func (x *exchange) disagreement() string {
 	a, b := x.witnesses[0], x.witnesses[1]

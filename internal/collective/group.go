@@ -30,6 +30,8 @@ type Group struct {
 	// star is set if every step goes through the first rank, so that no other two need
 	// a link.
 	star bool
+	// moves is how each of its collectives starts. The first one sets it.
+	moves []move
 }
 
 // NewGroup returns a group that has this rank in it, and no rank twice.
@@ -64,12 +66,16 @@ type Engine struct {
 	// that it has given, by group.
 	accuse     func(detect.Finding)
 	mismatches map[string]*fault.Error
+	// crowd reports whether ranks take turns on the cores of one machine.
+	crowd func(ranks []int) bool
 	// closing is set once the application makes no more calls, except from tasks, and
 	// closedAt is where it called Close.
 	closing  bool
 	closedAt ledger.Site
 	// dissolved is set once a rank has left the job in good order.
 	dissolved bool
+
+	spareSteps fifo.FreeList[step]
 }
 
 // A line is the state of a group, whose collectives run one at a time, in the order
@@ -85,15 +91,15 @@ type line struct {
 }
 
 // NewEngine returns an Engine. Call it before the core's node starts. accuse must not
-// block.
-func NewEngine(core *ops.Core, accuse func(detect.Finding)) *Engine {
+// block, and crowd must give every rank the same answers.
+func NewEngine(core *ops.Core, accuse func(detect.Finding), crowd func(ranks []int) bool) *Engine {
 	ranks := make([]int, core.Node.Ranks())
 	for rank := range ranks {
 		ranks[rank] = rank
 	}
 	e := &Engine{
 		core: core, node: core.Node, lines: map[uint64]*line{}, world: NewGroup("", ranks, core.Node.Rank()),
-		accuse: accuse, mismatches: map[string]*fault.Error{},
+		accuse: accuse, crowd: crowd, mismatches: map[string]*fault.Error{},
 	}
 	e.node.Handle(wire.Step, e.onStep)
 	e.node.Handle(wire.Pull, e.onPull)
@@ -106,10 +112,12 @@ func NewEngine(core *ops.Core, accuse func(detect.Finding)) *Engine {
 func (e *Engine) World() *Group { return e.world }
 
 func (e *Engine) line(id uint64) *line {
-	if e.lines[id] == nil {
-		e.lines[id] = &line{id: id}
+	l := e.lines[id]
+	if l == nil {
+		l = &line{id: id}
+		e.lines[id] = l
 	}
-	return e.lines[id]
+	return l
 }
 
 // broken returns why a group can never meet again, or nil.
@@ -190,7 +198,8 @@ func (e *Engine) advance(l *line) {
 	if e.closing {
 		e.excuse(l)
 	}
-	if len(l.inbox) == 0 {
+	// The world's is likely to be needed again.
+	if len(l.inbox) == 0 && l.id != e.world.id {
 		delete(e.lines, l.id)
 	}
 }
@@ -217,5 +226,5 @@ func (e *Engine) run(ctx context.Context, g *Group, call Call, ticket ops.Ticket
 	if err := e.core.WaitFor(ctx, id); err != nil {
 		return nil, err
 	}
-	return x.Value, nil
+	return x.value, nil
 }

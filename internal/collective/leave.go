@@ -24,7 +24,8 @@ func (e *Engine) excuse(l *line) {
 			e.node.Peer(s.from).Post(wire.Pull, e.node.Body().Uint64(l.id))
 		}
 		// It has the role that asks for no answer.
-		answer := step{role: foldOut, witnesses: [2]witness{s.witnesses[0], {rank: int32(e.node.Rank()), call: closeCall, blamed: int32(e.blamed())}}}
+		answer := step{role: foldOut}
+		answer.witnesses = [2]witness{s.witnesses[0], {rank: int32(e.node.Rank()), call: closeCall, blamed: int32(e.blamed())}}
 		if s.role == foldIn {
 			answer.post(e.node, s.from, l.id)
 		}

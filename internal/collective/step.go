@@ -16,12 +16,11 @@ const maxCallBytes = 512
 //
 // Steps need no output buffer, so a starved pool does not stop them.
 type step struct {
-	from      int
-	patient   bool
-	role      role
-	witnesses [2]witness
-	// value has size bytes once it is whole.
-	value  []byte
+	from    int
+	patient bool
+	role    role
+	// The part's value has size bytes once it is whole.
+	part
 	size   int
 	pulled bool
 }
@@ -39,9 +38,9 @@ func (s *step) post(node *link.Node, rank int, group uint64) []byte {
 }
 
 func (x *exchange) send(rank int, r role) {
-	s := step{patient: x.patient, role: r, witnesses: x.witnesses}
-	if r != greeting {
-		s.value = x.Value
+	s := step{patient: x.patient, role: r, part: x.part}
+	if r == greeting || r == withheld {
+		s.value = nil
 	}
 	if rest := s.post(x.engine.node, rank, x.group.id); len(rest) > 0 {
 		if x.unpulled == nil {
@@ -53,12 +52,18 @@ func (x *exchange) send(rank int, r role) {
 
 func (e *Engine) onStep(from *link.Peer, body []byte) error {
 	r := wire.NewReader(body)
-	id, s := r.Uint64(), &step{from: from.Rank(), patient: r.Bool(), role: role(r.Uint8())}
+	id, s := r.Uint64(), e.spareSteps.Get()
+	s.from, s.patient, s.role, s.pulled = from.Rank(), r.Bool(), role(r.Uint8()), false
 	for i := range s.witnesses {
-		s.witnesses[i] = witness{rank: r.Int32(), call: string(r.Text()), blamed: r.Int32()}
+		w := &s.witnesses[i]
+		// A spare step has the name of an earlier call, which is often the same.
+		rank, call := r.Int32(), r.Text()
+		if w.rank, w.blamed = rank, r.Int32(); w.call != string(call) {
+			w.call = string(call)
+		}
 	}
 	s.size = int(r.Int64())
-	s.value = slices.Clone(r.Bytes(r.Len()))
+	s.value = append(s.value[:0], r.Bytes(r.Len())...)
 	if r.End() != nil || s.size < len(s.value) || s.size/e.node.Ranks() > 2*MaxValueBytes {
 		return wire.ErrMalformed
 	}
