@@ -26,6 +26,8 @@ type driver struct {
 	rising int
 	// postponed is when a poller last put off the timer.
 	postponed time.Duration
+	// wroteMuch is set by a write that took far longer than reading the clock does.
+	wroteMuch bool
 	// shyUntil is when pollers may yield their core again.
 	shyUntil time.Duration
 }

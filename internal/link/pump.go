@@ -92,7 +92,9 @@ func (p *Peer) wrote(n, controlBytes int) {
 	if n == 0 {
 		return
 	}
-	p.node.moved = true
+	if p.node.moved = true; n >= packetBytes {
+		p.node.driver.wroteMuch = true
+	}
 	if p.controlSent += min(n, controlBytes); p.controlSent > len(p.control)/2 {
 		p.control, p.controlSent = p.control[:copy(p.control, p.control[p.controlSent:])], 0
 	}
