@@ -6,7 +6,6 @@ import (
 	"github.com/sluice/sluice/internal/event"
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/mem"
-	"github.com/sluice/sluice/internal/ops"
 )
 
 // A small copy between ends that this rank can address is done by its caller, with no lock
@@ -57,47 +56,27 @@ func (p *plan) spots(dst, src *mem.Spot) bool {
 		p.bytes <= instantBytes && p.kind() == ledger.Copy
 }
 
-// A Shortcut is wiring for package runtime: a small transfer whose memory has been looked up.
-// The zero Shortcut cannot be taken.
-type Shortcut struct {
-	route            mem.Route
-	core             *ops.Core
-	dstRank, srcRank int32
-	// counter is set if the bytes are to be counted.
-	counter *Engine
-	bytes   int64
-}
-
-// Shortcut is for a transfer that will be started many times.
-func (e *Engine) Shortcut(t *Transfer) Shortcut {
+// Route looks up the memory of a transfer that will be started many times. Where the
+// route's Move reports false, as it always may, the transfer must be started.
+func (e *Engine) Route(route *mem.Route, t *Transfer) {
 	var dst, src mem.Spot
 	if len(t.plans) != 1 || !t.plans[0].spots(&dst, &src) || e.verbose || e.ledger.Tracer != nil || !e.gate.enter() {
-		return Shortcut{}
+		return
 	}
 	defer e.gate.leave()
 	var to, from mem.Ref
 	p := &t.plans[0]
-	s := Shortcut{core: e.core, dstRank: dst.Rank, srcRank: src.Rank, bytes: p.bytes}
 	// Pinning maps the memory.
-	if e.choose(p) != byMemcpy || e.pinBoth(p, &to, &from) != nil || release(p, &to, &from) != nil || !e.space.Route(&s.route, &dst, &src, p.bytes) {
-		return Shortcut{}
+	if e.choose(p) != byMemcpy || e.pinBoth(p, &to, &from) != nil || release(p, &to, &from) != nil {
+		return
 	}
-	if e.countsBytes(p.bytes) {
-		s.counter = e
+	if e.space.Route(route, &dst, &src, p.bytes) && e.countsBytes(p.bytes) {
+		route.Moved = func() { e.countBytes(p.dst.place.Rank, p.src.place.Rank, p.bytes, true) }
 	}
-	return s
 }
 
-// Take does the copy, or reports that the transfer must be started.
-func (s *Shortcut) Take() bool {
-	if s.core == nil || s.core.Refusal(int(s.srcRank), int(s.dstRank)) != nil || !s.route.Move() {
-		return false
-	}
-	if s.counter != nil {
-		s.counter.countBytes(s.dstRank, s.srcRank, s.bytes, true)
-	}
-	return true
-}
+// EndRoutes must come before the core refuses any copy, since routes do not ask it.
+func (e *Engine) EndRoutes() { e.space.EndRoutes() }
 
 // copyInstantly takes any plan that is not to be traced.
 func (e *Engine) copyInstantly(ctx context.Context, p *plan, after []event.ID) bool {

@@ -5,12 +5,13 @@ import (
 
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/internal/fault"
+	"github.com/sluice/sluice/internal/mem"
 )
 
 // A Plan is a copy that has been checked and laid out once, to be started many
 // times. It keeps no region alive, and needs no freeing.
 type Plan struct {
-	shortcut dma.Shortcut
+	route    mem.Route
 	rt       *Runtime
 	transfer *dma.Transfer
 }
@@ -34,12 +35,14 @@ func (rt *Runtime) newPlan(t *dma.Transfer, err *fault.Error) (*Plan, error) {
 	if err != nil {
 		return nil, err.In("plan")
 	}
-	return &Plan{rt: rt, transfer: t, shortcut: rt.engine.Shortcut(t)}, nil
+	p := &Plan{rt: rt, transfer: t}
+	rt.engine.Route(&p.route, t)
+	return p, nil
 }
 
 // Start submits the copy, as Copy does. Earlier starts need not have completed.
 func (p *Plan) Start(ctx context.Context, options ...OpOption) Event {
-	if len(options) == 0 && ctx.Err() == nil && p.shortcut.Take() {
+	if len(options) == 0 && ctx.Err() == nil && p.route.Move() {
 		return Event{}
 	}
 	return p.rt.start(ctx, p.transfer, nil, options)

@@ -103,6 +103,7 @@ func (rt *Runtime) Close() error {
 }
 
 func (rt *Runtime) shutDown(site ledger.Site) error {
+	rt.engine.EndRoutes()
 	rt.monitor.Closing(site)
 	quiet, verdict := rt.world.engine.Quiesce(site)
 	rt.monitor.Leaving()

@@ -16,54 +16,67 @@ const laneBits = 4
 //
 // Nothing that holds a lane waits for anything.
 type lanes struct {
-	shut atomic.Bool
-	all  [1 << laneBits]struct {
-		_ [lineBytes - 16]byte
-		// Each word is twice the number of moves that it has seen through, plus one
-		// while it is taken.
-		within, between mark.Word
-	}
+	// routesEnded is set if shut is.
+	shut, routesEnded atomic.Bool
+	// within is for moves within a rank, and between for those between two.
+	within, between road
 }
 
-// take returns a word that it has made odd, and its value before, or nil. Store that value
-// to give it back, or two more to count a move.
-func (l *lanes) take(between bool) (*mark.Word, uint64) {
-	// The address of its stack keeps a goroutine to one lane, and most others off it.
-	var here byte
-	lane := &l.all[uint64(uintptr(unsafe.Pointer(&here))>>11)*0x9e3779b97f4a7c15>>(64-laneBits)]
-	word := &lane.within
+// A road has a word for each lane: twice the number of moves that it has seen through, plus
+// one while it is taken.
+type road [1 << laneBits]struct {
+	_    [lineBytes - 8]byte
+	word mark.Word
+}
+
+func (l *lanes) of(between bool) *road {
 	if between {
-		word = &lane.between
+		return &l.between
 	}
-	if before := word.Load() &^ 1; word.Claim(before, before+1) {
-		return word, before
-	}
-	return nil, 0
+	return &l.within
+}
+
+// mine goes by the address of the stack, which keeps a goroutine to one lane, and most
+// others off it.
+func (r *road) mine() *mark.Word {
+	var here byte
+	return &r[uint64(uintptr(unsafe.Pointer(&here))>>11)*0x9e3779b97f4a7c15>>(64-laneBits)].word
+}
+
+// take returns a lane's value before it was taken. Store that to give it back, or two more
+// to count a move.
+func take(lane *mark.Word) (before uint64, taken bool) {
+	before = lane.Load() &^ 1
+	return before, lane.Claim(before, before+1)
 }
 
 // waitOut returns once each lane that was taken has been given back.
 func (l *lanes) waitOut() {
-	for i := range l.all {
-		for _, word := range []*mark.Word{&l.all[i].within, &l.all[i].between} {
-			for seen := word.Load(); seen%2 == 1 && word.Load() == seen; {
+	for _, r := range []*road{&l.within, &l.between} {
+		for i := range r {
+			for seen := r[i].word.Load(); seen%2 == 1 && r[i].word.Load() == seen; {
 				goruntime.Gosched()
 			}
 		}
 	}
 }
 
-// Moves returns how many calls of Move have succeeded, within one rank and between two. It
-// takes no lock, and works after Close.
-func (s *Space) Moves() (within, between uint64) {
-	for i := range s.lanes.all {
-		within += s.lanes.all[i].within.Load() / 2
-		between += s.lanes.all[i].between.Load() / 2
+func (r *road) moves() (n uint64) {
+	for i := range r {
+		n += r[i].word.Load() / 2
 	}
-	return within, between
+	return n
 }
 
-// Shut makes Move fail from now on, and waits for the calls that are under way.
+// Moves returns how many moves have succeeded, within one rank and between two. It takes no
+// lock, and works after Close.
+func (s *Space) Moves() (within, between uint64) {
+	return s.lanes.within.moves(), s.lanes.between.moves()
+}
+
+// Shut makes every move fail from now on, and waits for those that are under way.
 func (s *Space) Shut() {
+	s.EndRoutes()
 	s.lanes.shut.Store(true)
 	s.lanes.waitOut()
 }

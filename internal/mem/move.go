@@ -1,7 +1,6 @@
 package mem
 
 import (
-	goruntime "runtime"
 	"sync/atomic"
 
 	"github.com/sluice/sluice/internal/layout"
@@ -33,14 +32,10 @@ type run struct {
 }
 
 func (r *run) mapped() bool { return r.segment.users.Load() != 0 }
-func (r *run) live() bool   { return key(r.owner.Load()) == r.key }
+func (r *run) live() bool   { return r.change() == 0 }
 
-// A Route is a Move that has been looked up, to be made many times.
-type Route struct {
-	lanes    *lanes
-	between  bool
-	dst, src run
-}
+// change is 0 while the allocation lives. Several can be tested with one branch.
+func (r *run) change() key { return key(r.owner.Load()) ^ r.key }
 
 // Move is the quick way to copy a few contiguous bytes between allocations that Pin has
 // mapped before. It checks all that Check, Pin and Release do, and that the runs lie within
@@ -51,8 +46,9 @@ func (s *Space) Move(dst, src *Spot, n int64) bool {
 	if to == nil {
 		return false
 	}
-	lane, count := s.lanes.take(to != from)
-	if lane == nil {
+	lane := s.lanes.of(to != from).mine()
+	count, taken := take(lane)
+	if !taken {
 		return false
 	}
 	var d, r run
@@ -62,44 +58,6 @@ func (s *Space) Move(dst, src *Spot, n int64) bool {
 			return true
 		}
 		discardFreed(&d, &r)
-	}
-	lane.Store(count)
-	return false
-}
-
-// Route sets r, and reports false where Move could not succeed.
-func (s *Space) Route(r *Route, dst, src *Spot, n int64) bool {
-	to, from := s.views(dst, src, n)
-	if to == nil {
-		return false
-	}
-	r.lanes, r.between = s.lanes, to != from
-	lane, count := s.lanes.take(r.between)
-	for ; lane == nil; lane, count = s.lanes.take(r.between) {
-		goruntime.Gosched()
-	}
-	defer lane.Store(count)
-	return !s.lanes.shut.Load() && to.find(&r.dst, dst, n) && from.find(&r.src, src, n)
-}
-
-// Move is as for a Space.
-func (r *Route) Move() bool {
-	lane, count := r.lanes.take(r.between)
-	if lane == nil {
-		return false
-	}
-	if dst, src := &r.dst, &r.src; !r.lanes.shut.Load() && dst.live() && src.live() && dst.mapped() && src.mapped() {
-		// For one word the call would be a tenth of the cost.
-		if len(dst.memory) == 8 {
-			*(*[8]byte)(dst.memory) = [8]byte(src.memory)
-		} else {
-			layout.Move(dst.memory, src.memory)
-		}
-		if dst.live() && src.live() {
-			lane.Store(count + 2)
-			return true
-		}
-		discardFreed(dst, src)
 	}
 	lane.Store(count)
 	return false
