@@ -75,7 +75,8 @@ func (e *Engine) Route(route *mem.Route, t *Transfer) {
 	}
 }
 
-// EndRoutes must come before the core refuses any copy, since routes do not ask it.
+// EndRoutes is for a ruling and for Close, from which on the core may refuse copies. Routes
+// do not ask it.
 func (e *Engine) EndRoutes() { e.space.EndRoutes() }
 
 // copyInstantly takes any plan that is not to be traced.

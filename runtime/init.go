@@ -223,6 +223,7 @@ func (b *builder) assemble(everyone roster) {
 	config.Near, config.Spokesman, config.Network = everyone.near, index == 0, b.remoteWrites(everyone)
 	config.Copiers = min(cmp.Or(s.CPUs, cores), env.cores, maxCopiers)
 	rt.engine = dma.NewEngine(rt.core, config)
+	rt.core.OnRuling(func(*ops.Ruling) { rt.engine.EndRoutes() })
 	b.startTelemetry(book, everyone.jobID(), index)
 	rt.node.Start()
 	rt.monitor.Start()

@@ -5,10 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	goruntime "runtime"
 	"sync"
 	"testing"
 
 	"github.com/sluice/sluice/dma"
+	"github.com/sluice/sluice/watchdog"
 )
 
 // Each way is tried once it has succeeded, since a first copy maps memory and is not quick.
@@ -55,6 +57,33 @@ func TestQuickCopiesKeepEveryCheck(t *testing.T) {
 	for _, start := range late {
 		wantError(t, rt.Wait(bg, start()), ErrClosed)
 	}
+}
+
+func TestPlansAreRefusedWhenCopiesAre(t *testing.T) {
+	planned := func(t *testing.T) (*job, *Runtime, *Plan) {
+		j := newJob(t, spec{ranks: 2})
+		rt := j.ranks[0]
+		plan := must(rt.PlanCopy(j.zeros(1, 8), j.zeros(0, 8)))
+		check(t, rt.Wait(bg, plan.Start(bg)))
+		return j, rt, plan
+	}
+	t.Run("after a verdict", func(t *testing.T) {
+		j, rt, plan := planned(t)
+		defer j.abandon()
+		unharmed := must(rt.PlanCopy(j.zeros(0, 8), j.zeros(0, 8)))
+		rt.core.Rule(&watchdog.Report{Cause: watchdog.PeerStalled, Culprits: []int{1}}, false)
+		verdictOf(t, rt.Wait(bg, plan.Start(bg)), watchdog.PeerStalled)
+		check(t, rt.Wait(bg, unharmed.Start(bg)))
+	})
+	t.Run("during Close", func(t *testing.T) {
+		j, rt, plan := planned(t)
+		go func() { _ = rt.Close() }()
+		for rt.core.Refusal(0, 1) == nil {
+			goruntime.Gosched()
+		}
+		wantError(t, rt.Wait(bg, plan.Start(bg)), ErrClosed)
+		check(t, errors.Join(j.close()...))
+	})
 }
 
 func TestQuickCopiesAreCountedFromManyGoroutines(t *testing.T) {
