@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"sync/atomic"
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -23,8 +24,12 @@ type Set struct {
 	outerFile    *os.File
 	events       [128]unix.EpollEvent
 
-	// used is set by the first socket. Until then a poll needs no system call.
-	used, armed, rang atomic.Bool
+	bell  transport.Bell
+	focus focus
+
+	// members counts the sockets in inner. With none, a poll needs no system call.
+	members     atomic.Int32
+	armed, rang atomic.Bool
 	// watched is closed when the goroutine that rings the bell has ended.
 	watched chan struct{}
 }
@@ -47,12 +52,12 @@ func New(bell transport.Bell) (*Set, error) {
 		_, _ = unix.Close(inner), unix.Close(outer)
 		return nil, fmt.Errorf("nest epoll sets: %w", err)
 	}
-	s := &Set{inner: inner, outer: outer, outerFile: os.NewFile(uintptr(outer), "epoll"), watched: make(chan struct{})}
-	go s.watch(bell)
+	s := &Set{inner: inner, outer: outer, bell: bell, outerFile: os.NewFile(uintptr(outer), "epoll"), watched: make(chan struct{})}
+	go s.watch()
 	return s, nil
 }
 
-func (s *Set) watch(bell transport.Bell) {
+func (s *Set) watch() {
 	defer close(s.watched)
 	raw, err := s.outerFile.SyscallConn()
 	if err != nil {
@@ -64,7 +69,7 @@ func (s *Set) watch(bell transport.Bell) {
 		if ready(s.outer, events) > 0 {
 			s.armed.Store(false)
 			s.rang.Store(true)
-			bell.Ring()
+			s.bell.Ring()
 		}
 		return false
 	})
@@ -73,7 +78,7 @@ func (s *Set) watch(bell transport.Bell) {
 // ready does not wait, so it cannot be interrupted and need not tell the
 // scheduler.
 func ready(fd int, events []unix.EpollEvent) int {
-	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(fd), uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), 0, 0, 0)
+	n, _, errno := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(fd), uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), 0, 0, 0)
 	if errno != 0 {
 		panic(fmt.Sprintf("epoll: poll descriptor %d: %v", fd, errno))
 	}
@@ -82,7 +87,10 @@ func ready(fd int, events []unix.EpollEvent) int {
 
 // Poll names the peers whose sockets have changed.
 func (s *Set) Poll(changed func(peer int)) {
-	for s.used.Load() {
+	if s.focus.held {
+		changed(s.focus.last.peer)
+	}
+	for s.members.Load() > 0 {
 		n := ready(s.inner, s.events[:])
 		for i := range n {
 			changed(int(s.events[i].Fd))
@@ -95,6 +103,9 @@ func (s *Set) Poll(changed func(peer int)) {
 
 // Arm asks for one ring.
 func (s *Set) Arm() {
+	if s.blur(); s.focus.held {
+		s.bell.Ring()
+	}
 	if !s.armed.Swap(true) {
 		s.listen(unix.EPOLLIN | unix.EPOLLONESHOT)
 	}

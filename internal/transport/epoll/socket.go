@@ -17,9 +17,10 @@ const maxParts = 1024
 
 // A Socket is a non-blocking member of a Set, and a [transport.Conn].
 type Socket struct {
-	set     *Set
-	fd      int
-	vectors []unix.Iovec
+	set       *Set
+	fd, peer  int
+	vectors   []unix.Iovec
+	converses bool
 
 	// closing keeps Control from a descriptor that has been reused.
 	closing sync.Mutex
@@ -45,13 +46,12 @@ func (set *Set) Adopt(s transport.Stream, peer int) (*Socket, error) {
 	if err != nil {
 		return nil, fmt.Errorf("duplicate a socket: %w", err)
 	}
-	set.used.Store(true)
-	event := unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLOUT | unix.EPOLLRDHUP | unix.EPOLLET, Fd: int32(peer)}
-	if err := unix.EpollCtl(set.inner, unix.EPOLL_CTL_ADD, fd, &event); err != nil {
+	socket := &Socket{set: set, fd: fd, peer: peer}
+	if err := set.add(socket); err != nil {
 		_ = unix.Close(fd)
 		return nil, fmt.Errorf("poll a socket: %w", err)
 	}
-	return &Socket{set: set, fd: fd}, nil
+	return socket, nil
 }
 
 // SetOption sets an integer socket option.
@@ -74,7 +74,7 @@ func (s *Socket) Read(p []byte) (int, error) {
 	if len(p) == 0 {
 		return 0, nil
 	}
-	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(s.fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), 0, 0, 0)
+	n, _, errno := syscall.RawSyscall6(unix.SYS_RECVFROM, uintptr(s.fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), 0, 0, 0)
 	switch {
 	case errno == unix.EAGAIN:
 		return 0, nil
@@ -82,6 +82,8 @@ func (s *Socket) Read(p []byte) (int, error) {
 		return 0, fmt.Errorf("read: %w", errno)
 	case n == 0:
 		return 0, io.EOF
+	case s.converses:
+		s.set.heard(s, int(n))
 	}
 	return int(n), nil
 }
@@ -93,6 +95,10 @@ func (s *Socket) Write(parts [][]byte) (n int, full bool, err error) {
 		var sent int
 		sent, full, err = s.send(parts[:batch])
 		n, parts = n+sent, parts[batch:]
+	}
+	if full && s.converses {
+		// Only the set can tell when there is room.
+		s.set.blur()
 	}
 	return n, full, err
 }
@@ -109,8 +115,16 @@ func (s *Socket) send(parts [][]byte) (n int, full bool, err error) {
 	if total == 0 {
 		return 0, false, nil
 	}
-	message := unix.Msghdr{Iov: &s.vectors[0], Iovlen: uint64(len(s.vectors))}
-	sent, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, uintptr(s.fd), uintptr(unsafe.Pointer(&message)), unix.MSG_NOSIGNAL)
+	var (
+		sent  uintptr
+		errno syscall.Errno
+	)
+	if len(s.vectors) == 1 {
+		sent, _, errno = syscall.RawSyscall6(unix.SYS_SENDTO, uintptr(s.fd), uintptr(unsafe.Pointer(s.vectors[0].Base)), uintptr(total), unix.MSG_NOSIGNAL, 0, 0)
+	} else {
+		message := unix.Msghdr{Iov: &s.vectors[0], Iovlen: uint64(len(s.vectors))}
+		sent, _, errno = syscall.RawSyscall6(unix.SYS_SENDMSG, uintptr(s.fd), uintptr(unsafe.Pointer(&message)), unix.MSG_NOSIGNAL, 0, 0, 0)
+	}
 	// Stale addresses could outlive their mappings.
 	clear(s.vectors)
 	switch {
@@ -129,6 +143,9 @@ func (s *Socket) Close() error {
 	s.closed = true
 	// A child between fork and exec shares the socket, which would stay in the
 	// set until that copy closed too.
-	_ = unix.EpollCtl(s.set.inner, unix.EPOLL_CTL_DEL, s.fd, nil)
+	s.set.remove(s)
+	if s.converses && s.set.focus.last == s {
+		s.set.focus = focus{}
+	}
 	return unix.Close(s.fd)
 }
