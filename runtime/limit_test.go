@@ -105,6 +105,24 @@ func TestLimitFullOfUntriggeredWorkIsAnError(t *testing.T) {
 	})
 }
 
+func TestALoopOfSubmitsPastUntriggeredWorkEndsSoon(t *testing.T) {
+	simulate(t, spec{ranks: 1, args: "-ll:inflight 8"}, func(t *testing.T, j *job) {
+		rt, gate := j.ranks[0], j.ranks[0].NewUserEvent("gate")
+		began, events := time.Now(), make([]Event, 1000)
+		for i := range events {
+			events[i] = emptyTask.Spawn(bg, rt, 0, none{}, After(gate.Event())).Event()
+		}
+		if took := time.Since(began); took > 5*time.Second {
+			t.Errorf("the refusals took %v of simulated time", took)
+		}
+		for _, refused := range events[8:] {
+			wantError(t, rt.Wait(bg, refused), ErrLimit, "user events")
+		}
+		rt.Trigger(bg, gate)
+		check(t, rt.Wait(bg, append(events[:8], emptyTask.Spawn(bg, rt, 0, none{}).Event())...))
+	})
+}
+
 func liveBytes() uint64 {
 	goruntime.GC()
 	var stats goruntime.MemStats

@@ -164,10 +164,13 @@ func (i *Info) Describe() watchdog.Operation {
 type Entry struct {
 	Info
 	// After holds the preconditions that had not fired at first.
-	After   []detect.Ref
-	created time.Duration
-	status  mark.Word
-	flags   atomic.Uint32
+	After []detect.Ref
+	// firstAfter spares the usual single precondition an allocation.
+	firstAfter [1]detect.Ref
+	created    time.Duration
+	chunk      *chunk
+	// status lies in the chunk.
+	status *mark.Word
 	// Trail is nil unless the operation is traced. The observer never reads it.
 	Trail *Trail
 
@@ -186,23 +189,23 @@ type Entry struct {
 }
 
 // A Flag is a lasting fact about an entry.
-type Flag uint32
+type Flag uint64
 
 const (
 	// Shared says that another rank waits for it.
-	Shared Flag = 1 << iota
+	Shared Flag = 4 << iota
 	// Disowned says that a verdict has failed it, and that it may never end.
 	Disowned
 )
 
 // Raise sets a flag.
-func (e *Entry) Raise(flag Flag) { e.flags.Or(uint32(flag)) }
+func (e *Entry) Raise(flag Flag) { e.status.Store(e.status.Load() | uint64(flag)) }
 
-func (e *Entry) has(flag Flag) bool { return Flag(e.flags.Load())&flag != 0 }
+func (e *Entry) set(s status) { e.status.Store(e.status.Load()&uint64(Shared|Disowned) | uint64(s)) }
 
 // Set records the operation's state, and what it waits on.
 func (e *Entry) Set(state State, wait Wait, peer int) {
-	e.status.Store(uint64(newStatus(state, wait, peer)))
+	e.set(newStatus(state, wait, peer))
 	if e.Trail != nil {
 		e.follow(wait)
 	}
@@ -216,11 +219,11 @@ func (e *Entry) follow(wait Wait) { e.Trail.Enter(stageOf[wait]) }
 // SetItem records that the operation is the item with a number in the flow to a
 // peer. That flow's marks then tell how much of it has left.
 func (e *Entry) SetItem(peer int, number uint64) {
-	e.status.Store(uint64(newStatus(Started, OnLink, peer)) | number<<32)
+	e.set(newStatus(Started, OnLink, peer) | status(number<<32))
 	e.Trail.Enter(InFlow)
 }
 
-// A status is a state, a wait, a peer of 24 bits and the low half of an item's
+// A status is a state, the flags, a wait, a peer of 24 bits and the low half of an item's
 // number, in one word.
 type status uint64
 
@@ -228,8 +231,9 @@ func newStatus(state State, wait Wait, peer int) status {
 	return status(state) | status(wait)<<4 | status(peer+1)<<8
 }
 
-func (s status) vacant() bool   { return State(s&0xf) == vacant }
-func (s status) unwanted() bool { return State(s&0xf) == Created && s.wait() == OnTrigger }
-func (s status) wait() Wait     { return Wait(s>>4) & 0xf }
-func (s status) peer() int      { return int(uint32(s)>>8) - 1 }
-func (s status) item() uint32   { return uint32(s >> 32) }
+func (s status) vacant() bool       { return State(s&3) == vacant }
+func (s status) has(flag Flag) bool { return Flag(s)&flag != 0 }
+func (s status) unwanted() bool     { return State(s&3) == Created && s.wait() == OnTrigger }
+func (s status) wait() Wait         { return Wait(s>>4) & 0xf }
+func (s status) peer() int          { return int(uint32(s)>>8) - 1 }
+func (s status) item() uint32       { return uint32(s >> 32) }

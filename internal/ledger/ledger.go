@@ -13,6 +13,15 @@ import (
 
 const chunkEntries = 128
 
+// A chunk keeps its entries' statuses together, so that the observer's look at a million
+// of them reads 8 MB and not 300.
+type chunk struct {
+	// used counts the entries that are not free.
+	used     mark.Word
+	statuses [chunkEntries]mark.Word
+	entries  [chunkEntries]Entry
+}
+
 // Paths is the number of path codes that completed copies are counted by.
 const Paths = 18
 
@@ -21,7 +30,7 @@ const Paths = 18
 type Ledger struct {
 	rank int
 
-	chunks atomic.Pointer[[]*[chunkEntries]Entry]
+	chunks atomic.Pointer[[]*chunk]
 	free   []*Entry
 	// reading is the entry whose Info the observer is reading. An entry that
 	// closes meanwhile waits in deferred, and is not reused yet.
@@ -111,7 +120,7 @@ type Link struct {
 // New returns the ledger of one rank in a job of the given size.
 func New(rank, ranks int) *Ledger {
 	l := &Ledger{rank: rank, links: make([]atomic.Pointer[Link], ranks)}
-	l.chunks.Store(new([]*[chunkEntries]Entry))
+	l.chunks.Store(new([]*chunk))
 	l.past.epoch, l.Traffic.rows = time.Now(), make([]atomic.Pointer[[]atomic.Uint64], ranks)
 	return l
 }
@@ -127,21 +136,25 @@ func (l *Ledger) Link(peer int) *Link {
 // Open returns an entry with stale Info, which the observer does not see yet.
 func (l *Ledger) Open() *Entry {
 	if len(l.free) == 0 {
-		chunk := new([chunkEntries]Entry)
-		chunks := append(*l.chunks.Load(), chunk) // The observer keeps the shorter slice.
-		l.chunks.Store(&chunks)
-		for i := range chunk {
-			l.free = append(l.free, &chunk[i])
-		}
+		l.grow()
 	}
 	e := l.free[len(l.free)-1]
 	l.free = l.free[:len(l.free)-1]
 	e.created, e.After = time.Duration(l.clock.Load()), e.After[:0]
 	e.began, e.Outcome = l.past.now(), Outcome{}
-	if e.flags.Load() != 0 {
-		e.flags.Store(0)
-	}
+	e.chunk.used.Add(1)
 	return e
+}
+
+func (l *Ledger) grow() {
+	c := new(chunk)
+	for i := range c.entries {
+		e := &c.entries[i]
+		e.chunk, e.status, e.After = c, &c.statuses[i], e.firstAfter[:0]
+		l.free = append(l.free, e)
+	}
+	chunks := append(*l.chunks.Load(), c) // The observer keeps the shorter slice.
+	l.chunks.Store(&chunks)
 }
 
 // Close moves a completed operation to the ledger's past.
@@ -164,5 +177,6 @@ func (l *Ledger) Close(e *Entry) {
 			return
 		}
 	}
+	e.chunk.used.Store(e.chunk.used.Load() - 1)
 	l.free = append(l.free, e)
 }

@@ -21,12 +21,11 @@ func (l *Ledger) Snapshot() detect.Snapshot {
 	// waitsOn has a bit for each kind of wait on a peer, and one for Link.Owed.
 	const owed = 1 << waits
 	var waitsOn []uint16
-	for e := range l.entries {
-		status := status(e.status.Load())
+	for _, status := range l.entries {
 		if status.vacant() {
 			continue
 		}
-		wait, peer, counts := status.wait(), status.peer(), l.counts(e, status)
+		wait, peer, counts := status.wait(), status.peer(), l.counts(status)
 		if peer != NoPeer {
 			if waitsOn == nil {
 				waitsOn = make([]uint16, len(l.links))
@@ -58,8 +57,8 @@ func (l *Ledger) Snapshot() detect.Snapshot {
 }
 
 // counts reports whether anybody expects an operation to end.
-func (l *Ledger) counts(e *Entry, s status) bool {
-	if s.unwanted() || e.has(Disowned) {
+func (l *Ledger) counts(s status) bool {
+	if s.unwanted() || s.has(Disowned) {
 		return false
 	}
 	if peer := s.peer(); peer != NoPeer {
@@ -88,10 +87,13 @@ func (w *Work) load() detect.Work {
 	return detect.Work{Pending: w.Given.Load() > finished, Marks: finished}
 }
 
-func (l *Ledger) entries(yield func(*Entry) bool) {
-	for _, chunk := range *l.chunks.Load() {
-		for i := range chunk {
-			if !yield(&chunk[i]) {
+func (l *Ledger) entries(yield func(*Entry, status) bool) {
+	for _, c := range *l.chunks.Load() {
+		if c.used.Load() == 0 {
+			continue
+		}
+		for i := range c.entries {
+			if !yield(&c.entries[i], status(c.statuses[i].Load())) {
 				return
 			}
 		}
@@ -104,8 +106,8 @@ func (l *Ledger) visit(f func(*Entry, status)) {
 }
 
 func (l *Ledger) visitIf(wanted func(status) bool, f func(*Entry, status)) {
-	for e := range l.entries {
-		if !wanted(status(e.status.Load())) {
+	for e, glimpse := range l.entries {
+		if !wanted(glimpse) {
 			continue
 		}
 		l.readers.Lock()

@@ -34,7 +34,7 @@ func (l *Ledger) Oldest(n int, keep func(*watchdog.Operation) bool) (oldest []Pe
 	}
 	now := time.Duration(l.clock.Load())
 	l.visit(func(e *Entry, s status) {
-		if !l.counts(e, s) {
+		if !l.counts(s) {
 			return
 		}
 		if p := (Pending{Operation: l.describe(e, s, now), Span: e.Span}); keep(&p.Operation) {

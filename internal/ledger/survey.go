@@ -37,7 +37,7 @@ type Survey struct {
 func (l *Ledger) Survey(age time.Duration) Survey {
 	survey, now := Survey{Graph: detect.Graph{}}, time.Duration(l.clock.Load())
 	l.visit(func(e *Entry, s status) {
-		if e.has(Shared) {
+		if s.has(Shared) {
 			survey.Entrances = append(survey.Entrances, e.ref())
 		}
 		e.edges(s, func(edge detect.Edge) {
@@ -64,7 +64,7 @@ func (l *Ledger) Vouch(s *detect.Snapshot, cycle []detect.Edge, isWaiting func(g
 	now, runners := time.Duration(l.clock.Load()), map[detect.Edge]uint64{}
 	s.Pending = nil
 	l.visit(func(e *Entry, status status) {
-		if _, onCycle := next[e.ref()]; onCycle && e.Kind != Event && !e.has(Disowned) {
+		if _, onCycle := next[e.ref()]; onCycle && e.Kind != Event && !status.has(Disowned) {
 			s.Pending = append(s.Pending, l.describe(e, status, now))
 		}
 		e.edges(status, func(edge detect.Edge) {

@@ -41,7 +41,7 @@ func (l *Ledger) Testify(s *detect.Snapshot, few int, ranks []int) {
 	s.Members = map[string][]int{}
 	l.visit(func(e *Entry, status status) {
 		// A user event with a trigger only passes on the trigger's wait.
-		if status.unwanted() || e.has(Disowned) || e.Kind == UserEvent && bound[e.ref()] {
+		if status.unwanted() || status.has(Disowned) || e.Kind == UserEvent && bound[e.ref()] {
 			return
 		}
 		key := shelf{kind: e.Kind, wait: l.waitOf(status)}

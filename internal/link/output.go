@@ -16,7 +16,7 @@ import (
 
 // burstBytes is how much of a burst gathers before it leaves by itself: enough
 // to share a system call, and little enough that the peer works in parallel.
-const burstBytes = 96 << 10
+const burstBytes = 2 * packetBytes
 
 // A cursor is a position in the image of an item.
 type cursor struct {
@@ -72,7 +72,8 @@ func (p *Peer) Send(kind wire.Kind, head []byte, it *Item) {
 	o.gathered += it.imageBytes
 	o.sweepDue = o.sweepDue || o.dropped != nil
 	p.connect()
-	if o.items.Len() == 1 || o.gathered >= burstBytes || !p.node.config.Batch {
+	// The next item is probably as long, and must not spill into another packet.
+	if o.items.Len() == 1 || o.gathered+it.imageBytes > burstBytes || !p.node.config.Batch {
 		p.hurry()
 	} else {
 		p.activate()

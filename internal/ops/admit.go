@@ -16,6 +16,10 @@ import (
 // user events that hold up everything in flight.
 const dormancyTime = time.Second
 
+// dormancyWaits is how many submits in a row wait so in vain. Later ones are refused at
+// once, or a loop of them would take a second for each.
+const dormancyWaits = 2
+
 // applicants are the submits that wait at the limit. None of them fits at present.
 type applicants struct {
 	// queues has one for each pair of ranks with applicants. They take turns.
@@ -28,6 +32,10 @@ type applicants struct {
 	// timer runs while there are any. changes is Core.changes when it was set.
 	timer   *time.Timer
 	changes uint64
+	// refusals counts the times in a row that all was found dormant, with no change
+	// between but their own. refusedAt is Core.changes after the last.
+	refusals  int
+	refusedAt uint64
 }
 
 type applicantQueue struct {
@@ -98,6 +106,9 @@ func (c *Core) apply(ctx context.Context, t Ticket) (Ticket, *fault.Error) {
 			return Ticket{}, c.refusal(caller, t.pair)
 		case mustWait:
 		}
+	}
+	if a := &c.applicants; a.refusals >= dormancyWaits && a.refusedAt == c.changes && c.dormant() {
+		return Ticket{}, c.dormancy()
 	}
 	w := c.newWait(caller)
 	defer c.spareWaits.Put(w)
@@ -242,18 +253,28 @@ func (c *Core) refuseApplicants() {
 	}
 }
 
-// checkDormancy refuses the applicants if nothing is under way, here or on a rank
-// whose events are awaited. Only a trigger could then make room.
+// dormant reports whether nothing is under way, here or on a rank whose events are
+// awaited. Only a trigger could then make room.
+func (c *Core) dormant() bool { return c.active+c.abroad == 0 && len(c.proxies) == 0 }
+
+func (c *Core) dormancy() *fault.Error {
+	return fault.New(fault.Limit, "not submitted: all of the operations that -ll:inflight %d allows wait on user events that have not been triggered; "+
+		"trigger those sooner, or raise -ll:inflight", c.allowance.limit)
+}
+
+// checkDormancy refuses the applicants if all has been dormant since the last check.
 func (c *Core) checkDormancy() {
 	c.Node.Lock()
 	defer c.Node.Unlock()
 	a := &c.applicants
-	if c.changes == a.changes && c.active+c.abroad == 0 && len(c.proxies) == 0 {
-		err := fault.New(fault.Limit, "not submitted: all of the operations that -ll:inflight %d allows wait on user events that have not been triggered; "+
-			"trigger those sooner, or raise -ll:inflight", c.allowance.limit)
-		for _, w := range c.allApplicants() {
-			c.answer(w, err)
+	if c.changes == a.changes && c.dormant() {
+		if a.refusedAt != c.changes {
+			a.refusals = 0
 		}
+		for _, w := range c.allApplicants() {
+			c.answer(w, c.dormancy())
+		}
+		a.refusals, a.refusedAt = a.refusals+1, c.changes
 	}
 	if a.changes = c.changes; len(a.queues) == 0 {
 		a.timer = nil

@@ -35,6 +35,8 @@ type Op struct {
 	awaited int
 	failure *event.Failure
 	watches []*event.Watch
+	// firstWatch spares the usual single precondition an allocation.
+	firstWatch [1]*event.Watch
 }
 
 // Name identifies the operation in its errors.
@@ -86,7 +88,9 @@ func (op *Op) await(id event.ID) {
 		op.failure = c.combine(op.failure, failure)
 		return
 	}
-	op.awaited++
+	if op.awaited++; op.watches == nil {
+		op.watches = op.firstWatch[:0]
+	}
 	op.watches, op.Entry.After = append(op.watches, c.watch(local, op)), append(op.Entry.After, id.Ref())
 }
 
