@@ -3,7 +3,6 @@ package dma
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/sluice/sluice/gpu"
 	"github.com/sluice/sluice/internal/arith"
@@ -89,12 +88,11 @@ func (e *Engine) evict(h mem.Handle, m Memory) (<-chan struct{}, *fault.Error) {
 	if err := e.evictGrants(h); err != nil {
 		return nil, err
 	}
-	at := slices.IndexFunc(e.running, func(c *copyOp) bool {
+	for c := range e.running.All {
 		// A request pins nothing here: its bytes come through a sink.
-		return c.verdict != nil && c.method != byRequest && (c.src.handle == h || c.dst.handle == h)
-	})
-	if at >= 0 {
-		return nil, e.running[at].verdict
+		if c.verdict != nil && c.method != byRequest && (c.src.handle == h || c.dst.handle == h) {
+			return nil, c.verdict
+		}
 	}
 	if _, onGPU := m.GPU(); onGPU {
 		return e.ruled, e.unshareBlocker()

@@ -34,11 +34,11 @@ type copyOp struct {
 	series    *series
 	inSeries  fifo.Link[*copyOp]
 
-	// index is its place in engine.running, from Start on.
-	index    int
-	method   method
-	to, from mem.Ref
-	path     Path
+	// inRunning lists it from Start on.
+	inRunning fifo.Link[*copyOp]
+	method    method
+	to, from  mem.Ref
+	path      Path
 	// err stops a copy that runs outside the lock at its next step.
 	err *fault.Error
 	// verdict is set once a ruling has failed to stop it, so that it may never end.
@@ -60,8 +60,8 @@ func (c *copyOp) isWhole() bool { return c.requester == nil && c.series == nil }
 // Start implements ops.Body.
 func (c *copyOp) Start() {
 	e := c.engine
-	c.index, c.path, c.err, c.verdict = len(e.running), Path{}, nil, nil
-	e.running = append(e.running, c)
+	c.path, c.err, c.verdict = Path{}, nil, nil
+	e.running.Push(&c.inRunning, c)
 	if c.isWhole() {
 		e.ledger.Copies.Started.Add(1)
 	}
@@ -122,9 +122,7 @@ func (c *copyOp) finish(err *fault.Error) {
 	} else if c.method != byRequest && c.pattern == nil {
 		e.ledger.Traffic.Add(c.src.rank(), c.dst.rank(), c.bytes)
 	}
-	last := e.running[len(e.running)-1]
-	e.running[c.index], last.index = last, c.index
-	e.running, c.index = e.running[:len(e.running)-1], -1
+	e.running.Remove(&c.inRunning)
 
 	switch {
 	case c.requester != nil:

@@ -59,7 +59,7 @@ type Engine struct {
 	reducing sync.Mutex
 
 	// The node's lock guards the rest.
-	running  []*copyOp
+	running  fifo.List[*copyOp]
 	spare    fifo.FreeList[copyOp]
 	sinks    []*sink // by sender
 	staging  staging

@@ -2,7 +2,6 @@ package dma
 
 import (
 	"context"
-	"slices"
 
 	"github.com/sluice/sluice/gpu"
 	"github.com/sluice/sluice/internal/fifo"
@@ -65,7 +64,7 @@ func (e *Engine) closeWriting(ctx context.Context) {
 		return
 	}
 	e.node.Lock()
-	for _, c := range slices.Clone(e.running) {
+	for _, c := range e.running.Values() {
 		if w, ok := c.item.Source.(*write); ok && w.ended {
 			w.finish()
 		}

@@ -13,7 +13,7 @@ import (
 // Finishing one copy may finish or start others, so the loops run over copies of
 // the lists. No copyOp is reused meanwhile, since that takes a submit or a poll.
 func (e *Engine) rule(r *ops.Ruling) {
-	hit := func(c *copyOp) bool { return c.index >= 0 && r.Hits(c.src.rank(), c.dst.rank()) }
+	hit := func(c *copyOp) bool { return c.inRunning.Listed() && r.Hits(c.src.rank(), c.dst.rank()) }
 	hitSeries := func(s *series) bool {
 		return s.inEngine.Listed() && (r.Hits(s.src.memory.Rank(), s.dst.memory.Rank()) || slices.ContainsFunc(s.pieces.Values(), hit))
 	}
@@ -23,7 +23,7 @@ func (e *Engine) rule(r *ops.Ruling) {
 			s.Stop(r.Err)
 		}
 	}
-	for _, c := range slices.Clone(e.running) {
+	for _, c := range e.running.Values() {
 		if hit(c) {
 			c.Stop(r.Err)
 		}
@@ -32,7 +32,7 @@ func (e *Engine) rule(r *ops.Ruling) {
 
 	// Threads stop within a chunk, and a served copy is its requester's to fail.
 	lingers := func(c *copyOp) bool { return hit(c) && c.method != byMemcpy }
-	for _, c := range slices.Clone(e.running) {
+	for _, c := range e.running.Values() {
 		if !lingers(c) {
 			continue
 		}

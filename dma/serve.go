@@ -39,7 +39,7 @@ func (e *Engine) onStopCopy(from *link.Peer, body []byte) error {
 		return err
 	}
 	// It may have ended.
-	for _, c := range e.running {
+	for c := range e.running.All {
 		if c.requester == from && c.request.serial == serial {
 			c.Stop(ops.ErrCanceled)
 			break

@@ -1,5 +1,7 @@
 package event
 
+import "github.com/sluice/sluice/internal/prefetch"
+
 // A Watcher hears that an event has fired, under the table's lock.
 type Watcher interface {
 	Fired(failure *Failure)
@@ -77,6 +79,9 @@ func (t *Table) notify(s *slot, failure *Failure) {
 	}
 	t.draining = true
 	for t.due.Len() > 0 {
+		if t.due.Len() > prefetch.Crowd {
+			prefetch.Stages(t.due.At(prefetch.Ahead).watcher, t.due.At(2*prefetch.Ahead).watcher, t.due.At(3*prefetch.Ahead))
+		}
 		w := t.due.Pop()
 		watcher, result := w.watcher, w.failure
 		t.recycle(w)

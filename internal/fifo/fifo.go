@@ -2,6 +2,8 @@
 // None is safe for concurrent use, and their users bound their length.
 package fifo
 
+import "github.com/sluice/sluice/internal/prefetch"
+
 // A Queue is first in, first out. The zero value is empty.
 type Queue[T any] struct {
 	ring        []T // Its length is zero or a power of two.
@@ -58,6 +60,9 @@ func (l *FreeList[T]) Get() *T {
 	n := len(l.free)
 	if n == 0 {
 		return new(T)
+	}
+	if n > prefetch.Crowd {
+		prefetch.Value(l.free[n-1-prefetch.Ahead])
 	}
 	v := l.free[n-1]
 	l.free = l.free[:n-1]

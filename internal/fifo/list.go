@@ -57,14 +57,15 @@ func (l *List[T]) Remove(k *Link[T]) {
 	*k = Link[T]{}
 }
 
-// Values returns a copy of the values, oldest first.
-func (l *List[T]) Values() []T {
-	var values []T
-	for k := l.head; k != nil; k = k.next {
-		values = append(values, k.value)
+// All yields the values, oldest first. The loop must end once it has changed the list.
+func (l *List[T]) All(yield func(T) bool) {
+	for k := l.head; k != nil && yield(k.value); {
+		k = k.next
 	}
-	return values
 }
+
+// Values returns a copy of the values, oldest first.
+func (l *List[T]) Values() []T { return slices.Collect(l.All) }
 
 // A Key ranks a value: by Major, and then by Minor.
 type Key struct{ Major, Minor int64 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/mark"
+	"github.com/sluice/sluice/internal/prefetch"
 )
 
 const chunkEntries = 128
@@ -137,6 +138,9 @@ func (l *Ledger) Link(peer int) *Link {
 func (l *Ledger) Open() *Entry {
 	if len(l.free) == 0 {
 		l.grow()
+	}
+	if len(l.free) > prefetch.Crowd {
+		prefetch.Value(l.free[len(l.free)-1-prefetch.Ahead])
 	}
 	e := l.free[len(l.free)-1]
 	l.free = l.free[:len(l.free)-1]

@@ -3,6 +3,7 @@ package link
 import (
 	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/fifo"
+	"github.com/sluice/sluice/internal/prefetch"
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/netbuf"
 )
@@ -58,6 +59,13 @@ func (o *output) item(number uint64) *Item {
 		return o.items.At(i)
 	}
 	return nil
+}
+
+// prefetch asks for the items that follow the i-th, if there are too many for the cache.
+func (o *output) prefetch(i int) {
+	if o.items.Len()-i > prefetch.Crowd {
+		prefetch.Stages(o.items.At(i+prefetch.Ahead).Source, o.items.At(i+2*prefetch.Ahead).Source, o.items.At(i+3*prefetch.Ahead))
+	}
 }
 
 // Send queues an item of a kind whose class is Data. A sole item leaves when the
@@ -163,6 +171,7 @@ func (p *Peer) advance(n int64) {
 
 func (p *Peer) acknowledge(total uint64) {
 	for o := &p.out; o.acknowledged < total; {
+		o.prefetch(0)
 		it := o.items.Pop()
 		it.Arrived = it.abortAt == it.imageBytes
 		o.acknowledged++

@@ -6,6 +6,7 @@ import (
 	"github.com/sluice/sluice/internal/event"
 	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/prefetch"
 )
 
 // A Body is the part of an operation that is particular to its kind.
@@ -106,6 +107,18 @@ func (op *Op) Fired(failure *event.Failure) {
 	}
 	op.SetActive(true)
 	op.body.Start()
+}
+
+// bodyBytes is about the size of the largest Body, which starts with its Op.
+const bodyBytes = 1024
+
+// Prefetch implements prefetch.Subject.
+func (op *Op) Prefetch(own bool) {
+	if own {
+		prefetch.From(op, bodyBytes)
+	} else {
+		prefetch.Value(op.Entry)
+	}
 }
 
 // Finish ends op, with an error or nil. Nothing may touch its memory afterwards.
