@@ -95,6 +95,8 @@ type Span struct {
 	Flags trace.TraceFlags
 	// Own is set if it is the operation's own span instead, because that was sampled.
 	Own bool
+	// The padding lets a copy be two moves, which do not stall on the stores before them.
+	_ [6]byte
 }
 
 // A Place is a memory: a rank and a GPU, or -1 for the host.
