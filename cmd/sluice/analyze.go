@@ -4,11 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/internal/analyze"
+	"github.com/sluice/sluice/watchdog"
 )
 
 const analyzeHelp = `usage: sluice analyze [-json] [-ranks N] [-gpus-per-rank G] [-obcount C] FILE...
@@ -19,8 +17,6 @@ logs, or - for standard input. Exits with 0 if nothing is stuck, and 70 otherwis
 
   sluice analyze -ranks 16 -gpus-per-rank 1 -obcount 80 run_*.log
 `
-
-const stuckStatus jobStatus = 70
 
 func analyzeCommand(args []string) error {
 	var job analyze.Job
@@ -58,26 +54,9 @@ func analyzeCommand(args []string) error {
 	return printAnalysis(report, *asJSON, *limit)
 }
 
-// parseAmongFiles lets flags follow files, as they do when a user extends the last command.
-func parseAmongFiles(c *command, args []string) (files []string, err error) {
-	var literal []string
-	if i := slices.Index(args, "--"); i >= 0 {
-		args, literal = args[:i], args[i+1:]
-	}
-	for {
-		if err := c.parse(args); err != nil {
-			return nil, err
-		}
-		if c.NArg() == 0 {
-			return append(files, literal...), nil
-		}
-		files, args = append(files, c.Arg(0)), c.Args()[1:]
-	}
-}
-
 func readLogs(paths []string) (*analyze.Analyzer, error) {
 	if len(paths) == 0 {
-		if _, err := unix.IoctlGetTermios(unix.Stdin, unix.TCGETS); err == nil {
+		if isTerminal(os.Stdin) {
 			return nil, usageError("analyze needs logs, as in: sluice analyze run_*.log")
 		}
 		paths = []string{"-"}
@@ -109,7 +88,7 @@ func printAnalysis(report *analyze.Report, asJSON bool, limit int) (err error) {
 	case report.DMALines == 0:
 		return errors.New("the input has no dma lines about copies; run the job with -level dma=1,xplan=1 -logfile run_%.log")
 	case len(report.Stuck) > 0:
-		return stuckStatus
+		return jobStatus(watchdog.ExitStatus)
 	}
 	return nil
 }

@@ -1,15 +1,12 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/sluice/sluice/internal/launch"
-	"github.com/sluice/sluice/runtime"
 )
 
 const benchHelp = `usage: sluice bench NAME [-n N] [-nodes K] [-window W] [-mem host|gpu] [-time 1s] [-json] [RUNTIME FLAGS]
@@ -36,21 +33,6 @@ var benchmarks = map[string]func(args []string) (*suite, error){
 	"pingpong": pingpongSuite,
 	"tasks":    tasksSuite,
 	"pipeline": pipelineSuite,
-}
-
-// A measurement gives one row of a table, or one line of JSON. It uses only what any
-// application can.
-type measurement interface {
-	// bytesPerRank is the memory that it needs, as a float so that it cannot overflow.
-	bytesPerRank(ranks int) float64
-	// run is collective.
-	run(ctx context.Context, rt *runtime.Runtime, duration time.Duration) (result, error)
-}
-
-// A result is also encoded as JSON.
-type result interface {
-	// text returns its lines of the table.
-	text() string
 }
 
 func benchCommand(args []string) error {

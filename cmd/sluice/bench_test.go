@@ -1,9 +1,10 @@
 package main
 
 import (
-	"slices"
 	"strings"
 	"testing"
+
+	"github.com/sluice/sluice/internal/bench"
 )
 
 func TestBenchJSON(t *testing.T) {
@@ -87,7 +88,7 @@ func TestBenchOnGPUs(t *testing.T) {
 		"alltoall -size 64k -n 3 -nodes 2":   "gpu-ipc+staged-tcp",
 	} {
 		t.Run(line, func(t *testing.T) {
-			got := decode[rate](t, sluice(t, "bench "+line+" -mem gpu -json -time 5ms").with(standIn(t)...).succeeds())
+			got := decode[bench.Rate](t, sluice(t, "bench "+line+" -mem gpu -json -time 5ms").with(standIn(t)...).succeeds())
 			if got.Path != path || got.BytesPerSecond <= 0 {
 				t.Errorf("got %+v, want a rate on the path %s", got, path)
 			}
@@ -113,72 +114,5 @@ func TestBenchTables(t *testing.T) {
 		"pipeline -n 2 -window 10": `rank +sent +received +sent/s +peak resident MiB\n +0 +\d+0 +0 +\d+ +[\d.]+\n +1 +0 +\d+0 +0 +[\d.]+\n`,
 	} {
 		t.Run(line, func(t *testing.T) { find(t, sluice(t, "bench "+line+" -time 1ms").succeeds(), `\A`+want+`\z`) })
-	}
-}
-
-func TestBenchRateIsPerSender(t *testing.T) {
-	got := newRate([]sample{{1, 100, "tcp"}, {}, {3, 300, "tcp+mapped"}}, 10, 2)
-	if want := (rate{Ranks: 3, Size: 10, Window: 2, OpsPerSecond: 200, BytesPerSecond: 2000, Path: "mapped+tcp"}); got != want {
-		t.Errorf("got %+v, want %+v", got, want)
-	}
-}
-
-func TestPatternNoticesWrongData(t *testing.T) {
-	right, memory := pattern{sender: 1, receiver: 2, phase: 1}, make([]byte, 120_001)
-	if right.fill(memory); !right.matches(memory) {
-		t.Fatal("the right data failed")
-	}
-	for _, wrong := range []pattern{{2, 2, 1}, {1, 1, 1}, {1, 2, 0}} {
-		if wrong.matches(memory) {
-			t.Errorf("the data of %+v passed for %+v", right, wrong)
-		}
-	}
-	if memory[len(memory)-1]++; right.matches(memory) {
-		t.Error("a wrong last byte passed")
-	}
-}
-
-func TestAlltoallNoticesMisplacedData(t *testing.T) {
-	const self, ranks = 1, 3
-	b := alltoallBench{size: 10, window: 2}
-	in := make([]byte, ranks*b.window*b.size)
-	for from := range ranks {
-		pattern{from, self, 0}.fill(b.part(in, from))
-	}
-	check(t, b.check(in, self, ranks, phase{}))
-	pattern{2, self + 1, 0}.fill(b.part(in, 2))
-	if b.check(in, self, ranks, phase{}) == nil {
-		t.Error("what was meant for another rank passed")
-	}
-}
-
-func TestFaceNoticesWrongData(t *testing.T) {
-	// The z axis keeps to the two ends of the cube, so the rest takes no memory.
-	const face = cubeSide * cubeSide
-	b, cube := faceBench{dimension: 0, window: 1}, make([]float64, cubeSide*face)
-	b.fill(cube, pattern{})
-	copy(cube, cube[len(cube)-face:])
-	check(t, b.check(cube, pattern{}))
-	for what, cell := range map[string]int{"a wrong last element": face - 1, "a write beyond the face": face} {
-		was := cube[cell]
-		if cube[cell] = -1; b.check(cube, pattern{}) == nil {
-			t.Errorf("%s passed", what)
-		}
-		cube[cell] = was
-	}
-}
-
-func TestFaceXIsOfSingleElements(t *testing.T) {
-	for axis, want := range map[string]int{"x": 65536, "y": 256, "z": 1} {
-		runs, last := 0, -2
-		for cell := range (faceBench{dimension: slices.Index(cubeAxes, axis)}).cells(0, 1) {
-			if cell != last+1 {
-				runs++
-			}
-			last = cell
-		}
-		if runs != want {
-			t.Errorf("the %s face has %d runs, want %d", axis, runs, want)
-		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sluice/sluice/internal/demo"
 	"github.com/sluice/sluice/internal/oteltest"
 )
 
@@ -55,8 +56,8 @@ func checkThirdPartyTrace(t *testing.T, jaeger *oteltest.Jaeger, service string)
 		}
 		return false
 	})
-	if copies := len(all.Named("copy")); copies > demoCopies/4 {
-		t.Errorf("%d of %d copies were traced", copies, demoCopies)
+	if copies := len(all.Named("copy")); copies > demo.Copies/4 {
+		t.Errorf("%d of %d copies were traced", copies, demo.Copies)
 	}
 
 	trace := jaeger.Trace(t, id)

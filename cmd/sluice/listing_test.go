@@ -12,6 +12,8 @@ import (
 
 	"github.com/sluice/sluice/internal/account"
 	"github.com/sluice/sluice/internal/analyze"
+	"github.com/sluice/sluice/internal/bench"
+	"github.com/sluice/sluice/internal/demo"
 	"github.com/sluice/sluice/internal/doctor"
 	"github.com/sluice/sluice/internal/flags"
 	"github.com/sluice/sluice/internal/report"
@@ -45,10 +47,10 @@ func TestJSONListing(t *testing.T) {
 	var lines []string
 	for owner, printed := range map[string]reflect.Type{
 		"-wd:report": verdictType, "journal": reflect.TypeFor[account.Account](),
-		"analyze": reflect.TypeFor[analyze.Report](), "demo": reflect.TypeFor[demoResult](), "doctor": reflect.TypeFor[doctor.Report](),
+		"analyze": reflect.TypeFor[analyze.Report](), "demo": reflect.TypeFor[demo.Result](), "doctor": reflect.TypeFor[doctor.Report](),
 		"report": reflect.TypeFor[report.Summary](), "status": reflect.TypeFor[statusJSON](), "version": reflect.TypeFor[build](),
-		"bench": reflect.TypeFor[rate](), "bench face": reflect.TypeFor[faceResult](),
-		"bench fanout": reflect.TypeFor[fanoutResult](), "bench pipeline": reflect.TypeFor[pipelineResult](),
+		"bench": reflect.TypeFor[bench.Rate](), "bench face": reflect.TypeFor[bench.FaceResult](),
+		"bench fanout": reflect.TypeFor[bench.FanoutResult](), "bench pipeline": reflect.TypeFor[bench.PipelineResult](),
 	} {
 		lines = append(lines, fieldKeys(owner+" ", printed)...)
 	}

@@ -5,11 +5,9 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/launch"
@@ -94,56 +92,3 @@ func exitStatus(err error) int {
 }
 
 func usageError(format string, args ...any) error { return fault.New(fault.Usage, format, args...) }
-
-// A command is the flags of one subcommand, and its help.
-type command struct {
-	*flag.FlagSet
-	// intro comes before the list of flags, and outro after it.
-	intro, outro string
-}
-
-func newCommand(name, intro string) *command {
-	c := &command{FlagSet: flag.NewFlagSet("sluice "+name, flag.ContinueOnError), intro: intro}
-	c.SetOutput(io.Discard)
-	return c
-}
-
-func (c *command) parse(args []string) error {
-	err := c.Parse(args)
-	if errors.Is(err, flag.ErrHelp) {
-		fmt.Println(c.intro)
-		c.SetOutput(os.Stdout)
-		c.PrintDefaults()
-		fmt.Print(c.outro)
-		return err
-	}
-	if err != nil {
-		return usageError("%s; see %s -h", c.explain(err), c.Name())
-	}
-	return nil
-}
-
-// explain replaces "parse error", which is all that the flag package says of a bad
-// number, with what to write.
-func (c *command) explain(err error) string {
-	text := err.Error()
-	c.VisitAll(func(f *flag.Flag) {
-		head, isBad := strings.CutSuffix(text, "-"+f.Name+": parse error")
-		getter, isTyped := f.Value.(flag.Getter)
-		if !isBad || !isTyped {
-			return
-		}
-		switch getter.Get().(type) {
-		case int:
-			text = head + "-" + f.Name + ": use a whole number"
-		case time.Duration:
-			text = head + "-" + f.Name + ": use a number and a unit, such as 1s or 250ms"
-		}
-	})
-	return text
-}
-
-func (c *command) given(name string) (given bool) {
-	c.Visit(func(f *flag.Flag) { given = given || f.Name == name })
-	return given
-}

@@ -4,10 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
-	"os"
 	"strings"
-
-	"golang.org/x/sys/unix"
 )
 
 // A rank's output is a pipe that carries whole lines, so it cannot redraw one.
@@ -18,11 +15,6 @@ const (
 	progressPrefix = "progress "
 	eraseLine      = "\x1b[K"
 )
-
-func isTerminal(f *os.File) bool {
-	_, err := unix.IoctlGetTermios(int(f.Fd()), unix.TCGETS)
-	return err == nil
-}
 
 func printProgress(done, total int) {
 	const width = 30

@@ -63,9 +63,9 @@ func (r *ring) step(ctx context.Context) error {
 
 // copyOnCue has rank 0 copy to rank 1 after a line of input, and say how it goes.
 func copyOnCue(ctx context.Context, r *ring) error {
-	want := make([]float64, tileCells)
+	want := make([]float64, 30*30)
 	for cell := range want {
-		want[cell] = cellValue(0, cell)
+		want[cell] = float64(cell + 1)
 	}
 	if r.rt.Rank() == 0 {
 		if err := sendOnCue(ctx, r, want); err != nil {

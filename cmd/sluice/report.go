@@ -3,7 +3,6 @@ package main
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 	"os"
 	"strings"
@@ -54,12 +53,6 @@ func reportCommand(args []string) error {
 		err = sendSpans(summary, *collector)
 	}
 	return err
-}
-
-func printIndented[T any](v T) error {
-	out := json.NewEncoder(os.Stdout)
-	out.SetIndent("", "  ")
-	return out.Encode(v)
 }
 
 func readJournals(path string) (*report.Summary, error) {

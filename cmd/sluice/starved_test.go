@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -68,13 +67,4 @@ func checkStarvedReport(t *testing.T, stderr, memory string, ranks int) int {
 		t.Errorf("%d lines beside the report, want at most one for each other rank:\n%s", others, stderr)
 	}
 	return count
-}
-
-func number(t *testing.T, text string) int {
-	t.Helper()
-	n, err := strconv.Atoi(text)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return n
 }

@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/sluice/sluice/internal/bench"
 	"github.com/sluice/sluice/internal/flags"
 	"github.com/sluice/sluice/runtime"
 )
@@ -21,21 +21,20 @@ type suite struct {
 	*workload
 	window   int
 	duration time.Duration
-	memory   memoryKind
+	memory   bench.Memory
 	// copiesRegions is set, before parse, by those that -mem applies to.
 	copiesRegions bool
 	// needsPeer is set if a job of one rank has nothing to measure.
 	needsPeer bool
-	header    string
-	rows      []measurement
+	rows      []bench.Measurement
 }
 
 func newSuite(name, help string, ranks, window int, windowHelp string) *suite {
-	s := &suite{workload: newWorkload("bench "+name, help, ranks, 1), memory: hostMemory}
+	s := &suite{workload: newWorkload("bench "+name, help, ranks, 1), memory: bench.Host}
 	s.IntVar(&s.window, "window", window, windowHelp)
 	s.DurationVar(&s.duration, "time", time.Second, "how long to measure; by default 250ms each if there are several measurements")
 	s.Func("mem", "the `MEMORY` of the regions in copy, face and alltoall: host (default), or gpu for each rank's first GPU", func(text string) error {
-		if s.memory = memoryKind(text); s.memory != hostMemory && s.memory != gpuMemory {
+		if s.memory = bench.Memory(text); s.memory != bench.Host && s.memory != bench.GPU {
 			return errors.New("use host or gpu")
 		}
 		return nil
@@ -60,7 +59,7 @@ func (s *suite) parse(args []string) error {
 	if s.window < 1 || s.duration <= 0 {
 		return usageError("-window %d -time %v: both must be above 0", s.window, s.duration)
 	}
-	if s.memory == gpuMemory && !s.copiesRegions {
+	if s.memory == bench.GPU && !s.copiesRegions {
 		return usageError("-mem gpu: %s copies no regions; leave it out, or use bench copy, face or alltoall", s.Name())
 	}
 	return nil
@@ -79,22 +78,9 @@ func (s *suite) checkMemory() error {
 		cure = "-size or -window, or -n"
 	}
 	for _, row := range s.rows {
-		if err := checkFits(row.bytesPerRank(s.ranks)*float64(s.ranks), cure); err != nil {
+		if err := checkFits(row.BytesPerRank(s.ranks)*float64(s.ranks), cure); err != nil {
 			return err
 		}
-	}
-	return nil
-}
-
-// checkFits refuses what cannot fit in this machine. Regions take their pages on
-// first use, so the allocation would succeed and the kernel would kill something later.
-func checkFits(needBytes float64, cure string) error {
-	var machine unix.Sysinfo_t
-	if err := unix.Sysinfo(&machine); err != nil {
-		return fmt.Errorf("reading the size of memory: %w", err)
-	}
-	if haveBytes := int64(machine.Totalram) * int64(machine.Unit); needBytes > float64(haveBytes) {
-		return usageError("this needs %.0f MiB, and the machine has %d; lower %s", needBytes/(1<<20), haveBytes>>20, cure)
 	}
 	return nil
 }
@@ -104,7 +90,7 @@ func (s *suite) run(ctx context.Context, rt *runtime.Runtime) error {
 	if err := s.checkJob(rt.Size()); err != nil {
 		return err
 	}
-	if err := s.memory.require(ctx, rt); err != nil {
+	if err := s.requireMemory(ctx, rt); err != nil {
 		return err
 	}
 	duration := s.duration
@@ -112,20 +98,34 @@ func (s *suite) run(ctx context.Context, rt *runtime.Runtime) error {
 		duration = tableTime
 	}
 	if rt.Rank() == 0 && !s.json {
-		fmt.Print(s.header)
+		fmt.Print(s.rows[0].Header())
 	}
 	for _, row := range s.rows {
-		r, err := row.run(ctx, rt, duration)
+		r, err := row.Run(ctx, rt, duration)
 		switch {
 		case err != nil || rt.Rank() != 0:
 		case s.json:
 			err = printJSON(r)
 		default:
-			_, err = fmt.Print(r.text())
+			_, err = fmt.Print(r.Text())
 		}
 		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// requireMemory is collective. If any rank lacks the memory, all fail and the first of
+// those says why.
+func (s *suite) requireMemory(ctx context.Context, rt *runtime.Runtime) error {
+	_, lack := s.memory.Of(rt)
+	lacking, err := runtime.AllGather(ctx, rt.World(), lack != nil)
+	switch first := slices.Index(lacking, true); {
+	case err != nil || first < 0:
+		return err
+	case first == rt.Rank():
+		return fmt.Errorf("-mem %s: %w; leave out -mem to measure host memory", s.memory, lack)
+	}
+	return jobStatus(1)
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"os"
 	"slices"
@@ -97,5 +96,3 @@ func (w *workload) join(work func(context.Context, *runtime.Runtime) error) erro
 	}
 	return nil
 }
-
-func printJSON[T any](v T) error { return json.NewEncoder(os.Stdout).Encode(v) }

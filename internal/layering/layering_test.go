@@ -20,7 +20,7 @@ const module = "github.com/sluice/sluice"
 // below. The names are patterns for [path.Match].
 var layers = [][]string{
 	{"bench/*", "cmd/*", "examples/*", "internal/gpusuite"},
-	{"internal/doctor", "internal/exampletest"},
+	{"internal/bench", "internal/demo", "internal/doctor", "internal/exampletest"},
 	{"runtime/runtimetest"},
 	{"runtime"},
 	{"internal/task", "internal/collective", "internal/flags", "internal/boot", "internal/launch", "internal/monitor"},

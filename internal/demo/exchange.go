@@ -1,79 +1,11 @@
-package main
+package demo
 
 import (
 	"context"
-	"slices"
 
 	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/netbuf"
 	"github.com/sluice/sluice/runtime"
 )
-
-// The demo's workload is modelled on one that froze Realm one copy short of its end.
-const (
-	demoCopies = 62361
-	tileSide   = 30
-	tileCells  = tileSide * tileSide
-	// roundTiles is how many tiles each rank sends, and gets, in a round.
-	roundTiles = 256
-)
-
-// A tileCopy is one of the demo's copies. Every rank works out all of them.
-type tileCopy struct {
-	src, dst, requester int
-	// slot is the tile's place at both ends.
-	slot int
-}
-
-// planTile deals the copies out in turns. In each, every rank sends to the rank a
-// fixed distance above it, and the distance grows from turn to turn.
-func planTile(number, ranks int) tileCopy {
-	turn, src := number/ranks, number%ranks
-	c := tileCopy{src: src, dst: (src + 1 + turn%max(ranks-1, 1)) % ranks, slot: turn % roundTiles}
-	// Half are puts, a quarter gets, and a quarter for a third rank if there is one.
-	switch mixed := int(uint32(number) * 2654435761 >> 16); {
-	case mixed%4 == 0:
-		c.requester = c.dst
-	case mixed%4 == 1 && ranks > 2:
-		c.requester = mixed / 4 % (ranks - 2)
-		for _, end := range []int{min(c.src, c.dst), max(c.src, c.dst)} {
-			if c.requester >= end {
-				c.requester++
-			}
-		}
-	default:
-		c.requester = c.src
-	}
-	return c
-}
-
-// cellValue is different for every cell of every copy, and never 0.
-func cellValue(number, cell int) float64 { return float64(number*tileCells + cell + 1) }
-
-// A tally is one rank's counts. Those of copies come from the runtime.
-type tally struct {
-	started, thirdParty, intact uint64
-	paths                       []pathCount
-	onGPU                       bool
-	pool                        netbuf.Stats
-}
-
-type pathCount struct {
-	name   string
-	copies uint64
-}
-
-func (t *tally) add(before, after runtime.Stats) {
-	t.started += after.Started - before.Started
-	for name, copies := range after.Paths {
-		at := slices.IndexFunc(t.paths, func(p pathCount) bool { return p.name == name })
-		if copies -= before.Paths[name]; at >= 0 {
-			t.paths[at].copies += copies
-		} else if copies > 0 {
-			t.paths = append(t.paths, pathCount{name, copies})
-		}
-	}
-}
 
 // A tileRack is a round's tiles, and their image in host memory. That is the same
 // region unless the tiles are on a GPU.
@@ -129,7 +61,7 @@ func (x *tileExchange) roundCopies() int { return roundTiles * x.rt.Size() }
 func (x *tileExchange) round(ctx context.Context, first int) error {
 	rt := x.rt
 	copies := func(yield func(int, tileCopy) bool) {
-		for n := first; n < min(first+x.roundCopies(), demoCopies) && yield(n, planTile(n, rt.Size())); {
+		for n := first; n < min(first+x.roundCopies(), Copies) && yield(n, planTile(n, rt.Size())); {
 			n++
 		}
 	}
@@ -199,13 +131,4 @@ func (x *tileExchange) mirror(ctx context.Context, dst, src dma.Region) error {
 		return nil
 	}
 	return x.rt.Wait(ctx, x.rt.Copy(ctx, dst, src, runtime.Label("mirror")))
-}
-
-func isIntact(tile []float64, number int) bool {
-	for cell, value := range tile {
-		if value != cellValue(number, cell) {
-			return false
-		}
-	}
-	return true
 }

@@ -1,4 +1,4 @@
-package main
+package bench
 
 import (
 	"fmt"
@@ -8,8 +8,8 @@ import (
 	"github.com/sluice/sluice/internal/flags"
 )
 
-// A rate is what every benchmark reports: the mean of the ranks that send.
-type rate struct {
+// A Rate is what every benchmark reports: the mean of the ranks that send.
+type Rate struct {
 	Ranks          int     `json:"ranks"`
 	Size           int     `json:"size"`
 	Window         int     `json:"window"`
@@ -19,8 +19,8 @@ type rate struct {
 	Path string `json:"path,omitempty"`
 }
 
-func newRate(samples []sample, size, window int) rate {
-	r := rate{Ranks: len(samples), Size: size, Window: window}
+func newRate(samples []sample, size, window int) Rate {
+	r := Rate{Ranks: len(samples), Size: size, Window: window}
 	senders := slices.DeleteFunc(slices.Clone(samples), func(s sample) bool { return s.ops == 0 })
 	var paths []string
 	for _, s := range senders {
@@ -32,13 +32,14 @@ func newRate(samples []sample, size, window int) rate {
 	return r
 }
 
-// rateHeader heads the rows of [rate.text], given the name of one operation and of
+// rateHeader heads the rows of [Rate.Text], given the name of one operation and of
 // several.
 func rateHeader(op, ops string) string {
 	return fmt.Sprintf("%10s %7s %12s %12s %12s  %s\n", "size", "window", "us/"+op, ops+"/s", "MB/s", "path")
 }
 
-func (r rate) text() string {
+// Text implements [Result].
+func (r Rate) Text() string {
 	return fmt.Sprintf("%10s %7d %12.3f %12.0f %12.1f  %s\n",
 		flags.FormatSize(int64(r.Size)), r.Window, 1e6/r.OpsPerSecond, r.OpsPerSecond, r.BytesPerSecond/1e6, r.Path)
 }

@@ -1,26 +1,25 @@
-package main
+package bench
 
 import (
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/runtime"
 )
 
-// A memoryKind is the value of -mem.
-type memoryKind string
+// A Memory is the value of -mem.
+type Memory string
 
+// The memories.
 const (
-	hostMemory memoryKind = "host"
-	gpuMemory  memoryKind = "gpu"
+	Host Memory = "host"
+	GPU  Memory = "gpu"
 )
 
-// of returns that memory of this rank: of several GPUs, the first.
-func (k memoryKind) of(rt *runtime.Runtime) (dma.Memory, error) {
-	if k != gpuMemory {
+// Of returns that memory of this rank: of several GPUs, the first.
+func (k Memory) Of(rt *runtime.Runtime) (dma.Memory, error) {
+	if k != GPU {
 		return rt.HostMemory(), nil
 	}
 	gpus, err := rt.GPUMemories()
@@ -28,20 +27,6 @@ func (k memoryKind) of(rt *runtime.Runtime) (dma.Memory, error) {
 		return dma.Memory{}, err
 	}
 	return gpus[0], nil
-}
-
-// require is collective. If any rank lacks the memory, all fail and the first of
-// those says why.
-func (k memoryKind) require(ctx context.Context, rt *runtime.Runtime) error {
-	_, lack := k.of(rt)
-	lacking, err := runtime.AllGather(ctx, rt.World(), lack != nil)
-	switch first := slices.Index(lacking, true); {
-	case err != nil || first < 0:
-		return err
-	case first == rt.Rank():
-		return fmt.Errorf("-mem %s: %w; leave out -mem to measure host memory", k, lack)
-	}
-	return jobStatus(1)
 }
 
 // A mirror is a region, and its twin in host memory through which it is written and
@@ -75,8 +60,8 @@ type array[T any] struct {
 }
 
 // newArray is collective.
-func newArray[T any](ctx context.Context, rt *runtime.Runtime, kind memoryKind, shape ...int) (a array[T], err error) {
-	memory, err := kind.of(rt)
+func newArray[T any](ctx context.Context, rt *runtime.Runtime, kind Memory, shape ...int) (a array[T], err error) {
+	memory, err := kind.Of(rt)
 	if err != nil {
 		return a, err
 	}

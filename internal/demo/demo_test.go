@@ -1,4 +1,4 @@
-package main
+package demo
 
 import (
 	"math"
@@ -29,7 +29,7 @@ func TestPlanCoversAllPairsAndSharesNoSlot(t *testing.T) {
 		type place struct{ round, rank, slot int }
 		pairs, sent, received := map[[2]int]bool{}, map[place]bool{}, map[place]bool{}
 		var puts, gets, thirdParty int
-		for n := range demoCopies {
+		for n := range Copies {
 			c, round := planTile(n, ranks), n/(roundTiles*ranks)
 			if c.src == c.dst || min(c.src, c.dst, c.requester) < 0 || max(c.src, c.dst, c.requester) >= ranks {
 				t.Fatalf("%d ranks: copy %d is %+v", ranks, n, c)
@@ -45,7 +45,7 @@ func TestPlanCoversAllPairsAndSharesNoSlot(t *testing.T) {
 				thirdParty++
 			}
 		}
-		if len(pairs) != ranks*(ranks-1) || len(sent) != demoCopies || len(received) != demoCopies {
+		if len(pairs) != ranks*(ranks-1) || len(sent) != Copies || len(received) != Copies {
 			t.Errorf("%d ranks: %d pairs, %d sources and %d destinations", ranks, len(pairs), len(sent), len(received))
 		}
 		if puts == 0 || gets == 0 || ranks > 2 && thirdParty == 0 {
@@ -55,7 +55,7 @@ func TestPlanCoversAllPairsAndSharesNoSlot(t *testing.T) {
 }
 
 func TestAnyWrongCellSpoilsATile(t *testing.T) {
-	const last = demoCopies - 1
+	const last = Copies - 1
 	tile := make([]float64, tileCells)
 	if isIntact(tile, 0) {
 		t.Error("a tile that was never written passed")
@@ -95,8 +95,8 @@ func TestMisdirectedCopiesAreNotCountedIntact(t *testing.T) {
 
 func TestOneBadTileFailsTheDemo(t *testing.T) {
 	for bad := range uint64(2) {
-		r := summarize([]tally{{intact: 1000, onGPU: true}, {intact: demoCopies - 1000 - bad}})
-		if (r.damage() == nil) != (bad == 0) || r.Memory != "mixed" {
+		r := summarize([]tally{{intact: 1000, onGPU: true}, {intact: Copies - 1000 - bad}})
+		if (r.Damage() == nil) != (bad == 0) || r.Memory != "mixed" {
 			t.Errorf("with %d bad tiles, and a GPU on one rank of two: %+v", bad, r)
 		}
 	}

@@ -1,4 +1,4 @@
-package main
+package bench
 
 import (
 	"context"
@@ -73,12 +73,15 @@ func holdCopies(ctx context.Context, rt *runtime.Runtime, p copyPair, count int)
 	return func() error { return rt.Wait(ctx, append(events, rt.Trigger(ctx, gate))...) }
 }
 
-// A copyStyle is how a window of copies is submitted.
-type copyStyle struct{ planned, held bool }
+// A Style is how a window of copies is submitted.
+type Style struct {
+	// Planned has each copy planned once. Held keeps a window behind an event until all of it is pending.
+	Planned, Held bool
+}
 
 // submitter returns a function that submits the first len(events) of the pairs.
-func (c copyStyle) submitter(ctx context.Context, rt *runtime.Runtime, pairs []copyPair) (func([]runtime.Event, []runtime.OpOption), error) {
-	if !c.planned {
+func (c Style) submitter(ctx context.Context, rt *runtime.Runtime, pairs []copyPair) (func([]runtime.Event, []runtime.OpOption), error) {
+	if !c.Planned {
 		return func(events []runtime.Event, options []runtime.OpOption) {
 			submitCopies(ctx, rt, pairs, events, options...)
 		}, nil
@@ -98,7 +101,7 @@ func (c copyStyle) submitter(ctx context.Context, rt *runtime.Runtime, pairs []c
 }
 
 // repeat measures windows of copies that all go to one rank, and use the pairs in turn.
-func (c copyStyle) repeat(ctx context.Context, rt *runtime.Runtime, pairs []copyPair, window int, duration time.Duration) (sample, error) {
+func (c Style) repeat(ctx context.Context, rt *runtime.Runtime, pairs []copyPair, window int, duration time.Duration) (sample, error) {
 	path, err := pathsOf(ctx, rt, pairs[:1])
 	if err != nil {
 		return sample{}, err
@@ -114,7 +117,7 @@ func (c copyStyle) repeat(ctx context.Context, rt *runtime.Runtime, pairs []copy
 		}
 		submit(events, options)
 	}
-	if submitAll := submitWindow; c.held {
+	if submitAll := submitWindow; c.Held {
 		submitWindow = func(events []runtime.Event) {
 			gate := rt.NewUserEvent("window")
 			options = append(options[:0], runtime.After(gate.Event()))

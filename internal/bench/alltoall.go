@@ -1,0 +1,108 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/sluice/sluice/runtime"
+)
+
+// Alltoall has every rank copy Size bytes to every rank, Window times over.
+type Alltoall struct {
+	Size, Window int
+	Memory       Memory
+}
+
+// Header implements [Measurement].
+func (Alltoall) Header() string { return rateHeader("exchange", "exchanges") }
+
+// BytesPerRank implements [Measurement].
+func (b Alltoall) BytesPerRank(ranks int) float64 {
+	return copyBytes(b.Size) * float64(b.Window) * float64(ranks)
+}
+
+// Run implements [Measurement].
+func (b Alltoall) Run(ctx context.Context, rt *runtime.Runtime, duration time.Duration) (Result, error) {
+	// Both have a window of rows for each rank.
+	out, err := newArray[byte](ctx, rt, b.Memory, rt.Size()*b.Window, b.Size)
+	if err != nil {
+		return nil, err
+	}
+	in, err := newArray[byte](ctx, rt, b.Memory, rt.Size()*b.Window, b.Size)
+	if err != nil {
+		return nil, err
+	}
+	// Each rank starts with the next, so that they do not all descend on rank 0, and
+	// ends with itself.
+	var pairs []copyPair
+	for step := range rt.Size() {
+		to := (rt.Rank() + 1 + step) % rt.Size()
+		more, err := layerPairs(in.ofRank[to], out.region, 0, rt.Rank()*b.Window, to*b.Window, b.Window)
+		if err != nil {
+			return nil, err
+		}
+		pairs = append(pairs, more...)
+	}
+
+	samples, err := trial{
+		source: out.mirror, destination: in.mirror,
+		prepare: func(p phase) {
+			for to := range rt.Size() {
+				pattern{rt.Rank(), to, p.number}.fill(b.part(out.elements, to))
+			}
+		},
+		send:  func(p phase) (sample, error) { return b.exchange(ctx, rt, pairs, p.duration) },
+		check: func(p phase, all []sample) error { return b.check(in.elements, rt.Rank(), len(all), p) },
+	}.run(ctx, rt, duration)
+	if err != nil {
+		return nil, err
+	}
+	r := newRate(samples, b.Size, b.Window)
+	r.BytesPerSecond *= float64(rt.Size() - 1)
+	return r, errors.Join(out.free(rt), in.free(rt))
+}
+
+// part returns the bytes that go to a rank, or come from it.
+func (b Alltoall) part(memory []byte, rank int) []byte {
+	return memory[rank*b.Window*b.Size:][:b.Window*b.Size]
+}
+
+func (b Alltoall) check(in []byte, self, ranks int, p phase) error {
+	for from := range ranks {
+		if !(pattern{from, self, p.number}).matches(b.part(in, from)) {
+			return fmt.Errorf("the %d B copies from rank %d did not arrive intact", b.Size, from)
+		}
+	}
+	return nil
+}
+
+func (b Alltoall) exchange(ctx context.Context, rt *runtime.Runtime, pairs []copyPair, duration time.Duration) (sample, error) {
+	path, err := pathsOf(ctx, rt, pairs[:len(pairs)-b.Window])
+	if err != nil {
+		return sample{}, err
+	}
+	// A rank that is still finding its paths would be on the others' clocks.
+	if err := rt.World().Barrier(ctx); err != nil {
+		return sample{}, err
+	}
+	events := make([]runtime.Event, len(pairs))
+	began := time.Now()
+	for exchanges := b.Window; ; exchanges += b.Window {
+		submitCopies(ctx, rt, pairs, events)
+		if err := rt.Wait(ctx, events...); err != nil {
+			return sample{}, err
+		}
+		// This is the barrier that ends an exchange, and has all ranks stop at the same one.
+		elapsed, err := runtime.AllReduce(ctx, rt.World(), time.Since(began), runtime.Max)
+		if err != nil {
+			return sample{}, err
+		}
+		if elapsed >= duration {
+			s := newSample(exchanges, time.Since(began))
+			s.path = path
+			return s, nil
+		}
+	}
+}

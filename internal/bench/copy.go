@@ -1,0 +1,72 @@
+package bench
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/sluice/sluice/runtime"
+)
+
+// Copy has ranks copy Size bytes to the next, Window at a time.
+type Copy struct {
+	Size, Window int
+	// Buffers is how many lie at each end, at most Window. Backlog more copies stay pending throughout.
+	Buffers, Backlog int
+	Memory           Memory
+	Style            Style
+}
+
+// Header implements [Measurement].
+func (Copy) Header() string { return rateHeader("copy", "copies") }
+
+// BytesPerRank implements [Measurement].
+func (b Copy) BytesPerRank(int) float64 {
+	return copyBytes(b.Size)*float64(b.Buffers) + eventBytes*float64(b.Window-b.Buffers+b.Backlog)
+}
+
+// Run implements [Measurement].
+func (b Copy) Run(ctx context.Context, rt *runtime.Runtime, duration time.Duration) (Result, error) {
+	src, err := newArray[byte](ctx, rt, b.Memory, b.Buffers, b.Size)
+	if err != nil {
+		return nil, err
+	}
+	dst, err := newArray[byte](ctx, rt, b.Memory, b.Buffers, b.Size)
+	if err != nil {
+		return nil, err
+	}
+	previous, next := ringNeighbors(rt)
+	pairs, err := layerPairs(dst.ofRank[next], src.region, 0, 0, 0, b.Buffers)
+	if err != nil {
+		return nil, err
+	}
+
+	t := trial{source: src.mirror, destination: dst.mirror}
+	if sendsInRing(rt, rt.Rank()) {
+		t.prepare = func(p phase) { pattern{rt.Rank(), next, p.number}.fill(src.elements) }
+		t.send = func(p phase) (sample, error) { return b.Style.repeat(ctx, rt, pairs, b.Window, p.duration) }
+	}
+	if sendsInRing(rt, previous) {
+		t.check = func(p phase, _ []sample) error {
+			if !(pattern{previous, rt.Rank(), p.number}).matches(dst.elements) {
+				return fmt.Errorf("the %d B copies from rank %d did not arrive intact", b.Size, previous)
+			}
+			return nil
+		}
+	}
+	release := func() error { return nil }
+	if t.send != nil && b.Backlog > 0 {
+		release = holdCopies(ctx, rt, pairs[0], b.Backlog)
+	}
+	samples, err := t.run(ctx, rt, duration)
+	if err = cmp.Or(err, release()); err != nil {
+		return nil, err
+	}
+	// A backlog must have arrived before its destination is freed.
+	if err := rt.World().Barrier(ctx); err != nil {
+		return nil, err
+	}
+	return newRate(samples, b.Size, b.Window), errors.Join(src.free(rt), dst.free(rt))
+}
