@@ -127,7 +127,9 @@ func (k *copier) cut() {
 	c := k.queue.At(0)
 	k.front, k.back, k.step = 0, c.bytes, chunkBytes
 	// Threads end together only if each gets several chunks, and none of those takes long.
-	narrow := c.dst.layout.Run < narrowBytes || c.pattern == nil && c.src.layout.Run < narrowBytes
+	// A transpose needs large ones, to be tiled.
+	to, from := &c.dst.layout, &c.src.layout
+	narrow := (to.Run < narrowBytes || c.pattern == nil && from.Run < narrowBytes) && !to.Transposed() && !from.Transposed()
 	for k.step > leastChunkBytes && (narrow || 4*k.step > c.bytes) {
 		k.step /= 2
 	}

@@ -87,8 +87,15 @@ func move(dst []byte, to *Layout, dstAt int64, src []byte, from *Layout, srcAt, 
 		return
 	}
 	r := reachOf(to, from)
+	tiled := r > near && (to.Transposed() || from.Transposed())
 	for done := int64(0); done < n; {
 		b := NextBlock(to, dstAt+done, from, srcAt+done, n-done)
+		if tiled {
+			if t := tileFrom(&b, to, dstAt+done, from, srcAt+done, n-done); t.move(dst, src, &b) {
+				done += t.blocks * b.Bytes()
+				continue
+			}
+		}
 		// Slicing checks the whole block against both allocations, once.
 		d := dst[b.Dst : b.Dst+(b.Rows-1)*b.DstPitch+b.Width : len(dst)]
 		s := src[b.Src : b.Src+(b.Rows-1)*b.SrcPitch+b.Width : len(src)]
@@ -117,8 +124,12 @@ func moveBlockPortably(dst, src []byte, b *Block) {
 	}
 }
 
+type narrowRow interface {
+	[1]byte | [2]byte | [4]byte | [8]byte | [16]byte
+}
+
 // moveRows copies narrow rows with one load and one store each.
-func moveRows[Row [1]byte | [2]byte | [4]byte | [8]byte | [16]byte](dst, src []byte, b *Block) {
+func moveRows[Row narrowRow](dst, src []byte, b *Block) {
 	d, s := unsafe.Pointer(unsafe.SliceData(dst)), unsafe.Pointer(unsafe.SliceData(src))
 	dstPitch, srcPitch := b.DstPitch, b.SrcPitch
 	for row := range b.Rows {

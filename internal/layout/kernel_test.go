@@ -119,3 +119,60 @@ func BenchmarkRows(b *testing.B) {
 		}
 	}
 }
+
+// transposeOf returns the layout that goes through a matrix by columns.
+func transposeOf(elementBytes, rows, columns, pitch int64) Layout {
+	var l Layout
+	l.Fold(0, elementBytes, []int64{columns, rows}, []int64{elementBytes, pitch})
+	return l
+}
+
+func TestTilesResumeAnywhere(t *testing.T) {
+	const rows, pitch = 150, 4096
+	matrix, packed := noise(1, rows*pitch), noise(2, 1<<17)
+	rapid.Check(t, func(t *rapid.T) {
+		size := rapid.SampledFrom([]int64{1, 2, 4, 8, 16}).Draw(t, "element")
+		columns := rapid.Int64Range(2, 20).Draw(t, "columns")
+		across := transposeOf(size, rows, columns, pitch)
+		// The other end's runs need not end where the columns do.
+		run := size * rapid.SampledFrom([]int64{rows * columns, rows, rows / 3, 1}).Draw(t, "run")
+		along := rowsOf(run, across.Bytes()/run, run+size)
+		at := rapid.Int64Range(0, across.Bytes()).Draw(t, "at")
+		n := across.Bytes() - at - rapid.Int64Range(0, across.Bytes()-at).Draw(t, "left out")
+		if !across.Transposed() || reachOf(&across, &along) == near {
+			t.Fatalf("%v is not tiled", &across)
+		}
+		wantMatrix, wantPacked := slices.Clone(matrix), slices.Clone(packed)
+		for position := at; position < at+n; position++ {
+			element := position / size
+			i, k := element%rows*pitch+element/rows*size+position%size, position+position/run*size
+			wantMatrix[i], wantPacked[k] = packed[k], matrix[i]
+		}
+		gotMatrix, gotPacked := slices.Clone(matrix), slices.Clone(packed)
+		Copy(gotMatrix, &across, packed, &along, at, n)
+		Copy(gotPacked, &along, matrix, &across, at, n)
+		if m, p := bytes.Equal(gotMatrix, wantMatrix), bytes.Equal(gotPacked, wantPacked); !m || !p {
+			t.Fatalf("%v and %v: into the first %v, out of it %v", &across, &along, m, p)
+		}
+	})
+}
+
+// BenchmarkTranspose goes in pieces, as a large copy does.
+func BenchmarkTranspose(b *testing.B) {
+	const piece = 256 << 10
+	dst, src := touched(32<<20), touched(32<<20)
+	for _, c := range [][2]int64{{8, 256}, {8, 500}, {8, 2000}, {8, 2048}, {4, 2048}} {
+		across := transposeOf(c[0], c[1], c[1], c[0]*c[1])
+		along := Dense(across.Bytes())
+		for i, ends := range [][2]*Layout{{&along, &across}, {&across, &along}} {
+			b.Run(fmt.Sprintf("%dx%dx%d/%s", c[1], c[1], c[0], []string{"read", "write"}[i]), func(b *testing.B) {
+				b.SetBytes(along.Run)
+				for b.Loop() {
+					for at := int64(0); at < along.Run; at += piece {
+						Copy(dst, ends[0], src, ends[1], at, min(piece, along.Run-at))
+					}
+				}
+			})
+		}
+	}
+}
