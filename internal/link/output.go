@@ -80,8 +80,10 @@ func (p *Peer) Send(kind wire.Kind, head []byte, it *Item) {
 	o.gathered += it.imageBytes
 	o.sweepDue = o.sweepDue || o.dropped != nil
 	p.connect()
-	// The next item is probably as long, and must not spill into another packet.
-	if o.items.Len() == 1 || o.gathered+it.imageBytes > burstBytes || !p.node.config.Batch {
+	// The next item is probably as long, and must not spill into another packet. But to write
+	// whole fragments would keep the submitter so long that the driver woke to compete with it.
+	enough := o.gathered+it.imageBytes > burstBytes && (!it.Direct || it.Size < wire.FragmentBytes)
+	if o.items.Len() == 1 || enough || !p.node.config.Batch {
 		p.hurry()
 	} else {
 		p.activate()

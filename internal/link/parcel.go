@@ -18,8 +18,8 @@ const (
 	// packetBytes is just under the largest packet that the kernel makes, whatever the
 	// network. A write that is a little longer than some of those pays for another.
 	packetBytes = 64<<10 - 512
-	// A run under NarrowRunBytes costs a cache miss, and so more than its bytes do on
-	// the wire. Those are packed and unpacked in short steps, for the two ends to overlap.
+	// NarrowRunBytes is a cache line. A shorter run costs more in its miss than on the
+	// wire, so those are packed and unpacked in short steps, for the two ends to overlap.
 	NarrowRunBytes  = 64
 	narrowPackBytes = 2 * packetBytes
 	narrowReadBytes = 32 << 10

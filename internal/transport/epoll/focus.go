@@ -2,17 +2,12 @@ package epoll
 
 import "golang.org/x/sys/unix"
 
-const (
-	// focusReads is how many reads in a row, from one socket, make a conversation.
-	focusReads = 16
-	// streamBytes is a read that belongs to a stream instead, whose sender would only be
-	// held up by reads that find nothing.
-	streamBytes = 32 << 10
-)
+// focusReads is how many reads in a row, from one socket, make a conversation.
+const focusReads = 16
 
 // A focus is the socket that the set's owner is in conversation with. That one leaves the
 // set, and Poll always names it: to try a read saves a tenth of a round trip over asking
-// first, half of that in the sender's kernel.
+// first, half of that in the sender's kernel. A stream's sender is spared a wake-up a packet.
 type focus struct {
 	// last has had a number of reads in a row, and is out of the set if held.
 	last  *Socket
@@ -24,10 +19,10 @@ type focus struct {
 // with the set's Poll and Arm.
 func (s *Socket) Converse() { s.converses = true }
 
-// heard accounts for a read of n bytes.
-func (s *Set) heard(socket *Socket, n int) {
+// heard accounts for a read that found bytes.
+func (s *Set) heard(socket *Socket) {
 	f := &s.focus
-	if socket != f.last || n >= streamBytes {
+	if socket != f.last {
 		if s.blur(); !f.held {
 			f.last = socket
 		}

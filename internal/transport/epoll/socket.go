@@ -83,7 +83,7 @@ func (s *Socket) Read(p []byte) (int, error) {
 	case n == 0:
 		return 0, io.EOF
 	case s.converses:
-		s.set.heard(s, int(n))
+		s.set.heard(s)
 	}
 	return int(n), nil
 }
