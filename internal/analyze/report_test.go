@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/sluice/sluice/internal/detect"
 )
 
 func TestOurOwnRecords(t *testing.T) {
@@ -15,6 +17,13 @@ func TestOurOwnRecords(t *testing.T) {
 		"In common: rank 2 is", "Sluice failed 1 stuck copy with: peer-lost: rank 2")
 	if r.Advice != nil {
 		t.Errorf("Realm's advice for a log of ours: %+v", r.Advice)
+	}
+}
+
+func TestCopyThatAnyVerdictFailedIsStuck(t *testing.T) {
+	for _, cause := range detect.Causes {
+		log := strings.ReplaceAll(ourLog, `error="peer-lost:`, `error="`+string(cause)+":")
+		checkSays(t, analyzed(t, log), "1 failed, 2 stuck", "Sluice failed 1 stuck copy with: "+string(cause)+": rank 2")
 	}
 }
 

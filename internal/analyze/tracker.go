@@ -4,6 +4,9 @@ import (
 	"bytes"
 	"maps"
 	"slices"
+
+	"github.com/sluice/sluice/internal/detect"
+	"github.com/sluice/sluice/watchdog"
 )
 
 // A copyState is what is known of a copy that has not both started and ended.
@@ -142,15 +145,10 @@ func (t *tracker) end(op *copyState, h *header, r *request) {
 	}
 }
 
-// verdicts are the causes for which Sluice fails a copy that would otherwise hang.
-var verdicts = []string{
-	"obcount", "peer-lost", "peer-stalled", "link-stalled", "link-failed", "deadlock", "collective-mismatch",
-	"app-stalled", "gpu-lost", "gpu-error", "gpu-stalled", "unknown",
-}
-
+// isVerdict reports whether Sluice failed a copy that would otherwise have hung.
 func isVerdict(err []byte) bool {
 	cause, _, _ := bytes.Cut(bytes.Trim(err, `"`), []byte(":"))
-	return slices.Contains(verdicts, string(cause))
+	return slices.Contains(detect.Causes, watchdog.Cause(cause))
 }
 
 func (t *tracker) retire(op *copyState) {
