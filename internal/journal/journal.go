@@ -17,6 +17,7 @@ import (
 	"path/filepath"
 
 	"github.com/sluice/sluice/internal/account"
+	"github.com/sluice/sluice/internal/jsonfile"
 )
 
 // Format is the version of all that docs/recorder.md says of the files.
@@ -52,20 +53,10 @@ type about struct {
 // records are values by key.
 type records map[string]json.RawMessage
 
-// replaceFile writes a file, and its folders, so that a reader sees it whole or not at all.
+// replaceFile also makes the file's folders.
 func replaceFile[T any](path string, value T) error {
-	text, err := json.MarshalIndent(value, "", "  ")
-	if err != nil {
-		return err
-	}
 	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
 		return err
 	}
-	host, _ := os.Hostname()
-	draft := fmt.Sprintf("%s.%s.%d", path, host, os.Getpid())
-	if err = os.WriteFile(draft, append(text, '\n'), 0o666); err != nil {
-		_ = os.Remove(draft)
-		return err
-	}
-	return os.Rename(draft, path)
+	return jsonfile.Write(path, value)
 }

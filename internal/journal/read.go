@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice/sluice/internal/account"
+	"github.com/sluice/sluice/internal/jsonfile"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -74,20 +75,12 @@ func Read(folder string) (*Recording, error) {
 			r.Accounts = append(r.Accounts, a)
 		}
 	}
-	if report := new(watchdog.Report); readJSON(filepath.Join(folder, reportFile), report) == nil && len(report.Culprits) > 0 && report.Ranks <= maxRanks {
+	if report := new(watchdog.Report); jsonfile.Read(filepath.Join(folder, reportFile), report) == nil && len(report.Culprits) > 0 && report.Ranks <= maxRanks {
 		if r.Verdict = (&account.Verdict{Report: report}); r.Ranks == 0 {
 			r.Ranks = report.Ranks
 		}
 	}
 	return r, nil
-}
-
-func readJSON[T any](path string, into *T) error {
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	return json.Unmarshal(text, into)
 }
 
 type formatError int
@@ -102,7 +95,7 @@ func readAbout(folder string) (about, error) {
 		version struct{ Format int }
 	)
 	path := filepath.Join(folder, aboutFile)
-	switch err := readJSON(path, &version); {
+	switch err := jsonfile.Read(path, &version); {
 	case errors.Is(err, fs.ErrNotExist):
 		return a, errUnwritten
 	case errors.Is(err, fs.ErrPermission):
@@ -110,7 +103,7 @@ func readAbout(folder string) (about, error) {
 	case err == nil && version.Format > Format:
 		return a, formatError(version.Format)
 	}
-	if readJSON(path, &a) != nil || a.Format < 1 || a.Job == "" || a.Rank < 0 || a.Rank >= a.Ranks || a.Ranks > maxRanks {
+	if jsonfile.Read(path, &a) != nil || a.Format < 1 || a.Job == "" || a.Rank < 0 || a.Rank >= a.Ranks || a.Ranks > maxRanks {
 		return about{}, errors.New("its " + aboutFile + " is damaged")
 	}
 	return a, nil

@@ -39,7 +39,7 @@ var layers = [][]string{
 	{"internal/nic", "internal/pmi", "internal/pmix"},
 	{
 		"internal/arith", "internal/codec", "internal/event", "internal/fault", "internal/fifo", "internal/layout", "internal/ledger",
-		"internal/logging", "internal/mark", "internal/prefetch", "internal/stacks", "internal/wire", "internal/wiring",
+		"internal/jsonfile", "internal/logging", "internal/mark", "internal/prefetch", "internal/stacks", "internal/wire", "internal/wiring",
 		"internal/clustertest", "internal/gputest", "internal/layering", "internal/oteltest", "internal/testenv",
 	},
 	{"internal/detect"},

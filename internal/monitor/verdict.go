@@ -2,13 +2,10 @@ package monitor
 
 import (
 	"cmp"
-	"encoding/json"
-	"fmt"
-	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/sluice/sluice/internal/detect"
+	"github.com/sluice/sluice/internal/jsonfile"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -135,30 +132,10 @@ func (m *Monitor) writeReport(report *watchdog.Report) <-chan struct{} {
 	go func() {
 		defer close(done)
 		if path := m.config.ReportFile; path != "" {
-			if err := writeJSON(path, report); err != nil {
+			if err := jsonfile.Write(path, report); err != nil {
 				<-m.say("sluice: warning: cannot write -wd:report: %v\n", err)
 			}
 		}
 	}()
 	return done
-}
-
-// writeJSON replaces a regular file in one step, since two ranks may both report.
-func writeJSON(path string, report *watchdog.Report) error {
-	text, err := json.MarshalIndent(report, "", "  ")
-	if err != nil {
-		return err
-	}
-	text = append(text, '\n')
-	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
-		return os.WriteFile(path, text, 0o666) //nolint:gosec // The umask decides.
-	}
-	draft := filepath.Join(filepath.Dir(path), fmt.Sprintf(".%s.%d", filepath.Base(path), os.Getpid()))
-	if err = os.WriteFile(draft, text, 0o666); err == nil { //nolint:gosec // The umask decides.
-		err = os.Rename(draft, path)
-	}
-	if err != nil {
-		_ = os.Remove(draft)
-	}
-	return err
 }
