@@ -17,8 +17,6 @@ import (
 	"cmp"
 	"fmt"
 	"math/rand/v2"
-	"os"
-	"strconv"
 	"strings"
 
 	"github.com/sluice/sluice/internal/wiring"
@@ -116,12 +114,4 @@ func (d *Driver) Describe(ordinal int) (Info, error) {
 		info.NVLinks = sensor.NVLinks()
 	}
 	return info, nil
-}
-
-func numaNode(pci string) int {
-	text, _ := os.ReadFile("/sys/bus/pci/devices/" + pci + "/numa_node") //nolint:gosec // The driver gave the address.
-	if node, err := strconv.Atoi(strings.TrimSpace(string(text))); err == nil {
-		return node
-	}
-	return -1
 }

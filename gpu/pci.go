@@ -1,6 +1,8 @@
 package gpu
 
 import (
+	"os"
+	"strconv"
 	"strings"
 
 	"github.com/sluice/sluice/internal/wiring"
@@ -16,4 +18,12 @@ func (d *Driver) Addresses(wiring.Token) []string {
 		}
 	}
 	return addresses
+}
+
+func numaNode(pci string) int {
+	text, _ := os.ReadFile("/sys/bus/pci/devices/" + pci + "/numa_node") //nolint:gosec // The driver gave the address.
+	if node, err := strconv.Atoi(strings.TrimSpace(string(text))); err == nil {
+		return node
+	}
+	return -1
 }

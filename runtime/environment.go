@@ -4,18 +4,14 @@ import (
 	"io"
 	"os"
 	goruntime "runtime"
-	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/sluice/sluice/gpu"
 	"github.com/sluice/sluice/internal/boot"
-	"github.com/sluice/sluice/internal/flags"
 	"github.com/sluice/sluice/internal/mem"
+	"github.com/sluice/sluice/internal/proc"
 	"github.com/sluice/sluice/internal/transport"
-	"github.com/sluice/sluice/internal/transport/shm"
-	"github.com/sluice/sluice/internal/transport/tcp"
 	"github.com/sluice/sluice/internal/transport/ucx"
 )
 
@@ -56,7 +52,7 @@ func processEnvironment(job boot.Job) environment {
 	return environment{
 		job: job, args: os.Getenv("SLUICE_ARGS"), stderr: os.Stderr,
 		machine: strings.TrimSpace(string(bootID)), cores: goruntime.GOMAXPROCS(0), spin: spinTime,
-		rdmaPorts: ucx.RDMAPorts, container: ownContainer(), exit: os.Exit, stop: stopProcess,
+		rdmaPorts: ucx.RDMAPorts, container: ownContainer(), exit: os.Exit, stop: proc.StopSelf,
 	}
 }
 
@@ -64,49 +60,4 @@ func guestEnvironment(guest boot.Guest) environment {
 	env := processEnvironment(guest.Job)
 	env.stderr, env.exit, env.stop = guest.Stderr, func(int) {}, func() {}
 	return env
-}
-
-// stopProcess returns once the process has been continued. The signal goes to the
-// calling thread, which another's would let run on for a moment.
-func stopProcess() {
-	goruntime.LockOSThread()
-	defer goruntime.UnlockOSThread()
-	_ = syscall.Tgkill(syscall.Getpid(), syscall.Gettid(), syscall.SIGSTOP)
-}
-
-func allows(networks []string, name string) bool {
-	return networks == nil || slices.Contains(networks, name)
-}
-
-func (b *builder) listenSockets(networks []string, bell transport.Bell) (transports []transport.Transport, _ transport.Endpoint, err error) {
-	defer func() {
-		if err != nil {
-			for _, t := range transports {
-				_ = t.Close()
-			}
-		}
-	}()
-	if allows(networks, flags.SHM) {
-		t, err := shm.New(bell)
-		if err != nil {
-			return transports, nil, err
-		}
-		transports = append(transports, t)
-	}
-	var overUCX transport.Transport
-	if overUCX, b.noUCX, err = b.openUCX(); err != nil {
-		return transports, nil, err
-	}
-	if overUCX != nil {
-		transports = append(transports, overUCX)
-	}
-	if allows(networks, flags.TCP) {
-		t, err := tcp.New(b.situation.hosts, bell)
-		if err != nil {
-			return transports, nil, err
-		}
-		transports = append(transports, t)
-	}
-	endpoint, err := tcp.Listen(b.situation.hosts)
-	return transports, endpoint, err
 }

@@ -1,29 +1,17 @@
 package runtime
 
 import (
-	"cmp"
 	"context"
 	"math"
 	"math/rand/v2"
 	"os"
 	"slices"
-	"sync"
 
-	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/internal/boot"
-	"github.com/sluice/sluice/internal/collective"
-	"github.com/sluice/sluice/internal/detect"
 	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/flags"
-	"github.com/sluice/sluice/internal/handshake"
-	"github.com/sluice/sluice/internal/ledger"
-	"github.com/sluice/sluice/internal/link"
-	"github.com/sluice/sluice/internal/logging"
 	"github.com/sluice/sluice/internal/mem"
 	"github.com/sluice/sluice/internal/monitor"
-	"github.com/sluice/sluice/internal/ops"
-	"github.com/sluice/sluice/internal/secure"
-	"github.com/sluice/sluice/internal/task"
 	"github.com/sluice/sluice/internal/telemetry"
 	"github.com/sluice/sluice/internal/transport"
 	"github.com/sluice/sluice/internal/wire"
@@ -31,10 +19,6 @@ import (
 	"github.com/sluice/sluice/netbuf"
 	"github.com/sluice/sluice/watchdog"
 )
-
-// maxCopiers is the most threads that share large copies: more add little
-// memory bandwidth.
-const maxCopiers = 4
 
 // Init joins this process to its job, and returns once every rank has. It takes
 // Sluice's flags from args, which should not include the program's name, and
@@ -160,72 +144,4 @@ func (b *builder) card() card {
 		c.addrs[t.Network()] = t.Addr()
 	}
 	return c
-}
-
-var actions = map[string]monitor.Action{
-	flags.ActionExit: monitor.Exit, flags.ActionError: monitor.Error, flags.ActionWarn: monitor.Warn, flags.ActionFreeze: monitor.Freeze,
-}
-
-// assemble wires the parts together, and starts them.
-func (b *builder) assemble(everyone roster) {
-	rt, s, env, transports := b.Runtime, b.settings, b.env, b.transports
-	identity := handshake.Identity{
-		Rank: rt.Rank(), Secret: rt.job.Secret, Incarnations: column(everyone, func(c *card) uint32 { return c.incarnation }),
-	}
-	identity.Short = func(err error) { rt.monitor.Short(err) }
-	if s.TLS {
-		identity.Key = secure.NewKey(rt.job.Secret)
-	}
-	book := ledger.New(rt.Rank(), rt.Size())
-	index, neighbours := everyone.onMachine()
-	// Ranks that share a process cannot hand each other a core by yielding their threads.
-	crowded := neighbours > env.cores
-	if crowded && !env.ownsProcess {
-		env.spin = 0
-	}
-	var gpus []int
-	if b.driver != nil {
-		gpus = shareGPUs(s, b.driver.Count(), index, neighbours)
-	}
-	netLog := rt.logs.Logger(logging.Net)
-	everyone.noteContainers(netLog)
-	var unmappable sync.Once
-	b.space.Join(rt.Rank(), identity.Incarnations, everyone.memoryOf, func(rank int, err error) {
-		unmappable.Do(func() {
-			netLog.Warn("cannot map another rank's memory, so copies to it take a slower path", "peer", rank, "reason", err)
-		})
-	})
-
-	b.assembleRecorder(everyone, book)
-	rt.monitor = monitor.New(monitor.Config{
-		Identity: identity, Endpoint: b.endpoint, Launcher: rt.job.Launcher, Recorder: rt.recorder,
-		Contacts: column(everyone, func(c *card) monitor.Contact { return c.monitor }),
-		Ledger:   book, Pool: rt.pool.Snapshot, GPUs: len(gpus), PipelineDepth: link.PipelineDepth, RanksPerCore: neighbours / env.cores,
-		Devices: func() []detect.GPU { return rt.engine.GPUStatus() },
-		Warn:    s.Warn, Timeout: s.Timeout, Idle: s.Idle, Action: actions[s.Action], Stderr: env.stderr, ReportFile: s.Report,
-		Witness: rt.witness, Rule: rt.rule,
-		PeerLeft: func() { rt.world.engine.Dissolve() },
-		Tell:     b.onReport, Exit: env.exit, Stop: env.stop,
-	})
-	rt.node = link.NewNode(link.Config{
-		Identity: identity, Transports: transports, Bell: b.bell, Unshared: &unmappable,
-		Routes: func(peer int) []link.Route { return everyone.routes(peer, transports) },
-		Pool:   rt.pool, Ledger: book, Log: netLog, Batch: s.Batch, Checksum: s.Checksum, Broken: rt.monitor.Nudge,
-		Spin: env.spin, Crowded: crowded && env.spin > 0,
-	})
-	rt.core = ops.NewCore(rt.node, book, identity.Incarnations, s.InFlight)
-	rt.world.engine = collective.NewEngine(rt.core, rt.monitor.Accuse, everyone.crowd)
-	rt.world.group = rt.world.engine.World()
-	cores := max(env.cores/neighbours, 1)
-	rt.noResult.rt = rt
-	rt.tasks = task.NewEngine(context.WithValue(context.Background(), runtimeKey{}, rt), rt.core, cmp.Or(s.CPUs, cores), rt.runOnGPU)
-	config := dma.Config{Space: b.space, Pool: rt.pool, Logs: rt.logs, Driver: b.driver, GPUs: gpus, GPULimitBytes: s.GPULimit}
-	config.Near, config.Spokesman, config.Network = everyone.near, index == 0, b.remoteWrites(everyone)
-	config.Copiers = min(cmp.Or(s.CPUs, cores), env.cores, maxCopiers)
-	rt.engine = dma.NewEngine(rt.core, config)
-	rt.core.OnRuling(func(*ops.Ruling) { rt.engine.EndRoutes() })
-	b.startTelemetry(book, everyone.jobID(), index)
-	rt.node.Start()
-	rt.monitor.Start()
-	b.startRecorder()
 }

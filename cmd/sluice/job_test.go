@@ -2,7 +2,6 @@ package main
 
 import (
 	"bufio"
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -14,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice/sluice/internal/proc"
 )
 
 // A job is "sluice run" with ranks that announce themselves, so that a test may signal them.
@@ -64,10 +65,12 @@ func (j *job) track(pid int) {
 	if _, known := j.pidfds[pid]; known || pid == j.Process.Pid {
 		return
 	}
-	_, parent, err := readStat(fmt.Sprintf("/proc/%d/stat", pid))
-	check(j.t, err)
+	p, alive := proc.Read(pid)
+	if !alive {
+		j.t.Fatalf("process %d has gone", pid)
+	}
 	// This comes first, so that only what descends from the command is ever killed.
-	j.track(parent)
+	j.track(p.Parent)
 	fd, err := unix.PidfdOpen(pid, 0)
 	check(j.t, err)
 	j.pidfds[pid] = fd
@@ -75,15 +78,6 @@ func (j *job) track(pid int) {
 		_ = unix.PidfdSendSignal(fd, unix.SIGKILL, nil, 0) // It is gone, unless the test failed.
 		check(j.t, unix.Close(fd))
 	})
-}
-
-func readStat(path string) (state string, parent int, err error) {
-	stat, err := os.ReadFile(path)
-	if err == nil {
-		// The name, in parentheses, may hold anything.
-		_, err = fmt.Sscan(string(stat[bytes.LastIndexByte(stat, ')')+1:]), &state, &parent)
-	}
-	return state, parent, err
 }
 
 func (j *job) line() string {
@@ -131,11 +125,11 @@ func (j *job) stop(rank int) {
 }
 
 func (j *job) isStopped(rank int) bool {
-	threads, err := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", j.ranks[rank]))
+	threads, err := filepath.Glob(fmt.Sprintf("/proc/%d/task/*", j.ranks[rank]))
 	check(j.t, err)
 	for _, thread := range threads {
-		// An error is a thread that has just ended; the next look will not list it.
-		if state, _, err := readStat(thread); err != nil || state != "T" {
+		// A thread that has just ended will not be listed at the next look.
+		if p, _ := proc.Read(number(j.t, filepath.Base(thread))); p.State != proc.Stopped {
 			return false
 		}
 	}

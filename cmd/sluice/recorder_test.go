@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/internal/account"
+	"github.com/sluice/sluice/internal/proc"
 	"github.com/sluice/sluice/internal/report"
 	"github.com/sluice/sluice/internal/testenv"
 	"github.com/sluice/sluice/runtime"
@@ -94,11 +95,9 @@ func until(t *testing.T, done func() bool) {
 
 // helpers returns the children of the job's ranks.
 func (j *job) helpers() (pids []int) {
-	stats, err := filepath.Glob("/proc/[0-9]*/stat")
-	check(j.t, err)
-	for _, stat := range stats {
-		if _, parent, err := readStat(stat); err == nil && slices.Contains(j.ranks, parent) {
-			pids = append(pids, number(j.t, filepath.Base(filepath.Dir(stat))))
+	for _, p := range proc.All() {
+		if slices.Contains(j.ranks, p.Parent) {
+			pids = append(pids, p.PID)
 		}
 	}
 	return pids

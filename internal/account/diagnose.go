@@ -126,7 +126,7 @@ func gravest(warnings []Incident) *Incident {
 	})
 	for _, other := range warnings {
 		if f := &root.Finding; f.Cause == watchdog.PeerStalled && other.Finding.Cause == f.Cause && !f.Unreachable {
-			f.Culprits = slices.Compact(slices.Sorted(slices.Values(slices.Concat(f.Culprits, other.Finding.Culprits))))
+			f.Culprits = detect.Union(f.Culprits, other.Finding.Culprits)
 		}
 	}
 	return &root

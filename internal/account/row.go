@@ -1,10 +1,10 @@
 package account
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 
+	"github.com/sluice/sluice/internal/detect"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -46,9 +46,7 @@ func (a *Account) Row() Row {
 		},
 		Waits: append([]watchdog.Backlog{}, s.Backlog...),
 	}
-	slices.SortFunc(row.Waits, func(a, b watchdog.Backlog) int {
-		return cmp.Or(b.Count-a.Count, cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Wait, b.Wait))
-	})
+	slices.SortFunc(row.Waits, detect.MostCommonFirst)
 	for i := range row.Waits {
 		row.Waits[i].Ranks = []int{row.Rank}
 	}

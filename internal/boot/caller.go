@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/sluice/sluice/internal/proc"
 )
 
 // A caller is one connection to a Server. One goroutine reads it and another
@@ -182,15 +182,10 @@ func (c *caller) write(done <-chan struct{}) {
 }
 
 // pid returns the process that connected, or 0 if the kernel will not say.
-func (c *caller) pid() (pid int) {
-	raw, err := c.socket.SyscallConn()
+func (c *caller) pid() int {
+	peer, err := proc.Peer(c.socket)
 	if err != nil {
 		return 0
 	}
-	_ = raw.Control(func(fd uintptr) {
-		if cred, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
-			pid = int(cred.Pid)
-		}
-	})
-	return pid
+	return int(peer.Pid)
 }

@@ -16,7 +16,7 @@ const closeCall = "Close"
 func callsIn(group string, snapshots []Snapshot) []watchdog.Call {
 	var members []int
 	for _, s := range snapshots {
-		members = union(members, s.Members[group])
+		members = Union(members, s.Members[group])
 	}
 	var (
 		calls  []watchdog.Call
@@ -63,7 +63,7 @@ func (r draft) explainMismatch(group string, snapshots []Snapshot) {
 	r.Culprits, r.Evidence = nil, []string{}
 	for _, c := range r.Calls {
 		if tied || votes[c.Name] < most {
-			r.Culprits = union(r.Culprits, c.Ranks)
+			r.Culprits = Union(r.Culprits, c.Ranks)
 		}
 	}
 	if votes[closeCall] > 0 {
@@ -89,12 +89,12 @@ func (r draft) explainStandstill(f Finding, snapshots []Snapshot) bool {
 		}
 	}
 	isRoot := func(op watchdog.Operation) bool {
-		return op.Wait == watchdog.WaitTask || op.Wait == watchdog.WaitKernel || op.Wait == watchdog.WaitTrigger && !slices.Contains(bound, refOf(op))
+		return op.Wait == watchdog.WaitTask || op.Wait == watchdog.WaitKernel || op.Wait == watchdog.WaitTrigger && !slices.Contains(bound, RefOf(op))
 	}
 	var roots, others []watchdog.Operation
 	for _, op := range slices.SortedFunc(slices.Values(allPending(snapshots)), oldestFirst) {
 		if isRoot(op) {
-			roots, r.Culprits = append(roots, op), union(r.Culprits, []int{op.Rank})
+			roots, r.Culprits = append(roots, op), Union(r.Culprits, []int{op.Rank})
 		} else if op.Wait != watchdog.WaitOwner {
 			others = append(others, op)
 		}
@@ -102,7 +102,7 @@ func (r draft) explainStandstill(f Finding, snapshots []Snapshot) bool {
 	}
 	for _, group := range slices.Compact(slices.Sorted(slices.Values(groups))) {
 		if calls := callsIn(group, snapshots); group != "" && len(calls) > 0 && len(calls[0].Absent) > 0 {
-			r.Calls, absent = append(r.Calls, calls...), union(absent, calls[0].Absent)
+			r.Calls, absent = append(r.Calls, calls...), Union(absent, calls[0].Absent)
 		}
 	}
 	r.Stuck = distinct(slices.Concat(roots, others))
@@ -113,7 +113,7 @@ func (r draft) explainStandstill(f Finding, snapshots []Snapshot) bool {
 		if s.waits() {
 			waiting = append(waiting, s.Rank)
 		} else if slices.Contains(absent, s.Rank) {
-			r.Culprits = union(r.Culprits, []int{s.Rank})
+			r.Culprits = Union(r.Culprits, []int{s.Rank})
 		}
 	}
 	switch {

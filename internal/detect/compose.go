@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strconv"
 
 	"github.com/sluice/sluice/watchdog"
 )
@@ -89,6 +88,10 @@ func Compose(f Finding, ranks int, snapshots []Snapshot) *watchdog.Report {
 	return r.Report
 }
 
+// descriptorsFor allows, for each other rank, its data, its mapped memory and a watchdog's
+// connection each way, and then for listening on many addresses.
+func descriptorsFor(ranks int) int { return 4*ranks + 128 }
+
 // lastSeen returns a rank's own state, or else the latest that another has heard.
 func lastSeen(rank int, snapshots []Snapshot) watchdog.Suspect {
 	latest := watchdog.Suspect{Rank: rank}
@@ -113,13 +116,16 @@ func mergeBacklogs(snapshots []Snapshot) (merged []watchdog.Backlog) {
 				at, merged = len(merged), append(merged, watchdog.Backlog{Kind: b.Kind, Wait: b.Wait})
 			}
 			m := &merged[at]
-			m.Count, m.Ranks, m.Peers = m.Count+b.Count, append(m.Ranks, s.Rank), union(m.Peers, b.Peers)
+			m.Count, m.Ranks, m.Peers = m.Count+b.Count, append(m.Ranks, s.Rank), Union(m.Peers, b.Peers)
 		}
 	}
-	slices.SortFunc(merged, func(a, b watchdog.Backlog) int {
-		return cmp.Or(b.Count-a.Count, cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Wait, b.Wait))
-	})
+	slices.SortFunc(merged, MostCommonFirst)
 	return merged
+}
+
+// MostCommonFirst is the order of backlogs.
+func MostCommonFirst(a, b watchdog.Backlog) int {
+	return cmp.Or(b.Count-a.Count, cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Wait, b.Wait))
 }
 
 func allPending(snapshots []Snapshot) (pending []watchdog.Operation) {
@@ -131,47 +137,6 @@ func allPending(snapshots []Snapshot) (pending []watchdog.Operation) {
 
 func oldestFirst(a, b watchdog.Operation) int {
 	return cmp.Or(cmp.Compare(b.AgeSeconds, a.AgeSeconds), cmp.Compare(a.Number, b.Number))
-}
-
-// explainPools names every starved rank, and the count that cures them all.
-func (r draft) explainPools(snapshots []Snapshot) {
-	var worst Pool
-	var pools []string
-	for _, s := range snapshots {
-		if !s.starved() {
-			continue
-		}
-		if !slices.Contains(r.Culprits, s.Rank) {
-			r.Culprits = append(r.Culprits, s.Rank)
-		}
-		pools = append(pools, describePool(s))
-		worst.Count = max(worst.Count, s.Pool.Count)
-		worst.BufferBytes = max(worst.BufferBytes, s.Pool.BufferBytes)
-		worst.Reclaim = worst.Reclaim || s.Pool.Reclaim
-	}
-	slices.Sort(r.Culprits)
-	if len(pools) > shownPools {
-		// A long list of culprits already takes much of the screen.
-		pools = []string{pools[0], fmt.Sprintf("%d ranks are starved in this way", len(pools))}
-	}
-	r.Evidence = append(r.Evidence, pools...)
-
-	// A rank has one flow to each other rank, and a flow keeps one buffer.
-	count := max(r.Ranks-1, worst.Count+1)
-	r.Rerun = "-gex:obcount " + strconv.Itoa(count)
-	r.Advice = []string{fmt.Sprintf("%d buffers are enough for any traffic among %d ranks, and cost %s per rank",
-		count, r.Ranks, formatBytes(int64(count)*worst.BufferBytes))}
-	if !worst.Reclaim {
-		r.Advice = append(r.Advice, "reclaiming would also cure it, at any count and no cost: drop -gex:reclaim 0")
-	}
-}
-
-func describePool(s Snapshot) string {
-	held := fmt.Sprintf("all %d are held by flows that never give them back", s.Pool.Count)
-	if s.Pool.Count == 1 {
-		held = "its only one is held by a flow that never gives it back"
-	}
-	return fmt.Sprintf("rank %d waits for an output buffer: %s (to %s)", s.Rank, held, watchdog.NameRanks(s.Pool.Holders))
 }
 
 // closest picks the operations that the cause holds up most directly.
@@ -189,7 +154,7 @@ func distinct(pending []watchdog.Operation) []watchdog.Operation {
 		if len(stuck) == keptOperations {
 			break
 		}
-		if !slices.ContainsFunc(stuck, func(o watchdog.Operation) bool { return refOf(o) == refOf(op) }) {
+		if !slices.ContainsFunc(stuck, func(o watchdog.Operation) bool { return RefOf(o) == RefOf(op) }) {
 			stuck = append(stuck, op)
 		}
 	}
@@ -220,15 +185,8 @@ func (r draft) distance(op watchdog.Operation) int {
 	return 0
 }
 
-func formatBytes(bytes int64) string {
-	if bytes < 1<<20 {
-		return fmt.Sprintf("%.4g KiB", float64(bytes)/(1<<10))
-	}
-	return fmt.Sprintf("%.2f MiB", float64(bytes)/(1<<20))
-}
-
-// union returns the ranks of two lists in ascending order, each once.
-func union(a, b []int) []int {
+// Union returns the ranks of two lists in ascending order, each once.
+func Union(a, b []int) []int {
 	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
 }
 

@@ -16,7 +16,8 @@ type Ref struct {
 	Number uint64 `json:"number"`
 }
 
-func refOf(op watchdog.Operation) Ref { return Ref{Rank: op.Requester, Number: op.Number} }
+// RefOf names an operation.
+func RefOf(op watchdog.Operation) Ref { return Ref{Rank: op.Requester, Number: op.Number} }
 
 // An Edge says that one event cannot fire before another has.
 //
@@ -112,8 +113,8 @@ func (r draft) explainCycle(f Finding, snapshots []Snapshot) bool {
 		}
 		for _, op := range s.Pending {
 			// A task is known to its requester too, but only waits where it runs.
-			if known, ok := pending[refOf(op)]; !ok || known.Wait == watchdog.WaitPeer {
-				pending[refOf(op)] = op
+			if known, ok := pending[RefOf(op)]; !ok || known.Wait == watchdog.WaitPeer {
+				pending[RefOf(op)] = op
 			}
 		}
 	}
@@ -123,7 +124,7 @@ func (r draft) explainCycle(f Finding, snapshots []Snapshot) bool {
 		if !ok || !vouched[e] {
 			return false
 		}
-		r.Cycle, r.Culprits = append(r.Cycle, op), union(r.Culprits, []int{op.Rank})
+		r.Cycle, r.Culprits = append(r.Cycle, op), Union(r.Culprits, []int{op.Rank})
 	}
 	r.Cycle, r.CycleLength = first(r.Cycle, keptCycle), f.CycleLength
 	r.Stuck = first(slices.SortedFunc(slices.Values(r.Cycle), oldestFirst), keptOperations)

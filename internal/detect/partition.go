@@ -21,7 +21,3 @@ func (r draft) explainPartition(snapshots []Snapshot) {
 	r.Advice = []string{fmt.Sprintf("check the network between %s on this side and %s on the other, and that the other side is up",
 		watchdog.NameRanks(near), watchdog.NameRanks(far))}
 }
-
-// descriptorsFor allows, for each other rank, its data, its mapped memory and a watchdog's
-// connection each way, and then for listening on many addresses.
-func descriptorsFor(ranks int) int { return 4*ranks + 128 }

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice/sluice/internal/proc"
 )
 
 const notePrefix = "sluice run: "
@@ -153,7 +155,7 @@ func (f *front) onSignal(sig syscall.Signal) {
 	switch {
 	case sig == unix.SIGTSTP:
 		f.order(sig)
-		stopSelf()
+		proc.StopSelf()
 		f.order(unix.SIGCONT)
 	case !terminates(sig):
 		f.order(sig)

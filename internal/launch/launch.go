@@ -26,11 +26,12 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/boot"
+	"github.com/sluice/sluice/watchdog"
 )
 
 const (
 	statusFailure = 1
-	statusVerdict = 70
+	statusVerdict = watchdog.ExitStatus
 	statusSignal  = 128 // Plus the signal's number, as a shell reports it.
 )
 

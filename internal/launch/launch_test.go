@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"syscall"
@@ -77,7 +76,7 @@ func TestTwoProgramsInTurnReachEachOthersDescriptors(t *testing.T) {
 func TestManyRanks(t *testing.T) {
 	const ranks = 220
 	script := `echo $SLUICE_RANK; exec "$SELF" rank join`
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if testenv.Race {
 		script = `echo $SLUICE_RANK` // So many race detectors take seconds to start.
 	}
 	stdout, _ := job{Ranks: ranks, Nodes: 4, Script: script}.output(t, 0)
@@ -130,7 +129,7 @@ func TestIdleLauncherDoesNotWake(t *testing.T) {
 	launcher := l.tree()[:3]
 	schedules := func() (all string) {
 		for _, p := range launcher {
-			threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", p.pid))
+			threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", p.PID))
 			for _, path := range threads {
 				status, _ := os.ReadFile(path)
 				_, switches, _ := strings.Cut(string(status), "voluntary_ctxt_switches")

@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice/sluice/internal/proc"
 )
 
 const (
@@ -162,17 +164,17 @@ func (l *launcher) exits(wantStatus int) (stderr string) {
 }
 
 // tree lists the front, the guard, the supervisor, and then the rest.
-func (l *launcher) tree() []process {
-	return family(func(p process) bool { return p.pid == l.cmd.Process.Pid })
+func (l *launcher) tree() []proc.Process {
+	return proc.Family(func(p proc.Process) bool { return p.PID == l.cmd.Process.Pid })
 }
 
 // watch returns a check that the processes all end within limit. Whatever does
 // not is killed, through a pidfd, which cannot hit another process.
-func watch(t *testing.T, processes []process) (allEnd func(limit time.Duration)) {
+func watch(t *testing.T, processes []proc.Process) (allEnd func(limit time.Duration)) {
 	pidfds := map[int]int{}
 	for _, p := range processes {
-		if fd, err := unix.PidfdOpen(p.pid, 0); err == nil {
-			pidfds[p.pid] = fd
+		if fd, err := unix.PidfdOpen(p.PID, 0); err == nil {
+			pidfds[p.PID] = fd
 			t.Cleanup(func() {
 				_ = unix.PidfdSendSignal(fd, unix.SIGKILL, nil, 0)
 				_ = unix.Close(fd)

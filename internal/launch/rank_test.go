@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/internal/boot"
+	"github.com/sluice/sluice/internal/proc"
 )
 
 // rankMain is a program that takes its steps from its arguments. A step is
@@ -60,7 +61,7 @@ func rankMain(steps []string) int {
 			}
 			exchange("", false)
 		case "stop":
-			stopSelf()
+			proc.StopSelf()
 		case "die":
 			send(os.Getpid(), unix.SIGKILL)
 			fallthrough

@@ -12,6 +12,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice/sluice/internal/proc"
 )
 
 // A rankSet is the ranks' processes and their output. It belongs to the
@@ -130,8 +132,8 @@ func (s *rankSet) signal(ranks []int, sig syscall.Signal) {
 
 // handling reports whether some process in a rank's group has a handler for sig.
 func (s *rankSet) handling(sig syscall.Signal) bool {
-	return slices.ContainsFunc(descendants(), func(p process) bool {
-		return p.catches(sig) && slices.Contains(s.pids, p.group)
+	return slices.ContainsFunc(descendants(), func(p proc.Process) bool {
+		return p.Catches(sig) && slices.Contains(s.pids, p.Group)
 	})
 }
 

@@ -3,7 +3,6 @@ package launch
 import (
 	"os"
 	"os/signal"
-	goruntime "runtime"
 	"strconv"
 	"syscall"
 
@@ -29,14 +28,6 @@ func catch(signals ...os.Signal) chan os.Signal {
 	caught := make(chan os.Signal, 16)
 	signal.Notify(caught, signals...)
 	return caught
-}
-
-// stopSelf stops this process, and returns once it has been continued. Aiming
-// at the calling thread is what keeps it from returning before the stop.
-func stopSelf() {
-	goruntime.LockOSThread()
-	defer goruntime.UnlockOSThread()
-	_ = unix.Tgkill(unix.Getpid(), unix.Gettid(), unix.SIGSTOP) // Cannot fail on oneself.
 }
 
 // send signals a process, or a group if pid is negative. One that has just gone

@@ -9,16 +9,17 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sluice/sluice/internal/proc"
 	"github.com/sluice/sluice/internal/testenv"
 )
 
-func isStopped(p process) bool {
-	now, _ := readProcess(p.pid)
-	return now.state == stateStopped
+func isStopped(p proc.Process) bool {
+	now, _ := proc.Read(p.PID)
+	return now.State == proc.Stopped
 }
 
-func allStopped(processes []process) bool {
-	return !slices.ContainsFunc(processes, func(p process) bool { return !isStopped(p) })
+func allStopped(processes []proc.Process) bool {
+	return !slices.ContainsFunc(processes, func(p proc.Process) bool { return !isStopped(p) })
 }
 
 // The wrapper dies of the signal; the program under it still gets its turn.

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/internal/boot"
+	"github.com/sluice/sluice/internal/proc"
 )
 
 func TestEndings(t *testing.T) {
@@ -87,17 +88,17 @@ func TestFirstFailureIsKnownToASupervisorThatLooksLate(t *testing.T) {
 	l.expect(3, "ready")
 	tree := l.tree()
 	supervisor, ranks := tree[2], tree[3:]
-	send(supervisor.pid, unix.SIGSTOP)
-	eventually(t, "the supervisor stops", func() bool { return allStopped([]process{supervisor}) })
+	send(supervisor.PID, unix.SIGSTOP)
+	eventually(t, "the supervisor stops", func() bool { return allStopped([]proc.Process{supervisor}) })
 	// The middle rank is first in neither order of birth.
-	slices.SortFunc(ranks, func(a, b process) int { return a.pid - b.pid })
+	slices.SortFunc(ranks, func(a, b proc.Process) int { return a.PID - b.PID })
 	for i, sig := range []unix.Signal{unix.SIGTERM, unix.SIGKILL, unix.SIGKILL} {
 		rank := ranks[(i+1)%3]
-		ended := watch(t, []process{rank})
-		send(rank.pid, sig)
+		ended := watch(t, []proc.Process{rank})
+		send(rank.PID, sig)
 		ended(tooLong)
 	}
-	send(supervisor.pid, unix.SIGCONT)
+	send(supervisor.PID, unix.SIGCONT)
 	wantPart(t, l.exits(143), "was killed by SIGTERM")
 }
 

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/internal/boot"
+	"github.com/sluice/sluice/internal/proc"
 )
 
 // pollPeriod paces the looks at processes that are not our children, and so
@@ -175,11 +176,11 @@ func (s *supervisor) worthLingering(now time.Time) bool {
 // around a stopped program is not itself stopped.
 func (s *supervisor) allStopped(ranks []int) bool {
 	for _, rank := range ranks {
-		p, ok := readProcess(s.policy.report.Ranks[rank].PID)
-		if !ok || p.state == stateZombie {
-			p, _ = readProcess(s.ranks.pids[rank])
+		p, ok := proc.Read(s.policy.report.Ranks[rank].PID)
+		if !ok || p.State == proc.Zombie {
+			p, _ = proc.Read(s.ranks.pids[rank])
 		}
-		if p.state != stateStopped {
+		if p.State != proc.Stopped {
 			return false
 		}
 	}

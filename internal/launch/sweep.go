@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/internal/journal"
+	"github.com/sluice/sluice/internal/proc"
 )
 
 // sweepLimit bounds the wait for processes that SIGKILL does not end: those of
@@ -44,14 +45,14 @@ func sweep() error {
 	self, began := os.Getpid(), time.Now()
 	for !reapChildren(func(int, unix.WaitStatus) {}) {
 		var left, recorders []int
-		for _, p := range processes() {
-			if p.parent != self {
+		for _, p := range proc.All() {
+			if p.Parent != self {
 				continue
 			}
-			if send(p.pid, unix.SIGKILL); p.name == journal.ProcessName {
-				recorders = append(recorders, p.pid)
+			if send(p.PID, unix.SIGKILL); p.Name == journal.ProcessName {
+				recorders = append(recorders, p.PID)
 			} else {
-				left = append(left, p.pid)
+				left = append(left, p.PID)
 			}
 		}
 		if len(left) == 0 && len(recorders) > 0 && time.Since(began) > recorderLimit {
@@ -74,27 +75,32 @@ func signalDescendants(sig syscall.Signal) { signalAll(descendants, sig) }
 // killSession is the front's last resort, for when both helpers died at once.
 // It misses only what had left the session and lost its parent.
 func killSession(session int) {
-	signalAll(func() []process {
+	signalAll(func() []proc.Process {
 		// The leader is the guard. If it lives, it is sweeping, and does it better.
-		return family(func(p process) bool { return p.session == session && p.pid != session })
+		return proc.Family(func(p proc.Process) bool { return p.Session == session && p.PID != session })
 	}, unix.SIGKILL)
 }
 
 // signalAll lists again until nobody is new, to catch those forked meanwhile.
 // The passes are limited because a job that is running may never stop forking.
-func signalAll(list func() []process, sig syscall.Signal) {
+func signalAll(list func() []proc.Process, sig syscall.Signal) {
 	const maxPasses = 8
 	signalled := map[int]bool{}
 	for range maxPasses {
 		before := len(signalled)
 		for _, p := range list() {
-			if !signalled[p.pid] {
-				signalled[p.pid] = true
-				send(p.pid, sig)
+			if !signalled[p.PID] {
+				signalled[p.PID] = true
+				send(p.PID, sig)
 			}
 		}
 		if len(signalled) == before {
 			return
 		}
 	}
+}
+
+func descendants() []proc.Process {
+	self := os.Getpid()
+	return proc.Family(func(p proc.Process) bool { return p.Parent == self })
 }

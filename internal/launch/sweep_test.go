@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/internal/journal"
+	"github.com/sluice/sluice/internal/proc"
 	"github.com/sluice/sluice/internal/testenv"
 )
 
@@ -39,13 +40,13 @@ func TestRecorderThatCannotDieDoesNotHoldUpTheExit(t *testing.T) {
 	l := job{Ranks: 1, Script: script}.start(t, withStdin(stdin))
 	l.expect(1, "ready")
 	tree := l.tree()
-	recorder := tree[slices.IndexFunc(tree, func(p process) bool { return p.name == journal.ProcessName })]
-	if err := unix.PtraceSeize(recorder.pid); err != nil {
+	recorder := tree[slices.IndexFunc(tree, func(p proc.Process) bool { return p.Name == journal.ProcessName })]
+	if err := unix.PtraceSeize(recorder.PID); err != nil {
 		testenv.Missing(t, "this test needs ptrace: %v", err)
 	}
 	closeAll(release)
 	wantText(t, l.exits(0), "")
-	if p, ok := readProcess(recorder.pid); !ok || p.state != stateZombie {
+	if p, ok := proc.Read(recorder.PID); !ok || p.State != proc.Zombie {
 		t.Errorf("the recorder is %+v, want it killed and not reaped", p)
 	}
 }
@@ -71,7 +72,7 @@ func TestNothingOutlivesAKilledLauncher(t *testing.T) {
 			tree := l.tree()
 			allEnd := watch(t, tree)
 			for _, victim := range victims {
-				send(-tree[victim].pid, unix.SIGKILL)
+				send(-tree[victim].PID, unix.SIGKILL)
 			}
 			if len(victims) == 1 && victims[0] != front {
 				wantText(t, l.exits(1), notePrefix+helperDied+"\n")
@@ -90,10 +91,10 @@ func TestFrontCleansUpAfterBothHelpers(t *testing.T) {
 	tree := l.tree()
 	allEnd := watch(t, tree)
 	// The guard is stopped first, so that it cannot act on the supervisor's death.
-	send(tree[1].pid, unix.SIGSTOP)
+	send(tree[1].PID, unix.SIGSTOP)
 	eventually(t, "the guard stops", func() bool { return isStopped(tree[1]) })
-	send(tree[2].pid, unix.SIGKILL)
-	send(tree[1].pid, unix.SIGKILL)
+	send(tree[2].PID, unix.SIGKILL)
+	send(tree[1].PID, unix.SIGKILL)
 	l.exits(1)
 	allEnd(tooLong)
 }

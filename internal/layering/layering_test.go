@@ -39,11 +39,19 @@ var layers = [][]string{
 	{"internal/nic", "internal/pmi", "internal/pmix"},
 	{
 		"internal/arith", "internal/codec", "internal/event", "internal/fault", "internal/fifo", "internal/layout", "internal/ledger",
-		"internal/jsonfile", "internal/logging", "internal/mark", "internal/prefetch", "internal/stacks", "internal/wire", "internal/wiring",
+		"internal/jsonfile", "internal/logging", "internal/mark", "internal/prefetch", "internal/proc", "internal/stacks", "internal/wire", "internal/wiring",
 		"internal/clustertest", "internal/gputest", "internal/layering", "internal/oteltest", "internal/testenv",
 	},
 	{"internal/detect"},
 	{"watchdog"},
+}
+
+// soleImporters has the dependencies that one package keeps to itself, by the start of their paths.
+var soleImporters = map[string]string{
+	"go.opentelemetry.io/otel/sdk":       "internal/telemetry",
+	"go.opentelemetry.io/otel/exporters": "internal/telemetry",
+	"github.com/dgraph-io/badger":        "internal/journal",
+	"github.com/NVIDIA/go-nvml":          "gpu",
 }
 
 // depth returns the index of a package's layer, or -1.
@@ -62,9 +70,10 @@ func judge(pkg, imported string) string {
 	if (pkg == "watchdog" || pkg == "internal/detect" && imported != module+"/watchdog") && (strings.Contains(root, ".") || root == "C") {
 		return fmt.Sprintf("imports %s, but the watchdog's logic may use only the standard library", imported)
 	}
-	if part, isOTel := strings.CutPrefix(imported, "go.opentelemetry.io/otel/"); isOTel && pkg != "internal/telemetry" &&
-		(strings.HasPrefix(part, "sdk") || strings.HasPrefix(part, "exporters")) {
-		return fmt.Sprintf("imports %s, but only internal/telemetry may use the OpenTelemetry SDK", imported)
+	for prefix, owner := range soleImporters {
+		if strings.HasPrefix(imported, prefix) && pkg != owner {
+			return fmt.Sprintf("imports %s, but only %s may", imported, owner)
+		}
 	}
 	// An unknown package is reported at its own files.
 	if target, ours := strings.CutPrefix(imported, module+"/"); ours && depth(target) >= 0 && depth(target) < depth(pkg) {
@@ -155,6 +164,8 @@ func TestViolationsAreFound(t *testing.T) {
 		{"gpu/a_arm64.go", module + "/netbuf", "above it"},
 		{"internal/transport/tcp/a.go", module + "/gpu", "above it"},
 		{"dma/a.go", "go.opentelemetry.io/otel/sdk/trace", "only internal/telemetry"},
+		{"internal/report/a.go", "github.com/dgraph-io/badger/v4", "only internal/journal"},
+		{"dma/a.go", "github.com/NVIDIA/go-nvml/pkg/nvml", "only gpu"},
 		{"internal/novel/a.go", "fmt", "internal/novel has no layer"},
 		{"watchdog/a.go", "golang.org/x/sys/unix", "only the standard library"},
 		{"watchdog/a.go", module + "/internal/wire", "only the standard library"},

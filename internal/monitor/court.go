@@ -71,6 +71,11 @@ func aboutLink(cause watchdog.Cause) bool {
 	return cause == watchdog.LinkStalled || cause == watchdog.LinkFailed
 }
 
+// provable reports whether a cause is one that no waiting can heal.
+func provable(cause watchdog.Cause) bool {
+	return cause == watchdog.OBCount || cause == watchdog.PeerLost || cause == watchdog.LinkFailed
+}
+
 // covers reports whether the verdicts so far make another on a finding pointless.
 func (c *court) covers(f detect.Finding) bool {
 	switch cause, culprits := f.Cause, f.Culprits; cause {

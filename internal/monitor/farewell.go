@@ -2,8 +2,6 @@ package monitor
 
 import (
 	"time"
-
-	"github.com/sluice/sluice/watchdog"
 )
 
 // A fault in the last steps of Close lets some ranks learn that the job is quiet, and
@@ -45,9 +43,4 @@ func (m *Monitor) onFarewell() {
 			c.inquiry = nil
 		}
 	}
-}
-
-// provable reports whether a cause is one that no waiting can heal.
-func provable(cause watchdog.Cause) bool {
-	return cause == watchdog.OBCount || cause == watchdog.PeerLost || cause == watchdog.LinkFailed
 }

@@ -45,6 +45,9 @@ const (
 	Freeze
 )
 
+// ends reports whether a verdict ends the job.
+func (a Action) ends() bool { return a == Exit || a == Freeze }
+
 // Launcher is what the monitor needs of a boot.Launcher.
 type Launcher interface {
 	Verdict(culprits []int, fatal bool)

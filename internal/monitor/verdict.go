@@ -44,7 +44,7 @@ func (m *Monitor) onVerdict(v *verdict, from *line) {
 			c.condemned[rank], c.settled[charge(report.Cause, rank)] = true, true
 		}
 	}
-	if c.ending = m.config.Action == Exit || m.config.Action == Freeze; c.ending {
+	if c.ending = m.config.Action.ends(); c.ending {
 		c.final = v
 	}
 
@@ -117,7 +117,7 @@ func (m *Monitor) enforce(report *watchdog.Report) {
 		m.config.Launcher.Verdict(stalled, false)
 		m.config.Stop()
 	}
-	ending := m.config.Action == Exit || m.config.Action == Freeze
+	ending := m.config.Action.ends()
 	if ending {
 		time.AfterFunc(exitDelay, func() { m.config.Exit(watchdog.ExitStatus) })
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/account"
+	"github.com/sluice/sluice/internal/detect"
 	"github.com/sluice/sluice/internal/journal"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -117,17 +118,13 @@ func events(r *journal.Recording) []Event {
 			at, open[subject], told = len(told), len(told), append(told, e)
 		}
 		same := &told[at]
-		if same.By = union(same.By, []int{i.Finder}); e.ClearedSeconds == 0 || same.ClearedSeconds == 0 {
+		if same.By = detect.Union(same.By, []int{i.Finder}); e.ClearedSeconds == 0 || same.ClearedSeconds == 0 {
 			same.ClearedSeconds = 0
 		} else {
 			same.ClearedSeconds = max(same.ClearedSeconds, e.ClearedSeconds)
 		}
 	}
 	return told
-}
-
-func union(a, b []int) []int {
-	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
 }
 
 func traffic(r *journal.Recording) []account.Flow {

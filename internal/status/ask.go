@@ -1,7 +1,6 @@
 package status
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -13,6 +12,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/sluice/sluice/internal/proc"
 )
 
 // answerTime is how long a rank that is not stopped has to answer.
@@ -81,12 +82,13 @@ func (r *reply) ask(q question) Condition {
 		return Silent
 	}
 	defer conn.Close() //nolint:errcheck // Nothing is buffered.
-	peer, err := credentials(conn)
+	peer, err := proc.Peer(conn)
 	if err != nil || int(peer.Uid) != r.user {
 		// Anyone may take such a name.
 		return gone
 	}
-	if r.pid = int(peer.Pid); isStopped(r.pid) {
+	r.pid = int(peer.Pid)
+	if p, _ := proc.Read(r.pid); p.State == proc.Stopped || p.State == proc.Traced {
 		return Stopped
 	}
 	_ = conn.SetDeadline(time.Now().Add(answerTime))
@@ -100,11 +102,4 @@ func (r *reply) ask(q question) Condition {
 		return gone
 	}
 	return Silent
-}
-
-func isStopped(pid int) bool {
-	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	// The state follows the program's name, which is in parentheses and may hold anything.
-	state := bytes.ToUpper(stat[bytes.LastIndexByte(stat, ')')+1:])
-	return bytes.HasPrefix(state, []byte(" T "))
 }

@@ -14,9 +14,8 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/sluice/sluice/internal/account"
+	"github.com/sluice/sluice/internal/proc"
 	"github.com/sluice/sluice/internal/stacks"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -69,7 +68,7 @@ func Serve(tell func() account.Account) (*Server, error) {
 func converse(conn *net.UnixConn, tell func() account.Account) {
 	defer conn.Close() //nolint:errcheck // Nothing is buffered.
 	_ = conn.SetDeadline(time.Now().Add(serveTime))
-	if peer, err := credentials(conn); err != nil || int(peer.Uid) != os.Geteuid() && peer.Uid != 0 {
+	if peer, err := proc.Peer(conn); err != nil || int(peer.Uid) != os.Geteuid() && peer.Uid != 0 {
 		return
 	}
 	var q question
@@ -87,17 +86,6 @@ func converse(conn *net.UnixConn, tell func() account.Account) {
 func (s *Server) Close() {
 	_ = s.listener.Close()
 	s.serving.Wait()
-}
-
-func credentials(conn *net.UnixConn) (peer *unix.Ucred, err error) {
-	raw, err := conn.SyscallConn()
-	if err != nil {
-		return nil, err
-	}
-	if closed := raw.Control(func(fd uintptr) { peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) }); closed != nil {
-		return nil, closed
-	}
-	return peer, err
 }
 
 // An address is where a rank listens.

@@ -22,11 +22,11 @@ func stuckRecords(book *ledger.Ledger, rank int, report *watchdog.Report, ending
 	named := map[detect.Ref]watchdog.Operation{}
 	for _, op := range slices.Concat(report.Stuck, report.Cycle) {
 		if op.Rank == rank && len(named) < stuckSpans {
-			named[refOf(&op)] = op
+			named[detect.RefOf(op)] = op
 		}
 	}
 	isNamed := func(op *watchdog.Operation) bool {
-		_, is := named[refOf(op)]
+		_, is := named[detect.RefOf(*op)]
 		return is
 	}
 	now := time.Now()
@@ -37,7 +37,7 @@ func stuckRecords(book *ledger.Ledger, rank int, report *watchdog.Report, ending
 	others := book.Oldest(stuckSpans-len(named), func(op *watchdog.Operation) bool { return !isNamed(op) && (ending || heldUp(op, report)) })
 	for _, p := range book.Oldest(len(named), isNamed) {
 		add(p)
-		delete(named, refOf(&p.Operation))
+		delete(named, detect.RefOf(p.Operation))
 	}
 	// These have ended since the inquiry.
 	for _, op := range named {
@@ -48,10 +48,6 @@ func stuckRecords(book *ledger.Ledger, rank int, report *watchdog.Report, ending
 		add(p)
 	}
 	return records
-}
-
-func refOf(op *watchdog.Operation) detect.Ref {
-	return detect.Ref{Rank: op.Requester, Number: op.Number}
 }
 
 // heldUp tells a verdict's victims from the other work of a job that goes on.

@@ -1,0 +1,86 @@
+// Package proc is what Linux says of processes.
+package proc
+
+import (
+	"bytes"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+)
+
+// Some of the states.
+const (
+	Stopped = 'T'
+	Traced  = 't'
+	Zombie  = 'Z'
+)
+
+// A Process is what /proc says of one. It may be out of date as soon as it is read.
+type Process struct {
+	PID, Parent, Group, Session int
+	Name                        string
+	State                       byte
+	caught                      uint64 // Bit n-1 is set if signal n has a handler.
+}
+
+// Catches reports whether it has a handler for a signal.
+func (p Process) Catches(sig syscall.Signal) bool { return p.caught>>(sig-1)&1 == 1 }
+
+// Read reports false of a process that has gone.
+func Read(pid int) (Process, bool) {
+	stat, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
+	if err != nil {
+		return Process{}, false
+	}
+	// The name, in parentheses, may hold anything. The fields after it are
+	// numbered here as in proc_pid_stat(5).
+	const state, parent, group, session, sigcatch = 3, 4, 5, 6, 34
+	nameEnd := bytes.LastIndexByte(stat, ')')
+	fields := strings.Fields(string(stat[nameEnd+1:]))
+	if len(fields) <= sigcatch-state {
+		return Process{}, false
+	}
+	number := func(field int) int {
+		n, _ := strconv.Atoi(fields[field-state])
+		return n
+	}
+	return Process{
+		PID: pid, Parent: number(parent), Group: number(group), Session: number(session),
+		Name: string(stat[bytes.IndexByte(stat, '(')+1 : nameEnd]), State: fields[0][0], caught: uint64(number(sigcatch)),
+	}, true
+}
+
+// All lists every process that we can see. Not every kernel has the
+// "children" files that would spare us the ones that are not ours.
+func All() []Process {
+	entries, _ := os.ReadDir("/proc") // On an error, what was read is the best there is.
+	var all []Process
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil {
+			if p, ok := Read(pid); ok {
+				all = append(all, p)
+			}
+		}
+	}
+	return all
+}
+
+// Family returns the processes that match, and all of their descendants.
+func Family(match func(Process) bool) []Process {
+	var found []Process
+	children := map[int][]Process{}
+	for _, p := range All() {
+		if match(p) {
+			found = append(found, p)
+		} else {
+			children[p.Parent] = append(children[p.Parent], p)
+		}
+	}
+	for i := 0; i < len(found); i++ {
+		pid := found[i].PID
+		found = append(found, children[pid]...)
+		delete(children, pid)
+	}
+	return found
+}
