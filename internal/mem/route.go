@@ -57,12 +57,7 @@ func (r *Route) Move() bool {
 		lane.Store(count)
 		return false
 	}
-	// For one word the call would be a tenth of the cost.
-	if len(dst.memory) == 8 {
-		*(*[8]byte)(dst.memory) = [8]byte(src.memory)
-	} else {
-		layout.Move(dst.memory, src.memory)
-	}
+	layout.Move(dst.memory, src.memory)
 	if dst.change()|src.change() != 0 {
 		discardFreed(dst, src)
 		lane.Store(count)
