@@ -39,8 +39,9 @@ func (b *builder) assemble(everyone roster) {
 	}
 	book := ledger.New(rt.Rank(), rt.Size())
 	index, neighbours := everyone.onMachine()
+	rivals := everyone.rivals(everyone.own)
 	// Ranks that share a process cannot hand each other a core by yielding their threads.
-	crowded := neighbours > env.cores
+	crowded := rivals > env.cores.count
 	if crowded && !env.ownsProcess {
 		env.spin = 0
 	}
@@ -61,7 +62,7 @@ func (b *builder) assemble(everyone roster) {
 	rt.monitor = monitor.New(monitor.Config{
 		Identity: identity, Endpoint: b.endpoint, Launcher: rt.job.Launcher, Recorder: rt.recorder,
 		Contacts: column(everyone, func(c *card) monitor.Contact { return c.monitor }),
-		Ledger:   book, Pool: rt.pool.Snapshot, GPUs: len(gpus), PipelineDepth: link.PipelineDepth, RanksPerCore: neighbours / env.cores,
+		Ledger:   book, Pool: rt.pool.Snapshot, GPUs: len(gpus), PipelineDepth: link.PipelineDepth, RanksPerCore: rivals / env.cores.count,
 		Devices: func() []detect.GPU { return rt.engine.GPUStatus() },
 		Warn:    s.Warn, Timeout: s.Timeout, Idle: s.Idle, Action: actions[s.Action], Stderr: env.stderr, ReportFile: s.Report,
 		Witness: rt.witness, Rule: rt.rule,
@@ -72,17 +73,17 @@ func (b *builder) assemble(everyone roster) {
 		Identity: identity, Transports: transports, Bell: b.bell, Unshared: &unmappable,
 		Routes: func(peer int) []link.Route { return everyone.routes(peer, transports) },
 		Pool:   rt.pool, Ledger: book, Log: netLog, Batch: s.Batch, Checksum: s.Checksum, Broken: rt.monitor.Nudge,
-		Spin: env.spin, Crowded: crowded && env.spin > 0,
+		Spin: env.spin, Crowded: crowded && env.spin > 0, OneCore: env.cores.count == 1,
 	})
 	rt.core = ops.NewCore(rt.node, book, identity.Incarnations, s.InFlight)
 	rt.world.engine = collective.NewEngine(rt.core, rt.monitor.Accuse, everyone.crowd)
 	rt.world.group = rt.world.engine.World()
-	cores := max(env.cores/neighbours, 1)
+	workers := cmp.Or(s.CPUs, max(env.cores.count/rivals, 1))
 	rt.noResult.rt = rt
-	rt.tasks = task.NewEngine(context.WithValue(context.Background(), runtimeKey{}, rt), rt.core, cmp.Or(s.CPUs, cores), rt.runOnGPU)
+	rt.tasks = task.NewEngine(context.WithValue(context.Background(), runtimeKey{}, rt), rt.core, workers, rt.runOnGPU)
 	config := dma.Config{Space: b.space, Pool: rt.pool, Logs: rt.logs, Driver: b.driver, GPUs: gpus, GPULimitBytes: s.GPULimit}
 	config.Near, config.Spokesman, config.Network = everyone.near, index == 0, b.remoteWrites(everyone)
-	config.Copiers = min(cmp.Or(s.CPUs, cores), env.cores, maxCopiers)
+	config.Copiers = min(workers, env.cores.count, maxCopiers)
 	rt.engine = dma.NewEngine(rt.core, config)
 	rt.core.OnRuling(func(*ops.Ruling) { rt.engine.EndRoutes() })
 	b.startTelemetry(book, everyone.jobID(), index)

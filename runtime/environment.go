@@ -3,7 +3,6 @@ package runtime
 import (
 	"io"
 	"os"
-	goruntime "runtime"
 	"strings"
 	"time"
 
@@ -31,7 +30,7 @@ type environment struct {
 	// machine is the same for ranks that share cores, whatever their nodes.
 	machine   string
 	container container
-	cores     int
+	cores     cores
 	spin      time.Duration
 	// cuda is the driver's library, or "" for the usual one. Nil sensors are NVML's.
 	cuda      string
@@ -51,7 +50,7 @@ func processEnvironment(job boot.Job) environment {
 	bootID, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	return environment{
 		job: job, args: os.Getenv("SLUICE_ARGS"), stderr: os.Stderr,
-		machine: strings.TrimSpace(string(bootID)), cores: goruntime.GOMAXPROCS(0), spin: spinTime,
+		machine: strings.TrimSpace(string(bootID)), cores: ownCores(), spin: spinTime,
 		rdmaPorts: ucx.RDMAPorts, container: ownContainer(), exit: os.Exit, stop: proc.StopSelf,
 	}
 }

@@ -12,7 +12,7 @@ import (
 )
 
 func withCores(cores int) func(int, *environment) {
-	return func(_ int, env *environment) { env.cores, env.spin = cores, 0 }
+	return func(_ int, env *environment) { env.cores.count, env.spin = cores, 0 }
 }
 
 func TestACrowdMeetsInOneRoundWithTheSameResults(t *testing.T) {

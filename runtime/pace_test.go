@@ -24,7 +24,7 @@ func TestWatchdogOfACrowdedMachineAsksFewRanksAtATime(t *testing.T) {
 	var dials [ranks]atomic.Int32
 	crowd := func(rank int, env *environment) {
 		listen := env.listen
-		env.cores, env.listen = 1, func(networks []string, bell transport.Bell) ([]transport.Transport, transport.Endpoint, error) {
+		env.cores.count, env.listen = 1, func(networks []string, bell transport.Bell) ([]transport.Transport, transport.Endpoint, error) {
 			transports, endpoint, err := listen(networks, bell)
 			return transports, countingEndpoint{endpoint, &dials[rank]}, err
 		}

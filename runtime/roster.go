@@ -27,8 +27,7 @@ type card struct {
 	version       uint32
 	incarnation   uint32
 	machine, node string
-	// cores is how many the rank may use.
-	cores int
+	cores         cores
 	// addrs has an address for each network that the rank uses.
 	addrs    [transport.Networks]string
 	mappable bool
@@ -121,8 +120,7 @@ func (r roster) near(rank int) bool {
 	return r.own.mappable && far.mappable && r.own.sharesHost(far)
 }
 
-// onMachine returns this rank's place among those that share its cores and its
-// GPUs, and their number.
+// onMachine returns this rank's place among those that share its GPUs, and their number.
 func (r roster) onMachine() (index, count int) {
 	for rank := range r.cards {
 		c := &r.cards[rank]
@@ -136,12 +134,21 @@ func (r roster) onMachine() (index, count int) {
 	return index, count
 }
 
+// rivals counts the ranks that may run on a rank's cores, itself among them.
+func (r roster) rivals(of *card) (count int) {
+	for rank := range r.cards {
+		if c := &r.cards[rank]; c.machine == of.machine && c.cores.overlap(&of.cores) {
+			count++
+		}
+	}
+	return count
+}
+
 // crowd reports whether some ranks queue for the cores of one machine, and have rings to each
 // other. Every rank of the job gives the same answer.
 func (r roster) crowd(ranks []int) bool {
 	first := &r.cards[ranks[0]]
-	_, neighbours := roster{cards: r.cards, own: first}.onMachine()
-	return neighbours > first.cores && !slices.ContainsFunc(ranks, func(rank int) bool { return !first.reaches(&r.cards[rank], transport.SHM) })
+	return r.rivals(first) > first.cores.count && !slices.ContainsFunc(ranks, func(rank int) bool { return !first.reaches(&r.cards[rank], transport.SHM) })
 }
 
 // column returns one field of every card.

@@ -82,7 +82,7 @@ func newSimulation(s *scenario, trace *simTrace) *simulation {
 
 func (m *simulation) startRank(place boot.Job) *simRank {
 	r, rank := &simRank{heard: make(chan none), done: make(chan none)}, place.Rank
-	env := environment{job: place, args: m.flags() + " -ll:gpu 0 -level net=info", cores: 4, cuda: "/no/such/libcuda.so.1"}
+	env := environment{job: place, args: m.flags() + " -ll:gpu 0 -level net=info", cores: cores{count: 4}, cuda: "/no/such/libcuda.so.1"}
 	switch {
 	case rank != m.victim:
 	case m.fault.suspends:

@@ -59,10 +59,12 @@ func (n *Node) breathe(idle *idleness, assist bool) bool {
 	busy := n.busy()
 	n.Unlock()
 	worked, away := assist && n.assist(), time.Duration(0)
-	switch {
-	case n.wanted.Load() > 0:
+	wanted := n.wanted.Load() > 0
+	if wanted || n.config.OneCore && idle.begun {
 		goruntime.Gosched()
-	case worked:
+	}
+	switch {
+	case wanted || worked:
 	case n.config.Crowded:
 		if !busy {
 			idle.passTurn()

@@ -50,6 +50,8 @@ type Config struct {
 	Spin time.Duration
 	// Crowded has pollers take turns with other processes instead of spinning (crowd.go).
 	Crowded bool
+	// OneCore has a poller let the process's other goroutines run between its polls.
+	OneCore bool
 	// Broken is called, and must not block, when a connection has failed.
 	Broken func()
 }

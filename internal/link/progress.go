@@ -55,7 +55,7 @@ func (n *Node) givingWay() bool { return n.driver.rising > 0 && n.config.Spin > 
 
 // Spin returns how long a goroutine with nothing to do may keep its core. It needs no lock.
 func (n *Node) Spin() time.Duration {
-	if n.config.Crowded {
+	if n.config.Crowded || n.config.OneCore {
 		return 0
 	}
 	return n.config.Spin
