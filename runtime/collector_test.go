@@ -23,11 +23,6 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-func TestMain(m *testing.M) {
-	oteltest.ClearEnvironment()
-	m.Run()
-}
-
 // burst has rank 0 make n copies of 100 B to a rank, all in flight at once.
 func (j *job) burst(to, n int) {
 	rt, dst, src := j.ranks[0], j.zeros(to, 100), j.zeros(0, 100)

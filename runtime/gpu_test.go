@@ -130,6 +130,7 @@ func TestBusyGPUsLeaveABufferForHostCopies(t *testing.T) {
 }
 
 func TestGPUFailureFailsTheCopyAndSparesTheLink(t *testing.T) {
+	t.Parallel()
 	for broken, name := range []string{"source", "destination"} {
 		t.Run(name, func(t *testing.T) {
 			j, gpus := gpuJob(t, 3, "-gex:obsize 64k -wd:action error")

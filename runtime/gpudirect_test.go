@@ -70,6 +70,7 @@ func TestGPUMemoryIsStagedUnlessBothEndsAgree(t *testing.T) {
 }
 
 func TestLinkThatFailsUnderGPUDirectAdvisesStaging(t *testing.T) {
+	t.Parallel()
 	for onGPU, rerun := range map[bool]string{true: "-gex:bindcuda 0", false: ""} {
 		j, f := gpuFabricJob(t, "-wd:action error", nil)
 		j.relay("gpudirect")

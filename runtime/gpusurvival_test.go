@@ -6,11 +6,13 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sluice/sluice/internal/testenv"
 	"github.com/sluice/sluice/watchdog"
 )
 
 // The culprit has another rank's memory open, and its own is open on that rank.
 func TestHealthyRanksOutliveEachGPUFault(t *testing.T) {
+	t.Parallel()
 	const culprit = 1
 	tests := map[string]func(*testing.T){}
 	for cause, fault := range gpuFaults {
@@ -29,10 +31,11 @@ func TestHealthyRanksOutliveEachGPUFault(t *testing.T) {
 			j.blamesGPU(err, cause, culprit)
 		}
 	}
-	atOnce(t, tests)
+	testenv.AtOnce(t, tests)
 }
 
 func TestARanksOtherGPUOutlivesAnError(t *testing.T) {
+	t.Parallel()
 	j, gpus := gpuJob(t, 1, "-wd:action error")
 	rt, doomed := j.ranks[0], j.onGPU(0, 100)
 	healthy := must(Alloc[byte](rt, must(rt.GPUMemories())[1], 100))

@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/gpu"
 	"github.com/sluice/sluice/internal/gputest"
+	"github.com/sluice/sluice/internal/testenv"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -47,15 +47,6 @@ func watchedJob(t *testing.T, ranks, nodes int, args string) (*job, []board) {
 		boards[rank].Control = controls[rank]
 	}
 	return j, boards
-}
-
-// atOnce runs subtests that mostly wait, of which t.Parallel would run one for each core.
-func atOnce(t *testing.T, tests map[string]func(*testing.T)) {
-	var running sync.WaitGroup
-	for name, test := range tests {
-		running.Go(func() { t.Run(name, test) })
-	}
-	running.Wait()
 }
 
 // blamesGPU checks an error that a verdict on a rank's gpu0 has caused, and the report.
@@ -95,6 +86,7 @@ var gpuFaults = map[watchdog.Cause]struct {
 }
 
 func TestEachGPUFaultInTheMiddleOfAThirdPartyCopy(t *testing.T) {
+	t.Parallel()
 	const source, destination, requester = 1, 2, 0
 	tests := map[string]func(*testing.T){}
 	for cause := range gpuFaults {
@@ -129,7 +121,7 @@ func TestEachGPUFaultInTheMiddleOfAThirdPartyCopy(t *testing.T) {
 			}
 		}
 	}
-	atOnce(t, tests)
+	testenv.AtOnce(t, tests)
 }
 
 func TestTheApplicationsWorkIsToldFromAStall(t *testing.T) {
@@ -148,7 +140,7 @@ func TestTheApplicationsWorkIsToldFromAStall(t *testing.T) {
 		check(j.t, j.ranks[0].Wait(bg, copied))
 	}
 	t.Setenv("CUDA_MODULE_LOADING", "EAGER")
-	atOnce(t, map[string]func(*testing.T){
+	testenv.AtOnce(t, map[string]func(*testing.T){
 		"a kernel that only NVML sees": func(t *testing.T) {
 			j, c, start := heldCopy(t)
 			c.sensor <- gpu.Reading{Busy: true}
@@ -225,10 +217,11 @@ func TestEveryUseOfAFailedGPUEndsInTheVerdict(t *testing.T) {
 			wantPhrases(t, err.Error(), "CUDA_ERROR_LAUNCH_FAILED")
 		}
 	}
-	atOnce(t, tests)
+	testenv.AtOnce(t, tests)
 }
 
 func TestAnErrorThatNoKernelCausesIsNotBlamedOnTheApplication(t *testing.T) {
+	t.Parallel()
 	const uncorrectableECC = 214
 	j, boards := watchedJob(t, 1, 1, "-wd:action error")
 	rt, dst := j.ranks[0], j.onGPU(0, 100)

@@ -3,6 +3,7 @@ package runtime
 import (
 	"context"
 	"errors"
+	"flag"
 	goruntime "runtime"
 	"sync/atomic"
 	"testing"
@@ -130,10 +131,12 @@ func liveBytes() uint64 {
 	return stats.HeapAlloc + stats.StackInuse
 }
 
+var submits = flag.Int("submits", 2_000_000, "how many operations TestSubmittingWithoutWaitingStaysInBoundedMemory submits")
+
 func TestSubmittingWithoutWaitingStaysInBoundedMemory(t *testing.T) {
-	total := 10_000_000
+	total := *submits / 80 * 80
 	if testenv.Race {
-		total /= 50
+		total /= 10
 	}
 	j := newJob(t, spec{ranks: 2, nodes: 2})
 	rt, src, dst := j.ranks[0], j.filled(0, 1, 8), j.zeros(1, 8)

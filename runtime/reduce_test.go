@@ -195,6 +195,7 @@ func TestSlowGPUHoldsUpTheSenderOfAReduction(t *testing.T) {
 }
 
 func TestGPUFailureFailsFillsAndReductions(t *testing.T) {
+	t.Parallel()
 	j, gpus := gpuJob(t, 2, "")
 	const n = 600_000
 	dst, near, far := j.onGPU(1, n), j.zeros(1, n), j.filled(0, 1, n)

@@ -63,6 +63,7 @@ func TestGatherWhoseIndexNeverComes(t *testing.T) {
 }
 
 func TestLostSourceIsNotSafeWhileItsBytesWaitForAGPU(t *testing.T) {
+	t.Parallel()
 	for _, c := range chores[:2] {
 		cuda := gputest.Library(t)
 		j := newJob(t, spec{ranks: 3, nodes: 3, simBytes: 16 << 10, cuda: cuda, args: "-wd:action error", adjust: victim(0)})

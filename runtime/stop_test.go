@@ -266,6 +266,7 @@ func TestCanceledReductionAppliesWholeOperandsOrNone(t *testing.T) {
 }
 
 func TestCanceledReductionEndsThoughItsGPUThenFails(t *testing.T) {
+	t.Parallel()
 	cuda := gputest.Library(t)
 	j := newJob(t, spec{ranks: 2, nodes: 2, simBytes: 50_003, args: "-gex:obsize 64k -wd:action error", cuda: cuda})
 	halfCanceledProduct(t, j, route{"sim", site{0, onDevice}, site{1, allocated}, 0}, 1, func(src dma.Region) {

@@ -45,6 +45,7 @@ func TestBenchJSON(t *testing.T) {
 		{"pipeline -n 3 -nodes 2 -size 1MiB -window 2 -gex:obcount 1", "", 3, 1 << 20, 2, 1},
 	} {
 		t.Run(c.line, func(t *testing.T) {
+			t.Parallel()
 			got := decode[map[string]any](t, sluice(t, "bench "+c.line+" -json -time 5ms").succeeds())
 			rate, _ := got["ops_per_s"].(float64)
 			if rate <= 0 {
@@ -88,6 +89,7 @@ func TestBenchOnGPUs(t *testing.T) {
 		"alltoall -size 64k -n 3 -nodes 2":   "gpu-ipc+staged-tcp",
 	} {
 		t.Run(line, func(t *testing.T) {
+			t.Parallel()
 			got := decode[bench.Rate](t, sluice(t, "bench "+line+" -mem gpu -json -time 5ms").with(standIn(t)...).succeeds())
 			if got.Path != path || got.BytesPerSecond <= 0 {
 				t.Errorf("got %+v, want a rate on the path %s", got, path)

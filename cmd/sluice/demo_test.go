@@ -63,6 +63,7 @@ func TestDemoVerifies(t *testing.T) {
 		{"run -n 3 -- SELF demo -json", "host", "mapped", 3, 64, 256 << 10},
 	} {
 		t.Run(c.memory+" "+c.line, func(t *testing.T) {
+			t.Parallel()
 			cmd := sluice(t, c.line)
 			if c.memory == "gpu" {
 				cmd.with(standIn(t)...)

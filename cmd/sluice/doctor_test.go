@@ -99,6 +99,7 @@ func TestDoctorTakesEveryPathOfTheJob(t *testing.T) {
 		}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
 			report := decode[doctor.Report](t, sluice(t, c.line+" -json").with(standIn(t)...).with(gputest.GPUsEnv+"="+c.gpus).succeeds())
 			wantOutcomes(t, report, hostOutcomes, oneGPUOutcomes, c.differences)
 			if !report.OK || len(report.Checks) != len(hostOutcomes)+len(oneGPUOutcomes)+1 {
@@ -187,7 +188,7 @@ func TestWithoutAGPUAllElseRunsAndDoctorSaysWhy(t *testing.T) {
 		{"no cgo", `built without cgo.* CGO_ENABLED=1`, func(t *testing.T) func(*invocation) *invocation {
 			program, env := filepath.Join(t.TempDir(), "sluice"), standIn(t)
 			t.Setenv("CGO_ENABLED", "0")
-			goTool(t, "build", "-o", program, ".")
+			goTool(t, "build", stripped, "-o", program, ".")
 			return func(c *invocation) *invocation {
 				c.Path, c.Args[0] = program, program
 				return c.with(env...)

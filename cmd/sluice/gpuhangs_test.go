@@ -4,16 +4,16 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/sluice/sluice/internal/gputest"
+	"github.com/sluice/sluice/internal/testenv"
 	"github.com/sluice/sluice/watchdog"
 )
 
 func (h hangs) gpuFaultIsNamed(t *testing.T) {
 	const hang, timeout = gputest.HangEnv + "=", "-wd:timeout 3s"
-	var running sync.WaitGroup
+	tests := map[string]func(*testing.T){}
 	for name, c := range map[string]struct {
 		nodes              int
 		fault, args        string
@@ -28,18 +28,16 @@ func (h hangs) gpuFaultIsNamed(t *testing.T) {
 		"an allocation never ends":  {3, hang + "2:cuMemAlloc_v2:0", timeout, watchdog.GPUStalled, "2", `: a driver call has not returned`},
 		"an IPC handle never opens": {1, hang + "2:cuIpcOpenMemHandle_v2:0", timeout, watchdog.GPUStalled, "2", `: a driver call has not returned`},
 	} {
-		running.Go(func() {
-			t.Run(name, func(t *testing.T) {
-				job := h.command(t, 3, c.nodes, "gpu -ll:gpu_ids 0 "+c.args).with(standIn(t)...).with(c.fault)
-				// The copies go on for as long as this is open.
-				_, err := job.StdinPipe()
-				check(t, err)
-				_, stderr := job.exits(70)
-				checkVerdict(t, stderr, c.cause, c.culprit, `^  rank `+c.culprit+` gpu0 \(GPU-[0-9a-f-]{36}\)`+c.statement)
-			})
-		})
+		tests[name] = func(t *testing.T) {
+			job := h.command(t, 3, c.nodes, "gpu -ll:gpu_ids 0 "+c.args).with(standIn(t)...).with(c.fault)
+			// The copies go on for as long as this is open.
+			_, err := job.StdinPipe()
+			check(t, err)
+			_, stderr := job.exits(70)
+			checkVerdict(t, stderr, c.cause, c.culprit, `^  rank `+c.culprit+` gpu0 \(GPU-[0-9a-f-]{36}\)`+c.statement)
+		}
 	}
-	running.Wait()
+	testenv.AtOnce(t, tests)
 }
 
 func (h hangs) jobGoesOnWithoutNVML(t *testing.T) {

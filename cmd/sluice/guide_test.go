@@ -40,6 +40,9 @@ func guideBlocks(t *testing.T, language string) (blocks []string) {
 	return blocks
 }
 
+// stripped halves the time of a link.
+const stripped = "-ldflags=-s -w"
+
 // goTool runs in this module, which supplies the imports of files that are named to it.
 func goTool(t *testing.T, args ...string) string {
 	t.Helper()
@@ -71,7 +74,7 @@ func TestGuideCodeWorks(t *testing.T) {
 	}
 
 	hello, want := filepath.Join(dir, "hello"), guideBlocks(t, "text")[0]
-	goTool(t, "build", "-o", hello, program)
+	goTool(t, "build", stripped, "-o", hello, program)
 	for _, line := range []string{"run -n 2 --", "run -n 2 -nodes 2 --"} {
 		if got := sluice(t, line, hello).succeeds(); got != want {
 			t.Errorf("sluice %s ./hello printed %q, and the guide says %q", line, got, want)

@@ -6,12 +6,12 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sluice/sluice/internal/testenv"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -25,13 +25,11 @@ func TestHangs(t *testing.T) {
 	_, err := os.ReadDir(source)
 	check(t, err)
 	h := hangs(filepath.Join(t.TempDir(), "hangs"))
-	goTool(t, "build", "-o", string(h), source)
+	goTool(t, "build", stripped, "-o", string(h), source)
 
 	// It takes every core, so it goes alone.
 	t.Run("crowded", h.crowdedJobRaisesNoAlarm)
-	// The rest mostly wait, and t.Parallel would run only one for each core.
-	var running sync.WaitGroup
-	for name, test := range map[string]func(*testing.T){
+	testenv.AtOnce(t, map[string]func(*testing.T){
 		"mistake":     h.mistakeIsNamed,
 		"killed":      h.killedRankIsNamed,
 		"stopped":     h.stoppedRankIsNamedAndKilled,
@@ -42,10 +40,7 @@ func TestHangs(t *testing.T) {
 		"link":        h.linkFaultIsNamed,
 		"gpu":         h.gpuFaultIsNamed,
 		"no NVML":     h.jobGoesOnWithoutNVML,
-	} {
-		running.Go(func() { t.Run(name, test) })
-	}
-	running.Wait()
+	})
 }
 
 func (h hangs) command(t *testing.T, ranks, nodes int, args string) *invocation {
@@ -69,6 +64,7 @@ func checkVerdict(t *testing.T, stderr string, cause watchdog.Cause, culprits st
 }
 
 func (h hangs) mistakeIsNamed(t *testing.T) {
+	tests := map[string]func(*testing.T){}
 	for _, c := range []struct {
 		args     string
 		cause    watchdog.Cause
@@ -83,11 +79,12 @@ func (h hangs) mistakeIsNamed(t *testing.T) {
 		{"unknown -wd:idle 1", watchdog.Unknown, "0,1,2", []string{`no task is running, no user event is awaited`}},
 		{"obcount -gex:reclaim 0 -gex:obcount 1", watchdog.OBCount, "0,1,2", []string{`9 copies started, 6 completed`}},
 	} {
-		t.Run(strings.Fields(c.args)[0], func(t *testing.T) {
+		tests[strings.Fields(c.args)[0]] = func(t *testing.T) {
 			_, stderr := h.command(t, 3, 3, c.args).exits(70)
 			checkVerdict(t, stderr, c.cause, c.culprits, c.patterns...)
-		})
+		}
 	}
+	testenv.AtOnce(t, tests)
 }
 
 func (h hangs) killedRankIsNamed(t *testing.T) {
@@ -179,8 +176,9 @@ func fullPipe(t *testing.T) string {
 }
 
 func (h hangs) verdictComesThoughStderrIsFull(t *testing.T) {
+	tests := map[string]func(*testing.T){}
 	for _, whose := range []string{"ranks", "launcher"} {
-		t.Run(whose, func(t *testing.T) {
+		tests[whose] = func(t *testing.T) {
 			const redirect = `exec "$@" 2>"$0"`
 			pipe, file := fullPipe(t), filepath.Join(t.TempDir(), "report.json")
 			program := []string{string(h), "busy", "-wd:report", file}
@@ -198,6 +196,7 @@ func (h hangs) verdictComesThoughStderrIsFull(t *testing.T) {
 			check(t, err)
 			report := decode[watchdog.Report](t, string(text))
 			checkVerdict(t, report.String(), watchdog.PeerLost, "1")
-		})
+		}
 	}
+	testenv.AtOnce(t, tests)
 }

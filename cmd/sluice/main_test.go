@@ -32,6 +32,7 @@ func TestMain(m *testing.M) {
 	launch.Intercept()
 	if os.Getenv(childEnv) == "" {
 		oteltest.ClearEnvironment()
+		testenv.Parallel(4)
 		os.Exit(m.Run())
 	}
 	if len(os.Args) > 1 && rankPrograms[os.Args[1]] != nil {

@@ -10,7 +10,6 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -48,18 +47,15 @@ func circle(ctx context.Context, r *ring) error {
 
 // TestRecorder has subtests so that they wait side by side.
 func TestRecorder(t *testing.T) {
-	var running sync.WaitGroup
-	for name, test := range map[string]func(*testing.T){
+	t.Parallel()
+	testenv.AtOnce(t, map[string]func(*testing.T){
 		"healthy":  healthyJobRecordsNothing,
 		"killed":   stoppedRankIsNamedAfterAllAreKilled,
 		"verdict":  verdictIsRecordedAndRerunsDoNotMix,
 		"bad disk": badDiskCostsOneWarning,
 		"hung":     verdictComesThoughTheDiskHangs,
 		"status":   statusAnswersWhileARankIsStopped,
-	} {
-		running.Go(func() { t.Run(name, test) })
-	}
-	running.Wait()
+	})
 }
 
 // circling has standard error among the job's lines.

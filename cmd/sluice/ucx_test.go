@@ -8,13 +8,13 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sluice/sluice/internal/testenv"
 	"github.com/sluice/sluice/internal/transport/ucxtest"
 	"github.com/sluice/sluice/runtime"
 	"github.com/sluice/sluice/watchdog"
@@ -55,15 +55,10 @@ func (u overUCX) command(t *testing.T, line string) *invocation {
 func TestUCX(t *testing.T) {
 	ucxtest.Each(t, func(t *testing.T, install ucxtest.Install) {
 		u := overUCX{install}
-		// Most of them wait, and t.Parallel would run only one for each core.
-		var running sync.WaitGroup
-		for name, test := range map[string]func(*testing.T){
+		testenv.AtOnce(t, map[string]func(*testing.T){
 			"demo": u.demoVerifies, "obcount": u.starvedPoolIsNamed, "killed": u.killedRankIsNamed, "link": u.linkFaultIsNamed,
 			"idle": u.waitingTakesNoCPU, "doctor": u.doctorDescribesIt, "variables": u.itsVariablesWork,
-		} {
-			running.Go(func() { t.Run(name, test) })
-		}
-		running.Wait()
+		})
 	})
 }
 

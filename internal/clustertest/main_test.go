@@ -4,7 +4,6 @@ package clustertest
 
 import (
 	"errors"
-	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -12,6 +11,8 @@ import (
 	"regexp"
 	"sync"
 	"testing"
+
+	"github.com/sluice/sluice/internal/testenv"
 )
 
 // rankWord, as the first argument, makes the test binary one of programs.
@@ -23,12 +24,10 @@ func TestMain(m *testing.M) {
 	if len(os.Args) > 2 && os.Args[1] == rankWord {
 		os.Exit(rankMain(os.Args[2], os.Args[3:]))
 	}
-	// The tests mostly wait, for a watchdog or a launcher. The command line still has the last word.
-	err := flag.Set("test.parallel", "6")
-	if err == nil {
-		scratch, err = os.MkdirTemp("", "sluice-cluster")
-	}
-	if err != nil {
+	// The tests mostly wait, for a watchdog or a launcher.
+	testenv.Parallel(6)
+	var err error
+	if scratch, err = os.MkdirTemp("", "sluice-cluster"); err != nil {
 		panic(err)
 	}
 	status := m.Run()
