@@ -2,6 +2,7 @@ package event
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"sync/atomic"
 
@@ -47,6 +48,9 @@ type Table struct {
 	unobserved []*Failure
 	lost       *Failure
 
+	// anyFailure has no event, only the watches of WatchFailures.
+	anyFailure slot
+
 	spare    fifo.FreeList[Watch]
 	due      fifo.Queue[*Watch]
 	draining bool
@@ -56,6 +60,7 @@ type Table struct {
 func NewTable(rank int, incarnation uint32, maxFailures int) *Table {
 	t := &Table{rank: int32(rank), incarnation: incarnation, maxFailures: maxFailures, failures: map[uint64]*Failure{}}
 	t.chunks.Store(new([]*[chunkSlots]slot))
+	t.anyFailure.pending.Store(math.MaxUint64)
 	return t
 }
 
@@ -134,6 +139,9 @@ func (t *Table) Fire(id ID, failure *Failure) {
 	t.free = append(t.free, id.Slot)
 	if s.watches != nil {
 		t.notify(s, failure)
+	}
+	if failure != nil && t.anyFailure.watches != nil {
+		t.notify(&t.anyFailure, failure)
 	}
 }
 

@@ -68,7 +68,7 @@ func (w *wait) block(ctx context.Context, on ledger.Wait, id event.ID, withdraw 
 func (c *Core) Wait(ctx context.Context, n int, at func(i int) event.ID) error {
 	var failure *event.Failure
 	// The last is likely to fire last, so to wait for it first saves being woken for each.
-	if n > 1 && !c.Succeeded(at(n-1)) && !c.awaitOwn(ctx, at(n-1)) {
+	if n > 1 && !c.Succeeded(at(n-1)) && !c.skipTo(ctx, at(n-1)) {
 		return ctx.Err()
 	}
 	for i := range n {
@@ -98,16 +98,39 @@ func (c *Core) WaitFor(ctx context.Context, id event.ID) error {
 	return c.Wait(ctx, 1, func(int) event.ID { return id })
 }
 
-// awaitOwn waits for an event if it is this rank's, and reports false if ctx ends first.
-// It takes the lock.
-func (c *Core) awaitOwn(ctx context.Context, id event.ID) bool {
+// A shortcut is a wait that the first of its watches ends.
+type shortcut wait
+
+func (s *shortcut) Fired(*event.Failure) {
+	if !s.ended {
+		(*wait)(s).end()
+	}
+}
+
+// skipTo waits for an event if it is this rank's, and reports false if ctx ends first.
+// Any failure ends the wait early: it may be of an event that was skipped, and must be
+// collected before later ones displace it. It takes the lock.
+func (c *Core) skipTo(ctx context.Context, id event.ID) bool {
 	if int(id.Rank) != c.Node.Rank() {
 		return true
 	}
 	c.Node.Lock()
 	defer c.Node.Unlock()
-	fired, _ := c.await(ctx, id)
-	return fired
+	if fired, _ := c.events.Result(id); fired {
+		return true
+	}
+	w := c.newWait(c.CallerOf(ctx))
+	defer c.spareWaits.Put(w)
+	s := (*shortcut)(w)
+	watch, alarm := c.watch(id, s), c.events.WatchFailures(s)
+	inTime := w.block(ctx, ledger.OnEvent, id, func() {})
+	if watch.Awaited(s) != 0 {
+		c.unwatch(watch)
+	}
+	if alarm.Awaited(s) != 0 {
+		c.events.Unwatch(alarm)
+	}
+	return inTime
 }
 
 func (c *Core) await(ctx context.Context, id event.ID) (fired bool, failure *event.Failure) {
