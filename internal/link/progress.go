@@ -101,7 +101,7 @@ func (n *Node) poll(linger bool) bool {
 	return n.busy()
 }
 
-func (n *Node) busy() bool { return n.moved || n.active.Len() > 0 }
+func (n *Node) busy() bool { return !n.closed && (n.moved || n.active.Len() > 0) }
 
 func (n *Node) drive() {
 	d := &n.driver
