@@ -46,14 +46,19 @@ func Register[A, R any](name string, f func(ctx context.Context, argument A) (R,
 		}
 		return t.result.Append(nil, &result), nil
 	}
-	if err := register(&t.definition, reflect.ValueOf(f)); err != nil {
+	err := describeTask(&t.definition, reflect.ValueOf(f))
+	if err == nil {
+		// Another rank may have it run from the moment that it is registered.
+		t.argument, t.result = codec.For[A](), codec.For[R]()
+		err = task.Register(&t.definition)
+	}
+	if err != nil {
 		panic(fmt.Sprintf("sluice: cannot register task %q: %v", name, err))
 	}
-	t.argument, t.result = codec.For[A](), codec.For[R]()
 	return t
 }
 
-func register(d *task.Definition, f reflect.Value) error {
+func describeTask(d *task.Definition, f reflect.Value) error {
 	if d.Name == "" || f.IsNil() {
 		return errors.New("it needs a name and a function")
 	}
@@ -66,7 +71,7 @@ func register(d *task.Definition, f reflect.Value) error {
 	file, line := function.FileLine(function.Entry())
 	d.Signature = fmt.Sprintf("func(%s) %s", abridge(argument), abridge(result))
 	d.Origin = fmt.Sprintf("%s at %s:%d", filepath.Base(function.Name()), file, line)
-	return task.Register(d)
+	return nil
 }
 
 // Spawn has a rank run the task, which may be this one. The argument is copied
