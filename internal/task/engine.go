@@ -31,6 +31,8 @@ type Engine struct {
 	started   fifo.List[*spawn]
 	spare     fifo.FreeList[spawn]
 	spareRuns fifo.FreeList[run]
+	// contexts holds new ones. They are made several at a time, which costs little more than one.
+	contexts []taskContext
 	// partners has what concerns each other rank, from its first use.
 	partners []*partner
 

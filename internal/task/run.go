@@ -51,10 +51,18 @@ func (t *run) recycle() {
 	t.engine.spareRuns.Put(t)
 }
 
+// contextBatch is how many contexts fit an allocation that needs no header.
+const contextBatch = 10
+
 // begin gives the task its context.
 func (t *run) begin() {
-	c := new(taskContext)
-	c.engine, c.family, c.depth, c.run = t.engine, t.family, t.depth, t
+	e := t.engine
+	if len(e.contexts) == 0 {
+		e.contexts = make([]taskContext, contextBatch)
+	}
+	c := &e.contexts[0]
+	e.contexts = e.contexts[1:]
+	c.engine, c.family, c.depth, c.run = e, t.family, t.depth, t
 	t.context = c
 }
 
