@@ -84,6 +84,8 @@ type Node struct {
 	// active holds the peers that the next poll serves, and urgent those whose
 	// output leaves when the lock is released.
 	active, urgent fifo.Queue[*Peer]
+	// items counts the unfinished items of all flows.
+	items int
 	// ready is the method value of markReady, made once.
 	ready func(peer int)
 	// moved is set when bytes come or go.

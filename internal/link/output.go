@@ -61,10 +61,12 @@ func (o *output) item(number uint64) *Item {
 	return nil
 }
 
-// prefetch asks for the items that follow the i-th, if there are too many for the cache.
-func (o *output) prefetch(i int) {
-	if o.items.Len()-i > prefetch.Crowd {
-		prefetch.Stages(o.items.At(i+prefetch.Ahead).Source, o.items.At(i+2*prefetch.Ahead).Source, o.items.At(i+3*prefetch.Ahead))
+// prefetch asks for the items that follow the i-th, if the rank has too many for the cache.
+func (p *Peer) prefetch(i int) {
+	items := &p.out.items
+	if p.node.items > prefetch.Crowd && i+prefetch.Ahead < items.Len() {
+		ahead := func(n int) *Item { return items.At(min(i+n*prefetch.Ahead, items.Len()-1)) }
+		prefetch.Stages(ahead(1).Source, ahead(2).Source, ahead(3))
 	}
 }
 
@@ -74,6 +76,7 @@ func (p *Peer) Send(kind wire.Kind, head []byte, it *Item) {
 	o := &p.out
 	it.prepare(kind, head)
 	p.number(it, o.acknowledged+uint64(o.items.Len()))
+	p.node.items++
 	if o.items.Push(it); o.items.Len() > o.window {
 		p.node.config.Ledger.CreditStalls.Add(1)
 	}
@@ -144,6 +147,7 @@ func (p *Peer) sweep() {
 		o.packed = o.sent
 		p.node.config.Pool.EndFlow(o.flow)
 	}
+	p.node.items -= len(finished)
 	for _, it := range finished {
 		if it.err == nil {
 			it.err = o.dropped
@@ -173,7 +177,8 @@ func (p *Peer) advance(n int64) {
 
 func (p *Peer) acknowledge(total uint64) {
 	for o := &p.out; o.acknowledged < total; {
-		o.prefetch(0)
+		p.prefetch(0)
+		p.node.items--
 		it := o.items.Pop()
 		it.Arrived = it.abortAt == it.imageBytes
 		o.acknowledged++

@@ -166,7 +166,7 @@ func (p *Peer) pack(buffer *netbuf.Buffer, device *gpu.Device) {
 		room = room[n:]
 		if o.packed.position += int64(n); o.packed.position == it.imageBytes {
 			o.packed = cursor{item: o.packed.item + 1}
-			o.prefetch(int(o.packed.item - o.acknowledged))
+			p.prefetch(int(o.packed.item - o.acknowledged))
 			if it = o.item(o.packed.item); it == nil || it.Direct || it.Device != device || !p.node.config.Batch {
 				break
 			}

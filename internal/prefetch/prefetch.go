@@ -6,7 +6,7 @@ import "unsafe"
 
 const (
 	// Crowd is how many operations overflow a core's own cache.
-	Crowd = 2048
+	Crowd = 768
 	// Ahead is how many operations early their memory is asked for.
 	Ahead = 4
 )
