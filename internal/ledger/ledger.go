@@ -146,6 +146,7 @@ func (l *Ledger) Open() *Entry {
 	l.free = l.free[:len(l.free)-1]
 	e.created, e.After = time.Duration(l.clock.Load()), e.After[:0]
 	e.began, e.Outcome = l.past.now(), Outcome{}
+	e.status.Store(uint64(vacant)) // No flag outlives an operation.
 	e.chunk.used.Add(1)
 	return e
 }
