@@ -174,7 +174,9 @@ func (n *Node) Lock() {
 func (n *Node) Unlock() {
 	for locked := true; locked; locked = n.claimHandoffs() {
 		n.runHandoffs()
-		n.Flush()
+		if n.Flush(); n.driver.wroteMuch {
+			n.standIn()
+		}
 		if n.active.Len() > 0 {
 			n.driver.wakeSoon()
 		}

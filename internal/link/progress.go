@@ -48,6 +48,19 @@ func (d *driver) postpone(now time.Duration) {
 	}
 }
 
+// standIn has a submitter that is kept busy writing do the driver's round, which would
+// otherwise come to fight it for the lock.
+func (n *Node) standIn() {
+	d := &n.driver
+	if d.wroteMuch = false; d.spinning || d.asleep || !d.spun || n.Spin() == 0 {
+		return
+	}
+	if now := n.clock(); now-d.postponed > flushDelay/2 {
+		d.postpone(now)
+		n.poll(false)
+	}
+}
+
 func (d *driver) relieved() bool { return d.spinning || d.spun && d.sleepers == 0 }
 
 // givingWay reports whether a worker needs the core of whoever would poll.
