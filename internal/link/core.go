@@ -13,8 +13,9 @@ const (
 	// yieldTime is how long a poller finds nothing before it offers its core to other
 	// threads. The kernel may have put the rank that it waits for on the same one.
 	yieldTime = 20 * time.Microsecond
-	// A yield that lasts hogTime went to a thread that computes, and would again. The
-	// rank's pollers then sleep instead, for shyTime, since a wake-up takes the core back.
+	// A yield that lasts hogTime went to a thread that is busy. If the poller meets another
+	// on the core that it moves to, the rank's pollers sleep instead, for shyTime, since a
+	// wake-up takes the core back.
 	hogTime = 500 * time.Microsecond
 	shyTime = 20 * time.Millisecond
 )
@@ -22,15 +23,24 @@ const (
 // yieldCore offers the core to other threads, and returns how long they had it.
 //
 // The kernel takes several milliseconds to part two pollers that share a core, so one of
-// them moves by itself. Each does so only by chance, or they would move together.
+// them moves by itself. Each does so only by chance, or they would move together. A busy
+// thread stays where it is.
 func yieldCore() time.Duration {
 	began := time.Now()
 	_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 	away := time.Since(began)
-	if away > yieldTime && rand.IntN(4) == 0 { //nolint:gosec // It only breaks a tie.
+	if away > hogTime || away > yieldTime && rand.IntN(4) == 0 { //nolint:gosec // It only breaks a tie.
 		leaveCore()
 	}
 	return away
+}
+
+// metHog accounts for a long yield, from one time to another.
+func (d *driver) metHog(began, ended time.Duration) {
+	if began-max(d.hogLeft, d.shyUntil) < 2*hogTime {
+		d.shyUntil = ended + shyTime
+	}
+	d.hogLeft = ended
 }
 
 // leaveCore moves the thread to another of the cores that it may use, if there is one.

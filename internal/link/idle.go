@@ -73,7 +73,7 @@ func (n *Node) breathe(idle *idleness, assist bool) bool {
 		away = yieldCore()
 	}
 	if n.Lock(); away > hogTime {
-		n.driver.shyUntil = idle.now + away + shyTime
+		n.driver.metHog(idle.now, idle.now+away)
 	}
 	return worked
 }

@@ -28,8 +28,8 @@ type driver struct {
 	postponed time.Duration
 	// wroteMuch is set by a write that took far longer than reading the clock does.
 	wroteMuch bool
-	// shyUntil is when pollers may yield their core again.
-	shyUntil time.Duration
+	// hogLeft is when a long yield last ended, and shyUntil when pollers may yield again.
+	hogLeft, shyUntil time.Duration
 }
 
 func (d *driver) wakeSoon() {
