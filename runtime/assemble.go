@@ -23,6 +23,10 @@ import (
 // memory bandwidth.
 const maxCopiers = 4
 
+// mostRanksPerCore is the largest crowd whose pollers take turns. In a larger one most
+// turns find nothing, and it is quicker to sleep.
+const mostRanksPerCore = 16
+
 var actions = map[string]monitor.Action{
 	flags.ActionExit: monitor.Exit, flags.ActionError: monitor.Error, flags.ActionWarn: monitor.Warn, flags.ActionFreeze: monitor.Freeze,
 }
@@ -42,7 +46,7 @@ func (b *builder) assemble(everyone roster) {
 	rivals := everyone.rivals(everyone.own)
 	// Ranks that share a process cannot hand each other a core by yielding their threads.
 	crowded := rivals > env.cores.count
-	if crowded && !env.ownsProcess {
+	if crowded && (!env.ownsProcess || rivals > mostRanksPerCore*env.cores.count) {
 		env.spin = 0
 	}
 	var gpus []int
