@@ -76,7 +76,7 @@ func describeTask(d *task.Definition, f reflect.Value) error {
 
 // Spawn has a rank run the task, which may be this one. The argument is copied
 // before Spawn returns. It blocks at the limit, and refuses, as [Runtime.Copy] does;
-// every 192 bytes of the argument count as one more operation.
+// every 128 bytes of the argument count as one more operation.
 func (t *Task[A, R]) Spawn(ctx context.Context, rt *Runtime, rank int, argument A, options ...OpOption) Future[R] {
 	var call task.Call
 	call.Definition, call.Rank, call.Argument, call.GPU = &t.definition, rank, t.argument.Append(nil, &argument), -1

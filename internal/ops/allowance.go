@@ -4,7 +4,7 @@ package ops
 // operation that holds more, such as a task with its argument, takes more places.
 //
 // It is small because the garbage collector more than doubles what such bytes take.
-const PlaceBytes = 192
+const PlaceBytes = 128
 
 // peerShare bounds the operations that involve one other rank to this many times
 // the free places. A stalled peer can thus take three quarters of the allowance,
