@@ -25,7 +25,7 @@ const maxCopiers = 4
 
 // mostRanksPerCore is the largest crowd whose pollers take turns. In a larger one most
 // turns find nothing, and it is quicker to sleep.
-const mostRanksPerCore = 16
+const mostRanksPerCore = 40
 
 var actions = map[string]monitor.Action{
 	flags.ActionExit: monitor.Exit, flags.ActionError: monitor.Error, flags.ActionWarn: monitor.Warn, flags.ActionFreeze: monitor.Freeze,
