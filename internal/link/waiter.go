@@ -95,11 +95,6 @@ func (n *Node) spin(ctx context.Context, w *Waiter) {
 			n.config.Bell.Ring()
 		}
 	}
-	// The first poll may end the wait, but such a write has left the timer little time.
-	if relieves && d.wroteMuch {
-		d.wroteMuch = false
-		d.postpone(n.clock())
-	}
 	n.handoffs.pollers.Add(1)
 	defer n.handoffs.pollers.Add(-1)
 	for idle := (idleness{}); ; {
