@@ -5,34 +5,26 @@ import (
 	"slices"
 	"strings"
 	"unicode"
-)
 
-// A FaultKind is a sort of failure that a log reports in words.
-type FaultKind string
-
-// The kinds have the names of the watchdog's causes.
-const (
-	LinkFailed FaultKind = "link-failed"
-	GPUError   FaultKind = "gpu-error"
-	GPULost    FaultKind = "gpu-lost"
+	"github.com/sluice/sluice/watchdog"
 )
 
 // symptoms are in lower case. Each phrase holds its key, which rules out most lines
 // in one search.
 var symptoms = []struct {
-	kind    FaultKind
+	kind    watchdog.Cause
 	key     string
 	phrases []string
 }{
-	{LinkFailed, "retry", []string{"transport retry count", "retry counter exceeded", "retry count exceeded", "retry_exc_err", "retry exceeded error"}},
-	{GPUError, "launch", []string{"cuda_error_launch_failed", "cudaerrorlaunchfailure", "unspecified launch failure", "cuda launch fail", "kernel launch fail"}},
-	{GPULost, "gpu", []string{"gpu is lost", "gpu_is_lost", "gpu has fallen off the bus", "gpu-lost:"}},
+	{watchdog.LinkFailed, "retry", []string{"transport retry count", "retry counter exceeded", "retry count exceeded", "retry_exc_err", "retry exceeded error"}},
+	{watchdog.GPUError, "launch", []string{"cuda_error_launch_failed", "cudaerrorlaunchfailure", "unspecified launch failure", "cuda launch fail", "kernel launch fail"}},
+	{watchdog.GPULost, "gpu", []string{"gpu is lost", "gpu_is_lost", "gpu has fallen off the bus", "gpu-lost:"}},
 }
 
-var faultMeanings = map[FaultKind]string{
-	LinkFailed: "a network link or the node at its far end stopped answering; have the fabric checked",
-	GPUError:   "a CUDA kernel failed, usually by the application's fault; try compute-sanitizer",
-	GPULost:    "a GPU has gone; the node needs its administrator, so exclude it",
+var faultMeanings = map[watchdog.Cause]string{
+	watchdog.LinkFailed: "a network link or the node at its far end stopped answering; have the fabric checked",
+	watchdog.GPUError:   "a CUDA kernel failed, usually by the application's fault; try compute-sanitizer",
+	watchdog.GPULost:    "a GPU has gone; the node needs its administrator, so exclude it",
 }
 
 // A faultList holds at most one Fault of each kind.
@@ -64,7 +56,7 @@ var lowerCase = func() (table [256]byte) {
 	return table
 }()
 
-func (l *faultList) add(kind FaultKind, text []byte, rank int, at position) {
+func (l *faultList) add(kind watchdog.Cause, text []byte, rank int, at position) {
 	i := slices.IndexFunc(l.found, func(f Fault) bool { return f.Kind == kind })
 	if i < 0 {
 		const quotedBytes = 300

@@ -1,5 +1,7 @@
 package analyze
 
+import "github.com/sluice/sluice/watchdog"
+
 // A Report is what the logs show. Its JSON form is that of "sluice analyze -json".
 type Report struct {
 	Started   int64 `json:"started"`
@@ -62,9 +64,9 @@ type Copy struct {
 
 // A Fault sums up the lines that report one kind of failure.
 type Fault struct {
-	Kind  FaultKind `json:"kind"`
-	Lines int64     `json:"lines"`
-	Ranks []int     `json:"ranks"`
+	Kind  watchdog.Cause `json:"kind"`
+	Lines int64          `json:"lines"`
+	Ranks []int          `json:"ranks"`
 	// First is the file and line of the first, and Text what it says.
 	First string `json:"first"`
 	Text  string `json:"text"`

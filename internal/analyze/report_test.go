@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/internal/detect"
+	"github.com/sluice/sluice/watchdog"
 )
 
 func TestOurOwnRecords(t *testing.T) {
@@ -93,11 +94,11 @@ func TestAdvice(t *testing.T) {
 }
 
 func TestFaultsStandAloneAndSilenceTheAdvice(t *testing.T) {
-	for line, kind := range map[string]FaultKind{
-		"7: mlx5_0: Transport retry counter exceeded (12)":                   LinkFailed,
-		"[1,7]<stderr>: completion with IBV_WC_RETRY_EXC_ERR":                LinkFailed,
-		"[7 - 7f00]  9.5 {6}{gpu}: error on GPU 0: CUDA_ERROR_LAUNCH_FAILED": GPUError,
-		"[7] no handle for device 2: GPU is lost.":                           GPULost,
+	for line, kind := range map[string]watchdog.Cause{
+		"7: mlx5_0: Transport retry counter exceeded (12)":                   watchdog.LinkFailed,
+		"[1,7]<stderr>: completion with IBV_WC_RETRY_EXC_ERR":                watchdog.LinkFailed,
+		"[7 - 7f00]  9.5 {6}{gpu}: error on GPU 0: CUDA_ERROR_LAUNCH_FAILED": watchdog.GPUError,
+		"[7] no handle for device 2: GPU is lost.":                           watchdog.GPULost,
 	} {
 		r := analyzed(t, frozenLog+line+"\n"+line+"\nwill retry the launch on another GPU\n")
 		checkFrozen(t, r)
