@@ -3,6 +3,9 @@ package analyze
 // Formula is Realm's worst-case need for output buffers.
 const Formula = "(4 + 2 x GPUs per rank) x ranks"
 
+// maxObcount is more than any real count, and keeps the advice from overflowing.
+const maxObcount = 1 << 24
+
 // A Job holds what the user knows of the run and the logs cannot tell.
 type Job struct {
 	// Ranks and Obcount are 0 if unknown.
@@ -11,7 +14,7 @@ type Job struct {
 	GPUsPerRank *int
 }
 
-// Advice is what to try on a job of Realm's that probably ran out of output buffers.
+// Advice is what to try on a job of Realm's that is known or likely to lack output buffers.
 type Advice struct {
 	// Obcount exceeds Exceeds, the larger of the count used and Realm's default.
 	Obcount int `json:"obcount"`

@@ -6,7 +6,8 @@
 //  1. Files are opened and decoded (input.go), and cut into lines (lines.go).
 //  2. A line is cut at its records' headers (header.go), and torn records are put
 //     together again (mend.go).
-//  3. A record tells of a request (request.go), a plan (plan.go) or a fault (faults.go).
+//  3. A record tells of a request (request.go), a plan (plan.go) or a fault (faults.go,
+//     starved.go).
 //  4. The tracker keeps each copy until it ends (tracker.go), and then remembers it
 //     for a while to recognize repeats (history.go).
 //  5. What is left becomes the report (diagnose.go, advice.go, report.go, text.go).

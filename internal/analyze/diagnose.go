@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/sluice/sluice/watchdog"
 )
 
 // Realm's numbers for its channels, as of 25.06.
@@ -21,7 +23,7 @@ func (a *Analyzer) Report(job Job) (*Report, error) {
 	r := &Report{
 		Started: t.started, Completed: t.completed, Failed: t.failed,
 		Stuck: []Copy{}, Waiting: []Copy{}, Faults: append([]Fault{}, a.faults.found...),
-		RanksSeen: max(a.topRank, t.topRank) + 1, Lines: a.lines, DMALines: a.records,
+		RanksSeen: max(a.topRank+1, t.topRank+1, a.faults.starvedRanks), Lines: a.lines, DMALines: a.records,
 		Repeated: t.repeats + t.presumed, Unreadable: a.unreadable,
 	}
 	unstarted := 0
@@ -42,11 +44,18 @@ func (a *Analyzer) Report(job Job) (*Report, error) {
 		return nil, fmt.Errorf("-ranks is %d, but the logs mention rank %d", job.Ranks, r.RanksSeen-1)
 	}
 	r.CommonRanks, r.Suspect = inCommon(r.Stuck)
-	if r.hasStuckRemoteWrite() && len(r.Faults) == 0 {
+	// Beside a rank that has aborted, other faults may be no more than its wake.
+	if r.isStarved() || r.hasStuckRemoteWrite() && len(r.Faults) == 0 {
+		job.Obcount = max(job.Obcount, a.faults.obcount)
 		r.Advice = advise(job, r.RanksSeen, t.sawGPU)
 	}
 	r.Notes = a.caveats(r, unstarted)
 	return r, nil
+}
+
+// isStarved reports whether Realm itself has said that it lacks output buffers.
+func (r *Report) isStarved() bool {
+	return slices.ContainsFunc(r.Faults, func(f Fault) bool { return f.Kind == watchdog.OBCount })
 }
 
 func (r *Report) hasStuckRemoteWrite() bool {

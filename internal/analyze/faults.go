@@ -22,6 +22,7 @@ var symptoms = []struct {
 }
 
 var faultMeanings = map[watchdog.Cause]string{
+	watchdog.OBCount:    "Realm had more endpoints than output buffers, and aborted where it would have hung",
 	watchdog.LinkFailed: "a network link or the node at its far end stopped answering; have the fabric checked",
 	watchdog.GPUError:   "a CUDA kernel failed, usually by the application's fault; try compute-sanitizer",
 	watchdog.GPULost:    "a GPU has gone; the node needs its administrator, so exclude it",
@@ -30,10 +31,15 @@ var faultMeanings = map[watchdog.Cause]string{
 // A faultList holds at most one Fault of each kind.
 type faultList struct {
 	found []Fault
+	// The records of starved ranks prove that the job has starvedRanks at least, and ran
+	// with obcount. Both are 0 without any.
+	starvedRanks, obcount int
+
 	lower []byte
 }
 
 func (l *faultList) search(text []byte, rank int, at position) {
+	l.searchStarved(text, rank, at)
 	lower := slices.Grow(l.lower[:0], len(text))[:len(text)]
 	for i, b := range text {
 		lower[i] = lowerCase[b]

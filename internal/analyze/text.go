@@ -29,7 +29,7 @@ func (r *Report) Text(limit int) string {
 			f.Kind, faultMeanings[f.Kind], count(f.Lines, "line", "lines"), where, f.First, f.Text)
 	}
 	if r.Advice != nil {
-		r.Advice.write(&b)
+		r.Advice.write(&b, r.isStarved())
 	} else if r.hasStuckRemoteWrite() {
 		b.WriteString("\nSuch a fault stops remote writes too, and no flag cures it: deal with it first.\n")
 	}
@@ -162,9 +162,13 @@ func (r *Report) writeVerdicts(b *strings.Builder) {
 	}
 }
 
-func (a *Advice) write(b *strings.Builder) {
-	fmt.Fprintf(b, "\nStuck remote writes likely mean that Realm ran out of output buffers; a log cannot prove it.\n"+
-		"  The worst case is %s = (4 + 2 x %d) x %d = %d buffers.\n", a.Formula, a.GPUsPerRank, a.Ranks, a.WorstCase)
+func (a *Advice) write(b *strings.Builder, isProved bool) {
+	if isProved {
+		b.WriteString("\nRealm ran out of output buffers, by its own account.\n")
+	} else {
+		b.WriteString("\nStuck remote writes likely mean that Realm ran out of output buffers; these logs do not prove it.\n")
+	}
+	fmt.Fprintf(b, "  The worst case is %s = (4 + 2 x %d) x %d = %d buffers.\n", a.Formula, a.GPUsPerRank, a.Ranks, a.WorstCase)
 	if a.LowerBound {
 		b.WriteString("  The ranks and GPUs seen in a log are only a lower bound: give -ranks and -gpus-per-rank.\n")
 	}
