@@ -148,8 +148,3 @@ func (o Operation) String() string {
 	}
 	return text
 }
-
-// Needs reports whether the operation depends directly on the rank.
-func (o Operation) Needs(rank int) bool {
-	return o.Peer == rank || o.Task != nil && o.Task.Rank == rank || o.Copy != nil && (o.Copy.Src.Rank == rank || o.Copy.Dst.Rank == rank)
-}

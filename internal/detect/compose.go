@@ -166,7 +166,7 @@ const unrelated = 3
 
 // distance says how indirectly the cause holds an operation up.
 func (r draft) distance(op watchdog.Operation) int {
-	involved := slices.ContainsFunc(r.Culprits, op.Needs)
+	involved := Needs(op, r.Culprits...)
 	if r.Cause == watchdog.LinkStalled || r.Cause == watchdog.LinkFailed {
 		// The two ranks' work with others does not cross their link.
 		joins := func(a, b int) bool { return a != b && slices.Contains(r.Culprits, a) && slices.Contains(r.Culprits, b) }
@@ -183,6 +183,13 @@ func (r draft) distance(op watchdog.Operation) int {
 		return 1
 	}
 	return 0
+}
+
+// Needs reports whether an operation depends directly on any of the ranks.
+func Needs(op watchdog.Operation, ranks ...int) bool {
+	return slices.ContainsFunc(ranks, func(rank int) bool {
+		return op.Peer == rank || op.Task != nil && op.Task.Rank == rank || op.Copy != nil && (op.Copy.Src.Rank == rank || op.Copy.Dst.Rank == rank)
+	})
 }
 
 // Union returns the ranks of two lists in ascending order, each once.

@@ -77,7 +77,7 @@ func tally(b *watchdog.Backlog, peer int) {
 	}
 }
 
-// needs is watchdog.Operation.Needs for a set of ranks.
+// needs is detect.Needs for an entry.
 func (e *Entry) needs(ranks []bool, s status) bool {
 	return s.peer() != NoPeer && ranks[s.peer()] ||
 		(e.Kind == Task || e.Kind.MovesData()) && ranks[e.Dst.Rank] || e.Kind.MovesData() && ranks[e.Src.Rank]

@@ -60,13 +60,13 @@ func heldUp(op *watchdog.Operation, report *watchdog.Report) bool {
 	case watchdog.Deadlock:
 		return false // The report names the cycle.
 	case watchdog.LinkStalled, watchdog.LinkFailed:
-		return !slices.ContainsFunc(report.Culprits, func(rank int) bool { return rank != op.Rank && !op.Needs(rank) })
+		return !slices.ContainsFunc(report.Culprits, func(rank int) bool { return rank != op.Rank && !detect.Needs(*op, rank) })
 	case watchdog.GPUError:
 		return op.Copy != nil && slices.ContainsFunc([]watchdog.Place{op.Copy.Src, op.Copy.Dst}, func(p watchdog.Place) bool {
 			return p.GPU >= 0 && slices.Contains(report.Culprits, p.Rank)
 		})
 	default:
-		return slices.Contains(report.Culprits, op.Rank) || slices.ContainsFunc(report.Culprits, op.Needs)
+		return slices.Contains(report.Culprits, op.Rank) || detect.Needs(*op, report.Culprits...)
 	}
 }
 
