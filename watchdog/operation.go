@@ -38,19 +38,22 @@ type Operation struct {
 	// Requester and Number identify the operation within the job.
 	Requester int    `json:"requester"`
 	Number    uint64 `json:"number"`
-	Label     string `json:"label,omitempty"`
-	TraceID   string `json:"trace_id,omitempty"`
+	// Label is the application's name for it, and TraceID, in hexadecimal, names its trace.
+	Label   string `json:"label,omitempty"`
+	TraceID string `json:"trace_id,omitempty"`
 	// Site is the file and line that called a collective or made a user event.
 	Site string `json:"site,omitempty"`
 	// Group describes the group of a collective, whose Label names the call.
 	Group string `json:"group,omitempty"`
 	// Rank is where it waits, and Peer whom it waits on, or -1.
-	Rank       int     `json:"rank"`
-	Wait       Wait    `json:"wait"`
-	Peer       int     `json:"peer"`
+	Rank int  `json:"rank"`
+	Wait Wait `json:"wait"`
+	Peer int  `json:"peer"`
+	// AgeSeconds is how long Rank has known of it.
 	AgeSeconds float64 `json:"age_seconds"`
-	Copy       *Copy   `json:"copy,omitempty"`
-	Task       *Task   `json:"task,omitempty"`
+	// Copy and Task are nil for other kinds.
+	Copy *Copy `json:"copy,omitempty"`
+	Task *Task `json:"task,omitempty"`
 	// GPU is where a stream is.
 	GPU *Place `json:"gpu,omitempty"`
 }
@@ -67,11 +70,13 @@ type Task struct {
 // A Copy holds the details of an [Operation] that is a copy, a fill or a
 // reduction. A fill's Src is its Dst.
 type Copy struct {
-	Src          Place   `json:"src"`
-	Dst          Place   `json:"dst"`
+	Src Place `json:"src"`
+	Dst Place `json:"dst"`
+	// Shape counts elements of ElementBytes each.
 	Shape        []int64 `json:"shape"`
 	ElementBytes int64   `json:"element_bytes"`
-	SentBytes    int64   `json:"sent_bytes"`
+	// SentBytes have left the source, but may not have arrived. Only its rank knows them.
+	SentBytes int64 `json:"sent_bytes"`
 }
 
 // Bytes returns the size of the copy.
@@ -98,7 +103,8 @@ func (p Place) String() string {
 	return fmt.Sprintf("rank %d gpu%d", p.Rank, p.GPU)
 }
 
-// Name identifies the operation in reports, errors and logs.
+// Name identifies the operation in reports, errors and logs. Its wording may change, as
+// may that of [Operation.String].
 func (o Operation) Name() string {
 	name := fmt.Sprintf("%s %d:%d", o.Kind, o.Requester, o.Number)
 	if o.Task != nil {
@@ -141,7 +147,6 @@ func (o Operation) String() string {
 		text += fmt.Sprintf(", waits on rank %d", o.Peer)
 	case WaitCredit:
 		text += fmt.Sprintf(", waits for credit from rank %d", o.Peer)
-	default:
 	}
 	if o.TraceID != "" {
 		text += ", trace " + o.TraceID

@@ -9,7 +9,7 @@ import (
 const namedRuns = 8
 
 // NameRanks puts ascending ranks into words: "rank 3", "ranks 3-7,9". A long
-// list ends in "and 12 more".
+// list ends in "and 12 more". It is for people, and its wording may change.
 func NameRanks(ranks []int) string {
 	switch len(ranks) {
 	case 0:

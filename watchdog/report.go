@@ -6,6 +6,8 @@
 //	if errors.As(err, &verdict) && verdict.Report.Cause == watchdog.PeerLost {
 //		...
 //	}
+//
+// The other types are the parts of a report. Later releases may add fields to any of them.
 package watchdog
 
 import "fmt"
@@ -49,17 +51,19 @@ const (
 // A Report is the watchdog's verdict on a job.
 type Report struct {
 	// Version is the format of the report's JSON.
-	Version  int   `json:"version"`
+	Version int `json:"version"`
+	// Cause is what is wrong, and Culprits are the ranks at fault, in ascending order.
 	Cause    Cause `json:"cause"`
 	Culprits []int `json:"culprits"`
 	// Ranks is the size of the job. The counts cover the Answered ranks.
 	Ranks    int `json:"ranks"`
 	Answered int `json:"answered"`
 	// Started and Completed count copies, each at the rank that requested it.
-	Started        uint64  `json:"started"`
-	Completed      uint64  `json:"completed"`
+	Started   uint64 `json:"started"`
+	Completed uint64 `json:"completed"`
+	// StalledSeconds is how long there was no progress, or 0 if no wait was needed to tell.
 	StalledSeconds float64 `json:"stalled_seconds"`
-	// Stuck holds the operations closest to the cause, oldest first.
+	// Stuck holds a few operations: those closest to the cause first, and of those the oldest.
 	Stuck []Operation `json:"stuck"`
 	// Backlog counts all unfinished operations, the most common first.
 	Backlog []Backlog `json:"backlog,omitempty"`
@@ -123,7 +127,8 @@ type State struct {
 
 // A Suspect describes a culprit.
 type Suspect struct {
-	Rank int    `json:"rank"`
+	Rank int `json:"rank"`
+	// Host and PID say where its process runs.
 	Host string `json:"host"`
 	PID  int    `json:"pid"`
 	// Fate says how its process ended, where that is known.
