@@ -2,6 +2,7 @@ package monitor
 
 import (
 	"cmp"
+	"fmt"
 	"time"
 
 	"github.com/sluice/sluice/internal/detect"
@@ -24,6 +25,16 @@ type verdictID struct{ Reporter, Number int }
 type verdict struct {
 	ID     verdictID
 	Report *watchdog.Report
+}
+
+// notice is the one line of a rank other than the reporter. In a large job such lines are
+// all that stays on the screen, so each says how to get the report back.
+func (v *verdict) notice(rank int) string {
+	line := fmt.Sprintf("sluice: rank %d: %v; rank %d prints the report", rank, &watchdog.Error{Report: v.Report}, v.ID.Reporter)
+	if v.Report.Journal != "" {
+		line += "; to see it again, run: " + v.Report.Journal
+	}
+	return line
 }
 
 // onVerdict takes up a verdict, this rank's own or one that came by a line.
@@ -62,7 +73,7 @@ func (m *Monitor) onVerdict(v *verdict, from *line) {
 		await(m.say("%v", report), nil)
 		await(m.writeReport(report), nil)
 	} else {
-		await(m.say("sluice: rank %d: %v; rank %d prints the report\n", m.rank, &watchdog.Error{Report: report}, v.ID.Reporter), nil)
+		await(m.say("%s\n", v.notice(m.rank)), nil)
 	}
 	if m.config.Witness != nil {
 		await(m.config.Witness(report, c.ending), nil)
