@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"cmp"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -16,7 +17,8 @@ const shortageTime = time.Second
 
 // A shortage follows the calls that fail so.
 type shortage struct {
-	failed      atomic.Bool
+	failed atomic.Bool
+	// since and last are the first failure and the latest, or 0 while there is no shortage.
 	since, last time.Duration
 }
 
@@ -25,13 +27,13 @@ func (m *Monitor) Short(error) { m.shortage.failed.Store(true) }
 
 func (m *Monitor) judgeShortage() []detect.Finding {
 	s := &m.shortage
-	if s.failed.Swap(false) {
-		if s.last == 0 || m.now-s.last > shortageTime {
-			s.since = m.now
-		}
-		s.last = m.now
+	if m.now-s.last > shortageTime {
+		s.since, s.last = 0, 0
 	}
-	if s.last-s.since < shortageTime || m.now-s.last > shortageTime {
+	if s.failed.Swap(false) {
+		s.since, s.last = cmp.Or(s.since, m.now), m.now
+	}
+	if s.last-s.since < shortageTime {
 		return nil
 	}
 	return []detect.Finding{{
