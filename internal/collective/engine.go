@@ -116,11 +116,10 @@ func (e *Engine) blamed() int {
 	var culprits []int
 	for _, r := range e.rulings {
 		if r.Err.Code == fault.Verdict {
-			culprits = append(culprits, r.Err.Report().Culprits...)
+			culprits = detect.Union(culprits, r.Err.Report().Culprits)
 		}
 	}
-	slices.Sort(culprits)
-	return len(slices.Compact(culprits))
+	return len(culprits)
 }
 
 func (e *Engine) advanceAll() {

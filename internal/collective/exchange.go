@@ -67,7 +67,7 @@ func (e *Engine) newExchange(g *Group, call Call) *exchange {
 		switch {
 		case g.star:
 			plan = starSchedule
-		case call.Name != closeCall && len(g.ranks) > 2 && len(g.ranks) <= largestCrowd && e.crowd(g.ranks):
+		case call.Name != detect.CloseCall && len(g.ranks) > 2 && len(g.ranks) <= largestCrowd && e.crowd(g.ranks):
 			plan = crowdSchedule
 		}
 		g.moves = plan(g.index, len(g.ranks))
@@ -183,6 +183,6 @@ func (x *exchange) awaitVerdict() {
 	x.op.Entry.Set(ledger.Started, ledger.OnMember, ledger.NoPeer)
 	x.engine.accuse(detect.Finding{
 		Cause: watchdog.CollectiveMismatch, Group: x.group.entry.String(), Evidence: x.disagreement(),
-		Culprits: slices.Compact(slices.Sorted(slices.Values([]int{int(x.witnesses[0].rank), int(x.witnesses[1].rank)}))),
+		Culprits: detect.Union([]int{int(x.witnesses[0].rank)}, []int{int(x.witnesses[1].rank)}),
 	})
 }

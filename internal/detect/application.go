@@ -9,7 +9,8 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-const closeCall = "Close"
+// CloseCall is the name of the collectives that Close makes.
+const CloseCall = "Close"
 
 // callsIn returns who waits in which collective of a group, the most common call first.
 // A rank that is closing will make no other call, so its Close counts as one.
@@ -24,7 +25,7 @@ func callsIn(group string, snapshots []Snapshot) []watchdog.Call {
 	)
 	for _, s := range snapshots {
 		at := slices.IndexFunc(s.Pending, func(op watchdog.Operation) bool { return op.Group == group })
-		call := watchdog.Call{Group: group, Name: closeCall, Site: s.ClosedAt}
+		call := watchdog.Call{Group: group, Name: CloseCall, Site: s.ClosedAt}
 		switch {
 		case members != nil && !slices.Contains(members, s.Rank):
 			continue
@@ -66,7 +67,7 @@ func (r draft) explainMismatch(group string, snapshots []Snapshot) {
 			r.Culprits = Union(r.Culprits, c.Ranks)
 		}
 	}
-	if votes[closeCall] > 0 {
+	if votes[CloseCall] > 0 {
 		r.Advice = append(r.Advice, "if a rank called Close because it had failed, its own error is the root cause")
 	}
 }

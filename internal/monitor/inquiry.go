@@ -140,7 +140,7 @@ func (m *Monitor) pursue() {
 		if p := m.probes[rank]; p != nil && p.result.Lost != "" {
 			delete(q.absent, rank)
 			if q.finding.Cause == watchdog.PeerLost && q.report == nil {
-				q.finding.Culprits = slices.Sorted(slices.Values(append(q.finding.Culprits, rank)))
+				q.finding.Culprits = detect.Union(q.finding.Culprits, []int{rank})
 			}
 		}
 	}
