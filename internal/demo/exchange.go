@@ -60,11 +60,7 @@ func (x *tileExchange) roundCopies() int { return roundTiles * x.rt.Size() }
 // round does the copies from number first on, as many as the racks hold.
 func (x *tileExchange) round(ctx context.Context, first int) error {
 	rt := x.rt
-	copies := func(yield func(int, tileCopy) bool) {
-		for n := first; n < min(first+x.roundCopies(), Copies) && yield(n, planTile(n, rt.Size())); {
-			n++
-		}
-	}
+	copies := planTiles(first, min(first+x.roundCopies(), Copies), rt.Size())
 	for number, c := range copies {
 		if c.src == rt.Rank() {
 			tile := x.out.tile(c.slot)

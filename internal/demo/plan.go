@@ -1,5 +1,7 @@
 package demo
 
+import "iter"
+
 // The demo's workload is modelled on one that froze Realm one copy short of its end.
 const (
 	Copies    = 62361
@@ -36,6 +38,17 @@ func planTile(number, ranks int) tileCopy {
 		c.requester = c.src
 	}
 	return c
+}
+
+// planTiles yields the copies from number first up to end, with their numbers.
+func planTiles(first, end, ranks int) iter.Seq2[int, tileCopy] {
+	return func(yield func(int, tileCopy) bool) {
+		for number := first; number < end; number++ {
+			if !yield(number, planTile(number, ranks)) {
+				return
+			}
+		}
+	}
 }
 
 // cellValue is different for every cell of every copy, and never 0.
