@@ -25,7 +25,7 @@ import (
 const defaultLibrary = "libcuda.so.1"
 
 // processSalt tells this process's drivers from those at the same address in others.
-var processSalt = rand.Uint64() //nolint:gosec // It is no secret.
+var processSalt = rand.Uint64()
 
 // A Driver is a loaded and initialized CUDA driver. It needs no closing: CUDA
 // cannot be uninitialized, so the library stays loaded until the process ends.

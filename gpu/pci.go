@@ -21,7 +21,7 @@ func (d *Driver) Addresses(wiring.Token) []string {
 }
 
 func numaNode(pci string) int {
-	text, _ := os.ReadFile("/sys/bus/pci/devices/" + pci + "/numa_node") //nolint:gosec // The driver gave the address.
+	text, _ := os.ReadFile("/sys/bus/pci/devices/" + pci + "/numa_node") // Without it, the node is unknown.
 	if node, err := strconv.Atoi(strings.TrimSpace(string(text))); err == nil {
 		return node
 	}

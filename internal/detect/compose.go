@@ -74,7 +74,6 @@ func Compose(f Finding, ranks int, snapshots []Snapshot) *watchdog.Report {
 		if !r.explainStandstill(f, snapshots) {
 			return nil
 		}
-	case watchdog.Unknown:
 	}
 	if r.Cause == watchdog.Unknown {
 		r.Advice = []string{"the evidence fits no known cause; -wd:action freeze holds the ranks for a debugger"}

@@ -106,7 +106,7 @@ type Monitor struct {
 	// tasks are run by the goroutine that owns the rest of the fields.
 	tasks      chan func()
 	nudge      transport.Bell
-	ctx        context.Context //nolint:containedctx // It ends every goroutine at Close.
+	ctx        context.Context // It ends every goroutine at Close.
 	cancel     context.CancelFunc
 	goroutines errgroup.Group
 	leaving    atomic.Bool
