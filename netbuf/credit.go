@@ -51,10 +51,7 @@ func (c *Credit) Release(n uint64) { c.released += n }
 // Released returns the running total of Release.
 func (c *Credit) Released() uint64 { return c.released }
 
-// Owed reports whether there is credit that the peer has not been told of.
-func (c *Credit) Owed() bool { return c.released > c.told }
-
-// Urgent reports whether enough is owed to be worth a write of its own.
+// Urgent reports whether enough credit is untold to be worth a write of its own.
 func (c *Credit) Urgent() bool { return c.released-c.told > c.window/4 }
 
 // Tell returns the running total to send to the peer.
@@ -62,6 +59,3 @@ func (c *Credit) Tell() uint64 {
 	c.told = c.released
 	return c.told
 }
-
-// Idle reports whether every frame sent has been dealt with.
-func (c *Credit) Idle() bool { return c.spent == c.returned }

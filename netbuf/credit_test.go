@@ -36,8 +36,7 @@ func TestCreditBoundsWhatIsQueued(t *testing.T) {
 				}
 			},
 			"": func(t *rapid.T) {
-				if queued > window || sender.Available() != window-sent+heard || sender.Idle() != (sent == heard) ||
-					receiver.Owed() != (untold > 0) || receiver.Released() != uint64(sent-queued) {
+				if queued > window || sender.Available() != window-sent+heard || receiver.Released() != uint64(sent-queued) {
 					t.Fatalf("sender %+v, receiver %+v", sender, receiver)
 				}
 				if untold == window && !receiver.Urgent() || untold == 0 && receiver.Urgent() {
