@@ -253,9 +253,9 @@ func (l library) copy(kind Kind, dst, src Pointer, bytes int64, stream handle) e
 func (l library) copyStrided(t *Transfer, stream handle) error {
 	dst := C.shim_rows{address: C.uintptr_t(t.Dst), pitch: C.size_t(t.DstPitch), on_host: t.Kind == DeviceToHost}
 	src := C.shim_rows{address: C.uintptr_t(t.Src), pitch: C.size_t(t.SrcPitch), on_host: t.Kind == HostToDevice}
-	if t.Slices <= 1 {
+	if t.slices <= 1 {
 		return l.check("cuMemcpy2DAsync", C.shim_copy_2d(l.cu, dst, src, C.size_t(t.Width), C.size_t(t.Rows), C.uintptr_t(stream)))
 	}
-	dst.height, src.height = C.size_t(t.DstSlicePitch/t.DstPitch), C.size_t(t.SrcSlicePitch/t.SrcPitch)
-	return l.check("cuMemcpy3DAsync", C.shim_copy_3d(l.cu, dst, src, C.size_t(t.Width), C.size_t(t.Rows), C.size_t(t.Slices), C.uintptr_t(stream)))
+	dst.height, src.height = C.size_t(t.dstSlicePitch/t.DstPitch), C.size_t(t.srcSlicePitch/t.SrcPitch)
+	return l.check("cuMemcpy3DAsync", C.shim_copy_3d(l.cu, dst, src, C.size_t(t.Width), C.size_t(t.Rows), C.size_t(t.slices), C.uintptr_t(stream)))
 }

@@ -1,8 +1,9 @@
 // Package gpu drives NVIDIA GPUs through the CUDA driver API, and watches them
 // through NVML.
 //
-// Applications use [Pointer], [HostPointer], [Stream] and [Info]. The rest is wiring for
-// package runtime, which only [Open] leads to, and may change in any release.
+// Applications use [Pointer], [HostPointer], [Stream] and [Info]. Every other name is
+// wiring for package runtime, and may change in any release. It does nothing without
+// [Open], which an application cannot call.
 //
 // The libraries are loaded at run time, so building needs no CUDA toolkit and a
 // program still starts on a machine without a GPU. Without cgo the package

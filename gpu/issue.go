@@ -7,11 +7,11 @@ package gpu
 // It refuses a transfer that overruns its allocation with the same code as a pitch.
 // Starting from the end gets that one refused again before any byte moves.
 func (w *worker) issue(t Transfer, stream handle) error {
-	if t.Slices > 1 && t.Rows == 1 {
+	if t.slices > 1 && t.Rows == 1 {
 		t = t.turned()
 	}
 	switch {
-	case t.Slices > 1:
+	case t.slices > 1:
 		return w.issueSlices(t, stream)
 	case t.Rows > 1:
 		return w.issueRows(t, stream)
@@ -23,9 +23,9 @@ func (w *worker) issue(t Transfer, stream handle) error {
 
 // turned swaps rows and slices.
 func (t Transfer) turned() Transfer {
-	t.Rows, t.Slices = t.Slices, t.Rows
-	t.DstPitch, t.DstSlicePitch = t.DstSlicePitch, t.DstPitch
-	t.SrcPitch, t.SrcSlicePitch = t.SrcSlicePitch, t.SrcPitch
+	t.Rows, t.slices = t.slices, t.Rows
+	t.DstPitch, t.dstSlicePitch = t.dstSlicePitch, t.DstPitch
+	t.SrcPitch, t.srcSlicePitch = t.srcSlicePitch, t.SrcPitch
 	return t
 }
 
@@ -47,17 +47,17 @@ func (w *worker) issueSlices(t Transfer, stream handle) error {
 	stacked := func(pitch, slicePitch int64) bool {
 		return pitch > 0 && slicePitch%pitch == 0 && slicePitch/pitch >= t.Rows
 	}
-	if t.Kind != Fill && w.pitchesFit(t) && stacked(t.DstPitch, t.DstSlicePitch) && stacked(t.SrcPitch, t.SrcSlicePitch) {
+	if t.Kind != Fill && w.pitchesFit(t) && stacked(t.DstPitch, t.dstSlicePitch) && stacked(t.SrcPitch, t.srcSlicePitch) {
 		if err := w.issueWhole(t, stream); codeOf(err) != codeInvalidValue {
 			return err
 		}
 	}
-	if turned := t.turned(); w.pitchesFit(turned) && (t.Rows < t.Slices || !w.pitchesFit(t)) {
+	if turned := t.turned(); w.pitchesFit(turned) && (t.Rows < t.slices || !w.pitchesFit(t)) {
 		t = turned
 	}
-	for slice := t.Slices - 1; slice >= 0; slice-- {
+	for slice := t.slices - 1; slice >= 0; slice-- {
 		one := t
-		one.Slices, one.Dst, one.Src = 1, t.Dst+Pointer(slice*t.DstSlicePitch), t.Src+Pointer(slice*t.SrcSlicePitch)
+		one.slices, one.Dst, one.Src = 1, t.Dst+Pointer(slice*t.dstSlicePitch), t.Src+Pointer(slice*t.srcSlicePitch)
 		if err := w.issue(one, stream); err != nil {
 			return err
 		}

@@ -2,8 +2,9 @@
 // and the credits that bound what a peer can make it queue.
 //
 // Applications size the pool with -gex:obcount and -gex:obsize, and see it as
-// [Stats]. The rest of this package is wiring for package runtime, and may change in
-// any release.
+// [Stats]. Every other name is wiring for package runtime, and may change in any
+// release. It does nothing without [NewPool] or [NewCredit], which an application
+// cannot call.
 package netbuf
 
 import (
