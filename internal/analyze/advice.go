@@ -1,7 +1,7 @@
 package analyze
 
-// Formula is Realm's worst-case need for output buffers.
-const Formula = "(4 + 2 x GPUs per rank) x ranks"
+// formula is Realm's worst-case need for output buffers.
+const formula = "(4 + 2 x GPUs per rank) x ranks"
 
 // maxObcount is more than any real count, and keeps the advice from overflowing.
 const maxObcount = 1 << 24
@@ -29,7 +29,7 @@ type Advice struct {
 }
 
 func advise(job Job, ranksSeen int, sawGPU bool) *Advice {
-	a := &Advice{Formula: Formula, Ranks: max(job.Ranks, ranksSeen), LowerBound: job.Ranks == 0 || job.GPUsPerRank == nil}
+	a := &Advice{Formula: formula, Ranks: max(job.Ranks, ranksSeen), LowerBound: job.Ranks == 0 || job.GPUsPerRank == nil}
 	if job.GPUsPerRank != nil {
 		a.GPUsPerRank = *job.GPUsPerRank
 	} else if sawGPU {

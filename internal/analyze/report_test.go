@@ -86,7 +86,7 @@ func TestAdvice(t *testing.T) {
 		if err != nil || r.Advice == nil || r.Advice.Obcount != c.want {
 			t.Fatalf("%+v: %v, %+v; want a count of %d", c.job, err, r, c.want)
 		}
-		checkSays(t, r, "likely", Formula, "-gex:bindcuda 0")
+		checkSays(t, r, "likely", formula, "-gex:bindcuda 0")
 		if got, want := strings.Contains(r.Text(0), "lower bound"), c.job.Ranks == 0 || c.job.GPUsPerRank == nil; got != want {
 			t.Errorf("%+v: speaks of a lower bound: %v", c.job, got)
 		}
