@@ -15,11 +15,9 @@ import (
 // A copy, a fill or a reduction passes through these stages:
 //
 //  1. It is checked and folded (plan.go). A small one between ends that this rank
-//     can address is done there and then (submit.go).
-//  2. It is admitted, and waits for its preconditions.
-//  3. Start chooses a method, each of which has a file: copier.go, device.go,
-//     mill.go with memset.go, stream.go with sink.go at the far end or offer.go
-//     with pull.go or write.go with grant.go, and request.go.
+//     can address is done there and then (instant.go).
+//  2. It is admitted (submit.go), and waits for its preconditions.
+//  3. Start chooses a method (method.go), and that pins its memory (pin.go) and moves it.
 //  4. finish lets go of its memory, and fires its event.
 
 // A copyOp is a copy that this rank requested, a piece of a series, or a copy that

@@ -8,9 +8,7 @@ import (
 	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/event"
 	"github.com/sluice/sluice/internal/fault"
-	"github.com/sluice/sluice/internal/layout"
 	"github.com/sluice/sluice/internal/ledger"
-	"github.com/sluice/sluice/internal/mem"
 	"github.com/sluice/sluice/internal/ops"
 )
 
@@ -146,16 +144,4 @@ func (e *Engine) admit(ctx context.Context, p *plan, shape *Region, after []even
 func describe(info *ledger.Info, dst, src ledger.Place, shape *Region) {
 	info.Src, info.Dst = src, dst
 	info.Dims, info.Shape, info.ElementBytes = uint8(shape.dims), shape.shape, shape.elementBytes
-}
-
-// move does n bytes of a plan between host memories, from a position.
-func (e *Engine) move(p *plan, to, from *mem.Ref, at, n int64) {
-	switch {
-	case p.pattern != nil:
-		p.pattern.Fill(to.Host, &p.dst.layout, at, n)
-	case p.kernel != 0:
-		e.combine(p.kernel, to.Host, &p.dst.layout, at, from.Host, &p.src.layout, at, n)
-	default:
-		layout.Copy(to.Host, &p.dst.layout, from.Host, &p.src.layout, at, n)
-	}
 }

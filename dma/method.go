@@ -1,0 +1,53 @@
+package dma
+
+// A method is how this rank goes about a copy.
+type method uint8
+
+const (
+	// byMemcpy: this rank can address both ends (copier.go).
+	byMemcpy method = iota
+	// byDevice: both ends are this rank's, and a GPU moves the bytes (device.go).
+	byDevice
+	// byMill: a fill or a reduction of a GPU's memory goes through the host (mill.go), unless
+	// memsets do (memset.go).
+	byMill
+	// byStream: the source is this rank's, and goes over the link (stream.go, with sink.go at the
+	// far end). CUDA IPC (offer.go, pull.go) or remote writes (write.go, grant.go) may carry the bytes.
+	byStream
+	// byRequest: the rank that owns the source is asked (request.go), and chooses again (serve.go).
+	byRequest
+)
+
+func (m method) String() string {
+	return [...]string{"memcpy", "device", "mill", "stream", "request"}[m]
+}
+
+// addressable reports whether this rank's threads can touch an end.
+func (e *Engine) addressable(at *end) bool {
+	return at.onHost() && (at.rank() == e.rank || !at.handle.Attached() && e.space.CanMap(at.rank()))
+}
+
+func (e *Engine) choose(p *plan) method {
+	// Only the owner of its destination applies a reduction.
+	mayWrite := e.addressable(&p.dst) && (p.kernel == 0 || p.dst.rank() == e.rank)
+	switch {
+	case mayWrite && (p.pattern != nil || e.addressable(&p.src)):
+		return byMemcpy
+	case p.src.rank() != e.rank:
+		return byRequest
+	case p.dst.rank() != e.rank:
+		return byStream
+	case p.pattern != nil || p.kernel != 0:
+		return byMill
+	}
+	return byDevice
+}
+
+func (p *plan) memcpyPath() Path { return memcpyPath(p.dst.place.Rank, p.src.place.Rank) }
+
+func memcpyPath(dstRank, srcRank int32) Path {
+	if dstRank == srcRank {
+		return Path{pathMemcpy}
+	}
+	return Path{pathMapped}
+}
