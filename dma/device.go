@@ -60,13 +60,24 @@ func stageTransfers(batch *gpu.Batch, kind gpu.Kind, buffer []byte, device side)
 	batch.Extend(appendTransfers(spare, kind, dst, src, dense.Run, len(buffer)), device.base)
 }
 
-// give gives a batch to a GPU. Its Done must count it as finished.
+// give gives a batch to a GPU. Its Done must come from whenDone.
 func (e *Engine) give(device *gpu.Device, batch *gpu.Batch) {
 	if e.gpuLog.Enabled(context.Background(), slog.LevelDebug) {
 		e.gpuLog.Debug("batch submitted", "gpu", device.Ordinal(), "transfers", len(batch.Transfers))
 	}
 	e.ledger.GPU.Given.Add(1)
 	device.Submit(batch)
+}
+
+// whenDone returns the Done of a batch that has f called, with the lock.
+func (e *Engine) whenDone(f func(*fault.Error)) func(error) {
+	return e.node.Locked(func(err error) {
+		if e.ledger.GPU.Finished.Add(1); err != nil {
+			f(e.gpuError(err))
+		} else {
+			f(nil)
+		}
+	})
 }
 
 func (e *Engine) gpuError(err error) *fault.Error { return fault.FromGPU(e.rank, err) }
@@ -80,7 +91,7 @@ type deviceRun struct {
 
 func (c *copyOp) deviceRun() *deviceRun {
 	if c.onDevice == nil {
-		c.onDevice = &deviceRun{batch: gpu.Batch{Done: c.engine.node.Locked(c.batchDone)}}
+		c.onDevice = &deviceRun{batch: gpu.Batch{Done: c.engine.whenDone(c.batchDone)}}
 	}
 	return c.onDevice
 }
@@ -116,11 +127,9 @@ func (c *copyOp) submitBatch() {
 	c.engine.give(run.device, &run.batch)
 }
 
-func (c *copyOp) batchDone(err error) {
-	e := c.engine
-	e.ledger.GPU.Finished.Add(1)
-	if err != nil && c.err == nil {
-		c.err = e.gpuError(err)
+func (c *copyOp) batchDone(err *fault.Error) {
+	if c.err == nil {
+		c.err = err
 	}
 	c.submitBatch()
 }

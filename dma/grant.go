@@ -74,10 +74,6 @@ func (e *Engine) refuseGrant(from *link.Peer, s *sink) *fault.Error {
 	return e.unshared(err)
 }
 
-func (e *Engine) unshared(reason error) *fault.Error {
-	return fault.New(fault.Unshared, "rank %d: %w", e.rank, reason)
-}
-
 // exposed implements exposer.
 func (g *grant) exposed() {
 	if g.to.err != nil {

@@ -60,13 +60,6 @@ func (w *streamWait) Recycle() { w.engine.streams.Remove(&w.inEngine) }
 // Stop implements ops.Stopper. Nothing can stop a kernel.
 func (*streamWait) Stop(*fault.Error) {}
 
-// GiveUp implements ops.Stopper.
-func (w *streamWait) GiveUp(err *fault.Error) {
-	if !w.Abandoned() {
-		w.engine.core.Abandon(&w.Op, err.In(w.Name()))
-	}
-}
-
 // end needs the lock.
 func (w *streamWait) end(err error) {
 	e := w.engine

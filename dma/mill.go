@@ -69,13 +69,7 @@ func (e *Engine) shuttle(kind gpu.Kind, buffer []byte, at spot, done func(*fault
 	batch := &e.mill.batch
 	batch.Transfers = batch.Transfers[:0]
 	stageTransfers(batch, kind, buffer, side{base: at.ref.Pointer(), layout: at.layout, position: at.position})
-	batch.Done = e.node.Locked(func(err error) {
-		if e.ledger.GPU.Finished.Add(1); err != nil {
-			done(e.gpuError(err))
-		} else {
-			done(nil)
-		}
-	})
+	batch.Done = e.whenDone(done)
 	e.give(at.ref.Device(), batch)
 }
 

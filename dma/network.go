@@ -44,7 +44,8 @@ func (e *Engine) startWriting(network Network) {
 	e.node.Handle(wire.Written, e.onWritten)
 }
 
-func (e *Engine) refuseWrites(c *copyOp, reason error) {
+func (c *copyOp) refuseWrites(reason error) {
+	e := c.engine
 	s, onGPU := &e.writing, c.involvesGPU()
 	// For the host's memory, a link that has no remote writes at all has lost nothing.
 	if s.refused[c.sharedRoute()] = true; s.told[onGPU] || !onGPU && e.node.Peer(c.dst.rank()).CanPut(false) != nil {

@@ -96,17 +96,13 @@ func (o *offer) Span(offset int64) []byte                    { return o.offered[
 
 func (o *offer) Finished(err *fault.Error) {
 	c := (*copyOp)(o)
-	switch {
-	case err == nil || err.Code != fault.Unshared:
-		c.path = Path{pathIPC}
-		c.finish(err)
-	case c.err != nil:
-		c.finish(c.err)
-	default:
-		c.engine.sharing.refused[c.sharedRoute()] = true
-		c.engine.noteStaging(err)
-		c.stream()
-	}
+	c.path = Path{pathIPC}
+	c.finishOrStream(err, (*copyOp).refuseOffers)
+}
+
+func (c *copyOp) refuseOffers(reason error) {
+	c.engine.sharing.refused[c.sharedRoute()] = true
+	c.engine.noteStaging(reason)
 }
 
 // unshare is gpu.Options.Unshare.

@@ -96,7 +96,7 @@ func (o *offerSink) End() error {
 	}
 	p := e.sharing.spare.Get()
 	if p.batch.Done == nil {
-		p.batch.Done = e.node.Locked(p.batchDone)
+		p.batch.Done = e.whenDone(p.proceed)
 	}
 	p.engine, p.peer, p.item, p.to, p.dst, p.src, p.next = e, o.peer, o.peer.Incoming(), to, o.dst.layout, src, 0
 	p.from = e.importOf(importKey{rank: o.peer.Rank(), serial: export.Serial, device: to.Device()}, export)
@@ -123,7 +123,7 @@ func (e *Engine) importOf(key importKey, export gpu.Export) *imported {
 		e.ledger.GPU.Finished.Add(1)
 		// A broken GPU fails the copies by itself, once it has had its verdict.
 		if m.opened, m.base = true, base; err != nil && key.device.Status().Error == "" {
-			m.err = fault.New(fault.Unshared, "rank %d: %w", e.rank, err)
+			m.err = e.unshared(err)
 		}
 		for _, p := range m.waiting {
 			p.proceed(m.err)
@@ -153,15 +153,6 @@ func (p *pull) proceed(err *fault.Error) {
 	p.from = nil
 	e.sharing.spare.Put(p)
 	e.checkFences()
-}
-
-func (p *pull) batchDone(err error) {
-	e := p.engine
-	if e.ledger.GPU.Finished.Add(1); err != nil {
-		p.proceed(e.gpuError(err))
-	} else {
-		p.proceed(nil)
-	}
 }
 
 func (e *Engine) onUnshare(from *link.Peer, body []byte) error {

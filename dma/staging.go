@@ -2,6 +2,7 @@ package dma
 
 import (
 	"github.com/sluice/sluice/gpu"
+	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/layout"
 	"github.com/sluice/sluice/internal/link"
 	"github.com/sluice/sluice/internal/mem"
@@ -69,7 +70,7 @@ func (e *Engine) prepareStaging(device *gpu.Device) error {
 	e.mill.operands, e.mill.current = memory[stageCount*stageBytes:][:stageBytes], memory[(stageCount+1)*stageBytes:]
 	for i := range stageCount {
 		s := &stage{engine: e, buffer: memory[i*stageBytes:][:stageBytes]}
-		s.batch.Done = e.node.Locked(s.done)
+		s.batch.Done = e.whenDone(s.done)
 		e.staging.free = append(e.staging.free, s)
 	}
 	return nil
@@ -111,13 +112,12 @@ func (e *Engine) submitStage() {
 	e.give(s.device, &s.batch)
 }
 
-func (s *stage) done(err error) {
+func (s *stage) done(err *fault.Error) {
 	e := s.engine
-	e.ledger.GPU.Finished.Add(1)
 	for i := range s.pieces {
 		p := &s.pieces[i]
 		if err != nil {
-			p.peer.Reject(p.item, e.gpuError(err))
+			p.peer.Reject(p.item, err)
 		}
 		p.ref.Release()
 	}

@@ -26,6 +26,25 @@ func (c *copyOp) startStream() *fault.Error {
 	return nil
 }
 
+// unshared is the error of an offer or a remote write that is not possible.
+func (e *Engine) unshared(reason error) *fault.Error {
+	return fault.New(fault.Unshared, "rank %d: %w", e.rank, reason)
+}
+
+// finishOrStream ends an offer or a remote write. If that was not possible, it tells
+// refuse and sends the bytes after all.
+func (c *copyOp) finishOrStream(err *fault.Error, refuse func(*copyOp, error)) {
+	switch {
+	case err == nil || err.Code != fault.Unshared:
+		c.finish(err)
+	case c.err != nil:
+		c.finish(c.err)
+	default:
+		refuse(c, err)
+		c.stream()
+	}
+}
+
 // stream sends the bytes of a source that is pinned.
 func (c *copyOp) stream() {
 	e, it := c.engine, &c.item

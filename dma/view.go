@@ -7,16 +7,15 @@ import (
 	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/layout"
+	"github.com/sluice/sluice/internal/mem"
 	"github.com/sluice/sluice/internal/wiring"
 )
-
-var errZeroRegion = fault.New(fault.Handle, "the region is the zero Region; use one that Alloc returned, here or on another rank")
 
 // Sub returns the rectangle of r whose index in each dimension d is at least
 // lo[d] and less than hi[d]. It shares r's memory, and its indices start at 0.
 func (r Region) Sub(lo, hi []int) (Region, error) {
 	if r.dims == 0 {
-		return Region{}, errZeroRegion.In("Sub")
+		return Region{}, mem.ErrZeroRegion.In("Sub")
 	}
 	if len(lo) != int(r.dims) || len(hi) != int(r.dims) {
 		return Region{}, fault.New(fault.Invalid, "Sub of %v: got %d lower and %d upper bounds; give one of each for its %d dimensions",
@@ -39,7 +38,7 @@ func (r Region) Sub(lo, hi []int) (Region, error) {
 // shares r's memory; copying from it or to it is what moves the elements.
 func (r Region) Transpose(order ...int) (Region, error) {
 	if r.dims == 0 {
-		return Region{}, errZeroRegion.In("Transpose")
+		return Region{}, mem.ErrZeroRegion.In("Transpose")
 	}
 	t := r
 	if len(order) == 0 {

@@ -191,13 +191,5 @@ func (w *write) finish() {
 	}
 	c.item.Source, w.copy, w.from = nil, nil, nil
 	e.writing.spare.Put(w)
-	switch {
-	case err == nil || err.Code != fault.Unshared:
-		c.finish(err)
-	case c.err != nil:
-		c.finish(c.err)
-	default:
-		e.refuseWrites(c, err)
-		c.stream()
-	}
+	c.finishOrStream(err, (*copyOp).refuseWrites)
 }

@@ -55,6 +55,9 @@ func (q *Queue[T]) DeleteFunc(remove func(T) bool) {
 // collections, and the channels in them stay with one synctest bubble.
 type FreeList[T any] struct{ free []*T }
 
+// Empty reports whether Get would make a new object.
+func (l *FreeList[T]) Empty() bool { return len(l.free) == 0 }
+
 // Get returns an object as it was put back, or a new zero one.
 func (l *FreeList[T]) Get() *T {
 	n := len(l.free)

@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sluice/sluice/internal/fifo"
 	"github.com/sluice/sluice/internal/mark"
-	"github.com/sluice/sluice/internal/prefetch"
 )
 
 const chunkEntries = 128
@@ -32,7 +32,7 @@ type Ledger struct {
 	rank int
 
 	chunks atomic.Pointer[[]*chunk]
-	free   []*Entry
+	free   fifo.FreeList[Entry]
 	// reading is the entry whose Info the observer is reading. An entry that
 	// closes meanwhile waits in deferred, and is not reused yet.
 	reading  atomic.Pointer[Entry]
@@ -136,14 +136,10 @@ func (l *Ledger) Link(peer int) *Link {
 
 // Open returns an entry with stale Info, which the observer does not see yet.
 func (l *Ledger) Open() *Entry {
-	if len(l.free) == 0 {
+	if l.free.Empty() {
 		l.grow()
 	}
-	if len(l.free) > prefetch.Crowd {
-		prefetch.Value(l.free[len(l.free)-1-prefetch.Ahead])
-	}
-	e := l.free[len(l.free)-1]
-	l.free = l.free[:len(l.free)-1]
+	e := l.free.Get()
 	e.created, e.After = time.Duration(l.clock.Load()), e.After[:0]
 	e.began, e.Outcome = l.past.now(), Outcome{}
 	e.status.Store(uint64(vacant)) // No flag outlives an operation.
@@ -156,7 +152,7 @@ func (l *Ledger) grow() {
 	for i := range c.entries {
 		e := &c.entries[i]
 		e.chunk, e.status, e.After = c, &c.statuses[i], e.firstAfter[:0]
-		l.free = append(l.free, e)
+		l.free.Put(e)
 	}
 	chunks := append(*l.chunks.Load(), c) // The observer keeps the shorter slice.
 	l.chunks.Store(&chunks)
@@ -183,5 +179,5 @@ func (l *Ledger) Close(e *Entry) {
 		}
 	}
 	e.chunk.used.Store(e.chunk.used.Load() - 1)
-	l.free = append(l.free, e)
+	l.free.Put(e)
 }

@@ -135,11 +135,14 @@ func Freed(rank int) *fault.Error {
 	return fault.New(fault.Handle, "rank %d has freed the region; free a region only after the copies that use it have completed", rank)
 }
 
+// ErrZeroRegion is the error for the zero Handle.
+var ErrZeroRegion = fault.New(fault.Handle, "the region is the zero Region; use one that Alloc returned, here or on another rank")
+
 // Check refuses a handle that no rank of this job with that number made.
 func (s *Space) Check(rank int, h Handle) *fault.Error {
 	switch {
 	case h.Generation == 0:
-		return fault.New(fault.Handle, "the region is the zero Region; use one that Alloc returned, here or on another rank")
+		return ErrZeroRegion
 	case rank < 0 || rank >= len(s.incarnations) || h.Incarnation != s.incarnations[rank]:
 		return fault.New(fault.Handle, "the region belongs to rank %d of another job or an earlier run; exchange handles again", rank)
 	}

@@ -154,6 +154,13 @@ func (c *Core) Abandon(op *Op, err *fault.Error) {
 	c.events.Fire(id, failure)
 }
 
+// GiveUp is that of a Stopper with nothing more to do.
+func (op *Op) GiveUp(err *fault.Error) {
+	if !op.abandoned {
+		op.core.Abandon(op, err.In(op.Name()))
+	}
+}
+
 // Disown is for an abandoned operation that may never end. It gives up its ticket,
 // and Close does not wait for it. It may be called again.
 func (c *Core) Disown(op *Op) {

@@ -130,13 +130,6 @@ func (s *spawn) Stop(err *fault.Error) {
 	}
 }
 
-// GiveUp implements ops.Stopper.
-func (s *spawn) GiveUp(err *fault.Error) {
-	if !s.Abandoned() {
-		s.engine.core.Abandon(&s.Op, err.In(s.Name()))
-	}
-}
-
 // chainBytes is the length beyond which an error that passes up through nested
 // tasks gains no more of their names.
 const chainBytes = 1024

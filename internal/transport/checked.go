@@ -61,19 +61,6 @@ func (c *checked) Write(parts [][]byte) (n int, full bool, err error) {
 	}
 }
 
-// Gather appends the bytes of part and then of parts to b, until it has limit bytes. It
-// returns what is left of both.
-func Gather(b []byte, limit int, part []byte, parts [][]byte) (_, _ []byte, _ [][]byte) {
-	for len(b) < limit && len(part)+len(parts) > 0 {
-		if len(part) == 0 {
-			part, parts = parts[0], parts[1:]
-		}
-		take := min(limit-len(b), len(part))
-		b, part = append(b, part[:take]...), part[take:]
-	}
-	return b, part, parts
-}
-
 // Read fills p from as many records as have arrived, since a caller may take a
 // short read to mean that it has caught up.
 func (c *checked) Read(p []byte) (int, error) {

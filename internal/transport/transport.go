@@ -100,12 +100,3 @@ func (b Bell) Ring() {
 	default:
 	}
 }
-
-// Length returns the number of bytes in parts.
-func Length(parts [][]byte) int {
-	n := 0
-	for _, part := range parts {
-		n += len(part)
-	}
-	return n
-}

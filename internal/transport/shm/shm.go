@@ -25,9 +25,8 @@ const socketPolls = 4096
 
 // A Transport implements [transport.Transport].
 type Transport struct {
-	*transport.Sockets
+	epoll.Endpoint
 	bell  transport.Bell
-	set   *epoll.Set
 	polls uint
 	// armed is set from Arm to Disarm. Whatever undoes the effect of Arm in
 	// that time must ring, so that it is called again.
@@ -46,12 +45,11 @@ func New(bell transport.Bell) (*Transport, error) {
 	if err != nil {
 		return nil, err
 	}
-	set, err := epoll.New(bell)
+	endpoint, err := epoll.NewEndpoint(sockets, bell)
 	if err != nil {
-		_ = sockets.Close()
 		return nil, err
 	}
-	t := &Transport{Sockets: sockets, bell: bell, set: set}
+	t := &Transport{Endpoint: endpoint, bell: bell}
 	t.conns.Store(new([]*conn))
 	t.knocked = func(peer int) {
 		for _, c := range *t.conns.Load() {
@@ -74,7 +72,7 @@ func (t *Transport) Open(s transport.Stream, peer int, dialed bool) (transport.C
 		_ = s.Close()
 		return nil, err
 	}
-	socket, err := t.set.Adopt(s, peer)
+	socket, err := t.Adopt(s, peer)
 	if err != nil {
 		memfd.Unmap(memory)
 		return nil, err
@@ -140,8 +138,8 @@ func receiveFile(socket *net.UnixConn) (int, error) {
 // Poll implements transport.Transport.
 func (t *Transport) Poll(ready func(peer int)) {
 	conns := *t.conns.Load()
-	if t.polls++; t.set.Rang() || len(conns) > 0 && t.polls%socketPolls == 0 {
-		t.set.Poll(t.knocked)
+	if t.polls++; t.Rang() || len(conns) > 0 && t.polls%socketPolls == 0 {
+		t.Set.Poll(t.knocked)
 	}
 	for _, c := range conns {
 		if c.changed() {
@@ -162,24 +160,18 @@ func (t *Transport) Arm() {
 			return
 		}
 	}
-	t.set.Arm()
+	t.Set.Arm()
 }
 
 // Disarm implements transport.Transport. The flags stay set: that costs each
 // peer one needless knock.
 func (t *Transport) Disarm() {
 	t.armed = false
-	t.set.Disarm()
+	t.Set.Disarm()
 }
 
 func (t *Transport) rearm() {
 	if t.armed {
 		t.bell.Ring()
 	}
-}
-
-// Close implements transport.Transport.
-func (t *Transport) Close() error {
-	t.set.Close()
-	return t.Sockets.Close()
 }

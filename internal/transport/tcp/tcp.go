@@ -18,10 +18,7 @@ import (
 const unsentBytes = 128 << 10
 
 // A Transport implements [transport.Transport].
-type Transport struct {
-	*transport.Sockets
-	set *epoll.Set
-}
+type Transport struct{ epoll.Endpoint }
 
 // Listen returns an Endpoint on a free port of each of the hosts, which are addresses
 // joined with commas.
@@ -39,12 +36,11 @@ func New(hosts string, bell transport.Bell) (*Transport, error) {
 	if err != nil {
 		return nil, err
 	}
-	set, err := epoll.New(bell)
+	endpoint, err := epoll.NewEndpoint(sockets, bell)
 	if err != nil {
-		_ = sockets.Close()
 		return nil, err
 	}
-	return &Transport{Sockets: sockets, set: set}, nil
+	return &Transport{endpoint}, nil
 }
 
 // Network implements transport.Transport.
@@ -60,7 +56,7 @@ func (t *Transport) Open(s transport.Stream, peer int, _ bool) (transport.Conn, 
 	if stream, ok := s.(net.Conn); ok {
 		c.local, c.remote = stream.LocalAddr(), stream.RemoteAddr()
 	}
-	socket, err := t.set.Adopt(s, peer)
+	socket, err := t.Adopt(s, peer)
 	if err != nil {
 		return nil, err
 	}
@@ -76,19 +72,4 @@ func (t *Transport) Open(s transport.Stream, peer int, _ bool) (transport.Conn, 
 		c.Conn = sealed.Resume(socket)
 	}
 	return c, nil
-}
-
-// Poll implements transport.Transport.
-func (t *Transport) Poll(ready func(peer int)) { t.set.Poll(ready) }
-
-// Arm implements transport.Transport.
-func (t *Transport) Arm() { t.set.Arm() }
-
-// Disarm implements transport.Transport.
-func (t *Transport) Disarm() { t.set.Disarm() }
-
-// Close implements transport.Transport.
-func (t *Transport) Close() error {
-	t.set.Close()
-	return t.Sockets.Close()
 }
