@@ -143,16 +143,16 @@ func (e *Engine) HoldStream(ctx context.Context, m Memory, stream gpu.Stream, af
 		if err != nil {
 			failure = e.gpuError(err)
 		}
-		h, awaited := &hold{core: e.core, open: open}, after
-		if held = open != nil; !held {
-			// The operation is still opened, to give its ticket back.
-			h.open, awaited = func() {}, nil
-		}
 		e.node.Lock()
 		defer e.node.Unlock()
+		if held = open != nil; !held {
+			e.core.GiveBack(ticket)
+			return failure
+		}
+		h := &hold{core: e.core, open: open}
 		e.core.Open(&h.Op, h, ledger.Merge, ticket)
 		h.Entry.Label = "HoldStream"
-		e.core.Launch(&h.Op, awaited)
+		e.core.Launch(&h.Op, after)
 		return failure
 	}); err != nil {
 		return err.In("HoldStream")

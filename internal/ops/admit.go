@@ -61,7 +61,7 @@ func (c *Core) refusal(caller *Caller, p pair) *fault.Error {
 
 // Admit returns a ticket for an operation between two ranks, either of which may
 // be this one, that holds some bytes of memory. At the limit it waits, and releases
-// the lock meanwhile. The caller must pass the Ticket to Open.
+// the lock meanwhile. The caller must pass the Ticket to Open or GiveBack.
 func (c *Core) Admit(ctx context.Context, a, b, bytes int) (Ticket, *fault.Error) {
 	t := Ticket{places: int32(min(1+bytes/PlaceBytes, math.MaxInt32)), pair: pair{int32(a), int32(b)}}
 	if c.Refusal(a, b) != nil || len(c.reserve.runaways) > 0 {
@@ -78,6 +78,9 @@ func (c *Core) Admit(ctx context.Context, a, b, bytes int) (Ticket, *fault.Error
 	}
 	return c.apply(ctx, t)
 }
+
+// GiveBack is for a ticket that is not needed after all.
+func (c *Core) GiveBack(t Ticket) { c.release(&t) }
 
 // Gratis returns a ticket that takes no place, so the caller must bound their
 // number in some other way.
