@@ -79,8 +79,8 @@ func (e *Engine) ruleStreams(r *ops.Ruling) {
 	}
 }
 
-// follow needs the lock, and releases it.
-func (e *Engine) follow(ctx context.Context, device *gpu.Device, stream gpu.Stream, ticket ops.Ticket) event.ID {
+// awaitStream needs the lock, and releases it.
+func (e *Engine) awaitStream(ctx context.Context, device *gpu.Device, stream gpu.Stream, ticket ops.Ticket) event.ID {
 	w := &streamWait{engine: e}
 	id := e.core.Open(&w.Op, w, ledger.Stream, ticket)
 	w.Entry.Dst, w.Entry.Span = ledger.Place{Rank: int32(e.rank), GPU: int32(device.Ordinal())}, ops.SpanOf(ctx)
@@ -108,7 +108,7 @@ func (e *Engine) RecordStream(ctx context.Context, m Memory, stream gpu.Stream) 
 	if err := e.withGPU(m, "use a stream on", func(g openDevice) *fault.Error {
 		ticket, err := e.admitStream(ctx)
 		if err == nil {
-			id = e.follow(ctx, g.Device, stream, ticket)
+			id = e.awaitStream(ctx, g.Device, stream, ticket)
 		}
 		return err
 	}); err != nil {
@@ -174,7 +174,7 @@ func (e *Engine) RunOnGPU(ctx context.Context, ordinal int, f func(gpu.Stream)) 
 	err := g.Run(f, func(stream gpu.Stream) {
 		patient := context.WithoutCancel(ctx)
 		e.node.Lock()
-		failed = e.core.WaitFor(patient, e.follow(ctx, g.Device, stream, e.core.Gratis()))
+		failed = e.core.WaitFor(patient, e.awaitStream(ctx, g.Device, stream, e.core.Gratis()))
 		if failure, ok := errors.AsType[*event.Failure](failed); ok {
 			_ = e.core.WaitFor(patient, failure.Safe) // It fails only at Close.
 		}

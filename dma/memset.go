@@ -30,8 +30,8 @@ func (c *copyOp) startMemsets() bool {
 	return ok
 }
 
-// fold returns the layout of runs that repeat over dimensions, the fastest first.
-func fold(offset, run int64, dims []layout.Dim) *layout.Layout {
+// layoutOf returns the layout of runs that repeat over dimensions, the fastest first.
+func layoutOf(offset, run int64, dims []layout.Dim) *layout.Layout {
 	var shape, strides []int64
 	for _, d := range slices.Backward(dims) {
 		shape, strides = append(shape, d.Count), append(strides, d.Stride)
@@ -48,7 +48,7 @@ func memsets(list []gpu.Transfer, base gpu.Pointer, l layout.Layout, value []byt
 	}
 	// The order of a fill's dimensions does not matter.
 	slices.SortFunc(l.Outer[:l.Dims], func(a, b layout.Dim) int { return cmp.Compare(a.Stride, b.Stride) })
-	l = *fold(l.Offset, l.Run, l.Outer[:l.Dims])
+	l = *layoutOf(l.Offset, l.Run, l.Outer[:l.Dims])
 	for half := len(value) / 2; len(value)%2 == 0 && bytes.Equal(value[:half], value[half:]); half /= 2 {
 		value = value[:half]
 	}
@@ -90,7 +90,7 @@ func memsets(list []gpu.Transfer, base gpu.Pointer, l layout.Layout, value []byt
 func double(list []gpu.Transfer, first gpu.Pointer, run int64, dims []layout.Dim, have int64) ([]gpu.Transfer, bool) {
 	for d, dim := range dims {
 		for ; have < dim.Count; have *= 2 {
-			part := fold(0, run, append(dims[:d:d], layout.Dim{Count: min(have, dim.Count-have), Stride: dim.Stride}))
+			part := layoutOf(0, run, append(dims[:d:d], layout.Dim{Count: min(have, dim.Count-have), Stride: dim.Stride}))
 			dst, src := side{base: first + gpu.Pointer(have*dim.Stride), layout: part}, side{base: first, layout: part}
 			list = appendTransfers(list, gpu.DeviceToDevice, &dst, &src, part.Bytes(), batchBlocks)
 			if dst.position < part.Bytes() || len(list) > batchBlocks {

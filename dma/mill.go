@@ -53,15 +53,15 @@ func (m *mill) deal() {
 	m.dealing = false
 }
 
-// A spot is a position in pinned memory.
-type spot struct {
+// A cursor is a position in pinned memory.
+type cursor struct {
 	ref      *mem.Ref
 	layout   *layout.Layout
 	position int64
 }
 
 // shuttle moves a buffer from or to a GPU, and then calls done with the lock.
-func (e *Engine) shuttle(kind gpu.Kind, buffer []byte, at spot, done func(*fault.Error)) {
+func (e *Engine) shuttle(kind gpu.Kind, buffer []byte, at cursor, done func(*fault.Error)) {
 	if e.mill.closed {
 		done(ops.ErrClosed)
 		return
@@ -74,7 +74,7 @@ func (e *Engine) shuttle(kind gpu.Kind, buffer []byte, at spot, done func(*fault
 }
 
 // reduceInto combines operands into either kind of memory, during a turn.
-func (e *Engine) reduceInto(to spot, k arith.Kernel, operands []byte, done func(*fault.Error)) {
+func (e *Engine) reduceInto(to cursor, k arith.Kernel, operands []byte, done func(*fault.Error)) {
 	if to.ref.Device() == nil {
 		e.combinePacked(k, to.ref.Host, to.layout, to.position, operands)
 		done(nil)
@@ -112,7 +112,7 @@ func (c *copyOp) millChunk() {
 		return
 	}
 	operands := m.operands[:min(c.bytes-c.next, stageBytes)]
-	to := spot{ref: &c.to, layout: &c.dst.layout, position: c.next}
+	to := cursor{ref: &c.to, layout: &c.dst.layout, position: c.next}
 	done := func(err *fault.Error) {
 		if c.next += int64(len(operands)); c.err == nil {
 			c.err = err
@@ -130,7 +130,7 @@ func (c *copyOp) millChunk() {
 		layout.Pack(operands, c.from.Host, &c.src.layout, c.next)
 		e.reduceInto(to, c.kernel, operands, done)
 	default:
-		e.shuttle(gpu.DeviceToHost, operands, spot{ref: &c.from, layout: &c.src.layout, position: c.next}, func(err *fault.Error) {
+		e.shuttle(gpu.DeviceToHost, operands, cursor{ref: &c.from, layout: &c.src.layout, position: c.next}, func(err *fault.Error) {
 			if err != nil {
 				done(err)
 			} else {
@@ -146,7 +146,7 @@ func (e *Engine) millArrival(s *sink, operands []byte) {
 	const overheadBytes = 512
 	m, peer, item, kernel := &e.mill, s.peer, s.peer.Incoming(), s.kernel
 	ref, where := s.ref.Clone(), s.dst.layout
-	to := spot{ref: &ref, layout: &where, position: s.position}
+	to := cursor{ref: &ref, layout: &where, position: s.position}
 	operands = slices.Clone(operands)
 	m.backlogBytes += len(operands) + overheadBytes
 	peer.Hold()

@@ -21,8 +21,8 @@ type Network struct {
 // writing is the state of remote writes. The node's lock guards it.
 type writing struct {
 	Network
-	// refused holds the routes on which a write has not been possible.
-	refused map[sharedRoute]bool
+	// refused holds the pairs for which a write has not been possible.
+	refused map[memoryPair]bool
 	// told holds whether that has been said, by whether a GPU was involved.
 	told    map[bool]bool
 	writers map[int]*writer
@@ -36,7 +36,7 @@ type writing struct {
 
 func (e *Engine) startWriting(network Network) {
 	e.writing = writing{
-		Network: network, refused: map[sharedRoute]bool{}, told: map[bool]bool{}, writers: map[int]*writer{}, grants: map[grantKey]*grant{},
+		Network: network, refused: map[memoryPair]bool{}, told: map[bool]bool{}, writers: map[int]*writer{}, grants: map[grantKey]*grant{},
 		exposures: exposures{known: map[exposureKey]*exposure{}, trials: map[*gpu.Device]func() error{}},
 	}
 	e.node.HandleItems(wire.Reserve, e.onReserve)
@@ -48,7 +48,7 @@ func (c *copyOp) refuseWrites(reason error) {
 	e := c.engine
 	s, onGPU := &e.writing, c.involvesGPU()
 	// For the host's memory, a link that has no remote writes at all has lost nothing.
-	if s.refused[c.sharedRoute()] = true; s.told[onGPU] || !onGPU && e.node.Peer(c.dst.rank()).CanPut(false) != nil {
+	if s.refused[c.memoryPair()] = true; s.told[onGPU] || !onGPU && e.node.Peer(c.dst.rank()).CanPut(false) != nil {
 		return
 	}
 	if s.told[onGPU] = true; onGPU {

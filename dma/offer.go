@@ -25,8 +25,8 @@ type sharing struct {
 	near func(rank int) bool
 	// audiences holds who may have each of our allocations open, by serial number.
 	audiences map[uint64]*audience
-	// refused holds the routes on which a destination could not open one.
-	refused map[sharedRoute]bool
+	// refused holds the pairs for which a destination could not open one.
+	refused map[memoryPair]bool
 	told    bool
 
 	imports map[importKey]*imported
@@ -37,7 +37,7 @@ type sharing struct {
 	calls sync.WaitGroup
 }
 
-type sharedRoute struct{ src, dstRank, dst int32 }
+type memoryPair struct{ src, dstRank, dst int32 }
 
 type audience struct {
 	ranks []int
@@ -46,17 +46,17 @@ type audience struct {
 }
 
 func newSharing(near func(rank int) bool) sharing {
-	return sharing{near: near, audiences: map[uint64]*audience{}, refused: map[sharedRoute]bool{}, imports: map[importKey]*imported{}}
+	return sharing{near: near, audiences: map[uint64]*audience{}, refused: map[memoryPair]bool{}, imports: map[importKey]*imported{}}
 }
 
-func (c *copyOp) sharedRoute() sharedRoute {
-	return sharedRoute{src: c.src.place.GPU, dstRank: c.dst.place.Rank, dst: c.dst.place.GPU}
+func (c *copyOp) memoryPair() memoryPair {
+	return memoryPair{src: c.src.place.GPU, dstRank: c.dst.place.Rank, dst: c.dst.place.GPU}
 }
 
 // offer sends an Offer of a source that is pinned, if it can.
 func (c *copyOp) offer() bool {
 	e, s := c.engine, &c.engine.sharing
-	if c.src.onHost() || c.dst.onHost() || c.kernel != 0 || c.bytes == 0 || !s.near(c.dst.rank()) || s.refused[c.sharedRoute()] {
+	if c.src.onHost() || c.dst.onHost() || c.kernel != 0 || c.bytes == 0 || !s.near(c.dst.rank()) || s.refused[c.memoryPair()] {
 		return false
 	}
 	export, err := c.from.Export()
@@ -101,7 +101,7 @@ func (o *offer) Finished(err *fault.Error) {
 }
 
 func (c *copyOp) refuseOffers(reason error) {
-	c.engine.sharing.refused[c.sharedRoute()] = true
+	c.engine.sharing.refused[c.memoryPair()] = true
 	c.engine.noteStaging(reason)
 }
 

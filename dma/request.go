@@ -12,26 +12,26 @@ import (
 // requests are the copies that this rank has asked their sources to carry out.
 type requests struct {
 	// sent holds those that await an answer, by serial number. revoked holds the
-	// lanes of those that have ended without one.
+	// dockets of those that have ended without one.
 	sent    map[uint64]*copyOp
-	revoked map[uint64]*lane
+	revoked map[uint64]*docket
 	serial  uint64
-	// lanes holds those with copies sent or queued. waiting holds, by source,
-	// the lanes with a queue, which take turns.
-	lanes   map[route]*lane
-	waiting map[int]*fifo.Queue[*lane]
-	spare   fifo.FreeList[lane]
+	// dockets holds those with copies sent or queued. waiting holds, by source,
+	// the dockets with a queue, which take turns.
+	dockets map[rankPair]*docket
+	waiting map[int]*fifo.Queue[*docket]
+	spare   fifo.FreeList[docket]
 }
 
-type route struct{ src, dst int }
+type rankPair struct{ src, dst int }
 
-// A lane is the requests for one source and one destination.
+// A docket is the requests for one source and one destination.
 //
 // A source returns credit when a copy ends, so a stalled destination keeps what
-// it has been given. A lane may therefore hold no more credit than is left for
+// it has been given. A docket may therefore hold no more credit than is left for
 // the others.
-type lane struct {
-	route
+type docket struct {
+	rankPair
 	sent  int
 	queue fifo.List[*copyOp]
 }
@@ -44,7 +44,7 @@ type request struct {
 	// the copy without a word from the source.
 	revocable bool
 	state     requestState
-	inLane    fifo.Link[*copyOp]
+	inDocket  fifo.Link[*copyOp]
 }
 
 type requestState uint8
@@ -61,42 +61,42 @@ const (
 
 func newRequests() requests {
 	return requests{
-		sent: map[uint64]*copyOp{}, revoked: map[uint64]*lane{},
-		lanes: map[route]*lane{}, waiting: map[int]*fifo.Queue[*lane]{},
+		sent: map[uint64]*copyOp{}, revoked: map[uint64]*docket{},
+		dockets: map[rankPair]*docket{}, waiting: map[int]*fifo.Queue[*docket]{},
 	}
 }
 
-func (c *copyOp) route() route { return route{src: c.src.rank(), dst: c.dst.rank()} }
+func (c *copyOp) rankPair() rankPair { return rankPair{src: c.src.rank(), dst: c.dst.rank()} }
 
 func (c *copyOp) startRequest() {
 	r := &c.engine.requests
-	l := r.lanes[c.route()]
-	if l == nil {
-		l = r.spare.Get()
-		l.route = c.route()
-		r.lanes[l.route] = l
+	d := r.dockets[c.rankPair()]
+	if d == nil {
+		d = r.spare.Get()
+		d.rankPair = c.rankPair()
+		r.dockets[d.rankPair] = d
 	}
-	if l.queue.Empty() {
-		if peer := c.engine.node.Peer(l.src); l.mayTake(peer) {
-			c.sendRequest(peer, l)
+	if d.queue.Empty() {
+		if peer := c.engine.node.Peer(d.src); d.mayTake(peer) {
+			c.sendRequest(peer, d)
 			return
 		}
-		if r.waiting[l.src] == nil {
-			r.waiting[l.src] = new(fifo.Queue[*lane])
+		if r.waiting[d.src] == nil {
+			r.waiting[d.src] = new(fifo.Queue[*docket])
 		}
-		r.waiting[l.src].Push(l)
+		r.waiting[d.src].Push(d)
 	}
 	c.request.state = queued
 	c.engine.ledger.CreditStalls.Add(1)
-	c.Entry.Set(ledger.Ready, ledger.OnCredit, l.src)
-	l.queue.Push(&c.request.inLane, c)
+	c.Entry.Set(ledger.Ready, ledger.OnCredit, d.src)
+	d.queue.Push(&c.request.inDocket, c)
 }
 
-func (l *lane) mayTake(source *link.Peer) bool { return l.sent < source.Credit(wire.Work) }
+func (d *docket) mayTake(source *link.Peer) bool { return d.sent < source.Credit(wire.Work) }
 
-func (c *copyOp) sendRequest(to *link.Peer, l *lane) {
+func (c *copyOp) sendRequest(to *link.Peer, d *docket) {
 	e, info := c.engine, &c.Entry.Info
-	l.sent++
+	d.sent++
 	e.requests.serial++
 	// The owner of an attached source can map what we can, which is faster.
 	mapped := c.kernel == 0 && c.src.onHost() && !c.dst.handle.Attached() && e.space.CanMap(c.src.rank())
@@ -109,22 +109,22 @@ func (c *copyOp) sendRequest(to *link.Peer, l *lane) {
 	for _, extent := range info.Shape[:info.Dims] {
 		b = b.Int64(extent)
 	}
-	to.PostInBurst(wire.Request, ops.AppendOrigin(b, info), l.sent > 1)
+	to.PostInBurst(wire.Request, ops.AppendOrigin(b, info), d.sent > 1)
 }
 
 // sendRequests spends the credit that a source has returned.
 func (e *Engine) sendRequests(to *link.Peer) {
 	waiting := e.requests.waiting[to.Rank()]
 	for passed := 0; waiting != nil && passed < waiting.Len(); {
-		l := waiting.Pop()
-		if passed++; l.mayTake(to) {
-			c := l.queue.First()
-			l.queue.Remove(&c.request.inLane)
-			c.sendRequest(to, l)
+		d := waiting.Pop()
+		if passed++; d.mayTake(to) {
+			c := d.queue.First()
+			d.queue.Remove(&c.request.inDocket)
+			c.sendRequest(to, d)
 			passed = 0
 		}
-		if !l.queue.Empty() {
-			waiting.Push(l)
+		if !d.queue.Empty() {
+			waiting.Push(d)
 		}
 	}
 }
@@ -137,12 +137,12 @@ func (e *Engine) onDone(from *link.Peer, body []byte) error {
 	}
 	c := e.requests.sent[serial]
 	if c == nil {
-		l := e.requests.revoked[serial]
-		if l == nil || l.src != from.Rank() {
+		d := e.requests.revoked[serial]
+		if d == nil || d.src != from.Rank() {
 			return wire.ErrMalformed
 		}
 		delete(e.requests.revoked, serial)
-		e.requests.leave(l)
+		e.requests.leave(d)
 		return nil
 	}
 	if c.src.rank() != from.Rank() {
@@ -161,46 +161,46 @@ func (e *Engine) onDone(from *link.Peer, body []byte) error {
 func (c *copyOp) finishRequest(err *fault.Error) {
 	r := &c.engine.requests
 	delete(r.sent, c.request.serial)
-	r.leave(r.lanes[c.route()])
+	r.leave(r.dockets[c.rankPair()])
 	c.finish(err)
 }
 
-func (r *requests) leave(l *lane) {
-	l.sent--
-	r.dropIfIdle(l)
+func (r *requests) leave(d *docket) {
+	d.sent--
+	r.dropIfIdle(d)
 }
 
-func (r *requests) dropIfIdle(l *lane) {
-	if l.sent == 0 && l.queue.Empty() {
-		delete(r.lanes, l.route)
-		r.spare.Put(l)
+func (r *requests) dropIfIdle(d *docket) {
+	if d.sent == 0 && d.queue.Empty() {
+		delete(r.dockets, d.rankPair)
+		r.spare.Put(d)
 	}
 }
 
 // stopRequest ends the copy at once, unless that takes a word from its source.
 func (c *copyOp) stopRequest(err *fault.Error) {
 	e, r := c.engine, &c.engine.requests
-	l := r.lanes[c.route()]
+	d := r.dockets[c.rankPair()]
 	if c.request.state == queued {
-		if l.queue.Remove(&c.request.inLane); l.queue.Empty() {
-			r.waiting[l.src].DeleteFunc(func(other *lane) bool { return other == l })
-			r.dropIfIdle(l)
+		if d.queue.Remove(&c.request.inDocket); d.queue.Empty() {
+			r.waiting[d.src].DeleteFunc(func(other *docket) bool { return other == d })
+			r.dropIfIdle(d)
 		}
 		c.finish(err)
 		return
 	}
 	if c.request.state == sent {
 		c.request.state = stopping
-		e.node.Peer(l.src).Post(wire.StopCopy, e.node.Body().Uint64(c.request.serial))
+		e.node.Peer(d.src).Post(wire.StopCopy, e.node.Body().Uint64(c.request.serial))
 	}
 	if c.request.state == answered || !c.request.revocable {
 		c.fence(err)
 		return
 	}
-	if s := e.sinks[l.src]; s != nil && s.open && s.serial == c.request.serial {
+	if s := e.sinks[d.src]; s != nil && s.open && s.serial == c.request.serial {
 		s.mute(err)
 	}
 	delete(r.sent, c.request.serial)
-	r.revoked[c.request.serial] = l
+	r.revoked[c.request.serial] = d
 	c.finish(err)
 }

@@ -28,17 +28,17 @@ type staging struct {
 	paused []*link.Peer
 }
 
-// A stage is a buffer of pieces of copies, all for one GPU.
+// A stage is a buffer of portions of copies, all for one GPU.
 type stage struct {
-	engine *Engine
-	buffer []byte
-	used   int
-	device *gpu.Device
-	batch  gpu.Batch
-	pieces []piece
+	engine   *Engine
+	buffer   []byte
+	used     int
+	device   *gpu.Device
+	batch    gpu.Batch
+	portions []portion
 }
 
-type piece struct {
+type portion struct {
 	peer *link.Peer
 	item uint64
 	ref  mem.Ref
@@ -46,7 +46,7 @@ type piece struct {
 	bytes    []byte
 	layout   layout.Layout
 	position int64
-	// holds is set on a peer's first piece, which keeps its later ones from
+	// holds is set on a peer's first portion, which keeps its later ones from
 	// being acknowledged too.
 	holds bool
 }
@@ -105,8 +105,8 @@ func (e *Engine) submitStage() {
 		e.staging.free = append(e.staging.free, s)
 		return
 	}
-	for i := range s.pieces {
-		p := &s.pieces[i]
+	for i := range s.portions {
+		p := &s.portions[i]
 		stageTransfers(&s.batch, gpu.HostToDevice, p.bytes, side{base: p.ref.Pointer(), layout: &p.layout, position: p.position})
 	}
 	e.give(s.device, &s.batch)
@@ -114,19 +114,19 @@ func (e *Engine) submitStage() {
 
 func (s *stage) done(err *fault.Error) {
 	e := s.engine
-	for i := range s.pieces {
-		p := &s.pieces[i]
+	for i := range s.portions {
+		p := &s.portions[i]
 		if err != nil {
 			p.peer.Reject(p.item, err)
 		}
 		p.ref.Release()
 	}
-	for i := range s.pieces {
-		if p := &s.pieces[i]; p.holds {
+	for i := range s.portions {
+		if p := &s.portions[i]; p.holds {
 			p.peer.Unhold(p.item)
 		}
 	}
-	s.used, s.pieces, s.batch.Transfers = 0, s.pieces[:0], s.batch.Transfers[:0]
+	s.used, s.portions, s.batch.Transfers = 0, s.portions[:0], s.batch.Transfers[:0]
 	e.staging.free = append(e.staging.free, s)
 	e.staging.resume()
 	e.checkFences()
@@ -175,16 +175,16 @@ func (d *deviceSink) Window(limit int) []byte {
 func (d *deviceSink) Wrote(n int) {
 	staging, item := &d.engine.staging, d.peer.Incoming()
 	s := staging.open
-	if last := len(s.pieces) - 1; last < 0 || s.pieces[last].peer != d.peer || s.pieces[last].item != item {
+	if last := len(s.portions) - 1; last < 0 || s.portions[last].peer != d.peer || s.portions[last].item != item {
 		holds := d.heldBy != staging.serial
 		if d.heldBy = staging.serial; holds {
 			d.peer.Hold()
 		}
-		s.pieces = append(s.pieces, piece{
+		s.portions = append(s.portions, portion{
 			peer: d.peer, item: item, ref: d.ref.Clone(), holds: holds, bytes: s.buffer[s.used:s.used], layout: d.dst.layout, position: d.position,
 		})
 	}
-	p := &s.pieces[len(s.pieces)-1]
+	p := &s.portions[len(s.portions)-1]
 	p.bytes = p.bytes[:len(p.bytes)+n]
 	s.used += n
 	d.position += int64(n)

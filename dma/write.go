@@ -65,7 +65,7 @@ func (c *copyOp) involvesGPU() bool { return !c.src.onHost() || !c.dst.onHost() 
 func (c *copyOp) write() bool {
 	e, s := c.engine, &c.engine.writing
 	if c.bytes < minWriteBytes || s.Registrar == nil || c.kernel != 0 || min(c.src.layout.Run, c.dst.layout.Run) < minPutBytes ||
-		c.involvesGPU() && !s.BindCUDA || !s.Reaches(c.dst.rank()) || s.refused[c.sharedRoute()] {
+		c.involvesGPU() && !s.BindCUDA || !s.Reaches(c.dst.rank()) || s.refused[c.memoryPair()] {
 		return false
 	}
 	peer := e.node.Peer(c.dst.rank())

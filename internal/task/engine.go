@@ -3,7 +3,7 @@
 // A task passes through these stages:
 //
 //  1. Spawn (spawn.go) admits it, and it waits for its preconditions.
-//  2. If it is for another rank it waits for credit and is sent (lane.go), and
+//  2. If it is for another rank it waits for credit and is sent (send.go), and
 //     that rank takes it in (serve.go).
 //  3. It waits in a queue (queue.go) for a worker (worker.go), and runs (run.go).
 //  4. Its result goes back, and fires its event.
@@ -43,8 +43,8 @@ type Engine struct {
 // A partner is another rank, as a place to run tasks and as a source of them.
 type partner struct {
 	peer *link.Peer
-	// lanes holds the spawns that wait for credit, roots and nested ones.
-	lanes [2]fifo.Ranked[*spawn]
+	// unsent holds the spawns that wait for credit, roots and nested ones.
+	unsent [2]fifo.Ranked[*spawn]
 	// sent and served hold the tasks that await a result, by their requester's number.
 	sent   map[uint64]*spawn
 	served map[uint64]*run

@@ -54,8 +54,8 @@ type spawn struct {
 	inStarted fifo.Link[*spawn]
 
 	// run is set for a task of this rank, and the rest for one of another.
-	run    *run
-	inLane fifo.Link[*spawn]
+	run      *run
+	inUnsent fifo.Link[*spawn]
 	// letter is a long argument that has not been acknowledged.
 	letter *link.Letter
 	// stopped is why the task is to end early, if it is.

@@ -28,27 +28,29 @@ func (o *order) cost(ranks int) int {
 
 func (o *order) rank() fifo.Key { return fifo.Key{Major: int64(o.priority)} }
 
-func (p *partner) lane(class wire.Class) *fifo.Ranked[*spawn] { return &p.lanes[class-wire.RootTask] }
+func (p *partner) unsentOf(class wire.Class) *fifo.Ranked[*spawn] {
+	return &p.unsent[class-wire.RootTask]
+}
 
 // offer sends a task as soon as there is credit for it.
 func (p *partner) offer(s *spawn) {
 	s.Entry.Set(ledger.Ready, ledger.OnCredit, s.target)
-	lane := p.lane(s.class())
-	lane.Push(s.rank(), &s.inLane, s)
-	if p.sendQueued(s.class()); !lane.Empty() {
+	unsent := p.unsentOf(s.class())
+	unsent.Push(s.rank(), &s.inUnsent, s)
+	if p.sendQueued(s.class()); !unsent.Empty() {
 		s.engine.core.Ledger.CreditStalls.Add(1)
 	}
 }
 
 func (p *partner) sendQueued(class wire.Class) {
-	for lane, credit := p.lane(class), p.peer.Account(class); !lane.Empty(); {
-		s := lane.First()
+	for unsent, credit := p.unsentOf(class), p.peer.Account(class); !unsent.Empty(); {
+		s := unsent.First()
 		cost := s.cost(s.engine.node.Ranks())
 		if credit.Available() < cost {
 			return
 		}
 		credit.Spend(cost)
-		lane.Remove(s.rank(), &s.inLane)
+		unsent.Remove(s.rank(), &s.inUnsent)
 		p.send(s)
 	}
 }
@@ -93,8 +95,8 @@ func (p *partner) recall(s *spawn, err *fault.Error) {
 	first := s.stopped == nil
 	s.stopped = err
 	switch class := s.class(); {
-	case s.inLane.Listed():
-		p.lane(class).Remove(s.rank(), &s.inLane)
+	case s.inUnsent.Listed():
+		p.unsentOf(class).Remove(s.rank(), &s.inUnsent)
 		s.finish(err)
 		// Under a ruling, the others are about to be recalled too.
 		if err.Code == fault.Canceled {
