@@ -165,6 +165,24 @@ func TestRanksThatDifferInTheirTasksAreNamed(t *testing.T) {
 	wantError(t, foreign("fib", "func(a) b"), ErrMismatch, "rank 0 spawned it as func(a) b", "rank 1 has registered it as "+fibTask.definition.Signature)
 }
 
+var lateTasks atomic.Int32
+
+// Only the registry orders Register before the task's run, which the race detector checks.
+func TestTaskCanBeSpawnedWhileItIsBeingRegistered(t *testing.T) {
+	rt := newJob(t, spec{ranks: 2}).ranks[0]
+	name := fmt.Sprint("late ", lateTasks.Add(1))
+	foreign := &Task[int, int]{task.Definition{Name: name, Signature: "func(int) int"}, codec.For[int](), codec.For[int]()}
+	foreign.definition.Identify()
+	go Register(name, func(_ context.Context, n int) (int, error) { return n + 1, nil })
+	got, err := foreign.Spawn(bg, rt, 1, 41).Wait(bg)
+	for err != nil && strings.Contains(err.Error(), "no task of that name") {
+		got, err = foreign.Spawn(bg, rt, 1, 41).Wait(bg)
+	}
+	if got != 42 || err != nil {
+		t.Errorf("got %d, %v", got, err)
+	}
+}
+
 func explode() { panic("boom") }
 
 func TestTaskFailureReachesItsWaiterAndItsDependents(t *testing.T) {
