@@ -82,9 +82,8 @@ func judge(pkg, imported string) string {
 	return ""
 }
 
-// violations checks every file but the tests. It parses them itself because the
-// go command would leave out those for other build tags.
-func violations(t *testing.T, tree fs.FS) (found []string, files int) {
+// walk reads the files of a tree that the go command does not ignore.
+func walk(t *testing.T, tree fs.FS, visit func(name string, source []byte) error) {
 	t.Helper()
 	err := fs.WalkDir(tree, ".", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil {
@@ -93,7 +92,30 @@ func violations(t *testing.T, tree fs.FS) (found []string, files int) {
 		if base := entry.Name(); entry.IsDir() && name != "." && (base == "testdata" || base[0] == '.' || base[0] == '_') {
 			return fs.SkipDir
 		}
-		if entry.IsDir() || !strings.HasSuffix(name, ".go") || strings.HasSuffix(name, "_test.go") {
+		if !entry.Type().IsRegular() {
+			return nil
+		}
+		source, err := fs.ReadFile(tree, name)
+		if err != nil {
+			return err
+		}
+		return visit(name, source)
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func isProduct(name string) bool {
+	return strings.HasSuffix(name, ".go") && !strings.HasSuffix(name, "_test.go")
+}
+
+// violations checks every file but the tests. It parses them itself because the
+// go command would leave out those for other build tags.
+func violations(t *testing.T, tree fs.FS) (found []string, files int) {
+	t.Helper()
+	walk(t, tree, func(name string, source []byte) error {
+		if !isProduct(name) {
 			return nil
 		}
 		files++
@@ -102,7 +124,7 @@ func violations(t *testing.T, tree fs.FS) (found []string, files int) {
 			found = append(found, fmt.Sprintf("%s: package %s has no layer; give it one in internal/layering", name, pkg))
 			return nil
 		}
-		imports, err := importsOf(tree, name)
+		imports, err := importsOf(name, source)
 		for _, imported := range imports {
 			if problem := judge(pkg, imported); problem != "" {
 				found = append(found, name+": "+problem)
@@ -110,17 +132,10 @@ func violations(t *testing.T, tree fs.FS) (found []string, files int) {
 		}
 		return err
 	})
-	if err != nil {
-		t.Fatal(err)
-	}
 	return found, files
 }
 
-func importsOf(tree fs.FS, name string) ([]string, error) {
-	source, err := fs.ReadFile(tree, name)
-	if err != nil {
-		return nil, err
-	}
+func importsOf(name string, source []byte) ([]string, error) {
 	file, err := parser.ParseFile(token.NewFileSet(), name, source, parser.ImportsOnly)
 	if err != nil {
 		return nil, err
