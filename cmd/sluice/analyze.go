@@ -13,7 +13,8 @@ const analyzeHelp = `usage: sluice analyze [-json] [-ranks N] [-gpus-per-rank G]
 
 Finds the copies that started and never completed in the logs of one run of Realm
 or Sluice under -level dma=1,xplan=1. A FILE is a log, plain or gzip, a folder of
-logs, or - for standard input. Exits with 0 if nothing is stuck, and 70 otherwise.
+logs, or - for standard input. Exits with 70 if a copy is stuck or Realm says that it
+lacks output buffers, and otherwise with 0.
 
   sluice analyze -ranks 16 -gpus-per-rank 1 -obcount 80 run_*.log
 `
@@ -85,10 +86,10 @@ func printAnalysis(report *analyze.Report, asJSON bool, limit int) (err error) {
 	switch {
 	case err != nil:
 		return err
+	case len(report.Stuck) > 0 || report.Advice != nil:
+		return jobStatus(watchdog.ExitStatus)
 	case report.DMALines == 0:
 		return errors.New("the input has no dma lines about copies; run the job with -level dma=1,xplan=1 -logfile run_%.log")
-	case len(report.Stuck) > 0:
-		return jobStatus(watchdog.ExitStatus)
 	}
 	return nil
 }

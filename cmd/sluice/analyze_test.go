@@ -57,6 +57,15 @@ func TestAnalyzeFindsNothingInAHealthyDemo(t *testing.T) {
 	}
 }
 
+func TestAnalyzeTakesRealmsWordForAHang(t *testing.T) {
+	run := sluice(t, "analyze -")
+	run.Stdin = strings.NewReader("[3 - 9] 0.1 {6}{gexobmgr}: Detected inevitable hang\n")
+	stdout, stderr := run.exits(70)
+	if find(t, stdout, `-gex:obcount \d+`); stderr != "" {
+		t.Errorf("it also said %q", stderr)
+	}
+}
+
 func TestAnalyzeRefusesWhatItCannotJudge(t *testing.T) {
 	for _, c := range []struct {
 		line, input string
