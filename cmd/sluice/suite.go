@@ -33,7 +33,7 @@ func newSuite(name, help string, ranks, window int, windowHelp string) *suite {
 	s := &suite{workload: newWorkload("bench "+name, help, ranks, 1), memory: bench.Host}
 	s.IntVar(&s.window, "window", window, windowHelp)
 	s.DurationVar(&s.duration, "time", time.Second, "how long to measure; by default 250ms each if there are several measurements")
-	s.Func("mem", "the `MEMORY` of the regions in copy, face and alltoall: host (default), or gpu for each rank's first GPU", func(text string) error {
+	s.Func("mem", "the `MEMORY` of the regions in copy, face, fanout and alltoall: host (default), or gpu for each rank's first GPU", func(text string) error {
 		if s.memory = bench.Memory(text); s.memory != bench.Host && s.memory != bench.GPU {
 			return errors.New("use host or gpu")
 		}
@@ -60,7 +60,7 @@ func (s *suite) parse(args []string) error {
 		return usageError("-window %d -time %v: both must be above 0", s.window, s.duration)
 	}
 	if s.memory == bench.GPU && !s.copiesRegions {
-		return usageError("-mem gpu: %s copies no regions; leave it out, or use bench copy, face or alltoall", s.Name())
+		return usageError("-mem gpu: %s copies no regions; leave it out, or use bench copy, face, fanout or alltoall", s.Name())
 	}
 	return nil
 }
