@@ -80,7 +80,7 @@ func (o *offerSink) End() error {
 	export := gpu.Export{Process: r.Uint64(), Serial: r.Uint64(), Base: gpu.Pointer(r.Uint64()), Bytes: r.Int64()}
 	if copy(export.Handle[:], r.Bytes(len(export.Handle))); r.End() != nil {
 		// The connection has ended within it.
-		return nil //nolint:nilerr // That has a verdict of its own.
+		return nil // That has a verdict of its own.
 	}
 	err := e.space.Check(e.rank, o.dst.handle)
 	if err == nil {

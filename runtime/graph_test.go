@@ -8,7 +8,6 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/internal/gputest"
 )
 
 type stirring struct {
@@ -175,9 +174,5 @@ func TestRandomGraphsMatchASequentialRun(t *testing.T) {
 }
 
 func TestRandomGraphsWithGPUsMatchASequentialRun(t *testing.T) {
-	cuda := gputest.Library(t)
-	rapid.Check(t, func(t *rapid.T) { graphMatchesASequentialRun(t, cuda) })
-	if live := gputest.Attach(t, cuda).Counts().Live; live != (gputest.Live{}) {
-		t.Errorf("the driver did not get everything back: %+v", live)
-	}
+	checkWithGPUs(t, graphMatchesASequentialRun)
 }

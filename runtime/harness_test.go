@@ -82,7 +82,7 @@ func tryJob(t tester, s spec) (*job, []error) {
 	return j, j.each(func(rank int) (err error) {
 		env := processEnvironment(places[rank])
 		env.args, env.stderr, env.cuda = s.args, &j.stderr, s.cuda
-		env.sensors = func(string) (gpu.Sensor, error) { return nil, nil } //nolint:nilnil // There is no sensor, and nothing to say of that.
+		env.sensors = func(string) (gpu.Sensor, error) { return nil, nil } // There is no sensor, and nothing to say of that.
 		env.exit = func(status int) { j.exits <- status }
 		if s.cuda == "" {
 			env.cuda = "/no/such/libcuda.so.1"

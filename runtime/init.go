@@ -132,7 +132,7 @@ func (b *builder) acquire(ctx context.Context) (err error) {
 func (b *builder) card() card {
 	host, _ := os.Hostname()
 	c := card{
-		version: wire.Version, incarnation: 1 + rand.Uint32N(math.MaxUint32), //nolint:gosec // It is no secret.
+		version: wire.Version, incarnation: 1 + rand.Uint32N(math.MaxUint32),
 		machine: b.env.machine, node: b.job.Node, cores: b.env.cores, situation: b.situation,
 		mappable: allows(b.settings.Networks, flags.SHM), memory: b.space.Card(),
 		monitor: monitor.Contact{Addr: b.endpoint.Addr(), Host: host, PID: os.Getpid()},

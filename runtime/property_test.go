@@ -130,9 +130,11 @@ func TestRandomHostCopies(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) { copiesMatchNaiveOnes(t, "") })
 }
 
-func TestRandomGPUCopies(t *testing.T) {
+func TestRandomGPUCopies(t *testing.T) { checkWithGPUs(t, copiesMatchNaiveOnes) }
+
+func checkWithGPUs(t *testing.T, property func(t *rapid.T, cuda string)) {
 	cuda := gputest.Library(t)
-	rapid.Check(t, func(t *rapid.T) { copiesMatchNaiveOnes(t, cuda) })
+	rapid.Check(t, func(t *rapid.T) { property(t, cuda) })
 	if live := gputest.Attach(t, cuda).Counts().Live; live != (gputest.Live{}) {
 		t.Errorf("the driver did not get everything back: %+v", live)
 	}

@@ -26,7 +26,7 @@ type rooted struct {
 	// listening is set if rank 0 is known to have begun to listen.
 	listening bool
 
-	life context.Context //nolint:containedctx // Close ends it, and with it any Exchange.
+	life context.Context // Close ends it, and with it any Exchange.
 	end  context.CancelFunc
 	// busy counts each Exchange, until its Server has gone too.
 	busy sync.WaitGroup

@@ -15,7 +15,7 @@ func verbatim(text string) (string, error) { return text, nil }
 func parseJournal(text string) (string, error) {
 	switch on, err := parseSwitch(text); {
 	case err != nil:
-		return text, nil //nolint:nilerr // Any other word is a folder.
+		return text, nil // Any other word is a folder.
 	case on:
 		return "", errors.New("this takes a folder; use . to record in the working directory")
 	default:

@@ -50,7 +50,7 @@ func (d *delivery) copy(w io.Writer, r io.Reader) error {
 	for {
 		chunk, err := lines.next(r)
 		if err != nil && !errors.Is(err, io.EOF) {
-			return nil //nolint:nilerr // Abandoned: w is no longer ours to write.
+			return nil // Abandoned: w is no longer ours to write.
 		}
 		if len(chunk) > 0 {
 			d.edges.Add(1)

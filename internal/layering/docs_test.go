@@ -125,7 +125,7 @@ func TestDocsNameWhatExists(t *testing.T) {
 func TestDanglingReferencesAreFound(t *testing.T) {
 	for text, want := range map[string]int{
 		"[a](b.md#the--wdreport-flag) [b](#top) [c](../dma) [d](https://example.com/#x)": 0,
-		"`dma/a.go` `dma.Engine.Copy` `dma.Copy(x)` `errors.Is`":                        0,
+		"`dma/a.go` `dma.Engine.Copy` `dma.Copy(x)` `errors.Is`":                         0,
 		"```\n[a](gone.md)\n```":                                 0,
 		"[a](gone.md) [b](b.md#top) [c](#gone)":                  3,
 		"`dma/gone.go` `dma.Gone` `dma.Engine.Gone` `dma.Local`": 4,

@@ -135,7 +135,7 @@ func TestEntryBeingReadIsNotReused(t *testing.T) {
 	first, second := l.Open(), l.Open()
 	l.Close(first)
 	l.Close(second)
-	for range RingEntries - 2 {
+	for range ringEntries - 2 {
 		l.Close(l.Open())
 	}
 	// Each of the next two displaces one of the first two from the ring.
@@ -178,7 +178,7 @@ func TestObserverRacesOwner(t *testing.T) {
 		}
 	}
 	done.Store(true)
-	if owner.Wait(); len(*l.chunks.Load()) > 1+2*RingEntries/chunkEntries {
+	if owner.Wait(); len(*l.chunks.Load()) > 1+2*ringEntries/chunkEntries {
 		t.Error("entries leak")
 	}
 }

@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	// RingEntries is how many of the latest operations a ledger keeps, and how many of
+	// ringEntries is how many of the latest operations a ledger keeps, and how many of
 	// the latest slow ones.
-	RingEntries = 256
+	ringEntries = 256
 	// An operation is slow from slowTime on. By the coarse clock a quick one may seem to
 	// last a tick, so then it takes coarseSlowTime, which is more than the longest.
 	slowTime       = 100 * time.Millisecond
@@ -44,7 +44,7 @@ type past struct {
 
 type ring struct {
 	count   uint64
-	entries [RingEntries]*Entry
+	entries [ringEntries]*Entry
 }
 
 // BeExact has operations timed by the real clock, and every copy's bytes counted. It
@@ -67,7 +67,7 @@ func (p *past) retire(e *Entry) *Entry {
 	r.count++
 	e.serial = r.count
 	e.status.Store(uint64(retired))
-	place := &r.entries[r.count%RingEntries]
+	place := &r.entries[r.count%ringEntries]
 	e, *place = *place, e
 	return e
 }

@@ -23,20 +23,20 @@ func TestSlowOperationsOutlastQuickOnes(t *testing.T) {
 		time.Sleep(time.Second)
 		l.Tick(time.Second)
 		l.Close(slow)
-		const quick = 10 * RingEntries
+		const quick = 10 * ringEntries
 		for number := range uint64(quick) {
 			l.Close(openLabelled(l, 1+number))
 		}
 		if got := l.Past(true, 0); len(got) != 1 || got[0].Number != 0 || got[0].Ended.Sub(got[0].Began) != time.Second {
 			t.Errorf("the slow operations are %+v, want the one of a second", got)
 		}
-		if got := l.Past(false, 0); len(got) != RingEntries || got[0].Number != quick-RingEntries+1 || got[RingEntries-1].Number != quick {
-			t.Errorf("got %d operations, want the last %d in order", len(got), RingEntries)
+		if got := l.Past(false, 0); len(got) != ringEntries || got[0].Number != quick-ringEntries+1 || got[ringEntries-1].Number != quick {
+			t.Errorf("got %d operations, want the last %d in order", len(got), ringEntries)
 		}
 		if got := l.Past(false, quick-2); len(got) != 2 {
 			t.Errorf("%d operations came after the last but two", len(got))
 		}
-		if s := l.Snapshot(); s.Unfinished != 0 || len(*l.chunks.Load())*chunkEntries > RingEntries+chunkEntries {
+		if s := l.Snapshot(); s.Unfinished != 0 || len(*l.chunks.Load())*chunkEntries > ringEntries+chunkEntries {
 			t.Errorf("%d operations are unfinished, in %d chunks", s.Unfinished, len(*l.chunks.Load()))
 		}
 	})

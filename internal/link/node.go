@@ -100,7 +100,7 @@ type Node struct {
 	parcels     fifo.FreeList[parcel]
 	readBuffers readBuffers
 
-	ctx        context.Context //nolint:containedctx // It ends the dials that a submit starts, at Close.
+	ctx        context.Context // It ends the dials that a submit starts, at Close.
 	cancel     context.CancelFunc
 	goroutines errgroup.Group
 	// openings counts the calls of Transport.Open, which are added under mu.

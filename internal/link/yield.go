@@ -29,7 +29,7 @@ func yieldCore() time.Duration {
 	began := time.Now()
 	_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 	away := time.Since(began)
-	if away > hogTime || away > yieldTime && rand.IntN(4) == 0 { //nolint:gosec // It only breaks a tie.
+	if away > hogTime || away > yieldTime && rand.IntN(4) == 0 {
 		leaveCore()
 	}
 	return away

@@ -105,7 +105,7 @@ func (v *view) pin(k key) (*segment, error) {
 	if s == nil {
 		e, live := v.table.read(k)
 		if !live {
-			return nil, nil //nolint:nilnil // Freed is not a failure to map.
+			return nil, nil // Freed is not a failure to map.
 		}
 		memory, err := memfd.Map(v.fd, e.offset, e.bytes)
 		if err != nil {

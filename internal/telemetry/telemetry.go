@@ -53,7 +53,7 @@ type Telemetry struct {
 	meter  *meter
 
 	// ctx ends, and every export with it, when Close is done waiting for errands.
-	ctx     context.Context //nolint:containedctx // See above.
+	ctx     context.Context
 	cancel  context.CancelFunc
 	errands sync.WaitGroup
 	warning sync.Once
