@@ -17,8 +17,8 @@ func TracerProvider(provider trace.TracerProvider) Option {
 	return infallible(func(o *options) { o.providers.Tracer = provider })
 }
 
-// MeterProvider is the same for metrics. Close flushes the provider, and then takes the
-// rank's counts out of it.
+// MeterProvider is [TracerProvider] for metrics. Close flushes the provider, and then takes
+// the rank's counts out of it.
 func MeterProvider(provider metric.MeterProvider) Option {
 	return infallible(func(o *options) { o.providers.Meter = provider })
 }
