@@ -36,7 +36,7 @@ func TestEveryOptionIsItsFlag(t *testing.T) {
 		"-ll:fsize 2": GPULimit(2 << 20), "-ll:networks tcp": Networks("tcp"), "-ll:inflight 9": InFlight(9),
 		"-ll:interfaces ib*,^ib1": Interfaces("ib*", "^ib1"), "-ll:tls 1": TLS(true),
 		"-level dma=1": LogLevels("dma=debug"), "-logfile x": LogFile("x"), "-wd:warn 1": WarnAfter(time.Second),
-		"-wd:timeout 2": Timeout(2 * time.Second), "-wd:action error": VerdictAction(ActionError), "-wd:report x": ReportFile("x"),
+		"-wd:timeout 2": StallTimeout(2 * time.Second), "-wd:action error": VerdictAction(ActionError), "-wd:report x": ReportFile("x"),
 		"-wd:idle 3": IdleTimeout(3 * time.Second), "-wd:journal x": Journal("x"),
 	} {
 		base := options{Settings: flags.Defaults()}

@@ -26,7 +26,7 @@ func (b *builder) openLogs(logger *slog.Logger, notice string) (err error) {
 		log.Warn(notice)
 	}
 	if !b.settings.Ranks.HasAny(b.Size()) {
-		log.Warn("-wd:ranks names no rank of this job, so none keeps logs, traces or a journal", "ranks", b.Size())
+		log.Warn("-wd:diagnose names no rank of this job, so none keeps logs, traces or a journal", "ranks", b.Size())
 	}
 	return nil
 }

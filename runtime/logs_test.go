@@ -25,9 +25,9 @@ func TestRankFilterLimitsLogs(t *testing.T) {
 }
 
 func TestRankFilterThatNamesNobody(t *testing.T) {
-	j := newJob(t, spec{ranks: 2, args: "-wd:ranks 2-9"})
+	j := newJob(t, spec{ranks: 2, args: "-wd:diagnose 2-9"})
 	check(t, errors.Join(j.close()...))
-	if said := j.stderr.String(); strings.Count(said, "-wd:ranks names no rank") != 1 {
+	if said := j.stderr.String(); strings.Count(said, "-wd:diagnose names no rank") != 1 {
 		t.Errorf("want one warning, got %q", said)
 	}
 }

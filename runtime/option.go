@@ -105,7 +105,7 @@ func LogLevels(levels string) Option {
 // LogFile is -logfile.
 func LogFile(path string) Option { return set(func(s *flags.Settings) { s.LogFile = path }) }
 
-// DiagnoseRanks is -wd:ranks: the ranks that keep logs, traces and journals, as in
+// DiagnoseRanks is -wd:diagnose: the ranks that keep logs, traces and journals, as in
 // "10,5-8,128".
 func DiagnoseRanks(list string) Option {
 	return Option{func(s *options) (err error) {
@@ -117,8 +117,8 @@ func DiagnoseRanks(list string) Option {
 // WarnAfter is -wd:warn: how long silence lasts before a warning.
 func WarnAfter(d time.Duration) Option { return set(func(s *flags.Settings) { s.Warn = d }) }
 
-// Timeout is -wd:timeout: how long silence lasts before a verdict.
-func Timeout(d time.Duration) Option { return set(func(s *flags.Settings) { s.Timeout = d }) }
+// StallTimeout is -wd:timeout: how long silence lasts before a verdict.
+func StallTimeout(d time.Duration) Option { return set(func(s *flags.Settings) { s.Timeout = d }) }
 
 // IdleTimeout is -wd:idle: how long the job may wait for the application, with nothing
 // completing on any rank, before a verdict. 0 is for ever.

@@ -200,7 +200,7 @@ func TestSamplingIsBounded(t *testing.T) {
 
 func TestRankFilterLimitsTraces(t *testing.T) {
 	app := newAppTracer()
-	simulate(t, spec{ranks: 3, args: "-wd:ranks 1-2", options: app.options()}, func(t *testing.T, j *job) {
+	simulate(t, spec{ranks: 3, args: "-wd:diagnose 1-2", options: app.options()}, func(t *testing.T, j *job) {
 		j.all(func(rt *Runtime) error {
 			return rt.Wait(bg, rt.Copy(bg, j.zeros(1, 8), j.zeros(0, 8), Label(strconv.Itoa(rt.Rank()))))
 		})

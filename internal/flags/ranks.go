@@ -48,5 +48,5 @@ func (r Ranks) HasAny(size int) bool {
 	return r.runs == nil || slices.ContainsFunc(r.runs, func(run rankRun) bool { return run.first < size })
 }
 
-// Diagnoses reports whether -wd:ranks lets a rank keep logs, traces and a journal.
+// Diagnoses reports whether -wd:diagnose lets a rank keep logs, traces and a journal.
 func (s *Settings) Diagnoses(rank int) bool { return s.Ranks.Has(rank) }

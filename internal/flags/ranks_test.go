@@ -8,11 +8,11 @@ import (
 
 func TestRankFilter(t *testing.T) {
 	for in, want := range map[*input][]int{
-		{}:                                    {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11},
-		{args: "-wd:ranks 10,5-8,128"}:        {5, 6, 7, 8, 10},
-		{args: "-wd:ranks 0-1,1-1"}:           {0, 1},
-		{env: "-wd:ranks '2, 11-2000000000'"}: {2, 11},
-		{env: "-wd:ranks 1", args: "-wd:ranks 3"}: {3},
+		{}:                                       {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11},
+		{args: "-wd:diagnose 10,5-8,128"}:        {5, 6, 7, 8, 10},
+		{args: "-wd:diagnose 0-1,1-1"}:           {0, 1},
+		{env: "-wd:diagnose '2, 11-2000000000'"}: {2, 11},
+		{env: "-wd:diagnose 1", args: "-wd:diagnose 3"}: {3},
 	} {
 		settings := in.mustParse(t).Settings
 		var got []int
@@ -32,8 +32,8 @@ func TestBadRankFilters(t *testing.T) {
 	for text, advice := range map[string]string{
 		"8-5": "write 5-8", "-1": example, "1,": example, "1-": example, "1-2-3": example, "+1": example, "x": example, "99999999999": example,
 	} {
-		if _, err := (input{args: "-wd:ranks " + text}).parse(); err == nil || !strings.Contains(err.Error(), advice) {
-			t.Errorf("-wd:ranks %s: got %v, want an error with %q", text, err, advice)
+		if _, err := (input{args: "-wd:diagnose " + text}).parse(); err == nil || !strings.Contains(err.Error(), advice) {
+			t.Errorf("-wd:diagnose %s: got %v, want an error with %q", text, err, advice)
 		}
 	}
 }

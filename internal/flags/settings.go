@@ -31,7 +31,7 @@ type Settings struct {
 
 	Levels  logging.Levels // -level
 	LogFile string         // -logfile, for logging.Open.
-	Ranks   Ranks          // -wd:ranks; see Diagnoses.
+	Ranks   Ranks          // -wd:diagnose; see Diagnoses.
 
 	Warn    time.Duration // -wd:warn; after Parse, at most Timeout.
 	Timeout time.Duration // -wd:timeout

@@ -142,7 +142,7 @@ var table = []flag{
 		check: func(p *parser) error { return checkPatience(p.Warn) },
 	},
 	{
-		name: "-wd:timeout", option: "Timeout",
+		name: "-wd:timeout", option: "StallTimeout",
 		arg: "TIME", help: "silence before the watchdog gives a verdict", byDefault: "60s",
 		set:   into(parseDuration, func(s *Settings) *time.Duration { return &s.Timeout }),
 		check: func(p *parser) error { return checkPatience(p.Timeout) },
@@ -159,7 +159,7 @@ var table = []flag{
 		set: into(verbatim, func(s *Settings) *string { return &s.Report }),
 	},
 	{
-		name: "-wd:ranks", option: "DiagnoseRanks",
+		name: "-wd:diagnose", option: "DiagnoseRanks",
 		arg: "LIST", help: "ranks that keep logs, traces and journals, such as 10,5-8,128", byDefault: allRanks,
 		set: into(ParseRanks, func(s *Settings) *Ranks { return &s.Ranks }),
 	},

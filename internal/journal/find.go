@@ -54,7 +54,7 @@ func began(folder string) (at time.Time, isJob bool) {
 		}
 		return info.ModTime(), true
 	}
-	// A job whose ranks -wd:ranks left out has only its report.
+	// A job whose ranks -wd:diagnose left out has only its report.
 	info, err := os.Stat(filepath.Join(folder, reportFile))
 	if err != nil || !strings.HasPrefix(filepath.Base(folder), jobPrefix) {
 		return at, false
