@@ -82,8 +82,10 @@ type Report struct {
 	// Evidence and Advice are sentences for people; their wording may change.
 	Evidence []string `json:"evidence"`
 	Advice   []string `json:"advice"`
-	// Journal is the command that shows the flight recorder's evidence, if there is any.
+	// Journal is the folder of the flight recorder's evidence, if there is any, and
+	// Inspect the shell command that shows it.
 	Journal string `json:"journal,omitempty"`
+	Inspect string `json:"inspect,omitempty"`
 	// Rerun holds the flags that cure the cause, where there are any.
 	Rerun string `json:"rerun,omitempty"`
 }

@@ -60,8 +60,8 @@ func (r *Report) Details() string {
 	for _, sentence := range r.Advice {
 		p.line("%s", sentence)
 	}
-	if r.Journal != "" {
-		p.line("for more evidence, run: %s", r.Journal)
+	if r.Inspect != "" {
+		p.line("for more evidence, run: %s", r.Inspect)
 	}
 	return p.String()
 }

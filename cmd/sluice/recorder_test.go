@@ -151,7 +151,10 @@ func verdictIsRecordedAndRerunsDoNotMix(t *testing.T) {
 		t.Errorf("the folder's report differs from -wd:report's: %v\n%s", err, kept)
 	}
 	s := summaryOf(t, folder)
-	if want.Journal = ""; s.Basis != account.ByVerdict || !reflect.DeepEqual(s.Report, want) || !slices.Equal(s.Missing, []int{0}) {
+	if want.Journal != folder {
+		t.Errorf("the report's journal is %q, want %q", want.Journal, folder)
+	}
+	if want.Journal, want.Inspect = "", ""; s.Basis != account.ByVerdict || !reflect.DeepEqual(s.Report, want) || !slices.Equal(s.Missing, []int{0}) {
 		t.Errorf("without ranks %v, by %s:\n%v\nwant:\n%v", s.Missing, s.Basis, &s.Report, &want)
 	}
 	// The state is from before the verdict failed the copies.

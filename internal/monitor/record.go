@@ -111,7 +111,7 @@ func (m *Monitor) recordVerdict(v *verdict) <-chan struct{} {
 	close(m.recording.hush)
 	m.recording.hush = make(chan struct{})
 	if folder := m.config.Recorder.Folder(); v.ID.Reporter == m.rank && folder != "" {
-		v.Report.Journal = reportCommand(folder)
+		v.Report.Journal, v.Report.Inspect = folder, reportCommand(folder)
 	}
 	return m.config.Recorder.Rule(v.ID.Reporter, v.Report, m.court.ending)
 }

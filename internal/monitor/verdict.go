@@ -31,8 +31,8 @@ type verdict struct {
 // all that stays on the screen, so each says how to get the report back.
 func (v *verdict) notice(rank int) string {
 	line := fmt.Sprintf("sluice: rank %d: %v; rank %d prints the report", rank, &watchdog.Error{Report: v.Report}, v.ID.Reporter)
-	if v.Report.Journal != "" {
-		line += "; to see it again, run: " + v.Report.Journal
+	if v.Report.Inspect != "" {
+		line += "; to see it again, run: " + v.Report.Inspect
 	}
 	return line
 }

@@ -12,7 +12,7 @@ func TestNoticeSaysEnoughToActOn(t *testing.T) {
 	if got := v.notice(2); got != bare {
 		t.Errorf("without a journal: %s", got)
 	}
-	v.Report.Journal = reportCommand("my job")
+	v.Report.Inspect = reportCommand("my job")
 	if got := v.notice(2); got != bare+"; to see it again, run: sluice report 'my job'" {
 		t.Errorf("with a journal: %s", got)
 	}

@@ -79,7 +79,7 @@ func Summarize(r *journal.Recording) *Summary {
 		Job: r.Identity.Job, Folder: r.Folder, Program: r.Identity.Program, Began: r.Identity.Began, Closed: len(r.Accounts) > 0,
 		Missing: []int{}, Events: events(r), PerRank: []Rank{}, Traffic: traffic(r), Slowest: slowest(r),
 	}
-	s.Journal = ""
+	s.Journal, s.Inspect = "", ""
 	for _, a := range r.Accounts {
 		s.PerRank = append(s.PerRank, Rank{Row: a.Row(), Seconds: a.State.At.Seconds(), Closed: a.State.Closed})
 		s.Seconds, s.Closed, s.Slow = max(s.Seconds, a.State.At.Seconds()), s.Closed && a.State.Closed, s.Slow+a.State.Slow
