@@ -80,11 +80,12 @@ func (p *page) stuck(ops []Operation) {
 	}
 }
 
+// waitPhrases has a %s for the peers, where a wait has any.
 var waitPhrases = map[Wait]string{
-	WaitPrecondition: "waiting for preconditions", WaitCredit: "waiting for credit from", WaitBuffer: "waiting for a buffer to",
-	WaitLink: "on the way to", WaitPeer: "waiting on", WaitCopier: "being copied", WaitGPU: "waiting for a GPU",
+	WaitPrecondition: "waiting for preconditions", WaitCredit: "waiting for credit from %s", WaitBuffer: "waiting for a buffer to %s",
+	WaitLink: "on the way to %s", WaitPeer: "waiting on %s", WaitCopier: "being copied", WaitGPU: "waiting for a GPU",
 	WaitTrigger: "not triggered", WaitWorker: "waiting for a worker", WaitTask: "running", WaitEvent: "waiting for events",
-	WaitAdmission: "waiting at -ll:inflight", WaitKernel: "running the application's work", WaitOwner: "awaited from", WaitMember: "waiting for a step from",
+	WaitAdmission: "waiting at -ll:inflight", WaitKernel: "running the application's work", WaitOwner: "awaited from %s", WaitMember: "waiting for a step from %s",
 }
 
 func (p *page) backlog(backlog []Backlog) {
@@ -99,10 +100,11 @@ func (b Backlog) String() string {
 	if len(b.Ranks) > 0 {
 		text += " on " + NameRanks(b.Ranks) + ","
 	}
-	if text += " " + waitPhrases[b.Wait]; len(b.Peers) > 0 {
-		text += " " + NameRanks(b.Peers)
+	peers := "other ranks"
+	if len(b.Peers) > 0 {
+		peers = NameRanks(b.Peers)
 	}
-	return text
+	return text + " " + strings.Replace(waitPhrases[b.Wait], "%s", peers, 1)
 }
 
 func count(n int, noun string) string {

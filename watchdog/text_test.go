@@ -53,6 +53,18 @@ func TestSuspectIsDescribedByWhatIsKnown(t *testing.T) {
 	}
 }
 
+func TestBacklogIsAWholeSentence(t *testing.T) {
+	for want, b := range map[string]Backlog{
+		"2 copies on rank 1, on the way to rank 3":         {Kind: "copy", Count: 2, Wait: WaitLink, Ranks: []int{1}, Peers: []int{3}},
+		"1 collective waiting for a step from other ranks": {Kind: "collective", Count: 1, Wait: WaitMember},
+		"3 tasks running": {Kind: "task", Count: 3, Wait: WaitTask},
+	} {
+		if got := b.String(); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
 func TestStacksAreShownOnlyWhereTheyExplain(t *testing.T) {
 	stacks := []Stack{{Goroutine: 1, Count: 3}, {Goroutine: 2, Own: true, Status: "syscall"}, {Goroutine: 3, Own: true, Status: "select"}}
 	for cause, phrases := range map[Cause][]string{
