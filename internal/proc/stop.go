@@ -1,6 +1,8 @@
 package proc
 
 import (
+	"os"
+	"os/signal"
 	goruntime "runtime"
 
 	"golang.org/x/sys/unix"
@@ -8,7 +10,17 @@ import (
 
 // StopSelf stops this process, and returns once it has been continued. Aiming
 // at the calling thread is what keeps it from returning before the stop.
+//
+// Linux drops a SIGSTOP that process 1 of a container sends itself, so there only the
+// caller waits for SIGCONT.
 func StopSelf() {
+	if unix.Getpid() == 1 {
+		continued := make(chan os.Signal, 1)
+		signal.Notify(continued, unix.SIGCONT)
+		defer signal.Stop(continued)
+		<-continued
+		return
+	}
 	goruntime.LockOSThread()
 	defer goruntime.UnlockOSThread()
 	_ = unix.Tgkill(unix.Getpid(), unix.Gettid(), unix.SIGSTOP) // Cannot fail on oneself.
