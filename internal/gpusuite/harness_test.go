@@ -34,7 +34,22 @@ var (
 func TestMain(m *testing.M) {
 	launch.Intercept()
 	_ = os.Setenv("GORACE", "atexit_sleep_ms=0") // Only speed depends on it.
+	if flag.Parse(); *onHardware && !boot.Launched(os.Getenv) {
+		if err := findGPU(); err != nil {
+			fmt.Fprintln(os.Stderr, "-real needs a GPU:", err)
+			os.Exit(1)
+		}
+	}
 	os.Exit(m.Run())
+}
+
+func findGPU() error {
+	rt, err := runtime.Init(bg, nil)
+	if err != nil {
+		return err
+	}
+	_, err = rt.GPUs()
+	return errors.Join(err, rt.Close())
 }
 
 // A job is the ranks that a test needs, and how they should end.
