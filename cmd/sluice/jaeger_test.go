@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice/sluice/internal/demo"
 	"github.com/sluice/sluice/internal/oteltest"
+	"github.com/sluice/sluice/internal/testenv"
 )
 
 func TestDemoInJaeger(t *testing.T) {
@@ -19,10 +20,19 @@ func TestDemoInJaeger(t *testing.T) {
 		verifiedDemo(t, sluice(t, "demo -json -n 4 -nodes 4").with("OTEL_EXPORTER_OTLP_ENDPOINT="+jaeger.URL, "OTEL_SERVICE_NAME=healthy").succeeds())
 		checkThirdPartyTrace(t, jaeger, "healthy")
 	})
-	t.Run("starved", func(t *testing.T) {
-		_, stderr := sluice(t, "demo -gex:reclaim 0 -gex:obcount 2").with("OTEL_EXPORTER_OTLP_ENDPOINT="+jaeger.GRPC,
-			"OTEL_EXPORTER_OTLP_PROTOCOL=grpc", "OTEL_SERVICE_NAME=starved", "OTEL_TRACES_SAMPLER=always_off").exits(70)
-		checkStuckSpans(t, jaeger, "starved", stderr)
+	unsampled := []string{"OTEL_EXPORTER_OTLP_ENDPOINT=" + jaeger.GRPC, "OTEL_EXPORTER_OTLP_PROTOCOL=grpc", "OTEL_TRACES_SAMPLER=always_off"}
+	t.Run("starved, and staying", func(t *testing.T) {
+		j := sluice(t, "run -n 3 -nodes 3 -- SELF starve -gex:reclaim 0 -gex:obcount 1 -wd:action error").with(unsampled...).with("OTEL_SERVICE_NAME=staying").asJob(3)
+		jaeger.Await(t, "staying", func(spans oteltest.Spans) bool { return len(spans) > 0 })
+		check(t, j.stdin.Close())
+		checkStuckSpans(t, jaeger, "staying", j.ends(70))
+	})
+	t.Run("starved, and exiting", func(t *testing.T) {
+		if testenv.Race {
+			t.Skip("the exit does not wait for spans, and under the race detector 800 of them can take longer than it allows")
+		}
+		_, stderr := sluice(t, "demo -gex:reclaim 0 -gex:obcount 2").with(unsampled...).with("OTEL_SERVICE_NAME=exiting").exits(70)
+		checkStuckSpans(t, jaeger, "exiting", stderr)
 	})
 }
 

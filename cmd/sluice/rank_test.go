@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"time"
@@ -19,6 +20,7 @@ var rankPrograms = map[string]func(context.Context, *ring) error{
 	"panic-on-rank-1": panicOnRankOne,
 	"copy-on-cue":     copyOnCue,
 	"skip-close":      skipClose,
+	"starve":          starveUntilCue,
 }
 
 // A ring is a rank's regions, and the next rank's inbox.
@@ -77,6 +79,17 @@ func copyOnCue(ctx context.Context, r *ring) error {
 	}
 	got, err := runtime.Slice[float64](r.rt, r.in)
 	fmt.Println("intact:", slices.Equal(got, want))
+	return err
+}
+
+// starveUntilCue has rank 0 copy to one rank more than it has so far, and stay until the
+// end of its input.
+func starveUntilCue(ctx context.Context, r *ring) error {
+	inboxes, err := runtime.AllGather(ctx, r.rt.World(), r.in)
+	if err == nil && r.rt.Rank() == 0 {
+		err = r.rt.Wait(ctx, r.rt.Copy(ctx, inboxes[2], r.out, runtime.Label("tile")))
+		_, _ = io.Copy(io.Discard, os.Stdin) // An error is as good as the end.
+	}
 	return err
 }
 
