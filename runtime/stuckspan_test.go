@@ -1,10 +1,12 @@
 package runtime
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -81,4 +83,40 @@ func TestEveryTraceInAReportIsExported(t *testing.T) {
 			}
 		}
 	})
+}
+
+// A slowTracer has a collector that takes longer than a verdict waits.
+type slowTracer struct{ appTracer }
+
+func (slowTracer) ForceFlush(ctx context.Context) error {
+	select {
+	case <-time.After(time.Second):
+	case <-ctx.Done():
+	}
+	return nil
+}
+
+func TestVerdictThatWaitsForItsSpansIsGivenOnce(t *testing.T) {
+	for cause, hang := range map[watchdog.Cause]func(*job, *Runtime) Event{
+		watchdog.OBCount: func(j *job, rt *Runtime) Event {
+			src := j.zeros(0, 8)
+			return rt.Copy(bg, j.zeros(2, 8), src, After(rt.Copy(bg, j.zeros(1, 8), src)))
+		},
+		watchdog.Deadlock: func(_ *job, rt *Runtime) Event {
+			gate := rt.NewUserEvent("gate")
+			return rt.Trigger(bg, gate, After(gate.Event()))
+		},
+	} {
+		t.Run(string(cause), func(t *testing.T) {
+			slow := []Option{TracerProvider(slowTracer{newAppTracer()})}
+			simulate(t, spec{ranks: 3, args: "-gex:reclaim 0 -gex:obcount 1 -wd:action error", options: slow}, func(t *testing.T, j *job) {
+				defer j.abandon()
+				verdictOf(t, j.ranks[0].Wait(bg, hang(j, j.ranks[0])), cause)
+				time.Sleep(5 * time.Second)
+				if said := j.stderr.String(); strings.Count(said, "sluice watchdog:") != 1 {
+					t.Errorf("want one report, got:\n%s", said)
+				}
+			})
+		})
+	}
 }

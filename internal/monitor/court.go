@@ -45,6 +45,8 @@ type court struct {
 	// known holds the verdicts so far, and settled the charges and the groups in them.
 	known   map[verdictID]bool
 	settled map[string]bool
+	// unenforced counts those that have yet to fail their operations.
+	unenforced int
 	// condemned holds the ranks found lost or stalled.
 	condemned map[int]bool
 	// adjourned is set once another rank has said that the job is quiet.
@@ -111,6 +113,8 @@ func (m *Monitor) consider(findings []detect.Finding) {
 	for _, f := range findings {
 		switch {
 		case c.covers(f):
+		case f.Cause == watchdog.OBCount && c.unenforced > 0:
+			// A pool can starve again, but until then this is the same starvation.
 		case f.Cause == watchdog.GPULost || f.Cause == watchdog.GPUError:
 			// Once the job is quiet, it has no more use for a GPU.
 			if !m.leaving.Load() {
@@ -133,7 +137,7 @@ func (m *Monitor) consider(findings []detect.Finding) {
 	case c.inquiry != nil:
 		m.pursue()
 	case len(grounds) == 0:
-		if c.referredTo = nil; !m.leaving.Load() {
+		if c.referredTo = nil; !m.leaving.Load() && c.unenforced == 0 {
 			m.reviewDossiers()
 		}
 	}

@@ -91,7 +91,9 @@ func (m *Monitor) onVerdict(v *verdict, from *line) {
 	}
 	ruled := make(chan struct{})
 	m.tell(report, ruled)
+	c.unenforced++
 	m.spawn(func() {
+		defer m.post(func() { c.unenforced-- })
 		defer close(ruled)
 		expired := make(chan struct{})
 		defer time.AfterFunc(speechTime, func() { close(expired) }).Stop()
