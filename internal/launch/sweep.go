@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
@@ -20,7 +21,8 @@ import (
 const sweepLimit = 30 * time.Second
 
 // recorderLimit is the same for a rank's recorder, which a disk that hangs can keep
-// for good. It holds nothing of the job's, and dies when the disk lets it.
+// for good. It holds nothing of the job's, and dies when the disk lets it. Time in which
+// it waits only for a core does not count.
 const recorderLimit = 200 * time.Millisecond
 
 // reapChildren collects the children that have ended, and reports whether there
@@ -43,6 +45,7 @@ func sweep() error {
 	children := catch(unix.SIGCHLD)
 	defer signal.Stop(children)
 	self, began := os.Getpid(), time.Now()
+	heldSince := began
 	for !reapChildren(func(int, unix.WaitStatus) {}) {
 		var left, recorders []int
 		for _, p := range proc.All() {
@@ -55,11 +58,14 @@ func sweep() error {
 				left = append(left, p.PID)
 			}
 		}
-		if len(left) == 0 && len(recorders) > 0 && time.Since(began) > recorderLimit {
+		if slices.ContainsFunc(recorders, proc.Runnable) {
+			heldSince = time.Now()
+		}
+		if len(left) == 0 && len(recorders) > 0 && time.Since(heldSince) > recorderLimit {
 			return nil
 		}
 		if time.Since(began) > sweepLimit {
-			return fmt.Errorf("processes %v of the job are still there %v after SIGKILL", left, sweepLimit)
+			return fmt.Errorf("processes %v of the job are still there %v after SIGKILL", append(left, recorders...), sweepLimit)
 		}
 		select {
 		case <-children:

@@ -4,6 +4,7 @@ package proc
 import (
 	"bytes"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -11,6 +12,7 @@ import (
 
 // Some of the states.
 const (
+	Running = 'R'
 	Stopped = 'T'
 	Traced  = 't'
 	Zombie  = 'Z'
@@ -53,8 +55,15 @@ func Read(pid int) (Process, bool) {
 
 // All lists every process that we can see. Not every kernel has the
 // "children" files that would spare us the ones that are not ours.
-func All() []Process {
-	entries, _ := os.ReadDir("/proc") // On an error, what was read is the best there is.
+func All() []Process { return list("/proc") }
+
+// Runnable reports whether any thread of a process needs only a core to go on.
+func Runnable(pid int) bool {
+	return slices.ContainsFunc(list("/proc/"+strconv.Itoa(pid)+"/task"), func(thread Process) bool { return thread.State == Running })
+}
+
+func list(folder string) []Process {
+	entries, _ := os.ReadDir(folder) // On an error, what was read is the best there is.
 	var all []Process
 	for _, entry := range entries {
 		if pid, err := strconv.Atoi(entry.Name()); err == nil {

@@ -1,11 +1,8 @@
 package proc
 
 import (
-	"fmt"
 	"os"
 	"os/exec"
-	"regexp"
-	"strconv"
 	"syscall"
 	"testing"
 	"time"
@@ -15,13 +12,11 @@ import (
 
 // awaitsContinue reports whether a process has stopped, or has a handler for SIGCONT.
 func awaitsContinue(t *testing.T, pid int) bool {
-	p, _ := Read(pid)
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	if err != nil || p.State == Zombie {
-		t.Fatal("it went on without SIGCONT", err)
+	p, alive := Read(pid)
+	if !alive || p.State == Zombie {
+		t.Fatal("it went on without SIGCONT")
 	}
-	caught, _ := strconv.ParseUint(string(regexp.MustCompile(`SigCgt:\s*(\w+)`).FindSubmatch(status)[1]), 16, 64)
-	return p.State == Stopped || caught&(1<<(syscall.SIGCONT-1)) != 0
+	return p.State == Stopped || p.Catches(syscall.SIGCONT)
 }
 
 func TestStopSelfWaitsForContinue(t *testing.T) {
