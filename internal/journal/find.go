@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -9,16 +10,13 @@ import (
 	"time"
 )
 
-// Find returns the jobs' folders that a path leads to, the latest job first: the path
-// itself, or those in it.
+// Find returns the jobs' folders that a path leads to, the latest job first: those
+// in it, or else the path itself.
 func Find(path string) ([]string, error) {
 	const advice = "name the " + jobPrefix + "JOB folder from the watchdog's warning, or the one given to -wd:journal"
 	entries, err := os.ReadDir(path)
 	if err != nil {
 		return nil, fmt.Errorf("%w; %s", err, advice)
-	}
-	if _, isJob := began(path); isJob {
-		return []string{path}, nil
 	}
 	var folders []string
 	times := map[string]time.Time{}
@@ -32,6 +30,9 @@ func Find(path string) ([]string, error) {
 		}
 	}
 	if len(folders) == 0 {
+		if _, isJob := began(path); isJob {
+			return []string{path}, nil
+		}
 		return nil, fmt.Errorf("%s holds no journal; %s", path, advice)
 	}
 	slices.SortFunc(folders, func(a, b string) int { return times[b].Compare(times[a]) })
@@ -43,20 +44,21 @@ func Find(path string) ([]string, error) {
 func began(folder string) (at time.Time, isJob bool) {
 	ranks, _ := numbered(folder, rankPrefix)
 	for _, rank := range ranks {
-		if about, err := readAbout(rankFolder(folder, rank)); err == nil {
+		about, err := readAbout(rankFolder(folder, rank))
+		if err == nil {
 			return about.Began, true
 		}
+		_, isLater := errors.AsType[formatError](err)
+		isJob = isJob || isLater
 	}
-	if len(ranks) > 0 {
-		info, err := os.Stat(folder)
-		if err != nil {
-			return at, false
-		}
-		return info.ModTime(), true
+	// Otherwise only its name tells it from a folder with an application's own rank-0.
+	if absolute, _ := filepath.Abs(folder); !isJob && !strings.HasPrefix(filepath.Base(absolute), jobPrefix) {
+		return at, false
 	}
 	// A job whose ranks -wd:diagnose left out has only its report.
-	info, err := os.Stat(filepath.Join(folder, reportFile))
-	if err != nil || !strings.HasPrefix(filepath.Base(folder), jobPrefix) {
+	_, noReport := os.Stat(filepath.Join(folder, reportFile))
+	info, err := os.Stat(folder)
+	if err != nil || len(ranks) == 0 && noReport != nil {
 		return at, false
 	}
 	return info.ModTime(), true

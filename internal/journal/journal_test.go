@@ -231,8 +231,9 @@ func TestBadJournalsAreLeftOutAndSaidWhy(t *testing.T) {
 
 func TestLatestJobIsFoundFirst(t *testing.T) {
 	parent := t.TempDir()
+	check(t, os.Mkdir(rankFolder(parent, 0), 0o700))
 	if _, err := Find(parent); err == nil {
-		t.Error("an empty folder has a journal")
+		t.Error("an application's own rank-0 is taken for a journal")
 	}
 	earlier, later := identity("z", 0), identity("m", 3)
 	later.Began = earlier.Began.Add(time.Second)
