@@ -44,8 +44,9 @@ func TestFormatOneIsStillRead(t *testing.T) {
 	}
 
 	// A field that has been renamed or dropped would read as zero, unnoticed.
-	found, err := readRecords(rankFolder(folders[0], 0), filepath.Join(parent, "scratch"))
+	read, err := readRecords(rankFolder(folders[0], 0))
 	check(t, err)
+	found := read.Records
 	found["identity"], err = os.ReadFile(filepath.Join(rankFolder(folders[0], 0), aboutFile))
 	check(t, err)
 	for key, value := range found {

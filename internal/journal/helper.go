@@ -39,8 +39,8 @@ const ProcessName = "sluice-" + roleWriter
 
 // An answer follows each order.
 type answer struct {
-	Error   string  `json:",omitempty"`
-	Records records `json:",omitempty"`
+	Error string `json:",omitempty"`
+	haul
 }
 
 func init() {
@@ -136,16 +136,16 @@ func isProgram() bool {
 }
 
 // hear returns the next answer. After an error the helper has ended.
-func (h *helper) hear() (records, error) {
+func (h *helper) hear() (haul, error) {
 	var a answer
 	if h.decoder.Decode(&a) != nil {
-		return nil, cmp.Or(h.end(), errors.New("its helper process ended early"))
+		return haul{}, cmp.Or(h.end(), errors.New("its helper process ended early"))
 	}
 	if a.Error != "" {
 		_ = h.end()
-		return nil, errors.New(a.Error)
+		return haul{}, errors.New(a.Error)
 	}
-	return a.Records, nil
+	return a.haul, nil
 }
 
 // end tells the helper that there are no more orders, and waits for it.

@@ -2,6 +2,7 @@ package journal
 
 import (
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -226,6 +227,53 @@ func TestBadJournalsAreLeftOutAndSaidWhy(t *testing.T) {
 	overwrite(aboutFile, `{"format":2,"job":{}}`)(rankFolder(folder, 0))
 	if _, err := Read(folder); err == nil || !strings.Contains(err.Error(), "has format 2") {
 		t.Errorf("a later format gave %v", err)
+	}
+}
+
+// spoil changes a byte of the one file of a rank's first store that matches.
+func spoil(t *testing.T, rank, pattern string, at func(content []byte) int) {
+	t.Helper()
+	paths, _ := filepath.Glob(filepath.Join(rank, "1", pattern))
+	content, err := os.ReadFile(paths[0])
+	check(t, err)
+	content[at(content)] ^= 1
+	check(t, os.WriteFile(paths[0], content, 0o600))
+}
+
+func TestBadByteCostsOnlyWhatCameAfterIt(t *testing.T) {
+	folder, scratch := Folder(t.TempDir(), "a"), t.TempDir()
+	for rank := range 3 {
+		w := newWriter(t, folder, identity("a", rank))
+		check(t, errors.Join(w.Write(bulky(1)), w.Write(bulky(2)), w.Write(bulky(3)), w.Close()))
+	}
+	check(t, os.WriteFile(filepath.Join(rankFolder(folder, 0), aboutFile), []byte(`{"format":1,"job":"b","rank":1,"ranks":2}`), 0o600))
+	spoil(t, rankFolder(folder, 1), "*.vlog", func(values []byte) int { return len(values) / 2 })
+	spoil(t, rankFolder(folder, 2), "*.sst", func(table []byte) int { return strings.Index(string(table), "ate") })
+
+	t.Setenv("TMPDIR", scratch)
+	r, err := Read(folder)
+	if check(t, err); len(r.Accounts) != 1 || !reflect.DeepEqual(r.Damaged, []int{1}) {
+		t.Fatalf("read %d journals, with %v damaged; unread: %v", len(r.Accounts), r.Damaged, r.Unread)
+	}
+	if a := r.Of(1); len(a.Slow) != 1 || a.Slow[0].Number != 1 || a.State.Slow == 0 || a.State.Slow == 3 {
+		t.Errorf("rank 1 has the state of update %d, and %d slow operations", a.State.Slow, len(a.Slow))
+	}
+	if err := r.Unread[2]; err == nil || errors.Is(err, errUnwritten) {
+		t.Errorf("a table with a changed key gave %v", err)
+	}
+	if left, _ := os.ReadDir(scratch); len(left) > 0 {
+		t.Errorf("reading left %v", left)
+	}
+}
+
+func TestReaderWhoseCallerHasGoneRemovesItsCopy(t *testing.T) {
+	folder, scratch := Folder(t.TempDir(), "a"), t.TempDir()
+	record(t, folder, identity("a", 0))
+	h, err := startHelper(roleReader, rankFolder(folder, 0))
+	check(t, err)
+	check(t, errors.Join(h.answers.Close(), json.NewEncoder(h.orders).Encode([]byte(scratch)), h.end()))
+	if _, err := os.Stat(scratch); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("the copy is still there: %v", err)
 	}
 }
 

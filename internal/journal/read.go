@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"os"
 	"path/filepath"
 	goruntime "runtime"
 	"slices"
@@ -23,10 +22,12 @@ import (
 type Recording struct {
 	account.Job
 	Folder string
-	// Identity is that of the lowest rank with a journal, or zero.
+	// Identity is that of the lowest rank with a journal, a readable one if any is, or zero.
 	Identity account.Identity
 	// Unread says, by rank, why a journal that is there gave no account.
 	Unread map[int]error
+	// Damaged holds the ranks whose accounts lack their latest records.
+	Damaged []int
 }
 
 // maxRanks is far above any job's size, and keeps a damaged one from filling the memory.
@@ -40,25 +41,22 @@ func Read(folder string) (*Recording, error) {
 	if err != nil {
 		return nil, err
 	}
-	scratch, err := os.MkdirTemp("", "sluice-report-")
-	if err != nil {
-		return nil, fmt.Errorf("journals are read from a temporary copy: %w; set TMPDIR", err)
-	}
-	defer os.RemoveAll(scratch) //nolint:errcheck // It is only a temporary folder.
-
-	accounts, errs := make([]account.Account, len(ranks)), make([]error, len(ranks))
+	accounts, damaged, errs := make([]account.Account, len(ranks)), make([]bool, len(ranks)), make([]error, len(ranks))
 	var readers errgroup.Group
 	// They spend half their time waiting for the disk.
 	readers.SetLimit(min(2*goruntime.GOMAXPROCS(0), 16))
 	for i, rank := range ranks {
 		readers.Go(func() error {
-			errs[i] = readRank(&accounts[i], rank, rankFolder(folder, rank), rankFolder(scratch, rank))
+			damaged[i], errs[i] = readRank(&accounts[i], rank, rankFolder(folder, rank))
 			return nil
 		})
 	}
 	_ = readers.Wait()
 
 	r := &Recording{Folder: folder, Unread: map[int]error{}}
+	if whole := slices.Index(errs, nil); whole >= 0 {
+		r.Identity, r.Ranks = accounts[whole].Identity, accounts[whole].Identity.Ranks
+	}
 	for i, a := range accounts {
 		if r.Identity.Job == "" {
 			r.Identity, r.Ranks = a.Identity, a.Identity.Ranks
@@ -72,7 +70,9 @@ func Read(folder string) (*Recording, error) {
 		case a.Identity.Job != r.Identity.Job || a.Identity.Ranks != r.Ranks:
 			r.Unread[ranks[i]] = fmt.Errorf("it is from another job, %s", a.Identity.Job)
 		default:
-			r.Accounts = append(r.Accounts, a)
+			if r.Accounts = append(r.Accounts, a); damaged[i] {
+				r.Damaged = append(r.Damaged, ranks[i])
+			}
 		}
 	}
 	if report := new(watchdog.Report); jsonfile.Read(filepath.Join(folder, reportFile), report) == nil && len(report.Culprits) > 0 && report.Ranks <= maxRanks {
@@ -109,19 +109,19 @@ func readAbout(folder string) (about, error) {
 	return a, nil
 }
 
-func readRank(a *account.Account, rank int, folder, scratch string) error {
+func readRank(a *account.Account, rank int, folder string) (damaged bool, _ error) {
 	about, err := readAbout(folder)
 	if err != nil {
-		return err
+		return false, err
 	}
 	if a.Identity = about.Identity; about.Rank != rank {
-		return fmt.Errorf("it is rank %d's", about.Rank)
+		return false, fmt.Errorf("it is rank %d's", about.Rank)
 	}
-	found, err := readRecords(folder, scratch)
+	found, err := readRecords(folder)
 	if err != nil {
-		return err
+		return false, err
 	}
-	return found.decode(a)
+	return found.Damaged, found.Records.decode(a)
 }
 
 // decode passes over keys that it does not know, which later releases may add.

@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"os"
@@ -14,25 +15,43 @@ import (
 	"strings"
 
 	"github.com/dgraph-io/badger/v4"
+	"github.com/dgraph-io/badger/v4/options"
 )
 
 // Badger must repair a store whose writer lives or was killed before it can read it.
 // So the reader works on a copy.
 
-// salvageTries bounds the attempts at a journal that changes while it is copied.
-const salvageTries = 5
+const (
+	// salvageTries bounds the attempts at a store that changes while it is copied, and
+	// renewedTries those in which its writer has moved on to another.
+	salvageTries = 5
+	renewedTries = 50
+)
 
-// readRecords has a helper read a rank's folder, by way of another that it then removes.
-func readRecords(folder, scratch string) (records, error) {
-	defer os.RemoveAll(scratch) //nolint:errcheck // It is only a temporary folder.
+// A haul is the records that could be read.
+type haul struct {
+	Records records `json:",omitempty"`
+	// Damaged is set if any is missing, or older than the last that was written.
+	Damaged bool `json:",omitempty"`
+}
+
+// readRecords has a helper read a rank's folder, by way of a temporary one. Both remove
+// that, since either may die first.
+func readRecords(folder string) (haul, error) {
 	h, err := startHelper(roleReader, folder)
 	if err != nil {
-		return nil, err
+		return haul{}, err
 	}
+	scratch, err := os.MkdirTemp("", "sluice-report-")
+	if err != nil {
+		_ = h.end()
+		return haul{}, fmt.Errorf("it is read from a temporary copy: %w; set TMPDIR", err)
+	}
+	defer os.RemoveAll(scratch)                           //nolint:errcheck // It is only a temporary folder.
 	_ = json.NewEncoder(h.orders).Encode([]byte(scratch)) // If the helper has gone, hear says why.
 	found, err := h.hear()
 	if err != nil {
-		return nil, err
+		return haul{}, err
 	}
 	return found, h.end()
 }
@@ -44,13 +63,21 @@ func serveReader(folder string, orders *json.Decoder, answers *json.Encoder) err
 	if err := orders.Decode(&scratch); err != nil {
 		return err
 	}
-	for try := 1; ; try++ {
-		found, err := salvage(folder, filepath.Join(string(scratch), strconv.Itoa(try)))
-		// A store that its writer has half removed opens as an empty one.
-		if err == nil && (len(found) > 0 || try == salvageTries) {
-			return answers.Encode(answer{Records: found})
+	defer os.RemoveAll(string(scratch)) //nolint:errcheck // It is only a temporary folder.
+	for try, left := 1, salvageTries; ; try++ {
+		generations, err := numbered(folder, "")
+		if err != nil {
+			return err
 		}
-		if try == salvageTries {
+		found, err := salvage(folder, generations, filepath.Join(string(scratch), strconv.Itoa(try)))
+		if now, _ := numbered(folder, ""); slices.Equal(now, generations) || try > renewedTries {
+			left--
+		}
+		// A store that its writer has half removed opens as an empty one, or a damaged one.
+		if err == nil && (len(found.Records) > 0 && !found.Damaged || left == 0) {
+			return answers.Encode(answer{haul: found})
+		}
+		if left == 0 {
 			return err
 		}
 	}
@@ -58,18 +85,16 @@ func serveReader(folder string, orders *json.Decoder, answers *json.Encoder) err
 
 // salvage returns the records of the newest generation that has any. Each gets all that
 // are worth keeping in its first write, so the older ones add nothing.
-func salvage(folder, scratch string) (records, error) {
-	generations, err := numbered(folder, "")
-	var unopened error
+func salvage(folder string, generations []int, scratch string) (_ haul, unopened error) {
 	for _, generation := range slices.Backward(generations) {
 		name := strconv.Itoa(generation)
 		found, err := readStore(filepath.Join(folder, name), filepath.Join(scratch, name))
-		if len(found) > 0 && err == nil {
+		if len(found.Records) > 0 && err == nil {
 			return found, nil
 		}
 		unopened = errors.Join(unopened, err)
 	}
-	return nil, errors.Join(err, unopened)
+	return haul{}, unopened
 }
 
 // numbered returns in order the numbers that follow a prefix in the names in a folder.
@@ -85,35 +110,47 @@ func numbered(folder, prefix string) ([]int, error) {
 	return slices.Sorted(maps.Keys(numbers)), err
 }
 
-func readStore(path, scratch string) (records, error) {
+// readStore takes the latest whole version of each record. Badger cuts its log of values
+// off at the first bad byte, but still has those from before it.
+func readStore(path, scratch string) (haul, error) {
 	if err := copyStore(path, scratch); err != nil {
-		return nil, err
+		return haul{}, err
 	}
 	// It is never closed, which would only write to the copy.
-	db, err := badger.Open(storeOptions(scratch))
+	db, err := badger.Open(storeOptions(scratch).WithChecksumVerificationMode(options.OnTableRead))
 	if err != nil {
 		first, _, _ := strings.Cut(err.Error(), "\n")
-		return nil, errors.New(first)
+		return haul{}, errors.New(first)
 	}
-	found := records{}
-	return found, db.View(func(txn *badger.Txn) error {
-		it := txn.NewIterator(badger.IteratorOptions{})
-		defer it.Close()
-		for it.Rewind(); it.Valid(); it.Next() {
-			zipped, err := it.Item().ValueCopy(nil)
-			if err != nil {
-				return err
-			}
-			text, err := gzip.NewReader(bytes.NewReader(zipped))
-			if err == nil {
-				found[string(it.Item().Key())], err = io.ReadAll(text)
-			}
-			if err != nil {
-				return errors.New("its record " + strconv.Quote(string(it.Item().Key())) + " is damaged")
-			}
+	found := haul{Records: records{}}
+	it := db.NewTransaction(false).NewIterator(badger.IteratorOptions{AllVersions: true})
+	for it.Rewind(); it.Valid(); it.Next() {
+		key := string(it.Item().Key())
+		if found.Records[key] != nil {
+			continue
 		}
-		return nil
-	})
+		if value, err := unzip(it.Item()); err == nil {
+			found.Records[key] = value
+		} else {
+			found.Damaged = true
+		}
+	}
+	if found.Damaged && found.Records[keyState] == nil {
+		return haul{}, errors.New("its records are damaged")
+	}
+	return found, nil
+}
+
+func unzip(item *badger.Item) ([]byte, error) {
+	zipped, err := item.ValueCopy(nil)
+	if err != nil {
+		return nil, err
+	}
+	text, err := gzip.NewReader(bytes.NewReader(zipped))
+	if err != nil {
+		return nil, err
+	}
+	return io.ReadAll(text)
 }
 
 // copyStore takes the files in an order in which none points into a later part of

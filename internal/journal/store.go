@@ -131,6 +131,13 @@ func (s *store) renew() (err error) {
 	if err := s.write(s.live); err != nil {
 		return err
 	}
+	if s.generation == 1 {
+		return nil
+	}
+	// The removal could reach the disk long before the records do.
+	if err := s.db.Sync(); err != nil {
+		return err
+	}
 	return os.RemoveAll(s.path(s.generation - 1))
 }
 

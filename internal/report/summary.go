@@ -92,6 +92,9 @@ func Summarize(r *journal.Recording) *Summary {
 	for _, rank := range slices.Sorted(maps.Keys(r.Unread)) {
 		s.Unread = append(s.Unread, fmt.Sprintf("rank %d's journal is left out: %v", rank, r.Unread[rank]))
 	}
+	for _, rank := range r.Damaged {
+		s.Unread = append(s.Unread, fmt.Sprintf("rank %d's journal is damaged, and lacks its latest records", rank))
+	}
 	return s
 }
 
