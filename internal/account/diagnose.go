@@ -89,7 +89,8 @@ func (j *Job) latestVerdict() *Verdict {
 
 func (i *Incident) outranks(v *Verdict) bool {
 	bystander := func(rank int) bool { return !slices.Contains(i.Finding.Culprits, rank) }
-	return i.At > v.At && i.Finding.Cause != v.Report.Cause ||
+	// A verdict that no account has, and so has no time, came after they ended.
+	return v.At > 0 && i.At > v.At && i.Finding.Cause != v.Report.Cause ||
 		v.Report.Cause == watchdog.PeerLost && slices.ContainsFunc(v.Report.Culprits, bystander)
 }
 
@@ -115,6 +116,14 @@ func (j *Job) standing(echo time.Duration) (warnings []Incident) {
 // rootCauses has the causes of warnings, each before those that it may bring about.
 var rootCauses = []watchdog.Cause{watchdog.GPUStalled, watchdog.PeerStalled, watchdog.LinkStalled, watchdog.Unknown, watchdog.AppStalled}
 
+// depth is a cause's place in rootCauses. One from a later release comes last.
+func depth(cause watchdog.Cause) int {
+	if at := slices.Index(rootCauses, cause); at >= 0 {
+		return at
+	}
+	return len(rootCauses)
+}
+
 // gravest returns the earliest warning of a root cause, or nil. It names every rank
 // that does not answer, unless the network is cut and each side accuses the other.
 func gravest(warnings []Incident) *Incident {
@@ -122,7 +131,7 @@ func gravest(warnings []Incident) *Incident {
 		return nil
 	}
 	root := slices.MinFunc(warnings, func(a, b Incident) int {
-		return cmp.Or(slices.Index(rootCauses, a.Finding.Cause)-slices.Index(rootCauses, b.Finding.Cause), cmp.Compare(a.At, b.At))
+		return cmp.Or(depth(a.Finding.Cause)-depth(b.Finding.Cause), cmp.Compare(a.At, b.At))
 	})
 	for _, other := range warnings {
 		if f := &root.Finding; f.Cause == watchdog.PeerStalled && other.Finding.Cause == f.Cause && !f.Unreachable {

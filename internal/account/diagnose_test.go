@@ -87,6 +87,14 @@ func TestDiagnosis(t *testing.T) {
 			j.rule(5*second, watchdog.Deadlock, 0)
 			j.warn(1, 1, 20*second, watchdog.LinkStalled, 1, 2)
 		}, ByWarning, "cause=link-stalled culprit=1,2"},
+		{"a verdict that only the job's folder has", []int{0}, func(j *Job) {
+			j.warn(2, 2, 20*second, watchdog.LinkStalled, 0, 2)
+			j.Verdict = &Verdict{Report: &watchdog.Report{Cause: watchdog.PeerLost, Culprits: []int{2}}}
+		}, ByVerdict, "cause=peer-lost culprit=2"},
+		{"a cause from a later release", []int{3}, func(j *Job) {
+			j.warn(1, 1, 19*second, "novel", 1)
+			j.warn(2, 2, 20*second, stalled, 3)
+		}, ByWarning, "cause=peer-stalled culprit=3"},
 		{"a silence too short for a warning", nil, func(j *Job) {
 			j.Of(0).State.Silent = []Silence{{Suspect: watchdog.Suspect{Rank: 1}, For: 3 * second}}
 		}, BySuspicion, "cause=peer-stalled culprit=1"},
