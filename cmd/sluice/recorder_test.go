@@ -110,6 +110,11 @@ func healthyJobRecordsNothing(t *testing.T) {
 	}
 	_, stderr := sluice(t, "report", j.Dir).exits(1)
 	find(t, stderr, "holds no journal")
+
+	check(t, os.MkdirAll(filepath.Join(j.Dir, "sluice-a", "rank-0"), 0o700))
+	stdout, stderr := sluice(t, "report", j.Dir).exits(1)
+	find(t, stdout, "rank 0's journal is left out")
+	find(t, stderr, "nothing is known of the job")
 }
 
 func stoppedRankIsNamedAfterAllAreKilled(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/sluice/sluice/internal/account"
 	"github.com/sluice/sluice/internal/journal"
 	"github.com/sluice/sluice/internal/report"
 	"github.com/sluice/sluice/internal/telemetry"
@@ -45,6 +46,9 @@ func reportCommand(args []string) error {
 		err = printIndented(summary)
 	} else {
 		_, err = fmt.Print(summary.Text())
+	}
+	if err == nil && len(summary.PerRank) == 0 && summary.Basis != account.ByVerdict {
+		return fmt.Errorf("no journal in %s could be read, so nothing is known of the job", summary.Folder)
 	}
 	if err == nil && *page != "" {
 		err = writePage(summary, *page)
