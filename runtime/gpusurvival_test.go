@@ -45,6 +45,20 @@ func TestARanksOtherGPUOutlivesAnError(t *testing.T) {
 	j.blamesGPU(err, watchdog.GPUError, 0)
 }
 
+func TestEachOfARanksGPUsGetsAVerdictOfItsOwn(t *testing.T) {
+	t.Parallel()
+	j, gpus := gpuJob(t, 1, "-wd:action error")
+	defer j.abandon()
+	rt, src := j.ranks[0], j.filled(0, 1, 100)
+	for ordinal, memory := range must(rt.GPUMemories()) {
+		dst := must(Alloc[byte](rt, memory, 100))
+		gpus[0].Fail(ordinal)
+		if report := verdictOf(t, rt.Wait(bg, rt.Copy(bg, dst, src)), watchdog.GPUError); report.GPU.Ordinal != ordinal {
+			t.Errorf("gpu%d failed, and the report is:\n%v", ordinal, report)
+		}
+	}
+}
+
 func TestAGPUThatPausesOnlyDrawsAWarning(t *testing.T) {
 	j, gpus := gpuJob(t, 1, "-wd:action warn -wd:timeout 200ms")
 	rt, dst, src := j.ranks[0], j.onGPU(0, 100), j.filled(0, 1, 100)

@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -65,6 +66,15 @@ func newCourt() court {
 
 func charge(cause watchdog.Cause, culprits ...int) string { return fmt.Sprint(cause, culprits) }
 
+// matter is what a verdict on a finding settles. Each of a rank's GPUs can have an error
+// of its own, since the others go on.
+func matter(f detect.Finding) string {
+	if f.Cause == watchdog.GPUError && f.GPU != nil {
+		return fmt.Sprint(charge(f.Cause, f.Culprits...), f.GPU.Ordinal)
+	}
+	return cmp.Or(f.Group, charge(f.Cause, f.Culprits...))
+}
+
 func aboutOneRank(cause watchdog.Cause) bool {
 	return cause == watchdog.PeerLost || cause == watchdog.PeerStalled
 }
@@ -85,7 +95,7 @@ func (c *court) covers(f detect.Finding) bool {
 		// These can happen again, and those operations must fail too.
 		return false
 	case watchdog.CollectiveMismatch:
-		return c.settled[f.Group]
+		return c.settled[matter(f)]
 	case watchdog.PeerLost:
 		return !slices.ContainsFunc(culprits, func(rank int) bool { return !c.settled[charge(cause, rank)] })
 	default:
@@ -93,7 +103,7 @@ func (c *court) covers(f detect.Finding) bool {
 		if (cause == watchdog.GPUError || cause == watchdog.GPUStalled) && c.settled[charge(watchdog.GPULost, culprits...)] {
 			return true
 		}
-		return c.settled[charge(cause, culprits...)] || slices.ContainsFunc(culprits, func(rank int) bool { return c.condemned[rank] })
+		return c.settled[matter(f)] || slices.ContainsFunc(culprits, func(rank int) bool { return c.condemned[rank] })
 	}
 }
 

@@ -1,7 +1,6 @@
 package monitor
 
 import (
-	"cmp"
 	"fmt"
 	"time"
 
@@ -45,10 +44,11 @@ func (m *Monitor) onVerdict(v *verdict, from *line) {
 	}
 	c.known[v.ID] = true
 	c.inquiry, c.referredTo, c.patience = nil, nil, 0
-	if c.covers(detect.Finding{Cause: report.Cause, Culprits: report.Culprits, Group: report.Group}) {
+	f := detect.Finding{Cause: report.Cause, Culprits: report.Culprits, Group: report.Group, GPU: report.GPU}
+	if c.covers(f) {
 		return
 	}
-	c.settled[cmp.Or(report.Group, charge(report.Cause, report.Culprits...))] = true
+	c.settled[matter(f)] = true
 	m.review.warned = false
 	if aboutOneRank(report.Cause) {
 		for _, rank := range report.Culprits {
