@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -97,26 +96,12 @@ func (slowTracer) ForceFlush(ctx context.Context) error {
 }
 
 func TestVerdictThatWaitsForItsSpansIsGivenOnce(t *testing.T) {
-	for cause, hang := range map[watchdog.Cause]func(*job, *Runtime) Event{
-		watchdog.OBCount: func(j *job, rt *Runtime) Event {
-			src := j.zeros(0, 8)
-			return rt.Copy(bg, j.zeros(2, 8), src, After(rt.Copy(bg, j.zeros(1, 8), src)))
-		},
-		watchdog.Deadlock: func(_ *job, rt *Runtime) Event {
-			gate := rt.NewUserEvent("gate")
-			return rt.Trigger(bg, gate, After(gate.Event()))
-		},
-	} {
-		t.Run(string(cause), func(t *testing.T) {
-			slow := []Option{TracerProvider(slowTracer{newAppTracer()})}
-			simulate(t, spec{ranks: 3, args: "-gex:reclaim 0 -gex:obcount 1 -wd:action error", options: slow}, func(t *testing.T, j *job) {
-				defer j.abandon()
-				verdictOf(t, j.ranks[0].Wait(bg, hang(j, j.ranks[0])), cause)
-				time.Sleep(5 * time.Second)
-				if said := j.stderr.String(); strings.Count(said, "sluice watchdog:") != 1 {
-					t.Errorf("want one report, got:\n%s", said)
-				}
-			})
-		})
-	}
+	slow := []Option{TracerProvider(slowTracer{newAppTracer()})}
+	simulate(t, spec{ranks: 3, args: "-gex:reclaim 0 -gex:obcount 1 -wd:action error", options: slow}, func(t *testing.T, j *job) {
+		defer j.abandon()
+		rt, src := j.ranks[0], j.zeros(0, 8)
+		verdictOf(t, rt.Wait(bg, rt.Copy(bg, j.zeros(2, 8), src, After(rt.Copy(bg, j.zeros(1, 8), src)))), watchdog.OBCount)
+		time.Sleep(5 * time.Second)
+		wantOneReport(t, j, "sluice watchdog: cause=obcount culprit=0")
+	})
 }

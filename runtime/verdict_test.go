@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -29,6 +30,29 @@ func wantOneReport(t *testing.T, j *job, firstLine string) {
 	synctest.Wait()
 	if said := j.stderr.String(); strings.Count(said, "sluice watchdog:") != 1 || !strings.Contains(said, firstLine+"\n") {
 		t.Errorf("want one report that opens with %q:\n%s", firstLine, said)
+	}
+}
+
+func TestRanksThatEndAfterAnEvictionLeaveItsReportAlone(t *testing.T) {
+	for name, ending := range map[string][]int{"the evicted rank": {2}, "the others": {0, 1}} {
+		t.Run(name, func(t *testing.T) {
+			file := filepath.Join(t.TempDir(), "report.json")
+			simulate(t, spec{ranks: 3, args: "-wd:action error -wd:idle 5 -wd:report " + file}, func(t *testing.T, j *job) {
+				defer j.abandon()
+				wantCulprits(t, verdictOf(t, j.ranks[0].Wait(bg, j.ranks[2].NewUserEvent("never").Event()), watchdog.AppStalled), 2)
+				time.Sleep(time.Second)
+				check(t, errors.Join(j.each(func(rank int) error {
+					if slices.Contains(ending, rank) {
+						verdictOf(t, j.ranks[rank].Close(), watchdog.AppStalled)
+					}
+					return nil
+				})...))
+				time.Sleep(5 * time.Second)
+				wantOneReport(t, j, "sluice watchdog: cause=app-stalled culprit=2")
+				wantPhrases(t, j.stderr.String(), "peer-lost", "in the wake of an earlier verdict")
+				wantPhrases(t, string(must(os.ReadFile(file))), `"cause": "app-stalled"`)
+			})
+		})
 	}
 }
 

@@ -7,3 +7,13 @@ var Causes = []watchdog.Cause{
 	watchdog.OBCount, watchdog.PeerLost, watchdog.PeerStalled, watchdog.LinkStalled, watchdog.LinkFailed, watchdog.Deadlock,
 	watchdog.CollectiveMismatch, watchdog.AppStalled, watchdog.GPULost, watchdog.GPUError, watchdog.GPUStalled, watchdog.FDLimit, watchdog.Unknown,
 }
+
+// Evicts reports whether a verdict with a cause takes its culprits out of the job.
+func Evicts(cause watchdog.Cause) bool {
+	switch cause {
+	case watchdog.OBCount, watchdog.CollectiveMismatch, watchdog.GPUError, watchdog.Deadlock, watchdog.LinkStalled, watchdog.LinkFailed:
+		return false
+	default:
+		return true
+	}
+}

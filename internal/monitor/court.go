@@ -48,8 +48,9 @@ type court struct {
 	settled map[string]bool
 	// unenforced counts those that have yet to fail their operations.
 	unenforced int
-	// condemned holds the ranks found lost or stalled.
-	condemned map[int]bool
+	// condemned holds the ranks found lost or stalled, and evicted those that any verdict
+	// has taken out of the job.
+	condemned, evicted map[int]bool
 	// adjourned is set once another rank has said that the job is quiet.
 	adjourned bool
 	// ending is set, and final is the verdict, once the job is to exit.
@@ -60,7 +61,7 @@ type court struct {
 func newCourt() court {
 	return court{
 		warned: map[string]detect.Finding{}, known: map[verdictID]bool{},
-		settled: map[string]bool{}, condemned: map[int]bool{},
+		settled: map[string]bool{}, condemned: map[int]bool{}, evicted: map[int]bool{},
 	}
 }
 
@@ -105,6 +106,13 @@ func (c *court) covers(f detect.Finding) bool {
 		}
 		return c.settled[matter(f)] || slices.ContainsFunc(culprits, func(rank int) bool { return c.condemned[rank] })
 	}
+}
+
+// isAftermath reports whether a rank's verdict only says that ranks have ended which it
+// had been parted from before. It must take effect, but the earlier one has the cause.
+func (c *court) isAftermath(reporter int, report *watchdog.Report) bool {
+	return report.Cause == watchdog.PeerLost &&
+		(c.evicted[reporter] || !slices.ContainsFunc(report.Culprits, func(rank int) bool { return !c.evicted[rank] }))
 }
 
 // linkIsOpenCase reports whether no verdict has dealt with the link to a peer.

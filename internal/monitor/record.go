@@ -107,9 +107,11 @@ func (m *Monitor) spread(a alarm, from *line) {
 
 // recordVerdict returns a channel that is closed once the journal has it. It comes
 // before the report is printed or passed on.
-func (m *Monitor) recordVerdict(v *verdict) <-chan struct{} {
+func (m *Monitor) recordVerdict(v *verdict, aftermath bool) <-chan struct{} {
 	close(m.recording.hush)
-	m.recording.hush = make(chan struct{})
+	if m.recording.hush = make(chan struct{}); aftermath {
+		return m.config.Recorder.Mention(v.ID.Reporter, v.Report)
+	}
 	if folder := m.config.Recorder.Folder(); v.ID.Reporter == m.rank && folder != "" {
 		v.Report.Journal, v.Report.Inspect = folder, reportCommand(folder)
 	}

@@ -49,6 +49,10 @@ func (m *Monitor) onVerdict(v *verdict, from *line) {
 		return
 	}
 	c.settled[matter(f)] = true
+	aftermath := c.isAftermath(v.ID.Reporter, report)
+	for _, rank := range report.Culprits {
+		c.evicted[rank] = c.evicted[rank] || detect.Evicts(report.Cause)
+	}
 	m.review.warned = false
 	if aboutOneRank(report.Cause) {
 		for _, rank := range report.Culprits {
@@ -69,10 +73,13 @@ func (m *Monitor) onVerdict(v *verdict, from *line) {
 			}
 		})
 	}
-	if await(m.recordVerdict(v), nil); v.ID.Reporter == m.rank {
+	switch await(m.recordVerdict(v, aftermath), nil); {
+	case aftermath:
+		await(m.say("sluice: rank %d: %v, in the wake of an earlier verdict\n", m.rank, &watchdog.Error{Report: report}), nil)
+	case v.ID.Reporter == m.rank:
 		await(m.say("%v", report), nil)
 		await(m.writeReport(report), nil)
-	} else {
+	default:
 		await(m.say("%s\n", v.notice(m.rank)), nil)
 	}
 	if m.config.Witness != nil {

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/sluice/sluice/internal/detect"
 	"github.com/sluice/sluice/internal/event"
 	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/watchdog"
@@ -86,11 +87,12 @@ func (c *Core) Rule(report *watchdog.Report, ending bool) {
 		if r.cut = report.Culprits; blamed {
 			r.barred = others
 		}
+	case watchdog.PeerLost:
+		r.gone = others
 	default:
+	}
+	if detect.Evicts(report.Cause) {
 		r.all, r.barred = r.all || blamed, others
-		if report.Cause == watchdog.PeerLost {
-			r.gone = others
-		}
 	}
 	c.enforce(r)
 }

@@ -135,12 +135,24 @@ func (r *Recorder) Clear(cause watchdog.Cause, culprits []int) {
 	r.flush()
 }
 
+func findingOf(report *watchdog.Report) detect.Finding {
+	return detect.Finding{Cause: report.Cause, Culprits: report.Culprits, Stalled: time.Duration(report.StalledSeconds * float64(time.Second))}
+}
+
+// Mention lists a verdict among the incidents, and keeps the report of the one before it.
+// The channel is as Warn's.
+func (r *Recorder) Mention(reporter int, report *watchdog.Report) <-chan struct{} {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.note(reporter, findingOf(report))
+	return r.flush()
+}
+
 // Rule records a verdict, and the state that led to it. The channel is as Warn's.
 func (r *Recorder) Rule(reporter int, report *watchdog.Report, ending bool) <-chan struct{} {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	stalled := time.Duration(report.StalledSeconds * float64(time.Second))
-	r.note(reporter, detect.Finding{Cause: report.Cause, Culprits: report.Culprits, Stalled: stalled})
+	r.note(reporter, findingOf(report))
 	if r.verdict = (&account.Verdict{At: r.now(), Report: report}); reporter == r.config.Identity.Rank {
 		r.scribe.report = report
 	}
