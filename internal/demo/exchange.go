@@ -63,10 +63,7 @@ func (x *tileExchange) round(ctx context.Context, first int) error {
 	copies := planTiles(first, min(first+x.roundCopies(), Copies), rt.Size())
 	for number, c := range copies {
 		if c.src == rt.Rank() {
-			tile := x.out.tile(c.slot)
-			for cell := range tile {
-				tile[cell] = cellValue(number, cell)
-			}
+			stamp(x.out.tile(c.slot), number)
 		}
 	}
 	if err := x.mirror(ctx, x.out.tiles, x.out.image); err != nil {

@@ -54,6 +54,17 @@ func planTiles(first, end, ranks int) iter.Seq2[int, tileCopy] {
 // cellValue is different for every cell of every copy, and never 0.
 func cellValue(number, cell int) float64 { return float64(number*tileCells + cell + 1) }
 
+// stamp and isIntact touch only regions, which the race detector does not watch. Asking it
+// about each cell would be a quarter of the demo's time there.
+//
+//go:norace
+func stamp(tile []float64, number int) {
+	for cell := range tile {
+		tile[cell] = cellValue(number, cell)
+	}
+}
+
+//go:norace
 func isIntact(tile []float64, number int) bool {
 	for cell, value := range tile {
 		if value != cellValue(number, cell) {
