@@ -57,7 +57,7 @@ func (j *job) blamesGPU(err error, cause watchdog.Cause, culprit int, phrases ..
 		j.t.Errorf("got %+v, want rank %d blamed and no flags advised", report, culprit)
 	}
 	j.close()
-	said, verdict := j.stderr.String(), fmt.Sprintf("cause=%s culprit=%d\n", cause, culprit)
+	said, verdict := gputest.WithoutAdvice(j.stderr.String()), fmt.Sprintf("cause=%s culprit=%d\n", cause, culprit)
 	wantPhrases(j.t, said, append(phrases, verdict, fmt.Sprintf("rank %d gpu0 (GPU-", culprit))...)
 	// On a busy machine, a rank that tires of waiting for the reporter prints the same again.
 	if strings.Count(said, "sluice watchdog:") != strings.Count(said, verdict) || strings.Contains(said, "obcount") || strings.Contains(said, "IPC was refused") {

@@ -16,6 +16,7 @@ import (
 	"github.com/sluice/sluice/gpu"
 	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/boot"
+	"github.com/sluice/sluice/internal/gputest"
 	"github.com/sluice/sluice/internal/testenv"
 	"github.com/sluice/sluice/internal/transport"
 	"github.com/sluice/sluice/internal/transport/sim"
@@ -114,7 +115,11 @@ func newJob(t tester, s spec) *job {
 		if err := errors.Join(j.close()...); err != nil {
 			t.Errorf("Close: %v", err)
 		}
-		if said := j.stderr.String(); said != "" {
+		said := j.stderr.String()
+		if s.cuda != "" && strings.Contains(s.args, "-gex:obcount") {
+			said = gputest.WithoutAdvice(said)
+		}
+		if said != "" {
 			t.Errorf("a healthy job printed:\n%s", said)
 		}
 	})

@@ -93,7 +93,7 @@ func (j job) run(t *testing.T, body func(r *rank)) {
 	}
 	t.Chdir(t.TempDir())
 	status, err := launch.Run(t.Context(), config)
-	if status != j.status || err != nil || j.says == nil && stderr.Len() > 0 {
+	if status != j.status || err != nil || j.says == nil && gputest.WithoutAdvice(stderr.String()) != "" {
 		t.Fatalf("status %d, want %d; %v\n%s%s", status, j.status, err, &stdout, &stderr)
 	}
 	for _, phrase := range j.says {
