@@ -154,7 +154,7 @@ type Stack struct {
 	Own  bool `json:"own,omitempty"`
 	// Waits is set if they wait in a call to Sluice.
 	Waits bool `json:"waits,omitempty"`
-	// Frames has the innermost first.
+	// Frames has the innermost first. A long stack lacks some.
 	Frames []Frame `json:"frames"`
 }
 

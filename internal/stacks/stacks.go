@@ -18,6 +18,8 @@ const (
 	// These keep a summary small enough to send to every rank.
 	keptFrames   = 16
 	summaryBytes = 16 << 10
+	// innermostFrames of a stack are always kept.
+	innermostFrames = 4
 
 	module = "github.com/sluice/sluice/"
 )
@@ -73,11 +75,30 @@ func classify(s *watchdog.Stack) {
 	for _, f := range slices.Backward(s.Frames) {
 		// These start goroutines for Sluice and for the application alike.
 		if !strings.HasPrefix(f.Function, "sync.") && !strings.HasPrefix(f.Function, "golang.org/x/sync/") {
-			pkg, ours := strings.CutPrefix(f.Function, module)
-			s.Own = ours && !s.Task && (strings.HasPrefix(pkg, "internal/") || strings.HasPrefix(pkg, "dma.") || strings.HasPrefix(pkg, "gpu."))
+			s.Own = !s.Task && isInner(f)
 			return
 		}
 	}
+}
+
+// isInner reports whether a frame is Sluice's, and lies below package runtime.
+func isInner(f watchdog.Frame) bool {
+	pkg, ours := strings.CutPrefix(f.Function, module)
+	return ours && (strings.HasPrefix(pkg, "internal/") || strings.HasPrefix(pkg, "dma.") || strings.HasPrefix(pkg, "gpu."))
+}
+
+// shorten keeps the innermost frames, and then the application's before Sluice's. A
+// goroutine that polls while it waits can be deep in those.
+func shorten(frames []watchdog.Frame) []watchdog.Frame {
+	kept, excess := make([]watchdog.Frame, 0, keptFrames), len(frames)-keptFrames
+	for i, f := range frames {
+		if i >= innermostFrames && excess > 0 && isInner(f) {
+			excess--
+		} else if len(kept) < keptFrames {
+			kept = append(kept, f)
+		}
+	}
+	return kept
 }
 
 // Summarize merges the stacks that are alike, and keeps the most telling: those of
@@ -106,7 +127,7 @@ func Summarize(stacks []watchdog.Stack) []watchdog.Stack {
 		if at, seen := places[key]; seen {
 			summary[at].Count++
 		} else if size < summaryBytes {
-			s.Frames = s.Frames[:min(len(s.Frames), keptFrames)]
+			s.Frames = shorten(s.Frames)
 			places[key], summary, size = len(summary), append(summary, s), size+len(fmt.Sprint(s.Frames))
 		}
 	}

@@ -118,6 +118,15 @@ func TestSummarizeMergesAndPutsTheTellingFirst(t *testing.T) {
 	}
 }
 
+func TestDeepStackKeepsTheApplicationsFrames(t *testing.T) {
+	outer := []string{"~/runtime.(*Runtime).Wait", "main.step", "main.main"}
+	deep := stackOf(slices.Concat([]string{"~/dma.finish"}, slices.Repeat([]string{"~/internal/link.poll"}, 30), outer)...)
+	got := Summarize([]watchdog.Stack{deep})[0].Frames
+	if len(got) != keptFrames || got[0] != deep.Frames[0] || !slices.Equal(got[keptFrames-len(outer):], stackOf(outer...).Frames) {
+		t.Errorf("got %+v", got)
+	}
+}
+
 func TestSummaryIsBounded(t *testing.T) {
 	var all []watchdog.Stack
 	for i := range 1000 {
