@@ -2,7 +2,6 @@ package runtime
 
 import (
 	"errors"
-	"fmt"
 	"strings"
 	"testing"
 
@@ -12,12 +11,11 @@ import (
 
 // The culprit has another rank's memory open, and its own is open on that rank.
 func TestHealthyRanksOutliveEachGPUFault(t *testing.T) {
-	t.Parallel()
 	const culprit = 1
 	tests := map[string]func(*testing.T){}
 	for cause, fault := range gpuFaults {
 		tests[string(cause)] = func(t *testing.T) {
-			j, boards := watchedJob(t, 3, 1, fmt.Sprint("-wd:action error -wd:timeout ", stallTimeout))
+			j, boards := watchedJob(t, 3, 1, "-wd:action error"+timeoutFor(cause))
 			rt, healthy, doomed := j.ranks[0], j.onGPU(0, aloneBytes), j.onGPU(culprit, aloneBytes)
 			j.copiesBy("gpu-ipc", healthy, doomed)
 			j.copiesBy("gpu-ipc", doomed, healthy)

@@ -68,6 +68,15 @@ func (j *job) blamesGPU(err error, cause watchdog.Cause, culprit int, phrases ..
 // stallTimeout is long enough for the set-up on a busy machine.
 const stallTimeout = 3 * time.Second
 
+// timeoutFor shortens the timeout only for the cause that needs it. Keep such jobs apart from
+// other tests: all ranks here share one scheduler, and dozens of them can silence one that long.
+func timeoutFor(cause watchdog.Cause) string {
+	if cause != watchdog.GPUStalled {
+		return ""
+	}
+	return fmt.Sprint(" -wd:timeout ", stallTimeout)
+}
+
 var gpuFaults = map[watchdog.Cause]struct {
 	strike func(board)
 	// inError is in the copy's error, and inReport in the report.
@@ -86,21 +95,16 @@ var gpuFaults = map[watchdog.Cause]struct {
 }
 
 func TestEachGPUFaultInTheMiddleOfAThirdPartyCopy(t *testing.T) {
-	t.Parallel()
 	const source, destination, requester = 1, 2, 0
-	tests := map[string]func(*testing.T){}
 	for cause := range gpuFaults {
+		tests := map[string]func(*testing.T){}
 		for path, nodes := range map[string]int{"staged": 3, "ipc": 1} {
 			for end, culprit := range map[string]int{"source": source, "destination": destination} {
 				if path == "ipc" && culprit == source && cause == watchdog.GPUStalled {
 					continue // See TestIPCNeedsNothingOfTheSourcesGPU.
 				}
 				tests[fmt.Sprintf("%s %s %s", cause, path, end)] = func(t *testing.T) {
-					args := "-gex:obcount 2"
-					if cause == watchdog.GPUStalled {
-						args += fmt.Sprint(" -wd:timeout ", stallTimeout)
-					}
-					j, boards := watchedJob(t, 3, nodes, args)
+					j, boards := watchedJob(t, 3, nodes, "-gex:obcount 2"+timeoutFor(cause))
 					// This is more than the sockets between the two can hold.
 					size := map[string]int{"staged": 32 << 20, "ipc": 1 << 20}[path]
 					rt, src, dst := j.ranks[requester], j.onGPU(source, size), j.onGPU(destination, size)
@@ -120,8 +124,8 @@ func TestEachGPUFaultInTheMiddleOfAThirdPartyCopy(t *testing.T) {
 				}
 			}
 		}
+		testenv.AtOnce(t, tests)
 	}
-	testenv.AtOnce(t, tests)
 }
 
 func TestTheApplicationsWorkIsToldFromAStall(t *testing.T) {
