@@ -246,6 +246,21 @@ func TestReportComesThoughItsFirstChoiceOfReporterIsStopped(t *testing.T) {
 	})
 }
 
+func TestRankThatHearsFromNobodyReportsAloneAndSaysSo(t *testing.T) {
+	simulate(t, spec{ranks: 3, args: "-gex:reclaim 0 -gex:obcount 1"}, func(t *testing.T, j *job) {
+		defer j.abandon()
+		rt, src := j.ranks[2], j.zeros(2, 8)
+		check(t, rt.Wait(bg, rt.Copy(bg, j.zeros(0, 8), src)))
+		j.control[2].Hold(true)
+		began := time.Now()
+		report := verdictOf(t, rt.Wait(bg, rt.Copy(bg, j.zeros(1, 8), src)), watchdog.OBCount)
+		if took := time.Since(began); took < 2*time.Second || took > 4*time.Second {
+			t.Errorf("it gave up on the others after %v", took)
+		}
+		wantPhrases(t, report.String(), "no answer in time from ranks 0-1", "rerun with: -gex:obcount 2")
+	})
+}
+
 type blockedWriter chan struct{}
 
 func (w blockedWriter) Write([]byte) (int, error) {

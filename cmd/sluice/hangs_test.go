@@ -51,7 +51,7 @@ func (h hangs) command(t *testing.T, ranks, nodes int, args string) *invocation 
 // checkVerdict requires one report, with one match of each pattern.
 func checkVerdict(t *testing.T, stderr string, cause watchdog.Cause, culprits string, patterns ...string) {
 	t.Helper()
-	report := find(t, stderr, `^sluice watchdog: (cause=.*)\n((?:  .*\n)+)`)
+	report := find(t, withoutEchoes(stderr), `^sluice watchdog: (cause=.*)\n((?:  .*\n)+)`)
 	if want := fmt.Sprintf("cause=%s culprit=%s", cause, culprits); report[0] != want {
 		t.Fatalf("the verdict is %s, want %s:\n%s", report[0], want, stderr)
 	}

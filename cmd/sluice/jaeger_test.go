@@ -47,6 +47,7 @@ func TestVerdictAndExitComeThoughTheCollectorHangs(t *testing.T) {
 			t.Parallel()
 			_, stderr := sluice(t, "demo -n 3 -nodes 3 -gex:reclaim 0 -gex:obcount 1").with("OTEL_EXPORTER_OTLP_ENDPOINT=http://"+hung.Addr().String(),
 				"OTEL_EXPORTER_OTLP_PROTOCOL="+protocol, "OTEL_EXPORTER_OTLP_TIMEOUT=3600000").exits(70)
+			stderr = withoutEchoes(stderr)
 			find(t, stderr, `^sluice watchdog: cause=obcount `)
 			find(t, stderr, `oldest stuck: .*, trace [0-9a-f]{32}$`)
 		})
@@ -89,6 +90,7 @@ func checkThirdPartyTrace(t *testing.T, jaeger *oteltest.Jaeger, service string)
 }
 
 func checkStuckSpans(t *testing.T, jaeger *oteltest.Jaeger, service, stderr string) {
+	stderr = withoutEchoes(stderr)
 	oldest := find(t, stderr, `oldest stuck: copy (\d+:\d+) "tile" .*, trace ([0-9a-f]{32})$`)
 	rerun := find(t, stderr, `^rerun with: (.*)$`)[0]
 	printed := regexp.MustCompile(`trace ([0-9a-f]{32})`).FindAllStringSubmatch(stderr, -1)

@@ -146,7 +146,7 @@ func verdictIsRecordedAndRerunsDoNotMix(t *testing.T) {
 	dir := t.TempDir()
 	printed := filepath.Join(dir, "printed.json")
 	_, stderr := sluice(t, "demo -n 3 -nodes 3 -gex:reclaim 0 -gex:obcount 1 -wd:diagnose 1-2", "-wd:journal", dir, "-wd:report", printed).exits(70)
-	folder := find(t, stderr, `^  for more evidence, run: sluice report '?([^'\n]+)'?\nrerun with: `)[0]
+	folder := find(t, withoutEchoes(stderr), `^  for more evidence, run: sluice report '?([^'\n]+)'?\nrerun with: `)[0]
 	sluice(t, "run -n 2 -nodes 2 -- SELF circle -wd:journal", dir).exits(0)
 
 	text, err := os.ReadFile(printed)

@@ -1,0 +1,44 @@
+package main
+
+import (
+	"regexp"
+	"strings"
+	"testing"
+)
+
+var printedReport = regexp.MustCompile(`(?m)^sluice watchdog: (cause=\S+).*\n(?:  .*\n)+(?:rerun with: .*\n)?`)
+
+// withoutEchoes drops the reports that repeat the first one's cause because their rank did
+// not hear from the others in time. On the real clock, any rank can be kept that long from
+// its sockets. Package runtime's tests own the clock, and allow no second report.
+func withoutEchoes(stderr string) string {
+	var first string
+	return printedReport.ReplaceAllStringFunc(stderr, func(report string) string {
+		cause := printedReport.FindStringSubmatch(report)[1]
+		if first == "" {
+			first = cause
+		} else if cause == first && strings.Contains(report, "no answer in time from") {
+			return ""
+		}
+		return report
+	})
+}
+
+func TestOnlyAnEchoIsExcused(t *testing.T) {
+	const (
+		heard   = "sluice watchdog: cause=obcount culprit=0,6\n  stuck\nrerun with: -gex:obcount 4\n"
+		unheard = "sluice watchdog: cause=obcount culprit=6\n  no answer in time from ranks 0-5,7\nrerun with: -gex:obcount 4\n"
+		other   = "sluice watchdog: cause=peer-lost culprit=0\n  no answer in time from rank 1\n"
+		notice  = "sluice: rank 1: obcount\n"
+	)
+	for said, want := range map[string]string{
+		heard + notice + unheard + notice: heard + notice + notice,
+		unheard:                           unheard,
+		heard + heard:                     heard + heard,
+		heard + other:                     heard + other,
+	} {
+		if got := withoutEchoes(said); got != want {
+			t.Errorf("of:\n%s\nit kept:\n%s", said, got)
+		}
+	}
+}
