@@ -60,8 +60,8 @@ func compile(sourceDir string, extraFlags ...string) ([]byte, error) {
 		"-Wl,-z,nodelete", "-o", "standin.so",
 	}
 	args := slices.Concat(flags, extraFlags, files)
-	if len(extraFlags) > 0 {
-		// They may name headers that the key does not cover.
+	if slices.Contains(extraFlags, "-isystem") {
+		// The key does not cover those headers.
 		return runGCC(args)
 	}
 	key, err := fingerprint(args)
