@@ -39,6 +39,7 @@ func TestCycleOfTriggersWithinARank(t *testing.T) {
 }
 
 func TestCycleOfTasksAcrossRanksWhileOtherWorkGoesOn(t *testing.T) {
+	shareCores(t)
 	simulate(t, spec{ranks: 5}, func(t *testing.T, j *job) {
 		rt, u := j.ranks[0], j.ranks[3].NewUserEvent("")
 		first := awaitTask.Spawn(bg, rt, 1, u.Event(), Label("first")).Event()

@@ -116,6 +116,7 @@ func TestManyGoroutinesShareARank(t *testing.T) {
 }
 
 func TestAllGather(t *testing.T) {
+	shareCores(t)
 	type value struct {
 		name   string
 		region dma.Region

@@ -11,6 +11,7 @@ import (
 
 // The culprit has another rank's memory open, and its own is open on that rank.
 func TestHealthyRanksOutliveEachGPUFault(t *testing.T) {
+	shareCores(t)
 	const culprit = 1
 	tests := map[string]func(*testing.T){}
 	for cause, fault := range gpuFaults {

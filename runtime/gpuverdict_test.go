@@ -68,8 +68,8 @@ func (j *job) blamesGPU(err error, cause watchdog.Cause, culprit int, phrases ..
 // stallTimeout is long enough for the set-up on a busy machine.
 const stallTimeout = 3 * time.Second
 
-// timeoutFor shortens the timeout only for the cause that needs it. Keep such jobs apart from
-// other tests: all ranks here share one scheduler, and dozens of them can silence one that long.
+// timeoutFor shortens the timeout only for the cause that needs it. Such a test uses
+// shareCores, not t.Parallel.
 func timeoutFor(cause watchdog.Cause) string {
 	if cause != watchdog.GPUStalled {
 		return ""
@@ -95,6 +95,7 @@ var gpuFaults = map[watchdog.Cause]struct {
 }
 
 func TestEachGPUFaultInTheMiddleOfAThirdPartyCopy(t *testing.T) {
+	shareCores(t)
 	const source, destination, requester = 1, 2, 0
 	for cause := range gpuFaults {
 		tests := map[string]func(*testing.T){}

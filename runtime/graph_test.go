@@ -170,9 +170,11 @@ func graphMatchesASequentialRun(t *rapid.T, cuda string) {
 }
 
 func TestRandomGraphsMatchASequentialRun(t *testing.T) {
+	shareCores(t)
 	rapid.Check(t, func(t *rapid.T) { graphMatchesASequentialRun(t, "") })
 }
 
 func TestRandomGraphsWithGPUsMatchASequentialRun(t *testing.T) {
+	shareCores(t)
 	checkWithGPUs(t, graphMatchesASequentialRun)
 }

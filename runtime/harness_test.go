@@ -299,6 +299,9 @@ func (j *job) load(r dma.Region) []byte {
 func (j *job) want(r dma.Region, data []byte) {
 	j.t.Helper()
 	got := j.load(r)
+	if bytes.Equal(got, data) {
+		return
+	}
 	for i := range max(len(got), len(data)) {
 		if i >= min(len(got), len(data)) || got[i] != data[i] {
 			j.t.Fatalf("%v differs from what it should hold, from byte %d on", r, i)

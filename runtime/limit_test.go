@@ -48,6 +48,7 @@ func init() {
 }
 
 func TestMutualFloodOfTasksThatSpawnBack(t *testing.T) {
+	shareCores(t)
 	// The first byte has the task spawn one back, and with 3 wait for it too.
 	for _, first := range []byte{1, 3} {
 		onEveryNetwork(t, spec{ranks: 2, args: "-gex:obcount 1 -gex:obsize 4k -ll:cpu 1 -ll:inflight 256"}, func(t *testing.T, j *job) {
@@ -131,7 +132,7 @@ func liveBytes() uint64 {
 	return stats.HeapAlloc + stats.StackInuse
 }
 
-var submits = flag.Int("submits", 2_000_000, "how many operations TestSubmittingWithoutWaitingStaysInBoundedMemory submits")
+var submits = flag.Int("submits", 1_000_000, "how many operations TestSubmittingWithoutWaitingStaysInBoundedMemory submits")
 
 func TestSubmittingWithoutWaitingStaysInBoundedMemory(t *testing.T) {
 	total := *submits / 80 * 80

@@ -9,8 +9,16 @@ import (
 
 func TestMain(m *testing.M) {
 	oteltest.ClearEnvironment()
-	// Only tests that wait for a verdict on the real clock are parallel. The others count the
-	// process's memory or goroutines, set its environment, or need the cores.
+	// A test that counts the process's memory or goroutines, or sets its environment, must
+	// not be parallel.
 	testenv.Parallel(4)
 	m.Run()
+}
+
+// shareCores makes a long test parallel, except under the race detector. There a bubble leaves
+// the process one core, and the ranks of several tests can silence one of theirs for seconds.
+func shareCores(t *testing.T) {
+	if !testenv.Race {
+		t.Parallel()
+	}
 }

@@ -57,6 +57,7 @@ func TestWholeRuntimeUnderAFakeClock(t *testing.T) {
 }
 
 func TestOneBufferStagesAnAllToAll(t *testing.T) {
+	shareCores(t)
 	for _, args := range []string{"-gex:obcount 1", "-gex:obcount 1 -gex:obsize 4k", "-gex:obcount 3 -gex:reclaim 0"} {
 		j := newJob(t, spec{ranks: 4, nodes: 2, args: args, cuda: gputest.Library(t)})
 		check(t, errors.Join(j.allToAll(2<<20+7, true)...))

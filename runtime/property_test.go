@@ -127,10 +127,14 @@ func copiesMatchNaiveOnes(t *rapid.T, cuda string) {
 }
 
 func TestRandomHostCopies(t *testing.T) {
+	shareCores(t)
 	rapid.Check(t, func(t *rapid.T) { copiesMatchNaiveOnes(t, "") })
 }
 
-func TestRandomGPUCopies(t *testing.T) { checkWithGPUs(t, copiesMatchNaiveOnes) }
+func TestRandomGPUCopies(t *testing.T) {
+	shareCores(t)
+	checkWithGPUs(t, copiesMatchNaiveOnes)
+}
 
 func checkWithGPUs(t *testing.T, property func(t *rapid.T, cuda string)) {
 	cuda := gputest.Library(t)

@@ -127,6 +127,7 @@ func TestReductionOfAFieldOverALinkThatSplitsNumbers(t *testing.T) {
 }
 
 func TestEightRanksReduceIntoOneElement(t *testing.T) {
+	shareCores(t)
 	for name, c := range map[string]struct {
 		nodes   int
 		storage storage

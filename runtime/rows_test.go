@@ -32,6 +32,7 @@ func scattered(index []int) (blocks []dma.Block) {
 func shuffledRows(seed uint64, n int) []int { return rand.New(rand.NewPCG(seed, 0)).Perm(n) }
 
 func TestGatherAndScatterOnEveryPath(t *testing.T) {
+	shareCores(t)
 	// More rows than may be under way at once, and a run that travels as one.
 	index := append(shuffledRows(1, 600), 700, 701, 702, 703, 650)
 	onEachRoute(t, "", func(t *testing.T, j *job, rt *Runtime, r route) {

@@ -33,6 +33,7 @@ const (
 )
 
 func TestSimulator(t *testing.T) {
+	shareCores(t)
 	seeds := *simSeeds
 	switch {
 	case seeds > 0:
@@ -69,6 +70,7 @@ func runScenario(t *testing.T, s *scenario) *simTrace {
 
 // Seeds seldom hit the few steps in which some ranks can finish Close and others cannot.
 func TestFaultAtEachStepOfClose(t *testing.T) {
+	shareCores(t)
 	for i := range simFaults {
 		f := &simFaults[i]
 		if f.inject == nil || f.cause == "" || f.stuck != nil {

@@ -89,6 +89,7 @@ func TestEachWaitForTheApplicationIsNamed(t *testing.T) {
 }
 
 func TestStandstillWarnsOnceAndClears(t *testing.T) {
+	shareCores(t)
 	for _, args := range []string{"", "-wd:idle 2h", "-wd:idle 10m -wd:action warn"} {
 		simulate(t, spec{ranks: 3, args: args}, func(t *testing.T, j *job) {
 			rt, u := j.ranks[1], j.ranks[2].NewUserEvent("late")
@@ -136,6 +137,7 @@ func TestNoStandstillWhileAnythingCompletesOrNothingWaits(t *testing.T) {
 }
 
 func TestServiceOutlivesAnyLostRank(t *testing.T) {
+	shareCores(t)
 	for lost := range 4 {
 		testenv.Bubble(t, func(t *testing.T) {
 			reports := make(chan *watchdog.Report, 8)
