@@ -16,7 +16,7 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
 # With CI set, a test that cannot run fails instead of skipping.
-cluster_test() { CI=true go test ./internal/clustertest -count 1 -v -timeout 0 "$@"; }
+cluster_test() { CI=true go test ./runtime/internal/clustertest -count 1 -v -timeout 0 "$@"; }
 
 # Under 0.5% of a core for each of 8 ranks and for their launcher, and no growth.
 check_idle() { cluster_test -run 'TestIdle$' -soak "${SOAK:-2m}"; }

@@ -19,7 +19,7 @@ const module = "github.com/sluice/sluice"
 // layers runs from the top down. A package may import its own layer and those
 // below. The names are patterns for [path.Match].
 var layers = [][]string{
-	{"bench/*", "cmd/*", "examples/*", "internal/gpusuite"},
+	{"bench/*", "cmd/*", "examples/*", "runtime/internal/gpusuite"},
 	{"internal/bench", "internal/demo", "internal/doctor", "internal/exampletest"},
 	{"runtime/runtimetest"},
 	{"runtime"},
@@ -40,7 +40,7 @@ var layers = [][]string{
 	{
 		"internal/arith", "internal/codec", "internal/event", "internal/fault", "internal/fifo", "internal/layout", "internal/ledger",
 		"internal/jsonfile", "internal/logging", "internal/mark", "internal/prefetch", "internal/proc", "internal/stacks", "internal/wire", "internal/wiring",
-		"internal/clustertest", "internal/gputest", "internal/layering", "internal/oteltest", "internal/testenv",
+		"runtime/internal/clustertest", "internal/gputest", "internal/layering", "internal/oteltest", "internal/testenv",
 	},
 	{"internal/detect"},
 	{"watchdog"},

@@ -14,7 +14,7 @@ import (
 )
 
 // launcher answers each request with the next of some lines, and then calls silent.
-// internal/clustertest has the real ones.
+// runtime/internal/clustertest has the real ones.
 func launcher(t *testing.T, silent func(), answers ...string) (descriptor string) {
 	t.Helper()
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK, 0)

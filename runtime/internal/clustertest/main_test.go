@@ -37,7 +37,7 @@ func TestMain(m *testing.M) {
 
 var buildCommand = sync.OnceValues(func() (string, error) {
 	// Listing the source tells the cache of test results that they depend on it.
-	const source = "../../cmd/sluice"
+	const source = "../../../cmd/sluice"
 	_, unlisted := os.ReadDir(source)
 	path := filepath.Join(scratch, "sluice")
 	if output, err := exec.Command("go", "build", "-ldflags=-s -w", "-o", path, source).CombinedOutput(); err != nil {

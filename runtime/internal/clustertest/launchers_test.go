@@ -131,7 +131,7 @@ func TestSlurm(t *testing.T) {
 	})
 	t.Run("the manual's script", func(t *testing.T) {
 		t.Parallel()
-		manual, err := os.ReadFile("../../docs/clusters.md")
+		manual, err := os.ReadFile("../../../docs/clusters.md")
 		check(t, err)
 		dir := t.TempDir()
 		check(t, os.WriteFile(dir+"/job.sh", regexp.MustCompile("#!/bin/bash\n#SBATCH[^`]*").Find(manual), 0o600))

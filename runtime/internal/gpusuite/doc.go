@@ -1,8 +1,8 @@
 // Package gpusuite holds the GPU tests that run unchanged on the stand-in driver and on
 // real hardware. Each is a job of real processes that uses only the public API.
 //
-//	go test ./internal/gpusuite          # on the stand-in
-//	go test ./internal/gpusuite -real    # on this machine's GPUs
+//	go test ./runtime/internal/gpusuite          # on the stand-in
+//	go test ./runtime/internal/gpusuite -real    # on this machine's GPUs
 //
 // The binary that "go test -c" makes needs nothing but the driver for the latter.
 package gpusuite
