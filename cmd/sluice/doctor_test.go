@@ -1,6 +1,7 @@
 package main
 
 import (
+	"flag"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -172,6 +173,8 @@ func TestDoctorReachesEveryGPUOfTheMachine(t *testing.T) {
 	find(t, stdout, `^every rank and GPU +verified: .* 8 in all$`)
 }
 
+var noCgo = flag.Bool("nocgo", false, "also test a build without cgo")
+
 func TestWithoutAGPUAllElseRunsAndDoctorSaysWhy(t *testing.T) {
 	for _, c := range []struct {
 		name, reason string
@@ -186,6 +189,9 @@ func TestWithoutAGPUAllElseRunsAndDoctorSaysWhy(t *testing.T) {
 			return func(c *invocation) *invocation { return c.with(env) }
 		}},
 		{"no cgo", `built without cgo.* CGO_ENABLED=1`, func(t *testing.T) func(*invocation) *invocation {
+			if !*noCgo {
+				t.Skip("this compiles every dependency a second time; ask for it with -nocgo")
+			}
 			program, env := filepath.Join(t.TempDir(), "sluice"), standIn(t)
 			t.Setenv("CGO_ENABLED", "0")
 			goTool(t, "build", stripped, "-o", program, ".")
