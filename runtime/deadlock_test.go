@@ -54,7 +54,7 @@ func TestCycleOfTasksAcrossRanksWhileOtherWorkGoesOn(t *testing.T) {
 		}
 		j.ranks[2].Trigger(bg, u, After(second))
 		report := wantDeadlock(t, j, first, 4, 1, 2, 3)
-		wantPhrases(t, report.String(), `await "first" on rank 1`, "user_test.go")
+		wantPhrases(t, report.String(), `await "first" on rank 1`, "user event 3:1, from deadlock_test.go:")
 		wantOneReport(t, j, "sluice watchdog: cause=deadlock culprit=1,2,3")
 		j.close()
 		if time.Sleep(3 * time.Second); len(j.exits) != 5 {
