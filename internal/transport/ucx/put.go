@@ -125,9 +125,7 @@ func (c *conn) Put(key []byte, offset int64, from transport.Registration, src tr
 // completed implements operation.
 func (p *put) completed(err error) {
 	c := p.conn
-	if c.completed(err); err != nil {
-		p.err = c.err
-	}
+	c.completed(err)
 	if p.requests--; p.requests == 0 {
 		c.puts--
 		c.network.finished.Push(p)
@@ -140,7 +138,8 @@ func (p *put) end() (done func(error), err error) {
 	if p.key != 0 {
 		n.worker.destroyKey(p.key)
 	}
-	done, err = p.done, p.err
+	// UCX may end a flush with success once its endpoint is broken, though the put was dropped.
+	done, err = p.done, cmp.Or(p.err, p.conn.err)
 	*p = put{}
 	n.sparePuts.Put(p)
 	return done, err
