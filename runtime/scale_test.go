@@ -40,7 +40,7 @@ func TestReportOf100000CopiesOn220RanksFitsAScreen(t *testing.T) {
 		report := verdictOf(t, j.ranks[ranks-1].Wait(bg, last), watchdog.PeerStalled)
 		wantOneReport(t, j, "sluice watchdog: cause=peer-stalled culprit=7")
 		wantPhrases(t, j.stderr.String(), report.String())
-		wantPhrases(t, report.String(), "100083 copies started, 0 completed on the 219 of 220 ranks", "100083 copies on ranks 0-6,8-219", `"halo"`)
+		wantPhrases(t, report.String(), "100083 copies started, 0 completed, on the 219 of 220 ranks", "100083 copies on ranks 0-6,8-219", `"halo"`)
 		used := 0
 		for line := range strings.Lines(report.String()) {
 			used += (len(line)-2)/columns + 1

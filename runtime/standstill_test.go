@@ -99,8 +99,8 @@ func TestStandstillWarnsOnceAndClears(t *testing.T) {
 			check(t, rt.Wait(bg, rt.Trigger(bg, u)))
 			check(t, errors.Join(j.close()...))
 			said := j.stderr.String()
-			if !strings.HasPrefix(said, "sluice: warning:") || strings.Count(said, "sluice") != 2 {
-				t.Errorf("want a warning and its end:\n%s", said)
+			if !strings.HasPrefix(said, "sluice: warning:") || strings.Count(said, "sluice") != 2 || strings.Contains(said, " completed ") {
+				t.Errorf("want a warning and its end, and nothing that grep takes for a copy:\n%s", said)
 			}
 			wantPhrases(t, said, "app-stalled of rank 2", "-wd:idle", `"late"`, "\nsluice: cleared:")
 		})

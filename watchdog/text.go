@@ -37,9 +37,10 @@ func (r *Report) String() string {
 // and their wording may change.
 func (r *Report) Details() string {
 	var p page
+	// No space follows either word, or a grep that counts the log's copies would count this line.
 	counts := fmt.Sprintf("%d copies started, %d completed", r.Started, r.Completed)
 	if r.Answered < r.Ranks {
-		counts += fmt.Sprintf(" on the %d of %d ranks that answered", r.Answered, r.Ranks)
+		counts += fmt.Sprintf(", on the %d of %d ranks that answered", r.Answered, r.Ranks)
 	}
 	if r.StalledSeconds >= 0.05 {
 		counts += fmt.Sprintf("; no progress for %.1fs", r.StalledSeconds)

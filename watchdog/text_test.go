@@ -53,6 +53,14 @@ func TestSuspectIsDescribedByWhatIsKnown(t *testing.T) {
 	}
 }
 
+// Users count a log's copies with grep, and a report lands in the same stream.
+func TestCountsEscapeAGrepForCopies(t *testing.T) {
+	for answered := range 3 {
+		r := &Report{Cause: PeerLost, Ranks: 2, Answered: answered, Started: 5, Completed: 3, StalledSeconds: 1}
+		wantText(t, r, "5 copies started, 3 completed", "! started ", "! completed ")
+	}
+}
+
 func TestBacklogIsAWholeSentence(t *testing.T) {
 	for want, b := range map[string]Backlog{
 		"2 copies on rank 1, on the way to rank 3":         {Kind: "copy", Count: 2, Wait: WaitLink, Ranks: []int{1}, Peers: []int{3}},

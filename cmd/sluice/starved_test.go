@@ -52,7 +52,7 @@ func checkStarvedReport(t *testing.T, stderr, memory string, ranks int) int {
 	body, count := parts[0], number(t, parts[1])
 
 	// A rank that gets no core for a second is left out of the counts.
-	counts := find(t, body, `(\d+) copies started, (\d+) completed(?: on the \d+ of \d+ ranks that answered)?; no progress for (\S+)$`)
+	counts := find(t, body, `(\d+) copies started, (\d+) completed(?:, on the \d+ of \d+ ranks that answered)?; no progress for (\S+)$`)
 	if number(t, counts[0]) <= number(t, counts[1]) {
 		t.Errorf("the counts show nothing stuck:\n%s", body)
 	}

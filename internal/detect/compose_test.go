@@ -35,7 +35,7 @@ func starvedReport() *watchdog.Report {
 
 func TestReportText(t *testing.T) {
 	const want = `sluice watchdog: cause=obcount culprit=0
-  1412 copies started, 1288 completed on the 2 of 8 ranks that answered; no progress for 1.0s
+  1412 copies started, 1288 completed, on the 2 of 8 ranks that answered; no progress for 1.0s
   oldest stuck: copy 4:97 "halo" (requested by rank 4), rank 0 gpu0 -> rank 7 host, 30x30 x 8 B, 0 of 7200 B sent
   rank 0 waits for an output buffer: all 2 are held by flows that never give them back (to ranks 4-5)
   rank 0 (pid 77 on n1): 289 of 412 copies completed, 0 operations unfinished, 0 tasks running

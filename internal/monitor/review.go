@@ -128,7 +128,7 @@ func (m *Monitor) warnOfStandstill(report *watchdog.Report) {
 	}
 	m.review.warned = true
 	m.sayWarning(detect.Finding{Cause: watchdog.AppStalled, Culprits: report.Culprits, Stalled: m.standstillTime()},
-		fmt.Sprintf("nothing has completed on any rank, looks like %s of %s; %s", report.Cause, watchdog.NameRanks(report.Culprits), outlook), report.Details())
+		fmt.Sprintf("nothing has finished on any rank, looks like %s of %s; %s", report.Cause, watchdog.NameRanks(report.Culprits), outlook), report.Details())
 }
 
 func (m *Monitor) clearStandstill() {

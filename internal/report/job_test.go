@@ -50,7 +50,7 @@ func stalledRing(ranks int) *journal.Recording {
 func TestTextOfALargeJobFitsAScreenAndShowsWhoWaits(t *testing.T) {
 	text := Summarize(stalledRing(220)).Text()
 	for _, want := range []string{
-		"sluice report: cause=peer-stalled culprit=1\n  2190 copies started, 1971 completed on the 219 of 220 ranks that answered; no progress for 12.0s\n",
+		"sluice report: cause=peer-stalled culprit=1\n  2190 copies started, 1971 completed, on the 219 of 220 ranks that answered; no progress for 12.0s\n",
 		"\n  no journal from rank 1\n  at 18.0s: warning by rank 0: peer-stalled of rank 1\n\n",
 		"  1 copy on the way to rank 1\n", "  1 copy on the way to rank 219\n", "  and 203 more", "220.00s  task 219:1 ",
 	} {
