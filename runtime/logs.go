@@ -13,11 +13,16 @@ func (b *builder) openLogs(logger *slog.Logger, notice string) (err error) {
 		levels, file = levels.Quiet(), ""
 	}
 	if logger != nil && file == "" {
-		b.logs = logging.Relay(b.Rank(), levels, logger)
+		b.logs = logging.Relay(b.Rank(), levels, logger, b.env.stderr)
 	} else if b.logs, err = logging.Open(b.Rank(), levels, file, b.env.stderr); err != nil {
 		return err
 	}
 	b.onFailure(b.logs.Close)
+	logs, exit := b.logs, b.env.exit
+	b.env.exit = func(status int) {
+		logs.BeforeExit()
+		exit(status)
+	}
 	if b.Rank() != 0 {
 		return nil
 	}

@@ -40,6 +40,12 @@ func (h *handler) WithGroup(name string) slog.Handler {
 var lineBreaks = strings.NewReplacer("\n", `\n`, "\r", `\r`)
 
 func (h *handler) Handle(_ context.Context, r slog.Record) error {
+	line := h.format(r)
+	h.logs.queue.add(cap(line), func() { h.logs.write(line) })
+	return nil
+}
+
+func (h *handler) format(r slog.Record) []byte {
 	at := r.Time
 	if at.IsZero() {
 		at = time.Now()
@@ -50,7 +56,7 @@ func (h *handler) Handle(_ context.Context, r slog.Record) error {
 	for a := range r.Attrs {
 		line = appendAttr(line, h.group, a)
 	}
-	return h.logs.write(append(line, '\n'))
+	return append(line, '\n')
 }
 
 func appendAttr(line []byte, group string, a slog.Attr) []byte {

@@ -34,6 +34,7 @@ func TestEachRecordIsOneLineInOneWrite(t *testing.T) {
 		second.Error("second")
 		logs.Logger(Net).Info("below the default level")
 		logs.Logger(Plan).Error("turned off")
+		logs.Sync()
 
 		var want writes
 		for _, text := range []string{

@@ -3,37 +3,50 @@
 //
 //	[rank - pid]    seconds {level}{category}: message key=value
 //
-// Writing a line blocks for as long as its destination does, so the watchdog
-// must not log through this package.
+// Logging a line only queues it (queue.go), so it may be done under the rank's lock. Another
+// goroutine writes the file (file.go) or calls the application's handler (relay.go). A
+// destination that blocks holds its callers up for a second, and then loses counted lines.
+// The watchdog must not wait even that long, so it does not log through this package.
 package logging
 
 import (
-	"errors"
+	"context"
 	"fmt"
 	"io"
 	"log/slog"
 	"os"
-	"strconv"
-	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 )
 
+// DroppedMessage is that of the record which stands for the lines that were dropped. Its
+// attribute "lines" counts them.
+const DroppedMessage = "dropped log lines, because the log was blocked or too slow"
+
 // Logs is one rank's log destination. It is safe for concurrent use.
 type Logs struct {
+	rank   int
 	levels Levels
 	origin string // Opens every line.
 	start  time.Time
-	relay  *slog.Logger // Nil unless Relay made the Logs.
-	file   *os.File     // Nil unless Open opened the destination.
+	stderr io.Writer
 
-	// Close uses these and not mu, so that it never waits behind a blocked write.
-	closed   atomic.Bool
-	firstErr atomic.Pointer[error]
+	// Either out or relay is set. file is set if out is one that Open opened.
+	out   io.Writer
+	file  *file
+	relay func() slog.Handler
 
-	mu  sync.Mutex
-	out io.Writer
+	queue  queue
+	closed atomic.Bool
+}
+
+func newLogs(rank int, levels Levels, stderr io.Writer) *Logs {
+	if stderr == nil {
+		stderr = os.Stderr
+	}
+	l := &Logs{rank: rank, levels: levels, origin: fmt.Sprintf("[%d - %d]", rank, os.Getpid()), start: time.Now(), stderr: stderr}
+	l.queue.reportDropped = l.reportDropped
+	return l
 }
 
 // Open opens the destination that file, the value of -logfile, names: "" or
@@ -41,81 +54,109 @@ type Logs struct {
 //
 // In a path, % stands for the rank and a leading + appends. A path without %
 // is always appended to: other ranks may share it, and may have written first.
+// A file that is slow to open counts as blocked, and Close reports any failure of it.
 func Open(rank int, levels Levels, file string, stderr io.Writer) (*Logs, error) {
-	l := &Logs{
-		levels: levels,
-		origin: fmt.Sprintf("[%d - %d]", rank, os.Getpid()),
-		start:  time.Now(),
-	}
+	l := newLogs(rank, levels, stderr)
 	switch file {
 	case "", "stderr":
-		l.out = stderr
-		if stderr == nil {
-			l.out = os.Stderr
-		}
+		l.out = l.stderr
 	case "stdout":
 		l.out = os.Stdout
 	default:
-		f, err := openFile(rank, file)
-		if err != nil {
+		l.file = openFile(rank, file)
+		l.out = l.file
+		waitBriefly(l.file.opened)
+		if err := l.file.err(); err != nil {
 			return nil, fmt.Errorf("-logfile: %w; name a file that can be written, in a directory that exists", err)
 		}
-		l.file, l.out = f, f
 	}
 	return l, nil
-}
-
-func openFile(rank int, pattern string) (*os.File, error) {
-	pattern, keep := strings.CutPrefix(pattern, "+")
-	mode := os.O_WRONLY | os.O_CREATE | os.O_APPEND
-	if !keep && strings.Contains(pattern, "%") {
-		mode |= os.O_TRUNC
-	}
-	return os.OpenFile(strings.ReplaceAll(pattern, "%", strconv.Itoa(rank)), mode, 0o666)
 }
 
 // Logger returns a logger for the category. Its level is fixed, so Enabled is
 // one comparison; call Logger once and keep the result.
 func (l *Logs) Logger(category string) *slog.Logger {
 	if l.relay != nil {
-		return slog.New(sieve{l.relay.With("category", category).Handler(), l.levels.Level(category)})
+		return slog.New(&relayHandler{logs: l, least: l.levels.Level(category), to: l.relay}).With("category", category)
 	}
 	return slog.New(&handler{logs: l, category: category, least: l.levels.Level(category)})
 }
 
 // write makes one Write call, which keeps a line whole among those of other
-// processes that share the file or pipe.
-func (l *Logs) write(line []byte) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.closed.Load() {
-		return nil
+// processes that share the file or pipe. A file keeps its own errors.
+func (l *Logs) write(line []byte) { _, _ = l.out.Write(line) }
+
+// reportDropped runs on the queue's goroutine, and obeys no level.
+func (l *Logs) reportDropped(lines int64) {
+	r := slog.NewRecord(time.Now(), slog.LevelWarn, DroppedMessage, 0)
+	if l.relay != nil {
+		r.Add("category", Runtime, "lines", lines)
+		_ = l.relay().Handle(context.Background(), r)
+		return
 	}
-	if _, err := l.out.Write(line); err != nil {
-		l.noteLoss(err)
-		return err
-	}
-	return nil
+	r.Add("lines", lines)
+	l.write((&handler{logs: l, category: Runtime}).format(r))
 }
 
-// noteLoss keeps the first failure for Close, since slog discards them all.
-func (l *Logs) noteLoss(err error) {
-	if !errors.Is(err, os.ErrClosed) {
-		l.firstErr.CompareAndSwap(nil, &err)
+// Sync returns once the lines so far have been written, unless the destination is blocked or
+// slow. Calling it before control returns to the application keeps those lines from being
+// lost in a crash, and keeps a flood of them from filling the queue. The caller must not hold
+// the rank's lock.
+func (l *Logs) Sync() {
+	if l.queue.busy.Load() {
+		l.queue.sync()
 	}
 }
 
-// Close closes the log file, if there is one, and reports whether it lost
-// lines. Later records are dropped, and later calls do nothing.
+// BeforeExit is Sync for a process that is about to end without Close. It says on standard
+// error how many lines the log will lack.
+func (l *Logs) BeforeExit() {
+	if !l.closed.Load() {
+		l.warnOfMissing(l.queue.sync())
+	}
+}
+
+// Close writes the lines that are left and closes the log file, if there is one. It gives up
+// on a destination that blocks, and says on standard error how many lines that cost. It fails
+// only if the file did. Later records are dropped, and later calls do nothing.
 func (l *Logs) Close() error {
-	if l.closed.Swap(true) || l.file == nil {
+	if l.closed.Swap(true) {
 		return nil
 	}
-	if err := l.file.Close(); err != nil {
-		l.noteLoss(err)
+	l.warnOfMissing(l.queue.close())
+	if l.file == nil {
+		return nil
 	}
-	if err := l.firstErr.Load(); err != nil {
-		return fmt.Errorf("-logfile: the log is incomplete: %w", *err)
+	runBriefly(l.file.close)
+	if err := l.file.err(); err != nil {
+		return fmt.Errorf("-logfile: the log is incomplete: %w", err)
 	}
 	return nil
+}
+
+func (l *Logs) warnOfMissing(lines int64) {
+	if lines == 0 {
+		return
+	}
+	// Standard error may be the very destination that is blocked.
+	runBriefly(func() {
+		_, _ = fmt.Fprintf(l.stderr, "sluice: warning: rank %d %s: lines=%d\n", l.rank, DroppedMessage, lines)
+	})
+}
+
+// runBriefly leaves f running if it blocks.
+func runBriefly(f func()) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		f()
+	}()
+	waitBriefly(done)
+}
+
+func waitBriefly(done <-chan struct{}) {
+	select {
+	case <-done:
+	case <-time.After(maxLag):
+	}
 }

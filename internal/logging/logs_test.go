@@ -46,7 +46,9 @@ func TestFileOfAnEarlierRun(t *testing.T) {
 			if err := os.WriteFile("log_3", []byte("earlier\n"), 0o600); err != nil {
 				t.Fatal(err)
 			}
-			mustOpen(t, 3, Levels{}, file, nil).Logger(Runtime).Warn("later")
+			logs := mustOpen(t, 3, Levels{}, file, nil)
+			logs.Logger(Runtime).Warn("later")
+			mustClose(t, logs)
 			got := mustRead(t, "log_3")
 			if strings.HasPrefix(got, "earlier\n") != wantKept || !strings.HasSuffix(got, ": later\n") {
 				t.Errorf("the file holds %q", got)
@@ -60,9 +62,12 @@ func TestRanksShareAFile(t *testing.T) {
 	t.Chdir(t.TempDir())
 	var writers sync.WaitGroup
 	for rank := ranks - 1; rank >= 0; rank-- {
-		logger := mustOpen(t, rank, Levels{}, "log", nil).Logger(Net)
-		logger.Warn("line") // Before the next rank opens the file.
+		logs := mustOpen(t, rank, Levels{}, "log", nil)
+		logger := logs.Logger(Net)
+		logger.Warn("line")
+		logs.Sync() // Before the next rank opens the file.
 		writers.Go(func() {
+			defer mustClose(t, logs)
 			for range linesEach - 1 {
 				logger.Warn("line")
 			}
@@ -83,34 +88,9 @@ func TestOpenNamesTheFlag(t *testing.T) {
 }
 
 func TestCloseReportsLostLines(t *testing.T) {
-	logs := mustOpen(t, 0, Levels{}, filepath.Join(t.TempDir(), "log"), nil)
-	logs.out = writerFunc(func([]byte) (int, error) { return 0, syscall.ENOSPC })
+	logs := mustOpen(t, 0, Levels{}, "/dev/full", nil)
 	logs.Logger(Runtime).Warn("lost")
 	if err := logs.Close(); !errors.Is(err, syscall.ENOSPC) {
 		t.Errorf("got %v", err)
 	}
 }
-
-func TestCloseDoesNotWaitForABlockedWrite(t *testing.T) {
-	entered, release := make(chan struct{}, 2), make(chan struct{})
-	logs := mustOpen(t, 0, Levels{}, "stderr", writerFunc(func(p []byte) (int, error) {
-		entered <- struct{}{}
-		<-release
-		return len(p), nil
-	}))
-	var writer sync.WaitGroup
-	writer.Go(func() { logs.Logger(Runtime).Warn("blocked") })
-	<-entered
-	mustClose(t, logs)
-	close(release)
-	writer.Wait()
-
-	logs.Logger(Runtime).Warn("too late")
-	if len(entered) > 0 {
-		t.Error("a record was written after Close")
-	}
-}
-
-type writerFunc func([]byte) (int, error)
-
-func (f writerFunc) Write(p []byte) (int, error) { return f(p) }

@@ -1,0 +1,69 @@
+package logging
+
+import (
+	"errors"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"sync/atomic"
+)
+
+// A file is the destination that -logfile names. Opening and closing it can block as writing
+// can: a FIFO waits for its reader, and any file for its disk.
+type file struct {
+	// opened is closed once f is set, or could not be.
+	opened chan struct{}
+	f      *os.File
+	// firstErr is kept for Close, since slog discards errors.
+	firstErr atomic.Pointer[error]
+}
+
+// openFile starts to open the file of a rank.
+func openFile(rank int, pattern string) *file {
+	pattern, keep := strings.CutPrefix(pattern, "+")
+	mode := os.O_WRONLY | os.O_CREATE | os.O_APPEND
+	if !keep && strings.Contains(pattern, "%") {
+		mode |= os.O_TRUNC
+	}
+	f := &file{opened: make(chan struct{})}
+	go func() {
+		defer close(f.opened)
+		var err error
+		f.f, err = os.OpenFile(strings.ReplaceAll(pattern, "%", strconv.Itoa(rank)), mode, 0o666)
+		f.note(err)
+	}()
+	return f
+}
+
+func (f *file) Write(line []byte) (int, error) {
+	<-f.opened
+	if f.f == nil {
+		return 0, io.ErrClosedPipe
+	}
+	n, err := f.f.Write(line)
+	f.note(err)
+	return n, err
+}
+
+// close interrupts a write to a FIFO.
+func (f *file) close() {
+	<-f.opened
+	if f.f != nil {
+		f.note(f.f.Close())
+	}
+}
+
+func (f *file) note(err error) {
+	if err != nil && !errors.Is(err, os.ErrClosed) {
+		f.firstErr.CompareAndSwap(nil, &err)
+	}
+}
+
+// err returns the first failure so far, or nil.
+func (f *file) err() error {
+	if err := f.firstErr.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
