@@ -46,6 +46,7 @@ type Engine struct {
 	space  *mem.Space
 	pool   *netbuf.Pool
 
+	logs                    *logging.Logs
 	dmaLog, planLog, gpuLog *slog.Logger
 	// verbose is set if each copy is logged.
 	verbose bool
@@ -80,7 +81,7 @@ type Engine struct {
 func NewEngine(core *ops.Core, config Config) *Engine {
 	node := core.Node
 	e := &Engine{
-		rank: node.Rank(), core: core, node: node, ledger: core.Ledger, space: config.Space, pool: config.Pool,
+		rank: node.Rank(), core: core, node: node, ledger: core.Ledger, space: config.Space, pool: config.Pool, logs: config.Logs,
 		dmaLog: config.Logs.Logger(logging.DMA), planLog: config.Logs.Logger(logging.Plan), gpuLog: config.Logs.Logger(logging.GPU),
 		gate:    gate{empty: make(chan struct{}, 1)},
 		devices: devices{driver: config.Driver, ordinals: config.GPUs, limitBytes: config.GPULimitBytes, spokesman: config.Spokesman},

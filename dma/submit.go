@@ -119,7 +119,9 @@ func (e *Engine) submit(ctx context.Context, p *plan, shape *Region, after []eve
 		tag.record(p.memcpyPath())
 		return event.ID{}
 	}
-	return e.admit(ctx, p, shape, after, tag, trail)
+	id := e.admit(ctx, p, shape, after, tag, trail)
+	e.logs.Sync()
+	return id
 }
 
 func (e *Engine) admit(ctx context.Context, p *plan, shape *Region, after []event.ID, tag Tag, trail *ledger.Trail) event.ID {

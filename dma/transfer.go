@@ -138,7 +138,9 @@ func (e *Engine) Start(ctx context.Context, t *Transfer, after []event.ID, tag T
 	if len(t.plans) == 1 {
 		return e.submit(ctx, &t.plans[0], &t.src, after, tag)
 	}
-	return e.submitSeries(ctx, t, after, tag)
+	id := e.submitSeries(ctx, t, after, tag)
+	e.logs.Sync()
+	return id
 }
 
 // shape returns what a report shows of the transfer: the rows that it moves, or the

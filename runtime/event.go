@@ -27,7 +27,9 @@ func (rt *Runtime) Wait(ctx context.Context, events ...Event) error {
 	// A copy that was done at once has the zero event.
 	for first := range events {
 		if events[first].id.Number != 0 {
-			return rt.core.Wait(ctx, len(events)-first, func(i int) event.ID { return events[first+i].id })
+			err := rt.core.Wait(ctx, len(events)-first, func(i int) event.ID { return events[first+i].id })
+			rt.logs.Sync()
+			return err
 		}
 	}
 	return nil

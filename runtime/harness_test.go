@@ -57,6 +57,9 @@ type job struct {
 }
 
 type transcript struct {
+	// ranks have their queued log lines written before the text is read.
+	ranks []*Runtime
+
 	mu   sync.Mutex
 	text strings.Builder
 }
@@ -68,6 +71,11 @@ func (w *transcript) Write(p []byte) (int, error) {
 }
 
 func (w *transcript) String() string {
+	for _, rt := range w.ranks {
+		if rt != nil {
+			rt.logs.Sync()
+		}
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.text.String()
@@ -78,6 +86,7 @@ func tryJob(t tester, s spec) (*job, []error) {
 		t: t, ranks: make([]*Runtime, s.ranks), exits: make(chan int, s.ranks),
 		data: make([]*sim.Endpoint, s.ranks), control: make([]*sim.Endpoint, s.ranks),
 	}
+	j.stderr.ranks = j.ranks
 	network := sim.NewNetwork(s.simBytes)
 	places := boot.InProcess(s.ranks, max(s.nodes, 1))
 	return j, j.each(func(rank int) (err error) {

@@ -75,6 +75,7 @@ func start(ctx context.Context, env environment, args []string, options []Option
 	}
 	b.roster = everyone
 	b.assemble(everyone)
+	b.logs.Sync()
 	return b.Runtime, nil
 }
 

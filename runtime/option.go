@@ -51,6 +51,9 @@ func Flags(set *flag.FlagSet) Option {
 // Logger sends the log to a logger of the application's, unless -logfile names a
 // place. Records have the attributes "rank" and "category", and -level still says
 // which are made. The watchdog's reports go to standard error regardless.
+//
+// The logger's handler is called on a goroutine of Sluice's, one record at a time for each
+// rank. If it blocks, records are dropped and counted, and the job goes on.
 func Logger(logger *slog.Logger) Option { return infallible(func(o *options) { o.logger = logger }) }
 
 // BufferCount is -gex:obcount: the number of output buffers.
