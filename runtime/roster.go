@@ -86,6 +86,7 @@ func exchangeCards(ctx context.Context, job *boot.Job, own card, s *flags.Settin
 		}
 	}
 	r.preferNearest()
+	job.Started(r.jobID())
 	return r, nil
 }
 

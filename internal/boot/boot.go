@@ -48,6 +48,15 @@ type Job struct {
 	Launcher Launcher
 }
 
+// Started tells `sluice run` that Init has succeeded, and the ID by which `sluice status`
+// knows the job. From then on the rank has failed if it ends without closing its Launcher.
+func (j *Job) Started(id string) {
+	if c, ok := j.Launcher.(*client); ok {
+		c.started.Store(true)
+		c.tell(kindStarted, []byte(id))
+	}
+}
+
 // A Launcher is a rank's line to whatever started the job. It is safe for
 // concurrent use.
 type Launcher interface {
@@ -59,9 +68,10 @@ type Launcher interface {
 	// outlives says that this rank means to carry on when a peer dies.
 	Exchange(ctx context.Context, card []byte, outlives bool) ([][]byte, error)
 
-	// Verdict tells the launcher that the watchdog spoke. fatal promises that
-	// every rank that can run exits within 3 s. It never blocks for long, and
-	// once it returns the launcher will know even if this process exits.
+	// Verdict tells the launcher that the watchdog spoke. culprits are the ranks
+	// that may never end by themselves. fatal promises that every rank that can
+	// run exits within 3 s. It never blocks for long, and once it returns the
+	// launcher will know even if this process exits.
 	Verdict(culprits []int, fatal bool)
 
 	// Fate says how a rank's process ended ("exited with status 3", "was killed

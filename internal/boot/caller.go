@@ -131,7 +131,11 @@ func (c *caller) read(rank int) {
 			if err != nil {
 				return
 			}
-			s.recordVerdict(culprits, fatal)
+			s.recordVerdict(rank, culprits, fatal)
+		case kindStarted:
+			s.recordStart(rank, string(body))
+		case kindClosed:
+			s.recordClose(rank)
 		default:
 			return
 		}

@@ -33,6 +33,7 @@ type client struct {
 	exchanging atomic.Bool  // One Exchange at a time, so answers need no label.
 	answers    chan outcome // From the reader to that Exchange.
 	fates      []atomic.Pointer[string]
+	started    atomic.Bool // The launcher expects to hear of Close.
 }
 
 func newClient(server string, dial func(context.Context) (net.Conn, error), rank, size int) *client {
@@ -95,13 +96,17 @@ func (c *client) exchange(ctx context.Context, giveUp <-chan struct{}, join []by
 	}
 }
 
-// Verdict needs no acknowledgement: what was written to a Unix socket outlasts
-// its writer, and the Server reads every connection to its end.
 func (c *client) Verdict(culprits []int, fatal bool) {
+	c.tell(kindVerdict, encodeVerdict(culprits, fatal, c.size))
+}
+
+// tell needs no acknowledgement: what was written to a Unix socket outlasts
+// its writer, and the Server reads every connection to its end.
+func (c *client) tell(k kind, body []byte) {
 	ctx, cancel := context.WithTimeout(c.life, patience)
 	defer cancel()
 	if conn, err := c.connect(ctx); err == nil {
-		c.send(conn, kindVerdict, encodeVerdict(culprits, fatal, c.size))
+		c.send(conn, k, body)
 	}
 }
 
@@ -120,6 +125,9 @@ func (c *client) Close() error {
 	defer func() { <-c.connecting }()
 	if c.conn == nil {
 		return nil
+	}
+	if c.started.Load() {
+		c.send(c.conn, kindClosed, nil)
 	}
 	err := c.conn.Close()
 	c.conn = nil

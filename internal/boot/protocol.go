@@ -22,7 +22,7 @@ import (
 // version, so that a mismatch can be explained.
 const (
 	magic           = "sluiceup"
-	protocolVersion = 1
+	protocolVersion = 2
 
 	// addressPrefix starts with @ for the abstract namespace, which has no file
 	// to clean up, and no permissions: hence the proofs.
@@ -45,6 +45,8 @@ const (
 	kindJoin    kind = 5 // outlives:u8, then the card.
 	kindGiveUp  kind = 6 // Empty. Asks for the answer to the last join now.
 	kindVerdict kind = 7 // fatal:u8, then culprit:u32 for each.
+	kindStarted kind = 8 // The job's ID. Init has succeeded.
+	kindClosed  kind = 9 // Empty. Close has finished, after a kindStarted.
 )
 
 var errMalformed = errors.New("malformed message")

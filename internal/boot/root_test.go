@@ -96,7 +96,7 @@ func TestRanksThatDisagreeAreNamedWithBothValues(t *testing.T) {
 	newer.Version++
 	sealed := must(secure.NewKey([]byte("ours")).Seal(callRoot(t, root), magic, true))
 	for _, err := range []error{greet(sealed, []byte("ours"), newer), <-first} {
-		wantError(t, err, "rank 1 speaks version 2", "rank 0 speaks version 1")
+		wantError(t, err, "rank 1 speaks version 3", "rank 0 speaks version 2")
 	}
 }
 

@@ -19,8 +19,9 @@ const spareDescriptors = 128
 
 // A Report is what the ranks have told the launcher so far.
 type Report struct {
-	Verdict bool // Some rank's watchdog spoke.
-	Fatal   bool // Some verdict was fatal.
+	Job     string // The ID of the job that started last, or "".
+	Verdict bool   // Some rank's watchdog spoke.
+	Fatal   bool   // Some verdict was fatal.
 	Ranks   []RankReport
 }
 
@@ -28,7 +29,8 @@ type Report struct {
 type RankReport struct {
 	PID      int  // The process that joined last, which may be under a wrapper; 0 if none has.
 	Outlives bool // As given to its last Exchange.
-	Culprit  bool // Some verdict blamed it.
+	Culprit  bool // A verdict has taken it out of the job, and it has not finished Close since.
+	Unclosed int  // How many of its calls of Init have succeeded with no Close finished.
 }
 
 // A Server is the launcher's end of every rank's Launcher. It is safe for
@@ -48,6 +50,7 @@ type Server struct {
 	mu      sync.Mutex
 	members map[*caller]struct{}
 	fates   []byte // A frame for each rank that has ended. It only grows.
+	closed  []bool // By rank: its latest Init has been followed by a Close.
 	report  Report
 }
 
@@ -71,6 +74,7 @@ func newServer(listener *transport.Sockets, size, nodes int, secret []byte, key 
 		meeting:  newRendezvous(size),
 		changed:  make(chan struct{}, 1),
 		members:  map[*caller]struct{}{},
+		closed:   make([]bool, size),
 		report:   Report{Ranks: make([]RankReport, size)},
 	}
 	s.accepting.Go(s.accept)
@@ -102,11 +106,11 @@ func (s *Server) Ended(rank int, fate string) {
 	s.meeting.end(rank, fate)
 }
 
-// Changed is ready after a verdict has arrived.
+// Changed is ready after a verdict has arrived, or a culprit has finished Close.
 func (s *Server) Changed() <-chan struct{} { return s.changed }
 
 // Report returns a copy of what the ranks have said. After Close it includes
-// every verdict that was sent.
+// all that was sent.
 func (s *Server) Report() Report {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -206,13 +210,37 @@ func (s *Server) recordJoin(rank, pid int, outlives bool) {
 	s.report.Ranks[rank].Outlives = outlives
 }
 
-func (s *Server) recordVerdict(culprits []int, fatal bool) {
+func (s *Server) recordStart(rank int, job string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.report.Job = job
+	s.report.Ranks[rank].Unclosed++
+	s.closed[rank] = false
+}
+
+func (s *Server) recordClose(rank int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r := &s.report.Ranks[rank]
+	r.Unclosed--
+	s.closed[rank] = true
+	if r.Culprit {
+		r.Culprit = false
+		nudge(s.changed)
+	}
+}
+
+// recordVerdict takes no culprits from a rank that is one itself: the others have cut it off,
+// so to that rank they all look lost.
+func (s *Server) recordVerdict(from int, culprits []int, fatal bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.report.Verdict = true
 	s.report.Fatal = s.report.Fatal || fatal
-	for _, rank := range culprits {
-		s.report.Ranks[rank].Culprit = true
+	if !s.report.Ranks[from].Culprit {
+		for _, rank := range culprits {
+			s.report.Ranks[rank].Culprit = !s.closed[rank]
+		}
 	}
 	nudge(s.changed)
 }

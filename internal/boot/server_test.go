@@ -108,8 +108,8 @@ func TestMismatchesAreExplained(t *testing.T) {
 	wantError(t, <-startExchange(t.Context(), jobOf(t, s, 0, "SLUICE_TOKEN=other")), "SLUICE_TOKEN is not this job's")
 	wantError(t, <-startExchange(t.Context(), jobOf(t, s, 1, "SLUICE_SIZE=3")), "rank 1 has SLUICE_SIZE=3", "2 ranks")
 
-	h := hello{Magic: [8]byte([]byte(magic)), Version: 2, Rank: 1, Size: 2}
-	wantError(t, greet(connect(t, s), s.secret, h), "rank 1 speaks version 2", "speaks version 1")
+	h := hello{Magic: [8]byte([]byte(magic)), Version: 1, Rank: 1, Size: 2}
+	wantError(t, greet(connect(t, s), s.secret, h), "rank 1 speaks version 1", "speaks version 2")
 
 	_ = s.Close()
 	wantError(t, <-startExchange(t.Context(), jobOf(t, s, 0)), "no launcher listens")
@@ -192,5 +192,24 @@ func TestCloseLeavesNoDescriptor(t *testing.T) {
 	t.Run("measured", job)
 	if after := count(); after != before {
 		t.Errorf("%d descriptors became %d", before, after)
+	}
+}
+
+func TestOnlyRanksThatMayBeStuckAreCulprits(t *testing.T) {
+	s, jobs := serve(t, 4, 1)
+	exchangeAll(t, jobs, 0)
+	for _, job := range jobs {
+		job.Started("job")
+	}
+	_ = jobs[3].Launcher.Close()
+	jobs[0].Launcher.Verdict([]int{1, 2, 3}, false)
+	<-s.Changed()
+	jobs[1].Launcher.Verdict([]int{0}, false)
+	_ = jobs[2].Launcher.Close()
+	_ = s.Close()
+	for rank, r := range s.Report().Ranks {
+		if r.Culprit != (rank == 1) || (r.Unclosed == 0) != (rank >= 2) {
+			t.Errorf("rank %d is %+v", rank, r)
+		}
 	}
 }

@@ -65,6 +65,7 @@ type timing struct {
 	Failure   time.Duration // From a rank's failure to SIGTERM for the rest.
 	Terminate time.Duration // From that SIGTERM to SIGKILL.
 	Verdict   time.Duration // From a verdict to SIGKILL. Ranks promise to exit in 3 s.
+	Evicted   time.Duration // From the end of the other ranks to SIGKILL for those that a verdict took out of the job.
 	Signal    time.Duration // From a terminating signal to SIGKILL.
 	Echo      time.Duration // A signal repeated this soon is one signal: timeout(1) sends two.
 	Linger    time.Duration // For what the last rank leaves, such as a tee that is flushing.
@@ -80,6 +81,7 @@ func defaultTiming() timing {
 		Failure:             5 * time.Second,
 		Terminate:           2 * time.Second,
 		Verdict:             3500 * time.Millisecond,
+		Evicted:             10 * time.Second, // Longer than Close waits for a task that is stuck.
 		Signal:              5 * time.Second,
 		Echo:                100 * time.Millisecond,
 		Linger:              100 * time.Millisecond,
@@ -91,7 +93,7 @@ func defaultTiming() timing {
 
 // Run runs a job to its end, and returns the status to exit with: 0 if every
 // rank succeeded; 70 if a watchdog spoke before any signal came; otherwise that
-// of the first failure or signal. An error means that the job did not start.
+// of the first failure or signal, or 1 if a rank skipped Close. An error means that the job did not start.
 //
 // Run takes over the signals it forwards, so the caller should not act on them
 // too. The end of ctx counts as a SIGTERM.

@@ -1,7 +1,9 @@
 package launch
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"syscall"
 	"time"
 
@@ -16,9 +18,11 @@ const helperDied = "one of the launcher's helper processes died, so the job was 
 // A policy decides when ranks must go, and what the job's status is. It does no
 // I/O and reads no clock. A zero time is a deadline that is not set.
 type policy struct {
-	timing  timing
-	running []bool
-	report  boot.Report
+	timing    timing
+	running   []bool
+	succeeded []int // The ranks that ended with status 0.
+	someEnded bool
+	report    boot.Report
 
 	status        int    // Of the first failure or signal.
 	note          string // What to tell the user about it.
@@ -28,6 +32,8 @@ type policy struct {
 	termAt time.Time // When the ranks that do not outlive a failure get SIGTERM.
 	killAt time.Time // When those in doomed get SIGKILL.
 	doomed []int
+
+	evictAt time.Time // When the ranks that are left, all of them culprits, are killed.
 
 	endAt    time.Time // When everything is killed.
 	endAfter string    // What set endAt.
@@ -50,8 +56,9 @@ func describe(ws unix.WaitStatus) (status int, fate string) {
 func (p *policy) started(rank int) { p.running[rank] = true }
 
 func (p *policy) ended(now time.Time, rank, status int, fate string) {
-	p.running[rank] = false
+	p.running[rank], p.someEnded = false, true
 	if status == 0 {
+		p.succeeded = append(p.succeeded, rank)
 		return
 	}
 	p.fail(status, fmt.Sprintf("rank %d %s", rank, fate))
@@ -80,11 +87,21 @@ func (p *policy) interrupt(now time.Time, sig syscall.Signal) bool {
 // hear takes the latest report. Call it after each rank that ends, too.
 func (p *policy) hear(now time.Time, report boot.Report) {
 	p.report = report
-	innocent := p.ranks(func(r boot.RankReport) bool { return !r.Culprit })
-	if report.Fatal || report.Verdict && len(innocent) == 0 {
+	if report.Fatal {
 		p.endBy(now.Add(p.timing.Verdict), "the watchdog's verdict")
 	}
+	// A verdict may take out every rank. Until one has ended, all may be handling the error.
+	innocent := p.ranks(func(r boot.RankReport) bool { return !r.Culprit })
+	switch {
+	case report.Fatal || !report.Verdict || !p.someEnded || len(innocent) > 0:
+		p.evictAt = time.Time{}
+	case p.evictAt.IsZero():
+		p.evictAt = now.Add(p.timing.Evicted)
+	}
 }
+
+// killsTheRest reports whether a verdict has settled that the ranks which are left will be killed.
+func (p *policy) killsTheRest() bool { return p.report.Fatal || !p.evictAt.IsZero() }
 
 func (p *policy) endBy(at time.Time, after string) {
 	if p.endAt.IsZero() || at.Before(p.endAt) {
@@ -96,7 +113,7 @@ func (p *policy) endBy(at time.Time, after string) {
 func (p *policy) due(now time.Time) (ranks []int, sig syscall.Signal, timeUp bool) {
 	passed := func(at time.Time) bool { return !at.IsZero() && !now.Before(at) }
 	switch {
-	case passed(p.endAt):
+	case passed(p.endAt), passed(p.evictAt):
 		return nil, 0, true
 	case passed(p.termAt):
 		p.termAt = time.Time{}
@@ -114,7 +131,7 @@ func (p *policy) due(now time.Time) (ranks []int, sig syscall.Signal, timeUp boo
 }
 
 // deadline is when due next has something to do.
-func (p *policy) deadline() time.Time { return earliest(p.termAt, p.killAt, p.endAt) }
+func (p *policy) deadline() time.Time { return earliest(p.termAt, p.killAt, p.evictAt, p.endAt) }
 
 // inGrace reports whether the time that came with p.asked is still running.
 func (p *policy) inGrace() bool { return p.interrupted || !p.killAt.IsZero() }
@@ -141,13 +158,30 @@ func (p *policy) result() result {
 		}
 		status = statusVerdict
 	}
-	if killed := p.left(); note == "" && len(killed) > 0 && p.endAfter != "" {
-		note = fmt.Sprintf("killed %s, which had not exited after %s", watchdog.NameRanks(killed), p.endAfter)
+	r := result{Status: status}
+	if note != "" {
+		r.Notes = append(r.Notes, note)
 	}
-	if note == "" {
-		return result{Status: status}
+	if unclosed := p.unclosed(); len(unclosed) > 0 && !p.interrupted {
+		r.Status = cmp.Or(r.Status, statusFailure)
+		r.Notes = append(r.Notes, watchdog.NameRanks(unclosed)+" called Init and exited with status 0 without finishing Close, "+
+			"so work may have been lost; every rank must call Close before it ends")
 	}
-	return result{Status: status, Notes: []string{note}}
+	switch killed := p.left(); {
+	case len(killed) == 0:
+	case !p.evictAt.IsZero() && !p.interrupted:
+		r.Notes = append(r.Notes, fmt.Sprintf("killed %s, which the watchdog's verdict had taken out of the job, "+
+			"since the other ranks had ended", watchdog.NameRanks(killed)))
+	case note == "" && p.endAfter != "":
+		r.Notes = append(r.Notes, fmt.Sprintf("killed %s, which had not exited after %s", watchdog.NameRanks(killed), p.endAfter))
+	}
+	return r
+}
+
+// unclosed returns the ranks that seemed to succeed but skipped Close. It is right only once
+// all that they sent has been read.
+func (p *policy) unclosed() []int {
+	return slices.DeleteFunc(slices.Sorted(slices.Values(p.succeeded)), func(rank int) bool { return p.report.Ranks[rank].Unclosed == 0 })
 }
 
 // earliest ignores zero times, and returns one if there is no other.

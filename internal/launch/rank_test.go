@@ -37,6 +37,13 @@ func rankMain(steps []string) int {
 		switch name {
 		case "join":
 			exchange("", argument == "outlives")
+		case "init":
+			exchange("", true)
+			job.Started("0000abcd")
+		case "close":
+			must(job.Launcher.Close())
+		case "fork": // Leaves a child that holds every descriptor.
+			forkSleeper()
 		case "say":
 			fmt.Println(argument)
 		case "verdict", "fatal":

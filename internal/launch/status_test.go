@@ -14,6 +14,9 @@ import (
 func TestEndings(t *testing.T) {
 	const direct = `exec "$SELF" rank `
 	const killedAfterVerdict = "sluice run: killed rank 1, which had not exited after the watchdog's verdict\n"
+	const killedEvicted = "sluice run: killed rank 1, which the watchdog's verdict had taken out of the job, since the other ranks had ended\n"
+	const skippedClose = " called Init and exited with status 0 without finishing Close, so work may have been lost; " +
+		"every rank must call Close before it ends\n"
 	for name, c := range map[string]struct {
 		script         string
 		timing         timing
@@ -62,8 +65,29 @@ func TestEndings(t *testing.T) {
 			script: "rank join 1:stop fatal=1 exit=70; exit $?", status: 70, stderr: killedAfterVerdict,
 		},
 		"a culprit that is left alone is killed": {
-			script: direct + "join=outlives 1:hang verdict=1", timing: timing{Verdict: brief},
-			status: 70, stderr: killedAfterVerdict,
+			script: direct + "join=outlives 1:hang verdict=1", timing: timing{Evicted: brief},
+			status: 70, stderr: killedEvicted,
+		},
+		"at once if it is stopped": {
+			script: direct + "join=outlives 1:stop verdict=1", status: 70, stderr: killedEvicted,
+		},
+		"whatever status the others had": {
+			script: direct + "join=outlives 1:hang verdict=1 exit=3", timing: timing{Evicted: brief},
+			status: 70, stderr: "sluice run: rank 0 exited with status 3\n" + killedEvicted,
+		},
+		"ranks that close have succeeded": {script: direct + "init close"},
+		"a rank that skips Close has failed": {
+			script: direct + "init 0:close", status: 1, stderr: "sluice run: rank 1" + skippedClose,
+		},
+		"though a later program of that rank closes": {
+			script: "rank init; rank init close", status: 1, stderr: "sluice run: ranks 0-1" + skippedClose,
+		},
+		"a rank that fails before Close keeps its status": {
+			script: direct + "init 1:exit=3 close", status: 3, stderr: "sluice run: rank 1 exited with status 3\n",
+		},
+		"a child that keeps a dead rank's descriptors hides nothing": {
+			script: direct + "init 1:fork 1:die fate=1 close",
+			status: 137, stdout: "was killed by SIGKILL\n", stderr: "sluice run: rank 1 was killed by SIGKILL\n",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -120,7 +144,7 @@ func TestCulpritIsSafeWhileOthersRun(t *testing.T) {
 	p.ended(now, 0, 0, "")
 	p.hear(now, report)
 	p.hear(now.Add(time.Second), report)
-	if got := p.deadline().Sub(now); got != 3500*time.Millisecond {
+	if got := p.deadline().Sub(now); got != 10*time.Second {
 		t.Errorf("the culprit has %v", got)
 	}
 }

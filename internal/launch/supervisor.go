@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	goruntime "runtime"
+	"slices"
 	"syscall"
 	"time"
 
@@ -26,6 +27,7 @@ type supervisor struct {
 	ranks  *rankSet
 	policy *policy
 
+	unannounced []exit    // Ranks that have ended, of which the others have not been told.
 	lingerUntil time.Time // Set when the last rank has ended.
 
 	// The job's clock stands still while the job is suspended, and so do the graces.
@@ -136,10 +138,24 @@ func (s *supervisor) startRank() error {
 func (s *supervisor) observe() {
 	for _, exit := range s.ranks.reap() {
 		status, fate := describe(exit.status)
-		s.server.Ended(exit.rank, fate)
 		s.policy.ended(s.now(), exit.rank, status, fate)
+		s.unannounced = append(s.unannounced, exit)
 	}
 	s.policy.hear(s.now(), s.server.Report())
+	s.unannounced = slices.DeleteFunc(s.unannounced, s.announce)
+}
+
+// announce tells the other ranks of an exit, and reports whether it has. They take that as
+// proof of death, so it waits for a program that has outlived its wrapper.
+func (s *supervisor) announce(e exit) bool {
+	if joined := s.policy.report.Ranks[e.rank].PID; joined != s.ranks.pids[e.rank] {
+		if p, exists := proc.Read(joined); exists && p.State != proc.Zombie {
+			return false
+		}
+	}
+	_, fate := describe(e.status)
+	s.server.Ended(e.rank, fate)
+	return true
 }
 
 // enforce sends the signals that are due, and says when to call it again.
@@ -155,7 +171,7 @@ func (s *supervisor) enforce(starting bool) (next time.Time, over bool) {
 		return deadline, false
 	case len(left) == 0:
 		return earliest(deadline, soon), !s.worthLingering(now)
-	case s.policy.report.Fatal:
+	case s.policy.killsTheRest():
 		return earliest(deadline, soon), s.allStopped(left)
 	}
 	return deadline, false
@@ -225,7 +241,7 @@ func (s *supervisor) conclude(startErr error) result {
 	if startErr != nil {
 		return notStarted(startErr)
 	}
-	// A rank's verdict may still be unread when its exit has been seen.
+	// A rank's verdict, or the end of its Close, may still be unread when its exit has been seen.
 	_ = s.server.Close() // The listener's error would change nothing.
 	s.policy.hear(s.now(), s.server.Report())
 	r := s.policy.result()
