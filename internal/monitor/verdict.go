@@ -128,16 +128,17 @@ func (m *Monitor) tell(report *watchdog.Report, ruled <-chan struct{}) {
 
 // enforce may block on the data path, so the exit is set in train first.
 func (m *Monitor) enforce(report *watchdog.Report) {
-	// The launcher ends the ranks that cannot end themselves.
+	// The launcher ends the ranks that cannot end themselves. Where the job goes on, no
+	// rank exits for the verdict, so those are all that it takes out of the job.
+	ending := m.config.Action.ends()
 	var stalled []int
-	if report.Cause == watchdog.PeerStalled {
+	if report.Cause == watchdog.PeerStalled || !ending && detect.Evicts(report.Cause) {
 		stalled = report.Culprits
 	}
 	if m.config.Action == Freeze {
 		m.config.Launcher.Verdict(stalled, false)
 		m.config.Stop()
 	}
-	ending := m.config.Action.ends()
 	if ending {
 		time.AfterFunc(exitDelay, func() { m.config.Exit(watchdog.ExitStatus) })
 	}
