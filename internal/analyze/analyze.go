@@ -7,7 +7,7 @@
 //  2. A line is cut at its records' headers (header.go), and torn records are put
 //     together again (mend.go).
 //  3. A record tells of a request (request.go), a plan (plan.go) or a fault (faults.go,
-//     starved.go).
+//     fatal.go, starved.go).
 //  4. The tracker keeps each copy until it ends (tracker.go), and then remembers it
 //     for a while to recognize repeats (history.go).
 //  5. What is left becomes the report (diagnose.go, advice.go, report.go, text.go).

@@ -191,6 +191,10 @@ func (a *Analyzer) caveats(r *Report, unstarted int) []string {
 	t, unplanned := &a.copies, int64(len(r.Stuck)-located(r.Stuck))
 	add(a.unreadable, "%s, the first at %s; a copy whose end was on one looks stuck",
 		count(a.unreadable, "unreadable line", "unreadable lines"), a.firstBad)
+	add(a.faults.dropped, "Sluice dropped %s while its log was blocked; a copy whose end was on one looks stuck",
+		count(a.faults.dropped, "line", "lines"))
+	add(a.faults.errors, "%s that Realm may have survived, the first at %s: %s",
+		count(a.faults.errors, "error", "errors"), a.faults.firstError.At, a.faults.firstError.Text)
 	add(t.repeats, "%s counted once", count(t.repeats, "repeated line", "repeated lines"))
 	add(t.presumed, "%s from far back in time taken for repeats; give the parts of a rank's log in order, and one run at a time",
 		count(t.presumed, "line", "lines"))

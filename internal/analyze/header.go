@@ -15,6 +15,16 @@ type moment int64
 
 const noTime moment = -1
 
+// A level is that of a record, on Realm's scale.
+type level int8
+
+const (
+	// noLevel is that of text with no header.
+	noLevel      level = -1
+	warningLevel level = 4
+	errorLevel   level = 5
+)
+
 type category uint8
 
 const (
@@ -35,7 +45,7 @@ type header struct {
 	thread      uint64
 	time        moment
 	category    category
-	isWarning   bool // Or worse.
+	level       level
 }
 
 // find reads the first header that starts at or after from. It works outwards
@@ -55,7 +65,6 @@ func (h *header) find(line []byte, from int) bool {
 
 func (h *header) parseCategory(line []byte, at int) bool {
 	const (
-		warning      = '4'
 		longestName  = 40
 		levelAndOpen = len("{2}{")
 	)
@@ -63,7 +72,7 @@ func (h *header) parseCategory(line []byte, at int) bool {
 	if len(rest) < levelAndOpen || !isDigit(rest[1]) || rest[2] != '}' || rest[3] != '{' {
 		return false
 	}
-	h.isWarning = rest[1] >= warning
+	h.level = level(rest[1] - '0')
 	c := cursor{rest: rest[levelAndOpen:]}
 	switch {
 	case c.take("dma}:"):

@@ -41,8 +41,8 @@ func (a *Analyzer) readRecord(h *header, text []byte, ended bool) {
 	if i := slices.IndexFunc(a.torn, func(f fragment) bool { return f.header.rank == h.rank }); i >= 0 {
 		a.settle(i)
 	}
-	if h.category == otherCategory || h.isWarning {
-		a.faults.search(text, h.rank, a.at)
+	if h.category == otherCategory || h.level >= warningLevel {
+		a.faults.search(text, h.rank, h.level, a.at)
 	}
 	result := irrelevant
 	switch {
@@ -64,6 +64,11 @@ func (a *Analyzer) hold(h *header, text []byte) {
 	var intruder []byte
 	if i := lastTag(text); i >= 0 {
 		text, intruder = text[:i], text[i:]
+	}
+	if h.level < warningLevel && !bytes.Contains(text, []byte(" failed - ")) {
+		// What tore the record may be the last words of another rank. The error of one of our
+		// own copies is not that.
+		a.faults.search(text, noRank, noLevel, a.at)
 	}
 	if len(a.torn) == maxFragments {
 		a.settle(0)
@@ -94,7 +99,7 @@ func (a *Analyzer) readLoose(line []byte) {
 	if len(bytes.TrimSpace(text)) == 0 {
 		return
 	}
-	a.faults.search(text, rank, a.at)
+	a.faults.search(text, rank, noLevel, a.at)
 	if len(text) <= maxFragmentBytes && a.mend(text, rank) {
 		return
 	}

@@ -70,4 +70,16 @@ type Fault struct {
 	// First is the file and line of the first, and Text what it says.
 	First string `json:"first"`
 	Text  string `json:"text"`
+	// Others has the first line of each other wording, up to a limit. Unquoted counts the lines
+	// whose wording did not fit.
+	Others   []Quote `json:"others"`
+	Unquoted int64   `json:"unquoted"`
+
+	wordings []string
+}
+
+// A Quote is the text of a line, and its file and number.
+type Quote struct {
+	At   string `json:"at"`
+	Text string `json:"text"`
 }

@@ -12,11 +12,12 @@ import (
 //	... on node RANK. This node was configured with the option -gex:obcount to have COUNT but ...
 const inevitableHang = "Detected inevitable hang"
 
-// searchStarved takes what it can of such a record, which may have been cut short.
-func (l *faultList) searchStarved(text []byte, rank int, at position) {
+// searchStarved takes what it can of such a record, which may have been cut short, and
+// reports whether text is one.
+func (l *faultList) searchStarved(text []byte, rank int, at position) bool {
 	_, rest, found := bytes.Cut(text, []byte(inevitableHang))
 	if !found {
-		return
+		return false
 	}
 	c := cursor{rest: rest}
 	c.until(" on node ")
@@ -30,4 +31,5 @@ func (l *faultList) searchStarved(text []byte, rank int, at position) {
 		l.obcount = max(l.obcount, int(count))
 	}
 	l.add(watchdog.OBCount, text, rank, at)
+	return true
 }

@@ -27,11 +27,17 @@ func (r *Report) Text(limit int) string {
 		}
 		fmt.Fprintf(&b, "\nFault %s: %s.\n  %s%s, the first at %s:\n  %s\n",
 			f.Kind, faultMeanings[f.Kind], count(f.Lines, "line", "lines"), where, f.First, f.Text)
+		for _, other := range f.Others {
+			fmt.Fprintf(&b, "  Also, at %s:\n  %s\n", other.At, other.Text)
+		}
+		if f.Unquoted > 0 {
+			fmt.Fprintf(&b, "  Not shown: %s in yet other words.\n", count(f.Unquoted, "line", "lines"))
+		}
 	}
 	if r.Advice != nil {
 		r.Advice.write(&b, r.isStarved())
 	} else if r.hasStuckRemoteWrite() {
-		b.WriteString("\nSuch a fault stops remote writes too, and no flag cures it: deal with it first.\n")
+		b.WriteString("\nSuch a fault stops remote writes too, and more buffers do not cure it: deal with it first.\n")
 	}
 	if len(r.Notes) > 0 {
 		fmt.Fprintf(&b, "\nnote: %s\n", strings.Join(r.Notes, "\nnote: "))
