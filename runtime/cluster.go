@@ -3,6 +3,7 @@ package runtime
 import (
 	"context"
 	"os"
+	"slices"
 
 	"github.com/sluice/sluice/internal/boot"
 	"github.com/sluice/sluice/internal/fault"
@@ -30,15 +31,21 @@ func Rendezvous(rank, size int, allGather func(ctx context.Context, own, all []b
 }
 
 // findJob comes before the settings, so that a launcher hears of a rank which then refuses them.
-func findJob(ctx context.Context, given []Option) (boot.Job, error) {
-	o := options{job: func(ctx context.Context) (boot.Job, error) { return boot.Detect(ctx, os.Getenv) }}
+func findJob(ctx context.Context, args []string, given []Option) (boot.Job, error) {
+	o := options{Settings: flags.Defaults(), job: func(ctx context.Context) (boot.Job, error) { return boot.Detect(ctx, os.Getenv) }}
 	for _, option := range given {
 		if option.apply != nil {
 			_ = option.apply(&o) // configure reports it.
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, startTime)
+	s := flags.Defaults()
+	if parsed, err := flags.Parse(o.Settings, os.Getenv("SLUICE_ARGS"), slices.Concat(o.parsed, args)); err == nil {
+		s = parsed.Settings
+	}
+	ctx, cancel := context.WithTimeout(ctx, max(startTime, s.Timeout))
 	defer cancel()
+	ctx, stop := boot.Watch(ctx, s.Warn, os.Stderr)
+	defer stop()
 	job, err := o.job(ctx)
 	if err != nil {
 		return job, fault.New(fault.Usage, "%w", err)

@@ -27,7 +27,7 @@ func Init(ctx context.Context, args []string, options ...Option) (*Runtime, erro
 	if guest, ok := boot.GuestOf(ctx); ok {
 		return start(ctx, guestEnvironment(guest), args, options)
 	}
-	job, err := findJob(ctx, options)
+	job, err := findJob(ctx, args, options)
 	if err != nil {
 		return nil, err
 	}
@@ -69,7 +69,7 @@ func start(ctx context.Context, env environment, args []string, options []Option
 	if err := b.acquire(ctx); err != nil {
 		return nil, transport.ExplainShortage(err)
 	}
-	everyone, err := exchangeCards(ctx, &b.job, b.card(), b.settings)
+	everyone, err := exchangeCards(ctx, &b.job, b.card(), b.settings, env.stderr)
 	if err != nil {
 		return nil, err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"time"
 
@@ -52,10 +53,12 @@ type roster struct {
 	own   *card
 }
 
-func exchangeCards(ctx context.Context, job *boot.Job, own card, s *flags.Settings) (roster, error) {
+func exchangeCards(ctx context.Context, job *boot.Job, own card, s *flags.Settings, stderr io.Writer) (roster, error) {
 	limit := max(startTime, s.Timeout)
 	timed, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
+	timed, stop := boot.Watch(timed, s.Warn, stderr)
+	defer stop()
 	var bodies [][]byte
 	err := job.Introduce(timed, own.hosts)
 	if err == nil {

@@ -20,6 +20,7 @@ type caller struct {
 	socket    socket
 	conn      net.Conn      // socket, or TLS over it.
 	answers   chan outcome  // A rank has one join outstanding; one that has more is cut off.
+	absentees chan []byte   // The answer to a kindAsk. One that finds no room is dropped.
 	moreFates chan struct{} // The writer has fates to catch up on.
 }
 
@@ -31,7 +32,7 @@ type socket interface {
 }
 
 func newCaller(s *Server, socket socket) *caller {
-	c := &caller{server: s, socket: socket, conn: socket, answers: make(chan outcome, 1), moreFates: make(chan struct{}, 1)}
+	c := &caller{server: s, socket: socket, conn: socket, answers: make(chan outcome, 1), absentees: make(chan []byte, 1), moreFates: make(chan struct{}, 1)}
 	if s.key != nil {
 		c.conn = s.key.Start(socket, magic, false)
 	}
@@ -68,11 +69,11 @@ func (c *caller) handshake() (rank int, ok bool) {
 	if binary.Read(c.conn, binary.BigEndian, &h) != nil || string(h.Magic[:]) != magic {
 		return 0, false
 	}
-	if refusal := c.server.vet(h); refusal != "" {
-		_, _ = c.conn.Write(appendFrame(nil, kindFailure, []byte(refusal))) // We hang up either way.
+	if reason := c.server.vet(h); reason != "" {
+		_, _ = c.conn.Write(appendFrame(nil, kindFailure, []byte(reason))) // We hang up either way.
 		if c.server.key != nil {
 			// It has the key, so it is of this job, which cannot start without it.
-			c.server.meeting.abandon(errors.New(refusal))
+			c.server.meeting.abandon(errors.New(reason))
 		}
 		return 0, false
 	}
@@ -120,12 +121,16 @@ func (c *caller) read(rank int) {
 			if err != nil {
 				return
 			}
-			s.recordJoin(rank, c.pid(), outlives)
+			s.recordJoin(c, rank, outlives)
 			s.meeting.leave(latest)
 			latest = &seat{rank: rank, card: card, tell: c.answer}
 			s.meeting.join(latest)
 		case kindGiveUp:
 			s.meeting.giveUp(latest)
+		case kindAsk:
+			if absent, warns := s.meeting.ask(latest); absent != "" {
+				offer(c.absentees, append([]byte{flagByte(warns)}, absent...))
+			}
 		case kindVerdict:
 			culprits, fatal, err := decodeVerdict(body, s.size)
 			if err != nil {
@@ -177,6 +182,9 @@ func (c *caller) write(done <-chan struct{}) {
 		}
 		select {
 		case o = <-c.answers:
+		case body := <-c.absentees:
+			o = outcome{}
+			put(kindAbsent, body)
 		case <-c.moreFates:
 			o = outcome{}
 		case <-done:

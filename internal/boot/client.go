@@ -32,6 +32,7 @@ type client struct {
 
 	exchanging atomic.Bool  // One Exchange at a time, so answers need no label.
 	answers    chan outcome // From the reader to that Exchange.
+	absentees  chan []byte  // From the reader to describeWait.
 	fates      []atomic.Pointer[string]
 	started    atomic.Bool // The launcher expects to hear of Close.
 }
@@ -41,6 +42,7 @@ func newClient(server string, dial func(context.Context) (net.Conn, error), rank
 		server: server, dial: dial, rank: rank, size: size,
 		connecting: make(chan struct{}, 1),
 		answers:    make(chan outcome, 1),
+		absentees:  make(chan []byte, 1),
 		fates:      make([]atomic.Pointer[string], size),
 	}
 	c.life, c.end = context.WithCancelCause(context.Background())
@@ -58,7 +60,7 @@ func (c *client) Exchange(ctx context.Context, card []byte, outlives bool) ([][]
 
 	// Only the launcher knows who is absent, so the conversation runs a little
 	// past ctx: long enough to ask.
-	overtime, cancel := context.WithCancel(c.life)
+	overtime, cancel := context.WithCancel(progressOf(ctx).in(c.life))
 	defer cancel()
 	go func() {
 		select {
@@ -81,6 +83,7 @@ func (c *client) exchange(ctx context.Context, giveUp <-chan struct{}, join []by
 		return outcome{err: err}
 	}
 	c.send(conn, kindJoin, join)
+	progressOf(ctx).enter(c.rank, func() (string, bool) { return c.describeWait(ctx, conn) })
 	for {
 		select {
 		case o := <-c.answers:
@@ -90,10 +93,38 @@ func (c *client) exchange(ctx context.Context, giveUp <-chan struct{}, join []by
 			c.send(conn, kindGiveUp, nil)
 		case <-ctx.Done():
 			// A late answer would be taken for the next round's, so there is none.
-			c.end(errors.New(c.server + " did not say which ranks have not joined"))
+			c.end(errors.New(c.describeSilence(conn)))
 			return outcome{err: context.Cause(c.life)}
 		}
 	}
+}
+
+// describeWait is the step of a rank that has sent its card. ctx ends with the Exchange.
+func (c *client) describeWait(ctx context.Context, conn net.Conn) (text string, warns bool) {
+	if ctx.Err() != nil {
+		return "", false
+	}
+	select {
+	case <-c.absentees: // It came too late for an earlier question.
+	default:
+	}
+	c.send(conn, kindAsk, nil)
+	select {
+	case body := <-c.absentees:
+		return waitingFor(string(body[1:])), body[0] != 0
+	case <-time.After(patience):
+		return c.describeSilence(conn), warnsAlone(c.rank)
+	case <-ctx.Done():
+		return "", false
+	}
+}
+
+func (c *client) describeSilence(conn net.Conn) string {
+	state := tcpStateOf(conn)
+	if state.unacknowledgedBytes > 0 {
+		return fmt.Sprintf("sending its addresses to %s at %v: no answer%v", c.server, conn.RemoteAddr(), state)
+	}
+	return fmt.Sprintf("%s at %v has this rank's addresses, but does not say which ranks have not joined%v", c.server, conn.RemoteAddr(), state)
 }
 
 func (c *client) Verdict(culprits []int, fatal bool) {
@@ -186,6 +217,11 @@ func (c *client) read(conn net.Conn) error {
 				return err
 			}
 			c.fates[rank].Store(&fate)
+		case kindAbsent:
+			if len(body) == 0 {
+				return errMalformed
+			}
+			offer(c.absentees, body)
 		case kindCard:
 			answer.cards = append(answer.cards, body)
 		case kindFailure:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 
 	"github.com/sluice/sluice/internal/pmi"
 	"github.com/sluice/sluice/internal/pmix"
@@ -65,6 +66,7 @@ func fromPMI(ctx context.Context, getenv func(string) string) (Job, error) {
 	if size == 1 {
 		return alone(origin), nil
 	}
+	progressOf(ctx).note(rank, "waiting for the launcher to answer on PMI_FD")
 	c, err := pmi.Open(ctx, getenv("PMI_FD"), rank)
 	if err != nil {
 		return Job{}, fmt.Errorf("rank %d cannot reach its launcher: %w", rank, err)
@@ -73,6 +75,8 @@ func fromPMI(ctx context.Context, getenv func(string) string) (Job, error) {
 }
 
 func fromPMIx(ctx context.Context, getenv func(string) string) (Job, error) {
+	rank, _ := strconv.Atoi(getenv("PMIX_RANK")) // Only for the warning: PMIx itself has the last word.
+	progressOf(ctx).note(rank, "connecting to the launcher's PMIx server")
 	c, err := pmix.Open(ctx)
 	switch {
 	case err != nil && getenv("OMPI_COMM_WORLD_SIZE") == "" && getenv(slurmSize) != "":

@@ -25,6 +25,7 @@ func newHello(secret []byte, rank, size int) hello {
 
 // dial returns a connection on which both sides have proved the secret.
 func dial(ctx context.Context, address string, secret []byte, rank, size int) (net.Conn, error) {
+	progressOf(ctx).note(rank, "connecting to the launcher at "+address+": no answer")
 	h := newHello(secret, rank, size)
 	for {
 		conn, err := dialOnce(ctx, address, secret, h)
@@ -32,7 +33,7 @@ func dial(ctx context.Context, address string, secret []byte, rank, size int) (n
 		case err == nil:
 			return conn, nil
 		case ctx.Err() != nil:
-			return nil, fmt.Errorf("the launcher did not answer: %w", context.Cause(ctx))
+			return nil, fmt.Errorf("the launcher at %s did not answer: %w", address, context.Cause(ctx))
 		case errors.Is(err, syscall.ECONNREFUSED):
 			return nil, fmt.Errorf("no launcher listens at %s: the `sluice run` that set %s has ended, "+
 				"or is in another network namespace", address, envLauncher)
@@ -79,7 +80,7 @@ func greet(conn net.Conn, secret []byte, h hello) error {
 	case err != nil:
 		return err
 	case k == kindFailure:
-		return errors.New(string(body))
+		return refusal(body)
 	case k != kindWelcome || !h.signed(secret, signedByLauncher, body):
 		return fmt.Errorf("what listens at %s does not know this job's %s", conn.RemoteAddr(), envToken)
 	}

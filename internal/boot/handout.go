@@ -19,6 +19,8 @@ const noteBytes = 1024
 type courier interface {
 	// Broadcast returns the note that rank 0 gave. Every rank calls it.
 	Broadcast(ctx context.Context, note string) (string, error)
+	// Awaited says whom Broadcast waits for, as far as that is known.
+	Awaited() string
 	// Finish tells the launcher that this rank may end. One that ends without is taken
 	// to have failed, and most launchers then end the others.
 	Finish() error
@@ -58,6 +60,7 @@ func (j *Job) Introduce(ctx context.Context, hosts string) (err error) {
 		}
 		note = string(newSecret()) + "," + h.sockets.Addr()
 	}
+	progressOf(ctx).note(h.rank, "waiting for "+h.courier.Awaited())
 	if note, err = h.courier.Broadcast(ctx, note); err != nil {
 		return err
 	}
@@ -118,6 +121,10 @@ func (g gatherer) Broadcast(ctx context.Context, note string) (string, error) {
 		return "", fmt.Errorf("the application's all-gather: %w", err)
 	}
 	return string(bytes.TrimRight(all[:noteBytes], "\x00")), nil
+}
+
+func (gatherer) Awaited() string {
+	return "the application's all-gather, which does not say which rank has not called it"
 }
 
 func (gatherer) Finish() error { return nil }

@@ -3,6 +3,7 @@ package boot
 import (
 	"bytes"
 	"context"
+	"fmt"
 )
 
 // InProcess makes a job whose ranks all live in this process. It starts no
@@ -27,6 +28,8 @@ func InProcess(size, nodes int) []Job {
 type local struct {
 	rank    int
 	meeting *rendezvous
+	// callers is set for rank 0 of a job that meets there: see Server.describeCallers.
+	callers func() string
 }
 
 func (l *local) Exchange(ctx context.Context, card []byte, _ bool) ([][]byte, error) {
@@ -36,13 +39,20 @@ func (l *local) Exchange(ctx context.Context, card []byte, _ bool) ([][]byte, er
 	told := make(chan outcome, 1)
 	s := &seat{rank: l.rank, card: bytes.Clone(card), tell: func(o outcome) { told <- o }}
 	l.meeting.join(s)
+	progressOf(ctx).enter(l.rank, func() (string, bool) {
+		absent, warns := l.meeting.ask(s)
+		// Nobody else can say what has reached rank 0.
+		return waitingFor(absent) + l.describeCallers(), absent != "" && (warns || l.callers != nil)
+	})
 
 	var o outcome
 	select {
 	case o = <-told:
 	case <-ctx.Done():
 		l.meeting.giveUp(s)
-		o = <-told
+		if o = <-told; o.err != nil {
+			o.err = fmt.Errorf("%w%s", o.err, l.describeCallers())
+		}
 	}
 	shared, err := o.result(ctx)
 	if err != nil {
@@ -54,6 +64,13 @@ func (l *local) Exchange(ctx context.Context, card []byte, _ bool) ([][]byte, er
 		cards[rank] = bytes.Clone(card)
 	}
 	return cards, nil
+}
+
+func (l *local) describeCallers() string {
+	if l.callers == nil {
+		return ""
+	}
+	return l.callers()
 }
 
 func (*local) Verdict([]int, bool) {}

@@ -36,17 +36,19 @@ type kind uint8
 
 const (
 	// From the launcher.
-	kindFailure kind = 1 // Text. Answers a hello or a join.
-	kindWelcome kind = 2 // The launcher's proof. Answers a hello.
-	kindCard    kind = 3 // One card. One for each rank, in order, answers a join.
-	kindFate    kind = 4 // rank:u32, then text.
+	kindFailure kind = 1  // Text. Answers a hello or a join.
+	kindWelcome kind = 2  // The launcher's proof. Answers a hello.
+	kindCard    kind = 3  // One card. One for each rank, in order, answers a join.
+	kindFate    kind = 4  // rank:u32, then text.
+	kindAbsent  kind = 10 // warns:u8, then the ranks that have not joined, as text. Answers a kindAsk.
 
 	// From a rank.
-	kindJoin    kind = 5 // outlives:u8, then the card.
-	kindGiveUp  kind = 6 // Empty. Asks for the answer to the last join now.
-	kindVerdict kind = 7 // fatal:u8, then culprit:u32 for each.
-	kindStarted kind = 8 // The job's ID. Init has succeeded.
-	kindClosed  kind = 9 // Empty. Close has finished, after a kindStarted.
+	kindJoin    kind = 5  // outlives:u8, then the card.
+	kindGiveUp  kind = 6  // Empty. Asks for the answer to the last join now.
+	kindVerdict kind = 7  // fatal:u8, then culprit:u32 for each.
+	kindStarted kind = 8  // The job's ID. Init has succeeded.
+	kindClosed  kind = 9  // Empty. Close has finished, after a kindStarted.
+	kindAsk     kind = 11 // Empty. Asks whom the last join is waiting for, if it still is.
 )
 
 var errMalformed = errors.New("malformed message")

@@ -28,6 +28,8 @@ func (o outcome) result(ctx context.Context) ([][]byte, error) {
 type seat struct {
 	rank int
 	card []byte
+	// warns is set, under the rendezvous's lock, once it has been picked to warn of the wait.
+	warns bool
 
 	// tell is called at most once, under the rendezvous's lock. It must not block.
 	tell func(outcome)
@@ -40,6 +42,7 @@ type rendezvous struct {
 	seats   []*seat        // By rank; nil where that rank is not waiting.
 	waiting int            // The seats that are not nil.
 	gaveUp  map[int]string // By rank: whom it was waiting for when it left this round.
+	warning int            // The seats of this round that have been picked to warn.
 	rounds  int            // Those completed.
 	broken  error          // Set for good by the first rank to end: no round can fill after that.
 }
@@ -71,6 +74,7 @@ func (r *rendezvous) join(s *seat) {
 		cards[rank] = s.card
 	}
 	r.rounds++
+	r.warning = 0
 	r.dismiss(outcome{cards: cards})
 }
 
@@ -86,6 +90,31 @@ func (r *rendezvous) giveUp(s *seat) {
 	r.gaveUp[s.rank] = absent
 	r.vacate(s)
 	s.tell(r.failure(errors.New(absent + " did not join the job")))
+}
+
+// ask returns whom s is waiting for, or "" if its round has ended. Only the first few ranks
+// to ask are told to warn of it.
+func (r *rendezvous) ask(s *seat) (absent string, warns bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.seats[s.rank] != s {
+		return "", false
+	}
+	if !s.warns && r.warning < maxWarningRanks {
+		s.warns = true
+		r.warning++
+	}
+	return r.absent(), s.warns
+}
+
+// lacking returns whom any rank is waiting for, or "".
+func (r *rendezvous) lacking() string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.waiting == 0 {
+		return ""
+	}
+	return r.absent()
 }
 
 // leave forgets s without a word, because nobody is listening any more.
@@ -163,6 +192,8 @@ func (r *rendezvous) dismiss(o outcome) {
 		}
 	}
 }
+
+func waitingFor(absent string) string { return "waiting for " + absent + " to join the job" }
 
 func joinedTwice(rank int) error {
 	return fmt.Errorf("rank %d joined the job twice; run one Sluice program at a time in each rank, "+

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -89,7 +88,7 @@ func (r *rooted) Exchange(ctx context.Context, card []byte, outlives bool) ([][]
 			return nil, fmt.Errorf("listen for the other ranks: %w", err)
 		}
 		s := newServer(sockets, r.size, 1, r.secret, secure.NewKey(r.secret))
-		meeting = &local{meeting: s.meeting}
+		meeting = &local{meeting: s.meeting, callers: s.describeCallers}
 		defer r.retire(s)
 	}
 	leave := func() { _ = meeting.Close() }
@@ -118,42 +117,6 @@ func (r *rooted) retire(s *Server) {
 			s.hangUp()
 		}
 	})
-}
-
-// dial keeps trying, since ranks start in any order and a name may not resolve yet.
-func (r *rooted) dial(ctx context.Context) (net.Conn, error) {
-	addrs, err := r.locate(ctx)
-	if err != nil {
-		return nil, err
-	}
-	key := secure.NewKey(r.secret)
-	conn, _, errs := transport.Search{
-		Connect: func(ctx context.Context, addr string) (transport.Stream, error) {
-			return transport.Connect(ctx, "tcp", addr)
-		},
-		Prove: func(s transport.Stream) (transport.Stream, error) {
-			sealed, err := key.Seal(s.(net.Conn), magic, true)
-			if errors.Is(err, secure.ErrOtherSecret) {
-				return nil, fmt.Errorf("it is of another job, or its %s differs from rank %d's; give every rank the same", envToken, r.rank)
-			} else if err != nil {
-				return nil, err
-			}
-			return sealed, greet(sealed, r.secret, newHello(r.secret, r.rank, r.size))
-		},
-		Retry: func(err error) bool {
-			var unresolved *net.DNSError
-			return errors.As(err, &unresolved) || transport.Unreachable(err) || crowdedOut(err) ||
-				!r.listening && errors.Is(err, transport.ErrRefused)
-		},
-	}.Run(ctx, addrs)
-	if errs != nil {
-		reasons := make([]string, len(errs))
-		for i, err := range errs {
-			reasons[i] = transport.ExplainShortage(err).Error()
-		}
-		return nil, fmt.Errorf("cannot meet rank 0 at %s (%s)", addrs[0], strings.Join(reasons, "; "))
-	}
-	return conn.(net.Conn), nil
 }
 
 func (*rooted) Verdict([]int, bool) {}

@@ -4,9 +4,11 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -49,9 +51,12 @@ type Server struct {
 
 	mu      sync.Mutex
 	members map[*caller]struct{}
-	fates   []byte // A frame for each rank that has ended. It only grows.
-	closed  []bool // By rank: its latest Init has been followed by a Close.
-	report  Report
+	// unjoined has every caller, proved or not, that has not sent its card.
+	unjoined map[*caller]struct{}
+	fates    []byte    // A frame for each rank that has ended. It only grows.
+	closed   []bool    // By rank: its latest Init has been followed by a Close.
+	joinedAt time.Time // When a rank last joined.
+	report   Report
 }
 
 // Listen starts the Server of a new job, with a new address and secret.
@@ -74,6 +79,7 @@ func newServer(listener *transport.Sockets, size, nodes int, secret []byte, key 
 		meeting:  newRendezvous(size),
 		changed:  make(chan struct{}, 1),
 		members:  map[*caller]struct{}{},
+		unjoined: map[*caller]struct{}{},
 		closed:   make([]bool, size),
 		report:   Report{Ranks: make([]RankReport, size)},
 	}
@@ -104,6 +110,15 @@ func (s *Server) Ended(rank int, fate string) {
 	}
 	s.mu.Unlock()
 	s.meeting.end(rank, fate)
+}
+
+// Absent names the ranks that others are waiting for in Init, or is "". It also returns how long
+// ago a rank last joined.
+func (s *Server) Absent() (ranks string, still time.Duration) {
+	ranks = s.meeting.lacking()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return ranks, time.Since(s.joinedAt)
 }
 
 // Changed is ready after a verdict has arrived, or a culprit has finished Close.
@@ -157,6 +172,9 @@ func (s *Server) accept() {
 			continue
 		}
 		c := newCaller(s, conn.(socket))
+		s.mu.Lock()
+		s.unjoined[c] = struct{}{}
+		s.mu.Unlock()
 		s.strangers.Enter(c)
 		s.evictStrangers(transport.LobbyRoom(s.size))
 		s.serving.Go(c.serve)
@@ -194,6 +212,29 @@ func (s *Server) forget(c *caller) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.members, c)
+	delete(s.unjoined, c)
+}
+
+// describeCallers continues a sentence about absent ranks with where they should call, and
+// with the connections that have come that far and no further.
+func (s *Server) describeCallers() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	text := " (rank 0 listens at " + s.listener.Addr()
+	if len(s.unjoined) == 0 {
+		return text + ", and no other caller is connected)"
+	}
+	c := slices.MinFunc(slices.Collect(maps.Keys(s.unjoined)), func(a, b *caller) int {
+		return strings.Compare(a.socket.RemoteAddr().String(), b.socket.RemoteAddr().String())
+	})
+	lacks := "proved the secret"
+	if _, proved := s.members[c]; proved {
+		lacks = "sent its addresses"
+	}
+	if len(s.unjoined) > 1 {
+		text += fmt.Sprintf("; %d callers have not joined", len(s.unjoined))
+	}
+	return fmt.Sprintf("%s; a caller at %v has not %s%v)", text, c.socket.RemoteAddr(), lacks, tcpStateOf(c.socket))
 }
 
 // fatesFrom returns the fate frames past the given offset.
@@ -203,9 +244,12 @@ func (s *Server) fatesFrom(offset int) []byte {
 	return s.fates[offset:]
 }
 
-func (s *Server) recordJoin(rank, pid int, outlives bool) {
+func (s *Server) recordJoin(c *caller, rank int, outlives bool) {
+	pid := c.pid()
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	delete(s.unjoined, c)
+	s.joinedAt = time.Now()
 	s.report.Ranks[rank].PID = pid
 	s.report.Ranks[rank].Outlives = outlives
 }
@@ -246,9 +290,12 @@ func (s *Server) recordVerdict(from int, culprits []int, fatal bool) {
 }
 
 // nudge leaves a wake-up in a channel of capacity one, if none is there.
-func nudge(ch chan<- struct{}) {
+func nudge(ch chan<- struct{}) { offer(ch, struct{}{}) }
+
+// offer sends a value, or drops it if the channel is full.
+func offer[T any](ch chan<- T, value T) {
 	select {
-	case ch <- struct{}{}:
+	case ch <- value:
 	default:
 	}
 }

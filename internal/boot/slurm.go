@@ -2,6 +2,7 @@ package boot
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"net"
@@ -78,13 +79,17 @@ var nodeAddr = regexp.MustCompile(`\bNodeAddr=(\S+)`)
 
 // nodeAddress asks Slurm only about a node whose name is not a host's, since every rank would.
 func nodeAddress(ctx context.Context, node string) (string, error) {
-	_, unresolved := net.DefaultResolver.LookupHost(ctx, node)
+	_, unresolved := net.DefaultResolver.LookupIPAddr(ctx, node)
 	if unresolved == nil {
 		return node, nil
 	}
 	described, err := exec.CommandContext(ctx, "scontrol", "show", "node", node).Output()
 	if found := nodeAddr.FindSubmatch(described); found != nil {
 		return string(found[1]), nil
+	}
+	var failed *net.DNSError
+	if errors.As(unresolved, &failed) && failed.Temporary() {
+		return node, nil // The name server may yet answer.
 	}
 	return "", fmt.Errorf("cannot find rank 0's node (%w; scontrol: %w); set %s to its host and a free port, or use srun --mpi=pmi2",
 		unresolved, err, envRoot)

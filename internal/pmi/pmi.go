@@ -87,6 +87,11 @@ func (c *Client) Broadcast(ctx context.Context, note string) (string, error) {
 	return answer["value"], err
 }
 
+// Awaited says whom Broadcast waits for.
+func (*Client) Awaited() string {
+	return "every rank to call Init, in a barrier of PMI-1, which does not say which has not"
+}
+
 // Finish says that this rank may end.
 func (c *Client) Finish() error {
 	ctx, cancel := context.WithTimeout(context.Background(), partingTime)

@@ -74,6 +74,14 @@ func (c *Client) Broadcast(ctx context.Context, note string) (string, error) {
 	return "", err
 }
 
+// Awaited says whom Broadcast waits for.
+func (c *Client) Awaited() string {
+	if c.Rank == 0 {
+		return "the PMIx server to take this rank's addresses"
+	}
+	return "rank 0 to call Init, and send its addresses through PMIx"
+}
+
 // Finish says that this rank may end.
 func (*Client) Finish() error { return part(finalize) }
 

@@ -24,6 +24,9 @@ func TestMain(m *testing.M) {
 	if len(os.Args) > 2 && os.Args[1] == rankWord {
 		os.Exit(rankMain(os.Args[2], os.Args[3:]))
 	}
+	if len(os.Args) > 2 && os.Args[1] == nameServerWord {
+		panic(serveNames(os.Args[2], os.Args[3:]))
+	}
 	// The tests mostly wait, for a watchdog or a launcher.
 	testenv.Parallel(6)
 	var err error
