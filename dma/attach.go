@@ -74,8 +74,8 @@ func (e *Engine) Detach(ctx context.Context, r *Region) error {
 }
 
 // evict stops what peers are writing to an attachment, since their pace is not
-// ours to wait for. It fails if a verdict has given up on a copy that uses it, and
-// else returns a channel that the next verdict closes.
+// ours to wait for. It fails if a rank that is out of the job can still reach the
+// memory, and else returns a channel that the next verdict closes.
 func (e *Engine) evict(h mem.Handle, m Memory) (<-chan struct{}, *fault.Error) {
 	e.node.Lock()
 	defer e.node.Unlock()
@@ -89,8 +89,7 @@ func (e *Engine) evict(h mem.Handle, m Memory) (<-chan struct{}, *fault.Error) {
 		return nil, err
 	}
 	for c := range e.running.All {
-		// A request pins nothing here: its bytes come through a sink.
-		if c.verdict != nil && c.method != byRequest && (c.src.handle == h || c.dst.handle == h) {
+		if c.verdict != nil && (c.src.handle == h && c.from.Held() || c.dst.handle == h && c.to.Held()) {
 			return nil, c.verdict
 		}
 	}

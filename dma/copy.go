@@ -39,8 +39,11 @@ type copyOp struct {
 	path      Path
 	// err stops a copy that runs outside the lock at its next step.
 	err *fault.Error
-	// verdict is set once a ruling has failed to stop it, so that it may never end.
+	// verdict is set once a ruling has evicted one of its ranks and failed to stop it, so
+	// that it may never end.
 	verdict *fault.Error
+	// unconfirmed is set while it only waits for a confirmation (confirm.go).
+	unconfirmed bool
 
 	// next is the first position that no thread or GPU has been given, and left
 	// counts the bytes that threads have not finished.
@@ -63,7 +66,7 @@ func (c *copyOp) Start() {
 	if c.isWhole() {
 		e.ledger.Copies.Started.Add(1)
 	}
-	if err := e.core.Barred(c.src.rank(), c.dst.rank()); err != nil {
+	if err := e.core.Parted(c.src.rank(), c.dst.rank()); err != nil {
 		c.finish(err)
 		return
 	}
@@ -93,6 +96,9 @@ func (c *copyOp) Start() {
 
 // Stop implements ops.Stopper.
 func (c *copyOp) Stop(err *fault.Error) {
+	if c.unconfirmed {
+		return
+	}
 	switch c.method {
 	case byMemcpy:
 		c.engine.copier.abort(c, err)

@@ -158,13 +158,16 @@ func (d *devices) condemn(r *ops.Ruling, self int) {
 	}
 }
 
-func (d *devices) close(ctx context.Context) error {
+func (d *devices) close(patience time.Duration) error {
 	d.mu.Lock()
 	d.closed = true
 	d.mu.Unlock()
 	var failed []error
 	for _, device := range slices.Backward(d.open) {
-		if err := device.Close(ctx); err != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), patience)
+		err := device.Close(ctx)
+		cancel()
+		if err != nil {
 			failed = append(failed, fault.New(fault.GPU, "close gpu%d: %w", device.Ordinal(), err))
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"time"
 
 	"github.com/sluice/sluice/gpu"
 	"github.com/sluice/sluice/internal/fifo"
@@ -31,7 +32,9 @@ type Config struct {
 	// GPULimitBytes caps the regions of each GPU, unless it is negative.
 	GPULimitBytes int64
 	// Near reports whether a rank's GPUs may share memory with this one's.
-	Near    func(rank int) bool
+	Near func(rank int) bool
+	// MayMap reports whether two ranks might map each other's host memory.
+	MayMap  func(a, b int) bool
 	Network Network
 	// Spokesman is set on one rank of each machine, which says what all would.
 	Spokesman bool
@@ -45,6 +48,7 @@ type Engine struct {
 	ledger *ledger.Ledger
 	space  *mem.Space
 	pool   *netbuf.Pool
+	mayMap func(a, b int) bool
 
 	logs                    *logging.Logs
 	dmaLog, planLog, gpuLog *slog.Logger
@@ -65,7 +69,6 @@ type Engine struct {
 	sinks    []*sink // by sender
 	staging  staging
 	requests requests
-	fences   []fence
 	series   fifo.List[*series]
 	mill     mill
 	sharing  sharing
@@ -73,7 +76,9 @@ type Engine struct {
 	// parted holds the pairs of this rank's GPUs that lack peer access.
 	parted  map[[2]int32]*parting
 	streams fifo.List[*streamWait]
-	// ruled is closed, and replaced, by each ruling.
+	// closedLinks is by the peer's rank.
+	closedLinks map[int]*closedLink
+	// ruled is closed, and replaced, by each ruling and each confirmation.
 	ruled chan struct{}
 }
 
@@ -87,7 +92,7 @@ func NewEngine(core *ops.Core, config Config) *Engine {
 		devices: devices{driver: config.Driver, ordinals: config.GPUs, limitBytes: config.GPULimitBytes, spokesman: config.Spokesman},
 		sharing: newSharing(config.Near), parted: map[[2]int32]*parting{},
 		sinks:    make([]*sink, node.Ranks()),
-		requests: newRequests(), ruled: make(chan struct{}),
+		requests: newRequests(), mayMap: config.MayMap, closedLinks: map[int]*closedLink{}, ruled: make(chan struct{}),
 	}
 	e.verbose = e.dmaLog.Enabled(context.Background(), slog.LevelInfo) || e.planLog.Enabled(context.Background(), slog.LevelInfo)
 	e.ledger.Copies.Elsewhere = e.countMoves
@@ -98,12 +103,11 @@ func NewEngine(core *ops.Core, config Config) *Engine {
 	node.Handle(wire.Request, e.onRequest)
 	node.Handle(wire.Done, e.onDone)
 	node.Handle(wire.StopCopy, e.onStopCopy)
-	node.Handle(wire.Fence, e.onFence)
-	node.Handle(wire.Fenced, e.onFenced)
 	e.startWriting(config.Network)
 	node.OnCredit(wire.Work, e.sendRequests)
 	node.AfterPoll(e.submitStage)
 	core.OnRuling(e.rule)
+	core.OnReview(e.review)
 	e.copier.start(config.Copiers, node, &e.ledger.Copier)
 	return e
 }
@@ -132,15 +136,16 @@ func (e *Engine) Stop() {
 	e.copier.stop()
 }
 
-// Close frees the rank's memory, after Stop and once the node has closed. If a
-// GPU has not finished when ctx ends, whatever it may still write stays mapped.
-func (e *Engine) Close(ctx context.Context) error {
+// Close frees the rank's memory, after Stop and once the node has closed. The network and
+// each GPU get the same patience. If one outlasts it, or a task is still running, the
+// memory stays mapped.
+func (e *Engine) Close(patience time.Duration, taskRunning bool) error {
 	e.node.Lock()
 	e.mill.closed = true
 	e.node.Unlock()
-	e.closeWriting(ctx)
-	err := e.devices.close(ctx)
-	if ctx.Err() != nil {
+	deregistered := e.closeWriting(patience)
+	err := e.devices.close(patience)
+	if taskRunning || !deregistered || errors.Is(err, context.DeadlineExceeded) {
 		return err
 	}
 	e.gate.wait()

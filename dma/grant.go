@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/fault"
+	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/link"
 	"github.com/sluice/sluice/internal/mem"
 	"github.com/sluice/sluice/internal/wire"
@@ -19,7 +20,7 @@ type grantKey struct {
 }
 
 // A grant is the destination of a peer's remote writes. Nothing here can stop those, so it
-// keeps its memory, and holds its item, until the peer has finished or died.
+// keeps its memory, and holds its item, until the peer has finished, confirmed or died.
 type grant struct {
 	grantKey
 	engine *Engine
@@ -108,17 +109,28 @@ func (g *grant) end(err *fault.Error) {
 	}
 	g.peer.Unhold(g.item)
 	e.writing.spareGrants.Put(g)
-	e.checkFences()
+	e.confirm()
 }
 
-// revokeGrants ends the grants to ranks that have died.
-func (e *Engine) revokeGrants(gone func(rank int) bool) {
+// reviewGrants ends the grants across closed links that their peers can no longer use.
+func (e *Engine) reviewGrants() {
 	for _, g := range slices.Collect(maps.Values(e.writing.grants)) {
-		if gone(g.peer.Rank()) {
-			g.peer.Revoke()
+		switch rank := g.peer.Rank(); {
+		case !g.peer.Dropped():
+		case !g.sent:
 			g.end(nil)
+		case e.core.Confirmed(rank, e.rank, ledger.WritesEnded):
+			g.revoke()
+		default:
+			e.core.AskToConfirm(rank)
 		}
 	}
+}
+
+// revoke ends a grant whose peer starts no more writes, and drops any that are on their way.
+func (g *grant) revoke() {
+	g.peer.Revoke()
+	g.end(nil)
 }
 
 // evictGrants asks peers to stop writing an attachment. It returns the verdict on one
@@ -131,8 +143,8 @@ func (e *Engine) evictGrants(h mem.Handle) (blocker *fault.Error) {
 			g.end(mem.Detached(e.rank))
 		default:
 			g.peer.Reject(g.item, mem.Detached(e.rank).In("destination"))
-			if err := e.core.Barred(g.peer.Rank(), e.rank); err != nil {
-				blocker = err
+			if e.core.Evicted(g.peer.Rank()) {
+				blocker = e.core.Barred(g.peer.Rank(), e.rank)
 			}
 		}
 	}

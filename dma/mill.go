@@ -159,7 +159,7 @@ func (e *Engine) millArrival(s *sink, operands []byte) {
 			peer.Unhold(item)
 			m.backlogBytes -= len(operands) + overheadBytes
 			e.staging.resume()
-			e.checkFences()
+			e.confirm()
 			m.release()
 		})
 	})

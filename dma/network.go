@@ -1,7 +1,7 @@
 package dma
 
 import (
-	"context"
+	"time"
 
 	"github.com/sluice/sluice/gpu"
 	"github.com/sluice/sluice/internal/fifo"
@@ -58,11 +58,11 @@ func (c *copyOp) refuseWrites(reason error) {
 	}
 }
 
-// closeWriting lets go of all that remote writes hold, unless ctx ends first. The network
-// has closed, so no put is left to finish by itself. Call it without the lock.
-func (e *Engine) closeWriting(ctx context.Context) {
+// closeWriting lets go of all that remote writes hold, and reports whether that was done in
+// time. The network has closed, so no put is left to finish by itself. Call it without the lock.
+func (e *Engine) closeWriting(patience time.Duration) bool {
 	if e.writing.Registrar == nil {
-		return
+		return true
 	}
 	e.node.Lock()
 	for _, c := range e.running.Values() {
@@ -70,7 +70,9 @@ func (e *Engine) closeWriting(ctx context.Context) {
 			w.finish()
 		}
 	}
-	e.revokeGrants(func(int) bool { return true })
+	for _, g := range e.writing.grants {
+		g.revoke()
+	}
 	for _, x := range e.writing.exposures.known {
 		e.doom(x)
 	}
@@ -82,6 +84,8 @@ func (e *Engine) closeWriting(ctx context.Context) {
 	}()
 	select {
 	case <-closed:
-	case <-ctx.Done():
+		return true
+	case <-time.After(patience):
+		return false
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/sluice/sluice/gpu"
 	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/fifo"
+	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/link"
 	"github.com/sluice/sluice/internal/wire"
 )
@@ -117,7 +118,7 @@ func (e *Engine) unshare(serial uint64, stop <-chan struct{}) {
 	for _, rank := range a.ranks {
 		e.node.Peer(rank).Post(wire.Unshare, e.node.Body().Uint64(serial))
 	}
-	e.dismiss(serial, e.core.Gone)
+	e.reviewAudience(serial)
 	e.node.Unlock()
 	select {
 	case <-a.gone:
@@ -141,23 +142,34 @@ func (e *Engine) onUnshared(from *link.Peer, body []byte) error {
 	return r.End()
 }
 
-// unshareBlocker returns the verdict on a rank that was asked to close an allocation,
-// and may never answer.
+// hasLetGo reports whether a rank has closed all our allocations without being asked.
+func (e *Engine) hasLetGo(rank int) bool { return e.core.Confirmed(rank, e.rank, ledger.Drained) }
+
+// unshareBlocker returns the verdict on a rank that may have an allocation open, and may
+// never close it.
 func (e *Engine) unshareBlocker() *fault.Error {
 	for _, a := range e.sharing.audiences {
 		for _, rank := range a.ranks {
-			if err := e.core.Barred(rank, rank); err != nil && !e.core.Gone(rank) {
-				return err
+			if e.core.Evicted(rank) && !e.hasLetGo(rank) {
+				return e.core.Barred(rank, rank)
 			}
 		}
 	}
 	return nil
 }
 
-// ruleSharing ends what was shared with ranks that have gone.
-func (e *Engine) ruleSharing() {
+// reviewAudiences stops waiting for ranks that cannot be asked, and have let go.
+func (e *Engine) reviewAudiences() {
 	for serial := range e.sharing.audiences {
-		e.dismiss(serial, e.core.Gone)
+		e.reviewAudience(serial)
 	}
-	e.closeImports(func(key importKey) bool { return e.core.Gone(key.rank) }, func() {})
+}
+
+func (e *Engine) reviewAudience(serial uint64) {
+	for _, rank := range e.sharing.audiences[serial].ranks {
+		if e.node.Peer(rank).Dropped() && !e.hasLetGo(rank) {
+			e.core.AskToConfirm(rank)
+		}
+	}
+	e.dismiss(serial, e.hasLetGo)
 }

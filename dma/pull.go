@@ -152,7 +152,7 @@ func (p *pull) proceed(err *fault.Error) {
 	}
 	p.from = nil
 	e.sharing.spare.Put(p)
-	e.checkFences()
+	e.confirm()
 }
 
 func (e *Engine) onUnshare(from *link.Peer, body []byte) error {

@@ -43,8 +43,10 @@ type request struct {
 	// to it over the link with the serial number. It can then refuse them, and so end
 	// the copy without a word from the source.
 	revocable bool
-	state     requestState
-	inDocket  fifo.Link[*copyOp]
+	// credited is set, at the source, once the request's credit has gone back.
+	credited bool
+	state    requestState
+	inDocket fifo.Link[*copyOp]
 }
 
 type requestState uint8
@@ -54,8 +56,6 @@ const (
 	sent
 	// stopping is a request whose source has been asked to stop.
 	stopping
-	// fenced is a request whose source has gone: see fence.go.
-	fenced
 	answered
 )
 
@@ -104,7 +104,7 @@ func (c *copyOp) sendRequest(to *link.Peer, d *docket) {
 	e.requests.sent[c.request.serial] = c
 	c.Entry.Set(ledger.Started, ledger.OnPeer, to.Rank())
 
-	b := c.append(e.node.Body().Uint64(c.request.serial).Bool(c.request.revocable))
+	b := c.append(e.node.Body().Uint64(c.request.serial).Bool(c.request.revocable).Bool(c.series != nil))
 	b = b.Uint64(info.Number).Int64(info.ElementBytes).Uint8(info.Dims)
 	for _, extent := range info.Shape[:info.Dims] {
 		b = b.Int64(extent)
@@ -117,7 +117,8 @@ func (e *Engine) sendRequests(to *link.Peer) {
 	waiting := e.requests.waiting[to.Rank()]
 	for passed := 0; waiting != nil && passed < waiting.Len(); {
 		d := waiting.Pop()
-		if passed++; d.mayTake(to) {
+		// The ruling that has parted a docket's ranks is about to fail its queue.
+		if passed++; d.mayTake(to) && e.core.Parted(d.src, d.dst) == nil {
 			c := d.queue.First()
 			d.queue.Remove(&c.request.inDocket)
 			c.sendRequest(to, d)
@@ -142,7 +143,7 @@ func (e *Engine) onDone(from *link.Peer, body []byte) error {
 			return wire.ErrMalformed
 		}
 		delete(e.requests.revoked, serial)
-		e.requests.leave(d)
+		e.leave(d)
 		return nil
 	}
 	if c.src.rank() != from.Rank() {
@@ -161,13 +162,19 @@ func (e *Engine) onDone(from *link.Peer, body []byte) error {
 func (c *copyOp) finishRequest(err *fault.Error) {
 	r := &c.engine.requests
 	delete(r.sent, c.request.serial)
-	r.leave(r.dockets[c.rankPair()])
+	c.engine.leave(r.dockets[c.rankPair()])
 	c.finish(err)
 }
 
-func (r *requests) leave(d *docket) {
+// leave takes an ended request out of its docket. Its credit may have come back before,
+// when the docket was still too large to use it.
+func (e *Engine) leave(d *docket) {
 	d.sent--
-	r.dropIfIdle(d)
+	if d.queue.Empty() {
+		e.requests.dropIfIdle(d)
+	} else {
+		e.sendRequests(e.node.Peer(d.src))
+	}
 }
 
 func (r *requests) dropIfIdle(d *docket) {
@@ -177,7 +184,7 @@ func (r *requests) dropIfIdle(d *docket) {
 	}
 }
 
-// stopRequest ends the copy at once, unless that takes a word from its source.
+// stopRequest ends the copy at once, unless that takes a word from another rank.
 func (c *copyOp) stopRequest(err *fault.Error) {
 	e, r := c.engine, &c.engine.requests
 	d := r.dockets[c.rankPair()]
@@ -193,8 +200,14 @@ func (c *copyOp) stopRequest(err *fault.Error) {
 		c.request.state = stopping
 		e.node.Peer(d.src).Post(wire.StopCopy, e.node.Body().Uint64(c.request.serial))
 	}
-	if c.request.state == answered || !c.request.revocable {
-		c.fence(err)
+	if c.request.state == answered {
+		return
+	}
+	if !c.request.revocable {
+		if e.node.Peer(d.src).Dropped() {
+			c.err = err
+			c.awaitConfirmation()
+		}
 		return
 	}
 	if s := e.sinks[d.src]; s != nil && s.open && s.serial == c.request.serial {

@@ -3,6 +3,7 @@ package dma
 import (
 	"slices"
 
+	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/ops"
 )
 
@@ -17,18 +18,20 @@ func (e *Engine) rule(r *ops.Ruling) {
 	hitSeries := func(s *series) bool {
 		return s.inEngine.Listed() && (r.Hits(s.src.memory.Rank(), s.dst.memory.Rank()) || slices.ContainsFunc(s.pieces.Values(), hit))
 	}
-	e.revokeGrants(e.core.Gone)
 	for _, s := range e.series.Values() {
 		if hitSeries(s) {
 			s.Stop(r.Err)
 		}
 	}
 	for _, c := range e.running.Values() {
-		if hit(c) {
+		orphaned := c.inRunning.Listed() && c.requester != nil && slices.Contains(r.Closed, c.requester.Rank())
+		if hit(c) || orphaned {
 			c.Stop(r.Err)
 		}
 	}
 	e.node.Flush()
+	e.windDown(r.Closed)
+	e.review()
 
 	// Threads stop within a chunk, and a served copy is its requester's to fail.
 	lingers := func(c *copyOp) bool { return hit(c) && c.method != byMemcpy }
@@ -36,9 +39,19 @@ func (e *Engine) rule(r *ops.Ruling) {
 		if !lingers(c) {
 			continue
 		}
-		if c.verdict = r.Err; c.isWhole() {
+		if r.Evicts(c.src.rank()) || r.Evicts(c.dst.rank()) {
+			c.verdict = r.Err
+		}
+		switch {
+		case c.isWhole():
 			c.GiveUp(r.Err)
 			e.core.Disown(&c.Op)
+		case c.requester != nil:
+			// It may never end, and no more like it are accepted.
+			c.returnCredit()
+			c.Entry.Raise(ledger.Disowned)
+		default:
+			c.Entry.Raise(ledger.Disowned)
 		}
 	}
 	for _, s := range e.series.Values() {
@@ -48,8 +61,5 @@ func (e *Engine) rule(r *ops.Ruling) {
 		}
 	}
 	e.ruleStreams(r)
-	e.ruleSharing()
 	e.devices.condemn(r, e.rank)
-	close(e.ruled)
-	e.ruled = make(chan struct{})
 }

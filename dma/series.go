@@ -221,6 +221,7 @@ func (s *series) startPiece(p *plan) {
 	c := e.spare.Get()
 	c.Op, c.plan, c.engine, c.series = ops.Op{Entry: e.ledger.Open()}, *p, e, s
 	c.Entry.Info = s.Entry.Info
+	c.Entry.Raise(ledger.Partial)
 	c.Entry.Src, c.Entry.Dst = p.src.place, p.dst.place
 	c.Entry.Dims, c.Entry.Shape[0], c.Entry.ElementBytes = 1, p.bytes, 1
 	if s.begun++; s.begun > tracedPieces {

@@ -129,7 +129,7 @@ func (s *stage) done(err *fault.Error) {
 	s.used, s.portions, s.batch.Transfers = 0, s.portions[:0], s.batch.Transfers[:0]
 	e.staging.free = append(e.staging.free, s)
 	e.staging.resume()
-	e.checkFences()
+	e.confirm()
 }
 
 func (s *staging) pause(peer *link.Peer) { s.paused = append(s.paused, peer) }

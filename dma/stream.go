@@ -35,8 +35,8 @@ func (e *Engine) unshared(reason error) *fault.Error {
 // refuse and sends the bytes after all.
 func (c *copyOp) finishOrStream(err *fault.Error, refuse func(*copyOp, error)) {
 	switch {
-	case err == nil || err.Code != fault.Unshared:
-		c.finish(err)
+	case err == nil || err.Code != fault.Unshared || c.item.InDoubt:
+		c.finishItem(err)
 	case c.err != nil:
 		c.finish(c.err)
 	default:
@@ -89,5 +89,5 @@ func (s *source) Finished(err *fault.Error) {
 		code = pathStreamed
 	}
 	s.path = Path{code + uint8(s.engine.node.Peer(s.dst.rank()).Network())}
-	(*copyOp)(s).finish(err)
+	(*copyOp)(s).finishItem(err)
 }

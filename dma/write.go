@@ -152,8 +152,10 @@ func (p *put) finished(err error) {
 	} else {
 		w.copy.Entry.Unwritten.Add(-bytes)
 	}
+	e := w.copy.engine
 	w.report(bytes)
 	r.proceed()
+	e.confirm()
 }
 
 // report tells the destination of bytes that are visible, and whether they are the last.

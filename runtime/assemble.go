@@ -70,8 +70,9 @@ func (b *builder) assemble(everyone roster) {
 		Devices: func() []detect.GPU { return rt.engine.GPUStatus() },
 		Warn:    s.Warn, Timeout: s.Timeout, Idle: s.Idle, Action: actions[s.Action], Stderr: env.stderr, ReportFile: s.Report,
 		Witness: rt.witness, Rule: rt.rule,
-		PeerLeft: func() { rt.world.engine.Dissolve() },
-		Tell:     b.onReport, Exit: env.exit, Stop: env.stop,
+		Confirmed: func(rank int, confirmed ledger.Confirmations) { rt.core.Hear(rank, confirmed) },
+		PeerLeft:  func() { rt.world.engine.Dissolve() },
+		Tell:      b.onReport, Exit: env.exit, Stop: env.stop,
 	})
 	rt.node = link.NewNode(link.Config{
 		Identity: identity, Transports: transports, Bell: b.bell, Unshared: &unmappable,
@@ -87,6 +88,10 @@ func (b *builder) assemble(everyone roster) {
 	rt.tasks = task.NewEngine(context.WithValue(context.Background(), runtimeKey{}, rt), rt.core, workers, rt.runOnGPU)
 	config := dma.Config{Space: b.space, Pool: rt.pool, Logs: rt.logs, Driver: b.driver, GPUs: gpus, GPULimitBytes: s.GPULimit}
 	config.Near, config.Spokesman, config.Network = everyone.near, index == 0, b.remoteWrites(everyone)
+	config.MayMap = func(a, b int) bool {
+		first, second := &everyone.cards[a], &everyone.cards[b]
+		return first.mappable && second.mappable && first.sharesHost(second)
+	}
 	config.Copiers = min(workers, env.cores.count, maxCopiers)
 	rt.engine = dma.NewEngine(rt.core, config)
 	rt.core.OnRuling(func(*ops.Ruling) { rt.engine.EndRoutes() })

@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/watchdog"
 )
 
 // mapping returns n bytes of an mmap that lasts as long as the test.
@@ -136,7 +135,7 @@ func TestDetachWaitsForACopyThatReadsTheMemory(t *testing.T) {
 	})
 }
 
-func TestDetachNamesTheVerdictThatKeepsItWaiting(t *testing.T) {
+func TestDetachOfAStreamedSourceWaitsForNoStoppedRank(t *testing.T) {
 	for _, requester := range []int{0, 2} {
 		for _, canceled := range []bool{false, true} {
 			simulate(t, spec{ranks: 3, args: "-wd:action error", adjust: victim(1)}, func(t *testing.T, j *job) {
@@ -151,15 +150,6 @@ func TestDetachNamesTheVerdictThatKeepsItWaiting(t *testing.T) {
 				}
 				ctx, cancel := context.WithTimeout(bg, 10*time.Minute)
 				defer cancel()
-				// The second call comes after the requester has asked the owner to stop.
-				for range 2 {
-					err := owner.Detach(ctx, src)
-					verdictOf(t, err, watchdog.PeerStalled)
-					wantPhrases(t, err.Error(), "its memory must stay valid")
-					time.Sleep(time.Second)
-				}
-				j.hold(1, false)
-				time.Sleep(time.Second)
 				check(t, owner.Detach(ctx, src))
 			})
 		}

@@ -49,7 +49,9 @@ var (
 // GPU, and that copy's bytes may still arrive. For a task, the result fires once
 // its function has returned; the copies that it started are not covered.
 //
-// It says nothing about a Wait that ended by its context.
+// After a verdict it waits for a rank that is out of the job only if that rank can reach
+// the memory directly: by a mapping, by RDMA or by CUDA IPC. It says nothing about such a
+// rank's own memory and tasks, nor about a Wait that ended by its context.
 func MemorySafe(err error) Event {
 	var failure *event.Failure
 	if errors.As(err, &failure) {

@@ -55,8 +55,9 @@ func Attach[T any](rt *Runtime, memory []T, shape ...int) (dma.Region, error) {
 // Detach ends a region that Attach or [AttachGPU] returned on this rank, and returns once nothing
 // touches its memory. A copy that is using it finishes or fails; later ones fail.
 //
-// If ctx ends first, or a verdict has given up on such a copy, the memory must stay
-// valid. Detach may then be called again.
+// If ctx ends first, the memory must stay valid, and Detach may be called again. So it is
+// when Detach returns a verdict: the NIC or GPU of a rank that is out of the job, but not
+// known to have ended, can still reach the memory.
 func (rt *Runtime) Detach(ctx context.Context, r dma.Region) error { return rt.engine.Detach(ctx, &r) }
 
 // Field returns one field of each element of a region whose elements are the struct

@@ -37,8 +37,8 @@ import (
 	"github.com/sluice/sluice/netbuf"
 )
 
-// stragglerTime is how long Close waits for a task or a GPU that is still at work
-// after a verdict.
+// stragglerTime is how long Close waits for the tasks, the network or a GPU to finish. Each
+// has that time to itself, so a slow step never makes a later one fail.
 const stragglerTime = 5 * time.Second
 
 // A Runtime is one rank's part in a job.
@@ -119,7 +119,6 @@ func (rt *Runtime) shutDown(site ledger.Site) error {
 	}
 
 	rt.core.Halt()
-	// Whatever outlasts ctx may still use the rank's memory, which then stays mapped.
 	ctx, cancel := context.WithTimeout(context.Background(), stragglerTime)
 	defer cancel()
 	stragglers := rt.tasks.Close(ctx)
@@ -130,7 +129,7 @@ func (rt *Runtime) shutDown(site ledger.Site) error {
 	rt.monitor.Close(quiet)
 	rt.node.Close(ops.ErrClosed)
 	rt.telemetry.Close()
-	leftover := errors.Join(stragglers, rt.engine.Close(ctx), rt.logs.Close(), rt.job.Launcher.Close())
+	leftover := errors.Join(stragglers, rt.engine.Close(stragglerTime, stragglers != nil), rt.logs.Close(), rt.job.Launcher.Close())
 	switch {
 	case verdict != nil:
 		return verdict.In("Close")

@@ -93,13 +93,10 @@ func TestLostEndOfAThirdPartyCopy(t *testing.T) {
 				wantPhrases(t, report.String(), `oldest stuck: copy 2:`, `"halo"`, "trace ab00")
 				verdictOf(t, j.ranks[3].Wait(bg, dependent), watchdog.PeerLost)
 
-				// A dead source's bytes are still in the destination's socket.
-				if lost == 0 && !pending(rt, MemorySafe(err), time.Second) {
-					t.Error("the destination was called safe while it could still be written")
-				}
-				j.data[1].Hold(false)
+				// A dead source's bytes are still in the destination's socket, which it must not read.
 				check(t, rt.Wait(bg, MemorySafe(err)))
 				j.store(dst, noise(2, 1<<20))
+				j.data[1].Hold(false)
 				time.Sleep(time.Second)
 				j.want(dst, noise(2, 1<<20))
 
@@ -133,17 +130,12 @@ func TestStalledRankWarnsAndThenFails(t *testing.T) {
 			t.Errorf("the verdict came after %v", took)
 		}
 		wantOneReport(t, j, "sluice watchdog: cause=peer-stalled culprit=1")
-		wantPhrases(t, err.Error(), "may still be read or written")
-		if neverBegun := rt.Wait(bg, second); MemorySafe(neverBegun) != (Event{}) || rt.Stats().Pool.InUse != 0 {
-			t.Errorf("a copy that had not begun should hold nothing: %v", neverBegun)
-		}
-		safe := MemorySafe(rt.Wait(bg, second, first))
-		if !pending(rt, safe, time.Minute) {
-			t.Error("memory was called safe while a stopped rank could still write it")
+		if both := rt.Wait(bg, second, first); MemorySafe(both) != (Event{}) || rt.Stats().Pool.InUse != 0 {
+			t.Errorf("copies streamed to a rank that is out of the job should hold nothing: %v", both)
 		}
 
 		j.hold(1, false)
-		check(t, rt.Wait(bg, safe))
+		time.Sleep(time.Second)
 		j.want(queued, make([]byte, 3<<20))
 		j.want(span(begun, 1<<20, 3<<20), make([]byte, 2<<20))
 	})

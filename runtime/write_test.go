@@ -209,6 +209,33 @@ func TestWatchdogSeesRemoteWrites(t *testing.T) {
 		stuck := heldWrite(j, f, 0, attached)
 		f.with(f.deliverOne)
 		wantPhrases(t, verdictOf(t, rt.Wait(bg, stuck), watchdog.LinkStalled).String(), "1048576 of 5242883 B sent")
-		verdictOf(t, j.ranks[1].Detach(bg, attached), watchdog.LinkStalled)
+		check(t, j.ranks[1].Detach(bg, attached))
+	})
+}
+
+func TestRegisteredMemoryWaitsForAStoppedSource(t *testing.T) {
+	overFabric(t, "-wd:timeout 4s -wd:action error", victim(0), func(t *testing.T, j *job, f *fabric) {
+		defer j.abandon()
+		rt, memory := j.ranks[2], make([]byte, writeBytes)
+		attached := must(Attach(j.ranks[1], memory))
+		stuck := heldWrite(j, f, 2, attached)
+		j.hold(0, true)
+		err := rt.Wait(bg, stuck)
+		verdictOf(t, err, watchdog.PeerStalled)
+		if !pending(rt, MemorySafe(err), time.Minute) {
+			t.Error("memory was called safe while a stopped rank's NIC could still write it")
+		}
+		refusal := j.ranks[1].Detach(bg, attached)
+		verdictOf(t, refusal, watchdog.PeerStalled)
+		wantPhrases(t, refusal.Error(), "its memory must stay valid")
+
+		j.hold(0, false)
+		check(t, rt.Wait(bg, MemorySafe(err)))
+		check(t, j.ranks[1].Detach(bg, attached))
+		clear(memory)
+		f.hold(false)
+		if slices.Max(memory) != 0 {
+			t.Error("a put landed after Detach")
+		}
 	})
 }

@@ -198,12 +198,16 @@ const (
 	Shared Flag = 4 << iota
 	// Disowned says that a verdict has failed it, and that it may never end.
 	Disowned
+	// Partial says that it is one of the pieces of a copy, which all have that copy's number.
+	Partial Flag = 1 << 31
 )
 
 // Raise sets a flag.
 func (e *Entry) Raise(flag Flag) { e.status.Store(e.status.Load() | uint64(flag)) }
 
-func (e *Entry) set(s status) { e.status.Store(e.status.Load()&uint64(Shared|Disowned) | uint64(s)) }
+func (e *Entry) set(s status) {
+	e.status.Store(e.status.Load()&uint64(Shared|Disowned|Partial) | uint64(s))
+}
 
 // Set records the operation's state, and what it waits on.
 func (e *Entry) Set(state State, wait Wait, peer int) {
@@ -225,7 +229,7 @@ func (e *Entry) SetItem(peer int, number uint64) {
 	e.Trail.Enter(InFlow)
 }
 
-// A status is a state, the flags, a wait, a peer of 24 bits and the low half of an item's
+// A status is a state, the flags, a wait, a peer of 23 bits and the low half of an item's
 // number, in one word.
 type status uint64
 
@@ -233,9 +237,10 @@ func newStatus(state State, wait Wait, peer int) status {
 	return status(state) | status(wait)<<4 | status(peer+1)<<8
 }
 
-func (s status) vacant() bool       { return State(s&3) == vacant }
+func (s status) state() State       { return State(s & 3) }
+func (s status) vacant() bool       { return s.state() == vacant }
 func (s status) has(flag Flag) bool { return Flag(s)&flag != 0 }
-func (s status) unwanted() bool     { return State(s&3) == Created && s.wait() == OnTrigger }
+func (s status) unwanted() bool     { return s.state() == Created && s.wait() == OnTrigger }
 func (s status) wait() Wait         { return Wait(s>>4) & 0xf }
-func (s status) peer() int          { return int(uint32(s)>>8) - 1 }
+func (s status) peer() int          { return int(uint32(s)<<1>>9) - 1 }
 func (s status) item() uint32       { return uint32(s >> 32) }

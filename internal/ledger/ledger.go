@@ -47,6 +47,9 @@ type Ledger struct {
 	clock atomic.Int64
 	links []atomic.Pointer[Link]
 	past  past
+	// See confirm.go for these.
+	confirmations atomic.Pointer[Confirmations]
+	unconfirmed   atomic.Pointer[[]int]
 
 	// Traffic counts the bytes that this rank has moved.
 	Traffic Traffic
@@ -166,7 +169,11 @@ func (l *Ledger) Close(e *Entry) {
 	if !e.Kind.MovesData() {
 		l.ended.Add(1)
 	}
-	if e = l.past.retire(e); e == nil {
+	// The past has a copy once, and not its pieces.
+	if !status(e.status.Load()).has(Partial) {
+		e = l.past.retire(e)
+	}
+	if e == nil {
 		return
 	}
 	// The observer stores reading and then loads the status; this does the

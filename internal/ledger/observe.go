@@ -21,6 +21,7 @@ func (l *Ledger) Snapshot() detect.Snapshot {
 	// waitsOn has a bit for each kind of wait on a peer, and one for Link.Owed.
 	const owed = 1 << waits
 	var waitsOn []uint16
+	anyPiece := false
 	for _, status := range l.entries {
 		if status.vacant() {
 			continue
@@ -34,7 +35,9 @@ func (l *Ledger) Snapshot() detect.Snapshot {
 				waitsOn[peer] |= owed
 			}
 		}
-		if counts {
+		if status.has(Partial) {
+			anyPiece = true
+		} else if counts {
 			s.Unfinished++
 		}
 		if counts && wait == OnTask {
@@ -43,6 +46,9 @@ func (l *Ledger) Snapshot() detect.Snapshot {
 		if wait == OnPrecondition || wait == OnEvent {
 			s.Blocked++
 		}
+	}
+	if anyPiece {
+		s.Unfinished += l.countServedInPieces()
 	}
 	for peer := range l.links {
 		if awaited := waitsOn != nil && waitsOn[peer] != 0; awaited || l.links[peer].Load() != nil {

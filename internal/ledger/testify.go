@@ -39,11 +39,7 @@ func (l *Ledger) Testify(s *detect.Snapshot, few int, ranks []int) {
 	now := time.Duration(l.clock.Load())
 	shelves, backlogs := map[shelf][]watchdog.Operation{}, map[shelf]*watchdog.Backlog{}
 	s.Members = map[string][]int{}
-	l.visit(func(e *Entry, status status) {
-		// A user event with a trigger only passes on the trigger's wait.
-		if status.unwanted() || status.has(Disowned) || e.Kind == UserEvent && bound[e.ref()] {
-			return
-		}
+	add := func(e *Entry, status status) {
 		key := shelf{kind: e.Kind, wait: l.waitOf(status)}
 		if backlogs[key] == nil {
 			backlogs[key] = &watchdog.Backlog{Kind: e.Kind.String(), Wait: key.wait}
@@ -63,7 +59,21 @@ func (l *Ledger) Testify(s *detect.Snapshot, few int, ranks []int) {
 			kept := slices.Insert(shelves[key], at, l.describe(e, status, now))
 			shelves[key] = kept[:min(len(kept), few)]
 		}
+	}
+	leading := l.leadingPieces()
+	l.visit(func(e *Entry, status status) {
+		switch {
+		case status.unwanted() || status.has(Disowned):
+		case e.Kind == UserEvent && bound[e.ref()]:
+			// A user event with a trigger only passes on the trigger's wait.
+		case status.has(Partial) || e.Kind == Copy && leading[e.ref()] != nil:
+		default:
+			add(e, status)
+		}
 	})
+	for _, piece := range leading {
+		add(&piece.Entry, piece.seen)
+	}
 	s.Pending = slices.Concat(slices.Collect(maps.Values(shelves))...)
 	for _, b := range backlogs {
 		s.Backlog = append(s.Backlog, *b)

@@ -21,7 +21,7 @@ type Source interface {
 	// Span returns the contiguous memory at an offset, for an item that is Direct.
 	Span(offset int64) []byte
 	// Finished says that the bytes are visible at the peer, or why not. Either
-	// way the link and the peer are done with the item.
+	// way the link is done with the item, and so is the peer unless it is InDoubt.
 	Finished(err *fault.Error)
 }
 
@@ -47,6 +47,9 @@ type Item struct {
 	// Arrived is set, for Finished, if the peer has had every byte. An item that
 	// was withdrawn too late has both that and an error.
 	Arrived bool
+	// InDoubt is set, for Finished, if a verdict closed the link when the item had begun to
+	// leave and was not acknowledged. The peer may have read it, or may yet.
+	InDoubt bool
 
 	// prefix is the image before the first payload byte.
 	prefix  []byte
@@ -73,7 +76,7 @@ func (it *Item) prepare(kind wire.Kind, head []byte) {
 	} else {
 		it.Device = nil
 	}
-	it.abortAt, it.err, it.blank, it.Arrived = it.imageBytes, nil, false, false
+	it.abortAt, it.err, it.blank, it.Arrived, it.InDoubt = it.imageBytes, nil, false, false, false
 }
 
 // fragmentAt returns the fragment that a position lies in, and how far into its

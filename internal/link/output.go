@@ -132,6 +132,7 @@ func (p *Peer) sweep() {
 	o.items.DeleteFunc(func(it *Item) bool {
 		begun := it.number < o.sent.item || it.number == o.sent.item && o.sent.position > 0
 		if o.dropped != nil || it.err != nil && !begun {
+			it.InDoubt = begun && !p.node.closed
 			finished = append(finished, it)
 			return true
 		}

@@ -194,12 +194,16 @@ func (p *Peer) Break(reason error) {
 	p.node.config.Broken()
 }
 
-// Drop is for a peer that is gone for good. It finishes every item with err, at
-// the next flush or as soon as no GPU is reading for them.
+// Drop closes the link for good. It finishes every item with err, at the next flush
+// or as soon as no GPU is reading for them.
 func (p *Peer) Drop(err *fault.Error) {
 	p.shut()
+	p.backlog = [wire.Classes]fifo.Queue[frame]{}
 	p.out.dropped, p.out.sweepDue = err, true
 }
+
+// Dropped reports whether Drop has been called.
+func (p *Peer) Dropped() bool { return p.out.dropped != nil }
 
 func (p *Peer) shut() {
 	if p.conn != nil {

@@ -28,7 +28,8 @@ func (p *Peer) Put(key []byte, offset int64, from transport.Registration, src tr
 // Landed accounts for bytes that the peer has put.
 func (p *Peer) Landed(bytes int64) { p.marks.Received.Add(uint64(bytes)) }
 
-// Revoke is for a peer that has died. No byte that it has put arrives afterwards.
+// Revoke is for a peer that has died, or has confirmed that its puts have ended. No byte
+// that it has put arrives afterwards.
 func (p *Peer) Revoke() {
 	if p.putter != nil {
 		p.putter.Revoke()

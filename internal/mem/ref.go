@@ -17,6 +17,9 @@ type Ref struct {
 	attached *attachment
 }
 
+// Held reports whether the Ref has yet to be released.
+func (r *Ref) Held() bool { return r.segment != nil || r.device != nil || r.attached != nil }
+
 // Device returns the GPU that holds the allocation, or nil.
 func (r *Ref) Device() *gpu.Device {
 	if r.device == nil {

@@ -97,6 +97,10 @@ func (c *court) covers(f detect.Finding) bool {
 		return false
 	case watchdog.CollectiveMismatch:
 		return c.settled[matter(f)]
+	case watchdog.LinkStalled, watchdog.LinkFailed:
+		// Any of these verdicts closes the link, which its other end may see as a failure.
+		return c.settled[charge(watchdog.LinkStalled, culprits...)] || c.settled[charge(watchdog.LinkFailed, culprits...)] ||
+			slices.ContainsFunc(culprits, func(rank int) bool { return c.evicted[rank] })
 	case watchdog.PeerLost:
 		return !slices.ContainsFunc(culprits, func(rank int) bool { return !c.settled[charge(cause, rank)] })
 	default:
@@ -118,8 +122,7 @@ func (c *court) isAftermath(reporter int, report *watchdog.Report) bool {
 // linkIsOpenCase reports whether no verdict has dealt with the link to a peer.
 func (m *Monitor) linkIsOpenCase(peer int) bool {
 	pair := []int{min(m.rank, peer), max(m.rank, peer)}
-	return !m.court.covers(detect.Finding{Cause: watchdog.LinkStalled, Culprits: pair}) &&
-		!m.court.covers(detect.Finding{Cause: watchdog.LinkFailed, Culprits: pair})
+	return !m.court.covers(detect.Finding{Cause: watchdog.LinkFailed, Culprits: pair})
 }
 
 func (m *Monitor) linkHasFailed(peer int) bool { return m.config.Ledger.View(peer).Failure != "" }

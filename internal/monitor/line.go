@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice/sluice/internal/detect"
 	"github.com/sluice/sluice/internal/handshake"
+	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/transport"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -26,6 +27,8 @@ type message struct {
 	Ping  *ping           `json:",omitempty"`
 	Pong  *detect.Link    `json:",omitempty"`
 	State *watchdog.State `json:",omitempty"`
+	// Confirmed comes with a Pong, once verdicts have closed any of the other end's links.
+	Confirmed ledger.Confirmations `json:",omitempty"`
 
 	Summons   *summons   `json:",omitempty"`
 	Testimony *testimony `json:",omitempty"`
@@ -150,6 +153,7 @@ func (m *Monitor) receive(from *line, msg message) {
 		m.onPing(from, *msg.Ping)
 	case msg.State != nil:
 		m.onPong(from, msg.State, msg.Pong)
+		m.onConfirmations(from.rank, msg.Confirmed)
 	case msg.Summons != nil:
 		m.testify(*msg.Summons, func(t testimony) { from.send(message{Testimony: &t}) })
 	case msg.Testimony != nil:

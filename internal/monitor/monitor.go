@@ -91,6 +91,8 @@ type Config struct {
 	Witness func(report *watchdog.Report, ending bool) <-chan struct{}
 	// Tell, if it is set, gives the application each report.
 	Tell func(*watchdog.Report)
+	// Confirmed takes what another rank has finished since verdicts closed its links. It may block.
+	Confirmed func(rank int, confirmed ledger.Confirmations)
 	// PeerLeft is called when the job is quiet and another rank has gone.
 	PeerLeft func()
 	// Exit and Stop end and suspend the process.
@@ -133,6 +135,8 @@ type Monitor struct {
 	onGPU     bool
 	serving   []bool
 	servingAt time.Duration
+	// confirmations holds the latest from each rank that has sent any.
+	confirmations map[int]ledger.Confirmations
 }
 
 // An inbox takes findings from any goroutine.
@@ -276,7 +280,7 @@ func (m *Monitor) look() {
 	m.state, m.onGPU = s.State, s.GPU.Pending
 	findings, suspects := m.detector.Observe(m.now, s, m.probeResults())
 	m.explainSilence(findings)
-	m.tendProbes(suspects, s.Links)
+	m.tendProbes(detect.Union(suspects, m.config.Ledger.Unconfirmed()), s.Links)
 	m.record(s)
 	m.keepDossier(s)
 	m.sweeper.sweep(m.now, m.detector.Still(m.now))

@@ -62,7 +62,7 @@ func (m *Monitor) onPing(from *line, asked ping) {
 	}
 	view, state := m.config.Ledger.View(from.rank), m.state
 	view.Serving, view.OnGPU = !asked.Owed || m.serving[from.rank], m.onGPU
-	from.send(message{Pong: &view, State: &state})
+	from.send(message{Pong: &view, State: &state, Confirmed: m.config.Ledger.Confirmations()})
 }
 
 // onPong has no view if the state came unasked.

@@ -57,6 +57,10 @@ type Core struct {
 	hearsay hearsay
 	onRule  []func(*Ruling)
 
+	confirmations confirmations
+	// subscriptions holds the waits of other ranks for events of this one.
+	subscriptions fifo.List[*subscription]
+
 	spareWaits         fifo.FreeList[wait]
 	spareQueues        fifo.FreeList[applicantQueue]
 	spareMerges        fifo.FreeList[merge]

@@ -1,8 +1,11 @@
 package ops
 
 import (
+	"slices"
+
 	"github.com/sluice/sluice/internal/event"
 	"github.com/sluice/sluice/internal/fault"
+	"github.com/sluice/sluice/internal/fifo"
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/link"
 	"github.com/sluice/sluice/internal/wire"
@@ -85,11 +88,32 @@ type subscription struct {
 	core *Core
 	peer *link.Peer
 	id   event.ID
+	// watch is set while it is listed.
+	watch  *event.Watch
+	inCore fifo.Link[*subscription]
 }
 
 func (s *subscription) Fired(failure *event.Failure) {
 	s.core.Notify(s.peer, wire.Trigger, appendFailure(event.AppendID(s.core.Node.Body(), s.id), failure))
+	s.end()
+}
+
+func (s *subscription) end() {
+	if s.inCore.Listed() {
+		s.core.subscriptions.Remove(&s.inCore)
+	}
 	s.core.spareSubscriptions.Put(s)
+}
+
+// unsubscribe ends the subscriptions of ranks that can no longer be answered. Otherwise the
+// watchdog would take it that something still waits for those events.
+func (c *Core) unsubscribe(ranks []int) {
+	for _, s := range c.subscriptions.Values() {
+		if slices.Contains(ranks, s.peer.Rank()) {
+			c.unwatch(s.watch)
+			s.end()
+		}
+	}
 }
 
 func (c *Core) onSubscribe(from *link.Peer, body []byte) error {
@@ -108,7 +132,8 @@ func (c *Core) onSubscribe(from *link.Peer, body []byte) error {
 	if op := c.pending(id); op != nil {
 		op.Entry.Raise(ledger.Shared)
 	}
-	c.watch(id, s)
+	s.watch = c.watch(id, s)
+	c.subscriptions.Push(&s.inCore, s)
 	return nil
 }
 

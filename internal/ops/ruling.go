@@ -20,6 +20,8 @@ type Ruling struct {
 	barred, gone []int
 	// cut holds two ranks that cannot reach each other, or nothing.
 	cut []int
+	// Closed holds the barred ranks whose links this ruling is the first to close.
+	Closed []int
 }
 
 // Hits reports whether the ruling fails operations between two ranks.
@@ -61,6 +63,16 @@ func (c *Core) Barred(a, b int) *fault.Error {
 	return c.barred[b].Load()
 }
 
+// Parted is Barred, and also knows of the links between other ranks.
+func (c *Core) Parted(a, b int) *fault.Error {
+	for _, r := range c.confirmations.cuts {
+		if r.Hits(a, b) {
+			return r.Err
+		}
+	}
+	return c.Barred(a, b)
+}
+
 // Gone reports whether a verdict has said that a rank's process has ended.
 func (c *Core) Gone(rank int) bool { return slices.Contains(c.gone, rank) }
 
@@ -87,14 +99,28 @@ func (c *Core) Rule(report *watchdog.Report, ending bool) {
 		if r.cut = report.Culprits; blamed {
 			r.barred = others
 		}
+		c.confirmations.cuts = append(c.confirmations.cuts, r)
 	case watchdog.PeerLost:
 		r.gone = others
 	default:
 	}
 	if detect.Evicts(report.Cause) {
 		r.all, r.barred = r.all || blamed, others
+		if blamed {
+			r.barred = c.otherRanks()
+		}
+		c.confirmations.evicted = detect.Union(c.confirmations.evicted, r.barred)
 	}
 	c.enforce(r)
+}
+
+func (c *Core) otherRanks() (ranks []int) {
+	for rank := range c.Node.Ranks() {
+		if rank != c.Node.Rank() {
+			ranks = append(ranks, rank)
+		}
+	}
+	return ranks
 }
 
 // breakCycle fails this rank's operations in a deadlock. Their dependents follow.
@@ -133,13 +159,15 @@ func (c *Core) enforce(r *Ruling) {
 		c.halted.CompareAndSwap(nil, r.Err)
 	}
 	for _, rank := range r.barred {
-		c.barred[rank].CompareAndSwap(nil, r.Err)
-		c.Ledger.Link(rank).GivenUp.Store(true)
+		if c.barred[rank].Load() == nil {
+			c.barred[rank].Store(r.Err)
+			c.Ledger.Link(rank).GivenUp.Store(true)
+			c.Node.Peer(rank).Drop(r.Err)
+			r.Closed = append(r.Closed, rank)
+		}
 	}
 	c.gone = append(c.gone, r.gone...)
-	for _, rank := range r.gone {
-		c.Node.Peer(rank).Drop(r.Err)
-	}
+	c.unsubscribe(r.Closed)
 	c.refuseApplicants()
 	for _, f := range c.onRule {
 		f(r)
@@ -153,4 +181,5 @@ func (c *Core) enforce(r *Ruling) {
 	if r.all {
 		c.FailUserEvents(r.Err, false)
 	}
+	c.Review()
 }

@@ -52,6 +52,8 @@ type partner struct {
 	// are too many, its tasks wait in held.
 	resultBytes int
 	held        fifo.List[*run]
+	// closed is set once a verdict has closed the link to it.
+	closed bool
 }
 
 // OnGPU calls f with a GPU's context current, and returns once the work that f has
@@ -73,6 +75,7 @@ func NewEngine(base context.Context, core *ops.Core, workers int, onGPU OnGPU) *
 		e.node.OnCredit(class, func(p *link.Peer) { e.partner(p.Rank()).sendQueued(class) })
 	}
 	core.OnRuling(e.rule)
+	core.OnReview(e.review)
 	return e
 }
 
@@ -107,6 +110,11 @@ func (e *Engine) rule(r *ops.Ruling) {
 		}
 	}
 	e.node.Flush()
+	for _, rank := range r.Closed {
+		e.partner(rank).closed = true
+		e.partner(rank).confirm(e)
+	}
+	e.review()
 	for _, s := range e.started.Values() {
 		if hit(s) {
 			s.GiveUp(r.Err)

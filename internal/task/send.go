@@ -46,7 +46,8 @@ func (p *partner) sendQueued(class wire.Class) {
 	for unsent, credit := p.unsentOf(class), p.peer.Account(class); !unsent.Empty(); {
 		s := unsent.First()
 		cost := s.cost(s.engine.node.Ranks())
-		if credit.Available() < cost {
+		// The ruling that has barred the rank is about to recall the task.
+		if credit.Available() < cost || s.engine.core.Barred(s.target, s.target) != nil {
 			return
 		}
 		credit.Spend(cost)
@@ -72,7 +73,8 @@ func (p *partner) send(s *spawn) {
 }
 
 func (p *partner) letterEnded(s *spawn, err *fault.Error) {
-	arrived := s.letter.Arrived
+	// The task may be running if the link closed before its letter was acknowledged.
+	arrived := s.letter.Arrived || s.letter.InDoubt
 	if s.letter = nil; !arrived {
 		p.peer.Account(s.class()).Refund(s.cost(s.engine.node.Ranks()))
 		defer p.sendQueued(s.class())
@@ -98,15 +100,10 @@ func (p *partner) recall(s *spawn, err *fault.Error) {
 	case s.inUnsent.Listed():
 		p.unsentOf(class).Remove(s.rank(), &s.inUnsent)
 		s.finish(err)
-		// Under a ruling, the others are about to be recalled too.
-		if err.Code == fault.Canceled {
-			p.sendQueued(class)
-		}
+		p.sendQueued(class)
 	case s.letter != nil:
 		// A frame could overtake the letter, so that waits for letterEnded.
 		p.peer.Withdraw(&s.letter.Item, err)
-	case s.engine.core.Gone(s.target):
-		p.answer(s, err)
 	case first:
 		p.postStop(s)
 	}

@@ -83,6 +83,7 @@ func (e *Engine) onStop(from *link.Peer, body []byte) error {
 func (p *partner) reply(t *run, result []byte, err *fault.Error) {
 	e, entry, number := t.engine, t.entry, t.entry.Number
 	delete(p.served, number)
+	p.confirm(e)
 	e.core.CountSent(p.peer.Rank())
 	t.setActive(false)
 	entry.Outcome.Err = err

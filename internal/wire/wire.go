@@ -35,8 +35,6 @@ const (
 	Request  Kind = 6 // asks the owner of a source to carry out a copy
 	Done     Kind = 7 // the result of a Request
 	StopCopy Kind = 8 // cancels a Request
-	Fence    Kind = 9 // asks a rank to write no more of a lost rank's bytes
-	Fenced   Kind = 10
 
 	Subscribe Kind = 11
 	Trigger   Kind = 12 // the result of an event that was subscribed to
@@ -99,7 +97,7 @@ const TaskUnitBytes = 256
 
 var classOf = [256]Class{
 	Put: Data, Offer: Data, Reserve: Data, LongSpawn: Data, LongResult: Data, Request: Work, Piece: Message,
-	Fence: Query, Unshare: Query, Subscribe: Query, Fire: Query, Cancel: Query, Step: Query,
+	Unshare: Query, Subscribe: Query, Fire: Query, Cancel: Query, Step: Query,
 }
 
 // Class returns the class whose credit a frame of this kind takes.
