@@ -96,8 +96,7 @@ func (c *copyOp) startMemcpy() *fault.Error {
 	}
 	c.path = c.memcpyPath()
 	if c.bytes <= lockedBytes {
-		e.move(&c.plan, &c.to, &c.from, 0, c.bytes)
-		c.finish(nil)
+		c.finish(e.move(&c.plan, &c.to, &c.from, 0, c.bytes))
 		return nil
 	}
 	c.Entry.Set(ledger.Started, ledger.OnCopier, ledger.NoPeer)
@@ -169,7 +168,9 @@ func (k *copier) work(fromBack bool) bool {
 		skip := c.err != nil
 		k.mu.Unlock()
 		if !skip {
-			c.engine.move(&c.plan, &c.to, &c.from, at, n)
+			if err := c.engine.move(&c.plan, &c.to, &c.from, at, n); err != nil {
+				k.abort(c, err)
+			}
 		}
 		moved += n
 		k.mu.Lock()

@@ -50,6 +50,8 @@ type copyOp struct {
 	next, left int64
 	onDevice   *deviceRun
 	item       link.Item
+	// paddedFrom is the position from which a stream has padding, since its source faulted.
+	paddedFrom int64
 	// offered is the payload of an Offer.
 	offered wire.Body
 	request request

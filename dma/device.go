@@ -124,6 +124,10 @@ func (c *copyOp) submitBatch() {
 	dst := side{base: c.to.Pointer(), layout: &c.dst.layout, position: c.next}
 	src := side{base: c.from.Pointer(), layout: &c.src.layout, position: c.next}
 	c.next = nextBatch(&run.batch, run.kind, dst, src, c.bytes)
+	if c.to.Borrowed() || c.from.Borrowed() {
+		c.touchThenGive(dst.position)
+		return
+	}
 	c.engine.give(run.device, &run.batch)
 }
 

@@ -102,7 +102,10 @@ func (e *Engine) movePinned(p *plan) bool {
 	if e.pinBoth(p, &to, &from) != nil {
 		return false
 	}
-	if e.move(p, &to, &from, 0, p.bytes); release(p, &to, &from) != nil {
+	// After a fault, the ordinary way would apply part of a reduction a second time.
+	repeatable := p.kernel == 0 || !to.Borrowed() && !from.Borrowed()
+	moved := repeatable && e.move(p, &to, &from, 0, p.bytes) == nil
+	if release(p, &to, &from) != nil || !moved {
 		return false
 	}
 	e.ledger.Copies.Instant[p.memcpyPath().code].Add(1)

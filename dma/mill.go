@@ -76,8 +76,7 @@ func (e *Engine) shuttle(kind gpu.Kind, buffer []byte, at cursor, done func(*fau
 // reduceInto combines operands into either kind of memory, during a turn.
 func (e *Engine) reduceInto(to cursor, k arith.Kernel, operands []byte, done func(*fault.Error)) {
 	if to.ref.Device() == nil {
-		e.combinePacked(k, to.ref.Host, to.layout, to.position, operands)
-		done(nil)
+		done(e.guard(to.ref, &mem.Ref{}, func() { e.combinePacked(k, to.ref.Host, to.layout, to.position, operands) }))
 		return
 	}
 	current := e.mill.current[:len(operands)]
@@ -127,8 +126,11 @@ func (c *copyOp) millChunk() {
 		c.pattern.Fill(operands, &shifted, c.next, int64(len(operands)))
 		e.shuttle(gpu.HostToDevice, operands, to, done)
 	case c.src.onHost():
-		layout.Pack(operands, c.from.Host, &c.src.layout, c.next)
-		e.reduceInto(to, c.kernel, operands, done)
+		if err := c.packSource(operands, c.next); err != nil {
+			done(err)
+		} else {
+			e.reduceInto(to, c.kernel, operands, done)
+		}
 	default:
 		e.shuttle(gpu.DeviceToHost, operands, cursor{ref: &c.from, layout: &c.src.layout, position: c.next}, func(err *fault.Error) {
 			if err != nil {

@@ -13,9 +13,18 @@ import (
 type indexReader struct {
 	memory []byte
 	region *Region
+	// guard is set if the memory may fault.
+	guard *guardedIndex
 }
 
 func (x indexReader) at(i int64) int64 {
+	if x.guard != nil {
+		return x.guard.at(x, i)
+	}
+	return x.read(i)
+}
+
+func (x indexReader) read(i int64) int64 {
 	entry := x.memory[x.region.offset+i*x.region.strides[0]:]
 	if x.region.elementBytes == 4 {
 		return int64(int32(binary.LittleEndian.Uint32(entry)))
@@ -126,8 +135,11 @@ func (m *mover) move(p *plan) *fault.Error {
 		}
 		m.pinned, m.holding, m.path = *p, true, p.memcpyPath()
 	}
-	m.engine.move(p, &m.to, &m.from, 0, p.bytes)
-	return nil
+	err := m.engine.move(p, &m.to, &m.from, 0, p.bytes)
+	if err != nil {
+		_ = m.rest() // The fault came first.
+	}
+	return err
 }
 
 // rest releases the pins.

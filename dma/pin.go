@@ -43,8 +43,7 @@ func release(p *plan, to, from *mem.Ref) *fault.Error {
 	return nil
 }
 
-// move does n bytes of a plan between pinned host memories, from a position.
-func (e *Engine) move(p *plan, to, from *mem.Ref, at, n int64) {
+func (e *Engine) moveUnguarded(p *plan, to, from *mem.Ref, at, n int64) {
 	switch {
 	case p.pattern != nil:
 		p.pattern.Fill(to.Host, &p.dst.layout, at, n)

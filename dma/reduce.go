@@ -53,9 +53,13 @@ func (r *reducingSink) Write(p []byte) int {
 }
 
 func (r *reducingSink) apply(operands []byte) {
-	if r.dst.onHost() {
+	switch {
+	case r.muted:
+	case r.ref.Borrowed():
+		(*sink)(r).store(func() { r.engine.combinePacked(r.kernel, r.ref.Host, &r.dst.layout, r.position, operands) })
+	case r.dst.onHost():
 		r.engine.combinePacked(r.kernel, r.ref.Host, &r.dst.layout, r.position, operands)
-	} else {
+	default:
 		r.engine.millArrival((*sink)(r), operands)
 	}
 	r.position += int64(len(operands))

@@ -147,9 +147,15 @@ func (s *series) runIndexed() *fault.Error {
 		return err.In("index")
 	}
 	x := indexReader{memory: ref.Host, region: &index}
+	if ref.Borrowed() {
+		x.guard = &guardedIndex{engine: e}
+	}
 	err := s.checkIndex(x)
 	if err == nil {
 		err = s.issue(s.rowPlans(s.indexedBlocks(x)))
+	}
+	if x.guard != nil && x.guard.err != nil {
+		err = x.guard.err
 	}
 	if !ref.Release() {
 		return mem.Freed(at.rank()).In("index")

@@ -70,6 +70,9 @@ func (e *Engine) onPut(from *link.Peer, size int64, head []byte) (link.Sink, err
 	case s.kernel != 0:
 		return (*reducingSink)(s), nil
 	case s.dst.onHost():
+		if s.ref.Borrowed() {
+			from.ExpectFaults()
+		}
 		return s, nil
 	}
 	return (*deviceSink)(s), nil
@@ -87,10 +90,14 @@ func (s *sink) mute(err *fault.Error) {
 }
 
 func (s *sink) Write(p []byte) int {
-	if !s.muted {
+	switch {
+	case s.muted:
+	case s.ref.Borrowed():
+		s.store(func() { layout.Unpack(s.ref.Host, &s.dst.layout, s.position, p) })
+	default:
 		layout.Unpack(s.ref.Host, &s.dst.layout, s.position, p)
-		s.Wrote(len(p))
 	}
+	s.Wrote(len(p))
 	return len(p)
 }
 

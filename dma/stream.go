@@ -51,6 +51,7 @@ func (c *copyOp) stream() {
 	it.Source, it.Size, it.Entry, it.Device = (*source)(c), c.bytes, c.Entry, c.from.Device()
 	run := c.src.layout.Run
 	it.Direct = c.src.onHost() && c.bytes >= link.DirectBytes && run >= gatherRunBytes
+	it.MayFault, c.paddedFrom = c.from.Borrowed(), c.bytes
 	it.Narrow = run < link.NarrowRunBytes && c.bytes > run
 	// Zeros would be taken for operands, and spoil what others have contributed.
 	it.Exact = c.kernel != 0
@@ -71,6 +72,10 @@ func (c *copyOp) head() wire.Body {
 type source copyOp
 
 func (s *source) Pack(dst []byte, offset int64, batch *gpu.Batch) {
+	if s.item.MayFault {
+		(*copyOp)(s).packOrPad(dst, offset)
+		return
+	}
 	if s.src.onHost() {
 		layout.Pack(dst, s.from.Host, &s.src.layout, offset)
 		return

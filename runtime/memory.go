@@ -37,7 +37,8 @@ func (rt *Runtime) Free(r dma.Region) error { return rt.engine.Free(&r) }
 
 // Attach returns a region of memory that the application owns: a Go slice, or one of
 // an mmap. With no shape it has one dimension. The memory must stay valid until
-// [Runtime.Detach] or Close, and be writable if anything is copied to it.
+// [Runtime.Detach] or Close, and be writable if anything is copied to it. A copy that
+// finds it unmapped, protected or past the end of its file fails with [ErrInvalid].
 //
 // Other ranks cannot map attached memory, so their copies of it need this rank to be
 // running, and those to it are slower than to a region from Alloc.

@@ -61,6 +61,7 @@ func Compose(f Finding, ranks int, snapshots []Snapshot) *watchdog.Report {
 		r.Advice = []string{"check the network between " + who}
 		if f.Cause == watchdog.LinkFailed {
 			r.explainGPUDirect(snapshots)
+			r.explainLocalFailure(snapshots)
 		}
 	case watchdog.GPULost, watchdog.GPUError, watchdog.GPUStalled:
 		r.explainGPU(f)

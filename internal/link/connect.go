@@ -175,6 +175,7 @@ func (n *Node) open(t transport.Transport, s transport.Stream, rank int, dialed 
 	}
 	if bits&bitChecksum == 0 {
 		p.putter, _ = conn.(transport.Putter)
+		p.guard(conn)
 	}
 	conn = &meter{Conn: conn, marks: p.marks}
 	if bits&bitChecksum != 0 {

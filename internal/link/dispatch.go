@@ -78,6 +78,7 @@ func (p *Peer) openItem(open Opener, body []byte) error {
 	if r.End() != nil || size < 0 || in.sink != nil {
 		return wire.ErrMalformed
 	}
+	in.mayFault = false
 	sink, err := open(p, size, head)
 	if err != nil {
 		return err

@@ -45,6 +45,8 @@ type input struct {
 	// bulk is set if the last item was large: the next probably is too, and is
 	// better left in the socket until its destination is known.
 	bulk bool
+	// mayFault is set if the sink's windows may, and then noWindows if they are not to be used.
+	mayFault, noWindows bool
 
 	// ended counts the items whose last byte has been read, and holds has the
 	// numbers of those whose bytes are not all visible yet.
@@ -83,7 +85,11 @@ func (p *Peer) read() (n int, filled bool) {
 	if in.fragmentLeft >= windowBytes {
 		switch window := in.sink.Window(int(in.fragmentLeft)); {
 		case len(window) >= windowBytes:
-			if n = p.readInto(window); n > 0 {
+			n, ok := p.readWindow(window)
+			if !ok {
+				break
+			}
+			if n > 0 {
 				in.sink.Wrote(n)
 				p.delivered(n)
 			}

@@ -37,6 +37,8 @@ type Item struct {
 	Device *gpu.Device
 	// Direct items are written from where they lie, through no buffer.
 	Direct bool
+	// MayFault items lie in the application's memory (guarded.go). Pack may withdraw them.
+	MayFault bool
 	// Narrow items lie in runs of under NarrowRunBytes.
 	Narrow bool
 	// Exact items are not padded with zeros when they are cut short. Their source

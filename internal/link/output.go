@@ -51,6 +51,8 @@ type output struct {
 	dropped  *fault.Error
 	// unflushed is set while the connection may hold bytes back.
 	unflushed bool
+	// mayFault is set if the parts that were gathered last point at memory that may.
+	mayFault bool
 }
 
 // item returns the item with a number, or nil if it may not leave yet.

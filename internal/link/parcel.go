@@ -62,6 +62,7 @@ func (p *Peer) releaseParcel() {
 // reports whether the flow waits for a buffer.
 func (p *Peer) gather(parts [][]byte) (_ [][]byte, starved bool) {
 	o, pool := &p.out, p.node.config.Pool
+	o.mayFault = false
 	if o.sweepDue {
 		return parts, false
 	}
@@ -72,7 +73,7 @@ func (p *Peer) gather(parts [][]byte) (_ [][]byte, starved bool) {
 			return parts, false
 		case !pool.Admit(o.flow):
 			return parts, true
-		case it.Direct:
+		case p.isDirect(it):
 			return p.gatherDirect(parts), false
 		}
 		buffer := pool.Acquire(o.flow, it.Device != nil)
@@ -80,6 +81,10 @@ func (p *Peer) gather(parts [][]byte) (_ [][]byte, starved bool) {
 			return parts, true
 		}
 		p.pack(buffer, it.Device)
+		if o.sweepDue {
+			// A source has faulted.
+			return parts, false
+		}
 	}
 	for o.parcels.Len() < PipelineDepth {
 		it := o.item(o.packed.item)
@@ -113,13 +118,13 @@ func (p *Peer) gatherDirect(parts [][]byte) [][]byte {
 		it.Entry.Trail.Enter(ledger.OnTheWire)
 		part, offset, length := it.at(at.position, &p.node.headers[i])
 		if part == nil {
-			part = it.Source.Span(offset)
+			part, p.out.mayFault = it.Source.Span(offset), p.out.mayFault || it.MayFault
 			part = part[:min(int64(len(part)), length)]
 		}
 		parts, total = append(parts, part), total+len(part)
 		if at.position += int64(len(part)); at.position == it.imageBytes {
 			at = cursor{item: at.item + 1}
-			if it = p.out.item(at.item); it == nil || !it.Direct || !p.node.config.Batch {
+			if it = p.out.item(at.item); it == nil || !p.isDirect(it) || !p.node.config.Batch {
 				break
 			}
 		}
@@ -167,7 +172,7 @@ func (p *Peer) pack(buffer *netbuf.Buffer, device *gpu.Device) {
 		if o.packed.position += int64(n); o.packed.position == it.imageBytes {
 			o.packed = cursor{item: o.packed.item + 1}
 			p.prefetch(int(o.packed.item - o.acknowledged))
-			if it = o.item(o.packed.item); it == nil || it.Direct || it.Device != device || !p.node.config.Batch {
+			if it = o.item(o.packed.item); it == nil || p.isDirect(it) || it.Device != device || !p.node.config.Batch {
 				break
 			}
 		}

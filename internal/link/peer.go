@@ -37,6 +37,8 @@ type Peer struct {
 	state   connState
 	conn    transport.Conn // nil unless connected
 	network transport.Network
+	// guarded is conn for memory that may fault, if conn can take that.
+	guarded transport.Conn
 	// putter is set if the connection has remote writes, and outlasts it.
 	putter transport.Putter
 	// readable is set until a read finds nothing, and full from a short write
@@ -188,7 +190,7 @@ func (p *Peer) Break(reason error) {
 		return
 	}
 	p.shut()
-	text := reason.Error()
+	text := describeFailure(reason)
 	p.marks.Failure.Store(&text)
 	p.node.config.Log.Info("connection ended", "peer", p.rank, "reason", text)
 	p.node.config.Broken()

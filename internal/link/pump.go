@@ -1,5 +1,10 @@
 package link
 
+import (
+	"errors"
+	"syscall"
+)
+
 // turnBytes is how much a peer may write, or read, before the others get a turn.
 const turnBytes = 1 << 20
 
@@ -57,12 +62,21 @@ func (p *Peer) write() (starved bool) {
 			truncate(parts, inFrame)
 		}
 
-		n, full, err := p.conn.Write(parts)
-		if err != nil {
+		conn := p.conn
+		if o.mayFault {
+			conn = p.guarded
+		}
+		n, full, err := conn.Write(parts)
+		faulted := o.mayFault && errors.Is(err, syscall.EFAULT)
+		if err != nil && !faulted {
 			p.Break(err)
 			return false
 		}
 		p.wrote(n, len(parts[0]))
+		if faulted {
+			p.bufferSuspect()
+			continue
+		}
 		if p.full, o.unflushed = full, full; full {
 			return false
 		}

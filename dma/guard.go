@@ -1,0 +1,161 @@
+package dma
+
+import (
+	"fmt"
+
+	"github.com/sluice/sluice/internal/fault"
+	"github.com/sluice/sluice/internal/layout"
+	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/mem"
+	"github.com/sluice/sluice/internal/ops"
+)
+
+// Attached memory is the application's, and may have been unmapped, cut off the end of its file
+// or protected. Every access to it is guarded, so that a fault fails only its copy. Memory from
+// Alloc needs no guard.
+
+// guard calls f, which writes to and reads from, and returns the error of a fault in either.
+// An end that f does not use may be a zero Ref.
+func (e *Engine) guard(to, from *mem.Ref, f func()) *fault.Error {
+	address, faulted := layout.Guard(f)
+	if !faulted {
+		return nil
+	}
+	if offset, within := layout.OffsetIn(from.Host, address); within {
+		return e.unreadable(offset).In("source")
+	}
+	if offset, within := layout.OffsetIn(to.Host, address); within {
+		return e.unwritable(offset).In("destination")
+	}
+	panic(fmt.Sprintf("dma: a copy faulted at %#x, which lies in neither of its ends", address))
+}
+
+func (e *Engine) unreadable(offset int64) *fault.Error {
+	return fault.New(fault.Invalid, "the memory that rank %d attached cannot be read at byte %d; "+
+		"keep it mapped, and any file behind it at full length, until Detach", e.rank, offset)
+}
+
+func (e *Engine) unwritable(offset int64) *fault.Error {
+	return fault.New(fault.Invalid, "the memory that rank %d attached cannot be written at byte %d; "+
+		"keep it mapped and writable, and any file behind it at full length, until Detach", e.rank, offset)
+}
+
+// move does n bytes of a plan between pinned host memories, from a position.
+func (e *Engine) move(p *plan, to, from *mem.Ref, at, n int64) *fault.Error {
+	if !to.Borrowed() && !from.Borrowed() {
+		e.moveUnguarded(p, to, from, at, n)
+		return nil
+	}
+	return e.guard(to, from, func() { e.moveUnguarded(p, to, from, at, n) })
+}
+
+// A guardedIndex reads an index that lies in attached memory.
+type guardedIndex struct {
+	engine *Engine
+	// err is set by a fault. Every entry then reads as -1, which is no row.
+	err *fault.Error
+}
+
+func (g *guardedIndex) at(x indexReader, i int64) int64 {
+	row := int64(-1)
+	if g.err != nil {
+		return row
+	}
+	address, faulted := layout.Guard(func() { row = x.read(i) })
+	if faulted {
+		offset, _ := layout.OffsetIn(x.memory, address)
+		g.err = g.engine.unreadable(offset).In("index")
+	}
+	return row
+}
+
+// packSource fills packed with the bytes of a pinned host source, from a position.
+func (c *copyOp) packSource(packed []byte, at int64) *fault.Error {
+	return c.engine.guard(&c.to, &c.from, func() { layout.Pack(packed, c.from.Host, &c.src.layout, at) })
+}
+
+// packOrPad is packSource for a stream. The rest of a fragment that has begun must still be
+// sent after a fault, so it is padded, in whole elements that leave the destination of a
+// reduction as it is.
+func (c *copyOp) packOrPad(packed []byte, at int64) {
+	end := at + int64(len(packed))
+	readable := func() []byte { return packed[:max(min(c.paddedFrom, end)-at, 0)] }
+	err := c.packSource(readable(), at)
+	if err == nil && end <= c.paddedFrom {
+		return
+	}
+	padding := []byte{0}
+	if c.kernel != 0 {
+		padding = c.kernel.Identity()
+	}
+	if err != nil {
+		size := int64(len(padding))
+		c.paddedFrom = (at + size - 1) / size * size
+		// The start of this element has been packed before. If its rest is gone too, nothing can mend it.
+		clear(readable())
+		_ = c.packSource(readable(), at)
+		c.engine.node.Peer(c.dst.rank()).Withdraw(&c.item, err)
+	}
+	// The layout puts position at at the buffer's start.
+	from, shifted := max(c.paddedFrom, at), layout.Layout{Offset: -at, Run: c.bytes}
+	layout.NewPattern(padding, end-at).Fill(packed, &shifted, from, end-from)
+}
+
+// store calls f, which writes a sink's attached destination, and fails the item if that faults.
+func (s *sink) store(f func()) {
+	address, faulted := layout.Guard(f)
+	if faulted {
+		offset, _ := layout.OffsetIn(s.ref.Host, address)
+		s.mute(s.engine.unwritable(offset))
+	}
+}
+
+// touchThenGive gives a GPU the batch that holds the positions from at up to c.next. A fault in
+// the driver would end the process, so the pages of the host's end are touched first.
+func (c *copyOp) touchThenGive(at int64) {
+	e, end := c.engine, c.next
+	give := func(err *fault.Error) {
+		if err == nil && e.mill.closed {
+			err = ops.ErrClosed
+		}
+		if err != nil || c.err != nil {
+			c.batchDone(err)
+			return
+		}
+		c.Entry.Set(ledger.Started, ledger.OnGPU, ledger.NoPeer)
+		e.give(c.onDevice.device, &c.onDevice.batch)
+	}
+	if end-at <= chunkBytes {
+		give(c.touch(at, end-at))
+		return
+	}
+	if !e.gate.enter() {
+		give(ops.ErrClosed)
+		return
+	}
+	c.Entry.Set(ledger.Started, ledger.OnCopier, ledger.NoPeer)
+	e.ledger.Copier.Given.Add(uint64(end - at))
+	go func() {
+		defer e.gate.leave()
+		var err *fault.Error
+		for next := at; next < end; next += chunkBytes {
+			n := min(end-next, chunkBytes)
+			if err == nil {
+				err = c.touch(next, n)
+			}
+			e.ledger.Copier.Finished.Add(uint64(n))
+		}
+		e.node.Lock()
+		defer e.node.Unlock()
+		give(err)
+	}()
+}
+
+// touch tries n bytes, from a position, of the host's end of a copy to or from a GPU.
+func (c *copyOp) touch(at, n int64) *fault.Error {
+	ref, host := &c.from, &c.src
+	if c.dst.onHost() {
+		ref, host = &c.to, &c.dst
+	}
+	return c.engine.guard(&c.to, &c.from, func() { layout.Touch(ref.Host, &host.layout, at, n, c.dst.onHost()) })
+}

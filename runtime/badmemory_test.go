@@ -1,0 +1,231 @@
+package runtime
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice/sluice/dma"
+	"github.com/sluice/sluice/internal/transport"
+	"github.com/sluice/sluice/watchdog"
+)
+
+// A damage makes a mapping of a file fault from a byte on, which starts a page.
+type damage func(file *os.File, memory []byte, from int) error
+
+func truncated(file *os.File, _ []byte, from int) error { return file.Truncate(int64(from)) }
+func readOnly(_ *os.File, memory []byte, from int) error {
+	return unix.Mprotect(memory[from:], unix.PROT_READ)
+}
+
+// inaccessible faults as unmapped memory does, and keeps its addresses from other mappings.
+func inaccessible(_ *os.File, memory []byte, from int) error {
+	return unix.Mprotect(memory[from:], unix.PROT_NONE)
+}
+
+// attachDamaged returns a region of ones whose last two thirds, or a little more, fault.
+func attachDamaged(t *testing.T, rt *Runtime, shape []int, spoil damage) (r dma.Region, detach func()) {
+	t.Helper()
+	n := shape[0] * shape[1]
+	file := must(os.Create(filepath.Join(t.TempDir(), "data")))
+	defer file.Close()
+	must(file.Write(bytes.Repeat([]byte{1}, n)))
+	memory := must(unix.Mmap(int(file.Fd()), 0, n, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED))
+	r = must(Attach(rt, memory, shape...))
+	check(t, spoil(file, memory, n/3&^(os.Getpagesize()-1)))
+	return r, func() { check(t, errors.Join(rt.Detach(bg, r), unix.Munmap(memory))) }
+}
+
+// leftHalf returns the first half of each row.
+func leftHalf(r dma.Region) dma.Region {
+	return must(r.Sub([]int{0, 0}, []int{r.Shape()[0], r.Shape()[1] / 2}))
+}
+
+// copyKinds submit an operation from one contiguous grid of bytes to another.
+var copyKinds = map[string]func(rt *Runtime, dst, src dma.Region) Event{
+	"copy":    func(rt *Runtime, dst, src dma.Region) Event { return rt.Copy(bg, dst, src) },
+	"strided": func(rt *Runtime, dst, src dma.Region) Event { return rt.Copy(bg, leftHalf(dst), leftHalf(src)) },
+	"reduce":  func(rt *Runtime, dst, src dma.Region) Event { return Reduce[byte](bg, rt, dst, src, Max) },
+	"blocks": func(rt *Runtime, dst, src dma.Region) Event {
+		half := src.Shape()[0] / 2
+		return rt.CopyBlocks(bg, dst, src, []dma.Block{{Dst: half, Count: half}, {Src: half, Count: half}})
+	},
+}
+
+// checkBadMemory has rank 1's damaged memory be an end of every kind of operation, whose other
+// end comes from sound. Sound copies before and after it must arrive intact.
+func checkBadMemory(t *testing.T, j *job, sound func(shape []int) dma.Region) {
+	owner := j.ranks[1]
+	for _, shape := range [][]int{{4, 16}, {8 << 10, 16}, {2, 64 << 10}, {64, 64 << 10}} {
+		other := sound(shape)
+		const bystanderBytes = 100_000
+		near := must(Attach(owner, noise(1, bystanderBytes)))
+		try := func(what, phrase string, submit func(rt *Runtime) Event) {
+			t.Helper()
+			for _, rt := range j.ranks {
+				before, after := j.zeros(0, bystanderBytes), j.zeros(0, bystanderBytes)
+				first, failing, last := rt.Copy(bg, before, near), submit(rt), rt.Copy(bg, after, near)
+				err := rt.Wait(bg, failing)
+				if !errors.Is(err, ErrInvalid) || !strings.Contains(err.Error(), phrase) {
+					t.Fatalf("%s of %v, requested by rank %d: got %v, want %q", what, shape, rt.Rank(), err, phrase)
+				}
+				check(t, rt.Wait(bg, first, last))
+				j.want(before, noise(1, bystanderBytes))
+				j.want(after, noise(1, bystanderBytes))
+				check(t, errors.Join(j.ranks[0].Free(before), j.ranks[0].Free(after)))
+			}
+		}
+		for name, spoil := range map[string]damage{"truncated": truncated, "inaccessible": inaccessible, "read-only": readOnly} {
+			const unreadable, unwritable = "source: the memory that rank 1 attached cannot be read", "destination: the memory that rank 1 attached cannot be written"
+			bad, detach := attachDamaged(t, owner, shape, spoil)
+			for kind, submit := range copyKinds {
+				try(kind+" to "+name, unwritable, func(rt *Runtime) Event { return submit(rt, bad, other) })
+				if name != "read-only" {
+					try(kind+" from "+name, unreadable, func(rt *Runtime) Event { return submit(rt, other, bad) })
+				}
+			}
+			try("fill of "+name, unwritable, func(rt *Runtime) Event { return Fill(bg, rt, bad, byte(7)) })
+			detach()
+		}
+		check(t, owner.Wait(bg, owner.Copy(bg, near, j.filled(0, 2, bystanderBytes))))
+		j.want(near, noise(2, bystanderBytes))
+	}
+}
+
+func TestBadMemoryFailsOnlyItsCopy(t *testing.T) {
+	for name, c := range map[string]struct {
+		spec
+		otherRank int
+	}{
+		"within a rank": {spec{ranks: 2}, 1},
+		"shm":           {spec{ranks: 2}, 0},
+		"tcp":           {spec{ranks: 3, nodes: 3}, 0},
+		"one buffer":    {spec{ranks: 2, nodes: 2, args: "-gex:obcount 1 -gex:obsize 8k"}, 0},
+		"tls":           {spec{ranks: 2, nodes: 2, args: "-ll:tls 1"}, 0},
+		"checksums":     {spec{ranks: 2, nodes: 2, args: "-gex:cksum 1"}, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			j := newJob(t, c.spec)
+			checkBadMemory(t, j, func(shape []int) dma.Region {
+				return must(Attach(j.ranks[c.otherRank], make([]byte, shape[0]*shape[1]), shape...))
+			})
+		})
+	}
+}
+
+func TestBadMemoryDoesNotReachTheGPUDriver(t *testing.T) {
+	for rank := range 2 {
+		t.Run(fmt.Sprint("GPU of rank ", rank), func(t *testing.T) {
+			j, _ := gpuJob(t, 2, "")
+			checkBadMemory(t, j, func(shape []int) dma.Region {
+				return must(Alloc[byte](j.ranks[rank], memoryOf(j.ranks[rank], true), shape...))
+			})
+		})
+	}
+}
+
+// attachAs returns a region of n elements with a value, of which only the first are readable.
+func attachAs[T any](t *testing.T, rt *Runtime, n, readable int, value T, shape ...int) dma.Region {
+	memory := must(unix.Mmap(-1, 0, n*int(unsafe.Sizeof(value)), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON))
+	elements := unsafe.Slice((*T)(unsafe.Pointer(&memory[0])), n)
+	for i := range elements {
+		elements[i] = value
+	}
+	r := must(Attach(rt, elements, shape...))
+	check(t, inaccessible(nil, memory, readable*int(unsafe.Sizeof(value))))
+	t.Cleanup(func() { check(t, errors.Join(rt.Detach(bg, r), unix.Munmap(memory))) })
+	return r
+}
+
+func TestFailedReductionAppliesOnlyItsOwnOperands(t *testing.T) {
+	for _, args := range []string{"", "-gex:cksum 1"} {
+		j := newJob(t, spec{ranks: 2, nodes: 2, args: args})
+		// The first is packed, the second written in place. Both fault within a fragment.
+		for _, shape := range [][]int{{1 << 15, 16}, {2, 1 << 18}} {
+			const n, old, operand = 1 << 19, 0x0102030405060708, 3
+			rt, want := j.ranks[1], []int64{old, old * operand}
+			src := attachAs[int64](t, rt, n, n/3&^8191, operand, shape...)
+			products := slices.Repeat([]int64{old}, n)
+			dst := must(Attach(j.ranks[0], products, shape...))
+			hi := []int{shape[0], shape[1] - 1}
+			err := rt.Wait(bg, Reduce[int64](bg, rt, must(dst.Sub([]int{0, 0}, hi)), must(src.Sub([]int{0, 0}, hi)), Product))
+			wantError(t, err, ErrInvalid, "cannot be read")
+			check(t, j.ranks[0].Detach(bg, dst))
+			if got := slices.Compact(slices.Sorted(slices.Values(products))); !slices.Equal(got, want) {
+				t.Errorf("with %q and the shape %v, the destination holds %x, want only %x", args, shape, got, want)
+			}
+		}
+	}
+}
+
+func TestIndexThatCannotBeRead(t *testing.T) {
+	j := newJob(t, spec{ranks: 2})
+	const rows = 1 << 15
+	index := attachAs[int32](t, j.ranks[1], rows, rows/2, 5)
+	for _, rt := range j.ranks {
+		err := rt.Wait(bg, rt.Gather(bg, j.zeros(0, rows), j.zeros(1, rows), index))
+		wantError(t, err, ErrInvalid, "index: ", "the memory that rank 1 attached cannot be read at byte")
+	}
+}
+
+// A shortTransport has connections whose writes fail, once it has an error.
+type shortTransport struct {
+	transport.Transport
+	err *atomic.Pointer[syscall.Errno]
+}
+
+type shortConn struct {
+	transport.Conn
+	err *atomic.Pointer[syscall.Errno]
+}
+
+func (s shortTransport) Open(stream transport.Stream, peer int, dialed bool) (transport.Conn, error) {
+	conn, err := s.Transport.Open(stream, peer, dialed)
+	return shortConn{conn, s.err}, err
+}
+
+func (c shortConn) Write(parts [][]byte) (int, bool, error) {
+	if errno := c.err.Load(); errno != nil {
+		return 0, false, fmt.Errorf("write: %w", *errno)
+	}
+	return c.Conn.Write(parts)
+}
+
+func TestLocalSocketErrorIsNotBlamedOnTheNetwork(t *testing.T) {
+	for _, errno := range []syscall.Errno{syscall.ENOMEM, syscall.ENOBUFS, syscall.EFAULT} {
+		for failing := range 2 {
+			var failure atomic.Pointer[syscall.Errno]
+			adjust := func(rank int, env *environment) {
+				listen := env.listen
+				env.listen = func(networks []string, bell transport.Bell) ([]transport.Transport, transport.Endpoint, error) {
+					transports, endpoint, err := listen(networks, bell)
+					if rank == failing {
+						transports[0] = shortTransport{transports[0], &failure}
+					}
+					return transports, endpoint, err
+				}
+			}
+			simulate(t, spec{ranks: 2, args: "-wd:action error", adjust: adjust}, func(t *testing.T, j *job) {
+				defer j.abandon()
+				rt, dst, src := j.ranks[0], j.zeros(1, 8), j.zeros(0, 8)
+				check(t, rt.Wait(bg, rt.Copy(bg, dst, src)))
+				failure.Store(&errno)
+				report := verdictOf(t, rt.Wait(bg, rt.Copy(bg, dst, src)), watchdog.LinkFailed).String()
+				wantPhrases(t, report, fmt.Sprintf("a socket call of rank %d failed on its own host (write: %v)", failing, errno))
+				if strings.Contains(report, "check the network") {
+					t.Errorf("the report blames the network:\n%s", report)
+				}
+			})
+		}
+	}
+}
