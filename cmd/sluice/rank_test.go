@@ -20,6 +20,7 @@ var rankPrograms = map[string]func(context.Context, *ring) error{
 	"panic-on-rank-1": panicOnRankOne,
 	"copy-on-cue":     copyOnCue,
 	"skip-close":      skipClose,
+	"miss-barrier":    missBarrier,
 	"starve":          starveUntilCue,
 }
 

@@ -14,7 +14,9 @@ const runHelp = `usage: sluice run -n N [-nodes K] -- PROGRAM [ARGUMENTS]
 
 Starts N copies of PROGRAM on this machine as the ranks of one job, each with
 SLUICE_RANK and SLUICE_SIZE in its environment. Exits with the status of the
-failure that came first, or with 70 if the watchdog gave a verdict.
+failure that came first, or with 70 if the watchdog gave a verdict. A rank that
+calls Init and ends without Close has failed. Ctrl-C on a job that stands still
+first prints what it was waiting for.
 
   sluice run -n 4 -nodes 2 -- ./app input.dat -gex:obcount 8
 `

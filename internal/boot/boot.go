@@ -5,6 +5,7 @@
 // always meet at a [Server], which knows who is missing. `sluice run` has one of its own.
 // In any other job rank 0 runs it, and the others learn where from their environment
 // (root.go, slurm.go) or from a note that their launcher passes on (handout.go).
+// [Watch] says at which of these steps a rank is waiting.
 package boot
 
 import (

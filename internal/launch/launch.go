@@ -66,6 +66,7 @@ type timing struct {
 	Terminate time.Duration // From that SIGTERM to SIGKILL.
 	Verdict   time.Duration // From a verdict to SIGKILL. Ranks promise to exit in 3 s.
 	Evicted   time.Duration // From the end of the other ranks to SIGKILL for those that a verdict took out of the job.
+	Diagnosis time.Duration // From SIGINT or SIGTERM until it is passed on, at most.
 	Signal    time.Duration // From a terminating signal to SIGKILL.
 	Echo      time.Duration // A signal repeated this soon is one signal: timeout(1) sends two.
 	Linger    time.Duration // For what the last rank leaves, such as a tee that is flushing.
@@ -82,6 +83,7 @@ func defaultTiming() timing {
 		Terminate:           2 * time.Second,
 		Verdict:             3500 * time.Millisecond,
 		Evicted:             10 * time.Second, // Longer than Close waits for a task that is stuck.
+		Diagnosis:           2 * time.Second,
 		Signal:              5 * time.Second,
 		Echo:                100 * time.Millisecond,
 		Linger:              100 * time.Millisecond,
@@ -96,7 +98,8 @@ func defaultTiming() timing {
 // of the first failure or signal, or 1 if a rank skipped Close. An error means that the job did not start.
 //
 // Run takes over the signals it forwards, so the caller should not act on them
-// too. The end of ctx counts as a SIGTERM.
+// too. The end of ctx counts as a SIGTERM. Before it forwards that or a SIGINT to
+// a job that stands still, it prints what the job is waiting for.
 func Run(ctx context.Context, c Config) (status int, err error) {
 	return run(ctx, c, defaultTiming())
 }

@@ -46,16 +46,33 @@ func (m *merger) relay(p *rankPipe) {
 	}
 }
 
-// write sends chunk and, if that stops short of a line's end, the rest of the line.
-func (m *merger) write(p *rankPipe, lines *lineBuffer, chunk []byte) error {
+// say writes whole lines of the launcher's own. An output that has failed loses them.
+func (m *merger) say(lines string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if err := m.takeTurn(nil); err == nil {
+		_, _ = io.WriteString(m.out, lines)
+	}
+}
+
+// takeTurn ends the line that another writer has left open.
+func (m *merger) takeTurn(p *rankPipe) error {
 	if m.midLine != nil && m.midLine != p {
 		if _, err := io.WriteString(m.out, "\n"); err != nil {
 			return err
 		}
 	}
 	m.midLine = p
+	return nil
+}
+
+// write sends chunk and, if that stops short of a line's end, the rest of the line.
+func (m *merger) write(p *rankPipe, lines *lineBuffer, chunk []byte) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err := m.takeTurn(p); err != nil {
+		return err
+	}
 	defer func() { p.deadline = time.Time{} }()
 	for patience := m.longLine; ; {
 		if _, err := m.out.Write(p.crash.mark(chunk)); err != nil {

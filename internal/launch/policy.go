@@ -74,15 +74,17 @@ func (p *policy) fail(status int, note string) {
 }
 
 // interrupt reports whether sig is the first, and so is to be forwarded.
-func (p *policy) interrupt(now time.Time, sig syscall.Signal) bool {
+func (p *policy) interrupt(sig syscall.Signal) bool {
 	if p.interrupted {
 		return false
 	}
 	p.interrupted, p.beforeVerdict, p.asked = true, !p.report.Verdict, sig
 	p.fail(statusSignal+int(sig), "")
-	p.endBy(now.Add(p.timing.Signal), signalName(sig))
 	return true
 }
+
+// forwarded starts the time that the ranks have to obey the first signal.
+func (p *policy) forwarded(now time.Time) { p.endBy(now.Add(p.timing.Signal), signalName(p.asked)) }
 
 // hear takes the latest report. Call it after each rank that ends, too.
 func (p *policy) hear(now time.Time, report boot.Report) {

@@ -39,7 +39,7 @@ func rankMain(steps []string) int {
 			exchange("", argument == "outlives")
 		case "init":
 			exchange("", true)
-			job.Started("0000abcd")
+			job.Started(argument)
 		case "close":
 			must(job.Launcher.Close())
 		case "fork": // Leaves a child that holds every descriptor.

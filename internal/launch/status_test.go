@@ -152,11 +152,11 @@ func TestCulpritIsSafeWhileOthersRun(t *testing.T) {
 func TestStatusIsThatOfSignalOrVerdictWhicheverCameFirst(t *testing.T) {
 	report := boot.Report{Verdict: true, Fatal: true, Ranks: make([]boot.RankReport, 1)}
 	p, now := runningPolicy(1)
-	p.interrupt(now, unix.SIGINT)
+	p.interrupt(unix.SIGINT)
 	p.hear(now, report)
 	q, _ := runningPolicy(1)
 	q.hear(now, report)
-	q.interrupt(now, unix.SIGINT)
+	q.interrupt(unix.SIGINT)
 	if signalFirst, verdictFirst := p.result().Status, q.result().Status; signalFirst != 130 || verdictFirst != 70 {
 		t.Errorf("statuses %d and %d, want 130 and 70", signalFirst, verdictFirst)
 	}

@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"context"
 	"encoding/gob"
 	"errors"
 	"fmt"
@@ -27,8 +28,9 @@ type supervisor struct {
 	ranks  *rankSet
 	policy *policy
 
-	unannounced []exit    // Ranks that have ended, of which the others have not been told.
-	lingerUntil time.Time // Set when the last rank has ended.
+	unannounced []exit          // Ranks that have ended, of which the others have not been told.
+	diagnosed   <-chan struct{} // Set while a signal is held back, and ready when it is to be passed on.
+	lingerUntil time.Time       // Set when the last rank has ended.
 
 	// The job's clock stands still while the job is suspended, and so do the graces.
 	suspendedAt time.Time
@@ -111,6 +113,9 @@ func (s *supervisor) run(orders <-chan syscall.Signal, direct <-chan os.Signal) 
 			s.obey(sig)
 		case sig := <-direct:
 			s.obey(sig.(syscall.Signal))
+		case <-s.diagnosed:
+			s.resume()
+			s.forwardInterrupt()
 		case <-children:
 		case <-s.server.Changed():
 		case <-wake:
@@ -209,10 +214,38 @@ func (s *supervisor) obey(sig syscall.Signal) {
 		s.suspend()
 	case sig == unix.SIGCONT:
 		s.resume()
-	case !terminates(sig), s.policy.interrupt(s.now(), sig):
+	case !terminates(sig):
 		s.resume()
 		s.ranks.signal(s.policy.left(), sig)
+	case s.policy.interrupt(sig):
+		s.resume()
+		if (sig == unix.SIGINT || sig == unix.SIGTERM) && !s.policy.report.Fatal {
+			s.startDiagnosis()
+		} else {
+			s.forwardInterrupt()
+		}
 	}
+}
+
+// startDiagnosis explains a job that stands still, while its ranks are still there to be asked.
+// It does so on the side, so that neither a rank nor a blocked output keeps a second signal waiting.
+func (s *supervisor) startDiagnosis() {
+	limit := s.policy.timing.Diagnosis
+	ctx, done := context.WithTimeout(context.Background(), limit)
+	s.diagnosed = ctx.Done()
+	go func() {
+		defer done()
+		// The last tenth of the time is for the printing.
+		if text := diagnose(s.server, time.Now().Add(limit-limit/10)); text != "" {
+			s.ranks.outputs[1].say(text)
+		}
+	}()
+}
+
+func (s *supervisor) forwardInterrupt() {
+	s.diagnosed = nil
+	s.policy.forwarded(s.now())
+	s.ranks.signal(s.policy.left(), s.policy.asked)
 }
 
 // suspend uses SIGSTOP, because a job half suspended would look hung to the
