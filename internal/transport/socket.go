@@ -35,7 +35,7 @@ type arrival struct {
 // Listen returns an Endpoint for the network "tcp" or "unix". It leaves out an address
 // that the machine does not have yet, or any more, unless that leaves none.
 func Listen(network string, addrs ...string) (*Sockets, error) {
-	// The watchdog judges silence, so the kernel must not.
+	// bePatient sets up keep-alive, and Go's own settings must not replace that.
 	config := net.ListenConfig{KeepAlive: -1, Control: bePatient}
 	config.SetMultipathTCP(false)
 	s := &Sockets{arrivals: make(chan arrival), closed: make(chan struct{})}

@@ -28,13 +28,35 @@ func (e *Endpoint) Ignore(peer int) {
 	e.ignored = append(e.ignored, peer)
 }
 
-// Sever breaks the Conn to one peer, now or as soon as it is opened.
+// Sever resets the Conn to one peer, now or as soon as it is opened.
 func (e *Endpoint) Sever(peer int) {
 	defer e.lock()()
 	e.severed = append(e.severed, peer)
 	if at := slices.IndexFunc(e.streams, func(s *stream) bool { return s.opened && s.peer == peer }); at >= 0 {
-		e.streams[at].close()
+		e.streams[at].abort()
 	}
+}
+
+// Refuse has every dial to or from the endpoint refused, as a firewall would, or allows
+// them again. It leaves connections alone.
+func (e *Endpoint) Refuse(refuse bool) {
+	defer e.lock()()
+	e.firewalled = refuse
+}
+
+// DropPackets makes the endpoint's present connections deliver nothing more in either
+// direction, not even their end. New connections work.
+func (e *Endpoint) DropPackets() {
+	defer e.lock()()
+	for _, s := range e.streams {
+		s.deaf, s.far.deaf = true, true
+	}
+}
+
+// Connections returns how many connections the endpoint has open.
+func (e *Endpoint) Connections() int {
+	defer e.lock()()
+	return len(e.streams) - len(e.backlog)
 }
 
 type tripwire struct {

@@ -41,8 +41,8 @@ type Endpoint struct {
 	closed, held, armed bool
 	backlog             []*stream
 	streams             []*stream
-	// suspended keeps it from writing.
-	suspended bool
+	// suspended keeps it from writing, and firewalled has every dial to it or from it refused.
+	suspended, firewalled bool
 	// ration is how many bytes each Conn may read, if rationed.
 	rationed bool
 	ration   int
@@ -81,18 +81,22 @@ func (e *Endpoint) Hold(held bool) {
 	e.network.changed.Broadcast()
 }
 
-// Cut breaks every connection of the endpoint, which goes on listening.
+// Cut resets every connection of the endpoint, which goes on listening.
 func (e *Endpoint) Cut() {
+	defer e.lock()()
+	for len(e.streams) > 0 {
+		e.streams[0].abort()
+	}
+}
+
+// Kill does what the death of the endpoint's process would: its address refuses, and its
+// connections are closed in order, except that those with unread bytes are reset.
+func (e *Endpoint) Kill() {
+	_ = e.Close()
 	defer e.lock()()
 	for len(e.streams) > 0 {
 		e.streams[0].close()
 	}
-}
-
-// Kill does what the death of the endpoint's process would.
-func (e *Endpoint) Kill() {
-	_ = e.Close()
-	e.Cut()
 }
 
 // Addr implements transport.Endpoint.
@@ -105,7 +109,7 @@ func (e *Endpoint) Dial(_ context.Context, addr string) (transport.Stream, error
 		return nil, net.ErrClosed
 	}
 	at := slices.IndexFunc(e.network.endpoints, func(far *Endpoint) bool { return far.addr == addr && !far.closed })
-	if at < 0 {
+	if at < 0 || e.firewalled || e.network.endpoints[at].firewalled {
 		return nil, fmt.Errorf("dial %s: %w", addr, transport.ErrRefused)
 	}
 	target := e.network.endpoints[at]
@@ -135,7 +139,7 @@ func (e *Endpoint) Accept() (transport.Stream, error) {
 func (e *Endpoint) Close() error {
 	defer e.lock()()
 	for _, s := range e.backlog {
-		s.close()
+		s.abort()
 	}
 	e.closed, e.backlog = true, nil
 	e.network.changed.Broadcast()
@@ -153,14 +157,14 @@ func (e *Endpoint) Open(s transport.Stream, peer int, _ bool) (transport.Conn, e
 		return nil, fmt.Errorf("a %T is not a simulated stream", s)
 	}
 	defer e.lock()()
-	c := &conn{stream: &stream{owner: e, far: own.far, unread: own.unread, closed: own.closed, opened: true, peer: peer}}
+	c := &conn{stream: &stream{owner: e, far: own.far, unread: own.unread, closed: own.closed, reset: own.reset, opened: true, peer: peer}}
 	// As with a socket, closing the stream from now on leaves the Conn alone.
 	own.far.far, own.closed = c.stream, true
 	if at := slices.Index(e.streams, own); at >= 0 {
 		e.streams[at] = c.stream
 	}
 	if slices.Contains(e.severed, peer) {
-		c.close()
+		c.abort()
 	}
 	return c, nil
 }

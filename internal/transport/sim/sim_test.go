@@ -3,6 +3,7 @@ package sim
 import (
 	"errors"
 	"io"
+	"syscall"
 	"testing"
 	"testing/synctest"
 
@@ -33,7 +34,7 @@ func TestFaults(t *testing.T) {
 		}
 
 		b.Cut()
-		if _, err := near.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
+		if _, err := near.Read(make([]byte, 1)); !errors.Is(err, syscall.ECONNRESET) {
 			t.Errorf("Read after Cut: %v", err)
 		}
 		near, err := a.Dial(t.Context(), b.Addr())
@@ -65,5 +66,32 @@ func TestHandshakeReadMakesRoomForAFullConn(t *testing.T) {
 	woken := false
 	if b.Poll(func(peer int) { woken = peer == 7 }); !woken {
 		t.Error("the writer was not told that there is room")
+	}
+}
+
+func TestHowAConnectionEnds(t *testing.T) {
+	read := func(s transport.Stream) error { _, err := s.Read(make([]byte, 1)); return err }
+	write := func(s transport.Stream) error { _, err := s.Write([]byte{1}); return err }
+	for name, c := range map[string]struct {
+		unread bool
+		first  func(transport.Stream) error
+		want   error
+	}{
+		"in order":                     {false, read, io.EOF},
+		"reset for unread bytes":       {true, read, syscall.ECONNRESET},
+		"reset that a write hears of":  {true, write, syscall.ECONNRESET},
+		"write after an orderly close": {false, write, syscall.EPIPE},
+	} {
+		network := NewNetwork(16)
+		a, b := network.Listen(nil), network.Listen(nil)
+		near, _ := a.Dial(t.Context(), b.Addr())
+		_, _ = b.Accept()
+		if c.unread {
+			_ = write(near)
+		}
+		b.Kill()
+		if first, second := c.first(near), read(near); !errors.Is(first, c.want) || !errors.Is(second, io.EOF) {
+			t.Errorf("%s: got %v and then %v, want %v and then EOF", name, first, second, c.want)
+		}
 	}
 }

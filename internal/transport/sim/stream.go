@@ -4,6 +4,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"syscall"
 
 	"github.com/sluice/sluice/internal/transport"
 )
@@ -15,6 +16,11 @@ type stream struct {
 	far    *stream
 	unread []byte
 	closed bool
+	// reset is set from the arrival of a reset until a call has reported it. As on Linux,
+	// only one call does, and a read after that finds what looks like an orderly end.
+	reset bool
+	// deaf is set once nothing from the far end arrives any more.
+	deaf bool
 	// opened is set on the stream of a conn, which has a peer.
 	opened bool
 	peer   int
@@ -38,10 +44,10 @@ func (s *stream) tryRead(p []byte) (int, error) {
 	switch {
 	case s.closed:
 		return 0, net.ErrClosed
-	case s.owner.held, s.opened && slices.Contains(s.owner.ignored, s.peer):
+	case s.owner.held, s.deaf, s.opened && slices.Contains(s.owner.ignored, s.peer):
 		return 0, nil
 	case len(s.unread) == 0 && s.far.closed:
-		return 0, io.EOF
+		return 0, s.takeReset(io.EOF)
 	}
 	n := copy(p, s.unread)
 	if n > 0 && len(s.unread) >= s.owner.network.capacity {
@@ -51,21 +57,39 @@ func (s *stream) tryRead(p []byte) (int, error) {
 	return n, nil
 }
 
-func (s *stream) send(p []byte) error {
-	if s.closed || s.far.closed {
-		return io.ErrClosedPipe
+// takeReset returns the error of a reset that has not been reported yet, or else the other.
+func (s *stream) takeReset(other error) error {
+	if !s.reset {
+		return other
 	}
-	if len(p) > 0 {
+	s.reset = false
+	return syscall.ECONNRESET
+}
+
+func (s *stream) send(p []byte) error {
+	switch {
+	case s.closed:
+		return net.ErrClosed
+	case s.far.closed && !s.deaf:
+		return s.takeReset(syscall.EPIPE)
+	case len(p) > 0:
 		s.far.unread = append(s.far.unread, p...)
 		s.far.notify()
 	}
 	return nil
 }
 
+// abort closes the stream with a reset.
+func (s *stream) abort() {
+	s.far.reset = s.far.reset || !s.closed
+	s.close()
+}
+
+// close ends the stream in order, unless it has unread bytes.
 func (s *stream) close() {
 	s.owner.streams = slices.DeleteFunc(s.owner.streams, func(other *stream) bool { return other == s })
 	if !s.closed {
-		s.closed = true
+		s.closed, s.far.reset = true, s.far.reset || len(s.unread) > 0
 		s.notify()
 		s.far.notify()
 	}
