@@ -99,4 +99,5 @@ func (b *builder) assemble(everyone roster) {
 	rt.node.Start()
 	rt.monitor.Start()
 	b.startRecorder()
+	rt.monitor.AwaitLifelines()
 }

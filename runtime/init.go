@@ -12,6 +12,7 @@ import (
 	"github.com/sluice/sluice/internal/flags"
 	"github.com/sluice/sluice/internal/mem"
 	"github.com/sluice/sluice/internal/monitor"
+	"github.com/sluice/sluice/internal/proc"
 	"github.com/sluice/sluice/internal/telemetry"
 	"github.com/sluice/sluice/internal/transport"
 	"github.com/sluice/sluice/internal/wire"
@@ -136,7 +137,7 @@ func (b *builder) card() card {
 		version: wire.Version, incarnation: 1 + rand.Uint32N(math.MaxUint32),
 		machine: b.env.machine, node: b.job.Node, cores: b.env.cores, situation: b.situation,
 		mappable: allows(b.settings.Networks, flags.SHM), memory: b.space.Card(),
-		monitor: monitor.Contact{Addr: b.endpoint.Addr(), Host: host, PID: os.Getpid()},
+		monitor: monitor.Contact{Addr: b.endpoint.Addr(), Host: host, PID: os.Getpid(), Process: proc.Self()},
 	}
 	if b.env.memoryCard != nil {
 		b.env.memoryCard(&c.memory)

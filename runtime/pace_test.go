@@ -20,7 +20,7 @@ func (e countingEndpoint) Dial(ctx context.Context, addr string) (transport.Stre
 }
 
 func TestWatchdogOfACrowdedMachineAsksFewRanksAtATime(t *testing.T) {
-	const ranks = 40
+	const ranks, lifelines = 40, 2
 	var dials [ranks]atomic.Int32
 	crowd := func(rank int, env *environment) {
 		listen := env.listen
@@ -32,7 +32,7 @@ func TestWatchdogOfACrowdedMachineAsksFewRanksAtATime(t *testing.T) {
 	simulate(t, spec{ranks: ranks, args: "-gex:obcount 1 -gex:obsize 4k", adjust: crowd}, func(t *testing.T, j *job) {
 		time.Sleep(10 * time.Second)
 		for rank := range dials {
-			if n := dials[rank].Load(); n != 1 {
+			if n := dials[rank].Load(); n != 1+lifelines {
 				t.Errorf("idle, rank %d has dialed %d others", rank, n)
 			}
 		}
@@ -44,9 +44,9 @@ func TestWatchdogOfACrowdedMachineAsksFewRanksAtATime(t *testing.T) {
 			}))
 		}
 		time.Sleep(2 * time.Second)
-		soon := dials[0].Load()
-		if check(t, j.ranks[0].Wait(bg, tasks...)); soon < 8 || soon > 12 || dials[0].Load() != ranks-1 {
-			t.Errorf("waiting on all, rank 0 asked %d ranks at first and %d in the end", soon, dials[0].Load())
+		soon := dials[0].Load() - lifelines
+		if check(t, j.ranks[0].Wait(bg, tasks...)); soon < 8 || soon > 12 || dials[0].Load() != ranks-1+lifelines {
+			t.Errorf("waiting on all, rank 0 asked %d ranks at first and %d in the end", soon, dials[0].Load()-lifelines)
 		}
 	})
 }

@@ -18,6 +18,12 @@ const (
 	starvedAfter = 500 * time.Millisecond
 	// askAfter is how long an awaited peer may be quiet before it is asked.
 	askAfter = 300 * time.Millisecond
+	// refusedAfter is how long a broken link to a rank whose address refuses waits for
+	// proof that the rank has died, which would be the better report.
+	refusedAfter = time.Second
+	// unreachableAfter is how long an address may refuse, with no connection to it left, before
+	// its rank is given up on. A firewall's burst of resets is over sooner.
+	unreachableAfter = 5 * time.Second
 )
 
 // A Detector follows one rank's snapshots and finds what has stopped moving.
@@ -36,6 +42,11 @@ type linkHistory struct {
 	traffic, outbound, inbound, work stillness
 	// debt sees both ends' bytes while the peer withholds credit or an answer.
 	debt, failure stillness
+	// received is the count of bytes from the peer, and receivedAt when it last grew.
+	received   uint64
+	receivedAt time.Duration
+	// connected is set while a connection has carried bytes and has not failed.
+	connected bool
 	// doubted is set while the peer is awaited and the link has not been shown to work.
 	doubted bool
 }
@@ -70,10 +81,7 @@ func (d *Detector) Observe(now time.Duration, self Snapshot, probes map[int]Prob
 	ranks := slices.Sorted(maps.Keys(probes))
 	for _, rank := range ranks {
 		if lost := probes[rank].Lost; lost != "" {
-			findings = append(findings, Finding{
-				Cause: watchdog.PeerLost, Culprits: []int{rank},
-				Evidence: fmt.Sprintf("rank %d finds rank %d gone: %s", self.Rank, rank, lost),
-			})
+			findings = append(findings, LostRank(rank, lost))
 		}
 	}
 	for _, g := range self.GPUs {
@@ -82,18 +90,16 @@ func (d *Detector) Observe(now time.Duration, self Snapshot, probes map[int]Prob
 	if still := d.pool.observe(now, self.starved(), self.Pool.Grants); still >= starvedAfter {
 		findings = append(findings, Finding{Cause: watchdog.OBCount, Culprits: []int{self.Rank}, Stalled: still})
 	}
+	for _, link := range self.Links {
+		d.noteArrivals(now, link)
+	}
 	for _, rank := range ranks {
 		if probe := probes[rank]; probe.Lost == "" {
-			findings = d.judge(findings, probe.Silence, watchdog.PeerStalled, []int{rank},
-				"rank %d does not answer rank %d, though nothing shows that it has ended", rank, self.Rank)
+			findings = d.judgeSilence(findings, now, self.Rank, rank, probe)
 		}
 	}
 	for _, link := range self.Links {
 		history := d.links[link.Peer]
-		if history == nil {
-			history = &linkHistory{}
-			d.links[link.Peer] = history
-		}
 		quiet := history.traffic.observe(now, link.Awaited, link.Sent+link.Received)
 		if quiet >= askAfter || link.Failure != "" {
 			ask = append(ask, link.Peer)
@@ -104,6 +110,44 @@ func (d *Detector) Observe(now time.Duration, self Snapshot, probes map[int]Prob
 	findings = d.judge(findings, d.copier.observe(now, self.Copier.Pending, self.Copier.Marks), watchdog.Unknown, here,
 		"rank %d has threads copying host memory, and they move no byte", self.Rank)
 	return findings, ask
+}
+
+// LostRank returns the finding for a rank whose death has been proved.
+func LostRank(rank int, proof string) Finding {
+	return Finding{Cause: watchdog.PeerLost, Culprits: []int{rank}, Evidence: proof}
+}
+
+func (d *Detector) noteArrivals(now time.Duration, link Link) {
+	history := d.links[link.Peer]
+	if history == nil {
+		history = &linkHistory{}
+		d.links[link.Peer] = history
+	}
+	if link.Received != history.received {
+		history.received, history.receivedAt = link.Received, now
+	}
+	history.connected = link.Failure == "" && link.Sent+link.Received > 0
+}
+
+// judgeSilence judges a rank that has not been proved dead. Bytes from it are as good as an answer.
+func (d *Detector) judgeSilence(findings []Finding, now time.Duration, self, rank int, probe Probe) []Finding {
+	silence, connected := probe.Silence, probe.Connected
+	if history := d.links[rank]; history != nil {
+		silence, connected = min(silence, now-history.receivedAt), connected || history.connected
+	}
+	// Death would have ended every connection. While one stands, the rank gets the whole timeout.
+	unreachable := !connected && min(silence, probe.Refused) >= unreachableAfter
+	if silence < min(d.warn, d.timeout) && !unreachable {
+		return findings
+	}
+	f := Finding{
+		Cause: watchdog.PeerStalled, Culprits: []int{rank}, Stalled: silence, Warning: silence < d.timeout && !unreachable,
+		Evidence: fmt.Sprintf("rank %d does not answer rank %d, though nothing shows that it has ended", rank, self),
+	}
+	if probe.Refusal != "" {
+		f.Unreachable, f.Evidence = true, DescribeRefusal(self, rank, probe.Refusal)
+	}
+	return append(findings, f)
 }
 
 // Still returns how long the rank has made no progress, as far as Observe has seen.
@@ -135,10 +179,17 @@ func (d *Detector) judgeLink(findings []Finding, now time.Duration, self Snapsho
 
 	history.failure.observe(now, link.Failure != "", 0)
 	if history.doubted = link.Failure != ""; history.doubted {
-		if answers && probe.Asked > history.failure.since {
+		switch {
+		case answers && probe.Asked > history.failure.since:
 			findings = append(findings, Finding{
 				Cause: watchdog.LinkFailed, Culprits: pair,
 				Evidence: fmt.Sprintf("rank %d is alive, but rank %d's connection to it failed: %s", link.Peer, self.Rank, link.Failure),
+			})
+		case probe.Lost == "" && min(probe.Refused, now-history.failure.since) >= refusedAfter:
+			findings = append(findings, Finding{
+				Cause: watchdog.LinkFailed, Culprits: pair,
+				Evidence: fmt.Sprintf("rank %d's connection to rank %d failed: %s; %s",
+					self.Rank, link.Peer, link.Failure, DescribeRefusal(self.Rank, link.Peer, probe.Refusal)),
 			})
 		}
 		return findings

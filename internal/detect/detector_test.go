@@ -53,7 +53,7 @@ func TestDetectorNamesEachCause(t *testing.T) {
 		}, watchdog.OBCount, []int{2}, true, ""},
 		"starved though reclaiming": {func(s *scene) { s.self.Pool = Pool{Reclaim: true, Waiting: 1} }, watchdog.OBCount, []int{2}, true, ""},
 		"lost peer": {func(s *scene) {
-			s.link.Failure, s.probe.Lost, s.probe.Silence = "EOF", "refused", s.now
+			s.link.Failure, s.probe.Lost, s.probe.Silence = "EOF", "rank 1 is gone: refused", s.now
 		}, watchdog.PeerLost, []int{1}, true, "gone: refused"},
 		"broken link": {func(s *scene) { s.link.Failure = "reset" }, watchdog.LinkFailed, []int{1, 2}, true, "failed: reset"},
 		"silent peer": {func(s *scene) {

@@ -7,6 +7,11 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
+// DescribeRefusal is the evidence on a rank whose address refuses, and whose death nothing has proved.
+func DescribeRefusal(self, rank int, refusal string) string {
+	return fmt.Sprintf("rank %d cannot reach rank %d (%s), and cannot tell a dead process from a firewall", self, rank, refusal)
+}
+
 // explainPartition names the two sides. Each side prints a report of its own, since from
 // either the other looks just as it would if its hosts were down.
 func (r draft) explainPartition(snapshots []Snapshot) {

@@ -102,6 +102,11 @@ type Work struct {
 type Probe struct {
 	// Lost says why the rank's process is known to have ended, if it is.
 	Lost string
+	// Refusal is set while the rank's address refuses every dial, as it has for Refused.
+	Refusal string
+	Refused time.Duration
+	// Connected is set while the watchdog has a connection to the rank, even a silent one.
+	Connected bool
 	// Silence is how long the latest question has gone unanswered.
 	Silence time.Duration
 	// Asked is when the latest answered question was put, or 0 before the

@@ -48,8 +48,5 @@ func (e errands) add(f func()) <-chan struct{} {
 // close gives up on a function that stays blocked.
 func (e errands) close(patience time.Duration) {
 	close(e.closing)
-	select {
-	case <-e.ended:
-	case <-time.After(patience):
-	}
+	awaitEither(e.ended, nil, &patience)
 }

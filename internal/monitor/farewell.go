@@ -9,26 +9,59 @@ import (
 // rank that leaves a quiet job after any trouble says so, and whoever hears it leaves
 // too. A job without trouble sends none of this.
 
-// sayFarewell returns once that has been written to every line, or has had time to be.
-func (m *Monitor) sayFarewell() {
-	sent := make(chan map[*line]chan struct{}, 1)
+// closingTime is how long Close waits for its last words to be written, to a connection or to
+// standard error. Only a reader that has stopped makes it wait that long.
+const closingTime = time.Second
+
+// sayLastWords returns once every verdict, and the farewell if one is due, has been written
+// to every line, or has had time to be.
+func (m *Monitor) sayLastWords(quiet bool) {
+	type lines struct{ connected, dialing []*line }
+	sent := make(chan lines, 1)
 	m.post(func() {
-		written := map[*line]chan struct{}{}
-		for l := range m.lines {
-			if c := &m.court; (c.adjourned || len(c.settled) > 0) && !c.condemned[l.rank] {
-				written[l] = make(chan struct{})
-				l.send(message{Farewell: true, written: written[l]})
+		var awaited lines
+		farewell := quiet && (m.court.adjourned || len(m.court.settled) > 0)
+		for _, l := range m.allLines(true) {
+			if !farewell && m.peers.relay.count == 0 || !m.mayRead(l) {
+				continue
+			}
+			if l.lifeline && !m.court.ending {
+				m.peers.relay.catchUp(l)
+			}
+			if farewell {
+				l.send(message{Farewell: true})
+			}
+			if l.connected {
+				awaited.connected = append(awaited.connected, l)
+			} else {
+				awaited.dialing = append(awaited.dialing, l)
 			}
 		}
-		sent <- written
+		sent <- awaited
 	})
-	expired := time.After(speechTime)
-	for l, written := range <-sent {
+	awaited := <-sent
+	flush(awaited.dialing, speechTime)
+	flush(awaited.connected, closingTime)
+}
+
+// flush returns once each line has written all that it was sent or has ended, or after patience.
+func flush(lines []*line, patience time.Duration) {
+	for _, l := range lines {
+		awaitEither(l.outbox.flushed(), l.done, &patience)
+	}
+}
+
+// awaitEither waits for one of two channels, and takes the time from patience. It counts in
+// short steps, so that time in which the process did not get to run costs only one of them.
+func awaitEither(a, b <-chan struct{}, patience *time.Duration) {
+	const step = 20 * time.Millisecond
+	for ; *patience > 0; *patience -= step {
 		select {
-		case <-written:
-		case <-l.done:
-		case <-expired:
+		case <-a:
 			return
+		case <-b:
+			return
+		case <-time.After(step):
 		}
 	}
 }

@@ -180,6 +180,7 @@ func (m *Monitor) draft(q *inquiry) bool {
 	}
 	if len(q.absent) > 0 {
 		q.report.Evidence = append(q.report.Evidence, "no answer in time from "+watchdog.NameRanks(slices.Sorted(maps.Keys(q.absent))))
+		q.report.Evidence = append(q.report.Evidence, m.describeRefusals(q.absent, q.finding)...)
 	}
 	clear(q.absent)
 	q.deadline = m.now + hearingTime

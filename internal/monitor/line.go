@@ -4,6 +4,10 @@ import (
 	"bufio"
 	"context"
 	"encoding/json"
+	"errors"
+	"io"
+	"net"
+	"syscall"
 	"time"
 
 	"github.com/sluice/sluice/internal/detect"
@@ -13,14 +17,11 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-const (
-	maxMessageBytes = 4 << 20
-	// outboxMessages is far more than a peer that reads ever leaves waiting. One
-	// that does not read loses the rest, and is found by its silence.
-	outboxMessages = 16
-)
+// errClosedInOrder means that the other end closed a connection, and nothing reset it.
+var errClosedInOrder = errors.New("closed in order")
 
-// A message is one line of JSON, on one subject.
+// A message is one line of JSON, on one subject. Its length has no limit of its own: it comes
+// from a rank that has proved itself, and describes state that is bounded there.
 type message struct {
 	// Ping asks for a Pong, the other end's view of the link between the two, and for
 	// its State. That also comes unasked, when it calls Close.
@@ -35,45 +36,61 @@ type message struct {
 	Dossier   *dossier   `json:",omitempty"`
 	// Referral asks the other end to report on a finding.
 	Referral *referral `json:",omitempty"`
-	Verdict  *verdict  `json:",omitempty"`
 	Alarm    *alarm    `json:",omitempty"`
+	// Verdict comes with its Sequence number, which the other end sends back as Confirmed.
+	Verdict             *verdict `json:",omitempty"`
+	Sequence, Confirmed int      `json:",omitempty"`
+	// Dead holds proofs of death, by rank.
+	Dead map[int]string `json:",omitempty"`
+	// Lifeline is the first message on a connection that is to be one.
+	Lifeline bool `json:",omitempty"`
 	// Unrecorded says why a journal cannot be written.
 	Unrecorded string `json:",omitempty"`
 	// Farewell says that the job is quiet, and that this end is leaving it.
 	Farewell bool `json:",omitempty"`
 
-	// written, if set, is closed once the message has left.
-	written chan struct{}
+	// slot tells apart the verdicts in a queue.
+	slot int
 }
 
 // A line is a connection to another rank's monitor, maybe not yet made.
 type line struct {
-	rank   int
-	outbox chan message
+	rank int
+	// number counts the lines that this rank has dialed, and is 0 for one that it accepted.
+	number int
+	outbox outbox
 	// done is closed when hangUp is called or the connection ends.
 	done   <-chan struct{}
 	hangUp context.CancelFunc
 	reach  reach
+
+	// The rest belongs to the monitor's goroutine. An accepted line is admitted by its first message.
+	connected, admitted, lifeline bool
+	// unconfirmed holds what has been sent on a dialed line since the last ping that was
+	// answered, for the line that may have to replace it. The relay sees to verdicts.
+	unconfirmed queue
 }
 
 func (m *Monitor) newLine(rank int) (*line, context.Context) {
 	ctx, cancel := context.WithCancel(m.ctx)
-	return &line{rank: rank, outbox: make(chan message, outboxMessages), done: ctx.Done(), hangUp: cancel}, ctx
+	return &line{rank: rank, outbox: outbox{changed: transport.NewBell()}, done: ctx.Done(), hangUp: cancel}, ctx
 }
 
+// send never blocks. On an accepted line, any goroutine may call it.
 func (l *line) send(msg message) {
-	select {
-	case l.outbox <- msg:
-	default:
+	if l.number > 0 && msg.Verdict == nil {
+		l.unconfirmed.put(msg)
 	}
+	l.outbox.put(msg)
 }
 
-// dial returns a line that connects after a delay. When it ends, ended is posted.
-func (m *Monitor) dial(rank int, delay time.Duration, ended func(*line, error)) *line {
+// dial returns a line that connects after a delay. It posts connected if it does, and ended
+// with the reason why it has failed to or has ended since.
+func (m *Monitor) dial(rank int, delay time.Duration, connected func(*line), ended func(*line, error)) *line {
 	l, ctx := m.newLine(rank)
-	m.lines[l] = struct{}{}
+	m.peers.dials++
+	l.number, l.reach.calling = m.peers.dials, time.Now().Add(delay)
 	addr := m.config.Contacts[rank].Addr
-	l.reach.calling = time.Now().Add(delay)
 	m.spawn(func() {
 		select {
 		case <-time.After(delay):
@@ -81,14 +98,17 @@ func (m *Monitor) dial(rank int, delay time.Duration, ended func(*line, error)) 
 		}
 		s, proved, err := m.config.Identity.Find(ctx, m.config.Endpoint, addr, rank, handshake.Watchdog, l.reach.noteTry)
 		if err == nil {
-			// From now on a refusal there proves that the rank has gone, whatever its other addresses do.
-			m.post(func() { m.config.Contacts[rank].Addr = proved })
 			l.reach.noteProved(s)
-			m.converse(l, s)
+			m.post(func() {
+				// Its other addresses may lead nowhere, and would only delay a refusal.
+				m.config.Contacts[rank].Addr, l.connected = proved, true
+				connected(l)
+			})
+			err = m.converse(l, s)
 		}
 		l.hangUp()
 		m.post(func() {
-			delete(m.lines, l)
+			m.forget(l)
 			ended(l, err)
 		})
 	})
@@ -98,56 +118,78 @@ func (m *Monitor) dial(rank int, delay time.Duration, ended func(*line, error)) 
 // serve runs a line that another rank dialed.
 func (m *Monitor) serve(s transport.Stream, rank int) {
 	l, _ := m.newLine(rank)
+	l.connected = true
+	err := m.converse(l, s)
 	m.post(func() {
-		m.lines[l] = struct{}{}
-		// A rank that dials this late may have missed the verdict, and would
-		// take our exit for a loss.
-		if v := m.court.final; v != nil {
-			l.send(message{Verdict: v})
+		m.forget(l)
+		// A rank closes its other lines whenever it has no more use for them.
+		if l.lifeline && errors.Is(err, errClosedInOrder) {
+			m.noteClosed(rank)
 		}
 	})
-	m.converse(l, s)
-	m.post(func() { delete(m.lines, l) })
 }
 
-// converse returns when the connection has ended.
-func (m *Monitor) converse(l *line, s transport.Stream) {
-	defer l.hangUp()
+// converse returns why the connection has ended.
+func (m *Monitor) converse(l *line, s transport.Stream) error {
 	m.spawn(func() {
 		<-l.done
 		_ = s.Close()
 	})
-	m.spawn(func() { l.write(s) })
-	scanner := bufio.NewScanner(s)
-	scanner.Buffer(make([]byte, 512), maxMessageBytes)
-	for scanner.Scan() {
+	wrote := make(chan error, 1)
+	m.spawn(func() { wrote <- l.write(s) })
+	err := m.read(l, s)
+	l.hangUp()
+	writeErr := <-wrote
+	if !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
+		return err
+	}
+	// The kernel reports a reset only once. If a write was told, the reader saw a plain end.
+	if writeErr != nil && !errors.Is(writeErr, syscall.EPIPE) && !errors.Is(writeErr, net.ErrClosed) {
+		return writeErr
+	}
+	return errClosedInOrder
+}
+
+func (m *Monitor) read(l *line, s transport.Stream) error {
+	reader := bufio.NewReaderSize(s, 512)
+	for {
+		text, err := reader.ReadBytes('\n')
+		if err != nil {
+			return err
+		}
 		var msg message
-		if json.Unmarshal(scanner.Bytes(), &msg) != nil {
-			return
+		if err := json.Unmarshal(text, &msg); err != nil {
+			return err
 		}
 		m.post(func() { m.receive(l, msg) })
 	}
 }
 
-// write leaves a failure for the reader to find, after what the peer last sent.
-func (l *line) write(s transport.Stream) {
+// write leaves it to the reader to end the line, after what the peer last sent.
+func (l *line) write(s transport.Stream) error {
 	encoder := json.NewEncoder(s)
 	for {
 		select {
-		case msg := <-l.outbox:
-			if encoder.Encode(msg) != nil {
-				return
-			}
-			if msg.written != nil {
-				close(msg.written)
-			}
+		case <-l.outbox.changed:
 		case <-l.done:
-			return
+			return nil
+		}
+		batch, written := l.outbox.take()
+		for i := range batch {
+			if err := encoder.Encode(&batch[i]); err != nil {
+				return err
+			}
+		}
+		if written != nil {
+			close(written)
 		}
 	}
 }
 
 func (m *Monitor) receive(from *line, msg message) {
+	if from.number == 0 && !from.admitted {
+		m.admit(from, msg.Lifeline)
+	}
 	switch {
 	case msg.Ping != nil:
 		m.onPing(from, *msg.Ping)
@@ -155,6 +197,7 @@ func (m *Monitor) receive(from *line, msg message) {
 		m.onPong(from, msg.State, msg.Pong)
 		m.onConfirmations(from.rank, msg.Confirmed)
 	case msg.Summons != nil:
+		m.shareProofs(from)
 		m.testify(*msg.Summons, func(t testimony) { from.send(message{Testimony: &t}) })
 	case msg.Testimony != nil:
 		m.onTestimony(from.rank, *msg.Testimony)
@@ -163,7 +206,11 @@ func (m *Monitor) receive(from *line, msg message) {
 	case msg.Referral != nil:
 		m.onReferral(*msg.Referral)
 	case msg.Verdict != nil:
-		m.onVerdict(msg.Verdict, from)
+		m.receiveVerdict(from, msg)
+	case msg.Confirmed > 0:
+		m.peers.relay.confirmed[from.rank] = max(m.peers.relay.confirmed[from.rank], msg.Confirmed)
+	case msg.Dead != nil:
+		m.onProofs(msg.Dead)
 	case msg.Alarm != nil:
 		m.onAlarm(*msg.Alarm, from)
 	case msg.Unrecorded != "":

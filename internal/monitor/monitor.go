@@ -19,6 +19,7 @@ import (
 	"github.com/sluice/sluice/internal/detect"
 	"github.com/sluice/sluice/internal/handshake"
 	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/proc"
 	"github.com/sluice/sluice/internal/recorder"
 	"github.com/sluice/sluice/internal/transport"
 	"github.com/sluice/sluice/watchdog"
@@ -58,6 +59,7 @@ type Launcher interface {
 type Contact struct {
 	Addr, Host string
 	PID        int
+	Process    proc.Identity
 }
 
 // Config describes a Monitor.
@@ -126,6 +128,7 @@ type Monitor struct {
 	probesPaid time.Duration
 	sweeper    sweeper
 	lines      map[*line]struct{}
+	peers      peers
 	court      court
 	clerk      clerk
 	review     review
@@ -163,6 +166,7 @@ func New(config Config) *Monitor {
 		clerk:  clerk{bottleneck: detect.Bottleneck{Ranks: len(config.Contacts), GPUs: config.GPUs, Depth: config.PipelineDepth}},
 		review: review{dossiers: map[int]dossier{}, tried: map[detect.Edge]time.Duration{}},
 	}
+	m.peers = newPeers(m.rank, config.Contacts)
 	m.recording.hush = make(chan struct{})
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	return m
@@ -204,18 +208,17 @@ func (m *Monitor) Leaving() { m.leaving.Store(true) }
 // Close ends the monitor. quiet says that the whole job is known to have finished. An
 // exit that a verdict has set in train still comes.
 func (m *Monitor) Close(quiet bool) {
-	if quiet {
-		m.sayFarewell()
-	}
-	m.cancel()
+	m.sayLastWords(quiet)
+	// Whoever sees a connection end must find the address refusing.
 	_ = m.config.Endpoint.Close()
+	m.cancel()
 	_ = m.goroutines.Wait()
 	if len(m.court.known) == 0 {
 		// The job has ended well, perhaps before the next look could say so.
 		m.warn(nil, true)
 		m.clearStandstill()
 	}
-	m.voice.close(speechTime)
+	m.voice.close(closingTime)
 	m.herald.close(heraldTime)
 }
 

@@ -1,19 +1,15 @@
 package monitor
 
 import (
-	"errors"
 	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/detect"
-	"github.com/sluice/sluice/internal/handshake"
-	"github.com/sluice/sluice/internal/transport"
 	"github.com/sluice/sluice/watchdog"
 )
 
 const (
 	pingInterval = 500 * time.Millisecond
-	redialDelay  = 20 * time.Millisecond
 	// probeLife is how long a probe outlasts the last reason for it.
 	probeLife = 5 * time.Second
 )
@@ -32,6 +28,8 @@ type probe struct {
 	// state is the latest that it has sent, and heard is when.
 	state *watchdog.State
 	heard time.Duration
+	redial
+	death
 }
 
 type ping struct {
@@ -43,8 +41,9 @@ type ping struct {
 func (m *Monitor) probe(rank int) *probe {
 	p := m.probes[rank]
 	if p == nil {
-		p = &probe{line: m.dial(rank, 0, m.lineEnded)}
+		p = &probe{line: m.dial(rank, 0, m.lineConnected, m.lineEnded)}
 		m.probes[rank] = p
+		m.use(p.line)
 		m.ping(p)
 	}
 	p.wanted = m.now
@@ -71,34 +70,18 @@ func (m *Monitor) onPong(from *line, state *watchdog.State, view *detect.Link) {
 	if p == nil {
 		return
 	}
-	if p.state, p.heard = state, m.now; view != nil && p.line == from && p.unanswered {
+	p.state, p.heard = state, m.now
+	if view != nil && p.line == from && p.unanswered {
 		p.unanswered, p.result.Asked, p.result.Link = false, p.pinged, *view
+		p.noteAnswer()
 	}
 }
 
 func (m *Monitor) pingInterval() time.Duration { return min(pingInterval, m.config.Warn/2) }
 
-// lineEnded dials again: a connection can end for many reasons, but only a
-// process that has ended stops listening.
-func (m *Monitor) lineEnded(l *line, dialErr error) {
-	p := m.probes[l.rank]
-	switch {
-	case p == nil || p.line != l:
-	case errors.Is(dialErr, transport.ErrRefused):
-		p.result.Lost = "nothing listens at its address any more"
-		m.look()
-	case errors.Is(dialErr, handshake.ErrStranger):
-		p.result.Lost = "another process has its address: " + dialErr.Error()
-		m.look()
-	default:
-		p.line = m.dial(l.rank, redialDelay, m.lineEnded)
-		if p.line.send(message{Ping: &ping{}}); !p.unanswered {
-			p.pinged, p.unanswered = m.now, true
-		}
-	}
-}
-
+// probeResults brings the probes up to date, and returns what they have shown.
 func (m *Monitor) probeResults() map[int]detect.Probe {
+	m.seekProofs()
 	results := make(map[int]detect.Probe, len(m.probes))
 	for rank, p := range m.probes {
 		results[rank] = m.resultOf(p)
@@ -108,14 +91,19 @@ func (m *Monitor) probeResults() map[int]detect.Probe {
 
 func (m *Monitor) resultOf(p *probe) detect.Probe {
 	result := p.result
+	result.Connected = p.line.connected
 	if p.unanswered {
 		result.Silence = m.now - p.pinged
+	}
+	if p.refusal != nil {
+		result.Refusal, result.Refused = p.refusal.Error(), p.lastRefused-p.firstRefused
 	}
 	return result
 }
 
 // tendProbes keeps up the standing probe and those of the suspects.
 func (m *Monitor) tendProbes(suspects []int, links []detect.Link) {
+	m.tendLifelines()
 	// A rank that was given up on is still watched, for the end of its process.
 	watched := 0
 	for watched < m.ranks-1 {
@@ -143,11 +131,14 @@ func (m *Monitor) tendProbes(suspects []int, links []detect.Link) {
 			interval = m.pingInterval()
 		}
 		switch {
-		case p.result.Lost != "":
+		case p.proof != "":
 		case m.now-p.wanted > probeLife:
 			p.line.hangUp()
+			p.dropSpare()
 			delete(m.probes, rank)
-		case !p.unanswered && m.now-p.pinged >= interval:
+		case p.unanswered:
+			m.tendSilentLine(p)
+		case m.now-p.pinged >= interval:
 			m.ping(p)
 		}
 	}

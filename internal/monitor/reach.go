@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"sync"
@@ -26,8 +27,9 @@ type reach struct {
 	mu sync.Mutex
 	// calling is when the dial began, and is zero once some host has answered.
 	calling time.Time
-	setback error
-	socket  *net.TCPConn
+	// setback is the latest try that got no word from the host, and refused the latest that was refused.
+	setback, refused error
+	socket           *net.TCPConn
 }
 
 func (r *reach) noteTry(err error) {
@@ -37,7 +39,19 @@ func (r *reach) noteTry(err error) {
 		r.calling = time.Time{}
 	} else if transport.Unreachable(err) {
 		r.setback = err
+	} else if errors.Is(err, transport.ErrRefused) {
+		r.refused = err
 	}
+}
+
+// refusal returns the error of a try that was refused, as long as no other has connected.
+func (r *reach) refusal() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.calling.IsZero() {
+		return nil
+	}
+	return r.refused
 }
 
 func (r *reach) noteProved(s transport.Stream) {
@@ -73,15 +87,21 @@ func (r *reach) cut(addr string) (why string) {
 	return why
 }
 
-// explainSilence marks the silent ranks whose hosts are silent too.
+// explainSilence marks the silent ranks whose hosts are silent too, and names the address of
+// one that has never answered.
 func (m *Monitor) explainSilence(findings []detect.Finding) {
 	for i := range findings {
-		if f := &findings[i]; f.Cause == watchdog.PeerStalled {
-			rank := f.Culprits[0]
-			if why := m.probes[rank].line.reach.cut(m.config.Contacts[rank].Addr); why != "" {
-				f.Unreachable = true
-				f.Evidence = fmt.Sprintf("rank %d cannot reach %s, the host of rank %d: %s", m.rank, m.config.Contacts[rank].Host, rank, why)
-			}
+		f := &findings[i]
+		if f.Cause != watchdog.PeerStalled || f.Unreachable {
+			continue
+		}
+		rank := f.Culprits[0]
+		p, contact := m.probes[rank], m.config.Contacts[rank]
+		if why := p.line.reach.cut(contact.Addr); why != "" {
+			f.Unreachable = true
+			f.Evidence = fmt.Sprintf("rank %d cannot reach %s, the host of rank %d: %s", m.rank, contact.Host, rank, why)
+		} else if !p.line.connected {
+			f.Evidence += "; a call to its address, " + contact.Addr + ", has had no answer"
 		}
 	}
 }

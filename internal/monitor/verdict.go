@@ -85,16 +85,8 @@ func (m *Monitor) onVerdict(v *verdict, from *line) {
 	if m.config.Witness != nil {
 		await(m.config.Witness(report, c.ending), nil)
 	}
-	// Whoever watches this rank must hear of the verdict before it sees us end.
-	for l := range m.lines {
-		if l == from {
-			continue
-		}
-		written := make(chan struct{})
-		l.send(message{Verdict: v, written: written})
-		if !c.condemned[l.rank] {
-			await(written, l.done)
-		}
+	for _, l := range m.passOn(v, from) {
+		await(l.outbox.flushed(), l.done)
 	}
 	ruled := make(chan struct{})
 	m.tell(report, ruled)

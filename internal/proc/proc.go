@@ -24,6 +24,8 @@ type Process struct {
 	Name                        string
 	State                       byte
 	caught                      uint64 // Bit n-1 is set if signal n has a handler.
+	threads                     int
+	startTicks                  int
 }
 
 // Catches reports whether it has a handler for a signal.
@@ -37,7 +39,7 @@ func Read(pid int) (Process, bool) {
 	}
 	// The name, in parentheses, may hold anything. The fields after it are
 	// numbered here as in proc_pid_stat(5).
-	const state, parent, group, session, sigcatch = 3, 4, 5, 6, 34
+	const state, parent, group, session, threads, start, sigcatch = 3, 4, 5, 6, 20, 22, 34
 	nameEnd := bytes.LastIndexByte(stat, ')')
 	fields := strings.Fields(string(stat[nameEnd+1:]))
 	if len(fields) <= sigcatch-state {
@@ -50,6 +52,7 @@ func Read(pid int) (Process, bool) {
 	return Process{
 		PID: pid, Parent: number(parent), Group: number(group), Session: number(session),
 		Name: string(stat[bytes.IndexByte(stat, '(')+1 : nameEnd]), State: fields[0][0], caught: uint64(number(sigcatch)),
+		threads: number(threads), startTicks: number(start),
 	}, true
 }
 

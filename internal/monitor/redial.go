@@ -1,0 +1,124 @@
+package monitor
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/handshake"
+	"github.com/sluice/sluice/internal/transport"
+)
+
+// A line that ends is dialed again, after a pause that grows from the first of these to the second.
+const (
+	shortestRedialPause = 20 * time.Millisecond
+	longestRedialPause  = 250 * time.Millisecond
+)
+
+// A redial is how a probe replaces a line that has ended or gone silent.
+//
+// A silent line may have lost its packets, or its rank may be stopped. So it stays open while a
+// spare is dialed, and the first of the two to show life is kept. A probe never has more than two.
+type redial struct {
+	spare *line
+	// spareAt is when the latest spare was dialed.
+	spareAt time.Duration
+	pause   time.Duration
+	// refusal is set while every dial is refused, as all were from firstRefused to lastRefused.
+	refusal                   error
+	firstRefused, lastRefused time.Duration
+}
+
+func (r *redial) dropSpare() {
+	if r.spare != nil {
+		r.spare.hangUp()
+		r.spare = nil
+	}
+}
+
+// noteAnswer takes the news that the probe's line works, and has delivered all up to its ping.
+func (p *probe) noteAnswer() {
+	sent := p.line.unconfirmed
+	p.line.unconfirmed = slices.Delete(sent, 0, 1+slices.IndexFunc(sent, func(msg message) bool { return msg.Ping != nil }))
+	p.pause, p.refusal = 0, nil
+	// The answer may be older than an orderly close that a spare is still looking into.
+	if !p.follows(p.spare) {
+		p.closed = false
+		p.dropSpare()
+	}
+}
+
+// silenceTime is how long a ping goes unanswered before a spare is dialed.
+func (m *Monitor) silenceTime() time.Duration {
+	return min(time.Second*time.Duration(m.crowding()), m.config.warnTime()/4, m.config.Timeout/4)
+}
+
+// tendSilentLine looks after a probe whose ping is unanswered.
+func (m *Monitor) tendSilentLine(p *probe) {
+	if m.now-p.lastRefused > 2*max(m.silenceTime(), longestRedialPause+restfulTick) {
+		// The latest dials were not refused, but have had no answer.
+		p.refusal = nil
+	}
+	wait := m.silenceTime()
+	if p.spare != nil {
+		// Each spare leaves an entry in a stopped rank's backlog, so each gets twice as long as the last.
+		wait = max(wait, p.spareAt-p.pinged)
+	}
+	// A line that is being refused is dialed again anyway.
+	if m.now-max(p.pinged, p.spareAt) >= wait && (p.line.connected || p.refusal == nil) && m.affordProbe() {
+		m.dialSpare(p)
+	}
+}
+
+func (m *Monitor) dialSpare(p *probe) {
+	p.dropSpare()
+	p.spare, p.spareAt = m.dial(p.line.rank, 0, m.lineConnected, m.lineEnded), m.now
+}
+
+// replaceLine moves a probe to another line, with whatever the old one may not have delivered.
+func (m *Monitor) replaceLine(p *probe, l *line) {
+	old := p.line
+	old.hangUp()
+	delete(m.lines, old)
+	p.line = l
+	m.use(l)
+	for _, msg := range old.unconfirmed {
+		l.send(msg)
+	}
+	if !p.unanswered {
+		m.ping(p)
+	}
+}
+
+func (m *Monitor) lineConnected(l *line) {
+	p := m.probes[l.rank]
+	if p == nil || l != p.line && l != p.spare {
+		return
+	}
+	p.closed, p.refusal = p.closed && !p.follows(l), nil
+	if l == p.spare {
+		p.spare, p.spareAt = nil, m.now
+		m.replaceLine(p, l)
+	}
+}
+
+func (m *Monitor) lineEnded(l *line, err error) {
+	p := m.probes[l.rank]
+	if p == nil || l != p.line && l != p.spare {
+		return
+	}
+	refused := errors.Is(err, transport.ErrRefused) || errors.Is(err, handshake.ErrStranger)
+	if refused {
+		m.noteRefusal(p, l, err)
+	}
+	switch {
+	case l == p.spare:
+		p.spare = nil
+	case p.proof == "" && (!refused || !m.court.ending):
+		if errors.Is(err, errClosedInOrder) && !p.closed {
+			p.closed, p.closedAfter = true, m.peers.dials
+		}
+		p.pause = min(max(2*p.pause, shortestRedialPause), longestRedialPause)
+		m.replaceLine(p, m.dial(l.rank, p.pause, m.lineConnected, m.lineEnded))
+	}
+}
