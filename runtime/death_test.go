@@ -1,0 +1,170 @@
+package runtime
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/sluice/sluice/internal/boot"
+	"github.com/sluice/sluice/watchdog"
+)
+
+const cannotTell = "cannot tell a dead process from a firewall"
+
+// firewall resets a rank's connections and refuses new ones, or lets them through again.
+func (j *job) firewall(rank int, on bool) {
+	j.control[rank].Refuse(on)
+	j.data[rank].Refuse(on)
+	if on {
+		j.control[rank].Cut()
+		j.data[rank].Cut()
+	}
+}
+
+func victims(ranks ...int) func(int, *environment) {
+	return func(rank int, env *environment) {
+		if slices.Contains(ranks, rank) {
+			victim(rank)(rank, env)
+		}
+	}
+}
+
+func wantNoPhrase(t *testing.T, text, phrase string) {
+	t.Helper()
+	if strings.Contains(text, phrase) {
+		t.Errorf("%q should not be in:\n%s", phrase, text)
+	}
+}
+
+func TestIdleJobOutlivesABurstOfResets(t *testing.T) {
+	simulate(t, spec{ranks: 4}, func(t *testing.T, j *job) {
+		time.Sleep(time.Second)
+		j.firewall(1, true)
+		time.Sleep(3 * time.Second)
+		j.firewall(1, false)
+		time.Sleep(2 * time.Minute)
+		check(t, errors.Join(j.allToAll(8, false)...))
+	})
+}
+
+func TestResetsAndRefusalsAreAFailedLinkAndNoDeath(t *testing.T) {
+	for _, burst := range []time.Duration{500 * time.Millisecond, time.Hour} {
+		simulate(t, spec{ranks: 2}, func(t *testing.T, j *job) {
+			defer j.abandon()
+			check(t, errors.Join(j.allToAll(8, false)...))
+			j.firewall(1, true)
+			defer time.AfterFunc(burst, func() { j.firewall(1, false) }).Stop()
+			rt, began := j.ranks[0], time.Now()
+			report := verdictOf(t, rt.Wait(bg, rt.Copy(bg, j.zeros(1, 8), j.zeros(0, 8))), watchdog.LinkFailed)
+			if took := time.Since(began); took > 2*time.Second {
+				t.Errorf("the verdict took %v", took)
+			}
+			if burst == time.Hour {
+				wantPhrases(t, report.String(), "dial "+j.control[1].Addr()+": connection refused", cannotTell)
+			}
+			time.Sleep(10 * time.Second)
+			wantNoPhrase(t, j.stderr.String(), "peer-lost")
+		})
+	}
+}
+
+func TestDeathThatNothingProvesEndsTheJobAndSaysSo(t *testing.T) {
+	simulate(t, spec{ranks: 3, adjust: victim(1)}, func(t *testing.T, j *job) {
+		defer j.abandon()
+		time.Sleep(time.Second)
+		j.control[1].Cut()
+		j.kill(1)
+		time.Sleep(7 * time.Second)
+		wantOneReport(t, j, "sluice watchdog: cause=peer-stalled culprit=1")
+		wantPhrases(t, j.stderr.String(), "dial "+j.control[1].Addr()+": connection refused", cannotTell)
+	})
+}
+
+func TestRefusalsBesideAnOpenConnectionGetTheWholeTimeout(t *testing.T) {
+	simulate(t, spec{ranks: 2}, func(t *testing.T, j *job) {
+		time.Sleep(time.Second)
+		j.control[1].DropPackets()
+		j.control[1].Refuse(true)
+		time.Sleep(50 * time.Second)
+		j.control[1].Refuse(false)
+		time.Sleep(time.Minute)
+		check(t, errors.Join(j.close()...))
+		wantPhrases(t, j.stderr.String(), "sluice: warning:", cannotTell, "sluice: cleared:")
+		wantNoPhrase(t, j.stderr.String(), "sluice watchdog:")
+	})
+}
+
+func TestRankThatDiesWithUnreadBytesIsProvedDead(t *testing.T) {
+	simulate(t, spec{ranks: 3, adjust: victim(1)}, func(t *testing.T, j *job) {
+		defer j.abandon()
+		check(t, errors.Join(j.allToAll(8, false)...))
+		time.Sleep(time.Second)
+		j.hold(1, true)
+		time.Sleep(20 * time.Second)
+		j.kill(1)
+		time.Sleep(2 * time.Second)
+		wantOneReport(t, j, "sluice watchdog: cause=peer-lost culprit=1")
+	})
+}
+
+func TestRankThatDiesAsSoonAsInitReturnsIsProvedDead(t *testing.T) {
+	for lost := range 3 {
+		simulate(t, spec{ranks: 3, adjust: victim(lost)}, func(t *testing.T, j *job) {
+			defer j.abandon()
+			j.kill(lost)
+			time.Sleep(2 * time.Second)
+			wantOneReport(t, j, fmt.Sprint("sluice watchdog: cause=peer-lost culprit=", lost))
+		})
+	}
+}
+
+// The reporter has no connection to most of them, and the neighbours of some die too.
+func TestEveryRankOfAHostThatDiesIsNamed(t *testing.T) {
+	for want, lost := range map[string][]int{"4,5,6,7": {4, 5, 6, 7}, "2,3,4": {2, 3, 4}, "0,1,2,3": {0, 1, 2, 3}} {
+		simulate(t, spec{ranks: 8, adjust: victims(lost...)}, func(t *testing.T, j *job) {
+			defer j.abandon()
+			time.Sleep(time.Minute)
+			for _, rank := range lost {
+				j.kill(rank)
+			}
+			time.Sleep(2 * time.Second)
+			wantOneReport(t, j, "sluice watchdog: cause=peer-lost culprit="+want)
+		})
+	}
+}
+
+// A tellingLauncher knows of rank 1's death once killed is set.
+type tellingLauncher struct {
+	boot.Launcher
+	killed *atomic.Bool
+}
+
+func (l tellingLauncher) Fate(rank int) (string, bool) {
+	if rank == 1 && l.killed.Load() {
+		return "was killed by SIGKILL", true
+	}
+	return "", false
+}
+
+func TestLauncherProvesADeathThatClosesNoConnection(t *testing.T) {
+	var killed atomic.Bool
+	adjust := func(rank int, env *environment) {
+		victim(1)(rank, env)
+		if rank != 1 {
+			env.job.Launcher = tellingLauncher{env.job.Launcher, &killed}
+		}
+	}
+	simulate(t, spec{ranks: 3, adjust: adjust}, func(t *testing.T, j *job) {
+		defer j.abandon()
+		time.Sleep(time.Minute)
+		j.hold(1, true)
+		killed.Store(true)
+		time.Sleep(2 * time.Second)
+		wantOneReport(t, j, "sluice watchdog: cause=peer-lost culprit=1")
+		wantPhrases(t, j.stderr.String(), "its launcher says that it was killed by SIGKILL")
+	})
+}

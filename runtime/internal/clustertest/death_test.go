@@ -1,0 +1,136 @@
+//go:build !race
+
+package clustertest
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/sluice/sluice/runtime"
+)
+
+func init() {
+	programs["dies"], programs["forks"] = dies, forks
+}
+
+// dies kills the last rank as soon as its Init has returned.
+func dies(ctx context.Context, rt *runtime.Runtime) error {
+	if rt.Rank() == rt.Size()-1 {
+		return syscall.Kill(os.Getpid(), syscall.SIGKILL)
+	}
+	return rt.World().Barrier(ctx)
+}
+
+// forks kills the rank that the argument names, which leaves a child that holds all its sockets.
+func forks(ctx context.Context, rt *runtime.Runtime) error {
+	if err := rt.World().Barrier(ctx); err != nil || fmt.Sprint(rt.Rank()) != rt.Args()[0] {
+		return err
+	}
+	child, _, errno := syscall.RawSyscall(syscall.SYS_CLONE, uintptr(syscall.SIGCHLD), 0, 0)
+	if errno != 0 {
+		return errno
+	}
+	for child == 0 {
+		// It sleeps until its host ends.
+		_, _, _ = syscall.RawSyscall6(syscall.SYS_PPOLL, 0, 0, 0, 0, 0, 0)
+	}
+	return syscall.Kill(os.Getpid(), syscall.SIGKILL)
+}
+
+// startRunning starts the steady program, and returns once every rank is at work.
+func startRunning(t *testing.T, hosts []*host, flags string) job {
+	t.Helper()
+	j := startJob(hosts, program(t, "steady")+flags)
+	for _, rank := range j {
+		rank.await("running")
+	}
+	return j
+}
+
+// filter adds a rule for the packets that reach a host from the other.
+func (h *host) filter(rule string) {
+	h.t.Helper()
+	needs(h.t, "nft")
+	h.run(`nft 'table inet f { chain in { type filter hook input priority 0; iifname eth0 ` + rule + `; }; }'`)
+}
+
+func TestFirewallGetsNoLiveRankCalledDead(t *testing.T) {
+	t.Parallel()
+	const refused = `dial 10\.7\.0\.[12]:\d+: connection refused\), and cannot tell a dead process from a firewall$`
+	t.Run("from the start", func(t *testing.T) {
+		t.Parallel()
+		a, b := newNetwork(t)
+		for _, h := range []*host{a, b} {
+			h.filter("tcp flags syn / syn,ack tcp dport != 7070 reject")
+		}
+		output := startJob([]*host{a, b}, program(t, "steady")).exits(70)
+		wantMatch(t, output, refused)
+		wantMatches(t, output, 0, `peer-lost`)
+	})
+	t.Run("in mid-run", func(t *testing.T) {
+		t.Parallel()
+		a, b := newNetwork(t)
+		j := startRunning(t, []*host{a, b}, "")
+		b.filter("meta l4proto tcp reject with tcp reset")
+		// This copy meets the resets, even if rank 0 was only waiting.
+		fmt.Fprintln(j[0].stdin)
+		output := j[0].exits(70)
+		wantMatch(t, output, `^sluice watchdog: cause=link-failed culprit=0,1$(?s:.*)`+refused)
+		wantMatches(t, output+j[1].String(), 0, `peer-lost`)
+	})
+}
+
+func TestDeathIsProvedWithoutALauncher(t *testing.T) {
+	t.Parallel()
+	t.Run("just after Init", func(t *testing.T) {
+		t.Parallel()
+		a, b := newNetwork(t)
+		wantMatch(t, startJob([]*host{a, a, b}, program(t, "dies"))[:2].exits(70), `^sluice watchdog: cause=peer-lost culprit=2$`)
+	})
+	t.Run("behind a forked child", func(t *testing.T) {
+		t.Parallel()
+		a, b := newNetwork(t)
+		// The rank that pings rank 1 is on the other host.
+		j := startJob([]*host{a, b, b}, program(t, "forks")+"1")
+		wantMatch(t, job{j[0], j[2]}.exits(70), `^sluice watchdog: cause=peer-lost culprit=1$(?s:.*)rank 2 finds rank 1 gone: they share a host`)
+	})
+	for name, flags := range map[string]string{"with unread pings": "", "with unread pings under TLS": " -ll:tls 1"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			a, b := newNetwork(t)
+			j := startRunning(t, []*host{a, b}, "-wd:warn 1"+flags)
+			check(t, syscall.Kill(-j[1].cmd.Process.Pid, syscall.SIGSTOP))
+			j[0].await("sluice: warning:")
+			check(t, j[1].cmd.Cancel())
+			wantMatch(t, j[0].exits(70), `^sluice watchdog: cause=peer-lost culprit=1$`)
+		})
+	}
+}
+
+func TestIdleJobOutlivesTheLossOfItsConnections(t *testing.T) {
+	t.Parallel()
+	needs(t, "ss")
+	a, b := newNetwork(t)
+	j := startJob([]*host{a, b}, program(t, "idle")+"-wd:warn 3")
+	for _, rank := range j {
+		rank.await("idle")
+	}
+	sockets := b.run("ss -Htno state established not dport 7070")
+	var ports []string
+	for socket := range strings.Lines(sockets) {
+		fields := strings.Fields(socket)
+		ports = append(ports, strings.TrimPrefix(fields[3], "10.7.0.1:")+" . "+strings.TrimPrefix(fields[2], "10.7.0.2:"))
+	}
+	// A socket that has something in flight shows another timer.
+	b.run(`until ! ss -Htno state established | grep -qvE 'keepalive,[0-9.]+(ms|s|sec),'; do :; done`)
+	b.filter("tcp sport . tcp dport { " + strings.Join(ports, ", ") + " } drop")
+	// Each rank dials its watchdog connection again, and closes the one that the other has replaced.
+	for _, h := range []*host{a, b} {
+		h.run(`until [ $(ss -Htn state fin-wait-1 | wc -l) -ge 2 ]; do sleep 0.1; done`)
+	}
+	wantMatches(t, j[0].String()+j[1].String(), 0, `sluice watchdog:`)
+}

@@ -1,0 +1,181 @@
+package runtime
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/sluice/sluice/internal/transport"
+	"github.com/sluice/sluice/watchdog"
+)
+
+// wrapWatchdog puts something around a rank's simulated watchdog endpoint.
+func wrapWatchdog(env *environment, wrap func(transport.Endpoint) transport.Endpoint) {
+	listen := env.listen
+	env.listen = func(networks []string, bell transport.Bell) ([]transport.Transport, transport.Endpoint, error) {
+		transports, endpoint, err := listen(networks, bell)
+		return transports, wrap(endpoint), err
+	}
+}
+
+// starvePool has rank 0, of a job with one buffer that is never reclaimed, draw an obcount verdict.
+func starvePool(t *testing.T, j *job, options ...OpOption) *watchdog.Report {
+	t.Helper()
+	rt, src := j.ranks[0], j.zeros(0, 8)
+	check(t, rt.Wait(bg, rt.Copy(bg, j.zeros(1, 8), src)))
+	return verdictOf(t, rt.Wait(bg, rt.Copy(bg, j.zeros(2, 8), src, options...)), watchdog.OBCount)
+}
+
+const starving = "-gex:reclaim 0 -gex:obcount 1 "
+
+func TestSilentWatchdogConnectionIsDialedAgain(t *testing.T) {
+	simulate(t, spec{ranks: 3}, func(t *testing.T, j *job) {
+		time.Sleep(time.Second)
+		before := j.control[1].Connections()
+		for range 20 {
+			j.control[1].DropPackets()
+			time.Sleep(time.Minute)
+		}
+		if after := j.control[1].Connections(); after != before {
+			t.Errorf("rank 1 had %d connections, and now has %d", before, after)
+		}
+	})
+}
+
+func TestRankIsNotStalledWhileItsDataArrives(t *testing.T) {
+	simulate(t, spec{ranks: 2, args: "-wd:timeout 4"}, func(t *testing.T, j *job) {
+		check(t, errors.Join(j.allToAll(8, false)...))
+		j.control[1].Refuse(true)
+		j.control[1].Cut()
+		for range 60 {
+			check(t, errors.Join(j.allToAll(8, false)...))
+			time.Sleep(time.Second)
+		}
+	})
+}
+
+func TestStoppedRankCostsFewDialsAndConnections(t *testing.T) {
+	var dials atomic.Int32
+	adjust := func(rank int, env *environment) {
+		victim(1)(rank, env)
+		if rank == 0 {
+			wrapWatchdog(env, func(e transport.Endpoint) transport.Endpoint { return countingEndpoint{e, &dials} })
+		}
+	}
+	simulate(t, spec{ranks: 2, args: "-wd:action warn", adjust: adjust}, func(t *testing.T, j *job) {
+		time.Sleep(time.Second)
+		before := j.control[0].Connections()
+		j.hold(1, true)
+		time.Sleep(time.Hour)
+		if open := j.control[0].Connections(); open > before+2 || dials.Load() > 20 {
+			t.Errorf("after %d dials rank 0 has %d connections, where it had %d", dials.Load(), open, before)
+		}
+		j.hold(1, false)
+		time.Sleep(time.Second)
+		check(t, errors.Join(j.close()...))
+		wantPhrases(t, j.stderr.String(), "sluice: cleared:")
+	})
+}
+
+func TestRankThatWasOutOfTouchGetsEveryVerdictOnce(t *testing.T) {
+	const verdicts = 40
+	for name, fault := range map[string]func(j *job, on bool){
+		"its writer was blocked": func(j *job, on bool) { j.control[0].Suspend(on) },
+		"its packets were dropped": func(j *job, on bool) {
+			if on {
+				j.control[2].DropPackets()
+			}
+			j.control[2].Refuse(on)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, spec{ranks: 3, args: starving + "-wd:action error -wd:warn 1h -wd:timeout 1h"}, func(t *testing.T, j *job) {
+				defer j.abandon()
+				// With a data connection, refusals alone do not get a rank given up on.
+				check(t, j.ranks[2].Wait(bg, j.ranks[2].Copy(bg, j.zeros(1, 8), j.zeros(2, 8))))
+				check(t, j.ranks[0].Wait(bg, emptyTask.Spawn(bg, j.ranks[0], 2, none{}).Event()))
+				time.Sleep(time.Second)
+				fault(j, true)
+				for range verdicts {
+					starvePool(t, j)
+				}
+				fault(j, false)
+				time.Sleep(time.Minute)
+				if heard := strings.Count(j.stderr.String(), "sluice: rank 2: obcount"); heard != verdicts {
+					t.Errorf("rank 2 heard of %d of %d verdicts", heard, verdicts)
+				}
+			})
+		})
+	}
+}
+
+func TestVerdictOfManyMegabytesReachesEveryRank(t *testing.T) {
+	simulate(t, spec{ranks: 3, args: starving + "-wd:action error"}, func(t *testing.T, j *job) {
+		defer j.abandon()
+		if report := starvePool(t, j, Label(strings.Repeat("x", 5<<20))); len(report.Stuck[0].Label) < 5<<20 {
+			t.Fatal("the report is too short to test anything")
+		}
+		time.Sleep(time.Second)
+		if heard := strings.Count(j.stderr.String(), "rank 0 prints the report"); heard != 2 {
+			t.Errorf("%d of 2 other ranks heard of the verdict", heard)
+		}
+	})
+}
+
+// A lateEndpoint's writes of verdicts come late, as those of a goroutine that is short of CPU.
+type lateEndpoint struct{ transport.Endpoint }
+
+type lateStream struct{ transport.Stream }
+
+func (e lateEndpoint) Dial(ctx context.Context, addr string) (transport.Stream, error) {
+	s, err := e.Endpoint.Dial(ctx, addr)
+	return lateStream{s}, err
+}
+
+func (e lateEndpoint) Accept() (transport.Stream, error) {
+	s, err := e.Endpoint.Accept()
+	return lateStream{s}, err
+}
+
+func (s lateStream) Write(p []byte) (int, error) {
+	if strings.Contains(string(p), `"Verdict"`) {
+		time.Sleep(700 * time.Millisecond)
+	}
+	return s.Stream.Write(p)
+}
+
+type lateWriter struct{ to *transcript }
+
+func (w lateWriter) Write(p []byte) (int, error) {
+	time.Sleep(1100 * time.Millisecond)
+	return w.to.Write(p)
+}
+
+func TestCloseWaitsForAVerdictThatIsWrittenLate(t *testing.T) {
+	for _, late := range []string{"connections", "stderr"} {
+		t.Run(late, func(t *testing.T) {
+			var printed transcript
+			adjust := func(rank int, env *environment) {
+				switch {
+				case rank != 0:
+				case late == "stderr":
+					env.stderr = lateWriter{&printed}
+				default:
+					env.stderr = &printed
+					wrapWatchdog(env, func(e transport.Endpoint) transport.Endpoint { return lateEndpoint{e} })
+				}
+			}
+			simulate(t, spec{ranks: 3, args: starving, adjust: adjust}, func(t *testing.T, j *job) {
+				defer j.abandon()
+				starvePool(t, j)
+				_ = j.ranks[0].Close()
+				wantPhrases(t, printed.String(), "sluice watchdog: cause=obcount")
+				time.Sleep(5 * time.Second)
+				wantPhrases(t, j.stderr.String(), "sluice: rank 1: obcount", "sluice: rank 2: obcount")
+			})
+		})
+	}
+}
