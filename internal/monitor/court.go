@@ -198,7 +198,7 @@ func (m *Monitor) warn(warnings []detect.Finding, mayClear bool) {
 func (m *Monitor) refer(f detect.Finding) {
 	c := &m.court
 	for rank := 0; rank < m.rank && len(c.referredTo) < referralTries; rank++ {
-		if m.canTestify(rank, f) && !slices.Contains(c.referredTo, rank) {
+		if m.canTestify(rank, f) && !m.refuses(rank) && !slices.Contains(c.referredTo, rank) {
 			c.referredTo, c.patience = append(c.referredTo, rank), m.now+referralTime
 			m.probe(rank).line.send(message{Referral: &referral{Finding: f, Verdicts: len(c.known)}})
 			return

@@ -59,6 +59,7 @@ func (m *Monitor) takeProof(p *probe, ordered bool, proof string) {
 	if p.proof == "" {
 		p.proof, p.provedAt, p.ordered = proof, m.now, ordered
 		p.dropSpare()
+		m.withdrawReferral(p.line.rank)
 		m.Nudge()
 	}
 }
@@ -100,6 +101,7 @@ func (m *Monitor) seekProof(p *probe) {
 func (m *Monitor) noteRefusal(p *probe, l *line, err error) {
 	if p.refusal == nil {
 		p.firstRefused = m.now
+		m.withdrawReferral(l.rank)
 	}
 	p.refusal, p.lastRefused = err, m.now
 	switch {
@@ -108,6 +110,22 @@ func (m *Monitor) noteRefusal(p *probe, l *line, err error) {
 	case m.leaving.Load():
 		// In a quiet job a loss raises no alarm, and only ends the wait in Close.
 		m.prove(p, true, "it has left the job")
+	}
+}
+
+// refuses reports whether a rank is dead or turns this one away, so that it would get no referral.
+func (m *Monitor) refuses(rank int) bool {
+	p := m.probes[rank]
+	return p != nil && (p.refusal != nil || p.proof != "")
+}
+
+// withdrawReferral lets a finding go to the next rank at once, and without using up a try. Were
+// that not so, the death of the lowest few ranks would have every other print a report.
+func (m *Monitor) withdrawReferral(rank int) {
+	c := &m.court
+	if last := len(c.referredTo) - 1; last >= 0 && c.referredTo[last] == rank {
+		c.referredTo, c.patience = c.referredTo[:last], m.now
+		m.Nudge()
 	}
 }
 

@@ -37,9 +37,9 @@ type message struct {
 	// Referral asks the other end to report on a finding.
 	Referral *referral `json:",omitempty"`
 	Alarm    *alarm    `json:",omitempty"`
-	// Verdict comes with its Sequence number, which the other end sends back as Confirmed.
-	Verdict             *verdict `json:",omitempty"`
-	Sequence, Confirmed int      `json:",omitempty"`
+	// Verdict comes with its Sequence number, which the other end sends back as Acknowledged.
+	Verdict                *verdict `json:",omitempty"`
+	Sequence, Acknowledged int      `json:",omitempty"`
 	// Dead holds proofs of death, by rank.
 	Dead map[int]string `json:",omitempty"`
 	// Lifeline is the first message on a connection that is to be one.
@@ -66,9 +66,9 @@ type line struct {
 
 	// The rest belongs to the monitor's goroutine. An accepted line is admitted by its first message.
 	connected, admitted, lifeline bool
-	// unconfirmed holds what has been sent on a dialed line since the last ping that was
+	// inFlight holds what has been sent on a dialed line since the last ping that was
 	// answered, for the line that may have to replace it. The relay sees to verdicts.
-	unconfirmed queue
+	inFlight queue
 }
 
 func (m *Monitor) newLine(rank int) (*line, context.Context) {
@@ -79,7 +79,7 @@ func (m *Monitor) newLine(rank int) (*line, context.Context) {
 // send never blocks. On an accepted line, any goroutine may call it.
 func (l *line) send(msg message) {
 	if l.number > 0 && msg.Verdict == nil {
-		l.unconfirmed.put(msg)
+		l.inFlight.put(msg)
 	}
 	l.outbox.put(msg)
 }
@@ -207,8 +207,8 @@ func (m *Monitor) receive(from *line, msg message) {
 		m.onReferral(*msg.Referral)
 	case msg.Verdict != nil:
 		m.receiveVerdict(from, msg)
-	case msg.Confirmed > 0:
-		m.peers.relay.confirmed[from.rank] = max(m.peers.relay.confirmed[from.rank], msg.Confirmed)
+	case msg.Acknowledged > 0:
+		m.peers.relay.acknowledged[from.rank] = max(m.peers.relay.acknowledged[from.rank], msg.Acknowledged)
 	case msg.Dead != nil:
 		m.onProofs(msg.Dead)
 	case msg.Alarm != nil:

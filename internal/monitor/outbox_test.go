@@ -24,12 +24,12 @@ func TestQueueKeepsTheLatestOnEachSubject(t *testing.T) {
 }
 
 func TestRelayIsBoundedAndKeepsVerdictsThatCannotRecur(t *testing.T) {
-	r := relay{confirmed: map[int]int{}}
+	r := relay{acknowledged: map[int]int{}}
 	r.add(&verdict{Report: &watchdog.Report{Cause: watchdog.PeerLost}})
 	for range 3 * recurringVerdicts {
 		r.add(&verdict{Report: &watchdog.Report{Cause: watchdog.Deadlock}})
 	}
-	r.confirmed[2] = r.count - 3
+	r.acknowledged[2] = r.count - 3
 	for rank, want := range map[int]int{1: 1 + recurringVerdicts, 2: 3} {
 		l := &line{rank: rank}
 		r.catchUp(l)

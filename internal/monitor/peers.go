@@ -27,7 +27,7 @@ type caller struct {
 func newPeers(self int, contacts []Contact) peers {
 	return peers{
 		lifelines: map[int]*line{}, accepted: map[caller]*line{},
-		relay: relay{confirmed: map[int]int{}}, witness: newWitness(self, contacts),
+		relay: relay{acknowledged: map[int]int{}}, witness: newWitness(self, contacts),
 	}
 }
 

@@ -38,8 +38,8 @@ func (r *redial) dropSpare() {
 
 // noteAnswer takes the news that the probe's line works, and has delivered all up to its ping.
 func (p *probe) noteAnswer() {
-	sent := p.line.unconfirmed
-	p.line.unconfirmed = slices.Delete(sent, 0, 1+slices.IndexFunc(sent, func(msg message) bool { return msg.Ping != nil }))
+	sent := p.line.inFlight
+	p.line.inFlight = slices.Delete(sent, 0, 1+slices.IndexFunc(sent, func(msg message) bool { return msg.Ping != nil }))
 	p.pause, p.refusal = 0, nil
 	// The answer may be older than an orderly close that a spare is still looking into.
 	if !p.follows(p.spare) {
@@ -82,7 +82,7 @@ func (m *Monitor) replaceLine(p *probe, l *line) {
 	delete(m.lines, old)
 	p.line = l
 	m.use(l)
-	for _, msg := range old.unconfirmed {
+	for _, msg := range old.inFlight {
 		l.send(msg)
 	}
 	if !p.unanswered {

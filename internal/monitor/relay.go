@@ -11,13 +11,13 @@ import (
 const recurringVerdicts = 256
 
 // A relay makes sure that every rank which this one has a line to gets every verdict. They are
-// numbered in the order in which this rank took them up, the other end confirms the highest
+// numbered in the order in which this rank took them up, the other end acknowledges the highest
 // number that it has read, and each new line starts after that.
 type relay struct {
 	verdicts queue
 	// count and recurring count all verdicts so far, and those of the kinds that recur.
 	count, recurring int
-	confirmed        map[int]int
+	acknowledged     map[int]int
 }
 
 func (r *relay) add(v *verdict) message {
@@ -31,10 +31,10 @@ func (r *relay) add(v *verdict) message {
 	return msg
 }
 
-// catchUp sends the verdicts that the other end of a line has not confirmed.
+// catchUp sends the verdicts that the other end of a line has not acknowledged.
 func (r *relay) catchUp(l *line) {
 	for _, msg := range r.verdicts {
-		if msg.Sequence > r.confirmed[l.rank] {
+		if msg.Sequence > r.acknowledged[l.rank] {
 			l.send(msg)
 		}
 	}
@@ -59,6 +59,6 @@ func (m *Monitor) passOn(v *verdict, from *line) (awaited []*line) {
 func (m *Monitor) receiveVerdict(from *line, msg message) {
 	m.onVerdict(msg.Verdict, from)
 	if !from.lifeline {
-		from.send(message{Confirmed: msg.Sequence})
+		from.send(message{Acknowledged: msg.Sequence})
 	}
 }
