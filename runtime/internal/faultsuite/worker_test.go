@@ -1,0 +1,220 @@
+//go:build cgo
+
+package faultsuite
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/sluice/sluice/dma"
+	"github.com/sluice/sluice/runtime"
+)
+
+const (
+	workers = 3
+	// slotBytes is more than a fragment, and than what a socket or a ring holds.
+	slotBytes = 1280 << 10
+	// maxDetached bounds the buffers that a rank keeps in order to see that nothing writes them.
+	maxDetached = 32
+)
+
+// A kind is one of memory.
+type kind int
+
+const (
+	allocated kind = iota
+	attached
+	onGPU
+	kinds
+)
+
+// An end is one rank's memory of a kind.
+type end struct {
+	rank int
+	kind kind
+}
+
+func (e end) String() string {
+	return fmt.Sprintf("rank %d's %s memory", e.rank, [...]string{"allocated", "attached", "GPU"}[e.kind])
+}
+
+// A place is what a rank offers the others. Its sources never change, and each of its
+// destinations has a slot for every worker of the job.
+type place struct {
+	Node                  string
+	Sources, Destinations [kinds]dma.Region
+}
+
+// noise is what the sources hold, each from an offset of its own.
+var noise = func() []byte {
+	data := make([]byte, slotBytes+1024)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
+	return data
+}()
+
+func (e end) contents() []byte { return noise[e.rank*int(kinds)+int(e.kind):][:slotBytes] }
+
+func (r *Rank) newPlace() place {
+	p := place{Node: os.Getenv("SLUICE_NODE")}
+	newRegion := func(k kind, n int) dma.Region {
+		if k == attached {
+			return must(runtime.Attach(r.rt, make([]byte, n)))
+		}
+		memory := r.rt.HostMemory()
+		if k == onGPU {
+			memory = must(r.rt.GPUMemories())[0]
+		}
+		return must(runtime.Alloc[byte](r.rt, memory, n))
+	}
+	for k := range kinds {
+		p.Sources[k], p.Destinations[k] = newRegion(k, slotBytes), newRegion(k, r.Ranks*workers*slotBytes)
+		contents := must(runtime.Attach(r.rt, bytes.Clone(end{r.rt.Rank(), k}.contents())))
+		must(0, errors.Join(r.rt.Wait(bg, r.rt.Copy(bg, p.Sources[k], contents)), r.rt.Detach(bg, contents)))
+	}
+	return p
+}
+
+// A copyOp is what the oracle knows of a copy.
+type copyOp struct {
+	src, dst           end
+	bytes              int
+	canceled, detached bool
+}
+
+func (c *copyOp) String() string {
+	return fmt.Sprintf("the copy of %d B from %v to %v (canceled: %v, detached: %v)", c.bytes, c.src, c.dst, c.canceled, c.detached)
+}
+
+// A worker copies at random, before the faults and after them.
+type worker struct {
+	*Rank
+	number int
+	random *rand.Rand
+	// spoilt is set for each of its slots while a failed copy may still write it.
+	spoilt [][kinds]atomic.Bool
+}
+
+func newWorker(r *Rank, seed uint64, number int) *worker {
+	random := rand.New(rand.NewPCG(seed, uint64(1+r.rt.Rank()*workers+number)))
+	return &worker{Rank: r, number: number, random: random, spoilt: make([][kinds]atomic.Bool, r.Ranks)}
+}
+
+func (w *worker) run() {
+	defer w.locked(func() { w.working-- })
+	for stopping, inBurst := false, false; !stopping; {
+		if !inBurst {
+			// The pauses leave the cores to the watchdogs of several jobs.
+			time.Sleep(time.Duration(w.random.IntN(20)) * time.Millisecond)
+		}
+		w.round()
+		w.locked(func() {
+			w.rounds[w.number]++
+			stopping, inBurst = w.stopping, time.Now().Before(w.burstUntil)
+		})
+	}
+}
+
+func (w *worker) anyEnd() end { return end{w.random.IntN(w.Ranks), kind(w.random.IntN(int(kinds)))} }
+
+func span(r dma.Region, at, n int) dma.Region { return must(r.Sub([]int{at}, []int{at + n})) }
+
+// round copies part of any source to any of the worker's slots, and reads it back.
+func (w *worker) round() {
+	n := 1 + w.random.IntN(pick(w.random, 64, 20<<10, 300<<10, slotBytes))
+	c, at := &copyOp{src: w.anyEnd(), dst: w.anyEnd(), bytes: n}, w.random.IntN(slotBytes-n+1)
+	src, want := span(w.places[c.src.rank].Sources[c.src.kind], at, n), c.src.contents()[at:][:n]
+	spoilt := &w.spoilt[c.dst.rank][c.dst.kind]
+	if spoilt.Load() {
+		w.fetch(c.src, src, want)
+		return
+	}
+	slot := span(w.places[c.dst.rank].Destinations[c.dst.kind], (w.rt.Rank()*workers+w.number)*slotBytes, n)
+	copied, safe := w.submit(c, slot, src)
+	if w.wait(c, copied, safe, spoilt) {
+		w.fetch(c.dst, slot, want)
+	}
+}
+
+// fetch copies a region to a buffer that is attached only for that, and compares it. Sometimes
+// it detaches the buffer without waiting for the copy.
+func (w *worker) fetch(from end, src dma.Region, want []byte) {
+	c := &copyOp{src: from, dst: end{w.rt.Rank(), attached}, bytes: len(want), detached: w.random.IntN(6) == 0}
+	buffer := make([]byte, len(want))
+	dst := must(runtime.Attach(w.rt, buffer))
+	copied, safe := w.submit(c, dst, src)
+	var got []byte
+	if c.detached {
+		got = w.detach(c, dst, buffer)
+	}
+	succeeded := w.wait(c, copied, safe, new(atomic.Bool))
+	if !c.detached {
+		got = w.detach(c, dst, buffer)
+	}
+	switch {
+	case got == nil:
+	case succeeded && !bytes.Equal(got, want):
+		w.problem("%v succeeded with wrong bytes", c)
+	case !succeeded:
+		w.locked(func() { w.detached = append(w.detached[max(len(w.detached)-maxDetached, 0):], buffer) })
+	}
+}
+
+// submit starts a copy, and sometimes cancels it. It then also returns the event of Cancel.
+func (w *worker) submit(c *copyOp, dst, src dma.Region) (copied, safe runtime.Event) {
+	ctx, cancel := context.WithTimeout(bg, patience)
+	defer cancel()
+	copied = w.rt.Copy(ctx, dst, src)
+	if c.canceled = w.random.IntN(6) == 0; c.canceled {
+		time.Sleep(time.Duration(w.random.IntN(300)) * time.Microsecond)
+		safe = w.rt.Cancel(copied)
+	}
+	return copied, safe
+}
+
+// wait reports whether a copy succeeded. If not, it sets spoilt until the copy's memory is safe.
+func (w *worker) wait(c *copyOp, copied, safe runtime.Event, spoilt *atomic.Bool) bool {
+	ctx, cancel := context.WithTimeout(bg, patience)
+	defer cancel()
+	err := w.rt.Wait(ctx, copied)
+	switch {
+	case err == nil:
+		return true
+	case c.canceled && errors.Is(err, runtime.ErrCanceled), c.detached && errors.Is(err, runtime.ErrHandle):
+	default:
+		w.judgeFailure(c, err)
+	}
+	spoilt.Store(true)
+	w.locked(func() { w.unsafe[c] = true })
+	go func() {
+		// Close fails this wait, if a frozen victim makes it last so long.
+		if w.rt.Wait(bg, safe, runtime.MemorySafe(err)) == nil {
+			w.locked(func() { delete(w.unsafe, c) })
+			spoilt.Store(false)
+		}
+	}()
+	return false
+}
+
+// detach returns what the buffer held when Detach returned, and clears it. Only this rank's own
+// hung GPU may keep the buffer, and the result is then nil.
+func (w *worker) detach(c *copyOp, region dma.Region, buffer []byte) []byte {
+	ctx, cancel := context.WithTimeout(bg, patience)
+	defer cancel()
+	err := w.rt.Detach(ctx, region)
+	if err == nil {
+		defer clear(buffer)
+		return bytes.Clone(buffer)
+	}
+	w.locked(func() {
+		if !w.isEvicted() || c.src != (end{w.rt.Rank(), onGPU}) || errors.Is(err, context.DeadlineExceeded) {
+			w.problem("Detach after %v failed with: %v", c, err)
+		}
+	})
+	return nil
+}
