@@ -40,7 +40,7 @@ var layers = [][]string{
 	{
 		"internal/arith", "internal/codec", "internal/event", "internal/fault", "internal/fifo", "internal/layout", "internal/ledger",
 		"internal/jsonfile", "internal/logging", "internal/mark", "internal/prefetch", "internal/proc", "internal/stacks", "internal/wire", "internal/wiring",
-		"runtime/internal/clustertest", "internal/gputest", "internal/layering", "internal/oteltest", "internal/testenv",
+		"runtime/internal/clustertest", "runtime/internal/faultsuite", "internal/gputest", "internal/layering", "internal/oteltest", "internal/testenv",
 	},
 	{"internal/detect"},
 	{"watchdog"},
