@@ -102,7 +102,7 @@ type Work struct {
 type Probe struct {
 	// Lost says why the rank's process is known to have ended, if it is.
 	Lost string
-	// Refusal is set while the rank's address refuses every dial, as it has for Refused.
+	// Refusal is set from a dial that was refused, Refused ago, until one gets through.
 	Refusal string
 	Refused time.Duration
 	// Connected is set while the watchdog has a connection to the rank, even a silent one.

@@ -100,10 +100,10 @@ func (m *Monitor) seekProof(p *probe) {
 // noteRefusal takes the news that a line's dial was refused, or answered by a stranger.
 func (m *Monitor) noteRefusal(p *probe, l *line, err error) {
 	if p.refusal == nil {
-		p.firstRefused = m.now
+		p.refusedAt = m.now
 		m.withdrawReferral(l.rank)
 	}
-	p.refusal, p.lastRefused = err, m.now
+	p.refusal = err
 	switch {
 	case p.follows(l):
 		m.prove(p, true, fmt.Sprintf("it closed its connection, and no longer listens (%v)", err))

@@ -96,7 +96,7 @@ func (m *Monitor) resultOf(p *probe) detect.Probe {
 		result.Silence = m.now - p.pinged
 	}
 	if p.refusal != nil {
-		result.Refusal, result.Refused = p.refusal.Error(), p.lastRefused-p.firstRefused
+		result.Refusal, result.Refused = p.refusal.Error(), m.now-p.refusedAt
 	}
 	return result
 }

@@ -44,6 +44,12 @@ func (r *reach) noteTry(err error) {
 	}
 }
 
+func (r *reach) answered() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.calling.IsZero()
+}
+
 // refusal returns the error of a try that was refused, as long as no other has connected.
 func (r *reach) refusal() error {
 	r.mu.Lock()

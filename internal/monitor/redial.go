@@ -24,9 +24,10 @@ type redial struct {
 	// spareAt is when the latest spare was dialed.
 	spareAt time.Duration
 	pause   time.Duration
-	// refusal is set while every dial is refused, as all were from firstRefused to lastRefused.
-	refusal                   error
-	firstRefused, lastRefused time.Duration
+	// refusal is set from a dial that was refused, at refusedAt, until one gets through. Those in
+	// between may get no answer at all, since hosts limit the rate of their ICMP refusals.
+	refusal   error
+	refusedAt time.Duration
 }
 
 func (r *redial) dropSpare() {
@@ -53,10 +54,12 @@ func (m *Monitor) silenceTime() time.Duration {
 	return min(time.Second*time.Duration(m.crowding()), m.config.warnTime()/4, m.config.Timeout/4)
 }
 
+// isGreeting reports whether a dial has got through to a host, and waits for the rank there.
+func (l *line) isGreeting() bool { return l != nil && !l.connected && l.reach.answered() }
+
 // tendSilentLine looks after a probe whose ping is unanswered.
 func (m *Monitor) tendSilentLine(p *probe) {
-	if m.now-p.lastRefused > 2*max(m.silenceTime(), longestRedialPause+restfulTick) {
-		// The latest dials were not refused, but have had no answer.
+	if p.line.isGreeting() || p.spare.isGreeting() {
 		p.refusal = nil
 	}
 	wait := m.silenceTime()

@@ -111,26 +111,33 @@ func TestDeathIsProvedWithoutALauncher(t *testing.T) {
 	}
 }
 
-func TestIdleJobOutlivesTheLossOfItsConnections(t *testing.T) {
+// connections returns the host's TCP connections, each as nftables would match a packet that arrives.
+func (h *host) connections() (ports []string) {
+	h.t.Helper()
+	for socket := range strings.Lines(h.run("ss -Htn state established")) {
+		fields := strings.Fields(socket)
+		_, local, _ := strings.Cut(fields[2], ":")
+		_, remote, _ := strings.Cut(fields[3], ":")
+		ports = append(ports, remote+" . "+local)
+	}
+	return ports
+}
+
+func TestIdleConnectionsAreKeptAliveAndDialedAgain(t *testing.T) {
 	t.Parallel()
 	needs(t, "ss")
 	a, b := newNetwork(t)
-	j := startJob([]*host{a, b}, program(t, "idle")+"-wd:warn 3")
+	j := startJob([]*host{a, b}, program(t, "idle"))
 	for _, rank := range j {
 		rank.await("idle")
 	}
-	sockets := b.run("ss -Htno state established not dport 7070")
-	var ports []string
-	for socket := range strings.Lines(sockets) {
-		fields := strings.Fields(socket)
-		ports = append(ports, strings.TrimPrefix(fields[3], "10.7.0.1:")+" . "+strings.TrimPrefix(fields[2], "10.7.0.2:"))
-	}
-	// A socket that has something in flight shows another timer.
-	b.run(`until ! ss -Htno state established | grep -qvE 'keepalive,[0-9.]+(ms|s|sec),'; do :; done`)
-	b.filter("tcp sport . tcp dport { " + strings.Join(ports, ", ") + " } drop")
-	// Each rank dials its watchdog connection again, and closes the one that the other has replaced.
+	// A socket that has something in flight shows another timer for the moment.
+	b.run(`while ss -Htno state established | grep -qvE 'keepalive,[0-9.]+(ms|s|sec),'; do sleep 0.1; done`)
+	old := len(b.connections())
 	for _, h := range []*host{a, b} {
-		h.run(`until [ $(ss -Htn state fin-wait-1 | wc -l) -ge 2 ]; do sleep 0.1; done`)
+		h.filter("tcp sport . tcp dport { " + strings.Join(h.connections(), ", ") + " } drop")
 	}
+	// Each rank replaces the connection on which it pings, and both ends close the old one.
+	b.run(fmt.Sprintf(`until [ $(ss -Htn state fin-wait-1 | wc -l) -ge 2 ] && [ $(ss -Htn state established | wc -l) -le %d ]; do sleep 0.1; done`, old))
 	wantMatches(t, j[0].String()+j[1].String(), 0, `sluice watchdog:`)
 }
