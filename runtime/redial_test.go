@@ -3,6 +3,7 @@ package runtime
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -176,6 +177,56 @@ func TestCloseWaitsForAVerdictThatIsWrittenLate(t *testing.T) {
 				time.Sleep(5 * time.Second)
 				wantPhrases(t, j.stderr.String(), "sluice: rank 1: obcount", "sluice: rank 2: obcount")
 			})
+		})
+	}
+}
+
+// A blindEndpoint's dials to one address get no answer, once that is set.
+type blindEndpoint struct {
+	transport.Endpoint
+	to *atomic.Value
+}
+
+func (e blindEndpoint) Dial(ctx context.Context, addr string) (transport.Stream, error) {
+	if e.to.Load() == addr {
+		<-ctx.Done()
+		return nil, ctx.Err()
+	}
+	return e.Endpoint.Dial(ctx, addr)
+}
+
+func TestRankIsNotStalledWhileItsDataReachesAnother(t *testing.T) {
+	// The receiver is the reporter, or is asked by the finder, or is asked by a third rank.
+	for _, c := range []struct{ finder, receiver int }{{1, 0}, {0, 3}, {1, 3}} {
+		var blindTo atomic.Value
+		adjust := func(rank int, env *environment) {
+			if rank == c.finder {
+				wrapWatchdog(env, func(e transport.Endpoint) transport.Endpoint { return blindEndpoint{e, &blindTo} })
+			}
+		}
+		simulate(t, spec{ranks: 4, args: "-wd:action error", adjust: adjust}, func(t *testing.T, j *job) {
+			defer j.abandon()
+			time.Sleep(time.Second)
+			sender := j.ranks[c.finder+1]
+			blindTo.Store(j.control[sender.Rank()].Addr())
+			j.control[sender.Rank()].DropPackets()
+			dst, src := j.zeros(c.receiver, 8), j.zeros(sender.Rank(), 8)
+			sendFor := func(seconds int) {
+				for range seconds {
+					check(t, sender.Wait(bg, sender.Copy(bg, dst, src)))
+					time.Sleep(time.Second)
+				}
+			}
+			sendFor(150)
+			wantNoPhrase(t, j.stderr.String(), "sluice watchdog:")
+
+			// Once the finder needs the rank, the fault is that of the link between the two.
+			j.data[sender.Rank()].Ignore(c.finder)
+			rt := j.ranks[c.finder]
+			copied := rt.Copy(bg, src, j.zeros(c.finder, 8))
+			sendFor(150)
+			wantCulprits(t, verdictOf(t, rt.Wait(bg, copied), watchdog.LinkStalled), c.finder, sender.Rank())
+			wantOneReport(t, j, fmt.Sprintf("cause=link-stalled culprit=%d,%d", c.finder, sender.Rank()))
 		})
 	}
 }

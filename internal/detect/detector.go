@@ -105,6 +105,10 @@ func (d *Detector) Observe(now time.Duration, self Snapshot, probes map[int]Prob
 			ask = append(ask, link.Peer)
 		}
 		findings = d.judgeLink(findings, now, self, link, probes[link.Peer], history)
+		if probe := probes[link.Peer]; probe.Lost == "" && now-probe.Vouched < probe.Silence {
+			findings = d.judge(findings, min(quiet, probe.Silence), watchdog.LinkStalled, []int{min(self.Rank, link.Peer), max(self.Rank, link.Peer)},
+				"rank %d sends data to other ranks, but rank %d gets neither data nor an answer from it", link.Peer, self.Rank)
+		}
 	}
 	here := []int{self.Rank}
 	findings = d.judge(findings, d.copier.observe(now, self.Copier.Pending, self.Copier.Marks), watchdog.Unknown, here,
@@ -129,9 +133,9 @@ func (d *Detector) noteArrivals(now time.Duration, link Link) {
 	history.connected = link.Failure == "" && link.Sent+link.Received > 0
 }
 
-// judgeSilence judges a rank that has not been proved dead. Bytes from it are as good as an answer.
+// judgeSilence judges a rank that has not been proved dead. Bytes from it, to any rank, are as good as an answer.
 func (d *Detector) judgeSilence(findings []Finding, now time.Duration, self, rank int, probe Probe) []Finding {
-	silence, connected := probe.Silence, probe.Connected
+	silence, connected := min(probe.Silence, now-probe.Vouched), probe.Connected
 	if history := d.links[rank]; history != nil {
 		silence, connected = min(silence, now-history.receivedAt), connected || history.connected
 	}
@@ -148,6 +152,15 @@ func (d *Detector) judgeSilence(findings []Finding, now time.Duration, self, ran
 		f.Unreachable, f.Evidence = true, DescribeRefusal(self, rank, probe.Refusal)
 	}
 	return append(findings, f)
+}
+
+// SinceData returns how long ago the latest bytes came from a peer, if any ever have.
+func (d *Detector) SinceData(now time.Duration, peer int) (ago time.Duration, ever bool) {
+	history := d.links[peer]
+	if history == nil || history.received == 0 {
+		return 0, false
+	}
+	return now - history.receivedAt, true
 }
 
 // Still returns how long the rank has made no progress, as far as Observe has seen.

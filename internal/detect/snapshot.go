@@ -107,6 +107,8 @@ type Probe struct {
 	Refused time.Duration
 	// Connected is set while the watchdog has a connection to the rank, even a silent one.
 	Connected bool
+	// Vouched is when a third rank last had data from it, if one has said so.
+	Vouched time.Duration
 	// Silence is how long the latest question has gone unanswered.
 	Silence time.Duration
 	// Asked is when the latest answered question was put, or 0 before the

@@ -88,7 +88,9 @@ func (m *Monitor) testify(asked summons, answer func(testimony)) {
 		m.court.patience = m.now + inquiryTime + hearingTime + referralTime
 	}
 	s := m.snapshot()
-	s.Links = slices.DeleteFunc(s.Links, func(l detect.Link) bool { return !l.GPUDirect && !l.FailedLocally() || !slices.Contains(f.Culprits, l.Peer) })
+	s.Links = slices.DeleteFunc(s.Links, func(l detect.Link) bool {
+		return !l.GPUDirect && !l.FailedLocally() || !slices.Contains(f.Culprits, l.Peer)
+	})
 	s.Still = m.still()
 	for _, rank := range f.Culprits {
 		if p := m.probes[rank]; p != nil && p.state != nil {

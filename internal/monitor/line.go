@@ -42,6 +42,8 @@ type message struct {
 	Sequence, Acknowledged int      `json:",omitempty"`
 	// Dead holds proofs of death, by rank.
 	Dead map[int]string `json:",omitempty"`
+	// Alive refutes a finding that a rank is stalled.
+	Alive *sighting `json:",omitempty"`
 	// Lifeline is the first message on a connection that is to be one.
 	Lifeline bool `json:",omitempty"`
 	// Unrecorded says why a journal cannot be written.
@@ -198,13 +200,19 @@ func (m *Monitor) receive(from *line, msg message) {
 		m.onConfirmations(from.rank, msg.Confirmed)
 	case msg.Summons != nil:
 		m.shareProofs(from)
+		m.vouch(from, msg.Summons.Finding)
 		m.testify(*msg.Summons, func(t testimony) { from.send(message{Testimony: &t}) })
 	case msg.Testimony != nil:
 		m.onTestimony(from.rank, *msg.Testimony)
 	case msg.Dossier != nil:
 		m.onDossier(from.rank, *msg.Dossier)
 	case msg.Referral != nil:
-		m.onReferral(*msg.Referral)
+		refuted := m.vouch(from, &msg.Referral.Finding)
+		if !refuted {
+			m.onReferral(*msg.Referral)
+		}
+	case msg.Alive != nil:
+		m.onSighting(*msg.Alive)
 	case msg.Verdict != nil:
 		m.receiveVerdict(from, msg)
 	case msg.Acknowledged > 0:
