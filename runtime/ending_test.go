@@ -229,6 +229,34 @@ func TestEventThatOnlyAPartedRankWaitedForIsNoStall(t *testing.T) {
 	})
 }
 
+func TestEventWhoseWaitWasCanceledIsNoStall(t *testing.T) {
+	simulate(t, spec{ranks: 2, args: "-wd:idle 5"}, func(t *testing.T, j *job) {
+		rt, u := j.ranks[0], j.ranks[1].NewUserEvent("request")
+		waiters := []Event{rt.Merge(bg, u.Event()), awaitTask.Spawn(bg, rt, 0, u.Event()).Event()}
+		time.Sleep(time.Second)
+		check(t, rt.Wait(bg, rt.Cancel(waiters...)))
+		time.Sleep(time.Minute)
+		again := rt.Merge(bg, u.Event())
+		j.ranks[1].Trigger(bg, u)
+		check(t, rt.Wait(bg, again))
+	})
+}
+
+func TestEndlessTaskKeepsNoOtherFromReturningAfterItsVerdict(t *testing.T) {
+	simulate(t, spec{ranks: 1, args: "-wd:action error -wd:idle 5 -ll:cpu 1"}, func(t *testing.T, j *job) {
+		rt, release := j.ranks[0], make(chan none)
+		defer j.abandon()
+		defer close(release)
+		parent := spawnFunc(bg, rt, 0, func(ctx context.Context, rt *Runtime) error {
+			endless := spawnFunc(ctx, rt, 0, func(context.Context, *Runtime) error { <-release; return nil })
+			return rt.Wait(ctx, endless)
+		})
+		err := rt.Wait(bg, parent)
+		verdictOf(t, err, watchdog.AppStalled)
+		check(t, endsSoon(t, rt, MemorySafe(err)))
+	})
+}
+
 func TestSharedGPUMemoryIsReleasedAcrossACutLink(t *testing.T) {
 	t.Parallel()
 	j, gpus := gpuJobOf(t, spec{ranks: 3, nodes: 1, simBytes: 16 << 10, args: "-wd:action error"})

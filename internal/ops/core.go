@@ -59,7 +59,7 @@ type Core struct {
 
 	confirmations confirmations
 	// subscriptions holds the waits of other ranks for events of this one.
-	subscriptions fifo.List[*subscription]
+	subscriptions map[subscriber]*subscription
 
 	spareWaits         fifo.FreeList[wait]
 	spareQueues        fifo.FreeList[applicantQueue]
@@ -79,6 +79,7 @@ func NewCore(node *link.Node, book *ledger.Ledger, incarnations []uint32, limit 
 		labels: map[string]string{},
 		barred: make([]atomic.Pointer[fault.Error], node.Ranks()),
 	}
+	c.subscriptions = map[subscriber]*subscription{}
 	node.Handle(wire.Subscribe, c.onSubscribe)
 	node.Handle(wire.Trigger, c.onTrigger)
 	node.Handle(wire.Fire, c.onFire)

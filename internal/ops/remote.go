@@ -5,7 +5,6 @@ import (
 
 	"github.com/sluice/sluice/internal/event"
 	"github.com/sluice/sluice/internal/fault"
-	"github.com/sluice/sluice/internal/fifo"
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/link"
 	"github.com/sluice/sluice/internal/wire"
@@ -25,7 +24,23 @@ func (p *proxy) Start() {
 		return
 	}
 	p.Entry.Set(ledger.Started, ledger.OnOwner, owner)
-	c.Notify(c.Node.Peer(owner), wire.Subscribe, event.AppendID(c.Node.Body(), p.remote))
+	p.subscribe(true)
+}
+
+func (p *proxy) subscribe(wanted bool) {
+	c := p.core
+	c.Notify(c.Node.Peer(int(p.remote.Rank)), wire.Subscribe, event.AppendID(c.Node.Body(), p.remote).Bool(wanted))
+}
+
+// cancelWatch is unwatch for a wait that was canceled. If it was the last for another rank's
+// event, that rank is told, or its watchdog would take the event to be awaited for ever. A wait
+// that has only timed out is likely to come again, and keeps the subscription.
+func (c *Core) cancelWatch(w *event.Watch) {
+	unwatched := c.unwatch(w)
+	if p, isProxy := unwatched.(*proxy); isProxy {
+		p.subscribe(false)
+		c.Finish(&p.Op, nil)
+	}
 }
 
 // Notify posts a frame and calls CountSent.
@@ -85,12 +100,14 @@ func (c *Core) localize(id event.ID) event.ID {
 
 // A subscription is another rank's wait for one of our events.
 type subscription struct {
-	core *Core
+	subscriber
+	core  *Core
+	watch *event.Watch
+}
+
+type subscriber struct {
 	peer *link.Peer
 	id   event.ID
-	// watch is set while it is listed.
-	watch  *event.Watch
-	inCore fifo.Link[*subscription]
 }
 
 func (s *subscription) Fired(failure *event.Failure) {
@@ -99,16 +116,14 @@ func (s *subscription) Fired(failure *event.Failure) {
 }
 
 func (s *subscription) end() {
-	if s.inCore.Listed() {
-		s.core.subscriptions.Remove(&s.inCore)
-	}
+	delete(s.core.subscriptions, s.subscriber)
 	s.core.spareSubscriptions.Put(s)
 }
 
 // unsubscribe ends the subscriptions of ranks that can no longer be answered. Otherwise the
 // watchdog would take it that something still waits for those events.
 func (c *Core) unsubscribe(ranks []int) {
-	for _, s := range c.subscriptions.Values() {
+	for _, s := range c.subscriptions {
 		if slices.Contains(ranks, s.peer.Rank()) {
 			c.unwatch(s.watch)
 			s.end()
@@ -118,13 +133,21 @@ func (c *Core) unsubscribe(ranks []int) {
 
 func (c *Core) onSubscribe(from *link.Peer, body []byte) error {
 	r := wire.NewReader(body)
-	id := event.ReadID(&r)
+	id, wanted := event.ReadID(&r), r.Bool()
 	if err := r.End(); err != nil {
 		return err
 	}
 	c.CountReceived(from.Rank())
+	key := subscriber{peer: from, id: id}
+	if s := c.subscriptions[key]; s != nil {
+		c.unwatch(s.watch)
+		s.end()
+	}
+	if !wanted {
+		return nil
+	}
 	s := c.spareSubscriptions.Get()
-	*s = subscription{core: c, peer: from, id: id}
+	*s = subscription{subscriber: key, core: c}
 	if fired, failure := c.events.Result(id); fired {
 		s.Fired(failure)
 		return nil
@@ -133,7 +156,7 @@ func (c *Core) onSubscribe(from *link.Peer, body []byte) error {
 		op.Entry.Raise(ledger.Shared)
 	}
 	s.watch = c.watch(id, s)
-	c.subscriptions.Push(&s.inCore, s)
+	c.subscriptions[key] = s
 	return nil
 }
 
@@ -153,7 +176,7 @@ func (c *Core) onTrigger(from *link.Peer, body []byte) error {
 
 func (c *Core) trigger(id event.ID, failure *event.Failure) {
 	c.CountReceived(int(id.Rank))
-	// A verdict may have ended the proxy.
+	// A verdict or a cancellation may have ended the proxy.
 	if p := c.proxies[id]; p != nil {
 		c.finish(&p.Op, failure)
 	}

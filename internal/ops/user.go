@@ -39,10 +39,13 @@ func (c *Core) watch(id event.ID, w event.Watcher) *event.Watch {
 	return c.events.Watch(id, w)
 }
 
-func (c *Core) unwatch(w *event.Watch) {
-	if slot, last := c.events.Unwatch(w); last && int(slot) < len(c.bySlot) {
+// unwatch returns the operation that nothing waits for any more, if there is one.
+func (c *Core) unwatch(w *event.Watch) Body {
+	if slot, last := c.events.Unwatch(w); last && int(slot) < len(c.bySlot) && c.bySlot[slot] != nil {
 		c.setAwaited(c.bySlot[slot], false)
+		return c.bySlot[slot].body
 	}
+	return nil
 }
 
 func (*Core) setAwaited(op *Op, awaited bool) {

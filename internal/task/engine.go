@@ -11,6 +11,7 @@ package task
 
 import (
 	"context"
+	"math"
 
 	"github.com/sluice/sluice/internal/fifo"
 	"github.com/sluice/sluice/internal/ledger"
@@ -120,6 +121,10 @@ func (e *Engine) rule(r *ops.Ruling) {
 			s.GiveUp(r.Err)
 			e.core.Disown(&s.Op)
 		}
+	}
+	if r.Hits(self, self) {
+		// No task starts any more. One that never returns must not keep the others from returning.
+		e.crew.slots = math.MaxInt32
 	}
 	e.crew.paused = false
 	e.dispatch()
