@@ -183,7 +183,8 @@ func (d *Detector) judgeLink(findings []Finding, now time.Duration, self Snapsho
 	pair := []int{min(self.Rank, link.Peer), max(self.Rank, link.Peer)}
 	answers := probe.Asked > 0 && probe.Lost == ""
 	confirmed := func(s *stillness, busy bool, count uint64) time.Duration {
-		s.observe(now, busy && answers, count)
+		// Time in which the peer was silent is not the link's fault.
+		s.observe(now, busy && answers && probe.Silence < min(d.warn, d.timeout), count)
 		if !s.busy {
 			return 0
 		}

@@ -173,6 +173,22 @@ func TestSlowIsNotStuck(t *testing.T) {
 	}
 }
 
+func TestPauseOfAPeerIsNotCountedAgainstItsLink(t *testing.T) {
+	const wakes = timeout - time.Second
+	watch(func(s *scene) {
+		s.link.Awaited, s.link.Sending, s.link.Sent = true, true, 1000
+		if s.now < wakes {
+			s.probe = Probe{Asked: tick, Silence: s.now}
+		} else if s.now > wakes+warn/2 {
+			s.probe.Link.Received = uint64(s.now / time.Second)
+		}
+	}, func(now time.Duration, findings []Finding, _ []int) {
+		if now >= wakes && len(findings) > 0 {
+			t.Fatalf("at %v: %+v", now, findings)
+		}
+	})
+}
+
 func TestOnlyQuietOrBrokenLinksAreAskedAbout(t *testing.T) {
 	for name, c := range map[string]struct {
 		play  func(*scene)

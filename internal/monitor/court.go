@@ -213,6 +213,14 @@ func (m *Monitor) canTestify(rank int, f detect.Finding) bool {
 		(!aboutOneRank(f.Cause) || !slices.Contains(f.Culprits, rank))
 }
 
+// deferTo drops this rank's inquiry if a lower rank holds one too, or both might print a report.
+// A finding that the other's verdict does not cover is referred again.
+func (m *Monitor) deferTo(reporter int, f *detect.Finding) {
+	if reporter < m.rank && f != nil && f.Cause != watchdog.AppStalled && f.Cause != watchdog.Deadlock {
+		m.court.inquiry = nil
+	}
+}
+
 func (m *Monitor) onReferral(r referral) {
 	c := &m.court
 	if !c.ending && !c.adjourned && !c.busy() && r.Verdicts >= len(c.known) && m.inJob(r.Finding.Culprits) && !c.covers(r.Finding) {

@@ -201,6 +201,7 @@ func (m *Monitor) receive(from *line, msg message) {
 	case msg.Summons != nil:
 		m.shareProofs(from)
 		m.vouch(from, msg.Summons.Finding)
+		m.deferTo(from.rank, msg.Summons.Finding)
 		m.testify(*msg.Summons, func(t testimony) { from.send(message{Testimony: &t}) })
 	case msg.Testimony != nil:
 		m.onTestimony(from.rank, *msg.Testimony)
