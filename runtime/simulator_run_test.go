@@ -5,60 +5,39 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"testing/synctest"
 	"time"
 
 	"github.com/sluice/sluice/internal/boot"
-	"github.com/sluice/sluice/internal/transport"
 	"github.com/sluice/sluice/internal/transport/sim"
-	"github.com/sluice/sluice/watchdog"
 )
 
 // A simulation is one run of a scenario.
 type simulation struct {
 	*scenario
-	trace   *simTrace
-	network *sim.Network
-	ranks   []*simRank
-	// linkProbe is a copy across the faulty link.
-	linkProbe []preparedOp
-	struck    atomic.Bool
+	trace    *simTrace
+	network  *sim.Network
+	ranks    []*simRank
+	memories []*simMemory
+	// linkProbes has a copy across each faulty link.
+	linkProbes map[*simFault][]preparedOp
+	// verdict is closed, and replaced, whenever a rank hears one.
+	verdict atomic.Pointer[chan none]
 
+	// settled is closed once all has come of the faults before Close. survivors then holds ranks
+	// that can still work together.
+	settled   chan none
+	survivors []int
 	// over is closed once the run has been judged. The background goroutines then end.
 	over       chan none
 	background sync.WaitGroup
 }
 
-// A simRank stands for a process.
-type simRank struct {
-	*Runtime
-	data, control *sim.Endpoint
-	// work has the operations of each round, and sequel those that follow a verdict.
-	work   [][]preparedOp
-	sequel []preparedOp
-	// muted is set once nothing that the rank says or does would be seen.
-	muted atomic.Bool
-	// heard is closed by the first verdict, and done once the application has returned.
-	heard, done chan none
-}
-
-func (r *simRank) suspend(suspended bool) {
-	r.control.Suspend(suspended)
-	r.data.Suspend(suspended)
-}
-
-// die cuts the rank off, and fails what it is doing, so that its goroutines end.
-func (r *simRank) die() {
-	r.muted.Store(true)
-	r.suspend(true)
-	r.data.Kill()
-	r.control.Kill()
-	r.monitor.Leaving()
-	go r.core.Halt()
-}
-
 func newSimulation(s *scenario, trace *simTrace) *simulation {
-	m := &simulation{scenario: s, trace: trace, network: sim.NewNetwork(s.linkBytes), ranks: make([]*simRank, s.ranks), over: make(chan none)}
+	m := &simulation{
+		scenario: s, trace: trace, network: sim.NewNetwork(s.linkBytes), ranks: make([]*simRank, s.ranks),
+		linkProbes: map[*simFault][]preparedOp{}, settled: make(chan none), over: make(chan none),
+	}
+	m.verdict.Store(new(make(chan none)))
 	trace.begin()
 	var starting sync.WaitGroup
 	for rank, place := range boot.InProcess(s.ranks, s.ranks) {
@@ -69,67 +48,29 @@ func newSimulation(s *scenario, trace *simTrace) *simulation {
 		for _, round := range s.rounds {
 			r.work = append(r.work, m.prepareAll(rank, round.ops[rank]...))
 		}
-		next := (rank + 1) % s.ranks
-		if next == s.victim {
-			next = (next + 1) % s.ranks
+		for _, ops := range s.sequels[rank] {
+			r.sequels = append(r.sequels, m.prepareAll(rank, ops...))
 		}
-		route := []int{next, rank}
-		r.sequel = m.prepareAll(rank, simOp{kind: simStrided, route: route, size: 5000}, simOp{kind: simTask, route: route, size: 5000})
 	}
-	m.linkProbe = m.prepareAll(s.other, simOp{kind: simCopy, route: []int{s.other, s.victim}, size: 8})
+	for _, f := range s.faults {
+		m.linkProbes[f] = m.prepareAll(f.other, simOp{kind: simCopy, route: []int{f.other, f.victim}, size: 8})
+	}
 	return m
 }
 
-func (m *simulation) startRank(place boot.Job) *simRank {
-	r, rank := &simRank{heard: make(chan none), done: make(chan none)}, place.Rank
-	env := environment{job: place, args: m.flags() + " -ll:gpu 0 -level net=info", cores: cores{count: 4}, cuda: "/no/such/libcuda.so.1"}
-	switch {
-	case rank != m.victim:
-	case m.fault.suspends:
-		victim(rank)(rank, &env)
-	case m.fault.starves:
-		env.args += fmt.Sprint(" -gex:obcount ", 1+m.writes%(len(m.ranks)-2))
-	}
-	env.listen = func(_ []string, bell transport.Bell) ([]transport.Transport, transport.Endpoint, error) {
-		r.data, r.control = m.network.Listen(bell), m.network.Listen(nil)
-		return []transport.Transport{r.data}, r.control, nil
-	}
-	env.stderr = simStderr(func(text string) {
-		if !r.muted.Load() {
-			m.trace.add(simEntry{rank: rank, kind: entrySaid, text: text})
-		}
-	})
-	env.exit = func(status int) {
-		if !r.muted.Load() {
-			m.trace.add(simEntry{rank: rank, kind: entryExited, text: fmt.Sprint(status)})
-			r.die()
-		}
-	}
-	hear := sync.OnceFunc(func() { close(r.heard) })
-	r.Runtime = must(start(bg, env, nil, []Option{OnReport(func(report *watchdog.Report) {
-		if !r.muted.Load() {
-			m.trace.add(simEntry{rank: rank, kind: entryHeard, text: string(report.Cause), report: report})
-		}
-		hear()
-	})}))
-	return r
-}
-
-// isHealthy reports whether a rank is expected to reach its end.
-func (m *simulation) isHealthy(rank int) bool { return rank != m.victim || !m.fault.evicts() }
+func (m *simulation) nextVerdict() <-chan none { return *m.verdict.Load() }
+func (m *simulation) announceVerdict()         { close(*m.verdict.Swap(new(make(chan none)))) }
 
 func (m *simulation) run() {
 	for _, r := range m.ranks {
+		r.busy.Add(1)
 		go m.application(r)
 	}
-	if m.fault.starves {
-		m.background.Go(m.watchPool)
+	if f := m.faults[0]; f.starves {
+		m.background.Go(func() { m.watchPool(f) })
 	}
-	if m.await(2*m.timeout + 100*m.longestTask + time.Minute) {
-		// A victim that still runs would find the others gone, and be right.
-		if synctest.Wait(); m.fault.evicts() && !m.exits {
-			m.ranks[m.victim].muted.Store(true)
-		}
+	m.background.Go(m.settle)
+	if m.await(6*m.timeout + 100*m.longestTask + time.Minute) {
 		// Exits, and any report too many, come in this time.
 		time.Sleep(3 * time.Second)
 		m.judge()
@@ -142,23 +83,32 @@ func (m *simulation) run() {
 		<-r.done
 	}
 	m.background.Wait()
+	m.judgeMemory()
 }
 
-// await reports whether the healthy ranks have returned in time.
+// await reports whether every rank that runs has returned in time, in the job or out of it.
 func (m *simulation) await(limit time.Duration) bool {
-	deadline := time.After(limit)
-	for rank, r := range m.ranks {
-		if !m.isHealthy(rank) {
-			continue
-		}
-		select {
-		case <-r.done:
-		case <-deadline:
-			m.trace.failf("hang: rank %d has not returned after %v", rank, limit)
-			return false
-		}
+	deadline, running := time.Now().Add(limit), -1
+	m.until(func() bool {
+		running = slices.IndexFunc(m.ranks, func(r *simRank) bool {
+			runs := !r.isMuted() || len(ofRank(m.trace.find(entryWoke, ""), r.Rank())) > 0
+			return runs && !hasFired(r.done)
+		})
+		return running < 0 || time.Now().After(deadline)
+	})
+	if running >= 0 {
+		m.trace.failf("hang: rank %d has not returned after %v", running, limit)
 	}
-	return true
+	return running < 0
+}
+
+func hasFired(c <-chan none) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
 }
 
 // sleep reports whether the run is still on.
@@ -171,12 +121,52 @@ func (m *simulation) sleep(d time.Duration) bool {
 	}
 }
 
-func (m *simulation) strike() {
-	if m.struck.CompareAndSwap(false, true) {
-		m.trace.add(simEntry{rank: noRank, kind: entryStruck, text: m.fault.name})
-		if m.fault.inject != nil {
-			m.fault.inject(m)
+// until waits for a condition, and reports whether the run is still on.
+func (m *simulation) until(holds func() bool) bool {
+	for !holds() {
+		if !m.sleep(50 * time.Millisecond) {
+			return false
 		}
+	}
+	return true
+}
+
+// settle keeps the ranks from Close until the faults before it have had their verdicts, and the
+// ranks have done what follows those. A fault that is alone and needs none of that leaves them be.
+func (m *simulation) settle() {
+	defer close(m.settled)
+	if f := m.faults[0]; m.inClose(f) || len(m.faults) == 1 && (m.exits || f.cause == "") {
+		return
+	}
+	idle := func() bool {
+		return !slices.ContainsFunc(m.ranks, func(r *simRank) bool { return r.busy.Load() > 0 && !r.isMuted() })
+	}
+	over := func() bool {
+		return idle() && !slices.ContainsFunc(m.faults, func(f *simFault) bool { return !m.inClose(f) && m.isOpen(f) })
+	}
+	// The pause lets the last verdict reach every rank.
+	if !m.until(over) || !m.sleep(500*time.Millisecond) || !m.until(idle) {
+		return
+	}
+	for rank := range m.ranks {
+		if !m.isOut(rank) && !slices.ContainsFunc(m.survivors, func(other int) bool { return m.isCut(rank, other) }) {
+			m.survivors = append(m.survivors, rank)
+		}
+	}
+}
+
+// isOpen reports whether more is to come of an injected fault. The application's own faults
+// keep it busy until their verdict.
+func (m *simulation) isOpen(f *simFault) bool {
+	switch struck, ok := m.struckAt(f); {
+	case f.inject == nil:
+		return false
+	case !ok:
+		return true
+	case f.cause == "":
+		return m.trace.now() <= struck+f.lasts+m.warn/4
+	default:
+		return m.matters(f) && len(m.verdictsOn(f)) == 0
 	}
 }
 
@@ -184,106 +174,131 @@ func (m *simulation) strike() {
 func (m *simulation) application(r *simRank) {
 	defer close(r.done)
 	rank, last := r.Rank(), len(m.rounds)-1
-	for i := range m.rounds {
-		if i == last && !m.exits && m.fault.cause != "" && !m.inClose() {
-			m.carryOn(r)
-		}
-		if !m.playRound(r, i) && m.exits {
-			break
-		}
+	var sequels sync.WaitGroup
+	closing := make(chan none)
+	sequels.Go(func() { m.playSequels(r, closing) })
+	goesOn := true
+	for i := 0; i < last && goesOn; i++ {
+		goesOn = m.playRound(r, i) || !m.exits
 	}
-	if !m.isHealthy(rank) && m.fault.inject == nil && !m.exits {
-		// Its end would be a second fault, with a verdict of its own.
-		<-m.over
+	r.busy.Add(-1)
+	if goesOn {
+		m.regroup(r)
+		m.playRound(r, last)
 	}
+	close(closing)
+	sequels.Wait()
+
 	m.trace.add(simEntry{rank: rank, kind: entryJoined, text: string(simClose)})
 	err := r.Close()
-	m.judgeResult(rank, "Close", err, m.fault.cause != "")
+	m.judgeResult(rank, "Close", err, simExcuses{anyVerdict: true})
 	m.trace.add(simEntry{rank: rank, kind: entryClosed, err: err})
 	if held := r.Stats().Pool.InUse; held != 0 {
 		m.trace.failf("rank %d holds %d buffers after Close", rank, held)
 	}
 }
 
+func (m *simulation) playSequels(r *simRank, closing <-chan none) {
+	for i, ops := range r.sequels {
+		select {
+		case <-r.verdicts:
+		case <-closing:
+			return
+		}
+		m.playOps(r, fmt.Sprintf("%d.after%d", r.Rank(), i), ops)
+	}
+}
+
+// regroup shows that after the verdicts, ranks that no fault has parted can still work together.
+func (m *simulation) regroup(r *simRank) {
+	select {
+	case <-m.settled:
+	case <-r.evicted:
+		return
+	}
+	if rank := r.Rank(); slices.Contains(m.survivors, rank) {
+		err := simAllGather.call(rank, must(r.Group("survivors", m.survivors...)))
+		m.judgeResult(rank, "AllGather of the survivors", err, simExcuses{meets: m.survivors})
+	}
+}
+
 // playRound reports whether to go on. It leaves Close to its caller.
 func (m *simulation) playRound(r *simRank, i int) bool {
 	rank, round := r.Rank(), &m.rounds[i]
-	faulty := rank == m.victim && i == m.round
+	var own []*simFault
+	for _, f := range m.faults {
+		if f.cue == cueRound && f.victim == rank && f.round == i {
+			own = append(own, f)
+		}
+	}
 	time.Sleep(round.computes[rank])
-	if faulty && m.fault.inject != nil {
-		m.network.AfterWrites(m.writes, m.strike)
+	for _, f := range own {
+		if f.inject != nil {
+			m.network.AfterWrites(f.writes, func() { m.strike(f) })
+		}
 	}
 	if !m.playOps(r, fmt.Sprintf("%d.%d", rank, i), r.work[i]) && m.exits {
 		return false
 	}
 	call := round.collective
-	switch {
-	case !faulty:
-	case m.fault.absent:
-		m.strike()
-		<-m.over
-	case m.fault.mismatches:
-		m.strike()
-		if call = simBarrier; round.collective == simBarrier {
-			call = simAllGather
+	for _, f := range own {
+		switch {
+		case f.absent:
+			m.strike(f)
+			select {
+			case <-r.heard:
+			case <-m.over:
+			}
+		case f.mismatches:
+			m.strike(f)
+			if call = simBarrier; round.collective == simBarrier {
+				call = simAllGather
+			}
+			if m.exits && round.collective != simClose && f.writes%2 == 0 {
+				return false
+			}
+		case f.inject != nil && call != simClose:
+			m.strike(f)
 		}
-		if m.exits && round.collective != simClose && m.writes%2 == 0 {
-			return false
-		}
-	case m.fault.inject != nil && call != simClose:
-		m.strike()
 	}
 	if call == simClose {
 		return true
 	}
 	m.trace.add(simEntry{rank: rank, kind: entryJoined, text: string(call)})
-	doomed := m.fault.mismatches && i == m.round
+	doomed := m.faults[0].mismatches && i == m.faults[0].round
 	err := call.call(rank, r.World())
 	if doomed && err == nil {
 		m.trace.failf("rank %d's mismatched %s succeeded", rank, call)
 	}
-	return m.judgeResult(rank, string(call), err, doomed || m.harms(r.World().Ranks()) && (m.exits || !m.fault.starves))
+	return m.judgeResult(rank, string(call), err, simExcuses{meets: r.World().Ranks(), mismatched: doomed})
 }
 
-// playOps reports whether all the operations succeeded.
+// playOps reports whether all the operations ended as they would have without a fault.
 func (m *simulation) playOps(r *simRank, prefix string, ops []preparedOp) bool {
+	r.busy.Add(1)
+	defer r.busy.Add(-1)
 	var (
 		waiting  sync.WaitGroup
 		failed   atomic.Bool
 		previous Event
-		harmed   bool
+		chain    simExcuses
 	)
-	for i, o := range ops {
+	for i := range ops {
+		o := &ops[i]
 		if !o.ordered {
-			previous, harmed = Event{}, false
+			previous, chain = Event{}, simExcuses{}
 		}
-		harmed = harmed || o.kind == simCycle || m.harms(append([]int{r.Rank()}, o.route...))
-		label, mayFail := fmt.Sprintf("%s.%d", prefix, i), harmed
+		chain.add(r.Rank(), o.simOp)
+		label, excuses := fmt.Sprintf("%s.%d", prefix, i), chain
 		m.trace.notef(r.Rank(), "submits %s: %v", label, o.simOp)
 		op := o.submit(label, previous)
 		previous = op.event
 		waiting.Go(func() {
-			if !m.judgeResult(r.Rank(), label, op.finish(), mayFail) {
+			if !m.seeThrough(r, o, op, label, excuses) {
 				failed.Store(true)
 			}
 		})
 	}
 	waiting.Wait()
 	return !failed.Load()
-}
-
-// carryOn shows that after the verdict, the ranks but the victim can still work together.
-func (m *simulation) carryOn(r *simRank) {
-	rank := r.Rank()
-	select {
-	case <-r.heard:
-	case <-m.over:
-		return
-	}
-	if rank == m.victim {
-		return
-	}
-	others := slices.DeleteFunc(r.World().Ranks(), func(other int) bool { return other == m.victim })
-	m.playOps(r, fmt.Sprint(rank, ".after"), r.sequel)
-	m.judgeResult(rank, "AllGather of the others", simAllGather.call(rank, must(r.Group("others", others...))), false)
 }

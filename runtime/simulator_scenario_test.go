@@ -3,8 +3,11 @@ package runtime
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"time"
+
+	"github.com/sluice/sluice/watchdog"
 )
 
 // A scenario is all that a seed decides. The schedule is left to chance.
@@ -19,16 +22,11 @@ type scenario struct {
 	// rounds ends with one that has no operations, and Close for its collective.
 	rounds []simRound
 
-	fault *simFault
-	// victim is whom the fault strikes, and other is a second rank that it involves.
-	victim, other int
-	// It strikes after so many writes from when the victim begins a round, or else as
-	// the victim reaches that round's collective.
-	round, writes int
-	// lasts is for a fault that heals.
-	lasts time.Duration
-	// culprits are those that the verdict must name.
-	culprits []int
+	// sequels holds, by rank, the operations that it submits on hearing each verdict.
+	sequels [][][]simOp
+
+	// faults has one to three, of which the first may be "none".
+	faults []*simFault
 }
 
 // In a round each rank computes for a while, submits its operations, waits for them and
@@ -51,8 +49,13 @@ func (d dice) upTo(limit time.Duration) time.Duration {
 
 func drawScenario(seed uint64) *scenario {
 	d := dice{rand.New(rand.NewPCG(seed, 0x51))}
+	const kinds = uint64(len(faultKinds))
+	first, faults := &faultKinds[seed%kinds], 1+int(seed/kinds%3)
+	if first.cause == "" && first.inject == nil {
+		faults = 1
+	}
 	s := &scenario{
-		seed: seed, fault: &simFaults[seed%uint64(len(simFaults))],
+		seed:  seed,
 		ranks: oneOf(d, 2, 3, 3, 4, 4, 5, 6, 8), linkBytes: oneOf(d, 997, 4096, 16<<10, 300_000),
 		obcount: oneOf(d, 1, 1, 2, 3, 64), obsize: oneOf(d, 4096, 4099, 64<<10, 256<<10),
 		inflight: oneOf(d, 1, 3, 16, 32768, 32768), cpus: oneOf(d, 1, 2, 4),
@@ -63,8 +66,8 @@ func drawScenario(seed uint64) *scenario {
 	if d.oneIn(100) {
 		s.warn, s.timeout = 10*time.Second, time.Minute
 	}
-	if s.fault.shape != nil {
-		s.fault.shape(s, d)
+	if first.shape != nil {
+		first.shape(s, d)
 	}
 	for range 1 + d.IntN(3) {
 		s.rounds = append(s.rounds, s.drawRound(d, oneOf(d, 1, 3, 6)))
@@ -72,13 +75,82 @@ func drawScenario(seed uint64) *scenario {
 	s.rounds = append(s.rounds, s.drawRound(d, 0))
 	s.rounds[len(s.rounds)-1].collective = simClose
 
-	s.victim = d.IntN(s.ranks)
-	s.other, s.culprits = (s.victim+1+d.IntN(max(s.ranks-1, 1)))%s.ranks, []int{s.victim}
-	s.round, s.writes = d.IntN(len(s.rounds)), d.IntN(oneOf(d, 1, 2*s.ranks, 10*s.ranks, 100))
-	if s.fault.plan != nil {
-		s.fault.plan(s, d)
+	s.addFault(d, s.drawFault(d, first))
+	for len(s.faults) < faults {
+		// A mistake of the application's comes last, since an earlier fault may forestall it.
+		if f := s.drawLaterFault(d); s.admits(f) && (f.inject != nil || len(s.faults) == faults-1) {
+			s.addFault(d, f)
+		}
 	}
+	s.drawSequels(d)
 	return s
+}
+
+func (s *scenario) drawFault(d dice, kind *faultKind) *simFault {
+	f := &simFault{faultKind: kind, victim: d.IntN(s.ranks), cue: cueRound}
+	f.other, f.culprits = (f.victim+1+d.IntN(max(s.ranks-1, 1)))%s.ranks, []int{f.victim}
+	f.round, f.writes = d.IntN(len(s.rounds)), d.IntN(oneOf(d, 1, 2*s.ranks, 10*s.ranks, 100))
+	return f
+}
+
+// drawLaterFault draws one that comes with the last, while that is being found, after its
+// verdict, or in a round of its own.
+func (s *scenario) drawLaterFault(d dice) *simFault {
+	f, before := s.drawFault(d, &faultKinds[d.IntN(len(faultKinds))]), s.faults[len(s.faults)-1]
+	switch {
+	case f.inject == nil:
+		f.round = max(f.round, before.round)
+	case before.inject == nil && before.leads || before.cause != "" && d.oneIn(3):
+		f.cue, f.round = cueVerdict, before.round
+	case !s.inClose(before) && d.oneIn(5):
+		f.round = len(s.rounds) - 1
+	default:
+		f.cue, f.round, f.delay = cueFault, before.round, oneOf(d, 0, d.upTo(time.Second), d.upTo(s.timeout+time.Second))
+	}
+	return f
+}
+
+// admits reports whether a fault can follow those so far, and leave it clear what must come of each.
+func (s *scenario) admits(f *simFault) bool {
+	clashes := func(g *simFault) bool {
+		return f.inject == nil && (g.inject == nil || s.inClose(g)) ||
+			f.faultKind == g.faultKind && (f.victim == g.victim || f.partsPair() && f.victim == g.other && f.other == g.victim) ||
+			// Two that heal could together outlast -wd:timeout.
+			f.cause == "" && f.faultKind == g.faultKind || f.suspends && g.suspends && f.victim == g.victim ||
+			f.isPause() && g.cause == watchdog.AppStalled || g.isPause() && f.cause == watchdog.AppStalled
+	}
+	out := map[int]bool{}
+	for _, g := range append(slices.Clone(s.faults), f) {
+		if g.evicts() {
+			out[g.victim] = true
+		}
+	}
+	return !f.leads && !slices.ContainsFunc(s.faults, clashes) && len(out) < s.ranks
+}
+
+func (k *faultKind) isPause() bool { return k.suspends && k.cause == "" }
+
+func (s *scenario) addFault(d dice, f *simFault) {
+	if s.faults = append(s.faults, f); f.plan != nil {
+		f.plan(s, f, d)
+	}
+}
+
+// drawSequels aims half of them at the ranks that the faults involve.
+func (s *scenario) drawSequels(d dice) {
+	s.sequels = make([][][]simOp, s.ranks)
+	for _, f := range s.faults {
+		for rank := 0; rank < s.ranks && f.cause != ""; rank++ {
+			ops := s.drawOps(d, rank, 2, 2)
+			for i := range ops {
+				if o := &ops[i]; d.oneIn(2) {
+					o.route[len(o.route)-1], o.route[0] = f.other, f.victim
+				}
+				ops[i].size = min(ops[i].size, 6000)
+			}
+			s.sequels[rank] = append(s.sequels[rank], ops)
+		}
+	}
 }
 
 func (s *scenario) drawRound(d dice, mostOps int) simRound {
@@ -86,21 +158,18 @@ func (s *scenario) drawRound(d dice, mostOps int) simRound {
 	// Only ranks that start at the same instant really compete.
 	spread := oneOf(d, 0, 0, 300*time.Millisecond)
 	for rank := range s.ranks {
-		var ops []simOp
-		for range d.IntN(mostOps + 1) {
-			ops = append(ops, s.drawOp(d, rank))
-		}
+		ops := s.drawOps(d, rank, d.IntN(mostOps+1), 8)
 		r.computes, r.ops = append(r.computes, time.Millisecond+d.upTo(spread)), append(r.ops, ops)
 	}
 	return r
 }
 
-func (s *scenario) inClose() bool { return s.rounds[s.round].collective == simClose }
+func (s *scenario) inClose(f *simFault) bool { return s.rounds[f.round].collective == simClose }
 
-// beforeClose moves the fault to a round that has operations.
-func (s *scenario) beforeClose() *simRound {
-	s.round = min(s.round, len(s.rounds)-2)
-	return &s.rounds[s.round]
+// beforeClose moves a fault to a round that has operations.
+func (s *scenario) beforeClose(f *simFault) *simRound {
+	f.round = min(f.round, len(s.rounds)-2)
+	return &s.rounds[f.round]
 }
 
 func (s *scenario) flags() string {
@@ -118,7 +187,9 @@ func (s *scenario) flags() string {
 func (s *scenario) String() string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "%d ranks, links of %d B, %s\n", s.ranks, s.linkBytes, s.flags())
-	fmt.Fprintf(&b, "fault: %s; victim %d, other %d, round %d, after %d writes, lasting %v\n", s.fault.name, s.victim, s.other, s.round, s.writes, s.lasts)
+	for _, f := range s.faults {
+		fmt.Fprintf(&b, "fault: %v\n", f)
+	}
 	for i, r := range s.rounds {
 		fmt.Fprintf(&b, "round %d, ending in %s\n", i, r.collective)
 		for rank, ops := range r.ops {
@@ -126,4 +197,12 @@ func (s *scenario) String() string {
 		}
 	}
 	return b.String()
+}
+
+func (s *scenario) faultNames() string {
+	var names []string
+	for _, f := range s.faults {
+		names = append(names, f.name)
+	}
+	return strings.Join(names, ", ")
 }

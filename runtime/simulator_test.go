@@ -14,9 +14,10 @@ import (
 
 // The simulator runs whole jobs on a simulated network under a fake clock:
 //
-//  1. A seed gives a scenario: a job's shape, a workload and a fault.
-//  2. A simulation runs the workload on every rank, and lets the fault strike.
-//  3. Its trace is judged against what that fault must lead to.
+//  1. A seed gives a scenario: a job's shape, a workload and up to three faults.
+//  2. A simulation runs the workload on every rank, and lets the faults strike. After
+//     each verdict the ranks submit, cancel and detach some more.
+//  3. Its trace is judged against what those faults must lead to.
 
 var (
 	simSeeds = flag.Uint64("sim.seeds", 0, "how many seeds TestSimulator runs; 0 is a quick batch")
@@ -50,7 +51,11 @@ func TestSimulator(t *testing.T) {
 			failures++
 			t.Error(trace.account(s))
 		}
-		outcomes[s.fault.name+" -> "+trace.outcome()]++
+		if len(s.faults) == 1 {
+			outcomes[s.faultNames()+" -> "+trace.outcome()]++
+		} else {
+			outcomes[fmt.Sprintf("%d faults, of which %d struck", len(s.faults), len(trace.find(entryStruck, "")))]++
+		}
 	}
 	for _, outcome := range slices.Sorted(maps.Keys(outcomes)) {
 		t.Logf("%5d %s", outcomes[outcome], outcome)
@@ -71,19 +76,20 @@ func runScenario(t *testing.T, s *scenario) *simTrace {
 // Seeds seldom hit the few steps in which some ranks can finish Close and others cannot.
 func TestFaultAtEachStepOfClose(t *testing.T) {
 	shareCores(t)
-	for i := range simFaults {
-		f := &simFaults[i]
-		if f.inject == nil || f.cause == "" || f.stuck != nil {
+	for i := range faultKinds {
+		kind := &faultKinds[i]
+		if kind.inject == nil || kind.cause == "" || kind.leads {
 			continue
 		}
 		for writes := range 16 {
+			f := &simFault{faultKind: kind, victim: 2, other: 0, culprits: []int{2}, cue: cueRound, writes: writes}
 			s := &scenario{
 				ranks: 4, linkBytes: 4096, obcount: 1, obsize: 4096, inflight: 16, cpus: 1, reclaim: true, batch: true,
-				warn: time.Second, timeout: time.Second, fault: f, victim: 2, other: 0, culprits: []int{2}, writes: writes,
+				warn: time.Second, timeout: time.Second, faults: []*simFault{f}, sequels: make([][][]simOp, 4),
 				rounds: []simRound{{computes: []time.Duration{1, 1, 2, 1}, ops: make([][]simOp, 4), collective: simClose}},
 			}
 			if f.partsPair() {
-				s.culprits = []int{0, 2}
+				f.culprits = []int{0, 2}
 			}
 			if trace := runScenario(t, s); trace.failed() {
 				t.Fatalf("%v%v", s, trace)

@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -17,6 +18,7 @@ type entryKind string
 const (
 	entryNote   entryKind = "-"
 	entryStruck entryKind = "FAULT"
+	entryWoke   entryKind = "wakes"
 	entryJoined entryKind = "calls"
 	entryResult entryKind = "result"
 	entrySaid   entryKind = "stderr"
@@ -33,6 +35,7 @@ type simEntry struct {
 	text   string
 	err    error
 	report *watchdog.Report
+	fault  *simFault
 }
 
 // A simTrace is all that happened in a run, by the fake clock.
@@ -89,17 +92,26 @@ func ofRank(entries []simEntry, rank int) []simEntry {
 
 func (t *simTrace) failed() bool { return len(t.find(entryFailed, "")) > 0 }
 
+// outcome lists the causes of the verdicts.
 func (t *simTrace) outcome() string {
-	if heard := t.find(entryHeard, ""); len(heard) > 0 {
-		return heard[0].text
+	var causes []string
+	for _, e := range t.find(entryHeard, "") {
+		causes = append(causes, e.text)
 	}
-	return "verified"
+	slices.Sort(causes)
+	return cmp.Or(strings.Join(slices.Compact(causes), ", "), "verified")
+}
+
+func (t *simTrace) now() time.Duration {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return time.Since(t.began)
 }
 
 // account is what a failed run prints.
 func (t *simTrace) account(s *scenario) string {
 	return fmt.Sprintf("seed %d (%s) failed: %s\nrepeat with: go test ./runtime -run 'TestSimulator$' -sim.first %[1]d -sim.seeds 1 -count 1000 -failfast\n%[4]v%v",
-		s.seed, s.fault.name, t.find(entryFailed, "")[0].text, s, t)
+		s.seed, s.faultNames(), t.find(entryFailed, "")[0].text, s, t)
 }
 
 func (t *simTrace) String() string {

@@ -17,7 +17,9 @@ const (
 	simCopy    simKind = "copy"
 	simStrided simKind = "strided"
 	// simBurst is size copies of one byte each.
-	simBurst  simKind = "burst"
+	simBurst simKind = "burst"
+	// simBlocks is one copy in several pieces.
+	simBlocks simKind = "blocks"
 	simFill   simKind = "fill"
 	simReduce simKind = "reduce"
 	// simTask is a task that nests one on each further rank of its route.
@@ -42,6 +44,11 @@ type simOp struct {
 	takes time.Duration
 	// ordered makes it depend on the operation before.
 	ordered bool
+	// meddling is what the application does to it if it has not ended after patience.
+	meddling simMeddling
+	patience time.Duration
+	// fault is the one that it brings about, if any.
+	fault *simFault
 }
 
 func (o simOp) String() string {
@@ -49,14 +56,36 @@ func (o simOp) String() string {
 	if o.ordered {
 		text = "then " + text
 	}
+	if o.meddling != "" {
+		text += fmt.Sprintf(" (%s after %v)", o.meddling, o.patience)
+	}
 	return text
 }
 
 var simNoise = noise(1, 2<<20)
 
+// drawOps meddles with one in so many of the operations.
+func (s *scenario) drawOps(d dice, requester, count, meddles int) (ops []simOp) {
+	meddled := false
+	for range count {
+		o := s.drawOp(d, requester)
+		// A user event that failed after its waiter had given up would spoil Close.
+		o.ordered = o.ordered && (o.kind != simRelay || !meddled)
+		if o.kind != simRelay && d.oneIn(meddles) {
+			o.meddling, o.patience = simCancel, oneOf(d, 0, 0, time.Millisecond, 300*time.Millisecond)
+			if o.kind != simTask {
+				o.meddling = oneOf(d, simCancel, simCancel, simDetachSource, simDetachDestination)
+			}
+		}
+		meddled = meddled || o.meddling != ""
+		ops = append(ops, o)
+	}
+	return ops
+}
+
 func (s *scenario) drawOp(d dice, requester int) simOp {
 	o := simOp{
-		kind:  oneOf(d, simCopy, simCopy, simCopy, simStrided, simStrided, simBurst, simFill, simReduce, simTask, simTask, simRelay),
+		kind:  oneOf(d, simCopy, simCopy, simCopy, simStrided, simStrided, simBurst, simBlocks, simFill, simReduce, simTask, simTask, simRelay),
 		route: []int{oneOf(d, requester, d.IntN(s.ranks)), d.IntN(s.ranks)},
 		size:  1 + d.IntN(oneOf(d, 64, 3000, 20_000, 70_000)), ordered: d.oneIn(4),
 	}
@@ -100,6 +129,8 @@ func init() {
 type submitted struct {
 	event  Event
 	finish func() error
+	// parts are the events that cancel it.
+	parts []Event
 }
 
 var errWrongData = errors.New("it succeeded with the wrong data")
@@ -111,80 +142,96 @@ func sameBytes(got, want []byte) error {
 	return nil
 }
 
-// region gives a rank memory that the simulation can still read once that rank has closed.
-func (m *simulation) region(rank int, memory []byte, shape ...int) dma.Region {
-	return must(Attach(m.ranks[rank].Runtime, memory, shape...))
-}
-
 // A preparedOp has its regions and events, which a rank that has closed could not make.
 type preparedOp struct {
 	simOp
-	submit func(label string, after Event) submitted
+	// dst and src are nil if it has none.
+	dst, src *simMemory
+	submit   func(label string, after Event) submitted
 }
 
 func (m *simulation) prepareAll(requester int, ops ...simOp) (prepared []preparedOp) {
 	for _, o := range ops {
-		prepared = append(prepared, preparedOp{o, m.prepare(m.ranks[requester].Runtime, o)})
+		prepared = append(prepared, m.prepare(m.ranks[requester].Runtime, o))
 	}
 	return prepared
 }
 
-func (m *simulation) prepare(rt *Runtime, o simOp) func(label string, after Event) submitted {
-	data := simNoise[o.size%251:][:o.size]
+func (m *simulation) prepare(rt *Runtime, o simOp) preparedOp {
 	var (
-		got, want []byte
-		move      func(options ...OpOption) Event
+		p    = preparedOp{simOp: o}
+		data = simNoise[o.size%251:][:o.size]
+		want []byte
+		move func(options ...OpOption) []Event
 	)
 	switch from, to := o.route[0], o.route[len(o.route)-1]; o.kind {
-	case simCopy, simBurst, simReduce:
-		got, want = make([]byte, o.size), data
-		dst, src := m.region(to, got, o.size), m.region(from, bytes.Clone(data), o.size)
-		move = func(options ...OpOption) Event { return rt.Copy(bg, dst, src, options...) }
-		if o.kind == simBurst {
-			move = func(options ...OpOption) Event {
-				events := make([]Event, o.size)
-				for i := range events {
-					events[i] = rt.Copy(bg, span(dst, i, i+1), span(src, i, i+1), options...)
-				}
-				return rt.Merge(bg, events...)
-			}
-		}
+	case simCopy, simBurst, simBlocks, simReduce:
+		p.dst, p.src, want = m.attach(to, make([]byte, o.size), o.size), m.attach(from, bytes.Clone(data), o.size), data
+		move = func(options ...OpOption) []Event { return o.move(rt, p.dst.Region, p.src.Region, options) }
 		if o.kind == simReduce {
-			got, want = append(got[:0], data...), make([]byte, o.size)
+			want = make([]byte, o.size)
 			for i, b := range data {
-				want[i] = b + b
+				p.dst.bytes[i], want[i] = b, b+b
 			}
-			move = func(options ...OpOption) Event { return Reduce[byte](bg, rt, dst, src, Sum, options...) }
 		}
 	case simStrided:
 		const width, pitch = 24, 31
 		rows := 1 + o.size/width
-		data, got, want = simNoise[:rows*width], make([]byte, rows*pitch), make([]byte, rows*pitch)
+		data, want = simNoise[:rows*width], make([]byte, rows*pitch)
 		for row := range rows {
 			copy(want[row*pitch+2:], data[row*width:][:width])
 		}
-		dst := must(m.region(to, got, rows, pitch).Sub([]int{0, 2}, []int{rows, 2 + width}))
-		src := m.region(from, bytes.Clone(data), rows, width)
-		move = func(options ...OpOption) Event { return rt.Copy(bg, dst, src, options...) }
+		p.dst, p.src = m.attach(to, make([]byte, rows*pitch), rows, pitch), m.attach(from, bytes.Clone(data), rows, width)
+		dst := must(p.dst.Sub([]int{0, 2}, []int{rows, 2 + width}))
+		move = func(options ...OpOption) []Event { return []Event{rt.Copy(bg, dst, p.src.Region, options...)} }
 	case simFill:
-		got, want = make([]byte, o.size), bytes.Repeat([]byte{7}, o.size)
-		dst := m.region(to, got, o.size)
-		move = func(options ...OpOption) Event { return Fill(bg, rt, dst, byte(7), options...) }
+		p.dst, want = m.attach(to, make([]byte, o.size), o.size), bytes.Repeat([]byte{7}, o.size)
+		move = func(options ...OpOption) []Event { return []Event{Fill(bg, rt, p.dst.Region, byte(7), options...)} }
 	default:
 		var u UserEvent
 		if o.kind != simTask && o.kind != simEndless {
 			u = m.ranks[from].NewUserEvent(o.String())
 		}
-		return func(label string, after Event) submitted { return m.submitControl(rt, o, u, data, label, after) }
+		p.submit = func(label string, after Event) submitted { return m.submitControl(rt, o, u, data, label, after) }
+		return p
 	}
-	return func(label string, after Event) submitted {
-		e := move(Label(label), After(after))
-		return submitted{e, func() error {
-			if err := rt.Wait(bg, e); err != nil {
+	p.submit = func(label string, after Event) submitted {
+		parts := move(Label(label), After(after))
+		e := parts[0]
+		if o.kind == simBurst {
+			e = rt.Merge(bg, parts...)
+		}
+		return submitted{event: e, parts: parts, finish: func() error {
+			// A merge that was refused says nothing of its parts.
+			if err := rt.Wait(bg, append(parts, e)...); err != nil {
 				return err
 			}
-			return sameBytes(got, want)
+			return sameBytes(p.dst.bytes, want)
 		}}
+	}
+	return p
+}
+
+// move submits an operation between two regions of one dimension.
+func (o simOp) move(rt *Runtime, dst, src dma.Region, options []OpOption) (events []Event) {
+	switch o.kind {
+	case simBurst:
+		for i := range o.size {
+			events = append(events, rt.Copy(bg, span(dst, i, i+1), span(src, i, i+1), options...))
+		}
+		return events
+	case simBlocks:
+		// They go from the end, so that they do not join.
+		var blocks []dma.Block
+		for i := 5; i > 0; i-- {
+			lo, hi := o.size*(i-1)/5, o.size*i/5
+			blocks = append(blocks, dma.Block{Dst: lo, Src: lo, Count: hi - lo})
+		}
+		return []Event{rt.CopyBlocks(bg, dst, src, blocks, options...)}
+	case simReduce:
+		return []Event{Reduce[byte](bg, rt, dst, src, Sum, options...)}
+	default:
+		return []Event{rt.Copy(bg, dst, src, options...)}
 	}
 }
 
@@ -194,7 +241,7 @@ func (m *simulation) submitControl(rt *Runtime, o simOp, u UserEvent, data []byt
 	switch first := o.route[0]; o.kind {
 	case simTask:
 		f := simErrandTask.Spawn(bg, rt, first, simErrand{Route: o.route[1:], Takes: o.takes, Payload: data}, Label(label), After(after))
-		return submitted{f.Event(), func() error {
+		return submitted{event: f.Event(), parts: []Event{f.Event()}, finish: func() error {
 			got, err := f.Wait(bg)
 			if err != nil {
 				return err
@@ -210,7 +257,7 @@ func (m *simulation) submitControl(rt *Runtime, o simOp, u UserEvent, data []byt
 				rt.Cancel(waiter)
 			}
 		}()
-		return submitted{triggered, func() error {
+		return submitted{event: triggered, finish: func() error {
 			err, waited := rt.Wait(bg, triggered), rt.Wait(bg, waiter)
 			if err == nil {
 				return waited
@@ -227,15 +274,15 @@ func (m *simulation) submitControl(rt *Runtime, o simOp, u UserEvent, data []byt
 			}
 		}
 		rt.Trigger(bg, u, After(e))
-		m.strike()
+		m.strike(o.fault)
 	case simUntriggered:
 		e = u.Event()
-		m.strike()
+		m.strike(o.fault)
 	default:
 		e = spawnFunc(bg, rt, first, func(context.Context, *Runtime) error { <-m.over; return nil }, Label(label))
-		m.strike()
+		m.strike(o.fault)
 	}
-	return submitted{e, func() error { return rt.Wait(bg, e) }}
+	return submitted{event: e, finish: func() error { return rt.Wait(bg, e) }}
 }
 
 type simCollective string

@@ -1,0 +1,134 @@
+package runtime
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/sluice/sluice/internal/boot"
+	"github.com/sluice/sluice/internal/transport"
+	"github.com/sluice/sluice/internal/transport/sim"
+	"github.com/sluice/sluice/watchdog"
+)
+
+// A simRank stands for a process.
+type simRank struct {
+	*Runtime
+	data, control *sim.Endpoint
+	// work has the operations of each round, and sequels those that follow each verdict.
+	work, sequels [][]preparedOp
+	// audible ends, by mute, once nothing that the rank says or does would be seen.
+	audible context.Context
+	mute    context.CancelFunc
+	// verdicts has a value for each verdict that has yet to get its sequel.
+	verdicts chan none
+	// heard is closed by the first verdict, evicted by one that takes the rank out of the job,
+	// and done once the application has returned.
+	heard, evicted, done chan none
+	// busy counts the application's goroutines that have yet to finish their operations.
+	busy atomic.Int32
+
+	mu sync.Mutex
+	// resumed is set while the rank is suspended, and is closed afterwards.
+	resumed chan none
+	dead    bool
+}
+
+func (r *simRank) isMuted() bool { return r.audible.Err() != nil }
+
+// suspend stops the rank's traffic and its watchdog. Its other goroutines go on, unseen.
+func (r *simRank) suspend() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.dead {
+		return
+	}
+	r.resumed = make(chan none)
+	r.control.Suspend(true)
+	r.data.Suspend(true)
+	r.monitor.Nudge()
+}
+
+func (r *simRank) resume() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.resumed != nil {
+		close(r.resumed)
+		r.resumed = nil
+	}
+	r.control.Suspend(r.dead)
+	r.data.Suspend(r.dead)
+}
+
+// die cuts the rank off, and fails what it is doing, so that its goroutines end.
+func (r *simRank) die() {
+	r.mute()
+	r.mu.Lock()
+	r.dead = true
+	r.mu.Unlock()
+	r.resume()
+	r.data.Kill()
+	r.control.Kill()
+	r.monitor.Leaving()
+	go r.core.Halt()
+}
+
+// A simLauncher holds up the watchdog of a rank that is suspended, which asks it about other
+// ranks at every look.
+type simLauncher struct {
+	boot.Launcher
+	rank *simRank
+}
+
+func (l simLauncher) Fate(rank int) (string, bool) {
+	l.rank.mu.Lock()
+	resumed := l.rank.resumed
+	l.rank.mu.Unlock()
+	if resumed != nil {
+		<-resumed
+	}
+	return l.Launcher.Fate(rank)
+}
+
+func (m *simulation) startRank(place boot.Job) *simRank {
+	rank := place.Rank
+	r := &simRank{verdicts: make(chan none, len(m.sequels[rank])), heard: make(chan none), evicted: make(chan none), done: make(chan none)}
+	r.audible, r.mute = context.WithCancel(bg)
+	place.Launcher = simLauncher{Launcher: place.Launcher, rank: r}
+	env := environment{job: place, args: m.flags() + " -ll:gpu 0 -level net=info", cores: cores{count: 4}, cuda: "/no/such/libcuda.so.1"}
+	if f := m.faults[0]; f.starves && f.victim == rank {
+		env.args += fmt.Sprint(" -gex:obcount ", 1+f.writes%(len(m.ranks)-2))
+	}
+	env.listen = func(_ []string, bell transport.Bell) ([]transport.Transport, transport.Endpoint, error) {
+		r.data, r.control = m.network.Listen(bell), m.network.Listen(nil)
+		return []transport.Transport{r.data}, r.control, nil
+	}
+	env.stderr = simStderr(func(text string) {
+		if !r.isMuted() {
+			m.trace.add(simEntry{rank: rank, kind: entrySaid, text: text})
+		}
+	})
+	env.exit = func(status int) {
+		if !r.isMuted() {
+			m.trace.add(simEntry{rank: rank, kind: entryExited, text: fmt.Sprint(status)})
+			r.die()
+		}
+	}
+	hear, leave := sync.OnceFunc(func() { close(r.heard) }), sync.OnceFunc(func() { close(r.evicted) })
+	r.Runtime = must(start(bg, env, nil, []Option{OnReport(func(report *watchdog.Report) {
+		if !r.isMuted() {
+			m.trace.add(simEntry{rank: rank, kind: entryHeard, text: string(report.Cause), report: report})
+			m.announceVerdict()
+		}
+		select {
+		case r.verdicts <- none{}:
+		default:
+		}
+		hear()
+		if m.exits || evicts(report, rank) {
+			leave()
+		}
+	})}))
+	return r
+}
