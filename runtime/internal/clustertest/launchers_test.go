@@ -108,6 +108,8 @@ func newSlurm(t *testing.T) (_ *host, prefix string) {
 	for _, node := range []*process{a.start(prefix + "slurmd -D -N n1"), b.start(prefix + "slurmd -D -N n2")} {
 		node.await("slurmd started on")
 	}
+	// The nodes count as idle before they have registered their GPUs with the controller.
+	a.run(prefix + "until [ $(scontrol show node | grep -c 'SlurmdStartTime=[0-9]') = 2 ]; do sleep 0.05; done")
 	return a, prefix
 }
 
