@@ -20,11 +20,12 @@ var fatalPatterns = []struct {
 	key     string
 	pattern *regexp.Regexp
 }{
-	// GASNet, and UCX's log.
-	{"fatal", regexp.MustCompile(`\*\*\* (fatal error|caught a fatal signal)|\bucx +fatal\b`)},
-	// Legion, UCX's log, and CUDA's driver, its runtime and their callers.
-	{"error", regexp.MustCompile(`\blegion error\b|\bucx +error\b|\bcuda_?error_?[a-z]|\bcuda (\w+ )?error\b|\bbus error\b`)},
-	{"cuda fail", regexp.MustCompile(`\bcuda failure\b`)},
+	// GASNet, Legion, and UCX's log.
+	{"*** ", regexp.MustCompile(`\*\*\* (fatal error|caught a fatal signal)`)},
+	{"legion error", regexp.MustCompile(`\blegion error\b`)},
+	{"ucx ", regexp.MustCompile(`\bucx +(error|fatal)\b`)},
+	// CUDA's driver, its runtime and their callers.
+	{"cuda", regexp.MustCompile(`\bcuda_?error_?[a-z]|\bcuda (\w+ )?error\b|\bcuda failure\b`)},
 	// UCX's handler of fatal errors writes "[HOST:PID:THREAD:TID] FILE:LINE  TEXT".
 	{".c:", ucxHandler},
 	{".h:", ucxHandler},
@@ -35,6 +36,7 @@ var fatalPatterns = []struct {
 	{"assertion", regexp.MustCompile("\\bassertion (`.*' )?fail")},
 	{" called ", regexp.MustCompile(`\bterminate called (after|without)\b|\bcalled abort\b`)},
 	{"segmentation fault", regexp.MustCompile(`\bsegmentation fault\b`)},
+	{"bus error", regexp.MustCompile(`\bbus error\b`)},
 	{"core dumped", regexp.MustCompile(`\(core dumped\)`)},
 }
 
@@ -54,7 +56,7 @@ func saysFatal(lower []byte, of level) bool {
 	}
 	for _, f := range fatalPatterns {
 		if bytes.Contains(lower, []byte(f.key)) && f.pattern.Match(lower) {
-			return f.key != "error" || !harmlessCUDA.Match(lower)
+			return f.key != "cuda" || !harmlessCUDA.Match(lower)
 		}
 	}
 	return false
