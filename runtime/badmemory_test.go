@@ -38,7 +38,7 @@ func attachDamaged(t *testing.T, rt *Runtime, shape []int, spoil damage) (r dma.
 	t.Helper()
 	n := shape[0] * shape[1]
 	file := must(os.Create(filepath.Join(t.TempDir(), "data")))
-	defer file.Close()
+	defer func() { check(t, file.Close()) }()
 	must(file.Write(bytes.Repeat([]byte{1}, n)))
 	memory := must(unix.Mmap(int(file.Fd()), 0, n, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED))
 	r = must(Attach(rt, memory, shape...))

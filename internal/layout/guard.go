@@ -57,7 +57,7 @@ func touchRun(run []byte, write bool) {
 //
 //go:noinline
 //go:norace
-func touch(to, from *byte, write bool) byte {
+func touch(to, from *byte, write bool) byte { //nolint:unparam // See above.
 	b := *from
 	if write {
 		*to = b

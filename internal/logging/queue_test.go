@@ -192,7 +192,7 @@ func TestFIFO(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			defer reader.Close()
+			defer func() { _ = reader.Close() }()
 			text, err := io.ReadAll(reader)
 			kept, _ := tally(string(text))
 			// The write that had begun may go through once the FIFO has a reader.

@@ -3,8 +3,8 @@
 package faultsuite
 
 import (
-	"bytes"
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"net"
@@ -73,29 +73,12 @@ type director struct {
 	silent map[int]bool
 }
 
-// A transcript takes the output of a job.
-type transcript struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (w *transcript) Write(p []byte) (int, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.text.Write(p)
-}
-
-func (w *transcript) String() string {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.text.String()
-}
-
 func runJob(t *testing.T, seed uint64) {
 	d := &director{scenario: newScenario(seed), t: t, silent: map[int]bool{}}
-	folder, output := t.TempDir(), new(transcript)
+	folder := t.TempDir()
+	output := must(os.Create(filepath.Join(folder, "output")))
 	listener := must(net.ListenUnix("unix", &net.UnixAddr{Name: filepath.Join(folder, socketName)}))
-	defer listener.Close()
+	defer func() { d.check(errors.Join(listener.Close(), output.Close())) }()
 	config := launch.Config{
 		Ranks: d.Ranks, Nodes: d.Nodes, Program: must(os.Executable()), Stdout: output, Stderr: output,
 		Args: []string{"-test.run=^TestRandomFaults$", fmt.Sprint("-first=", seed)},
@@ -121,7 +104,8 @@ func runJob(t *testing.T, seed uint64) {
 		if err := job.Wait(); err != nil {
 			t.Error(err)
 		}
-		if said := output.String(); t.Failed() || strings.Contains(said, problemMark) || strings.Contains(said, "DATA RACE") {
+		said := string(must(os.ReadFile(output.Name())))
+		if t.Failed() || strings.Contains(said, problemMark) || strings.Contains(said, "DATA RACE") {
 			t.Errorf("%+v\n%s\nThe seed does not fix the schedule. To repeat it until it fails:\n"+
 				"\tgo test ./runtime/internal/faultsuite -first %d -seeds 1 -count 20 -failfast", d.scenario, said, seed)
 		}
