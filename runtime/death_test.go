@@ -43,9 +43,9 @@ func wantNoPhrase(t *testing.T, text, phrase string) {
 func TestIdleJobOutlivesABurstOfResets(t *testing.T) {
 	simulate(t, spec{ranks: 4}, func(t *testing.T, j *job) {
 		time.Sleep(time.Second)
-		j.firewall(1, true)
+		j.firewall(0, true)
 		time.Sleep(3 * time.Second)
-		j.firewall(1, false)
+		j.firewall(0, false)
 		time.Sleep(2 * time.Minute)
 		check(t, errors.Join(j.allToAll(8, false)...))
 	})

@@ -35,11 +35,12 @@ type reach struct {
 func (r *reach) noteTry(err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if err == nil || transport.OutOfDescriptors(err) {
+	switch {
+	case err == nil || transport.OutOfDescriptors(err):
 		r.calling = time.Time{}
-	} else if transport.Unreachable(err) {
+	case transport.Unreachable(err):
 		r.setback = err
-	} else if errors.Is(err, transport.ErrRefused) {
+	case errors.Is(err, transport.ErrRefused):
 		r.refused = err
 	}
 }
