@@ -51,7 +51,8 @@ var (
 //
 // After a verdict it waits for a rank that is out of the job only if that rank can reach
 // the memory directly: by a mapping, by RDMA or by CUDA IPC. It says nothing about such a
-// rank's own memory and tasks, nor about a Wait that ended by its context.
+// rank's own memory and tasks, about the events of a rank that a verdict has parted from
+// this one, or about a Wait that ended by its context.
 func MemorySafe(err error) Event {
 	var failure *event.Failure
 	if errors.As(err, &failure) {

@@ -253,6 +253,9 @@ func (m *simulation) watchPool(f *simFault) {
 	}
 }
 
+func (k *faultKind) isPause() bool    { return k.cause == "" && k.suspends }
+func (k *faultKind) isSlowLink() bool { return k.cause == "" && !k.suspends && k.inject != nil }
+
 // evicts reports whether the verdict takes the victim out of the job.
 func (k *faultKind) evicts() bool {
 	return k.cause == watchdog.PeerLost || k.cause == watchdog.PeerStalled || k.cause == watchdog.AppStalled

@@ -41,11 +41,23 @@ func (f *simFault) names(report *watchdog.Report) bool {
 // isRight reports whether the faults so far account for the cause of a verdict and for all its culprits.
 func (m *simulation) isRight(report *watchdog.Report) bool {
 	if report.Cause != watchdog.PeerLost && report.Cause != watchdog.PeerStalled {
-		return m.anyStruck(func(f *simFault) bool { return f.names(report) })
+		return m.anyStruck(func(f *simFault) bool {
+			return f.names(report) || report.Cause == watchdog.LinkStalled && m.seemsAlive(f) && slices.Contains(report.Culprits, f.victim)
+		})
 	}
 	return !slices.ContainsFunc(report.Culprits, func(rank int) bool {
 		struck := m.anyStruck(func(f *simFault) bool { return f.cause == report.Cause && f.victim == rank })
 		return !struck && (report.Cause != watchdog.PeerLost || !m.closesAlone(rank))
+	})
+}
+
+// seemsAlive reports whether a fault has stopped a rank whose data may still be arriving over a
+// slow link. Nothing tells it from a live rank that some others cannot reach.
+func (m *simulation) seemsAlive(f *simFault) bool {
+	stopped, _ := m.struckAt(f)
+	return f.cause == watchdog.PeerStalled && m.anyStruck(func(g *simFault) bool {
+		slowed, _ := m.struckAt(g)
+		return g.isSlowLink() && g.victim != f.victim && slowed < stopped+m.timeout && slowed+g.lasts+m.warn/4 > stopped+m.timeout/2
 	})
 }
 
@@ -155,7 +167,7 @@ func (m *simulation) matters(f *simFault) bool {
 	return f.cause != "" && !m.anyStruck(func(g *simFault) bool {
 		switch {
 		case g == f || g.cause == "":
-			return false
+			return g == f && m.exits && m.seemsAlive(f) && len(m.trace.find(entryHeard, "")) > 0
 		case m.exits:
 			return len(m.verdictsOn(g)) > 0
 		case f.cause == watchdog.PeerLost:
@@ -351,6 +363,9 @@ func (m *simulation) warning(f *simFault) string {
 		return fmt.Sprintf("looks like peer-stalled: rank %d ", f.victim)
 	case f.cause == watchdog.LinkStalled:
 		return "looks like link-stalled"
+	case f.cause == watchdog.PeerLost && len(m.faults) > 1:
+		// The proof of its death may be held up.
+		return fmt.Sprintf("cannot reach rank %d ", f.victim)
 	}
 	return ""
 }
@@ -363,10 +378,9 @@ func (m *simulation) judgeWarnings() {
 		draws := func(s simEntry) bool {
 			return m.warning(s.fault) != "" && strings.Contains(e.text, m.warning(s.fault)) && e.at >= max(s.at, struck[0].at+m.warn)
 		}
-		// A slow link may keep data standing after a pause that was too short for a warning of its own.
-		lengthened := strings.Contains(e.text, "looks like link-stalled") && m.anyStruck((*simFault).isPause) &&
-			m.anyStruck(func(f *simFault) bool { return f.cause == "" && !f.suspends })
-		if !slices.ContainsFunc(struck, draws) && !lengthened {
+		// A slow link may also keep data standing after a pause that was too short for a warning of its own.
+		slowed := m.anyStruck(m.seemsAlive) || m.anyStruck((*simFault).isPause) && m.anyStruck((*simFault).isSlowLink)
+		if !slices.ContainsFunc(struck, draws) && (!slowed || !strings.Contains(e.text, "looks like link-stalled")) {
 			m.trace.failf("false warning: %s", e.text)
 		}
 	}

@@ -128,11 +128,13 @@ func (s *scenario) admits(f *simFault) bool {
 	return !f.leads && !slices.ContainsFunc(s.faults, clashes) && len(out) < s.ranks
 }
 
-func (k *faultKind) isPause() bool { return k.suspends && k.cause == "" }
-
 func (s *scenario) addFault(d dice, f *simFault) {
 	if s.faults = append(s.faults, f); f.plan != nil {
 		f.plan(s, f, d)
+	}
+	if s.inClose(f) {
+		// Close makes only so many.
+		f.writes %= 5 * s.ranks
 	}
 }
 

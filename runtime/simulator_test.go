@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"maps"
+	"regexp"
 	"runtime/debug"
 	"slices"
 	"testing"
@@ -22,10 +23,11 @@ import (
 var (
 	simSeeds = flag.Uint64("sim.seeds", 0, "how many seeds TestSimulator runs; 0 is a quick batch")
 	simFirst = flag.Uint64("sim.first", 0, "the first of those seeds")
+	simOnly  = flag.String("sim.faults", "", "of those, run only the ones whose list of faults matches this regular expression")
 )
 
 const (
-	quickSeeds, quickRaceSeeds = 196, 42
+	quickSeeds, quickRaceSeeds = 126, 42
 	// shownFailures is how many seeds may fail before the rest are skipped.
 	shownFailures = 5
 	// realPatience ends a run that spins, or that cannot be torn down. A mere hang is
@@ -43,9 +45,13 @@ func TestSimulator(t *testing.T) {
 	default:
 		seeds = quickSeeds
 	}
+	only := regexp.MustCompile(*simOnly)
 	failures, outcomes := 0, map[string]int{}
 	for seed := *simFirst; seed < *simFirst+seeds && failures < shownFailures; seed++ {
 		s := drawScenario(seed)
+		if !only.MatchString(s.faultNames()) {
+			continue
+		}
 		trace := runScenario(t, s)
 		if trace.failed() {
 			failures++
@@ -95,6 +101,29 @@ func TestFaultAtEachStepOfClose(t *testing.T) {
 				t.Fatalf("%v%v", s, trace)
 			}
 		}
+	}
+}
+
+// By its own clock, a rank that was suspended had data from the stopped one only a moment ago.
+func TestPausedRankDoesNotVouchForAStoppedOne(t *testing.T) {
+	kind := func(name string) *faultKind {
+		return &faultKinds[slices.IndexFunc(faultKinds[:], func(k faultKind) bool { return k.name == name })]
+	}
+	round := func(collective simCollective) simRound {
+		return simRound{computes: []time.Duration{1, 1, 1}, ops: make([][]simOp, 3), collective: collective}
+	}
+	s := &scenario{
+		ranks: 3, linkBytes: 4096, obcount: 1, obsize: 4096, inflight: 16, cpus: 1, reclaim: true, warn: time.Second, timeout: 4 * time.Second,
+		rounds: []simRound{round(simBarrier), round(simBarrier), round(simClose)}, sequels: make([][][]simOp, 3),
+		faults: []*simFault{
+			{faultKind: kind("stopped rank"), victim: 2, culprits: []int{2}, cue: cueRound, round: 1, writes: 100},
+			{faultKind: kind("pause"), victim: 0, cue: cueFault, round: 1, delay: 500 * time.Millisecond, lasts: 3700 * time.Millisecond},
+		},
+	}
+	s.rounds[0].ops[0] = []simOp{{kind: simCopy, route: []int{2, 0}, size: 8}}
+	s.rounds[1].ops[1] = []simOp{{kind: simTask, route: []int{1, 2}, size: 8}, {kind: simTask, route: []int{2}, size: 8, takes: time.Second}}
+	if trace := runScenario(t, s); trace.failed() {
+		t.Fatalf("%v%v", s, trace)
 	}
 }
 

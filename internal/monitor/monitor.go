@@ -122,6 +122,8 @@ type Monitor struct {
 	// now leaves out time in which the process was suspended.
 	now      time.Duration
 	lastLook time.Time
+	// resumed is when the process last came back from being suspended, or 0.
+	resumed  time.Duration
 	detector *detect.Detector
 	probes   map[int]*probe
 	// probesPaid is when the probes so far will have been earned: see pace.go.
@@ -249,7 +251,11 @@ func (m *Monitor) run() {
 	defer ticker.Stop()
 	for task := m.look; ; {
 		now := time.Now()
-		m.now, m.lastLook = m.now+min(now.Sub(m.lastLook), longestTick), now
+		gap := now.Sub(m.lastLook)
+		m.now, m.lastLook = m.now+min(gap, longestTick), now
+		if gap > longestTick {
+			m.resumed = m.now
+		}
 		task()
 		if next := m.tick(); next != tick {
 			tick = next

@@ -27,6 +27,10 @@ func (m *Monitor) vouch(to *line, f *detect.Finding) bool {
 	if !ever || ago >= f.Stalled/2 {
 		return false
 	}
+	// Data from before or during this rank's own suspension is older than its clock says.
+	if m.resumed > 0 && m.now-ago < m.resumed+longestTick {
+		return false
+	}
 	to.send(message{Alive: &sighting{Rank: f.Culprits[0], Ago: ago}})
 	return true
 }

@@ -11,13 +11,14 @@ package task
 
 import (
 	"context"
-	"math"
 
+	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/fifo"
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/link"
 	"github.com/sluice/sluice/internal/ops"
 	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/watchdog"
 )
 
 // An Engine spawns and runs the tasks of one rank. The link.Node's lock guards it.
@@ -122,9 +123,9 @@ func (e *Engine) rule(r *ops.Ruling) {
 			e.core.Disown(&s.Op)
 		}
 	}
-	if r.Hits(self, self) {
-		// No task starts any more. One that never returns must not keep the others from returning.
-		e.crew.slots = math.MaxInt32
+	if r.Hits(self, self) && r.Err.Code == fault.Verdict && r.Err.Report().Cause == watchdog.AppStalled {
+		// No task starts any more. Those that are stuck must not keep the others from returning.
+		e.crew.slots += e.crew.busy
 	}
 	e.crew.paused = false
 	e.dispatch()
