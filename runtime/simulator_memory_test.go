@@ -100,7 +100,8 @@ func (m *simulation) seeThrough(r *simRank, o *preparedOp, op submitted, label s
 			m.reuse(o, o.src, label)
 		}
 	}
-	if err != nil {
+	// Detach would keep a late write out by itself, so most regions stay attached.
+	if err != nil && o.size%3 == 0 {
 		m.detach(o, o.dst, label)
 		m.detach(o, o.src, label)
 	}
