@@ -31,6 +31,11 @@ var actions = map[string]monitor.Action{
 	flags.ActionExit: monitor.Exit, flags.ActionError: monitor.Error, flags.ActionWarn: monitor.Warn, flags.ActionFreeze: monitor.Freeze,
 }
 
+func (rt *Runtime) touchLock() {
+	rt.node.Lock()
+	defer rt.node.Unlock()
+}
+
 // assemble wires the parts together, and starts them.
 func (b *builder) assemble(everyone roster) {
 	rt, s, env, transports := b.Runtime, b.settings, b.env, b.transports
@@ -69,7 +74,8 @@ func (b *builder) assemble(everyone roster) {
 		Ledger:   book, Pool: rt.pool.Snapshot, GPUs: len(gpus), PipelineDepth: link.PipelineDepth, RanksPerCore: rivals / env.cores.count,
 		Devices: func() []detect.GPU { return rt.engine.GPUStatus() },
 		Warn:    s.Warn, Timeout: s.Timeout, Idle: s.Idle, Action: actions[s.Action], Stderr: env.stderr, ReportFile: s.Report,
-		Witness: rt.witness, Rule: rt.rule,
+		Witness: rt.witness, Rule: rt.rule, Remedy: func(remedy detect.Remedy) { rt.core.Remedy(remedy) },
+		ProcessorTime: env.processorTime, TouchLock: rt.touchLock,
 		Confirmed: func(rank int, confirmed ledger.Confirmations) { rt.core.Hear(rank, confirmed) },
 		PeerLeft:  func() { rt.world.engine.Dissolve() },
 		Tell:      b.onReport, Exit: env.exit, Stop: env.stop,
@@ -82,7 +88,7 @@ func (b *builder) assemble(everyone roster) {
 	})
 	rt.core = ops.NewCore(rt.node, book, identity.Incarnations, s.InFlight)
 	rt.world.engine = collective.NewEngine(rt.core, rt.monitor.Accuse, everyone.crowd)
-	rt.world.group = rt.world.engine.World()
+	rt.world.core, rt.world.group = rt.core, rt.world.engine.World()
 	workers := cmp.Or(s.CPUs, max(env.cores.count/rivals, 1))
 	rt.noResult.rt = rt
 	rt.tasks = task.NewEngine(context.WithValue(context.Background(), runtimeKey{}, rt), rt.core, workers, rt.runOnGPU)

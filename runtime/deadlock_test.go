@@ -173,3 +173,49 @@ func TestRankThatClosesEarlyIsAMismatch(t *testing.T) {
 		}
 	}
 }
+
+func TestDeadlockIsFoundAtAnySize(t *testing.T) {
+	shareCores(t)
+	const size = 10_000
+	// Each shape makes a rank's last event, given the one that the rank must wait for.
+	for name, c := range map[string]struct {
+		shape  func(j *job, rank int, first Event) Event
+		length int
+	}{
+		"a fan": {func(j *job, rank int, first Event) Event {
+			events := make([]Event, size)
+			for i := range events {
+				events[i] = j.ranks[rank].Merge(bg, first)
+			}
+			return j.ranks[rank].Merge(bg, events...)
+		}, 8},
+		"a chain": {func(j *job, rank int, last Event) Event {
+			for range size {
+				last = j.ranks[rank].Merge(bg, last)
+			}
+			return last
+		}, 2*size + 4},
+		"a chain that changes rank at every step": {func(j *job, _ int, last Event) Event {
+			for i := range size {
+				last = j.ranks[i%2].Merge(bg, last)
+			}
+			return last
+		}, 2*size + 4},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, spec{ranks: 2}, func(t *testing.T, j *job) {
+				done := []UserEvent{j.ranks[0].NewUserEvent("done"), j.ranks[1].NewUserEvent("done")}
+				for rank, rt := range j.ranks {
+					rt.Trigger(bg, done[rank], After(c.shape(j, rank, done[1-rank].Event())))
+				}
+				began := time.Now()
+				report := verdictOf(t, j.ranks[0].Wait(bg, done[0].Event()), watchdog.Deadlock)
+				// Only the start of a cycle that crosses between ranks so often is followed within them.
+				if took := time.Since(began); took > 2*time.Second || report.CycleLength < c.length-4 || report.CycleLength > c.length {
+					t.Errorf("want a cycle of %d within 2 s, got after %v:\n%v", c.length, took, report)
+				}
+				j.close()
+			})
+		})
+	}
+}

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/sluice/sluice/gpu"
 	"github.com/sluice/sluice/internal/boot"
 	"github.com/sluice/sluice/internal/mem"
@@ -32,6 +34,8 @@ type environment struct {
 	container container
 	cores     cores
 	spin      time.Duration
+	// processorTime returns how much the process has used.
+	processorTime func() time.Duration
 	// cuda is the driver's library, or "" for the usual one. Nil sensors are NVML's.
 	cuda      string
 	sensors   gpu.Sensors
@@ -50,9 +54,15 @@ func processEnvironment(job boot.Job) environment {
 	bootID, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	return environment{
 		job: job, args: os.Getenv("SLUICE_ARGS"), stderr: os.Stderr,
-		machine: strings.TrimSpace(string(bootID)), cores: ownCores(), spin: spinTime,
+		machine: strings.TrimSpace(string(bootID)), cores: ownCores(), spin: spinTime, processorTime: processorTime,
 		rdmaPorts: ucx.RDMAPorts, container: ownContainer(), exit: os.Exit, stop: proc.StopSelf,
 	}
+}
+
+func processorTime() time.Duration {
+	var used unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &used) // Every kernel has this clock.
+	return time.Duration(used.Nano())
 }
 
 func guestEnvironment(guest boot.Guest) environment {

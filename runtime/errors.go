@@ -36,8 +36,8 @@ var (
 	ErrCanceled error = fault.Canceled
 	// ErrTask is a task that panicked, or returned an error of the application's.
 	ErrTask error = fault.Task
-	// ErrLimit is an operation that would have waited for ever at -ll:inflight. It
-	// did nothing.
+	// ErrLimit is an operation that would have waited for ever at -ll:inflight, or
+	// that belongs to a recursion which has outgrown it. It did nothing.
 	ErrLimit error = fault.Limit
 )
 

@@ -19,7 +19,8 @@ func (rt *Runtime) Merge(ctx context.Context, events ...Event) Event {
 }
 
 // Wait returns once all the events have fired, with the first of their failures.
-// If ctx ends before that it returns ctx's error, and the operations go on.
+// If ctx ends before that the operations go on. The error then says what they were
+// waiting for, and errors.Is matches it with ctx's.
 //
 // In a task, pass the task's context or one derived from it. Its worker then runs
 // other tasks meanwhile.
@@ -66,7 +67,8 @@ func (rt *Runtime) NewUserEvent(label string) UserEvent {
 // trace parent, and the task that calls it.
 //
 // The event that it returns fires once u has, with the same result. It fails with
-// [ErrInvalid] if u had been triggered before.
+// [ErrInvalid] if u had been triggered before. If this rank is lost while the trigger
+// waits, u fails with that verdict.
 func (rt *Runtime) Trigger(ctx context.Context, u UserEvent, options ...OpOption) Event {
 	s, after := resolve(options, make([]event.ID, 0, usualPreconditions))
 	return Event{rt.core.Trigger(ctx, u.id, after, s.Label)}

@@ -15,6 +15,7 @@ import (
 	"github.com/sluice/sluice/internal/collective"
 	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/ops"
 	"github.com/sluice/sluice/internal/wire"
 )
 
@@ -28,6 +29,7 @@ const sendableTypes = "use numbers, bools, strings, regions, events, and arrays,
 // If a collective's context ends while it waits for the others, it still counts
 // as called. If the error is [ErrNotSubmitted], [ErrLimit] or [ErrInvalid], it does not.
 type Group struct {
+	core   *ops.Core
 	engine *collective.Engine
 	group  *collective.Group
 }
@@ -48,7 +50,7 @@ func (rt *Runtime) Group(name string, ranks ...int) (*Group, error) {
 	case sorted[0] < 0 || sorted[len(sorted)-1] >= rt.Size() || len(slices.Compact(sorted)) < len(ranks):
 		return nil, fault.New(fault.Invalid, "group %q: got the ranks %v; name ranks from 0 to %d, each once", name, ranks, rt.Size()-1)
 	}
-	return &Group{engine: rt.world.engine, group: collective.NewGroup(name, ranks, rt.Rank())}, nil
+	return &Group{core: rt.core, engine: rt.world.engine, group: collective.NewGroup(name, ranks, rt.Rank())}, nil
 }
 
 // Ranks returns the group's ranks, in its order.
@@ -69,6 +71,13 @@ func (g *Group) run(ctx context.Context, call collective.Call) ([]byte, error) {
 	return g.engine.Run(ctx, g.group, call)
 }
 
+func encodeFor[T any](g *Group, value T) []byte {
+	if holdsUserEvents(reflect.TypeFor[T]()) {
+		noteSent(g.core, value, ledger.ManyRanks)
+	}
+	return codec.Append(nil, &value)
+}
+
 // AllGather returns every member's value, in the group's order. It is how ranks
 // exchange regions and events. T is as for a task's argument: see [Register].
 func AllGather[T any](ctx context.Context, g *Group, value T) ([]T, error) {
@@ -76,7 +85,7 @@ func AllGather[T any](ctx context.Context, g *Group, value T) ([]T, error) {
 	if err != nil {
 		return nil, err
 	}
-	joined, err := g.run(ctx, collective.Call{Name: name, Site: ledger.Caller(), Value: codec.Append(nil, &value)})
+	joined, err := g.run(ctx, collective.Call{Name: name, Site: ledger.Caller(), Value: encodeFor(g, value)})
 	if err != nil {
 		return nil, err
 	}
@@ -101,7 +110,7 @@ func Broadcast[T any](ctx context.Context, g *Group, root int, value T) (T, erro
 		return result, fault.New(fault.Invalid, "%s: that rank is not in the group; give a member's rank in the job", call.Name)
 	}
 	if at == g.group.Index() {
-		call.Value = codec.Append(nil, &value)
+		call.Value = encodeFor(g, value)
 	}
 	encoded, err := g.run(ctx, call)
 	if err != nil {

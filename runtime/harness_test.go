@@ -81,6 +81,9 @@ func (w *transcript) String() string {
 	return w.text.String()
 }
 
+// noProcessorTime is for a fake clock, which has nothing to do with the time that the test takes.
+func noProcessorTime() time.Duration { return 0 }
+
 func tryJob(t tester, s spec) (*job, []error) {
 	j := &job{
 		t: t, ranks: make([]*Runtime, s.ranks), exits: make(chan int, s.ranks),
@@ -98,7 +101,7 @@ func tryJob(t tester, s spec) (*job, []error) {
 			env.cuda = "/no/such/libcuda.so.1"
 		}
 		if s.simBytes > 0 {
-			env.spin = 0
+			env.spin, env.processorTime = 0, noProcessorTime
 			env.listen = func(_ []string, bell transport.Bell) ([]transport.Transport, transport.Endpoint, error) {
 				j.data[rank], j.control[rank] = network.Listen(bell), network.Listen(nil)
 				return []transport.Transport{j.data[rank]}, j.control[rank], nil
@@ -347,4 +350,18 @@ func takeCensus() census {
 		}
 	}
 	return c
+}
+
+// asProgram runs main on every rank, and must close them. Unlike with each, no goroutine is left
+// waiting for the others, which would keep the watchdog from proving a standstill.
+func (j *job) asProgram(main func(rt *Runtime) error) []error {
+	j.closed = true
+	errs := make([]error, len(j.ranks))
+	var others sync.WaitGroup
+	for _, rt := range j.ranks[1:] {
+		others.Go(func() { errs[rt.Rank()] = main(rt) })
+	}
+	errs[0] = main(j.ranks[0])
+	others.Wait()
+	return errs
 }

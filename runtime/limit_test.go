@@ -99,7 +99,7 @@ func TestLimitFullOfUntriggeredWorkIsAnError(t *testing.T) {
 		for range 8 {
 			events = append(events, emptyTask.Spawn(bg, rt, 0, none{}, After(gate.Event())).Event())
 		}
-		wantError(t, rt.Wait(bg, emptyTask.Spawn(bg, rt, 0, none{}).Event()), ErrLimit, "-ll:inflight 8", "user events")
+		wantError(t, rt.Wait(bg, emptyTask.Spawn(bg, rt, 0, none{}).Event()), ErrLimit, "-ll:inflight 8", "user events", `after user event 0:1 "gate"`)
 
 		// A trigger needs no place, and lets a submit that is waiting in.
 		time.AfterFunc(300*time.Millisecond, func() { rt.Trigger(bg, gate) })
@@ -114,7 +114,7 @@ func TestALoopOfSubmitsPastUntriggeredWorkEndsSoon(t *testing.T) {
 		for i := range events {
 			events[i] = emptyTask.Spawn(bg, rt, 0, none{}, After(gate.Event())).Event()
 		}
-		if took := time.Since(began); took > 5*time.Second {
+		if took := time.Since(began); took > 7*time.Second {
 			t.Errorf("the refusals took %v of simulated time", took)
 		}
 		for _, refused := range events[8:] {

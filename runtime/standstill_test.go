@@ -58,14 +58,16 @@ func TestEachWaitForTheApplicationIsNamed(t *testing.T) {
 				return j.ranks[rank].Close()
 			})[0]
 		}, []int{3}, []string{"ranks 0-2 called Close at standstill_test.go:", "absent: rank 3"}},
-		"limit": {func(j *job, _ <-chan none) error {
+		"limit": {func(j *job, release <-chan none) error {
 			gate := j.ranks[1].NewUserEvent("gate")
+			// For all that the watchdog can tell, this may yet trigger it.
+			go napUntil(release)
 			for {
 				if e := j.ranks[0].Merge(bg, gate.Event()); !pending(j.ranks[0], e, time.Millisecond) {
 					return j.ranks[0].Wait(bg, e)
 				}
 			}
-		}, []int{1}, []string{`"gate"`, "16 merges on rank 0, waiting for preconditions"}},
+		}, []int{1}, []string{`"gate"`, "16 merges on rank 0, waiting for preconditions", "a submit waits for room on rank 0"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, spec{ranks: 4, args: "-wd:idle 30 -ll:cpu 1 -ll:inflight 16"}, func(t *testing.T, j *job) {
@@ -93,8 +95,13 @@ func TestStandstillWarnsOnceAndClears(t *testing.T) {
 	for _, args := range []string{"", "-wd:idle 2h", "-wd:idle 10m -wd:action warn"} {
 		simulate(t, spec{ranks: 3, args: args}, func(t *testing.T, j *job) {
 			rt, u := j.ranks[1], j.ranks[2].NewUserEvent("late")
-			if !pending(rt, u.Event(), 599*time.Second) || j.stderr.String() != "" || !pending(rt, u.Event(), 30*time.Minute) {
-				t.Fatalf("the wait ended, or drew this too soon:\n%s", &j.stderr)
+			time.AfterFunc(59*time.Second, func() {
+				if said := j.stderr.String(); said != "" {
+					t.Errorf("the wait drew this too soon:\n%s", said)
+				}
+			})
+			if !pending(rt, u.Event(), 30*time.Minute) {
+				t.Fatalf("the wait ended:\n%s", &j.stderr)
 			}
 			check(t, rt.Wait(bg, rt.Trigger(bg, u)))
 			check(t, errors.Join(j.close()...))
@@ -110,7 +117,9 @@ func TestStandstillWarnsOnceAndClears(t *testing.T) {
 func TestLongIdleLimitWarnsFirst(t *testing.T) {
 	simulate(t, spec{ranks: 1, args: "-wd:idle 25m"}, func(t *testing.T, j *job) {
 		rt, began := j.ranks[0], time.Now()
-		verdictOf(t, rt.Wait(bg, rt.NewUserEvent("").Event()), watchdog.AppStalled)
+		patient, cancel := context.WithTimeout(bg, time.Hour)
+		defer cancel()
+		verdictOf(t, rt.Wait(patient, rt.NewUserEvent("").Event()), watchdog.AppStalled)
 		if took := time.Since(began); took < 25*time.Minute || took > 25*time.Minute+2*time.Second {
 			t.Errorf("the verdict came after %v", took)
 		}

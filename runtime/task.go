@@ -11,6 +11,7 @@ import (
 	"github.com/sluice/sluice/internal/codec"
 	"github.com/sluice/sluice/internal/event"
 	"github.com/sluice/sluice/internal/fault"
+	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/task"
 )
 
@@ -19,6 +20,8 @@ type Task[A, R any] struct {
 	definition task.Definition
 	argument   codec.Of[A]
 	result     codec.Of[R]
+	// sendsUserEvents is set if the argument may hold any.
+	sendsUserEvents bool
 }
 
 // Register makes a function a task. Ranks know it by its name, so each rank that
@@ -35,6 +38,8 @@ type Task[A, R any] struct {
 // call that may wait, so that its worker can run other tasks meanwhile.
 func Register[A, R any](name string, f func(ctx context.Context, argument A) (R, error)) *Task[A, R] {
 	t := &Task[A, R]{definition: task.Definition{Name: name}}
+	t.sendsUserEvents = holdsUserEvents(reflect.TypeFor[A]())
+	returnsUserEvents := holdsUserEvents(reflect.TypeFor[R]())
 	t.definition.Run = func(ctx context.Context, encoded []byte) ([]byte, error) {
 		var argument A
 		if err := t.argument.Decode(encoded, &argument); err != nil {
@@ -43,6 +48,9 @@ func Register[A, R any](name string, f func(ctx context.Context, argument A) (R,
 		result, err := f(ctx, argument)
 		if err != nil {
 			return nil, err
+		}
+		if returnsUserEvents {
+			noteSent(FromContext(ctx).core, result, ledger.ManyRanks)
 		}
 		return t.result.Append(nil, &result), nil
 	}
@@ -80,6 +88,9 @@ func describeTask(d *task.Definition, f reflect.Value) error {
 func (t *Task[A, R]) Spawn(ctx context.Context, rt *Runtime, rank int, argument A, options ...OpOption) Future[R] {
 	var call task.Call
 	call.Definition, call.Rank, call.Argument, call.GPU = &t.definition, rank, t.argument.Append(nil, &argument), -1
+	if t.sendsUserEvents && rank >= 0 && rank < rt.Size() {
+		noteSent(rt.core, argument, rank)
+	}
 	box := &rt.noResult
 	if !t.result.Empty() {
 		box = &resultBox{rt: rt}

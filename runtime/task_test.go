@@ -159,7 +159,7 @@ func TestRanksThatDifferInTheirTasksAreNamed(t *testing.T) {
 	foreign := func(name, signature string) error {
 		d := task.Definition{Name: name, Signature: signature}
 		d.Identify()
-		return rt.Wait(bg, (&Task[none, none]{d, codec.For[none](), codec.For[none]()}).Spawn(bg, rt, 1, none{}).Event())
+		return rt.Wait(bg, (&Task[none, none]{definition: d, argument: codec.For[none](), result: codec.For[none]()}).Spawn(bg, rt, 1, none{}).Event())
 	}
 	wantError(t, foreign("absent", "func(a) b"), ErrMismatch, "absent on rank 1", "rank 1 has registered no task of that name", "echo, ")
 	wantError(t, foreign("fib", "func(a) b"), ErrMismatch, "rank 0 spawned it as func(a) b", "rank 1 has registered it as "+fibTask.definition.Signature)
@@ -171,7 +171,7 @@ var lateTasks atomic.Int32
 func TestTaskCanBeSpawnedWhileItIsBeingRegistered(t *testing.T) {
 	rt := newJob(t, spec{ranks: 2}).ranks[0]
 	name := fmt.Sprint("late ", lateTasks.Add(1))
-	foreign := &Task[int, int]{task.Definition{Name: name, Signature: "func(int) int"}, codec.For[int](), codec.For[int]()}
+	foreign := &Task[int, int]{definition: task.Definition{Name: name, Signature: "func(int) int"}, argument: codec.For[int](), result: codec.For[int]()}
 	foreign.definition.Identify()
 	go Register(name, func(_ context.Context, n int) (int, error) { return n + 1, nil })
 	got, err := foreign.Spawn(bg, rt, 1, 41).Wait(bg)

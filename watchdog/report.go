@@ -28,7 +28,7 @@ const (
 	PeerStalled Cause = "peer-stalled"
 	// LinkStalled: two ranks answer, but the data between them does not arrive.
 	LinkStalled Cause = "link-stalled"
-	// LinkFailed: the connection between two live ranks broke.
+	// LinkFailed: the connection between two ranks broke, and neither is proved dead.
 	LinkFailed Cause = "link-failed"
 	// Deadlock: operations wait for each other in a cycle.
 	Deadlock Cause = "deadlock"
@@ -44,6 +44,10 @@ const (
 	GPUStalled Cause = "gpu-stalled"
 	// FDLimit: a rank needs a connection, and has no file descriptor for it.
 	FDLimit Cause = "fd-limit"
+	// LockHeld: a rank answers, but the lock that guards its operations is never released.
+	LockHeld Cause = "lock-held"
+	// Aborted: a rank has called Abort.
+	Aborted Cause = "aborted"
 	// Unknown: work makes no progress and the evidence fits no other cause.
 	Unknown Cause = "unknown"
 )
@@ -75,6 +79,8 @@ type Report struct {
 	Group string `json:"group,omitempty"`
 	// Calls holds the collectives behind a mismatch or a stall of the application.
 	Calls []Call `json:"calls,omitempty"`
+	// Reason is the text of the error that was given to Abort, on one line.
+	Reason string `json:"reason,omitempty"`
 	// GPU is the one that is lost, has an error or has stalled.
 	GPU *GPUFault `json:"gpu,omitempty"`
 	// Suspects describes the first few culprits.
@@ -178,6 +184,9 @@ func (e *Error) Error() string {
 	text := fmt.Sprintf("%s: %s", e.Report.Cause, NameRanks(e.Report.Culprits))
 	if g := e.Report.GPU; g != nil {
 		text += " " + g.summary(e.Report.Cause)
+	}
+	if e.Report.Reason != "" {
+		text += ": " + e.Report.Reason
 	}
 	if e.Report.Rerun != "" {
 		text += " (rerun with " + e.Report.Rerun + ")"

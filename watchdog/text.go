@@ -101,11 +101,19 @@ func (b Backlog) String() string {
 	if len(b.Ranks) > 0 {
 		text += " on " + NameRanks(b.Ranks) + ","
 	}
+	return text + " " + b.Waiting()
+}
+
+// Waiting reads as "on the way to rank 3". Its wording may change.
+func (b Backlog) Waiting() string {
+	if b.Wait == WaitTrigger && len(b.Peers) > 0 {
+		return "waiting for a trigger that " + NameRanks(b.Peers) + " submitted"
+	}
 	peers := "other ranks"
 	if len(b.Peers) > 0 {
 		peers = NameRanks(b.Peers)
 	}
-	return text + " " + strings.Replace(waitPhrases[b.Wait], "%s", peers, 1)
+	return strings.Replace(waitPhrases[b.Wait], "%s", peers, 1)
 }
 
 func count(n int, noun string) string {

@@ -45,7 +45,7 @@ func TestInterruptExplainsBeforeTheWatchdogWould(t *testing.T) {
 	j := startMissingBarrier(t, "1h")
 	j.awaitStandstill()
 	check(t, j.Process.Signal(unix.SIGINT))
-	find(t, j.ends(130), `\Asluice run: the job was standing still when it was interrupted(?s:.*)rank 1`)
+	find(t, j.ends(130), `\Asluice run: the job was standing still when it was interrupted: cause=app-stalled culprit=1$`)
 }
 
 func TestInterruptNamesAStoppedRank(t *testing.T) {

@@ -21,6 +21,7 @@ var rankPrograms = map[string]func(context.Context, *ring) error{
 	"copy-on-cue":     copyOnCue,
 	"skip-close":      skipClose,
 	"miss-barrier":    missBarrier,
+	"keep-worker":     keepWorker,
 	"starve":          starveUntilCue,
 }
 

@@ -14,6 +14,9 @@ import (
 // suspicious is the silence that counts as evidence where no warning had come yet.
 const suspicious = 2 * time.Second
 
+// briefStandstill is the same for a job that is plainlyStill.
+const briefStandstill = time.Second
+
 // A Basis says how far the watchdog had come.
 type Basis string
 
@@ -114,7 +117,7 @@ func (j *Job) standing(echo time.Duration) (warnings []Incident) {
 }
 
 // rootCauses has the causes of warnings, each before those that it may bring about.
-var rootCauses = []watchdog.Cause{watchdog.GPUStalled, watchdog.PeerStalled, watchdog.LinkStalled, watchdog.Unknown, watchdog.AppStalled}
+var rootCauses = []watchdog.Cause{watchdog.GPUStalled, watchdog.LockHeld, watchdog.PeerStalled, watchdog.LinkStalled, watchdog.Unknown, watchdog.AppStalled}
 
 // depth is a cause's place in rootCauses. One from a later release comes last.
 func depth(cause watchdog.Cause) int {
@@ -190,6 +193,9 @@ func (j *Job) compose(f detect.Finding) *watchdog.Report {
 	if f.Cause == watchdog.AppStalled {
 		// The accounts end at different times, and Compose wants all to show the stall.
 		f.Stalled = j.Accounts[0].Identity.Warn
+		if plainlyStill(snapshots) {
+			f.Stalled = min(f.Stalled, briefStandstill)
+		}
 	}
 	report := detect.Compose(f, j.Ranks, snapshots)
 	if report == nil {
@@ -206,6 +212,13 @@ func (j *Job) compose(f detect.Finding) *watchdog.Report {
 	}
 	report.Suspects = slices.DeleteFunc(report.Suspects, func(s watchdog.Suspect) bool { return s.PID == 0 })
 	return report
+}
+
+// plainlyStill reports whether the job waits, and is neither computing nor an idle service.
+func plainlyStill(snapshots []detect.Snapshot) bool {
+	return !slices.ContainsFunc(snapshots, func(s detect.Snapshot) bool { return s.Idle < briefStandstill }) &&
+		(slices.ContainsFunc(snapshots, func(s detect.Snapshot) bool { return s.Waiters() > 0 }) ||
+			!slices.ContainsFunc(snapshots, func(s detect.Snapshot) bool { return s.ClosedAt == "" }))
 }
 
 // silenced reports whether a finding says that a rank could not have been asked.

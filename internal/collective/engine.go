@@ -171,12 +171,21 @@ func (e *Engine) advance(l *line) {
 // step. It takes the lock.
 func (e *Engine) Run(ctx context.Context, g *Group, call Call) ([]byte, error) {
 	e.node.Lock()
-	ticket, err := e.core.Admit(ctx, e.node.Rank(), e.node.Rank(), len(call.Value))
+	ticket, err := e.admit(ctx, g, len(call.Value))
 	if err != nil {
 		e.node.Unlock()
 		return nil, err.In(call.Name)
 	}
 	return e.run(ctx, g, call, ticket)
+}
+
+// admit gives a group's only unfinished call no place. It waits for other ranks, and they
+// may be waiting for something that needs that place.
+func (e *Engine) admit(ctx context.Context, g *Group, bytes int) (ops.Ticket, *fault.Error) {
+	if l := e.lines[g.id]; l == nil || l.calls.Len() == 0 {
+		return e.core.AdmitGratis(ctx)
+	}
+	return e.core.Admit(ctx, e.node.Rank(), e.node.Rank(), bytes)
 }
 
 // run needs the lock, and releases it.

@@ -75,8 +75,6 @@ func addCensuses(lower, upper []byte) []byte {
 	return census{changed: a.changed + b.changed, open: a.open + b.open, notes: a.notes + b.notes}.encode()
 }
 
-var errNeverTriggered = fault.New(fault.Closed, "every rank has called Close, and nothing is left that could trigger it")
-
 // Quiesce returns once every rank that is left has called it and the job is quiet,
 // and reports whether it could wait for that. The error is the first verdict that
 // took a rank or a link from the job. It takes the lock.
@@ -122,7 +120,7 @@ func (e *Engine) settle(g *Group) bool {
 			return true
 		default:
 			stuck = true
-			e.core.FailUserEvents(errNeverTriggered, true)
+			e.core.FailAwaitedUserEvents()
 		}
 	}
 }

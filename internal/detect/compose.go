@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 
 	"github.com/sluice/sluice/watchdog"
 )
@@ -55,6 +56,11 @@ func Compose(f Finding, ranks int, snapshots []Snapshot) *watchdog.Report {
 		if f.Unreachable {
 			r.explainPartition(snapshots)
 		}
+	case watchdog.Aborted:
+		r.Reason, r.Advice = f.Reason, []string{}
+	case watchdog.LockHeld:
+		r.Advice = []string{"a copy may be stuck in a page fault on attached memory, as on a file server that hangs; " +
+			"otherwise suspect a bug in Sluice, and keep the output of sluice status -stacks " + strconv.Itoa(r.Culprits[0])}
 	case watchdog.FDLimit:
 		r.Advice = []string{fmt.Sprintf("raise ulimit -n, or look for a leak; among %d ranks, Sluice needs at most %d descriptors", ranks, descriptorsFor(ranks))}
 	case watchdog.LinkStalled, watchdog.LinkFailed:
@@ -77,7 +83,7 @@ func Compose(f Finding, ranks int, snapshots []Snapshot) *watchdog.Report {
 		}
 	}
 	if r.Cause == watchdog.Unknown {
-		r.Advice = []string{"the evidence fits no known cause; -wd:action freeze holds the ranks for a debugger"}
+		r.Advice = append(r.Advice, "the evidence fits no known cause; -wd:action freeze holds the ranks for a debugger")
 	}
 	if r.Stuck == nil {
 		r.Stuck = r.closest(snapshots)

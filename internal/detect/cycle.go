@@ -19,7 +19,7 @@ type Ref struct {
 // RefOf names an operation.
 func RefOf(op watchdog.Operation) Ref { return Ref{Rank: op.Requester, Number: op.Number} }
 
-// An Edge says that one event cannot fire before another has.
+// An Edge says that one event cannot fire before another has, directly or through others.
 //
 // That stays true until one of them is canceled. So edges that different ranks saw
 // at different times still prove a deadlock if they form a cycle.
@@ -84,32 +84,15 @@ func (r Ref) compare(other Ref) int {
 	return cmp.Or(r.Rank-other.Rank, cmp.Compare(r.Number, other.Number))
 }
 
-// From returns up to limit of the edges that can be reached from some nodes, in an
-// order that depends only on the graph and the set of those nodes.
-func (g Graph) From(starts []Ref, limit int) []Edge {
-	var edges []Edge
-	seen := map[Ref]bool{}
-	for _, start := range slices.SortedFunc(slices.Values(starts), Ref.compare) {
-		for stack := []Ref{start}; len(stack) > 0 && len(edges) < limit; {
-			node := stack[len(stack)-1]
-			if stack = stack[:len(stack)-1]; seen[node] {
-				continue
-			}
-			seen[node] = true
-			for _, to := range g[node] {
-				edges, stack = append(edges, Edge{From: node, To: to}), append(stack, to)
-			}
-		}
-	}
-	return first(edges, limit)
-}
-
 // explainCycle reports whether every edge of the finding still stands.
 func (r draft) explainCycle(f Finding, snapshots []Snapshot) bool {
-	vouched, pending := map[Edge]bool{}, map[Ref]watchdog.Operation{}
+	vouched, paths, pending := map[Edge]bool{}, map[Edge]Path{}, map[Ref]watchdog.Operation{}
 	for _, s := range snapshots {
 		for _, e := range s.Edges {
 			vouched[e] = true
+		}
+		for _, p := range s.Paths {
+			paths[p.Edge] = p
 		}
 		for _, op := range s.Pending {
 			// A task is known to its requester too, but only waits where it runs.
@@ -118,15 +101,22 @@ func (r draft) explainCycle(f Finding, snapshots []Snapshot) bool {
 			}
 		}
 	}
-	r.Culprits = nil
+	r.Culprits, r.CycleLength = nil, f.CycleLength
 	for _, e := range f.Cycle {
 		op, ok := pending[e.From]
 		if !ok || !vouched[e] {
 			return false
 		}
 		r.Cycle, r.Culprits = append(r.Cycle, op), Union(r.Culprits, []int{op.Rank})
+		r.CycleLength += paths[e].Length
+		for _, between := range paths[e].Start {
+			if op, ok = pending[between]; !ok {
+				return false
+			}
+			r.Cycle = append(r.Cycle, op)
+		}
 	}
-	r.Cycle, r.CycleLength = first(r.Cycle, keptCycle), f.CycleLength
+	r.Cycle = first(r.Cycle, keptCycle)
 	r.Stuck = first(slices.SortedFunc(slices.Values(r.Cycle), oldestFirst), keptOperations)
 	r.Advice = []string{"no flag cures this: remove one of these dependencies from the program"}
 	return len(r.Cycle) > 0

@@ -72,18 +72,6 @@ func TestOneBackEdgeMakesACycleOfRealEdges(t *testing.T) {
 	}
 }
 
-func TestFromGivesWhatCanBeReachedInAFixedOrder(t *testing.T) {
-	g := graphOf(walk(0, 1, 2, 3, 2), walk(5, 6, 3))
-	want := slices.Concat(walk(1, 2, 3, 2), walk(6, 3))
-	for _, starts := range [][]Ref{{node(1), node(6)}, {node(6), node(1), node(6)}} {
-		for _, limit := range []int{0, 2, 100} {
-			if got := g.From(starts, limit); !slices.Equal(got, first(want, limit)) {
-				t.Errorf("up to %d from %v: got %v", limit, starts, got)
-			}
-		}
-	}
-}
-
 func TestDeadlockNeedsAWitnessOfEveryEdge(t *testing.T) {
 	cycle := walk(0, 1, 0)
 	requested := watchdog.Operation{Kind: "task", Number: 1, Wait: watchdog.WaitPeer, Peer: 2, Task: &watchdog.Task{Name: "solve", Rank: 2}}

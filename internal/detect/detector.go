@@ -210,6 +210,11 @@ func (d *Detector) judgeLink(findings []Finding, now time.Duration, self Snapsho
 	}
 
 	far := probe.Link
+	if self.LockHeld > 0 || far.Locked {
+		// That rank cannot use the link, and reports it if this lasts.
+		history.doubted = link.Awaited
+		return findings
+	}
 	undelivered := link.Connecting || link.Sent > far.Received && !far.Paused
 	stalled := confirmed(&history.outbound, link.Awaited && undelivered, far.Received)
 	if link.Connecting {

@@ -22,11 +22,19 @@ type Snapshot struct {
 	Copier Work  `json:"copier,omitzero"`
 	GPU    Work  `json:"gpu,omitzero"`
 	GPUs   []GPU `json:"gpus,omitzero"`
+	// Waits counts the application's goroutines that wait inside Sluice.
+	Waits Waits `json:"waits,omitzero"`
+	// Disowned counts the operations that a verdict has failed, and that may yet end.
+	Disowned int `json:"disowned,omitzero"`
+	// LockHeld is how long the rank's lock has been out of reach.
+	LockHeld time.Duration `json:"lock_held_ns,omitzero"`
 
 	// The rest is only filled in for a report.
 
 	// Still is how long the rank has made no progress.
 	Still time.Duration `json:"still_ns,omitzero"`
+	// Idle is how much of that time the application has used neither a CPU nor a GPU.
+	Idle time.Duration `json:"idle_ns,omitzero"`
 	// Pending holds the oldest unfinished operations of each kind of wait, and
 	// Backlog counts all of them.
 	Pending []watchdog.Operation `json:"pending,omitzero"`
@@ -34,14 +42,48 @@ type Snapshot struct {
 	// Members holds the ranks of each group with a pending collective, but for the
 	// group of all.
 	Members map[string][]int `json:"members,omitzero"`
-	// Bound holds user events for which this rank has a trigger that is waiting.
+	// Bound holds other ranks' user events for which this rank has a trigger that is waiting.
+	// Only older journals have it: a rank leaves such events out of Pending.
 	Bound []Ref `json:"bound,omitzero"`
+	// Sent holds the user events in Pending whose handles the application has sent to other ranks.
+	Sent []SentEvent `json:"sent,omitzero"`
 	// Edges holds those of a suspected cycle that this rank can vouch for.
 	Edges []Edge `json:"edges,omitzero"`
+	// Paths holds what lies between the ends of those edges, where anything does.
+	Paths []Path `json:"paths,omitzero"`
 	// Evidence is what the rank knows of a suspected link.
 	Evidence []string `json:"evidence,omitzero"`
 	// Seen holds what it last heard from the suspected ranks.
 	Seen []watchdog.Suspect `json:"seen,omitzero"`
+}
+
+// ManyRanks stands for more than one.
+const ManyRanks = -2
+
+// A SentEvent is a user event, and the rank that was given its handle, or ManyRanks.
+type SentEvent struct {
+	Number uint64 `json:"number"`
+	To     int    `json:"to"`
+}
+
+// Waits counts goroutines: those that wait with no deadline, for an event or in Close; those
+// that wait with none at -ll:inflight; and those that have one.
+type Waits struct {
+	Endless int `json:"endless,omitzero"`
+	AtLimit int `json:"at_limit,omitzero"`
+	Timed   int `json:"timed,omitzero"`
+	// Begun grows with every wait.
+	Begun uint64 `json:"-"`
+}
+
+// Waiters counts the goroutines that wait inside Sluice, apart from the one in Close. That
+// only serves the other ranks, as a service does that listens for work.
+func (s Snapshot) Waiters() int {
+	waiters := s.Waits.Endless + s.Waits.AtLimit + s.Waits.Timed
+	if s.ClosedAt != "" {
+		return max(waiters-1, 0)
+	}
+	return waiters
 }
 
 // A Pool is the state of a rank's output buffers.
@@ -81,6 +123,8 @@ type Link struct {
 	Serving bool `json:"serving,omitzero"`
 	// OnGPU is set while this end waits for one of its GPUs, which it watches itself.
 	OnGPU bool `json:"on_gpu,omitzero"`
+	// Locked is set while this end cannot get its rank's lock, which it watches itself.
+	Locked bool `json:"locked,omitzero"`
 	// Connecting is set until the handshake has ended.
 	Connecting bool `json:"connecting,omitzero"`
 	// Paused is set while this end leaves bytes unread until a GPU catches up.
@@ -132,6 +176,10 @@ type Finding struct {
 	CycleLength int    `json:"cycle_length,omitzero"`
 	// GPU is the one that is at fault.
 	GPU *watchdog.GPUFault `json:"gpu,omitzero"`
+	// Reason is the error that was given to Abort.
+	Reason string `json:"reason,omitzero"`
+	// Proved is set for a standstill in which every goroutine waits inside Sluice.
+	Proved bool `json:"proved,omitzero"`
 	// Warning is set while the stall may yet clear.
 	Warning bool `json:"warning,omitzero"`
 }

@@ -53,8 +53,8 @@ func (w *Watch) Awaited(watcher Watcher) uint64 {
 	return w.slot.pending.Load()
 }
 
-// Watched reports whether anything waits for id, which has not fired.
-func (t *Table) Watched(id ID) bool { return t.slot(id).watches != nil }
+// Slot returns that of the event which w watches.
+func (w *Watch) Slot() uint32 { return w.index }
 
 func (w *Watch) unlink() {
 	w.prev.next, w.next.prev = w.next, w.prev

@@ -1,7 +1,6 @@
 package launch
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -19,8 +18,7 @@ const (
 )
 
 // diagnose returns the lines that say what holds up a job, or "" if it is making progress.
-// It has returned by the deadline, or two seconds from now if that is later.
-func diagnose(server *boot.Server, deadline time.Time) string {
+func diagnose(server *boot.Server) string {
 	if absent, still := server.Absent(); absent != "" && still >= stillTime {
 		return fmt.Sprintf("%s: ranks were waiting in Init for %s\n", standsStill, absent)
 	}
@@ -28,29 +26,12 @@ func diagnose(server *boot.Server, deadline time.Time) string {
 	if id == "" {
 		return ""
 	}
-	// Stacks complete the advice, but taking them pauses a rank, so a healthy job is spared that.
-	text := explain(survey(id, false))
-	if text == "" {
+	surveyor := status.Surveyor{Job: id}
+	jobs, _ := surveyor.Survey(func(int) bool { return false }) // The job is to end either way.
+	if len(jobs) == 0 {
 		return ""
 	}
-	fuller := make(chan string, 1)
-	go func() { fuller <- explain(survey(id, true)) }()
-	select {
-	case withStacks := <-fuller:
-		return cmp.Or(withStacks, text)
-	case <-time.After(time.Until(deadline)):
-		return text
-	}
-}
-
-// survey returns a job with no ranks if none can be found.
-func survey(id string, stacks bool) status.Job {
-	surveyor := status.Surveyor{Job: id}
-	jobs, _ := surveyor.Survey(func(int) bool { return stacks }) // The job is to end either way.
-	if len(jobs) == 0 {
-		return status.Job{}
-	}
-	return jobs[0]
+	return explain(jobs[0])
 }
 
 // explain gives the diagnosis of `sluice status`, or else its table of what each rank waits for.
@@ -65,8 +46,5 @@ func explain(job status.Job) string {
 		return ""
 	}
 	job.Diagnosis = nil
-	for i := range job.Ranks {
-		job.Ranks[i].Stacks = nil
-	}
 	return standsStill + "\n" + job.Text()
 }

@@ -6,7 +6,6 @@ import (
 	"os"
 	"strings"
 	"testing"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -65,7 +64,7 @@ func TestInterruptNamesTheRankThatInitWaitsFor(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer func() { _ = s.Close() }()
-	wantText(t, diagnose(s, time.Now()), "")
+	wantText(t, diagnose(s), "")
 	for _, variable := range s.Env(0) {
 		name, value, _ := strings.Cut(variable, "=")
 		t.Setenv(name, value)
@@ -76,6 +75,6 @@ func TestInterruptNamesTheRankThatInitWaitsFor(t *testing.T) {
 	}
 	defer func() { _ = waiting.Launcher.Close() }()
 	go func() { _, _ = waiting.Launcher.Exchange(t.Context(), nil, false) }()
-	eventually(t, "the wait has lasted", func() bool { return diagnose(s, time.Now()) != "" })
-	wantText(t, diagnose(s, time.Now()), standsStill+": ranks were waiting in Init for rank 1\n")
+	eventually(t, "the wait has lasted", func() bool { return diagnose(s) != "" })
+	wantText(t, diagnose(s), standsStill+": ranks were waiting in Init for rank 1\n")
 }

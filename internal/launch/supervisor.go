@@ -230,13 +230,11 @@ func (s *supervisor) obey(sig syscall.Signal) {
 // startDiagnosis explains a job that stands still, while its ranks are still there to be asked.
 // It does so on the side, so that neither a rank nor a blocked output keeps a second signal waiting.
 func (s *supervisor) startDiagnosis() {
-	limit := s.policy.timing.Diagnosis
-	ctx, done := context.WithTimeout(context.Background(), limit)
+	ctx, done := context.WithTimeout(context.Background(), s.policy.timing.Diagnosis)
 	s.diagnosed = ctx.Done()
 	go func() {
 		defer done()
-		// The last tenth of the time is for the printing.
-		if text := diagnose(s.server, time.Now().Add(limit-limit/10)); text != "" {
+		if text := diagnose(s.server); text != "" {
 			s.ranks.outputs[1].say(text)
 		}
 	}()

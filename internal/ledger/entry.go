@@ -127,6 +127,22 @@ type Detail struct {
 	Group *Group
 	// Target is the user event of a trigger.
 	Target detect.Ref
+	// sentTo is one more than SentTo.
+	sentTo atomic.Int32
+}
+
+// ManyRanks stands for more than one.
+const ManyRanks = detect.ManyRanks
+
+// SentTo returns the rank to which the application has sent a user event's handle, NoPeer or ManyRanks.
+func (d *Detail) SentTo() int { return int(d.sentTo.Load()) - 1 }
+
+// NoteSent adds to SentTo.
+func (d *Detail) NoteSent(to int) {
+	if before := d.SentTo(); before != NoPeer && before != to {
+		to = ManyRanks
+	}
+	d.sentTo.Store(int32(to + 1))
 }
 
 func (i *Info) ref() detect.Ref { return detect.Ref{Rank: int(i.Requester), Number: i.Number} }

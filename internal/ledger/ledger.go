@@ -57,6 +57,8 @@ type Ledger struct {
 	Copies Counts
 	// Copier and GPU are the marks of the work that needs no peer.
 	Copier, GPU Work
+	// Waits counts the goroutines that wait for the operations.
+	Waits Waits
 	// CreditStalls counts the times that something had to wait for a peer's credit.
 	CreditStalls atomic.Uint64
 

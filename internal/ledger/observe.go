@@ -14,7 +14,7 @@ func (l *Ledger) Tick(now time.Duration) {
 
 // Snapshot returns the counts, the marks and whom the rank waits on.
 func (l *Ledger) Snapshot() detect.Snapshot {
-	s := detect.Snapshot{Rank: l.rank, Copier: l.Copier.load(), GPU: l.GPU.load()}
+	s := detect.Snapshot{Rank: l.rank, Copier: l.Copier.load(), GPU: l.GPU.load(), Waits: l.Waits.Load()}
 	s.Started, s.Completed, _ = l.Copies.Load()
 	s.Progress = s.Completed + l.Copies.Failed.Load() + l.ended.Load() + s.Copier.Marks + s.GPU.Marks
 
@@ -39,6 +39,9 @@ func (l *Ledger) Snapshot() detect.Snapshot {
 			anyPiece = true
 		} else if counts {
 			s.Unfinished++
+		}
+		if status.has(Disowned) {
+			s.Disowned++
 		}
 		if counts && wait == OnTask {
 			s.Running++

@@ -53,33 +53,31 @@ func (l *Ledger) Survey(age time.Duration) Survey {
 	return survey
 }
 
-// Vouch adds to s the operations and the edges of a cycle that this rank still has.
-// The runtime cannot tell on which of its goroutines a task waits, so such an edge
-// stands only if isWaiting says so of the one that runs the task.
+// Vouch adds to s the edges of a cycle that this rank still has, with the operations along
+// them. The runtime cannot tell on which of its goroutines a task waits, so such a wait
+// counts only if isWaiting says so of the one that runs the task.
 func (l *Ledger) Vouch(s *detect.Snapshot, cycle []detect.Edge, isWaiting func(goroutine uint64) bool) {
-	next := map[detect.Ref]detect.Ref{}
-	for _, edge := range cycle {
-		next[edge.From] = edge.To
-	}
-	now, runners := time.Duration(l.clock.Load()), map[detect.Edge]uint64{}
-	s.Pending = nil
+	graph, runners := detect.Graph{}, map[detect.Edge]uint64{}
 	l.visit(func(e *Entry, status status) {
-		if _, onCycle := next[e.ref()]; onCycle && e.Kind != Event && !status.has(Disowned) {
-			s.Pending = append(s.Pending, l.describe(e, status, now))
-		}
 		e.edges(status, func(edge detect.Edge) {
-			switch {
-			case next[edge.From] != edge.To:
-			case status.wait() == OnEvent:
+			if status.wait() == OnEvent {
 				runners[edge] = e.Goroutine.Load()
-			default:
-				s.Edges = append(s.Edges, edge)
+			} else {
+				graph.Add(edge)
 			}
 		})
 	})
 	for edge, goroutine := range runners {
 		if isWaiting(goroutine) {
-			s.Edges = append(s.Edges, edge)
+			graph.Add(edge)
 		}
 	}
+	onCycle := graph.Vouch(s, cycle)
+	now := time.Duration(l.clock.Load())
+	s.Pending = nil
+	l.visit(func(e *Entry, status status) {
+		if onCycle[e.ref()] && e.Kind != Event && !status.has(Disowned) {
+			s.Pending = append(s.Pending, l.describe(e, status, now))
+		}
+	})
 }

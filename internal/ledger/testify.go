@@ -10,9 +10,6 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// keptBound is how many triggers a testimony lists.
-const keptBound = 1024
-
 // A shelf holds operations that are alike, of which a report needs only the oldest.
 type shelf struct {
 	kind     Kind
@@ -30,15 +27,14 @@ func (l *Ledger) Testify(s *detect.Snapshot, few int, ranks []int) {
 	}
 	l.visit(func(e *Entry, _ status) {
 		if e.Kind == Trigger {
-			if bound[e.Detail.Target] = true; e.Detail.Target.Rank != l.rank && len(s.Bound) < keptBound {
-				s.Bound = append(s.Bound, e.Detail.Target)
-			}
+			bound[e.Detail.Target] = true
 		}
 	})
 
 	now := time.Duration(l.clock.Load())
 	shelves, backlogs := map[shelf][]watchdog.Operation{}, map[shelf]*watchdog.Backlog{}
 	s.Members = map[string][]int{}
+	sentTo := map[uint64]int{}
 	add := func(e *Entry, status status) {
 		key := shelf{kind: e.Kind, wait: l.waitOf(status)}
 		if backlogs[key] == nil {
@@ -58,13 +54,16 @@ func (l *Ledger) Testify(s *detect.Snapshot, few int, ranks []int) {
 		if at < few {
 			kept := slices.Insert(shelves[key], at, l.describe(e, status, now))
 			shelves[key] = kept[:min(len(kept), few)]
+			if e.Kind == UserEvent && e.Detail.SentTo() != NoPeer {
+				sentTo[e.Number] = e.Detail.SentTo()
+			}
 		}
 	}
 	leading := l.leadingPieces()
 	l.visit(func(e *Entry, status status) {
 		switch {
 		case status.unwanted() || status.has(Disowned):
-		case e.Kind == UserEvent && bound[e.ref()]:
+		case e.Kind == UserEvent && (bound[e.ref()] || status.peer() != NoPeer):
 			// A user event with a trigger only passes on the trigger's wait.
 		case status.has(Partial) || e.Kind == Copy && leading[e.ref()] != nil:
 		default:
@@ -75,6 +74,11 @@ func (l *Ledger) Testify(s *detect.Snapshot, few int, ranks []int) {
 		add(&piece.Entry, piece.seen)
 	}
 	s.Pending = slices.Concat(slices.Collect(maps.Values(shelves))...)
+	for _, op := range s.Pending {
+		if to, sent := sentTo[op.Number]; sent && op.Wait == watchdog.WaitTrigger {
+			s.Sent = append(s.Sent, detect.SentEvent{Number: op.Number, To: to})
+		}
+	}
 	for _, b := range backlogs {
 		s.Backlog = append(s.Backlog, *b)
 	}
@@ -103,6 +107,11 @@ func (l *Ledger) waitOf(s status) watchdog.Wait {
 		return watchdog.WaitBuffer
 	}
 	return waitNames[s.wait()]
+}
+
+// Describe is for the owner, which holds its lock.
+func (l *Ledger) Describe(e *Entry) watchdog.Operation {
+	return l.describe(e, status(e.status.Load()), time.Duration(l.clock.Load()))
 }
 
 func (l *Ledger) describe(e *Entry, s status, now time.Duration) watchdog.Operation {

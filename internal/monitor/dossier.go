@@ -18,9 +18,11 @@ const (
 	// percent of a core, here and at the coordinator.
 	surveyShare = 20
 	edgeTime    = 50 * time.Microsecond
-	// jobEdges bounds the edges of all dossiers, and rankEdges those of one.
+	// Each rank may send its share of jobEdges unasked, up to rankEdges. The coordinator asks
+	// for more, as long as the job has no more than mostEdges.
 	jobEdges  = 1 << 17
 	rankEdges = 1 << 13
+	mostEdges = 1 << 20
 	// cycleEdges is how much of a cycle is sent on, and checked before a verdict.
 	cycleEdges = 1000
 	// resendInterval makes up for a message that a broken line has lost.
@@ -28,15 +30,23 @@ const (
 )
 
 type dossier struct {
-	// Waiting is set while the rank has had unfinished operations, and no progress,
-	// for long enough to suspect a standstill.
-	Waiting bool `json:",omitempty"`
+	// Waiting is set while the rank has waited, with no progress, for long enough to suspect a
+	// standstill. Freeable is set sooner, for a wait that a detect.Remedy would end.
+	Waiting, Freeable bool `json:",omitempty"`
 	// Edges are those that may be part of a cycle through other ranks. Cycle is the
 	// start of one within the rank, of CycleLength edges.
-	Edges, Cycle []detect.Edge `json:",omitempty"`
-	CycleLength  int           `json:",omitempty"`
+	Edges, Cycle edgeList `json:",omitempty"`
+	CycleLength  int      `json:",omitempty"`
+	// LeftOut counts the edges, in their place, if they are more than the rank may send. granted
+	// is the coordinator's note of how many it has asked for.
+	LeftOut int `json:",omitempty"`
+	granted int
 	// Advice is on a pool that is a bottleneck.
 	Advice string `json:",omitempty"`
+}
+
+func (d *dossier) matters() bool {
+	return d.Waiting || d.Freeable || len(d.Edges)+len(d.Cycle)+d.LeftOut > 0
 }
 
 // A clerk keeps this rank's dossier.
@@ -51,6 +61,9 @@ type clerk struct {
 	surveyed   surveyMark
 	surveying  bool
 	nextSurvey time.Duration
+	// found holds all the edges of the last survey, and room is how many the coordinator has asked for.
+	found []detect.Edge
+	room  int
 }
 
 type surveyMark struct {
@@ -69,8 +82,8 @@ func (m *Monitor) coordinator() int {
 
 func (m *Monitor) keepDossier(s detect.Snapshot) {
 	k := &m.clerk
-	if waiting := s.Unfinished > 0 && m.detector.Still(m.now) >= m.standstillTime(); waiting != k.Waiting {
-		k.Waiting, k.changed = waiting, true
+	if waiting, freeable := m.suspectStandstill(s); waiting != k.Waiting || freeable != k.Freeable {
+		k.Waiting, k.Freeable, k.changed = waiting, freeable, true
 	}
 	if advice := k.bottleneck.Observe(m.now, m.rank, s.Pool); advice != "" && k.Advice == "" {
 		k.Advice, k.changed = advice, true
@@ -78,7 +91,7 @@ func (m *Monitor) keepDossier(s detect.Snapshot) {
 	switch mark := (surveyMark{s.Progress, s.Unfinished, s.Blocked}); {
 	case k.surveying:
 	case s.Blocked == 0:
-		k.record(nil, nil)
+		m.recordSurvey(nil, nil)
 	case mark != k.surveyed && m.now >= k.nextSurvey:
 		k.surveying = true
 		m.spawn(func() { m.survey(mark) })
@@ -86,33 +99,51 @@ func (m *Monitor) keepDossier(s detect.Snapshot) {
 	m.sendDossier()
 }
 
-func (k *clerk) record(edges, cycle []detect.Edge) {
+func (m *Monitor) recordSurvey(edges, cycle []detect.Edge) {
+	k := &m.clerk
 	start := slices.Clone(cycle[:min(len(cycle), cycleEdges)])
-	k.changed = k.changed || !slices.Equal(edges, k.Edges) || !slices.Equal(start, k.Cycle)
-	k.Edges, k.Cycle, k.CycleLength = edges, start, len(cycle)
+	k.changed = k.changed || !slices.Equal(start, k.Cycle)
+	k.Cycle, k.CycleLength = start, len(cycle)
+	if !slices.Equal(edges, k.found) {
+		k.found, k.room = edges, 0
+		m.fitEdges()
+	}
+}
+
+func (m *Monitor) fitEdges() {
+	k := &m.clerk
+	k.Edges, k.LeftOut, k.changed = k.found, 0, true
+	if len(k.found) > max(min(jobEdges/m.ranks, rankEdges), k.room) {
+		k.Edges, k.LeftOut = nil, len(k.found)
+	}
+}
+
+func (m *Monitor) onEdgeRoom(edges int) {
+	m.clerk.room = edges
+	m.fitEdges()
+	m.sendDossier()
 }
 
 // survey has a goroutine of its own.
 func (m *Monitor) survey(mark surveyMark) {
 	began := time.Now()
 	found := m.config.Ledger.Survey(surveyAge)
-	edges, cycle := found.Graph.From(found.Entrances, min(jobEdges/m.ranks, rankEdges)), found.Graph.Cycle()
-	pause := max(surveyInterval, surveyShare*time.Since(began), time.Duration(len(edges)*m.ranks)*edgeTime)
+	edges, cycle := found.Graph.Condense(found.Entrances), found.Graph.Cycle()
+	pause := max(surveyInterval, surveyShare*time.Since(began), time.Duration(min(len(edges)*m.ranks, jobEdges))*edgeTime)
 	if found.Partial {
 		mark = surveyMark{}
 	}
 	m.post(func() {
 		k := &m.clerk
 		k.surveyed, k.surveying, k.nextSurvey = mark, false, m.now+pause
-		k.record(edges, cycle)
+		m.recordSurvey(edges, cycle)
 		m.sendDossier()
 	})
 }
 
 func (m *Monitor) sendDossier() {
 	k, to := &m.clerk, m.coordinator()
-	matters := k.Waiting || len(k.Edges)+len(k.Cycle) > 0
-	if !k.changed && (!matters || to == k.sentTo && m.now-k.sentAt < resendInterval) {
+	if !k.changed && (!k.matters() || to == k.sentTo && m.now-k.sentAt < resendInterval) {
 		return
 	}
 	k.changed, k.sentTo, k.sentAt = false, to, m.now

@@ -14,6 +14,9 @@ import (
 
 const (
 	inquiryTime = 500 * time.Millisecond
+	// searchingInquiryTime is for one that fails without every answer, and has the ranks
+	// go through all their goroutines or operations.
+	searchingInquiryTime = 5 * time.Second
 	// hearingTime is how long a report then waits for its culprits' stacks, or to
 	// learn how they died.
 	hearingTime = 250 * time.Millisecond
@@ -29,7 +32,9 @@ type inquiry struct {
 	finding   detect.Finding
 	deadline  time.Duration
 	snapshots []detect.Snapshot
-	report    *watchdog.Report
+	// activities holds those of the ranks that have answered about a standstill.
+	activities map[int]detect.Activity
+	report     *watchdog.Report
 	// absent holds the ranks that were asked and have not answered.
 	absent map[int]bool
 }
@@ -38,23 +43,34 @@ type inquiry struct {
 type summons struct {
 	Inquiry int
 	Finding *detect.Finding `json:",omitempty"`
+	// Waiters says that some rank waits other than in Close, so that the job is no idle service.
+	Waiters bool `json:",omitempty"`
 }
 
 type testimony struct {
 	Inquiry  int
 	Snapshot *detect.Snapshot `json:",omitempty"`
+	Activity *detect.Activity `json:",omitempty"`
 	Stacks   []watchdog.Stack `json:",omitempty"`
 }
 
 // busy reports whether an inquiry is under way that a new finding must wait for.
-// One into a standstill can be held again later.
+// One into a standstill or a cycle can be held again later.
 func (c *court) busy() bool {
-	return c.inquiry != nil && c.inquiry.finding.Cause != watchdog.AppStalled
+	return c.inquiry != nil && !searches(c.inquiry.finding.Cause)
+}
+
+func searches(cause watchdog.Cause) bool {
+	return cause == watchdog.AppStalled || cause == watchdog.Deadlock
 }
 
 func (m *Monitor) inquire(f detect.Finding) {
 	m.court.inquiries++
-	m.court.inquiry = &inquiry{number: m.court.inquiries, finding: f, deadline: m.now + inquiryTime, absent: map[int]bool{}}
+	limit := inquiryTime
+	if searches(f.Cause) {
+		limit = searchingInquiryTime
+	}
+	m.court.inquiry = &inquiry{number: m.court.inquiries, finding: f, deadline: m.now + limit, absent: map[int]bool{}, activities: map[int]detect.Activity{}}
 	for rank := range m.ranks {
 		switch {
 		case rank == m.rank || m.canTestify(rank, f):
@@ -69,7 +85,7 @@ func (m *Monitor) inquire(f detect.Finding) {
 func (m *Monitor) summon(rank int, f *detect.Finding) {
 	q := m.court.inquiry
 	q.absent[rank] = true
-	if s := (summons{Inquiry: q.number, Finding: f}); rank != m.rank {
+	if s := (summons{Inquiry: q.number, Finding: f, Waiters: m.othersWait()}); rank != m.rank {
 		m.probe(rank).line.send(message{Summons: &s})
 	} else {
 		m.testify(s, func(t testimony) { m.post(func() { m.onTestimony(rank, t) }) })
@@ -83,7 +99,7 @@ func (m *Monitor) testify(asked summons, answer func(testimony)) {
 		m.spawn(func() { answer(testimony{Inquiry: asked.Inquiry, Stacks: stacks.Summarize(stacks.All())}) })
 		return
 	}
-	if f.Cause != watchdog.AppStalled {
+	if !searches(f.Cause) {
 		// Give that report time, rather than call for another.
 		m.court.patience = m.now + inquiryTime + hearingTime + referralTime
 	}
@@ -97,18 +113,23 @@ func (m *Monitor) testify(asked summons, answer func(testimony)) {
 			s.Seen = append(s.Seen, watchdog.Suspect{Rank: rank, State: p.state, StateAgeSeconds: (m.now - p.heard).Seconds()})
 		}
 	}
+	var activity *detect.Activity
+	if f.Cause == watchdog.AppStalled {
+		activity = m.describeActivity(s)
+	}
 	m.spawn(func() {
+		if activity != nil && activity.Quiet >= m.backstop().Patience() && (asked.Waiters || s.Waiters() > 0 || s.ClosedAt != "") {
+			activity.Goroutines = stacks.Count()
+		}
 		m.config.Ledger.Testify(&s, testimonyOperations, f.Culprits)
 		if f.Cause == watchdog.Deadlock {
-			dump := sync.OnceValue(stacks.All)
-			m.config.Ledger.Vouch(&s, f.Cycle, func(goroutine uint64) bool {
-				return slices.ContainsFunc(dump(), func(s watchdog.Stack) bool { return s.Goroutine == goroutine && s.Waits })
-			})
+			waiting := sync.OnceValue(stacks.Waiting)
+			m.config.Ledger.Vouch(&s, f.Cycle, func(goroutine uint64) bool { return waiting()[goroutine] })
 		}
 		if aboutLink(f.Cause) && slices.Contains(f.Culprits, m.rank) {
 			s.Evidence = m.inspect(f.Culprits)
 		}
-		answer(testimony{Inquiry: asked.Inquiry, Snapshot: &s})
+		answer(testimony{Inquiry: asked.Inquiry, Snapshot: &s, Activity: activity})
 	})
 }
 
@@ -129,6 +150,9 @@ func (m *Monitor) onTestimony(rank int, t testimony) {
 	}
 	if delete(q.absent, rank); q.report == nil {
 		q.snapshots = append(q.snapshots, *t.Snapshot)
+		if t.Activity != nil {
+			q.activities[rank] = *t.Activity
+		}
 	} else {
 		detect.Attest(q.report, rank, t.Stacks)
 	}
@@ -156,7 +180,7 @@ func (m *Monitor) pursue() {
 		return
 	}
 	if m.court.inquiry = nil; q.finding.Warning {
-		m.warnOfStandstill(q.report)
+		m.warnOfStandstill(q.finding, q.report)
 	} else {
 		adviseClose(q.report)
 		m.onVerdict(&verdict{ID: verdictID{Reporter: m.rank, Number: q.number}, Report: q.report}, nil)
@@ -173,7 +197,7 @@ func adviseClose(report *watchdog.Report) {
 
 // draft makes the report and summons its culprits, or drops a finding that has not held.
 func (m *Monitor) draft(q *inquiry) bool {
-	if q.finding.Cause != watchdog.AppStalled || m.weighStandstill(q) {
+	if q.finding.Cause != watchdog.AppStalled || m.judgeStandstill(q) {
 		q.report = detect.Compose(q.finding, m.ranks, q.snapshots)
 	}
 	if q.report == nil {
@@ -187,7 +211,8 @@ func (m *Monitor) draft(q *inquiry) bool {
 	clear(q.absent)
 	q.deadline = m.now + hearingTime
 	for _, suspect := range q.report.Suspects {
-		if slices.ContainsFunc(q.snapshots, func(s detect.Snapshot) bool { return s.Rank == suspect.Rank }) {
+		// A dump waits for every thread, and one that holds the lock may be stuck in the kernel.
+		if q.report.Cause != watchdog.LockHeld && slices.ContainsFunc(q.snapshots, func(s detect.Snapshot) bool { return s.Rank == suspect.Rank }) {
 			m.summon(suspect.Rank, nil)
 		}
 	}

@@ -34,6 +34,9 @@ type message struct {
 	Summons   *summons   `json:",omitempty"`
 	Testimony *testimony `json:",omitempty"`
 	Dossier   *dossier   `json:",omitempty"`
+	// EdgeRoom asks for the edges that a Dossier left out, and Remedy ends a standstill.
+	EdgeRoom int           `json:",omitempty"`
+	Remedy   detect.Remedy `json:",omitempty"`
 	// Referral asks the other end to report on a finding.
 	Referral *referral `json:",omitempty"`
 	Alarm    *alarm    `json:",omitempty"`
@@ -207,6 +210,10 @@ func (m *Monitor) receive(from *line, msg message) {
 		m.onTestimony(from.rank, *msg.Testimony)
 	case msg.Dossier != nil:
 		m.onDossier(from.rank, *msg.Dossier)
+	case msg.EdgeRoom > 0:
+		m.onEdgeRoom(msg.EdgeRoom)
+	case msg.Remedy != detect.KeepWaiting:
+		m.onRemedy(msg.Remedy)
 	case msg.Referral != nil:
 		refuted := m.vouch(from, &msg.Referral.Finding)
 		if !refuted {

@@ -10,6 +10,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -46,9 +47,6 @@ const (
 	Freeze
 )
 
-// ends reports whether a verdict ends the job.
-func (a Action) ends() bool { return a == Exit || a == Freeze }
-
 // Launcher is what the monitor needs of a boot.Launcher.
 type Launcher interface {
 	Verdict(culprits []int, fatal bool)
@@ -75,6 +73,9 @@ type Config struct {
 	Recorder *recorder.Recorder
 	// Devices returns the state of the GPUs that are open, and must not block.
 	Devices func() []detect.GPU
+	// ProcessorTime returns how much the process has used. TouchLock takes the rank's lock and releases it.
+	ProcessorTime func() time.Duration
+	TouchLock     func()
 	// GPUs is how many the rank has, and PipelineDepth how many buffers keep one busy.
 	GPUs, PipelineDepth int
 	// RanksPerCore is how many ranks of this machine share each core, rounded down.
@@ -88,6 +89,8 @@ type Config struct {
 
 	// Rule fails the operations that a verdict affects: all, if the job is ending.
 	Rule func(report *watchdog.Report, ending bool)
+	// Remedy ends the waits of a standstill that needs no verdict. It may block.
+	Remedy func(detect.Remedy)
 	// Witness, if it is set, sees each verdict before Rule does, and must not block. Rule
 	// waits a moment for the channel to be closed.
 	Witness func(report *watchdog.Report, ending bool) <-chan struct{}
@@ -134,6 +137,9 @@ type Monitor struct {
 	court      court
 	clerk      clerk
 	review     review
+	standstill standstill
+	activity   activityWatch
+	lock       lockWatch
 	recording  recording
 	// state and onGPU are from the latest look, and serving from Ledger.Serving at servingAt.
 	state     watchdog.State
@@ -276,6 +282,7 @@ func (m *Monitor) run() {
 func (m *Monitor) snapshot() detect.Snapshot {
 	s := m.config.Ledger.Snapshot()
 	s.Pool, s.GPUs, s.ClosedAt = m.config.Pool(), m.config.Devices(), m.state.ClosedAt
+	s.LockHeld = m.lock.held
 	return s
 }
 
@@ -285,13 +292,18 @@ func (m *Monitor) look() {
 	if m.court.ending {
 		return
 	}
+	m.watchLock()
 	s := m.snapshot()
 	m.state, m.onGPU = s.State, s.GPU.Pending
+	m.watchActivity(s)
 	findings, suspects := m.detector.Observe(m.now, s, m.probeResults())
 	m.explainSilence(findings)
 	m.tendProbes(detect.Union(suspects, m.config.Ledger.Unconfirmed()), s.Links)
 	m.record(s)
 	m.keepDossier(s)
-	m.sweeper.sweep(m.now, m.detector.Still(m.now))
-	m.consider(append(m.judgeShortage(), findings...))
+	if !m.lock.trying.Load() {
+		// A collection waits for every thread, and one that holds the lock may be stuck in the kernel.
+		m.sweeper.sweep(m.now, m.detector.Still(m.now))
+	}
+	m.consider(slices.Concat(m.judgeShortage(), m.judgeLock(), findings))
 }

@@ -60,7 +60,7 @@ func (m *Monitor) onPing(from *line, asked ping) {
 		m.serving, m.servingAt = m.config.Ledger.Serving(), m.now
 	}
 	view, state := m.config.Ledger.View(from.rank), m.state
-	view.Serving, view.OnGPU = !asked.Owed || m.serving[from.rank], m.onGPU
+	view.Serving, view.OnGPU, view.Locked = !asked.Owed || m.serving[from.rank], m.onGPU, m.lock.held > 0
 	from.send(message{Pong: &view, State: &state, Confirmed: m.config.Ledger.Confirmations()})
 }
 

@@ -47,14 +47,14 @@ func (m *Monitor) record(s detect.Snapshot) {
 			silent = append(silent, account.Silence{Suspect: seen, For: silence})
 		}
 	}
-	s.Still = m.still()
+	s.Still, s.Idle = m.still(), m.idle()
 	m.config.Recorder.Observe(s, m.detector.Still(m.now), silent)
 }
 
 // still is how long the rank has waited for the application. One that may be waiting for
-// a link has not.
+// a link or for its lock has not.
 func (m *Monitor) still() time.Duration {
-	if slices.ContainsFunc(m.detector.Doubted(), m.linkIsOpenCase) {
+	if m.lock.held > 0 || slices.ContainsFunc(m.detector.Doubted(), m.linkIsOpenCase) {
 		return 0
 	}
 	return m.detector.Still(m.now)

@@ -1,8 +1,8 @@
 package monitor
 
 import (
-	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/detect"
@@ -10,8 +10,6 @@ import (
 )
 
 const (
-	// standstillWarning is how long a job may wait for its application in silence.
-	standstillWarning = 10 * time.Minute
 	// retrialTime is how long a matter rests after an inquiry that did not settle it.
 	retrialTime = 10 * time.Second
 	// searchTime spaces out the searches of large graphs.
@@ -27,26 +25,11 @@ type review struct {
 	tried      map[detect.Edge]time.Duration
 	searchDue  bool
 	nextSearch time.Duration
-
-	// warned is set from the warning of a standstill to its end. The job cannot have
-	// stood still for long enough before nextCensus.
-	warned     bool
-	nextCensus time.Duration
-}
-
-// standstillTime is when a standstill first matters.
-func (m *Monitor) standstillTime() time.Duration {
-	if m.config.Idle > 0 {
-		return min(m.config.Idle, standstillWarning)
-	}
-	return standstillWarning
 }
 
 func (m *Monitor) onDossier(rank int, d dossier) {
 	r := &m.review
-	if r.dossiers[rank].Waiting && !d.Waiting {
-		m.clearStandstill()
-	}
+	m.noteStandstill(r.dossiers[rank], d)
 	if d.Advice != "" && !r.advised {
 		r.advised = true
 		m.say("sluice: advice: %s\n", d.Advice)
@@ -58,29 +41,20 @@ func (m *Monitor) onDossier(rank int, d dossier) {
 func (m *Monitor) reviewDossiers() {
 	r := &m.review
 	maps.DeleteFunc(r.dossiers, func(rank int, d dossier) bool {
-		return m.court.condemned[rank] || !d.Waiting && len(d.Edges)+len(d.Cycle) == 0
+		return m.court.condemned[rank] || !d.matters()
 	})
 	maps.DeleteFunc(r.tried, func(_ detect.Edge, until time.Duration) bool {
 		r.searchDue = r.searchDue || m.now >= until
 		return m.now >= until
 	})
 	if r.searchDue && m.now >= r.nextSearch {
+		m.widen()
 		if cycle, length := r.search(m.now); cycle != nil {
 			m.inquire(detect.Finding{Cause: watchdog.Deadlock, Cycle: cycle, CycleLength: length})
 			return
 		}
 	}
-	fatal := m.config.Idle > 0 && m.config.Action != Warn && (r.warned || m.config.Idle <= standstillWarning)
-	for _, d := range r.dossiers {
-		if d.Waiting && m.now >= r.nextCensus && (fatal || !r.warned) {
-			f := detect.Finding{Cause: watchdog.AppStalled, Stalled: m.standstillTime(), Warning: !fatal}
-			if fatal {
-				f.Stalled = m.config.Idle
-			}
-			m.inquire(f)
-			return
-		}
-	}
+	m.reviewStandstill()
 }
 
 // search returns the start of a cycle that has not been tried, and its length.
@@ -107,34 +81,38 @@ func (r *review) search(now time.Duration) (cycle []detect.Edge, length int) {
 	return cycle, length
 }
 
-// weighStandstill plans the next census, and reports whether this one is whole. A rank
-// that has not answered may be at work, and is watched for that anyway.
-func (m *Monitor) weighStandstill(q *inquiry) bool {
-	if len(q.absent) > 0 {
-		m.review.nextCensus = m.now + min(retrialTime, m.standstillTime())
-		return false
+// widen lets the ranks whose edges did not fit their dossiers send them after all, as long as
+// the job's stay within mostEdges.
+func (m *Monitor) widen() {
+	total := 0
+	for _, d := range m.review.dossiers {
+		total += max(len(d.Edges), d.granted)
 	}
-	m.review.nextCensus = m.now + max(q.finding.Stalled-detect.Standstill(q.snapshots), hearingTime+speechTime)
-	return true
+	for _, rank := range slices.Sorted(maps.Keys(m.review.dossiers)) {
+		d := m.review.dossiers[rank]
+		if d.LeftOut == 0 || d.granted > 0 || total+d.LeftOut > mostEdges {
+			continue
+		}
+		d.granted, total = d.LeftOut, total+d.LeftOut
+		m.review.dossiers[rank] = d
+		if rank == m.rank {
+			m.onEdgeRoom(d.granted)
+		} else {
+			m.probe(rank).line.send(message{EdgeRoom: d.granted})
+		}
+	}
 }
 
-func (m *Monitor) warnOfStandstill(report *watchdog.Report) {
-	outlook := "it goes on waiting; -wd:idle TIME would end it"
-	switch {
-	case m.config.Action == Warn:
-		outlook = "-wd:action warn keeps waiting, whatever -wd:idle says"
-	case m.config.Idle > 0:
-		outlook = fmt.Sprintf("it becomes a verdict at -wd:idle %v", m.config.Idle)
+// unsearched says which ranks' dependencies the search for a cycle has not covered, if any.
+func (m *Monitor) unsearched() string {
+	var ranks []int
+	for rank, d := range m.review.dossiers {
+		if d.LeftOut > 0 {
+			ranks = detect.Union(ranks, []int{rank})
+		}
 	}
-	m.review.warned = true
-	m.sayWarning(detect.Finding{Cause: watchdog.AppStalled, Culprits: report.Culprits, Stalled: m.standstillTime()},
-		fmt.Sprintf("nothing has finished on any rank, looks like %s of %s; %s", report.Cause, watchdog.NameRanks(report.Culprits), outlook), report.Details())
-}
-
-func (m *Monitor) clearStandstill() {
-	if r := &m.review; r.warned {
-		r.warned, r.nextCensus = false, 0
-		m.config.Recorder.Clear(watchdog.AppStalled, nil)
-		m.say("sluice: cleared: the job is making progress again\n")
+	if ranks == nil {
+		return ""
 	}
+	return "there are too many dependencies between ranks to search them all for a cycle; those of " + watchdog.NameRanks(ranks) + " were left out"
 }

@@ -53,13 +53,13 @@ func (m *Monitor) onVerdict(v *verdict, from *line) {
 	for _, rank := range report.Culprits {
 		c.evicted[rank] = c.evicted[rank] || detect.Evicts(report.Cause)
 	}
-	m.review.warned = false
+	m.standstill = standstill{}
 	if aboutOneRank(report.Cause) {
 		for _, rank := range report.Culprits {
 			c.condemned[rank], c.settled[charge(report.Cause, rank)] = true, true
 		}
 	}
-	if c.ending = m.config.Action.ends(); c.ending {
+	if c.ending = m.ends(report.Cause); c.ending {
 		c.final = v
 	}
 
@@ -122,7 +122,7 @@ func (m *Monitor) tell(report *watchdog.Report, ruled <-chan struct{}) {
 func (m *Monitor) enforce(report *watchdog.Report) {
 	// The launcher ends the ranks that cannot end themselves. Where the job goes on, no
 	// rank exits for the verdict, so those are all that it takes out of the job.
-	ending := m.config.Action.ends()
+	ending := m.ends(report.Cause)
 	var stalled []int
 	if report.Cause == watchdog.PeerStalled || !ending && detect.Evicts(report.Cause) {
 		stalled = report.Culprits

@@ -4,7 +4,6 @@ import (
 	"context"
 	"math"
 	"slices"
-	"time"
 
 	"github.com/sluice/sluice/internal/event"
 	"github.com/sluice/sluice/internal/fault"
@@ -12,31 +11,24 @@ import (
 	"github.com/sluice/sluice/internal/ledger"
 )
 
-// applicants are the submits that wait at the limit. None of them fits at present.
-type applicants struct {
-	// queues has one for each pair of ranks with applicants. They take turns.
-	queues []*applicantQueue
-	// eligible holds, deepest first, those of tasks with nothing in the reserve.
-	eligible fifo.Ranked[*wait]
-	// tasks counts those of tasks.
-	tasks int
+// Admission has one rule. A submit that finds no room under -ll:inflight (allowance.go)
+// waits until there is some, or until its submitter has no unfinished operation; it then
+// goes beyond the limit (overflow.go). A submitter is a task, or all the rest of a rank's
+// application.
+//
+// At worst, then, a submit is a wait for the submitter's own earlier operations, whatever
+// the others hold. A program that would finish if it waited for each operation as soon as
+// it had submitted it therefore finishes under any limit. Any other program may block for
+// good, which only the watchdog can prove: see refuse.go.
 
-	// timer runs while there are any. changes is Core.changes when it was set.
-	timer   *time.Timer
-	changes uint64
-	// refusals counts the times in a row that all was found dormant, with no change
-	// between but their own. refusedAt is Core.changes after the last.
-	refusals  int
-	refusedAt uint64
-}
-
+// An applicantQueue holds the submits that wait for room between one pair of ranks.
 type applicantQueue struct {
 	pair
 	fifo.List[*wait]
 }
 
-// TasksWaiting returns how many tasks wait to submit.
-func (c *Core) TasksWaiting() int { return c.applicants.tasks }
+// TasksWaiting returns how many tasks wait at the limit.
+func (c *Core) TasksWaiting() int { return c.tasksWaiting }
 
 // Refusal returns why the application cannot submit an operation between two
 // ranks, or nil. It needs no lock.
@@ -48,66 +40,86 @@ func (c *Core) Refusal(a, b int) *fault.Error {
 }
 
 // refusal lets tasks submit during Close, which waits for them.
-func (c *Core) refusal(caller *Caller, p pair) *fault.Error {
+func (c *Core) refusal(submitter *Caller, p pair) *fault.Error {
 	switch {
-	case caller == nil:
+	case submitter == &c.application:
 		return c.Refusal(int(p.a), int(p.b))
-	case c.reserve.runaways[caller.Family]:
-		return fault.New(fault.Limit, "not submitted: tasks that descend from task %d:%d have filled -ll:inflight %d and then nested deeper than its reserve of %d; "+
-			"end their recursion sooner, or raise -ll:inflight", caller.Family.Rank, caller.Family.Number, c.allowance.limit, c.reserve.size)
+	case c.runaways.has(submitter.Family):
+		return c.runawayError(submitter.Family)
 	}
 	return c.Barred(int(p.a), int(p.b))
+}
+
+func (c *Core) checkSubmit(ctx context.Context, submitter *Caller, p pair) *fault.Error {
+	if err := c.refusal(submitter, p); err != nil {
+		return err
+	}
+	if err := ctx.Err(); err != nil {
+		return fault.New(fault.Refused, "not submitted: %w", err)
+	}
+	return nil
 }
 
 // Admit returns a ticket for an operation between two ranks, either of which may
 // be this one, that holds some bytes of memory. At the limit it waits, and releases
 // the lock meanwhile. The caller must pass the Ticket to Open or GiveBack.
 func (c *Core) Admit(ctx context.Context, a, b, bytes int) (Ticket, *fault.Error) {
-	t := Ticket{places: int32(min(1+bytes/PlaceBytes, math.MaxInt32)), pair: pair{int32(a), int32(b)}}
-	if c.Refusal(a, b) != nil || len(c.reserve.runaways) > 0 {
-		if err := c.refusal(c.CallerOf(ctx), t.pair); err != nil {
-			return Ticket{}, err
-		}
-	}
-	if err := ctx.Err(); err != nil {
-		return Ticket{}, fault.New(fault.Refused, "not submitted: %w", err)
+	t := Ticket{places: int32(min(1+bytes/PlaceBytes, math.MaxInt32)), pair: pair{int32(a), int32(b)}, holder: c.submitter(ctx)}
+	if err := c.checkSubmit(ctx, t.holder, t.pair); err != nil {
+		return Ticket{}, err
 	}
 	if c.allowance.take(&t) {
-		c.open++
+		c.issue(t.holder)
 		return t, nil
 	}
-	return c.apply(ctx, t)
+	return c.admitAtLimit(ctx, t)
 }
 
-// GiveBack is for a ticket that is not needed after all.
-func (c *Core) GiveBack(t Ticket) { c.release(&t) }
+// AdmitGratis is Admit for a local operation that takes no place, so the caller must
+// bound their number in some other way.
+func (c *Core) AdmitGratis(ctx context.Context) (Ticket, *fault.Error) {
+	self := int32(c.Node.Rank())
+	if err := c.checkSubmit(ctx, c.submitter(ctx), pair{self, self}); err != nil {
+		return Ticket{}, err
+	}
+	return c.Gratis(), nil
+}
 
-// Gratis returns a ticket that takes no place, so the caller must bound their
-// number in some other way.
+// Gratis is AdmitGratis for an operation that is never refused.
 func (c *Core) Gratis() Ticket {
 	c.open++
 	return Ticket{fund: gratis}
 }
 
-func (c *Core) apply(ctx context.Context, t Ticket) (Ticket, *fault.Error) {
-	caller := c.CallerOf(ctx)
-	if caller != nil && !caller.reserved {
-		switch c.reserve.take(&t, caller) {
-		case granted:
-			c.open++
-			return t, nil
-		case spent:
-			c.refuseApplicants()
-			return Ticket{}, c.refusal(caller, t.pair)
-		case mustWait:
-		}
+// GiveBack is for a ticket that is not needed after all.
+func (c *Core) GiveBack(t Ticket) { c.release(&t) }
+
+// issue counts a ticket that has its places.
+func (c *Core) issue(holder *Caller) {
+	c.open++
+	holder.unfinished++
+	if !holder.applicants.Empty() {
+		c.overflow.review(holder)
 	}
-	if c.stillDormant() {
-		return Ticket{}, c.dormancy()
+}
+
+func (c *Core) admitAtLimit(ctx context.Context, t Ticket) (Ticket, *fault.Error) {
+	submitter := t.holder
+	switch idle := submitter.unfinished == 0; {
+	case idle && c.overflow.tooDeep(submitter):
+		c.runaways.add(submitter.Family)
+		c.refuseInadmissible()
+		return Ticket{}, c.runawayError(submitter.Family)
+	case idle && c.overflow.admitsAtOnce(submitter):
+		c.overflow.take(&t)
+		c.issue(submitter)
+		return t, nil
+	case c.refusesAtOnce(submitter):
+		return Ticket{}, submitter.refused.err
 	}
-	w := c.newWait(caller)
+	w := c.newWait(ctx)
 	defer c.spareWaits.Put(w)
-	w.ticket, w.refusal = t, nil
+	w.ticket, w.refusal, w.retry = t, nil, c.wasJustRefused(submitter)
 	c.enlist(w)
 	if !w.block(ctx, ledger.OnAdmission, event.ID{}, func() { c.dismiss(w) }) {
 		return Ticket{}, fault.New(fault.Refused, "not submitted: %w while waiting at the limit of -ll:inflight %d operations",
@@ -118,60 +130,45 @@ func (c *Core) apply(ctx context.Context, t Ticket) (Ticket, *fault.Error) {
 }
 
 func (c *Core) enlist(w *wait) {
-	a := &c.applicants
-	at := slices.IndexFunc(a.queues, func(q *applicantQueue) bool { return q.pair == w.ticket.pair })
+	at := slices.IndexFunc(c.applicants, func(q *applicantQueue) bool { return q.pair == w.ticket.pair })
 	if at < 0 {
-		at, a.queues = len(a.queues), append(a.queues, c.spareQueues.Get())
-		a.queues[at].pair = w.ticket.pair
+		at, c.applicants = len(c.applicants), append(c.applicants, c.spareQueues.Get())
+		c.applicants[at].pair = w.ticket.pair
 	}
-	w.queue = a.queues[at]
+	w.queue = c.applicants[at]
 	w.queue.Push(&w.inQueue, w)
+	w.ticket.holder.applicants.Push(&w.inSubmitter, w)
+	c.overflow.review(w.ticket.holder)
 	if w.caller != nil {
-		a.tasks++
-		c.nominate(w)
+		c.tasksWaiting++
 	}
-	if a.timer == nil {
-		a.timer, a.changes = time.AfterFunc(dormancyTime, c.checkDormancy), c.changes
-	}
-}
-
-func (w *wait) depth() fifo.Key { return fifo.Key{Major: w.caller.Depth} }
-
-// nominate puts a task's applicant in line for the reserve.
-func (c *Core) nominate(w *wait) {
-	if w.caller.reserved {
-		w.caller.deferred = append(w.caller.deferred, w)
-	} else {
-		c.applicants.eligible.Push(w.depth(), &w.inEligible, w)
-	}
+	c.startPacing()
 }
 
 func (c *Core) dismiss(w *wait) {
-	a := &c.applicants
-	if w.queue.Remove(&w.inQueue); w.queue.Empty() {
-		at := slices.Index(a.queues, w.queue)
-		a.queues = slices.Delete(a.queues, at, at+1)
+	w.queue.Remove(&w.inQueue)
+	if w.queue.Empty() {
+		at := slices.Index(c.applicants, w.queue)
+		c.applicants = slices.Delete(c.applicants, at, at+1)
 		c.spareQueues.Put(w.queue)
 	}
-	if w.caller == nil {
-		return
-	}
-	if a.tasks--; w.inEligible.Listed() {
-		a.eligible.Remove(w.depth(), &w.inEligible)
-	} else {
-		w.caller.deferred = slices.DeleteFunc(w.caller.deferred, func(other *wait) bool { return other == w })
+	w.ticket.holder.applicants.Remove(&w.inSubmitter)
+	c.overflow.review(w.ticket.holder)
+	if w.caller != nil {
+		c.tasksWaiting--
 	}
 }
 
 // answer ends an applicant's wait, with its ticket or a refusal.
 func (c *Core) answer(w *wait, refusal *fault.Error) {
-	if w.refusal = refusal; refusal == nil {
-		c.open++
+	c.dismiss(w)
+	w.refusal = refusal
+	if refusal == nil {
+		c.issue(w.ticket.holder)
 	} else {
 		w.ticket = Ticket{}
 	}
 	c.changes++
-	c.dismiss(w)
 	w.end()
 }
 
@@ -182,67 +179,50 @@ func (c *Core) release(t *Ticket) {
 		return
 	case ordinary, extra:
 		c.allowance.charge(t, -t.places)
-	case commons, ladder:
-		c.reserve.release(t)
-		for _, w := range t.holder.deferred {
-			c.nominate(w)
-		}
-		t.holder.deferred = nil
+	case beyondLimit:
+		c.overflow.release(t)
+		c.endHeldReturn(t.holder)
 	case gratis:
 	}
 	c.open--
 	c.changes++
-	if len(c.applicants.queues) > 0 {
+	if t.holder != nil {
+		t.holder.unfinished--
+	}
+	if len(c.applicants) > 0 && t.holder != nil {
+		c.overflow.review(t.holder)
 		c.serveQueues()
-		c.serveReserve()
+		c.serveOverflow()
 	}
 }
 
+// serveQueues gives the room that there is to the queues, which take turns.
 func (c *Core) serveQueues() {
-	a := &c.applicants
-	for at := 0; at < len(a.queues); {
-		q := a.queues[at]
-		if w := q.First(); c.allowance.take(&w.ticket) {
-			a.queues = append(slices.Delete(a.queues, at, at+1), q)
-			c.answer(w, nil)
-		} else {
+	for at := 0; at < len(c.applicants); {
+		q := c.applicants[at]
+		w := q.First()
+		if !c.allowance.take(&w.ticket) {
 			at++
-		}
-	}
-}
-
-func (c *Core) serveReserve() {
-	for eligible := &c.applicants.eligible; !eligible.Empty(); {
-		w := eligible.First()
-		if w.caller.reserved {
-			// Another goroutine of the same task came first.
-			eligible.Remove(w.depth(), &w.inEligible)
-			c.nominate(w)
 			continue
 		}
-		switch c.reserve.take(&w.ticket, w.caller) {
-		case granted:
-			c.answer(w, nil)
-		case spent:
-			c.refuseApplicants()
-		case mustWait:
-			return
-		}
+		c.applicants = append(slices.Delete(c.applicants, at, at+1), q)
+		c.overflow.moved = c.overflow.moved || w.caller != nil
+		c.answer(w, nil)
 	}
 }
 
 func (c *Core) allApplicants() []*wait {
 	var all []*wait
-	for _, q := range c.applicants.queues {
+	for _, q := range c.applicants {
 		all = append(all, q.Values()...)
 	}
 	return all
 }
 
-// refuseApplicants wakes those that have become inadmissible.
-func (c *Core) refuseApplicants() {
+// refuseInadmissible wakes the applicants that may no longer submit.
+func (c *Core) refuseInadmissible() {
 	for _, w := range c.allApplicants() {
-		if err := c.refusal(w.caller, w.ticket.pair); err != nil {
+		if err := c.refusal(w.ticket.holder, w.ticket.pair); err != nil {
 			c.answer(w, err)
 		}
 	}

@@ -25,9 +25,8 @@ const (
 	gratis
 	ordinary
 	extra
-	// See reserve.go.
-	commons
-	ladder
+	// beyondLimit is the overflow.
+	beyondLimit
 )
 
 // A pair is the ranks that an operation involves.
@@ -38,7 +37,7 @@ type Ticket struct {
 	fund   fund
 	places int32
 	pair
-	// holder is the task that took it from the reserve.
+	// holder is its submitter, unless it takes no place.
 	holder *Caller
 }
 

@@ -2,8 +2,10 @@ package ops
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/sluice/sluice/internal/event"
+	"github.com/sluice/sluice/internal/fifo"
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/link"
 )
@@ -24,18 +26,24 @@ type Worker interface {
 	Resume(w *link.Waiter)
 }
 
-// A Caller is a running task, as the calls that it makes see it. Its context gives
-// it as the value whose key is the *Core.
+// A Caller is a submitter of operations: a running task, as the calls that it makes see
+// it, or the rest of the application. A task's context gives it as the value whose key is
+// the *Core.
 type Caller struct {
 	Worker Worker
 	Family Family
 	// Depth counts its ancestors.
 	Depth int64
 
-	// reserved is set while it has an operation in the reserve, and deferred holds
-	// its submits that wait for that to end.
-	reserved bool
-	deferred []*wait
+	// unfinished counts its operations that have places, and overflowing is set while one
+	// of those is beyond the limit.
+	unfinished  int
+	overflowing atomic.Bool
+	// applicants holds its submits that wait, and heldReturn is its wait in AwaitOverflow.
+	applicants          fifo.List[*wait]
+	heldReturn          *wait
+	inOldest, inDeepest fifo.Link[*Caller]
+	refused             refusals
 }
 
 // CallerOf returns the task of this rank that ctx belongs to, or nil. It needs no
@@ -43,4 +51,11 @@ type Caller struct {
 func (c *Core) CallerOf(ctx context.Context) *Caller {
 	caller, _ := ctx.Value(c).(*Caller)
 	return caller
+}
+
+func (c *Core) submitter(ctx context.Context) *Caller {
+	if task := c.CallerOf(ctx); task != nil {
+		return task
+	}
+	return &c.application
 }

@@ -28,16 +28,22 @@ type Core struct {
 	// bySlot holds the unfinished operations, by the slot of their event.
 	bySlot []*Op
 
-	allowance  allowance
-	reserve    reserve
-	applicants applicants
+	allowance allowance
+	overflow  overflow
+	runaways  runaways
+	// application submits whatever no task does.
+	application Caller
+	// applicants has a queue for each pair of ranks with submits that wait. None of those
+	// fits at present. tasksWaiting counts the waits of tasks at the limit.
+	applicants   []*applicantQueue
+	tasksWaiting int
 
-	// open counts the tickets, active those of operations that are under way, and
-	// abroad those that another rank has taken over. serving counts what is under way
-	// here for others. changes grows whenever any of them changes. See Lull for notes.
-	open, active, abroad, serving int
-	changes                       uint64
-	notes                         []int64
+	// open counts the tickets, and active those of operations that are under way. serving
+	// counts what is under way here for others. changes grows whenever any of them changes,
+	// and ended whenever an operation ends. See Lull for notes.
+	open, active, serving int
+	changes, ended        uint64
+	notes                 []int64
 	// drainer is the wait of Drain.
 	drainer  *link.Waiter
 	disowned map[*Op]struct{}
@@ -51,6 +57,8 @@ type Core struct {
 	closing atomic.Bool
 	halted  atomic.Pointer[fault.Error]
 	barred  []atomic.Pointer[fault.Error]
+	// hasHalted is closed by the ruling that sets halted.
+	hasHalted chan struct{}
 
 	gone    []int
 	rulings []*fault.Error
@@ -74,14 +82,16 @@ func NewCore(node *link.Node, book *ledger.Ledger, incarnations []uint32, limit 
 		Node: node, Ledger: book, incarnations: incarnations,
 		events:    event.NewTable(node.Rank(), incarnations[node.Rank()], limit+limit/2+spareFailures),
 		allowance: allowance{self: int32(node.Rank()), limit: int32(limit), byRank: make([]int32, node.Ranks()), extras: map[pair]int32{}},
-		reserve:   newReserve(limit), notes: make([]int64, node.Ranks()),
+		overflow:  overflow{limit: int32(limit), capacity: overflowPlaces, onPace: func(int) {}},
+		runaways:  runaways{families: map[Family]bool{}}, notes: make([]int64, node.Ranks()),
 		disowned: map[*Op]struct{}{}, proxies: map[event.ID]*proxy{}, triggers: map[uint64]*trigger{},
-		labels: map[string]string{},
+		labels: map[string]string{}, hasHalted: make(chan struct{}),
 		barred: make([]atomic.Pointer[fault.Error], node.Ranks()),
 	}
 	c.subscriptions = map[subscriber]*subscription{}
 	node.Handle(wire.Subscribe, c.onSubscribe)
 	node.Handle(wire.Trigger, c.onTrigger)
+	node.Handle(wire.Bind, c.onBind)
 	node.Handle(wire.Fire, c.onFire)
 	node.Handle(wire.Fired, c.onFired)
 	node.Handle(wire.Cancel, c.onCancel)

@@ -3,6 +3,7 @@ package ops
 import (
 	"context"
 
+	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/link"
 )
 
@@ -11,7 +12,7 @@ import (
 type Lull struct {
 	Changes uint64
 	// Open counts the operations that still wait for preconditions or for another
-	// rank to run them, and the rank's own tasks that wait for events.
+	// rank to run them.
 	Open int
 	// Notes is the frames about events and tasks that it has sent, less those that it has
 	// received. Over all ranks, that is how many are on their way.
@@ -22,14 +23,16 @@ type Lull struct {
 // given ranks.
 func (c *Core) Drain(ranks []int) Lull {
 	if !c.closing.Swap(true) {
-		c.refuseApplicants()
+		c.refuseInadmissible()
 		for op := range c.disowned {
 			c.forsake(op)
 		}
 	}
 	for c.active+c.serving > 0 {
 		c.drainer = new(link.Waiter)
+		c.Ledger.Waits.Begin(ledger.Endless, true)
 		c.Node.Await(context.Background(), c.drainer)
+		c.Ledger.Waits.End(ledger.Endless)
 	}
 	lull := Lull{Changes: c.changes, Open: c.open}
 	for _, rank := range ranks {
@@ -38,14 +41,10 @@ func (c *Core) Drain(ranks []int) Lull {
 	return lull
 }
 
-// SetActive says whether a started operation is under way, or only waits for
-// other events.
+// SetActive says whether a started operation is under way on this rank. A task is until it
+// returns, even while it waits: it may give up, or have other goroutines.
 func (op *Op) SetActive(active bool) {
 	c := op.core
-	if op.abroad {
-		op.abroad = false
-		c.abroad--
-	}
 	if active = active && op.ticket.fund != noFund; active == op.active {
 		return
 	}
@@ -58,9 +57,6 @@ func (op *Op) SetActive(active bool) {
 func (op *Op) SendAbroad(rank int) {
 	op.core.CountSent(rank)
 	op.SetActive(false)
-	if op.abroad = op.ticket.fund != noFund; op.abroad {
-		op.core.abroad++
-	}
 }
 
 // Serve says that work for another rank has got under way here, or is so no more.

@@ -24,8 +24,8 @@ type Op struct {
 	body  Body
 	event event.ID
 	// ticket is its share of the allowance, if it was admitted.
-	ticket                    Ticket
-	active, abroad, abandoned bool
+	ticket            Ticket
+	active, abandoned bool
 	// startsAnyway has Start called even if a precondition fails.
 	startsAnyway bool
 
@@ -133,6 +133,7 @@ func (c *Core) finish(op *Op, failure *event.Failure) {
 	} else {
 		c.bySlot[id.Slot] = nil
 	}
+	c.ended++
 	op.SetActive(false)
 	c.Ledger.Close(op.Entry)
 	op.failure = nil

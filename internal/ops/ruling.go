@@ -20,6 +20,8 @@ type Ruling struct {
 	barred, gone []int
 	// cut holds two ranks that cannot reach each other, or nothing.
 	cut []int
+	// deserted is set if the ranks that were given user events to trigger have stopped short.
+	deserted bool
 	// Closed holds the barred ranks whose links this ruling is the first to close.
 	Closed []int
 }
@@ -73,6 +75,21 @@ func (c *Core) Parted(a, b int) *fault.Error {
 	return c.Barred(a, b)
 }
 
+// Halted returns a channel that is closed once a verdict or Close has failed all of this
+// rank's operations. It needs no lock.
+func (c *Core) Halted() <-chan struct{} { return c.hasHalted }
+
+// Remedy ends the waits that the watchdog has proved endless. It takes the lock.
+func (c *Core) Remedy(remedy detect.Remedy) {
+	c.Node.Lock()
+	defer c.Node.Unlock()
+	if remedy == detect.FailUserEvents {
+		c.FailAwaitedUserEvents()
+	} else {
+		c.refuseWaiting()
+	}
+}
+
 // Gone reports whether a verdict has said that a rank's process has ended.
 func (c *Core) Gone(rank int) bool { return slices.Contains(c.gone, rank) }
 
@@ -100,6 +117,10 @@ func (c *Core) Rule(report *watchdog.Report, ending bool) {
 			r.barred = others
 		}
 		c.confirmations.cuts = append(c.confirmations.cuts, r)
+	case watchdog.AppStalled:
+		r.deserted = slices.ContainsFunc(report.Stuck, func(op watchdog.Operation) bool {
+			return op.Wait == watchdog.WaitTrigger && !slices.Contains(report.Culprits, op.Rank)
+		})
 	case watchdog.PeerLost:
 		r.gone = others
 	default:
@@ -148,15 +169,15 @@ func (c *Core) Halt() {
 	for op := range c.disowned {
 		c.forsake(op)
 	}
-	if timer := c.applicants.timer; timer != nil {
+	if timer := c.overflow.timer; timer != nil {
 		timer.Stop()
 	}
 }
 
 func (c *Core) enforce(r *Ruling) {
 	c.flushHearsay()
-	if r.all {
-		c.halted.CompareAndSwap(nil, r.Err)
+	if r.all && c.halted.CompareAndSwap(nil, r.Err) {
+		defer close(c.hasHalted)
 	}
 	for _, rank := range r.barred {
 		if c.barred[rank].Load() == nil {
@@ -168,7 +189,7 @@ func (c *Core) enforce(r *Ruling) {
 	}
 	c.gone = append(c.gone, r.gone...)
 	c.unsubscribe(r.Closed)
-	c.refuseApplicants()
+	c.refuseInadmissible()
 	for _, f := range c.onRule {
 		f(r)
 	}
@@ -178,8 +199,6 @@ func (c *Core) enforce(r *Ruling) {
 		}
 	}
 	c.failTriggers(r)
-	if r.all {
-		c.FailUserEvents(r.Err, false)
-	}
+	c.failOrphans(r)
 	c.Review()
 }

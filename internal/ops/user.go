@@ -1,19 +1,18 @@
 package ops
 
 import (
-	"context"
-	"maps"
-	"slices"
-
 	"github.com/sluice/sluice/internal/event"
 	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/ledger"
-	"github.com/sluice/sluice/internal/link"
-	"github.com/sluice/sluice/internal/wire"
 )
 
 // A userEvent is an operation that never starts: a trigger finishes it.
-type userEvent struct{ Op }
+type userEvent struct {
+	Op
+	awaited bool
+	// source is the rank that has a trigger waiting for it, or ledger.NoPeer.
+	source int
+}
 
 func (*userEvent) Start()   {}
 func (*userEvent) Recycle() {}
@@ -25,11 +24,40 @@ func (c *Core) NewUserEvent(label string, site ledger.Site) event.ID {
 	if err := c.halted.Load(); err != nil {
 		return c.Failed(err.In("user event"))
 	}
-	u := new(userEvent)
+	u := &userEvent{source: ledger.NoPeer}
 	id := c.Open(&u.Op, u, ledger.UserEvent, Ticket{})
 	u.Entry.Label, u.Entry.Detail = label, &ledger.Detail{Site: site}
-	u.Entry.Set(ledger.Created, ledger.OnTrigger, ledger.NoPeer)
+	u.publish()
 	return id
+}
+
+// userEvent returns the one of this rank that id names, or nil if it has fired.
+func (c *Core) userEvent(id event.ID) *userEvent {
+	if op := c.pending(id); op != nil {
+		u, _ := op.body.(*userEvent)
+		return u
+	}
+	return nil
+}
+
+func (u *userEvent) publish() {
+	if u.awaited {
+		u.Entry.Set(ledger.Ready, ledger.OnTrigger, u.source)
+	} else {
+		u.Entry.Set(ledger.Created, ledger.OnTrigger, ledger.NoPeer)
+	}
+}
+
+// NoteSent tells the watchdog that the application is sending the handles of some user events
+// to a rank, or to ledger.ManyRanks, which may then be expected to trigger them. It takes the lock.
+func (c *Core) NoteSent(ids []event.ID, to int) {
+	c.Node.Lock()
+	defer c.Node.Unlock()
+	for _, id := range ids {
+		if u := c.userEvent(id); u != nil && to != c.Node.Rank() {
+			u.Entry.Detail.NoteSent(to)
+		}
+	}
 }
 
 // watch is Table.Watch, and tells the watchdog of a user event that is now awaited:
@@ -49,20 +77,18 @@ func (c *Core) unwatch(w *event.Watch) Body {
 }
 
 func (*Core) setAwaited(op *Op, awaited bool) {
-	switch {
-	case op == nil || op.Entry.Kind != ledger.UserEvent:
-	case awaited:
-		op.Entry.Set(ledger.Ready, ledger.OnTrigger, ledger.NoPeer)
-	default:
-		op.Entry.Set(ledger.Created, ledger.OnTrigger, ledger.NoPeer)
+	if op != nil && op.Entry.Kind == ledger.UserEvent {
+		u := op.body.(*userEvent)
+		u.awaited = awaited
+		u.publish()
 	}
 }
 
 // fire gives one of this rank's user events its result.
 func (c *Core) fire(id event.ID, failure *event.Failure) *fault.Error {
-	if op := c.pending(id); op != nil && op.Entry.Kind == ledger.UserEvent {
+	if u := c.userEvent(id); u != nil {
 		c.changes++
-		c.finish(op, failure)
+		c.finish(&u.Op, failure)
 		return nil
 	}
 	if _, earlier := c.events.Result(id); earlier != nil && (earlier.Err.Code == fault.Canceled || earlier.Err.Code == fault.Verdict) {
@@ -72,110 +98,33 @@ func (c *Core) fire(id event.ID, failure *event.Failure) *fault.Error {
 	return fault.New(fault.Invalid, "%v has been triggered before; trigger a user event once, and make a new one for each use", id)
 }
 
-// FailUserEvents fails those that have not been triggered, or of them only those
-// that something waits for, and reports whether there were any.
-func (c *Core) FailUserEvents(err *fault.Error, onlyAwaited bool) bool {
-	var doomed []event.ID
+// failUserEvents fails those that have not been triggered and that are doomed.
+func (c *Core) failUserEvents(err *fault.Error, doomed func(*userEvent) bool) {
+	var ids []event.ID
 	for _, op := range c.bySlot {
-		if op != nil && op.Entry.Kind == ledger.UserEvent && (!onlyAwaited || c.events.Watched(op.event)) {
-			doomed = append(doomed, op.event)
+		if op != nil && op.Entry.Kind == ledger.UserEvent && doomed(op.body.(*userEvent)) {
+			ids = append(ids, op.event)
 		}
 	}
-	for _, id := range doomed {
+	for _, id := range ids {
 		// Failing one may have triggered the next.
 		if op := c.pending(id); op != nil {
 			c.changes++
 			c.Finish(op, err.In(op.Name()))
 		}
 	}
-	return len(doomed) > 0
 }
 
-// A trigger gives a user event the result of its own preconditions. It needs no
-// place in the allowance, since there is one for each user event.
-type trigger struct {
-	Op
-	target event.ID
-}
-
-// Trigger fires a user event of any rank once the events have, with their first
-// failure if there is one. It takes the lock.
-func (c *Core) Trigger(ctx context.Context, target event.ID, after []event.ID, label string) event.ID {
-	c.Node.Lock()
-	defer c.Node.Unlock()
-	err := c.foreign(target)
-	if target == (event.ID{}) {
-		err = fault.New(fault.Handle, "the event is the zero UserEvent; use one that NewUserEvent returned, here or on another rank")
-	}
-	if err == nil {
-		err = c.refusal(c.CallerOf(ctx), pair{target.Rank, target.Rank})
-	}
-	if err != nil {
-		return c.Failed(err.In("trigger"))
-	}
-	t := &trigger{target: target}
-	id := c.Open(&t.Op, t, ledger.Trigger, c.Gratis())
-	t.Entry.Label, t.Entry.Span, t.startsAnyway = label, SpanOf(ctx), true
-	t.Entry.Detail = &ledger.Detail{Target: target.Ref()}
-	c.Launch(&t.Op, after)
-	return id
-}
-
-func (t *trigger) Start() {
-	c, owner := t.core, int(t.target.Rank)
-	if owner == c.Node.Rank() {
-		t.end(c.fire(t.target, t.failure))
-		return
-	}
-	if err := c.Barred(owner, owner); err != nil {
-		t.end(err)
-		return
-	}
-	c.triggers[t.event.Number] = t
-	t.Entry.Set(ledger.Started, ledger.OnPeer, owner)
-	c.Node.Peer(owner).Post(wire.Fire, appendFailure(event.AppendID(c.Node.Body().Uint64(t.event.Number), t.target), t.failure))
-}
-
-func (t *trigger) end(err *fault.Error) {
-	if err != nil {
-		t.core.Finish(&t.Op, err.In(t.Name()))
-		return
-	}
-	t.core.finish(&t.Op, t.failure)
-}
-
-func (t *trigger) Recycle() { delete(t.core.triggers, t.event.Number) }
-
-func (c *Core) onFire(from *link.Peer, body []byte) error {
-	r := wire.NewReader(body)
-	number, id, failure := r.Uint64(), event.ReadID(&r), readFailure(&r)
-	if err := r.End(); err != nil {
-		return err
-	}
-	c.corroborateFailure(failure, func() {
-		err := c.fire(id, failure)
-		from.Post(wire.Fired, fault.Append(c.Node.Body().Uint64(number), err))
+// failOrphans fails the user events whose triggers a ruling has cut off.
+func (c *Core) failOrphans(r *Ruling) {
+	c.failUserEvents(r.Err, func(u *userEvent) bool {
+		return r.all || u.source != ledger.NoPeer && r.Hits(u.source, u.source) || r.deserted && u.awaited && u.Entry.Detail.SentTo() != ledger.NoPeer
 	})
-	return nil
 }
 
-func (c *Core) onFired(from *link.Peer, body []byte) error {
-	r := wire.NewReader(body)
-	t, err := c.triggers[r.Uint64()], fault.Read(&r)
-	if r.End() != nil || t != nil && int(t.target.Rank) != from.Rank() {
-		return wire.ErrMalformed
-	}
-	// A verdict may have ended the trigger.
-	if t != nil {
-		t.end(err)
-	}
-	return nil
-}
+var errNeverTriggered = fault.New(fault.Closed, "every rank has called Close, and nothing is left that could trigger it")
 
-func (c *Core) failTriggers(r *Ruling) {
-	for _, number := range slices.Sorted(maps.Keys(c.triggers)) {
-		if t := c.triggers[number]; t != nil && r.Hits(int(t.target.Rank), int(t.target.Rank)) {
-			t.end(r.Err)
-		}
-	}
+// FailAwaitedUserEvents is for a job in which every rank is closing, and nothing can trigger them.
+func (c *Core) FailAwaitedUserEvents() {
+	c.failUserEvents(errNeverTriggered, func(u *userEvent) bool { return u.awaited })
 }

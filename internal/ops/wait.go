@@ -14,22 +14,25 @@ import (
 // A wait is a goroutine that waits for an event or for admission.
 type wait struct {
 	link.Waiter
-	node *link.Node
+	core *Core
 	// caller is its task, if it has one.
 	caller *Caller
 	ended  bool
+	kind   ledger.WaitKind
 
 	failure *event.Failure
 
-	ticket              Ticket
-	refusal             *fault.Error
-	queue               *applicantQueue
-	inQueue, inEligible fifo.Link[*wait]
+	ticket  Ticket
+	refusal *fault.Error
+	// retry is set if its submitter has just been refused, and nothing has ended since.
+	retry                bool
+	queue                *applicantQueue
+	inQueue, inSubmitter fifo.Link[*wait]
 }
 
-func (c *Core) newWait(caller *Caller) *wait {
+func (c *Core) newWait(ctx context.Context) *wait {
 	w := c.spareWaits.Get()
-	w.node, w.caller, w.ended, w.failure = c.Node, caller, false, nil
+	w.core, w.caller, w.ended, w.retry, w.failure = c, c.CallerOf(ctx), false, false, nil
 	return w
 }
 
@@ -39,8 +42,15 @@ func (w *wait) Fired(failure *event.Failure) {
 }
 
 func (w *wait) end() {
-	if w.ended = true; w.caller == nil {
-		w.node.Signal(&w.Waiter)
+	w.ended = true
+	if w.kind == ledger.AtLimit {
+		// A task may go on to wait for a worker.
+		w.core.Ledger.Waits.End(w.kind)
+		w.kind = ledger.Endless
+		w.core.Ledger.Waits.Begin(w.kind, false)
+	}
+	if w.caller == nil {
+		w.core.Node.Signal(&w.Waiter)
 	} else {
 		w.caller.Worker.Resume(&w.Waiter)
 	}
@@ -49,28 +59,39 @@ func (w *wait) end() {
 // block waits for end, and reports whether that came before ctx ended. If not, it
 // calls withdraw. A task gives up its worker meanwhile, and has one on return.
 func (w *wait) block(ctx context.Context, on ledger.Wait, id event.ID, withdraw func()) bool {
+	node, waits := w.core.Node, &w.core.Ledger.Waits
+	switch _, timed := ctx.Deadline(); {
+	case timed:
+		w.kind = ledger.Timed
+	case on == ledger.OnAdmission:
+		w.kind = ledger.AtLimit
+	default:
+		w.kind = ledger.Endless
+	}
+	waits.Begin(w.kind, !w.retry)
 	if w.caller != nil {
 		w.caller.Worker.Suspend(ctx, on, id)
 	}
-	if w.node.Await(ctx, &w.Waiter) {
-		return true
-	}
-	inTime := w.ended
+	inTime := node.Await(ctx, &w.Waiter)
 	if !inTime {
-		withdraw()
-		w.end()
+		inTime = w.ended
+		if !inTime {
+			withdraw()
+			w.end()
+		}
+		node.Await(context.Background(), &w.Waiter)
 	}
-	w.node.Await(context.Background(), &w.Waiter)
+	waits.End(w.kind)
 	return inTime
 }
 
 // Wait waits until all of n events have fired, and returns their first failure,
-// or until ctx ends, and returns its error. It takes the lock.
+// or until ctx ends, and returns an error that wraps ctx's. It takes the lock.
 func (c *Core) Wait(ctx context.Context, n int, at func(i int) event.ID) error {
 	var failure *event.Failure
 	// The last is likely to fire last, so to wait for it first saves being woken for each.
 	if n > 1 && !c.Succeeded(at(n-1)) && !c.skipTo(ctx, at(n-1)) {
-		return ctx.Err()
+		return c.gaveUp(ctx, n, at)
 	}
 	for i := range n {
 		id := at(i)
@@ -82,7 +103,7 @@ func (c *Core) Wait(ctx context.Context, n int, at func(i int) event.ID) error {
 		failure = c.combine(failure, result)
 		c.Node.Unlock()
 		if !fired {
-			return ctx.Err()
+			return c.gaveUp(ctx, n, at)
 		}
 	}
 	if failure == nil {
@@ -120,7 +141,7 @@ func (c *Core) skipTo(ctx context.Context, id event.ID) bool {
 	if fired, _ := c.events.Result(id); fired {
 		return true
 	}
-	w := c.newWait(c.CallerOf(ctx))
+	w := c.newWait(ctx)
 	defer c.spareWaits.Put(w)
 	s := (*shortcut)(w)
 	watch, alarm := c.watch(id, s), c.events.WatchFailures(s)
@@ -139,7 +160,7 @@ func (c *Core) await(ctx context.Context, id event.ID) (fired bool, failure *eve
 	if fired, failure = c.events.Result(local); fired {
 		return true, failure
 	}
-	w := c.newWait(c.CallerOf(ctx))
+	w := c.newWait(ctx)
 	defer c.spareWaits.Put(w)
 	watch := c.watch(local, w)
 	fired = w.block(ctx, ledger.OnEvent, id, func() {

@@ -13,8 +13,10 @@ import (
 )
 
 const (
-	// maxDumpBytes is enough for about ten thousand goroutines. Later ones are left out.
-	maxDumpBytes = 16 << 20
+	// A dump may take leastDumpBytes, or four times the usual size for each goroutine. The
+	// goroutines that do not fit are left out.
+	leastDumpBytes  = 16 << 20
+	usualStackBytes = 2 << 10
 	// These keep a summary small enough to send to every rank.
 	keptFrames   = 16
 	summaryBytes = 16 << 10
@@ -39,32 +41,81 @@ func parseHeader(line string) (number uint64, status string) {
 	return number, status[:max(strings.IndexAny(status, ",]"), 0)]
 }
 
-// All returns a stack for each goroutine. It stops the world for a moment.
+// A goroutine is its stack, and what else a dump says of it.
+type goroutine struct {
+	watchdog.Stack
+	// parent started it, and bubble names its bubble of testing/synctest, if it is in one.
+	parent uint64
+	bubble string
+}
+
+// matters reports whether a goroutine has any bearing on the rank of the one that asks.
+// Nothing outside a bubble can wake what is in it.
+func (g *goroutine) matters(asker *goroutine) bool {
+	return g.bubble == asker.bubble && !servesOthers(&g.Stack)
+}
+
+// All returns a stack for each goroutine that matters. It stops the world for a moment.
 func All() []watchdog.Stack {
-	for size := 256 << 10; ; size *= 4 {
-		dump := make([]byte, size)
-		if n := goruntime.Stack(dump, true); n < size || size >= maxDumpBytes {
-			return parse(string(dump[:n]))
+	goroutines, _ := dump()
+	stacks := make([]watchdog.Stack, 0, len(goroutines))
+	for _, g := range goroutines {
+		if g.matters(&goroutines[0]) {
+			stacks = append(stacks, g.Stack)
+		}
+	}
+	return stacks
+}
+
+// Waiting returns the goroutines that wait in a call to Sluice, by number.
+func Waiting() map[uint64]bool {
+	waiting := map[uint64]bool{}
+	for _, s := range All() {
+		waiting[s.Goroutine] = s.Waits
+	}
+	return waiting
+}
+
+// dump returns the calling goroutine first, and reports whether it has all the others.
+func dump() (_ []goroutine, whole bool) {
+	count := goruntime.NumGoroutine()
+	for size := 64<<10 + count*usualStackBytes; ; size *= 4 {
+		text := make([]byte, size)
+		if n := goruntime.Stack(text, true); n < size || size >= max(leastDumpBytes, 4*count*usualStackBytes) {
+			return parse(string(text[:n])), n < size
 		}
 	}
 }
 
-func parse(dump string) []watchdog.Stack {
-	var stacks []watchdog.Stack
+func parse(dump string) []goroutine {
+	var goroutines []goroutine
+	own := map[uint64]bool{}
 	for text := range strings.SplitSeq(dump, "\n\n") {
-		lines, s := strings.Split(text, "\n"), watchdog.Stack{Count: 1}
-		s.Goroutine, s.Status = parseHeader(lines[0])
+		lines, g := strings.Split(text, "\n"), goroutine{Stack: watchdog.Stack{Count: 1}}
+		g.Goroutine, g.Status = parseHeader(lines[0])
+		_, g.bubble, _ = strings.Cut(lines[0], "synctest bubble ")
 		for i := 2; i < len(lines); i++ {
 			site, isSite := strings.CutPrefix(lines[i], "\t")
-			if call := lines[i-1]; isSite && !strings.HasPrefix(call, "created by ") {
+			switch call := lines[i-1]; {
+			case !isSite:
+			case strings.HasPrefix(call, "created by "):
+				g.parent, _ = strconv.ParseUint(call[strings.LastIndexByte(call, ' ')+1:], 10, 64)
+			default:
 				site, _, _ = strings.Cut(site, " +0x")
-				s.Frames = append(s.Frames, watchdog.Frame{Function: call[:max(strings.LastIndexByte(call, '('), 0)], Site: site})
+				g.Frames = append(g.Frames, watchdog.Frame{Function: call[:max(strings.LastIndexByte(call, '('), 0)], Site: site})
 			}
 		}
-		classify(&s)
-		stacks = append(stacks, s)
+		classify(&g.Stack)
+		goroutines = append(goroutines, g)
+		own[g.Goroutine] = g.Own
 	}
-	return stacks
+	// One that is only just starting or ending shows nothing but who started it.
+	for i := range goroutines {
+		if g := &goroutines[i]; outermost(&g.Stack) == (watchdog.Frame{}) {
+			g.Own = own[g.parent]
+		}
+	}
+	return goroutines
 }
 
 func classify(s *watchdog.Stack) {
@@ -72,19 +123,29 @@ func classify(s *watchdog.Stack) {
 		return slices.ContainsFunc(s.Frames, func(f watchdog.Frame) bool { return f.Function == module+function })
 	}
 	s.Task, s.Waits = in("internal/task.(*run).execute"), in("internal/ops.(*wait).block")
-	for _, f := range slices.Backward(s.Frames) {
-		// These start goroutines for Sluice and for the application alike.
-		if !strings.HasPrefix(f.Function, "sync.") && !strings.HasPrefix(f.Function, "golang.org/x/sync/") {
-			s.Own = !s.Task && isInner(f)
-			return
-		}
-	}
+	s.Own = !s.Task && isInner(outermost(s))
 }
 
-// isInner reports whether a frame is Sluice's, and lies below package runtime.
+// outermost returns the function that a goroutine was started for.
+func outermost(s *watchdog.Stack) watchdog.Frame {
+	for _, f := range slices.Backward(s.Frames) {
+		// These start goroutines for Sluice and for the application alike.
+		if !hasAnyPrefix(f.Function, "sync.", "golang.org/x/sync/") {
+			return f
+		}
+	}
+	return watchdog.Frame{}
+}
+
+func hasAnyPrefix(text string, prefixes ...string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(text, prefix) })
+}
+
+// isInner reports whether a frame is Sluice's, and lies below package runtime. The
+// command's own workloads lie above it.
 func isInner(f watchdog.Frame) bool {
 	pkg, ours := strings.CutPrefix(f.Function, module)
-	return ours && (strings.HasPrefix(pkg, "internal/") || strings.HasPrefix(pkg, "dma.") || strings.HasPrefix(pkg, "gpu."))
+	return ours && hasAnyPrefix(pkg, "internal/", "dma.", "gpu.") && !hasAnyPrefix(pkg, "internal/demo.", "internal/bench.", "internal/doctor.", "internal/testenv.")
 }
 
 // shorten keeps the innermost frames, and then the application's before Sluice's. A

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/account"
+	"github.com/sluice/sluice/internal/detect"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -45,7 +46,7 @@ type reading struct {
 	copies, bytes uint64
 }
 
-// Survey returns within two seconds, whatever state the ranks are in.
+// Survey returns within three seconds, whatever state the ranks are in.
 func (s *Surveyor) Survey(wantsStacks func(rank int) bool) ([]Job, error) {
 	ranks, err := listening()
 	replies := askAll(slices.DeleteFunc(ranks, func(a address) bool { return s.Job != "" && a.job != s.Job }), wantsStacks)
@@ -55,10 +56,29 @@ func (s *Surveyor) Survey(wantsStacks func(rank int) bool) ([]Job, error) {
 		for n < len(replies) && replies[n].job == replies[0].job {
 			n++
 		}
-		jobs, replies = append(jobs, s.join(replies[:n], now)), replies[n:]
+		job := s.join(replies[:n], now)
+		addStacks(job.Diagnosis, replies[:n])
+		jobs, replies = append(jobs, job), replies[n:]
 	}
 	s.before = now
 	return jobs, err
+}
+
+// addStacks asks the culprits of a standstill where they are, as the watchdog does for its
+// report. Some of the advice rests on that.
+func addStacks(d *account.Diagnosis, replies []reply) {
+	if d == nil || d.Basis == account.ByVerdict || d.Cause != watchdog.AppStalled && d.Cause != watchdog.Unknown {
+		return
+	}
+	var culprits []address
+	for _, r := range replies {
+		if r.condition == Running && slices.ContainsFunc(d.Suspects, func(s watchdog.Suspect) bool { return s.Rank == r.rank }) {
+			culprits = append(culprits, r.address)
+		}
+	}
+	for _, r := range askAll(culprits, func(int) bool { return true }) {
+		detect.Attest(&d.Report, r.rank, r.Stacks)
+	}
 }
 
 // join makes a job of its ranks' replies, and notes their readings.

@@ -77,6 +77,10 @@ func NewEngine(base context.Context, core *ops.Core, workers int, onGPU OnGPU) *
 		e.node.OnCredit(class, func(p *link.Peer) { e.partner(p.Rank()).sendQueued(class) })
 	}
 	core.OnRuling(e.rule)
+	core.OnPace(func(tasks int) {
+		e.queue.rootsLetThrough = tasks
+		e.dispatch()
+	})
 	core.OnReview(e.review)
 	return e
 }
@@ -98,7 +102,6 @@ func (e *Engine) rule(r *ops.Ruling) {
 	for rank, p := range e.partners {
 		if p != nil && r.Hits(self, rank) {
 			for _, t := range p.served {
-				t.disowned = true
 				t.entry.Raise(ledger.Disowned)
 				t.setActive(false)
 				t.stop(r.Err)

@@ -9,8 +9,8 @@ const (
 	crowd = 32
 	// fairTurn is how often the oldest goes first even so.
 	fairTurn = 256
-	// jam is how many tasks may be waiting to submit before no root is started. That
-	// passes the pressure back to whoever spawns the roots.
+	// jam is how many tasks may be waiting to submit before roots are started only at
+	// the pace that ops.Core.OnPace sets. That passes the pressure back to whoever spawns them.
 	jam = 64
 )
 
@@ -19,6 +19,8 @@ type queue struct {
 	// Each nested task is in both oldest and deepest.
 	roots, oldest, deepest fifo.Ranked[*run]
 	pushed, picked         uint64
+	// rootsLetThrough is how many more may start despite a jam.
+	rootsLetThrough int
 }
 
 func (t *run) depthRank() fifo.Key { return fifo.Key{Major: int64(t.priority), Minor: t.depth} }
@@ -57,10 +59,10 @@ func (q *queue) pop(waiting, submitting int) *run {
 	default:
 		next = q.oldest.First()
 	}
-	if !q.roots.Empty() && submitting < jam {
+	if !q.roots.Empty() && (submitting < jam || q.rootsLetThrough > 0) {
 		root := q.roots.First()
 		if next == nil || root.priority > next.priority || root.priority == next.priority && !depthFirst && root.arrival < next.arrival {
-			next = root
+			next, q.rootsLetThrough = root, max(q.rootsLetThrough-1, 0)
 		}
 	}
 	if next != nil {

@@ -31,7 +31,7 @@ type run struct {
 	waits int
 	// serving is set while Close must wait for it, on behalf of a requester that has
 	// not disowned it.
-	serving, disowned bool
+	serving bool
 
 	// The worker sets these without the lock.
 	result []byte
@@ -47,7 +47,7 @@ func (e *Engine) newRun(entry *ledger.Entry) *run {
 
 func (t *run) recycle() {
 	t.argument, t.context, t.spawn, t.requester, t.result, t.err = nil, nil, nil, nil, nil, nil
-	t.waits, t.disowned = 0, false
+	t.waits = 0
 	t.engine.spareRuns.Put(t)
 }
 
@@ -66,11 +66,9 @@ func (t *run) begin() {
 	t.context = c
 }
 
-// setActive says whether the task is under way, or only waits.
+// setActive says whether Close must wait for a task that is served.
 func (t *run) setActive(active bool) {
-	if t.spawn != nil {
-		t.spawn.SetActive(active)
-	} else if active = active && !t.disowned; active != t.serving {
+	if active != t.serving {
 		t.serving = active
 		t.engine.core.Serve(active)
 	}
@@ -118,6 +116,9 @@ func (t *run) execute() {
 		t.result = result
 	}
 	returned = true
+	if s := t.context.made.Load(); s != nil {
+		t.engine.core.AwaitOverflow(t.context, &s.caller)
+	}
 }
 
 func (t *run) call() ([]byte, error) {

@@ -171,7 +171,6 @@ func (c *taskContext) Suspend(ctx context.Context, on ledger.Wait, awaited event
 		t.entry.Awaited.Store(nil)
 	}
 	t.entry.Set(ledger.Started, on, ledger.NoPeer)
-	t.setActive(false)
 	e.crew.busy--
 	e.crew.waiting++
 	e.dispatch()
@@ -185,7 +184,6 @@ func (c *taskContext) Resume(w *link.Waiter) {
 		return
 	}
 	t.entry.Set(ledger.Started, ledger.OnWorker, ledger.NoPeer)
-	t.setActive(true)
 	t.engine.crew.resuming.Push(resumption{c, w})
 	t.engine.dispatch()
 }

@@ -36,6 +36,7 @@ const (
 	Done     Kind = 7 // the result of a Request
 	StopCopy Kind = 8 // cancels a Request
 
+	Bind      Kind = 9 // tells the owner of a user event that a trigger waits for it, or no longer does
 	Subscribe Kind = 11
 	Trigger   Kind = 12 // the result of an event that was subscribed to
 	Fire      Kind = 13 // asks the owner of a user event to fire it
@@ -97,7 +98,7 @@ const TaskUnitBytes = 256
 
 var classOf = [256]Class{
 	Put: Data, Offer: Data, Reserve: Data, LongSpawn: Data, LongResult: Data, Request: Work, Piece: Message,
-	Unshare: Query, Subscribe: Query, Fire: Query, Cancel: Query, Step: Query,
+	Unshare: Query, Bind: Query, Subscribe: Query, Fire: Query, Cancel: Query, Step: Query,
 }
 
 // Class returns the class whose credit a frame of this kind takes.

@@ -15,7 +15,7 @@ func TestNumbersArePinned(t *testing.T) {
 		class Class
 	}{
 		1: {Credit, Reply}, 2: {Fragment, Reply}, 3: {Abort, Reply}, 4: {Reject, Reply},
-		5: {Put, Data}, 6: {Request, Work}, 7: {Done, Reply}, 8: {StopCopy, Reply}, 9: {9, Reply}, 10: {10, Reply}, // The last two are unused.
+		5: {Put, Data}, 6: {Request, Work}, 7: {Done, Reply}, 8: {StopCopy, Reply}, 9: {Bind, Query}, 10: {10, Reply}, // The last is unused.
 		11: {Subscribe, Query}, 12: {Trigger, Reply}, 13: {Fire, Query}, 14: {Fired, Reply}, 15: {Cancel, Query},
 		16: {Step, Query}, 17: {Pull, Reply}, 18: {Piece, Message},
 		19: {Spawn, Reply}, 20: {LongSpawn, Data}, 21: {Result, Reply}, 22: {LongResult, Data}, 23: {StopTask, Reply},

@@ -1,0 +1,148 @@
+package detect
+
+import (
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/watchdog"
+)
+
+// No detector is complete, so the backstop judges any job that stands still: something
+// waits, nothing completes, and no rank's application uses a CPU or a GPU.
+
+// An Activity is what one rank's application has been doing.
+type Activity struct {
+	// Quiet is how long the rank has completed nothing, and used neither a CPU nor a GPU.
+	Quiet time.Duration
+	// Waited is how long some goroutine has been waiting inside Sluice, other than in Close.
+	// Settled is how long ago the latest wait began.
+	Waited, Settled time.Duration
+	// Streams is set while the application has work on a GPU, even if that seems idle.
+	Streams bool `json:",omitempty"`
+	// Goroutines is nil unless the rank has been quiet for long enough to look at them.
+	Goroutines *Goroutines `json:",omitempty"`
+}
+
+// Goroutines counts those of the application in one process.
+type Goroutines struct {
+	// Process is the same for ranks that share one.
+	Process string
+	// Unseen is set if there are threads or goroutines that could not be looked at.
+	Unseen bool `json:",omitempty"`
+	// All counts them. Joining counts those that only another goroutine can wake, as on a
+	// sync.WaitGroup, and Running those that have a CPU or want one.
+	All, Joining, Running int
+	// FreeInTasks counts those that do not wait inside Sluice, and either run a task or may
+	// have been started by one.
+	FreeInTasks int
+}
+
+// A Remedy is what a standstill calls for.
+type Remedy uint8
+
+// The remedies.
+const (
+	KeepWaiting Remedy = iota
+	// FailUserEvents fails those that are awaited, since every rank is closing and no task can trigger them.
+	FailUserEvents
+	// RefuseSubmits fails those that wait at -ll:inflight.
+	RefuseSubmits
+	// Report makes a report of the Judgement's finding.
+	Report
+)
+
+// A Judgement is what the backstop makes of a job.
+type Judgement struct {
+	Remedy  Remedy
+	Finding Finding
+	// Again is how soon another could differ.
+	Again time.Duration
+}
+
+// A Backstop has the settings -wd:timeout and -wd:idle. The second is 0 if it is not set.
+type Backstop struct{ Timeout, Idle time.Duration }
+
+// Patience is how long a job that can only be freed by an error waits for a time.AfterFunc,
+// which Go does not show.
+func (b Backstop) Patience() time.Duration { return min(b.Timeout, max(5*time.Second, b.Timeout/12)) }
+
+// Judge takes the snapshot of every rank that is still in the job, and their activities by rank.
+func (b Backstop) Judge(snapshots []Snapshot, activities map[int]Activity) Judgement {
+	job := surveyJob(snapshots, activities)
+	still, patience := Standstill(snapshots), b.Patience()
+	canFailEvents := job.closing && job.awaitsTrigger
+	switch {
+	case canFailEvents && (job.settled >= patience && job.stuck || job.settled >= b.Timeout && job.tasksStuck):
+		return Judgement{Remedy: FailUserEvents, Again: time.Second}
+	case job.atLimit && job.settled >= patience && job.stuck:
+		return Judgement{Remedy: RefuseSubmits, Again: time.Second}
+	}
+
+	// The job has stood still, with something waiting, for this long.
+	stood := min(job.quiet, job.waited)
+	if job.closing || job.proved {
+		stood = job.settled
+	}
+	// Looking at the goroutines stops them for a moment, so it is done less and less often.
+	j := Judgement{Finding: Finding{Cause: watchdog.AppStalled, Stalled: b.Timeout}, Again: min(b.Timeout, max(stood-b.Timeout, time.Second))}
+	switch {
+	case stood < b.Timeout:
+		j.Again = b.Timeout - stood
+	case !job.running:
+		j.Remedy, j.Finding.Proved, j.Finding.Warning = Report, job.proved, !job.proved
+	}
+	if job.atLimit || canFailEvents {
+		j.Again = min(j.Again, max(patience-job.settled, (still-patience)/2))
+	}
+	switch {
+	case b.Idle == 0:
+	case still < b.Idle:
+		j.Again = min(j.Again, b.Idle-still)
+	case slices.ContainsFunc(snapshots, Snapshot.waits):
+		j.Remedy, j.Finding.Stalled, j.Finding.Warning = Report, b.Idle, false
+	}
+	return j
+}
+
+// A jobState sums up the ranks.
+type jobState struct {
+	// quiet and settled are the least of any rank, and waited the most.
+	quiet, settled, waited time.Duration
+	// closing is set if every rank is in Close; the other three if any rank has such a thing.
+	closing, awaitsTrigger, atLimit, running bool
+	// proved says that every goroutine waits inside Sluice with no deadline, and stuck that it
+	// does so or waits for other goroutines. tasksStuck is proved for those of tasks alone.
+	proved, stuck, tasksStuck bool
+}
+
+func surveyJob(snapshots []Snapshot, activities map[int]Activity) jobState {
+	first := activities[snapshots[0].Rank]
+	job := jobState{quiet: first.Quiet, settled: first.Settled, closing: true, proved: true, stuck: true, tasksStuck: true}
+	// A goroutine that waits in some other job of its process counts as free.
+	processes, endless := map[string]*Goroutines{}, map[string]int{}
+	for _, s := range snapshots {
+		a := activities[s.Rank]
+		job.quiet, job.settled, job.waited = min(job.quiet, a.Quiet), min(job.settled, a.Settled, a.Quiet), max(job.waited, a.Waited)
+		job.closing = job.closing && s.ClosedAt != ""
+		job.atLimit = job.atLimit || s.Waits.AtLimit > 0
+		job.awaitsTrigger = job.awaitsTrigger || slices.ContainsFunc(s.Backlog, func(b watchdog.Backlog) bool { return b.Wait == watchdog.WaitTrigger })
+		g := a.Goroutines
+		if g == nil || g.Unseen || a.Streams || s.Waits.Timed > 0 {
+			job.stuck, job.tasksStuck = false, false
+		}
+		// A rank that was given up on may yet wake, and end the wait for its memory.
+		job.proved = job.proved && s.Disowned == 0
+		if g != nil {
+			processes[g.Process] = g
+			endless[g.Process] += s.Waits.Endless + s.Waits.AtLimit
+		}
+	}
+	for process, g := range processes {
+		job.running = job.running || g.Running > 0
+		job.proved = job.proved && g.All == endless[process]
+		job.stuck = job.stuck && g.All-g.Joining == endless[process]
+		job.tasksStuck = job.tasksStuck && g.FreeInTasks == 0
+	}
+	job.proved = job.proved && job.stuck
+	return job
+}

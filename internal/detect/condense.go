@@ -1,0 +1,100 @@
+package detect
+
+import "slices"
+
+// A rank may have any number of operations between the event that another rank waits for
+// and the one that it waits for itself. It sends the coordinator only their ends, and finds
+// what lies between again if they turn out to be on a cycle.
+
+// Condense returns edges by which the entrances lead to the same entrances, and to the same
+// events with no edges here, as they do in g. The order depends only on g and the entrances.
+func (g Graph) Condense(entrances []Ref) []Edge {
+	// standIn maps a node to the one node that all its paths pass through, or to itself.
+	standIn := make(map[Ref]Ref, len(g))
+	for _, node := range entrances {
+		standIn[node] = node
+	}
+	var (
+		edges   []Edge
+		resolve func(Ref) Ref
+	)
+	successors := func(node Ref) []Ref {
+		next := make([]Ref, len(g[node]))
+		for i, to := range g[node] {
+			next[i] = resolve(to)
+		}
+		slices.SortFunc(next, Ref.compare)
+		return slices.Compact(next)
+	}
+	keep := func(node Ref, next []Ref) {
+		for _, to := range next {
+			edges = append(edges, Edge{From: node, To: to})
+		}
+	}
+	resolve = func(node Ref) Ref {
+		if known, seen := standIn[node]; seen {
+			return known
+		}
+		standIn[node] = node
+		if next := successors(node); len(next) == 1 {
+			standIn[node] = next[0]
+		} else {
+			keep(node, next)
+		}
+		return standIn[node]
+	}
+	for _, node := range slices.Compact(slices.SortedFunc(slices.Values(entrances), Ref.compare)) {
+		keep(node, successors(node))
+	}
+	return edges
+}
+
+// A Path is the operations between the ends of an edge: how many, and the first few.
+type Path struct {
+	Edge   Edge  `json:"edge"`
+	Length int   `json:"length"`
+	Start  []Ref `json:"start,omitzero"`
+}
+
+// Vouch adds to s the edges of a cycle for which g has a path. It returns the operations
+// that a report of the cycle needs.
+func (g Graph) Vouch(s *Snapshot, cycle []Edge) map[Ref]bool {
+	needed, room := map[Ref]bool{}, keptCycle
+	for _, e := range cycle {
+		needed[e.From] = true
+		between, found := g.between(e)
+		if !found {
+			continue
+		}
+		s.Edges = append(s.Edges, e)
+		if len(between) == 0 {
+			continue
+		}
+		start := first(between, room)
+		s.Paths, room = append(s.Paths, Path{Edge: e, Length: len(between), Start: start}), room-len(start)
+		for _, node := range start {
+			needed[node] = true
+		}
+	}
+	return needed
+}
+
+// between returns the nodes inside a shortest path that has the ends of an edge.
+func (g Graph) between(e Edge) (nodes []Ref, found bool) {
+	cameFrom := map[Ref]Ref{e.From: e.From}
+	for queue := []Ref{e.From}; len(queue) > 0; queue = queue[1:] {
+		for _, to := range g[queue[0]] {
+			if to == e.To {
+				for node := queue[0]; node != e.From; node = cameFrom[node] {
+					nodes = append(nodes, node)
+				}
+				slices.Reverse(nodes)
+				return nodes, true
+			}
+			if _, seen := cameFrom[to]; !seen {
+				cameFrom[to], queue = queue[0], append(queue, to)
+			}
+		}
+	}
+	return nil, false
+}

@@ -1,0 +1,196 @@
+package runtime
+
+import (
+	"context"
+	"errors"
+	goruntime "runtime"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+// mergeAll has a task submit n operations that come after an event, and wait for them.
+func mergeAll(n int, after Event) func(context.Context, *Runtime) error {
+	return func(ctx context.Context, rt *Runtime) error {
+		events := make([]Event, n)
+		for i := range events {
+			events[i] = rt.Merge(ctx, after)
+		}
+		return rt.Wait(ctx, events...)
+	}
+}
+
+func sleepFor(d time.Duration) func(context.Context, *Runtime) error {
+	return func(context.Context, *Runtime) error {
+		time.Sleep(d)
+		return nil
+	}
+}
+
+// Each case has so many consumers that they fill the worker's limit, its overflow, and then
+// the credit for tasks, before their producer needs any of those.
+func TestConsumersThatFillTheLimitLeaveTheirProducerAWay(t *testing.T) {
+	shareCores(t)
+	for name, produce := range map[string]func(rt *Runtime) Event{
+		"it has yet to start": func(rt *Runtime) Event {
+			return spawnFunc(bg, rt, 1, nothing, After(spawnFunc(bg, rt, 0, sleepFor(time.Second))))
+		},
+		"it has yet to submit": func(rt *Runtime) Event {
+			return spawnFunc(bg, rt, 1, func(ctx context.Context, rt *Runtime) error {
+				if err := rt.Wait(ctx, spawnFunc(ctx, rt, 0, sleepFor(time.Second))); err != nil {
+					return err
+				}
+				return rt.Wait(ctx, fibTask.Spawn(ctx, rt, 1, 8).Event())
+			})
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			small := func(rank int, env *environment) {
+				if rank == 1 {
+					env.args += " -ll:inflight 16"
+				}
+			}
+			simulate(t, spec{ranks: 2, args: "-ll:cpu 2", adjust: small}, func(t *testing.T, j *job) {
+				rt, began := j.ranks[0], time.Now()
+				input, consumers := produce(rt), make([]Event, 6000)
+				for i := range consumers {
+					consumers[i] = spawnFunc(bg, rt, 1, mergeAll(3, input))
+				}
+				check(t, rt.Wait(bg, consumers...))
+				if took := time.Since(began); took > 5*time.Second {
+					t.Errorf("it took %v of simulated time", took)
+				}
+			})
+		})
+	}
+}
+
+func TestTheApplicationGetsAPlaceThoughTasksHoldAll(t *testing.T) {
+	simulate(t, spec{ranks: 2, args: "-ll:inflight 4"}, func(t *testing.T, j *job) {
+		rt, input := j.ranks[1], j.ranks[1].NewUserEvent("input")
+		consumer := spawnFunc(bg, j.ranks[0], 1, mergeAll(100, input.Event()))
+		time.Sleep(time.Second)
+		rt.Trigger(bg, input, After(rt.Copy(bg, j.zeros(1, 8), j.zeros(0, 8))))
+		check(t, rt.Wait(bg, consumer))
+	})
+}
+
+func TestSubmitWaitsWhileAnythingCouldMakeRoom(t *testing.T) {
+	shareCores(t)
+	const pause = 40 * time.Second
+	for name, free := range map[string]func(j *job, gate UserEvent){
+		"another rank's trigger": func(j *job, gate UserEvent) {
+			j.ranks[1].Trigger(bg, gate, After(spawnFunc(bg, j.ranks[1], 1, sleepFor(pause))))
+		},
+		"a goroutine": func(j *job, gate UserEvent) {
+			go func() {
+				time.Sleep(pause)
+				j.ranks[0].Trigger(bg, gate)
+			}()
+		},
+		"a wait with a deadline": func(j *job, gate UserEvent) {
+			spawnFunc(bg, j.ranks[1], 1, func(ctx context.Context, rt *Runtime) error {
+				limited, cancel := context.WithTimeout(ctx, pause)
+				defer cancel()
+				_ = rt.Wait(limited, gate.Event())
+				return rt.Wait(ctx, rt.Trigger(ctx, gate))
+			})
+		},
+		"a timer that is soon due": func(j *job, gate UserEvent) {
+			time.AfterFunc(4*time.Second, func() { j.ranks[0].Trigger(bg, gate) })
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, spec{ranks: 2, args: "-ll:inflight 4"}, func(t *testing.T, j *job) {
+				gate := j.ranks[0].NewUserEvent("gate")
+				free(j, gate)
+				check(t, mergeAll(20, gate.Event())(bg, j.ranks[0]))
+			})
+		})
+	}
+}
+
+func TestSubmitFailsThoughOthersWaitForItsGoroutine(t *testing.T) {
+	simulate(t, spec{ranks: 2, args: "-ll:inflight 4"}, func(t *testing.T, j *job) {
+		errs := j.each(func(rank int) error {
+			rt, gate := j.ranks[rank], j.ranks[rank].NewUserEvent("gate")
+			var events []Event
+			for range 20 {
+				events = append(events, rt.Merge(bg, gate.Event()))
+			}
+			rt.Trigger(bg, gate)
+			return rt.Wait(bg, events...)
+		})
+		wantError(t, errors.Join(errs...), ErrLimit, "-ll:inflight 4")
+	})
+}
+
+func TestTasksThatLeaveOperationsBehindMeetBackPressure(t *testing.T) {
+	shareCores(t)
+	simulate(t, spec{ranks: 2, args: "-ll:inflight 64"}, func(t *testing.T, j *job) {
+		const tasks = 5000
+		var left atomic.Int64
+		rt := j.ranks[0]
+		slow := spawnFunc(bg, rt, 0, func(context.Context, *Runtime) error {
+			time.Sleep(30 * time.Second)
+			if n := left.Load(); n > 2000 {
+				t.Errorf("%d operations piled up behind a slow one", n)
+			}
+			return nil
+		})
+		for range tasks {
+			spawnFunc(bg, rt, 1, func(ctx context.Context, rt *Runtime) error {
+				rt.Merge(ctx, slow)
+				left.Add(1)
+				return nil
+			})
+		}
+		if check(t, errors.Join(j.close()...)); left.Load() != tasks {
+			t.Errorf("%d of %d tasks ran", left.Load(), tasks)
+		}
+	})
+}
+
+func TestAChainOfTasksThatDoNotWaitHasNoDepthLimit(t *testing.T) {
+	simulate(t, spec{ranks: 2, args: "-ll:inflight 1"}, func(t *testing.T, j *job) {
+		var (
+			links atomic.Int64
+			link  func(context.Context, *Runtime) error
+		)
+		link = func(ctx context.Context, rt *Runtime) error {
+			if n := links.Add(1); n < 5000 {
+				spawnFunc(ctx, rt, int(n/7%2), link)
+			}
+			return nil
+		}
+		spawnFunc(bg, j.ranks[0], 0, link)
+		if check(t, errors.Join(j.close()...)); links.Load() != 5000 {
+			t.Errorf("%d tasks ran", links.Load())
+		}
+	})
+}
+
+func TestAWideRecursionAtTheLimitDoesNotUnfold(t *testing.T) {
+	shareCores(t)
+	simulate(t, spec{ranks: 2, args: "-ll:inflight 256 -ll:cpu 2"}, func(t *testing.T, j *job) {
+		var (
+			running, most atomic.Int64
+			split         func(depth int) func(context.Context, *Runtime) error
+		)
+		split = func(depth int) func(context.Context, *Runtime) error {
+			return func(ctx context.Context, rt *Runtime) error {
+				defer running.Add(-1)
+				if n := running.Add(1); n > most.Load() {
+					most.Store(n)
+				}
+				if goruntime.Gosched(); depth == 0 {
+					return nil
+				}
+				return rt.Wait(ctx, spawnFunc(ctx, rt, 0, split(depth-1)), spawnFunc(ctx, rt, 1, split(depth-1)))
+			}
+		}
+		if check(t, split(14)(bg, j.ranks[0])); most.Load() > 4000 {
+			t.Errorf("%d of its 32,767 tasks were under way at once", most.Load())
+		}
+	})
+}
