@@ -25,7 +25,10 @@ type scenario struct {
 var scenarios = []scenario{
 	{"deadlock", "two tasks each wait for what the other makes", deadlock},
 	{"collective-mismatch", "the last rank skips an AllReduce", mismatch},
-	{"user-event", "nobody triggers a user event; try -wd:idle 2", forgottenEvent},
+	{"abort", "rank 1 cannot open its input, and says so", abort},
+	{"early-return", "rank 1 cannot open its input, and just leaves; try -wd:timeout 3", earlyReturn},
+	{"group-order", "each rank meets its right neighbour first; try -wd:timeout 3", groupOrder},
+	{"user-event", "nobody triggers a user event; try -wd:timeout 3", forgottenEvent},
 	{"task", "a task never returns; try -wd:idle 2", endlessTask},
 	{"absent-rank", "the last rank never reaches a barrier; try -wd:idle 2", absentRank},
 	{"unknown", "tasks wait an hour for their own end; try -wd:idle 2", patientCycle},

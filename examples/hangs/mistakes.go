@@ -71,3 +71,18 @@ func absentRank(ctx context.Context, rt *runtime.Runtime) error {
 	}
 	return rt.World().Barrier(ctx)
 }
+
+// groupOrder has every rank enter the barrier with its right neighbour first.
+func groupOrder(ctx context.Context, rt *runtime.Runtime) error {
+	for _, step := range []int{1, rt.Size() - 1} {
+		other := (rt.Rank() + step) % rt.Size()
+		pair, err := rt.Group("pair", min(rt.Rank(), other), max(rt.Rank(), other))
+		if err != nil {
+			return err
+		}
+		if err := pair.Barrier(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -10,6 +10,7 @@ package main
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -31,6 +32,10 @@ func run(ctx context.Context) (err error) {
 		return err
 	}
 	defer func() {
+		// Every rank finds a mistake in the command line for itself.
+		if err != nil && !errors.Is(err, runtime.ErrUsage) {
+			err = rt.Abort(err)
+		}
 		if closed := rt.Close(); err == nil {
 			err = closed
 		}

@@ -9,6 +9,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -35,6 +36,10 @@ func run(ctx context.Context) (err error) {
 	// Close runs the tasks that this rank is sent until the whole job is done, so
 	// the prefill and decode ranks need no loop of their own.
 	defer func() {
+		// Every rank finds a mistake in the command line for itself.
+		if err != nil && !errors.Is(err, runtime.ErrUsage) {
+			err = rt.Abort(err)
+		}
 		if closed := rt.Close(); err == nil {
 			err = closed
 		}
