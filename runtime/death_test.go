@@ -165,6 +165,6 @@ func TestLauncherProvesADeathThatClosesNoConnection(t *testing.T) {
 		killed.Store(true)
 		time.Sleep(2 * time.Second)
 		wantOneReport(t, j, "sluice watchdog: cause=peer-lost culprit=1")
-		wantPhrases(t, j.stderr.String(), "its launcher says that it was killed by SIGKILL")
+		wantPhrases(t, j.stderr.String(), "its launcher says that it has ended", "was killed by SIGKILL")
 	})
 }

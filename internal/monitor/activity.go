@@ -9,20 +9,36 @@ import (
 
 // A process computes if it uses more than busyPercent of its share of a core, and more than
 // leastBusyPercent of a whole one. An idle rank's own watchdog uses a quarter of the latter.
+// It does so plainly, even to a look of a second, from plainlyBusyPercent.
 const (
-	busyPercent      = 5
-	leastBusyPercent = 1
+	busyPercent        = 5
+	leastBusyPercent   = 1
+	plainlyBusyPercent = 25
 )
+
+// A cpuMeter holds the processor time that has lately been used beyond some percentage.
+type cpuMeter struct{ excess time.Duration }
+
+// add reports whether that has come to as much again as the percentage of a window. A single
+// burst, as of the garbage collector, therefore does not count.
+func (c *cpuMeter) add(used, elapsed, percent, window time.Duration) bool {
+	c.excess = max(c.excess+used-elapsed*percent/100, 0)
+	if c.excess <= window*percent/100 {
+		return false
+	}
+	c.excess = 0
+	return true
+}
 
 // An activityWatch follows what the application does besides completing operations.
 type activityWatch struct {
-	// cpu is the process's processor time at the look that was at lookedAt. excess is how much of
-	// it has lately been beyond an idle process's, so that a single burst does not count as work.
-	cpu, lookedAt, excess time.Duration
+	// cpu is the process's processor time at the look that was at lookedAt.
+	cpu, lookedAt   time.Duration
+	overall, recent cpuMeter
 	// busyAt is when the application last used a CPU or a GPU, or Sluice had local work of its own.
 	busyAt time.Duration
-	// burstAt is also moved by a single burst.
-	burstAt time.Duration
+	// plainlyBusyAt follows the recent meter, which notices a computation sooner.
+	plainlyBusyAt time.Duration
 	// begun is from detect.Waits, and last changed at begunAt. At noWaitersAt nobody waited.
 	begun                uint64
 	begunAt, noWaitersAt time.Duration
@@ -31,17 +47,15 @@ type activityWatch struct {
 
 func (m *Monitor) watchActivity(s detect.Snapshot) {
 	a := &m.activity
-	percent := max(busyPercent/time.Duration(m.crowding()), leastBusyPercent)
-	cpu := m.config.ProcessorTime()
-	beyondIdle := cpu - a.cpu - (m.now-a.lookedAt)*percent/100
-	if beyondIdle > tickInterval*percent/100 {
-		a.burstAt = m.now
+	share := func(percent time.Duration) time.Duration {
+		return max(percent/time.Duration(m.crowding()), leastBusyPercent)
 	}
-	a.excess = max(a.excess+beyondIdle, 0)
+	cpu := m.config.ProcessorTime()
+	used, elapsed := cpu-a.cpu, m.now-a.lookedAt
 	a.cpu, a.lookedAt = cpu, m.now
-	computes := a.excess > m.config.Timeout*percent/100
-	if computes {
-		a.excess = 0
+	computes := a.overall.add(used, elapsed, share(busyPercent), m.config.Timeout)
+	if a.recent.add(used, elapsed, share(plainlyBusyPercent), time.Second/2) {
+		a.plainlyBusyAt = m.now
 	}
 	// The last three have detectors of their own, which know the cause better.
 	onGPU := slices.ContainsFunc(s.GPUs, func(g detect.GPU) bool { return g.Computing && !g.Idle || g.Calls.Pending })
@@ -57,10 +71,9 @@ func (m *Monitor) watchActivity(s detect.Snapshot) {
 	}
 }
 
-// idle is for those who look at a job for themselves, and would rather miss a standstill for a
-// moment than mistake a computation for one.
+// idle is how long the rank has been quiet, for "sluice status", which does not wait for -wd:timeout.
 func (m *Monitor) idle() time.Duration {
-	return min(m.still(), m.now-max(m.activity.busyAt, m.activity.burstAt))
+	return min(m.still(), m.now-max(m.activity.busyAt, m.activity.plainlyBusyAt))
 }
 
 // describeActivity leaves out the goroutines.

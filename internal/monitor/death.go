@@ -92,8 +92,8 @@ func (m *Monitor) seekProof(p *probe) {
 			m.noteRefusal(p, l, l.reach.refusal())
 		}
 	}
-	if fate, ended := m.config.Launcher.Fate(p.line.rank); ended {
-		m.prove(p, false, "its launcher says that it "+fate)
+	if _, ended := m.config.Launcher.Fate(p.line.rank); ended {
+		m.prove(p, false, "its launcher says that it has ended")
 	}
 }
 

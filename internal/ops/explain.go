@@ -45,7 +45,9 @@ type gaveUpError struct {
 }
 
 func (e *gaveUpError) Unwrap() error { return e.cause }
-func (e *gaveUpError) Error() string { return fmt.Sprintf("%v while waiting for %v", e.cause, &e.awaited) }
+func (e *gaveUpError) Error() string {
+	return fmt.Sprintf("%v while waiting for %v", e.cause, &e.awaited)
+}
 
 // describeWait reads as "copy 0:7 (requested by rank 0), ...: on the way to rank 1".
 func describeWait(op watchdog.Operation) string {

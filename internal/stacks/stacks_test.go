@@ -51,11 +51,11 @@ created by main.main in goroutine 1
 	/my src/a.go:30 +0x2
 
 goroutine 8 [runn`
-	want := []watchdog.Stack{
-		{Count: 1, Goroutine: 7, Status: "select", Frames: []watchdog.Frame{
+	want := []goroutine{
+		{parent: 1, Stack: watchdog.Stack{Count: 1, Goroutine: 7, Status: "select", Frames: []watchdog.Frame{
 			{Function: "main.(*T).wait", Site: "/my src/a.go:12"}, {Function: "main.inlined[...]", Site: "/my src/a.go:20"},
-		}},
-		{Count: 1, Goroutine: 8},
+		}}},
+		{Stack: watchdog.Stack{Count: 1, Goroutine: 8}},
 	}
 	if got := parse(dump); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v", got)
