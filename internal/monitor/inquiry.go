@@ -14,9 +14,9 @@ import (
 
 const (
 	inquiryTime = 500 * time.Millisecond
-	// searchingInquiryTime is for one that fails without every answer, and has the ranks
-	// go through all their goroutines or operations.
-	searchingInquiryTime = 5 * time.Second
+	// overtime is added for an inquiry into a standstill or a cycle that lacks an answer which it
+	// needs. The ranks go through all their goroutines or operations for those.
+	overtime = 5 * time.Second
 	// hearingTime is how long a report then waits for its culprits' stacks, or to
 	// learn how they died.
 	hearingTime = 250 * time.Millisecond
@@ -36,7 +36,8 @@ type inquiry struct {
 	activities map[int]detect.Activity
 	report     *watchdog.Report
 	// absent holds the ranks that were asked and have not answered.
-	absent map[int]bool
+	absent     map[int]bool
+	inOvertime bool
 }
 
 // A summons asks for a snapshot that bears on a finding, or without one for stacks.
@@ -55,22 +56,14 @@ type testimony struct {
 }
 
 // busy reports whether an inquiry is under way that a new finding must wait for.
-// One into a standstill or a cycle can be held again later.
+// One into a standstill, or in overtime, can be held again later.
 func (c *court) busy() bool {
-	return c.inquiry != nil && !searches(c.inquiry.finding.Cause)
-}
-
-func searches(cause watchdog.Cause) bool {
-	return cause == watchdog.AppStalled || cause == watchdog.Deadlock
+	return c.inquiry != nil && c.inquiry.finding.Cause != watchdog.AppStalled && !c.inquiry.inOvertime
 }
 
 func (m *Monitor) inquire(f detect.Finding) {
 	m.court.inquiries++
-	limit := inquiryTime
-	if searches(f.Cause) {
-		limit = searchingInquiryTime
-	}
-	m.court.inquiry = &inquiry{number: m.court.inquiries, finding: f, deadline: m.now + limit, absent: map[int]bool{}, activities: map[int]detect.Activity{}}
+	m.court.inquiry = &inquiry{number: m.court.inquiries, finding: f, deadline: m.now + inquiryTime, absent: map[int]bool{}, activities: map[int]detect.Activity{}}
 	for rank := range m.ranks {
 		switch {
 		case rank == m.rank || m.canTestify(rank, f):
@@ -99,7 +92,7 @@ func (m *Monitor) testify(asked summons, answer func(testimony)) {
 		m.spawn(func() { answer(testimony{Inquiry: asked.Inquiry, Stacks: stacks.Summarize(stacks.All())}) })
 		return
 	}
-	if !searches(f.Cause) {
+	if f.Cause != watchdog.AppStalled {
 		// Give that report time, rather than call for another.
 		m.court.patience = m.now + inquiryTime + hearingTime + referralTime
 	}
@@ -197,7 +190,14 @@ func adviseClose(report *watchdog.Report) {
 
 // draft makes the report and summons its culprits, or drops a finding that has not held.
 func (m *Monitor) draft(q *inquiry) bool {
-	if q.finding.Cause != watchdog.AppStalled || m.judgeStandstill(q) {
+	cause := q.finding.Cause
+	lacking := len(q.absent) > 0 && (cause == watchdog.AppStalled || cause == watchdog.Deadlock && detect.Compose(q.finding, m.ranks, q.snapshots) == nil)
+	if lacking && !q.inOvertime {
+		q.inOvertime, q.deadline = true, m.now+overtime
+		return false
+	}
+	q.inOvertime = false
+	if cause != watchdog.AppStalled || m.judgeStandstill(q) {
 		q.report = detect.Compose(q.finding, m.ranks, q.snapshots)
 	}
 	if q.report == nil {
