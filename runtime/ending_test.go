@@ -257,6 +257,27 @@ func TestEndlessTaskKeepsNoOtherFromReturningAfterItsVerdict(t *testing.T) {
 	})
 }
 
+func TestEndlessTaskOfALostRankIsBlamedForTheWorkerThatItKeeps(t *testing.T) {
+	simulate(t, spec{ranks: 3, args: "-wd:action error -wd:idle 5 -ll:cpu 1", adjust: victim(2)}, func(t *testing.T, j *job) {
+		rt, release := j.ranks[0], make(chan none)
+		defer j.abandon()
+		defer close(release)
+		spawnFunc(bg, j.ranks[2], 1, func(context.Context, *Runtime) error { <-release; return nil })
+		time.Sleep(time.Second)
+		j.kill(2)
+		wantCulprits(t, verdictOf(t, rt.Wait(bg, spawnFunc(bg, rt, 1, nothing)), watchdog.AppStalled), 1)
+	})
+}
+
+func TestCanceledWaitForAnotherRanksEventSaysWhatItWas(t *testing.T) {
+	simulate(t, spec{ranks: 2, args: "-wd:idle 5"}, func(t *testing.T, j *job) {
+		ctx, cancel := context.WithCancel(bg)
+		defer time.AfterFunc(time.Second, cancel).Stop()
+		wantError(t, j.ranks[0].Wait(ctx, j.ranks[1].NewUserEvent("request").Event()), context.Canceled, "while waiting for event 1:")
+		time.Sleep(time.Minute)
+	})
+}
+
 func TestSharedGPUMemoryIsReleasedAcrossACutLink(t *testing.T) {
 	t.Parallel()
 	j, gpus := gpuJobOf(t, spec{ranks: 3, nodes: 1, simBytes: 16 << 10, args: "-wd:action error"})

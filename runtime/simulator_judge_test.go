@@ -32,7 +32,11 @@ func (f *simFault) names(report *watchdog.Report) bool {
 	case f.evicts() && f.inject != nil:
 		return slices.Contains(report.Culprits, f.victim)
 	case f.mismatches && len(c) == 2 && len(c[0].Ranks)+len(c[1].Ranks) == 2:
-		// While only one other rank has made its call, nothing says which of the two is wrong.
+		// While only one other rank has made its call, nothing says which of the two is wrong,
+		// unless one has left.
+		if left := slices.IndexFunc(c, func(call watchdog.Call) bool { return call.Name == string(simClose) }); left >= 0 {
+			return slices.Equal(report.Culprits, c[left].Ranks)
+		}
 		culprits = slices.Compact(slices.Sorted(slices.Values(slices.Concat(culprits, c[0].Ranks, c[1].Ranks))))
 	}
 	return slices.Equal(report.Culprits, culprits)
@@ -164,13 +168,13 @@ func (m *simulation) verdictsOn(f *simFault) []simEntry {
 
 // matters reports whether a fault that has struck needs a verdict, whatever the others have done.
 func (m *simulation) matters(f *simFault) bool {
+	if m.exits {
+		// The first verdict ends the job.
+		return f.cause != "" && len(m.verdictsOn(f)) == len(m.trace.find(entryHeard, ""))
+	}
 	return f.cause != "" && !m.anyStruck(func(g *simFault) bool {
 		switch {
-		case g == f || g.cause == "":
-			return g == f && m.exits && m.seemsAlive(f) && len(m.trace.find(entryHeard, "")) > 0
-		case m.exits:
-			return len(m.verdictsOn(g)) > 0
-		case f.cause == watchdog.PeerLost:
+		case g == f || g.cause == "" || f.cause == watchdog.PeerLost:
 			return false
 		case f.inject == nil:
 			// The application hangs unless one of the two verdicts ends its wait.

@@ -98,6 +98,10 @@ func (m *simulation) startRank(place boot.Job) *simRank {
 	place.Launcher = simLauncher{Launcher: place.Launcher, rank: r}
 	env := environment{job: place, args: m.flags() + " -ll:gpu 0 -level net=info", cores: cores{count: 4}, cuda: "/no/such/libcuda.so.1"}
 	env.processorTime = noProcessorTime
+	if m.longestTask > m.warn {
+		// The tasks only sleep, and stand for ones that compute.
+		env.processorTime = m.trace.now
+	}
 	if f := m.faults[0]; f.starves && f.victim == rank {
 		env.args += fmt.Sprint(" -gex:obcount ", 1+f.writes%(len(m.ranks)-2))
 	}

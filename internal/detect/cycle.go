@@ -113,7 +113,7 @@ func (r draft) explainCycle(f Finding, snapshots []Snapshot) bool {
 			if op, ok = pending[between]; !ok {
 				return false
 			}
-			r.Cycle = append(r.Cycle, op)
+			r.Cycle, r.Culprits = append(r.Cycle, op), Union(r.Culprits, []int{op.Rank})
 		}
 	}
 	r.Cycle = first(r.Cycle, keptCycle)

@@ -56,6 +56,9 @@ func (w *Watch) Awaited(watcher Watcher) uint64 {
 // Slot returns that of the event which w watches.
 func (w *Watch) Slot() uint32 { return w.index }
 
+// Watched reports whether anything waits for id, which has not fired.
+func (t *Table) Watched(id ID) bool { return t.slot(id).watches != nil }
+
 func (w *Watch) unlink() {
 	w.prev.next, w.next.prev = w.next, w.prev
 	switch {

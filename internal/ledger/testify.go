@@ -62,7 +62,8 @@ func (l *Ledger) Testify(s *detect.Snapshot, few int, ranks []int) {
 	leading := l.leadingPieces()
 	l.visit(func(e *Entry, status status) {
 		switch {
-		case status.unwanted() || status.has(Disowned):
+		case status.unwanted() || status.has(Disowned) && status.wait() != OnTask:
+			// A task that still runs keeps its worker from others, whatever has become of its requester.
 		case e.Kind == UserEvent && (bound[e.ref()] || status.peer() != NoPeer):
 			// A user event with a trigger only passes on the trigger's wait.
 		case status.has(Partial) || e.Kind == Copy && leading[e.ref()] != nil:

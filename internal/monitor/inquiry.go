@@ -201,6 +201,9 @@ func (m *Monitor) draft(q *inquiry) bool {
 		q.report = detect.Compose(q.finding, m.ranks, q.snapshots)
 	}
 	if q.report == nil {
+		if q.finding.Cause == watchdog.Deadlock {
+			m.review.unsettled = nil
+		}
 		m.court.inquiry = nil
 		return false
 	}

@@ -25,6 +25,8 @@ type review struct {
 	tried      map[detect.Edge]time.Duration
 	searchDue  bool
 	nextSearch time.Duration
+	// unsettled is the cycle of the latest inquiry, until that has come to a verdict or found it gone.
+	unsettled []detect.Edge
 }
 
 func (m *Monitor) onDossier(rank int, d dossier) {
@@ -43,6 +45,11 @@ func (m *Monitor) reviewDossiers() {
 	maps.DeleteFunc(r.dossiers, func(rank int, d dossier) bool {
 		return m.court.condemned[rank] || !d.matters()
 	})
+	// An inquiry that has had to give way to another verdict is held again at once.
+	for _, e := range r.unsettled {
+		r.tried[e] = m.now
+	}
+	r.unsettled = nil
 	maps.DeleteFunc(r.tried, func(_ detect.Edge, until time.Duration) bool {
 		r.searchDue = r.searchDue || m.now >= until
 		return m.now >= until
@@ -50,6 +57,7 @@ func (m *Monitor) reviewDossiers() {
 	if r.searchDue && m.now >= r.nextSearch {
 		m.widen()
 		if cycle, length := r.search(m.now); cycle != nil {
+			r.unsettled = cycle
 			m.inquire(detect.Finding{Cause: watchdog.Deadlock, Cycle: cycle, CycleLength: length})
 			return
 		}

@@ -44,6 +44,9 @@ func (m *Monitor) onVerdict(v *verdict, from *line) {
 	}
 	c.known[v.ID] = true
 	c.inquiry, c.referredTo, c.patience = nil, nil, 0
+	if report.Cause == watchdog.Deadlock {
+		m.review.unsettled = nil
+	}
 	f := detect.Finding{Cause: report.Cause, Culprits: report.Culprits, Group: report.Group, GPU: report.GPU}
 	if c.covers(f) {
 		return

@@ -71,7 +71,8 @@ func (c *Core) stop(id event.ID, err *fault.Error) {
 	case op.awaited > 0:
 		for _, watch := range op.watches {
 			if watch.Awaited(op) != 0 {
-				c.cancelWatch(watch)
+				awaited := c.unwatch(watch)
+				c.noteCanceledWait(awaited)
 			}
 		}
 		c.changes++

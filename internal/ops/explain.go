@@ -2,6 +2,7 @@ package ops
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/sluice/sluice/internal/event"
@@ -71,7 +72,11 @@ func (c *Core) gaveUp(ctx context.Context, n int, at func(i int) event.ID) error
 			op = &p.Op
 		}
 		if op != nil {
-			return &gaveUpError{cause: ctx.Err(), awaited: op.chain()}
+			err := &gaveUpError{cause: ctx.Err(), awaited: op.chain()}
+			if errors.Is(err, context.Canceled) {
+				c.noteCanceledWait(op.body)
+			}
+			return err
 		}
 	}
 	return ctx.Err()

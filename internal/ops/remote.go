@@ -32,12 +32,11 @@ func (p *proxy) subscribe(wanted bool) {
 	c.Notify(c.Node.Peer(int(p.remote.Rank)), wire.Subscribe, event.AppendID(c.Node.Body(), p.remote).Bool(wanted))
 }
 
-// cancelWatch is unwatch for a wait that was canceled. If it was the last for another rank's
-// event, that rank is told, or its watchdog would take the event to be awaited for ever. A wait
-// that has only timed out is likely to come again, and keeps the subscription.
-func (c *Core) cancelWatch(w *event.Watch) {
-	unwatched := c.unwatch(w)
-	if p, isProxy := unwatched.(*proxy); isProxy {
+// noteCanceledWait is told what a wait was for. If that is another rank's event, and nothing
+// else here waits for it, that rank is told, or its watchdog would take the event to be awaited
+// for ever. A wait that has only timed out is likely to come again, and keeps the subscription.
+func (c *Core) noteCanceledWait(awaited Body) {
+	if p, isProxy := awaited.(*proxy); isProxy && !c.events.Watched(p.event) {
 		p.subscribe(false)
 		c.Finish(&p.Op, nil)
 	}

@@ -2,7 +2,6 @@ package ops
 
 import (
 	"context"
-	"errors"
 
 	"github.com/sluice/sluice/internal/event"
 	"github.com/sluice/sluice/internal/fault"
@@ -163,12 +162,6 @@ func (c *Core) await(ctx context.Context, id event.ID) (fired bool, failure *eve
 	w := c.newWait(ctx)
 	defer c.spareWaits.Put(w)
 	watch := c.watch(local, w)
-	fired = w.block(ctx, ledger.OnEvent, id, func() {
-		if errors.Is(ctx.Err(), context.Canceled) {
-			c.cancelWatch(watch)
-		} else {
-			c.unwatch(watch)
-		}
-	})
+	fired = w.block(ctx, ledger.OnEvent, id, func() { c.unwatch(watch) })
 	return fired, w.failure
 }
