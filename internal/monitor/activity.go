@@ -57,8 +57,9 @@ func (m *Monitor) watchActivity(s detect.Snapshot) {
 	if a.recent.add(used, elapsed, share(plainlyBusyPercent), time.Second/2) {
 		a.plainlyBusyAt = m.now
 	}
-	// The last three have detectors of their own, which know the cause better.
-	onGPU := slices.ContainsFunc(s.GPUs, func(g detect.GPU) bool { return g.Computing && !g.Idle || g.Calls.Pending })
+	// NVML does not show the application's copies, so work on a stream counts unless that may be waiting for us.
+	onGPU := slices.ContainsFunc(s.GPUs, func(g detect.GPU) bool { return g.Computing && (!g.Idle || !g.Held) || g.Calls.Pending })
+	// Sluice's own work, and whatever has drawn a warning, have detectors that know the cause better.
 	if computes || onGPU || s.GPU.Pending || s.Copier.Pending || len(m.court.warned) > 0 {
 		a.busyAt = m.now
 	}
