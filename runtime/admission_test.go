@@ -3,6 +3,7 @@ package runtime
 import (
 	"context"
 	"errors"
+	"fmt"
 	goruntime "runtime"
 	"sync/atomic"
 	"testing"
@@ -27,6 +28,14 @@ func sleepFor(d time.Duration) func(context.Context, *Runtime) error {
 	}
 }
 
+func limitOnRankOne(limit int) func(int, *environment) {
+	return func(rank int, env *environment) {
+		if rank == 1 {
+			env.args += fmt.Sprint(" -ll:inflight ", limit)
+		}
+	}
+}
+
 // Each case has so many consumers that they fill the worker's limit, its overflow, and then
 // the credit for tasks, before their producer needs any of those.
 func TestConsumersThatFillTheLimitLeaveTheirProducerAWay(t *testing.T) {
@@ -45,13 +54,17 @@ func TestConsumersThatFillTheLimitLeaveTheirProducerAWay(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			small := func(rank int, env *environment) {
-				if rank == 1 {
-					env.args += " -ll:inflight 16"
-				}
-			}
-			simulate(t, spec{ranks: 2, args: "-ll:cpu 2", adjust: small}, func(t *testing.T, j *job) {
+			simulate(t, spec{ranks: 2, args: "-ll:cpu 2", adjust: limitOnRankOne(16)}, func(t *testing.T, j *job) {
 				rt, began := j.ranks[0], time.Now()
+				// This one keeps getting further, and is of no help.
+				var done atomic.Bool
+				defer done.Store(true)
+				spawnFunc(bg, rt, 1, func(ctx context.Context, rt *Runtime) (err error) {
+					for ; err == nil && !done.Load(); time.Sleep(10 * time.Millisecond) {
+						err = rt.Wait(ctx, spawnFunc(ctx, rt, 1, nothing))
+					}
+					return err
+				})
 				input, consumers := produce(rt), make([]Event, 6000)
 				for i := range consumers {
 					consumers[i] = spawnFunc(bg, rt, 1, mergeAll(3, input))
@@ -151,23 +164,58 @@ func TestTasksThatLeaveOperationsBehindMeetBackPressure(t *testing.T) {
 	})
 }
 
-func TestAChainOfTasksThatDoNotWaitHasNoDepthLimit(t *testing.T) {
-	simulate(t, spec{ranks: 2, args: "-ll:inflight 1"}, func(t *testing.T, j *job) {
-		var (
-			links atomic.Int64
-			link  func(context.Context, *Runtime) error
-		)
-		link = func(ctx context.Context, rt *Runtime) error {
-			if n := links.Add(1); n < 5000 {
-				spawnFunc(ctx, rt, int(n/7%2), link)
+func TestSubmitOfATaskFailsWhileAllRanksClose(t *testing.T) {
+	simulate(t, spec{ranks: 2, args: "-ll:inflight 4"}, func(t *testing.T, j *job) {
+		spawnFunc(bg, j.ranks[0], 1, func(ctx context.Context, rt *Runtime) error {
+			gate := rt.NewUserEvent("gate")
+			var events []Event
+			for range 20 {
+				events = append(events, rt.Merge(ctx, gate.Event()))
 			}
-			return nil
-		}
-		spawnFunc(bg, j.ranks[0], 0, link)
-		if check(t, errors.Join(j.close()...)); links.Load() != 5000 {
-			t.Errorf("%d tasks ran", links.Load())
-		}
+			return rt.Wait(ctx, append(events, rt.Trigger(ctx, gate))...)
+		})
+		wantError(t, j.close()[0], ErrLimit, "-ll:inflight 4")
 	})
+}
+
+func TestSubmitBehindACanceledTaskThatNeverStopsFails(t *testing.T) {
+	simulate(t, spec{ranks: 1, args: "-ll:inflight 1"}, func(t *testing.T, j *job) {
+		rt, gate := j.ranks[0], j.ranks[0].NewUserEvent("gate")
+		deaf := spawnFunc(bg, rt, 0, func(ctx context.Context, rt *Runtime) error { return rt.Wait(context.WithoutCancel(ctx), gate.Event()) })
+		time.Sleep(time.Second)
+		stopped := rt.Cancel(deaf)
+		wantError(t, rt.Wait(bg, spawnFunc(bg, rt, 0, nothing)), ErrLimit, "has not stopped")
+		check(t, rt.Wait(bg, rt.Trigger(bg, gate), stopped))
+	})
+}
+
+func TestAChainOfTasksThatDoNotWaitHasNoDepthLimit(t *testing.T) {
+	shareCores(t)
+	// The others fill the overflow of the rank that runs it.
+	for _, others := range []int{0, 2000} {
+		simulate(t, spec{ranks: 2, adjust: limitOnRankOne(1)}, func(t *testing.T, j *job) {
+			var (
+				links atomic.Int64
+				link  func(context.Context, *Runtime) error
+			)
+			link = func(ctx context.Context, rt *Runtime) error {
+				if links.Add(1) < 5000 {
+					spawnFunc(ctx, rt, 1, link)
+				}
+				return ctx.Err()
+			}
+			rt := j.ranks[0]
+			slow := spawnFunc(bg, rt, 0, sleepFor(30*time.Second))
+			for range others {
+				spawnFunc(bg, rt, 1, mergeAll(1, slow))
+			}
+			time.Sleep(5 * time.Second)
+			spawnFunc(bg, rt, 1, link)
+			if check(t, errors.Join(j.close()...)); links.Load() != 5000 {
+				t.Errorf("%d tasks ran", links.Load())
+			}
+		})
+	}
 }
 
 func TestAWideRecursionAtTheLimitDoesNotUnfold(t *testing.T) {

@@ -41,7 +41,7 @@ func TestAJobInWhichEverythingWaitsGetsAVerdictByDefault(t *testing.T) {
 			next := (rt.Rank() + 1) % rt.Size()
 			return closeAfter(rt, must(rt.Group("pair", min(rt.Rank(), next), max(rt.Rank(), next))).Barrier(bg))
 		}, []int{0, 1, 2}, "in the same order"},
-		"one rank leaves":  {waitForLeavers(1), []int{1}, "rank 1 got the handle of a user event"},
+		"one rank leaves":  {waitForLeavers(1), []int{1}, "rank 1 had the handle of a user event"},
 		"most ranks leave": {waitForLeavers(0, 2), []int{0, 2}, "its own error is the root cause"},
 		"a task drops a handle": {func(rt *Runtime) (err error) {
 			if u := rt.NewUserEvent("dropped"); rt.Rank() == 0 {
@@ -49,6 +49,13 @@ func TestAJobInWhichEverythingWaitsGetsAVerdictByDefault(t *testing.T) {
 			}
 			return closeAfter(rt, err)
 		}, []int{2}, `"dropped"`},
+		"an event's owner leaves": {func(rt *Runtime) error {
+			ready, err := Broadcast(bg, rt.World(), 0, rt.NewUserEvent("ready"))
+			if rt.Rank() == 1 {
+				err = rt.Wait(bg, ready.Event())
+			}
+			return closeAfter(rt, err)
+		}, []int{0}, "rank 0 had the handle of a user event"},
 		"a handle that never left its rank": {func(rt *Runtime) (err error) {
 			if rt.Rank() == 1 {
 				err = rt.Wait(bg, rt.NewUserEvent("private").Event())
@@ -101,6 +108,18 @@ func TestAJobThatMayGoOnDrawsOneWarningOrNone(t *testing.T) {
 		}, func(rt *Runtime) error { return rt.World().Barrier(bg) }, 1},
 		"a task that sleeps while all close": {func(rt *Runtime) error {
 			spawnFunc(bg, rt, 1, sleepFor(pause))
+			return nil
+		}, func(*Runtime) error { return nil }, 1},
+		"a task that polls while all close": {func(rt *Runtime) error {
+			spawnFunc(bg, rt, 1, func(ctx context.Context, rt *Runtime) error {
+				never := rt.NewUserEvent("never")
+				for range pause / (30 * time.Second) {
+					limited, cancel := context.WithTimeout(ctx, 30*time.Second)
+					_ = rt.Wait(limited, never.Event())
+					cancel()
+				}
+				return nil
+			})
 			return nil
 		}, func(*Runtime) error { return nil }, 1},
 		"a rank that computes": {func(rt *Runtime) error { return rt.World().Barrier(bg) }, func(rt *Runtime) error {
@@ -171,6 +190,7 @@ func TestCloseLetsATaskFinishThatStillCan(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, spec{ranks: 2}, func(t *testing.T, j *job) {
 				spawnFunc(bg, j.ranks[0], 1, func(ctx context.Context, rt *Runtime) error { return task(ctx, rt, rt.NewUserEvent("")) })
+				check(t, errors.Join(j.close()...))
 			})
 		})
 	}

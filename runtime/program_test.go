@@ -107,9 +107,9 @@ func (s *strand) add(v value) value {
 	return v
 }
 
-func (s *strand) fill(after ...Event) value {
+func (s *strand) fill(after ...Event) {
 	n, dst := s.rng.Int64N(1000), s.region(2, 2)
-	return s.add(value{dst, s.submit(func() Event { return Fill(s.ctx, s.rt, dst, n, After(after...)) }), [4]int64{n, n, n, n}})
+	s.add(value{dst, s.submit(func() Event { return Fill(s.ctx, s.rt, dst, n, After(after...)) }), [4]int64{n, n, n, n}})
 }
 
 // derive submits one of the kinds of copy from src.

@@ -15,8 +15,8 @@ type Activity struct {
 	// Quiet is how long the rank has completed nothing, and used neither a CPU nor a GPU.
 	Quiet time.Duration
 	// Waited is how long some goroutine has been waiting inside Sluice, other than in Close.
-	// Settled is how long ago the latest wait began.
-	Waited, Settled time.Duration
+	// SinceLastWait is how long ago the latest wait began.
+	Waited, SinceLastWait time.Duration
 	// Streams is set while the application has work on a GPU, even if that seems idle.
 	Streams bool `json:",omitempty"`
 	// Goroutines is nil unless the rank has been quiet for long enough to look at them.
@@ -67,32 +67,39 @@ type Backstop struct{ Timeout, Idle time.Duration }
 func (b Backstop) Patience() time.Duration { return min(b.Timeout, max(5*time.Second, b.Timeout/12)) }
 
 // Judge takes the snapshot of every rank that is still in the job, and their activities by rank.
-func (b Backstop) Judge(snapshots []Snapshot, activities map[int]Activity) Judgement {
+// tryRemedies is false once those have changed nothing.
+func (b Backstop) Judge(snapshots []Snapshot, activities map[int]Activity, tryRemedies bool) Judgement {
 	job := surveyJob(snapshots, activities)
 	still, patience := Standstill(snapshots), b.Patience()
-	canFailEvents := job.closing && job.awaitsTrigger
+	canRefuse, canFailEvents := job.atLimit && tryRemedies, job.closing && job.awaitsTrigger && tryRemedies
+	patient := job.sinceLastWait >= patience && job.allBlocked
+	// Once all ranks are closing, only tasks can submit or trigger anything.
+	tasksAlone := job.closing && job.sinceLastWait >= b.Timeout && job.tasksBlocked
 	switch {
-	case canFailEvents && (job.settled >= patience && job.stuck || job.settled >= b.Timeout && job.tasksStuck):
-		return Judgement{Remedy: FailUserEvents, Again: time.Second}
-	case job.atLimit && job.settled >= patience && job.stuck:
+	case canRefuse && (patient || tasksAlone):
 		return Judgement{Remedy: RefuseSubmits, Again: time.Second}
+	case canFailEvents && (patient || tasksAlone):
+		return Judgement{Remedy: FailUserEvents, Again: time.Second}
 	}
 
 	// The job has stood still, with something waiting, for this long.
-	stood := min(job.quiet, job.waited)
-	if job.closing || job.proved {
-		stood = job.settled
+	lasted := min(job.quiet, job.waited)
+	switch {
+	case job.allInSluice:
+		lasted = job.sinceLastWait
+	case job.closing:
+		lasted = max(lasted, job.sinceLastWait)
 	}
 	// Looking at the goroutines stops them for a moment, so it is done less and less often.
-	j := Judgement{Finding: Finding{Cause: watchdog.AppStalled, Stalled: b.Timeout}, Again: min(b.Timeout, max(stood-b.Timeout, time.Second))}
+	j := Judgement{Finding: Finding{Cause: watchdog.AppStalled, Stalled: b.Timeout}, Again: min(b.Timeout, max(lasted-b.Timeout, time.Second))}
 	switch {
-	case stood < b.Timeout:
-		j.Again = b.Timeout - stood
+	case lasted < b.Timeout:
+		j.Again = b.Timeout - lasted
 	case !job.running:
-		j.Remedy, j.Finding.Proved, j.Finding.Warning = Report, job.proved, !job.proved
+		j.Remedy, j.Finding.Proved, j.Finding.Warning = Report, job.allInSluice, !job.allInSluice
 	}
-	if job.atLimit || canFailEvents {
-		j.Again = min(j.Again, max(patience-job.settled, (still-patience)/2))
+	if canRefuse || canFailEvents {
+		j.Again = min(j.Again, max(patience-job.sinceLastWait, (still-patience)/2))
 	}
 	switch {
 	case b.Idle == 0:
@@ -106,32 +113,32 @@ func (b Backstop) Judge(snapshots []Snapshot, activities map[int]Activity) Judge
 
 // A jobState sums up the ranks.
 type jobState struct {
-	// quiet and settled are the least of any rank, and waited the most.
-	quiet, settled, waited time.Duration
+	// quiet and sinceLastWait are the least of any rank, and waited the most.
+	quiet, sinceLastWait, waited time.Duration
 	// closing is set if every rank is in Close; the other three if any rank has such a thing.
 	closing, awaitsTrigger, atLimit, running bool
-	// proved says that every goroutine waits inside Sluice with no deadline, and stuck that it
-	// does so or waits for other goroutines. tasksStuck is proved for those of tasks alone.
-	proved, stuck, tasksStuck bool
+	// allInSluice says that every goroutine waits inside Sluice with no deadline, and allBlocked that
+	// each does so or waits for other goroutines. tasksBlocked is allInSluice for those of tasks alone.
+	allInSluice, allBlocked, tasksBlocked bool
 }
 
 func surveyJob(snapshots []Snapshot, activities map[int]Activity) jobState {
 	first := activities[snapshots[0].Rank]
-	job := jobState{quiet: first.Quiet, settled: first.Settled, closing: true, proved: true, stuck: true, tasksStuck: true}
+	job := jobState{quiet: first.Quiet, sinceLastWait: first.SinceLastWait, closing: true, allInSluice: true, allBlocked: true, tasksBlocked: true}
 	// A goroutine that waits in some other job of its process counts as free.
 	processes, endless := map[string]*Goroutines{}, map[string]int{}
 	for _, s := range snapshots {
 		a := activities[s.Rank]
-		job.quiet, job.settled, job.waited = min(job.quiet, a.Quiet), min(job.settled, a.Settled, a.Quiet), max(job.waited, a.Waited)
+		job.quiet, job.sinceLastWait, job.waited = min(job.quiet, a.Quiet), min(job.sinceLastWait, a.SinceLastWait, a.Quiet), max(job.waited, a.Waited)
 		job.closing = job.closing && s.ClosedAt != ""
 		job.atLimit = job.atLimit || s.Waits.AtLimit > 0
 		job.awaitsTrigger = job.awaitsTrigger || slices.ContainsFunc(s.Backlog, func(b watchdog.Backlog) bool { return b.Wait == watchdog.WaitTrigger })
 		g := a.Goroutines
 		if g == nil || g.Unseen || a.Streams || s.Waits.Timed > 0 {
-			job.stuck, job.tasksStuck = false, false
+			job.allBlocked, job.tasksBlocked = false, false
 		}
 		// A rank that was given up on may yet wake, and end the wait for its memory.
-		job.proved = job.proved && s.Disowned == 0
+		job.allInSluice = job.allInSluice && s.Disowned == 0
 		if g != nil {
 			processes[g.Process] = g
 			endless[g.Process] += s.Waits.Endless + s.Waits.AtLimit
@@ -139,10 +146,10 @@ func surveyJob(snapshots []Snapshot, activities map[int]Activity) jobState {
 	}
 	for process, g := range processes {
 		job.running = job.running || g.Running > 0
-		job.proved = job.proved && g.All == endless[process]
-		job.stuck = job.stuck && g.All-g.Joining == endless[process]
-		job.tasksStuck = job.tasksStuck && g.FreeInTasks == 0
+		job.allInSluice = job.allInSluice && g.All == endless[process]
+		job.allBlocked = job.allBlocked && g.All-g.Joining == endless[process]
+		job.tasksBlocked = job.tasksBlocked && g.FreeInTasks == 0
 	}
-	job.proved = job.proved && job.stuck
+	job.allInSluice = job.allInSluice && job.allBlocked
 	return job
 }

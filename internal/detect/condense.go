@@ -14,37 +14,39 @@ func (g Graph) Condense(entrances []Ref) []Edge {
 	for _, node := range entrances {
 		standIn[node] = node
 	}
-	var (
-		edges   []Edge
-		resolve func(Ref) Ref
-	)
-	successors := func(node Ref) []Ref {
-		next := make([]Ref, len(g[node]))
-		for i, to := range g[node] {
-			next[i] = resolve(to)
-		}
-		slices.SortFunc(next, Ref.compare)
-		return slices.Compact(next)
+	var edges []Edge
+	// Each node is finished after its successors. A chain may be too long for recursion.
+	type visit struct {
+		node Ref
+		next int
 	}
-	keep := func(node Ref, next []Ref) {
-		for _, to := range next {
-			edges = append(edges, Edge{From: node, To: to})
+	for _, entrance := range slices.Compact(slices.SortedFunc(slices.Values(entrances), Ref.compare)) {
+		for path := []visit{{node: entrance}}; len(path) > 0; {
+			top := &path[len(path)-1]
+			if top.next < len(g[top.node]) {
+				to := g[top.node][top.next]
+				top.next++
+				if _, seen := standIn[to]; !seen {
+					standIn[to], path = to, append(path, visit{node: to})
+				}
+				continue
+			}
+			node := top.node
+			path = path[:len(path)-1]
+			successors := make([]Ref, len(g[node]))
+			for i, to := range g[node] {
+				successors[i] = standIn[to]
+			}
+			slices.SortFunc(successors, Ref.compare)
+			successors = slices.Compact(successors)
+			if len(successors) == 1 && node != entrance {
+				standIn[node] = successors[0]
+				continue
+			}
+			for _, to := range successors {
+				edges = append(edges, Edge{From: node, To: to})
+			}
 		}
-	}
-	resolve = func(node Ref) Ref {
-		if known, seen := standIn[node]; seen {
-			return known
-		}
-		standIn[node] = node
-		if next := successors(node); len(next) == 1 {
-			standIn[node] = next[0]
-		} else {
-			keep(node, next)
-		}
-		return standIn[node]
-	}
-	for _, node := range slices.Compact(slices.SortedFunc(slices.Values(entrances), Ref.compare)) {
-		keep(node, successors(node))
 	}
 	return edges
 }

@@ -112,30 +112,35 @@ func (r draft) findAbsent(snapshots []Snapshot) (absent, left []int) {
 	return absent, left
 }
 
-// blameRoots blames a task's or a kernel's own rank. A user event that was sent to other
-// ranks is theirs to trigger, so its owner, which only waits for it, is the last to be blamed.
+// blameRoots blames a task's or a kernel's own rank. For a user event it blames the ranks that
+// could have triggered it and do not wait themselves: its owner if that is one, else those
+// that were sent its handle, the ones that are not closing first. If all wait, it blames the owner.
 func (r draft) blameRoots(roots []watchdog.Operation, snapshots []Snapshot) {
 	atWork := slices.ContainsFunc(roots, func(op watchdog.Operation) bool { return op.Wait != watchdog.WaitTrigger })
 	var left []int
 	for _, op := range roots {
 		to, sent := sentTo(op, snapshots)
-		holds := func(s Snapshot) bool { return sent && (to == ManyRanks || to == s.Rank) && s.Waiters() == 0 }
-		elsewhere := ranksWhere(snapshots, func(s Snapshot) bool { return holds(s) && s.ClosedAt == "" })
-		closed := ranksWhere(snapshots, func(s Snapshot) bool { return holds(s) && s.ClosedAt != "" && s.Rank != op.Rank })
-		switch {
-		case sent && atWork:
+		free := func(s Snapshot) bool { return op.Wait == watchdog.WaitTrigger && s.Waiters() == 0 }
+		holds := func(s Snapshot) bool { return free(s) && sent && (to == ManyRanks || to == s.Rank) }
+		if sent && atWork {
 			// The task or the kernel may be about to trigger it.
-		case len(elsewhere) > 0:
-			r.Culprits = Union(r.Culprits, elsewhere)
-		case len(closed) > 0:
-			left = Union(left, closed)
-		default:
-			r.Culprits = Union(r.Culprits, []int{op.Rank})
+			continue
 		}
+		blamed := ranksWhere(snapshots, func(s Snapshot) bool { return free(s) && s.Rank == op.Rank })
+		if blamed == nil {
+			blamed = ranksWhere(snapshots, func(s Snapshot) bool { return holds(s) && s.ClosedAt == "" })
+		}
+		if blamed == nil {
+			blamed = ranksWhere(snapshots, holds)
+		}
+		left = Union(left, ranksWhere(snapshots, func(s Snapshot) bool { return s.ClosedAt != "" && slices.Contains(blamed, s.Rank) }))
+		if blamed == nil {
+			blamed = []int{op.Rank}
+		}
+		r.Culprits = Union(r.Culprits, blamed)
 	}
 	if len(left) > 0 {
-		r.Culprits = Union(r.Culprits, left)
-		r.Evidence = append(r.Evidence, watchdog.NameRanks(left)+" got the handle of a user event that is awaited, and called Close without triggering it")
+		r.Evidence = append(r.Evidence, watchdog.NameRanks(left)+" had the handle of a user event that is awaited, and called Close without triggering it")
 		r.Advice = append(r.Advice, leftEarlyAdvice)
 	}
 }

@@ -21,14 +21,16 @@ type cpuMeter struct{ excess time.Duration }
 
 // add reports whether that has come to as much again as the percentage of a window. A single
 // burst, as of the garbage collector, therefore does not count.
-func (c *cpuMeter) add(used, elapsed, percent, window time.Duration) bool {
-	c.excess = max(c.excess+used-elapsed*percent/100, 0)
-	if c.excess <= window*percent/100 {
+func (c *cpuMeter) add(used, elapsed, window time.Duration, percent int) bool {
+	c.excess = max(c.excess+used-percentOf(elapsed, percent), 0)
+	if c.excess <= percentOf(window, percent) {
 		return false
 	}
 	c.excess = 0
 	return true
 }
+
+func percentOf(d time.Duration, percent int) time.Duration { return d * time.Duration(percent) / 100 }
 
 // An activityWatch follows what the application does besides completing operations.
 type activityWatch struct {
@@ -47,14 +49,12 @@ type activityWatch struct {
 
 func (m *Monitor) watchActivity(s detect.Snapshot) {
 	a := &m.activity
-	share := func(percent time.Duration) time.Duration {
-		return max(percent/time.Duration(m.crowding()), leastBusyPercent)
-	}
+	share := func(percent int) int { return max(percent/m.crowding(), leastBusyPercent) }
 	cpu := m.config.ProcessorTime()
 	used, elapsed := cpu-a.cpu, m.now-a.lookedAt
 	a.cpu, a.lookedAt = cpu, m.now
-	computes := a.overall.add(used, elapsed, share(busyPercent), m.config.Timeout)
-	if a.recent.add(used, elapsed, share(plainlyBusyPercent), time.Second/2) {
+	computes := a.overall.add(used, elapsed, m.config.Timeout, share(busyPercent))
+	if a.recent.add(used, elapsed, time.Second/2, share(plainlyBusyPercent)) {
 		a.plainlyBusyAt = m.now
 	}
 	// NVML does not show the application's copies, so work on a stream counts unless that may be waiting for us.
@@ -81,5 +81,5 @@ func (m *Monitor) idle() time.Duration {
 func (m *Monitor) describeActivity(s detect.Snapshot) *detect.Activity {
 	m.watchActivity(s)
 	a := &m.activity
-	return &detect.Activity{Quiet: min(m.still(), m.now-a.busyAt), Waited: m.now - a.noWaitersAt, Settled: m.now - a.begunAt, Streams: a.streams}
+	return &detect.Activity{Quiet: min(m.still(), m.now-a.busyAt), Waited: m.now - a.noWaitersAt, SinceLastWait: m.now - a.begunAt, Streams: a.streams}
 }

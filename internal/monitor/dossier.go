@@ -31,8 +31,8 @@ const (
 
 type dossier struct {
 	// Waiting is set while the rank has waited, with no progress, for long enough to suspect a
-	// standstill. Freeable is set sooner, for a wait that a detect.Remedy would end.
-	Waiting, Freeable bool `json:",omitempty"`
+	// standstill. NeedsRemedy is set sooner, for a wait that a detect.Remedy would end.
+	Waiting, NeedsRemedy bool `json:",omitempty"`
 	// Edges are those that may be part of a cycle through other ranks. Cycle is the
 	// start of one within the rank, of CycleLength edges.
 	Edges, Cycle edgeList `json:",omitempty"`
@@ -46,7 +46,7 @@ type dossier struct {
 }
 
 func (d *dossier) matters() bool {
-	return d.Waiting || d.Freeable || len(d.Edges)+len(d.Cycle)+d.LeftOut > 0
+	return d.Waiting || d.NeedsRemedy || len(d.Edges)+len(d.Cycle)+d.LeftOut > 0
 }
 
 // A clerk keeps this rank's dossier.
@@ -82,8 +82,8 @@ func (m *Monitor) coordinator() int {
 
 func (m *Monitor) keepDossier(s detect.Snapshot) {
 	k := &m.clerk
-	if waiting, freeable := m.suspectStandstill(s); waiting != k.Waiting || freeable != k.Freeable {
-		k.Waiting, k.Freeable, k.changed = waiting, freeable, true
+	if waiting, needsRemedy := m.suspectStandstill(s); waiting != k.Waiting || needsRemedy != k.NeedsRemedy {
+		k.Waiting, k.NeedsRemedy, k.changed = waiting, needsRemedy, true
 	}
 	if advice := k.bottleneck.Observe(m.now, m.rank, s.Pool); advice != "" && k.Advice == "" {
 		k.Advice, k.changed = advice, true

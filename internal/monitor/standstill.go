@@ -19,34 +19,40 @@ type standstill struct {
 	warned bool
 	// Nothing can come of an inquiry before next.
 	next time.Duration
+	// remedies counts those since the job last did anything. The latest was at remedyAt.
+	remedies int
+	remedyAt time.Duration
 }
+
+// mostRemedies allows for a refused submit that is tried again, and then for failing user events.
+const mostRemedies = 4
 
 func (m *Monitor) backstop() detect.Backstop {
 	return detect.Backstop{Timeout: m.config.Timeout, Idle: m.config.Idle}
 }
 
-// suspectStandstill fills in the dossier's Waiting and Freeable.
-func (m *Monitor) suspectStandstill(s detect.Snapshot) (waiting, freeable bool) {
+// suspectStandstill fills in the dossier's Waiting and NeedsRemedy.
+func (m *Monitor) suspectStandstill(s detect.Snapshot) (waiting, needsRemedy bool) {
 	still, closing := m.detector.Still(m.now), s.ClosedAt != ""
 	// If the job waits only in Close, then the coordinator does too.
 	waits := s.Waiters() > 0 || closing && m.coordinator() == m.rank
 	waiting = waits && still >= m.config.Timeout || m.config.Idle > 0 && s.Unfinished > 0 && still >= m.config.Idle
-	freeable = (s.Waits.AtLimit > 0 || closing && s.Waiters() > 0) && still >= m.backstop().Patience()
-	return waiting, freeable
+	needsRemedy = (s.Waits.AtLimit > 0 || closing && s.Waiters() > 0) && still >= m.backstop().Patience()
+	return waiting, needsRemedy
 }
 
 func (m *Monitor) noteStandstill(before, now dossier) {
 	if before.Waiting && !now.Waiting {
 		m.clearStandstill()
 	}
-	if now.Freeable && !before.Freeable {
+	if now.NeedsRemedy && !before.NeedsRemedy {
 		m.standstill.next = min(m.standstill.next, m.now+hearingTime)
 	}
 }
 
 func (m *Monitor) reviewStandstill() {
 	for _, d := range m.review.dossiers {
-		if (d.Waiting || d.Freeable) && m.now >= m.standstill.next {
+		if (d.Waiting || d.NeedsRemedy) && m.now >= m.standstill.next {
 			m.inquire(detect.Finding{Cause: watchdog.AppStalled})
 			return
 		}
@@ -56,7 +62,7 @@ func (m *Monitor) reviewStandstill() {
 // othersWait reports whether any rank has waited for long, other than this one in Close.
 func (m *Monitor) othersWait() bool {
 	for rank, d := range m.review.dossiers {
-		if d.Freeable || d.Waiting && (rank != m.rank || m.activity.noWaitersAt < m.activity.lookedAt) {
+		if d.NeedsRemedy || d.Waiting && (rank != m.rank || m.activity.noWaitersAt < m.activity.lookedAt) {
 			return true
 		}
 	}
@@ -71,11 +77,17 @@ func (m *Monitor) judgeStandstill(q *inquiry) bool {
 		m.standstill.next = m.now + m.backstop().Patience()
 		return false
 	}
-	j := m.backstop().Judge(q.snapshots, q.activities)
+	for _, a := range q.activities {
+		if min(a.Quiet, a.SinceLastWait) < m.now-m.standstill.remedyAt {
+			m.standstill.remedies = 0
+		}
+	}
+	j := m.backstop().Judge(q.snapshots, q.activities, m.standstill.remedies < mostRemedies)
 	m.standstill.next = m.now + max(j.Again, hearingTime+speechTime)
 	switch j.Remedy {
 	case detect.KeepWaiting:
 	case detect.FailUserEvents, detect.RefuseSubmits:
+		m.standstill.remedies, m.standstill.remedyAt = m.standstill.remedies+1, m.now
 		for _, s := range q.snapshots {
 			if s.Rank == m.rank {
 				m.onRemedy(j.Remedy)

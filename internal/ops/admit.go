@@ -17,9 +17,9 @@ import (
 // application.
 //
 // At worst, then, a submit is a wait for the submitter's own earlier operations, whatever
-// the others hold. A program that would finish if it waited for each operation as soon as
-// it had submitted it therefore finishes under any limit. Any other program may block for
-// good, which only the watchdog can prove: see refuse.go.
+// the others hold. A program therefore finishes under any limit if it would with each
+// submitter waiting for each operation before it submits the next, or returns. Any other
+// program may block for good, which only the watchdog can prove: see refuse.go.
 
 // An applicantQueue holds the submits that wait for room between one pair of ranks.
 type applicantQueue struct {
@@ -206,7 +206,9 @@ func (c *Core) serveQueues() {
 			continue
 		}
 		c.applicants = append(slices.Delete(c.applicants, at, at+1), q)
-		c.overflow.moved = c.overflow.moved || w.caller != nil
+		if w.caller != nil {
+			c.overflow.advanced++
+		}
 		c.answer(w, nil)
 	}
 }

@@ -36,9 +36,10 @@ type Caller struct {
 	Depth int64
 
 	// unfinished counts its operations that have places, and overflowing is set while one
-	// of those is beyond the limit.
-	unfinished  int
-	overflowing atomic.Bool
+	// of those is beyond the limit. hasOverflowed is set once such a one has ended.
+	unfinished    int
+	overflowing   atomic.Bool
+	hasOverflowed bool
 	// applicants holds its submits that wait, and heldReturn is its wait in AwaitOverflow.
 	applicants          fifo.List[*wait]
 	heldReturn          *wait

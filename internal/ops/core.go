@@ -82,7 +82,7 @@ func NewCore(node *link.Node, book *ledger.Ledger, incarnations []uint32, limit 
 		Node: node, Ledger: book, incarnations: incarnations,
 		events:    event.NewTable(node.Rank(), incarnations[node.Rank()], limit+limit/2+spareFailures),
 		allowance: allowance{self: int32(node.Rank()), limit: int32(limit), byRank: make([]int32, node.Ranks()), extras: map[pair]int32{}},
-		overflow:  overflow{limit: int32(limit), capacity: overflowPlaces, onPace: func(int) {}},
+		overflow:  overflow{limit: int32(limit), capacity: overflowPlaces, byFamily: map[Family]int32{}, onPace: func(int) {}},
 		runaways:  runaways{families: map[Family]bool{}}, notes: make([]int64, node.Ranks()),
 		disowned: map[*Op]struct{}{}, proxies: map[event.ID]*proxy{}, triggers: map[uint64]*trigger{},
 		labels: map[string]string{}, hasHalted: make(chan struct{}),

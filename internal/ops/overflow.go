@@ -13,10 +13,13 @@ import (
 const (
 	// overflowPlaces is the overflow's usual capacity.
 	overflowPlaces = 1500
-	// Every paceInterval the capacity grows by one place, or by paceBatch if no waiting
-	// task has got any further meanwhile.
+	// Every paceInterval the capacity grows by paceBatch places, less one for each task that has
+	// got further by itself meanwhile, and by one at least.
 	paceInterval = 50 * time.Millisecond
 	paceBatch    = 128
+	// deepestHeld keeps AwaitOverflow from turning a chain of tasks, each of which spawns the
+	// next and returns, into a recursion that is too deep.
+	deepestHeld = overflowPlaces / 2
 )
 
 // The overflow holds the operations beyond the limit, at most one for each submitter.
@@ -29,6 +32,8 @@ const (
 type overflow struct {
 	limit          int32
 	used, capacity int32
+	// byFamily divides used.
+	byFamily map[Family]int32
 	// depths holds those of the submitters with an operation here, ascending.
 	depths []int64
 	// deepest and oldest both hold the submitters that wait, with nothing unfinished.
@@ -37,9 +42,9 @@ type overflow struct {
 	// held holds the tasks in AwaitOverflow.
 	held fifo.List[*wait]
 
-	// timer runs while any submit waits. moved is set if a task got further since it last fired.
-	timer *time.Timer
-	moved bool
+	// timer runs while any submit waits. advanced counts the tasks that got further since it last fired.
+	timer    *time.Timer
+	advanced int
 	// onPace lets as many more tasks start as the capacity has grown by.
 	onPace func(tasks int)
 }
@@ -68,22 +73,32 @@ func (o *overflow) admitsAtOnce(s *Caller) bool {
 // maxDepth is how deeply tasks may nest, however many there are.
 func (o *overflow) maxDepth() int64 { return int64(max(o.limit/4, overflowPlaces)) }
 
-// tooDeep reports whether a recursion has outgrown what the rank may hold: what is beyond
+// tooDeep reports whether a recursion has outgrown what the rank may hold: what it has beyond
 // the limit would not fit even if all the room within it came free.
 func (o *overflow) tooDeep(s *Caller) bool {
-	return s.Depth >= o.maxDepth() && o.used >= o.limit+overflowPlaces
+	return s.Depth >= o.maxDepth() && o.byFamily[s.Family] >= o.limit+overflowPlaces
 }
 
 func (o *overflow) take(t *Ticket) {
 	t.fund, t.places = beyondLimit, min(t.places, overflowPlaces/8)
 	o.used += t.places
+	o.byFamily[t.holder.Family] += t.places
 	at, _ := slices.BinarySearch(o.depths, t.holder.Depth+1)
 	o.depths = slices.Insert(o.depths, at, t.holder.Depth)
 	t.holder.overflowing.Store(true)
 }
 
 func (o *overflow) release(t *Ticket) {
-	o.used, o.moved = o.used-t.places, true
+	o.used -= t.places
+	o.byFamily[t.holder.Family] -= t.places
+	if o.byFamily[t.holder.Family] == 0 {
+		delete(o.byFamily, t.holder.Family)
+	}
+	// A task that goes round a loop does not help the others.
+	if !t.holder.hasOverflowed {
+		t.holder.hasOverflowed = true
+		o.advanced++
+	}
 	if o.used < overflowPlaces {
 		o.capacity = overflowPlaces
 	}
@@ -109,22 +124,20 @@ func (c *Core) serveOverflow() {
 
 func (c *Core) startPacing() {
 	if o := &c.overflow; o.timer == nil {
-		o.timer, o.moved = time.AfterFunc(paceInterval, c.pace), false
+		o.timer, o.advanced = time.AfterFunc(paceInterval, c.pace), 0
 	}
 }
 
 func (c *Core) pace() {
 	c.Node.Lock()
 	defer c.Node.Unlock()
-	o, batch := &c.overflow, paceBatch
-	if o.moved {
-		batch = 1
-	}
+	o := &c.overflow
+	batch := max(paceBatch-o.advanced, 1)
 	for i := 0; i < batch && !o.oldest.Empty(); i++ {
 		o.capacity += c.grantOverflow(o.oldest.First())
 	}
 	o.onPace(batch)
-	o.moved = false
+	o.advanced = 0
 	if c.waitsAtLimit() {
 		o.timer.Reset(paceInterval)
 	} else {
@@ -138,7 +151,7 @@ func (c *Core) waitsAtLimit() bool { return len(c.applicants) > 0 || !c.overflow
 // operation in an overflow that is full, it waits for that. Otherwise a stream of tasks
 // that each leave one would meet no back-pressure. It takes the lock if it has to wait.
 func (c *Core) AwaitOverflow(ctx context.Context, task *Caller) {
-	if !task.overflowing.Load() {
+	if !task.overflowing.Load() || task.Depth > deepestHeld {
 		return
 	}
 	c.Node.Lock()

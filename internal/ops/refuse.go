@@ -39,10 +39,10 @@ func (c *Core) refuseWaiting() {
 		}
 	}
 	// A submitter with nothing unfinished is about to get its place.
-	refused := slices.DeleteFunc(c.allApplicants(), func(w *wait) bool { return oldest[w.ticket.holder] == nil })
+	refused := slices.DeleteFunc(c.allApplicants(), func(w *wait) bool { return w.ticket.holder.unfinished == 0 })
 	// Each answer changes what the next would describe.
 	for _, w := range refused {
-		r := refusals{count: 1, err: c.stuckError(oldest[w.ticket.holder].chain()), ended: c.ended, at: time.Now()}
+		r := refusals{count: 1, err: c.stuckError(oldest[w.ticket.holder]), ended: c.ended, at: time.Now()}
 		if w.retry {
 			r.count = provedRefusals
 		}
@@ -68,9 +68,14 @@ func (c *Core) refusesAtOnce(s *Caller) bool {
 	return true
 }
 
-func (c *Core) stuckError(oldest chain) *fault.Error {
+// stuckError takes the submitter's oldest operation whose event has not fired, or nil.
+func (c *Core) stuckError(oldest *Op) *fault.Error {
+	what := "one that has failed or was canceled, but has not stopped"
+	if oldest != nil {
+		what = new(oldest.chain()).String()
+	}
 	return fault.New(fault.Limit, "not submitted: -ll:inflight %d leaves no room, and none can come, since the whole job waits; the caller's oldest operation is %v; "+
-		"submit sooner what that needs, such as the triggers of user events, or raise -ll:inflight", c.allowance.limit, &oldest)
+		"submit sooner what that needs, such as the triggers of user events, or raise -ll:inflight", c.allowance.limit, what)
 }
 
 // runaways are the families whose recursion went too deep. Their tasks may submit no more:

@@ -1,6 +1,8 @@
 package ops
 
 import (
+	"slices"
+
 	"github.com/sluice/sluice/internal/event"
 	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/ledger"
@@ -91,8 +93,8 @@ func (c *Core) fire(id event.ID, failure *event.Failure) *fault.Error {
 		c.finish(&u.Op, failure)
 		return nil
 	}
-	if _, earlier := c.events.Result(id); earlier != nil && (earlier.Err.Code == fault.Canceled || earlier.Err.Code == fault.Verdict) {
-		// Cancel or a verdict may race with a trigger, through nobody's fault.
+	if _, earlier := c.events.Result(id); earlier != nil && slices.Contains([]fault.Code{fault.Canceled, fault.Verdict, fault.Closed}, earlier.Err.Code) {
+		// Cancel, a verdict or Close may race with a trigger, through nobody's fault.
 		return nil
 	}
 	return fault.New(fault.Invalid, "%v has been triggered before; trigger a user event once, and make a new one for each use", id)
