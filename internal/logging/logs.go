@@ -3,10 +3,12 @@
 //
 //	[rank - pid]    seconds {level}{category}: message key=value
 //
-// Logging a line only queues it (queue.go), so it may be done under the rank's lock. Another
-// goroutine writes the file (file.go) or calls the application's handler (relay.go). A
-// destination that blocks holds its callers up for a second, and then loses counted lines.
-// The watchdog must not wait even that long, so it does not log through this package.
+// Logging a line queues it (queue.go), and another goroutine writes the file (file.go) or calls
+// the application's handler (relay.go). A caller that finds the queue full waits for room, even
+// under the rank's lock: one hold of that lock can start every operation in flight, and their
+// lines could otherwise only be dropped or kept without a bound. The wait ends once the
+// destination is a second behind, and counted lines are then lost. The watchdog must never
+// wait, so it does not log through this package.
 package logging
 
 import (

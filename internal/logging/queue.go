@@ -17,6 +17,9 @@ const (
 	// nobody waits for it until it has caught up a little.
 	lineTime = 100 * time.Microsecond
 	maxLag   = time.Second
+	// Idle time makes up for lag at one part in idlePerLag. A destination that is always slow
+	// thus costs a program that logs now and then no more than that share of its time.
+	idlePerLag = 20
 	// closeTime is the most that a destination which is slow, but not blocked, adds to Close.
 	closeTime = 5 * time.Second
 )
@@ -50,6 +53,8 @@ type queue struct {
 	// the call in progress began, or zero.
 	lag   time.Duration
 	began time.Time
+	// idleSince is when the goroutine last ended.
+	idleSince time.Time
 	// progress is closed when a call ends. It is nil while nobody waits.
 	progress chan struct{}
 }
@@ -77,6 +82,7 @@ func (q *queue) push(e entry) {
 	q.bytes += e.bytes
 	q.added++
 	if !q.busy.Load() {
+		q.lag = max(q.lag-time.Since(q.idleSince)/idlePerLag, 0)
 		q.busy.Store(true)
 		go q.drain()
 	}
@@ -99,6 +105,7 @@ func (q *queue) drain() {
 			q.progress = nil
 		}
 	}
+	q.idleSince = time.Now()
 	q.busy.Store(false)
 }
 

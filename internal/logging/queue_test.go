@@ -138,6 +138,37 @@ func TestSlowLogDoesNotSetThePace(t *testing.T) {
 	})
 }
 
+func TestLogIsWaitedForAgainAfterIdleTime(t *testing.T) {
+	eachDestination(t, func(t *testing.T, logs *Logs, out, _ *sink) {
+		out.delay = func() { time.Sleep(2 * maxLag) }
+		logLines(logs, 1, logs.Sync)
+		time.Sleep(time.Minute)
+		synctest.Wait()
+		out.delay = func() { time.Sleep(2 * lineTime) }
+		logLines(logs, 100, logs.Sync)
+		if kept, _ := tally(out.String()); kept != 101 {
+			t.Errorf("Sync returned with %d of 101 lines written", kept)
+		}
+		mustClose(t, logs)
+	})
+}
+
+func TestSlowLogCostsASmallShareOfTheTimeBetweenLines(t *testing.T) {
+	eachDestination(t, func(t *testing.T, logs *Logs, out, _ *sink) {
+		const lines, work = 1000, 100 * time.Millisecond
+		out.delay = func() { time.Sleep(work / 2) }
+		start := time.Now()
+		logLines(logs, lines, func() {
+			logs.Sync()
+			time.Sleep(work)
+		})
+		if cost := time.Since(start) - lines*work; cost > maxLag+lines*work/10 {
+			t.Errorf("the log added %v to %v", cost, lines*work)
+		}
+		mustClose(t, logs)
+	})
+}
+
 func TestLogThatKeepsPaceLosesNothing(t *testing.T) {
 	eachDestination(t, func(t *testing.T, logs *Logs, out, _ *sink) {
 		writes := 0
