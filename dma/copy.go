@@ -44,6 +44,8 @@ type copyOp struct {
 	verdict *fault.Error
 	// unconfirmed is set while it only waits for a confirmation (confirm.go).
 	unconfirmed bool
+	// touching is set while its attached end is being touched (touch.go).
+	touching bool
 
 	// next is the first position that no thread or GPU has been given, and left
 	// counts the bytes that threads have not finished.
@@ -108,7 +110,9 @@ func (c *copyOp) Stop(err *fault.Error) {
 		c.err = err
 	case byStream:
 		c.err = err
-		c.engine.node.Peer(c.dst.rank()).Withdraw(&c.item, err)
+		if !c.touching {
+			c.engine.node.Peer(c.dst.rank()).Withdraw(&c.item, err)
+		}
 	case byRequest:
 		c.stopRequest(err)
 	}

@@ -1,6 +1,7 @@
 package dma
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -29,6 +30,10 @@ type grant struct {
 	to     *exposure
 	// sent is set once the peer has the key.
 	sent bool
+	// touching is set while its attached memory is being touched (touch.go). An end that comes
+	// meanwhile waits in ended and err.
+	touching, ended bool
+	err             *fault.Error
 }
 
 // onReserve checks a copy as if it were streamed.
@@ -54,10 +59,19 @@ func (e *Engine) onReserve(from *link.Peer, size int64, head []byte) (link.Sink,
 	*g = grant{grantKey: grantKey{peer: from, item: from.Incoming()}, engine: e, handle: s.dst.handle, ref: s.ref}
 	s.ref, e.writing.grants[g.grantKey] = mem.Ref{}, g
 	from.Hold()
-	if g.to = e.expose(&s.dst, g.ref.Bytes, g); g.to.settled() {
-		g.exposed()
+	if g.ref.Borrowed() {
+		g.touchThenExpose(s.dst)
+	} else {
+		g.expose(&s.dst)
 	}
 	return s, nil
+}
+
+func (g *grant) expose(dst *end) {
+	g.to = g.engine.expose(dst, g.ref.Bytes, g)
+	if g.to.settled() {
+		g.exposed()
+	}
 }
 
 func (e *Engine) refuseGrant(from *link.Peer, s *sink) *fault.Error {
@@ -98,9 +112,15 @@ func (e *Engine) onWritten(from *link.Peer, body []byte) error {
 }
 
 func (g *grant) end(err *fault.Error) {
+	if g.touching {
+		g.ended, g.err = true, cmp.Or(g.err, err)
+		return
+	}
 	e := g.engine
 	delete(e.writing.grants, g.grantKey)
-	e.unexpose(g.to, g)
+	if g.to != nil {
+		e.unexpose(g.to, g)
+	}
 	if !g.ref.Release() {
 		err = mem.Freed(e.rank)
 	}

@@ -5,9 +5,7 @@ import (
 
 	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/layout"
-	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/mem"
-	"github.com/sluice/sluice/internal/ops"
 )
 
 // Attached memory is the application's, and may have been unmapped, cut off the end of its file
@@ -108,54 +106,4 @@ func (s *sink) store(f func()) {
 		offset, _ := layout.OffsetIn(s.ref.Host, address)
 		s.mute(s.engine.unwritable(offset))
 	}
-}
-
-// touchThenGive gives a GPU the batch that holds the positions from at up to c.next. A fault in
-// the driver would end the process, so the pages of the host's end are touched first.
-func (c *copyOp) touchThenGive(at int64) {
-	e, end := c.engine, c.next
-	give := func(err *fault.Error) {
-		if err == nil && e.mill.closed {
-			err = ops.ErrClosed
-		}
-		if err != nil || c.err != nil {
-			c.batchDone(err)
-			return
-		}
-		c.Entry.Set(ledger.Started, ledger.OnGPU, ledger.NoPeer)
-		e.give(c.onDevice.device, &c.onDevice.batch)
-	}
-	if end-at <= chunkBytes {
-		give(c.touch(at, end-at))
-		return
-	}
-	if !e.gate.enter() {
-		give(ops.ErrClosed)
-		return
-	}
-	c.Entry.Set(ledger.Started, ledger.OnCopier, ledger.NoPeer)
-	e.ledger.Copier.Given.Add(uint64(end - at))
-	go func() {
-		defer e.gate.leave()
-		var err *fault.Error
-		for next := at; next < end; next += chunkBytes {
-			n := min(end-next, chunkBytes)
-			if err == nil {
-				err = c.touch(next, n)
-			}
-			e.ledger.Copier.Finished.Add(uint64(n))
-		}
-		e.node.Lock()
-		defer e.node.Unlock()
-		give(err)
-	}()
-}
-
-// touch tries n bytes, from a position, of the host's end of a copy to or from a GPU.
-func (c *copyOp) touch(at, n int64) *fault.Error {
-	ref, host := &c.from, &c.src
-	if c.dst.onHost() {
-		ref, host = &c.to, &c.dst
-	}
-	return c.engine.guard(&c.to, &c.from, func() { layout.Touch(ref.Host, &host.layout, at, n, c.dst.onHost()) })
 }

@@ -4,13 +4,15 @@ import (
 	"context"
 
 	"github.com/sluice/sluice/internal/event"
+	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/mem"
 )
 
 // A small copy between ends that this rank can address is done by its caller, with no lock
 // and no event. On any trouble these functions report false, and the ordinary way then finds
-// the same trouble and names it.
+// the same trouble and names it. Only a reduction that has faulted returns its error, since the
+// ordinary way would apply part of it a second time.
 
 // instantBytes is the most that the caller moves by itself. Waking a thread takes about as long.
 const instantBytes = 256 << 10
@@ -80,36 +82,41 @@ func (e *Engine) Route(route *mem.Route, t *Transfer) {
 func (e *Engine) EndRoutes() { e.space.EndRoutes() }
 
 // copyInstantly takes any plan that is not to be traced.
-func (e *Engine) copyInstantly(ctx context.Context, p *plan, after []event.ID) bool {
+func (e *Engine) copyInstantly(ctx context.Context, p *plan, after []event.ID) (moved bool, err *fault.Error) {
 	if e.choose(p) != byMemcpy || !e.mayMove(ctx, p.dst.place.Rank, p.src.place.Rank, p.bytes, after) {
-		return false
+		return false, nil
 	}
 	var dst, src mem.Spot
-	moved := p.spots(&dst, &src) && e.space.Move(&dst, &src, p.bytes) || e.movePinned(p)
+	moved = p.spots(&dst, &src) && e.space.Move(&dst, &src, p.bytes)
+	if !moved {
+		moved, err = e.movePinned(p)
+	}
 	if moved {
 		e.countBytes(p.dst.place.Rank, p.src.place.Rank, p.bytes, p.pattern == nil)
 	}
-	return moved
+	return moved, err
 }
 
 // movePinned takes any layout, attached memory, fills and reductions, and maps what it needs.
-func (e *Engine) movePinned(p *plan) bool {
+func (e *Engine) movePinned(p *plan) (moved bool, err *fault.Error) {
 	if !e.gate.enter() {
-		return false
+		return false, nil
 	}
 	defer e.gate.leave()
 	var to, from mem.Ref
 	if e.pinBoth(p, &to, &from) != nil {
-		return false
+		return false, nil
 	}
-	// After a fault, the ordinary way would apply part of a reduction a second time.
-	repeatable := p.kernel == 0 || !to.Borrowed() && !from.Borrowed()
-	moved := repeatable && e.move(p, &to, &from, 0, p.bytes) == nil
-	if release(p, &to, &from) != nil || !moved {
-		return false
+	err = e.move(p, &to, &from, 0, p.bytes)
+	freed := release(p, &to, &from)
+	switch {
+	case err != nil && p.kernel != 0:
+		return false, err
+	case err != nil || freed != nil:
+		return false, nil
 	}
 	e.ledger.Copies.Instant[p.memcpyPath().code].Add(1)
-	return true
+	return true, nil
 }
 
 // countMoves returns the copies that the space has counted, which are those without pins.

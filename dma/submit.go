@@ -115,13 +115,28 @@ func (e *Engine) refuse(kind ledger.Kind, tag Tag, err *fault.Error) event.ID {
 // submit takes the shape that it reports from a region.
 func (e *Engine) submit(ctx context.Context, p *plan, shape *Region, after []event.ID, tag Tag) event.ID {
 	trail := e.ledger.Sample(ctx, p.kind(), "")
-	if trail == nil && e.copyInstantly(ctx, p, after) {
-		tag.record(p.memcpyPath())
-		return event.ID{}
+	if trail == nil {
+		moved, err := e.copyInstantly(ctx, p, after)
+		if moved {
+			tag.record(p.memcpyPath())
+			return event.ID{}
+		}
+		if err != nil {
+			return e.failInstant(p.kind(), tag, err)
+		}
 	}
 	id := e.admit(ctx, p, shape, after, tag, trail)
 	e.logs.Sync()
 	return id
+}
+
+// failInstant returns the failed event of an operation that its caller began.
+func (e *Engine) failInstant(kind ledger.Kind, tag Tag, err *fault.Error) event.ID {
+	e.node.Lock()
+	defer e.node.Unlock()
+	e.ledger.Copies.Started.Add(1)
+	e.ledger.Copies.Failed.Add(1)
+	return e.refuse(kind, tag, err)
 }
 
 func (e *Engine) admit(ctx context.Context, p *plan, shape *Region, after []event.ID, tag Tag, trail *ledger.Trail) event.ID {

@@ -61,13 +61,23 @@ type put struct {
 
 func (c *copyOp) involvesGPU() bool { return !c.src.onHost() || !c.dst.onHost() }
 
-// write sends a Reserve for a source that is pinned, if it can.
+// write starts remote writes from a source that is pinned, if it can.
 func (c *copyOp) write() bool {
-	e, s := c.engine, &c.engine.writing
+	s := &c.engine.writing
 	if c.bytes < minWriteBytes || s.Registrar == nil || c.kernel != 0 || min(c.src.layout.Run, c.dst.layout.Run) < minPutBytes ||
 		c.involvesGPU() && !s.BindCUDA || !s.Reaches(c.dst.rank()) || s.refused[c.memoryPair()] {
 		return false
 	}
+	if c.from.Borrowed() {
+		c.touchThenReserve()
+	} else {
+		c.reserve()
+	}
+	return true
+}
+
+func (c *copyOp) reserve() {
+	e, s := c.engine, &c.engine.writing
 	peer := e.node.Peer(c.dst.rank())
 	if s.writers[peer.Rank()] == nil {
 		s.writers[peer.Rank()] = &writer{peer: peer}
@@ -80,7 +90,6 @@ func (c *copyOp) write() bool {
 	c.Entry.Unwritten.Store(c.bytes)
 	c.item = link.Item{Source: w, Entry: c.Entry}
 	peer.Send(wire.Reserve, c.head(), &c.item)
-	return true
 }
 
 func (e *Engine) onGrant(from *link.Peer, body []byte) error {

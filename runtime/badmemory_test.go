@@ -17,6 +17,7 @@ import (
 
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/internal/transport"
+	"github.com/sluice/sluice/internal/transport/ucxtest"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -131,6 +132,34 @@ func TestBadMemoryDoesNotReachTheGPUDriver(t *testing.T) {
 				return must(Alloc[byte](j.ranks[rank], memoryOf(j.ranks[rank], true), shape...))
 			})
 		})
+	}
+}
+
+func TestBadMemoryDoesNotReachUCX(t *testing.T) {
+	ucxtest.Loaded(t, func(t *testing.T, _ ucxtest.Install) {
+		j := newJob(t, spec{ranks: 2, args: "-ll:networks ucx", adjust: emulatePuts})
+		attach := func(rank int, shape ...int) dma.Region {
+			return must(Attach(j.ranks[rank], make([]byte, shape[0]*shape[1]), shape...))
+		}
+		checkBadMemory(t, j, func(shape []int) dma.Region { return attach(0, shape...) })
+		// The pair still uses RDMA, both ways.
+		for from := range 2 {
+			j.copyBy("ucx-put", from, attach(1-from, 4, writeBytes/4), attach(from, 4, writeBytes/4))
+		}
+	})
+}
+
+func TestSmallReductionOfAttachedMemoryIsDoneOnceByItsCaller(t *testing.T) {
+	rt := newJob(t, spec{ranks: 1}).ranks[0]
+	const n = 1 << 15
+	sums := make([]int64, n)
+	dst := must(Attach(rt, sums))
+	if done := Reduce[int64](bg, rt, dst, must(Attach(rt, slices.Repeat([]int64{1}, n))), Sum); done != (Event{}) {
+		t.Error("the reduction was not done when its submit returned")
+	}
+	wantError(t, rt.Wait(bg, Reduce[int64](bg, rt, dst, attachAs[int64](t, rt, n, n/2, 10), Sum)), ErrInvalid, "source: ", "cannot be read")
+	if got := slices.Compact(sums); !slices.Equal(got, []int64{11, 1}) {
+		t.Errorf("the destination holds runs of %v, want of 11 and 1", got)
 	}
 }
 
