@@ -51,6 +51,18 @@ func TestIdleJobOutlivesABurstOfResets(t *testing.T) {
 	})
 }
 
+func TestLongerTimeoutAllowsALongerBurstOfResets(t *testing.T) {
+	simulate(t, spec{ranks: 4, args: "-wd:timeout 1h"}, func(t *testing.T, j *job) {
+		defer j.abandon()
+		time.Sleep(time.Second)
+		j.firewall(1, true)
+		time.Sleep(4 * time.Minute)
+		wantNoPhrase(t, j.stderr.String(), "sluice watchdog:")
+		time.Sleep(70 * time.Second)
+		wantPhrases(t, j.stderr.String(), "sluice watchdog: cause=peer-stalled culprit=1")
+	})
+}
+
 func TestResetsAndRefusalsAreAFailedLinkAndNoDeath(t *testing.T) {
 	for _, burst := range []time.Duration{500 * time.Millisecond, time.Hour} {
 		simulate(t, spec{ranks: 2}, func(t *testing.T, j *job) {

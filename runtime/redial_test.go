@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -227,6 +229,103 @@ func TestRankIsNotStalledWhileItsDataReachesAnother(t *testing.T) {
 			sendFor(150)
 			wantCulprits(t, verdictOf(t, rt.Wait(bg, copied), watchdog.LinkStalled), c.finder, sender.Rank())
 			wantOneReport(t, j, fmt.Sprintf("cause=link-stalled culprit=%d,%d", c.finder, sender.Rank()))
+		})
+	}
+}
+
+// A narrowEndpoint's connections carry 100 kB a second.
+type narrowEndpoint struct{ transport.Endpoint }
+
+type narrowStream struct{ transport.Stream }
+
+func (e narrowEndpoint) Dial(ctx context.Context, addr string) (transport.Stream, error) {
+	s, err := e.Endpoint.Dial(ctx, addr)
+	return narrowStream{s}, err
+}
+
+func (e narrowEndpoint) Accept() (transport.Stream, error) {
+	s, err := e.Endpoint.Accept()
+	return narrowStream{s}, err
+}
+
+func (s narrowStream) Write(p []byte) (written int, err error) {
+	for part := range slices.Chunk(p, 10_000) {
+		time.Sleep(time.Duration(len(part)) * 10 * time.Microsecond)
+		n, err := s.Stream.Write(part)
+		if written += n; err != nil {
+			return written, err
+		}
+	}
+	return written, nil
+}
+
+func TestMessageThatTakesSecondsArrivesAndStallsNobody(t *testing.T) {
+	var dials atomic.Int32
+	adjust := func(_ int, env *environment) {
+		wrapWatchdog(env, func(e transport.Endpoint) transport.Endpoint { return countingEndpoint{narrowEndpoint{e}, &dials} })
+	}
+	simulate(t, spec{ranks: 3, args: starving + "-wd:action error", adjust: adjust}, func(t *testing.T, j *job) {
+		defer j.abandon()
+		starvePool(t, j, Label(strings.Repeat("x", 250_000)))
+		time.Sleep(time.Minute)
+		settled := dials.Load()
+		time.Sleep(2 * time.Minute)
+		if more := dials.Load() - settled; more > 0 {
+			t.Errorf("after a minute and %d dials came %d more", settled, more)
+		}
+		said := strings.ReplaceAll(j.stderr.String(), "xx", "")
+		wantPhrases(t, said, "sluice: rank 1: obcount", "sluice: rank 2: obcount")
+		wantNoPhrase(t, said, "stalled")
+	})
+}
+
+// A oneWayEndpoint's dials to one address are refused, once that is set, and the connections that
+// it has dialed there are reset. It still accepts.
+type oneWayEndpoint struct {
+	transport.Endpoint
+	to *atomic.Value
+}
+
+type oneWayStream struct {
+	transport.Stream
+	blocked func() bool
+}
+
+func (e oneWayEndpoint) Dial(ctx context.Context, addr string) (transport.Stream, error) {
+	blocked := func() bool { return e.to.Load() == addr }
+	if blocked() {
+		return nil, fmt.Errorf("dial %s: %w", addr, transport.ErrRefused)
+	}
+	s, err := e.Endpoint.Dial(ctx, addr)
+	return oneWayStream{s, blocked}, err
+}
+
+func (s oneWayStream) Read(p []byte) (int, error) {
+	n, err := s.Stream.Read(p)
+	if s.blocked() {
+		return 0, syscall.ECONNRESET
+	}
+	return n, err
+}
+
+func TestRankIsNotStalledWhileItsWatchdogIsHeard(t *testing.T) {
+	// In a job of two the refused rank hears the other itself. In a larger one, a third does.
+	for _, c := range []struct{ ranks, refused int }{{2, 0}, {2, 1}, {4, 0}, {4, 1}, {4, 3}} {
+		t.Run(fmt.Sprintf("rank %d of %d", c.refused, c.ranks), func(t *testing.T) {
+			var blocked atomic.Value
+			adjust := func(rank int, env *environment) {
+				if rank == c.refused {
+					wrapWatchdog(env, func(e transport.Endpoint) transport.Endpoint { return oneWayEndpoint{e, &blocked} })
+				}
+			}
+			simulate(t, spec{ranks: c.ranks, adjust: adjust}, func(t *testing.T, j *job) {
+				time.Sleep(time.Second)
+				blocked.Store(j.control[(c.refused+1)%c.ranks].Addr())
+				time.Sleep(3 * time.Minute)
+				blocked.Store("")
+				time.Sleep(time.Second)
+				check(t, errors.Join(j.allToAll(8, false)...))
+			})
 		})
 	}
 }

@@ -64,7 +64,7 @@ type Backstop struct{ Timeout, Idle time.Duration }
 
 // Patience is how long a job that can only be freed by an error waits for a time.AfterFunc,
 // which Go does not show.
-func (b Backstop) Patience() time.Duration { return min(b.Timeout, max(5*time.Second, b.Timeout/12)) }
+func (b Backstop) Patience() time.Duration { return shortTimeout(b.Timeout) }
 
 // Judge takes the snapshot of every rank that is still in the job, and their activities by rank.
 // tryRemedies is false once those have changed nothing.

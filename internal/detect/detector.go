@@ -21,10 +21,12 @@ const (
 	// refusedAfter is how long a broken link to a rank whose address refuses waits for
 	// proof that the rank has died, which would be the better report.
 	refusedAfter = time.Second
-	// unreachableAfter is how long an address may refuse, with no connection to it left, before
-	// its rank is given up on. A firewall's burst of resets is over sooner.
-	unreachableAfter = 5 * time.Second
 )
+
+// shortTimeout is the part of -wd:timeout that is given to a stall which is all but proved.
+func shortTimeout(timeout time.Duration) time.Duration {
+	return min(timeout, max(5*time.Second, timeout/12))
+}
 
 // A Detector follows one rank's snapshots and finds what has stopped moving.
 // It judges lack of progress, never the age of an operation.
@@ -105,15 +107,21 @@ func (d *Detector) Observe(now time.Duration, self Snapshot, probes map[int]Prob
 			ask = append(ask, link.Peer)
 		}
 		findings = d.judgeLink(findings, now, self, link, probes[link.Peer], history)
-		if probe := probes[link.Peer]; probe.Lost == "" && now-probe.Vouched < probe.Silence {
+		if probe := probes[link.Peer]; probe.Lost == "" && probe.aliveThoughSilent(now) {
 			findings = d.judge(findings, min(quiet, probe.Silence), watchdog.LinkStalled, []int{min(self.Rank, link.Peer), max(self.Rank, link.Peer)},
-				"rank %d sends data to other ranks, but rank %d gets neither data nor an answer from it", link.Peer, self.Rank)
+				"rank %d is alive, but rank %d gets neither data nor an answer from it", link.Peer, self.Rank)
 		}
 	}
 	here := []int{self.Rank}
 	findings = d.judge(findings, d.copier.observe(now, self.Copier.Pending, self.Copier.Marks), watchdog.Unknown, here,
 		"rank %d has threads copying host memory, and they move no byte", self.Rank)
 	return findings, ask
+}
+
+// aliveThoughSilent reports whether a rank has shown life since it last answered. The last
+// message of a rank that has stopped is about as old as its silence.
+func (p Probe) aliveThoughSilent(now time.Duration) bool {
+	return now-p.Vouched < p.Silence || now-p.Heard < p.Silence/2
 }
 
 // LostRank returns the finding for a rank whose death has been proved.
@@ -133,14 +141,16 @@ func (d *Detector) noteArrivals(now time.Duration, link Link) {
 	history.connected = link.Failure == "" && link.Sent+link.Received > 0
 }
 
-// judgeSilence judges a rank that has not been proved dead. Bytes from it, to any rank, are as good as an answer.
+// judgeSilence judges a rank that has not been proved dead. Data or a watchdog message from it,
+// to any rank, is as good as an answer.
 func (d *Detector) judgeSilence(findings []Finding, now time.Duration, self, rank int, probe Probe) []Finding {
-	silence, connected := min(probe.Silence, now-probe.Vouched), probe.Connected
+	silence, connected := min(probe.Silence, now-max(probe.Heard, probe.Vouched)), probe.Connected
 	if history := d.links[rank]; history != nil {
 		silence, connected = min(silence, now-history.receivedAt), connected || history.connected
 	}
 	// Death would have ended every connection. While one stands, the rank gets the whole timeout.
-	unreachable := !connected && min(silence, probe.Refused) >= unreachableAfter
+	// With none, it gets long enough for a firewall's burst of resets to end.
+	unreachable := !connected && min(silence, probe.Refused) >= shortTimeout(d.timeout)
 	if silence < min(d.warn, d.timeout) && !unreachable {
 		return findings
 	}

@@ -149,9 +149,11 @@ type Probe struct {
 	// Refusal is set from a dial that was refused, Refused ago, until one gets through.
 	Refusal string
 	Refused time.Duration
-	// Connected is set while the watchdog has a connection to the rank, even a silent one.
+	// Connected is set while the watchdog has a connection to or from the rank, even a silent one.
 	Connected bool
-	// Vouched is when a third rank last had data from it, if one has said so.
+	// Heard is when the latest watchdog message came from it, on any connection.
+	Heard time.Duration
+	// Vouched is when a third rank last had data or a message from it, if one has said so.
 	Vouched time.Duration
 	// Silence is how long the latest question has gone unanswered.
 	Silence time.Duration

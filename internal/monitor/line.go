@@ -71,6 +71,8 @@ type line struct {
 
 	// The rest belongs to the monitor's goroutine. An accepted line is admitted by its first message.
 	connected, admitted, lifeline bool
+	// answered is set once a ping on a dialed line has been.
+	answered bool
 	// inFlight holds what has been sent on a dialed line since the last ping that was
 	// answered, for the line that may have to replace it. The relay sees to verdicts.
 	inFlight queue
@@ -192,6 +194,7 @@ func (l *line) write(s transport.Stream) error {
 }
 
 func (m *Monitor) receive(from *line, msg message) {
+	m.peers.heard[from.rank] = m.now
 	if from.number == 0 && !from.admitted {
 		m.admit(from, msg.Lifeline)
 	}

@@ -15,8 +15,10 @@ type peers struct {
 	nextLifeline time.Duration
 	// accepted holds the latest line and lifeline that each rank has dialed to this one.
 	accepted map[caller]*line
-	relay    relay
-	witness  witness
+	// heard holds when the latest message came from each rank, on any line.
+	heard   map[int]time.Duration
+	relay   relay
+	witness witness
 }
 
 type caller struct {
@@ -26,7 +28,7 @@ type caller struct {
 
 func newPeers(self int, contacts []Contact) peers {
 	return peers{
-		lifelines: map[int]*line{}, accepted: map[caller]*line{},
+		lifelines: map[int]*line{}, accepted: map[caller]*line{}, heard: map[int]time.Duration{},
 		relay: relay{acknowledged: map[int]int{}}, witness: newWitness(self, contacts),
 	}
 }

@@ -52,8 +52,10 @@ func (m *Monitor) probe(rank int) *probe {
 
 func (m *Monitor) ping(p *probe) {
 	p.pinged, p.unanswered = m.now, true
-	p.line.send(message{Ping: &ping{Owed: p.owed}})
+	p.sendPing()
 }
+
+func (p *probe) sendPing() { p.line.send(message{Ping: &ping{Owed: p.owed}}) }
 
 func (m *Monitor) onPing(from *line, asked ping) {
 	if asked.Owed && (m.serving == nil || m.now-m.servingAt >= m.pingInterval()) {
@@ -90,8 +92,9 @@ func (m *Monitor) probeResults() map[int]detect.Probe {
 }
 
 func (m *Monitor) resultOf(p *probe) detect.Probe {
-	result := p.result
-	result.Connected = p.line.connected
+	result, rank := p.result, p.line.rank
+	result.Connected = p.line.connected || m.peers.accepted[caller{rank: rank}] != nil
+	result.Heard = m.peers.heard[rank]
 	if p.unanswered {
 		result.Silence = m.now - p.pinged
 	}

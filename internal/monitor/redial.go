@@ -23,7 +23,11 @@ type redial struct {
 	spare *line
 	// spareAt is when the latest spare was dialed.
 	spareAt time.Duration
-	pause   time.Duration
+	// grace is the least wait for the next spare. A line may be silent only because a long
+	// message is ahead of its ping, and the next line starts that message again. So grace
+	// doubles with each line that a spare replaces, until a line has delivered its backlog.
+	grace time.Duration
+	pause time.Duration
 	// refusal is set from a dial that was refused, at refusedAt, until one gets through. Those in
 	// between may get no answer at all, since hosts limit the rate of their ICMP refusals.
 	refusal   error
@@ -42,6 +46,11 @@ func (p *probe) noteAnswer() {
 	sent := p.line.inFlight
 	p.line.inFlight = slices.Delete(sent, 0, 1+slices.IndexFunc(sent, func(msg message) bool { return msg.Ping != nil }))
 	p.pause, p.refusal = 0, nil
+	// A line's first ping may have gone ahead of its backlog.
+	if p.line.answered {
+		p.grace = 0
+	}
+	p.line.answered = true
 	// The answer may be older than an orderly close that a spare is still looking into.
 	if !p.follows(p.spare) {
 		p.closed = false
@@ -62,7 +71,7 @@ func (m *Monitor) tendSilentLine(p *probe) {
 	if p.line.isGreeting() || p.spare.isGreeting() {
 		p.refusal = nil
 	}
-	wait := m.silenceTime()
+	wait := max(m.silenceTime(), p.grace)
 	if p.spare != nil {
 		// Each spare leaves an entry in a stopped rank's backlog, so each gets twice as long as the last.
 		wait = max(wait, p.spareAt-p.pinged)
@@ -79,17 +88,21 @@ func (m *Monitor) dialSpare(p *probe) {
 }
 
 // replaceLine moves a probe to another line, with whatever the old one may not have delivered.
+// The ping goes first, so that a long message does not keep the rank from showing life.
 func (m *Monitor) replaceLine(p *probe, l *line) {
 	old := p.line
 	old.hangUp()
 	delete(m.lines, old)
 	p.line = l
+	if !p.unanswered {
+		p.pinged, p.unanswered = m.now, true
+	}
+	p.sendPing()
 	m.use(l)
 	for _, msg := range old.inFlight {
-		l.send(msg)
-	}
-	if !p.unanswered {
-		m.ping(p)
+		if msg.Ping == nil {
+			l.send(msg)
+		}
 	}
 }
 
@@ -100,7 +113,7 @@ func (m *Monitor) lineConnected(l *line) {
 	}
 	p.closed, p.refusal = p.closed && !p.follows(l), nil
 	if l == p.spare {
-		p.spare, p.spareAt = nil, m.now
+		p.spare, p.spareAt, p.grace = nil, m.now, 2*max(m.silenceTime(), p.grace)
 		m.replaceLine(p, l)
 	}
 }

@@ -8,10 +8,11 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// A rank that is silent to one watchdog may be sending data to other ranks all the while. One
-// of those says so when it is asked about the silence, which then counts only from that data on.
+// A rank that is silent to one watchdog may be sending data or watchdog messages to other ranks all
+// the while. One of those says so when it is asked about the silence, which then counts only from
+// the latest of them on.
 
-// A sighting says that data came from a rank some time ago.
+// A sighting says that data or a message came from a rank some time ago.
 type sighting struct {
 	Rank int
 	Ago  time.Duration
@@ -23,6 +24,9 @@ func (m *Monitor) vouch(to *line, f *detect.Finding) bool {
 		return false
 	}
 	ago, ever := m.detector.SinceData(m.now, f.Culprits[0])
+	if at, heard := m.peers.heard[f.Culprits[0]]; heard && (!ever || m.now-at < ago) {
+		ago, ever = m.now-at, true
+	}
 	// What a rank sent just before it stopped is about as old as the silence.
 	if !ever || ago >= f.Stalled/2 {
 		return false
