@@ -4,11 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/watchdog"
@@ -189,6 +192,31 @@ func TestMemoryOutlastsThePutsToIt(t *testing.T) {
 		check(t, owner.Free(allocated))
 		f.hold(false)
 		wantError(t, j.ranks[0].Wait(bg, e), ErrHandle, "freed")
+	})
+}
+
+// Pages that are new take long to touch, so the interruption often comes in the middle of that.
+func TestWriteIsInterruptedWhileAttachedMemoryIsTouched(t *testing.T) {
+	overFabric(t, "", nil, func(t *testing.T, j *job, _ *fabric) {
+		rt, allocated := j.ranks[0], []dma.Region{j.zeros(0, writeBytes), j.zeros(1, writeBytes)}
+		for round := range 40 {
+			owner, ends := round%2, slices.Clone(allocated)
+			memory := must(unix.Mmap(-1, 0, writeBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON))
+			ends[owner] = must(Attach(j.ranks[owner], memory))
+			e, interruption := rt.Copy(bg, ends[1], ends[0]), ErrHandle
+			for range round / 2 {
+				runtime.Gosched()
+			}
+			if owner == 0 {
+				interruption = ErrCanceled
+				check(t, rt.Wait(bg, rt.Cancel(e)))
+			}
+			check(t, errors.Join(j.ranks[owner].Detach(bg, ends[owner]), unix.Munmap(memory)))
+			if err := rt.Wait(bg, e); err != nil {
+				wantError(t, err, interruption)
+			}
+			j.copyBy("ucx-put", 0, allocated[1], allocated[0])
+		}
 	})
 }
 
