@@ -39,6 +39,8 @@ type court struct {
 	patience   time.Duration
 	inquiry    *inquiry
 	inquiries  int
+	// Before deferredUntil a lower rank's inquiry may be under way, so no referral is taken up.
+	deferredUntil time.Duration
 	// accusations are the findings that the data path has made.
 	accusations []detect.Finding
 
@@ -217,13 +219,14 @@ func (m *Monitor) canTestify(rank int, f detect.Finding) bool {
 // A finding that the other's verdict does not cover is referred again.
 func (m *Monitor) deferTo(reporter int, f *detect.Finding) {
 	if reporter < m.rank && f != nil && f.Cause != watchdog.AppStalled && f.Cause != watchdog.Deadlock {
-		m.court.inquiry = nil
+		m.court.inquiry, m.court.deferredUntil = nil, m.now+inquiryTime+hearingTime
 	}
 }
 
 func (m *Monitor) onReferral(r referral) {
 	c := &m.court
-	if !c.ending && !c.adjourned && !c.busy() && r.Verdicts >= len(c.known) && m.inJob(r.Finding.Culprits) && !c.covers(r.Finding) {
+	free := !c.ending && !c.adjourned && !c.busy() && m.now >= c.deferredUntil
+	if free && r.Verdicts >= len(c.known) && m.inJob(r.Finding.Culprits) && !c.covers(r.Finding) {
 		m.inquire(r.Finding)
 	}
 }

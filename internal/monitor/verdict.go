@@ -43,7 +43,7 @@ func (m *Monitor) onVerdict(v *verdict, from *line) {
 		return
 	}
 	c.known[v.ID] = true
-	c.inquiry, c.referredTo, c.patience = nil, nil, 0
+	c.inquiry, c.referredTo, c.patience, c.deferredUntil = nil, nil, 0, 0
 	if report.Cause == watchdog.Deadlock {
 		m.review.unsettled = nil
 	}
