@@ -56,6 +56,13 @@ func TestAJobInWhichEverythingWaitsGetsAVerdictByDefault(t *testing.T) {
 			}
 			return closeAfter(rt, err)
 		}, []int{0}, "rank 0 had the handle of a user event"},
+		"a rank skips its trigger and waits elsewhere": {func(rt *Runtime) error {
+			ready, err := Broadcast(bg, rt.World(), 0, rt.NewUserEvent("ready"))
+			if rt.Rank() == 0 {
+				err = rt.Wait(bg, ready.Event())
+			}
+			return closeAfter(rt, errors.Join(err, rt.World().Barrier(bg)))
+		}, []int{1, 2}, "nothing shows which rank was to trigger it"},
 		"a handle that never left its rank": {func(rt *Runtime) (err error) {
 			if rt.Rank() == 1 {
 				err = rt.Wait(bg, rt.NewUserEvent("private").Event())

@@ -75,7 +75,7 @@ func (h hangs) mistakeIsNamed(t *testing.T) {
 		{"collective-mismatch", watchdog.CollectiveMismatch, "2", []string{`called AllReduce.* at mistakes.go:\d+$`, `rank 2 called Barrier at mistakes.go:\d+$`}},
 		{"abort", watchdog.Aborted, "1", []string{`rank 1 called Abort at leaving.go:\d+: cannot open input.1$`}},
 		{"early-return -wd:timeout 3", watchdog.AppStalled, "1", []string{`rank 1 had the handle of a user event`}},
-		{"group-order -wd:timeout 3", watchdog.AppStalled, "0,1,2", []string{`every goroutine of the application`, `in the same order$`}},
+		{"group-order -wd:timeout 3 -wd:journal .", watchdog.AppStalled, "0,1,2", []string{`every goroutine of the application`, `in the same order$`}},
 		{"user-event -wd:idle 1", watchdog.AppStalled, "1", []string{`oldest stuck: user event \S+ "input loaded", from mistakes.go:\d+$`}},
 		{"task -wd:idle 1", watchdog.AppStalled, "1", []string{`task \S+ load \[select\]: main.readInput \(mistakes.go:\d+\)`}},
 		{"absent-rank -wd:idle 1", watchdog.AppStalled, "2", []string{`called Barrier .*; absent: rank 2$`, `main.readInput .* < main.absentRank`}},

@@ -22,6 +22,8 @@ var rankPrograms = map[string]func(context.Context, *ring) error{
 	"skip-close":      skipClose,
 	"miss-barrier":    missBarrier,
 	"keep-worker":     keepWorker,
+	"forget-for-many": forgetForMany,
+	"compute":         computeOnRankOne,
 	"starve":          starveUntilCue,
 }
 

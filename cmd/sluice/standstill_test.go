@@ -2,13 +2,16 @@ package main
 
 import (
 	"context"
+	goruntime "runtime"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/internal/status"
 	"github.com/sluice/sluice/runtime"
+	"github.com/sluice/sluice/watchdog"
 )
 
 var nestWithoutContext *runtime.Task[int, struct{}]
@@ -39,4 +42,35 @@ func TestStatusGivesTheAdviceOfTheReport(t *testing.T) {
 	}
 	check(t, j.Process.Signal(unix.SIGTERM))
 	find(t, j.ends(143), "without passing its context")
+}
+
+var awaitEvent = runtime.Register("await", func(ctx context.Context, e runtime.Event) (struct{}, error) {
+	return struct{}{}, runtime.FromContext(ctx).Wait(ctx, e)
+})
+
+func forgetForMany(ctx context.Context, r *ring) error {
+	forgotten, events := r.rt.NewUserEvent("forgotten"), make([]runtime.Event, 5000)
+	for i := range events {
+		events[i] = awaitEvent.Spawn(ctx, r.rt, r.rt.Rank(), forgotten.Event()).Event()
+	}
+	return r.rt.Wait(ctx, events...)
+}
+
+// Looking at that many goroutines takes more processor time than a rank may use and still be idle.
+func TestTheWatchdogDoesNotTakeItsOwnWorkForTheApplications(t *testing.T) {
+	_, stderr := sluice(t, "run -n 2 -- SELF forget-for-many -wd:timeout 3 -wd:journal off").exits(70)
+	checkVerdict(t, stderr, watchdog.AppStalled, "0,1", "every goroutine of the application")
+}
+
+func computeOnRankOne(ctx context.Context, r *ring) error {
+	for began := time.Now(); r.rt.Rank() == 1 && time.Since(began) < 3*time.Second; {
+		goruntime.Gosched()
+	}
+	return r.rt.World().Barrier(ctx)
+}
+
+func TestARankThatComputesForLongDrawsNoWord(t *testing.T) {
+	if _, stderr := sluice(t, "run -n 2 -- SELF compute -wd:timeout 1.5 -wd:journal off").exits(0); stderr != "" {
+		t.Errorf("the job printed:\n%s", stderr)
+	}
 }

@@ -36,6 +36,8 @@ const (
 type Diagnosis struct {
 	watchdog.Report
 	Basis Basis `json:"basis"`
+	// MayBeAtWork is set for a suspicion of a job that computes, or may be an idle service.
+	MayBeAtWork bool `json:"-"`
 }
 
 // A Job is the accounts of some of a job's ranks, in ascending order.
@@ -72,7 +74,7 @@ func (j *Job) Diagnose(echo time.Duration) Diagnosis {
 	}
 	if f := j.suspicion(); f != nil {
 		if report := j.compose(*f); report != nil {
-			return Diagnosis{Report: *report, Basis: BySuspicion}
+			return Diagnosis{Report: *report, Basis: BySuspicion, MayBeAtWork: f.Cause == watchdog.AppStalled && !j.plainlyStill()}
 		}
 	}
 	report := j.compose(detect.Finding{})
@@ -193,7 +195,7 @@ func (j *Job) compose(f detect.Finding) *watchdog.Report {
 	if f.Cause == watchdog.AppStalled {
 		// The accounts end at different times, and Compose wants all to show the stall.
 		f.Stalled = j.Accounts[0].Identity.Warn
-		if plainlyStill(snapshots) {
+		if j.plainlyStill() {
 			f.Stalled = min(f.Stalled, briefStandstill)
 		}
 	}
@@ -215,10 +217,16 @@ func (j *Job) compose(f detect.Finding) *watchdog.Report {
 }
 
 // plainlyStill reports whether the job waits, and is neither computing nor an idle service.
-func plainlyStill(snapshots []detect.Snapshot) bool {
-	return !slices.ContainsFunc(snapshots, func(s detect.Snapshot) bool { return s.Idle < briefStandstill }) &&
-		(slices.ContainsFunc(snapshots, func(s detect.Snapshot) bool { return s.Waiters() > 0 }) ||
-			!slices.ContainsFunc(snapshots, func(s detect.Snapshot) bool { return s.ClosedAt == "" }))
+func (j *Job) plainlyStill() bool {
+	waits, allClosing := false, true
+	for _, a := range j.Accounts {
+		s := &a.State.Snapshot
+		if s.Idle < briefStandstill {
+			return false
+		}
+		waits, allClosing = waits || s.Waiters() > 0, allClosing && s.ClosedAt != ""
+	}
+	return waits || allClosing
 }
 
 // silenced reports whether a finding says that a rank could not have been asked.

@@ -19,7 +19,7 @@ type Activity struct {
 	Waited, SinceLastWait time.Duration
 	// Streams is set while the application has work on a GPU, even if that seems idle.
 	Streams bool `json:",omitempty"`
-	// Goroutines is nil unless the rank has been quiet for long enough to look at them.
+	// Goroutines is nil unless they were asked for, since counting them stops the process for a moment.
 	Goroutines *Goroutines `json:",omitempty"`
 }
 
@@ -43,6 +43,8 @@ type Remedy uint8
 // The remedies.
 const (
 	KeepWaiting Remedy = iota
+	// CountGoroutines is for a job that has stood still for long enough: what follows depends on them.
+	CountGoroutines
 	// FailUserEvents fails those that are awaited, since every rank is closing and no task can trigger them.
 	FailUserEvents
 	// RefuseSubmits fails those that wait at -ll:inflight.
@@ -72,16 +74,6 @@ func (b Backstop) Judge(snapshots []Snapshot, activities map[int]Activity, tryRe
 	job := surveyJob(snapshots, activities)
 	still, patience := Standstill(snapshots), b.Patience()
 	canRefuse, canFailEvents := job.atLimit && tryRemedies, job.closing && job.awaitsTrigger && tryRemedies
-	patient := job.sinceLastWait >= patience && job.allBlocked
-	// Once all ranks are closing, only tasks can submit or trigger anything.
-	tasksAlone := job.closing && job.sinceLastWait >= b.Timeout && job.tasksBlocked
-	switch {
-	case canRefuse && (patient || tasksAlone):
-		return Judgement{Remedy: RefuseSubmits, Again: time.Second}
-	case canFailEvents && (patient || tasksAlone):
-		return Judgement{Remedy: FailUserEvents, Again: time.Second}
-	}
-
 	// The job has stood still, with something waiting, for this long.
 	lasted := min(job.quiet, job.waited)
 	switch {
@@ -90,7 +82,18 @@ func (b Backstop) Judge(snapshots []Snapshot, activities map[int]Activity, tryRe
 	case job.closing:
 		lasted = max(lasted, job.sinceLastWait)
 	}
-	// Looking at the goroutines stops them for a moment, so it is done less and less often.
+	// Once all ranks are closing, only tasks can submit or trigger anything.
+	hopeless := job.sinceLastWait >= patience && job.allBlocked || job.closing && job.sinceLastWait >= b.Timeout && job.tasksBlocked
+	switch {
+	case canRefuse && hopeless:
+		return Judgement{Remedy: RefuseSubmits, Again: time.Second}
+	case canFailEvents && hopeless:
+		return Judgement{Remedy: FailUserEvents, Again: time.Second}
+	case !job.counted && (lasted >= b.Timeout || (canRefuse || canFailEvents) && job.sinceLastWait >= patience):
+		return Judgement{Remedy: CountGoroutines}
+	}
+
+	// While nothing changes, the goroutines are counted less and less often.
 	j := Judgement{Finding: Finding{Cause: watchdog.AppStalled, Stalled: b.Timeout}, Again: min(b.Timeout, max(lasted-b.Timeout, time.Second))}
 	switch {
 	case lasted < b.Timeout:
@@ -115,6 +118,8 @@ func (b Backstop) Judge(snapshots []Snapshot, activities map[int]Activity, tryRe
 type jobState struct {
 	// quiet and sinceLastWait are the least of any rank, and waited the most.
 	quiet, sinceLastWait, waited time.Duration
+	// counted is set if the goroutines have been.
+	counted bool
 	// closing is set if every rank is in Close; the other three if any rank has such a thing.
 	closing, awaitsTrigger, atLimit, running bool
 	// allInSluice says that every goroutine waits inside Sluice with no deadline, and allBlocked that
@@ -140,6 +145,7 @@ func surveyJob(snapshots []Snapshot, activities map[int]Activity) jobState {
 		// A rank that was given up on may yet wake, and end the wait for its memory.
 		job.allInSluice = job.allInSluice && s.Disowned == 0
 		if g != nil {
+			job.counted = true
 			processes[g.Process] = g
 			endless[g.Process] += s.Waits.Endless + s.Waits.AtLimit
 		}

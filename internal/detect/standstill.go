@@ -3,6 +3,7 @@ package detect
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sluice/sluice/watchdog"
@@ -47,7 +48,7 @@ func (r draft) explainStandstill(f Finding, snapshots []Snapshot) bool {
 	case len(absent) > 0:
 		r.Culprits = absent
 		if len(r.Calls) > 1 {
-			r.Advice = append(r.Advice, "ranks wait in the collectives of different groups: those that share groups must enter them in the same order")
+			r.Advice = append(r.Advice, "ranks wait in the collectives of different groups: those that share groups must list their ranks alike, and enter them in the same order")
 		}
 	default:
 		r.Cause, r.Culprits = watchdog.Unknown, waiting
@@ -114,14 +115,16 @@ func (r draft) findAbsent(snapshots []Snapshot) (absent, left []int) {
 
 // blameRoots blames a task's or a kernel's own rank. For a user event it blames the ranks that
 // could have triggered it and do not wait themselves: its owner if that is one, else those
-// that were sent its handle, the ones that are not closing first. If all wait, it blames the owner.
+// that were sent its handle, the ones that are not closing first. If all wait, it blames those that
+// were sent it, or else the owner.
 func (r draft) blameRoots(roots []watchdog.Operation, snapshots []Snapshot) {
 	atWork := slices.ContainsFunc(roots, func(op watchdog.Operation) bool { return op.Wait != watchdog.WaitTrigger })
-	var left []int
+	var left, recipients []int
 	for _, op := range roots {
 		to, sent := sentTo(op, snapshots)
 		free := func(s Snapshot) bool { return op.Wait == watchdog.WaitTrigger && s.Waiters() == 0 }
-		holds := func(s Snapshot) bool { return free(s) && sent && (to == ManyRanks || to == s.Rank) }
+		given := func(s Snapshot) bool { return sent && s.Rank != op.Rank && (to == ManyRanks || to == s.Rank) }
+		holds := func(s Snapshot) bool { return free(s) && given(s) }
 		if sent && atWork {
 			// The task or the kernel may be about to trigger it.
 			continue
@@ -135,13 +138,21 @@ func (r draft) blameRoots(roots []watchdog.Operation, snapshots []Snapshot) {
 		}
 		left = Union(left, ranksWhere(snapshots, func(s Snapshot) bool { return s.ClosedAt != "" && slices.Contains(blamed, s.Rank) }))
 		if blamed == nil {
+			blamed = ranksWhere(snapshots, given)
+		}
+		if blamed == nil {
 			blamed = []int{op.Rank}
 		}
+		recipients = Union(recipients, ranksWhere(snapshots, given))
 		r.Culprits = Union(r.Culprits, blamed)
 	}
 	if len(left) > 0 {
 		r.Evidence = append(r.Evidence, watchdog.NameRanks(left)+" had the handle of a user event that is awaited, and called Close without triggering it")
 		r.Advice = append(r.Advice, leftEarlyAdvice)
+	}
+	if len(recipients) > 1 {
+		r.Evidence = append(r.Evidence, "nothing shows which rank was to trigger it, since handles were sent to "+watchdog.NameRanks(recipients)+
+			"; any of those that wait may be waiting for each other")
 	}
 }
 
@@ -199,6 +210,11 @@ func Attest(r *watchdog.Report, rank int, stacks []watchdog.Stack) {
 			continue
 		}
 		named = append(named, stack)
+		const closing = "a task has called Close, which waits for all tasks: only the rank's main program may call it"
+		inClose := func(f watchdog.Frame) bool { return strings.HasSuffix(f.Function, "/sluice/runtime.(*Runtime).Close") }
+		if slices.ContainsFunc(stack.Frames, inClose) && !slices.Contains(r.Advice, closing) {
+			r.Advice = append(r.Advice, closing)
+		}
 		const hogging = "a task waits without passing its context, and so keeps its worker: pass it the ctx that the task was given"
 		if r.Cause == watchdog.AppStalled && r.Stuck[task].Wait == watchdog.WaitTask && stack.Waits && !slices.Contains(r.Advice, hogging) {
 			r.Advice = append(r.Advice, hogging)

@@ -34,15 +34,15 @@ func diagnose(server *boot.Server) string {
 	return explain(jobs[0])
 }
 
-// explain gives the diagnosis of `sluice status`, or else its table of what each rank waits for.
+// explain gives the diagnosis of `sluice status`, or its table if a rank has only just been stopped.
 func explain(job status.Job) string {
-	// The ranks have printed a verdict themselves, and may since have gone on.
-	if d := job.Diagnosis; d != nil && d.Basis != account.ByVerdict {
+	// After a verdict the ranks have printed it themselves, and may since have gone on.
+	if d := job.Diagnosis; d != nil && d.Basis != account.ByVerdict && !d.MayBeAtWork {
 		return fmt.Sprintf("%s: %s\n%s", standsStill, d.Headline(), d.Details())
 	}
 	moves := func(r status.Rank) bool { return r.Condition == status.Running && r.StillSeconds < stillTime.Seconds() }
-	waits := func(r status.Rank) bool { return r.Condition == status.Stopped || len(r.Waits) > 0 }
-	if slices.ContainsFunc(job.Ranks, moves) || !slices.ContainsFunc(job.Ranks, waits) {
+	stopped := func(r status.Rank) bool { return r.Condition == status.Stopped }
+	if slices.ContainsFunc(job.Ranks, moves) || !slices.ContainsFunc(job.Ranks, stopped) {
 		return ""
 	}
 	job.Diagnosis = nil

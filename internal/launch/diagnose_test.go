@@ -19,6 +19,9 @@ func TestOnlyAJobThatStandsStillIsExplained(t *testing.T) {
 	rank := func(stillSeconds float64, waits int) status.Rank {
 		return status.Rank{Condition: status.Running, Row: account.Row{StillSeconds: stillSeconds, Waits: make([]watchdog.Backlog, waits)}}
 	}
+	suspicion := func(atWork bool) *account.Diagnosis {
+		return &account.Diagnosis{Report: watchdog.Report{Culprits: []int{1}}, Basis: account.BySuspicion, MayBeAtWork: atWork}
+	}
 	verdict := &account.Diagnosis{Basis: account.ByVerdict}
 	for name, c := range map[string]struct {
 		job       status.Job
@@ -28,7 +31,8 @@ func TestOnlyAJobThatStandsStillIsExplained(t *testing.T) {
 		"one rank makes progress":        {job: status.Job{Ranks: []status.Rank{rank(9, 1), rank(0.1, 1)}}},
 		"nothing waits":                  {job: status.Job{Ranks: []status.Rank{rank(9, 0), rank(9, 0)}}},
 		"it has gone on after a verdict": {job: status.Job{Diagnosis: verdict, Ranks: []status.Rank{rank(0, 1)}}},
-		"one waits and none moves":       {job: status.Job{Ranks: []status.Rank{rank(1.5, 1), rank(9, 0)}}, explained: true},
+		"one waits and none moves":       {job: status.Job{Diagnosis: suspicion(false), Ranks: []status.Rank{rank(1.5, 1), rank(9, 0)}}, explained: true},
+		"one waits and another computes": {job: status.Job{Diagnosis: suspicion(true), Ranks: []status.Rank{rank(20, 1), rank(20, 0)}}},
 		"the only rank is stopped":       {job: status.Job{Ranks: []status.Rank{{Condition: status.Stopped}}}, explained: true},
 	} {
 		if text := explain(c.job); strings.HasPrefix(text, standsStill) != c.explained {

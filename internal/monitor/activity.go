@@ -14,6 +14,8 @@ const (
 	busyPercent        = 5
 	leastBusyPercent   = 1
 	plainlyBusyPercent = 25
+
+	briefExamination = 10 * time.Millisecond
 )
 
 // A cpuMeter holds the processor time that has lately been used beyond some percentage.
@@ -41,10 +43,29 @@ type activityWatch struct {
 	busyAt time.Duration
 	// plainlyBusyAt follows the recent meter, which notices a computation sooner.
 	plainlyBusyAt time.Duration
+	// examining counts the goroutines of examine. Processor time before excusedUntil is theirs too.
+	examining    int
+	excusedUntil time.Duration
 	// begun is from detect.Waits, and last changed at begunAt. At noWaitersAt nobody waited.
 	begun                uint64
 	begunAt, noWaitersAt time.Duration
 	streams              bool
+}
+
+// examine has another goroutine go through the rank's operations or goroutines. If that takes
+// long, neither it nor the garbage collection after it is taken for the application's work.
+func (m *Monitor) examine(f func()) {
+	a, began := &m.activity, m.now
+	a.examining++
+	m.spawn(func() {
+		f()
+		m.post(func() {
+			a.examining--
+			if took := m.now - began; took >= briefExamination {
+				a.excusedUntil = max(a.excusedUntil, m.now+took)
+			}
+		})
+	})
 }
 
 func (m *Monitor) watchActivity(s detect.Snapshot) {
@@ -53,6 +74,9 @@ func (m *Monitor) watchActivity(s detect.Snapshot) {
 	cpu := m.config.ProcessorTime()
 	used, elapsed := cpu-a.cpu, m.now-a.lookedAt
 	a.cpu, a.lookedAt = cpu, m.now
+	if a.examining > 0 || m.now-elapsed < a.excusedUntil {
+		used = 0
+	}
 	computes := a.overall.add(used, elapsed, m.config.Timeout, share(busyPercent))
 	if a.recent.add(used, elapsed, time.Second/2, share(plainlyBusyPercent)) {
 		a.plainlyBusyAt = m.now

@@ -94,7 +94,7 @@ func (m *Monitor) keepDossier(s detect.Snapshot) {
 		m.recordSurvey(nil, nil)
 	case mark != k.surveyed && m.now >= k.nextSurvey:
 		k.surveying = true
-		m.spawn(func() { m.survey(mark) })
+		m.examine(func() { m.survey(mark) })
 	}
 	m.sendDossier()
 }

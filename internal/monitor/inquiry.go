@@ -16,7 +16,7 @@ const (
 	inquiryTime = 500 * time.Millisecond
 	// overtime is added for an inquiry into a standstill or a cycle that lacks an answer which it
 	// needs. The ranks go through all their goroutines or operations for those.
-	overtime = 5 * time.Second
+	overtime = 10 * time.Second
 	// hearingTime is how long a report then waits for its culprits' stacks, or to
 	// learn how they died.
 	hearingTime = 250 * time.Millisecond
@@ -33,8 +33,9 @@ type inquiry struct {
 	deadline  time.Duration
 	snapshots []detect.Snapshot
 	// activities holds those of the ranks that have answered about a standstill.
-	activities map[int]detect.Activity
-	report     *watchdog.Report
+	activities       map[int]detect.Activity
+	countsGoroutines bool
+	report           *watchdog.Report
 	// absent holds the ranks that were asked and have not answered.
 	absent     map[int]bool
 	inOvertime bool
@@ -44,8 +45,8 @@ type inquiry struct {
 type summons struct {
 	Inquiry int
 	Finding *detect.Finding `json:",omitempty"`
-	// Waiters says that some rank waits other than in Close, so that the job is no idle service.
-	Waiters bool `json:",omitempty"`
+	// Goroutines asks for a count of them too.
+	Goroutines bool `json:",omitempty"`
 }
 
 type testimony struct {
@@ -61,9 +62,13 @@ func (c *court) busy() bool {
 	return c.inquiry != nil && c.inquiry.finding.Cause != watchdog.AppStalled && !c.inquiry.inOvertime
 }
 
-func (m *Monitor) inquire(f detect.Finding) {
+func (m *Monitor) inquire(f detect.Finding) { m.open(&inquiry{finding: f}) }
+
+func (m *Monitor) open(q *inquiry) {
+	f := q.finding
 	m.court.inquiries++
-	m.court.inquiry = &inquiry{number: m.court.inquiries, finding: f, deadline: m.now + inquiryTime, absent: map[int]bool{}, activities: map[int]detect.Activity{}}
+	q.number, q.deadline, q.absent, q.activities = m.court.inquiries, m.now+inquiryTime, map[int]bool{}, map[int]detect.Activity{}
+	m.court.inquiry = q
 	for rank := range m.ranks {
 		switch {
 		case rank == m.rank || m.canTestify(rank, f):
@@ -78,7 +83,7 @@ func (m *Monitor) inquire(f detect.Finding) {
 func (m *Monitor) summon(rank int, f *detect.Finding) {
 	q := m.court.inquiry
 	q.absent[rank] = true
-	if s := (summons{Inquiry: q.number, Finding: f, Waiters: m.othersWait()}); rank != m.rank {
+	if s := (summons{Inquiry: q.number, Finding: f, Goroutines: q.countsGoroutines}); rank != m.rank {
 		m.probe(rank).line.send(message{Summons: &s})
 	} else {
 		m.testify(s, func(t testimony) { m.post(func() { m.onTestimony(rank, t) }) })
@@ -89,7 +94,7 @@ func (m *Monitor) summon(rank int, f *detect.Finding) {
 func (m *Monitor) testify(asked summons, answer func(testimony)) {
 	f := asked.Finding
 	if f == nil {
-		m.spawn(func() { answer(testimony{Inquiry: asked.Inquiry, Stacks: stacks.Summarize(stacks.All())}) })
+		m.examine(func() { answer(testimony{Inquiry: asked.Inquiry, Stacks: stacks.Summarize(stacks.All())}) })
 		return
 	}
 	if f.Cause != watchdog.AppStalled {
@@ -110,8 +115,8 @@ func (m *Monitor) testify(asked summons, answer func(testimony)) {
 	if f.Cause == watchdog.AppStalled {
 		activity = m.describeActivity(s)
 	}
-	m.spawn(func() {
-		if activity != nil && activity.Quiet >= m.backstop().Patience() && (asked.Waiters || s.Waiters() > 0 || s.ClosedAt != "") {
+	m.examine(func() {
+		if activity != nil && asked.Goroutines {
 			activity.Goroutines = stacks.Count()
 		}
 		m.config.Ledger.Testify(&s, testimonyOperations, f.Culprits)
@@ -204,7 +209,10 @@ func (m *Monitor) draft(q *inquiry) bool {
 		if q.finding.Cause == watchdog.Deadlock {
 			m.review.unsettled = nil
 		}
-		m.court.inquiry = nil
+		// Judging a standstill may have opened the next.
+		if m.court.inquiry == q {
+			m.court.inquiry = nil
+		}
 		return false
 	}
 	if len(q.absent) > 0 {

@@ -59,16 +59,6 @@ func (m *Monitor) reviewStandstill() {
 	}
 }
 
-// othersWait reports whether any rank has waited for long, other than this one in Close.
-func (m *Monitor) othersWait() bool {
-	for rank, d := range m.review.dossiers {
-		if d.NeedsRemedy || d.Waiting && (rank != m.rank || m.activity.noWaitersAt < m.activity.lookedAt) {
-			return true
-		}
-	}
-	return false
-}
-
 // judgeStandstill acts on the ranks' answers, and reports whether they call for a report.
 func (m *Monitor) judgeStandstill(q *inquiry) bool {
 	q.snapshots = slices.DeleteFunc(q.snapshots, func(s detect.Snapshot) bool { return m.court.evicted[s.Rank] })
@@ -86,6 +76,8 @@ func (m *Monitor) judgeStandstill(q *inquiry) bool {
 	m.standstill.next = m.now + max(j.Again, hearingTime+speechTime)
 	switch j.Remedy {
 	case detect.KeepWaiting:
+	case detect.CountGoroutines:
+		m.open(&inquiry{finding: q.finding, countsGoroutines: true})
 	case detect.FailUserEvents, detect.RefuseSubmits:
 		m.standstill.remedies, m.standstill.remedyAt = m.standstill.remedies+1, m.now
 		for _, s := range q.snapshots {

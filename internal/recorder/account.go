@@ -37,7 +37,7 @@ func (r *Recorder) survey(state *account.State, seen detect.Snapshot) {
 	book := r.config.Ledger
 	s := book.Snapshot()
 	if s.Pool, s.GPUs, s.ClosedAt = r.config.Pool.Snapshot(), seen.GPUs, seen.ClosedAt; s.Progress == seen.Progress {
-		s.Still = seen.Still
+		s.Still, s.Idle = seen.Still, seen.Idle
 	}
 	book.Testify(&s, pendingOperations, culprits)
 	s.Links = slices.DeleteFunc(s.Links, func(l detect.Link) bool { return !l.Awaited && l.Failure == "" })

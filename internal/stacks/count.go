@@ -23,12 +23,8 @@ func Count() *detect.Goroutines {
 
 // count takes the goroutine that asks first.
 func count(goroutines []goroutine) *detect.Goroutines {
-	byNumber := make(map[uint64]*goroutine, len(goroutines))
-	for i := range goroutines {
-		byNumber[goroutines[i].Goroutine] = &goroutines[i]
-	}
 	// Only a library in another language's program has no main goroutine.
-	counts := &detect.Goroutines{Unseen: byNumber[1] == nil}
+	counts := &detect.Goroutines{Unseen: !slices.ContainsFunc(goroutines, func(g goroutine) bool { return g.Goroutine == 1 })}
 	for _, g := range goroutines[1:] {
 		if g.Own || !g.matters(&goroutines[0]) {
 			continue
@@ -41,7 +37,7 @@ func count(goroutines []goroutine) *detect.Goroutines {
 		if g.Status == "running" || g.Status == "runnable" {
 			counts.Running++
 		}
-		if !g.Waits && !inClose(&g.Stack) && mayBelongToTask(&g, byNumber) {
+		if !g.Waits && !inClose(&g.Stack) && mayBelongToTask(&g) {
 			counts.FreeInTasks++
 		}
 	}
@@ -68,12 +64,12 @@ func servesOthers(s *watchdog.Stack) bool {
 
 // mayBelongToTask is false if the goroutine descends from the main one through the
 // application's own, all of which still run.
-func mayBelongToTask(g *goroutine, byNumber map[uint64]*goroutine) bool {
+func mayBelongToTask(g *goroutine) bool {
 	for g != nil && !g.Task && !g.Own {
 		if g.Goroutine == 1 {
 			return false
 		}
-		g = byNumber[g.parent]
+		g = g.parent
 	}
 	return true
 }

@@ -46,6 +46,10 @@ func TestCountSeesOnlyTheApplication(t *testing.T) {
 			main, text(4, 1, "syscall", "os/signal.signal_recv", "os/signal.loop"), text(5, 1, "select", "net/http.(*persistConn).writeLoop"),
 			text(6, 1, "select", "go.opentelemetry.io/otel/sdk/trace.(*batchSpanProcessor).processQueue"),
 		}, detect.Goroutines{All: 1}},
+		"a library's, for us": {[]string{
+			main, text(6, 5, "IO wait", "net/http.(*connReader).backgroundRead"), text(5, 4, "IO wait", "net/http.(*conn).serve"),
+			text(4, 1, "IO wait", "net/http.(*Server).Serve", "/internal/telemetry.serve"),
+		}, detect.Goroutines{All: 1}},
 		"ours, only just starting":   {[]string{main, text(4, 2, "runnable", "sync.(*WaitGroup).Go.func1")}, detect.Goroutines{All: 1}},
 		"theirs, only just starting": {[]string{main, text(4, 1, "runnable", "sync.(*WaitGroup).Go.func1")}, detect.Goroutines{All: 2, Running: 1}},
 	} {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unsafe"
 
 	"github.com/sluice/sluice/watchdog"
 )
@@ -16,7 +17,7 @@ const (
 	// A dump may take leastDumpBytes, or four times the usual size for each goroutine. The
 	// goroutines that do not fit are left out.
 	leastDumpBytes  = 16 << 20
-	usualStackBytes = 2 << 10
+	usualStackBytes = 4 << 10
 	// These keep a summary small enough to send to every rank.
 	keptFrames   = 16
 	summaryBytes = 16 << 10
@@ -44,8 +45,10 @@ func parseHeader(line string) (number uint64, status string) {
 // A goroutine is its stack, and what else a dump says of it.
 type goroutine struct {
 	watchdog.Stack
-	// parent started it, and bubble names its bubble of testing/synctest, if it is in one.
-	parent uint64
+	// parent started it, and is nil if that has ended.
+	parent       *goroutine
+	parentNumber uint64
+	// bubble names its bubble of testing/synctest, if it is in one.
 	bubble string
 }
 
@@ -82,14 +85,14 @@ func dump() (_ []goroutine, whole bool) {
 	for size := 64<<10 + count*usualStackBytes; ; size *= 4 {
 		text := make([]byte, size)
 		if n := goruntime.Stack(text, true); n < size || size >= max(leastDumpBytes, 4*count*usualStackBytes) {
-			return parse(string(text[:n])), n < size
+			return parse(unsafe.String(&text[0], n)), n < size
 		}
 	}
 }
 
 func parse(dump string) []goroutine {
 	var goroutines []goroutine
-	own := map[uint64]bool{}
+	byNumber := map[uint64]*goroutine{}
 	for text := range strings.SplitSeq(dump, "\n\n") {
 		lines, g := strings.Split(text, "\n"), goroutine{Stack: watchdog.Stack{Count: 1}}
 		g.Goroutine, g.Status = parseHeader(lines[0])
@@ -99,7 +102,7 @@ func parse(dump string) []goroutine {
 			switch call := lines[i-1]; {
 			case !isSite:
 			case strings.HasPrefix(call, "created by "):
-				g.parent, _ = strconv.ParseUint(call[strings.LastIndexByte(call, ' ')+1:], 10, 64)
+				g.parentNumber, _ = strconv.ParseUint(call[strings.LastIndexByte(call, ' ')+1:], 10, 64)
 			default:
 				site, _, _ = strings.Cut(site, " +0x")
 				g.Frames = append(g.Frames, watchdog.Frame{Function: call[:max(strings.LastIndexByte(call, '('), 0)], Site: site})
@@ -107,15 +110,33 @@ func parse(dump string) []goroutine {
 		}
 		classify(&g.Stack)
 		goroutines = append(goroutines, g)
-		own[g.Goroutine] = g.Own
 	}
-	// One that is only just starting or ending shows nothing but who started it.
 	for i := range goroutines {
-		if g := &goroutines[i]; outermost(&g.Stack) == (watchdog.Frame{}) {
-			g.Own = own[g.parent]
+		byNumber[goroutines[i].Goroutine] = &goroutines[i]
+	}
+	for i := range goroutines {
+		if g := &goroutines[i]; g.parentNumber != 0 {
+			g.parent = byNumber[g.parentNumber]
 		}
 	}
+	for i := range goroutines {
+		g := &goroutines[i]
+		// One that is only just starting or ending shows nothing but who started it.
+		starting := outermost(&g.Stack) == watchdog.Frame{}
+		g.Own = g.Own || starting && g.parent != nil && g.parent.Own || g.startedForSluice()
+	}
 	return goroutines
+}
+
+// startedForSluice reports whether a goroutine descends from one of Sluice's that runs none of
+// the application's code, as one does that a library starts for a pipe or an HTTP connection.
+func (g *goroutine) startedForSluice() bool {
+	for ancestor := g.parent; ancestor != nil && !g.Task; ancestor = ancestor.parent {
+		if f := outermost(&ancestor.Stack); isInner(f) {
+			return hasAnyPrefix(f.Function, module+"internal/recorder.", module+"internal/journal.", module+"internal/telemetry.")
+		}
+	}
+	return false
 }
 
 func classify(s *watchdog.Stack) {

@@ -52,7 +52,7 @@ created by main.main in goroutine 1
 
 goroutine 8 [runn`
 	want := []goroutine{
-		{parent: 1, Stack: watchdog.Stack{Count: 1, Goroutine: 7, Status: "select", Frames: []watchdog.Frame{
+		{parentNumber: 1, Stack: watchdog.Stack{Count: 1, Goroutine: 7, Status: "select", Frames: []watchdog.Frame{
 			{Function: "main.(*T).wait", Site: "/my src/a.go:12"}, {Function: "main.inlined[...]", Site: "/my src/a.go:20"},
 		}}},
 		{Stack: watchdog.Stack{Count: 1, Goroutine: 8}},
