@@ -20,6 +20,8 @@ const (
 	// hearingTime is how long a report then waits for its culprits' stacks, or to
 	// learn how they died.
 	hearingTime = 250 * time.Millisecond
+	// stacksTime takes its place for a standstill.
+	stacksTime = 3 * time.Second
 	// testimonyOperations is how many operations of each kind of wait a rank
 	// describes.
 	testimonyOperations = 4
@@ -177,7 +179,11 @@ func (m *Monitor) pursue() {
 	if complete := m.identify(q.report); (len(q.absent) > 0 || !complete) && m.now < q.deadline {
 		return
 	}
-	if m.court.inquiry = nil; q.finding.Warning {
+	if cause := q.report.Cause; len(q.absent) > 0 && (cause == watchdog.AppStalled || cause == watchdog.Deadlock || cause == watchdog.Unknown) {
+		q.report.Evidence = append(q.report.Evidence, "no stacks in time from "+watchdog.NameRanks(slices.Sorted(maps.Keys(q.absent))))
+	}
+	m.court.inquiry = nil
+	if q.finding.Warning {
 		m.warnOfStandstill(q.finding, q.report)
 	} else {
 		adviseClose(q.report)
@@ -221,6 +227,10 @@ func (m *Monitor) draft(q *inquiry) bool {
 	}
 	clear(q.absent)
 	q.deadline = m.now + hearingTime
+	if q.countsGoroutines {
+		// The stacks are most of such a report, and may be very many.
+		q.deadline = m.now + stacksTime
+	}
 	for _, suspect := range q.report.Suspects {
 		// A dump waits for every thread, and one that holds the lock may be stuck in the kernel.
 		if q.report.Cause != watchdog.LockHeld && slices.ContainsFunc(q.snapshots, func(s detect.Snapshot) bool { return s.Rank == suspect.Rank }) {
