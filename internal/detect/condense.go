@@ -10,7 +10,7 @@ import "slices"
 // events with no edges here, as they do in g. The order depends only on g and the entrances.
 func (g Graph) Condense(entrances []Ref) []Edge {
 	// standIn maps a node to the one node that all its paths pass through, or to itself.
-	standIn := make(map[Ref]Ref, len(g))
+	standIn := make(map[Ref]Ref, len(entrances))
 	for _, node := range entrances {
 		standIn[node] = node
 	}

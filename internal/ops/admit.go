@@ -64,7 +64,12 @@ func (c *Core) checkSubmit(ctx context.Context, submitter *Caller, p pair) *faul
 // be this one, that holds some bytes of memory. At the limit it waits, and releases
 // the lock meanwhile. The caller must pass the Ticket to Open or GiveBack.
 func (c *Core) Admit(ctx context.Context, a, b, bytes int) (Ticket, *fault.Error) {
-	t := Ticket{places: int32(min(1+bytes/PlaceBytes, math.MaxInt32)), pair: pair{int32(a), int32(b)}, holder: c.submitter(ctx)}
+	return c.AdmitFor(ctx, c.CallerOf(ctx), a, b, bytes)
+}
+
+// AdmitFor is Admit for one who has called CallerOf already, before taking the lock.
+func (c *Core) AdmitFor(ctx context.Context, task *Caller, a, b, bytes int) (Ticket, *fault.Error) {
+	t := Ticket{places: int32(min(1+bytes/PlaceBytes, math.MaxInt32)), pair: pair{int32(a), int32(b)}, holder: c.submitter(task)}
 	if err := c.checkSubmit(ctx, t.holder, t.pair); err != nil {
 		return Ticket{}, err
 	}
@@ -79,7 +84,7 @@ func (c *Core) Admit(ctx context.Context, a, b, bytes int) (Ticket, *fault.Error
 // bound their number in some other way.
 func (c *Core) AdmitGratis(ctx context.Context) (Ticket, *fault.Error) {
 	self := int32(c.Node.Rank())
-	if err := c.checkSubmit(ctx, c.submitter(ctx), pair{self, self}); err != nil {
+	if err := c.checkSubmit(ctx, c.submitter(c.CallerOf(ctx)), pair{self, self}); err != nil {
 		return Ticket{}, err
 	}
 	return c.Gratis(), nil

@@ -43,11 +43,11 @@ type Ticket struct {
 
 // An allowance bounds the operations that a rank has in flight.
 type allowance struct {
+	byRank []int32
+	// extras counts the extra places in use.
+	extras      map[pair]int32
 	self        int32
 	limit, used int32
-	byRank      []int32
-	// extras counts the extra places in use.
-	extras map[pair]int32
 }
 
 // take charges t to the allowance, if it fits.

@@ -30,11 +30,6 @@ type Worker interface {
 // it, or the rest of the application. A task's context gives it as the value whose key is
 // the *Core.
 type Caller struct {
-	Worker Worker
-	Family Family
-	// Depth counts its ancestors.
-	Depth int64
-
 	// unfinished counts its operations that have places, and overflowing is set while one
 	// of those is beyond the limit. hasOverflowed is set once such a one has ended.
 	unfinished    int
@@ -45,6 +40,11 @@ type Caller struct {
 	heldReturn          *wait
 	inOldest, inDeepest fifo.Link[*Caller]
 	refused             refusals
+
+	Worker Worker
+	Family Family
+	// Depth counts its ancestors.
+	Depth int64
 }
 
 // CallerOf returns the task of this rank that ctx belongs to, or nil. It needs no
@@ -54,8 +54,9 @@ func (c *Core) CallerOf(ctx context.Context) *Caller {
 	return caller
 }
 
-func (c *Core) submitter(ctx context.Context) *Caller {
-	if task := c.CallerOf(ctx); task != nil {
+// submitter takes what CallerOf has returned.
+func (c *Core) submitter(task *Caller) *Caller {
+	if task != nil {
 		return task
 	}
 	return &c.application

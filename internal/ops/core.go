@@ -28,22 +28,27 @@ type Core struct {
 	// bySlot holds the unfinished operations, by the slot of their event.
 	bySlot []*Op
 
-	allowance allowance
-	overflow  overflow
-	runaways  runaways
-	// application submits whatever no task does.
-	application Caller
 	// applicants has a queue for each pair of ranks with submits that wait. None of those
 	// fits at present. tasksWaiting counts the waits of tasks at the limit.
 	applicants   []*applicantQueue
 	tasksWaiting int
+	runaways     runaways
 
+	// Every operation writes the next fields, so they lie together: each further cache line
+	// would have to follow the lock from core to core.
+
+	allowance allowance
 	// open counts the tickets, and active those of operations that are under way. serving
 	// counts what is under way here for others. changes grows whenever any of them changes,
-	// and ended whenever an operation ends. See Lull for notes.
+	// and ended whenever an operation ends.
 	open, active, serving int
 	changes, ended        uint64
-	notes                 []int64
+	// application submits whatever no task does.
+	application Caller
+
+	overflow overflow
+	// See Lull for notes.
+	notes []int64
 	// drainer is the wait of Drain.
 	drainer  *link.Waiter
 	disowned map[*Op]struct{}

@@ -31,7 +31,7 @@ func (c *Core) Trigger(ctx context.Context, target event.ID, after []event.ID, l
 		err = fault.New(fault.Handle, "the event is the zero UserEvent; use one that NewUserEvent returned, here or on another rank")
 	}
 	if err == nil {
-		err = c.refusal(c.submitter(ctx), pair{target.Rank, target.Rank})
+		err = c.refusal(c.submitter(c.CallerOf(ctx)), pair{target.Rank, target.Rank})
 	}
 	if err != nil {
 		return c.Failed(err.In("trigger"))

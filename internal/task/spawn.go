@@ -83,7 +83,7 @@ func (e *Engine) Spawn(ctx context.Context, call *Call, after []event.ID) event.
 		err = fault.New(fault.Invalid, "its argument has %d B, and the limit is %d; put the data in a region and pass its handle",
 			len(call.Argument), MaxValueBytes)
 	default:
-		ticket, err = e.core.Admit(ctx, e.node.Rank(), call.Rank, len(call.Argument))
+		ticket, err = e.core.AdmitFor(ctx, caller, e.node.Rank(), call.Rank, len(call.Argument))
 	}
 	if err != nil {
 		e.core.Ledger.Refused(trail, err)
