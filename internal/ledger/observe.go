@@ -22,7 +22,7 @@ func (l *Ledger) Snapshot() detect.Snapshot {
 	const owed = 1 << waits
 	var waitsOn []uint16
 	anyPiece := false
-	for _, status := range l.entries {
+	for status, n := range l.runs {
 		if status.vacant() {
 			continue
 		}
@@ -38,16 +38,16 @@ func (l *Ledger) Snapshot() detect.Snapshot {
 		if status.has(Partial) {
 			anyPiece = true
 		} else if counts {
-			s.Unfinished++
+			s.Unfinished += n
 		}
 		if status.has(Disowned) {
-			s.Disowned++
+			s.Disowned += n
 		}
 		if counts && wait == OnTask {
-			s.Running++
+			s.Running += n
 		}
 		if wait == OnPrecondition || wait == OnEvent {
-			s.Blocked++
+			s.Blocked += n
 		}
 	}
 	if anyPiece {
@@ -107,6 +107,22 @@ func (l *Ledger) entries(yield func(*Entry, status) bool) {
 			}
 		}
 	}
+}
+
+// runs yields the entries' statuses, each with how many in a row have it. Most of a long
+// backlog waits for the same thing.
+func (l *Ledger) runs(yield func(status, int) bool) {
+	last, n := status(vacant), 0
+	for _, next := range l.entries {
+		if next != last {
+			if !yield(last, n) {
+				return
+			}
+			last, n = next, 0
+		}
+		n++
+	}
+	yield(last, n)
 }
 
 // visit calls f for each entry that shows, which is not reused meanwhile.
