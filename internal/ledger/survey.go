@@ -33,20 +33,27 @@ type Survey struct {
 	Partial bool
 }
 
-// Survey covers the operations that have a certain age.
+// Survey covers the operations that have a certain age. It leaves out those that nothing
+// waits for, which are on no cycle, and are most of a long backlog.
 func (l *Ledger) Survey(age time.Duration) Survey {
 	survey, now := Survey{Graph: detect.Graph{}}, time.Duration(l.clock.Load())
+	awaited := map[detect.Ref]bool{}
 	l.visit(func(e *Entry, s status) {
 		if s.has(Shared) {
-			survey.Entrances = append(survey.Entrances, e.ref())
+			survey.Entrances, awaited[e.ref()] = append(survey.Entrances, e.ref()), true
 		}
+		e.edges(s, func(edge detect.Edge) { awaited[edge.To] = true })
+	})
+	l.visit(func(e *Entry, s status) {
 		e.edges(s, func(edge detect.Edge) {
-			if now-e.created < age {
+			switch {
+			case now-e.created < age:
 				survey.Partial = true
-				return
-			}
-			if survey.Graph.Add(edge); edge.From.Rank != l.rank {
+			case edge.From.Rank != l.rank:
+				survey.Graph.Add(edge)
 				survey.Entrances = append(survey.Entrances, edge.From)
+			case awaited[edge.From]:
+				survey.Graph.Add(edge)
 			}
 		})
 	})
