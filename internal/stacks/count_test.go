@@ -50,6 +50,7 @@ func TestCountSeesOnlyTheApplication(t *testing.T) {
 			main, text(6, 5, "IO wait", "net/http.(*connReader).backgroundRead"), text(5, 4, "IO wait", "net/http.(*conn).serve"),
 			text(4, 1, "IO wait", "net/http.(*Server).Serve", "/internal/telemetry.serve"),
 		}, detect.Goroutines{All: 1}},
+		"our timer's, yet to run":    {[]string{main, text(4, 0, "runnable", "/internal/ops.(*Core).pace-fm", "runtime.goexit")}, detect.Goroutines{All: 1}},
 		"ours, only just starting":   {[]string{main, text(4, 2, "runnable", "sync.(*WaitGroup).Go.func1")}, detect.Goroutines{All: 1}},
 		"theirs, only just starting": {[]string{main, text(4, 1, "runnable", "sync.(*WaitGroup).Go.func1")}, detect.Goroutines{All: 2, Running: 1}},
 	} {

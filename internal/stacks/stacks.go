@@ -150,8 +150,9 @@ func classify(s *watchdog.Stack) {
 // outermost returns the function that a goroutine was started for.
 func outermost(s *watchdog.Stack) watchdog.Frame {
 	for _, f := range slices.Backward(s.Frames) {
-		// These start goroutines for Sluice and for the application alike.
-		if !hasAnyPrefix(f.Function, "sync.", "golang.org/x/sync/") {
+		// These start goroutines for Sluice and for the application alike. One that has yet
+		// to run also shows where it will end.
+		if !hasAnyPrefix(f.Function, "sync.", "golang.org/x/sync/", "runtime.goexit") {
 			return f
 		}
 	}
