@@ -10,6 +10,9 @@ import (
 	"time"
 )
 
+// The tests with thousands of waiting tasks do not run beside others. Any job's watchdog stops
+// the whole process while it reads the stacks, and with that many it would stop it for seconds.
+
 // mergeAll has a task submit n operations that come after an event, and wait for them.
 func mergeAll(n int, after Event) func(context.Context, *Runtime) error {
 	return func(ctx context.Context, rt *Runtime) error {
@@ -39,7 +42,6 @@ func limitOnRankOne(limit int) func(int, *environment) {
 // Each case has so many consumers that they fill the worker's limit, its overflow, and then
 // the credit for tasks, before their producer needs any of those.
 func TestConsumersThatFillTheLimitLeaveTheirProducerAWay(t *testing.T) {
-	shareCores(t)
 	for name, produce := range map[string]func(rt *Runtime) Event{
 		"it has yet to start": func(rt *Runtime) Event {
 			return spawnFunc(bg, rt, 1, nothing, After(spawnFunc(bg, rt, 0, sleepFor(time.Second))))
@@ -139,7 +141,6 @@ func TestSubmitFailsThoughOthersWaitForItsGoroutine(t *testing.T) {
 }
 
 func TestTasksThatLeaveOperationsBehindMeetBackPressure(t *testing.T) {
-	shareCores(t)
 	simulate(t, spec{ranks: 2, args: "-ll:inflight 64"}, func(t *testing.T, j *job) {
 		const tasks = 5000
 		var left atomic.Int64
@@ -190,7 +191,6 @@ func TestSubmitBehindACanceledTaskThatNeverStopsFails(t *testing.T) {
 }
 
 func TestAChainOfTasksThatDoNotWaitHasNoDepthLimit(t *testing.T) {
-	shareCores(t)
 	// The others fill the overflow of the rank that runs it.
 	for _, others := range []int{0, 2000} {
 		simulate(t, spec{ranks: 2, adjust: limitOnRankOne(1)}, func(t *testing.T, j *job) {
@@ -219,7 +219,6 @@ func TestAChainOfTasksThatDoNotWaitHasNoDepthLimit(t *testing.T) {
 }
 
 func TestAWideRecursionAtTheLimitDoesNotUnfold(t *testing.T) {
-	shareCores(t)
 	simulate(t, spec{ranks: 2, args: "-ll:inflight 256 -ll:cpu 2"}, func(t *testing.T, j *job) {
 		var (
 			running, most atomic.Int64
