@@ -38,7 +38,7 @@ var layers = [][]string{
 	{"internal/transport", "internal/memfd"},
 	{"internal/nic", "internal/pmi", "internal/pmix"},
 	{
-		"internal/arith", "internal/codec", "internal/event", "internal/fault", "internal/fifo", "internal/layout", "internal/ledger",
+		"internal/arith", "internal/cgroup", "internal/codec", "internal/event", "internal/fault", "internal/fifo", "internal/layout", "internal/ledger",
 		"internal/jsonfile", "internal/logging", "internal/mark", "internal/prefetch", "internal/proc", "internal/stacks", "internal/wire", "internal/wiring",
 		"runtime/internal/clustertest", "runtime/internal/faultsuite", "internal/gputest", "internal/layering", "internal/oteltest", "internal/testenv",
 	},
