@@ -8,11 +8,17 @@ import (
 	"github.com/sluice/sluice/internal/boot"
 	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/flags"
+	"github.com/sluice/sluice/internal/nic"
 )
 
 // Interfaces is -ll:interfaces: where the rank listens, as in "ib*" or "10.1.0.0/16".
 func Interfaces(patterns ...string) Option {
 	return set(func(s *flags.Settings) { s.Interfaces = patterns })
+}
+
+// Ports is -ll:ports: the rank listens only on the TCP ports from low to high, both included.
+func Ports(low, high int) Option {
+	return set(func(s *flags.Settings) { s.Ports = nic.Ports{Low: low, High: high} })
 }
 
 // TLS is -ll:tls: whether connections over TCP are encrypted.

@@ -21,6 +21,7 @@ func (b *builder) listenSockets(networks []string, bell transport.Bell) (transpo
 			}
 		}
 	}()
+	b.job.Confine(b.settings.Ports)
 	if allows(networks, flags.SHM) {
 		t, err := shm.New(bell)
 		if err != nil {
@@ -36,12 +37,12 @@ func (b *builder) listenSockets(networks []string, bell transport.Bell) (transpo
 		transports = append(transports, overUCX)
 	}
 	if allows(networks, flags.TCP) {
-		t, err := tcp.New(b.situation.hosts, bell)
+		t, err := tcp.New(b.situation.hosts, b.job.Ports, bell)
 		if err != nil {
 			return transports, nil, err
 		}
 		transports = append(transports, t)
 	}
-	endpoint, err := tcp.Listen(b.situation.hosts)
+	endpoint, err := tcp.Listen(b.situation.hosts, b.job.Ports)
 	return transports, endpoint, err
 }

@@ -35,7 +35,7 @@ func (b *builder) openUCX() (t transport.Transport, absent, err error) {
 	case s.TLS:
 		return nil, errors.New("-ll:tls cannot encrypt it"), nil
 	}
-	endpoint, err := tcp.Listen(b.situation.hosts)
+	endpoint, err := tcp.Listen(b.situation.hosts, b.job.Ports)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -14,6 +14,8 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+
+	"github.com/sluice/sluice/internal/nic"
 )
 
 const (
@@ -47,6 +49,12 @@ type Job struct {
 
 	// Launcher is never nil. The Job's holder closes it.
 	Launcher Launcher
+
+	// Ports are those on which this rank may listen. See [Job.Confine].
+	Ports nic.Ports
+
+	// root is set if the others find rank 0 at a port that they know beforehand.
+	root *rootPorts
 }
 
 // Started tells `sluice run` that Init has succeeded, and the ID by which `sluice status`

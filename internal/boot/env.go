@@ -66,10 +66,11 @@ func parseEnv(getenv func(string) string) (Job, error) {
 // meetAt makes the job one whose rank 0 is where SLUICE_ROOT says.
 func (j *Job) meetAt(root string) error {
 	host, port, err := net.SplitHostPort(root)
-	if n, badPort := strconv.ParseUint(port, 10, 16); err != nil || badPort != nil || n == 0 || host == "" {
+	n, badPort := strconv.ParseUint(port, 10, 16)
+	if err != nil || badPort != nil || n == 0 || host == "" {
 		return fmt.Errorf("%s is %q, and must be the host and a free port of rank 0, as in node1:7070 or [fd00::1]:7070", envRoot, root)
 	}
-	j.meet(func(context.Context) (string, error) { return host, nil }, ownHost(host), port)
+	j.meet(func(context.Context) (string, error) { return host, nil }, ownHost(host), &rootPorts{candidates: []int{int(n)}, named: true})
 	j.Spread = !isLoopback(host)
 	return nil
 }

@@ -58,6 +58,13 @@ type refusal string
 
 func (r refusal) Error() string { return string(r) }
 
+// An otherSecret is the failure of a rank to prove its secret to a server that has another.
+type otherSecret struct{ rank int }
+
+func (o otherSecret) Error() string {
+	return fmt.Sprintf("it is of another job, or its %s differs from rank %d's; give every rank the same", envToken, o.rank)
+}
+
 func (r *rooted) dial(ctx context.Context) (net.Conn, error) {
 	progressOf(ctx).note(r.rank, "resolving the name of rank 0's node")
 	targets, err := r.locate(ctx)
@@ -172,7 +179,7 @@ func (s *rootSearch) prove(stream transport.Stream) (transport.Stream, error) {
 	}
 	otherJob := errors.Is(err, secure.ErrOtherSecret)
 	if otherJob {
-		err = fmt.Errorf("it is of another job, or its %s differs from rank %d's; give every rank the same", envToken, s.rank)
+		err = otherSecret{s.rank}
 	}
 	if lasted := time.Since(began); crowdedOut(err) && lasted > patience {
 		s.recordStall(c, lasted)
@@ -187,8 +194,10 @@ func (s *rootSearch) prove(stream transport.Stream) (transport.Stream, error) {
 	return sealed, err
 }
 
+// retries takes it that another job may yet give its port up to a rank 0 that has not begun to listen.
 func (s *rootSearch) retries(err error) bool {
-	return transport.Unreachable(err) || crowdedOut(err) || !s.listening && errors.Is(err, transport.ErrRefused)
+	notYet := errors.Is(err, transport.ErrRefused) || errors.As(err, new(otherSecret))
+	return transport.Unreachable(err) || crowdedOut(err) || !s.listening && notYet
 }
 
 func (s *rootSearch) tryOf(addr string) *try {

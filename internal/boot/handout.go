@@ -55,7 +55,7 @@ func (j *Job) Introduce(ctx context.Context, hosts string) (err error) {
 	}
 	var note string
 	if h.rank == 0 {
-		if h.sockets, err = tcp.Listen(hosts); err != nil {
+		if h.sockets, err = tcp.Listen(hosts, j.Ports); err != nil {
 			return fmt.Errorf("listen for the other ranks: %w", err)
 		}
 		note = string(newSecret()) + "," + h.sockets.Addr()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"strconv"
 	"sync"
 	"syscall"
 	"time"
@@ -39,14 +40,14 @@ func newRooted(rank, size int, secret []byte) *rooted {
 
 // meet makes the job one whose rank 0 listens at own, on the first of the ports that is
 // free, and is found by the others at host.
-func (j *Job) meet(host func(context.Context) (string, error), own string, ports ...string) {
+func (j *Job) meet(host func(context.Context) (string, error), own string, ports *rootPorts) {
 	r := newRooted(j.Rank, j.Size, j.Secret)
 	r.listen = func() (sockets *transport.Sockets, err error) {
-		for _, port := range ports {
-			sockets, err = transport.Listen("tcp", net.JoinHostPort(own, port))
+		for _, port := range ports.candidates {
+			sockets, err = transport.Listen("tcp", net.JoinHostPort(own, strconv.Itoa(port)))
 			if errors.Is(err, syscall.EADDRNOTAVAIL) {
 				// The others come through a translation of addresses.
-				sockets, err = transport.Listen("tcp", ":"+port)
+				sockets, err = transport.Listen("tcp", ":"+strconv.Itoa(port))
 			}
 			if !errors.Is(err, syscall.EADDRINUSE) {
 				return sockets, err
@@ -56,12 +57,12 @@ func (j *Job) meet(host func(context.Context) (string, error), own string, ports
 	}
 	r.locate = func(ctx context.Context) (addrs []string, err error) {
 		name, err := host(ctx)
-		for _, port := range ports {
-			addrs = append(addrs, net.JoinHostPort(name, port))
+		for _, port := range ports.candidates {
+			addrs = append(addrs, net.JoinHostPort(name, strconv.Itoa(port)))
 		}
 		return addrs, err
 	}
-	j.Launcher = r
+	j.Launcher, j.root = r, ports
 }
 
 // ownHost returns where rank 0 listens to be found at host: everywhere for a name, which

@@ -8,11 +8,14 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/nic"
 	"github.com/sluice/sluice/internal/secure"
 	"github.com/sluice/sluice/internal/transport"
 )
@@ -129,18 +132,63 @@ func TestStrangersDoNotDelayRankZero(t *testing.T) {
 	}
 }
 
+// meetingAt returns the ranks of a job of two that meets at the first of some addresses that is free.
+func meetingAt(t *testing.T, addrs ...string) []Job {
+	var ports rootPorts
+	for _, addr := range addrs {
+		ports.candidates = append(ports.candidates, int(netip.MustParseAddrPort(addr).Port()))
+	}
+	host, _, _ := net.SplitHostPort(addrs[0])
+	jobs := []Job{{Rank: 0, Size: 2, Secret: []byte("ours")}, {Rank: 1, Size: 2, Secret: []byte("ours")}}
+	for i := range jobs {
+		jobs[i].meet(func(context.Context) (string, error) { return host, nil }, host, &ports)
+		t.Cleanup(func() { _ = jobs[i].Launcher.Close() })
+	}
+	return jobs
+}
+
 func TestAnotherJobOnTheFirstPortIsPassedOver(t *testing.T) {
 	taken, free := freeRoot(t), freeRoot(t)
 	startExchange(t.Context(), separate(t, taken, 0, 2, "SLUICE_TOKEN=theirs"))
 	callRoot(t, taken)
-	host, first, _ := net.SplitHostPort(taken)
-	_, second, _ := net.SplitHostPort(free)
-	jobs := []Job{{Rank: 0, Size: 2, Secret: []byte("ours")}, {Rank: 1, Size: 2, Secret: []byte("ours")}}
-	for i := range jobs {
-		jobs[i].meet(func(context.Context) (string, error) { return host, nil }, host, first, second)
-		t.Cleanup(func() { _ = jobs[i].Launcher.Close() })
+	exchangeAll(t, meetingAt(t, taken, free), 0)
+}
+
+func TestPortThatAnotherJobGivesUpIsTriedAgain(t *testing.T) {
+	theirs := must(transport.Listen("tcp", "127.77.0.1:0"))
+	jobs := meetingAt(t, theirs.Addr(), freeRoot(t))
+	second := startExchange(t.Context(), jobs[1])
+	if _, err := secure.NewKey([]byte("theirs")).Seal(must(theirs.Accept()).(net.Conn), magic, false); err == nil {
+		t.Fatal("the two jobs have one secret")
 	}
-	exchangeAll(t, jobs, 0)
+	_ = theirs.Close()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	if err := <-startExchange(ctx, jobs[0]); err != nil {
+		t.Fatal(err)
+	}
+	if err := <-second; err != nil {
+		t.Error(err)
+	}
+}
+
+func TestMeetingPortsAreConfinedAndReserved(t *testing.T) {
+	for _, c := range []struct {
+		vars      string
+		low, high int
+		want      []int
+	}{
+		{srun, 7000, 7099, []int{7099, 7098, 7097, 7096}},
+		{srun, 7000, 7004, []int{7004}},
+		{srun + "SLUICE_ROOT=n1:7000", 7000, 7099, []int{7000}},
+		{"SLUICE_RANK=1 SLUICE_SIZE=2 SLUICE_ROOT=n1:80", 7000, 7099, []int{80}},
+	} {
+		job := must(Detect(t.Context(), getenvOf(strings.Fields(c.vars+" SLUICE_TOKEN=t")...)))
+		job.Confine(nic.Ports{Low: c.low, High: c.high})
+		if !slices.Equal(job.root.candidates, c.want) || !slices.Equal(job.Ports.Reserved, c.want) {
+			t.Errorf("%s in %v: meets at %v and reserves %v, want %v", c.vars, job.Ports, job.root.candidates, job.Ports.Reserved, c.want)
+		}
+	}
 }
 
 func TestHandedOutSecretIsJoinedByTheToken(t *testing.T) {

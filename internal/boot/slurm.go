@@ -4,22 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"net"
 	"os/exec"
 	"regexp"
-	"strconv"
 	"strings"
 )
 
 const (
 	// slurmSize is set in the tasks of srun, and unlike SLURM_NTASKS not in a batch script.
 	slurmSize = "SLURM_STEP_NUM_TASKS"
-
-	// Rank 0 of a plain srun takes one of stepPorts ports, which follow from the step's
-	// number. They lie below those that Linux and Kubernetes give out.
-	lowestPort, portRange = 20000, 10000
-	stepPorts             = 4
 )
 
 // isSlurmShell recognizes the shell of salloc or srun --pty. It is a task, but what is
@@ -48,7 +41,7 @@ func fromSlurm(_ context.Context, getenv func(string) string) (Job, error) {
 	if root := getenv(envRoot); root != "" {
 		err = job.meetAt(root)
 	} else if node := firstHost(getenv("SLURM_STEP_NODELIST")); node != "" {
-		job.meet(func(ctx context.Context) (string, error) { return nodeAddress(ctx, node) }, "", portsOf(step)...)
+		job.meet(func(ctx context.Context) (string, error) { return nodeAddress(ctx, node) }, "", portsOf(step))
 	} else {
 		err = fmt.Errorf("SLURM_STEP_NODELIST names no node; set %s to the host and a free port of rank 0", envRoot)
 	}
@@ -57,14 +50,6 @@ func fromSlurm(_ context.Context, getenv func(string) string) (Job, error) {
 	}
 	job.Launcher = slurmStep{Launcher: job.Launcher, last: newLastResort(func() { cancelStep(step) })}
 	return job, nil
-}
-
-func portsOf(step string) []string {
-	ports := make([]string, stepPorts)
-	for i := range ports {
-		ports[i] = strconv.Itoa(lowestPort + int((crc32.ChecksumIEEE([]byte(step))%portRange+uint32(i))%portRange))
-	}
-	return ports
 }
 
 var hostRange = regexp.MustCompile(`\[(\w+)[^\]]*\]`)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/logging"
+	"github.com/sluice/sluice/internal/nic"
 )
 
 // Settings holds the value of every flag.
@@ -26,8 +27,9 @@ type Settings struct {
 	Networks  []string // -ll:networks; after Parse, some of SHM, UCX and TCP, or nil for the best available.
 	InFlight  int      // -ll:inflight
 
-	Interfaces []string // -ll:interfaces, for package nic.
-	TLS        bool     // -ll:tls
+	Interfaces []string  // -ll:interfaces, for package nic.
+	Ports      nic.Ports // -ll:ports
+	TLS        bool      // -ll:tls
 
 	Levels  logging.Levels // -level
 	LogFile string         // -logfile, for logging.Open.

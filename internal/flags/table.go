@@ -114,6 +114,12 @@ var table = []flag{
 		check: func(p *parser) error { return nic.Check(p.Interfaces) },
 	},
 	{
+		name: "-ll:ports", option: "Ports",
+		arg: "LOW-HIGH", help: "the TCP ports to listen on, such as 7000-7099", byDefault: nic.AnyPort,
+		set:   into(nic.ParsePorts, func(s *Settings) *nic.Ports { return &s.Ports }),
+		check: func(p *parser) error { return p.Ports.Check() },
+	},
+	{
 		name: "-ll:tls", option: "TLS",
 		arg: "0|1", help: "encrypt connections over TCP", byDefault: "0",
 		set: into(parseSwitch, func(s *Settings) *bool { return &s.TLS }),

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sluice/sluice/internal/nic"
 	"github.com/sluice/sluice/internal/transport"
 	"github.com/sluice/sluice/internal/transport/shm"
 	"github.com/sluice/sluice/internal/transport/sim"
@@ -27,7 +28,9 @@ const patience = 20 * time.Second
 type opener func(*sim.Network, transport.Bell) (transport.Transport, error)
 
 var networks = map[transport.Network]opener{
-	transport.TCP: func(_ *sim.Network, b transport.Bell) (transport.Transport, error) { return tcp.New("127.0.0.1", b) },
+	transport.TCP: func(_ *sim.Network, b transport.Bell) (transport.Transport, error) {
+		return tcp.New("127.0.0.1", nic.Ports{}, b)
+	},
 	transport.SHM: func(_ *sim.Network, b transport.Bell) (transport.Transport, error) { return shm.New(b) },
 	transport.Sim: func(n *sim.Network, b transport.Bell) (transport.Transport, error) { return n.Listen(b), nil },
 }

@@ -3,6 +3,7 @@ package transport_test
 import (
 	"testing"
 
+	"github.com/sluice/sluice/internal/nic"
 	"github.com/sluice/sluice/internal/transport"
 	"github.com/sluice/sluice/internal/transport/sim"
 	"github.com/sluice/sluice/internal/transport/tcp"
@@ -13,7 +14,7 @@ import (
 func TestConformanceOfUCX(t *testing.T) {
 	ucxtest.Loaded(t, func(t *testing.T, _ ucxtest.Install) {
 		conform(t, transport.UCX, func(_ *sim.Network, b transport.Bell) (transport.Transport, error) {
-			endpoint, err := tcp.Listen("127.0.0.1")
+			endpoint, err := tcp.Listen("127.0.0.1", nic.Ports{})
 			if err != nil {
 				return nil, err
 			}

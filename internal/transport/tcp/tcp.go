@@ -2,11 +2,15 @@
 package tcp
 
 import (
+	"errors"
+	"fmt"
 	"net"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sluice/sluice/internal/nic"
 	"github.com/sluice/sluice/internal/secure"
 	"github.com/sluice/sluice/internal/transport"
 	"github.com/sluice/sluice/internal/transport/epoll"
@@ -21,18 +25,30 @@ const unsentBytes = 128 << 10
 type Transport struct{ epoll.Endpoint }
 
 // Listen returns an Endpoint on a free port of each of the hosts, which are addresses
-// joined with commas.
-func Listen(hosts string) (*transport.Sockets, error) {
-	var addrs []string
-	for host := range strings.SplitSeq(hosts, ",") {
-		addrs = append(addrs, net.JoinHostPort(host, "0"))
+// joined with commas. Within a range it takes the lowest port that is free on them all.
+func Listen(hosts string, ports nic.Ports) (*transport.Sockets, error) {
+	for port := range ports.Candidates {
+		var addrs []string
+		for host := range strings.SplitSeq(hosts, ",") {
+			addrs = append(addrs, net.JoinHostPort(host, strconv.Itoa(port)))
+		}
+		sockets, err := transport.Listen("tcp", addrs...)
+		switch {
+		case !ports.Confined():
+			return sockets, err
+		case errors.Is(err, unix.EACCES):
+			return nil, fmt.Errorf("%w; give -ll:ports a range that this user may listen on, which usually starts at 1024 or above", err)
+		case !errors.Is(err, unix.EADDRINUSE):
+			return sockets, err
+		}
 	}
-	return transport.Listen("tcp", addrs...)
+	return nil, fmt.Errorf("no port of -ll:ports %v is free on %s; widen the range, since each rank of a host needs two "+
+		"(more with UCX), and rank 0 up to four more to start the job", ports, hosts)
 }
 
 // New returns a Transport that listens as Listen does.
-func New(hosts string, bell transport.Bell) (*Transport, error) {
-	sockets, err := Listen(hosts)
+func New(hosts string, ports nic.Ports, bell transport.Bell) (*Transport, error) {
+	sockets, err := Listen(hosts, ports)
 	if err != nil {
 		return nil, err
 	}

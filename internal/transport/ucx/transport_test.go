@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sluice/sluice/internal/nic"
 	"github.com/sluice/sluice/internal/transport"
 	"github.com/sluice/sluice/internal/transport/tcp"
 	"github.com/sluice/sluice/internal/transport/ucxtest"
@@ -24,7 +25,7 @@ import (
 
 func newNetwork(t *testing.T, unasked bool) *network {
 	t.Helper()
-	endpoint, err := tcp.Listen("127.0.0.1")
+	endpoint, err := tcp.Listen("127.0.0.1", nic.Ports{})
 	must(t, err)
 	n, err := New(Config{Endpoint: endpoint, Bell: transport.NewBell(), Ranks: 2, Unasked: unasked})
 	must(t, err)
