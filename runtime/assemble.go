@@ -48,10 +48,10 @@ func (b *builder) assemble(everyone roster) {
 	}
 	book := ledger.New(rt.Rank(), rt.Size())
 	index, neighbours := everyone.onMachine()
-	rivals := everyone.rivals(everyone.own)
+	share := everyone.coreShare(everyone.own)
 	// Ranks that share a process cannot hand each other a core by yielding their threads.
-	crowded := rivals > env.cores.count
-	if crowded && (!env.ownsProcess || rivals > mostRanksPerCore*env.cores.count) {
+	crowded := share.oversubscribed()
+	if crowded && (!env.ownsProcess || share.ranks > mostRanksPerCore*share.cores) {
 		env.spin = 0
 	}
 	var gpus []int
@@ -71,7 +71,7 @@ func (b *builder) assemble(everyone roster) {
 	rt.monitor = monitor.New(monitor.Config{
 		Identity: identity, Endpoint: b.endpoint, Launcher: rt.job.Launcher, Recorder: rt.recorder,
 		Contacts: column(everyone, func(c *card) monitor.Contact { return c.monitor }),
-		Ledger:   book, Pool: rt.pool.Snapshot, GPUs: len(gpus), PipelineDepth: link.PipelineDepth, RanksPerCore: rivals / env.cores.count,
+		Ledger:   book, Pool: rt.pool.Snapshot, GPUs: len(gpus), PipelineDepth: link.PipelineDepth, RanksPerCore: share.ranks / share.cores,
 		Devices: func() []detect.GPU { return rt.engine.GPUStatus() },
 		Warn:    s.Warn, Timeout: s.Timeout, Idle: s.Idle, Action: actions[s.Action], Stderr: env.stderr, ReportFile: s.Report,
 		Witness: rt.witness, Rule: rt.rule, Remedy: func(remedy detect.Remedy) { rt.core.Remedy(remedy) },
@@ -89,7 +89,7 @@ func (b *builder) assemble(everyone roster) {
 	rt.core = ops.NewCore(rt.node, book, identity.Incarnations, s.InFlight)
 	rt.world.engine = collective.NewEngine(rt.core, rt.monitor.Accuse, everyone.crowd)
 	rt.world.core, rt.world.group = rt.core, rt.world.engine.World()
-	workers := cmp.Or(s.CPUs, max(env.cores.count/rivals, 1))
+	workers := cmp.Or(s.CPUs, max(share.cores/share.ranks, 1))
 	rt.noResult.rt = rt
 	rt.tasks = task.NewEngine(context.WithValue(context.Background(), runtimeKey{}, rt), rt.core, workers, rt.runOnGPU)
 	config := dma.Config{Space: b.space, Pool: rt.pool, Logs: rt.logs, Driver: b.driver, GPUs: gpus, GPULimitBytes: s.GPULimit}
@@ -98,7 +98,7 @@ func (b *builder) assemble(everyone roster) {
 		first, second := &everyone.cards[a], &everyone.cards[b]
 		return first.mappable && second.mappable && first.sharesHost(second)
 	}
-	config.Copiers = min(workers, env.cores.count, maxCopiers)
+	config.Copiers = min(workers, share.cores, env.cores.count, maxCopiers)
 	rt.engine = dma.NewEngine(rt.core, config)
 	rt.core.OnRuling(func(*ops.Ruling) { rt.engine.EndRoutes() })
 	b.startTelemetry(book, everyone.jobID(), index)

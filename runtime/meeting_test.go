@@ -11,8 +11,8 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-func withCores(cores int) func(int, *environment) {
-	return func(_ int, env *environment) { env.cores.count, env.spin = cores, 0 }
+func withCores(count int) func(int, *environment) {
+	return func(_ int, env *environment) { env.cores, env.spin = cores{count: count}, 0 }
 }
 
 func TestACrowdMeetsInOneRoundWithTheSameResults(t *testing.T) {

@@ -138,21 +138,11 @@ func (r roster) onMachine() (index, count int) {
 	return index, count
 }
 
-// rivals counts the ranks that may run on a rank's cores, itself among them.
-func (r roster) rivals(of *card) (count int) {
-	for rank := range r.cards {
-		if c := &r.cards[rank]; c.machine == of.machine && c.cores.overlap(&of.cores) {
-			count++
-		}
-	}
-	return count
-}
-
 // crowd reports whether some ranks queue for the cores of one machine, and have rings to each
 // other. Every rank of the job gives the same answer.
 func (r roster) crowd(ranks []int) bool {
 	first := &r.cards[ranks[0]]
-	return r.rivals(first) > first.cores.count && !slices.ContainsFunc(ranks, func(rank int) bool { return !first.reaches(&r.cards[rank], transport.SHM) })
+	return r.coreShare(first).oversubscribed() && !slices.ContainsFunc(ranks, func(rank int) bool { return !first.reaches(&r.cards[rank], transport.SHM) })
 }
 
 // column returns one field of every card.
