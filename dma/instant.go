@@ -27,7 +27,7 @@ func (e *Engine) mayMove(ctx context.Context, dstRank, srcRank int32, bytes int6
 // would cost a small copy more than all the rest does.
 func (e *Engine) copyUnplanned(ctx context.Context, dst, src *Region, after []event.ID) bool {
 	to, from, n := &dst.memory.place, &src.memory.place, dst.elementBytes
-	if n != src.elementBytes || dst.dims != src.dims || to.GPU != mem.Host || from.GPU != mem.Host ||
+	if n != src.elementBytes || dst.class != src.class || dst.dims != src.dims || to.GPU != mem.Host || from.GPU != mem.Host ||
 		max(uint32(to.Rank), uint32(from.Rank)) >= uint32(e.node.Ranks()) || e.ledger.Tracer != nil {
 		return false
 	}

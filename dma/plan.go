@@ -119,8 +119,11 @@ func (e *Engine) plan(p *plan, dst, src *Region) *fault.Error {
 	if err := e.check("source", src); err != nil {
 		return err
 	}
-	if dst.elementBytes != src.elementBytes || !dst.congruent(src, 0) {
-		return unlike(dst, src)
+	if err := checkSameElements(dst, src); err != nil {
+		return err
+	}
+	if !dst.congruent(src, 0) {
+		return fault.New(fault.Invalid, "the source is %v but the destination is %v; their shapes must match, so take a Sub of the larger, or a Transpose", *src, *dst)
 	}
 	if dst.overlaps(src) {
 		return fault.New(fault.Invalid, "the source and the destination overlap in one allocation on %v; copy through a third region", dst.memory)

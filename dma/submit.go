@@ -50,7 +50,7 @@ func (e *Engine) Reduce(ctx context.Context, dst, src *Region, kernel arith.Kern
 	p := plan{kernel: kernel}
 	err := e.plan(&p, dst, src)
 	if err == nil {
-		err = cmp.Or(checkElement(dst, kernel.Element()), checkElement(src, kernel.Element()))
+		err = cmp.Or(dst.checkType(kernel.Element()), src.checkType(kernel.Element()))
 	}
 	if err != nil {
 		return e.Refuse(ledger.Reduction, tag, err)
@@ -62,7 +62,7 @@ func (e *Engine) Reduce(ctx context.Context, dst, src *Region, kernel arith.Kern
 func (e *Engine) Fill(ctx context.Context, dst *Region, element []byte, class arith.Class, after []event.ID, tag Tag) event.ID {
 	err := e.check("destination", dst)
 	if err == nil {
-		err = checkElement(dst, arith.Element{Bytes: int64(len(element)), Class: class})
+		err = dst.checkValue(element, class)
 	}
 	if element = shortest(element); err == nil && len(element) > maxFillBytes {
 		err = fault.New(fault.Invalid, "the value has %d B, and the limit is %d unless all are the same; fill its fields one by one", len(element), maxFillBytes)
@@ -84,17 +84,6 @@ func shortest(element []byte) []byte {
 		}
 	}
 	return element[:1]
-}
-
-func checkElement(r *Region, element arith.Element) *fault.Error {
-	if r.class != element.Class && r.class != 0 && element.Class != 0 {
-		return fault.New(fault.Invalid, "the type is for %v, but %v holds %v; use the type that it was allocated with, and convert a constant, as in float64(1)",
-			element.Class, *r, r.class)
-	}
-	if r.elementBytes != element.Bytes {
-		return fault.New(fault.Invalid, "the type has %d B, but the region is %v; use the type that it was allocated with", element.Bytes, *r)
-	}
-	return nil
 }
 
 // Refuse returns the failed event of an operation that was not submitted.

@@ -58,10 +58,10 @@ func (e *Engine) PlanFields(dsts, srcs []Region) (*Transfer, *fault.Error) {
 
 // checkRows checks that the rows of two regions are alike.
 func (e *Engine) checkRows(dst, src *Region) *fault.Error {
-	if err := cmp.Or(e.check("destination", dst), e.check("source", src)); err != nil {
+	if err := cmp.Or(e.check("destination", dst), e.check("source", src), checkSameElements(dst, src)); err != nil {
 		return err
 	}
-	if dst.elementBytes != src.elementBytes || !dst.congruent(src, 1) {
+	if !dst.congruent(src, 1) {
 		return fault.New(fault.Invalid, "the source is %v but the destination is %v; they may differ only in their first dimension", *src, *dst)
 	}
 	return nil
@@ -121,8 +121,8 @@ func (e *Engine) PlanIndexed(dst, src, index Region, scatter bool) (*Transfer, *
 		listed, name, chosen, chosenName = chosen, chosenName, listed, name
 	}
 	switch {
-	case index.dims != 1 || index.elementBytes != 4 && index.elementBytes != 8:
-		return nil, fault.New(fault.Invalid, "the index is %v; use one dimension of int32, int64 or int", index)
+	case !index.isIndex():
+		return nil, fault.New(fault.Invalid, "the index is %v and holds %v; use one dimension of int32, int64 or int", index, index.class)
 	case index.shape[0] != listed.shape[0]:
 		return nil, fault.New(fault.Invalid, "the index has %d entries, but the %s has %d rows; give one for each", index.shape[0], name, listed.shape[0])
 	case index.shape[0] > 0 && chosen.shape[0] == 0:

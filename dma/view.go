@@ -57,7 +57,8 @@ func (r Region) Transpose(order ...int) (Region, error) {
 	return t, nil
 }
 
-// Field returns the same bytes of each element of r. It is wiring for runtime.Field.
+// Field returns the same bytes of each element of r, taken as a type. It is wiring for
+// runtime.Field and runtime.Reinterpret.
 func Field(_ wiring.Token, r Region, offset int64, field arith.Element) Region {
 	r.offset, r.elementBytes, r.class = r.offset+offset, field.Bytes, field.Class
 	return r
@@ -72,15 +73,6 @@ func (r *Region) congruent(other *Region, first int32) bool {
 	a, b := r.shape, other.shape
 	unit := func(extent int64) bool { return extent == 1 }
 	return slices.Equal(slices.DeleteFunc(a[first:r.dims], unit), slices.DeleteFunc(b[first:other.dims], unit))
-}
-
-// unlike is the error of a copy between regions of other shapes or elements.
-func unlike(dst, src *Region) *fault.Error {
-	cure := "their shapes must match, so take a Sub of the larger, or a Transpose"
-	if dst.elementBytes != src.elementBytes {
-		cure = "their element sizes must match, since a copy converts nothing"
-	}
-	return fault.New(fault.Invalid, "the source is %v but the destination is %v; %s", *src, *dst, cure)
 }
 
 // overlaps reports whether two regions share a byte.

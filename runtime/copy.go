@@ -16,7 +16,7 @@ import (
 // are visible at dst. Until then, change neither and do not read dst.
 //
 // The regions may be on any ranks; the bytes do not pass through this one. They
-// must not overlap, and must have the same element size and the same shape, apart
+// must not overlap, and must have the same element type and the same shape, apart
 // from dimensions of extent 1. Copies are not ordered, except by [After].
 //
 // Copy blocks while -ll:inflight operations are unfinished. ctx bounds only that
@@ -71,9 +71,10 @@ func (rt *Runtime) start(ctx context.Context, t *dma.Transfer, err *fault.Error,
 }
 
 // Fill sets every element of a region of any rank to a value, and is otherwise like
-// Copy. Only the value crosses the network. T must have the size of the region's
-// elements, and at most 2,048 bytes unless all of them are the same. An integer is refused
-// for a region of floats, and the reverse: for those write 1.0, not 1.
+// Copy. Only the value crosses the network. T must be the type of the region's
+// elements, and have at most 2,048 bytes unless all of them are the same. For floats write
+// 1.0, not 1. A signed integer and an unsigned one of its size stand for each other where
+// the value fits both.
 func Fill[T any](ctx context.Context, rt *Runtime, dst dma.Region, value T, options ...OpOption) Event {
 	s, after := resolve(options, make([]event.ID, 0, usualPreconditions))
 	if err := checkElement(reflect.TypeFor[T]()); err != nil {

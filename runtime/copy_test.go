@@ -238,7 +238,7 @@ func TestBadRegionsAreRefused(t *testing.T) {
 		"bounds [3, 2)":              {only(grid.Sub([]int{3, 0}, []int{2, 4})), ErrInvalid},
 		"for its 2 dimensions":       {only(grid.Sub([]int{0}, []int{4})), ErrInvalid},
 		"is a view with gaps":        {only(Slice[float64](rt, column)), ErrInvalid},
-		"float32 has 4 B":            {only(Slice[float32](rt, grid)), ErrInvalid},
+		"a slice of float32: the type has 4 B":            {only(Slice[float32](rt, grid)), ErrInvalid},
 		"address the memory of rank": {only(Slice[float64](j.ranks[1], grid)), ErrInvalid},
 		"free the memory of rank 0":  {j.ranks[1].Free(grid), ErrInvalid},
 		"only part of an allocation": {rt.Free(column), ErrInvalid},

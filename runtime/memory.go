@@ -72,6 +72,9 @@ func Field[T any](r dma.Region, name string) (dma.Region, error) {
 	if t.Kind() != reflect.Struct || int(t.Size()) != r.ElementBytes() {
 		return dma.Region{}, fault.New(fault.Invalid, "%v is not a struct of the size of the elements of %v; use the type that it was allocated with", t, r)
 	}
+	if err := dma.CheckType(wiring.Token{}, &r, arith.ElementOf(t)); err != nil {
+		return dma.Region{}, err
+	}
 	field, found := t.FieldByName(name)
 	if !found || field.Type.Size() == 0 {
 		return dma.Region{}, fault.New(fault.Invalid, "%v has no field %q with a size; name one of its fields", t, name)
@@ -84,9 +87,24 @@ func Field[T any](r dma.Region, name string) (dma.Region, error) {
 	return dma.Field(wiring.Token{}, r, int64(offset), arith.ElementOf(field.Type)), nil
 }
 
+// Reinterpret returns a view of r whose elements are the same bytes, taken as the type T,
+// which must have their size. Nothing is converted: the float64 1 reads as the uint64
+// 0x3ff0000000000000. It works on any rank's region.
+func Reinterpret[T any](r dma.Region) (dma.Region, error) {
+	element, err := elementOf[T]()
+	if err != nil {
+		return dma.Region{}, err
+	}
+	if int(element.Bytes) != r.ElementBytes() {
+		return dma.Region{}, fault.New(fault.Invalid, "cannot reinterpret %v as %v, which has %d B; use a type of the size of its elements",
+			r, reflect.TypeFor[T](), element.Bytes)
+	}
+	return dma.Field(wiring.Token{}, r, 0, element), nil
+}
+
 // Slice returns the elements of a contiguous region in this rank's host memory,
 // in row-major order. The slice is that memory itself, and must not be used after
-// Free or Close. T must have the size of the region's elements, or be byte.
+// Free or Close. T must be the type of the region's elements, or byte; see [Reinterpret].
 func Slice[T any](rt *Runtime, r dma.Region) ([]T, error) {
 	element, err := elementOf[T]()
 	if err != nil {
@@ -96,11 +114,12 @@ func Slice[T any](rt *Runtime, r dma.Region) ([]T, error) {
 	if err != nil {
 		return nil, err
 	}
-	t, size, first := reflect.TypeFor[T](), int(element.Bytes), unsafe.Pointer(unsafe.SliceData(bytes))
-	if size != r.ElementBytes() && t.Kind() != reflect.Uint8 {
-		return nil, fault.New(fault.Invalid, "%v has %d B, but the region is %v; use the type that it was allocated with", t, size, r)
+	if t := reflect.TypeFor[T](); t.Kind() != reflect.Uint8 {
+		if err := dma.CheckType(wiring.Token{}, &r, element); err != nil {
+			return nil, err.In("a slice of " + t.String())
+		}
 	}
-	return unsafe.Slice((*T)(first), len(bytes)/size), nil
+	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(bytes))), len(bytes)/int(element.Bytes)), nil
 }
 
 func elementOf[T any]() (arith.Element, error) {

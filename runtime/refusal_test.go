@@ -25,10 +25,10 @@ func TestBadDataOperationsSayWhatToDo(t *testing.T) {
 		fault, cure string
 	}{
 		{Fill(bg, rt, a.Region, int32(1), Label("x")), ErrInvalid, `fill "x" (requested by rank 0): the type has 4 B, but the region is 4x2 x 8 B`, "use the type that it was allocated with"},
-		{Fill(bg, rt, regionAt[float64](j, here, 4), 1), ErrInvalid, "the type is for integers, but 4 x 8 B on rank 0 host holds floats", "as in float64(1)"},
-		{Fill(bg, rt, far, 0.5), ErrInvalid, "the type is for floats, but 4x2 x 8 B on rank 1 host holds integers", "use the type that it was allocated with"},
-		{Fill(bg, rt, must(Field[molecule](regionAt[molecule](j, here, 4), "Mass")), 1), ErrInvalid, "holds floats", "as in float64(1)"},
-		{Reduce[int64](bg, rt, line, regionAt[complex64](j, here, 4), Sum), ErrInvalid, "holds complex numbers", "use the type that it was allocated with"},
+		{Fill(bg, rt, regionAt[float64](j, here, 4), 1), ErrInvalid, "4 x 8 B on rank 0 host holds float64 values, but the fill is with int64 values", "as in float64(1)"},
+		{Fill(bg, rt, far, 0.5), ErrInvalid, "4x2 x 8 B on rank 1 host holds int64 values, but the fill is with float64 values", "use the type that it was allocated with"},
+		{Fill(bg, rt, must(Field[molecule](regionAt[molecule](j, here, 4), "Mass")), 1), ErrInvalid, "holds float64 values", "as in float64(1)"},
+		{Reduce[int64](bg, rt, line, regionAt[complex64](j, here, 4), Sum), ErrInvalid, "holds float32 values", "use regions of one type"},
 		{rt.Copy(bg, line, regionAt[int32](j, here, 4)), ErrInvalid, "the source is 4 x 4 B", "a copy converts nothing"},
 		{Fill(bg, rt, a.Region, new(int)), ErrInvalid, "*int holds pointers", "use numbers"},
 		{Fill(bg, rt, a.Region, struct{}{}), ErrInvalid, "has no size", "at least one byte"},

@@ -1,29 +1,48 @@
 package arith
 
-import "reflect"
-
-// A Class is a sort of number. The same value has other bytes in each, even at one size.
-type Class uint8
-
-// The classes. A type that is no number has the zero Class.
-const (
-	Integer Class = iota + 1
-	Float
-	Complex
+import (
+	"encoding/binary"
+	"hash/crc32"
+	"reflect"
 )
 
-// String gives the plural, as in "floats".
+// A Class says which numbers the bytes of an element stand for. Types whose numbers are all of
+// one kind, such as [3]float32, complex64 and float32, have that kind as their Class. Any other
+// type has a checksum of the places and kinds of its fields, with the bit mixed set.
+type Class uint32
+
+const (
+	// Raw is the Class of arrays of bytes, which may hold anything.
+	Raw   Class = 0
+	mixed Class = 1 << 31
+)
+
+var (
+	signedKinds   = map[uintptr]reflect.Kind{1: reflect.Int8, 2: reflect.Int16, 4: reflect.Int32, 8: reflect.Int64}
+	unsignedKinds = map[uintptr]reflect.Kind{1: reflect.Uint8, 2: reflect.Uint16, 4: reflect.Uint32, 8: reflect.Uint64}
+)
+
+// String gives the plural, as in "float64 values".
 func (c Class) String() string {
-	switch c {
-	case Integer:
-		return "integers"
-	case Float:
-		return "floats"
-	case Complex:
-		return "complex numbers"
+	switch {
+	case c == Raw:
+		return "bytes"
+	case c&mixed != 0:
+		return "structs with fields of several types"
 	}
-	return "no numbers"
+	return reflect.Kind(c).String() + " values"
 }
+
+// Unlike is String for a sentence that has just named another class.
+func (c Class) Unlike(named Class) string {
+	if c&named&mixed != 0 {
+		return "structs with other fields"
+	}
+	return c.String()
+}
+
+// Agrees reports whether elements of the two classes, and of one size, mean the same.
+func (c Class) Agrees(other Class) bool { return c == other || c == Raw || other == Raw }
 
 // An Element is all that a region remembers of its type.
 type Element struct {
@@ -31,22 +50,62 @@ type Element struct {
 	Class Class
 }
 
-// ElementOf describes a type.
-func ElementOf(t reflect.Type) Element { return Element{int64(t.Size()), classOf(t.Kind())} }
+// ElementOf describes a type that holds no pointer.
+func ElementOf(t reflect.Type) Element { return Element{int64(t.Size()), classOf(t)} }
 
 // Element describes the numbers that a kernel combines.
 func (k Kernel) Element() Element {
-	return Element{int64(k.numeric().bytes), classOf(k.numeric().kind)}
+	n := k.numeric()
+	return Element{int64(n.bytes), scalarClass(n.kind, uintptr(n.bytes))}
 }
 
-func classOf(kind reflect.Kind) Class {
+// IsInteger reports whether the element is one integer, with or without a sign.
+func (e Element) IsInteger() bool {
+	return e.Class != Raw && (e.Class == Class(signedKinds[uintptr(e.Bytes)]) || e.Class == Class(unsignedKinds[uintptr(e.Bytes)]))
+}
+
+func classOf(t reflect.Type) Class {
 	switch {
-	case reflect.Int <= kind && kind <= reflect.Uintptr:
-		return Integer
-	case kind == reflect.Float32 || kind == reflect.Float64:
-		return Float
-	case kind == reflect.Complex64 || kind == reflect.Complex128:
-		return Complex
+	case t.Kind() == reflect.Struct:
+		return structClass(t)
+	case t.Kind() != reflect.Array:
+		return scalarClass(t.Kind(), t.Size())
+	case t.Elem().Kind() == reflect.Uint8:
+		return Raw
 	}
-	return 0
+	return classOf(t.Elem())
+}
+
+// scalarClass takes int for the integer of its size, and a complex number for two floats.
+func scalarClass(kind reflect.Kind, bytes uintptr) Class {
+	switch kind {
+	case reflect.Int:
+		kind = signedKinds[bytes]
+	case reflect.Uint, reflect.Uintptr:
+		kind = unsignedKinds[bytes]
+	case reflect.Complex64:
+		kind = reflect.Float32
+	case reflect.Complex128:
+		kind = reflect.Float64
+	}
+	return Class(kind)
+}
+
+func structClass(t reflect.Type) Class {
+	var fields []byte
+	class, uniform, bytes := Raw, true, uintptr(0)
+	for field := range t.Fields() {
+		if field.Name == "_" || field.Type.Size() == 0 {
+			continue
+		}
+		own := classOf(field.Type)
+		class, uniform, bytes = own, uniform && (bytes == 0 || own == class), bytes+field.Type.Size()
+		for _, n := range [...]uint64{uint64(field.Offset), uint64(field.Type.Size()), uint64(own)} {
+			fields = binary.AppendUvarint(fields, n)
+		}
+	}
+	if uniform && bytes == t.Size() {
+		return class
+	}
+	return mixed | Class(crc32.ChecksumIEEE(fields))
 }
