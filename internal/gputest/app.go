@@ -16,17 +16,20 @@ type App struct {
 type action string
 
 const (
-	actStart     action = "start"
-	actAlloc     action = "Alloc"
-	actFree      action = "Free"
-	actWrite     action = "Write"
-	actRead      action = "Read"
-	actNewStream action = "NewStream"
-	actQuery     action = "Idle"
-	actMemset    action = "Memset"
-	actCopy      action = "CopyAsync"
-	actKernel    action = "Kernel"
-	actFinish    action = "finish"
+	actStart        action = "start"
+	actAlloc        action = "Alloc"
+	actFree         action = "Free"
+	actWrite        action = "Write"
+	actRDMAWrite    action = "RDMAWrite"
+	actRead         action = "Read"
+	actNewStream    action = "NewStream"
+	actQuery        action = "Idle"
+	actMemset       action = "Memset"
+	actCopy         action = "CopyAsync"
+	actKernel       action = "Kernel"
+	actFinish       action = "finish"
+	actBeginCapture action = "BeginCapture"
+	actEndCapture   action = "EndCapture"
 )
 
 // A request is an action with those arguments that it needs.
@@ -66,6 +69,14 @@ func (a *App) Free(p uint64) error {
 func (a *App) Write(p uint64, data []byte) {
 	a.control.tb.Helper()
 	a.must(request{action: actWrite, p: p, bytes: int64(len(data)), data: data})
+}
+
+// RDMAWrite stores data as a NIC does by GPUDirect RDMA. Work that is already queued
+// misses it, unless it is flushed or [Control.OrderRDMAWrites] says otherwise. Other
+// copies of the library see it only once work of this one has, or after a flush to all devices.
+func (a *App) RDMAWrite(p uint64, data []byte) {
+	a.control.tb.Helper()
+	a.must(request{action: actRDMAWrite, p: p, bytes: int64(len(data)), data: data})
 }
 
 // Read returns what is at a device pointer now, in the way that Write stores it.
@@ -113,6 +124,19 @@ func (a *App) Kernel(stream uintptr) (finish func()) {
 	finish = func() { a.must(request{action: actFinish, value: number}) }
 	a.control.tb.Cleanup(finish)
 	return finish
+}
+
+// BeginCapture begins to capture a graph on a stream, in global mode. The caller must
+// stay on its thread until EndCapture.
+func (a *App) BeginCapture(stream uintptr) {
+	a.control.tb.Helper()
+	a.must(request{action: actBeginCapture, stream: stream})
+}
+
+// EndCapture ends the capture, and returns an error if a call has invalidated it.
+func (a *App) EndCapture(stream uintptr) error {
+	_, err := a.try(request{action: actEndCapture, stream: stream})
+	return err
 }
 
 func (a *App) try(r request) (uint64, error) {

@@ -6,7 +6,7 @@ import (
 )
 
 // A Control steers one copy of the stand-in within this process. It is safe
-// for concurrent use, except that Configure, Fail, FailWith, HangCall, App and
+// for concurrent use, except that Configure, Show, Fail, FailWith, HangCall, App and
 // Record end the test on misuse, and so belong on its goroutine.
 type Control struct {
 	tb     testing.TB
@@ -17,12 +17,16 @@ type Control struct {
 type remote interface {
 	configure(gpus int, memoryBytes int64) (ok bool)
 	pause(paused bool)
-	refuseIPC()
+	show(physical []int) (ok bool)
+	orderRDMAWrites(ordering RDMAOrdering, canFlush bool)
+	refuseIPC(refused bool)
+	refuseToOpen(base uint64)
 	denyPeerAccess()
 	fail(ordinal, code int) (ok bool)
 	failCall(symbol string, code, skip int)
 	hangCall(symbol string, delta int) (ok bool)
 	currentGPU() int
+	captureIsRelaxed() bool
 	count() Counts
 	record() (work []Work, complete bool)
 	act(ordinal int, r request) (value uint64, code int)
@@ -47,6 +51,32 @@ func (c *Control) Configure(gpus int, memoryBytes int64) {
 	if !c.remote.configure(gpus, memoryBytes) {
 		c.tb.Fatalf("cannot give the stand-in %d GPUs of %d bytes: out of range, or it is already open", gpus, memoryBytes)
 	}
+}
+
+// Show makes this copy see only some of the machine's GPUs, numbered in the order given,
+// as in a container: the others' IPC handles fail to open with CUDA_ERROR_INVALID_VALUE (1).
+// It must come after any Configure, and before the library is opened.
+func (c *Control) Show(physical ...int) {
+	c.tb.Helper()
+	if !c.remote.show(physical) {
+		c.tb.Fatalf("cannot show the stand-in GPUs %v: too many, or it is already open", physical)
+	}
+}
+
+// An RDMAOrdering says whose queued work sees RDMA writes to a GPU with no flush.
+type RDMAOrdering int
+
+// The values of CUGPUDirectRDMAWritesOrdering.
+const (
+	OrderedForNone  RDMAOrdering = 0
+	OrderedForOwner RDMAOrdering = 100
+	OrderedForAll   RDMAOrdering = 200
+)
+
+// OrderRDMAWrites sets what the GPUs do with RDMA writes, and what their attributes say of
+// that. By default they order none, and can flush. It must come before a GPU is opened.
+func (c *Control) OrderRDMAWrites(ordering RDMAOrdering, canFlush bool) {
+	c.remote.orderRDMAWrites(ordering, canFlush)
 }
 
 // Pause stops the asynchronous work of all GPUs: once it returns, no byte
@@ -97,7 +127,14 @@ func (c *Control) HangCall(symbol string) (release func()) {
 
 // RefuseIPC makes this copy fail to make or open IPC handles from now on, with
 // CUDA_ERROR_NOT_SUPPORTED (801).
-func (c *Control) RefuseIPC() { c.remote.refuseIPC() }
+func (c *Control) RefuseIPC() { c.remote.refuseIPC(true) }
+
+// AllowIPC undoes RefuseIPC.
+func (c *Control) AllowIPC() { c.remote.refuseIPC(false) }
+
+// RefuseToOpen makes this copy fail to open the IPC handle of the one allocation that
+// its owner has at base, with CUDA_ERROR_MAP_FAILED (205).
+func (c *Control) RefuseToOpen(base uint64) { c.remote.refuseToOpen(base) }
 
 // DenyPeerAccess makes this copy say that no GPU can reach another. Enabling
 // access fails with CUDA_ERROR_PEER_ACCESS_UNSUPPORTED (217), as does opening a
@@ -109,3 +146,6 @@ func (c *Control) CurrentGPU() (ordinal int, ok bool) {
 	ordinal = c.remote.currentGPU()
 	return ordinal, ordinal >= 0
 }
+
+// CaptureIsRelaxed reports whether the calling thread's stream capture mode is relaxed.
+func (c *Control) CaptureIsRelaxed() bool { return c.remote.captureIsRelaxed() }

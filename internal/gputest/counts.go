@@ -22,6 +22,9 @@ type Counts struct {
 	EventQueries      int
 	DriverAllocations int
 	PeerEnables       int // Those that succeeded.
+	IPCExports        int // Refused ones too.
+	IPCOpens          int // Refused ones too.
+	RDMAFlushes       int
 
 	// Refusals counts the calls that broke a rule. It leaves out failures that
 	// a correct caller may meet: injected ones, a full GPU, a query about an
@@ -34,4 +37,4 @@ type Counts struct {
 // Live counts what has been taken from the driver and not given back: it is
 // zero if nothing leaked. Unlike the real driver, the stand-in does not clean
 // up when a context is released, unless that context has failed.
-type Live struct{ Allocations, Imports, Pins, Streams, Events, Retains int }
+type Live struct{ Allocations, Imports, Pins, Streams, Events, Graphs, Retains int }

@@ -14,6 +14,10 @@
 //     is refused while an importer has the memory open. Addresses are reused.
 //   - Each copy of the library stands for a process: it can open the IPC handles
 //     of any other, in this process or not, but not its own.
+//   - While a stream captures a graph in global mode, a call that allocates, frees,
+//     maps, pins, queries or waits fails (900) and invalidates the capture, unless
+//     its thread is in relaxed mode. An event recorded there cannot be queried (907).
+//   - Work that was queued before an RDMA write arrived misses it, unless it is flushed.
 //   - What it does not model is refused (801), never ignored.
 package gputest
 

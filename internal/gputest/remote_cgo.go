@@ -5,6 +5,7 @@ package gputest
 /*
 #cgo LDFLAGS: -ldl
 #include <dlfcn.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include "testdata/standin/api.h"
 #include "testdata/standin/control.h"
@@ -13,6 +14,10 @@ package gputest
 
 static int is_standin(void *l) { return FIND(l, standin_count) != NULL; }
 static int configure(void *l, int gpus, int64_t bytes) { return FIND(l, standin_configure)(gpus, bytes); }
+static int show(void *l, int *physical, int gpus) { return FIND(l, standin_show)(physical, gpus); }
+static void order_rdma(void *l, int ordering, bool can_flush) { FIND(l, standin_order_rdma)(ordering, can_flush); }
+static void refuse_to_open(void *l, uint64_t base) { FIND(l, standin_refuse_to_open)(base); }
+static int capture_mode(void *l) { return FIND(l, standin_capture_mode)(); }
 static void order(void *l, int order) { FIND(l, standin_order)(order); }
 static int fail(void *l, int ordinal, int code) { return FIND(l, standin_fail)(ordinal, code); }
 static void fail_call(void *l, char *symbol, int code, int skip) { FIND(l, standin_fail_call)(symbol, code, skip); }
@@ -78,7 +83,32 @@ func (l loaded) pause(paused bool) {
 	}
 }
 
-func (l loaded) refuseIPC()      { C.order(l.handle, C.STANDIN_REFUSE_IPC) }
+func (l loaded) show(physical []int) bool {
+	numbers := make([]C.int, len(physical))
+	for i, number := range physical {
+		numbers[i] = C.int(number)
+	}
+	return C.show(l.handle, unsafe.SliceData(numbers), C.int(len(numbers))) == 0
+}
+
+func (l loaded) orderRDMAWrites(ordering RDMAOrdering, canFlush bool) {
+	C.order_rdma(l.handle, C.int(ordering), C.bool(canFlush))
+}
+
+func (l loaded) refuseIPC(refused bool) {
+	if refused {
+		C.order(l.handle, C.STANDIN_REFUSE_IPC)
+	} else {
+		C.order(l.handle, C.STANDIN_ALLOW_IPC)
+	}
+}
+
+func (l loaded) refuseToOpen(base uint64) { C.refuse_to_open(l.handle, C.uint64_t(base)) }
+
+func (l loaded) captureIsRelaxed() bool {
+	return C.capture_mode(l.handle) == C.CU_STREAM_CAPTURE_MODE_RELAXED
+}
+
 func (l loaded) denyPeerAccess() { C.order(l.handle, C.STANDIN_DENY_PEER_ACCESS) }
 func (l loaded) currentGPU() int { return int(C.current_gpu(l.handle)) }
 
@@ -114,6 +144,7 @@ func (l loaded) count() Counts {
 			Pins:        int(c.pins),
 			Streams:     int(c.streams),
 			Events:      int(c.events),
+			Graphs:      int(c.graphs),
 			Retains:     int(c.retains),
 		},
 		Queued:            int(c.queued),
@@ -128,6 +159,9 @@ func (l loaded) count() Counts {
 		EventQueries:      int(c.event_queries),
 		DriverAllocations: int(c.driver_allocations),
 		PeerEnables:       int(c.peer_enables),
+		IPCExports:        int(c.ipc_exports),
+		IPCOpens:          int(c.ipc_opens),
+		RDMAFlushes:       int(c.rdma_flushes),
 		Refusals:          int(c.refusals),
 		LastRefusal:       C.GoString(&c.last_refusal[0]),
 	}
@@ -164,17 +198,20 @@ func (l loaded) record() ([]Work, bool) {
 }
 
 var actions = map[action]C.int{
-	actStart:     C.STANDIN_APP_START,
-	actAlloc:     C.STANDIN_APP_ALLOC,
-	actFree:      C.STANDIN_APP_FREE,
-	actWrite:     C.STANDIN_APP_WRITE,
-	actRead:      C.STANDIN_APP_READ,
-	actNewStream: C.STANDIN_APP_NEW_STREAM,
-	actQuery:     C.STANDIN_APP_QUERY,
-	actMemset:    C.STANDIN_APP_MEMSET,
-	actCopy:      C.STANDIN_APP_COPY,
-	actKernel:    C.STANDIN_APP_KERNEL,
-	actFinish:    C.STANDIN_APP_FINISH,
+	actStart:        C.STANDIN_APP_START,
+	actAlloc:        C.STANDIN_APP_ALLOC,
+	actFree:         C.STANDIN_APP_FREE,
+	actWrite:        C.STANDIN_APP_WRITE,
+	actRDMAWrite:    C.STANDIN_APP_RDMA_WRITE,
+	actRead:         C.STANDIN_APP_READ,
+	actNewStream:    C.STANDIN_APP_NEW_STREAM,
+	actQuery:        C.STANDIN_APP_QUERY,
+	actMemset:       C.STANDIN_APP_MEMSET,
+	actCopy:         C.STANDIN_APP_COPY,
+	actKernel:       C.STANDIN_APP_KERNEL,
+	actFinish:       C.STANDIN_APP_FINISH,
+	actBeginCapture: C.STANDIN_APP_BEGIN_CAPTURE,
+	actEndCapture:   C.STANDIN_APP_END_CAPTURE,
 }
 
 func (l loaded) act(ordinal int, r request) (value uint64, code int) {

@@ -38,6 +38,7 @@ func TestStandInIsStrict(t *testing.T) {
 		{name: "context_stack"}, {name: "peers"}, {name: "pointers"},
 		{name: "copy_3d"}, {name: "memsets"},
 		{name: "value_wait"}, {name: "hung_call"},
+		{name: "capture_modes"}, {name: "captured_event"}, {name: "rdma_write_after_queued_work"},
 		{name: "ipc_between_copies"}, {name: "ipc_refused"}, {name: "ipc_with_a_dying_process"},
 		{name: "second_free_hangs", setting: gputest.HangEnv + "=3:cuMemFree_v2:1"},
 		{name: "third_copy_fails", setting: gputest.FailEnv + "=3:700:2"},

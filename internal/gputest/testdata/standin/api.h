@@ -44,6 +44,11 @@
 	X(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, 803) \
 	X(CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE, 804) \
 	X(CUDA_ERROR_MPS_CLIENT_TERMINATED, 810) \
+	X(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, 900) \
+	X(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, 901) \
+	X(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906) \
+	X(CUDA_ERROR_CAPTURED_EVENT, 907) \
+	X(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD, 908) \
 	X(CUDA_ERROR_EXTERNAL_DEVICE, 911) \
 	X(CUDA_ERROR_UNKNOWN, 999)
 
@@ -86,6 +91,14 @@ CUresult cuStreamDestroy_v2(CUstream stream);
 CUresult cuStreamQuery(CUstream stream);
 CUresult cuStreamSynchronize(CUstream stream);
 CUresult cuStreamWaitValue32_v2(CUstream stream, CUdeviceptr p, uint32_t value, unsigned flags);
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode);
+CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode);
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph);
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status);
+CUresult cuGraphDestroy(CUgraph graph);
+
+CUresult cuFlushGPUDirectRDMAWrites(CUflushGPUDirectRDMAWritesTarget target, CUflushGPUDirectRDMAWritesScope scope);
 
 CUresult cuEventCreate(CUevent *event, unsigned flags);
 CUresult cuEventDestroy_v2(CUevent event);

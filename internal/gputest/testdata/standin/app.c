@@ -11,6 +11,11 @@ static CUresult access_memory(enum standin_action action, const struct standin_r
 	if (r->bytes == 0) return CUDA_SUCCESS;
 	struct side side;
 	TRY(resolve(&side, (struct end){CU_MEMORYTYPE_DEVICE, r->p, 0, 0}, (struct extent){r->bytes, 1, 1}));
+	if (action == STANDIN_APP_RDMA_WRITE) {
+		rdma_write(&side, data, r->bytes);
+		return CUDA_SUCCESS;
+	}
+	rdma_land(side.memory, NULL, NULL);
 	if (action == STANDIN_APP_WRITE) {
 		memcpy(side.first, data, r->bytes);
 	} else {
@@ -42,7 +47,9 @@ static CUresult finish(uint64_t number) {
 static CUresult act(enum standin_action action, struct standin_request *r, void *data) {
 	CUstream stream = (CUstream)r->stream;
 	CUdeviceptr p;
-	if (action == STANDIN_APP_WRITE || action == STANDIN_APP_READ) return access_memory(action, r, data);
+	if (action == STANDIN_APP_WRITE || action == STANDIN_APP_RDMA_WRITE || action == STANDIN_APP_READ) {
+		return access_memory(action, r, data);
+	}
 	if (action == STANDIN_APP_FINISH) return finish(r->value);
 	TRY(current->sticky);
 	switch (action) {
@@ -64,6 +71,10 @@ static CUresult act(enum standin_action action, struct standin_request *r, void 
 		return copy_linear(r->p, r->src, r->bytes, stream);
 	case STANDIN_APP_KERNEL:
 		return launch(stream, &r->value);
+	case STANDIN_APP_BEGIN_CAPTURE:
+		return capture_begin(stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+	case STANDIN_APP_END_CAPTURE:
+		return capture_end(stream);
 	default:
 		return CUDA_ERROR_NOT_SUPPORTED;
 	}

@@ -12,7 +12,8 @@ CUresult admit(const char *symbol, enum need need) {
 	if (need < NEED_CONTEXT) return CUDA_SUCCESS;
 	REQUIRE(current, INVALID_CONTEXT, "this thread has no current context");
 	REQUIRE(current->retains > 0 || current->app_retained, CONTEXT_IS_DESTROYED, "the current context was released");
-	return current->sticky;
+	TRY(current->sticky);
+	return need == NEED_NO_CAPTURE ? capture_allows_unsafe_call() : CUDA_SUCCESS;
 }
 
 CUresult refuse(CUresult code, const char *complaint) {

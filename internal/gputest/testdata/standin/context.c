@@ -13,6 +13,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
 	TRY(device_check(device));
 	CUcontext gpu = &state.gpus[device];
 	TRY(gpu->sticky);
+	TRY(capture_allows_unsafe_call()); // It may make the context.
 	gpu->retains++;
 	*context = gpu;
 	return CUDA_SUCCESS;
@@ -52,6 +53,7 @@ CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device) {
 	TRY(device_check(device));
 	CUcontext gpu = &state.gpus[device];
 	REQUIRE(gpu->retains > 0, INVALID_CONTEXT, "the context is not retained");
+	TRY(capture_allows_unsafe_call()); // It may destroy the context.
 	if (--gpu->retains > 0) return CUDA_SUCCESS;
 	if (!gpu->app_retained) {
 		gpu->peers = 0;
@@ -108,7 +110,7 @@ CUresult cuCtxPopCurrent_v2(CUcontext *context) {
 }
 
 CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
-	ENTER(NEED_CONTEXT);
+	ENTER(NEED_NO_CAPTURE);
 	TRY(check(peer));
 	REQUIRE(peer != current, INVALID_CONTEXT, "a context is not its own peer");
 	REQUIRE(flags == 0, INVALID_VALUE, "the flags are not 0");

@@ -11,6 +11,20 @@ int standin_configure(int gpus, int64_t memory_bytes) {
 	return 0;
 }
 
+int standin_show(const int *physical, int gpus) {
+	LOCK();
+	if (state.initialized || gpus > MAX_GPUS) return -1;
+	for (int i = 0; i < gpus; i++) state.physical[i] = physical[i];
+	state.gpu_count = gpus;
+	state.renumbered = true;
+	return 0;
+}
+
+void standin_refuse_to_open(uint64_t base) {
+	LOCK();
+	state.unopenable = base;
+}
+
 void standin_order(enum standin_order order) {
 	LOCK();
 	switch (order) {
@@ -21,7 +35,8 @@ void standin_order(enum standin_order order) {
 		queues_wake();
 		break;
 	case STANDIN_REFUSE_IPC:
-		state.ipc_refused = true;
+	case STANDIN_ALLOW_IPC:
+		state.ipc_refused = order == STANDIN_REFUSE_IPC;
 		break;
 	case STANDIN_DENY_PEER_ACCESS:
 		state.peers_denied = true;
@@ -49,5 +64,6 @@ void standin_count(struct standin_counts *counts) {
 	counts->pins = live(PIN);
 	counts->streams = live(STREAM);
 	counts->events = live(EVENT);
+	counts->graphs = live(GRAPH);
 	for (int i = 0; i < state.gpu_count; i++) counts->retains += state.gpus[i].retains;
 }

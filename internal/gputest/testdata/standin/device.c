@@ -7,7 +7,7 @@ CUresult initialize(void) {
 		long long gpus = gpus_setting();
 		long long bytes = setting("SLUICE_STANDIN_MEMORY", 16LL << 30);
 		if (gpus < 0 || gpus > MAX_GPUS || bytes < 0) return CUDA_ERROR_INVALID_VALUE;
-		state.gpu_count = gpus;
+		if (!state.renumbered) state.gpu_count = gpus;
 		state.memory_bytes = bytes;
 		state.configured = true;
 	}
@@ -57,7 +57,7 @@ CUresult cuDeviceGetName(char *name, int size, CUdevice device) {
 CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) {
 	ENTER(NEED_INIT);
 	TRY(device_check(device));
-	gpu_uuid((unsigned char *)uuid->bytes, device);
+	gpu_uuid((unsigned char *)uuid->bytes, physical_of(device));
 	return CUDA_SUCCESS;
 }
 
@@ -66,7 +66,7 @@ CUresult cuDeviceGetPCIBusId(char *id, int size, CUdevice device) {
 	ENTER(NEED_INIT);
 	TRY(device_check(device));
 	REQUIRE(size >= 13, INVALID_VALUE, "there is no room for the address");
-	snprintf(id, size, "5A1C:%02X:00.0", (unsigned char)(0x1a + device));
+	snprintf(id, size, "5A1C:%02X:00.0", (unsigned char)(0x1a + physical_of(device)));
 	return CUDA_SUCCESS;
 }
 
@@ -86,7 +86,14 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 		return CUDA_SUCCESS;
 	case CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY:
 	case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
+	case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED:
 		*value = 1;
+		return CUDA_SUCCESS;
+	case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS:
+		*value = state.cannot_flush ? 0 : CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST;
+		return CUDA_SUCCESS;
+	case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING:
+		*value = state.rdma_ordering;
 		return CUDA_SUCCESS;
 	default:
 		return refuse(CUDA_ERROR_NOT_SUPPORTED, "this attribute is not modelled");

@@ -6,6 +6,7 @@ struct CUevent_st {
 	struct object object;
 	CUstream stream; // A counted reference, or NULL if never recorded.
 	uint64_t ticket;
+	bool captured; // It was last recorded on a capturing stream.
 };
 
 static CUresult check(CUevent event) {
@@ -46,14 +47,19 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
 	if (event->stream) stream_release(event->stream);
 	event->stream = stream;
 	event->ticket = stream->queued;
+	event->captured = stream->capture != CU_STREAM_CAPTURE_STATUS_NONE;
 	state.counts.event_records++;
 	queue_wake(stream);
 	return CUDA_SUCCESS;
 }
 
 CUresult cuEventQuery(CUevent event) {
-	ENTER(NEED_CONTEXT);
+	ENTER(NEED_NO_CAPTURE);
 	TRY(check(event));
+	if (event->captured && event->stream->capture != CU_STREAM_CAPTURE_STATUS_NONE) {
+		event->stream->capture = CU_STREAM_CAPTURE_STATUS_INVALIDATED;
+	}
+	REQUIRE(!event->captured, CAPTURED_EVENT, "the event was last recorded on a capturing stream");
 	state.counts.event_queries++;
 	return event->stream && event->stream->finished < event->ticket ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
 }

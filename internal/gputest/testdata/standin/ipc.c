@@ -14,7 +14,8 @@
 enum { MAGIC = 0x51c0da1c };
 
 struct handle {
-	int32_t magic, pid, file, gpu;
+	int32_t magic, pid, file;
+	int32_t gpu;      // Its number on the machine.
 	uint64_t library; // Tells apart the copies in one process.
 	uint64_t inode, base, bytes;
 };
@@ -24,9 +25,10 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle *exported, CUdeviceptr p) {
 	ENTER(NEED_CONTEXT);
 	struct object *allocation = table_overlapping(ALLOCATION, p, 1);
 	REQUIRE(allocation, INVALID_VALUE, "that is not in an allocation of this process");
+	state.counts.ipc_exports++;
 	if (state.ipc_refused) return CUDA_ERROR_NOT_SUPPORTED;
 	struct handle handle = {
-		MAGIC, getpid(), allocation->file, allocation->gpu,
+		MAGIC, getpid(), allocation->file, physical_of(allocation->gpu),
 		(uintptr_t)&state, allocation->inode, allocation->base, allocation->bytes,
 	};
 	// Using both ends catches a caller that sends only part of the handle.
@@ -68,16 +70,28 @@ static struct object *already_open(const struct handle *handle) {
 	return NULL;
 }
 
+// visible_as returns the ordinal of one of the machine's GPUs, or -1 if it is hidden.
+static int visible_as(int physical) {
+	for (int ordinal = 0; ordinal < state.gpu_count; ordinal++) {
+		if (physical_of(ordinal) == physical) return ordinal;
+	}
+	return -1;
+}
+
 CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *p, CUipcMemHandle exported, unsigned flags) {
-	ENTER(NEED_CONTEXT);
+	ENTER(NEED_NO_CAPTURE);
 	struct handle handle;
 	memcpy(&handle, &exported, sizeof handle);
 	REQUIRE(flags == CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, INVALID_VALUE, "the flags are not LAZY_ENABLE_PEER_ACCESS");
 	REQUIRE(handle.magic == MAGIC && exported.reserved[sizeof exported - 1] == 1, INVALID_VALUE, "that is not a handle");
 	REQUIRE(handle.pid != getpid() || handle.library != (uintptr_t)&state, INVALID_CONTEXT,
 		"a process cannot open its own handle");
+	state.counts.ipc_opens++;
 	if (state.ipc_refused) return CUDA_ERROR_NOT_SUPPORTED;
-	if (state.peers_denied && handle.gpu != ordinal_of(current)) return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
+	if (handle.base == state.unopenable) return CUDA_ERROR_MAP_FAILED;
+	int gpu = visible_as(handle.gpu);
+	if (gpu < 0) return CUDA_ERROR_INVALID_VALUE;
+	if (state.peers_denied && gpu != ordinal_of(current)) return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
 
 	struct object *import = already_open(&handle);
 	if (!import) {
@@ -86,7 +100,7 @@ CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *p, CUipcMemHandle exported, unsigned
 		REQUIRE(file >= 0, INVALID_HANDLE, "the allocation has been freed");
 		import = memory_map(IMPORT, file, handle.bytes, handle.base);
 		if (!import) return CUDA_ERROR_MAP_FAILED;
-		import->gpu = handle.gpu;
+		import->gpu = gpu;
 	}
 	import->opens++;
 	*p = import->base;
@@ -94,7 +108,7 @@ CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *p, CUipcMemHandle exported, unsigned
 }
 
 CUresult cuIpcCloseMemHandle(CUdeviceptr p) {
-	ENTER(NEED_CONTEXT);
+	ENTER(NEED_NO_CAPTURE);
 	struct object *import = table_at(IMPORT, p);
 	REQUIRE(import, INVALID_VALUE, "that is not the start of an import");
 	REQUIRE(import->owner == current, INVALID_CONTEXT, "another context opened it");

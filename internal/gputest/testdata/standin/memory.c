@@ -31,6 +31,7 @@ struct object *memory_map(enum kind kind, int file, size_t bytes, uintptr_t avoi
 
 void memory_destroy(struct object *memory) {
 	if (memory->kind == ALLOCATION) memory->owner->used_bytes -= memory->bytes;
+	rdma_land(memory, NULL, NULL);
 	munmap(memory->backing, memory->bytes);
 	flock(memory->file, LOCK_UN); // Closing is not enough while a forked child has the file.
 	close(memory->file);
@@ -81,12 +82,12 @@ CUresult memory_free(CUdeviceptr p) {
 }
 
 CUresult cuMemAlloc_v2(CUdeviceptr *p, size_t bytes) {
-	ENTER(NEED_CONTEXT);
+	ENTER(NEED_NO_CAPTURE);
 	return memory_alloc(p, bytes);
 }
 
 CUresult cuMemFree_v2(CUdeviceptr p) {
-	ENTER(NEED_CONTEXT);
+	ENTER(NEED_NO_CAPTURE);
 	return memory_free(p);
 }
 

@@ -7,7 +7,7 @@
 #include "state.h"
 
 CUresult cuMemHostRegister_v2(void *p, size_t bytes, unsigned flags) {
-	ENTER(NEED_CONTEXT);
+	ENTER(NEED_NO_CAPTURE);
 	uintptr_t base = (uintptr_t)p, skew = base % sysconf(_SC_PAGESIZE);
 	REQUIRE((flags & ~CU_MEMHOSTREGISTER_DEVICEMAP) == CU_MEMHOSTREGISTER_PORTABLE, NOT_SUPPORTED,
 		"only PORTABLE is modelled, with or without DEVICEMAP");
@@ -49,7 +49,7 @@ void pin_destroy(struct object *pin) {
 }
 
 CUresult cuMemHostUnregister(void *p) {
-	ENTER(NEED_CONTEXT);
+	ENTER(NEED_NO_CAPTURE);
 	struct object *pin = table_at(PIN, (uintptr_t)p);
 	REQUIRE(pin, HOST_MEMORY_NOT_REGISTERED, "that is not the start of a registered range");
 	REQUIRE(pin->uses == 0, ILLEGAL_STATE, "queued work uses the memory");

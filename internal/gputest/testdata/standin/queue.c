@@ -39,6 +39,8 @@ static bool attempt(CUstream stream, const struct op *op) {
 		return false;
 	}
 	if (is_hold(op)) return true;
+	rdma_land(op->src.memory, op, stream->object.owner);
+	rdma_land(op->dst.memory, op, stream->object.owner);
 	state.running++;
 	pthread_mutex_unlock(&state.mutex);
 	execute(op);
@@ -95,10 +97,12 @@ void queues_halt(void) {
 // waits. Work thus happens as late as it can, and costs one wake-up a batch.
 // A hold starts at once, because a free on another stream waits for it.
 void queue_push(CUstream stream, struct op op) {
+	if (stream->capture != CU_STREAM_CAPTURE_STATUS_NONE) return;
 	struct op *queued = must_calloc(sizeof op);
 	*queued = op;
 	queued->by_app = in_app;
 	queued->queued_ns = now_ns();
+	queued->number = ++state.ops_queued;
 	if (stream->head) {
 		stream->tail->next = queued;
 	} else {

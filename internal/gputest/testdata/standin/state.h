@@ -27,7 +27,7 @@ struct CUctx_st {
 
 // ALLOCATION, IMPORT and ALIAS are the kinds that have device addresses. An
 // alias is the device's view of a pin.
-enum kind { ALLOCATION, IMPORT, ALIAS, PIN, STREAM, EVENT, KINDS };
+enum kind { ALLOCATION, IMPORT, ALIAS, PIN, STREAM, EVENT, GRAPH, KINDS };
 
 // An object is anything that a context owns. It covers a range of addresses,
 // by which it is found: a handle is never trusted before that.
@@ -42,7 +42,7 @@ struct object {
 	int uses;              // Queued operations that touch it.
 	char *backing;         // Where the bytes really are.
 	size_t reserved_bytes; // Of device addresses.
-	int gpu;               // Where it lies; for an import, not always the owner.
+	int gpu;               // The ordinal of the GPU where it lies; for an import, not always the owner.
 	int file;              // Behind an allocation or an import.
 	uint64_t inode;        // Of file. It tells apart allocations at one address.
 	int opens;             // Of an import.
@@ -84,6 +84,7 @@ struct op {
 	bool released;  // A kernel that has been told to finish.
 	bool by_app;
 	int64_t queued_ns;
+	uint64_t number; // Its place among the ops of all streams, from 1.
 };
 
 struct CUstream_st {
@@ -96,6 +97,10 @@ struct CUstream_st {
 	int references;            // Its handle, its thread, events and waiting callers.
 	bool serving;              // It has a thread.
 	bool destroyed;
+
+	CUstreamCaptureStatus capture; // The next two hold while it is not NONE.
+	CUstreamCaptureMode capture_mode;
+	pthread_t capturer;
 };
 
 struct state {
@@ -104,12 +109,18 @@ struct state {
 
 	bool configured, initialized;
 	int gpu_count;
+	bool renumbered;        // If not, an ordinal is the GPU's number on the machine.
+	int physical[MAX_GPUS]; // That number, by ordinal.
 	size_t memory_bytes;
 	struct CUctx_st gpus[MAX_GPUS];
 	struct table tables[KINDS];
 	CUstream streams; // All, also the legacy and the destroyed ones that still run.
 
 	bool paused, ipc_refused, peers_denied;
+	uint64_t unopenable; // Its owner's address of an allocation that cannot be opened.
+	int rdma_ordering;   // A CUGPUDirectRDMAWritesOrdering.
+	bool cannot_flush;
+	uint64_t ops_queued;
 	int halts;   // Callers that hold the streams still for a moment.
 	int running; // Ops whose bytes are moving now.
 
@@ -122,6 +133,8 @@ extern __thread bool in_app;         // This thread acts for the application.
 extern __thread const char *calling; // The driver call that this thread is in.
 
 static inline int ordinal_of(CUcontext gpu) { return gpu - state.gpus; }
+
+static inline int physical_of(int ordinal) { return state.renumbered ? state.physical[ordinal] : ordinal; }
 
 static inline void unlock(pthread_mutex_t **mutex) { pthread_mutex_unlock(*mutex); }
 
@@ -144,7 +157,10 @@ static inline void unlock(pthread_mutex_t **mutex) { pthread_mutex_unlock(*mutex
 	} while (0)
 
 // ENTER opens every driver call: it locks, and checks what the call needs.
-enum need { NEED_NOTHING, NEED_INIT, NEED_CONTEXT };
+// NEED_NO_CAPTURE is NEED_CONTEXT for the calls that cuda.h calls potentially
+// unsafe during a capture. It lists none, so here they are all that allocate,
+// free, map, pin, query or wait.
+enum need { NEED_NOTHING, NEED_INIT, NEED_CONTEXT, NEED_NO_CAPTURE };
 #define ENTER(need) \
 	LOCK(); \
 	TRY(admit(__func__, need))
@@ -193,6 +209,14 @@ CUresult stream_find(CUstream *stream);
 CUresult stream_query(CUstream stream);
 void stream_destroy(CUstream stream);
 void stream_release(CUstream stream);
+
+CUresult capture_begin(CUstream stream, CUstreamCaptureMode mode);
+CUresult capture_end(CUstream stream);
+CUresult capture_allows_unsafe_call(void);
+
+void rdma_write(const struct side *side, const void *data, size_t bytes);
+// rdma_land stores the RDMA writes to memory that op sees on gpu, or all if op is NULL.
+void rdma_land(const struct object *memory, const struct op *op, CUcontext gpu);
 
 void queue_push(CUstream stream, struct op op);
 void queue_wake(CUstream stream);

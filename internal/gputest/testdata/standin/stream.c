@@ -93,12 +93,12 @@ CUresult stream_query(CUstream stream) {
 }
 
 CUresult cuStreamQuery(CUstream stream) {
-	ENTER(NEED_CONTEXT);
+	ENTER(NEED_NO_CAPTURE);
 	return stream_query(stream);
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
-	ENTER(NEED_CONTEXT);
+	ENTER(NEED_NO_CAPTURE);
 	TRY(stream_find(&stream));
 	stream->references++;
 	drain(stream);
