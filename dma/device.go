@@ -2,12 +2,14 @@ package dma
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 
 	"github.com/sluice/sluice/gpu"
 	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/layout"
 	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/wiring"
 )
 
 // These bound one batch of a copy between memories that a GPU can address, so that it
@@ -80,7 +82,12 @@ func (e *Engine) whenDone(f func(*fault.Error)) func(error) {
 	})
 }
 
-func (e *Engine) gpuError(err error) *fault.Error { return fault.FromGPU(e.rank, err) }
+func (e *Engine) gpuError(err error) *fault.Error {
+	if errors.Is(err, wiring.ErrCapturing) {
+		return fault.New(fault.Invalid, "rank %d: %w", e.rank, err)
+	}
+	return fault.FromGPU(e.rank, err)
+}
 
 // A deviceRun is what a copyOp needs for the GPU. It stays with the copyOp.
 type deviceRun struct {

@@ -132,6 +132,9 @@ func (e *Engine) HoldStream(ctx context.Context, m Memory, stream gpu.Stream, af
 	held := false
 	if err := e.withGPU(m, "use a stream on", func(g openDevice) *fault.Error {
 		if !g.CanHold() {
+			if err := g.CheckStream(stream); err != nil {
+				return e.gpuError(err)
+			}
 			return nil
 		}
 		ticket, failure := e.admitStream(ctx)

@@ -17,7 +17,7 @@ import (
 
 func deviceMemory(device *gpu.Device, p gpu.Pointer, bytes int64) transport.Memory {
 	return transport.Memory{Device: uintptr(p), DeviceBytes: bytes, InContext: func(f func()) error {
-		return device.Run(func(gpu.Stream) { f() }, func(gpu.Stream) {})
+		return device.RunOwn(func(gpu.Stream) { f() })
 	}}
 }
 
@@ -26,7 +26,8 @@ func (e *Engine) trialOf(device *gpu.Device) func() error {
 	trials := e.writing.exposures.trials
 	if trials[device] == nil {
 		trials[device] = sync.OnceValue(func() error {
-			if err := try(e.writing.Registrar, device); err != nil {
+			// The network's library may call the driver too.
+			if err := device.Relaxed(func() error { return try(e.writing.Registrar, device) }); err != nil {
 				return fmt.Errorf("gpu%d: %w", device.Ordinal(), err)
 			}
 			return nil

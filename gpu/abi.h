@@ -10,18 +10,30 @@
 typedef int CUresult;
 typedef int CUdevice;
 typedef int CUdevice_attribute;
+typedef int CUflushGPUDirectRDMAWritesScope;
+typedef int CUflushGPUDirectRDMAWritesTarget;
 typedef int CUmemorytype;
 typedef int CUpointer_attribute;
+typedef int CUstreamCaptureMode;
+typedef int CUstreamCaptureStatus;
 typedef uint32_t cuuint32_t;
 typedef unsigned long long CUdeviceptr;
 typedef struct CUarray_st *CUarray;
 typedef struct CUctx_st *CUcontext;
 typedef struct CUevent_st *CUevent;
+typedef struct CUgraph_st *CUgraph;
 typedef struct CUstream_st *CUstream;
 
 enum {
 	CU_DEVICE_ATTRIBUTE_MAX_PITCH = 11,
+	CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED = 116,
+	CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS = 117,
+	CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING = 118,
 	CU_EVENT_DISABLE_TIMING = 2,
+	CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST = 1,
+	CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX = 0,
+	CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER = 100,
+	CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_ALL_DEVICES = 200,
 	CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS = 1,
 	CU_MEMHOSTREGISTER_PORTABLE = 1,
 	CU_MEMHOSTREGISTER_DEVICEMAP = 2,
@@ -29,6 +41,8 @@ enum {
 	CU_MEMORYTYPE_DEVICE = 2,
 	CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
 	CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9,
+	CU_STREAM_CAPTURE_MODE_RELAXED = 2,
+	CU_STREAM_CAPTURE_STATUS_NONE = 0,
 	CU_STREAM_NON_BLOCKING = 1,
 	CU_STREAM_WAIT_VALUE_GEQ = 0,
 };
@@ -104,6 +118,11 @@ typedef struct {
 	X(cuStreamWaitValue32_v2, CUstream, CUdeviceptr, cuuint32_t, unsigned) \
 	X(cuStreamDestroy_v2, CUstream) \
 	X(cuStreamSynchronize, CUstream) \
+	X(cuThreadExchangeStreamCaptureMode, CUstreamCaptureMode *) \
+	X(cuStreamIsCapturing, CUstream, CUstreamCaptureStatus *) \
+	X(cuStreamEndCapture, CUstream, CUgraph *) \
+	X(cuGraphDestroy, CUgraph) \
+	X(cuFlushGPUDirectRDMAWrites, CUflushGPUDirectRDMAWritesTarget, CUflushGPUDirectRDMAWritesScope) \
 	X(cuEventCreate, CUevent *, unsigned) \
 	X(cuEventDestroy_v2, CUevent) \
 	X(cuEventRecord, CUevent, CUstream) \

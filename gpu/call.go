@@ -2,7 +2,6 @@ package gpu
 
 import (
 	"cmp"
-	goruntime "runtime"
 )
 
 // admit keeps the context alive until helpers.Done, unless the device is closing.
@@ -29,16 +28,16 @@ func (d *Device) marked(f func() error) error {
 	return err
 }
 
-// inContext runs f with the context current, and leaves the thread as it was. The
-// caller must have been admitted.
+// inContext runs f with the context current and in relaxed capture mode, and leaves the
+// thread as it was. The caller must have been admitted.
 func (d *Device) inContext(f func() error) error {
-	goruntime.LockOSThread()
-	defer goruntime.UnlockOSThread()
 	return d.marked(func() error {
-		if err := d.cuda.pushContext(d.context); err != nil {
-			return err
-		}
-		return cmp.Or(f(), d.cuda.popContext())
+		return d.Relaxed(func() error {
+			if err := d.cuda.pushContext(d.context); err != nil {
+				return err
+			}
+			return cmp.Or(f(), d.cuda.popContext())
+		})
 	})
 }
 

@@ -6,6 +6,16 @@ type handle uintptr
 // An ipcHandle is a CUipcMemHandle.
 type ipcHandle = [64]byte
 
+// A captureMode is a CUstreamCaptureMode.
+type captureMode int
+
+// rdmaInfo is what a GPU does with the RDMA writes to its memory.
+type rdmaInfo struct {
+	supported, canFlush bool
+	// ordered is set if kernels see the writes with no flush.
+	ordered bool
+}
+
 type deviceInfo struct {
 	id                   int // The CUdevice.
 	name, uuid, bus      string
@@ -25,6 +35,12 @@ type cuda interface {
 	deviceCount() (int, error)
 	describe(ordinal int) (deviceInfo, error)
 	canReach(device, peer int) (bool, error)
+	// describeRDMA and flushRDMA are about the kernels of the GPU itself, or else of all GPUs.
+	describeRDMA(device int, allGPUs bool) (rdmaInfo, error)
+
+	// These two are for the calling thread.
+	relaxCapture() (before captureMode, err error)
+	restoreCapture(before captureMode) error
 
 	retainContext(device int) (handle, error)
 	releaseContext(device int) error
@@ -35,6 +51,9 @@ type cuda interface {
 	createStream(urgent bool) (handle, error)
 	destroyStream(stream handle) error
 	synchronize(stream handle) error
+	isCapturing(stream handle) (bool, error)
+	discardCapture(stream handle) error
+	flushRDMA(allGPUs bool) error
 
 	createEvent() (handle, error)
 	destroyEvent(event handle) error

@@ -73,7 +73,7 @@ func (l library) describe(ordinal int) (deviceInfo, error) {
 		l.check("cuDeviceGetUuid", C.shim_device_uuid(l.cu, &uuid, device)),
 		l.check("cuDeviceGetPCIBusId", C.shim_device_bus(l.cu, &bus[0], C.int(len(bus)-1), device)),
 		l.check("cuDeviceTotalMem", C.shim_device_bytes(l.cu, &bytes, device)),
-		l.check("cuDeviceGetAttribute", C.shim_max_pitch(l.cu, &maxPitch, device)),
+		l.check("cuDeviceGetAttribute", C.shim_attribute(l.cu, &maxPitch, C.CU_DEVICE_ATTRIBUTE_MAX_PITCH, device)),
 	); err != nil {
 		return deviceInfo{}, err
 	}
@@ -88,6 +88,54 @@ func (l library) canReach(device, peer int) (bool, error) {
 	var can C.int
 	err := l.check("cuDeviceCanAccessPeer", C.shim_can_reach(l.cu, &can, C.CUdevice(device), C.CUdevice(peer)))
 	return err == nil && can != 0, err
+}
+
+// rdmaScope returns a number that cuda.h has us compare with a GPU's ordering.
+func rdmaScope(allGPUs bool) C.int {
+	if allGPUs {
+		return C.CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_ALL_DEVICES
+	}
+	return C.CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER
+}
+
+func (l library) describeRDMA(device int, allGPUs bool) (rdmaInfo, error) {
+	var supported, options, ordering C.int
+	err := l.check("cuDeviceGetAttribute", cmp.Or(
+		C.shim_attribute(l.cu, &supported, C.CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED, C.CUdevice(device)),
+		C.shim_attribute(l.cu, &options, C.CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS, C.CUdevice(device)),
+		C.shim_attribute(l.cu, &ordering, C.CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING, C.CUdevice(device)),
+	))
+	return rdmaInfo{
+		supported: supported != 0, canFlush: options&C.CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST != 0, ordered: ordering >= rdmaScope(allGPUs),
+	}, err
+}
+
+func (l library) flushRDMA(allGPUs bool) error {
+	return l.check("cuFlushGPUDirectRDMAWrites", C.shim_flush_rdma(l.cu, rdmaScope(allGPUs)))
+}
+
+func (l library) exchangeCaptureMode(mode C.CUstreamCaptureMode) (captureMode, error) {
+	err := l.check("cuThreadExchangeStreamCaptureMode", C.shim_exchange_capture_mode(l.cu, &mode))
+	return captureMode(mode), err
+}
+
+func (l library) relaxCapture() (captureMode, error) {
+	return l.exchangeCaptureMode(C.CU_STREAM_CAPTURE_MODE_RELAXED)
+}
+
+func (l library) restoreCapture(before captureMode) error {
+	_, err := l.exchangeCaptureMode(C.CUstreamCaptureMode(before))
+	return err
+}
+
+func (l library) isCapturing(stream handle) (bool, error) {
+	var status C.CUstreamCaptureStatus
+	err := l.check("cuStreamIsCapturing", C.shim_capture_status(l.cu, &status, C.uintptr_t(stream)))
+	return err == nil && status != C.CU_STREAM_CAPTURE_STATUS_NONE, err
+}
+
+func (l library) discardCapture(stream handle) error {
+	return l.check("cuStreamEndCapture", C.shim_discard_capture(l.cu, C.uintptr_t(stream)))
 }
 
 func (l library) retainContext(device int) (handle, error) {

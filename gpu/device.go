@@ -32,6 +32,7 @@ type Device struct {
 
 	// The device's goroutine sets these and then closes ready.
 	info     deviceInfo
+	rdma     rdmaInfo
 	context  handle
 	setUpErr error
 	ready    chan struct{}
@@ -78,7 +79,7 @@ func (d *Device) serve(driver *Driver) {
 	goruntime.LockOSThread()
 	defer goruntime.UnlockOSThread()
 
-	w := &worker{Device: d}
+	w := &worker{Device: d, severalGPUs: driver.count > 1}
 	if d.ordinal < 0 || d.ordinal >= driver.count {
 		d.setUpErr = fmt.Errorf("it does not exist: this process sees %d GPUs, numbered from 0", driver.count)
 	} else {
@@ -115,13 +116,19 @@ func (d *Device) Ordinal() int { return d.ordinal }
 // batch from then on. Once Close has been called, b is refused: b.Done gets an
 // error on a new goroutine, in no particular order.
 func (d *Device) Submit(b *Batch) {
+	q := deviceQueue
+	if len(b.Transfers) > 0 {
+		q = queue(min(b.Transfers[0].Kind, DeviceToDevice))
+	}
+	d.submit(b, q)
+}
+
+func (d *Device) submit(b *Batch, q queue) {
 	if b.job.batch == b {
 		panic(fmt.Sprintf("gpu%d: batch %p submitted again before its Done", d.ordinal, b))
 	}
-	if b.job = (job{batch: b, queue: deviceQueue}); len(b.Transfers) > 0 {
-		b.job.queue = queue(min(b.Transfers[0].Kind, DeviceToDevice))
-	}
-	marks := &d.health.queues[b.job.queue]
+	b.job = job{batch: b, queue: q}
+	marks := &d.health.queues[q]
 	if marks.given.Add(1); !d.inbox.put(&b.job) {
 		marks.finished.Add(1)
 		b.job = job{}

@@ -14,15 +14,16 @@ var (
 type code int
 
 const (
-	codeInvalidValue   code = 1
-	codeOutOfMemory    code = 2
-	codeStubLibrary    code = 34
-	codeNoDevice       code = 100
-	codeNotReady       code = 600
-	codePeerEnabled    code = 704
-	codeSystemNotReady code = 802
-	codeDriverMismatch code = 803
-	codeCompatRefused  code = 804
+	codeInvalidValue    code = 1
+	codeOutOfMemory     code = 2
+	codeStubLibrary     code = 34
+	codeNoDevice        code = 100
+	codeNotReady        code = 600
+	codePeerEnabled     code = 704
+	codeSystemNotReady  code = 802
+	codeDriverMismatch  code = 803
+	codeCompatRefused   code = 804
+	codeCaptureImplicit code = 906
 )
 
 // stickyCodes ruin a context for good. The value says whether a kernel is the usual

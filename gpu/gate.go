@@ -67,12 +67,14 @@ func (g *gates) release() {
 	}
 }
 
-// CanHold reports whether Hold ever holds a stream in this process.
-func (d *Device) CanHold() bool { return d.gates.limit > 0 }
+// CanHold reports whether Hold ever holds a stream of this GPU. It does not where work
+// that is already queued could miss an RDMA write.
+func (d *Device) CanHold() bool { return d.gates.limit > 0 && !d.rdma.unflushable() }
 
 // Hold makes the later work on one of the application's streams wait until open is
 // called, which must happen once, and before Close. open never blocks. It is nil, and the
-// stream is not held, if that could hold up our own copies.
+// stream is not held, if that could hold up our own copies. A stream that is capturing
+// gives [wiring.ErrCapturing] either way.
 func (d *Device) Hold(stream Stream) (open func(), err error) {
 	g, index := &d.gates, -1
 	open = func() {
@@ -84,8 +86,8 @@ func (d *Device) Hold(stream Stream) (open func(), err error) {
 		}
 	}
 	err = d.callHere(func() (err error) {
-		if !d.CanHold() {
-			return nil
+		if err := d.refuseCapturing(stream); err != nil || !d.CanHold() {
+			return err
 		}
 		if g.setUp.Do(d.setUpGates); g.err != nil {
 			return g.err

@@ -15,8 +15,8 @@ const (
 	uploadQueue queue = iota
 	downloadQueue
 	deviceQueue
-	// callQueue has the calls that other goroutines make, and workerQueue the rounds of
-	// the device's own.
+	// callQueue has the calls that other goroutines make, and the flushes of RDMA writes.
+	// workerQueue has the rounds of the device's goroutine.
 	callQueue
 	workerQueue
 	// applicationQueue has what the application runs, as far as we know of it. gateQueue

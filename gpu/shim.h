@@ -79,8 +79,8 @@ static inline CUresult shim_can_reach(symbols *cu, int *can, CUdevice device, CU
 	return cu->cuDeviceCanAccessPeer(can, device, peer);
 }
 
-static inline CUresult shim_max_pitch(symbols *cu, int *bytes, CUdevice device) {
-	return cu->cuDeviceGetAttribute(bytes, CU_DEVICE_ATTRIBUTE_MAX_PITCH, device);
+static inline CUresult shim_attribute(symbols *cu, int *value, CUdevice_attribute attribute, CUdevice device) {
+	return cu->cuDeviceGetAttribute(value, attribute, device);
 }
 
 static inline CUresult shim_retain_context(symbols *cu, uintptr_t *context, CUdevice device) {
@@ -122,6 +122,25 @@ static inline CUresult shim_destroy_stream(symbols *cu, uintptr_t stream) {
 
 static inline CUresult shim_synchronize(symbols *cu, uintptr_t stream) {
 	return cu->cuStreamSynchronize((CUstream)stream);
+}
+
+static inline CUresult shim_exchange_capture_mode(symbols *cu, CUstreamCaptureMode *mode) {
+	return cu->cuThreadExchangeStreamCaptureMode(mode);
+}
+
+static inline CUresult shim_capture_status(symbols *cu, CUstreamCaptureStatus *status, uintptr_t stream) {
+	return cu->cuStreamIsCapturing((CUstream)stream, status);
+}
+
+// A capture that was invalidated ends with an error and no graph.
+static inline CUresult shim_discard_capture(symbols *cu, uintptr_t stream) {
+	CUgraph graph = NULL;
+	CUresult result = cu->cuStreamEndCapture((CUstream)stream, &graph);
+	return result || !graph ? result : cu->cuGraphDestroy(graph);
+}
+
+static inline CUresult shim_flush_rdma(symbols *cu, CUflushGPUDirectRDMAWritesScope scope) {
+	return cu->cuFlushGPUDirectRDMAWrites(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX, scope);
 }
 
 static inline CUresult shim_create_event(symbols *cu, uintptr_t *event) {

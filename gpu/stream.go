@@ -10,9 +10,15 @@ import (
 type Stream uintptr
 
 // Follow calls done, as a batch's Done is called, once the work that is on one of the
-// application's streams now has finished. After an error it does not.
+// application's streams now has finished. After an error it does not. A stream that is
+// capturing gives [wiring.ErrCapturing].
 func (d *Device) Follow(stream Stream, done func(error)) error {
-	return d.callHere(func() error { return d.follow(stream, applicationQueue, done) })
+	return d.callHere(func() error {
+		if err := d.refuseCapturing(stream); err != nil {
+			return err
+		}
+		return d.follow(stream, applicationQueue, done)
+	})
 }
 
 // follow needs the context.
@@ -36,7 +42,8 @@ func (d *Device) follow(stream Stream, q queue, done func(error)) error {
 
 // Run calls f on a locked thread, with the context current and a stream that nothing
 // else uses. However f ends, Run then calls settle, which must not return before the
-// stream's work has finished.
+// stream's work has finished. f is the application's code, so the thread's capture mode
+// stays as it is. If f leaves the stream capturing, that gives [wiring.ErrCapturing].
 func (d *Device) Run(f, settle func(Stream)) (err error) {
 	if err := d.admit(); err != nil {
 		return onDevice(d.ordinal, err)
@@ -61,10 +68,16 @@ func (d *Device) Run(f, settle func(Stream)) (err error) {
 	running.given.Add(1)
 	defer func() {
 		running.finished.Add(1)
-		err = onDevice(d.ordinal, d.cuda.popContext())
+		err = onDevice(d.ordinal, cmp.Or(d.endForgottenCapture(stream), d.cuda.popContext()))
 	}()
 	f(Stream(stream))
 	return nil
+}
+
+// RunOwn is Run for Sluice's own calls, which it makes in relaxed capture mode. f must
+// leave no work on the stream.
+func (d *Device) RunOwn(f func(Stream)) error {
+	return d.Relaxed(func() error { return d.Run(f, func(Stream) {}) })
 }
 
 func (d *Device) borrowStream() (stream handle, err error) {
@@ -85,11 +98,11 @@ func (d *Device) borrowStream() (stream handle, err error) {
 // yardstick that Sluice's own copies are measured against.
 func (d *Device) RawCopy(dst, src Pointer, bytes int64, times int) error {
 	var copyErr, waitErr error
-	err := d.Run(func(stream Stream) {
+	err := d.RunOwn(func(stream Stream) {
 		for i := 0; i < times && copyErr == nil; i++ {
 			copyErr = d.cuda.copyAny(dst, src, bytes, handle(stream))
 		}
 		waitErr = d.cuda.synchronize(handle(stream))
-	}, func(Stream) {})
+	})
 	return cmp.Or(err, onDevice(d.ordinal, cmp.Or(copyErr, waitErr)))
 }

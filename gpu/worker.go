@@ -15,7 +15,11 @@ const groupBytes = 128 << 10
 // it has no lock.
 type worker struct {
 	*Device
-	current bool
+	// severalGPUs is set if the process has others, whose kernels may read this one's memory.
+	severalGPUs bool
+	// relaxed and current say that setUp has changed the thread's capture mode, and its context.
+	relaxed, current bool
+	modeBefore       captureMode
 	// lanes has our own streams, by queue, and then those of the application's that
 	// are being followed.
 	lanes       []*lane
@@ -51,6 +55,13 @@ func (w *worker) setUp() (err error) {
 		return err
 	}
 	w.health.uuid.Store(&w.info.uuid)
+	if w.rdma, err = w.cuda.describeRDMA(w.info.id, w.severalGPUs); err != nil {
+		return err
+	}
+	if w.modeBefore, err = w.cuda.relaxCapture(); err != nil {
+		return err
+	}
+	w.relaxed = true
 	if w.context, err = w.cuda.retainContext(w.info.id); err != nil {
 		return err
 	}
@@ -101,6 +112,10 @@ func (w *worker) loop() {
 }
 
 func (w *worker) start(j *job) {
+	if j.queue == callQueue {
+		w.flush(j)
+		return
+	}
 	if j.queue >= ownQueues {
 		w.follow(j)
 		return
@@ -189,14 +204,18 @@ func (w *worker) finish(l *lane, g group) {
 	}
 	for range g.jobs {
 		j := l.jobs.pop()
-		b, err := j.batch, cmp.Or(g.err, j.err)
-		w.health.queues[j.queue].finished.Add(1)
-		*j = job{} // Before Done, which may submit b again.
-		if isClosed(w.health.condemned) && err != nil {
-			b.Done(w.health.verdict)
-		} else {
-			b.Done(onDevice(w.ordinal, err))
-		}
+		w.complete(j, cmp.Or(g.err, j.err))
+	}
+}
+
+func (w *worker) complete(j *job, err error) {
+	b := j.batch
+	w.health.queues[j.queue].finished.Add(1)
+	*j = job{} // Before Done, which may submit b again.
+	if isClosed(w.health.condemned) && err != nil {
+		b.Done(w.health.verdict)
+	} else {
+		b.Done(onDevice(w.ordinal, err))
 	}
 }
 
@@ -237,5 +256,8 @@ func (w *worker) tearDown() {
 	}
 	if w.context != 0 {
 		w.keep(w.cuda.releaseContext(w.info.id))
+	}
+	if w.relaxed {
+		w.keep(w.cuda.restoreCapture(w.modeBefore))
 	}
 }

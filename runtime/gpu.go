@@ -56,7 +56,8 @@ func (rt *Runtime) GPUPointer(r dma.Region) (first gpu.Pointer, strides []int, e
 
 // RecordStream returns an event that fires once the work now on one of the application's
 // streams has finished. With [After] it makes a copy wait for a kernel. memory is the
-// stream's GPU, and ctx is as for Copy.
+// stream's GPU, and ctx is as for Copy. A stream that is capturing a CUDA graph gives
+// [ErrInvalid], and its capture is left as it was.
 func (rt *Runtime) RecordStream(ctx context.Context, memory dma.Memory, stream gpu.Stream) Event {
 	return Event{rt.engine.RecordStream(ctx, memory, stream)}
 }
@@ -72,6 +73,8 @@ func (rt *Runtime) RecordStream(ctx context.Context, memory dma.Memory, stream g
 // A held stream goes on when the events have fired, even if they failed, so wait for them
 // too before trusting its results. Until then, make no CUDA call that waits for the
 // whole GPU, such as cudaFree or loading a module.
+//
+// A stream that is capturing a CUDA graph gives [ErrInvalid]: a replay would not wait.
 func (rt *Runtime) HoldStream(ctx context.Context, memory dma.Memory, stream gpu.Stream, events ...Event) error {
 	return rt.engine.HoldStream(ctx, memory, stream, appendIDs(nil, events))
 }
