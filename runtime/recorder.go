@@ -10,7 +10,7 @@ import (
 
 	"github.com/sluice/sluice/internal/account"
 	"github.com/sluice/sluice/internal/flags"
-	"github.com/sluice/sluice/internal/journal"
+	"github.com/sluice/sluice/internal/journalfile"
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/logging"
 	"github.com/sluice/sluice/internal/recorder"
@@ -35,7 +35,7 @@ func (b *builder) journalFolder(job string) string {
 		here, _ := syscall.Getwd()
 		parent = filepath.Join(here, parent)
 	}
-	return journal.Folder(parent, job)
+	return journalfile.Folder(parent, job)
 }
 
 // assembleRecorder needs the monitor and the engine only once it has started.

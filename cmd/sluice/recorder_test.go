@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/internal/account"
+	"github.com/sluice/sluice/internal/journalfile"
 	"github.com/sluice/sluice/internal/proc"
 	"github.com/sluice/sluice/internal/report"
 	"github.com/sluice/sluice/internal/testenv"
@@ -49,12 +50,13 @@ func circle(ctx context.Context, r *ring) error {
 func TestRecorder(t *testing.T) {
 	t.Parallel()
 	testenv.AtOnce(t, map[string]func(*testing.T){
-		"healthy":  healthyJobRecordsNothing,
-		"killed":   stoppedRankIsNamedAfterAllAreKilled,
-		"verdict":  verdictIsRecordedAndRerunsDoNotMix,
-		"bad disk": badDiskCostsOneWarning,
-		"hung":     verdictComesThoughTheDiskHangs,
-		"status":   statusAnswersWhileARankIsStopped,
+		"healthy":       healthyJobRecordsNothing,
+		"killed":        stoppedRankIsNamedAfterAllAreKilled,
+		"verdict":       verdictIsRecordedAndRerunsDoNotMix,
+		"bad disk":      badDiskCostsOneWarning,
+		"hung":          verdictComesThoughTheDiskHangs,
+		"hung at Close": healthyJobEndsThoughTheDiskHangs,
+		"status":        statusAnswersWhileARankIsStopped,
 	})
 }
 
@@ -89,21 +91,8 @@ func until(t *testing.T, done func() bool) {
 	}
 }
 
-// helpers returns the children of the job's ranks.
-func (j *job) helpers() (pids []int) {
-	for _, p := range proc.All() {
-		if slices.Contains(j.ranks, p.Parent) {
-			pids = append(pids, p.PID)
-		}
-	}
-	return pids
-}
-
 func healthyJobRecordsNothing(t *testing.T) {
 	j := startJob(t, 3, 3, "circle")
-	if helpers := j.helpers(); len(helpers) > 0 {
-		t.Errorf("the ranks have started processes %v", helpers)
-	}
 	j.staysQuiet(0)
 	if files, err := os.ReadDir(j.Dir); err != nil || len(files) > 0 {
 		t.Errorf("the working directory has %v, %v", files, err)
@@ -180,7 +169,7 @@ func badDiskCostsOneWarning(t *testing.T) {
 	if output, err := exec.CommandContext(t.Context(), testenv.Program(t, "unshare"), "--map-root-user", "--mount", "true").CombinedOutput(); err != nil {
 		testenv.Missing(t, "this test needs user and mount namespaces: %v: %s", err, output)
 	}
-	// Three pages hold the small files, and none that Badger maps.
+	// Each rank needs two pages.
 	for options, reason := range map[string]string{"ro": "read-only file system", "size=12k": "the disk is full|no space left on device"} {
 		dir := t.TempDir()
 		c := sluice(t, "run -n 3 -nodes 3 -- SELF circle -wd:journal", dir)
@@ -189,16 +178,35 @@ func badDiskCostsOneWarning(t *testing.T) {
 	}
 }
 
-// A helper that is stopped is to its rank as one that waits for a disk.
+// hangDisk puts a pipe in the place of each rank's records. Opening it blocks, as on a disk that hangs.
+func hangDisk(t *testing.T, dir string, ranks int) {
+	t.Helper()
+	until(t, func() bool { return len(journals(t, dir)) == ranks })
+	for _, about := range journals(t, dir) {
+		pipe := filepath.Join(dir, "pipe")
+		check(t, unix.Mkfifo(pipe, 0o600))
+		check(t, os.Rename(pipe, filepath.Join(filepath.Dir(about), journalfile.RecordsFile)))
+	}
+}
+
 func verdictComesThoughTheDiskHangs(t *testing.T) {
 	dir := t.TempDir()
 	j := circling(t, "-wd:warn 500ms -wd:timeout 2s -wd:journal "+dir).asJob(3)
-	until(t, func() bool { return len(journals(t, dir)) == 3 })
-	for _, pid := range j.helpers() {
-		j.track(pid)
-		check(t, unix.PidfdSendSignal(j.pidfds[pid], unix.SIGSTOP, nil, 0))
-	}
+	hangDisk(t, dir, 3)
 	j.stop(2)
 	j.skipTo("sluice watchdog: cause=peer-stalled culprit=2")
 	j.ends(70)
+}
+
+func healthyJobEndsThoughTheDiskHangs(t *testing.T) {
+	dir := t.TempDir()
+	j := sluice(t, "run -n 2 -nodes 2 -- SELF circle -wd:journal", dir).asJob(2)
+	hangDisk(t, dir, 2)
+	for _, p := range proc.All() {
+		if slices.Contains(j.ranks, p.Parent) {
+			t.Errorf("a rank that records has started process %d", p.PID)
+		}
+	}
+	check(t, j.stdin.Close())
+	find(t, j.ends(0), `\Asluice: warning: the flight recorder has stopped on rank \d: the disk has not answered.*\n\z`)
 }

@@ -7,13 +7,14 @@ import (
 	"runtime/debug"
 	"slices"
 
-	"github.com/sluice/sluice/internal/journal"
+	"github.com/sluice/sluice/internal/journalfile"
 )
 
 const versionHelp = `usage: sluice version [-json]
 
-Prints the version of Sluice and of the Go that built it, and whether the build has cgo,
-which GPUs, UCX and PMIx need. "sluice doctor" says which of those this machine has.
+Prints the version of Sluice and of the Go that built it, the format of the journals that
+it writes, and whether the build has cgo, which GPUs, UCX and PMIx need. "sluice doctor"
+says which of those this machine has.
 
   sluice version -json
 `
@@ -49,7 +50,7 @@ func versionCommand(args []string) error {
 func describeBuild(info *debug.BuildInfo) build {
 	return build{
 		Version: cmp.Or(info.Main.Version, "(devel)"), Go: goruntime.Version(), Platform: goruntime.GOOS + "/" + goruntime.GOARCH,
-		Cgo: slices.Contains(info.Settings, debug.BuildSetting{Key: "CGO_ENABLED", Value: "1"}), JournalFormat: journal.Format,
+		Cgo: slices.Contains(info.Settings, debug.BuildSetting{Key: "CGO_ENABLED", Value: "1"}), JournalFormat: journalfile.Format,
 	}
 }
 
@@ -58,5 +59,5 @@ func (b build) String() string {
 	if !b.Cgo {
 		cgo = "without cgo, so without GPUs, UCX and PMIx"
 	}
-	return fmt.Sprintf("sluice %s %s, built by %s %s", b.Version, b.Platform, b.Go, cgo)
+	return fmt.Sprintf("sluice %s %s, journal format %d, built by %s %s", b.Version, b.Platform, b.JournalFormat, b.Go, cgo)
 }

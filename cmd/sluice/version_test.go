@@ -13,6 +13,6 @@ func TestVersion(t *testing.T) {
 		}
 	}
 	tagged := debug.BuildInfo{Main: debug.Module{Version: "v1.2.3"}, Settings: []debug.BuildSetting{{Key: "CGO_ENABLED", Value: "1"}}}
-	find(t, describeBuild(&tagged).String(), `^sluice v1\.2\.3 linux/\w+, built by go\S+ with cgo$`)
+	find(t, describeBuild(&tagged).String(), `^sluice v1\.2\.3 linux/\w+, journal format 2, built by go\S+ with cgo$`)
 	find(t, describeBuild(&debug.BuildInfo{}).String(), `^sluice \(devel\) .* without cgo, so without GPUs`)
 }

@@ -4,8 +4,10 @@ package jsonfile
 import (
 	"crypto/rand"
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
+	"syscall"
 )
 
 // Read decodes a file.
@@ -28,6 +30,9 @@ func Write[T any](path string, value T) error {
 	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
 		return os.WriteFile(path, text, 0o666)
 	}
+	if err := CheckSize(path, len(text)); err != nil {
+		return err
+	}
 	// Ranks in containers, or in one process, have the same process ID.
 	draft := filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+"."+rand.Text())
 	if err = os.WriteFile(draft, text, 0o666); err == nil {
@@ -37,4 +42,14 @@ func Write[T any](path string, value T) error {
 		_ = os.Remove(draft)
 	}
 	return err
+}
+
+// CheckSize returns an error if the process may not write a file of this size. The write itself
+// would raise SIGXFSZ, which a Go program ignores, but which kills a C program that has loaded Go.
+func CheckSize(path string, bytes int) error {
+	var limit syscall.Rlimit
+	if err := syscall.Getrlimit(syscall.RLIMIT_FSIZE, &limit); err != nil || uint64(bytes) <= limit.Cur {
+		return err
+	}
+	return fmt.Errorf("write %s: %w: it needs %d B, and ulimit -f allows %d", path, syscall.EFBIG, bytes, limit.Cur)
 }

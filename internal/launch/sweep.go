@@ -5,25 +5,18 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"slices"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sluice/sluice/internal/journal"
 	"github.com/sluice/sluice/internal/proc"
 )
 
 // sweepLimit bounds the wait for processes that SIGKILL does not end: those of
-// another user, and those stuck in a driver. It leaves a large one time to give
-// its memory back.
+// another user, and those stuck in a driver or a disk. It leaves a large one time
+// to give its memory back.
 const sweepLimit = 30 * time.Second
-
-// recorderLimit is the same for a rank's recorder, which a disk that hangs can keep
-// for good. It holds nothing of the job's, and dies when the disk lets it. Time in which
-// it waits only for a core does not count.
-const recorderLimit = 200 * time.Millisecond
 
 // reapChildren collects the children that have ended, and reports whether there
 // is no child left.
@@ -45,27 +38,16 @@ func sweep() error {
 	children := catch(unix.SIGCHLD)
 	defer signal.Stop(children)
 	self, began := os.Getpid(), time.Now()
-	heldSince := began
 	for !reapChildren(func(int, unix.WaitStatus) {}) {
-		var left, recorders []int
+		var left []int
 		for _, p := range proc.All() {
-			if p.Parent != self {
-				continue
-			}
-			if send(p.PID, unix.SIGKILL); p.Name == journal.ProcessName {
-				recorders = append(recorders, p.PID)
-			} else {
+			if p.Parent == self {
+				send(p.PID, unix.SIGKILL)
 				left = append(left, p.PID)
 			}
 		}
-		if slices.ContainsFunc(recorders, proc.Runnable) {
-			heldSince = time.Now()
-		}
-		if len(left) == 0 && len(recorders) > 0 && time.Since(heldSince) > recorderLimit {
-			return nil
-		}
 		if time.Since(began) > sweepLimit {
-			return fmt.Errorf("processes %v of the job are still there %v after SIGKILL", append(left, recorders...), sweepLimit)
+			return fmt.Errorf("processes %v of the job are still there %v after SIGKILL", left, sweepLimit)
 		}
 		select {
 		case <-children:

@@ -3,15 +3,11 @@ package launch
 import (
 	"os"
 	"os/exec"
-	goruntime "runtime"
-	"slices"
 	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sluice/sluice/internal/journal"
-	"github.com/sluice/sluice/internal/proc"
 	"github.com/sluice/sluice/internal/testenv"
 )
 
@@ -29,26 +25,6 @@ func TestNothingOutlivesASuccess(t *testing.T) {
 	closeAll(release)
 	l.exits(0)
 	allEnd(0)
-}
-
-// A process cannot be reaped until its tracer has seen it die, so to the launcher one that
-// is traced is as one that a disk holds.
-func TestRecorderThatCannotDieDoesNotHoldUpTheExit(t *testing.T) {
-	goruntime.LockOSThread() // The tracer is this thread, which ends with the test.
-	stdin, release := newPipe(t)
-	script := `sh -c 'printf ` + journal.ProcessName + ` >/proc/$$/comm; echo ready; kill -STOP $$' & read line; exit 0`
-	l := job{Ranks: 1, Script: script}.start(t, withStdin(stdin))
-	l.expect(1, "ready")
-	tree := l.tree()
-	recorder := tree[slices.IndexFunc(tree, func(p proc.Process) bool { return p.Name == journal.ProcessName })]
-	if err := unix.PtraceSeize(recorder.PID); err != nil {
-		testenv.Missing(t, "this test needs ptrace: %v", err)
-	}
-	closeAll(release)
-	wantText(t, l.exits(0), "")
-	if p, ok := proc.Read(recorder.PID); !ok || p.State != proc.Zombie {
-		t.Errorf("the recorder is %+v, want it killed and not reaped", p)
-	}
 }
 
 func TestNothingOutlivesAKilledLauncher(t *testing.T) {

@@ -26,6 +26,7 @@ var layers = [][]string{
 	{"internal/task", "internal/collective", "internal/flags", "internal/boot", "internal/launch", "internal/monitor"},
 	{"internal/recorder", "internal/report", "internal/status"},
 	{"internal/journal"},
+	{"internal/journalfile"},
 	{"internal/account"},
 	{"internal/analyze"},
 	{"internal/telemetry"},

@@ -65,7 +65,7 @@ func New(config Config) *Recorder {
 }
 
 // Start begins the journal, if it is to be written from the start. It waits a moment for
-// that, so that the helper's start does not take a core from the job's first steps.
+// that, so that a job which is killed in its first steps has left one.
 func (r *Recorder) Start() {
 	if !r.config.Identity.Exact {
 		return

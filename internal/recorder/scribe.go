@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sluice/sluice/internal/journal"
+	"github.com/sluice/sluice/internal/journalfile"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -59,11 +59,7 @@ func (r *Recorder) run() {
 	defer close(s.ended)
 	// Whatever ends this has stopped flush from handing the channel out.
 	defer func() { close(s.next) }()
-	w, err := journal.NewWriter(r.config.Folder, r.config.Identity)
-	if err != nil {
-		r.fail(err)
-		return
-	}
+	w := journalfile.NewWriter(r.config.Folder, r.config.Identity)
 	ticker := time.NewTicker(writeInterval)
 	defer ticker.Stop()
 	for written, closed := (marks{}), false; !closed; {
@@ -72,21 +68,19 @@ func (r *Recorder) run() {
 		case <-ticker.C:
 		}
 		r.mu.Lock()
-		u, done := journal.Update{Report: s.report}, s.next
+		u, done := journalfile.Update{Report: s.report}, s.next
 		s.report, s.next, closed = nil, make(chan struct{}), r.closed
 		r.mu.Unlock()
 		if !r.config.Filtered {
 			r.gather(&u, &written)
 		}
-		if err = w.Write(u); err != nil {
+		err := w.Write(u)
+		if err != nil {
 			r.fail(err)
+			closed = true
 		}
-		if close(done); err != nil {
-			return
-		}
+		close(done)
 	}
-	// A store that could not be tidied reads like that of a rank that was killed.
-	_ = w.Close()
 }
 
 func (r *Recorder) fail(err error) {
@@ -97,7 +91,7 @@ func (r *Recorder) fail(err error) {
 }
 
 // Close writes the last state, if a journal has been begun. It gives up on a disk that
-// hangs, and leaves the helper to it.
+// hangs, and leaves the writing goroutine blocked in it.
 func (r *Recorder) Close() {
 	r.mu.Lock()
 	r.closed = true

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/account"
-	"github.com/sluice/sluice/internal/journal"
+	"github.com/sluice/sluice/internal/journalfile"
 	"github.com/sluice/sluice/internal/ledger"
 )
 
@@ -27,7 +27,7 @@ type marks struct {
 }
 
 // gather adds to an update what has changed since the last.
-func (r *Recorder) gather(u *journal.Update, written *marks) {
+func (r *Recorder) gather(u *journalfile.Update, written *marks) {
 	a := r.Account()
 	r.mu.Lock()
 	if at := r.history.latest(); at != written.history {

@@ -129,11 +129,11 @@ func parse(dump string) []goroutine {
 }
 
 // startedForSluice reports whether a goroutine descends from one of Sluice's that runs none of
-// the application's code, as one does that a library starts for a pipe or an HTTP connection.
+// the application's code, as one does that a library starts for an HTTP connection.
 func (g *goroutine) startedForSluice() bool {
 	for ancestor := g.parent; ancestor != nil && !g.Task; ancestor = ancestor.parent {
 		if f := outermost(&ancestor.Stack); isInner(f) {
-			return hasAnyPrefix(f.Function, module+"internal/recorder.", module+"internal/journal.", module+"internal/telemetry.")
+			return strings.HasPrefix(f.Function, module+"internal/telemetry.")
 		}
 	}
 	return false
