@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"os"
 
 	"github.com/sluice/sluice/internal/analyze"
@@ -79,14 +78,14 @@ func readLogs(paths []string) (*analyze.Analyzer, error) {
 
 func printAnalysis(report *analyze.Report, asJSON bool, limit int) (err error) {
 	if asJSON {
-		err = printIndented(report)
+		err = report.WriteJSON(os.Stdout)
 	} else {
-		_, err = fmt.Print(report.Text(limit))
+		err = report.WriteText(os.Stdout, limit)
 	}
 	switch {
 	case err != nil:
 		return err
-	case len(report.Stuck) > 0 || report.Advice != nil:
+	case report.Stuck.Len() > 0 || report.Advice != nil:
 		return jobStatus(watchdog.ExitStatus)
 	case report.DMALines == 0:
 		return errors.New("the input has no dma lines about copies; run the job with -level dma=1,xplan=1 -logfile run_%.log")

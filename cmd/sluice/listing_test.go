@@ -47,7 +47,7 @@ func TestJSONListing(t *testing.T) {
 	var lines []string
 	for owner, printed := range map[string]reflect.Type{
 		"-wd:report": verdictType, "journal": reflect.TypeFor[account.Account](),
-		"analyze": reflect.TypeFor[analyze.Report](), "demo": reflect.TypeFor[demo.Result](), "doctor": reflect.TypeFor[doctor.Report](),
+		"analyze": reflect.TypeFor[analysisJSON](), "demo": reflect.TypeFor[demo.Result](), "doctor": reflect.TypeFor[doctor.Report](),
 		"report": reflect.TypeFor[report.Summary](), "status": reflect.TypeFor[statusJSON](), "version": reflect.TypeFor[build](),
 		"bench": reflect.TypeFor[bench.Rate](), "bench face": reflect.TypeFor[bench.FaceResult](),
 		"bench fanout": reflect.TypeFor[bench.FanoutResult](), "bench pipeline": reflect.TypeFor[bench.PipelineResult](),
@@ -55,6 +55,13 @@ func TestJSONListing(t *testing.T) {
 		lines = append(lines, fieldKeys(owner+" ", printed)...)
 	}
 	testenv.Listing(t, "../../api/json.txt", lines, *extend)
+}
+
+// analysisJSON is what a report's WriteJSON writes.
+type analysisJSON struct {
+	analyze.Report
+	Stuck   []analyze.Copy `json:"stuck"`
+	Waiting []analyze.Copy `json:"waiting"`
 }
 
 // verdictType is listed once, and by name wherever it recurs.

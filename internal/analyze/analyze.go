@@ -10,7 +10,8 @@
 //     fatal.go, starved.go).
 //  4. The tracker keeps each copy until it ends (tracker.go), and then remembers it
 //     for a while to recognize repeats (history.go).
-//  5. What is left becomes the report (diagnose.go, advice.go, report.go, text.go).
+//  5. What is left becomes the report (diagnose.go, advice.go, report.go, list.go), as
+//     text or JSON (text.go, json.go).
 package analyze
 
 import (

@@ -22,7 +22,7 @@ func (a *Analyzer) Report(job Job) (*Report, error) {
 	t := &a.copies
 	r := &Report{
 		Started: t.started, Completed: t.completed, Failed: t.failed,
-		Stuck: []Copy{}, Waiting: []Copy{}, Faults: append([]Fault{}, a.faults.found...),
+		Stuck: List{tracker: t}, Waiting: List{tracker: t}, Faults: append([]Fault{}, a.faults.found...),
 		RanksSeen: max(a.topRank+1, t.topRank+1, a.faults.starvedRanks), Lines: a.lines, DMALines: a.records,
 		Repeated: t.repeats + t.presumed, Unreadable: a.unreadable,
 	}
@@ -30,22 +30,23 @@ func (a *Analyzer) Report(job Job) (*Report, error) {
 	for _, op := range t.remaining() {
 		switch {
 		case op.life.start != never:
-			r.Stuck = append(r.Stuck, t.describe(op))
+			r.Stuck.copies = append(r.Stuck.copies, op)
 		case op.life.end == never:
-			r.Waiting = append(r.Waiting, t.describe(op))
+			r.Waiting.copies = append(r.Waiting.copies, op)
 		default:
 			unstarted++
 		}
 	}
-	for rank := range involvement(r.Stuck) {
+	r.tally = tallyOf(r.Stuck)
+	for rank := range r.tally.ends {
 		r.RanksSeen = max(r.RanksSeen, rank+1)
 	}
 	if job.Ranks != 0 && job.Ranks < r.RanksSeen {
 		return nil, fmt.Errorf("-ranks is %d, but the logs mention rank %d", job.Ranks, r.RanksSeen-1)
 	}
-	r.CommonRanks, r.Suspect = inCommon(r.Stuck)
+	r.CommonRanks, r.Suspect = r.tally.inCommon()
 	// Beside a rank that has aborted, other faults may be no more than its wake.
-	if r.isStarved() || r.hasStuckRemoteWrite() && len(r.Faults) == 0 {
+	if r.isStarved() || r.tally.hasRemoteWrite && len(r.Faults) == 0 {
 		job.Obcount = max(job.Obcount, a.faults.obcount)
 		r.Advice = advise(job, r.RanksSeen, t.sawGPU)
 	}
@@ -58,14 +59,10 @@ func (r *Report) isStarved() bool {
 	return slices.ContainsFunc(r.Faults, func(f Fault) bool { return f.Kind == watchdog.OBCount })
 }
 
-func (r *Report) hasStuckRemoteWrite() bool {
-	return slices.ContainsFunc(r.Stuck, func(c Copy) bool { return c.RemoteWrite })
-}
-
 // remaining returns the copies that have not been retired, oldest first.
 func (t *tracker) remaining() []*copyState {
-	ops := slices.AppendSeq(slices.Clone(t.displaced), maps.Values(t.open))
-	slices.SortStableFunc(ops, func(a, b *copyState) int {
+	ops := slices.AppendSeq(slices.Grow(slices.Clone(t.displaced), len(t.open)), maps.Values(t.open))
+	slices.SortFunc(ops, func(a, b *copyState) int {
 		return cmp.Or(cmp.Compare(a.since(), b.since()), cmp.Compare(a.id.requester, b.id.requester), cmp.Compare(a.id.number, b.id.number))
 	})
 	return ops
@@ -96,10 +93,10 @@ func (t *tracker) describe(op *copyState) Copy {
 			c.WaitsOn = c.Before
 		}
 	}
-	if op.src != nowhere {
-		c.setEnds(op.src, op.dst)
-		c.Bytes, c.Channel, c.driver = new(op.bytes), printable(op.method), op.src.rank
-		c.Label, c.Error = unquote(string(op.label)), printable(unquote(op.reason))
+	if own := op.own; own != nil && own.src != nowhere {
+		c.setEnds(own.src, own.dst)
+		c.Bytes, c.Channel, c.driver = new(own.bytes), printable(own.method), own.src.rank
+		c.Label, c.Error = unquote(string(own.label)), printable(unquote(own.reason))
 	} else if p := t.planOf(op); p != nil {
 		c.setPlan(p)
 	}
@@ -139,42 +136,17 @@ func (c *Copy) setPlan(p *plan) {
 	c.Channel = strings.Join(hops, ", ")
 }
 
-// involvement counts the copies that each rank is an end of.
-func involvement(copies []Copy) map[int]int {
-	counts := map[int]int{}
-	for _, c := range copies {
-		if c.SrcRank != nil {
-			counts[*c.SrcRank]++
-		}
-		if c.DstRank != nil && (c.SrcRank == nil || *c.SrcRank != *c.DstRank) {
-			counts[*c.DstRank]++
-		}
-	}
-	return counts
-}
-
-func located(copies []Copy) (n int) {
-	for _, c := range copies {
-		if c.SrcRank != nil || c.DstRank != nil {
-			n++
-		}
-	}
-	return n
-}
-
 // inCommon prefers, of two common ranks, the one that should be moving the bytes.
-func inCommon(stuck []Copy) (ranks []int, suspect *int) {
-	ranks, all := []int{}, located(stuck)
-	for rank, n := range involvement(stuck) {
-		if n == all {
+func (t *tally) inCommon() (ranks []int, suspect *int) {
+	ranks = []int{}
+	for rank, n := range t.ends {
+		if n == t.located {
 			ranks = append(ranks, rank)
 		}
 	}
 	slices.Sort(ranks)
 	for _, rank := range ranks {
-		drivesSome := slices.ContainsFunc(stuck, func(c Copy) bool { return c.driver == rank })
-		drivesAll := drivesSome && !slices.ContainsFunc(stuck, func(c Copy) bool { return c.driver != rank && c.driver != noRank })
-		if len(ranks) == 1 || drivesAll {
+		if len(ranks) == 1 || len(t.drivers) == 1 && t.drivers[rank] {
 			return ranks, &rank
 		}
 	}
@@ -188,7 +160,7 @@ func (a *Analyzer) caveats(r *Report, unstarted int) []string {
 			notes = append(notes, fmt.Sprintf(format, args...))
 		}
 	}
-	t, unplanned := &a.copies, int64(len(r.Stuck)-located(r.Stuck))
+	t, unplanned := &a.copies, int64(r.Stuck.Len()-r.tally.located)
 	add(a.unreadable, "%s, the first at %s; a copy whose end was on one looks stuck",
 		count(a.unreadable, "unreadable line", "unreadable lines"), a.firstBad)
 	add(a.faults.dropped, "Sluice dropped %s while its log was blocked; a copy whose end was on one looks stuck",

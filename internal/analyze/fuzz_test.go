@@ -2,6 +2,7 @@ package analyze
 
 import (
 	"encoding/json"
+	"slices"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -25,7 +26,7 @@ func FuzzRead(f *testing.F) {
 		if stuck := int64(len(r.Stuck)); stuck > r.Started || stuck < r.Started-r.Completed-r.Failed {
 			t.Errorf("the counts do not add up: %s", encoded)
 		}
-		if r.Advice != nil && (r.Advice.Obcount <= max(64, 2*(r.RanksSeen-1)) || !r.hasStuckRemoteWrite()) {
+		if r.Advice != nil && (r.Advice.Obcount <= max(64, 2*(r.RanksSeen-1)) || !slices.ContainsFunc(r.Stuck, func(c Copy) bool { return c.RemoteWrite })) {
 			t.Errorf("bad advice: %s", encoded)
 		}
 		if strings.ContainsRune(r.Text(0), escape) {

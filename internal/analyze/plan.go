@@ -201,7 +201,7 @@ func (t *tracker) readOurPlan(c *cursor, rank int) {
 	c.expect(" method=")
 	method := c.until(" src=")
 	if op := t.open[id]; !c.failed && op != nil && op.rank == rank {
-		op.method = t.names.of(method)
+		op.own.method = t.names.of(method)
 	}
 }
 

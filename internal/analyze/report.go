@@ -2,15 +2,15 @@ package analyze
 
 import "github.com/sluice/sluice/watchdog"
 
-// A Report is what the logs show. Its JSON form is that of "sluice analyze -json".
+// A Report is what the logs show. It is valid until its Analyzer reads more.
 type Report struct {
 	Started   int64 `json:"started"`
 	Completed int64 `json:"completed"`
 	// Failed counts Sluice's copies that ended with an error other than a verdict.
 	Failed int64 `json:"failed"`
-	// Stuck copies started and never completed. Waiting ones never started.
-	Stuck   []Copy `json:"stuck"`
-	Waiting []Copy `json:"waiting"`
+	// Stuck copies started and never completed. Waiting ones never started. WriteJSON adds both.
+	Stuck   List `json:"-"`
+	Waiting List `json:"-"`
 	// CommonRanks are an end of every stuck copy whose ends are known.
 	CommonRanks []int `json:"common_ranks"`
 	// Suspect is the one among them to look at first.
@@ -26,6 +26,8 @@ type Report struct {
 	Unreadable int64 `json:"unreadable"`
 	// Notes say what may make the rest wrong.
 	Notes []string `json:"notes"`
+
+	tally tally
 }
 
 // A Copy is one that did not complete. What the logs do not tell is nil or empty.

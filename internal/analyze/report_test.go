@@ -82,7 +82,8 @@ func TestAdvice(t *testing.T) {
 		{Job{Ranks: 16, Obcount: 96}, 192},
 		{Job{Ranks: 15, GPUsPerRank: new(0), Obcount: 8}, 128},
 	} {
-		r, err := read(t, strings.NewReader(frozenLog)).Report(c.job)
+		report, err := read(t, strings.NewReader(frozenLog)).Report(c.job)
+		r := &result{Report: report}
 		if err != nil || r.Advice == nil || r.Advice.Obcount != c.want {
 			t.Fatalf("%+v: %v, %+v; want a count of %d", c.job, err, r, c.want)
 		}

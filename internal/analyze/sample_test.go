@@ -1,6 +1,9 @@
 package analyze
 
 import (
+	"bytes"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -56,7 +59,7 @@ var (
 	frozenLog = finished.through(completed) + frozen.through(started) + dependent.through(created)
 )
 
-func checkFrozen(t *testing.T, r *Report) {
+func checkFrozen(t *testing.T, r *result) {
 	t.Helper()
 	stuck := "after=" + frozen.after() + " (requested by rank 3), rank 5 GPU_FB_MEM -> rank 14 GPU_FB_MEM, 20x10 x 16 B = 3200 B, remote write (channel 12)"
 	if r.Started != 2 || r.Completed != 1 || len(r.Stuck) != 1 || !strings.HasPrefix(r.Stuck[0].String(), stuck) ||
@@ -74,16 +77,33 @@ func read(tb testing.TB, r io.Reader) *Analyzer {
 	return a
 }
 
-func reportOf(tb testing.TB, a *Analyzer) *Report {
+// A result is a report, with the lists of copies that its JSON has.
+type result struct {
+	*Report
+	Stuck, Waiting []Copy
+}
+
+func (r *result) Text(limit int) string {
+	var text strings.Builder
+	_ = r.WriteText(&text, limit) // A Builder takes all.
+	return text.String()
+}
+
+func reportOf(tb testing.TB, a *Analyzer) *result {
 	tb.Helper()
-	r, err := a.Report(Job{})
+	report, err := a.Report(Job{})
 	if err != nil {
 		tb.Fatal(err)
 	}
-	return r
+	var text bytes.Buffer
+	var decoded result
+	if err := errors.Join(report.WriteJSON(&text), json.Unmarshal(text.Bytes(), &decoded)); err != nil {
+		tb.Fatal(err)
+	}
+	return &result{Report: report, Stuck: decoded.Stuck, Waiting: decoded.Waiting}
 }
 
-func analyzed(tb testing.TB, log string) *Report {
+func analyzed(tb testing.TB, log string) *result {
 	tb.Helper()
 	return reportOf(tb, read(tb, strings.NewReader(log)))
 }
@@ -104,7 +124,7 @@ func grep(word, log string) string {
 	return strings.Join(slices.DeleteFunc(slices.Collect(strings.Lines(log)), func(line string) bool { return !strings.Contains(line, word) }), "")
 }
 
-func checkSays(t *testing.T, r *Report, phrases ...string) {
+func checkSays(t *testing.T, r *result, phrases ...string) {
 	t.Helper()
 	for _, phrase := range phrases {
 		if text := r.Text(0); !strings.Contains(text, phrase) {

@@ -34,6 +34,47 @@ func skipUnderRace(t *testing.T) {
 	}
 }
 
+func liveHeap() int64 {
+	var stats goruntime.MemStats
+	goruntime.GC()
+	goruntime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}
+
+// A heapWatcher counts what is written to it, and measures the heap once for each MiB.
+type heapWatcher struct{ written, measured, peak int64 }
+
+func (w *heapWatcher) Write(text []byte) (int, error) {
+	if w.written >= w.measured {
+		w.peak, w.measured = max(w.peak, liveHeap()), w.written+1<<20
+	}
+	w.written += int64(len(text))
+	return len(text), nil
+}
+
+func TestListingStuckCopiesTakesLittleMemory(t *testing.T) {
+	skipUnderRace(t)
+	const copies, bytesEach = 50_000, 200
+	a := New()
+	before := liveHeap()
+	for n := range copies {
+		line := fmt.Sprintf("[0 - 7f00] %d.5 {2}{dma}: dma request 0xa0 started - plan=0xb0 before=0 after=%x\n", n, sample{number: n}.event())
+		if err := a.readLines(strings.NewReader(line)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	r, err := a.Report(Job{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for form, write := range map[string]func(io.Writer) error{"JSON": r.WriteJSON, "text": func(w io.Writer) error { return r.WriteText(w, 0) }} {
+		var w heapWatcher
+		if err := write(&w); err != nil || w.written < 50*copies || w.peak-before > bytesEach*copies {
+			t.Errorf("%d B of %s took %d B of heap for each of %d copies, want at most %d: %v", w.written, form, (w.peak-before)/copies, copies, bytesEach, err)
+		}
+	}
+}
+
 func TestMemoryDoesNotGrowWithFinishedCopies(t *testing.T) {
 	skipUnderRace(t)
 	const warm, all = 3 * generationCopies, 9 * generationCopies
@@ -42,10 +83,7 @@ func TestMemoryDoesNotGrowWithFinishedCopies(t *testing.T) {
 		if err := a.Read("log", manyCopies(from, to)); err != nil {
 			t.Fatal(err)
 		}
-		var stats goruntime.MemStats
-		goruntime.GC()
-		goruntime.ReadMemStats(&stats)
-		return int64(stats.HeapAlloc)
+		return liveHeap()
 	}
 	if before, after := heapAfter(0, warm), heapAfter(warm, all); after-before > all-warm {
 		t.Errorf("the heap grew from %d to %d B, more than a byte for each copy", before, after)

@@ -1,7 +1,9 @@
 package analyze
 
 import (
+	"bufio"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 	"strconv"
@@ -10,39 +12,52 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// Text puts the report into words. Each list stops after limit copies, unless that is 0.
-func (r *Report) Text(limit int) string {
-	var b strings.Builder
+// WriteText puts the report into words. Each list stops after limit copies, unless that is 0.
+func (r *Report) WriteText(w io.Writer, limit int) error {
+	b := &page{out: bufio.NewWriter(w)}
 	if r.DMALines > 0 {
-		r.writeCounts(&b)
+		r.writeCounts(b)
 	}
-	writeCopies(&b, "Stuck, oldest first:", r.Stuck, limit)
-	writeCopies(&b, "Only waiting, never started:", r.Waiting, limit)
-	r.writeCommon(&b)
-	r.writeVerdicts(&b)
+	writeCopies(b, "Stuck, oldest first:", r.Stuck, limit)
+	writeCopies(b, "Only waiting, never started:", r.Waiting, limit)
+	r.writeCommon(b)
+	r.writeVerdicts(b)
 	for _, f := range r.Faults {
 		where := ""
 		if len(f.Ranks) > 0 {
 			where = " from " + watchdog.NameRanks(f.Ranks)
 		}
-		fmt.Fprintf(&b, "\nFault %s: %s.\n  %s%s, the first at %s:\n  %s\n",
+		b.printf("\nFault %s: %s.\n  %s%s, the first at %s:\n  %s\n",
 			f.Kind, faultMeanings[f.Kind], count(f.Lines, "line", "lines"), where, f.First, f.Text)
 		for _, other := range f.Others {
-			fmt.Fprintf(&b, "  Also, at %s:\n  %s\n", other.At, other.Text)
+			b.printf("  Also, at %s:\n  %s\n", other.At, other.Text)
 		}
 		if f.Unquoted > 0 {
-			fmt.Fprintf(&b, "  Not shown: %s in yet other words.\n", count(f.Unquoted, "line", "lines"))
+			b.printf("  Not shown: %s in yet other words.\n", count(f.Unquoted, "line", "lines"))
 		}
 	}
 	if r.Advice != nil {
-		r.Advice.write(&b, r.isStarved())
-	} else if r.hasStuckRemoteWrite() {
-		b.WriteString("\nSuch a fault stops remote writes too, and more buffers do not cure it: deal with it first.\n")
+		r.Advice.write(b, r.isStarved())
+	} else if r.tally.hasRemoteWrite {
+		b.printf("\nSuch a fault stops remote writes too, and more buffers do not cure it: deal with it first.\n")
 	}
 	if len(r.Notes) > 0 {
-		fmt.Fprintf(&b, "\nnote: %s\n", strings.Join(r.Notes, "\nnote: "))
+		b.printf("\nnote: %s\n", strings.Join(r.Notes, "\nnote: "))
 	}
-	return strings.TrimPrefix(b.String(), "\n")
+	return b.out.Flush()
+}
+
+// A page writes paragraphs, and drops the empty line that would come before the first.
+type page struct {
+	out   *bufio.Writer // It keeps its first error for Flush.
+	begun bool
+}
+
+func (p *page) printf(format string, args ...any) {
+	if !p.begun {
+		format, p.begun = strings.TrimPrefix(format, "\n"), true
+	}
+	_, _ = fmt.Fprintf(p.out, format, args...)
 }
 
 func count(n int64, one, many string) string {
@@ -52,29 +67,31 @@ func count(n int64, one, many string) string {
 	return fmt.Sprintf("%d %s", n, many)
 }
 
-func (r *Report) writeCounts(b *strings.Builder) {
-	fmt.Fprintf(b, "%s started, %d completed, ", count(r.Started, "copy", "copies"), r.Completed)
+func (r *Report) writeCounts(b *page) {
+	b.printf("%s started, %d completed, ", count(r.Started, "copy", "copies"), r.Completed)
 	if r.Failed > 0 {
-		fmt.Fprintf(b, "%d failed, ", r.Failed)
+		b.printf("%d failed, ", r.Failed)
 	}
-	if len(r.Stuck) == 0 {
-		b.WriteString("nothing stuck")
+	if r.Stuck.Len() == 0 {
+		b.printf("nothing stuck")
 	} else {
-		fmt.Fprintf(b, "%d stuck", len(r.Stuck))
+		b.printf("%d stuck", r.Stuck.Len())
 	}
-	fmt.Fprintf(b, " (%s, at least %s)\n", count(r.Lines, "line", "lines"), count(int64(r.RanksSeen), "rank", "ranks"))
+	b.printf(" (%s, at least %s)\n", count(r.Lines, "line", "lines"), count(int64(r.RanksSeen), "rank", "ranks"))
 }
 
-func writeCopies(b *strings.Builder, title string, copies []Copy, limit int) {
-	if len(copies) > 0 {
-		fmt.Fprintf(b, "\n%s\n", title)
+func writeCopies(b *page, title string, copies List, limit int) {
+	if copies.Len() > 0 {
+		b.printf("\n%s\n", title)
 	}
-	for i := range copies {
-		if i == limit && limit > 0 {
-			fmt.Fprintf(b, "  and %d more; -limit 0 or -json lists them all\n", len(copies)-i)
+	written := 0
+	for c := range copies.All() {
+		if written == limit && limit > 0 {
+			b.printf("  and %d more; -limit 0 or -json lists them all\n", copies.Len()-written)
 			return
 		}
-		fmt.Fprintf(b, "  %s\n", &copies[i])
+		b.printf("  %s\n", &c)
+		written++
 	}
 }
 
@@ -134,52 +151,47 @@ func (c *Copy) progress() string {
 	return ""
 }
 
-func (r *Report) writeCommon(b *strings.Builder) {
-	counts := involvement(r.Stuck)
+func (r *Report) writeCommon(b *page) {
+	counts := r.tally.ends
 	switch {
 	case len(counts) == 0:
 	case len(r.CommonRanks) == 0:
 		ranks := slices.Sorted(maps.Keys(counts))
 		most := slices.MaxFunc(ranks, func(a, b int) int { return counts[a] - counts[b] })
-		fmt.Fprintf(b, "\nNo rank is an end of every stuck copy; rank %d is an end of the most, %d.\n", most, counts[most])
+		b.printf("\nNo rank is an end of every stuck copy; rank %d is an end of the most, %d.\n", most, counts[most])
 	case len(r.CommonRanks) == 1:
-		fmt.Fprintf(b, "\nIn common: rank %d is an end of every stuck copy. Its own log may look clean.\n", r.CommonRanks[0])
+		b.printf("\nIn common: rank %d is an end of every stuck copy. Its own log may look clean.\n", r.CommonRanks[0])
 	default:
-		fmt.Fprintf(b, "\nIn common: rank %d and rank %d are the ends of every stuck copy.\n", r.CommonRanks[0], r.CommonRanks[1])
+		b.printf("\nIn common: rank %d and rank %d are the ends of every stuck copy.\n", r.CommonRanks[0], r.CommonRanks[1])
 		if r.Suspect != nil {
-			fmt.Fprintf(b, "Look at rank %d first: it has to move the bytes. Its own log may look clean.\n", *r.Suspect)
+			b.printf("Look at rank %d first: it has to move the bytes. Its own log may look clean.\n", *r.Suspect)
 		}
 	}
 }
 
 // writeVerdicts passes on what Sluice's watchdog said, which knows more than a log.
-func (r *Report) writeVerdicts(b *strings.Builder) {
+func (r *Report) writeVerdicts(b *page) {
 	const most = 5
-	counts := map[string]int64{}
-	for _, c := range r.Stuck {
-		if c.Error != "" {
-			counts[c.Error]++
-		}
-	}
+	counts := r.tally.verdicts
 	verdicts := slices.Sorted(maps.Keys(counts))
 	slices.SortStableFunc(verdicts, func(a, b string) int { return int(counts[b] - counts[a]) })
 	for _, verdict := range verdicts[:min(len(verdicts), most)] {
-		fmt.Fprintf(b, "Sluice failed %s with: %s\n", count(counts[verdict], "stuck copy", "stuck copies"), verdict)
+		b.printf("Sluice failed %s with: %s\n", count(counts[verdict], "stuck copy", "stuck copies"), verdict)
 	}
 }
 
-func (a *Advice) write(b *strings.Builder, isProved bool) {
+func (a *Advice) write(b *page, isProved bool) {
 	if isProved {
-		b.WriteString("\nRealm ran out of output buffers, by its own account.\n")
+		b.printf("\nRealm ran out of output buffers, by its own account.\n")
 	} else {
-		b.WriteString("\nStuck remote writes likely mean that Realm ran out of output buffers; these logs do not prove it.\n")
+		b.printf("\nStuck remote writes likely mean that Realm ran out of output buffers; these logs do not prove it.\n")
 	}
-	fmt.Fprintf(b, "  The worst case is %s = (4 + 2 x %d) x %d = %d buffers.\n", a.Formula, a.GPUsPerRank, a.Ranks, a.WorstCase)
+	b.printf("  The worst case is %s = (4 + 2 x %d) x %d = %d buffers.\n", a.Formula, a.GPUsPerRank, a.Ranks, a.WorstCase)
 	if a.LowerBound {
-		b.WriteString("  The ranks and GPUs seen in a log are only a lower bound: give -ranks and -gpus-per-rank.\n")
+		b.printf("  The ranks and GPUs seen in a log are only a lower bound: give -ranks and -gpus-per-rank.\n")
 	}
 	if a.Obcount != a.WorstCase {
-		fmt.Fprintf(b, "  That is no more than the %d that the run is taken to have had, so the advice doubles those.\n", a.Exceeds)
+		b.printf("  That is no more than the %d that the run is taken to have had, so the advice doubles those.\n", a.Exceeds)
 	}
-	fmt.Fprintf(b, "  Rerun with either of these; the second gives up GPUDirect:\n    -gex:obcount %d\n    -gex:bindcuda 0\n", a.Obcount)
+	b.printf("  Rerun with either of these; the second gives up GPUDirect:\n    -gex:obcount %d\n    -gex:bindcuda 0\n", a.Obcount)
 }

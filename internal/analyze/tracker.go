@@ -21,7 +21,12 @@ type copyState struct {
 	plan    *plan
 	before  uint64
 
-	src, dst       place // Ours.
+	own *ownCopy // Nil for Realm's.
+}
+
+// An ownCopy is what only Sluice's records tell of a copy.
+type ownCopy struct {
+	src, dst       place
 	bytes          int64
 	label          []byte // As written.
 	method, reason string
@@ -109,9 +114,14 @@ func (t *tracker) admit(h *header, r *request) *copyState {
 	if rank == noRank || r.id.requester != byRealm {
 		rank = r.id.rank()
 	}
-	*op = copyState{
-		id: r.id, rank: rank, first: h.time, life: lifetime{never, never},
-		address: planAddress{rank, r.plan}, before: r.before, src: nowhere, dst: nowhere, label: op.label[:0],
+	own := op.own
+	*op = copyState{id: r.id, rank: rank, first: h.time, life: lifetime{never, never}, address: planAddress{rank, r.plan}, before: r.before}
+	if r.id.requester != byRealm {
+		if own == nil {
+			own = new(ownCopy)
+		}
+		*own = ownCopy{src: nowhere, dst: nowhere, label: own.label[:0]}
+		op.own = own
 	}
 	t.open[r.id], t.topRank = op, max(t.topRank, rank)
 	return op
@@ -120,8 +130,8 @@ func (t *tracker) admit(h *header, r *request) *copyState {
 func (t *tracker) start(op *copyState, h *header, r *request) {
 	t.started++
 	op.life.start = h.time
-	if r.id.requester != byRealm {
-		op.src, op.dst, op.bytes, op.label = r.src, r.dst, r.bytes, append(op.label, r.text...)
+	if own := op.own; own != nil {
+		own.src, own.dst, own.bytes, own.label = r.src, r.dst, r.bytes, append(own.label, r.text...)
 		t.topRank = max(t.topRank, r.src.rank, r.dst.rank)
 	}
 	if op.life.end != never {
@@ -137,8 +147,8 @@ func (t *tracker) end(op *copyState, h *header, r *request) {
 		if t.completed++; op.life.start != never {
 			t.retire(op)
 		}
-	case op.life.start != never && isVerdict(r.text):
-		op.reason = t.names.of(r.text)
+	case op.own != nil && op.life.start != never && isVerdict(r.text):
+		op.own.reason = t.names.of(r.text)
 	default:
 		t.failed++
 		t.retire(op)
