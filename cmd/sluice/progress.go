@@ -7,9 +7,8 @@ import (
 	"strings"
 )
 
-// A rank's output is a pipe that carries whole lines, so it cannot redraw one.
-// Under progressEnv rank 0 prints a line for each step, and the process that has
-// the terminal draws it over the last.
+// Under progressEnv rank 0 prints a line for each step, and the process that has the terminal
+// draws it over the last. Only that process can erase the bar before another rank's line.
 const (
 	progressEnv    = "SLUICE_PROGRESS"
 	progressPrefix = "progress "

@@ -10,17 +10,19 @@ import (
 	"syscall"
 )
 
-// maxWriteBytes is the longest line that reaches the caller in one Write.
-const maxWriteBytes = 16 << 20
+// writeBytes is what a pipe holds, so that lines which were written to it together stay together.
+const writeBytes = 64 << 10
 
-// A delivery copies lines to one of the caller's writers, in a goroutine that
+// A delivery copies output to one of the caller's writers, in a goroutine that
 // the front can walk away from. Its methods are for the front's goroutine.
 type delivery struct {
 	name    string
 	sources []io.ReadCloser
 	edges   atomic.Uint64 // Counts entries to Write and returns from it: odd while inside.
 	done    chan struct{}
-	err     error // From Write. Valid once done is closed.
+	// These are valid once done is closed.
+	err     error // From Write.
+	midLine bool  // What was written does not end in a newline.
 
 	marked    uint64
 	abandoned bool
@@ -46,15 +48,15 @@ func deliver(w io.Writer, name string, sources ...io.ReadCloser) *delivery {
 }
 
 func (d *delivery) copy(w io.Writer, r io.Reader) error {
-	lines := lineBuffer{limitBytes: maxWriteBytes}
-	for {
-		chunk, err := lines.next(r)
+	for buffer := make([]byte, writeBytes); ; {
+		n, err := r.Read(buffer)
 		if err != nil && !errors.Is(err, io.EOF) {
 			return nil // Abandoned: w is no longer ours to write.
 		}
-		if len(chunk) > 0 {
+		if n > 0 {
+			d.midLine = buffer[n-1] != '\n'
 			d.edges.Add(1)
-			_, err := w.Write(chunk)
+			_, err := w.Write(buffer[:n])
 			d.edges.Add(1)
 			if err != nil {
 				return err

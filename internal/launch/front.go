@@ -196,8 +196,11 @@ func (f *front) finish(r result, stderr io.Writer) (int, error) {
 			r.Status = max(r.Status, statusFailure)
 		}
 	}
-	if len(r.Notes) > 0 && !f.deliveries[len(f.deliveries)-1].abandoned {
-		text := notePrefix + strings.Join(r.Notes, "\n"+notePrefix)
+	if last := f.deliveries[len(f.deliveries)-1]; len(r.Notes) > 0 && !last.abandoned {
+		text := notePrefix + strings.Join(r.Notes, "\n"+notePrefix) + "\n"
+		if last.midLine {
+			text = "\n" + text
+		}
 		f.impatient = false // These few bytes are worth a short wait.
 		f.drain([]*delivery{deliver(stderr, "stderr", io.NopCloser(strings.NewReader(text)))}, true)
 	}

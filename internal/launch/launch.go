@@ -52,9 +52,8 @@ type Config struct {
 	// that ends when a Read returns, which may be after Run has.
 	Stdin io.Reader
 
-	// Stdout and Stderr get the ranks' output; nil discards it. Each Write is
-	// whole lines, but for a line above 16 MiB, which comes in pieces. A last
-	// line is given the newline it lacks. The two are written concurrently,
+	// Stdout and Stderr get the ranks' output; nil discards it. The ranks' lines
+	// are kept apart, as a merger describes. The two are written concurrently,
 	// unless they are the same writer or file. After a failure or a signal, Run
 	// may return while a Write that has blocked for seconds is still pending.
 	Stdout, Stderr io.Writer
@@ -70,7 +69,9 @@ type timing struct {
 	Signal    time.Duration // From a terminating signal to SIGKILL.
 	Echo      time.Duration // A signal repeated this soon is one signal: timeout(1) sends two.
 	Linger    time.Duration // For what the last rank leaves, such as a tee that is flushing.
-	LongLine  time.Duration // How long an overlong line may keep other ranks' output waiting on its writer.
+
+	Unfinished time.Duration // How long a line waits for its end before it is shown without it.
+	LongLine   time.Duration // How long such a line, or an overlong one, may keep other ranks' output waiting.
 
 	// How long one Write of output may block once the ranks are gone. After a
 	// success there is no limit: the reader may be a pager.
@@ -87,6 +88,7 @@ func defaultTiming() timing {
 		Signal:              5 * time.Second,
 		Echo:                100 * time.Millisecond,
 		Linger:              100 * time.Millisecond,
+		Unfinished:          200 * time.Millisecond,
 		LongLine:            2 * time.Second,
 		BlockedAfterFailure: 5 * time.Second,
 		BlockedAfterSignal:  time.Second,

@@ -36,7 +36,7 @@ func TestArgumentsArriveUnchanged(t *testing.T) {
 	if status != 0 || err != nil {
 		t.Errorf("status %d, error %v", status, err)
 	}
-	wantText(t, out.String(), "[a b][][\xff]\n")
+	wantText(t, out.String(), "[a b][][\xff]")
 }
 
 func TestRanksInheritNoPipeOfTheLaunchers(t *testing.T) {

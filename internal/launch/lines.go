@@ -2,51 +2,42 @@ package launch
 
 import (
 	"bytes"
-	"errors"
 	"io"
 	"slices"
 )
 
-// A lineBuffer cuts a stream at the ends of lines. It starts small and grows to
-// limitBytes, but only for a line that needs it.
+const (
+	readBytes = 32 << 10
+	// blockBytes divides the size of the buffers that C's stdio and Go's bufio keep for a pipe.
+	blockBytes = 4 << 10
+)
+
+// A lineBuffer holds what a rank has written and the launcher has not passed on yet.
 type lineBuffer struct {
-	limitBytes int
-	data       []byte
-	taken      int  // The last chunk is data[:taken]; the rest holds no newline.
-	midLine    bool // The last chunk did not end its line.
+	data []byte
+	// whole is how much of data is whole lines.
+	whole int
+	// endsAtBlock is set if the last read took whole blocks. A line that stops there was cut
+	// by the rank's own buffering, and its rest comes with the next block.
+	endsAtBlock bool
 }
 
-// next reads until it has a chunk, which is valid until the next call: whole
-// lines, or limitBytes of a longer one. With io.EOF it returns all that is left,
-// ending in a newline. Any other error keeps what was read for the next call.
-func (b *lineBuffer) next(r io.Reader) ([]byte, error) {
-	const startBytes = 32 << 10
-	if b.taken > 0 {
-		b.data = b.data[:copy(b.data, b.data[b.taken:])]
-		b.taken = 0
+// read adds what one Read gives.
+func (b *lineBuffer) read(r io.Reader) error {
+	had := len(b.data)
+	b.data = slices.Grow(b.data, readBytes)
+	n, err := r.Read(b.data[had : had+readBytes])
+	b.data = b.data[:had+n]
+	if n > 0 {
+		b.endsAtBlock = n%blockBytes == 0
 	}
-	for len(b.data) < b.limitBytes {
-		had := len(b.data)
-		if had == cap(b.data) {
-			b.data = slices.Grow(b.data, min(max(had, startBytes), b.limitBytes-had))
-		}
-		n, err := r.Read(b.data[had:min(cap(b.data), b.limitBytes)])
-		b.data = b.data[:had+n]
-		if i := bytes.LastIndexByte(b.data[had:], '\n'); i >= 0 {
-			return b.take(had + i + 1), nil // A reader repeats its error when asked again.
-		}
-		if errors.Is(err, io.EOF) && (len(b.data) > 0 || b.midLine) {
-			b.data = append(b.data, '\n')
-			return b.take(len(b.data)), err
-		}
-		if err != nil {
-			return nil, err
-		}
+	if i := bytes.LastIndexByte(b.data[had:], '\n'); i >= 0 {
+		b.whole = had + i + 1
 	}
-	return b.take(len(b.data)), nil
+	return err
 }
 
-func (b *lineBuffer) take(n int) []byte {
-	b.taken, b.midLine = n, b.data[n-1] != '\n'
-	return b.data[:n]
+// drop removes the first n bytes, which include all whole lines.
+func (b *lineBuffer) drop(n int) {
+	b.data, b.whole = b.data[:copy(b.data, b.data[n:])], 0
 }

@@ -53,7 +53,7 @@ type job struct {
 func (j job) run(ctx context.Context, c Config) (int, error) {
 	t := j.Timing
 	for _, period := range []*time.Duration{
-		&t.Failure, &t.Terminate, &t.Verdict, &t.Evicted, &t.Diagnosis, &t.Signal, &t.LongLine, &t.BlockedAfterFailure, &t.BlockedAfterSignal,
+		&t.Failure, &t.Terminate, &t.Verdict, &t.Evicted, &t.Diagnosis, &t.Signal, &t.Unfinished, &t.LongLine, &t.BlockedAfterFailure, &t.BlockedAfterSignal,
 	} {
 		if *period == 0 {
 			*period = never

@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"os"
@@ -8,89 +9,157 @@ import (
 	"time"
 )
 
-// A merger joins the ranks' streams into one, line by line. It queues nothing:
-// when its output blocks, so do the ranks.
+// reportOpening starts the watchdog's report, which scripts look for at the start of a line.
+const reportOpening = "sluice watchdog: "
+
+// A merger joins the ranks' streams into one, and adds nothing to them. When its output
+// blocks, so do the ranks.
 //
-// A line too long for its buffer keeps the output to itself until it ends. The
-// rank that writes it may be waiting for a rank that is waiting to print, so it
-// keeps the output only until it has been silent for longLine in all. If another
-// rank then prints, the long line is broken in two.
+// Whole lines go out at once. An unfinished one, such as a prompt or a progress bar, goes out
+// after timing.Unfinished. Until it ends, the other ranks' output waits in their buffers, so
+// that it does not land within that line. The line may never end, so the output waits only for
+// timing.LongLine, or until a buffer is full.
+//
+// A line too long for its buffer keeps the output to itself until it ends. The rank that
+// writes it may be waiting for a rank that is waiting to print, so it keeps the output only
+// until it has been silent for timing.LongLine in all.
 type merger struct {
 	lineBytes int
-	longLine  time.Duration
+	timing    timing
 
 	mu      sync.Mutex
 	out     io.Writer
-	midLine *rankPipe // Whose line the output has stopped in the middle of, if anyone's.
+	midLine bool   // The output has stopped in the middle of a line.
+	owner   *relay // The relay that may yet end that line, if there is one.
 }
 
-func newMerger(out io.Writer, ranks int, longLine time.Duration) *merger {
+func newMerger(out io.Writer, ranks int, t timing) *merger {
 	// The ranks share a budget, so that a small job has room for longer lines.
 	const budgetBytes, leastBytes, mostBytes = 16 << 20, 64 << 10, 1 << 20
-	return &merger{out: out, longLine: longLine, lineBytes: min(max(budgetBytes/ranks, leastBytes), mostBytes)}
-}
-
-// relay copies p until it ends or the output fails, and closes it. The rank
-// then meets the broken pipe that it would have met without a launcher.
-func (m *merger) relay(p *rankPipe) {
-	defer closeAll(p.file)
-	lines := lineBuffer{limitBytes: m.lineBytes}
-	for {
-		chunk, err := lines.next(p)
-		if len(chunk) > 0 {
-			err = errors.Join(err, m.write(p, &lines, chunk))
-		}
-		if err != nil {
-			return
-		}
-	}
+	return &merger{out: out, timing: t, lineBytes: min(max(budgetBytes/ranks, leastBytes), mostBytes)}
 }
 
 // say writes whole lines of the launcher's own. An output that has failed loses them.
 func (m *merger) say(lines string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if err := m.takeTurn(nil); err == nil {
-		_, _ = io.WriteString(m.out, lines)
+	if m.midLine {
+		lines = "\n" + lines
+	}
+	_, _ = io.WriteString(m.out, lines)
+	m.midLine, m.owner = false, nil
+}
+
+// A relay passes one pipe on to a merger. One goroutine owns it.
+type relay struct {
+	*merger
+	pipe  *rankPipe
+	lines lineBuffer
+	ended bool
+	// showAt is when the unfinished line in the buffer goes out, and cutInAt when the buffer
+	// stops waiting for another rank's line. Each is zero if there is no such wait.
+	showAt, cutInAt time.Time
+}
+
+// relay copies p until it ends or the output fails, and closes it. The rank
+// then meets the broken pipe that it would have met without a launcher.
+func (m *merger) relay(p *rankPipe) {
+	defer closeAll(p.file)
+	r := &relay{merger: m, pipe: p}
+	defer r.release()
+	for !r.ended || len(r.lines.data) > 0 {
+		switch {
+		case r.cutInAt.IsZero():
+			r.read(r.showAt)
+		case r.ended:
+			time.Sleep(pollPeriod)
+		default:
+			r.read(time.Now().Add(pollPeriod))
+		}
+		if r.forward() != nil {
+			return
+		}
 	}
 }
 
-// takeTurn ends the line that another writer has left open.
-func (m *merger) takeTurn(p *rankPipe) error {
-	if m.midLine != nil && m.midLine != p {
-		if _, err := io.WriteString(m.out, "\n"); err != nil {
-			return err
-		}
-	}
-	m.midLine = p
-	return nil
+// read waits for more of the rank's output, and reports whether the deadline came first.
+func (r *relay) read(deadline time.Time) (timedOut bool) {
+	r.pipe.deadline = deadline
+	err := r.lines.read(r.pipe)
+	timedOut = errors.Is(err, os.ErrDeadlineExceeded)
+	r.ended = err != nil && !timedOut
+	return timedOut
 }
 
-// write sends chunk and, if that stops short of a line's end, the rest of the line.
-func (m *merger) write(p *rankPipe, lines *lineBuffer, chunk []byte) error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if err := m.takeTurn(p); err != nil {
-		return err
+// release lets the others stop waiting for a line that will never end.
+func (r *relay) release() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.owner == r {
+		r.owner = nil
 	}
-	defer func() { p.deadline = time.Time{} }()
-	for patience := m.longLine; ; {
-		if _, err := m.out.Write(p.crash.mark(chunk)); err != nil {
-			return err
+}
+
+func (r *relay) isFull() bool { return len(r.lines.data) >= r.lineBytes }
+
+// forward writes what is due, and sets the times at which the rest will be.
+func (r *relay) forward() (err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	now := time.Now()
+	due, isLong := r.lines.whole, r.lines.whole == 0 && r.isFull()
+	if r.ended || isLong || passed(r.showAt, now) && due == 0 {
+		due = len(r.lines.data)
+	}
+	switch {
+	case due == 0:
+		r.cutInAt = time.Time{}
+	case r.owner != nil && r.owner != r && !r.isFull() && !passed(r.cutInAt, now):
+		r.cutInAt = earliest(r.cutInAt, now.Add(r.timing.LongLine))
+	case isLong:
+		err = r.writeLongLine()
+	default:
+		err = r.write(due)
+	}
+	if len(r.lines.data) > 0 && !r.lines.endsAtBlock {
+		r.showAt = earliest(r.showAt, time.Now().Add(r.timing.Unfinished))
+	} else {
+		r.showAt = time.Time{}
+	}
+	return err
+}
+
+func passed(at, now time.Time) bool { return !at.IsZero() && !now.Before(at) }
+
+// write passes on the first n bytes of the buffer. The caller holds the mutex.
+func (r *relay) write(n int) error {
+	chunk := r.pipe.crash.mark(r.lines.data[:n])
+	if r.midLine && bytes.HasPrefix(chunk, []byte(reportOpening)) {
+		chunk = append([]byte{'\n'}, chunk...)
+	}
+	_, err := r.out.Write(chunk)
+	r.midLine, r.owner = chunk[len(chunk)-1] != '\n', nil
+	if r.midLine {
+		r.owner = r
+	}
+	r.lines.drop(n)
+	r.showAt, r.cutInAt = time.Time{}, time.Time{}
+	return err
+}
+
+// writeLongLine writes the start of a line, and then its rest as that comes. The caller holds the mutex.
+func (r *relay) writeLongLine() error {
+	for patience := r.timing.LongLine; r.lines.whole == 0; {
+		if len(r.lines.data) > 0 {
+			if err := r.write(len(r.lines.data)); err != nil {
+				return err
+			}
 		}
-		if !lines.midLine {
-			m.midLine = nil
+		deadline := time.Now().Add(patience)
+		if r.read(deadline) || r.ended {
 			return nil
 		}
-		p.deadline = time.Now().Add(patience)
-		var err error
-		chunk, err = lines.next(p)
-		patience = time.Until(p.deadline)
-		if errors.Is(err, os.ErrDeadlineExceeded) {
-			return nil
-		}
-		if len(chunk) == 0 {
-			return err
-		}
+		patience = time.Until(deadline)
 	}
+	return r.write(r.lines.whole)
 }

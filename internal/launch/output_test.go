@@ -7,25 +7,17 @@ import (
 	"io"
 	"strings"
 	"testing"
-	"testing/iotest"
 
 	"golang.org/x/sys/unix"
-	"pgregory.net/rapid"
 )
 
 func TestLinesStayWhole(t *testing.T) {
 	const longBytes = 3 << 20
 	var out bytes.Buffer
-	both := writerFunc(func(b []byte) (int, error) {
-		if !bytes.HasSuffix(b, []byte("\n")) {
-			t.Errorf("a Write of %d bytes ends in the middle of a line", len(b))
-		}
-		return out.Write(b)
-	})
 	status, err := job{Ranks: 3, Script: fmt.Sprintf(`r=$SLUICE_RANK
 		for i in $(seq 200); do printf $r; printf $r$r$r >&2; echo $r; echo >&2; done
 		head -c %d /dev/zero | tr '\0' $r; echo
-		printf $r`, longBytes)}.run(t.Context(), Config{Stdout: &both, Stderr: &both})
+		echo $r`, longBytes)}.run(t.Context(), Config{Stdout: &out, Stderr: &out})
 	if status != 0 || err != nil {
 		t.Errorf("status %d, error %v", status, err)
 	}
@@ -55,32 +47,27 @@ func TestUnfinishedLongLineDoesNotHoldOtherRanksForGood(t *testing.T) {
 	if zeros, lines := strings.Count(stdout, "\x00"), strings.Count(stdout, "y\n"); zeros != bytesEach || lines != bytesEach/2 {
 		t.Errorf("%d bytes of the long line and %d short ones", zeros, lines)
 	}
-	if strings.Contains(stdout, "\x00y") {
-		t.Error("two ranks share a line")
+	if len(stdout) != 2*bytesEach {
+		t.Errorf("the ranks wrote %d bytes, and %d arrived", 2*bytesEach, len(stdout))
 	}
 }
 
-func TestLineBufferKeepsEveryByteWithinItsLimit(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		text := rapid.StringOf(rapid.RuneFrom([]rune("ab\n"))).Draw(t, "text")
-		lines := lineBuffer{limitBytes: rapid.IntRange(1, 9).Draw(t, "limit")}
-		r := rapid.SampledFrom([]func(io.Reader) io.Reader{iotest.OneByteReader, iotest.HalfReader}).Draw(t, "reader")(strings.NewReader(text))
-		var got []byte
-		for err := error(nil); err == nil; {
-			var chunk []byte
-			chunk, err = lines.next(r)
-			if len(chunk) > lines.limitBytes || lines.midLine && (len(chunk) < lines.limitBytes || bytes.Contains(chunk, []byte("\n"))) {
-				t.Fatalf("chunk %q", chunk)
-			}
-			got = append(got, chunk...)
-		}
-		if text != "" && !strings.HasSuffix(text, "\n") {
-			text += "\n"
-		}
-		if string(got) != text {
-			t.Fatalf("got %q, want %q", got, text)
-		}
-	})
+func TestUnfinishedLineIsShownWhileTheRankRuns(t *testing.T) {
+	stdin, release := newPipe(t)
+	l := job{Ranks: 2, Timing: timing{Unfinished: brief}, Script: `[ $SLUICE_RANK = 1 ] || { printf '\rstep 1'; read line; printf '\rstep 2'; }`}.start(t, withStdin(stdin))
+	shown, _ := l.stdout.ReadString('1')
+	wantText(t, shown, "\rstep 1")
+	closeAll(release)
+	rest, _ := io.ReadAll(l.stdout)
+	wantText(t, string(rest), "\rstep 2")
+	wantText(t, l.exits(0), "")
+}
+
+func TestOnlySluicesOwnLinesAddANewline(t *testing.T) {
+	stdout, stderr := job{Ranks: 3, Script: `printf abc; printf de >&2`}.output(t, 0)
+	wantText(t, stdout+" "+stderr, "abcabcabc dedede")
+	stdout, stderr = job{Ranks: 1, Script: `printf abc; printf de >&2; exit 3`}.output(t, 3)
+	wantText(t, stdout+" "+stderr, "abc de\nsluice run: rank 0 exited with status 3\n")
 }
 
 func TestPipeHeldOutsideTheJobStillEnds(t *testing.T) {

@@ -113,11 +113,10 @@ func (p *policy) endBy(at time.Time, after string) {
 
 // due returns the ranks to signal now, and whether the job's time is up.
 func (p *policy) due(now time.Time) (ranks []int, sig syscall.Signal, timeUp bool) {
-	passed := func(at time.Time) bool { return !at.IsZero() && !now.Before(at) }
 	switch {
-	case passed(p.endAt), passed(p.evictAt):
+	case passed(p.endAt, now), passed(p.evictAt, now):
 		return nil, 0, true
-	case passed(p.termAt):
+	case passed(p.termAt, now):
 		p.termAt = time.Time{}
 		if p.interrupted || p.report.Fatal {
 			break // The ranks are on their way out, and were promised until endAt.
@@ -125,7 +124,7 @@ func (p *policy) due(now time.Time) (ranks []int, sig syscall.Signal, timeUp boo
 		p.doomed = p.ranks(func(r boot.RankReport) bool { return !r.Outlives })
 		p.killAt, p.asked = now.Add(p.timing.Terminate), unix.SIGTERM
 		return p.doomed, unix.SIGTERM, false
-	case passed(p.killAt):
+	case passed(p.killAt, now):
 		p.killAt = time.Time{}
 		return p.doomed, unix.SIGKILL, false
 	}

@@ -47,10 +47,10 @@ func newRankSet(p plan, stdout, stderr io.Writer) (*rankSet, error) {
 		return nil, err
 	}
 	s := &rankSet{plan: p, null: null, unreaped: map[int]int{}, order: order}
-	s.outputs[0] = newMerger(stdout, p.Ranks, p.Timing.LongLine)
+	s.outputs[0] = newMerger(stdout, p.Ranks, p.Timing)
 	s.outputs[1] = s.outputs[0]
 	if !p.OneOutput {
-		s.outputs[1] = newMerger(stderr, p.Ranks, p.Timing.LongLine)
+		s.outputs[1] = newMerger(stderr, p.Ranks, p.Timing)
 	}
 	return s, nil
 }
