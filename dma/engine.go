@@ -64,15 +64,16 @@ type Engine struct {
 	reducing sync.Mutex
 
 	// The node's lock guards the rest.
-	running  fifo.List[*copyOp]
-	spare    fifo.FreeList[copyOp]
-	sinks    []*sink // by sender
-	staging  staging
-	requests requests
-	series   fifo.List[*series]
-	mill     mill
-	sharing  sharing
-	writing  writing
+	running      fifo.List[*copyOp]
+	spare        fifo.FreeList[copyOp]
+	sinks        []*sink // by sender
+	staging      staging
+	requests     requests
+	series       fifo.List[*series]
+	mill         mill
+	sharing      sharing
+	writing      writing
+	spareFlushes fifo.FreeList[flush]
 	// parted holds the pairs of this rank's GPUs that lack peer access.
 	parted  map[[2]int32]*parting
 	streams fifo.List[*streamWait]

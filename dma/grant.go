@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/sluice/sluice/gpu"
 	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/link"
@@ -121,13 +122,17 @@ func (g *grant) end(err *fault.Error) {
 	if g.to != nil {
 		e.unexpose(g.to, g)
 	}
+	var written *gpu.Device
+	if g.sent {
+		written = g.ref.Device()
+	}
 	if !g.ref.Release() {
 		err = mem.Freed(e.rank)
 	}
 	if err != nil {
 		g.peer.Reject(g.item, err.In("destination"))
 	}
-	g.peer.Unhold(g.item)
+	e.unholdWhenVisible(g.peer, g.item, written)
 	e.writing.spareGrants.Put(g)
 	e.confirm()
 }

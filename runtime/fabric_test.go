@@ -102,7 +102,7 @@ func (f *fabric) move(dst, src fabricMemory) {
 		if f.spoils {
 			data = make([]byte, len(data))
 		}
-		f.gpus[dst.end.rank].App(0).Write(uint64(dst.Device), data)
+		f.gpus[dst.end.rank].App(0).RDMAWrite(uint64(dst.Device), data)
 	}
 	if dst.OnGPU() || src.OnGPU() {
 		f.gpuBytes += len(data)
@@ -138,9 +138,13 @@ func (e *fabricEnd) Poll(ready func(int)) {
 
 func (e *fabricEnd) Register(memory transport.Memory) (r transport.Registration, err error) {
 	if memory.OnGPU() {
-		current := false
-		if err := memory.InContext(func() { _, current = e.gpus[e.rank].CurrentGPU() }); err != nil || !current {
-			return nil, errors.Join(err, errors.New("no context is current"))
+		var current, relaxed bool
+		err := memory.InContext(func() {
+			_, current = e.gpus[e.rank].CurrentGPU()
+			relaxed = e.gpus[e.rank].CaptureIsRelaxed()
+		})
+		if err != nil || !current || !relaxed {
+			return nil, errors.Join(err, errors.New("no context is current, or the capture mode is not relaxed"))
 		}
 	}
 	e.with(func() {

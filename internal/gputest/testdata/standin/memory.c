@@ -70,6 +70,7 @@ CUresult memory_free(CUdeviceptr p) {
 		REQUIRE(allocation, INVALID_VALUE, "that is not the start of an allocation");
 		REQUIRE(allocation->uses == 0, ILLEGAL_STATE, "queued work uses the memory");
 		if (allocation->owner->holds == 0) {
+			rdma_land(allocation, NULL, NULL); // Revoking empties the file.
 			REQUIRE(ipc_revoke(allocation), ILLEGAL_STATE, "an importer still has the memory open");
 			memory_destroy(allocation);
 			return CUDA_SUCCESS;
