@@ -89,15 +89,13 @@ func (k *copier) stop() {
 	_ = k.goroutines.Wait()
 }
 
-func (c *copyOp) startMemcpy() *fault.Error {
+// startMemcpy needs both ends pinned.
+func (c *copyOp) startMemcpy() {
 	e := c.engine
-	if err := e.pinBoth(&c.plan, &c.to, &c.from); err != nil {
-		return err
-	}
 	c.path = c.memcpyPath()
 	if c.bytes <= lockedBytes {
 		c.finish(e.move(&c.plan, &c.to, &c.from, 0, c.bytes))
-		return nil
+		return
 	}
 	c.Entry.Set(ledger.Started, ledger.OnCopier, ledger.NoPeer)
 	e.ledger.Copier.Given.Add(uint64(c.bytes))
@@ -115,7 +113,6 @@ func (c *copyOp) startMemcpy() *fault.Error {
 		default:
 		}
 	}
-	return nil
 }
 
 // cut starts on the first copy of the queue, if there is one.

@@ -74,16 +74,17 @@ func (c *copyOp) Start() {
 		c.finish(err)
 		return
 	}
-	if c.method = e.choose(&c.plan); c.requester != nil && c.request.revocable {
-		c.method = byStream
-	}
+	err := c.chooseMethod()
 	if e.verbose {
 		c.logPlan()
 	}
-	var err *fault.Error
+	if err != nil {
+		c.finish(err)
+		return
+	}
 	switch c.method {
 	case byMemcpy:
-		err = c.startMemcpy()
+		c.startMemcpy()
 	case byDevice:
 		err = c.startDevice()
 	case byMill:

@@ -1,5 +1,10 @@
 package dma
 
+import (
+	"github.com/sluice/sluice/internal/fault"
+	"github.com/sluice/sluice/internal/mem"
+)
+
 // A method is how this rank goes about a copy.
 type method uint8
 
@@ -22,14 +27,45 @@ func (m method) String() string {
 	return [...]string{"memcpy", "device", "mill", "stream", "request"}[m]
 }
 
-// addressable reports whether this rank's threads can touch an end.
+// addressable reports whether this rank's threads can touch an end. The first mapping that does not
+// fit is found only by pinning it, so after an error that isUnmapped, choose again.
 func (e *Engine) addressable(at *end) bool {
-	return at.onHost() && (at.rank() == e.rank || !at.handle.Attached() && e.space.CanMap(at.rank()))
+	return at.onHost() && (at.rank() == e.rank ||
+		!at.handle.Attached() && e.space.CanMap(at.rank()) && (!e.space.Refused() || e.tryToMap(at)))
+}
+
+func (e *Engine) tryToMap(at *end) bool {
+	if !e.gate.enter() {
+		return false
+	}
+	defer e.gate.leave()
+	var ref mem.Ref
+	defer ref.Release()
+	return !isUnmapped(e.pin(&ref, at))
+}
+
+func isUnmapped(err *fault.Error) bool { return err != nil && err.Code == fault.Unshared }
+
+// chooseMethod sets the copy's method. For byMemcpy it also pins both ends.
+func (c *copyOp) chooseMethod() *fault.Error {
+	if c.requester != nil && c.request.revocable {
+		c.method = byStream
+		return nil
+	}
+	for {
+		c.method = c.engine.choose(&c.plan)
+		if c.method != byMemcpy {
+			return nil
+		}
+		if err := c.engine.pinBoth(&c.plan, &c.to, &c.from); !isUnmapped(err) {
+			return err
+		}
+	}
 }
 
 func (e *Engine) choose(p *plan) method {
 	// Only the owner of its destination applies a reduction.
-	mayWrite := e.addressable(&p.dst) && (p.kernel == 0 || p.dst.rank() == e.rank)
+	mayWrite := (p.kernel == 0 || p.dst.rank() == e.rank) && e.addressable(&p.dst)
 	switch {
 	case mayWrite && (p.pattern != nil || e.addressable(&p.src)):
 		return byMemcpy

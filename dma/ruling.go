@@ -29,6 +29,9 @@ func (e *Engine) rule(r *ops.Ruling) {
 			c.Stop(r.Err)
 		}
 	}
+	for _, rank := range r.Closed {
+		e.space.Drop(rank)
+	}
 	e.node.Flush()
 	e.windDown(r.Closed)
 	e.review()

@@ -143,7 +143,10 @@ func (s *series) runIndexed() *fault.Error {
 		at = fetch.dst
 	}
 	var ref mem.Ref
-	if err := e.pin(&ref, &at); err != nil {
+	switch err := e.pin(&ref, &at); {
+	case isUnmapped(err):
+		return s.runIndexed()
+	case err != nil:
 		return err.In("index")
 	}
 	x := indexReader{memory: ref.Host, region: &index}
@@ -177,10 +180,13 @@ func (s *series) issue(pieces iter.Seq[*plan]) *fault.Error {
 				locked = false
 				e.node.Unlock()
 			}
-			if err := m.move(p); err != nil {
+			err := m.move(p)
+			if err == nil {
+				continue
+			}
+			if !isUnmapped(err) {
 				return err
 			}
-			continue
 		}
 		if !locked {
 			locked = true

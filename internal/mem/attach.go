@@ -2,7 +2,6 @@ package mem
 
 import (
 	"sync/atomic"
-	"unsafe"
 
 	"github.com/sluice/sluice/internal/fault"
 )
@@ -30,46 +29,48 @@ type attachment struct {
 
 func (a *attachment) unpin() {
 	if a.users.Add(-1) == 0 {
-		if close(a.unused); a.release != nil {
+		close(a.unused)
+		if a.release != nil {
 			a.release()
 		}
 	}
 }
 
-func overlap(a, b []byte) bool {
-	start := func(memory []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(memory))) }
-	return max(start(a), start(b)) < min(start(a)+uintptr(len(a)), start(b)+uintptr(len(b)))
+// An addressBook has the addresses that regions lie at. The two kinds are kept apart because they
+// can overlap: an application may give up memory that it has not detached.
+type addressBook struct{ allocated, attached extentSet }
+
+func newAddressBook() addressBook { return addressBook{newExtentSet(), newExtentSet()} }
+
+func (b addressBook) overlaps(e extent) bool {
+	return b.allocated.overlaps(e) || b.attached.overlaps(e)
 }
 
 // Attach returns a handle to memory of the application. Two handles never share a
 // byte, or copies between them could not be checked for overlap.
 func (s *Space) Attach(memory []byte) (Handle, *fault.Error) {
+	addresses := addressesOf(memory)
+	inFile := s.host.overlaps(addresses)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	taken := false
-	for _, other := range s.attachments {
-		taken = taken || overlap(memory, other.memory)
-	}
-	for _, a := range s.host.arenas {
-		taken = taken || overlap(memory, a.segment.memory)
-	}
-	if taken {
+	if inFile || s.onHost.overlaps(addresses) {
 		return Handle{}, errTaken
 	}
-	return s.attach(&attachment{memory: memory})
+	return s.attach(&attachment{memory: memory}, s.onHost.attached)
 }
 
-func (s *Space) attach(a *attachment) (Handle, *fault.Error) {
+func (s *Space) attach(a *attachment, kind extentSet) (Handle, *fault.Error) {
 	h, err := s.attachedHandle()
 	if err == nil {
 		a.unused, s.attachments[h.key()] = make(chan struct{}), a
 		a.users.Store(1)
+		kind.add(addressesOf(a.memory))
 	}
 	return h, err
 }
 
 func (s *Space) attachedHandle() (Handle, *fault.Error) {
-	k, err := s.host.newKey()
+	k, err := s.keys.take()
 	if err != nil {
 		return Handle{}, fault.New(fault.Memory, "attach memory on rank %d: %w", s.rank, err)
 	}
@@ -107,11 +108,18 @@ func (s *Space) Detach(h Handle, bytes int64) (<-chan struct{}, *fault.Error) {
 func (s *Space) Forget(h Handle) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if (s.attachments[h.key()] != nil || s.blocks[h.key()] != nil) && !s.closed {
-		delete(s.attachments, h.key())
-		delete(s.blocks, h.key())
-		s.host.retire(h.key() &^ attachedBit)
+	k := h.key()
+	switch a, block := s.attachments[k], s.blocks[k]; {
+	case a != nil:
+		delete(s.attachments, k)
+		s.onHost.attached.remove(addressesOf(a.memory))
+	case block != nil:
+		delete(s.blocks, k)
+		s.onDevices.attached.remove(block.addresses())
+	default:
+		return
 	}
+	s.keys.retire(k &^ attachedBit)
 }
 
 // Detached returns the error for a handle whose attachment has ended.

@@ -34,6 +34,8 @@ type deviceBlock struct {
 	detached bool
 }
 
+func (b *deviceBlock) addresses() extent { return extent{int64(b.Pointer), b.bytes} }
+
 func (b *deviceBlock) unpin() {
 	if b.users.Add(-1) > 0 {
 		return
@@ -66,10 +68,10 @@ func (s *Space) gpuFailure(what string, g *GPU, bytes int64, err error) *fault.E
 // AllocDevice returns zeroed memory of a GPU. It waits for the driver.
 func (s *Space) AllocDevice(g *GPU, bytes int64) (Handle, *fault.Error) {
 	s.mu.Lock()
-	k, err := s.host.newKey()
+	k, err := s.keys.take()
 	if err == nil {
 		if err = g.bytes.take(bytes, "-ll:fsize"); err != nil {
-			s.host.retire(k)
+			s.keys.retire(k)
 		}
 	}
 	s.mu.Unlock()
@@ -86,9 +88,10 @@ func (s *Space) AllocDevice(g *GPU, bytes int64) (Handle, *fault.Error) {
 	defer s.mu.Unlock()
 	if err == nil {
 		s.blocks[k] = block
+		s.onDevices.allocated.add(block.addresses())
 		return s.handle(k), nil
 	}
-	s.host.retire(k)
+	s.keys.retire(k)
 	g.bytes.used -= bytes
 	return Handle{}, s.gpuFailure("allocate", g, bytes, err)
 }
@@ -104,12 +107,9 @@ func (s *Space) AttachDevice(g *GPU, p gpu.Pointer, bytes int64) (h Handle, refu
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, other := range s.blocks {
-		if max(p, other.Pointer) < min(p+gpu.Pointer(bytes), other.Pointer+gpu.Pointer(other.bytes)) {
-			refusal = errTaken
-		}
-	}
-	if refusal == nil {
+	if s.onDevices.overlaps(block.addresses()) {
+		refusal = errTaken
+	} else {
 		h, refusal = s.attachedHandle()
 	}
 	if refusal != nil {
@@ -117,6 +117,7 @@ func (s *Space) AttachDevice(g *GPU, p gpu.Pointer, bytes int64) (h Handle, refu
 		return Handle{}, refusal
 	}
 	s.blocks[h.key()] = block
+	s.onDevices.attached.add(block.addresses())
 	return h, nil
 }
 

@@ -1,180 +1,233 @@
 package mem
 
 import (
-	"errors"
 	"fmt"
 	"math"
+	"math/bits"
+	"sync"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice/sluice/internal/memfd"
 )
 
 const (
-	// Allocations of up to a quarter of segmentBytes share segments.
-	segmentBytes = 64 << 20
 	// lineBytes keeps allocations off each other's cache lines.
 	lineBytes = 64
+	// Allocations of up to a quarter of segmentBytes share segments.
+	segmentBytes      = 64 << 20
+	leastSegmentBytes = 2 << 20
+	// arenaBits is the width of an offset in a position. See pool.
+	arenaBits = 47
 )
 
-var errTableFull = fmt.Errorf("a rank can have about %d allocations at a time; make fewer and take parts of them with Sub", tableSlots)
-
-// An arena is the owner's account of one segment. Allocations are cut from its
-// front and never reused; its pages go back to the system as they fall empty.
+// An arena is the owner's account of one segment.
 type arena struct {
-	segment *segment // pinned until the arena ends
-	used    int64
-	live    int
-	// shared counts, by page, the allocations that start or end in it.
-	shared map[int64]int
+	*segment
+	pool   *pool
+	inFile extent
 }
 
-// host is the allocator of a rank's own file. The Space's mutex guards it.
+func (a *arena) whole() extent { return extent{int64(a.key.slot()) << arenaBits, a.inFile.bytes} }
+
+func offsetInArena(position int64) int64 { return position % (1 << arenaBits) }
+
+// A pool has the segments for allocations of similar sizes, so that a small one that stays
+// does not keep the page tables of many large ones that have gone.
+type pool struct {
+	// footprintBytes is the most that one of its allocations takes.
+	footprintBytes int64
+	// segmentBytes is the size that its segments grow to, or 0 if each allocation has its own.
+	segmentBytes int64
+
+	// free holds positions: the slot of a segment, and then an offset in it. Its whole pages
+	// are holes in the file.
+	free  freeList
+	bytes int64
+	// spare is the one segment that is kept though it is empty, or nil.
+	spare *arena
+}
+
+// host is the allocator of a rank's own file.
 type host struct {
-	view      *view
+	view        *view
+	segmentKeys keys
+
+	// mu guards the rest. No copy takes it, and nothing is unmapped or discarded under it.
+	mu        sync.Mutex
+	pools     [4]pool
+	arenas    map[uint32]*arena // by slot
+	addresses extentSet
 	fileBytes int64
-	arenas    map[key]*arena
-	current   *arena
-
-	// spare holds the last key of each free slot.
-	spare    []key
-	nextSlot uint32
+	freeFile  freeList
 }
 
-func roundUp(n, unit int64) int64 { return (n + unit - 1) &^ (unit - 1) }
-
-// newKey returns a key that has never been used.
-func (h *host) newKey() (key, error) {
-	if n := len(h.spare); n > 0 {
-		k := h.spare[n-1]
-		h.spare = h.spare[:n-1]
-		return k + 1<<32, nil
+func newHost(v *view) *host {
+	h := &host{
+		view: v, segmentKeys: keys{slots: segmentSlots}, arenas: map[uint32]*arena{}, addresses: newExtentSet(),
+		fileBytes: int64(len(v.header)), freeFile: newFreeList(),
+		pools: [...]pool{
+			{footprintBytes: pageBytes - lineBytes, segmentBytes: segmentBytes / 8},
+			{footprintBytes: 256 << 10, segmentBytes: segmentBytes / 2},
+			{footprintBytes: segmentBytes / 4, segmentBytes: segmentBytes},
+			{footprintBytes: math.MaxInt64},
+		},
 	}
-	if h.nextSlot == tableSlots-1 {
-		return 0, errTableFull
+	for i := range h.pools {
+		h.pools[i].free = newFreeList()
 	}
-	h.nextSlot++
-	return 1<<32 | key(h.nextSlot), nil
+	return h
 }
 
-func (h *host) retire(k key) {
-	h.view.table.erase(k)
-	if k>>32 < math.MaxUint32 {
-		h.spare = append(h.spare, k)
+// footprint returns what an allocation takes. Even an empty one has a place, so that it needs
+// no special case.
+func footprint(bytes int64) int64 {
+	if bytes < pageBytes {
+		return roundUp(max(bytes, 1), lineBytes)
 	}
+	return roundUp(bytes, pageBytes)
 }
 
-// machineBytes returns the size of the machine's memory and swap. The file is
-// sparse, so the kernel would grant any size and kill us when it is touched.
-func machineBytes() int64 {
-	var info unix.Sysinfo_t
-	if unix.Sysinfo(&info) != nil {
-		return math.MaxInt64 / 2
-	}
-	return int64(info.Totalram+info.Totalswap) * int64(info.Unit)
+func addressesOf(memory []byte) extent {
+	return extent{int64(uintptr(unsafe.Pointer(unsafe.SliceData(memory)))), int64(len(memory))}
 }
 
-func (h *host) alloc(bytes int64) (key, error) {
-	k, err := h.newKey()
-	if err != nil {
-		return 0, err
-	}
-	// Even an empty allocation has a place, so that it needs no special case.
-	footprint := roundUp(max(bytes, 1), lineBytes)
-	a, err := h.arenaFor(footprint)
-	if err != nil {
-		h.retire(k)
-		return 0, err
-	}
-	offset := a.used
-	a.used += footprint
-	a.live++
-	a.shared[offset/pageBytes]++
-	a.shared[(a.used-1)/pageBytes]++
-	h.view.table.write(k, entry{segment: a.segment.key, offset: offset, bytes: bytes})
-	return k, nil
+// A place is some positions of an arena.
+type place struct {
+	arena *arena
+	extent
 }
 
-func (h *host) arenaFor(footprint int64) (*arena, error) {
-	if footprint > segmentBytes/4 {
-		return h.newArena(roundUp(footprint, pageBytes))
+func (p place) memory() []byte { return p.arena.memory[offsetInArena(p.at):][:p.bytes] }
+func (p place) inFile() extent { return extent{p.arena.inFile.at + offsetInArena(p.at), p.bytes} }
+
+// take returns a place that is all zeros, unless it is smaller than a page.
+func (h *host) take(footprint int64) (place, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	p := &h.pools[0]
+	for i := 1; footprint > p.footprintBytes; i++ {
+		p = &h.pools[i]
 	}
-	if old := h.current; old == nil || old.used+footprint > segmentBytes {
-		a, err := h.newArena(segmentBytes)
-		if err != nil {
-			return nil, err
+	taken, found := p.free.take(footprint)
+	if !found {
+		if err := h.addArena(p, footprint); err != nil {
+			return place{}, err
 		}
-		if h.current = a; old != nil {
-			h.endIfEmpty(old)
-		}
+		taken, _ = p.free.take(footprint)
 	}
-	a := h.current
-	if footprint >= pageBytes && roundUp(a.used, pageBytes)+footprint <= segmentBytes {
-		a.used = roundUp(a.used, pageBytes)
+	a := h.arenas[uint32(taken.at>>arenaBits)]
+	if p.spare == a {
+		p.spare = nil
 	}
-	return a, nil
+	return place{a, taken}, nil
 }
 
-func (h *host) newArena(bytes int64) (*arena, error) {
-	if err := unix.Ftruncate(h.view.fd, h.fileBytes+bytes); err != nil {
-		return nil, fmt.Errorf("grow shared memory: %w", err)
+// placeOf needs a row that does not change meanwhile.
+func (h *host) placeOf(r *row) place {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	a := h.arenas[key(r.segment.Load()).slot()]
+	return place{a, extent{a.whole().at + int64(r.offset.Load()), footprint(r.bytes.Load())}}
+}
+
+// addArena doubles a pool until its segments have their full size.
+func (h *host) addArena(p *pool, footprint int64) error {
+	bytes := footprint
+	if p.segmentBytes > 0 {
+		bytes = min(1<<bits.Len64(uint64(max(leastSegmentBytes, 4*footprint, p.bytes)-1)), p.segmentBytes)
 	}
-	k, err := h.newKey()
+	k, err := h.segmentKeys.take()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	h.view.table.write(k, entry{offset: h.fileBytes, bytes: bytes})
-	h.fileBytes += bytes
-	s, err := h.view.pin(k)
-	if s == nil {
-		h.retire(k)
-		return nil, errors.Join(errors.New("map a new segment"), err)
+	a := &arena{pool: p}
+	if a.inFile, err = h.takeFromFile(bytes); err != nil {
+		h.segmentKeys.retire(k)
+		return err
 	}
-	a := &arena{segment: s, shared: map[int64]int{}}
-	h.arenas[k] = a
-	return a, nil
+	row := h.view.table.segmentRow(k)
+	row.offset.Store(a.inFile.at)
+	row.bytes.Store(bytes)
+	if a.segment, err = h.view.mapSegment(k, memfd.Map); err != nil {
+		h.freeFile.give(a.inFile)
+		h.segmentKeys.retire(k)
+		return explainAddressLimit(err)
+	}
+	row.key.Store(uint64(k))
+	h.arenas[k.slot()] = a
+	h.addresses.add(addressesOf(a.memory))
+	p.bytes += bytes
+	p.free.give(a.whole())
+	return nil
 }
 
-func (h *host) free(k key, e entry) {
-	h.retire(k)
-	a := h.arenas[e.segment]
-	a.live--
-	first, last := e.offset/pageBytes, (e.offset+roundUp(max(e.bytes, 1), lineBytes)-1)/pageBytes
-	a.shared[first]--
-	a.shared[last]--
-	start, end := (first+1)*pageBytes, last*pageBytes
-	if a.shared[first] == 0 {
-		delete(a.shared, first)
-		start = first * pageBytes
+func (h *host) takeFromFile(bytes int64) (extent, error) {
+	if taken, found := h.freeFile.take(bytes); found {
+		return taken, nil
 	}
-	if a.shared[last] == 0 {
-		delete(a.shared, last)
-		end = (last + 1) * pageBytes
+	missing := bytes
+	if last := h.freeFile.byPlace.before(h.fileBytes); last.end() == h.fileBytes {
+		missing -= last.bytes
 	}
+	if err := checkFileLimit(h.fileBytes + missing); err != nil {
+		return extent{}, err
+	}
+	if err := unix.Ftruncate(h.view.fd, h.fileBytes+missing); err != nil {
+		return extent{}, fmt.Errorf("grow shared memory: %w", err)
+	}
+	h.freeFile.give(extent{h.fileBytes, missing})
+	h.fileBytes += missing
+	taken, _ := h.freeFile.take(bytes)
+	return taken, nil
+}
+
+// giveEdges takes back a place, but for the whole pages that this leaves unused. It returns
+// those, for the caller to discard and then to pass to givePages.
+func (h *host) giveEdges(p place) (pages place) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	free := p.arena.pool.free
+	merged := free.give(p.extent)
+	start := max(roundUp(merged.at, pageBytes), roundDown(p.at, pageBytes))
+	end := min(roundDown(merged.end(), pageBytes), roundUp(p.end(), pageBytes))
 	if start < end {
-		discard(a.segment.memory[start:end])
+		pages = place{p.arena, extent{start, end - start}}
+		free.cut(merged, pages.extent)
 	}
-	if a != h.current {
-		h.endIfEmpty(a)
-	}
+	return pages
 }
 
-func (h *host) endIfEmpty(a *arena) {
-	if a.live > 0 {
-		return
+// givePages takes back pages that are holes. It returns a mapping to unmap, or nil.
+func (h *host) givePages(pages place) (unused []byte) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	a, p := pages.arena, pages.arena.pool
+	if p.free.give(pages.extent) != a.whole() {
+		return nil
 	}
-	delete(h.arenas, a.segment.key)
-	h.retire(a.segment.key)
-	discard(a.segment.memory)
-	a.segment.unpin()
-	h.view.prune()
+	// The larger of two empty segments stays, since it fits whatever the smaller does.
+	if p.segmentBytes > 0 && (p.spare == nil || p.spare.inFile.bytes < a.inFile.bytes) {
+		a, p.spare = p.spare, a
+	}
+	if a == nil {
+		return nil
+	}
+	p.free.cut(a.whole(), a.whole())
+	p.bytes -= a.inFile.bytes
+	delete(h.arenas, a.key.slot())
+	h.addresses.remove(addressesOf(a.memory))
+	h.view.unlist(a.segment)
+	h.view.table.segmentRow(a.key).key.Store(0)
+	h.view.table.segmentsEnded.Add(1)
+	h.segmentKeys.retire(a.key)
+	h.freeFile.give(a.inFile)
+	return a.memory
 }
 
-// close frees everything, so that peers that still map it see errors.
-func (h *host) close() {
-	for slot := range h.nextSlot {
-		h.view.table.erase(key(slot + 1))
-	}
-	for _, a := range h.arenas {
-		discard(a.segment.memory)
-		a.segment.unpin()
-	}
+func (h *host) overlaps(addresses extent) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.addresses.overlaps(addresses)
 }

@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 
 	"github.com/sluice/sluice/internal/layout"
+	"github.com/sluice/sluice/internal/mark"
 )
 
 // A Spot is a place in a host allocation of some rank.
@@ -19,52 +20,93 @@ func (at *Spot) Set(rank int32, h *Handle, offset int64) {
 	at.Rank, at.incarnation, at.key, at.offset = rank, h.Incarnation, h.key(), offset
 }
 
-// A run is a spot that has been looked up. It holds no pin, so its pointers may be followed
-// only in a lane, and only while its segment has users.
+// A run is a spot that has been looked up. It has no hold, so its memory may be touched only
+// under one, and only after seeing that its allocation lives.
 type run struct {
-	memory  []byte
-	segment *segment
-	// owner is the first word of the allocation's entry, and holds key while that lives.
+	memory []byte
+	// owner is the first word of the allocation's row, and holds key while that lives.
 	owner *atomic.Uint64
 	key   key
-	// start and bytes place the allocation in the segment.
-	start, bytes int64
 }
-
-func (r *run) mapped() bool { return r.segment.users.Load() != 0 }
-func (r *run) live() bool   { return r.change() == 0 }
 
 // change is 0 while the allocation lives. Several can be tested with one branch.
 func (r *run) change() key { return key(r.owner.Load()) ^ r.key }
+
+// claimFor returns the view whose lane a move takes, and the claim that it puts there. One claim
+// holds both ends, unless they belong to two other ranks. The source's view is then returned as
+// second, and the move needs a lane of that too.
+func (s *Space) claimFor(to, from *view, dst, src key) (first *view, claim uint64, second *view) {
+	switch {
+	case from == to:
+		return to, claimOf(dst, src, 0), nil
+	case from == s.own:
+		return to, claimOf(dst, 0, src), nil
+	case to == s.own:
+		return from, claimOf(src, 0, dst), nil
+	}
+	return to, claimOf(dst, 0, 0), from
+}
+
+// takeLane returns a lane, or nil if it is taken or the view has reached a stage.
+func (v *view) takeLane(i, claim uint64, end stage) *mark.Word {
+	lane := &v.holds.lines[i%lanes].lane
+	if !lane.Claim(0, claim) {
+		return nil
+	}
+	if v.reached(end) {
+		v.letGo(lane)
+		return nil
+	}
+	return lane
+}
+
+// count needs the lane.
+func (v *view) count(i uint64, between bool) {
+	word := &v.moves[i%lanes].within
+	if between {
+		word = &v.moves[i%lanes].between
+	}
+	word.Add(1)
+}
 
 // Move is the quick way to copy a few contiguous bytes between allocations that Pin has
 // mapped before. It checks all that Check, Pin and Release do, and that the runs lie within
 // their allocations and do not overlap, but it does not say why it reports false. It has
 // then moved nothing, unless an end was freed meanwhile. It may be called during Close, and after.
-func (s *Space) Move(dst, src *Spot, n int64) bool {
-	to, from := s.views(dst, src, n)
+func (s *Space) Move(dst, src *Spot, n int64) (moved bool) {
+	to, from := s.viewsOf(dst, src, n)
 	if to == nil {
 		return false
 	}
-	lane := s.lanes.of(to != from).mine()
-	count, taken := take(lane)
-	if !taken {
+	first, claim, second := s.claimFor(to, from, dst.key, src.key)
+	i := myLane()
+	lane := first.takeLane(i, claim, movesEnded)
+	if lane == nil {
 		return false
 	}
-	var d, r run
-	if !s.lanes.shut.Load() && to.find(&d, dst, n) && from.find(&r, src, n) && d.mapped() && r.mapped() {
-		if layout.Move(d.memory, r.memory); d.live() && r.live() {
-			lane.Store(count + 2)
-			return true
+	var secondLane *mark.Word
+	if second != nil {
+		if secondLane = second.takeLane(i, claimOf(src.key, 0, 0), movesEnded); secondLane == nil {
+			first.letGo(lane)
+			return false
 		}
-		discardFreed(&d, &r)
 	}
-	lane.Store(count)
-	return false
+	var d, r run
+	if to.find(&d, dst, n) && from.find(&r, src, n) {
+		layout.Move(d.memory, r.memory)
+		if moved = d.change()|r.change() == 0; moved {
+			first.count(i, to != from)
+		}
+	}
+	if second != nil {
+		second.letGo(secondLane)
+	}
+	first.letGo(lane)
+	return moved
 }
 
-// views returns those of two spots, or nil if either is not open or their runs overlap.
-func (s *Space) views(dst, src *Spot, n int64) (to, from *view) {
+// viewsOf returns the views of two spots, or nil if either is not open or their runs overlap.
+func (s *Space) viewsOf(dst, src *Spot, n int64) (to, from *view) {
 	to, from = s.opened(dst), s.opened(src)
 	if from == nil || n < 0 || to == from && dst.key == src.key && max(dst.offset, src.offset)-min(dst.offset, src.offset) < n {
 		return nil, nil
@@ -81,31 +123,38 @@ func (s *Space) opened(at *Spot) *view {
 	return nil
 }
 
-// find sets r to n bytes from a spot, if they exist and are mapped. It needs a lane.
+// find sets r to n bytes from a spot, if they exist and are mapped. It needs a hold on the spot.
 func (v *view) find(r *run, at *Spot, n int64) bool {
 	k := at.key
 	if !v.table.live(k) {
 		return false
 	}
 	row := v.table.row(k)
-	in, start, bytes := key(row.segment.Load()), int64(row.offset.Load()), int64(row.bytes.Load())
-	// The slot may have been reused meanwhile.
-	if key(row.key.Load()) != k || at.offset < 0 || at.offset > bytes-n {
+	s := v.listed(key(row.segment.Load()))
+	if s == nil || at.offset < 0 || at.offset > row.bytes.Load()-n {
 		return false
 	}
-	s := v.listed(in)
-	if s == nil {
-		return false
-	}
-	r.memory, r.segment, r.owner, r.key, r.start, r.bytes = s.memory[start+at.offset:][:n], s, &row.key, k, start, bytes
+	r.memory, r.owner, r.key = s.memory[int64(row.offset.Load())+at.offset:][:n], &row.key, k
 	return true
 }
 
-// discardFreed gives back the pages that touching dead bytes has brought back.
-func discardFreed(runs ...*run) {
-	for _, r := range runs {
-		if !r.live() {
-			discard(r.segment.memory[r.start:][:r.bytes])
-		}
+type moveCounts struct{ within, between uint64 }
+
+func (c *moveCounts) add(v *view) {
+	for i := range v.moves {
+		c.within += v.moves[i].within.Load()
+		c.between += v.moves[i].between.Load()
 	}
+}
+
+// Moves returns how many moves have succeeded, within one rank and between two. It takes no
+// lock, and works after Close.
+func (s *Space) Moves() (within, between uint64) {
+	list := s.views.Load()
+	counts := list.earlier
+	counts.add(s.own)
+	for _, v := range list.peers {
+		counts.add(v)
+	}
+	return counts.within, counts.between
 }

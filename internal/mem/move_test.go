@@ -34,7 +34,7 @@ func TestMoveRefusesWhatIsNotItsToTouch(t *testing.T) {
 	fill(ref.Host, 1)
 	for name, bad := range map[string]*Spot{
 		"freed": spot(0, freed, 0), "unmapped": spot(0, unmapped, 0), "attached": spot(0, attached, 0), "foreign": spot(0, foreign, 0),
-		"zero": spot(0, Handle{Incarnation: a.Incarnation}, 0), "a segment": spot(0, j.owner.handle(ref.segment.key), 0),
+		"zero":         spot(0, Handle{Incarnation: a.Incarnation}, 0),
 		"no such rank": spot(2, b, 0), "negative rank": spot(-1, b, 0),
 		"before": spot(0, b, -1), "beyond": spot(0, b, 57), "wrapping": spot(0, b, math.MaxInt64), "overlapping": spot(0, a, 7),
 	} {
@@ -93,7 +93,8 @@ func TestUnmappingRacesMoves(t *testing.T) {
 			j.peer.Close()
 		default:
 			j.must(j.owner.Free([]Handle{dst, src}[round%3-1], size))
-			j.peer.view(0).prune()
+			j.owner.sweep()
+			j.peer.sweep()
 		}
 		movers.Wait()
 		own, _ := j.owner.Moves()

@@ -1,6 +1,9 @@
 package mem
 
 import (
+	"maps"
+	"slices"
+
 	"github.com/sluice/sluice/gpu"
 	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/memfd"
@@ -14,28 +17,43 @@ func (s *Space) AllocPinned(device *gpu.Device, bytes int64) (Handle, *fault.Err
 	refuse := func(err error) (Handle, *fault.Error) {
 		return Handle{}, fault.New(fault.Memory, "allocate %d B of pinned memory on rank %d: %w", bytes, s.rank, err)
 	}
-	s.mu.Lock()
-	err := s.takeHost(bytes)
-	if s.mu.Unlock(); err != nil {
+	if err := s.takeHost(bytes); err != nil {
 		return refuse(err)
 	}
-	a := new(attachment)
-	mapping, err := memfd.Private(max(bytes, 1))
-	if err == nil {
-		a.memory, a.release = mapping[:bytes], func() { device.Unpin(mapping, func() { s.unmapPinned(a) }) }
-		err = device.Pin(mapping)
+	mapping, err := s.mapPrivate(max(bytes, 1))
+	if err != nil {
+		s.returnHost(bytes)
+		return refuse(err)
 	}
+	a := &attachment{memory: mapping[:bytes]}
+	a.release = func() { device.Unpin(mapping, func() { s.unmapPinned(a) }) }
+	err = device.Pin(mapping)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// After a failure too it stays mapped until Close, since the driver may be using it.
-	if mapping != nil {
-		s.pinned[a] = struct{}{}
-	}
+	s.pinned[a] = struct{}{}
 	if err != nil {
 		s.hostBytes.used -= bytes
 		return refuse(err)
 	}
-	return s.attach(a)
+	return s.attach(a, s.onHost.allocated)
+}
+
+// mapPrivate keeps within the memory caps.
+func (s *Space) mapPrivate(bytes int64) ([]byte, error) {
+	mapping, err := memfd.Private(bytes)
+	if err != nil {
+		return nil, explainAddressLimit(err)
+	}
+	err = s.caps.admit(roundUp(bytes, pageBytes), func(part extent) error {
+		clear(mapping[part.at:min(part.end(), bytes)])
+		return nil
+	})
+	if err != nil {
+		s.system.Unmap(mapping)
+		return nil, err
+	}
+	return mapping, nil
 }
 
 func (s *Space) freePinned(k key, bytes int64) *fault.Error {
@@ -48,7 +66,8 @@ func (s *Space) freePinned(k key, bytes int64) *fault.Error {
 		return errPartial
 	default:
 		delete(s.attachments, k)
-		s.host.retire(k &^ attachedBit)
+		s.onHost.allocated.remove(addressesOf(a.memory))
+		s.keys.retire(k &^ attachedBit)
 		s.hostBytes.used -= bytes
 		a.unpin()
 		return nil
@@ -57,13 +76,19 @@ func (s *Space) freePinned(k key, bytes int64) *fault.Error {
 
 func (s *Space) unmapPinned(a *attachment) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
+	_, mapped := s.pinned[a]
 	delete(s.pinned, a)
-	memfd.Unmap(a.memory[:cap(a.memory)])
+	s.mu.Unlock()
+	if mapped {
+		s.system.Unmap(a.memory[:cap(a.memory)])
+	}
 }
 
 func (s *Space) closePinned() {
-	for a := range s.pinned {
-		memfd.Unmap(a.memory[:cap(a.memory)])
+	s.mu.Lock()
+	pinned := slices.Collect(maps.Keys(s.pinned))
+	s.mu.Unlock()
+	for _, a := range pinned {
+		s.unmapPinned(a)
 	}
 }

@@ -12,13 +12,13 @@ type Ref struct {
 
 	key      key
 	view     *view
-	segment  *segment
+	pin      pin
 	device   *deviceBlock
 	attached *attachment
 }
 
 // Held reports whether the Ref has yet to be released.
-func (r *Ref) Held() bool { return r.segment != nil || r.device != nil || r.attached != nil }
+func (r *Ref) Held() bool { return r.view != nil || r.device != nil || r.attached != nil }
 
 // Device returns the GPU that holds the allocation, or nil.
 func (r *Ref) Device() *gpu.Device {
@@ -47,16 +47,16 @@ func (r *Ref) Clone() Ref {
 }
 
 // Release ends the Ref, and reports whether the allocation's bytes were there
-// throughout. It does nothing to a zero Ref.
+// throughout. It does nothing to a zero Ref, and leaves slow work to other goroutines.
 func (r *Ref) Release() (intact bool) {
 	intact = true
 	switch {
-	case r.segment != nil:
-		if intact = r.view.table.live(r.key); !intact {
-			// Touching the dead bytes has brought their pages back.
-			discard(r.Host)
+	case r.view != nil:
+		intact = r.view.table.live(r.key)
+		r.view.unpin(r.pin)
+		if !intact || r.view.reached(dropped) {
+			r.view.wakeSweeper()
 		}
-		r.segment.unpin()
 	case r.device != nil:
 		r.device.unpin()
 	case r.attached != nil:
@@ -64,6 +64,6 @@ func (r *Ref) Release() (intact bool) {
 	default:
 		return true
 	}
-	r.Host, r.segment, r.device, r.attached = nil, nil, nil, nil
+	r.Host, r.view, r.device, r.attached = nil, nil, nil, nil
 	return intact
 }

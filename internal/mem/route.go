@@ -1,70 +1,74 @@
 package mem
 
 import (
-	goruntime "runtime"
-
 	"github.com/sluice/sluice/internal/layout"
+	"github.com/sluice/sluice/internal/mark"
 )
 
 // A Route is a Move that has been looked up, to be made many times. The zero Route never moves.
 type Route struct {
-	lanes    *lanes
-	road     *road
-	dst, src run
+	// first, claim and second are from claimFor.
+	first, second *view
+	claim         uint64
+	between       bool
+	dst, src      run
 	// Moved, unless it is nil, is called after each move.
 	Moved func()
 }
 
 // Route sets a zero Route, unless Move could not succeed, and reports whether it did.
 func (s *Space) Route(r *Route, dst, src *Spot, n int64) bool {
-	to, from := s.views(dst, src, n)
-	if to == nil {
+	to, from := s.viewsOf(dst, src, n)
+	if to == nil || !to.pinAndFind(&r.dst, dst, n) || !from.pinAndFind(&r.src, src, n) {
 		return false
 	}
-	road := s.lanes.of(to != from)
-	lane := road.mine()
-	count, taken := take(lane)
-	for ; !taken; count, taken = take(lane) {
-		goruntime.Gosched()
-	}
-	defer lane.Store(count)
-	if s.lanes.shut.Load() || !to.find(&r.dst, dst, n) || !from.find(&r.src, src, n) {
-		return false
-	}
-	r.lanes, r.road = s.lanes, road
+	r.first, r.claim, r.second = s.claimFor(to, from, dst.key, src.key)
+	r.between = to != from
 	return true
 }
 
+func (v *view) pinAndFind(r *run, at *Spot, n int64) bool {
+	p, pinned := v.pin(at.key)
+	if !pinned {
+		return false
+	}
+	defer v.unpin(p)
+	return v.find(r, at, n)
+}
+
 // EndRoutes makes the moves of every Route fail from now on.
-func (s *Space) EndRoutes() { s.lanes.routesEnded.Store(true) }
+func (s *Space) EndRoutes() { s.raise(routesEnded) }
 
 // Move is as for a Space.
-func (r *Route) Move() bool {
-	if r.road == nil {
+func (r *Route) Move() (moved bool) {
+	if r.first == nil {
 		return false
 	}
-	lane := r.road.mine()
-	count, taken := take(lane)
-	if !taken {
-		return false
-	}
-	if r.lanes.routesEnded.Load() {
-		lane.Store(count)
+	i := myLane()
+	lane := r.first.takeLane(i, r.claim, routesEnded)
+	if lane == nil {
 		return false
 	}
 	dst, src := &r.dst, &r.src
-	if dst.change()|src.change() != 0 || min(dst.segment.users.Load(), src.segment.users.Load()) == 0 {
-		lane.Store(count)
-		return false
+	var secondLane *mark.Word
+	if r.second != nil {
+		if secondLane = r.second.takeLane(i, claimOf(src.key, 0, 0), routesEnded); secondLane == nil {
+			r.first.letGo(lane)
+			return false
+		}
 	}
-	layout.Move(dst.memory, src.memory)
-	if dst.change()|src.change() != 0 {
-		discardFreed(dst, src)
-		lane.Store(count)
-		return false
+	if dst.change()|src.change() == 0 {
+		layout.Move(dst.memory, src.memory)
+		if moved = dst.change()|src.change() == 0; moved {
+			r.first.count(i, r.between)
+		}
 	}
-	if lane.Store(count + 2); r.Moved != nil {
+	if r.second != nil {
+		r.second.letGo(secondLane)
+	}
+	r.first.letGo(lane)
+	if moved && r.Moved != nil {
 		r.Moved()
 	}
-	return true
+	return moved
 }

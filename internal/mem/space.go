@@ -2,12 +2,13 @@ package mem
 
 import (
 	"crypto/rand"
-	"fmt"
+	"errors"
 	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sluice/sluice/internal/cgroup"
 	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/memfd"
 )
@@ -15,84 +16,139 @@ import (
 // Host is the GPU number of host memory.
 const Host = -1
 
+// A System is what a Space asks of the kernel about limits, and the calls that may take long.
+type System struct {
+	// Caps returns the memory caps of the process's control groups, as they stand.
+	Caps func() []cgroup.Cap
+	// CheckAddressRoom returns an error that is ENOMEM unless so much of a peer's memory may be mapped.
+	CheckAddressRoom func(bytes int64) error
+	Discard          func(fd int, offset, bytes int64) error
+	Unmap            func(memory []byte)
+}
+
+// Kernel returns the System of this process.
+func Kernel() System {
+	chain := cgroup.Chain("/", "memory")
+	return System{
+		Caps:             func() []cgroup.Cap { return readCaps(chain) },
+		CheckAddressRoom: checkAddressRoom, Discard: memfd.Discard, Unmap: memfd.Unmap,
+	}
+}
+
 // A Space is all the memory that a rank can address. It is safe for concurrent
 // use, but Close must come after every other call and every Release.
 type Space struct {
 	rank         int
 	incarnations []uint32
-	card         Card
 	own          *view
-	lanes        *lanes
 	peers        []atomic.Pointer[peer]
+	views        atomic.Pointer[viewList]
+	card         Card
 	reach        func(rank int) (Card, bool)
 	unmappable   func(rank int, err error)
+	system       System
+	refused      atomic.Bool
+	// refusedBytes is the size of a peer's mapping that has lately not fitted, or 0.
+	refusedBytes atomic.Int64
 
-	mu          sync.Mutex
-	closed      bool
-	host        host
+	keys       keys
+	host       *host
+	caps       capGuard
+	quarantine quarantine
+	sweeper    sweeper
+
+	// mu guards the rest, and changes to peers and views. Copies take it, under the rank's lock,
+	// so nothing is unmapped, discarded or populated under it.
+	mu sync.Mutex
+	// stage is the least that every view has reached.
+	stage       stage
 	hostBytes   budget
 	blocks      map[key]*deviceBlock
 	attachments map[key]*attachment
 	// pinned holds the pinned allocations that are still mapped.
 	pinned map[*attachment]struct{}
-}
-
-// A budget counts bytes against a limit, which is negative if there is none.
-type budget struct{ used, limit int64 }
-
-func (b *budget) take(bytes int64, flag string) error {
-	if b.limit >= 0 && bytes > b.limit-b.used {
-		return fmt.Errorf("%d B of the %d B that %s allows are in use; raise it or free regions", b.used, b.limit, flag)
-	}
-	b.used += bytes
-	return nil
+	// onHost and onDevices have the addresses of the attachments and of the blocks.
+	onHost, onDevices addressBook
 }
 
 // NewSpace returns an empty Space that may hold limitBytes of host memory, or
 // any amount if that is negative. Call Join before anything but Card.
-func NewSpace(limitBytes int64) (*Space, error) {
-	fd, err := memfd.Create(fileName, tableBytes)
+func NewSpace(limitBytes int64, system System) (*Space, error) {
+	if err := checkFileLimit(visitorOffset(maxVisitors)); err != nil {
+		return nil, err
+	}
+	fd, err := memfd.Create(fileName, visitorOffset(maxVisitors))
 	if err != nil {
 		return nil, err
 	}
-	own, err := newView(fd, new(lanes))
+	own, err := newOwnView(fd)
 	if err != nil {
 		_ = unix.Close(fd)
-		return nil, err
+		return nil, explainAddressLimit(err)
 	}
 	s := &Space{
-		card: Card{PID: unix.Getpid(), FD: fd}, own: own, lanes: own.lanes, hostBytes: budget{limit: limitBytes},
-		host: host{view: own, fileBytes: tableBytes, arenas: map[key]*arena{}}, blocks: map[key]*deviceBlock{},
-		attachments: map[key]*attachment{}, pinned: map[*attachment]struct{}{},
+		card: Card{PID: unix.Getpid(), FD: fd}, own: own, system: system, hostBytes: budget{limit: limitBytes},
+		keys: keys{slots: tableSlots}, host: newHost(own), caps: capGuard{read: system.Caps},
+		sweeper: sweeper{woken: make(chan struct{}, 1), stopped: make(chan struct{})},
+		blocks:  map[key]*deviceBlock{}, attachments: map[key]*attachment{}, pinned: map[*attachment]struct{}{},
+		onHost: newAddressBook(), onDevices: newAddressBook(),
 	}
+	s.views.Store(&viewList{})
 	_, _ = rand.Read(s.card.Proof[:]) // It never fails.
-	copy(own.table, s.card.Proof[:])
+	own.table.proof, own.wakeSweeper = s.card.Proof, s.sweeper.wake
 	return s, nil
 }
 
 // AllocHost returns zeroed host memory.
 func (s *Space) AllocHost(bytes int64) (Handle, *fault.Error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	refuse := func(err error) (Handle, *fault.Error) {
 		return Handle{}, fault.New(fault.Memory, "allocate %d B of host memory on rank %d: %w", bytes, s.rank, err)
 	}
 	if err := s.takeHost(bytes); err != nil {
 		return refuse(err)
 	}
-	k, err := s.host.alloc(bytes)
+	k, err := s.allocInFile(bytes)
 	if err != nil {
-		s.hostBytes.used -= bytes
+		// What has been freed may be in the way, and so may what is mapped of other ranks.
+		if errors.Is(err, errAddressLimit) {
+			s.dropPeersForNow()
+		}
+		s.sweep()
+		s.sweeper.wake()
+		k, err = s.allocInFile(bytes)
+	}
+	if err != nil {
+		s.returnHost(bytes)
 		return refuse(err)
 	}
 	return s.handle(k), nil
 }
 
-func (s *Space) takeHost(bytes int64) error {
-	if total := machineBytes(); bytes > total-s.hostBytes.used {
-		return fmt.Errorf("the machine has %d B, and the rank uses %d B", total, s.hostBytes.used)
+func (s *Space) allocInFile(bytes int64) (key, error) {
+	k, err := s.keys.take()
+	if err != nil {
+		return 0, err
 	}
-	return s.hostBytes.take(bytes, "-ll:csize")
+	p, err := s.host.take(footprint(bytes))
+	if err != nil {
+		s.keys.retire(k)
+		return 0, err
+	}
+	err = s.caps.admit(p.bytes, func(part extent) error { return memfd.Populate(s.own.fd, p.inFile().at+part.at, part.bytes) })
+	if err != nil {
+		s.giveBack(p)
+		s.keys.retire(k)
+		return 0, err
+	}
+	if p.bytes < pageBytes {
+		clear(p.memory())
+	}
+	r := s.own.table.row(k)
+	r.segment.Store(uint64(p.arena.key))
+	r.offset.Store(uint32(offsetInArena(p.at)))
+	r.bytes.Store(bytes)
+	r.key.Store(uint64(k))
+	return k, nil
 }
 
 func (s *Space) handle(k key) Handle {
@@ -104,28 +160,41 @@ func (s *Space) Free(h Handle, bytes int64) *fault.Error {
 	if err := s.Check(s.rank, h); err != nil {
 		return err
 	}
+	k := h.key()
+	inFile, err := s.erase(k, bytes)
+	if !inFile {
+		return err
+	}
+	batch := s.quarantine.add(freed{key: k, place: s.host.placeOf(s.own.table.row(k))})
+	if anyHeld := s.reclaim(batch); anyHeld {
+		s.sweeper.wake()
+	}
+	return nil
+}
+
+// erase makes an allocation's handle fail from now on, and reports whether it lies in the file.
+func (s *Space) erase(k key, bytes int64) (inFile bool, err *fault.Error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	k := h.key()
-	block := s.blocks[k]
-	e, onHost := s.own.table.read(k)
+	block, row, inFile := s.blocks[k], s.own.table.row(k), s.own.table.live(k)
 	switch {
-	case h.Attached():
-		return s.freePinned(k, bytes)
-	case block == nil && (!onHost || e.segment == 0):
-		return Freed(s.rank)
-	case block != nil && block.bytes != bytes || onHost && e.bytes != bytes:
-		return errPartial
-	case onHost:
-		s.host.free(k, e)
+	case k&attachedBit != 0:
+		return false, s.freePinned(k, bytes)
+	case block == nil && !inFile:
+		return false, Freed(s.rank)
+	case block != nil && block.bytes != bytes || inFile && row.bytes.Load() != bytes:
+		return false, errPartial
+	case inFile:
+		row.key.Store(0)
 		s.hostBytes.used -= bytes
 	default:
 		delete(s.blocks, k)
-		s.host.retire(k)
+		s.onDevices.allocated.remove(block.addresses())
+		s.keys.retire(k)
 		block.gpu.bytes.used -= bytes
 		block.unpin()
 	}
-	return nil
+	return inFile, nil
 }
 
 var errPartial = fault.New(fault.Invalid, "the region is only part of an allocation; free the region that Alloc returned")
@@ -149,8 +218,12 @@ func (s *Space) Check(rank int, h Handle) *fault.Error {
 	return nil
 }
 
-// Pin sets a Ref that holds nothing to any memory of this rank, or to an allocation in
-// the host memory of a rank that CanMap. The handle must have passed Check.
+// errUnmapped tells a copy to choose its method again.
+var errUnmapped = fault.New(fault.Unshared, "the region cannot be mapped")
+
+// Pin sets a Ref that holds nothing to any memory of this rank, or to an allocation in the host
+// memory of another. The handle must have passed Check. If that memory cannot be mapped, the
+// error's code is Unshared.
 func (s *Space) Pin(ref *Ref, rank, gpuNumber int, h Handle) *fault.Error {
 	k := h.key()
 	if gpuNumber != Host {
@@ -160,35 +233,79 @@ func (s *Space) Pin(ref *Ref, rank, gpuNumber int, h Handle) *fault.Error {
 		return s.pinAttached(ref, k)
 	}
 	v := s.view(rank)
-	e, live := v.table.read(k)
-	if !live || e.segment == 0 {
+	if v == nil {
+		return errUnmapped
+	}
+	p, pinned := v.pin(k)
+	if !pinned {
+		return errUnmapped
+	}
+	if !v.table.live(k) {
+		v.unpin(p)
 		return Freed(rank)
 	}
-	segment, err := v.pin(e.segment)
-	if err != nil {
-		return fault.New(fault.Memory, "rank %d cannot map a region of rank %d: %w", s.rank, rank, err)
-	}
+	row := v.table.row(k)
+	in, bytes := key(row.segment.Load()), row.bytes.Load()
+	segment := v.listed(in)
 	if segment == nil {
-		return Freed(rank)
+		var err error
+		if segment, err = v.mapSegment(in, s.mapPeer); err != nil {
+			v.unpin(p)
+			s.noteRefusal()
+			s.unmappable(rank, err)
+			return errUnmapped
+		}
+		// A new segment often takes the place of one that has ended.
+		s.sweeper.wake()
 	}
-	ref.Bytes, ref.Host = e.bytes, segment.memory[e.offset:][:e.bytes:e.bytes]
-	ref.key, ref.view, ref.segment = k, v, segment
+	ref.Bytes, ref.Host = bytes, segment.memory[row.offset.Load():][:bytes:bytes]
+	ref.key, ref.view, ref.pin = k, v, p
 	return nil
+}
+
+// raise brings every view, present or future, to a stage.
+func (s *Space) raise(to stage) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stage = max(s.stage, to)
+	s.own.raise(to)
+	for _, v := range s.views.Load().peers {
+		v.raise(to)
+	}
+}
+
+// Shut makes every move fail from now on, and waits for those that are under way.
+func (s *Space) Shut() {
+	s.raise(movesEnded)
+	s.own.awaitLanes()
+	for _, v := range s.views.Load().peers {
+		v.awaitLanes()
+	}
+	s.sweeper.stop.Do(func() { close(s.sweeper.stopped) })
+	s.sweeper.running.Wait()
 }
 
 // Close frees the rank's host memory and unmaps its peers'. Device memory ends
 // with its device.
 func (s *Space) Close() {
 	s.Shut()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.closed = true
-	s.closePinned()
-	s.host.close()
-	s.own.close()
+	s.raise(dropped)
 	for rank := range s.peers {
-		if p := s.peers[rank].Load(); p != nil && p.view != nil && rank != s.rank {
-			p.view.close()
+		if p := s.peers[rank].Load(); p != nil && p.view != nil {
+			s.Drop(rank)
 		}
 	}
+	for _, v := range s.views.Load().peers {
+		s.closeView(v)
+	}
+	s.closePinned()
+	// Peers that still map the file must see errors, and must not keep its pages. The segments
+	// stay in the table, since those peers may hold them.
+	for slot := range s.keys.lastSlot {
+		s.own.table.rows[slot+1].key.Store(0)
+	}
+	if start := int64(len(s.own.header)); s.host.fileBytes > start {
+		_ = s.system.Discard(s.own.fd, start, s.host.fileBytes-start) // The pages then go with the last mapping.
+	}
+	s.own.close(s.system.Unmap)
 }

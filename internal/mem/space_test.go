@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 
+	"github.com/sluice/sluice/internal/cgroup"
 	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/memfd"
 	"github.com/sluice/sluice/internal/wire"
@@ -31,10 +32,19 @@ type job struct {
 	refusals    []error
 }
 
-func newJob(t tester, limitBytes int64) *job {
+func newJob(t tester, limitBytes int64) *job { return newJobOn(t, limitBytes, uncapped()) }
+
+// uncapped keeps a test's results apart from the control group that it runs in.
+func uncapped() System {
+	system := Kernel()
+	system.Caps = func() []cgroup.Cap { return nil }
+	return system
+}
+
+func newJobOn(t tester, limitBytes int64, system System) *job {
 	j := &job{t: t}
 	for rank, space := range []**Space{&j.owner, &j.peer} {
-		s, err := NewSpace(limitBytes)
+		s, err := NewSpace(limitBytes, system)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -43,7 +53,7 @@ func newJob(t tester, limitBytes int64) *job {
 			func(_ int, err error) { j.refusals = append(j.refusals, err) })
 		*space = s
 		t.Cleanup(func() {
-			if !s.closed {
+			if s.stage != dropped {
 				s.Close()
 			}
 		})
@@ -86,7 +96,7 @@ func filled(memory []byte, value byte) bool { return bytes.Count(memory, []byte{
 
 // residentBytes returns what the owner's segments cost the system.
 func (j *job) residentBytes() (resident int64) {
-	for at := int64(tableBytes); ; {
+	for at := visitorOffset(maxVisitors); ; {
 		start, err := unix.Seek(j.card.FD, at, unix.SEEK_DATA)
 		if errors.Is(err, unix.ENXIO) {
 			return resident
@@ -138,6 +148,7 @@ func TestAllocationsKeepToThemselves(t *testing.T) {
 				}
 				at := rapid.IntRange(0, len(live)-1).Draw(t, "allocation")
 				j.must(j.owner.Free(live[at].handle, live[at].ref.Bytes))
+				j.owner.sweep()
 				dead = append(dead, live[at])
 				live = slices.Delete(live, at, at+1)
 			},
@@ -169,13 +180,14 @@ func TestBadHandles(t *testing.T) {
 	stale := j.alloc(100)
 	j.refused(j.owner.Free(stale, 99), fault.Invalid, "only part")
 	j.must(j.owner.Free(stale, 100))
+	j.owner.sweep()
 	good := j.alloc(100)
 	if good.Slot != stale.Slot {
 		t.Fatal("the slot was not reused, which this test is about")
 	}
 	for _, h := range []Handle{
 		stale,
-		j.owner.handle(j.owner.host.current.segment.key),
+		{Incarnation: 10, Slot: good.Slot + tableSlots, Generation: good.Generation},
 		{Incarnation: 10, Slot: good.Slot, Generation: good.Generation + 1},
 		{Incarnation: 10, Slot: 0, Generation: 1},
 		{Incarnation: 10, Slot: tableSlots, Generation: 1},
@@ -199,8 +211,10 @@ func TestSlotRetiresBeforeItsGenerationWraps(t *testing.T) {
 	j := newJob(t, -1)
 	first := j.alloc(1)
 	j.must(j.owner.Free(first, 1))
-	j.owner.host.spare[0] = (math.MaxUint32-1)<<32 | key(first.Slot)
+	j.owner.sweep()
+	j.owner.keys.spare[0] = (math.MaxUint32-1)<<32 | key(first.Slot)
 	j.must(j.owner.Free(j.alloc(1), 1))
+	j.owner.sweep()
 	if h := j.alloc(1); h.Slot == first.Slot {
 		t.Errorf("got %+v", h)
 	}
@@ -226,6 +240,7 @@ func TestFreeRacesPin(t *testing.T) {
 			<-started
 		}
 		j.must(j.owner.Free(doomed, size))
+		j.owner.sweep()
 		next := j.alloc(size)
 		writers.Wait()
 		ref := j.pin(j.peer, next)
@@ -256,6 +271,7 @@ func TestPagesGoBackToTheSystem(t *testing.T) {
 				j.must(j.owner.Free(handles[i], sizes[i]))
 			}
 		}
+		j.owner.sweep()
 		if after := j.residentBytes(); before < 100_000 || after > 0 {
 			t.Errorf("%s: %d B resident before Free, %d B after", name, before, after)
 		}
@@ -267,7 +283,10 @@ func TestLateWriteGivesItsPagesBack(t *testing.T) {
 	h := j.alloc(1 << 20)
 	ref := j.pin(j.peer, h)
 	j.must(j.owner.Free(h, 1<<20))
-	if fill(ref.Host, 1); ref.Release() || j.residentBytes() > 0 {
+	fill(ref.Host, 1)
+	intact := ref.Release()
+	j.owner.sweep()
+	if intact || j.residentBytes() > 0 {
 		t.Errorf("%d B are resident", j.residentBytes())
 	}
 }
@@ -282,13 +301,13 @@ func TestLimits(t *testing.T) {
 	j.alloc(600)
 
 	j = newJob(t, 1000)
-	j.owner.host.nextSlot = tableSlots - 3
+	j.owner.keys.lastSlot = tableSlots - 2
 	h = j.alloc(1)
 	_, err = j.owner.AllocHost(999)
 	j.refused(err, fault.Memory, "allocations at a time")
 	j.must(j.owner.Free(h, 1))
 	j.alloc(1000)
-	j.owner.host.nextSlot = 0 // Spares Close a walk over the whole table.
+	j.owner.keys.lastSlot = 0 // Spares Close a walk over the whole table.
 
 	_, err = newJob(t, -1).owner.AllocHost(math.MaxInt64)
 	j.refused(err, fault.Memory, "the machine has")
@@ -332,9 +351,10 @@ func TestChurnLeavesNoMappings(t *testing.T) {
 		j.pin(j.peer, h).Release()
 		j.must(j.owner.Free(h, size))
 	}
-	// Three tables, the current segment twice, and the last that the peer saw.
-	if n := mappings(t) - before; n > 6 || j.owner.host.nextSlot > 4 {
-		t.Errorf("%d mappings and %d slots", n, j.owner.host.nextSlot)
+	j.peer.sweep()
+	// Three tables, a visitor's page, and the spare segments of two pools twice.
+	if n := mappings(t) - before; n > 8 || j.owner.keys.lastSlot > 4 {
+		t.Errorf("%d mappings and %d slots", n, j.owner.keys.lastSlot)
 	}
 	j.alloc(segmentBytes)
 	j.owner.Close()

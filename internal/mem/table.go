@@ -1,14 +1,25 @@
 // Package mem keeps a rank's allocations, and maps those of the ranks that share
 // its machine.
 //
-// A rank's host memory is one sparse file: a table, and then segments that
-// allocations are cut from. No offset in that file is ever used twice. A copy
-// that races with Free, even one by a process that is stopped halfway, can
-// therefore touch only dead bytes, and sees afterwards that it did. That takes
-// no pin or lock in shared memory, so a process that dies leaves none behind.
+// A rank's host memory is one sparse file: a table, a page for each visitor (a peer that
+// maps the file), and then segments that allocations are cut from.
+//
+// The bytes of a freed allocation are used again, so every access follows one protocol:
+//
+//  1. Whoever accesses an allocation first publishes a hold on its slot (hold.go), and
+//     then checks in the table that it is live.
+//  2. Free first erases it from the table, and then looks for holds (reclaim.go).
+//
+// One of the two sees the other. Free does not wait for a hold: it keeps the allocation's
+// slot, bytes and segment out of use until the hold has gone. A copy that races with Free,
+// even one by a process that is stopped halfway, can therefore touch only dead bytes, and
+// sees afterwards that it did.
 package mem
 
 import (
+	"fmt"
+	"math"
+	"sync"
 	"sync/atomic"
 	"unsafe"
 
@@ -33,7 +44,8 @@ func ReadHandle(r *wire.Reader) Handle {
 	return Handle{Incarnation: r.Uint32(), Slot: r.Uint32(), Generation: r.Uint32()}
 }
 
-// A key is a handle within its rank, in one word. No key is 0.
+// A key is a generation and a slot in one word. It names an allocation or a segment within
+// its rank. No key is 0, and none has slot 0.
 type key uint64
 
 func (h Handle) key() key { return key(h.Generation)<<32 | key(h.Slot) }
@@ -41,51 +53,81 @@ func (h Handle) key() key { return key(h.Generation)<<32 | key(h.Slot) }
 func (k key) slot() uint32 { return uint32(k) }
 
 const (
-	tableSlots = 1 << 20
-	entryBytes = 32
-	tableBytes = tableSlots * entryBytes
-	// Slot 0 holds the proof that a peer has mapped the right file.
-	proofBytes = entryBytes
+	slotBits     = 20
+	tableSlots   = 1 << slotBits
+	segmentSlots = 1 << 16
+	proofBytes   = 32
+	// tableBytes is a multiple of every page size.
+	tableBytes = int64(unsafe.Sizeof(table{})+1<<16-1) &^ (1<<16 - 1)
 )
 
-// A table is the mapped start of a rank's file. Only that rank writes it. An
-// entry describes an allocation or a segment, and is valid while its first word
-// holds its key.
-type table []byte
+// A table is the start of a rank's file. A row is valid while its first word holds its key.
+type table struct {
+	// proof shows a peer that it has mapped the right file.
+	proof [proofBytes]byte
+	// visits counts the visitors' pages that have been taken.
+	visits atomic.Uint64
+	// segmentsEnded tells visitors when to look for mappings that they no longer need.
+	segmentsEnded atomic.Uint64
+	_             [lineBytes - proofBytes - 16]byte
 
-// An entry is an extent of the file.
-type entry struct {
-	// segment is the key of the segment that an allocation lies in, and offset
-	// is then within that segment. For a segment itself it is 0.
-	segment       key
-	offset, bytes int64
+	segments [segmentSlots]segmentRow
+	rows     [tableSlots]row
 }
 
-// A row is an entry as it lies in the table.
-type row struct{ key, segment, offset, bytes atomic.Uint64 }
-
-func (t table) row(k key) *row {
-	return &(*[tableSlots]row)(unsafe.Pointer(unsafe.SliceData(t)))[k.slot()]
+// A segmentRow is an extent of the file.
+type segmentRow struct {
+	key           atomic.Uint64
+	offset, bytes atomic.Int64
 }
 
-func (t table) live(k key) bool { return k.slot()-1 < tableSlots-1 && key(t.row(k).key.Load()) == k }
+// A row is an extent of a segment. But for key and pins, it does not change while its slot is held.
+type row struct {
+	key, segment atomic.Uint64
+	bytes        atomic.Int64
+	offset       atomic.Uint32
+	// pins counts the visitors' pins that found no word in their own pages.
+	pins atomic.Int32
+}
 
-func (t table) read(k key) (entry, bool) {
-	if !t.live(k) {
-		return entry{}, false
+func (t *table) row(k key) *row { return &t.rows[k.slot()%tableSlots] }
+
+// live takes any key. One whose slot is out of range matches no row.
+func (t *table) live(k key) bool { return k != 0 && key(t.row(k).key.Load()) == k }
+
+func (t *table) segmentRow(k key) *segmentRow { return &t.segments[k.slot()%segmentSlots] }
+
+// keys hands out keys that have never been used. It is safe for concurrent use.
+type keys struct {
+	// slots is one more than the highest slot.
+	slots uint32
+
+	mu sync.Mutex
+	// spare holds the last key of each free slot.
+	spare    []key
+	lastSlot uint32
+}
+
+func (ks *keys) take() (key, error) {
+	ks.mu.Lock()
+	defer ks.mu.Unlock()
+	if n := len(ks.spare); n > 0 {
+		k := ks.spare[n-1]
+		ks.spare = ks.spare[:n-1]
+		return k + 1<<32, nil
 	}
-	r := t.row(k)
-	e := entry{segment: key(r.segment.Load()), offset: int64(r.offset.Load()), bytes: int64(r.bytes.Load())}
-	// The slot may have been reused meanwhile.
-	return e, t.live(k)
+	if ks.lastSlot == ks.slots-1 {
+		return 0, fmt.Errorf("a rank can have about %d such allocations at a time; make fewer and take parts of them with Sub", ks.slots)
+	}
+	ks.lastSlot++
+	return 1<<32 | key(ks.lastSlot), nil
 }
 
-func (t table) write(k key, e entry) {
-	r := t.row(k)
-	r.segment.Store(uint64(e.segment))
-	r.offset.Store(uint64(e.offset))
-	r.bytes.Store(uint64(e.bytes))
-	r.key.Store(uint64(k))
+// retire frees a key's slot, unless its generation would wrap.
+func (ks *keys) retire(k key) {
+	ks.mu.Lock()
+	defer ks.mu.Unlock()
+	if k>>32 < math.MaxUint32 {
+		ks.spare = append(ks.spare, k)
+	}
 }
-
-func (t table) erase(k key) { t.row(k).key.Store(0) }

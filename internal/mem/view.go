@@ -1,153 +1,166 @@
 package mem
 
 import (
-	"maps"
 	"os"
+	goruntime "runtime"
 	"sync"
 	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sluice/sluice/internal/mark"
 	"github.com/sluice/sluice/internal/memfd"
 )
 
 var pageBytes = int64(os.Getpagesize())
 
-// A segment is this process's mapping of part of a rank's file.
+// A segment is this process's mapping of part of a rank's file. Its owner ends it only when
+// none of its allocations is live or held, so a hold on one also keeps the mapping in place.
 type segment struct {
 	key    key
 	memory []byte
-	// users counts the pins, plus one while the view lists the segment. The
-	// last one out unmaps it.
-	users atomic.Int64
-	lanes *lanes
 }
 
-func (s *segment) pin() bool {
-	for {
-		users := s.users.Load()
-		if users == 0 || s.users.CompareAndSwap(users, users+1) {
-			return users != 0
-		}
-	}
-}
+// A stage says what a view may no longer be used for. It only rises. Whoever raises it looks
+// for holds afterwards, and whoever takes a hold looks at the stage afterwards.
+type stage int32
 
-func (s *segment) unpin() {
-	if s.users.Add(-1) == 0 {
-		s.lanes.waitOut()
-		memfd.Unmap(s.memory)
-	}
-}
+const (
+	routesEnded stage = iota + 1
+	movesEnded
+	// dropped refuses pins too. The view is unmapped once it has no holds.
+	dropped
+)
 
-// discard gives the whole pages of a range of a mapping back to the system.
-func discard(memory []byte) {
-	if len(memory) == 0 {
-		return
-	}
-	skip := -int64(uintptr(unsafe.Pointer(&memory[0]))) & (pageBytes - 1)
-	if whole := (int64(len(memory)) - skip) &^ (pageBytes - 1); whole > 0 {
-		// A failure only leaves the pages allocated until the rank ends.
-		_ = unix.Madvise(memory[skip:][:whole], unix.MADV_REMOVE)
-	}
-}
-
-// recentSegments is odd, since allocations with segments of their own take every other slot.
-const recentSegments = 15
+// segmentBlock is a part of a view's index of segments.
+type segmentBlock [256]atomic.Pointer[segment]
 
 // A view is this process's access to the host memory of one rank, maybe its own.
 type view struct {
-	fd    int
-	table table
-	lanes *lanes
+	table *table
+	holds *holds
+	stage atomic.Int32
+	// ownPins counts this process's pins by slot. It is nil for a peer's memory.
+	ownPins *[tableSlots]atomic.Int32
 
-	// mu serialises changes to segments. The map is replaced, never changed,
-	// so that a lookup takes no lock; recent, by slot, spares most of them the map.
+	fd int
+	// header is the mapping of the table, and page that of the holds or of ownPins.
+	header, page []byte
+	wakeSweeper  func()
+	// swept is the table's segmentsEnded at the last sweep.
+	swept uint64
+
+	// mu serializes changes to segments, which is read without it. Nothing is unmapped under it.
 	mu       sync.Mutex
-	segments atomic.Pointer[map[key]*segment]
-	recent   [recentSegments]atomic.Pointer[segment]
+	segments [segmentSlots / len(segmentBlock{})]atomic.Pointer[segmentBlock]
+	// replaced holds the mappings of ended segments whose slots have been used again.
+	replaced []*segment
+
+	// moves counts, for the holder of each lane, the moves within one rank and between two.
+	moves [lanes]struct {
+		_               [lineBytes - 16]byte
+		within, between mark.Word
+	}
 }
 
-func newView(fd int, l *lanes) (*view, error) {
-	memory, err := memfd.Map(fd, 0, tableBytes)
+func tableAt(header []byte) *table { return (*table)(unsafe.Pointer(unsafe.SliceData(header))) }
+
+// newOwnView takes the descriptor, unless it fails.
+func newOwnView(fd int) (*view, error) {
+	header, err := memfd.Map(fd, 0, visitorOffset(maxVisitors))
 	if err != nil {
 		return nil, err
 	}
-	v := &view{fd: fd, table: memory, lanes: l}
-	v.segments.Store(&map[key]*segment{})
+	v := &view{fd: fd, header: header, table: tableAt(header), holds: new(holds)}
+	if v.page, err = memfd.Private(int64(unsafe.Sizeof(*v.ownPins))); err != nil {
+		memfd.Unmap(header)
+		return nil, err
+	}
+	v.ownPins = (*[tableSlots]atomic.Int32)(unsafe.Pointer(unsafe.SliceData(v.page)))
 	return v, nil
 }
 
-// listed returns the segment with a key, which may have been unmapped since, or nil.
+func (v *view) reached(s stage) bool { return stage(v.stage.Load()) >= s }
+
+// raise needs the Space's mutex.
+func (v *view) raise(s stage) { v.stage.Store(max(v.stage.Load(), int32(s))) }
+
+// listed returns the mapping of a segment, or nil.
 func (v *view) listed(k key) *segment {
-	if s := v.recent[k.slot()%recentSegments].Load(); s != nil && s.key == k {
-		return s
+	if block := v.segments[uint8(k>>8)].Load(); block != nil {
+		if s := block[uint8(k)].Load(); s != nil && s.key == k {
+			return s
+		}
 	}
-	return v.recall(k)
+	return nil
 }
 
-func (v *view) recall(k key) *segment {
-	s := (*v.segments.Load())[k]
-	if s != nil {
-		v.recent[k.slot()%recentSegments].Store(s)
-	}
-	return s
-}
-
-// pin returns the segment with a key, pinned, or nil if it has been freed.
-func (v *view) pin(k key) (*segment, error) {
-	if s := v.listed(k); s != nil && s.pin() {
-		return s, nil
-	}
+// mapSegment needs that the segment cannot end meanwhile.
+func (v *view) mapSegment(k key, mapFile func(fd int, offset, bytes int64) ([]byte, error)) (*segment, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	s := (*v.segments.Load())[k]
-	if s == nil {
-		e, live := v.table.read(k)
-		if !live {
-			return nil, nil // Freed is not a failure to map.
-		}
-		memory, err := memfd.Map(v.fd, e.offset, e.bytes)
-		if err != nil {
-			return nil, err
-		}
-		s = &segment{key: k, memory: memory, lanes: v.lanes}
-		s.users.Store(1)
+	if s := v.listed(k); s != nil {
+		return s, nil
 	}
-	s.users.Add(1)
-	v.relist(s)
+	row := v.table.segmentRow(k)
+	memory, err := mapFile(v.fd, row.offset.Load(), row.bytes.Load())
+	if err != nil {
+		return nil, err
+	}
+	block := &v.segments[uint8(k>>8)]
+	if block.Load() == nil {
+		block.Store(new(segmentBlock))
+	}
+	s := &segment{key: k, memory: memory}
+	if old := block.Load()[uint8(k)].Swap(s); old != nil {
+		v.replaced = append(v.replaced, old)
+	}
 	return s, nil
 }
 
-// relist adds a segment, unless it is nil, and lets go of those that their owner
-// has freed. It needs mu.
-func (v *view) relist(added *segment) {
-	segments := maps.Clone(*v.segments.Load())
-	if added != nil {
-		segments[added.key] = added
-	}
-	maps.DeleteFunc(segments, func(k key, s *segment) bool {
-		dead := !v.table.live(k)
-		if dead {
-			s.unpin()
-		}
-		return dead
-	})
-	v.segments.Store(&segments)
-}
-
-// prune unmaps freed segments.
-func (v *view) prune() {
+// unlist reports whether a segment was listed, in which case the caller must unmap it.
+func (v *view) unlist(s *segment) bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	v.relist(nil)
+	return v.segments[uint8(s.key>>8)].Load()[uint8(s.key)].CompareAndSwap(s, nil)
 }
 
-// close needs every pin to be gone, and no more to come.
-func (v *view) close() {
-	for _, s := range *v.segments.Load() {
-		s.unpin()
+// takeSegments removes the segments that are not to be kept, for the caller to unmap.
+func (v *view) takeSegments(keep func(key) bool) (taken []*segment) {
+	for i := range v.segments {
+		block := v.segments[i].Load()
+		for j := 0; block != nil && j < len(block); j++ {
+			if s := block[j].Load(); s != nil && !keep(s.key) && v.unlist(s) {
+				taken = append(taken, s)
+			}
+		}
 	}
-	memfd.Unmap(v.table)
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	taken, v.replaced = append(taken, v.replaced...), nil
+	return taken
+}
+
+// close needs every hold to be gone, and no more to succeed.
+func (v *view) close(unmap func([]byte)) {
+	for _, s := range v.takeSegments(func(key) bool { return false }) {
+		unmap(s.memory)
+	}
+	unmap(v.header)
+	if v.ownPins != nil {
+		unmap(v.page)
+	} else {
+		// A move takes its lane before it can see that the view has ended, so the page's address
+		// must stay valid for as long as the view can be reached. It no longer holds the file.
+		memfd.Disconnect(v.page)
+		goruntime.AddCleanup(v, memfd.Unmap, v.page)
+	}
 	_ = unix.Close(v.fd)
+}
+
+func (v *view) hasReplaced() bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return len(v.replaced) > 0
 }

@@ -4,6 +4,7 @@
 package memfd
 
 import (
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"unsafe"
@@ -59,6 +60,39 @@ func Unmap(memory []byte) {
 	if err := unix.Munmap(memory); err != nil {
 		panic(fmt.Sprintf("memfd: unmap %d B at %p: %v", len(memory), memory, err))
 	}
+}
+
+// Disconnect puts private zeros in the place of a mapping from Map, which then no longer keeps
+// its file. Other threads may go on using its addresses.
+func Disconnect(memory []byte) {
+	_, err := unix.MmapPtr(-1, 0, unsafe.Pointer(unsafe.SliceData(memory)), uintptr(len(memory)),
+		unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_FIXED|unix.MAP_NORESERVE)
+	if err != nil {
+		panic(fmt.Sprintf("memfd: replace %d B at %p: %v", len(memory), memory, err))
+	}
+}
+
+// Populate gives part of a file its pages now, instead of when they are touched.
+func Populate(fd int, offset, bytes int64) error { return fallocate(fd, 0, offset, bytes) }
+
+// Discard gives the pages of part of a file back to the system. They then read as zeros.
+func Discard(fd int, offset, bytes int64) error {
+	return fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, offset, bytes)
+}
+
+// fallocate works in steps, since the kernel locks the file for each call.
+func fallocate(fd int, mode uint32, offset, bytes int64) error {
+	const stepBytes = 4 << 20
+	for end := offset + bytes; offset < end; {
+		step := min(end-offset, stepBytes)
+		switch err := unix.Fallocate(fd, mode, offset, step); {
+		case err == nil:
+			offset += step
+		case !errors.Is(err, unix.EINTR):
+			return fmt.Errorf("change the pages of shared memory: %w", err)
+		}
+	}
+	return nil
 }
 
 // Word returns the 8-byte-aligned word at an offset of a mapping.

@@ -1,0 +1,99 @@
+package cgroup
+
+import (
+	"math"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+)
+
+// noLimit stands for "max". Version 1 writes that as a number close to the largest.
+const noLimit = math.MaxInt64 / 4
+
+// A Cap is the memory that the processes of one group may use between them.
+type Cap struct {
+	Dir        string
+	LimitBytes int64
+	// RoomBytes is how much more they can use before the kernel kills one of them. It counts
+	// the caches that the kernel would drop first, and the swap that the group may use.
+	RoomBytes int64
+}
+
+// Caps reads the memory caps of a [Chain] as they stand, on a machine with some free swap.
+func Caps(chain []Group, freeSwapBytes int64) (caps []Cap) {
+	for i, g := range chain {
+		limit := g.limit("memory.max")
+		if g.V1 {
+			limit = g.limit("memory.limit_in_bytes")
+		}
+		// Version 1 also tells of the groups that a container cannot see.
+		if g.V1 && i == 0 {
+			if inherited, found := g.memoryStat()["hierarchical_memory_limit"]; found {
+				limit = min(limit, inherited)
+			}
+		}
+		if limit == noLimit {
+			continue
+		}
+		var room int64
+		if g.V1 {
+			room = g.roomV1(limit, freeSwapBytes)
+		} else {
+			room = g.roomV2(limit, swapRoomV2(chain, freeSwapBytes))
+		}
+		caps = append(caps, Cap{Dir: g.Dir, LimitBytes: limit, RoomBytes: max(room, 0)})
+	}
+	return caps
+}
+
+func (g Group) roomV2(limit, swap int64) int64 {
+	stat := g.memoryStat()
+	return limit - g.usage("memory.current") + stat["active_file"] + stat["inactive_file"] + stat["slab_reclaimable"] + swap
+}
+
+func swapRoomV2(chain []Group, room int64) int64 {
+	for _, g := range chain {
+		room = min(room, g.limit("memory.swap.max")-g.usage("memory.swap.current"))
+	}
+	return max(room, 0)
+}
+
+func (g Group) roomV1(limit, swap int64) int64 {
+	stat := g.memoryStat()
+	if g.limit("memory.swappiness") == 0 {
+		swap = 0
+	}
+	room := limit - g.usage("memory.usage_in_bytes") + swap
+	// This one caps memory and swap together.
+	if both, found := stat["hierarchical_memsw_limit"]; found {
+		room = min(room, both-g.usage("memory.memsw.usage_in_bytes"))
+	}
+	return room + stat["total_active_file"] + stat["total_inactive_file"]
+}
+
+func (g Group) limit(name string) int64 {
+	if numbers := g.numbers(name); len(numbers) > 0 {
+		return min(numbers[0], noLimit)
+	}
+	return noLimit
+}
+
+func (g Group) usage(name string) int64 {
+	if numbers := g.numbers(name); len(numbers) > 0 {
+		return numbers[0]
+	}
+	return 0
+}
+
+func (g Group) memoryStat() map[string]int64 {
+	text, _ := os.ReadFile(filepath.Join(g.Dir, "memory.stat")) // Without it no cache counts as room.
+	stat := map[string]int64{}
+	for line := range strings.Lines(string(text)) {
+		name, value, _ := strings.Cut(strings.TrimSpace(line), " ")
+		if n, err := strconv.ParseInt(value, 10, 64); err == nil {
+			stat[name] = n
+		}
+	}
+	return stat
+}

@@ -1,0 +1,87 @@
+package mem
+
+import (
+	"slices"
+	"sync"
+	"time"
+)
+
+// sweepTime is how long memory may outlive a hold or a segment that another process has ended.
+const sweepTime = time.Second
+
+// A sweeper is the goroutine that gives back what copies leave behind, since a copy ends under
+// the rank's lock. Join starts it and Shut stops it.
+type sweeper struct {
+	// woken has room for one value.
+	woken   chan struct{}
+	stopped chan struct{}
+	stop    sync.Once
+	running sync.WaitGroup
+
+	// mu is held during a sweep.
+	mu sync.Mutex
+}
+
+func (w *sweeper) wake() {
+	select {
+	case w.woken <- struct{}{}:
+	default:
+	}
+}
+
+// sweepUntilShut needs no timer while no other process can leave it work.
+func (s *Space) sweepUntilShut() {
+	var tick <-chan time.Time
+	for {
+		select {
+		case <-s.sweeper.stopped:
+			return
+		case <-s.sweeper.woken:
+		case <-tick:
+			tick = nil
+			s.forgetRefusals()
+		}
+		s.sweep()
+		if tick == nil && (len(s.views.Load().peers) > 0 || s.quarantine.anyHeld() || s.refused.Load()) {
+			tick = time.After(sweepTime)
+		}
+	}
+}
+
+// sweep reclaims what is no longer held, and unmaps what peers have freed.
+func (s *Space) sweep() {
+	s.sweeper.mu.Lock()
+	defer s.sweeper.mu.Unlock()
+	s.reclaim(s.quarantine.takeAll())
+	for _, v := range s.views.Load().peers {
+		if !v.reached(dropped) {
+			s.unmapEnded(v)
+		} else if v.holds.idle() {
+			s.closeView(v)
+		}
+	}
+}
+
+func (s *Space) unmapEnded(v *view) {
+	ended := v.table.segmentsEnded.Load()
+	if ended == v.swept && !v.hasReplaced() {
+		return
+	}
+	v.swept = ended
+	for _, gone := range v.takeSegments(func(k key) bool { return key(v.table.segmentRow(k).key.Load()) == k }) {
+		s.system.Unmap(gone.memory)
+		s.refusedBytes.Store(0)
+	}
+}
+
+// closeView needs a peer's view that has been dropped and has no holds.
+func (s *Space) closeView(v *view) {
+	s.mu.Lock()
+	list := *s.views.Load()
+	list.peers = slices.DeleteFunc(slices.Clone(list.peers), func(other *view) bool { return other == v })
+	list.earlier.add(v)
+	s.views.Store(&list)
+	s.mu.Unlock()
+	v.close(s.system.Unmap)
+	s.refusedBytes.Store(0)
+}
