@@ -131,9 +131,10 @@ func (u overUCX) doctorDescribesIt(t *testing.T) {
 }
 
 func (u overUCX) itsVariablesWork(t *testing.T) {
-	_, stderr := u.command(t, "demo -n 2").with("UCX_NET_DEVICES=nonesuch0").exits(2)
-	if !strings.Contains(stderr, "nonesuch0") || !strings.Contains(stderr, "check UCX_TLS and UCX_NET_DEVICES") {
-		t.Errorf("with no such device:\n%s", stderr)
+	// It is UCX's own log that names the device.
+	stdout, stderr := u.command(t, "demo -n 2").with("UCX_NET_DEVICES=nonesuch0").exits(2)
+	if strings.Contains(stdout, "nonesuch0") || !strings.Contains(stderr, "nonesuch0") || !strings.Contains(stderr, "check UCX_TLS and UCX_NET_DEVICES") {
+		t.Errorf("with no such device, the output is:\n%s\nand the errors are:\n%s", stdout, stderr)
 	}
 }
 

@@ -5,6 +5,10 @@ import "errors"
 // ErrNotRegistered means that a put lies outside the memory of its key.
 var ErrNotRegistered = errors.New("a put lies outside the peer's registered memory")
 
+// ErrNotLocked means that registering memory failed in a way that may pass, as when the
+// process has locked all the memory that it may.
+var ErrNotLocked = errors.New("the memory cannot be locked")
+
 // Memory is a range of the host's memory or of a GPU's.
 type Memory struct {
 	Host []byte

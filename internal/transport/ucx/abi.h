@@ -1,5 +1,5 @@
 // The part of UCX's binary interface that we use, declared here so that building
-// needs no UCX. Names and types are those of ucp.h.
+// needs no UCX. Names and types are those of its headers.
 //
 // UCX reads only the fields that a struct's mask names, but its structs grow, so
 // each ends in spare room. Fields that we never use begin with "_".
@@ -7,16 +7,20 @@
 #ifndef SLUICE_UCX_ABI_H
 #define SLUICE_UCX_ABI_H
 
+#include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
 
 typedef int8_t ucs_status_t;
 typedef void *ucs_status_ptr_t;
+typedef unsigned ucs_log_func_rc_t;
+typedef unsigned ucs_log_level_t;
 typedef unsigned ucs_memory_type_t;
 typedef unsigned ucs_thread_mode_t;
 typedef unsigned ucp_err_handling_mode_t;
 
+typedef struct ucs_log_component_config ucs_log_component_config_t;
 typedef struct ucp_address ucp_address_t;
 typedef struct ucp_am_recv_param ucp_am_recv_param_t;
 typedef struct ucp_config ucp_config_t;
@@ -26,9 +30,15 @@ typedef struct ucp_mem *ucp_mem_h;
 typedef struct ucp_rkey *ucp_rkey_h;
 typedef struct ucp_worker *ucp_worker_h;
 
+typedef ucs_log_func_rc_t (*ucs_log_func_t)(const char *, unsigned, const char *, ucs_log_level_t, const ucs_log_component_config_t *,
+	const char *, va_list);
+
 enum {
 	UCS_OK = 0,
 	UCS_ERR_BUSY = -15,
+	UCS_LOG_FUNC_RC_STOP = 0,
+	UCS_LOG_FUNC_RC_CONTINUE = 1,
+	UCS_LOG_LEVEL_ERROR = 1,
 	UCS_MEMORY_TYPE_HOST = 0,
 	UCS_MEMORY_TYPE_CUDA = 1,
 	UCS_THREAD_MODE_SERIALIZED = 1,
@@ -61,6 +71,12 @@ enum {
 	UCP_WORKER_PARAM_FIELD_THREAD_MODE = 1 << 0,
 	UCP_WORKER_PARAM_FIELD_EVENT_FD = 1 << 4,
 };
+
+typedef struct {
+	ucs_log_level_t _log_level;
+	int enable_events;
+	uint64_t _spare[16];
+} ucm_global_config_t;
 
 typedef struct {
 	uint64_t field_mask;

@@ -15,7 +15,7 @@ import (
 
 var (
 	constantPattern = regexp.MustCompile(`(?m)^\t(UC\w+) = `)
-	scalarPattern   = regexp.MustCompile(`(?m)^typedef (?:\w+ )+\*?(\w+_h|ucs_\w+|\w+_mode_t);`)
+	scalarPattern   = regexp.MustCompile(`(?m)^typedef (?:struct \w+ \*|\w+ |void \*)(\w+_h|ucs_\w+|\w+_mode_t);`)
 	structPattern   = regexp.MustCompile(`(?s)typedef struct \{\n(.*?)\n\} (\w+);`)
 	// fieldPattern leaves out the fields that begin with "_".
 	fieldPattern = regexp.MustCompile(`(?m)^\t(?:[\w ]+\(\*(\w+)\).*|.*[ *]([a-z]\w*));$`)
@@ -77,9 +77,13 @@ func disagreements(t *testing.T, install ucxtest.Install, abi string) string {
 		t.Fatal(complaints)
 	}
 	_, complaints = compile(t, install, `#include <stddef.h>
+#include <ucm/api/ucm.h>
 #include <ucp/api/ucp.h>
+#include <ucs/config/global_opts.h>
+#include <ucs/debug/log_def.h>
+void ucs_debug_disable_signals(void); // It is exported, but its header is not installed.
 #define SLUICE_UCX_ABI_H
-#include "shim.h"
+#include "load.h"
 #define X(name, result, ...) _Static_assert(__builtin_types_compatible_p(__typeof__(&name), result (*)(__VA_ARGS__)), #name);
 UCX_SYMBOLS(X)
 int main(void) {}

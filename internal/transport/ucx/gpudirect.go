@@ -30,9 +30,11 @@ type support struct {
 	cuda, peerMemory bool
 }
 
-// hasPeerMemory reports whether the kernel lets a NIC register a GPU's memory.
+// peerMemoryModules are the kernel modules that let a NIC register a GPU's memory.
+var peerMemoryModules = []string{"/sys/module/nvidia_peermem", "/sys/module/nv_peer_mem"}
+
 func hasPeerMemory() bool {
-	return slices.ContainsFunc([]string{"/sys/module/nvidia_peermem", "/sys/module/nv_peer_mem"}, func(path string) bool {
+	return slices.ContainsFunc(peerMemoryModules, func(path string) bool {
 		_, err := os.Stat(path)
 		return err == nil
 	})
@@ -43,10 +45,10 @@ func hasPeerMemory() bool {
 // rank's lock held, which staging does better.
 func (s support) refuseGPUs(devices []string) error {
 	switch {
-	case !s.cuda:
-		return errors.New("this UCX has no CUDA support, or UCX_TLS leaves out cuda_copy")
 	case s.minor < gpuPutMinor:
 		return fmt.Errorf("UCX 1.%d is older than 1.%d", s.minor, gpuPutMinor)
+	case !s.cuda:
+		return errors.New("this UCX has no CUDA support, or UCX_TLS leaves out cuda_copy")
 	case refusePuts(devices) != nil:
 		return refusePuts(devices)
 	case !s.peerMemory:
@@ -71,7 +73,7 @@ func (n *network) Try(dst, src transport.Memory) error {
 		keys [2]transport.Registration
 	)
 	for i, memory := range []transport.Memory{src, dst} {
-		t, err := New(Config{Endpoint: nowhere{}, Bell: transport.NewBell(), Ranks: 2, Unasked: n.config.Unasked})
+		t, err := New(Config{Endpoint: nowhere{}, Bell: transport.NewBell(), Ranks: 2, Unasked: n.config.Unasked, Ports: n.config.Ports})
 		if err != nil {
 			return err
 		}

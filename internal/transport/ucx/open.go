@@ -4,71 +4,45 @@ package ucx
 
 import (
 	"cmp"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"net"
+	"strings"
+	"time"
 
 	"github.com/sluice/sluice/internal/transport"
+	"github.com/sluice/sluice/internal/wire"
 )
 
 // Each end sends two notes on the stream:
 //
-//  1. its token and its worker's address, once it has a worker;
+//  1. its token, its devices and its worker's address, once it has a worker;
 //  2. an empty one, once a message of the other has come over UCX.
 //
 // In place of either it may send why it cannot go on. So both ends learn whether UCX
 // joins them before any data depends on that.
-//
-// A note is a byte that is 1 for a refusal, a 16-bit length, and that many bytes.
-const (
-	noteHeaderBytes = 3
-	maxNoteBytes    = 1<<16 - 1
-)
 
-func noPath(reason error) error { return fmt.Errorf("%w: %w", transport.ErrNoPath, reason) }
-
-func writeNote(s io.Writer, body []byte, refusal error) error {
-	note := []byte{0}
-	if refusal != nil {
-		note[0], body = 1, []byte(refusal.Error())
-	}
-	body = body[:min(len(body), maxNoteBytes)]
-	_, err := s.Write(append(binary.LittleEndian.AppendUint16(note, uint16(len(body))), body...))
-	return err
-}
-
-func readNote(s io.Reader, peer int) ([]byte, error) {
-	var header [noteHeaderBytes]byte
-	if _, err := io.ReadFull(s, header[:]); err != nil {
-		return nil, err
-	}
-	body := make([]byte, binary.LittleEndian.Uint16(header[1:]))
-	if _, err := io.ReadFull(s, body); err != nil {
-		return nil, err
-	}
-	if header[0] != 0 {
-		return nil, noPath(fmt.Errorf("rank %d: %s", peer, body))
-	}
-	return body, nil
-}
+// maxDevicesBytes bounds the list of devices in the first note.
+const maxDevicesBytes = 4 << 10
 
 func (n *network) Open(s transport.Stream, peer int, _ bool) (transport.Conn, error) {
 	defer func() { _ = s.Close() }()
-	if _, ok := s.(net.Conn); !ok {
+	socket, ok := s.(net.Conn)
+	if !ok {
 		return nil, fmt.Errorf("a %T is not a socket", s)
 	}
 	n.life.RLock()
 	defer n.life.RUnlock()
+	notes := &noteReader{stream: s, peer: peer}
 	c, refusal := n.newConn(peer)
 	if refusal != nil {
 		// Closing over an unread note would reset the stream, and lose ours.
-		_ = writeNote(s, nil, refusal)
-		_, _ = readNote(s, peer)
+		_ = writeAnswer(s, refusal)
+		_, _ = notes.next()
 		return nil, noPath(refusal)
 	}
-	err := c.introduce(s)
+	err := c.introduce(socket, notes)
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if err != nil {
@@ -82,49 +56,92 @@ func (n *network) Open(s transport.Stream, peer int, _ bool) (transport.Conn, er
 	return c, nil
 }
 
-func (c *conn) introduce(s transport.Stream) error {
+func (c *conn) introduce(s net.Conn, notes *noteReader) error {
 	n := c.network
-	if err := writeNote(s, append(c.own[:], n.worker.address...), nil); err != nil {
+	own := wire.Body(c.own[:]).Text(strings.Join(c.context.Devices, ","), maxDevicesBytes)
+	if err := writeNote(s, noteProceed, append(own, n.worker.address...)); err != nil {
 		return err
 	}
-	card, err := readNote(s, c.peer)
+	body, err := notes.next()
 	if err != nil {
 		return err
 	}
-	if len(card) <= len(c.far) {
+	r := wire.NewReader(body)
+	farToken, far := r.Bytes(len(c.far)), farPorts{devices: string(r.Text())}
+	address := r.Bytes(r.Len())
+	if r.End() != nil || len(address) == 0 {
 		return errors.New("the peer sent no UCX address")
 	}
-	c.greet(token(card), card[len(c.far):])
+	if addr, ok := s.RemoteAddr().(*net.TCPAddr); ok {
+		far.host = addr.IP.String()
+	}
 
-	// The peer needs our progress until it has answered. Closing s ends the goroutine.
-	var answer, refusal error
-	answered := make(chan struct{})
+	// The peer needs our progress until it has answered.
+	answer := readAnswer(notes)
+	known, refusal := n.routes.judge(far, time.Now())
+	if refusal == nil {
+		c.greet(token(farToken), address)
+		refusal = c.awaitGreeting(s, answer, n.config.HasFallback && !known)
+	}
+	err = writeAnswer(s, refusal)
+	n.progressUntil(answer.came)
+	if refusal != nil && (answer.err == nil || errors.Is(answer.err, transport.ErrNoPath)) {
+		err = noPath(refusal)
+	} else {
+		err = cmp.Or(answer.err, err)
+	}
+	n.routes.record(far, errors.Join(err, answer.err), time.Now())
+	return err
+}
+
+// An answer is the peer's second note. Its err may be read once it has come.
+type answer struct {
+	notes *noteReader
+	done  chan struct{}
+	err   error
+}
+
+// readAnswer starts a goroutine, which ends at the latest when the stream is closed.
+func readAnswer(notes *noteReader) *answer {
+	a := &answer{notes: notes, done: make(chan struct{})}
 	go func() {
-		defer close(answered)
-		_, answer = readNote(s, c.peer)
+		defer close(a.done)
+		_, a.err = notes.next()
 	}()
-	hasAnswered := func() bool {
-		select {
-		case <-answered:
-			return true
-		default:
-			return false
-		}
+	return a
+}
+
+func (a *answer) came() bool {
+	select {
+	case <-a.done:
+		return true
+	default:
+		return false
 	}
-	n.progressUntil(func() bool {
-		if c.in.greeted && c.endpoint != 0 {
-			c.devices = n.worker.devicesOf(c.endpoint)
-			return true
+}
+
+// awaitGreeting returns once the peer's first message or its refusal has come, or says why we
+// refuse. The wait is counted in rounds that both ends take part in, so that a peer which is
+// suspended, or short of CPU, is not taken for one that has no route.
+func (c *conn) awaitGreeting(s io.Writer, answer *answer, mayGiveUp bool) (refusal error) {
+	n := c.network
+	for round := int64(0); round < routeRounds || !mayGiveUp; round++ {
+		over, roundEnd := false, time.Now().Add(n.roundTime)
+		n.progressUntil(func() bool {
+			if c.in.greeted && c.endpoint != 0 {
+				c.devices, over = n.worker.devicesOf(c.endpoint), true
+				return true
+			}
+			refusal = c.err
+			over = refusal != nil || answer.came() && answer.err != nil
+			return over || time.Now().After(roundEnd) && (answer.notes.waits.Load() >= round || answer.came())
+		})
+		if over {
+			return refusal
 		}
-		refusal = c.err
-		return refusal != nil || hasAnswered() && answer != nil
-	})
-	err = writeNote(s, nil, refusal)
-	n.progressUntil(hasAnswered)
-	if refusal != nil && (answer == nil || errors.Is(answer, transport.ErrNoPath)) {
-		return noPath(refusal)
+		_ = writeNote(s, noteWaiting, nil) // If the stream has failed, so does the answer.
 	}
-	return cmp.Or(answer, err)
+	return errNoRoute
 }
 
 // greet sends the first message, or fails the conn.

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 
 	"github.com/sluice/sluice/internal/transport"
@@ -42,6 +41,10 @@ func (n *network) Register(memory transport.Memory) (transport.Registration, err
 	if m == 0 {
 		return nil, cmp.Or(err, outside)
 	}
+	if err := n.worker.checkNICs(key); err != nil {
+		n.worker.deregister(m)
+		return nil, err
+	}
 	r := &registration{network: n, memory: memory, mapping: m}
 	r.key = append(wire.Body{}.Uint64(uint64(addressOf(memory))).Int64(memory.Bytes()), key...)
 	n.mu.Lock()
@@ -62,11 +65,6 @@ func (r *registration) Close() {
 	if n.mu.Unlock(); registered {
 		n.worker.deregister(r.mapping)
 	}
-}
-
-// hasRDMA reports whether any of some devices has remote writes in hardware.
-func hasRDMA(devices []string) bool {
-	return slices.ContainsFunc(devices, func(d string) bool { return strings.HasPrefix(d, "rc_") || strings.HasPrefix(d, "dc_") })
 }
 
 // refusePuts says why UCX would emulate puts over some devices. It then acknowledges each

@@ -2,82 +2,100 @@
 
 package ucx
 
+// #include "shim.h"
+import "C"
+
 import (
-	"os"
-	"sync"
+	"fmt"
+	"strconv"
+	"unsafe"
 )
 
-// A setting is one of UCX's variables. Unless it is forced, the user's value wins.
+const (
+	// lastIBCacheMinor is the last UCX whose InfiniBand module caches registrations itself.
+	lastIBCacheMinor = 15
+	// prefixedMinor is the first UCX that takes a module's setting with the module's prefix.
+	// Older ones take it only without.
+	prefixedMinor = 17
+)
+
+// A setting stands for the variable "UCX_" + module + name, in one context only. Unless it
+// is forced, the user's variable wins.
 type setting struct {
-	name, value string
-	forced      bool
+	module, name, value string
+	forced              bool
 }
 
-// loadSettings are read as the library loads.
-var loadSettings = []setting{
-	// Go needs its own handlers of SIGSEGV and SIGHUP, and its own signal stacks.
-	{"UCX_ERROR_SIGNALS", "", true},
-	{"UCX_HANDLE_ERRORS", "", true},
-	{"UCX_DEBUG_SIGNO", "0", true},
-	// UCX would patch the C library's munmap while other threads run it, and Go's
-	// own calls would still pass it by.
-	{"UCX_MEM_EVENTS", "n", false},
-	// Standard output is the application's.
-	{"UCX_LOG_FILE", "stderr", false},
-}
-
-// contextSettings are read as a context is made.
-func contextSettings(minor int, unasked bool) (settings []setting) {
+// generalSettings hold whatever the devices are.
+func generalSettings(minor int, unasked bool) []setting {
 	// UCX does not see Go unmap memory, so its cache would take new pages for the
 	// registered ones that had their address.
-	if minor >= 14 {
-		settings = append(settings, setting{"UCX_RCACHE_ENABLE", "n", true})
-	}
-	if len(RDMAPorts()) == 0 {
-		// Left to choose, UCX copies even the largest message before it writes it to a socket.
-		settings = append(settings, setting{"UCX_ZCOPY_THRESH", "16k", false})
-	} else if minor <= 14 {
-		settings = append(settings, setting{"UCX_IB_REG_METHODS", "direct", true})
+	settings := []setting{{name: "RCACHE_ENABLE", value: "n", forced: true}}
+	if minor < gpuPutMinor {
+		// Such a UCX gets no GPU memory from us. Its cuda_copy transport, an accelerator
+		// device, would page-lock each piece of host memory that we register, on any thread.
+		settings = append(settings, setting{name: "ACC_DEVICES", value: "", forced: true})
 	}
 	if unasked {
-		settings = append(settings, setting{"UCX_TLS", "^tcp", false})
+		settings = append(settings, setting{name: "TLS", value: "^tcp"})
 	}
 	return settings
 }
 
-// tcpSettings are read as a worker is made. UCX warns of them if it has no TCP device.
-func tcpSettings() []setting {
-	settings := []setting{
+// deviceSettings are those of the modules that drive some devices. UCX warns of a setting
+// whose module it does not use.
+func deviceSettings(minor int, devices []string) (settings []setting) {
+	if minor <= lastIBCacheMinor && hasTransport(devices, "rc_", "dc_", "ud_") {
+		// That cache would go stale as the general one would.
+		settings = append(settings, setting{module: "IB_", name: "REG_METHODS", value: "direct", forced: true})
+	}
+	if !hasTransport(devices, "tcp/") {
+		return settings
+	}
+	settings = append(settings,
 		// Connecting must not hold the rank's lock for as long as a host is silent.
-		{"UCX_TCP_CONN_NB", "y", false},
+		setting{module: "TCP_", name: "CONN_NB", value: "y"},
 		// Puts are then made of active messages, which UCX drops once their endpoint
 		// has been closed. Revoke relies on that.
-		{"UCX_TCP_PUT_ENABLE", "n", false},
+		setting{module: "TCP_", name: "PUT_ENABLE", value: "n"})
+	if !hasRDMA(devices) {
+		// Left to choose, UCX copies even the largest message before it writes it to a socket.
+		settings = append(settings, setting{name: "ZCOPY_THRESH", value: "16k"})
 	}
 	// The default of 8 KiB costs a system call each. The two sizes must suit each other.
-	const tx, rx = "UCX_TCP_TX_SEG_SIZE", "UCX_TCP_RX_SEG_SIZE"
-	if os.Getenv(tx) == "" && os.Getenv(rx) == "" {
-		settings = append(settings, setting{tx, "256k", false}, setting{rx, "256k", false})
+	tx, rx := setting{module: "TCP_", name: "TX_SEG_SIZE", value: "256k"}, setting{module: "TCP_", name: "RX_SEG_SIZE", value: "256k"}
+	if !tx.givenByUser() && !rx.givenByUser() {
+		settings = append(settings, tx, rx)
 	}
 	return settings
 }
 
-// environment is held while the process's environment has our settings.
-var environment sync.Mutex
+// portSetting has UCX's TCP transport listen on one port of each of its devices.
+func portSetting(port int) setting {
+	return setting{module: "TCP_", name: "PORT_RANGE", value: strconv.Itoa(port), forced: true}
+}
 
-// withSettings calls f with the settings in the environment, and then takes them out
-// again, so that they reach no child process and no other user of UCX.
-func withSettings(settings []setting, f func()) {
-	for _, s := range settings {
-		switch old, given := os.LookupEnv(s.name); {
-		case !given:
-			defer func() { _ = os.Unsetenv(s.name) }()
-		case s.forced:
-			defer func() { _ = os.Setenv(s.name, old) }()
-		default:
-			continue
-		}
-		_ = os.Setenv(s.name, s.value) // Only a malformed name fails.
+func (s setting) variable() string { return "UCX_" + s.module + s.name }
+
+// givenByUser looks where UCX does. Inside a C library, Go's copy of the environment lacks
+// what the program has set since it loaded us.
+func (s setting) givenByUser() bool {
+	name := C.CString(s.variable())
+	defer C.free(unsafe.Pointer(name))
+	return C.getenv(name) != nil
+}
+
+// apply changes a configuration that UCX has read from the environment.
+func (s setting) apply(config C.uintptr_t, minor int) error {
+	if !s.forced && s.givenByUser() {
+		return nil
 	}
-	f()
+	key := s.name
+	if minor >= prefixedMinor {
+		key = s.module + s.name
+	}
+	name, value := C.CString(key), C.CString(s.value)
+	defer C.free(unsafe.Pointer(name))
+	defer C.free(unsafe.Pointer(value))
+	return check(fmt.Sprintf("take the setting %s=%s", s.variable(), s.value), C.shim_modify_config(config, name, value))
 }

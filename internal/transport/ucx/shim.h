@@ -4,7 +4,8 @@
 #ifndef SLUICE_UCX_SHIM_H
 #define SLUICE_UCX_SHIM_H
 
-#include <dlfcn.h>
+#include <pthread.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdlib.h>
 
@@ -12,8 +13,14 @@
 
 #define UCX_SYMBOLS(X) \
 	X(ucs_status_string, const char *, ucs_status_t) \
+	X(ucs_debug_disable_signals, void, void) \
+	X(ucs_global_opts_set_value, ucs_status_t, const char *, const char *) \
+	X(ucs_log_init, void, void) \
+	X(ucs_log_cleanup, void, void) \
+	X(ucs_log_push_handler, void, ucs_log_func_t) \
 	X(ucp_get_version, void, unsigned *, unsigned *, unsigned *) \
 	X(ucp_config_read, ucs_status_t, const char *, const char *, ucp_config_t **) \
+	X(ucp_config_modify, ucs_status_t, ucp_config_t *, const char *, const char *) \
 	X(ucp_config_release, void, ucp_config_t *) \
 	X(ucp_init_version, ucs_status_t, unsigned, unsigned, const ucp_params_t *, const ucp_config_t *, ucp_context_h *) \
 	X(ucp_cleanup, void, ucp_context_h) \
@@ -53,34 +60,55 @@ extern void sluiceUCXMessage(uintptr_t, void *, size_t, void *, size_t);
 extern void sluiceUCXCompleted(uintptr_t, uintptr_t, int);
 extern void sluiceUCXFailed(uintptr_t, uintptr_t, int);
 
-// shim_load fills the table, or else detail. The loader's message is copied here
-// because it belongs to the thread, which a goroutine may leave between calls.
-static inline bool shim_load(char *detail, size_t size) {
-	void *library = dlopen("libucp.so.0", RTLD_NOW | RTLD_LOCAL);
-	bool loaded = library;
-#define X(name, ...) loaded = loaded && (sluice_ucx.name = dlsym(library, #name));
-	UCX_SYMBOLS(X)
-#undef X
-	if (!loaded) snprintf(detail, size, "%s", dlerror());
-	return loaded;
+// A shim_message explains a failure. It is empty if there is no explanation.
+typedef struct {
+	char text[512];
+} shim_message;
+
+// While this is set, UCX's first error message on the thread is kept there, and none is
+// printed. It is for failures that we handle and report ourselves.
+__attribute__((weak)) __thread shim_message *sluice_ucx_captured;
+
+static inline ucs_log_func_rc_t shim_on_log(const char *file, unsigned line, const char *function, ucs_log_level_t level,
+	const ucs_log_component_config_t *component, const char *format, va_list args) {
+	(void)file, (void)line, (void)function, (void)component;
+	shim_message *message = sluice_ucx_captured;
+	if (!message || level != UCS_LOG_LEVEL_ERROR) return UCS_LOG_FUNC_RC_CONTINUE;
+	if (!message->text[0]) vsnprintf(message->text, sizeof message->text, format, args);
+	return UCS_LOG_FUNC_RC_STOP;
+}
+
+// shim_on_new_thread runs f on a thread that takes no signal and ends with it. It returns
+// an error number if it cannot start one.
+static inline int shim_on_new_thread(void *(*f)(void *), void *arg) {
+	sigset_t all, before;
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	pthread_t thread;
+	int error = pthread_create(&thread, NULL, f, arg);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	return error ? error : pthread_join(thread, NULL);
 }
 
 static inline const char *shim_status(int status) { return sluice_ucx.ucs_status_string(status); }
 
 static inline void shim_version(unsigned version[3]) { sluice_ucx.ucp_get_version(&version[0], &version[1], &version[2]); }
 
+static inline int shim_read_config(uintptr_t *config) { return sluice_ucx.ucp_config_read(NULL, NULL, (ucp_config_t **)config); }
+
+static inline int shim_modify_config(uintptr_t config, const char *name, const char *value) {
+	return sluice_ucx.ucp_config_modify((ucp_config_t *)config, name, value);
+}
+
+static inline void shim_release_config(uintptr_t config) { sluice_ucx.ucp_config_release((ucp_config_t *)config); }
+
 // The context is shared so that memory can be registered while the worker is in use.
-static inline int shim_init(uintptr_t *context, unsigned major, unsigned minor, size_t peers) {
+static inline int shim_init(uintptr_t *context, uintptr_t config, unsigned major, unsigned minor, size_t peers) {
 	ucp_params_t params = {
 		.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS,
 		.features = UCP_FEATURE_AM | UCP_FEATURE_RMA | UCP_FEATURE_WAKEUP, .mt_workers_shared = 1, .estimated_num_eps = peers,
 	};
-	ucp_config_t *config;
-	ucs_status_t status = sluice_ucx.ucp_config_read(NULL, NULL, &config);
-	if (status != UCS_OK) return status;
-	status = sluice_ucx.ucp_init_version(major, minor, &params, config, (ucp_context_h *)context);
-	sluice_ucx.ucp_config_release(config);
-	return status;
+	return sluice_ucx.ucp_init_version(major, minor, &params, (ucp_config_t *)config, (ucp_context_h *)context);
 }
 
 static inline void shim_cleanup(uintptr_t context) { sluice_ucx.ucp_cleanup((ucp_context_h)context); }
@@ -104,12 +132,35 @@ static inline char *shim_print(uintptr_t context, uintptr_t ep) {
 
 static inline ucs_memory_type_t shim_memory_type(bool on_gpu) { return on_gpu ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST; }
 
-static inline int shim_map(uintptr_t context, uintptr_t *memh, uintptr_t address, size_t length, bool on_gpu) {
+// A shim_mapping has the arguments of ucp_mem_map, and then its results.
+typedef struct {
+	uintptr_t context, address;
+	size_t length;
+	bool on_gpu;
+	int status;
+	uintptr_t memh;
+	shim_message message;
+} shim_mapping;
+
+static inline void *shim_map_here(void *arg) {
+	shim_mapping *m = arg;
 	ucp_mem_map_params_t params = {
 		.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE,
-		.address = (void *)address, .length = length, .memory_type = shim_memory_type(on_gpu),
+		.address = (void *)m->address, .length = m->length, .memory_type = shim_memory_type(m->on_gpu),
 	};
-	return sluice_ucx.ucp_mem_map((ucp_context_h)context, &params, (ucp_mem_h *)memh);
+	sluice_ucx_captured = &m->message;
+	m->status = sluice_ucx.ucp_mem_map((ucp_context_h)m->context, &params, (ucp_mem_h *)&m->memh);
+	sluice_ucx_captured = NULL;
+	return NULL;
+}
+
+// On a thread with a CUDA context, UCX also has the driver page-lock host memory, and the
+// driver then refuses any copy that lies partly in that range. The application may have left
+// a context on any of Go's threads, so host memory is mapped on a new one.
+static inline int shim_map(shim_mapping *m) {
+	if (!m->on_gpu) return shim_on_new_thread(shim_map_here, m);
+	shim_map_here(m);
+	return 0;
 }
 
 static inline void shim_unmap(uintptr_t context, uintptr_t memh) { sluice_ucx.ucp_mem_unmap((ucp_context_h)context, (ucp_mem_h)memh); }
@@ -150,12 +201,15 @@ static inline void shim_on_completed(void *request, ucs_status_t status, void *o
 static inline void shim_on_failed(void *owner, ucp_ep_h ep, ucs_status_t status) { sluiceUCXFailed((uintptr_t)owner, (uintptr_t)ep, status); }
 
 // The worker adds its descriptors to the epoll set.
-static inline int shim_create_worker(uintptr_t context, uintptr_t *worker, int epoll) {
+static inline int shim_create_worker(uintptr_t context, uintptr_t *worker, int epoll, shim_message *failure) {
 	ucp_worker_params_t params = {
 		.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE | UCP_WORKER_PARAM_FIELD_EVENT_FD,
 		.thread_mode = UCS_THREAD_MODE_SERIALIZED, .event_fd = epoll,
 	};
-	return sluice_ucx.ucp_worker_create((ucp_context_h)context, &params, (ucp_worker_h *)worker);
+	sluice_ucx_captured = failure;
+	int status = sluice_ucx.ucp_worker_create((ucp_context_h)context, &params, (ucp_worker_h *)worker);
+	sluice_ucx_captured = NULL;
+	return status;
 }
 
 static inline int shim_listen(uintptr_t worker, uintptr_t owner) {

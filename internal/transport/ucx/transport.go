@@ -20,7 +20,10 @@ type network struct {
 	transport.Endpoint
 	config Config
 	set    *epoll.Set
-	// start makes the worker, once.
+	routes *routes
+	// roundTime is the constant of that name, but for tests.
+	roundTime time.Duration
+	// start makes the worker, unless there is one.
 	start func() error
 	// life is shared by the calls that use the context without mu.
 	life sync.RWMutex
@@ -52,32 +55,17 @@ func New(config Config) (transport.Transport, error) {
 		return nil, err
 	}
 	n := &network{
-		Endpoint: config.Endpoint, config: config, set: set,
+		Endpoint: config.Endpoint, config: config, set: set, routes: newRoutes(), roundTime: roundTime,
 		conns: map[token]*conn{}, byEndpoint: map[endpoint]*conn{}, registrations: map[*registration]struct{}{},
 	}
-	if n.start = sync.OnceValue(n.startWorker); !config.Unasked {
+	n.start = untilStarted(n.startWorker)
+	if !config.Unasked {
 		if err := n.start(); err != nil {
 			_ = n.Close()
 			return nil, err
 		}
 	}
 	return n, nil
-}
-
-func (n *network) startWorker() error {
-	w, err := openWorker(&n.config, n.set.Descriptor(), n)
-	if err != nil {
-		return err
-	}
-	pool, err := newPool(w.context)
-	if err != nil {
-		w.close()
-		return err
-	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.worker, n.pool = w, pool
-	return nil
 }
 
 func (*network) Network() transport.Network { return transport.UCX }

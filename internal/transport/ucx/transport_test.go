@@ -11,6 +11,7 @@ import (
 	"regexp"
 	goruntime "runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"unsafe"
@@ -21,6 +22,7 @@ import (
 	"github.com/sluice/sluice/internal/transport"
 	"github.com/sluice/sluice/internal/transport/tcp"
 	"github.com/sluice/sluice/internal/transport/ucxtest"
+	"github.com/sluice/sluice/internal/wire"
 )
 
 func newNetwork(t *testing.T, unasked bool) *network {
@@ -66,6 +68,7 @@ func TestTransport(t *testing.T) {
 		t.Run("LoadsLateAndLeavesTheProcessAlone", func(t *testing.T) { testLoading(t, install) })
 		t.Run("BothEndsLearnThatThereIsNoPath", testNoPath)
 		t.Run("StalledPeersKeepNothingThatOthersNeed", testStalledPeers)
+		t.Run("ListensWithinItsPorts", testPorts)
 		t.Run("Try", testTry)
 		t.Run("OpenEndsWithItsStream", testOpenEndsWithItsStream)
 	})
@@ -138,13 +141,18 @@ func testStalledPeers(t *testing.T) {
 	}
 }
 
+// introductionOf returns a first note with a network's address.
+func introductionOf(n *network) []byte {
+	return append(make(wire.Body, len(token{})).Text("", 0), n.worker.address...)
+}
+
 // The peer has given its address, and then stands still.
 func testOpenEndsWithItsStream(t *testing.T) {
 	a, b := newNetwork(t, false), newNetwork(t, false)
 	near, far := net.Pipe()
 	go func() {
-		_, _ = readNote(far, 0)
-		_ = writeNote(far, append(make([]byte, len(token{})), b.worker.address...), nil)
+		_, _ = (&noteReader{stream: far}).next()
+		_ = writeNote(far, noteProceed, introductionOf(b))
 		_ = near.Close()
 	}()
 	if _, err := a.Open(near, 1, true); err == nil || errors.Is(err, transport.ErrNoPath) {
@@ -177,4 +185,55 @@ func TestGPUsNeedAllOfGPUDirect(t *testing.T) {
 			t.Errorf("got %v, want a refusal that says %q", err, reason)
 		}
 	}
+}
+
+func testPorts(t *testing.T) {
+	t.Setenv("UCX_TCP_PORT_RANGE", "0")
+	// Other programs may have any port, so the range is wide, and lies below those that the kernel picks.
+	ports := nic.Ports{Low: 21000, High: 21999}
+	ports.Reserved = []int{ports.Low}
+	start := func() (transport.Transport, error) {
+		return New(Config{Endpoint: nowhere{}, Bell: transport.NewBell(), Ranks: 2, Ports: ports})
+	}
+	before := listeningPorts(t)
+	var ends [2]*network
+	for i := range ends {
+		n, err := start()
+		must(t, err)
+		t.Cleanup(func() { _ = n.Close() })
+		ends[i] = n.(*network)
+	}
+	join(t, ends[0], ends[1])
+	taken := slices.DeleteFunc(listeningPorts(t), func(port int) bool { return slices.Contains(before, port) })
+	if len(taken) != 2 || slices.Min(taken) <= ports.Low || slices.Max(taken) > ports.High {
+		t.Fatalf("two workers listen on %v", taken)
+	}
+
+	ports = nic.Ports{Low: taken[0], High: taken[0]}
+	if _, err := start(); err == nil || !strings.Contains(err.Error(), "no port of -ll:ports") {
+		t.Errorf("with a full range: %v", err)
+	}
+	// Another rank may take a port after we have found it free.
+	v, err := load()
+	must(t, err)
+	c, err := newContext(v, 2, []setting{portSetting(taken[0])})
+	must(t, err)
+	if _, err := newWorker(c, ends[0].set.Descriptor(), ends[0]); !errors.Is(err, errPortTaken) {
+		t.Errorf("with a port that is taken: %v", err)
+	}
+}
+
+// listeningPorts returns the TCP ports on which this process listens.
+func listeningPorts(t *testing.T) (ports []int) {
+	entries, err := os.ReadDir("/proc/self/fd")
+	must(t, err)
+	for _, entry := range entries {
+		fd, _ := strconv.Atoi(entry.Name())
+		listens, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ACCEPTCONN)
+		addr, _ := unix.Getsockname(fd)
+		if inet, ok := addr.(*unix.SockaddrInet4); ok && listens == 1 {
+			ports = append(ports, inet.Port)
+		}
+	}
+	return ports
 }

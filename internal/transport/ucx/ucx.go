@@ -3,6 +3,7 @@
 //
 //  1. Two ranks prove the job's secret on a socket. Only then do they learn each
 //     other's UCX address, and a random token that their messages must bear (open.go).
+//     If no message gets through, they soon turn to another network (routes.go).
 //  2. Bytes leave as active messages, from registered buffers (outbox.go).
 //  3. They land in a ring of the receiver, which the sender has credit for (inbox.go).
 //  4. Large runs go by remote writes between registered memories, if the NIC has them (put.go).
@@ -15,6 +16,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sluice/sluice/internal/nic"
 	"github.com/sluice/sluice/internal/transport"
 )
 
@@ -28,6 +30,11 @@ type Config struct {
 	// Unasked is set if UCX was chosen for an RDMA device's sake. It is then not
 	// loaded until a connection needs it, and leaves TCP to our own transport.
 	Unasked bool
+	// HasFallback is set if a peer that UCX cannot reach is tried over another network.
+	// Open then does not wait for UCX's own timeout.
+	HasFallback bool
+	// Ports confines the listeners of UCX's TCP transport.
+	Ports nic.Ports
 }
 
 // Info describes the UCX of this process.

@@ -7,9 +7,8 @@ import "C"
 
 import (
 	"errors"
+	"fmt"
 	"runtime/cgo"
-	"slices"
-	"strings"
 	"unsafe"
 
 	"github.com/sluice/sluice/internal/transport"
@@ -41,31 +40,29 @@ type worker struct {
 	pending  map[C.uintptr_t]operation
 }
 
-// openWorker returns a worker, with a context of its own, whose events make an epoll
-// set readable.
-func openWorker(config *Config, epoll int, l listener) (*worker, error) {
-	environment.Lock()
-	defer environment.Unlock()
-	c, err := openContext(config.Ranks, config.Unasked)
-	if err != nil {
-		return nil, err
-	}
-	w := &worker{context: c, listener: l, pending: map[C.uintptr_t]operation{}}
+// errPortTaken means that UCX's TCP transport could not listen on the port that it was given.
+var errPortTaken = errors.New("its TCP port is taken")
+
+// newWorker returns a worker whose events make an epoll set readable. It takes over the
+// context, even on failure.
+func newWorker(c *context, epoll int, l listener) (*worker, error) {
 	var (
-		settings []setting
-		handle   C.uintptr_t
+		handle  C.uintptr_t
+		failure C.shim_message
 	)
-	if slices.ContainsFunc(c.Devices, func(device string) bool { return strings.HasPrefix(device, "tcp/") }) {
-		settings = tcpSettings()
-	}
-	withSettings(settings, func() { err = check("make a worker", C.shim_create_worker(c.handle, &handle, C.int(epoll))) })
-	if err != nil {
+	status := C.shim_create_worker(c.handle, &handle, C.int(epoll), &failure)
+	if status != C.UCS_OK {
 		c.close()
-		return nil, err
+		if status == C.UCS_ERR_BUSY {
+			return nil, fmt.Errorf("UCX cannot make a worker: %w: %s", errPortTaken, explain(&failure, status))
+		}
+		return nil, fmt.Errorf("UCX cannot make a worker: %s", explain(&failure, status))
 	}
-	w.handle, w.self = handle, cgo.NewHandle(w)
+	w := &worker{context: c, handle: handle, listener: l, pending: map[C.uintptr_t]operation{}}
+	w.self = cgo.NewHandle(w)
 	address := C.shim_address(handle)
-	if err = check("give its address", address.status); err == nil {
+	err := check("give its address", address.status)
+	if err == nil {
 		w.address = C.GoBytes(address.data, C.int(address.size))
 		C.shim_release_address(handle, address.data)
 		err = check("take active messages", C.shim_listen(handle, w.owner()))

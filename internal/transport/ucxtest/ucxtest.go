@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -49,6 +50,11 @@ func Each(t *testing.T, f func(*testing.T, Install)) {
 // Loaded is Each for a top-level test that loads UCX itself. A process can have only
 // one, so f runs in a process of its own.
 func Loaded(t *testing.T, f func(*testing.T, Install)) {
+	inChild(t, func(*testing.T, Install) []string { return nil }, f)
+}
+
+// inChild runs the calling test again for each UCX, in a process with some more variables.
+func inChild(t *testing.T, moreEnv func(*testing.T, Install) []string, f func(*testing.T, Install)) {
 	if prefix := os.Getenv(childEnv); prefix != "" {
 		f(t, Install{Prefix: prefix})
 		return
@@ -56,17 +62,16 @@ func Loaded(t *testing.T, f func(*testing.T, Install)) {
 	name := t.Name()
 	Each(t, func(t *testing.T, install Install) {
 		program, err := os.Executable()
-		if err != nil {
-			t.Fatal(err)
-		}
+		check(t, err)
 		child := exec.CommandContext(t.Context(), program, "-test.v", "-test.timeout=3m", "-test.run=^"+name+"$")
-		child.Env = append(append(os.Environ(), install.Env()...), childEnv+"="+install.Prefix, "GORACE="+os.Getenv("GORACE")+" atexit_sleep_ms=0")
+		child.Env = slices.Concat(os.Environ(), install.Env(), moreEnv(t, install),
+			[]string{childEnv + "=" + install.Prefix, "GORACE=" + os.Getenv("GORACE") + " atexit_sleep_ms=0"})
 		output, err := child.CombinedOutput()
 		if err != nil || !strings.Contains(string(output), "--- PASS: "+name+" ") {
 			t.Fatalf("%v\n%s", err, output)
 		}
-		if strings.Contains(string(output), "UCX  WARN") {
-			t.Errorf("UCX has warned:\n%s", output)
+		if strings.Contains(string(output), "UCX  WARN") || strings.Contains(string(output), "UCX  ERROR ibv_reg_mr") {
+			t.Errorf("UCX has printed a warning, or an error that is ours to report:\n%s", output)
 		}
 	})
 }
