@@ -67,11 +67,12 @@ func (b *builder) assemble(everyone roster) {
 		})
 	})
 
-	b.assembleRecorder(everyone, book)
+	contacts := everyone.contacts()
+	announce := b.assembleRecorder(everyone.jobID(), contacts[rt.Rank()], book)
 	rt.monitor = monitor.New(monitor.Config{
 		Identity: identity, Endpoint: b.endpoint, Launcher: rt.job.Launcher, Recorder: rt.recorder,
-		Contacts: column(everyone, func(c *card) monitor.Contact { return c.monitor }),
-		Ledger:   book, Pool: rt.pool.Snapshot, GPUs: len(gpus), PipelineDepth: link.PipelineDepth, RanksPerCore: share.ranks / share.cores,
+		Contacts: contacts, Announce: announce,
+		Ledger: book, Pool: rt.pool.Snapshot, GPUs: len(gpus), PipelineDepth: link.PipelineDepth, RanksPerCore: share.ranks / share.cores,
 		Devices: func() []detect.GPU { return rt.engine.GPUStatus() },
 		Warn:    s.Warn, Timeout: s.Timeout, Idle: s.Idle, Action: actions[s.Action], Stderr: env.stderr, ReportFile: s.Report,
 		Witness: rt.witness, Rule: rt.rule, Remedy: func(remedy detect.Remedy) { rt.core.Remedy(remedy) },

@@ -2,9 +2,11 @@ package runtime
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 	"syscall"
 	"time"
 
@@ -13,8 +15,10 @@ import (
 	"github.com/sluice/sluice/internal/journalfile"
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/logging"
+	"github.com/sluice/sluice/internal/monitor"
 	"github.com/sluice/sluice/internal/recorder"
 	"github.com/sluice/sluice/internal/status"
+	"github.com/sluice/sluice/watchdog"
 )
 
 // Journal is -wd:journal: the folder in which the flight recorder writes from the start,
@@ -38,12 +42,13 @@ func (b *builder) journalFolder(job string) string {
 	return journalfile.Folder(parent, job)
 }
 
-// assembleRecorder needs the monitor and the engine only once it has started.
-func (b *builder) assembleRecorder(everyone roster, book *ledger.Ledger) {
-	rt, s, own := b.Runtime, b.settings, everyone.own.monitor
+// assembleRecorder needs the monitor and the engine only once it has started. It returns
+// the function that tells "sluice run" of the rank's first verdict, which it does even without a journal.
+func (b *builder) assembleRecorder(job string, own monitor.Contact, book *ledger.Ledger) (announce func(*watchdog.Report)) {
+	rt, s := b.Runtime, b.settings
 	program, _ := os.Executable()
 	identity := account.Identity{
-		Job: everyone.jobID(), Rank: rt.Rank(), Ranks: rt.Size(), Host: own.Host, PID: own.PID,
+		Job: job, Rank: rt.Rank(), Ranks: rt.Size(), Host: own.Host, SlurmNode: own.SlurmNode, PID: own.PID,
 		Program: filepath.Base(cmp.Or(program, "unknown")), Began: time.Now(), Warn: s.Warn, Timeout: s.Timeout,
 		Exact: s.Journal != "" && s.Journal != flags.JournalOff && s.Diagnoses(rt.Rank()),
 	}
@@ -53,6 +58,15 @@ func (b *builder) assembleRecorder(everyone roster, book *ledger.Ledger) {
 		PathName: func(code uint8) string { return rt.engine.PathName(code) },
 		Failed:   func(err error) { rt.monitor.Unrecorded(err) },
 	})
+	var first sync.Once
+	return func(report *watchdog.Report) {
+		first.Do(func() {
+			rt.job.SendEvidence(job, func() []byte {
+				body, _ := json.Marshal(account.Announcement{Identity: identity, Report: report}) // The watchdog has sent the report as JSON too.
+				return body
+			})
+		})
+	}
 }
 
 func (b *builder) startRecorder() {

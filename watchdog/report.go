@@ -139,6 +139,8 @@ type Suspect struct {
 	// Host and PID say where its process runs.
 	Host string `json:"host"`
 	PID  int    `json:"pid"`
+	// SlurmNode is the name by which Slurm knows that host, in a job under Slurm.
+	SlurmNode string `json:"slurm_node,omitempty"`
 	// Fate says how its process ended, where that is known.
 	Fate string `json:"fate,omitempty"`
 	// State is the last that another rank heard, StateAgeSeconds before the report.

@@ -38,6 +38,10 @@ type Identity struct {
 	PID     int       `json:"pid"`
 	Program string    `json:"program"`
 	Began   time.Time `json:"began"`
+	// SlurmNode is the name by which Slurm knows the host, in a job under Slurm.
+	SlurmNode string `json:"slurm_node,omitempty"`
+	// Flags holds those of Sluice's flags that the rank was given, and none of the application's.
+	Flags string `json:"flags,omitempty"`
 	// Warn and Timeout are the watchdog's settings.
 	Warn    time.Duration `json:"warn_ns"`
 	Timeout time.Duration `json:"timeout_ns"`
@@ -97,6 +101,12 @@ type Incident struct {
 type Verdict struct {
 	At     time.Duration    `json:"at_ns"`
 	Report *watchdog.Report `json:"report"`
+}
+
+// An Announcement is how a rank tells "sluice run" of a verdict.
+type Announcement struct {
+	Identity Identity         `json:"identity"`
+	Report   *watchdog.Report `json:"report"`
 }
 
 // A Sample has a rank's counts of copies at a moment, and the most output buffers that

@@ -205,9 +205,10 @@ func (j *Job) compose(f detect.Finding) *watchdog.Report {
 	}
 	for i := range report.Suspects {
 		s := &report.Suspects[i]
-		s.Host, s.PID = accused[s.Rank].Host, accused[s.Rank].PID
+		s.Host, s.SlurmNode, s.PID = accused[s.Rank].Host, accused[s.Rank].SlurmNode, accused[s.Rank].PID
 		if a := j.Of(s.Rank); a != nil {
-			if s.Host, s.PID = a.Identity.Host, a.Identity.PID; s.State == nil {
+			s.Host, s.SlurmNode, s.PID = a.Identity.Host, a.Identity.SlurmNode, a.Identity.PID
+			if s.State == nil {
 				s.State, s.StateAgeSeconds = &a.State.Snapshot.State, (end - a.State.At).Seconds()
 			}
 		}

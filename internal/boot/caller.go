@@ -137,6 +137,8 @@ func (c *caller) read(rank int) {
 				return
 			}
 			s.recordVerdict(rank, culprits, fatal)
+		case kindEvidence:
+			s.recordEvidence(body)
 		case kindStarted:
 			s.recordStart(rank, string(body))
 		case kindClosed:

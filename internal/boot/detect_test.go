@@ -74,7 +74,7 @@ func FuzzFrame(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if len(body) > maxBodyBytes || !bytes.HasPrefix(data, appendFrame(nil, k, body)) {
+		if len(body) > int(k.maxBytes()) || !bytes.HasPrefix(data, appendFrame(nil, k, body)) {
 			t.Errorf("read a frame of kind %d and %d B that was not sent", k, len(body))
 		}
 		card, _, _ := decodeJoin(body)

@@ -49,7 +49,16 @@ const (
 	kindStarted kind = 8  // The job's ID. Init has succeeded.
 	kindClosed  kind = 9  // Empty. Close has finished, after a kindStarted.
 	kindAsk     kind = 11 // Empty. Asks whom the last join is waiting for, if it still is.
+
+	kindEvidence kind = 12 // The job's ID, a newline, and its first verdict.
 )
+
+func (k kind) maxBytes() uint32 {
+	if k == kindEvidence {
+		return maxEvidenceBytes
+	}
+	return maxBodyBytes
+}
 
 var errMalformed = errors.New("malformed message")
 
@@ -95,8 +104,8 @@ func readFrame(r io.Reader) (kind, []byte, error) {
 		return 0, nil, err
 	}
 	n := binary.BigEndian.Uint32(header[1:])
-	if n > maxBodyBytes {
-		return 0, nil, fmt.Errorf("%w: %d bytes, and the limit is %d", errMalformed, n, maxBodyBytes)
+	if limit := kind(header[0]).maxBytes(); n > limit {
+		return 0, nil, fmt.Errorf("%w: %d bytes, and the limit is %d", errMalformed, n, limit)
 	}
 	body := make([]byte, n)
 	if _, err := io.ReadFull(r, body); err != nil {

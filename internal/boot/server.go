@@ -25,6 +25,8 @@ type Report struct {
 	Verdict bool   // Some rank's watchdog spoke.
 	Fatal   bool   // Some verdict was fatal.
 	Ranks   []RankReport
+	// Evidence is that of the latest jobs that had a verdict, oldest first. Its elements never change.
+	Evidence []Evidence
 }
 
 // A RankReport is the part of a Report that is about one rank.

@@ -16,6 +16,8 @@ type Result struct {
 	Rest []string
 	// Notice is "", or one line that names everything consumed without effect.
 	Notice string
+	// Given holds the flags that were given and have an effect, each with its last value.
+	Given string
 }
 
 // A source is where a value came from. A later one overrides an earlier one.
@@ -30,6 +32,7 @@ const (
 type parser struct {
 	Settings
 	sources map[string]source // By flag name.
+	values  map[string]string // By flag name, as they were written.
 	rest    []string
 	notice  notice
 }
@@ -38,7 +41,7 @@ type parser struct {
 // is Defaults as changed by Go options. It checks all three, and neither
 // changes nor keeps their slices. Every error is a usage error.
 func Parse(base Settings, envArgs string, args []string) (Result, error) {
-	p := &parser{Settings: base, sources: map[string]source{}}
+	p := &parser{Settings: base, sources: map[string]source{}, values: map[string]string{}}
 	p.GPUIDs = append([]int(nil), base.GPUIDs...)
 	if err := p.checkOptions(); err != nil {
 		return Result{}, err
@@ -52,7 +55,17 @@ func Parse(base Settings, envArgs string, args []string) (Result, error) {
 	if err := p.reconcile(); err != nil {
 		return Result{}, err
 	}
-	return Result{Settings: p.Settings, Rest: p.rest, Notice: p.notice.String()}, nil
+	return Result{Settings: p.Settings, Rest: p.rest, Notice: p.notice.String(), Given: p.given()}, nil
+}
+
+func (p *parser) given() string {
+	var words []string
+	for _, f := range table {
+		if value, isGiven := p.values[f.name]; isGiven {
+			words = append(words, f.name, printable(value))
+		}
+	}
+	return strings.Join(words, " ")
 }
 
 func (p *parser) checkOptions() error {
@@ -150,7 +163,7 @@ func (p *parser) takeOwnFlag(f *flag, value string, from source) error {
 	if err != nil {
 		return fmt.Errorf("%s %s: %w", f.name, printable(value), err)
 	}
-	p.sources[f.name] = from
+	p.sources[f.name], p.values[f.name] = from, value
 	return nil
 }
 

@@ -113,11 +113,19 @@ func TestSettings(t *testing.T) {
 	}
 	for _, test := range tests {
 		t.Run(test.String(), func(t *testing.T) {
-			want := Result{Settings: defaultsWith(test.want)}
-			if got := test.mustParse(t); !reflect.DeepEqual(got, want) {
+			got := test.mustParse(t)
+			want := Result{Settings: defaultsWith(test.want), Given: got.Given}
+			if !reflect.DeepEqual(got, want) {
 				t.Errorf("got  %+v\nwant %+v", got, want)
 			}
 		})
+	}
+}
+
+func TestGivenHoldsOnlySluicesOwnFlags(t *testing.T) {
+	got := input{env: "-wd:timeout 5 -gex:obcount 4 -wd:journal 'a b'", args: "-password secret -gex:obcount=8 -ll:io 1 file -- -ll:cpu 2"}.mustParse(t)
+	if want := `-gex:obcount 8 -wd:timeout 5 -wd:journal "a b"`; got.Given != want {
+		t.Errorf("got %q, want %q", got.Given, want)
 	}
 }
 
@@ -159,8 +167,9 @@ func TestNotice(t *testing.T) {
 		{input{args: "-wd:idle off -ll:io 1"}, realm + "-ll:io", nil},
 	}
 	for _, test := range tests {
-		want := Result{Settings: defaultsWith(test.want), Notice: test.notice}
-		if got := test.mustParse(t); !reflect.DeepEqual(got, want) {
+		got := test.mustParse(t)
+		want := Result{Settings: defaultsWith(test.want), Notice: test.notice, Given: got.Given}
+		if !reflect.DeepEqual(got, want) {
 			t.Errorf("%v:\ngot  %+v\nwant %+v", test.input, got, want)
 		}
 	}

@@ -246,7 +246,8 @@ func (m *Monitor) identify(report *watchdog.Report) bool {
 	complete := true
 	for i := range report.Suspects {
 		s := &report.Suspects[i]
-		s.Host, s.PID = m.config.Contacts[s.Rank].Host, m.config.Contacts[s.Rank].PID
+		contact := &m.config.Contacts[s.Rank]
+		s.Host, s.SlurmNode, s.PID = contact.Host, contact.SlurmNode, contact.PID
 		fate, ended := m.config.Launcher.Fate(s.Rank)
 		s.Fate, complete = fate, complete && (ended || report.Cause != watchdog.PeerLost)
 	}

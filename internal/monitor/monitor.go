@@ -56,6 +56,7 @@ type Launcher interface {
 // A Contact says where a rank's monitor listens, and where its process runs.
 type Contact struct {
 	Addr, Host string
+	SlurmNode  string // "" outside Slurm.
 	PID        int
 	Process    proc.Identity
 }
@@ -87,6 +88,8 @@ type Config struct {
 	Stderr              io.Writer
 	ReportFile          string
 
+	// Announce, if it is set, passes a verdict on to the launcher before it takes effect.
+	Announce func(*watchdog.Report)
 	// Rule fails the operations that a verdict affects: all, if the job is ending.
 	Rule func(report *watchdog.Report, ending bool)
 	// Remedy ends the waits of a standstill that needs no verdict. It may block.

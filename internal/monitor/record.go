@@ -40,7 +40,7 @@ func (m *Monitor) record(s detect.Snapshot) {
 	for rank, p := range m.probes {
 		if silence := m.resultOf(p).Silence; silence >= silentTime && !m.court.condemned[rank] {
 			contact := &m.config.Contacts[rank]
-			seen := watchdog.Suspect{Rank: rank, Host: contact.Host, PID: contact.PID}
+			seen := watchdog.Suspect{Rank: rank, Host: contact.Host, SlurmNode: contact.SlurmNode, PID: contact.PID}
 			if p.state != nil {
 				seen.State, seen.StateAgeSeconds = p.state, (m.now - p.heard).Seconds()
 			}

@@ -130,6 +130,9 @@ func (m *Monitor) enforce(report *watchdog.Report) {
 	if report.Cause == watchdog.PeerStalled || !ending && detect.Evicts(report.Cause) {
 		stalled = report.Culprits
 	}
+	if m.config.Announce != nil {
+		m.config.Announce(report)
+	}
 	if m.config.Action == Freeze {
 		m.config.Launcher.Verdict(stalled, false)
 		m.config.Stop()
