@@ -3,7 +3,6 @@
 package gpu
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -22,8 +21,10 @@ const (
 	pollEvery = 3
 )
 
-// A manager is NVML. go-nvml binds lazily, so a call to a symbol that the library
-// lacks would end the process: every call comes after a check with lacks.
+//go:generate go test -run ^TestNVMLSymbolsAreCurrent$ -generate
+
+// A manager is NVML. A call to a function that the library lacks only fails (see
+// nvml_forward.h). lacks tells of that beforehand, and names the function.
 type manager struct {
 	nvml.Interface
 	lacks func(symbols ...string) error
@@ -43,7 +44,7 @@ var theManager = sync.OnceValues(func() (*manager, error) {
 		}
 		return nil
 	}}
-	if err := m.lacks("nvmlInit_v2", "nvmlErrorString", "nvmlDeviceGetHandleByUUID"); err != nil {
+	if err := m.lacks("nvmlInit_v2", "nvmlDeviceGetHandleByUUID"); err != nil {
 		return nil, err
 	}
 	return m, failure("nvmlInit", m.Init())
@@ -99,13 +100,11 @@ func (m *manager) find(uuid string) (nvml.Device, error) {
 		return device, nil
 	}
 	// The look-up fails if it passes any GPU that is lost.
-	if m.lacks("nvmlDeviceGetCount_v2", "nvmlDeviceGetHandleByIndex_v2", "nvmlDeviceGetUUID") == nil {
-		count, _ := m.DeviceGetCount()
-		for index := range count {
-			if device, result := m.DeviceGetHandleByIndex(index); result == nvml.SUCCESS {
-				if found, _ := device.GetUUID(); found == uuid {
-					return device, nil
-				}
+	count, _ := m.DeviceGetCount()
+	for index := range count {
+		if device, result := m.DeviceGetHandleByIndex(index); result == nvml.SUCCESS {
+			if found, _ := device.GetUUID(); found == uuid {
+				return device, nil
 			}
 		}
 	}
@@ -124,8 +123,7 @@ type nvmlSensor struct {
 }
 
 func (s *nvmlSensor) subscribe() error {
-	wait := s.lacks("nvmlEventSetWait_v2")
-	if err := cmp.Or(wait, s.lacks("nvmlEventSetCreate", "nvmlEventSetFree", "nvmlDeviceRegisterEvents")); err != nil {
+	if err := s.lacks("nvmlEventSetWait_v2"); err != nil {
 		return err
 	}
 	events, result := s.EventSetCreate()

@@ -15,9 +15,8 @@ import (
 	"github.com/sluice/sluice/internal/wiring"
 )
 
-// withNVML runs the test again in a new process, since NVML loads once and go-nvml ends
-// the process on a missing symbol. There, NVML lacks omitted unless that is empty, and
-// GPU 0 of 3 is lost as soon as it is watched.
+// withNVML runs the test again in a new process, since NVML loads once. There, NVML
+// lacks omitted unless that is empty, and GPU 0 of 3 is lost as soon as it is watched.
 func withNVML(t *testing.T, omitted string, test func(*gpu.Driver)) {
 	t.Helper()
 	const childEnv = "SLUICE_TEST_NVML"
