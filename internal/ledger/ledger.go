@@ -115,6 +115,8 @@ type Link struct {
 	// Paused is set while bytes are left unread until a GPU catches up.
 	Paused  atomic.Bool
 	Failure atomic.Pointer[string]
+	// WaitsForRoom is set while a task of the peer's waits for room for its argument.
+	WaitsForRoom atomic.Bool
 	// GPUPuts counts the unfinished copies that hand the link a GPU's memory.
 	GPUPuts atomic.Int32
 	// GivenUp is set once a verdict has barred the peer.

@@ -145,9 +145,13 @@ func (l *Ledger) visitIf(wanted func(status) bool, f func(*Entry, status)) {
 	}
 }
 
-// Serving says, by rank, whose operations this rank is carrying out.
+// Serving says, by rank, whose operations this rank is carrying out, or has yet to make room for.
 func (l *Ledger) Serving() []bool {
 	serving := make([]bool, len(l.links))
+	for peer := range l.links {
+		marks := l.links[peer].Load()
+		serving[peer] = marks != nil && marks.WaitsForRoom.Load()
+	}
 	l.visit(func(e *Entry, _ status) {
 		if e.Kind != Event {
 			serving[e.Requester] = true

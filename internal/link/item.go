@@ -49,6 +49,8 @@ type Item struct {
 	// Arrived is set, for Finished, if the peer has had every byte. An item that
 	// was withdrawn too late has both that and an error.
 	Arrived bool
+	// Rejected is set, for Finished, if the peer has refused the item, whatever else has failed.
+	Rejected bool
 	// InDoubt is set, for Finished, if a verdict closed the link when the item had begun to
 	// leave and was not acknowledged. The peer may have read it, or may yet.
 	InDoubt bool
@@ -78,7 +80,7 @@ func (it *Item) prepare(kind wire.Kind, head []byte) {
 	} else {
 		it.Device = nil
 	}
-	it.abortAt, it.err, it.blank, it.Arrived, it.InDoubt = it.imageBytes, nil, false, false, false
+	it.abortAt, it.err, it.blank, it.Arrived, it.Rejected, it.InDoubt = it.imageBytes, nil, false, false, false, false
 }
 
 // fragmentAt returns the fragment that a position lies in, and how far into its

@@ -55,27 +55,57 @@ func (n *Node) HandleLetters(kind wire.Kind, maxBytes int64, h Handler) {
 		if size > maxBytes || len(head) > 0 {
 			return nil, wire.ErrMalformed
 		}
-		return &mailbox{from: from, handle: h, message: make([]byte, 0, size)}, nil
+		return NewMailbox(from, size, h), nil
 	})
 }
 
-type mailbox struct {
-	from    *Peer
-	handle  Handler
+// A Mailbox is the Sink of a letter. The zero Mailbox discards it.
+type Mailbox struct {
+	from   *Peer
+	handle Handler
+	// message is nil once the letter has ended, or been discarded.
 	message []byte
 }
 
-func (m *mailbox) Write(p []byte) int {
-	m.message = append(m.message, p...)
+// NewMailbox returns a Mailbox that calls h once all of a letter has come.
+func NewMailbox(from *Peer, size int64, h Handler) *Mailbox {
+	return &Mailbox{from: from, handle: h, message: make([]byte, 0, size)}
+}
+
+// Open reports whether it is still taking the letter in.
+func (m *Mailbox) Open() bool { return m.message != nil }
+
+// Len returns how many bytes it holds.
+func (m *Mailbox) Len() int { return len(m.message) }
+
+// Discard drops what has come of the letter, and the rest as it comes.
+func (m *Mailbox) Discard() { m.message = nil }
+
+// Write implements Sink.
+func (m *Mailbox) Write(p []byte) int {
+	if m.message != nil {
+		m.message = append(m.message, p...)
+	}
 	return len(p)
 }
 
-func (m *mailbox) Window(limit int) []byte { return m.message[len(m.message):][:limit] }
-func (m *mailbox) Wrote(n int)             { m.message = m.message[:len(m.message)+n] }
-
-func (m *mailbox) End() error {
-	if len(m.message) < cap(m.message) {
+// Window implements Sink.
+func (m *Mailbox) Window(limit int) []byte {
+	if m.message == nil {
 		return nil
 	}
-	return m.handle(m.from, m.message)
+	return m.message[len(m.message):][:limit]
+}
+
+// Wrote implements Sink.
+func (m *Mailbox) Wrote(n int) { m.message = m.message[:len(m.message)+n] }
+
+// End implements Sink.
+func (m *Mailbox) End() error {
+	message := m.message
+	m.message = nil
+	if message == nil || len(message) < cap(message) {
+		return nil
+	}
+	return m.handle(m.from, message)
 }

@@ -196,6 +196,8 @@ func (p *Peer) onReject(body []byte) error {
 	if r.End() != nil || err == nil || number < o.acknowledged || number > o.sent.item || o.item(number) == nil {
 		return wire.ErrMalformed
 	}
-	p.Withdraw(o.item(number), err)
+	it := o.item(number)
+	it.Rejected = true
+	p.Withdraw(it, err)
 	return nil
 }

@@ -3,8 +3,8 @@
 // A task passes through these stages:
 //
 //  1. Spawn (spawn.go) admits it, and it waits for its preconditions.
-//  2. If it is for another rank it waits for credit and is sent (send.go), and
-//     that rank takes it in (serve.go).
+//  2. If it is for another rank it waits for credit, or for room if it is large
+//     (room.go), and is sent (send.go). That rank takes it in (serve.go).
 //  3. It waits in a queue (queue.go) for a worker (worker.go), and runs (run.go).
 //  4. Its result goes back, and fires its event.
 package task
@@ -38,6 +38,7 @@ type Engine struct {
 	// partners has what concerns each other rank, from its first use.
 	partners []*partner
 
+	room  room
 	queue queue
 	crew  crew
 }
@@ -47,6 +48,13 @@ type partner struct {
 	peer *link.Peer
 	// unsent holds the spawns that wait for credit, roots and nested ones.
 	unsent [2]fifo.Ranked[*spawn]
+	// askedForRoom is set until the answer comes. wantsRoom is the unsent spawn that the room
+	// is for, or nil if that has been recalled.
+	askedForRoom bool
+	wantsRoom    *spawn
+	// request is the room that it has asked this rank for, and reservation the room that it has.
+	request     roomRequest
+	reservation reservation
 	// sent and served hold the tasks that await a result, by their requester's number.
 	sent   map[uint64]*spawn
 	served map[uint64]*run
@@ -68,8 +76,12 @@ func NewEngine(base context.Context, core *ops.Core, workers int, onGPU OnGPU) *
 	e := &Engine{core: core, node: core.Node, base: base, onGPU: onGPU, partners: make([]*partner, core.Node.Ranks())}
 	e.crew.slots = workers
 	const longest = MaxValueBytes + wire.MaxBodyBytes
-	e.node.Handle(wire.Spawn, func(from *link.Peer, body []byte) error { return e.onSpawn(from, body, false) })
-	e.node.HandleLetters(wire.LongSpawn, longest, func(from *link.Peer, body []byte) error { return e.onSpawn(from, body, true) })
+	e.node.Handle(wire.Spawn, func(from *link.Peer, body []byte) error { return e.onSpawn(from, wire.Spawn, body) })
+	e.node.HandleLetters(wire.LongSpawn, longest, func(from *link.Peer, body []byte) error { return e.onSpawn(from, wire.LongSpawn, body) })
+	e.node.Handle(wire.AskRoom, e.onAskRoom)
+	e.node.Handle(wire.Room, e.onRoom)
+	e.node.HandleItems(wire.LargeSpawn, e.openLargeSpawn)
+	e.node.Handle(wire.ReturnRoom, e.onReturnRoom)
 	e.node.Handle(wire.Result, func(from *link.Peer, body []byte) error { return e.onResult(from, body, false) })
 	e.node.HandleLetters(wire.LongResult, longest, func(from *link.Peer, body []byte) error { return e.onResult(from, body, true) })
 	e.node.Handle(wire.StopTask, e.onStop)

@@ -20,10 +20,10 @@ type run struct {
 	entry  *ledger.Entry
 	// context is set when it gets a worker.
 	context *taskContext
-	// One of spawn and requester is set. credit is what the latter is owed.
+	// One of spawn and requester is set. paid is what the latter is owed.
 	spawn     *spawn
 	requester *partner
-	credit    int
+	paid      payment
 
 	arrival                uint64
 	byAge, byDepth, inHeld fifo.Link[*run]
@@ -75,9 +75,9 @@ func (t *run) setActive(active bool) {
 }
 
 func (t *run) returnCredit() {
-	if t.credit > 0 {
-		t.requester.peer.Release(t.class(), t.credit)
-		t.credit = 0
+	if t.requester != nil {
+		t.engine.refund(t.requester, t.class(), t.paid)
+		t.paid = payment{}
 	}
 }
 

@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/sluice/sluice/internal/fault"
@@ -20,11 +21,12 @@ func (o *order) class() wire.Class {
 	return wire.NestedTask
 }
 
-// cost returns the credit that a task takes. That is at most half the window,
-// because up to a quarter may stay with the peer for good.
-func (o *order) cost(ranks int) int {
-	return min(1+len(o.argument)/wire.TaskUnitBytes, int(o.class().Window(ranks)/2))
-}
+// cost returns the credit that a task takes, unless it is large.
+func (o *order) cost() int { return 1 + len(o.argument)/wire.TaskUnitBytes }
+
+// large reports whether a task needs room (room.go) in place of credit. Credit pays for at most
+// half the window, because up to a quarter may stay with the peer for good.
+func (o *order) large(ranks int) bool { return o.cost() > int(o.class().Window(ranks)/2) }
 
 func (o *order) rank() fifo.Key { return fifo.Key{Major: int64(o.priority)} }
 
@@ -32,7 +34,7 @@ func (p *partner) unsentOf(class wire.Class) *fifo.Ranked[*spawn] {
 	return &p.unsent[class-wire.RootTask]
 }
 
-// offer sends a task as soon as there is credit for it.
+// offer sends a task as soon as there is credit or room for it.
 func (p *partner) offer(s *spawn) {
 	s.Entry.Set(ledger.Ready, ledger.OnCredit, s.target)
 	unsent := p.unsentOf(s.class())
@@ -45,25 +47,60 @@ func (p *partner) offer(s *spawn) {
 func (p *partner) sendQueued(class wire.Class) {
 	for unsent, credit := p.unsentOf(class), p.peer.Account(class); !unsent.Empty(); {
 		s := unsent.First()
-		cost := s.cost(s.engine.node.Ranks())
-		// The ruling that has barred the rank is about to recall the task.
-		if credit.Available() < cost || s.engine.core.Barred(s.target, s.target) != nil {
+		switch {
+		case s.engine.core.Barred(s.target, s.target) != nil:
+			return // The ruling that has barred the rank is about to recall the task.
+		case s.large(s.engine.node.Ranks()):
+			p.askForRoom(s)
+			return
+		case credit.Available() < s.cost():
 			return
 		}
-		credit.Spend(cost)
-		unsent.Remove(s.rank(), &s.inUnsent)
-		p.send(s)
+		credit.Spend(s.cost())
+		p.send(s, wire.LongSpawn)
 	}
 }
 
-func (p *partner) send(s *spawn) {
+// askForRoom does nothing while an earlier question is open, whose answer looks at the queues again.
+func (p *partner) askForRoom(s *spawn) {
+	if !p.askedForRoom {
+		p.askedForRoom, p.wantsRoom = true, s
+		p.peer.Post(wire.AskRoom, s.engine.node.Body().Int64(int64(len(s.argument))).Int32(s.priority))
+	}
+}
+
+func (e *Engine) onRoom(from *link.Peer, body []byte) error {
+	p := e.partner(from.Rank())
+	if !p.askedForRoom || len(body) > 0 {
+		return wire.ErrMalformed
+	}
+	s, turns := p.wantsRoom, [...]wire.Class{wire.NestedTask, wire.RootTask}
+	p.askedForRoom, p.wantsRoom = false, nil
+	if s == nil || e.core.Barred(s.target, s.target) != nil {
+		from.Post(wire.ReturnRoom, nil)
+	} else {
+		if s.class() == turns[0] {
+			slices.Reverse(turns[:])
+		}
+		p.send(s, wire.LargeSpawn)
+	}
+	for _, class := range turns {
+		p.sendQueued(class)
+	}
+	return nil
+}
+
+// send takes a task from its queue. It goes as a letter of the given kind, unless credit has
+// paid for it and it fits a frame.
+func (p *partner) send(s *spawn, kind wire.Kind) {
+	p.unsentOf(s.class()).Remove(s.rank(), &s.inUnsent)
 	info := &s.Entry.Info
 	b := s.engine.node.Body().Uint64(info.Number).Uint64(s.definition.id).Uint32(s.definition.check)
 	b = b.Int32(s.priority).Int32(s.gpu).Int64(s.depth).Int32(s.family.Rank).Uint64(s.family.Number)
 	b = ops.AppendOrigin(b, info)
 	p.sent[info.Number] = s
-	if len(b)+len(s.argument) > wire.MaxBodyBytes {
-		s.letter = p.peer.SendLetter(wire.LongSpawn, s.Entry, b, s.argument, func(err *fault.Error) { p.letterEnded(s, err) })
+	if kind == wire.LargeSpawn || len(b)+len(s.argument) > wire.MaxBodyBytes {
+		s.letter = p.peer.SendLetter(kind, s.Entry, b, s.argument, func(err *fault.Error) { p.letterEnded(s, err) })
 		return
 	}
 	s.Entry.Set(ledger.Started, ledger.OnPeer, s.target)
@@ -74,11 +111,11 @@ func (p *partner) send(s *spawn) {
 
 func (p *partner) letterEnded(s *spawn, err *fault.Error) {
 	// The task may be running if the link closed before its letter was acknowledged.
-	arrived := s.letter.Arrived || s.letter.InDoubt
-	if s.letter = nil; !arrived {
-		p.peer.Account(s.class()).Refund(s.cost(s.engine.node.Ranks()))
-		defer p.sendQueued(s.class())
-		p.answer(s, err)
+	rejected := s.letter.Rejected
+	taken := !rejected && (s.letter.Arrived || s.letter.InDoubt)
+	s.letter = nil
+	if !taken {
+		p.takeBack(s, rejected, err)
 		return
 	}
 	s.argument = nil
@@ -92,12 +129,32 @@ func (p *partner) letterEnded(s *spawn, err *fault.Error) {
 	}
 }
 
+// takeBack deals with a task whose letter the peer has not taken. One that was rejected
+// had lost its room, and asks for room again.
+func (p *partner) takeBack(s *spawn, rejected bool, err *fault.Error) {
+	defer p.sendQueued(s.class())
+	if s.large(s.engine.node.Ranks()) {
+		p.peer.Post(wire.ReturnRoom, nil)
+	} else {
+		p.peer.Account(s.class()).Refund(s.cost())
+	}
+	if rejected && s.stopped == nil {
+		delete(p.sent, s.Entry.Number)
+		p.offer(s)
+		return
+	}
+	p.answer(s, cmp.Or(s.stopped, err))
+}
+
 // recall ends a task early, at once if it has not left.
 func (p *partner) recall(s *spawn, err *fault.Error) {
 	first := s.stopped == nil
 	s.stopped = err
 	switch class := s.class(); {
 	case s.inUnsent.Listed():
+		if p.wantsRoom == s {
+			p.wantsRoom = nil
+		}
 		p.unsentOf(class).Remove(s.rank(), &s.inUnsent)
 		s.finish(err)
 		p.sendQueued(class)

@@ -21,9 +21,9 @@ const (
 // notFound follows the error of a task that this rank does not have.
 var notFound = []byte{1}
 
-// onSpawn queues another rank's task, which keeps its credit until it leaves the
-// queue. It may keep the message if that is ours.
-func (e *Engine) onSpawn(from *link.Peer, message []byte, ours bool) error {
+// onSpawn queues another rank's task, which keeps its credit or room until it leaves the
+// queue. It may keep the message, unless that came in a frame.
+func (e *Engine) onSpawn(from *link.Peer, kind wire.Kind, message []byte) error {
 	p, r := e.partner(from.Rank()), wire.NewReader(message)
 	var (
 		info ledger.Info
@@ -33,8 +33,14 @@ func (e *Engine) onSpawn(from *link.Peer, message []byte, ours bool) error {
 	o.priority, o.gpu, o.depth, o.family.Rank, o.family.Number = r.Int32(), r.Int32(), r.Int64(), r.Int32(), r.Uint64()
 	e.core.ReadOrigin(&r, &info)
 	o.argument = r.Bytes(r.Len())
-	cost := o.cost(e.node.Ranks())
-	if r.End() != nil || o.depth < 0 || p.served[number] != nil || !from.Account(o.class()).Take(cost) {
+	if r.End() != nil || o.depth < 0 || p.served[number] != nil {
+		return wire.ErrMalformed
+	}
+	paid := payment{room: kind == wire.LargeSpawn}
+	if !paid.room {
+		paid.credit = o.cost()
+	}
+	if !from.Account(o.class()).Take(paid.credit) {
 		return wire.ErrMalformed
 	}
 	e.core.CountReceived(from.Rank())
@@ -49,11 +55,11 @@ func (e *Engine) onSpawn(from *link.Peer, message []byte, ours bool) error {
 		err = e.core.Barred(from.Rank(), from.Rank())
 	}
 	if err != nil {
-		from.Release(o.class(), cost)
+		e.refund(p, o.class(), paid)
 		e.core.Notify(from, wire.Result, append(fault.Append(e.node.Body().Uint64(number), err), after...))
 		return nil
 	}
-	if !ours {
+	if kind == wire.Spawn {
 		o.argument = slices.Clone(o.argument)
 	}
 	entry := e.core.Ledger.Open()
@@ -63,10 +69,25 @@ func (e *Engine) onSpawn(from *link.Peer, message []byte, ours bool) error {
 	entry.Trail = e.core.Ledger.Follow(&entry.Span, ledger.Server)
 	t := e.newRun(entry)
 	t.set(&o)
-	t.requester, t.credit, p.served[number] = p, cost, t
+	t.requester, t.paid, p.served[number] = p, paid, t
 	t.setActive(true)
 	e.enqueue(t)
 	return nil
+}
+
+// A payment is what another rank's task holds while it is queued: credit, or room.
+type payment struct {
+	credit int
+	room   bool
+}
+
+func (e *Engine) refund(p *partner, class wire.Class, paid payment) {
+	switch {
+	case paid.room:
+		e.endReservation(p)
+	case paid.credit > 0:
+		p.peer.Release(class, paid.credit)
+	}
 }
 
 func (e *Engine) onStop(from *link.Peer, body []byte) error {
@@ -105,5 +126,6 @@ func (p *partner) reply(t *run, result []byte, err *fault.Error) {
 			p.held.Remove(&next.inHeld)
 			e.enqueue(next)
 		}
+		e.considerRequest(p)
 	})
 }

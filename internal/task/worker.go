@@ -75,7 +75,8 @@ func (e *Engine) dispatchWaking(most int) {
 		if t == nil {
 			return
 		}
-		if p := t.requester; p != nil && p.resultBytes >= unsentResultBytes {
+		// A task with room must not be held, since other ranks need the room. Its rank gets no more.
+		if p := t.requester; p != nil && p.resultBytes >= unsentResultBytes && !t.paid.room {
 			p.held.Push(&t.inHeld, t)
 			continue
 		}

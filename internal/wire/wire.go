@@ -62,8 +62,14 @@ const (
 	Grant   Kind = 28 // the key for those
 	Written Kind = 29 // how many more of their bytes are visible, and whether that is all
 
+	// A spawn that is too large for credit goes only into room that its receiver has set aside.
+	AskRoom    Kind = 30 // the size of its argument, and its priority
+	Room       Kind = 31 // the answer
+	LargeSpawn Kind = 32 // opens an item: the spawn
+	ReturnRoom Kind = 33 // no spawn has gone into that room, and none will
+
 	// Kinds is one more than the highest kind.
-	Kinds = 30
+	Kinds = 34
 )
 
 // A Class is a set of kinds that share a window of credit, counted in frames.
@@ -97,7 +103,7 @@ const (
 const TaskUnitBytes = 256
 
 var classOf = [256]Class{
-	Put: Data, Offer: Data, Reserve: Data, LongSpawn: Data, LongResult: Data, Request: Work, Piece: Message,
+	Put: Data, Offer: Data, Reserve: Data, LongSpawn: Data, LargeSpawn: Data, LongResult: Data, Request: Work, Piece: Message,
 	Unshare: Query, Bind: Query, Subscribe: Query, Fire: Query, Cancel: Query, Step: Query,
 }
 
@@ -118,7 +124,7 @@ func (c Class) Window(ranks int) uint64 {
 	case Message:
 		return share(2048, 8, 64)
 	case RootTask, NestedTask:
-		return share(16384, 64, 4096)
+		return share(16384, 4, 4096) // The least is the share in the largest job.
 	default:
 		return 0
 	}

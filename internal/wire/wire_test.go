@@ -21,6 +21,7 @@ func TestNumbersArePinned(t *testing.T) {
 		19: {Spawn, Reply}, 20: {LongSpawn, Data}, 21: {Result, Reply}, 22: {LongResult, Data}, 23: {StopTask, Reply},
 		24: {Offer, Data}, 25: {Unshare, Query}, 26: {Unshared, Reply},
 		27: {Reserve, Data}, 28: {Grant, Reply}, 29: {Written, Reply},
+		30: {AskRoom, Reply}, 31: {Room, Reply}, 32: {LargeSpawn, Data}, 33: {ReturnRoom, Reply},
 	}
 	if len(kinds) != Kinds {
 		t.Errorf("%d kinds are pinned, of %d", len(kinds), Kinds)
@@ -39,8 +40,8 @@ func TestNumbersArePinned(t *testing.T) {
 		{Work, [4]uint64{1024, 1024, 37, 32}},
 		{Query, [4]uint64{1024, 1024, 37, 32}},
 		{Message, [4]uint64{64, 64, 9, 8}},
-		{RootTask, [4]uint64{4096, 4096, 74, 64}},
-		{NestedTask, [4]uint64{4096, 4096, 74, 64}},
+		{RootTask, [4]uint64{4096, 4096, 74, 4}},
+		{NestedTask, [4]uint64{4096, 4096, 74, 4}},
 	} {
 		got := [4]uint64{c.class.Window(1), c.class.Window(2), c.class.Window(220), c.class.Window(100_000)}
 		if int(c.class) != number || got != c.windows {

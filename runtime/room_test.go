@@ -1,0 +1,134 @@
+package runtime
+
+import (
+	"context"
+	"errors"
+	"hash/crc32"
+	"math/rand/v2"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/sluice/sluice/internal/task"
+)
+
+// patient keeps the watchdog out of tests in which a rank stalls on purpose.
+const patient = "-wd:warn 1000h -wd:timeout 1000h"
+
+// wholeBudget is an argument that fits only if no room has been lost.
+func wholeBudget() []byte { return make([]byte, task.MaxValueBytes-8) }
+
+func spawnChecked(rt *Runtime, argument []byte, options ...OpOption) (Event, func() error) {
+	f := crcTask.Spawn(bg, rt, 0, argument, options...)
+	return f.Event(), func() error {
+		sum, err := f.Wait(bg)
+		if err == nil && sum != crc32.ChecksumIEEE(argument) {
+			err = errWrongData
+		}
+		return err
+	}
+}
+
+func TestQueuedArgumentsShareOneBudget(t *testing.T) {
+	const ranks, size = 13, 10 << 20
+	argument := noise(1, size)
+	simulate(t, spec{ranks: ranks, simBytes: 1 << 20, args: "-ll:cpu 1 -wd:warn 2 -wd:timeout 5"}, func(t *testing.T, j *job) {
+		busy := make(chan none)
+		spawnFunc(bg, j.ranks[0], 0, func(context.Context, *Runtime) error { <-busy; return nil })
+		var waits []func() error
+		for _, rt := range j.ranks[1:] {
+			_, wait := spawnChecked(rt, argument)
+			waits = append(waits, wait)
+		}
+		// Those who wait for room all this time must not take their links for stalled.
+		time.Sleep(20 * time.Second)
+		var read uint64
+		for peer := 1; peer < ranks; peer++ {
+			read += j.ranks[0].core.Ledger.View(peer).Received
+		}
+		if read < 6*size || read > task.MaxValueBytes {
+			t.Errorf("a busy rank took in %d B, want the six arguments that fit %d B", read, task.MaxValueBytes)
+		}
+		close(busy)
+		for _, wait := range waits {
+			check(t, wait())
+		}
+	})
+}
+
+func TestAStalledSenderKeepsNoRoom(t *testing.T) {
+	argument := noise(2, 40<<20)
+	for name, stall := range map[string]func(j *job) func() error{
+		"before it has sent anything": func(j *job) func() error {
+			j.data[1].Hold(true)
+			_, wait := spawnChecked(j.ranks[1], argument)
+			return wait
+		},
+		"halfway": func(j *job) func() error {
+			j.data[0].Ration(20 << 20)
+			_, wait := spawnChecked(j.ranks[1], argument)
+			time.Sleep(time.Second)
+			j.data[1].Suspend(true)
+			j.data[0].Ration(-1)
+			return wait
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, spec{ranks: 3, simBytes: 1 << 20, args: patient}, func(t *testing.T, j *job) {
+				check(t, errorOf(crcTask.Spawn(bg, j.ranks[1], 0, nil).Wait(bg)))
+				stalled := stall(j)
+				time.Sleep(time.Second)
+				healthy, wait := spawnChecked(j.ranks[2], argument)
+				if pending(j.ranks[2], healthy, 4*time.Second) {
+					t.Error("a stalled rank keeps the room that a healthy one needs")
+				}
+				j.data[1].Suspend(false)
+				check(t, errors.Join(wait(), stalled()))
+			})
+		})
+	}
+}
+
+func TestRoomSurvivesCancelsAndPauses(t *testing.T) {
+	const ranks = 5
+	data := noise(3, 36<<20)
+	for seed := range uint64(4) {
+		simulate(t, spec{ranks: ranks, simBytes: 1 << 20, args: "-ll:cpu 1 -ll:inflight 1000000 " + patient}, func(t *testing.T, j *job) {
+			random := rand.New(rand.NewPCG(seed, 0))
+			var waits []func() error
+			for range 16 {
+				rank := 1 + random.IntN(ranks-1)
+				j.data[rank].Suspend(random.IntN(3) == 0)
+				j.data[0].Ration([]int{-1, 0, 3 << 20}[random.IntN(3)])
+				size := []int{100, 100_000, 1 << 20, len(data)}[random.IntN(4)]
+				spawned, wait := spawnChecked(j.ranks[rank], data[:size], Priority(random.IntN(2)))
+				time.Sleep(time.Duration(random.IntN(4)) * time.Second)
+				if random.IntN(3) > 0 {
+					waits = append(waits, wait)
+					continue
+				}
+				j.ranks[rank].Cancel(spawned)
+				waits = append(waits, func() error {
+					if err := wait(); !errors.Is(err, ErrCanceled) {
+						return err
+					}
+					return nil
+				})
+			}
+			for _, endpoint := range j.data {
+				endpoint.Suspend(false)
+				endpoint.Ration(-1)
+			}
+			for _, wait := range waits {
+				if err := wait(); err != nil {
+					t.Errorf("seed %d: %v", seed, err)
+				}
+			}
+			synctest.Wait()
+			// Room that was only taken back as stalled would come a second later.
+			if spawned, _ := spawnChecked(j.ranks[1], wholeBudget()); pending(j.ranks[1], spawned, 900*time.Millisecond) {
+				t.Errorf("seed %d: some room was never freed", seed)
+			}
+		})
+	}
+}
