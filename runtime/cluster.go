@@ -8,6 +8,7 @@ import (
 	"github.com/sluice/sluice/internal/boot"
 	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/flags"
+	"github.com/sluice/sluice/internal/logging"
 	"github.com/sluice/sluice/internal/nic"
 )
 
@@ -50,7 +51,7 @@ func findJob(ctx context.Context, args []string, given []Option) (boot.Job, erro
 	}
 	ctx, cancel := context.WithTimeout(ctx, max(startTime, s.Timeout))
 	defer cancel()
-	ctx, stop := boot.Watch(ctx, s.Warn, os.Stderr)
+	ctx, stop := boot.Watch(ctx, s.Warn, logging.Stderr())
 	defer stop()
 	job, err := o.job(ctx)
 	if err != nil {

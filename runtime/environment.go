@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice/sluice/gpu"
 	"github.com/sluice/sluice/internal/boot"
+	"github.com/sluice/sluice/internal/logging"
 	"github.com/sluice/sluice/internal/mem"
 	"github.com/sluice/sluice/internal/proc"
 	"github.com/sluice/sluice/internal/transport"
@@ -53,7 +54,7 @@ type environment struct {
 func processEnvironment(job boot.Job) environment {
 	bootID, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	return environment{
-		job: job, args: os.Getenv("SLUICE_ARGS"), stderr: os.Stderr,
+		job: job, args: os.Getenv("SLUICE_ARGS"), stderr: logging.Stderr(),
 		machine: strings.TrimSpace(string(bootID)), cores: ownCores(), spin: spinTime, processorTime: processorTime,
 		rdmaPorts: ucx.RDMAPorts, container: ownContainer(), exit: os.Exit, stop: proc.StopSelf,
 	}

@@ -24,6 +24,7 @@ var rankPrograms = map[string]func(context.Context, *ring) error{
 	"keep-worker":     keepWorker,
 	"forget-for-many": forgetForMany,
 	"compute":         computeOnRankOne,
+	"print-nothing":   func(context.Context, *ring) error { return nil },
 	"starve":          starveUntilCue,
 }
 
@@ -39,7 +40,9 @@ func rankMain(program func(context.Context, *ring) error) int {
 	if err == nil {
 		r := &ring{rt: rt}
 		if err = r.open(ctx); err == nil {
-			fmt.Printf("rank %d is process %d\n", rt.Rank(), os.Getpid())
+			if os.Args[1] != "print-nothing" {
+				fmt.Printf("rank %d is process %d\n", rt.Rank(), os.Getpid())
+			}
 			err = program(ctx, r)
 		}
 		err = errors.Join(err, rt.Close())

@@ -44,7 +44,7 @@ type Logs struct {
 
 func newLogs(rank int, levels Levels, stderr io.Writer) *Logs {
 	if stderr == nil {
-		stderr = os.Stderr
+		stderr = Stderr()
 	}
 	l := &Logs{rank: rank, levels: levels, origin: fmt.Sprintf("[%d - %d]", rank, os.Getpid()), start: time.Now(), stderr: stderr}
 	l.queue.reportDropped = l.reportDropped
@@ -52,7 +52,7 @@ func newLogs(rank int, levels Levels, stderr io.Writer) *Logs {
 }
 
 // Open opens the destination that file, the value of -logfile, names: "" or
-// "stderr" for the given writer (os.Stderr if nil), "stdout", or a path.
+// "stderr" for the given writer ([Stderr] if nil), "stdout", or a path.
 //
 // In a path, % stands for the rank and a leading + appends. A path without %
 // is always appended to: other ranks may share it, and may have written first.
@@ -63,7 +63,7 @@ func Open(rank int, levels Levels, file string, stderr io.Writer) (*Logs, error)
 	case "", "stderr":
 		l.out = l.stderr
 	case "stdout":
-		l.out = os.Stdout
+		l.out = standardStream{os.Stdout}
 	default:
 		l.file = openFile(rank, file)
 		l.out = l.file
