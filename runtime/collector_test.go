@@ -2,12 +2,10 @@ package runtime
 
 import (
 	"errors"
-	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/http/httptest"
-	"strconv"
+	"net/url"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -196,31 +194,36 @@ func TestHungProviderHoldsUpNeitherCopiesNorTheExit(t *testing.T) {
 	})
 }
 
-func TestPrometheusScrapesEachRank(t *testing.T) {
-	// No other test uses this loopback address, so the port after a free one is free.
-	const host = "127.0.94.64"
-	listener := must(net.Listen("tcp", host+":0"))
-	first := listener.Addr().(*net.TCPAddr).Port
+func TestPrometheusWithoutItsImportNamesTheLineToAdd(t *testing.T) {
 	t.Setenv("OTEL_METRICS_EXPORTER", "prometheus")
-	t.Setenv("OTEL_EXPORTER_PROMETHEUS_HOST", host)
-	t.Setenv("OTEL_EXPORTER_PROMETHEUS_PORT", strconv.Itoa(first))
-
-	j := newJob(t, spec{ranks: 1})
-	check(t, errors.Join(errors.Join(j.close()...), listener.Close()))
-	wantPhrases(t, j.stderr.String(), "address already in use", "set OTEL_EXPORTER_PROMETHEUS_PORT")
-
-	j = newJob(t, spec{ranks: 2, nodes: 2})
-	j.burst(1, 20)
-	for rank, lines := range [][]string{
-		{`sluice_copies_started_total{sluice_rank="0"} 20`, `sluice_copied_bytes_total{sluice_path="tcp",sluice_rank="0"} 2000`},
-		{`sluice_copies_started_total{sluice_rank="1"} 0`, `sluice_pool_used{sluice_rank="1"} 0`},
-	} {
-		response := must(http.Get(fmt.Sprintf("http://%s:%d/metrics", host, first+rank)))
-		wantPhrases(t, string(must(io.ReadAll(response.Body))), lines...)
-		check(t, response.Body.Close())
+	j := newJob(t, spec{ranks: 2})
+	check(t, errors.Join(j.close()...))
+	const line = `import _ "github.com/sluice/sluice/runtime/prometheus"`
+	if said := j.stderr.String(); strings.Count(said, line) != 1 {
+		t.Errorf("want %s once, got %q", line, said)
 	}
-	j.closeInSilence()
-	check(t, must(net.Listen("tcp", listener.Addr().String())).Close())
+}
+
+func TestGRPCTakesAnyTarget(t *testing.T) {
+	for name, target := range map[string]func(c *oteltest.Collector, port string) string{
+		"a name and a port":     func(_ *oteltest.Collector, port string) string { return "localhost:" + port },
+		"an address and a port": func(_ *oteltest.Collector, port string) string { return "127.0.0.1:" + port },
+		"a resolver":            func(_ *oteltest.Collector, port string) string { return "dns:///127.0.0.1:" + port },
+		"a Unix socket":         func(c *oteltest.Collector, _ string) string { return "unix://" + c.Socket },
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := oteltest.NewCollector(t)
+			t.Setenv("OTEL_EXPORTER_OTLP_ENDPOINT", target(c, must(url.Parse(c.URL)).Port()))
+			t.Setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
+			t.Setenv("OTEL_EXPORTER_OTLP_INSECURE", "true")
+			j := newJob(t, spec{ranks: 2, nodes: 2})
+			j.burst(1, 20)
+			j.closeInSilence()
+			if spans, copies := len(c.Spans().Named("copy")), c.Total("sluice.copies.started", ""); spans != 20 || copies != 20 {
+				t.Errorf("the collector has %d spans and a count of %d, of 20 copies", spans, copies)
+			}
+		})
+	}
 }
 
 func TestMetricsOfTrouble(t *testing.T) {

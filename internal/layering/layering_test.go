@@ -21,7 +21,7 @@ const module = "github.com/sluice/sluice"
 var layers = [][]string{
 	{"bench/*", "cmd/*", "examples/*", "runtime/internal/gpusuite"},
 	{"internal/bench", "internal/demo", "internal/doctor", "internal/exampletest"},
-	{"runtime/runtimetest"},
+	{"runtime/runtimetest", "runtime/prometheus"},
 	{"runtime"},
 	{"internal/task", "internal/collective", "internal/flags", "internal/boot", "internal/launch", "internal/monitor"},
 	{"internal/recorder", "internal/report", "internal/status"},
@@ -47,12 +47,12 @@ var layers = [][]string{
 	{"watchdog"},
 }
 
-// soleImporters has the dependencies that one package keeps to itself, by the start of their paths.
-var soleImporters = map[string]string{
-	"go.opentelemetry.io/otel/sdk":       "internal/telemetry",
-	"go.opentelemetry.io/otel/exporters": "internal/telemetry",
-	"github.com/dgraph-io/badger":        "internal/journal",
-	"github.com/NVIDIA/go-nvml":          "gpu",
+// soleImporters has the dependencies that a few packages keep to themselves, by the start of their paths.
+var soleImporters = map[string][]string{
+	"go.opentelemetry.io/otel/sdk":       {"internal/telemetry", "runtime/prometheus"},
+	"go.opentelemetry.io/otel/exporters": {"internal/telemetry", "runtime/prometheus"},
+	"github.com/dgraph-io/badger":        {"internal/journal"},
+	"github.com/NVIDIA/go-nvml":          {"gpu"},
 }
 
 // depth returns the index of a package's layer, or -1.
@@ -71,9 +71,9 @@ func judge(pkg, imported string) string {
 	if (pkg == "watchdog" || pkg == "internal/detect" && imported != module+"/watchdog") && (strings.Contains(root, ".") || root == "C") {
 		return fmt.Sprintf("imports %s, but the watchdog's logic may use only the standard library", imported)
 	}
-	for prefix, owner := range soleImporters {
-		if strings.HasPrefix(imported, prefix) && pkg != owner {
-			return fmt.Sprintf("imports %s, but only %s may", imported, owner)
+	for prefix, owners := range soleImporters {
+		if strings.HasPrefix(imported, prefix) && !slices.Contains(owners, pkg) {
+			return fmt.Sprintf("imports %s, but only %s may", imported, strings.Join(owners, " and "))
 		}
 	}
 	// An unknown package is reported at its own files.

@@ -5,8 +5,10 @@ import (
 	"encoding/hex"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -23,6 +25,8 @@ import (
 // A Collector takes OTLP over HTTP and gRPC, on one port.
 type Collector struct {
 	URL string
+	// Socket is the path of a Unix socket on which it listens too.
+	Socket string
 
 	mu      sync.Mutex
 	spans   Spans
@@ -52,7 +56,13 @@ func NewCollector(t testing.TB) *Collector {
 	server.Config.Protocols.SetUnencryptedHTTP2(true)
 	server.Start()
 	t.Cleanup(server.Close)
-	c.URL = server.URL
+	c.URL, c.Socket = server.URL, filepath.Join(t.TempDir(), "s")
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "unix", c.Socket)
+	if err != nil {
+		t.Fatal(err)
+	}
+	go server.Config.Serve(listener) //nolint:errcheck // It ends with the listener.
+	t.Cleanup(func() { _ = listener.Close() })
 	return c
 }
 

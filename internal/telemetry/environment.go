@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net"
+	"net/url"
 	"os"
 	"slices"
 	"strconv"
@@ -16,13 +17,16 @@ import (
 const (
 	otlp       = "otlp"
 	prometheus = "prometheus"
-	// prometheusPort is the one that the specification gives.
-	prometheusPort = "9464"
+	// These two are the defaults that the specification gives.
+	prometheusPort    = "9464"
+	defaultGRPCTarget = "localhost:4317"
 )
 
 // A signal is how traces, or metrics, are to be exported.
 type signal struct {
-	otlp, grpc, prometheus bool
+	otlp, prometheus bool
+	// grpcTarget is set if OTLP goes over gRPC.
+	grpcTarget string
 	// implied is set if no variable names the signal, so that the collector may well
 	// not take it.
 	implied bool
@@ -44,9 +48,9 @@ func readSignal(name string, known ...string) (signal, error) {
 		return signal{}, nil
 	}
 	const common = "OTEL_EXPORTER_OTLP_"
-	urlName, url := variable(common+name+"_ENDPOINT", common+"ENDPOINT")
+	endpointName, endpoint := variable(common+name+"_ENDPOINT", common+"ENDPOINT")
 	listName, list := variable("OTEL_" + name + "_EXPORTER")
-	s := signal{otlp: list == "" && url != "", implied: list == "" && urlName == common+"ENDPOINT"}
+	s := signal{otlp: list == "" && endpoint != "", implied: list == "" && endpointName == common+"ENDPOINT"}
 	for _, word := range strings.Fields(strings.ToLower(strings.ReplaceAll(list, ",", " "))) {
 		if word != "none" && !slices.Contains(known, word) {
 			return signal{}, fmt.Errorf("%s names %q, which Sluice lacks; use %s or none, or pass a provider", listName, word, strings.Join(known, ", "))
@@ -56,18 +60,35 @@ func readSignal(name string, known ...string) (signal, error) {
 	if !s.otlp {
 		return s, nil
 	}
-	// The SDK would fall back on its default address.
-	if err := CheckURL(url); url != "" && err != nil {
-		return signal{implied: s.implied}, fmt.Errorf("%s: %w", urlName, err)
-	}
+	var err error
 	switch protocolName, protocol := variable(common+name+"_PROTOCOL", common+"PROTOCOL"); strings.ToLower(protocol) {
 	case "grpc":
-		s.grpc = true
+		s.grpcTarget, err = grpcTarget(cmp.Or(endpoint, defaultGRPCTarget))
 	case "", "http/protobuf", "http/json":
+		// The SDK would fall back on its default address.
+		if endpoint != "" {
+			err = CheckURL(endpoint)
+		}
 	default:
 		return signal{implied: s.implied}, fmt.Errorf("%s is %q; use http/protobuf, http/json or grpc", protocolName, protocol)
 	}
+	if err != nil {
+		return signal{implied: s.implied}, fmt.Errorf("%s: %w", endpointName, err)
+	}
 	return s, nil
+}
+
+// grpcTarget returns the host and port of an http or https URL. Any other endpoint is a target in gRPC's
+// own syntax, such as collector:4317, dns:///collector:4317 or unix:///run/otel.sock.
+func grpcTarget(endpoint string) (string, error) {
+	u, err := url.Parse(endpoint)
+	switch {
+	case err == nil && (u.Scheme == "http" || u.Scheme == "https"):
+		return u.Host, CheckURL(endpoint)
+	case err == nil && u.Scheme == "" && u.Host != "":
+		return u.Host, nil
+	}
+	return endpoint, nil
 }
 
 // prometheusAddress gives the ranks of a machine consecutive ports.

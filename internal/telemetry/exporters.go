@@ -3,25 +3,15 @@ package telemetry
 import (
 	"context"
 	"errors"
-	"fmt"
-	"net"
-	"net/http"
-	"time"
 
-	promclient "github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"go.opentelemetry.io/otel/exporters/otlp/otlpmetric/otlpmetricgrpc"
 	"go.opentelemetry.io/otel/exporters/otlp/otlpmetric/otlpmetrichttp"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
-	promexporter "go.opentelemetry.io/otel/exporters/prometheus"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 )
-
-// scrapeHeaderTime is how long a scraper may take to say what it wants.
-const scrapeHeaderTime = 10 * time.Second
 
 // The exporters here end their requests with the Telemetry, and keep their errors from
 // the SDK, which would hand each to a global that prints it.
@@ -32,8 +22,9 @@ type spanExporter struct {
 }
 
 func (t *Telemetry) newSpanExporter(s signal) (e spanExporter, err error) {
-	if e.owner = t; s.grpc {
-		e.SpanExporter, err = otlptracegrpc.New(t.ctx, otlptracegrpc.WithRetry(otlptracegrpc.RetryConfig(retry)))
+	e.owner = t
+	if s.grpcTarget != "" {
+		e.SpanExporter, err = otlptracegrpc.New(t.ctx, otlptracegrpc.WithEndpoint(s.grpcTarget), otlptracegrpc.WithRetry(otlptracegrpc.RetryConfig(retry)))
 	} else {
 		e.SpanExporter, err = otlptracehttp.New(t.ctx, otlptracehttp.WithRetry(retry))
 	}
@@ -53,8 +44,8 @@ type metricExporter struct {
 
 func (t *Telemetry) newPushReader(s signal) (_ sdkmetric.Reader, err error) {
 	e := metricExporter{owner: t, implied: s.implied}
-	if s.grpc {
-		e.Exporter, err = otlpmetricgrpc.New(t.ctx, otlpmetricgrpc.WithRetry(otlpmetricgrpc.RetryConfig(retry)))
+	if s.grpcTarget != "" {
+		e.Exporter, err = otlpmetricgrpc.New(t.ctx, otlpmetricgrpc.WithEndpoint(s.grpcTarget), otlpmetricgrpc.WithRetry(otlpmetricgrpc.RetryConfig(retry)))
 	} else {
 		e.Exporter, err = otlpmetrichttp.New(t.ctx, otlpmetrichttp.WithRetry(otlpmetrichttp.RetryConfig(retry)))
 	}
@@ -87,30 +78,4 @@ func (t *Telemetry) within(ctx context.Context, export func(context.Context) err
 	defer cancel()
 	defer context.AfterFunc(t.ctx, cancel)()
 	return export(ctx)
-}
-
-// newScrapedReader serves /metrics until stop is called.
-func (t *Telemetry) newScrapedReader() (_ sdkmetric.Reader, stop func(), err error) {
-	address, err := prometheusAddress(t.config.Index)
-	if err != nil {
-		return nil, nil, err
-	}
-	registry := promclient.NewRegistry()
-	reader, err := promexporter.New(promexporter.WithRegisterer(registry), promexporter.WithoutScopeInfo())
-	if err != nil {
-		return nil, nil, err
-	}
-	listener, err := new(net.ListenConfig).Listen(t.ctx, "tcp", address)
-	if err != nil {
-		return nil, nil, fmt.Errorf("%w; set OTEL_EXPORTER_PROMETHEUS_PORT to the first of as many free ports as the machine has ranks", err)
-	}
-	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
-	server := &http.Server{Handler: mux, ReadHeaderTimeout: scrapeHeaderTime}
-	t.errands.Go(func() {
-		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			t.config.Log.Warn("no longer serving metrics to Prometheus", "reason", err)
-		}
-	})
-	return reader, func() { _ = server.Close() }, nil
 }

@@ -93,7 +93,14 @@ func (m *meter) openProvider() bool {
 			options = append(options, sdkmetric.WithReader(reader))
 		}
 	}
-	if s.prometheus {
+	switch {
+	case !s.prometheus:
+	case NewPrometheusReader == nil:
+		// Every rank runs the same program, so one says it.
+		if t.config.Rank == 0 {
+			t.config.Log.Warn("cannot serve metrics to Prometheus: " + addPrometheus)
+		}
+	default:
 		if reader, stop, err := t.newScrapedReader(); err != nil {
 			t.config.Log.Warn("cannot serve metrics to Prometheus", "reason", err)
 		} else {

@@ -95,7 +95,8 @@ func (t *Telemetry) lost(what string, err error) {
 	}
 	t.warning.Do(func() {
 		t.config.Log.Warn(fmt.Sprintf("cannot export %s, and will not say so again; check the collector at OTEL_EXPORTER_OTLP_ENDPOINT, "+
-			"and that its port is the one for OTEL_EXPORTER_OTLP_PROTOCOL (4318 for HTTP, the default, and 4317 for grpc)", what), "reason", err)
+			"and that its port is the one for OTEL_EXPORTER_OTLP_PROTOCOL (4318 for HTTP, the default, and 4317 for grpc); "+
+			"a gRPC target without http:// gets TLS unless OTEL_EXPORTER_OTLP_INSECURE=true", what), "reason", err)
 	})
 }
 
