@@ -10,11 +10,24 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // Signature describes how values of a type are encoded, so that ranks can check
 // that they agree. It fails for a type that cannot be encoded.
-func Signature(t reflect.Type) (string, error) { return signature(t, map[reflect.Type]bool{}) }
+func Signature(t reflect.Type) (string, error) {
+	if known, found := signatures.Load(t); found {
+		return known.(string), nil
+	}
+	s, err := signature(t, map[reflect.Type]bool{})
+	if err == nil {
+		signatures.Store(t, s)
+	}
+	return s, err
+}
+
+// signatures holds them by type, since every collective asks.
+var signatures sync.Map
 
 const module = "github.com/sluice/sluice/"
 
