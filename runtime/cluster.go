@@ -33,13 +33,24 @@ func TLS(on bool) Option { return set(func(s *flags.Settings) { s.TLS = on }) }
 // The job's secret passes through it, so set SLUICE_TOKEN too if others can listen in.
 func Rendezvous(rank, size int, allGather func(ctx context.Context, own, all []byte) error) Option {
 	return infallible(func(o *options) {
-		o.job = func(context.Context) (boot.Job, error) { return boot.Gathered(rank, size, allGather, os.Getenv) }
+		o.job = func(context.Context) (boot.Job, error) {
+			// This process needs no claim to join, but its children must not find the launcher's rank free.
+			_ = boot.Claim(os.Getenv)
+			return boot.Gathered(rank, size, allGather, os.Getenv)
+		}
 	})
+}
+
+func launchedJob(ctx context.Context) (boot.Job, error) {
+	if err := boot.Claim(os.Getenv); err != nil {
+		return boot.Job{}, err
+	}
+	return boot.Detect(ctx, os.Getenv)
 }
 
 // findJob comes before the settings, so that a launcher hears of a rank which then refuses them.
 func findJob(ctx context.Context, args []string, given []Option) (boot.Job, error) {
-	o := options{Settings: flags.Defaults(), job: func(ctx context.Context) (boot.Job, error) { return boot.Detect(ctx, os.Getenv) }}
+	o := options{Settings: flags.Defaults(), job: launchedJob}
 	for _, option := range given {
 		if option.apply != nil {
 			_ = option.apply(&o) // configure reports it.

@@ -27,8 +27,10 @@ func (b *builder) openLogs(logger *slog.Logger, notice string) (err error) {
 		return nil
 	}
 	log := b.logs.Logger(logging.Runtime)
-	if notice != "" {
-		log.Warn(notice)
+	for _, text := range []string{b.job.Notice, notice} {
+		if text != "" {
+			log.Warn(text)
+		}
 	}
 	if !b.settings.Ranks.HasAny(b.Size()) {
 		log.Warn("-wd:diagnose names no rank of this job, so none keeps logs, traces or a journal", "ranks", b.Size())

@@ -4,7 +4,8 @@
 // A rank calls [Detect], or is handed a Job made by [InProcess] or [Gathered]. The ranks
 // always meet at a [Server], which knows who is missing. `sluice run` has one of its own.
 // In any other job rank 0 runs it, and the others learn where from their environment
-// (root.go, slurm.go) or from a note that their launcher passes on (handout.go).
+// (root.go, slurm.go, conventions.go) or from a note that their launcher passes on (handout.go).
+// [Claim] keeps a rank's children from taking its place.
 // [Watch] says at which of these steps a rank is waiting.
 package boot
 
@@ -39,6 +40,9 @@ type Job struct {
 
 	// Origin says what started the job, for people. It is empty for a job in one process.
 	Origin string
+
+	// Notice is "", or a warning for the user.
+	Notice string
 
 	// Spread is set if the ranks may be on several machines.
 	Spread bool

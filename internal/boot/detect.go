@@ -1,17 +1,34 @@
 package boot
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"slices"
-	"strconv"
 
-	"github.com/sluice/sluice/internal/pmi"
-	"github.com/sluice/sluice/internal/pmix"
+	"github.com/sluice/sluice/internal/proc"
 )
 
-// A detector reads the job that one kind of launcher has started.
-type detector func(ctx context.Context, getenv func(string) string) (Job, error)
+// An environ looks a variable up, as os.Getenv does.
+type environ = func(name string) string
+
+// A launcherKind is one way in which a process can be started as a rank.
+type launcherKind struct {
+	// present reports whether its variables are set. They may be those of an outer launcher.
+	present func(environ) bool
+	// variables are those that tell one of its ranks from every other, of any job.
+	variables []string
+	// size is the variable that holds the number of ranks, if there is one.
+	size string
+	// imitated is set if scripts often derive its variables from those of another launcher.
+	imitated bool
+	join     func(context.Context, environ) (Job, error)
+}
+
+// launcherKinds are in the order in which they usually nest, the innermost first.
+var launcherKinds = []*launcherKind{
+	ownLauncher, torchrunLauncher, pmixLauncher, pmiLauncher, pmiPortLauncher, slurmLauncher,
+	closedPMILauncher, fluxLauncher, palsLauncher, pmiVariables, torchVariables,
+}
 
 // Launched reports whether a launcher started this process as a rank. It is
 // also true of an incomplete environment, so that [Detect] gets to explain it.
@@ -20,77 +37,61 @@ func Launched(getenv func(string) string) bool { return recognize(getenv) != nil
 // Detect finds this process's place in its job. A process that no launcher started is a
 // job of one rank.
 func Detect(ctx context.Context, getenv func(string) string) (Job, error) {
-	if detect := recognize(getenv); detect != nil {
-		return detect(ctx, getenv)
+	if kind := recognize(getenv); kind != nil {
+		return kind.join(ctx, getenv)
 	}
 	return alone(""), nil
 }
 
-// recognize picks the innermost launcher, since one that runs inside another passes the
-// outer one's variables on.
-func recognize(getenv func(string) string) detector {
-	has := func(names ...string) bool {
+// recognize picks the innermost launcher, since one that runs inside another passes the outer
+// one's variables on. It returns nil if the process is not a rank.
+func recognize(getenv environ) *launcherKind {
+	if isSetByHand(getenv) {
+		return ownLauncher
+	}
+	kinds := slices.DeleteFunc(slices.Clone(launcherKinds), func(k *launcherKind) bool { return !k.present(getenv) })
+	if slices.ContainsFunc(kinds, func(k *launcherKind) bool { return !k.imitated && !k.startedOne(getenv) }) {
+		kinds = slices.DeleteFunc(kinds, func(k *launcherKind) bool { return k.imitated })
+	}
+	if len(kinds) == 0 {
+		return nil
+	}
+	// A launcher whose daemon starts the ranks hands them all the variables at once, so that the
+	// ancestors do not show which is the inner. Then a job of one rank never hides a larger one.
+	kind := slices.MinFunc(kinds, func(a, b *launcherKind) int {
+		return cmp.Or(len(ancestorsSharing(a.variables, getenv))-len(ancestorsSharing(b.variables, getenv)),
+			cmp.Compare(flagByte(a.startedOne(getenv)), flagByte(b.startedOne(getenv))))
+	})
+	if isSlurmShell(kind, getenv) {
+		return nil
+	}
+	return kind
+}
+
+func (k *launcherKind) startedOne(getenv environ) bool { return k.size != "" && getenv(k.size) == "1" }
+
+// ancestorsSharing returns the processes, such as wrapper scripts, between this one and the
+// launcher that set some variables.
+func ancestorsSharing(variables []string, getenv environ) (between []proc.Process) {
+	for p := range proc.Ancestors {
+		theirs := proc.Environment(p.PID)
+		if slices.ContainsFunc(variables, func(name string) bool { return theirs(name) != getenv(name) }) {
+			break
+		}
+		between = append(between, p)
+	}
+	return between
+}
+
+// anyOf returns a test of whether one of some variables is set.
+func anyOf(names ...string) func(environ) bool {
+	return func(getenv environ) bool {
 		return slices.ContainsFunc(names, func(name string) bool { return getenv(name) != "" })
 	}
-	switch {
-	case has(envRank, envSize):
-		return fromOwnVariables
-	case has("OMPI_COMM_WORLD_SIZE"):
-		return fromPMIx
-	case isSlurmShell(getenv):
-		return nil
-	case has("PMI_FD"):
-		return fromPMI
-	case has("PMIX_RANK"):
-		return fromPMIx
-	case has(slurmSize) && !has("PMI_PORT"):
-		return fromSlurm
-	case has("PMI_RANK", "PMI_PORT"):
-		return fromUnknown
-	}
-	return nil
 }
 
 func alone(origin string) Job {
 	job := InProcess(1, 1)[0]
 	job.Origin = origin
 	return job
-}
-
-func fromPMI(ctx context.Context, getenv func(string) string) (Job, error) {
-	const origin = "PMI-1"
-	rank, size, err := place(getenv, "PMI_RANK", "PMI_SIZE")
-	if err != nil {
-		return Job{}, fmt.Errorf("%w: %w", ErrEnvironment, err)
-	}
-	if size == 1 {
-		return alone(origin), nil
-	}
-	progressOf(ctx).note(rank, "waiting for the launcher to answer on PMI_FD")
-	c, err := pmi.Open(ctx, getenv("PMI_FD"), rank)
-	if err != nil {
-		return Job{}, fmt.Errorf("rank %d cannot reach its launcher: %w", rank, err)
-	}
-	return handedOut(origin, rank, size, c, getenv), nil
-}
-
-func fromPMIx(ctx context.Context, getenv func(string) string) (Job, error) {
-	rank, _ := strconv.Atoi(getenv("PMIX_RANK")) // Only for the warning: PMIx itself has the last word.
-	progressOf(ctx).note(rank, "connecting to the launcher's PMIx server")
-	c, err := pmix.Open(ctx)
-	switch {
-	case err != nil && getenv("OMPI_COMM_WORLD_SIZE") == "" && getenv(slurmSize) != "":
-		return Job{}, fmt.Errorf("%w; or do without PMIx, by srun --mpi=pmi2", err)
-	case err != nil:
-		return Job{}, err
-	case c.Size > MaxRanks:
-		return Job{}, fmt.Errorf("%w: the job has %d ranks, and the limit is %d", ErrEnvironment, c.Size, MaxRanks)
-	}
-	return handedOut("PMIx", c.Rank, c.Size, c, getenv), nil
-}
-
-// fromUnknown keeps each rank of a job from running as a job of its own.
-func fromUnknown(context.Context, func(string) string) (Job, error) {
-	return Job{}, fmt.Errorf("%w: an MPI launcher started this process, but set neither PMI_FD nor PMIX_RANK; "+
-		"ask it for PMI-1 or PMIx, or give every rank %s, %s, %s and %s", ErrEnvironment, envRank, envSize, envRoot, envToken)
 }

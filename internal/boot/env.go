@@ -18,15 +18,34 @@ const (
 	envRoot     = "SLUICE_ROOT"
 )
 
-// tokenLine makes a secret of 192 bits in any shell.
-const tokenLine = "export " + envToken + "=$(head -c 24 /dev/urandom | base64)"
+const (
+	// tokenSetting makes a secret of 192 bits in any shell.
+	tokenSetting = envToken + "=$(head -c 24 /dev/urandom | base64)"
+	tokenLine    = "export " + tokenSetting
+
+	// aloneSettings make a process a job of its own under any launcher.
+	aloneSettings = envRank + "=0 " + envSize + "=1 " + envLauncher + "="
+	runEachAlone  = "To run each process as a job of its own, set " + envRank + "=0 and " + envSize + "=1."
+)
+
+// ownLauncher is `sluice run`, or the user's hand.
+var ownLauncher = &launcherKind{
+	present:   anyOf(envRank, envSize),
+	variables: []string{envRank, envSize, envLauncher},
+	join:      fromOwnVariables,
+}
+
+// isSetByHand reports whether the user has named the rank, which overrides every launcher.
+func isSetByHand(getenv environ) bool {
+	return ownLauncher.present(getenv) && (getenv(envLauncher) == "" || getenv(envRoot) != "")
+}
 
 // ErrEnvironment is wrapped by the errors that come of a job's variables.
 var ErrEnvironment = errors.New("bad job environment")
 
 // fromOwnVariables is for a rank that `sluice run` started, or that was started by itself.
 // It does no I/O: the Launcher connects when it is first used.
-func fromOwnVariables(_ context.Context, getenv func(string) string) (Job, error) {
+func fromOwnVariables(_ context.Context, getenv environ) (Job, error) {
 	job, err := parseEnv(getenv)
 	if err != nil {
 		return Job{}, fmt.Errorf("%w: %w; start the program with `sluice run -n N -- PROGRAM`, give every rank %s, %s, %s and %s, "+
@@ -35,7 +54,7 @@ func fromOwnVariables(_ context.Context, getenv func(string) string) (Job, error
 	return job, nil
 }
 
-func parseEnv(getenv func(string) string) (Job, error) {
+func parseEnv(getenv environ) (Job, error) {
 	rank, size, err := place(getenv, envRank, envSize)
 	if err != nil {
 		return Job{}, err
@@ -70,19 +89,23 @@ func (j *Job) meetAt(root string) error {
 	if err != nil || badPort != nil || n == 0 || host == "" {
 		return fmt.Errorf("%s is %q, and must be the host and a free port of rank 0, as in node1:7070 or [fd00::1]:7070", envRoot, root)
 	}
-	j.meet(func(context.Context) (string, error) { return host, nil }, ownHost(host), &rootPorts{candidates: []int{int(n)}, named: true})
-	j.Spread = !isLoopback(host)
+	j.meetOn(host, &rootPorts{candidates: []int{int(n)}, named: true})
 	return nil
 }
 
-func place(getenv func(string) string, rankName, sizeName string) (rank, size int, err error) {
+func (j *Job) meetOn(host string, ports *rootPorts) {
+	j.meet(func(context.Context) (string, error) { return host, nil }, ownHost(host), ports)
+	j.Spread = !isLoopback(host)
+}
+
+func place(getenv environ, rankName, sizeName string) (rank, size int, err error) {
 	if size, err = intVariable(getenv, sizeName, 1, MaxRanks); err == nil {
 		rank, err = intVariable(getenv, rankName, 0, size-1)
 	}
 	return rank, size, err
 }
 
-func intVariable(getenv func(string) string, name string, lowest, highest int) (int, error) {
+func intVariable(getenv environ, name string, lowest, highest int) (int, error) {
 	text := getenv(name)
 	if text == "" {
 		return 0, fmt.Errorf("%s is not set", name)

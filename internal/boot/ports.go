@@ -6,8 +6,8 @@ import (
 	"github.com/sluice/sluice/internal/nic"
 )
 
-// Rank 0 of a plain srun takes one of stepPorts ports, which follow from the step's
-// number. They lie below those that Linux and Kubernetes give out.
+// Rank 0 of a plain srun, or of torchrun, takes one of stepPorts ports, which follow from the step's
+// or the job's name. They lie below those that Linux and Kubernetes give out.
 const (
 	lowestPort, portRange = 20000, 10000
 	stepPorts             = 4

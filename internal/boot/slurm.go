@@ -7,36 +7,88 @@ import (
 	"net"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
+
+	"github.com/sluice/sluice/internal/proc"
 )
 
 const (
 	// slurmSize is set in the tasks of srun, and unlike SLURM_NTASKS not in a batch script.
 	slurmSize = "SLURM_STEP_NUM_TASKS"
+	slurmRank = "SLURM_PROCID"
+	// slurmPMIJob names the step whose PMI_FD it is. The step's PMIx namespace starts with slurmNamespace.
+	slurmPMIJob    = "PMI_JOBID"
+	slurmNamespace = "slurm.pmix."
 )
 
-// isSlurmShell recognizes the shell of salloc or srun --pty. It is a task, but what is
-// typed in it is not meant as a rank.
-func isSlurmShell(getenv func(string) string) bool {
-	size := getenv("PMI_SIZE")
-	return getenv("SLURM_PTY_PORT") != "" && getenv(slurmSize) == "1" && (size == "" || size == "1")
+var slurmVariables = []string{"SLURM_JOB_ID", "SLURM_STEP_ID", slurmRank, slurmSize}
+
+var slurmLauncher = &launcherKind{
+	present:   anyOf(slurmSize),
+	variables: slurmVariables,
+	size:      slurmSize,
+	join:      fromSlurm,
 }
 
-// fromSlurm is for a plain srun, which tells each task its place and nothing more.
-func fromSlurm(_ context.Context, getenv func(string) string) (Job, error) {
+func stepOf(getenv environ) string { return getenv("SLURM_JOB_ID") + "." + getenv("SLURM_STEP_ID") }
+
+// slurmsPMIStep returns the step that set the variables of PMI-1, or "" if Slurm did not. MPICH's
+// mpiexec passes PMI_JOBID on as it finds it.
+func slurmsPMIStep(getenv environ) string {
+	if getenv(pmiFD) == "" || getenv(slurmSize) == "" ||
+		len(ancestorsSharing(pmiIdentity, getenv)) < len(ancestorsSharing(slurmVariables, getenv)) {
+		return ""
+	}
+	return getenv(slurmPMIJob)
+}
+
+// isStepsPMI reports whether the variables of PMI-1 are this step's.
+func isStepsPMI(getenv environ) bool { return slurmsPMIStep(getenv) == stepOf(getenv) }
+
+// isOuterStepsPMI reports whether they come from the shell that started this step, which was a task of another.
+func isOuterStepsPMI(getenv environ) bool { return slurmsPMIStep(getenv) != "" && !isStepsPMI(getenv) }
+
+// isStepsPMIx is as isStepsPMI. The components of a heterogeneous job share a namespace.
+func isStepsPMIx(getenv environ) bool {
+	namespace := getenv(pmixNamespace)
+	return getenv(pmixRank) != "" && (namespace == "" || namespace == slurmNamespace+stepOf(getenv) || getenv("SLURM_HET_SIZE") != "")
+}
+
+// isSlurmShell reports whether the process was started in the shell of salloc or srun --pty,
+// with no launcher between. The shell is a task, but what is typed in it is not meant as a rank.
+//
+// In a step of several tasks the variables do not tell. They are the same for a program that
+// srun --pty runs as all of its tasks, and are passed on to the steps that the shell starts.
+func isSlurmShell(innermost *launcherKind, getenv environ) bool {
+	isStep := innermost == slurmLauncher || innermost == pmiLauncher && isStepsPMI(getenv)
+	return isStep && getenv("SLURM_PTY_PORT") != "" &&
+		(getenv(slurmSize) == "1" || slices.ContainsFunc(ancestorsSharing(slurmVariables, getenv), proc.Process.IsInteractiveShell))
+}
+
+// fromSlurm is for a task of srun. Without PMI-1 or PMIx, that is told its place and nothing more.
+func fromSlurm(ctx context.Context, getenv environ) (Job, error) {
 	const origin = "srun"
-	rank, size, err := place(getenv, "SLURM_PROCID", slurmSize)
+	rank, size, err := place(getenv, slurmRank, slurmSize)
 	switch {
 	case err != nil:
 		return Job{}, fmt.Errorf("%w: %w", ErrEnvironment, err)
 	case size == 1:
 		return alone(origin), nil
+	case isStepsPMI(getenv):
+		return fromPMI(ctx, getenv)
+	case isStepsPMIx(getenv):
+		job, err := fromPMIx(ctx, getenv)
+		if err != nil {
+			err = fmt.Errorf("%w; or do without PMIx, by srun --mpi=pmi2", err)
+		}
+		return job, err
 	case getenv(envToken) == "":
 		return Job{}, fmt.Errorf("%w: a plain srun cannot hand out the job's secret; use srun --mpi=pmi2 or --mpi=pmix, or first run:\n%s",
 			ErrEnvironment, tokenLine)
 	}
 	// Steps that share a token are still different jobs.
-	step := getenv("SLURM_JOB_ID") + "." + getenv("SLURM_STEP_ID")
+	step := stepOf(getenv)
 	job := Job{Rank: rank, Size: size, Node: getenv(envNode), Origin: origin, Spread: true, Secret: []byte(getenv(envToken) + " " + step)}
 	if root := getenv(envRoot); root != "" {
 		err = job.meetAt(root)

@@ -8,8 +8,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"strconv"
 	"strings"
 	"sync"
@@ -32,40 +30,39 @@ var used sync.Map
 
 // A Client is a rank's connection to its launcher.
 type Client struct {
-	rank   int
-	socket *os.File
-	lines  *bufio.Reader
+	rank int
+	// greetsOnce is set for Slurm, which leaves a second greeting unanswered, and lets a rank end without a farewell.
+	greetsOnce bool
 	// space is the name of the job's keys.
 	space string
+
+	// mu keeps Abort, which comes from a timer, apart from the other requests.
+	mu     sync.Mutex
+	socket socket
+	lines  *bufio.Reader
 }
 
-// Open greets the launcher on the descriptor that PMI_FD names. The descriptor stays open
-// until the process ends: MPICH ends the job when it closes, before a rank can say why.
-func Open(ctx context.Context, descriptor string, rank int) (*Client, error) {
-	fd, err := strconv.Atoi(descriptor)
-	if err == nil {
-		_, err = unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_TYPE)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("PMI_FD=%s is not a socket (%w); whatever starts this program must pass that descriptor on, or unset the PMI_ variables", descriptor, err)
-	}
+// Open greets the launcher on the descriptor that PMI_FD names, which [Identify] has accepted. That
+// descriptor stays open, and as it is: MPICH ends the job when it closes, before a rank can say why.
+func Open(ctx context.Context, descriptor string, rank int, greetsOnce bool) (*Client, error) {
+	fd, _ := strconv.Atoi(descriptor)
 	if _, again := used.LoadOrStore(fd, true); again {
 		return nil, errors.New("PMI-1 starts one job in a process, and this one has had it; keep the first Runtime, or use runtime.Rendezvous")
 	}
-	unix.CloseOnExec(fd)
-	if fd, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0); err != nil {
+	// MPI_Finalize closes the original, and its number may then be reused.
+	fd, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
 		return nil, fmt.Errorf("duplicate PMI_FD: %w", err)
 	}
-	_ = unix.SetNonblock(fd, true) // It cannot fail on an open socket.
-	c := &Client{rank: rank, socket: os.NewFile(uintptr(fd), "PMI_FD")}
-	c.lines = bufio.NewReaderSize(c.socket, maxLineBytes)
+	c := &Client{rank: rank, greetsOnce: greetsOnce, socket: socket{fd: fd}}
+	c.lines = bufio.NewReaderSize(&c.socket, maxLineBytes)
 	if _, err = c.ask(ctx, "response_to_init", "cmd=init pmi_version=1 pmi_subversion=1"); err == nil {
 		var answer map[string]string
 		answer, err = c.ask(ctx, "my_kvsname", "cmd=get_my_kvsname")
 		c.space = answer["kvsname"]
 	}
 	if err != nil {
-		_ = c.socket.Close()
+		_ = c.socket.close()
 		return nil, fmt.Errorf("%w; PMI-1 serves one program in each rank, and one that uses MPI too needs runtime.Rendezvous", err)
 	}
 	return c, nil
@@ -73,6 +70,10 @@ func Open(ctx context.Context, descriptor string, rank int) (*Client, error) {
 
 // Broadcast returns rank 0's note, which must have no space or equals sign in it.
 func (c *Client) Broadcast(ctx context.Context, note string) (string, error) {
+	if c.greetsOnce {
+		// A later MPI_Init then fails at once, where it would wait for ever. Abort still gets through.
+		defer c.socket.stopReading()
+	}
 	if c.rank == 0 {
 		if _, err := c.ask(ctx, "put_result", "cmd=put kvsname="+c.space+" key="+noteKey+" value="+note); err != nil {
 			return "", err
@@ -92,29 +93,43 @@ func (*Client) Awaited() string {
 	return "every rank to call Init, in a barrier of PMI-1, which does not say which has not"
 }
 
-// Finish says that this rank may end.
-func (c *Client) Finish() error {
+// Finish says that this rank may end. That closes the connection for MPI too, so it is left
+// to MPI_Finalize where the application has called MPI_Init.
+func (c *Client) Finish() (err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), partingTime)
 	defer cancel()
-	_, err := c.ask(ctx, "finalize_ack", "cmd=finalize")
-	return errors.Join(err, c.socket.Close())
+	if !c.greetsOnce && MPIState() != MPIInitialized {
+		_, err = c.ask(ctx, "finalize_ack", "cmd=finalize")
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	err = errors.Join(err, c.socket.close())
+	c.socket.fd = -1
+	return err
 }
 
 // Abort asks the launcher to end every rank. It gets no answer.
-func (c *Client) Abort() { fmt.Fprintf(c.socket, "cmd=abort exitcode=%d\n", watchdog.ExitStatus) }
+func (c *Client) Abort() {
+	ctx, cancel := context.WithTimeout(context.Background(), partingTime)
+	defer cancel()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.socket.ctx = ctx
+	_ = c.socket.writeLine(fmt.Sprint("cmd=abort exitcode=", watchdog.ExitStatus)) // There is nothing else to try.
+}
 
 // ask leaves the request out of its errors but for the first word, since it may hold the secret.
 func (c *Client) ask(ctx context.Context, expected, request string) (map[string]string, error) {
-	defer context.AfterFunc(ctx, func() { _ = c.socket.SetDeadline(time.Unix(1, 0)) })()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.socket.ctx = ctx
 	var line []byte
-	_, err := io.WriteString(c.socket, request+"\n")
+	err := c.socket.writeLine(request)
 	if err == nil {
 		line, err = c.lines.ReadSlice('\n')
 	}
 	answer := parse(string(line))
 	switch {
-	case err != nil && ctx.Err() != nil:
-		err = ctx.Err()
 	case err != nil:
 	case answer["cmd"] != expected:
 		err = fmt.Errorf("the launcher answered cmd=%s", answer["cmd"])

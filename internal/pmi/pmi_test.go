@@ -48,10 +48,10 @@ func TestAnswers(t *testing.T) {
 	} {
 		ctx, cancel := context.WithCancel(t.Context())
 		var note string
-		c, err := Open(ctx, launcher(t, cancel, strings.Split(script, "|")...), 1)
+		c, err := Open(ctx, launcher(t, cancel, strings.Split(script, "|")...), 1, false)
 		if err == nil {
 			note, err = c.Broadcast(ctx, "")
-			_ = c.socket.Close()
+			_ = c.socket.close()
 		}
 		if got := fmt.Sprint(note, " ", err); !strings.Contains(got, want) || script == greeting && !errors.Is(err, context.Canceled) {
 			t.Errorf("%.80s: got %q, want %q", script, got, want)
@@ -61,14 +61,14 @@ func TestAnswers(t *testing.T) {
 
 func TestSecretStaysOutOfErrorsAndASecondJobIsRefused(t *testing.T) {
 	descriptor := launcher(t, func() {}, "cmd=response_to_init", "cmd=my_kvsname kvsname=k", "cmd=put_result rc=1")
-	c, err := Open(t.Context(), descriptor, 0)
+	c, err := Open(t.Context(), descriptor, 0, false)
 	if err != nil {
 		t.Fatal(err)
 	}
 	if _, err := c.Broadcast(t.Context(), "hush"); err == nil || strings.Contains(err.Error(), "hush") {
 		t.Errorf("Broadcast: %v", err)
 	}
-	if _, err := Open(t.Context(), descriptor, 0); err == nil || !strings.Contains(err.Error(), "one job in a process") {
+	if _, err := Open(t.Context(), descriptor, 0, false); err == nil || !strings.Contains(err.Error(), "one job in a process") {
 		t.Errorf("a second Open: %v", err)
 	}
 }

@@ -24,12 +24,19 @@ type Process struct {
 	Name                        string
 	State                       byte
 	caught                      uint64 // Bit n-1 is set if signal n has a handler.
+	ignored                     uint64 // Likewise, if it is ignored.
+	hasTerminal                 bool
 	threads                     int
 	startTicks                  int
 }
 
 // Catches reports whether it has a handler for a signal.
 func (p Process) Catches(sig syscall.Signal) bool { return p.caught>>(sig-1)&1 == 1 }
+
+// IsInteractiveShell recognizes job control: a shell that has it has a terminal, and does not let Ctrl-Z stop itself.
+func (p Process) IsInteractiveShell() bool {
+	return p.hasTerminal && p.ignored>>(syscall.SIGTSTP-1)&1 == 1
+}
 
 // Read reports false of a process that has gone.
 func Read(pid int) (Process, bool) {
@@ -39,7 +46,7 @@ func Read(pid int) (Process, bool) {
 	}
 	// The name, in parentheses, may hold anything. The fields after it are
 	// numbered here as in proc_pid_stat(5).
-	const state, parent, group, session, threads, start, sigcatch = 3, 4, 5, 6, 20, 22, 34
+	const state, parent, group, session, terminal, threads, start, sigignore, sigcatch = 3, 4, 5, 6, 7, 20, 22, 33, 34
 	nameEnd := bytes.LastIndexByte(stat, ')')
 	fields := strings.Fields(string(stat[nameEnd+1:]))
 	if len(fields) <= sigcatch-state {
@@ -52,7 +59,7 @@ func Read(pid int) (Process, bool) {
 	return Process{
 		PID: pid, Parent: number(parent), Group: number(group), Session: number(session),
 		Name: string(stat[bytes.IndexByte(stat, '(')+1 : nameEnd]), State: fields[0][0], caught: uint64(number(sigcatch)),
-		threads: number(threads), startTicks: number(start),
+		ignored: uint64(number(sigignore)), hasTerminal: number(terminal) != 0, threads: number(threads), startTicks: number(start),
 	}, true
 }
 

@@ -36,6 +36,10 @@ func testLauncher(t *testing.T, h *host, launch, paths string) {
 		output := h.under(t).start(launch + sluice(t) + "demo -ll:networks tcp -gex:reclaim 0 -gex:obcount 1").fails()
 		wantMatch(t, output, `^sluice watchdog: cause=obcount culprit=[0-3,]+$(?s:.*)^rerun with: -gex:obcount 3$`)
 	})
+	t.Run("children", func(t *testing.T) {
+		t.Parallel()
+		wantChildrenRefused(t, h.under(t).run(launch+underWrapper+program(t, "parent")), 4)
+	})
 	t.Run("stopped rank", func(t *testing.T) {
 		t.Parallel()
 		output := h.under(t).start(launch + program(t, "stopper") + "-wd:timeout 2").fails()

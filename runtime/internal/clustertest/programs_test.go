@@ -25,21 +25,39 @@ var programs = map[string]func(context.Context, *runtime.Runtime) error{
 	"idle":      idle,
 	"stopper":   stopper,
 	"hoarder":   hoarder,
+	"parent":    parent,
+	"place": func(_ context.Context, rt *runtime.Runtime) error {
+		_, err := fmt.Printf("rank %d of %d\n", rt.Rank(), rt.Size())
+		return err
+	},
 }
 
+// mains are programs that call Init themselves.
+var mains = map[string]func(args []string) error{}
+
 func rankMain(name string, args []string) int {
-	ctx := context.Background()
-	rt, err := runtime.Init(ctx, args)
-	if err == nil {
-		err = programs[name](ctx, rt)
-		if closed := rt.Close(); err == nil {
-			err = closed
-		}
+	main, callsInit := mains[name]
+	if !callsInit {
+		main = func(args []string) error { return asRank(programs[name], args) }
 	}
+	err := main(args)
 	if err != nil {
 		fmt.Fprintln(os.Stderr, name+":", err)
 	}
 	return runtime.ExitStatus(err)
+}
+
+func asRank(program func(context.Context, *runtime.Runtime) error, args []string) error {
+	ctx := context.Background()
+	rt, err := runtime.Init(ctx, args)
+	if err != nil {
+		return err
+	}
+	err = program(ctx, rt)
+	if closed := rt.Close(); err == nil {
+		err = closed
+	}
+	return err
 }
 
 func allReduce(ctx context.Context, rt *runtime.Runtime) error {

@@ -1,0 +1,88 @@
+package pmi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+)
+
+// pollMilliseconds is how long a wait for the launcher may take to notice that its context has ended.
+const pollMilliseconds = 50
+
+// Identify returns the inode of the launcher's socket, or says why the value of PMI_FD is not
+// that. The variable outlives the descriptor, whose number may then be that of any file of the
+// application's. Every launcher hands over one end of a socket pair that it has made itself.
+func Identify(descriptor string) (inode uint64, err error) {
+	var (
+		stat unix.Stat_t
+		peer unix.Sockaddr
+	)
+	fd, err := strconv.Atoi(descriptor)
+	if err == nil {
+		peer, err = unix.Getpeername(fd)
+	}
+	if err == nil {
+		err = unix.Fstat(fd, &stat)
+	}
+	if err != nil {
+		return 0, fmt.Errorf("PMI_FD=%s is not a socket (%w)", descriptor, err)
+	}
+	address, isUnix := peer.(*unix.SockaddrUnix)
+	maker, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
+	// An address that is empty reads as "@".
+	if !isUnix || len(address.Name) > 1 || err != nil || int(maker.Pid) == os.Getpid() {
+		return 0, fmt.Errorf("PMI_FD=%s is not a socket of the launcher's", descriptor)
+	}
+	return stat.Ino, nil
+}
+
+// A socket is a duplicate of PMI_FD. It shares its status flags with the original, which MPI and
+// wrapper scripts expect to block. So it sets none, and asks each call not to block instead.
+type socket struct {
+	fd int
+	// ctx ends the waits of the request in progress.
+	ctx context.Context
+}
+
+func (s *socket) Read(b []byte) (n int, err error) {
+	err = s.whenReady(unix.POLLIN, func() (err error) {
+		n, _, err = unix.Recvfrom(s.fd, b, unix.MSG_DONTWAIT)
+		return err
+	})
+	if err == nil && n == 0 {
+		err = io.EOF
+	}
+	return max(n, 0), err
+}
+
+func (s *socket) writeLine(line string) (err error) {
+	for rest := []byte(line + "\n"); len(rest) > 0 && err == nil; {
+		err = s.whenReady(unix.POLLOUT, func() error {
+			n, err := unix.SendmsgN(s.fd, rest, nil, nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
+			rest = rest[n:]
+			return err
+		})
+	}
+	return err
+}
+
+// whenReady repeats a call until it does not have to wait.
+func (s *socket) whenReady(events int16, call func() error) error {
+	for s.ctx.Err() == nil {
+		if err := call(); !errors.Is(err, unix.EAGAIN) {
+			return err
+		}
+		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(s.fd), Events: events}}, pollMilliseconds) // The call reports what is wrong.
+	}
+	return s.ctx.Err()
+}
+
+// stopReading makes every read of the connection return its end.
+func (s *socket) stopReading() { _ = unix.Shutdown(s.fd, unix.SHUT_RD) }
+
+func (s *socket) close() error { return unix.Close(s.fd) }

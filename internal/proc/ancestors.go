@@ -1,0 +1,29 @@
+package proc
+
+import (
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Ancestors yields this process's parent, that one's parent and so on, as far as /proc shows them.
+func Ancestors(yield func(Process) bool) {
+	for p, found := Read(os.Getppid()); found && yield(p); {
+		p, found = Read(p.Parent)
+	}
+}
+
+// Environment returns the variables with which a process was started, in the manner of
+// os.Getenv. It has none if they cannot be read, as those of another user cannot.
+func Environment(pid int) func(name string) string {
+	text, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/environ")
+	entries := strings.Split(string(text), "\x00")
+	return func(name string) string {
+		at := slices.IndexFunc(entries, func(entry string) bool { return strings.HasPrefix(entry, name+"=") })
+		if at < 0 {
+			return ""
+		}
+		return entries[at][len(name)+1:]
+	}
+}
