@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -20,12 +21,26 @@ import (
 	"github.com/sluice/sluice/internal/journalfile"
 	"github.com/sluice/sluice/internal/proc"
 	"github.com/sluice/sluice/internal/report"
+	"github.com/sluice/sluice/internal/status"
 	"github.com/sluice/sluice/internal/testenv"
 	"github.com/sluice/sluice/runtime"
 	"github.com/sluice/sluice/watchdog"
 )
 
-func init() { rankPrograms["circle"] = circle }
+func init() { rankPrograms["circle"], rankPrograms["abort-on-cue"] = circle, abortOnCue }
+
+// abortOnCue has rank 0 abort when input ends. Every rank exits on its first error, without Close.
+func abortOnCue(ctx context.Context, r *ring) error {
+	var err error
+	if r.rt.Rank() == 0 {
+		_, _ = io.Copy(io.Discard, os.Stdin) // An error ends the input too.
+		err = r.rt.Abort(io.EOF)
+	} else {
+		err = r.rt.World().Barrier(ctx)
+	}
+	os.Exit(runtime.ExitStatus(err))
+	return nil
+}
 
 // circle copies round the ring until input ends.
 func circle(ctx context.Context, r *ring) error {
@@ -74,7 +89,7 @@ func summaryOf(t *testing.T, folder string) report.Summary {
 
 func journals(t *testing.T, parent string) []string {
 	t.Helper()
-	found, err := filepath.Glob(parent + "/sluice-*/rank-*/about.json")
+	found, err := filepath.Glob(parent + "/sluice-*/rank-*/" + journalfile.RecordsFile)
 	check(t, err)
 	return found
 }
@@ -165,6 +180,36 @@ func verdictIsRecordedAndRerunsDoNotMix(t *testing.T) {
 	}
 }
 
+// A pipe in the place of about.json holds a rank's first write until it is opened, as a slow disk would.
+func TestSuddenVerdictLeavesTheJournalsOfAllRanks(t *testing.T) {
+	const ranks, diskTime = 48, 600 * time.Millisecond
+	c := sluice(t, fmt.Sprintf("run -n %d -- SELF abort-on-cue", ranks)).under("sh", "-c", `exec "$@" 2>&1`, "sh")
+	j := inOwnNetwork(c).asJob(ranks)
+	folder := journalfile.Folder(j.Dir, j.statusOnce("", func(job status.Job) bool { return job.Job != "" }).Job)
+	var pipes []string
+	for rank := 1; rank < ranks; rank += 2 {
+		pipe := filepath.Join(journalfile.RankFolder(folder, rank), journalfile.AboutFile)
+		check(t, errors.Join(os.MkdirAll(filepath.Dir(pipe), 0o700), unix.Mkfifo(pipe, 0o600)))
+		pipes = append(pipes, pipe)
+	}
+	check(t, j.stdin.Close())
+	j.skipTo("sluice watchdog: cause=aborted culprit=0")
+	time.Sleep(diskTime)
+	for _, pipe := range pipes {
+		opened, err := os.OpenFile(pipe, os.O_RDWR, 0)
+		check(t, errors.Join(err, os.Remove(pipe)))
+		t.Cleanup(func() { check(t, opened.Close()) })
+	}
+	j.ends(70)
+
+	for rank := range ranks {
+		content, err := os.ReadFile(filepath.Join(journalfile.RankFolder(folder, rank), journalfile.RecordsFile))
+		if found, damaged := journalfile.ParseRecords(content); damaged || found[journalfile.KeyVerdict] == nil {
+			t.Errorf("rank %d's journal lacks the verdict: %v", rank, err)
+		}
+	}
+}
+
 func badDiskCostsOneWarning(t *testing.T) {
 	if output, err := exec.CommandContext(t.Context(), testenv.Program(t, "unshare"), "--map-root-user", "--mount", "true").CombinedOutput(); err != nil {
 		testenv.Missing(t, "this test needs user and mount namespaces: %v: %s", err, output)
@@ -182,10 +227,10 @@ func badDiskCostsOneWarning(t *testing.T) {
 func hangDisk(t *testing.T, dir string, ranks int) {
 	t.Helper()
 	until(t, func() bool { return len(journals(t, dir)) == ranks })
-	for _, about := range journals(t, dir) {
+	for _, records := range journals(t, dir) {
 		pipe := filepath.Join(dir, "pipe")
 		check(t, unix.Mkfifo(pipe, 0o600))
-		check(t, os.Rename(pipe, filepath.Join(filepath.Dir(about), journalfile.RecordsFile)))
+		check(t, os.Rename(pipe, records))
 	}
 }
 

@@ -24,6 +24,7 @@ type Report struct {
 	Job     string // The ID of the job that started last, or "".
 	Verdict bool   // Some rank's watchdog spoke.
 	Fatal   bool   // Some verdict was fatal.
+	Exiting int    // How many ranks have said that they will exit for it.
 	Ranks   []RankReport
 	// Evidence is that of the latest jobs that had a verdict, oldest first. Its elements never change.
 	Evidence []Evidence
@@ -282,7 +283,10 @@ func (s *Server) recordVerdict(from int, culprits []int, fatal bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.report.Verdict = true
-	s.report.Fatal = s.report.Fatal || fatal
+	if fatal {
+		s.report.Fatal = true
+		s.report.Exiting++
+	}
 	if !s.report.Ranks[from].Culprit {
 		for _, rank := range culprits {
 			s.report.Ranks[rank].Culprit = !s.closed[rank]

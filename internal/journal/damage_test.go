@@ -44,7 +44,7 @@ func TestBadJournalsAreLeftOutAndSaidWhy(t *testing.T) {
 		{remove(about), "has no about.json"},
 		{overwrite(records, ""), "damaged or cut short"},
 		{overwrite(records, strings.Repeat("\x1f\x8b\x08garbage", 100)), "damaged or cut short"},
-		{remove(records), records + ": no such file"},
+		{remove(records), "before its first record"},
 		{func(rank string) {
 			edit(t, filepath.Join(rank, about), toCRLF)
 			edit(t, filepath.Join(rank, records), toCRLF)

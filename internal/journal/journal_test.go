@@ -3,6 +3,7 @@ package journal
 import (
 	"bufio"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -178,12 +179,17 @@ func TestKillsAtRandomMomentsLoseNothingThatWasWritten(t *testing.T) {
 	}
 	r, err := Read(folder)
 	check(t, err)
-	if len(r.Unread) > 0 || len(r.Damaged) > 0 {
-		t.Errorf("unread: %v; damaged: %v", r.Unread, r.Damaged)
+	if len(r.Damaged) > 0 {
+		t.Errorf("the journals of ranks %v are damaged", r.Damaged)
+	}
+	for rank, err := range r.Unread {
+		if !errors.Is(err, errUnwritten) && !errors.Is(err, errNoAbout) {
+			t.Errorf("rank %d: %v", rank, err)
+		}
 	}
 	for rank, updates := range written {
 		if a := r.Of(rank); updates > 0 && (a == nil || int(a.State.Slow) < updates || a.Slow[len(a.Slow)-1].Number != a.State.Slow) {
-			t.Errorf("rank %d wrote %d updates, and lacks some", rank, updates)
+			t.Errorf("rank %d wrote %d updates, and lacks some: %v", rank, updates, r.Unread[rank])
 		}
 	}
 }

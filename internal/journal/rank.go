@@ -21,6 +21,7 @@ import (
 const readTries = 3
 
 var (
+	errNoAbout   = errors.New("it has no " + journalfile.AboutFile)
 	errUnwritten = errors.New("it ends before its first record")
 	errDamaged   = errors.New("its records are damaged or cut short")
 	errTextMode  = errors.New("its line ends were changed to CRLF, which damages its binary files; copy it again in binary mode")
@@ -47,7 +48,7 @@ type about struct {
 func readAbout(folder string) (about, error) {
 	text, err := os.ReadFile(filepath.Join(folder, journalfile.AboutFile))
 	if errors.Is(err, fs.ErrNotExist) {
-		return about{}, errors.New("it has no " + journalfile.AboutFile)
+		return about{}, errNoAbout
 	}
 	if err != nil {
 		return about{}, err
@@ -96,6 +97,9 @@ func readRank(a *account.Account, rank int, folder string) (damaged bool, _ erro
 
 func readFormat2(folder string) (found journalfile.Records, damaged bool, _ error) {
 	content, err := os.ReadFile(filepath.Join(folder, journalfile.RecordsFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, false, errUnwritten
+	}
 	if err != nil {
 		return nil, false, err
 	}

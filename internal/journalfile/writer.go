@@ -118,14 +118,15 @@ func (w *Writer) Write(u Update) error {
 	}
 	folder, added := RankFolder(w.folder, w.identity.Rank), fresh.join()
 	path, grownBytes := filepath.Join(folder, RecordsFile), w.fileBytes+len(added)
-	switch {
-	case w.fileBytes == 0:
-		return w.create(folder)
-	case grownBytes > maxFileBytes || jsonfile.CheckSize(path, grownBytes) != nil:
-		return w.compact(path)
-	default:
-		return w.extend(path, added)
+	if w.fileBytes == 0 {
+		if err := w.create(folder); err != nil {
+			return err
+		}
 	}
+	if w.fileBytes == 0 || grownBytes > maxFileBytes || jsonfile.CheckSize(path, grownBytes) != nil {
+		return w.rewrite(path)
+	}
+	return w.extend(path, added)
 }
 
 func (w *Writer) makeRoom() error {
@@ -148,57 +149,43 @@ func (w *Writer) makeRoom() error {
 	return nil
 }
 
-// create gives the rank's folder its name only once it holds a whole journal.
+// create makes the rank's folder and its AboutFile.
+//
+// After a sudden verdict all ranks do this at once, and each call on a new name in the job's
+// folder queues for that folder's lock. So only one such call is made where that is enough.
 func (w *Writer) create(folder string) error {
-	draft := draftOf(folder)
-	if err := os.MkdirAll(draft, 0o777); err != nil {
-		return err
+	if os.Mkdir(folder, 0o777) != nil {
+		if err := os.MkdirAll(folder, 0o777); err != nil {
+			return err
+		}
 	}
-	err := jsonfile.Write(filepath.Join(draft, AboutFile), About{Format, w.identity})
-	if err == nil {
-		err = w.writeLatest(filepath.Join(draft, RecordsFile), false)
-	}
-	return publish(draft, folder, err)
+	return jsonfile.Write(filepath.Join(folder, AboutFile), About{Format, w.identity})
 }
 
-// compact syncs the new file, since the rename could otherwise reach the disk long before
-// the records do, and a loss of power would then leave neither file.
-func (w *Writer) compact(path string) error {
-	draft := draftOf(path)
-	return publish(draft, path, w.writeLatest(draft, true))
-}
-
-func draftOf(path string) string {
-	return filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".new")
-}
-
-// publish renames a draft, or removes it if writing it gave an error.
-func publish(draft, path string, err error) error {
-	if err == nil {
-		err = os.Rename(draft, path)
-	}
-	if err != nil {
-		_ = os.RemoveAll(draft) // The first error names the cause.
-	}
-	return err
-}
-
-// writeLatest makes a file of the latest record of each key.
-func (w *Writer) writeLatest(path string, sync bool) error {
-	records := w.latest.join()
+// rewrite replaces the file, in one step, by one with the latest record of each key.
+func (w *Writer) rewrite(path string) error {
+	records, replacing := w.latest.join(), w.fileBytes > 0
 	w.fileBytes = len(header(0)) + len(records)
 	if err := jsonfile.CheckSize(path, w.fileBytes); err != nil {
 		return err
 	}
-	file, err := os.Create(path)
+	draft, err := os.Create(filepath.Join(filepath.Dir(path), "."+RecordsFile))
 	if err != nil {
 		return err
 	}
-	_, err = file.Write(append(header(w.fileBytes), records...))
-	if err == nil && sync {
-		err = file.Sync()
+	_, err = draft.Write(append(header(w.fileBytes), records...))
+	if err == nil && replacing {
+		// The rename could reach the disk long before the records, and a loss of power would leave neither file.
+		err = draft.Sync()
 	}
-	return cmp.Or(err, file.Close())
+	err = cmp.Or(err, draft.Close())
+	if err == nil {
+		err = os.Rename(draft.Name(), path)
+	}
+	if err != nil {
+		_ = os.Remove(draft.Name()) // The first error names the cause.
+	}
+	return err
 }
 
 // extend opens the file each time, since NFS shows a write to other hosts when its file is closed.

@@ -88,6 +88,11 @@ func (p *policy) forwarded(now time.Time) { p.endBy(now.Add(p.timing.Signal), si
 
 // hear takes the latest report. Call it after each rank that ends, too.
 func (p *policy) hear(now time.Time, report boot.Report) {
+	// On a crowded machine a verdict takes seconds to reach every rank and its journal, so
+	// the time to exit starts again with each rank that has got that far.
+	if report.Exiting > p.report.Exiting && !p.interrupted {
+		p.endAt = time.Time{}
+	}
 	p.report = report
 	if report.Fatal {
 		p.endBy(now.Add(p.timing.Verdict), "the watchdog's verdict")

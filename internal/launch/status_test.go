@@ -149,6 +149,22 @@ func TestCulpritIsSafeWhileOthersRun(t *testing.T) {
 	}
 }
 
+func TestTimeToExitRunsFromTheLastRankThatAVerdictReached(t *testing.T) {
+	p, began := runningPolicy(4)
+	hear := func(after time.Duration, exiting int) {
+		p.hear(began.Add(after), boot.Report{Verdict: true, Fatal: true, Exiting: exiting, Ranks: make([]boot.RankReport, 4)})
+	}
+	hear(0, 1)
+	hear(3*time.Second, 2)
+	hear(4*time.Second, 2)
+	// Once the user has asked for the end, nothing puts it off.
+	p.interrupt(unix.SIGINT)
+	hear(5*time.Second, 3)
+	if got, want := p.deadline().Sub(began), 3*time.Second+p.timing.Verdict; got != want {
+		t.Errorf("the ranks are killed after %v, want %v", got, want)
+	}
+}
+
 func TestStatusIsThatOfSignalOrVerdictWhicheverCameFirst(t *testing.T) {
 	report := boot.Report{Verdict: true, Fatal: true, Ranks: make([]boot.RankReport, 1)}
 	p, now := runningPolicy(1)

@@ -17,6 +17,10 @@ const (
 	// recordTime is how long a warning waits for the journal, so that a job which is
 	// killed as soon as it has warned has left one. A verdict ends that wait.
 	recordTime = 3 * time.Second
+	// A verdict waits for the journal for journalTimePerRank times the job's size, within these
+	// limits. All ranks create their journals in one folder, which takes them one at a time.
+	journalTimePerRank             = 100 * time.Millisecond
+	minJournalTime, maxJournalTime = time.Second, 10 * time.Second
 	// silentTime is when a rank's silence becomes worth recording.
 	silentTime = 2 * tickInterval
 )
@@ -116,6 +120,25 @@ func (m *Monitor) recordVerdict(v *verdict, aftermath bool) <-chan struct{} {
 		v.Report.Journal, v.Report.Inspect = folder, reportCommand(folder)
 	}
 	return m.config.Recorder.Rule(v.ID.Reporter, v.Report, m.court.ending)
+}
+
+// awaitJournal returns a channel that is closed once a verdict has been written, or the disk has
+// had its time. The verdict takes effect only then, since an application may exit on its first
+// error. Verdicts can recur in a job that goes on, so there only the first gets the full time.
+func (m *Monitor) awaitJournal(written <-chan struct{}) <-chan struct{} {
+	limit := speechTime
+	if m.court.ending || len(m.court.known) == 1 {
+		limit = min(max(time.Duration(m.ranks)*journalTimePerRank, minJournalTime), maxJournalTime)
+	}
+	over := make(chan struct{})
+	m.spawn(func() {
+		defer close(over)
+		select {
+		case <-written:
+		case <-time.After(limit):
+		}
+	})
+	return over
 }
 
 // Unrecorded says why this rank's journal cannot be written. The lowest rank that seems

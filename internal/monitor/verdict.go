@@ -11,7 +11,7 @@ import (
 
 const (
 	// speechTime is how long a verdict waits for its report to be written and
-	// passed on. Then it takes effect regardless.
+	// passed on. awaitJournal says how long it waits for the journal.
 	speechTime = 300 * time.Millisecond
 	// heraldTime is how long the application's callback waits, or is waited for.
 	heraldTime = time.Second
@@ -76,7 +76,8 @@ func (m *Monitor) onVerdict(v *verdict, from *line) {
 			}
 		})
 	}
-	switch await(m.recordVerdict(v, aftermath), nil); {
+	recorded := m.awaitJournal(m.recordVerdict(v, aftermath))
+	switch {
 	case aftermath:
 		await(m.say("sluice: rank %d: %v, in the wake of an earlier verdict\n", m.rank, &watchdog.Error{Report: report}), nil)
 	case v.ID.Reporter == m.rank:
@@ -92,7 +93,7 @@ func (m *Monitor) onVerdict(v *verdict, from *line) {
 		await(l.outbox.flushed(), l.done)
 	}
 	ruled := make(chan struct{})
-	m.tell(report, ruled)
+	m.tell(report, recorded, ruled)
 	c.unenforced++
 	m.spawn(func() {
 		defer m.post(func() { c.unenforced-- })
@@ -102,17 +103,19 @@ func (m *Monitor) onVerdict(v *verdict, from *line) {
 		for _, wait := range waits {
 			wait(expired)
 		}
+		<-recorded
 		m.enforce(report)
 	})
 }
 
 // tell gives the application a report once its verdict has taken effect, or has had
-// time to.
-func (m *Monitor) tell(report *watchdog.Report, ruled <-chan struct{}) {
+// time to. The application may exit on it, so the journal comes first.
+func (m *Monitor) tell(report *watchdog.Report, recorded, ruled <-chan struct{}) {
 	if m.config.Tell == nil {
 		return
 	}
 	m.herald.add(func() {
+		<-recorded
 		select {
 		case <-ruled:
 		case <-time.After(heraldTime):
