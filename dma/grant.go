@@ -28,7 +28,7 @@ type grant struct {
 	engine *Engine
 	handle mem.Handle
 	ref    mem.Ref
-	to     *exposure
+	to     exposureUse
 	// sent is set once the peer has the key.
 	sent bool
 	// touching is set while its attached memory is being touched (touch.go). An end that comes
@@ -69,7 +69,7 @@ func (e *Engine) onReserve(from *link.Peer, size int64, head []byte) (link.Sink,
 }
 
 func (g *grant) expose(dst *end) {
-	g.to = g.engine.expose(dst, g.ref.Bytes, g)
+	g.engine.expose(&g.to, dst, g.ref.Bytes, g)
 	if g.to.settled() {
 		g.exposed()
 	}
@@ -87,7 +87,7 @@ func (e *Engine) refuseGrant(from *link.Peer, s *sink) *fault.Error {
 	default:
 		return nil
 	}
-	return e.unshared(err)
+	return e.neverShared(err)
 }
 
 // exposed implements exposer.
@@ -119,8 +119,8 @@ func (g *grant) end(err *fault.Error) {
 	}
 	e := g.engine
 	delete(e.writing.grants, g.grantKey)
-	if g.to != nil {
-		e.unexpose(g.to, g)
+	if g.to.exposure != nil {
+		e.unexpose(&g.to)
 	}
 	var written *gpu.Device
 	if g.sent {

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/gpu"
+	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/fifo"
 	"github.com/sluice/sluice/internal/transport"
 	"github.com/sluice/sluice/internal/wire"
@@ -21,13 +22,14 @@ type Network struct {
 // writing is the state of remote writes. The node's lock guards it.
 type writing struct {
 	Network
-	// refused holds the pairs for which a write has not been possible.
-	refused map[memoryPair]bool
-	// told holds whether that has been said, by whether a GPU was involved.
-	told    map[bool]bool
-	writers map[int]*writer
-	spare   fifo.FreeList[write]
-	puts    fifo.FreeList[put]
+	// impossible holds the pairs that can never have remote writes, and refusals the memory
+	// that cannot have them now.
+	impossible map[memoryPair]bool
+	refusals   refusals
+	told       map[writeNotice]bool
+	writers    map[int]*writer
+	spare      fifo.FreeList[write]
+	puts       fifo.FreeList[put]
 
 	grants      map[grantKey]*grant
 	spareGrants fifo.FreeList[grant]
@@ -36,26 +38,75 @@ type writing struct {
 
 func (e *Engine) startWriting(network Network) {
 	e.writing = writing{
-		Network: network, refused: map[memoryPair]bool{}, told: map[bool]bool{}, writers: map[int]*writer{}, grants: map[grantKey]*grant{},
-		exposures: exposures{known: map[exposureKey]*exposure{}, trials: map[*gpu.Device]func() error{}},
+		Network: network, impossible: map[memoryPair]bool{}, refusals: refusals{}, told: map[writeNotice]bool{},
+		writers: map[int]*writer{}, grants: map[grantKey]*grant{},
+		exposures: exposures{known: map[memoryRange]*exposure{}, trials: map[*gpu.Device]func() *fault.Error{}},
 	}
 	e.node.HandleItems(wire.Reserve, e.onReserve)
 	e.node.Handle(wire.Grant, e.onGrant)
 	e.node.Handle(wire.Written, e.onWritten)
 }
 
-func (c *copyOp) refuseWrites(reason error) {
-	e := c.engine
-	s, onGPU := &e.writing, c.involvesGPU()
-	// For the host's memory, a link that has no remote writes at all has lost nothing.
-	if s.refused[c.memoryPair()] = true; s.told[onGPU] || !onGPU && e.node.Peer(c.dst.rank()).CanPut(false) != nil {
+// writeIsRefused reports whether an earlier refusal stands for the copy, whose source is pinned.
+func (c *copyOp) writeIsRefused() bool {
+	s := &c.engine.writing
+	if s.impossible[c.memoryPair()] {
+		return true
+	}
+	if len(s.refusals) == 0 {
+		return false
+	}
+	_, err := c.engine.chooseRange(&c.src, c.from.Bytes)
+	if err == nil {
+		// It is for the destination to refuse a whole memory, since only it knows what is registered there.
+		dst := rangeOf(&c.dst)
+		err = s.refusals.standing(dst, dst.allocation())
+	}
+	if err != nil {
+		c.noteNoWrites(err)
+	}
+	return err != nil
+}
+
+// refuseWrites takes the reason why a write was not possible, and the error of the source's
+// own exposure if that has failed.
+func (c *copyOp) refuseWrites(reason, ownErr *fault.Error) {
+	s := &c.engine.writing
+	switch {
+	case reason.Code == fault.NeverShared:
+		s.impossible[c.memoryPair()] = true
+	case ownErr == nil:
+		dst := rangeOf(&c.dst)
+		s.refusals.failed(reason, dst, dst.allocation())
+	case ownErr.Code == fault.Handle:
 		return
 	}
-	if s.told[onGPU] = true; onGPU {
-		e.gpuLog.Warn("the network cannot be handed GPU memory, so such copies are staged through the host; -gex:bindcuda 0 does that silently", "reason", reason)
-	} else {
-		e.dmaLog.Warn("large copies go as messages and not as remote writes, which is slower", "reason", reason)
+	c.noteNoWrites(reason)
+}
+
+// A writeNotice is a kind of fallback from remote writes. A rank reports each kind once.
+type writeNotice struct{ onGPU, forGood bool }
+
+var writeNotices = map[writeNotice]string{
+	{onGPU: false, forGood: true}:  "large copies go as messages and not as remote writes, which is slower",
+	{onGPU: false, forGood: false}: "copies go as messages and not as remote writes, which is slower, while their memory cannot be registered",
+	{onGPU: true, forGood: true}:   "the network cannot be handed GPU memory, so such copies are staged through the host; -gex:bindcuda 0 does that silently",
+	{onGPU: true, forGood: false}:  "copies of GPU memory are staged through the host, which is slower, while their memory cannot be registered",
+}
+
+func (c *copyOp) noteNoWrites(reason *fault.Error) {
+	e := c.engine
+	notice := writeNotice{onGPU: c.involvesGPU(), forGood: reason.Code == fault.NeverShared}
+	// For the host's memory, a link that has no remote writes at all has lost nothing.
+	if e.writing.told[notice] || !notice.onGPU && e.node.Peer(c.dst.rank()).CanPut(false) != nil {
+		return
 	}
+	e.writing.told[notice] = true
+	log := e.dmaLog
+	if notice.onGPU {
+		log = e.gpuLog
+	}
+	log.Warn(writeNotices[notice], "reason", reason)
 }
 
 // closeWriting lets go of all that remote writes hold, and reports whether that was done in

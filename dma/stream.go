@@ -31,11 +31,16 @@ func (e *Engine) unshared(reason error) *fault.Error {
 	return fault.New(fault.Unshared, "rank %d: %w", e.rank, reason)
 }
 
+// neverShared is unshared for a cause that holds for all later copies between two memories.
+func (e *Engine) neverShared(reason error) *fault.Error {
+	return fault.New(fault.NeverShared, "rank %d: %w", e.rank, reason)
+}
+
 // finishOrStream ends an offer or a remote write. If that was not possible, it tells
 // refuse and sends the bytes after all.
 func (c *copyOp) finishOrStream(err *fault.Error, refuse func(*copyOp, error)) {
 	switch {
-	case err == nil || err.Code != fault.Unshared || c.item.InDoubt:
+	case err == nil || err.Code != fault.Unshared && err.Code != fault.NeverShared || c.item.InDoubt:
 		c.finishItem(err)
 	case c.err != nil:
 		c.finish(c.err)

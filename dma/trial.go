@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/sluice/sluice/gpu"
+	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/memfd"
 	"github.com/sluice/sluice/internal/transport"
 )
@@ -21,16 +22,27 @@ func deviceMemory(device *gpu.Device, p gpu.Pointer, bytes int64) transport.Memo
 	}}
 }
 
-// trialOf returns a function that waits for the result of a GPU's one trial.
-func (e *Engine) trialOf(device *gpu.Device) func() error {
+var errNoRoomForTrial = errors.New("there is no memory for a trial copy")
+
+// trialOf returns a function that waits for the result of a GPU's trial. The result holds
+// for good, unless memory was short.
+func (e *Engine) trialOf(device *gpu.Device) func() *fault.Error {
 	trials := e.writing.exposures.trials
 	if trials[device] == nil {
-		trials[device] = sync.OnceValue(func() error {
+		trials[device] = sync.OnceValue(func() *fault.Error {
 			// The network's library may call the driver too.
-			if err := device.Relaxed(func() error { return try(e.writing.Registrar, device) }); err != nil {
-				return fmt.Errorf("gpu%d: %w", device.Ordinal(), err)
+			err := device.Relaxed(func() error { return try(e.writing.Registrar, device) })
+			if err == nil {
+				return nil
 			}
-			return nil
+			err = fmt.Errorf("gpu%d: %w", device.Ordinal(), err)
+			if !errors.Is(err, errNoRoomForTrial) && !errors.Is(err, transport.ErrNotLocked) {
+				return e.neverShared(err)
+			}
+			e.node.Lock()
+			defer e.node.Unlock()
+			delete(trials, device)
+			return e.unshared(err)
 		})
 	}
 	return trials[device]
@@ -40,12 +52,12 @@ func try(network transport.Registrar, device *gpu.Device) error {
 	const size = minWriteBytes
 	host, err := memfd.Private(3 * size)
 	if err != nil {
-		return err
+		return fmt.Errorf("%w: %w", errNoRoomForTrial, err)
 	}
 	block, err := device.Alloc(size)
 	if err != nil {
 		memfd.Unmap(host)
-		return err
+		return fmt.Errorf("%w: %w", errNoRoomForTrial, err)
 	}
 	defer device.Free(block, nil)
 	sent, returned, seen := host[:size], host[size:][:size], host[2*size:]

@@ -39,7 +39,7 @@ type writer struct {
 type write struct {
 	copy   *copyOp
 	writer *writer
-	from   *exposure
+	from   exposureUse
 	// key is that of the destination's allocation from keyOffset on. It is set, with the
 	// item's number, by the Grant.
 	key       []byte
@@ -65,7 +65,7 @@ func (c *copyOp) involvesGPU() bool { return !c.src.onHost() || !c.dst.onHost() 
 func (c *copyOp) write() bool {
 	s := &c.engine.writing
 	if c.bytes < minWriteBytes || s.Registrar == nil || c.kernel != 0 || min(c.src.layout.Run, c.dst.layout.Run) < minPutBytes ||
-		c.involvesGPU() && !s.BindCUDA || !s.Reaches(c.dst.rank()) || s.refused[c.memoryPair()] {
+		c.involvesGPU() && !s.BindCUDA || !s.Reaches(c.dst.rank()) || c.writeIsRefused() {
 		return false
 	}
 	if c.from.Borrowed() {
@@ -84,7 +84,8 @@ func (c *copyOp) reserve() {
 	}
 	w := s.spare.Get()
 	*w = write{copy: c, writer: s.writers[peer.Rank()], key: w.key[:0]}
-	if w.from = e.expose(&c.src, c.from.Bytes, w); c.involvesGPU() {
+	e.expose(&w.from, &c.src, c.from.Bytes, w)
+	if c.involvesGPU() {
 		peer.CountGPUPuts(1)
 	}
 	c.Entry.Unwritten.Store(c.bytes)
@@ -104,7 +105,7 @@ func (e *Engine) onGrant(from *link.Peer, body []byte) error {
 		return wire.ErrMalformed
 	}
 	if err := from.CanPut(w.copy.involvesGPU()); err != nil {
-		from.Withdraw(it, e.unshared(err))
+		from.Withdraw(it, e.neverShared(err))
 	}
 	w.key, w.keyOffset, w.item, w.granted, w.queued = append(w.key, key...), keyOffset, number, true, true
 	w.writer.queue.Push(w)
@@ -120,7 +121,7 @@ func (r *writer) proceed() {
 		w := r.queue.At(0)
 		c := w.copy
 		if w.from.err != nil && !w.ended {
-			r.peer.Withdraw(&c.item, w.from.err)
+			r.peer.Withdraw(&c.item, w.sourceRefusal())
 		}
 		switch {
 		case w.next == c.bytes || w.ended || c.item.Withdrawn():
@@ -132,6 +133,15 @@ func (r *writer) proceed() {
 			w.putNext()
 		}
 	}
+}
+
+// sourceRefusal returns why the source has no registration. One that is being detached or
+// freed cannot be pinned again, but the copy still has it, and may stream it.
+func (w *write) sourceRefusal() *fault.Error {
+	if w.from.err.Code == fault.Handle {
+		return w.copy.engine.unshared(w.from.err)
+	}
+	return w.from.err
 }
 
 func (w *write) putNext() {
@@ -192,15 +202,19 @@ func (w *write) Finished(err *fault.Error) {
 }
 
 func (w *write) finish() {
-	c, err := w.copy, w.err
+	c, err, ownErr := w.copy, w.err, w.from.err
 	e := c.engine
-	e.unexpose(w.from, w)
+	e.unexpose(&w.from)
 	c.Entry.Unwritten.Store(0)
 	if c.path = (Path{pathPut}); c.involvesGPU() {
 		c.path = Path{pathGPUDirect}
 		w.writer.peer.CountGPUPuts(-1)
 	}
-	c.item.Source, w.copy, w.from = nil, nil, nil
+	c.item.Source, w.copy = nil, nil
 	e.writing.spare.Put(w)
-	c.finishOrStream(err, (*copyOp).refuseWrites)
+	if err == nil {
+		dst := rangeOf(&c.dst)
+		e.writing.refusals.succeeded(dst, dst.allocation())
+	}
+	c.finishOrStream(err, func(*copyOp, error) { c.refuseWrites(err, ownErr) })
 }

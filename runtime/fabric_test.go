@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"unsafe"
 
 	"github.com/sluice/sluice/internal/gputest"
 	"github.com/sluice/sluice/internal/transport"
@@ -25,9 +26,16 @@ type fabric struct {
 	held       bool
 	travelling []fabricPut
 	revoked    map[[2]int]bool // By source and destination.
-	// refuses is the rank that can register nothing, plus one. spoils damages what a GPU gets.
-	refuses int
-	spoils  bool
+	// lockable has the bytes that a rank may have registered at once, if there is a limit.
+	lockable map[int]int64
+	// No range can be registered that overlaps one of unlockable, as if that were read-only.
+	unlockable [][]byte
+	// failures counts the registrations that have failed, and offers, by destination, the
+	// writes that a rank has been asked to grant.
+	failures int
+	offers   map[int]int
+	// spoils damages what a GPU gets.
+	spoils bool
 }
 
 type fabricPut struct {
@@ -57,7 +65,7 @@ type fabricMemory struct {
 }
 
 func newFabric() *fabric {
-	return &fabric{registered: map[string]*fabricMemory{}, revoked: map[[2]int]bool{}}
+	return &fabric{registered: map[string]*fabricMemory{}, revoked: map[[2]int]bool{}, lockable: map[int]int64{}, offers: map[int]int{}}
 }
 
 // join is for spec.adjust.
@@ -148,8 +156,8 @@ func (e *fabricEnd) Register(memory transport.Memory) (r transport.Registration,
 		}
 	}
 	e.with(func() {
-		if e.refuses == e.rank+1 {
-			err = errors.New("no locked memory")
+		err = e.lock(memory)
+		if err != nil {
 			return
 		}
 		e.registrations++
@@ -159,9 +167,33 @@ func (e *fabricEnd) Register(memory transport.Memory) (r transport.Registration,
 	return r, err
 }
 
-func (e *fabricEnd) Try(dst, src transport.Memory) error {
-	e.with(func() { e.move(fabricMemory{Memory: dst, end: e}, fabricMemory{Memory: src, end: e}) })
+// lock says why memory cannot be registered. As with UCX, all causes give one error.
+func (e *fabricEnd) lock(memory transport.Memory) error {
+	locked := memory.Bytes()
+	for m := range maps.Values(e.registered) {
+		if m.end == e {
+			locked += m.Bytes()
+		}
+	}
+	overlaps := func(other []byte) bool {
+		a, b := uintptr(unsafe.Pointer(unsafe.SliceData(memory.Host))), uintptr(unsafe.Pointer(&other[0]))
+		return a < b+uintptr(len(other)) && b < a+uintptr(len(memory.Host))
+	}
+	if limit, limited := e.lockable[e.rank]; limited && locked > limit || slices.ContainsFunc(e.unlockable, overlaps) {
+		e.failures++
+		return transport.ErrNotLocked
+	}
 	return nil
+}
+
+func (e *fabricEnd) Try(dst, src transport.Memory) (err error) {
+	e.with(func() {
+		err = e.lock(dst)
+		if err == nil {
+			e.move(fabricMemory{Memory: dst, end: e}, fabricMemory{Memory: src, end: e})
+		}
+	})
+	return err
 }
 
 func (m *fabricMemory) Key() []byte { return []byte(m.key) }
@@ -176,7 +208,11 @@ func (c *fabricConn) Put(key []byte, offset int64, _ transport.Registration, src
 	})
 }
 
-func (*fabricConn) CanPut(bool) error { return nil }
+// CanPut is what a destination asks first about a write.
+func (c *fabricConn) CanPut(bool) error {
+	c.end.with(func() { c.end.offers[c.end.rank]++ })
+	return nil
+}
 
 func (c *fabricConn) Revoke() {
 	c.end.with(func() { c.end.revoked[[2]int{c.peer, c.end.rank}] = true })

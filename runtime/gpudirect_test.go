@@ -3,6 +3,7 @@ package runtime
 import (
 	"testing"
 
+	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -65,8 +66,28 @@ func TestGPUMemoryIsStagedUnlessBothEndsAgree(t *testing.T) {
 			j.copyBy("staged-ucx", 0, dst, src)
 			j.want(dst, noise(1, size))
 		}
+		if f.offers[1] != 1 {
+			t.Errorf("a refusal that cannot pass was met %d times", f.offers[1])
+		}
 		j.endsWithOneNotice("staged through the host", reason)
 	}
+}
+
+func TestTrialThatLackedMemoryIsRepeated(t *testing.T) {
+	t.Parallel()
+	const size = 1 << 20
+	j, f := gpuFabricJob(t, "", nil)
+	f.with(func() { f.lockable[1] = 0 })
+	rt, dst, src := j.ranks[0], j.onGPU(1, size), j.filled(0, 1, size)
+	j.copyBy("staged-ucx", 0, dst, src)
+	f.with(func() { delete(f.lockable, 1) })
+	eventually(t, "a direct copy", func() bool {
+		var took dma.Path
+		check(t, rt.Wait(bg, rt.Copy(bg, dst, src, RecordPath(&took))))
+		return took.String() == "gpudirect"
+	})
+	j.want(dst, noise(1, size))
+	j.endsWithOneNotice("staged through the host", "cannot be locked")
 }
 
 func TestLinkThatFailsUnderGPUDirectAdvisesStaging(t *testing.T) {

@@ -3,7 +3,6 @@ package runtime
 import (
 	"context"
 	"errors"
-	"fmt"
 	"runtime"
 	"slices"
 	"strings"
@@ -92,20 +91,6 @@ func TestRegistrationsAreKeptAndBounded(t *testing.T) {
 	})
 }
 
-func TestMemoryThatCannotBeRegisteredIsStreamed(t *testing.T) {
-	for rank := range 2 {
-		overFabric(t, "", nil, func(_ *testing.T, j *job, f *fabric) {
-			f.with(func() { f.refuses = rank + 1 })
-			for _, requester := range []int{1, 0, 2} {
-				dst := j.zeros(1, writeBytes)
-				j.copyBy("ucx", requester, dst, j.filled(0, 1, writeBytes))
-				j.want(dst, noise(1, writeBytes))
-			}
-			j.endsWithOneNotice("not as remote writes", fmt.Sprintf("rank %d: no locked memory", rank))
-		})
-	}
-}
-
 func (j *job) endsWithOneNotice(phrases ...string) {
 	j.t.Helper()
 	check(j.t, errors.Join(j.close()...))
@@ -190,8 +175,10 @@ func TestMemoryOutlastsThePutsToIt(t *testing.T) {
 		allocated := j.zeros(1, writeBytes)
 		e = heldWrite(j, f, 0, allocated)
 		check(t, owner.Free(allocated))
+		next := j.zeros(1, writeBytes)
 		f.hold(false)
 		wantError(t, j.ranks[0].Wait(bg, e), ErrHandle, "freed")
+		j.want(next, make([]byte, writeBytes))
 	})
 }
 

@@ -31,6 +31,8 @@ const (
 	Limit     Code = 13
 	// Unshared tells a source to send its bytes after all. No application sees it.
 	Unshared Code = 14
+	// NeverShared is Unshared for a cause that will not pass.
+	NeverShared Code = 15
 )
 
 var codeNames = map[Code]string{
