@@ -18,6 +18,7 @@ import (
 	"cmp"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 
 	"github.com/sluice/sluice/internal/wiring"
@@ -33,6 +34,7 @@ var processSalt = rand.Uint64()
 type Driver struct {
 	cuda    cuda
 	count   int
+	uuids   []string
 	sensors Sensors
 }
 
@@ -57,11 +59,20 @@ func Open(_ wiring.Token, library string, sensors Sensors) (*Driver, error) {
 	if sensors == nil {
 		sensors = openNVML
 	}
-	return &Driver{cuda: cu, count: count, sensors: sensors}, nil
+	uuids := make([]string, count)
+	for ordinal := range uuids {
+		// A GPU that cannot be described gives its error when it is used.
+		info, _ := cu.describe(ordinal)
+		uuids[ordinal] = cmp.Or(info.uuid, fmt.Sprint("unknown-", ordinal))
+	}
+	return &Driver{cuda: cu, count: count, uuids: uuids, sensors: sensors}, nil
 }
 
 // Count returns the number of GPUs that this process can see: at least one.
 func (d *Driver) Count() int { return d.count }
+
+// UUIDs identifies the GPUs, by ordinal. Unlike ordinals, they are the same in all processes.
+func (d *Driver) UUIDs() []string { return slices.Clone(d.uuids) }
 
 // An Info describes a GPU.
 type Info struct {

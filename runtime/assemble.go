@@ -47,17 +47,14 @@ func (b *builder) assemble(everyone roster) {
 		identity.Key = secure.NewKey(rt.job.Secret)
 	}
 	book := ledger.New(rt.Rank(), rt.Size())
-	index, neighbours := everyone.onMachine()
+	index := everyone.localRank()
 	share := everyone.coreShare(everyone.own)
 	// Ranks that share a process cannot hand each other a core by yielding their threads.
 	crowded := share.oversubscribed()
 	if crowded && (!env.ownsProcess || share.ranks > mostRanksPerCore*share.cores) {
 		env.spin = 0
 	}
-	var gpus []int
-	if b.driver != nil {
-		gpus = shareGPUs(s, b.driver.Count(), index, neighbours)
-	}
+	gpus := everyone.divideGPUs()[rt.Rank()]
 	netLog := rt.logs.Logger(logging.Net)
 	everyone.noteContainers(netLog)
 	var unmappable sync.Once

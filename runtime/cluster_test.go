@@ -188,7 +188,7 @@ func TestRankPrefersTheAddressNearestItsGPU(t *testing.T) {
 	r := roster{cards: make([]card, 4)}
 	for rank := range r.cards {
 		c := &r.cards[rank]
-		c.situation = situation{hosts: "10.0.0.1,10.0.0.11,fd00::1", nearest: []uint8{1, 0, 2}, gpus: -1}
+		c.situation = situation{hosts: "10.0.0.1,10.0.0.11,fd00::1", nearest: []uint8{1, 0, 2}, gpuRequest: sees("abc")}
 		c.addrs[transport.TCP], c.monitor.Addr = listed, listed
 	}
 	// The last rank has another machine, and chooses its GPU.

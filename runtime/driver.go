@@ -50,20 +50,3 @@ func openDriver(ctx context.Context, env *environment, s *flags.Settings) (drive
 	}
 	return driver, absent, err
 }
-
-// shareGPUs returns the GPUs of one among the ranks of a machine. By default they
-// divide its GPUs evenly, and share them only if there are too few.
-func shareGPUs(s *flags.Settings, available, index, ranks int) []int {
-	if s.GPUIDs != nil {
-		return s.GPUIDs
-	}
-	count := s.GPUs
-	if count < 0 {
-		count = max(available/ranks, 1)
-	}
-	ordinals := make([]int, count)
-	for i := range ordinals {
-		ordinals[i] = (index*count + i) % available
-	}
-	return ordinals
-}

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/internal/flags"
 	"github.com/sluice/sluice/internal/gputest"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -20,13 +19,17 @@ func gpuJob(t *testing.T, ranks int, args string) (*job, []*gputest.Control) {
 	return gpuJobOf(t, spec{ranks: ranks, nodes: ranks, args: args})
 }
 
-// gpuJobOf gives each rank of any job a driver of its own, as a process has.
-func gpuJobOf(t *testing.T, s spec) (*job, []*gputest.Control) {
+// gpuJobOf gives each rank of any job a driver of its own, as a process has. visible may
+// say which of the machine's GPUs each rank sees.
+func gpuJobOf(t *testing.T, s spec, visible ...[]int) (*job, []*gputest.Control) {
 	t.Helper()
 	libraries, controls, adjust := make([]string, s.ranks), make([]*gputest.Control, s.ranks), s.adjust
 	for rank := range libraries {
 		libraries[rank] = gputest.Library(t)
 		controls[rank] = gputest.Attach(t, libraries[rank])
+		if visible != nil {
+			controls[rank].Show(visible[rank]...)
+		}
 	}
 	s.adjust = func(rank int, env *environment) {
 		if env.cuda = libraries[rank]; adjust != nil {
@@ -179,19 +182,5 @@ func TestAskingForAnAbsentGPU(t *testing.T) {
 	memories, why := newJob(t, spec{ranks: 1}).ranks[0].GPUMemories()
 	if len(memories) != 0 || !errors.Is(why, ErrGPU) {
 		t.Errorf("without a driver: %v, %v", memories, why)
-	}
-}
-
-func TestRanksShareOutTheGPUs(t *testing.T) {
-	for want, c := range map[string]struct{ asked, available, ranks int }{
-		"[[0 1] [2 3]]": {-1, 5, 2}, "[[0] [1] [0]]": {-1, 2, 3}, "[[0] [1]]": {1, 8, 2}, "[[0 1] [2 0]]": {2, 3, 2},
-	} {
-		var got [][]int
-		for index := range c.ranks {
-			got = append(got, shareGPUs(&flags.Settings{GPUs: c.asked}, c.available, index, c.ranks))
-		}
-		if fmt.Sprint(got) != want {
-			t.Errorf("%+v: got %v, want %s", c, got, want)
-		}
 	}
 }

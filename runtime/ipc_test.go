@@ -153,9 +153,9 @@ func TestGPUsAreSharedOutByLocalRank(t *testing.T) {
 
 func TestLocalRankCountsOnlyTheRanksOfOneMachine(t *testing.T) {
 	cards := []card{{machine: "a"}, {machine: "b"}, {machine: "a"}, {machine: "b"}, {machine: "b"}}
-	for rank, want := range [][2]int{{0, 2}, {0, 3}, {1, 2}, {1, 3}, {2, 3}} {
-		if index, count := (roster{cards: cards, own: &cards[rank]}).onMachine(); [2]int{index, count} != want {
-			t.Errorf("rank %d is number %d of %d, want %v", rank, index, count, want)
+	for rank, want := range []int{0, 0, 1, 1, 2} {
+		if index := (roster{cards: cards, own: &cards[rank]}).localRank(); index != want {
+			t.Errorf("rank %d is number %d, want %d", rank, index, want)
 		}
 	}
 }

@@ -124,18 +124,14 @@ func (r roster) near(rank int) bool {
 	return r.own.mappable && far.mappable && r.own.sharesHost(far)
 }
 
-// onMachine returns this rank's place among those that share its GPUs, and their number.
-func (r roster) onMachine() (index, count int) {
-	for rank := range r.cards {
-		c := &r.cards[rank]
-		if c == r.own {
-			index = count
-		}
-		if c.machine == r.own.machine {
-			count++
+// localRank counts the lower ranks on this rank's machine.
+func (r roster) localRank() (index int) {
+	for rank := 0; &r.cards[rank] != r.own; rank++ {
+		if r.cards[rank].machine == r.own.machine {
+			index++
 		}
 	}
-	return index, count
+	return index
 }
 
 // crowd reports whether some ranks queue for the cores of one machine, and have rings to each

@@ -24,11 +24,9 @@ type situation struct {
 	// container tells apart ranks of one machine that cannot share everything.
 	container container
 
-	// nearest is, for each GPU that the rank sees, an index into hosts. Which of them it
-	// uses follows from gpus, gpuIDs and who else is on its machine.
+	// nearest is, for each GPU that the rank sees, an index into hosts.
 	nearest []uint8
-	gpus    int
-	gpuIDs  []int
+	gpuRequest
 }
 
 // A container names a process's namespaces. Rings are offered on a socket of the first,
@@ -59,7 +57,10 @@ func chooseAddresses(spread bool, patterns []string) (machine nic.Machine, chose
 
 func situate(env *environment, s *flags.Settings, driver *gpu.Driver) (situation, error) {
 	machine, chosen, err := chooseAddresses(env.job.Spread, s.Interfaces)
-	own := situation{hosts: nic.Hosts(chosen), tls: s.TLS, container: env.container, gpus: s.GPUs, gpuIDs: s.GPUIDs}
+	own := situation{hosts: nic.Hosts(chosen), tls: s.TLS, container: env.container}
+	if driver != nil {
+		own.gpuRequest = requestGPUs(s, driver)
+	}
 	if driver != nil && len(chosen) > 1 {
 		for _, p := range machine.Pair(driver.Addresses(wiring.Token{}), chosen) {
 			own.nearest = append(own.nearest, uint8(slices.IndexFunc(chosen, func(a nic.Address) bool { return a.IP == p.IP })))
@@ -70,18 +71,12 @@ func situate(env *environment, s *flags.Settings, driver *gpu.Driver) (situation
 
 // preferNearest puts first, in every rank's addresses, the one nearest its first GPU.
 func (r roster) preferNearest() {
-	count, seen := map[string]int{}, map[string]int{}
-	for i := range r.cards {
-		count[r.cards[i].machine]++
-	}
-	for i := range r.cards {
-		c := &r.cards[i]
-		index := seen[c.machine]
-		if seen[c.machine]++; len(c.nearest) == 0 {
+	for rank, ordinals := range r.divideGPUs() {
+		c := &r.cards[rank]
+		if len(c.nearest) == 0 {
 			continue
 		}
-		first := shareGPUs(&flags.Settings{GPUs: c.gpus, GPUIDs: c.gpuIDs}, len(c.nearest), index, count[c.machine])[0]
-		host := strings.Split(c.hosts, ",")[c.nearest[first]]
+		host := strings.Split(c.hosts, ",")[c.nearest[ordinals[0]]]
 		c.addrs[transport.TCP], c.monitor.Addr = transport.Prefer(c.addrs[transport.TCP], host), transport.Prefer(c.monitor.Addr, host)
 	}
 }
