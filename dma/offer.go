@@ -18,7 +18,8 @@ import (
 //  2. The destination opens the allocation, or has it open from before, and its GPU
 //     fetches them (pull.go). So only a memory's owner ever writes it.
 //  3. It acknowledges the item as it would any other. If it cannot open the
-//     allocation it says so, and the source sends the bytes after all.
+//     allocation it says so, and the source sends the bytes after all. A later copy
+//     tries again (ipcfallback.go).
 //  4. Before the source frees the allocation, it has the destination close it.
 
 // sharing is the state of that. The node's lock guards all but calls.
@@ -26,28 +27,38 @@ type sharing struct {
 	near func(rank int) bool
 	// audiences holds who may have each of our allocations open, by serial number.
 	audiences map[uint64]*audience
-	// refused holds the pairs for which a destination could not open one.
-	refused map[memoryPair]bool
-	told    bool
+	// refusals holds the pairs whose destination has failed to open the last one that it tried.
+	refusals map[memoryPair]*pairRefusals
+	// told holds the causes of staging that have been reported.
+	told map[ipcCause]bool
 
 	imports map[importKey]*imported
 	spare   fifo.FreeList[pull]
 	// closed is set while imports are being closed, and is closed after them.
 	closed chan struct{}
-	// calls counts the goroutines that open and close imports.
+	// calls counts the goroutines that export allocations, and open and close imports.
 	calls sync.WaitGroup
 }
 
 type memoryPair struct{ src, dstRank, dst int32 }
 
 type audience struct {
-	ranks []int
+	// export has no handle while exportRetry is failing. exporting is set during an attempt.
+	export      gpu.Export
+	exportRetry retry
+	exporting   bool
+	// readers are the GPUs that it was offered to, and ranks their owners.
+	readers []reader
+	ranks   []int
 	// gone is set once they have been asked to close it, and is closed when all have.
 	gone chan struct{}
 }
 
 func newSharing(near func(rank int) bool) sharing {
-	return sharing{near: near, audiences: map[uint64]*audience{}, refused: map[memoryPair]bool{}, imports: map[importKey]*imported{}}
+	return sharing{
+		near: near, audiences: map[uint64]*audience{}, refusals: map[memoryPair]*pairRefusals{}, told: map[ipcCause]bool{},
+		imports: map[importKey]*imported{},
+	}
 }
 
 func (c *copyOp) memoryPair() memoryPair {
@@ -57,23 +68,17 @@ func (c *copyOp) memoryPair() memoryPair {
 // offer sends an Offer of a source that is pinned, if it can.
 func (c *copyOp) offer() bool {
 	e, s := c.engine, &c.engine.sharing
-	if c.src.onHost() || c.dst.onHost() || c.kernel != 0 || c.bytes == 0 || !s.near(c.dst.rank()) || s.refused[c.memoryPair()] {
+	if c.src.onHost() || c.dst.onHost() || c.kernel != 0 || c.bytes == 0 || !s.near(c.dst.rank()) {
 		return false
 	}
-	export, err := c.from.Export()
-	if err != nil {
-		e.noteStaging(err)
+	a := c.audience()
+	if !c.hasHandle(a) || !s.mayOffer(a, c.memoryPair()) {
 		return false
-	}
-	a := s.audiences[export.Serial]
-	if a == nil {
-		a = new(audience)
-		s.audiences[export.Serial] = a
 	}
 	if !slices.Contains(a.ranks, c.dst.rank()) {
 		a.ranks = append(a.ranks, c.dst.rank())
 	}
-	within := c.src.layout
+	export, within := &a.export, c.src.layout
 	within.Offset += int64(c.from.Pointer() - export.Base)
 	c.offered = append(within.Append(c.offered[:0]).Uint64(export.Process).Uint64(export.Serial).Uint64(uint64(export.Base)).Int64(export.Bytes), export.Handle[:]...)
 	it := &c.item
@@ -82,11 +87,20 @@ func (c *copyOp) offer() bool {
 	return true
 }
 
-func (e *Engine) noteStaging(reason error) {
-	if !e.sharing.told {
-		e.sharing.told = true
-		e.gpuLog.Warn("CUDA IPC was refused, so such copies are staged through the host, which is slower", "reason", reason)
+// audience returns that of the source's allocation, which must be pinned.
+func (c *copyOp) audience() *audience {
+	s := &c.engine.sharing
+	export, err := c.from.Export()
+	a := s.audiences[export.Serial]
+	if a == nil {
+		a = &audience{export: *export}
+		s.audiences[export.Serial] = a
+		if err != nil {
+			a.exportRetry.failed()
+			c.noteStaging(false, err)
+		}
 	}
+	return a
 }
 
 // offer is how the link sees a copy that is offered.
@@ -98,12 +112,10 @@ func (o *offer) Span(offset int64) []byte                    { return o.offered[
 func (o *offer) Finished(err *fault.Error) {
 	c := (*copyOp)(o)
 	c.path = Path{pathIPC}
-	c.finishOrStream(err, (*copyOp).refuseOffers)
-}
-
-func (c *copyOp) refuseOffers(reason error) {
-	c.engine.sharing.refused[c.memoryPair()] = true
-	c.engine.noteStaging(reason)
+	if err == nil {
+		c.offerTaken()
+	}
+	c.finishOrStream(err, (*copyOp).offerRefused)
 }
 
 // unshare is gpu.Options.Unshare.

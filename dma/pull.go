@@ -124,6 +124,10 @@ func (e *Engine) importOf(key importKey, export gpu.Export) *imported {
 		// A broken GPU fails the copies by itself, once it has had its verdict.
 		if m.opened, m.base = true, base; err != nil && key.device.Status().Error == "" {
 			m.err = e.unshared(err)
+			// The source decides when to try again.
+			if e.sharing.imports[key] == m {
+				delete(e.sharing.imports, key)
+			}
 		}
 		for _, p := range m.waiting {
 			p.proceed(m.err)

@@ -24,6 +24,18 @@ func (d *Device) export(a *allocation, base Pointer, bytes int64) {
 // Export describes the allocation that holds the block, or says why it cannot be shared.
 func (b Block) Export() (*Export, error) { return &b.within.Export, b.within.unshareable }
 
+// ExportAgain makes another attempt at the handle of an allocation for which Export gave an
+// error. The caller must keep the allocation from being freed meanwhile.
+func (d *Device) ExportAgain(e Export) (Export, error) {
+	if err := d.call(func() (err error) {
+		e.Handle, err = d.cuda.export(e.Base)
+		return err
+	}); err != nil {
+		return Export{}, err
+	}
+	return e, nil
+}
+
 // Import returns where an allocation of another rank lies for this GPU.
 func (d *Device) Import(e Export) (Pointer, error) {
 	// A process cannot open its own handle, and has no need to.
