@@ -3,12 +3,13 @@ package flags
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/sluice/sluice/internal/logging"
 )
 
 // ParseLevels lays spec over base by the rules of -level, for the Go option of
-// the same meaning. Realm's other categories are accepted and have no effect.
+// the same meaning. Other categories are accepted and have no effect.
 func ParseLevels(base logging.Levels, spec string) (logging.Levels, error) {
 	p := parser{Settings: Settings{Levels: base}}
 	err := p.setLevels(spec)
@@ -24,7 +25,7 @@ func (p *parser) setLevels(spec string) error {
 		return err
 	}
 	for _, category := range foreign {
-		if !isRealmCategory(category) {
+		if slices.ContainsFunc(logging.Categories(), func(own string) bool { return isMisspeltCategory(category, own) }) {
 			return notOneOf("a log category", category, logging.Categories())
 		}
 		p.notice.addRealm("-level " + printable(category))

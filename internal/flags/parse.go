@@ -3,7 +3,6 @@ package flags
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -33,15 +32,28 @@ type parser struct {
 	Settings
 	sources map[string]source // By flag name.
 	values  map[string]string // By flag name, as they were written.
-	rest    []string
-	notice  notice
+	// hasOperands is set if a word that follows no flag may be the application's.
+	hasOperands bool
+	rest        []string
+	notice      notice
 }
 
 // Parse lays envArgs, the value of SLUICE_ARGS, and then args over base, which
 // is Defaults as changed by Go options. It checks all three, and neither
 // changes nor keeps their slices. Every error is a usage error.
 func Parse(base Settings, envArgs string, args []string) (Result, error) {
-	p := &parser{Settings: base, sources: map[string]source{}, values: map[string]string{}}
+	return parse(base, envArgs, args, true)
+}
+
+// ParseCommand is Parse for a program that takes nothing but flags, none of which has a colon in
+// its name. It also consumes those of Legion and of Realm's modules that Parse would leave, so that a
+// Realm user's whole command line can be given to such a program.
+func ParseCommand(envArgs string, args []string) (Result, error) {
+	return parse(Defaults(), envArgs, args, false)
+}
+
+func parse(base Settings, envArgs string, args []string, hasOperands bool) (Result, error) {
+	p := &parser{Settings: base, hasOperands: hasOperands, sources: map[string]source{}, values: map[string]string{}}
 	p.GPUIDs = append([]int(nil), base.GPUIDs...)
 	if err := p.checkOptions(); err != nil {
 		return Result{}, err
@@ -132,20 +144,22 @@ func (p *parser) takeFlag(words []string, from source) (used int, err error) {
 	if strings.HasPrefix(name, "--") {
 		name = name[1:]
 	}
+	// next is the word that may be the flag's value, if there is one.
+	var next []string
+	if !attached && len(words) > 1 && !looksLikeFlag(words[1]) {
+		next, value = words[1:2], words[1]
+	}
 	own := lookup(name)
 	kind, inRealm := realmFlags[name]
 	switch {
 	case own == nil && !inRealm:
-		return 0, checkForeign(name)
-	case inRealm && kind == noValue:
+		return p.takeUnknownFlag(name, next, from)
+	case inRealm && (kind == noValue || kind == optionalNumber && !number.MatchString(value)):
 		p.notice.addRealm(name)
 		return 1, nil
 	}
 
-	used = 1
-	if !attached && len(words) > 1 && !looksLikeFlag(words[1]) {
-		value, used = words[1], 2
-	}
+	used = 1 + len(next)
 	if inRealm {
 		return used, p.takeRealmFlag(name, kind, value)
 	}
@@ -179,24 +193,6 @@ func (p *parser) takeRealmFlag(name string, kind valueKind, value string) error 
 	}
 	p.notice.addRealm(name)
 	return nil
-}
-
-// checkForeign refuses an unknown flag in one of Sluice's prefixes.
-func checkForeign(name string) error {
-	i := slices.IndexFunc(ownPrefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
-	if i < 0 {
-		return nil
-	}
-	if near := nearestFlag(name); near != "" {
-		return fmt.Errorf("unknown flag %s%s", printable(name), didYouMean(near))
-	}
-	var siblings []string
-	for _, f := range table {
-		if strings.HasPrefix(f.name, ownPrefixes[i]) {
-			siblings = append(siblings, f.name)
-		}
-	}
-	return fmt.Errorf("unknown flag %s; remove it, or use one of %s", printable(name), strings.Join(siblings, ", "))
 }
 
 // looksLikeFlag is false for a negative number, which is a value, if a bad one.

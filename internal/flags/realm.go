@@ -1,13 +1,10 @@
 package flags
 
-import (
-	"slices"
-	"strings"
-)
+import "strings"
 
 // This file lists what is real in Realm and means nothing in Sluice, so that a
 // job script written for Realm runs unchanged. It spans several Realm releases,
-// since scripts outlive them.
+// since scripts outlive them. unknown.go deals with the flags that it lacks.
 
 // A valueKind says what follows one of Realm's flags.
 type valueKind int
@@ -15,6 +12,7 @@ type valueKind int
 const (
 	noValue     valueKind = iota
 	numberValue           // A count, a size, or 0 or 1.
+	optionalNumber
 	textValue
 )
 
@@ -24,7 +22,7 @@ var realmFlags = indexByName(map[valueKind]string{
 		-ll:force_kthreads -ll:frsrv_fallback -ll:okindhack -ll:pin_dma -ll:pin_util
 		-ll:report_sparsity_leaks -ll:show_rsrv
 		-cuda:callbacks -cuda:nohijack -cuda:skipbusy
-		-numa:pin
+		-dp:noisectopt -hdf5:forcerw -hdf5:showerrors -numa:pin
 		-ucx:hbuf_malloc -ucx:mpool_leakcheck -ucx:pbuf_malloc -ucx:use_wakeup`,
 	numberValue: `
 		-gex:amlimit -gex:bindhip -gex:bindhost -gex:crittime -gex:forcerma -gex:immediate
@@ -46,7 +44,7 @@ var realmFlags = indexByName(map[valueKind]string{
 		-ll:strict_shutdown
 
 		-ll:barrier_radix -ll:bitset_chunk -ll:bitset_twolevel -ll:defalloc -ll:dummy_rsrv_ok
-		-ll:ht_sharing -ll:machine_query_cache -ll:path_cache_size
+		-ll:ht_sharing -ll:machine_query_cache -ll:path_cache_size -ll:tscfreq
 
 		-cuda:contextsync -cuda:cupti -cuda:dynfb -cuda:dynfb_max -cuda:hostreg -cuda:ipc
 		-cuda:legacysync -cuda:lmemresize -cuda:maxctxsync -cuda:minavailmem -cuda:mtdma
@@ -56,13 +54,16 @@ var realmFlags = indexByName(map[valueKind]string{
 		-ucx:num_priorities -ucx:oreqs_limit -ucx:pb_mp_init_count -ucx:pb_mp_max_chunk_size
 		-ucx:pb_mp_max_count -ucx:pb_mp_max_size -ucx:pb_mp_thresh -ucx:pollers_max
 		-ucx:priority_size_max -ucx:prog_boff_max -ucx:prog_itr_max -ucx:rdesc_rel_max
+		-ucx:pb_init_count -ucx:pb_max_chunk_size -ucx:pb_max_count -ucx:pb_max_size
 
-		-logtime -realm:eventloopcheck`,
+		-dp:inline_ok -dp:sleep -dp:workers -hdf5:openfiles -logtime -realm:eventloopcheck
+		-realm:prof -realm:prof_buffer_size -realm:prof_sample_interval`,
+	optionalNumber: `-ll:cputsc`,
 	textValue: `
 		-ll:eventtrace -ll:locktrace -ll:nvtx_modules -ll:prefix -ll:pyimport -ll:pyinit
 		-ucx:am_mode -ucx:gpu_nics -ucx:host_nics -ucx:ib_seg_size -ucx:tls_dev -ucx:tls_host
 		-ucx:zcopy_dev -ucx:zcopy_host
-		-errlevel`,
+		-errlevel -realm:prof_file -realm:prof_pattern`,
 })
 
 func indexByName(lists map[valueKind]string) map[string]valueKind {
@@ -76,22 +77,3 @@ func indexByName(lists map[valueKind]string) map[string]valueKind {
 }
 
 var realmNetworks = []string{"gasnet1", "gasnetex", "mpi", "none"}
-
-// realmCategories also has Legion's, which share Realm's -level.
-var realmCategories = strings.Fields(`
-	activemsg aio amhandler announce barrier bgwork codetrans collective compqueue copy cupti disk
-	dpops event gpu gpustream hdf5 ib_alloc inst llvmjit machine malloc metadata module mpi mutex
-	new_dma numa openmp optable part poison procgroup procset profile python query realm request
-	reservation sched shm subgraph task taskreg threads timers uop_timing util xd xd_ref xpath
-	xpath_cache
-
-	allocation default_mapper field_spaces index_spaces instances mapper migration regions shutdown
-	tasks tracing variants`)
-
-// realmCategoryFamilies are the modules that have many categories with one prefix.
-var realmCategoryFamilies = []string{"cuda", "gasnet", "gex", "hip", "legate", "legion", "ucp"}
-
-func isRealmCategory(name string) bool {
-	return slices.Contains(realmCategories, name) ||
-		slices.ContainsFunc(realmCategoryFamilies, func(family string) bool { return strings.HasPrefix(name, family) })
-}

@@ -31,10 +31,6 @@ const (
 	flagGPUIDs      = "-ll:gpu_ids"
 )
 
-// ownPrefixes are the prefixes in which an unknown flag is a mistake, and not
-// the application's business.
-var ownPrefixes = []string{"-gex:", "-ll:", "-wd:"}
-
 var table = []flag{
 	{
 		name: flagBufferCount, option: "BufferCount",

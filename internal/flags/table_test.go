@@ -56,7 +56,7 @@ func TestUsageStatesTheRealDefaults(t *testing.T) {
 }
 
 func TestEveryRealmFlagIsConsumed(t *testing.T) {
-	values := map[valueKind]string{numberValue: "2", textValue: "text"}
+	values := map[valueKind]string{numberValue: "2", optionalNumber: "2", textValue: "text"}
 	for name, kind := range realmFlags {
 		if lookup(name) != nil {
 			t.Errorf("%s is both Sluice's and ignored", name)
