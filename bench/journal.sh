@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Measures what -wd:journal costs on 7,200 B copies over TCP: speed, and the memory of a
-# rank with its recorder. Runs with and without it take turns, and medians are printed.
+# rank. Runs with and without it take turns, and medians are printed.
 #
 #   bench/journal.sh [SLUICE] [PAIRS] [WINDOW]
 set -euo pipefail

@@ -15,11 +15,16 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/sluice/sluice/internal/nic"
 )
 
 const (
+	// JournalTime is the longest that a rank waits for its journal, after it has told the
+	// launcher of a verdict and before it says that the verdict is fatal.
+	JournalTime = 10 * time.Second
+
 	// MaxCardBytes is the longest card that Exchange takes.
 	MaxCardBytes = 4 << 10
 

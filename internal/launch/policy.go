@@ -93,6 +93,10 @@ func (p *policy) hear(now time.Time, report boot.Report) {
 	if report.Exiting > p.report.Exiting && !p.interrupted {
 		p.endAt = time.Time{}
 	}
+	// The ranks will end by themselves, once they have written their journals.
+	if report.Verdict && !p.report.Verdict && !p.termAt.IsZero() {
+		p.termAt = p.termAt.Add(boot.JournalTime)
+	}
 	p.report = report
 	if report.Fatal {
 		p.endBy(now.Add(p.timing.Verdict), "the watchdog's verdict")

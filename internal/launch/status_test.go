@@ -165,6 +165,17 @@ func TestTimeToExitRunsFromTheLastRankThatAVerdictReached(t *testing.T) {
 	}
 }
 
+func TestRanksThatRecordAVerdictOnAFailureAreNotTerminatedMeanwhile(t *testing.T) {
+	p, began := runningPolicy(2)
+	p.ended(began, 1, 3, "exited with status 3")
+	for range 2 {
+		p.hear(began.Add(time.Second), boot.Report{Verdict: true, Ranks: make([]boot.RankReport, 2)})
+	}
+	if got, want := p.deadline().Sub(began), p.timing.Failure+boot.JournalTime; got != want {
+		t.Errorf("SIGTERM comes after %v, want %v", got, want)
+	}
+}
+
 func TestStatusIsThatOfSignalOrVerdictWhicheverCameFirst(t *testing.T) {
 	report := boot.Report{Verdict: true, Fatal: true, Ranks: make([]boot.RankReport, 1)}
 	p, now := runningPolicy(1)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/account"
+	"github.com/sluice/sluice/internal/boot"
 	"github.com/sluice/sluice/internal/detect"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -20,7 +21,7 @@ const (
 	// A verdict waits for the journal for journalTimePerRank times the job's size, within these
 	// limits. All ranks create their journals in one folder, which takes them one at a time.
 	journalTimePerRank             = 100 * time.Millisecond
-	minJournalTime, maxJournalTime = time.Second, 10 * time.Second
+	minJournalTime, maxJournalTime = time.Second, boot.JournalTime
 	// silentTime is when a rank's silence becomes worth recording.
 	silentTime = 2 * tickInterval
 )

@@ -103,6 +103,7 @@ func (m *Monitor) onVerdict(v *verdict, from *line) {
 		for _, wait := range waits {
 			wait(expired)
 		}
+		m.announce(report)
 		<-recorded
 		m.enforce(report)
 	})
@@ -124,6 +125,17 @@ func (m *Monitor) tell(report *watchdog.Report, recorded, ruled <-chan struct{})
 	})
 }
 
+// announce tells the launcher of a verdict that has yet to take effect, so that it does not
+// end the ranks for the failure of one while they write their journals.
+func (m *Monitor) announce(report *watchdog.Report) {
+	if m.config.Announce != nil {
+		m.config.Announce(report)
+	}
+	if m.ends(report.Cause) {
+		m.config.Launcher.Verdict(nil, false)
+	}
+}
+
 // enforce may block on the data path, so the exit is set in train first.
 func (m *Monitor) enforce(report *watchdog.Report) {
 	// The launcher ends the ranks that cannot end themselves. Where the job goes on, no
@@ -132,9 +144,6 @@ func (m *Monitor) enforce(report *watchdog.Report) {
 	var stalled []int
 	if report.Cause == watchdog.PeerStalled || !ending && detect.Evicts(report.Cause) {
 		stalled = report.Culprits
-	}
-	if m.config.Announce != nil {
-		m.config.Announce(report)
 	}
 	if m.config.Action == Freeze {
 		m.config.Launcher.Verdict(stalled, false)

@@ -4,7 +4,6 @@ package proc
 import (
 	"bytes"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -12,7 +11,6 @@ import (
 
 // Some of the states.
 const (
-	Running = 'R'
 	Stopped = 'T'
 	Traced  = 't'
 	Zombie  = 'Z'
@@ -21,7 +19,6 @@ const (
 // A Process is what /proc says of one. It may be out of date as soon as it is read.
 type Process struct {
 	PID, Parent, Group, Session int
-	Name                        string
 	State                       byte
 	caught                      uint64 // Bit n-1 is set if signal n has a handler.
 	ignored                     uint64 // Likewise, if it is ignored.
@@ -58,22 +55,15 @@ func Read(pid int) (Process, bool) {
 	}
 	return Process{
 		PID: pid, Parent: number(parent), Group: number(group), Session: number(session),
-		Name: string(stat[bytes.IndexByte(stat, '(')+1 : nameEnd]), State: fields[0][0], caught: uint64(number(sigcatch)),
+		State: fields[0][0], caught: uint64(number(sigcatch)),
 		ignored: uint64(number(sigignore)), hasTerminal: number(terminal) != 0, threads: number(threads), startTicks: number(start),
 	}, true
 }
 
 // All lists every process that we can see. Not every kernel has the
 // "children" files that would spare us the ones that are not ours.
-func All() []Process { return list("/proc") }
-
-// Runnable reports whether any thread of a process needs only a core to go on.
-func Runnable(pid int) bool {
-	return slices.ContainsFunc(list("/proc/"+strconv.Itoa(pid)+"/task"), func(thread Process) bool { return thread.State == Running })
-}
-
-func list(folder string) []Process {
-	entries, _ := os.ReadDir(folder) // On an error, what was read is the best there is.
+func All() []Process {
+	entries, _ := os.ReadDir("/proc") // On an error, what was read is the best there is.
 	var all []Process
 	for _, entry := range entries {
 		if pid, err := strconv.Atoi(entry.Name()); err == nil {

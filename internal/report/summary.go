@@ -93,7 +93,7 @@ func Summarize(r *journal.Recording) *Summary {
 		s.Unread = append(s.Unread, fmt.Sprintf("rank %d's journal is left out: %v", rank, r.Unread[rank]))
 	}
 	for _, rank := range r.Damaged {
-		s.Unread = append(s.Unread, fmt.Sprintf("rank %d's journal is damaged, and lacks its latest records", rank))
+		s.Unread = append(s.Unread, fmt.Sprintf("rank %d's journal is damaged, and lacks some of its records", rank))
 	}
 	return s
 }
