@@ -42,6 +42,7 @@ type builder struct {
 	*Runtime
 	env       environment
 	settings  *flags.Settings
+	given     string // The flags behind settings, for the record.
 	onReport  func(*watchdog.Report)
 	providers telemetry.Providers
 	// undo releases what has been acquired, should a later step fail.
@@ -97,6 +98,7 @@ func (b *builder) configure(args []string, given []Option) error {
 		return err
 	}
 	b.settings, b.args, b.onReport, b.providers = &parsed.Settings, parsed.Rest, base.onReport, base.providers
+	b.given = parsed.Given
 	return b.openLogs(base.logger, parsed.Notice)
 }
 
@@ -137,7 +139,7 @@ func (b *builder) card() card {
 		version: wire.Version, incarnation: 1 + rand.Uint32N(math.MaxUint32),
 		machine: b.env.machine, node: b.job.Node, cores: b.env.cores, situation: b.situation,
 		mappable: allows(b.settings.Networks, flags.SHM), memory: b.space.Card(),
-		monitor: monitor.Contact{Addr: b.endpoint.Addr(), Host: host, PID: os.Getpid(), Process: proc.Self()},
+		monitor: monitor.Contact{Addr: b.endpoint.Addr(), Host: host, SlurmNode: os.Getenv(envSlurmNode), PID: os.Getpid(), Process: proc.Self()},
 	}
 	if b.env.memoryCard != nil {
 		b.env.memoryCard(&c.memory)

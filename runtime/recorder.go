@@ -49,7 +49,7 @@ func (b *builder) assembleRecorder(job string, own monitor.Contact, book *ledger
 	program, _ := os.Executable()
 	identity := account.Identity{
 		Job: job, Rank: rt.Rank(), Ranks: rt.Size(), Host: own.Host, SlurmNode: own.SlurmNode, PID: own.PID,
-		Program: filepath.Base(cmp.Or(program, "unknown")), Began: time.Now(), Warn: s.Warn, Timeout: s.Timeout,
+		Program: filepath.Base(cmp.Or(program, "unknown")), Flags: b.given, Began: time.Now(), Warn: s.Warn, Timeout: s.Timeout,
 		Exact: s.Journal != "" && s.Journal != flags.JournalOff && s.Diagnoses(rt.Rank()),
 	}
 	rt.recorder = recorder.New(recorder.Config{

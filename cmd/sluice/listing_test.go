@@ -16,6 +16,7 @@ import (
 	"github.com/sluice/sluice/internal/demo"
 	"github.com/sluice/sluice/internal/doctor"
 	"github.com/sluice/sluice/internal/flags"
+	"github.com/sluice/sluice/internal/history"
 	"github.com/sluice/sluice/internal/report"
 	"github.com/sluice/sluice/internal/testenv"
 	"github.com/sluice/sluice/watchdog"
@@ -48,7 +49,8 @@ func TestJSONListing(t *testing.T) {
 	for owner, printed := range map[string]reflect.Type{
 		"-wd:report": verdictType, "journal": reflect.TypeFor[account.Account](),
 		"analyze": reflect.TypeFor[analysisJSON](), "demo": reflect.TypeFor[demo.Result](), "doctor": reflect.TypeFor[doctor.Report](),
-		"report": reflect.TypeFor[report.Summary](), "status": reflect.TypeFor[statusJSON](), "version": reflect.TypeFor[build](),
+		"history": reflect.TypeFor[history.Listing](),
+		"report":  reflect.TypeFor[report.Summary](), "status": reflect.TypeFor[statusJSON](), "version": reflect.TypeFor[build](),
 		"bench": reflect.TypeFor[bench.Rate](), "bench face": reflect.TypeFor[bench.FaceResult](),
 		"bench fanout": reflect.TypeFor[bench.FanoutResult](), "bench pipeline": reflect.TypeFor[bench.PipelineResult](),
 	} {

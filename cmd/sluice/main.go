@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/internal/fault"
+	"github.com/sluice/sluice/internal/history"
 	"github.com/sluice/sluice/internal/launch"
 	"github.com/sluice/sluice/runtime"
 	"github.com/sluice/sluice/watchdog"
@@ -25,6 +26,7 @@ usage: sluice COMMAND [ARGUMENTS]
   doctor   show this machine's GPUs and networks, and test every path
   status   show the ranks that are running on this host, and what they wait for
   report   say from a job's journals what held it up
+  history  list past jobs, and the hosts that were culprits more than once
   analyze  find the stuck copies in Realm's logs, or in ours
   version  print the version, and what this build supports
 
@@ -35,6 +37,7 @@ usage: sluice COMMAND [ARGUMENTS]
 
 func main() {
 	launch.Intercept()
+	history.Intercept()
 	os.Exit(exitStatus(dispatch(os.Args[1:])))
 }
 
@@ -55,6 +58,8 @@ func dispatch(args []string) error {
 		return statusCommand(rest)
 	case "report":
 		return reportCommand(rest)
+	case "history":
+		return historyCommand(rest)
 	case "analyze":
 		return analyzeCommand(rest)
 	case "version", "-version", "--version":
@@ -66,7 +71,7 @@ func dispatch(args []string) error {
 		fmt.Print(usage)
 		return nil
 	default:
-		return usageError("unknown command %q; use demo, run, bench, doctor, status, report, analyze or version", command)
+		return usageError("unknown command %q; use demo, run, bench, doctor, status, report, history, analyze or version", command)
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/gputest"
+	"github.com/sluice/sluice/internal/history"
 	"github.com/sluice/sluice/internal/launch"
 	"github.com/sluice/sluice/internal/oteltest"
 	"github.com/sluice/sluice/internal/testenv"
@@ -30,6 +31,7 @@ const (
 
 func TestMain(m *testing.M) {
 	launch.Intercept()
+	history.Intercept()
 	if os.Getenv(childEnv) == "" {
 		oteltest.ClearEnvironment()
 		testenv.Parallel(4)
@@ -75,6 +77,8 @@ func sluice(t *testing.T, line string, whole ...string) *invocation {
 	c.Env = append(os.Environ(), childEnv+"=1",
 		// Neither the user's settings nor the machine's GPUs may change a result.
 		"SLUICE_ARGS=", "CUDA_VISIBLE_DEVICES=",
+		// Each command has a history of its own, unless the test gives -store.
+		"XDG_STATE_HOME="+t.TempDir(),
 		// The race detector would hold each process for a second at exit.
 		"GORACE="+os.Getenv("GORACE")+" atexit_sleep_ms=0")
 	t.Cleanup(func() {

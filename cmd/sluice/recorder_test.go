@@ -210,10 +210,15 @@ func TestSuddenVerdictLeavesTheJournalsOfAllRanks(t *testing.T) {
 	}
 }
 
-func badDiskCostsOneWarning(t *testing.T) {
+func needMounts(t *testing.T) {
+	t.Helper()
 	if output, err := exec.CommandContext(t.Context(), testenv.Program(t, "unshare"), "--map-root-user", "--mount", "true").CombinedOutput(); err != nil {
 		testenv.Missing(t, "this test needs user and mount namespaces: %v: %s", err, output)
 	}
+}
+
+func badDiskCostsOneWarning(t *testing.T) {
+	needMounts(t)
 	// Each rank needs two pages.
 	for options, reason := range map[string]string{"ro": "read-only file system", "size=12k": "the disk is full|no space left on device"} {
 		dir := t.TempDir()
@@ -240,6 +245,7 @@ func verdictComesThoughTheDiskHangs(t *testing.T) {
 	hangDisk(t, dir, 3)
 	j.stop(2)
 	j.skipTo("sluice watchdog: cause=peer-stalled culprit=2")
+	j.skipTo("sluice run: warning: the history has only the verdict")
 	j.ends(70)
 }
 

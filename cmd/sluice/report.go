@@ -7,17 +7,17 @@ import (
 	"os"
 	"strings"
 
-	"github.com/sluice/sluice/internal/account"
-	"github.com/sluice/sluice/internal/journal"
+	"github.com/sluice/sluice/internal/history"
 	"github.com/sluice/sluice/internal/report"
 	"github.com/sluice/sluice/internal/telemetry"
 )
 
-const reportHelp = `usage: sluice report [DIR] [-json] [-html FILE] [-otlp URL]
+const reportHelp = `usage: sluice report [DIR | JOB] [-json] [-html FILE] [-otlp URL] [-store DIR]
 
 Merges the journals of a job's ranks, and says what held the job up. The job may have
 ended, been killed or still be running. DIR is the sluice-JOB folder that the watchdog
 named, or one that holds such folders, of which the latest is read (default: here).
+The job is filed for "sluice history", so that its ID still works once the folder has gone.
 
   sluice report sluice-f4bfa981 -html report.html
 `
@@ -27,6 +27,7 @@ func reportCommand(args []string) error {
 	asJSON := c.Bool("json", false, "print the report as JSON")
 	page := c.String("html", "", "also write it to `FILE` as one page with pictures")
 	collector := c.String("otlp", "", "also send the recorded operations to the collector at `URL`, such as http://localhost:4318")
+	store := c.storeFlag()
 	paths, err := parseAmongFiles(c, args)
 	switch {
 	case err != nil:
@@ -38,16 +39,20 @@ func reportCommand(args []string) error {
 	case c.given("otlp") && telemetry.CheckURL(*collector) != nil:
 		return usageError("-otlp: %w", telemetry.CheckURL(*collector))
 	}
-	summary, err := readJournals(append(paths, ".")[0])
+	job, err := findJob(append(paths, ".")[0], *store)
 	if err != nil {
 		return err
 	}
+	summary := report.Summarize(job.recording)
+	summary.RepeatedHosts = history.EntryOf(job.recording).Before(job.others)
+	// The job is filed before a reader that has seen enough, such as head, can end this process.
+	defer warn(job.file(*store))
 	if *asJSON {
 		err = printIndented(summary)
 	} else {
 		_, err = fmt.Print(summary.Text())
 	}
-	if err == nil && len(summary.PerRank) == 0 && summary.Basis != account.ByVerdict {
+	if err == nil && isEmpty(job.recording) {
 		return fmt.Errorf("no journal in %s could be read, so nothing is known of the job", summary.Folder)
 	}
 	if err == nil && *page != "" {
@@ -57,21 +62,6 @@ func reportCommand(args []string) error {
 		err = sendSpans(summary, *collector)
 	}
 	return err
-}
-
-func readJournals(path string) (*report.Summary, error) {
-	folders, err := journal.Find(path)
-	if err != nil {
-		return nil, err
-	}
-	if len(folders) > 1 {
-		fmt.Fprintf(os.Stderr, "sluice: %s holds %d jobs; this is the latest, %s\n", path, len(folders), folders[0])
-	}
-	recording, err := journal.Read(folders[0])
-	if err != nil {
-		return nil, err
-	}
-	return report.Summarize(recording), nil
 }
 
 func writePage(summary *report.Summary, path string) error {

@@ -6,17 +6,19 @@ import (
 	"os"
 	"strings"
 
+	"github.com/sluice/sluice/internal/boot"
 	"github.com/sluice/sluice/internal/flags"
 	"github.com/sluice/sluice/internal/launch"
 )
 
-const runHelp = `usage: sluice run -n N [-nodes K] -- PROGRAM [ARGUMENTS]
+const runHelp = `usage: sluice run -n N [-nodes K] [-store DIR] -- PROGRAM [ARGUMENTS]
 
 Starts N copies of PROGRAM on this machine as the ranks of one job, each with
 SLUICE_RANK and SLUICE_SIZE in its environment. Exits with the status of the
 failure that came first, or with 70 if the watchdog gave a verdict. A rank that
 calls Init and ends without Close has failed. Ctrl-C on a job that stands still
-first prints what it was waiting for.
+first prints what it was waiting for. A job that had a verdict is filed for
+"sluice history".
 
   sluice run -n 4 -nodes 2 -- ./app input.dat -gex:obcount 8
 `
@@ -27,6 +29,7 @@ func runCommand(args []string) error {
 	c := newCommand("run", runHelp)
 	ranks := c.Int("n", 0, "the number of ranks, `N`")
 	nodes := c.Int("nodes", 1, nodesHelp)
+	store := c.storeFlag()
 	if err := c.parse(args); err != nil {
 		// The flag package has stopped just after the flag that it refused.
 		if name, _, _ := strings.Cut(args[max(len(args)-c.NArg()-1, 0)], "="); isRuntimeFlag(name) {
@@ -40,6 +43,7 @@ func runCommand(args []string) error {
 	return launchJob(launch.Config{
 		Ranks: *ranks, Nodes: *nodes, Program: c.Arg(0), Args: c.Args()[1:],
 		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
+		AfterVerdict: func(verdicts []boot.Evidence) []string { return fileVerdicts(*store, verdicts) },
 	})
 }
 

@@ -10,7 +10,7 @@ import (
 func TestMistakeIsReportedOnceWithItsCure(t *testing.T) {
 	for _, c := range []struct{ line, says string }{
 		{"", `no command\n(?s:.*)usage: sluice COMMAND`},
-		{"dmeo", `unknown command "dmeo"; use demo, run, bench, doctor, status, report, analyze or version`},
+		{"dmeo", `unknown command "dmeo"; use demo, run, bench, doctor, status, report, history, analyze or version`},
 		{"help dmeo", `unknown command "dmeo"`},
 
 		{"run", `as in: sluice run -n 4 -- ./app`},
@@ -59,6 +59,9 @@ func TestMistakeIsReportedOnceWithItsCure(t *testing.T) {
 		{"bench pipeline -slow 100", `"100" for flag -slow: use a number and a unit`},
 		{"bench pipeline -slow -1s", `-slow -1s: use 0 or more`},
 		{"bench pipeline -size 1g", `a message has at most 16 MiB`},
+
+		{"history 560b6d8d", `unexpected argument "560b6d8d"; sluice report JOB shows one job`},
+		{"history -store -json", `"-json" for flag -store: name a folder`},
 
 		{"version 1", `unexpected argument "1"; see sluice version -h`},
 

@@ -74,7 +74,7 @@ func runFront(ctx context.Context, c Config, p plan) (int, error) {
 	}
 	f.order(p)
 
-	return f.finish(f.awaitResult(results), c.Stderr)
+	return f.finish(f.awaitResult(results), c)
 }
 
 // startGuard closes pipes, whether or not it succeeds.
@@ -176,7 +176,7 @@ func (f *front) onCancel() {
 }
 
 // finish delivers the rest of the output, and then the launcher's own lines.
-func (f *front) finish(r result, stderr io.Writer) (int, error) {
+func (f *front) finish(r result, c Config) (int, error) {
 	failed := r.Status != 0
 	f.drain(f.deliveries, failed)
 	<-f.guardEnded // Soon: nothing holds the supervisor up now that the pipes are closed.
@@ -196,15 +196,37 @@ func (f *front) finish(r result, stderr io.Writer) (int, error) {
 			r.Status = max(r.Status, statusFailure)
 		}
 	}
+	if len(r.Evidence) > 0 && c.AfterVerdict != nil {
+		r.Notes = append(r.Notes, f.awaitNotes(func() []string { return c.AfterVerdict(r.Evidence) })...)
+	}
 	if last := f.deliveries[len(f.deliveries)-1]; len(r.Notes) > 0 && !last.abandoned {
 		text := notePrefix + strings.Join(r.Notes, "\n"+notePrefix) + "\n"
 		if last.midLine {
 			text = "\n" + text
 		}
 		f.impatient = false // These few bytes are worth a short wait.
-		f.drain([]*delivery{deliver(stderr, "stderr", io.NopCloser(strings.NewReader(text)))}, true)
+		f.drain([]*delivery{deliver(c.Stderr, "stderr", io.NopCloser(strings.NewReader(text)))}, true)
 	}
 	return r.Status, nil
+}
+
+// awaitNotes runs work of the caller's, and stops waiting for it at the next signal to end.
+func (f *front) awaitNotes(work func() []string) []string {
+	notes := make(chan []string, 1)
+	go func() { notes <- work() }()
+	for {
+		select {
+		case lines := <-notes:
+			return lines
+		case sig := <-f.signals:
+			f.onSignal(sig.(syscall.Signal))
+			if terminates(sig.(syscall.Signal)) {
+				return nil
+			}
+		case <-f.cancelled:
+			return nil
+		}
+	}
 }
 
 // drain waits for deliveries to end, and abandons those it must not wait for.

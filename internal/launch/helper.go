@@ -8,6 +8,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice/sluice/internal/boot"
 )
 
 // envRole marks a helper. Ranks do not inherit it: their environment is the plan's.
@@ -42,6 +44,7 @@ type result struct {
 	Notes      []string // Lines for the user.
 	StartError string   // Why the job did not start, if it did not.
 	Usage      bool     // StartError is the user's mistake.
+	Evidence   []boot.Evidence
 }
 
 var intercepted atomic.Bool

@@ -57,6 +57,11 @@ type Config struct {
 	// unless they are the same writer or file. After a failure or a signal, Run
 	// may return while a Write that has blocked for seconds is still pending.
 	Stdout, Stderr io.Writer
+
+	// AfterVerdict, if it is set, is called once the ranks are gone, if they have told of a
+	// verdict that no signal brought about. It returns lines for Stderr. A signal makes Run
+	// return without waiting for it.
+	AfterVerdict func([]boot.Evidence) (lines []string)
 }
 
 // timing holds every period that the launcher waits, so that tests can shorten them.

@@ -276,6 +276,9 @@ func (s *supervisor) conclude(startErr error) result {
 	_ = s.server.Close() // The listener's error would change nothing.
 	s.policy.hear(s.now(), s.server.Report())
 	r := s.policy.result()
+	if !s.policy.beforeVerdict {
+		r.Evidence = s.policy.report.Evidence
+	}
 	if survivors != nil {
 		r.Status, r.Notes = max(r.Status, statusFailure), append(r.Notes, survivors.Error())
 	}

@@ -20,7 +20,7 @@ const module = "github.com/sluice/sluice"
 // below. The names are patterns for [path.Match].
 var layers = [][]string{
 	{"bench/*", "cmd/*", "examples/*", "runtime/internal/gpusuite"},
-	{"internal/bench", "internal/demo", "internal/doctor", "internal/exampletest"},
+	{"internal/bench", "internal/demo", "internal/doctor", "internal/exampletest", "internal/history"},
 	{"runtime/runtimetest", "runtime/prometheus"},
 	{"runtime"},
 	{"internal/task", "internal/collective", "internal/flags", "internal/boot", "internal/launch", "internal/monitor"},
@@ -51,7 +51,7 @@ var layers = [][]string{
 var soleImporters = map[string][]string{
 	"go.opentelemetry.io/otel/sdk":       {"internal/telemetry", "runtime/prometheus"},
 	"go.opentelemetry.io/otel/exporters": {"internal/telemetry", "runtime/prometheus"},
-	"github.com/dgraph-io/badger":        {"internal/journal"},
+	"github.com/dgraph-io/badger":        {"internal/history"},
 	"github.com/NVIDIA/go-nvml":          {"gpu"},
 }
 
@@ -180,7 +180,7 @@ func TestViolationsAreFound(t *testing.T) {
 		{"gpu/a_arm64.go", module + "/netbuf", "above it"},
 		{"internal/transport/tcp/a.go", module + "/gpu", "above it"},
 		{"dma/a.go", "go.opentelemetry.io/otel/sdk/trace", "only internal/telemetry"},
-		{"internal/report/a.go", "github.com/dgraph-io/badger/v4", "only internal/journal"},
+		{"internal/report/a.go", "github.com/dgraph-io/badger/v4", "only internal/history"},
 		{"dma/a.go", "github.com/NVIDIA/go-nvml/pkg/nvml", "only gpu"},
 		{"internal/novel/a.go", "fmt", "internal/novel has no layer"},
 		{"watchdog/a.go", "golang.org/x/sys/unix", "only the standard library"},

@@ -44,7 +44,16 @@ type Summary struct {
 	Slow    uint64 `json:"slow"`
 	Slowest []Slow `json:"slowest"`
 
+	// RepeatedHosts comes from the history of jobs, and not from the journals.
+	RepeatedHosts []RepeatedHost `json:"repeated_hosts,omitempty"`
+
 	recording *journal.Recording
+}
+
+// A RepeatedHost is a culprit's host that earlier jobs blamed too. The oldest of Jobs is first.
+type RepeatedHost struct {
+	Host string   `json:"host"`
+	Jobs []string `json:"jobs"`
 }
 
 // A Rank is one as its journal last saw it.
@@ -72,10 +81,13 @@ type Slow struct {
 	Rank int `json:"rank"`
 }
 
-// Summarize diagnoses a recorded job.
+// Diagnose says what held a recorded job up.
+func Diagnose(r *journal.Recording) account.Diagnosis { return r.Diagnose(killTime) }
+
+// Summarize adds the rest of the report to the diagnosis.
 func Summarize(r *journal.Recording) *Summary {
 	s := &Summary{
-		Diagnosis: r.Diagnose(killTime), recording: r,
+		Diagnosis: Diagnose(r), recording: r,
 		Job: r.Identity.Job, Folder: r.Folder, Program: r.Identity.Program, Began: r.Identity.Began, Closed: len(r.Accounts) > 0,
 		Missing: []int{}, Events: events(r), PerRank: []Rank{}, Traffic: traffic(r), Slowest: slowest(r),
 	}

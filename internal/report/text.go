@@ -17,6 +17,7 @@ const (
 	shownEvents  = 8
 	shownSlowest = 5
 	shownUnread  = 8
+	shownHosts   = 4
 )
 
 func first[T any](items []T, n int) []T { return items[:min(len(items), n)] }
@@ -67,8 +68,16 @@ func count(n int, noun string) string {
 	return fmt.Sprint(n, " ", noun)
 }
 
-// Notes say how far the diagnosis can be trusted.
+func (h RepeatedHost) String() string {
+	return fmt.Sprintf("host %s has been a culprit before, in %s, the latest being %s; see sluice history",
+		h.Host, count(len(h.Jobs), "earlier job"), h.Jobs[len(h.Jobs)-1])
+}
+
+// Notes say which hosts have been culprits before, and how far the diagnosis can be trusted.
 func (s *Summary) Notes() (notes []string) {
+	for _, host := range first(s.RepeatedHosts, shownHosts) {
+		notes = append(notes, host.String())
+	}
 	switch {
 	case len(s.PerRank) == 0:
 	case s.Basis == account.ByVerdict:

@@ -1,0 +1,186 @@
+package history
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+func segmentsOf(t *testing.T, s Store) []segment {
+	t.Helper()
+	segments, err := folder{path: s.Folder}.segments()
+	check(t, err)
+	return segments
+}
+
+// diskBytes counts sparse files as full. It passes over those that go while it looks.
+func diskBytes(path string) (total int64) {
+	_ = filepath.WalkDir(path, func(name string, _ fs.DirEntry, _ error) error {
+		if info, err := os.Stat(name); err == nil {
+			total += max(info.Size(), info.Sys().(*syscall.Stat_t).Blocks*512)
+		}
+		return nil
+	})
+	return total
+}
+
+func TestOldestJobsMakeRoomUnderTheCap(t *testing.T) {
+	const jobs, keptBytes = 9, 2 << 20
+	s := newStore(t)
+	s.capBytes = draftBytes + keptBytes
+	var peak int64
+	var watcher sync.WaitGroup
+	done := make(chan struct{})
+	watcher.Go(func() {
+		for tick := time.Tick(time.Millisecond); ; {
+			peak = max(peak, diskBytes(s.Folder))
+			select {
+			case <-tick:
+			case <-done:
+				return
+			}
+		}
+	})
+	for n := range jobs {
+		r := lost(n)
+		r.Accounts[0].Latest[0].Label = noise(400 << 10)
+		check(t, s.File(r))
+		if used := diskBytes(s.Folder); used > keptBytes {
+			t.Errorf("%d jobs take %d B, want at most %d", n+1, used, keptBytes)
+		}
+	}
+	close(done)
+	watcher.Wait()
+	if kept := listed(t, s); !slices.Equal(kept, []string{"00000006", "00000007", "00000008"}) || peak > s.capBytes {
+		t.Errorf("it has kept %v, and took up to %d B of %d", kept, peak, s.capBytes)
+	}
+}
+
+func TestCommandsThatFinishTogetherAreAllFiled(t *testing.T) {
+	const jobs = 12
+	s := newStore(t)
+	var commands sync.WaitGroup
+	for n := range jobs {
+		commands.Go(func() {
+			// A reader among the writers sees at least what has been filed.
+			err := s.File(lost(n))
+			filed, _, unread := s.Load(fmt.Sprintf("%08x", n))
+			if err := errors.Join(err, unread); err != nil || filed == nil {
+				t.Errorf("job %d is %v: %v", n, filed, err)
+			}
+		})
+	}
+	commands.Wait()
+	if got := listed(t, s); len(got) != jobs || len(segmentsOf(t, s)) != 1 {
+		t.Errorf("the store lists %v, in %d segments", got, len(segmentsOf(t, s)))
+	}
+}
+
+func TestDamageCostsOnlyItsSegment(t *testing.T) {
+	sound := newStore(t)
+	check(t, sound.File(lost(1)))
+	files, err := os.ReadDir(segmentsOf(t, sound)[0].path)
+	check(t, err)
+	for _, file := range files {
+		for name, damage := range map[string]func(path string, content []byte) error{
+			"emptied": func(path string, _ []byte) error { return os.Truncate(path, 0) },
+			"removed": func(path string, _ []byte) error { return os.Remove(path) },
+			"changed": func(path string, content []byte) error {
+				content[len(content)/2]++
+				return os.WriteFile(path, content, 0o600)
+			},
+		} {
+			s := newStore(t)
+			check(t, os.CopyFS(s.Folder, os.DirFS(sound.Folder)))
+			damaged := segmentsOf(t, s)[0].path
+			content, err := os.ReadFile(filepath.Join(damaged, file.Name()))
+			check(t, errors.Join(err, damage(filepath.Join(damaged, file.Name()), content), s.File(lost(2))))
+			entries, err := s.List()
+			if len(entries) != 1 || entries[0].Job != "00000002" || !errors.Is(err, ErrDamaged) {
+				t.Errorf("%s %s: the store lists %v: %v", file.Name(), name, entries, err)
+			}
+			wantError(t, err, "remove "+damaged)
+		}
+	}
+}
+
+func TestWriterThatWasKilledLeavesTheStoreWhole(t *testing.T) {
+	s := newStore(t)
+	check(t, s.File(lost(1)))
+	// One was killed before it removed the segment that it had replaced, and one as it began its draft.
+	first, spare, draft := segmentsOf(t, s)[0].path, t.TempDir(), filepath.Join(s.Folder, draftName)
+	check(t, errors.Join(os.CopyFS(spare, os.DirFS(first)), s.File(lost(2)), os.CopyFS(first, os.DirFS(spare))))
+	check(t, errors.Join(os.Mkdir(draft, 0o700), os.WriteFile(filepath.Join(draft, "00001.mem"), nil, 0o600), s.File(lost(3))))
+	if jobs := listed(t, s); !slices.Equal(jobs, []string{"00000001", "00000002", "00000003"}) {
+		t.Errorf("the store lists %v", jobs)
+	}
+}
+
+func TestLockHoldsUpOnlyWriters(t *testing.T) {
+	s := newStore(t)
+	check(t, s.File(lost(1)))
+	lock, err := unix.Open(filepath.Join(s.Folder, lockName), unix.O_RDWR|unix.O_CLOEXEC, 0)
+	check(t, errors.Join(err, unix.Flock(lock, unix.LOCK_EX)))
+	loaded(t, s, "00000001")
+	hurried := Store{Folder: s.Folder, patience: 300 * time.Millisecond}
+	wantError(t, hurried.File(lost(2)), " for 300ms")
+
+	// A writer says what it waits for, and goes on once the lock is free.
+	var stalls []string
+	writer := folder{path: s.Folder, capBytes: CapBytes, progress: func(stall string) {
+		stalls = append(stalls, stall)
+		if len(stalls) == 2 {
+			check(t, unix.Close(lock))
+		}
+	}}
+	check(t, writer.locked(writer.tidy))
+	if want := []string{lockStall, lockStall, diskStall}; !slices.Equal(stalls, want) {
+		t.Errorf("it waited for %q, want %q", stalls, want)
+	}
+}
+
+func TestHungStoreIsGivenUp(t *testing.T) {
+	s := Store{Folder: t.TempDir(), patience: 100 * time.Millisecond}
+	// Opening a pipe blocks, as on a disk that hangs.
+	check(t, unix.Mkfifo(filepath.Join(s.Folder, formatName), 0o600))
+	_, err := s.List()
+	wantError(t, err, diskStall)
+	wantError(t, s.File(lost(1)), diskStall)
+}
+
+func TestUnknownFormatIsRefusedAndLeftAlone(t *testing.T) {
+	for text, want := range map[string]string{`{"format": 2}`: "it has format 2, and this sluice reads formats up to 1", "": "is damaged", "{}": "is damaged"} {
+		s := Store{Folder: t.TempDir()}
+		check(t, os.WriteFile(filepath.Join(s.Folder, formatName), []byte(text), 0o600))
+		_, err := s.List()
+		wantError(t, err, want)
+		wantError(t, s.File(lost(1)), want)
+		if files, _ := os.ReadDir(s.Folder); len(files) != 1 {
+			t.Errorf("the folder now has %v", files)
+		}
+	}
+}
+
+func TestStoreIsPrivateAndIsMadeOnlyToFileAJob(t *testing.T) {
+	s := newStore(t)
+	top := filepath.Dir(s.Folder)
+	if jobs := listed(t, s); len(jobs) > 0 || diskBytes(top) > 0 {
+		t.Fatalf("reading found %v, or made a folder", jobs)
+	}
+	check(t, s.File(lost(1)))
+	check(t, filepath.Walk(top, func(path string, info fs.FileInfo, err error) error {
+		if err == nil && info.Mode().Perm()&0o077 != 0 {
+			t.Errorf("%s has the mode %v", path, info.Mode())
+		}
+		return err
+	}))
+}

@@ -1,0 +1,175 @@
+package history
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/dgraph-io/badger/v4"
+	"github.com/dgraph-io/badger/v4/options"
+)
+
+// A key is one of these, a slash, and a job's ID.
+const (
+	entryKind    = "entry"
+	evidenceKind = "evidence"
+)
+
+// valueLogBytes is the largest value that Badger takes. While it writes, the log is a sparse
+// file of twice that size.
+const valueLogBytes = maxEvidenceBytes
+
+// A segment is a Badger database that was closed in good order. Its name has its number and a
+// checksum of its files, so that Badger never opens damaged ones: it would exit on some kinds
+// of damage, and leave records out in silence on others.
+type segment struct {
+	path   string
+	number int
+	sum    uint32
+}
+
+// segmentName makes names that sort by number.
+const segmentName = namePrefix + "%010d-%08x"
+
+func parseSegment(path string) (s segment, ok bool) {
+	name := filepath.Base(path)
+	_, err := fmt.Sscanf(name, segmentName, &s.number, &s.sum)
+	s.path = path
+	return s, err == nil && name == fmt.Sprintf(segmentName, s.number, s.sum)
+}
+
+func badgerOptions(path string) badger.Options {
+	return badger.DefaultOptions(path).WithLogger(nil).WithMetricsEnabled(false).WithDetectConflicts(false).
+		WithMemTableSize(1 << 20).WithNumMemtables(2).WithBaseTableSize(1 << 20).WithNumCompactors(0).
+		WithValueThreshold(64).WithValueLogFileSize(valueLogBytes).WithBlockCacheSize(0).WithCompression(options.None).
+		// The folder's lock keeps writers apart.
+		WithBypassLockGuard(true)
+}
+
+// checksum covers the files that Badger reads, and not those that a file manager or NFS may add.
+func checksum(path string) (uint32, error) {
+	files, err := os.ReadDir(path)
+	if err != nil {
+		return 0, err
+	}
+	sum := crc32.New(crc32.MakeTable(crc32.Castagnoli))
+	for _, file := range files {
+		name := file.Name()
+		if ext := filepath.Ext(name); ext != ".sst" && ext != ".vlog" && name != badger.ManifestFilename && name != badger.KeyRegistryFileName {
+			continue
+		}
+		content, err := os.ReadFile(filepath.Join(path, name))
+		if err != nil {
+			return 0, err
+		}
+		_, _ = sum.Write([]byte(name)) // A hash takes all.
+		_, _ = sum.Write(content)
+	}
+	return sum.Sum32(), nil
+}
+
+func (s segment) isGone() bool {
+	_, err := os.Stat(s.path)
+	return errors.Is(err, fs.ErrNotExist)
+}
+
+// bytes returns the disk space of the segment, with a block more for each file and the folder.
+func (s segment) bytes() int64 {
+	const blockBytes = 4 << 10
+	total := int64(blockBytes)
+	files, _ := os.ReadDir(s.path) // One that cannot be listed cannot be removed either.
+	for _, file := range files {
+		if info, err := file.Info(); err == nil {
+			total += info.Size() + blockBytes
+		}
+	}
+	return total
+}
+
+// read returns the records by job. Only those of the wanted jobs have their evidence.
+func (s segment) read(wanted func(job string) bool) (map[string]record, error) {
+	sum, err := checksum(s.path)
+	if err != nil {
+		return nil, err
+	}
+	if sum != s.sum {
+		return nil, ErrDamaged
+	}
+	db, err := badger.Open(badgerOptions(s.path).WithReadOnly(true))
+	if err != nil {
+		return nil, err
+	}
+	records := map[string]record{}
+	err = db.View(func(txn *badger.Txn) error {
+		it := txn.NewIterator(badger.IteratorOptions{})
+		defer it.Close()
+		for it.Rewind(); it.Valid(); it.Next() {
+			if err := readItem(it.Item(), wanted, records); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err := errors.Join(err, db.Close()); err != nil {
+		return nil, err
+	}
+	return records, nil
+}
+
+func readItem(item *badger.Item, wanted func(job string) bool, into map[string]record) (err error) {
+	kind, job, _ := strings.Cut(string(item.Key()), "/")
+	r := into[job]
+	switch {
+	case kind == entryKind:
+		err = item.Value(func(text []byte) error { return json.Unmarshal(text, &r.Entry) })
+	case kind == evidenceKind && wanted(job):
+		r.Evidence, err = item.ValueCopy(nil)
+	default:
+		return nil
+	}
+	into[job] = r
+	return err
+}
+
+// writeSegment makes a database in the folder draft, and gives it a segment's name once it is on the disk.
+func writeSegment(draft string, number int, records map[string]record) error {
+	db, err := badger.Open(badgerOptions(draft))
+	if err != nil {
+		return err
+	}
+	// Close syncs the files. It leaves a sparse MiB that only a writer needs.
+	if err := errors.Join(writeRecords(db, records), db.Close(), os.Remove(filepath.Join(draft, "DISCARD"))); err != nil {
+		return err
+	}
+	sum, err := checksum(draft)
+	if err != nil {
+		return err
+	}
+	parent := filepath.Dir(draft)
+	if err := os.Rename(draft, filepath.Join(parent, fmt.Sprintf(segmentName, number, sum))); err != nil {
+		return err
+	}
+	// The removal of the segment that this one replaces must not reach the disk first.
+	folder, err := os.Open(parent)
+	if err != nil {
+		return err
+	}
+	return errors.Join(folder.Sync(), folder.Close())
+}
+
+func writeRecords(db *badger.DB, records map[string]record) error {
+	batch := db.NewWriteBatch()
+	defer batch.Cancel()
+	for job, r := range records {
+		entry, err := json.Marshal(r.Entry)
+		if err := errors.Join(err, batch.Set([]byte(entryKind+"/"+job), entry), batch.Set([]byte(evidenceKind+"/"+job), r.Evidence)); err != nil {
+			return err
+		}
+	}
+	return batch.Flush()
+}
