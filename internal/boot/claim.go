@@ -45,16 +45,17 @@ func Claim(getenv func(string) string) error {
 
 // claimAddress is a hash, because every user can list the addresses.
 func claimAddress(kind *launcherKind, getenv environ) *unix.SockaddrUnix {
-	// The variables of PMI-1 are the same in every job of one size. The socket is not.
-	var socket uint64
+	var text []byte
 	if kind == pmiLauncher {
-		socket, _ = pmi.Identify(getenv(pmiFD))
+		// Its variables are the same in every job of one size, and its socket is not.
+		inode, _ := pmi.Identify(getenv(pmiFD))
+		text = fmt.Append(text, inode)
+	} else {
+		for _, name := range slices.Concat(kind.variables, []string{envToken, envRoot}) {
+			text = fmt.Appendf(text, "%s=%q ", name, getenv(name))
+		}
 	}
-	text := fmt.Append(nil, os.Geteuid(), socket)
-	for _, name := range slices.Concat(kind.variables, []string{envToken, envRoot}) {
-		text = fmt.Appendf(text, " %s=%q", name, getenv(name))
-	}
-	return &unix.SockaddrUnix{Name: fmt.Sprintf("@sluice-rank-%x", sha256.Sum256(text))}
+	return &unix.SockaddrUnix{Name: fmt.Sprintf("@sluice-rank-%d-%x", os.Geteuid(), sha256.Sum256(text))}
 }
 
 // holderOf names the process that listens at address. It returns "" if that is this one, is another

@@ -50,7 +50,8 @@ func recognize(getenv environ) *launcherKind {
 		return ownLauncher
 	}
 	kinds := slices.DeleteFunc(slices.Clone(launcherKinds), func(k *launcherKind) bool { return !k.present(getenv) })
-	if slices.ContainsFunc(kinds, func(k *launcherKind) bool { return !k.imitated && !k.startedOne(getenv) }) {
+	startedSeveral := func(k *launcherKind) bool { return !k.imitated && !k.startedOne(getenv) && !isSlurmShell(k, getenv) }
+	if slices.ContainsFunc(kinds, startedSeveral) {
 		kinds = slices.DeleteFunc(kinds, func(k *launcherKind) bool { return k.imitated })
 	}
 	if len(kinds) == 0 {

@@ -39,10 +39,10 @@ var (
 		size:      pmiSize,
 		join:      fromPMI,
 	}
-	// closedPMILauncher is one whose socket has not reached this process. It can only fail, or run alone.
+	// closedPMILauncher is one whose socket has not reached this process. It can only explain that.
 	closedPMILauncher = &launcherKind{
 		present: func(getenv environ) bool {
-			return getenv(pmiFD) != "" && !hasPMISocket(getenv) && !isOuterStepsPMI(getenv)
+			return getenv(pmiFD) != "" && getenv(pmiSize) != "1" && !hasPMISocket(getenv) && !isOuterStepsPMI(getenv)
 		},
 		variables: pmiIdentity,
 		size:      pmiSize,

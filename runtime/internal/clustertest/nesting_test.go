@@ -29,6 +29,7 @@ func TestShellOfSrunIsNotARank(t *testing.T) {
 			}{
 				{"", 1},
 				{underWrapper, 1},
+				{`sh -c 'for r in 0 1; do RANK=$r WORLD_SIZE=2 MASTER_ADDR=localhost "$@" & done; wait' sh `, 2},
 				{sluice(t) + "run -n 2 -- ", 2},
 				{"mpiexec.hydra -launcher fork -n 4 ", 4},
 				{srun + "--ntasks=2 --mpi=none " + underWrapper, 2},
@@ -62,6 +63,7 @@ func TestInnermostLauncherCounts(t *testing.T) {
 	for _, pair := range [][2]string{{run, mpich}, {run, openMPI}, {mpich, run}, {openMPI, mpich}, {mpich, openMPI}} {
 		wantMatches(t, a.run(pair[0]+"1 "+pair[1]+"2 "+program(t, "place")), 2, `^rank [01] of 2$`)
 	}
+	wantMatches(t, a.run(openMPI+"2 "+underWrapper+"env PMI_FD=1 PMI_RANK=0 PMI_SIZE=1 "+program(t, "place")), 2, `^rank [01] of 2$`)
 	wantMatches(t, a.run(run+"2 "+mpich+"1 "+program(t, "place")), 2, `^rank 0 of 1$`)
 }
 
