@@ -68,7 +68,7 @@ func (rt *Runtime) RecordStream(ctx context.Context, memory dma.Memory, stream g
 //
 // It returns at once only where CUDA cannot put those copies behind the held stream: with
 // CUDA_MODULE_LOADING=EAGER, and for two holds on a GPU at a time. Otherwise it is
-// [Runtime.Wait].
+// [Runtime.Wait], as it is on a GPU that can neither order nor flush RDMA writes.
 //
 // A held stream goes on when the events have fired, even if they failed, so wait for them
 // too before trusting its results. Until then, make no CUDA call that waits for the

@@ -158,6 +158,19 @@ func (a *app) synchronize(stream gpu.Stream) {
 	call("cuStreamSynchronize", uint64(stream))
 }
 
+// capture calls f while a stream captures a graph in global mode. It panics if the capture
+// has been invalidated.
+func (a *app) capture(stream gpu.Stream, f func()) {
+	const global = 0
+	defer a.enter()()
+	graph := C.calloc(1, 8)
+	defer C.free(graph)
+	call("cuStreamBeginCapture_v2", uint64(stream), global)
+	f()
+	call("cuStreamEndCapture", uint64(stream), address(graph))
+	call("cuGraphDestroy", *(*uint64)(graph))
+}
+
 // occupy keeps a stream busy until finish is called: with a kernel, where there are any.
 func (a *app) occupy(stream gpu.Stream) (finish func()) {
 	flag, mapped := &a.flags[0], a.mapped

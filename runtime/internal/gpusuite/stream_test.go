@@ -86,6 +86,26 @@ func holdStreams(t *testing.T, loading string, atOnce int) {
 	})
 }
 
+func TestAGraphIsCapturedWhileCopiesRun(t *testing.T) {
+	job{ranks: 4, nodes: 2}.run(t, func(r *rank) {
+		stream, target := r.newStream(), r.alloc(size)
+		r.capture(stream, func() {
+			r.memset(stream, target, 7, size)
+			src, dst := store(r, r.onGPU(size), noise(r.Rank(), size)), r.onGPU(size)
+			for rank, far := range all(r, src) {
+				r.wait(r.Copy(bg, dst, far))
+				want(r, dst, noise(rank, size))
+			}
+			if err := r.Wait(bg, r.RecordStream(bg, r.gpu, stream)); !errors.Is(err, runtime.ErrInvalid) {
+				t.Errorf("RecordStream of a capturing stream gave %v", err)
+			}
+			r.barrier()
+			r.check(errors.Join(r.Free(src), r.Free(dst)))
+			r.barrier()
+		})
+	})
+}
+
 // finishes has the function that ends each kernel of paint.
 var finishes = make(chan func(), 1)
 
