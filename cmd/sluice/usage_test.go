@@ -2,7 +2,6 @@ package main
 
 import (
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 )
@@ -140,18 +139,5 @@ func TestEachBenchmarkIsListedAndHasAnExample(t *testing.T) {
 	for name := range benchmarks {
 		find(t, benchHelp, `^  `+name+` `)
 		find(t, sluice(t, "bench "+name+" -h").succeeds(), `\Ausage: sluice bench `+name+` (?s:.*)^  sluice bench `+name+` -`)
-	}
-}
-
-func TestLegionFlagsGoWithTheirValues(t *testing.T) {
-	for line, want := range map[string]string{
-		"-lg:inorder 1 -n 2":     "-n 2",
-		"-lg:warn -n 2":          "-n 2",
-		"-lg:warn -lg:prof 4":    "",
-		"-lg:prof=4 stray -json": "stray -json",
-	} {
-		if got := withoutLegion(strings.Fields(line)); !slices.Equal(got, strings.Fields(want)) {
-			t.Errorf("%q became %q, want %q", line, got, want)
-		}
 	}
 }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"slices"
-	"strings"
 
 	"github.com/sluice/sluice/internal/boot"
 	"github.com/sluice/sluice/internal/flags"
@@ -36,11 +34,11 @@ func newWorkload(name, help string, ranks, nodes int) *workload {
 // parse checks the runtime's flags too, so that a mistake is reported once and
 // not by every rank.
 func (w *workload) parse(args []string) error {
-	parsed, err := flags.Parse(flags.Defaults(), os.Getenv("SLUICE_ARGS"), args)
+	parsed, err := flags.ParseCommand(os.Getenv("SLUICE_ARGS"), args)
 	if err != nil {
 		return usageError("%w", err)
 	}
-	if err := w.command.parse(withoutLegion(parsed.Rest)); err != nil {
+	if err := w.command.parse(parsed.Rest); err != nil {
 		return err
 	}
 	if w.NArg() > 0 {
@@ -51,17 +49,6 @@ func (w *workload) parse(args []string) error {
 	}
 	w.args, w.inFlight = args, parsed.Settings.InFlight
 	return nil
-}
-
-// withoutLegion drops Legion's flags and their values, which Init leaves to the
-// application, so that a Realm user's whole command line can be tried here.
-func withoutLegion(args []string) []string {
-	afterLegion := false
-	return slices.DeleteFunc(slices.Clone(args), func(arg string) bool {
-		isValue := afterLegion && !strings.HasPrefix(arg, "-")
-		afterLegion = strings.HasPrefix(arg, "-lg:") && !strings.Contains(arg, "=")
-		return isValue || strings.HasPrefix(arg, "-lg:")
-	})
 }
 
 func isRank() bool { return boot.Launched(os.Getenv) }

@@ -29,7 +29,7 @@ func TestShellOfSrunIsNotARank(t *testing.T) {
 			}{
 				{"", 1},
 				{underWrapper, 1},
-				{`sh -c 'for r in 0 1; do RANK=$r WORLD_SIZE=2 MASTER_ADDR=localhost "$@" & done; wait' sh `, 2},
+				{`sh -c 'for r in 0 1; do RANK=$r WORLD_SIZE=2 MASTER_ADDR=localhost MASTER_PORT=$$ "$@" & done; wait' sh `, 2},
 				{sluice(t) + "run -n 2 -- ", 2},
 				{"mpiexec.hydra -launcher fork -n 4 ", 4},
 				{srun + "--ntasks=2 --mpi=none " + underWrapper, 2},
