@@ -34,8 +34,9 @@ func (s *Server) recordEvidence(frame []byte) {
 	job, body, _ := bytes.Cut(frame, []byte{'\n'})
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	kept := s.report.Evidence
-	if !slices.ContainsFunc(kept, func(e Evidence) bool { return e.Job == string(job) }) {
-		s.report.Evidence = append(kept[max(len(kept)-keptJobs+1, 0):], Evidence{Job: string(job), Body: body})
+	if slices.ContainsFunc(s.report.Evidence, func(e Evidence) bool { return e.Job == string(job) }) {
+		return
 	}
+	s.report.Evidence = append(s.report.Evidence, Evidence{Job: string(job), Body: body})
+	s.report.Evidence = s.report.Evidence[max(len(s.report.Evidence)-keptJobs, 0):]
 }

@@ -11,7 +11,7 @@ import (
 	"pgregory.net/rapid"
 )
 
-// A merging is a merger whose ranks the test plays.
+// A merging is a merger whose two ranks the test plays.
 type merging struct {
 	*testing.T
 	merger *merger
@@ -20,10 +20,10 @@ type merging struct {
 	relays sync.WaitGroup
 }
 
-func startMerging(t *testing.T, ranks, lineBytes int, periods timing) *merging {
+func startMerging(t *testing.T, lineBytes int, periods timing) *merging {
 	m := &merging{T: t}
 	m.merger = &merger{out: &m.out, timing: periods, lineBytes: lineBytes}
-	for range ranks {
+	for range 2 {
 		pipe, end, err := newRankPipe()
 		if err != nil {
 			t.Fatal(err)
@@ -60,7 +60,7 @@ func (m *merging) end() string {
 }
 
 func TestOtherRanksWaitForAnUnfinishedLine(t *testing.T) {
-	m := startMerging(t, 2, 100, timing{Unfinished: 1, LongLine: never})
+	m := startMerging(t, 100, timing{Unfinished: 1, LongLine: never})
 	m.print(0, "loading...")
 	m.shows("loading...")
 	m.print(1, "one\n")
@@ -80,7 +80,7 @@ func TestUnfinishedLineHoldsNoRankUp(t *testing.T) {
 		"with a report":      {timing{Unfinished: 1, LongLine: brief}, reportOpening + "cause\n", "\n" + reportOpening + "cause\n"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			m := startMerging(t, 2, 100, c.periods)
+			m := startMerging(t, 100, c.periods)
 			m.print(0, "50%")
 			m.shows("50%")
 			m.print(1, c.text)
@@ -91,7 +91,7 @@ func TestUnfinishedLineHoldsNoRankUp(t *testing.T) {
 }
 
 func TestLineThatTheRanksBufferingCutIsKeptWhole(t *testing.T) {
-	m := startMerging(t, 2, 1<<20, timing{Unfinished: 1, LongLine: 1})
+	m := startMerging(t, 1<<20, timing{Unfinished: 1, LongLine: 1})
 	whole := strings.Repeat("x", blockBytes-4) + "\n"
 	m.print(0, whole+"sec")
 	m.shows(whole)
@@ -103,7 +103,7 @@ func TestLineThatTheRanksBufferingCutIsKeptWhole(t *testing.T) {
 
 func TestMergerKeepsEveryByteOfEachRankInOrder(t *testing.T) {
 	rapid.Check(t, func(r *rapid.T) {
-		m := startMerging(t, 2, rapid.IntRange(1, 9).Draw(r, "limit"), timing{Unfinished: 1, LongLine: 1})
+		m := startMerging(t, rapid.IntRange(1, 9).Draw(r, "limit"), timing{Unfinished: 1, LongLine: 1})
 		alphabets, written := []string{"ab\n", "xy\r"}, []string{"", ""}
 		for _, rank := range rapid.SliceOfN(rapid.IntRange(0, 1), 0, 6).Draw(r, "ranks") {
 			text := rapid.StringOf(rapid.RuneFrom([]rune(alphabets[rank]))).Draw(r, "text")
