@@ -51,10 +51,10 @@ func TestBadJournalsAreLeftOutAndSaidWhy(t *testing.T) {
 		}, "copy it again in binary mode"},
 	}
 	// A tool that converts only text files does no harm.
-	record(t, folder, identity("a", 0), 1)
+	record(t, folder, identity("a", 0))
 	edit(t, filepath.Join(journalfile.RankFolder(folder, 0), about), toCRLF)
 	for i, fault := range faults {
-		record(t, folder, identity("a", 1+i), 1)
+		record(t, folder, identity("a", 1+i))
 		fault.cause(journalfile.RankFolder(folder, 1+i))
 	}
 	r, err := Read(folder)

@@ -76,13 +76,9 @@ func skipUnderRace(t *testing.T) {
 	}
 }
 
-// record writes the bulky updates from 1 to last.
-func record(t *testing.T, folder string, id account.Identity, last int) {
+func record(t *testing.T, folder string, id account.Identity) {
 	t.Helper()
-	w := journalfile.NewWriter(folder, id)
-	for number := 1; number <= last; number++ {
-		check(t, w.Write(bulky(number)))
-	}
+	check(t, journalfile.NewWriter(folder, id).Write(bulky(1)))
 }
 
 // files describes all that is in a folder, and adds up its blocks.
@@ -202,8 +198,8 @@ func TestLatestJobIsFoundFirst(t *testing.T) {
 	}
 	earlier, later := identity("z", 0), identity("m", 3)
 	later.Began = earlier.Began.Add(time.Second)
-	record(t, journalfile.Folder(parent, "m"), later, 1)
-	record(t, journalfile.Folder(parent, "z"), earlier, 1)
+	record(t, journalfile.Folder(parent, "m"), later)
+	record(t, journalfile.Folder(parent, "z"), earlier)
 	for path, want := range map[string][]string{parent: {journalfile.Folder(parent, "m"), journalfile.Folder(parent, "z")}, journalfile.Folder(parent, "z"): {journalfile.Folder(parent, "z")}} {
 		if got, err := Find(path); !reflect.DeepEqual(got, want) {
 			t.Errorf("%s leads to %v, %v; want %v", path, got, err, want)
