@@ -45,6 +45,7 @@ type environment struct {
 	// listen opens the data path's transports, best first, and the watchdog's
 	// endpoint. It is nil for the usual ones.
 	listen func(networks []string, bell transport.Bell) ([]transport.Transport, transport.Endpoint, error)
+	memory mem.System
 	// memoryCard changes how this rank's memory is advertised, if it is set.
 	memoryCard func(*mem.Card)
 	exit       func(status int)
@@ -56,7 +57,7 @@ func processEnvironment(job boot.Job) environment {
 	return environment{
 		job: job, args: os.Getenv("SLUICE_ARGS"), stderr: logging.Stderr(),
 		machine: strings.TrimSpace(string(bootID)), cores: ownCores(), spin: spinTime, processorTime: processorTime,
-		rdmaPorts: ucx.RDMAPorts, container: ownContainer(), exit: os.Exit, stop: proc.StopSelf,
+		rdmaPorts: ucx.RDMAPorts, container: ownContainer(), exit: os.Exit, stop: proc.StopSelf, memory: mem.Kernel(),
 	}
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/sluice/sluice/gpu"
 	"github.com/sluice/sluice/internal/arith"
 	"github.com/sluice/sluice/internal/boot"
+	"github.com/sluice/sluice/internal/cgroup"
 	"github.com/sluice/sluice/internal/gputest"
 	"github.com/sluice/sluice/internal/testenv"
 	"github.com/sluice/sluice/internal/transport"
@@ -97,6 +98,7 @@ func tryJob(t tester, s spec) (*job, []error) {
 		env.args, env.stderr, env.cuda = s.args, &j.stderr, s.cuda
 		env.sensors = func(string) (gpu.Sensor, error) { return nil, nil } // There is no sensor, and nothing to say of that.
 		env.exit = func(status int) { j.exits <- status }
+		env.memory.Caps = func() []cgroup.Cap { return nil } // Some tests have regions that must stay sparse.
 		if s.cuda == "" {
 			env.cuda = "/no/such/libcuda.so.1"
 		}

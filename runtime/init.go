@@ -112,7 +112,7 @@ func (b *builder) acquire(ctx context.Context) (err error) {
 		return fault.New(fault.Memory, "%w", err)
 	}
 	b.onFailure(b.pool.Close)
-	if b.space, err = mem.NewSpace(s.HostLimit, mem.Kernel()); err != nil {
+	if b.space, err = mem.NewSpace(s.HostLimit, b.env.memory); err != nil {
 		return err
 	}
 	b.undo = append(b.undo, b.space.Close)

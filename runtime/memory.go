@@ -21,6 +21,9 @@ func (rt *Runtime) GPUMemories() ([]dma.Memory, error) { return rt.engine.GPUMem
 
 // Alloc returns a region of zeros, with 1 to 4 dimensions, in one of this rank's
 // memories. T must hold no pointer, string, slice or map.
+//
+// A region that does not fit is an [ErrOutOfMemory]. A host region gets its pages when they are
+// first touched, or at once where a control group caps the process's memory.
 func Alloc[T any](rt *Runtime, memory dma.Memory, shape ...int) (dma.Region, error) {
 	element, err := elementOf[T]()
 	if err != nil {
@@ -30,9 +33,9 @@ func Alloc[T any](rt *Runtime, memory dma.Memory, shape ...int) (dma.Region, err
 }
 
 // Free ends a region that Alloc returned on this rank. Its handles fail from then
-// on, on every rank, and its slices must not be used. A copy that is using it may
-// fail too, but writes no other memory. A view of all of it, such as its transpose,
-// stands for the region.
+// on, on every rank. Its slices must not be used, since a later region may have their
+// addresses. A copy that is using it may fail too, but writes no other memory. A view of
+// all of it, such as its transpose, stands for the region.
 func (rt *Runtime) Free(r dma.Region) error { return rt.engine.Free(&r) }
 
 // Attach returns a region of memory that the application owns: a Go slice, or one of

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/sluice/sluice/internal/boot"
+	"github.com/sluice/sluice/internal/mem"
 	"github.com/sluice/sluice/internal/transport"
 	"github.com/sluice/sluice/internal/transport/sim"
 	"github.com/sluice/sluice/watchdog"
@@ -97,6 +98,7 @@ func (m *simulation) startRank(place boot.Job) *simRank {
 	r.audible, r.mute = context.WithCancel(bg)
 	place.Launcher = simLauncher{Launcher: place.Launcher, rank: r}
 	env := environment{job: place, args: m.flags() + " -ll:gpu 0 -level net=info", cores: cores{count: 4}, cuda: "/no/such/libcuda.so.1"}
+	env.memory = mem.Kernel()
 	env.processorTime = noProcessorTime
 	if m.longestTask > m.warn {
 		// The tasks only sleep, and stand for ones that compute.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/sluice/sluice/internal/cgroup"
 	"github.com/sluice/sluice/internal/fault"
+	"github.com/sluice/sluice/internal/testenv"
 )
 
 // cappedJob puts both ranks in a group that, like the kernel, counts the pages of their files.
@@ -108,7 +109,7 @@ func TestPeersGiveWayUnderAnAddressLimit(t *testing.T) {
 	const gib = 1 << 30
 	j := newJob(t, -1)
 	if total, _ := machineBytes(); total < 5*gib {
-		t.Skip("the machine is too small for the sparse regions of this test")
+		testenv.Missing(t, "this test needs a machine with 5 GiB of memory, though it touches none")
 	}
 	small, fits, tooLarge := j.mapped(8), j.alloc(2*gib), j.alloc(gib+gib/2)
 	statm, _ := os.ReadFile("/proc/self/statm")

@@ -2,7 +2,6 @@ package mem
 
 import (
 	"crypto/rand"
-	"errors"
 	"sync"
 	"sync/atomic"
 
@@ -98,106 +97,6 @@ func NewSpace(limitBytes int64, system System) (*Space, error) {
 	own.table.proof, own.wakeSweeper = s.card.Proof, s.sweeper.wake
 	return s, nil
 }
-
-// AllocHost returns zeroed host memory.
-func (s *Space) AllocHost(bytes int64) (Handle, *fault.Error) {
-	refuse := func(err error) (Handle, *fault.Error) {
-		return Handle{}, fault.New(fault.Memory, "allocate %d B of host memory on rank %d: %w", bytes, s.rank, err)
-	}
-	if err := s.takeHost(bytes); err != nil {
-		return refuse(err)
-	}
-	k, err := s.allocInFile(bytes)
-	if err != nil {
-		// What has been freed may be in the way, and so may what is mapped of other ranks.
-		if errors.Is(err, errAddressLimit) {
-			s.dropPeersForNow()
-		}
-		s.sweep()
-		s.sweeper.wake()
-		k, err = s.allocInFile(bytes)
-	}
-	if err != nil {
-		s.returnHost(bytes)
-		return refuse(err)
-	}
-	return s.handle(k), nil
-}
-
-func (s *Space) allocInFile(bytes int64) (key, error) {
-	k, err := s.keys.take()
-	if err != nil {
-		return 0, err
-	}
-	p, err := s.host.take(footprint(bytes))
-	if err != nil {
-		s.keys.retire(k)
-		return 0, err
-	}
-	err = s.caps.admit(p.bytes, func(part extent) error { return memfd.Populate(s.own.fd, p.inFile().at+part.at, part.bytes) })
-	if err != nil {
-		s.giveBack(p)
-		s.keys.retire(k)
-		return 0, err
-	}
-	if p.bytes < pageBytes {
-		clear(p.memory())
-	}
-	r := s.own.table.row(k)
-	r.segment.Store(uint64(p.arena.key))
-	r.offset.Store(uint32(offsetInArena(p.at)))
-	r.bytes.Store(bytes)
-	r.key.Store(uint64(k))
-	return k, nil
-}
-
-func (s *Space) handle(k key) Handle {
-	return Handle{Incarnation: s.incarnations[s.rank], Slot: k.slot(), Generation: uint32(k >> 32)}
-}
-
-// Free ends an allocation of this rank, which must have the given size.
-func (s *Space) Free(h Handle, bytes int64) *fault.Error {
-	if err := s.Check(s.rank, h); err != nil {
-		return err
-	}
-	k := h.key()
-	inFile, err := s.erase(k, bytes)
-	if !inFile {
-		return err
-	}
-	batch := s.quarantine.add(freed{key: k, place: s.host.placeOf(s.own.table.row(k))})
-	if anyHeld := s.reclaim(batch); anyHeld {
-		s.sweeper.wake()
-	}
-	return nil
-}
-
-// erase makes an allocation's handle fail from now on, and reports whether it lies in the file.
-func (s *Space) erase(k key, bytes int64) (inFile bool, err *fault.Error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	block, row, inFile := s.blocks[k], s.own.table.row(k), s.own.table.live(k)
-	switch {
-	case k&attachedBit != 0:
-		return false, s.freePinned(k, bytes)
-	case block == nil && !inFile:
-		return false, Freed(s.rank)
-	case block != nil && block.bytes != bytes || inFile && row.bytes.Load() != bytes:
-		return false, errPartial
-	case inFile:
-		row.key.Store(0)
-		s.hostBytes.used -= bytes
-	default:
-		delete(s.blocks, k)
-		s.onDevices.allocated.remove(block.addresses())
-		s.keys.retire(k)
-		block.gpu.bytes.used -= bytes
-		block.unpin()
-	}
-	return inFile, nil
-}
-
-var errPartial = fault.New(fault.Invalid, "the region is only part of an allocation; free the region that Alloc returned")
 
 // Freed returns the error for a handle whose allocation has ended.
 func Freed(rank int) *fault.Error {

@@ -1,0 +1,85 @@
+package mem
+
+import (
+	"fmt"
+	"sync/atomic"
+
+	"github.com/sluice/sluice/internal/cgroup"
+)
+
+// A capGuard keeps allocations within the memory caps of the process's control groups. Only the
+// kernel knows what the other processes of a group use, and it counts only pages that exist. So
+// under a cap an allocation gets its pages at once, in steps between which the room is read again.
+type capGuard struct {
+	read func() []cgroup.Cap
+	// allowance is what may be allocated before the caps are read again.
+	allowance atomic.Int64
+	capped    atomic.Bool
+}
+
+const (
+	// A step is a small share of the room, so that many ranks can take one at the same time.
+	stepsPerRoom   = 256
+	leastStepBytes = 128 << 10
+	mostStepBytes  = 4 << 20
+	// uncappedStepBytes is how soon a cap is noticed that was set after the start.
+	uncappedStepBytes = 64 << 20
+)
+
+// readCaps leaves out those that the machine could not fill.
+func readCaps(chain []cgroup.Group) (caps []cgroup.Cap) {
+	total, freeSwap := machineBytes()
+	for _, c := range cgroup.Caps(chain, freeSwap) {
+		if c.LimitBytes < total {
+			caps = append(caps, c)
+		}
+	}
+	return caps
+}
+
+// reserveBytes is what allocations leave of a cap, for page tables, the Go heap and the steps of
+// other ranks.
+func reserveBytes(c cgroup.Cap) int64 { return 16<<20 + c.LimitBytes/128 }
+
+// admit returns an error unless some bytes fit. Under a cap it has populate give them their pages.
+func (g *capGuard) admit(bytes int64, populate func(part extent) error) error {
+	if g.allowance.Add(-bytes) >= 0 {
+		if !g.capped.Load() {
+			return nil
+		}
+		return populate(extent{0, bytes})
+	}
+	for at := int64(0); at < bytes; {
+		step, capped, err := g.nextStep(bytes - at)
+		if err != nil || !capped {
+			return err
+		}
+		part := extent{at, min(step, bytes-at)}
+		if err := populate(part); err != nil {
+			return err
+		}
+		at = part.end()
+		g.allowance.Store(step - part.bytes)
+	}
+	return nil
+}
+
+func (g *capGuard) nextStep(missing int64) (step int64, capped bool, err error) {
+	caps := g.read()
+	g.capped.Store(len(caps) > 0)
+	if len(caps) == 0 {
+		g.allowance.Store(uncappedStepBytes)
+		return 0, false, nil
+	}
+	step = mostStepBytes
+	for _, c := range caps {
+		room := max(c.RoomBytes-reserveBytes(c), 0)
+		if missing > room {
+			g.allowance.Store(0)
+			return 0, true, fmt.Errorf("the control group %s caps its processes at %d B, of which %d B are left for regions; "+
+				"free regions, or ask for more memory, as with Slurm's --mem or a container's memory limit", c.Dir, c.LimitBytes, room)
+		}
+		step = min(step, max(roundDown(room/stepsPerRoom, leastStepBytes), leastStepBytes))
+	}
+	return step, true, nil
+}
