@@ -132,7 +132,7 @@ func TestNewRegionsDoNotEachPayForALackOfLockableMemory(t *testing.T) {
 }
 
 func TestIdleRegistrationsMakeRoom(t *testing.T) {
-	atEachEnd(t, func(t *testing.T, j *job, f *fabric, rank int, copyBy func(string, dma.Region)) {
+	atEachEnd(t, func(_ *testing.T, j *job, f *fabric, rank int, copyBy func(string, dma.Region)) {
 		f.with(func() { f.lockable[rank] = 3 * pieceBytes })
 		for range 10 {
 			copyBy("ucx-put", j.zeros(rank, pieceBytes))
