@@ -34,7 +34,7 @@ func TestEveryOptionIsItsFlag(t *testing.T) {
 		"-gex:bindcuda 0": BindCUDA(false), "-gex:batch 0": Batch(false), "-gex:cksum 1": Checksum(true),
 		"-ll:cpu 3": CPUs(3), "-ll:gpu 2": GPUs(2), "-ll:gpu_ids 1,3": GPUIDs(1, 3), "-ll:csize 2": HostLimit(2 << 20),
 		"-ll:fsize 2": GPULimit(2 << 20), "-ll:networks tcp": Networks("tcp"), "-ll:inflight 9": InFlight(9),
-		"-ll:interfaces ib*,^ib1": Interfaces("ib*", "^ib1"), "-ll:tls 1": TLS(true),
+		"-ll:interfaces ib*,^ib1": Interfaces("ib*", "^ib1"), "-ll:tls 1": TLS(true), "-ll:ports 7000-7099": Ports(7000, 7099),
 		"-level dma=1": LogLevels("dma=debug"), "-logfile x": LogFile("x"), "-wd:warn 1": WarnAfter(time.Second),
 		"-wd:timeout 2": StallTimeout(2 * time.Second), "-wd:action error": VerdictAction(ActionError), "-wd:report x": ReportFile("x"),
 		"-wd:idle 3": IdleTimeout(3 * time.Second), "-wd:journal x": Journal("x"),
@@ -42,7 +42,7 @@ func TestEveryOptionIsItsFlag(t *testing.T) {
 		base := options{Settings: flags.Defaults()}
 		check(t, option.apply(&base))
 		got, want := must(flags.Parse(base.Settings, "", nil)), must(flags.Parse(flags.Defaults(), flag, nil))
-		if fmt.Sprint(got) != fmt.Sprint(want) || fmt.Sprint(got.Settings) == fmt.Sprint(flags.Defaults()) {
+		if fmt.Sprint(got.Settings) != fmt.Sprint(want.Settings) || fmt.Sprint(got.Settings) == fmt.Sprint(flags.Defaults()) {
 			t.Errorf("%s gives %+v, and its option %+v", flag, want, got)
 		}
 	}
