@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/task"
+	"github.com/sluice/sluice/watchdog"
 )
 
 // patient keeps the watchdog out of tests in which a rank stalls on purpose.
@@ -131,4 +132,34 @@ func TestRoomSurvivesCancelsAndPauses(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestLostSendersKeepNoRoom(t *testing.T) {
+	const ranks, healthy = 6, 5
+	argument := noise(4, 33<<20)
+	s := spec{ranks: ranks, simBytes: 1 << 20, args: "-ll:cpu 1 -wd:action error", adjust: victims(1, 2, 3, 4)}
+	simulate(t, s, func(t *testing.T, j *job) {
+		defer j.abandon()
+		busy := make(chan none)
+		spawnFunc(bg, j.ranks[0], 0, func(context.Context, *Runtime) error { <-busy; return nil })
+		// One argument fits, and the other ranks ask for room behind it.
+		_, waitForFirst := spawnChecked(j.ranks[healthy], argument)
+		for _, rt := range j.ranks[1:healthy] {
+			time.Sleep(time.Second)
+			spawnChecked(rt, argument)
+		}
+		time.Sleep(time.Second)
+		for rank := 1; rank < healthy; rank++ {
+			j.kill(rank)
+			verdictOf(t, errorOf(crcTask.Spawn(bg, j.ranks[healthy], rank, nil).Wait(bg)), watchdog.PeerLost)
+		}
+		time.Sleep(time.Second)
+		close(busy)
+		check(t, waitForFirst())
+		spawned, wait := spawnChecked(j.ranks[healthy], argument)
+		if pending(j.ranks[healthy], spawned, 900*time.Millisecond) {
+			t.Error("ranks that are out of the job keep the room that a healthy one needs")
+		}
+		check(t, wait())
+	})
 }

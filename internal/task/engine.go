@@ -128,8 +128,10 @@ func (e *Engine) rule(r *ops.Ruling) {
 	}
 	e.node.Flush()
 	for _, rank := range r.Closed {
-		e.partner(rank).closed = true
-		e.partner(rank).confirm(e)
+		p := e.partner(rank)
+		p.closed = true
+		p.confirm(e)
+		e.releaseRoom(p)
 	}
 	e.review()
 	for _, s := range e.started.Values() {

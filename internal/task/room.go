@@ -17,8 +17,9 @@ import (
 //  3. The sender sends the task (wire.LargeSpawn), or gives the room back (wire.ReturnRoom).
 //  4. The reservation ends when the task starts, or is stopped.
 //
-// A peer has one reservation at a time. If it stalls or dies in step 3 while others wait, its
+// A peer has one reservation at a time. If it stalls in step 3 while others wait, its
 // reservation is revoked: what has come is dropped, the task is rejected, and the sender asks again.
+// A verdict that closes the link to it ends both its request and its reservation.
 
 const (
 	// roomBytes is the budget for the large arguments of all peers. It fits the largest.
@@ -135,6 +136,17 @@ func (e *Engine) endReservation(p *partner) {
 	e.room.reservedBytes -= p.reservation.bytes
 	p.reservation = reservation{}
 	e.considerRequest(p)
+}
+
+// releaseRoom ends the request and the reservation of a peer whose link has been closed. Its
+// queued tasks must have been stopped.
+func (e *Engine) releaseRoom(p *partner) {
+	if p.request.inWaiting.Listed() {
+		e.room.waiting.Remove(p.request.priority, &p.request.inWaiting)
+	}
+	p.request.bytes = 0
+	e.core.Ledger.Link(p.peer.Rank()).WaitsForRoom.Store(false)
+	e.endReservation(p)
 }
 
 // revoke frees the room of a task that has not come whole. The caller then calls grantRoom.
