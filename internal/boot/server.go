@@ -58,6 +58,7 @@ type Server struct {
 	unjoined map[*caller]struct{}
 	fates    []byte    // A frame for each rank that has ended. It only grows.
 	closed   []bool    // By rank: its latest Init has been followed by a Close.
+	exiting  []bool    // By rank: it counts in report.Exiting, however often a script restarts it.
 	joinedAt time.Time // When a rank last joined.
 	report   Report
 }
@@ -84,6 +85,7 @@ func newServer(listener *transport.Sockets, size, nodes int, secret []byte, key 
 		members:  map[*caller]struct{}{},
 		unjoined: map[*caller]struct{}{},
 		closed:   make([]bool, size),
+		exiting:  make([]bool, size),
 		report:   Report{Ranks: make([]RankReport, size)},
 	}
 	s.accepting.Go(s.accept)
@@ -283,8 +285,8 @@ func (s *Server) recordVerdict(from int, culprits []int, fatal bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.report.Verdict = true
-	if fatal {
-		s.report.Fatal = true
+	if fatal && !s.exiting[from] {
+		s.report.Fatal, s.exiting[from] = true, true
 		s.report.Exiting++
 	}
 	if !s.report.Ranks[from].Culprit {

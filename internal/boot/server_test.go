@@ -175,6 +175,21 @@ func TestVerdictOutlastsItsSender(t *testing.T) {
 	}
 }
 
+// Each increase puts off the job's end, which a script that restarts its rank must not do for ever.
+func TestARankCountsAsExitingOnce(t *testing.T) {
+	s, jobs := serve(t, 2, 1)
+	for _, rank := range []int{0, 1, 0, 0} {
+		jobs[rank].Launcher.Verdict(nil, true)
+	}
+	for _, job := range jobs {
+		_ = job.Launcher.Close()
+	}
+	_ = s.Close()
+	if exiting := s.Report().Exiting; exiting != 2 {
+		t.Errorf("%d of 2 ranks are exiting", exiting)
+	}
+}
+
 func TestCloseLeavesNoDescriptor(t *testing.T) {
 	count := func() int {
 		entries, err := os.ReadDir("/proc/self/fd")

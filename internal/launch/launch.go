@@ -68,7 +68,7 @@ type Config struct {
 type timing struct {
 	Failure   time.Duration // From a rank's failure to SIGTERM for the rest.
 	Terminate time.Duration // From that SIGTERM to SIGKILL.
-	Verdict   time.Duration // From a verdict to SIGKILL. Ranks promise to exit in 3 s.
+	Verdict   time.Duration // From the last rank's promise to exit in 3 s for a verdict to SIGKILL.
 	Evicted   time.Duration // From the end of the other ranks to SIGKILL for those that a verdict took out of the job.
 	Diagnosis time.Duration // From SIGINT or SIGTERM until it is passed on, at most.
 	Signal    time.Duration // From a terminating signal to SIGKILL.

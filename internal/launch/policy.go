@@ -29,7 +29,7 @@ type policy struct {
 	interrupted   bool
 	beforeVerdict bool // The signal came first, so a verdict is only its echo.
 
-	termAt time.Time // When the ranks that do not outlive a failure get SIGTERM.
+	termAt time.Time // When the ranks that do not outlive a failure get SIGTERM, but see termTime.
 	killAt time.Time // When those in doomed get SIGKILL.
 	doomed []int
 
@@ -93,10 +93,6 @@ func (p *policy) hear(now time.Time, report boot.Report) {
 	if report.Exiting > p.report.Exiting && !p.interrupted {
 		p.endAt = time.Time{}
 	}
-	// The ranks will end by themselves, once they have written their journals.
-	if report.Verdict && !p.report.Verdict && !p.termAt.IsZero() {
-		p.termAt = p.termAt.Add(boot.JournalTime)
-	}
 	p.report = report
 	if report.Fatal {
 		p.endBy(now.Add(p.timing.Verdict), "the watchdog's verdict")
@@ -120,12 +116,21 @@ func (p *policy) endBy(at time.Time, after string) {
 	}
 }
 
+// termTime puts termAt off if there has been a verdict, before the failure or after it. The ranks
+// will then end by themselves, once they have written their journals.
+func (p *policy) termTime() time.Time {
+	if p.termAt.IsZero() || !p.report.Verdict {
+		return p.termAt
+	}
+	return p.termAt.Add(boot.JournalTime)
+}
+
 // due returns the ranks to signal now, and whether the job's time is up.
 func (p *policy) due(now time.Time) (ranks []int, sig syscall.Signal, timeUp bool) {
 	switch {
 	case passed(p.endAt, now), passed(p.evictAt, now):
 		return nil, 0, true
-	case passed(p.termAt, now):
+	case passed(p.termTime(), now):
 		p.termAt = time.Time{}
 		if p.interrupted || p.report.Fatal {
 			break // The ranks are on their way out, and were promised until endAt.
@@ -141,7 +146,7 @@ func (p *policy) due(now time.Time) (ranks []int, sig syscall.Signal, timeUp boo
 }
 
 // deadline is when due next has something to do.
-func (p *policy) deadline() time.Time { return earliest(p.termAt, p.killAt, p.evictAt, p.endAt) }
+func (p *policy) deadline() time.Time { return earliest(p.termTime(), p.killAt, p.evictAt, p.endAt) }
 
 // inGrace reports whether the time that came with p.asked is still running.
 func (p *policy) inGrace() bool { return p.interrupted || !p.killAt.IsZero() }

@@ -166,13 +166,17 @@ func TestTimeToExitRunsFromTheLastRankThatAVerdictReached(t *testing.T) {
 }
 
 func TestRanksThatRecordAVerdictOnAFailureAreNotTerminatedMeanwhile(t *testing.T) {
-	p, began := runningPolicy(2)
-	p.ended(began, 1, 3, "exited with status 3")
-	for range 2 {
-		p.hear(began.Add(time.Second), boot.Report{Verdict: true, Ranks: make([]boot.RankReport, 2)})
-	}
-	if got, want := p.deadline().Sub(began), p.timing.Failure+boot.JournalTime; got != want {
-		t.Errorf("SIGTERM comes after %v, want %v", got, want)
+	// The verdict comes first if a wrapper script ends later than its rank.
+	for _, verdictFirst := range []bool{false, true} {
+		p, began := runningPolicy(2)
+		p.hear(began, boot.Report{Verdict: verdictFirst, Ranks: make([]boot.RankReport, 2)})
+		p.ended(began, 1, 3, "exited with status 3")
+		for range 2 {
+			p.hear(began.Add(time.Second), boot.Report{Verdict: true, Ranks: make([]boot.RankReport, 2)})
+		}
+		if got, want := p.deadline().Sub(began), p.timing.Failure+boot.JournalTime; got != want {
+			t.Errorf("verdict first %v: SIGTERM comes after %v, want %v", verdictFirst, got, want)
+		}
 	}
 }
 
