@@ -37,6 +37,8 @@ type recording struct {
 	alarmed, excused bool
 	// hush is closed by the next verdict.
 	hush chan struct{}
+	// awaited is what awaitJournal returned for the latest verdict, or nil.
+	awaited <-chan struct{}
 }
 
 // record gives the recorder what a look has shown.
@@ -126,17 +128,23 @@ func (m *Monitor) recordVerdict(v *verdict, aftermath bool) <-chan struct{} {
 // awaitJournal returns a channel that is closed once a verdict has been written, or the disk has
 // had its time. The verdict takes effect only then, since an application may exit on its first
 // error. Verdicts can recur in a job that goes on, so there only the first gets the full time.
+// A later one does not overtake it, or the application's first error would be that one's.
 func (m *Monitor) awaitJournal(written <-chan struct{}) <-chan struct{} {
-	limit := speechTime
-	if m.court.ending || len(m.court.known) == 1 {
+	earlier, limit := m.recording.awaited, speechTime
+	if m.court.ending || earlier == nil {
 		limit = min(max(time.Duration(m.ranks)*journalTimePerRank, minJournalTime), maxJournalTime)
 	}
 	over := make(chan struct{})
+	m.recording.awaited = over
 	m.spawn(func() {
 		defer close(over)
 		select {
 		case <-written:
 		case <-time.After(limit):
+		case <-m.ctx.Done(): // Close has had its own wait for the journal.
+		}
+		if earlier != nil {
+			<-earlier
 		}
 	})
 	return over
