@@ -88,3 +88,11 @@ func TestNumbersAreNotReadAsAnotherType(t *testing.T) {
 		t.Errorf("the bits of 1.5 arrived as %#x", got)
 	}
 }
+
+func TestCheckingAStructTypeAllocatesNothing(t *testing.T) {
+	rt := newJob(t, spec{ranks: 1}).ranks[0]
+	region := must(Alloc[molecule](rt, rt.HostMemory(), 2))
+	if allocations := testing.AllocsPerRun(100, func() { must(Slice[molecule](rt, region)) }); allocations > 0 {
+		t.Errorf("Slice allocates %v times", allocations)
+	}
+}

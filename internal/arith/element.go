@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"hash/crc32"
 	"reflect"
+	"sync"
 )
 
 // A Class says which numbers the bytes of an element stand for. Types whose numbers are all of
@@ -91,7 +92,18 @@ func scalarClass(kind reflect.Kind, bytes uintptr) Class {
 	return Class(kind)
 }
 
+// structClasses holds them by type, since working one out allocates, and every Slice and Fill asks.
+var structClasses sync.Map
+
 func structClass(t reflect.Type) Class {
+	class, found := structClasses.Load(t)
+	if !found {
+		class, _ = structClasses.LoadOrStore(t, classOfFields(t))
+	}
+	return class.(Class)
+}
+
+func classOfFields(t reflect.Type) Class {
 	var fields []byte
 	class, uniform, bytes := Raw, true, uintptr(0)
 	for field := range t.Fields() {
