@@ -22,7 +22,7 @@ import (
 // version, so that a mismatch can be explained.
 const (
 	magic           = "sluiceup"
-	protocolVersion = 2
+	protocolVersion = 3
 
 	// addressPrefix starts with @ for the abstract namespace, which has no file
 	// to clean up, and no permissions: hence the proofs.
