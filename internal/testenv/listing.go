@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-// Listing holds lines against a checked-in file of promises, and fails for each that is in
+// Listing holds lines against a checked-in file, and fails for each that is in
 // only one of the two. With extend it adds the new lines to the file. It never takes one out.
 func Listing(tb testing.TB, path string, lines []string, extend bool) {
 	tb.Helper()
@@ -18,7 +18,7 @@ func Listing(tb testing.TB, path string, lines []string, extend bool) {
 	listed := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' })
 	for _, line := range listed {
 		if !slices.Contains(lines, line) {
-			tb.Errorf("%s promises this, and it is gone or has changed:\n\t%s", path, line)
+			tb.Errorf("%s lists this, and it is gone or has changed; see docs/compatibility.md before you delete the line:\n\t%s", path, line)
 		}
 	}
 	all := slices.Compact(slices.Sorted(slices.Values(slices.Concat(listed, lines))))
@@ -30,7 +30,7 @@ func Listing(tb testing.TB, path string, lines []string, extend bool) {
 	}
 	for _, line := range all {
 		if !slices.Contains(listed, line) {
-			tb.Errorf("%s lacks this; hide it, or promise it for good by running the test with -extend:\n\t%s", path, line)
+			tb.Errorf("%s lacks this; hide it, or list it by running the test with -extend:\n\t%s", path, line)
 		}
 	}
 }
