@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 // noLimit stands for "max". Version 1 writes that as a number close to the largest.
@@ -22,6 +23,7 @@ type Cap struct {
 
 // Caps reads the memory caps of a [Chain] as they stand, on a machine with some free swap.
 func Caps(chain []Group, freeSwapBytes int64) (caps []Cap) {
+	swapV2 := sync.OnceValue(func() int64 { return swapRoomV2(chain, freeSwapBytes) })
 	for i, g := range chain {
 		limit := g.limit("memory.max")
 		if g.V1 {
@@ -40,7 +42,7 @@ func Caps(chain []Group, freeSwapBytes int64) (caps []Cap) {
 		if g.V1 {
 			room = g.roomV1(limit, freeSwapBytes)
 		} else {
-			room = g.roomV2(limit, swapRoomV2(chain, freeSwapBytes))
+			room = g.roomV2(limit, swapV2())
 		}
 		caps = append(caps, Cap{Dir: g.Dir, LimitBytes: limit, RoomBytes: max(room, 0)})
 	}
@@ -54,6 +56,9 @@ func (g Group) roomV2(limit, swap int64) int64 {
 
 func swapRoomV2(chain []Group, room int64) int64 {
 	for _, g := range chain {
+		if room <= 0 {
+			break
+		}
 		room = min(room, g.limit("memory.swap.max")-g.usage("memory.swap.current"))
 	}
 	return max(room, 0)

@@ -2,6 +2,7 @@ package mem
 
 import (
 	"fmt"
+	"math"
 	"sync/atomic"
 
 	"github.com/sluice/sluice/internal/cgroup"
@@ -19,9 +20,11 @@ type capGuard struct {
 
 const (
 	// A step is a small share of the room, so that many ranks can take one at the same time.
-	stepsPerRoom   = 256
+	stepsPerRoom   = 1024
 	leastStepBytes = 128 << 10
-	mostStepBytes  = 4 << 20
+	// An allowance may be spent long after other ranks have taken the room, so the reserve must
+	// cover those of many ranks.
+	allowancesPerReserve = 128
 	// uncappedStepBytes is how soon a cap is noticed that was set after the start.
 	uncappedStepBytes = 64 << 20
 )
@@ -37,8 +40,8 @@ func readCaps(chain []cgroup.Group) (caps []cgroup.Cap) {
 	return caps
 }
 
-// reserveBytes is what allocations leave of a cap, for page tables, the Go heap and the steps of
-// other ranks.
+// reserveBytes is what allocations leave of a cap, for page tables, the Go heap and the ranks'
+// allowances.
 func reserveBytes(c cgroup.Cap) int64 { return 16<<20 + c.LimitBytes/128 }
 
 // admit returns an error unless some bytes fit. Under a cap it has populate give them their pages.
@@ -50,8 +53,15 @@ func (g *capGuard) admit(bytes int64, populate func(part extent) error) error {
 		return populate(extent{0, bytes})
 	}
 	for at := int64(0); at < bytes; {
-		step, capped, err := g.nextStep(bytes - at)
-		if err != nil || !capped {
+		caps := g.read()
+		g.capped.Store(len(caps) > 0)
+		if len(caps) == 0 {
+			g.allowance.Store(uncappedStepBytes)
+			return nil
+		}
+		step, allowance, err := nextStep(caps, bytes-at)
+		if err != nil {
+			g.allowance.Store(0)
 			return err
 		}
 		part := extent{at, min(step, bytes-at)}
@@ -59,27 +69,23 @@ func (g *capGuard) admit(bytes int64, populate func(part extent) error) error {
 			return err
 		}
 		at = part.end()
-		g.allowance.Store(step - part.bytes)
+		g.allowance.Store(min(step-part.bytes, allowance))
 	}
 	return nil
 }
 
-func (g *capGuard) nextStep(missing int64) (step int64, capped bool, err error) {
-	caps := g.read()
-	g.capped.Store(len(caps) > 0)
-	if len(caps) == 0 {
-		g.allowance.Store(uncappedStepBytes)
-		return 0, false, nil
-	}
-	step = mostStepBytes
+// nextStep returns how many bytes may be populated now, and how many of those may be kept for
+// later. It returns an error unless all that an allocation is missing would fit.
+func nextStep(caps []cgroup.Cap, missing int64) (step, allowance int64, err error) {
+	step, allowance = math.MaxInt64, math.MaxInt64
 	for _, c := range caps {
 		room := max(c.RoomBytes-reserveBytes(c), 0)
 		if missing > room {
-			g.allowance.Store(0)
-			return 0, true, fmt.Errorf("the control group %s caps its processes at %d B, of which %d B are left for regions; "+
+			return 0, 0, fmt.Errorf("the control group %s caps its processes at %d B, of which %d B are left for regions; "+
 				"free regions, or ask for more memory, as with Slurm's --mem or a container's memory limit", c.Dir, c.LimitBytes, room)
 		}
 		step = min(step, max(roundDown(room/stepsPerRoom, leastStepBytes), leastStepBytes))
+		allowance = min(allowance, reserveBytes(c)/allowancesPerReserve)
 	}
-	return step, true, nil
+	return step, allowance, nil
 }
