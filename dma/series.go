@@ -129,7 +129,7 @@ func (s *series) runIndexed() *fault.Error {
 		if index.handle, err = e.space.AllocHost(index.Bytes()); err != nil {
 			return err.In("index")
 		}
-		defer func() { _ = e.space.Free(index.handle, index.Bytes()) }() // It is ours, and whole.
+		defer e.freeIndex(&index)
 		fetch := plan{src: at, bytes: index.Bytes()}
 		fetch.dst.fold(&index)
 		e.node.Lock()
@@ -164,6 +164,14 @@ func (s *series) runIndexed() *fault.Error {
 		return mem.Freed(at.rank()).In("index")
 	}
 	return err
+}
+
+// freeIndex ends a fetched index, and any registration through which it came.
+func (e *Engine) freeIndex(index *Region) {
+	_ = e.space.Free(index.handle, index.Bytes()) // It is ours, and whole.
+	e.node.Lock()
+	defer e.node.Unlock()
+	e.doomAll(index.handle)
 }
 
 // issue moves or starts every piece, until one fails.

@@ -91,6 +91,17 @@ func TestRegistrationsAreKeptAndBounded(t *testing.T) {
 	})
 }
 
+func TestTheFetchedCopyOfAnIndexDoesNotStayRegistered(t *testing.T) {
+	overFabric(t, "", nil, func(t *testing.T, j *job, f *fabric) {
+		const rows = 1 << 16
+		rt, index := j.ranks[1], must(Alloc[int32](j.ranks[0], j.ranks[0].HostMemory(), rows))
+		check(t, rt.Wait(bg, rt.Gather(bg, j.zeros(1, rows), j.zeros(1, rows), index)))
+		if synctest.Wait(); f.registrations != 2 || !slices.Equal(f.ranksWithMemory(), []int{0}) {
+			t.Errorf("there were %d registrations, and ranks %v still have one", f.registrations, f.ranksWithMemory())
+		}
+	})
+}
+
 func (j *job) endsWithOneNotice(phrases ...string) {
 	j.t.Helper()
 	check(j.t, errors.Join(j.close()...))
