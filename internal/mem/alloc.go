@@ -15,15 +15,10 @@ func (s *Space) AllocHost(bytes int64) (Handle, *fault.Error) {
 	if err := s.takeHost(bytes); err != nil {
 		return refuse(err)
 	}
-	k, err := s.allocInFile(bytes)
+	k, err := s.allocInFile(bytes, s.mapBesidePeers)
 	if err != nil {
-		// What has been freed may be in the way, and so may what is mapped of other ranks.
-		if errors.Is(err, errAddressLimit) {
-			s.dropPeersForNow()
-		}
-		s.sweep()
-		s.sweeper.wake()
-		k, err = s.allocInFile(bytes)
+		s.makeRoom(err)
+		k, err = s.allocInFile(bytes, memfd.Map)
 	}
 	if err != nil {
 		s.returnHost(bytes)
@@ -32,12 +27,38 @@ func (s *Space) AllocHost(bytes int64) (Handle, *fault.Error) {
 	return s.handle(k), nil
 }
 
-func (s *Space) allocInFile(bytes int64) (key, error) {
+// checkBesidePeers returns an error if the mappings of other ranks should go before so many bytes
+// of this one's are mapped.
+func (s *Space) checkBesidePeers(bytes int64) error {
+	if len(s.views.Load().peers) == 0 {
+		return nil
+	}
+	return s.system.CheckAddressRoom(bytes)
+}
+
+func (s *Space) mapBesidePeers(fd int, offset, bytes int64) ([]byte, error) {
+	if err := s.checkBesidePeers(bytes); err != nil {
+		return nil, err
+	}
+	return memfd.Map(fd, offset, bytes)
+}
+
+// makeRoom gives back what may have caused an allocation's error: freed memory, and the mappings
+// of other ranks.
+func (s *Space) makeRoom(cause error) {
+	if errors.Is(cause, errAddressLimit) {
+		s.dropPeersForNow()
+	}
+	s.sweep()
+	s.sweeper.wake()
+}
+
+func (s *Space) allocInFile(bytes int64, mapFile mapFunc) (key, error) {
 	k, err := s.keys.take()
 	if err != nil {
 		return 0, err
 	}
-	p, err := s.host.take(footprint(bytes))
+	p, err := s.host.take(footprint(bytes), mapFile)
 	if err != nil {
 		s.keys.retire(k)
 		return 0, err

@@ -8,8 +8,6 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/sluice/sluice/internal/memfd"
 )
 
 const (
@@ -103,7 +101,7 @@ func (p place) memory() []byte { return p.arena.memory[offsetInArena(p.at):][:p.
 func (p place) inFile() extent { return extent{p.arena.inFile.at + offsetInArena(p.at), p.bytes} }
 
 // take returns a place that is all zeros, unless it is smaller than a page.
-func (h *host) take(footprint int64) (place, error) {
+func (h *host) take(footprint int64, mapFile mapFunc) (place, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	p := &h.pools[0]
@@ -112,7 +110,7 @@ func (h *host) take(footprint int64) (place, error) {
 	}
 	taken, found := p.free.take(footprint)
 	if !found {
-		if err := h.addArena(p, footprint); err != nil {
+		if err := h.addArena(p, footprint, mapFile); err != nil {
 			return place{}, err
 		}
 		taken, _ = p.free.take(footprint)
@@ -133,7 +131,7 @@ func (h *host) placeOf(r *row) place {
 }
 
 // addArena doubles a pool until its segments have their full size.
-func (h *host) addArena(p *pool, footprint int64) error {
+func (h *host) addArena(p *pool, footprint int64, mapFile mapFunc) error {
 	bytes := footprint
 	if p.segmentBytes > 0 {
 		bytes = min(1<<bits.Len64(uint64(max(leastSegmentBytes, 4*footprint, p.bytes)-1)), p.segmentBytes)
@@ -150,7 +148,7 @@ func (h *host) addArena(p *pool, footprint int64) error {
 	row := h.view.table.segmentRow(k)
 	row.offset.Store(a.inFile.at)
 	row.bytes.Store(bytes)
-	if a.segment, err = h.view.mapSegment(k, memfd.Map); err != nil {
+	if a.segment, err = h.view.mapSegment(k, mapFile); err != nil {
 		h.freeFile.give(a.inFile)
 		h.segmentKeys.retire(k)
 		return explainAddressLimit(err)

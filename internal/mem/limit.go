@@ -74,7 +74,7 @@ func explainAddressLimit(err error) error {
 	return err
 }
 
-// checkAddressRoom refuses to map a peer's memory into the last quarter, or GiB, of the addresses
+// checkAddressRoom refuses a mapping that would reach into the last quarter, or GiB, of the addresses
 // that the process may use. Go ends a process whose heap cannot grow or that cannot start a thread.
 func checkAddressRoom(bytes int64) error {
 	limit := processLimit(unix.RLIMIT_AS)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/sluice/sluice/internal/cgroup"
 	"github.com/sluice/sluice/internal/fault"
+	"github.com/sluice/sluice/internal/memfd"
 	"github.com/sluice/sluice/internal/testenv"
 )
 
@@ -105,19 +106,29 @@ func TestFileSizeLimit(t *testing.T) {
 	j.refused(err, fault.Memory, "ulimit -f")
 }
 
-func TestPeersGiveWayUnderAnAddressLimit(t *testing.T) {
-	const gib = 1 << 30
-	j := newJob(t, -1)
+const gib = 1 << 30
+
+func newLargeJob(t *testing.T) *job {
 	if total, _ := machineBytes(); total < 5*gib {
 		testenv.Missing(t, "this test needs a machine with 5 GiB of memory, though it touches none")
 	}
-	small, fits, tooLarge := j.mapped(8), j.alloc(2*gib), j.alloc(gib+gib/2)
+	return newJob(t, -1)
+}
+
+// leaveAddresses sets ulimit -v to what the process uses and some more.
+func leaveAddresses(t *testing.T, bytes int64) {
 	statm, _ := os.ReadFile("/proc/self/statm")
 	var pages int64
 	if _, err := fmt.Sscan(string(statm), &pages); err != nil {
 		t.Fatal(err)
 	}
-	lower(t, unix.RLIMIT_AS, pages*pageBytes+4*gib)
+	lower(t, unix.RLIMIT_AS, pages*pageBytes+bytes)
+}
+
+func TestPeersGiveWayUnderAnAddressLimit(t *testing.T) {
+	j := newLargeJob(t)
+	small, fits, tooLarge := j.mapped(8), j.alloc(2*gib), j.alloc(gib+gib/2)
+	leaveAddresses(t, 4*gib)
 	j.pin(j.peer, fits).Release()
 	// The kernel would allow this, but it would leave the process too little.
 	j.refused(j.peer.Pin(new(Ref), 0, Host, tooLarge), fault.Unshared, "")
@@ -129,6 +140,34 @@ func TestPeersGiveWayUnderAnAddressLimit(t *testing.T) {
 	j.pin(j.peer, small).Release()
 	_, err = j.peer.AllocHost(2 * gib)
 	j.refused(err, fault.Memory, "ulimit -v")
+}
+
+// Go ends a process whose heap cannot grow.
+func TestPeersGiveWayBeforeTheHeapRunsOutOfAddresses(t *testing.T) {
+	const bytes = gib + gib*3/4
+	for _, kind := range []string{"ordinary", "pinned"} {
+		t.Run(kind, func(t *testing.T) {
+			j := newLargeJob(t)
+			far := j.alloc(2 * gib)
+			leaveAddresses(t, 4*gib)
+			j.pin(j.peer, far).Release()
+			if kind == "ordinary" {
+				_, err := j.peer.AllocHost(bytes)
+				j.must(err)
+			} else {
+				mapping, err := j.peer.mapPrivate(bytes)
+				if err != nil {
+					t.Fatal(err)
+				}
+				defer memfd.Unmap(mapping)
+			}
+			heap, err := memfd.Private(gib / 2)
+			if err != nil {
+				t.Fatalf("a peer's mapping has left the heap no room: %v", err)
+			}
+			memfd.Unmap(heap)
+		})
+	}
 }
 
 func TestAFailedMappingIsNoWiderOrLongerThanItsCause(t *testing.T) {

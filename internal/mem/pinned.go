@@ -39,8 +39,11 @@ func (s *Space) AllocPinned(device *gpu.Device, bytes int64) (Handle, *fault.Err
 	return s.attach(a, s.onHost.allocated)
 }
 
-// mapPrivate keeps within the memory caps.
+// mapPrivate keeps within the limits on addresses and on memory.
 func (s *Space) mapPrivate(bytes int64) ([]byte, error) {
+	if err := s.checkBesidePeers(bytes); err != nil {
+		s.makeRoom(err)
+	}
 	mapping, err := memfd.Private(bytes)
 	if err != nil {
 		return nil, explainAddressLimit(err)

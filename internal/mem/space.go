@@ -19,7 +19,7 @@ const Host = -1
 type System struct {
 	// Caps returns the memory caps of the process's control groups, as they stand.
 	Caps func() []cgroup.Cap
-	// CheckAddressRoom returns an error that is ENOMEM unless so much of a peer's memory may be mapped.
+	// CheckAddressRoom returns ENOMEM if mapping so much would leave the Go heap too few addresses.
 	CheckAddressRoom func(bytes int64) error
 	Discard          func(fd int, offset, bytes int64) error
 	Unmap            func(memory []byte)

@@ -96,8 +96,11 @@ func (v *view) listed(k key) *segment {
 	return nil
 }
 
+// A mapFunc is memfd.Map, maybe with a check of its own.
+type mapFunc func(fd int, offset, bytes int64) ([]byte, error)
+
 // mapSegment needs that the segment cannot end meanwhile.
-func (v *view) mapSegment(k key, mapFile func(fd int, offset, bytes int64) ([]byte, error)) (*segment, error) {
+func (v *view) mapSegment(k key, mapFile mapFunc) (*segment, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if s := v.listed(k); s != nil {
