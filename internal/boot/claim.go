@@ -6,11 +6,16 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/internal/pmi"
 )
+
+// claimed holds the addresses that this process has bound. Asking the socket instead would leave a
+// call in its queue at each Init, and a full queue does not say who is listening.
+var claimed sync.Map
 
 // Claim reserves for this process the rank that its variables name, until it ends. It fails if
 // another process of this host has done so: a rank's children inherit its variables, and
@@ -25,6 +30,9 @@ func Claim(getenv func(string) string) error {
 		return nil
 	}
 	address := claimAddress(kind, getenv)
+	if _, isOurs := claimed.Load(address.Name); isOurs {
+		return nil
+	}
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return nil //nolint:nilerr // What Init opens next will name the shortage.
@@ -32,6 +40,7 @@ func Claim(getenv func(string) string) error {
 	if err = unix.Bind(fd, address); err == nil {
 		// It never accepts. The kernel tells a caller who is listening all the same.
 		_ = unix.Listen(fd, unix.SOMAXCONN)
+		claimed.Store(address.Name, true)
 		return nil
 	}
 	defer unix.Close(fd) //nolint:errcheck // Nothing was written.

@@ -48,8 +48,11 @@ var (
 		size:      flux.size,
 		join:      flux.join,
 	}
+	// Flux and Slurm set PALS's variables for Cray's MPI. Slurm gives its step as the job.
 	palsLauncher = &launcherKind{
-		present:   func(getenv environ) bool { return getenv(pals.rank) != "" && getenv(flux.rank) == "" },
+		present: func(getenv environ) bool {
+			return getenv(pals.rank) != "" && getenv(flux.rank) == "" && getenv(pals.job) != stepOf(getenv)
+		},
 		variables: []string{pals.rank, pals.job},
 		size:      pals.size,
 		join:      fromPALS,

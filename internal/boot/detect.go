@@ -19,7 +19,9 @@ type launcherKind struct {
 	variables []string
 	// size is the variable that holds the number of ranks, if there is one.
 	size string
-	// imitated is set if scripts often derive its variables from those of another launcher.
+	// imitated is set if scripts often set its variables: as copies of another launcher's, or for a
+	// library that needs them in a single process too. So they count only if they name several
+	// ranks, and no other launcher does.
 	imitated bool
 	join     func(context.Context, environ) (Job, error)
 }
@@ -51,9 +53,8 @@ func recognize(getenv environ) *launcherKind {
 	}
 	kinds := slices.DeleteFunc(slices.Clone(launcherKinds), func(k *launcherKind) bool { return !k.present(getenv) })
 	startedSeveral := func(k *launcherKind) bool { return !k.imitated && !k.startedOne(getenv) && !isSlurmShell(k, getenv) }
-	if slices.ContainsFunc(kinds, startedSeveral) {
-		kinds = slices.DeleteFunc(kinds, func(k *launcherKind) bool { return k.imitated })
-	}
+	isCopy := slices.ContainsFunc(kinds, startedSeveral)
+	kinds = slices.DeleteFunc(kinds, func(k *launcherKind) bool { return k.imitated && (isCopy || k.startedOne(getenv)) })
 	if len(kinds) == 0 {
 		return nil
 	}

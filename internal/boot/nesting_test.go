@@ -58,3 +58,23 @@ func TestOneOfSeveralIsNeverAlone(t *testing.T) {
 		}
 	}
 }
+
+func TestVariablesThatNoOtherLauncherSetChangeNothing(t *testing.T) {
+	const (
+		oneTask = "SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 SLURM_JOB_ID=7 SLURM_STEP_ID=0 "
+		// PyTorch needs these even in a single process, so profiles and images export them.
+		pytorch = "RANK=0 WORLD_SIZE=1 MASTER_ADDR=localhost MASTER_PORT=29500 "
+		// Slurm's plugin for Cray machines sets these, and no PMI_SIZE in its earlier releases.
+		cray = "PALS_RANKID=0 PALS_APID=7.0 "
+	)
+	for vars, want := range map[string]*launcherKind{
+		pytorch:                             nil,
+		oneTask + cray:                      slurmLauncher,
+		oneTask + cray + "SLURM_PTY_PORT=9": nil,
+		oneTask + cray + "PALS_APID=5d1c":   palsLauncher,
+	} {
+		if got := recognize(getenvOf(strings.Fields(vars)...)); got != want {
+			t.Errorf("%s: got %v, want %v", vars, got, want)
+		}
+	}
+}
