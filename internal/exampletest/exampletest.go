@@ -6,14 +6,16 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/internal/boot"
 	"github.com/sluice/sluice/internal/launch"
 )
+
+// rankEnv marks the ranks. A launcher's variables do not, since go test itself may run under one.
+const rankEnv = "SLUICE_TEST_EXAMPLE"
 
 // Main is a TestMain. In a rank that [Run] has started it calls the example's main instead.
 func Main(m *testing.M, main func()) {
 	launch.Intercept()
-	if boot.Launched(os.Getenv) {
+	if os.Getenv(rankEnv) != "" {
 		main()
 		return
 	}
@@ -26,7 +28,8 @@ func Run(t *testing.T, ranks, nodes int, args string) (status int, stdout, stder
 	t.Helper()
 	var out, errs strings.Builder
 	status, err := launch.Run(t.Context(), launch.Config{
-		Ranks: ranks, Nodes: nodes, Program: os.Args[0], Args: strings.Fields(args), Stdout: &out, Stderr: &errs,
+		Ranks: ranks, Nodes: nodes, Program: os.Args[0], Args: strings.Fields(args), Env: []string{rankEnv + "=1"},
+		Stdout: &out, Stderr: &errs,
 	})
 	if err != nil {
 		t.Fatal(err)
