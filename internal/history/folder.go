@@ -184,7 +184,8 @@ func (f folder) add(fresh record) error {
 		return err
 	}
 	job := fresh.Entry.Job
-	if old, isFiled := f.find(segments, job); isFiled {
+	old, isFiled := f.find(segments, job)
+	if isFiled {
 		fresh, err = merge(old, fresh)
 		if err != nil || bytes.Equal(fresh.Evidence, old.Evidence) {
 			return err
@@ -202,10 +203,34 @@ func (f folder) add(fresh record) error {
 		}
 	}
 	records[job] = fresh
-	if err := writeSegment(f.join(draftName), number, records); err != nil || replaced == nil {
+	err = writeSegment(f.join(draftName), number, records)
+	if err == nil && replaced != nil {
+		err = f.remove(*replaced)
+	}
+	if err == nil && isFiled {
+		err = f.removeSuperseded()
+	}
+	return err
+}
+
+// removeSuperseded removes the segments whose jobs are all in newer ones. Otherwise the copies of
+// a large job that is filed again and again would push every other job out.
+func (f folder) removeSuperseded() error {
+	segments, err := f.segments()
+	if err != nil {
 		return err
 	}
-	return f.remove(*replaced)
+	inNewer := map[string]record{}
+	for _, s := range slices.Backward(segments) {
+		records, unread := s.read(func(string) bool { return false })
+		f.progress(diskStall)
+		known := len(inNewer)
+		maps.Copy(inNewer, records)
+		if unread == nil && len(inNewer) == known {
+			err = errors.Join(err, f.remove(s))
+		}
+	}
+	return err
 }
 
 func (f folder) find(segments []segment, job string) (record, bool) {

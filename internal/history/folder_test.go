@@ -65,6 +65,24 @@ func TestOldestJobsMakeRoomUnderTheCap(t *testing.T) {
 	}
 }
 
+// A user may run sluice report again and again on a job that is still running.
+func TestFilingOneJobOftenPushesNoOtherOut(t *testing.T) {
+	s, running := newStore(t), lost(2)
+	s.capBytes = draftBytes + 2<<20
+	check(t, s.File(lost(1)))
+	running.Accounts[0].Latest[0].Label = noise(600 << 10)
+	for range 5 {
+		running.Accounts[0].State.At += time.Second
+		check(t, s.File(running))
+	}
+	if jobs := listed(t, s); !slices.Equal(jobs, []string{"00000001", "00000002"}) {
+		t.Errorf("the store lists %v", jobs)
+	}
+	if got, want := loaded(t, s, "00000002").Accounts[0].State.At, running.Accounts[0].State.At; got != want {
+		t.Errorf("the running job is kept as at %v, want %v", got, want)
+	}
+}
+
 func TestCommandsThatFinishTogetherAreAllFiled(t *testing.T) {
 	const jobs = 12
 	s := newStore(t)
