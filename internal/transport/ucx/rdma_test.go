@@ -21,7 +21,8 @@ import (
 
 func TestOverRDMA(t *testing.T) {
 	ucxtest.WithRDMA(t, func(t *testing.T, _ ucxtest.Install) {
-		t.Run("LoadingReplacesNothing", testLoadingReplacesNothing)
+		t.Run("MemoryEventsAreOff", testMemoryEventsAreOff)
+		t.Run("UCXsThreadIsLikeAnyOther", testUCXsThreadIsLikeAnyOther)
 		t.Run("HostMemoryIsNotPageLocked", testHostMemoryIsNotPageLocked)
 		t.Run("MemoryThatTheNICLacksIsRefused", testMemoryThatTheNICLacks)
 		t.Run("LackOfLockedMemoryIsExplained", testLackOfLockedMemory)
@@ -65,17 +66,6 @@ func TestReusedAddressIsRegisteredAfresh(t *testing.T) {
 			}
 		}
 	})
-}
-
-func testLoadingReplacesNothing(t *testing.T) {
-	_, err := Describe()
-	must(t, err)
-	if n := ucxtest.Count(t, ucxtest.TookSignal); n != 0 {
-		t.Errorf("while UCX loaded, it had the handlers of %d signals", n)
-	}
-	if ucxtest.Count(t, ucxtest.MayPatch) != 0 {
-		t.Error("UCX's memory events are on")
-	}
 }
 
 func testHostMemoryIsNotPageLocked(t *testing.T) {

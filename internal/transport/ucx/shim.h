@@ -5,7 +5,6 @@
 #define SLUICE_UCX_SHIM_H
 
 #include <pthread.h>
-#include <signal.h>
 #include <stdbool.h>
 #include <stdlib.h>
 
@@ -13,7 +12,6 @@
 
 #define UCX_SYMBOLS(X) \
 	X(ucs_status_string, const char *, ucs_status_t) \
-	X(ucs_debug_disable_signals, void, void) \
 	X(ucs_global_opts_set_value, ucs_status_t, const char *, const char *) \
 	X(ucs_log_init, void, void) \
 	X(ucs_log_cleanup, void, void) \
@@ -78,15 +76,11 @@ static inline ucs_log_func_rc_t shim_on_log(const char *file, unsigned line, con
 	return UCS_LOG_FUNC_RC_STOP;
 }
 
-// shim_on_new_thread runs f on a thread that takes no signal and ends with it. It returns
-// an error number if it cannot start one.
+// shim_on_new_thread runs f on a thread that ends with it. It returns an error number if it
+// cannot start one.
 static inline int shim_on_new_thread(void *(*f)(void *), void *arg) {
-	sigset_t all, before;
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
 	pthread_t thread;
 	int error = pthread_create(&thread, NULL, f, arg);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	return error ? error : pthread_join(thread, NULL);
 }
 

@@ -34,8 +34,6 @@ type Event string
 
 // The events.
 const (
-	// TookSignal means that UCX had a signal's handler at the end of its loading.
-	TookSignal Event = "took a signal"
 	// MayPatch means that a context was made while memory events were on.
 	MayPatch     Event = "may patch munmap"
 	PageLocked   Event = "page-locked host memory"
@@ -61,6 +59,13 @@ func WithRDMAAfterMPI(t *testing.T, f func(*testing.T, Install)) {
 	}, f)
 }
 
+// TooOld is Loaded with a libucp that has none of its functions, but loads the real libucs.
+func TooOld(t *testing.T, f func(*testing.T, Install)) {
+	inChild(t, func(t *testing.T, install Install) []string {
+		return []string{install.buildLibucp(t, t.TempDir(), "", install.library(t, "libucs.so.0"))}
+	}, f)
+}
+
 // standIn builds the stand-in, and returns the variables that give it to a process.
 func standIn(t *testing.T, install Install) []string {
 	dir := t.TempDir()
@@ -70,14 +75,19 @@ func standIn(t *testing.T, install Install) []string {
 	renamed, events := filepath.Join(dir, "libucq.so.0"), filepath.Join(dir, "events")
 	check(t, os.WriteFile(renamed, bytes.ReplaceAll(image, []byte("libucp.so.0\x00"), []byte("libucq.so.0\x00")), 0o600))
 	check(t, os.WriteFile(events, nil, 0o600))
+	return []string{install.buildLibucp(t, dir, standInSource, renamed), eventsEnv + "=" + events}
+}
+
+// buildLibucp compiles a libucp.so.0 that loads another library, and returns the variable that gives it to a process.
+func (i Install) buildLibucp(t *testing.T, dir, source, loads string) string {
 	gcc := exec.CommandContext(t.Context(), testenv.Program(t, "gcc"), "-shared", "-fPIC", "-Wall", "-Werror",
-		"-I"+install.Include(), "-o", filepath.Join(dir, "libucp.so.0"), "-xc", "-", "-xnone", "-Wl,--no-as-needed", renamed)
-	gcc.Stdin = strings.NewReader(standInSource)
+		"-I"+i.Include(), "-o", filepath.Join(dir, "libucp.so.0"), "-xc", "-", "-xnone", "-Wl,--no-as-needed", loads)
+	gcc.Stdin = strings.NewReader(source)
 	output, err := gcc.CombinedOutput()
 	if err != nil {
 		t.Fatalf("gcc: %v\n%s", err, output)
 	}
-	return []string{"LD_LIBRARY_PATH=" + dir + ":" + filepath.Join(install.Prefix, "lib"), eventsEnv + "=" + events}
+	return "LD_LIBRARY_PATH=" + dir + ":" + filepath.Join(i.Prefix, "lib")
 }
 
 // library returns the path of one of UCX's libraries. Debian has them in a folder for the architecture.

@@ -8,13 +8,13 @@
 //   - Mapping GPU memory succeeds even if the NIC does not take it. A put is then fatal.
 //   - It logs an error where it cannot lock memory.
 //   - A port with no route sends nothing, and says nothing.
+//   - As it loads, its FUSE module starts a thread that lasts as long as the process.
 //
 // GPU memory is host memory that is said to be a GPU's. standin.go explains the variables.
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -77,15 +77,14 @@ static void record(const char *event) {
 	fclose(file);
 }
 
-// This runs within the dlopen that loads libucs, and after the constructor of libucs.
-__attribute__((constructor)) static void check_handlers(void) {
-	int signals[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGHUP};
-	for (int i = 0; i < 5; i++) {
-		struct sigaction action;
-		Dl_info owner;
-		sigaction(signals[i], NULL, &action);
-		if (dladdr(action.sa_handler, &owner) && strstr(owner.dli_fname, "libucs")) record("took a signal");
-	}
+static void *idle(void *arg) {
+	for (;;) pause();
+	return arg;
+}
+
+__attribute__((constructor)) static void start_fuse(void) {
+	pthread_t thread;
+	if (pthread_create(&thread, NULL, idle, NULL) || pthread_setname_np(thread, "fuse")) abort();
 }
 
 // UCX 1.13 passes for 1.15, whose settings are the same.
