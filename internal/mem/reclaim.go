@@ -1,6 +1,10 @@
 package mem
 
-import "sync"
+import (
+	"sync"
+
+	"github.com/sluice/sluice/internal/memfd"
+)
 
 // To look for holds reads cache lines that copies write, so small allocations are
 // reclaimed in batches.
@@ -107,4 +111,5 @@ func (s *Space) discard(pages place) {
 	if at := pages.inFile(); s.system.Discard(s.own.fd, at.at, at.bytes) != nil {
 		clear(pages.memory())
 	}
+	memfd.AnnounceRelease(pages.memory())
 }

@@ -57,6 +57,7 @@ func Private(bytes int64) ([]byte, error) {
 
 // Unmap undoes Map or Private.
 func Unmap(memory []byte) {
+	AnnounceRelease(memory)
 	if err := unix.Munmap(memory); err != nil {
 		panic(fmt.Sprintf("memfd: unmap %d B at %p: %v", len(memory), memory, err))
 	}

@@ -3,6 +3,7 @@ package ucxtest
 import (
 	"bytes"
 	_ "embed" // For the stand-in's source.
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,6 +15,9 @@ import (
 
 //go:embed testdata/nic.c
 var standInSource string
+
+//go:embed testdata/hooks.c
+var hooksSource string
 
 // These variables steer the stand-in, which reads them at each call. Set them with t.Setenv.
 const (
@@ -40,6 +44,11 @@ const (
 	MadeEndpoint Event = "made an endpoint"
 )
 
+// Released is the event of UCX's memory hooks for the pages of exactly some memory.
+func Released(memory []byte) Event {
+	return Event(fmt.Sprintf("released %d B at %p", len(memory), memory))
+}
+
 // Count returns how often the stand-in has done something in this process.
 func Count(t *testing.T, e Event) int {
 	t.Helper()
@@ -59,10 +68,19 @@ func WithRDMAAfterMPI(t *testing.T, f func(*testing.T, Install)) {
 	}, f)
 }
 
+// WithMemoryHooks is Loaded in a process that listens for released pages, as MPI does.
+func WithMemoryHooks(t *testing.T, f func(*testing.T, Install)) {
+	inChild(t, func(t *testing.T, install Install) []string {
+		hooks := filepath.Join(t.TempDir(), "hooks.so")
+		install.compile(t, hooks, hooksSource, install.library(t, "libucs.so.0"))
+		return []string{"LD_PRELOAD=" + hooks, newEventsFile(t)}
+	}, f)
+}
+
 // TooOld is Loaded with a libucp that has none of its functions, but loads the real libucs.
 func TooOld(t *testing.T, f func(*testing.T, Install)) {
 	inChild(t, func(t *testing.T, install Install) []string {
-		return []string{install.buildLibucp(t, t.TempDir(), "", install.library(t, "libucs.so.0"))}
+		return []string{install.replaceLibucp(t, t.TempDir(), "", install.library(t, "libucs.so.0"))}
 	}, f)
 }
 
@@ -72,22 +90,33 @@ func standIn(t *testing.T, install Install) []string {
 	// The stand-in takes the real library's name, so a copy of that gets another.
 	image, err := os.ReadFile(install.library(t, "libucp.so.0"))
 	check(t, err)
-	renamed, events := filepath.Join(dir, "libucq.so.0"), filepath.Join(dir, "events")
+	renamed := filepath.Join(dir, "libucq.so.0")
 	check(t, os.WriteFile(renamed, bytes.ReplaceAll(image, []byte("libucp.so.0\x00"), []byte("libucq.so.0\x00")), 0o600))
-	check(t, os.WriteFile(events, nil, 0o600))
-	return []string{install.buildLibucp(t, dir, standInSource, renamed), eventsEnv + "=" + events}
+	return []string{install.replaceLibucp(t, dir, standInSource, renamed), newEventsFile(t)}
 }
 
-// buildLibucp compiles a libucp.so.0 that loads another library, and returns the variable that gives it to a process.
-func (i Install) buildLibucp(t *testing.T, dir, source, loads string) string {
+// newEventsFile returns the variable that names the file.
+func newEventsFile(t *testing.T) string {
+	path := filepath.Join(t.TempDir(), "events")
+	check(t, os.WriteFile(path, nil, 0o600))
+	return eventsEnv + "=" + path
+}
+
+// replaceLibucp compiles a libucp.so.0, and returns the variable that gives it to a process.
+func (i Install) replaceLibucp(t *testing.T, dir, source, dependency string) string {
+	i.compile(t, filepath.Join(dir, "libucp.so.0"), source, dependency)
+	return "LD_LIBRARY_PATH=" + dir + ":" + filepath.Join(i.Prefix, "lib")
+}
+
+// compile makes a shared library that loads another.
+func (i Install) compile(t *testing.T, path, source, dependency string) {
 	gcc := exec.CommandContext(t.Context(), testenv.Program(t, "gcc"), "-shared", "-fPIC", "-Wall", "-Werror",
-		"-I"+i.Include(), "-o", filepath.Join(dir, "libucp.so.0"), "-xc", "-", "-xnone", "-Wl,--no-as-needed", loads)
+		"-I"+i.Include(), "-o", path, "-xc", "-", "-xnone", "-Wl,--no-as-needed", dependency)
 	gcc.Stdin = strings.NewReader(source)
 	output, err := gcc.CombinedOutput()
 	if err != nil {
 		t.Fatalf("gcc: %v\n%s", err, output)
 	}
-	return "LD_LIBRARY_PATH=" + dir + ":" + filepath.Join(i.Prefix, "lib")
 }
 
 // library returns the path of one of UCX's libraries. Debian has them in a folder for the architecture.
