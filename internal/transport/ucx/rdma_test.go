@@ -25,6 +25,7 @@ func TestOverRDMA(t *testing.T) {
 		t.Run("UCXsThreadIsLikeAnyOther", testUCXsThreadIsLikeAnyOther)
 		t.Run("HostMemoryIsNotPageLocked", testHostMemoryIsNotPageLocked)
 		t.Run("MemoryThatTheNICLacksIsRefused", testMemoryThatTheNICLacks)
+		t.Run("GPUMemoryIsRegisteredWithFarNICsToo", testFarNICs)
 		t.Run("LackOfLockedMemoryIsExplained", testLackOfLockedMemory)
 		t.Run("UnroutedPortCostsOneWait", testUnroutedPortCostsOneWait)
 		t.Run("RankBlamesItsOwnPort", testRankBlamesItsOwnPort)
@@ -85,9 +86,26 @@ func asGPUMemory(host []byte) transport.Memory {
 	}
 }
 
-func testMemoryThatTheNICLacks(t *testing.T) {
-	defer func(modules []string) { peerMemoryModules = modules }(peerMemoryModules)
+func pretendPeerMemory(t *testing.T) {
+	modules := peerMemoryModules
+	t.Cleanup(func() { peerMemoryModules = modules })
 	peerMemoryModules = []string{t.TempDir()}
+}
+
+func testFarNICs(t *testing.T) {
+	v, err := load()
+	must(t, err)
+	if v.minor < nearNICsMinor {
+		t.Skip("this UCX has no such setting")
+	}
+	pretendPeerMemory(t)
+	t.Setenv("UCX_MAX_HCA_PER_GPU", "auto")
+	_, err = newNetwork(t, false).Register(asGPUMemory(make([]byte, 1<<20)))
+	must(t, err)
+}
+
+func testMemoryThatTheNICLacks(t *testing.T) {
+	pretendPeerMemory(t)
 	n := newNetwork(t, false)
 	pooled, plain, src := make([]byte, 1<<20), make([]byte, 1<<20), transport.Memory{Host: bytes.Repeat([]byte("abcd"), 1<<18)}
 	t.Setenv(ucxtest.NotOnNICEnv, fmt.Sprint(asGPUMemory(pooled).Device))

@@ -17,6 +17,8 @@ const (
 	// prefixedMinor is the first UCX that takes a module's setting with the module's prefix.
 	// Older ones take it only without.
 	prefixedMinor = 17
+	// nearNICsMinor is the first UCX that can register a GPU's memory with its nearest NICs alone.
+	nearNICsMinor = 21
 )
 
 // A setting stands for the variable "UCX_" + module + name, in one context only. Unless it
@@ -35,6 +37,10 @@ func generalSettings(minor int, unasked bool) []setting {
 		// Such a UCX gets no GPU memory from us. Its cuda_copy transport, an accelerator
 		// device, would page-lock each piece of host memory that we register, on any thread.
 		settings = append(settings, setting{name: "ACC_DEVICES", value: "", forced: true})
+	}
+	if minor >= nearNICsMinor {
+		// Any NIC may carry a put, so checkNICs refuses memory that one of them lacks.
+		settings = append(settings, setting{name: "MAX_HCA_PER_GPU", value: "inf", forced: true})
 	}
 	if unasked {
 		settings = append(settings, setting{name: "TLS", value: "^tcp"})

@@ -6,6 +6,7 @@
 //   - Its cuda_copy transport page-locks the host memory that is mapped: up to 1.15 always, and
 //     later on a thread that has a CUDA context.
 //   - Mapping GPU memory succeeds even if the NIC does not take it. A put is then fatal.
+//   - From 1.21, UCX_MAX_HCA_PER_GPU can keep GPU memory from a NIC, and ours is far from the GPU.
 //   - It logs an error where it cannot lock memory.
 //   - A port with no route sends nothing, and says nothing.
 //   - As it loads, its FUSE module starts a thread that lasts as long as the process.
@@ -34,7 +35,7 @@ enum { NIC_DOMAIN = 10, LAST_OLD_MINOR = 15 };
 // An object is what we know of one of UCX's handles. Most inherit it from the handle that they are made of.
 typedef struct {
 	const void *handle;
-	bool no_general_cache, no_ib_cache, no_cuda_copy, on_nic;
+	bool no_general_cache, no_ib_cache, no_cuda_copy, near_nics_only, on_nic;
 	char port[32];
 } object;
 
@@ -97,7 +98,8 @@ static const bool old = UCP_API_MINOR <= LAST_OLD_MINOR;
 
 ucs_status_t ucp_config_read(const char *prefix, const char *file, ucp_config_t **config) {
 	ucs_status_t status = REAL(ucp_config_read)(prefix, file, config);
-	if (status == UCS_OK) remember(*config, (object){.no_ib_cache = !old});
+	bool near_nics_only = strcmp(getenv("UCX_MAX_HCA_PER_GPU") ?: "inf", "inf");
+	if (status == UCS_OK) remember(*config, (object){.no_ib_cache = !old, .near_nics_only = near_nics_only});
 	return status;
 }
 
@@ -127,6 +129,7 @@ ucs_status_t ucp_config_modify(ucp_config_t *config, const char *name, const cha
 	}
 	if (!strcmp(name, "RCACHE_ENABLE")) o->no_general_cache = value[0] == 'n';
 	if (!strcmp(name, "ACC_DEVICES")) o->no_cuda_copy = !value[0];
+	if (!strcmp(name, "MAX_HCA_PER_GPU")) o->near_nics_only = strcmp(value, "inf");
 	return REAL(ucp_config_modify)(config, name, value);
 }
 
@@ -200,7 +203,9 @@ ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *para
 	host.memory_type = UCS_MEMORY_TYPE_HOST;
 	if (params->memory_type == UCS_MEMORY_TYPE_HOST) map_host(find(context), params->address, params->length);
 	ucs_status_t status = REAL(ucp_mem_map)(context, &host, memh);
-	if (status == UCS_OK) remember(*memh, (object){.on_nic = (uintptr_t)params->address != number("SLUICE_STANDIN_NOT_ON_NIC")});
+	bool left_out = (uintptr_t)params->address == number("SLUICE_STANDIN_NOT_ON_NIC") ||
+		(params->memory_type == UCS_MEMORY_TYPE_CUDA && find(context)->near_nics_only);
+	if (status == UCS_OK) remember(*memh, (object){.on_nic = !left_out});
 	return status;
 }
 
