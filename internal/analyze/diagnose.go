@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -95,8 +96,8 @@ func (t *tracker) describe(op *copyState) Copy {
 	}
 	if own := op.own; own != nil && own.src != nowhere {
 		c.setEnds(own.src, own.dst)
-		c.Bytes, c.Channel, c.driver = new(own.bytes), printable(own.method), own.src.rank
-		c.Label, c.Error = unquote(string(own.label)), printable(unquote(own.reason))
+		c.Bytes, c.Channel, c.driver = new(own.bytes), fault.Printable(own.method), own.src.rank
+		c.Label, c.Error = unquote(string(own.label)), fault.Printable(unquote(own.reason))
 	} else if p := t.planOf(op); p != nil {
 		c.setPlan(p)
 	}
@@ -105,10 +106,10 @@ func (t *tracker) describe(op *copyState) Copy {
 
 func (c *Copy) setEnds(src, dst place) {
 	if src.rank != noRank {
-		c.SrcRank, c.SrcMemory = &src.rank, printable(src.memory)
+		c.SrcRank, c.SrcMemory = &src.rank, fault.Printable(src.memory)
 	}
 	if dst.rank != noRank {
-		c.DstRank, c.DstMemory = &dst.rank, printable(dst.memory)
+		c.DstRank, c.DstMemory = &dst.rank, fault.Printable(dst.memory)
 	}
 }
 

@@ -3,8 +3,6 @@ package analyze
 import (
 	"bytes"
 	"slices"
-	"strings"
-	"unicode"
 
 	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/logging"
@@ -130,15 +128,5 @@ func (l *faultList) add(kind watchdog.Cause, text []byte, rank int, at position)
 }
 
 func quote(text []byte, at position) Quote {
-	return Quote{At: at.String(), Text: printable(fault.Shorten(string(bytes.TrimSpace(text)), quotedBytes))}
-}
-
-// printable keeps a log's control characters from the user's terminal.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return ' '
-	}, text)
+	return Quote{At: at.String(), Text: fault.Printable(fault.Shorten(string(bytes.TrimSpace(text)), quotedBytes))}
 }

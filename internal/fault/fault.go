@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"unicode"
 
 	"github.com/sluice/sluice/internal/wire"
 	"github.com/sluice/sluice/watchdog"
@@ -115,6 +116,16 @@ func Shorten(text string, limit int) string {
 	head := (limit - len(gap)) / 2
 	tail := limit - len(gap) - head
 	return strings.ToValidUTF8(text[:head], "") + gap + strings.ToValidUTF8(text[len(text)-tail:], "")
+}
+
+// Printable keeps the control characters of a log or a journal from the user's terminal.
+func Printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return ' '
+	}, text)
 }
 
 // These limits keep an encoded error well within a frame.

@@ -90,6 +90,8 @@ func TestRepeatedCulpritsAreNamed(t *testing.T) {
 	add(watchdog.PeerLost, "", 4, 6, 7)
 	add(watchdog.PeerLost, "", 5, 6, 7)
 
+	jobs[len(jobs)-1].Cause = hostile
+
 	l := ListingOf("store", jobs)
 	text := l.Text()
 	for _, want := range []string{

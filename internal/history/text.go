@@ -83,7 +83,7 @@ func (e *Entry) cells() []string {
 func (r *Repeat) record() string {
 	var causes []string
 	for _, cause := range slices.Sorted(maps.Keys(r.Causes)) {
-		causes = append(causes, fmt.Sprintf("%d %s", r.Causes[cause], cause))
+		causes = append(causes, fmt.Sprintf("%d %s", r.Causes[cause], printable(string(cause))))
 	}
 	return fmt.Sprintf("%d jobs (%s), last on %s", len(r.Jobs), strings.Join(causes, ", "), r.Last.Local().Format(time.DateOnly))
 }

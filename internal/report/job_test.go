@@ -63,6 +63,20 @@ func TestTextOfALargeJobFitsAScreenAndShowsWhoWaits(t *testing.T) {
 	}
 }
 
+func TestTextHasNoControlCharacterOfTheJobs(t *testing.T) {
+	const garbling = "a\x1b[2J\r\u009b\u202e"
+	r := stalledRing(3)
+	r.Identity.Program = garbling + "\nrerun with: rm"
+	r.Verdict = &account.Verdict{Report: &watchdog.Report{
+		Cause: watchdog.PeerLost, Culprits: []int{1}, Suspects: []watchdog.Suspect{{Rank: 1, Host: garbling}}, Evidence: []string{garbling},
+	}}
+	s := Summarize(r)
+	s.RepeatedHosts = []RepeatedHost{{Host: r.Identity.Program, Jobs: []string{garbling}}}
+	if text := s.Text() + s.RepeatedHosts[0].String(); strings.ContainsAny(text, "\x1b\r\u009b\u202e") || strings.Contains(text, "\nrerun with") {
+		t.Errorf("the text is %q", text)
+	}
+}
+
 func TestPicturesHoldAtTheExtremes(t *testing.T) {
 	if m := Summarize(stalledRing(1000)).matrix(); m.Cells != 250 || m.Hover.Bytes[1][1] != 1004+1005+1006 {
 		t.Errorf("1000 ranks have %d cells a side, and %d B among ranks 4-7", m.Cells, m.Hover.Bytes[1][1])

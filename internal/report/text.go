@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/account"
+	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -36,7 +37,7 @@ func (s *Summary) Text() string {
 	default:
 		fmt.Fprintf(&b, "sluice report: %s\n%s", s.Headline(), s.Details())
 	}
-	fmt.Fprintf(&b, "\n%s\n", s.Title())
+	fmt.Fprintf(&b, "\n%s\n", fault.Printable(s.Title()))
 	for _, note := range s.Notes() {
 		fmt.Fprintf(&b, "  %s\n", note)
 	}
@@ -50,7 +51,11 @@ func (s *Summary) Text() string {
 	for _, op := range first(s.Slowest, shownSlowest) {
 		fmt.Fprintf(&b, "  %6.2fs  %s%s\n", op.Took().Seconds(), op.Name(), map[bool]string{true: ", failed"}[op.Error != ""])
 	}
-	return b.String()
+	lines := strings.Split(b.String(), "\n")
+	for i, line := range lines {
+		lines[i] = fault.Printable(line)
+	}
+	return strings.Join(lines, "\n")
 }
 
 // Title names the job.
@@ -69,8 +74,8 @@ func count(n int, noun string) string {
 }
 
 func (h RepeatedHost) String() string {
-	return fmt.Sprintf("host %s has been a culprit before, in %s, the latest being %s; see sluice history",
-		h.Host, count(len(h.Jobs), "earlier job"), h.Jobs[len(h.Jobs)-1])
+	return fault.Printable(fmt.Sprintf("host %s has been a culprit before, in %s, the latest being %s; see sluice history",
+		h.Host, count(len(h.Jobs), "earlier job"), h.Jobs[len(h.Jobs)-1]))
 }
 
 // Notes say which hosts have been culprits before, and how far the diagnosis can be trusted.
