@@ -11,10 +11,11 @@ import (
 
 const historyHelp = `usage: sluice history [-json] [-store DIR]
 
-Lists the jobs that had a verdict under "sluice run" or that "sluice report" has read,
-with their causes and flags. Names the hosts, GPUs and links that were culprits in more
-than one job, with a line for Slurm's --exclude. "sluice report JOB" shows any of them,
-even after its folder has gone. The history takes at most 64 MiB; the oldest jobs make room.
+Lists the jobs that had a verdict under "sluice run", "demo", "bench" or "doctor", or that
+"sluice report" has read, with their causes and flags. Names the hosts, GPUs and links that
+were culprits in more than one job, with a line for Slurm's --exclude. "sluice report JOB"
+shows any of them, even after its folder has gone. The history takes at most 64 MiB; the
+oldest jobs make room.
 
   sluice history
 `

@@ -24,6 +24,8 @@ import (
 const (
 	// childEnv makes the test binary the command, or one of rankPrograms.
 	childEnv = "SLUICE_TEST_CHILD"
+	// impatientEnv leaves historyWait as it is. Otherwise a busy machine would change a report.
+	impatientEnv = "SLUICE_TEST_IMPATIENT"
 	// tooLong is only ever waited out by a test that fails. The race detector on a
 	// busy machine makes a demo last most of a minute.
 	tooLong = 3 * time.Minute
@@ -39,6 +41,9 @@ func TestMain(m *testing.M) {
 	}
 	if len(os.Args) > 1 && rankPrograms[os.Args[1]] != nil {
 		os.Exit(rankMain(rankPrograms[os.Args[1]]))
+	}
+	if os.Getenv(impatientEnv) == "" {
+		historyWait = tooLong
 	}
 	main()
 }

@@ -3,11 +3,15 @@ package main
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"strings"
+	"time"
 
-	"github.com/sluice/sluice/internal/history"
+	"golang.org/x/sys/unix"
+
 	"github.com/sluice/sluice/internal/report"
 	"github.com/sluice/sluice/internal/telemetry"
 )
@@ -21,6 +25,10 @@ The job is filed for "sluice history", so that its ID still works once the folde
 
   sluice report sluice-f4bfa981 -html report.html
 `
+
+// historyWait is how long a report waits to learn whether its culprits' hosts have been culprits
+// before. A later answer follows the report, on standard error.
+var historyWait = time.Second
 
 func reportCommand(args []string) error {
 	c := newCommand("report", reportHelp)
@@ -44,13 +52,26 @@ func reportCommand(args []string) error {
 		return err
 	}
 	summary := report.Summarize(job.recording)
-	summary.RepeatedHosts = history.EntryOf(job.recording).Before(job.others)
-	// The job is filed before a reader that has seen enough, such as head, can end this process.
-	defer warn(job.file(*store))
+	var inTime bool
+	summary.RepeatedHosts, inTime = job.repeatedHosts(time.After(historyWait))
+	// A reader that has seen enough, such as head, must not end this process before the job is filed.
+	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
+	defer func() {
+		if !inTime {
+			late, _ := job.repeatedHosts(nil)
+			for _, host := range late {
+				fmt.Fprintln(os.Stderr, "sluice:", host)
+			}
+		}
+		warn(job.file(*store))
+	}()
 	if *asJSON {
 		err = printIndented(summary)
 	} else {
 		_, err = fmt.Print(summary.Text())
+	}
+	if errors.Is(err, unix.EPIPE) {
+		return jobStatus(128 + unix.SIGPIPE) // As if the signal had ended it.
 	}
 	if err == nil && isEmpty(job.recording) {
 		return fmt.Errorf("no journal in %s could be read, so nothing is known of the job", summary.Folder)

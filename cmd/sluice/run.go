@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice/sluice/internal/boot"
 	"github.com/sluice/sluice/internal/flags"
+	"github.com/sluice/sluice/internal/history"
 	"github.com/sluice/sluice/internal/launch"
 )
 
@@ -43,8 +44,7 @@ func runCommand(args []string) error {
 	return launchJob(launch.Config{
 		Ranks: *ranks, Nodes: *nodes, Program: c.Arg(0), Args: c.Args()[1:],
 		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
-		AfterVerdict: func(verdicts []boot.Evidence) []string { return fileVerdicts(*store, verdicts) },
-	})
+	}, *store)
 }
 
 // isRuntimeFlag reports whether Init would take a flag or complain of it.
@@ -53,10 +53,11 @@ func isRuntimeFlag(name string) bool {
 	return err != nil || len(parsed.Rest) == 0
 }
 
-func launchJob(config launch.Config) error {
+func launchJob(config launch.Config, store history.Store) error {
 	if config.Nodes == 0 {
 		return usageError("-nodes 0: use 1 to the number of ranks")
 	}
+	config.AfterVerdict = func(verdicts []boot.Evidence) []string { return fileVerdicts(store, verdicts) }
 	status, err := launch.Run(context.Background(), config)
 	switch {
 	case errors.Is(err, launch.ErrUsage):

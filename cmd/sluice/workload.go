@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice/sluice/internal/boot"
 	"github.com/sluice/sluice/internal/flags"
+	"github.com/sluice/sluice/internal/history"
 	"github.com/sluice/sluice/internal/launch"
 	"github.com/sluice/sluice/runtime"
 )
@@ -17,6 +18,7 @@ type workload struct {
 	*command
 	ranks, nodes int
 	json         bool
+	store        *history.Store
 	args         []string
 	// inFlight is the value of -ll:inflight.
 	inFlight int
@@ -28,6 +30,7 @@ func newWorkload(name, help string, ranks, nodes int) *workload {
 	w.IntVar(&w.ranks, "n", ranks, "the number of ranks, `N`")
 	w.IntVar(&w.nodes, "nodes", nodes, nodesHelp)
 	w.BoolVar(&w.json, "json", false, "print the result as JSON")
+	w.store = w.storeFlag()
 	return w
 }
 
@@ -60,7 +63,7 @@ func (w *workload) launch(config launch.Config) error {
 		return err
 	}
 	config.Ranks, config.Nodes, config.Program, config.Args = w.ranks, w.nodes, self, os.Args[1:]
-	return launchJob(config)
+	return launchJob(config, *w.store)
 }
 
 // join does one rank's work.

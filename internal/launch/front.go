@@ -31,7 +31,7 @@ type front struct {
 	encoder    *gob.Encoder
 	guardPID   int
 	guardEnded chan struct{}
-	deliveries []*delivery // Stdout, then stderr.
+	deliveries []*delivery // Stdout, then stderr, then the launcher's own lines.
 
 	interrupt   syscall.Signal // The first terminating signal, or 0.
 	interruptAt time.Time
@@ -196,18 +196,28 @@ func (f *front) finish(r result, c Config) (int, error) {
 			r.Status = max(r.Status, statusFailure)
 		}
 	}
+	// How the job ended does not wait for the caller's work, which may be slow.
+	f.printNotes(c.Stderr, r.Notes)
 	if len(r.Evidence) > 0 && c.AfterVerdict != nil {
-		r.Notes = append(r.Notes, f.awaitNotes(func() []string { return c.AfterVerdict(r.Evidence) })...)
-	}
-	if last := f.deliveries[len(f.deliveries)-1]; len(r.Notes) > 0 && !last.abandoned {
-		text := notePrefix + strings.Join(r.Notes, "\n"+notePrefix) + "\n"
-		if last.midLine {
-			text = "\n" + text
-		}
-		f.impatient = false // These few bytes are worth a short wait.
-		f.drain([]*delivery{deliver(c.Stderr, "stderr", io.NopCloser(strings.NewReader(text)))}, true)
+		f.printNotes(c.Stderr, f.awaitNotes(func() []string { return c.AfterVerdict(r.Evidence) }))
 	}
 	return r.Status, nil
+}
+
+// printNotes writes the launcher's own lines, unless stderr has been given up.
+func (f *front) printNotes(stderr io.Writer, notes []string) {
+	last := f.deliveries[len(f.deliveries)-1]
+	if len(notes) == 0 || last.abandoned {
+		return
+	}
+	text := notePrefix + strings.Join(notes, "\n"+notePrefix) + "\n"
+	if last.midLine {
+		text = "\n" + text
+	}
+	f.impatient = false // These few bytes are worth a short wait.
+	d := deliver(stderr, "stderr", io.NopCloser(strings.NewReader(text)))
+	f.deliveries = append(f.deliveries, d)
+	f.drain([]*delivery{d}, true)
 }
 
 // awaitNotes runs work of the caller's, and stops waiting for it at the next signal to end.

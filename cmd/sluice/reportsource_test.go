@@ -1,0 +1,117 @@
+package main
+
+import (
+	"bufio"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+func lockStore(t *testing.T, store string) (release func()) {
+	t.Helper()
+	lock, err := os.Create(filepath.Join(store, "history-lock"))
+	check(t, err)
+	check(t, unix.Flock(int(lock.Fd()), unix.LOCK_EX))
+	return func() { check(t, lock.Close()) }
+}
+
+func TestRunSaysHowTheJobEndedBeforeItWaitsForTheStore(t *testing.T) {
+	t.Parallel()
+	store := t.TempDir()
+	release := lockStore(t, store)
+	j := sluice(t, "run -n 3 -store "+store+" -- SELF circle").under("sh", "-c", `exec "$@" 2>&1`, "sh").asJob(3)
+	j.signal(1, unix.SIGKILL)
+	for line := ""; !strings.HasPrefix(line, "sluice run: rank 1 was killed"); {
+		line = j.line()
+	}
+	release()
+	j.ends(70)
+	if jobs := listingOf(t, store).Jobs; len(jobs) != 1 {
+		t.Errorf("the store has %d jobs", len(jobs))
+	}
+}
+
+func TestReportDoesNotWaitForTheStore(t *testing.T) {
+	t.Parallel()
+	earlier := t.TempDir()
+	loseRank(t, "run -n 3 -store "+earlier+" -- SELF circle")
+	dir, _ := loseRank(t, "run -n 3 -- SELF circle")
+
+	// Each holds the store up until the report has come. A command that waited for it would
+	// give it up first, with a warning.
+	for name, hold := range map[string]func(t *testing.T, store string) (release func()){
+		"locked": lockStore,
+		// Opening a pipe blocks, as on a disk that hangs.
+		"hung": func(t *testing.T, store string) func() {
+			format, spare := filepath.Join(store, "history-format"), filepath.Join(store, "spare")
+			check(t, os.Rename(format, spare))
+			check(t, unix.Mkfifo(format, 0o600))
+			return func() {
+				var pipe *os.File
+				until(t, func() bool {
+					pipe, _ = os.OpenFile(format, os.O_WRONLY|unix.O_NONBLOCK, 0) // It fails until there is a reader.
+					return pipe != nil
+				})
+				check(t, os.Rename(spare, format))
+				_, err := pipe.WriteString(`{"format": 1}`)
+				check(t, err)
+				check(t, pipe.Close())
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			store := filepath.Join(t.TempDir(), "store")
+			check(t, os.CopyFS(store, os.DirFS(earlier)))
+			release := hold(t, store)
+			c := sluice(t, "report -store", store, dir).with(impatientEnv + "=1")
+			c.Stdout = nil
+			stdout, err := c.StdoutPipe()
+			check(t, err)
+			c.start()
+			lines := bufio.NewReader(stdout)
+			first, err := lines.ReadString('\n')
+			check(t, err)
+			release()
+			rest, _ := lines.ReadString(0)
+			_, stderr := c.exits(0)
+			find(t, first+rest+stderr, "has been a culprit before, in 1 earlier job")
+			if jobs := listingOf(t, store).Jobs; len(jobs) != 2 || strings.Contains(stderr, "warning") {
+				t.Errorf("the store has %d jobs, and standard error:\n%s", len(jobs), stderr)
+			}
+		})
+	}
+
+	t.Run("nor for its reader", func(t *testing.T) {
+		store := t.TempDir()
+		r, w, err := os.Pipe()
+		check(t, err)
+		check(t, r.Close())
+		c := sluice(t, "report -store", store, dir)
+		c.Stdout = w
+		_, stderr := c.exits(128 + int(unix.SIGPIPE))
+		check(t, w.Close())
+		if jobs := listingOf(t, store).Jobs; len(jobs) != 1 || stderr != "" {
+			t.Errorf("the store has %d jobs, and standard error:\n%s", len(jobs), stderr)
+		}
+	})
+}
+
+// The history's copy may be from a time when the job was still running.
+func TestDemoIsFiledAndItsIDLeadsToItsFolderFirst(t *testing.T) {
+	t.Parallel()
+	store := t.TempDir()
+	demo := sluice(t, "demo -n 3 -nodes 3 -gex:reclaim 0 -gex:obcount 1 -store", store)
+	demo.exits(70)
+	jobs := listingOf(t, store).Jobs
+	if len(jobs) != 1 || jobs[0].Cause != "obcount" {
+		t.Fatalf("the store has %+v", jobs)
+	}
+	beside := sluice(t, "report -store", store, jobs[0].Job)
+	beside.Dir = demo.Dir
+	find(t, beside.succeeds(), `\Asluice watchdog: cause=obcount `)
+	_, stderr := sluice(t, "report -store", store, jobs[0].Job).exits(0)
+	find(t, stderr, "as the history has it")
+}
