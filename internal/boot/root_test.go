@@ -99,7 +99,7 @@ func TestRanksThatDisagreeAreNamedWithBothValues(t *testing.T) {
 	newer.Version++
 	sealed := must(secure.NewKey([]byte("ours")).Seal(callRoot(t, root), magic, true))
 	for _, err := range []error{greet(sealed, []byte("ours"), newer), <-first} {
-		wantError(t, err, "rank 1 speaks version 3", "rank 0 speaks version 2")
+		wantError(t, err, fmt.Sprint("rank 1 speaks version ", protocolVersion+1), fmt.Sprint("rank 0 speaks version ", protocolVersion))
 	}
 }
 

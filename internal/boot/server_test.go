@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"fmt"
 	"io"
 	"net"
 	"os"
@@ -109,7 +110,7 @@ func TestMismatchesAreExplained(t *testing.T) {
 	wantError(t, <-startExchange(t.Context(), jobOf(t, s, 1, "SLUICE_SIZE=3")), "rank 1 has SLUICE_SIZE=3", "2 ranks")
 
 	h := hello{Magic: [8]byte([]byte(magic)), Version: 1, Rank: 1, Size: 2}
-	wantError(t, greet(connect(t, s), s.secret, h), "rank 1 speaks version 1", "speaks version 2")
+	wantError(t, greet(connect(t, s), s.secret, h), "rank 1 speaks version 1", fmt.Sprint("speaks version ", protocolVersion))
 
 	_ = s.Close()
 	wantError(t, <-startExchange(t.Context(), jobOf(t, s, 0)), "no launcher listens")
