@@ -1,12 +1,15 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"strings"
 
+	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/internal/history"
+	"github.com/sluice/sluice/internal/report"
 )
 
 const historyHelp = `usage: sluice history [-json] [-store DIR]
@@ -34,17 +37,44 @@ func historyCommand(args []string) error {
 	if err != nil {
 		return err
 	}
-	jobs, err := store.List()
-	if !isUsable(err) {
-		return err
+	jobs, unread := store.List()
+	if !isUsable(unread) {
+		return unread
 	}
-	defer warn(err)
 	listing := history.ListingOf(path, jobs)
-	if *asJSON {
-		return printIndented(listing)
+	if damage, isDamaged := errors.AsType[*history.DamageError](unread); isDamaged {
+		listing.Damaged = damage.Segments
 	}
-	_, err = fmt.Print(listing.Text())
+	_, err = os.Stat(path)
+	listing.Exists = err == nil
+	if *asJSON {
+		err = printIndented(listing)
+	} else {
+		_, err = fmt.Print(listing.Text())
+	}
+	if len(jobs) == 0 {
+		return cmp.Or(err, unread)
+	}
+	warn(unread)
 	return err
+}
+
+// commandFor returns a command line that uses this store, for the user to paste.
+func commandFor(store history.Store, name string, args ...string) string {
+	words := []string{"sluice", name}
+	if store.Folder != "" {
+		words = append(words, "-store", store.Folder)
+	}
+	return fault.CommandLine(append(words, args...)...)
+}
+
+// culpritsBefore returns the hosts that a job blames and earlier ones in the store did too.
+func culpritsBefore(job history.Entry, jobs []history.Entry, store history.Store) []report.RepeatedHost {
+	hosts := job.Before(jobs)
+	for i := range hosts {
+		hosts[i].Command = commandFor(store, "history")
+	}
+	return hosts
 }
 
 // storeFlag defines -store.
@@ -61,7 +91,10 @@ func (c *command) storeFlag() *history.Store {
 }
 
 // isUsable reports whether a store that was read with this error can still be listed and added to.
-func isUsable(err error) bool { return err == nil || errors.Is(err, history.ErrDamaged) }
+func isUsable(err error) bool {
+	_, isDamaged := errors.AsType[*history.DamageError](err)
+	return err == nil || isDamaged
+}
 
 // warningOf puts all that went wrong with the store on one line.
 func warningOf(err error) string { return "warning: " + strings.ReplaceAll(err.Error(), "\n", "; ") }

@@ -47,19 +47,32 @@ func TestHostThatLosesRanksIsRemembered(t *testing.T) {
 		t.Errorf("the first job has a past:\n%s", stderr)
 	}
 	_, stderr = loseRank(t, "run -n 3 -store "+store+" -- SELF circle -gex:obcount 8", env[1])
-	earlier := find(t, stderr, `^sluice run: host gpu17 has been a culprit before, in 1 earlier job, the latest being (\w+);`)[0]
+	earlier := find(t, stderr, `^sluice run: host gpu17 has been a culprit before, in 1 earlier job, the latest being (\w+); see sluice history -store `+store+`$`)[0]
 
 	stdout := sluice(t, "history").with(env...).succeeds()
 	find(t, stdout, `^`+earlier+` .* peer-lost +rank 1 on gpu17 +-wd:journal off +-\n\w+ .* peer-lost +rank 1 on gpu17 +-gex:obcount 8 +-\n\n`)
 	find(t, stdout, `^  host gpu17: 2 jobs \(2 peer-lost\)(?s:.*)^--exclude=gpu17\n\z`)
 	l := listingOf(t, store)
 	stdout, _ = sluice(t, "report -store", store, l.Jobs[1].Folder).exits(0)
-	find(t, stdout, `^  host gpu17 has been a culprit before, in 1 earlier job`)
+	find(t, stdout, `^  host gpu17 has been a culprit before, in 1 earlier job.*; see sluice history -store `+store+`$`)
 	stdout, _ = sluice(t, "report -store", store, earlier).exits(0)
 	find(t, stdout, `\Asluice watchdog: cause=peer-lost culprit=1$`)
 	if l = listingOf(t, store); len(l.Jobs) != 2 || l.Exclude != "gpu17" || strings.Contains(stdout, "culprit before") {
 		t.Errorf("after the reports, the history has %+v, and the first job's is:\n%s", l, stdout)
 	}
+}
+
+func TestStoreThatDoesNotExistIsNotCalledEmpty(t *testing.T) {
+	t.Parallel()
+	empty := t.TempDir()
+	absent := filepath.Join(empty, "Ann's store")
+	find(t, sluice(t, "history -store", empty).succeeds(), "holds no job yet")
+	find(t, sluice(t, "history -store", absent).succeeds(), `\A`+absent+" does not exist")
+	if !listingOf(t, empty).Exists || listingOf(t, absent).Exists {
+		t.Error("the JSON does not tell the two apart")
+	}
+	_, stderr := sluice(t, "report no-such -store", absent).exits(1)
+	find(t, stderr, `sluice history -store '`+empty+`/Ann'\\''s store' lists`)
 }
 
 func TestReportOutlivesTheFolder(t *testing.T) {
@@ -156,12 +169,20 @@ func TestBadStoreCostsOneWarning(t *testing.T) {
 	t.Run("damaged", func(t *testing.T) {
 		logs, err := filepath.Glob(sound + "/*/*.vlog")
 		check(t, errors.Join(err, os.Truncate(logs[0], 100)))
+		stdout, stderr := sluice(t, "history -store", sound).exits(1)
+		find(t, stdout, `\A.* is damaged, and none of its jobs could be read\n\z`)
+		find(t, stderr, "remove "+filepath.Dir(logs[0]))
+		stdout, _ = sluice(t, "history -json -store", sound).exits(1)
+		if l := decode[history.Listing](t, stdout); !slices.Equal(l.Damaged, []string{filepath.Dir(logs[0])}) {
+			t.Errorf("the JSON has %+v", l)
+		}
+
 		const warning = `\Asluice: warning: a part of the history of jobs is damaged.*\n\z`
-		stdout, stderr := sluice(t, "report -store", sound, dir).exits(0)
+		stdout, stderr = sluice(t, "report -store", sound, dir).exits(0)
 		find(t, stdout, `\Asluice watchdog: cause=peer-lost culprit=1$`)
 		find(t, stderr, warning)
 		stdout, stderr = sluice(t, "history -store", sound).exits(0)
-		find(t, stdout, " peer-lost ")
+		find(t, stdout, " peer-lost (?s:.*)jobs may be missing")
 		find(t, stderr, warning)
 	})
 }

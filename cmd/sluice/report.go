@@ -26,8 +26,8 @@ The job is filed for "sluice history", so that its ID still works once the folde
   sluice report sluice-f4bfa981 -html report.html
 `
 
-// historyWait is how long a report waits to learn whether its culprits' hosts have been culprits
-// before. A later answer follows the report, on standard error.
+// historyWait is how long a report waits for the ranks that its folder lacks, and to learn whether
+// its culprits' hosts have been culprits before. A later answer follows the report, on standard error.
 var historyWait = time.Second
 
 func reportCommand(args []string) error {
@@ -51,19 +51,21 @@ func reportCommand(args []string) error {
 	if err != nil {
 		return err
 	}
+	inTime := job.awaitHistory(historyWait)
+	var repeated []report.RepeatedHost
+	if inTime {
+		job.addMissingRanks()
+		repeated = job.repeatedHosts()
+	}
 	summary := report.Summarize(job.recording)
-	var inTime bool
-	summary.RepeatedHosts, inTime = job.repeatedHosts(time.After(historyWait))
+	summary.RepeatedHosts = repeated
 	// A reader that has seen enough, such as head, must not end this process before the job is filed.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
 	defer func() {
 		if !inTime {
-			late, _ := job.repeatedHosts(nil)
-			for _, host := range late {
-				fmt.Fprintln(os.Stderr, "sluice:", host)
-			}
+			job.printLateAnswer()
 		}
-		warn(job.file(*store))
+		warn(job.file())
 	}()
 	if *asJSON {
 		err = printIndented(summary)

@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice/sluice/internal/journalfile"
 )
 
 func lockStore(t *testing.T, store string) (release func()) {
@@ -114,4 +116,42 @@ func TestDemoIsFiledAndItsIDLeadsToItsFolderFirst(t *testing.T) {
 	find(t, beside.succeeds(), `\Asluice watchdog: cause=obcount `)
 	_, stderr := sluice(t, "report -store", store, jobs[0].Job).exits(0)
 	find(t, stderr, "as the history has it")
+}
+
+func TestHistorySuppliesWhatAFolderHasLost(t *testing.T) {
+	t.Parallel()
+	store := t.TempDir()
+	sluice(t, "run -n 3 -nodes 3 -store "+store+" -- SELF starve -gex:reclaim 0 -gex:obcount 1 -wd:journal .").exits(70)
+	folder := listingOf(t, store).Jobs[0].Folder
+	verdict := filepath.Join(folder, journalfile.ReportFile)
+	want := sluice(t, "report -store", store, verdict).succeeds()
+	for _, step := range []struct {
+		rank    int
+		lacking string
+	}{{1, "rank 1"}, {0, "ranks 0-1"}, {2, "ranks 0-2"}} {
+		check(t, os.RemoveAll(journalfile.RankFolder(folder, step.rank)))
+		got, stderr := sluice(t, "report -store", store, folder).exits(0)
+		find(t, stderr, "no readable journal of "+step.lacking+", so the history's")
+		if got != want {
+			t.Errorf("without %s, the report is:\n%s\nwant:\n%s", step.lacking, got, want)
+		}
+	}
+
+	check(t, os.Truncate(verdict, 40))
+	stdout, _ := sluice(t, "report -store", store, folder).exits(0)
+	find(t, stdout, `\Asluice watchdog: cause=obcount (?s:.*)^  report.json is left out: it is damaged$`)
+	stdout, _ = sluice(t, "report", folder).exits(1)
+	find(t, stdout, `\Asluice report: nothing could be read\n(?s:.*)^  report.json is left out: it is damaged$`)
+}
+
+func TestAdvisedReportWorksThoughNoJournalCouldBeWritten(t *testing.T) {
+	t.Parallel()
+	needMounts(t)
+	state, store := "XDG_STATE_HOME="+t.TempDir(), t.TempDir()
+	for flag, advice := range map[string]string{"": `evidence, run: sluice (report /\S+)$`, "-store " + store: `^sluice run: the job left no journal.*: sluice (report .*)$`} {
+		c := sluice(t, "run -n 3 -nodes 3 "+flag+" -- SELF starve -gex:reclaim 0 -gex:obcount 1").with(state)
+		_, stderr := c.under("unshare", "--map-root-user", "--mount", "sh", "-c", `mount -t tmpfs -o ro none "$0" && cd "$0" && exec "$@"`, c.Dir).exits(70)
+		stdout, _ := sluice(t, find(t, stderr, advice)[0]).with(state).exits(0)
+		find(t, stdout, `\Asluice watchdog: cause=obcount `)
+	}
 }

@@ -27,9 +27,9 @@ func fileVerdicts(store history.Store, verdicts []boot.Evidence) (lines []string
 			troubles = append(troubles, fmt.Errorf("cannot file the verdict of job %s; build the program and sluice from one release", verdict.Job))
 			continue
 		}
-		r, late := recordingOf(told)
+		r, late := recordingOf(told, store)
 		entry := history.EntryOf(r)
-		for _, host := range entry.Before(jobs) {
+		for _, host := range culpritsBefore(entry, jobs, store) {
 			lines = append(lines, host.String())
 		}
 		// A program that is a script may run several jobs.
@@ -41,6 +41,10 @@ func fileVerdicts(store history.Store, verdicts []boot.Evidence) (lines []string
 		if unfiled != nil {
 			break
 		}
+		// The command that the watchdog has named would look in the default store.
+		if store.Folder != "" && r.Folder != "" && len(r.Accounts) == 0 && late == nil {
+			lines = append(lines, "the job left no journal; to see its verdict again, run: "+commandFor(store, "report", entry.Job))
+		}
 	}
 	if err := errors.Join(troubles...); err != nil {
 		lines = append(lines, warningOf(err))
@@ -50,7 +54,7 @@ func fileVerdicts(store history.Store, verdicts []boot.Evidence) (lines []string
 
 // recordingOf returns a job's journals. Where there are none, or their disk hangs, it has the
 // verdict alone. The error says that the disk hangs.
-func recordingOf(told account.Announcement) (r *journal.Recording, late error) {
+func recordingOf(told account.Announcement, store history.Store) (r *journal.Recording, late error) {
 	folder := told.Report.Journal
 	r = &journal.Recording{Folder: folder}
 	if folder != "" {
@@ -64,7 +68,7 @@ func recordingOf(told account.Announcement) (r *journal.Recording, late error) {
 		case journals := <-read:
 			r = cmp.Or(journals, r)
 		case <-time.After(patience):
-			late = fmt.Errorf("the history has only the verdict, since the journals were not read in %.0fs; sluice report %s adds them", patience.Seconds(), folder)
+			late = fmt.Errorf("the history has only the verdict, since the journals were not read in %.0fs; %s adds them", patience.Seconds(), commandFor(store, "report", folder))
 		}
 	}
 	if len(r.Accounts) == 0 {

@@ -39,8 +39,8 @@ type Entry struct {
 	GPU *watchdog.GPUFault `json:"gpu,omitempty"`
 }
 
-// jobOf returns a job's ID, or "". A job of which only the verdict is left has it in its folder's name.
-func jobOf(r *journal.Recording) string {
+// JobOf returns a job's ID, or "". A job of which only the verdict is left has it in its folder's name.
+func JobOf(r *journal.Recording) string {
 	if r.Identity.Job != "" {
 		return r.Identity.Job
 	}
@@ -58,7 +58,7 @@ func jobOf(r *journal.Recording) string {
 func EntryOf(r *journal.Recording) Entry {
 	d := report.Diagnose(r)
 	e := Entry{
-		Job: jobOf(r), Program: r.Identity.Program, Ranks: r.Ranks, Began: r.Identity.Began, Folder: r.Folder, Flags: r.Identity.Flags,
+		Job: JobOf(r), Program: r.Identity.Program, Ranks: r.Ranks, Began: r.Identity.Began, Folder: r.Folder, Flags: r.Identity.Flags,
 		Rerun: d.Rerun, Basis: d.Basis, Cause: d.Cause, Culprits: d.Culprits, Hosts: []string{}, Blamed: []string{}, GPU: d.GPU,
 	}
 	if e.Began.IsZero() {
@@ -102,7 +102,8 @@ func slurmName(s watchdog.Suspect) string {
 // blamesHost reports whether a diagnosis suggests that the job would have done better on
 // another host than this culprit's. Most causes lie in the program or its flags instead.
 func blamesHost(r *journal.Recording, d *account.Diagnosis, s watchdog.Suspect) bool {
-	if d.Basis != account.ByVerdict && d.Basis != account.ByWarning {
+	// A job may recover from a warning, and journals do not show whether theirs is still running.
+	if d.Basis != account.ByVerdict {
 		return false
 	}
 	switch d.Cause {

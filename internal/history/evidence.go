@@ -106,8 +106,10 @@ func (e *evidence) halve(culprits []int) {
 		return compareFlags(slices.Contains(culprits, b.Identity.Rank), slices.Contains(culprits, a.Identity.Rank))
 	})
 	e.Accounts = e.Accounts[:len(e.Accounts)/2]
-	slices.SortFunc(e.Accounts, func(a, b account.Account) int { return a.Identity.Rank - b.Identity.Rank })
+	slices.SortFunc(e.Accounts, byRank)
 }
+
+func byRank(a, b account.Account) int { return a.Identity.Rank - b.Identity.Rank }
 
 // compareFlags puts false before true.
 func compareFlags(a, b bool) int {

@@ -112,17 +112,17 @@ func (f folder) read(job string) (answer, error) {
 			switch {
 			case s.isGone():
 				again = true
+				continue
 			case errors.Is(err, fs.ErrPermission):
 				return answer{}, err
 			case err != nil:
 				found.Damaged = append(found.Damaged, s.path)
-			default:
-				for id, r := range records {
-					entries[id] = r.Entry
-				}
-				if r, has := records[job]; has {
-					found.Evidence = r.Evidence
-				}
+			}
+			for id, r := range records {
+				entries[id] = r.Entry
+			}
+			if r, has := records[job]; has {
+				found.Evidence = r.Evidence
 			}
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"sync"
 	"syscall"
@@ -103,9 +104,9 @@ func TestCommandsThatFinishTogetherAreAllFiled(t *testing.T) {
 	}
 }
 
-func TestDamageCostsOnlyItsSegment(t *testing.T) {
+func TestDamageCostsOnlyTheJobsThatItTouches(t *testing.T) {
 	sound := newStore(t)
-	check(t, sound.File(lost(1)))
+	check(t, errors.Join(sound.File(lost(1)), sound.File(lost(2))))
 	files, err := os.ReadDir(segmentsOf(t, sound)[0].path)
 	check(t, err)
 	for _, file := range files {
@@ -121,12 +122,41 @@ func TestDamageCostsOnlyItsSegment(t *testing.T) {
 			check(t, os.CopyFS(s.Folder, os.DirFS(sound.Folder)))
 			damaged := segmentsOf(t, s)[0].path
 			content, err := os.ReadFile(filepath.Join(damaged, file.Name()))
-			check(t, errors.Join(err, damage(filepath.Join(damaged, file.Name()), content), s.File(lost(2))))
-			entries, err := s.List()
-			if len(entries) != 1 || entries[0].Job != "00000002" || !errors.Is(err, ErrDamaged) {
-				t.Errorf("%s %s: the store lists %v: %v", file.Name(), name, entries, err)
+			check(t, errors.Join(err, damage(filepath.Join(damaged, file.Name()), content), s.File(lost(3))))
+			want := 3
+			if filepath.Ext(file.Name()) == ".vlog" {
+				want = map[string]int{"emptied": 1, "removed": 1, "changed": 2}[name]
+			}
+			filed, entries, err := s.Load("00000001")
+			if len(entries) != want || entries[want-1].Job != "00000003" || want == 3 && !reflect.DeepEqual(filed.Recording, lost(1)) {
+				t.Errorf("%s %s: the store lists %v, and has %+v: %v", file.Name(), name, entries, filed, err)
 			}
 			wantError(t, err, "remove "+damaged)
+		}
+	}
+}
+
+func TestAnyBadByteInAValueLogCostsAtMostOneJob(t *testing.T) {
+	s := newStore(t)
+	check(t, errors.Join(s.File(lost(1)), s.File(lost(2)), s.File(lost(3))))
+	only := segmentsOf(t, s)[0]
+	want, err := only.read(func(string) bool { return true })
+	log := filepath.Join(only.path, "000001.vlog")
+	content, unread := os.ReadFile(log)
+	check(t, errors.Join(err, unread))
+	for at := range content {
+		content[at] ^= 0x81
+		check(t, os.WriteFile(log, content, 0o600))
+		content[at] ^= 0x81
+		got, err := only.read(func(string) bool { return true })
+		whole := 0
+		for job, r := range got {
+			if reflect.DeepEqual(r, want[job]) {
+				whole++
+			}
+		}
+		if err == nil || whole < 2 || whole != len(got) {
+			t.Fatalf("with byte %d changed, %d jobs are read and %d are whole: %v", at, len(got), whole, err)
 		}
 	}
 }

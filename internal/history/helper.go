@@ -42,7 +42,7 @@ type answer struct {
 	Error    string
 	Entries  []Entry
 	Evidence []byte
-	Damaged  []string // The paths of the segments that were left out.
+	Damaged  []string // The paths of the segments that may have lost jobs.
 }
 
 const (

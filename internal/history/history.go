@@ -6,17 +6,19 @@
 //	repeats.go   the culprits of more than one job; text.go prints them
 //	helper.go    the process that opens the store
 //	folder.go    the store's files, its lock and its cap
-//	segment.go   one Badger database within it
+//	segment.go   one Badger database within it; salvage.go reads a damaged one
 //
 // Badger maps its files. A full disk then kills the process, and a hung one holds a thread that
 // the garbage collector waits for. So only a helper process ever touches the store.
 package history
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/journal"
@@ -51,9 +53,17 @@ func (s Store) Path() (string, error) {
 	return filepath.Join(home, ".local", "state", "sluice", "history"), nil
 }
 
-// ErrDamaged is wrapped by an error that says which part of the store was left out. The
-// results that come with it are those of the other parts, and jobs can still be filed.
-var ErrDamaged = errors.New("damaged")
+// A DamageError names the segments that may have lost jobs. The results that come with it are
+// those of the jobs that are still whole, and jobs can still be filed.
+type DamageError struct{ Segments []string }
+
+func (e *DamageError) Error() string {
+	others := ""
+	if len(e.Segments) > 1 {
+		others = fmt.Sprintf(" (%d parts are)", len(e.Segments))
+	}
+	return fmt.Sprintf("a part of the history of jobs is damaged%s, so jobs may be missing; to forget all of that part's jobs and end this message, remove %s", others, e.Segments[0])
+}
 
 // List returns every job, oldest first.
 func (s Store) List() ([]Entry, error) {
@@ -66,6 +76,31 @@ type Filed struct {
 	*journal.Recording
 	// Trimmed is set if the job was too large to be kept whole.
 	Trimmed bool
+}
+
+// Complete adds to a recording of the same job the ranks that it lacks, and returns those.
+func (f *Filed) Complete(r *journal.Recording) (added []int) {
+	accounts := slices.Clone(r.Accounts)
+	for _, a := range f.Accounts {
+		rank := a.Identity.Rank
+		if r.Of(rank) != nil {
+			continue
+		}
+		accounts, added = append(accounts, a), append(added, rank)
+		if slices.Contains(f.Damaged, rank) {
+			r.Damaged = append(r.Damaged, rank)
+		}
+	}
+	if len(added) == 0 {
+		return nil
+	}
+	if len(r.Accounts) == 0 {
+		r.Identity = f.Identity
+	}
+	slices.SortFunc(accounts, byRank)
+	slices.Sort(r.Damaged)
+	r.Accounts, r.Ranks, r.Verdict = accounts, max(r.Ranks, f.Ranks), cmp.Or(r.Verdict, f.Verdict)
+	return added
 }
 
 // Load returns a job, or nil if the store lacks it, and every job as List does.
@@ -91,11 +126,7 @@ func (s Store) read(job string) (found answer, err error) {
 		}
 	}
 	if err == nil && len(found.Damaged) > 0 {
-		others := ""
-		if len(found.Damaged) > 1 {
-			others = fmt.Sprintf(" (as are %d more parts)", len(found.Damaged)-1)
-		}
-		err = fmt.Errorf("a part of the history of jobs is %w%s, so its jobs are left out; remove %s to end this warning", ErrDamaged, others, found.Damaged[0])
+		err = &DamageError{Segments: found.Damaged}
 	}
 	return found, err
 }
@@ -103,7 +134,7 @@ func (s Store) read(job string) (found answer, err error) {
 // File adds a job, or adds to what the store has of it. It passes over a recording that holds
 // nothing or does not say which job it is.
 func (s Store) File(r *journal.Recording) error {
-	if jobOf(r) == "" || len(r.Accounts) == 0 && r.Verdict == nil {
+	if JobOf(r) == "" || len(r.Accounts) == 0 && r.Verdict == nil {
 		return nil
 	}
 	sealed, err := evidenceOf(r).seal()

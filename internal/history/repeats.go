@@ -15,9 +15,13 @@ import (
 
 // A Listing is the JSON of "sluice history".
 type Listing struct {
-	Store    string  `json:"store"`
-	CapBytes int64   `json:"cap_bytes"`
-	Jobs     []Entry `json:"jobs"`
+	Store string `json:"store"`
+	// Exists is false if there is no such folder.
+	Exists bool `json:"exists"`
+	// Damaged holds the paths of the segments that may have lost jobs.
+	Damaged  []string `json:"damaged"`
+	CapBytes int64    `json:"cap_bytes"`
+	Jobs     []Entry  `json:"jobs"`
 	// These were blamed by more than one job. The most often blamed come first.
 	Hosts []Repeat `json:"hosts"`
 	GPUs  []Repeat `json:"gpus"`
@@ -58,7 +62,7 @@ func ListingOf(store string, jobs []Entry) *Listing {
 		}
 	}
 	l := &Listing{
-		Store: store, CapBytes: CapBytes, Jobs: append([]Entry{}, jobs...),
+		Store: store, Exists: true, Damaged: []string{}, CapBytes: CapBytes, Jobs: append([]Entry{}, jobs...),
 		Hosts: hosts.repeats(), GPUs: gpus.repeats(), Links: links.repeats(),
 	}
 	var excluded []string

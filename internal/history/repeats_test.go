@@ -47,6 +47,13 @@ func TestOnlySomeCausesBlameAHost(t *testing.T) {
 		"a failed call": blames(watchdog.LinkFailed, func(r *journal.Recording) {
 			r.Accounts[1].State.Snapshot.Links = []detect.Link{{Failure: detect.LocalFailure + "bad address"}}
 		}),
+		"a warning": blames(watchdog.PeerStalled, func(r *journal.Recording) {
+			stall := detect.Finding{Cause: watchdog.PeerStalled, Culprits: []int{1}, Warning: true}
+			r.Verdict, r.Accounts[0].State.Incidents = nil, []account.Incident{{At: 9e9, Finding: stall}}
+			if e := EntryOf(r); e.Basis != account.ByWarning || !slices.Equal(e.Hosts, []string{"b"}) {
+				t.Errorf("the warning gives %+v", e)
+			}
+		}),
 		"a short silence": blames(watchdog.PeerStalled, func(r *journal.Recording) {
 			r.Verdict, r.Accounts[0].State.Silent = nil, []account.Silence{{Suspect: watchdog.Suspect{Rank: 1, Host: "b", PID: 101}, For: 3e9}}
 			if e := EntryOf(r); e.Basis != account.BySuspicion || !slices.Equal(e.Hosts, []string{"b"}) {

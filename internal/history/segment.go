@@ -91,14 +91,23 @@ func (s segment) bytes() int64 {
 	return total
 }
 
-// read returns the records by job. Only those of the wanted jobs have their evidence.
+// read returns the records by job. Those of jobs that are not wanted may lack their evidence.
+// With an error, it returns the jobs that are still whole.
 func (s segment) read(wanted func(job string) bool) (map[string]record, error) {
+	records, err := s.readDatabase(wanted)
+	if err != nil {
+		return s.salvage(), err
+	}
+	return records, nil
+}
+
+func (s segment) readDatabase(wanted func(job string) bool) (map[string]record, error) {
 	sum, err := checksum(s.path)
 	if err != nil {
 		return nil, err
 	}
 	if sum != s.sum {
-		return nil, ErrDamaged
+		return nil, errors.New("its files do not match their checksum")
 	}
 	db, err := badger.Open(badgerOptions(s.path).WithReadOnly(true))
 	if err != nil {

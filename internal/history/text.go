@@ -21,8 +21,15 @@ const shownHosts = 3
 // Text returns the listing as it is printed. The latest jobs and the repeated culprits come
 // last, where they stay on the screen.
 func (l *Listing) Text() string {
-	if len(l.Jobs) == 0 {
-		return fmt.Sprintf("%s holds no job yet; sluice run files each job that has a verdict, and sluice report each one that it reads\n", l.Store)
+	const howFiled = "sluice run files each job that has a verdict, and sluice report each one that it reads"
+	switch {
+	case len(l.Jobs) > 0:
+	case len(l.Damaged) > 0:
+		return fmt.Sprintf("%s is damaged, and none of its jobs could be read\n", l.Store)
+	case !l.Exists:
+		return fmt.Sprintf("%s does not exist; it is made when the first job is filed: %s\n", l.Store, howFiled)
+	default:
+		return fmt.Sprintf("%s holds no job yet; %s\n", l.Store, howFiled)
 	}
 	var b strings.Builder
 	table := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
@@ -31,6 +38,9 @@ func (l *Listing) Text() string {
 		fmt.Fprintln(table, strings.Join(l.Jobs[i].cells(), "\t"))
 	}
 	_ = table.Flush() // A Builder takes all.
+	if len(l.Damaged) > 0 {
+		b.WriteString("\nthe history is damaged, so jobs may be missing from this list and from the counts\n")
+	}
 
 	if len(l.Hosts) == 0 && len(l.GPUs) == 0 {
 		b.WriteString("\nno host, GPU or link was a culprit in more than one job\n")

@@ -61,7 +61,7 @@ func readFormat1(folder string) (found journalfile.Records, damaged bool, _ erro
 func parseValueLog(content []byte, into journalfile.Records) (damaged bool) {
 	content = content[min(len(content), valueLogHeaderBytes):]
 	for {
-		key, zipped, entryBytes := parseEntry(content)
+		key, zipped, entryBytes := ParseValueLogEntry(content)
 		if entryBytes == 0 {
 			return len(bytes.TrimLeft(content, "\x00")) > 0
 		}
@@ -73,10 +73,10 @@ func parseValueLog(content []byte, into journalfile.Records) (damaged bool) {
 	}
 }
 
-// parseEntry returns the entry that content begins with, or a size of 0. An entry is two bytes of
-// flags, three varints (the sizes of the key and the value, and an expiry time), the key, the
-// value, and a CRC-32C of all those.
-func parseEntry(content []byte) (key string, value []byte, entryBytes int) {
+// ParseValueLogEntry returns the entry of a Badger value log that content begins with, or a size
+// of 0. An entry is two bytes of flags, three varints (the sizes of the key and the value, and an
+// expiry time), the key, the value, and a CRC-32C of all those.
+func ParseValueLogEntry(content []byte) (key string, value []byte, entryBytes int) {
 	var fields [3]uint64
 	keyAt := min(len(content), 2)
 	for i := range fields {

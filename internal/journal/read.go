@@ -5,6 +5,7 @@ package journal
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"path/filepath"
 	goruntime "runtime"
 	"slices"
@@ -27,6 +28,8 @@ type Recording struct {
 	Unread map[int]error
 	// Damaged holds the ranks whose accounts lack some of their records.
 	Damaged []int
+	// UnreadVerdict says why a report.json that is there gave no verdict.
+	UnreadVerdict error
 }
 
 // maxRanks is far above any job's size, and keeps a damaged one from filling the memory.
@@ -72,10 +75,25 @@ func Read(folder string) (*Recording, error) {
 			}
 		}
 	}
-	if report := new(watchdog.Report); jsonfile.Read(filepath.Join(folder, journalfile.ReportFile), report) == nil && len(report.Culprits) > 0 && report.Ranks <= maxRanks {
-		if r.Verdict = (&account.Verdict{Report: report}); r.Ranks == 0 {
-			r.Ranks = report.Ranks
-		}
+	r.Verdict, r.UnreadVerdict = readVerdict(folder)
+	if r.Verdict != nil && r.Ranks == 0 {
+		r.Ranks = r.Verdict.Report.Ranks
 	}
 	return r, nil
+}
+
+// readVerdict returns nil and no error if the folder has no report.json.
+func readVerdict(folder string) (*account.Verdict, error) {
+	report := new(watchdog.Report)
+	err := jsonfile.Read(filepath.Join(folder, journalfile.ReportFile), report)
+	_, unreadable := errors.AsType[*fs.PathError](err)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, nil
+	case unreadable:
+		return nil, err
+	case err != nil || len(report.Culprits) == 0 || report.Ranks > maxRanks:
+		return nil, errors.New("it is damaged")
+	}
+	return &account.Verdict{Report: report}, nil
 }

@@ -3,14 +3,13 @@ package monitor
 import (
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/sluice/sluice/internal/account"
 	"github.com/sluice/sluice/internal/boot"
 	"github.com/sluice/sluice/internal/detect"
+	"github.com/sluice/sluice/internal/fault"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -86,12 +85,7 @@ func (m *Monitor) sayWarning(f detect.Finding, headline, details string) {
 	})
 }
 
-func reportCommand(folder string) string {
-	if regexp.MustCompile(`[^\w/.,:@%+=-]`).MatchString(folder) {
-		folder = "'" + strings.ReplaceAll(folder, "'", `'\''`) + "'"
-	}
-	return "sluice report " + folder
-}
+func reportCommand(folder string) string { return fault.CommandLine("sluice", "report", folder) }
 
 func (m *Monitor) onAlarm(a alarm, from *line) {
 	if !m.recording.alarmed && m.inJob(a.Finding.Culprits) {

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice/sluice/internal/account"
 	"github.com/sluice/sluice/internal/detect"
 	"github.com/sluice/sluice/internal/journal"
+	"github.com/sluice/sluice/internal/journalfile"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -33,7 +34,7 @@ type Summary struct {
 	Seconds float64 `json:"seconds"`
 	Closed  bool    `json:"closed"`
 	// Missing holds the ranks without a readable journal. Unread says what is wrong with
-	// those that are there.
+	// those that are there, and with report.json.
 	Missing []int    `json:"missing"`
 	Unread  []string `json:"unread,omitempty"`
 
@@ -54,6 +55,8 @@ type Summary struct {
 type RepeatedHost struct {
 	Host string   `json:"host"`
 	Jobs []string `json:"jobs"`
+	// Command is the one that lists those jobs.
+	Command string `json:"-"`
 }
 
 // A Rank is one as its journal last saw it.
@@ -100,6 +103,9 @@ func Summarize(r *journal.Recording) *Summary {
 		if r.Of(rank) == nil {
 			s.Missing = append(s.Missing, rank)
 		}
+	}
+	if r.UnreadVerdict != nil {
+		s.Unread = append(s.Unread, fmt.Sprintf("%s is left out: %v", journalfile.ReportFile, r.UnreadVerdict))
 	}
 	for _, rank := range slices.Sorted(maps.Keys(r.Unread)) {
 		s.Unread = append(s.Unread, fmt.Sprintf("rank %d's journal is left out: %v", rank, r.Unread[rank]))

@@ -30,6 +30,8 @@ func (s *Summary) Text() string {
 	switch {
 	case s.Basis == account.ByVerdict:
 		b.WriteString(s.String())
+	case len(s.PerRank) == 0 && len(s.Unread) > 0:
+		b.WriteString("sluice report: nothing could be read\n")
 	case len(s.PerRank) == 0:
 		b.WriteString("sluice report: nothing was recorded\n")
 	case s.Basis == account.Healthy:
@@ -74,8 +76,8 @@ func count(n int, noun string) string {
 }
 
 func (h RepeatedHost) String() string {
-	return fault.Printable(fmt.Sprintf("host %s has been a culprit before, in %s, the latest being %s; see sluice history",
-		h.Host, count(len(h.Jobs), "earlier job"), h.Jobs[len(h.Jobs)-1]))
+	return fault.Printable(fmt.Sprintf("host %s has been a culprit before, in %s, the latest being %s; see %s",
+		h.Host, count(len(h.Jobs), "earlier job"), h.Jobs[len(h.Jobs)-1], h.Command))
 }
 
 // Notes say which hosts have been culprits before, and how far the diagnosis can be trusted.
