@@ -190,3 +190,20 @@ func TestStarvedFlowsFailAloneUnderActionError(t *testing.T) {
 		check(t, errors.Join(j.close()...))
 	})
 }
+
+// A rank that a verdict has reached closes its links, perhaps before its peers have recorded their state.
+func TestAStarvedCopyStillReadsSoOnceItsLinkHasEnded(t *testing.T) {
+	simulate(t, spec{ranks: 3, args: "-gex:reclaim 0 -gex:obcount 1"}, func(t *testing.T, j *job) {
+		rt := j.ranks[0]
+		check(t, rt.Wait(bg, rt.Copy(bg, j.zeros(1, 100), j.zeros(0, 100))))
+		rt.Copy(bg, j.zeros(2, 100), j.zeros(0, 100))
+		time.Sleep(50 * time.Millisecond)
+		j.data[2].Cut()
+		time.Sleep(50 * time.Millisecond)
+		starved := rt.core.Ledger.Oldest(1, func(op *watchdog.Operation) bool { return op.Wait == watchdog.WaitBuffer })
+		if link := rt.core.Ledger.View(2); link.Failure == "" || len(starved) != 1 {
+			t.Errorf("%d copies wait for a buffer, on the link %+v", len(starved), link)
+		}
+		j.abandon()
+	})
+}

@@ -110,7 +110,7 @@ type Link struct {
 	Item       mark.Word
 	ItemSent   atomic.Int64
 	Connecting atomic.Bool
-	// Starved is set while the flow to the peer waits for an output buffer.
+	// Starved is set while the flow to the peer waits for an output buffer, and stays set if the link ends then.
 	Starved atomic.Bool
 	// Paused is set while bytes are left unread until a GPU catches up.
 	Paused  atomic.Bool

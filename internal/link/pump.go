@@ -32,7 +32,8 @@ func (p *Peer) pump() {
 	}
 	if starved != o.starved {
 		o.starved = starved
-		p.marks.Starved.Store(starved)
+		// A peer may close the link on a verdict before this rank has recorded what it waited for.
+		p.marks.Starved.Store(starved || p.state == down)
 	}
 	pool.SetBlocked(o.flow, o.parcels.Len() > 0 && o.filling == 0)
 }
