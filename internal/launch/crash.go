@@ -6,18 +6,23 @@ import (
 	"regexp"
 )
 
-// crashOpening matches the first line that the Go runtime writes as a process dies
-// or dumps its stacks, and that of Python's traceback. A stack's own first line
-// counts too, for a program that recovers and prints it.
-var crashOpening = regexp.MustCompile(`^(?:panic: |fatal error: |unexpected fault address |SIG[A-Z]+: |` +
-	`goroutine \d+ .*\]:$|Traceback \(most recent call last\):$)`)
+var (
+	// crashMessage matches the first line that the Go runtime writes as a process dies or dumps its
+	// stacks. A program may write such a line too, and go on.
+	crashMessage = regexp.MustCompile(`^(?:panic: |fatal error: |unexpected fault address |SIG[A-Z]+: )`)
+	// crashDetail matches the lines that come between that and the first stack.
+	crashDetail = regexp.MustCompile(`^(?:$|\t|\[signal |PC=|signal arrived )`)
+	// stackOpening matches the first line of a stack of Go's or Python's.
+	stackOpening = regexp.MustCompile(`^(?:goroutine \d+ .*\]:|runtime stack:|Traceback \(most recent call last\):)$`)
+)
 
-// A crashMarker puts a rank's number on each line of its standard error from its
-// crash on. Nothing in a stack says whose it is, and several ranks often crash at once.
+// A crashMarker puts a rank's number on the lines of its standard error that tell of a crash, and
+// on all from its first stack on. Nothing in a stack says whose it is, and several ranks often crash at once.
 type crashMarker struct {
-	rank    int
-	crashed bool
-	midLine bool
+	rank int
+	// marking is set if the latest line has the number, and sawStack if all later ones will.
+	marking, sawStack bool
+	midLine           bool
 }
 
 // mark returns the chunk as it is to be written. A nil marker changes nothing.
@@ -26,26 +31,29 @@ func (m *crashMarker) mark(chunk []byte) []byte {
 		return chunk
 	}
 	var marked []byte
-	plain := 0
+	copied, at := 0, 0
 	for line := range bytes.Lines(chunk) {
-		opens := !m.midLine
-		m.midLine = line[len(line)-1] != '\n'
-		if m.crashed = m.crashed || opens && opensCrash(line); !m.crashed {
-			plain += len(line)
-			continue
+		if !m.midLine {
+			m.see(line)
 		}
-		if opens {
-			marked = fmt.Appendf(marked, "[rank %d] ", m.rank)
+		if !m.midLine && m.marking {
+			marked = fmt.Appendf(append(marked, chunk[copied:at]...), "[rank %d] ", m.rank)
+			copied = at
 		}
-		marked = append(marked, line...)
+		at, m.midLine = at+len(line), line[len(line)-1] != '\n'
 	}
 	if marked == nil {
 		return chunk
 	}
-	return append(chunk[:plain:plain], marked...)
+	return append(marked, chunk[copied:]...)
 }
 
-func opensCrash(line []byte) bool {
-	// The first letter spares the lines of a busy log the regular expression.
-	return bytes.IndexByte([]byte("pfruSgT"), line[0]) >= 0 && crashOpening.Match(bytes.TrimSuffix(line, []byte("\n")))
+// see takes the start of each line in turn.
+func (m *crashMarker) see(line []byte) {
+	// The first letter spares the lines of a busy log the regular expressions.
+	if !m.sawStack && (m.marking || bytes.IndexByte([]byte("pfruSgT"), line[0]) >= 0) {
+		line = bytes.TrimSuffix(line, []byte("\n"))
+		m.sawStack = stackOpening.Match(line)
+		m.marking = m.sawStack || crashMessage.Match(line) || m.marking && crashDetail.Match(line)
+	}
 }
