@@ -26,7 +26,7 @@ func Ports(low, high int) Option {
 func TLS(on bool) Option { return set(func(s *flags.Settings) { s.TLS = on }) }
 
 // Rendezvous makes the process a rank of a job that the application has brought together
-// by its own means, such as MPI. No launcher is looked for.
+// by its own means, such as MPI. It joins no launcher's job.
 //
 // Init calls allGather once, from the calling goroutine. It should return when ctx ends. Like
 // MPI_Allgather it must fill all with every rank's own, in order; those are of one length.

@@ -2,8 +2,10 @@ package boot
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
+	"strconv"
 	"strings"
 	"sync/atomic"
 
@@ -106,7 +108,25 @@ func Gathered(rank, size int, gather AllGather, getenv func(string) string) (Job
 		return Job{}, fmt.Errorf("option Rendezvous has rank %d of %d; it needs a size from 1 to %d, a rank below that, and an all-gather",
 			rank, size, MaxRanks)
 	}
-	return handedOut("the application's all-gather", rank, size, gatherer{size: size, gather: gather}, getenv), nil
+	job := handedOut("the application's all-gather", rank, size, gatherer{size: size, gather: gather}, getenv)
+	if size == 1 {
+		job.Notice = unexpectedlyAlone(getenv)
+	}
+	return job, nil
+}
+
+// unexpectedlyAlone is the notice for a job of one rank, if a launcher has started several processes.
+func unexpectedlyAlone(getenv environ) string {
+	kind := recognize(getenv)
+	if kind == nil {
+		return ""
+	}
+	variable := cmp.Or(kind.size, envSize)
+	if started, _ := strconv.Atoi(getenv(variable)); started < 2 {
+		return ""
+	}
+	return fmt.Sprintf("this process runs alone, since the option Rendezvous has a size of 1, although its launcher has set %s=%s; "+
+		"if the size is MPI's, start the program with that MPI's own launcher", variable, getenv(variable))
 }
 
 type gatherer struct {
