@@ -96,7 +96,7 @@ func (m *Monitor) onVerdict(v *verdict, from *line) {
 	m.tell(report, recorded, ruled)
 	c.unenforced++
 	m.spawn(func() {
-		defer m.post(func() { c.unenforced-- })
+		defer m.post(m.onEnforced)
 		defer close(ruled)
 		expired := make(chan struct{})
 		defer time.AfterFunc(speechTime, func() { close(expired) }).Stop()
@@ -107,6 +107,13 @@ func (m *Monitor) onVerdict(v *verdict, from *line) {
 		<-recorded
 		m.enforce(report)
 	})
+}
+
+// onEnforced follows a verdict that has failed its operations. The ranks notice that progress only at
+// their next look, and an inquiry before then would take the same standstill for a new one.
+func (m *Monitor) onEnforced() {
+	m.court.unenforced--
+	m.standstill.next = max(m.standstill.next, m.now+hearingTime+speechTime)
 }
 
 // tell gives the application a report once its verdict has taken effect, or has had
