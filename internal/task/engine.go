@@ -18,7 +18,6 @@ import (
 	"github.com/sluice/sluice/internal/link"
 	"github.com/sluice/sluice/internal/ops"
 	"github.com/sluice/sluice/internal/wire"
-	"github.com/sluice/sluice/watchdog"
 )
 
 // An Engine spawns and runs the tasks of one rank. The link.Node's lock guards it.
@@ -140,7 +139,7 @@ func (e *Engine) rule(r *ops.Ruling) {
 			e.core.Disown(&s.Op)
 		}
 	}
-	if r.Hits(self, self) && r.Err.Code == fault.Verdict && r.Err.Report().Cause == watchdog.AppStalled {
+	if r.Hits(self, self) && r.Err.Code == fault.Verdict {
 		// No task starts any more. Those that are stuck must not keep the others from returning.
 		e.crew.slots += e.crew.busy
 	}
