@@ -18,9 +18,10 @@ const (
 	mixed Class = 1 << 31
 )
 
+// These are indexed by size.
 var (
-	signedKinds   = map[uintptr]reflect.Kind{1: reflect.Int8, 2: reflect.Int16, 4: reflect.Int32, 8: reflect.Int64}
-	unsignedKinds = map[uintptr]reflect.Kind{1: reflect.Uint8, 2: reflect.Uint16, 4: reflect.Uint32, 8: reflect.Uint64}
+	signedKinds   = [...]reflect.Kind{1: reflect.Int8, 2: reflect.Int16, 4: reflect.Int32, 8: reflect.Int64}
+	unsignedKinds = [...]reflect.Kind{1: reflect.Uint8, 2: reflect.Uint16, 4: reflect.Uint32, 8: reflect.Uint64}
 )
 
 // String gives the plural, as in "float64 values".
@@ -62,7 +63,8 @@ func (k Kernel) Element() Element {
 
 // IsInteger reports whether the element is one integer, with or without a sign.
 func (e Element) IsInteger() bool {
-	return e.Class != Raw && (e.Class == Class(signedKinds[uintptr(e.Bytes)]) || e.Class == Class(unsignedKinds[uintptr(e.Bytes)]))
+	return e.Class != Raw && uint64(e.Bytes) < uint64(len(signedKinds)) &&
+		(e.Class == Class(signedKinds[e.Bytes]) || e.Class == Class(unsignedKinds[e.Bytes]))
 }
 
 func classOf(t reflect.Type) Class {
