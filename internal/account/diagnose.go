@@ -115,7 +115,22 @@ func (j *Job) standing(echo time.Duration) (warnings []Incident) {
 			}
 		}
 	}
-	return warnings
+	return slices.DeleteFunc(slices.Clone(warnings), func(i Incident) bool { return j.outdated(i, warnings) })
+}
+
+// outdated reports whether a warning of silent ranks stands only because its finder stopped before
+// it could clear it: the finder was then found silent itself, and those ranks went on recording.
+func (j *Job) outdated(warning Incident, standing []Incident) bool {
+	finder := j.Of(warning.Finder)
+	if finder == nil || warning.Finding.Cause != watchdog.PeerStalled {
+		return false
+	}
+	end := finder.State.At
+	accusesFinder := func(i Incident) bool {
+		return i.At > end && i.Finding.Cause == watchdog.PeerStalled && slices.Contains(i.Finding.Culprits, warning.Finder)
+	}
+	mayBeSilent := func(rank int) bool { return j.Of(rank) == nil || j.Of(rank).State.At <= end }
+	return slices.ContainsFunc(standing, accusesFinder) && !slices.ContainsFunc(warning.Finding.Culprits, mayBeSilent)
 }
 
 // rootCauses has the causes of warnings, each before those that it may bring about.

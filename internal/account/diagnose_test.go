@@ -62,6 +62,20 @@ func TestDiagnosis(t *testing.T) {
 		{"a stopped rank that was woken to be killed", []int{3}, func(j *Job) {
 			j.warn(2, 2, 20*second, stalled, 3).Cleared = 30*second - time.Millisecond
 		}, ByWarning, "cause=peer-stalled culprit=3"},
+		{"a rank that recovered after its finder had stopped", nil, func(j *Job) {
+			j.warn(1, 1, 10*second, stalled, 2)
+			j.Of(1).State.At = 11 * second
+			j.warn(0, 0, 21*second, stalled, 1)
+		}, ByWarning, "cause=peer-stalled culprit=1"},
+		{"one that did not", nil, func(j *Job) {
+			j.warn(1, 1, 10*second, stalled, 2)
+			j.Of(1).State.At, j.Of(2).State.At = 11*second, 0
+			j.warn(0, 0, 21*second, stalled, 1)
+		}, ByWarning, "cause=peer-stalled culprit=1,2"},
+		{"a stopped rank that was woken, and outlived its killed finder", nil, func(j *Job) {
+			j.warn(1, 1, 10*second, stalled, 2)
+			j.Of(1).State.At = 11 * second
+		}, ByWarning, "cause=peer-stalled culprit=2"},
 		{"a job that ended just after its warning cleared", nil, func(j *Job) {
 			j.warn(2, 2, 20*second, stalled, 3)
 			j.Of(2).State.Closed = true

@@ -52,7 +52,11 @@ func Compose(f Finding, ranks int, snapshots []Snapshot) *watchdog.Report {
 	case watchdog.PeerLost:
 		r.Advice = []string{"look for the reason in the output of " + who + " and, if it was killed, in its host's kernel log"}
 	case watchdog.PeerStalled:
-		r.Advice = []string{"check whether " + who + " is stopped, swapping or cut off; if such pauses are expected, raise -wd:timeout"}
+		verb := " is"
+		if len(r.Culprits) > 1 {
+			verb = " are"
+		}
+		r.Advice = []string{"check whether " + who + verb + " stopped, swapping or cut off; if such pauses are expected, raise -wd:timeout"}
 		if f.Unreachable {
 			r.explainPartition(snapshots)
 		}

@@ -77,6 +77,7 @@ func TestAdviceIsOnlyForItsCause(t *testing.T) {
 	}{
 		{watchdog.PeerLost, []int{1, 2, 3}, "cause=peer-lost culprit=1,2,3", "output of ranks 1-3"},
 		{watchdog.PeerStalled, []int{7}, "cause=peer-stalled culprit=7", "-wd:timeout"},
+		{watchdog.PeerStalled, []int{6, 7}, "cause=peer-stalled culprit=6,7", "ranks 6-7 are stopped"},
 		{watchdog.LinkStalled, []int{0, 7}, "cause=link-stalled culprit=0,7", "network between ranks 0,7"},
 		{watchdog.LinkFailed, []int{0, 7}, "cause=link-failed culprit=0,7", "network between ranks 0,7"},
 		{watchdog.Unknown, []int{0}, "cause=unknown culprit=0", "-wd:action freeze"},
