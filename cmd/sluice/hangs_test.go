@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -112,17 +111,14 @@ func (h hangs) stoppedRankIsNamedAndKilled(t *testing.T) {
 }
 
 func (h hangs) stoppedRankHasItsLastStateInTheReport(t *testing.T) {
-	j := h.command(t, 3, 3, "service -wd:warn 500ms -wd:timeout 3s").under("sh", "-c", `exec "$@" 2>&1`, "sh").asJob(3)
+	j := h.command(t, 3, 3, "service -wd:warn 500ms -wd:timeout 3s").asJob(3)
 	// Only a warning that has cleared proves that the rank's watcher has heard from it.
 	j.stop(1)
-	j.skipTo("rank 1 does not answer")
+	j.awaitStderr("rank 1 does not answer")
 	j.signal(1, unix.SIGCONT)
-	j.skipTo("no longer sees peer-stalled of rank 1")
+	j.awaitStderr("no longer sees peer-stalled of rank 1")
 	j.stop(1)
-	said, err := io.ReadAll(j.lines)
-	check(t, err)
-	j.ends(70)
-	checkVerdict(t, string(said), watchdog.PeerStalled, "1", `^  rank 1 \(pid .*\); last heard \S+ ago: 0 of 0 copies completed`)
+	checkVerdict(t, j.ends(70), watchdog.PeerStalled, "1", `^  rank 1 \(pid .*\); last heard \S+ ago: 0 of 0 copies completed`)
 }
 
 func (h hangs) serviceOutlivesRankZero(t *testing.T) {

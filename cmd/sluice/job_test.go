@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -97,16 +96,22 @@ func (j *job) expect(want string) {
 	}
 }
 
-// skipTo reads up to a line that has the words.
-func (j *job) skipTo(words string) {
+// awaitStderr returns the next line of standard error that has the words.
+func (j *job) awaitStderr(words string) (line string) {
 	j.t.Helper()
-	for found := false; !found; {
-		found = strings.Contains(j.line(), words)
+	if !eventually(func() (found bool) {
+		line, found = j.stderr.nextLineWith(words)
+		return found
+	}) {
+		j.t.Fatalf("the job did not print %q, but:\n%s", words, &j.stderr)
 	}
+	return line
 }
 
+// signal also skips standard error, since what the job has printed so far is not about the signal.
 func (j *job) signal(rank int, sig unix.Signal) {
 	j.t.Helper()
+	j.stderr.skipAll()
 	check(j.t, unix.PidfdSendSignal(j.pidfds[j.ranks[rank]], sig, nil, 0))
 }
 
@@ -115,12 +120,8 @@ func (j *job) signal(rank int, sig unix.Signal) {
 func (j *job) stop(rank int) {
 	j.t.Helper()
 	j.signal(rank, unix.SIGSTOP)
-	tick := time.NewTicker(time.Millisecond)
-	defer tick.Stop()
-	for deadline := time.Now().Add(tooLong); !j.isStopped(rank); <-tick.C {
-		if time.Now().After(deadline) {
-			j.t.Fatalf("rank %d did not stop", rank)
-		}
+	if !eventually(func() bool { return j.isStopped(rank) }) {
+		j.t.Fatalf("rank %d did not stop", rank)
 	}
 }
 

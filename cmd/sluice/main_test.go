@@ -57,11 +57,12 @@ func self(t *testing.T) string {
 	return path
 }
 
-// An invocation is one run of the command. Its output may be read once it has exited.
+// An invocation is one run of the command. Its standard output may be read once it has exited.
 type invocation struct {
 	*exec.Cmd
-	t              *testing.T
-	stdout, stderr bytes.Buffer
+	t      *testing.T
+	stdout bytes.Buffer
+	stderr transcript
 }
 
 // sluice prepares a command line. The word SELF in it stands for the test binary,
@@ -159,6 +160,25 @@ func find(t *testing.T, text, pattern string) []string {
 		t.Fatalf("%d matches of `%s`, want 1, in:\n%.4000s", len(matches), pattern, text)
 	}
 	return matches[0][1:]
+}
+
+// eventually polls for what nothing announces, and says whether it came.
+func eventually(done func() bool) bool {
+	tick := time.NewTicker(10 * time.Millisecond)
+	defer tick.Stop()
+	for deadline := time.Now().Add(tooLong); !done(); <-tick.C {
+		if time.Now().After(deadline) {
+			return false
+		}
+	}
+	return true
+}
+
+func until(t *testing.T, done func() bool) {
+	t.Helper()
+	if !eventually(done) {
+		t.Fatal("it did not happen")
+	}
 }
 
 func check(t *testing.T, err error) {

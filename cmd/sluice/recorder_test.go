@@ -42,7 +42,8 @@ func abortOnCue(ctx context.Context, r *ring) error {
 	return nil
 }
 
-// circle copies round the ring until input ends.
+// circle copies round the ring until input ends. It takes a hundred steps a second, since
+// many such jobs run side by side, and at full speed they would keep each other from the cores.
 func circle(ctx context.Context, r *ring) error {
 	var inputEnded atomic.Int32
 	if r.rt.Rank() == 0 {
@@ -51,7 +52,9 @@ func circle(ctx context.Context, r *ring) error {
 			inputEnded.Store(1)
 		}()
 	}
-	for {
+	tick := time.NewTicker(10 * time.Millisecond)
+	defer tick.Stop()
+	for ; ; <-tick.C {
 		if err := r.step(ctx); err != nil {
 			return err
 		}
@@ -66,19 +69,24 @@ func TestRecorder(t *testing.T) {
 	t.Parallel()
 	testenv.AtOnce(t, map[string]func(*testing.T){
 		"healthy":       healthyJobRecordsNothing,
-		"killed":        stoppedRankIsNamedAfterAllAreKilled,
 		"verdict":       verdictIsRecordedAndRerunsDoNotMix,
 		"bad disk":      badDiskCostsOneWarning,
-		"hung":          verdictComesThoughTheDiskHangs,
 		"hung at Close": healthyJobEndsThoughTheDiskHangs,
-		"status":        statusAnswersWhileARankIsStopped,
 	})
 }
 
-// circling has standard error among the job's lines.
+// These jobs allow a rank only a few seconds of silence, so no parallel test runs beside them.
+func TestRecorderWhileARankIsStopped(t *testing.T) {
+	testenv.AtOnce(t, map[string]func(*testing.T){
+		"killed": stoppedRankIsNamedAfterAllAreKilled,
+		"hung":   verdictComesThoughTheDiskHangs,
+		"status": statusAnswersWhileARankIsStopped,
+	})
+}
+
 func circling(t *testing.T, args string) *invocation {
 	t.Helper()
-	return sluice(t, "run -n 3 -nodes 3 -- SELF circle "+args).under("sh", "-c", `exec "$@" 2>&1`, "sh")
+	return sluice(t, "run -n 3 -nodes 3 -- SELF circle "+args)
 }
 
 func summaryOf(t *testing.T, folder string) report.Summary {
@@ -92,18 +100,6 @@ func journals(t *testing.T, parent string) []string {
 	found, err := filepath.Glob(parent + "/sluice-*/rank-*/" + journalfile.RecordsFile)
 	check(t, err)
 	return found
-}
-
-// until polls for what nothing announces.
-func until(t *testing.T, done func() bool) {
-	t.Helper()
-	tick := time.NewTicker(10 * time.Millisecond)
-	defer tick.Stop()
-	for deadline := time.Now().Add(tooLong); !done(); <-tick.C {
-		if time.Now().After(deadline) {
-			t.Fatal("it did not happen")
-		}
-	}
 }
 
 func healthyJobRecordsNothing(t *testing.T) {
@@ -122,16 +118,18 @@ func healthyJobRecordsNothing(t *testing.T) {
 }
 
 func stoppedRankIsNamedAfterAllAreKilled(t *testing.T) {
-	j := circling(t, "-wd:warn 1s -wd:action warn").asJob(3)
+	// A report still counts a warning for two seconds after it has cleared. With a longer
+	// -wd:warn, none from before the stop can be so recent.
+	const warn = 3 * time.Second
+	j := circling(t, fmt.Sprint("-wd:action warn -wd:warn ", warn)).asJob(3)
 	began := time.Now()
 	j.stop(1)
-	warning := j.line()
-	for !strings.Contains(warning, "rank 1 does not answer") {
-		warning = j.line()
-	}
+	// Only such an earlier warning has made the stopped rank begin a journal.
+	recorded := slices.ContainsFunc(journals(t, j.Dir), func(path string) bool { return strings.Contains(path, "/rank-1/") })
+	warning := j.awaitStderr("rank 1 does not answer")
 	folder := find(t, warning, `; for the evidence, run: sluice report '?([^']+)'?$`)[0]
 	// A warning waits three seconds for its journal, which a busy machine can outlast.
-	if time.Since(began) > 4*time.Second {
+	if time.Since(began) > warn+3*time.Second {
 		until(t, func() bool { return len(journals(t, j.Dir)) > 0 && summaryOf(t, folder).Basis == account.ByWarning })
 	}
 	for rank := range j.ranks {
@@ -140,7 +138,7 @@ func stoppedRankIsNamedAfterAllAreKilled(t *testing.T) {
 	_ = j.Wait() // Its status depends on what the last ranks saw of the first.
 
 	s := summaryOf(t, folder)
-	if s.Cause != watchdog.PeerStalled || !slices.Equal(s.Culprits, []int{1}) || !slices.Contains(s.Missing, 1) || filepath.Dir(folder) != j.Dir {
+	if s.Cause != watchdog.PeerStalled || !slices.Equal(s.Culprits, []int{1}) || slices.Contains(s.Missing, 1) == recorded || filepath.Dir(folder) != j.Dir {
 		t.Errorf("%s has %s, without ranks %v", folder, s.Headline(), s.Missing)
 	}
 	find(t, sluice(t, "report", folder).succeeds(), fmt.Sprintf(`\Asluice report: cause=peer-stalled culprit=1\n(?:  .*\n)*  rank 1 \(pid %d on `, j.ranks[1]))
@@ -183,8 +181,7 @@ func verdictIsRecordedAndRerunsDoNotMix(t *testing.T) {
 // A pipe in the place of about.json holds a rank's first write until it is opened, as a slow disk would.
 func TestSuddenVerdictLeavesTheJournalsOfAllRanks(t *testing.T) {
 	const ranks, diskTime = 48, 600 * time.Millisecond
-	c := sluice(t, fmt.Sprintf("run -n %d -- SELF abort-on-cue", ranks)).under("sh", "-c", `exec "$@" 2>&1`, "sh")
-	j := inOwnNetwork(c).asJob(ranks)
+	j := inOwnNetwork(sluice(t, fmt.Sprintf("run -n %d -- SELF abort-on-cue", ranks))).asJob(ranks)
 	folder := journalfile.Folder(j.Dir, j.statusOnce("", func(job status.Job) bool { return job.Job != "" }).Job)
 	var pipes []string
 	for rank := 1; rank < ranks; rank += 2 {
@@ -193,7 +190,7 @@ func TestSuddenVerdictLeavesTheJournalsOfAllRanks(t *testing.T) {
 		pipes = append(pipes, pipe)
 	}
 	check(t, j.stdin.Close())
-	j.skipTo("sluice watchdog: cause=aborted culprit=0")
+	j.awaitStderr("sluice watchdog: cause=aborted culprit=0")
 	time.Sleep(diskTime)
 	for _, pipe := range pipes {
 		opened, err := os.OpenFile(pipe, os.O_RDWR, 0)
@@ -244,8 +241,8 @@ func verdictComesThoughTheDiskHangs(t *testing.T) {
 	j := circling(t, "-wd:warn 500ms -wd:timeout 2s -wd:journal "+dir).asJob(3)
 	hangDisk(t, dir, 3)
 	j.stop(2)
-	j.skipTo("sluice watchdog: cause=peer-stalled culprit=2")
-	j.skipTo("sluice run: warning: the history has only the verdict")
+	j.awaitStderr("sluice watchdog: cause=peer-stalled culprit=2")
+	j.awaitStderr("sluice run: warning: the history has only the verdict")
 	j.ends(70)
 }
 

@@ -24,11 +24,9 @@ func TestRunSaysHowTheJobEndedBeforeItWaitsForTheStore(t *testing.T) {
 	t.Parallel()
 	store := t.TempDir()
 	release := lockStore(t, store)
-	j := sluice(t, "run -n 3 -store "+store+" -- SELF circle").under("sh", "-c", `exec "$@" 2>&1`, "sh").asJob(3)
+	j := sluice(t, "run -n 3 -store "+store+" -- SELF circle").asJob(3)
 	j.signal(1, unix.SIGKILL)
-	for line := ""; !strings.HasPrefix(line, "sluice run: rank 1 was killed"); {
-		line = j.line()
-	}
+	find(t, j.awaitStderr("rank 1 was killed"), `^sluice run: rank 1 was killed`)
 	release()
 	j.ends(70)
 	if jobs := listingOf(t, store).Jobs; len(jobs) != 1 {

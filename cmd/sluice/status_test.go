@@ -51,7 +51,7 @@ func statusAnswersWhileARankIsStopped(t *testing.T) {
 	j.status("no-such-job").exits(1)
 
 	j.stop(1)
-	j.skipTo("rank 1 does not answer")
+	j.awaitStderr("rank 1 does not answer")
 	job = j.statusOnce(job.Job, func(job status.Job) bool {
 		return job.Ranks[0].Condition == status.Running && job.Ranks[2].Condition == status.Running
 	})
