@@ -18,7 +18,7 @@ type simulation struct {
 	network  *sim.Network
 	ranks    []*simRank
 	memories []*simMemory
-	// linkProbes has a copy across each faulty link.
+	// linkProbes has an operation across each faulty link.
 	linkProbes map[*simFault][]preparedOp
 	// verdict is closed, and replaced, whenever a rank hears one.
 	verdict atomic.Pointer[chan none]
@@ -53,7 +53,12 @@ func newSimulation(s *scenario, trace *simTrace) *simulation {
 		}
 	}
 	for _, f := range s.faults {
-		m.linkProbes[f] = m.prepareAll(f.other, simOp{kind: simCopy, route: []int{f.other, f.victim}, size: 8})
+		probe := simOp{kind: simCopy, route: []int{f.other, f.victim}, size: 8}
+		if first := s.faults[0]; first.starves && first.victim == f.other {
+			// A copy might get no buffer, and so never reach the link. A fill needs none.
+			probe = simOp{kind: simFill, route: []int{f.victim}, size: 8}
+		}
+		m.linkProbes[f] = m.prepareAll(f.other, probe)
 	}
 	return m
 }
