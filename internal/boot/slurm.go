@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"os/exec"
 	"regexp"
 	"slices"
@@ -14,7 +15,7 @@ import (
 )
 
 const (
-	// slurmSize is set in the tasks of srun, and unlike SLURM_NTASKS not in a batch script.
+	// slurmSize is set in the tasks of srun, and unlike SLURM_NTASKS not by sbatch.
 	slurmSize = "SLURM_STEP_NUM_TASKS"
 	slurmRank = "SLURM_PROCID"
 	// slurmPMIJob names the step whose PMI_FD it is. The step's PMIx namespace starts with slurmNamespace.
@@ -55,15 +56,27 @@ func isStepsPMIx(getenv environ) bool {
 	return getenv(pmixRank) != "" && (namespace == "" || namespace == slurmNamespace+stepOf(getenv) || getenv("SLURM_HET_SIZE") != "")
 }
 
-// isSlurmShell reports whether the process was started in the shell of salloc or srun --pty,
-// with no launcher between. The shell is a task, but what is typed in it is not meant as a rank.
+// isSlurmShell reports whether the process was started in the shell of salloc or srun --pty, or in
+// a batch script, with no launcher between. What such a shell runs is not meant as a rank.
 //
 // In a step of several tasks the variables do not tell. They are the same for a program that
 // srun --pty runs as all of its tasks, and are passed on to the steps that the shell starts.
 func isSlurmShell(innermost *launcherKind, getenv environ) bool {
 	isStep := innermost == slurmLauncher || innermost == pmiLauncher && isStepsPMI(getenv)
-	return isStep && getenv("SLURM_PTY_PORT") != "" &&
+	inTerminal := getenv("SLURM_PTY_PORT") != "" &&
 		(getenv(slurmSize) == "1" || slices.ContainsFunc(ancestorsSharing(slurmVariables, getenv), proc.Process.IsInteractiveShell))
+	return isStep && (inTerminal || inBatchScript(getenv))
+}
+
+// inBatchScript reports whether the step's variables come from the daemon of a batch script. A
+// script that a task has submitted inherits them all, so only the daemon's title tells.
+func inBatchScript(getenv environ) bool {
+	daemon := os.Getppid()
+	for _, p := range ancestorsSharing(slurmVariables, getenv) {
+		daemon = p.Parent
+	}
+	step, isSlurms := strings.CutPrefix(proc.Title(daemon), "slurmstepd: [")
+	return isSlurms && strings.Contains(step, ".batch")
 }
 
 // fromSlurm is for a task of srun. Without PMI-1 or PMIx, that is told its place and nothing more.

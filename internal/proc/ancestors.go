@@ -14,6 +14,14 @@ func Ancestors(yield func(Process) bool) {
 	}
 }
 
+// Title returns the first argument of a process's command line, which daemons replace with a
+// description of themselves. It is "" if that cannot be read.
+func Title(pid int) string {
+	text, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/cmdline")
+	title, _, _ := strings.Cut(string(text), "\x00")
+	return title
+}
+
 // Environment returns the variables with which a process was started, in the manner of
 // os.Getenv. It has none if they cannot be read, as those of another user cannot.
 func Environment(pid int) func(name string) string {

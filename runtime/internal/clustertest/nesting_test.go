@@ -19,6 +19,8 @@ func TestShellOfSrunIsNotARank(t *testing.T) {
 	inTerminal := func(t *testing.T, line string) *process {
 		return a.under(t).start(slurm+"script -qec '"+line+"' /dev/null", token, "TERM=dumb")
 	}
+	// This submits its arguments as a batch job and prints the job's output. sbatch --wait would poll slowly.
+	const batch = `sh -c 'out=$(mktemp -u) && mkfifo $out && sbatch --quiet --nodes=2 --output=$out --wrap "$*" && cat $out' sh `
 	for _, mpi := range []string{"none", "pmi2", "pmix"} {
 		t.Run(mpi, func(t *testing.T) {
 			t.Parallel()
@@ -35,6 +37,8 @@ func TestShellOfSrunIsNotARank(t *testing.T) {
 				{srun + "--ntasks=2 --mpi=none " + underWrapper, 2},
 				{srun + "--ntasks=2 --mpi=pmi2 ", 2},
 				{srun + "--ntasks=2 --mpi=pmix ", 2},
+				{"TMPDIR=" + t.TempDir() + " " + batch, 1},
+				{"TMPDIR=" + t.TempDir() + " " + batch + "srun --ntasks=2 --mpi=pmi2 ", 2},
 			} {
 				before := len(shell.String())
 				// What is typed is echoed, so the shell computes the words that are awaited.
