@@ -30,6 +30,9 @@ type checked struct {
 	// out is the record being written, and unsent what is left of it.
 	out    []byte
 	unsent [1][]byte
+	// full is what Conn's last Write reported. Conn then needs another even if it took every
+	// byte, since it may hold some in a buffer of its own, as TLS does.
+	full bool
 	// in holds bytes as they arrived. The first taken of them are verified
 	// records, and verified is what is left of the last one's payload.
 	in       []byte
@@ -42,11 +45,12 @@ type checked struct {
 func (c *checked) Write(parts [][]byte) (n int, full bool, err error) {
 	var part []byte
 	for {
-		for len(c.unsent[0]) > 0 {
-			sent, full, err := c.Conn.Write(c.unsent[:])
+		for c.full || len(c.unsent[0]) > 0 {
+			var sent int
+			sent, c.full, err = c.Conn.Write(c.unsent[:])
 			c.unsent[0] = c.unsent[0][sent:]
-			if full || err != nil {
-				return n, full, err
+			if c.full || err != nil {
+				return n, c.full, err
 			}
 		}
 		c.out, part, parts = Gather(c.out[:recordHeaderBytes], recordBytes-recordTrailerBytes, part, parts)

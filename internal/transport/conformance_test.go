@@ -41,6 +41,7 @@ var cases = map[string]func(t *testing.T, a, b *end){
 	"ManyParts":               testManyParts,
 	"EmptyCalls":              testEmptyCalls,
 	"BoundedBuffer":           testBoundedBuffer,
+	"LastWriteFindsItFull":    testLastWriteFindsItFull,
 	"PollWithoutArm":          testPollWithoutArm,
 	"PeersAreToldApart":       testPeersAreToldApart,
 	"ArmAfterData":            testArmAfterData,
@@ -378,6 +379,23 @@ func testBoundedBuffer(t *testing.T, a, b *end) {
 	a.poll()
 	drainAfter(t, a, b, a.fill(t), a.spin)
 	drainAfter(t, a, b, a.fill(t), a.sleep)
+}
+
+// A Conn that buffers may take all of a write and still report full. Only the next write, which
+// has nothing to add, then sends those bytes.
+func testLastWriteFindsItFull(t *testing.T, a, b *end) {
+	connect(t, a, b)
+	var written []byte
+	for chunk, full := noise(1, 10_000), false; !full; {
+		var n int
+		var err error
+		n, full, err = a.conn.Write([][]byte{chunk})
+		must(t, err)
+		if written = append(written, chunk[:n]...); len(written) > 64<<20 {
+			t.Fatal("the link never filled")
+		}
+	}
+	drainAfter(t, a, b, written, a.sleep)
 }
 
 func testFillWhileArmed(t *testing.T, a, b *end) {
