@@ -25,6 +25,7 @@ var rankPrograms = map[string]func(context.Context, *ring) error{
 	"forget-for-many": forgetForMany,
 	"compute":         computeOnRankOne,
 	"print-nothing":   func(context.Context, *ring) error { return nil },
+	"rest":            rest,
 	"starve":          starveUntilCue,
 }
 

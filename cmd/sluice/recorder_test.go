@@ -78,9 +78,10 @@ func TestRecorder(t *testing.T) {
 // These jobs allow a rank only a few seconds of silence, so no parallel test runs beside them.
 func TestRecorderWhileARankIsStopped(t *testing.T) {
 	testenv.AtOnce(t, map[string]func(*testing.T){
-		"killed": stoppedRankIsNamedAfterAllAreKilled,
-		"hung":   verdictComesThoughTheDiskHangs,
-		"status": statusAnswersWhileARankIsStopped,
+		"killed":  stoppedRankIsNamedAfterAllAreKilled,
+		"hung":    verdictComesThoughTheDiskHangs,
+		"status":  statusAnswersWhileARankIsStopped,
+		"resumed": resumedRankIsNotBlamedThoughItsWatcherIsStopped,
 	})
 }
 

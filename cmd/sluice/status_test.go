@@ -1,14 +1,17 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sluice/sluice/internal/account"
 	"github.com/sluice/sluice/internal/status"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -33,6 +36,36 @@ func (j *job) statusOnce(args string, wanted func(status.Job) bool) status.Job {
 			return jobs[0]
 		}
 	}
+}
+
+// Rank 0 watches rank 1, and rank 2 watches rank 0. Nothing else waits for either.
+func resumedRankIsNotBlamedThoughItsWatcherIsStopped(t *testing.T) {
+	j := inOwnNetwork(sluice(t, "run -n 3 -nodes 3 -- SELF rest -wd:warn 1s -wd:timeout 1h")).asJob(3)
+	j.stop(1)
+	j.awaitStderr("rank 1 does not answer rank 0")
+	j.stop(0)
+	j.signal(1, unix.SIGCONT)
+	j.awaitStderr("rank 0 does not answer")
+	onlyRankZero := func(d *account.Diagnosis) bool { return d != nil && slices.Equal(d.Culprits, []int{0}) }
+	job := j.statusOnce("", func(job status.Job) bool {
+		return job.Ranks[1].Condition == status.Running && job.Ranks[2].Condition == status.Running
+	})
+	if !onlyRankZero(job.Diagnosis) {
+		t.Errorf("the status is:\n%s", job.Text())
+	}
+	// The journals say the same once rank 1 has written its own for two seconds.
+	until(t, func() bool { return onlyRankZero(new(summaryOf(t, j.Dir).Diagnosis)) })
+	// The launcher wakes rank 0 to end it, which must not bring the old warning back.
+	check(t, j.Process.Signal(unix.SIGTERM))
+	find(t, j.ends(143), `when it was interrupted: cause=peer-stalled culprit=0$`)
+	if s := summaryOf(t, j.Dir); !onlyRankZero(&s.Diagnosis) {
+		t.Errorf("the report has %s", s.Headline())
+	}
+}
+
+func rest(context.Context, *ring) error {
+	time.Sleep(tooLong)
+	return nil
 }
 
 func statusAnswersWhileARankIsStopped(t *testing.T) {

@@ -54,6 +54,8 @@ type Identity struct {
 type State struct {
 	At       time.Duration   `json:"at_ns"`
 	Snapshot detect.Snapshot `json:"snapshot"`
+	// Resumed is when its process last came back from being stopped, or 0.
+	Resumed time.Duration `json:"resumed_ns,omitempty"`
 	// Still is how long it has made no progress. The snapshot's is 0 if a link may be why.
 	Still time.Duration `json:"still_ns"`
 	// Failed counts the copies that failed, Paths those that completed, and Slow the

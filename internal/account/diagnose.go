@@ -106,7 +106,7 @@ func (j *Job) standing(echo time.Duration) (warnings []Incident) {
 			lasted, own := cmp.Or(i.Cleared, a.State.At)-i.At, i.Finder == a.Identity.Rank
 			switch {
 			case !i.Finding.Warning, a.State.Closed && a.Verdict == nil:
-			case i.Cleared != 0 && a.State.At-i.Cleared >= echo:
+			case i.Cleared != 0 && a.State.At-i.Cleared >= echo, j.recovered(i, echo):
 			// Without its finder's word, a warning can stand until it would be a verdict.
 			case !own && (j.Of(i.Finder) != nil || i.Finding.Stalled+lasted > a.Identity.Timeout):
 			default:
@@ -115,22 +115,22 @@ func (j *Job) standing(echo time.Duration) (warnings []Incident) {
 			}
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(warnings), func(i Incident) bool { return j.outdated(i, warnings) })
+	return warnings
 }
 
-// outdated reports whether a warning of silent ranks stands only because its finder stopped before
-// it could clear it: the finder was then found silent itself, and those ranks went on recording.
-func (j *Job) outdated(warning Incident, standing []Incident) bool {
+// recovered reports whether the ranks that a warning calls silent have resumed, and run for echo
+// since. Their finder may have been stopped meanwhile, and so have cleared it late or never. Only if
+// it has run beside them for that long and still not cleared it is it believed over their accounts.
+func (j *Job) recovered(warning Incident, echo time.Duration) bool {
 	finder := j.Of(warning.Finder)
-	if finder == nil || warning.Finding.Cause != watchdog.PeerStalled {
-		return false
+	mayBeSilent := func(rank int) bool {
+		a := j.Of(rank)
+		if a == nil || a.State.Resumed == 0 || a.State.Resumed < warning.At-warning.Finding.Stalled || a.State.At-a.State.Resumed < echo {
+			return true
+		}
+		return warning.Cleared == 0 && finder != nil && finder.State.At-max(finder.State.Resumed, a.State.Resumed) >= echo
 	}
-	end := finder.State.At
-	accusesFinder := func(i Incident) bool {
-		return i.At > end && i.Finding.Cause == watchdog.PeerStalled && slices.Contains(i.Finding.Culprits, warning.Finder)
-	}
-	mayBeSilent := func(rank int) bool { return j.Of(rank) == nil || j.Of(rank).State.At <= end }
-	return slices.ContainsFunc(standing, accusesFinder) && !slices.ContainsFunc(warning.Finding.Culprits, mayBeSilent)
+	return warning.Finding.Cause == watchdog.PeerStalled && !slices.ContainsFunc(warning.Finding.Culprits, mayBeSilent)
 }
 
 // rootCauses has the causes of warnings, each before those that it may bring about.

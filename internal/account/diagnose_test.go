@@ -31,6 +31,13 @@ func (j *Job) warn(on, finder int, at time.Duration, cause watchdog.Cause, culpr
 	return &s.Incidents[len(s.Incidents)-1]
 }
 
+// stopFinder has rank 1 warn of rank 2 and be stopped itself before rank 2 resumes. It returns that warning.
+func (j *Job) stopFinder() *Incident {
+	j.Of(1).State.At, j.Of(2).State.Resumed = 11*second, 12*second
+	j.warn(0, 0, 21*second, watchdog.PeerStalled, 1)
+	return j.warn(1, 1, 10*second, watchdog.PeerStalled, 2)
+}
+
 func (j *Job) rule(at time.Duration, cause watchdog.Cause, culprits ...int) {
 	j.Accounts[0].Verdict = &Verdict{At: at, Report: &watchdog.Report{Cause: cause, Culprits: culprits}}
 }
@@ -62,19 +69,33 @@ func TestDiagnosis(t *testing.T) {
 		{"a stopped rank that was woken to be killed", []int{3}, func(j *Job) {
 			j.warn(2, 2, 20*second, stalled, 3).Cleared = 30*second - time.Millisecond
 		}, ByWarning, "cause=peer-stalled culprit=3"},
-		{"a rank that recovered after its finder had stopped", nil, func(j *Job) {
-			j.warn(1, 1, 10*second, stalled, 2)
-			j.Of(1).State.At = 11 * second
+		{"a rank that resumed after its finder had stopped", nil, func(j *Job) {
+			j.stopFinder()
+		}, ByWarning, "cause=peer-stalled culprit=1"},
+		{"the same, without the finder's account", []int{1}, func(j *Job) {
+			j.warn(0, 1, 10*second, stalled, 2)
+			j.Of(2).State.Resumed = 12 * second
 			j.warn(0, 0, 21*second, stalled, 1)
 		}, ByWarning, "cause=peer-stalled culprit=1"},
-		{"one that did not", nil, func(j *Job) {
-			j.warn(1, 1, 10*second, stalled, 2)
-			j.Of(1).State.At, j.Of(2).State.At = 11*second, 0
-			j.warn(0, 0, 21*second, stalled, 1)
+		{"the same, with the finder woken to be killed", nil, func(j *Job) {
+			j.stopFinder().Cleared = 30 * second
+			j.Of(1).State.At, j.Of(1).State.Resumed = 30*second, 30*second-time.Millisecond
+		}, ByWarning, "cause=peer-stalled culprit=1"},
+		{"a rank that resumed only to be killed", nil, func(j *Job) {
+			j.stopFinder()
+			j.Of(2).State.Resumed = 29 * second
 		}, ByWarning, "cause=peer-stalled culprit=1,2"},
-		{"a stopped rank that was woken, and outlived its killed finder", nil, func(j *Job) {
+		{"a rank that was cut off, and never stopped", nil, func(j *Job) {
+			j.stopFinder()
+			j.Of(2).State.Resumed = 0
+		}, ByWarning, "cause=peer-stalled culprit=1,2"},
+		{"a rank that resumed, and was cut off later", []int{1}, func(j *Job) {
+			j.Of(2).State.Resumed = 5 * second
+			j.warn(0, 1, 20*second, stalled, 2)
+		}, ByWarning, "cause=peer-stalled culprit=2"},
+		{"a rank that resumed, and still does not answer", nil, func(j *Job) {
 			j.warn(1, 1, 10*second, stalled, 2)
-			j.Of(1).State.At = 11 * second
+			j.Of(2).State.Resumed = 12 * second
 		}, ByWarning, "cause=peer-stalled culprit=2"},
 		{"a job that ended just after its warning cleared", nil, func(j *Job) {
 			j.warn(2, 2, 20*second, stalled, 3)

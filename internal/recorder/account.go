@@ -15,7 +15,8 @@ const pendingOperations = 4
 func (r *Recorder) Account() account.Account {
 	r.mu.Lock()
 	a, seen, ending := account.Account{Identity: r.config.Identity, Verdict: r.verdict}, r.seen, r.ending
-	a.State = account.State{At: r.now(), Still: r.still, Silent: r.silent, Incidents: slices.Clone(r.incidents), Closed: r.closed}
+	now := r.now()
+	a.State = account.State{At: now, Resumed: r.resumedBy(now), Still: r.still, Silent: r.silent, Incidents: slices.Clone(r.incidents), Closed: r.closed}
 	r.mu.Unlock()
 	if r.survey(&a.State, seen); ending {
 		r.mu.Lock()

@@ -17,7 +17,12 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-const keptIncidents = 32
+const (
+	keptIncidents = 32
+	// longestGap is twice the watchdog's longest time between two looks. A longer one means that
+	// the process was not running.
+	longestGap = 500 * time.Millisecond
+)
 
 // Config describes a Recorder.
 type Config struct {
@@ -41,9 +46,12 @@ type Recorder struct {
 
 	mu sync.Mutex
 	// seen, still and silent are from the watchdog's latest look.
-	seen      detect.Snapshot
-	still     time.Duration
-	silent    []account.Silence
+	seen   detect.Snapshot
+	still  time.Duration
+	silent []account.Silence
+	// lookedAt is when that was, and resumed when the last look after a gap was.
+	lookedAt, resumed time.Duration
+
 	buffers   int
 	history   history
 	incidents []account.Incident
@@ -98,8 +106,18 @@ func (r *Recorder) Observe(s detect.Snapshot, still time.Duration, silent []acco
 	if r.buffers > 0 || s.Pool.Grants != r.seen.Pool.Grants {
 		r.buffers = r.config.Pool.Stats().InUse
 	}
+	now := r.now()
 	r.seen, r.still, r.silent = s, still, silent
-	r.history.add(account.Sample{At: r.now(), Started: s.Started, Completed: s.Completed, Buffers: r.buffers, Waiting: s.Pool.Waiting})
+	r.lookedAt, r.resumed = now, r.resumedBy(now)
+	r.history.add(account.Sample{At: now, Started: s.Started, Completed: s.Completed, Buffers: r.buffers, Waiting: s.Pool.Waiting})
+}
+
+// resumedBy returns when the process last resumed, which is now if the watchdog has yet to look since.
+func (r *Recorder) resumedBy(now time.Duration) time.Duration {
+	if now-r.lookedAt > longestGap {
+		return now
+	}
+	return r.resumed
 }
 
 // Warn records a rank's warning. The channel is closed once that has been written, or
