@@ -114,9 +114,9 @@ func (h hangs) stoppedRankHasItsLastStateInTheReport(t *testing.T) {
 	j := h.command(t, 3, 3, "service -wd:warn 500ms -wd:timeout 3s").asJob(3)
 	// Only a warning that has cleared proves that the rank's watcher has heard from it.
 	j.stop(1)
-	j.awaitStderr("rank 1 does not answer")
+	j.awaitWarning(1)
 	j.signal(1, unix.SIGCONT)
-	j.awaitStderr("no longer sees peer-stalled of rank 1")
+	j.untilStderr(func(stderr string) bool { return standingWarning(stderr, 1) == "" })
 	j.stop(1)
 	checkVerdict(t, j.ends(70), watchdog.PeerStalled, "1", `^  rank 1 \(pid .*\); last heard \S+ ago: 0 of 0 copies completed`)
 }

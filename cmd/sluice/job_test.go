@@ -96,22 +96,31 @@ func (j *job) expect(want string) {
 	}
 }
 
-// awaitStderr returns the next line of standard error that has the words.
-func (j *job) awaitStderr(words string) (line string) {
+// untilStderr waits for the job's standard error to be as wanted.
+func (j *job) untilStderr(wanted func(stderr string) bool) {
 	j.t.Helper()
-	if !eventually(func() (found bool) {
-		line, found = j.stderr.nextLineWith(words)
-		return found
-	}) {
-		j.t.Fatalf("the job did not print %q, but:\n%s", words, &j.stderr)
+	if !eventually(func() bool { return wanted(j.stderr.String()) }) {
+		j.t.Fatalf("the job did not print what was awaited, but:\n%s", &j.stderr)
 	}
-	return line
 }
 
-// signal also skips standard error, since what the job has printed so far is not about the signal.
+func (j *job) awaitStderr(words string) {
+	j.t.Helper()
+	j.untilStderr(func(stderr string) bool { return strings.Contains(stderr, words) })
+}
+
+// awaitWarning returns a standing warning that a rank does not answer.
+func (j *job) awaitWarning(rank int) (warning string) {
+	j.t.Helper()
+	j.untilStderr(func(stderr string) bool {
+		warning = standingWarning(stderr, rank)
+		return warning != ""
+	})
+	return warning
+}
+
 func (j *job) signal(rank int, sig unix.Signal) {
 	j.t.Helper()
-	j.stderr.skipAll()
 	check(j.t, unix.PidfdSendSignal(j.pidfds[j.ranks[rank]], sig, nil, 0))
 }
 

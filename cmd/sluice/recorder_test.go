@@ -127,8 +127,7 @@ func stoppedRankIsNamedAfterAllAreKilled(t *testing.T) {
 	j.stop(1)
 	// Only such an earlier warning has made the stopped rank begin a journal.
 	recorded := slices.ContainsFunc(journals(t, j.Dir), func(path string) bool { return strings.Contains(path, "/rank-1/") })
-	warning := j.awaitStderr("rank 1 does not answer")
-	folder := find(t, warning, `; for the evidence, run: sluice report '?([^']+)'?$`)[0]
+	folder := find(t, j.awaitWarning(1), `; for the evidence, run: sluice report '?([^'\n]+)'?$`)[0]
 	// A warning waits three seconds for its journal, which a busy machine can outlast.
 	if time.Since(began) > warn+3*time.Second {
 		until(t, func() bool { return len(journals(t, j.Dir)) > 0 && summaryOf(t, folder).Basis == account.ByWarning })

@@ -26,7 +26,7 @@ func TestRunSaysHowTheJobEndedBeforeItWaitsForTheStore(t *testing.T) {
 	release := lockStore(t, store)
 	j := sluice(t, "run -n 3 -store "+store+" -- SELF circle").asJob(3)
 	j.signal(1, unix.SIGKILL)
-	find(t, j.awaitStderr("rank 1 was killed"), `^sluice run: rank 1 was killed`)
+	j.awaitStderr("sluice run: rank 1 was killed")
 	release()
 	j.ends(70)
 	if jobs := listingOf(t, store).Jobs; len(jobs) != 1 {

@@ -42,10 +42,10 @@ func (j *job) statusOnce(args string, wanted func(status.Job) bool) status.Job {
 func resumedRankIsNotBlamedThoughItsWatcherIsStopped(t *testing.T) {
 	j := inOwnNetwork(sluice(t, "run -n 3 -nodes 3 -- SELF rest -wd:warn 1s -wd:timeout 1h")).asJob(3)
 	j.stop(1)
-	j.awaitStderr("rank 1 does not answer rank 0")
+	j.awaitWarning(1)
 	j.stop(0)
 	j.signal(1, unix.SIGCONT)
-	j.awaitStderr("rank 0 does not answer")
+	j.awaitWarning(0)
 	onlyRankZero := func(d *account.Diagnosis) bool { return d != nil && slices.Equal(d.Culprits, []int{0}) }
 	job := j.statusOnce("", func(job status.Job) bool {
 		return job.Ranks[1].Condition == status.Running && job.Ranks[2].Condition == status.Running
@@ -84,7 +84,7 @@ func statusAnswersWhileARankIsStopped(t *testing.T) {
 	j.status("no-such-job").exits(1)
 
 	j.stop(1)
-	j.awaitStderr("rank 1 does not answer")
+	j.awaitWarning(1)
 	job = j.statusOnce(job.Job, func(job status.Job) bool {
 		return job.Ranks[0].Condition == status.Running && job.Ranks[2].Condition == status.Running
 	})
