@@ -94,7 +94,7 @@ func (f *Filed) Complete(r *journal.Recording) (added []int) {
 	if len(added) == 0 {
 		return nil
 	}
-	if len(r.Accounts) == 0 {
+	if len(r.Accounts) == 0 || f.Identity.Rank < r.Identity.Rank {
 		r.Identity = f.Identity
 	}
 	slices.SortFunc(accounts, byRank)

@@ -142,6 +142,16 @@ func TestFilingAgainKeepsTheFullerEvidence(t *testing.T) {
 	}
 }
 
+func TestCompletedJobBeganWhenItsLowestRankDid(t *testing.T) {
+	whole, rest := lost(1), lost(1)
+	rest.Accounts = rest.Accounts[2:]
+	rest.Accounts[0].Identity.Began = whole.Identity.Began.Add(time.Second)
+	rest.Identity = rest.Accounts[0].Identity
+	if added := (&Filed{Recording: whole}).Complete(rest); !slices.Equal(added, []int{0, 1}) || rest.Identity != whole.Identity {
+		t.Errorf("with ranks %v added, the job is %+v, want %+v", added, rest.Identity, whole.Identity)
+	}
+}
+
 func TestJobThatIsTooLargeKeepsItsDiagnosis(t *testing.T) {
 	s, r := newStore(t), verdictOn(1, watchdog.PeerStalled, []string{"a", "b", "c", "d"}, 3)
 	for i := range r.Accounts {
