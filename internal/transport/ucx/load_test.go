@@ -28,6 +28,9 @@ func testUCXsThreadIsLikeAnyOther(t *testing.T) {
 	inherited := regexp.MustCompile(`(?m)^(SigBlk|NoNewPrivs|Seccomp|Seccomp_filters):.*`)
 	_, err := load()
 	must(t, err)
+	// Any other thread may be in a signal handler, and so have its signals blocked.
+	goruntime.LockOSThread()
+	defer goruntime.UnlockOSThread()
 	own, err := os.ReadFile("/proc/thread-self/status")
 	must(t, err)
 	paths, err := filepath.Glob("/proc/self/task/*/status")

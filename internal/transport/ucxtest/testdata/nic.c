@@ -16,6 +16,7 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -79,13 +80,17 @@ static void record(const char *event) {
 }
 
 static void *idle(void *arg) {
+	sem_post(arg);
 	for (;;) pause();
 	return arg;
 }
 
+// This waits for the thread to run. Until then the C library keeps all its signals blocked.
 __attribute__((constructor)) static void start_fuse(void) {
+	static sem_t running;
 	pthread_t thread;
-	if (pthread_create(&thread, NULL, idle, NULL) || pthread_setname_np(thread, "fuse")) abort();
+	if (sem_init(&running, 0, 0) || pthread_create(&thread, NULL, idle, &running) || pthread_setname_np(thread, "fuse")) abort();
+	while (sem_wait(&running)) {}
 }
 
 // UCX 1.13 passes for 1.15, whose settings are the same.
