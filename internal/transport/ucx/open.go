@@ -15,12 +15,13 @@ import (
 	"github.com/sluice/sluice/internal/wire"
 )
 
-// Each end sends two notes on the stream:
+// Each end sends three notes on the stream:
 //
 //  1. its token, its devices and its worker's address, once it has a worker;
-//  2. an empty one, once a message of the other has come over UCX.
+//  2. an empty one, if it thinks the other's devices worth trying;
+//  3. an empty one, once a message of the other has come over UCX.
 //
-// In place of either it may send why it cannot go on. So both ends learn whether UCX
+// In place of any it may send why it cannot go on. So both ends learn whether UCX
 // joins them before any data depends on that.
 
 // maxDevicesBytes bounds the list of devices in the first note.
@@ -76,13 +77,22 @@ func (c *conn) introduce(s net.Conn, notes *noteReader) error {
 		far.host = addr.IP.String()
 	}
 
+	// Neither end makes an endpoint unless both will. UCX 1.13 can abort when it answers the
+	// connection request of an endpoint that has been closed since.
+	known, refusal := n.routes.judge(far, time.Now())
+	err = writeAnswer(s, refusal)
+	_, farErr := notes.next()
+	if refusal != nil {
+		return noPath(refusal)
+	}
+	if err := cmp.Or(farErr, err); err != nil {
+		return err
+	}
+
 	// The peer needs our progress until it has answered.
 	answer := readAnswer(notes)
-	known, refusal := n.routes.judge(far, time.Now())
-	if refusal == nil {
-		c.greet(token(farToken), address)
-		refusal = c.awaitGreeting(s, answer, n.config.HasFallback && !known)
-	}
+	c.greet(token(farToken), address)
+	refusal = c.awaitGreeting(s, answer, n.config.HasFallback && !known)
 	err = writeAnswer(s, refusal)
 	n.progressUntil(answer.came)
 	if refusal != nil && (answer.err == nil || errors.Is(answer.err, transport.ErrNoPath)) {
@@ -94,7 +104,7 @@ func (c *conn) introduce(s net.Conn, notes *noteReader) error {
 	return err
 }
 
-// An answer is the peer's second note. Its err may be read once it has come.
+// An answer is the peer's last note. Its err may be read once it has come.
 type answer struct {
 	notes *noteReader
 	done  chan struct{}

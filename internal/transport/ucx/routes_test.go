@@ -60,7 +60,11 @@ func connect(t *testing.T, a, b rank, routed bool) (waited bool) {
 		})
 	}
 	both.Wait()
-	return ucxtest.Count(t, ucxtest.MadeEndpoint) == before+2
+	made := ucxtest.Count(t, ucxtest.MadeEndpoint) - before
+	if made == 1 {
+		t.Errorf("between %s and %s, one end made an endpoint although the other refused to try", a.host, b.host)
+	}
+	return made == 2
 }
 
 func testUnroutedPortCostsOneWait(t *testing.T) {
@@ -97,6 +101,8 @@ func testSuspendedPeerIsWaitedFor(t *testing.T) {
 		defer func() { _ = s[1].Close() }()
 		_, _ = (&noteReader{stream: s[1]}).next()
 		_ = writeNote(s[1], noteProceed, introductionOf(b.network))
+		_ = writeAnswer(s[1], nil)
+		_, _ = (&noteReader{stream: s[1]}).next()
 		for range routeRounds / 2 {
 			_, _ = io.ReadFull(s[1], make([]byte, noteHeaderBytes))
 			_ = writeNote(s[1], noteWaiting, nil)

@@ -146,13 +146,15 @@ func introductionOf(n *network) []byte {
 	return append(make(wire.Body, len(token{})).Text("", 0), n.worker.address...)
 }
 
-// The peer has given its address, and then stands still.
+// The peer has given its address and agreed to try, and then stands still.
 func testOpenEndsWithItsStream(t *testing.T) {
 	a, b := newNetwork(t, false), newNetwork(t, false)
 	near, far := net.Pipe()
 	go func() {
 		_, _ = (&noteReader{stream: far}).next()
 		_ = writeNote(far, noteProceed, introductionOf(b))
+		_, _ = (&noteReader{stream: far}).next()
+		_ = writeAnswer(far, nil)
 		_ = near.Close()
 	}()
 	if _, err := a.Open(near, 1, true); err == nil || errors.Is(err, transport.ErrNoPath) {
