@@ -118,9 +118,9 @@ func (j *Job) standing(echo time.Duration) (warnings []Incident) {
 	return warnings
 }
 
-// recovered reports whether the ranks that a warning calls silent have resumed, and run for echo
-// since. Their finder may have been stopped meanwhile, and so have cleared it late or never. Only if
-// it has run beside them for that long and still not cleared it is it believed over their accounts.
+// recovered reports whether every rank that a peer-stalled warning names has resumed since, and has
+// run for at least echo. The finder cannot be relied on to clear the warning, since it may be stopped
+// itself. But if it has run beside such a rank for echo without clearing, the rank is still silent.
 func (j *Job) recovered(warning Incident, echo time.Duration) bool {
 	finder := j.Of(warning.Finder)
 	mayBeSilent := func(rank int) bool {
