@@ -61,14 +61,7 @@ type transcript struct {
 	// ranks have their queued log lines written before the text is read.
 	ranks []*Runtime
 
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (w *transcript) Write(p []byte) (int, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.text.Write(p)
+	testenv.Output
 }
 
 func (w *transcript) String() string {
@@ -77,9 +70,7 @@ func (w *transcript) String() string {
 			rt.logs.Sync()
 		}
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.text.String()
+	return w.Output.String()
 }
 
 // noProcessorTime is for a fake clock, which has nothing to do with the time that the test takes.

@@ -62,7 +62,7 @@ type invocation struct {
 	*exec.Cmd
 	t      *testing.T
 	stdout bytes.Buffer
-	stderr transcript
+	stderr testenv.Output
 }
 
 // sluice prepares a command line. The word SELF in it stands for the test binary,

@@ -4,27 +4,8 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
-	"sync"
 	"testing"
 )
-
-// A transcript collects a command's standard error, and may be read while the command runs.
-type transcript struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (s *transcript) Write(p []byte) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.text.Write(p)
-}
-
-func (s *transcript) String() string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.text.String()
-}
 
 // standingWarning returns the latest warning that a rank does not answer, or "" if all have cleared.
 // On a busy machine the watchdog may rightly warn of a rank before a test has stopped it. That

@@ -24,23 +24,14 @@ const flood = 2 * queueBytes / (entryBytes + 256)
 // A sink calls delay, if it is set, before it takes each write.
 type sink struct {
 	delay func()
-	mu    sync.Mutex
-	text  strings.Builder
+	testenv.Output
 }
 
 func (s *sink) Write(p []byte) (int, error) {
 	if s.delay != nil {
 		s.delay()
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.text.Write(p)
-}
-
-func (s *sink) String() string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.text.String()
+	return s.Output.Write(p)
 }
 
 var droppedCount = regexp.MustCompile(DroppedMessage + `.* lines=(\d+)\n`)
