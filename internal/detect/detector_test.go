@@ -173,6 +173,19 @@ func TestSlowIsNotStuck(t *testing.T) {
 	}
 }
 
+// A copy is pending from its submit, a moment before the driver call that then hangs.
+func TestStuckDriverCallExplainsTheCopyThatBeganBeforeIt(t *testing.T) {
+	watch(func(s *scene) {
+		s.self.GPUs = []GPU{{Downloads: Work{Pending: true}, Polls: Work{Pending: s.now > 3*tick}}}
+	}, func(now time.Duration, findings []Finding, _ []int) {
+		if now > warn+tick && len(findings) == 0 || slices.ContainsFunc(findings, func(f Finding) bool {
+			return !strings.Contains(f.Evidence, "a driver call for a copy has not returned")
+		}) {
+			t.Fatalf("at %v: %+v", now, findings)
+		}
+	})
+}
+
 func TestPauseOfAPeerIsNotCountedAgainstItsLink(t *testing.T) {
 	const wakes = timeout - time.Second
 	watch(func(s *scene) {

@@ -72,19 +72,25 @@ func (d *Detector) examineGPU(now time.Duration, rank int, g GPU) (findings []Fi
 	// Copy engines work beside kernels. But a copy within a GPU may need its cores, and
 	// many driver calls wait for them. Such a call, a free for one, may hold up all others.
 	heldUp := g.Computing && g.Calls.Pending && g.Polls.Pending
+	const stuckCall = "a driver call for a copy has not returned"
+	inCall := h.polls.observe(now, g.Polls.Pending && !heldUp, g.Polls.Marks)
+	findings = d.judge(findings, inCall, watchdog.GPUStalled, here, "%s: %s%s", name, stuckCall, xid)
 	for _, q := range []struct {
 		history *stillness
 		work    Work
 		excused bool
 		what    string
 	}{
-		{&h.polls, g.Polls, heldUp, "a driver call for a copy has not returned"},
 		{&h.uploads, g.Uploads, heldUp, "no copy to it finishes"},
 		{&h.downloads, g.Downloads, heldUp, "no copy from it finishes"},
 		{&h.within, g.Within, g.Computing && !g.Idle, "no copy or fill within it finishes"},
 		{&h.calls, g.Calls, g.Computing, "a driver call has not returned"},
 	} {
 		still := q.history.observe(now, q.work.Pending && !q.excused, q.work.Marks)
+		// A copy is pending a moment before the call for it begins, and so runs out of time first.
+		if inCall > still/2 {
+			q.what = stuckCall
+		}
 		findings = d.judge(findings, still, watchdog.GPUStalled, here, "%s: %s%s", name, q.what, xid)
 	}
 	return findings
