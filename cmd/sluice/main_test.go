@@ -24,7 +24,8 @@ import (
 const (
 	// childEnv makes the test binary the command, or one of rankPrograms.
 	childEnv = "SLUICE_TEST_CHILD"
-	// impatientEnv leaves historyWait as it is. Otherwise a busy machine would change a report.
+	// impatientEnv leaves historyWait and journalWait as they are. Otherwise a busy machine would
+	// pass for a disk that hangs.
 	impatientEnv = "SLUICE_TEST_IMPATIENT"
 	// tooLong is only ever waited out by a test that fails. The race detector on a
 	// busy machine makes a demo last most of a minute.
@@ -43,7 +44,7 @@ func TestMain(m *testing.M) {
 		os.Exit(rankMain(rankPrograms[os.Args[1]]))
 	}
 	if os.Getenv(impatientEnv) == "" {
-		historyWait = tooLong
+		historyWait, journalWait = tooLong, tooLong
 	}
 	main()
 }

@@ -238,7 +238,7 @@ func hangDisk(t *testing.T, dir string, ranks int) {
 
 func verdictComesThoughTheDiskHangs(t *testing.T) {
 	dir := t.TempDir()
-	j := circling(t, "-wd:warn 500ms -wd:timeout 2s -wd:journal "+dir).asJob(3)
+	j := circling(t, "-wd:warn 500ms -wd:timeout 2s -wd:journal "+dir).with(impatientEnv + "=1").asJob(3)
 	hangDisk(t, dir, 3)
 	j.stop(2)
 	j.awaitStderr("sluice watchdog: cause=peer-stalled culprit=2")

@@ -52,6 +52,9 @@ func fileVerdicts(store history.Store, verdicts []boot.Evidence) (lines []string
 	return lines
 }
 
+// journalWait is how long "sluice run" waits to read a job's journals, beside a little for each rank.
+var journalWait = 3 * time.Second
+
 // recordingOf returns a job's journals. Where there are none, or their disk hangs, it has the
 // verdict alone. The error says that the disk hangs.
 func recordingOf(told account.Announcement, store history.Store) (r *journal.Recording, late error) {
@@ -63,7 +66,7 @@ func recordingOf(told account.Announcement, store history.Store) (r *journal.Rec
 			journals, _ := journal.Read(folder) // The ranks have warned of a disk that fails.
 			read <- journals
 		}()
-		patience := 3*time.Second + time.Duration(told.Identity.Ranks)*10*time.Millisecond
+		patience := journalWait + time.Duration(told.Identity.Ranks)*10*time.Millisecond
 		select {
 		case journals := <-read:
 			r = cmp.Or(journals, r)
