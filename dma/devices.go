@@ -43,12 +43,6 @@ type openDevice struct {
 	memory *mem.GPU
 }
 
-// A parting says why one GPU cannot access another's memory.
-type parting struct {
-	reason error
-	told   bool
-}
-
 func (d *devices) all() []*gpu.Device {
 	if started := d.started.Load(); started != nil {
 		return *started
@@ -113,30 +107,6 @@ func (e *Engine) noteUnwatched(lack error) {
 	if e.devices.spokesman {
 		e.devices.unwatched.Do(func() { e.gpuLog.Warn("cannot watch all of the GPUs' health", "reason", lack) })
 	}
-}
-
-func (e *Engine) join(device, peer *gpu.Device) {
-	if err := device.Reach(peer); err != nil {
-		e.node.Lock()
-		defer e.node.Unlock()
-		e.parted[[2]int32{int32(device.Ordinal()), int32(peer.Ordinal())}] = &parting{reason: err}
-	}
-}
-
-// pathBetween returns the path between two GPUs of this rank.
-func (e *Engine) pathBetween(dst, src int32) Path {
-	if dst == src {
-		return Path{pathGPU}
-	}
-	p := e.parted[[2]int32{dst, src}]
-	if p == nil {
-		return Path{pathPeer}
-	}
-	if !p.told {
-		p.told = true
-		e.gpuLog.Warn("copies between two GPUs pass through the host, which is slower", "from", src, "to", dst, "reason", p.reason)
-	}
-	return Path{pathGPU}
 }
 
 // GPUStatus returns the state of the open GPUs. It never blocks.

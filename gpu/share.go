@@ -77,6 +77,10 @@ var errNoPeerAccess = errors.New("the driver offers no peer access between them"
 // passes copies between them through the host.
 func (d *Device) Reach(peer *Device) error {
 	return d.call(func() error {
+		if err := peer.admit(); err != nil {
+			return err
+		}
+		defer peer.helpers.Done()
 		can, err := d.cuda.canReach(d.info.id, peer.info.id)
 		switch {
 		case err != nil:
@@ -89,4 +93,13 @@ func (d *Device) Reach(peer *Device) error {
 		}
 		return nil
 	})
+}
+
+// ReachAgain is Reach for GPUs that carry copies. The driver may wait for their streams while it
+// maps the peer's memory, so this first waits until none of those is waiting for us.
+func (d *Device) ReachAgain(peer *Device) error {
+	if !d.awaitOpenGates() || !peer.awaitOpenGates() {
+		return errClosed
+	}
+	return d.Reach(peer)
 }

@@ -73,14 +73,6 @@ func TestRefusedIPCFallsBackWithOneNotice(t *testing.T) {
 	}
 }
 
-func TestDeniedPeerAccessFallsBackWithOneNotice(t *testing.T) {
-	j, gpus := gpuJob(t, 1, "")
-	gpus[0].DenyPeerAccess()
-	dst := must(Alloc[byte](j.ranks[0], must(j.ranks[0].GPUMemories())[1], 5000))
-	j.copiesBy("gpu", dst, j.onGPU(0, 5000))
-	j.closesWith(gpus, "pass through the host", "no peer access")
-}
-
 func TestIPCNeedsNothingOfTheSourcesGPU(t *testing.T) {
 	j, gpus := gpuJobOf(t, spec{ranks: 3})
 	rt, src, dst := j.ranks[2], j.store(j.onGPU(0, 5000), noise(1, 5000)), j.onGPU(1, 5000)
