@@ -139,6 +139,12 @@ func (d *Device) takeGate() (index int) {
 	return g.fresh - 1
 }
 
+func (d *Device) holdsStreams() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.gates.shut() > 0
+}
+
 // awaitOpenGates reports false if Close comes first.
 func (d *Device) awaitOpenGates() bool {
 	d.mu.Lock()

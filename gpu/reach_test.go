@@ -18,25 +18,31 @@ func TestAClosedPeersContextIsNotUsed(t *testing.T) {
 	}
 }
 
-func TestReachAgainWaitsForAHeldStream(t *testing.T) {
+// The two GPUs hold streams in turn, as in a halo exchange.
+func TestReachAgainWaitsUntilNeitherGPUHoldsAStream(t *testing.T) {
 	t.Setenv("CUDA_MODULE_LOADING", "EAGER")
-	for held := range 2 {
-		testenv.Bubble(t, func(t *testing.T) {
-			r := newRig(t)
-			devices := []*gpu.Device{r.Device, r.open(1)}
-			app := r.control.App(held)
-			open, err := devices[held].Hold(gpu.Stream(app.NewStream()))
+	testenv.Bubble(t, func(t *testing.T) {
+		r := newRig(t)
+		devices := []*gpu.Device{r.Device, r.open(1)}
+		hold := func(ordinal int) (open func()) {
+			open, err := devices[ordinal].Hold(gpu.Stream(r.control.App(ordinal).NewStream()))
 			must(t, err)
-			reached := make(chan error)
-			go func() { reached <- r.ReachAgain(devices[1]) }()
-
+			return open
+		}
+		open, reached := hold(1), make(chan error)
+		go func() { reached <- r.ReachAgain(devices[1]) }()
+		for _, ordinal := range []int{0, 1, 0} {
 			synctest.Wait()
-			early := r.control.Counts().PeerEnables
+			next := hold(ordinal)
 			open()
-			must(t, <-reached)
-			if late := r.control.Counts().PeerEnables; early != 0 || late != 1 {
-				t.Errorf("access was enabled %d times while a stream of gpu%d was held, and %d times in all", early, held, late)
-			}
-		})
-	}
+			open = next
+		}
+		synctest.Wait()
+		early := r.control.Counts().PeerEnables
+		open()
+		must(t, <-reached)
+		if late := r.control.Counts().PeerEnables; early != 0 || late != 1 {
+			t.Errorf("access was enabled %d times while a stream was held, and %d times in all", early, late)
+		}
+	})
 }

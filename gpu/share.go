@@ -98,8 +98,10 @@ func (d *Device) Reach(peer *Device) error {
 // ReachAgain is Reach for GPUs that carry copies. The driver may wait for their streams while it
 // maps the peer's memory, so this first waits until none of those is waiting for us.
 func (d *Device) ReachAgain(peer *Device) error {
-	if !d.awaitOpenGates() || !peer.awaitOpenGates() {
-		return errClosed
+	for d.holdsStreams() || peer.holdsStreams() {
+		if !d.awaitOpenGates() || !peer.awaitOpenGates() {
+			return errClosed
+		}
 	}
 	return d.Reach(peer)
 }
