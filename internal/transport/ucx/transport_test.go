@@ -55,6 +55,13 @@ func signals(t *testing.T) (state [6][4]uint64) {
 		if _, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(signal), 0, uintptr(unsafe.Pointer(&state[i])), 8, 0, 0); errno != 0 {
 			t.Fatal(errno)
 		}
+		// The C library adds its return trampoline to every action that it sets. A signal that was
+		// ignored from the start, as under nohup, has none before, and never uses it.
+		const handler, flags, restorer, ignored, hasRestorer = 0, 1, 2, 1, 0x4000000
+		if action := &state[i]; action[handler] == ignored {
+			action[flags] &^= hasRestorer
+			action[restorer] = 0
+		}
 	}
 	if _, _, errno := unix.RawSyscall(unix.SYS_SIGALTSTACK, 0, uintptr(unsafe.Pointer(&state[5])), 0); errno != 0 {
 		t.Fatal(errno)
