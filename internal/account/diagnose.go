@@ -14,6 +14,10 @@ import (
 // suspicious is the silence that counts as evidence where no warning had come yet.
 const suspicious = 2 * time.Second
 
+// leftBehind is how long before the job's end an account must end to show that its rank has
+// stopped: that silence, and the second between two updates of a journal.
+const leftBehind = suspicious + time.Second
+
 // briefStandstill is the same for a job that is plainlyStill.
 const briefStandstill = time.Second
 
@@ -72,7 +76,7 @@ func (j *Job) Diagnose(echo time.Duration) Diagnosis {
 			return Diagnosis{Report: *report, Basis: ByWarning}
 		}
 	}
-	if f := j.suspicion(); f != nil {
+	if f := j.suspicion(echo); f != nil {
 		if report := j.compose(*f); report != nil {
 			return Diagnosis{Report: *report, Basis: BySuspicion, MayBeAtWork: f.Cause == watchdog.AppStalled && !j.plainlyStill()}
 		}
@@ -118,19 +122,36 @@ func (j *Job) standing(echo time.Duration) (warnings []Incident) {
 	return warnings
 }
 
-// recovered reports whether every rank that a peer-stalled warning names has resumed since, and has
-// run for at least echo. The finder cannot be relied on to clear the warning, since it may be stopped
-// itself. But if it has run beside such a rank for echo without clearing, the rank is still silent.
+// recovered reports whether every rank that a peer-stalled warning names is back since its silence
+// began. The finder cannot be relied on to clear the warning, since it may be stopped itself. But if
+// it has run beside such a rank for echo without clearing, the rank is still silent.
 func (j *Job) recovered(warning Incident, echo time.Duration) bool {
 	finder := j.Of(warning.Finder)
 	mayBeSilent := func(rank int) bool {
-		a := j.Of(rank)
-		if a == nil || a.State.Resumed == 0 || a.State.Resumed < warning.At-warning.Finding.Stalled || a.State.At-a.State.Resumed < echo {
+		if !j.backSince(rank, warning.At-warning.Finding.Stalled, echo) {
 			return true
 		}
-		return warning.Cleared == 0 && finder != nil && finder.State.At-max(finder.State.Resumed, a.State.Resumed) >= echo
+		return warning.Cleared == 0 && finder != nil && finder.State.At-max(finder.State.Resumed, j.Of(rank).State.Resumed) >= echo
 	}
 	return warning.Finding.Cause == watchdog.PeerStalled && !slices.ContainsFunc(warning.Finding.Culprits, mayBeSilent)
+}
+
+// backSince reports whether a rank has resumed since a moment, and has then run for at least echo
+// and until the job's end.
+func (j *Job) backSince(rank int, moment, echo time.Duration) bool {
+	a := j.Of(rank)
+	if a == nil || a.State.Resumed == 0 {
+		return false
+	}
+	return a.State.Resumed >= moment && a.State.At-a.State.Resumed >= echo && j.end()-a.State.At < leftBehind
+}
+
+// end returns when the last account ends.
+func (j *Job) end() (end time.Duration) {
+	for i := range j.Accounts {
+		end = max(end, j.Accounts[i].State.At)
+	}
+	return end
 }
 
 // rootCauses has the causes of warnings, each before those that it may bring about.
@@ -162,7 +183,7 @@ func gravest(warnings []Incident) *Incident {
 }
 
 // suspicion returns what a less patient watchdog would have found, or nil.
-func (j *Job) suspicion() *detect.Finding {
+func (j *Job) suspicion(echo time.Duration) *detect.Finding {
 	var silences []Incident
 	for _, a := range j.Accounts {
 		if a.State.Closed {
@@ -170,7 +191,10 @@ func (j *Job) suspicion() *detect.Finding {
 		}
 		probes := map[int]detect.Probe{}
 		for _, s := range a.State.Silent {
-			probes[s.Rank] = detect.Probe{Silence: s.For}
+			// An account that ends before a rank could answer again says nothing about that rank.
+			if !j.backSince(s.Rank, a.State.At-echo, echo) {
+				probes[s.Rank] = detect.Probe{Silence: s.For}
+			}
 		}
 		findings, _ := detect.NewDetector(suspicious, math.MaxInt64).Observe(a.State.At, detect.Snapshot{Rank: a.Identity.Rank}, probes)
 		for _, f := range findings {
@@ -191,11 +215,11 @@ func (j *Job) suspicion() *detect.Finding {
 func (j *Job) compose(f detect.Finding) *watchdog.Report {
 	var (
 		snapshots []detect.Snapshot
-		end       time.Duration
+		end       = j.end()
 		accused   = map[int]watchdog.Suspect{}
 	)
 	for _, a := range j.Accounts {
-		if end = max(end, a.State.At); j.silenced(f, &a) {
+		if j.silenced(f, &a) {
 			continue
 		}
 		s := a.State.Snapshot

@@ -81,6 +81,16 @@ func TestDiagnosis(t *testing.T) {
 			j.stopFinder().Cleared = 30 * second
 			j.Of(1).State.At, j.Of(1).State.Resumed = 30*second, 30*second-time.Millisecond
 		}, ByWarning, "cause=peer-stalled culprit=1"},
+		{"the same, before anyone has warned of the finder", nil, func(j *Job) {
+			j.stopFinder()
+			j.Of(0).State.Incidents = nil
+			j.Of(0).State.Silent = []Silence{{Suspect: watchdog.Suspect{Rank: 1}, For: 6 * second}}
+			j.Of(1).State.Silent = []Silence{{Suspect: watchdog.Suspect{Rank: 2}, For: 11 * second}}
+		}, BySuspicion, "cause=peer-stalled culprit=1"},
+		{"a rank that resumed, and was stopped again", nil, func(j *Job) {
+			j.stopFinder()
+			j.Of(2).State.At = 15 * second
+		}, ByWarning, "cause=peer-stalled culprit=1,2"},
 		{"a rank that resumed only to be killed", nil, func(j *Job) {
 			j.stopFinder()
 			j.Of(2).State.Resumed = 29 * second
@@ -97,6 +107,11 @@ func TestDiagnosis(t *testing.T) {
 			j.warn(1, 1, 10*second, stalled, 2)
 			j.Of(2).State.Resumed = 12 * second
 		}, ByWarning, "cause=peer-stalled culprit=2"},
+		{"the same, with a late pause of the finder", nil, func(j *Job) {
+			j.warn(1, 1, 10*second, stalled, 2)
+			j.Of(1).State.Resumed, j.Of(2).State.Resumed = 29*second, 12*second
+			j.Of(1).State.Silent = []Silence{{Suspect: watchdog.Suspect{Rank: 2}, For: 29 * second}}
+		}, BySuspicion, "cause=peer-stalled culprit=2"},
 		{"a job that ended just after its warning cleared", nil, func(j *Job) {
 			j.warn(2, 2, 20*second, stalled, 3)
 			j.Of(2).State.Closed = true
