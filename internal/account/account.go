@@ -50,6 +50,10 @@ type Identity struct {
 	Exact bool `json:"exact"`
 }
 
+// LongestGap is twice the watchdog's longest time between two looks. A longer one means that
+// the process was not running.
+const LongestGap = 500 * time.Millisecond
+
 // A State is a rank at one moment.
 type State struct {
 	At       time.Duration   `json:"at_ns"`

@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sluice/sluice/internal/account"
 	"github.com/sluice/sluice/internal/detect"
 	"github.com/sluice/sluice/internal/handshake"
 	"github.com/sluice/sluice/internal/ledger"
@@ -31,7 +32,7 @@ const (
 	// longestTick is the most that the clock advances between two looks at it.
 	// Any more was time in which this process was not running, and so could not
 	// have heard from anyone.
-	longestTick = 5 * tickInterval
+	longestTick = account.LongestGap
 	// errandBacklog is how many texts wait for a writer that is blocked.
 	errandBacklog = 64
 )

@@ -15,7 +15,7 @@ const (
 
 	// A rank looks every restfulTick once it has been still for restTime with nothing
 	// wrong, and always if it has more than crowded others to its core.
-	restfulTick = 250 * time.Millisecond
+	restfulTick = longestTick / 2
 	restTime    = 2 * time.Second
 	crowded     = 16
 )

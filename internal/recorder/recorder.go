@@ -17,12 +17,7 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-const (
-	keptIncidents = 32
-	// longestGap is twice the watchdog's longest time between two looks. A longer one means that
-	// the process was not running.
-	longestGap = 500 * time.Millisecond
-)
+const keptIncidents = 32
 
 // Config describes a Recorder.
 type Config struct {
@@ -114,7 +109,7 @@ func (r *Recorder) Observe(s detect.Snapshot, still time.Duration, silent []acco
 
 // resumedBy returns when the process last resumed, which is now if the watchdog has yet to look since.
 func (r *Recorder) resumedBy(now time.Duration) time.Duration {
-	if now-r.lookedAt > longestGap {
+	if now-r.lookedAt > account.LongestGap {
 		return now
 	}
 	return r.resumed
