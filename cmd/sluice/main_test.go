@@ -24,8 +24,8 @@ import (
 const (
 	// childEnv makes the test binary the command, or one of rankPrograms.
 	childEnv = "SLUICE_TEST_CHILD"
-	// impatientEnv leaves historyWait and journalWait as they are. Otherwise a busy machine would
-	// pass for a disk that hangs.
+	// impatientEnv leaves the waits for the history and the journals as they are. Otherwise a busy
+	// machine would pass for a disk that hangs.
 	impatientEnv = "SLUICE_TEST_IMPATIENT"
 	// tooLong is only ever waited out by a test that fails. The race detector on a
 	// busy machine makes a demo last most of a minute.
@@ -44,7 +44,7 @@ func TestMain(m *testing.M) {
 		os.Exit(rankMain(rankPrograms[os.Args[1]]))
 	}
 	if os.Getenv(impatientEnv) == "" {
-		historyWait, journalWait = tooLong, tooLong
+		historyWait, journalWait, history.DefaultPatience = tooLong, tooLong, tooLong
 	}
 	main()
 }

@@ -100,7 +100,7 @@ func (s Store) ask(q request) (answer, error) {
 		return answer{}, err
 	}
 	q.Folder, q.CapBytes = []byte(path), cmp.Or(s.capBytes, CapBytes)
-	found, err := runHelper(q, cmp.Or(s.patience, defaultPatience))
+	found, err := runHelper(q, cmp.Or(s.patience, DefaultPatience))
 	if err != nil {
 		verb := "read"
 		if q.Task != taskRead {

@@ -24,15 +24,16 @@ import (
 	"github.com/sluice/sluice/internal/journal"
 )
 
-// defaultPatience is how long a disk or a lock may make no progress before the command goes on without it.
-const defaultPatience = 8 * time.Second
+// DefaultPatience is how long a disk or a lock may make no progress before the command goes on without it.
+// Only tests of the command change it.
+var DefaultPatience = 8 * time.Second
 
 // A Store is a user's history. The zero Store is the one in the user's state folder.
 type Store struct {
 	// Folder need not exist until a job is filed.
 	Folder string
 
-	// These replace defaultPatience and CapBytes in tests.
+	// These replace DefaultPatience and CapBytes in tests.
 	patience time.Duration
 	capBytes int64
 }
