@@ -117,7 +117,8 @@ func (u overUCX) waitingTakesNoCPU(t *testing.T) {
 	j.stop(1)
 	before := j.cpuTicks(0) + j.cpuTicks(2)
 	time.Sleep(2 * time.Second)
-	if ticks := j.cpuTicks(0) + j.cpuTicks(2) - before; ticks > 10 {
+	// Under the race detector most of the time is the detector's.
+	if ticks := j.cpuTicks(0) + j.cpuTicks(2) - before; ticks > 10 && !testenv.Race {
 		t.Errorf("two waiting ranks ran for %d0 ms of 2 s", ticks)
 	}
 	j.signal(1, unix.SIGCONT)
