@@ -21,6 +21,9 @@ const (
 	// refusedAfter is how long a broken link to a rank whose address refuses waits for
 	// proof that the rank has died, which would be the better report.
 	refusedAfter = time.Second
+	// answerTime is how long a silent rank that has shown life gets to answer before its link is
+	// blamed. One that has just resumed may send other messages first.
+	answerTime = 500 * time.Millisecond
 )
 
 // shortTimeout is the part of -wd:timeout that is given to a stall which is all but proved.
@@ -44,6 +47,8 @@ type linkHistory struct {
 	traffic, outbound, inbound, work stillness
 	// debt sees both ends' bytes while the peer withholds credit or an answer.
 	debt, failure stillness
+	// life lasts while the peer shows life and does not answer.
+	life stillness
 	// received is the count of bytes from the peer, and receivedAt when it last grew.
 	received   uint64
 	receivedAt time.Duration
@@ -106,8 +111,10 @@ func (d *Detector) Observe(now time.Duration, self Snapshot, probes map[int]Prob
 		if quiet >= askAfter || link.Failure != "" {
 			ask = append(ask, link.Peer)
 		}
-		findings = d.judgeLink(findings, now, self, link, probes[link.Peer], history)
-		if probe := probes[link.Peer]; probe.Lost == "" && probe.aliveThoughSilent(now) {
+		probe := probes[link.Peer]
+		findings = d.judgeLink(findings, now, self, link, probe, history)
+		alive := history.life.observe(now, probe.Lost == "" && probe.aliveThoughSilent(now), 0)
+		if alive >= answerTime {
 			findings = d.judge(findings, min(quiet, probe.Silence), watchdog.LinkStalled, []int{min(self.Rank, link.Peer), max(self.Rank, link.Peer)},
 				"rank %d is alive, but rank %d gets neither data nor an answer from it", link.Peer, self.Rank)
 		}

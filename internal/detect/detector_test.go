@@ -59,6 +59,9 @@ func TestDetectorNamesEachCause(t *testing.T) {
 		"silent peer": {func(s *scene) {
 			s.link.Awaited, s.link.Sent, s.probe = true, 9, Probe{Asked: tick, Silence: s.now}
 		}, watchdog.PeerStalled, []int{1}, false, "does not answer"},
+		"peer that is alive and gets nothing through": {func(s *scene) {
+			s.link.Awaited, s.probe = true, Probe{Asked: tick, Silence: s.now, Vouched: s.now}
+		}, watchdog.LinkStalled, []int{1, 2}, false, "neither data nor an answer"},
 		"broken link to a silent peer": {func(s *scene) {
 			s.link.Failure, s.probe = "reset", Probe{Asked: 1, Silence: s.now}
 		}, watchdog.PeerStalled, []int{1}, false, "does not answer"},
@@ -200,6 +203,25 @@ func TestPauseOfAPeerIsNotCountedAgainstItsLink(t *testing.T) {
 			t.Fatalf("at %v: %+v", now, findings)
 		}
 	})
+}
+
+func TestPeerThatResumesGetsTimeToAnswer(t *testing.T) {
+	const wakes = timeout - time.Second
+	for name, sign := range map[string]Probe{"heard": {Heard: wakes}, "vouched for": {Vouched: wakes}} {
+		watch(func(s *scene) {
+			s.link.Awaited = true
+			switch {
+			case s.now < wakes:
+				s.probe = Probe{Asked: tick, Silence: s.now}
+			case s.now < wakes+3*tick:
+				s.probe = Probe{Asked: tick, Silence: s.now, Heard: sign.Heard, Vouched: sign.Vouched}
+			}
+		}, func(now time.Duration, findings []Finding, _ []int) {
+			if now >= wakes && len(findings) > 0 {
+				t.Fatalf("%s, at %v: %+v", name, now, findings)
+			}
+		})
+	}
 }
 
 func TestOnlyQuietOrBrokenLinksAreAskedAbout(t *testing.T) {
