@@ -65,9 +65,11 @@ func (j *Job) Of(rank int) *Account {
 //
 // Ranks that are killed together do not die at the same instant. A stopped one may be
 // woken first, and the last may take the first for lost. So a warning that cleared within
-// echo of its account's end still stands, and outranks the loss of other ranks.
+// echo of its account's end still stands, and outranks the loss of other ranks, unless the
+// whole job outlived that loss.
 func (j *Job) Diagnose(echo time.Duration) Diagnosis {
-	verdict, stall := j.latestVerdict(), gravest(j.standing(echo))
+	verdict := j.latestVerdict()
+	stall := gravest(j.standing(echo, j.outlived(verdict)))
 	if verdict != nil && (stall == nil || !stall.outranks(verdict)) {
 		return Diagnosis{Report: *verdict.Report, Basis: ByVerdict}
 	}
@@ -103,10 +105,30 @@ func (i *Incident) outranks(v *Verdict) bool {
 		v.Report.Cause == watchdog.PeerLost && slices.ContainsFunc(v.Report.Culprits, bystander)
 }
 
-// standing returns the warnings that had not cleared, each with its stall's full length.
-func (j *Job) standing(echo time.Duration) (warnings []Incident) {
+// outlived returns the time of a verdict that every rank but its culprits has lived to record, or 0.
+func (j *Job) outlived(v *Verdict) time.Duration {
+	if v == nil {
+		return 0
+	}
+	for rank := range j.Ranks {
+		a := j.Of(rank)
+		recorded := a != nil && a.Verdict != nil && a.Verdict.Report.Cause == v.Report.Cause && slices.Equal(a.Verdict.Report.Culprits, v.Report.Culprits)
+		if !recorded && !slices.Contains(v.Report.Culprits, rank) {
+			return 0
+		}
+	}
+	return v.At
+}
+
+// standing returns the warnings that had not cleared, each with its stall's full length. Those
+// from before the time that the job outlived get no echo.
+func (j *Job) standing(lastEcho, outlived time.Duration) (warnings []Incident) {
 	for _, a := range j.Accounts {
 		for _, i := range a.State.Incidents {
+			echo := lastEcho
+			if cmp.Or(i.Cleared, i.At) < outlived {
+				echo = 0
+			}
 			lasted, own := cmp.Or(i.Cleared, a.State.At)-i.At, i.Finder == a.Identity.Rank
 			switch {
 			case !i.Finding.Warning, a.State.Closed && a.Verdict == nil:
@@ -115,6 +137,9 @@ func (j *Job) standing(echo time.Duration) (warnings []Incident) {
 			case !own && (j.Of(i.Finder) != nil || i.Finding.Stalled+lasted > a.Identity.Timeout):
 			default:
 				i.Finding.Stalled += lasted
+				if i.Finding.Cause == watchdog.PeerStalled && !i.Finding.Unreachable && j.stopped(i.Finder) {
+					i.Finding.Culprits = detect.Union(i.Finding.Culprits, []int{i.Finder})
+				}
 				warnings = append(warnings, i)
 			}
 		}
@@ -143,8 +168,25 @@ func (j *Job) backSince(rank int, moment, echo time.Duration) bool {
 	if a == nil || a.State.Resumed == 0 {
 		return false
 	}
-	return a.State.Resumed >= moment && a.State.At-a.State.Resumed >= echo && j.end()-a.State.At < leftBehind
+	return a.State.Resumed >= moment && a.State.At-a.State.Resumed >= echo && j.current(a)
 }
+
+// stopped reports whether a rank has ceased to record, and is silent to a rank that has not.
+func (j *Job) stopped(rank int) bool {
+	if a := j.Of(rank); a != nil && j.current(a) {
+		return false
+	}
+	silent := func(s Silence) bool { return s.Rank == rank && s.For >= suspicious }
+	for i := range j.Accounts {
+		if a := &j.Accounts[i]; slices.ContainsFunc(a.State.Silent, silent) && j.current(a) {
+			return true
+		}
+	}
+	return false
+}
+
+// current reports whether an account goes on until the job's end.
+func (j *Job) current(a *Account) bool { return j.end()-a.State.At < leftBehind }
 
 // end returns when the last account ends.
 func (j *Job) end() (end time.Duration) {

@@ -42,6 +42,13 @@ func (j *Job) rule(at time.Duration, cause watchdog.Cause, culprits ...int) {
 	j.Accounts[0].Verdict = &Verdict{At: at, Report: &watchdog.Report{Cause: cause, Culprits: culprits}}
 }
 
+// lose has some ranks record the loss of another at 29 s.
+func (j *Job) lose(lost int, on ...int) {
+	for _, rank := range on {
+		j.Of(rank).Verdict = &Verdict{At: 29 * second, Report: &watchdog.Report{Cause: watchdog.PeerLost, Culprits: []int{lost}}}
+	}
+}
+
 func TestDiagnosis(t *testing.T) {
 	const stalled = watchdog.PeerStalled
 	for _, c := range []struct {
@@ -91,6 +98,15 @@ func TestDiagnosis(t *testing.T) {
 			j.stopFinder()
 			j.Of(2).State.At = 15 * second
 		}, ByWarning, "cause=peer-stalled culprit=1,2"},
+		{"the same briefly, before anyone has warned of the finder", nil, func(j *Job) {
+			j.stopFinder()
+			j.Of(0).State.Incidents, j.Of(2).State.Resumed = nil, 30*second
+			j.Of(0).State.Silent = []Silence{{Suspect: watchdog.Suspect{Rank: 1}, For: 8 * second}}
+		}, ByWarning, "cause=peer-stalled culprit=1,2"},
+		{"a finder that is slow to answer, and still records", []int{3}, func(j *Job) {
+			j.warn(2, 2, 20*second, stalled, 3)
+			j.Of(0).State.Silent = []Silence{{Suspect: watchdog.Suspect{Rank: 2}, For: 3 * second}}
+		}, ByWarning, "cause=peer-stalled culprit=3"},
 		{"a rank that resumed only to be killed", nil, func(j *Job) {
 			j.stopFinder()
 			j.Of(2).State.Resumed = 29 * second
@@ -133,6 +149,19 @@ func TestDiagnosis(t *testing.T) {
 			j.warn(2, 2, 20*second, stalled, 3)
 			j.rule(29*second, watchdog.PeerLost, 1)
 		}, ByWarning, "cause=peer-stalled culprit=3"},
+		{"all were killed just after a stopped rank was woken", nil, func(j *Job) {
+			j.warn(1, 1, 20*second, stalled, 2).Cleared = 28*second + time.Millisecond
+			j.lose(3, 0, 2)
+		}, ByWarning, "cause=peer-stalled culprit=2"},
+		{"one died alone just after a stopped rank resumed", nil, func(j *Job) {
+			j.warn(1, 1, 20*second, stalled, 2).Cleared = 28*second + time.Millisecond
+			j.lose(3, 0, 1, 2)
+		}, ByVerdict, "cause=peer-lost culprit=3"},
+		{"the same, and it was the stopped finder", nil, func(j *Job) {
+			j.warn(1, 1, 20*second, stalled, 2)
+			j.Of(1).State.At, j.Of(2).State.Resumed = 27*second, 28*second+time.Millisecond
+			j.lose(1, 0, 2, 3)
+		}, ByVerdict, "cause=peer-lost culprit=1"},
 		{"a stall after a verdict that the job outlived", nil, func(j *Job) {
 			j.rule(5*second, watchdog.Deadlock, 0)
 			j.warn(1, 1, 20*second, watchdog.LinkStalled, 1, 2)
