@@ -3,6 +3,7 @@ package sim
 import (
 	"errors"
 	"io"
+	"net"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -66,6 +67,23 @@ func TestHandshakeReadMakesRoomForAFullConn(t *testing.T) {
 	woken := false
 	if b.Poll(func(peer int) { woken = peer == 7 }); !woken {
 		t.Error("the writer was not told that there is room")
+	}
+}
+
+func TestRationThatBeginsAfterACutLeavesTheConnClosed(t *testing.T) {
+	network := NewNetwork(16)
+	a, b := network.Listen(nil), network.Listen(nil)
+	near, _ := a.Dial(t.Context(), b.Addr())
+	far, _ := b.Accept()
+	conn, _ := b.Open(far, 7, false)
+	_, _ = near.Write([]byte{1})
+	if n, err := conn.Read(make([]byte, 1)); n != 1 {
+		t.Fatalf("Read: %d B, %v", n, err)
+	}
+	b.Cut()
+	b.Ration(0)
+	if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, net.ErrClosed) {
+		t.Errorf("Read after Cut: %v", err)
 	}
 }
 

@@ -127,7 +127,7 @@ type conn struct{ *stream }
 
 func (c *conn) Read(p []byte) (int, error) {
 	defer c.owner.lock()()
-	if c.owner.rationed {
+	if c.owner.rationed && !c.closed {
 		p = p[:min(len(p), c.owner.ration-c.eaten)]
 	}
 	n, err := c.tryRead(p)
