@@ -137,7 +137,8 @@ func (s *series) runIndexed() *fault.Error {
 		s.startPiece(&fetch)
 		s.await(1)
 		s.path, s.fetching = Path{}, false
-		if e.node.Unlock(); s.err.Load() != nil {
+		e.node.Unlock()
+		if s.err.Load() != nil {
 			return nil
 		}
 		at = fetch.dst

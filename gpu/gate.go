@@ -149,7 +149,8 @@ func (d *Device) holdsStreams() bool {
 func (d *Device) awaitOpenGates() bool {
 	d.mu.Lock()
 	shut, allOpen := d.gates.shut(), d.gates.allOpen
-	if d.mu.Unlock(); shut > 0 {
+	d.mu.Unlock()
+	if shut > 0 {
 		select {
 		case <-allOpen:
 		case <-d.closing:

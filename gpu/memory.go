@@ -97,7 +97,8 @@ func (d *Device) take(bytes int64) (Block, error) {
 	if small {
 		d.mu.Lock()
 		b, found := d.memory.slabs.take(class)
-		if d.mu.Unlock(); found {
+		d.mu.Unlock()
+		if found {
 			return b, nil
 		}
 		size = slabBytes
@@ -144,7 +145,8 @@ func (d *Device) makeRoom(deadline time.Time) bool {
 		d.retire(a, nil)
 	}
 	retiring, retired := d.memory.retiring, d.memory.retired
-	if d.mu.Unlock(); retiring == 0 {
+	d.mu.Unlock()
+	if retiring == 0 {
 		return false
 	}
 	timer := time.NewTimer(time.Until(deadline))
@@ -209,7 +211,8 @@ func (d *Device) Free(b Block, done func()) {
 	if last && d.retire(a, done) {
 		done = nil
 	}
-	if d.mu.Unlock(); done != nil {
+	d.mu.Unlock()
+	if done != nil {
 		done()
 	}
 }
@@ -235,7 +238,8 @@ func (d *Device) retire(a *allocation, done func()) bool {
 		}
 		close(m.retired)
 		m.retired = make(chan struct{})
-		if d.mu.Unlock(); done != nil {
+		d.mu.Unlock()
+		if done != nil {
 			done()
 		}
 	})

@@ -85,7 +85,8 @@ func (d *Device) borrowStream() (stream handle, err error) {
 	if last := len(d.spareStreams) - 1; last >= 0 {
 		stream, d.spareStreams = d.spareStreams[last], d.spareStreams[:last]
 	}
-	if d.mu.Unlock(); stream == 0 {
+	d.mu.Unlock()
+	if stream == 0 {
 		err = d.inContext(func() (err error) {
 			stream, err = d.cuda.createStream(false)
 			return err

@@ -22,7 +22,8 @@ func TestHandoffsRunInOrderOnceTheLockIsFree(t *testing.T) {
 	if !slices.Equal(ran, []int{1}) {
 		t.Errorf("%v ran before the lock was released", ran)
 	}
-	if n.Unlock(); !slices.Equal(ran, []int{1, 2, 3, 4}) {
+	n.Unlock()
+	if !slices.Equal(ran, []int{1, 2, 3, 4}) {
 		t.Errorf("%v ran", ran)
 	}
 }

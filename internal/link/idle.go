@@ -72,7 +72,8 @@ func (n *Node) breathe(idle *idleness, assist bool) bool {
 	case idle.lasted() > yieldTime:
 		away = yieldCore()
 	}
-	if n.Lock(); away > hogTime {
+	n.Lock()
+	if away > hogTime {
 		n.driver.metHog(idle.now, idle.now+away)
 	}
 	return worked

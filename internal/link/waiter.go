@@ -126,7 +126,8 @@ func (n *Node) sleep(ctx context.Context, w *Waiter) {
 	case <-w.wake:
 		n.Lock()
 	case <-ctx.Done():
-		if n.Lock(); w.signalled {
+		n.Lock()
+		if w.signalled {
 			<-w.wake
 		} else {
 			w.asleep = false

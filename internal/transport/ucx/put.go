@@ -62,7 +62,8 @@ func (r *registration) Close() {
 	n.mu.Lock()
 	_, registered := n.registrations[r]
 	delete(n.registrations, r)
-	if n.mu.Unlock(); registered {
+	n.mu.Unlock()
+	if registered {
 		n.worker.deregister(r.mapping)
 	}
 }

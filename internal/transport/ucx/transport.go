@@ -140,7 +140,8 @@ func (n *network) progressUntil(done func() bool) {
 		n.mu.Lock()
 		n.progress()
 		ended, stirred := done(), n.stirred
-		if n.mu.Unlock(); ended {
+		n.mu.Unlock()
+		if ended {
 			return
 		}
 		if !stirred {
