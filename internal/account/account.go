@@ -54,6 +54,17 @@ type Identity struct {
 // the process was not running.
 const LongestGap = 500 * time.Millisecond
 
+// WriteInterval is the time between two updates of a journal.
+const WriteInterval = time.Second
+
+// End returns when the last of the accounts ends.
+func End(accounts []Account) (end time.Duration) {
+	for i := range accounts {
+		end = max(end, accounts[i].State.At)
+	}
+	return end
+}
+
 // A State is a rank at one moment.
 type State struct {
 	At       time.Duration   `json:"at_ns"`

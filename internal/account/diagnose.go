@@ -14,10 +14,6 @@ import (
 // suspicious is the silence that counts as evidence where no warning had come yet.
 const suspicious = 2 * time.Second
 
-// leftBehind is how long before the job's end an account must end to show that its rank has
-// stopped: that silence, and the second between two updates of a journal.
-const leftBehind = suspicious + time.Second
-
 // briefStandstill is the same for a job that is plainlyStill.
 const briefStandstill = time.Second
 
@@ -61,6 +57,12 @@ func (j *Job) Of(rank int) *Account {
 	return &j.Accounts[at]
 }
 
+// A review is a job under diagnosis, with the time at which its last account ends.
+type review struct {
+	*Job
+	end time.Duration
+}
+
 // Diagnose says what holds the job up.
 //
 // Ranks that are killed together do not die at the same instant. A stopped one may be
@@ -68,22 +70,23 @@ func (j *Job) Of(rank int) *Account {
 // echo of its account's end still stands, and outranks the loss of other ranks, unless the
 // whole job outlived that loss.
 func (j *Job) Diagnose(echo time.Duration) Diagnosis {
+	r := review{Job: j, end: End(j.Accounts)}
 	verdict := j.latestVerdict()
-	stall := gravest(j.standing(echo, j.outlived(verdict)))
+	stall := gravest(r.standing(echo, r.outlived(verdict)))
 	if verdict != nil && (stall == nil || !stall.outranks(verdict)) {
 		return Diagnosis{Report: *verdict.Report, Basis: ByVerdict}
 	}
 	if stall != nil {
-		if report := j.compose(stall.Finding); report != nil {
+		if report := r.compose(stall.Finding); report != nil {
 			return Diagnosis{Report: *report, Basis: ByWarning}
 		}
 	}
-	if f := j.suspicion(echo); f != nil {
-		if report := j.compose(*f); report != nil {
+	if f := r.suspicion(echo); f != nil {
+		if report := r.compose(*f); report != nil {
 			return Diagnosis{Report: *report, Basis: BySuspicion, MayBeAtWork: f.Cause == watchdog.AppStalled && !j.plainlyStill()}
 		}
 	}
-	report := j.compose(detect.Finding{})
+	report := r.compose(detect.Finding{})
 	report.Culprits, report.Advice = []int{}, []string{}
 	return Diagnosis{Report: *report, Basis: Healthy}
 }
@@ -105,136 +108,17 @@ func (i *Incident) outranks(v *Verdict) bool {
 		v.Report.Cause == watchdog.PeerLost && slices.ContainsFunc(v.Report.Culprits, bystander)
 }
 
-// outlived returns the time of a verdict that every rank but its culprits has lived to record, or 0.
-func (j *Job) outlived(v *Verdict) time.Duration {
-	if v == nil {
-		return 0
-	}
-	for rank := range j.Ranks {
-		a := j.Of(rank)
-		recorded := a != nil && a.Verdict != nil && a.Verdict.Report.Cause == v.Report.Cause && slices.Equal(a.Verdict.Report.Culprits, v.Report.Culprits)
-		if !recorded && !slices.Contains(v.Report.Culprits, rank) {
-			return 0
-		}
-	}
-	return v.At
-}
-
-// standing returns the warnings that had not cleared, each with its stall's full length. Those
-// from before the time that the job outlived get no echo.
-func (j *Job) standing(lastEcho, outlived time.Duration) (warnings []Incident) {
-	for _, a := range j.Accounts {
-		for _, i := range a.State.Incidents {
-			echo := lastEcho
-			if cmp.Or(i.Cleared, i.At) < outlived {
-				echo = 0
-			}
-			lasted, own := cmp.Or(i.Cleared, a.State.At)-i.At, i.Finder == a.Identity.Rank
-			switch {
-			case !i.Finding.Warning, a.State.Closed && a.Verdict == nil:
-			case i.Cleared != 0 && a.State.At-i.Cleared >= echo, j.recovered(i, echo):
-			// Without its finder's word, a warning can stand until it would be a verdict.
-			case !own && (j.Of(i.Finder) != nil || i.Finding.Stalled+lasted > a.Identity.Timeout):
-			default:
-				i.Finding.Stalled += lasted
-				if i.Finding.Cause == watchdog.PeerStalled && !i.Finding.Unreachable && j.stopped(i.Finder) {
-					i.Finding.Culprits = detect.Union(i.Finding.Culprits, []int{i.Finder})
-				}
-				warnings = append(warnings, i)
-			}
-		}
-	}
-	return warnings
-}
-
-// recovered reports whether every rank that a peer-stalled warning names is back since its silence
-// began. The finder cannot be relied on to clear the warning, since it may be stopped itself. But if
-// it has run beside such a rank for echo without clearing, the rank is still silent.
-func (j *Job) recovered(warning Incident, echo time.Duration) bool {
-	finder := j.Of(warning.Finder)
-	mayBeSilent := func(rank int) bool {
-		if !j.backSince(rank, warning.At-warning.Finding.Stalled, echo) {
-			return true
-		}
-		return warning.Cleared == 0 && finder != nil && finder.State.At-max(finder.State.Resumed, j.Of(rank).State.Resumed) >= echo
-	}
-	return warning.Finding.Cause == watchdog.PeerStalled && !slices.ContainsFunc(warning.Finding.Culprits, mayBeSilent)
-}
-
-// backSince reports whether a rank has resumed since a moment, and has then run for at least echo
-// and until the job's end.
-func (j *Job) backSince(rank int, moment, echo time.Duration) bool {
-	a := j.Of(rank)
-	if a == nil || a.State.Resumed == 0 {
-		return false
-	}
-	return a.State.Resumed >= moment && a.State.At-a.State.Resumed >= echo && j.current(a)
-}
-
-// stopped reports whether a rank has ceased to record, and is silent to a rank that has not.
-func (j *Job) stopped(rank int) bool {
-	if a := j.Of(rank); a != nil && j.current(a) {
-		return false
-	}
-	silent := func(s Silence) bool { return s.Rank == rank && s.For >= suspicious }
-	for i := range j.Accounts {
-		if a := &j.Accounts[i]; slices.ContainsFunc(a.State.Silent, silent) && j.current(a) {
-			return true
-		}
-	}
-	return false
-}
-
-// current reports whether an account goes on until the job's end.
-func (j *Job) current(a *Account) bool { return j.end()-a.State.At < leftBehind }
-
-// end returns when the last account ends.
-func (j *Job) end() (end time.Duration) {
-	for i := range j.Accounts {
-		end = max(end, j.Accounts[i].State.At)
-	}
-	return end
-}
-
-// rootCauses has the causes of warnings, each before those that it may bring about.
-var rootCauses = []watchdog.Cause{watchdog.GPUStalled, watchdog.LockHeld, watchdog.PeerStalled, watchdog.LinkStalled, watchdog.Unknown, watchdog.AppStalled}
-
-// depth is a cause's place in rootCauses. One from a later release comes last.
-func depth(cause watchdog.Cause) int {
-	if at := slices.Index(rootCauses, cause); at >= 0 {
-		return at
-	}
-	return len(rootCauses)
-}
-
-// gravest returns the earliest warning of a root cause, or nil. It names every rank
-// that does not answer, unless the network is cut and each side accuses the other.
-func gravest(warnings []Incident) *Incident {
-	if len(warnings) == 0 {
-		return nil
-	}
-	root := slices.MinFunc(warnings, func(a, b Incident) int {
-		return cmp.Or(depth(a.Finding.Cause)-depth(b.Finding.Cause), cmp.Compare(a.At, b.At))
-	})
-	for _, other := range warnings {
-		if f := &root.Finding; f.Cause == watchdog.PeerStalled && other.Finding.Cause == f.Cause && !f.Unreachable {
-			f.Culprits = detect.Union(f.Culprits, other.Finding.Culprits)
-		}
-	}
-	return &root
-}
-
 // suspicion returns what a less patient watchdog would have found, or nil.
-func (j *Job) suspicion(echo time.Duration) *detect.Finding {
+func (r review) suspicion(echo time.Duration) *detect.Finding {
 	var silences []Incident
-	for _, a := range j.Accounts {
+	for _, a := range r.Accounts {
 		if a.State.Closed {
 			return nil
 		}
 		probes := map[int]detect.Probe{}
 		for _, s := range a.State.Silent {
 			// An account that ends before a rank could answer again says nothing about that rank.
-			if !j.backSince(s.Rank, a.State.At-echo, echo) {
+			if !r.backSince(s.Rank, a.State.At-echo, echo) {
 				probes[s.Rank] = detect.Probe{Silence: s.For}
 			}
 		}
@@ -246,7 +130,7 @@ func (j *Job) suspicion(echo time.Duration) *detect.Finding {
 	switch root := gravest(silences); {
 	case root != nil:
 		return &root.Finding
-	case len(j.Accounts) == j.Ranks && j.Ranks > 0:
+	case len(r.Accounts) == r.Ranks && r.Ranks > 0:
 		return &detect.Finding{Cause: watchdog.AppStalled}
 	}
 	return nil
@@ -254,14 +138,13 @@ func (j *Job) suspicion(echo time.Duration) *detect.Finding {
 
 // compose holds the inquiry that the job did not. Like that, it has no snapshot of a
 // rank that does not answer, but only the last that is known of it.
-func (j *Job) compose(f detect.Finding) *watchdog.Report {
+func (r review) compose(f detect.Finding) *watchdog.Report {
 	var (
 		snapshots []detect.Snapshot
-		end       = j.end()
 		accused   = map[int]watchdog.Suspect{}
 	)
-	for _, a := range j.Accounts {
-		if j.silenced(f, &a) {
+	for _, a := range r.Accounts {
+		if r.silenced(f, &a) {
 			continue
 		}
 		s := a.State.Snapshot
@@ -275,22 +158,22 @@ func (j *Job) compose(f detect.Finding) *watchdog.Report {
 	}
 	if f.Cause == watchdog.AppStalled {
 		// The accounts end at different times, and Compose wants all to show the stall.
-		f.Stalled = j.Accounts[0].Identity.Warn
-		if j.plainlyStill() {
+		f.Stalled = r.Accounts[0].Identity.Warn
+		if r.plainlyStill() {
 			f.Stalled = min(f.Stalled, briefStandstill)
 		}
 	}
-	report := detect.Compose(f, j.Ranks, snapshots)
+	report := detect.Compose(f, r.Ranks, snapshots)
 	if report == nil {
 		return nil
 	}
 	for i := range report.Suspects {
 		s := &report.Suspects[i]
 		s.Host, s.SlurmNode, s.PID = accused[s.Rank].Host, accused[s.Rank].SlurmNode, accused[s.Rank].PID
-		if a := j.Of(s.Rank); a != nil {
+		if a := r.Of(s.Rank); a != nil {
 			s.Host, s.SlurmNode, s.PID = a.Identity.Host, a.Identity.SlurmNode, a.Identity.PID
 			if s.State == nil {
-				s.State, s.StateAgeSeconds = &a.State.Snapshot.State, (end - a.State.At).Seconds()
+				s.State, s.StateAgeSeconds = &a.State.Snapshot.State, (r.end - a.State.At).Seconds()
 			}
 		}
 	}

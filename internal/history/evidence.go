@@ -10,7 +10,6 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
-	"time"
 
 	"github.com/sluice/sluice/internal/account"
 	"github.com/sluice/sluice/internal/journal"
@@ -138,7 +137,7 @@ func merge(old, fresh record) (record, error) {
 // add takes the fuller account of each rank. The journals may have been read while the job
 // ran, from a partial copy of its folder, or from each host's own disk in turn.
 func (e *evidence) add(other *evidence) {
-	if e.Verdict == nil || other.Verdict != nil && other.end() >= e.end() {
+	if e.Verdict == nil || other.Verdict != nil && account.End(other.Accounts) >= account.End(e.Accounts) {
 		e.Verdict = other.Verdict
 	}
 	if len(e.Accounts) == 0 && other.Identity.Job != "" {
@@ -166,14 +165,6 @@ func (e *evidence) add(other *evidence) {
 			e.Damaged = append(e.Damaged, rank)
 		}
 	}
-}
-
-// end returns how much of the job the accounts cover.
-func (e *evidence) end() (end time.Duration) {
-	for i := range e.Accounts {
-		end = max(end, e.Accounts[i].State.At)
-	}
-	return end
 }
 
 // compareFullness orders two accounts of one rank.

@@ -5,12 +5,12 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice/sluice/internal/account"
 	"github.com/sluice/sluice/internal/journalfile"
 	"github.com/sluice/sluice/watchdog"
 )
 
 const (
-	writeInterval = time.Second
 	// These are how long Start and Close wait for the disk, and Close after a verdict.
 	startTime   = 500 * time.Millisecond
 	closeTime   = 5 * time.Second
@@ -60,7 +60,7 @@ func (r *Recorder) run() {
 	// Whatever ends this has stopped flush from handing the channel out.
 	defer func() { close(s.next) }()
 	w := journalfile.NewWriter(r.config.Folder, r.config.Identity)
-	ticker := time.NewTicker(writeInterval)
+	ticker := time.NewTicker(account.WriteInterval)
 	defer ticker.Stop()
 	for written, closed := (marks{}), false; !closed; {
 		select {

@@ -95,9 +95,10 @@ func Summarize(r *journal.Recording) *Summary {
 		Missing: []int{}, Events: events(r), PerRank: []Rank{}, Traffic: traffic(r), Slowest: slowest(r),
 	}
 	s.Journal, s.Inspect = "", ""
+	s.Seconds = account.End(r.Accounts).Seconds()
 	for _, a := range r.Accounts {
 		s.PerRank = append(s.PerRank, Rank{Row: a.Row(), Seconds: a.State.At.Seconds(), Closed: a.State.Closed})
-		s.Seconds, s.Closed, s.Slow = max(s.Seconds, a.State.At.Seconds()), s.Closed && a.State.Closed, s.Slow+a.State.Slow
+		s.Closed, s.Slow = s.Closed && a.State.Closed, s.Slow+a.State.Slow
 	}
 	for rank := range r.Ranks {
 		if r.Of(rank) == nil {
