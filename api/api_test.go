@@ -15,7 +15,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/internal/testenv"
+	"github.com/sluice/sluice/internal/testing/testenv"
 	// This imports every public package, so that a change to one outdates a cached result.
 	_ "github.com/sluice/sluice/runtime/runtimetest"
 )

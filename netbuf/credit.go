@@ -1,6 +1,6 @@
 package netbuf
 
-import "github.com/sluice/sluice/internal/wiring"
+import "github.com/sluice/sluice/internal/base/wiring"
 
 // Credit counts the frames of one class between a rank and one peer, in both
 // directions. Credit comes back as a running total, so a late or repeated

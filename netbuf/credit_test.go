@@ -5,7 +5,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/sluice/sluice/internal/wiring"
+	"github.com/sluice/sluice/internal/base/wiring"
 )
 
 func TestCreditBoundsWhatIsQueued(t *testing.T) {

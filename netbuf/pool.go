@@ -13,9 +13,9 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/sluice/sluice/internal/fifo"
-	"github.com/sluice/sluice/internal/memfd"
-	"github.com/sluice/sluice/internal/wiring"
+	"github.com/sluice/sluice/internal/base/fifo"
+	"github.com/sluice/sluice/internal/base/memfd"
+	"github.com/sluice/sluice/internal/base/wiring"
 )
 
 // A Pool is a fixed set of buffers. It never blocks: a flow that must wait is

@@ -9,8 +9,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/sluice/sluice/internal/detect"
-	"github.com/sluice/sluice/internal/wiring"
+	"github.com/sluice/sluice/internal/base/wiring"
+	"github.com/sluice/sluice/internal/watchdog/detect"
 )
 
 const testBytes = 4096

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/sluice/sluice/internal/detect"
+	"github.com/sluice/sluice/internal/watchdog/detect"
 )
 
 // Stats describes a rank's output buffers.

@@ -3,8 +3,8 @@ package runtime
 import (
 	"errors"
 
-	"github.com/sluice/sluice/internal/fault"
-	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/watchdog"
 )
 

@@ -5,18 +5,17 @@ import (
 	"context"
 	"sync"
 
-	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/internal/collective"
-	"github.com/sluice/sluice/internal/detect"
-	"github.com/sluice/sluice/internal/flags"
-	"github.com/sluice/sluice/internal/handshake"
-	"github.com/sluice/sluice/internal/ledger"
-	"github.com/sluice/sluice/internal/link"
-	"github.com/sluice/sluice/internal/logging"
-	"github.com/sluice/sluice/internal/monitor"
-	"github.com/sluice/sluice/internal/ops"
-	"github.com/sluice/sluice/internal/secure"
+	"github.com/sluice/sluice/internal/core/ledger"
+	"github.com/sluice/sluice/internal/core/ops"
+	"github.com/sluice/sluice/internal/dma/engine"
+	"github.com/sluice/sluice/internal/job/flags"
+	"github.com/sluice/sluice/internal/net/auth"
+	"github.com/sluice/sluice/internal/net/link"
+	"github.com/sluice/sluice/internal/observe/logging"
 	"github.com/sluice/sluice/internal/task"
+	"github.com/sluice/sluice/internal/watchdog/detect"
+	"github.com/sluice/sluice/internal/watchdog/monitor"
 )
 
 // maxCopiers is the most threads that share large copies: more add little
@@ -39,12 +38,12 @@ func (rt *Runtime) touchLock() {
 // assemble wires the parts together, and starts them.
 func (b *builder) assemble(everyone roster) {
 	rt, s, env, transports := b.Runtime, b.settings, b.env, b.transports
-	identity := handshake.Identity{
+	identity := auth.Identity{
 		Rank: rt.Rank(), Secret: rt.job.Secret, Incarnations: column(everyone, func(c *card) uint32 { return c.incarnation }),
 	}
 	identity.Short = func(err error) { rt.monitor.Short(err) }
 	if s.TLS {
-		identity.Key = secure.NewKey(rt.job.Secret)
+		identity.Key = auth.NewKey(rt.job.Secret)
 	}
 	book := ledger.New(rt.Rank(), rt.Size())
 	index := everyone.localRank()
@@ -90,14 +89,14 @@ func (b *builder) assemble(everyone roster) {
 	workers := cmp.Or(s.CPUs, max(share.cores/share.ranks, 1))
 	rt.noResult.rt = rt
 	rt.tasks = task.NewEngine(context.WithValue(context.Background(), runtimeKey{}, rt), rt.core, workers, rt.runOnGPU)
-	config := dma.Config{Space: b.space, Pool: rt.pool, Logs: rt.logs, Driver: b.driver, GPUs: gpus, GPULimitBytes: s.GPULimit}
+	config := engine.Config{Space: b.space, Pool: rt.pool, Logs: rt.logs, Driver: b.driver, GPUs: gpus, GPULimitBytes: s.GPULimit}
 	config.Near, config.Spokesman, config.Network = everyone.near, index == 0, b.remoteWrites(everyone)
 	config.MayMap = func(a, b int) bool {
 		first, second := &everyone.cards[a], &everyone.cards[b]
 		return first.mappable && second.mappable && first.sharesHost(second)
 	}
 	config.Copiers = min(workers, share.cores, env.cores.count, maxCopiers)
-	rt.engine = dma.NewEngine(rt.core, config)
+	rt.engine = engine.NewEngine(rt.core, config)
 	rt.core.OnRuling(func(*ops.Ruling) { rt.engine.EndRoutes() })
 	b.startTelemetry(book, everyone.jobID(), index)
 	rt.node.Start()

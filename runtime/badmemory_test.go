@@ -16,8 +16,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/internal/transport"
-	"github.com/sluice/sluice/internal/transport/ucxtest"
+	"github.com/sluice/sluice/internal/net/transport"
+	"github.com/sluice/sluice/internal/testing/ucxtest"
 	"github.com/sluice/sluice/watchdog"
 )
 

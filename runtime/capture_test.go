@@ -7,7 +7,7 @@ import (
 
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/gpu"
-	"github.com/sluice/sluice/internal/gputest"
+	"github.com/sluice/sluice/internal/testing/gputest"
 )
 
 // whileCapturing calls f while the application of each rank captures a graph in global

@@ -5,11 +5,11 @@ import (
 	"os"
 	"slices"
 
-	"github.com/sluice/sluice/internal/boot"
-	"github.com/sluice/sluice/internal/fault"
-	"github.com/sluice/sluice/internal/flags"
-	"github.com/sluice/sluice/internal/logging"
-	"github.com/sluice/sluice/internal/nic"
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/job/flags"
+	"github.com/sluice/sluice/internal/job/rendezvous"
+	"github.com/sluice/sluice/internal/job/topology"
+	"github.com/sluice/sluice/internal/observe/logging"
 )
 
 // Interfaces is -ll:interfaces: where the rank listens, as in "ib*" or "10.1.0.0/16".
@@ -19,7 +19,7 @@ func Interfaces(patterns ...string) Option {
 
 // Ports is -ll:ports: the rank listens only on the TCP ports from low to high, both included.
 func Ports(low, high int) Option {
-	return set(func(s *flags.Settings) { s.Ports = nic.Ports{Low: low, High: high} })
+	return set(func(s *flags.Settings) { s.Ports = topology.Ports{Low: low, High: high} })
 }
 
 // TLS is -ll:tls: whether connections over TCP are encrypted.
@@ -33,23 +33,23 @@ func TLS(on bool) Option { return set(func(s *flags.Settings) { s.TLS = on }) }
 // The job's secret passes through it, so set SLUICE_TOKEN too if others can listen in.
 func Rendezvous(rank, size int, allGather func(ctx context.Context, own, all []byte) error) Option {
 	return infallible(func(o *options) {
-		o.job = func(context.Context) (boot.Job, error) {
+		o.job = func(context.Context) (rendezvous.Job, error) {
 			// This process needs no claim to join, but its children must not find the launcher's rank free.
-			_ = boot.Claim(os.Getenv)
-			return boot.Gathered(rank, size, allGather, os.Getenv)
+			_ = rendezvous.Claim(os.Getenv)
+			return rendezvous.Gathered(rank, size, allGather, os.Getenv)
 		}
 	})
 }
 
-func launchedJob(ctx context.Context) (boot.Job, error) {
-	if err := boot.Claim(os.Getenv); err != nil {
-		return boot.Job{}, err
+func launchedJob(ctx context.Context) (rendezvous.Job, error) {
+	if err := rendezvous.Claim(os.Getenv); err != nil {
+		return rendezvous.Job{}, err
 	}
-	return boot.Detect(ctx, os.Getenv)
+	return rendezvous.Detect(ctx, os.Getenv)
 }
 
 // findJob comes before the settings, so that a launcher hears of a rank which then refuses them.
-func findJob(ctx context.Context, args []string, given []Option) (boot.Job, error) {
+func findJob(ctx context.Context, args []string, given []Option) (rendezvous.Job, error) {
 	o := options{Settings: flags.Defaults(), job: launchedJob}
 	for _, option := range given {
 		if option.apply != nil {
@@ -62,7 +62,7 @@ func findJob(ctx context.Context, args []string, given []Option) (boot.Job, erro
 	}
 	ctx, cancel := context.WithTimeout(ctx, max(startTime, s.Timeout))
 	defer cancel()
-	ctx, stop := boot.Watch(ctx, s.Warn, logging.Stderr())
+	ctx, stop := rendezvous.Watch(ctx, s.Warn, logging.Stderr())
 	defer stop()
 	job, err := o.job(ctx)
 	if err != nil {

@@ -11,11 +11,11 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/sluice/sluice/internal/boot"
-	"github.com/sluice/sluice/internal/flags"
-	"github.com/sluice/sluice/internal/nic"
-	"github.com/sluice/sluice/internal/transport"
-	"github.com/sluice/sluice/internal/transport/tcp"
+	"github.com/sluice/sluice/internal/job/flags"
+	"github.com/sluice/sluice/internal/job/rendezvous"
+	"github.com/sluice/sluice/internal/job/topology"
+	"github.com/sluice/sluice/internal/net/transport"
+	"github.com/sluice/sluice/internal/net/transport/tcp"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -23,7 +23,7 @@ func TestApplicationsOwnAllGather(t *testing.T) {
 	// No launcher is looked for, so a broken one does no harm.
 	t.Setenv("SLUICE_RANK", "nonsense")
 	j := &job{t: t, ranks: make([]*Runtime, 3)}
-	gather := boot.InProcess(len(j.ranks), 1)
+	gather := rendezvous.InProcess(len(j.ranks), 1)
 	check(t, errors.Join(j.each(func(rank int) (err error) {
 		j.ranks[rank], err = Init(bg, nil, Interfaces("lo"), GPUs(0), Networks("tcp"),
 			Rendezvous(rank, len(j.ranks), func(ctx context.Context, own, all []byte) error {
@@ -45,7 +45,7 @@ func TestApplicationsOwnAllGather(t *testing.T) {
 
 // A forger changes the card that a rank gives.
 type forger struct {
-	boot.Launcher
+	rendezvous.Launcher
 	change func(card []byte)
 }
 
@@ -112,7 +112,7 @@ func TestRanksThatOnlySeemToShareMemoryUseTCP(t *testing.T) {
 
 // tap relays connections to an address, and records what their callers send.
 func tap(t *testing.T, addr string, record io.Writer) string {
-	sockets := must(tcp.Listen("127.0.0.1", nic.Ports{}))
+	sockets := must(tcp.Listen("127.0.0.1", topology.Ports{}))
 	var relays sync.WaitGroup
 	t.Cleanup(func() {
 		_ = sockets.Close()
@@ -156,12 +156,12 @@ func listeningAt(t *testing.T, addr string) (*job, *transport.Sockets) {
 	return newJob(t, spec{ranks: 2, nodes: 2, args: "-wd:action error -wd:journal off", adjust: func(rank int, env *environment) {
 		env.job.Secret = []byte("a token that outlives the job")
 		env.listen = func(_ []string, bell transport.Bell) ([]transport.Transport, transport.Endpoint, error) {
-			data := must(tcp.New("127.0.0.1", nic.Ports{}, bell))
+			data := must(tcp.New("127.0.0.1", topology.Ports{}, bell))
 			if rank == 1 {
 				_ = data.Sockets.Close()
 				data.Sockets = sockets
 			}
-			return []transport.Transport{data}, must(tcp.Listen("127.0.0.1", nic.Ports{})), nil
+			return []transport.Transport{data}, must(tcp.Listen("127.0.0.1", topology.Ports{})), nil
 		}
 	}}), sockets
 }

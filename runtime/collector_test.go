@@ -17,7 +17,7 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
-	"github.com/sluice/sluice/internal/oteltest"
+	"github.com/sluice/sluice/internal/testing/oteltest"
 	"github.com/sluice/sluice/watchdog"
 )
 

@@ -6,10 +6,11 @@ import (
 	"unsafe"
 
 	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/internal/arith"
-	"github.com/sluice/sluice/internal/event"
-	"github.com/sluice/sluice/internal/fault"
-	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/base/arith"
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/core/event"
+	"github.com/sluice/sluice/internal/core/ledger"
+	"github.com/sluice/sluice/internal/dma/engine"
 )
 
 // Copy starts to copy src to dst, and returns an event that fires when the bytes
@@ -23,17 +24,17 @@ import (
 // wait. A copy that is refused, for that or any reason, returns a failed event.
 func (rt *Runtime) Copy(ctx context.Context, dst, src dma.Region, options ...OpOption) Event {
 	if len(options) == 0 {
-		return Event{rt.engine.Copy(ctx, &dst, &src, nil, dma.Tag{})}
+		return Event{rt.engine.Copy(ctx, openRegion(&dst), openRegion(&src), nil, engine.Tag{})}
 	}
 	s, after := resolve(options, make([]event.ID, 0, usualPreconditions))
-	return Event{rt.engine.Copy(ctx, &dst, &src, after, s.Tag)}
+	return Event{rt.engine.Copy(ctx, openRegion(&dst), openRegion(&src), after, s.Tag)}
 }
 
 // CopyFields copies each of srcs to the same one of dsts, as one operation that is
 // otherwise like Copy. With [Field] it turns an array of structs into a struct of
 // arrays, and back. All sources must lie in one memory, and all destinations in one.
 func (rt *Runtime) CopyFields(ctx context.Context, dsts, srcs []dma.Region, options ...OpOption) Event {
-	t, err := rt.engine.PlanFields(dsts, srcs)
+	t, err := rt.engine.PlanFields(openRegions(dsts), openRegions(srcs))
 	return rt.start(ctx, t, err, options)
 }
 
@@ -42,7 +43,7 @@ func (rt *Runtime) CopyFields(ctx context.Context, dsts, srcs []dma.Region, opti
 // same region, if no row is both read and written. A row that is written twice ends
 // with bytes of either source. CopyBlocks does not keep blocks.
 func (rt *Runtime) CopyBlocks(ctx context.Context, dst, src dma.Region, blocks []dma.Block, options ...OpOption) Event {
-	t, err := rt.engine.PlanBlocks(&dst, &src, blocks)
+	t, err := rt.engine.PlanBlocks(openRegion(&dst), openRegion(&src), blocks)
 	return rt.start(ctx, t, err, options)
 }
 
@@ -51,18 +52,18 @@ func (rt *Runtime) CopyBlocks(ctx context.Context, dst, src dma.Region, blocks [
 // is read once the preconditions have fired. If an entry is out of range, no byte
 // moves. Gather is otherwise like Copy.
 func (rt *Runtime) Gather(ctx context.Context, dst, src, index dma.Region, options ...OpOption) Event {
-	t, err := rt.engine.PlanIndexed(dst, src, index, false)
+	t, err := rt.engine.PlanIndexed(*openRegion(&dst), *openRegion(&src), *openRegion(&index), false)
 	return rt.start(ctx, t, err, options)
 }
 
 // Scatter copies row i of src to row index[i] of dst, for every row of src. A row that
 // is written twice ends with bytes of either source. It is otherwise like Gather.
 func (rt *Runtime) Scatter(ctx context.Context, dst, src, index dma.Region, options ...OpOption) Event {
-	t, err := rt.engine.PlanIndexed(dst, src, index, true)
+	t, err := rt.engine.PlanIndexed(*openRegion(&dst), *openRegion(&src), *openRegion(&index), true)
 	return rt.start(ctx, t, err, options)
 }
 
-func (rt *Runtime) start(ctx context.Context, t *dma.Transfer, err *fault.Error, options []OpOption) Event {
+func (rt *Runtime) start(ctx context.Context, t *engine.Transfer, err *fault.Error, options []OpOption) Event {
 	s, after := resolve(options, make([]event.ID, 0, usualPreconditions))
 	if err != nil {
 		return Event{rt.engine.Refuse(ledger.Copy, s.Tag, err)}
@@ -81,5 +82,5 @@ func Fill[T any](ctx context.Context, rt *Runtime, dst dma.Region, value T, opti
 		return Event{rt.engine.Refuse(ledger.Fill, s.Tag, err)}
 	}
 	class := arith.ElementOf(reflect.TypeFor[T]()).Class
-	return Event{rt.engine.Fill(ctx, &dst, unsafe.Slice((*byte)(unsafe.Pointer(&value)), unsafe.Sizeof(value)), class, after, s.Tag)}
+	return Event{rt.engine.Fill(ctx, openRegion(&dst), unsafe.Slice((*byte)(unsafe.Pointer(&value)), unsafe.Sizeof(value)), class, after, s.Tag)}
 }

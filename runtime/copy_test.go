@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/internal/gputest"
-	"github.com/sluice/sluice/internal/mem"
-	"github.com/sluice/sluice/internal/testenv"
+	"github.com/sluice/sluice/internal/dma/mem"
+	"github.com/sluice/sluice/internal/testing/gputest"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 // unmappable makes the ranks look as they would from separate containers.

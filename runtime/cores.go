@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sluice/sluice/internal/cgroup"
+	"github.com/sluice/sluice/internal/base/cgroup"
 )
 
 // cores are the limits on the cores that a rank may use. It shares each with other ranks.

@@ -3,7 +3,7 @@ package runtime
 import (
 	"testing"
 
-	"github.com/sluice/sluice/internal/cgroup"
+	"github.com/sluice/sluice/internal/base/cgroup"
 )
 
 func TestEachLimitOnCoresIsDividedAmongTheRanksThatItBinds(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/oteltest"
+	"github.com/sluice/sluice/internal/testing/oteltest"
 )
 
 // BenchmarkTracingCost times 7,200 B copies over TCP in a job that exports traces and

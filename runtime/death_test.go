@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/boot"
+	"github.com/sluice/sluice/internal/job/rendezvous"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -151,7 +151,7 @@ func TestEveryRankOfAHostThatDiesIsNamed(t *testing.T) {
 
 // A tellingLauncher knows of rank 1's death once killed is set.
 type tellingLauncher struct {
-	boot.Launcher
+	rendezvous.Launcher
 	killed *atomic.Bool
 }
 

@@ -5,28 +5,28 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/gpu"
-	"github.com/sluice/sluice/internal/fault"
-	"github.com/sluice/sluice/internal/flags"
-	"github.com/sluice/sluice/internal/wiring"
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/base/wiring"
+	"github.com/sluice/sluice/internal/gpu/device"
+	"github.com/sluice/sluice/internal/job/flags"
 )
 
 var errNoGPUAsked = fault.New(fault.GPU, "-ll:gpu 0 asks for no GPU")
 
 // openDriver returns the CUDA driver, or else why the rank has no GPU. That is an
 // error only if the settings ask for one.
-func openDriver(ctx context.Context, env *environment, s *flags.Settings) (driver *gpu.Driver, absent, err error) {
+func openDriver(ctx context.Context, env *environment, s *flags.Settings) (driver *device.Driver, absent, err error) {
 	if s.GPUs == 0 {
 		return nil, errNoGPUAsked, nil
 	}
 	// The watchdog is not running yet, and a sick GPU can hang the driver's start-up.
 	type outcome struct {
-		driver *gpu.Driver
+		driver *device.Driver
 		absent error
 	}
 	opened, limit := make(chan outcome, 1), max(startTime, s.Timeout)
 	go func() {
-		driver, absent := gpu.Open(wiring.Token{}, env.cuda, env.sensors)
+		driver, absent := device.Open(wiring.Token{}, env.cuda, env.sensors)
 		opened <- outcome{driver, absent}
 	}()
 	select {

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/gputest"
+	"github.com/sluice/sluice/internal/testing/gputest"
 )
 
 const chunkBytes = 256 << 10

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/internal/transport"
+	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/watchdog"
 )
 

@@ -8,13 +8,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sluice/sluice/gpu"
-	"github.com/sluice/sluice/internal/boot"
-	"github.com/sluice/sluice/internal/logging"
-	"github.com/sluice/sluice/internal/mem"
-	"github.com/sluice/sluice/internal/proc"
-	"github.com/sluice/sluice/internal/transport"
-	"github.com/sluice/sluice/internal/transport/ucx"
+	"github.com/sluice/sluice/internal/base/proc"
+	"github.com/sluice/sluice/internal/dma/mem"
+	"github.com/sluice/sluice/internal/gpu/device"
+	"github.com/sluice/sluice/internal/job/rendezvous"
+	"github.com/sluice/sluice/internal/net/transport"
+	"github.com/sluice/sluice/internal/net/transport/ucx"
+	"github.com/sluice/sluice/internal/observe/logging"
 )
 
 // spinTime is about the cost of ten sleeps and wake-ups, so a wait that spins in
@@ -24,7 +24,7 @@ const spinTime = 500 * time.Microsecond
 // An environment is all that a Runtime takes from its process and its machine.
 // Tests give each of several ranks one of its own.
 type environment struct {
-	job boot.Job
+	job rendezvous.Job
 	// ownsProcess has the rank answer "sluice status", and record trouble unasked.
 	ownsProcess bool
 	// args is the value of SLUICE_ARGS.
@@ -39,7 +39,7 @@ type environment struct {
 	processorTime func() time.Duration
 	// cuda is the driver's library, or "" for the usual one. Nil sensors are NVML's.
 	cuda      string
-	sensors   gpu.Sensors
+	sensors   device.Sensors
 	rdmaPorts func() []string
 
 	// listen opens the data path's transports, best first, and the watchdog's
@@ -52,7 +52,7 @@ type environment struct {
 	stop       func()
 }
 
-func processEnvironment(job boot.Job) environment {
+func processEnvironment(job rendezvous.Job) environment {
 	bootID, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	return environment{
 		job: job, args: os.Getenv("SLUICE_ARGS"), stderr: logging.Stderr(),
@@ -67,7 +67,7 @@ func processorTime() time.Duration {
 	return time.Duration(used.Nano())
 }
 
-func guestEnvironment(guest boot.Guest) environment {
+func guestEnvironment(guest rendezvous.Guest) environment {
 	env := processEnvironment(guest.Job)
 	env.stderr, env.exit, env.stop = guest.Stderr, func(int) {}, func() {}
 	return env

@@ -3,8 +3,8 @@ package runtime
 import (
 	"context"
 
-	"github.com/sluice/sluice/internal/event"
-	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/core/event"
+	"github.com/sluice/sluice/internal/core/ledger"
 )
 
 // An Event is the completion of an operation: it fires once, with success or an

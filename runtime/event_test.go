@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/internal/codec"
+	"github.com/sluice/sluice/internal/task/codec"
 )
 
 func TestHandlesHoldNoPointer(t *testing.T) {

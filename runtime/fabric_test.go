@@ -8,8 +8,8 @@ import (
 	"sync"
 	"unsafe"
 
-	"github.com/sluice/sluice/internal/gputest"
-	"github.com/sluice/sluice/internal/transport"
+	"github.com/sluice/sluice/internal/net/transport"
+	"github.com/sluice/sluice/internal/testing/gputest"
 )
 
 // A fabric adds remote writes to a simulated job, and passes for UCX. Like an RDMA network

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/gpu"
-	"github.com/sluice/sluice/internal/gputest"
+	"github.com/sluice/sluice/internal/testing/gputest"
 )
 
 func TestAHeldStreamSeesWhatRDMAHasWritten(t *testing.T) {

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"testing"
 
-	"github.com/sluice/sluice/internal/transport"
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/net/transport"
+	"github.com/sluice/sluice/internal/net/wire"
 )
 
 // A garbler overwrites part of what a rank reads.

@@ -5,7 +5,7 @@ import (
 
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/gpu"
-	"github.com/sluice/sluice/internal/fault"
+	"github.com/sluice/sluice/internal/base/fault"
 )
 
 // GPUs describes this rank's GPUs, in the order of [Runtime.GPUMemories]. If it has
@@ -13,8 +13,7 @@ import (
 func (rt *Runtime) GPUs() ([]gpu.Info, error) {
 	var infos []gpu.Info
 	for _, memory := range rt.engine.GPUMemories() {
-		ordinal, _ := memory.GPU()
-		info, err := rt.driver.Describe(ordinal)
+		info, err := rt.driver.Describe(int(memory.GPU))
 		if err != nil {
 			return nil, fault.FromGPU(rt.Rank(), err)
 		}
@@ -33,7 +32,7 @@ func AllocPinned[T any](rt *Runtime, memory dma.Memory, shape ...int) (dma.Regio
 	if err != nil {
 		return dma.Region{}, err
 	}
-	return rt.engine.AllocPinned(memory, element, shape)
+	return hideRegion(rt.engine.AllocPinned(openMemory(memory), element, shape))
 }
 
 // AttachGPU is [Attach] for memory that the application has allocated on one of this
@@ -44,14 +43,14 @@ func AttachGPU[T any](rt *Runtime, memory dma.Memory, pointer gpu.Pointer, shape
 	if err != nil {
 		return dma.Region{}, err
 	}
-	return rt.engine.AttachGPU(memory, pointer, element, shape)
+	return hideRegion(rt.engine.AttachGPU(openMemory(memory), pointer, element, shape))
 }
 
 // GPUPointer returns the address of the first element of a region on one of this
 // rank's GPUs, and each dimension's stride in bytes. The address is valid until Free or
 // Close, and is 0 for an empty allocation.
 func (rt *Runtime) GPUPointer(r dma.Region) (first gpu.Pointer, strides []int, err error) {
-	return rt.engine.GPUPointer(&r)
+	return rt.engine.GPUPointer(openRegion(&r))
 }
 
 // RecordStream returns an event that fires once the work now on one of the application's
@@ -59,7 +58,7 @@ func (rt *Runtime) GPUPointer(r dma.Region) (first gpu.Pointer, strides []int, e
 // stream's GPU, and ctx is as for Copy. A stream that is capturing a CUDA graph gives
 // [ErrInvalid], and its capture is left as it was.
 func (rt *Runtime) RecordStream(ctx context.Context, memory dma.Memory, stream gpu.Stream) Event {
-	return Event{rt.engine.RecordStream(ctx, memory, stream)}
+	return Event{rt.engine.RecordStream(ctx, openMemory(memory), stream)}
 }
 
 // HoldStream makes the later work on one of the application's streams wait for events,
@@ -76,7 +75,7 @@ func (rt *Runtime) RecordStream(ctx context.Context, memory dma.Memory, stream g
 //
 // A stream that is capturing a CUDA graph gives [ErrInvalid]: a replay would not wait.
 func (rt *Runtime) HoldStream(ctx context.Context, memory dma.Memory, stream gpu.Stream, events ...Event) error {
-	return rt.engine.HoldStream(ctx, memory, stream, appendIDs(nil, events))
+	return rt.engine.HoldStream(ctx, openMemory(memory), stream, appendIDs(nil, events))
 }
 
 type streamKey struct{}

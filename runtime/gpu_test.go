@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/internal/gputest"
+	"github.com/sluice/sluice/internal/testing/gputest"
 	"github.com/sluice/sluice/watchdog"
 )
 

@@ -4,8 +4,8 @@ import (
 	"hash/fnv"
 	"slices"
 
-	"github.com/sluice/sluice/gpu"
-	"github.com/sluice/sluice/internal/flags"
+	"github.com/sluice/sluice/internal/gpu/device"
+	"github.com/sluice/sluice/internal/job/flags"
 )
 
 // A gpuRequest is the part of a card that decides which GPUs a rank gets.
@@ -18,7 +18,7 @@ type gpuRequest struct {
 	gpuIDs []int
 }
 
-func requestGPUs(s *flags.Settings, driver *gpu.Driver) gpuRequest {
+func requestGPUs(s *flags.Settings, driver *device.Driver) gpuRequest {
 	q := gpuRequest{gpus: s.GPUs, gpuIDs: s.GPUIDs}
 	for _, uuid := range driver.UUIDs() {
 		hash := fnv.New64a()

@@ -11,12 +11,12 @@ import (
 	"strings"
 	"unsafe"
 
-	"github.com/sluice/sluice/internal/codec"
+	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/collective"
-	"github.com/sluice/sluice/internal/fault"
-	"github.com/sluice/sluice/internal/ledger"
-	"github.com/sluice/sluice/internal/ops"
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/core/ledger"
+	"github.com/sluice/sluice/internal/core/ops"
+	"github.com/sluice/sluice/internal/net/wire"
+	"github.com/sluice/sluice/internal/task/codec"
 )
 
 const sendableTypes = "use numbers, bools, strings, regions, events, and arrays, slices and structs of them"

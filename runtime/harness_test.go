@@ -13,14 +13,14 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/gpu"
-	"github.com/sluice/sluice/internal/arith"
-	"github.com/sluice/sluice/internal/boot"
-	"github.com/sluice/sluice/internal/cgroup"
-	"github.com/sluice/sluice/internal/gputest"
-	"github.com/sluice/sluice/internal/testenv"
-	"github.com/sluice/sluice/internal/transport"
-	"github.com/sluice/sluice/internal/transport/sim"
+	"github.com/sluice/sluice/internal/base/arith"
+	"github.com/sluice/sluice/internal/base/cgroup"
+	"github.com/sluice/sluice/internal/gpu/device"
+	"github.com/sluice/sluice/internal/job/rendezvous"
+	"github.com/sluice/sluice/internal/net/transport"
+	"github.com/sluice/sluice/internal/net/transport/sim"
+	"github.com/sluice/sluice/internal/testing/gputest"
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -83,11 +83,11 @@ func tryJob(t tester, s spec) (*job, []error) {
 	}
 	j.stderr.ranks = j.ranks
 	network := sim.NewNetwork(s.simBytes)
-	places := boot.InProcess(s.ranks, max(s.nodes, 1))
+	places := rendezvous.InProcess(s.ranks, max(s.nodes, 1))
 	return j, j.each(func(rank int) (err error) {
 		env := processEnvironment(places[rank])
 		env.args, env.stderr, env.cuda = s.args, &j.stderr, s.cuda
-		env.sensors = func(string) (gpu.Sensor, error) { return nil, nil } // There is no sensor, and nothing to say of that.
+		env.sensors = func(string) (device.Sensor, error) { return nil, nil } // There is no sensor, and nothing to say of that.
 		env.exit = func(status int) { j.exits <- status }
 		env.memory.Caps = func() []cgroup.Cap { return nil } // Some tests have regions that must stay sparse.
 		if s.cuda == "" {
@@ -262,7 +262,7 @@ func memoryOf(rt *Runtime, onGPU bool) dma.Memory {
 
 // hostTwin returns a host region of the same shape.
 func hostTwin(rt *Runtime, r dma.Region) dma.Region {
-	return must(rt.engine.Alloc(rt.HostMemory(), arith.Element{Bytes: int64(r.ElementBytes())}, r.Shape()))
+	return must(hideRegion(rt.engine.Alloc(rt.engine.HostMemory(), arith.Element{Bytes: int64(r.ElementBytes())}, r.Shape())))
 }
 
 // touch holds the owner's lock, as its own goroutine would before and after, to talk

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/internal/cgroup"
+	"github.com/sluice/sluice/internal/base/cgroup"
 	"github.com/sluice/sluice/watchdog"
 )
 

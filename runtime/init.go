@@ -7,16 +7,16 @@ import (
 	"os"
 	"slices"
 
-	"github.com/sluice/sluice/internal/boot"
-	"github.com/sluice/sluice/internal/fault"
-	"github.com/sluice/sluice/internal/flags"
-	"github.com/sluice/sluice/internal/mem"
-	"github.com/sluice/sluice/internal/monitor"
-	"github.com/sluice/sluice/internal/proc"
-	"github.com/sluice/sluice/internal/telemetry"
-	"github.com/sluice/sluice/internal/transport"
-	"github.com/sluice/sluice/internal/wire"
-	"github.com/sluice/sluice/internal/wiring"
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/base/proc"
+	"github.com/sluice/sluice/internal/base/wiring"
+	"github.com/sluice/sluice/internal/dma/mem"
+	"github.com/sluice/sluice/internal/job/flags"
+	"github.com/sluice/sluice/internal/job/rendezvous"
+	"github.com/sluice/sluice/internal/net/transport"
+	"github.com/sluice/sluice/internal/net/wire"
+	"github.com/sluice/sluice/internal/observe/telemetry"
+	"github.com/sluice/sluice/internal/watchdog/monitor"
 	"github.com/sluice/sluice/netbuf"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -25,7 +25,7 @@ import (
 // Sluice's flags from args, which should not include the program's name, and
 // leaves the rest in [Runtime.Args]. ctx bounds only the call.
 func Init(ctx context.Context, args []string, options ...Option) (*Runtime, error) {
-	if guest, ok := boot.GuestOf(ctx); ok {
+	if guest, ok := rendezvous.GuestOf(ctx); ok {
 		return start(ctx, guestEnvironment(guest), args, options)
 	}
 	job, err := findJob(ctx, args, options)

@@ -10,7 +10,7 @@ import (
 
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/gpu"
-	"github.com/sluice/sluice/internal/gputest"
+	"github.com/sluice/sluice/internal/testing/gputest"
 )
 
 // aloneBytes is enough for a region to have one of the driver's allocations to itself.

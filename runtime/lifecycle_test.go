@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/internal/flags"
-	"github.com/sluice/sluice/internal/gputest"
+	"github.com/sluice/sluice/internal/job/flags"
+	"github.com/sluice/sluice/internal/testing/gputest"
 	"github.com/sluice/sluice/watchdog"
 )
 

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/testenv"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 var (

@@ -3,10 +3,10 @@ package runtime
 import (
 	"slices"
 
-	"github.com/sluice/sluice/internal/flags"
-	"github.com/sluice/sluice/internal/transport"
-	"github.com/sluice/sluice/internal/transport/shm"
-	"github.com/sluice/sluice/internal/transport/tcp"
+	"github.com/sluice/sluice/internal/job/flags"
+	"github.com/sluice/sluice/internal/net/transport"
+	"github.com/sluice/sluice/internal/net/transport/shm"
+	"github.com/sluice/sluice/internal/net/transport/tcp"
 )
 
 func allows(networks []string, name string) bool {

@@ -3,7 +3,7 @@ package runtime
 import (
 	"log/slog"
 
-	"github.com/sluice/sluice/internal/logging"
+	"github.com/sluice/sluice/internal/observe/logging"
 )
 
 // openLogs opens the rank's log. Rank 0 says there what the flags leave without effect.

@@ -12,8 +12,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/sluice/sluice/internal/logging"
-	"github.com/sluice/sluice/internal/testenv"
+	"github.com/sluice/sluice/internal/observe/logging"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 func TestRankFilterLimitsLogs(t *testing.T) {

@@ -3,8 +3,8 @@ package runtime
 import (
 	"testing"
 
-	"github.com/sluice/sluice/internal/oteltest"
-	"github.com/sluice/sluice/internal/testenv"
+	"github.com/sluice/sluice/internal/testing/oteltest"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 func TestMain(m *testing.M) {

@@ -6,18 +6,23 @@ import (
 	"unsafe"
 
 	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/internal/arith"
-	"github.com/sluice/sluice/internal/codec"
-	"github.com/sluice/sluice/internal/fault"
-	"github.com/sluice/sluice/internal/wiring"
+	"github.com/sluice/sluice/internal/base/arith"
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/task/codec"
 )
 
 // HostMemory returns this rank's host memory.
-func (rt *Runtime) HostMemory() dma.Memory { return rt.engine.HostMemory() }
+func (rt *Runtime) HostMemory() dma.Memory { return hideMemory(rt.engine.HostMemory()) }
 
 // GPUMemories returns the memories of this rank's GPUs. If it has none, the error is an
 // [ErrGPU] that says why.
-func (rt *Runtime) GPUMemories() ([]dma.Memory, error) { return rt.engine.GPUMemories(), rt.noGPU }
+func (rt *Runtime) GPUMemories() ([]dma.Memory, error) {
+	var memories []dma.Memory
+	for _, place := range rt.engine.GPUMemories() {
+		memories = append(memories, hideMemory(place))
+	}
+	return memories, rt.noGPU
+}
 
 // Alloc returns a region of zeros, with 1 to 4 dimensions, in one of this rank's
 // memories. T must hold no pointer, string, slice or map.
@@ -29,14 +34,14 @@ func Alloc[T any](rt *Runtime, memory dma.Memory, shape ...int) (dma.Region, err
 	if err != nil {
 		return dma.Region{}, err
 	}
-	return rt.engine.Alloc(memory, element, shape)
+	return hideRegion(rt.engine.Alloc(openMemory(memory), element, shape))
 }
 
 // Free ends a region that Alloc returned on this rank. Its handles fail from then
 // on, on every rank. Its slices must not be used, since a later region may have their
 // addresses. A copy that is using it may fail too, but writes no other memory. A view of
 // all of it, such as its transpose, stands for the region.
-func (rt *Runtime) Free(r dma.Region) error { return rt.engine.Free(&r) }
+func (rt *Runtime) Free(r dma.Region) error { return rt.engine.Free(openRegion(&r)) }
 
 // Attach returns a region of memory that the application owns: a Go slice, or one of
 // an mmap. With no shape it has one dimension. The memory must stay valid until
@@ -53,7 +58,7 @@ func Attach[T any](rt *Runtime, memory []T, shape ...int) (dma.Region, error) {
 	if len(shape) == 0 {
 		shape = []int{len(memory)}
 	}
-	return rt.engine.Attach(bytesOf(memory), element, shape)
+	return hideRegion(rt.engine.Attach(bytesOf(memory), element, shape))
 }
 
 // Detach ends a region that Attach or [AttachGPU] returned on this rank, and returns once nothing
@@ -62,7 +67,9 @@ func Attach[T any](rt *Runtime, memory []T, shape ...int) (dma.Region, error) {
 // If ctx ends first, the memory must stay valid, and Detach may be called again. So it is
 // when Detach returns a verdict: the NIC or GPU of a rank that is out of the job, but not
 // known to have ended, can still reach the memory.
-func (rt *Runtime) Detach(ctx context.Context, r dma.Region) error { return rt.engine.Detach(ctx, &r) }
+func (rt *Runtime) Detach(ctx context.Context, r dma.Region) error {
+	return rt.engine.Detach(ctx, openRegion(&r))
+}
 
 // Field returns one field of each element of a region whose elements are the struct
 // T. The result has the same shape and shares r's memory. It works on any rank's
@@ -75,7 +82,7 @@ func Field[T any](r dma.Region, name string) (dma.Region, error) {
 	if t.Kind() != reflect.Struct || int(t.Size()) != r.ElementBytes() {
 		return dma.Region{}, fault.New(fault.Invalid, "%v is not a struct of the size of the elements of %v; use the type that it was allocated with", t, r)
 	}
-	if err := dma.CheckType(wiring.Token{}, &r, arith.ElementOf(t)); err != nil {
+	if err := openRegion(&r).CheckType(arith.ElementOf(t)); err != nil {
 		return dma.Region{}, err
 	}
 	field, found := t.FieldByName(name)
@@ -87,7 +94,7 @@ func Field[T any](r dma.Region, name string) (dma.Region, error) {
 	for depth := range field.Index {
 		offset += t.FieldByIndex(field.Index[:depth+1]).Offset
 	}
-	return dma.Field(wiring.Token{}, r, int64(offset), arith.ElementOf(field.Type)), nil
+	return hideRegion(openRegion(&r).Field(int64(offset), arith.ElementOf(field.Type)), nil)
 }
 
 // Reinterpret returns a view of r whose elements are the same bytes, taken as the type T,
@@ -102,7 +109,7 @@ func Reinterpret[T any](r dma.Region) (dma.Region, error) {
 		return dma.Region{}, fault.New(fault.Invalid, "cannot reinterpret %v as %v, which has %d B; use a type of the size of its elements",
 			r, reflect.TypeFor[T](), element.Bytes)
 	}
-	return dma.Field(wiring.Token{}, r, 0, element), nil
+	return hideRegion(openRegion(&r).Field(0, element), nil)
 }
 
 // Slice returns the elements of a contiguous region in this rank's host memory,
@@ -113,12 +120,12 @@ func Slice[T any](rt *Runtime, r dma.Region) ([]T, error) {
 	if err != nil {
 		return nil, err
 	}
-	bytes, err := rt.engine.Bytes(&r)
+	bytes, err := rt.engine.Bytes(openRegion(&r))
 	if err != nil {
 		return nil, err
 	}
 	if t := reflect.TypeFor[T](); t.Kind() != reflect.Uint8 {
-		if err := dma.CheckType(wiring.Token{}, &r, element); err != nil {
+		if err := openRegion(&r).CheckType(element); err != nil {
 			return nil, err.In("a slice of " + t.String())
 		}
 	}

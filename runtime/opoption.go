@@ -4,7 +4,8 @@ import (
 	"math"
 
 	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/internal/event"
+	"github.com/sluice/sluice/internal/core/event"
+	"github.com/sluice/sluice/internal/dma/engine"
 )
 
 // An OpOption is a setting of one operation. An operation ignores those that do
@@ -20,7 +21,7 @@ type OpOption struct {
 }
 
 type opSettings struct {
-	dma.Tag
+	engine.Tag
 	priority int32
 	gpu      *dma.Memory
 }
@@ -71,7 +72,7 @@ func resolve(options []OpOption, after []event.ID) (s opSettings, _ []event.ID) 
 			s.Label = o.label
 		}
 		if o.record != nil {
-			s.Record = o.record
+			s.Record = openPath(o.record)
 		}
 		if o.priority != 0 {
 			s.priority = o.priority

@@ -6,9 +6,9 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/sluice/sluice/internal/boot"
-	"github.com/sluice/sluice/internal/flags"
-	"github.com/sluice/sluice/internal/telemetry"
+	"github.com/sluice/sluice/internal/job/flags"
+	"github.com/sluice/sluice/internal/job/rendezvous"
+	"github.com/sluice/sluice/internal/observe/telemetry"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -23,7 +23,7 @@ type options struct {
 	logger    *slog.Logger
 	onReport  func(*watchdog.Report)
 	providers telemetry.Providers
-	job       func(context.Context) (boot.Job, error)
+	job       func(context.Context) (rendezvous.Job, error)
 }
 
 func set(change func(*flags.Settings)) Option {

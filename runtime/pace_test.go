@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/transport"
+	"github.com/sluice/sluice/internal/net/transport"
 )
 
 type countingEndpoint struct {

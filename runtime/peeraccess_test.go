@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/internal/gputest"
+	"github.com/sluice/sluice/internal/testing/gputest"
 )
 
 func TestDeniedPeerAccessFallsBackWithOneNotice(t *testing.T) {

@@ -1,8 +1,8 @@
 package runtime
 
 import (
-	"github.com/sluice/sluice/internal/transport"
-	"github.com/sluice/sluice/internal/wiring"
+	"github.com/sluice/sluice/internal/base/wiring"
+	"github.com/sluice/sluice/internal/net/transport"
 )
 
 // Placement is wiring for "sluice doctor".

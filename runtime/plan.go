@@ -4,8 +4,9 @@ import (
 	"context"
 
 	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/internal/fault"
-	"github.com/sluice/sluice/internal/mem"
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/dma/engine"
+	"github.com/sluice/sluice/internal/dma/mem"
 )
 
 // A Plan is a copy that has been checked and laid out once, to be started many
@@ -13,7 +14,7 @@ import (
 type Plan struct {
 	route    mem.Route
 	rt       *Runtime
-	transfer *dma.Transfer
+	transfer *engine.Transfer
 }
 
 // PlanCopy returns the plan of a [Runtime.Copy].
@@ -23,15 +24,15 @@ func (rt *Runtime) PlanCopy(dst, src dma.Region) (*Plan, error) {
 
 // PlanFields returns the plan of a [Runtime.CopyFields].
 func (rt *Runtime) PlanFields(dsts, srcs []dma.Region) (*Plan, error) {
-	return rt.newPlan(rt.engine.PlanFields(dsts, srcs))
+	return rt.newPlan(rt.engine.PlanFields(openRegions(dsts), openRegions(srcs)))
 }
 
 // PlanBlocks returns the plan of a [Runtime.CopyBlocks].
 func (rt *Runtime) PlanBlocks(dst, src dma.Region, blocks []dma.Block) (*Plan, error) {
-	return rt.newPlan(rt.engine.PlanBlocks(&dst, &src, blocks))
+	return rt.newPlan(rt.engine.PlanBlocks(openRegion(&dst), openRegion(&src), blocks))
 }
 
-func (rt *Runtime) newPlan(t *dma.Transfer, err *fault.Error) (*Plan, error) {
+func (rt *Runtime) newPlan(t *engine.Transfer, err *fault.Error) (*Plan, error) {
 	if err != nil {
 		return nil, err.In("plan")
 	}

@@ -8,8 +8,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/internal/arith"
-	"github.com/sluice/sluice/internal/gputest"
+	"github.com/sluice/sluice/internal/base/arith"
+	"github.com/sluice/sluice/internal/testing/gputest"
 )
 
 // A rectangle is a random part of a region of its own.
@@ -33,7 +33,7 @@ func drawRectangle(t *rapid.T, j *job, gpus bool, elementBytes int, shape []int)
 	if gpus && rapid.Bool().Draw(t, "on GPU") {
 		memory = rapid.SampledFrom(must(rt.GPUMemories())).Draw(t, "GPU")
 	}
-	r.whole = must(rt.engine.Alloc(memory, arith.Element{Bytes: int64(elementBytes)}, outer))
+	r.whole = must(hideRegion(rt.engine.Alloc(openMemory(memory), arith.Element{Bytes: int64(elementBytes)}, outer)))
 	r.part = must(r.whole.Sub(r.lo, hi))
 	r.contents = noise(rapid.Uint64Range(0, 1<<24).Draw(t, "seed"), int(r.whole.Bytes()))
 	j.store(r.whole, r.contents)

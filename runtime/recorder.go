@@ -10,14 +10,14 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/sluice/sluice/internal/account"
-	"github.com/sluice/sluice/internal/flags"
-	"github.com/sluice/sluice/internal/journalfile"
-	"github.com/sluice/sluice/internal/ledger"
-	"github.com/sluice/sluice/internal/logging"
-	"github.com/sluice/sluice/internal/monitor"
-	"github.com/sluice/sluice/internal/recorder"
-	"github.com/sluice/sluice/internal/status"
+	"github.com/sluice/sluice/internal/core/ledger"
+	"github.com/sluice/sluice/internal/job/flags"
+	"github.com/sluice/sluice/internal/observe/account"
+	"github.com/sluice/sluice/internal/observe/journalfile"
+	"github.com/sluice/sluice/internal/observe/logging"
+	"github.com/sluice/sluice/internal/observe/recorder"
+	"github.com/sluice/sluice/internal/observe/status"
+	"github.com/sluice/sluice/internal/watchdog/monitor"
 	"github.com/sluice/sluice/watchdog"
 )
 

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/transport"
+	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/watchdog"
 )
 

@@ -5,10 +5,10 @@ import (
 	"reflect"
 
 	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/internal/arith"
-	"github.com/sluice/sluice/internal/event"
-	"github.com/sluice/sluice/internal/fault"
-	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/base/arith"
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/core/event"
+	"github.com/sluice/sluice/internal/core/ledger"
 )
 
 // A Number is a type that can be reduced.
@@ -52,5 +52,5 @@ func Reduce[T Number](ctx context.Context, rt *Runtime, dst, src dma.Region, o O
 	if err != nil {
 		return Event{rt.engine.Refuse(ledger.Reduction, s.Tag, err)}
 	}
-	return Event{rt.engine.Reduce(ctx, &dst, &src, kernel, after, s.Tag)}
+	return Event{rt.engine.Reduce(ctx, openRegion(&dst), openRegion(&src), kernel, after, s.Tag)}
 }

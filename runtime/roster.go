@@ -8,15 +8,15 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/internal/boot"
-	"github.com/sluice/sluice/internal/codec"
-	"github.com/sluice/sluice/internal/fault"
-	"github.com/sluice/sluice/internal/flags"
-	"github.com/sluice/sluice/internal/link"
-	"github.com/sluice/sluice/internal/mem"
-	"github.com/sluice/sluice/internal/monitor"
-	"github.com/sluice/sluice/internal/transport"
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/dma/mem"
+	"github.com/sluice/sluice/internal/job/flags"
+	"github.com/sluice/sluice/internal/job/rendezvous"
+	"github.com/sluice/sluice/internal/net/link"
+	"github.com/sluice/sluice/internal/net/transport"
+	"github.com/sluice/sluice/internal/net/wire"
+	"github.com/sluice/sluice/internal/task/codec"
+	"github.com/sluice/sluice/internal/watchdog/monitor"
 )
 
 // startTime is the least that Init waits for the other ranks.
@@ -53,11 +53,11 @@ type roster struct {
 	own   *card
 }
 
-func exchangeCards(ctx context.Context, job *boot.Job, own card, s *flags.Settings, stderr io.Writer) (roster, error) {
+func exchangeCards(ctx context.Context, job *rendezvous.Job, own card, s *flags.Settings, stderr io.Writer) (roster, error) {
 	limit := max(startTime, s.Timeout)
 	timed, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	timed, stop := boot.Watch(timed, s.Warn, stderr)
+	timed, stop := rendezvous.Watch(timed, s.Warn, stderr)
 	defer stop()
 	var bodies [][]byte
 	err := job.Introduce(timed, own.hosts)

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/internal/gputest"
+	"github.com/sluice/sluice/internal/testing/gputest"
 )
 
 // A storage is a sort of memory that a region can lie in.

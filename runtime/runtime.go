@@ -22,18 +22,18 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/gpu"
-	"github.com/sluice/sluice/internal/boot"
-	"github.com/sluice/sluice/internal/ledger"
-	"github.com/sluice/sluice/internal/link"
-	"github.com/sluice/sluice/internal/logging"
-	"github.com/sluice/sluice/internal/monitor"
-	"github.com/sluice/sluice/internal/ops"
-	"github.com/sluice/sluice/internal/recorder"
-	"github.com/sluice/sluice/internal/status"
+	"github.com/sluice/sluice/internal/core/ledger"
+	"github.com/sluice/sluice/internal/core/ops"
+	"github.com/sluice/sluice/internal/dma/engine"
+	"github.com/sluice/sluice/internal/gpu/device"
+	"github.com/sluice/sluice/internal/job/rendezvous"
+	"github.com/sluice/sluice/internal/net/link"
+	"github.com/sluice/sluice/internal/observe/logging"
+	"github.com/sluice/sluice/internal/observe/recorder"
+	"github.com/sluice/sluice/internal/observe/status"
+	"github.com/sluice/sluice/internal/observe/telemetry"
 	"github.com/sluice/sluice/internal/task"
-	"github.com/sluice/sluice/internal/telemetry"
+	"github.com/sluice/sluice/internal/watchdog/monitor"
 	"github.com/sluice/sluice/netbuf"
 )
 
@@ -43,7 +43,7 @@ const stragglerTime = 5 * time.Second
 
 // A Runtime is one rank's part in a job.
 type Runtime struct {
-	job    boot.Job
+	job    rendezvous.Job
 	roster roster
 	args   []string
 	logs   *logging.Logs
@@ -53,12 +53,12 @@ type Runtime struct {
 	noGPU error
 	// noUCX says why the rank does without it.
 	noUCX  error
-	driver *gpu.Driver
+	driver *device.Driver
 
 	pool     *netbuf.Pool
 	node     *link.Node
 	core     *ops.Core
-	engine   *dma.Engine
+	engine   *engine.Engine
 	tasks    *task.Engine
 	noResult resultBox
 	world    Group

@@ -4,9 +4,9 @@ import (
 	"reflect"
 	"strings"
 
-	"github.com/sluice/sluice/internal/codec"
-	"github.com/sluice/sluice/internal/event"
-	"github.com/sluice/sluice/internal/ops"
+	"github.com/sluice/sluice/internal/core/event"
+	"github.com/sluice/sluice/internal/core/ops"
+	"github.com/sluice/sluice/internal/task/codec"
 )
 
 // A rank that is given a user event is expected to trigger it. The watchdog needs to know

@@ -6,10 +6,10 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/sluice/sluice/internal/boot"
-	"github.com/sluice/sluice/internal/mem"
-	"github.com/sluice/sluice/internal/transport"
-	"github.com/sluice/sluice/internal/transport/sim"
+	"github.com/sluice/sluice/internal/dma/mem"
+	"github.com/sluice/sluice/internal/job/rendezvous"
+	"github.com/sluice/sluice/internal/net/transport"
+	"github.com/sluice/sluice/internal/net/transport/sim"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -78,7 +78,7 @@ func (r *simRank) die() {
 // A simLauncher holds up the watchdog of a rank that is suspended, which asks it about other
 // ranks at every look.
 type simLauncher struct {
-	boot.Launcher
+	rendezvous.Launcher
 	rank *simRank
 }
 
@@ -92,7 +92,7 @@ func (l simLauncher) Fate(rank int) (string, bool) {
 	return l.Launcher.Fate(rank)
 }
 
-func (m *simulation) startRank(place boot.Job) *simRank {
+func (m *simulation) startRank(place rendezvous.Job) *simRank {
 	rank := place.Rank
 	r := &simRank{verdicts: make(chan none, len(m.sequels[rank])), heard: make(chan none), evicted: make(chan none), done: make(chan none)}
 	r.audible, r.mute = context.WithCancel(bg)

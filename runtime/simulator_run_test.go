@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sluice/sluice/internal/boot"
-	"github.com/sluice/sluice/internal/transport/sim"
+	"github.com/sluice/sluice/internal/job/rendezvous"
+	"github.com/sluice/sluice/internal/net/transport/sim"
 )
 
 // A simulation is one run of a scenario.
@@ -40,7 +40,7 @@ func newSimulation(s *scenario, trace *simTrace) *simulation {
 	m.verdict.Store(new(make(chan none)))
 	trace.begin()
 	var starting sync.WaitGroup
-	for rank, place := range boot.InProcess(s.ranks, s.ranks) {
+	for rank, place := range rendezvous.InProcess(s.ranks, s.ranks) {
 		starting.Go(func() { m.ranks[rank] = m.startRank(place) })
 	}
 	starting.Wait()

@@ -8,12 +8,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sluice/sluice/gpu"
-	"github.com/sluice/sluice/internal/fault"
-	"github.com/sluice/sluice/internal/flags"
-	"github.com/sluice/sluice/internal/nic"
-	"github.com/sluice/sluice/internal/transport"
-	"github.com/sluice/sluice/internal/wiring"
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/base/wiring"
+	"github.com/sluice/sluice/internal/gpu/device"
+	"github.com/sluice/sluice/internal/job/flags"
+	"github.com/sluice/sluice/internal/job/topology"
+	"github.com/sluice/sluice/internal/net/transport"
 )
 
 // A situation is the part of a card that says how a rank can be reached.
@@ -40,30 +40,30 @@ func ownContainer() container {
 }
 
 // chooseAddresses keeps a job that cannot leave its machine on loopback.
-func chooseAddresses(spread bool, patterns []string) (machine nic.Machine, chosen []nic.Address, err error) {
+func chooseAddresses(spread bool, patterns []string) (machine topology.Machine, chosen []topology.Address, err error) {
 	if spread || patterns != nil {
-		if machine, err = nic.Survey(); err != nil {
+		if machine, err = topology.Survey(); err != nil {
 			return machine, nil, err
 		}
 		if chosen, err = machine.Choose(patterns); err != nil {
 			return machine, nil, fault.New(fault.Usage, "-ll:interfaces %q: %w", strings.Join(patterns, ","), err)
 		}
 	}
-	if chosen = slices.DeleteFunc(chosen, func(a nic.Address) bool { return !spread && !a.IP.IsLoopback() }); len(chosen) == 0 {
-		chosen = []nic.Address{nic.Loopback}
+	if chosen = slices.DeleteFunc(chosen, func(a topology.Address) bool { return !spread && !a.IP.IsLoopback() }); len(chosen) == 0 {
+		chosen = []topology.Address{topology.Loopback}
 	}
 	return machine, chosen, nil
 }
 
-func situate(env *environment, s *flags.Settings, driver *gpu.Driver) (situation, error) {
+func situate(env *environment, s *flags.Settings, driver *device.Driver) (situation, error) {
 	machine, chosen, err := chooseAddresses(env.job.Spread, s.Interfaces)
-	own := situation{hosts: nic.Hosts(chosen), tls: s.TLS, container: env.container}
+	own := situation{hosts: topology.Hosts(chosen), tls: s.TLS, container: env.container}
 	if driver != nil {
 		own.gpuRequest = requestGPUs(s, driver)
 	}
 	if driver != nil && len(chosen) > 1 {
 		for _, p := range machine.Pair(driver.Addresses(wiring.Token{}), chosen) {
-			own.nearest = append(own.nearest, uint8(slices.IndexFunc(chosen, func(a nic.Address) bool { return a.IP == p.IP })))
+			own.nearest = append(own.nearest, uint8(slices.IndexFunc(chosen, func(a topology.Address) bool { return a.IP == p.IP })))
 		}
 	}
 	return own, err

@@ -1,6 +1,6 @@
 package runtime
 
-import "github.com/sluice/sluice/internal/monitor"
+import "github.com/sluice/sluice/internal/watchdog/monitor"
 
 // envSlurmNode is the name by which Slurm knows a host. It may differ from the host's own,
 // and is the only one that --exclude takes.

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/sluice/sluice/internal/monitor"
+	"github.com/sluice/sluice/internal/watchdog/monitor"
 )
 
 func TestSlurmNodeThatWasInheritedIsDropped(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/internal/gputest"
+	"github.com/sluice/sluice/internal/testing/gputest"
 )
 
 // freeze stops a rank's data path, whatever its transport, until thaw is called.

@@ -11,7 +11,7 @@ import (
 
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 
-	"github.com/sluice/sluice/internal/oteltest"
+	"github.com/sluice/sluice/internal/testing/oteltest"
 	"github.com/sluice/sluice/watchdog"
 )
 

@@ -8,11 +8,11 @@ import (
 	"reflect"
 	goruntime "runtime"
 
-	"github.com/sluice/sluice/internal/codec"
-	"github.com/sluice/sluice/internal/event"
-	"github.com/sluice/sluice/internal/fault"
-	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/core/event"
+	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/task"
+	"github.com/sluice/sluice/internal/task/codec"
 )
 
 // A Task is a function that any rank can have any rank run.

@@ -17,8 +17,8 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/internal/codec"
 	"github.com/sluice/sluice/internal/task"
+	"github.com/sluice/sluice/internal/task/codec"
 )
 
 type none = struct{}

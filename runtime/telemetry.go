@@ -4,9 +4,9 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/sluice/sluice/internal/ledger"
-	"github.com/sluice/sluice/internal/logging"
-	"github.com/sluice/sluice/internal/telemetry"
+	"github.com/sluice/sluice/internal/core/ledger"
+	"github.com/sluice/sluice/internal/observe/logging"
+	"github.com/sluice/sluice/internal/observe/telemetry"
 	"github.com/sluice/sluice/watchdog"
 )
 

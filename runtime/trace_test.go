@@ -14,8 +14,8 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/internal/gputest"
-	"github.com/sluice/sluice/internal/oteltest"
+	"github.com/sluice/sluice/internal/testing/gputest"
+	"github.com/sluice/sluice/internal/testing/oteltest"
 )
 
 // An appTracer is an application's provider, which keeps its spans.

@@ -6,13 +6,13 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/internal/fault"
-	"github.com/sluice/sluice/internal/flags"
-	"github.com/sluice/sluice/internal/transport"
-	"github.com/sluice/sluice/internal/transport/tcp"
-	"github.com/sluice/sluice/internal/transport/ucx"
-	"github.com/sluice/sluice/internal/wiring"
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/base/wiring"
+	"github.com/sluice/sluice/internal/dma/engine"
+	"github.com/sluice/sluice/internal/job/flags"
+	"github.com/sluice/sluice/internal/net/transport"
+	"github.com/sluice/sluice/internal/net/transport/tcp"
+	"github.com/sluice/sluice/internal/net/transport/ucx"
 )
 
 var errLeftOut = errors.New("-ll:networks leaves it out")
@@ -49,12 +49,12 @@ func (b *builder) openUCX() (t transport.Transport, absent, err error) {
 }
 
 // remoteWrites returns the network that has them, if there is one. They bypass checksums.
-func (b *builder) remoteWrites(everyone roster) dma.Network {
+func (b *builder) remoteWrites(everyone roster) engine.Network {
 	at := slices.IndexFunc(b.transports, func(t transport.Transport) bool { return t.Network() == transport.UCX })
 	if at < 0 || b.settings.Checksum {
-		return dma.Network{}
+		return engine.Network{}
 	}
-	return dma.Network{Registrar: b.transports[at].(transport.Registrar), BindCUDA: b.settings.BindCUDA, Reaches: func(rank int) bool {
+	return engine.Network{Registrar: b.transports[at].(transport.Registrar), BindCUDA: b.settings.BindCUDA, Reaches: func(rank int) bool {
 		far := &everyone.cards[rank]
 		return everyone.own.reaches(far, transport.UCX) && !everyone.own.reaches(far, transport.SHM)
 	}}

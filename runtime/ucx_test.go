@@ -5,11 +5,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/internal/nic"
-	"github.com/sluice/sluice/internal/transport"
-	"github.com/sluice/sluice/internal/transport/tcp"
-	"github.com/sluice/sluice/internal/transport/ucx"
-	"github.com/sluice/sluice/internal/transport/ucxtest"
+	"github.com/sluice/sluice/internal/job/topology"
+	"github.com/sluice/sluice/internal/net/transport"
+	"github.com/sluice/sluice/internal/net/transport/tcp"
+	"github.com/sluice/sluice/internal/net/transport/ucx"
+	"github.com/sluice/sluice/internal/testing/ucxtest"
 )
 
 // An emulator is the real UCX, but takes puts with no hardware for them.
@@ -33,8 +33,8 @@ func (emulatorConn) CanPut(bool) error { return nil }
 
 func emulatePuts(_ int, env *environment) {
 	env.listen = func(_ []string, bell transport.Bell) ([]transport.Transport, transport.Endpoint, error) {
-		t := must(ucx.New(ucx.Config{Endpoint: must(tcp.Listen("127.0.0.1", nic.Ports{})), Bell: bell, Ranks: env.job.Size}))
-		return []transport.Transport{emulator{t, t.(transport.Registrar)}}, must(tcp.Listen("127.0.0.1", nic.Ports{})), nil
+		t := must(ucx.New(ucx.Config{Endpoint: must(tcp.Listen("127.0.0.1", topology.Ports{})), Bell: bell, Ranks: env.job.Size}))
+		return []transport.Transport{emulator{t, t.(transport.Registrar)}}, must(tcp.Listen("127.0.0.1", topology.Ports{})), nil
 	}
 }
 

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/testenv"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 var awaitTask = Register("await", func(ctx context.Context, e Event) (none, error) {

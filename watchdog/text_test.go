@@ -28,10 +28,10 @@ func TestTrailShowsTheApplicationsFrames(t *testing.T) {
 	for want, stack := range map[string]Stack{
 		"main.a < main.b < main.c < main.d": {Frames: frames("main.a", "main.b", "main.c", "main.d", "main.e")},
 		"runtime.(*Runtime).Wait < main.solve": {Frames: frames(
-			ours("internal/ops.(*wait).block"), ours("runtime.(*Runtime).Wait"), "main.solve", ours("runtime.Register[...].func1"), ours("internal/task.(*run).execute"))},
+			ours("internal/core/ops.(*wait).block"), ours("runtime.(*Runtime).Wait"), "main.solve", ours("runtime.Register[...].func1"), ours("internal/task.(*run).execute"))},
 		"runtime.(*Runtime).Close < main.main": {Frames: frames(
 			ours("runtime.(*Runtime).shutDown"), ours("runtime.(*Runtime).Close.func1"), "sync.(*Once).doSlow", "sync.(*Once).Do", ours("runtime.(*Runtime).Close"), "main.main")},
-		"link.(*Node).run": {Own: true, Frames: frames(ours("internal/link.(*Node).run"))},
+		"link.(*Node).run": {Own: true, Frames: frames(ours("internal/net/link.(*Node).run"))},
 	} {
 		if got := strings.ReplaceAll(stack.trail(), " (a.go:1)", ""); got != want {
 			t.Errorf("got %q, want %q", got, want)

@@ -1,7 +1,7 @@
 package main
 
 import (
-	"github.com/sluice/sluice/internal/bench"
+	"github.com/sluice/sluice/internal/cli/bench"
 )
 
 const alltoallHelp = `usage: sluice bench alltoall [-n 4] [-nodes 1] [-size S] [-window 1] [-mem host|gpu] [-time 1s] [-json] [RUNTIME FLAGS]

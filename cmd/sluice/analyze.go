@@ -4,7 +4,7 @@ import (
 	"errors"
 	"os"
 
-	"github.com/sluice/sluice/internal/analyze"
+	"github.com/sluice/sluice/internal/cli/analyze"
 	"github.com/sluice/sluice/watchdog"
 )
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sluice/sluice/internal/launch"
+	"github.com/sluice/sluice/internal/cli/launch"
 )
 
 const benchHelp = `usage: sluice bench NAME [-n N] [-nodes K] [-window W] [-mem host|gpu] [-time 1s] [-json] [RUNTIME FLAGS]

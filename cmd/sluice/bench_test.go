@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/internal/bench"
+	"github.com/sluice/sluice/internal/cli/bench"
 )
 
 func TestBenchJSON(t *testing.T) {

@@ -3,7 +3,7 @@ package main
 import (
 	"cmp"
 
-	"github.com/sluice/sluice/internal/bench"
+	"github.com/sluice/sluice/internal/cli/bench"
 )
 
 const copyHelp = `usage: sluice bench copy [-n 2] [-nodes 1] [-size S] [-window W] [-buffers B] [-planned] [-held] [-backlog P]

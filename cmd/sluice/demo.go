@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/sluice/sluice/internal/demo"
-	"github.com/sluice/sluice/internal/launch"
+	"github.com/sluice/sluice/internal/cli/demo"
+	"github.com/sluice/sluice/internal/cli/launch"
 	"github.com/sluice/sluice/runtime"
 )
 

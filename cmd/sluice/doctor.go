@@ -8,9 +8,9 @@ import (
 	"os"
 	"time"
 
-	"github.com/sluice/sluice/internal/doctor"
-	"github.com/sluice/sluice/internal/flags"
-	"github.com/sluice/sluice/internal/launch"
+	"github.com/sluice/sluice/internal/cli/doctor"
+	"github.com/sluice/sluice/internal/cli/launch"
+	"github.com/sluice/sluice/internal/job/flags"
 	"github.com/sluice/sluice/runtime"
 )
 

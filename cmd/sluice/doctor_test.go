@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/internal/doctor"
-	"github.com/sluice/sluice/internal/gputest"
+	"github.com/sluice/sluice/internal/cli/doctor"
+	"github.com/sluice/sluice/internal/testing/gputest"
 )
 
 // quickDoctor's size is more than one output buffer, and no multiple of any.

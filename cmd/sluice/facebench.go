@@ -4,7 +4,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/sluice/sluice/internal/bench"
+	"github.com/sluice/sluice/internal/cli/bench"
 )
 
 const faceHelp = `usage: sluice bench face [-n 2] [-nodes 1] [-axis x|y|z] [-window 1] [-mem host|gpu] [-time 1s] [-json] [RUNTIME FLAGS]

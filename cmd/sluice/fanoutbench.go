@@ -1,7 +1,7 @@
 package main
 
 import (
-	"github.com/sluice/sluice/internal/bench"
+	"github.com/sluice/sluice/internal/cli/bench"
 )
 
 const fanoutHelp = `usage: sluice bench fanout [-n 3] [-nodes 1] [-size 8] [-window 64] [-mem host|gpu] [-time 1s] [-json] [RUNTIME FLAGS]

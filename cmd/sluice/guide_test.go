@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/internal/testenv"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 // snippetHead makes a file of the guide's declarations that stand outside one.
@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/dma"
+	"github.com/sluice/sluice/internal/dma/engine"
 	"github.com/sluice/sluice/runtime"
 )
 `

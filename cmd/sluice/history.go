@@ -7,9 +7,9 @@ import (
 	"os"
 	"strings"
 
-	"github.com/sluice/sluice/internal/fault"
-	"github.com/sluice/sluice/internal/history"
-	"github.com/sluice/sluice/internal/report"
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/cli/history"
+	"github.com/sluice/sluice/internal/cli/report"
 )
 
 const historyHelp = `usage: sluice history [-json] [-store DIR]

@@ -13,9 +13,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sluice/sluice/internal/history"
-	"github.com/sluice/sluice/internal/oteltest"
-	"github.com/sluice/sluice/internal/report"
+	"github.com/sluice/sluice/internal/cli/history"
+	"github.com/sluice/sluice/internal/cli/report"
+	"github.com/sluice/sluice/internal/testing/oteltest"
 )
 
 // loseRank runs a job whose rank 1 is killed, and returns its working directory and standard error.

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sluice/sluice/internal/status"
+	"github.com/sluice/sluice/internal/observe/status"
 )
 
 // missBarrier has rank 1 sleep while the others wait for it.

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/internal/demo"
-	"github.com/sluice/sluice/internal/oteltest"
-	"github.com/sluice/sluice/internal/testenv"
+	"github.com/sluice/sluice/internal/cli/demo"
+	"github.com/sluice/sluice/internal/testing/oteltest"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 func TestDemoInJaeger(t *testing.T) {

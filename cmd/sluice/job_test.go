@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sluice/sluice/internal/proc"
+	"github.com/sluice/sluice/internal/base/proc"
 )
 
 // A job is "sluice run" with ranks that announce themselves, so that a test may signal them.

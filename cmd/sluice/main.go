@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sluice/sluice/internal/fault"
-	"github.com/sluice/sluice/internal/history"
-	"github.com/sluice/sluice/internal/launch"
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/cli/history"
+	"github.com/sluice/sluice/internal/cli/launch"
 	"github.com/sluice/sluice/runtime"
 	"github.com/sluice/sluice/watchdog"
 )

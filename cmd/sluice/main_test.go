@@ -14,11 +14,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/gputest"
-	"github.com/sluice/sluice/internal/history"
-	"github.com/sluice/sluice/internal/launch"
-	"github.com/sluice/sluice/internal/oteltest"
-	"github.com/sluice/sluice/internal/testenv"
+	"github.com/sluice/sluice/internal/cli/history"
+	"github.com/sluice/sluice/internal/cli/launch"
+	"github.com/sluice/sluice/internal/testing/gputest"
+	"github.com/sluice/sluice/internal/testing/oteltest"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 const (

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/sluice/sluice/internal/bench"
-	"github.com/sluice/sluice/internal/testenv"
+	"github.com/sluice/sluice/internal/cli/bench"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 // pipeline checks what holds of every run: each rank got what the one before it sent.

@@ -1,8 +1,8 @@
 package main
 
 import (
-	"github.com/sluice/sluice/internal/bench"
-	"github.com/sluice/sluice/internal/flags"
+	"github.com/sluice/sluice/internal/cli/bench"
+	"github.com/sluice/sluice/internal/job/flags"
 )
 
 const pipelineHelp = `usage: sluice bench pipeline [-n 4] [-nodes 1] [-slow D] [-size 4KiB] [-window 4096] [-time 1s] [-json] [RUNTIME FLAGS]

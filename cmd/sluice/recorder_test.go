@@ -17,12 +17,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sluice/sluice/internal/account"
-	"github.com/sluice/sluice/internal/journalfile"
-	"github.com/sluice/sluice/internal/proc"
-	"github.com/sluice/sluice/internal/report"
-	"github.com/sluice/sluice/internal/status"
-	"github.com/sluice/sluice/internal/testenv"
+	"github.com/sluice/sluice/internal/base/proc"
+	"github.com/sluice/sluice/internal/cli/report"
+	"github.com/sluice/sluice/internal/observe/account"
+	"github.com/sluice/sluice/internal/observe/journalfile"
+	"github.com/sluice/sluice/internal/observe/status"
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/runtime"
 	"github.com/sluice/sluice/watchdog"
 )

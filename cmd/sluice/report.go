@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sluice/sluice/internal/report"
-	"github.com/sluice/sluice/internal/telemetry"
+	"github.com/sluice/sluice/internal/cli/report"
+	"github.com/sluice/sluice/internal/observe/telemetry"
 )
 
 const reportHelp = `usage: sluice report [DIR | JOB] [-json] [-html FILE] [-otlp URL] [-store DIR]

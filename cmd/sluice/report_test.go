@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/internal/oteltest"
+	"github.com/sluice/sluice/internal/testing/oteltest"
 )
 
 func TestReportAsPageAndSpans(t *testing.T) {

@@ -11,10 +11,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sluice/sluice/internal/history"
-	"github.com/sluice/sluice/internal/journal"
-	"github.com/sluice/sluice/internal/journalfile"
-	"github.com/sluice/sluice/internal/report"
+	"github.com/sluice/sluice/internal/cli/history"
+	"github.com/sluice/sluice/internal/cli/report"
+	"github.com/sluice/sluice/internal/observe/journal"
+	"github.com/sluice/sluice/internal/observe/journalfile"
 	"github.com/sluice/sluice/watchdog"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sluice/sluice/internal/journalfile"
+	"github.com/sluice/sluice/internal/observe/journalfile"
 )
 
 func lockStore(t *testing.T, store string) (release func()) {

@@ -6,10 +6,10 @@ import (
 	"os"
 	"strings"
 
-	"github.com/sluice/sluice/internal/boot"
-	"github.com/sluice/sluice/internal/flags"
-	"github.com/sluice/sluice/internal/history"
-	"github.com/sluice/sluice/internal/launch"
+	"github.com/sluice/sluice/internal/cli/history"
+	"github.com/sluice/sluice/internal/cli/launch"
+	"github.com/sluice/sluice/internal/job/flags"
+	"github.com/sluice/sluice/internal/job/rendezvous"
 )
 
 const runHelp = `usage: sluice run -n N [-nodes K] [-store DIR] -- PROGRAM [ARGUMENTS]
@@ -57,7 +57,7 @@ func launchJob(config launch.Config, store history.Store) error {
 	if config.Nodes == 0 {
 		return usageError("-nodes 0: use 1 to the number of ranks")
 	}
-	config.AfterVerdict = func(verdicts []boot.Evidence) []string { return fileVerdicts(store, verdicts) }
+	config.AfterVerdict = func(verdicts []rendezvous.Evidence) []string { return fileVerdicts(store, verdicts) }
 	status, err := launch.Run(context.Background(), config)
 	switch {
 	case errors.Is(err, launch.ErrUsage):

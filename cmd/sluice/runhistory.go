@@ -8,14 +8,14 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/internal/account"
-	"github.com/sluice/sluice/internal/boot"
-	"github.com/sluice/sluice/internal/history"
-	"github.com/sluice/sluice/internal/journal"
+	"github.com/sluice/sluice/internal/cli/history"
+	"github.com/sluice/sluice/internal/job/rendezvous"
+	"github.com/sluice/sluice/internal/observe/account"
+	"github.com/sluice/sluice/internal/observe/journal"
 )
 
 // fileVerdicts files the jobs that had a verdict under "sluice run", and returns the lines to print.
-func fileVerdicts(store history.Store, verdicts []boot.Evidence) (lines []string) {
+func fileVerdicts(store history.Store, verdicts []rendezvous.Evidence) (lines []string) {
 	jobs, unread := store.List()
 	if !isUsable(unread) {
 		return []string{warningOf(unread)}

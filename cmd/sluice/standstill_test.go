@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sluice/sluice/internal/status"
+	"github.com/sluice/sluice/internal/observe/status"
 	"github.com/sluice/sluice/runtime"
 	"github.com/sluice/sluice/watchdog"
 )

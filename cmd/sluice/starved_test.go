@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/flags"
+	"github.com/sluice/sluice/internal/job/flags"
 )
 
 func TestStarvedDemoGivesAdviceThatWorks(t *testing.T) {

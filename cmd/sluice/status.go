@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sluice/sluice/internal/flags"
-	"github.com/sluice/sluice/internal/status"
+	"github.com/sluice/sluice/internal/job/flags"
+	"github.com/sluice/sluice/internal/observe/status"
 )
 
 const statusHelp = `usage: sluice status [JOB] [-json] [-watch] [-stacks RANKS]

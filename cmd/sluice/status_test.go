@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sluice/sluice/internal/account"
-	"github.com/sluice/sluice/internal/status"
+	"github.com/sluice/sluice/internal/observe/account"
+	"github.com/sluice/sluice/internal/observe/status"
 	"github.com/sluice/sluice/watchdog"
 )
 

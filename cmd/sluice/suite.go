@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/internal/bench"
-	"github.com/sluice/sluice/internal/flags"
+	"github.com/sluice/sluice/internal/cli/bench"
+	"github.com/sluice/sluice/internal/job/flags"
 	"github.com/sluice/sluice/runtime"
 )
 

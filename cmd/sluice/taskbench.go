@@ -1,7 +1,7 @@
 package main
 
 import (
-	"github.com/sluice/sluice/internal/bench"
+	"github.com/sluice/sluice/internal/cli/bench"
 )
 
 const pingpongHelp = `usage: sluice bench pingpong [-n 2] [-nodes 1] [-window 1] [-time 1s] [-json] [RUNTIME FLAGS]

@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sluice/sluice/internal/testenv"
-	"github.com/sluice/sluice/internal/transport/ucxtest"
+	"github.com/sluice/sluice/internal/testing/testenv"
+	"github.com/sluice/sluice/internal/testing/ucxtest"
 	"github.com/sluice/sluice/runtime"
 	"github.com/sluice/sluice/watchdog"
 )

@@ -7,7 +7,7 @@ import (
 	"runtime/debug"
 	"slices"
 
-	"github.com/sluice/sluice/internal/journalfile"
+	"github.com/sluice/sluice/internal/observe/journalfile"
 )
 
 const versionHelp = `usage: sluice version [-json]

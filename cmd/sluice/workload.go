@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/sluice/sluice/internal/boot"
-	"github.com/sluice/sluice/internal/flags"
-	"github.com/sluice/sluice/internal/history"
-	"github.com/sluice/sluice/internal/launch"
+	"github.com/sluice/sluice/internal/cli/history"
+	"github.com/sluice/sluice/internal/cli/launch"
+	"github.com/sluice/sluice/internal/job/flags"
+	"github.com/sluice/sluice/internal/job/rendezvous"
 	"github.com/sluice/sluice/runtime"
 )
 
@@ -54,7 +54,7 @@ func (w *workload) parse(args []string) error {
 	return nil
 }
 
-func isRank() bool { return boot.Launched(os.Getenv) }
+func isRank() bool { return rendezvous.Launched(os.Getenv) }
 
 // launch runs this same command line as every rank of a new job.
 func (w *workload) launch(config launch.Config) error {

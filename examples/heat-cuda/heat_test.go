@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/gpu"
-	"github.com/sluice/sluice/internal/boot"
-	"github.com/sluice/sluice/internal/gputest"
-	"github.com/sluice/sluice/internal/launch"
+	"github.com/sluice/sluice/internal/cli/launch"
+	"github.com/sluice/sluice/internal/job/rendezvous"
+	"github.com/sluice/sluice/internal/testing/gputest"
 )
 
 const libraryEnv = "SLUICE_TEST_LIBRARY"
@@ -63,7 +63,7 @@ func (e *emulated) write(g grid, cell func(y, x int) float64) error {
 }
 
 func TestStreamAndCopiesKeepTheirOrder(t *testing.T) {
-	if boot.Launched(os.Getenv) {
+	if rendezvous.Launched(os.Getenv) {
 		kernels, os.Args = &emulated{control: gputest.Attach(t, os.Getenv(libraryEnv))}, []string{"heat-cuda", "-side", "21", "-steps", "25"}
 		main()
 		return

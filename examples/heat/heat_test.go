@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/sluice/sluice/internal/exampletest"
+	"github.com/sluice/sluice/internal/testing/exampletest"
 )
 
 func TestMain(m *testing.M) { exampletest.Main(m, main) }

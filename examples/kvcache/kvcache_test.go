@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/internal/exampletest"
+	"github.com/sluice/sluice/internal/testing/exampletest"
 )
 
 func TestMain(m *testing.M) { exampletest.Main(m, main) }

@@ -4,7 +4,7 @@ import (
 	"math/bits"
 	"slices"
 
-	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/core/ledger"
 )
 
 // Where ranks take turns on the cores, each round of an exchange costs every rank a turn or

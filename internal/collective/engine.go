@@ -5,13 +5,13 @@ import (
 	"context"
 	"slices"
 
-	"github.com/sluice/sluice/internal/detect"
-	"github.com/sluice/sluice/internal/fault"
-	"github.com/sluice/sluice/internal/fifo"
-	"github.com/sluice/sluice/internal/ledger"
-	"github.com/sluice/sluice/internal/link"
-	"github.com/sluice/sluice/internal/ops"
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/base/fifo"
+	"github.com/sluice/sluice/internal/core/ledger"
+	"github.com/sluice/sluice/internal/core/ops"
+	"github.com/sluice/sluice/internal/net/link"
+	"github.com/sluice/sluice/internal/net/wire"
+	"github.com/sluice/sluice/internal/watchdog/detect"
 	"github.com/sluice/sluice/watchdog"
 )
 

@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/sluice/sluice/internal/detect"
-	"github.com/sluice/sluice/internal/event"
-	"github.com/sluice/sluice/internal/ledger"
-	"github.com/sluice/sluice/internal/ops"
+	"github.com/sluice/sluice/internal/core/event"
+	"github.com/sluice/sluice/internal/core/ledger"
+	"github.com/sluice/sluice/internal/core/ops"
+	"github.com/sluice/sluice/internal/watchdog/detect"
 	"github.com/sluice/sluice/watchdog"
 )
 

@@ -6,7 +6,7 @@ import (
 	"hash/fnv"
 	"slices"
 
-	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/core/ledger"
 )
 
 // A Group is some ranks in an order. It is only a description: two with the same

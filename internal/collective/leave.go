@@ -4,11 +4,11 @@ import (
 	"context"
 	"slices"
 
-	"github.com/sluice/sluice/internal/detect"
-	"github.com/sluice/sluice/internal/fault"
-	"github.com/sluice/sluice/internal/ledger"
-	"github.com/sluice/sluice/internal/ops"
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/core/ledger"
+	"github.com/sluice/sluice/internal/core/ops"
+	"github.com/sluice/sluice/internal/net/wire"
+	"github.com/sluice/sluice/internal/watchdog/detect"
 )
 
 // excuse answers, for a rank that is closing, the steps of collectives that it will

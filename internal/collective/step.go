@@ -3,8 +3,8 @@ package collective
 import (
 	"slices"
 
-	"github.com/sluice/sluice/internal/link"
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/net/link"
+	"github.com/sluice/sluice/internal/net/wire"
 )
 
 // maxCallBytes is more than any Call's Name has.

@@ -5,11 +5,11 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/core/ledger"
 )
 
 // No result crosses a link that a verdict has closed. The rank that ran the tasks confirms
-// instead that all of them have returned. See internal/ops/confirm.go.
+// instead that all of them have returned. See internal/core/ops/confirm.go.
 
 // confirm says so once it is true.
 func (p *partner) confirm(e *Engine) {

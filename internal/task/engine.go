@@ -12,12 +12,12 @@ package task
 import (
 	"context"
 
-	"github.com/sluice/sluice/internal/fault"
-	"github.com/sluice/sluice/internal/fifo"
-	"github.com/sluice/sluice/internal/ledger"
-	"github.com/sluice/sluice/internal/link"
-	"github.com/sluice/sluice/internal/ops"
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/base/fifo"
+	"github.com/sluice/sluice/internal/core/ledger"
+	"github.com/sluice/sluice/internal/core/ops"
+	"github.com/sluice/sluice/internal/net/link"
+	"github.com/sluice/sluice/internal/net/wire"
 )
 
 // An Engine spawns and runs the tasks of one rank. The link.Node's lock guards it.

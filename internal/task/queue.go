@@ -1,6 +1,6 @@
 package task
 
-import "github.com/sluice/sluice/internal/fifo"
+import "github.com/sluice/sluice/internal/base/fifo"
 
 const (
 	// crowd is how many tasks may be waiting, each on a goroutine, before the

@@ -3,10 +3,10 @@ package task
 import (
 	"time"
 
-	"github.com/sluice/sluice/internal/fault"
-	"github.com/sluice/sluice/internal/fifo"
-	"github.com/sluice/sluice/internal/link"
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/base/fifo"
+	"github.com/sluice/sluice/internal/net/link"
+	"github.com/sluice/sluice/internal/net/wire"
 )
 
 // Credit divides a few MiB among all peers in advance, so it cannot pay for a large argument.

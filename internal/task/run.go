@@ -8,9 +8,9 @@ import (
 	"fmt"
 	"runtime/debug"
 
-	"github.com/sluice/sluice/internal/fault"
-	"github.com/sluice/sluice/internal/fifo"
-	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/base/fifo"
+	"github.com/sluice/sluice/internal/core/ledger"
 )
 
 // A run is a task as the rank that runs it sees it. It is reused once it has reported.

@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/sluice/sluice/internal/fault"
-	"github.com/sluice/sluice/internal/fifo"
-	"github.com/sluice/sluice/internal/ledger"
-	"github.com/sluice/sluice/internal/link"
-	"github.com/sluice/sluice/internal/ops"
-	"github.com/sluice/sluice/internal/wire"
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/base/fifo"
+	"github.com/sluice/sluice/internal/core/ledger"
+	"github.com/sluice/sluice/internal/core/ops"
+	"github.com/sluice/sluice/internal/net/link"
+	"github.com/sluice/sluice/internal/net/wire"
 )
 
 // class keeps nested tasks apart from roots, which a rank may hold back: the roots

@@ -4,12 +4,12 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/sluice/sluice/internal/event"
-	"github.com/sluice/sluice/internal/fault"
-	"github.com/sluice/sluice/internal/fifo"
-	"github.com/sluice/sluice/internal/ledger"
-	"github.com/sluice/sluice/internal/link"
-	"github.com/sluice/sluice/internal/ops"
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/base/fifo"
+	"github.com/sluice/sluice/internal/core/event"
+	"github.com/sluice/sluice/internal/core/ledger"
+	"github.com/sluice/sluice/internal/core/ops"
+	"github.com/sluice/sluice/internal/net/link"
 )
 
 // A Call is the arguments of Spawn.

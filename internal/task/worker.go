@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 
-	"github.com/sluice/sluice/internal/event"
-	"github.com/sluice/sluice/internal/fifo"
-	"github.com/sluice/sluice/internal/ledger"
-	"github.com/sluice/sluice/internal/link"
-	"github.com/sluice/sluice/internal/stacks"
+	"github.com/sluice/sluice/internal/base/fifo"
+	"github.com/sluice/sluice/internal/core/event"
+	"github.com/sluice/sluice/internal/core/ledger"
+	"github.com/sluice/sluice/internal/net/link"
+	"github.com/sluice/sluice/internal/watchdog/stacks"
 )
 
 // spareWorkers is how many more goroutines stay idle than there are slots. They

@@ -17,7 +17,7 @@ import (
 	exporter "go.opentelemetry.io/otel/exporters/prometheus"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 
-	"github.com/sluice/sluice/internal/telemetry"
+	"github.com/sluice/sluice/internal/observe/telemetry"
 )
 
 func init() { telemetry.NewPrometheusReader = newReader }

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/internal/oteltest"
+	"github.com/sluice/sluice/internal/testing/oteltest"
 	"github.com/sluice/sluice/runtime"
 	"github.com/sluice/sluice/runtime/runtimetest"
 )

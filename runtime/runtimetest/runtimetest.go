@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/sluice/sluice/internal/boot"
+	"github.com/sluice/sluice/internal/job/rendezvous"
 	"github.com/sluice/sluice/runtime"
 )
 
@@ -33,7 +33,7 @@ func Run(t testing.TB, ranks int, body func(ctx context.Context, rt *runtime.Run
 		verdict atomic.Bool
 	)
 	errs := make([]error, ranks)
-	for rank, job := range boot.InProcess(ranks, 1) {
+	for rank, job := range rendezvous.InProcess(ranks, 1) {
 		job.Launcher = witness{Launcher: job.Launcher, note: func() {
 			// After a rank has failed, its early Close is no news.
 			if ctx.Err() == nil {
@@ -41,7 +41,7 @@ func Run(t testing.TB, ranks int, body func(ctx context.Context, rt *runtime.Run
 			}
 		}}
 		wg.Go(func() {
-			rt, err := runtime.Init(boot.WithGuest(ctx, boot.Guest{Job: job, Stderr: logWriter{t}}), nil, options...)
+			rt, err := runtime.Init(rendezvous.WithGuest(ctx, rendezvous.Guest{Job: job, Stderr: logWriter{t}}), nil, options...)
 			if err != nil {
 				errs[rank] = err
 				return
@@ -75,7 +75,7 @@ var errExited = errors.New("its goroutine ended before it returned")
 
 // A witness notes verdicts.
 type witness struct {
-	boot.Launcher
+	rendezvous.Launcher
 	note func()
 }
 

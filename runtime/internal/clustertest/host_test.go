@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/internal/testenv"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 // A host has network, mount, IPC, PID and UTS namespaces of its own. All that runs in it

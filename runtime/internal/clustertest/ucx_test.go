@@ -5,7 +5,7 @@ package clustertest
 import (
 	"testing"
 
-	"github.com/sluice/sluice/internal/transport/ucxtest"
+	"github.com/sluice/sluice/internal/testing/ucxtest"
 )
 
 // ucxHosts returns two hosts whose firewalls admit only some ports, and the variables that

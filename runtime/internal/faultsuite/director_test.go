@@ -20,9 +20,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/sluice/sluice/internal/boot"
-	"github.com/sluice/sluice/internal/gputest"
-	"github.com/sluice/sluice/internal/launch"
+	"github.com/sluice/sluice/internal/cli/launch"
+	"github.com/sluice/sluice/internal/job/rendezvous"
+	"github.com/sluice/sluice/internal/testing/gputest"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -47,7 +47,7 @@ func TestMain(m *testing.M) {
 }
 
 func TestRandomFaults(t *testing.T) {
-	if boot.Launched(os.Getenv) {
+	if rendezvous.Launched(os.Getenv) {
 		runRank(t, *firstSeed)
 		return
 	}

@@ -17,7 +17,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/gputest"
+	"github.com/sluice/sluice/internal/testing/gputest"
 	"github.com/sluice/sluice/runtime"
 	"github.com/sluice/sluice/watchdog"
 )

@@ -17,9 +17,9 @@ import (
 
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/gpu"
-	"github.com/sluice/sluice/internal/boot"
-	"github.com/sluice/sluice/internal/gputest"
-	"github.com/sluice/sluice/internal/launch"
+	"github.com/sluice/sluice/internal/cli/launch"
+	"github.com/sluice/sluice/internal/job/rendezvous"
+	"github.com/sluice/sluice/internal/testing/gputest"
 	"github.com/sluice/sluice/runtime"
 )
 
@@ -34,7 +34,7 @@ var (
 func TestMain(m *testing.M) {
 	launch.Intercept()
 	_ = os.Setenv("GORACE", "atexit_sleep_ms=0") // Only speed depends on it.
-	if flag.Parse(); *onHardware && !boot.Launched(os.Getenv) {
+	if flag.Parse(); *onHardware && !rendezvous.Launched(os.Getenv) {
 		if err := findGPU(); err != nil {
 			fmt.Fprintln(os.Stderr, "-real needs a GPU:", err)
 			os.Exit(1)
@@ -73,7 +73,7 @@ type rank struct {
 // run starts the calling test again as each rank of the job, where it calls body.
 func (j job) run(t *testing.T, body func(r *rank)) {
 	t.Helper()
-	if boot.Launched(os.Getenv) {
+	if rendezvous.Launched(os.Getenv) {
 		rt := must(runtime.Init(bg, strings.Fields(j.args)))
 		self = &rank{Runtime: rt, t: t, gpu: must(rt.GPUMemories())[0]}
 		ordinal, _ := self.gpu.GPU()

@@ -1,9 +1,0 @@
-//go:build !cgo
-
-package gpu_test
-
-import "testing"
-
-func TestOpenWithoutCgo(t *testing.T) {
-	wantUnavailable(t, "", "without cgo", "CGO_ENABLED=1")
-}

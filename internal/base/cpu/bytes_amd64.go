@@ -1,0 +1,6 @@
+package cpu
+
+import "unsafe"
+
+//go:noescape
+func bytes(p unsafe.Pointer, n uintptr)

@@ -1,0 +1,7 @@
+//go:build !amd64
+
+package cpu
+
+import "unsafe"
+
+func bytes(unsafe.Pointer, uintptr) {}

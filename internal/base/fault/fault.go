@@ -1,0 +1,184 @@
+// Package fault has the errors that keep their meaning from rank to rank.
+package fault
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"unicode"
+
+	"github.com/sluice/sluice/internal/net/wire"
+	"github.com/sluice/sluice/watchdog"
+)
+
+// A Code is a kind of error, and the target for errors.Is. The numbers travel
+// between ranks and never change.
+type Code uint8
+
+// The codes.
+const (
+	Invalid   Code = 1
+	Handle    Code = 2
+	Memory    Code = 3
+	GPU       Code = 4
+	Closed    Code = 5
+	Refused   Code = 6
+	Forgotten Code = 7
+	Mismatch  Code = 8
+	Verdict   Code = 9
+	Usage     Code = 10
+	Canceled  Code = 11
+	Task      Code = 12
+	Limit     Code = 13
+	// Unshared tells a source to send its bytes after all. No application sees it.
+	Unshared Code = 14
+	// NeverShared is Unshared for a cause that will not pass.
+	NeverShared Code = 15
+)
+
+var codeNames = map[Code]string{
+	Invalid:   "invalid argument",
+	Handle:    "freed or foreign handle",
+	Memory:    "out of memory",
+	GPU:       "GPU failure",
+	Closed:    "runtime is closed",
+	Refused:   "operation was not admitted",
+	Forgotten: "result is no longer known",
+	Mismatch:  "ranks disagree",
+	Verdict:   "watchdog verdict",
+	Usage:     "bad flag or setting",
+	Canceled:  "canceled",
+	Task:      "task failed",
+	Limit:     "limit of operations in flight",
+}
+
+func (c Code) Error() string {
+	if name, known := codeNames[c]; known {
+		return name
+	}
+	return fmt.Sprintf("error code %d", uint8(c))
+}
+
+// An Error is a code and its explanation. It never changes once made.
+type Error struct {
+	Code Code
+	Text string
+	// Cause is the error behind this one. Only a verdict reaches other ranks.
+	Cause error
+}
+
+// New makes an Error. As with fmt.Errorf, %w names its cause.
+func New(code Code, format string, args ...any) *Error {
+	err := fmt.Errorf(format, args...)
+	return &Error{Code: code, Text: err.Error(), Cause: err}
+}
+
+// FromGPU returns the failure of a rank's GPU, or the verdict that it has failed with.
+func FromGPU(rank int, err error) *Error {
+	if ours, ok := errors.AsType[*Error](err); ok {
+		return ours
+	}
+	return New(GPU, "rank %d: %w", rank, err)
+}
+
+// FromReport returns the error of the operations that a verdict fails.
+func FromReport(report *watchdog.Report) *Error {
+	verdict := &watchdog.Error{Report: report}
+	return &Error{Code: Verdict, Text: verdict.Error(), Cause: verdict}
+}
+
+func (e *Error) Error() string { return e.Text }
+
+// verdictCodes has the codes that a verdict matches besides its own.
+var verdictCodes = map[watchdog.Cause]Code{
+	watchdog.CollectiveMismatch: Mismatch, watchdog.GPULost: GPU, watchdog.GPUError: GPU, watchdog.GPUStalled: GPU,
+}
+
+// Is matches the error's code.
+func (e *Error) Is(target error) bool {
+	return target == error(e.Code) || e.Code == Verdict && target == error(verdictCodes[e.Report().Cause])
+}
+
+func (e *Error) Unwrap() error { return e.Cause }
+
+// In returns the error with the name of what failed before it.
+func (e *Error) In(name string) *Error {
+	return &Error{Code: e.Code, Text: name + ": " + e.Text, Cause: e.Cause}
+}
+
+// Shorten cuts the middle out of a long text: its start says what failed, and its
+// end usually why.
+func Shorten(text string, limit int) string {
+	if len(text) <= limit {
+		return text
+	}
+	const gap = " [...] "
+	head := (limit - len(gap)) / 2
+	tail := limit - len(gap) - head
+	return strings.ToValidUTF8(text[:head], "") + gap + strings.ToValidUTF8(text[len(text)-tail:], "")
+}
+
+// Printable keeps the control characters of a log or a journal from the user's terminal.
+func Printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return ' '
+	}, text)
+}
+
+// These limits keep an encoded error well within a frame.
+const (
+	maxTextBytes  = 1536
+	maxCauseBytes = 64
+	maxCulprits   = 256
+)
+
+// Append encodes e, which may be nil. Of a verdict's report it keeps the cause,
+// the culprits and the cure.
+func Append(b wire.Body, e *Error) wire.Body { return AppendLong(b, e, maxTextBytes) }
+
+// AppendLong is Append for a body that need not fit a frame.
+func AppendLong(b wire.Body, e *Error, textBytes int) wire.Body {
+	if e == nil {
+		return b.Uint8(0)
+	}
+	b = b.Uint8(uint8(e.Code)).Text(Shorten(e.Text, textBytes), textBytes)
+	if e.Code != Verdict {
+		return b
+	}
+	report := e.Report()
+	culprits := report.Culprits[:min(len(report.Culprits), maxCulprits)]
+	b = b.Text(string(report.Cause), maxCauseBytes).Text(report.Rerun, maxCauseBytes).Uint32(uint32(len(culprits)))
+	for _, rank := range culprits {
+		b = b.Int32(int32(rank))
+	}
+	return b
+}
+
+// Read decodes what Append wrote.
+func Read(r *wire.Reader) *Error {
+	code := Code(r.Uint8())
+	if code == 0 {
+		return nil
+	}
+	e := &Error{Code: code, Text: string(r.Text())}
+	if code == Verdict {
+		report := &watchdog.Report{Cause: watchdog.Cause(r.Text()), Rerun: string(r.Text())}
+		for range min(r.Uint32(), maxCulprits) {
+			report.Culprits = append(report.Culprits, int(r.Int32()))
+		}
+		e.Cause = &watchdog.Error{Report: report}
+	}
+	return e
+}
+
+// Report returns the report of an error whose code is Verdict.
+func (e *Error) Report() *watchdog.Report {
+	var verdict *watchdog.Error
+	if !errors.As(e.Cause, &verdict) {
+		panic(fmt.Sprintf("fault: %q carries no verdict", e.Text))
+	}
+	return verdict.Report
+}

@@ -1,0 +1,55 @@
+// Package jsonfile reads and writes files of one JSON value, which several ranks may share.
+package format
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+)
+
+// Read decodes a file.
+func Read[T any](path string, into *T) error {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(text, into)
+}
+
+// Write replaces a regular file in one step, so that a reader sees it whole or not at
+// all. Anything else, such as a pipe or a link, is written in place.
+func Write[T any](path string, value T) error {
+	text, err := json.MarshalIndent(value, "", "  ")
+	if err != nil {
+		return err
+	}
+	text = append(text, '\n')
+	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
+		return os.WriteFile(path, text, 0o666)
+	}
+	if err := CheckSize(path, len(text)); err != nil {
+		return err
+	}
+	// Ranks in containers, or in one process, have the same process ID.
+	draft := filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+"."+rand.Text())
+	if err = os.WriteFile(draft, text, 0o666); err == nil {
+		err = os.Rename(draft, path)
+	}
+	if err != nil {
+		_ = os.Remove(draft)
+	}
+	return err
+}
+
+// CheckSize returns an error if the process may not write a file of this size. The write itself
+// would raise SIGXFSZ, which a Go program ignores, but which kills a C program that has loaded Go.
+func CheckSize(path string, bytes int) error {
+	var limit syscall.Rlimit
+	if err := syscall.Getrlimit(syscall.RLIMIT_FSIZE, &limit); err != nil || uint64(bytes) <= limit.Cur {
+		return err
+	}
+	return fmt.Errorf("write %s: %w: it needs %d B, and ulimit -f allows %d", path, syscall.EFBIG, bytes, limit.Cur)
+}

@@ -1,0 +1,126 @@
+// Package region describes arrays in the memories of a job. It is what lies inside the
+// handles that package dma gives to applications, and what the DMA engine works on.
+package region
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sluice/sluice/internal/base/arith"
+	"github.com/sluice/sluice/internal/base/fault"
+)
+
+// A Region is an array of 1 to MaxDims dimensions in some rank's memory, or a view of one.
+// It holds no pointers, so that it can be sent to another rank.
+type Region struct {
+	Place  Place
+	Handle Handle
+	Dims   int8
+	Class  arith.Class
+	// Offset and Strides are in bytes.
+	Offset, ElementBytes int64
+	Shape, Strides       [MaxDims]int64
+}
+
+// New returns the region of a whole array, without its handle, and its size.
+func New(place Place, element arith.Element, shape []int) (Region, int64, *fault.Error) {
+	if len(shape) < 1 || len(shape) > MaxDims {
+		return Region{}, 0, fault.New(fault.Invalid, "a region has 1 to %d dimensions, not %d; give one extent for each", MaxDims, len(shape))
+	}
+	r := Region{Place: place, Dims: int8(len(shape)), Class: element.Class, ElementBytes: element.Bytes}
+	stride := element.Bytes
+	for d, extent := range slices.Backward(shape) {
+		if extent < 0 {
+			return Region{}, 0, fault.New(fault.Invalid, "shape %v has a negative extent; extents start at 0", shape)
+		}
+		r.Shape[d], r.Strides[d] = int64(extent), stride
+		var fits bool
+		if stride, fits = Multiply(stride, max(int64(extent), 1)); !fits {
+			return Region{}, 0, fault.New(fault.Invalid, "shape %v of %d B elements overflows 64 bits; check its extents", shape, element.Bytes)
+		}
+	}
+	return r, r.Bytes(), nil
+}
+
+// Rank returns the rank that owns the region.
+func (r *Region) Rank() int { return int(r.Place.Rank) }
+
+// Extents returns the extent of each dimension.
+func (r *Region) Extents() []int {
+	extents := make([]int, r.Dims)
+	for d := range extents {
+		extents[d] = int(r.Shape[d])
+	}
+	return extents
+}
+
+// Bytes returns the size of all the region's elements together.
+func (r *Region) Bytes() int64 {
+	bytes := r.ElementBytes
+	for _, extent := range r.Shape[:r.Dims] {
+		bytes *= extent
+	}
+	return bytes
+}
+
+// String gives the shape and the place, as in "30x30 x 8 B on rank 0 gpu0".
+func (r Region) String() string {
+	if r.Dims == 0 {
+		return "the zero Region"
+	}
+	extents := make([]string, r.Dims)
+	for d := range extents {
+		extents[d] = strconv.FormatInt(r.Shape[d], 10)
+	}
+	return fmt.Sprintf("%s x %d B on %v", strings.Join(extents, "x"), r.ElementBytes, r.Place)
+}
+
+// Field returns a view of the same bytes of each element of r, taken as another type.
+func (r *Region) Field(offset int64, field arith.Element) Region {
+	view := *r
+	view.Offset, view.ElementBytes, view.Class = r.Offset+offset, field.Bytes, field.Class
+	return view
+}
+
+// Congruent reports whether two regions have the same shape, leaving out
+// dimensions of one element, and those before the first.
+func (r *Region) Congruent(other *Region, first int32) bool {
+	if r.Shape == other.Shape && r.Dims == other.Dims {
+		return true
+	}
+	a, b := r.Shape, other.Shape
+	unit := func(extent int64) bool { return extent == 1 }
+	return slices.Equal(slices.DeleteFunc(a[first:r.Dims], unit), slices.DeleteFunc(b[first:other.Dims], unit))
+}
+
+// Overlaps reports whether two regions share a byte.
+func (r *Region) Overlaps(other *Region) bool {
+	if r.Handle != other.Handle || r.Place != other.Place || r.Bytes() == 0 || other.Bytes() == 0 {
+		return false
+	}
+	// Views of one allocation have its strides, which give their corners.
+	a, b := r.Offset, other.Offset
+	ours, theirs := r.untransposed(), other.untransposed()
+	for d, dim := range ours[:r.Dims] {
+		if max(a/dim.Stride, b/dim.Stride) >= min(a/dim.Stride+dim.Count, b/dim.Stride+theirs[d].Count) {
+			return false
+		}
+		a, b = a%dim.Stride, b%dim.Stride
+	}
+	return max(a, b) < min(a+r.ElementBytes, b+other.ElementBytes)
+}
+
+// untransposed returns the dimensions in the order of the allocation. Of several
+// with the same stride, only the first can have more than one element.
+func (r *Region) untransposed() (dims [MaxDims]Dim) {
+	for d := range r.Dims {
+		dims[d] = Dim{Count: r.Shape[d], Stride: r.Strides[d]}
+	}
+	slices.SortFunc(dims[:r.Dims], func(a, b Dim) int {
+		return cmp.Or(cmp.Compare(b.Stride, a.Stride), cmp.Compare(b.Count, a.Count))
+	})
+	return dims
+}

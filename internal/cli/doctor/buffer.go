@@ -1,0 +1,81 @@
+package doctor
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"hash/crc32"
+	"slices"
+
+	"github.com/sluice/sluice/dma"
+	"github.com/sluice/sluice/runtime"
+)
+
+// A buffer is one end of a copy, on the rank that owns it.
+type buffer struct {
+	rt     *runtime.Runtime
+	kind   kind
+	region dma.Region
+	// bytes is the region's memory, or for a device that of its twin on the host.
+	bytes []byte
+	twin  dma.Region
+}
+
+// alloc gives the buffer zeros. Even if it fails, the buffer must be freed.
+func (b *buffer) alloc(rt *runtime.Runtime, at end, size int) (err error) {
+	b.rt, b.kind = rt, at.kind
+	memory := rt.HostMemory()
+	if at.kind.needsGPU() {
+		gpus, _ := rt.GPUMemories()
+		memory = gpus[slices.IndexFunc(gpus, func(m dma.Memory) bool {
+			ordinal, _ := m.GPU()
+			return ordinal == at.gpu
+		})]
+	}
+	switch at.kind {
+	case attached:
+		b.region, err = runtime.Attach(rt, make([]byte, size))
+	case pinned:
+		b.region, err = runtime.AllocPinned[byte](rt, memory, size)
+	default:
+		b.region, err = runtime.Alloc[byte](rt, memory, size)
+	}
+	onHost := b.region
+	if err == nil && at.kind == onGPU {
+		b.twin, err = runtime.Alloc[byte](rt, rt.HostMemory(), size)
+		onHost = b.twin
+	}
+	if err == nil {
+		b.bytes, err = runtime.Slice[byte](rt, onHost)
+	}
+	return err
+}
+
+// scramble fills the buffer with random bytes, and returns their checksum.
+func (b *buffer) scramble(ctx context.Context) (sum uint32, err error) {
+	_, _ = rand.Read(b.bytes) // It never fails.
+	if b.kind == onGPU {
+		err = b.rt.Wait(ctx, b.rt.Copy(ctx, b.region, b.twin))
+	}
+	return crc32.ChecksumIEEE(b.bytes), err
+}
+
+func (b *buffer) checksum(ctx context.Context) (sum uint32, err error) {
+	if b.kind == onGPU {
+		err = b.rt.Wait(ctx, b.rt.Copy(ctx, b.twin, b.region))
+	}
+	return crc32.ChecksumIEEE(b.bytes), err
+}
+
+func (b *buffer) free(ctx context.Context) (err error) {
+	for _, r := range []dma.Region{b.region, b.twin} {
+		switch {
+		case r == dma.Region{}:
+		case b.kind == attached:
+			err = errors.Join(err, b.rt.Detach(ctx, r))
+		default:
+			err = errors.Join(err, b.rt.Free(r))
+		}
+	}
+	return err
+}

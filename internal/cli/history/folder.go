@@ -1,0 +1,269 @@
+package history
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice/sluice/internal/base/format"
+)
+
+// Format is the version of all that docs/history.md says of the files.
+const Format = 1
+
+const (
+	// CapBytes is the most disk space that the store takes, even while a job is being filed.
+	CapBytes = 64 << 20
+	// draftBytes is the part of that which is kept free for a segment that is being written.
+	// It allows for the full size of Badger's sparse files.
+	draftBytes = 2*valueLogBytes + 6<<20
+	// segmentBytes is the size at which a segment takes no more jobs.
+	segmentBytes = 1 << 20
+)
+
+// Every name in the folder has this prefix, so that other files there are left alone.
+const (
+	namePrefix = "history-"
+	formatName = namePrefix + "format"
+	lockName   = namePrefix + "lock"
+	draftName  = namePrefix + "draft"
+)
+
+// A folder is the store as the helper sees it: a row of segments, none of which ever changes.
+// Badger bounds its own size only loosely, and cannot be read after a writer was killed until
+// it has been repaired, which a full disk prevents. So a writer copies the newest segment into
+// a draft, adds its job, and renames the draft. Where segments have the same job, the newest
+// counts. Writers take turns by a lock, and readers need none.
+type folder struct {
+	path     string
+	capBytes int64
+	// progress tells the command that a step has ended, and what the next may wait for.
+	progress func(stall string)
+}
+
+func (f folder) join(name string) string { return filepath.Join(f.path, name) }
+
+type formatJSON struct {
+	Format int `json:"format"`
+}
+
+// checkFormat reports whether the folder has been marked as a store.
+func (f folder) checkFormat() (marked bool, _ error) {
+	var stated formatJSON
+	err := format.Read(f.join(formatName), &stated)
+	_, unreadable := errors.AsType[*fs.PathError](err)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return false, nil
+	case unreadable:
+		return false, err
+	case err != nil || stated.Format < 1:
+		return false, fmt.Errorf("its file %s is damaged; remove that file", formatName)
+	case stated.Format > Format:
+		return false, fmt.Errorf("it has format %d, and this sluice reads formats up to %d; use a later release, or -store DIR", stated.Format, Format)
+	}
+	return true, nil
+}
+
+// segments returns the oldest first.
+func (f folder) segments() (found []segment, _ error) {
+	files, err := os.ReadDir(f.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	for _, file := range files {
+		if s, isSegment := parseSegment(f.join(file.Name())); isSegment {
+			found = append(found, s)
+		}
+	}
+	return found, err
+}
+
+// read returns all entries, and the evidence of a job if one is named.
+func (f folder) read(job string) (answer, error) {
+	if _, err := f.checkFormat(); err != nil {
+		return answer{}, err
+	}
+	var found answer
+	entries, seen := map[string]Entry{}, map[segment]bool{}
+	// A segment that a writer removes meanwhile has a successor, which the next pass finds.
+	for again := true; again; {
+		segments, err := f.segments()
+		if err != nil {
+			return answer{}, err
+		}
+		again = false
+		for _, s := range segments {
+			if seen[s] {
+				continue
+			}
+			seen[s] = true
+			records, err := s.read(func(other string) bool { return other == job })
+			f.progress(diskStall)
+			switch {
+			case s.isGone():
+				again = true
+				continue
+			case errors.Is(err, fs.ErrPermission):
+				return answer{}, err
+			case err != nil:
+				found.Damaged = append(found.Damaged, s.path)
+			}
+			for id, r := range records {
+				entries[id] = r.Entry
+			}
+			if r, has := records[job]; has {
+				found.Evidence = r.Evidence
+			}
+		}
+	}
+	found.Entries = slices.SortedFunc(maps.Values(entries), oldestFirst)
+	return found, nil
+}
+
+// locked runs a change. It waits for as long as other writers are seen to finish theirs.
+func (f folder) locked(change func() error) error {
+	const pollPeriod = 20 * time.Millisecond
+	// NFS locks only a file that is open for writing.
+	lock, err := os.OpenFile(f.join(lockName), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	defer lock.Close() //nolint:errcheck // It holds nothing.
+	f.progress(lockStall)
+	for seen := []segment(nil); ; time.Sleep(pollPeriod) {
+		err := unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+		if err == nil {
+			f.progress(diskStall)
+			return change()
+		}
+		if !errors.Is(err, unix.EWOULDBLOCK) {
+			return fmt.Errorf("its file system gives no lock (%w); use -store DIR on another", err)
+		}
+		if now, _ := f.segments(); !slices.Equal(now, seen) {
+			seen = now
+			f.progress(lockStall)
+		}
+	}
+}
+
+func (f folder) file(fresh record) error {
+	if err := os.MkdirAll(f.path, 0o700); err != nil {
+		return err
+	}
+	marked, err := f.checkFormat()
+	if err == nil && !marked {
+		err = format.Write(f.join(formatName), formatJSON{Format})
+	}
+	if err != nil {
+		return err
+	}
+	return f.locked(func() error {
+		if err := f.tidy(); err != nil {
+			return err
+		}
+		err := f.add(fresh)
+		untidy := f.tidy()
+		return cmp.Or(err, untidy)
+	})
+}
+
+// add writes a job into a new segment, which replaces the newest if that has room for it.
+func (f folder) add(fresh record) error {
+	segments, err := f.segments()
+	if err != nil {
+		return err
+	}
+	job := fresh.Entry.Job
+	old, isFiled := f.find(segments, job)
+	if isFiled {
+		fresh, err = merge(old, fresh)
+		if err != nil || bytes.Equal(fresh.Evidence, old.Evidence) {
+			return err
+		}
+		f.progress(diskStall)
+	}
+	records, number := map[string]record{}, 1
+	var replaced *segment
+	if len(segments) > 0 {
+		newest := segments[len(segments)-1]
+		number = newest.number + 1
+		// One that is damaged stays as it is.
+		if others, err := newest.read(func(string) bool { return true }); err == nil && newest.bytes()+int64(len(fresh.Evidence)) <= segmentBytes {
+			records, replaced = others, &newest
+		}
+	}
+	records[job] = fresh
+	err = writeSegment(f.join(draftName), number, records)
+	if err == nil && replaced != nil {
+		err = f.remove(*replaced)
+	}
+	if err == nil && isFiled {
+		err = f.removeSuperseded()
+	}
+	return err
+}
+
+// removeSuperseded removes the segments whose jobs are all in newer ones. Otherwise the copies of
+// a large job that is filed again and again would push every other job out.
+func (f folder) removeSuperseded() error {
+	segments, err := f.segments()
+	if err != nil {
+		return err
+	}
+	inNewer := map[string]record{}
+	for _, s := range slices.Backward(segments) {
+		records, unread := s.read(func(string) bool { return false })
+		f.progress(diskStall)
+		known := len(inNewer)
+		maps.Copy(inNewer, records)
+		if unread == nil && len(inNewer) == known {
+			err = errors.Join(err, f.remove(s))
+		}
+	}
+	return err
+}
+
+func (f folder) find(segments []segment, job string) (record, bool) {
+	for _, s := range slices.Backward(segments) {
+		records, _ := s.read(func(other string) bool { return other == job }) // Readers report damage.
+		if r, has := records[job]; has {
+			return r, true
+		}
+		f.progress(diskStall)
+	}
+	return record{}, false
+}
+
+// tidy removes the draft, and then the oldest segments until there is room for the next.
+func (f folder) tidy() error {
+	if err := os.RemoveAll(f.join(draftName)); err != nil {
+		return err
+	}
+	segments, err := f.segments()
+	room := f.capBytes - draftBytes
+	for _, s := range slices.Backward(segments) {
+		room -= s.bytes()
+		if room < 0 && err == nil {
+			err = f.remove(s)
+		}
+	}
+	return err
+}
+
+// remove renames a segment first, so that a reader does not take a part of it for damage.
+func (f folder) remove(s segment) error {
+	if err := os.Rename(s.path, f.join(draftName)); err != nil {
+		return err
+	}
+	return os.RemoveAll(f.join(draftName))
+}

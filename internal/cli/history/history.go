@@ -1,0 +1,151 @@
+// Package history keeps the jobs that the sluice command has seen, and finds the hosts, GPUs
+// and links that are culprits again and again. docs/history.md is the manual.
+//
+//	entry.go     what is listed of a job, and which hardware its diagnosis blames
+//	evidence.go  all that its report needs, merged with what was filed before
+//	repeats.go   the culprits of more than one job; text.go prints them
+//	helper.go    the process that opens the store
+//	folder.go    the store's files, its lock and its cap
+//	segment.go   one Badger database within it; salvage.go reads a damaged one
+//
+// Badger maps its files. A full disk then kills the process, and a hung one holds a thread that
+// the garbage collector waits for. So only a helper process ever touches the store.
+package history
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/observe/journal"
+)
+
+// DefaultPatience is how long a disk or a lock may make no progress before the command goes on without it.
+// Only tests of the command change it.
+var DefaultPatience = 8 * time.Second
+
+// A Store is a user's history. The zero Store is the one in the user's state folder.
+type Store struct {
+	// Folder need not exist until a job is filed.
+	Folder string
+
+	// These replace DefaultPatience and CapBytes in tests.
+	patience time.Duration
+	capBytes int64
+}
+
+// Path returns the store's folder.
+func (s Store) Path() (string, error) {
+	if s.Folder != "" {
+		return s.Folder, nil
+	}
+	// The XDG specification has a relative path ignored.
+	if state := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(state) {
+		return filepath.Join(state, "sluice", "history"), nil
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return "", fmt.Errorf("the history of jobs has no folder, since %w; set XDG_STATE_HOME or give -store DIR", err)
+	}
+	return filepath.Join(home, ".local", "state", "sluice", "history"), nil
+}
+
+// A DamageError names the segments that may have lost jobs. The results that come with it are
+// those of the jobs that are still whole, and jobs can still be filed.
+type DamageError struct{ Segments []string }
+
+func (e *DamageError) Error() string {
+	others := ""
+	if len(e.Segments) > 1 {
+		others = fmt.Sprintf(" (%d parts are)", len(e.Segments))
+	}
+	return fmt.Sprintf("a part of the history of jobs is damaged%s, so jobs may be missing; to forget all of that part's jobs and end this message, remove %s", others, e.Segments[0])
+}
+
+// List returns every job, oldest first.
+func (s Store) List() ([]Entry, error) {
+	found, err := s.read("")
+	return found.Entries, err
+}
+
+// A Filed is what the store has of one job.
+type Filed struct {
+	*journal.Recording
+	// Trimmed is set if the job was too large to be kept whole.
+	Trimmed bool
+}
+
+// Complete adds to a recording of the same job the ranks that it lacks, and returns those.
+func (f *Filed) Complete(r *journal.Recording) (added []int) {
+	accounts := slices.Clone(r.Accounts)
+	for _, a := range f.Accounts {
+		rank := a.Identity.Rank
+		if r.Of(rank) != nil {
+			continue
+		}
+		accounts, added = append(accounts, a), append(added, rank)
+		if slices.Contains(f.Damaged, rank) {
+			r.Damaged = append(r.Damaged, rank)
+		}
+	}
+	if len(added) == 0 {
+		return nil
+	}
+	if len(r.Accounts) == 0 || f.Identity.Rank < r.Identity.Rank {
+		r.Identity = f.Identity
+	}
+	slices.SortFunc(accounts, byRank)
+	slices.Sort(r.Damaged)
+	r.Accounts, r.Ranks, r.Verdict = accounts, max(r.Ranks, f.Ranks), cmp.Or(r.Verdict, f.Verdict)
+	return added
+}
+
+// Load returns a job, or nil if the store lacks it, and every job as List does.
+func (s Store) Load(job string) (*Filed, []Entry, error) {
+	found, err := s.read(job)
+	if found.Evidence == nil {
+		return nil, found.Entries, err
+	}
+	e, undecoded := decodeEvidence(found.Evidence)
+	if undecoded != nil {
+		return nil, nil, fmt.Errorf("the history's record of job %s: %w", job, undecoded)
+	}
+	return &Filed{Recording: e.recording(), Trimmed: e.Trimmed}, found.Entries, err
+}
+
+func (s Store) read(job string) (found answer, err error) {
+	// Readers take no lock, and Badger exits if a writer removes the segment that it is opening.
+	const tries = 3
+	for range tries {
+		found, err = s.ask(request{Task: taskRead, Job: job})
+		if _, crashed := errors.AsType[crash](err); !crashed {
+			break
+		}
+	}
+	if err == nil && len(found.Damaged) > 0 {
+		err = &DamageError{Segments: found.Damaged}
+	}
+	return found, err
+}
+
+// File adds a job, or adds to what the store has of it. It passes over a recording that holds
+// nothing or does not say which job it is.
+func (s Store) File(r *journal.Recording) error {
+	if JobOf(r) == "" || len(r.Accounts) == 0 && r.Verdict == nil {
+		return nil
+	}
+	sealed, err := evidenceOf(r).seal()
+	if err != nil {
+		return err
+	}
+	_, err = s.ask(request{Task: taskFile, Record: sealed})
+	if _, crashed := errors.AsType[crash](err); crashed {
+		// Its draft may hold the last free blocks of the disk. The next writer would remove it too.
+		_, _ = s.ask(request{Task: taskTidy})
+	}
+	return err
+}

@@ -1,0 +1,194 @@
+package launch
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice/sluice/internal/base/proc"
+	"github.com/sluice/sluice/internal/job/rendezvous"
+)
+
+func TestEndings(t *testing.T) {
+	const direct = `exec "$SELF" rank `
+	const killedAfterVerdict = "sluice run: killed rank 1, which had not exited after the watchdog's verdict\n"
+	const killedEvicted = "sluice run: killed rank 1, which the watchdog's verdict had taken out of the job, since the other ranks had ended\n"
+	const skippedClose = " called Init and exited with status 0 without finishing Close, so work may have been lost; " +
+		"every rank must call Close before it ends\n"
+	for name, c := range map[string]struct {
+		script         string
+		timing         timing
+		status         int
+		stdout, stderr string
+	}{
+		"the first failure counts, and the others can report it": {
+			script: direct + "join 1:exit=3 fate=1 exit=4",
+			status: 3, stdout: "exited with status 3\n", stderr: "sluice run: rank 1 exited with status 3\n",
+		},
+		"death by a signal": {
+			script: direct + "join 1:die fate=1",
+			status: 137, stdout: "was killed by SIGKILL\n", stderr: "sluice run: rank 1 was killed by SIGKILL\n",
+		},
+		"a rank exits without joining": {
+			script: direct + "1:exit=3 join",
+			status: 3,
+			stderr: "rank 1 exited with status 3 before the job had started\nsluice run: rank 1 exited with status 3\n",
+		},
+		"the rest get SIGTERM after a failure": {
+			script: direct + "catch join 1:exit=3 signal", timing: timing{Failure: brief},
+			status: 3, stdout: "terminated\n", stderr: "sluice run: rank 1 exited with status 3\n",
+		},
+		"and then SIGKILL": {
+			script: direct + "catch join 1:exit=3 hang", timing: timing{Failure: brief, Terminate: brief},
+			status: 3, stderr: "sluice run: rank 1 exited with status 3\n",
+		},
+		"a verdict just before a successful exit": {
+			script: direct + "join 0:verdict=1", status: 70,
+		},
+		"ranks that obey a verdict are not blamed": {
+			script: direct + "join fatal=1 exit=70", status: 70,
+		},
+		"a verdict outranks the failure behind it": {
+			script: direct + "join 1:die fate=1 fatal=1 exit=70",
+			status: 70, stdout: "was killed by SIGKILL\n", stderr: "sluice run: rank 1 was killed by SIGKILL\n",
+		},
+		"a fatal verdict ends ranks that hang": {
+			script: direct + "join=outlives 1:fate=0 1:fatal=0 1:hang", timing: timing{Verdict: brief},
+			status: 70, stdout: "exited with status 0\n", stderr: killedAfterVerdict,
+		},
+		"stopped ranks are not waited for": {
+			script: direct + "join 1:stop fatal=1 exit=70", status: 70, stderr: killedAfterVerdict,
+		},
+		"nor are stopped programs under wrappers": {
+			script: "rank join 1:stop fatal=1 exit=70; exit $?", status: 70, stderr: killedAfterVerdict,
+		},
+		"a culprit that is left alone is killed": {
+			script: direct + "join=outlives 1:hang verdict=1", timing: timing{Evicted: brief},
+			status: 70, stderr: killedEvicted,
+		},
+		"at once if it is stopped": {
+			script: direct + "join=outlives 1:stop verdict=1", status: 70, stderr: killedEvicted,
+		},
+		"whatever status the others had": {
+			script: direct + "join=outlives 1:hang verdict=1 exit=3", timing: timing{Evicted: brief},
+			status: 70, stderr: "sluice run: rank 0 exited with status 3\n" + killedEvicted,
+		},
+		"ranks that close have succeeded": {script: direct + "init close"},
+		"a rank that skips Close has failed": {
+			script: direct + "init 0:close", status: 1, stderr: "sluice run: rank 1" + skippedClose,
+		},
+		"though a later program of that rank closes": {
+			script: "rank init; rank init close", status: 1, stderr: "sluice run: ranks 0-1" + skippedClose,
+		},
+		"a rank that fails before Close keeps its status": {
+			script: direct + "init 1:exit=3 close", status: 3, stderr: "sluice run: rank 1 exited with status 3\n",
+		},
+		"a child that keeps a dead rank's descriptors hides nothing": {
+			script: direct + "init 1:fork 1:die fate=1 close",
+			status: 137, stdout: "was killed by SIGKILL\n", stderr: "sluice run: rank 1 was killed by SIGKILL\n",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			stdout, stderr := job{Ranks: 2, Script: c.script, Timing: c.timing}.output(t, c.status)
+			wantText(t, stdout, c.stdout)
+			wantText(t, stderr, c.stderr)
+		})
+	}
+}
+
+func TestRankThatOutlivesIsSpared(t *testing.T) {
+	stdout, _ := job{
+		Ranks: 3, Timing: timing{Failure: brief, Terminate: brief},
+		Script: `exec "$SELF" rank 1:catch 0:join=outlives 1:join 2:join 2:exit=3 1:hang fate=1`,
+	}.output(t, 3)
+	wantText(t, stdout, "was killed by SIGKILL\n")
+}
+
+func TestFirstFailureIsKnownToASupervisorThatLooksLate(t *testing.T) {
+	l := job{Ranks: 3, Script: `exec "$SELF" rank join say=ready hang`}.start(t)
+	l.expect(3, "ready")
+	tree := l.tree()
+	supervisor, ranks := tree[2], tree[3:]
+	send(supervisor.PID, unix.SIGSTOP)
+	eventually(t, "the supervisor stops", func() bool { return allStopped([]proc.Process{supervisor}) })
+	// The middle rank is first in neither order of birth.
+	slices.SortFunc(ranks, func(a, b proc.Process) int { return a.PID - b.PID })
+	for i, sig := range []unix.Signal{unix.SIGTERM, unix.SIGKILL, unix.SIGKILL} {
+		rank := ranks[(i+1)%3]
+		ended := watch(t, []proc.Process{rank})
+		send(rank.PID, sig)
+		ended(tooLong)
+	}
+	send(supervisor.PID, unix.SIGCONT)
+	wantPart(t, l.exits(143), "was killed by SIGTERM")
+}
+
+func runningPolicy(ranks int) (*policy, time.Time) {
+	p := newPolicy(ranks, defaultTiming())
+	for rank := range ranks {
+		p.started(rank)
+	}
+	return p, time.Unix(1000, 0)
+}
+
+func TestCulpritIsSafeWhileOthersRun(t *testing.T) {
+	p, now := runningPolicy(2)
+	report := rendezvous.Report{Verdict: true, Ranks: []rendezvous.RankReport{{}, {Culprit: true}}}
+	if p.hear(now, report); !p.deadline().IsZero() {
+		t.Errorf("a deadline of %v while an innocent rank runs", p.deadline())
+	}
+	now = now.Add(time.Hour)
+	p.ended(now, 0, 0, "")
+	p.hear(now, report)
+	p.hear(now.Add(time.Second), report)
+	if got := p.deadline().Sub(now); got != 10*time.Second {
+		t.Errorf("the culprit has %v", got)
+	}
+}
+
+func TestTimeToExitRunsFromTheLastRankThatAVerdictReached(t *testing.T) {
+	p, began := runningPolicy(4)
+	hear := func(after time.Duration, exiting int) {
+		p.hear(began.Add(after), rendezvous.Report{Verdict: true, Fatal: true, Exiting: exiting, Ranks: make([]rendezvous.RankReport, 4)})
+	}
+	hear(0, 1)
+	hear(3*time.Second, 2)
+	hear(4*time.Second, 2)
+	// Once the user has asked for the end, nothing puts it off.
+	p.interrupt(unix.SIGINT)
+	hear(5*time.Second, 3)
+	if got, want := p.deadline().Sub(began), 3*time.Second+p.timing.Verdict; got != want {
+		t.Errorf("the ranks are killed after %v, want %v", got, want)
+	}
+}
+
+func TestRanksThatRecordAVerdictOnAFailureAreNotTerminatedMeanwhile(t *testing.T) {
+	// The verdict comes first if a wrapper script ends later than its rank.
+	for _, verdictFirst := range []bool{false, true} {
+		p, began := runningPolicy(2)
+		p.hear(began, rendezvous.Report{Verdict: verdictFirst, Ranks: make([]rendezvous.RankReport, 2)})
+		p.ended(began, 1, 3, "exited with status 3")
+		for range 2 {
+			p.hear(began.Add(time.Second), rendezvous.Report{Verdict: true, Ranks: make([]rendezvous.RankReport, 2)})
+		}
+		if got, want := p.deadline().Sub(began), p.timing.Failure+rendezvous.JournalTime; got != want {
+			t.Errorf("verdict first %v: SIGTERM comes after %v, want %v", verdictFirst, got, want)
+		}
+	}
+}
+
+func TestStatusIsThatOfSignalOrVerdictWhicheverCameFirst(t *testing.T) {
+	report := rendezvous.Report{Verdict: true, Fatal: true, Ranks: make([]rendezvous.RankReport, 1)}
+	p, now := runningPolicy(1)
+	p.interrupt(unix.SIGINT)
+	p.hear(now, report)
+	q, _ := runningPolicy(1)
+	q.hear(now, report)
+	q.interrupt(unix.SIGINT)
+	if signalFirst, verdictFirst := p.result().Status, q.result().Status; signalFirst != 130 || verdictFirst != 70 {
+		t.Errorf("statuses %d and %d, want 130 and 70", signalFirst, verdictFirst)
+	}
+}

@@ -1,0 +1,157 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/sluice/sluice/internal/watchdog/detect"
+	"github.com/sluice/sluice/watchdog"
+)
+
+// The chain of waits reads from left to right, and ends in the cause. Its size does not
+// depend on the job's: ranks that wait alike share a box, and so do all that are far behind.
+const (
+	chainColumns = 5
+	columnBoxes  = 4
+)
+
+func (s *Summary) chain(g waitGraph) chain {
+	if len(s.Cycle) > 0 {
+		return s.cycle()
+	}
+	words := wordsFor(s.Cause)
+	columns := [][]*box{{{Class: "cause", Title: words[0], Text: words[1]}}, boxes(g.layers[0], "culprit", func(rank int) watchdog.Backlog { return s.ownWait(g, rank) })}
+	for _, culprit := range columns[1] {
+		culprit.Text = cmp.Or(culprit.Text, s.whereabouts(culprit.ranks))
+	}
+	for depth := 1; depth < len(g.layers); depth++ {
+		if behind := g.layers[depth:]; len(columns) == chainColumns-1 && len(behind) > 1 {
+			ranks := detect.Union(slices.Concat(behind...), nil)
+			columns = append(columns, []*box{{
+				Class: "waiter far", Title: titleOf(ranks), ranks: ranks, peers: g.layers[depth-1],
+				Text: fmt.Sprintf("wait behind these, up to %d steps from the culprit", len(g.layers)-1),
+			}})
+			break
+		}
+		columns = append(columns, untangle(boxes(g.layers[depth], "waiter", g.reason), columns[len(columns)-1]))
+	}
+	if len(g.layers) == 1 {
+		columns = s.addMutualWaits(columns, g)
+	}
+	slices.Reverse(columns)
+	c := layOut(columns)
+	for i, column := range columns[1:] {
+		for _, from := range columns[i] {
+			for _, to := range column {
+				if to.Class == "cause" || from.waitsOn(to) {
+					c.Arrows = append(c.Arrows, arrow(from, to))
+				}
+			}
+		}
+	}
+	var aside []int
+	for _, r := range s.PerRank {
+		if len(r.Waits) > 0 && !g.reaches(r.Rank) {
+			aside = append(aside, r.Rank)
+		}
+	}
+	if len(aside) > 0 {
+		c.Aside = "Also unfinished, with no recorded wait that leads to a culprit: work on " + watchdog.NameRanks(aside) + "."
+	}
+	return c
+}
+
+// ownWait returns what holds a culprit up. One that is silent holds itself up.
+func (s *Summary) ownWait(g waitGraph, rank int) watchdog.Backlog {
+	waits := g.of[rank]
+	if len(waits) == 0 || s.Cause == watchdog.PeerLost || s.Cause == watchdog.PeerStalled {
+		return watchdog.Backlog{}
+	}
+	wait := waits[max(slices.IndexFunc(waits, func(w watchdog.Backlog) bool { return len(s.Stuck) > 0 && w.Wait == s.Stuck[0].Wait }), 0)]
+	wait.Ranks = nil
+	return wait
+}
+
+// addMutualWaits shows how culprits wait on each other, where nobody else waits on them.
+func (s *Summary) addMutualWaits(columns [][]*box, g waitGraph) [][]*box {
+	mutual := func(rank int) watchdog.Backlog {
+		own := s.ownWait(g, rank)
+		for _, wait := range g.of[rank] {
+			if own.Count > 0 && wait.Wait != own.Wait && slices.ContainsFunc(wait.Peers, g.reaches) {
+				wait.Ranks = nil
+				return wait
+			}
+		}
+		return watchdog.Backlog{}
+	}
+	ranks := slices.DeleteFunc(slices.Clone(s.Culprits), func(rank int) bool { return mutual(rank).Count == 0 })
+	if len(ranks) == 0 {
+		return columns
+	}
+	return append(columns, boxes(ranks, "waiter", mutual))
+}
+
+func (s *Summary) whereabouts(ranks []int) string {
+	for _, suspect := range s.Suspects {
+		if slices.Equal(ranks, []int{suspect.Rank}) {
+			return fmt.Sprintf("pid %d on %s %s", suspect.PID, suspect.Host, suspect.Fate)
+		}
+	}
+	return ""
+}
+
+// boxes gives each rank of a layer a box, or else each kind of wait.
+func boxes(ranks []int, class string, waitOf func(rank int) watchdog.Backlog) []*box {
+	var (
+		column []*box
+		sums   []watchdog.Backlog
+	)
+	for _, rank := range ranks {
+		wait := waitOf(rank)
+		at := slices.IndexFunc(sums, func(sum watchdog.Backlog) bool { return sum.Kind == wait.Kind && sum.Wait == wait.Wait })
+		switch {
+		case len(column) < columnBoxes && (at < 0 || len(ranks) <= columnBoxes):
+			at, column, sums = len(column), append(column, &box{Class: class}), append(sums, watchdog.Backlog{Kind: wait.Kind, Wait: wait.Wait})
+		case at < 0:
+			at = columnBoxes - 1
+			sums[at].Kind, sums[at].Wait = "operation", watchdog.WaitPeer
+		}
+		column[at].ranks, sums[at].Count, sums[at].Peers = append(column[at].ranks, rank), sums[at].Count+wait.Count, detect.Union(sums[at].Peers, wait.Peers)
+	}
+	for i, b := range column {
+		if b.Title, b.peers = titleOf(b.ranks), sums[i].Peers; sums[i].Count > 0 {
+			b.Text = sums[i].String()
+		}
+	}
+	return column
+}
+
+func titleOf(ranks []int) string {
+	const room = 22
+	if title := watchdog.NameRanks(ranks); len(title) <= room {
+		return title
+	}
+	return count(len(ranks), "rank")
+}
+
+// cycle draws a deadlock's operations, the last of which waits for the first.
+func (s *Summary) cycle() chain {
+	var columns [][]*box
+	for _, op := range first(s.Cycle, chainColumns) {
+		columns = append(columns, []*box{{Class: "culprit", Title: "rank " + strconv.Itoa(op.Rank), Text: op.String()}})
+	}
+	if more := s.CycleLength - (chainColumns - 1); more > 1 {
+		columns[len(columns)-1][0] = &box{Class: "culprit far", Title: fmt.Sprint(more, " more operations"), Text: "each waits for the next"}
+	}
+	c := layOut(columns)
+	for i, to := range c.Boxes[1:] {
+		c.Arrows = append(c.Arrows, arrow(c.Boxes[i], to))
+	}
+	const turn = 12
+	from, to := c.Boxes[len(c.Boxes)-1].X+2*boxWidth/3, boxWidth/3
+	c.Height += loopDrop + 2
+	c.Arrows = append(c.Arrows, fmt.Sprintf("M%d %dv%d q0 %[4]d -%[4]d %[4]dH%d q-%[4]d 0 -%[4]d -%[4]dv-%[3]d", from, boxHeight, loopDrop-turn, turn, to+turn))
+	return c
+}

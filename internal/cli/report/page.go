@@ -1,0 +1,97 @@
+package report
+
+import (
+	"cmp"
+	"embed"
+	"html/template"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+	"unicode/utf8"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/sluice/sluice/internal/core/ledger"
+	"github.com/sluice/sluice/internal/observe/account"
+	"github.com/sluice/sluice/watchdog"
+)
+
+// The page's files are templates, so all that comes from a job is escaped for where it
+// stands. Its pictures are drawn here; its script only reads the matrix out.
+//
+//go:embed page.html page.css page.js
+var pageFiles embed.FS
+
+// pageTemplate is parsed on demand, since every rank of "sluice demo" has this package.
+var pageTemplate = sync.OnceValue(func() *template.Template {
+	return template.Must(template.New("page.html").Funcs(template.FuncMap{
+		"ranks": watchdog.NameRanks, "bytes": formatBytes, "sentence": sentence,
+		"number": func(n uint64) string { return humanize.Comma(int64(n)) },
+	}).ParseFS(pageFiles, "page.*"))
+})
+
+func formatBytes(bytes uint64) string { return humanize.IBytes(bytes) }
+
+// sentence sets flags as code, which no line break divides.
+func sentence(text string) template.HTML {
+	words := strings.Fields(text)
+	for i, word := range words {
+		if i == 0 && word[0] < utf8.RuneSelf {
+			word = strings.ToUpper(word[:1]) + word[1:]
+		}
+		if words[i] = template.HTMLEscapeString(word); len(word) > 1 && word[0] == '-' {
+			words[i] = "<code>" + words[i] + "</code>"
+		}
+	}
+	return template.HTML(strings.Join(words, " "))
+}
+
+// A page is what the template shows.
+type page struct {
+	*Summary
+	// Tone is "bad", "doubtful" or "good".
+	Tone, Heading, Subheading string
+	// Roles has a word for each rank: "culprit", "waiting", "clear" or "missing".
+	Roles  []string
+	Chain  *chain
+	Matrix *matrix
+	Charts []chart
+	// Uncounted is the size below which copies within a machine are not in Matrix, or 0.
+	Uncounted uint64
+	Moved     uint64
+}
+
+// WritePage writes one HTML page that needs no other file.
+func (s *Summary) WritePage(w io.Writer) error {
+	p := page{Summary: s, Tone: "good", Heading: "Nothing is stuck", Matrix: s.matrix(), Charts: s.charts()}
+	g := s.waits()
+	if s.Basis != account.Healthy {
+		words := wordsFor(s.Cause)
+		p.Tone, p.Heading, p.Subheading, p.Chain = "bad", words[0], words[1], new(s.chain(g))
+	}
+	if s.Basis == account.BySuspicion {
+		p.Tone = "doubtful"
+	} else if s.Basis == account.Healthy && len(s.PerRank) == 0 {
+		p.Tone, p.Heading = "doubtful", "Nothing was recorded"
+	}
+	for rank := range s.recording.Ranks {
+		role := ""
+		switch {
+		case slices.Contains(s.Culprits, rank):
+			role = "culprit"
+		case g.reaches(rank):
+			role = "waiting"
+		case s.recording.Of(rank) == nil:
+			role = "missing"
+		}
+		p.Roles = append(p.Roles, cmp.Or(role, "clear"))
+	}
+	if !s.recording.Identity.Exact {
+		p.Uncounted = ledger.CountedBytes
+	}
+	for _, f := range s.Traffic {
+		p.Moved += f.Bytes
+	}
+	return pageTemplate().Execute(w, p)
+}

@@ -1,0 +1,188 @@
+// Package report presents a job's journals: as text or JSON (summary.go, text.go), as a
+// page (page.go, with a file for each picture), and as spans (spans.go).
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/observe/account"
+	"github.com/sluice/sluice/internal/observe/journal"
+	"github.com/sluice/sluice/internal/observe/journalfile"
+	"github.com/sluice/sluice/internal/watchdog/detect"
+	"github.com/sluice/sluice/watchdog"
+)
+
+const (
+	// killTime is how far apart the deaths of ranks may be that are killed together.
+	killTime    = 2 * time.Second
+	keptSlowest = 20
+)
+
+// A Summary is the JSON of "sluice report": that of -wd:report, and more.
+type Summary struct {
+	account.Diagnosis
+	Job     string    `json:"job"`
+	Folder  string    `json:"folder"`
+	Program string    `json:"program"`
+	Began   time.Time `json:"began,omitzero"`
+	// Seconds is how much of the job the journals cover, and Closed is set if every rank
+	// with a journal got as far as leaving it.
+	Seconds float64 `json:"seconds"`
+	Closed  bool    `json:"closed"`
+	// Missing holds the ranks without a readable journal. Unread says what is wrong with
+	// those that are there, and with report.json.
+	Missing []int    `json:"missing"`
+	Unread  []string `json:"unread,omitempty"`
+
+	Events  []Event        `json:"events"`
+	PerRank []Rank         `json:"per_rank"`
+	Traffic []account.Flow `json:"traffic"`
+	// Slow counts the slow operations, each on every rank that saw it.
+	Slow    uint64 `json:"slow"`
+	Slowest []Slow `json:"slowest"`
+
+	// RepeatedHosts comes from the history of jobs, and not from the journals.
+	RepeatedHosts []RepeatedHost `json:"repeated_hosts,omitempty"`
+
+	recording *journal.Recording
+}
+
+// A RepeatedHost is a culprit's host that earlier jobs blamed too. The oldest of Jobs is first.
+type RepeatedHost struct {
+	Host string   `json:"host"`
+	Jobs []string `json:"jobs"`
+	// Command is the one that lists those jobs.
+	Command string `json:"-"`
+}
+
+// A Rank is one as its journal last saw it.
+type Rank struct {
+	account.Row
+	Seconds float64 `json:"seconds"`
+	Closed  bool    `json:"closed"`
+}
+
+// An Event is a verdict, or the warnings of some ranks about one thing.
+type Event struct {
+	Seconds float64 `json:"seconds"`
+	// Kind is "warning" or "verdict".
+	Kind     string         `json:"kind"`
+	Cause    watchdog.Cause `json:"cause"`
+	Culprits []int          `json:"culprits"`
+	By       []int          `json:"by"`
+	// ClearedSeconds is when the last of those ranks withdrew its warning, if all did.
+	ClearedSeconds float64 `json:"cleared_seconds,omitempty"`
+}
+
+// A Slow is a slow operation, as one rank saw it.
+type Slow struct {
+	account.Operation
+	Rank int `json:"rank"`
+}
+
+// Diagnose says what held a recorded job up.
+func Diagnose(r *journal.Recording) account.Diagnosis { return r.Diagnose(killTime) }
+
+// Summarize adds the rest of the report to the diagnosis.
+func Summarize(r *journal.Recording) *Summary {
+	s := &Summary{
+		Diagnosis: Diagnose(r), recording: r,
+		Job: r.Identity.Job, Folder: r.Folder, Program: r.Identity.Program, Began: r.Identity.Began, Closed: len(r.Accounts) > 0,
+		Missing: []int{}, Events: events(r), PerRank: []Rank{}, Traffic: traffic(r), Slowest: slowest(r),
+	}
+	s.Journal, s.Inspect = "", ""
+	s.Seconds = account.End(r.Accounts).Seconds()
+	for _, a := range r.Accounts {
+		s.PerRank = append(s.PerRank, Rank{Row: a.Row(), Seconds: a.State.At.Seconds(), Closed: a.State.Closed})
+		s.Closed, s.Slow = s.Closed && a.State.Closed, s.Slow+a.State.Slow
+	}
+	for rank := range r.Ranks {
+		if r.Of(rank) == nil {
+			s.Missing = append(s.Missing, rank)
+		}
+	}
+	if r.UnreadVerdict != nil {
+		s.Unread = append(s.Unread, fmt.Sprintf("%s is left out: %v", journalfile.ReportFile, r.UnreadVerdict))
+	}
+	for _, rank := range slices.Sorted(maps.Keys(r.Unread)) {
+		s.Unread = append(s.Unread, fmt.Sprintf("rank %d's journal is left out: %v", rank, r.Unread[rank]))
+	}
+	for _, rank := range r.Damaged {
+		s.Unread = append(s.Unread, fmt.Sprintf("rank %d's journal is damaged, and lacks some of its records", rank))
+	}
+	return s
+}
+
+// events tells each incident once, though many ranks have it.
+func events(r *journal.Recording) []Event {
+	var incidents []account.Incident
+	for _, a := range r.Accounts {
+		for _, i := range a.State.Incidents {
+			if i.Finder == a.Identity.Rank || r.Of(i.Finder) == nil {
+				incidents = append(incidents, i)
+			}
+		}
+	}
+	slices.SortStableFunc(incidents, func(a, b account.Incident) int { return cmp.Compare(a.At, b.At) })
+	told, open := []Event{}, map[string]int{}
+	for _, i := range incidents {
+		e := Event{Seconds: i.At.Seconds(), Kind: "verdict", Cause: i.Finding.Cause, Culprits: i.Finding.Culprits, ClearedSeconds: i.Cleared.Seconds()}
+		if i.Finding.Warning {
+			e.Kind = "warning"
+		}
+		subject := fmt.Sprint(e.Kind, e.Cause, e.Culprits)
+		at, known := open[subject]
+		if !known || told[at].ClearedSeconds != 0 && told[at].ClearedSeconds < e.Seconds {
+			at, open[subject], told = len(told), len(told), append(told, e)
+		}
+		same := &told[at]
+		if same.By = detect.Union(same.By, []int{i.Finder}); e.ClearedSeconds == 0 || same.ClearedSeconds == 0 {
+			same.ClearedSeconds = 0
+		} else {
+			same.ClearedSeconds = max(same.ClearedSeconds, e.ClearedSeconds)
+		}
+	}
+	return told
+}
+
+func traffic(r *journal.Recording) []account.Flow {
+	sums := map[[2]int]uint64{}
+	for _, a := range r.Accounts {
+		for _, f := range a.State.Traffic {
+			sums[[2]int{f.Src, f.Dst}] += f.Bytes
+		}
+	}
+	flows := []account.Flow{}
+	for pair, bytes := range sums {
+		flows = append(flows, account.Flow{Src: pair[0], Dst: pair[1], Bytes: bytes})
+	}
+	slices.SortFunc(flows, byPair)
+	return flows
+}
+
+func byPair(a, b account.Flow) int { return cmp.Or(a.Src-b.Src, a.Dst-b.Dst) }
+
+// slowest leaves out what only stands for another operation, and what a verdict may have failed.
+func slowest(r *journal.Recording) []Slow {
+	slow := []Slow{}
+	for _, a := range r.Accounts {
+		for _, op := range a.Slow {
+			if op.Kind != "event" && op.Kind != "merge" && op.Requester == a.Identity.Rank && (a.Verdict == nil || op.Error == "") {
+				slow = append(slow, Slow{Operation: op, Rank: a.Identity.Rank})
+			}
+		}
+		slices.SortStableFunc(slow, func(a, b Slow) int { return cmp.Compare(b.Took(), a.Took()) })
+		slow = slow[:min(len(slow), keptSlowest)]
+	}
+	return slow
+}
+
+// Took returns how long the operation lasted.
+func (s Slow) Took() time.Duration { return s.Ended - s.Began }
+
+// Name identifies the operation.
+func (s Slow) Name() string { return s.Describe(s.Rank).Name() }

@@ -1,0 +1,54 @@
+// Package event keeps the events that one rank owns. An event that succeeded
+// costs no memory; failures stay in a table of bounded size.
+package event
+
+import (
+	"fmt"
+
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/net/wire"
+	"github.com/sluice/sluice/internal/watchdog/detect"
+)
+
+// An ID names an event anywhere in the job. The zero ID has already succeeded.
+type ID struct {
+	// Number counts the owner's events from 1, and is never reused.
+	Number      uint64
+	Slot        uint32
+	Rank        int32
+	Incarnation uint32
+}
+
+func (id ID) String() string { return fmt.Sprintf("event %d:%d", id.Rank, id.Number) }
+
+// Ref returns the name that the watchdog knows the event by.
+func (id ID) Ref() detect.Ref { return detect.Ref{Rank: int(id.Rank), Number: id.Number} }
+
+// AppendID encodes id.
+func AppendID(b wire.Body, id ID) wire.Body {
+	return b.Uint64(id.Number).Uint32(id.Slot).Int32(id.Rank).Uint32(id.Incarnation)
+}
+
+// ReadID decodes what AppendID wrote.
+func ReadID(r *wire.Reader) ID {
+	return ID{Number: r.Uint64(), Slot: r.Uint32(), Rank: r.Int32(), Incarnation: r.Uint32()}
+}
+
+// A Failure is the result of an event that did not succeed. Dependent events
+// share the Failure of their root.
+type Failure struct {
+	Err *fault.Error
+	// Safe, unless zero, fires when the failed work has let go of its memory.
+	Safe ID
+	// Observed is set, under the table's lock, once someone has been told.
+	Observed bool
+}
+
+func (f *Failure) Error() string {
+	if f.Safe != (ID{}) {
+		return f.Err.Text + "; its memory may still be read or written, see runtime.MemorySafe"
+	}
+	return f.Err.Text
+}
+
+func (f *Failure) Unwrap() error { return f.Err }

@@ -1,0 +1,90 @@
+package ledger
+
+import (
+	"time"
+
+	"github.com/sluice/sluice/internal/watchdog/detect"
+)
+
+// edges yields what an entry knows of the order of events.
+func (e *Entry) edges(s status, yield func(detect.Edge)) {
+	switch s.wait() {
+	case OnPrecondition:
+		for _, to := range e.After {
+			yield(detect.Edge{From: e.ref(), To: to})
+		}
+		if e.Kind == Trigger {
+			yield(detect.Edge{From: e.Detail.Target, To: e.ref()})
+		}
+	case OnEvent:
+		if to := e.Awaited.Load(); to != nil {
+			yield(detect.Edge{From: e.ref(), To: *to})
+		}
+	default:
+	}
+}
+
+// A Survey is what a rank's operations wait for.
+type Survey struct {
+	Graph detect.Graph
+	// Entrances are the nodes that other ranks' graphs may lead to.
+	Entrances []detect.Ref
+	// Partial is set if operations were left out for their youth.
+	Partial bool
+}
+
+// Survey covers the operations that have a certain age. It leaves out those that nothing
+// waits for, which are on no cycle, and are most of a long backlog.
+func (l *Ledger) Survey(age time.Duration) Survey {
+	survey, now := Survey{Graph: detect.Graph{}}, time.Duration(l.clock.Load())
+	awaited := map[detect.Ref]bool{}
+	l.visit(func(e *Entry, s status) {
+		if s.has(Shared) {
+			survey.Entrances, awaited[e.ref()] = append(survey.Entrances, e.ref()), true
+		}
+		e.edges(s, func(edge detect.Edge) { awaited[edge.To] = true })
+	})
+	l.visit(func(e *Entry, s status) {
+		e.edges(s, func(edge detect.Edge) {
+			switch {
+			case now-e.created < age:
+				survey.Partial = true
+			case edge.From.Rank != l.rank:
+				survey.Graph.Add(edge)
+				survey.Entrances = append(survey.Entrances, edge.From)
+			case awaited[edge.From]:
+				survey.Graph.Add(edge)
+			}
+		})
+	})
+	return survey
+}
+
+// Vouch adds to s the edges of a cycle that this rank still has, with the operations along
+// them. The runtime cannot tell on which of its goroutines a task waits, so such a wait
+// counts only if isWaiting says so of the one that runs the task.
+func (l *Ledger) Vouch(s *detect.Snapshot, cycle []detect.Edge, isWaiting func(goroutine uint64) bool) {
+	graph, runners := detect.Graph{}, map[detect.Edge]uint64{}
+	l.visit(func(e *Entry, status status) {
+		e.edges(status, func(edge detect.Edge) {
+			if status.wait() == OnEvent {
+				runners[edge] = e.Goroutine.Load()
+			} else {
+				graph.Add(edge)
+			}
+		})
+	})
+	for edge, goroutine := range runners {
+		if isWaiting(goroutine) {
+			graph.Add(edge)
+		}
+	}
+	onCycle := graph.Vouch(s, cycle)
+	now := time.Duration(l.clock.Load())
+	s.Pending = nil
+	l.visit(func(e *Entry, status status) {
+		if onCycle[e.ref()] && e.Kind != Event && !status.has(Disowned) {
+			s.Pending = append(s.Pending, l.describe(e, status, now))
+		}
+	})
+}

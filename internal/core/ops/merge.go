@@ -1,0 +1,62 @@
+package ops
+
+import (
+	"context"
+
+	"github.com/sluice/sluice/internal/core/event"
+	"github.com/sluice/sluice/internal/core/ledger"
+)
+
+// combine returns the failure that stands for two, either of which may be nil.
+// It has the first one's error, and is safe once both are.
+func (c *Core) combine(first, second *event.Failure) *event.Failure {
+	if first == nil {
+		return second
+	}
+	if second == nil || second == first {
+		return first
+	}
+	// Whoever hears of the first has heard enough.
+	second.Observed = true
+	if second.Safe == (event.ID{}) || second.Safe == first.Safe {
+		return first
+	}
+	safes := [...]event.ID{first.Safe, second.Safe}
+	safe := c.merge(Ticket{}, len(safes), func(i int) event.ID { return safes[i] })
+	both := &event.Failure{Err: first.Err, Safe: safe, Observed: first.Observed}
+	first.Observed = true
+	return both
+}
+
+// A merge is an operation that is nothing but its preconditions.
+type merge struct{ Op }
+
+func (m *merge) Start()   { m.core.finish(&m.Op, nil) }
+func (m *merge) Recycle() { m.core.spareMerges.Put(m) }
+
+func (c *Core) merge(ticket Ticket, n int, at func(i int) event.ID) event.ID {
+	m := c.spareMerges.Get()
+	id := c.Open(&m.Op, m, ledger.Merge, ticket)
+	for i := range n {
+		m.await(at(i))
+	}
+	c.Launch(&m.Op, nil)
+	return id
+}
+
+// Merge returns an event that fires once all of n events have. It takes the lock.
+func (c *Core) Merge(ctx context.Context, n int, at func(i int) event.ID) event.ID {
+	for n > 0 && c.Succeeded(at(n-1)) {
+		n--
+	}
+	if n == 0 {
+		return event.ID{}
+	}
+	c.Node.Lock()
+	defer c.Node.Unlock()
+	ticket, err := c.Admit(ctx, c.Node.Rank(), c.Node.Rank(), 0)
+	if err != nil {
+		return c.Failed(err.In("merge"))
+	}
+	return c.merge(ticket, n, at)
+}

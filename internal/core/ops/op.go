@@ -1,0 +1,189 @@
+package ops
+
+import (
+	"github.com/sluice/sluice/internal/base/cpu"
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/core/event"
+	"github.com/sluice/sluice/internal/core/ledger"
+)
+
+// A Body is the part of an operation that is particular to its kind.
+type Body interface {
+	// Start is called once every precondition has succeeded, and must lead to
+	// a call of Finish.
+	Start()
+	// Recycle is called last, whether or not Start was.
+	Recycle()
+}
+
+// An Op is the part of an operation that every kind shares.
+type Op struct {
+	Entry *ledger.Entry
+
+	core  *Core
+	body  Body
+	event event.ID
+	// ticket is its share of the allowance, if it was admitted.
+	ticket            Ticket
+	active, abandoned bool
+	// startsAnyway has Start called even if a precondition fails.
+	startsAnyway bool
+
+	// awaited counts the preconditions that have not fired, plus one until
+	// Launch. failure stands for those that have failed.
+	awaited int
+	failure *event.Failure
+	watches []*event.Watch
+	// firstWatch spares the usual single precondition an allocation.
+	firstWatch [1]*event.Watch
+}
+
+// Name identifies the operation in its errors.
+func (op *Op) Name() string { return op.Entry.Describe().Name() }
+
+// newFailure returns nil for nil. What was canceled on purpose needs no observer.
+func newFailure(err *fault.Error) *event.Failure {
+	if err == nil {
+		return nil
+	}
+	return &event.Failure{Err: err, Observed: err.Code == fault.Canceled}
+}
+
+// Open gives op an event and an entry. The caller completes the entry's Info and
+// calls Launch. With a zero Ticket the operation is the runtime's own, and Drain
+// does not wait for it.
+func (c *Core) Open(op *Op, body Body, kind ledger.Kind, ticket Ticket) event.ID {
+	id := c.events.New()
+	op.Entry, op.core, op.body = c.Ledger.Open(), c, body
+	op.event, op.ticket, op.abandoned, op.awaited, op.watches = id, ticket, false, 1, op.watches[:0]
+	for int(id.Slot) >= len(c.bySlot) {
+		c.bySlot = append(c.bySlot, nil)
+	}
+	c.bySlot[id.Slot] = op
+	op.Entry.Info = ledger.Info{}
+	op.Entry.Kind, op.Entry.Requester, op.Entry.Number = kind, id.Rank, id.Number
+	return id
+}
+
+// Launch starts op once all the events have fired. If one of them fails, op
+// fails with the same error instead.
+func (c *Core) Launch(op *Op, after []event.ID) {
+	for _, id := range after {
+		op.await(id)
+	}
+	if op.awaited > 1 {
+		op.Entry.Set(ledger.Created, ledger.OnPrecondition, ledger.NoPeer)
+	}
+	op.Fired(nil)
+}
+
+func (op *Op) await(id event.ID) {
+	c := op.core
+	if c.events.Succeeded(id) {
+		return
+	}
+	local := c.localize(id)
+	if fired, failure := c.events.Result(local); fired {
+		op.failure = c.combine(op.failure, failure)
+		return
+	}
+	if op.awaited++; op.watches == nil {
+		op.watches = op.firstWatch[:0]
+	}
+	op.watches, op.Entry.After = append(op.watches, c.watch(local, op)), append(op.Entry.After, id.Ref())
+}
+
+// Fired implements event.Watcher.
+func (op *Op) Fired(failure *event.Failure) {
+	op.failure = op.core.combine(op.failure, failure)
+	if op.awaited--; op.awaited > 0 {
+		return
+	}
+	if op.failure != nil && !op.startsAnyway {
+		op.core.finish(op, op.failure)
+		return
+	}
+	op.SetActive(true)
+	op.body.Start()
+}
+
+// bodyBytes is about the size of the largest Body, which starts with its Op.
+const bodyBytes = 1024
+
+// Prefetch implements cpu.Subject.
+func (op *Op) Prefetch(own bool) {
+	if own {
+		cpu.From(op, bodyBytes)
+	} else {
+		cpu.Value(op.Entry)
+	}
+}
+
+// Finish ends op, with an error or nil. Nothing may touch its memory afterwards.
+func (c *Core) Finish(op *Op, err *fault.Error) { c.finish(op, newFailure(err)) }
+
+func (c *Core) finish(op *Op, failure *event.Failure) {
+	id, ticket := op.event, op.ticket
+	if failure != nil {
+		op.Entry.Outcome.Err = failure.Err
+	}
+	if op.abandoned {
+		delete(c.disowned, op)
+		failure = nil
+	} else {
+		c.bySlot[id.Slot] = nil
+	}
+	c.ended++
+	op.SetActive(false)
+	c.Ledger.Close(op.Entry)
+	op.failure = nil
+	op.body.Recycle()
+	if id != (event.ID{}) {
+		c.events.Fire(id, failure)
+	}
+	c.release(&ticket)
+}
+
+// Abandon fails the event of an operation that cannot be stopped yet. The failure
+// names a second event, which the eventual Finish fires.
+func (c *Core) Abandon(op *Op, err *fault.Error) {
+	id, failure := op.event, newFailure(err)
+	c.Ledger.EndTrail(op.Entry, ledger.Outcome{Err: err})
+	c.bySlot[id.Slot] = nil
+	op.event, op.abandoned = c.events.New(), true
+	failure.Safe = op.event
+	c.events.Fire(id, failure)
+}
+
+// GiveUp is that of a Stopper with nothing more to do.
+func (op *Op) GiveUp(err *fault.Error) {
+	if !op.abandoned {
+		op.core.Abandon(op, err.In(op.Name()))
+	}
+}
+
+// Disown is for an abandoned operation that may never end. It gives up its ticket,
+// and Close does not wait for it. It may be called again.
+func (c *Core) Disown(op *Op) {
+	op.SetActive(false)
+	op.Entry.Raise(ledger.Disowned)
+	ticket := op.ticket
+	op.ticket, c.disowned[op] = Ticket{}, struct{}{}
+	if c.closing.Load() {
+		c.forsake(op)
+	}
+	c.release(&ticket)
+}
+
+// Abandoned reports whether Abandon was called.
+func (op *Op) Abandoned() bool { return op.abandoned }
+
+var errNeverSafe = fault.New(fault.Closed, "the runtime closed before a failed operation's other end confirmed that it had stopped")
+
+// forsake stops waiting for an abandoned operation, which may never end.
+func (c *Core) forsake(op *Op) {
+	if id := op.event; id != (event.ID{}) {
+		op.event = event.ID{}
+		c.events.Fire(id, &event.Failure{Err: errNeverSafe, Observed: true})
+	}
+}

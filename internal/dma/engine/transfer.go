@@ -1,0 +1,163 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/sluice/sluice/dma"
+	"github.com/sluice/sluice/internal/base/region"
+
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/core/event"
+)
+
+// maxFields bounds the check of every field against every other.
+const maxFields = 1024
+
+// A Transfer is wiring for package runtime: a copy that has been checked, and can
+// be started any number of times.
+type Transfer struct {
+	// dst and src are the regions, or the first pair of them.
+	dst, src region.Region
+	// A transfer has one of: a single plan, several, blocks, or an index.
+	plans  []plan
+	blocks []dma.Block
+	index  *region.Region
+	// scatter says that the index gives the destination's rows, not the source's.
+	scatter bool
+}
+
+// PlanFields checks a copy of each source to its destination.
+func (e *Engine) PlanFields(dsts, srcs []region.Region) (*Transfer, *fault.Error) {
+	if len(dsts) != len(srcs) || len(dsts) == 0 || len(dsts) > maxFields {
+		return nil, fault.New(fault.Invalid, "got %d destinations and %d sources; give one of each for 1 to %d fields", len(dsts), len(srcs), maxFields)
+	}
+	t := &Transfer{dst: dsts[0], src: srcs[0], plans: make([]plan, len(dsts))}
+	for i := range dsts {
+		err := e.plan(&t.plans[i], &dsts[i], &srcs[i])
+		if err == nil && (dsts[i].Place != t.dst.Place || srcs[i].Place != t.src.Place) {
+			err = fault.New(fault.Invalid, "it goes from %v to %v, but field 0 from %v to %v; use a copy for each pair of memories",
+				srcs[i].Place, dsts[i].Place, t.src.Place, t.dst.Place)
+		}
+		for j := 0; j < i && err == nil; j++ {
+			if dsts[i].Overlaps(&dsts[j]) || dsts[i].Overlaps(&srcs[j]) || srcs[i].Overlaps(&dsts[j]) {
+				err = fault.New(fault.Invalid, "it overlaps field %d where one of them is written; use two copies, one After the other", j)
+			}
+		}
+		if err != nil && len(dsts) > 1 {
+			return nil, fault.New(err.Code, "field %d: %v", i, err)
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	return t, nil
+}
+
+// checkRows checks that the rows of two regions are alike.
+func (e *Engine) checkRows(dst, src *region.Region) *fault.Error {
+	if err := cmp.Or(e.check("destination", dst), e.check("source", src), region.CheckSameElements(dst, src)); err != nil {
+		return err
+	}
+	if !dst.Congruent(src, 1) {
+		return fault.New(fault.Invalid, "the source is %v but the destination is %v; they may differ only in their first dimension", *src, *dst)
+	}
+	return nil
+}
+
+// PlanBlocks checks a copy of blocks, which it does not keep.
+func (e *Engine) PlanBlocks(dst, src *region.Region, blocks []dma.Block) (*Transfer, *fault.Error) {
+	if err := e.checkRows(dst, src); err != nil {
+		return nil, err
+	}
+	t := &Transfer{dst: *dst, src: *src, blocks: make([]dma.Block, 0, len(blocks))}
+	for i, b := range blocks {
+		if min(b.Dst, b.Src, b.Count) < 0 || int64(b.Count) > min(dst.Shape[0]-int64(b.Dst), src.Shape[0]-int64(b.Src)) {
+			return nil, fault.New(fault.Invalid, "block %d is %+v, but the destination has %d rows and the source %d; keep it within both",
+				i, b, dst.Shape[0], src.Shape[0])
+		}
+		if last := len(t.blocks) - 1; last >= 0 && leadsTo(t.blocks[last], b) {
+			t.blocks[last].Count += b.Count
+		} else if b.Count > 0 {
+			t.blocks = append(t.blocks, b)
+		}
+	}
+	if dst.Overlaps(src) && (*dst != *src || readsWhatItWrites(t.blocks)) {
+		return nil, fault.New(fault.Invalid, "the source and the destination overlap in one allocation on %v; "+
+			"pass the same region as both, with no row that is both read and written", dst.Place)
+	}
+	return t, nil
+}
+
+func leadsTo(b, next dma.Block) bool {
+	return b.Dst+b.Count == next.Dst && b.Src+b.Count == next.Src
+}
+
+func readsWhatItWrites(blocks []dma.Block) bool {
+	written := slices.SortedFunc(slices.Values(blocks), func(a, b dma.Block) int { return a.Dst - b.Dst })
+	read := slices.SortedFunc(slices.Values(blocks), func(a, b dma.Block) int { return a.Src - b.Src })
+	for len(written) > 0 && len(read) > 0 {
+		switch w, r := written[0], read[0]; {
+		case w.Dst+w.Count <= r.Src:
+			written = written[1:]
+		case r.Src+r.Count <= w.Dst:
+			read = read[1:]
+		default:
+			return true
+		}
+	}
+	return false
+}
+
+// PlanIndexed checks a gather or a scatter.
+func (e *Engine) PlanIndexed(dst, src, index region.Region, scatter bool) (*Transfer, *fault.Error) {
+	if err := cmp.Or(e.checkRows(&dst, &src), e.check("index", &index)); err != nil {
+		return nil, err
+	}
+	listed, name, chosen, chosenName := &dst, "destination", &src, "source"
+	if scatter {
+		listed, name, chosen, chosenName = chosen, chosenName, listed, name
+	}
+	switch {
+	case !index.IsIndex():
+		return nil, fault.New(fault.Invalid, "the index is %v and holds %v; use one dimension of int32, int64 or int", index, index.Class)
+	case index.Shape[0] != listed.Shape[0]:
+		return nil, fault.New(fault.Invalid, "the index has %d entries, but the %s has %d rows; give one for each", index.Shape[0], name, listed.Shape[0])
+	case index.Shape[0] > 0 && chosen.Shape[0] == 0:
+		return nil, fault.New(fault.Invalid, "the index chooses among the rows of a %s that has none; give it at least one", chosenName)
+	case dst.Overlaps(&src) || dst.Overlaps(&index):
+		return nil, fault.New(fault.Invalid, "the destination overlaps the source or the index in one allocation on %v; copy through a third region", dst.Place)
+	}
+	return &Transfer{dst: dst, src: src, index: &index, scatter: scatter}, nil
+}
+
+// Start submits a transfer that this engine has planned.
+func (e *Engine) Start(ctx context.Context, t *Transfer, after []event.ID, tag Tag) event.ID {
+	if len(t.plans) == 1 {
+		return e.submit(ctx, &t.plans[0], &t.src, after, tag)
+	}
+	id := e.submitSeries(ctx, t, after, tag)
+	e.logs.Sync()
+	return id
+}
+
+// shape returns what a report shows of the transfer: the rows that it moves, or the
+// bytes of all its fields.
+func (t *Transfer) shape() region.Region {
+	shape := t.src
+	switch {
+	case t.index != nil:
+		shape.Shape[0] = t.index.Shape[0]
+	case t.plans == nil:
+		shape.Shape[0] = 0
+		for _, b := range t.blocks {
+			shape.Shape[0] += int64(b.Count)
+		}
+	default:
+		shape = region.Region{Dims: 1, ElementBytes: 1}
+		for i := range t.plans {
+			shape.Shape[0] += t.plans[i].bytes
+		}
+	}
+	return shape
+}

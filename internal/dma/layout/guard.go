@@ -1,0 +1,37 @@
+package layout
+
+// Touch reads a byte in each page that holds any of n positions from at, and writes it back
+// if asked to. Under Guard, it finds the faults that code outside Go would not survive.
+func Touch(memory []byte, l *Layout, at, n int64, write bool) {
+	dense := Dense(n)
+	for done := int64(0); done < n; {
+		b := NextBlock(l, at+done, &dense, done, n-done)
+		// Rows that start at most a page apart leave no page out.
+		step := max(pageBytes/b.DstPitch, 1)
+		for row := int64(0); row < b.Rows-1; row += step {
+			touchRun(memory[b.Dst+row*b.DstPitch:][:b.Width], write)
+		}
+		touchRun(memory[b.Dst+(b.Rows-1)*b.DstPitch:][:b.Width], write)
+		done += b.Bytes()
+	}
+}
+
+func touchRun(run []byte, write bool) {
+	for i := 0; i < len(run)-1; i += pageBytes {
+		touch(&run[i], &run[i], write)
+	}
+	touch(&run[len(run)-1], &run[len(run)-1], write)
+}
+
+// touch takes one byte as two, and returns it, so that the compiler keeps both accesses. They
+// change nothing, so they are no race.
+//
+//go:noinline
+//go:norace
+func touch(to, from *byte, write bool) byte { //nolint:unparam // See above.
+	b := *from
+	if write {
+		*to = b
+	}
+	return b
+}

@@ -1,0 +1,130 @@
+package mem
+
+import (
+	"errors"
+
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/base/memfd"
+	"github.com/sluice/sluice/internal/base/region"
+)
+
+// AllocHost returns zeroed host memory.
+func (s *Space) AllocHost(bytes int64) (region.Handle, *fault.Error) {
+	refuse := func(err error) (region.Handle, *fault.Error) {
+		return region.Handle{}, fault.New(fault.Memory, "allocate %d B of host memory on rank %d: %w", bytes, s.rank, err)
+	}
+	if err := s.takeHost(bytes); err != nil {
+		return refuse(err)
+	}
+	k, err := s.allocInFile(bytes, s.mapBesidePeers)
+	if err != nil {
+		s.makeRoom(err)
+		k, err = s.allocInFile(bytes, memfd.Map)
+	}
+	if err != nil {
+		s.returnHost(bytes)
+		return refuse(err)
+	}
+	return s.handle(k), nil
+}
+
+// checkBesidePeers returns an error if the mappings of other ranks should go before so many bytes
+// of this one's are mapped.
+func (s *Space) checkBesidePeers(bytes int64) error {
+	if len(s.views.Load().peers) == 0 {
+		return nil
+	}
+	return s.system.CheckAddressRoom(bytes)
+}
+
+func (s *Space) mapBesidePeers(fd int, offset, bytes int64) ([]byte, error) {
+	if err := s.checkBesidePeers(bytes); err != nil {
+		return nil, err
+	}
+	return memfd.Map(fd, offset, bytes)
+}
+
+// makeRoom gives back what may have caused an allocation's error: freed memory, and the mappings
+// of other ranks.
+func (s *Space) makeRoom(cause error) {
+	if errors.Is(cause, errAddressLimit) {
+		s.dropPeersForNow()
+	}
+	s.sweep()
+	s.sweeper.wake()
+}
+
+func (s *Space) allocInFile(bytes int64, mapFile mapFunc) (key, error) {
+	k, err := s.keys.take()
+	if err != nil {
+		return 0, err
+	}
+	p, err := s.host.take(footprint(bytes), mapFile)
+	if err != nil {
+		s.keys.retire(k)
+		return 0, err
+	}
+	err = s.caps.admit(p.bytes, func(part extent) error { return memfd.Populate(s.own.fd, p.inFile().at+part.at, part.bytes) })
+	if err != nil {
+		s.giveBack(p)
+		s.keys.retire(k)
+		return 0, err
+	}
+	if p.bytes < pageBytes {
+		clear(p.memory())
+	}
+	r := s.own.table.row(k)
+	r.segment.Store(uint64(p.arena.key))
+	r.offset.Store(uint32(offsetInArena(p.at)))
+	r.bytes.Store(bytes)
+	r.key.Store(uint64(k))
+	return k, nil
+}
+
+func (s *Space) handle(k key) region.Handle {
+	return region.Handle{Incarnation: s.incarnations[s.rank], Slot: k.slot(), Generation: uint32(k >> 32)}
+}
+
+// Free ends an allocation of this rank, which must have the given size.
+func (s *Space) Free(h region.Handle, bytes int64) *fault.Error {
+	if err := s.Check(s.rank, h); err != nil {
+		return err
+	}
+	k := keyOf(h)
+	inFile, err := s.erase(k, bytes)
+	if !inFile {
+		return err
+	}
+	batch := s.quarantine.add(freed{key: k, place: s.host.placeOf(s.own.table.row(k))})
+	if anyHeld := s.reclaim(batch); anyHeld {
+		s.sweeper.wake()
+	}
+	return nil
+}
+
+// erase makes an allocation's handle fail from now on, and reports whether it lies in the file.
+func (s *Space) erase(k key, bytes int64) (inFile bool, err *fault.Error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	block, row, inFile := s.blocks[k], s.own.table.row(k), s.own.table.live(k)
+	switch {
+	case k&region.AttachedBit != 0:
+		return false, s.freePinned(k, bytes)
+	case block == nil && !inFile:
+		return false, Freed(s.rank)
+	case block != nil && block.bytes != bytes || inFile && row.bytes.Load() != bytes:
+		return false, errPartial
+	case inFile:
+		row.key.Store(0)
+		s.hostBytes.used -= bytes
+	default:
+		delete(s.blocks, k)
+		s.onDevices.allocated.remove(block.addresses())
+		s.keys.retire(k)
+		block.gpu.bytes.used -= bytes
+		block.unpin()
+	}
+	return inFile, nil
+}
+
+var errPartial = fault.New(fault.Invalid, "the region is only part of an allocation; free the region that Alloc returned")

@@ -1,0 +1,172 @@
+package mem
+
+import (
+	goruntime "runtime"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/sluice/sluice/internal/base/cpu"
+)
+
+const (
+	laneBits = 4
+	lanes    = 1 << laneBits
+)
+
+// holds says which allocations of one view this process is accessing. For a peer's memory it
+// lies in this process's page of the peer's file, where the peer can read it while this
+// process is stopped.
+type holds struct {
+	lines [lanes]holdLine
+	// countedPins is how many pins have found their line full, and are counted in rows instead.
+	countedPins atomic.Int64
+}
+
+// A holdLine is a cache line of claims. A word is taken with one locked instruction, and
+// given back with a plain store of 0.
+type holdLine struct {
+	// lane is for a short move, which waits for nothing while it has it.
+	lane cpu.Word
+	pins [lineBytes/8 - 1]cpu.Word
+}
+
+// A claim is a word that holds up to three slots: two of the view that it lies in, and one of
+// the claiming process's own memory. Slot 0 stands for none.
+type claim uint64
+
+func claimOf(first, second, own key) uint64 {
+	const mask = tableSlots - 1
+	return 1<<63 | uint64(first&mask|second&mask<<slotBits|own&mask<<(2*slotBits))
+}
+
+func (c claim) slot(i int) uint32 { return uint32(c>>(i*slotBits)) % tableSlots }
+
+// myLane goes by the address of the stack, which keeps a goroutine to one line, and most
+// others off it.
+func myLane() uint64 {
+	var here byte
+	return uint64(uintptr(unsafe.Pointer(&here))>>11) * 0x9e3779b97f4a7c15 >> (64 - laneBits)
+}
+
+// claims yields the words that are taken.
+func (h *holds) claims(yield func(claim) bool) {
+	for i := range h.lines {
+		line := &h.lines[i]
+		if c := line.lane.Load(); c != 0 && !yield(claim(c)) {
+			return
+		}
+		for j := range line.pins {
+			if c := line.pins[j].Load(); c != 0 && !yield(claim(c)) {
+				return
+			}
+		}
+	}
+}
+
+func (h *holds) idle() bool {
+	for range h.claims {
+		return false
+	}
+	return h.countedPins.Load() == 0
+}
+
+// awaitLanes returns once each lane has been seen free.
+func (v *view) awaitLanes() {
+	for i := range lanes {
+		for v.holds.lines[i].lane.Load() != 0 {
+			goruntime.Gosched()
+		}
+	}
+	goruntime.KeepAlive(v)
+}
+
+// A pin is a hold that may last. It has a word or a counter.
+type pin struct {
+	word    *cpu.Word
+	counter *atomic.Int32
+}
+
+// pin holds a slot, unless the view has been dropped.
+func (v *view) pin(k key) (p pin, ok bool) {
+	if v.ownPins != nil {
+		p.counter = &v.ownPins[k.slot()%tableSlots]
+		p.counter.Add(1)
+		return p, true
+	}
+	words := &v.holds.lines[myLane()].pins
+	for i := range words {
+		if word := &words[i]; word.Load() == 0 && word.Claim(0, claimOf(k, 0, 0)) {
+			if v.reached(dropped) {
+				v.letGo(word)
+				return pin{}, false
+			}
+			return pin{word: word}, true
+		}
+	}
+	v.holds.countedPins.Add(1)
+	if v.reached(dropped) {
+		v.uncount()
+		return pin{}, false
+	}
+	p.counter = &v.table.row(k).pins
+	p.counter.Add(1)
+	return p, true
+}
+
+func (v *view) unpin(p pin) {
+	if p.word != nil {
+		v.letGo(p.word)
+		return
+	}
+	p.counter.Add(-1)
+	if v.ownPins == nil {
+		v.uncount()
+	}
+}
+
+// letGo gives back a word of the view's holds, whose page lasts only as long as the view.
+func (v *view) letGo(word *cpu.Word) {
+	word.Store(0)
+	goruntime.KeepAlive(v)
+}
+
+func (v *view) uncount() {
+	v.holds.countedPins.Add(-1)
+	goruntime.KeepAlive(v)
+}
+
+// heldSlots is what the owner of some memory has seen of the holds on it.
+type heldSlots struct {
+	own     *view
+	claimed map[uint32]bool
+	// counted is set if a living visitor has pins in rows. Otherwise a count there is a dead one's.
+	counted bool
+}
+
+// findHolds sees every hold on the allocations that were erased before it was called.
+func (s *Space) findHolds() heldSlots {
+	found := heldSlots{own: s.own, claimed: map[uint32]bool{}}
+	add := func(h *holds) {
+		for c := range h.claims {
+			found.claimed[c.slot(0)], found.claimed[c.slot(1)] = true, true
+		}
+		found.counted = found.counted || h.countedPins.Load() != 0
+	}
+	add(s.own.holds)
+	for _, v := range s.views.Load().peers {
+		for c := range v.holds.claims {
+			found.claimed[c.slot(2)] = true
+		}
+		goruntime.KeepAlive(v)
+	}
+	for page := range int64(min(s.own.table.visits.Load(), maxVisitors)) {
+		if h := s.own.visitorHolds(page); !h.idle() && visitorLives(s.own.fd, page) {
+			add(h)
+		}
+	}
+	return found
+}
+
+func (h heldSlots) has(k key) bool {
+	return h.claimed[k.slot()] || h.own.ownPins[k.slot()].Load() != 0 || h.counted && h.own.table.row(k).pins.Load() != 0
+}

@@ -1,0 +1,126 @@
+// Package mem keeps a rank's allocations, and maps those of the ranks that share
+// its machine.
+//
+// A rank's host memory is one sparse file: a table, a page for each visitor (a peer that
+// maps the file), and then segments that allocations are cut from.
+//
+// The bytes of a freed allocation are used again, so every access follows one protocol:
+//
+//  1. Whoever accesses an allocation first publishes a hold on its slot (hold.go), and
+//     then checks in the table that it is live.
+//  2. Free first erases it from the table, and then looks for holds (reclaim.go).
+//
+// One of the two sees the other. Free does not wait for a hold: it keeps the allocation's
+// slot, bytes and segment out of use until the hold has gone. A copy that races with Free,
+// even one by a process that is stopped halfway, can therefore touch only dead bytes, and
+// sees afterwards that it did.
+package mem
+
+import (
+	"fmt"
+	"math"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/sluice/sluice/internal/base/region"
+	"github.com/sluice/sluice/internal/net/wire"
+)
+
+// AppendHandle encodes h.
+func AppendHandle(b wire.Body, h region.Handle) wire.Body {
+	return b.Uint32(h.Incarnation).Uint32(h.Slot).Uint32(h.Generation)
+}
+
+// ReadHandle decodes what AppendHandle wrote.
+func ReadHandle(r *wire.Reader) region.Handle {
+	return region.Handle{Incarnation: r.Uint32(), Slot: r.Uint32(), Generation: r.Uint32()}
+}
+
+// A key is a generation and a slot in one word. It names an allocation or a segment within
+// its rank. No key is 0, and none has slot 0.
+type key uint64
+
+func keyOf(h region.Handle) key { return key(h.Generation)<<32 | key(h.Slot) }
+
+func (k key) slot() uint32 { return uint32(k) }
+
+const (
+	slotBits     = 20
+	tableSlots   = 1 << slotBits
+	segmentSlots = 1 << 16
+	proofBytes   = 32
+	// tableBytes is a multiple of every page size.
+	tableBytes = int64(unsafe.Sizeof(table{})+1<<16-1) &^ (1<<16 - 1)
+)
+
+// A table is the start of a rank's file. A row is valid while its first word holds its key.
+type table struct {
+	// proof shows a peer that it has mapped the right file.
+	proof [proofBytes]byte
+	// visits counts the visitors' pages that have been taken.
+	visits atomic.Uint64
+	// segmentsEnded tells visitors when to look for mappings that they no longer need.
+	segmentsEnded atomic.Uint64
+	_             [lineBytes - proofBytes - 16]byte
+
+	segments [segmentSlots]segmentRow
+	rows     [tableSlots]row
+}
+
+// A segmentRow is an extent of the file.
+type segmentRow struct {
+	key           atomic.Uint64
+	offset, bytes atomic.Int64
+}
+
+// A row is an extent of a segment. But for key and pins, it does not change while its slot is held.
+type row struct {
+	key, segment atomic.Uint64
+	bytes        atomic.Int64
+	offset       atomic.Uint32
+	// pins counts the visitors' pins that found no word in their own pages.
+	pins atomic.Int32
+}
+
+func (t *table) row(k key) *row { return &t.rows[k.slot()%tableSlots] }
+
+// live takes any key. One whose slot is out of range matches no row.
+func (t *table) live(k key) bool { return k != 0 && key(t.row(k).key.Load()) == k }
+
+func (t *table) segmentRow(k key) *segmentRow { return &t.segments[k.slot()%segmentSlots] }
+
+// keys hands out keys that have never been used. It is safe for concurrent use.
+type keys struct {
+	// slots is one more than the highest slot.
+	slots uint32
+
+	mu sync.Mutex
+	// spare holds the last key of each free slot.
+	spare    []key
+	lastSlot uint32
+}
+
+func (ks *keys) take() (key, error) {
+	ks.mu.Lock()
+	defer ks.mu.Unlock()
+	if n := len(ks.spare); n > 0 {
+		k := ks.spare[n-1]
+		ks.spare = ks.spare[:n-1]
+		return k + 1<<32, nil
+	}
+	if ks.lastSlot == ks.slots-1 {
+		return 0, fmt.Errorf("a rank can have about %d such allocations at a time; make fewer and take parts of them with Sub", ks.slots)
+	}
+	ks.lastSlot++
+	return 1<<32 | key(ks.lastSlot), nil
+}
+
+// retire frees a key's slot, unless its generation would wrap.
+func (ks *keys) retire(k key) {
+	ks.mu.Lock()
+	defer ks.mu.Unlock()
+	if k>>32 < math.MaxUint32 {
+		ks.spare = append(ks.spare, k)
+	}
+}

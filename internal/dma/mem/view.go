@@ -1,0 +1,169 @@
+package mem
+
+import (
+	"os"
+	goruntime "runtime"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice/sluice/internal/base/cpu"
+	"github.com/sluice/sluice/internal/base/memfd"
+)
+
+var pageBytes = int64(os.Getpagesize())
+
+// A segment is this process's mapping of part of a rank's file. Its owner ends it only when
+// none of its allocations is live or held, so a hold on one also keeps the mapping in place.
+type segment struct {
+	key    key
+	memory []byte
+}
+
+// A stage says what a view may no longer be used for. It only rises. Whoever raises it looks
+// for holds afterwards, and whoever takes a hold looks at the stage afterwards.
+type stage int32
+
+const (
+	routesEnded stage = iota + 1
+	movesEnded
+	// dropped refuses pins too. The view is unmapped once it has no holds.
+	dropped
+)
+
+// segmentBlock is a part of a view's index of segments.
+type segmentBlock [256]atomic.Pointer[segment]
+
+// A view is this process's access to the host memory of one rank, maybe its own.
+type view struct {
+	table *table
+	holds *holds
+	stage atomic.Int32
+	// ownPins counts this process's pins by slot. It is nil for a peer's memory.
+	ownPins *[tableSlots]atomic.Int32
+
+	fd int
+	// header is the mapping of the table, and page that of the holds or of ownPins.
+	header, page []byte
+	wakeSweeper  func()
+	// swept is the table's segmentsEnded at the last sweep.
+	swept uint64
+
+	// mu serializes changes to segments, which is read without it. Nothing is unmapped under it.
+	mu       sync.Mutex
+	segments [segmentSlots / len(segmentBlock{})]atomic.Pointer[segmentBlock]
+	// replaced holds the mappings of ended segments whose slots have been used again.
+	replaced []*segment
+
+	// moves counts, for the holder of each lane, the moves within one rank and between two.
+	moves [lanes]struct {
+		_               [lineBytes - 16]byte
+		within, between cpu.Word
+	}
+}
+
+func tableAt(header []byte) *table { return (*table)(unsafe.Pointer(unsafe.SliceData(header))) }
+
+// newOwnView takes the descriptor, unless it fails.
+func newOwnView(fd int) (*view, error) {
+	header, err := memfd.Map(fd, 0, visitorOffset(maxVisitors))
+	if err != nil {
+		return nil, err
+	}
+	v := &view{fd: fd, header: header, table: tableAt(header), holds: new(holds)}
+	if v.page, err = memfd.Private(int64(unsafe.Sizeof(*v.ownPins))); err != nil {
+		memfd.Unmap(header)
+		return nil, err
+	}
+	v.ownPins = (*[tableSlots]atomic.Int32)(unsafe.Pointer(unsafe.SliceData(v.page)))
+	return v, nil
+}
+
+func (v *view) reached(s stage) bool { return stage(v.stage.Load()) >= s }
+
+// raise needs the Space's mutex.
+func (v *view) raise(s stage) { v.stage.Store(max(v.stage.Load(), int32(s))) }
+
+// listed returns the mapping of a segment, or nil.
+func (v *view) listed(k key) *segment {
+	if block := v.segments[uint8(k>>8)].Load(); block != nil {
+		if s := block[uint8(k)].Load(); s != nil && s.key == k {
+			return s
+		}
+	}
+	return nil
+}
+
+// A mapFunc is memfd.Map, maybe with a check of its own.
+type mapFunc func(fd int, offset, bytes int64) ([]byte, error)
+
+// mapSegment needs that the segment cannot end meanwhile.
+func (v *view) mapSegment(k key, mapFile mapFunc) (*segment, error) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if s := v.listed(k); s != nil {
+		return s, nil
+	}
+	row := v.table.segmentRow(k)
+	memory, err := mapFile(v.fd, row.offset.Load(), row.bytes.Load())
+	if err != nil {
+		return nil, err
+	}
+	block := &v.segments[uint8(k>>8)]
+	if block.Load() == nil {
+		block.Store(new(segmentBlock))
+	}
+	s := &segment{key: k, memory: memory}
+	if old := block.Load()[uint8(k)].Swap(s); old != nil {
+		v.replaced = append(v.replaced, old)
+	}
+	return s, nil
+}
+
+// unlist reports whether a segment was listed, in which case the caller must unmap it.
+func (v *view) unlist(s *segment) bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.segments[uint8(s.key>>8)].Load()[uint8(s.key)].CompareAndSwap(s, nil)
+}
+
+// takeSegments removes the segments that are not to be kept, for the caller to unmap.
+func (v *view) takeSegments(keep func(key) bool) (taken []*segment) {
+	for i := range v.segments {
+		block := v.segments[i].Load()
+		for j := 0; block != nil && j < len(block); j++ {
+			if s := block[j].Load(); s != nil && !keep(s.key) && v.unlist(s) {
+				taken = append(taken, s)
+			}
+		}
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	taken, v.replaced = append(taken, v.replaced...), nil
+	return taken
+}
+
+// close needs every hold to be gone, and no more to succeed.
+func (v *view) close(unmap func([]byte)) {
+	for _, s := range v.takeSegments(func(key) bool { return false }) {
+		unmap(s.memory)
+	}
+	unmap(v.header)
+	if v.ownPins != nil {
+		unmap(v.page)
+	} else {
+		// A move takes its lane before it can see that the view has ended, so the page's address
+		// must stay valid for as long as the view can be reached. It no longer holds the file.
+		memfd.Disconnect(v.page)
+		goruntime.AddCleanup(v, memfd.Unmap, v.page)
+	}
+	_ = unix.Close(v.fd)
+}
+
+func (v *view) hasReplaced() bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return len(v.replaced) > 0
+}

@@ -1,0 +1,55 @@
+package device_test
+
+import (
+	"errors"
+	"runtime"
+	"testing"
+
+	"github.com/sluice/sluice/gpu"
+	"github.com/sluice/sluice/internal/gpu/device"
+)
+
+func TestACaptureSurvivesEveryCallOfADevice(t *testing.T) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	r := newRig(t)
+	app := r.control.App(0)
+	capturing, other := app.NewStream(), gpu.Stream(app.NewStream())
+	app.BeginCapture(capturing)
+
+	d, host := r.driver.Start(1, device.Options{}), r.host(4096)
+	must(t, errors.Join(d.Ready(), d.Reach(r.Device), d.Pin(host)))
+	block, err := d.Alloc(aloneBytes)
+	must(t, err)
+	must(t, d.RawCopy(block.Pointer, gpu.HostPointer(host), 8, 1))
+	done := make(chan error, 3)
+	d.Free(block, func() { done <- nil })
+	d.Unpin(host, func() { done <- nil })
+	must(t, r.Follow(other, func(err error) { done <- err }))
+	must(t, errors.Join(<-done, <-done, <-done, d.Close(t.Context())))
+
+	must(t, app.EndCapture(capturing))
+	if r.control.CaptureIsRelaxed() {
+		t.Error("the application's thread was left in relaxed mode")
+	}
+}
+
+func TestTheApplicationsCodeKeepsItsCaptureMode(t *testing.T) {
+	r := newRig(t)
+	var inTask, afterCall bool
+	must(t, r.Run(func(gpu.Stream) { inTask = r.control.CaptureIsRelaxed() }, func(gpu.Stream) {}))
+	must(t, r.Relaxed(func() error {
+		err := r.CheckStream(0)
+		afterCall = r.control.CaptureIsRelaxed()
+		return err
+	}))
+	if inTask || !afterCall {
+		t.Errorf("relaxed in a task: %v; still relaxed after a call from a relaxed thread: %v", inTask, afterCall)
+	}
+}
+
+func TestTheDefaultStreamIsRefusedWhileABlockingStreamCaptures(t *testing.T) {
+	r := newRig(t)
+	r.control.FailCall("cuStreamIsCapturing", 906, 0)
+	wantError(t, r.Follow(0, func(error) {}), "capturing a CUDA graph", "default stream")
+}

@@ -1,0 +1,103 @@
+// Package device drives NVIDIA GPUs through the CUDA driver API, and watches them
+// through NVML.
+//
+// The libraries are loaded at run time, so building needs no CUDA toolkit and a
+// program still starts on a machine without a GPU. Without cgo the package
+// builds too, and [Open] says that this is why there is no GPU.
+//
+// A CUDA context is current on one OS thread, and any driver call may block.
+// Each [Device] therefore has a goroutine on a thread of its own that queues and
+// polls all copies. Slower calls, such as allocations, get other goroutines.
+package device
+
+import (
+	"cmp"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+
+	"github.com/sluice/sluice/gpu"
+	"github.com/sluice/sluice/internal/base/wiring"
+)
+
+const defaultLibrary = "libcuda.so.1"
+
+// processSalt tells this process's drivers from those at the same address in others.
+var processSalt = rand.Uint64()
+
+// A Driver is a loaded and initialized CUDA driver. It needs no closing: CUDA
+// cannot be uninitialized, so the library stays loaded until the process ends.
+type Driver struct {
+	cuda    cuda
+	count   int
+	uuids   []string
+	sensors Sensors
+}
+
+// Open loads library, or libcuda.so.1 if that is empty, and initializes it.
+// Nil sensors are NVML's. Its errors say why there is no GPU. Several Drivers may be
+// open in one process, on one library or on different ones.
+func Open(_ wiring.Token, library string, sensors Sensors) (*Driver, error) {
+	cu, err := load(cmp.Or(library, defaultLibrary))
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", errUnavailable, err)
+	}
+	if err := cu.initialize(); err != nil {
+		return nil, unavailable(err)
+	}
+	count, err := cu.deviceCount()
+	if err != nil {
+		return nil, unavailable(err)
+	}
+	if count == 0 {
+		return nil, fmt.Errorf("%w: %s", errUnavailable, reasons[codeNoDevice])
+	}
+	if sensors == nil {
+		sensors = openNVML
+	}
+	uuids := make([]string, count)
+	for ordinal := range uuids {
+		// A GPU that cannot be described gives its error when it is used.
+		info, _ := cu.describe(ordinal)
+		uuids[ordinal] = cmp.Or(info.uuid, fmt.Sprint("unknown-", ordinal))
+	}
+	return &Driver{cuda: cu, count: count, uuids: uuids, sensors: sensors}, nil
+}
+
+// Count returns the number of GPUs that this process can see: at least one.
+func (d *Driver) Count() int { return d.count }
+
+// UUIDs identifies the GPUs, by ordinal. Unlike ordinals, they are the same in all processes.
+func (d *Driver) UUIDs() []string { return slices.Clone(d.uuids) }
+
+// Describe makes no context on the GPU.
+func (d *Driver) Describe(ordinal int) (gpu.Info, error) {
+	own, err := d.cuda.describe(ordinal)
+	version, versionErr := d.cuda.version()
+	if err = cmp.Or(err, versionErr); err != nil {
+		return gpu.Info{}, onDevice(ordinal, err)
+	}
+	info := gpu.Info{
+		Ordinal: ordinal, Name: own.name, UUID: own.uuid, PCI: strings.ToLower(own.bus), MemoryBytes: own.bytes,
+		Peers: []int{}, NVLinks: -1, CUDAVersion: fmt.Sprintf("%d.%d", version/1000, version%1000/10),
+	}
+	info.NUMANode = numaNode(info.PCI)
+	for peer := range d.count {
+		// A GPU that cannot be asked about cannot be reached either.
+		if other, err := d.cuda.describe(peer); err == nil && peer != ordinal {
+			if can, _ := d.cuda.canReach(own.id, other.id); can {
+				info.Peers = append(info.Peers, peer)
+			}
+		}
+	}
+	sensor, lack := d.sensors(own.uuid)
+	if lack != nil {
+		info.Unwatched = lack.Error()
+	}
+	if sensor != nil {
+		defer sensor.Close()
+		info.NVLinks = sensor.NVLinks()
+	}
+	return info, nil
+}

@@ -1,0 +1,135 @@
+package device_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice/sluice/gpu"
+	"github.com/sluice/sluice/internal/base/wiring"
+	"github.com/sluice/sluice/internal/gpu/device"
+	"github.com/sluice/sluice/internal/testing/gputest"
+)
+
+const (
+	gpuBytes = 8 << 30
+	// aloneBytes is too large for a slab, so the driver knows where such a block ends.
+	aloneBytes = 1 << 20
+)
+
+func noSensors(string) (device.Sensor, error) { return nil, errors.New("this test has no NVML") }
+
+// A rig is GPU 0 of a stand-in of its own. When the test ends, it closes the
+// device and checks that the driver has everything back.
+//
+// Tests that pause the stand-in run under synctest, where Wait returns once the
+// device's goroutine has done all that it can.
+type rig struct {
+	*device.Device
+	tb      testing.TB
+	driver  *device.Driver
+	control *gputest.Control
+
+	// closeError is part of the error that the test expects from Close.
+	closeError string
+	mappings   [][]byte
+}
+
+func newRig(tb testing.TB) *rig {
+	tb.Helper()
+	library := gputest.Library(tb)
+	r := &rig{tb: tb, control: gputest.Attach(tb, library)}
+	r.control.Configure(2, gpuBytes)
+	var err error
+	r.driver, err = device.Open(wiring.Token{}, library, noSensors)
+	must(tb, err)
+	r.Device = r.driver.Start(0, device.Options{})
+	must(tb, r.Ready())
+	tb.Cleanup(func() {
+		if err := r.Close(context.Background()); r.closeError == "" {
+			must(tb, err)
+		} else {
+			wantError(tb, err, r.closeError)
+		}
+		if live := r.control.Counts().Live; live != (gputest.Live{}) {
+			tb.Errorf("left after Close: %+v", live)
+		}
+		for _, m := range r.mappings {
+			must(tb, unix.Munmap(m))
+		}
+	})
+	return r
+}
+
+// open opens another device, which is closed before the rig's own.
+func (r *rig) open(ordinal int) *device.Device {
+	r.tb.Helper()
+	d := r.driver.Start(ordinal, device.Options{})
+	must(r.tb, d.Ready())
+	r.tb.Cleanup(func() { must(r.tb, d.Close(context.Background())) })
+	return d
+}
+
+// host returns zeroed, pageable memory outside the Go heap.
+func (r *rig) host(bytes int) []byte {
+	r.tb.Helper()
+	m, err := unix.Mmap(-1, 0, bytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	must(r.tb, err)
+	r.mappings = append(r.mappings, m)
+	return m
+}
+
+func (r *rig) alloc(bytes int64) gpu.Pointer {
+	r.tb.Helper()
+	p, err := r.Alloc(bytes)
+	must(r.tb, err)
+	return p.Pointer
+}
+
+// allocAtEnd returns the last bytes of one of the driver's allocations.
+func (r *rig) allocAtEnd(bytes int64) gpu.Pointer {
+	r.tb.Helper()
+	return r.alloc(aloneBytes) + gpu.Pointer(aloneBytes-bytes)
+}
+
+// submit returns a channel that gets the batch's result.
+func (r *rig) submit(transfers ...device.Transfer) <-chan error {
+	done := make(chan error, 1)
+	r.Submit(&device.Batch{Transfers: transfers, Done: func(err error) { done <- err }})
+	return done
+}
+
+func upload(dst gpu.Pointer, src []byte) device.Transfer {
+	return device.Transfer{Kind: device.HostToDevice, Dst: dst, Src: gpu.HostPointer(src), Width: int64(len(src)), Rows: 1}
+}
+
+func download(dst []byte, src gpu.Pointer) device.Transfer {
+	return device.Transfer{Kind: device.DeviceToHost, Dst: gpu.HostPointer(dst), Src: src, Width: int64(len(dst)), Rows: 1}
+}
+
+// pattern fills b with bytes that are never zero, and returns it.
+func pattern(b []byte) []byte {
+	for i := range b {
+		b[i] = byte(1 + i%251)
+	}
+	return b
+}
+
+func must(tb testing.TB, err error) {
+	tb.Helper()
+	if err != nil {
+		tb.Fatal(err)
+	}
+}
+
+func wantError(tb testing.TB, err error, parts ...string) {
+	tb.Helper()
+	for _, part := range parts {
+		if err == nil || !strings.Contains(err.Error(), part) {
+			tb.Errorf("got error %v, want one with %q", err, part)
+		}
+	}
+}

@@ -1,0 +1,50 @@
+package device
+
+import "sync"
+
+// An inbox carries jobs from any goroutine to a device's own.
+type inbox struct {
+	// wake holds a token whenever there is news since the last take. It is
+	// never closed.
+	wake chan struct{}
+
+	mu     sync.Mutex // Never held across a driver call or a callback.
+	jobs   jobList
+	closed bool
+}
+
+func newInbox() *inbox { return &inbox{wake: make(chan struct{}, 1)} }
+
+// put queues j, unless the inbox is closed. A job that it accepts always runs.
+func (in *inbox) put(j *job) (accepted bool) {
+	in.mu.Lock()
+	accepted = !in.closed
+	if accepted {
+		in.jobs.push(j)
+	}
+	in.mu.Unlock()
+	in.signal()
+	return accepted
+}
+
+func (in *inbox) close() {
+	in.mu.Lock()
+	in.closed = true
+	in.mu.Unlock()
+	in.signal()
+}
+
+// take returns the queued jobs, and whether they are the last.
+func (in *inbox) take() (jobs jobList, last bool) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	jobs, in.jobs = in.jobs, jobList{}
+	return jobs, in.closed
+}
+
+func (in *inbox) signal() {
+	select {
+	case in.wake <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,93 @@
+// Package flags turns Go options, SLUICE_ARGS and a command line into the
+// runtime's settings. docs/flags.md is the reference; table.go defines the
+// flags, and realm.go lists those of Realm's that are accepted without effect.
+package flags
+
+import (
+	"time"
+
+	"github.com/sluice/sluice/internal/job/topology"
+	"github.com/sluice/sluice/internal/observe/logging"
+)
+
+// Settings holds the value of every flag.
+type Settings struct {
+	BufferCount int   // -gex:obcount; Parse turns 0 into 1.
+	BufferSize  int64 // -gex:obsize, in bytes.
+	Reclaim     bool  // -gex:reclaim
+	BindCUDA    bool  // -gex:bindcuda
+	Batch       bool  // -gex:batch
+	Checksum    bool  // -gex:cksum
+
+	CPUs      int      // -ll:cpu; 0 means from the machine.
+	GPUs      int      // -ll:gpu; -1 means from the machine.
+	GPUIDs    []int    // -ll:gpu_ids; after Parse, nil or exactly GPUs long.
+	HostLimit int64    // -ll:csize, in bytes; -1 means grow on demand.
+	GPULimit  int64    // -ll:fsize, likewise.
+	Networks  []string // -ll:networks; after Parse, some of SHM, UCX and TCP, or nil for the best available.
+	InFlight  int      // -ll:inflight
+
+	Interfaces []string       // -ll:interfaces, for package nic.
+	Ports      topology.Ports // -ll:ports
+	TLS        bool           // -ll:tls
+
+	Levels  logging.Levels // -level
+	LogFile string         // -logfile, for logging.Open.
+	Ranks   Ranks          // -wd:diagnose; see Diagnoses.
+
+	Warn    time.Duration // -wd:warn; after Parse, at most Timeout.
+	Timeout time.Duration // -wd:timeout
+	Idle    time.Duration // -wd:idle; 0 is off.
+	Action  string        // -wd:action
+	Report  string        // -wd:report; "" means write none.
+	Journal string        // -wd:journal; "" means only on trouble.
+}
+
+// The values of Settings.Networks.
+const (
+	SHM = "shm"
+	UCX = "ucx"
+	TCP = "tcp"
+)
+
+// JournalOff is the value of Settings.Journal that records nothing.
+const JournalOff = "off"
+
+// The values of Settings.Action.
+const (
+	ActionExit   = "exit"
+	ActionError  = "error"
+	ActionWarn   = "warn"
+	ActionFreeze = "freeze"
+)
+
+// The bounds of the settings. The upper ones are far above any real need, and
+// exist so that a slip of the finger is an error and not a huge allocation.
+const (
+	MaxBufferCount = 1 << 20
+	MinBufferSize  = 4 * kib
+	MaxBufferSize  = 1 * gib
+	MaxPoolBytes   = 1 * tib // BufferCount × BufferSize.
+	MaxInFlight    = 1 << 24
+
+	maxCPUs = 4096
+	maxGPUs = 256
+)
+
+// Defaults returns the settings of a job that was given no options or flags.
+func Defaults() Settings {
+	return Settings{
+		BufferCount: 64,
+		BufferSize:  256 * kib,
+		Reclaim:     true,
+		BindCUDA:    true,
+		Batch:       true,
+		GPUs:        -1,
+		HostLimit:   -1,
+		GPULimit:    -1,
+		InFlight:    32768,
+		Warn:        10 * time.Second,
+		Timeout:     60 * time.Second,
+		Action:      ActionExit,
+	}
+}

@@ -1,0 +1,216 @@
+package flags
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/sluice/sluice/internal/job/topology"
+)
+
+// A flag is one of Sluice's own. Each takes exactly one value.
+type flag struct {
+	name   string
+	option string // The Go option in package runtime; "" if there is none.
+
+	// For Usage.
+	arg, help, byDefault string
+
+	// set reads the flag's text into the parser's settings.
+	set func(p *parser, text string) error
+	// check, if not nil, judges the setting and may normalize it. It is apart
+	// from set because Go options arrive as values and need it too.
+	check func(p *parser) error
+}
+
+// The flags that the rules in reconcile.go tie together.
+const (
+	flagBufferCount = "-gex:obcount"
+	flagBufferSize  = "-gex:obsize"
+	flagGPUs        = "-ll:gpu"
+	flagGPUIDs      = "-ll:gpu_ids"
+)
+
+var table = []flag{
+	{
+		name: flagBufferCount, option: "BufferCount",
+		arg: "N", help: "output buffers per rank; 0 means 1", byDefault: "64",
+		set:   into(parseCount, func(s *Settings) *int { return &s.BufferCount }),
+		check: func(p *parser) error { return checkRange(p.BufferCount, 0, MaxBufferCount) },
+	},
+	{
+		name: flagBufferSize, option: "BufferSize",
+		arg: "SIZE", help: "bytes in each output buffer, 4k to 1g", byDefault: "256k",
+		set:   into(sizeIn(1), func(s *Settings) *int64 { return &s.BufferSize }),
+		check: func(p *parser) error { return checkBufferSize(p.BufferSize) },
+	},
+	{
+		name: "-gex:reclaim", option: "Reclaim",
+		arg: "0|1", help: "0 lets a flow keep its buffer for good, as Realm does", byDefault: "1",
+		set: into(parseSwitch, func(s *Settings) *bool { return &s.Reclaim }),
+	},
+	{
+		name: "-gex:bindcuda", option: "BindCUDA",
+		arg: "0|1", help: "0 always stages GPU data through host memory", byDefault: "1",
+		set: into(parseSwitch, func(s *Settings) *bool { return &s.BindCUDA }),
+	},
+	{
+		name: "-gex:batch", option: "Batch",
+		arg: "0|1", help: "pack small copies into one write", byDefault: "1",
+		set: into(parseSwitch, func(s *Settings) *bool { return &s.Batch }),
+	},
+	{
+		name: "-gex:cksum", option: "Checksum",
+		arg: "0|1", help: "check frames with CRC32C", byDefault: "0",
+		set: into(parseSwitch, func(s *Settings) *bool { return &s.Checksum }),
+	},
+	{
+		name: "-ll:cpu", option: "CPUs",
+		arg: "N", help: "tasks that run at a time, and threads that share large copies", byDefault: "from the machine",
+		set:   into(parseCount, func(s *Settings) *int { return &s.CPUs }),
+		check: func(p *parser) error { return checkRange(p.CPUs, 0, maxCPUs) },
+	},
+	{
+		name: flagGPUs, option: "GPUs",
+		arg: "N", help: "GPUs of this rank", byDefault: "from the machine",
+		set:   into(parseCount, func(s *Settings) *int { return &s.GPUs }),
+		check: func(p *parser) error { return checkGPUs(p.GPUs) },
+	},
+	{
+		name: flagGPUIDs, option: "GPUIDs",
+		arg: "I,J,...", help: "which GPUs, by CUDA device number", byDefault: "from the machine",
+		set:   into(parseIDs, func(s *Settings) *[]int { return &s.GPUIDs }),
+		check: func(p *parser) error { return checkIDs(p.GPUIDs) },
+	},
+	{
+		name: "-ll:csize", option: "HostLimit",
+		arg: "SIZE", help: "cap on host regions; a bare number is MiB", byDefault: "no cap",
+		set:   into(sizeIn(mib), func(s *Settings) *int64 { return &s.HostLimit }),
+		check: func(p *parser) error { return checkLimit(p.HostLimit) },
+	},
+	{
+		name: "-ll:fsize", option: "GPULimit",
+		arg: "SIZE", help: "cap on GPU regions; a bare number is MiB", byDefault: "no cap",
+		set:   into(sizeIn(mib), func(s *Settings) *int64 { return &s.GPULimit }),
+		check: func(p *parser) error { return checkLimit(p.GPULimit) },
+	},
+	{
+		name: "-ll:networks", option: "Networks",
+		arg: "LIST", help: "any of shm,ucx,tcp", byDefault: "best available",
+		set:   func(p *parser, text string) error { return p.chooseNetworks(strings.Split(text, ",")) },
+		check: (*parser).checkNetworks,
+	},
+	{
+		name: "-ll:interfaces", option: "Interfaces",
+		arg: "LIST", help: "where to listen: names (ib*), subnets, ^ to exclude", byDefault: "all but container bridges",
+		set: func(p *parser, text string) error {
+			p.Interfaces = strings.Split(text, ",")
+			return nil
+		},
+		check: func(p *parser) error { return topology.Check(p.Interfaces) },
+	},
+	{
+		name: "-ll:ports", option: "Ports",
+		arg: "LOW-HIGH", help: "the TCP ports to listen on, such as 7000-7099", byDefault: topology.AnyPort,
+		set:   into(topology.ParsePorts, func(s *Settings) *topology.Ports { return &s.Ports }),
+		check: func(p *parser) error { return p.Ports.Check() },
+	},
+	{
+		name: "-ll:tls", option: "TLS",
+		arg: "0|1", help: "encrypt connections over TCP", byDefault: "0",
+		set: into(parseSwitch, func(s *Settings) *bool { return &s.TLS }),
+	},
+	{
+		name: "-ll:inflight", option: "InFlight",
+		arg: "N", help: "operations in flight per rank before submitting blocks", byDefault: "32768",
+		set:   into(parseCount, func(s *Settings) *int { return &s.InFlight }),
+		check: func(p *parser) error { return checkRange(p.InFlight, 1, MaxInFlight) },
+	},
+	{
+		name: "-level", option: "LogLevels",
+		arg: "LIST", help: "log levels, such as info or dma=1,xplan=1", byDefault: "warning",
+		set: (*parser).setLevels,
+	},
+	{
+		name: "-logfile", option: "LogFile",
+		arg: "FILE", help: "where logs go; % is the rank, a leading + appends", byDefault: "stderr",
+		set:   into(verbatim, func(s *Settings) *string { return &s.LogFile }),
+		check: func(p *parser) error { return checkLogFile(p.LogFile) },
+	},
+	{
+		name: "-wd:warn", option: "WarnAfter",
+		arg: "TIME", help: "silence before the watchdog warns", byDefault: "10s",
+		set:   into(parseDuration, func(s *Settings) *time.Duration { return &s.Warn }),
+		check: func(p *parser) error { return checkPatience(p.Warn) },
+	},
+	{
+		name: "-wd:timeout", option: "StallTimeout",
+		arg: "TIME", help: "silence before the watchdog gives a verdict", byDefault: "60s",
+		set:   into(parseDuration, func(s *Settings) *time.Duration { return &s.Timeout }),
+		check: func(p *parser) error { return checkPatience(p.Timeout) },
+	},
+	{
+		name: "-wd:action", option: "VerdictAction",
+		arg: "WORD", help: "on a verdict: exit, error, warn or freeze", byDefault: ActionExit,
+		set:   into(verbatim, func(s *Settings) *string { return &s.Action }),
+		check: func(p *parser) error { return checkAction(p.Action) },
+	},
+	{
+		name: "-wd:report", option: "ReportFile",
+		arg: "FILE", help: "where the JSON report goes on a verdict", byDefault: "none",
+		set: into(verbatim, func(s *Settings) *string { return &s.Report }),
+	},
+	{
+		name: "-wd:diagnose", option: "DiagnoseRanks",
+		arg: "LIST", help: "ranks that keep logs, traces and journals, such as 10,5-8,128", byDefault: allRanks,
+		set: into(ParseRanks, func(s *Settings) *Ranks { return &s.Ranks }),
+	},
+	{
+		name: "-wd:idle", option: "IdleTimeout",
+		arg: "TIME", help: "how long the job may wait for the application before a verdict", byDefault: "off",
+		set: func(p *parser, text string) (err error) {
+			if p.Idle = 0; text != "off" {
+				p.Idle, err = parseDuration(text)
+			}
+			return err
+		},
+		check: func(p *parser) error {
+			if p.Idle == 0 {
+				return nil
+			}
+			return checkPatience(p.Idle)
+		},
+	},
+	{
+		name: "-wd:journal", option: "Journal",
+		arg: "DIR", help: "record from the start, in DIR/sluice-JOB; off records nothing", byDefault: "on trouble, here",
+		set: into(parseJournal, func(s *Settings) *string { return &s.Journal }),
+	},
+}
+
+// into makes the set function of a flag that fills one field.
+func into[T any](parse func(string) (T, error), field func(*Settings) *T) func(*parser, string) error {
+	return func(p *parser, text string) (err error) {
+		*field(&p.Settings), err = parse(text)
+		return err
+	}
+}
+
+func lookup(name string) *flag {
+	for i := range table {
+		if table[i].name == name {
+			return &table[i]
+		}
+	}
+	return nil
+}
+
+// Usage returns help for the runtime flags: one indented line for each, with
+// no heading.
+func Usage() string {
+	var b strings.Builder
+	for _, f := range table {
+		fmt.Fprintf(&b, "  %-20s %s (default: %s)\n", f.name+" "+f.arg, f.help, f.byDefault)
+	}
+	return b.String()
+}

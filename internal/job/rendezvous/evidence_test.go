@@ -1,0 +1,34 @@
+package rendezvous
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+func TestLauncherKeepsTheFirstEvidenceOfTheLatestJobs(t *testing.T) {
+	s, err := Listen(1, 1)
+	if err != nil {
+		t.Fatal(err)
+	}
+	job, err := Detect(t.Context(), getenvOf(s.Env(0)...))
+	if err != nil {
+		t.Fatal(err)
+	}
+	large := strings.Repeat("x", 4*maxBodyBytes)
+	for id := range keptJobs + 1 {
+		for _, body := range []string{large, "later"} {
+			job.SendEvidence(fmt.Sprint(id), func() []byte { return []byte(body) })
+		}
+	}
+	_, _ = job.Launcher.Close(), s.Close()
+	kept := s.Report().Evidence
+	if len(kept) != keptJobs {
+		t.Fatalf("%d jobs are kept, want %d", len(kept), keptJobs)
+	}
+	for i, e := range kept {
+		if e.Job != fmt.Sprint(i+1) || string(e.Body) != large {
+			t.Errorf("job %s has %.20q, want job %d's first", e.Job, e.Body, i+1)
+		}
+	}
+}

@@ -1,0 +1,172 @@
+package rendezvous
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+)
+
+// A rank opens with a hello, which has a fixed size, so that a stranger cannot
+// make the launcher allocate:
+//
+//	magic[8] version:u32 rank:u32 size:u32 nonce[16] proof[32]
+//
+// Frames follow, in both directions:
+//
+//	kind:u8 length:u32 body[length]
+//
+// Numbers are big-endian. The hello and the failure frame are the same in every
+// version, so that a mismatch can be explained.
+const (
+	magic           = "sluiceup"
+	protocolVersion = 3
+
+	// addressPrefix starts with @ for the abstract namespace, which has no file
+	// to clean up, and no permissions: hence the proofs.
+	addressPrefix = "@sluice-"
+
+	headerBytes  = 5
+	maxBodyBytes = 8 * MaxRanks
+)
+
+type kind uint8
+
+const (
+	// From the launcher.
+	kindFailure kind = 1  // Text. Answers a hello or a join.
+	kindWelcome kind = 2  // The launcher's proof. Answers a hello.
+	kindCard    kind = 3  // One card. One for each rank, in order, answers a join.
+	kindFate    kind = 4  // rank:u32, then text.
+	kindAbsent  kind = 10 // warns:u8, then the ranks that have not joined, as text. Answers a kindAsk.
+
+	// From a rank.
+	kindJoin    kind = 5  // outlives:u8, then the card.
+	kindGiveUp  kind = 6  // Empty. Asks for the answer to the last join now.
+	kindVerdict kind = 7  // fatal:u8, then culprit:u32 for each.
+	kindStarted kind = 8  // The job's ID. Init has succeeded.
+	kindClosed  kind = 9  // Empty. Close has finished, after a kindStarted.
+	kindAsk     kind = 11 // Empty. Asks whom the last join is waiting for, if it still is.
+
+	kindEvidence kind = 12 // The job's ID, a newline, and its first verdict.
+)
+
+func (k kind) maxBytes() uint32 {
+	if k == kindEvidence {
+		return maxEvidenceBytes
+	}
+	return maxBodyBytes
+}
+
+var errMalformed = errors.New("malformed message")
+
+// A hello is sent as encoding/binary lays it out.
+type hello struct {
+	Magic               [len(magic)]byte
+	Version, Rank, Size uint32
+	Nonce               [16]byte
+	Proof               [sha256.Size]byte
+}
+
+// The two sides sign as different parties, so neither can echo the other.
+const (
+	signedByRank     = "rank"
+	signedByLauncher = "launcher"
+)
+
+// sign proves knowledge of the secret without revealing it. There is no
+// challenge from the launcher, because a hello cannot be overheard on a Unix
+// socket, and nobody else can hold the address while the launcher lives. Over TCP
+// the whole protocol runs inside TLS.
+func (h hello) sign(secret []byte, party string) [sha256.Size]byte {
+	mac := hmac.New(sha256.New, secret)
+	mac.Write(fmt.Appendf(nil, "%s %s %d %d %d %x", magic, party, h.Version, h.Rank, h.Size, h.Nonce))
+	return [sha256.Size]byte(mac.Sum(nil))
+}
+
+func (h hello) signed(secret []byte, party string, proof []byte) bool {
+	want := h.sign(secret, party)
+	return hmac.Equal(proof, want[:])
+}
+
+func appendFrame(b []byte, k kind, body []byte) []byte {
+	b = append(b, byte(k))
+	b = binary.BigEndian.AppendUint32(b, uint32(len(body)))
+	return append(b, body...)
+}
+
+// readFrame returns a body that the caller owns.
+func readFrame(r io.Reader) (kind, []byte, error) {
+	var header [headerBytes]byte
+	if _, err := io.ReadFull(r, header[:]); err != nil {
+		return 0, nil, err
+	}
+	n := binary.BigEndian.Uint32(header[1:])
+	if limit := kind(header[0]).maxBytes(); n > limit {
+		return 0, nil, fmt.Errorf("%w: %d bytes, and the limit is %d", errMalformed, n, limit)
+	}
+	body := make([]byte, n)
+	if _, err := io.ReadFull(r, body); err != nil {
+		return 0, nil, err
+	}
+	return kind(header[0]), body, nil
+}
+
+func flagByte(set bool) byte {
+	if set {
+		return 1
+	}
+	return 0
+}
+
+func encodeJoin(card []byte, outlives bool) []byte {
+	return append([]byte{flagByte(outlives)}, card...)
+}
+
+func decodeJoin(body []byte) (card []byte, outlives bool, err error) {
+	if len(body) == 0 || len(body) > 1+MaxCardBytes {
+		return nil, false, errMalformed
+	}
+	return body[1:], body[0] != 0, nil
+}
+
+// encodeVerdict drops repeats and ranks outside the job, so that the verdict
+// itself always gets through.
+func encodeVerdict(culprits []int, fatal bool, size int) []byte {
+	body := []byte{flagByte(fatal)}
+	listed := make([]bool, size)
+	for _, rank := range culprits {
+		if rank >= 0 && rank < size && !listed[rank] {
+			listed[rank] = true
+			body = binary.BigEndian.AppendUint32(body, uint32(rank))
+		}
+	}
+	return body
+}
+
+func decodeVerdict(body []byte, size int) (culprits []int, fatal bool, err error) {
+	if len(body)%4 != 1 {
+		return nil, false, errMalformed
+	}
+	for rest := body[1:]; len(rest) > 0; rest = rest[4:] {
+		rank := int(binary.BigEndian.Uint32(rest))
+		if rank >= size {
+			return nil, false, errMalformed
+		}
+		culprits = append(culprits, rank)
+	}
+	return culprits, body[0] != 0, nil
+}
+
+func encodeFate(rank int, fate string) []byte {
+	return append(binary.BigEndian.AppendUint32(nil, uint32(rank)), fate...)
+}
+
+func decodeFate(body []byte, size int) (rank int, fate string, err error) {
+	if len(body) < 4 || int(binary.BigEndian.Uint32(body)) >= size {
+		return 0, "", errMalformed
+	}
+	return int(binary.BigEndian.Uint32(body)), string(body[4:]), nil
+}

@@ -1,0 +1,89 @@
+// Package topology chooses the addresses on which a rank listens, and pairs them with GPUs.
+package topology
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// An Address is one address of a network interface.
+type Address struct {
+	Interface string
+	IP        netip.Addr
+	// Mbps is the interface's speed, or 0 if it has none or does not say.
+	Mbps int
+	// device is where the interface lies in the tree of buses. It is empty for a virtual one.
+	device place
+}
+
+func (a Address) String() string { return a.Interface + " " + a.IP.String() }
+
+// Loopback is where the ranks of a job on one machine listen.
+var Loopback = Address{Interface: "lo", IP: netip.AddrFrom4([4]byte{127, 0, 0, 1})}
+
+// A Machine has the addresses to choose from.
+type Machine struct {
+	// addresses has the fastest first, and IPv4 before IPv6.
+	addresses []Address
+	sysfs     string
+}
+
+// Survey lists the addresses of the interfaces that are up.
+func Survey() (Machine, error) {
+	interfaces, err := net.Interfaces()
+	if err != nil {
+		return Machine{}, fmt.Errorf("list the network interfaces: %w", err)
+	}
+	var addresses []Address
+	for _, i := range interfaces {
+		if i.Flags&net.FlagUp == 0 {
+			continue
+		}
+		addrs, _ := i.Addrs() // One that has just been removed has none.
+		for _, a := range addrs {
+			// A link-local address needs a zone, whose name differs from host to host.
+			if p, err := netip.ParsePrefix(a.String()); err == nil && (p.Addr().Is4() || !p.Addr().IsLinkLocalUnicast()) {
+				addresses = append(addresses, Address{Interface: i.Name, IP: p.Addr()})
+			}
+		}
+	}
+	return newMachine("/sys", addresses), nil
+}
+
+func newMachine(sysfs string, addresses []Address) Machine {
+	for i := range addresses {
+		a := &addresses[i]
+		dir := filepath.Join(sysfs, "class/net", a.Interface)
+		// A virtual interface makes its speed up.
+		if a.device = placeOf(filepath.Join(dir, "device")); a.device.path != nil {
+			a.Mbps = max(readNumber(filepath.Join(dir, "speed")), 0)
+		}
+	}
+	slices.SortStableFunc(addresses, func(a, b Address) int { return cmp.Or(b.Mbps-a.Mbps, a.IP.BitLen()-b.IP.BitLen()) })
+	return Machine{addresses: addresses, sysfs: sysfs}
+}
+
+// readNumber returns -1 for a file that holds none.
+func readNumber(path string) int {
+	text, _ := os.ReadFile(path)
+	if n, err := strconv.Atoi(strings.TrimSpace(string(text))); err == nil {
+		return n
+	}
+	return -1
+}
+
+// Hosts joins the addresses with commas.
+func Hosts(addresses []Address) string {
+	ips := make([]string, len(addresses))
+	for i, a := range addresses {
+		ips[i] = a.IP.String()
+	}
+	return strings.Join(ips, ",")
+}

@@ -1,6 +1,0 @@
-//go:build !amd64 || race
-
-package mark
-
-// Store is for the writer.
-func (w *Word) Store(v uint64) { w.StoreFirst(v) }

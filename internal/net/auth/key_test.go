@@ -1,0 +1,35 @@
+package auth
+
+import (
+	"net"
+	"testing"
+)
+
+func TestBothEndsNeedTheSecretAndTheLabel(t *testing.T) {
+	for _, c := range []struct {
+		secret, label string
+		want          bool
+	}{{"ours", "0 to 1", true}, {"theirs", "0 to 1", false}, {"ours", "0 to 2", false}} {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			t.Fatal(err)
+		}
+		accepted := make(chan bool)
+		seal := func(socket net.Conn, err error, secret, label string, dialed bool) bool {
+			if err == nil {
+				_, err = NewKey([]byte(secret)).Seal(socket, label, dialed)
+				_ = socket.Close()
+			}
+			return err == nil
+		}
+		go func() {
+			socket, err := listener.Accept()
+			accepted <- seal(socket, err, "ours", "0 to 1", false)
+		}()
+		socket, err := net.Dial("tcp", listener.Addr().String())
+		if dialer, acceptor := seal(socket, err, c.secret, c.label, true), <-accepted; dialer != c.want || acceptor != c.want {
+			t.Errorf("%+v: the dialer is content: %v; the acceptor: %v", c, dialer, acceptor)
+		}
+		_ = listener.Close()
+	}
+}

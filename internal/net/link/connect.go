@@ -1,0 +1,191 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"syscall"
+
+	"github.com/sluice/sluice/internal/net/auth"
+	"github.com/sluice/sluice/internal/net/transport"
+)
+
+// After the handshake the dialer sends one byte of these bits, and the acceptor
+// answers with one.
+const (
+	bitAccepted = 1 << iota
+	bitChecksum
+)
+
+// dialAttempts allows for an acceptor that hung up while we were suspended.
+const dialAttempts = 3
+
+// errCrossed means that the peer is dialing too, and that its call wins.
+var errCrossed = errors.New("calls crossed")
+
+// connect starts to dial, unless the peer has been used before.
+func (p *Peer) connect() {
+	if p.state != unconnected {
+		return
+	}
+	p.state = dialing
+	p.marks.Connecting.Store(true)
+	n := p.node
+	n.spawn(func() {
+		if err := n.dial(p); err != nil {
+			n.Lock()
+			defer n.Unlock()
+			if p.state == dialing {
+				p.Break(err)
+			}
+		}
+	})
+}
+
+func (n *Node) dial(p *Peer) error {
+	var failed error
+	notice := &n.fellBack
+	for _, route := range n.config.Routes(p.rank) {
+		err := n.dialRoute(p, route)
+		for attempt := 1; attempt < dialAttempts && hungUp(err); attempt++ {
+			err = n.dialRoute(p, route)
+		}
+		switch {
+		case errors.Is(err, errCrossed):
+			return nil
+		case err == nil:
+			if failed != nil {
+				notice.Do(func() {
+					n.config.Log.Warn("using a slower network", "peer", p.rank, "network", route.Transport.Network(), "reason", failed)
+				})
+			}
+			return nil
+		}
+		if failed = fmt.Errorf("%v: %w", route.Transport.Network(), err); route.Transport.Network() == transport.SHM {
+			notice = n.config.Unshared
+		}
+	}
+	if failed == nil {
+		return errors.New("the two ranks have no network in common")
+	}
+	return failed
+}
+
+func hungUp(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
+}
+
+func (n *Node) options() byte {
+	if n.config.Checksum {
+		return bitChecksum
+	}
+	return 0
+}
+
+// describe sets what a report says of the connection.
+func (p *Peer) describe(inspect func() string) { p.marks.Inspect.Store(&inspect) }
+
+func (n *Node) dialRoute(p *Peer, route Route) error {
+	dialing := func() string { return fmt.Sprintf("%v, still dialing %s", route.Transport.Network(), route.Addr) }
+	// The peer's own call may have been answered meanwhile.
+	p.marks.Inspect.CompareAndSwap(nil, &dialing)
+	s, err := n.config.Identity.Dial(n.ctx, route.Transport, route.Addr, p.rank, auth.Data)
+	if err != nil {
+		return err
+	}
+	drop := func() { _ = s.Close() }
+	defer drop()
+	defer context.AfterFunc(n.ctx, drop)()
+	bits := []byte{n.options()}
+	if _, err := s.Write(bits); err != nil {
+		return err
+	}
+	if _, err := io.ReadFull(s, bits); err != nil {
+		return err
+	}
+	if bits[0]&bitAccepted == 0 {
+		return errCrossed
+	}
+	if n.claim(p.rank, true, opening) {
+		return n.open(route.Transport, s, p.rank, true, bits[0])
+	}
+	return nil
+}
+
+func (n *Node) accept(t transport.Transport, s transport.Stream, rank int) {
+	bits := []byte{0}
+	if _, err := io.ReadFull(s, bits); err != nil {
+		return
+	}
+	next := opening
+	if t.Network() == transport.UCX {
+		next = trying
+	}
+	// When two ranks dial each other at once, the lower one's call is kept.
+	if !n.claim(rank, rank < n.Rank(), next) {
+		_, _ = s.Write([]byte{0})
+		return
+	}
+	bits[0] |= bitAccepted | n.options()
+	// If this fails, so does the first use of the connection.
+	_, _ = s.Write(bits)
+	_ = n.open(t, s, rank, false, bits[0]) // It is for the dialer to try again.
+}
+
+// claim makes the caller the one who opens the peer's connection, if that is
+// still to be done. On true the caller must call open.
+func (n *Node) claim(rank int, overDialing bool, next connState) bool {
+	n.Lock()
+	defer n.Unlock()
+	p := n.Peer(rank)
+	if free := p.state == unconnected || p.state == dialing && overDialing || p.state == trying && next == opening; !free {
+		return false
+	}
+	p.state = next
+	p.marks.Connecting.Store(true)
+	n.openings.Add(1)
+	return true
+}
+
+// open returns an error only if another route is worth trying.
+func (n *Node) open(t transport.Transport, s transport.Stream, rank int, dialed bool, bits byte) error {
+	defer n.openings.Done()
+	conn, err := t.Open(s, rank, dialed)
+	n.Lock()
+	defer n.Unlock()
+	p := n.Peer(rank)
+	switch {
+	case errors.Is(err, transport.ErrNoPath):
+		if dialed && p.state == opening {
+			p.state = dialing
+		}
+		return err
+	case err != nil:
+		p.Break(fmt.Errorf("%v: %w", t.Network(), transport.ExplainShortage(err)))
+		return nil
+	case p.state == down:
+		_ = conn.Close()
+		return nil
+	}
+	if inspector, ok := conn.(transport.Inspector); ok {
+		p.describe(inspector.Inspect)
+	} else {
+		p.describe(t.Network().String)
+	}
+	if bits&bitChecksum == 0 {
+		p.putter, _ = conn.(transport.Putter)
+		p.guard(conn)
+	}
+	conn = &meter{Conn: conn, marks: p.marks}
+	if bits&bitChecksum != 0 {
+		conn = transport.Checked(conn)
+	}
+	p.state, p.conn, p.network = connected, conn, t.Network()
+	p.in.own = make([]byte, ownBytes)
+	p.marks.Connecting.Store(false)
+	n.markReady(rank)
+	n.config.Bell.Ring()
+	n.config.Log.Info("connected", "peer", rank, "network", p.network)
+	return nil
+}

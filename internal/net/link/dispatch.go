@@ -1,0 +1,154 @@
+package link
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/net/wire"
+)
+
+var errNoCredit = errors.New("sent without credit")
+
+// A Sink takes the payload of one item, in order.
+type Sink interface {
+	// Write takes a prefix of p. If that is not all of it, nothing more is read
+	// from the peer until Resume.
+	Write(p []byte) int
+	// Window returns memory that up to limit of the next bytes can be read
+	// into, or nil. Wrote then says how many were.
+	Window(limit int) []byte
+	Wrote(n int)
+	// End says that no more bytes will come, because all have or the item was cut
+	// short. Unless the sink holds the item, it is acknowledged next. An error is
+	// as for a Handler.
+	End() error
+}
+
+// parseFrame deals with the frame at the start of the unread bytes, if enough of
+// it is there.
+func (p *Peer) parseFrame() (whole bool, err error) {
+	in := &p.in
+	if len(in.unread) < wire.HeaderBytes {
+		return false, nil
+	}
+	kind, size := wire.ParseHeader(in.unread)
+	rest := in.unread[wire.HeaderBytes:]
+	switch {
+	case kind == wire.Fragment && size > 0 && int64(size) <= in.itemLeft:
+		in.unread, in.fragmentLeft = rest, int64(size)
+		return true, nil
+	case kind >= wire.Kinds || size > wire.MaxBodyBytes:
+		err = wire.ErrMalformed
+	case len(rest) < size:
+		return false, nil
+	default:
+		in.unread = rest[size:]
+		err = p.dispatch(kind, rest[:size])
+	}
+	if err != nil {
+		return false, fmt.Errorf("rank %d broke the protocol with a frame of kind %d and %d B: %w", p.rank, kind, size, err)
+	}
+	return true, nil
+}
+
+func (p *Peer) dispatch(kind wire.Kind, body []byte) error {
+	class := kind.Class()
+	if class != wire.Reply && !p.credit[class].Take(1) {
+		return errNoCredit
+	}
+	if open := p.node.openers[kind]; open != nil {
+		return p.openItem(open, body)
+	}
+	if class == wire.Query || class == wire.Message {
+		p.Release(class, 1)
+	}
+	if handle := p.node.handlers[kind]; handle != nil {
+		return handle(p, body)
+	}
+	return wire.ErrMalformed
+}
+
+func (p *Peer) openItem(open Opener, body []byte) error {
+	in := &p.in
+	r := wire.NewReader(body)
+	size := r.Int64()
+	head := r.Bytes(r.Len())
+	if r.End() != nil || size < 0 || in.sink != nil {
+		return wire.ErrMalformed
+	}
+	in.mayFault = false
+	sink, err := open(p, size, head)
+	if err != nil {
+		return err
+	}
+	in.sink, in.itemLeft, in.bulk = sink, size, size >= sharedBytes
+	p.delivered(0)
+	return nil
+}
+
+// delivered accounts for n bytes that the sink took.
+func (p *Peer) delivered(n int) {
+	in := &p.in
+	in.fragmentLeft -= int64(n)
+	if in.itemLeft -= int64(n); in.itemLeft == 0 {
+		sink := in.sink
+		in.sink = nil
+		if err := sink.End(); err != nil {
+			p.Break(fmt.Errorf("rank %d broke the protocol with an item: %w", p.rank, err))
+			return
+		}
+		in.ended++
+		p.releaseItems()
+	}
+}
+
+func (p *Peer) onAbort(body []byte) error {
+	if p.in.sink == nil || len(body) > 0 {
+		return wire.ErrMalformed
+	}
+	p.in.itemLeft = 0
+	p.delivered(0)
+	return nil
+}
+
+// releaseItems acknowledges the items before the first that is held.
+func (p *Peer) releaseItems() {
+	visible := p.in.ended
+	if len(p.in.holds) > 0 {
+		visible = min(visible, p.in.holds[0])
+	}
+	if len(p.in.arrivals) > 0 {
+		p.endArrivals(visible)
+	}
+	// Data credit is always due: it completes copies.
+	if credit := &p.credit[wire.Data]; visible > credit.Released() {
+		credit.Release(visible - credit.Released())
+		p.owed, p.creditDue = p.owed|1<<wire.Data, true
+	}
+}
+
+// Incoming returns the number of the item that is being received.
+func (p *Peer) Incoming() uint64 { return p.in.ended }
+
+// Hold keeps the item that is being received, and those after it, from being
+// acknowledged until Unhold.
+func (p *Peer) Hold() { p.in.holds = append(p.in.holds, p.Incoming()) }
+
+// Unhold undoes one Hold of an item.
+func (p *Peer) Unhold(item uint64) {
+	at := slices.Index(p.in.holds, item)
+	p.in.holds = slices.Delete(p.in.holds, at, at+1)
+	p.releaseItems()
+	p.hurry()
+}
+
+// Holding reports whether any of the peer's bytes are still to be written.
+func (p *Peer) Holding() bool { return len(p.in.holds) > 0 }
+
+// Reject tells the peer that an item, not yet acknowledged, has failed.
+func (p *Peer) Reject(item uint64, err *fault.Error) {
+	p.failArrival(item, err)
+	p.Post(wire.Reject, fault.Append(p.node.Body().Uint64(item), err))
+}

@@ -1,0 +1,203 @@
+package link
+
+import (
+	"github.com/sluice/sluice/internal/base/cpu"
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/base/fifo"
+	"github.com/sluice/sluice/internal/net/wire"
+	"github.com/sluice/sluice/netbuf"
+)
+
+// An item passes through these stages:
+//
+//  1. Send queues it.
+//  2. gather (parcel.go) packs it into a buffer, or points at its source.
+//  3. pump (pump.go) writes it.
+//  4. acknowledge finishes it, when the peer returns its credit.
+
+// burstBytes is how much of a burst gathers before it leaves by itself: enough
+// to share a system call, and little enough that the peer works in parallel.
+const burstBytes = 2 * packetBytes
+
+// A cursor is a position in the image of an item.
+type cursor struct {
+	item     uint64
+	position int64
+}
+
+// output is the flow of items to one peer, which leave in order.
+//
+// Invariant: acknowledged <= sent <= packed, and the parcels hold exactly the
+// bytes between sent and packed.
+type output struct {
+	// items holds the unfinished items. The first has number acknowledged, and
+	// only the first window of them have credit to leave.
+	items        fifo.Queue[*Item]
+	acknowledged uint64
+	window       int
+	sent, packed cursor
+	// gathered is how many bytes were queued since the last write.
+	gathered int64
+
+	flow    *netbuf.Flow
+	parcels fifo.Queue[*parcel]
+	// filling counts the parcels that a GPU has not finished.
+	filling int
+	// starved is set while the flow waits for a buffer.
+	starved bool
+
+	// sweepDue stops the flow until failed items have been taken out of it.
+	sweepDue bool
+	dropped  *fault.Error
+	// unflushed is set while the connection may hold bytes back.
+	unflushed bool
+	// mayFault is set if the parts that were gathered last point at memory that may.
+	mayFault bool
+}
+
+// item returns the item with a number, or nil if it may not leave yet.
+func (o *output) item(number uint64) *Item {
+	if i := int(number - o.acknowledged); i < min(o.items.Len(), o.window) {
+		return o.items.At(i)
+	}
+	return nil
+}
+
+// prefetch asks for the items that follow the i-th, if the rank has too many for the cache.
+func (p *Peer) prefetch(i int) {
+	items := &p.out.items
+	if p.node.items > cpu.Crowd && i+cpu.Ahead < items.Len() {
+		ahead := func(n int) *Item { return items.At(min(i+n*cpu.Ahead, items.Len()-1)) }
+		cpu.Stages(ahead(1).Source, ahead(2).Source, ahead(3))
+	}
+}
+
+// Send queues an item of a kind whose class is Data. A sole item leaves when the
+// lock is released; the rest of a burst leaves with the next poll.
+func (p *Peer) Send(kind wire.Kind, head []byte, it *Item) {
+	o := &p.out
+	it.prepare(kind, head)
+	p.number(it, o.acknowledged+uint64(o.items.Len()))
+	p.node.items++
+	if o.items.Push(it); o.items.Len() > o.window {
+		p.node.config.Ledger.CreditStalls.Add(1)
+	}
+	o.gathered += it.imageBytes
+	o.sweepDue = o.sweepDue || o.dropped != nil
+	p.connect()
+	// The next item is probably as long, and must not spill into another packet. But to write
+	// whole fragments would keep the submitter so long that the driver woke to compete with it.
+	enough := o.gathered+it.imageBytes > burstBytes && (!it.Direct || it.Size < wire.FragmentBytes)
+	if o.items.Len() == 1 || enough || !p.node.config.Batch {
+		p.hurry()
+	} else {
+		p.activate()
+	}
+}
+
+func (p *Peer) number(it *Item, number uint64) {
+	it.number = number
+	it.Entry.SetItem(p.rank, number)
+}
+
+// Withdraw fails an item and sends as little more of it as it can. An item that
+// has not begun to leave finishes at the next flush; any other, when the peer
+// has acknowledged it or is dropped.
+func (p *Peer) Withdraw(it *Item, err *fault.Error) {
+	if it.err != nil {
+		return
+	}
+	if it.err = err; it.number >= p.out.sent.item {
+		p.out.sweepDue = true
+		p.hurry()
+	}
+}
+
+// WithdrawStarved withdraws every item of the flows that wait for a buffer.
+func (n *Node) WithdrawStarved(err *fault.Error) {
+	for _, p := range n.peers {
+		if p != nil && p.out.starved {
+			for i := range p.out.items.Len() {
+				p.Withdraw(p.out.items.At(i), err)
+			}
+		}
+	}
+}
+
+// sweep takes failed items out of the flow. No GPU may be filling for it.
+func (p *Peer) sweep() {
+	o := &p.out
+	o.sweepDue = false
+	p.rewind()
+	var finished []*Item
+	next := o.acknowledged
+	o.items.DeleteFunc(func(it *Item) bool {
+		begun := it.number < o.sent.item || it.number == o.sent.item && o.sent.position > 0
+		if o.dropped != nil || it.err != nil && !begun {
+			it.InDoubt = begun && !p.node.closed
+			finished = append(finished, it)
+			return true
+		}
+		if it.err != nil && it.number == o.sent.item {
+			it.cut(o.sent.position)
+		}
+		p.number(it, next)
+		next++
+		return false
+	})
+	if o.dropped != nil {
+		o.sent = cursor{item: o.acknowledged}
+		o.packed = o.sent
+		p.node.config.Pool.EndFlow(o.flow)
+	}
+	p.node.items -= len(finished)
+	for _, it := range finished {
+		if it.err == nil {
+			it.err = o.dropped
+		}
+		it.Source.Finished(it.err)
+	}
+}
+
+// advance moves the sent cursor over n bytes that have left.
+func (p *Peer) advance(n int64) {
+	o := &p.out
+	partial := int64(0)
+	for n > 0 {
+		it := o.item(o.sent.item)
+		step := min(n, it.imageBytes-o.sent.position)
+		n -= step
+		if o.sent.position += step; o.sent.position < it.imageBytes {
+			partial = it.payloadBefore(o.sent.position)
+			break
+		}
+		o.sent = cursor{item: o.sent.item + 1}
+		p.credit[wire.Data].Spend(1)
+	}
+	p.marks.Item.Store(o.sent.item)
+	p.marks.ItemSent.Store(partial)
+}
+
+func (p *Peer) acknowledge(total uint64) {
+	for o := &p.out; o.acknowledged < total; {
+		p.prefetch(0)
+		p.node.items--
+		it := o.items.Pop()
+		it.Arrived = it.abortAt == it.imageBytes
+		o.acknowledged++
+		it.Source.Finished(it.err)
+	}
+}
+
+func (p *Peer) onReject(body []byte) error {
+	r := wire.NewReader(body)
+	number, err := r.Uint64(), fault.Read(&r)
+	o := &p.out
+	if r.End() != nil || err == nil || number < o.acknowledged || number > o.sent.item || o.item(number) == nil {
+		return wire.ErrMalformed
+	}
+	it := o.item(number)
+	it.Rejected = true
+	p.Withdraw(it, err)
+	return nil
+}

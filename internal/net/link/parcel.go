@@ -1,0 +1,225 @@
+package link
+
+import (
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/core/ledger"
+	"github.com/sluice/sluice/internal/gpu/device"
+	"github.com/sluice/sluice/internal/net/wire"
+	"github.com/sluice/sluice/netbuf"
+)
+
+const (
+	// PipelineDepth is the most buffers that one flow has with a GPU at a time.
+	PipelineDepth = 4
+	// maxParts and gatherBytes bound one gather write, and so the time for which
+	// it holds the lock.
+	maxParts    = 1000
+	gatherBytes = wire.FragmentBytes
+	// packetBytes is just under the largest packet that the kernel makes, whatever the
+	// network. A write that is a little longer than some of those pays for another.
+	packetBytes = 64<<10 - 512
+	// NarrowRunBytes is a cache line. A shorter run costs more in its miss than on the
+	// wire, so those are packed and unpacked in short steps, for the two ends to overlap.
+	NarrowRunBytes  = 64
+	narrowPackBytes = 2 * packetBytes
+	narrowReadBytes = 32 << 10
+)
+
+// A parcel is an output buffer that holds a stretch of a flow.
+type parcel struct {
+	peer   *Peer
+	buffer *netbuf.Buffer
+	unsent []byte
+	// The parcel holds bytes of the items numbered first to last.
+	first, last uint64
+	filling     bool
+	// traced is set if any of them has a trail, until the first attempt to write it.
+	traced bool
+	batch  device.Batch
+}
+
+// poolClient is how the pool sees a Peer.
+type poolClient struct{ *Peer }
+
+func (c poolClient) Yield() { c.rewind() }
+func (c poolClient) Wake()  { c.hurry() }
+
+// rewind gives back the flow's buffers. Their bytes will be packed again.
+func (p *Peer) rewind() {
+	for p.out.parcels.Len() > 0 {
+		p.releaseParcel()
+	}
+	p.out.packed = p.out.sent
+}
+
+func (p *Peer) releaseParcel() {
+	c := p.out.parcels.Pop()
+	p.node.config.Pool.Release(p.out.flow, c.buffer)
+	p.node.parcels.Put(c)
+}
+
+// gather appends the flow's next bytes to parts, if any can leave now. It also
+// reports whether the flow waits for a buffer.
+func (p *Peer) gather(parts [][]byte) (_ [][]byte, starved bool) {
+	o, pool := &p.out, p.node.config.Pool
+	o.mayFault = false
+	if o.sweepDue {
+		return parts, false
+	}
+	if o.parcels.Len() == 0 {
+		it := o.item(o.sent.item)
+		switch {
+		case it == nil:
+			return parts, false
+		case !pool.Admit(o.flow):
+			return parts, true
+		case p.isDirect(it):
+			return p.gatherDirect(parts), false
+		}
+		buffer := pool.Acquire(o.flow, it.Device != nil)
+		if buffer == nil {
+			return parts, true
+		}
+		p.pack(buffer, it.Device)
+		if o.sweepDue {
+			// A source has faulted.
+			return parts, false
+		}
+	}
+	for o.parcels.Len() < PipelineDepth {
+		it := o.item(o.packed.item)
+		// A buffer of host data leaves before the flow turns to a GPU: behind
+		// one that is being filled, it could not be taken back.
+		if it == nil || it.Device == nil || !o.parcels.At(0).buffer.ForGPU() {
+			break
+		}
+		buffer := pool.Extend(o.flow)
+		if buffer == nil {
+			break
+		}
+		p.pack(buffer, it.Device)
+	}
+	// The other half of the pipeline stays with the GPU.
+	for i := 0; i < min(o.parcels.Len(), PipelineDepth/2) && !o.parcels.At(i).filling; i++ {
+		c := o.parcels.At(i)
+		if c.traced {
+			c.enterWire()
+		}
+		parts = append(parts, c.unsent)
+	}
+	return parts, false
+}
+
+// gatherDirect points at the sources of the Direct items that come next.
+func (p *Peer) gatherDirect(parts [][]byte) [][]byte {
+	at := p.out.sent
+	it := p.out.item(at.item)
+	for i, total := 0, 0; i < maxParts && total < gatherBytes; i++ {
+		it.Entry.Trail.Enter(ledger.OnTheWire)
+		part, offset, length := it.at(at.position, &p.node.headers[i])
+		if part == nil {
+			part, p.out.mayFault = it.Source.Span(offset), p.out.mayFault || it.MayFault
+			part = part[:min(int64(len(part)), length)]
+		}
+		parts, total = append(parts, part), total+len(part)
+		if at.position += int64(len(part)); at.position == it.imageBytes {
+			at = cursor{item: at.item + 1}
+			if it = p.out.item(at.item); it == nil || !p.isDirect(it) || !p.node.config.Batch {
+				break
+			}
+		}
+	}
+	return parts
+}
+
+// packBytes returns how much to fill of a buffer that begins with the item.
+func (it *Item) packBytes(bufferBytes int) int {
+	switch {
+	case it.Device != nil || bufferBytes < packetBytes:
+		return bufferBytes
+	case it.Narrow:
+		bufferBytes = min(bufferBytes, narrowPackBytes)
+	}
+	return bufferBytes - bufferBytes%packetBytes
+}
+
+// pack fills a buffer with the items from the packed cursor on, for as long as
+// they come from the same device, or all from the host.
+func (p *Peer) pack(buffer *netbuf.Buffer, device *device.Device) {
+	o := &p.out
+	c := p.node.parcels.Get()
+	c.peer, c.buffer, c.first, c.traced = p, buffer, o.packed.item, false
+	c.batch.Transfers = c.batch.Transfers[:0]
+	it := o.item(c.first)
+	whole := buffer.Bytes[:it.packBytes(len(buffer.Bytes))]
+	room := whole
+	for len(room) > 0 {
+		c.last = o.packed.item
+		if trail := it.Entry.Trail; trail != nil {
+			trail.Enter(ledger.InStaging)
+			c.traced = true
+		}
+		framing, offset, length := it.at(o.packed.position, &p.node.headers[0])
+		n := copy(room, framing)
+		if framing == nil {
+			if n = int(min(length, int64(len(room)))); it.blank {
+				clear(room[:n])
+			} else {
+				it.Source.Pack(room[:n], offset, &c.batch)
+			}
+		}
+		room = room[n:]
+		if o.packed.position += int64(n); o.packed.position == it.imageBytes {
+			o.packed = cursor{item: o.packed.item + 1}
+			p.prefetch(int(o.packed.item - o.acknowledged))
+			if it = o.item(o.packed.item); it == nil || p.isDirect(it) || it.Device != device || !p.node.config.Batch {
+				break
+			}
+		}
+	}
+	c.unsent = whole[:len(whole)-len(room)]
+	o.parcels.Push(c)
+	if c.filling = len(c.batch.Transfers) > 0; c.filling {
+		if c.batch.Done == nil {
+			c.batch.Done = p.node.Locked(c.filled)
+		}
+		o.filling++
+		p.node.config.Ledger.GPU.Given.Add(1)
+		device.Submit(&c.batch)
+	}
+}
+
+func (c *parcel) filled(err error) {
+	p := c.peer
+	p.node.config.Ledger.GPU.Finished.Add(1)
+	c.filling = false
+	p.out.filling--
+	if err != nil {
+		failure := fault.FromGPU(p.node.Rank(), err)
+		for number := c.first; number <= c.last; number++ {
+			it := p.out.item(number)
+			it.Exact = false
+			p.Withdraw(it, failure)
+		}
+		// The buffer must not leave, even if its items had all been withdrawn before.
+		p.out.sweepDue = true
+	}
+	p.hurry()
+}
+
+// consume accounts for n bytes of the flow that a write took.
+func (p *Peer) consume(n int) {
+	o := &p.out
+	p.advance(int64(n))
+	if o.parcels.Len() == 0 {
+		o.packed = o.sent
+		return
+	}
+	for n > 0 {
+		head := o.parcels.At(0)
+		step := min(n, len(head.unsent))
+		if n, head.unsent = n-step, head.unsent[step:]; len(head.unsent) == 0 {
+			p.releaseParcel()
+		}
+	}
+}

@@ -1,0 +1,219 @@
+package link
+
+import (
+	"fmt"
+	"math/bits"
+	"slices"
+
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/base/fifo"
+	"github.com/sluice/sluice/internal/base/wiring"
+	"github.com/sluice/sluice/internal/core/ledger"
+	"github.com/sluice/sluice/internal/net/transport"
+	"github.com/sluice/sluice/internal/net/wire"
+	"github.com/sluice/sluice/netbuf"
+)
+
+type connState uint8
+
+const (
+	unconnected connState = iota
+	dialing
+	opening
+	// trying is opening, for a call over UCX. That may find no path, and the peer then
+	// calls again over another network.
+	trying
+	connected
+	// A connection that is down never comes back.
+	down
+)
+
+// A Peer is the link to one other rank.
+type Peer struct {
+	node  *Node
+	rank  int
+	marks *ledger.Link
+
+	state   connState
+	conn    transport.Conn // nil unless connected
+	network transport.Network
+	// guarded is conn for memory that may fault, if conn can take that.
+	guarded transport.Conn
+	// putter is set if the connection has remote writes, and outlasts it.
+	putter transport.Putter
+	// readable is set until a read finds nothing, and full from a short write
+	// until the transport reports a change.
+	readable, full bool
+	// active and urgent say which of the node's queues the peer is in.
+	active, urgent bool
+
+	credit [wire.Classes]netbuf.Credit
+	// owed has a bit for each class with credit to return, and creditDue is set if
+	// that is worth a write of its own.
+	owed      uint
+	creditDue bool
+	// backlog holds the frames that wait for credit. Each belongs to an operation
+	// of this rank, so the limit on those bounds it.
+	backlog [wire.Classes]fifo.Queue[frame]
+	// control holds whole frames that need no output buffer; the bytes before
+	// controlSent have left. Credits bound its length.
+	control     []byte
+	controlSent int
+
+	out output
+	in  input
+}
+
+type frame struct {
+	kind wire.Kind
+	body []byte
+}
+
+func newPeer(n *Node, rank int) *Peer {
+	p := &Peer{node: n, rank: rank, marks: n.config.Ledger.Link(rank)}
+	for class := range wire.Classes {
+		p.credit[class] = netbuf.NewCredit(wiring.Token{}, class.Window(n.Ranks()))
+	}
+	p.out.window = p.credit[wire.Data].Available()
+	p.out.flow = n.config.Pool.NewFlow(rank, poolClient{p})
+	if n.closed {
+		p.state = down
+	}
+	return p
+}
+
+// Rank returns the peer's number.
+func (p *Peer) Rank() int { return p.rank }
+
+// Network returns what the peer was connected by, once it has been.
+func (p *Peer) Network() transport.Network { return p.network }
+
+func (p *Peer) activate() {
+	if !p.active {
+		p.active = true
+		p.node.active.Push(p)
+	}
+}
+
+func (p *Peer) hurry() {
+	if !p.urgent {
+		p.urgent = true
+		p.node.urgent.Push(p)
+	}
+}
+
+// Credit returns how many frames of a class may be posted now.
+func (p *Peer) Credit(class wire.Class) int { return p.credit[class].Available() }
+
+// Account returns the credit of a class whose protocol does its own spending and
+// taking. It is returned by Release.
+func (p *Peer) Account(class wire.Class) *netbuf.Credit { return &p.credit[class] }
+
+// Post queues a frame that needs no output buffer. It leaves when the lock is
+// released, unless it lacks credit. Frames to a peer whose connection is down are
+// dropped: a verdict will follow.
+func (p *Peer) Post(kind wire.Kind, body []byte) { p.PostInBurst(kind, body, false) }
+
+// PostInBurst is Post, but if inBurst the frame waits for the next poll, to share
+// a write with those that are likely to follow.
+func (p *Peer) PostInBurst(kind wire.Kind, body []byte, inBurst bool) {
+	if len(body) > wire.MaxBodyBytes {
+		panic(fmt.Sprintf("link: a frame of kind %d has %d B", kind, len(body)))
+	}
+	if p.state == down {
+		return
+	}
+	class := kind.Class()
+	if class != wire.Reply {
+		if p.Credit(class) == 0 {
+			p.node.config.Ledger.CreditStalls.Add(1)
+			p.backlog[class].Push(frame{kind: kind, body: slices.Clone(body)})
+			return
+		}
+		p.credit[class].Spend(1)
+	}
+	p.queueControl(kind, body)
+	p.connect()
+	if inBurst && p.node.config.Batch && len(p.control) < burstBytes {
+		p.activate()
+	} else {
+		p.hurry()
+	}
+}
+
+func (p *Peer) queueControl(kind wire.Kind, body []byte) {
+	p.control = append(wire.AppendHeader(p.control, kind, len(body)), body...)
+}
+
+// Release returns n units of credit. They travel with the next write, or by
+// themselves once a quarter of the window has gathered.
+func (p *Peer) Release(class wire.Class, n int) {
+	p.owed |= 1 << class
+	if p.credit[class].Release(uint64(n)); p.credit[class].Urgent() {
+		p.creditDue = true
+		p.hurry()
+	}
+}
+
+// queueCredit puts credit behind the replies that are queued, so a peer cannot
+// get more of it without reading those.
+func (p *Peer) queueCredit() {
+	for p.creditDue = false; p.owed != 0; p.owed &= p.owed - 1 {
+		class := bits.TrailingZeros(p.owed)
+		p.queueControl(wire.Credit, p.node.Body().Uint8(uint8(class)).Uint64(p.credit[class].Tell()))
+	}
+}
+
+func (p *Peer) onCredit(body []byte) error {
+	r := wire.NewReader(body)
+	class, total := wire.Class(r.Uint8()), r.Uint64()
+	if r.End() != nil || class >= wire.Classes || !p.credit[class].Return(total) {
+		return wire.ErrMalformed
+	}
+	if class == wire.Data {
+		p.acknowledge(total)
+	}
+	for backlog := &p.backlog[class]; backlog.Len() > 0 && p.Credit(class) > 0; {
+		next := backlog.Pop()
+		p.Post(next.kind, next.body)
+	}
+	for _, f := range p.node.credited[class] {
+		f(p)
+	}
+	return nil
+}
+
+// Break closes the connection, so that no more of the peer's bytes are read, and
+// leaves it to the watchdog to say whose fault that is. Items stay unfinished.
+func (p *Peer) Break(reason error) {
+	if p.state == down {
+		return
+	}
+	p.shut()
+	text := describeFailure(reason)
+	p.marks.Failure.Store(&text)
+	p.node.config.Log.Info("connection ended", "peer", p.rank, "reason", text)
+	p.node.config.Broken()
+}
+
+// Drop closes the link for good. It finishes every item with err, at the next flush
+// or as soon as no GPU is reading for them.
+func (p *Peer) Drop(err *fault.Error) {
+	p.shut()
+	p.backlog = [wire.Classes]fifo.Queue[frame]{}
+	p.out.dropped, p.out.sweepDue = err, true
+}
+
+// Dropped reports whether Drop has been called.
+func (p *Peer) Dropped() bool { return p.out.dropped != nil }
+
+func (p *Peer) shut() {
+	if p.conn != nil {
+		_ = p.conn.Close()
+	}
+	p.state, p.conn, p.readable = down, nil, false
+	p.control, p.controlSent = nil, 0
+	p.marks.Connecting.Store(false)
+	p.endInput()
+	p.hurry()
+}

@@ -1,0 +1,177 @@
+// Package shm carries bytes between the ranks of one machine, through a pair of
+// rings in memory that both have mapped. A Unix socket hands that memory over,
+// wakes an end that sleeps, and tells each end when the other has gone.
+package shm
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice/sluice/internal/base/memfd"
+	"github.com/sluice/sluice/internal/net/transport"
+	"github.com/sluice/sluice/internal/net/transport/epoll"
+)
+
+// socketPolls is how many polls of the rings go by between polls of the
+// sockets, which cost a system call and matter only once a peer has gone.
+const socketPolls = 4096
+
+// A Transport implements [transport.Transport].
+type Transport struct {
+	epoll.Endpoint
+	bell  transport.Bell
+	polls uint
+	// armed is set from Arm to Disarm. Whatever undoes the effect of Arm in
+	// that time must ring, so that it is called again.
+	armed bool
+	// knocked drains the socket of a peer. It is made once.
+	knocked func(peer int)
+
+	// mu serialises the replacement of conns, which is read without it.
+	mu    sync.Mutex
+	conns atomic.Pointer[[]*conn]
+}
+
+// New returns a Transport with an abstract address, which leaves no file.
+func New(bell transport.Bell) (*Transport, error) {
+	sockets, err := transport.Listen("unix", "@sluice-"+rand.Text())
+	if err != nil {
+		return nil, err
+	}
+	endpoint, err := epoll.NewEndpoint(sockets, bell)
+	if err != nil {
+		return nil, err
+	}
+	t := &Transport{Endpoint: endpoint, bell: bell}
+	t.conns.Store(new([]*conn))
+	t.knocked = func(peer int) {
+		for _, c := range *t.conns.Load() {
+			if c.peer == peer {
+				c.drainSocket()
+			}
+		}
+		t.rearm()
+	}
+	return t, nil
+}
+
+// Network implements transport.Transport.
+func (*Transport) Network() transport.Network { return transport.SHM }
+
+// Open implements transport.Transport.
+func (t *Transport) Open(s transport.Stream, peer int, dialed bool) (transport.Conn, error) {
+	memory, err := share(s, dialed)
+	if err != nil {
+		_ = s.Close()
+		return nil, err
+	}
+	socket, err := t.Adopt(s, peer)
+	if err != nil {
+		memfd.Unmap(memory)
+		return nil, err
+	}
+	c := newConn(t, peer, socket, memory, dialed)
+	t.update(func(conns []*conn) []*conn { return append(conns, c) })
+	// A poller that armed before now has not asked this peer for a knock.
+	t.bell.Ring()
+	return c, nil
+}
+
+func (t *Transport) update(change func([]*conn) []*conn) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	conns := change(slices.Clone(*t.conns.Load()))
+	t.conns.Store(&conns)
+}
+
+// share maps the memory of a connection, which the end that dialed makes.
+func share(s transport.Stream, dialed bool) ([]byte, error) {
+	socket, ok := s.(*net.UnixConn)
+	if !ok {
+		return nil, fmt.Errorf("a %T is not a Unix socket", s)
+	}
+	get := receiveFile
+	if dialed {
+		get = sendNewFile
+	}
+	fd, err := get(socket)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = unix.Close(fd) }()
+	return memfd.Map(fd, 0, sharedBytes)
+}
+
+func sendNewFile(socket *net.UnixConn) (int, error) {
+	fd, err := memfd.Create("sluice-rings", sharedBytes)
+	if err != nil {
+		return -1, err
+	}
+	if _, _, err := socket.WriteMsgUnix([]byte{0}, unix.UnixRights(fd), nil); err != nil {
+		_ = unix.Close(fd)
+		return -1, err
+	}
+	return fd, nil
+}
+
+func receiveFile(socket *net.UnixConn) (int, error) {
+	control := make([]byte, unix.CmsgLen(4))
+	_, n, _, _, err := socket.ReadMsgUnix(make([]byte, 1), control)
+	if err != nil {
+		return -1, err
+	}
+	if messages, err := unix.ParseSocketControlMessage(control[:n]); err == nil && len(messages) == 1 {
+		if fds, err := unix.ParseUnixRights(&messages[0]); err == nil && len(fds) == 1 {
+			return fds[0], nil
+		}
+	}
+	return -1, errors.New("the peer's shared memory did not arrive; this process may be out of descriptors (ulimit -n)")
+}
+
+// Poll implements transport.Transport.
+func (t *Transport) Poll(ready func(peer int)) {
+	conns := *t.conns.Load()
+	if t.polls++; t.Rang() || len(conns) > 0 && t.polls%socketPolls == 0 {
+		t.Set.Poll(t.knocked)
+	}
+	for _, c := range conns {
+		if c.changed() {
+			c.acknowledge()
+			ready(c.peer)
+		}
+	}
+}
+
+// Arm implements transport.Transport.
+func (t *Transport) Arm() {
+	t.armed = true
+	// Each flag is set before the rings are looked at again, and a peer moves a
+	// ring before it looks at the flag, so one of the two sees the other.
+	for _, c := range *t.conns.Load() {
+		if c.sleep(); c.changed() {
+			t.bell.Ring()
+			return
+		}
+	}
+	t.Set.Arm()
+}
+
+// Disarm implements transport.Transport. The flags stay set: that costs each
+// peer one needless knock.
+func (t *Transport) Disarm() {
+	t.armed = false
+	t.Set.Disarm()
+}
+
+func (t *Transport) rearm() {
+	if t.armed {
+		t.bell.Ring()
+	}
+}

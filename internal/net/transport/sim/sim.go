@@ -1,0 +1,205 @@
+// Package sim is a network in memory, for tests. It blocks only on a sync.Cond,
+// so it works under testing/synctest, and it can inject faults.
+package sim
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"sync"
+
+	"github.com/sluice/sluice/internal/net/transport"
+)
+
+// A Network joins endpoints.
+type Network struct {
+	// capacity is how many unread bytes each direction of a Conn holds.
+	capacity int
+
+	// mu guards everything in this package, and changed announces any change.
+	mu        sync.Mutex
+	changed   sync.Cond
+	endpoints []*Endpoint
+	tripwire  tripwire
+}
+
+// NewNetwork returns a network whose connections hold capacity unread bytes.
+func NewNetwork(capacity int) *Network {
+	n := &Network{capacity: capacity}
+	n.changed.L = &n.mu
+	return n
+}
+
+// An Endpoint implements [transport.Transport] and [transport.Registrar].
+type Endpoint struct {
+	network *Network
+	addr    string
+	bell    transport.Bell
+
+	closed, held, armed bool
+	backlog             []*stream
+	streams             []*stream
+	// suspended keeps it from writing, and firewalled has every dial to it or from it refused.
+	suspended, firewalled bool
+	// ration is how many bytes each Conn may read, if rationed.
+	rationed bool
+	ration   int
+	// ignored and severed hold the peers whose Conns have those faults.
+	ignored, severed []int
+	// ready holds the peers for the next Poll.
+	ready []int
+
+	registered map[string][]byte
+	keys       int
+	puts       []put
+}
+
+// Listen adds an endpoint. bell may be nil if it is not used as a Transport.
+func (n *Network) Listen(bell transport.Bell) *Endpoint {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	e := &Endpoint{network: n, addr: strconv.Itoa(len(n.endpoints)), bell: bell, registered: map[string][]byte{}}
+	n.endpoints = append(n.endpoints, e)
+	return e
+}
+
+func (e *Endpoint) lock() (unlock func()) {
+	e.network.mu.Lock()
+	return e.network.mu.Unlock
+}
+
+// Hold keeps the endpoint from accepting and reading, or lets it again. Its
+// peers see what they would of a stopped process.
+func (e *Endpoint) Hold(held bool) {
+	defer e.lock()()
+	e.held = held
+	for _, s := range e.streams {
+		s.notify()
+	}
+	e.network.changed.Broadcast()
+}
+
+// Cut resets every connection of the endpoint, which goes on listening.
+func (e *Endpoint) Cut() {
+	defer e.lock()()
+	for len(e.streams) > 0 {
+		e.streams[0].abort()
+	}
+}
+
+// Kill does what the death of the endpoint's process would: its address refuses, and its
+// connections are closed in order, except that those with unread bytes are reset.
+func (e *Endpoint) Kill() {
+	_ = e.Close()
+	defer e.lock()()
+	for len(e.streams) > 0 {
+		e.streams[0].close()
+	}
+}
+
+// Addr implements transport.Endpoint.
+func (e *Endpoint) Addr() string { return e.addr }
+
+// Dial implements transport.Endpoint.
+func (e *Endpoint) Dial(_ context.Context, addr string) (transport.Stream, error) {
+	defer e.lock()()
+	if e.closed {
+		return nil, net.ErrClosed
+	}
+	at := slices.IndexFunc(e.network.endpoints, func(far *Endpoint) bool { return far.addr == addr && !far.closed })
+	if at < 0 || e.firewalled || e.network.endpoints[at].firewalled {
+		return nil, fmt.Errorf("dial %s: %w", addr, transport.ErrRefused)
+	}
+	target := e.network.endpoints[at]
+	near, far := &stream{owner: e}, &stream{owner: target}
+	near.far, far.far = far, near
+	e.streams = append(e.streams, near)
+	target.streams, target.backlog = append(target.streams, far), append(target.backlog, far)
+	e.network.changed.Broadcast()
+	return near, nil
+}
+
+// Accept implements transport.Endpoint.
+func (e *Endpoint) Accept() (transport.Stream, error) {
+	defer e.lock()()
+	for !e.closed && (e.held || len(e.backlog) == 0) {
+		e.network.changed.Wait()
+	}
+	if e.closed {
+		return nil, net.ErrClosed
+	}
+	s := e.backlog[0]
+	e.backlog = e.backlog[1:]
+	return s, nil
+}
+
+// Close implements transport.Endpoint.
+func (e *Endpoint) Close() error {
+	defer e.lock()()
+	for _, s := range e.backlog {
+		s.abort()
+	}
+	e.closed, e.backlog = true, nil
+	e.network.changed.Broadcast()
+	return nil
+}
+
+// Network implements transport.Transport.
+func (*Endpoint) Network() transport.Network { return transport.Sim }
+
+// Open implements transport.Transport.
+func (e *Endpoint) Open(s transport.Stream, peer int, _ bool) (transport.Conn, error) {
+	own, ok := s.(*stream)
+	if !ok {
+		_ = s.Close()
+		return nil, fmt.Errorf("a %T is not a simulated stream", s)
+	}
+	defer e.lock()()
+	c := &conn{stream: &stream{owner: e, far: own.far, unread: own.unread, closed: own.closed, reset: own.reset, opened: true, peer: peer}}
+	// As with a socket, closing the stream from now on leaves the Conn alone.
+	own.far.far, own.closed = c.stream, true
+	if at := slices.Index(e.streams, own); at >= 0 {
+		e.streams[at] = c.stream
+	}
+	if slices.Contains(e.severed, peer) {
+		c.abort()
+	}
+	return c, nil
+}
+
+// Poll implements transport.Transport.
+func (e *Endpoint) Poll(ready func(peer int)) {
+	e.network.mu.Lock()
+	peers, finished := e.ready, e.finishPuts()
+	e.ready = nil
+	e.network.mu.Unlock()
+	for _, peer := range peers {
+		ready(peer)
+	}
+	for _, p := range finished {
+		p.done(p.err)
+	}
+}
+
+// Arm implements transport.Transport.
+func (e *Endpoint) Arm() {
+	defer e.lock()()
+	if e.armed = true; len(e.ready)+len(e.puts) > 0 {
+		e.ring()
+	}
+}
+
+// Disarm implements transport.Transport.
+func (e *Endpoint) Disarm() {
+	defer e.lock()()
+	e.armed = false
+}
+
+func (e *Endpoint) ring() {
+	if e.armed {
+		e.armed = false
+		e.bell.Ring()
+	}
+}

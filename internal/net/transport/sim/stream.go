@@ -1,0 +1,152 @@
+package sim
+
+import (
+	"io"
+	"net"
+	"slices"
+	"syscall"
+
+	"github.com/sluice/sluice/internal/net/transport"
+)
+
+// A stream is one end of a connection. Its blocking writes are never short of
+// room, as the small messages of a handshake or the watchdog never are.
+type stream struct {
+	owner  *Endpoint
+	far    *stream
+	unread []byte
+	closed bool
+	// reset is set from the arrival of a reset until a call has reported it. As on Linux,
+	// only one call does, and a read after that finds what looks like an orderly end.
+	reset bool
+	// deaf is set once nothing from the far end arrives any more.
+	deaf bool
+	// opened is set on the stream of a conn, which has a peer.
+	opened bool
+	peer   int
+	// eaten is how much of its owner's ration it has read.
+	eaten int
+}
+
+// notify announces that the stream may be read or written.
+func (s *stream) notify() {
+	if !s.opened {
+		s.owner.network.changed.Broadcast()
+		return
+	}
+	if !slices.Contains(s.owner.ready, s.peer) {
+		s.owner.ready = append(s.owner.ready, s.peer)
+	}
+	s.owner.ring()
+}
+
+func (s *stream) tryRead(p []byte) (int, error) {
+	switch {
+	case s.closed:
+		return 0, net.ErrClosed
+	case s.owner.held, s.deaf, s.opened && slices.Contains(s.owner.ignored, s.peer):
+		return 0, nil
+	case len(s.unread) == 0 && s.far.closed:
+		return 0, s.takeReset(io.EOF)
+	}
+	n := copy(p, s.unread)
+	if n > 0 && len(s.unread) >= s.owner.network.capacity {
+		s.far.notify()
+	}
+	s.unread = s.unread[n:]
+	return n, nil
+}
+
+// takeReset returns the error of a reset that has not been reported yet, or else the other.
+func (s *stream) takeReset(other error) error {
+	if !s.reset {
+		return other
+	}
+	s.reset = false
+	return syscall.ECONNRESET
+}
+
+func (s *stream) send(p []byte) error {
+	switch {
+	case s.closed:
+		return net.ErrClosed
+	case s.far.closed && !s.deaf:
+		return s.takeReset(syscall.EPIPE)
+	case len(p) > 0:
+		s.far.unread = append(s.far.unread, p...)
+		s.far.notify()
+	}
+	return nil
+}
+
+// abort closes the stream with a reset.
+func (s *stream) abort() {
+	s.far.reset = s.far.reset || !s.closed
+	s.close()
+}
+
+// close ends the stream in order, unless it has unread bytes.
+func (s *stream) close() {
+	s.owner.streams = slices.DeleteFunc(s.owner.streams, func(other *stream) bool { return other == s })
+	if !s.closed {
+		s.closed, s.far.reset = true, s.far.reset || len(s.unread) > 0
+		s.notify()
+		s.far.notify()
+	}
+}
+
+func (s *stream) Read(p []byte) (int, error) {
+	defer s.owner.lock()()
+	for {
+		if n, err := s.tryRead(p); n > 0 || err != nil {
+			return n, err
+		}
+		s.owner.network.changed.Wait()
+	}
+}
+
+func (s *stream) Write(p []byte) (int, error) {
+	defer s.owner.lock()()
+	for s.owner.suspended && !s.closed {
+		s.owner.network.changed.Wait()
+	}
+	if err := s.send(p); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
+func (s *stream) Close() error {
+	defer s.owner.lock()()
+	s.close()
+	return nil
+}
+
+// A conn is a stream that does not block.
+type conn struct{ *stream }
+
+func (c *conn) Read(p []byte) (int, error) {
+	defer c.owner.lock()()
+	if c.owner.rationed && !c.closed {
+		p = p[:min(len(p), c.owner.ration-c.eaten)]
+	}
+	n, err := c.tryRead(p)
+	c.eaten += n
+	return n, err
+}
+
+func (c *conn) Write(parts [][]byte) (n int, full bool, err error) {
+	c.owner.network.trip()
+	defer c.owner.lock()()
+	if c.owner.suspended {
+		return 0, true, nil
+	}
+	for _, part := range parts {
+		part = part[:min(len(part), max(0, c.owner.network.capacity-len(c.far.unread)))]
+		if err := c.send(part); err != nil {
+			return n, false, err
+		}
+		n += len(part)
+	}
+	return n, n < transport.Length(parts), nil
+}

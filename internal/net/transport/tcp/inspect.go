@@ -1,0 +1,56 @@
+package tcp
+
+import (
+	"fmt"
+	"net"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice/sluice/internal/net/transport"
+	"github.com/sluice/sluice/internal/net/transport/epoll"
+)
+
+// A conn remembers its addresses, since a report may come after it has failed.
+type conn struct {
+	transport.Conn
+	socket        *epoll.Socket
+	local, remote net.Addr
+}
+
+// states has the names of the kernel's TCP states, by number.
+var states = [...]string{
+	"unknown", "established", "syn-sent", "syn-received", "fin-wait-1", "fin-wait-2", "time-wait", "closed", "close-wait", "last-ack", "listen", "closing",
+}
+
+// Inspect implements transport.Inspector.
+func (c *conn) Inspect() string {
+	text := fmt.Sprintf("tcp %v on %s to %v", c.local, deviceOf(c.local), c.remote)
+	c.socket.Control(func(fd int) {
+		info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+		if err != nil || int(info.State) >= len(states) {
+			return
+		}
+		// A count that the kernel will not give stays 0.
+		unread, _ := unix.IoctlGetInt(fd, unix.SIOCINQ)
+		unacknowledged, _ := unix.IoctlGetInt(fd, unix.SIOCOUTQ)
+		text += fmt.Sprintf("; kernel: %s, %d B unacknowledged, %d B unread, %d retransmissions, %d window probes, last ack %.1fs ago",
+			states[info.State], unacknowledged, unread, info.Total_retrans, info.Probes, (time.Duration(info.Last_ack_recv) * time.Millisecond).Seconds())
+	})
+	return text
+}
+
+// deviceOf names the interface that has an address.
+func deviceOf(addr net.Addr) string {
+	own, isTCP := addr.(*net.TCPAddr)
+	devices, _ := net.Interfaces()
+	for _, device := range devices {
+		addrs, _ := device.Addrs()
+		for _, a := range addrs {
+			if subnet, ok := a.(*net.IPNet); ok && isTCP && subnet.IP.Equal(own.IP) {
+				return device.Name
+			}
+		}
+	}
+	return "an unknown device"
+}

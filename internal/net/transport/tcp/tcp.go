@@ -1,0 +1,91 @@
+// Package tcp carries bytes over TCP.
+package tcp
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice/sluice/internal/job/topology"
+	"github.com/sluice/sluice/internal/net/auth"
+	"github.com/sluice/sluice/internal/net/transport"
+	"github.com/sluice/sluice/internal/net/transport/epoll"
+)
+
+// unsentBytes is how much the kernel may hold beyond what the network can take
+// now. More would only go cold in the cache and stand in front of acknowledgements.
+// Unlike a cap on the send buffer, it does not limit the bytes in flight.
+const unsentBytes = 128 << 10
+
+// A Transport implements [transport.Transport].
+type Transport struct{ epoll.Endpoint }
+
+// Listen returns an Endpoint on a free port of each of the hosts, which are addresses
+// joined with commas. Within a range it takes the lowest port that is free on them all.
+func Listen(hosts string, ports topology.Ports) (*transport.Sockets, error) {
+	for port := range ports.Candidates {
+		var addrs []string
+		for host := range strings.SplitSeq(hosts, ",") {
+			addrs = append(addrs, net.JoinHostPort(host, strconv.Itoa(port)))
+		}
+		sockets, err := transport.Listen("tcp", addrs...)
+		switch {
+		case !ports.Confined():
+			return sockets, err
+		case errors.Is(err, unix.EACCES):
+			return nil, fmt.Errorf("%w; give -ll:ports a range that this user may listen on, which usually starts at 1024 or above", err)
+		case !errors.Is(err, unix.EADDRINUSE):
+			return sockets, err
+		}
+	}
+	return nil, fmt.Errorf("no port of -ll:ports %v is free on %s; widen the range, since each rank of a host needs two "+
+		"(more with UCX), and rank 0 up to four more to start the job", ports, hosts)
+}
+
+// New returns a Transport that listens as Listen does.
+func New(hosts string, ports topology.Ports, bell transport.Bell) (*Transport, error) {
+	sockets, err := Listen(hosts, ports)
+	if err != nil {
+		return nil, err
+	}
+	endpoint, err := epoll.NewEndpoint(sockets, bell)
+	if err != nil {
+		return nil, err
+	}
+	return &Transport{endpoint}, nil
+}
+
+// Network implements transport.Transport.
+func (*Transport) Network() transport.Network { return transport.TCP }
+
+// Open implements transport.Transport.
+func (t *Transport) Open(s transport.Stream, peer int, _ bool) (transport.Conn, error) {
+	c := &conn{}
+	sealed, isSealed := s.(*auth.Stream)
+	if isSealed {
+		s = sealed.Socket()
+	}
+	if stream, ok := s.(net.Conn); ok {
+		c.local, c.remote = stream.LocalAddr(), stream.RemoteAddr()
+	}
+	socket, err := t.Adopt(s, peer)
+	if err != nil {
+		return nil, err
+	}
+	socket.Converse()
+	// Only speed depends on these options.
+	_ = socket.SetOption(unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, unsentBytes)
+	// Loopback has no congestion, and where the system's choice is BBR, its pacing timers
+	// cost the sender a fifth of its speed. Reno has none, and any user may ask for it.
+	if remote, ok := c.remote.(*net.TCPAddr); ok && remote.IP.IsLoopback() {
+		socket.Control(func(fd int) { _ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno") })
+	}
+	if c.Conn, c.socket = socket, socket; isSealed {
+		c.Conn = sealed.Resume(socket)
+	}
+	return c, nil
+}

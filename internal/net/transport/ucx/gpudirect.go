@@ -1,0 +1,139 @@
+//go:build cgo
+
+package ucx
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice/sluice/internal/net/transport"
+)
+
+const (
+	// gpuPutMinor is the first UCX whose default protocols can put a GPU's memory.
+	gpuPutMinor = 16
+	// trialTime is how long the put of a trial has.
+	trialTime = 5 * time.Second
+)
+
+// support is what a UCX and its machine have for GPUs.
+type support struct {
+	minor            int
+	cuda, peerMemory bool
+}
+
+// peerMemoryModules are the kernel modules that let a NIC register a GPU's memory.
+var peerMemoryModules = []string{"/sys/module/nvidia_peermem", "/sys/module/nv_peer_mem"}
+
+func hasPeerMemory() bool {
+	return slices.ContainsFunc(peerMemoryModules, func(path string) bool {
+		_, err := os.Stat(path)
+		return err == nil
+	})
+}
+
+// refuseGPUs says why a NIC among some devices would not move a GPU's bytes itself. UCX
+// would then call the driver from whichever thread polls, with no context and with the
+// rank's lock held, which staging does better.
+func (s support) refuseGPUs(devices []string) error {
+	switch {
+	case s.minor < gpuPutMinor:
+		return fmt.Errorf("UCX 1.%d is older than 1.%d", s.minor, gpuPutMinor)
+	case !s.cuda:
+		return errors.New("this UCX has no CUDA support, or UCX_TLS leaves out cuda_copy")
+	case refusePuts(devices) != nil:
+		return refusePuts(devices)
+	case !s.peerMemory:
+		return errors.New("the kernel module nvidia_peermem is not loaded")
+	}
+	return nil
+}
+
+// nowhere is the endpoint of a network that is given its streams.
+type nowhere struct{ transport.Endpoint }
+
+func (nowhere) Close() error { return nil }
+
+// Try uses two networks of its own, so that a failure harms no connection of the job.
+func (n *network) Try(dst, src transport.Memory) error {
+	onGPU := dst.OnGPU() || src.OnGPU()
+	if err := n.admitTrial(onGPU); err != nil {
+		return err
+	}
+	var (
+		ends [2]*network
+		keys [2]transport.Registration
+	)
+	for i, memory := range []transport.Memory{src, dst} {
+		t, err := New(Config{Endpoint: nowhere{}, Bell: transport.NewBell(), Ranks: 2, Unasked: n.config.Unasked, Ports: n.config.Ports})
+		if err != nil {
+			return err
+		}
+		defer func() { _ = t.Close() }()
+		ends[i] = t.(*network)
+		if keys[i], err = ends[i].Register(memory); err != nil {
+			return err
+		}
+	}
+	conns, err := pair(ends)
+	if err != nil {
+		return err
+	}
+	defer func() { _, _ = conns[0].Close(), conns[1].Close() }()
+	if err := conns[0].CanPut(true); err != nil && onGPU {
+		return err
+	}
+	err = fmt.Errorf("a trial put did not complete in %v", trialTime)
+	done := false
+	conns[0].Put(keys[1].Key(), 0, keys[0], src, func(result error) { err, done = result, true })
+	for deadline := time.Now().Add(trialTime); !done && time.Now().Before(deadline); time.Sleep(100 * time.Microsecond) {
+		for _, end := range ends {
+			end.Poll(func(int) {})
+		}
+	}
+	return err
+}
+
+func (n *network) admitTrial(onGPU bool) error {
+	n.life.RLock()
+	defer n.life.RUnlock()
+	if err := n.start(); err != nil || !onGPU {
+		return err
+	}
+	return n.worker.NoGPUDirect
+}
+
+// pair connects two networks of this process.
+func pair(ends [2]*network) (conns [2]*conn, _ error) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return conns, fmt.Errorf("make a socket pair: %w", err)
+	}
+	var (
+		errs [2]error
+		both sync.WaitGroup
+	)
+	for i, fd := range fds {
+		both.Go(func() {
+			file := os.NewFile(uintptr(fd), "trial")
+			s, err := net.FileConn(file)
+			if _, errs[i] = file.Close(), err; err != nil {
+				return
+			}
+			_ = s.SetDeadline(time.Now().Add(trialTime)) // It fails only once s is closed.
+			opened, err := ends[i].Open(s, 1-i, i == 0)
+			conns[i], _ = opened.(*conn)
+			errs[i] = err
+		})
+	}
+	both.Wait()
+	return conns, cmp.Or(errs[:]...)
+}

@@ -1,0 +1,169 @@
+//go:build cgo
+
+package ucx
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/sluice/sluice/internal/net/transport"
+	"github.com/sluice/sluice/internal/net/wire"
+)
+
+// Each end sends three notes on the stream:
+//
+//  1. its token, its devices and its worker's address, once it has a worker;
+//  2. an empty one, if it thinks the other's devices worth trying;
+//  3. an empty one, once a message of the other has come over UCX.
+//
+// In place of any it may send why it cannot go on. So both ends learn whether UCX
+// joins them before any data depends on that.
+
+// maxDevicesBytes bounds the list of devices in the first note.
+const maxDevicesBytes = 4 << 10
+
+func (n *network) Open(s transport.Stream, peer int, _ bool) (transport.Conn, error) {
+	defer func() { _ = s.Close() }()
+	socket, ok := s.(net.Conn)
+	if !ok {
+		return nil, fmt.Errorf("a %T is not a socket", s)
+	}
+	n.life.RLock()
+	defer n.life.RUnlock()
+	notes := &noteReader{stream: s, peer: peer}
+	c, refusal := n.newConn(peer)
+	if refusal != nil {
+		// Closing over an unread note would reset the stream, and lose ours.
+		_ = writeAnswer(s, refusal)
+		_, _ = notes.next()
+		return nil, noPath(refusal)
+	}
+	err := c.introduce(socket, notes)
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if err != nil {
+		c.state = closed
+		c.sever()
+		return nil, err
+	}
+	c.state = open
+	// Bytes may have come already.
+	c.notify()
+	return c, nil
+}
+
+func (c *conn) introduce(s net.Conn, notes *noteReader) error {
+	n := c.network
+	own := wire.Body(c.own[:]).Text(strings.Join(c.context.Devices, ","), maxDevicesBytes)
+	if err := writeNote(s, noteProceed, append(own, n.worker.address...)); err != nil {
+		return err
+	}
+	body, err := notes.next()
+	if err != nil {
+		return err
+	}
+	r := wire.NewReader(body)
+	farToken, far := r.Bytes(len(c.far)), farPorts{devices: string(r.Text())}
+	address := r.Bytes(r.Len())
+	if r.End() != nil || len(address) == 0 {
+		return errors.New("the peer sent no UCX address")
+	}
+	if addr, ok := s.RemoteAddr().(*net.TCPAddr); ok {
+		far.host = addr.IP.String()
+	}
+
+	// Neither end makes an endpoint unless both will. UCX 1.13 can abort when it answers the
+	// connection request of an endpoint that has been closed since.
+	known, refusal := n.routes.judge(far, time.Now())
+	err = writeAnswer(s, refusal)
+	_, farErr := notes.next()
+	if refusal != nil {
+		return noPath(refusal)
+	}
+	if err := cmp.Or(farErr, err); err != nil {
+		return err
+	}
+
+	// The peer needs our progress until it has answered.
+	answer := readAnswer(notes)
+	c.greet(token(farToken), address)
+	refusal = c.awaitGreeting(s, answer, n.config.HasFallback && !known)
+	err = writeAnswer(s, refusal)
+	n.progressUntil(answer.came)
+	if refusal != nil && (answer.err == nil || errors.Is(answer.err, transport.ErrNoPath)) {
+		err = noPath(refusal)
+	} else {
+		err = cmp.Or(answer.err, err)
+	}
+	n.routes.record(far, errors.Join(err, answer.err), time.Now())
+	return err
+}
+
+// An answer is the peer's last note. Its err may be read once it has come.
+type answer struct {
+	notes *noteReader
+	done  chan struct{}
+	err   error
+}
+
+// readAnswer starts a goroutine, which ends at the latest when the stream is closed.
+func readAnswer(notes *noteReader) *answer {
+	a := &answer{notes: notes, done: make(chan struct{})}
+	go func() {
+		defer close(a.done)
+		_, a.err = notes.next()
+	}()
+	return a
+}
+
+func (a *answer) came() bool {
+	select {
+	case <-a.done:
+		return true
+	default:
+		return false
+	}
+}
+
+// awaitGreeting returns once the peer's first message or its refusal has come, or says why we
+// refuse. The wait is counted in rounds that both ends take part in, so that a peer which is
+// suspended, or short of CPU, is not taken for one that has no route.
+func (c *conn) awaitGreeting(s io.Writer, answer *answer, mayGiveUp bool) (refusal error) {
+	n := c.network
+	for round := int64(0); round < routeRounds || !mayGiveUp; round++ {
+		over, roundEnd := false, time.Now().Add(n.roundTime)
+		n.progressUntil(func() bool {
+			if c.in.greeted && c.endpoint != 0 {
+				c.devices, over = n.worker.devicesOf(c.endpoint), true
+				return true
+			}
+			refusal = c.err
+			over = refusal != nil || answer.came() && answer.err != nil
+			return over || time.Now().After(roundEnd) && (answer.notes.waits.Load() >= round || answer.came())
+		})
+		if over {
+			return refusal
+		}
+		_ = writeNote(s, noteWaiting, nil) // If the stream has failed, so does the answer.
+	}
+	return errNoRoute
+}
+
+// greet sends the first message, or fails the conn.
+func (c *conn) greet(far token, address []byte) {
+	n := c.network
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	ep, err := n.worker.connect(address)
+	if err != nil {
+		c.fail(err)
+		return
+	}
+	c.far, c.endpoint, n.byEndpoint[ep] = far, ep, c
+	c.send(&c.out.credit, 0, false)
+}

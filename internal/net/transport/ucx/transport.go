@@ -1,0 +1,189 @@
+//go:build cgo
+
+package ucx
+
+import (
+	"net"
+	"sync"
+	"time"
+
+	"github.com/sluice/sluice/internal/base/fifo"
+	"github.com/sluice/sluice/internal/net/transport"
+	"github.com/sluice/sluice/internal/net/transport/epoll"
+)
+
+// lingerTime is how long Close gives the last bytes to leave.
+const lingerTime = time.Second
+
+// A network implements [transport.Transport] and [transport.Registrar].
+type network struct {
+	transport.Endpoint
+	config Config
+	set    *epoll.Set
+	routes *routes
+	// roundTime is the constant of that name, but for tests.
+	roundTime time.Duration
+	// start makes the worker, unless there is one.
+	start func() error
+	// life is shared by the calls that use the context without mu.
+	life sync.RWMutex
+
+	// mu guards the rest, and every conn. Only Open and Register compete for it with
+	// the rank's lock, and nothing blocks while holding it.
+	mu     sync.Mutex
+	worker *worker // nil before start and after Close
+	pool   pool
+	// conns holds every conn until UCX has let go of it, and byEndpoint those with one.
+	conns      map[token]*conn
+	byEndpoint map[endpoint]*conn
+	// untended holds the conns that a callback has left work for, and changed those
+	// that the next Poll names.
+	untended, changed fifo.Queue[*conn]
+	finished          fifo.Queue[*put]
+	sparePuts         fifo.FreeList[put]
+	registrations     map[*registration]struct{}
+	// armed is set from Arm until the ring or Disarm, and stirred while UCX may have
+	// more events than it has been asked for.
+	armed, stirred bool
+}
+
+// New returns a transport. Unless it is unasked for, UCX starts now.
+func New(config Config) (transport.Transport, error) {
+	set, err := epoll.New(config.Bell)
+	if err != nil {
+		_ = config.Endpoint.Close()
+		return nil, err
+	}
+	n := &network{
+		Endpoint: config.Endpoint, config: config, set: set, routes: newRoutes(), roundTime: roundTime,
+		conns: map[token]*conn{}, byEndpoint: map[endpoint]*conn{}, registrations: map[*registration]struct{}{},
+	}
+	n.start = untilStarted(n.startWorker)
+	if !config.Unasked {
+		if err := n.start(); err != nil {
+			_ = n.Close()
+			return nil, err
+		}
+	}
+	return n, nil
+}
+
+func (*network) Network() transport.Network { return transport.UCX }
+
+func (n *network) Candidates(addr string) []string { return transport.Candidates(n.Endpoint, addr) }
+
+// progress lets UCX work, and does what its callbacks have left.
+func (n *network) progress() {
+	if n.stirred = n.worker.progress(); n.stirred {
+		n.rearm()
+	}
+	for n.untended.Len() > 0 {
+		n.untended.Pop().tend()
+	}
+}
+
+// rearm is for whatever may have undone Arm: UCX promises an event only to a worker
+// that has been left alone since.
+func (n *network) rearm() {
+	if n.armed {
+		n.armed = false
+		n.config.Bell.Ring()
+	}
+}
+
+func (n *network) Poll(ready func(peer int)) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.worker == nil {
+		return
+	}
+	n.progress()
+	for n.changed.Len() > 0 {
+		c := n.changed.Pop()
+		if c.changed = false; c.state == open {
+			ready(c.peer)
+		}
+	}
+	for range n.finished.Len() {
+		done, err := n.finished.Pop().end()
+		n.mu.Unlock()
+		done(err)
+		n.mu.Lock()
+	}
+}
+
+func (n *network) Arm() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.armed = true
+	switch {
+	case n.worker == nil:
+	case n.stirred || n.untended.Len()+n.changed.Len()+n.finished.Len() > 0 || !n.worker.arm():
+		n.rearm()
+	default:
+		n.set.Arm()
+	}
+}
+
+func (n *network) Disarm() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.armed = false
+	n.set.Disarm()
+}
+
+// progressUntil is for those who cannot rely on anyone's Poll. It takes mu, and calls
+// done with it.
+func (n *network) progressUntil(done func() bool) {
+	const shortest, longest = 20 * time.Microsecond, 20 * time.Millisecond
+	for pause := shortest; ; pause = min(pause+pause/4, longest) {
+		n.mu.Lock()
+		n.progress()
+		ended, stirred := done(), n.stirred
+		n.mu.Unlock()
+		if ended {
+			return
+		}
+		if !stirred {
+			time.Sleep(pause)
+		}
+	}
+}
+
+// Close calls the done of no put.
+func (n *network) Close() error {
+	err := n.Endpoint.Close()
+	defer n.set.Close()
+	n.life.Lock()
+	defer n.life.Unlock()
+	n.start = func() error { return net.ErrClosed }
+	if n.worker == nil {
+		return err
+	}
+	drain := func() {
+		deadline := time.Now().Add(lingerTime)
+		n.progressUntil(func() bool { return len(n.conns) == 0 || time.Now().After(deadline) })
+	}
+	drain()
+	n.mu.Lock()
+	for _, c := range n.conns {
+		c.sever()
+	}
+	n.mu.Unlock()
+	drain()
+
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for n.finished.Len() > 0 {
+		_, _ = n.finished.Pop().end()
+	}
+	for r := range n.registrations {
+		n.worker.deregister(r.mapping)
+	}
+	clear(n.registrations)
+	n.worker.deregister(n.pool.mapping)
+	n.worker.close()
+	n.pool.unmap()
+	n.worker = nil
+	return err
+}

@@ -1,0 +1,172 @@
+// Package account defines what a rank knows of itself, and diagnoses a job from its
+// ranks' accounts. "sluice report" reads those from journals, and "sluice status" from
+// the ranks.
+//
+// The JSON of these types, with that of the watchdog's types within them, is the
+// journal's format, which docs/recorder.md describes. A field may be added. Any other
+// change needs a new format, and a reader for the old one.
+//
+// Times count nanoseconds from the rank's [Identity.Began]. Ranks leave Init together,
+// so these can be compared between hosts whose clocks differ.
+package account
+
+import (
+	"time"
+
+	"github.com/sluice/sluice/internal/watchdog/detect"
+	"github.com/sluice/sluice/watchdog"
+)
+
+// An Account is all that is known of one rank.
+type Account struct {
+	Identity Identity `json:"identity"`
+	State    State    `json:"state"`
+	// Verdict is the latest, if there has been one.
+	Verdict *Verdict `json:"verdict,omitempty"`
+	History []Sample `json:"history,omitempty"`
+	// Latest holds the operations that ended last, and Slow those that took long.
+	Latest []Operation `json:"latest,omitempty"`
+	Slow   []Operation `json:"slow,omitempty"`
+}
+
+// An Identity is what stays the same over a rank's life.
+type Identity struct {
+	Job     string    `json:"job"`
+	Rank    int       `json:"rank"`
+	Ranks   int       `json:"ranks"`
+	Host    string    `json:"host"`
+	PID     int       `json:"pid"`
+	Program string    `json:"program"`
+	Began   time.Time `json:"began"`
+	// SlurmNode is the name by which Slurm knows the host, in a job under Slurm.
+	SlurmNode string `json:"slurm_node,omitempty"`
+	// Flags holds those of Sluice's flags that the rank was given, and none of the application's.
+	Flags string `json:"flags,omitempty"`
+	// Warn and Timeout are the watchdog's settings.
+	Warn    time.Duration `json:"warn_ns"`
+	Timeout time.Duration `json:"timeout_ns"`
+	// Exact is set if operations were timed by the real clock and not by the watchdog's
+	// ticks, and if the bytes of every copy were counted.
+	Exact bool `json:"exact"`
+}
+
+// LongestGap is twice the watchdog's longest time between two looks. A longer one means that
+// the process was not running.
+const LongestGap = 500 * time.Millisecond
+
+// WriteInterval is the time between two updates of a journal.
+const WriteInterval = time.Second
+
+// End returns when the last of the accounts ends.
+func End(accounts []Account) (end time.Duration) {
+	for i := range accounts {
+		end = max(end, accounts[i].State.At)
+	}
+	return end
+}
+
+// A State is a rank at one moment.
+type State struct {
+	At       time.Duration   `json:"at_ns"`
+	Snapshot detect.Snapshot `json:"snapshot"`
+	// Resumed is when its process last came back from being stopped, or 0.
+	Resumed time.Duration `json:"resumed_ns,omitempty"`
+	// Still is how long it has made no progress. The snapshot's is 0 if a link may be why.
+	Still time.Duration `json:"still_ns"`
+	// Failed counts the copies that failed, Paths those that completed, and Slow the
+	// slow operations of every kind.
+	Failed uint64            `json:"failed"`
+	Paths  map[string]uint64 `json:"paths,omitempty"`
+	Slow   uint64            `json:"slow"`
+	// Buffers is how many output buffers are held, PeakBuffers the most that ever were,
+	// and BufferWaits how often a flow has waited for one.
+	Buffers     int    `json:"buffers"`
+	PeakBuffers int    `json:"peak_buffers"`
+	BufferWaits uint64 `json:"buffer_waits"`
+
+	Traffic []Flow    `json:"traffic,omitempty"`
+	Silent  []Silence `json:"silent,omitempty"`
+	// Incidents holds the latest, oldest first.
+	Incidents []Incident `json:"incidents,omitempty"`
+	// Closed is set once the rank has left its job.
+	Closed bool `json:"closed,omitempty"`
+}
+
+// A Flow counts the bytes of the completed copies between two ranks that this rank moved.
+type Flow struct {
+	Src   int    `json:"src"`
+	Dst   int    `json:"dst"`
+	Bytes uint64 `json:"bytes"`
+}
+
+// A Silence is a rank that has left this one's question unanswered.
+type Silence struct {
+	watchdog.Suspect
+	For time.Duration `json:"for_ns"`
+}
+
+// An Incident is a warning or a verdict.
+type Incident struct {
+	At time.Duration `json:"at_ns"`
+	// Finder is the rank that printed it. Only that rank learns when a warning is Cleared.
+	Finder  int            `json:"finder"`
+	Finding detect.Finding `json:"finding"`
+	Cleared time.Duration  `json:"cleared_ns,omitempty"`
+}
+
+// A Verdict is the watchdog's own report.
+type Verdict struct {
+	At     time.Duration    `json:"at_ns"`
+	Report *watchdog.Report `json:"report"`
+}
+
+// An Announcement is how a rank tells "sluice run" of a verdict.
+type Announcement struct {
+	Identity Identity         `json:"identity"`
+	Report   *watchdog.Report `json:"report"`
+}
+
+// A Sample has a rank's counts of copies at a moment, and the most output buffers that
+// were seen held, and flows seen waiting, since the sample before.
+type Sample struct {
+	At        time.Duration `json:"at_ns"`
+	Started   uint64        `json:"started"`
+	Completed uint64        `json:"completed"`
+	Buffers   int           `json:"buffers,omitempty"`
+	Waiting   int           `json:"waiting,omitempty"`
+}
+
+// An Operation is one that has ended. The fields that watchdog.Operation has too mean
+// the same there.
+type Operation struct {
+	Kind      string         `json:"kind"`
+	Requester int            `json:"requester"`
+	Number    uint64         `json:"number"`
+	Label     string         `json:"label,omitempty"`
+	Site      string         `json:"site,omitempty"`
+	Copy      *watchdog.Copy `json:"copy,omitempty"`
+	Task      *watchdog.Task `json:"task,omitempty"`
+	// TraceID and SpanID name the span that it was submitted under.
+	TraceID string        `json:"trace_id,omitempty"`
+	SpanID  string        `json:"span_id,omitempty"`
+	Began   time.Duration `json:"began_ns"`
+	Ended   time.Duration `json:"ended_ns"`
+	Path    string        `json:"path,omitempty"`
+	Error   string        `json:"error,omitempty"`
+}
+
+// Describe returns the operation as the watchdog would have seen it on a rank.
+func (o *Operation) Describe(rank int) watchdog.Operation {
+	return watchdog.Operation{
+		Kind: o.Kind, Requester: o.Requester, Number: o.Number, Label: o.Label, TraceID: o.TraceID, Site: o.Site,
+		Rank: rank, Peer: -1, AgeSeconds: (o.Ended - o.Began).Seconds(), Copy: o.Copy, Task: o.Task,
+	}
+}
+
+// MovedBytes returns the sum of the rank's traffic.
+func (s *State) MovedBytes() (bytes uint64) {
+	for _, flow := range s.Traffic {
+		bytes += flow.Bytes
+	}
+	return bytes
+}

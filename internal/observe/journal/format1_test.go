@@ -1,0 +1,87 @@
+package journal
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"testing"
+
+	"github.com/dgraph-io/badger/v4"
+
+	"github.com/sluice/sluice/internal/base/format"
+	"github.com/sluice/sluice/internal/observe/account"
+	"github.com/sluice/sluice/internal/observe/journalfile"
+)
+
+// writeStore has Badger write a store as format 1 did, with a transaction for each update.
+// It returns the path of the value log.
+func writeStore(t *testing.T, folder string, id account.Identity, name string, updates ...map[string]any) string {
+	t.Helper()
+	rank := journalfile.RankFolder(folder, id.Rank)
+	check(t, os.MkdirAll(rank, 0o700))
+	check(t, format.Write(filepath.Join(rank, journalfile.AboutFile), journalfile.About{Format: 1, Identity: id}))
+	db, err := badger.Open(badger.DefaultOptions(filepath.Join(rank, name)).WithLogger(nil).WithNumCompactors(0).
+		WithMemTableSize(1 << 20).WithValueThreshold(64).WithValueLogFileSize(2 << 20))
+	check(t, err)
+	for _, update := range updates {
+		txn := db.NewTransaction(true)
+		for key, value := range update {
+			text, err := json.Marshal(value)
+			check(t, err)
+			var zipped bytes.Buffer
+			zipper, err := gzip.NewWriterLevel(&zipped, gzip.BestSpeed)
+			check(t, err)
+			_, err = zipper.Write(text)
+			check(t, err)
+			check(t, zipper.Close())
+			check(t, txn.Set([]byte(key), zipped.Bytes()))
+		}
+		check(t, txn.Commit())
+	}
+	check(t, db.Close())
+	return filepath.Join(rank, name, "000001"+valueLogSuffix)
+}
+
+func TestSmallestRecordsOfFormatOneAreInItsValueLog(t *testing.T) {
+	folder := t.TempDir()
+	want := account.Account{
+		Identity: identity("a", 0), History: []account.Sample{{}, {At: 1e8}},
+		Latest: []account.Operation{{Kind: "copy"}}, Slow: []account.Operation{{Kind: "task"}},
+	}
+	writeStore(t, folder, want.Identity, "1", map[string]any{"state": want.State, "history": want.History, "latest": want.Latest, "slow/0": want.Slow})
+	r, err := Read(folder)
+	check(t, err)
+	if !reflect.DeepEqual(r.Accounts, []account.Account{want}) {
+		t.Errorf("read %+v, %v; want %+v", r.Accounts, r.Unread, want)
+	}
+}
+
+func TestFormatOneThatWasKilledOrDamagedGivesWhatIsWhole(t *testing.T) {
+	folder := t.TempDir()
+	state := func(update uint64) map[string]any { return map[string]any{"state": account.State{Slow: update}} }
+	threeUpdates := func(rank int) string {
+		return writeStore(t, folder, identity("a", rank), "9", state(1), state(2), state(3))
+	}
+	// These two were killed as they began their next store.
+	threeUpdates(0)
+	edit(t, writeStore(t, folder, identity("a", 0), "10"), func([]byte) []byte { return nil })
+	threeUpdates(1)
+	writeStore(t, folder, identity("a", 1), "10", state(4))
+	edit(t, threeUpdates(2), func(log []byte) []byte { return log[:len(log)-1] })
+	edit(t, threeUpdates(3), func(log []byte) []byte { log[len(log)/2] ^= 1; return log })
+	edit(t, threeUpdates(4), func(log []byte) []byte { return bytes.Repeat([]byte{0xff}, len(log)) })
+
+	r, err := Read(folder)
+	check(t, err)
+	var updates []uint64
+	for _, a := range r.Accounts {
+		updates = append(updates, a.State.Slow)
+	}
+	if !slices.Equal(updates, []uint64{3, 4, 2, 1}) || !slices.Equal(r.Damaged, []int{2, 3}) || !reflect.DeepEqual(r.Unread, map[int]error{4: errDamaged}) {
+		t.Errorf("the states are from updates %v; damaged: %v; unread: %v", updates, r.Damaged, r.Unread)
+	}
+}

@@ -1,0 +1,101 @@
+package journal
+
+import (
+	"archive/zip"
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/sluice/sluice/internal/observe/account"
+	"github.com/sluice/sluice/internal/observe/journalfile"
+	"github.com/sluice/sluice/watchdog"
+)
+
+// fixture unpacks what a format made of examples/hangs: rank 1 of 3 was stopped, continued,
+// stopped for good, and killed. A fixture must never be made anew.
+func fixture(t *testing.T, format int) (folder string) {
+	t.Helper()
+	archive, err := zip.OpenReader(fmt.Sprintf("testdata/format%d.zip", format))
+	check(t, err)
+	parent := t.TempDir()
+	check(t, os.CopyFS(parent, archive))
+	check(t, archive.Close())
+	folders, err := Find(parent)
+	check(t, err)
+	return folders[0]
+}
+
+func TestEveryFormatIsStillRead(t *testing.T) {
+	if journalfile.Format != 2 {
+		t.Error("add a fixture of the new format, keep the others, and describe it in docs/recorder.md")
+	}
+	for format := 1; format <= journalfile.Format; format++ {
+		t.Run(fmt.Sprint(format), func(t *testing.T) {
+			folder := fixture(t, format)
+			wantTheStoppedRank(t, folder)
+			wantEveryFieldKnown(t, format, journalfile.RankFolder(folder, 0))
+		})
+	}
+}
+
+func wantTheStoppedRank(t *testing.T, folder string) {
+	t.Helper()
+	r, err := Read(folder)
+	check(t, err)
+	if len(r.Accounts) != 3 || r.Identity.Program != "hangs" || len(r.Damaged) > 0 {
+		t.Fatalf("read %d ranks of %q; unread: %v; damaged: %v", len(r.Accounts), r.Identity.Program, r.Unread, r.Damaged)
+	}
+	if d := r.Diagnose(0); d.Basis != account.ByVerdict || d.Headline() != "cause=peer-stalled culprit=1" {
+		t.Errorf("%s by %s", d.Headline(), d.Basis)
+	}
+	watcher := r.Of(0)
+	if i := watcher.State.Incidents; len(i) != 3 || i[0].Cleared == 0 || i[1].Cleared != 0 || i[2].Finding.Cause != watchdog.PeerStalled || i[2].Finding.Warning {
+		t.Errorf("want a warning that cleared, one that stood, and a verdict: %+v", i)
+	}
+	for _, a := range r.Accounts {
+		if len(a.History) < 10 || len(a.Latest) != 256 || len(a.Slow) == 0 || a.State.MovedBytes() != 7200*a.State.Paths["tcp"] || a.State.Closed == (a.Identity.Rank == 1) {
+			t.Errorf("rank %d has %d samples, %d and %d operations, and %+v", a.Identity.Rank, len(a.History), len(a.Latest), len(a.Slow), a.State)
+		}
+	}
+}
+
+// wantEveryFieldKnown notices a field that has been renamed or dropped, which would read as zero.
+func wantEveryFieldKnown(t *testing.T, format int, rank string) {
+	t.Helper()
+	found, _, err := readers[format](rank)
+	check(t, err)
+	found["identity"], err = os.ReadFile(filepath.Join(rank, journalfile.AboutFile))
+	check(t, err)
+	for key, value := range found {
+		var into struct {
+			account.Account
+			Identity journalfile.About `json:"identity"`
+		}
+		field, _, _ := strings.Cut(key, "/")
+		text, err := json.Marshal(journalfile.Records{field: value})
+		check(t, err)
+		strict := json.NewDecoder(bytes.NewReader(text))
+		strict.DisallowUnknownFields()
+		if err := strict.Decode(&into); err != nil {
+			t.Errorf("record %q: %v", key, err)
+		}
+	}
+}
+
+func TestFormatOneGivesTheRecordsThatBadgerFinds(t *testing.T) {
+	const digestByBadger = "c954188d751be5f9b5309f16e6ab4c74f1ecac7c0c257deb27bc73c146461dc4" // With v4.9.6.
+	folder, digest := fixture(t, 1), sha256.New()
+	for rank := range 3 {
+		found, _, err := readFormat1(journalfile.RankFolder(folder, rank))
+		check(t, err)
+		check(t, json.NewEncoder(digest).Encode(found))
+	}
+	if got := fmt.Sprintf("%x", digest.Sum(nil)); got != digestByBadger {
+		t.Errorf("the records have the digest %s", got)
+	}
+}

@@ -1,0 +1,208 @@
+package journal
+
+import (
+	"bufio"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	mathrand "math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"reflect"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/sluice/sluice/internal/observe/account"
+	"github.com/sluice/sluice/internal/observe/journalfile"
+	"github.com/sluice/sluice/internal/testing/testenv"
+	"github.com/sluice/sluice/watchdog"
+)
+
+// writerEnv makes the test binary a rank that writes in the folder given until it is killed.
+const writerEnv = "SLUICE_TEST_WRITER"
+
+func TestMain(m *testing.M) {
+	folder := os.Getenv(writerEnv)
+	if folder == "" {
+		os.Exit(m.Run())
+	}
+	rank, _ := strconv.Atoi(os.Args[1])
+	w, u := journalfile.NewWriter(folder, identity("a", rank)), bulky(0)
+	for written, batch := 0, u.Slow[0]; ; written++ {
+		fmt.Println(written)
+		u.State.Slow, batch[0].Number = uint64(written+1), uint64(written+1)
+		u.Slow = map[int][]account.Operation{written + 1: batch}
+		if err := w.Write(u); err != nil {
+			panic(err)
+		}
+	}
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func identity(job string, rank int) account.Identity {
+	return account.Identity{Job: job, Rank: rank, Ranks: 64, Began: time.Now().UTC()}
+}
+
+// bulky returns an update that does not compress below about 40 KiB. Its state and its
+// batch of slow operations both carry a number.
+func bulky(number int) journalfile.Update {
+	var noise strings.Builder
+	for noise.Len() < 60<<10 {
+		noise.WriteString(rand.Text())
+	}
+	return journalfile.Update{
+		State: &account.State{Slow: uint64(number)},
+		Slow:  map[int][]account.Operation{number: {{Number: uint64(number), Label: noise.String()}}},
+	}
+}
+
+func skipUnderRace(t *testing.T) {
+	t.Helper()
+	if testenv.Race {
+		t.Skip("the race detector makes compressing megabytes take minutes")
+	}
+}
+
+func record(t *testing.T, folder string, id account.Identity) {
+	t.Helper()
+	check(t, journalfile.NewWriter(folder, id).Write(bulky(1)))
+}
+
+// files describes all that is in a folder, and adds up its blocks.
+func files(folder string) (described map[string]string, bytes int64) {
+	described = map[string]string{}
+	_ = filepath.Walk(folder, func(path string, info fs.FileInfo, err error) error {
+		if err == nil { // A writer may have removed it.
+			described[path] = fmt.Sprint(info.Size(), info.ModTime())
+			bytes += 512 * info.Sys().(*syscall.Stat_t).Blocks
+		}
+		return nil
+	})
+	return described, bytes
+}
+
+func TestAccountComesBackWhileItsWriterLives(t *testing.T) {
+	folder := journalfile.Folder(t.TempDir(), "a")
+	want := account.Account{
+		Identity: identity("a", 5), State: account.State{At: 3, Traffic: []account.Flow{{Src: 5, Dst: 6, Bytes: 7}}},
+		Verdict: &account.Verdict{At: 2, Report: &watchdog.Report{Cause: watchdog.OBCount, Culprits: []int{5}}},
+		History: []account.Sample{{At: 1, Started: 2}}, Latest: []account.Operation{{Kind: "task"}}, Slow: []account.Operation{{Number: 1}, {Number: 2}},
+	}
+	w := journalfile.NewWriter(folder, want.Identity)
+	check(t, w.Write(journalfile.Update{State: &account.State{At: 1}, History: want.History, Latest: want.Latest, Slow: map[int][]account.Operation{9: want.Slow[:1]}}))
+	check(t, w.Write(journalfile.Update{State: &want.State, Verdict: want.Verdict, Report: want.Verdict.Report, Slow: map[int][]account.Operation{10: want.Slow[1:]}}))
+
+	before, _ := files(folder)
+	r, err := Read(folder)
+	check(t, err)
+	if !reflect.DeepEqual(r.Accounts, []account.Account{want}) || r.Verdict.Report.Cause != watchdog.OBCount {
+		t.Errorf("read %+v, %v; want %+v", r.Accounts, r.Unread, want)
+	}
+	if after, _ := files(folder); !maps.Equal(before, after) {
+		t.Errorf("reading changed the files from %v to %v", before, after)
+	}
+}
+
+func TestJournalStaysUnderItsCapAndCanBeReadMeanwhile(t *testing.T) {
+	skipUnderRace(t)
+	const updates = 150
+	folder := journalfile.Folder(t.TempDir(), "a")
+	w := journalfile.NewWriter(folder, identity("a", 0))
+	check(t, w.Write(bulky(0)))
+	var writing sync.WaitGroup
+	defer writing.Wait()
+	writing.Go(func() {
+		for number := 1; number <= updates; number++ {
+			if err := w.Write(bulky(number)); err != nil {
+				t.Error(err)
+				return
+			}
+		}
+	})
+	for last := uint64(0); last < updates && !t.Failed(); {
+		if _, bytes := files(folder); bytes > journalfile.CapBytes {
+			t.Errorf("the journal takes %d B", bytes)
+		}
+		r, err := Read(folder)
+		if check(t, err); len(r.Accounts) != 1 || len(r.Damaged) > 0 {
+			t.Fatal(r.Unread, r.Damaged)
+		}
+		a := r.Accounts[0]
+		if last = a.State.Slow; a.Slow[len(a.Slow)-1].Number != last || last == updates && (len(a.Slow) < 20 || len(a.Slow) > 60) {
+			t.Errorf("update %d has %d slow operations, up to %d", last, len(a.Slow), a.Slow[len(a.Slow)-1].Number)
+		}
+	}
+}
+
+// The writers die as they create their files, append to them, and replace them.
+func TestKillsAtRandomMomentsLoseNothingThatWasWritten(t *testing.T) {
+	skipUnderRace(t)
+	const ranks = 20
+	folder, written := journalfile.Folder(t.TempDir(), "a"), make([]int, ranks)
+	self, err := os.Executable()
+	check(t, err)
+	for rank := range ranks {
+		writer := exec.CommandContext(t.Context(), self, strconv.Itoa(rank))
+		writer.Env, writer.Stderr = append(os.Environ(), writerEnv+"="+folder), os.Stderr
+		counts, err := writer.StdoutPipe()
+		check(t, err)
+		check(t, writer.Start())
+		// The file is full after about 50 updates.
+		last := []int{0, 1 + mathrand.IntN(10), 48 + mathrand.IntN(6)}[rank%3]
+		for lines := bufio.NewScanner(counts); lines.Scan(); {
+			written[rank], err = strconv.Atoi(lines.Text())
+			check(t, err)
+			if written[rank] == last {
+				time.AfterFunc(mathrand.N(3*time.Millisecond), func() { _ = writer.Process.Kill() })
+			}
+		}
+		if err := writer.Wait(); writer.ProcessState.Exited() {
+			t.Fatalf("rank %d ended by itself: %v", rank, err)
+		}
+	}
+	r, err := Read(folder)
+	check(t, err)
+	if len(r.Damaged) > 0 {
+		t.Errorf("the journals of ranks %v are damaged", r.Damaged)
+	}
+	for rank, err := range r.Unread {
+		if !errors.Is(err, errUnwritten) && !errors.Is(err, errNoAbout) {
+			t.Errorf("rank %d: %v", rank, err)
+		}
+	}
+	for rank, updates := range written {
+		if a := r.Of(rank); updates > 0 && (a == nil || int(a.State.Slow) < updates || a.Slow[len(a.Slow)-1].Number != a.State.Slow) {
+			t.Errorf("rank %d wrote %d updates, and lacks some: %v", rank, updates, r.Unread[rank])
+		}
+	}
+}
+
+func TestLatestJobIsFoundFirst(t *testing.T) {
+	parent := t.TempDir()
+	check(t, os.Mkdir(journalfile.RankFolder(parent, 0), 0o700))
+	if _, err := Find(parent); err == nil {
+		t.Error("an application's own rank-0 is taken for a journal")
+	}
+	earlier, later := identity("z", 0), identity("m", 3)
+	later.Began = earlier.Began.Add(time.Second)
+	record(t, journalfile.Folder(parent, "m"), later)
+	record(t, journalfile.Folder(parent, "z"), earlier)
+	for path, want := range map[string][]string{parent: {journalfile.Folder(parent, "m"), journalfile.Folder(parent, "z")}, journalfile.Folder(parent, "z"): {journalfile.Folder(parent, "z")}} {
+		if got, err := Find(path); !reflect.DeepEqual(got, want) {
+			t.Errorf("%s leads to %v, %v; want %v", path, got, err, want)
+		}
+	}
+}

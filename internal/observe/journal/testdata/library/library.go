@@ -1,0 +1,29 @@
+// Command library is built as a C library that writes a journal. It leaves out the rest of
+// the runtime, which would take minutes to compile again for a library.
+package main
+
+import "C"
+
+import (
+	"fmt"
+
+	"github.com/sluice/sluice/internal/observe/account"
+	"github.com/sluice/sluice/internal/observe/journalfile"
+)
+
+// Record writes 100 updates, each with a larger state, and prints the error that stops it.
+//
+//export Record
+func Record(folder *C.char) {
+	w := journalfile.NewWriter(C.GoString(folder), account.Identity{Job: "a", Ranks: 1})
+	var state account.State
+	for i := range 100 {
+		state.Traffic = append(state.Traffic, account.Flow{Dst: i, Bytes: uint64(i) * 0x9e3779b97f4a7c15})
+		if err := w.Write(journalfile.Update{State: &state}); err != nil {
+			fmt.Println(err)
+			return
+		}
+	}
+}
+
+func main() {}

@@ -1,0 +1,203 @@
+package journalfile
+
+import (
+	"cmp"
+	"compress/gzip"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/sluice/sluice/internal/base/format"
+	"github.com/sluice/sluice/internal/observe/account"
+	"github.com/sluice/sluice/watchdog"
+)
+
+// A file that would outgrow maxFileBytes is replaced by one that has only the latest record
+// of each key. The two are on disk together for a moment.
+const (
+	// CapBytes is the most disk space that a rank's journal takes. It allows for the two
+	// files, and for file systems with large blocks.
+	CapBytes = 5 << 20
+
+	maxFileBytes = 2 << 20
+	// maxLatestBytes bounds the latest records. The oldest slow operations make room.
+	maxLatestBytes = maxFileBytes / 2
+)
+
+// An Update replaces some parts of a rank's journal. Those that are nil stay as they are.
+type Update struct {
+	State   *account.State
+	Verdict *account.Verdict
+	History []account.Sample
+	Latest  []account.Operation
+	// Slow holds batches of slow operations by their numbers, which grow with time.
+	Slow map[int][]account.Operation
+	// Report goes beside the ranks' journals, as -wd:report would write it.
+	Report *watchdog.Report
+}
+
+func (u *Update) values() map[string]any {
+	values := map[string]any{}
+	if u.State != nil {
+		values[KeyState] = u.State
+	}
+	if u.Verdict != nil {
+		values[KeyVerdict] = u.Verdict
+	}
+	if u.History != nil {
+		values[KeyHistory] = u.History
+	}
+	if u.Latest != nil {
+		values[KeyLatest] = u.Latest
+	}
+	for number, batch := range u.Slow {
+		values[fmt.Sprintf("%s%010d", SlowPrefix, number)] = batch
+	}
+	return values
+}
+
+// members are compressed records by key.
+type members map[string][]byte
+
+// join puts the state first, since a file that has been cut short is of no use without it.
+func (m members) join() []byte {
+	joined := slices.Clone(m[KeyState])
+	for _, key := range slices.Sorted(maps.Keys(m)) {
+		if key != KeyState {
+			joined = append(joined, m[key]...)
+		}
+	}
+	return joined
+}
+
+// A Writer writes one rank's journal. It belongs to one goroutine, and needs no closing.
+type Writer struct {
+	folder   string
+	identity account.Identity
+	zipper   *gzip.Writer
+	latest   members
+	// fileBytes is the length of the records' file, or 0 before there is one.
+	fileBytes int
+}
+
+// NewWriter returns a Writer for a job's [Folder]. Only an Update makes files.
+func NewWriter(folder string, identity account.Identity) *Writer {
+	zipper, _ := gzip.NewWriterLevel(nil, gzip.BestSpeed) // The level is valid.
+	return &Writer{folder: folder, identity: identity, zipper: zipper, latest: members{}}
+}
+
+// Write returns once the update would survive the death of the process. A reader finds all
+// of its records or none. After an error the journal keeps what it had, and the Writer must
+// not be used again.
+func (w *Writer) Write(u Update) error {
+	if u.Report != nil {
+		if err := os.MkdirAll(w.folder, 0o777); err != nil {
+			return err
+		}
+		if err := format.Write(filepath.Join(w.folder, ReportFile), u.Report); err != nil {
+			return err
+		}
+	}
+	fresh := members{}
+	for key, value := range u.values() {
+		member, err := compress(w.zipper, key, value)
+		if err != nil {
+			return err
+		}
+		fresh[key], w.latest[key] = member, member
+	}
+	if len(fresh) == 0 {
+		return nil
+	}
+	if err := w.makeRoom(); err != nil {
+		return err
+	}
+	folder, added := RankFolder(w.folder, w.identity.Rank), fresh.join()
+	path, grownBytes := filepath.Join(folder, RecordsFile), w.fileBytes+len(added)
+	if w.fileBytes == 0 {
+		if err := w.create(folder); err != nil {
+			return err
+		}
+	}
+	if w.fileBytes == 0 || grownBytes > maxFileBytes || format.CheckSize(path, grownBytes) != nil {
+		return w.rewrite(path)
+	}
+	return w.extend(path, added)
+}
+
+func (w *Writer) makeRoom() error {
+	excess := -maxLatestBytes
+	for _, member := range w.latest {
+		excess += len(member)
+	}
+	if excess <= 0 {
+		return nil
+	}
+	for _, key := range slices.Sorted(maps.Keys(w.latest)) {
+		if excess > 0 && strings.HasPrefix(key, SlowPrefix) {
+			excess -= len(w.latest[key])
+			delete(w.latest, key)
+		}
+	}
+	if excess > 0 {
+		return errors.New("the rank's state is larger than a journal may be")
+	}
+	return nil
+}
+
+// create makes the rank's folder and its AboutFile.
+//
+// After a sudden verdict all ranks do this at once, and each call on a new name in the job's
+// folder queues for that folder's lock. So only one such call is made where that is enough.
+func (w *Writer) create(folder string) error {
+	if os.Mkdir(folder, 0o777) != nil {
+		if err := os.MkdirAll(folder, 0o777); err != nil {
+			return err
+		}
+	}
+	return format.Write(filepath.Join(folder, AboutFile), About{Format, w.identity})
+}
+
+// rewrite replaces the file, in one step, by one with the latest record of each key.
+func (w *Writer) rewrite(path string) error {
+	records, replacing := w.latest.join(), w.fileBytes > 0
+	w.fileBytes = len(header(0)) + len(records)
+	if err := format.CheckSize(path, w.fileBytes); err != nil {
+		return err
+	}
+	draft, err := os.Create(filepath.Join(filepath.Dir(path), "."+RecordsFile))
+	if err != nil {
+		return err
+	}
+	_, err = draft.Write(append(header(w.fileBytes), records...))
+	if err == nil && replacing {
+		// The rename could reach the disk long before the records, and a loss of power would leave neither file.
+		err = draft.Sync()
+	}
+	err = cmp.Or(err, draft.Close())
+	if err == nil {
+		err = os.Rename(draft.Name(), path)
+	}
+	if err != nil {
+		_ = os.Remove(draft.Name()) // The first error names the cause.
+	}
+	return err
+}
+
+// extend opens the file each time, since NFS shows a write to other hosts when its file is closed.
+func (w *Writer) extend(path string, added []byte) error {
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteAt(added, int64(w.fileBytes))
+	if err == nil {
+		w.fileBytes += len(added)
+		_, err = file.WriteAt(header(w.fileBytes), 0)
+	}
+	return cmp.Or(err, file.Close())
+}

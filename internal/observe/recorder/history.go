@@ -1,0 +1,46 @@
+package recorder
+
+import (
+	"time"
+
+	"github.com/sluice/sluice/internal/observe/account"
+)
+
+const (
+	historySamples = 256
+	// firstInterval is a little under the watchdog's tick, so that each gives a sample.
+	firstInterval = 90 * time.Millisecond
+)
+
+// A history covers a whole run in a fixed number of samples, which lie twice as far
+// apart each time that it fills.
+type history struct {
+	samples  []account.Sample
+	interval time.Duration
+	// open gathers what has been seen since the last sample.
+	open account.Sample
+}
+
+func newHistory() history {
+	return history{samples: make([]account.Sample, 1, historySamples), interval: firstInterval}
+}
+
+func merge(earlier, later account.Sample) account.Sample {
+	later.Buffers, later.Waiting = max(earlier.Buffers, later.Buffers), max(earlier.Waiting, later.Waiting)
+	return later
+}
+
+func (h *history) add(s account.Sample) {
+	if h.open = merge(h.open, s); s.At-h.latest() < h.interval {
+		return
+	}
+	if len(h.samples) == historySamples {
+		for i := range historySamples / 2 {
+			h.samples[i] = merge(h.samples[2*i], h.samples[2*i+1])
+		}
+		h.samples, h.interval = h.samples[:historySamples/2], 2*h.interval
+	}
+	h.samples, h.open = append(h.samples, h.open), account.Sample{}
+}
+
+func (h *history) latest() time.Duration { return h.samples[len(h.samples)-1].At }

@@ -1,0 +1,105 @@
+package status
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/sluice/sluice/internal/base/proc"
+)
+
+// answerTime is how long a rank that is not stopped has to answer.
+const answerTime = 1500 * time.Millisecond
+
+// A Condition says whether a rank has answered, or why not.
+type Condition string
+
+// The conditions.
+const (
+	Running Condition = "running"
+	// Stopped is by a signal or a debugger.
+	Stopped Condition = "stopped"
+	Silent  Condition = "silent"
+	gone    Condition = "gone"
+)
+
+// A reply is what asking one rank has shown.
+type reply struct {
+	address
+	condition Condition
+	pid       int
+	answer
+}
+
+// listening returns this user's ranks, by job and rank.
+func listening() ([]address, error) {
+	sockets, err := os.ReadFile("/proc/net/unix")
+	if err != nil {
+		return nil, fmt.Errorf("cannot list this host's sockets: %w", err)
+	}
+	var found []address
+	for line := range strings.Lines(string(sockets)) {
+		var a address
+		_, err := fmt.Sscanf(line[max(strings.IndexByte(line, '@'), 0):], nameFormat, &a.user, &a.job, &a.rank, &a.ranks)
+		if err == nil && a.user == os.Geteuid() && a.rank >= 0 && a.rank < a.ranks {
+			found = append(found, a)
+		}
+	}
+	slices.SortFunc(found, func(a, b address) int { return cmp.Or(cmp.Compare(a.job, b.job), a.rank-b.rank) })
+	// A connection is listed under its listener's name too.
+	return slices.Compact(found), nil
+}
+
+// askAll leaves out the ranks that have ended meanwhile.
+func askAll(ranks []address, wantsStacks func(rank int) bool) []reply {
+	replies := make([]reply, len(ranks))
+	var asking sync.WaitGroup
+	for i, at := range ranks {
+		asking.Go(func() {
+			r := &replies[i]
+			r.address = at
+			r.condition = r.ask(question{Stacks: wantsStacks(at.rank)})
+		})
+	}
+	asking.Wait()
+	return slices.DeleteFunc(replies, func(r reply) bool { return r.condition == gone })
+}
+
+func (r *reply) ask(q question) Condition {
+	// The kernel takes the call even for a stopped process, until its backlog is full.
+	conn, err := net.DialUnix("unix", nil, r.socket())
+	if errors.Is(err, syscall.ECONNREFUSED) {
+		return gone
+	} else if err != nil {
+		return Silent
+	}
+	defer conn.Close() //nolint:errcheck // Nothing is buffered.
+	peer, err := proc.Peer(conn)
+	if err != nil || int(peer.Uid) != r.user {
+		// Anyone may take such a name.
+		return gone
+	}
+	r.pid = int(peer.Pid)
+	if p, _ := proc.Read(r.pid); p.State == proc.Stopped || p.State == proc.Traced {
+		return Stopped
+	}
+	_ = conn.SetDeadline(time.Now().Add(answerTime))
+	if err = json.NewEncoder(conn).Encode(q); err == nil {
+		err = json.NewDecoder(conn).Decode(&r.answer)
+	}
+	switch {
+	case err == nil:
+		return Running
+	case errors.Is(err, syscall.ECONNRESET), errors.Is(err, syscall.EPIPE):
+		return gone
+	}
+	return Silent
+}

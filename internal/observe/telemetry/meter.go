@@ -1,0 +1,167 @@
+package telemetry
+
+import (
+	"context"
+	"errors"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+
+	"github.com/sluice/sluice/internal/base/region"
+	"github.com/sluice/sluice/internal/core/ledger"
+	"github.com/sluice/sluice/watchdog"
+)
+
+// A meter shows a rank's counts to a provider. It reads them only when asked, so the
+// data path never calls OpenTelemetry for a metric.
+type meter struct {
+	owner    *Telemetry
+	provider metric.MeterProvider
+	// ours is the provider, unless that is the application's.
+	ours     *sdkmetric.MeterProvider
+	verdicts metric.Int64Counter
+	// undo is run by close.
+	undo []func()
+}
+
+// An instrument is a metric that is read from the rank.
+type instrument struct {
+	name, unit, help string
+	// falls is set if it is no running total.
+	falls bool
+	read  func(see observer)
+}
+
+type observer func(value uint64, labels ...attribute.KeyValue)
+
+func (t *Telemetry) instruments() []instrument {
+	book, pool := t.config.Ledger, t.config.Pool
+	byPath := func(see observer, count func(path uint8) uint64) {
+		for path := range uint8(region.Paths) {
+			if n := count(path); n > 0 {
+				see(n, keyPath.String(t.config.PathName(path)))
+			}
+		}
+	}
+	return []instrument{
+		{"sluice.copies.started", "{copy}", "Copies, fills and reductions whose preconditions were met", false, func(see observer) {
+			started, _, _ := book.Copies.Load()
+			see(started)
+		}},
+		{"sluice.copies.completed", "{copy}", "Those that completed, by path", false, func(see observer) {
+			_, _, completed := book.Copies.Load()
+			byPath(see, func(path uint8) uint64 { return completed[path] })
+		}},
+		{"sluice.copies.failed", "{copy}", "Those that failed", false, func(see observer) { see(book.Copies.Failed.Load()) }},
+		{"sluice.copied", "By", "Bytes of those that completed, by path", false, func(see observer) {
+			byPath(see, func(path uint8) uint64 { return book.Copies.Bytes[path].Load() })
+		}},
+		{"sluice.pool.buffers", "{buffer}", "Output buffers in the pool", true, func(see observer) { see(uint64(pool().Count)) }},
+		{"sluice.pool.used", "{buffer}", "Output buffers that are held", true, func(see observer) { see(uint64(pool().InUse)) }},
+		{"sluice.pool.peak", "{buffer}", "The most output buffers that were ever held", true, func(see observer) { see(uint64(pool().Peak)) }},
+		{"sluice.pool.waits", "{wait}", "Times that a flow waited for a buffer", false, func(see observer) { see(pool().Waits) }},
+		{"sluice.pool.reclaims", "{reclaim}", "Times that buffers were taken back from a flow", false, func(see observer) { see(pool().Reclaims) }},
+		{"sluice.credit.stalls", "{stall}", "Times that work waited for a peer's credit", false, func(see observer) { see(book.CreditStalls.Load()) }},
+		{"sluice.traces.dropped", "{operation}", "Sampled operations whose spans were dropped for a slow collector", false, func(see observer) {
+			if t.tracer != nil {
+				see(t.tracer.dropped.Load())
+			}
+		}},
+	}
+}
+
+// startMeter returns nil if there are to be no metrics.
+func (t *Telemetry) startMeter() *meter {
+	m := &meter{owner: t, provider: t.config.Meter}
+	if m.provider == nil && !m.openProvider() {
+		return nil
+	}
+	t.config.Ledger.Copies.Bytes = new(ledger.ByPath)
+	if err := m.register(); err != nil {
+		t.config.Log.Warn("some metrics are missing", "reason", err)
+	}
+	return m
+}
+
+func (m *meter) openProvider() bool {
+	t := m.owner
+	s := t.readSignal("METRICS", "metrics", otlp, prometheus)
+	var options []sdkmetric.Option
+	if s.otlp {
+		reader, err := t.newPushReader(s)
+		if t.lost("metrics", err); err == nil {
+			options = append(options, sdkmetric.WithReader(reader))
+		}
+	}
+	switch {
+	case !s.prometheus:
+	case NewPrometheusReader == nil:
+		// Every rank runs the same program, so one says it.
+		if t.config.Rank == 0 {
+			t.config.Log.Warn("cannot serve metrics to Prometheus: " + addPrometheus)
+		}
+	default:
+		if reader, stop, err := t.newScrapedReader(); err != nil {
+			t.config.Log.Warn("cannot serve metrics to Prometheus", "reason", err)
+		} else {
+			options, m.undo = append(options, sdkmetric.WithReader(reader)), append(m.undo, stop)
+		}
+	}
+	if options == nil {
+		return false
+	}
+	m.ours = sdkmetric.NewMeterProvider(append(options, sdkmetric.WithResource(t.resource()))...)
+	m.provider = m.ours
+	return true
+}
+
+func (m *meter) register() (trouble error) {
+	maker, rank := m.provider.Meter(scope), keyRank.Int(m.owner.config.Rank)
+	for _, in := range m.owner.instruments() {
+		var (
+			made metric.Int64Observable
+			err  error
+		)
+		if unit, help := metric.WithUnit(in.unit), metric.WithDescription(in.help); in.falls {
+			made, err = maker.Int64ObservableGauge(in.name, unit, help)
+		} else {
+			made, err = maker.Int64ObservableCounter(in.name, unit, help)
+		}
+		callback, unregistered := maker.RegisterCallback(func(_ context.Context, o metric.Observer) error {
+			in.read(func(value uint64, labels ...attribute.KeyValue) {
+				o.ObserveInt64(made, int64(value), metric.WithAttributes(append(labels, rank)...))
+			})
+			return nil
+		}, made)
+		if trouble = errors.Join(trouble, err, unregistered); callback != nil {
+			m.undo = append(m.undo, func() { _ = callback.Unregister() })
+		}
+	}
+	var err error
+	m.verdicts, err = maker.Int64Counter("sluice.verdicts", metric.WithUnit("{verdict}"), metric.WithDescription("Verdicts that the rank has heard, by cause"))
+	return errors.Join(trouble, err)
+}
+
+func (m *meter) countVerdict(cause watchdog.Cause) {
+	m.verdicts.Add(m.owner.ctx, 1, metric.WithAttributes(keyCause.String(string(cause)), keyRank.Int(m.owner.config.Rank)))
+}
+
+func (m *meter) flush() {
+	// Our exporter reports for itself, and the provider fails only when close overtakes this.
+	if err := forceFlush(m.owner.ctx, m.provider); m.ours == nil {
+		m.owner.lost("metrics", err)
+	}
+}
+
+// close gives the provider the last counts.
+func (m *meter) close() {
+	if m.ours == nil {
+		m.flush()
+	} else {
+		m.owner.lost("metrics", m.ours.Shutdown(context.Background()))
+	}
+	for _, undo := range m.undo {
+		undo()
+	}
+}

@@ -1,0 +1,100 @@
+package telemetry
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"go.opentelemetry.io/otel/sdk/resource"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/sluice/sluice/internal/core/ledger"
+	"github.com/sluice/sluice/internal/watchdog/detect"
+	"github.com/sluice/sluice/watchdog"
+)
+
+// stuckSpans is how many operations a rank exports for one verdict.
+const stuckSpans = 100
+
+// stuckRecords returns this rank's operations that a report names, so that each trace id
+// in it leads somewhere, and then the oldest of the others that are stuck.
+func stuckRecords(book *ledger.Ledger, rank int, report *watchdog.Report, ending bool) (records []Record) {
+	named := map[detect.Ref]watchdog.Operation{}
+	for _, op := range slices.Concat(report.Stuck, report.Cycle) {
+		if op.Rank == rank && len(named) < stuckSpans {
+			named[detect.RefOf(op)] = op
+		}
+	}
+	isNamed := func(op *watchdog.Operation) bool {
+		_, is := named[detect.RefOf(*op)]
+		return is
+	}
+	now := time.Now()
+	add := func(p ledger.Pending) {
+		age := time.Duration(p.AgeSeconds * float64(time.Second))
+		records = append(records, Record{Operation: p.Operation, Began: now.Add(-age), Ended: now, Trace: p.Span.Trace, Parent: p.Span.ID, Verdict: report})
+	}
+	others := book.Oldest(stuckSpans-len(named), func(op *watchdog.Operation) bool { return !isNamed(op) && (ending || heldUp(op, report)) })
+	for _, p := range book.Oldest(len(named), isNamed) {
+		add(p)
+		delete(named, detect.RefOf(p.Operation))
+	}
+	// These have ended since the inquiry.
+	for _, op := range named {
+		id, _ := trace.TraceIDFromHex(op.TraceID) // Without one it is zero.
+		add(ledger.Pending{Operation: op, Span: ledger.Span{Trace: id}})
+	}
+	for _, p := range others {
+		add(p)
+	}
+	return records
+}
+
+// heldUp tells a verdict's victims from the other work of a job that goes on.
+func heldUp(op *watchdog.Operation, report *watchdog.Report) bool {
+	switch report.Cause {
+	case watchdog.OBCount:
+		return op.Wait == watchdog.WaitBuffer
+	case watchdog.CollectiveMismatch:
+		return op.Group == report.Group
+	case watchdog.Deadlock:
+		return false // The report names the cycle.
+	case watchdog.LinkStalled, watchdog.LinkFailed:
+		return !slices.ContainsFunc(report.Culprits, func(rank int) bool { return rank != op.Rank && !detect.Needs(*op, rank) })
+	case watchdog.GPUError:
+		return op.Copy != nil && slices.ContainsFunc([]watchdog.Place{op.Copy.Src, op.Copy.Dst}, func(p watchdog.Place) bool {
+			return p.GPU >= 0 && slices.Contains(report.Culprits, p.Rank)
+		})
+	default:
+		return slices.Contains(report.Culprits, op.Rank) || detect.Needs(*op, report.Culprits...)
+	}
+}
+
+func (t *tracer) exportStuck(records []Record) {
+	switch owner := t.owner; {
+	case len(records) == 0:
+	case t.ours == nil:
+		for i := range records {
+			t.insist(&records[i])
+		}
+		owner.lost("stuck operations", forceFlush(owner.ctx, t.provider))
+	default:
+		// An exporter of their own has no backlog for them to wait behind.
+		exporter, err := owner.newSpanExporter(t.signal)
+		if err == nil {
+			defer exporter.Shutdown(context.Background()) //nolint:errcheck // It holds nothing that is unsent.
+			err = send(owner.ctx, exporter, owner.config.Job, func(int) *resource.Resource { return owner.resource() }, records)
+		}
+		owner.lost("stuck operations", err)
+	}
+}
+
+// insist gets a span past an application's sampler, if that heeds a sampled parent. A
+// span that is refused as a root is therefore given a parent, which does not exist.
+func (t *tracer) insist(r *Record) {
+	parent := r.parent(t.owner.config.Job)
+	if !r.replay(t, parent) && !parent.HasSpanID() {
+		id := parent.TraceID()
+		r.replay(t, parent.WithSpanID(trace.SpanID(id[:len(trace.SpanID{})])))
+	}
+}

@@ -1,6 +1,0 @@
-package prefetch
-
-import "unsafe"
-
-//go:noescape
-func bytes(p unsafe.Pointer, n uintptr)
