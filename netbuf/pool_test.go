@@ -9,8 +9,8 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/base/wiring"
-	"github.com/sluice/sluice/internal/watchdog/detect"
 )
 
 const testBytes = 4096
@@ -290,7 +290,7 @@ func TestWithoutReclaimingIdleFlowsStarveOthers(t *testing.T) {
 	if c[0].acquire(false) {
 		t.Fatal("a third flow got one of two buffers")
 	}
-	want := detect.Pool{Count: 2, BufferBytes: testBytes, Holders: []int{1, 4}, Waiting: 1, Grants: 2}
+	want := snapshot.Pool{Count: 2, BufferBytes: testBytes, Holders: []int{1, 4}, Waiting: 1, Grants: 2}
 	if got := pool.Snapshot(); !reflect.DeepEqual(got, want) {
 		t.Errorf("%+v, want %+v", got, want)
 	}

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/sluice/sluice/internal/watchdog/detect"
+	"github.com/sluice/sluice/internal/base/snapshot"
 )
 
 // Stats describes a rank's output buffers.
@@ -36,8 +36,8 @@ func (p *Pool) Stats() Stats {
 }
 
 // Snapshot is safe for concurrent use.
-func (p *Pool) Snapshot() detect.Pool {
-	s := detect.Pool{
+func (p *Pool) Snapshot() snapshot.Pool {
+	s := snapshot.Pool{
 		Count: p.count, BufferBytes: int64(len(p.buffers[0].Bytes)), Reclaim: p.reclaim,
 		Waiting: int(p.gauges.waiting.Load()), Grants: p.gauges.grants.Load(), Reclaims: p.gauges.reclaims.Load(),
 	}

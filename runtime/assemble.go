@@ -5,6 +5,7 @@ import (
 	"context"
 	"sync"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/collective"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/core/ops"
@@ -14,7 +15,6 @@ import (
 	"github.com/sluice/sluice/internal/net/link"
 	"github.com/sluice/sluice/internal/observe/logging"
 	"github.com/sluice/sluice/internal/task"
-	"github.com/sluice/sluice/internal/watchdog/detect"
 	"github.com/sluice/sluice/internal/watchdog/monitor"
 )
 
@@ -69,9 +69,9 @@ func (b *builder) assemble(everyone roster) {
 		Identity: identity, Endpoint: b.endpoint, Launcher: rt.job.Launcher, Recorder: rt.recorder,
 		Contacts: contacts, Announce: announce,
 		Ledger: book, Pool: rt.pool.Snapshot, GPUs: len(gpus), PipelineDepth: link.PipelineDepth, RanksPerCore: share.ranks / share.cores,
-		Devices: func() []detect.GPU { return rt.engine.GPUStatus() },
+		Devices: func() []snapshot.GPU { return rt.engine.GPUStatus() },
 		Warn:    s.Warn, Timeout: s.Timeout, Idle: s.Idle, Action: actions[s.Action], Stderr: env.stderr, ReportFile: s.Report,
-		Witness: rt.witness, Rule: rt.rule, Remedy: func(remedy detect.Remedy) { rt.core.Remedy(remedy) },
+		Witness: rt.witness, Rule: rt.rule, Remedy: func(remedy snapshot.Remedy) { rt.core.Remedy(remedy) },
 		ProcessorTime: env.processorTime, TouchLock: rt.touchLock,
 		Confirmed: func(rank int, confirmed ledger.Confirmations) { rt.core.Hear(rank, confirmed) },
 		PeerLeft:  func() { rt.world.engine.Dissolve() },

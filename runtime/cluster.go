@@ -8,7 +8,7 @@ import (
 	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/job/flags"
 	"github.com/sluice/sluice/internal/job/rendezvous"
-	"github.com/sluice/sluice/internal/job/topology"
+	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/observe/logging"
 )
 
@@ -19,7 +19,7 @@ func Interfaces(patterns ...string) Option {
 
 // Ports is -ll:ports: the rank listens only on the TCP ports from low to high, both included.
 func Ports(low, high int) Option {
-	return set(func(s *flags.Settings) { s.Ports = topology.Ports{Low: low, High: high} })
+	return set(func(s *flags.Settings) { s.Ports = transport.Ports{Low: low, High: high} })
 }
 
 // TLS is -ll:tls: whether connections over TCP are encrypted.

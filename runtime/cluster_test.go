@@ -13,7 +13,6 @@ import (
 
 	"github.com/sluice/sluice/internal/job/flags"
 	"github.com/sluice/sluice/internal/job/rendezvous"
-	"github.com/sluice/sluice/internal/job/topology"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/transport/tcp"
 	"github.com/sluice/sluice/watchdog"
@@ -112,7 +111,7 @@ func TestRanksThatOnlySeemToShareMemoryUseTCP(t *testing.T) {
 
 // tap relays connections to an address, and records what their callers send.
 func tap(t *testing.T, addr string, record io.Writer) string {
-	sockets := must(tcp.Listen("127.0.0.1", topology.Ports{}))
+	sockets := must(tcp.Listen("127.0.0.1", transport.Ports{}))
 	var relays sync.WaitGroup
 	t.Cleanup(func() {
 		_ = sockets.Close()
@@ -156,12 +155,12 @@ func listeningAt(t *testing.T, addr string) (*job, *transport.Sockets) {
 	return newJob(t, spec{ranks: 2, nodes: 2, args: "-wd:action error -wd:journal off", adjust: func(rank int, env *environment) {
 		env.job.Secret = []byte("a token that outlives the job")
 		env.listen = func(_ []string, bell transport.Bell) ([]transport.Transport, transport.Endpoint, error) {
-			data := must(tcp.New("127.0.0.1", topology.Ports{}, bell))
+			data := must(tcp.New("127.0.0.1", transport.Ports{}, bell))
 			if rank == 1 {
 				_ = data.Sockets.Close()
 				data.Sockets = sockets
 			}
-			return []transport.Transport{data}, must(tcp.Listen("127.0.0.1", topology.Ports{})), nil
+			return []transport.Transport{data}, must(tcp.Listen("127.0.0.1", transport.Ports{})), nil
 		}
 	}}), sockets
 }

@@ -5,7 +5,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/internal/job/topology"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/transport/tcp"
 	"github.com/sluice/sluice/internal/net/transport/ucx"
@@ -33,8 +32,8 @@ func (emulatorConn) CanPut(bool) error { return nil }
 
 func emulatePuts(_ int, env *environment) {
 	env.listen = func(_ []string, bell transport.Bell) ([]transport.Transport, transport.Endpoint, error) {
-		t := must(ucx.New(ucx.Config{Endpoint: must(tcp.Listen("127.0.0.1", topology.Ports{})), Bell: bell, Ranks: env.job.Size}))
-		return []transport.Transport{emulator{t, t.(transport.Registrar)}}, must(tcp.Listen("127.0.0.1", topology.Ports{})), nil
+		t := must(ucx.New(ucx.Config{Endpoint: must(tcp.Listen("127.0.0.1", transport.Ports{})), Bell: bell, Ranks: env.job.Size}))
+		return []transport.Transport{emulator{t, t.(transport.Registrar)}}, must(tcp.Listen("127.0.0.1", transport.Ports{})), nil
 	}
 }
 

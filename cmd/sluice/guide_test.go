@@ -22,7 +22,6 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/internal/dma/engine"
 	"github.com/sluice/sluice/runtime"
 )
 `

@@ -7,7 +7,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/base/format"
 	"github.com/sluice/sluice/internal/cli/history"
 	"github.com/sluice/sluice/internal/cli/report"
 )
@@ -65,7 +65,7 @@ func commandFor(store history.Store, name string, args ...string) string {
 	if store.Folder != "" {
 		words = append(words, "-store", store.Folder)
 	}
-	return fault.CommandLine(append(words, args...)...)
+	return format.CommandLine(append(words, args...)...)
 }
 
 // culpritsBefore returns the hosts that a job blames and earlier ones in the store did too.

@@ -7,11 +7,11 @@ import (
 
 	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/base/fifo"
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/core/ops"
 	"github.com/sluice/sluice/internal/net/link"
 	"github.com/sluice/sluice/internal/net/wire"
-	"github.com/sluice/sluice/internal/watchdog/detect"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -27,7 +27,7 @@ type Engine struct {
 	rulings []*ops.Ruling
 	// accuse asks the watchdog for a verdict on a mismatch, and mismatches holds those
 	// that it has given, by group.
-	accuse     func(detect.Finding)
+	accuse     func(snapshot.Finding)
 	mismatches map[string]*fault.Error
 	// crowd reports whether ranks take turns on the cores of one machine.
 	crowd func(ranks []int) bool
@@ -55,7 +55,7 @@ type line struct {
 
 // NewEngine returns an Engine. Call it before the core's node starts. accuse must not
 // block, and crowd must give every rank the same answers.
-func NewEngine(core *ops.Core, accuse func(detect.Finding), crowd func(ranks []int) bool) *Engine {
+func NewEngine(core *ops.Core, accuse func(snapshot.Finding), crowd func(ranks []int) bool) *Engine {
 	ranks := make([]int, core.Node.Ranks())
 	for rank := range ranks {
 		ranks[rank] = rank
@@ -116,7 +116,7 @@ func (e *Engine) blamed() int {
 	var culprits []int
 	for _, r := range e.rulings {
 		if r.Err.Code == fault.Verdict {
-			culprits = detect.Union(culprits, r.Err.Report().Culprits)
+			culprits = snapshot.Union(culprits, r.Err.Report().Culprits)
 		}
 	}
 	return len(culprits)

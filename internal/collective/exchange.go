@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/core/event"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/core/ops"
-	"github.com/sluice/sluice/internal/watchdog/detect"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -67,7 +67,7 @@ func (e *Engine) newExchange(g *Group, call Call) *exchange {
 		switch {
 		case g.star:
 			plan = starSchedule
-		case call.Name != detect.CloseCall && len(g.ranks) > 2 && len(g.ranks) <= largestCrowd && e.crowd(g.ranks):
+		case call.Name != snapshot.CloseCall && len(g.ranks) > 2 && len(g.ranks) <= largestCrowd && e.crowd(g.ranks):
 			plan = crowdSchedule
 		}
 		g.moves = plan(g.index, len(g.ranks))
@@ -181,8 +181,8 @@ func (x *exchange) awaitVerdict() {
 	}
 	x.accused = true
 	x.op.Entry.Set(ledger.Started, ledger.OnMember, ledger.NoPeer)
-	x.engine.accuse(detect.Finding{
+	x.engine.accuse(snapshot.Finding{
 		Cause: watchdog.CollectiveMismatch, Group: x.group.entry.String(), Evidence: x.disagreement(),
-		Culprits: detect.Union([]int{int(x.witnesses[0].rank)}, []int{int(x.witnesses[1].rank)}),
+		Culprits: snapshot.Union([]int{int(x.witnesses[0].rank)}, []int{int(x.witnesses[1].rank)}),
 	})
 }

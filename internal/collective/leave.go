@@ -5,10 +5,10 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/core/ops"
 	"github.com/sluice/sluice/internal/net/wire"
-	"github.com/sluice/sluice/internal/watchdog/detect"
 )
 
 // excuse answers, for a rank that is closing, the steps of collectives that it will
@@ -24,7 +24,7 @@ func (e *Engine) excuse(l *line) {
 		}
 		// It has the role that asks for no answer.
 		answer := step{role: foldOut}
-		answer.witnesses = [2]witness{s.witnesses[0], {rank: int32(e.node.Rank()), call: detect.CloseCall, blamed: int32(e.blamed())}}
+		answer.witnesses = [2]witness{s.witnesses[0], {rank: int32(e.node.Rank()), call: snapshot.CloseCall, blamed: int32(e.blamed())}}
 		if s.role == foldIn {
 			answer.post(e.node, s.from, l.id)
 		}
@@ -49,7 +49,7 @@ func (e *Engine) survivors() *Group {
 		return nil
 	}
 	// The names are ones that the application cannot give a group.
-	name, star := "\x00"+detect.CloseCall, anyRuling(func(r *ops.Ruling) bool { return r.Splits(ranks) })
+	name, star := "\x00"+snapshot.CloseCall, anyRuling(func(r *ops.Ruling) bool { return r.Splits(ranks) })
 	if star {
 		name, ranks[0], ranks[hub] = name+" in a star", ranks[hub], ranks[0]
 	}
@@ -109,7 +109,7 @@ func (e *Engine) settle(g *Group) bool {
 			own.changed = 1
 		}
 		last = lull
-		sum, err := e.run(context.Background(), g, Call{Name: detect.CloseCall, Site: e.closedAt, Value: own.encode(), Combine: addCensuses}, ops.Ticket{})
+		sum, err := e.run(context.Background(), g, Call{Name: snapshot.CloseCall, Site: e.closedAt, Value: own.encode(), Combine: addCensuses}, ops.Ticket{})
 		e.node.Lock()
 		switch all := decodeCensus(sum); {
 		case err != nil:
@@ -135,7 +135,7 @@ func (e *Engine) Leave() {
 		e.node.Unlock()
 		return
 	}
-	_, _ = e.run(context.Background(), g, Call{Name: detect.CloseCall, Site: e.closedAt}, ops.Ticket{})
+	_, _ = e.run(context.Background(), g, Call{Name: snapshot.CloseCall, Site: e.closedAt}, ops.Ticket{})
 }
 
 // Dissolve ends Quiesce or Leave because another rank has left the quiet job. It takes the lock.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/base/fifo"
+	"github.com/sluice/sluice/internal/base/format"
 	"github.com/sluice/sluice/internal/core/ledger"
 )
 
@@ -149,7 +150,7 @@ func (t *run) explain(err error) *fault.Error {
 	} else {
 		explained.Text += "\n\treturned by " + t.definition.Origin
 	}
-	explained.Text = fault.Shorten(explained.Text, errorBytes)
+	explained.Text = format.Shorten(explained.Text, errorBytes)
 	return explained
 }
 
@@ -162,7 +163,7 @@ func (t *run) crash(value any) *fault.Error {
 	// The frames above the panic are only ours.
 	stack := debug.Stack()
 	stack = bytes.TrimRight(stack[max(bytes.Index(stack, []byte(mark)), 0):], "\n")
-	return &fault.Error{Code: fault.Task, Text: fault.Shorten(what+string(stack), errorBytes)}
+	return &fault.Error{Code: fault.Task, Text: format.Shorten(what+string(stack), errorBytes)}
 }
 
 // report passes the outcome to the requester.

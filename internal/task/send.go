@@ -181,7 +181,7 @@ func (p *partner) answer(s *spawn, err *fault.Error) {
 // onResult may keep the message if it is ours.
 func (e *Engine) onResult(from *link.Peer, message []byte, ours bool) error {
 	p, r := e.partner(from.Rank()), wire.NewReader(message)
-	number, err := r.Uint64(), fault.Read(&r)
+	number, err := r.Uint64(), wire.ReadError(&r)
 	result, s := r.Bytes(r.Len()), p.sent[number]
 	if r.End() != nil || s == nil {
 		return wire.ErrMalformed

@@ -56,7 +56,7 @@ func (e *Engine) onSpawn(from *link.Peer, kind wire.Kind, message []byte) error 
 	}
 	if err != nil {
 		e.refund(p, o.class(), paid)
-		e.core.Notify(from, wire.Result, append(fault.Append(e.node.Body().Uint64(number), err), after...))
+		e.core.Notify(from, wire.Result, append(wire.AppendError(e.node.Body().Uint64(number), err), after...))
 		return nil
 	}
 	if kind == wire.Spawn {
@@ -108,7 +108,7 @@ func (p *partner) reply(t *run, result []byte, err *fault.Error) {
 	e.core.CountSent(p.peer.Rank())
 	t.setActive(false)
 	entry.Outcome.Err = err
-	b := fault.AppendLong(e.node.Body().Uint64(number), err, errorBytes)
+	b := wire.AppendLongError(e.node.Body().Uint64(number), err, errorBytes)
 	if len(b)+len(result) <= wire.MaxBodyBytes {
 		e.core.Ledger.Close(entry)
 		p.peer.PostInBurst(wire.Result, append(b, result...), !e.queue.empty())
@@ -119,7 +119,7 @@ func (p *partner) reply(t *run, result []byte, err *fault.Error) {
 	letter = p.peer.SendLetter(wire.LongResult, entry, b, result, func(err *fault.Error) {
 		e.core.Ledger.Close(entry)
 		if !letter.Arrived {
-			p.peer.Post(wire.Result, fault.Append(e.node.Body().Uint64(number), err))
+			p.peer.Post(wire.Result, wire.AppendError(e.node.Body().Uint64(number), err))
 		}
 		for p.resultBytes -= int(letter.Size); p.resultBytes < unsentResultBytes && !p.held.Empty(); {
 			next := p.held.First()

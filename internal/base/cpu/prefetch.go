@@ -1,5 +1,5 @@
-// Package prefetch asks for memory ahead of its use. A rank with very many operations
-// pending would otherwise wait for each of them to come from outside the cache.
+// Package cpu has what the data path needs of the processor and Go does not offer: prefetching,
+// and counters that are written with a plain store.
 package cpu
 
 import "unsafe"

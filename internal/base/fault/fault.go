@@ -4,10 +4,7 @@ package fault
 import (
 	"errors"
 	"fmt"
-	"strings"
-	"unicode"
 
-	"github.com/sluice/sluice/internal/net/wire"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -104,74 +101,6 @@ func (e *Error) Unwrap() error { return e.Cause }
 // In returns the error with the name of what failed before it.
 func (e *Error) In(name string) *Error {
 	return &Error{Code: e.Code, Text: name + ": " + e.Text, Cause: e.Cause}
-}
-
-// Shorten cuts the middle out of a long text: its start says what failed, and its
-// end usually why.
-func Shorten(text string, limit int) string {
-	if len(text) <= limit {
-		return text
-	}
-	const gap = " [...] "
-	head := (limit - len(gap)) / 2
-	tail := limit - len(gap) - head
-	return strings.ToValidUTF8(text[:head], "") + gap + strings.ToValidUTF8(text[len(text)-tail:], "")
-}
-
-// Printable keeps the control characters of a log or a journal from the user's terminal.
-func Printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return ' '
-	}, text)
-}
-
-// These limits keep an encoded error well within a frame.
-const (
-	maxTextBytes  = 1536
-	maxCauseBytes = 64
-	maxCulprits   = 256
-)
-
-// Append encodes e, which may be nil. Of a verdict's report it keeps the cause,
-// the culprits and the cure.
-func Append(b wire.Body, e *Error) wire.Body { return AppendLong(b, e, maxTextBytes) }
-
-// AppendLong is Append for a body that need not fit a frame.
-func AppendLong(b wire.Body, e *Error, textBytes int) wire.Body {
-	if e == nil {
-		return b.Uint8(0)
-	}
-	b = b.Uint8(uint8(e.Code)).Text(Shorten(e.Text, textBytes), textBytes)
-	if e.Code != Verdict {
-		return b
-	}
-	report := e.Report()
-	culprits := report.Culprits[:min(len(report.Culprits), maxCulprits)]
-	b = b.Text(string(report.Cause), maxCauseBytes).Text(report.Rerun, maxCauseBytes).Uint32(uint32(len(culprits)))
-	for _, rank := range culprits {
-		b = b.Int32(int32(rank))
-	}
-	return b
-}
-
-// Read decodes what Append wrote.
-func Read(r *wire.Reader) *Error {
-	code := Code(r.Uint8())
-	if code == 0 {
-		return nil
-	}
-	e := &Error{Code: code, Text: string(r.Text())}
-	if code == Verdict {
-		report := &watchdog.Report{Cause: watchdog.Cause(r.Text()), Rerun: string(r.Text())}
-		for range min(r.Uint32(), maxCulprits) {
-			report.Culprits = append(report.Culprits, int(r.Int32()))
-		}
-		e.Cause = &watchdog.Error{Report: report}
-	}
-	return e
 }
 
 // Report returns the report of an error whose code is Verdict.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/base/format"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -96,8 +96,8 @@ func (t *tracker) describe(op *copyState) Copy {
 	}
 	if own := op.own; own != nil && own.src != nowhere {
 		c.setEnds(own.src, own.dst)
-		c.Bytes, c.Channel, c.driver = new(own.bytes), fault.Printable(own.method), own.src.rank
-		c.Label, c.Error = unquote(string(own.label)), fault.Printable(unquote(own.reason))
+		c.Bytes, c.Channel, c.driver = new(own.bytes), format.Printable(own.method), own.src.rank
+		c.Label, c.Error = unquote(string(own.label)), format.Printable(unquote(own.reason))
 	} else if p := t.planOf(op); p != nil {
 		c.setPlan(p)
 	}
@@ -106,10 +106,10 @@ func (t *tracker) describe(op *copyState) Copy {
 
 func (c *Copy) setEnds(src, dst place) {
 	if src.rank != noRank {
-		c.SrcRank, c.SrcMemory = &src.rank, fault.Printable(src.memory)
+		c.SrcRank, c.SrcMemory = &src.rank, format.Printable(src.memory)
 	}
 	if dst.rank != noRank {
-		c.DstRank, c.DstMemory = &dst.rank, fault.Printable(dst.memory)
+		c.DstRank, c.DstMemory = &dst.rank, format.Printable(dst.memory)
 	}
 }
 

@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"slices"
 
-	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/base/format"
 	"github.com/sluice/sluice/internal/observe/logging"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -128,5 +128,5 @@ func (l *faultList) add(kind watchdog.Cause, text []byte, rank int, at position)
 }
 
 func quote(text []byte, at position) Quote {
-	return Quote{At: at.String(), Text: fault.Printable(fault.Shorten(string(bytes.TrimSpace(text)), quotedBytes))}
+	return Quote{At: at.String(), Text: format.Printable(format.Shorten(string(bytes.TrimSpace(text)), quotedBytes))}
 }

@@ -8,11 +8,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/cli/report"
 	"github.com/sluice/sluice/internal/observe/account"
 	"github.com/sluice/sluice/internal/observe/journal"
 	"github.com/sluice/sluice/internal/observe/journalfile"
-	"github.com/sluice/sluice/internal/watchdog/detect"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -115,7 +115,7 @@ func blamesHost(r *journal.Recording, d *account.Diagnosis, s watchdog.Suspect) 
 	case watchdog.LinkFailed:
 		return !slices.ContainsFunc(d.Culprits, func(rank int) bool {
 			a := r.Of(rank)
-			return a != nil && slices.ContainsFunc(a.State.Snapshot.Links, detect.Link.FailedLocally)
+			return a != nil && slices.ContainsFunc(a.State.Snapshot.Links, snapshot.Link.FailedLocally)
 		})
 	case watchdog.GPUError:
 		return d.GPU != nil && !d.GPU.KernelFault

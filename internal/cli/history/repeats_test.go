@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/observe/account"
 	"github.com/sluice/sluice/internal/observe/journal"
 	"github.com/sluice/sluice/internal/watchdog/detect"
@@ -45,10 +46,10 @@ func TestOnlySomeCausesBlameAHost(t *testing.T) {
 		"a kernel's fault": blames(watchdog.GPUError, gpu(watchdog.GPUFault{KernelFault: true})),
 		"a held stream":    blames(watchdog.GPUStalled, gpu(watchdog.GPUFault{StreamHeld: true})),
 		"a failed call": blames(watchdog.LinkFailed, func(r *journal.Recording) {
-			r.Accounts[1].State.Snapshot.Links = []detect.Link{{Failure: detect.LocalFailure + "bad address"}}
+			r.Accounts[1].State.Snapshot.Links = []snapshot.Link{{Failure: snapshot.LocalFailure + "bad address"}}
 		}),
 		"a warning": blames(watchdog.PeerStalled, func(r *journal.Recording) {
-			stall := detect.Finding{Cause: watchdog.PeerStalled, Culprits: []int{1}, Warning: true}
+			stall := snapshot.Finding{Cause: watchdog.PeerStalled, Culprits: []int{1}, Warning: true}
 			r.Verdict, r.Accounts[0].State.Incidents = nil, []account.Incident{{At: 9e9, Finding: stall}}
 			if e := EntryOf(r); e.Basis != account.ByWarning || !slices.Equal(e.Hosts, []string{"b"}) {
 				t.Errorf("the warning gives %+v", e)

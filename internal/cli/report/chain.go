@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/sluice/sluice/internal/watchdog/detect"
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -28,7 +28,7 @@ func (s *Summary) chain(g waitGraph) chain {
 	}
 	for depth := 1; depth < len(g.layers); depth++ {
 		if behind := g.layers[depth:]; len(columns) == chainColumns-1 && len(behind) > 1 {
-			ranks := detect.Union(slices.Concat(behind...), nil)
+			ranks := snapshot.Union(slices.Concat(behind...), nil)
 			columns = append(columns, []*box{{
 				Class: "waiter far", Title: titleOf(ranks), ranks: ranks, peers: g.layers[depth-1],
 				Text: fmt.Sprintf("wait behind these, up to %d steps from the culprit", len(g.layers)-1),
@@ -118,7 +118,7 @@ func boxes(ranks []int, class string, waitOf func(rank int) watchdog.Backlog) []
 			at = columnBoxes - 1
 			sums[at].Kind, sums[at].Wait = "operation", watchdog.WaitPeer
 		}
-		column[at].ranks, sums[at].Count, sums[at].Peers = append(column[at].ranks, rank), sums[at].Count+wait.Count, detect.Union(sums[at].Peers, wait.Peers)
+		column[at].ranks, sums[at].Count, sums[at].Peers = append(column[at].ranks, rank), sums[at].Count+wait.Count, snapshot.Union(sums[at].Peers, wait.Peers)
 	}
 	for i, b := range column {
 		if b.Title, b.peers = titleOf(b.ranks), sums[i].Peers; sums[i].Count > 0 {

@@ -5,9 +5,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/observe/account"
 	"github.com/sluice/sluice/internal/observe/journal"
-	"github.com/sluice/sluice/internal/watchdog/detect"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -28,8 +28,8 @@ func stalledRing(ranks int) *journal.Recording {
 			Identity: account.Identity{Job: "ring", Rank: rank, Ranks: ranks, Host: hostile, PID: 100 + rank, Program: hostile, Began: time.Unix(1e9, 0)},
 			State: account.State{
 				At: 20 * time.Second, Traffic: []account.Flow{{Src: rank, Dst: next, Bytes: uint64(1000 + rank)}},
-				Snapshot: detect.Snapshot{
-					Rank: rank, State: watchdog.State{Started: 10, Completed: 9, Unfinished: 1}, Pool: detect.Pool{Count: 64},
+				Snapshot: snapshot.Snapshot{
+					Rank: rank, State: watchdog.State{Started: 10, Completed: 9, Unfinished: 1}, Pool: snapshot.Pool{Count: 64},
 					Pending: []watchdog.Operation{{Kind: "copy", Requester: rank, Number: 10, Label: hostile, Rank: rank, Wait: watchdog.WaitLink, Peer: next, AgeSeconds: 12, Copy: tile}},
 					Backlog: []watchdog.Backlog{{Kind: "copy", Wait: watchdog.WaitLink, Count: 1, Peers: []int{next}}},
 				},
@@ -40,7 +40,7 @@ func stalledRing(ranks int) *journal.Recording {
 		})
 	}
 	r.Identity = r.Accounts[0].Identity
-	stall := detect.Finding{Cause: watchdog.PeerStalled, Culprits: []int{1}, Stalled: 10 * time.Second, Evidence: hostile, Warning: true}
+	stall := snapshot.Finding{Cause: watchdog.PeerStalled, Culprits: []int{1}, Stalled: 10 * time.Second, Evidence: hostile, Warning: true}
 	for i := range r.Accounts {
 		r.Accounts[i].State.Incidents = []account.Incident{{At: 18 * time.Second, Finder: 0, Finding: stall}}
 	}

@@ -9,10 +9,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/observe/account"
 	"github.com/sluice/sluice/internal/observe/journal"
 	"github.com/sluice/sluice/internal/observe/journalfile"
-	"github.com/sluice/sluice/internal/watchdog/detect"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -140,7 +140,7 @@ func events(r *journal.Recording) []Event {
 			at, open[subject], told = len(told), len(told), append(told, e)
 		}
 		same := &told[at]
-		if same.By = detect.Union(same.By, []int{i.Finder}); e.ClearedSeconds == 0 || same.ClearedSeconds == 0 {
+		if same.By = snapshot.Union(same.By, []int{i.Finder}); e.ClearedSeconds == 0 || same.ClearedSeconds == 0 {
 			same.ClearedSeconds = 0
 		} else {
 			same.ClearedSeconds = max(same.ClearedSeconds, e.ClearedSeconds)

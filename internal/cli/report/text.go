@@ -7,7 +7,7 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/base/format"
 	"github.com/sluice/sluice/internal/observe/account"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -39,7 +39,7 @@ func (s *Summary) Text() string {
 	default:
 		fmt.Fprintf(&b, "sluice report: %s\n%s", s.Headline(), s.Details())
 	}
-	fmt.Fprintf(&b, "\n%s\n", fault.Printable(s.Title()))
+	fmt.Fprintf(&b, "\n%s\n", format.Printable(s.Title()))
 	for _, note := range s.Notes() {
 		fmt.Fprintf(&b, "  %s\n", note)
 	}
@@ -55,7 +55,7 @@ func (s *Summary) Text() string {
 	}
 	lines := strings.Split(b.String(), "\n")
 	for i, line := range lines {
-		lines[i] = fault.Printable(line)
+		lines[i] = format.Printable(line)
 	}
 	return strings.Join(lines, "\n")
 }
@@ -76,7 +76,7 @@ func count(n int, noun string) string {
 }
 
 func (h RepeatedHost) String() string {
-	return fault.Printable(fmt.Sprintf("host %s has been a culprit before, in %s, the latest being %s; see %s",
+	return format.Printable(fmt.Sprintf("host %s has been a culprit before, in %s, the latest being %s; see %s",
 		h.Host, count(len(h.Jobs), "earlier job"), h.Jobs[len(h.Jobs)-1], h.Command))
 }
 

@@ -3,7 +3,7 @@ package report
 import (
 	"slices"
 
-	"github.com/sluice/sluice/internal/watchdog/detect"
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -46,7 +46,7 @@ func (s *Summary) waits() waitGraph {
 			g.depth[rank], next = len(g.layers), append(next, waiters[rank]...)
 		}
 		g.layers = append(g.layers, layer)
-		layer = slices.DeleteFunc(detect.Union(next, nil), g.reaches)
+		layer = slices.DeleteFunc(snapshot.Union(next, nil), g.reaches)
 	}
 	return g
 }

@@ -6,8 +6,8 @@ import (
 	"fmt"
 
 	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/net/wire"
-	"github.com/sluice/sluice/internal/watchdog/detect"
 )
 
 // An ID names an event anywhere in the job. The zero ID has already succeeded.
@@ -22,7 +22,7 @@ type ID struct {
 func (id ID) String() string { return fmt.Sprintf("event %d:%d", id.Rank, id.Number) }
 
 // Ref returns the name that the watchdog knows the event by.
-func (id ID) Ref() detect.Ref { return detect.Ref{Rank: int(id.Rank), Number: id.Number} }
+func (id ID) Ref() snapshot.Ref { return snapshot.Ref{Rank: int(id.Rank), Number: id.Number} }
 
 // AppendID encodes id.
 func AppendID(b wire.Body, id ID) wire.Body {

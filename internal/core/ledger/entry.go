@@ -8,7 +8,7 @@ import (
 
 	"github.com/sluice/sluice/internal/base/cpu"
 	"github.com/sluice/sluice/internal/base/region"
-	"github.com/sluice/sluice/internal/watchdog/detect"
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -124,13 +124,13 @@ type Detail struct {
 	Site  Site
 	Group *Group
 	// Target is the user event of a trigger.
-	Target detect.Ref
+	Target snapshot.Ref
 	// sentTo is one more than SentTo.
 	sentTo atomic.Int32
 }
 
 // ManyRanks stands for more than one.
-const ManyRanks = detect.ManyRanks
+const ManyRanks = snapshot.ManyRanks
 
 // SentTo returns the rank to which the application has sent a user event's handle, NoPeer or ManyRanks.
 func (d *Detail) SentTo() int { return int(d.sentTo.Load()) - 1 }
@@ -143,7 +143,7 @@ func (d *Detail) NoteSent(to int) {
 	d.sentTo.Store(int32(to + 1))
 }
 
-func (i *Info) ref() detect.Ref { return detect.Ref{Rank: int(i.Requester), Number: i.Number} }
+func (i *Info) ref() snapshot.Ref { return snapshot.Ref{Rank: int(i.Requester), Number: i.Number} }
 
 // Bytes returns the size of a copy.
 func (i *Info) Bytes() int64 {
@@ -180,9 +180,9 @@ func (i *Info) Describe() watchdog.Operation {
 type Entry struct {
 	Info
 	// After holds the preconditions that had not fired at first.
-	After []detect.Ref
+	After []snapshot.Ref
 	// firstAfter spares the usual single precondition an allocation.
-	firstAfter [1]detect.Ref
+	firstAfter [1]snapshot.Ref
 	created    time.Duration
 	chunk      *chunk
 	// status lies in the chunk.
@@ -196,7 +196,7 @@ type Entry struct {
 	// Goroutine runs a task. Awaited is the event that the task waits for, if nothing
 	// else can end that wait. Each means something only in the matching state.
 	Goroutine cpu.Word
-	Awaited   atomic.Pointer[detect.Ref]
+	Awaited   atomic.Pointer[snapshot.Ref]
 
 	// Outcome may be set until Close. The observer reads it and these only after that.
 	Outcome      Outcome

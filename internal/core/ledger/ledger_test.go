@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/base/region"
-	"github.com/sluice/sluice/internal/watchdog/detect"
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -24,7 +24,7 @@ func openCopy(l *Ledger, number uint64, dst int32) *Entry {
 }
 
 func pending(l *Ledger, few int, ranks []int) []watchdog.Operation {
-	var s detect.Snapshot
+	var s snapshot.Snapshot
 	l.Testify(&s, few, ranks)
 	return s.Pending
 }
@@ -121,7 +121,7 @@ func TestSnapshot(t *testing.T) {
 	l.Copies.Completed[2].Add(2)
 	l.GPU.Given.Add(3)
 	l.GPU.Finished.Add(2)
-	want := detect.Snapshot{Rank: 4, State: watchdog.State{Started: 107, Completed: 102, Unfinished: 5}, Progress: 134, GPU: detect.Work{Pending: true, Marks: 2}, Links: []detect.Link{
+	want := snapshot.Snapshot{Rank: 4, State: watchdog.State{Started: 107, Completed: 102, Unfinished: 5}, Progress: 134, GPU: snapshot.Work{Pending: true, Marks: 2}, Links: []snapshot.Link{
 		{Peer: 0, Awaited: true, Owed: true},
 		{Peer: 1, Awaited: true, Owed: true, Sending: true, Connecting: true, Sent: 10, Received: 20},
 		{Peer: 5, Paused: true, Failure: "reset"},

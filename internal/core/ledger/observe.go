@@ -3,7 +3,7 @@ package ledger
 import (
 	"time"
 
-	"github.com/sluice/sluice/internal/watchdog/detect"
+	"github.com/sluice/sluice/internal/base/snapshot"
 )
 
 // Tick sets the coarse clock that new entries are stamped with.
@@ -13,8 +13,8 @@ func (l *Ledger) Tick(now time.Duration) {
 }
 
 // Snapshot returns the counts, the marks and whom the rank waits on.
-func (l *Ledger) Snapshot() detect.Snapshot {
-	s := detect.Snapshot{Rank: l.rank, Copier: l.Copier.load(), GPU: l.GPU.load(), Waits: l.Waits.Load()}
+func (l *Ledger) Snapshot() snapshot.Snapshot {
+	s := snapshot.Snapshot{Rank: l.rank, Copier: l.Copier.load(), GPU: l.GPU.load(), Waits: l.Waits.Load()}
 	s.Started, s.Completed, _ = l.Copies.Load()
 	s.Progress = s.Completed + l.Copies.Failed.Load() + l.ended.Load() + s.Copier.Marks + s.GPU.Marks
 
@@ -78,8 +78,8 @@ func (l *Ledger) counts(s status) bool {
 }
 
 // View returns the marks of the link to one peer.
-func (l *Ledger) View(peer int) detect.Link {
-	view := detect.Link{Peer: peer}
+func (l *Ledger) View(peer int) snapshot.Link {
+	view := snapshot.Link{Peer: peer}
 	if marks := l.links[peer].Load(); marks != nil {
 		view.Sent, view.Received = marks.Sent.Load(), marks.Received.Load()
 		view.Connecting, view.Paused = marks.Connecting.Load(), marks.Paused.Load()
@@ -91,9 +91,9 @@ func (l *Ledger) View(peer int) detect.Link {
 	return view
 }
 
-func (w *Work) load() detect.Work {
+func (w *Work) load() snapshot.Work {
 	finished := w.Finished.Load()
-	return detect.Work{Pending: w.Given.Load() > finished, Marks: finished}
+	return snapshot.Work{Pending: w.Given.Load() > finished, Marks: finished}
 }
 
 func (l *Ledger) entries(yield func(*Entry, status) bool) {

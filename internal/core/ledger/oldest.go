@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/internal/watchdog/detect"
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -22,9 +22,9 @@ func (l *Ledger) Oldest(n int, keep func(*watchdog.Operation) bool) (oldest []Pe
 		slices.SortStableFunc(oldest, func(a, b Pending) int {
 			return cmp.Or(cmp.Compare(b.AgeSeconds, a.AgeSeconds), cmp.Compare(a.Number, b.Number))
 		})
-		seen := map[detect.Ref]bool{}
+		seen := map[snapshot.Ref]bool{}
 		oldest = slices.DeleteFunc(oldest, func(p Pending) bool {
-			ref := detect.Ref{Rank: p.Requester, Number: p.Number}
+			ref := snapshot.Ref{Rank: p.Requester, Number: p.Number}
 			if seen[ref] || len(seen) == n {
 				return true
 			}

@@ -3,7 +3,7 @@ package ledger
 import (
 	"cmp"
 
-	"github.com/sluice/sluice/internal/watchdog/detect"
+	"github.com/sluice/sluice/internal/base/snapshot"
 )
 
 // A copy of many fields, blocks or rows has an entry for each unfinished piece, on its requester
@@ -12,7 +12,7 @@ import (
 
 // countServedInPieces returns how many of other ranks' copies have unfinished pieces here.
 func (l *Ledger) countServedInPieces() int {
-	served := map[detect.Ref]bool{}
+	served := map[snapshot.Ref]bool{}
 	l.visitIf(func(s status) bool { return !s.vacant() && s.has(Partial) && l.counts(s) }, func(e *Entry, _ status) {
 		if int(e.Requester) != l.rank {
 			served[e.ref()] = true
@@ -29,8 +29,8 @@ type seenPiece struct {
 
 // leadingPieces returns, for each copy with unfinished pieces, the one that the others are
 // behind. What it waits for is what the copy waits for.
-func (l *Ledger) leadingPieces() map[detect.Ref]*seenPiece {
-	leading := map[detect.Ref]*seenPiece{}
+func (l *Ledger) leadingPieces() map[snapshot.Ref]*seenPiece {
+	leading := map[snapshot.Ref]*seenPiece{}
 	l.visitIf(func(s status) bool { return !s.vacant() && s.has(Partial) && !s.has(Disowned) }, func(e *Entry, s status) {
 		best := leading[e.ref()]
 		if best == nil {

@@ -3,22 +3,22 @@ package ledger
 import (
 	"time"
 
-	"github.com/sluice/sluice/internal/watchdog/detect"
+	"github.com/sluice/sluice/internal/base/snapshot"
 )
 
 // edges yields what an entry knows of the order of events.
-func (e *Entry) edges(s status, yield func(detect.Edge)) {
+func (e *Entry) edges(s status, yield func(snapshot.Edge)) {
 	switch s.wait() {
 	case OnPrecondition:
 		for _, to := range e.After {
-			yield(detect.Edge{From: e.ref(), To: to})
+			yield(snapshot.Edge{From: e.ref(), To: to})
 		}
 		if e.Kind == Trigger {
-			yield(detect.Edge{From: e.Detail.Target, To: e.ref()})
+			yield(snapshot.Edge{From: e.Detail.Target, To: e.ref()})
 		}
 	case OnEvent:
 		if to := e.Awaited.Load(); to != nil {
-			yield(detect.Edge{From: e.ref(), To: *to})
+			yield(snapshot.Edge{From: e.ref(), To: *to})
 		}
 	default:
 	}
@@ -26,9 +26,9 @@ func (e *Entry) edges(s status, yield func(detect.Edge)) {
 
 // A Survey is what a rank's operations wait for.
 type Survey struct {
-	Graph detect.Graph
+	Graph snapshot.Graph
 	// Entrances are the nodes that other ranks' graphs may lead to.
-	Entrances []detect.Ref
+	Entrances []snapshot.Ref
 	// Partial is set if operations were left out for their youth.
 	Partial bool
 }
@@ -36,16 +36,16 @@ type Survey struct {
 // Survey covers the operations that have a certain age. It leaves out those that nothing
 // waits for, which are on no cycle, and are most of a long backlog.
 func (l *Ledger) Survey(age time.Duration) Survey {
-	survey, now := Survey{Graph: detect.Graph{}}, time.Duration(l.clock.Load())
-	awaited := map[detect.Ref]bool{}
+	survey, now := Survey{Graph: snapshot.Graph{}}, time.Duration(l.clock.Load())
+	awaited := map[snapshot.Ref]bool{}
 	l.visit(func(e *Entry, s status) {
 		if s.has(Shared) {
 			survey.Entrances, awaited[e.ref()] = append(survey.Entrances, e.ref()), true
 		}
-		e.edges(s, func(edge detect.Edge) { awaited[edge.To] = true })
+		e.edges(s, func(edge snapshot.Edge) { awaited[edge.To] = true })
 	})
 	l.visit(func(e *Entry, s status) {
-		e.edges(s, func(edge detect.Edge) {
+		e.edges(s, func(edge snapshot.Edge) {
 			switch {
 			case now-e.created < age:
 				survey.Partial = true
@@ -63,10 +63,10 @@ func (l *Ledger) Survey(age time.Duration) Survey {
 // Vouch adds to s the edges of a cycle that this rank still has, with the operations along
 // them. The runtime cannot tell on which of its goroutines a task waits, so such a wait
 // counts only if isWaiting says so of the one that runs the task.
-func (l *Ledger) Vouch(s *detect.Snapshot, cycle []detect.Edge, isWaiting func(goroutine uint64) bool) {
-	graph, runners := detect.Graph{}, map[detect.Edge]uint64{}
+func (l *Ledger) Vouch(s *snapshot.Snapshot, cycle []snapshot.Edge, isWaiting func(goroutine uint64) bool) {
+	graph, runners := snapshot.Graph{}, map[snapshot.Edge]uint64{}
 	l.visit(func(e *Entry, status status) {
-		e.edges(status, func(edge detect.Edge) {
+		e.edges(status, func(edge snapshot.Edge) {
 			if status.wait() == OnEvent {
 				runners[edge] = e.Goroutine.Load()
 			} else {

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/internal/watchdog/detect"
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -20,8 +20,8 @@ type shelf struct {
 
 // Testify adds to s the oldest few operations of each kind and wait, the oldest few
 // that need any of some ranks, and the counts of all.
-func (l *Ledger) Testify(s *detect.Snapshot, few int, ranks []int) {
-	suspected, bound := make([]bool, len(l.links)), map[detect.Ref]bool{}
+func (l *Ledger) Testify(s *snapshot.Snapshot, few int, ranks []int) {
+	suspected, bound := make([]bool, len(l.links)), map[snapshot.Ref]bool{}
 	for _, rank := range ranks {
 		suspected[rank] = true
 	}
@@ -77,7 +77,7 @@ func (l *Ledger) Testify(s *detect.Snapshot, few int, ranks []int) {
 	s.Pending = slices.Concat(slices.Collect(maps.Values(shelves))...)
 	for _, op := range s.Pending {
 		if to, sent := sentTo[op.Number]; sent && op.Wait == watchdog.WaitTrigger {
-			s.Sent = append(s.Sent, detect.SentEvent{Number: op.Number, To: to})
+			s.Sent = append(s.Sent, snapshot.SentEvent{Number: op.Number, To: to})
 		}
 	}
 	for _, b := range backlogs {

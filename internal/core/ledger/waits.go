@@ -2,7 +2,7 @@ package ledger
 
 import (
 	"github.com/sluice/sluice/internal/base/cpu"
-	"github.com/sluice/sluice/internal/watchdog/detect"
+	"github.com/sluice/sluice/internal/base/snapshot"
 )
 
 // A WaitKind is a way in which a goroutine of the application waits inside Sluice.
@@ -38,6 +38,6 @@ func (w *Waits) Begin(kind WaitKind, fresh bool) {
 func (w *Waits) End(kind WaitKind) { w.open[kind].Store(w.open[kind].Load() - 1) }
 
 // Load needs no lock.
-func (w *Waits) Load() detect.Waits {
-	return detect.Waits{Endless: int(w.open[Endless].Load()), AtLimit: int(w.open[AtLimit].Load()), Timed: int(w.open[Timed].Load()), Begun: w.begun.Load()}
+func (w *Waits) Load() snapshot.Waits {
+	return snapshot.Waits{Endless: int(w.open[Endless].Load()), AtLimit: int(w.open[AtLimit].Load()), Timed: int(w.open[Timed].Load()), Begun: w.begun.Load()}
 }

@@ -3,8 +3,8 @@ package ops
 import (
 	"slices"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/core/ledger"
-	"github.com/sluice/sluice/internal/watchdog/detect"
 )
 
 // A verdict that parts two ranks makes each close its end of their link. That stops all that
@@ -41,7 +41,7 @@ func (c *Core) Confirmed(rank, peer int, what ledger.Confirmation) bool {
 // AskToConfirm has the watchdog ping a rank until the next review.
 func (c *Core) AskToConfirm(rank int) {
 	if asked := c.Ledger.Unconfirmed(); rank != c.Node.Rank() && !slices.Contains(asked, rank) {
-		c.Ledger.SetUnconfirmed(detect.Union(asked, []int{rank}))
+		c.Ledger.SetUnconfirmed(snapshot.Union(asked, []int{rank}))
 	}
 }
 

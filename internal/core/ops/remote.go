@@ -51,14 +51,14 @@ func (c *Core) Notify(to *link.Peer, kind wire.Kind, body []byte) {
 // appendFailure encodes a result, which from then on is the receiver's to observe.
 func appendFailure(b wire.Body, failure *event.Failure) wire.Body {
 	if failure == nil {
-		return fault.Append(b, nil)
+		return wire.AppendError(b, nil)
 	}
 	failure.Observed = true
-	return event.AppendID(fault.Append(b, failure.Err), failure.Safe)
+	return event.AppendID(wire.AppendError(b, failure.Err), failure.Safe)
 }
 
 func readFailure(r *wire.Reader) *event.Failure {
-	failure := newFailure(fault.Read(r))
+	failure := newFailure(wire.ReadError(r))
 	if failure != nil {
 		failure.Safe = event.ReadID(r)
 	}

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/core/event"
-	"github.com/sluice/sluice/internal/watchdog/detect"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -80,10 +80,10 @@ func (c *Core) Parted(a, b int) *fault.Error {
 func (c *Core) Halted() <-chan struct{} { return c.hasHalted }
 
 // Remedy ends the waits that the watchdog has proved endless. It takes the lock.
-func (c *Core) Remedy(remedy detect.Remedy) {
+func (c *Core) Remedy(remedy snapshot.Remedy) {
 	c.Node.Lock()
 	defer c.Node.Unlock()
-	if remedy == detect.FailUserEvents {
+	if remedy == snapshot.FailUserEvents {
 		c.FailAwaitedUserEvents()
 	} else {
 		c.refuseWaiting()
@@ -125,12 +125,12 @@ func (c *Core) Rule(report *watchdog.Report, ending bool) {
 		r.gone = others
 	default:
 	}
-	if detect.Evicts(report.Cause) {
+	if snapshot.Evicts(report.Cause) {
 		r.all, r.barred = r.all || blamed, others
 		if blamed {
 			r.barred = c.otherRanks()
 		}
-		c.confirmations.evicted = detect.Union(c.confirmations.evicted, r.barred)
+		c.confirmations.evicted = snapshot.Union(c.confirmations.evicted, r.barred)
 	}
 	c.enforce(r)
 }

@@ -119,14 +119,14 @@ func (c *Core) onFire(from *link.Peer, body []byte) error {
 	}
 	c.corroborateFailure(failure, func() {
 		err := c.fire(id, failure)
-		from.Post(wire.Fired, fault.Append(c.Node.Body().Uint64(number), err))
+		from.Post(wire.Fired, wire.AppendError(c.Node.Body().Uint64(number), err))
 	})
 	return nil
 }
 
 func (c *Core) onFired(from *link.Peer, body []byte) error {
 	r := wire.NewReader(body)
-	t, err := c.triggers[r.Uint64()], fault.Read(&r)
+	t, err := c.triggers[r.Uint64()], wire.ReadError(&r)
 	if r.End() != nil || t != nil && int(t.target.Rank) != from.Rank() {
 		return wire.ErrMalformed
 	}

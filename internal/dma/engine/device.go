@@ -9,7 +9,6 @@ import (
 
 	"github.com/sluice/sluice/gpu"
 	"github.com/sluice/sluice/internal/base/fault"
-	"github.com/sluice/sluice/internal/base/wiring"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/dma/layout"
 	"github.com/sluice/sluice/internal/gpu/device"
@@ -86,7 +85,7 @@ func (e *Engine) whenDone(f func(*fault.Error)) func(error) {
 }
 
 func (e *Engine) gpuError(err error) *fault.Error {
-	if errors.Is(err, wiring.ErrCapturing) {
+	if errors.Is(err, device.ErrCapturing) {
 		return fault.New(fault.Invalid, "rank %d: %w", e.rank, err)
 	}
 	return fault.FromGPU(e.rank, err)

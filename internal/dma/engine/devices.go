@@ -11,10 +11,10 @@ import (
 	"github.com/sluice/sluice/internal/base/region"
 
 	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/core/ops"
 	"github.com/sluice/sluice/internal/dma/mem"
 	"github.com/sluice/sluice/internal/gpu/device"
-	"github.com/sluice/sluice/internal/watchdog/detect"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -112,8 +112,8 @@ func (e *Engine) noteUnwatched(lack error) {
 }
 
 // GPUStatus returns the state of the open GPUs. It never blocks.
-func (e *Engine) GPUStatus() []detect.GPU {
-	var all []detect.GPU
+func (e *Engine) GPUStatus() []snapshot.GPU {
+	var all []snapshot.GPU
 	for _, device := range e.devices.all() {
 		all = append(all, device.Status())
 	}

@@ -133,7 +133,7 @@ func (e *Engine) sendRequests(to *link.Peer) {
 
 func (e *Engine) onDone(from *link.Peer, body []byte) error {
 	r := wire.NewReader(body)
-	serial, path, err := r.Uint64(), region.Path(r.Uint8()), fault.Read(&r)
+	serial, path, err := r.Uint64(), region.Path(r.Uint8()), wire.ReadError(&r)
 	if r.End() != nil || path >= region.Paths {
 		return wire.ErrMalformed
 	}

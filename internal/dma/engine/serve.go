@@ -55,7 +55,7 @@ func (e *Engine) onStopCopy(from *link.Peer, body []byte) error {
 // reply ends a served copy.
 func (c *copyOp) reply(err *fault.Error) {
 	e := c.engine
-	c.requester.Post(wire.Done, fault.Append(e.node.Body().Uint64(c.request.serial).Uint8(uint8(c.path)), err))
+	c.requester.Post(wire.Done, wire.AppendError(e.node.Body().Uint64(c.request.serial).Uint8(uint8(c.path)), err))
 	c.returnCredit()
 	e.ledger.Close(c.Entry)
 	l := e.closedLinks[c.requester.Rank()]

@@ -8,7 +8,6 @@ import (
 	"github.com/sluice/sluice/gpu"
 	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/base/region"
-	"github.com/sluice/sluice/internal/base/wiring"
 	"github.com/sluice/sluice/internal/gpu/device"
 )
 
@@ -59,9 +58,9 @@ func (s *Space) gpuFailure(what string, g *GPU, bytes int64, err error) *fault.E
 	switch ours, isOurs := errors.AsType[*fault.Error](err); {
 	case isOurs:
 		return ours.In(what)
-	case errors.Is(err, wiring.ErrOutOfMemory):
+	case errors.Is(err, device.ErrOutOfMemory):
 		return fault.New(fault.Memory, "%s: %w", what, err)
-	case errors.Is(err, wiring.ErrBadPointer):
+	case errors.Is(err, device.ErrBadPointer):
 		return fault.New(fault.Invalid, "%s: %w; give memory that the application has allocated on that GPU", what, err)
 	}
 	return fault.New(fault.GPU, "%s: %w", what, err)

@@ -6,7 +6,6 @@ import (
 	goruntime "runtime"
 
 	"github.com/sluice/sluice/gpu"
-	"github.com/sluice/sluice/internal/base/wiring"
 )
 
 // Relaxed calls f on a locked thread in CUDA's relaxed capture mode, and then restores the
@@ -36,9 +35,9 @@ func (d *Device) refuseCapturing(stream gpu.Stream) error {
 	capturing, err := d.cuda.isCapturing(handle(stream))
 	switch {
 	case codeOf(err) == codeCaptureImplicit:
-		return fmt.Errorf("%w, through a blocking stream that the default stream waits for; %s", wiring.ErrCapturing, advice)
+		return fmt.Errorf("%w, through a blocking stream that the default stream waits for; %s", ErrCapturing, advice)
 	case capturing:
-		return fmt.Errorf("%w; %s", wiring.ErrCapturing, advice)
+		return fmt.Errorf("%w; %s", ErrCapturing, advice)
 	}
 	return err
 }
@@ -51,5 +50,5 @@ func (d *Device) endForgottenCapture(stream handle) error {
 		return nil
 	}
 	_ = d.cuda.discardCapture(stream)
-	return fmt.Errorf("the task has returned while %w; that graph was discarded, so end the capture in the task", wiring.ErrCapturing)
+	return fmt.Errorf("the task has returned while %w; that graph was discarded, so end the capture in the task", ErrCapturing)
 }

@@ -4,7 +4,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/sluice/sluice/internal/watchdog/detect"
+	"github.com/sluice/sluice/internal/base/snapshot"
 )
 
 // A queue is a kind of work that makes progress on its own.
@@ -31,9 +31,9 @@ const (
 // marks count what a queue was given and has finished, and the steps of long jobs.
 type marks struct{ given, finished, steps atomic.Uint64 }
 
-func (m *marks) load() detect.Work {
+func (m *marks) load() snapshot.Work {
 	finished := m.finished.Load()
-	return detect.Work{Pending: m.given.Load() > finished, Marks: finished + m.steps.Load()}
+	return snapshot.Work{Pending: m.given.Load() > finished, Marks: finished + m.steps.Load()}
 }
 
 // health is what the watchdog reads, with no lock and no driver call.
@@ -70,9 +70,9 @@ func (h *health) fail(err error) {
 }
 
 // Status returns what the watchdog needs to know. It never blocks.
-func (d *Device) Status() detect.GPU {
+func (d *Device) Status() snapshot.GPU {
 	h := &d.health
-	s := detect.GPU{
+	s := snapshot.GPU{
 		Ordinal: d.ordinal, Lost: h.lost.Load(), Xid: int(h.xid.Load()),
 		Uploads: h.queues[uploadQueue].load(), Downloads: h.queues[downloadQueue].load(), Within: h.queues[deviceQueue].load(),
 		Calls: h.queues[callQueue].load(), Polls: h.queues[workerQueue].load(),

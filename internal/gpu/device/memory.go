@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/gpu"
-	"github.com/sluice/sluice/internal/base/wiring"
 )
 
 // retireTime is how long an allocation that finds no room waits for memory that is on
@@ -66,7 +65,7 @@ func (d *Device) Alloc(bytes int64) (Block, error) {
 		return Block{}, fmt.Errorf("gpu%d: cannot allocate %d bytes: the size must be positive", d.ordinal, bytes)
 	}
 	b, err := d.take(bytes)
-	for deadline := time.Now().Add(retireTime); errors.Is(err, wiring.ErrOutOfMemory); {
+	for deadline := time.Now().Add(retireTime); errors.Is(err, ErrOutOfMemory); {
 		// What was given back since the attempt may be enough, so there is one more.
 		more := d.makeRoom(deadline)
 		if b, err = d.take(bytes); !more {
@@ -124,9 +123,9 @@ func (d *Device) allocate(a *allocation, size, asked int64) error {
 	if codeOf(err) == codeOutOfMemory {
 		free, total, infoErr := d.cuda.memoryInfo()
 		if infoErr != nil {
-			return fmt.Errorf("%w: asked for %d bytes: %w; %w", wiring.ErrOutOfMemory, asked, err, infoErr)
+			return fmt.Errorf("%w: asked for %d bytes: %w; %w", ErrOutOfMemory, asked, err, infoErr)
 		}
-		return fmt.Errorf("%w: asked for %d bytes with %d of %d free: %w", wiring.ErrOutOfMemory, asked, free, total, err)
+		return fmt.Errorf("%w: asked for %d bytes with %d of %d free: %w", ErrOutOfMemory, asked, free, total, err)
 	}
 	if err != nil {
 		return fmt.Errorf("allocating %d bytes: %w", asked, err)
@@ -169,13 +168,13 @@ func (d *Device) Adopt(p gpu.Pointer, bytes int64) (Block, error) {
 		case sticky:
 			return err
 		case err != nil:
-			return fmt.Errorf("%w: CUDA knows no allocation at %#x: %w", wiring.ErrBadPointer, uint64(p), err)
+			return fmt.Errorf("%w: CUDA knows no allocation at %#x: %w", ErrBadPointer, uint64(p), err)
 		case ordinal < 0:
-			return fmt.Errorf("%w: %#x is host memory", wiring.ErrBadPointer, uint64(p))
+			return fmt.Errorf("%w: %#x is host memory", ErrBadPointer, uint64(p))
 		case ordinal != d.ordinal:
-			return fmt.Errorf("%w: %#x is memory of gpu%d", wiring.ErrBadPointer, uint64(p), ordinal)
+			return fmt.Errorf("%w: %#x is memory of gpu%d", ErrBadPointer, uint64(p), ordinal)
 		case bytes > size-int64(p-base):
-			return fmt.Errorf("%w: its allocation has %d bytes from %#x on, not %d", wiring.ErrBadPointer, size-int64(p-base), uint64(p), bytes)
+			return fmt.Errorf("%w: its allocation has %d bytes from %#x on, not %d", ErrBadPointer, size-int64(p-base), uint64(p), bytes)
 		}
 		d.export(a, base, size)
 		return nil
@@ -187,7 +186,7 @@ func (d *Device) Adopt(p gpu.Pointer, bytes int64) (Block, error) {
 	defer d.mu.Unlock()
 	for owned := range d.memory.owned {
 		if owned.Base == a.Base {
-			return Block{}, onDevice(d.ordinal, fmt.Errorf("%w: %#x is memory that Sluice has allocated", wiring.ErrBadPointer, uint64(p)))
+			return Block{}, onDevice(d.ordinal, fmt.Errorf("%w: %#x is memory that Sluice has allocated", ErrBadPointer, uint64(p)))
 		}
 	}
 	if known := d.memory.adopted[a.Base]; known != nil {

@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/gpu"
-	"github.com/sluice/sluice/internal/base/wiring"
 	"github.com/sluice/sluice/internal/gpu/device"
 )
 
@@ -42,7 +41,7 @@ func TestAllocErrors(t *testing.T) {
 
 	r.alloc(gpuBytes - 1<<20)
 	_, err := r.Alloc(1<<20 + 1)
-	if !errors.Is(err, wiring.ErrOutOfMemory) {
+	if !errors.Is(err, device.ErrOutOfMemory) {
 		t.Errorf("got error %v, want ErrOutOfMemory", err)
 	}
 	wantError(t, err, fmt.Sprintf("asked for %d bytes with %d of %d free", 1<<20+1, 1<<20, gpuBytes))

@@ -9,10 +9,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/base/wiring"
 	"github.com/sluice/sluice/internal/gpu/device"
 	"github.com/sluice/sluice/internal/testing/gputest"
-	"github.com/sluice/sluice/internal/watchdog/detect"
 )
 
 // withNVML runs the test again in a new process, since NVML loads once. There, NVML
@@ -39,7 +39,7 @@ func withNVML(t *testing.T, omitted string, test func(*device.Driver)) {
 }
 
 // use opens a GPU, gives it work, and returns its last status. If it is to be lost, use waits for that.
-func use(t *testing.T, driver *device.Driver, ordinal int, lost bool) detect.GPU {
+func use(t *testing.T, driver *device.Driver, ordinal int, lost bool) snapshot.GPU {
 	t.Helper()
 	d := driver.Start(ordinal, device.Options{})
 	must(t, d.Ready())

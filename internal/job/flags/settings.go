@@ -6,7 +6,7 @@ package flags
 import (
 	"time"
 
-	"github.com/sluice/sluice/internal/job/topology"
+	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/observe/logging"
 )
 
@@ -27,9 +27,9 @@ type Settings struct {
 	Networks  []string // -ll:networks; after Parse, some of SHM, UCX and TCP, or nil for the best available.
 	InFlight  int      // -ll:inflight
 
-	Interfaces []string       // -ll:interfaces, for package nic.
-	Ports      topology.Ports // -ll:ports
-	TLS        bool           // -ll:tls
+	Interfaces []string        // -ll:interfaces, for package nic.
+	Ports      transport.Ports // -ll:ports
+	TLS        bool            // -ll:tls
 
 	Levels  logging.Levels // -level
 	LogFile string         // -logfile, for logging.Open.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/job/topology"
+	"github.com/sluice/sluice/internal/net/transport"
 )
 
 // A flag is one of Sluice's own. Each takes exactly one value.
@@ -111,8 +112,8 @@ var table = []flag{
 	},
 	{
 		name: "-ll:ports", option: "Ports",
-		arg: "LOW-HIGH", help: "the TCP ports to listen on, such as 7000-7099", byDefault: topology.AnyPort,
-		set:   into(topology.ParsePorts, func(s *Settings) *topology.Ports { return &s.Ports }),
+		arg: "LOW-HIGH", help: "the TCP ports to listen on, such as 7000-7099", byDefault: transport.AnyPort,
+		set:   into(transport.ParsePorts, func(s *Settings) *transport.Ports { return &s.Ports }),
 		check: func(p *parser) error { return p.Ports.Check() },
 	},
 	{

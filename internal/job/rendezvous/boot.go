@@ -17,7 +17,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/sluice/sluice/internal/job/topology"
+	"github.com/sluice/sluice/internal/net/transport"
 )
 
 const (
@@ -60,7 +60,7 @@ type Job struct {
 	Launcher Launcher
 
 	// Ports are those on which this rank may listen. See [Job.Confine].
-	Ports topology.Ports
+	Ports transport.Ports
 
 	// root is set if the others find rank 0 at a port that they know beforehand.
 	root *rootPorts

@@ -3,7 +3,7 @@ package rendezvous
 import (
 	"hash/crc32"
 
-	"github.com/sluice/sluice/internal/job/topology"
+	"github.com/sluice/sluice/internal/net/transport"
 )
 
 // Rank 0 of a plain srun, or of torchrun, takes one of stepPorts ports, which follow from the step's
@@ -30,7 +30,7 @@ func portsOf(step string) *rootPorts {
 
 // Confine sets j.Ports, and must come before anything listens. The ports at which the ranks
 // will meet are reserved, because the ranks of rank 0's host open their own listeners first.
-func (j *Job) Confine(ports topology.Ports) {
+func (j *Job) Confine(ports transport.Ports) {
 	j.Ports = ports
 	if !ports.Confined() || j.root == nil {
 		return

@@ -15,7 +15,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/job/topology"
 	"github.com/sluice/sluice/internal/net/auth"
 	"github.com/sluice/sluice/internal/net/transport"
 )
@@ -184,7 +183,7 @@ func TestMeetingPortsAreConfinedAndReserved(t *testing.T) {
 		{"SLUICE_RANK=1 SLUICE_SIZE=2 SLUICE_ROOT=n1:80", 7000, 7099, []int{80}},
 	} {
 		job := must(Detect(t.Context(), getenvOf(strings.Fields(c.vars+" SLUICE_TOKEN=t")...)))
-		job.Confine(topology.Ports{Low: c.low, High: c.high})
+		job.Confine(transport.Ports{Low: c.low, High: c.high})
 		if !slices.Equal(job.root.candidates, c.want) || !slices.Equal(job.Ports.Reserved, c.want) {
 			t.Errorf("%s in %v: meets at %v and reserves %v, want %v", c.vars, job.Ports, job.root.candidates, job.Ports.Reserved, c.want)
 		}

@@ -150,5 +150,5 @@ func (p *Peer) Holding() bool { return len(p.in.holds) > 0 }
 // Reject tells the peer that an item, not yet acknowledged, has failed.
 func (p *Peer) Reject(item uint64, err *fault.Error) {
 	p.failArrival(item, err)
-	p.Post(wire.Reject, fault.Append(p.node.Body().Uint64(item), err))
+	p.Post(wire.Reject, wire.AppendError(p.node.Body().Uint64(item), err))
 }

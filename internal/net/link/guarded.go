@@ -4,8 +4,8 @@ import (
 	"errors"
 	"syscall"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/net/transport"
-	"github.com/sluice/sluice/internal/watchdog/detect"
 )
 
 // The application's own memory can fault at any access, which must cost only the item that uses
@@ -62,7 +62,7 @@ func (p *Peer) readWindow(window []byte) (n int, ok bool) {
 func describeFailure(reason error) string {
 	for _, local := range []syscall.Errno{syscall.ENOMEM, syscall.ENOBUFS, syscall.EFAULT, syscall.EBADF, syscall.ENOTSOCK} {
 		if errors.Is(reason, local) {
-			return detect.LocalFailure + reason.Error()
+			return snapshot.LocalFailure + reason.Error()
 		}
 	}
 	return reason.Error()

@@ -191,7 +191,7 @@ func (p *Peer) acknowledge(total uint64) {
 
 func (p *Peer) onReject(body []byte) error {
 	r := wire.NewReader(body)
-	number, err := r.Uint64(), fault.Read(&r)
+	number, err := r.Uint64(), wire.ReadError(&r)
 	o := &p.out
 	if r.End() != nil || err == nil || number < o.acknowledged || number > o.sent.item || o.item(number) == nil {
 		return wire.ErrMalformed

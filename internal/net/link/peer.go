@@ -7,11 +7,9 @@ import (
 
 	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/base/fifo"
-	"github.com/sluice/sluice/internal/base/wiring"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/wire"
-	"github.com/sluice/sluice/netbuf"
 )
 
 type connState uint8
@@ -47,7 +45,7 @@ type Peer struct {
 	// active and urgent say which of the node's queues the peer is in.
 	active, urgent bool
 
-	credit [wire.Classes]netbuf.Credit
+	credit [wire.Classes]Credit
 	// owed has a bit for each class with credit to return, and creditDue is set if
 	// that is worth a write of its own.
 	owed      uint
@@ -72,7 +70,7 @@ type frame struct {
 func newPeer(n *Node, rank int) *Peer {
 	p := &Peer{node: n, rank: rank, marks: n.config.Ledger.Link(rank)}
 	for class := range wire.Classes {
-		p.credit[class] = netbuf.NewCredit(wiring.Token{}, class.Window(n.Ranks()))
+		p.credit[class] = NewCredit(class.Window(n.Ranks()))
 	}
 	p.out.window = p.credit[wire.Data].Available()
 	p.out.flow = n.config.Pool.NewFlow(rank, poolClient{p})
@@ -107,7 +105,7 @@ func (p *Peer) Credit(class wire.Class) int { return p.credit[class].Available()
 
 // Account returns the credit of a class whose protocol does its own spending and
 // taking. It is returned by Release.
-func (p *Peer) Account(class wire.Class) *netbuf.Credit { return &p.credit[class] }
+func (p *Peer) Account(class wire.Class) *Credit { return &p.credit[class] }
 
 // Post queues a frame that needs no output buffer. It leaves when the lock is
 // released, unless it lacks credit. Frames to a peer whose connection is down are

@@ -15,7 +15,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/sluice/sluice/internal/job/topology"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/transport/shm"
 	"github.com/sluice/sluice/internal/net/transport/sim"
@@ -29,7 +28,7 @@ type opener func(*sim.Network, transport.Bell) (transport.Transport, error)
 
 var networks = map[transport.Network]opener{
 	transport.TCP: func(_ *sim.Network, b transport.Bell) (transport.Transport, error) {
-		return tcp.New("127.0.0.1", topology.Ports{}, b)
+		return tcp.New("127.0.0.1", transport.Ports{}, b)
 	},
 	transport.SHM: func(_ *sim.Network, b transport.Bell) (transport.Transport, error) { return shm.New(b) },
 	transport.Sim: func(n *sim.Network, b transport.Bell) (transport.Transport, error) { return n.Listen(b), nil },

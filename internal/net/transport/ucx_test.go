@@ -3,7 +3,6 @@ package transport_test
 import (
 	"testing"
 
-	"github.com/sluice/sluice/internal/job/topology"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/transport/sim"
 	"github.com/sluice/sluice/internal/net/transport/tcp"
@@ -14,7 +13,7 @@ import (
 func TestConformanceOfUCX(t *testing.T) {
 	ucxtest.Loaded(t, func(t *testing.T, _ ucxtest.Install) {
 		conform(t, transport.UCX, func(_ *sim.Network, b transport.Bell) (transport.Transport, error) {
-			endpoint, err := tcp.Listen("127.0.0.1", topology.Ports{})
+			endpoint, err := tcp.Listen("127.0.0.1", transport.Ports{})
 			if err != nil {
 				return nil, err
 			}

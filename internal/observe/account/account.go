@@ -13,7 +13,7 @@ package account
 import (
 	"time"
 
-	"github.com/sluice/sluice/internal/watchdog/detect"
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -67,8 +67,8 @@ func End(accounts []Account) (end time.Duration) {
 
 // A State is a rank at one moment.
 type State struct {
-	At       time.Duration   `json:"at_ns"`
-	Snapshot detect.Snapshot `json:"snapshot"`
+	At       time.Duration     `json:"at_ns"`
+	Snapshot snapshot.Snapshot `json:"snapshot"`
 	// Resumed is when its process last came back from being stopped, or 0.
 	Resumed time.Duration `json:"resumed_ns,omitempty"`
 	// Still is how long it has made no progress. The snapshot's is 0 if a link may be why.
@@ -109,9 +109,9 @@ type Silence struct {
 type Incident struct {
 	At time.Duration `json:"at_ns"`
 	// Finder is the rank that printed it. Only that rank learns when a warning is Cleared.
-	Finder  int            `json:"finder"`
-	Finding detect.Finding `json:"finding"`
-	Cleared time.Duration  `json:"cleared_ns,omitempty"`
+	Finder  int              `json:"finder"`
+	Finding snapshot.Finding `json:"finding"`
+	Cleared time.Duration    `json:"cleared_ns,omitempty"`
 }
 
 // A Verdict is the watchdog's own report.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/watchdog/detect"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -86,7 +87,7 @@ func (j *Job) Diagnose(echo time.Duration) Diagnosis {
 			return Diagnosis{Report: *report, Basis: BySuspicion, MayBeAtWork: f.Cause == watchdog.AppStalled && !j.plainlyStill()}
 		}
 	}
-	report := r.compose(detect.Finding{})
+	report := r.compose(snapshot.Finding{})
 	report.Culprits, report.Advice = []int{}, []string{}
 	return Diagnosis{Report: *report, Basis: Healthy}
 }
@@ -109,7 +110,7 @@ func (i *Incident) outranks(v *Verdict) bool {
 }
 
 // suspicion returns what a less patient watchdog would have found, or nil.
-func (r review) suspicion(echo time.Duration) *detect.Finding {
+func (r review) suspicion(echo time.Duration) *snapshot.Finding {
 	var silences []Incident
 	for _, a := range r.Accounts {
 		if a.State.Closed {
@@ -122,7 +123,7 @@ func (r review) suspicion(echo time.Duration) *detect.Finding {
 				probes[s.Rank] = detect.Probe{Silence: s.For}
 			}
 		}
-		findings, _ := detect.NewDetector(suspicious, math.MaxInt64).Observe(a.State.At, detect.Snapshot{Rank: a.Identity.Rank}, probes)
+		findings, _ := detect.NewDetector(suspicious, math.MaxInt64).Observe(a.State.At, snapshot.Snapshot{Rank: a.Identity.Rank}, probes)
 		for _, f := range findings {
 			silences = append(silences, Incident{At: a.State.At - f.Stalled, Finding: f})
 		}
@@ -131,16 +132,16 @@ func (r review) suspicion(echo time.Duration) *detect.Finding {
 	case root != nil:
 		return &root.Finding
 	case len(r.Accounts) == r.Ranks && r.Ranks > 0:
-		return &detect.Finding{Cause: watchdog.AppStalled}
+		return &snapshot.Finding{Cause: watchdog.AppStalled}
 	}
 	return nil
 }
 
 // compose holds the inquiry that the job did not. Like that, it has no snapshot of a
 // rank that does not answer, but only the last that is known of it.
-func (r review) compose(f detect.Finding) *watchdog.Report {
+func (r review) compose(f snapshot.Finding) *watchdog.Report {
 	var (
-		snapshots []detect.Snapshot
+		snapshots []snapshot.Snapshot
 		accused   = map[int]watchdog.Suspect{}
 	)
 	for _, a := range r.Accounts {
@@ -195,7 +196,7 @@ func (j *Job) plainlyStill() bool {
 }
 
 // silenced reports whether a finding says that a rank could not have been asked.
-func (j *Job) silenced(f detect.Finding, a *Account) bool {
+func (j *Job) silenced(f snapshot.Finding, a *Account) bool {
 	if f.Cause != watchdog.PeerStalled {
 		return false
 	}

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/watchdog/detect"
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -18,7 +18,7 @@ func fourRanks(missing ...int) *Job {
 		if !slices.Contains(missing, rank) {
 			j.Accounts = append(j.Accounts, Account{
 				Identity: Identity{Rank: rank, Ranks: j.Ranks, Host: "h", PID: 100 + rank, Warn: 10 * second, Timeout: 60 * second},
-				State:    State{At: 30 * second, Snapshot: detect.Snapshot{Rank: rank}},
+				State:    State{At: 30 * second, Snapshot: snapshot.Snapshot{Rank: rank}},
 			})
 		}
 	}
@@ -27,7 +27,7 @@ func fourRanks(missing ...int) *Job {
 
 func (j *Job) warn(on, finder int, at time.Duration, cause watchdog.Cause, culprits ...int) *Incident {
 	s := &j.Of(on).State
-	s.Incidents = append(s.Incidents, Incident{At: at, Finder: finder, Finding: detect.Finding{Cause: cause, Culprits: culprits, Stalled: 10 * second, Warning: true}})
+	s.Incidents = append(s.Incidents, Incident{At: at, Finder: finder, Finding: snapshot.Finding{Cause: cause, Culprits: culprits, Stalled: 10 * second, Warning: true}})
 	return &s.Incidents[len(s.Incidents)-1]
 }
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/internal/watchdog/detect"
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -46,7 +46,7 @@ func (r review) standing(lastEcho, outlived time.Duration) (warnings []Incident)
 			default:
 				i.Finding.Stalled += lasted
 				if i.Finding.Cause == watchdog.PeerStalled && !i.Finding.Unreachable && r.stopped(i.Finder) {
-					i.Finding.Culprits = detect.Union(i.Finding.Culprits, []int{i.Finder})
+					i.Finding.Culprits = snapshot.Union(i.Finding.Culprits, []int{i.Finder})
 				}
 				warnings = append(warnings, i)
 			}
@@ -118,7 +118,7 @@ func gravest(warnings []Incident) *Incident {
 	})
 	for _, other := range warnings {
 		if f := &root.Finding; f.Cause == watchdog.PeerStalled && other.Finding.Cause == f.Cause && !f.Unreachable {
-			f.Culprits = detect.Union(f.Culprits, other.Finding.Culprits)
+			f.Culprits = snapshot.Union(f.Culprits, other.Finding.Culprits)
 		}
 	}
 	return &root

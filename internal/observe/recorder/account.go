@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/observe/account"
-	"github.com/sluice/sluice/internal/watchdog/detect"
 )
 
 // pendingOperations is how many operations of each kind of wait a state describes.
@@ -28,7 +28,7 @@ func (r *Recorder) Account() account.Account {
 }
 
 // survey adds what the ledger and the pool show now to what the watchdog has seen.
-func (r *Recorder) survey(state *account.State, seen detect.Snapshot) {
+func (r *Recorder) survey(state *account.State, seen snapshot.Snapshot) {
 	var culprits []int
 	for _, i := range state.Incidents {
 		if i.Cleared == 0 {
@@ -41,7 +41,7 @@ func (r *Recorder) survey(state *account.State, seen detect.Snapshot) {
 		s.Still, s.Idle = seen.Still, seen.Idle
 	}
 	book.Testify(&s, pendingOperations, culprits)
-	s.Links = slices.DeleteFunc(s.Links, func(l detect.Link) bool { return !l.Awaited && l.Failure == "" })
+	s.Links = slices.DeleteFunc(s.Links, func(l snapshot.Link) bool { return !l.Awaited && l.Failure == "" })
 	pool := r.config.Pool.Stats()
 	state.Snapshot, state.Failed, state.Paths = s, book.Copies.Failed.Load(), map[string]uint64{}
 	state.Buffers, state.PeakBuffers, state.BufferWaits = pool.InUse, pool.Peak, pool.Waits

@@ -10,9 +10,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/observe/account"
-	"github.com/sluice/sluice/internal/watchdog/detect"
 	"github.com/sluice/sluice/netbuf"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -41,7 +41,7 @@ type Recorder struct {
 
 	mu sync.Mutex
 	// seen, still and silent are from the watchdog's latest look.
-	seen   detect.Snapshot
+	seen   snapshot.Snapshot
 	still  time.Duration
 	silent []account.Silence
 	// lookedAt is when that was, and resumed when the last look after a gap was.
@@ -95,7 +95,7 @@ func (r *Recorder) Folder() string {
 func (r *Recorder) now() time.Duration { return time.Since(r.config.Identity.Began) }
 
 // Observe takes what the watchdog has just seen, and keeps it.
-func (r *Recorder) Observe(s detect.Snapshot, still time.Duration, silent []account.Silence) {
+func (r *Recorder) Observe(s snapshot.Snapshot, still time.Duration, silent []account.Silence) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.buffers > 0 || s.Pool.Grants != r.seen.Pool.Grants {
@@ -117,7 +117,7 @@ func (r *Recorder) resumedBy(now time.Duration) time.Duration {
 
 // Warn records a rank's warning. The channel is closed once that has been written, or
 // cannot be.
-func (r *Recorder) Warn(finder int, f detect.Finding) <-chan struct{} {
+func (r *Recorder) Warn(finder int, f snapshot.Finding) <-chan struct{} {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	f.Warning = true
@@ -125,7 +125,7 @@ func (r *Recorder) Warn(finder int, f detect.Finding) <-chan struct{} {
 	return r.flush()
 }
 
-func (r *Recorder) note(finder int, f detect.Finding) {
+func (r *Recorder) note(finder int, f snapshot.Finding) {
 	if len(r.incidents) == keptIncidents {
 		over := slices.IndexFunc(r.incidents, func(i account.Incident) bool { return i.Cleared != 0 })
 		r.incidents = slices.Delete(r.incidents, max(over, 0), max(over, 0)+1)
@@ -148,8 +148,8 @@ func (r *Recorder) Clear(cause watchdog.Cause, culprits []int) {
 	r.flush()
 }
 
-func findingOf(report *watchdog.Report) detect.Finding {
-	return detect.Finding{Cause: report.Cause, Culprits: report.Culprits, Stalled: time.Duration(report.StalledSeconds * float64(time.Second))}
+func findingOf(report *watchdog.Report) snapshot.Finding {
+	return snapshot.Finding{Cause: report.Cause, Culprits: report.Culprits, Stalled: time.Duration(report.StalledSeconds * float64(time.Second))}
 }
 
 // Mention lists a verdict among the incidents, and keeps the report of the one before it.

@@ -8,8 +8,8 @@ import (
 	"go.opentelemetry.io/otel/sdk/resource"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/core/ledger"
-	"github.com/sluice/sluice/internal/watchdog/detect"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -19,14 +19,14 @@ const stuckSpans = 100
 // stuckRecords returns this rank's operations that a report names, so that each trace id
 // in it leads somewhere, and then the oldest of the others that are stuck.
 func stuckRecords(book *ledger.Ledger, rank int, report *watchdog.Report, ending bool) (records []Record) {
-	named := map[detect.Ref]watchdog.Operation{}
+	named := map[snapshot.Ref]watchdog.Operation{}
 	for _, op := range slices.Concat(report.Stuck, report.Cycle) {
 		if op.Rank == rank && len(named) < stuckSpans {
-			named[detect.RefOf(op)] = op
+			named[snapshot.RefOf(op)] = op
 		}
 	}
 	isNamed := func(op *watchdog.Operation) bool {
-		_, is := named[detect.RefOf(*op)]
+		_, is := named[snapshot.RefOf(*op)]
 		return is
 	}
 	now := time.Now()
@@ -37,7 +37,7 @@ func stuckRecords(book *ledger.Ledger, rank int, report *watchdog.Report, ending
 	others := book.Oldest(stuckSpans-len(named), func(op *watchdog.Operation) bool { return !isNamed(op) && (ending || heldUp(op, report)) })
 	for _, p := range book.Oldest(len(named), isNamed) {
 		add(p)
-		delete(named, detect.RefOf(p.Operation))
+		delete(named, snapshot.RefOf(p.Operation))
 	}
 	// These have ended since the inquiry.
 	for _, op := range named {
@@ -60,13 +60,13 @@ func heldUp(op *watchdog.Operation, report *watchdog.Report) bool {
 	case watchdog.Deadlock:
 		return false // The report names the cycle.
 	case watchdog.LinkStalled, watchdog.LinkFailed:
-		return !slices.ContainsFunc(report.Culprits, func(rank int) bool { return rank != op.Rank && !detect.Needs(*op, rank) })
+		return !slices.ContainsFunc(report.Culprits, func(rank int) bool { return rank != op.Rank && !snapshot.Needs(*op, rank) })
 	case watchdog.GPUError:
 		return op.Copy != nil && slices.ContainsFunc([]watchdog.Place{op.Copy.Src, op.Copy.Dst}, func(p watchdog.Place) bool {
 			return p.GPU >= 0 && slices.Contains(report.Culprits, p.Rank)
 		})
 	default:
-		return slices.Contains(report.Culprits, op.Rank) || detect.Needs(*op, report.Culprits...)
+		return slices.Contains(report.Culprits, op.Rank) || snapshot.Needs(*op, report.Culprits...)
 	}
 }
 

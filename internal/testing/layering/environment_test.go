@@ -6,17 +6,11 @@ import (
 	"path"
 	"regexp"
 	"slices"
-	"strings"
 	"testing"
 	"testing/fstest"
 )
 
 var environmentWrite = regexp.MustCompile(`\b(?:[Ss]etenv|[Uu]nsetenv|[Pp]utenv|[Cc]learenv)\b`)
-
-// supportsTests reports whether a package is there only for Sluice's own tests.
-func supportsTests(pkg string) bool {
-	return strings.Contains(pkg, "internal/") && strings.HasSuffix(pkg, "test") || pkg == "internal/testing/testenv"
-}
 
 // environmentWriters returns the product's files, in Go or in C, that name a function which
 // changes the environment.

@@ -1,3 +1,4 @@
+// Package layering checks the order of the module's imports, and that the docs name no code that is gone.
 package layering
 
 import (
@@ -16,68 +17,71 @@ import (
 
 const module = "github.com/sluice/sluice"
 
-// layers runs from the top down. A package may import its own layer and those
-// below. The names are patterns for [path.Match].
-var layers = [][]string{
-	{"bench/*", "cmd/*", "examples/*", "runtime/internal/gpusuite"},
-	{"internal/cli/bench", "internal/cli/demo", "internal/cli/doctor", "internal/testing/exampletest", "internal/cli/history"},
-	{"runtime/runtimetest", "runtime/prometheus"},
-	{"runtime"},
-	{"internal/task", "internal/collective", "internal/job/flags", "internal/job/rendezvous", "internal/cli/launch", "internal/watchdog/monitor"},
-	{"internal/observe/recorder", "internal/cli/report", "internal/observe/status"},
-	{"internal/observe/journal"},
-	{"internal/observe/journalfile"},
-	{"internal/observe/account"},
-	{"internal/cli/analyze"},
-	{"internal/observe/telemetry"},
-	{"dma"},
-	{"internal/core/ops", "internal/net/link", "internal/dma/mem"},
-	{"netbuf"},
-	{"gpu"},
-	{"internal/net/auth", "internal/net/transport/*"},
-	{"internal/net/auth"},
-	{"internal/net/transport", "internal/base/memfd"},
-	{"internal/job/topology", "internal/job/rendezvous/pmi", "internal/job/rendezvous/pmix"},
-	{
-		"internal/base/arith", "internal/base/cgroup", "internal/task/codec", "internal/core/event", "internal/base/fault", "internal/base/fifo", "internal/dma/layout", "internal/core/ledger",
-		"internal/base/format", "internal/observe/logging", "internal/base/cpu", "internal/base/cpu", "internal/base/proc", "internal/watchdog/stacks", "internal/net/wire", "internal/base/wiring",
-		"runtime/internal/clustertest", "runtime/internal/faultsuite", "internal/testing/gputest", "internal/testing/layering", "internal/testing/oteltest", "internal/testing/testenv",
-	},
-	{"internal/watchdog/detect"},
-	{"watchdog"},
+// parts runs from the top down. A folder may import itself and the folders after it.
+var parts = []string{
+	"cmd", "examples", "bench",
+	"internal/cli",
+	"runtime",
+	"internal/observe",
+	"internal/watchdog",
+	"internal/collective",
+	"internal/task",
+	"internal/dma",
+	"internal/core",
+	"internal/job",
+	"internal/net",
+	"internal/gpu",
+	"dma", "gpu", "netbuf",
+	"internal/base",
+	"watchdog",
 }
 
-// soleImporters has the dependencies that a few packages keep to themselves, by the start of their paths.
+// testSupport may import any part. Only tests and other such folders may import it.
+var testSupport = []string{"internal/testing", "runtime/internal"}
+
+// soleImporters has the dependencies that a few folders keep to themselves, by the start of their paths.
 var soleImporters = map[string][]string{
 	"go.opentelemetry.io/otel/sdk":       {"internal/observe/telemetry", "runtime/prometheus"},
 	"go.opentelemetry.io/otel/exporters": {"internal/observe/telemetry", "runtime/prometheus"},
 	"github.com/dgraph-io/badger":        {"internal/cli/history"},
-	"github.com/NVIDIA/go-nvml":          {"gpu"},
+	"github.com/NVIDIA/go-nvml":          {"internal/gpu"},
 }
 
-// depth returns the index of a package's layer, or -1.
-func depth(pkg string) int {
-	return slices.IndexFunc(layers, func(patterns []string) bool {
-		return slices.ContainsFunc(patterns, func(pattern string) bool {
-			matched, _ := path.Match(pattern, pkg)
-			return matched
-		})
-	})
+// plainPackages use no cgo and no other module, and of this module only each other. They are the
+// types that applications hold, what those are made of, and the watchdog's logic.
+var plainPackages = []string{
+	"dma", "gpu", "netbuf", "watchdog", "internal/watchdog/detect",
+	"internal/base/arith", "internal/base/cpu", "internal/base/fault", "internal/base/fifo", "internal/base/format",
+	"internal/base/region", "internal/base/snapshot",
 }
 
-// judge says what is wrong with an import of a known package, if anything.
-func judge(pkg, imported string) string {
-	root, _, _ := strings.Cut(imported, "/")
-	if (pkg == "watchdog" || pkg == "internal/watchdog/detect" && imported != module+"/watchdog") && (strings.Contains(root, ".") || root == "C") {
-		return fmt.Sprintf("imports %s, but the watchdog's logic may use only the standard library", imported)
-	}
+// folderOf returns the index of the folder that holds a package, or -1.
+func folderOf(pkg string, folders []string) int {
+	return slices.IndexFunc(folders, func(folder string) bool { return strings.HasPrefix(pkg+"/", folder+"/") })
+}
+
+func supportsTests(pkg string) bool { return folderOf(pkg, testSupport) >= 0 }
+
+// checkImport says what is wrong with an import, if anything.
+func checkImport(pkg, imported string) string {
 	for prefix, owners := range soleImporters {
-		if strings.HasPrefix(imported, prefix) && !slices.Contains(owners, pkg) {
+		if strings.HasPrefix(imported, prefix) && folderOf(pkg, owners) < 0 {
 			return fmt.Sprintf("imports %s, but only %s may", imported, strings.Join(owners, " and "))
 		}
 	}
-	// An unknown package is reported at its own files.
-	if target, ours := strings.CutPrefix(imported, module+"/"); ours && depth(target) >= 0 && depth(target) < depth(pkg) {
+	target, ours := strings.CutPrefix(imported, module+"/")
+	domain, _, _ := strings.Cut(imported, "/")
+	standard := !strings.Contains(domain, ".") && imported != "C"
+	switch {
+	case slices.Contains(plainPackages, pkg) && !standard && !(ours && slices.Contains(plainPackages, target)):
+		return fmt.Sprintf("imports %s, but may use only the standard library and other plain packages", imported)
+	case !ours || supportsTests(pkg):
+	case supportsTests(target):
+		return fmt.Sprintf("imports %s, which is only for tests", target)
+	case folderOf(pkg, []string{"internal/net"}) == 0 && folderOf(target, []string{"internal/gpu", "gpu"}) >= 0:
+		return fmt.Sprintf("imports %s, but the network knows nothing of GPUs", target)
+	// A package of no part is reported at its own files.
+	case folderOf(target, parts) >= 0 && folderOf(target, parts) < folderOf(pkg, parts):
 		return fmt.Sprintf("imports %s, which lies above it", target)
 	}
 	return ""
@@ -121,13 +125,13 @@ func violations(t *testing.T, tree fs.FS) (found []string, files int) {
 		}
 		files++
 		pkg := path.Dir(name)
-		if depth(pkg) < 0 {
-			found = append(found, fmt.Sprintf("%s: package %s has no layer; give it one in internal/testing/layering", name, pkg))
+		if folderOf(pkg, parts) < 0 && !supportsTests(pkg) {
+			found = append(found, fmt.Sprintf("%s: package %s belongs to no part; see internal/testing/layering", name, pkg))
 			return nil
 		}
 		imports, err := importsOf(name, source)
 		for _, imported := range imports {
-			if problem := judge(pkg, imported); problem != "" {
+			if problem := checkImport(pkg, imported); problem != "" {
 				found = append(found, name+": "+problem)
 			}
 		}
@@ -170,23 +174,27 @@ func TestViolationsAreFound(t *testing.T) {
 		file, imported string
 		want           string // empty if the import is allowed
 	}{
-		{"dma/a.go", module + "/netbuf", ""},
-		{"dma/a.go", "golang.org/x/sys/unix", ""},
-		{"internal/core/ops/a.go", module + "/internal/net/link", ""},
+		{"internal/dma/engine/a.go", module + "/netbuf", ""},
+		{"internal/dma/engine/a.go", "golang.org/x/sys/unix", ""},
+		{"internal/core/ops/a.go", module + "/internal/core/event", ""},
 		{"netbuf/a_test.go", module + "/runtime", ""},
 		{"netbuf/testdata/a.go", module + "/runtime", ""},
 		{"watchdog/a.go", "encoding/json", ""},
+		{"internal/testing/exampletest/a.go", module + "/internal/cli/launch", ""},
 		{"netbuf/a.go", module + "/dma", "imports dma, which lies above it"},
-		{"gpu/a_arm64.go", module + "/netbuf", "above it"},
-		{"internal/net/transport/tcp/a.go", module + "/gpu", "above it"},
-		{"dma/a.go", "go.opentelemetry.io/otel/sdk/trace", "only internal/observe/telemetry"},
+		{"internal/gpu/device/a_arm64.go", module + "/internal/net/wire", "above it"},
+		{"internal/net/link/a.go", module + "/internal/core/ledger", "above it"},
+		{"internal/net/link/a.go", module + "/internal/gpu/device", "knows nothing of GPUs"},
+		{"internal/net/link/a.go", module + "/gpu", "knows nothing of GPUs"},
+		{"internal/task/a.go", module + "/internal/testing/testenv", "only for tests"},
+		{"internal/dma/engine/a.go", "go.opentelemetry.io/otel/sdk/trace", "only internal/observe/telemetry"},
 		{"internal/cli/report/a.go", "github.com/dgraph-io/badger/v4", "only internal/cli/history"},
-		{"dma/a.go", "github.com/NVIDIA/go-nvml/pkg/nvml", "only gpu"},
-		{"internal/novel/a.go", "fmt", "internal/novel has no layer"},
+		{"gpu/a.go", "github.com/NVIDIA/go-nvml/pkg/nvml", "only internal/gpu"},
+		{"internal/novel/a.go", "fmt", "internal/novel belongs to no part"},
 		{"watchdog/a.go", "golang.org/x/sys/unix", "only the standard library"},
-		{"watchdog/a.go", module + "/internal/net/wire", "only the standard library"},
+		{"dma/a.go", module + "/internal/base/memfd", "only the standard library"},
 		{"internal/watchdog/detect/a.go", "golang.org/x/sys/unix", "only the standard library"},
-		{"watchdog/a.go", "C", "only the standard library"},
+		{"gpu/a.go", "C", "only the standard library"},
 	} {
 		found, _ := violations(t, fstest.MapFS{c.file: {Data: fmt.Appendf(nil, "package p\nimport %q\n", c.imported)}})
 		if got := strings.Join(found, "\n"); (got == "") != (c.want == "") || !strings.Contains(got, c.want) {

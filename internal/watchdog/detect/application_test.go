@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -23,9 +24,9 @@ func wantReport(t *testing.T, r *watchdog.Report, cause watchdog.Cause, culprits
 }
 
 // standing returns a job in which each rank has stood for a minute with its operations.
-func standing(ranks ...[]watchdog.Operation) (snapshots []Snapshot) {
+func standing(ranks ...[]watchdog.Operation) (snapshots []snapshot.Snapshot) {
 	for rank, ops := range ranks {
-		s := Snapshot{Rank: rank, Still: time.Minute, State: watchdog.State{Unfinished: len(ops)}}
+		s := snapshot.Snapshot{Rank: rank, Still: time.Minute, State: watchdog.State{Unfinished: len(ops)}}
 		for i, op := range ops {
 			op.Rank, op.Requester, op.Number = rank, rank, uint64(i+1)
 			s.Pending = append(s.Pending, op)
@@ -41,8 +42,8 @@ func inCall(name, group string) []watchdog.Operation {
 
 func TestMismatchBlamesThoseOutvoted(t *testing.T) {
 	barrier, gather := inCall("Barrier", watchdog.WorldGroup), inCall("AllGather", watchdog.WorldGroup)
-	compose := func(group string, snapshots []Snapshot) *watchdog.Report {
-		return Compose(Finding{Cause: watchdog.CollectiveMismatch, Culprits: []int{0, 1}, Group: group, Evidence: "as found"}, len(snapshots), snapshots)
+	compose := func(group string, snapshots []snapshot.Snapshot) *watchdog.Report {
+		return Compose(snapshot.Finding{Cause: watchdog.CollectiveMismatch, Culprits: []int{0, 1}, Group: group, Evidence: "as found"}, len(snapshots), snapshots)
 	}
 	wantReport(t, compose(watchdog.WorldGroup, standing(gather, barrier, barrier, nil)), watchdog.CollectiveMismatch, []int{0},
 		"  ranks 1-2 called Barrier at app.go:7; absent: rank 3\n  rank 0 called AllGather at app.go:7\n", "!as found", "!had failed")
@@ -64,8 +65,8 @@ var (
 	blocked     = []watchdog.Operation{{Kind: "merge", Wait: watchdog.WaitPrecondition, AgeSeconds: 99}}
 )
 
-func standstillOf(snapshots []Snapshot) *watchdog.Report {
-	return Compose(Finding{Cause: watchdog.AppStalled, Stalled: time.Minute}, len(snapshots), snapshots)
+func standstillOf(snapshots []snapshot.Snapshot) *watchdog.Report {
+	return Compose(snapshot.Finding{Cause: watchdog.AppStalled, Stalled: time.Minute}, len(snapshots), snapshots)
 }
 
 func TestStandstillBlamesItsRoots(t *testing.T) {
@@ -80,14 +81,14 @@ func TestStandstillBlamesItsRoots(t *testing.T) {
 	wantReport(t, standstillOf(standing(nil, blocked)), watchdog.Unknown, []int{1}, "no task is running", "freeze")
 
 	relayed := standing(untriggered, untriggered)
-	relayed[1].Bound = []Ref{{Rank: 0, Number: 1}}
+	relayed[1].Bound = []snapshot.Ref{{Rank: 0, Number: 1}}
 	wantReport(t, standstillOf(relayed), watchdog.AppStalled, []int{1})
 }
 
 func TestNoStandstillUnlessAllStandAndOneWaits(t *testing.T) {
 	moving := standing(untriggered, nil)
 	moving[1].Still -= time.Millisecond
-	for name, snapshots := range map[string][]Snapshot{"moving": moving, "idle": standing(nil, nil)} {
+	for name, snapshots := range map[string][]snapshot.Snapshot{"moving": moving, "idle": standing(nil, nil)} {
 		if r := standstillOf(snapshots); r != nil {
 			t.Errorf("a job that is %s drew:\n%v", name, r)
 		}

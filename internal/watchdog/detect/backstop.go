@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -20,43 +21,13 @@ type Activity struct {
 	// Streams is set while the application has work on a GPU, even if that seems idle.
 	Streams bool `json:",omitempty"`
 	// Goroutines is nil unless they were asked for, since counting them stops the process for a moment.
-	Goroutines *Goroutines `json:",omitempty"`
+	Goroutines *snapshot.Goroutines `json:",omitempty"`
 }
-
-// Goroutines counts those of the application in one process.
-type Goroutines struct {
-	// Process is the same for ranks that share one.
-	Process string
-	// Unseen is set if there are threads or goroutines that could not be looked at.
-	Unseen bool `json:",omitempty"`
-	// All counts them. Joining counts those that only another goroutine can wake, as on a
-	// sync.WaitGroup, and Running those that have a CPU or want one.
-	All, Joining, Running int
-	// FreeInTasks counts those that do not wait inside Sluice, and either run a task or may
-	// have been started by one.
-	FreeInTasks int
-}
-
-// A Remedy is what a standstill calls for.
-type Remedy uint8
-
-// The remedies.
-const (
-	KeepWaiting Remedy = iota
-	// CountGoroutines is for a job that has stood still for long enough: what follows depends on them.
-	CountGoroutines
-	// FailUserEvents fails those that are awaited, since every rank is closing and no task can trigger them.
-	FailUserEvents
-	// RefuseSubmits fails those that wait at -ll:inflight.
-	RefuseSubmits
-	// Report makes a report of the Judgement's finding.
-	Report
-)
 
 // A Judgement is what the backstop makes of a job.
 type Judgement struct {
-	Remedy  Remedy
-	Finding Finding
+	Remedy  snapshot.Remedy
+	Finding snapshot.Finding
 	// Again is how soon another could differ.
 	Again time.Duration
 }
@@ -70,7 +41,7 @@ func (b Backstop) Patience() time.Duration { return shortTimeout(b.Timeout) }
 
 // Judge takes the snapshot of every rank that is still in the job, and their activities by rank.
 // tryRemedies is false once those have changed nothing.
-func (b Backstop) Judge(snapshots []Snapshot, activities map[int]Activity, tryRemedies bool) Judgement {
+func (b Backstop) Judge(snapshots []snapshot.Snapshot, activities map[int]Activity, tryRemedies bool) Judgement {
 	job := surveyJob(snapshots, activities)
 	still, patience := Standstill(snapshots), b.Patience()
 	canRefuse, canFailEvents := job.atLimit && tryRemedies, job.closing && job.awaitsTrigger && tryRemedies
@@ -86,20 +57,20 @@ func (b Backstop) Judge(snapshots []Snapshot, activities map[int]Activity, tryRe
 	hopeless := job.sinceLastWait >= patience && job.allBlocked || job.closing && job.sinceLastWait >= b.Timeout && job.tasksBlocked
 	switch {
 	case canRefuse && hopeless:
-		return Judgement{Remedy: RefuseSubmits, Again: time.Second}
+		return Judgement{Remedy: snapshot.RefuseSubmits, Again: time.Second}
 	case canFailEvents && hopeless:
-		return Judgement{Remedy: FailUserEvents, Again: time.Second}
+		return Judgement{Remedy: snapshot.FailUserEvents, Again: time.Second}
 	case !job.counted && (lasted >= b.Timeout || (canRefuse || canFailEvents) && job.sinceLastWait >= patience):
-		return Judgement{Remedy: CountGoroutines}
+		return Judgement{Remedy: snapshot.CountGoroutines}
 	}
 
 	// While nothing changes, the goroutines are counted less and less often.
-	j := Judgement{Finding: Finding{Cause: watchdog.AppStalled, Stalled: b.Timeout}, Again: min(b.Timeout, max(lasted-b.Timeout, time.Second))}
+	j := Judgement{Finding: snapshot.Finding{Cause: watchdog.AppStalled, Stalled: b.Timeout}, Again: min(b.Timeout, max(lasted-b.Timeout, time.Second))}
 	switch {
 	case lasted < b.Timeout:
 		j.Again = b.Timeout - lasted
 	case !job.running:
-		j.Remedy, j.Finding.Proved, j.Finding.Warning = Report, job.allInSluice, !job.allInSluice
+		j.Remedy, j.Finding.Proved, j.Finding.Warning = snapshot.Report, job.allInSluice, !job.allInSluice
 	}
 	if canRefuse || canFailEvents {
 		j.Again = min(j.Again, max(patience-job.sinceLastWait, (still-patience)/2))
@@ -108,8 +79,8 @@ func (b Backstop) Judge(snapshots []Snapshot, activities map[int]Activity, tryRe
 	case b.Idle == 0:
 	case still < b.Idle:
 		j.Again = min(j.Again, b.Idle-still)
-	case slices.ContainsFunc(snapshots, Snapshot.waits):
-		j.Remedy, j.Finding.Stalled, j.Finding.Warning = Report, b.Idle, false
+	case slices.ContainsFunc(snapshots, waits):
+		j.Remedy, j.Finding.Stalled, j.Finding.Warning = snapshot.Report, b.Idle, false
 	}
 	return j
 }
@@ -127,11 +98,11 @@ type jobState struct {
 	allInSluice, allBlocked, tasksBlocked bool
 }
 
-func surveyJob(snapshots []Snapshot, activities map[int]Activity) jobState {
+func surveyJob(snapshots []snapshot.Snapshot, activities map[int]Activity) jobState {
 	first := activities[snapshots[0].Rank]
 	job := jobState{quiet: first.Quiet, sinceLastWait: first.SinceLastWait, closing: true, allInSluice: true, allBlocked: true, tasksBlocked: true}
 	// A goroutine that waits in some other job of its process counts as free.
-	processes, endless := map[string]*Goroutines{}, map[string]int{}
+	processes, endless := map[string]*snapshot.Goroutines{}, map[string]int{}
 	for _, s := range snapshots {
 		a := activities[s.Rank]
 		job.quiet, job.sinceLastWait, job.waited = min(job.quiet, a.Quiet), min(job.sinceLastWait, a.SinceLastWait, a.Quiet), max(job.waited, a.Waited)

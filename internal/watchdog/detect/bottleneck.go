@@ -3,6 +3,8 @@ package detect
 import (
 	"fmt"
 	"time"
+
+	"github.com/sluice/sluice/internal/base/snapshot"
 )
 
 // bottleneckWindow is how long a rank must have been busy before its pool is judged.
@@ -18,7 +20,7 @@ type Bottleneck struct {
 	// keep one of them busy.
 	Ranks, GPUs, Depth int
 
-	last, opening Pool
+	last, opening snapshot.Pool
 	lastSeen      time.Duration
 	// busy and lost are the time in this window in which buffers were changing hands,
 	// and that part of it in which a flow was waiting for one.
@@ -26,7 +28,7 @@ type Bottleneck struct {
 }
 
 // Observe takes a sample of the pool, and returns a line of advice or "".
-func (b *Bottleneck) Observe(now time.Duration, rank int, pool Pool) string {
+func (b *Bottleneck) Observe(now time.Duration, rank int, pool snapshot.Pool) string {
 	if pool.Grants != b.last.Grants {
 		if b.busy += now - b.lastSeen; pool.Waiting > 0 {
 			b.lost += now - b.lastSeen

@@ -3,30 +3,32 @@ package detect
 import (
 	"testing"
 	"time"
+
+	"github.com/sluice/sluice/internal/base/snapshot"
 )
 
 func TestBottleneckAdvisesOnlyWhenMoreBuffersWouldHelp(t *testing.T) {
 	const cure = "; -gex:obcount 29 would end that, for 7.25 MiB per rank"
 	// Unless a case changes that, 2 buffers are in constant use and a flow always waits.
 	for name, c := range map[string]struct {
-		change func(look int, p *Pool)
+		change func(look int, p *snapshot.Pool)
 		want   string
 	}{
-		"always waiting": {func(int, *Pool) {}, "rank 3's copies waited for an output buffer for 2.0s of 2.0s" + cure},
-		"half the time":  {func(look int, p *Pool) { p.Waiting = look % 2 }, "rank 3's copies waited for an output buffer for 1.0s of 2.0s" + cure},
-		"between pauses": {func(look int, p *Pool) { p.Grants = uint64(look / 3) }, "rank 3's copies waited for an output buffer for 2.0s of 2.0s" + cure},
-		"refilling":      {func(_ int, p *Pool) { p.Count, p.Reclaims = 8, p.Grants/2 }, "rank 3's copies waited for an output buffer for 2.0s of 2.0s" + cure},
+		"always waiting": {func(int, *snapshot.Pool) {}, "rank 3's copies waited for an output buffer for 2.0s of 2.0s" + cure},
+		"half the time":  {func(look int, p *snapshot.Pool) { p.Waiting = look % 2 }, "rank 3's copies waited for an output buffer for 1.0s of 2.0s" + cure},
+		"between pauses": {func(look int, p *snapshot.Pool) { p.Grants = uint64(look / 3) }, "rank 3's copies waited for an output buffer for 2.0s of 2.0s" + cure},
+		"refilling":      {func(_ int, p *snapshot.Pool) { p.Count, p.Reclaims = 8, p.Grants/2 }, "rank 3's copies waited for an output buffer for 2.0s of 2.0s" + cure},
 
-		"seldom waiting":        {func(look int, p *Pool) { p.Waiting = look % 10 / 9 }, ""},
-		"a short burst":         {func(look int, p *Pool) { p.Grants = uint64(min(look, 15)) }, ""},
-		"stuck":                 {func(_ int, p *Pool) { p.Grants = 2 }, ""},
-		"not reclaiming":        {func(_ int, p *Pool) { p.Reclaim = false }, ""},
-		"every GPU is kept fed": {func(_ int, p *Pool) { p.Count = 8 }, ""},
-		"the advised count":     {func(_ int, p *Pool) { p.Count, p.Reclaims = 29, p.Grants }, ""},
+		"seldom waiting":        {func(look int, p *snapshot.Pool) { p.Waiting = look % 10 / 9 }, ""},
+		"a short burst":         {func(look int, p *snapshot.Pool) { p.Grants = uint64(min(look, 15)) }, ""},
+		"stuck":                 {func(_ int, p *snapshot.Pool) { p.Grants = 2 }, ""},
+		"not reclaiming":        {func(_ int, p *snapshot.Pool) { p.Reclaim = false }, ""},
+		"every GPU is kept fed": {func(_ int, p *snapshot.Pool) { p.Count = 8 }, ""},
+		"the advised count":     {func(_ int, p *snapshot.Pool) { p.Count, p.Reclaims = 29, p.Grants }, ""},
 	} {
 		b, got := Bottleneck{Ranks: 8, GPUs: 2, Depth: 4}, ""
 		for look := 1; look <= 200 && got == ""; look++ {
-			pool := Pool{Count: 2, BufferBytes: 256 << 10, Reclaim: true, Waiting: 1, Grants: uint64(100 * look)}
+			pool := snapshot.Pool{Count: 2, BufferBytes: 256 << 10, Reclaim: true, Waiting: 1, Grants: uint64(100 * look)}
 			c.change(look, &pool)
 			got = b.Observe(time.Duration(look)*tick, 3, pool)
 		}

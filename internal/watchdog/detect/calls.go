@@ -4,20 +4,18 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/watchdog"
 )
-
-// CloseCall is the name of the collectives that Close makes.
-const CloseCall = "Close"
 
 const leftEarlyAdvice = "if a rank called Close because it had failed, its own error is the root cause; Abort would give every rank that error at once"
 
 // callsIn returns who waits in which collective of a group, the most common call first.
 // A rank that is closing will make no other call, so its Close counts as one.
-func callsIn(group string, snapshots []Snapshot) []watchdog.Call {
+func callsIn(group string, snapshots []snapshot.Snapshot) []watchdog.Call {
 	var members []int
 	for _, s := range snapshots {
-		members = Union(members, s.Members[group])
+		members = snapshot.Union(members, s.Members[group])
 	}
 	var (
 		calls  []watchdog.Call
@@ -25,7 +23,7 @@ func callsIn(group string, snapshots []Snapshot) []watchdog.Call {
 	)
 	for _, s := range snapshots {
 		at := slices.IndexFunc(s.Pending, func(op watchdog.Operation) bool { return op.Group == group })
-		call := watchdog.Call{Group: group, Name: CloseCall, Site: s.ClosedAt}
+		call := watchdog.Call{Group: group, Name: snapshot.CloseCall, Site: s.ClosedAt}
 		switch {
 		case members != nil && !slices.Contains(members, s.Rank):
 			continue
@@ -49,7 +47,7 @@ func callsIn(group string, snapshots []Snapshot) []watchdog.Call {
 
 // explainMismatch blames the ranks that have left by calling Close, unless the call of one
 // rank alone is all that they missed. Otherwise it blames those that are outvoted, or all if the vote is tied.
-func (r draft) explainMismatch(group string, snapshots []Snapshot) {
+func (r draft) explainMismatch(group string, snapshots []snapshot.Snapshot) {
 	r.Group, r.Calls = group, callsIn(group, snapshots)
 	r.Advice = []string{"every rank of a group must make the same collective calls in the same order, and Close last"}
 	votes := map[string]int{}
@@ -62,16 +60,16 @@ func (r draft) explainMismatch(group string, snapshots []Snapshot) {
 	}
 	tally := slices.Sorted(maps.Values(votes))
 	most, tied := tally[len(tally)-1], tally[len(tally)-1] == tally[len(tally)-2]
-	left := votes[CloseCall]
+	left := votes[snapshot.CloseCall]
 	oneStrayCall := left > 1 && len(tally) == 2 && tally[0] == 1
 	r.Culprits, r.Evidence = nil, []string{}
 	for _, c := range r.Calls {
 		blamed := tied || votes[c.Name] < most
 		if left > 0 && !oneStrayCall {
-			blamed = c.Name == CloseCall
+			blamed = c.Name == snapshot.CloseCall
 		}
 		if blamed {
-			r.Culprits = Union(r.Culprits, c.Ranks)
+			r.Culprits = snapshot.Union(r.Culprits, c.Ranks)
 		}
 	}
 	if left > 0 {

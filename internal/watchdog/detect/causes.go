@@ -8,13 +8,3 @@ var Causes = []watchdog.Cause{
 	watchdog.CollectiveMismatch, watchdog.AppStalled, watchdog.GPULost, watchdog.GPUError, watchdog.GPUStalled, watchdog.FDLimit,
 	watchdog.LockHeld, watchdog.Aborted, watchdog.Unknown,
 }
-
-// Evicts reports whether a verdict with a cause takes its culprits out of the job.
-func Evicts(cause watchdog.Cause) bool {
-	switch cause {
-	case watchdog.OBCount, watchdog.CollectiveMismatch, watchdog.GPUError, watchdog.Deadlock, watchdog.LinkStalled, watchdog.LinkFailed:
-		return false
-	default:
-		return true
-	}
-}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -24,8 +25,8 @@ type draft struct{ *watchdog.Report }
 // Compose makes the report for a finding in a job of the given size, from the
 // snapshots of the ranks that answered. It returns nil if they show that the
 // finding no longer holds.
-func Compose(f Finding, ranks int, snapshots []Snapshot) *watchdog.Report {
-	if f.Cause == watchdog.OBCount && !slices.ContainsFunc(snapshots, Snapshot.starved) {
+func Compose(f snapshot.Finding, ranks int, snapshots []snapshot.Snapshot) *watchdog.Report {
+	if f.Cause == watchdog.OBCount && !slices.ContainsFunc(snapshots, starved) {
 		return nil
 	}
 	r := draft{&watchdog.Report{
@@ -33,7 +34,7 @@ func Compose(f Finding, ranks int, snapshots []Snapshot) *watchdog.Report {
 		Ranks: ranks, Answered: len(snapshots), StalledSeconds: f.Stalled.Seconds(),
 		Evidence: []string{},
 	}}
-	snapshots = slices.SortedFunc(slices.Values(snapshots), func(a, b Snapshot) int { return a.Rank - b.Rank })
+	snapshots = slices.SortedFunc(slices.Values(snapshots), func(a, b snapshot.Snapshot) int { return a.Rank - b.Rank })
 	for _, s := range snapshots {
 		r.Started += s.Started
 		r.Completed += s.Completed
@@ -103,7 +104,7 @@ func Compose(f Finding, ranks int, snapshots []Snapshot) *watchdog.Report {
 func descriptorsFor(ranks int) int { return 4*ranks + 128 }
 
 // lastSeen returns a rank's own state, or else the latest that another has heard.
-func lastSeen(rank int, snapshots []Snapshot) watchdog.Suspect {
+func lastSeen(rank int, snapshots []snapshot.Snapshot) watchdog.Suspect {
 	latest := watchdog.Suspect{Rank: rank}
 	for _, s := range snapshots {
 		if s.Rank == rank {
@@ -118,7 +119,7 @@ func lastSeen(rank int, snapshots []Snapshot) watchdog.Suspect {
 	return latest
 }
 
-func mergeBacklogs(snapshots []Snapshot) (merged []watchdog.Backlog) {
+func mergeBacklogs(snapshots []snapshot.Snapshot) (merged []watchdog.Backlog) {
 	for _, s := range snapshots {
 		for _, b := range s.Backlog {
 			at := slices.IndexFunc(merged, func(m watchdog.Backlog) bool { return m.Kind == b.Kind && m.Wait == b.Wait })
@@ -126,7 +127,7 @@ func mergeBacklogs(snapshots []Snapshot) (merged []watchdog.Backlog) {
 				at, merged = len(merged), append(merged, watchdog.Backlog{Kind: b.Kind, Wait: b.Wait})
 			}
 			m := &merged[at]
-			m.Count, m.Ranks, m.Peers = m.Count+b.Count, append(m.Ranks, s.Rank), Union(m.Peers, b.Peers)
+			m.Count, m.Ranks, m.Peers = m.Count+b.Count, append(m.Ranks, s.Rank), snapshot.Union(m.Peers, b.Peers)
 		}
 	}
 	slices.SortFunc(merged, MostCommonFirst)
@@ -138,7 +139,7 @@ func MostCommonFirst(a, b watchdog.Backlog) int {
 	return cmp.Or(b.Count-a.Count, cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Wait, b.Wait))
 }
 
-func allPending(snapshots []Snapshot) (pending []watchdog.Operation) {
+func allPending(snapshots []snapshot.Snapshot) (pending []watchdog.Operation) {
 	for _, s := range snapshots {
 		pending = append(pending, s.Pending...)
 	}
@@ -150,7 +151,7 @@ func oldestFirst(a, b watchdog.Operation) int {
 }
 
 // closest picks the operations that the cause holds up most directly.
-func (r draft) closest(snapshots []Snapshot) []watchdog.Operation {
+func (r draft) closest(snapshots []snapshot.Snapshot) []watchdog.Operation {
 	pending := allPending(snapshots)
 	slices.SortStableFunc(pending, func(a, b watchdog.Operation) int { return cmp.Or(r.distance(a)-r.distance(b), oldestFirst(a, b)) })
 	return distinct(slices.DeleteFunc(pending, func(op watchdog.Operation) bool { return r.distance(op) == unrelated }))
@@ -164,7 +165,7 @@ func distinct(pending []watchdog.Operation) []watchdog.Operation {
 		if len(stuck) == keptOperations {
 			break
 		}
-		if !slices.ContainsFunc(stuck, func(o watchdog.Operation) bool { return RefOf(o) == RefOf(op) }) {
+		if !slices.ContainsFunc(stuck, func(o watchdog.Operation) bool { return snapshot.RefOf(o) == snapshot.RefOf(op) }) {
 			stuck = append(stuck, op)
 		}
 	}
@@ -176,7 +177,7 @@ const unrelated = 3
 
 // distance says how indirectly the cause holds an operation up.
 func (r draft) distance(op watchdog.Operation) int {
-	involved := Needs(op, r.Culprits...)
+	involved := snapshot.Needs(op, r.Culprits...)
 	if r.Cause == watchdog.LinkStalled || r.Cause == watchdog.LinkFailed {
 		// The two ranks' work with others does not cross their link.
 		joins := func(a, b int) bool { return a != b && slices.Contains(r.Culprits, a) && slices.Contains(r.Culprits, b) }
@@ -193,18 +194,6 @@ func (r draft) distance(op watchdog.Operation) int {
 		return 1
 	}
 	return 0
-}
-
-// Needs reports whether an operation depends directly on any of the ranks.
-func Needs(op watchdog.Operation, ranks ...int) bool {
-	return slices.ContainsFunc(ranks, func(rank int) bool {
-		return op.Peer == rank || op.Task != nil && op.Task.Rank == rank || op.Copy != nil && (op.Copy.Src.Rank == rank || op.Copy.Dst.Rank == rank)
-	})
-}
-
-// Union returns the ranks of two lists in ascending order, each once.
-func Union(a, b []int) []int {
-	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
 }
 
 func first[T any](items []T, n int) []T { return items[:min(len(items), n)] }

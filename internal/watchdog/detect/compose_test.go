@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -25,9 +26,9 @@ func starvedReport() *watchdog.Report {
 	stuck.Label = "halo"
 	requested := stuck
 	requested.Rank, requested.Wait, requested.Peer, requested.AgeSeconds = 4, watchdog.WaitPeer, 0, 2
-	r := Compose(Finding{Cause: watchdog.OBCount, Culprits: []int{0}, Stalled: time.Second}, 8, []Snapshot{
+	r := Compose(snapshot.Finding{Cause: watchdog.OBCount, Culprits: []int{0}, Stalled: time.Second}, 8, []snapshot.Snapshot{
 		{Rank: 4, State: watchdog.State{Started: 1000, Completed: 999}, Pending: []watchdog.Operation{requested}},
-		{Rank: 0, State: watchdog.State{Started: 412, Completed: 289}, Pending: []watchdog.Operation{stuck}, Pool: Pool{Count: 2, BufferBytes: 256 << 10, Holders: []int{4, 5}, Waiting: 1}},
+		{Rank: 0, State: watchdog.State{Started: 412, Completed: 289}, Pending: []watchdog.Operation{stuck}, Pool: snapshot.Pool{Count: 2, BufferBytes: 256 << 10, Holders: []int{4, 5}, Waiting: 1}},
 	})
 	r.Suspects[0].Host, r.Suspects[0].PID = "n1", 77
 	return r
@@ -83,7 +84,7 @@ func TestAdviceIsOnlyForItsCause(t *testing.T) {
 		{watchdog.Unknown, []int{0}, "cause=unknown culprit=0", "-wd:action freeze"},
 	} {
 		// A full pool is often a consequence, and must not draw its advice.
-		r := Compose(Finding{Cause: c.cause, Culprits: c.culprits, Evidence: "the evidence"}, 8, []Snapshot{{Pool: Pool{Waiting: 1}}})
+		r := Compose(snapshot.Finding{Cause: c.cause, Culprits: c.culprits, Evidence: "the evidence"}, 8, []snapshot.Snapshot{{Pool: snapshot.Pool{Waiting: 1}}})
 		text := r.String()
 		if !strings.HasPrefix(text, "sluice watchdog: "+c.first+"\n") || !strings.Contains(text, c.advice) || !strings.Contains(text, "the evidence") ||
 			strings.Contains(text, "rerun with") || strings.Contains(text, "obcount") {
@@ -96,12 +97,12 @@ func TestAdviceIsOnlyForItsCause(t *testing.T) {
 }
 
 func TestPoolAdvice(t *testing.T) {
-	finding := Finding{Cause: watchdog.OBCount, Culprits: []int{3}}
-	if r := Compose(finding, 4, []Snapshot{{Rank: 3}}); r != nil {
+	finding := snapshot.Finding{Cause: watchdog.OBCount, Culprits: []int{3}}
+	if r := Compose(finding, 4, []snapshot.Snapshot{{Rank: 3}}); r != nil {
 		t.Errorf("a pool that has recovered gave:\n%v", r)
 	}
-	pool := Pool{Count: 64, Reclaim: true, Waiting: 1}
-	r := Compose(finding, 4, []Snapshot{{Rank: 3, Pool: pool}, {Rank: 2}, {Rank: 1, Pool: pool}})
+	pool := snapshot.Pool{Count: 64, Reclaim: true, Waiting: 1}
+	r := Compose(finding, 4, []snapshot.Snapshot{{Rank: 3, Pool: pool}, {Rank: 2}, {Rank: 1, Pool: pool}})
 	if !slices.Equal(r.Culprits, []int{1, 3}) || r.Rerun != "-gex:obcount 65" || strings.Contains(r.String(), "-gex:reclaim") {
 		t.Errorf("got:\n%v", r)
 	}
@@ -120,15 +121,15 @@ func TestStuckOperations(t *testing.T) {
 		{Kind: "collective", Number: 6, Rank: 0, Wait: watchdog.WaitPeer, Peer: 7, AgeSeconds: 40},
 	}
 	for _, c := range []struct {
-		finding Finding
+		finding snapshot.Finding
 		want    []uint64
 	}{
-		{Finding{Cause: watchdog.PeerLost, Culprits: []int{7}}, []uint64{2, 1, 5, 3, 6}},
+		{snapshot.Finding{Cause: watchdog.PeerLost, Culprits: []int{7}}, []uint64{2, 1, 5, 3, 6}},
 		// The two ranks' copies with others do not cross their link.
-		{Finding{Cause: watchdog.LinkStalled, Culprits: []int{0, 7}}, []uint64{2, 1, 3, 6}},
+		{snapshot.Finding{Cause: watchdog.LinkStalled, Culprits: []int{0, 7}}, []uint64{2, 1, 3, 6}},
 	} {
 		var got []uint64
-		for _, op := range Compose(c.finding, 8, []Snapshot{{Pending: pending}}).Stuck {
+		for _, op := range Compose(c.finding, 8, []snapshot.Snapshot{{Pending: pending}}).Stuck {
 			got = append(got, op.Number)
 		}
 		if !slices.Equal(got, c.want) {
@@ -149,14 +150,14 @@ func TestReportOn220RanksFitsAScreen(t *testing.T) {
 	for rank := 0; rank < ranks; rank += 2 {
 		scattered = append(scattered, rank)
 	}
-	snapshots := make([]Snapshot, ranks)
+	snapshots := make([]snapshot.Snapshot, ranks)
 	for rank := range snapshots {
-		snapshots[rank] = Snapshot{Rank: rank, Pool: Pool{Count: len(scattered), BufferBytes: 256 << 10, Holders: scattered, Waiting: 9}}
+		snapshots[rank] = snapshot.Snapshot{Rank: rank, Pool: snapshot.Pool{Count: len(scattered), BufferBytes: 256 << 10, Holders: scattered, Waiting: 9}}
 		for i := range 8 {
 			snapshots[rank].Pending = append(snapshots[rank].Pending, pendingCopy(uint64(8*rank+i), rank, 0, watchdog.WaitBuffer, 1))
 		}
 	}
-	for _, f := range []Finding{{Cause: watchdog.OBCount, Culprits: []int{0}}, {Cause: watchdog.PeerLost, Culprits: scattered}} {
+	for _, f := range []snapshot.Finding{{Cause: watchdog.OBCount, Culprits: []int{0}}, {Cause: watchdog.PeerLost, Culprits: scattered}} {
 		r, used := Compose(f, ranks, snapshots), 0
 		for line := range strings.Lines(r.String()) {
 			used += (len(line)-2)/columns + 1
@@ -168,7 +169,7 @@ func TestReportOn220RanksFitsAScreen(t *testing.T) {
 }
 
 func TestBacklogIsGroupedAcrossRanks(t *testing.T) {
-	r := Compose(Finding{Cause: watchdog.PeerStalled, Culprits: []int{7}}, 8, []Snapshot{
+	r := Compose(snapshot.Finding{Cause: watchdog.PeerStalled, Culprits: []int{7}}, 8, []snapshot.Snapshot{
 		{Rank: 1, Backlog: []watchdog.Backlog{{Kind: "task", Wait: watchdog.WaitTask, Count: 1}, {Kind: "copy", Wait: watchdog.WaitCredit, Count: 30, Peers: []int{7}}}},
 		{Rank: 0, Backlog: []watchdog.Backlog{{Kind: "copy", Wait: watchdog.WaitCredit, Count: 12, Peers: []int{6, 7}}}},
 	})

@@ -1,75 +1,30 @@
 package detect
 
 import (
-	"math/rand/v2"
 	"slices"
 	"testing"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/watchdog"
 )
 
 // node puts the nodes on three ranks, in the order of their numbers.
-func node(n int) Ref { return Ref{Rank: min(n/2, 2), Number: uint64(n)} }
+func node(n int) snapshot.Ref { return snapshot.Ref{Rank: min(n/2, 2), Number: uint64(n)} }
 
 // walk returns the edges from each node to the next.
-func walk(nodes ...int) (edges []Edge) {
+func walk(nodes ...int) (edges []snapshot.Edge) {
 	for i := 1; i < len(nodes); i++ {
-		edges = append(edges, Edge{From: node(nodes[i-1]), To: node(nodes[i])})
+		edges = append(edges, snapshot.Edge{From: node(nodes[i-1]), To: node(nodes[i])})
 	}
 	return edges
 }
 
-func graphOf(walks ...[]Edge) Graph {
-	g := Graph{}
+func graphOf(walks ...[]snapshot.Edge) snapshot.Graph {
+	g := snapshot.Graph{}
 	for _, e := range slices.Concat(walks...) {
 		g.Add(e)
 	}
 	return g
-}
-
-func TestCycle(t *testing.T) {
-	for name, c := range map[string]struct {
-		graph Graph
-		want  []Edge
-	}{
-		"empty":                  {graphOf(), nil},
-		"diamond":                {graphOf(walk(0, 1, 3, 4), walk(0, 2, 3)), nil},
-		"one that awaits itself": {graphOf(walk(0, 1, 1)), walk(1, 1)},
-		"without its tails":      {graphOf(walk(3, 7), walk(0, 5, 3, 4, 5), walk(4, 8)), walk(3, 4, 5, 3)},
-	} {
-		// The search starts wherever the map does.
-		for range 20 {
-			if got := c.graph.Cycle(); !slices.Equal(got, c.want) {
-				t.Fatalf("%s: got %v, want %v", name, got, c.want)
-			}
-		}
-	}
-}
-
-func TestOneBackEdgeMakesACycleOfRealEdges(t *testing.T) {
-	const nodes = 40
-	for seed := range uint64(100) {
-		random, g := rand.New(rand.NewPCG(seed, 0)), Graph{}
-		for n := range nodes {
-			g.Add(walk(n, n+1)[0])
-			g.Add(walk(n, n+1+random.IntN(nodes-n))[0])
-		}
-		if cycle := g.Cycle(); cycle != nil {
-			t.Fatalf("seed %d: edges that all lead forwards gave %v", seed, cycle)
-		}
-		from := random.IntN(nodes)
-		back := walk(from, random.IntN(from+1))[0]
-		g.Add(back)
-		cycle := g.Cycle()
-		if !slices.Contains(cycle, back) {
-			t.Fatalf("seed %d: %v lacks %v", seed, cycle, back)
-		}
-		for i, e := range cycle {
-			if !slices.Contains(g[e.From], e.To) || e.To != cycle[(i+1)%len(cycle)].From {
-				t.Fatalf("seed %d: edge %d of %v is out of place", seed, i, cycle)
-			}
-		}
-	}
 }
 
 func TestDeadlockNeedsAWitnessOfEveryEdge(t *testing.T) {
@@ -77,14 +32,14 @@ func TestDeadlockNeedsAWitnessOfEveryEdge(t *testing.T) {
 	requested := watchdog.Operation{Kind: "task", Number: 1, Wait: watchdog.WaitPeer, Peer: 2, Task: &watchdog.Task{Name: "solve", Rank: 2}}
 	running := requested
 	running.Rank, running.Wait = 2, watchdog.WaitEvent
-	requester := Snapshot{Pending: []watchdog.Operation{{Kind: "merge", Wait: watchdog.WaitPrecondition}, requested}, Edges: cycle[:1]}
-	compose := func(others ...Snapshot) *watchdog.Report {
-		return Compose(Finding{Cause: watchdog.Deadlock, Cycle: cycle, CycleLength: 2}, 3, append(others, requester))
+	requester := snapshot.Snapshot{Pending: []watchdog.Operation{{Kind: "merge", Wait: watchdog.WaitPrecondition}, requested}, Edges: cycle[:1]}
+	compose := func(others ...snapshot.Snapshot) *watchdog.Report {
+		return Compose(snapshot.Finding{Cause: watchdog.Deadlock, Cycle: cycle, CycleLength: 2}, 3, append(others, requester))
 	}
 
-	r := compose(Snapshot{Rank: 2, Pending: []watchdog.Operation{running}, Edges: cycle[1:]})
+	r := compose(snapshot.Snapshot{Rank: 2, Pending: []watchdog.Operation{running}, Edges: cycle[1:]})
 	wantReport(t, r, watchdog.Deadlock, []int{0, 2}, "     merge 0:0\n    -> task 0:1 solve on rank 2\n    -> merge 0:0 again\n")
-	if r := compose(Snapshot{Rank: 2, Pending: []watchdog.Operation{running}}); r != nil {
+	if r := compose(snapshot.Snapshot{Rank: 2, Pending: []watchdog.Operation{running}}); r != nil {
 		t.Errorf("with an edge that has gone:\n%v", r)
 	}
 	if r := compose(); r != nil {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -82,7 +83,7 @@ func NewDetector(warn, timeout time.Duration) *Detector {
 // shown, by rank. It returns what is wrong, root causes first, and the ranks
 // that it wants asked. now must leave out time in which the observer was
 // suspended.
-func (d *Detector) Observe(now time.Duration, self Snapshot, probes map[int]Probe) (findings []Finding, ask []int) {
+func (d *Detector) Observe(now time.Duration, self snapshot.Snapshot, probes map[int]Probe) (findings []snapshot.Finding, ask []int) {
 	// A wait that has just begun is news too.
 	d.rank.observe(now, true, 2*self.Progress+uint64(min(self.Unfinished, 1)))
 	ranks := slices.Sorted(maps.Keys(probes))
@@ -94,8 +95,8 @@ func (d *Detector) Observe(now time.Duration, self Snapshot, probes map[int]Prob
 	for _, g := range self.GPUs {
 		findings = d.judgeGPU(findings, now, self.Rank, g)
 	}
-	if still := d.pool.observe(now, self.starved(), self.Pool.Grants); still >= starvedAfter {
-		findings = append(findings, Finding{Cause: watchdog.OBCount, Culprits: []int{self.Rank}, Stalled: still})
+	if still := d.pool.observe(now, starved(self), self.Pool.Grants); still >= starvedAfter {
+		findings = append(findings, snapshot.Finding{Cause: watchdog.OBCount, Culprits: []int{self.Rank}, Stalled: still})
 	}
 	for _, link := range self.Links {
 		d.noteArrivals(now, link)
@@ -132,11 +133,11 @@ func (p Probe) aliveThoughSilent(now time.Duration) bool {
 }
 
 // LostRank returns the finding for a rank whose death has been proved.
-func LostRank(rank int, proof string) Finding {
-	return Finding{Cause: watchdog.PeerLost, Culprits: []int{rank}, Evidence: proof}
+func LostRank(rank int, proof string) snapshot.Finding {
+	return snapshot.Finding{Cause: watchdog.PeerLost, Culprits: []int{rank}, Evidence: proof}
 }
 
-func (d *Detector) noteArrivals(now time.Duration, link Link) {
+func (d *Detector) noteArrivals(now time.Duration, link snapshot.Link) {
 	history := d.links[link.Peer]
 	if history == nil {
 		history = &linkHistory{}
@@ -150,7 +151,7 @@ func (d *Detector) noteArrivals(now time.Duration, link Link) {
 
 // judgeSilence judges a rank that has not been proved dead. Data or a watchdog message from it,
 // to any rank, is as good as an answer.
-func (d *Detector) judgeSilence(findings []Finding, now time.Duration, self, rank int, probe Probe) []Finding {
+func (d *Detector) judgeSilence(findings []snapshot.Finding, now time.Duration, self, rank int, probe Probe) []snapshot.Finding {
 	silence, connected := min(probe.Silence, now-max(probe.Heard, probe.Vouched)), probe.Connected
 	if history := d.links[rank]; history != nil {
 		silence, connected = min(silence, now-history.receivedAt), connected || history.connected
@@ -161,7 +162,7 @@ func (d *Detector) judgeSilence(findings []Finding, now time.Duration, self, ran
 	if silence < min(d.warn, d.timeout) && !unreachable {
 		return findings
 	}
-	f := Finding{
+	f := snapshot.Finding{
 		Cause: watchdog.PeerStalled, Culprits: []int{rank}, Stalled: silence, Warning: silence < d.timeout && !unreachable,
 		Evidence: fmt.Sprintf("rank %d does not answer rank %d, though nothing shows that it has ended", rank, self),
 	}
@@ -196,7 +197,7 @@ func (d *Detector) Doubted() (peers []int) {
 // judgeLink compares the two ends' views of a link. Only a peer that has
 // answered since a stall began can clear itself of being the cause, so each
 // stall counts up to the last answered question, not up to now.
-func (d *Detector) judgeLink(findings []Finding, now time.Duration, self Snapshot, link Link, probe Probe, history *linkHistory) []Finding {
+func (d *Detector) judgeLink(findings []snapshot.Finding, now time.Duration, self snapshot.Snapshot, link snapshot.Link, probe Probe, history *linkHistory) []snapshot.Finding {
 	pair := []int{min(self.Rank, link.Peer), max(self.Rank, link.Peer)}
 	answers := probe.Asked > 0 && probe.Lost == ""
 	confirmed := func(s *stillness, busy bool, count uint64) time.Duration {
@@ -212,12 +213,12 @@ func (d *Detector) judgeLink(findings []Finding, now time.Duration, self Snapsho
 	if history.doubted = link.Failure != ""; history.doubted {
 		switch {
 		case answers && probe.Asked > history.failure.since:
-			findings = append(findings, Finding{
+			findings = append(findings, snapshot.Finding{
 				Cause: watchdog.LinkFailed, Culprits: pair,
 				Evidence: fmt.Sprintf("rank %d is alive, but rank %d's connection to it failed: %s", link.Peer, self.Rank, link.Failure),
 			})
 		case probe.Lost == "" && min(probe.Refused, now-history.failure.since) >= refusedAfter:
-			findings = append(findings, Finding{
+			findings = append(findings, snapshot.Finding{
 				Cause: watchdog.LinkFailed, Culprits: pair,
 				Evidence: fmt.Sprintf("rank %d's connection to rank %d failed: %s; %s",
 					self.Rank, link.Peer, link.Failure, DescribeRefusal(self.Rank, link.Peer, probe.Refusal)),
@@ -256,11 +257,11 @@ func (d *Detector) judgeLink(findings []Finding, now time.Duration, self Snapsho
 }
 
 // judge adds a finding for a silence that has lasted long enough.
-func (d *Detector) judge(findings []Finding, still time.Duration, cause watchdog.Cause, culprits []int, format string, args ...any) []Finding {
+func (d *Detector) judge(findings []snapshot.Finding, still time.Duration, cause watchdog.Cause, culprits []int, format string, args ...any) []snapshot.Finding {
 	if still < min(d.warn, d.timeout) {
 		return findings
 	}
-	return append(findings, Finding{
+	return append(findings, snapshot.Finding{
 		Cause: cause, Culprits: culprits, Stalled: still,
 		Evidence: fmt.Sprintf(format, args...), Warning: still < d.timeout,
 	})

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -21,18 +22,18 @@ type scene struct {
 	now time.Duration
 	// slow grows once in a little less than warn.
 	slow  uint64
-	self  Snapshot
-	link  Link
+	self  snapshot.Snapshot
+	link  snapshot.Link
 	probe Probe
 }
 
 // watch plays twice the timeout, and calls see after each look.
-func watch(play func(*scene), see func(now time.Duration, findings []Finding, ask []int)) {
+func watch(play func(*scene), see func(now time.Duration, findings []snapshot.Finding, ask []int)) {
 	d := NewDetector(warn, timeout)
 	for now := tick; now < 2*timeout; now += tick {
-		s := scene{now: now, slow: uint64(now / (warn - time.Second)), self: Snapshot{Rank: 2}, link: Link{Peer: 1}, probe: Probe{Asked: now}}
+		s := scene{now: now, slow: uint64(now / (warn - time.Second)), self: snapshot.Snapshot{Rank: 2}, link: snapshot.Link{Peer: 1}, probe: Probe{Asked: now}}
 		play(&s)
-		s.self.Links = []Link{s.link}
+		s.self.Links = []snapshot.Link{s.link}
 		findings, ask := d.Observe(now, s.self, map[int]Probe{1: s.probe})
 		see(now, findings, ask)
 	}
@@ -48,10 +49,10 @@ func TestDetectorNamesEachCause(t *testing.T) {
 		evidence string
 	}{
 		"starved pool": {func(s *scene) {
-			s.self.Pool.Waiting, s.self.GPU = 1, Work{Pending: true, Marks: s.slow}
+			s.self.Pool.Waiting, s.self.GPU = 1, snapshot.Work{Pending: true, Marks: s.slow}
 			s.link.Awaited, s.link.Sending = true, true
 		}, watchdog.OBCount, []int{2}, true, ""},
-		"starved though reclaiming": {func(s *scene) { s.self.Pool = Pool{Reclaim: true, Waiting: 1} }, watchdog.OBCount, []int{2}, true, ""},
+		"starved though reclaiming": {func(s *scene) { s.self.Pool = snapshot.Pool{Reclaim: true, Waiting: 1} }, watchdog.OBCount, []int{2}, true, ""},
 		"lost peer": {func(s *scene) {
 			s.link.Failure, s.probe.Lost, s.probe.Silence = "EOF", "rank 1 is gone: refused", s.now
 		}, watchdog.PeerLost, []int{1}, true, "gone: refused"},
@@ -85,28 +86,28 @@ func TestDetectorNamesEachCause(t *testing.T) {
 			s.link.Awaited, s.link.Owed, s.probe = true, true, Probe{Asked: tick, Silence: s.now}
 		}, watchdog.PeerStalled, []int{1}, false, "does not answer"},
 		"stuck GPU": {func(s *scene) {
-			s.self.GPU.Pending, s.self.Pool = true, Pool{Reclaim: true, Waiting: 1}
-			s.link.Awaited, s.link.Sending, s.self.GPUs = true, true, []GPU{{Downloads: s.self.GPU}}
+			s.self.GPU.Pending, s.self.Pool = true, snapshot.Pool{Reclaim: true, Waiting: 1}
+			s.link.Awaited, s.link.Sending, s.self.GPUs = true, true, []snapshot.GPU{{Downloads: s.self.GPU}}
 		}, watchdog.GPUStalled, []int{2}, false, "rank 2 gpu0: no copy from it finishes"},
 		"stuck upload beside a kernel": {func(s *scene) {
-			s.self.GPUs = []GPU{{Computing: true, Uploads: Work{Pending: true}, Downloads: Work{Pending: true, Marks: s.slow}}}
+			s.self.GPUs = []snapshot.GPU{{Computing: true, Uploads: snapshot.Work{Pending: true}, Downloads: snapshot.Work{Pending: true, Marks: s.slow}}}
 		}, watchdog.GPUStalled, []int{2}, false, "no copy to it finishes"},
 		"stuck copy that the application's stream waits for": {func(s *scene) {
-			s.self.GPUs = []GPU{{Computing: true, Idle: true, Within: Work{Pending: true}}}
+			s.self.GPUs = []snapshot.GPU{{Computing: true, Idle: true, Within: snapshot.Work{Pending: true}}}
 		}, watchdog.GPUStalled, []int{2}, false, "no copy or fill within it finishes"},
 		"stuck driver call": {
-			func(s *scene) { s.self.GPUs = []GPU{{Calls: Work{Pending: true}}} }, watchdog.GPUStalled, []int{2}, false, "has not returned",
+			func(s *scene) { s.self.GPUs = []snapshot.GPU{{Calls: snapshot.Work{Pending: true}}} }, watchdog.GPUStalled, []int{2}, false, "has not returned",
 		},
 		"lost GPU, which gives errors too": {func(s *scene) {
-			s.self.GPUs = []GPU{{}, {Ordinal: 1, UUID: "GPU-ab", Error: "719", Lost: s.now > 3*tick, Xid: 79}}
+			s.self.GPUs = []snapshot.GPU{{}, {Ordinal: 1, UUID: "GPU-ab", Error: "719", Lost: s.now > 3*tick, Xid: 79}}
 		}, watchdog.GPULost, []int{2}, true, "rank 2 gpu1 (GPU-ab) is lost, says NVML; its last error was Xid 79"},
 		"ruined context": {func(s *scene) {
-			s.self.GPUs = []GPU{{Error: "719", Uploads: Work{Pending: true}}}
+			s.self.GPUs = []snapshot.GPU{{Error: "719", Uploads: snapshot.Work{Pending: true}}}
 		}, watchdog.GPUError, []int{2}, true, "sticky error: 719"},
 		"stuck copier": {func(s *scene) { s.self.Copier.Pending = true }, watchdog.Unknown, []int{2}, false, "threads"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			watch(c.play, func(now time.Duration, findings []Finding, _ []int) {
+			watch(c.play, func(now time.Duration, findings []snapshot.Finding, _ []int) {
 				// Between the two times of each pair, either answer is right.
 				quietUntil, foundFrom := warn, warn+tick
 				if c.provable {
@@ -147,27 +148,27 @@ func TestSlowIsNotStuck(t *testing.T) {
 			s.link.Awaited, s.link.Sending, s.link.Received, s.probe.Link.Sent = true, true, s.slow, 1000
 		},
 		"a trickle into the peer's slow GPU": func(s *scene) {
-			s.link.Awaited, s.link.Sending, s.link.Sent, s.probe.Link = true, true, 1000, Link{Paused: true, Received: s.slow}
+			s.link.Awaited, s.link.Sending, s.link.Sent, s.probe.Link = true, true, 1000, snapshot.Link{Paused: true, Received: s.slow}
 		},
 		"our slow GPU holds up reading": func(s *scene) {
-			s.link.Awaited, s.link.Paused, s.probe.Link.Sent, s.self.GPU = true, true, 1000, Work{Pending: true, Marks: s.slow}
+			s.link.Awaited, s.link.Paused, s.probe.Link.Sent, s.self.GPU = true, true, 1000, snapshot.Work{Pending: true, Marks: s.slow}
 		},
 		"our slow GPU holds the buffers": func(s *scene) {
-			s.self.Pool, s.self.GPU = Pool{Reclaim: true, Waiting: 3}, Work{Pending: true, Marks: s.slow}
+			s.self.Pool, s.self.GPU = snapshot.Pool{Reclaim: true, Waiting: 3}, snapshot.Work{Pending: true, Marks: s.slow}
 		},
 		"the peer's GPU has our bytes": func(s *scene) { s.link.Awaited, s.link.Sending, s.probe.Link.OnGPU = true, true, true },
-		"a long kernel":                func(s *scene) { s.self.GPUs = []GPU{{Computing: true, Within: Work{Pending: true}}} },
+		"a long kernel":                func(s *scene) { s.self.GPUs = []snapshot.GPU{{Computing: true, Within: snapshot.Work{Pending: true}}} },
 		"copies behind a free behind a kernel": func(s *scene) {
-			stuck := Work{Pending: true}
-			s.self.GPUs = []GPU{{Computing: true, Calls: stuck, Polls: stuck, Uploads: stuck, Downloads: stuck}}
+			stuck := snapshot.Work{Pending: true}
+			s.self.GPUs = []snapshot.GPU{{Computing: true, Calls: stuck, Polls: stuck, Uploads: stuck, Downloads: stuck}}
 		},
-		"a busy pool":         func(s *scene) { s.self.Pool = Pool{Reclaim: true, Waiting: 3, Grants: uint64(s.now)} },
-		"a slow copier":       func(s *scene) { s.self.Copier = Work{Pending: true, Marks: s.slow} },
+		"a busy pool":         func(s *scene) { s.self.Pool = snapshot.Pool{Reclaim: true, Waiting: 3, Grants: uint64(s.now)} },
+		"a slow copier":       func(s *scene) { s.self.Copier = snapshot.Work{Pending: true, Marks: s.slow} },
 		"work after a pause":  func(s *scene) { s.self.Copier.Pending = s.now > 2*timeout-warn },
 		"stalls that recover": func(s *scene) { s.self.Copier.Pending = s.slow%2 == 0 },
 	} {
 		t.Run(name, func(t *testing.T) {
-			watch(play, func(now time.Duration, findings []Finding, _ []int) {
+			watch(play, func(now time.Duration, findings []snapshot.Finding, _ []int) {
 				if len(findings) > 0 {
 					t.Fatalf("at %v: %+v", now, findings)
 				}
@@ -179,9 +180,9 @@ func TestSlowIsNotStuck(t *testing.T) {
 // A copy is pending from its submit, a moment before the driver call that then hangs.
 func TestStuckDriverCallExplainsTheCopyThatBeganBeforeIt(t *testing.T) {
 	watch(func(s *scene) {
-		s.self.GPUs = []GPU{{Downloads: Work{Pending: true}, Polls: Work{Pending: s.now > 3*tick}}}
-	}, func(now time.Duration, findings []Finding, _ []int) {
-		if now > warn+tick && len(findings) == 0 || slices.ContainsFunc(findings, func(f Finding) bool {
+		s.self.GPUs = []snapshot.GPU{{Downloads: snapshot.Work{Pending: true}, Polls: snapshot.Work{Pending: s.now > 3*tick}}}
+	}, func(now time.Duration, findings []snapshot.Finding, _ []int) {
+		if now > warn+tick && len(findings) == 0 || slices.ContainsFunc(findings, func(f snapshot.Finding) bool {
 			return !strings.Contains(f.Evidence, "a driver call for a copy has not returned")
 		}) {
 			t.Fatalf("at %v: %+v", now, findings)
@@ -198,7 +199,7 @@ func TestPauseOfAPeerIsNotCountedAgainstItsLink(t *testing.T) {
 		} else if s.now > wakes+warn/2 {
 			s.probe.Link.Received = uint64(s.now / time.Second)
 		}
-	}, func(now time.Duration, findings []Finding, _ []int) {
+	}, func(now time.Duration, findings []snapshot.Finding, _ []int) {
 		if now >= wakes && len(findings) > 0 {
 			t.Fatalf("at %v: %+v", now, findings)
 		}
@@ -216,7 +217,7 @@ func TestPeerThatResumesGetsTimeToAnswer(t *testing.T) {
 			case s.now < wakes+3*tick:
 				s.probe = Probe{Asked: tick, Silence: s.now, Heard: sign.Heard, Vouched: sign.Vouched}
 			}
-		}, func(now time.Duration, findings []Finding, _ []int) {
+		}, func(now time.Duration, findings []snapshot.Finding, _ []int) {
 			if now >= wakes && len(findings) > 0 {
 				t.Fatalf("%s, at %v: %+v", name, now, findings)
 			}
@@ -235,7 +236,7 @@ func TestOnlyQuietOrBrokenLinksAreAskedAbout(t *testing.T) {
 		"broken": {func(s *scene) { s.link.Failure = "reset" }, true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			watch(c.play, func(now time.Duration, _ []Finding, ask []int) {
+			watch(c.play, func(now time.Duration, _ []snapshot.Finding, ask []int) {
 				if now >= time.Second && slices.Equal(ask, []int{1}) != c.asked {
 					t.Fatalf("at %v: asks %v", now, ask)
 				}
@@ -246,7 +247,7 @@ func TestOnlyQuietOrBrokenLinksAreAskedAbout(t *testing.T) {
 
 func TestRootCausesComeFirst(t *testing.T) {
 	// The timeout is below warn, and so stands for it.
-	d, self := NewDetector(time.Hour, time.Second), Snapshot{Pool: Pool{Waiting: 1}, Copier: Work{Pending: true}, GPUs: []GPU{{Lost: true}}}
+	d, self := NewDetector(time.Hour, time.Second), snapshot.Snapshot{Pool: snapshot.Pool{Waiting: 1}, Copier: snapshot.Work{Pending: true}, GPUs: []snapshot.GPU{{Lost: true}}}
 	d.Observe(tick, self, nil)
 	findings, _ := d.Observe(time.Minute, self, map[int]Probe{1: {Silence: time.Minute}, 2: {Lost: "refused"}})
 	var causes []watchdog.Cause

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -11,35 +12,9 @@ import (
 // bus gives CUDA errors too, and NVML needs a moment to tell the two apart.
 const faultAfter = 500 * time.Millisecond
 
-// A GPU is the state of one that a rank has opened.
-type GPU struct {
-	Ordinal int    `json:"ordinal"`
-	UUID    string `json:"uuid,omitzero"`
-	// Lost is NVML's word, and Xid the latest error that it has seen, or 0.
-	Lost bool `json:"lost,omitzero"`
-	Xid  int  `json:"xid,omitzero"`
-	// Error is a failure that has ruined the context. KernelFault says that it is of a
-	// kind which kernels cause.
-	Error       string `json:"error,omitzero"`
-	KernelFault bool   `json:"kernel_fault,omitzero"`
-	// Uploads, Downloads and Within are our copies and fills. Polls are the driver calls
-	// for those, and Calls all others.
-	Uploads   Work `json:"uploads,omitzero"`
-	Downloads Work `json:"downloads,omitzero"`
-	Within    Work `json:"within,omitzero"`
-	Polls     Work `json:"polls,omitzero"`
-	Calls     Work `json:"calls,omitzero"`
-	// Computing is set while the application has work on it. Idle is NVML's word that no
-	// kernel runs, so that such work can only be waiting, perhaps for a copy of ours.
-	Computing bool `json:"computing,omitzero"`
-	Idle      bool `json:"idle,omitzero"`
-	// Held is set while one of its streams may be waiting for us.
-	Held bool `json:"held,omitzero"`
-}
-
 type gpuHistory struct{ fault, uploads, downloads, within, polls, calls stillness }
 
-func (d *Detector) judgeGPU(findings []Finding, now time.Duration, rank int, g GPU) []Finding {
+func (d *Detector) judgeGPU(findings []snapshot.Finding, now time.Duration, rank int, g snapshot.GPU) []snapshot.Finding {
 	for _, f := range d.examineGPU(now, rank, g) {
 		f.GPU = &watchdog.GPUFault{Ordinal: g.Ordinal, UUID: g.UUID, Xid: g.Xid, Error: g.Error, KernelFault: g.KernelFault, StreamHeld: g.Held}
 		findings = append(findings, f)
@@ -47,7 +22,7 @@ func (d *Detector) judgeGPU(findings []Finding, now time.Duration, rank int, g G
 	return findings
 }
 
-func (d *Detector) examineGPU(now time.Duration, rank int, g GPU) (findings []Finding) {
+func (d *Detector) examineGPU(now time.Duration, rank int, g snapshot.GPU) (findings []snapshot.Finding) {
 	h := d.gpus[g.Ordinal]
 	if h == nil {
 		h = &gpuHistory{}
@@ -63,9 +38,9 @@ func (d *Detector) examineGPU(now time.Duration, rank int, g GPU) (findings []Fi
 	}
 	switch faulty := h.fault.observe(now, g.Error != "", 0); {
 	case g.Lost:
-		return []Finding{{Cause: watchdog.GPULost, Culprits: here, Evidence: name + " is lost, says NVML" + xid}}
+		return []snapshot.Finding{{Cause: watchdog.GPULost, Culprits: here, Evidence: name + " is lost, says NVML" + xid}}
 	case faulty >= faultAfter:
-		return []Finding{{Cause: watchdog.GPUError, Culprits: here, Evidence: name + " has a sticky error: " + g.Error + xid}}
+		return []snapshot.Finding{{Cause: watchdog.GPUError, Culprits: here, Evidence: name + " has a sticky error: " + g.Error + xid}}
 	case g.Error != "":
 		return nil
 	}
@@ -77,7 +52,7 @@ func (d *Detector) examineGPU(now time.Duration, rank int, g GPU) (findings []Fi
 	findings = d.judge(findings, inCall, watchdog.GPUStalled, here, "%s: %s%s", name, stuckCall, xid)
 	for _, q := range []struct {
 		history *stillness
-		work    Work
+		work    snapshot.Work
 		excused bool
 		what    string
 	}{
@@ -96,7 +71,7 @@ func (d *Detector) examineGPU(now time.Duration, rank int, g GPU) (findings []Fi
 	return findings
 }
 
-func (r draft) explainGPU(f Finding) {
+func (r draft) explainGPU(f snapshot.Finding) {
 	switch r.GPU = f.GPU; {
 	case f.Cause == watchdog.GPULost:
 		r.Advice = []string{"no flag cures this: the GPU needs a reset or its host a reboot; its kernel log has the Xid's details"}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -14,10 +15,10 @@ func DescribeRefusal(self, rank int, refusal string) string {
 
 // explainPartition names the two sides. Each side prints a report of its own, since from
 // either the other looks just as it would if its hosts were down.
-func (r draft) explainPartition(snapshots []Snapshot) {
+func (r draft) explainPartition(snapshots []snapshot.Snapshot) {
 	var near, far []int
 	for rank := range r.Ranks {
-		if _, answered := slices.BinarySearchFunc(snapshots, rank, func(s Snapshot, rank int) int { return s.Rank - rank }); answered {
+		if _, answered := slices.BinarySearchFunc(snapshots, rank, func(s snapshot.Snapshot, rank int) int { return s.Rank - rank }); answered {
 			near = append(near, rank)
 		} else {
 			far = append(far, rank)

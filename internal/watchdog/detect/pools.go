@@ -5,15 +5,16 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/watchdog"
 )
 
 // explainPools names every starved rank, and the count that cures them all.
-func (r draft) explainPools(snapshots []Snapshot) {
-	var worst Pool
+func (r draft) explainPools(snapshots []snapshot.Snapshot) {
+	var worst snapshot.Pool
 	var pools []string
 	for _, s := range snapshots {
-		if !s.starved() {
+		if !starved(s) {
 			continue
 		}
 		if !slices.Contains(r.Culprits, s.Rank) {
@@ -41,7 +42,7 @@ func (r draft) explainPools(snapshots []Snapshot) {
 	}
 }
 
-func describePool(s Snapshot) string {
+func describePool(s snapshot.Snapshot) string {
 	held := fmt.Sprintf("all %d are held by flows that never give them back", s.Pool.Count)
 	if s.Pool.Count == 1 {
 		held = "its only one is held by a flow that never gives it back"

@@ -6,17 +6,18 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/watchdog"
 )
 
 // Standstill returns how long none of the ranks has made progress.
-func Standstill(snapshots []Snapshot) time.Duration {
-	return slices.MinFunc(snapshots, func(a, b Snapshot) int { return cmp.Compare(a.Still, b.Still) }).Still
+func Standstill(snapshots []snapshot.Snapshot) time.Duration {
+	return slices.MinFunc(snapshots, func(a, b snapshot.Snapshot) int { return cmp.Compare(a.Still, b.Still) }).Still
 }
 
-func (s Snapshot) waits() bool { return s.Unfinished > 0 || s.Waiters() > 0 }
+func waits(s snapshot.Snapshot) bool { return s.Unfinished > 0 || s.Waiters() > 0 }
 
-func ranksWhere(snapshots []Snapshot, holds func(Snapshot) bool) (ranks []int) {
+func ranksWhere(snapshots []snapshot.Snapshot, holds func(snapshot.Snapshot) bool) (ranks []int) {
 	for _, s := range snapshots {
 		if holds(s) {
 			ranks = append(ranks, s.Rank)
@@ -27,8 +28,8 @@ func ranksWhere(snapshots []Snapshot, holds func(Snapshot) bool) (ranks []int) {
 
 // explainStandstill finds what the job waits for, and reports whether all of it has
 // stood still for as long as the finding says.
-func (r draft) explainStandstill(f Finding, snapshots []Snapshot) bool {
-	waiting := ranksWhere(snapshots, Snapshot.waits)
+func (r draft) explainStandstill(f snapshot.Finding, snapshots []snapshot.Snapshot) bool {
+	waiting := ranksWhere(snapshots, waits)
 	if Standstill(snapshots) < f.Stalled || len(waiting) == 0 {
 		return false
 	}
@@ -42,7 +43,7 @@ func (r draft) explainStandstill(f Finding, snapshots []Snapshot) bool {
 	}
 
 	// A rank that is absent because it waits itself is to blame only if nobody else is.
-	r.Culprits = Union(r.Culprits, ranksWhere(snapshots, func(s Snapshot) bool { return !s.waits() && slices.Contains(absent, s.Rank) }))
+	r.Culprits = snapshot.Union(r.Culprits, ranksWhere(snapshots, func(s snapshot.Snapshot) bool { return !waits(s) && slices.Contains(absent, s.Rank) }))
 	switch {
 	case len(r.Culprits) > 0:
 	case len(absent) > 0:
@@ -63,9 +64,9 @@ func (r draft) explainStandstill(f Finding, snapshots []Snapshot) bool {
 }
 
 // findRoots returns the operations that only the application can end, and lists them first.
-func (r draft) findRoots(snapshots []Snapshot) (roots []watchdog.Operation) {
+func (r draft) findRoots(snapshots []snapshot.Snapshot) (roots []watchdog.Operation) {
 	var (
-		bound  []Ref
+		bound  []snapshot.Ref
 		others []watchdog.Operation
 	)
 	for _, s := range snapshots {
@@ -73,7 +74,7 @@ func (r draft) findRoots(snapshots []Snapshot) (roots []watchdog.Operation) {
 	}
 	for _, op := range slices.SortedFunc(slices.Values(allPending(snapshots)), oldestFirst) {
 		switch {
-		case op.Wait == watchdog.WaitTask, op.Wait == watchdog.WaitKernel, op.Wait == watchdog.WaitTrigger && !slices.Contains(bound, RefOf(op)):
+		case op.Wait == watchdog.WaitTask, op.Wait == watchdog.WaitKernel, op.Wait == watchdog.WaitTrigger && !slices.Contains(bound, snapshot.RefOf(op)):
 			roots = append(roots, op)
 		case op.Wait != watchdog.WaitOwner:
 			others = append(others, op)
@@ -85,7 +86,7 @@ func (r draft) findRoots(snapshots []Snapshot) (roots []watchdog.Operation) {
 
 // findAbsent returns the ranks that a collective lacks, apart from those that have left it
 // by calling Close, and lists its calls.
-func (r draft) findAbsent(snapshots []Snapshot) (absent, left []int) {
+func (r draft) findAbsent(snapshots []snapshot.Snapshot) (absent, left []int) {
 	var groups []string
 	for _, s := range snapshots {
 		if s.ClosedAt != "" {
@@ -101,13 +102,13 @@ func (r draft) findAbsent(snapshots []Snapshot) (absent, left []int) {
 			continue
 		}
 		var closed []int
-		if slices.ContainsFunc(calls, func(c watchdog.Call) bool { return c.Name != CloseCall }) {
-			closed = ranksWhere(snapshots, func(s Snapshot) bool {
-				return slices.ContainsFunc(calls, func(c watchdog.Call) bool { return c.Name == CloseCall && slices.Contains(c.Ranks, s.Rank) })
+		if slices.ContainsFunc(calls, func(c watchdog.Call) bool { return c.Name != snapshot.CloseCall }) {
+			closed = ranksWhere(snapshots, func(s snapshot.Snapshot) bool {
+				return slices.ContainsFunc(calls, func(c watchdog.Call) bool { return c.Name == snapshot.CloseCall && slices.Contains(c.Ranks, s.Rank) })
 			})
 		}
 		if len(calls[0].Absent)+len(closed) > 0 {
-			r.Calls, absent, left = append(r.Calls, calls...), Union(absent, calls[0].Absent), Union(left, closed)
+			r.Calls, absent, left = append(r.Calls, calls...), snapshot.Union(absent, calls[0].Absent), snapshot.Union(left, closed)
 		}
 	}
 	return absent, left
@@ -117,34 +118,36 @@ func (r draft) findAbsent(snapshots []Snapshot) (absent, left []int) {
 // could have triggered it and do not wait themselves: its owner if that is one, else those
 // that were sent its handle, the ones that are not closing first. If all wait, it blames those that
 // were sent it, or else the owner.
-func (r draft) blameRoots(roots []watchdog.Operation, snapshots []Snapshot) {
+func (r draft) blameRoots(roots []watchdog.Operation, snapshots []snapshot.Snapshot) {
 	atWork := slices.ContainsFunc(roots, func(op watchdog.Operation) bool { return op.Wait != watchdog.WaitTrigger })
 	var left, recipients []int
 	for _, op := range roots {
 		to, sent := sentTo(op, snapshots)
-		free := func(s Snapshot) bool { return op.Wait == watchdog.WaitTrigger && s.Waiters() == 0 }
-		given := func(s Snapshot) bool { return sent && s.Rank != op.Rank && (to == ManyRanks || to == s.Rank) }
-		holds := func(s Snapshot) bool { return free(s) && given(s) }
+		free := func(s snapshot.Snapshot) bool { return op.Wait == watchdog.WaitTrigger && s.Waiters() == 0 }
+		given := func(s snapshot.Snapshot) bool {
+			return sent && s.Rank != op.Rank && (to == snapshot.ManyRanks || to == s.Rank)
+		}
+		holds := func(s snapshot.Snapshot) bool { return free(s) && given(s) }
 		if sent && atWork {
 			// The task or the kernel may be about to trigger it.
 			continue
 		}
-		blamed := ranksWhere(snapshots, func(s Snapshot) bool { return free(s) && s.Rank == op.Rank })
+		blamed := ranksWhere(snapshots, func(s snapshot.Snapshot) bool { return free(s) && s.Rank == op.Rank })
 		if blamed == nil {
-			blamed = ranksWhere(snapshots, func(s Snapshot) bool { return holds(s) && s.ClosedAt == "" })
+			blamed = ranksWhere(snapshots, func(s snapshot.Snapshot) bool { return holds(s) && s.ClosedAt == "" })
 		}
 		if blamed == nil {
 			blamed = ranksWhere(snapshots, holds)
 		}
-		left = Union(left, ranksWhere(snapshots, func(s Snapshot) bool { return s.ClosedAt != "" && slices.Contains(blamed, s.Rank) }))
+		left = snapshot.Union(left, ranksWhere(snapshots, func(s snapshot.Snapshot) bool { return s.ClosedAt != "" && slices.Contains(blamed, s.Rank) }))
 		if blamed == nil {
 			blamed = ranksWhere(snapshots, given)
 		}
 		if blamed == nil {
 			blamed = []int{op.Rank}
 		}
-		recipients = Union(recipients, ranksWhere(snapshots, given))
-		r.Culprits = Union(r.Culprits, blamed)
+		recipients = snapshot.Union(recipients, ranksWhere(snapshots, given))
+		r.Culprits = snapshot.Union(r.Culprits, blamed)
 	}
 	if len(left) > 0 {
 		r.Evidence = append(r.Evidence, watchdog.NameRanks(left)+" had the handle of a user event that is awaited, and called Close without triggering it")
@@ -156,7 +159,7 @@ func (r draft) blameRoots(roots []watchdog.Operation, snapshots []Snapshot) {
 	}
 }
 
-func sentTo(op watchdog.Operation, snapshots []Snapshot) (to int, sent bool) {
+func sentTo(op watchdog.Operation, snapshots []snapshot.Snapshot) (to int, sent bool) {
 	for _, s := range snapshots {
 		for _, event := range s.Sent {
 			if s.Rank == op.Rank && event.Number == op.Number && op.Wait == watchdog.WaitTrigger {
@@ -167,7 +170,7 @@ func sentTo(op watchdog.Operation, snapshots []Snapshot) (to int, sent bool) {
 	return 0, false
 }
 
-func (r draft) adviseApplication(roots []watchdog.Operation, absent []int, snapshots []Snapshot) {
+func (r draft) adviseApplication(roots []watchdog.Operation, absent []int, snapshots []snapshot.Snapshot) {
 	for _, root := range []struct {
 		wait   watchdog.Wait
 		advice string
@@ -185,10 +188,10 @@ func (r draft) adviseApplication(roots []watchdog.Operation, absent []int, snaps
 	if len(absent) > 0 {
 		r.Advice = append(r.Advice, "a collective still lacks "+watchdog.NameRanks(absent)+": the stacks show where the culprits are instead")
 	}
-	if full := ranksWhere(snapshots, func(s Snapshot) bool { return s.Waits.AtLimit > 0 }); len(full) > 0 {
+	if full := ranksWhere(snapshots, func(s snapshot.Snapshot) bool { return s.Waits.AtLimit > 0 }); len(full) > 0 {
 		r.Advice = append(r.Advice, "a submit waits for room on "+watchdog.NameRanks(full)+": if the earlier operations depend on what follows it, raise -ll:inflight")
 	}
-	if owed := ranksWhere(snapshots, func(s Snapshot) bool { return s.Disowned > 0 }); len(owed) > 0 {
+	if owed := ranksWhere(snapshots, func(s snapshot.Snapshot) bool { return s.Disowned > 0 }); len(owed) > 0 {
 		r.Evidence = append(r.Evidence, "operations that a verdict failed on "+watchdog.NameRanks(owed)+" still hold their memory, until its culprit answers or ends")
 	}
 }

@@ -5,9 +5,9 @@ import (
 	"path"
 	"strings"
 
-	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/base/format"
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/core/ledger"
-	"github.com/sluice/sluice/internal/watchdog/detect"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -17,8 +17,8 @@ const reasonBytes = 1024
 // Abort calls for a verdict that ends the job. It goes the way of any finding, so that
 // ranks which abort together print one report between them.
 func (m *Monitor) Abort(reason string, site ledger.Site) {
-	reason = strings.Join(strings.Fields(strings.ReplaceAll(strings.TrimSpace(fault.Shorten(reason, reasonBytes)), "\n", "; ")), " ")
-	m.Accuse(detect.Finding{
+	reason = strings.Join(strings.Fields(strings.ReplaceAll(strings.TrimSpace(format.Shorten(reason, reasonBytes)), "\n", "; ")), " ")
+	m.Accuse(snapshot.Finding{
 		Cause: watchdog.Aborted, Culprits: []int{m.rank}, Reason: reason,
 		Evidence: fmt.Sprintf("rank %d called Abort at %s: %s", m.rank, path.Base(site.String()), reason),
 	})

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/watchdog/detect"
 )
 
@@ -68,7 +69,7 @@ func (m *Monitor) examine(f func()) {
 	})
 }
 
-func (m *Monitor) watchActivity(s detect.Snapshot) {
+func (m *Monitor) watchActivity(s snapshot.Snapshot) {
 	a := &m.activity
 	share := func(percent int) int { return max(percent/m.crowding(), leastBusyPercent) }
 	cpu := m.config.ProcessorTime()
@@ -82,12 +83,12 @@ func (m *Monitor) watchActivity(s detect.Snapshot) {
 		a.plainlyBusyAt = m.now
 	}
 	// NVML does not show the application's copies, so work on a stream counts unless that may be waiting for us.
-	onGPU := slices.ContainsFunc(s.GPUs, func(g detect.GPU) bool { return g.Computing && (!g.Idle || !g.Held) || g.Calls.Pending })
+	onGPU := slices.ContainsFunc(s.GPUs, func(g snapshot.GPU) bool { return g.Computing && (!g.Idle || !g.Held) || g.Calls.Pending })
 	// Sluice's own work, and whatever has drawn a warning, have detectors that know the cause better.
 	if computes || onGPU || s.GPU.Pending || s.Copier.Pending || len(m.court.warned) > 0 {
 		a.busyAt = m.now
 	}
-	a.streams = slices.ContainsFunc(s.GPUs, func(g detect.GPU) bool { return g.Computing })
+	a.streams = slices.ContainsFunc(s.GPUs, func(g snapshot.GPU) bool { return g.Computing })
 	if s.Waits.Begun != a.begun {
 		a.begun, a.begunAt = s.Waits.Begun, m.now
 	}
@@ -102,7 +103,7 @@ func (m *Monitor) idle() time.Duration {
 }
 
 // describeActivity leaves out the goroutines.
-func (m *Monitor) describeActivity(s detect.Snapshot) *detect.Activity {
+func (m *Monitor) describeActivity(s snapshot.Snapshot) *detect.Activity {
 	m.watchActivity(s)
 	a := &m.activity
 	return &detect.Activity{Quiet: min(m.still(), m.now-a.busyAt), Waited: m.now - a.noWaitersAt, SinceLastWait: m.now - a.begunAt, Streams: a.streams}

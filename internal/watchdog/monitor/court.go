@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/internal/watchdog/detect"
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -26,7 +26,7 @@ const (
 )
 
 type referral struct {
-	Finding detect.Finding
+	Finding snapshot.Finding
 	// Verdicts is how many the finder knew of. If the reporter knows of more, one
 	// of those may already cover the finding.
 	Verdicts int
@@ -42,9 +42,9 @@ type court struct {
 	// Before deferredUntil a lower rank's inquiry may be under way, so no referral is taken up.
 	deferredUntil time.Duration
 	// accusations are the findings that the data path has made.
-	accusations []detect.Finding
+	accusations []snapshot.Finding
 
-	warned map[string]detect.Finding
+	warned map[string]snapshot.Finding
 	// known holds the verdicts so far, and settled the charges and the groups in them.
 	known   map[verdictID]bool
 	settled map[string]bool
@@ -62,7 +62,7 @@ type court struct {
 
 func newCourt() court {
 	return court{
-		warned: map[string]detect.Finding{}, known: map[verdictID]bool{},
+		warned: map[string]snapshot.Finding{}, known: map[verdictID]bool{},
 		settled: map[string]bool{}, condemned: map[int]bool{}, evicted: map[int]bool{},
 	}
 }
@@ -71,7 +71,7 @@ func charge(cause watchdog.Cause, culprits ...int) string { return fmt.Sprint(ca
 
 // matter is what a verdict on a finding settles. Each of a rank's GPUs can have an error
 // of its own, since the others go on.
-func matter(f detect.Finding) string {
+func matter(f snapshot.Finding) string {
 	if f.Cause == watchdog.GPUError && f.GPU != nil {
 		return fmt.Sprint(charge(f.Cause, f.Culprits...), f.GPU.Ordinal)
 	}
@@ -92,7 +92,7 @@ func provable(cause watchdog.Cause) bool {
 }
 
 // covers reports whether the verdicts so far make another on a finding pointless.
-func (c *court) covers(f detect.Finding) bool {
+func (c *court) covers(f snapshot.Finding) bool {
 	switch cause, culprits := f.Cause, f.Culprits; cause {
 	case watchdog.OBCount, watchdog.Deadlock, watchdog.AppStalled:
 		// These can happen again, and those operations must fail too.
@@ -124,15 +124,15 @@ func (c *court) isAftermath(reporter int, report *watchdog.Report) bool {
 // linkIsOpenCase reports whether no verdict has dealt with the link to a peer.
 func (m *Monitor) linkIsOpenCase(peer int) bool {
 	pair := []int{min(m.rank, peer), max(m.rank, peer)}
-	return !m.court.covers(detect.Finding{Cause: watchdog.LinkFailed, Culprits: pair})
+	return !m.court.covers(snapshot.Finding{Cause: watchdog.LinkFailed, Culprits: pair})
 }
 
 func (m *Monitor) linkHasFailed(peer int) bool { return m.config.Ledger.View(peer).Failure != "" }
 
 // consider acts on this rank's findings, the gravest first.
-func (m *Monitor) consider(findings []detect.Finding) {
+func (m *Monitor) consider(findings []snapshot.Finding) {
 	c := &m.court
-	var warnings, grounds []detect.Finding
+	var warnings, grounds []snapshot.Finding
 	for _, f := range findings {
 		switch {
 		case c.covers(f):
@@ -167,7 +167,7 @@ func (m *Monitor) consider(findings []detect.Finding) {
 }
 
 // warn prints each warning once, and says when one has cleared.
-func (m *Monitor) warn(warnings []detect.Finding, mayClear bool) {
+func (m *Monitor) warn(warnings []snapshot.Finding, mayClear bool) {
 	c := &m.court
 	past := maps.Clone(c.warned)
 	for _, f := range warnings {
@@ -197,7 +197,7 @@ func (m *Monitor) warn(warnings []detect.Finding, mayClear bool) {
 	}
 }
 
-func (m *Monitor) refer(f detect.Finding) {
+func (m *Monitor) refer(f snapshot.Finding) {
 	c := &m.court
 	for rank := 0; rank < m.rank && len(c.referredTo) < referralTries; rank++ {
 		if m.canTestify(rank, f) && !m.refuses(rank) && !slices.Contains(c.referredTo, rank) {
@@ -209,7 +209,7 @@ func (m *Monitor) refer(f detect.Finding) {
 	m.inquire(f)
 }
 
-func (m *Monitor) canTestify(rank int, f detect.Finding) bool {
+func (m *Monitor) canTestify(rank int, f snapshot.Finding) bool {
 	p := m.probes[rank]
 	return !m.court.condemned[rank] && (p == nil || p.result.Lost == "") &&
 		(!aboutOneRank(f.Cause) || !slices.Contains(f.Culprits, rank))
@@ -217,7 +217,7 @@ func (m *Monitor) canTestify(rank int, f detect.Finding) bool {
 
 // deferTo drops this rank's inquiry if a lower rank holds one too, or both might print a report.
 // A finding that the other's verdict does not cover is referred again.
-func (m *Monitor) deferTo(reporter int, f *detect.Finding) {
+func (m *Monitor) deferTo(reporter int, f *snapshot.Finding) {
 	if reporter < m.rank && f != nil && f.Cause != watchdog.AppStalled && f.Cause != watchdog.Deadlock {
 		m.court.inquiry, m.court.deferredUntil = nil, m.now+inquiryTime+hearingTime
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/watchdog/detect"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -164,7 +165,7 @@ func (m *Monitor) onProofs(proofs map[int]string) {
 
 // describeRefusals is the evidence on the first few of some ranks whose addresses refuse, unless
 // the finding is about them and so has it already.
-func (m *Monitor) describeRefusals(ranks map[int]bool, f detect.Finding) (evidence []string) {
+func (m *Monitor) describeRefusals(ranks map[int]bool, f snapshot.Finding) (evidence []string) {
 	const shown = 4
 	for _, rank := range slices.Sorted(maps.Keys(ranks)) {
 		if p := m.probes[rank]; p != nil && p.refusal != nil && len(evidence) < shown && !slices.Contains(f.Culprits, rank) {

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/watchdog/detect"
 )
 
@@ -62,7 +63,7 @@ type clerk struct {
 	surveying  bool
 	nextSurvey time.Duration
 	// found holds all the edges of the last survey, and room is how many the coordinator has asked for.
-	found []detect.Edge
+	found []snapshot.Edge
 	room  int
 }
 
@@ -80,7 +81,7 @@ func (m *Monitor) coordinator() int {
 	return rank
 }
 
-func (m *Monitor) keepDossier(s detect.Snapshot) {
+func (m *Monitor) keepDossier(s snapshot.Snapshot) {
 	k := &m.clerk
 	if waiting, needsRemedy := m.suspectStandstill(s); waiting != k.Waiting || needsRemedy != k.NeedsRemedy {
 		k.Waiting, k.NeedsRemedy, k.changed = waiting, needsRemedy, true
@@ -99,7 +100,7 @@ func (m *Monitor) keepDossier(s detect.Snapshot) {
 	m.sendDossier()
 }
 
-func (m *Monitor) recordSurvey(edges, cycle []detect.Edge) {
+func (m *Monitor) recordSurvey(edges, cycle []snapshot.Edge) {
 	k := &m.clerk
 	start := slices.Clone(cycle[:min(len(cycle), cycleEdges)])
 	k.changed = k.changed || !slices.Equal(start, k.Cycle)

@@ -4,12 +4,12 @@ import (
 	"encoding/base64"
 	"encoding/binary"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/net/wire"
-	"github.com/sluice/sluice/internal/watchdog/detect"
 )
 
 // An edgeList travels as varints, which take a sixth of the room that JSON would.
-type edgeList []detect.Edge
+type edgeList []snapshot.Edge
 
 func (l edgeList) MarshalText() ([]byte, error) {
 	var packed []byte
@@ -32,7 +32,7 @@ func (l *edgeList) UnmarshalText(text []byte) error {
 			}
 			fields[i], packed = field, packed[n:]
 		}
-		*l = append(*l, detect.Edge{From: detect.Ref{Rank: int(fields[0]), Number: fields[1]}, To: detect.Ref{Rank: int(fields[2]), Number: fields[3]}})
+		*l = append(*l, snapshot.Edge{From: snapshot.Ref{Rank: int(fields[0]), Number: fields[1]}, To: snapshot.Ref{Rank: int(fields[2]), Number: fields[3]}})
 	}
 	return err
 }

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/watchdog/detect"
 	"github.com/sluice/sluice/internal/watchdog/stacks"
 	"github.com/sluice/sluice/watchdog"
@@ -31,9 +32,9 @@ const (
 // then asks the culprits for their stacks.
 type inquiry struct {
 	number    int
-	finding   detect.Finding
+	finding   snapshot.Finding
 	deadline  time.Duration
-	snapshots []detect.Snapshot
+	snapshots []snapshot.Snapshot
 	// activities holds those of the ranks that have answered about a standstill.
 	activities       map[int]detect.Activity
 	countsGoroutines bool
@@ -46,16 +47,16 @@ type inquiry struct {
 // A summons asks for a snapshot that bears on a finding, or without one for stacks.
 type summons struct {
 	Inquiry int
-	Finding *detect.Finding `json:",omitempty"`
+	Finding *snapshot.Finding `json:",omitempty"`
 	// Goroutines asks for a count of them too.
 	Goroutines bool `json:",omitempty"`
 }
 
 type testimony struct {
 	Inquiry  int
-	Snapshot *detect.Snapshot `json:",omitempty"`
-	Activity *detect.Activity `json:",omitempty"`
-	Stacks   []watchdog.Stack `json:",omitempty"`
+	Snapshot *snapshot.Snapshot `json:",omitempty"`
+	Activity *detect.Activity   `json:",omitempty"`
+	Stacks   []watchdog.Stack   `json:",omitempty"`
 }
 
 // busy reports whether an inquiry is under way that a new finding must wait for.
@@ -64,7 +65,7 @@ func (c *court) busy() bool {
 	return c.inquiry != nil && c.inquiry.finding.Cause != watchdog.AppStalled && !c.inquiry.inOvertime
 }
 
-func (m *Monitor) inquire(f detect.Finding) { m.open(&inquiry{finding: f}) }
+func (m *Monitor) inquire(f snapshot.Finding) { m.open(&inquiry{finding: f}) }
 
 func (m *Monitor) open(q *inquiry) {
 	f := q.finding
@@ -82,7 +83,7 @@ func (m *Monitor) open(q *inquiry) {
 	}
 }
 
-func (m *Monitor) summon(rank int, f *detect.Finding) {
+func (m *Monitor) summon(rank int, f *snapshot.Finding) {
 	q := m.court.inquiry
 	q.absent[rank] = true
 	if s := (summons{Inquiry: q.number, Finding: f, Goroutines: q.countsGoroutines}); rank != m.rank {
@@ -104,7 +105,7 @@ func (m *Monitor) testify(asked summons, answer func(testimony)) {
 		m.court.patience = m.now + inquiryTime + hearingTime + referralTime
 	}
 	s := m.snapshot()
-	s.Links = slices.DeleteFunc(s.Links, func(l detect.Link) bool {
+	s.Links = slices.DeleteFunc(s.Links, func(l snapshot.Link) bool {
 		return !l.GPUDirect && !l.FailedLocally() || !slices.Contains(f.Culprits, l.Peer)
 	})
 	s.Still = m.still()
@@ -166,7 +167,7 @@ func (m *Monitor) pursue() {
 		if p := m.probes[rank]; p != nil && p.result.Lost != "" {
 			delete(q.absent, rank)
 			if q.finding.Cause == watchdog.PeerLost && q.report == nil {
-				q.finding.Culprits = detect.Union(q.finding.Culprits, []int{rank})
+				q.finding.Culprits = snapshot.Union(q.finding.Culprits, []int{rank})
 			}
 		}
 	}
@@ -233,7 +234,7 @@ func (m *Monitor) draft(q *inquiry) bool {
 	}
 	for _, suspect := range q.report.Suspects {
 		// A dump waits for every thread, and one that holds the lock may be stuck in the kernel.
-		if q.report.Cause != watchdog.LockHeld && slices.ContainsFunc(q.snapshots, func(s detect.Snapshot) bool { return s.Rank == suspect.Rank }) {
+		if q.report.Cause != watchdog.LockHeld && slices.ContainsFunc(q.snapshots, func(s snapshot.Snapshot) bool { return s.Rank == suspect.Rank }) {
 			m.summon(suspect.Rank, nil)
 		}
 	}

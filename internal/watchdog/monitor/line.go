@@ -10,10 +10,10 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/net/auth"
 	"github.com/sluice/sluice/internal/net/transport"
-	"github.com/sluice/sluice/internal/watchdog/detect"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -26,7 +26,7 @@ type message struct {
 	// Ping asks for a Pong, the other end's view of the link between the two, and for
 	// its State. That also comes unasked, when it calls Close.
 	Ping  *ping           `json:",omitempty"`
-	Pong  *detect.Link    `json:",omitempty"`
+	Pong  *snapshot.Link  `json:",omitempty"`
 	State *watchdog.State `json:",omitempty"`
 	// Confirmed comes with a Pong, once verdicts have closed any of the other end's links.
 	Confirmed ledger.Confirmations `json:",omitempty"`
@@ -35,8 +35,8 @@ type message struct {
 	Testimony *testimony `json:",omitempty"`
 	Dossier   *dossier   `json:",omitempty"`
 	// EdgeRoom asks for the edges that a Dossier left out, and Remedy ends a standstill.
-	EdgeRoom int           `json:",omitempty"`
-	Remedy   detect.Remedy `json:",omitempty"`
+	EdgeRoom int             `json:",omitempty"`
+	Remedy   snapshot.Remedy `json:",omitempty"`
 	// Referral asks the other end to report on a finding.
 	Referral *referral `json:",omitempty"`
 	Alarm    *alarm    `json:",omitempty"`
@@ -215,7 +215,7 @@ func (m *Monitor) receive(from *line, msg message) {
 		m.onDossier(from.rank, *msg.Dossier)
 	case msg.EdgeRoom > 0:
 		m.onEdgeRoom(msg.EdgeRoom)
-	case msg.Remedy != detect.KeepWaiting:
+	case msg.Remedy != snapshot.KeepWaiting:
 		m.onRemedy(msg.Remedy)
 	case msg.Referral != nil:
 		refuted := m.vouch(from, &msg.Referral.Finding)

@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sluice/sluice/internal/watchdog/detect"
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -38,12 +38,12 @@ func (m *Monitor) watchLock() {
 	}
 }
 
-func (m *Monitor) judgeLock() []detect.Finding {
+func (m *Monitor) judgeLock() []snapshot.Finding {
 	held := m.lock.held
 	if held < m.config.warnTime() {
 		return nil
 	}
-	return []detect.Finding{{
+	return []snapshot.Finding{{
 		Cause: watchdog.LockHeld, Culprits: []int{m.rank}, Stalled: held, Warning: held < m.config.Timeout,
 		Evidence: fmt.Sprintf("rank %d answers, but the lock that guards its operations stays held, so it can neither send nor receive", m.rank),
 	}}

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice/sluice/internal/base/proc"
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/net/auth"
 	"github.com/sluice/sluice/internal/net/transport"
@@ -71,10 +72,10 @@ type Config struct {
 	Launcher Launcher
 
 	Ledger   *ledger.Ledger
-	Pool     func() detect.Pool
+	Pool     func() snapshot.Pool
 	Recorder *recorder.Recorder
 	// Devices returns the state of the GPUs that are open, and must not block.
-	Devices func() []detect.GPU
+	Devices func() []snapshot.GPU
 	// ProcessorTime returns how much the process has used. TouchLock takes the rank's lock and releases it.
 	ProcessorTime func() time.Duration
 	TouchLock     func()
@@ -94,7 +95,7 @@ type Config struct {
 	// Rule fails the operations that a verdict affects: all, if the job is ending.
 	Rule func(report *watchdog.Report, ending bool)
 	// Remedy ends the waits of a standstill that needs no verdict. It may block.
-	Remedy func(detect.Remedy)
+	Remedy func(snapshot.Remedy)
 	// Witness, if it is set, sees each verdict before Rule does, and must not block. Rule
 	// waits a moment for the channel to be closed.
 	Witness func(report *watchdog.Report, ending bool) <-chan struct{}
@@ -157,10 +158,10 @@ type Monitor struct {
 // An inbox takes findings from any goroutine.
 type inbox struct {
 	mu       sync.Mutex
-	findings []detect.Finding
+	findings []snapshot.Finding
 }
 
-func (in *inbox) take() (findings []detect.Finding) {
+func (in *inbox) take() (findings []snapshot.Finding) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	findings, in.findings = in.findings, nil
@@ -176,7 +177,7 @@ func New(config Config) *Monitor {
 		probes: map[int]*probe{}, lines: map[*line]struct{}{}, court: newCourt(),
 		voice: newErrands(errandBacklog), herald: newErrands(errandBacklog + len(config.Contacts)),
 		clerk:  clerk{bottleneck: detect.Bottleneck{Ranks: len(config.Contacts), GPUs: config.GPUs, Depth: config.PipelineDepth}},
-		review: review{dossiers: map[int]dossier{}, tried: map[detect.Edge]time.Duration{}},
+		review: review{dossiers: map[int]dossier{}, tried: map[snapshot.Edge]time.Duration{}},
 	}
 	m.peers = newPeers(m.rank, config.Contacts)
 	m.recording.hush = make(chan struct{})
@@ -195,7 +196,7 @@ func (m *Monitor) Nudge() { m.nudge.Ring() }
 
 // Accuse calls for a verdict on what the data path has proved. It never waits for the
 // monitor's goroutine.
-func (m *Monitor) Accuse(f detect.Finding) {
+func (m *Monitor) Accuse(f snapshot.Finding) {
 	m.accused.mu.Lock()
 	defer m.accused.mu.Unlock()
 	m.accused.findings = append(m.accused.findings, f)
@@ -283,7 +284,7 @@ func (m *Monitor) run() {
 	}
 }
 
-func (m *Monitor) snapshot() detect.Snapshot {
+func (m *Monitor) snapshot() snapshot.Snapshot {
 	s := m.config.Ledger.Snapshot()
 	s.Pool, s.GPUs, s.ClosedAt = m.config.Pool(), m.config.Devices(), m.state.ClosedAt
 	s.LockHeld = m.lock.held
@@ -302,7 +303,7 @@ func (m *Monitor) look() {
 	m.watchActivity(s)
 	findings, suspects := m.detector.Observe(m.now, s, m.probeResults())
 	m.explainSilence(findings)
-	m.tendProbes(detect.Union(suspects, m.config.Ledger.Unconfirmed()), s.Links)
+	m.tendProbes(snapshot.Union(suspects, m.config.Ledger.Unconfirmed()), s.Links)
 	m.record(s)
 	m.keepDossier(s)
 	if !m.lock.trying.Load() {

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/sluice/sluice/internal/watchdog/detect"
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -13,7 +13,7 @@ func TestQueueKeepsTheLatestOnEachSubject(t *testing.T) {
 	q.put(message{Farewell: true})
 	for i := range 1000 {
 		q.put(message{Ping: &ping{}})
-		q.put(message{Pong: &detect.Link{Peer: i}, State: &watchdog.State{}})
+		q.put(message{Pong: &snapshot.Link{Peer: i}, State: &watchdog.State{}})
 		q.put(message{State: &watchdog.State{}})
 		q.put(message{Testimony: &testimony{Inquiry: i}})
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/watchdog/detect"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -67,7 +68,7 @@ func (m *Monitor) onPing(from *line, asked ping) {
 }
 
 // onPong has no view if the state came unasked.
-func (m *Monitor) onPong(from *line, state *watchdog.State, view *detect.Link) {
+func (m *Monitor) onPong(from *line, state *watchdog.State, view *snapshot.Link) {
 	p := m.probes[from.rank]
 	if p == nil {
 		return
@@ -105,7 +106,7 @@ func (m *Monitor) resultOf(p *probe) detect.Probe {
 }
 
 // tendProbes keeps up the standing probe and those of the suspects.
-func (m *Monitor) tendProbes(suspects []int, links []detect.Link) {
+func (m *Monitor) tendProbes(suspects []int, links []snapshot.Link) {
 	m.tendLifelines()
 	// A rank that was given up on is still watched, for the end of its process.
 	watched := 0

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/net/transport"
-	"github.com/sluice/sluice/internal/watchdog/detect"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -96,7 +96,7 @@ func (r *reach) cut(addr string) (why string) {
 
 // explainSilence marks the silent ranks whose hosts are silent too, and names the address of
 // one that has never answered.
-func (m *Monitor) explainSilence(findings []detect.Finding) {
+func (m *Monitor) explainSilence(findings []snapshot.Finding) {
 	for i := range findings {
 		f := &findings[i]
 		if f.Cause != watchdog.PeerStalled || f.Unreachable {

@@ -6,10 +6,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/base/format"
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/job/rendezvous"
 	"github.com/sluice/sluice/internal/observe/account"
-	"github.com/sluice/sluice/internal/watchdog/detect"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -29,7 +29,7 @@ const (
 // on only the first that it hears, so a job's alarms cost one message a line each way.
 type alarm struct {
 	Finder  int
-	Finding detect.Finding
+	Finding snapshot.Finding
 }
 
 type recording struct {
@@ -41,7 +41,7 @@ type recording struct {
 }
 
 // record gives the recorder what a look has shown.
-func (m *Monitor) record(s detect.Snapshot) {
+func (m *Monitor) record(s snapshot.Snapshot) {
 	var silent []account.Silence
 	for rank, p := range m.probes {
 		if silence := m.resultOf(p).Silence; silence >= silentTime && !m.court.condemned[rank] {
@@ -67,7 +67,7 @@ func (m *Monitor) still() time.Duration {
 }
 
 // sayWarning records a warning, and then prints it with the command that shows the record.
-func (m *Monitor) sayWarning(f detect.Finding, headline, details string) {
+func (m *Monitor) sayWarning(f snapshot.Finding, headline, details string) {
 	recorder, hush := m.config.Recorder, m.recording.hush
 	written := recorder.Warn(m.rank, f)
 	m.spread(alarm{Finder: m.rank, Finding: f}, nil)
@@ -85,7 +85,7 @@ func (m *Monitor) sayWarning(f detect.Finding, headline, details string) {
 	})
 }
 
-func reportCommand(folder string) string { return fault.CommandLine("sluice", "report", folder) }
+func reportCommand(folder string) string { return format.CommandLine("sluice", "report", folder) }
 
 func (m *Monitor) onAlarm(a alarm, from *line) {
 	if !m.recording.alarmed && m.inJob(a.Finding.Culprits) {

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/internal/watchdog/detect"
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -22,11 +22,11 @@ type review struct {
 	advised  bool
 
 	// tried holds the edges of the cycles that have had an inquiry, and until when.
-	tried      map[detect.Edge]time.Duration
+	tried      map[snapshot.Edge]time.Duration
 	searchDue  bool
 	nextSearch time.Duration
 	// unsettled is the cycle of the latest inquiry, until that has come to a verdict or found it gone.
-	unsettled []detect.Edge
+	unsettled []snapshot.Edge
 }
 
 func (m *Monitor) onDossier(rank int, d dossier) {
@@ -50,7 +50,7 @@ func (m *Monitor) reviewDossiers() {
 		r.tried[e] = m.now
 	}
 	r.unsettled = nil
-	maps.DeleteFunc(r.tried, func(_ detect.Edge, until time.Duration) bool {
+	maps.DeleteFunc(r.tried, func(_ snapshot.Edge, until time.Duration) bool {
 		r.searchDue = r.searchDue || m.now >= until
 		return m.now >= until
 	})
@@ -58,7 +58,7 @@ func (m *Monitor) reviewDossiers() {
 		m.widen()
 		if cycle, length := r.search(m.now); cycle != nil {
 			r.unsettled = cycle
-			m.inquire(detect.Finding{Cause: watchdog.Deadlock, Cycle: cycle, CycleLength: length})
+			m.inquire(snapshot.Finding{Cause: watchdog.Deadlock, Cycle: cycle, CycleLength: length})
 			return
 		}
 	}
@@ -66,8 +66,8 @@ func (m *Monitor) reviewDossiers() {
 }
 
 // search returns the start of a cycle that has not been tried, and its length.
-func (r *review) search(now time.Duration) (cycle []detect.Edge, length int) {
-	graph, edges := detect.Graph{}, 0
+func (r *review) search(now time.Duration) (cycle []snapshot.Edge, length int) {
+	graph, edges := snapshot.Graph{}, 0
 	for _, d := range r.dossiers {
 		if len(d.Cycle) > 0 && r.tried[d.Cycle[0]] == 0 {
 			cycle, length = d.Cycle, d.CycleLength
@@ -116,7 +116,7 @@ func (m *Monitor) unsearched() string {
 	var ranks []int
 	for rank, d := range m.review.dossiers {
 		if d.LeftOut > 0 {
-			ranks = detect.Union(ranks, []int{rank})
+			ranks = snapshot.Union(ranks, []int{rank})
 		}
 	}
 	if ranks == nil {

@@ -6,8 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/net/transport"
-	"github.com/sluice/sluice/internal/watchdog/detect"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -25,7 +25,7 @@ type shortage struct {
 // Short says that a connection could not be made for want of a descriptor. It never blocks.
 func (m *Monitor) Short(error) { m.shortage.failed.Store(true) }
 
-func (m *Monitor) judgeShortage() []detect.Finding {
+func (m *Monitor) judgeShortage() []snapshot.Finding {
 	s := &m.shortage
 	if m.now-s.last > shortageTime {
 		s.since, s.last = 0, 0
@@ -36,7 +36,7 @@ func (m *Monitor) judgeShortage() []detect.Finding {
 	if s.last-s.since < shortageTime {
 		return nil
 	}
-	return []detect.Finding{{
+	return []snapshot.Finding{{
 		Cause: watchdog.FDLimit, Culprits: []int{m.rank}, Stalled: m.now - s.since,
 		Evidence: fmt.Sprintf("rank %d cannot open a connection: it has all of its %d file descriptors in use", m.rank, transport.DescriptorLimit()),
 	}}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/watchdog/detect"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -32,7 +33,7 @@ func (m *Monitor) backstop() detect.Backstop {
 }
 
 // suspectStandstill fills in the dossier's Waiting and NeedsRemedy.
-func (m *Monitor) suspectStandstill(s detect.Snapshot) (waiting, needsRemedy bool) {
+func (m *Monitor) suspectStandstill(s snapshot.Snapshot) (waiting, needsRemedy bool) {
 	still, closing := m.detector.Still(m.now), s.ClosedAt != ""
 	// If the job waits only in Close, then the coordinator does too.
 	waits := s.Waiters() > 0 || closing && m.coordinator() == m.rank
@@ -53,7 +54,7 @@ func (m *Monitor) noteStandstill(before, now dossier) {
 func (m *Monitor) reviewStandstill() {
 	for _, d := range m.review.dossiers {
 		if (d.Waiting || d.NeedsRemedy) && m.now >= m.standstill.next {
-			m.inquire(detect.Finding{Cause: watchdog.AppStalled})
+			m.inquire(snapshot.Finding{Cause: watchdog.AppStalled})
 			return
 		}
 	}
@@ -61,7 +62,7 @@ func (m *Monitor) reviewStandstill() {
 
 // judgeStandstill acts on the ranks' answers, and reports whether they call for a report.
 func (m *Monitor) judgeStandstill(q *inquiry) bool {
-	q.snapshots = slices.DeleteFunc(q.snapshots, func(s detect.Snapshot) bool { return m.court.evicted[s.Rank] })
+	q.snapshots = slices.DeleteFunc(q.snapshots, func(s snapshot.Snapshot) bool { return m.court.evicted[s.Rank] })
 	if len(q.absent) > 0 || len(q.snapshots) == 0 {
 		// A rank that has not answered may be at work, and is watched for that anyway.
 		m.standstill.next = m.now + m.backstop().Patience()
@@ -75,10 +76,10 @@ func (m *Monitor) judgeStandstill(q *inquiry) bool {
 	j := m.backstop().Judge(q.snapshots, q.activities, m.standstill.remedies < mostRemedies)
 	m.standstill.next = m.now + max(j.Again, hearingTime+speechTime)
 	switch j.Remedy {
-	case detect.KeepWaiting:
-	case detect.CountGoroutines:
+	case snapshot.KeepWaiting:
+	case snapshot.CountGoroutines:
 		m.open(&inquiry{finding: q.finding, countsGoroutines: true})
-	case detect.FailUserEvents, detect.RefuseSubmits:
+	case snapshot.FailUserEvents, snapshot.RefuseSubmits:
 		m.standstill.remedies, m.standstill.remedyAt = m.standstill.remedies+1, m.now
 		for _, s := range q.snapshots {
 			if s.Rank == m.rank {
@@ -87,7 +88,7 @@ func (m *Monitor) judgeStandstill(q *inquiry) bool {
 				m.probe(s.Rank).line.send(message{Remedy: j.Remedy})
 			}
 		}
-	case detect.Report:
+	case snapshot.Report:
 		q.finding = j.Finding
 		q.finding.Warning = q.finding.Warning || m.config.Action == Warn
 		q.finding.Evidence = m.unsearched()
@@ -96,9 +97,9 @@ func (m *Monitor) judgeStandstill(q *inquiry) bool {
 	return false
 }
 
-func (m *Monitor) onRemedy(remedy detect.Remedy) { m.spawn(func() { m.config.Remedy(remedy) }) }
+func (m *Monitor) onRemedy(remedy snapshot.Remedy) { m.spawn(func() { m.config.Remedy(remedy) }) }
 
-func (m *Monitor) warnOfStandstill(f detect.Finding, report *watchdog.Report) {
+func (m *Monitor) warnOfStandstill(f snapshot.Finding, report *watchdog.Report) {
 	outlook := "the application may yet go on, so the job keeps waiting; -wd:idle TIME would end it"
 	switch {
 	case m.config.Action == Warn:

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/base/format"
-	"github.com/sluice/sluice/internal/watchdog/detect"
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -47,14 +47,14 @@ func (m *Monitor) onVerdict(v *verdict, from *line) {
 	if report.Cause == watchdog.Deadlock {
 		m.review.unsettled = nil
 	}
-	f := detect.Finding{Cause: report.Cause, Culprits: report.Culprits, Group: report.Group, GPU: report.GPU}
+	f := snapshot.Finding{Cause: report.Cause, Culprits: report.Culprits, Group: report.Group, GPU: report.GPU}
 	if c.covers(f) {
 		return
 	}
 	c.settled[matter(f)] = true
 	aftermath := c.isAftermath(v.ID.Reporter, report)
 	for _, rank := range report.Culprits {
-		c.evicted[rank] = c.evicted[rank] || detect.Evicts(report.Cause)
+		c.evicted[rank] = c.evicted[rank] || snapshot.Evicts(report.Cause)
 	}
 	m.standstill = standstill{}
 	if aboutOneRank(report.Cause) {
@@ -149,7 +149,7 @@ func (m *Monitor) enforce(report *watchdog.Report) {
 	// rank exits for the verdict, so those are all that it takes out of the job.
 	ending := m.ends(report.Cause)
 	var stalled []int
-	if report.Cause == watchdog.PeerStalled || !ending && detect.Evicts(report.Cause) {
+	if report.Cause == watchdog.PeerStalled || !ending && snapshot.Evicts(report.Cause) {
 		stalled = report.Culprits
 	}
 	if m.config.Action == Freeze {

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/internal/watchdog/detect"
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -19,7 +19,7 @@ type sighting struct {
 }
 
 // vouch answers a finding that this rank can refute, and reports whether it did.
-func (m *Monitor) vouch(to *line, f *detect.Finding) bool {
+func (m *Monitor) vouch(to *line, f *snapshot.Finding) bool {
 	if f == nil || f.Cause != watchdog.PeerStalled || len(f.Culprits) != 1 {
 		return false
 	}

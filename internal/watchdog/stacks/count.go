@@ -6,7 +6,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/sluice/sluice/internal/watchdog/detect"
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -14,7 +14,7 @@ import (
 var process = sync.OnceValue(rand.Text)
 
 // Count looks at the application's goroutines. It stops the world for a moment.
-func Count() *detect.Goroutines {
+func Count() *snapshot.Goroutines {
 	goroutines, whole := dump()
 	counts := count(goroutines)
 	counts.Process, counts.Unseen = process(), counts.Unseen || !whole
@@ -22,9 +22,9 @@ func Count() *detect.Goroutines {
 }
 
 // count takes the goroutine that asks first.
-func count(goroutines []goroutine) *detect.Goroutines {
+func count(goroutines []goroutine) *snapshot.Goroutines {
 	// Only a library in another language's program has no main goroutine.
-	counts := &detect.Goroutines{Unseen: !slices.ContainsFunc(goroutines, func(g goroutine) bool { return g.Goroutine == 1 })}
+	counts := &snapshot.Goroutines{Unseen: !slices.ContainsFunc(goroutines, func(g goroutine) bool { return g.Goroutine == 1 })}
 	for _, g := range goroutines[1:] {
 		if g.Own || !g.matters(&goroutines[0]) {
 			continue

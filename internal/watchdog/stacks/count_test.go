@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/internal/watchdog/detect"
+	"github.com/sluice/sluice/internal/base/snapshot"
 )
 
 // text is a goroutine as a dump shows it. A function that starts with a slash is Sluice's.
@@ -30,29 +30,29 @@ func TestCountSeesOnlyTheApplication(t *testing.T) {
 	task := text(3, 2, "select", block, "main.solve", execute, work)
 	for name, c := range map[string]struct {
 		others []string
-		want   detect.Goroutines
+		want   snapshot.Goroutines
 	}{
-		"waits":                 {[]string{main, task}, detect.Goroutines{All: 2}},
-		"no main":               {[]string{task}, detect.Goroutines{All: 1, Unseen: true}},
-		"an idle worker":        {[]string{main, text(4, 2, "chan receive", work)}, detect.Goroutines{All: 1}},
-		"a task that computes":  {[]string{main, text(4, 2, "runnable", "main.solve", execute, work)}, detect.Goroutines{All: 2, Running: 1, FreeInTasks: 1}},
-		"a task's helper":       {[]string{main, task, text(4, 3, "sleep", "time.Sleep", "main.help")}, detect.Goroutines{All: 3, FreeInTasks: 1}},
-		"an orphan":             {[]string{main, text(4, 9, "sleep", "time.Sleep", "main.help")}, detect.Goroutines{All: 2, FreeInTasks: 1}},
-		"a server":              {[]string{main, text(4, 1, "IO wait", "net/http.(*Server).Serve")}, detect.Goroutines{All: 2}},
-		"a wait for goroutines": {[]string{text(1, 0, "sync.WaitGroup.Wait", "sync.(*WaitGroup).Wait", "main.main")}, detect.Goroutines{All: 1, Joining: 1}},
-		"a workload of ours":    {[]string{main, text(4, 1, "sleep", "time.Sleep", "/internal/cli/bench.slow")}, detect.Goroutines{All: 2}},
-		"another bubble":        {[]string{main, text(4, 1, "sleep, synctest bubble 2", "time.Sleep", "main.other")}, detect.Goroutines{All: 1}},
+		"waits":                 {[]string{main, task}, snapshot.Goroutines{All: 2}},
+		"no main":               {[]string{task}, snapshot.Goroutines{All: 1, Unseen: true}},
+		"an idle worker":        {[]string{main, text(4, 2, "chan receive", work)}, snapshot.Goroutines{All: 1}},
+		"a task that computes":  {[]string{main, text(4, 2, "runnable", "main.solve", execute, work)}, snapshot.Goroutines{All: 2, Running: 1, FreeInTasks: 1}},
+		"a task's helper":       {[]string{main, task, text(4, 3, "sleep", "time.Sleep", "main.help")}, snapshot.Goroutines{All: 3, FreeInTasks: 1}},
+		"an orphan":             {[]string{main, text(4, 9, "sleep", "time.Sleep", "main.help")}, snapshot.Goroutines{All: 2, FreeInTasks: 1}},
+		"a server":              {[]string{main, text(4, 1, "IO wait", "net/http.(*Server).Serve")}, snapshot.Goroutines{All: 2}},
+		"a wait for goroutines": {[]string{text(1, 0, "sync.WaitGroup.Wait", "sync.(*WaitGroup).Wait", "main.main")}, snapshot.Goroutines{All: 1, Joining: 1}},
+		"a workload of ours":    {[]string{main, text(4, 1, "sleep", "time.Sleep", "/internal/cli/bench.slow")}, snapshot.Goroutines{All: 2}},
+		"another bubble":        {[]string{main, text(4, 1, "sleep, synctest bubble 2", "time.Sleep", "main.other")}, snapshot.Goroutines{All: 1}},
 		"libraries' own": {[]string{
 			main, text(4, 1, "syscall", "os/signal.signal_recv", "os/signal.loop"), text(5, 1, "select", "net/http.(*persistConn).writeLoop"),
 			text(6, 1, "select", "go.opentelemetry.io/otel/sdk/trace.(*batchSpanProcessor).processQueue"),
-		}, detect.Goroutines{All: 1}},
+		}, snapshot.Goroutines{All: 1}},
 		"a library's, for us": {[]string{
 			main, text(6, 5, "IO wait", "net/http.(*connReader).backgroundRead"), text(5, 4, "IO wait", "net/http.(*conn).serve"),
 			text(4, 1, "IO wait", "net/http.(*Server).Serve", "/internal/observe/telemetry.serve"),
-		}, detect.Goroutines{All: 1}},
-		"our timer's, yet to run":    {[]string{main, text(4, 0, "runnable", "/internal/core/ops.(*Core).pace-fm", "runtime.goexit")}, detect.Goroutines{All: 1}},
-		"ours, only just starting":   {[]string{main, text(4, 2, "runnable", "sync.(*WaitGroup).Go.func1")}, detect.Goroutines{All: 1}},
-		"theirs, only just starting": {[]string{main, text(4, 1, "runnable", "sync.(*WaitGroup).Go.func1")}, detect.Goroutines{All: 2, Running: 1}},
+		}, snapshot.Goroutines{All: 1}},
+		"our timer's, yet to run":    {[]string{main, text(4, 0, "runnable", "/internal/core/ops.(*Core).pace-fm", "runtime.goexit")}, snapshot.Goroutines{All: 1}},
+		"ours, only just starting":   {[]string{main, text(4, 2, "runnable", "sync.(*WaitGroup).Go.func1")}, snapshot.Goroutines{All: 1}},
+		"theirs, only just starting": {[]string{main, text(4, 1, "runnable", "sync.(*WaitGroup).Go.func1")}, snapshot.Goroutines{All: 2, Running: 1}},
 	} {
 		if got := count(parse(asker + "\n\n" + strings.Join(c.others, "\n\n"))); *got != c.want {
 			t.Errorf("%s: got %+v, want %+v", name, *got, c.want)

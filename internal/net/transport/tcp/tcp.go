@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sluice/sluice/internal/job/topology"
 	"github.com/sluice/sluice/internal/net/auth"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/transport/epoll"
@@ -26,7 +25,7 @@ type Transport struct{ epoll.Endpoint }
 
 // Listen returns an Endpoint on a free port of each of the hosts, which are addresses
 // joined with commas. Within a range it takes the lowest port that is free on them all.
-func Listen(hosts string, ports topology.Ports) (*transport.Sockets, error) {
+func Listen(hosts string, ports transport.Ports) (*transport.Sockets, error) {
 	for port := range ports.Candidates {
 		var addrs []string
 		for host := range strings.SplitSeq(hosts, ",") {
@@ -47,7 +46,7 @@ func Listen(hosts string, ports topology.Ports) (*transport.Sockets, error) {
 }
 
 // New returns a Transport that listens as Listen does.
-func New(hosts string, ports topology.Ports, bell transport.Bell) (*Transport, error) {
+func New(hosts string, ports transport.Ports, bell transport.Bell) (*Transport, error) {
 	sockets, err := Listen(hosts, ports)
 	if err != nil {
 		return nil, err

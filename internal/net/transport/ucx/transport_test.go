@@ -18,7 +18,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sluice/sluice/internal/job/topology"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/transport/tcp"
 	"github.com/sluice/sluice/internal/net/wire"
@@ -27,7 +26,7 @@ import (
 
 func newNetwork(t *testing.T, unasked bool) *network {
 	t.Helper()
-	endpoint, err := tcp.Listen("127.0.0.1", topology.Ports{})
+	endpoint, err := tcp.Listen("127.0.0.1", transport.Ports{})
 	must(t, err)
 	n, err := New(Config{Endpoint: endpoint, Bell: transport.NewBell(), Ranks: 2, Unasked: unasked})
 	must(t, err)
@@ -199,7 +198,7 @@ func TestGPUsNeedAllOfGPUDirect(t *testing.T) {
 func testPorts(t *testing.T) {
 	t.Setenv("UCX_TCP_PORT_RANGE", "0")
 	// Other programs may have any port, so the range is wide, and lies below those that the kernel picks.
-	ports := topology.Ports{Low: 21000, High: 21999}
+	ports := transport.Ports{Low: 21000, High: 21999}
 	ports.Reserved = []int{ports.Low}
 	start := func() (transport.Transport, error) {
 		return New(Config{Endpoint: nowhere{}, Bell: transport.NewBell(), Ranks: 2, Ports: ports})
@@ -218,7 +217,7 @@ func testPorts(t *testing.T) {
 		t.Fatalf("two workers listen on %v", taken)
 	}
 
-	ports = topology.Ports{Low: taken[0], High: taken[0]}
+	ports = transport.Ports{Low: taken[0], High: taken[0]}
 	if _, err := start(); err == nil || !strings.Contains(err.Error(), "no port of -ll:ports") {
 		t.Errorf("with a full range: %v", err)
 	}

@@ -16,7 +16,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sluice/sluice/internal/job/topology"
 	"github.com/sluice/sluice/internal/net/transport"
 )
 
@@ -34,7 +33,7 @@ type Config struct {
 	// Open then does not wait for UCX's own timeout.
 	HasFallback bool
 	// Ports confines the listeners of UCX's TCP transport.
-	Ports topology.Ports
+	Ports transport.Ports
 }
 
 // Info describes the UCX of this process.

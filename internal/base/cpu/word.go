@@ -1,5 +1,3 @@
-// Package mark has the words in which the data path leaves its progress for readers
-// that take no lock.
 package cpu
 
 import "sync/atomic"

@@ -1,4 +1,4 @@
-// Package jsonfile reads and writes files of one JSON value, which several ranks may share.
+// Package format turns values into text and files: sizes, users' words and JSON.
 package format
 
 import (

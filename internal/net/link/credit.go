@@ -1,6 +1,4 @@
-package netbuf
-
-import "github.com/sluice/sluice/internal/base/wiring"
+package link
 
 // Credit counts the frames of one class between a rank and one peer, in both
 // directions. Credit comes back as a running total, so a late or repeated
@@ -14,7 +12,7 @@ type Credit struct {
 }
 
 // NewCredit returns a Credit for ends that both allow window frames.
-func NewCredit(_ wiring.Token, window uint64) Credit { return Credit{window: window} }
+func NewCredit(window uint64) Credit { return Credit{window: window} }
 
 // Available returns how many more frames may be sent.
 func (c *Credit) Available() int { return int(c.window - (c.spent - c.returned)) }
@@ -22,7 +20,7 @@ func (c *Credit) Available() int { return int(c.window - (c.spent - c.returned))
 // Spend counts n frames sent, which must be available.
 func (c *Credit) Spend(n int) {
 	if c.Available() < n {
-		panic("netbuf: sent a frame without credit")
+		panic("link: sent a frame without credit")
 	}
 	c.spent += uint64(n)
 }

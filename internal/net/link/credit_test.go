@@ -1,17 +1,15 @@
-package netbuf
+package link
 
 import (
 	"testing"
 
 	"pgregory.net/rapid"
-
-	"github.com/sluice/sluice/internal/base/wiring"
 )
 
 func TestCreditBoundsWhatIsQueued(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		window := rapid.IntRange(1, 9).Draw(t, "window")
-		sender, receiver := NewCredit(wiring.Token{}, uint64(window)), NewCredit(wiring.Token{}, uint64(window))
+		sender, receiver := NewCredit(uint64(window)), NewCredit(uint64(window))
 		var sent, queued, untold, heard int
 		totals := []uint64{0}
 		t.Repeat(map[string]func(*rapid.T){
@@ -48,7 +46,7 @@ func TestCreditBoundsWhatIsQueued(t *testing.T) {
 }
 
 func TestCreditCatchesCheats(t *testing.T) {
-	c := NewCredit(wiring.Token{}, 1)
+	c := NewCredit(1)
 	c.Take(1)
 	if c.Release(1); c.Take(1) {
 		t.Error("took a frame on credit that the peer was never told of")

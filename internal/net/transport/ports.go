@@ -1,4 +1,4 @@
-package topology
+package transport
 
 import (
 	"errors"
