@@ -21,12 +21,12 @@ func (rt *Runtime) Abort(err error) error {
 	if err == nil {
 		err = errors.New("Abort was called with a nil error")
 	}
-	if rt.core.Barred(rt.Rank(), rt.Rank()) != nil {
+	if rt.core.LocalPairError(rt.Rank(), rt.Rank()) != nil {
 		return err
 	}
 	rt.monitor.Abort(err.Error(), ledger.Caller())
 	<-rt.core.Halted()
-	verdict := rt.core.Barred(rt.Rank(), rt.Rank())
+	verdict := rt.core.LocalPairError(rt.Rank(), rt.Rank())
 	if verdict.Code != fault.Verdict {
 		return err
 	}

@@ -32,7 +32,7 @@ var actions = map[string]monitor.Action{
 
 func (rt *Runtime) touchLock() {
 	rt.node.Lock()
-	defer rt.node.Unlock()
+	defer rt.node.FlushAndUnlock()
 }
 
 // assemble wires the parts together, and starts them.
@@ -73,7 +73,7 @@ func (b *builder) assemble(everyone roster) {
 		Warn:    s.Warn, Timeout: s.Timeout, Idle: s.Idle, Action: actions[s.Action], Stderr: env.stderr, ReportFile: s.Report,
 		Witness: rt.witness, Rule: rt.rule, Remedy: func(remedy snapshot.Remedy) { rt.core.Remedy(remedy) },
 		ProcessorTime: env.processorTime, TouchLock: rt.touchLock,
-		Confirmed: func(rank int, confirmed ledger.Confirmations) { rt.core.Hear(rank, confirmed) },
+		Confirmed: func(rank int, confirmed ledger.Confirmations) { rt.core.ReceiveConfirmations(rank, confirmed) },
 		PeerLeft:  func() { rt.world.engine.Dissolve() },
 		Tell:      b.onReport, Exit: env.exit, Stop: env.stop,
 	})
@@ -81,23 +81,23 @@ func (b *builder) assemble(everyone roster) {
 		Identity: identity, Transports: transports, Bell: b.bell, Unshared: &unmappable,
 		Routes: func(peer int) []link.Route { return everyone.routes(peer, transports) },
 		Pool:   rt.pool, Ledger: book, Log: netLog, Batch: s.Batch, Checksum: s.Checksum, Broken: rt.monitor.Nudge,
-		Spin: env.spin, Crowded: crowded && env.spin > 0, OneCore: env.cores.count == 1,
+		Spin: env.spin, Oversubscribed: crowded && env.spin > 0, OneCore: env.cores.count == 1,
 	})
 	rt.core = ops.NewCore(rt.node, book, identity.Incarnations, s.InFlight)
-	rt.world.engine = collective.NewEngine(rt.core, rt.monitor.Accuse, everyone.crowd)
+	rt.world.engine = collective.NewEngine(rt.core, rt.monitor.ReportFinding, everyone.crowd)
 	rt.world.core, rt.world.group = rt.core, rt.world.engine.World()
 	workers := cmp.Or(s.CPUs, max(share.cores/share.ranks, 1))
 	rt.noResult.rt = rt
 	rt.tasks = task.NewEngine(context.WithValue(context.Background(), runtimeKey{}, rt), rt.core, workers, rt.runOnGPU)
 	config := engine.Config{Space: b.space, Pool: rt.pool, Logs: rt.logs, Driver: b.driver, GPUs: gpus, GPULimitBytes: s.GPULimit}
-	config.Near, config.Spokesman, config.Network = everyone.near, index == 0, b.remoteWrites(everyone)
+	config.Near, config.LogsForHost, config.Network = everyone.near, index == 0, b.remoteWrites(everyone)
 	config.MayMap = func(a, b int) bool {
 		first, second := &everyone.cards[a], &everyone.cards[b]
 		return first.mappable && second.mappable && first.sharesHost(second)
 	}
 	config.Copiers = min(workers, share.cores, env.cores.count, maxCopiers)
 	rt.engine = engine.NewEngine(rt.core, config)
-	rt.core.OnRuling(func(*ops.Ruling) { rt.engine.EndRoutes() })
+	rt.core.OnVerdict(func(*ops.Verdict) { rt.engine.EndRoutes() })
 	b.startTelemetry(book, everyone.jobID(), index)
 	rt.node.Start()
 	rt.monitor.Start()

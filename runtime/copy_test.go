@@ -16,7 +16,7 @@ import (
 
 // unmappable makes the ranks look as they would from separate containers.
 func unmappable(_ int, env *environment) {
-	env.memoryCard = func(card *mem.Card) { card.Proof[0]++ }
+	env.memoryCard = func(card *mem.Address) { card.Proof[0]++ }
 }
 
 // onEachPath runs a test on a job of three ranks for each way between them.

@@ -111,7 +111,7 @@ func linkVerdict(a, b int) *watchdog.Report {
 func TestQueuedRequestsStartWhenOneEndsAfterItsCreditCame(t *testing.T) {
 	simulate(t, spec{ranks: 3, args: "-wd:action error"}, func(t *testing.T, j *job) {
 		defer j.abandon()
-		j.ranks[1].core.Rule(linkVerdict(1, 2), false)
+		j.ranks[1].core.ApplyVerdict(linkVerdict(1, 2), false)
 		rt, dst, src := j.ranks[0], j.zeros(2, 8), j.zeros(1, 8)
 		events := make([]Event, 2000)
 		for i := range events {
@@ -133,14 +133,14 @@ func TestDestinationIsSafeOnlyOnceItHasClosedItsEnd(t *testing.T) {
 			j.data[1].Hold(true)
 			copied := rt.Copy(bg, dst, src)
 			time.Sleep(time.Second)
-			j.ranks[0].core.Rule(linkVerdict(0, 1), false)
-			j.ranks[2].core.Rule(linkVerdict(0, 1), false)
+			j.ranks[0].core.ApplyVerdict(linkVerdict(0, 1), false)
+			j.ranks[2].core.ApplyVerdict(linkVerdict(0, 1), false)
 			safe := MemorySafe(rt.Wait(bg, copied))
 			check(t, j.ranks[0].Detach(bg, src))
 			if !pending(rt, safe, 5*time.Second) {
 				t.Error("the destination was called safe with the bytes in a socket that it still reads")
 			}
-			j.ranks[1].core.Rule(linkVerdict(0, 1), false)
+			j.ranks[1].core.ApplyVerdict(linkVerdict(0, 1), false)
 			check(t, endsSoon(t, rt, safe))
 			j.data[1].Hold(false)
 			time.Sleep(time.Second)

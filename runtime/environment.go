@@ -47,7 +47,7 @@ type environment struct {
 	listen func(networks []string, bell transport.Bell) ([]transport.Transport, transport.Endpoint, error)
 	memory mem.System
 	// memoryCard changes how this rank's memory is advertised, if it is set.
-	memoryCard func(*mem.Card)
+	memoryCard func(*mem.Address)
 	exit       func(status int)
 	stop       func()
 }

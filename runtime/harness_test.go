@@ -270,7 +270,7 @@ func hostTwin(rt *Runtime, r dma.Region) dma.Region {
 func touch(rt *Runtime, r dma.Region, f func(memory []byte)) {
 	memory := must(Slice[byte](rt, r))
 	rt.node.Lock()
-	defer rt.node.Unlock()
+	defer rt.node.FlushAndUnlock()
 	f(memory)
 }
 

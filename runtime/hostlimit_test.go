@@ -116,7 +116,7 @@ func TestALostRanksMemoryIsLetGo(t *testing.T) {
 		before := mappings()
 		check(t, rt.Wait(bg, rt.Copy(bg, dst, src)))
 		during := mappings()
-		rt.core.Rule(&watchdog.Report{Cause: watchdog.PeerLost, Culprits: []int{1}}, false)
+		rt.core.ApplyVerdict(&watchdog.Report{Cause: watchdog.PeerLost, Culprits: []int{1}}, false)
 		synctest.Wait()
 		if after := mappings(); during <= before || after != before {
 			t.Errorf("the mappings went from %d to %d, and then to %d", before, during, after)

@@ -138,7 +138,7 @@ func (b *builder) card() card {
 	c := card{
 		version: wire.Version, incarnation: 1 + rand.Uint32N(math.MaxUint32),
 		machine: b.env.machine, node: b.job.Node, cores: b.env.cores, situation: b.situation,
-		mappable: allows(b.settings.Networks, flags.SHM), memory: b.space.Card(),
+		mappable: allows(b.settings.Networks, flags.SHM), memory: b.space.Address(),
 		monitor: monitor.Contact{Addr: b.endpoint.Addr(), Host: host, SlurmNode: os.Getenv(envSlurmNode), PID: os.Getpid(), Process: proc.Self()},
 	}
 	if b.env.memoryCard != nil {

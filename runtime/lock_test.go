@@ -15,7 +15,7 @@ func TestARankWhoseLockStaysHeldIsNamedAndTheLinkIsNot(t *testing.T) {
 	rt, dst, src := j.ranks[0], j.zeros(1, 8), j.zeros(0, 8)
 	check(t, rt.Wait(bg, rt.Copy(bg, dst, src)))
 	j.ranks[1].node.Lock()
-	defer j.ranks[1].node.Unlock()
+	defer j.ranks[1].node.FlushAndUnlock()
 	report := verdictOf(t, rt.Wait(bg, rt.Copy(bg, dst, src)), watchdog.LockHeld)
 	wantCulprits(t, report, 1)
 	wantPhrases(t, report.String(), "the lock that guards its operations stays held", "oldest stuck: copy 0:")

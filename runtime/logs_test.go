@@ -95,7 +95,7 @@ func TestLoggerMayTakeTheRanksLock(t *testing.T) {
 	logger := slog.New(hookedHandler(func() {
 		if rt := rank.Load(); rt != nil {
 			rt.node.Lock()
-			defer rt.node.Unlock()
+			defer rt.node.FlushAndUnlock()
 			calls.Add(1)
 		}
 	}))

@@ -71,14 +71,14 @@ func TestPlansAreRefusedWhenCopiesAre(t *testing.T) {
 		j, rt, plan := planned(t)
 		defer j.abandon()
 		unharmed := must(rt.PlanCopy(j.zeros(0, 8), j.zeros(0, 8)))
-		rt.core.Rule(&watchdog.Report{Cause: watchdog.PeerStalled, Culprits: []int{1}}, false)
+		rt.core.ApplyVerdict(&watchdog.Report{Cause: watchdog.PeerStalled, Culprits: []int{1}}, false)
 		verdictOf(t, rt.Wait(bg, plan.Start(bg)), watchdog.PeerStalled)
 		check(t, rt.Wait(bg, unharmed.Start(bg)))
 	})
 	t.Run("during Close", func(t *testing.T) {
 		j, rt, plan := planned(t)
 		go func() { _ = rt.Close() }()
-		for rt.core.Refusal(0, 1) == nil {
+		for rt.core.SubmitError(0, 1) == nil {
 			goruntime.Gosched()
 		}
 		wantError(t, rt.Wait(bg, plan.Start(bg)), ErrClosed)

@@ -32,7 +32,7 @@ type card struct {
 	// addrs has an address for each network that the rank uses.
 	addrs    [transport.Networks]string
 	mappable bool
-	memory   mem.Card
+	memory   mem.Address
 	monitor  monitor.Contact
 	situation
 }
@@ -113,7 +113,7 @@ func (r roster) routes(rank int, transports []transport.Transport) []link.Route 
 }
 
 // memoryOf returns the card of a rank's memory, if this rank may map it.
-func (r roster) memoryOf(rank int) (mem.Card, bool) {
+func (r roster) memoryOf(rank int) (mem.Address, bool) {
 	far := &r.cards[rank]
 	return far.memory, r.near(rank) && far.container.processes == r.own.container.processes
 }

@@ -109,7 +109,7 @@ func (rt *Runtime) shutDown(site ledger.Site) error {
 	rt.monitor.Leaving()
 	rt.node.Lock()
 	unobserved := rt.core.Unobserved()
-	rt.node.Unlock()
+	rt.node.FlushAndUnlock()
 	if quiet {
 		// Every rank closes the others' GPU memory before any frees its own.
 		ctx, cancel := context.WithTimeout(context.Background(), stragglerTime)

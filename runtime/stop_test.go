@@ -14,7 +14,7 @@ import (
 // freeze stops a rank's data path, whatever its transport, until thaw is called.
 func (j *job) freeze(rank int) (thaw func()) {
 	j.ranks[rank].node.Lock()
-	return j.ranks[rank].node.Unlock
+	return j.ranks[rank].node.FlushAndUnlock
 }
 
 // reuseAndResume checks that new contents stay once a failed chore's memory is safe,

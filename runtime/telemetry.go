@@ -39,6 +39,6 @@ func (rt *Runtime) witness(report *watchdog.Report, ending bool) <-chan struct{}
 // rule then sends off the spans of what it has failed, since the process may end
 // without Close.
 func (rt *Runtime) rule(report *watchdog.Report, ending bool) {
-	rt.core.Rule(report, ending)
+	rt.core.ApplyVerdict(report, ending)
 	rt.telemetry.Flush()
 }

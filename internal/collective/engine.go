@@ -24,7 +24,7 @@ type Engine struct {
 	// lines holds the groups that have a collective under way, here or elsewhere.
 	lines map[uint64]*line
 	// rulings holds those that have parted any ranks.
-	rulings []*ops.Ruling
+	rulings []*ops.Verdict
 	// accuse asks the watchdog for a verdict on a mismatch, and mismatches holds those
 	// that it has given, by group.
 	accuse     func(snapshot.Finding)
@@ -67,7 +67,7 @@ func NewEngine(core *ops.Core, accuse func(snapshot.Finding), crowd func(ranks [
 	e.node.Handle(wire.Step, e.onStep)
 	e.node.Handle(wire.Pull, e.onPull)
 	e.node.Handle(wire.Piece, e.onPiece)
-	core.OnRuling(e.rule)
+	core.OnVerdict(e.rule)
 	return e
 }
 
@@ -101,7 +101,7 @@ func (e *Engine) parted(g *Group) *fault.Error {
 	return nil
 }
 
-func (e *Engine) rule(r *ops.Ruling) {
+func (e *Engine) rule(r *ops.Verdict) {
 	if r.Err.Code == fault.Verdict && r.Err.Report().Cause == watchdog.CollectiveMismatch {
 		e.mismatches[r.Err.Report().Group] = r.Err
 	}
@@ -173,7 +173,7 @@ func (e *Engine) Run(ctx context.Context, g *Group, call Call) ([]byte, error) {
 	e.node.Lock()
 	ticket, err := e.admit(ctx, g, len(call.Value))
 	if err != nil {
-		e.node.Unlock()
+		e.node.FlushAndUnlock()
 		return nil, err.In(call.Name)
 	}
 	return e.run(ctx, g, call, ticket)
@@ -183,7 +183,7 @@ func (e *Engine) Run(ctx context.Context, g *Group, call Call) ([]byte, error) {
 // may be waiting for something that needs that place.
 func (e *Engine) admit(ctx context.Context, g *Group, bytes int) (ops.Ticket, *fault.Error) {
 	if l := e.lines[g.id]; l == nil || l.calls.Len() == 0 {
-		return e.core.AdmitGratis(ctx)
+		return e.core.AdmitUncounted(ctx)
 	}
 	return e.core.Admit(ctx, e.node.Rank(), e.node.Rank(), bytes)
 }
@@ -193,7 +193,7 @@ func (e *Engine) run(ctx context.Context, g *Group, call Call, ticket ops.Ticket
 	x := e.newExchange(g, call)
 	x.patient = ticket == ops.Ticket{} || e.core.CallerOf(ctx) != nil
 	id := x.launch(ops.SpanOf(ctx), ticket)
-	e.node.Unlock()
+	e.node.FlushAndUnlock()
 	if err := e.core.WaitFor(ctx, id); err != nil {
 		return nil, err
 	}

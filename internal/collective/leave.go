@@ -38,18 +38,18 @@ func (e *Engine) excuse(l *line) {
 // survivors returns the group of the ranks that no verdict has taken out of the job. If
 // links between them are cut it is a star, or nil if no rank can reach all the others.
 func (e *Engine) survivors() *Group {
-	anyRuling := func(f func(*ops.Ruling) bool) bool { return slices.ContainsFunc(e.rulings, f) }
+	anyRuling := func(f func(*ops.Verdict) bool) bool { return slices.ContainsFunc(e.rulings, f) }
 	ranks := slices.DeleteFunc(slices.Clone(e.world.ranks), func(rank int) bool {
-		return anyRuling(func(r *ops.Ruling) bool { return r.Evicts(rank) })
+		return anyRuling(func(r *ops.Verdict) bool { return r.Evicts(rank) })
 	})
 	hub := slices.IndexFunc(ranks, func(rank int) bool {
-		return !anyRuling(func(r *ops.Ruling) bool { return r.Isolates(rank, ranks) })
+		return !anyRuling(func(r *ops.Verdict) bool { return r.Isolates(rank, ranks) })
 	})
 	if hub < 0 {
 		return nil
 	}
 	// The names are ones that the application cannot give a group.
-	name, star := "\x00"+snapshot.CloseCall, anyRuling(func(r *ops.Ruling) bool { return r.Splits(ranks) })
+	name, star := "\x00"+snapshot.CloseCall, anyRuling(func(r *ops.Verdict) bool { return r.Splits(ranks) })
 	if star {
 		name, ranks[0], ranks[hub] = name+" in a star", ranks[hub], ranks[0]
 	}
@@ -84,7 +84,7 @@ func addCensuses(lower, upper []byte) []byte {
 // moment at which nothing was under way anywhere.
 func (e *Engine) Quiesce(site ledger.Site) (quiet bool, verdict *fault.Error) {
 	e.node.Lock()
-	defer e.node.Unlock()
+	defer e.node.FlushAndUnlock()
 	e.closing, e.closedAt = true, site
 	e.advanceAll()
 	for !quiet {
@@ -100,10 +100,10 @@ func (e *Engine) Quiesce(site ledger.Site) (quiet bool, verdict *fault.Error) {
 
 // settle takes censuses until the group is quiet, or reports that it has broken.
 func (e *Engine) settle(g *Group) bool {
-	var last ops.Lull
+	var last ops.IdleState
 	for round, stuck := 0, false; ; round++ {
 		// Neither end of a cut link counts the notes that were lost on it.
-		lull := e.core.Drain(slices.DeleteFunc(slices.Clone(g.ranks), func(rank int) bool { return e.core.Barred(rank, rank) != nil }))
+		lull := e.core.Drain(slices.DeleteFunc(slices.Clone(g.ranks), func(rank int) bool { return e.core.LocalPairError(rank, rank) != nil }))
 		own := census{open: int64(lull.Open), notes: lull.Notes}
 		if round == 0 || lull.Changes != last.Changes {
 			own.changed = 1
@@ -132,7 +132,7 @@ func (e *Engine) Leave() {
 	e.node.Lock()
 	g := e.survivors()
 	if g == nil {
-		e.node.Unlock()
+		e.node.FlushAndUnlock()
 		return
 	}
 	_, _ = e.run(context.Background(), g, Call{Name: snapshot.CloseCall, Site: e.closedAt}, ops.Ticket{})
@@ -141,7 +141,7 @@ func (e *Engine) Leave() {
 // Dissolve ends Quiesce or Leave because another rank has left the quiet job. It takes the lock.
 func (e *Engine) Dissolve() {
 	e.node.Lock()
-	defer e.node.Unlock()
+	defer e.node.FlushAndUnlock()
 	e.dissolved = true
 	e.advanceAll()
 }

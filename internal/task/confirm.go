@@ -30,7 +30,7 @@ func (e *Engine) review() {
 		}
 		for _, number := range slices.Sorted(maps.Keys(p.sent)) {
 			s := p.sent[number]
-			p.answer(s, cmp.Or(s.stopped, e.core.Barred(rank, rank)))
+			p.answer(s, cmp.Or(s.stopped, e.core.LocalPairError(rank, rank)))
 		}
 	}
 }

@@ -76,23 +76,23 @@ func NewEngine(base context.Context, core *ops.Core, workers int, onGPU OnGPU) *
 	e.crew.slots = workers
 	const longest = MaxValueBytes + wire.MaxBodyBytes
 	e.node.Handle(wire.Spawn, func(from *link.Peer, body []byte) error { return e.onSpawn(from, wire.Spawn, body) })
-	e.node.HandleLetters(wire.LongSpawn, longest, func(from *link.Peer, body []byte) error { return e.onSpawn(from, wire.LongSpawn, body) })
+	e.node.HandleMessages(wire.LongSpawn, longest, func(from *link.Peer, body []byte) error { return e.onSpawn(from, wire.LongSpawn, body) })
 	e.node.Handle(wire.AskRoom, e.onAskRoom)
 	e.node.Handle(wire.Room, e.onRoom)
 	e.node.HandleItems(wire.LargeSpawn, e.openLargeSpawn)
 	e.node.Handle(wire.ReturnRoom, e.onReturnRoom)
 	e.node.Handle(wire.Result, func(from *link.Peer, body []byte) error { return e.onResult(from, body, false) })
-	e.node.HandleLetters(wire.LongResult, longest, func(from *link.Peer, body []byte) error { return e.onResult(from, body, true) })
+	e.node.HandleMessages(wire.LongResult, longest, func(from *link.Peer, body []byte) error { return e.onResult(from, body, true) })
 	e.node.Handle(wire.StopTask, e.onStop)
 	for _, class := range []wire.Class{wire.RootTask, wire.NestedTask} {
 		e.node.OnCredit(class, func(p *link.Peer) { e.partner(p.Rank()).sendQueued(class) })
 	}
-	core.OnRuling(e.rule)
+	core.OnVerdict(e.rule)
 	core.OnPace(func(tasks int) {
 		e.queue.rootsLetThrough = tasks
 		e.dispatch()
 	})
-	core.OnReview(e.review)
+	core.OnRecheck(e.review)
 	return e
 }
 
@@ -107,11 +107,11 @@ func (e *Engine) partner(rank int) *partner {
 // stopped, so its event fails now, and says that its memory is not safe yet.
 //
 // No spawn is reused meanwhile, since that takes a submit.
-func (e *Engine) rule(r *ops.Ruling) {
+func (e *Engine) rule(r *ops.Verdict) {
 	self := e.node.Rank()
 	e.crew.paused = true
 	for rank, p := range e.partners {
-		if p != nil && r.Hits(self, rank) {
+		if p != nil && r.Affects(self, rank) {
 			for _, t := range p.served {
 				t.entry.Raise(ledger.Disowned)
 				t.setActive(false)
@@ -119,7 +119,7 @@ func (e *Engine) rule(r *ops.Ruling) {
 			}
 		}
 	}
-	hit := func(s *spawn) bool { return s.inStarted.Listed() && r.Hits(self, s.target) }
+	hit := func(s *spawn) bool { return s.inStarted.Listed() && r.Affects(self, s.target) }
 	for _, s := range e.started.Values() {
 		if hit(s) {
 			s.Stop(r.Err)
@@ -139,7 +139,7 @@ func (e *Engine) rule(r *ops.Ruling) {
 			e.core.Disown(&s.Op)
 		}
 	}
-	if r.Hits(self, self) && r.Err.Code == fault.Verdict {
+	if r.Affects(self, self) && r.Err.Code == fault.Verdict {
 		// No task starts any more. Those that are stuck must not keep the others from returning.
 		e.crew.slots += e.crew.busy
 	}

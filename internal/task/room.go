@@ -63,7 +63,7 @@ type reservation struct {
 	state reservationState
 	bytes int64
 	// mailbox is set once the task has begun to come.
-	mailbox *link.Mailbox
+	mailbox *link.MessageSink
 	// stalledChecks counts the checks in a row that found seenBytes in the mailbox.
 	seenBytes, stalledChecks int
 }
@@ -111,10 +111,10 @@ func (e *Engine) openLargeSpawn(from *link.Peer, size int64, head []byte) (link.
 	case len(head) > 0 || r.mailbox != nil:
 	case r.state == revoked:
 		from.Reject(from.Incoming(), errRevoked)
-		r.mailbox = new(link.Mailbox)
+		r.mailbox = new(link.MessageSink)
 		return r.mailbox, nil
 	case r.state == awaited && size <= r.bytes+wire.MaxBodyBytes:
-		r.mailbox = link.NewMailbox(from, size, func(_ *link.Peer, message []byte) error {
+		r.mailbox = link.NewMessageSink(from, size, func(_ *link.Peer, message []byte) error {
 			r.state, p.request.revocations = filled, 0
 			return e.onSpawn(from, wire.LargeSpawn, message)
 		})
@@ -170,7 +170,7 @@ func (e *Engine) startStallChecks() {
 // revokeStalled takes the lock.
 func (e *Engine) revokeStalled() {
 	e.node.Lock()
-	defer e.node.Unlock()
+	defer e.node.FlushAndUnlock()
 	e.room.timer = nil
 	if e.room.waiting.Empty() || e.crew.gone != nil {
 		return

@@ -48,7 +48,7 @@ func (p *partner) sendQueued(class wire.Class) {
 	for unsent, credit := p.unsentOf(class), p.peer.Account(class); !unsent.Empty(); {
 		s := unsent.First()
 		switch {
-		case s.engine.core.Barred(s.target, s.target) != nil:
+		case s.engine.core.LocalPairError(s.target, s.target) != nil:
 			return // The ruling that has barred the rank is about to recall the task.
 		case s.large(s.engine.node.Ranks()):
 			p.askForRoom(s)
@@ -76,7 +76,7 @@ func (e *Engine) onRoom(from *link.Peer, body []byte) error {
 	}
 	s, turns := p.wantsRoom, [...]wire.Class{wire.NestedTask, wire.RootTask}
 	p.askedForRoom, p.wantsRoom = false, nil
-	if s == nil || e.core.Barred(s.target, s.target) != nil {
+	if s == nil || e.core.LocalPairError(s.target, s.target) != nil {
 		from.Post(wire.ReturnRoom, nil)
 	} else {
 		if s.class() == turns[0] {
@@ -100,11 +100,11 @@ func (p *partner) send(s *spawn, kind wire.Kind) {
 	b = ops.AppendOrigin(b, info)
 	p.sent[info.Number] = s
 	if kind == wire.LargeSpawn || len(b)+len(s.argument) > wire.MaxBodyBytes {
-		s.letter = p.peer.SendLetter(kind, s.Entry, b, s.argument, func(err *fault.Error) { p.letterEnded(s, err) })
+		s.letter = p.peer.SendMessage(kind, s.Entry, b, s.argument, func(err *fault.Error) { p.letterEnded(s, err) })
 		return
 	}
 	s.Entry.Set(ledger.Started, ledger.OnPeer, s.target)
-	s.SendAbroad(s.target)
+	s.HandOver(s.target)
 	p.peer.PostInBurst(wire.Spawn, append(b, s.argument...), len(p.sent) > 1)
 	s.argument = nil
 }
@@ -120,7 +120,7 @@ func (p *partner) letterEnded(s *spawn, err *fault.Error) {
 	}
 	s.argument = nil
 	s.Entry.Set(ledger.Started, ledger.OnPeer, s.target)
-	s.SendAbroad(s.target)
+	s.HandOver(s.target)
 	switch {
 	case s.answered:
 		s.finish(s.err)
@@ -198,7 +198,7 @@ func (e *Engine) onResult(from *link.Peer, message []byte, ours bool) error {
 	if slices.Equal(result, notFound) {
 		err = fault.New(err.Code, "rank %d spawned it as %s, but %v", e.node.Rank(), s.definition.Signature, err)
 	}
-	e.core.Corroborate(err, func() {
+	e.core.AfterLocalVerdict(err, func() {
 		if e.core.CountReceived(from.Rank()); p.sent[number] == s {
 			p.answer(s, err)
 		}

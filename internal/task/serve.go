@@ -52,7 +52,7 @@ func (e *Engine) onSpawn(from *link.Peer, kind wire.Kind, message []byte) error 
 	if o.definition, err = lookUp(id, check, e.node.Rank()); err != nil {
 		after = notFound
 	} else {
-		err = e.core.Barred(from.Rank(), from.Rank())
+		err = e.core.LocalPairError(from.Rank(), from.Rank())
 	}
 	if err != nil {
 		e.refund(p, o.class(), paid)
@@ -66,7 +66,7 @@ func (e *Engine) onSpawn(from *link.Peer, kind wire.Kind, message []byte) error 
 	entry.Info = info
 	entry.Kind, entry.Requester, entry.Number = ledger.Task, int32(from.Rank()), number
 	entry.Task, entry.Dst.Rank = o.definition.Name, int32(e.node.Rank())
-	entry.Trail = e.core.Ledger.Follow(&entry.Span, ledger.Server)
+	entry.Timeline = e.core.Ledger.Follow(&entry.Span, ledger.Server)
 	t := e.newRun(entry)
 	t.set(&o)
 	t.requester, t.paid, p.served[number] = p, paid, t
@@ -114,9 +114,9 @@ func (p *partner) reply(t *run, result []byte, err *fault.Error) {
 		p.peer.PostInBurst(wire.Result, append(b, result...), !e.queue.empty())
 		return
 	}
-	var letter *link.Letter
+	var letter *link.Message
 	p.resultBytes += len(b) + len(result)
-	letter = p.peer.SendLetter(wire.LongResult, entry, b, result, func(err *fault.Error) {
+	letter = p.peer.SendMessage(wire.LongResult, entry, b, result, func(err *fault.Error) {
 		e.core.Ledger.Close(entry)
 		if !letter.Arrived {
 			p.peer.Post(wire.Result, wire.AppendError(e.node.Body().Uint64(number), err))

@@ -57,7 +57,7 @@ type spawn struct {
 	run      *run
 	inUnsent fifo.Link[*spawn]
 	// letter is a long argument that has not been acknowledged.
-	letter *link.Letter
+	letter *link.Message
 	// stopped is why the task is to end early, if it is.
 	stopped *fault.Error
 	// answered is set once err is final.
@@ -69,7 +69,7 @@ type spawn struct {
 func (e *Engine) Spawn(ctx context.Context, call *Call, after []event.ID) event.ID {
 	caller, span, trail := e.core.CallerOf(ctx), ops.SpanOf(ctx), e.core.Ledger.Sample(ctx, ledger.Task, call.Definition.Name)
 	e.node.Lock()
-	defer e.node.Unlock()
+	defer e.node.FlushAndUnlock()
 	var (
 		ticket ops.Ticket
 		err    *fault.Error
@@ -108,7 +108,7 @@ func (e *Engine) Spawn(ctx context.Context, call *Call, after []event.ID) event.
 func (s *spawn) Start() {
 	e := s.engine
 	e.started.Push(&s.inStarted, s)
-	switch err := e.core.Barred(s.target, s.target); {
+	switch err := e.core.LocalPairError(s.target, s.target); {
 	case err != nil:
 		s.finish(err)
 	case s.target == e.node.Rank():

@@ -112,7 +112,7 @@ func (e *Engine) work(t *run) {
 		if c.goroutines--; c.goroutines == 0 && c.gone != nil {
 			close(c.gone)
 		}
-		e.node.Unlock()
+		e.node.FlushAndUnlock()
 	}()
 	for t != nil {
 		if w.woken {
@@ -123,7 +123,7 @@ func (e *Engine) work(t *run) {
 		if t.entry.Goroutine.Load() != goroutine {
 			t.entry.Goroutine.Store(goroutine)
 		}
-		e.node.Unlock()
+		e.node.FlushAndUnlock()
 		t.execute()
 		e.node.Lock()
 		served := t.requester != nil
@@ -213,7 +213,7 @@ func (e *Engine) Close(ctx context.Context) error {
 		e.node.Signal(&w.Waiter)
 	}
 	c.idle = nil
-	e.node.Unlock()
+	e.node.FlushAndUnlock()
 	select {
 	case <-c.gone:
 		return nil

@@ -64,8 +64,8 @@ func (l *FreeList[T]) Get() *T {
 	if n == 0 {
 		return new(T)
 	}
-	if n > cpu.Crowd {
-		cpu.Value(l.free[n-1-cpu.Ahead])
+	if n > cpu.ManyOperations {
+		cpu.Prefetch(l.free[n-1-cpu.PrefetchAhead])
 	}
 	v := l.free[n-1]
 	l.free = l.free[:n-1]

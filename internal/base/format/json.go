@@ -10,8 +10,8 @@ import (
 	"syscall"
 )
 
-// Read decodes a file.
-func Read[T any](path string, into *T) error {
+// ReadJSON decodes a file.
+func ReadJSON[T any](path string, into *T) error {
 	text, err := os.ReadFile(path)
 	if err != nil {
 		return err
@@ -19,9 +19,9 @@ func Read[T any](path string, into *T) error {
 	return json.Unmarshal(text, into)
 }
 
-// Write replaces a regular file in one step, so that a reader sees it whole or not at
+// WriteJSON replaces a regular file in one step, so that a reader sees it whole or not at
 // all. Anything else, such as a pipe or a link, is written in place.
-func Write[T any](path string, value T) error {
+func WriteJSON[T any](path string, value T) error {
 	text, err := json.MarshalIndent(value, "", "  ")
 	if err != nil {
 		return err
@@ -30,7 +30,7 @@ func Write[T any](path string, value T) error {
 	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
 		return os.WriteFile(path, text, 0o666)
 	}
-	if err := CheckSize(path, len(text)); err != nil {
+	if err := CheckJSONSize(path, len(text)); err != nil {
 		return err
 	}
 	// Ranks in containers, or in one process, have the same process ID.
@@ -44,9 +44,9 @@ func Write[T any](path string, value T) error {
 	return err
 }
 
-// CheckSize returns an error if the process may not write a file of this size. The write itself
+// CheckJSONSize returns an error if the process may not write a file of this size. The write itself
 // would raise SIGXFSZ, which a Go program ignores, but which kills a C program that has loaded Go.
-func CheckSize(path string, bytes int) error {
+func CheckJSONSize(path string, bytes int) error {
 	var limit syscall.Rlimit
 	if err := syscall.Getrlimit(syscall.RLIMIT_FSIZE, &limit); err != nil || uint64(bytes) <= limit.Cur {
 		return err

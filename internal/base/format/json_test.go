@@ -15,9 +15,9 @@ func TestWritersWithOneProcessIDDoNotCollide(t *testing.T) {
 		writers.Go(func() {
 			for range 50 {
 				var text string
-				if err := Write(path, strings.Repeat("x", 1000*writer)); err != nil {
+				if err := WriteJSON(path, strings.Repeat("x", 1000*writer)); err != nil {
 					t.Error(err)
-				} else if err := Read(path, &text); err != nil {
+				} else if err := ReadJSON(path, &text); err != nil {
 					t.Error(err)
 				}
 			}
@@ -34,7 +34,7 @@ func TestLinkIsWrittenThrough(t *testing.T) {
 	if err := os.Symlink(target, link); err != nil {
 		t.Fatal(err)
 	}
-	if err := Write(link, 7); err != nil {
+	if err := WriteJSON(link, 7); err != nil {
 		t.Fatal(err)
 	}
 	if text, err := os.ReadFile(target); string(text) != "7\n" {

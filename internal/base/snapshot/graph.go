@@ -62,9 +62,9 @@ type Path struct {
 	Start  []Ref `json:"start,omitzero"`
 }
 
-// Vouch adds to s the edges of a cycle for which g has a path. It returns the operations
+// ConfirmCycle adds to s the edges of a cycle for which g has a path. It returns the operations
 // that a report of the cycle needs.
-func (g Graph) Vouch(s *Snapshot, cycle []Edge) map[Ref]bool {
+func (g Graph) ConfirmCycle(s *Snapshot, cycle []Edge) map[Ref]bool {
 	needed, room := map[Ref]bool{}, KeptCycle
 	for _, e := range cycle {
 		needed[e.From] = true

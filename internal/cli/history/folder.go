@@ -59,7 +59,7 @@ type formatJSON struct {
 // checkFormat reports whether the folder has been marked as a store.
 func (f folder) checkFormat() (marked bool, _ error) {
 	var stated formatJSON
-	err := format.Read(f.join(formatName), &stated)
+	err := format.ReadJSON(f.join(formatName), &stated)
 	_, unreadable := errors.AsType[*fs.PathError](err)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -162,7 +162,7 @@ func (f folder) file(fresh record) error {
 	}
 	marked, err := f.checkFormat()
 	if err == nil && !marked {
-		err = format.Write(f.join(formatName), formatJSON{Format})
+		err = format.WriteJSON(f.join(formatName), formatJSON{Format})
 	}
 	if err != nil {
 		return err

@@ -86,8 +86,8 @@ func (t *Table) notify(s *slot, failure *Failure) {
 	}
 	t.draining = true
 	for t.due.Len() > 0 {
-		if t.due.Len() > cpu.Crowd {
-			cpu.Stages(t.due.At(cpu.Ahead).watcher, t.due.At(2*cpu.Ahead).watcher, t.due.At(3*cpu.Ahead))
+		if t.due.Len() > cpu.ManyOperations {
+			cpu.PrefetchStages(t.due.At(cpu.PrefetchAhead).watcher, t.due.At(2*cpu.PrefetchAhead).watcher, t.due.At(3*cpu.PrefetchAhead))
 		}
 		w := t.due.Pop()
 		watcher, result := w.watcher, w.failure

@@ -187,8 +187,8 @@ type Entry struct {
 	chunk      *chunk
 	// status lies in the chunk.
 	status *cpu.Word
-	// Trail is nil unless the operation is traced. The observer never reads it.
-	Trail *Trail
+	// Timeline is nil unless the operation is traced. The observer never reads it.
+	Timeline *Timeline
 
 	// Unwritten counts the bytes of a copy that remote writes have yet to deliver.
 	Unwritten atomic.Int64
@@ -226,7 +226,7 @@ func (e *Entry) set(s status) {
 // Set records the operation's state, and what it waits on.
 func (e *Entry) Set(state State, wait Wait, peer int) {
 	e.set(newStatus(state, wait, peer))
-	if e.Trail != nil {
+	if e.Timeline != nil {
 		e.follow(wait)
 	}
 }
@@ -234,13 +234,13 @@ func (e *Entry) Set(state State, wait Wait, peer int) {
 // follow is apart so that Set is inlined.
 //
 //go:noinline
-func (e *Entry) follow(wait Wait) { e.Trail.Enter(stageOf[wait]) }
+func (e *Entry) follow(wait Wait) { e.Timeline.Enter(stageOf[wait]) }
 
 // SetItem records that the operation is the item with a number in the flow to a
 // peer. That flow's marks then tell how much of it has left.
 func (e *Entry) SetItem(peer int, number uint64) {
 	e.set(newStatus(Started, OnLink, peer) | status(number<<32))
-	e.Trail.Enter(InFlow)
+	e.Timeline.Enter(InFlow)
 }
 
 // A status is a state, the flags, a wait, a peer of 23 bits and the low half of an item's

@@ -165,8 +165,8 @@ func (l *Ledger) grow() {
 
 // Close moves a completed operation to the ledger's past.
 func (l *Ledger) Close(e *Entry) {
-	if e.Trail != nil {
-		l.EndTrail(e, e.Outcome)
+	if e.Timeline != nil {
+		l.EndTimeline(e, e.Outcome)
 	}
 	if !e.Kind.MovesData() {
 		l.ended.Add(1)

@@ -60,10 +60,10 @@ func (l *Ledger) Survey(age time.Duration) Survey {
 	return survey
 }
 
-// Vouch adds to s the edges of a cycle that this rank still has, with the operations along
+// ConfirmCycle adds to s the edges of a cycle that this rank still has, with the operations along
 // them. The runtime cannot tell on which of its goroutines a task waits, so such a wait
 // counts only if isWaiting says so of the one that runs the task.
-func (l *Ledger) Vouch(s *snapshot.Snapshot, cycle []snapshot.Edge, isWaiting func(goroutine uint64) bool) {
+func (l *Ledger) ConfirmCycle(s *snapshot.Snapshot, cycle []snapshot.Edge, isWaiting func(goroutine uint64) bool) {
 	graph, runners := snapshot.Graph{}, map[snapshot.Edge]uint64{}
 	l.visit(func(e *Entry, status status) {
 		e.edges(status, func(edge snapshot.Edge) {
@@ -79,7 +79,7 @@ func (l *Ledger) Vouch(s *snapshot.Snapshot, cycle []snapshot.Edge, isWaiting fu
 			graph.Add(edge)
 		}
 	}
-	onCycle := graph.Vouch(s, cycle)
+	onCycle := graph.ConfirmCycle(s, cycle)
 	now := time.Duration(l.clock.Load())
 	s.Pending = nil
 	l.visit(func(e *Entry, status status) {

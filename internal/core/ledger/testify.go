@@ -18,9 +18,9 @@ type shelf struct {
 	group    string
 }
 
-// Testify adds to s the oldest few operations of each kind and wait, the oldest few
+// DescribePending adds to s the oldest few operations of each kind and wait, the oldest few
 // that need any of some ranks, and the counts of all.
-func (l *Ledger) Testify(s *snapshot.Snapshot, few int, ranks []int) {
+func (l *Ledger) DescribePending(s *snapshot.Snapshot, few int, ranks []int) {
 	suspected, bound := make([]bool, len(l.links)), map[snapshot.Ref]bool{}
 	for _, rank := range ranks {
 		suspected[rank] = true

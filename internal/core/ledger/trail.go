@@ -16,7 +16,7 @@ type Tracer interface {
 	// coarse clock, and task is "" for other kinds.
 	Begin(ctx context.Context, now time.Duration, kind Kind, task string) trace.Span
 	// End takes a trail for good.
-	End(*Trail)
+	End(*Timeline)
 	// TraceOf returns the trace that an operation with none is exported in, if it sticks.
 	TraceOf(requester int, number uint64) trace.TraceID
 }
@@ -63,9 +63,9 @@ const (
 	Receiver
 )
 
-// A Trail is the times of a sampled operation on one rank. The few that have one read
+// A Timeline is the times of a sampled operation on one rank. The few that have one read
 // the real clock; for the rest, tracing is a test for nil.
-type Trail struct {
+type Timeline struct {
 	Role Role
 	// Span is set on the requester.
 	Span trace.Span
@@ -81,7 +81,7 @@ type Trail struct {
 
 // Enter records the start of a stage, unless the operation has come that far already.
 // A nil Trail ignores it.
-func (t *Trail) Enter(stage Stage) {
+func (t *Timeline) Enter(stage Stage) {
 	if t != nil && stage > t.stage {
 		t.enter(stage)
 	}
@@ -90,24 +90,24 @@ func (t *Trail) Enter(stage Stage) {
 // enter is apart, like sample and carry, so that the tests for nil are inlined.
 //
 //go:noinline
-func (t *Trail) enter(stage Stage) { t.stage, t.Entered[stage] = stage, time.Now() }
+func (t *Timeline) enter(stage Stage) { t.stage, t.Entered[stage] = stage, time.Now() }
 
-func newTrail(role Role, span trace.Span) *Trail {
-	t := &Trail{Role: role, Span: span}
+func newTrail(role Role, span trace.Span) *Timeline {
+	t := &Timeline{Role: role, Span: span}
 	t.enter(InAdmission)
 	return t
 }
 
 // Sample returns the trail of an operation that is being submitted, or nil. Call it
 // without the lock, and pass the trail to Entry.Trace or Refused.
-func (l *Ledger) Sample(ctx context.Context, kind Kind, task string) *Trail {
+func (l *Ledger) Sample(ctx context.Context, kind Kind, task string) *Timeline {
 	if l.Tracer == nil {
 		return nil
 	}
 	return l.sample(ctx, kind, task)
 }
 
-func (l *Ledger) sample(ctx context.Context, kind Kind, task string) *Trail {
+func (l *Ledger) sample(ctx context.Context, kind Kind, task string) *Timeline {
 	span := l.Tracer.Begin(ctx, time.Duration(l.clock.Load()), kind, task)
 	if span == nil {
 		return nil
@@ -116,19 +116,19 @@ func (l *Ledger) sample(ctx context.Context, kind Kind, task string) *Trail {
 }
 
 // Trace gives a new entry its caller's span, or with a trail its own.
-func (e *Entry) Trace(caller Span, t *Trail) {
+func (e *Entry) Trace(caller Span, t *Timeline) {
 	if e.Span = caller; t != nil {
 		e.carry(t)
 	}
 }
 
-func (e *Entry) carry(t *Trail) {
-	e.Trail, e.Span = t, SpanFrom(t.Span.SpanContext())
+func (e *Entry) carry(t *Timeline) {
+	e.Timeline, e.Span = t, SpanFrom(t.Span.SpanContext())
 	e.Span.Own = true
 }
 
 // Follow returns a trail for this rank's part in an operation that was sampled, or nil.
-func (l *Ledger) Follow(span *Span, role Role) *Trail {
+func (l *Ledger) Follow(span *Span, role Role) *Timeline {
 	if !span.Own || l.Tracer == nil {
 		return nil
 	}
@@ -136,23 +136,23 @@ func (l *Ledger) Follow(span *Span, role Role) *Trail {
 }
 
 // Refused ends the trail, if there is one, of an operation that was not admitted.
-func (l *Ledger) Refused(t *Trail, err *fault.Error) {
+func (l *Ledger) Refused(t *Timeline, err *fault.Error) {
 	if t != nil {
 		t.Err = err
 		l.Deliver(t)
 	}
 }
 
-// EndTrail ends an entry's trail, if it has one. Close does that too.
-func (l *Ledger) EndTrail(e *Entry, outcome Outcome) {
-	if t := e.Trail; t != nil {
-		e.Trail, t.Info, t.Outcome = nil, e.Info, outcome
+// EndTimeline ends an entry's trail, if it has one. Close does that too.
+func (l *Ledger) EndTimeline(e *Entry, outcome Outcome) {
+	if t := e.Timeline; t != nil {
+		e.Timeline, t.Info, t.Outcome = nil, e.Info, outcome
 		l.Deliver(t)
 	}
 }
 
 // Deliver ends a trail whose Info and Outcome are set.
-func (l *Ledger) Deliver(t *Trail) {
+func (l *Ledger) Deliver(t *Timeline) {
 	t.Ended = time.Now()
 	l.Tracer.End(t)
 }

@@ -30,24 +30,24 @@ type applicantQueue struct {
 // TasksWaiting returns how many tasks wait at the limit.
 func (c *Core) TasksWaiting() int { return c.tasksWaiting }
 
-// Refusal returns why the application cannot submit an operation between two
+// SubmitError returns why the application cannot submit an operation between two
 // ranks, or nil. It needs no lock.
-func (c *Core) Refusal(a, b int) *fault.Error {
+func (c *Core) SubmitError(a, b int) *fault.Error {
 	if c.closing.Load() {
 		return ErrClosed
 	}
-	return c.Barred(a, b)
+	return c.LocalPairError(a, b)
 }
 
 // refusal lets tasks submit during Close, which waits for them.
 func (c *Core) refusal(submitter *Caller, p pair) *fault.Error {
 	switch {
 	case submitter == &c.application:
-		return c.Refusal(int(p.a), int(p.b))
+		return c.SubmitError(int(p.a), int(p.b))
 	case c.runaways.has(submitter.Family):
 		return c.runawayError(submitter.Family)
 	}
-	return c.Barred(int(p.a), int(p.b))
+	return c.LocalPairError(int(p.a), int(p.b))
 }
 
 func (c *Core) checkSubmit(ctx context.Context, submitter *Caller, p pair) *fault.Error {
@@ -80,24 +80,24 @@ func (c *Core) AdmitFor(ctx context.Context, task *Caller, a, b, bytes int) (Tic
 	return c.admitAtLimit(ctx, t)
 }
 
-// AdmitGratis is Admit for a local operation that takes no place, so the caller must
+// AdmitUncounted is Admit for a local operation that takes no place, so the caller must
 // bound their number in some other way.
-func (c *Core) AdmitGratis(ctx context.Context) (Ticket, *fault.Error) {
+func (c *Core) AdmitUncounted(ctx context.Context) (Ticket, *fault.Error) {
 	self := int32(c.Node.Rank())
 	if err := c.checkSubmit(ctx, c.submitter(c.CallerOf(ctx)), pair{self, self}); err != nil {
 		return Ticket{}, err
 	}
-	return c.Gratis(), nil
+	return c.UncountedTicket(), nil
 }
 
-// Gratis is AdmitGratis for an operation that is never refused.
-func (c *Core) Gratis() Ticket {
+// UncountedTicket is AdmitGratis for an operation that is never refused.
+func (c *Core) UncountedTicket() Ticket {
 	c.open++
 	return Ticket{fund: gratis}
 }
 
-// GiveBack is for a ticket that is not needed after all.
-func (c *Core) GiveBack(t Ticket) { c.release(&t) }
+// ReturnTicket is for a ticket that is not needed after all.
+func (c *Core) ReturnTicket(t Ticket) { c.release(&t) }
 
 // issue counts a ticket that has its places.
 func (c *Core) issue(holder *Caller) {

@@ -23,7 +23,7 @@ var ErrCanceled = fault.New(fault.Canceled, "canceled")
 // that fires once all have let go of their memory. It takes the lock.
 func (c *Core) Cancel(ids []event.ID) event.ID {
 	c.Node.Lock()
-	defer c.Node.Unlock()
+	defer c.Node.FlushAndUnlock()
 	m := c.spareMerges.Get()
 	safe := c.Open(&m.Op, m, ledger.Cancel, Ticket{})
 	for _, id := range ids {
@@ -37,7 +37,7 @@ func (c *Core) Cancel(ids []event.ID) event.ID {
 		}
 		if owner := int(id.Rank); owner == c.Node.Rank() {
 			c.stop(id, ErrCanceled)
-		} else if c.Barred(owner, owner) == nil {
+		} else if c.LocalPairError(owner, owner) == nil {
 			c.Notify(c.Node.Peer(owner), wire.Cancel, event.AppendID(c.Node.Body(), id))
 		}
 		(&settlement{op: &m.Op, id: id}).watch()
@@ -115,7 +115,7 @@ func (s *settlement) Fired(failure *event.Failure) {
 	c, owner := s.op.core, int(s.id.Rank)
 	switch {
 	case failure == nil:
-	case s.second || failure.Err.Code == fault.Forgotten || owner != c.Node.Rank() && c.Barred(owner, owner) != nil:
+	case s.second || failure.Err.Code == fault.Forgotten || owner != c.Node.Rank() && c.LocalPairError(owner, owner) != nil:
 		// Nothing is known of the memory.
 	case failure.Safe != (event.ID{}):
 		s.id, s.second = failure.Safe, true

@@ -22,7 +22,7 @@ type confirmations struct {
 	// evicted holds the ranks that are out of the job. To a rank that is out, all others are.
 	evicted []int
 	// cuts holds the verdicts on links, between any two ranks.
-	cuts      []*Ruling
+	cuts      []*Verdict
 	reviewers []func()
 }
 
@@ -35,7 +35,7 @@ func (c *Core) Confirmed(rank, peer int, what ledger.Confirmation) bool {
 	if rank == c.Node.Rank() {
 		return c.Ledger.Confirmations()[peer]&what == what
 	}
-	return c.Gone(rank) || c.confirmations.heard[rank][peer]&what == what
+	return c.IsDead(rank) || c.confirmations.heard[rank][peer]&what == what
 }
 
 // AskToConfirm has the watchdog ping a rank until the next review.
@@ -45,23 +45,23 @@ func (c *Core) AskToConfirm(rank int) {
 	}
 }
 
-// OnReview registers a function that runs after each verdict and each new confirmation. It
+// OnRecheck registers a function that runs after each verdict and each new confirmation. It
 // ends whatever has no more need to wait, and calls AskToConfirm for the rest.
-func (c *Core) OnReview(f func()) { c.confirmations.reviewers = append(c.confirmations.reviewers, f) }
+func (c *Core) OnRecheck(f func()) { c.confirmations.reviewers = append(c.confirmations.reviewers, f) }
 
-// Hear takes the confirmations of another rank. It takes the lock.
-func (c *Core) Hear(rank int, confirmed ledger.Confirmations) {
+// ReceiveConfirmations takes the confirmations of another rank. It takes the lock.
+func (c *Core) ReceiveConfirmations(rank int, confirmed ledger.Confirmations) {
 	c.Node.Lock()
-	defer c.Node.Unlock()
+	defer c.Node.FlushAndUnlock()
 	if c.confirmations.heard == nil {
 		c.confirmations.heard = map[int]ledger.Confirmations{}
 	}
 	c.confirmations.heard[rank] = c.confirmations.heard[rank].With(confirmed)
-	c.Review()
+	c.Recheck()
 }
 
-// Review calls the functions of OnReview.
-func (c *Core) Review() {
+// Recheck calls the functions of OnReview.
+func (c *Core) Recheck() {
 	c.Ledger.SetUnconfirmed(nil)
 	for _, f := range c.confirmations.reviewers {
 		f()

@@ -68,7 +68,7 @@ type Core struct {
 	gone    []int
 	rulings []*fault.Error
 	hearsay hearsay
-	onRule  []func(*Ruling)
+	onRule  []func(*Verdict)
 
 	confirmations confirmations
 	// subscriptions holds the waits of other ranks for events of this one.

@@ -7,9 +7,9 @@ import (
 	"github.com/sluice/sluice/internal/net/link"
 )
 
-// A Lull is the state of a rank at a moment when none of its operations is under
+// A IdleState is the state of a rank at a moment when none of its operations is under
 // way. Two in a row with the same Changes show that it did nothing in between.
-type Lull struct {
+type IdleState struct {
 	Changes uint64
 	// Open counts the operations that still wait for preconditions or for another
 	// rank to run them.
@@ -21,7 +21,7 @@ type Lull struct {
 
 // Drain stops the application's submits, and waits for a lull. Notes covers the
 // given ranks.
-func (c *Core) Drain(ranks []int) Lull {
+func (c *Core) Drain(ranks []int) IdleState {
 	if !c.closing.Swap(true) {
 		c.refuseInadmissible()
 		for op := range c.disowned {
@@ -34,7 +34,7 @@ func (c *Core) Drain(ranks []int) Lull {
 		c.Node.Await(context.Background(), c.drainer)
 		c.Ledger.Waits.End(ledger.Endless)
 	}
-	lull := Lull{Changes: c.changes, Open: c.open}
+	lull := IdleState{Changes: c.changes, Open: c.open}
 	for _, rank := range ranks {
 		lull.Notes += c.notes[rank]
 	}
@@ -52,9 +52,9 @@ func (op *Op) SetActive(active bool) {
 	c.count(&c.active, active)
 }
 
-// SendAbroad says that a frame hands op to a rank, which accounts for it by Serve
+// HandOver says that a frame hands op to a rank, which accounts for it by Serve
 // until it answers. Only that rank can tell whether op is under way.
-func (op *Op) SendAbroad(rank int) {
+func (op *Op) HandOver(rank int) {
 	op.core.CountSent(rank)
 	op.SetActive(false)
 }

@@ -65,7 +65,7 @@ func describeWait(op watchdog.Operation) string {
 // gaveUp returns the error of a wait for n events whose context has ended. It takes the lock.
 func (c *Core) gaveUp(ctx context.Context, n int, at func(i int) event.ID) error {
 	c.Node.Lock()
-	defer c.Node.Unlock()
+	defer c.Node.FlushAndUnlock()
 	for i := range n {
 		op := c.pending(at(i))
 		if p := c.proxies[at(i)]; p != nil {

@@ -22,9 +22,9 @@ type claim struct {
 	then func()
 }
 
-// Corroborate calls then once an error that came from another rank is complete:
+// AfterLocalVerdict calls then once an error that came from another rank is complete:
 // at once, unless its verdict has yet to arrive here.
-func (c *Core) Corroborate(err *fault.Error, then func()) {
+func (c *Core) AfterLocalVerdict(err *fault.Error, then func()) {
 	if err.Code != fault.Verdict || c.attachReport(err) || c.halted.Load() != nil {
 		then()
 		return
@@ -33,7 +33,7 @@ func (c *Core) Corroborate(err *fault.Error, then func()) {
 	if h.claims = append(h.claims, claim{err, then}); h.timer == nil {
 		h.timer = time.AfterFunc(hearsayTime, func() {
 			c.Node.Lock()
-			defer c.Node.Unlock()
+			defer c.Node.FlushAndUnlock()
 			c.flushHearsay()
 		})
 	}

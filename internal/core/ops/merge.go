@@ -53,7 +53,7 @@ func (c *Core) Merge(ctx context.Context, n int, at func(i int) event.ID) event.
 		return event.ID{}
 	}
 	c.Node.Lock()
-	defer c.Node.Unlock()
+	defer c.Node.FlushAndUnlock()
 	ticket, err := c.Admit(ctx, c.Node.Rank(), c.Node.Rank(), 0)
 	if err != nil {
 		return c.Failed(err.In("merge"))

@@ -113,9 +113,9 @@ const bodyBytes = 1024
 // Prefetch implements cpu.Subject.
 func (op *Op) Prefetch(own bool) {
 	if own {
-		cpu.From(op, bodyBytes)
+		cpu.PrefetchBytes(op, bodyBytes)
 	} else {
-		cpu.Value(op.Entry)
+		cpu.Prefetch(op.Entry)
 	}
 }
 
@@ -148,7 +148,7 @@ func (c *Core) finish(op *Op, failure *event.Failure) {
 // names a second event, which the eventual Finish fires.
 func (c *Core) Abandon(op *Op, err *fault.Error) {
 	id, failure := op.event, newFailure(err)
-	c.Ledger.EndTrail(op.Entry, ledger.Outcome{Err: err})
+	c.Ledger.EndTimeline(op.Entry, ledger.Outcome{Err: err})
 	c.bySlot[id.Slot] = nil
 	op.event, op.abandoned = c.events.New(), true
 	failure.Safe = op.event

@@ -130,7 +130,7 @@ func (c *Core) startPacing() {
 
 func (c *Core) pace() {
 	c.Node.Lock()
-	defer c.Node.Unlock()
+	defer c.Node.FlushAndUnlock()
 	o := &c.overflow
 	batch := max(paceBatch-o.advanced, 1)
 	for i := 0; i < batch && !o.oldest.Empty(); i++ {
@@ -155,7 +155,7 @@ func (c *Core) AwaitOverflow(ctx context.Context, task *Caller) {
 		return
 	}
 	c.Node.Lock()
-	defer c.Node.Unlock()
+	defer c.Node.FlushAndUnlock()
 	if !task.overflowing.Load() || c.overflow.used <= overflowPlaces {
 		return
 	}

@@ -19,7 +19,7 @@ type proxy struct {
 
 func (p *proxy) Start() {
 	c, owner := p.core, int(p.remote.Rank)
-	if err := c.Barred(owner, owner); err != nil {
+	if err := c.LocalPairError(owner, owner); err != nil {
 		p.fail(err)
 		return
 	}
@@ -69,7 +69,7 @@ func (c *Core) corroborateFailure(failure *event.Failure, then func()) {
 	if failure == nil {
 		then()
 	} else {
-		c.Corroborate(failure.Err, then)
+		c.AfterLocalVerdict(failure.Err, then)
 	}
 }
 
@@ -168,7 +168,7 @@ func (c *Core) onTrigger(from *link.Peer, body []byte) error {
 	if failure == nil {
 		c.trigger(id, nil)
 	} else {
-		c.Corroborate(failure.Err, func() { c.trigger(id, failure) })
+		c.AfterLocalVerdict(failure.Err, func() { c.trigger(id, failure) })
 	}
 	return nil
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// A Ruling is what a verdict, or Close, means for this rank's operations.
-type Ruling struct {
+// A Verdict is what a verdict, or Close, means for this rank's operations.
+type Verdict struct {
 	Err *fault.Error
 	// all fails everything, now and later.
 	all bool
@@ -26,36 +26,36 @@ type Ruling struct {
 	Closed []int
 }
 
-// Hits reports whether the ruling fails operations between two ranks.
-func (r *Ruling) Hits(a, b int) bool {
+// Affects reports whether the ruling fails operations between two ranks.
+func (r *Verdict) Affects(a, b int) bool {
 	return r.all || slices.Contains(r.barred, a) || slices.Contains(r.barred, b) ||
 		a != b && slices.Contains(r.cut, a) && slices.Contains(r.cut, b)
 }
 
 // Splits reports whether work that needs all the given ranks has become impossible.
-func (r *Ruling) Splits(ranks []int) bool {
+func (r *Verdict) Splits(ranks []int) bool {
 	among := func(rank int) bool { return slices.Contains(ranks, rank) }
 	return r.all || slices.ContainsFunc(r.barred, among) || len(r.cut) == 2 && among(r.cut[0]) && among(r.cut[1])
 }
 
 // Evicts reports whether the ruling takes a rank out of the job.
-func (r *Ruling) Evicts(rank int) bool {
+func (r *Verdict) Evicts(rank int) bool {
 	return r.all || len(r.cut) == 0 && slices.Contains(r.barred, rank)
 }
 
 // Isolates reports whether the ruling cuts a rank's link to any of some ranks, itself
 // among them.
-func (r *Ruling) Isolates(rank int, ranks []int) bool {
+func (r *Verdict) Isolates(rank int, ranks []int) bool {
 	return slices.Contains(r.cut, rank) && r.Splits(ranks)
 }
 
-// OnRuling registers a function that fails the started operations of its kind.
+// OnVerdict registers a function that fails the started operations of its kind.
 // It is not a handler, so it may call Flush.
-func (c *Core) OnRuling(f func(*Ruling)) { c.onRule = append(c.onRule, f) }
+func (c *Core) OnVerdict(f func(*Verdict)) { c.onRule = append(c.onRule, f) }
 
-// Barred returns the error that an operation between two ranks must fail with,
+// LocalPairError returns the error that an operation between two ranks must fail with,
 // or nil. It needs no lock.
-func (c *Core) Barred(a, b int) *fault.Error {
+func (c *Core) LocalPairError(a, b int) *fault.Error {
 	if err := c.halted.Load(); err != nil {
 		return err
 	}
@@ -65,14 +65,14 @@ func (c *Core) Barred(a, b int) *fault.Error {
 	return c.barred[b].Load()
 }
 
-// Parted is Barred, and also knows of the links between other ranks.
-func (c *Core) Parted(a, b int) *fault.Error {
+// PairError is Barred, and also knows of the links between other ranks.
+func (c *Core) PairError(a, b int) *fault.Error {
 	for _, r := range c.confirmations.cuts {
-		if r.Hits(a, b) {
+		if r.Affects(a, b) {
 			return r.Err
 		}
 	}
-	return c.Barred(a, b)
+	return c.LocalPairError(a, b)
 }
 
 // Halted returns a channel that is closed once a verdict or Close has failed all of this
@@ -82,7 +82,7 @@ func (c *Core) Halted() <-chan struct{} { return c.hasHalted }
 // Remedy ends the waits that the watchdog has proved endless. It takes the lock.
 func (c *Core) Remedy(remedy snapshot.Remedy) {
 	c.Node.Lock()
-	defer c.Node.Unlock()
+	defer c.Node.FlushAndUnlock()
 	if remedy == snapshot.FailUserEvents {
 		c.FailAwaitedUserEvents()
 	} else {
@@ -90,19 +90,19 @@ func (c *Core) Remedy(remedy snapshot.Remedy) {
 	}
 }
 
-// Gone reports whether a verdict has said that a rank's process has ended.
-func (c *Core) Gone(rank int) bool { return slices.Contains(c.gone, rank) }
+// IsDead reports whether a verdict has said that a rank's process has ended.
+func (c *Core) IsDead(rank int) bool { return slices.Contains(c.gone, rank) }
 
-// Rule applies a verdict. If the job is ending it fails every operation, and
+// ApplyVerdict applies a verdict. If the job is ending it fails every operation, and
 // otherwise those that need a culprit. It takes the lock.
-func (c *Core) Rule(report *watchdog.Report, ending bool) {
-	r := &Ruling{Err: fault.FromReport(report), all: ending}
+func (c *Core) ApplyVerdict(report *watchdog.Report, ending bool) {
+	r := &Verdict{Err: fault.FromReport(report), all: ending}
 	self := c.Node.Rank()
 	others := slices.DeleteFunc(slices.Clone(report.Culprits), func(rank int) bool { return rank == self })
 	blamed := len(others) < len(report.Culprits)
 
 	c.Node.Lock()
-	defer c.Node.Unlock()
+	defer c.Node.FlushAndUnlock()
 	c.rulings = append(c.rulings, r.Err)
 	switch report.Cause {
 	case watchdog.OBCount:
@@ -163,9 +163,9 @@ func (c *Core) breakCycle(cycle []watchdog.Operation, err *fault.Error) {
 // Halt fails whatever is left when the rank closes. It takes the lock.
 func (c *Core) Halt() {
 	c.Node.Lock()
-	defer c.Node.Unlock()
+	defer c.Node.FlushAndUnlock()
 	c.closing.Store(true)
-	c.enforce(&Ruling{Err: ErrClosed, all: true})
+	c.enforce(&Verdict{Err: ErrClosed, all: true})
 	for op := range c.disowned {
 		c.forsake(op)
 	}
@@ -174,7 +174,7 @@ func (c *Core) Halt() {
 	}
 }
 
-func (c *Core) enforce(r *Ruling) {
+func (c *Core) enforce(r *Verdict) {
 	c.flushHearsay()
 	if r.all && c.halted.CompareAndSwap(nil, r.Err) {
 		defer close(c.hasHalted)
@@ -194,11 +194,11 @@ func (c *Core) enforce(r *Ruling) {
 		f(r)
 	}
 	for _, id := range slices.Collect(maps.Keys(c.proxies)) {
-		if p := c.proxies[id]; p != nil && r.Hits(int(id.Rank), int(id.Rank)) {
+		if p := c.proxies[id]; p != nil && r.Affects(int(id.Rank), int(id.Rank)) {
 			p.fail(r.Err)
 		}
 	}
 	c.failTriggers(r)
 	c.failOrphans(r)
-	c.Review()
+	c.Recheck()
 }

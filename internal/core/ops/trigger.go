@@ -25,7 +25,7 @@ type trigger struct {
 // failure if there is one. It takes the lock.
 func (c *Core) Trigger(ctx context.Context, target event.ID, after []event.ID, label string) event.ID {
 	c.Node.Lock()
-	defer c.Node.Unlock()
+	defer c.Node.FlushAndUnlock()
 	err := c.foreign(target)
 	if target == (event.ID{}) {
 		err = fault.New(fault.Handle, "the event is the zero UserEvent; use one that NewUserEvent returned, here or on another rank")
@@ -37,7 +37,7 @@ func (c *Core) Trigger(ctx context.Context, target event.ID, after []event.ID, l
 		return c.Failed(err.In("trigger"))
 	}
 	t := &trigger{target: target}
-	id := c.Open(&t.Op, t, ledger.Trigger, c.Gratis())
+	id := c.Open(&t.Op, t, ledger.Trigger, c.UncountedTicket())
 	t.Entry.Label, t.Entry.Span, t.startsAnyway = label, SpanOf(ctx), true
 	t.Entry.Detail = &ledger.Detail{Target: target.Ref()}
 	c.Launch(&t.Op, after)
@@ -52,7 +52,7 @@ func (c *Core) Trigger(ctx context.Context, target event.ID, after []event.ID, l
 func (t *trigger) bind(bound bool) {
 	c, owner := t.core, int(t.target.Rank)
 	t.bound = bound
-	if c.Barred(owner, owner) == nil {
+	if c.LocalPairError(owner, owner) == nil {
 		c.Notify(c.Node.Peer(owner), wire.Bind, event.AppendID(c.Node.Body().Bool(bound), t.target))
 	}
 }
@@ -64,7 +64,7 @@ func (c *Core) onBind(from *link.Peer, body []byte) error {
 		return err
 	}
 	c.CountReceived(from.Rank())
-	u, lost := c.userEvent(id), c.Barred(from.Rank(), from.Rank())
+	u, lost := c.userEvent(id), c.LocalPairError(from.Rank(), from.Rank())
 	switch {
 	case u == nil:
 	case bound && lost != nil:
@@ -86,7 +86,7 @@ func (t *trigger) Start() {
 		t.end(c.fire(t.target, t.failure))
 		return
 	}
-	if err := c.Barred(owner, owner); err != nil {
+	if err := c.LocalPairError(owner, owner); err != nil {
 		t.end(err)
 		return
 	}
@@ -137,9 +137,9 @@ func (c *Core) onFired(from *link.Peer, body []byte) error {
 	return nil
 }
 
-func (c *Core) failTriggers(r *Ruling) {
+func (c *Core) failTriggers(r *Verdict) {
 	for _, number := range slices.Sorted(maps.Keys(c.triggers)) {
-		if t := c.triggers[number]; t != nil && r.Hits(int(t.target.Rank), int(t.target.Rank)) {
+		if t := c.triggers[number]; t != nil && r.Affects(int(t.target.Rank), int(t.target.Rank)) {
 			t.end(r.Err)
 		}
 	}

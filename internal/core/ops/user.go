@@ -22,7 +22,7 @@ func (*userEvent) Recycle() {}
 // NewUserEvent returns an event that only a trigger fires. It takes the lock.
 func (c *Core) NewUserEvent(label string, site ledger.Site) event.ID {
 	c.Node.Lock()
-	defer c.Node.Unlock()
+	defer c.Node.FlushAndUnlock()
 	if err := c.halted.Load(); err != nil {
 		return c.Failed(err.In("user event"))
 	}
@@ -54,7 +54,7 @@ func (u *userEvent) publish() {
 // to a rank, or to ledger.ManyRanks, which may then be expected to trigger them. It takes the lock.
 func (c *Core) NoteSent(ids []event.ID, to int) {
 	c.Node.Lock()
-	defer c.Node.Unlock()
+	defer c.Node.FlushAndUnlock()
 	for _, id := range ids {
 		if u := c.userEvent(id); u != nil && to != c.Node.Rank() {
 			u.Entry.Detail.NoteSent(to)
@@ -118,9 +118,9 @@ func (c *Core) failUserEvents(err *fault.Error, doomed func(*userEvent) bool) {
 }
 
 // failOrphans fails the user events whose triggers a ruling has cut off.
-func (c *Core) failOrphans(r *Ruling) {
+func (c *Core) failOrphans(r *Verdict) {
 	c.failUserEvents(r.Err, func(u *userEvent) bool {
-		return r.all || u.source != ledger.NoPeer && r.Hits(u.source, u.source) || r.deserted && u.awaited && u.Entry.Detail.SentTo() != ledger.NoPeer
+		return r.all || u.source != ledger.NoPeer && r.Affects(u.source, u.source) || r.deserted && u.awaited && u.Entry.Detail.SentTo() != ledger.NoPeer
 	})
 }
 

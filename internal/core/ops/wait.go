@@ -100,7 +100,7 @@ func (c *Core) Wait(ctx context.Context, n int, at func(i int) event.ID) error {
 		c.Node.Lock()
 		fired, result := c.await(ctx, id)
 		failure = c.combine(failure, result)
-		c.Node.Unlock()
+		c.Node.FlushAndUnlock()
 		if !fired {
 			return c.gaveUp(ctx, n, at)
 		}
@@ -109,7 +109,7 @@ func (c *Core) Wait(ctx context.Context, n int, at func(i int) event.ID) error {
 		return nil
 	}
 	c.Node.Lock()
-	defer c.Node.Unlock()
+	defer c.Node.FlushAndUnlock()
 	failure.Observed = true
 	return failure
 }
@@ -136,7 +136,7 @@ func (c *Core) skipTo(ctx context.Context, id event.ID) bool {
 		return true
 	}
 	c.Node.Lock()
-	defer c.Node.Unlock()
+	defer c.Node.FlushAndUnlock()
 	if fired, _ := c.events.Result(id); fired {
 		return true
 	}

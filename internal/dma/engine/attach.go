@@ -80,7 +80,7 @@ func (e *Engine) Detach(ctx context.Context, r *region.Region) error {
 // memory, and else returns a channel that the next verdict closes.
 func (e *Engine) evict(h region.Handle, m region.Place) (<-chan struct{}, *fault.Error) {
 	e.node.Lock()
-	defer e.node.Unlock()
+	defer e.node.FlushAndUnlock()
 	for _, s := range e.sinks {
 		if s != nil && s.open && s.dst.handle == h {
 			s.mute(mem.Detached(e.rank))

@@ -72,7 +72,7 @@ func (c *copyOp) Start() {
 	if c.isWhole() {
 		e.ledger.Copies.Started.Add(1)
 	}
-	if err := e.core.Parted(c.src.rank(), c.dst.rank()); err != nil {
+	if err := e.core.PairError(c.src.rank(), c.dst.rank()); err != nil {
 		c.finish(err)
 		return
 	}

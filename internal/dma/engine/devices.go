@@ -84,8 +84,8 @@ func (e *Engine) openGPU(ordinal int) (openDevice, *fault.Error) {
 	}
 	device, before := d.driver.Start(ordinal, device.Options{Spin: e.node.Spin(), VerdictTime: verdictTime, Unshare: e.unshare, Unwatched: e.noteUnwatched}), d.all()
 	d.started.Store(new(append(slices.Clone(before), device)))
-	if halted := e.core.Barred(e.rank, e.rank); halted != nil {
-		device.Condemn(halted)
+	if halted := e.core.LocalPairError(e.rank, e.rank); halted != nil {
+		device.Fail(halted)
 	}
 	err := device.Ready()
 	if err == nil && len(d.open) == 0 {
@@ -121,11 +121,11 @@ func (e *Engine) GPUStatus() []snapshot.GPU {
 }
 
 // condemn passes a ruling on to the GPUs that it concerns.
-func (d *devices) condemn(r *ops.Ruling, self int) {
+func (d *devices) condemn(r *ops.Verdict, self int) {
 	faulty := r.Err.Code == fault.Verdict && r.Err.Report().Cause == watchdog.GPUError && slices.Contains(r.Err.Report().Culprits, self)
 	for _, device := range d.all() {
-		if r.Hits(self, self) || faulty && device.Status().Error != "" {
-			device.Condemn(r.Err)
+		if r.Affects(self, self) || faulty && device.Status().Error != "" {
+			device.Fail(r.Err)
 		}
 	}
 }

@@ -38,8 +38,8 @@ type Config struct {
 	// MayMap reports whether two ranks might map each other's host memory.
 	MayMap  func(a, b int) bool
 	Network Network
-	// Spokesman is set on one rank of each machine, which says what all would.
-	Spokesman bool
+	// LogsForHost is set on one rank of each machine, which says what all would.
+	LogsForHost bool
 }
 
 // An Engine carries out the copies of one rank. It is wiring for package runtime.
@@ -92,7 +92,7 @@ func NewEngine(core *ops.Core, config Config) *Engine {
 		rank: node.Rank(), core: core, node: node, ledger: core.Ledger, space: config.Space, pool: config.Pool, logs: config.Logs,
 		dmaLog: config.Logs.Logger(logging.DMA), planLog: config.Logs.Logger(logging.Plan), gpuLog: config.Logs.Logger(logging.GPU),
 		gate:    gate{empty: make(chan struct{}, 1)},
-		devices: devices{driver: config.Driver, ordinals: config.GPUs, limitBytes: config.GPULimitBytes, spokesman: config.Spokesman},
+		devices: devices{driver: config.Driver, ordinals: config.GPUs, limitBytes: config.GPULimitBytes, spokesman: config.LogsForHost},
 		sharing: newSharing(config.Near), parted: map[[2]int32]*parting{},
 		sinks:    make([]*sink, node.Ranks()),
 		requests: newRequests(), mayMap: config.MayMap, closedLinks: map[int]*closedLink{}, ruled: make(chan struct{}),
@@ -109,8 +109,8 @@ func NewEngine(core *ops.Core, config Config) *Engine {
 	e.startWriting(config.Network)
 	node.OnCredit(wire.Work, e.sendRequests)
 	node.AfterPoll(e.submitStage)
-	core.OnRuling(e.rule)
-	core.OnReview(e.review)
+	core.OnVerdict(e.rule)
+	core.OnRecheck(e.review)
 	e.copier.start(config.Copiers, node, &e.ledger.Copier)
 	return e
 }
@@ -145,7 +145,7 @@ func (e *Engine) Stop() {
 func (e *Engine) Close(patience time.Duration, taskRunning bool) error {
 	e.node.Lock()
 	e.mill.closed = true
-	e.node.Unlock()
+	e.node.FlushAndUnlock()
 	deregistered := e.closeWriting(patience)
 	err := e.devices.close(patience)
 	if taskRunning || !deregistered || errors.Is(err, context.DeadlineExceeded) {
@@ -154,7 +154,7 @@ func (e *Engine) Close(patience time.Duration, taskRunning bool) error {
 	e.gate.wait()
 	e.sharing.calls.Wait()
 	e.node.Lock()
-	defer e.node.Unlock()
+	defer e.node.FlushAndUnlock()
 	e.staging.close()
 	e.space.Close()
 	return errors.Join(err, e.pool.Close())

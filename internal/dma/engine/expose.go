@@ -127,7 +127,7 @@ func (e *Engine) newExposure(r memoryRange, at *end, refusal *fault.Error) *expo
 			registration, err = e.register(x)
 		}
 		e.node.Lock()
-		defer e.node.Unlock()
+		defer e.node.FlushAndUnlock()
 		x.registration, x.err = registration, err
 		e.settleExposure(x)
 	})
@@ -247,7 +247,7 @@ func (e *Engine) doomAll(h region.Handle) {
 func (e *Engine) closeExposures(chosen func(*exposure) bool) int {
 	e.node.Lock()
 	closing := e.doomIf(chosen)
-	e.node.Unlock()
+	e.node.FlushAndUnlock()
 	for _, x := range closing {
 		<-x.closed
 	}

@@ -171,7 +171,7 @@ func (e *Engine) evictGrants(h region.Handle) (blocker *fault.Error) {
 		default:
 			g.peer.Reject(g.item, mem.Detached(e.rank).In("destination"))
 			if e.core.Evicted(g.peer.Rank()) {
-				blocker = e.core.Barred(g.peer.Rank(), e.rank)
+				blocker = e.core.LocalPairError(g.peer.Rank(), e.rank)
 			}
 		}
 	}

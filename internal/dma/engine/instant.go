@@ -21,7 +21,7 @@ const instantBytes = 256 << 10
 
 // mayMove reports whether a copy between two ranks of the job may be done at once.
 func (e *Engine) mayMove(ctx context.Context, dstRank, srcRank int32, bytes int64, after []event.ID) bool {
-	return bytes <= instantBytes && !e.verbose && e.core.Refusal(int(srcRank), int(dstRank)) == nil &&
+	return bytes <= instantBytes && !e.verbose && e.core.SubmitError(int(srcRank), int(dstRank)) == nil &&
 		(len(after) == 0 || e.core.Succeeded(after...)) && ctx.Err() == nil
 }
 

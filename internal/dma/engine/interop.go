@@ -73,8 +73,8 @@ func (w *streamWait) end(err error) {
 	}
 }
 
-func (e *Engine) ruleStreams(r *ops.Ruling) {
-	if r.Hits(e.rank, e.rank) {
+func (e *Engine) ruleStreams(r *ops.Verdict) {
+	if r.Affects(e.rank, e.rank) {
 		for _, w := range e.streams.Values() {
 			w.GiveUp(r.Err)
 			e.core.Disown(&w.Op)
@@ -88,7 +88,7 @@ func (e *Engine) awaitStream(ctx context.Context, device *device.Device, stream 
 	id := e.core.Open(&w.Op, w, ledger.Stream, ticket)
 	w.Entry.Dst, w.Entry.Span = region.Place{Rank: int32(e.rank), GPU: int32(device.Ordinal())}, ops.SpanOf(ctx)
 	e.core.Launch(&w.Op, nil)
-	e.node.Unlock()
+	e.node.FlushAndUnlock()
 	end := e.node.Locked(w.end)
 	if err := device.Follow(stream, end); err != nil {
 		end(err)
@@ -101,7 +101,7 @@ func (e *Engine) admitStream(ctx context.Context) (ops.Ticket, *fault.Error) {
 	e.node.Lock()
 	ticket, err := e.core.Admit(ctx, e.rank, e.rank, 0)
 	if err != nil {
-		e.node.Unlock()
+		e.node.FlushAndUnlock()
 	}
 	return ticket, err
 }
@@ -144,15 +144,15 @@ func (e *Engine) HoldStream(ctx context.Context, m region.Place, stream gpu.Stre
 		if failure != nil {
 			return failure
 		}
-		e.node.Unlock()
+		e.node.FlushAndUnlock()
 		open, err := g.Hold(stream)
 		if err != nil {
 			failure = e.gpuError(err)
 		}
 		e.node.Lock()
-		defer e.node.Unlock()
+		defer e.node.FlushAndUnlock()
 		if held = open != nil; !held {
-			e.core.GiveBack(ticket)
+			e.core.ReturnTicket(ticket)
 			return failure
 		}
 		h := &hold{core: e.core, open: open}
@@ -180,7 +180,7 @@ func (e *Engine) RunOnGPU(ctx context.Context, ordinal int, f func(gpu.Stream)) 
 	err := g.Run(f, func(stream gpu.Stream) {
 		patient := context.WithoutCancel(ctx)
 		e.node.Lock()
-		failed = e.core.WaitFor(patient, e.awaitStream(ctx, g.Device, stream, e.core.Gratis()))
+		failed = e.core.WaitFor(patient, e.awaitStream(ctx, g.Device, stream, e.core.UncountedTicket()))
 		if failure, ok := errors.AsType[*event.Failure](failed); ok {
 			_ = e.core.WaitFor(patient, failure.Safe) // It fails only at Close.
 		}

@@ -46,7 +46,7 @@ func (c *copyOp) hasHandle(a *audience) bool {
 	e.sharing.calls.Go(func() {
 		export, err := ref.Device().ExportAgain(before)
 		e.node.Lock()
-		defer e.node.Unlock()
+		defer e.node.FlushAndUnlock()
 		ref.Release()
 		a.exporting = false
 		if err == nil {

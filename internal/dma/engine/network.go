@@ -127,7 +127,7 @@ func (e *Engine) closeWriting(patience time.Duration) bool {
 	for _, x := range e.writing.exposures.known {
 		e.doom(x)
 	}
-	e.node.Unlock()
+	e.node.FlushAndUnlock()
 	closed := make(chan struct{})
 	go func() {
 		defer close(closed)

@@ -125,7 +125,7 @@ func (e *Engine) unshare(serial uint64, stop <-chan struct{}) {
 	e.node.Lock()
 	a := e.sharing.audiences[serial]
 	if a == nil {
-		e.node.Unlock()
+		e.node.FlushAndUnlock()
 		return
 	}
 	a.gone = make(chan struct{})
@@ -133,7 +133,7 @@ func (e *Engine) unshare(serial uint64, stop <-chan struct{}) {
 		e.node.Peer(rank).Post(wire.Unshare, e.node.Body().Uint64(serial))
 	}
 	e.reviewAudience(serial)
-	e.node.Unlock()
+	e.node.FlushAndUnlock()
 	select {
 	case <-a.gone:
 	case <-stop:
@@ -165,7 +165,7 @@ func (e *Engine) unshareBlocker() *fault.Error {
 	for _, a := range e.sharing.audiences {
 		for _, rank := range a.ranks {
 			if e.core.Evicted(rank) && !e.hasLetGo(rank) {
-				return e.core.Barred(rank, rank)
+				return e.core.LocalPairError(rank, rank)
 			}
 		}
 	}

@@ -23,7 +23,7 @@ func (e *Engine) join(device, peer *device.Device) {
 	p := &parting{device: device, peer: peer, reason: err}
 	p.retry.failed()
 	e.node.Lock()
-	defer e.node.Unlock()
+	defer e.node.FlushAndUnlock()
 	e.parted[[2]int32{int32(device.Ordinal()), int32(peer.Ordinal())}] = p
 }
 
@@ -53,7 +53,7 @@ func (e *Engine) joinAgain(pair [2]int32, p *parting) {
 	e.sharing.calls.Go(func() {
 		err := p.device.ReachAgain(p.peer)
 		e.node.Lock()
-		defer e.node.Unlock()
+		defer e.node.FlushAndUnlock()
 		p.asking = false
 		if err == nil {
 			delete(e.parted, pair)

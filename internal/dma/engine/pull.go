@@ -120,7 +120,7 @@ func (e *Engine) importOf(key importKey, export device.Export) *imported {
 	e.sharing.calls.Go(func() {
 		base, err := key.device.Import(m.export)
 		e.node.Lock()
-		defer e.node.Unlock()
+		defer e.node.FlushAndUnlock()
 		e.ledger.GPU.Finished.Add(1)
 		// A broken GPU fails the copies by itself, once it has had its verdict.
 		if m.opened, m.base = true, base; err != nil && key.device.Status().Error == "" {
@@ -200,7 +200,7 @@ func (e *Engine) closeImports(chosen func(importKey) bool, done func()) {
 			<-earlier
 		}
 		e.node.Lock()
-		defer e.node.Unlock()
+		defer e.node.FlushAndUnlock()
 		if close(ended); s.closed == ended {
 			s.closed = nil
 		}
@@ -214,7 +214,7 @@ func (e *Engine) CloseImports(ctx context.Context) {
 	closed := make(chan struct{})
 	e.node.Lock()
 	e.closeImports(func(importKey) bool { return true }, func() { close(closed) })
-	e.node.Unlock()
+	e.node.FlushAndUnlock()
 	select {
 	case <-closed:
 	case <-ctx.Done():

@@ -119,7 +119,7 @@ func (e *Engine) sendRequests(to *link.Peer) {
 	for passed := 0; waiting != nil && passed < waiting.Len(); {
 		d := waiting.Pop()
 		// The ruling that has parted a docket's ranks is about to fail its queue.
-		if passed++; d.mayTake(to) && e.core.Parted(d.src, d.dst) == nil {
+		if passed++; d.mayTake(to) && e.core.PairError(d.src, d.dst) == nil {
 			c := d.queue.First()
 			d.queue.Remove(&c.request.inDocket)
 			c.sendRequest(to, d)
@@ -154,7 +154,7 @@ func (e *Engine) onDone(from *link.Peer, body []byte) error {
 	if c.path, c.request.state = path, answered; err == nil {
 		c.finishRequest(nil)
 	} else {
-		e.core.Corroborate(err, func() { c.finishRequest(err) })
+		e.core.AfterLocalVerdict(err, func() { c.finishRequest(err) })
 	}
 	return nil
 }

@@ -13,10 +13,10 @@ import (
 //
 // Finishing one copy may finish or start others, so the loops run over copies of
 // the lists. No copyOp is reused meanwhile, since that takes a submit or a poll.
-func (e *Engine) rule(r *ops.Ruling) {
-	hit := func(c *copyOp) bool { return c.inRunning.Listed() && r.Hits(c.src.rank(), c.dst.rank()) }
+func (e *Engine) rule(r *ops.Verdict) {
+	hit := func(c *copyOp) bool { return c.inRunning.Listed() && r.Affects(c.src.rank(), c.dst.rank()) }
 	hitSeries := func(s *series) bool {
-		return s.inEngine.Listed() && (r.Hits(s.src.Rank(), s.dst.Rank()) || slices.ContainsFunc(s.pieces.Values(), hit))
+		return s.inEngine.Listed() && (r.Affects(s.src.Rank(), s.dst.Rank()) || slices.ContainsFunc(s.pieces.Values(), hit))
 	}
 	for _, s := range e.series.Values() {
 		if hitSeries(s) {

@@ -67,7 +67,7 @@ func (t *Transfer) heldBytes(shape *region.Region) int {
 func (e *Engine) submitSeries(ctx context.Context, t *Transfer, after []event.ID, tag Tag) event.ID {
 	shape, span, trail := t.shape(), ops.SpanOf(ctx), e.ledger.Sample(ctx, ledger.Copy, "")
 	e.node.Lock()
-	defer e.node.Unlock()
+	defer e.node.FlushAndUnlock()
 	ticket, err := e.core.Admit(ctx, t.src.Rank(), t.dst.Rank(), t.heldBytes(&shape))
 	if err != nil {
 		e.ledger.Refused(trail, err)
@@ -87,7 +87,7 @@ func (s *series) Start() {
 	e := s.engine
 	e.ledger.Copies.Started.Add(1)
 	e.series.Push(&s.inEngine, s)
-	if err := e.core.Barred(s.src.Rank(), s.dst.Rank()); err != nil {
+	if err := e.core.LocalPairError(s.src.Rank(), s.dst.Rank()); err != nil {
 		s.err.Store(err)
 		s.finishIfDone()
 		return
@@ -102,7 +102,7 @@ func (s *series) Start() {
 		defer e.copier.unfinished.Done()
 		err := s.run()
 		e.node.Lock()
-		defer e.node.Unlock()
+		defer e.node.FlushAndUnlock()
 		if err != nil {
 			s.Stop(err)
 		}
@@ -140,7 +140,7 @@ func (s *series) runIndexed() *fault.Error {
 		s.startPiece(&fetch)
 		s.await(1)
 		s.path, s.fetching = region.PathNone, false
-		e.node.Unlock()
+		e.node.FlushAndUnlock()
 		if s.err.Load() != nil {
 			return nil
 		}
@@ -174,7 +174,7 @@ func (s *series) runIndexed() *fault.Error {
 func (e *Engine) freeIndex(index *region.Region) {
 	_ = e.space.Free(index.Handle, index.Bytes()) // It is ours, and whole.
 	e.node.Lock()
-	defer e.node.Unlock()
+	defer e.node.FlushAndUnlock()
 	e.doomAll(index.Handle)
 }
 
@@ -190,7 +190,7 @@ func (s *series) issue(pieces iter.Seq[*plan]) *fault.Error {
 		if p.bytes <= chunkBytes && e.choose(p) == byMemcpy {
 			if locked {
 				locked = false
-				e.node.Unlock()
+				e.node.FlushAndUnlock()
 			}
 			err := m.move(p)
 			if err == nil {
@@ -212,7 +212,7 @@ func (s *series) issue(pieces iter.Seq[*plan]) *fault.Error {
 	if !locked {
 		e.node.Lock()
 	}
-	defer e.node.Unlock()
+	defer e.node.FlushAndUnlock()
 	if m.path != region.PathNone {
 		s.path = m.path
 	}
@@ -251,7 +251,7 @@ func (s *series) startPiece(p *plan) {
 	if s.begun++; s.begun > tracedPieces {
 		c.Entry.Span.Own = false
 	}
-	c.Entry.Trail = e.ledger.Follow(&c.Entry.Span, ledger.Piece)
+	c.Entry.Timeline = e.ledger.Follow(&c.Entry.Span, ledger.Piece)
 	s.pieces.Push(&c.inSeries, c)
 	s.count++
 	c.Start()

@@ -28,7 +28,7 @@ func (e *Engine) onRequest(from *link.Peer, body []byte) error {
 	}
 	c := e.spare.Get()
 	c.Op, c.plan, c.engine, c.requester = ops.Op{Entry: e.ledger.Open()}, p, e, from
-	c.request, c.Entry.Info, c.Entry.Trail = asked, info, e.ledger.Follow(&info.Span, ledger.Server)
+	c.request, c.Entry.Info, c.Entry.Timeline = asked, info, e.ledger.Follow(&info.Span, ledger.Server)
 	if isPiece {
 		c.Entry.Raise(ledger.Partial)
 	}

@@ -65,7 +65,7 @@ func (e *Engine) prepareStaging(device *device.Device) error {
 		}
 	}
 	e.node.Lock()
-	defer e.node.Unlock()
+	defer e.node.FlushAndUnlock()
 	e.staging.memory = memory
 	e.mill.operands, e.mill.current = memory[stageCount*stageBytes:][:stageBytes], memory[(stageCount+1)*stageBytes:]
 	for i := range stageCount {

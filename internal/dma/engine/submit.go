@@ -91,7 +91,7 @@ func shortest(element []byte) []byte {
 // Refuse returns the failed event of an operation that was not submitted.
 func (e *Engine) Refuse(kind ledger.Kind, tag Tag, err *fault.Error) event.ID {
 	e.node.Lock()
-	defer e.node.Unlock()
+	defer e.node.FlushAndUnlock()
 	return e.refuse(kind, tag, err)
 }
 
@@ -124,16 +124,16 @@ func (e *Engine) submit(ctx context.Context, p *plan, shape *region.Region, afte
 // failInstant returns the failed event of an operation that its caller began.
 func (e *Engine) failInstant(kind ledger.Kind, tag Tag, err *fault.Error) event.ID {
 	e.node.Lock()
-	defer e.node.Unlock()
+	defer e.node.FlushAndUnlock()
 	e.ledger.Copies.Started.Add(1)
 	e.ledger.Copies.Failed.Add(1)
 	return e.refuse(kind, tag, err)
 }
 
-func (e *Engine) admit(ctx context.Context, p *plan, shape *region.Region, after []event.ID, tag Tag, trail *ledger.Trail) event.ID {
+func (e *Engine) admit(ctx context.Context, p *plan, shape *region.Region, after []event.ID, tag Tag, trail *ledger.Timeline) event.ID {
 	span := ops.SpanOf(ctx)
 	e.node.Lock()
-	defer e.node.Unlock()
+	defer e.node.FlushAndUnlock()
 	ticket, err := e.core.Admit(ctx, p.src.rank(), p.dst.rank(), p.heldBytes())
 	if err != nil {
 		e.ledger.Refused(trail, err)

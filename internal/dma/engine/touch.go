@@ -44,7 +44,7 @@ func (e *Engine) touch(t touch, then func(*fault.Error)) {
 			e.ledger.Copier.Finished.Add(uint64(n))
 		}
 		e.node.Lock()
-		defer e.node.Unlock()
+		defer e.node.FlushAndUnlock()
 		then(err)
 	}()
 }

@@ -41,7 +41,7 @@ func (e *Engine) trialOf(device *device.Device) func() *fault.Error {
 				return e.neverShared(err)
 			}
 			e.node.Lock()
-			defer e.node.Unlock()
+			defer e.node.FlushAndUnlock()
 			delete(trials, device)
 			return e.unshared(err)
 		})

@@ -17,9 +17,9 @@ const (
 	fileLink = "/memfd:" + fileName
 )
 
-// A Card tells the ranks of a machine where to find a rank's file. They open it
+// A Address tells the ranks of a machine where to find a rank's file. They open it
 // through /proc, which needs nothing from its owner, not even that it runs.
-type Card struct {
+type Address struct {
 	PID, FD int
 	// Proof is random, and is also at the start of the file. The same PID and
 	// FD may be something else in another container.
@@ -41,12 +41,12 @@ type viewList struct {
 	earlier moveCounts
 }
 
-// Card returns this rank's card.
-func (s *Space) Card() Card { return s.card }
+// Address returns this rank's card.
+func (s *Space) Address() Address { return s.card }
 
 // Join places the Space in its job. reach gives the card of a rank whose memory
 // may be mapped, and unmappable hears when that fails.
-func (s *Space) Join(rank int, incarnations []uint32, reach func(rank int) (Card, bool), unmappable func(rank int, err error)) {
+func (s *Space) Join(rank int, incarnations []uint32, reach func(rank int) (Address, bool), unmappable func(rank int, err error)) {
 	s.rank, s.incarnations, s.reach, s.unmappable = rank, incarnations, reach, unmappable
 	s.peers = make([]atomic.Pointer[peer], len(incarnations))
 	s.peers[rank].Store(&peer{view: s.own})
@@ -100,7 +100,7 @@ func (s *Space) open(rank int) *view {
 
 var errOtherFile = errors.New("it is another process's file")
 
-func (s *Space) openView(card Card) (_ *view, err error) {
+func (s *Space) openView(card Address) (_ *view, err error) {
 	path := fmt.Sprintf("/proc/%d/fd/%d", card.PID, card.FD)
 	// Merely opening a device or a pipe can have effects, so look first.
 	name := make([]byte, len(fileLink))

@@ -35,14 +35,14 @@ func (j *job) reused(at extent) bool {
 }
 
 // join returns a rank of a job of three, which reaches the others by their cards.
-func join(t tester, rank int, cards *[3]Card) *Space {
+func join(t tester, rank int, cards *[3]Address) *Space {
 	s, err := NewSpace(-1, uncapped())
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(s.Close)
-	cards[rank] = s.Card()
-	s.Join(rank, []uint32{10, 11, 12}, func(rank int) (Card, bool) { return cards[rank], true }, func(_ int, err error) { t.Error(err) })
+	cards[rank] = s.Address()
+	s.Join(rank, []uint32{10, 11, 12}, func(rank int) (Address, bool) { return cards[rank], true }, func(_ int, err error) { t.Error(err) })
 	return s
 }
 
@@ -84,7 +84,7 @@ func TestAPinKeepsOnlyItsOwnPlaceFromReuse(t *testing.T) {
 
 // A childOrder is what TestChild is to do as rank 1.
 type childOrder struct {
-	Cards    [3]Card
+	Cards    [3]Address
 	Dst, Src region.Handle
 	// SrcRank is 0 or 2, or 1 for a source of the child's own.
 	SrcRank int32
@@ -210,7 +210,7 @@ func TestAPeerStoppedInMidCopyWritesNoOtherRegion(t *testing.T) {
 }
 
 func TestAMoveHoldsTheMoversOwnEnd(t *testing.T) {
-	var cards [3]Card
+	var cards [3]Address
 	j, other := &job{t: t, owner: join(t, 0, &cards)}, join(t, 1, &cards)
 	far, err := other.AllocHost(lineBytes)
 	j.must(err)

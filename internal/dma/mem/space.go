@@ -40,8 +40,8 @@ type Space struct {
 	own          *view
 	peers        []atomic.Pointer[peer]
 	views        atomic.Pointer[viewList]
-	card         Card
-	reach        func(rank int) (Card, bool)
+	card         Address
+	reach        func(rank int) (Address, bool)
 	unmappable   func(rank int, err error)
 	system       System
 	refused      atomic.Bool
@@ -84,7 +84,7 @@ func NewSpace(limitBytes int64, system System) (*Space, error) {
 		return nil, explainAddressLimit(err)
 	}
 	s := &Space{
-		card: Card{PID: unix.Getpid(), FD: fd}, own: own, system: system, hostBytes: budget{limit: limitBytes},
+		card: Address{PID: unix.Getpid(), FD: fd}, own: own, system: system, hostBytes: budget{limit: limitBytes},
 		keys: keys{slots: tableSlots}, host: newHost(own), caps: capGuard{read: system.Caps},
 		sweeper: sweeper{woken: make(chan struct{}, 1), stopped: make(chan struct{})},
 		blocks:  map[key]*deviceBlock{}, attachments: map[key]*attachment{}, pinned: map[*attachment]struct{}{},

@@ -29,7 +29,7 @@ type tester interface {
 type job struct {
 	t           tester
 	owner, peer *Space
-	card        Card
+	card        Address
 	refusals    []error
 }
 
@@ -50,7 +50,7 @@ func newJobOn(t tester, limitBytes int64, system System) *job {
 			t.Fatal(err)
 		}
 		s.Join(rank, []uint32{10, 11},
-			func(rank int) (Card, bool) { return j.card, rank == 0 },
+			func(rank int) (Address, bool) { return j.card, rank == 0 },
 			func(_ int, err error) { j.refusals = append(j.refusals, err) })
 		*space = s
 		t.Cleanup(func() {
@@ -59,7 +59,7 @@ func newJobOn(t tester, limitBytes int64, system System) *job {
 			}
 		})
 	}
-	j.card = j.owner.Card()
+	j.card = j.owner.Address()
 	return j
 }
 
@@ -325,7 +325,7 @@ func TestWrongCardIsRefusedOnce(t *testing.T) {
 	}
 	for name, spoil := range map[string]func(*job){
 		"proof":               func(j *job) { j.card.Proof[proofBytes-1]++ },
-		"another rank's file": func(j *job) { j.card.FD = j.peer.Card().FD },
+		"another rank's file": func(j *job) { j.card.FD = j.peer.Address().FD },
 		"another kind":        func(j *job) { j.card.FD, j.card.Proof = file("other", tableBytes), [proofBytes]byte{} },
 		"a short file":        func(j *job) { j.card.FD = file(fileName, 1) },
 		"no such descriptor":  func(j *job) { j.card.FD = math.MaxInt32 },

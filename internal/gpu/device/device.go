@@ -157,7 +157,7 @@ func (d *Device) Close(ctx context.Context) error {
 	if isClosed(d.ended) {
 		return d.closeErr
 	}
-	d.Condemn(onDevice(d.ordinal, errClosed))
+	d.Fail(onDevice(d.ordinal, errClosed))
 	return fmt.Errorf("gpu%d: closing: the driver has not finished: %w", d.ordinal, ctx.Err())
 }
 

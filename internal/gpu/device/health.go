@@ -88,9 +88,9 @@ func (d *Device) Status() snapshot.GPU {
 	return s
 }
 
-// Condemn makes err the error of whatever fails from now on, and of calls that would
+// Fail makes err the error of whatever fails from now on, and of calls that would
 // wait for the driver.
-func (d *Device) Condemn(err error) {
+func (d *Device) Fail(err error) {
 	d.health.condemnOnce.Do(func() {
 		d.health.verdict = err
 		close(d.health.condemned)

@@ -112,7 +112,7 @@ func TestStrangersDoNotDelayRankZero(t *testing.T) {
 	root := freeRoot(t)
 	first := startExchange(t.Context(), separate(t, root, 0, 2))
 	oldest := callRoot(t, root)
-	for range 2 * transport.LobbyRoom(2) {
+	for range 2 * transport.MaxPendingConns(2) {
 		callRoot(t, root)
 	}
 	if heard, _ := io.ReadAll(oldest); len(heard) > 0 {

@@ -46,7 +46,7 @@ type Server struct {
 	listener    *transport.Sockets
 	// key is set if callers come over TCP.
 	key       *auth.Key
-	strangers transport.Lobby[*caller]
+	strangers transport.PendingConns[*caller]
 	meeting   *rendezvous
 	changed   chan struct{}
 	accepting sync.WaitGroup
@@ -181,7 +181,7 @@ func (s *Server) accept() {
 		s.unjoined[c] = struct{}{}
 		s.mu.Unlock()
 		s.strangers.Enter(c)
-		s.evictStrangers(transport.LobbyRoom(s.size))
+		s.evictStrangers(transport.MaxPendingConns(s.size))
 		s.serving.Go(c.serve)
 	}
 }

@@ -119,7 +119,7 @@ func TestMismatchesAreExplained(t *testing.T) {
 func TestStrangersDoNotDelayStartUp(t *testing.T) {
 	s, jobs := serve(t, 3, 1)
 	oldest := connect(t, s)
-	for range 2 * transport.LobbyRoom(3) {
+	for range 2 * transport.MaxPendingConns(3) {
 		connect(t, s)
 	}
 	for _, junk := range [][]byte{[]byte("GET / HTTP/1.0\r\n\r\n"), bytes.Repeat([]byte{0xff}, 999), []byte(magic)} {

@@ -98,7 +98,7 @@ func TestRankIsGoneOnlyIfEveryAddressSaysSo(t *testing.T) {
 func TestStrangersAreBounded(t *testing.T) {
 	withServer(t, func(t *testing.T, s *server) {
 		began, oldest := time.Now(), s.call(t, nil)
-		for range transport.LobbyRoom(3) {
+		for range transport.MaxPendingConns(3) {
 			s.call(t, nil)
 		}
 		if _, _ = io.Copy(io.Discard, oldest); time.Since(began) > 0 {

@@ -26,7 +26,7 @@ const (
 func (id *Identity) Serve(ctx context.Context, at transport.Endpoint, purpose Purpose, handle func(s transport.Stream, peer int)) {
 	var handlers errgroup.Group
 	defer func() { _ = handlers.Wait() }()
-	var strangers transport.Lobby[transport.Stream]
+	var strangers transport.PendingConns[transport.Stream]
 	evict := func(keep int) (some bool) {
 		for _, s := range strangers.Evict(keep) {
 			_, some = s.Close(), true
@@ -46,7 +46,7 @@ func (id *Identity) Serve(ctx context.Context, at transport.Endpoint, purpose Pu
 			continue
 		}
 		strangers.Enter(s)
-		evict(transport.LobbyRoom(len(id.Incarnations)))
+		evict(transport.MaxPendingConns(len(id.Incarnations)))
 		handlers.Go(func() error {
 			drop := func() { _ = s.Close() }
 			defer drop()

@@ -35,7 +35,7 @@ func (p *Peer) connect() {
 	n.spawn(func() {
 		if err := n.dial(p); err != nil {
 			n.Lock()
-			defer n.Unlock()
+			defer n.FlushAndUnlock()
 			if p.state == dialing {
 				p.Break(err)
 			}
@@ -137,7 +137,7 @@ func (n *Node) accept(t transport.Transport, s transport.Stream, rank int) {
 // still to be done. On true the caller must call open.
 func (n *Node) claim(rank int, overDialing bool, next connState) bool {
 	n.Lock()
-	defer n.Unlock()
+	defer n.FlushAndUnlock()
 	p := n.Peer(rank)
 	if free := p.state == unconnected || p.state == dialing && overDialing || p.state == trying && next == opening; !free {
 		return false
@@ -153,7 +153,7 @@ func (n *Node) open(t transport.Transport, s transport.Stream, rank int, dialed 
 	defer n.openings.Done()
 	conn, err := t.Open(s, rank, dialed)
 	n.Lock()
-	defer n.Unlock()
+	defer n.FlushAndUnlock()
 	p := n.Peer(rank)
 	switch {
 	case errors.Is(err, transport.ErrNoPath):

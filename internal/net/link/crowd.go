@@ -19,5 +19,5 @@ func (i *idleness) passTurn() {
 // until the next poll. The application may send it something first, which saves a write.
 // That pays for the delay only where all ranks queue for the cores anyway.
 func (p *Peer) mayWithholdCredit() bool {
-	return p.node.config.Crowded && p.active && len(p.control) == 0 && !p.out.unflushed && p.out.item(p.out.sent.item) == nil
+	return p.node.config.Oversubscribed && p.active && len(p.control) == 0 && !p.out.unflushed && p.out.item(p.out.sent.item) == nil
 }

@@ -35,7 +35,7 @@ func (n *Node) Locked(f func(error)) func(error) {
 		h.pending.Store(true)
 		h.mu.Unlock()
 		if n.claimHandoffs() {
-			n.Unlock()
+			n.FlushAndUnlock()
 		}
 	}
 }

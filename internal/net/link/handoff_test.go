@@ -22,7 +22,7 @@ func TestHandoffsRunInOrderOnceTheLockIsFree(t *testing.T) {
 	if !slices.Equal(ran, []int{1}) {
 		t.Errorf("%v ran before the lock was released", ran)
 	}
-	n.Unlock()
+	n.FlushAndUnlock()
 	if !slices.Equal(ran, []int{1, 2, 3, 4}) {
 		t.Errorf("%v ran", ran)
 	}
@@ -41,7 +41,7 @@ func TestNoHandoffIsLostAmongWaitersAndLockers(t *testing.T) {
 					all.Go(func() { signal(nil) })
 					n.Lock()
 					n.Await(context.Background(), &w)
-					n.Unlock()
+					n.FlushAndUnlock()
 				}
 			})
 		}

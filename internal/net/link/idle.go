@@ -34,7 +34,7 @@ func (n *Node) tired(i *idleness, patience time.Duration, busy bool) bool {
 	default:
 		i.now = n.clock()
 	}
-	if n.config.Crowded {
+	if n.config.Oversubscribed {
 		return i.turns >= crowdTurns
 	}
 	return i.lasted() > patience || i.lasted() > yieldTime && i.now < n.driver.shyUntil
@@ -57,7 +57,7 @@ func (n *Node) linger() {
 // other work to do meanwhile.
 func (n *Node) breathe(idle *idleness, assist bool) bool {
 	busy := n.busy()
-	n.Unlock()
+	n.FlushAndUnlock()
 	worked, away := assist && n.assist(), time.Duration(0)
 	wanted := n.wanted.Load() > 0
 	if wanted || n.config.OneCore && idle.begun {
@@ -65,7 +65,7 @@ func (n *Node) breathe(idle *idleness, assist bool) bool {
 	}
 	switch {
 	case wanted || worked:
-	case n.config.Crowded:
+	case n.config.Oversubscribed:
 		if !busy {
 			idle.passTurn()
 		}

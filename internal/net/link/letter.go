@@ -11,17 +11,17 @@ import (
 // ones are packed, so that they share a write with whatever comes next.
 const DirectBytes = 32 << 10
 
-// A Letter is an item whose payload is a message too long for a frame.
-type Letter struct {
+// A Message is an item whose payload is a message too long for a frame.
+type Message struct {
 	Item
 	header, body []byte
 	finished     func(*fault.Error)
 }
 
-// SendLetter sends a header, which it copies, and a body, which it keeps until it
+// SendMessage sends a header, which it copies, and a body, which it keeps until it
 // calls finished. See Source for that call.
-func (p *Peer) SendLetter(kind wire.Kind, entry *ledger.Entry, header, body []byte, finished func(*fault.Error)) *Letter {
-	l := &Letter{header: append([]byte(nil), header...), body: body, finished: finished}
+func (p *Peer) SendMessage(kind wire.Kind, entry *ledger.Entry, header, body []byte, finished func(*fault.Error)) *Message {
+	l := &Message{header: append([]byte(nil), header...), body: body, finished: finished}
 	l.Source, l.Size, l.Entry, l.Direct = l, int64(len(header)+len(body)), entry, len(body) >= DirectBytes
 	// Padded with zeros, a letter that was withdrawn could pass for a whole one.
 	l.Exact = true
@@ -30,7 +30,7 @@ func (p *Peer) SendLetter(kind wire.Kind, entry *ledger.Entry, header, body []by
 }
 
 // Pack implements Source.
-func (l *Letter) Pack(dst []byte, offset int64, _ *device.Batch) {
+func (l *Message) Pack(dst []byte, offset int64, _ *device.Batch) {
 	for len(dst) > 0 {
 		n := copy(dst, l.Span(offset))
 		dst, offset = dst[n:], offset+int64(n)
@@ -38,7 +38,7 @@ func (l *Letter) Pack(dst []byte, offset int64, _ *device.Batch) {
 }
 
 // Span implements Source.
-func (l *Letter) Span(offset int64) []byte {
+func (l *Message) Span(offset int64) []byte {
 	if past := offset - int64(len(l.header)); past >= 0 {
 		return l.body[past:]
 	}
@@ -46,43 +46,43 @@ func (l *Letter) Span(offset int64) []byte {
 }
 
 // Finished implements Source.
-func (l *Letter) Finished(err *fault.Error) { l.finished(err) }
+func (l *Message) Finished(err *fault.Error) { l.finished(err) }
 
-// HandleLetters registers the handler of a kind of letter. It may keep the
+// HandleMessages registers the handler of a kind of letter. It may keep the
 // message, and is not called for one that was cut short.
-func (n *Node) HandleLetters(kind wire.Kind, maxBytes int64, h Handler) {
+func (n *Node) HandleMessages(kind wire.Kind, maxBytes int64, h Handler) {
 	n.HandleItems(kind, func(from *Peer, size int64, head []byte) (Sink, error) {
 		if size > maxBytes || len(head) > 0 {
 			return nil, wire.ErrMalformed
 		}
-		return NewMailbox(from, size, h), nil
+		return NewMessageSink(from, size, h), nil
 	})
 }
 
-// A Mailbox is the Sink of a letter. The zero Mailbox discards it.
-type Mailbox struct {
+// A MessageSink is the Sink of a letter. The zero Mailbox discards it.
+type MessageSink struct {
 	from   *Peer
 	handle Handler
 	// message is nil once the letter has ended, or been discarded.
 	message []byte
 }
 
-// NewMailbox returns a Mailbox that calls h once all of a letter has come.
-func NewMailbox(from *Peer, size int64, h Handler) *Mailbox {
-	return &Mailbox{from: from, handle: h, message: make([]byte, 0, size)}
+// NewMessageSink returns a Mailbox that calls h once all of a letter has come.
+func NewMessageSink(from *Peer, size int64, h Handler) *MessageSink {
+	return &MessageSink{from: from, handle: h, message: make([]byte, 0, size)}
 }
 
 // Open reports whether it is still taking the letter in.
-func (m *Mailbox) Open() bool { return m.message != nil }
+func (m *MessageSink) Open() bool { return m.message != nil }
 
 // Len returns how many bytes it holds.
-func (m *Mailbox) Len() int { return len(m.message) }
+func (m *MessageSink) Len() int { return len(m.message) }
 
 // Discard drops what has come of the letter, and the rest as it comes.
-func (m *Mailbox) Discard() { m.message = nil }
+func (m *MessageSink) Discard() { m.message = nil }
 
 // Write implements Sink.
-func (m *Mailbox) Write(p []byte) int {
+func (m *MessageSink) Write(p []byte) int {
 	if m.message != nil {
 		m.message = append(m.message, p...)
 	}
@@ -90,7 +90,7 @@ func (m *Mailbox) Write(p []byte) int {
 }
 
 // Window implements Sink.
-func (m *Mailbox) Window(limit int) []byte {
+func (m *MessageSink) Window(limit int) []byte {
 	if m.message == nil {
 		return nil
 	}
@@ -98,10 +98,10 @@ func (m *Mailbox) Window(limit int) []byte {
 }
 
 // Wrote implements Sink.
-func (m *Mailbox) Wrote(n int) { m.message = m.message[:len(m.message)+n] }
+func (m *MessageSink) Wrote(n int) { m.message = m.message[:len(m.message)+n] }
 
 // End implements Sink.
-func (m *Mailbox) End() error {
+func (m *MessageSink) End() error {
 	message := m.message
 	m.message = nil
 	if message == nil || len(message) < cap(message) {

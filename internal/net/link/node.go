@@ -48,8 +48,8 @@ type Config struct {
 	Batch, Checksum bool
 	// Spin is how long to poll an idle network before sleeping.
 	Spin time.Duration
-	// Crowded has pollers take turns with other processes instead of spinning (crowd.go).
-	Crowded bool
+	// Oversubscribed has pollers take turns with other processes instead of spinning (crowd.go).
+	Oversubscribed bool
 	// OneCore has a poller let the process's other goroutines run between its polls.
 	OneCore bool
 	// Broken is called, and must not block, when a connection has failed.
@@ -169,9 +169,9 @@ func (n *Node) Lock() {
 	n.runHandoffs()
 }
 
-// Unlock writes what should leave at once, makes sure that the rest will leave
+// FlushAndUnlock writes what should leave at once, makes sure that the rest will leave
 // soon, and releases the lock.
-func (n *Node) Unlock() {
+func (n *Node) FlushAndUnlock() {
 	for locked := true; locked; locked = n.claimHandoffs() {
 		n.runHandoffs()
 		if n.Flush(); n.driver.wroteMuch {
@@ -221,7 +221,7 @@ func (n *Node) Close(err *fault.Error) {
 			p.Drop(err)
 		}
 	}
-	n.Unlock()
+	n.FlushAndUnlock()
 	n.cancel()
 	n.config.Bell.Ring()
 	// A handshake that is ending may still open a connection, and close it.

@@ -66,9 +66,9 @@ func (o *output) item(number uint64) *Item {
 // prefetch asks for the items that follow the i-th, if the rank has too many for the cache.
 func (p *Peer) prefetch(i int) {
 	items := &p.out.items
-	if p.node.items > cpu.Crowd && i+cpu.Ahead < items.Len() {
-		ahead := func(n int) *Item { return items.At(min(i+n*cpu.Ahead, items.Len()-1)) }
-		cpu.Stages(ahead(1).Source, ahead(2).Source, ahead(3))
+	if p.node.items > cpu.ManyOperations && i+cpu.PrefetchAhead < items.Len() {
+		ahead := func(n int) *Item { return items.At(min(i+n*cpu.PrefetchAhead, items.Len()-1)) }
+		cpu.PrefetchStages(ahead(1).Source, ahead(2).Source, ahead(3))
 	}
 }
 

@@ -115,7 +115,7 @@ func (p *Peer) gatherDirect(parts [][]byte) [][]byte {
 	at := p.out.sent
 	it := p.out.item(at.item)
 	for i, total := 0, 0; i < maxParts && total < gatherBytes; i++ {
-		it.Entry.Trail.Enter(ledger.OnTheWire)
+		it.Entry.Timeline.Enter(ledger.OnTheWire)
 		part, offset, length := it.at(at.position, &p.node.headers[i])
 		if part == nil {
 			part, p.out.mayFault = it.Source.Span(offset), p.out.mayFault || it.MayFault
@@ -155,7 +155,7 @@ func (p *Peer) pack(buffer *netbuf.Buffer, device *device.Device) {
 	room := whole
 	for len(room) > 0 {
 		c.last = o.packed.item
-		if trail := it.Entry.Trail; trail != nil {
+		if trail := it.Entry.Timeline; trail != nil {
 			trail.Enter(ledger.InStaging)
 			c.traced = true
 		}

@@ -68,7 +68,7 @@ func (n *Node) givingWay() bool { return n.driver.rising > 0 && n.config.Spin > 
 
 // Spin returns how long a goroutine with nothing to do may keep its core. It needs no lock.
 func (n *Node) Spin() time.Duration {
-	if n.config.Crowded || n.config.OneCore {
+	if n.config.Oversubscribed || n.config.OneCore {
 		return 0
 	}
 	return n.config.Spin
@@ -98,7 +98,7 @@ func (n *Node) poll(linger bool) bool {
 	for _, t := range n.config.Transports {
 		t.Poll(n.ready)
 	}
-	if linger && !n.config.Crowded {
+	if linger && !n.config.Oversubscribed {
 		n.linger()
 	}
 	for range n.active.Len() {
@@ -147,12 +147,12 @@ func (n *Node) drive() {
 				t.Arm()
 			}
 		}
-		n.Unlock()
+		n.FlushAndUnlock()
 		select {
 		case <-n.config.Bell:
 		case <-d.timer.C:
 		}
 		n.Lock()
 	}
-	n.Unlock()
+	n.FlushAndUnlock()
 }

@@ -10,11 +10,11 @@ import (
 // An arrival is an incoming item that is traced, until its bytes are visible.
 type arrival struct {
 	item  uint64
-	trail *ledger.Trail
+	trail *ledger.Timeline
 }
 
 // Follow times the item that is being opened, and ends its trail when it is acknowledged.
-func (p *Peer) Follow(trail *ledger.Trail) {
+func (p *Peer) Follow(trail *ledger.Timeline) {
 	trail.Enter(ledger.OnTheWire)
 	p.in.arrivals = append(p.in.arrivals, arrival{p.Incoming(), trail})
 }
@@ -45,7 +45,7 @@ func (p *Peer) failArrival(item uint64, err *fault.Error) {
 func (c *parcel) enterWire() {
 	o := &c.peer.out
 	for number := max(c.first, o.sent.item); number <= c.last; number++ {
-		o.item(number).Entry.Trail.Enter(ledger.OnTheWire)
+		o.item(number).Entry.Timeline.Enter(ledger.OnTheWire)
 	}
 	c.traced = false
 }

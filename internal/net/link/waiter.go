@@ -56,7 +56,7 @@ func (n *Node) Idle(w *Waiter, poll bool) {
 	if !w.signalled {
 		w.prepareSleep()
 		w.idle = true
-		n.Unlock()
+		n.FlushAndUnlock()
 		<-w.wake
 		n.Lock()
 		n.driver.rising--
@@ -70,7 +70,7 @@ func (n *Node) Go(worker func()) {
 	go func() {
 		n.Lock()
 		n.driver.rising--
-		n.Unlock()
+		n.FlushAndUnlock()
 		worker()
 	}()
 }
@@ -121,7 +121,7 @@ func (n *Node) sleep(ctx context.Context, w *Waiter) {
 	w.prepareSleep()
 	w.asleep = true
 	n.driver.sleepers++
-	n.Unlock()
+	n.FlushAndUnlock()
 	select {
 	case <-w.wake:
 		n.Lock()

@@ -7,7 +7,7 @@ import (
 )
 
 func TestCrowdedWaiterGoesToSleepOnAClosedNode(t *testing.T) {
-	n := NewNode(Config{Spin: time.Millisecond, Crowded: true})
+	n := NewNode(Config{Spin: time.Millisecond, Oversubscribed: true})
 	// Its last poll moved bytes.
 	n.moved, n.closed = true, true
 	ctx, cancel := context.WithCancel(context.Background())
@@ -20,7 +20,7 @@ func TestCrowdedWaiterGoesToSleepOnAClosedNode(t *testing.T) {
 		return false
 	})
 	n.Lock()
-	defer n.Unlock()
+	defer n.FlushAndUnlock()
 	if n.spin(ctx, new(Waiter)); ctx.Err() != nil {
 		t.Errorf("it was still polling after %d turns", polls)
 	}

@@ -5,26 +5,26 @@ import (
 	"sync"
 )
 
-// LobbyRoom is how many callers a listener lets wait: every rank at once, and some strangers.
-func LobbyRoom(ranks int) int { return ranks + 64 }
+// MaxPendingConns is how many callers a listener lets wait: every rank at once, and some strangers.
+func MaxPendingConns(ranks int) int { return ranks + 64 }
 
-// A Lobby holds the callers that have not proved themselves yet, and bounds what they
+// A PendingConns holds the callers that have not proved themselves yet, and bounds what they
 // cost by dropping the oldest. A rank that is dropped by mistake calls again. The zero
 // value is empty, and it is safe for concurrent use.
-type Lobby[T comparable] struct {
+type PendingConns[T comparable] struct {
 	mu      sync.Mutex
 	waiting []T // Oldest first.
 }
 
 // Enter adds a caller.
-func (l *Lobby[T]) Enter(caller T) {
+func (l *PendingConns[T]) Enter(caller T) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.waiting = append(l.waiting, caller)
 }
 
 // Leave removes a caller, and reports whether it was still there.
-func (l *Lobby[T]) Leave(caller T) bool {
+func (l *PendingConns[T]) Leave(caller T) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	at := slices.Index(l.waiting, caller)
@@ -35,7 +35,7 @@ func (l *Lobby[T]) Leave(caller T) bool {
 }
 
 // Evict removes all but the newest keep callers, and returns them to be hung up on.
-func (l *Lobby[T]) Evict(keep int) []T {
+func (l *PendingConns[T]) Evict(keep int) []T {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	excess := max(len(l.waiting)-keep, 0)

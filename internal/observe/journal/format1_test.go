@@ -23,7 +23,7 @@ func writeStore(t *testing.T, folder string, id account.Identity, name string, u
 	t.Helper()
 	rank := journalfile.RankFolder(folder, id.Rank)
 	check(t, os.MkdirAll(rank, 0o700))
-	check(t, format.Write(filepath.Join(rank, journalfile.AboutFile), journalfile.About{Format: 1, Identity: id}))
+	check(t, format.WriteJSON(filepath.Join(rank, journalfile.AboutFile), journalfile.About{Format: 1, Identity: id}))
 	db, err := badger.Open(badger.DefaultOptions(filepath.Join(rank, name)).WithLogger(nil).WithNumCompactors(0).
 		WithMemTableSize(1 << 20).WithValueThreshold(64).WithValueLogFileSize(2 << 20))
 	check(t, err)

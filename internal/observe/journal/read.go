@@ -85,7 +85,7 @@ func Read(folder string) (*Recording, error) {
 // readVerdict returns nil and no error if the folder has no report.json.
 func readVerdict(folder string) (*account.Verdict, error) {
 	report := new(watchdog.Report)
-	err := format.Read(filepath.Join(folder, journalfile.ReportFile), report)
+	err := format.ReadJSON(filepath.Join(folder, journalfile.ReportFile), report)
 	_, unreadable := errors.AsType[*fs.PathError](err)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):

@@ -98,7 +98,7 @@ func (w *Writer) Write(u Update) error {
 		if err := os.MkdirAll(w.folder, 0o777); err != nil {
 			return err
 		}
-		if err := format.Write(filepath.Join(w.folder, ReportFile), u.Report); err != nil {
+		if err := format.WriteJSON(filepath.Join(w.folder, ReportFile), u.Report); err != nil {
 			return err
 		}
 	}
@@ -123,7 +123,7 @@ func (w *Writer) Write(u Update) error {
 			return err
 		}
 	}
-	if w.fileBytes == 0 || grownBytes > maxFileBytes || format.CheckSize(path, grownBytes) != nil {
+	if w.fileBytes == 0 || grownBytes > maxFileBytes || format.CheckJSONSize(path, grownBytes) != nil {
 		return w.rewrite(path)
 	}
 	return w.extend(path, added)
@@ -159,14 +159,14 @@ func (w *Writer) create(folder string) error {
 			return err
 		}
 	}
-	return format.Write(filepath.Join(folder, AboutFile), About{Format, w.identity})
+	return format.WriteJSON(filepath.Join(folder, AboutFile), About{Format, w.identity})
 }
 
 // rewrite replaces the file, in one step, by one with the latest record of each key.
 func (w *Writer) rewrite(path string) error {
 	records, replacing := w.latest.join(), w.fileBytes > 0
 	w.fileBytes = len(header(0)) + len(records)
-	if err := format.CheckSize(path, w.fileBytes); err != nil {
+	if err := format.CheckJSONSize(path, w.fileBytes); err != nil {
 		return err
 	}
 	draft, err := os.Create(filepath.Join(filepath.Dir(path), "."+RecordsFile))

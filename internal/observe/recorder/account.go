@@ -40,7 +40,7 @@ func (r *Recorder) survey(state *account.State, seen snapshot.Snapshot) {
 	if s.Pool, s.GPUs, s.ClosedAt = r.config.Pool.Snapshot(), seen.GPUs, seen.ClosedAt; s.Progress == seen.Progress {
 		s.Still, s.Idle = seen.Still, seen.Idle
 	}
-	book.Testify(&s, pendingOperations, culprits)
+	book.DescribePending(&s, pendingOperations, culprits)
 	s.Links = slices.DeleteFunc(s.Links, func(l snapshot.Link) bool { return !l.Awaited && l.Failure == "" })
 	pool := r.config.Pool.Stats()
 	state.Snapshot, state.Failed, state.Paths = s, book.Copies.Failed.Load(), map[string]uint64{}

@@ -22,7 +22,7 @@ var stageNames = [ledger.Stages]string{
 
 // makeSpans ends the requester's span, or makes another rank's beneath it. The stages
 // go beneath either.
-func (t *tracer) makeSpans(trail *ledger.Trail) {
+func (t *tracer) makeSpans(trail *ledger.Timeline) {
 	span := trail.Span
 	if span == nil {
 		_, span = t.Start(trail.Info.Span.Under(context.Background()), roleName(trail), t.ofRank, trace.WithTimestamp(trail.Entered[ledger.InAdmission]))
@@ -48,7 +48,7 @@ func (t *tracer) makeSpans(trail *ledger.Trail) {
 	span.End(trace.WithTimestamp(trail.Ended))
 }
 
-func (t *tracer) describe(span trace.Span, trail *ledger.Trail) {
+func (t *tracer) describe(span trace.Span, trail *ledger.Timeline) {
 	switch op := trail.Info.Describe(); {
 	case trail.Role == ledger.Receiver:
 		span.SetAttributes(keyBytes.Int64(op.Copy.Bytes()), keyDst.String(op.Copy.Dst.String()), keyPeer.Int(op.Copy.Src.Rank))
@@ -61,7 +61,7 @@ func (t *tracer) describe(span trace.Span, trail *ledger.Trail) {
 	}
 }
 
-func roleName(trail *ledger.Trail) string {
+func roleName(trail *ledger.Timeline) string {
 	switch kind := trail.Info.Kind; {
 	case kind == ledger.Task:
 		return spanName("run", trail.Info.Task)
@@ -75,7 +75,7 @@ func roleName(trail *ledger.Trail) string {
 }
 
 // stageName returns "" for a stage that is not worth a span.
-func stageName(trail *ledger.Trail, stage ledger.Stage, length time.Duration) string {
+func stageName(trail *ledger.Timeline, stage ledger.Stage, length time.Duration) string {
 	switch {
 	case stage == ledger.InAdmission && trail.Role != ledger.Requester:
 		return ""

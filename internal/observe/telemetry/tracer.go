@@ -27,7 +27,7 @@ type tracer struct {
 
 	// run reads these until the Telemetry ends. It closes each channel from drains once
 	// it has dealt with the trails that came before.
-	trails  chan *ledger.Trail
+	trails  chan *ledger.Timeline
 	drains  chan chan struct{}
 	dropped atomic.Uint64
 }
@@ -57,14 +57,14 @@ func (t *Telemetry) startTracer() *tracer {
 	if !chosen {
 		r.roots, r.children = newRation(rootBurst, rootRate), newRation(childBurst, childRate)
 	}
-	r.Tracer, r.trails, r.drains = r.provider.Tracer(scope), make(chan *ledger.Trail, queuedTrails), make(chan chan struct{})
+	r.Tracer, r.trails, r.drains = r.provider.Tracer(scope), make(chan *ledger.Timeline, queuedTrails), make(chan chan struct{})
 	t.config.Ledger.Tracer = r
 	go r.run()
 	return r
 }
 
 // End implements ledger.Tracer.
-func (t *tracer) End(trail *ledger.Trail) {
+func (t *tracer) End(trail *ledger.Timeline) {
 	select {
 	case t.trails <- trail:
 	default:

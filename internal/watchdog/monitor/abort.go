@@ -18,7 +18,7 @@ const reasonBytes = 1024
 // ranks which abort together print one report between them.
 func (m *Monitor) Abort(reason string, site ledger.Site) {
 	reason = strings.Join(strings.Fields(strings.ReplaceAll(strings.TrimSpace(format.Shorten(reason, reasonBytes)), "\n", "; ")), " ")
-	m.Accuse(snapshot.Finding{
+	m.ReportFinding(snapshot.Finding{
 		Cause: watchdog.Aborted, Culprits: []int{m.rank}, Reason: reason,
 		Evidence: fmt.Sprintf("rank %d called Abort at %s: %s", m.rank, path.Base(site.String()), reason),
 	})

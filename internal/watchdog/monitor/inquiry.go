@@ -122,10 +122,10 @@ func (m *Monitor) testify(asked summons, answer func(testimony)) {
 		if activity != nil && asked.Goroutines {
 			activity.Goroutines = stacks.Count()
 		}
-		m.config.Ledger.Testify(&s, testimonyOperations, f.Culprits)
+		m.config.Ledger.DescribePending(&s, testimonyOperations, f.Culprits)
 		if f.Cause == watchdog.Deadlock {
 			waiting := sync.OnceValue(stacks.Waiting)
-			m.config.Ledger.Vouch(&s, f.Cycle, func(goroutine uint64) bool { return waiting()[goroutine] })
+			m.config.Ledger.ConfirmCycle(&s, f.Cycle, func(goroutine uint64) bool { return waiting()[goroutine] })
 		}
 		if aboutLink(f.Cause) && slices.Contains(f.Culprits, m.rank) {
 			s.Evidence = m.inspect(f.Culprits)

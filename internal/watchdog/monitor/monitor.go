@@ -194,9 +194,9 @@ func (m *Monitor) Start() {
 // Nudge asks for a look now, rather than at the next tick. It never blocks.
 func (m *Monitor) Nudge() { m.nudge.Ring() }
 
-// Accuse calls for a verdict on what the data path has proved. It never waits for the
+// ReportFinding calls for a verdict on what the data path has proved. It never waits for the
 // monitor's goroutine.
-func (m *Monitor) Accuse(f snapshot.Finding) {
+func (m *Monitor) ReportFinding(f snapshot.Finding) {
 	m.accused.mu.Lock()
 	defer m.accused.mu.Unlock()
 	m.accused.findings = append(m.accused.findings, f)

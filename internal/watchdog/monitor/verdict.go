@@ -170,7 +170,7 @@ func (m *Monitor) writeReport(report *watchdog.Report) <-chan struct{} {
 	go func() {
 		defer close(done)
 		if path := m.config.ReportFile; path != "" {
-			if err := format.Write(path, report); err != nil {
+			if err := format.WriteJSON(path, report); err != nil {
 				<-m.say("sluice: warning: cannot write -wd:report: %v\n", err)
 			}
 		}
