@@ -1,6 +1,7 @@
 package format
 
 import (
+	"fmt"
 	"regexp"
 	"strings"
 	"unicode"
@@ -39,4 +40,12 @@ func Printable(text string) string {
 		}
 		return ' '
 	}, text)
+}
+
+// Bytes gives a size for people to read, as in "256 KiB" or "1.75 MiB".
+func Bytes(bytes int64) string {
+	if bytes < 1<<20 {
+		return fmt.Sprintf("%.4g KiB", float64(bytes)/(1<<10))
+	}
+	return fmt.Sprintf("%.2f MiB", float64(bytes)/(1<<20))
 }

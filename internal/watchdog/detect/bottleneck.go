@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/sluice/sluice/internal/base/format"
 	"github.com/sluice/sluice/internal/base/snapshot"
 )
 
@@ -45,5 +46,5 @@ func (b *Bottleneck) Observe(now time.Duration, rank int, pool snapshot.Pool) st
 		return ""
 	}
 	return fmt.Sprintf("rank %d's copies waited for an output buffer for %.1fs of %.1fs; -gex:obcount %d would end that, for %s per rank",
-		rank, lost.Seconds(), busy.Seconds(), enough, formatBytes(int64(enough)*pool.BufferBytes))
+		rank, lost.Seconds(), busy.Seconds(), enough, format.Bytes(int64(enough)*pool.BufferBytes))
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/sluice/sluice/internal/base/format"
 	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -36,7 +37,7 @@ func (r draft) explainPools(snapshots []snapshot.Snapshot) {
 	count := max(r.Ranks-1, worst.Count+1)
 	r.Rerun = "-gex:obcount " + strconv.Itoa(count)
 	r.Advice = []string{fmt.Sprintf("%d buffers are enough for any traffic among %d ranks, and cost %s per rank",
-		count, r.Ranks, formatBytes(int64(count)*worst.BufferBytes))}
+		count, r.Ranks, format.Bytes(int64(count)*worst.BufferBytes))}
 	if !worst.Reclaim {
 		r.Advice = append(r.Advice, "reclaiming would also cure it, at any count and no cost: drop -gex:reclaim 0")
 	}
@@ -48,11 +49,4 @@ func describePool(s snapshot.Snapshot) string {
 		held = "its only one is held by a flow that never gives it back"
 	}
 	return fmt.Sprintf("rank %d waits for an output buffer: %s (to %s)", s.Rank, held, watchdog.NameRanks(s.Pool.Holders))
-}
-
-func formatBytes(bytes int64) string {
-	if bytes < 1<<20 {
-		return fmt.Sprintf("%.4g KiB", float64(bytes)/(1<<10))
-	}
-	return fmt.Sprintf("%.2f MiB", float64(bytes)/(1<<20))
 }
