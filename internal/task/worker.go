@@ -5,10 +5,10 @@ import (
 	"errors"
 
 	"github.com/sluice/sluice/internal/base/fifo"
+	"github.com/sluice/sluice/internal/base/proc"
 	"github.com/sluice/sluice/internal/core/event"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/net/link"
-	"github.com/sluice/sluice/internal/watchdog/stacks"
 )
 
 // spareWorkers is how many more goroutines stay idle than there are slots. They
@@ -100,7 +100,7 @@ func (e *Engine) dispatchWaking(most int) {
 
 // work runs a task, and then others for as long as it is needed.
 func (e *Engine) work(t *run) {
-	c, w, goroutine := &e.crew, &worker{woken: true}, stacks.Self()
+	c, w, goroutine := &e.crew, &worker{woken: true}, proc.Goroutine()
 	e.node.Lock()
 	defer func() {
 		// The task has called runtime.Goexit if it is still set.

@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/base/proc"
 	"github.com/sluice/sluice/internal/base/region"
-	"github.com/sluice/sluice/internal/watchdog/stacks"
 )
 
 // placeOf returns where in its file a live allocation lies.
@@ -335,7 +335,7 @@ func TestCopiesLeaveSlowCallsToOthers(t *testing.T) {
 	system := uncapped()
 	discard, unmap := system.Discard, system.Unmap
 	inside := func() {
-		if copier.Load() == stacks.Self() {
+		if copier.Load() == proc.Goroutine() {
 			t.Error("a copy discarded or unmapped memory")
 		}
 	}
@@ -345,12 +345,12 @@ func TestCopiesLeaveSlowCallsToOthers(t *testing.T) {
 		j := newJobOn(t, -1, system)
 		for _, s := range []*Space{j.owner, j.peer, j.peer} {
 			h := j.alloc(segmentBytes)
-			copier.Store(stacks.Self())
+			copier.Store(proc.Goroutine())
 			ref := j.pin(s, h)
 			copier.Store(0)
 			j.must(j.owner.Free(h, segmentBytes))
 			synctest.Wait()
-			copier.Store(stacks.Self())
+			copier.Store(proc.Goroutine())
 			ref.Host[0] = 1
 			ref.Release()
 			time.Sleep(sweepTime)

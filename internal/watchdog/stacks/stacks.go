@@ -27,13 +27,6 @@ const (
 	module = "github.com/sluice/sluice/"
 )
 
-// Self returns the number of the calling goroutine.
-func Self() uint64 {
-	var header [32]byte
-	number, _ := parseHeader(string(header[:goruntime.Stack(header[:], false)]))
-	return number
-}
-
 // parseHeader reads a line such as "goroutine 7 [select, 2 minutes]:".
 func parseHeader(line string) (number uint64, status string) {
 	digits, rest, _ := strings.Cut(strings.TrimPrefix(line, "goroutine "), " ")

@@ -8,12 +8,13 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/sluice/sluice/internal/base/proc"
 	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/watchdog"
 )
 
 func park(number chan<- uint64, release <-chan struct{}) {
-	number <- Self()
+	number <- proc.Goroutine()
 	<-release
 }
 
