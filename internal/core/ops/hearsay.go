@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/base/snapshot"
 )
 
 // hearsayTime is how long an error waits for the verdict behind it.
@@ -41,7 +42,7 @@ func (c *Core) AfterLocalVerdict(err *fault.Error, then func()) {
 
 func (c *Core) attachReport(err *fault.Error) bool {
 	for _, known := range slices.Backward(c.rulings) {
-		if whole, outline := known.Report(), err.Report(); whole.Cause == outline.Cause && slices.Equal(whole.Culprits, outline.Culprits) {
+		if snapshot.SameVerdict(known.Report(), err.Report()) {
 			err.Cause = known.Cause
 			return true
 		}

@@ -20,7 +20,7 @@ func (r review) outlived(v *Verdict) time.Duration {
 	}
 	for rank := range r.Ranks {
 		a := r.Of(rank)
-		recorded := a != nil && a.Verdict != nil && a.Verdict.Report.Cause == v.Report.Cause && slices.Equal(a.Verdict.Report.Culprits, v.Report.Culprits)
+		recorded := a != nil && a.Verdict != nil && snapshot.SameVerdict(a.Verdict.Report, v.Report)
 		if !recorded && !slices.Contains(v.Report.Culprits, rank) {
 			return 0
 		}
