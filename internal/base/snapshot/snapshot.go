@@ -187,3 +187,13 @@ func (s Snapshot) Waiters() int {
 	}
 	return waiters
 }
+
+// LongestGap is twice the longest interval between two of the watchdog's samples. A longer gap
+// means that the process was not running.
+const LongestGap = 500 * time.Millisecond
+
+// A Silence describes a peer that has not answered this rank's ping, and for how long.
+type Silence struct {
+	watchdog.Suspect
+	For time.Duration `json:"for_ns"`
+}

@@ -56,7 +56,7 @@ func TestOnlySomeCausesBlameAHost(t *testing.T) {
 			}
 		}),
 		"a short silence": blames(watchdog.PeerStalled, func(r *journal.Recording) {
-			r.Verdict, r.Accounts[0].State.Silent = nil, []account.Silence{{Suspect: watchdog.Suspect{Rank: 1, Host: "b", PID: 101}, For: 3e9}}
+			r.Verdict, r.Accounts[0].State.Silent = nil, []snapshot.Silence{{Suspect: watchdog.Suspect{Rank: 1, Host: "b", PID: 101}, For: 3e9}}
 			if e := EntryOf(r); e.Basis != account.BySuspicion || !slices.Equal(e.Hosts, []string{"b"}) {
 				t.Errorf("the silence gives %+v", e)
 			}

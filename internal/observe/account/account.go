@@ -50,10 +50,6 @@ type Identity struct {
 	Exact bool `json:"exact"`
 }
 
-// LongestGap is twice the watchdog's longest time between two looks. A longer one means that
-// the process was not running.
-const LongestGap = 500 * time.Millisecond
-
 // WriteInterval is the time between two updates of a journal.
 const WriteInterval = time.Second
 
@@ -84,8 +80,8 @@ type State struct {
 	PeakBuffers int    `json:"peak_buffers"`
 	BufferWaits uint64 `json:"buffer_waits"`
 
-	Traffic []Flow    `json:"traffic,omitempty"`
-	Silent  []Silence `json:"silent,omitempty"`
+	Traffic []Flow             `json:"traffic,omitempty"`
+	Silent  []snapshot.Silence `json:"silent,omitempty"`
 	// Incidents holds the latest, oldest first.
 	Incidents []Incident `json:"incidents,omitempty"`
 	// Closed is set once the rank has left its job.
@@ -97,12 +93,6 @@ type Flow struct {
 	Src   int    `json:"src"`
 	Dst   int    `json:"dst"`
 	Bytes uint64 `json:"bytes"`
-}
-
-// A Silence is a rank that has left this one's question unanswered.
-type Silence struct {
-	watchdog.Suspect
-	For time.Duration `json:"for_ns"`
 }
 
 // An Incident is a warning or a verdict.

@@ -91,8 +91,8 @@ func TestDiagnosis(t *testing.T) {
 		{"the same, before anyone has warned of the finder", nil, func(j *Job) {
 			j.stopFinder()
 			j.Of(0).State.Incidents = nil
-			j.Of(0).State.Silent = []Silence{{Suspect: watchdog.Suspect{Rank: 1}, For: 6 * second}}
-			j.Of(1).State.Silent = []Silence{{Suspect: watchdog.Suspect{Rank: 2}, For: 11 * second}}
+			j.Of(0).State.Silent = []snapshot.Silence{{Suspect: watchdog.Suspect{Rank: 1}, For: 6 * second}}
+			j.Of(1).State.Silent = []snapshot.Silence{{Suspect: watchdog.Suspect{Rank: 2}, For: 11 * second}}
 		}, BySuspicion, "cause=peer-stalled culprit=1"},
 		{"a rank that resumed, and was stopped again", nil, func(j *Job) {
 			j.stopFinder()
@@ -101,11 +101,11 @@ func TestDiagnosis(t *testing.T) {
 		{"the same briefly, before anyone has warned of the finder", nil, func(j *Job) {
 			j.stopFinder()
 			j.Of(0).State.Incidents, j.Of(2).State.Resumed = nil, 30*second
-			j.Of(0).State.Silent = []Silence{{Suspect: watchdog.Suspect{Rank: 1}, For: 8 * second}}
+			j.Of(0).State.Silent = []snapshot.Silence{{Suspect: watchdog.Suspect{Rank: 1}, For: 8 * second}}
 		}, ByWarning, "cause=peer-stalled culprit=1,2"},
 		{"a finder that is slow to answer, and still records", []int{3}, func(j *Job) {
 			j.warn(2, 2, 20*second, stalled, 3)
-			j.Of(0).State.Silent = []Silence{{Suspect: watchdog.Suspect{Rank: 2}, For: 3 * second}}
+			j.Of(0).State.Silent = []snapshot.Silence{{Suspect: watchdog.Suspect{Rank: 2}, For: 3 * second}}
 		}, ByWarning, "cause=peer-stalled culprit=3"},
 		{"a rank that resumed only to be killed", nil, func(j *Job) {
 			j.stopFinder()
@@ -126,7 +126,7 @@ func TestDiagnosis(t *testing.T) {
 		{"the same, with a late pause of the finder", nil, func(j *Job) {
 			j.warn(1, 1, 10*second, stalled, 2)
 			j.Of(1).State.Resumed, j.Of(2).State.Resumed = 29*second, 12*second
-			j.Of(1).State.Silent = []Silence{{Suspect: watchdog.Suspect{Rank: 2}, For: 29 * second}}
+			j.Of(1).State.Silent = []snapshot.Silence{{Suspect: watchdog.Suspect{Rank: 2}, For: 29 * second}}
 		}, BySuspicion, "cause=peer-stalled culprit=2"},
 		{"a job that ended just after its warning cleared", nil, func(j *Job) {
 			j.warn(2, 2, 20*second, stalled, 3)
@@ -175,10 +175,10 @@ func TestDiagnosis(t *testing.T) {
 			j.warn(2, 2, 20*second, stalled, 3)
 		}, ByWarning, "cause=peer-stalled culprit=3"},
 		{"a silence too short for a warning", nil, func(j *Job) {
-			j.Of(0).State.Silent = []Silence{{Suspect: watchdog.Suspect{Rank: 1}, For: 3 * second}}
+			j.Of(0).State.Silent = []snapshot.Silence{{Suspect: watchdog.Suspect{Rank: 1}, For: 3 * second}}
 		}, BySuspicion, "cause=peer-stalled culprit=1"},
 		{"a silence too short for that", nil, func(j *Job) {
-			j.Of(0).State.Silent = []Silence{{Suspect: watchdog.Suspect{Rank: 1}, For: second}}
+			j.Of(0).State.Silent = []snapshot.Silence{{Suspect: watchdog.Suspect{Rank: 1}, For: second}}
 		}, Healthy, "nothing is stuck"},
 		{"a task that never returns", nil, func(j *Job) {
 			for i := range j.Accounts {

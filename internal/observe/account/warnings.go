@@ -84,7 +84,7 @@ func (r review) stopped(rank int) bool {
 	if a := r.Of(rank); a != nil && r.current(a) {
 		return false
 	}
-	silent := func(s Silence) bool { return s.Rank == rank && s.For >= suspicious }
+	silent := func(s snapshot.Silence) bool { return s.Rank == rank && s.For >= suspicious }
 	for i := range r.Accounts {
 		if a := &r.Accounts[i]; slices.ContainsFunc(a.State.Silent, silent) && r.current(a) {
 			return true

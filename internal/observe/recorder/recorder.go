@@ -43,7 +43,7 @@ type Recorder struct {
 	// seen, still and silent are from the watchdog's latest look.
 	seen   snapshot.Snapshot
 	still  time.Duration
-	silent []account.Silence
+	silent []snapshot.Silence
 	// lookedAt is when that was, and resumed when the last look after a gap was.
 	lookedAt, resumed time.Duration
 
@@ -95,7 +95,7 @@ func (r *Recorder) Folder() string {
 func (r *Recorder) now() time.Duration { return time.Since(r.config.Identity.Began) }
 
 // Observe takes what the watchdog has just seen, and keeps it.
-func (r *Recorder) Observe(s snapshot.Snapshot, still time.Duration, silent []account.Silence) {
+func (r *Recorder) Observe(s snapshot.Snapshot, still time.Duration, silent []snapshot.Silence) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.buffers > 0 || s.Pool.Grants != r.seen.Pool.Grants {
@@ -109,7 +109,7 @@ func (r *Recorder) Observe(s snapshot.Snapshot, still time.Duration, silent []ac
 
 // resumedBy returns when the process last resumed, which is now if the watchdog has yet to look since.
 func (r *Recorder) resumedBy(now time.Duration) time.Duration {
-	if now-r.lookedAt > account.LongestGap {
+	if now-r.lookedAt > snapshot.LongestGap {
 		return now
 	}
 	return r.resumed

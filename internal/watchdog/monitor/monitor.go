@@ -22,8 +22,6 @@ import (
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/net/auth"
 	"github.com/sluice/sluice/internal/net/transport"
-	"github.com/sluice/sluice/internal/observe/account"
-	"github.com/sluice/sluice/internal/observe/recorder"
 	"github.com/sluice/sluice/internal/watchdog/detect"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -33,7 +31,7 @@ const (
 	// longestTick is the most that the clock advances between two looks at it.
 	// Any more was time in which this process was not running, and so could not
 	// have heard from anyone.
-	longestTick = account.LongestGap
+	longestTick = snapshot.LongestGap
 	// errandBacklog is how many texts wait for a writer that is blocked.
 	errandBacklog = 64
 )
@@ -55,6 +53,21 @@ type Launcher interface {
 	Fate(rank int) (string, bool)
 }
 
+// Recorder is what the monitor needs of the flight recorder. No method may block. A channel
+// that a method returns is closed once the journal has the entry, or cannot be written.
+type Recorder interface {
+	// Folder returns the folder of the job's journals, or "" if this rank cannot write there.
+	Folder() string
+	// Observe records a sample: the rank's state, its time without progress, and its silent peers.
+	Observe(s snapshot.Snapshot, still time.Duration, silent []snapshot.Silence)
+	// Warn records a warning of any rank, and Clear the end of one of this rank's.
+	Warn(finder int, f snapshot.Finding) <-chan struct{}
+	Clear(cause watchdog.Cause, culprits []int)
+	// Rule records a verdict. Mention records one that only follows from an earlier verdict.
+	Rule(reporter int, report *watchdog.Report, ending bool) <-chan struct{}
+	Mention(reporter int, report *watchdog.Report) <-chan struct{}
+}
+
 // A Contact says where a rank's monitor listens, and where its process runs.
 type Contact struct {
 	Addr, Host string
@@ -73,7 +86,7 @@ type Config struct {
 
 	Ledger   *ledger.Ledger
 	Pool     func() snapshot.Pool
-	Recorder *recorder.Recorder
+	Recorder Recorder
 	// Devices returns the state of the GPUs that are open, and must not block.
 	Devices func() []snapshot.GPU
 	// ProcessorTime returns how much the process has used. TouchLock takes the rank's lock and releases it.

@@ -9,7 +9,6 @@ import (
 	"github.com/sluice/sluice/internal/base/format"
 	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/job/rendezvous"
-	"github.com/sluice/sluice/internal/observe/account"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -42,7 +41,7 @@ type recording struct {
 
 // record gives the recorder what a look has shown.
 func (m *Monitor) record(s snapshot.Snapshot) {
-	var silent []account.Silence
+	var silent []snapshot.Silence
 	for rank, p := range m.probes {
 		if silence := m.resultOf(p).Silence; silence >= silentTime && !m.court.condemned[rank] {
 			contact := &m.config.Contacts[rank]
@@ -50,7 +49,7 @@ func (m *Monitor) record(s snapshot.Snapshot) {
 			if p.state != nil {
 				seen.State, seen.StateAgeSeconds = p.state, (m.now - p.heard).Seconds()
 			}
-			silent = append(silent, account.Silence{Suspect: seen, For: silence})
+			silent = append(silent, snapshot.Silence{Suspect: seen, For: silence})
 		}
 	}
 	s.Still, s.Idle = m.still(), m.idle()
