@@ -13,7 +13,6 @@ import (
 	"github.com/sluice/sluice/internal/job/flags"
 	"github.com/sluice/sluice/internal/net/auth"
 	"github.com/sluice/sluice/internal/net/link"
-	"github.com/sluice/sluice/internal/observe/logging"
 	"github.com/sluice/sluice/internal/task"
 	"github.com/sluice/sluice/internal/watchdog/monitor"
 )
@@ -54,7 +53,7 @@ func (b *builder) assemble(everyone roster) {
 		env.spin = 0
 	}
 	gpus := everyone.divideGPUs()[rt.Rank()]
-	netLog := rt.logs.Logger(logging.Net)
+	netLog := rt.logs.Logger(flags.LogNet)
 	everyone.noteContainers(netLog)
 	var unmappable sync.Once
 	b.space.Join(rt.Rank(), identity.Incarnations, everyone.memoryOf, func(rank int, err error) {

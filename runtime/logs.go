@@ -3,6 +3,7 @@ package runtime
 import (
 	"log/slog"
 
+	"github.com/sluice/sluice/internal/job/flags"
 	"github.com/sluice/sluice/internal/observe/logging"
 )
 
@@ -26,7 +27,7 @@ func (b *builder) openLogs(logger *slog.Logger, notice string) (err error) {
 	if b.Rank() != 0 {
 		return nil
 	}
-	log := b.logs.Logger(logging.Runtime)
+	log := b.logs.Logger(flags.LogRuntime)
 	for _, text := range []string{b.job.Notice, notice} {
 		if text != "" {
 			log.Warn(text)

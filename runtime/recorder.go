@@ -14,7 +14,6 @@ import (
 	"github.com/sluice/sluice/internal/job/flags"
 	"github.com/sluice/sluice/internal/observe/account"
 	"github.com/sluice/sluice/internal/observe/journalfile"
-	"github.com/sluice/sluice/internal/observe/logging"
 	"github.com/sluice/sluice/internal/observe/recorder"
 	"github.com/sluice/sluice/internal/observe/status"
 	"github.com/sluice/sluice/internal/watchdog/monitor"
@@ -75,7 +74,7 @@ func (b *builder) startRecorder() {
 	}
 	var err error
 	if b.status, err = status.Serve(b.recorder.Account); err != nil {
-		b.logs.Logger(logging.Runtime).Info("sluice status cannot see this rank", "reason", err)
+		b.logs.Logger(flags.LogRuntime).Info("sluice status cannot see this rank", "reason", err)
 	}
 }
 

@@ -5,7 +5,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/sluice/sluice/internal/core/ledger"
-	"github.com/sluice/sluice/internal/observe/logging"
+	"github.com/sluice/sluice/internal/job/flags"
 	"github.com/sluice/sluice/internal/observe/telemetry"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -28,7 +28,7 @@ func (b *builder) startTelemetry(book *ledger.Ledger, job string, index int) {
 	rt := b.Runtime
 	rt.telemetry = telemetry.Start(telemetry.Config{
 		Providers: b.providers, Job: job, Rank: rt.Rank(), Index: index, Traced: b.settings.Diagnoses(rt.Rank()),
-		Ledger: book, Pool: rt.pool.Stats, PathName: rt.engine.PathName, Log: rt.logs.Logger(logging.Runtime),
+		Ledger: book, Pool: rt.pool.Stats, PathName: rt.engine.PathName, Log: rt.logs.Logger(flags.LogRuntime),
 	})
 }
 

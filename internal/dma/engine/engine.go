@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/base/region"
+	"github.com/sluice/sluice/internal/job/flags"
 
 	"github.com/sluice/sluice/internal/base/fifo"
 	"github.com/sluice/sluice/internal/core/ledger"
@@ -90,7 +91,7 @@ func NewEngine(core *ops.Core, config Config) *Engine {
 	node := core.Node
 	e := &Engine{
 		rank: node.Rank(), core: core, node: node, ledger: core.Ledger, space: config.Space, pool: config.Pool, logs: config.Logs,
-		dmaLog: config.Logs.Logger(logging.DMA), planLog: config.Logs.Logger(logging.Plan), gpuLog: config.Logs.Logger(logging.GPU),
+		dmaLog: config.Logs.Logger(flags.LogDMA), planLog: config.Logs.Logger(flags.LogPlan), gpuLog: config.Logs.Logger(flags.LogGPU),
 		gate:    gate{empty: make(chan struct{}, 1)},
 		devices: devices{driver: config.Driver, ordinals: config.GPUs, limitBytes: config.GPULimitBytes, spokesman: config.LogsForHost},
 		sharing: newSharing(config.Near), parted: map[[2]int32]*parting{},

@@ -7,8 +7,6 @@ import (
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/sluice/sluice/internal/observe/logging"
 )
 
 // An input gives Parse its three sources.
@@ -51,7 +49,7 @@ func TestRealmCommandLine(t *testing.T) {
 		if s := got.Settings; s.BufferCount != 160 || s.BindCUDA {
 			t.Errorf("%v: settings are %+v", in, s)
 		}
-		for _, category := range []string{logging.DMA, logging.Plan, logging.GPU} {
+		for _, category := range []string{LogDMA, LogPlan, LogGPU} {
 			if level := got.Settings.Levels.Level(category); level != slog.LevelDebug {
 				t.Errorf("%v: %s logs at %v", in, category, level)
 			}
@@ -176,14 +174,14 @@ func TestNotice(t *testing.T) {
 }
 
 func TestLevelsAddUpAcrossSources(t *testing.T) {
-	base, err := ParseLevels(logging.Levels{}, "net=debug,task=1")
+	base, err := ParseLevels(Levels{}, "net=debug,task=1")
 	if err != nil {
 		t.Fatal(err)
 	}
 	in := input{options: func(s *Settings) { s.Levels = base }, env: "-level dma=info", args: "-level error"}
 	levels := in.mustParse(t).Settings.Levels
 	for category, want := range map[string]slog.Level{
-		logging.Net: slog.LevelDebug, logging.DMA: slog.LevelInfo, logging.Runtime: slog.LevelError,
+		LogNet: slog.LevelDebug, LogDMA: slog.LevelInfo, LogRuntime: slog.LevelError,
 	} {
 		if got := levels.Level(category); got != want {
 			t.Errorf("%s logs at %v, want %v", category, got, want)

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/net/transport"
-	"github.com/sluice/sluice/internal/observe/logging"
 )
 
 // Settings holds the value of every flag.
@@ -31,9 +30,9 @@ type Settings struct {
 	Ports      transport.Ports // -ll:ports
 	TLS        bool            // -ll:tls
 
-	Levels  logging.Levels // -level
-	LogFile string         // -logfile, for logging.Open.
-	Ranks   Ranks          // -wd:diagnose; see Diagnoses.
+	Levels  Levels // -level
+	LogFile string // -logfile, for logging.Open.
+	Ranks   Ranks  // -wd:diagnose; see Diagnoses.
 
 	Warn    time.Duration // -wd:warn; after Parse, at most Timeout.
 	Timeout time.Duration // -wd:timeout

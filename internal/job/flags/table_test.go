@@ -5,8 +5,6 @@ import (
 	"reflect"
 	"strings"
 	"testing"
-
-	"github.com/sluice/sluice/internal/observe/logging"
 )
 
 func TestReferenceNamesEveryFlag(t *testing.T) {
@@ -24,7 +22,7 @@ func TestReferenceNamesEveryFlag(t *testing.T) {
 		}
 		wanted = append(wanted, entry)
 	}
-	for _, word := range append(logging.Categories(), logging.LevelNames()...) {
+	for _, word := range append(categories[:], levelNames...) {
 		wanted = append(wanted, "`"+word+"`")
 	}
 	for _, entry := range wanted {

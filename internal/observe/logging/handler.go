@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 	"unicode"
+
+	"github.com/sluice/sluice/internal/job/flags"
 )
 
 // A handler formats one category's records. It never changes once made.
@@ -51,7 +53,7 @@ func (h *handler) format(r slog.Record) []byte {
 		at = time.Now()
 	}
 	line := fmt.Appendf(make([]byte, 0, 256), "%s %11.6f {%d}{%s}: %s",
-		h.logs.origin, at.Sub(h.logs.start).Seconds(), levelNumber(r.Level), h.category, lineBreaks.Replace(r.Message))
+		h.logs.origin, at.Sub(h.logs.start).Seconds(), flags.LevelNumber(r.Level), h.category, lineBreaks.Replace(r.Message))
 	line = append(line, h.attrs...)
 	for a := range r.Attrs {
 		line = appendAttr(line, h.group, a)

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/job/flags"
 	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
@@ -22,18 +23,22 @@ func (w *writes) Write(p []byte) (int, error) {
 func TestEachRecordIsOneLineInOneWrite(t *testing.T) {
 	testenv.Bubble(t, func(t *testing.T) {
 		var got writes
-		logs := mustOpen(t, 7, mustParse(t, "dma=1,xplan=none"), "", &got)
+		levels, err := flags.ParseLevels(flags.Levels{}, "dma=1,xplan=none")
+		if err != nil {
+			t.Fatal(err)
+		}
+		logs := mustOpen(t, 7, levels, "", &got)
 		time.Sleep(2249940 * time.Microsecond) // On synctest's fake clock.
 
-		dma := logs.Logger(DMA)
+		dma := logs.Logger(flags.LogDMA)
 		dma.Debug("started", "copy", "4:97", "bytes", 7200)
 		dma.Info("two\nlines", "label", "a b\n", "empty", "", slog.Attr{})
 		parent := dma.With("a", 1).WithGroup("g")
 		first, second := parent.With("b", 2), parent.With("c", 3)
 		first.Warn("first", slog.Group("h", "d", 4), slog.Group("", "e", 5), slog.Group("none"))
 		second.Error("second")
-		logs.Logger(Net).Info("below the default level")
-		logs.Logger(Plan).Error("turned off")
+		logs.Logger(flags.LogNet).Info("below the default level")
+		logs.Logger(flags.LogPlan).Error("turned off")
 		logs.Sync()
 
 		var want writes
@@ -52,7 +57,7 @@ func TestEachRecordIsOneLineInOneWrite(t *testing.T) {
 }
 
 func TestDisabledRecordsAllocateNothing(t *testing.T) {
-	logger := mustOpen(t, 0, Levels{}, "", nil).Logger(DMA)
+	logger := mustOpen(t, 0, flags.Levels{}, "", nil).Logger(flags.LogDMA)
 	ctx := t.Context()
 	if n := testing.AllocsPerRun(100, func() { logger.LogAttrs(ctx, slog.LevelInfo, "started", slog.Int("n", 1)) }); n != 0 {
 		t.Errorf("%v allocations", n)

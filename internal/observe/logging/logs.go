@@ -19,6 +19,8 @@ import (
 	"os"
 	"sync/atomic"
 	"time"
+
+	"github.com/sluice/sluice/internal/job/flags"
 )
 
 // DroppedMessage is that of the record which stands for the lines that were dropped. Its
@@ -28,7 +30,7 @@ const DroppedMessage = "dropped log lines, because the log was blocked or too sl
 // Logs is one rank's log destination. It is safe for concurrent use.
 type Logs struct {
 	rank   int
-	levels Levels
+	levels flags.Levels
 	origin string // Opens every line.
 	start  time.Time
 	stderr io.Writer
@@ -42,7 +44,7 @@ type Logs struct {
 	closed atomic.Bool
 }
 
-func newLogs(rank int, levels Levels, stderr io.Writer) *Logs {
+func newLogs(rank int, levels flags.Levels, stderr io.Writer) *Logs {
 	if stderr == nil {
 		stderr = Stderr()
 	}
@@ -57,7 +59,7 @@ func newLogs(rank int, levels Levels, stderr io.Writer) *Logs {
 // In a path, % stands for the rank and a leading + appends. A path without %
 // is always appended to: other ranks may share it, and may have written first.
 // A file that is slow to open counts as blocked, and Close reports any failure of it.
-func Open(rank int, levels Levels, file string, stderr io.Writer) (*Logs, error) {
+func Open(rank int, levels flags.Levels, file string, stderr io.Writer) (*Logs, error) {
 	l := newLogs(rank, levels, stderr)
 	switch file {
 	case "", "stderr":
@@ -92,12 +94,12 @@ func (l *Logs) write(line []byte) { _, _ = l.out.Write(line) }
 func (l *Logs) reportDropped(lines int64) {
 	r := slog.NewRecord(time.Now(), slog.LevelWarn, DroppedMessage, 0)
 	if l.relay != nil {
-		r.Add("category", Runtime, "lines", lines)
+		r.Add("category", flags.LogRuntime, "lines", lines)
 		_ = l.relay().Handle(context.Background(), r)
 		return
 	}
 	r.Add("lines", lines)
-	l.write((&handler{logs: l, category: Runtime}).format(r))
+	l.write((&handler{logs: l, category: flags.LogRuntime}).format(r))
 }
 
 // Sync returns once the lines so far have been written, unless the destination is blocked or

@@ -11,9 +11,11 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+
+	"github.com/sluice/sluice/internal/job/flags"
 )
 
-func mustOpen(t *testing.T, rank int, levels Levels, file string, stderr io.Writer) *Logs {
+func mustOpen(t *testing.T, rank int, levels flags.Levels, file string, stderr io.Writer) *Logs {
 	t.Helper()
 	logs, err := Open(rank, levels, file, stderr)
 	if err != nil {
@@ -46,8 +48,8 @@ func TestFileOfAnEarlierRun(t *testing.T) {
 			if err := os.WriteFile("log_3", []byte("earlier\n"), 0o600); err != nil {
 				t.Fatal(err)
 			}
-			logs := mustOpen(t, 3, Levels{}, file, nil)
-			logs.Logger(Runtime).Warn("later")
+			logs := mustOpen(t, 3, flags.Levels{}, file, nil)
+			logs.Logger(flags.LogRuntime).Warn("later")
 			mustClose(t, logs)
 			got := mustRead(t, "log_3")
 			if strings.HasPrefix(got, "earlier\n") != wantKept || !strings.HasSuffix(got, ": later\n") {
@@ -62,8 +64,8 @@ func TestRanksShareAFile(t *testing.T) {
 	t.Chdir(t.TempDir())
 	var writers sync.WaitGroup
 	for rank := ranks - 1; rank >= 0; rank-- {
-		logs := mustOpen(t, rank, Levels{}, "log", nil)
-		logger := logs.Logger(Net)
+		logs := mustOpen(t, rank, flags.Levels{}, "log", nil)
+		logger := logs.Logger(flags.LogNet)
 		logger.Warn("line")
 		logs.Sync() // Before the next rank opens the file.
 		writers.Go(func() {
@@ -81,15 +83,15 @@ func TestRanksShareAFile(t *testing.T) {
 }
 
 func TestOpenNamesTheFlag(t *testing.T) {
-	_, err := Open(0, Levels{}, filepath.Join(t.TempDir(), "missing", "log"), nil)
+	_, err := Open(0, flags.Levels{}, filepath.Join(t.TempDir(), "missing", "log"), nil)
 	if !errors.Is(err, fs.ErrNotExist) || !strings.Contains(err.Error(), "-logfile") {
 		t.Errorf("got %v", err)
 	}
 }
 
 func TestCloseReportsLostLines(t *testing.T) {
-	logs := mustOpen(t, 0, Levels{}, "/dev/full", nil)
-	logs.Logger(Runtime).Warn("lost")
+	logs := mustOpen(t, 0, flags.Levels{}, "/dev/full", nil)
+	logs.Logger(flags.LogRuntime).Warn("lost")
 	if err := logs.Close(); !errors.Is(err, syscall.ENOSPC) {
 		t.Errorf("got %v", err)
 	}

@@ -15,6 +15,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/sluice/sluice/internal/job/flags"
 	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
@@ -46,7 +47,7 @@ func tally(text string) (kept, dropped int) {
 }
 
 func logLines(logs *Logs, lines int, after func()) {
-	logger := logs.Logger(Net)
+	logger := logs.Logger(flags.LogNet)
 	for n := range lines {
 		logger.Warn("line", "n", n)
 		after()
@@ -58,12 +59,12 @@ func logLines(logs *Logs, lines int, after func()) {
 func eachDestination(t *testing.T, test func(t *testing.T, logs *Logs, out, stderr *sink)) {
 	for name, open := range map[string]func(out, stderr io.Writer) *Logs{
 		"writer": func(out, stderr io.Writer) *Logs {
-			logs := newLogs(0, Levels{}, stderr)
+			logs := newLogs(0, flags.Levels{}, stderr)
 			logs.out = out
 			return logs
 		},
 		"handler": func(out, stderr io.Writer) *Logs {
-			return Relay(0, Levels{}, slog.New(slog.NewTextHandler(out, nil)), stderr)
+			return Relay(0, flags.Levels{}, slog.New(slog.NewTextHandler(out, nil)), stderr)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -181,7 +182,7 @@ func TestCloseDoesNotHangOnStandardError(t *testing.T) {
 	testenv.Bubble(t, func(t *testing.T) {
 		release := make(chan struct{})
 		stderr := &sink{delay: func() { <-release }}
-		logs := mustOpen(t, 0, Levels{}, "stderr", stderr)
+		logs := mustOpen(t, 0, flags.Levels{}, "stderr", stderr)
 		logLines(logs, 3, logs.Sync)
 		mustClose(t, logs)
 		logLines(logs, 1, logs.Sync)
@@ -207,7 +208,7 @@ func TestFIFO(t *testing.T) {
 				_, _ = openReader()
 			}
 			var stderr sink
-			logs := mustOpen(t, 0, Levels{}, path, &stderr)
+			logs := mustOpen(t, 0, flags.Levels{}, path, &stderr)
 			logLines(logs, flood, logs.Sync)
 			mustClose(t, logs)
 			reader, err := openReader()

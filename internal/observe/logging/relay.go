@@ -5,6 +5,8 @@ import (
 	"io"
 	"log/slog"
 	"sync"
+
+	"github.com/sluice/sluice/internal/job/flags"
 )
 
 // recordBytes is about what a queued slog.Record and its values take.
@@ -12,7 +14,7 @@ const recordBytes = 512
 
 // Relay returns Logs that pass what the levels let through to an application's
 // logger, with the rank and the category as attributes. stderr is as for Open.
-func Relay(rank int, levels Levels, to *slog.Logger, stderr io.Writer) *Logs {
+func Relay(rank int, levels flags.Levels, to *slog.Logger, stderr io.Writer) *Logs {
 	l := newLogs(rank, levels, stderr)
 	l.relay = sync.OnceValue(func() slog.Handler { return to.With("rank", rank).Handler() })
 	return l
