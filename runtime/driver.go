@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/base/fault"
-	"github.com/sluice/sluice/internal/base/wiring"
 	"github.com/sluice/sluice/internal/gpu/device"
 	"github.com/sluice/sluice/internal/job/flags"
 )
@@ -26,7 +25,7 @@ func openDriver(ctx context.Context, env *environment, s *flags.Settings) (drive
 	}
 	opened, limit := make(chan outcome, 1), max(startTime, s.Timeout)
 	go func() {
-		driver, absent := device.Open(wiring.Token{}, env.cuda, env.sensors)
+		driver, absent := device.Open(env.cuda, env.sensors)
 		opened <- outcome{driver, absent}
 	}()
 	select {

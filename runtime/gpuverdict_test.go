@@ -11,19 +11,19 @@ import (
 
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/gpu"
-	"github.com/sluice/sluice/internal/gpu/device"
+	"github.com/sluice/sluice/internal/gpu/nvml"
 	"github.com/sluice/sluice/internal/testing/gputest"
 	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/watchdog"
 )
 
 // A dial is a sensor that a test sets. A send returns once the GPU's watcher has the reading.
-type dial chan device.Reading
+type dial chan nvml.Reading
 
 func (dial) NVLinks() int { return -1 }
 func (dial) Close()       {}
 
-func (d dial) Read(stop <-chan struct{}) (r device.Reading) {
+func (d dial) Read(stop <-chan struct{}) (r nvml.Reading) {
 	select {
 	case r = <-d:
 	case <-stop:
@@ -42,7 +42,7 @@ func watchedJob(t *testing.T, ranks, nodes int, args string) (*job, []board) {
 	boards := make([]board, ranks)
 	j, controls := gpuJobOf(t, spec{ranks: ranks, nodes: nodes, args: "-ll:gpu_ids 0 " + args, adjust: func(rank int, env *environment) {
 		boards[rank].sensor = make(dial)
-		env.sensors = func(string) (device.Sensor, error) { return boards[rank].sensor, nil }
+		env.sensors = func(string) (nvml.Sensor, error) { return boards[rank].sensor, nil }
 	}})
 	for rank := range boards {
 		boards[rank].Control = controls[rank]
@@ -84,13 +84,13 @@ var gpuFaults = map[watchdog.Cause]struct {
 	inError, inReport string
 }{
 	watchdog.GPULost: {func(c board) {
-		c.sensor <- device.Reading{Lost: true, Xid: 79}
+		c.sensor <- nvml.Reading{Lost: true, Xid: 79}
 		c.FailWith(0, 999)
 	}, "Xid 79", "is lost, says NVML; its last error was Xid 79"},
 	watchdog.GPUError: {func(c board) {
 		c.Fail(0)
 		// The source of a copy by IPC makes no driver call, so only this tells it.
-		c.sensor <- device.Reading{Xid: 13}
+		c.sensor <- nvml.Reading{Xid: 13}
 	}, "CUDA_ERROR_LAUNCH_FAILED (719)", "this is likely the application's"},
 	watchdog.GPUStalled: {func(c board) { c.Pause() }, "", " it finishes"},
 }
@@ -149,7 +149,7 @@ func TestTheApplicationsWorkIsToldFromAStall(t *testing.T) {
 	testenv.AtOnce(t, map[string]func(*testing.T){
 		"a kernel that only NVML sees": func(t *testing.T) {
 			j, c, start := heldCopy(t)
-			c.sensor <- device.Reading{Busy: true}
+			c.sensor <- nvml.Reading{Busy: true}
 			outlasts(j, c, start())
 		},
 		"a task's kernel, without NVML": func(t *testing.T) {
@@ -170,7 +170,7 @@ func TestTheApplicationsWorkIsToldFromAStall(t *testing.T) {
 		"a stream that waits for the stalled copy": func(t *testing.T) {
 			j, c, start := heldCopy(t)
 			rt, memory, stream := j.ranks[0], memoryOf(j.ranks[0], true), gpu.Stream(c.App(0).NewStream())
-			c.sensor <- device.Reading{Idle: true}
+			c.sensor <- nvml.Reading{Idle: true}
 			check(t, rt.HoldStream(bg, memory, stream, start()))
 			err := rt.Wait(bg, rt.RecordStream(bg, memory, stream))
 			c.Resume()
@@ -239,7 +239,7 @@ func TestAnotherProcesssXidIsNoVerdict(t *testing.T) {
 	j, boards := watchedJob(t, 1, 1, "")
 	region := j.onGPU(0, 100)
 	records := boards[0].Counts().EventRecords
-	boards[0].sensor <- device.Reading{Xid: 31}
+	boards[0].sensor <- nvml.Reading{Xid: 31}
 	eventually(t, "a look at the context", func() bool { return boards[0].Counts().EventRecords > records })
 	j.want(j.store(region, noise(1, 100)), noise(1, 100))
 	if status := j.ranks[0].engine.GPUStatus()[0]; status.Xid != 31 || status.Lost || status.Error != "" {

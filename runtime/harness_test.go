@@ -15,7 +15,7 @@ import (
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/internal/base/arith"
 	"github.com/sluice/sluice/internal/base/cgroup"
-	"github.com/sluice/sluice/internal/gpu/device"
+	"github.com/sluice/sluice/internal/gpu/nvml"
 	"github.com/sluice/sluice/internal/job/rendezvous"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/transport/sim"
@@ -87,7 +87,7 @@ func tryJob(t tester, s spec) (*job, []error) {
 	return j, j.each(func(rank int) (err error) {
 		env := processEnvironment(places[rank])
 		env.args, env.stderr, env.cuda = s.args, &j.stderr, s.cuda
-		env.sensors = func(string) (device.Sensor, error) { return nil, nil } // There is no sensor, and nothing to say of that.
+		env.sensors = func(string) (nvml.Sensor, error) { return nil, nil } // There is no sensor, and nothing to say of that.
 		env.exit = func(status int) { j.exits <- status }
 		env.memory.Caps = func() []cgroup.Cap { return nil } // Some tests have regions that must stay sparse.
 		if s.cuda == "" {

@@ -32,7 +32,7 @@ func (rt *Runtime) describeInterfaces(p *wiring.Placement) {
 	if err != nil || rt.driver == nil {
 		return
 	}
-	for ordinal, pair := range machine.Pair(rt.driver.Addresses(wiring.Token{}), chosen) {
+	for ordinal, pair := range machine.Pair(rt.driver.Addresses(), chosen) {
 		p.Pairings = append(p.Pairings, wiring.Pairing{GPU: ordinal, Interface: pair.Interface, Distance: pair.Distance.String()})
 	}
 }

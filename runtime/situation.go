@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/internal/base/fault"
-	"github.com/sluice/sluice/internal/base/wiring"
 	"github.com/sluice/sluice/internal/gpu/device"
 	"github.com/sluice/sluice/internal/job/flags"
 	"github.com/sluice/sluice/internal/job/topology"
@@ -62,7 +61,7 @@ func situate(env *environment, s *flags.Settings, driver *device.Driver) (situat
 		own.gpuRequest = requestGPUs(s, driver)
 	}
 	if driver != nil && len(chosen) > 1 {
-		for _, p := range machine.Pair(driver.Addresses(wiring.Token{}), chosen) {
+		for _, p := range machine.Pair(driver.Addresses(), chosen) {
 			own.nearest = append(own.nearest, uint8(slices.IndexFunc(chosen, func(a topology.Address) bool { return a.IP == p.IP })))
 		}
 	}

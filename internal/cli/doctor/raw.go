@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/gpu"
-	"github.com/sluice/sluice/internal/base/wiring"
 	"github.com/sluice/sluice/internal/gpu/device"
 )
 
@@ -49,7 +48,7 @@ func patiently[T any](d *rawDriver, expected time.Duration, f func() (T, error))
 }
 
 func (d *rawDriver) load() (*device.Driver, error) {
-	return patiently(d, 0, func() (*device.Driver, error) { return device.Open(wiring.Token{}, "", nil) })
+	return patiently(d, 0, func() (*device.Driver, error) { return device.Open("", nil) })
 }
 
 // CountGPUs returns how many GPUs this process can use.

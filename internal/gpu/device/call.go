@@ -33,10 +33,10 @@ func (d *Device) marked(f func() error) error {
 func (d *Device) inContext(f func() error) error {
 	return d.marked(func() error {
 		return d.Relaxed(func() error {
-			if err := d.cuda.pushContext(d.context); err != nil {
+			if err := d.cuda.PushContext(d.context); err != nil {
 				return err
 			}
-			return cmp.Or(f(), d.cuda.popContext())
+			return cmp.Or(f(), d.cuda.PopContext())
 		})
 	})
 }

@@ -6,6 +6,7 @@ import (
 	goruntime "runtime"
 
 	"github.com/sluice/sluice/gpu"
+	"github.com/sluice/sluice/internal/gpu/cuda"
 )
 
 // Relaxed calls f on a locked thread in CUDA's relaxed capture mode, and then restores the
@@ -16,11 +17,11 @@ import (
 func (d *Device) Relaxed(f func() error) error {
 	goruntime.LockOSThread()
 	defer goruntime.UnlockOSThread()
-	before, err := d.cuda.relaxCapture()
+	before, err := d.cuda.RelaxCapture()
 	if err != nil {
 		return err
 	}
-	return cmp.Or(f(), d.cuda.restoreCapture(before))
+	return cmp.Or(f(), d.cuda.RestoreCapture(before))
 }
 
 // CheckStream returns the error that Follow and Hold would give for a stream that is capturing.
@@ -32,9 +33,9 @@ func (d *Device) CheckStream(stream gpu.Stream) error {
 // part of the graph, where we could not query the one or open the other for each replay.
 func (d *Device) refuseCapturing(stream gpu.Stream) error {
 	const advice = "Sluice's operations cannot be part of one, so make this call before or after the capture"
-	capturing, err := d.cuda.isCapturing(handle(stream))
+	capturing, err := d.cuda.IsCapturing(cuda.Handle(stream))
 	switch {
-	case codeOf(err) == codeCaptureImplicit:
+	case cuda.CodeOf(err) == cuda.CodeCaptureImplicit:
 		return fmt.Errorf("%w, through a blocking stream that the default stream waits for; %s", ErrCapturing, advice)
 	case capturing:
 		return fmt.Errorf("%w; %s", ErrCapturing, advice)
@@ -44,11 +45,11 @@ func (d *Device) refuseCapturing(stream gpu.Stream) error {
 
 // endForgottenCapture ends a capture that a task has left on one of our streams, which
 // would swallow the work of later tasks. Only the task's own thread can do that.
-func (d *Device) endForgottenCapture(stream handle) error {
+func (d *Device) endForgottenCapture(stream cuda.Handle) error {
 	// If either call fails, so does the wait for the stream that follows.
-	if capturing, _ := d.cuda.isCapturing(stream); !capturing {
+	if capturing, _ := d.cuda.IsCapturing(stream); !capturing {
 		return nil
 	}
-	_ = d.cuda.discardCapture(stream)
+	_ = d.cuda.DiscardCapture(stream)
 	return fmt.Errorf("the task has returned while %w; that graph was discarded, so end the capture in the task", ErrCapturing)
 }

@@ -7,6 +7,8 @@ import (
 	goruntime "runtime"
 	"sync"
 	"time"
+
+	"github.com/sluice/sluice/internal/gpu/cuda"
 )
 
 // Options are a Device's ties to the rest of the runtime. All are optional.
@@ -25,15 +27,15 @@ type Options struct {
 
 // A Device is an open GPU. It is safe for concurrent use.
 type Device struct {
-	cuda    cuda
+	cuda    cuda.API
 	ordinal int
 	options Options
 	inbox   *inbox
 
 	// The device's goroutine sets these and then closes ready.
-	info     deviceInfo
-	rdma     rdmaInfo
-	context  handle
+	info     cuda.DeviceInfo
+	rdma     cuda.RDMAInfo
+	context  cuda.Handle
 	setUpErr error
 	ready    chan struct{}
 
@@ -51,7 +53,7 @@ type Device struct {
 	memory memory
 	gates  gates
 	// spareStreams are for Run.
-	spareStreams []handle
+	spareStreams []cuda.Handle
 	// kept is the first failure that had no caller to return to.
 	kept error
 }

@@ -18,7 +18,8 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/gpu"
-	"github.com/sluice/sluice/internal/base/wiring"
+	"github.com/sluice/sluice/internal/gpu/cuda"
+	"github.com/sluice/sluice/internal/gpu/nvml"
 )
 
 const defaultLibrary = "libcuda.so.1"
@@ -29,7 +30,7 @@ var processSalt = rand.Uint64()
 // A Driver is a loaded and initialized CUDA driver. It needs no closing: CUDA
 // cannot be uninitialized, so the library stays loaded until the process ends.
 type Driver struct {
-	cuda    cuda
+	cuda    cuda.API
 	count   int
 	uuids   []string
 	sensors Sensors
@@ -38,29 +39,29 @@ type Driver struct {
 // Open loads library, or libcuda.so.1 if that is empty, and initializes it.
 // Nil sensors are NVML's. Its errors say why there is no GPU. Several Drivers may be
 // open in one process, on one library or on different ones.
-func Open(_ wiring.Token, library string, sensors Sensors) (*Driver, error) {
-	cu, err := load(cmp.Or(library, defaultLibrary))
+func Open(library string, sensors Sensors) (*Driver, error) {
+	cu, err := cuda.Load(cmp.Or(library, defaultLibrary))
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", errUnavailable, err)
 	}
-	if err := cu.initialize(); err != nil {
+	if err := cu.Init(); err != nil {
 		return nil, unavailable(err)
 	}
-	count, err := cu.deviceCount()
+	count, err := cu.DeviceCount()
 	if err != nil {
 		return nil, unavailable(err)
 	}
 	if count == 0 {
-		return nil, fmt.Errorf("%w: %s", errUnavailable, reasons[codeNoDevice])
+		return nil, fmt.Errorf("%w: %s", errUnavailable, reasons[cuda.CodeNoDevice])
 	}
 	if sensors == nil {
-		sensors = openNVML
+		sensors = nvml.Open
 	}
 	uuids := make([]string, count)
 	for ordinal := range uuids {
 		// A GPU that cannot be described gives its error when it is used.
-		info, _ := cu.describe(ordinal)
-		uuids[ordinal] = cmp.Or(info.uuid, fmt.Sprint("unknown-", ordinal))
+		info, _ := cu.Describe(ordinal)
+		uuids[ordinal] = cmp.Or(info.UUID, fmt.Sprint("unknown-", ordinal))
 	}
 	return &Driver{cuda: cu, count: count, uuids: uuids, sensors: sensors}, nil
 }
@@ -73,25 +74,25 @@ func (d *Driver) UUIDs() []string { return slices.Clone(d.uuids) }
 
 // Describe makes no context on the GPU.
 func (d *Driver) Describe(ordinal int) (gpu.Info, error) {
-	own, err := d.cuda.describe(ordinal)
-	version, versionErr := d.cuda.version()
+	own, err := d.cuda.Describe(ordinal)
+	version, versionErr := d.cuda.Version()
 	if err = cmp.Or(err, versionErr); err != nil {
 		return gpu.Info{}, onDevice(ordinal, err)
 	}
 	info := gpu.Info{
-		Ordinal: ordinal, Name: own.name, UUID: own.uuid, PCI: strings.ToLower(own.bus), MemoryBytes: own.bytes,
+		Ordinal: ordinal, Name: own.Name, UUID: own.UUID, PCI: strings.ToLower(own.Bus), MemoryBytes: own.Bytes,
 		Peers: []int{}, NVLinks: -1, CUDAVersion: fmt.Sprintf("%d.%d", version/1000, version%1000/10),
 	}
 	info.NUMANode = numaNode(info.PCI)
 	for peer := range d.count {
 		// A GPU that cannot be asked about cannot be reached either.
-		if other, err := d.cuda.describe(peer); err == nil && peer != ordinal {
-			if can, _ := d.cuda.canReach(own.id, other.id); can {
+		if other, err := d.cuda.Describe(peer); err == nil && peer != ordinal {
+			if can, _ := d.cuda.CanAccessPeer(own.ID, other.ID); can {
 				info.Peers = append(info.Peers, peer)
 			}
 		}
 	}
-	sensor, lack := d.sensors(own.uuid)
+	sensor, lack := d.sensors(own.UUID)
 	if lack != nil {
 		info.Unwatched = lack.Error()
 	}

@@ -9,14 +9,13 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/internal/base/wiring"
 	"github.com/sluice/sluice/internal/gpu/device"
 	"github.com/sluice/sluice/internal/testing/gputest"
 )
 
 func wantUnavailable(t *testing.T, library string, parts ...string) {
 	t.Helper()
-	_, err := device.Open(wiring.Token{}, library, noSensors)
+	_, err := device.Open(library, noSensors)
 	wantError(t, err, append(parts, "no usable GPU: ")...)
 }
 
@@ -61,7 +60,7 @@ func TestOpenFindsTheDefaultLibrary(t *testing.T) {
 		}
 		return
 	}
-	driver, err := device.Open(wiring.Token{}, "", noSensors)
+	driver, err := device.Open("", noSensors)
 	must(t, err)
 	d := driver.Start(2, device.Options{})
 	info, err := driver.Describe(2)

@@ -3,6 +3,8 @@ package device
 import (
 	"errors"
 	"fmt"
+
+	"github.com/sluice/sluice/internal/gpu/cuda"
 )
 
 var (
@@ -10,66 +12,21 @@ var (
 	errClosed      = errors.New("device is closed")
 )
 
-// A code is a CUresult.
-type code int
-
-const (
-	codeInvalidValue    code = 1
-	codeOutOfMemory     code = 2
-	codeStubLibrary     code = 34
-	codeNoDevice        code = 100
-	codeNotReady        code = 600
-	codePeerEnabled     code = 704
-	codeSystemNotReady  code = 802
-	codeDriverMismatch  code = 803
-	codeCompatRefused   code = 804
-	codeCaptureImplicit code = 906
-)
-
-// stickyCodes ruin a context for good. The value says whether a kernel is the usual
-// cause; Sluice launches none.
-var stickyCodes = map[code]bool{
-	214: false, 226: false, 810: false, 911: false,
-	700: true, 702: true, 710: true, 714: true, 715: true, 716: true, 717: true, 718: true, 719: true, 721: true,
-}
-
 // reasons explains the ways in which a driver loads and yet offers no GPU.
-var reasons = map[code]string{
-	codeStubLibrary:    "the library is NVIDIA's link-time stub, not a driver; take its directory out of LD_LIBRARY_PATH",
-	codeNoDevice:       "the driver sees no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES",
-	codeSystemNotReady: "the system is not ready; on a machine with NVSwitch, check that nvidia-fabricmanager is running",
-	codeDriverMismatch: "the library and the kernel module are of different versions; reboot after a driver upgrade",
-	codeCompatRefused:  "this GPU does not support CUDA forward compatibility; take the compat directory out of LD_LIBRARY_PATH",
+var reasons = map[cuda.Code]string{
+	cuda.CodeStubLibrary:    "the library is NVIDIA's link-time stub, not a driver; take its directory out of LD_LIBRARY_PATH",
+	cuda.CodeNoDevice:       "the driver sees no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES",
+	cuda.CodeSystemNotReady: "the system is not ready; on a machine with NVSwitch, check that nvidia-fabricmanager is running",
+	cuda.CodeDriverMismatch: "the library and the kernel module are of different versions; reboot after a driver upgrade",
+	cuda.CodeCompatRefused:  "this GPU does not support CUDA forward compatibility; take the compat directory out of LD_LIBRARY_PATH",
 }
 
 // unavailable wraps an error from the driver's start-up.
 func unavailable(err error) error {
-	if reason, ok := reasons[codeOf(err)]; ok {
+	if reason, ok := reasons[cuda.CodeOf(err)]; ok {
 		return fmt.Errorf("%w: %w: %s", errUnavailable, err, reason)
 	}
 	return fmt.Errorf("%w: %w", errUnavailable, err)
-}
-
-// A callError is a driver call that failed.
-type callError struct {
-	call string
-	code code
-	name string // Empty if the driver has none for code; NVIDIA's stub never has.
-}
-
-func (e *callError) Error() string {
-	if e.name == "" {
-		return fmt.Sprintf("%s: CUDA error %d", e.call, e.code)
-	}
-	return fmt.Sprintf("%s: %s (%d)", e.call, e.name, e.code)
-}
-
-// codeOf returns the driver's code in err, or 0 if there is none.
-func codeOf(err error) code {
-	if e, ok := errors.AsType[*callError](err); ok {
-		return e.code
-	}
-	return 0
 }
 
 // onDevice says which GPU err is from. It leaves nil as it is.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice/sluice/gpu"
 	"github.com/sluice/sluice/internal/base/memfd"
+	"github.com/sluice/sluice/internal/gpu/cuda"
 )
 
 const (
@@ -70,7 +71,7 @@ func (g *gates) release() {
 
 // CanHold reports whether Hold ever holds a stream of this GPU. It does not where work
 // that is already queued could miss an RDMA write.
-func (d *Device) CanHold() bool { return d.gates.limit > 0 && !d.rdma.unflushable() }
+func (d *Device) CanHold() bool { return d.gates.limit > 0 && !d.unflushable() }
 
 // Hold makes the later work on one of the application's streams wait until open is
 // called, which must happen once, and before Close. open never blocks. It is nil, and the
@@ -96,7 +97,7 @@ func (d *Device) Hold(stream gpu.Stream) (open func(), err error) {
 		if index = d.takeGate(); index < 0 {
 			return nil
 		}
-		if err = d.cuda.awaitValue(handle(stream), g.mapped+gpu.Pointer(index*gateBytes), g.word(index).Load()+1); err == nil {
+		if err = d.cuda.WaitValue(cuda.Handle(stream), g.mapped+gpu.Pointer(index*gateBytes), g.word(index).Load()+1); err == nil {
 			// Close must not unpin the word before the stream has read it.
 			err = d.follow(stream, gateQueue, func(error) {})
 		}
@@ -117,7 +118,7 @@ func (d *Device) setUpGates() {
 		g.err = d.pin(g.memory, true)
 	}
 	if g.err == nil {
-		g.mapped, g.err = d.cuda.mappedPointer(gpu.HostPointer(g.memory))
+		g.mapped, g.err = d.cuda.MappedPointer(gpu.HostPointer(g.memory))
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/sluice/sluice/internal/base/snapshot"
+	"github.com/sluice/sluice/internal/gpu/cuda"
 )
 
 // A queue is a kind of work that makes progress on its own.
@@ -57,7 +58,7 @@ func (h *health) inspect(err error) {
 	if err == nil {
 		return
 	}
-	if _, sticky := stickyCodes[codeOf(err)]; sticky {
+	if cuda.IsSticky(err) {
 		h.fail(err)
 	}
 }
@@ -83,7 +84,7 @@ func (d *Device) Status() snapshot.GPU {
 		s.UUID = *uuid
 	}
 	if broken := h.broken.Load(); broken != nil {
-		s.Error, s.KernelFault = (*broken).Error(), stickyCodes[codeOf(*broken)]
+		s.Error, s.KernelFault = (*broken).Error(), cuda.IsKernelFault(*broken)
 	}
 	return s
 }

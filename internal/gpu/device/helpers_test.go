@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/gpu"
-	"github.com/sluice/sluice/internal/base/wiring"
 	"github.com/sluice/sluice/internal/gpu/device"
+	"github.com/sluice/sluice/internal/gpu/nvml"
 	"github.com/sluice/sluice/internal/testing/gputest"
 )
 
@@ -20,7 +20,7 @@ const (
 	aloneBytes = 1 << 20
 )
 
-func noSensors(string) (device.Sensor, error) { return nil, errors.New("this test has no NVML") }
+func noSensors(string) (nvml.Sensor, error) { return nil, errors.New("this test has no NVML") }
 
 // A rig is GPU 0 of a stand-in of its own. When the test ends, it closes the
 // device and checks that the driver has everything back.
@@ -44,7 +44,7 @@ func newRig(tb testing.TB) *rig {
 	r := &rig{tb: tb, control: gputest.Attach(tb, library)}
 	r.control.Configure(2, gpuBytes)
 	var err error
-	r.driver, err = device.Open(wiring.Token{}, library, noSensors)
+	r.driver, err = device.Open(library, noSensors)
 	must(tb, err)
 	r.Device = r.driver.Start(0, device.Options{})
 	must(tb, r.Ready())

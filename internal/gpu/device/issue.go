@@ -2,6 +2,7 @@ package device
 
 import (
 	"github.com/sluice/sluice/gpu"
+	"github.com/sluice/sluice/internal/gpu/cuda"
 )
 
 // issue puts a transfer on a stream, in as few calls as the driver allows. It may
@@ -10,7 +11,7 @@ import (
 //
 // It refuses a transfer that overruns its allocation with the same code as a pitch.
 // Starting from the end gets that one refused again before any byte moves.
-func (w *worker) issue(t Transfer, stream handle) error {
+func (w *worker) issue(t Transfer, stream cuda.Handle) error {
 	if t.slices > 1 && t.Rows == 1 {
 		t = t.turned()
 	}
@@ -21,8 +22,12 @@ func (w *worker) issue(t Transfer, stream handle) error {
 		return w.issueRows(t, stream)
 	case t.Kind == Fill:
 		return w.issueWhole(t, stream)
+	case t.Kind == HostToDevice:
+		return w.cuda.CopyHtoD(t.Dst, t.Src, t.Width, stream)
+	case t.Kind == DeviceToHost:
+		return w.cuda.CopyDtoH(t.Dst, t.Src, t.Width, stream)
 	}
-	return w.cuda.copy(t.Kind, t.Dst, t.Src, t.Width, stream)
+	return w.cuda.CopyDtoD(t.Dst, t.Src, t.Width, stream)
 }
 
 // turned swaps rows and slices.
@@ -33,26 +38,30 @@ func (t Transfer) turned() Transfer {
 	return t
 }
 
-// issueWhole takes its argument by value, and copies it to the worker, so that no
-// transfer escapes to the heap.
-func (w *worker) issueWhole(t Transfer, stream handle) error {
-	if w.scratch = t; t.Kind == Fill {
-		return w.cuda.fill(&w.scratch, stream)
+// issueWhole queues a fill or a strided copy with one driver call.
+func (w *worker) issueWhole(t Transfer, stream cuda.Handle) error {
+	if t.Kind == Fill {
+		return w.cuda.Memset(t.Dst, t.DstPitch, t.Value, t.Unit, t.Width, t.Rows, stream)
 	}
-	return w.cuda.copyStrided(&w.scratch, stream)
+	dst := cuda.Rows{Start: t.Dst, Pitch: t.DstPitch, OnHost: t.Kind == DeviceToHost}
+	src := cuda.Rows{Start: t.Src, Pitch: t.SrcPitch, OnHost: t.Kind == HostToDevice}
+	if t.slices > 1 {
+		dst.Height, src.Height = t.dstSlicePitch/t.DstPitch, t.srcSlicePitch/t.SrcPitch
+	}
+	return w.cuda.CopyRows(dst, src, t.Width, t.Rows, t.slices, stream)
 }
 
 func (w *worker) pitchesFit(t Transfer) bool {
-	return max(t.DstPitch, t.SrcPitch) <= w.info.maxPitchBytes
+	return max(t.DstPitch, t.SrcPitch) <= w.info.MaxPitchBytes
 }
 
-func (w *worker) issueSlices(t Transfer, stream handle) error {
+func (w *worker) issueSlices(t Transfer, stream cuda.Handle) error {
 	// To the driver, slices are a whole number of rows apart.
 	stacked := func(pitch, slicePitch int64) bool {
 		return pitch > 0 && slicePitch%pitch == 0 && slicePitch/pitch >= t.Rows
 	}
 	if t.Kind != Fill && w.pitchesFit(t) && stacked(t.DstPitch, t.dstSlicePitch) && stacked(t.SrcPitch, t.srcSlicePitch) {
-		if err := w.issueWhole(t, stream); codeOf(err) != codeInvalidValue {
+		if err := w.issueWhole(t, stream); cuda.CodeOf(err) != cuda.CodeInvalidValue {
 			return err
 		}
 	}
@@ -69,9 +78,9 @@ func (w *worker) issueSlices(t Transfer, stream handle) error {
 	return nil
 }
 
-func (w *worker) issueRows(t Transfer, stream handle) error {
+func (w *worker) issueRows(t Transfer, stream cuda.Handle) error {
 	if w.pitchesFit(t) {
-		if err := w.issueWhole(t, stream); codeOf(err) != codeInvalidValue {
+		if err := w.issueWhole(t, stream); cuda.CodeOf(err) != cuda.CodeInvalidValue {
 			return err
 		}
 	}

@@ -1,5 +1,7 @@
 package device
 
+import "github.com/sluice/sluice/internal/gpu/cuda"
+
 // A job is a batch as its device sees it.
 type job struct {
 	next  *job
@@ -7,7 +9,7 @@ type job struct {
 	queue queue
 	// A job of the applicationQueue only waits for an event that was recorded on one of
 	// the application's streams.
-	stream, event handle
+	stream, event cuda.Handle
 	// err is the batch's first failure.
 	err error
 }

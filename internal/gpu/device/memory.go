@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/gpu"
+	"github.com/sluice/sluice/internal/gpu/cuda"
 )
 
 // retireTime is how long an allocation that finds no room waits for memory that is on
@@ -119,9 +120,9 @@ func (d *Device) take(bytes int64) (Block, error) {
 }
 
 func (d *Device) allocate(a *allocation, size, asked int64) error {
-	base, err := d.cuda.alloc(size)
-	if codeOf(err) == codeOutOfMemory {
-		free, total, infoErr := d.cuda.memoryInfo()
+	base, err := d.cuda.Alloc(size)
+	if cuda.CodeOf(err) == cuda.CodeOutOfMemory {
+		free, total, infoErr := d.cuda.MemoryInfo()
 		if infoErr != nil {
 			return fmt.Errorf("%w: asked for %d bytes: %w; %w", ErrOutOfMemory, asked, err, infoErr)
 		}
@@ -163,9 +164,9 @@ func (d *Device) makeRoom(deadline time.Time) bool {
 func (d *Device) Adopt(p gpu.Pointer, bytes int64) (Block, error) {
 	a := &allocation{adopted: true}
 	err := d.call(func() error {
-		ordinal, base, size, err := d.cuda.locate(p)
-		switch _, sticky := stickyCodes[codeOf(err)]; {
-		case sticky:
+		ordinal, base, size, err := d.cuda.Locate(p)
+		switch {
+		case cuda.IsSticky(err):
 			return err
 		case err != nil:
 			return fmt.Errorf("%w: CUDA knows no allocation at %#x: %w", ErrBadPointer, uint64(p), err)
@@ -231,7 +232,7 @@ func (d *Device) retire(a *allocation, done func()) bool {
 		if d.options.Unshare != nil {
 			d.options.Unshare(a.Serial, d.closing)
 		}
-		freed := !a.adopted && d.whenUngated(func() error { return d.cuda.free(a.Base) })
+		freed := !a.adopted && d.whenUngated(func() error { return d.cuda.Free(a.Base) })
 		d.mu.Lock()
 		if m.retiring--; freed {
 			delete(m.owned, a)
@@ -263,13 +264,13 @@ func (d *Device) whenUngated(f func() error) bool {
 func (d *Device) releaseMemory() {
 	for base, times := range d.memory.imports {
 		for range times {
-			d.keep(d.cuda.close(base))
+			d.keep(d.cuda.CloseIPCHandle(base))
 		}
 	}
 	for a := range d.memory.owned {
-		d.keep(d.cuda.free(a.Base))
+		d.keep(d.cuda.Free(a.Base))
 	}
 	for p := range d.memory.pins {
-		d.keep(d.cuda.unpin(p))
+		d.keep(d.cuda.Unpin(p))
 	}
 }

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/base/snapshot"
-	"github.com/sluice/sluice/internal/base/wiring"
 	"github.com/sluice/sluice/internal/gpu/device"
 	"github.com/sluice/sluice/internal/testing/gputest"
 )
@@ -21,7 +20,7 @@ func withNVML(t *testing.T, omitted string, test func(*device.Driver)) {
 	t.Helper()
 	const childEnv = "SLUICE_TEST_NVML"
 	if os.Getenv(childEnv) != "" {
-		driver, err := device.Open(wiring.Token{}, "", nil)
+		driver, err := device.Open("", nil)
 		must(t, err)
 		test(driver)
 		return

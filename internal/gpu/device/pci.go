@@ -4,17 +4,15 @@ import (
 	"os"
 	"strconv"
 	"strings"
-
-	"github.com/sluice/sluice/internal/base/wiring"
 )
 
 // Addresses returns each GPU's PCI address, or "" where the driver will not say. Unlike
 // Describe it asks nothing of NVML or of pairs of GPUs.
-func (d *Driver) Addresses(wiring.Token) []string {
+func (d *Driver) Addresses() []string {
 	addresses := make([]string, d.count)
 	for ordinal := range addresses {
-		if info, err := d.cuda.describe(ordinal); err == nil {
-			addresses[ordinal] = strings.ToLower(info.bus)
+		if info, err := d.cuda.Describe(ordinal); err == nil {
+			addresses[ordinal] = strings.ToLower(info.Bus)
 		}
 	}
 	return addresses

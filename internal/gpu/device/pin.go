@@ -19,7 +19,7 @@ func (d *Device) Pin(host []byte) error {
 }
 
 func (d *Device) pin(host []byte, mapped bool) error {
-	if err := d.cuda.pin(gpu.HostPointer(host), int64(len(host)), mapped); err != nil {
+	if err := d.cuda.Pin(gpu.HostPointer(host), int64(len(host)), mapped); err != nil {
 		return fmt.Errorf("pinning %d bytes of host memory: %w", len(host), err)
 	}
 	d.mu.Lock()
@@ -36,7 +36,7 @@ func (d *Device) Unpin(host []byte, done func()) {
 	}
 	go func() {
 		defer d.helpers.Done()
-		if p := gpu.HostPointer(host); d.whenUngated(func() error { return d.cuda.unpin(p) }) {
+		if p := gpu.HostPointer(host); d.whenUngated(func() error { return d.cuda.Unpin(p) }) {
 			d.mu.Lock()
 			delete(d.memory.pins, p)
 			d.mu.Unlock()

@@ -1,33 +1,17 @@
 package device
 
+import "github.com/sluice/sluice/internal/gpu/nvml"
+
 // Sensors opens the Sensor of the GPU with a UUID. It may return both a Sensor and an
 // error, which then says what that cannot watch.
-type Sensors func(uuid string) (Sensor, error)
-
-// A Sensor is what NVML knows of one GPU.
-type Sensor interface {
-	// NVLinks counts the active links, or is -1.
-	NVLinks() int
-	// Read waits a moment for news, or until stop is closed.
-	Read(stop <-chan struct{}) Reading
-	Close()
-}
-
-// A Reading is the state of a GPU.
-type Reading struct {
-	// Xid is the number of an error that the driver has just logged, or 0.
-	Xid int
-	// Lost says that the GPU cannot be reached. Busy says that it is running a kernel, and
-	// Idle that it is not; neither is set if that is unknown.
-	Lost, Busy, Idle bool
-}
+type Sensors func(uuid string) (nvml.Sensor, error)
 
 // xidOffTheBus is the Xid of a GPU that has fallen off its bus.
 const xidOffTheBus = 79
 
 // watch feeds the health from a sensor, until the device closes.
 func (d *Device) watch(sensors Sensors) {
-	sensor, lack := sensors(d.info.uuid)
+	sensor, lack := sensors(d.info.UUID)
 	if lack != nil && d.options.Unwatched != nil {
 		d.options.Unwatched(lack)
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/sluice/sluice/gpu"
+	"github.com/sluice/sluice/internal/gpu/cuda"
 )
 
 // An Export is what another process needs to open one of the driver's allocations.
@@ -17,12 +18,12 @@ type Export struct {
 	Handle [64]byte
 }
 
-func (d *Device) process() uint64 { return processSalt ^ uint64(d.cuda.identity()) }
+func (d *Device) process() uint64 { return processSalt ^ uint64(d.cuda.Identity()) }
 
 // export takes the handle at once: a copy that needs it later may make no driver call.
 func (d *Device) export(a *allocation, base gpu.Pointer, bytes int64) {
 	a.Export = Export{Process: d.process(), Serial: serials.Add(1), Base: base, Bytes: bytes}
-	a.Handle, a.unshareable = d.cuda.export(base)
+	a.Handle, a.unshareable = d.cuda.GetIPCHandle(base)
 }
 
 // Export describes the allocation that holds the block, or says why it cannot be shared.
@@ -32,7 +33,7 @@ func (b Block) Export() (*Export, error) { return &b.within.Export, b.within.uns
 // error. The caller must keep the allocation from being freed meanwhile.
 func (d *Device) ExportAgain(e Export) (Export, error) {
 	if err := d.call(func() (err error) {
-		e.Handle, err = d.cuda.export(e.Base)
+		e.Handle, err = d.cuda.GetIPCHandle(e.Base)
 		return err
 	}); err != nil {
 		return Export{}, err
@@ -48,7 +49,7 @@ func (d *Device) Import(e Export) (gpu.Pointer, error) {
 	}
 	var base gpu.Pointer
 	if err := d.call(func() (err error) {
-		if base, err = d.cuda.open(e.Handle); err == nil {
+		if base, err = d.cuda.OpenIPCHandle(e.Handle); err == nil {
 			d.mu.Lock()
 			defer d.mu.Unlock()
 			d.memory.imports[base]++
@@ -66,7 +67,7 @@ func (d *Device) Unimport(e Export, base gpu.Pointer) {
 		return
 	}
 	defer d.helpers.Done()
-	if d.whenUngated(func() error { return d.cuda.close(base) }) {
+	if d.whenUngated(func() error { return d.cuda.CloseIPCHandle(base) }) {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		if d.memory.imports[base]--; d.memory.imports[base] == 0 {
@@ -85,14 +86,14 @@ func (d *Device) Reach(peer *Device) error {
 			return err
 		}
 		defer peer.helpers.Done()
-		can, err := d.cuda.canReach(d.info.id, peer.info.id)
+		can, err := d.cuda.CanAccessPeer(d.info.ID, peer.info.ID)
 		switch {
 		case err != nil:
 			return err
 		case !can:
 			return errNoPeerAccess
 		}
-		if err := d.cuda.reach(peer.context); codeOf(err) != codePeerEnabled {
+		if err := d.cuda.EnablePeerAccess(peer.context); cuda.CodeOf(err) != cuda.CodePeerEnabled {
 			return err
 		}
 		return nil

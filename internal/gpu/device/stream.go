@@ -5,6 +5,7 @@ import (
 	goruntime "runtime"
 
 	"github.com/sluice/sluice/gpu"
+	"github.com/sluice/sluice/internal/gpu/cuda"
 )
 
 // Follow calls done, as a batch's Done is called, once the work that is on one of the
@@ -21,20 +22,20 @@ func (d *Device) Follow(stream gpu.Stream, done func(error)) error {
 
 // follow needs the context.
 func (d *Device) follow(stream gpu.Stream, q queue, done func(error)) error {
-	event, err := d.cuda.createEvent()
+	event, err := d.cuda.CreateEvent()
 	if err != nil {
 		return err
 	}
-	if err = d.cuda.recordEvent(event, handle(stream)); err == nil {
+	if err = d.cuda.RecordEvent(event, cuda.Handle(stream)); err == nil {
 		b := &Batch{Done: done}
-		b.job = job{batch: b, queue: q, stream: handle(stream), event: event}
+		b.job = job{batch: b, queue: q, stream: cuda.Handle(stream), event: event}
 		if d.health.queues[q].given.Add(1); d.inbox.put(&b.job) {
 			return nil
 		}
 		d.health.queues[q].finished.Add(1)
 		err = errClosed
 	}
-	_ = d.cuda.destroyEvent(event) // The first error says more.
+	_ = d.cuda.DestroyEvent(event) // The first error says more.
 	return err
 }
 
@@ -59,14 +60,14 @@ func (d *Device) Run(f, settle func(gpu.Stream)) (err error) {
 	}()
 	goruntime.LockOSThread()
 	defer goruntime.UnlockOSThread()
-	if err := d.marked(func() error { return d.cuda.pushContext(d.context) }); err != nil {
+	if err := d.marked(func() error { return d.cuda.PushContext(d.context) }); err != nil {
 		return d.explain(err)
 	}
 	running := &d.health.queues[applicationQueue]
 	running.given.Add(1)
 	defer func() {
 		running.finished.Add(1)
-		err = onDevice(d.ordinal, cmp.Or(d.endForgottenCapture(stream), d.cuda.popContext()))
+		err = onDevice(d.ordinal, cmp.Or(d.endForgottenCapture(stream), d.cuda.PopContext()))
 	}()
 	f(gpu.Stream(stream))
 	return nil
@@ -78,7 +79,7 @@ func (d *Device) RunOwn(f func(gpu.Stream)) error {
 	return d.Relaxed(func() error { return d.Run(f, func(gpu.Stream) {}) })
 }
 
-func (d *Device) borrowStream() (stream handle, err error) {
+func (d *Device) borrowStream() (stream cuda.Handle, err error) {
 	d.mu.Lock()
 	if last := len(d.spareStreams) - 1; last >= 0 {
 		stream, d.spareStreams = d.spareStreams[last], d.spareStreams[:last]
@@ -86,7 +87,7 @@ func (d *Device) borrowStream() (stream handle, err error) {
 	d.mu.Unlock()
 	if stream == 0 {
 		err = d.inContext(func() (err error) {
-			stream, err = d.cuda.createStream(false)
+			stream, err = d.cuda.CreateStream(false)
 			return err
 		})
 	}
@@ -99,9 +100,9 @@ func (d *Device) RawCopy(dst, src gpu.Pointer, bytes int64, times int) error {
 	var copyErr, waitErr error
 	err := d.RunOwn(func(stream gpu.Stream) {
 		for i := 0; i < times && copyErr == nil; i++ {
-			copyErr = d.cuda.copyAny(dst, src, bytes, handle(stream))
+			copyErr = d.cuda.Copy(dst, src, bytes, cuda.Handle(stream))
 		}
-		waitErr = d.cuda.synchronize(handle(stream))
+		waitErr = d.cuda.Synchronize(cuda.Handle(stream))
 	})
 	return cmp.Or(err, onDevice(d.ordinal, cmp.Or(copyErr, waitErr)))
 }

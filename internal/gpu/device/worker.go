@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/base/fifo"
+	"github.com/sluice/sluice/internal/gpu/cuda"
 )
 
 // groupBytes is how much in small batches shares one event.
@@ -19,21 +20,20 @@ type worker struct {
 	severalGPUs bool
 	// relaxed and current say that setUp has changed the thread's capture mode, and its context.
 	relaxed, current bool
-	modeBefore       captureMode
+	modeBefore       cuda.CaptureMode
 	// lanes has our own streams, by queue, and then those of the application's that
 	// are being followed.
 	lanes       []*lane
-	spareEvents []handle // At most as many as groups were ever in flight.
+	spareEvents []cuda.Handle // At most as many as groups were ever in flight.
 	// drained is set once a fault has been seen, and our streams run nothing more.
 	drained bool
 
 	issuing queue
-	scratch Transfer
 }
 
 // A lane is a stream and the unfinished jobs on it, in order.
 type lane struct {
-	stream handle
+	stream cuda.Handle
 	jobs   jobList
 	groups fifo.Queue[group]
 	// The last openJobs jobs, with openBytes, are in no group yet.
@@ -44,34 +44,34 @@ type lane struct {
 // A group is some jobs, and the event that follows them.
 type group struct {
 	// event is 0 if there is nothing to wait for.
-	event handle
+	event cuda.Handle
 	jobs  int
 	err   error
 }
 
 // setUp must be followed by tearDown on the same thread, even if it fails.
 func (w *worker) setUp() (err error) {
-	if w.info, err = w.cuda.describe(w.ordinal); err != nil {
+	if w.info, err = w.cuda.Describe(w.ordinal); err != nil {
 		return err
 	}
-	w.health.uuid.Store(&w.info.uuid)
-	if w.rdma, err = w.cuda.describeRDMA(w.info.id, w.severalGPUs); err != nil {
+	w.health.uuid.Store(&w.info.UUID)
+	if w.rdma, err = w.cuda.DescribeRDMA(w.info.ID, w.severalGPUs); err != nil {
 		return err
 	}
-	if w.modeBefore, err = w.cuda.relaxCapture(); err != nil {
+	if w.modeBefore, err = w.cuda.RelaxCapture(); err != nil {
 		return err
 	}
 	w.relaxed = true
-	if w.context, err = w.cuda.retainContext(w.info.id); err != nil {
+	if w.context, err = w.cuda.RetainContext(w.info.ID); err != nil {
 		return err
 	}
-	if err = w.cuda.pushContext(w.context); err != nil {
+	if err = w.cuda.PushContext(w.context); err != nil {
 		return err
 	}
 	w.current = true
 	for range ownQueues {
 		// Other ranks wait for our copies, so those that need the GPU's cores go first.
-		stream, err := w.cuda.createStream(true)
+		stream, err := w.cuda.CreateStream(true)
 		if err != nil {
 			return err
 		}
@@ -159,15 +159,15 @@ func (w *worker) seal(l *lane) {
 		if g.event, g.err = w.recordEvent(l.stream); g.err != nil {
 			// Without an event, only a blocking wait tells when the memory is
 			// safe. If that fails too, the context is dead and runs nothing.
-			w.health.fail(w.cuda.synchronize(l.stream))
+			w.health.fail(w.cuda.Synchronize(l.stream))
 		}
 	}
 	l.groups.Push(g)
 }
 
-func (w *worker) recordEvent(stream handle) (handle, error) {
+func (w *worker) recordEvent(stream cuda.Handle) (cuda.Handle, error) {
 	if len(w.spareEvents) == 0 {
-		event, err := w.cuda.createEvent()
+		event, err := w.cuda.CreateEvent()
 		if err != nil {
 			return 0, err
 		}
@@ -175,7 +175,7 @@ func (w *worker) recordEvent(stream handle) (handle, error) {
 	}
 	last := len(w.spareEvents) - 1
 	event := w.spareEvents[last]
-	if err := w.cuda.recordEvent(event, stream); err != nil {
+	if err := w.cuda.RecordEvent(event, stream); err != nil {
 		return 0, err
 	}
 	w.spareEvents = w.spareEvents[:last]
@@ -183,11 +183,11 @@ func (w *worker) recordEvent(stream handle) (handle, error) {
 }
 
 // reached reports whether the driver has finished with what precedes an event.
-func (w *worker) reached(event handle) bool {
+func (w *worker) reached(event cuda.Handle) bool {
 	if event == 0 || w.health.broken.Load() != nil {
 		return true
 	}
-	reached, err := w.cuda.queryEvent(event)
+	reached, err := w.cuda.QueryEvent(event)
 	// The failure may be that of any work in the context, so none can be trusted.
 	w.health.fail(err)
 	return reached || err != nil
@@ -200,7 +200,7 @@ func (w *worker) finish(l *lane, g group) {
 	if g.event != 0 && l.jobs.head.queue < ownQueues {
 		w.spareEvents = append(w.spareEvents, g.event)
 	} else if g.event != 0 {
-		w.keep(w.cuda.destroyEvent(g.event))
+		w.keep(w.cuda.DestroyEvent(g.event))
 	}
 	for range g.jobs {
 		j := l.jobs.pop()
@@ -225,7 +225,7 @@ func (w *worker) drain() error {
 	if !w.drained {
 		w.drained = true
 		for _, l := range w.lanes[:ownQueues] {
-			_ = w.cuda.synchronize(l.stream) // Its error could only repeat the fault.
+			_ = w.cuda.Synchronize(l.stream) // Its error could only repeat the fault.
 		}
 		timer := time.NewTimer(w.options.VerdictTime)
 		defer timer.Stop()
@@ -244,20 +244,20 @@ func (w *worker) tearDown() {
 		w.releaseMemory()
 		w.gates.release()
 		for _, event := range w.spareEvents {
-			w.keep(w.cuda.destroyEvent(event))
+			w.keep(w.cuda.DestroyEvent(event))
 		}
 		for _, l := range w.lanes {
 			w.spareStreams = append(w.spareStreams, l.stream)
 		}
 		for _, stream := range w.spareStreams {
-			w.keep(w.cuda.destroyStream(stream))
+			w.keep(w.cuda.DestroyStream(stream))
 		}
-		w.keep(w.cuda.popContext()) // Other goroutines get this thread next.
+		w.keep(w.cuda.PopContext()) // Other goroutines get this thread next.
 	}
 	if w.context != 0 {
-		w.keep(w.cuda.releaseContext(w.info.id))
+		w.keep(w.cuda.ReleaseContext(w.info.ID))
 	}
 	if w.relaxed {
-		w.keep(w.cuda.restoreCapture(w.modeBefore))
+		w.keep(w.cuda.RestoreCapture(w.modeBefore))
 	}
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
-const shimHeader = "../../gpu/device/abi.h"
+const shimHeader = "../../gpu/cuda/abi.h"
 
 func readFile(t *testing.T, path string) []byte {
 	t.Helper()

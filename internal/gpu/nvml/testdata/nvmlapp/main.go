@@ -11,7 +11,6 @@ import (
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 
-	"github.com/sluice/sluice/internal/base/wiring"
 	"github.com/sluice/sluice/internal/gpu/device"
 )
 
@@ -25,7 +24,7 @@ func use() {
 	fmt.Printf("go-nvml: %d, %d, %d GPUs; ", started, counted, count)
 	nvml.Shutdown()
 
-	driver, err := device.Open(wiring.Token{}, "", nil)
+	driver, err := device.Open("", nil)
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -1,10 +1,11 @@
 //go:build !cgo
 
-package device
+package cuda
 
 import "errors"
 
-func load(string) (cuda, error) {
+// Load fails, because loading a library needs cgo.
+func Load(string) (API, error) {
 	return nil, errors.New("this program was built without cgo, which loading the CUDA driver needs; " +
 		"rebuild it with CGO_ENABLED=1 and a C compiler")
 }

@@ -1,6 +1,9 @@
 //go:build cgo
 
-package device
+package nvml
+
+// #cgo LDFLAGS: -ldl
+import "C" // This makes the go command compile symbols.c.
 
 import (
 	"errors"
@@ -24,7 +27,7 @@ const (
 //go:generate go test -run ^TestNVMLSymbolsAreCurrent$ -generate
 
 // A manager is NVML. A call to a function that the library lacks only fails (see
-// nvml_forward.h). lacks tells of that beforehand, and names the function.
+// forward.h). lacks tells of that beforehand, and names the function.
 type manager struct {
 	nvml.Interface
 	lacks func(symbols ...string) error
@@ -57,8 +60,8 @@ func failure(call string, result nvml.Return) error {
 	return fmt.Errorf("%s: %w", call, result)
 }
 
-// openNVML is the [Sensors] of NVIDIA's management library.
-func openNVML(uuid string) (Sensor, error) {
+// Open opens the Sensor of the GPU with a UUID.
+func Open(uuid string) (Sensor, error) {
 	m, err := theManager()
 	if err != nil {
 		return nil, unwatchable(err)

@@ -1,10 +1,10 @@
 //go:build !cgo
 
-package device
+package nvml
 
 import "errors"
 
-// openNVML is the [Sensors] of NVIDIA's management library.
-func openNVML(string) (Sensor, error) {
+// Open opens the Sensor of the GPU with a UUID.
+func Open(string) (Sensor, error) {
 	return nil, errors.New("this program was built without cgo, which NVML needs")
 }

@@ -1,6 +1,6 @@
 // go-nvml calls NVML's functions by name, and leaves them undefined until it loads the
 // library. That stops a program whose symbols are bound at load, and crashes one that calls
-// a function which its driver lacks. So nvml_symbols.c defines each of them, with FORWARD.
+// a function which its driver lacks. So symbols.c defines each of them, with FORWARD.
 //
 // The definitions are weak, so that an application may have its own, and hidden, so that
 // the loader still finds only NVML's. They also serve the application's own calls, through
