@@ -24,17 +24,17 @@ const maxNotes = 20
 
 // An Analyzer reads the logs of one run. It is not safe for concurrent use.
 type Analyzer struct {
-	copies tracker
-	faults faultList
-	torn   []fragment
+	copies    tracker
+	faults    faultList
+	fragments []fragment
 
-	at         position
-	lines      int64
-	records    int64 // Those that tell of a request.
-	unreadable int64
-	firstBad   position
-	topRank    int
-	notes      []string
+	at          position
+	lines       int64
+	records     int64 // Those that tell of a request.
+	unreadable  int64
+	firstBad    position
+	highestRank int
+	notes       []string
 
 	buffer, joined []byte
 }
@@ -49,38 +49,38 @@ func (p position) String() string { return fmt.Sprintf("%s:%d", p.file, p.line) 
 
 // New returns an Analyzer that has read nothing.
 func New() *Analyzer {
-	return &Analyzer{copies: newTracker(), topRank: noRank, buffer: make([]byte, bufferBytes)}
+	return &Analyzer{copies: newTracker(), highestRank: noRank, buffer: make([]byte, bufferBytes)}
 }
 
 // A reading is what came of a record's text.
-type reading uint8
+type parseResult uint8
 
 const (
-	irrelevant reading = iota
-	understood
+	irrelevant parseResult = iota
+	parsed
 	// A broken text opens like one that matters. It has changed nothing.
-	broken
+	malformed
 )
 
 // interpret acts on the text of a record of the category dma or xplan.
-func (a *Analyzer) interpret(h *header, text []byte) reading {
+func (a *Analyzer) parseRecord(h *header, text []byte) parseResult {
 	text = bytes.TrimRight(text, " \t")
 	if h.category == xplan {
 		return a.copies.readPlan(h, text)
 	}
-	rest, isRequest := cutPrefix(text, requestOpening)
+	rest, isRequest := cutPrefix(text, requestPrefix)
 	if !isRequest {
-		if beginsLike(text, requestOpening) {
-			return broken
+		if isPrefixOf(text, requestPrefix) {
+			return malformed
 		}
 		return irrelevant
 	}
 	var r request
 	if !r.parse(rest) {
-		return broken
+		return malformed
 	}
 	a.accept(h, &r)
-	return understood
+	return parsed
 }
 
 func (a *Analyzer) accept(h *header, r *request) {

@@ -28,8 +28,8 @@ func (c *cursor) until(s string) []byte {
 	return before
 }
 
-// expectBreak requires the end of a word.
-func (c *cursor) expectBreak() {
+// expectWordEnd requires the end of a word.
+func (c *cursor) expectWordEnd() {
 	if len(c.rest) > 0 && c.rest[0] != ' ' {
 		c.failed = true
 	}
@@ -107,7 +107,7 @@ func cutPrefix(text []byte, prefix string) ([]byte, bool) {
 	return text, false
 }
 
-// beginsLike reports whether text is s, or s cut short.
-func beginsLike(text []byte, s string) bool {
+// isPrefixOf reports whether text is s, or s cut short.
+func isPrefixOf(text []byte, s string) bool {
 	return len(text) <= len(s) && string(text) == s[:len(text)]
 }

@@ -24,39 +24,39 @@ func (a *Analyzer) Report(job Job) (*Report, error) {
 	r := &Report{
 		Started: t.started, Completed: t.completed, Failed: t.failed,
 		Stuck: List{tracker: t}, Waiting: List{tracker: t}, Faults: append([]Fault{}, a.faults.found...),
-		RanksSeen: max(a.topRank+1, t.topRank+1, a.faults.starvedRanks), Lines: a.lines, DMALines: a.records,
-		Repeated: t.repeats + t.presumed, Unreadable: a.unreadable,
+		RanksSeen: max(a.highestRank+1, t.highestRank+1, a.faults.minRanks), Lines: a.lines, DMALines: a.records,
+		Repeated: t.repeats + t.presumedRepeats, Unreadable: a.unreadable,
 	}
 	unstarted := 0
 	for _, op := range t.remaining() {
 		switch {
-		case op.life.start != never:
+		case op.life.start != notSeen:
 			r.Stuck.copies = append(r.Stuck.copies, op)
-		case op.life.end == never:
+		case op.life.end == notSeen:
 			r.Waiting.copies = append(r.Waiting.copies, op)
 		default:
 			unstarted++
 		}
 	}
-	r.tally = tallyOf(r.Stuck)
-	for rank := range r.tally.ends {
+	r.summary = summarizeStuck(r.Stuck)
+	for rank := range r.summary.ends {
 		r.RanksSeen = max(r.RanksSeen, rank+1)
 	}
 	if job.Ranks != 0 && job.Ranks < r.RanksSeen {
 		return nil, fmt.Errorf("-ranks is %d, but the logs mention rank %d", job.Ranks, r.RanksSeen-1)
 	}
-	r.CommonRanks, r.Suspect = r.tally.inCommon()
+	r.CommonRanks, r.Suspect = r.summary.inCommon()
 	// Beside a rank that has aborted, other faults may be no more than its wake.
-	if r.isStarved() || r.tally.hasRemoteWrite && len(r.Faults) == 0 {
+	if r.ranOutOfBuffers() || r.summary.hasRemoteWrite && len(r.Faults) == 0 {
 		job.Obcount = max(job.Obcount, a.faults.obcount)
 		r.Advice = advise(job, r.RanksSeen, t.sawGPU)
 	}
-	r.Notes = a.caveats(r, unstarted)
+	r.Notes = a.reportNotes(r, unstarted)
 	return r, nil
 }
 
-// isStarved reports whether Realm itself has said that it lacks output buffers.
-func (r *Report) isStarved() bool {
+// ranOutOfBuffers reports whether Realm itself has said that it lacks output buffers.
+func (r *Report) ranOutOfBuffers() bool {
 	return slices.ContainsFunc(r.Faults, func(f Fault) bool { return f.Kind == watchdog.OBCount })
 }
 
@@ -64,40 +64,40 @@ func (r *Report) isStarved() bool {
 func (t *tracker) remaining() []*copyState {
 	ops := slices.AppendSeq(slices.Grow(slices.Clone(t.displaced), len(t.open)), maps.Values(t.open))
 	slices.SortFunc(ops, func(a, b *copyState) int {
-		return cmp.Or(cmp.Compare(a.since(), b.since()), cmp.Compare(a.id.requester, b.id.requester), cmp.Compare(a.id.number, b.id.number))
+		return cmp.Or(cmp.Compare(a.listedTime(), b.listedTime()), cmp.Compare(a.id.requester, b.id.requester), cmp.Compare(a.id.number, b.id.number))
 	})
 	return ops
 }
 
 // since is the time that a copy is listed with: that of its start, if it had one.
-func (op *copyState) since() moment {
-	if op.life.start != never {
+func (op *copyState) listedTime() timestamp {
+	if op.life.start != notSeen {
 		return op.life.start
 	}
 	return op.first
 }
 
 func (t *tracker) describe(op *copyState) Copy {
-	c := Copy{Rank: op.rank, After: op.id.String(), State: stepNames[created], driver: noRank}
+	c := Copy{Rank: op.rank, After: op.id.String(), State: stepNames[created], mover: noRank}
 	switch {
-	case op.life.start != never:
+	case op.life.start != notSeen:
 		c.State = stepNames[started]
 	case op.isReady:
 		c.State = stepNames[ready]
 	}
-	if time := op.since(); time != noTime {
+	if time := op.listedTime(); time != noTime {
 		c.Seconds = new(float64(time) / 1e6)
 	}
 	if op.before != 0 {
 		c.Before = event(op.before).String()
-		if other := t.open[event(op.before)]; other != nil && other.life.end == never && c.State == stepNames[created] {
+		if other := t.open[event(op.before)]; other != nil && other.life.end == notSeen && c.State == stepNames[created] {
 			c.WaitsOn = c.Before
 		}
 	}
-	if own := op.own; own != nil && own.src != nowhere {
-		c.setEnds(own.src, own.dst)
-		c.Bytes, c.Channel, c.driver = new(own.bytes), format.Printable(own.method), own.src.rank
-		c.Label, c.Error = unquote(string(own.label)), format.Printable(unquote(own.reason))
+	if sluice := op.sluice; sluice != nil && sluice.src != unknownPlace {
+		c.setEnds(sluice.src, sluice.dst)
+		c.Bytes, c.Channel, c.mover = new(sluice.bytes), format.Printable(sluice.method), sluice.src.rank
+		c.Label, c.Error = unquote(string(sluice.label)), format.Printable(unquote(sluice.reason))
 	} else if p := t.planOf(op); p != nil {
 		c.setPlan(p)
 	}
@@ -115,7 +115,7 @@ func (c *Copy) setEnds(src, dst place) {
 
 func (c *Copy) setPlan(p *plan) {
 	c.setEnds(p.src, p.dst)
-	c.Fill, c.Shape, c.Sparse, c.driver = p.isFill, p.shape, p.isSparse, p.target
+	c.Fill, c.Shape, c.Sparse, c.mover = p.isFill, p.shape, p.isSparse, p.target
 	c.ElementBytes, _ = p.elementBytes()
 	if size, known := p.bytes(); known {
 		c.Bytes = &size
@@ -138,7 +138,7 @@ func (c *Copy) setPlan(p *plan) {
 }
 
 // inCommon prefers, of two common ranks, the one that should be moving the bytes.
-func (t *tally) inCommon() (ranks []int, suspect *int) {
+func (t *stuckSummary) inCommon() (ranks []int, suspect *int) {
 	ranks = []int{}
 	for rank, n := range t.ends {
 		if n == t.located {
@@ -147,21 +147,21 @@ func (t *tally) inCommon() (ranks []int, suspect *int) {
 	}
 	slices.Sort(ranks)
 	for _, rank := range ranks {
-		if len(ranks) == 1 || len(t.drivers) == 1 && t.drivers[rank] {
+		if len(ranks) == 1 || len(t.movers) == 1 && t.movers[rank] {
 			return ranks, &rank
 		}
 	}
 	return ranks, nil
 }
 
-func (a *Analyzer) caveats(r *Report, unstarted int) []string {
+func (a *Analyzer) reportNotes(r *Report, unstarted int) []string {
 	notes := append([]string{}, a.notes...)
 	add := func(n int64, format string, args ...any) {
 		if n > 0 {
 			notes = append(notes, fmt.Sprintf(format, args...))
 		}
 	}
-	t, unplanned := &a.copies, int64(r.Stuck.Len()-r.tally.located)
+	t, unplanned := &a.copies, int64(r.Stuck.Len()-r.summary.located)
 	add(a.unreadable, "%s, the first at %s; a copy whose end was on one looks stuck",
 		count(a.unreadable, "unreadable line", "unreadable lines"), a.firstBad)
 	add(a.faults.dropped, "Sluice dropped %s while its log was blocked; a copy whose end was on one looks stuck",
@@ -169,11 +169,55 @@ func (a *Analyzer) caveats(r *Report, unstarted int) []string {
 	add(a.faults.errors, "%s that Realm may have survived, the first at %s: %s",
 		count(a.faults.errors, "error", "errors"), a.faults.firstError.At, a.faults.firstError.Text)
 	add(t.repeats, "%s counted once", count(t.repeats, "repeated line", "repeated lines"))
-	add(t.presumed, "%s from far back in time taken for repeats; give the parts of a rank's log in order, and one run at a time",
-		count(t.presumed, "line", "lines"))
+	add(t.presumedRepeats, "%s from far back in time taken for repeats; give the parts of a rank's log in order, and one run at a time",
+		count(t.presumedRepeats, "line", "lines"))
 	add(t.reusedIDs, "%s used twice, so the logs seem to be of several runs; give one run at a time", count(t.reusedIDs, "id", "ids"))
 	add(int64(unstarted), "%s completed with no started line, so part of the log is missing", count(int64(unstarted), "copy", "copies"))
 	add(unplanned, "no plan for %s; for ends, sizes and channels, keep the xplan lines of -level dma=1,xplan=1",
 		count(unplanned, "stuck copy", "stuck copies"))
 	return notes
+}
+
+// formula is Realm's worst-case need for output buffers.
+const formula = "(4 + 2 x GPUs per rank) x ranks"
+
+// maxObcount is more than any real count, and keeps the advice from overflowing.
+const maxObcount = 1 << 24
+
+// A Job holds what the user knows of the run and the logs cannot tell.
+type Job struct {
+	// Ranks and Obcount are 0 if unknown.
+	Ranks, Obcount int
+	// GPUsPerRank is nil if unknown.
+	GPUsPerRank *int
+}
+
+// Advice is what to try on a job of Realm's that is known or likely to lack output buffers.
+type Advice struct {
+	// Obcount exceeds Exceeds, the larger of the count used and Realm's default.
+	Obcount int `json:"obcount"`
+	Exceeds int `json:"exceeds"`
+	// WorstCase is the Formula for Ranks and GPUsPerRank.
+	Formula     string `json:"formula"`
+	WorstCase   int    `json:"worst_case"`
+	Ranks       int    `json:"ranks"`
+	GPUsPerRank int    `json:"gpus_per_rank"`
+	// LowerBound says that Ranks or GPUsPerRank was taken from the logs.
+	LowerBound bool `json:"lower_bound"`
+}
+
+func advise(job Job, ranksSeen int, sawGPU bool) *Advice {
+	a := &Advice{Formula: formula, Ranks: max(job.Ranks, ranksSeen), LowerBound: job.Ranks == 0 || job.GPUsPerRank == nil}
+	if job.GPUsPerRank != nil {
+		a.GPUsPerRank = *job.GPUsPerRank
+	} else if sawGPU {
+		a.GPUsPerRank = 1
+	}
+	a.WorstCase = (4 + 2*a.GPUsPerRank) * a.Ranks
+	realmDefault := max(64, 2*(a.Ranks-1))
+	a.Exceeds = max(job.Obcount, realmDefault)
+	if a.Obcount = a.WorstCase; a.Obcount <= a.Exceeds {
+		a.Obcount = 2 * a.Exceeds
+	}
+	return a
 }

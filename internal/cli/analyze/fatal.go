@@ -44,15 +44,15 @@ var (
 	ucxHandler = regexp.MustCompile(`:\d+:\w+:\d+\] +\w+\.(c|h|inl):\d+ `)
 	// harmlessCUDA matches results that are no failure.
 	harmlessCUDA = regexp.MustCompile(`not_?ready|already_?enabled|\bno error\b|cuda_?success`)
-	// ownRank matches where GASNet and Realm say which rank writes.
-	ownRank = regexp.MustCompile(`(?:\(proc|received by node) (\d+)`)
+	// writerRank matches where GASNet and Realm say which rank writes.
+	writerRank = regexp.MustCompile(`(?:\(proc|received by node) (\d+)`)
 )
 
-// saysFatal reports whether a text in lower case, of a level, tells of a fatal error. Realm
+// isFatal reports whether a text in lower case, of a level, tells of a fatal error. Realm
 // logs some errors that it survives, so the level of an error is not enough.
-func saysFatal(lower []byte, of level) bool {
-	if of != noLevel && of != errorLevel {
-		return of > errorLevel
+func isFatal(lower []byte, severity level) bool {
+	if severity != noLevel && severity != errorLevel {
+		return severity > errorLevel
 	}
 	for _, f := range fatalPatterns {
 		if bytes.Contains(lower, []byte(f.key)) && f.pattern.Match(lower) {
@@ -64,7 +64,7 @@ func saysFatal(lower []byte, of level) bool {
 
 // rankIn returns the rank that a fatal line names as its writer, or noRank.
 func rankIn(lower []byte) int {
-	match := ownRank.FindSubmatch(lower)
+	match := writerRank.FindSubmatch(lower)
 	if match == nil {
 		return noRank
 	}

@@ -11,7 +11,7 @@ import (
 
 // symptoms are in lower case. Each phrase holds its key, which rules out most lines
 // in one search.
-var symptoms = []struct {
+var faultPhrases = []struct {
 	kind    watchdog.Cause
 	key     string
 	phrases []string
@@ -41,9 +41,9 @@ const (
 // A faultList holds at most one Fault of each kind.
 type faultList struct {
 	found []Fault
-	// The records of starved ranks prove that the job has starvedRanks at least, and ran
+	// The records of starved ranks prove that the job has minRanks at least, and ran
 	// with obcount. Both are 0 without any.
-	starvedRanks, obcount int
+	minRanks, obcount int
 	// errors counts the records at the level of an error that are no fault.
 	errors     int64
 	firstError Quote
@@ -54,26 +54,26 @@ type faultList struct {
 }
 
 // search counts a text as a line of at most one fault.
-func (l *faultList) search(text []byte, rank int, of level, at position) {
+func (l *faultList) search(text []byte, rank int, severity level, at position) {
 	lower := slices.Grow(l.lower[:0], len(text))[:len(text)]
 	for i, b := range text {
 		lower[i] = lowerCase[b]
 	}
 	l.lower = lower
-	if l.searchStarved(text, rank, at) || l.searchDropped(text) {
+	if l.searchOutOfBuffers(text, rank, at) || l.searchDropped(text) {
 		return
 	}
-	holds := func(phrase string) bool { return bytes.Contains(lower, []byte(phrase)) }
-	for i := range symptoms {
-		if s := &symptoms[i]; holds(s.key) && slices.ContainsFunc(s.phrases, holds) {
+	contains := func(phrase string) bool { return bytes.Contains(lower, []byte(phrase)) }
+	for i := range faultPhrases {
+		if s := &faultPhrases[i]; contains(s.key) && slices.ContainsFunc(s.phrases, contains) {
 			l.add(s.kind, text, rank, at)
 			return
 		}
 	}
 	switch {
-	case saysFatal(lower, of):
+	case isFatal(lower, severity):
 		l.add(Fatal, text, rank, at)
-	case of == errorLevel:
+	case severity == errorLevel:
 		if l.errors == 0 {
 			l.firstError = quote(text, at)
 		}
@@ -129,4 +129,32 @@ func (l *faultList) add(kind watchdog.Cause, text []byte, rank int, at position)
 
 func quote(text []byte, at position) Quote {
 	return Quote{At: at.String(), Text: format.Printable(format.Shorten(string(bytes.TrimSpace(text)), quotedBytes))}
+}
+
+// inevitableHang opens what a rank of Realm's logs, in newer versions, when it has more
+// endpoints than output buffers. It then aborts instead of freezing. The record goes on:
+//
+//	... on node RANK. This node was configured with the option -gex:obcount to have COUNT but ...
+const inevitableHang = "Detected inevitable hang"
+
+// searchOutOfBuffers takes what it can of such a record, which may have been cut short, and
+// reports whether text is one.
+func (l *faultList) searchOutOfBuffers(text []byte, rank int, at position) bool {
+	_, rest, found := bytes.Cut(text, []byte(inevitableHang))
+	if !found {
+		return false
+	}
+	c := cursor{rest: rest}
+	c.until(" on node ")
+	node := c.rank()
+	if c.expect("."); !c.failed {
+		rank, l.minRanks = node, max(l.minRanks, node+1)
+	}
+	c.until("-gex:obcount to have ")
+	count := c.number()
+	if c.expect(" "); !c.failed && count <= maxObcount {
+		l.obcount = max(l.obcount, int(count))
+	}
+	l.add(watchdog.OBCount, text, rank, at)
+	return true
 }

@@ -10,7 +10,7 @@ import (
 
 func FuzzRead(f *testing.F) {
 	f.Add(frozenLog)
-	f.Add(ourLog)
+	f.Add(sluiceLog)
 	f.Add(prefixed("[1,3]<stderr>: ", strings.Replace(frozen.through(started), " started", "[0 - a] 1.0 {1}{dma}: x\r\n started", 1)))
 	f.Add("3: \x1b[mGPU is lost\n" + grep(" started ", frozenLog))
 	f.Fuzz(func(t *testing.T, log string) {
@@ -32,8 +32,8 @@ func FuzzRead(f *testing.F) {
 		if strings.ContainsRune(r.Text(0), escape) {
 			t.Errorf("a control sequence in %q", r.Text(0))
 		}
-		if dripped := reportOf(t, read(t, iotest.OneByteReader(strings.NewReader(log)))); len(log) < longLineBytes && dripped.Text(0) != r.Text(0) {
-			t.Errorf("read at once:\n%s\nread by bytes:\n%s", r.Text(0), dripped.Text(0))
+		if bytewise := reportOf(t, read(t, iotest.OneByteReader(strings.NewReader(log)))); len(log) < longLineBytes && bytewise.Text(0) != r.Text(0) {
+			t.Errorf("read at once:\n%s\nread by bytes:\n%s", r.Text(0), bytewise.Text(0))
 		}
 	})
 }

@@ -11,9 +11,9 @@ const (
 )
 
 // A moment is a record's time stamp, in microseconds since its rank started.
-type moment int64
+type timestamp int64
 
-const noTime moment = -1
+const noTime timestamp = -1
 
 // A level is that of a record, on Realm's scale.
 type level int8
@@ -43,7 +43,7 @@ type header struct {
 	start, text int
 	rank        int
 	thread      uint64
-	time        moment
+	time        timestamp
 	category    category
 	level       level
 }
@@ -107,7 +107,7 @@ func (h *header) parseOrigin(text []byte) bool {
 	c.expect("]")
 	c.skipBlanks()
 	if h.time = noTime; len(c.rest) > 0 {
-		h.time = c.moment()
+		h.time = c.timestamp()
 		c.skipBlanks()
 	}
 	return !c.failed && len(c.rest) == 0
@@ -119,7 +119,7 @@ func (c *cursor) skipBlanks() {
 	}
 }
 
-func (c *cursor) moment() moment {
+func (c *cursor) timestamp() timestamp {
 	const perSecond = 1_000_000
 	seconds := c.number()
 	if seconds >= math.MaxInt64/perSecond {
@@ -135,5 +135,5 @@ func (c *cursor) moment() moment {
 		}
 		c.rest = c.rest[n:]
 	}
-	return moment(micros)
+	return timestamp(micros)
 }

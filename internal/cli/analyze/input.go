@@ -13,7 +13,7 @@ import (
 )
 
 // packers are the formats that we recognize but do not read.
-var packers = []struct{ magic, name string }{
+var unsupportedFormats = []struct{ magic, name string }{
 	{"\x28\xb5\x2f\xfd", "zstd"}, {"\xfd7zXZ", "xz"}, {"BZh", "bzip2"}, {"PK\x03\x04", "zip"},
 }
 
@@ -67,7 +67,7 @@ func (a *Analyzer) readFile(path string) error {
 func (a *Analyzer) Read(name string, r io.Reader) error {
 	a.at = position{file: name}
 	source := bufio.NewReader(r)
-	if !opensWith(source, "\x1f\x8b") {
+	if !startsWith(source, "\x1f\x8b") {
 		if err := a.readText(source); err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
@@ -88,21 +88,21 @@ func (a *Analyzer) Read(name string, r io.Reader) error {
 }
 
 func (a *Analyzer) readText(r *bufio.Reader) error {
-	for _, p := range packers {
-		if opensWith(r, p.magic) {
+	for _, p := range unsupportedFormats {
+		if startsWith(r, p.magic) {
 			return fmt.Errorf("compressed with %s; unpack it first", p.name)
 		}
 	}
 	switch {
-	case opensWith(r, "\xff\xfe"):
+	case startsWith(r, "\xff\xfe"):
 		return a.readLines(&utf16Reader{r, binary.LittleEndian})
-	case opensWith(r, "\xfe\xff"):
+	case startsWith(r, "\xfe\xff"):
 		return a.readLines(&utf16Reader{r, binary.BigEndian})
 	}
 	return a.readLines(r)
 }
 
-func opensWith(r *bufio.Reader, magic string) bool {
+func startsWith(r *bufio.Reader, magic string) bool {
 	head, _ := r.Peek(len(magic)) // A reader that fails does so again when it is read.
 	return string(head) == magic
 }

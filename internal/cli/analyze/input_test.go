@@ -23,7 +23,7 @@ func zipped(t *testing.T, text string) string {
 	return b.String()
 }
 
-func TestFormsOfOneLog(t *testing.T) {
+func TestEveryEncodingAndPrefixGivesTheSameReport(t *testing.T) {
 	half := len(frozenLog) / 2
 	for name, log := range map[string]string{
 		"plain":           frozenLog,
@@ -50,10 +50,10 @@ func TestFormsOfOneLog(t *testing.T) {
 		"gzip in parts":   zipped(t, frozenLog[:half]) + zipped(t, frozenLog[half:]),
 	} {
 		t.Run(name, func(t *testing.T) {
-			whole, dripped := analyzed(t, log), reportOf(t, read(t, iotest.OneByteReader(strings.NewReader(log))))
+			whole, bytewise := analyzed(t, log), reportOf(t, read(t, iotest.OneByteReader(strings.NewReader(log))))
 			checkFrozen(t, whole)
-			if whole.Text(0) != dripped.Text(0) {
-				t.Errorf("read at once:\n%s\nread by bytes:\n%s", whole.Text(0), dripped.Text(0))
+			if whole.Text(0) != bytewise.Text(0) {
+				t.Errorf("read at once:\n%s\nread by bytes:\n%s", whole.Text(0), bytewise.Text(0))
 			}
 		})
 	}
@@ -63,7 +63,7 @@ func TestGzipCutShortIsReadAsFarAsItGoes(t *testing.T) {
 	data := zipped(t, frozenLog)
 	r := analyzed(t, data[:len(data)-4])
 	checkFrozen(t, r)
-	checkSays(t, r, "log: the gzip data is damaged or cut short after line")
+	checkContains(t, r, "log: the gzip data is damaged or cut short after line")
 }
 
 func TestInputThatCannotBeRead(t *testing.T) {
@@ -91,5 +91,5 @@ func TestFolder(t *testing.T) {
 	}
 	r := reportOf(t, a)
 	checkFrozen(t, r)
-	checkSays(t, r, "skipped: ", "dangling")
+	checkContains(t, r, "skipped: ", "dangling")
 }

@@ -19,12 +19,12 @@ type place struct {
 	memory string
 }
 
-var nowhere = place{rank: noRank}
+var unknownPlace = place{rank: noRank}
 
 // A plan is what Realm's xplan records tell of a copy. Reading one of them twice
 // changes nothing.
 type plan struct {
-	time       moment
+	time       timestamp
 	shape      []int64
 	isSparse   bool
 	fieldBytes []int64 // By destination field; 0 where its record is missing.
@@ -33,7 +33,7 @@ type plan struct {
 	target     int // The rank that carries out the first hop.
 	channels   []int64
 	// spent is set once a copy of it has ended.
-	spent bool
+	used bool
 }
 
 // A planAddress is used again once its plan is gone.
@@ -42,60 +42,60 @@ type planAddress struct {
 	address uint64
 }
 
-var planOpenings = [...]string{"created: plan=0x", "analysis: plan=0x", "destroyed: plan=0x", "plan for " + requestOpening}
+var planPrefixes = [...]string{"created: plan=0x", "analysis: plan=0x", "destroyed: plan=0x", "plan for " + requestPrefix}
 
 // readPlan reads a record of the category xplan.
-func (t *tracker) readPlan(h *header, text []byte) reading {
+func (t *tracker) readPlan(h *header, text []byte) parseResult {
 	c := cursor{rest: text}
 	at := planAddress{rank: h.rank}
 	switch {
-	case c.take(planOpenings[0]):
+	case c.take(planPrefixes[0]):
 		at.address = c.hex()
 		t.readCreation(&c, at, h.time)
-	case c.take(planOpenings[1]):
+	case c.take(planPrefixes[1]):
 		at.address = c.hex()
 		t.readAnalysis(&c, at, h.time)
-	case c.take(planOpenings[2]):
+	case c.take(planPrefixes[2]):
 		if at.address = c.hex(); !c.failed && t.planAt(at, h.time) != nil {
 			delete(t.plans, at)
 		}
-	case c.take(planOpenings[3]):
-		t.readOurPlan(&c, h.rank)
-	case !slices.ContainsFunc(planOpenings[:], func(s string) bool { return beginsLike(text, s) }):
+	case c.take(planPrefixes[3]):
+		t.readSluicePlan(&c, h.rank)
+	case !slices.ContainsFunc(planPrefixes[:], func(s string) bool { return isPrefixOf(text, s) }):
 		return irrelevant
 	default:
-		return broken
+		return malformed
 	}
 	if c.failed {
-		return broken
+		return malformed
 	}
-	return understood
+	return parsed
 }
 
 // planAt returns the plan that a record of that time can mean, if we have it.
-func (t *tracker) planAt(at planAddress, time moment) *plan {
+func (t *tracker) planAt(at planAddress, time timestamp) *plan {
 	if p := t.plans[at]; p != nil && (time == noTime || p.time <= time) {
 		return p
 	}
 	return nil
 }
 
-func (t *tracker) readCreation(c *cursor, at planAddress, time moment) {
+func (t *tracker) readCreation(c *cursor, at planAddress, time timestamp) {
 	if c.take(" domain=") {
 		shape, isSparse := c.domain()
 		c.until(" dsts=")
 		fields := c.number()
-		if old := t.plans[at]; !c.failed && (old == nil || old.spent || old.time <= time || time == noTime) {
+		if old := t.plans[at]; !c.failed && (old == nil || old.used || old.time <= time || time == noTime) {
 			t.plans[at] = &plan{
 				time: time, shape: shape, isSparse: isSparse, fieldBytes: make([]int64, min(fields, maxFields)),
-				src: nowhere, dst: nowhere, target: noRank,
+				src: unknownPlace, dst: unknownPlace, target: noRank,
 			}
 		}
 		return
 	}
 	isDst := c.take(" dsts[")
 	if !isDst && !c.take(" srcs[") {
-		c.expectOtherDetail()
+		c.skipOtherDetail()
 		return
 	}
 	index := c.number()
@@ -125,8 +125,8 @@ func (t *tracker) readCreation(c *cursor, at planAddress, time moment) {
 	}
 }
 
-// expectOtherDetail passes over a detail that we do not need, such as dim_order=.
-func (c *cursor) expectOtherDetail() {
+// skipOtherDetail passes over a detail that we do not need, such as dim_order=.
+func (c *cursor) skipOtherDetail() {
 	c.expect(" ")
 	c.failed = c.failed || bytes.IndexByte(c.rest, '=') < 0
 }
@@ -149,9 +149,9 @@ func (c *cursor) domain() (shape []int64, isSparse bool) {
 }
 
 // readAnalysis reads one hop. Those in the middle of a path name no instance.
-func (t *tracker) readAnalysis(c *cursor, at planAddress, time moment) {
+func (t *tracker) readAnalysis(c *cursor, at planAddress, time timestamp) {
 	if !c.take(" xds[") {
-		c.expectOtherDetail()
+		c.skipOtherDetail()
 		return
 	}
 	c.number()
@@ -160,7 +160,7 @@ func (t *tracker) readAnalysis(c *cursor, at planAddress, time moment) {
 	c.expect(" inputs=")
 	inputs, outputs := c.until(" outputs="), c.until(" channel=")
 	channel := c.number()
-	c.expectBreak()
+	c.expectWordEnd()
 	p := t.planAt(at, time)
 	if c.failed || p == nil {
 		return
@@ -188,20 +188,20 @@ func (t *tracker) locate(p *place, ports []byte) {
 		return
 	}
 	owner := int(uint16(memory >> 40))
-	t.topRank, t.sawGPU = max(t.topRank, owner), t.sawGPU || bytes.HasPrefix(kind, []byte("GPU"))
+	t.highestRank, t.sawGPU = max(t.highestRank, owner), t.sawGPU || bytes.HasPrefix(kind, []byte("GPU"))
 	if p.memory == "" {
-		*p = place{owner, t.names.of(kind)}
+		*p = place{owner, t.strings.intern(kind)}
 	}
 }
 
-// readOurPlan reads "RANK:NUMBER method=METHOD ...". The rank that serves a copy
+// readSluicePlan reads "RANK:NUMBER method=METHOD ...". The rank that serves a copy
 // for another writes one too; the requester's is the one that counts.
-func (t *tracker) readOurPlan(c *cursor, rank int) {
-	id := c.ourID()
+func (t *tracker) readSluicePlan(c *cursor, rank int) {
+	id := c.sluiceID()
 	c.expect(" method=")
 	method := c.until(" src=")
 	if op := t.open[id]; !c.failed && op != nil && op.rank == rank {
-		op.own.method = t.names.of(method)
+		op.sluice.method = t.strings.intern(method)
 	}
 }
 
@@ -229,9 +229,9 @@ func (p *plan) elementBytes() (sum int64, known bool) {
 }
 
 // names holds one copy of the few words that every plan repeats.
-type names []string
+type stringTable []string
 
-func (n *names) of(word []byte) string {
+func (n *stringTable) intern(word []byte) string {
 	const most = 32
 	for _, name := range *n {
 		if name == string(word) {

@@ -47,7 +47,7 @@ func TestRealmsOwnLogs(t *testing.T) {
 				r.Unreadable != 0 || len(r.Waiting) != 0 || (r.Advice != nil) != c.advised {
 				t.Errorf("want %+v, got:\n%s", c, r.Text(0))
 			}
-			checkSays(t, r, c.says...)
+			checkContains(t, r, c.says...)
 		})
 	}
 }

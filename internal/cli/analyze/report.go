@@ -1,6 +1,10 @@
 package analyze
 
-import "github.com/sluice/sluice/watchdog"
+import (
+	"iter"
+
+	"github.com/sluice/sluice/watchdog"
+)
 
 // A Report is what the logs show. It is valid until its Analyzer reads more.
 type Report struct {
@@ -27,7 +31,7 @@ type Report struct {
 	// Notes say what may make the rest wrong.
 	Notes []string `json:"notes"`
 
-	tally tally
+	summary stuckSummary
 }
 
 // A Copy is one that did not complete. What the logs do not tell is nil or empty.
@@ -61,7 +65,7 @@ type Copy struct {
 	Error string `json:"error,omitempty"`
 
 	// driver is the rank that moves its bytes, or noRank.
-	driver int
+	mover int
 }
 
 // A Fault sums up the lines that report one kind of failure.
@@ -84,4 +88,60 @@ type Fault struct {
 type Quote struct {
 	At   string `json:"at"`
 	Text string `json:"text"`
+}
+
+// A List is some unfinished copies, oldest first. A log may leave millions, so each is
+// described only when it is asked for.
+type List struct {
+	tracker *tracker
+	copies  []*copyState
+}
+
+// Len returns the number of copies.
+func (l List) Len() int { return len(l.copies) }
+
+// All describes the copies in order.
+func (l List) All() iter.Seq[Copy] {
+	return func(yield func(Copy) bool) {
+		for _, op := range l.copies {
+			if !yield(l.tracker.describe(op)) {
+				return
+			}
+		}
+	}
+}
+
+// A tally sums up the stuck copies.
+type stuckSummary struct {
+	// located counts the copies of which an end is known, and ends those that each rank is an end of.
+	located int
+	ends    map[int]int
+	// drivers holds the ranks that move some copy's bytes.
+	movers map[int]bool
+	// verdicts counts the copies that Sluice failed with each error.
+	verdicts       map[string]int64
+	hasRemoteWrite bool
+}
+
+func summarizeStuck(stuck List) stuckSummary {
+	t := stuckSummary{ends: map[int]int{}, movers: map[int]bool{}, verdicts: map[string]int64{}}
+	for c := range stuck.All() {
+		if c.SrcRank != nil || c.DstRank != nil {
+			t.located++
+		}
+		if c.SrcRank != nil {
+			t.ends[*c.SrcRank]++
+		}
+		if c.DstRank != nil && (c.SrcRank == nil || *c.SrcRank != *c.DstRank) {
+			t.ends[*c.DstRank]++
+		}
+		if c.mover != noRank {
+			t.movers[c.mover] = true
+		}
+		if c.Error != "" {
+			t.verdicts[c.Error]++
+		}
+		t.hasRemoteWrite = t.hasRemoteWrite || c.RemoteWrite
+	}
+	return t
 }

@@ -10,9 +10,9 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-func TestOurOwnRecords(t *testing.T) {
-	r := analyzed(t, ourLog)
-	checkSays(t, r, "4 copies started, 1 completed, 1 failed, 2 stuck",
+func TestSluiceRecords(t *testing.T) {
+	r := analyzed(t, sluiceLog)
+	checkContains(t, r, "4 copies started, 1 completed, 1 failed, 2 stuck",
 		`copy 1:3 "a \"b\"" (requested by rank 1), rank 0 gpu1 -> rank 2 host, 64 B, request, started at 0.200s`,
 		`copy 1:4 "y" (requested by rank 1), rank 2 host -> rank 3 host, 16 B`,
 		"In common: rank 2 is", "Sluice failed 1 stuck copy with: peer-lost: rank 2")
@@ -23,8 +23,8 @@ func TestOurOwnRecords(t *testing.T) {
 
 func TestCopyThatAnyVerdictFailedIsStuck(t *testing.T) {
 	for _, cause := range detect.Causes {
-		log := strings.ReplaceAll(ourLog, `error="peer-lost:`, `error="`+string(cause)+":")
-		checkSays(t, analyzed(t, log), "1 failed, 2 stuck", "Sluice failed 1 stuck copy with: "+string(cause)+": rank 2")
+		log := strings.ReplaceAll(sluiceLog, `error="peer-lost:`, `error="`+string(cause)+":")
+		checkContains(t, analyzed(t, log), "1 failed, 2 stuck", "Sluice failed 1 stuck copy with: "+string(cause)+": rank 2")
 	}
 }
 
@@ -51,7 +51,7 @@ func TestRankInCommon(t *testing.T) {
 		if !slices.Equal(r.CommonRanks, c.common) || suspect != c.suspect || r.Advice != nil {
 			t.Errorf("%v: common %v, suspect %d, advice %v", c.ends, r.CommonRanks, suspect, r.Advice)
 		}
-		checkSays(t, r, c.says)
+		checkContains(t, r, c.says)
 	}
 }
 
@@ -66,7 +66,7 @@ func TestPlansOfOtherShapes(t *testing.T) {
 		{"<17,9>", "<99999999999999999,99999>", "100000000000000002x100000, remote write"},
 		{"{xplan}", "{other}", "no plan for 1 stuck copy"},
 	} {
-		checkSays(t, analyzed(t, strings.ReplaceAll(frozen.through(started), c.old, c.changed)), c.says)
+		checkContains(t, analyzed(t, strings.ReplaceAll(frozen.through(started), c.old, c.changed)), c.says)
 	}
 }
 
@@ -87,14 +87,14 @@ func TestAdvice(t *testing.T) {
 		if err != nil || r.Advice == nil || r.Advice.Obcount != c.want {
 			t.Fatalf("%+v: %v, %+v; want a count of %d", c.job, err, r, c.want)
 		}
-		checkSays(t, r, "likely", formula, "-gex:bindcuda 0")
+		checkContains(t, r, "likely", formula, "-gex:bindcuda 0")
 		if got, want := strings.Contains(r.Text(0), "lower bound"), c.job.Ranks == 0 || c.job.GPUsPerRank == nil; got != want {
 			t.Errorf("%+v: speaks of a lower bound: %v", c.job, got)
 		}
 	}
 }
 
-func TestFaultsStandAloneAndSilenceTheAdvice(t *testing.T) {
+func TestFaultIsReportedInsteadOfTheAdvice(t *testing.T) {
 	for line, kind := range map[string]watchdog.Cause{
 		"7: mlx5_0: Transport retry counter exceeded (12)":                   watchdog.LinkFailed,
 		"[1,7]<stderr>: completion with IBV_WC_RETRY_EXC_ERR":                watchdog.LinkFailed,
@@ -106,7 +106,7 @@ func TestFaultsStandAloneAndSilenceTheAdvice(t *testing.T) {
 		if len(r.Faults) != 1 || r.Faults[0].Kind != kind || r.Advice != nil {
 			t.Errorf("%q gave %+v and the advice %+v", line, r.Faults, r.Advice)
 		}
-		checkSays(t, r, "2 lines from rank 7, the first at log:25")
+		checkContains(t, r, "2 lines from rank 7, the first at log:25")
 	}
 }
 
@@ -114,12 +114,12 @@ func TestTwoRunsDoNotHideEachOthersStuckCopies(t *testing.T) {
 	later := func(log string) string { return strings.ReplaceAll(log, "   0.0", "   7.0") }
 	healthy, hung := frozen.through(completed), frozen.through(started)
 	for _, log := range []string{healthy + later(hung), hung + later(healthy)} {
-		checkSays(t, analyzed(t, log), "2 copies started, 1 completed, 1 stuck", "several runs")
+		checkContains(t, analyzed(t, log), "2 copies started, 1 completed, 1 stuck", "several runs")
 	}
 }
 
 func TestLongListIsCut(t *testing.T) {
-	if text := analyzed(t, ourLog).Text(1); !strings.Contains(text, "and 1 more") || strings.Contains(text, "1:4") {
+	if text := analyzed(t, sluiceLog).Text(1); !strings.Contains(text, "and 1 more") || strings.Contains(text, "1:4") {
 		t.Errorf("a limit of 1 gave:\n%s", text)
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"strconv"
 )
 
-const requestOpening = "dma request "
+const requestPrefix = "dma request "
 
 // A step is a stage in a copy's life, in order.
 type step uint8
@@ -64,7 +64,7 @@ type request struct {
 	text     []byte // The label or the error, as written. It points into the line.
 }
 
-// parse reads what follows requestOpening.
+// parse reads what follows requestPrefix.
 func (r *request) parse(text []byte) bool {
 	c := cursor{rest: text}
 	if c.take("0x") {
@@ -72,7 +72,7 @@ func (r *request) parse(text []byte) bool {
 		c.expect(" ")
 		r.parseRealm(&c)
 	} else {
-		r.parseOurs(&c)
+		r.parseSluice(&c)
 	}
 	return !c.failed
 }
@@ -120,8 +120,8 @@ func (r *request) parseRealm(c *cursor) {
 	r.id = event(c.id())
 }
 
-func (r *request) parseOurs(c *cursor) {
-	r.id = c.ourID()
+func (r *request) parseSluice(c *cursor) {
+	r.id = c.sluiceID()
 	c.expect(" ")
 	switch r.parseStep(c); r.step {
 	case started:
@@ -139,7 +139,7 @@ func (r *request) parseOurs(c *cursor) {
 	}
 }
 
-func (c *cursor) ourID() copyID {
+func (c *cursor) sluiceID() copyID {
 	rank := c.rank()
 	c.expect(":")
 	return copyID{int64(rank), uint64(c.number())}

@@ -124,7 +124,7 @@ func grep(word, log string) string {
 	return strings.Join(slices.DeleteFunc(slices.Collect(strings.Lines(log)), func(line string) bool { return !strings.Contains(line, word) }), "")
 }
 
-func checkSays(t *testing.T, r *result, phrases ...string) {
+func checkContains(t *testing.T, r *result, phrases ...string) {
 	t.Helper()
 	for _, phrase := range phrases {
 		if text := r.Text(0); !strings.Contains(text, phrase) {
@@ -133,9 +133,9 @@ func checkSays(t *testing.T, r *result, phrases ...string) {
 	}
 }
 
-// ourLog is in Sluice's format: a copy completes, one is canceled, one gets a
+// sluiceLog is in Sluice's format: a copy completes, one is canceled, one gets a
 // verdict, and one never ends.
-const ourLog = `[1 - 40]    0.100000 {2}{dma}: dma request 1:1 started - src="rank 1 host" dst="rank 2 host" bytes=8 label=""
+const sluiceLog = `[1 - 40]    0.100000 {2}{dma}: dma request 1:1 started - src="rank 1 host" dst="rank 2 host" bytes=8 label=""
 [1 - 40]    0.100010 {2}{dma}: dma request 1:1 completed - path=tcp
 [1 - 40]    0.100020 {2}{dma}: dma request 1:2 started - src="rank 1 host" dst="rank 2 host" bytes=8 label=x
 [1 - 40]    0.100030 {2}{dma}: dma request 1:2 failed - error=canceled

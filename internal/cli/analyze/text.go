@@ -14,7 +14,7 @@ import (
 
 // WriteText puts the report into words. Each list stops after limit copies, unless that is 0.
 func (r *Report) WriteText(w io.Writer, limit int) error {
-	b := &page{out: bufio.NewWriter(w)}
+	b := &textWriter{out: bufio.NewWriter(w)}
 	if r.DMALines > 0 {
 		r.writeCounts(b)
 	}
@@ -37,8 +37,8 @@ func (r *Report) WriteText(w io.Writer, limit int) error {
 		}
 	}
 	if r.Advice != nil {
-		r.Advice.write(b, r.isStarved())
-	} else if r.tally.hasRemoteWrite {
+		r.Advice.write(b, r.ranOutOfBuffers())
+	} else if r.summary.hasRemoteWrite {
 		b.printf("\nSuch a fault stops remote writes too, and more buffers do not cure it: deal with it first.\n")
 	}
 	if len(r.Notes) > 0 {
@@ -48,12 +48,12 @@ func (r *Report) WriteText(w io.Writer, limit int) error {
 }
 
 // A page writes paragraphs, and drops the empty line that would come before the first.
-type page struct {
+type textWriter struct {
 	out   *bufio.Writer // It keeps its first error for Flush.
 	begun bool
 }
 
-func (p *page) printf(format string, args ...any) {
+func (p *textWriter) printf(format string, args ...any) {
 	if !p.begun {
 		format, p.begun = strings.TrimPrefix(format, "\n"), true
 	}
@@ -67,7 +67,7 @@ func count(n int64, one, many string) string {
 	return fmt.Sprintf("%d %s", n, many)
 }
 
-func (r *Report) writeCounts(b *page) {
+func (r *Report) writeCounts(b *textWriter) {
 	b.printf("%s started, %d completed, ", count(r.Started, "copy", "copies"), r.Completed)
 	if r.Failed > 0 {
 		b.printf("%d failed, ", r.Failed)
@@ -80,7 +80,7 @@ func (r *Report) writeCounts(b *page) {
 	b.printf(" (%s, at least %s)\n", count(r.Lines, "line", "lines"), count(int64(r.RanksSeen), "rank", "ranks"))
 }
 
-func writeCopies(b *page, title string, copies List, limit int) {
+func writeCopies(b *textWriter, title string, copies List, limit int) {
 	if copies.Len() > 0 {
 		b.printf("\n%s\n", title)
 	}
@@ -151,8 +151,8 @@ func (c *Copy) progress() string {
 	return ""
 }
 
-func (r *Report) writeCommon(b *page) {
-	counts := r.tally.ends
+func (r *Report) writeCommon(b *textWriter) {
+	counts := r.summary.ends
 	switch {
 	case len(counts) == 0:
 	case len(r.CommonRanks) == 0:
@@ -170,9 +170,9 @@ func (r *Report) writeCommon(b *page) {
 }
 
 // writeVerdicts passes on what Sluice's watchdog said, which knows more than a log.
-func (r *Report) writeVerdicts(b *page) {
+func (r *Report) writeVerdicts(b *textWriter) {
 	const most = 5
-	counts := r.tally.verdicts
+	counts := r.summary.verdicts
 	verdicts := slices.Sorted(maps.Keys(counts))
 	slices.SortStableFunc(verdicts, func(a, b string) int { return int(counts[b] - counts[a]) })
 	for _, verdict := range verdicts[:min(len(verdicts), most)] {
@@ -180,7 +180,7 @@ func (r *Report) writeVerdicts(b *page) {
 	}
 }
 
-func (a *Advice) write(b *page, isProved bool) {
+func (a *Advice) write(b *textWriter, isProved bool) {
 	if isProved {
 		b.printf("\nRealm ran out of output buffers, by its own account.\n")
 	} else {

@@ -13,7 +13,7 @@ import (
 type copyState struct {
 	id      copyID
 	rank    int
-	first   moment // Of its earliest record.
+	first   timestamp // Of its earliest record.
 	life    lifetime
 	isReady bool
 
@@ -21,11 +21,11 @@ type copyState struct {
 	plan    *plan
 	before  uint64
 
-	own *ownCopy // Nil for Realm's.
+	sluice *sluiceCopy // Nil for Realm's.
 }
 
-// An ownCopy is what only Sluice's records tell of a copy.
-type ownCopy struct {
+// An sluiceCopy is what only Sluice's records tell of a copy.
+type sluiceCopy struct {
 	src, dst       place
 	bytes          int64
 	label          []byte // As written.
@@ -38,28 +38,28 @@ type tracker struct {
 	// displaced holds stuck copies whose ids a later run has used again.
 	displaced []*copyState
 	spare     *copyState
-	history   history
+	ended     endedCopies
 
-	plans      map[planAddress]*plan
-	spentPlans int // Since the last sweep.
-	names      names
+	plans     map[planAddress]*plan
+	usedPlans int // Since the last sweep.
+	strings   stringTable
 
 	started, completed, failed int64
 	// repeats were recognized by name, and presumed ones by their age.
-	repeats, presumed int64
-	reusedIDs         int64
-	topRank           int
-	sawGPU            bool
+	repeats, presumedRepeats int64
+	reusedIDs                int64
+	highestRank              int
+	sawGPU                   bool
 }
 
 func newTracker() tracker {
-	return tracker{open: map[copyID]*copyState{}, plans: map[planAddress]*plan{}, history: newHistory(), topRank: noRank}
+	return tracker{open: map[copyID]*copyState{}, plans: map[planAddress]*plan{}, ended: newEndedCopies(), highestRank: noRank}
 }
 
 func (t *tracker) observe(h *header, r *request) {
-	isPast := t.history.tick(h, r)
+	isPast := t.ended.advanceClock(h, r)
 	op := t.open[r.id]
-	if op != nil && r.step == started && op.life.start != never && !sameRecord(op.life.start, h.time) {
+	if op != nil && r.step == started && op.life.start != notSeen && !sameRecord(op.life.start, h.time) {
 		t.displaced, op = append(t.displaced, op), nil
 		t.reusedIDs++
 	}
@@ -67,7 +67,7 @@ func (t *tracker) observe(h *header, r *request) {
 		if t.hasEnded(h, r, isPast) {
 			return
 		}
-		op = t.admit(h, r)
+		op = t.openCopy(h, r)
 	}
 	if op.plan == nil && r.plan != 0 {
 		op.plan = t.planAt(op.address, h.time)
@@ -75,9 +75,9 @@ func (t *tracker) observe(h *header, r *request) {
 	switch {
 	case r.step < started:
 		op.isReady = op.isReady || r.step == ready
-	case r.step == started && op.life.start == never:
+	case r.step == started && op.life.start == notSeen:
 		t.start(op, h, r)
-	case r.step > started && op.life.end == never:
+	case r.step > started && op.life.end == notSeen:
 		t.end(op, h, r)
 	default:
 		t.repeats++
@@ -86,16 +86,16 @@ func (t *tracker) observe(h *header, r *request) {
 
 // hasEnded accounts for a record of a copy that is not open, unless it is a new one.
 func (t *tracker) hasEnded(h *header, r *request, isPast bool) bool {
-	life, found := t.history.recall(r.id)
+	life, found := t.ended.lookUp(r.id)
 	switch {
 	case !found && isPast:
-		t.presumed++
+		t.presumedRepeats++
 	case !found:
 		return false
 	case r.step < started:
-	case r.step == started && life.start == never:
+	case r.step == started && life.start == notSeen:
 		t.started++
-		t.history.remember(r.id, lifetime{h.time, life.end})
+		t.ended.remember(r.id, lifetime{h.time, life.end})
 	case r.step == started && sameRecord(life.start, h.time), r.step > started && sameRecord(life.end, h.time):
 		t.repeats++
 	default:
@@ -105,7 +105,7 @@ func (t *tracker) hasEnded(h *header, r *request, isPast bool) bool {
 	return true
 }
 
-func (t *tracker) admit(h *header, r *request) *copyState {
+func (t *tracker) openCopy(h *header, r *request) *copyState {
 	op := t.spare
 	if t.spare = nil; op == nil {
 		op = new(copyState)
@@ -114,27 +114,27 @@ func (t *tracker) admit(h *header, r *request) *copyState {
 	if rank == noRank || r.id.requester != byRealm {
 		rank = r.id.rank()
 	}
-	own := op.own
-	*op = copyState{id: r.id, rank: rank, first: h.time, life: lifetime{never, never}, address: planAddress{rank, r.plan}, before: r.before}
+	sluice := op.sluice
+	*op = copyState{id: r.id, rank: rank, first: h.time, life: lifetime{notSeen, notSeen}, address: planAddress{rank, r.plan}, before: r.before}
 	if r.id.requester != byRealm {
-		if own == nil {
-			own = new(ownCopy)
+		if sluice == nil {
+			sluice = new(sluiceCopy)
 		}
-		*own = ownCopy{src: nowhere, dst: nowhere, label: own.label[:0]}
-		op.own = own
+		*sluice = sluiceCopy{src: unknownPlace, dst: unknownPlace, label: sluice.label[:0]}
+		op.sluice = sluice
 	}
-	t.open[r.id], t.topRank = op, max(t.topRank, rank)
+	t.open[r.id], t.highestRank = op, max(t.highestRank, rank)
 	return op
 }
 
 func (t *tracker) start(op *copyState, h *header, r *request) {
 	t.started++
 	op.life.start = h.time
-	if own := op.own; own != nil {
-		own.src, own.dst, own.bytes, own.label = r.src, r.dst, r.bytes, append(own.label, r.text...)
-		t.topRank = max(t.topRank, r.src.rank, r.dst.rank)
+	if sluice := op.sluice; sluice != nil {
+		sluice.src, sluice.dst, sluice.bytes, sluice.label = r.src, r.dst, r.bytes, append(sluice.label, r.text...)
+		t.highestRank = max(t.highestRank, r.src.rank, r.dst.rank)
 	}
-	if op.life.end != never {
+	if op.life.end != notSeen {
 		t.retire(op)
 	}
 }
@@ -144,11 +144,11 @@ func (t *tracker) end(op *copyState, h *header, r *request) {
 	switch {
 	case r.step == completed:
 		// Without a start it stays open: the output of grep ' started ' may follow.
-		if t.completed++; op.life.start != never {
+		if t.completed++; op.life.start != notSeen {
 			t.retire(op)
 		}
-	case op.own != nil && op.life.start != never && isVerdict(r.text):
-		op.own.reason = t.names.of(r.text)
+	case op.sluice != nil && op.life.start != notSeen && isVerdict(r.text):
+		op.sluice.reason = t.strings.intern(r.text)
 	default:
 		t.failed++
 		t.retire(op)
@@ -163,16 +163,16 @@ func isVerdict(err []byte) bool {
 
 func (t *tracker) retire(op *copyState) {
 	delete(t.open, op.id)
-	t.history.remember(op.id, op.life)
+	t.ended.remember(op.id, op.life)
 	if t.spare = op; op.plan == nil {
 		return
 	}
 	// Realm says when it destroys a plan, but grep may have left that out.
-	const leastSweep = 1 << 10
-	op.plan.spent = true
-	if t.spentPlans++; t.spentPlans >= max(leastSweep, len(t.plans)/2) {
-		maps.DeleteFunc(t.plans, func(_ planAddress, p *plan) bool { return p.spent })
-		t.spentPlans = 0
+	const minSweepPlans = 1 << 10
+	op.plan.used = true
+	if t.usedPlans++; t.usedPlans >= max(minSweepPlans, len(t.plans)/2) {
+		maps.DeleteFunc(t.plans, func(_ planAddress, p *plan) bool { return p.used })
+		t.usedPlans = 0
 	}
 }
 

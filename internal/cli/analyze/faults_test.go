@@ -2,6 +2,7 @@ package analyze
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -38,14 +39,14 @@ func TestFatalLineIsShownInPlaceOfTheAdvice(t *testing.T) {
 	} {
 		r := analyzed(t, frozenLog+c.header+c.text+"\n")
 		checkFrozen(t, r)
-		checkSays(t, r, c.text)
+		checkContains(t, r, c.text)
 		if len(r.Faults) != 1 || r.Faults[0].Kind != c.kind || r.Advice != nil {
 			t.Errorf("%q gave %+v and the advice %+v", c.text, r.Faults, r.Advice)
 		}
 	}
 }
 
-func TestLinesOfAFrozenJobLeaveTheAdvice(t *testing.T) {
+func TestHarmlessLinesDoNotSuppressTheAdvice(t *testing.T) {
 	for _, line := range []string{
 		"*** Caught a signal (proc 3): SIGTERM(15)",
 		"Signal 2 received by node 3, process 881 (thread 7f00) - obtaining backtrace",
@@ -67,17 +68,17 @@ func TestLinesOfAFrozenJobLeaveTheAdvice(t *testing.T) {
 
 func TestErrorThatRealmMaySurviveIsOnlyNoted(t *testing.T) {
 	r := analyzed(t, "[3 - 7f00]    0.0 {5}{module_config}: a module found no resources\n"+frozenLog)
-	checkSays(t, r, "1 error that Realm may have survived, the first at log:1: a module found no resources", "-gex:obcount 90")
+	checkContains(t, r, "1 error that Realm may have survived, the first at log:1: a module found no resources", "-gex:obcount 90")
 }
 
-func TestCauseIsNotHiddenByItsWake(t *testing.T) {
+func TestRootCauseIsQuotedAmongManyFatalLines(t *testing.T) {
 	var log strings.Builder
 	for rank := range 100 {
 		fmt.Fprintf(&log, "*** FATAL ERROR (proc %d): lost the connection to node%d at 0x%x\n", rank+1, rank, rank*4096)
 	}
 	log.WriteString("[0 - 7f00]    9.5 {6}{inst}: the instance is gone\n")
 	r := analyzed(t, log.String())
-	checkSays(t, r, "101 lines from ranks 0-100", "Also, at log:101:\n  the instance is gone")
+	checkContains(t, r, "101 lines from ranks 0-100", "Also, at log:101:\n  the instance is gone")
 	if others := r.Faults[0].Others; len(others) != 1 {
 		t.Errorf("want one other wording, got %q", others)
 	}
@@ -85,19 +86,55 @@ func TestCauseIsNotHiddenByItsWake(t *testing.T) {
 	for n := range maxOthers + 1 {
 		fmt.Fprintf(&log, "*** FATAL ERROR: %s\n", strings.Repeat("x", n+1))
 	}
-	checkSays(t, analyzed(t, log.String()), "Not shown: 2 lines")
+	checkContains(t, analyzed(t, log.String()), "Not shown: 2 lines")
 }
 
 func TestFatalLineWithinATornRecord(t *testing.T) {
 	record := grep(" completed ", sample{rank: 2, number: 9}.through(completed))
 	r := analyzed(t, frozenLog+record[:len(record)-40]+"*** FATAL ERROR (proc 6): out of segments\n")
-	if checkSays(t, r, "from rank 6", "out of segments"); r.Advice != nil {
+	if checkContains(t, r, "from rank 6", "out of segments"); r.Advice != nil {
 		t.Errorf("got the advice %+v", r.Advice)
 	}
 }
 
 func TestDroppedLinesAreNoted(t *testing.T) {
-	log := ourLog + "[1 - 40]    1.0 {4}{runtime}: " + logging.DroppedMessage + " lines=30\n" +
+	log := sluiceLog + "[1 - 40]    1.0 {4}{runtime}: " + logging.DroppedMessage + " lines=30\n" +
 		"sluice: warning: rank 0 " + logging.DroppedMessage + ": lines=12\n"
-	checkSays(t, analyzed(t, log), "Sluice dropped 42 lines")
+	checkContains(t, analyzed(t, log), "Sluice dropped 42 lines")
+}
+
+const (
+	outOfBuffersHeader = "[20 - 7fab12cd0014]    0.500000 {6}{gexobmgr}: "
+	outOfBuffersText   = "Detected inevitable hang because there are not enough object buffers for GASNet to service all endpoints " +
+		"on node 20. This node was configured with the option -gex:obcount to have 200 but at least one more is necessary.\n"
+)
+
+func TestRealmsOutOfBuffersMessageGivesAdvice(t *testing.T) {
+	cutAfter := func(part string) string {
+		return outOfBuffersHeader + outOfBuffersText[:strings.Index(outOfBuffersText, part)+len(part)] + "\n"
+	}
+	// For 21 ranks, the formula gives 84 without GPUs, and Realm's default is 64.
+	for name, c := range map[string]struct {
+		log              string
+		exceeds, obcount int
+	}{
+		"alone":                {outOfBuffersHeader + outOfBuffersText, 200, 400},
+		"without its header":   {outOfBuffersText, 200, 400},
+		"after stuck copies":   {frozenLog + outOfBuffersHeader + outOfBuffersText, 200, 400},
+		"before a failed link": {outOfBuffersHeader + outOfBuffersText + "7: transport retry counter exceeded\n", 200, 400},
+		"cut within the rank":  {cutAfter("node 2"), 64, 84},
+		"cut within the count": {cutAfter("have 200"), 64, 84},
+		"with an absurd count": {outOfBuffersHeader + strings.Replace(outOfBuffersText, "200", "999999999999999999", 1), 64, 84},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := analyzed(t, c.log)
+			checkContains(t, r, "Fault obcount: ", "by its own account", "-gex:bindcuda 0")
+			if a := r.Advice; a == nil || a.Ranks != 21 || a.Exceeds != c.exceeds || a.Obcount != c.obcount {
+				t.Fatalf("got %+v; want %d buffers in place of %d, for 21 ranks", a, c.obcount, c.exceeds)
+			}
+			if f := r.Faults[0]; f.Kind != watchdog.OBCount || !slices.Equal(f.Ranks, []int{20}) || strings.Contains(r.Text(0), "likely") {
+				t.Errorf("want it proved of rank 20; got:\n%s", r.Text(0))
+			}
+		})
+	}
 }

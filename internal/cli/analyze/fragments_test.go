@@ -31,8 +31,8 @@ func TestRecordTornAtAnyByteOfItsText(t *testing.T) {
 func TestRequestSurvivesATornHeaderOrABrokenLine(t *testing.T) {
 	line := grep(" completed ", frozenLog)
 	for at := 1; at < len(line); at++ {
-		torn := "3: " + line[:at] + "\n0: hello\n3: " + line[at:]
-		if r := analyzed(t, strings.Replace(frozenLog, line, torn, 1)); r.Completed != 1 || len(r.Stuck) != 1 {
+		fragments := "3: " + line[:at] + "\n0: hello\n3: " + line[at:]
+		if r := analyzed(t, strings.Replace(frozenLog, line, fragments, 1)); r.Completed != 1 || len(r.Stuck) != 1 {
 			t.Fatalf("torn after %q:\n%s", line[:at], r.Text(0))
 		}
 	}
@@ -41,11 +41,11 @@ func TestRequestSurvivesATornHeaderOrABrokenLine(t *testing.T) {
 func TestRecordCutShortIsCountedAndNeverGuessed(t *testing.T) {
 	log := finished.through(completed)
 	end := strings.LastIndex(log, finished.after()) + idDigits
-	for at := strings.LastIndex(log, requestOpening); at < end; at++ {
+	for at := strings.LastIndex(log, requestPrefix); at < end; at++ {
 		r := analyzed(t, log[:at])
 		if r.Completed != 0 || len(r.Stuck) != 1 || r.Unreadable != 1 {
 			t.Fatalf("cut at %q:\n%s", log[at:], r.Text(0))
 		}
-		checkSays(t, r, "1 unreadable line, the first at log:9")
+		checkContains(t, r, "1 unreadable line, the first at log:9")
 	}
 }
