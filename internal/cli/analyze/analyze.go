@@ -1,17 +1,15 @@
-// Package analyze finds the copies that never completed in the logs that Realm and
+// Package analyze implements "sluice analyze". It finds the copies that never completed in the logs that Realm and
 // Sluice write under -level dma=1,xplan=1.
 //
-// A log passes through these stages, once, in the order in which it was written:
+// It reads each log once, in order, through these stages:
 //
-//  1. Files are opened and decoded (input.go), and cut into lines (lines.go).
-//  2. A line is cut at its records' headers (header.go), and torn records are put
-//     together again (mend.go).
-//  3. A record tells of a request (request.go), a plan (plan.go) or a fault (faults.go,
-//     fatal.go, starved.go).
-//  4. The tracker keeps each copy until it ends (tracker.go), and then remembers it
-//     for a while to recognize repeats (history.go).
-//  5. What is left becomes the report (diagnose.go, advice.go, report.go, list.go), as
-//     text or JSON (text.go, json.go).
+//  1. Open and decode the files (input.go), and split them into lines (lines.go).
+//  2. Split each line at its records' headers (header.go), and rejoin the records that another rank's output cut
+//     in two (fragments.go).
+//  3. Parse each record as a step of a copy (request.go), a plan (plan.go) or a fault (faults.go, fatal.go). The
+//     parsers share cursor.go.
+//  4. Track each copy until it ends (tracker.go), and then remember it for a while to detect repeats (repeats.go).
+//  5. Turn the unfinished copies into a report (diagnose.go, report.go), and print it (text.go, json.go).
 package analyze
 
 import (
@@ -19,7 +17,7 @@ import (
 	"fmt"
 )
 
-// maxNotes keeps a folder of damaged files from burying the report.
+// maxNotes limits the notes about inputs, so that a folder of damaged files does not flood the report.
 const maxNotes = 20
 
 // An Analyzer reads the logs of one run. It is not safe for concurrent use.
@@ -30,16 +28,15 @@ type Analyzer struct {
 
 	at          position
 	lines       int64
-	records     int64 // Those that tell of a request.
 	unreadable  int64
 	firstBad    position
 	highestRank int
 	notes       []string
 
-	buffer, joined []byte
+	buffer, joined []byte // Scratch space for readLines and rejoin.
 }
 
-// A position is a line of an input.
+// A position identifies a line of an input.
 type position struct {
 	file string
 	line int64
@@ -52,44 +49,37 @@ func New() *Analyzer {
 	return &Analyzer{copies: newTracker(), highestRank: noRank, buffer: make([]byte, bufferBytes)}
 }
 
-// A reading is what came of a record's text.
+// A parseResult is the outcome of parsing a record's text.
 type parseResult uint8
 
 const (
 	irrelevant parseResult = iota
 	parsed
-	// A broken text opens like one that matters. It has changed nothing.
+	// A malformed text starts like a relevant record but does not parse. Parsing it has no effect.
 	malformed
 )
 
-// interpret acts on the text of a record of the category dma or xplan.
+// parseRecord parses the text of a record of the category dma or xplan, and passes the result to the tracker.
 func (a *Analyzer) parseRecord(h *header, text []byte) parseResult {
 	text = bytes.TrimRight(text, " \t")
 	if h.category == xplan {
 		return a.copies.readPlan(h, text)
 	}
 	rest, isRequest := cutPrefix(text, requestPrefix)
-	if !isRequest {
-		if isPrefixOf(text, requestPrefix) {
-			return malformed
-		}
+	if !isRequest && !isPrefixOf(text, requestPrefix) {
 		return irrelevant
 	}
 	var r request
-	if !r.parse(rest) {
+	if !isRequest || !r.parse(rest) {
 		return malformed
 	}
-	a.accept(h, &r)
+	a.copies.observe(h, &r)
 	return parsed
 }
 
-func (a *Analyzer) accept(h *header, r *request) {
-	a.records++
-	a.copies.observe(h, r)
-}
-
 func (a *Analyzer) countUnreadable(at position) {
-	if a.unreadable++; a.unreadable == 1 {
+	a.unreadable++
+	if a.unreadable == 1 {
 		a.firstBad = at
 	}
 }
@@ -99,6 +89,6 @@ func (a *Analyzer) note(format string, args ...any) {
 	case len(a.notes) < maxNotes:
 		a.notes = append(a.notes, fmt.Sprintf(format, args...))
 	case len(a.notes) == maxNotes:
-		a.notes = append(a.notes, "more inputs had such trouble")
+		a.notes = append(a.notes, "more inputs had problems, which are not listed")
 	}
 }

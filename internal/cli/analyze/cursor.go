@@ -2,38 +2,33 @@ package analyze
 
 import "bytes"
 
-// A cursor reads a text from left to right. After its first mismatch it is failed
-// for good, so that a parser can check once, at its end.
+// A cursor parses a text from left to right. The first mismatch sets failed, which stays set, so a parser needs to
+// check it only once, at the end.
 type cursor struct {
 	rest   []byte
 	failed bool
 }
 
-// take consumes s if it comes next.
+// take consumes s if it comes next, and reports whether it did.
 func (c *cursor) take(s string) (found bool) {
 	c.rest, found = cutPrefix(c.rest, s)
 	return found
 }
 
-func (c *cursor) expect(s string) {
-	if !c.take(s) {
-		c.failed = true
-	}
-}
+func (c *cursor) require(ok bool) { c.failed = c.failed || !ok }
 
-// until consumes all up to and including s, and returns what came before it.
+func (c *cursor) expect(s string) { c.require(c.take(s)) }
+
+// until consumes the text up to and including s, and returns what came before s.
 func (c *cursor) until(s string) []byte {
 	before, after, found := bytes.Cut(c.rest, []byte(s))
-	c.rest, c.failed = after, c.failed || !found
+	c.rest = after
+	c.require(found)
 	return before
 }
 
-// expectWordEnd requires the end of a word.
-func (c *cursor) expectWordEnd() {
-	if len(c.rest) > 0 && c.rest[0] != ' ' {
-		c.failed = true
-	}
-}
+// expectWordEnd fails unless a space or the end of the text comes next.
+func (c *cursor) expectWordEnd() { c.require(len(c.rest) == 0 || c.rest[0] == ' ') }
 
 // number reads up to 18 decimal digits, which cannot overflow.
 func (c *cursor) number() (value int64) {
@@ -41,7 +36,8 @@ func (c *cursor) number() (value int64) {
 	for ; n < len(c.rest) && isDigit(c.rest[n]); n++ {
 		value = value*10 + int64(c.rest[n]-'0')
 	}
-	c.rest, c.failed = c.rest[n:], c.failed || n == 0 || n > 18
+	c.rest = c.rest[n:]
+	c.require(n > 0 && n <= 18)
 	return value
 }
 
@@ -54,13 +50,14 @@ func (c *cursor) signedNumber() int64 {
 
 func (c *cursor) rank() int {
 	rank := c.number()
-	if c.failed = c.failed || rank > maxRank; c.failed {
+	c.require(rank <= maxRank)
+	if c.failed {
 		return noRank
 	}
 	return int(rank)
 }
 
-// hex reads up to 16 digits.
+// hex reads up to 16 hexadecimal digits.
 func (c *cursor) hex() (value uint64) {
 	n := 0
 	for _, b := range c.rest[:min(len(c.rest), idDigits)] {
@@ -71,15 +68,16 @@ func (c *cursor) hex() (value uint64) {
 		value = value<<4 | uint64(digit)
 		n++
 	}
-	c.rest, c.failed = c.rest[n:], c.failed || n == 0
+	c.rest = c.rest[n:]
+	c.require(n > 0)
 	return value
 }
 
-// id reads one of Realm's ids. They open with a type, so a shorter one was cut.
+// id reads one of Realm's IDs. The top four bits are a nonzero type tag, so an ID without them was truncated.
 func (c *cursor) id() uint64 {
 	c.take("0x")
 	value := c.hex()
-	c.failed = c.failed || value>>60 == 0
+	c.require(value>>60 != 0)
 	return value
 }
 
@@ -107,7 +105,6 @@ func cutPrefix(text []byte, prefix string) ([]byte, bool) {
 	return text, false
 }
 
-// isPrefixOf reports whether text is s, or s cut short.
 func isPrefixOf(text []byte, s string) bool {
 	return len(text) <= len(s) && string(text) == s[:len(text)]
 }

@@ -18,13 +18,13 @@ const (
 	fillChannel        = 18
 )
 
-// Report sums up what has been read. It fails if the logs contradict job.
+// Report summarizes the logs that have been read. It fails if they contradict job.
 func (a *Analyzer) Report(job Job) (*Report, error) {
 	t := &a.copies
 	r := &Report{
 		Started: t.started, Completed: t.completed, Failed: t.failed,
 		Stuck: List{tracker: t}, Waiting: List{tracker: t}, Faults: append([]Fault{}, a.faults.found...),
-		RanksSeen: max(a.highestRank+1, t.highestRank+1, a.faults.minRanks), Lines: a.lines, DMALines: a.records,
+		RanksSeen: max(a.highestRank+1, t.highestRank+1, a.faults.minRanks), Lines: a.lines, DMALines: t.records,
 		Repeated: t.repeats + t.presumedRepeats, Unreadable: a.unreadable,
 	}
 	unstarted := 0
@@ -46,7 +46,7 @@ func (a *Analyzer) Report(job Job) (*Report, error) {
 		return nil, fmt.Errorf("-ranks is %d, but the logs mention rank %d", job.Ranks, r.RanksSeen-1)
 	}
 	r.CommonRanks, r.Suspect = r.summary.inCommon()
-	// Beside a rank that has aborted, other faults may be no more than its wake.
+	// Other faults suppress the advice, unless Realm aborted for lack of buffers: that abort may have caused them.
 	if r.ranOutOfBuffers() || r.summary.hasRemoteWrite && len(r.Faults) == 0 {
 		job.Obcount = max(job.Obcount, a.faults.obcount)
 		r.Advice = advise(job, r.RanksSeen, t.sawGPU)
@@ -55,7 +55,7 @@ func (a *Analyzer) Report(job Job) (*Report, error) {
 	return r, nil
 }
 
-// ranOutOfBuffers reports whether Realm itself has said that it lacks output buffers.
+// ranOutOfBuffers reports whether Realm's log says that Realm lacks output buffers.
 func (r *Report) ranOutOfBuffers() bool {
 	return slices.ContainsFunc(r.Faults, func(f Fault) bool { return f.Kind == watchdog.OBCount })
 }
@@ -69,7 +69,7 @@ func (t *tracker) remaining() []*copyState {
 	return ops
 }
 
-// since is the time that a copy is listed with: that of its start, if it had one.
+// listedTime returns the time of a copy's start, or of its first record if it never started.
 func (op *copyState) listedTime() timestamp {
 	if op.life.start != notSeen {
 		return op.life.start
@@ -96,7 +96,8 @@ func (t *tracker) describe(op *copyState) Copy {
 	}
 	if sluice := op.sluice; sluice != nil && sluice.src != unknownPlace {
 		c.setEnds(sluice.src, sluice.dst)
-		c.Bytes, c.Channel, c.mover = new(sluice.bytes), format.Printable(sluice.method), sluice.src.rank
+		c.Bytes, c.mover = new(sluice.bytes), sluice.src.rank
+		c.Channel = format.Printable(sluice.method)
 		c.Label, c.Error = unquote(string(sluice.label)), format.Printable(unquote(sluice.reason))
 	} else if p := t.planOf(op); p != nil {
 		c.setPlan(p)
@@ -128,7 +129,7 @@ func (c *Copy) setPlan(p *plan) {
 			name = "memcpy (" + name + ")"
 		case channel == fillChannel:
 			name = "fill (" + name + ")"
-		// Within one rank, the number must mean something else in this version.
+		// A copy within one rank is no remote write, so this version of Realm must number its channels differently.
 		case channel == remoteWriteChannel && (p.src.rank != p.dst.rank || p.src.rank == noRank):
 			name, c.RemoteWrite = "remote write ("+name+")", true
 		}
@@ -137,7 +138,8 @@ func (c *Copy) setPlan(p *plan) {
 	c.Channel = strings.Join(hops, ", ")
 }
 
-// inCommon prefers, of two common ranks, the one that should be moving the bytes.
+// inCommon returns the ranks that are an end of every stuck copy. If there are two, the suspect is the one that has to
+// move the bytes.
 func (t *stuckSummary) inCommon() (ranks []int, suspect *int) {
 	ranks = []int{}
 	for rank, n := range t.ends {
@@ -154,37 +156,39 @@ func (t *stuckSummary) inCommon() (ranks []int, suspect *int) {
 	return ranks, nil
 }
 
+// reportNotes returns a sentence for each thing that may make the report wrong.
 func (a *Analyzer) reportNotes(r *Report, unstarted int) []string {
 	notes := append([]string{}, a.notes...)
-	add := func(n int64, format string, args ...any) {
+	// add makes a note that starts with a count, unless the count is 0.
+	add := func(n int64, noun, rest string, args ...any) {
 		if n > 0 {
-			notes = append(notes, fmt.Sprintf(format, args...))
+			notes = append(notes, count(n, noun)+fmt.Sprintf(rest, args...))
 		}
 	}
-	t, unplanned := &a.copies, int64(r.Stuck.Len()-r.summary.located)
-	add(a.unreadable, "%s, the first at %s; a copy whose end was on one looks stuck",
-		count(a.unreadable, "unreadable line", "unreadable lines"), a.firstBad)
-	add(a.faults.dropped, "Sluice dropped %s while its log was blocked; a copy whose end was on one looks stuck",
-		count(a.faults.dropped, "line", "lines"))
-	add(a.faults.errors, "%s that Realm may have survived, the first at %s: %s",
-		count(a.faults.errors, "error", "errors"), a.faults.firstError.At, a.faults.firstError.Text)
-	add(t.repeats, "%s counted once", count(t.repeats, "repeated line", "repeated lines"))
-	add(t.presumedRepeats, "%s from far back in time taken for repeats; give the parts of a rank's log in order, and one run at a time",
-		count(t.presumedRepeats, "line", "lines"))
-	add(t.reusedIDs, "%s used twice, so the logs seem to be of several runs; give one run at a time", count(t.reusedIDs, "id", "ids"))
-	add(int64(unstarted), "%s completed with no started line, so part of the log is missing", count(int64(unstarted), "copy", "copies"))
-	add(unplanned, "no plan for %s; for ends, sizes and channels, keep the xplan lines of -level dma=1,xplan=1",
-		count(unplanned, "stuck copy", "stuck copies"))
+	const looksStuck = "; a copy whose end was on such a line looks stuck"
+	t, faults := &a.copies, &a.faults
+	add(a.unreadable, "unreadable line", ", the first at %s"+looksStuck, a.firstBad)
+	if faults.dropped > 0 {
+		notes = append(notes, "Sluice dropped "+count(faults.dropped, "line")+" while its log was blocked"+looksStuck)
+	}
+	add(faults.errors, "error", " that Realm may have survived, the first at %s: %s", faults.firstError.At, faults.firstError.Text)
+	add(t.repeats, "repeated line", " counted once")
+	add(t.presumedRepeats, "line", " with a much earlier time, treated as repeated; give the parts of a rank's log in order, and one run at a time")
+	add(t.reusedIDs, "id", " used twice, so the logs seem to be of several runs; give one run at a time")
+	add(int64(unstarted), "copy", " completed with no started line, so part of the log is missing")
+	if unplanned := r.Stuck.Len() - r.summary.located; unplanned > 0 {
+		notes = append(notes, "no plan for "+count(unplanned, "stuck copy")+"; for ends, sizes and channels, keep the xplan lines of -level dma=1,xplan=1")
+	}
 	return notes
 }
 
-// formula is Realm's worst-case need for output buffers.
+// formula gives the most output buffers that Realm can need.
 const formula = "(4 + 2 x GPUs per rank) x ranks"
 
-// maxObcount is more than any real count, and keeps the advice from overflowing.
+// maxObcount is above any real count. Larger counts in a log are ignored, so that the advice cannot overflow.
 const maxObcount = 1 << 24
 
-// A Job holds what the user knows of the run and the logs cannot tell.
+// A Job holds the facts about the run that the user gave, because the logs do not show them.
 type Job struct {
 	// Ranks and Obcount are 0 if unknown.
 	Ranks, Obcount int
@@ -192,17 +196,17 @@ type Job struct {
 	GPUsPerRank *int
 }
 
-// Advice is what to try on a job of Realm's that is known or likely to lack output buffers.
+// Advice is what to try on a Realm job that is known or likely to lack output buffers.
 type Advice struct {
-	// Obcount exceeds Exceeds, the larger of the count used and Realm's default.
+	// Obcount is the advised count. It is above Exceeds, the larger of the run's count and Realm's default.
 	Obcount int `json:"obcount"`
 	Exceeds int `json:"exceeds"`
-	// WorstCase is the Formula for Ranks and GPUsPerRank.
+	// WorstCase is the value of Formula for Ranks and GPUsPerRank.
 	Formula     string `json:"formula"`
 	WorstCase   int    `json:"worst_case"`
 	Ranks       int    `json:"ranks"`
 	GPUsPerRank int    `json:"gpus_per_rank"`
-	// LowerBound says that Ranks or GPUsPerRank was taken from the logs.
+	// LowerBound is set if Ranks or GPUsPerRank was taken from the logs.
 	LowerBound bool `json:"lower_bound"`
 }
 
@@ -216,7 +220,8 @@ func advise(job Job, ranksSeen int, sawGPU bool) *Advice {
 	a.WorstCase = (4 + 2*a.GPUsPerRank) * a.Ranks
 	realmDefault := max(64, 2*(a.Ranks-1))
 	a.Exceeds = max(job.Obcount, realmDefault)
-	if a.Obcount = a.WorstCase; a.Obcount <= a.Exceeds {
+	a.Obcount = a.WorstCase
+	if a.Obcount <= a.Exceeds {
 		a.Obcount = 2 * a.Exceeds
 	}
 	return a

@@ -8,14 +8,13 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// Fatal is the kind of a Fault whose lines say that something failed for good, and have no
-// more exact kind.
+// Fatal is the kind of a Fault whose lines report an unrecoverable failure that fits no more specific kind.
 const Fatal watchdog.Cause = "fatal"
 
-// fatalPatterns match, in lower case, what a failing process prints with no level of Realm's,
-// or at the level of an error. Each holds its key, which rules out most lines in one search.
+// fatalPatterns match, in lower case, what a failing process prints without a Realm log level, or at the error level.
+// Every match contains the pattern's key, so a cheap search for the key rules out most lines.
 //
-// SIGINT, SIGTERM and SIGKILL are left out, since they are how a frozen job is ended.
+// SIGINT, SIGTERM and SIGKILL are left out, because they are how a frozen job gets ended.
 var fatalPatterns = []struct {
 	key     string
 	pattern *regexp.Regexp
@@ -42,14 +41,14 @@ var fatalPatterns = []struct {
 
 var (
 	ucxHandler = regexp.MustCompile(`:\d+:\w+:\d+\] +\w+\.(c|h|inl):\d+ `)
-	// harmlessCUDA matches results that are no failure.
+	// harmlessCUDA matches the CUDA results that are not failures.
 	harmlessCUDA = regexp.MustCompile(`not_?ready|already_?enabled|\bno error\b|cuda_?success`)
-	// writerRank matches where GASNet and Realm say which rank writes.
+	// writerRank matches the phrases in which GASNet and Realm name the rank that writes the line.
 	writerRank = regexp.MustCompile(`(?:\(proc|received by node) (\d+)`)
 )
 
-// isFatal reports whether a text in lower case, of a level, tells of a fatal error. Realm
-// logs some errors that it survives, so the level of an error is not enough.
+// isFatal reports whether a text, given in lower case, reports a fatal error. Realm survives some of the errors that it
+// logs, so a text at the error level must also match a pattern.
 func isFatal(lower []byte, severity level) bool {
 	if severity != noLevel && severity != errorLevel {
 		return severity > errorLevel
@@ -69,14 +68,11 @@ func rankIn(lower []byte) int {
 		return noRank
 	}
 	c := cursor{rest: match[1]}
-	if rank := c.rank(); !c.failed {
-		return rank
-	}
-	return noRank
+	return c.rank()
 }
 
-// wording returns the words of a line that have no digit. Lines that differ only in ranks,
-// addresses, times and numbered hosts have the same.
+// wording returns the words of a line that contain no digit. Lines that differ only in ranks, addresses, times and
+// numbered hosts therefore have the same wording.
 func wording(lower []byte) string {
 	words := bytes.FieldsFunc(lower, func(r rune) bool { return (r < 'a' || r > 'z') && (r < '0' || r > '9') })
 	words = slices.DeleteFunc(words, func(word []byte) bool { return bytes.ContainsAny(word, "0123456789") })

@@ -9,8 +9,8 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// symptoms are in lower case. Each phrase holds its key, which rules out most lines
-// in one search.
+// faultPhrases identify the specific kinds of fault, in lower case. Every phrase contains its row's key, so a cheap
+// search for the key rules out most lines.
 var faultPhrases = []struct {
 	kind    watchdog.Cause
 	key     string
@@ -26,34 +26,31 @@ var faultPhrases = []struct {
 
 var faultMeanings = map[watchdog.Cause]string{
 	watchdog.OBCount:    "Realm had more endpoints than output buffers, and aborted where it would have hung",
-	watchdog.LinkFailed: "a network link or the node at its far end stopped answering; have the fabric checked",
+	watchdog.LinkFailed: "a network link or the host at its other end stopped answering; have the fabric checked",
 	watchdog.GPUError:   "a CUDA kernel failed, usually by the application's fault; try compute-sanitizer",
-	watchdog.GPULost:    "a GPU has gone; the node needs its administrator, so exclude it",
-	Fatal:               "the job met an error that it does not recover from; look for the earliest, since the others may be its wake",
+	watchdog.GPULost:    "a GPU has disappeared; exclude its host, and tell the host's administrator",
+	Fatal:               "the job met an error that it does not recover from; look for the earliest, since it may have caused the others",
 }
 
-const (
-	// A Fault quotes up to maxOthers lines besides its first, of up to quotedBytes each.
-	maxOthers   = 20
-	quotedBytes = 500
-)
+// A Fault quotes its first line and up to maxOthers more, each shortened to quotedBytes.
+const maxOthers, quotedBytes = 20, 500
 
 // A faultList holds at most one Fault of each kind.
 type faultList struct {
 	found []Fault
-	// The records of starved ranks prove that the job has minRanks at least, and ran
-	// with obcount. Both are 0 without any.
+	// Realm's out-of-buffers records show that the job has at least minRanks ranks, and ran with obcount buffers. Both
+	// are 0 if there was no such record.
 	minRanks, obcount int
-	// errors counts the records at the level of an error that are no fault.
+	// errors counts the records at the error level that are not faults.
 	errors     int64
 	firstError Quote
-	// dropped counts the lines that Sluice says it has left out of its log.
+	// dropped counts the lines that Sluice reports having dropped from its log.
 	dropped int64
 
-	lower []byte
+	lower []byte // The text that is being searched, in lower case.
 }
 
-// search counts a text as a line of at most one fault.
+// search looks for a fault in a text, and counts the text toward at most one.
 func (l *faultList) search(text []byte, rank int, severity level, at position) {
 	lower := slices.Grow(l.lower[:0], len(text))[:len(text)]
 	for i, b := range text {
@@ -81,7 +78,7 @@ func (l *faultList) search(text []byte, rank int, severity level, at position) {
 	}
 }
 
-// searchDropped reports whether text is what Sluice writes for the lines that it has dropped.
+// searchDropped reports whether text is Sluice's notice of dropped log lines, and if so adds up their count.
 func (l *faultList) searchDropped(text []byte) bool {
 	_, rest, found := bytes.Cut(text, []byte(logging.DroppedMessage))
 	if found {
@@ -94,14 +91,15 @@ func (l *faultList) searchDropped(text []byte) bool {
 
 var lowerCase = func() (table [256]byte) {
 	for i := range table {
-		if table[i] = byte(i); 'A' <= i && i <= 'Z' {
+		table[i] = byte(i)
+		if 'A' <= i && i <= 'Z' {
 			table[i] += 'a' - 'A'
 		}
 	}
 	return table
 }()
 
-// add takes the text that is being searched.
+// add counts the text that is being searched as a line of a fault. It relies on l.lower.
 func (l *faultList) add(kind watchdog.Cause, text []byte, rank int, at position) {
 	words := wording(l.lower)
 	i := slices.IndexFunc(l.found, func(f Fault) bool { return f.Kind == kind })
@@ -131,14 +129,14 @@ func quote(text []byte, at position) Quote {
 	return Quote{At: at.String(), Text: format.Printable(format.Shorten(string(bytes.TrimSpace(text)), quotedBytes))}
 }
 
-// inevitableHang opens what a rank of Realm's logs, in newer versions, when it has more
-// endpoints than output buffers. It then aborts instead of freezing. The record goes on:
+// inevitableHang starts the record that a rank logs, in newer versions of Realm, when it has more endpoints than output
+// buffers. The rank then aborts instead of freezing. The record continues:
 //
 //	... on node RANK. This node was configured with the option -gex:obcount to have COUNT but ...
 const inevitableHang = "Detected inevitable hang"
 
-// searchOutOfBuffers takes what it can of such a record, which may have been cut short, and
-// reports whether text is one.
+// searchOutOfBuffers reports whether text is an inevitableHang record, and if so adds the fault. The record may be
+// truncated, so the rank and the count are optional.
 func (l *faultList) searchOutOfBuffers(text []byte, rank int, at position) bool {
 	_, rest, found := bytes.Cut(text, []byte(inevitableHang))
 	if !found {
@@ -147,12 +145,15 @@ func (l *faultList) searchOutOfBuffers(text []byte, rank int, at position) bool 
 	c := cursor{rest: rest}
 	c.until(" on node ")
 	node := c.rank()
-	if c.expect("."); !c.failed {
-		rank, l.minRanks = node, max(l.minRanks, node+1)
+	c.expect(".")
+	if !c.failed {
+		rank = node
+		l.minRanks = max(l.minRanks, node+1)
 	}
 	c.until("-gex:obcount to have ")
 	count := c.number()
-	if c.expect(" "); !c.failed && count <= maxObcount {
+	c.expect(" ")
+	if !c.failed && count <= maxObcount {
 		l.obcount = max(l.obcount, int(count))
 	}
 	l.add(watchdog.OBCount, text, rank, at)

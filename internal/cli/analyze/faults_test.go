@@ -92,7 +92,8 @@ func TestRootCauseIsQuotedAmongManyFatalLines(t *testing.T) {
 func TestFatalLineWithinATornRecord(t *testing.T) {
 	record := grep(" completed ", sample{rank: 2, number: 9}.through(completed))
 	r := analyzed(t, frozenLog+record[:len(record)-40]+"*** FATAL ERROR (proc 6): out of segments\n")
-	if checkContains(t, r, "from rank 6", "out of segments"); r.Advice != nil {
+	checkContains(t, r, "from rank 6", "out of segments")
+	if r.Advice != nil {
 		t.Errorf("got the advice %+v", r.Advice)
 	}
 }
@@ -128,7 +129,7 @@ func TestRealmsOutOfBuffersMessageGivesAdvice(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := analyzed(t, c.log)
-			checkContains(t, r, "Fault obcount: ", "by its own account", "-gex:bindcuda 0")
+			checkContains(t, r, "Fault obcount: ", "Realm's log says that Realm ran out", "-gex:bindcuda 0")
 			if a := r.Advice; a == nil || a.Ranks != 21 || a.Exceeds != c.exceeds || a.Obcount != c.obcount {
 				t.Fatalf("got %+v; want %d buffers in place of %d, for 21 ranks", a, c.obcount, c.exceeds)
 			}

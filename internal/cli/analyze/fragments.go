@@ -5,21 +5,21 @@ import (
 	"slices"
 )
 
-// A fragment past these limits is read as it stands.
+// These limit how many fragments wait for their remainders, and how much of each is kept.
 const (
 	maxFragments     = 64
 	maxFragmentBytes = 4 << 10
 )
 
-// A fragment is the start of a record that may have been torn. Launchers pass on
-// each rank's bytes in order, so its rest comes before that rank's next record.
+// A fragment is the start of a record that another rank's output may have cut in two. Launchers forward each rank's
+// bytes in order, so the remainder, if there is one, comes before that rank's next record.
 type fragment struct {
 	header header
 	text   []byte
 	at     position
 }
 
-// readLine reads each record of a line. Unless the line ended, its last one may go on.
+// readLine reads each record of a line. If the line has not ended, its last record may continue later.
 func (a *Analyzer) readLine(line []byte, ended bool) {
 	var h, next header
 	if !h.find(line, 0) {
@@ -60,14 +60,15 @@ func (a *Analyzer) readRecord(h *header, text []byte, ended bool) {
 	}
 }
 
+// holdFragment keeps the start of a record until its remainder arrives.
 func (a *Analyzer) holdFragment(h *header, text []byte) {
 	var interleaved []byte
 	if i := lastTag(text); i >= 0 {
 		text, interleaved = text[:i], text[i:]
 	}
 	if h.level < warningLevel && !bytes.Contains(text, []byte(" failed - ")) {
-		// What tore the record may be the last words of another rank. The error of one of our
-		// own copies is not that.
+		// The output that cut the record may be another rank's fatal message. The error text of a failed Sluice copy is
+		// not searched, because it is not such a message.
 		a.faults.search(text, noRank, noLevel, a.at)
 	}
 	if len(a.fragments) == maxFragments {
@@ -77,7 +78,7 @@ func (a *Analyzer) holdFragment(h *header, text []byte) {
 	a.readHeaderless(interleaved)
 }
 
-// settle gives up waiting for the rest of a fragment.
+// flushFragment stops waiting for a fragment's remainder, and parses the fragment as it is.
 func (a *Analyzer) flushFragment(i int) {
 	f := a.fragments[i]
 	a.fragments = slices.Delete(a.fragments, i, i+1)
@@ -93,7 +94,7 @@ func (a *Analyzer) flushFragments() {
 	}
 }
 
-// readHeaderless reads text that has no header: the rest of a record, or other output.
+// readHeaderless reads text that has no header, which is either the remainder of a record or other output.
 func (a *Analyzer) readHeaderless(line []byte) {
 	rank, text := cutLabel(line)
 	if len(bytes.TrimSpace(text)) == 0 {
@@ -108,14 +109,15 @@ func (a *Analyzer) readHeaderless(line []byte) {
 	}
 }
 
-// mend reports whether text completes a fragment of that rank, or of any if it is unknown.
+// rejoin tries text as the remainder of the rank's fragment, or of every fragment if rank is noRank. It reports whether
+// that gave a whole record.
 func (a *Analyzer) rejoin(text []byte, rank int) bool {
 	for i := range a.fragments {
 		f := &a.fragments[i]
 		if rank != noRank && rank != f.header.rank {
 			continue
 		}
-		// Whether a launcher's label ends in a space varies; grep's file name ends in a colon.
+		// A launcher's label may or may not end in a space. Without a label, text may start with grep's "FILE:".
 		first, second := bytes.TrimPrefix(text, []byte{' '}), text
 		if rank == noRank {
 			first, second = text, text[bytes.IndexByte(text, ':')+1:]
@@ -131,8 +133,8 @@ func (a *Analyzer) rejoin(text []byte, rank int) bool {
 	return false
 }
 
-// salvage reads a record that has lost its header. A request names its own rank,
-// but a plan needs the launcher's label.
+// recoverRecord reads a record that has lost its header. A request's ID gives its rank, but a plan needs the rank from
+// the launcher's label.
 func (a *Analyzer) recoverRecord(text []byte, rank int) parseResult {
 	h := header{rank: rank, time: noTime, category: xplan}
 	if _, rest, found := bytes.Cut(text, []byte("{xplan}: ")); found {
@@ -154,21 +156,22 @@ func (a *Analyzer) recoverRecord(text []byte, rank int) parseResult {
 	if !r.parseEnd(text) {
 		return malformed
 	}
-	a.accept(&h, &r)
+	a.copies.observe(&h, &r)
 	return parsed
 }
 
 // openMPITag is the middle of "[1,3]<stderr>:", which names rank 3.
 const openMPITag = "]<std"
 
-// cutLabel removes what a launcher put before a line, and returns the rank in it.
-// The rest may open with a space that belongs to the label.
+// cutLabel removes the label that a launcher put before a line, and returns the rank that the label names, or noRank.
+// The rest may start with a space that belongs to the label.
 func cutLabel(line []byte) (rank int, rest []byte) {
 	if end := bytes.Index(line, []byte(openMPITag)); end >= 0 {
 		c := cursor{rest: line[bytes.LastIndexByte(line[:end], ',')+1:]}
 		rank = c.rank()
 		c.expect(openMPITag)
-		if c.until(">:"); !c.failed {
+		c.until(">:")
+		if !c.failed {
 			return rank, c.rest
 		}
 	}
@@ -180,21 +183,23 @@ func cutLabel(line []byte) (rank int, rest []byte) {
 		closer = "]"
 	}
 	rank = c.rank()
-	if c.expect(closer); c.failed || len(c.rest) > 0 && c.rest[0] != ' ' {
+	c.expect(closer)
+	c.expectWordEnd()
+	if c.failed {
 		return noRank, line
 	}
 	return rank, c.rest
 }
 
-// isOnlyPrefix reports whether what stands before a header is not worth reading: it
-// is too short to say anything, or ends as grep's file names and most labels do.
+// isOnlyPrefix reports whether the text before a header can be skipped: it is too short to report a fault, or it ends
+// in a colon, as grep's file names and most labels do.
 func isOnlyPrefix(lead []byte) bool {
 	const shortestPhrase = len("gpu-lost:")
 	return len(lead) < shortestPhrase || lead[len(lead)-1] == ':' || string(lead[len(lead)-2:]) == ": "
 }
 
-// lastTag returns where the last tag of Open MPI's opens, or -1. Some versions
-// write one in mid-line, where another rank's output cuts in.
+// lastTag returns the offset of the last Open MPI tag in text, or -1. Some versions write a tag in the middle of a
+// line, where another rank's output interrupts it.
 func lastTag(text []byte) int {
 	end := bytes.LastIndex(text, []byte(openMPITag))
 	return bytes.LastIndexByte(text[:max(end, 0)], '[')

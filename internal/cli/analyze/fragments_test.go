@@ -19,7 +19,8 @@ func TestRecordTornAtAnyByteOfItsText(t *testing.T) {
 				head, tail := strings.Join(lines[:i], ""), strings.Join(lines[i+1:], "")
 				for at := strings.Index(line, "}: ") + len("}: "); at < len(line); at++ {
 					log := head + line[:at] + c.between + c.label + line[at:] + tail
-					if checkFrozen(t, analyzed(t, log)); t.Failed() {
+					checkFrozen(t, analyzed(t, log))
+					if t.Failed() {
 						t.Fatalf("torn after %q", line[:at])
 					}
 				}

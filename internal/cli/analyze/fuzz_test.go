@@ -16,7 +16,7 @@ func FuzzRead(f *testing.F) {
 	f.Fuzz(func(t *testing.T, log string) {
 		a := New()
 		if a.Read("log", strings.NewReader(log)) != nil {
-			return // It opens like a packed file.
+			return // The input starts like a compressed file.
 		}
 		r := reportOf(t, a)
 		encoded, err := json.Marshal(r)

@@ -10,16 +10,16 @@ const (
 	maxRank = 1<<24 - 1
 )
 
-// A moment is a record's time stamp, in microseconds since its rank started.
+// A timestamp is the time of a record, in microseconds since its rank started.
 type timestamp int64
 
 const noTime timestamp = -1
 
-// A level is that of a record, on Realm's scale.
+// A level is a record's log level, on Realm's scale.
 type level int8
 
 const (
-	// noLevel is that of text with no header.
+	// noLevel is the level of text that has no header.
 	noLevel      level = -1
 	warningLevel level = 4
 	errorLevel   level = 5
@@ -33,13 +33,13 @@ const (
 	xplan
 )
 
-// A header opens each record of Realm's and of ours:
+// A header starts each record, in both Realm's logs and Sluice's:
 //
 //	[RANK - THREAD]  SECONDS {LEVEL}{CATEGORY}: TEXT
 //
 // Old versions of Realm leave out the seconds.
 type header struct {
-	// start and text are offsets in the line.
+	// start and text are the offsets in the line of the header and of the text that follows it.
 	start, text int
 	rank        int
 	thread      uint64
@@ -48,15 +48,16 @@ type header struct {
 	level       level
 }
 
-// find reads the first header that starts at or after from. It works outwards
-// from the braces, which are rare, so any prefix may come before it.
+// find parses the first header that starts at or after from, and reports whether there is one. It searches for the
+// braces, which are rare, and parses outwards from them, so any prefix may come before the header.
 func (h *header) find(line []byte, from int) bool {
 	for at := from; ; at++ {
 		n := bytes.IndexByte(line[at:], '{')
 		if n < 0 {
 			return false
 		}
-		if at += n; h.parseCategory(line, at) && h.parseOrigin(line[from:at]) {
+		at += n
+		if h.parseCategory(line, at) && h.parseOrigin(line[from:at]) {
 			h.start += from
 			return true
 		}
@@ -91,7 +92,7 @@ func (h *header) parseCategory(line []byte, at int) bool {
 	return true
 }
 
-// parseOrigin reads the part of a header that text ends with.
+// parseOrigin parses the "[RANK - THREAD]  SECONDS " at the end of text.
 func (h *header) parseOrigin(text []byte) bool {
 	const longest = 80
 	skipped := max(len(text)-longest, 0)
@@ -106,7 +107,8 @@ func (h *header) parseOrigin(text []byte) bool {
 	h.thread = c.hex()
 	c.expect("]")
 	c.skipBlanks()
-	if h.time = noTime; len(c.rest) > 0 {
+	h.time = noTime
+	if len(c.rest) > 0 {
 		h.time = c.timestamp()
 		c.skipBlanks()
 	}
@@ -122,9 +124,7 @@ func (c *cursor) skipBlanks() {
 func (c *cursor) timestamp() timestamp {
 	const perSecond = 1_000_000
 	seconds := c.number()
-	if seconds >= math.MaxInt64/perSecond {
-		c.failed = true
-	}
+	c.require(seconds < math.MaxInt64/perSecond)
 	micros := seconds * perSecond
 	if c.take(".") || c.take(",") {
 		n, weight := 0, [...]int64{100_000, 10_000, 1000, 100, 10, 1}

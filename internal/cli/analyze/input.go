@@ -12,7 +12,7 @@ import (
 	"unicode/utf8"
 )
 
-// packers are the formats that we recognize but do not read.
+// unsupportedFormats are the compressed formats that are recognized only to give a clear error.
 var unsupportedFormats = []struct{ magic, name string }{
 	{"\x28\xb5\x2f\xfd", "zstd"}, {"\xfd7zXZ", "xz"}, {"BZh", "bzip2"}, {"PK\x03\x04", "zip"},
 }
@@ -31,7 +31,7 @@ func (a *Analyzer) ReadPath(path string) error {
 		return err
 	}
 	for _, entry := range entries {
-		// A job's folder holds more than logs, so one bad entry spoils nothing.
+		// A job's folder holds more than logs, so an entry that cannot be read is only noted.
 		if err := a.readEntry(path, entry); err != nil {
 			a.note("skipped: %v", err)
 		}
@@ -39,7 +39,7 @@ func (a *Analyzer) ReadPath(path string) error {
 	return nil
 }
 
-// readEntry leaves out pipes, which could block, and links to folders, which could loop.
+// readEntry reads one entry of a folder. It skips pipes, which could block, and links to folders, which could loop.
 func (a *Analyzer) readEntry(folder string, entry fs.DirEntry) error {
 	if !os.IsPathSeparator(folder[len(folder)-1]) {
 		folder += string(os.PathSeparator)
@@ -81,7 +81,7 @@ func (a *Analyzer) Read(name string, r io.Reader) error {
 	case err == nil:
 	case a.at.line == 0:
 		return fmt.Errorf("%s: bad gzip data: %w", name, err)
-	default: // A killed job leaves such a file, and what it holds is still evidence.
+	default: // A killed job leaves a truncated file, whose lines are still useful.
 		a.note("%s: the gzip data is damaged or cut short after line %d (%v)", name, a.at.line, err)
 	}
 	return nil
@@ -103,12 +103,12 @@ func (a *Analyzer) readText(r *bufio.Reader) error {
 }
 
 func startsWith(r *bufio.Reader, magic string) bool {
-	head, _ := r.Peek(len(magic)) // A reader that fails does so again when it is read.
+	head, _ := r.Peek(len(magic)) // The next Read returns the error again.
 	return string(head) == magic
 }
 
-// A utf16Reader decodes what PowerShell's ">" writes. Characters outside the basic
-// plane, which no record needs, become U+FFFD.
+// A utf16Reader decodes UTF-16, which PowerShell's ">" writes. Characters outside the basic plane, which no record
+// needs, become U+FFFD.
 type utf16Reader struct {
 	source *bufio.Reader
 	order  binary.ByteOrder
@@ -122,7 +122,7 @@ func (u *utf16Reader) Read(p []byte) (int, error) {
 			return n, err
 		}
 		n += utf8.EncodeRune(p[n:], rune(u.order.Uint16(unit)))
-		_, _ = u.source.Discard(2) // They are in the buffer.
+		_, _ = u.source.Discard(2) // It cannot fail after Peek.
 	}
 	return n, nil
 }

@@ -10,14 +10,14 @@ import (
 
 const indent = "  "
 
-// WriteJSON writes the report as one indented object. The lists of copies come last, and
-// are written a copy at a time, since encoding/json would hold all their text in memory.
+// WriteJSON writes the report as one indented object. It writes the lists of copies last and one copy at a time,
+// because encoding/json would hold all their text in memory.
 func (r *Report) WriteJSON(w io.Writer) error {
 	head, err := json.MarshalIndent(r, "", indent)
 	if err != nil {
 		return err
 	}
-	out := bufio.NewWriter(w) // It keeps its first error for Flush.
+	out := bufio.NewWriter(w) // Flush returns the first error of any write.
 	_, _ = out.Write(bytes.TrimSuffix(head, []byte("\n}")))
 	if err := r.Stuck.writeJSON(out, "stuck"); err != nil {
 		return err
@@ -29,7 +29,7 @@ func (r *Report) WriteJSON(w io.Writer) error {
 	return out.Flush()
 }
 
-// writeJSON adds the list to an object that is open and has a member already.
+// writeJSON adds the list to an unclosed object that already has a member.
 func (l List) writeJSON(out *bufio.Writer, key string) error {
 	_, _ = fmt.Fprintf(out, ",\n%s%q: [", indent, key)
 	separator, end := "", "]"

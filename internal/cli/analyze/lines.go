@@ -9,11 +9,11 @@ import (
 
 const (
 	bufferBytes = 256 << 10
-	// longLineBytes is where a line is cut, which leaves every read half the buffer.
+	// longLineBytes is the length at which a line is split, so that every read has at least half the buffer.
 	longLineBytes = bufferBytes / 2
 )
 
-// readLines hands on every line, however it ends.
+// readLines passes every line to readLine, whether it ends in LF, CRLF, CR or the end of the input.
 func (a *Analyzer) readLines(r io.Reader) error {
 	defer a.flushFragments()
 	for held := 0; ; {
@@ -37,8 +37,8 @@ func (a *Analyzer) readLines(r io.Reader) error {
 	}
 }
 
-// splitLines returns what follows the last whole line. The first held bytes have been
-// here before, and only the last of them can be part of a line's end.
+// splitLines reads the whole lines in data, and returns what follows them. The first held bytes were left over from the
+// previous call, so only the last of them can be part of a line ending.
 func (a *Analyzer) splitLines(data []byte, held int, isLast bool) []byte {
 	fresh := data[max(held-1, 0):]
 	hasReturns := bytes.IndexByte(fresh, '\r') >= 0
@@ -68,7 +68,8 @@ func (a *Analyzer) splitLines(data []byte, held int, isLast bool) []byte {
 	}
 }
 
-// endLinesAtLoneReturns keeps a progress bar from making one line of a whole log.
+// endLinesAtLoneReturns turns each CR without an LF into an LF, so that a progress bar cannot join a whole log into one
+// line.
 func endLinesAtLoneReturns(data []byte, isLast bool) {
 	for {
 		i := bytes.IndexByte(data, '\r')
@@ -84,14 +85,14 @@ func endLinesAtLoneReturns(data []byte, isLast bool) {
 
 const escape = 0x1b
 
-// isDecorated is false only of data that plain would not change.
+// isDecorated reports whether undecorate may change data. It has false positives.
 func isDecorated(data []byte) bool {
-	// The typographic characters open with one of two bytes.
+	// In UTF-8, the typographic characters all start with 0xc2 or 0xe2.
 	return bytes.IndexByte(data, escape) >= 0 || bytes.IndexByte(data, 0xc2) >= 0 || bytes.IndexByte(data, 0xe2) >= 0
 }
 
-// plain removes, in place, the colors that grep puts around each match, and the
-// typography that a line picks up on its way through a mail or a web page.
+// undecorate removes, in place, the colors that grep puts around each match. It also replaces the typographic spaces,
+// dashes and quotes that a line gets when it is pasted from an email or a web page.
 func undecorate(line []byte) []byte {
 	if !isDecorated(line) {
 		return line

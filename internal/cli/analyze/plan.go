@@ -6,7 +6,7 @@ import (
 	"slices"
 )
 
-// These bound what a damaged record can make us allocate.
+// These limit the memory that a damaged record can make the parser allocate.
 const (
 	maxFields   = 1 << 12
 	maxDims     = 9
@@ -21,8 +21,7 @@ type place struct {
 
 var unknownPlace = place{rank: noRank}
 
-// A plan is what Realm's xplan records tell of a copy. Reading one of them twice
-// changes nothing.
+// A plan holds what Realm's xplan records say about a copy. Reading a record twice does not change it.
 type plan struct {
 	time       timestamp
 	shape      []int64
@@ -32,11 +31,11 @@ type plan struct {
 	src, dst   place
 	target     int // The rank that carries out the first hop.
 	channels   []int64
-	// spent is set once a copy of it has ended.
+	// used is set once a copy with this plan has ended.
 	used bool
 }
 
-// A planAddress is used again once its plan is gone.
+// A planAddress identifies a plan. Realm reuses the address after it has destroyed the plan.
 type planAddress struct {
 	rank    int
 	address uint64
@@ -56,7 +55,8 @@ func (t *tracker) readPlan(h *header, text []byte) parseResult {
 		at.address = c.hex()
 		t.readAnalysis(&c, at, h.time)
 	case c.take(planPrefixes[2]):
-		if at.address = c.hex(); !c.failed && t.planAt(at, h.time) != nil {
+		at.address = c.hex()
+		if !c.failed && t.planAt(at, h.time) != nil {
 			delete(t.plans, at)
 		}
 	case c.take(planPrefixes[3]):
@@ -72,7 +72,7 @@ func (t *tracker) readPlan(h *header, text []byte) parseResult {
 	return parsed
 }
 
-// planAt returns the plan that a record of that time can mean, if we have it.
+// planAt returns the plan at an address, or nil if there is none or it was created after the given time.
 func (t *tracker) planAt(at planAddress, time timestamp) *plan {
 	if p := t.plans[at]; p != nil && (time == noTime || p.time <= time) {
 		return p
@@ -80,6 +80,7 @@ func (t *tracker) planAt(at planAddress, time timestamp) *plan {
 	return nil
 }
 
+// readCreation reads a "created:" record, which gives either the plan's domain or one of its fields.
 func (t *tracker) readCreation(c *cursor, at planAddress, time timestamp) {
 	if c.take(" domain=") {
 		shape, isSparse := c.domain()
@@ -100,10 +101,12 @@ func (t *tracker) readCreation(c *cursor, at planAddress, time timestamp) {
 	}
 	index := c.number()
 	c.expect("]=")
-	isFill, owner, size := c.take("fill("), noRank, int64(0)
+	isFill := c.take("fill(")
+	owner, size := noRank, int64(0)
 	if !isFill && c.take("field(") {
 		// A field may be reached through an indirection instead of an instance.
-		if c.until(", "); c.take("inst=") {
+		c.until(", ")
+		if c.take("inst=") {
 			owner = int(uint16(c.id() >> 46))
 		}
 		c.until(" size=")
@@ -114,9 +117,11 @@ func (t *tracker) readCreation(c *cursor, at planAddress, time timestamp) {
 	if c.failed || p == nil {
 		return
 	}
+	p.isFill = p.isFill || isFill
 	end := &p.src
-	if p.isFill = p.isFill || isFill; isDst {
-		if end = &p.dst; index < int64(len(p.fieldBytes)) {
+	if isDst {
+		end = &p.dst
+		if index < int64(len(p.fieldBytes)) {
 			p.fieldBytes[index] = size
 		}
 	}
@@ -125,17 +130,18 @@ func (t *tracker) readCreation(c *cursor, at planAddress, time timestamp) {
 	}
 }
 
-// skipOtherDetail passes over a detail that we do not need, such as dim_order=.
+// skipOtherDetail accepts a detail that the analysis does not need, such as dim_order=.
 func (c *cursor) skipOtherDetail() {
 	c.expect(" ")
-	c.failed = c.failed || bytes.IndexByte(c.rest, '=') < 0
+	c.require(bytes.IndexByte(c.rest, '=') >= 0)
 }
 
 // domain reads "IS:<0,0>..<63,15>,dense".
 func (c *cursor) domain() (shape []int64, isSparse bool) {
 	var low [maxDims]int64
 	dims := 0
-	for c.until("<"); dims == 0 || dims < maxDims && c.take(","); dims++ {
+	c.until("<")
+	for ; dims == 0 || dims < maxDims && c.take(","); dims++ {
 		low[dims] = c.signedNumber()
 	}
 	c.expect(">..<")
@@ -148,7 +154,7 @@ func (c *cursor) domain() (shape []int64, isSparse bool) {
 	return shape, !c.take(",dense")
 }
 
-// readAnalysis reads one hop. Those in the middle of a path name no instance.
+// readAnalysis reads an "analysis:" record, which gives one hop of a copy. A hop in the middle names no instance.
 func (t *tracker) readAnalysis(c *cursor, at planAddress, time timestamp) {
 	if !c.take(" xds[") {
 		c.skipOtherDetail()
@@ -175,7 +181,7 @@ func (t *tracker) readAnalysis(c *cursor, at planAddress, time timestamp) {
 	t.locate(&p.dst, outputs)
 }
 
-// locate takes the first memory in "[inst(ID:(MEMORY:KIND),0+1)]", unless p has one.
+// locate sets p to the first memory in "[inst(ID:(MEMORY:KIND),0+1)]", unless p already names a memory.
 func (t *tracker) locate(p *place, ports []byte) {
 	c := cursor{rest: ports}
 	c.until("inst(")
@@ -188,14 +194,15 @@ func (t *tracker) locate(p *place, ports []byte) {
 		return
 	}
 	owner := int(uint16(memory >> 40))
-	t.highestRank, t.sawGPU = max(t.highestRank, owner), t.sawGPU || bytes.HasPrefix(kind, []byte("GPU"))
+	t.highestRank = max(t.highestRank, owner)
+	t.sawGPU = t.sawGPU || bytes.HasPrefix(kind, []byte("GPU"))
 	if p.memory == "" {
 		*p = place{owner, t.strings.intern(kind)}
 	}
 }
 
-// readSluicePlan reads "RANK:NUMBER method=METHOD ...". The rank that serves a copy
-// for another writes one too; the requester's is the one that counts.
+// readSluicePlan reads "RANK:NUMBER method=METHOD ...". A rank that serves a copy for another rank logs a plan too, but
+// only the requester's is used.
 func (t *tracker) readSluicePlan(c *cursor, rank int) {
 	id := c.sluiceID()
 	c.expect(" method=")
@@ -205,7 +212,7 @@ func (t *tracker) readSluicePlan(c *cursor, rank int) {
 	}
 }
 
-// bytes returns the size of a dense copy, or of a sparse one's bounds.
+// bytes returns the size of a dense copy, or of the bounding box of a sparse copy.
 func (p *plan) bytes() (size int64, known bool) {
 	element, known := p.elementBytes()
 	size = element
@@ -228,7 +235,7 @@ func (p *plan) elementBytes() (sum int64, known bool) {
 	return sum, sum > 0
 }
 
-// names holds one copy of the few words that every plan repeats.
+// A stringTable interns the few words that every plan repeats, so that each is allocated once.
 type stringTable []string
 
 func (n *stringTable) intern(word []byte) string {

@@ -10,14 +10,14 @@ import (
 	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
-// realmLogs holds logs that Realm wrote. It lies beside the module.
+// realmLogs is a folder beside the module, with logs that Realm itself wrote.
 const realmLogs = "../../../../shared/realm-logs"
 
 func TestRealmsOwnLogs(t *testing.T) {
 	if _, err := os.Stat(realmLogs); err != nil {
 		testenv.Missing(t, "this test needs Realm's logs: %v", err)
 	}
-	// The first to be created was the last to start.
+	// The copy that was created first started last, so it is listed last.
 	stopped := []string{"8000001000400004 by 0: 1->2", "8000001000500004 by 0: 1->2", "8000001000300004 by 0: 1->2"}
 	for _, c := range []struct {
 		folders            []string

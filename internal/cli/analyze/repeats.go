@@ -1,25 +1,23 @@
 package analyze
 
-// generationCopies is how many ended copies the history remembers at least. It
-// remembers twice as many at most.
+// generationCopies is the size of each of the two generations of endedCopies.
 const generationCopies = 1 << 15
 
-// A history tells repeated records from new ones in bounded memory. It knows the
-// latest copies by name. For older ones it relies on each thread's clock: a record
-// from before those that it has forgotten must have been read already.
+// endedCopies detects repeated records in bounded memory. It remembers the IDs of the latest one to two generations of
+// ended copies. For earlier copies it uses each thread's clock: a record that is older than the copies which have been
+// forgotten must have been read already.
 type endedCopies struct {
 	newer, older map[copyID]lifetime
 	clocks       map[threadID]*threadClock
 }
 
-// A lifetime holds the times of a copy's start and end. Two runs use the same ids,
-// but not at the same times.
+// A lifetime holds the times of a copy's start and end. Two runs use the same IDs, but not at the same times.
 type lifetime struct{ start, end timestamp }
 
-// never stands for a step that has not been seen.
+// notSeen is the time of a step whose record has not been read.
 const notSeen timestamp = -2
 
-// sameRecord compares the times of two records that have been seen.
+// sameRecord reports whether two records of one step of a copy can be the same record, given their times.
 func sameRecord(a, b timestamp) bool { return a == b || a == noTime || b == noTime }
 
 type threadID struct {
@@ -27,12 +25,12 @@ type threadID struct {
 	thread uint64
 }
 
-// A threadClock holds a thread's latest record of each step: now, when the old
-// generation closed, and when the last forgotten one did. Steps are kept apart since
-// the output of one grep may follow another's.
+// A threadClock holds a thread's latest record of each step at three points: now, when the older generation filled, and
+// when the last forgotten generation filled. Each step has its own record, because the input may be the output of one
+// grep after another.
 type threadClock struct{ latest, older, forgotten [steps]recordMark }
 
-// A mark is a record. The zero mark equals none, and is before all.
+// A recordMark identifies a record. The zero recordMark equals no record, and is earlier than all.
 type recordMark struct {
 	isSet  bool
 	time   timestamp
@@ -43,16 +41,16 @@ func newEndedCopies() endedCopies {
 	return endedCopies{newer: map[copyID]lifetime{}, older: map[copyID]lifetime{}, clocks: map[threadID]*threadClock{}}
 }
 
-// tick notes a record's time, and reports whether it lies in the forgotten past.
-func (h *endedCopies) advanceClock(head *header, r *request) (isPast bool) {
+// advanceClock notes a record's time, and reports whether the record is as old as the forgotten copies.
+func (e *endedCopies) advanceClock(head *header, r *request) (isPast bool) {
 	if head.time == noTime {
 		return false
 	}
 	id := threadID{head.rank, head.thread}
-	clock := h.clocks[id]
+	clock := e.clocks[id]
 	if clock == nil {
 		clock = new(threadClock)
-		h.clocks[id] = clock
+		e.clocks[id] = clock
 	}
 	now := recordMark{true, head.time, r.id.number}
 	if now.time >= clock.latest[r.step].time {
@@ -61,21 +59,21 @@ func (h *endedCopies) advanceClock(head *header, r *request) (isPast bool) {
 	return now.time < clock.forgotten[r.step].time || now == clock.forgotten[r.step]
 }
 
-func (h *endedCopies) lookUp(id copyID) (lifetime, bool) {
-	if life, found := h.newer[id]; found {
+func (e *endedCopies) lookUp(id copyID) (lifetime, bool) {
+	if life, found := e.newer[id]; found {
 		return life, true
 	}
-	life, found := h.older[id]
+	life, found := e.older[id]
 	return life, found
 }
 
-func (h *endedCopies) remember(id copyID, life lifetime) {
-	if len(h.newer) == generationCopies {
-		clear(h.older)
-		h.newer, h.older = h.older, h.newer
-		for _, clock := range h.clocks {
+func (e *endedCopies) remember(id copyID, life lifetime) {
+	if len(e.newer) == generationCopies {
+		clear(e.older)
+		e.newer, e.older = e.older, e.newer
+		for _, clock := range e.clocks {
 			clock.forgotten, clock.older = clock.older, clock.latest
 		}
 	}
-	h.newer[id] = life
+	e.newer[id] = life
 }

@@ -6,18 +6,18 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// A Report is what the logs show. It is valid until its Analyzer reads more.
+// A Report is the result of analyzing the logs. It is valid until its Analyzer reads more.
 type Report struct {
 	Started   int64 `json:"started"`
 	Completed int64 `json:"completed"`
 	// Failed counts Sluice's copies that ended with an error other than a verdict.
 	Failed int64 `json:"failed"`
-	// Stuck copies started and never completed. Waiting ones never started. WriteJSON adds both.
+	// Stuck copies started and never completed. Waiting copies never started. WriteJSON writes both lists.
 	Stuck   List `json:"-"`
 	Waiting List `json:"-"`
 	// CommonRanks are an end of every stuck copy whose ends are known.
 	CommonRanks []int `json:"common_ranks"`
-	// Suspect is the one among them to look at first.
+	// Suspect is the common rank to look at first, or nil.
 	Suspect *int    `json:"suspect_rank"`
 	Faults  []Fault `json:"faults"`
 	Advice  *Advice `json:"advice"`
@@ -28,21 +28,21 @@ type Report struct {
 	DMALines   int64 `json:"dma_lines"`
 	Repeated   int64 `json:"repeated"`
 	Unreadable int64 `json:"unreadable"`
-	// Notes say what may make the rest wrong.
+	// Notes describe anything that may make the other fields wrong.
 	Notes []string `json:"notes"`
 
 	summary stuckSummary
 }
 
-// A Copy is one that did not complete. What the logs do not tell is nil or empty.
+// A Copy describes a copy that did not complete. A field that the logs do not give is nil or empty.
 type Copy struct {
-	// Rank requested it.
+	// Rank is the requester.
 	Rank int `json:"rank"`
 	// After is Realm's event in hexadecimal, or Sluice's RANK:NUMBER.
 	After  string `json:"after"`
 	Before string `json:"before,omitempty"`
 	State  string `json:"state"`
-	// WaitsOn is Before, where that is a stuck or waiting copy's After.
+	// WaitsOn equals Before if that event is the After of another stuck or waiting copy.
 	WaitsOn string   `json:"waits_on,omitempty"`
 	Seconds *float64 `json:"seconds"`
 
@@ -61,10 +61,10 @@ type Copy struct {
 	Channel     string `json:"channel,omitempty"`
 	RemoteWrite bool   `json:"remote_write"`
 	Label       string `json:"label,omitempty"`
-	// Error is the verdict with which Sluice failed it.
+	// Error is the verdict with which Sluice failed the copy.
 	Error string `json:"error,omitempty"`
 
-	// driver is the rank that moves its bytes, or noRank.
+	// mover is the rank that has to move the bytes, or noRank.
 	mover int
 }
 
@@ -73,25 +73,24 @@ type Fault struct {
 	Kind  watchdog.Cause `json:"kind"`
 	Lines int64          `json:"lines"`
 	Ranks []int          `json:"ranks"`
-	// First is the file and line of the first, and Text what it says.
+	// First is the file and line number of the first line, and Text is that line's text.
 	First string `json:"first"`
 	Text  string `json:"text"`
-	// Others has the first line of each other wording, up to a limit. Unquoted counts the lines
-	// whose wording did not fit.
+	// Others has the first line of each different wording, up to maxOthers. Unquoted counts the lines whose wording did
+	// not fit in that list.
 	Others   []Quote `json:"others"`
 	Unquoted int64   `json:"unquoted"`
 
 	wordings []string
 }
 
-// A Quote is the text of a line, and its file and number.
+// A Quote is the text of a line, with its file and line number.
 type Quote struct {
 	At   string `json:"at"`
 	Text string `json:"text"`
 }
 
-// A List is some unfinished copies, oldest first. A log may leave millions, so each is
-// described only when it is asked for.
+// A List holds unfinished copies, oldest first. A log may leave millions, so a Copy is built only during iteration.
 type List struct {
 	tracker *tracker
 	copies  []*copyState
@@ -111,12 +110,12 @@ func (l List) All() iter.Seq[Copy] {
 	}
 }
 
-// A tally sums up the stuck copies.
+// A stuckSummary holds counts over all the stuck copies.
 type stuckSummary struct {
-	// located counts the copies of which an end is known, and ends those that each rank is an end of.
+	// located counts the copies that have a known end. ends counts, for each rank, the copies that it is an end of.
 	located int
 	ends    map[int]int
-	// drivers holds the ranks that move some copy's bytes.
+	// movers holds the ranks that have to move the bytes of some copy.
 	movers map[int]bool
 	// verdicts counts the copies that Sluice failed with each error.
 	verdicts       map[string]int64

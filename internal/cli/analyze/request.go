@@ -22,7 +22,7 @@ const (
 
 var stepNames = [steps]string{"created", "ready", "started", "completed", "failed"}
 
-// A copyID is Realm's after= event, or our requester and number.
+// A copyID is Realm's after= event, or Sluice's requester and number.
 type copyID struct {
 	requester int64 // byRealm, for an event.
 	number    uint64
@@ -39,7 +39,7 @@ func (id copyID) String() string {
 	return fmt.Sprintf("%d:%d", id.requester, id.number)
 }
 
-// rank is the requester. Realm puts an event's creator below its top bit.
+// rank returns the requester. In a Realm event, the creator's rank is in the 16 bits below the top bit.
 func (id copyID) rank() int {
 	if id.requester == byRealm {
 		return int(uint16(id.number >> 47))
@@ -47,7 +47,7 @@ func (id copyID) rank() int {
 	return int(id.requester)
 }
 
-// A request is one step of one copy, in Realm's form or in ours:
+// A request is one step of one copy, in Realm's form (the first line) or in Sluice's:
 //
 //	dma request 0xADDRESS STEP - plan=0xADDRESS before=EVENT after=EVENT
 //	dma request RANK:NUMBER started - src="rank 0 host" dst="rank 7 gpu0" bytes=N label=TEXT
@@ -57,9 +57,9 @@ type request struct {
 	id   copyID
 	step step
 
-	plan, before uint64 // Realm's.
+	plan, before uint64 // Only in Realm's form.
 
-	src, dst place // Ours.
+	src, dst place // Only in Sluice's form.
 	bytes    int64
 	text     []byte // The label or the error, as written. It points into the line.
 }
@@ -77,14 +77,14 @@ func (r *request) parse(text []byte) bool {
 	return !c.failed
 }
 
-// endsLikeRequest reports whether text may hold the end of one of Realm's requests.
+// endsLikeRequest reports whether text may end with the last part of a Realm request.
 func endsLikeRequest(text []byte) bool {
 	const key = "after="
 	_, found := cutPrefix(text[max(len(text)-len(key)-idDigits, 0):], key)
 	return found
 }
 
-// parseEnd reads one of Realm's requests from its step on, whatever comes before.
+// parseEnd reads a Realm request from its step onward, and ignores the text before that.
 func (r *request) parseEnd(text []byte) bool {
 	head := text[:max(bytes.LastIndex(text, []byte(" - ")), 0)]
 	for _, name := range stepNames {
@@ -123,7 +123,8 @@ func (r *request) parseRealm(c *cursor) {
 func (r *request) parseSluice(c *cursor) {
 	r.id = c.sluiceID()
 	c.expect(" ")
-	switch r.parseStep(c); r.step {
+	r.parseStep(c)
+	switch r.step {
 	case started:
 		c.expect(" src=")
 		r.src = c.place()

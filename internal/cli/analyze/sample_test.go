@@ -17,13 +17,13 @@ type sample struct {
 	src, dst     int
 	channel      int
 	before       uint64
-	address      int // Of its plan.
+	address      int // The address of its plan.
 }
 
 func (s sample) event() uint64 { return 1<<63 | uint64(s.rank)<<47 | uint64(s.number)<<20 | 1 }
 func (s sample) after() string { return fmt.Sprintf("%x", s.event()) }
 
-// through returns its records up to a step.
+// through returns the copy's records up to and including a step.
 func (s sample) through(last step) string {
 	var b strings.Builder
 	micros := s.number * 100
@@ -50,8 +50,8 @@ func (s sample) through(last step) string {
 	return b.String()
 }
 
-// In frozenLog, a copy completes, a remote write that has the same plan's address
-// sticks, and a third waits on it.
+// In frozenLog, one copy completes, a remote write that reuses its plan's address gets stuck, and a third copy waits
+// for the stuck one.
 var (
 	finished  = sample{rank: 3, number: 1, src: 0, dst: 1, channel: 9}
 	frozen    = sample{rank: 3, number: 2, src: 5, dst: 14, channel: 12}
@@ -77,7 +77,7 @@ func read(tb testing.TB, r io.Reader) *Analyzer {
 	return a
 }
 
-// A result is a report, with the lists of copies that its JSON has.
+// A result is a report, with the lists of copies decoded from its JSON.
 type result struct {
 	*Report
 	Stuck, Waiting []Copy
@@ -85,7 +85,7 @@ type result struct {
 
 func (r *result) Text(limit int) string {
 	var text strings.Builder
-	_ = r.WriteText(&text, limit) // A Builder takes all.
+	_ = r.WriteText(&text, limit) // A strings.Builder never fails.
 	return text.String()
 }
 

@@ -13,8 +13,7 @@ import (
 	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
-// manyCopies returns the dma lines of healthy copies, each with a plan that has an
-// address of its own and is never said to be destroyed.
+// manyCopies returns the lines of copies that complete. Each has a plan at its own address, which no record destroys.
 func manyCopies(from, to int) io.Reader {
 	var b bytes.Buffer
 	for n := from; n < to; n++ {
@@ -30,7 +29,7 @@ func manyCopies(from, to int) io.Reader {
 func skipUnderRace(t *testing.T) {
 	t.Helper()
 	if testenv.Race {
-		t.Skip("this has one goroutine, and the race detector makes it last half a minute")
+		t.Skip("this test has only one goroutine, and takes half a minute under the race detector")
 	}
 }
 
@@ -144,7 +143,7 @@ func BenchmarkRead(b *testing.B) {
 	}
 }
 
-// cpuTime gives a figure that holds on a busy machine too.
+// cpuTime returns the process's CPU time, which other load on the host does not distort.
 func cpuTime(b *testing.B) time.Duration {
 	var usage syscall.Rusage
 	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {

@@ -9,10 +9,12 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/sluice/sluice/watchdog"
 )
 
-// WriteText puts the report into words. Each list stops after limit copies, unless that is 0.
+// WriteText writes the report as text. Each list stops after limit copies, unless limit is 0.
 func (r *Report) WriteText(w io.Writer, limit int) error {
 	b := &textWriter{out: bufio.NewWriter(w)}
 	if r.DMALines > 0 {
@@ -28,12 +30,12 @@ func (r *Report) WriteText(w io.Writer, limit int) error {
 			where = " from " + watchdog.NameRanks(f.Ranks)
 		}
 		b.printf("\nFault %s: %s.\n  %s%s, the first at %s:\n  %s\n",
-			f.Kind, faultMeanings[f.Kind], count(f.Lines, "line", "lines"), where, f.First, f.Text)
+			f.Kind, faultMeanings[f.Kind], count(f.Lines, "line"), where, f.First, f.Text)
 		for _, other := range f.Others {
 			b.printf("  Also, at %s:\n  %s\n", other.At, other.Text)
 		}
 		if f.Unquoted > 0 {
-			b.printf("  Not shown: %s in yet other words.\n", count(f.Unquoted, "line", "lines"))
+			b.printf("  Not shown: %s with other wordings.\n", count(f.Unquoted, "line"))
 		}
 	}
 	if r.Advice != nil {
@@ -49,26 +51,24 @@ func (r *Report) WriteText(w io.Writer, limit int) error {
 
 // A page writes paragraphs, and drops the empty line that would come before the first.
 type textWriter struct {
-	out   *bufio.Writer // It keeps its first error for Flush.
+	out   *bufio.Writer // Flush returns the first error of any write.
 	begun bool
 }
 
 func (p *textWriter) printf(format string, args ...any) {
 	if !p.begun {
-		format, p.begun = strings.TrimPrefix(format, "\n"), true
+		format = strings.TrimPrefix(format, "\n")
+		p.begun = true
 	}
 	_, _ = fmt.Fprintf(p.out, format, args...)
 }
 
-func count(n int64, one, many string) string {
-	if n == 1 {
-		return "1 " + one
-	}
-	return fmt.Sprintf("%d %s", n, many)
+func count[N int | int64](n N, noun string) string {
+	return fmt.Sprint(n, " ", english.PluralWord(int(n), noun, ""))
 }
 
 func (r *Report) writeCounts(b *textWriter) {
-	b.printf("%s started, %d completed, ", count(r.Started, "copy", "copies"), r.Completed)
+	b.printf("%s started, %d completed, ", count(r.Started, "copy"), r.Completed)
 	if r.Failed > 0 {
 		b.printf("%d failed, ", r.Failed)
 	}
@@ -77,7 +77,7 @@ func (r *Report) writeCounts(b *textWriter) {
 	} else {
 		b.printf("%d stuck", r.Stuck.Len())
 	}
-	b.printf(" (%s, at least %s)\n", count(r.Lines, "line", "lines"), count(int64(r.RanksSeen), "rank", "ranks"))
+	b.printf(" (%s, at least %s)\n", count(r.Lines, "line"), count(r.RanksSeen, "rank"))
 }
 
 func writeCopies(b *textWriter, title string, copies List, limit int) {
@@ -169,20 +169,20 @@ func (r *Report) writeCommon(b *textWriter) {
 	}
 }
 
-// writeVerdicts passes on what Sluice's watchdog said, which knows more than a log.
+// writeVerdicts prints the most common verdicts, because Sluice's watchdog had more evidence than a log holds.
 func (r *Report) writeVerdicts(b *textWriter) {
 	const most = 5
 	counts := r.summary.verdicts
 	verdicts := slices.Sorted(maps.Keys(counts))
 	slices.SortStableFunc(verdicts, func(a, b string) int { return int(counts[b] - counts[a]) })
 	for _, verdict := range verdicts[:min(len(verdicts), most)] {
-		b.printf("Sluice failed %s with: %s\n", count(counts[verdict], "stuck copy", "stuck copies"), verdict)
+		b.printf("Sluice failed %s with: %s\n", count(counts[verdict], "stuck copy"), verdict)
 	}
 }
 
 func (a *Advice) write(b *textWriter, isProved bool) {
 	if isProved {
-		b.printf("\nRealm ran out of output buffers, by its own account.\n")
+		b.printf("\nRealm's log says that Realm ran out of output buffers.\n")
 	} else {
 		b.printf("\nStuck remote writes likely mean that Realm ran out of output buffers; these logs do not prove it.\n")
 	}
@@ -191,7 +191,7 @@ func (a *Advice) write(b *textWriter, isProved bool) {
 		b.printf("  The ranks and GPUs seen in a log are only a lower bound: give -ranks and -gpus-per-rank.\n")
 	}
 	if a.Obcount != a.WorstCase {
-		b.printf("  That is no more than the %d that the run is taken to have had, so the advice doubles those.\n", a.Exceeds)
+		b.printf("  The run is assumed to have had %d, which is at least that many, so the advice doubles that count.\n", a.Exceeds)
 	}
 	b.printf("  Rerun with either of these; the second gives up GPUDirect:\n    -gex:obcount %d\n    -gex:bindcuda 0\n", a.Obcount)
 }

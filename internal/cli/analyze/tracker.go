@@ -9,43 +9,43 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// A copyState is what is known of a copy that has not both started and ended.
+// A copyState holds what the logs have said so far about an unfinished copy.
 type copyState struct {
 	id      copyID
 	rank    int
-	first   timestamp // Of its earliest record.
+	first   timestamp // The time of the first record that was read.
 	life    lifetime
 	isReady bool
 
-	address planAddress // Realm's.
+	address planAddress // These three are only for Realm's copies.
 	plan    *plan
 	before  uint64
 
-	sluice *sluiceCopy // Nil for Realm's.
+	sluice *sluiceCopy // Nil for Realm's copies.
 }
 
-// An sluiceCopy is what only Sluice's records tell of a copy.
+// A sluiceCopy holds the details that only Sluice's records give.
 type sluiceCopy struct {
 	src, dst       place
 	bytes          int64
-	label          []byte // As written.
+	label          []byte // As in the log, with any quotes.
 	method, reason string
 }
 
 // A tracker follows copies through their steps, which may come in any order.
 type tracker struct {
 	open map[copyID]*copyState
-	// displaced holds stuck copies whose ids a later run has used again.
+	// displaced holds the stuck copies whose IDs a later run has reused.
 	displaced []*copyState
-	spare     *copyState
+	spare     *copyState // The last retired state, kept to avoid an allocation.
 	ended     endedCopies
 
 	plans     map[planAddress]*plan
-	usedPlans int // Since the last sweep.
+	usedPlans int // Counts the plans marked as used since the last sweep.
 	strings   stringTable
 
-	started, completed, failed int64
-	// repeats were recognized by name, and presumed ones by their age.
+	records, started, completed, failed int64
+	// repeats counts the repeated records that were detected by ID, and presumedRepeats those detected by age.
 	repeats, presumedRepeats int64
 	reusedIDs                int64
 	highestRank              int
@@ -56,15 +56,19 @@ func newTracker() tracker {
 	return tracker{open: map[copyID]*copyState{}, plans: map[planAddress]*plan{}, ended: newEndedCopies(), highestRank: noRank}
 }
 
+// observe applies the record of one step to its copy.
 func (t *tracker) observe(h *header, r *request) {
+	t.records++
 	isPast := t.ended.advanceClock(h, r)
 	op := t.open[r.id]
 	if op != nil && r.step == started && op.life.start != notSeen && !sameRecord(op.life.start, h.time) {
-		t.displaced, op = append(t.displaced, op), nil
+		t.displaced = append(t.displaced, op)
+		op = nil
 		t.reusedIDs++
 	}
 	if op == nil {
-		if t.hasEnded(h, r, isPast) {
+		handled := t.observeEnded(h, r, isPast)
+		if handled {
 			return
 		}
 		op = t.openCopy(h, r)
@@ -84,8 +88,8 @@ func (t *tracker) observe(h *header, r *request) {
 	}
 }
 
-// hasEnded accounts for a record of a copy that is not open, unless it is a new one.
-func (t *tracker) hasEnded(h *header, r *request, isPast bool) bool {
+// observeEnded counts a record of a copy that has already ended. It returns false if the record is of a new copy.
+func (t *tracker) observeEnded(h *header, r *request, isPast bool) bool {
 	life, found := t.ended.lookUp(r.id)
 	switch {
 	case !found && isPast:
@@ -107,7 +111,8 @@ func (t *tracker) hasEnded(h *header, r *request, isPast bool) bool {
 
 func (t *tracker) openCopy(h *header, r *request) *copyState {
 	op := t.spare
-	if t.spare = nil; op == nil {
+	t.spare = nil
+	if op == nil {
 		op = new(copyState)
 	}
 	rank := h.rank
@@ -123,7 +128,8 @@ func (t *tracker) openCopy(h *header, r *request) *copyState {
 		*sluice = sluiceCopy{src: unknownPlace, dst: unknownPlace, label: sluice.label[:0]}
 		op.sluice = sluice
 	}
-	t.open[r.id], t.highestRank = op, max(t.highestRank, rank)
+	t.open[r.id] = op
+	t.highestRank = max(t.highestRank, rank)
 	return op
 }
 
@@ -131,7 +137,8 @@ func (t *tracker) start(op *copyState, h *header, r *request) {
 	t.started++
 	op.life.start = h.time
 	if sluice := op.sluice; sluice != nil {
-		sluice.src, sluice.dst, sluice.bytes, sluice.label = r.src, r.dst, r.bytes, append(sluice.label, r.text...)
+		sluice.src, sluice.dst, sluice.bytes = r.src, r.dst, r.bytes
+		sluice.label = append(sluice.label, r.text...)
 		t.highestRank = max(t.highestRank, r.src.rank, r.dst.rank)
 	}
 	if op.life.end != notSeen {
@@ -143,8 +150,9 @@ func (t *tracker) end(op *copyState, h *header, r *request) {
 	op.life.end = h.time
 	switch {
 	case r.step == completed:
-		// Without a start it stays open: the output of grep ' started ' may follow.
-		if t.completed++; op.life.start != notSeen {
+		t.completed++
+		// A copy with no start stays open, because the output of grep ' started ' may follow.
+		if op.life.start != notSeen {
 			t.retire(op)
 		}
 	case op.sluice != nil && op.life.start != notSeen && isVerdict(r.text):
@@ -155,28 +163,31 @@ func (t *tracker) end(op *copyState, h *header, r *request) {
 	}
 }
 
-// isVerdict reports whether Sluice failed a copy that would otherwise have hung.
+// isVerdict reports whether an error text is a verdict, which means that the copy would otherwise have hung.
 func isVerdict(err []byte) bool {
 	cause, _, _ := bytes.Cut(bytes.Trim(err, `"`), []byte(":"))
 	return slices.Contains(detect.Causes, watchdog.Cause(cause))
 }
 
+// retire moves a copy that has ended from the open copies to the remembered ones.
 func (t *tracker) retire(op *copyState) {
 	delete(t.open, op.id)
 	t.ended.remember(op.id, op.life)
-	if t.spare = op; op.plan == nil {
+	t.spare = op
+	if op.plan == nil {
 		return
 	}
-	// Realm says when it destroys a plan, but grep may have left that out.
+	// Realm logs when it destroys a plan, but grep may have removed that line, so sweep the used plans now and then.
 	const minSweepPlans = 1 << 10
 	op.plan.used = true
-	if t.usedPlans++; t.usedPlans >= max(minSweepPlans, len(t.plans)/2) {
+	t.usedPlans++
+	if t.usedPlans >= max(minSweepPlans, len(t.plans)/2) {
 		maps.DeleteFunc(t.plans, func(_ planAddress, p *plan) bool { return p.used })
 		t.usedPlans = 0
 	}
 }
 
-// planOf allows for a plan that stands after its copy, as in a pasted excerpt.
+// planOf returns a copy's plan, even if the plan's records came after the copy's, as they may in a pasted excerpt.
 func (t *tracker) planOf(op *copyState) *plan {
 	if p := t.planAt(op.address, op.first); p != nil && (op.plan == nil || op.first != noTime && p.time > op.plan.time) {
 		return p
