@@ -29,11 +29,11 @@ type signal struct {
 	grpcTarget string
 	// implied is set if no variable names the signal, so that the collector may well
 	// not take it.
-	implied bool
+	implicit bool
 }
 
 // variable returns the first of some that is set, and its name.
-func variable(names ...string) (name, value string) {
+func firstSet(names ...string) (name, value string) {
 	for _, name := range names {
 		if value := strings.TrimSpace(os.Getenv(name)); value != "" {
 			return name, value
@@ -44,13 +44,13 @@ func variable(names ...string) (name, value string) {
 
 // readSignal takes "TRACES" or "METRICS", and the exporters that there are for it.
 func readSignal(name string, known ...string) (signal, error) {
-	if _, disabled := variable("OTEL_SDK_DISABLED"); strings.EqualFold(disabled, "true") {
+	if _, disabled := firstSet("OTEL_SDK_DISABLED"); strings.EqualFold(disabled, "true") {
 		return signal{}, nil
 	}
 	const common = "OTEL_EXPORTER_OTLP_"
-	endpointName, endpoint := variable(common+name+"_ENDPOINT", common+"ENDPOINT")
-	listName, list := variable("OTEL_" + name + "_EXPORTER")
-	s := signal{otlp: list == "" && endpoint != "", implied: list == "" && endpointName == common+"ENDPOINT"}
+	endpointName, endpoint := firstSet(common+name+"_ENDPOINT", common+"ENDPOINT")
+	listName, list := firstSet("OTEL_" + name + "_EXPORTER")
+	s := signal{otlp: list == "" && endpoint != "", implicit: list == "" && endpointName == common+"ENDPOINT"}
 	for _, word := range strings.Fields(strings.ToLower(strings.ReplaceAll(list, ",", " "))) {
 		if word != "none" && !slices.Contains(known, word) {
 			return signal{}, fmt.Errorf("%s names %q, which Sluice lacks; use %s or none, or pass a provider", listName, word, strings.Join(known, ", "))
@@ -61,7 +61,7 @@ func readSignal(name string, known ...string) (signal, error) {
 		return s, nil
 	}
 	var err error
-	switch protocolName, protocol := variable(common+name+"_PROTOCOL", common+"PROTOCOL"); strings.ToLower(protocol) {
+	switch protocolName, protocol := firstSet(common+name+"_PROTOCOL", common+"PROTOCOL"); strings.ToLower(protocol) {
 	case "grpc":
 		s.grpcTarget, err = grpcTarget(cmp.Or(endpoint, defaultGRPCTarget))
 	case "", "http/protobuf", "http/json":
@@ -70,10 +70,10 @@ func readSignal(name string, known ...string) (signal, error) {
 			err = CheckURL(endpoint)
 		}
 	default:
-		return signal{implied: s.implied}, fmt.Errorf("%s is %q; use http/protobuf, http/json or grpc", protocolName, protocol)
+		return signal{implicit: s.implicit}, fmt.Errorf("%s is %q; use http/protobuf, http/json or grpc", protocolName, protocol)
 	}
 	if err != nil {
-		return signal{implied: s.implied}, fmt.Errorf("%s: %w", endpointName, err)
+		return signal{implicit: s.implicit}, fmt.Errorf("%s: %w", endpointName, err)
 	}
 	return s, nil
 }
@@ -93,8 +93,8 @@ func grpcTarget(endpoint string) (string, error) {
 
 // prometheusAddress gives the ranks of a machine consecutive ports.
 func prometheusAddress(index int) (string, error) {
-	_, host := variable("OTEL_EXPORTER_PROMETHEUS_HOST")
-	name, text := variable("OTEL_EXPORTER_PROMETHEUS_PORT")
+	_, host := firstSet("OTEL_EXPORTER_PROMETHEUS_HOST")
+	name, text := firstSet("OTEL_EXPORTER_PROMETHEUS_PORT")
 	first, err := strconv.ParseUint(cmp.Or(text, prometheusPort), 10, 16)
 	if err != nil || first == 0 {
 		return "", fmt.Errorf("%s is %q; use a port such as %s", name, text, prometheusPort)
@@ -105,11 +105,11 @@ func prometheusAddress(index int) (string, error) {
 // choosesSampler reports whether the user has taken charge of the volume of traces. The
 // error is for a choice that the SDK cannot read, and would answer by tracing everything.
 func choosesSampler() (bool, error) {
-	name, sampler := variable("OTEL_TRACES_SAMPLER")
+	name, sampler := firstSet("OTEL_TRACES_SAMPLER")
 	switch strings.TrimPrefix(strings.ToLower(sampler), "parentbased_") {
 	case "always_on", "always_off":
 	case "traceidratio":
-		name, text := variable("OTEL_TRACES_SAMPLER_ARG")
+		name, text := firstSet("OTEL_TRACES_SAMPLER_ARG")
 		if ratio, err := strconv.ParseFloat(cmp.Or(text, "1"), 64); err != nil || ratio < 0 || ratio > 1 {
 			return true, fmt.Errorf("%s is %q; use a number from 0 to 1, such as 0.01", name, text)
 		}

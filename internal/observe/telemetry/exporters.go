@@ -3,6 +3,10 @@ package telemetry
 import (
 	"context"
 	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"time"
 
 	"go.opentelemetry.io/otel/exporters/otlp/otlpmetric/otlpmetricgrpc"
 	"go.opentelemetry.io/otel/exporters/otlp/otlpmetric/otlpmetrichttp"
@@ -32,18 +36,18 @@ func (t *Telemetry) newSpanExporter(s signal) (e spanExporter, err error) {
 }
 
 func (e spanExporter) ExportSpans(ctx context.Context, spans []sdktrace.ReadOnlySpan) error {
-	e.owner.lost("traces", e.owner.within(ctx, func(ctx context.Context) error { return e.SpanExporter.ExportSpans(ctx, spans) }))
+	e.owner.warnExportFailed("traces", e.owner.untilClosed(ctx, func(ctx context.Context) error { return e.SpanExporter.ExportSpans(ctx, spans) }))
 	return nil
 }
 
 type metricExporter struct {
 	sdkmetric.Exporter
-	owner   *Telemetry
-	implied bool
+	owner    *Telemetry
+	implicit bool
 }
 
 func (t *Telemetry) newPushReader(s signal) (_ sdkmetric.Reader, err error) {
-	e := metricExporter{owner: t, implied: s.implied}
+	e := metricExporter{owner: t, implicit: s.implicit}
 	if s.grpcTarget != "" {
 		e.Exporter, err = otlpmetricgrpc.New(t.ctx, otlpmetricgrpc.WithEndpoint(s.grpcTarget), otlpmetricgrpc.WithRetry(otlpmetricgrpc.RetryConfig(retry)))
 	} else {
@@ -56,21 +60,21 @@ func (t *Telemetry) newPushReader(s signal) (_ sdkmetric.Reader, err error) {
 }
 
 func (e metricExporter) Export(ctx context.Context, metrics *metricdata.ResourceMetrics) error {
-	err := e.owner.within(ctx, func(ctx context.Context) error { return e.Exporter.Export(ctx, metrics) })
+	err := e.owner.untilClosed(ctx, func(ctx context.Context) error { return e.Exporter.Export(ctx, metrics) })
 	switch {
 	case errors.Is(ctx.Err(), context.Canceled):
 		// The reader is shutting down, and sends the counts once more.
-	case err != nil && e.implied:
+	case err != nil && e.implicit:
 		// Jaeger takes none, and nobody has asked for them.
 		e.owner.config.Log.Info("the collector did not take the metrics", "reason", err)
 	default:
-		e.owner.lost("metrics", err)
+		e.owner.warnExportFailed("metrics", err)
 	}
 	return nil
 }
 
 // within gives export a context that also ends with the Telemetry.
-func (t *Telemetry) within(ctx context.Context, export func(context.Context) error) error {
+func (t *Telemetry) untilClosed(ctx context.Context, export func(context.Context) error) error {
 	if err := t.ctx.Err(); err != nil {
 		return err
 	}
@@ -78,4 +82,39 @@ func (t *Telemetry) within(ctx context.Context, export func(context.Context) err
 	defer cancel()
 	defer context.AfterFunc(t.ctx, cancel)()
 	return export(ctx)
+}
+
+// scrapeHeaderTimeout is how long a scraper may take to say what it wants.
+const scrapeHeaderTimeout = 10 * time.Second
+
+// NewPrometheusReader returns a reader, and the handler that shows its metrics. It is nil unless the
+// program imports runtime/prometheus, which sets it before main begins.
+var NewPrometheusReader func() (sdkmetric.Reader, http.Handler, error)
+
+const addPrometheus = `the program was built without that exporter; add this line to it: ` +
+	`import _ "github.com/sluice/sluice/runtime/prometheus"`
+
+// newScrapedReader serves /metrics until stop is called.
+func (t *Telemetry) newScrapedReader() (_ sdkmetric.Reader, stop func(), err error) {
+	address, err := prometheusAddress(t.config.Index)
+	if err != nil {
+		return nil, nil, err
+	}
+	reader, handler, err := NewPrometheusReader()
+	if err != nil {
+		return nil, nil, err
+	}
+	listener, err := new(net.ListenConfig).Listen(t.ctx, "tcp", address)
+	if err != nil {
+		return nil, nil, fmt.Errorf("%w; set OTEL_EXPORTER_PROMETHEUS_PORT to the first of as many free ports as the machine has ranks", err)
+	}
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", handler)
+	server := &http.Server{Handler: mux, ReadHeaderTimeout: scrapeHeaderTimeout}
+	t.background.Go(func() {
+		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			t.config.Log.Warn("no longer serving metrics to Prometheus", "reason", err)
+		}
+	})
+	return reader, func() { _ = server.Close() }, nil
 }

@@ -19,53 +19,53 @@ type meter struct {
 	owner    *Telemetry
 	provider metric.MeterProvider
 	// ours is the provider, unless that is the application's.
-	ours     *sdkmetric.MeterProvider
+	owned    *sdkmetric.MeterProvider
 	verdicts metric.Int64Counter
 	// undo is run by close.
-	undo []func()
+	cleanups []func()
 }
 
 // An instrument is a metric that is read from the rank.
 type instrument struct {
 	name, unit, help string
 	// falls is set if it is no running total.
-	falls bool
-	read  func(see observer)
+	isGauge bool
+	read    func(observe observer)
 }
 
 type observer func(value uint64, labels ...attribute.KeyValue)
 
 func (t *Telemetry) instruments() []instrument {
-	book, pool := t.config.Ledger, t.config.Pool
-	byPath := func(see observer, count func(path uint8) uint64) {
+	table, pool := t.config.Ledger, t.config.Pool
+	byPath := func(observe observer, count func(path uint8) uint64) {
 		for path := range uint8(region.Paths) {
 			if n := count(path); n > 0 {
-				see(n, keyPath.String(t.config.PathName(path)))
+				observe(n, keyPath.String(t.config.PathName(path)))
 			}
 		}
 	}
 	return []instrument{
-		{"sluice.copies.started", "{copy}", "Copies, fills and reductions whose preconditions were met", false, func(see observer) {
-			started, _, _ := book.Copies.Load()
-			see(started)
+		{"sluice.copies.started", "{copy}", "Copies, fills and reductions whose preconditions were met", false, func(observe observer) {
+			started, _, _ := table.Copies.Load()
+			observe(started)
 		}},
-		{"sluice.copies.completed", "{copy}", "Those that completed, by path", false, func(see observer) {
-			_, _, completed := book.Copies.Load()
-			byPath(see, func(path uint8) uint64 { return completed[path] })
+		{"sluice.copies.completed", "{copy}", "Those that completed, by path", false, func(observe observer) {
+			_, _, completed := table.Copies.Load()
+			byPath(observe, func(path uint8) uint64 { return completed[path] })
 		}},
-		{"sluice.copies.failed", "{copy}", "Those that failed", false, func(see observer) { see(book.Copies.Failed.Load()) }},
-		{"sluice.copied", "By", "Bytes of those that completed, by path", false, func(see observer) {
-			byPath(see, func(path uint8) uint64 { return book.Copies.Bytes[path].Load() })
+		{"sluice.copies.failed", "{copy}", "Those that failed", false, func(observe observer) { observe(table.Copies.Failed.Load()) }},
+		{"sluice.copied", "By", "Bytes of those that completed, by path", false, func(observe observer) {
+			byPath(observe, func(path uint8) uint64 { return table.Copies.Bytes[path].Load() })
 		}},
-		{"sluice.pool.buffers", "{buffer}", "Output buffers in the pool", true, func(see observer) { see(uint64(pool().Count)) }},
-		{"sluice.pool.used", "{buffer}", "Output buffers that are held", true, func(see observer) { see(uint64(pool().InUse)) }},
-		{"sluice.pool.peak", "{buffer}", "The most output buffers that were ever held", true, func(see observer) { see(uint64(pool().Peak)) }},
-		{"sluice.pool.waits", "{wait}", "Times that a flow waited for a buffer", false, func(see observer) { see(pool().Waits) }},
-		{"sluice.pool.reclaims", "{reclaim}", "Times that buffers were taken back from a flow", false, func(see observer) { see(pool().Reclaims) }},
-		{"sluice.credit.stalls", "{stall}", "Times that work waited for a peer's credit", false, func(see observer) { see(book.CreditStalls.Load()) }},
-		{"sluice.traces.dropped", "{operation}", "Sampled operations whose spans were dropped for a slow collector", false, func(see observer) {
+		{"sluice.pool.buffers", "{buffer}", "Output buffers in the pool", true, func(observe observer) { observe(uint64(pool().Count)) }},
+		{"sluice.pool.used", "{buffer}", "Output buffers that are held", true, func(observe observer) { observe(uint64(pool().InUse)) }},
+		{"sluice.pool.peak", "{buffer}", "The most output buffers that were ever held", true, func(observe observer) { observe(uint64(pool().Peak)) }},
+		{"sluice.pool.waits", "{wait}", "Times that a flow waited for a buffer", false, func(observe observer) { observe(pool().Waits) }},
+		{"sluice.pool.reclaims", "{reclaim}", "Times that buffers were taken back from a flow", false, func(observe observer) { observe(pool().Reclaims) }},
+		{"sluice.credit.stalls", "{stall}", "Times that work waited for a peer's credit", false, func(observe observer) { observe(table.CreditStalls.Load()) }},
+		{"sluice.traces.dropped", "{operation}", "Sampled operations whose spans were dropped for a slow collector", false, func(observe observer) {
 			if t.tracer != nil {
-				see(t.tracer.dropped.Load())
+				observe(t.tracer.dropped.Load())
 			}
 		}},
 	}
@@ -90,7 +90,7 @@ func (m *meter) openProvider() bool {
 	var options []sdkmetric.Option
 	if s.otlp {
 		reader, err := t.newPushReader(s)
-		if t.lost("metrics", err); err == nil {
+		if t.warnExportFailed("metrics", err); err == nil {
 			options = append(options, sdkmetric.WithReader(reader))
 		}
 	}
@@ -105,42 +105,42 @@ func (m *meter) openProvider() bool {
 		if reader, stop, err := t.newScrapedReader(); err != nil {
 			t.config.Log.Warn("cannot serve metrics to Prometheus", "reason", err)
 		} else {
-			options, m.undo = append(options, sdkmetric.WithReader(reader)), append(m.undo, stop)
+			options, m.cleanups = append(options, sdkmetric.WithReader(reader)), append(m.cleanups, stop)
 		}
 	}
 	if options == nil {
 		return false
 	}
-	m.ours = sdkmetric.NewMeterProvider(append(options, sdkmetric.WithResource(t.resource()))...)
-	m.provider = m.ours
+	m.owned = sdkmetric.NewMeterProvider(append(options, sdkmetric.WithResource(t.resource()))...)
+	m.provider = m.owned
 	return true
 }
 
-func (m *meter) register() (trouble error) {
-	maker, rank := m.provider.Meter(scope), keyRank.Int(m.owner.config.Rank)
+func (m *meter) register() (errs error) {
+	meter, rank := m.provider.Meter(scope), keyRank.Int(m.owner.config.Rank)
 	for _, in := range m.owner.instruments() {
 		var (
-			made metric.Int64Observable
-			err  error
+			created metric.Int64Observable
+			err     error
 		)
-		if unit, help := metric.WithUnit(in.unit), metric.WithDescription(in.help); in.falls {
-			made, err = maker.Int64ObservableGauge(in.name, unit, help)
+		if unit, help := metric.WithUnit(in.unit), metric.WithDescription(in.help); in.isGauge {
+			created, err = meter.Int64ObservableGauge(in.name, unit, help)
 		} else {
-			made, err = maker.Int64ObservableCounter(in.name, unit, help)
+			created, err = meter.Int64ObservableCounter(in.name, unit, help)
 		}
-		callback, unregistered := maker.RegisterCallback(func(_ context.Context, o metric.Observer) error {
+		callback, registerErr := meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
 			in.read(func(value uint64, labels ...attribute.KeyValue) {
-				o.ObserveInt64(made, int64(value), metric.WithAttributes(append(labels, rank)...))
+				o.ObserveInt64(created, int64(value), metric.WithAttributes(append(labels, rank)...))
 			})
 			return nil
-		}, made)
-		if trouble = errors.Join(trouble, err, unregistered); callback != nil {
-			m.undo = append(m.undo, func() { _ = callback.Unregister() })
+		}, created)
+		if errs = errors.Join(errs, err, registerErr); callback != nil {
+			m.cleanups = append(m.cleanups, func() { _ = callback.Unregister() })
 		}
 	}
 	var err error
-	m.verdicts, err = maker.Int64Counter("sluice.verdicts", metric.WithUnit("{verdict}"), metric.WithDescription("Verdicts that the rank has heard, by cause"))
-	return errors.Join(trouble, err)
+	m.verdicts, err = meter.Int64Counter("sluice.verdicts", metric.WithUnit("{verdict}"), metric.WithDescription("Verdicts that the rank has heard, by cause"))
+	return errors.Join(errs, err)
 }
 
 func (m *meter) countVerdict(cause watchdog.Cause) {
@@ -149,19 +149,19 @@ func (m *meter) countVerdict(cause watchdog.Cause) {
 
 func (m *meter) flush() {
 	// Our exporter reports for itself, and the provider fails only when close overtakes this.
-	if err := forceFlush(m.owner.ctx, m.provider); m.ours == nil {
-		m.owner.lost("metrics", err)
+	if err := forceFlush(m.owner.ctx, m.provider); m.owned == nil {
+		m.owner.warnExportFailed("metrics", err)
 	}
 }
 
 // close gives the provider the last counts.
 func (m *meter) close() {
-	if m.ours == nil {
+	if m.owned == nil {
 		m.flush()
 	} else {
-		m.owner.lost("metrics", m.ours.Shutdown(context.Background()))
+		m.owner.warnExportFailed("metrics", m.owned.Shutdown(context.Background()))
 	}
-	for _, undo := range m.undo {
-		undo()
+	for _, cleanup := range m.cleanups {
+		cleanup()
 	}
 }

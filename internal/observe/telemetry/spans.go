@@ -2,12 +2,16 @@ package telemetry
 
 import (
 	"context"
+	"fmt"
+	"strings"
 	"time"
 
+	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/sluice/sluice/internal/core/ledger"
+	"github.com/sluice/sluice/watchdog"
 )
 
 // trivialWait is the longest wait for admission or credit that gets no span. Most
@@ -22,52 +26,52 @@ var stageNames = [ledger.Stages]string{
 
 // makeSpans ends the requester's span, or makes another rank's beneath it. The stages
 // go beneath either.
-func (t *tracer) makeSpans(trail *ledger.Timeline) {
-	span := trail.Span
+func (t *tracer) makeSpans(timeline *ledger.Timeline) {
+	span := timeline.Span
 	if span == nil {
-		_, span = t.Start(trail.Info.Span.Under(context.Background()), roleName(trail), t.ofRank, trace.WithTimestamp(trail.Entered[ledger.InAdmission]))
+		_, span = t.Start(timeline.Info.Span.Under(context.Background()), roleName(timeline), t.rankOption, trace.WithTimestamp(timeline.Entered[ledger.InAdmission]))
 	}
 	if !span.IsRecording() {
 		return
 	}
-	t.describe(span, trail)
-	under, until := trace.ContextWithSpan(context.Background(), span), trail.Ended
+	t.describe(span, timeline)
+	under, until := trace.ContextWithSpan(context.Background(), span), timeline.Ended
 	for stage := ledger.Stages; stage > 0; {
 		stage--
-		if from := trail.Entered[stage]; !from.IsZero() {
-			if name := stageName(trail, stage, until.Sub(from)); name != "" {
-				_, part := t.Start(under, name, t.ofRank, trace.WithTimestamp(from))
+		if from := timeline.Entered[stage]; !from.IsZero() {
+			if name := stageName(timeline, stage, until.Sub(from)); name != "" {
+				_, part := t.Start(under, name, t.rankOption, trace.WithTimestamp(from))
 				part.End(trace.WithTimestamp(until))
 			}
 			until = from
 		}
 	}
-	if trail.Err != nil {
-		span.SetStatus(codes.Error, trail.Err.Error())
+	if timeline.Err != nil {
+		span.SetStatus(codes.Error, timeline.Err.Error())
 	}
-	span.End(trace.WithTimestamp(trail.Ended))
+	span.End(trace.WithTimestamp(timeline.Ended))
 }
 
-func (t *tracer) describe(span trace.Span, trail *ledger.Timeline) {
-	switch op := trail.Info.Describe(); {
-	case trail.Role == ledger.Receiver:
+func (t *tracer) describe(span trace.Span, timeline *ledger.Timeline) {
+	switch op := timeline.Info.Describe(); {
+	case timeline.Role == ledger.Receiver:
 		span.SetAttributes(keyBytes.Int64(op.Copy.Bytes()), keyDst.String(op.Copy.Dst.String()), keyPeer.Int(op.Copy.Src.Rank))
-	case !trail.Info.Span.Own:
+	case !timeline.Info.Span.Own:
 		// It was refused, and its error says what it was.
-	case op.Copy != nil && trail.Err == nil:
-		span.SetAttributes(operationAttributes(&op, t.owner.config.PathName(trail.Path))...)
+	case op.Copy != nil && timeline.Err == nil:
+		span.SetAttributes(operationAttributes(&op, t.owner.config.PathName(timeline.Path))...)
 	default:
 		span.SetAttributes(operationAttributes(&op, "")...)
 	}
 }
 
-func roleName(trail *ledger.Timeline) string {
-	switch kind := trail.Info.Kind; {
+func roleName(timeline *ledger.Timeline) string {
+	switch kind := timeline.Info.Kind; {
 	case kind == ledger.Task:
-		return spanName("run", trail.Info.Task)
-	case trail.Role == ledger.Piece:
+		return spanName("run", timeline.Info.Task)
+	case timeline.Role == ledger.Piece:
 		return kind.String() + " piece"
-	case trail.Role == ledger.Receiver || kind == ledger.Fill:
+	case timeline.Role == ledger.Receiver || kind == ledger.Fill:
 		return kind.String() + " destination"
 	default:
 		return kind.String() + " source"
@@ -75,15 +79,82 @@ func roleName(trail *ledger.Timeline) string {
 }
 
 // stageName returns "" for a stage that is not worth a span.
-func stageName(trail *ledger.Timeline, stage ledger.Stage, length time.Duration) string {
+func stageName(timeline *ledger.Timeline, stage ledger.Stage, length time.Duration) string {
 	switch {
-	case stage == ledger.InAdmission && trail.Role != ledger.Requester:
+	case stage == ledger.InAdmission && timeline.Role != ledger.Requester:
 		return ""
 	case (stage == ledger.InAdmission || stage == ledger.InCredit) && length <= trivialWait:
 		return ""
-	case stage == ledger.InFlow && trail.Entered[ledger.InStaging].IsZero() && !trail.Entered[ledger.OnTheWire].IsZero():
+	case stage == ledger.InFlow && timeline.Entered[ledger.InStaging].IsZero() && !timeline.Entered[ledger.OnTheWire].IsZero():
 		// It was written from where it lay, and waited only for its turn.
 		return "wait for link"
 	}
 	return stageNames[stage]
+}
+
+const scope = "github.com/sluice/sluice"
+
+// The attributes; docs/observability.md describes them.
+const (
+	keyJob       attribute.Key = "sluice.job"
+	keyRank      attribute.Key = "sluice.rank"
+	keyOperation attribute.Key = "sluice.operation"
+	keyLabel     attribute.Key = "sluice.label"
+	keySite      attribute.Key = "sluice.site"
+	keyBytes     attribute.Key = "sluice.bytes"
+	keyPath      attribute.Key = "sluice.path"
+	keySrc       attribute.Key = "sluice.src"
+	keyDst       attribute.Key = "sluice.dst"
+	keyTaskRank  attribute.Key = "sluice.task.rank"
+
+	keyStuck     attribute.Key = "sluice.stuck"
+	keyWait      attribute.Key = "sluice.wait"
+	keyPeer      attribute.Key = "sluice.peer"
+	keySentBytes attribute.Key = "sluice.sent_bytes"
+	keyCause     attribute.Key = "sluice.cause"
+	keyCulprits  attribute.Key = "sluice.culprits"
+	keyAdvice    attribute.Key = "sluice.advice"
+	keyRerun     attribute.Key = "sluice.rerun"
+)
+
+// spanName has few values, as collectors expect: the kind, and the name of a task.
+func spanName(kind, task string) string {
+	if task == "" {
+		return kind
+	}
+	return kind + " " + task
+}
+
+func operationAttributes(op *watchdog.Operation, path string) []attribute.KeyValue {
+	all := []attribute.KeyValue{keyOperation.String(fmt.Sprintf("%d:%d", op.Requester, op.Number))}
+	all = appendNonEmpty(all, keyLabel.String(op.Label), keySite.String(op.Site), keyPath.String(path))
+	if c := op.Copy; c != nil {
+		all = append(all, keyBytes.Int64(c.Bytes()), keySrc.String(c.Src.String()), keyDst.String(c.Dst.String()))
+	}
+	if op.Task != nil {
+		all = append(all, keyTaskRank.Int(op.Task.Rank))
+	}
+	return all
+}
+
+func stuckAttributes(op *watchdog.Operation, report *watchdog.Report) []attribute.KeyValue {
+	all := []attribute.KeyValue{keyStuck.Bool(true), keyCause.String(string(report.Cause)), keyCulprits.IntSlice(report.Culprits)}
+	all = appendNonEmpty(all, keyWait.String(string(op.Wait)), keyAdvice.String(strings.Join(report.Advice, "; ")), keyRerun.String(report.Rerun))
+	if op.Peer >= 0 {
+		all = append(all, keyPeer.Int(op.Peer))
+	}
+	if op.Copy != nil && op.Rank == op.Copy.Src.Rank {
+		all = append(all, keySentBytes.Int64(op.Copy.SentBytes))
+	}
+	return all
+}
+
+// appendNonEmpty leaves out the texts that are empty.
+func appendNonEmpty(all []attribute.KeyValue, texts ...attribute.KeyValue) []attribute.KeyValue {
+	for _, text := range texts {
+		if text.Value.AsString() != "" {
+			all = append(all, text)
+		}
+	}
+	return all
 }

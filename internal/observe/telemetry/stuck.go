@@ -13,15 +13,15 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// stuckSpans is how many operations a rank exports for one verdict.
-const stuckSpans = 100
+// maxStuckSpans is how many operations a rank exports for one verdict.
+const maxStuckSpans = 100
 
 // stuckRecords returns this rank's operations that a report names, so that each trace id
 // in it leads somewhere, and then the oldest of the others that are stuck.
-func stuckRecords(book *ledger.Ledger, rank int, report *watchdog.Report, ending bool) (records []Record) {
+func stuckRecords(table *ledger.Ledger, rank int, report *watchdog.Report, ending bool) (records []Record) {
 	named := map[snapshot.Ref]watchdog.Operation{}
 	for _, op := range slices.Concat(report.Stuck, report.Cycle) {
-		if op.Rank == rank && len(named) < stuckSpans {
+		if op.Rank == rank && len(named) < maxStuckSpans {
 			named[snapshot.RefOf(op)] = op
 		}
 	}
@@ -34,8 +34,8 @@ func stuckRecords(book *ledger.Ledger, rank int, report *watchdog.Report, ending
 		age := time.Duration(p.AgeSeconds * float64(time.Second))
 		records = append(records, Record{Operation: p.Operation, Began: now.Add(-age), Ended: now, Trace: p.Span.Trace, Parent: p.Span.ID, Verdict: report})
 	}
-	others := book.Oldest(stuckSpans-len(named), func(op *watchdog.Operation) bool { return !isNamed(op) && (ending || heldUp(op, report)) })
-	for _, p := range book.Oldest(len(named), isNamed) {
+	others := table.Oldest(maxStuckSpans-len(named), func(op *watchdog.Operation) bool { return !isNamed(op) && (ending || isHeldUp(op, report)) })
+	for _, p := range table.Oldest(len(named), isNamed) {
 		add(p)
 		delete(named, snapshot.RefOf(p.Operation))
 	}
@@ -50,8 +50,8 @@ func stuckRecords(book *ledger.Ledger, rank int, report *watchdog.Report, ending
 	return records
 }
 
-// heldUp tells a verdict's victims from the other work of a job that goes on.
-func heldUp(op *watchdog.Operation, report *watchdog.Report) bool {
+// isHeldUp tells a verdict's victims from the other work of a job that goes on.
+func isHeldUp(op *watchdog.Operation, report *watchdog.Report) bool {
 	switch report.Cause {
 	case watchdog.OBCount:
 		return op.Wait == watchdog.WaitBuffer
@@ -73,11 +73,11 @@ func heldUp(op *watchdog.Operation, report *watchdog.Report) bool {
 func (t *tracer) exportStuck(records []Record) {
 	switch owner := t.owner; {
 	case len(records) == 0:
-	case t.ours == nil:
+	case t.owned == nil:
 		for i := range records {
-			t.insist(&records[i])
+			t.forceSpan(&records[i])
 		}
-		owner.lost("stuck operations", forceFlush(owner.ctx, t.provider))
+		owner.warnExportFailed("stuck operations", forceFlush(owner.ctx, t.provider))
 	default:
 		// An exporter of their own has no backlog for them to wait behind.
 		exporter, err := owner.newSpanExporter(t.signal)
@@ -85,16 +85,16 @@ func (t *tracer) exportStuck(records []Record) {
 			defer exporter.Shutdown(context.Background()) //nolint:errcheck // It holds nothing that is unsent.
 			err = send(owner.ctx, exporter, owner.config.Job, func(int) *resource.Resource { return owner.resource() }, records)
 		}
-		owner.lost("stuck operations", err)
+		owner.warnExportFailed("stuck operations", err)
 	}
 }
 
 // insist gets a span past an application's sampler, if that heeds a sampled parent. A
 // span that is refused as a root is therefore given a parent, which does not exist.
-func (t *tracer) insist(r *Record) {
+func (t *tracer) forceSpan(r *Record) {
 	parent := r.parent(t.owner.config.Job)
-	if !r.replay(t, parent) && !parent.HasSpanID() {
+	if !r.makeSpan(t, parent) && !parent.HasSpanID() {
 		id := parent.TraceID()
-		r.replay(t, parent.WithSpanID(trace.SpanID(id[:len(trace.SpanID{})])))
+		r.makeSpan(t, parent.WithSpanID(trace.SpanID(id[:len(trace.SpanID{})])))
 	}
 }

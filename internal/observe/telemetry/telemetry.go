@@ -1,3 +1,16 @@
+// Package telemetry turns a rank's operations into OpenTelemetry traces and metrics.
+// It sets and reads none of the SDK's globals, so that
+// several ranks can share a process with each other and with the application's own.
+//
+// A trace comes about in these steps:
+//
+//  1. The requester samples an operation as it is submitted, and starts its span
+//     (sample.go). The span's id travels with the operation.
+//  2. Each rank that takes part notes its times in a ledger.Trail.
+//  3. A goroutine takes the trails that have ended from a bounded queue, and makes the
+//     other spans (tracer.go, spans.go). Only it ever waits for a provider.
+//
+// Stuck operations pass by all three (stuck.go), as do recorded ones (export.go).
 package telemetry
 
 import (
@@ -19,8 +32,8 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// closeTime is the longest that a collector can hold up Close.
-const closeTime = 1500 * time.Millisecond
+// closeTimeout is the longest that a collector can hold up Close.
+const closeTimeout = 1500 * time.Millisecond
 
 // Providers are an application's own. Each that is not nil replaces the one that the
 // environment describes.
@@ -53,10 +66,10 @@ type Telemetry struct {
 	meter  *meter
 
 	// ctx ends, and every export with it, when Close is done waiting for errands.
-	ctx     context.Context
-	cancel  context.CancelFunc
-	errands sync.WaitGroup
-	warning sync.Once
+	ctx        context.Context
+	cancel     context.CancelFunc
+	background sync.WaitGroup
+	warnOnce   sync.Once
 }
 
 // Start attaches to a ledger that has had no operation yet. With nothing to export it
@@ -77,7 +90,7 @@ func Start(config Config) *Telemetry {
 // readSignal has rank 0 complain of the variables, which all ranks are likely to share.
 func (t *Telemetry) readSignal(name, what string, known ...string) signal {
 	s, err := readSignal(name, known...)
-	if err != nil && t.config.Rank == 0 && (what == "traces" || !s.implied) {
+	if err != nil && t.config.Rank == 0 && (what == "traces" || !s.implicit) {
 		t.config.Log.Warn(fmt.Sprintf("exporting no %s: %v", what, err))
 	}
 	return s
@@ -85,15 +98,15 @@ func (t *Telemetry) readSignal(name, what string, known ...string) signal {
 
 func (t *Telemetry) resource() *resource.Resource {
 	host, _ := os.Hostname()
-	return describeRank(filepath.Base(os.Args[0]), t.config.Job, t.config.Rank, semconv.HostName(host), semconv.ProcessPID(os.Getpid()))
+	return rankResource(filepath.Base(os.Args[0]), t.config.Job, t.config.Rank, semconv.HostName(host), semconv.ProcessPID(os.Getpid()))
 }
 
 // lost warns of the first export that fails.
-func (t *Telemetry) lost(what string, err error) {
+func (t *Telemetry) warnExportFailed(what string, err error) {
 	if err == nil || t.ctx.Err() != nil {
 		return
 	}
-	t.warning.Do(func() {
+	t.warnOnce.Do(func() {
 		t.config.Log.Warn(fmt.Sprintf("cannot export %s, and will not say so again; check the collector at OTEL_EXPORTER_OTLP_ENDPOINT, "+
 			"and that its port is the one for OTEL_EXPORTER_OTLP_PROTOCOL (4318 for HTTP, the default, and 4317 for grpc); "+
 			"a gRPC target without http:// gets TLS unless OTEL_EXPORTER_OTLP_INSECURE=true", what), "reason", err)
@@ -112,7 +125,7 @@ func (t *Telemetry) Verdict(report *watchdog.Report, ending bool) <-chan struct{
 		close(done)
 		return done
 	}
-	t.errands.Go(func() {
+	t.background.Go(func() {
 		defer close(done)
 		t.tracer.exportStuck(stuckRecords(t.config.Ledger, t.config.Rank, report, ending))
 	})
@@ -122,16 +135,16 @@ func (t *Telemetry) Verdict(report *watchdog.Report, ending bool) <-chan struct{
 // Flush begins to export all that there is, for a process that may end without Close.
 func (t *Telemetry) Flush() {
 	if t != nil {
-		t.each((*tracer).flush, (*meter).flush)
+		t.startEach((*tracer).flush, (*meter).flush)
 	}
 }
 
-func (t *Telemetry) each(forTracer func(*tracer), forMeter func(*meter)) {
+func (t *Telemetry) startEach(forTracer func(*tracer), forMeter func(*meter)) {
 	if t.tracer != nil {
-		t.errands.Go(func() { forTracer(t.tracer) })
+		t.background.Go(func() { forTracer(t.tracer) })
 	}
 	if t.meter != nil {
-		t.errands.Go(func() { forMeter(t.meter) })
+		t.background.Go(func() { forMeter(t.meter) })
 	}
 }
 
@@ -141,16 +154,16 @@ func (t *Telemetry) Close() {
 		return
 	}
 	defer t.cancel()
-	t.each((*tracer).close, (*meter).close)
+	t.startEach((*tracer).close, (*meter).close)
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		t.errands.Wait()
+		t.background.Wait()
 	}()
 	select {
 	case <-done:
-	case <-time.After(closeTime):
-		t.lost("what is left", fmt.Errorf("gave up after %v at Close", closeTime))
+	case <-time.After(closeTimeout):
+		t.warnExportFailed("what is left", fmt.Errorf("gave up after %v at Close", closeTimeout))
 	}
 }
 

@@ -85,7 +85,7 @@ func TestExportAddresses(t *testing.T) {
 	}
 }
 
-func TestJaegersPageIsNotTakenForItsCollector(t *testing.T) {
+func TestJaegerUIPortIsRefused(t *testing.T) {
 	if err := CheckURL("http://localhost:16686"); err == nil || !strings.Contains(err.Error(), "use port 4318") {
 		t.Errorf("got %v", err)
 	}
