@@ -1,12 +1,12 @@
-// Package prometheus lets a program serve Sluice's metrics to Prometheus. Import it for that effect,
+// Package prometheus lets a program serve Sluice's metrics to Prometheus. Import it for its side effect,
 //
 //	import _ "github.com/sluice/sluice/runtime/prometheus"
 //
 // and set OTEL_METRICS_EXPORTER=prometheus when you run the program.
 //
-// It is apart from package runtime because Prometheus's client imports expvar, which publishes the
-// program's command line at /debug/vars of [http.DefaultServeMux]. That matters only if the program
-// serves that mux. The metrics have a server of their own, which shows nothing else.
+// It is separate from package runtime because Prometheus's client imports expvar, which publishes the program's
+// command line at /debug/vars of [http.DefaultServeMux]. That matters only if the program serves that mux. The
+// metrics have their own HTTP server, which serves nothing else.
 package prometheus
 
 import (

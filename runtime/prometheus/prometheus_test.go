@@ -20,7 +20,7 @@ import (
 // No other test uses this loopback address, so the port after a free one is free.
 const host = "127.0.94.64"
 
-// takePort has the ranks serve their metrics from the port of the listener that it returns.
+// takePort listens on a free port, and sets the variables that make rank 0 serve its metrics on that port.
 func takePort(t *testing.T) (listener net.Listener, port int) {
 	listener, err := net.Listen("tcp", host+":0")
 	if err != nil {
@@ -74,11 +74,11 @@ func TestEachRankIsScraped(t *testing.T) {
 	_ = again.Close()
 }
 
-func TestAPortInUseCostsAWarning(t *testing.T) {
+func TestPortInUseOnlyWarns(t *testing.T) {
 	takePort(t)
 	var log strings.Builder
 	runtimetest.Run(t, 1, func(context.Context, *runtime.Runtime) error { return nil }, runtime.Logger(slog.New(slog.NewTextHandler(&log, nil))))
-	if said := log.String(); !strings.Contains(said, "address already in use") || !strings.Contains(said, "set OTEL_EXPORTER_PROMETHEUS_PORT") {
-		t.Errorf("the log has %q", said)
+	if text := log.String(); !strings.Contains(text, "address already in use") || !strings.Contains(text, "set OTEL_EXPORTER_PROMETHEUS_PORT") {
+		t.Errorf("the log has %q", text)
 	}
 }

@@ -11,8 +11,7 @@ import (
 	"strings"
 )
 
-// The SDK reads most OTEL_* variables by itself. Those that choose an exporter it
-// leaves to its users, and they are read here.
+// The SDK reads most OTEL_* variables itself. This file reads the ones that choose an exporter, which the SDK does not.
 
 const (
 	otlp       = "otlp"
@@ -22,17 +21,16 @@ const (
 	defaultGRPCTarget = "localhost:4317"
 )
 
-// A signal is how traces, or metrics, are to be exported.
+// A signal says how one kind of data, traces or metrics, is exported.
 type signal struct {
 	otlp, prometheus bool
 	// grpcTarget is set if OTLP goes over gRPC.
 	grpcTarget string
-	// implied is set if no variable names the signal, so that the collector may well
-	// not take it.
+	// implicit is set if no variable asks for this signal in particular, so the collector may not accept it.
 	implicit bool
 }
 
-// variable returns the first of some that is set, and its name.
+// firstSet returns the name and the value of the first of some environment variables that is set.
 func firstSet(names ...string) (name, value string) {
 	for _, name := range names {
 		if value := strings.TrimSpace(os.Getenv(name)); value != "" {
@@ -42,7 +40,7 @@ func firstSet(names ...string) (name, value string) {
 	return "", ""
 }
 
-// readSignal takes "TRACES" or "METRICS", and the exporters that there are for it.
+// readSignal reads the variables for the name "TRACES" or "METRICS". known lists the exporters that it can have.
 func readSignal(name string, known ...string) (signal, error) {
 	if _, disabled := firstSet("OTEL_SDK_DISABLED"); strings.EqualFold(disabled, "true") {
 		return signal{}, nil
@@ -65,7 +63,7 @@ func readSignal(name string, known ...string) (signal, error) {
 	case "grpc":
 		s.grpcTarget, err = grpcTarget(cmp.Or(endpoint, defaultGRPCTarget))
 	case "", "http/protobuf", "http/json":
-		// The SDK would fall back on its default address.
+		// Given a bad URL, the SDK would fall back on its default address.
 		if endpoint != "" {
 			err = CheckURL(endpoint)
 		}
@@ -91,7 +89,7 @@ func grpcTarget(endpoint string) (string, error) {
 	return endpoint, nil
 }
 
-// prometheusAddress gives the ranks of a machine consecutive ports.
+// prometheusAddress returns the address that a rank listens on. The ranks of a host get consecutive ports.
 func prometheusAddress(index int) (string, error) {
 	_, host := firstSet("OTEL_EXPORTER_PROMETHEUS_HOST")
 	name, text := firstSet("OTEL_EXPORTER_PROMETHEUS_PORT")
@@ -102,10 +100,13 @@ func prometheusAddress(index int) (string, error) {
 	return net.JoinHostPort(cmp.Or(host, "localhost"), strconv.Itoa(int(first)+index)), nil
 }
 
-// choosesSampler reports whether the user has taken charge of the volume of traces. The
-// error is for a choice that the SDK cannot read, and would answer by tracing everything.
+// choosesSampler reports whether OTEL_TRACES_SAMPLER is set. It returns an error for a value that the SDK cannot parse,
+// because the SDK would then trace everything.
 func choosesSampler() (bool, error) {
 	name, sampler := firstSet("OTEL_TRACES_SAMPLER")
+	if sampler == "" {
+		return false, nil
+	}
 	switch strings.TrimPrefix(strings.ToLower(sampler), "parentbased_") {
 	case "always_on", "always_off":
 	case "traceidratio":
@@ -114,9 +115,7 @@ func choosesSampler() (bool, error) {
 			return true, fmt.Errorf("%s is %q; use a number from 0 to 1, such as 0.01", name, text)
 		}
 	default:
-		if sampler != "" {
-			return true, fmt.Errorf("%s is %q; use always_on, always_off or traceidratio, with or without parentbased_ in front", name, sampler)
-		}
+		return true, fmt.Errorf("%s is %q; use always_on, always_off or traceidratio, with or without parentbased_ in front", name, sampler)
 	}
-	return sampler != "", nil
+	return true, nil
 }

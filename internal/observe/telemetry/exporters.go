@@ -17,8 +17,8 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 )
 
-// The exporters here end their requests with the Telemetry, and keep their errors from
-// the SDK, which would hand each to a global that prints it.
+// spanExporter and metricExporter wrap the SDK's exporters. They cancel their requests when the Telemetry closes,
+// and they handle errors themselves, because the SDK would pass each error to a global handler that prints it.
 
 type spanExporter struct {
 	sdktrace.SpanExporter
@@ -36,7 +36,8 @@ func (t *Telemetry) newSpanExporter(s signal) (e spanExporter, err error) {
 }
 
 func (e spanExporter) ExportSpans(ctx context.Context, spans []sdktrace.ReadOnlySpan) error {
-	e.owner.warnExportFailed("traces", e.owner.untilClosed(ctx, func(ctx context.Context) error { return e.SpanExporter.ExportSpans(ctx, spans) }))
+	err := e.owner.untilClosed(ctx, func(ctx context.Context) error { return e.SpanExporter.ExportSpans(ctx, spans) })
+	e.owner.warnExportFailed("traces", err)
 	return nil
 }
 
@@ -65,7 +66,7 @@ func (e metricExporter) Export(ctx context.Context, metrics *metricdata.Resource
 	case errors.Is(ctx.Err(), context.Canceled):
 		// The reader is shutting down, and sends the counts once more.
 	case err != nil && e.implicit:
-		// Jaeger takes none, and nobody has asked for them.
+		// Jaeger refuses metrics, and the user has not asked for them, so this is not worth a warning.
 		e.owner.config.Log.Info("the collector did not take the metrics", "reason", err)
 	default:
 		e.owner.warnExportFailed("metrics", err)
@@ -73,7 +74,7 @@ func (e metricExporter) Export(ctx context.Context, metrics *metricdata.Resource
 	return nil
 }
 
-// within gives export a context that also ends with the Telemetry.
+// untilClosed calls export with a context that is also canceled when the Telemetry closes.
 func (t *Telemetry) untilClosed(ctx context.Context, export func(context.Context) error) error {
 	if err := t.ctx.Err(); err != nil {
 		return err
@@ -84,11 +85,11 @@ func (t *Telemetry) untilClosed(ctx context.Context, export func(context.Context
 	return export(ctx)
 }
 
-// scrapeHeaderTimeout is how long a scraper may take to say what it wants.
+// scrapeHeaderTimeout is how long a scraper may take to send its request's header.
 const scrapeHeaderTimeout = 10 * time.Second
 
-// NewPrometheusReader returns a reader, and the handler that shows its metrics. It is nil unless the
-// program imports runtime/prometheus, which sets it before main begins.
+// NewPrometheusReader returns a reader, and the handler that serves its metrics. It is nil unless the program imports
+// runtime/prometheus, which sets it before main begins.
 var NewPrometheusReader func() (sdkmetric.Reader, http.Handler, error)
 
 const addPrometheus = `the program was built without that exporter; add this line to it: ` +
@@ -106,7 +107,7 @@ func (t *Telemetry) newScrapedReader() (_ sdkmetric.Reader, stop func(), err err
 	}
 	listener, err := new(net.ListenConfig).Listen(t.ctx, "tcp", address)
 	if err != nil {
-		return nil, nil, fmt.Errorf("%w; set OTEL_EXPORTER_PROMETHEUS_PORT to the first of as many free ports as the machine has ranks", err)
+		return nil, nil, fmt.Errorf("%w; set OTEL_EXPORTER_PROMETHEUS_PORT to the first of as many free ports as the host has ranks", err)
 	}
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", handler)

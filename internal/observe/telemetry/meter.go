@@ -13,22 +13,22 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// A meter shows a rank's counts to a provider. It reads them only when asked, so the
-// data path never calls OpenTelemetry for a metric.
+// A meter exposes a rank's counters to a provider. It reads them only when the provider collects, so the data path
+// never calls OpenTelemetry for a metric.
 type meter struct {
 	owner    *Telemetry
 	provider metric.MeterProvider
-	// ours is the provider, unless that is the application's.
+	// owned equals provider if this package made it, and is nil if the application did.
 	owned    *sdkmetric.MeterProvider
 	verdicts metric.Int64Counter
-	// undo is run by close.
+	// close calls each of cleanups.
 	cleanups []func()
 }
 
 // An instrument is a metric that is read from the rank.
 type instrument struct {
 	name, unit, help string
-	// falls is set if it is no running total.
+	// isGauge is set if the metric is not a running total.
 	isGauge bool
 	read    func(observe observer)
 }
@@ -49,12 +49,12 @@ func (t *Telemetry) instruments() []instrument {
 			started, _, _ := table.Copies.Load()
 			observe(started)
 		}},
-		{"sluice.copies.completed", "{copy}", "Those that completed, by path", false, func(observe observer) {
+		{"sluice.copies.completed", "{copy}", "Copies that completed, by path", false, func(observe observer) {
 			_, _, completed := table.Copies.Load()
 			byPath(observe, func(path uint8) uint64 { return completed[path] })
 		}},
-		{"sluice.copies.failed", "{copy}", "Those that failed", false, func(observe observer) { observe(table.Copies.Failed.Load()) }},
-		{"sluice.copied", "By", "Bytes of those that completed, by path", false, func(observe observer) {
+		{"sluice.copies.failed", "{copy}", "Copies that failed", false, func(observe observer) { observe(table.Copies.Failed.Load()) }},
+		{"sluice.copied", "By", "Bytes of the copies that completed, by path", false, func(observe observer) {
 			byPath(observe, func(path uint8) uint64 { return table.Copies.Bytes[path].Load() })
 		}},
 		{"sluice.pool.buffers", "{buffer}", "Output buffers in the pool", true, func(observe observer) { observe(uint64(pool().Count)) }},
@@ -74,7 +74,10 @@ func (t *Telemetry) instruments() []instrument {
 // startMeter returns nil if there are to be no metrics.
 func (t *Telemetry) startMeter() *meter {
 	m := &meter{owner: t, provider: t.config.Meter}
-	if m.provider == nil && !m.openProvider() {
+	if m.provider == nil {
+		m.openProvider()
+	}
+	if m.provider == nil {
 		return nil
 	}
 	t.config.Ledger.Copies.Bytes = new(ledger.ByPath)
@@ -84,20 +87,22 @@ func (t *Telemetry) startMeter() *meter {
 	return m
 }
 
-func (m *meter) openProvider() bool {
+// openProvider makes the provider that the environment describes, if it describes one.
+func (m *meter) openProvider() {
 	t := m.owner
-	s := t.readSignal("METRICS", "metrics", otlp, prometheus)
+	s := t.readSignal("metrics", otlp, prometheus)
 	var options []sdkmetric.Option
 	if s.otlp {
 		reader, err := t.newPushReader(s)
-		if t.warnExportFailed("metrics", err); err == nil {
+		t.warnExportFailed("metrics", err)
+		if err == nil {
 			options = append(options, sdkmetric.WithReader(reader))
 		}
 	}
 	switch {
 	case !s.prometheus:
 	case NewPrometheusReader == nil:
-		// Every rank runs the same program, so one says it.
+		// Every rank runs the same program, so only rank 0 warns.
 		if t.config.Rank == 0 {
 			t.config.Log.Warn("cannot serve metrics to Prometheus: " + addPrometheus)
 		}
@@ -105,24 +110,21 @@ func (m *meter) openProvider() bool {
 		if reader, stop, err := t.newScrapedReader(); err != nil {
 			t.config.Log.Warn("cannot serve metrics to Prometheus", "reason", err)
 		} else {
-			options, m.cleanups = append(options, sdkmetric.WithReader(reader)), append(m.cleanups, stop)
+			options = append(options, sdkmetric.WithReader(reader))
+			m.cleanups = append(m.cleanups, stop)
 		}
 	}
-	if options == nil {
-		return false
+	if options != nil {
+		m.owned = sdkmetric.NewMeterProvider(append(options, sdkmetric.WithResource(t.resource()))...)
+		m.provider = m.owned
 	}
-	m.owned = sdkmetric.NewMeterProvider(append(options, sdkmetric.WithResource(t.resource()))...)
-	m.provider = m.owned
-	return true
 }
 
 func (m *meter) register() (errs error) {
 	meter, rank := m.provider.Meter(scope), keyRank.Int(m.owner.config.Rank)
 	for _, in := range m.owner.instruments() {
-		var (
-			created metric.Int64Observable
-			err     error
-		)
+		var created metric.Int64Observable
+		var err error
 		if unit, help := metric.WithUnit(in.unit), metric.WithDescription(in.help); in.isGauge {
 			created, err = meter.Int64ObservableGauge(in.name, unit, help)
 		} else {
@@ -134,12 +136,13 @@ func (m *meter) register() (errs error) {
 			})
 			return nil
 		}, created)
-		if errs = errors.Join(errs, err, registerErr); callback != nil {
+		errs = errors.Join(errs, err, registerErr)
+		if callback != nil {
 			m.cleanups = append(m.cleanups, func() { _ = callback.Unregister() })
 		}
 	}
 	var err error
-	m.verdicts, err = meter.Int64Counter("sluice.verdicts", metric.WithUnit("{verdict}"), metric.WithDescription("Verdicts that the rank has heard, by cause"))
+	m.verdicts, err = meter.Int64Counter("sluice.verdicts", metric.WithUnit("{verdict}"), metric.WithDescription("Verdicts that the rank has received, by cause"))
 	return errors.Join(errs, err)
 }
 
@@ -148,13 +151,14 @@ func (m *meter) countVerdict(cause watchdog.Cause) {
 }
 
 func (m *meter) flush() {
-	// Our exporter reports for itself, and the provider fails only when close overtakes this.
-	if err := forceFlush(m.owner.ctx, m.provider); m.owned == nil {
+	err := forceFlush(m.owner.ctx, m.provider)
+	// An owned provider's exporter reports its own errors, so that provider fails only if close has shut it down.
+	if m.owned == nil {
 		m.owner.warnExportFailed("metrics", err)
 	}
 }
 
-// close gives the provider the last counts.
+// close gives the provider the final counts. It shuts down only an owned provider.
 func (m *meter) close() {
 	if m.owned == nil {
 		m.flush()

@@ -21,38 +21,38 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// A Record is an operation as one rank saw it, to be made a span after the fact.
+// A Record is an operation as one rank saw it, from which a span is made afterwards.
 type Record struct {
 	// Operation.Rank is the rank that saw it.
 	watchdog.Operation
 	Began, Ended time.Time
-	// Trace and Parent name the span that it belongs under, as the ledger's Span does.
-	// With no Trace it gets one of its own, the same on every rank that saw it.
+	// Trace and Parent identify the parent span. If Trace is zero, [TraceOf] gives the trace.
 	Trace  trace.TraceID
 	Parent trace.SpanID
-	// Path is the name of a copy's.
+	// Path is the name of a copy's path.
 	Path string
-	// Failure is the text of its error, if it failed.
+	// Failure is the text of the operation's error, if it failed.
 	Failure string
-	// Verdict is set if it was stuck. Ended is then when that was found.
+	// Verdict is set if the operation was stuck. Ended is then the time at which it was found stuck.
 	Verdict *watchdog.Report
 }
 
-// TraceOf returns the trace of an operation that had none. Ranks agree on it without
-// a word between them.
+// TraceOf returns the trace ID for an operation that had no trace. It is a hash, so all ranks compute the same ID
+// without exchanging a message.
 func TraceOf(job string, requester int, number uint64) trace.TraceID {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%s %d:%d", job, requester, number))
 	return trace.TraceID(sum[:len(trace.TraceID{})])
 }
 
-// parent counts as sampled, whatever it was. Without a span it still fixes the trace.
+// parent returns the context of the parent span, always marked as sampled. If there is no parent span, the context
+// still sets the trace ID.
 func (r *Record) parent(job string) trace.SpanContext {
 	return trace.NewSpanContext(trace.SpanContextConfig{
 		TraceID: cmp.Or(r.Trace, TraceOf(job, r.Requester, r.Number)), SpanID: r.Parent, TraceFlags: trace.FlagsSampled, Remote: true,
 	})
 }
 
-// replay reports whether the tracer's sampler has kept the span.
+// makeSpan makes the record's span, and reports whether the tracer's sampler kept it.
 func (r *Record) makeSpan(tracer trace.Tracer, parent trace.SpanContext) bool {
 	name, failure := r.Kind, r.Failure
 	if r.Task != nil {
@@ -60,7 +60,8 @@ func (r *Record) makeSpan(tracer trace.Tracer, parent trace.SpanContext) bool {
 	}
 	attributes := append(operationAttributes(&r.Operation, r.Path), keyRank.Int(r.Rank))
 	if r.Verdict != nil {
-		name, failure = "stuck "+name, (&watchdog.Error{Report: r.Verdict}).Error()
+		name = "stuck " + name
+		failure = (&watchdog.Error{Report: r.Verdict}).Error()
 		attributes = slices.Concat(attributes, stuckAttributes(&r.Operation, r.Verdict))
 	}
 	_, span := tracer.Start(trace.ContextWithSpanContext(context.Background(), parent), name,
@@ -74,31 +75,31 @@ func (r *Record) makeSpan(tracer trace.Tracer, parent trace.SpanContext) bool {
 
 const (
 	tracesPath = "/v1/traces"
-	// batchSpans keeps a request far below the 4 MiB that collectors take.
+	// batchSpans keeps a request far below the 4 MiB that collectors accept.
 	batchSpans = 512
-	// exampleURL is where a Jaeger on the same machine listens.
+	// exampleURL is where a Jaeger on the same host listens.
 	exampleURL = "http://localhost:4318"
-	// jaegerUIPort answers any request with a page and 200, which exporters take for success.
+	// jaegerUIPort answers any request with a web page and status 200, which an exporter mistakes for success.
 	jaegerUIPort = "16686"
 )
 
 // retry gives up within a second, where the SDK would take a minute.
 var retry = otlptracehttp.RetryConfig{Enabled: true, InitialInterval: 100 * time.Millisecond, MaxInterval: 400 * time.Millisecond, MaxElapsedTime: time.Second}
 
-// CheckURL says what is wrong with the address of a collector, if anything.
+// CheckURL returns an error if address cannot be the URL of a collector.
 func CheckURL(address string) error {
 	switch u, err := url.Parse(address); {
 	case err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https":
 		return fmt.Errorf("%q is not the URL of a collector; use one such as %s", address, exampleURL)
 	case u.Port() == jaegerUIPort:
-		return fmt.Errorf("%q is Jaeger's page, which drops what it is sent; use port 4318, as in %s", address, exampleURL)
+		return fmt.Errorf("%q is Jaeger's web page, which drops what it is sent; use port 4318, as in %s", address, exampleURL)
 	}
 	return nil
 }
 
 // Export sends the records of a job to a collector, by OTLP over HTTP. The address
 // may end in /v1/traces or leave that out. The OTEL_* variables for the service's name,
-// headers and certificates apply. Every call gives its spans new ids.
+// headers and certificates apply. Every call gives its spans new IDs.
 func Export(ctx context.Context, address, job string, records []Record) error {
 	if err := CheckURL(address); err != nil {
 		return err
@@ -108,7 +109,7 @@ func Export(ctx context.Context, address, job string, records []Record) error {
 	if err != nil {
 		return err
 	}
-	defer exporter.Shutdown(ctx) //nolint:errcheck // It holds nothing that is unsent.
+	defer exporter.Shutdown(ctx) //nolint:errcheck // It has no unsent spans.
 	resourceOf := func(rank int) *resource.Resource { return rankResource("sluice", job, rank) }
 	if err := send(ctx, exporter, job, resourceOf, records); err != nil {
 		return fmt.Errorf("%w; check that a collector takes OTLP over HTTP there, as Jaeger does on port 4318", err)
@@ -116,15 +117,15 @@ func Export(ctx context.Context, address, job string, records []Record) error {
 	return nil
 }
 
-// rankResource lets OTEL_SERVICE_NAME and OTEL_RESOURCE_ATTRIBUTES have the last word.
+// rankResource returns the resource that describes a rank. OTEL_SERVICE_NAME and OTEL_RESOURCE_ATTRIBUTES override it.
 func rankResource(service, job string, rank int, more ...attribute.KeyValue) *resource.Resource {
 	more = append(more, semconv.ServiceName(service), semconv.ServiceInstanceID(fmt.Sprintf("%s/%d", job, rank)), keyJob.String(job), keyRank.Int(rank))
-	// What cannot be read of the variables is left out, and the rest is returned.
+	// If part of a variable is malformed, New leaves out that part and still returns the rest.
 	described, _ := resource.New(context.Background(), resource.WithAttributes(more...), resource.WithFromEnv(), resource.WithTelemetrySDK())
 	return described
 }
 
-// send passes by every sampler and queue, so that it either loses nothing or says so.
+// send exports records without any sampler or queue, so it either loses nothing or returns an error.
 func send(ctx context.Context, exporter sdktrace.SpanExporter, job string, resourceOf func(int) *resource.Resource, records []Record) error {
 	var buffer spanBuffer
 	providers := map[int]*sdktrace.TracerProvider{}
@@ -145,7 +146,7 @@ func send(ctx context.Context, exporter sdktrace.SpanExporter, job string, resou
 	return nil
 }
 
-// A tray is a span processor that only keeps what has ended.
+// A spanBuffer is a span processor that only collects the spans that have ended.
 type spanBuffer struct{ spans []sdktrace.ReadOnlySpan }
 
 func (*spanBuffer) OnStart(context.Context, sdktrace.ReadWriteSpan) {}

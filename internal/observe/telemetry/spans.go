@@ -3,6 +3,7 @@ package telemetry
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,8 +15,7 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// trivialWait is the longest wait for admission or credit that gets no span. Most
-// operations pass through both without waiting at all.
+// trivialWait is the longest wait for admission or credit that gets no span. Most operations do not wait for either.
 const trivialWait = 100 * time.Microsecond
 
 var stageNames = [ledger.Stages]string{
@@ -24,8 +24,8 @@ var stageNames = [ledger.Stages]string{
 	ledger.AtPeer: "remote", ledger.InCopier: "copying", ledger.InGPU: "gpu", ledger.InTask: "running",
 }
 
-// makeSpans ends the requester's span, or makes another rank's beneath it. The stages
-// go beneath either.
+// makeSpans ends the operation's span on the requester, or makes a child of that span on any other rank. It adds a
+// child span for each stage.
 func (t *tracer) makeSpans(timeline *ledger.Timeline) {
 	span := timeline.Span
 	if span == nil {
@@ -36,10 +36,9 @@ func (t *tracer) makeSpans(timeline *ledger.Timeline) {
 	}
 	t.describe(span, timeline)
 	under, until := trace.ContextWithSpan(context.Background(), span), timeline.Ended
-	for stage := ledger.Stages; stage > 0; {
-		stage--
-		if from := timeline.Entered[stage]; !from.IsZero() {
-			if name := stageName(timeline, stage, until.Sub(from)); name != "" {
+	for stage, from := range slices.Backward(timeline.Entered[:]) {
+		if !from.IsZero() {
+			if name := stageName(timeline, ledger.Stage(stage), until.Sub(from)); name != "" {
 				_, part := t.Start(under, name, t.rankOption, trace.WithTimestamp(from))
 				part.End(trace.WithTimestamp(until))
 			}
@@ -57,7 +56,7 @@ func (t *tracer) describe(span trace.Span, timeline *ledger.Timeline) {
 	case timeline.Role == ledger.Receiver:
 		span.SetAttributes(keyBytes.Int64(op.Copy.Bytes()), keyDst.String(op.Copy.Dst.String()), keyPeer.Int(op.Copy.Src.Rank))
 	case !timeline.Info.Span.Own:
-		// It was refused, and its error says what it was.
+		// The submit was refused, so only the span's error describes the operation.
 	case op.Copy != nil && timeline.Err == nil:
 		span.SetAttributes(operationAttributes(&op, t.owner.config.PathName(timeline.Path))...)
 	default:
@@ -78,7 +77,7 @@ func roleName(timeline *ledger.Timeline) string {
 	}
 }
 
-// stageName returns "" for a stage that is not worth a span.
+// stageName returns the name of a stage's span, or "" if the stage gets no span.
 func stageName(timeline *ledger.Timeline, stage ledger.Stage, length time.Duration) string {
 	switch {
 	case stage == ledger.InAdmission && timeline.Role != ledger.Requester:
@@ -86,7 +85,7 @@ func stageName(timeline *ledger.Timeline, stage ledger.Stage, length time.Durati
 	case (stage == ledger.InAdmission || stage == ledger.InCredit) && length <= trivialWait:
 		return ""
 	case stage == ledger.InFlow && timeline.Entered[ledger.InStaging].IsZero() && !timeline.Entered[ledger.OnTheWire].IsZero():
-		// It was written from where it lay, and waited only for its turn.
+		// The copy was sent straight from its source with no buffer, so it waited only for its turn on the link.
 		return "wait for link"
 	}
 	return stageNames[stage]
@@ -117,7 +116,7 @@ const (
 	keyRerun     attribute.Key = "sluice.rerun"
 )
 
-// spanName has few values, as collectors expect: the kind, and the name of a task.
+// spanName joins an operation's kind and its task's name. Collectors expect span names to have few distinct values.
 func spanName(kind, task string) string {
 	if task == "" {
 		return kind
@@ -149,7 +148,7 @@ func stuckAttributes(op *watchdog.Operation, report *watchdog.Report) []attribut
 	return all
 }
 
-// appendNonEmpty leaves out the texts that are empty.
+// appendNonEmpty appends the string attributes whose values are not empty.
 func appendNonEmpty(all []attribute.KeyValue, texts ...attribute.KeyValue) []attribute.KeyValue {
 	for _, text := range texts {
 		if text.Value.AsString() != "" {

@@ -13,11 +13,11 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// maxStuckSpans is how many operations a rank exports for one verdict.
+// maxStuckSpans is the most operations that a rank exports for one verdict.
 const maxStuckSpans = 100
 
-// stuckRecords returns this rank's operations that a report names, so that each trace id
-// in it leads somewhere, and then the oldest of the others that are stuck.
+// stuckRecords first returns this rank's operations that a report names, so that every trace ID in the report can be
+// looked up. It then adds the oldest of the other stuck operations.
 func stuckRecords(table *ledger.Ledger, rank int, report *watchdog.Report, ending bool) (records []Record) {
 	named := map[snapshot.Ref]watchdog.Operation{}
 	for _, op := range slices.Concat(report.Stuck, report.Cycle) {
@@ -39,9 +39,9 @@ func stuckRecords(table *ledger.Ledger, rank int, report *watchdog.Report, endin
 		add(p)
 		delete(named, snapshot.RefOf(p.Operation))
 	}
-	// These have ended since the inquiry.
+	// The operations that are still in named have ended since the inquiry.
 	for _, op := range named {
-		id, _ := trace.TraceIDFromHex(op.TraceID) // Without one it is zero.
+		id, _ := trace.TraceIDFromHex(op.TraceID) // It is zero if the operation has no trace.
 		add(ledger.Pending{Operation: op, Span: ledger.Span{Trace: id}})
 	}
 	for _, p := range others {
@@ -50,7 +50,7 @@ func stuckRecords(table *ledger.Ledger, rank int, report *watchdog.Report, endin
 	return records
 }
 
-// isHeldUp tells a verdict's victims from the other work of a job that goes on.
+// isHeldUp reports whether a verdict's cause blocks an operation, in a job that continues after the verdict.
 func isHeldUp(op *watchdog.Operation, report *watchdog.Report) bool {
 	switch report.Cause {
 	case watchdog.OBCount:
@@ -79,21 +79,22 @@ func (t *tracer) exportStuck(records []Record) {
 		}
 		owner.warnExportFailed("stuck operations", forceFlush(owner.ctx, t.provider))
 	default:
-		// An exporter of their own has no backlog for them to wait behind.
+		// Use a new exporter, so that these spans do not wait behind a backlog of others.
 		exporter, err := owner.newSpanExporter(t.signal)
 		if err == nil {
-			defer exporter.Shutdown(context.Background()) //nolint:errcheck // It holds nothing that is unsent.
+			defer exporter.Shutdown(context.Background()) //nolint:errcheck // It has no unsent spans.
 			err = send(owner.ctx, exporter, owner.config.Job, func(int) *resource.Resource { return owner.resource() }, records)
 		}
 		owner.warnExportFailed("stuck operations", err)
 	}
 }
 
-// insist gets a span past an application's sampler, if that heeds a sampled parent. A
-// span that is refused as a root is therefore given a parent, which does not exist.
+// forceSpan gets a span past an application's sampler, provided that the sampler follows a sampled parent. If the
+// sampler rejects the span as a root, forceSpan tries again with a made-up parent.
 func (t *tracer) forceSpan(r *Record) {
 	parent := r.parent(t.owner.config.Job)
-	if !r.makeSpan(t, parent) && !parent.HasSpanID() {
+	sampled := r.makeSpan(t, parent)
+	if !sampled && !parent.HasSpanID() {
 		id := parent.TraceID()
 		r.makeSpan(t, parent.WithSpanID(trace.SpanID(id[:len(trace.SpanID{})])))
 	}

@@ -1,16 +1,16 @@
-// Package telemetry turns a rank's operations into OpenTelemetry traces and metrics.
-// It sets and reads none of the SDK's globals, so that
-// several ranks can share a process with each other and with the application's own.
+// Package telemetry exports a rank's operations as OpenTelemetry traces and metrics. It neither sets nor reads the
+// SDK's globals, so several ranks can share a process with each other and with the application's own telemetry.
 //
-// A trace comes about in these steps:
+// A trace is made in these stages:
 //
-//  1. The requester samples an operation as it is submitted, and starts its span
-//     (sample.go). The span's id travels with the operation.
-//  2. Each rank that takes part notes its times in a ledger.Trail.
-//  3. A goroutine takes the trails that have ended from a bounded queue, and makes the
-//     other spans (tracer.go, spans.go). Only it ever waits for a provider.
+//  1. The requester samples an operation when it is submitted, and starts its span (tracer.go). The span's ID
+//     travels with the operation.
+//  2. Each rank that takes part notes its times in a ledger.Timeline.
+//  3. One goroutine takes the finished timelines from a bounded queue, and makes the other spans (spans.go). Only
+//     that goroutine ever waits for a provider.
 //
-// Stuck operations pass by all three (stuck.go), as do recorded ones (export.go).
+// Stuck operations (stuck.go) and operations from a journal skip those stages (records.go). meter.go has the
+// metrics. environment.go reads the OTEL_* variables, and exporters.go builds the exporters that they choose.
 package telemetry
 
 import (
@@ -19,6 +19,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 
@@ -32,11 +33,10 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// closeTimeout is the longest that a collector can hold up Close.
+// closeTimeout is the longest that a collector can delay Close.
 const closeTimeout = 1500 * time.Millisecond
 
-// Providers are an application's own. Each that is not nil replaces the one that the
-// environment describes.
+// Providers are supplied by the application. Each that is not nil replaces the provider that the environment describes.
 type Providers struct {
 	Tracer trace.TracerProvider
 	Meter  metric.MeterProvider
@@ -47,7 +47,7 @@ type Config struct {
 	Providers
 	// Job is the same on all ranks, and different in every run.
 	Job string
-	// Index is the rank's place among those of its machine.
+	// Index is the rank's position among the ranks of its host.
 	Rank, Index int
 	// Traced is set unless the rank filter leaves the rank out.
 	Traced bool
@@ -58,38 +58,40 @@ type Config struct {
 	Log      *slog.Logger
 }
 
-// A Telemetry is the traces and metrics of one rank.
+// A Telemetry exports the traces and metrics of one rank.
 type Telemetry struct {
 	config Config
 	// Either may be nil.
 	tracer *tracer
 	meter  *meter
 
-	// ctx ends, and every export with it, when Close is done waiting for errands.
+	// Close cancels ctx, and with it every export, when it stops waiting for the background goroutines.
 	ctx        context.Context
 	cancel     context.CancelFunc
 	background sync.WaitGroup
 	warnOnce   sync.Once
 }
 
-// Start attaches to a ledger that has had no operation yet. With nothing to export it
-// returns nil, whose methods do nothing. Trouble costs a warning, never the job.
+// Start attaches to a ledger that has had no operation yet. If there is nothing to export it returns nil, whose methods
+// do nothing. A problem causes a warning, and never fails the job.
 func Start(config Config) *Telemetry {
 	t := &Telemetry{config: config}
 	t.ctx, t.cancel = context.WithCancel(context.Background())
 	if config.Traced {
 		t.tracer = t.startTracer()
 	}
-	if t.meter = t.startMeter(); t.tracer == nil && t.meter == nil {
+	t.meter = t.startMeter()
+	if t.tracer == nil && t.meter == nil {
 		t.cancel()
 		return nil
 	}
 	return t
 }
 
-// readSignal has rank 0 complain of the variables, which all ranks are likely to share.
-func (t *Telemetry) readSignal(name, what string, known ...string) signal {
-	s, err := readSignal(name, known...)
+// readSignal reads the variables for "traces" or "metrics". Only rank 0 warns of a bad value, because all ranks are
+// likely to have the same. A bad variable that both signals share is reported once, for traces.
+func (t *Telemetry) readSignal(what string, known ...string) signal {
+	s, err := readSignal(strings.ToUpper(what), known...)
 	if err != nil && t.config.Rank == 0 && (what == "traces" || !s.implicit) {
 		t.config.Log.Warn(fmt.Sprintf("exporting no %s: %v", what, err))
 	}
@@ -101,7 +103,7 @@ func (t *Telemetry) resource() *resource.Resource {
 	return rankResource(filepath.Base(os.Args[0]), t.config.Job, t.config.Rank, semconv.HostName(host), semconv.ProcessPID(os.Getpid()))
 }
 
-// lost warns of the first export that fails.
+// warnExportFailed logs a warning for the first export that fails. It does nothing if err is nil.
 func (t *Telemetry) warnExportFailed(what string, err error) {
 	if err == nil || t.ctx.Err() != nil {
 		return
@@ -113,9 +115,9 @@ func (t *Telemetry) warnExportFailed(what string, err error) {
 	})
 }
 
-// Verdict counts one, and exports the operations that it finds stuck: all, if the job is
-// ending. It does not block. The verdict should not fail them before the channel is
-// closed, if it can wait.
+// Verdict counts a verdict, and starts to export the operations that the verdict holds up, or all unfinished ones if
+// the job is ending. It does not block. If the caller can wait, it should fail those operations only after the returned
+// channel has closed.
 func (t *Telemetry) Verdict(report *watchdog.Report, ending bool) <-chan struct{} {
 	done := make(chan struct{})
 	if t != nil && t.meter != nil {
@@ -132,7 +134,7 @@ func (t *Telemetry) Verdict(report *watchdog.Report, ending bool) <-chan struct{
 	return done
 }
 
-// Flush begins to export all that there is, for a process that may end without Close.
+// Flush starts to export everything that is buffered, for a process that may end without Close.
 func (t *Telemetry) Flush() {
 	if t != nil {
 		t.startEach((*tracer).flush, (*meter).flush)
@@ -148,7 +150,7 @@ func (t *Telemetry) startEach(forTracer func(*tracer), forMeter func(*meter)) {
 	}
 }
 
-// Close exports what is left, or gives up on it. It comes after every other call.
+// Close exports what is left, and gives up after closeTimeout. It must be the last call.
 func (t *Telemetry) Close() {
 	if t == nil {
 		return
@@ -167,7 +169,7 @@ func (t *Telemetry) Close() {
 	}
 }
 
-// forceFlush flushes a provider of the SDK's. The API has no word for that.
+// forceFlush flushes a provider that comes from the SDK. The API's interfaces have no such method.
 func forceFlush[Provider any](ctx context.Context, provider Provider) error {
 	if p, can := any(provider).(interface{ ForceFlush(context.Context) error }); can {
 		return p.ForceFlush(ctx)

@@ -11,7 +11,7 @@ import (
 	"github.com/sluice/sluice/internal/core/ledger"
 )
 
-// queuedTimelines is how many trails wait for a provider that is slow. More are dropped.
+// queuedTimelines is how many timelines can wait for a slow provider. Further ones are dropped.
 const queuedTimelines = 2048
 
 // A tracer is a rank's ledger.Tracer.
@@ -19,15 +19,15 @@ type tracer struct {
 	trace.Tracer
 	owner    *Telemetry
 	provider trace.TracerProvider
-	// ours is the provider, and signal describes it, unless it is the application's.
+	// If this package made the provider, owned equals provider and signal has its settings. Otherwise owned is nil.
 	owned      *sdktrace.TracerProvider
 	signal     signal
 	rankOption trace.SpanStartOption
-	// roots and children are nil if OTEL_TRACES_SAMPLER has chosen a sampler.
+	// roots and children limit the sampling. They are nil if OTEL_TRACES_SAMPLER has chosen a sampler.
 	roots, children *tokenBucket
 
-	// run reads these until the Telemetry ends. It closes each channel from drains once
-	// it has dealt with the trails that came before.
+	// run reads both channels until the Telemetry closes. It closes each channel that it receives from drains once it
+	// has handled the timelines that were queued before.
 	timelines chan *ledger.Timeline
 	drains    chan chan struct{}
 	dropped   atomic.Uint64
@@ -37,28 +37,32 @@ type tracer struct {
 func (t *Telemetry) startTracer() *tracer {
 	r := &tracer{owner: t, provider: t.config.Tracer, rankOption: trace.WithAttributes(keyRank.Int(t.config.Rank))}
 	if r.provider == nil {
-		if r.signal = t.readSignal("TRACES", "traces", otlp); !r.signal.otlp {
+		r.signal = t.readSignal("traces", otlp)
+		if !r.signal.otlp {
 			return nil
 		}
 		exporter, err := t.newSpanExporter(r.signal)
-		if t.warnExportFailed("traces", err); err != nil {
+		if err != nil {
+			t.warnExportFailed("traces", err)
 			return nil
 		}
-		// It blocks only run, so that spans are lost by whole trails, and are counted.
+		// The batcher blocks run instead of dropping spans, so that End drops whole timelines and counts them.
 		r.owned = sdktrace.NewTracerProvider(sdktrace.WithResource(t.resource()), sdktrace.WithBatcher(exporter, sdktrace.WithBlocking()))
 		r.provider = r.owned
 	}
 	chosen, err := choosesSampler()
-	// An application's provider may know other samplers.
+	// An application's provider may support other samplers.
 	if err != nil && r.owned != nil {
-		if chosen = false; t.config.Rank == 0 {
+		chosen = false
+		if t.config.Rank == 0 {
 			t.config.Log.Warn("keeping the default limits on traces: " + err.Error())
 		}
 	}
 	if !chosen {
 		r.roots, r.children = newTokenBucket(rootBurst, rootRate), newTokenBucket(childBurst, childRate)
 	}
-	r.Tracer, r.timelines, r.drains = r.provider.Tracer(scope), make(chan *ledger.Timeline, queuedTimelines), make(chan chan struct{})
+	r.Tracer = r.provider.Tracer(scope)
+	r.timelines, r.drains = make(chan *ledger.Timeline, queuedTimelines), make(chan chan struct{})
 	t.config.Ledger.Tracer = r
 	go r.run()
 	return r
@@ -94,6 +98,7 @@ func (t *tracer) run() {
 	}
 }
 
+// drain waits until run has handled the timelines that are queued now.
 func (t *tracer) drain() {
 	drained := make(chan struct{})
 	select {
@@ -108,10 +113,11 @@ func (t *tracer) flush() {
 	t.owner.warnExportFailed("traces", forceFlush(t.owner.ctx, t.provider))
 }
 
-// close leaves an application's provider for it to shut down.
+// close shuts down an owned provider. The application shuts down its own.
 func (t *tracer) close() {
-	if t.drain(); t.owned != nil {
-		// The exporter ends with the Telemetry, and the provider's goroutine must end even then.
+	t.drain()
+	if t.owned != nil {
+		// Shutdown must stop the provider's goroutine even after Close has given up. The exporter cannot block it.
 		t.owner.warnExportFailed("traces", t.owned.Shutdown(context.Background()))
 	}
 	if dropped := t.dropped.Load(); dropped > 0 {
@@ -119,18 +125,18 @@ func (t *tracer) close() {
 	}
 }
 
-// A rank traces so many of its operations at once, and then so many a second. Those
-// under a sampled span of the application's get more, since somebody means to look.
+// A rank traces a burst of its operations, and after that a fixed number each second. Operations under a sampled span
+// of the application get higher limits, because the user means to look at that trace.
 const (
 	rootBurst, rootRate   = 100, 10
 	childBurst, childRate = 1000, 100
 )
 
-// A ration is a token bucket in one word, on the ledger's coarse clock. Once it is empty,
-// a refusal costs one load; golang.org/x/time/rate would take a lock and the real time.
+// A tokenBucket is a rate limiter in one atomic word, on the ledger's coarse clock. When it is empty, a refusal costs
+// one load, whereas golang.org/x/time/rate would take a lock and read the real clock.
 type tokenBucket struct {
 	interval, depth time.Duration
-	// fullAt is when every token will be back.
+	// fullAt is the time at which the bucket will be full again.
 	fullAt atomic.Int64
 }
 
@@ -154,7 +160,7 @@ func (r *tokenBucket) take(now time.Duration) bool {
 
 func (r *tokenBucket) giveBack() { r.fullAt.Add(-int64(r.interval)) }
 
-// Begin implements ledger.Tracer. The provider's sampler sees only what the rations allow.
+// Begin implements ledger.Tracer. The provider's sampler sees only the operations that the token buckets allow.
 func (t *tracer) Begin(ctx context.Context, now time.Duration, kind ledger.Kind, task string) trace.Span {
 	if t.roots == nil {
 		return t.begin(ctx, kind, task)
@@ -165,7 +171,8 @@ func (t *tracer) Begin(ctx context.Context, now time.Duration, kind ledger.Kind,
 	} else if parent.IsValid() {
 		return nil
 	}
-	if !from.take(now) {
+	allowed := from.take(now)
+	if !allowed {
 		return nil
 	}
 	span := t.begin(ctx, kind, task)

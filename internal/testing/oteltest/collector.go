@@ -22,7 +22,7 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// A Collector takes OTLP over HTTP and gRPC, on one port.
+// A Collector accepts OTLP over HTTP and over gRPC, on one port.
 type Collector struct {
 	URL string
 	// Socket is the path of a Unix socket on which it listens too.
@@ -34,10 +34,10 @@ type Collector struct {
 	headers http.Header
 }
 
-// A point is a series of a rank. label is the value of its own attribute, if it has one.
+// A point identifies one rank's time series. label is the value of its attribute other than the rank, if it has one.
 type point struct{ metric, label, rank string }
 
-// NewCollector returns one that ends with the test.
+// NewCollector starts a Collector that stops when the test ends.
 func NewCollector(t testing.TB) *Collector {
 	c, rpc, mux := &Collector{points: map[point]int64{}}, grpc.NewServer(), http.NewServeMux()
 	coltrace.RegisterTraceServiceServer(rpc, traceService{Collector: c})
@@ -81,14 +81,14 @@ func overHTTP[Request, Response any, Message interface {
 	}
 }
 
-// Spans returns those that have come.
+// Spans returns the spans that have arrived so far.
 func (c *Collector) Spans() Spans {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return slices.Clone(c.spans)
 }
 
-// Header returns one of the latest request.
+// Header returns an HTTP header of the latest request.
 func (c *Collector) Header(name string) string {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -27,18 +27,18 @@ const (
 	// jaegerHost is on loopback. No other test uses it, so a port that was free there
 	// is still free when Jaeger takes it.
 	jaegerHost = "127.0.16.86"
-	// tooLong is only ever waited out by a test that fails.
-	tooLong = time.Minute
+	// awaitTimeout is how long Await polls before it fails the test.
+	awaitTimeout = time.Minute
 )
 
-// A Jaeger is a real one, with its spans in memory.
+// A Jaeger is a real Jaeger process, which keeps its spans in memory.
 type Jaeger struct {
-	// URL takes OTLP over HTTP, and GRPC over gRPC.
+	// URL accepts OTLP over HTTP, and GRPC accepts it over gRPC.
 	URL, GRPC string
 	query     string
 }
 
-// StartJaeger returns one that ends with the test, or ends the test as [testenv.Missing] does.
+// StartJaeger starts a Jaeger that stops when the test ends. If there is no such program, it calls [testenv.Missing].
 func StartJaeger(t testing.TB) *Jaeger {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), jaegerProgram(t), "--collector.otlp.enabled")
@@ -50,8 +50,9 @@ func StartJaeger(t testing.TB) *Jaeger {
 	for _, name := range []string{"jaeger-binary", "jaeger-compact", "zipkin-compact"} {
 		cmd.Args = append(cmd.Args, fmt.Sprintf("--processor.%s.server-host-port=%s:0", name, jaegerHost))
 	}
-	// It would trace its own queries, to a fixed port.
-	cmd.Env, cmd.SysProcAttr = []string{"JAEGER_DISABLED=true"}, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	// Without JAEGER_DISABLED, Jaeger would trace its own queries and send those traces to a fixed port.
+	cmd.Env = []string{"JAEGER_DISABLED=true"}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	log, err := cmd.StderrPipe()
 	if err == nil {
 		err = cmd.Start()
@@ -61,17 +62,17 @@ func StartJaeger(t testing.TB) *Jaeger {
 	}
 	t.Cleanup(func() { _ = cmd.Wait() }) // It was killed.
 
-	var said strings.Builder
-	for lines := bufio.NewScanner(io.TeeReader(log, &said)); !strings.Contains(lines.Text(), `"status":"ready"`); {
+	var output strings.Builder
+	for lines := bufio.NewScanner(io.TeeReader(log, &output)); !strings.Contains(lines.Text(), `"status":"ready"`); {
 		if !lines.Scan() {
-			t.Fatalf("Jaeger did not start:\n%s", &said)
+			t.Fatalf("Jaeger did not start:\n%s", &output)
 		}
 	}
 	go io.Copy(io.Discard, log) //nolint:errcheck // It ends with Jaeger.
 	return &Jaeger{URL: "http://" + at["collector.otlp.http"], GRPC: "http://" + at["collector.otlp.grpc"], query: "http://" + at["query.http-server"]}
 }
 
-// jaegerProgram builds it if need be, but only in CI, since that takes minutes.
+// jaegerProgram returns the program's path. Building the program takes minutes, so it is done here only in CI.
 func jaegerProgram(t testing.TB) string {
 	t.Helper()
 	cache, err := os.UserCacheDir()
@@ -80,8 +81,8 @@ func jaegerProgram(t testing.TB) string {
 	}
 	program := filepath.Join(cache, jaegerFile)
 	if _, source, _, _ := goruntime.Caller(0); os.Getenv("CI") != "" {
-		if said, err := exec.CommandContext(t.Context(), filepath.Join(filepath.Dir(source), "../../../.ci/jaeger/build")).CombinedOutput(); err != nil {
-			t.Fatalf("building Jaeger: %v\n%s", err, said)
+		if output, err := exec.CommandContext(t.Context(), filepath.Join(filepath.Dir(source), "../../../.ci/jaeger/build")).CombinedOutput(); err != nil {
+			t.Fatalf("building Jaeger: %v\n%s", err, output)
 		}
 	}
 	if _, err := os.Stat(program); err != nil {
@@ -109,18 +110,18 @@ func (j *Jaeger) Await(t testing.TB, service string, done func(Spans) bool) Span
 	t.Helper()
 	tick := time.NewTicker(50 * time.Millisecond)
 	defer tick.Stop()
-	for deadline := time.Now().Add(tooLong); ; <-tick.C {
+	for deadline := time.Now().Add(awaitTimeout); ; <-tick.C {
 		spans := j.get(t, "/api/traces?limit=100000&service="+url.QueryEscape(service))
 		if done(spans) {
 			return spans
 		}
 		if time.Now().After(deadline) {
-			t.Fatalf("what was awaited is not among the %d spans of %s", len(spans), service)
+			t.Fatalf("the expected spans are not among the %d spans of %s", len(spans), service)
 		}
 	}
 }
 
-// Trace returns what Jaeger has of one trace.
+// Trace returns the spans that Jaeger has of one trace.
 func (j *Jaeger) Trace(t testing.TB, id string) Spans {
 	t.Helper()
 	return j.get(t, "/api/traces/"+id)
@@ -173,7 +174,7 @@ func (t *jaegerTrace) spans() (spans Spans) {
 		}
 		for _, tag := range slices.Concat(process.Tags, s.Tags) {
 			text := string(tag.Value)
-			_ = json.Unmarshal(tag.Value, &text) // What is no string stays as it was written.
+			_ = json.Unmarshal(tag.Value, &text) // A value that is not a string keeps its JSON text.
 			span.Tags[tag.Key] = text
 		}
 		if span.Tags["error"] == "true" {

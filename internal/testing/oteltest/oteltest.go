@@ -1,13 +1,15 @@
-// Package oteltest gives tests collectors to export to, all on loopback: a real Jaeger,
-// and a small one in the test's own process.
+// Package oteltest gives tests two collectors to export to, both on loopback: a small one in the test's own process
+// (collector.go), and a real Jaeger (jaeger.go).
 package oteltest
 
 import (
+	"os"
 	"slices"
+	"strings"
 	"time"
 )
 
-// A Span is what a collector has of one. Ids are in hexadecimal.
+// A Span is a span as a collector received it. Its IDs are in hexadecimal.
 type Span struct {
 	Trace, ID, Parent string
 	Name              string
@@ -15,24 +17,24 @@ type Span struct {
 	Length            time.Duration
 	// Failure is the description of an error status.
 	Failure string
-	// Tags holds its attributes over those of its resource, as text.
+	// Tags holds the attributes of the span and of its resource, as text. The span's take precedence.
 	Tags map[string]string
 }
 
 // Spans is a set of spans.
 type Spans []Span
 
-// Where returns those for which keep is true.
+// Where returns the spans for which keep is true.
 func (s Spans) Where(keep func(Span) bool) Spans {
 	return slices.DeleteFunc(slices.Clone(s), func(span Span) bool { return !keep(span) })
 }
 
-// Named returns those with a name.
+// Named returns the spans that have the given name.
 func (s Spans) Named(name string) Spans {
 	return s.Where(func(span Span) bool { return span.Name == name })
 }
 
-// Values returns the values that a tag has, in order and each once.
+// Values returns the distinct values of a tag, sorted.
 func (s Spans) Values(tag string) (values []string) {
 	for _, span := range s {
 		if value, has := span.Tags[tag]; has {
@@ -50,10 +52,19 @@ func (s Spans) Under(parent Span) Spans {
 	return children
 }
 
-// Names returns theirs, in the same order.
+// Names returns the spans' names, in order.
 func (s Spans) Names() (names []string) {
 	for _, span := range s {
 		names = append(names, span.Name)
 	}
 	return names
+}
+
+// ClearEnvironment unsets the OTEL_* variables, so that no test exports to the user's collector. Call it from TestMain.
+func ClearEnvironment() {
+	for _, variable := range os.Environ() {
+		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "OTEL_") {
+			_ = os.Unsetenv(name) // Only a bad name fails.
+		}
+	}
 }
