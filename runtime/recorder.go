@@ -12,8 +12,7 @@ import (
 
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/job/flags"
-	"github.com/sluice/sluice/internal/observe/account"
-	"github.com/sluice/sluice/internal/observe/journalfile"
+	"github.com/sluice/sluice/internal/observe/journal"
 	"github.com/sluice/sluice/internal/observe/recorder"
 	"github.com/sluice/sluice/internal/observe/status"
 	"github.com/sluice/sluice/internal/watchdog/monitor"
@@ -38,7 +37,7 @@ func (b *builder) journalFolder(job string) string {
 		here, _ := syscall.Getwd()
 		parent = filepath.Join(here, parent)
 	}
-	return journalfile.Folder(parent, job)
+	return journal.Folder(parent, job)
 }
 
 // assembleRecorder needs the monitor and the engine only once it has started. It returns
@@ -46,7 +45,7 @@ func (b *builder) journalFolder(job string) string {
 func (b *builder) assembleRecorder(job string, own monitor.Contact, book *ledger.Ledger) (announce func(*watchdog.Report)) {
 	rt, s := b.Runtime, b.settings
 	program, _ := os.Executable()
-	identity := account.Identity{
+	identity := journal.Identity{
 		Job: job, Rank: rt.Rank(), Ranks: rt.Size(), Host: own.Host, SlurmNode: own.SlurmNode, PID: own.PID,
 		Program: filepath.Base(cmp.Or(program, "unknown")), Flags: b.given, Began: time.Now(), Warn: s.Warn, Timeout: s.Timeout,
 		Exact: s.Journal != "" && s.Journal != flags.JournalOff && s.Diagnoses(rt.Rank()),
@@ -61,7 +60,7 @@ func (b *builder) assembleRecorder(job string, own monitor.Contact, book *ledger
 	return func(report *watchdog.Report) {
 		first.Do(func() {
 			rt.job.SendEvidence(job, func() []byte {
-				body, _ := json.Marshal(account.Announcement{Identity: identity, Report: report}) // The watchdog has sent the report as JSON too.
+				body, _ := json.Marshal(journal.Announcement{Identity: identity, Report: report}) // The watchdog has sent the report as JSON too.
 				return body
 			})
 		})

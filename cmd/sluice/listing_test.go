@@ -17,7 +17,7 @@ import (
 	"github.com/sluice/sluice/internal/cli/history"
 	"github.com/sluice/sluice/internal/cli/report"
 	"github.com/sluice/sluice/internal/job/flags"
-	"github.com/sluice/sluice/internal/observe/account"
+	"github.com/sluice/sluice/internal/observe/journal"
 	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -47,7 +47,7 @@ func TestFlagListing(t *testing.T) {
 func TestJSONListing(t *testing.T) {
 	var lines []string
 	for owner, printed := range map[string]reflect.Type{
-		"-wd:report": verdictType, "journal": reflect.TypeFor[account.Account](),
+		"-wd:report": verdictType, "journal": reflect.TypeFor[journal.Account](),
 		"analyze": reflect.TypeFor[analysisJSON](), "demo": reflect.TypeFor[demo.Result](), "doctor": reflect.TypeFor[doctor.Report](),
 		"history": reflect.TypeFor[history.Listing](),
 		"report":  reflect.TypeFor[report.Summary](), "status": reflect.TypeFor[statusJSON](), "version": reflect.TypeFor[build](),

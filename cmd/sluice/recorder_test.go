@@ -19,8 +19,7 @@ import (
 
 	"github.com/sluice/sluice/internal/base/proc"
 	"github.com/sluice/sluice/internal/cli/report"
-	"github.com/sluice/sluice/internal/observe/account"
-	"github.com/sluice/sluice/internal/observe/journalfile"
+	"github.com/sluice/sluice/internal/observe/journal"
 	"github.com/sluice/sluice/internal/observe/status"
 	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/runtime"
@@ -98,7 +97,7 @@ func summaryOf(t *testing.T, folder string) report.Summary {
 
 func journals(t *testing.T, parent string) []string {
 	t.Helper()
-	found, err := filepath.Glob(parent + "/sluice-*/rank-*/" + journalfile.RecordsFile)
+	found, err := filepath.Glob(parent + "/sluice-*/rank-*/" + journal.RecordsFile)
 	check(t, err)
 	return found
 }
@@ -130,7 +129,7 @@ func stoppedRankIsNamedAfterAllAreKilled(t *testing.T) {
 	folder := find(t, j.awaitWarning(1), `; for the evidence, run: sluice report '?([^'\n]+)'?$`)[0]
 	// A warning waits three seconds for its journal, which a busy machine can outlast.
 	if time.Since(began) > warn+3*time.Second {
-		until(t, func() bool { return len(journals(t, j.Dir)) > 0 && summaryOf(t, folder).Basis == account.ByWarning })
+		until(t, func() bool { return len(journals(t, j.Dir)) > 0 && summaryOf(t, folder).Basis == journal.ByWarning })
 	}
 	for rank := range j.ranks {
 		_ = unix.PidfdSendSignal(j.pidfds[j.ranks[rank]], unix.SIGKILL, nil, 0) // The first kill may have ended the job.
@@ -161,7 +160,7 @@ func verdictIsRecordedAndRerunsDoNotMix(t *testing.T) {
 	if want.Journal != folder {
 		t.Errorf("the report's journal is %q, want %q", want.Journal, folder)
 	}
-	if want.Journal, want.Inspect = "", ""; s.Basis != account.ByVerdict || !reflect.DeepEqual(s.Report, want) || !slices.Equal(s.Missing, []int{0}) {
+	if want.Journal, want.Inspect = "", ""; s.Basis != journal.ByVerdict || !reflect.DeepEqual(s.Report, want) || !slices.Equal(s.Missing, []int{0}) {
 		t.Errorf("without ranks %v, by %s:\n%v\nwant:\n%v", s.Missing, s.Basis, &s.Report, &want)
 	}
 	// The state is from before the verdict failed the copies.
@@ -173,7 +172,7 @@ func verdictIsRecordedAndRerunsDoNotMix(t *testing.T) {
 
 	s = summaryOf(t, dir)
 	moved := s.Completed / 2 * 7200
-	if s.Basis != account.Healthy || !s.Closed || moved == 0 || !slices.Equal(s.Traffic, []account.Flow{{Src: 0, Dst: 1, Bytes: moved}, {Src: 1, Dst: 0, Bytes: moved}}) {
+	if s.Basis != journal.Healthy || !s.Closed || moved == 0 || !slices.Equal(s.Traffic, []journal.Flow{{Src: 0, Dst: 1, Bytes: moved}, {Src: 1, Dst: 0, Bytes: moved}}) {
 		t.Errorf("the rerun has %s, %d copies and traffic %v", s.Headline(), s.Completed, s.Traffic)
 	}
 }
@@ -182,10 +181,10 @@ func verdictIsRecordedAndRerunsDoNotMix(t *testing.T) {
 func TestSuddenVerdictLeavesTheJournalsOfAllRanks(t *testing.T) {
 	const ranks, diskTime = 48, 600 * time.Millisecond
 	j := inOwnNetwork(sluice(t, fmt.Sprintf("run -n %d -- SELF abort-on-cue", ranks))).asJob(ranks)
-	folder := journalfile.Folder(j.Dir, j.statusOnce("", func(job status.Job) bool { return job.Job != "" }).Job)
+	folder := journal.Folder(j.Dir, j.statusOnce("", func(job status.Job) bool { return job.Job != "" }).Job)
 	var pipes []string
 	for rank := 1; rank < ranks; rank += 2 {
-		pipe := filepath.Join(journalfile.RankFolder(folder, rank), journalfile.AboutFile)
+		pipe := filepath.Join(journal.RankFolder(folder, rank), journal.AboutFile)
 		check(t, errors.Join(os.MkdirAll(filepath.Dir(pipe), 0o700), unix.Mkfifo(pipe, 0o600)))
 		pipes = append(pipes, pipe)
 	}
@@ -200,8 +199,8 @@ func TestSuddenVerdictLeavesTheJournalsOfAllRanks(t *testing.T) {
 	j.ends(70)
 
 	for rank := range ranks {
-		content, err := os.ReadFile(filepath.Join(journalfile.RankFolder(folder, rank), journalfile.RecordsFile))
-		if found, damaged := journalfile.ParseRecords(content); damaged || found[journalfile.KeyVerdict] == nil {
+		content, err := os.ReadFile(filepath.Join(journal.RankFolder(folder, rank), journal.RecordsFile))
+		if found, damaged := journal.ParseRecords(content); damaged || found[journal.KeyVerdict] == nil {
 			t.Errorf("rank %d's journal lacks the verdict: %v", rank, err)
 		}
 	}

@@ -14,7 +14,6 @@ import (
 	"github.com/sluice/sluice/internal/cli/history"
 	"github.com/sluice/sluice/internal/cli/report"
 	"github.com/sluice/sluice/internal/observe/journal"
-	"github.com/sluice/sluice/internal/observe/journalfile"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -53,12 +52,12 @@ func lastElement(path string) string {
 // findJob reads the journals that a path leads to, or those of the job with that ID in the working
 // directory. If there are none, it looks in the history for the job that the path's last element names.
 func findJob(path string, store history.Store) (foundJob, error) {
-	if filepath.Base(path) == journalfile.ReportFile && strings.HasPrefix(lastElement(filepath.Dir(path)), journalfile.JobPrefix) {
+	if filepath.Base(path) == journal.ReportFile && strings.HasPrefix(lastElement(filepath.Dir(path)), journal.JobPrefix) {
 		path = filepath.Dir(path)
 	}
 	r, err := readJournals(path)
 	if errors.Is(err, fs.ErrNotExist) && path == filepath.Base(path) {
-		if here, unfound := readJournals(journalfile.JobPrefix + path); unfound == nil {
+		if here, unfound := readJournals(journal.JobPrefix + path); unfound == nil {
 			r, err = here, nil
 		}
 	}
@@ -69,7 +68,7 @@ func findJob(path string, store history.Store) (foundJob, error) {
 		// A purge of old files may leave their folders.
 		path = r.Folder
 	}
-	id := strings.TrimPrefix(lastElement(path), journalfile.JobPrefix)
+	id := strings.TrimPrefix(lastElement(path), journal.JobPrefix)
 	job := foundJob{recording: r, store: store, lookUp: lookUpOnce(store, id)}
 	switch found := job.lookUp(); {
 	case found.filed != nil:

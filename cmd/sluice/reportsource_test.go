@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sluice/sluice/internal/observe/journalfile"
+	"github.com/sluice/sluice/internal/observe/journal"
 )
 
 func lockStore(t *testing.T, store string) (release func()) {
@@ -121,13 +121,13 @@ func TestHistorySuppliesWhatAFolderHasLost(t *testing.T) {
 	store := t.TempDir()
 	sluice(t, "run -n 3 -nodes 3 -store "+store+" -- SELF starve -gex:reclaim 0 -gex:obcount 1 -wd:journal .").exits(70)
 	folder := listingOf(t, store).Jobs[0].Folder
-	verdict := filepath.Join(folder, journalfile.ReportFile)
+	verdict := filepath.Join(folder, journal.ReportFile)
 	want := sluice(t, "report -store", store, verdict).succeeds()
 	for _, step := range []struct {
 		rank    int
 		lacking string
 	}{{1, "rank 1"}, {0, "ranks 0-1"}, {2, "ranks 0-2"}} {
-		check(t, os.RemoveAll(journalfile.RankFolder(folder, step.rank)))
+		check(t, os.RemoveAll(journal.RankFolder(folder, step.rank)))
 		got, stderr := sluice(t, "report -store", store, folder).exits(0)
 		find(t, stderr, "no readable journal of "+step.lacking+", so the history's")
 		if got != want {

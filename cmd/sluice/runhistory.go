@@ -10,7 +10,6 @@ import (
 
 	"github.com/sluice/sluice/internal/cli/history"
 	"github.com/sluice/sluice/internal/job/rendezvous"
-	"github.com/sluice/sluice/internal/observe/account"
 	"github.com/sluice/sluice/internal/observe/journal"
 )
 
@@ -22,7 +21,7 @@ func fileVerdicts(store history.Store, verdicts []rendezvous.Evidence) (lines []
 	}
 	troubles := []error{unread}
 	for _, verdict := range verdicts {
-		var told account.Announcement
+		var told journal.Announcement
 		if json.Unmarshal(verdict.Body, &told) != nil || told.Report == nil || len(told.Report.Culprits) == 0 {
 			troubles = append(troubles, fmt.Errorf("cannot file the verdict of job %s; build the program and sluice from one release", verdict.Job))
 			continue
@@ -57,7 +56,7 @@ var journalWait = 3 * time.Second
 
 // recordingOf returns a job's journals. Where there are none, or their disk hangs, it has the
 // verdict alone. The error says that the disk hangs.
-func recordingOf(told account.Announcement, store history.Store) (r *journal.Recording, late error) {
+func recordingOf(told journal.Announcement, store history.Store) (r *journal.Recording, late error) {
 	folder := told.Report.Journal
 	r = &journal.Recording{Folder: folder}
 	if folder != "" {
@@ -77,6 +76,6 @@ func recordingOf(told account.Announcement, store history.Store) (r *journal.Rec
 	if len(r.Accounts) == 0 {
 		r.Identity, r.Ranks = told.Identity, told.Identity.Ranks
 	}
-	r.Verdict = cmp.Or(r.Verdict, &account.Verdict{Report: told.Report})
+	r.Verdict = cmp.Or(r.Verdict, &journal.Verdict{Report: told.Report})
 	return r, late
 }

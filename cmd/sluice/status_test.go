@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sluice/sluice/internal/observe/account"
+	"github.com/sluice/sluice/internal/observe/journal"
 	"github.com/sluice/sluice/internal/observe/status"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -46,7 +46,7 @@ func resumedRankIsNotBlamedThoughItsWatcherIsStopped(t *testing.T) {
 	j.stop(0)
 	j.signal(1, unix.SIGCONT)
 	j.awaitWarning(0)
-	onlyRankZero := func(d *account.Diagnosis) bool { return d != nil && slices.Equal(d.Culprits, []int{0}) }
+	onlyRankZero := func(d *journal.Diagnosis) bool { return d != nil && slices.Equal(d.Culprits, []int{0}) }
 	job := j.statusOnce("", func(job status.Job) bool {
 		return job.Ranks[1].Condition == status.Running && job.Ranks[2].Condition == status.Running
 	})

@@ -7,7 +7,7 @@ import (
 	"runtime/debug"
 	"slices"
 
-	"github.com/sluice/sluice/internal/observe/journalfile"
+	"github.com/sluice/sluice/internal/observe/journal"
 )
 
 const versionHelp = `usage: sluice version [-json]
@@ -50,7 +50,7 @@ func versionCommand(args []string) error {
 func describeBuild(info *debug.BuildInfo) build {
 	return build{
 		Version: cmp.Or(info.Main.Version, "(devel)"), Go: goruntime.Version(), Platform: goruntime.GOOS + "/" + goruntime.GOARCH,
-		Cgo: slices.Contains(info.Settings, debug.BuildSetting{Key: "CGO_ENABLED", Value: "1"}), JournalFormat: journalfile.Format,
+		Cgo: slices.Contains(info.Settings, debug.BuildSetting{Key: "CGO_ENABLED", Value: "1"}), JournalFormat: journal.Format,
 	}
 }
 

@@ -10,9 +10,7 @@ import (
 
 	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/cli/report"
-	"github.com/sluice/sluice/internal/observe/account"
 	"github.com/sluice/sluice/internal/observe/journal"
-	"github.com/sluice/sluice/internal/observe/journalfile"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -28,7 +26,7 @@ type Entry struct {
 	Flags string `json:"flags"`
 	Rerun string `json:"rerun"`
 
-	Basis    account.Basis  `json:"basis"`
+	Basis    journal.Basis  `json:"basis"`
 	Cause    watchdog.Cause `json:"cause"`
 	Culprits []int          `json:"culprits"`
 	// Hosts are the culprits', by the names that Slurm knows, as far as they are known.
@@ -48,7 +46,7 @@ func JobOf(r *journal.Recording) string {
 	if r.Verdict != nil {
 		folder = cmp.Or(r.Verdict.Report.Journal, folder)
 	}
-	if job, named := strings.CutPrefix(filepath.Base(folder), journalfile.JobPrefix); named {
+	if job, named := strings.CutPrefix(filepath.Base(folder), journal.JobPrefix); named {
 		return job
 	}
 	return ""
@@ -80,7 +78,7 @@ func EntryOf(r *journal.Recording) Entry {
 }
 
 // suspectOf says where a culprit ran. A report describes only its first few.
-func suspectOf(r *journal.Recording, d *account.Diagnosis, rank int) watchdog.Suspect {
+func suspectOf(r *journal.Recording, d *journal.Diagnosis, rank int) watchdog.Suspect {
 	if at := slices.IndexFunc(d.Suspects, func(s watchdog.Suspect) bool { return s.Rank == rank }); at >= 0 {
 		return d.Suspects[at]
 	}
@@ -101,9 +99,9 @@ func slurmName(s watchdog.Suspect) string {
 
 // blamesHost reports whether a diagnosis suggests that the job would have done better on
 // another host than this culprit's. Most causes lie in the program or its flags instead.
-func blamesHost(r *journal.Recording, d *account.Diagnosis, s watchdog.Suspect) bool {
+func blamesHost(r *journal.Recording, d *journal.Diagnosis, s watchdog.Suspect) bool {
 	// A job may recover from a warning, and journals do not show whether theirs is still running.
-	if d.Basis != account.ByVerdict {
+	if d.Basis != journal.ByVerdict {
 		return false
 	}
 	switch d.Cause {

@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/sluice/sluice/internal/observe/account"
 	"github.com/sluice/sluice/internal/observe/journal"
 )
 
@@ -21,10 +20,10 @@ const maxEvidenceBytes = 4 << 20
 // An evidence is a job's recording. Its JSON is part of the store's format.
 type evidence struct {
 	Folder   string            `json:"folder"`
-	Identity account.Identity  `json:"identity"`
+	Identity journal.Identity  `json:"identity"`
 	Ranks    int               `json:"ranks"`
-	Accounts []account.Account `json:"accounts,omitempty"`
-	Verdict  *account.Verdict  `json:"verdict,omitempty"`
+	Accounts []journal.Account `json:"accounts,omitempty"`
+	Verdict  *journal.Verdict  `json:"verdict,omitempty"`
 	Unread   map[int]string    `json:"unread,omitempty"`
 	Damaged  []int             `json:"damaged,omitempty"`
 	Trimmed  bool              `json:"trimmed,omitempty"`
@@ -53,7 +52,7 @@ func evidenceOf(r *journal.Recording) *evidence {
 
 func (e *evidence) recording() *journal.Recording {
 	r := &journal.Recording{
-		Job:    account.Job{Ranks: e.Ranks, Accounts: e.Accounts, Verdict: e.Verdict},
+		Job:    journal.Job{Ranks: e.Ranks, Accounts: e.Accounts, Verdict: e.Verdict},
 		Folder: e.Folder, Identity: e.Identity, Unread: map[int]error{}, Damaged: e.Damaged,
 	}
 	for rank, why := range e.Unread {
@@ -101,14 +100,14 @@ func (e *evidence) seal() (record, error) {
 }
 
 func (e *evidence) halve(culprits []int) {
-	slices.SortStableFunc(e.Accounts, func(a, b account.Account) int {
+	slices.SortStableFunc(e.Accounts, func(a, b journal.Account) int {
 		return compareFlags(slices.Contains(culprits, b.Identity.Rank), slices.Contains(culprits, a.Identity.Rank))
 	})
 	e.Accounts = e.Accounts[:len(e.Accounts)/2]
 	slices.SortFunc(e.Accounts, byRank)
 }
 
-func byRank(a, b account.Account) int { return a.Identity.Rank - b.Identity.Rank }
+func byRank(a, b journal.Account) int { return a.Identity.Rank - b.Identity.Rank }
 
 // compareFlags puts false before true.
 func compareFlags(a, b bool) int {
@@ -137,7 +136,7 @@ func merge(old, fresh record) (record, error) {
 // add takes the fuller account of each rank. The journals may have been read while the job
 // ran, from a partial copy of its folder, or from each host's own disk in turn.
 func (e *evidence) add(other *evidence) {
-	if e.Verdict == nil || other.Verdict != nil && account.End(other.Accounts) >= account.End(e.Accounts) {
+	if e.Verdict == nil || other.Verdict != nil && journal.End(other.Accounts) >= journal.End(e.Accounts) {
 		e.Verdict = other.Verdict
 	}
 	if len(e.Accounts) == 0 && other.Identity.Job != "" {
@@ -145,7 +144,7 @@ func (e *evidence) add(other *evidence) {
 	}
 	e.Folder, e.Ranks, e.Trimmed = cmp.Or(e.Folder, other.Folder), max(e.Ranks, other.Ranks), e.Trimmed || other.Trimmed
 
-	accounts, damaged, unread := map[int]account.Account{}, map[int]bool{}, map[int]string{}
+	accounts, damaged, unread := map[int]journal.Account{}, map[int]bool{}, map[int]string{}
 	for _, from := range []*evidence{other, e} {
 		maps.Copy(unread, from.Unread)
 		for _, a := range from.Accounts {
@@ -168,8 +167,8 @@ func (e *evidence) add(other *evidence) {
 }
 
 // compareFullness orders two accounts of one rank.
-func compareFullness(a, b *account.Account) int {
-	items := func(a *account.Account) int { return len(a.Latest) + len(a.Slow) + len(a.History) }
+func compareFullness(a, b *journal.Account) int {
+	items := func(a *journal.Account) int { return len(a.Latest) + len(a.Slow) + len(a.History) }
 	return cmp.Or(compareFlags(a.Verdict != nil, b.Verdict != nil), cmp.Compare(a.State.At, b.State.At),
 		compareFlags(a.State.Closed, b.State.Closed), items(a)-items(b))
 }

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/cli/report"
-	"github.com/sluice/sluice/internal/observe/account"
 	"github.com/sluice/sluice/internal/observe/journal"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -45,21 +44,21 @@ func wantError(t *testing.T, err error, part string) {
 
 // verdictOn is the nth job. It has a rank on each host, and its verdict names the culprits.
 func verdictOn(n int, cause watchdog.Cause, hosts []string, culprits ...int) *journal.Recording {
-	r := &journal.Recording{Job: account.Job{Ranks: len(hosts)}, Folder: fmt.Sprintf("/scratch/sluice-%08x", n), Unread: map[int]error{}}
+	r := &journal.Recording{Job: journal.Job{Ranks: len(hosts)}, Folder: fmt.Sprintf("/scratch/sluice-%08x", n), Unread: map[int]error{}}
 	verdict := &watchdog.Report{Version: 1, Cause: cause, Culprits: culprits, Ranks: len(hosts)}
 	for rank, host := range hosts {
-		r.Accounts = append(r.Accounts, account.Account{
-			Identity: account.Identity{
+		r.Accounts = append(r.Accounts, journal.Account{
+			Identity: journal.Identity{
 				Job: fmt.Sprintf("%08x", n), Rank: rank, Ranks: len(hosts), Host: host, PID: 100 + rank, Program: "heat", Began: time.Unix(1e9+int64(n), 0).UTC(),
 			},
-			State:  account.State{At: 10 * time.Second},
-			Latest: []account.Operation{{Kind: "copy", Requester: rank, Number: 1}},
+			State:  journal.State{At: 10 * time.Second},
+			Latest: []journal.Operation{{Kind: "copy", Requester: rank, Number: 1}},
 		})
 		if slices.Contains(culprits, rank) && len(verdict.Suspects) < 4 {
 			verdict.Suspects = append(verdict.Suspects, watchdog.Suspect{Rank: rank, Host: host, PID: 100 + rank})
 		}
 	}
-	r.Identity, r.Verdict = r.Accounts[0].Identity, &account.Verdict{Report: verdict}
+	r.Identity, r.Verdict = r.Accounts[0].Identity, &journal.Verdict{Report: verdict}
 	return r
 }
 
@@ -109,7 +108,7 @@ func TestJobComesBackAsItWasFiled(t *testing.T) {
 
 func TestJobWithOnlyAVerdictIsNamedByItsFolder(t *testing.T) {
 	s, r := newStore(t), lost(7)
-	r.Accounts, r.Identity = nil, account.Identity{}
+	r.Accounts, r.Identity = nil, journal.Identity{}
 	check(t, errors.Join(s.File(r), s.File(lost(7))))
 	if entries, err := s.List(); err != nil || len(entries) != 1 || entries[0].Program != "heat" {
 		t.Errorf("the store lists %+v: %v", entries, err)

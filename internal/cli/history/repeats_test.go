@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/internal/base/snapshot"
-	"github.com/sluice/sluice/internal/observe/account"
 	"github.com/sluice/sluice/internal/observe/journal"
 	"github.com/sluice/sluice/internal/watchdog/detect"
 	"github.com/sluice/sluice/watchdog"
@@ -50,14 +49,14 @@ func TestOnlySomeCausesBlameAHost(t *testing.T) {
 		}),
 		"a warning": blames(watchdog.PeerStalled, func(r *journal.Recording) {
 			stall := snapshot.Finding{Cause: watchdog.PeerStalled, Culprits: []int{1}, Warning: true}
-			r.Verdict, r.Accounts[0].State.Incidents = nil, []account.Incident{{At: 9e9, Finding: stall}}
-			if e := EntryOf(r); e.Basis != account.ByWarning || !slices.Equal(e.Hosts, []string{"b"}) {
+			r.Verdict, r.Accounts[0].State.Incidents = nil, []journal.Incident{{At: 9e9, Finding: stall}}
+			if e := EntryOf(r); e.Basis != journal.ByWarning || !slices.Equal(e.Hosts, []string{"b"}) {
 				t.Errorf("the warning gives %+v", e)
 			}
 		}),
 		"a short silence": blames(watchdog.PeerStalled, func(r *journal.Recording) {
 			r.Verdict, r.Accounts[0].State.Silent = nil, []snapshot.Silence{{Suspect: watchdog.Suspect{Rank: 1, Host: "b", PID: 101}, For: 3e9}}
-			if e := EntryOf(r); e.Basis != account.BySuspicion || !slices.Equal(e.Hosts, []string{"b"}) {
+			if e := EntryOf(r); e.Basis != journal.BySuspicion || !slices.Equal(e.Hosts, []string{"b"}) {
 				t.Errorf("the silence gives %+v", e)
 			}
 		}),

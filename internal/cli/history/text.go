@@ -11,7 +11,7 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/sluice/sluice/internal/observe/account"
+	"github.com/sluice/sluice/internal/observe/journal"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -70,9 +70,9 @@ func (l *Listing) Text() string {
 func (e *Entry) cells() []string {
 	cause, culprit := string(e.Cause), watchdog.NameRanks(e.Culprits)
 	switch e.Basis {
-	case account.Healthy:
+	case journal.Healthy:
 		cause, culprit = "none", ""
-	case account.ByWarning, account.BySuspicion:
+	case journal.ByWarning, journal.BySuspicion:
 		cause += " (" + string(e.Basis) + ")"
 	default:
 	}

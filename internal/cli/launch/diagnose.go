@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/job/rendezvous"
-	"github.com/sluice/sluice/internal/observe/account"
+	"github.com/sluice/sluice/internal/observe/journal"
 	"github.com/sluice/sluice/internal/observe/status"
 )
 
@@ -37,7 +37,7 @@ func diagnose(server *rendezvous.Server) string {
 // explain gives the diagnosis of `sluice status`, or its table if a rank has only just been stopped.
 func explain(job status.Job) string {
 	// After a verdict the ranks have printed it themselves, and may since have gone on.
-	if d := job.Diagnosis; d != nil && d.Basis != account.ByVerdict && !d.MayBeAtWork {
+	if d := job.Diagnosis; d != nil && d.Basis != journal.ByVerdict && !d.MayBeAtWork {
 		return fmt.Sprintf("%s: %s\n%s", standsStill, d.Headline(), d.Details())
 	}
 	moves := func(r status.Rank) bool { return r.Condition == status.Running && r.StillSeconds < stillTime.Seconds() }

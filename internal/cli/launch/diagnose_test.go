@@ -10,19 +10,19 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/internal/job/rendezvous"
-	"github.com/sluice/sluice/internal/observe/account"
+	"github.com/sluice/sluice/internal/observe/journal"
 	"github.com/sluice/sluice/internal/observe/status"
 	"github.com/sluice/sluice/watchdog"
 )
 
 func TestOnlyAJobThatStandsStillIsExplained(t *testing.T) {
 	rank := func(stillSeconds float64, waits int) status.Rank {
-		return status.Rank{Condition: status.Running, Row: account.Row{StillSeconds: stillSeconds, Waits: make([]watchdog.Backlog, waits)}}
+		return status.Rank{Condition: status.Running, Row: journal.Row{StillSeconds: stillSeconds, Waits: make([]watchdog.Backlog, waits)}}
 	}
-	suspicion := func(atWork bool) *account.Diagnosis {
-		return &account.Diagnosis{Report: watchdog.Report{Culprits: []int{1}}, Basis: account.BySuspicion, MayBeAtWork: atWork}
+	suspicion := func(atWork bool) *journal.Diagnosis {
+		return &journal.Diagnosis{Report: watchdog.Report{Culprits: []int{1}}, Basis: journal.BySuspicion, MayBeAtWork: atWork}
 	}
-	verdict := &account.Diagnosis{Basis: account.ByVerdict}
+	verdict := &journal.Diagnosis{Basis: journal.ByVerdict}
 	for name, c := range map[string]struct {
 		job       status.Job
 		explained bool

@@ -11,7 +11,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/sluice/sluice/internal/observe/account"
+	"github.com/sluice/sluice/internal/observe/journal"
 )
 
 const (
@@ -45,11 +45,11 @@ func (s *Summary) moments() []moment {
 	moments := make([]moment, chartPoints+1)
 	for _, a := range s.recording.Accounts {
 		last := &a.State.Snapshot
-		samples := slices.DeleteFunc(slices.Clone(a.History), func(sample account.Sample) bool { return sample.At >= a.State.At })
-		samples = append(samples, account.Sample{At: a.State.At, Started: last.Started, Completed: last.Completed, Buffers: a.State.Buffers, Waiting: last.Pool.Waiting})
+		samples := slices.DeleteFunc(slices.Clone(a.History), func(sample journal.Sample) bool { return sample.At >= a.State.At })
+		samples = append(samples, journal.Sample{At: a.State.At, Started: last.Started, Completed: last.Completed, Buffers: a.State.Buffers, Waiting: last.Pool.Waiting})
 		for i := range moments {
 			at := time.Duration(s.Seconds * float64(time.Second) * float64(i) / chartPoints)
-			next, _ := slices.BinarySearchFunc(samples[:len(samples)-1], at, func(sample account.Sample, at time.Duration) int { return cmp.Compare(sample.At, at) })
+			next, _ := slices.BinarySearchFunc(samples[:len(samples)-1], at, func(sample journal.Sample, at time.Duration) int { return cmp.Compare(sample.At, at) })
 			before, after, share := samples[max(next-1, 0)], samples[next], 1.0
 			if before.At < at && at < after.At {
 				share = float64(at-before.At) / float64(after.At-before.At)

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/base/snapshot"
-	"github.com/sluice/sluice/internal/observe/account"
 	"github.com/sluice/sluice/internal/observe/journal"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -17,32 +16,32 @@ const hostile = `</script></title><img/src=x/onerror=document.title='run'>&amp;`
 // stalledRing is a job in which each rank's copy waits on the next, but for rank 1,
 // which has stopped and left no journal. Rank r has sent the next 1000 + r bytes.
 func stalledRing(ranks int) *journal.Recording {
-	r := &journal.Recording{Job: account.Job{Ranks: ranks}, Folder: hostile}
+	r := &journal.Recording{Job: journal.Job{Ranks: ranks}, Folder: hostile}
 	for rank := range ranks {
 		if rank == 1 {
 			continue
 		}
 		next := (rank + 1) % ranks
 		tile := &watchdog.Copy{Src: watchdog.Place{Rank: rank, GPU: -1}, Dst: watchdog.Place{Rank: next, GPU: -1}, Shape: []int64{30, 30}, ElementBytes: 8}
-		r.Accounts = append(r.Accounts, account.Account{
-			Identity: account.Identity{Job: "ring", Rank: rank, Ranks: ranks, Host: hostile, PID: 100 + rank, Program: hostile, Began: time.Unix(1e9, 0)},
-			State: account.State{
-				At: 20 * time.Second, Traffic: []account.Flow{{Src: rank, Dst: next, Bytes: uint64(1000 + rank)}},
+		r.Accounts = append(r.Accounts, journal.Account{
+			Identity: journal.Identity{Job: "ring", Rank: rank, Ranks: ranks, Host: hostile, PID: 100 + rank, Program: hostile, Began: time.Unix(1e9, 0)},
+			State: journal.State{
+				At: 20 * time.Second, Traffic: []journal.Flow{{Src: rank, Dst: next, Bytes: uint64(1000 + rank)}},
 				Snapshot: snapshot.Snapshot{
 					Rank: rank, State: watchdog.State{Started: 10, Completed: 9, Unfinished: 1}, Pool: snapshot.Pool{Count: 64},
 					Pending: []watchdog.Operation{{Kind: "copy", Requester: rank, Number: 10, Label: hostile, Rank: rank, Wait: watchdog.WaitLink, Peer: next, AgeSeconds: 12, Copy: tile}},
 					Backlog: []watchdog.Backlog{{Kind: "copy", Wait: watchdog.WaitLink, Count: 1, Peers: []int{next}}},
 				},
 			},
-			History: []account.Sample{{}, {At: 8 * time.Second, Started: 10, Completed: 9, Buffers: 3}},
-			Latest:  []account.Operation{{Kind: "copy", Requester: rank, Number: 9, Copy: tile, Path: "tcp", Began: 7 * time.Second, Ended: 7*time.Second + time.Millisecond}},
-			Slow:    []account.Operation{{Kind: "task", Requester: rank, Number: 1, Task: &watchdog.Task{Name: hostile}, Ended: time.Duration(1+rank) * time.Second, Error: hostile}},
+			History: []journal.Sample{{}, {At: 8 * time.Second, Started: 10, Completed: 9, Buffers: 3}},
+			Latest:  []journal.Operation{{Kind: "copy", Requester: rank, Number: 9, Copy: tile, Path: "tcp", Began: 7 * time.Second, Ended: 7*time.Second + time.Millisecond}},
+			Slow:    []journal.Operation{{Kind: "task", Requester: rank, Number: 1, Task: &watchdog.Task{Name: hostile}, Ended: time.Duration(1+rank) * time.Second, Error: hostile}},
 		})
 	}
 	r.Identity = r.Accounts[0].Identity
 	stall := snapshot.Finding{Cause: watchdog.PeerStalled, Culprits: []int{1}, Stalled: 10 * time.Second, Evidence: hostile, Warning: true}
 	for i := range r.Accounts {
-		r.Accounts[i].State.Incidents = []account.Incident{{At: 18 * time.Second, Finder: 0, Finding: stall}}
+		r.Accounts[i].State.Incidents = []journal.Incident{{At: 18 * time.Second, Finder: 0, Finding: stall}}
 	}
 	return r
 }
@@ -67,7 +66,7 @@ func TestTextHasNoControlCharacterOfTheJobs(t *testing.T) {
 	const garbling = "a\x1b[2J\r\u009b\u202e"
 	r := stalledRing(3)
 	r.Identity.Program = garbling + "\nrerun with: rm"
-	r.Verdict = &account.Verdict{Report: &watchdog.Report{
+	r.Verdict = &journal.Verdict{Report: &watchdog.Report{
 		Cause: watchdog.PeerLost, Culprits: []int{1}, Suspects: []watchdog.Suspect{{Rank: 1, Host: garbling}}, Evidence: []string{garbling},
 	}}
 	s := Summarize(r)
@@ -81,7 +80,7 @@ func TestPicturesHoldAtTheExtremes(t *testing.T) {
 	if m := Summarize(stalledRing(1000)).matrix(); m.Cells != 250 || m.Hover.Bytes[1][1] != 1004+1005+1006 {
 		t.Errorf("1000 ranks have %d cells a side, and %d B among ranks 4-7", m.Cells, m.Hover.Bytes[1][1])
 	}
-	for _, r := range []*journal.Recording{{}, {Job: account.Job{Ranks: 1, Accounts: make([]account.Account, 1)}}} {
+	for _, r := range []*journal.Recording{{}, {Job: journal.Job{Ranks: 1, Accounts: make([]journal.Account, 1)}}} {
 		var page strings.Builder
 		s := Summarize(r)
 		if err := s.WritePage(&page); err != nil || strings.Contains(page.String(), "NaN") || !strings.HasPrefix(s.Text(), "sluice report: nothing ") {

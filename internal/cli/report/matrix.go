@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sluice/sluice/internal/observe/account"
+	"github.com/sluice/sluice/internal/observe/journal"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -87,12 +87,12 @@ func (s *Summary) matrix() *matrix {
 
 // stuckPairs returns those of the report's copies and, while their marks would not hide
 // the picture, those of all flows that are starved.
-func (s *Summary) stuckPairs() []account.Flow {
+func (s *Summary) stuckPairs() []journal.Flow {
 	const markedRanks = 48
-	var pairs []account.Flow
+	var pairs []journal.Flow
 	for _, op := range s.Stuck {
 		if op.Copy != nil {
-			pairs = append(pairs, account.Flow{Src: op.Copy.Src.Rank, Dst: op.Copy.Dst.Rank})
+			pairs = append(pairs, journal.Flow{Src: op.Copy.Src.Rank, Dst: op.Copy.Dst.Rank})
 		}
 	}
 	for _, r := range s.PerRank {
@@ -101,7 +101,7 @@ func (s *Summary) stuckPairs() []account.Flow {
 				continue
 			}
 			for _, peer := range wait.Peers {
-				pairs = append(pairs, account.Flow{Src: r.Rank, Dst: peer})
+				pairs = append(pairs, journal.Flow{Src: r.Rank, Dst: peer})
 			}
 		}
 	}

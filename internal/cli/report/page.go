@@ -13,7 +13,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/sluice/sluice/internal/core/ledger"
-	"github.com/sluice/sluice/internal/observe/account"
+	"github.com/sluice/sluice/internal/observe/journal"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -66,13 +66,13 @@ type page struct {
 func (s *Summary) WritePage(w io.Writer) error {
 	p := page{Summary: s, Tone: "good", Heading: "Nothing is stuck", Matrix: s.matrix(), Charts: s.charts()}
 	g := s.waits()
-	if s.Basis != account.Healthy {
+	if s.Basis != journal.Healthy {
 		words := wordsFor(s.Cause)
 		p.Tone, p.Heading, p.Subheading, p.Chain = "bad", words[0], words[1], new(s.chain(g))
 	}
-	if s.Basis == account.BySuspicion {
+	if s.Basis == journal.BySuspicion {
 		p.Tone = "doubtful"
-	} else if s.Basis == account.Healthy && len(s.PerRank) == 0 {
+	} else if s.Basis == journal.Healthy && len(s.PerRank) == 0 {
 		p.Tone, p.Heading = "doubtful", "Nothing was recorded"
 	}
 	for rank := range s.recording.Ranks {

@@ -13,7 +13,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/internal/observe/account"
 	"github.com/sluice/sluice/internal/observe/journal"
 	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/watchdog"
@@ -62,7 +61,7 @@ func look(t *testing.T, r *journal.Recording) (seen sight) {
 func TestPageInChromium(t *testing.T) {
 	deadlocked := stalledRing(8)
 	task := watchdog.Operation{Kind: "task", Requester: 4, Rank: 5, Task: &watchdog.Task{Name: hostile, Rank: 5}}
-	deadlocked.Verdict = &account.Verdict{At: 1 << 60, Report: &watchdog.Report{
+	deadlocked.Verdict = &journal.Verdict{At: 1 << 60, Report: &watchdog.Report{
 		Cause: watchdog.Deadlock, Culprits: []int{0, 5}, Cycle: []watchdog.Operation{{Kind: "user event"}, task}, CycleLength: 2, Stuck: []watchdog.Operation{task},
 		Suspects: []watchdog.Suspect{{Rank: 5, Stacks: []watchdog.Stack{{Frames: []watchdog.Frame{{Function: hostile}}}}}},
 	}}

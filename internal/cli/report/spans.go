@@ -6,7 +6,7 @@ import (
 
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/sluice/sluice/internal/observe/account"
+	"github.com/sluice/sluice/internal/observe/journal"
 	"github.com/sluice/sluice/internal/observe/telemetry"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -37,7 +37,7 @@ func (s *Summary) Spans() (records []telemetry.Record) {
 	for _, a := range s.recording.Accounts {
 		began := a.Identity.Began
 		for _, op := range a.State.Snapshot.Pending {
-			if s.Basis != account.Healthy {
+			if s.Basis != journal.Healthy {
 				addStuck(op, began.Add(a.State.At))
 			}
 		}

@@ -10,9 +10,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/base/snapshot"
-	"github.com/sluice/sluice/internal/observe/account"
 	"github.com/sluice/sluice/internal/observe/journal"
-	"github.com/sluice/sluice/internal/observe/journalfile"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -24,7 +22,7 @@ const (
 
 // A Summary is the JSON of "sluice report": that of -wd:report, and more.
 type Summary struct {
-	account.Diagnosis
+	journal.Diagnosis
 	Job     string    `json:"job"`
 	Folder  string    `json:"folder"`
 	Program string    `json:"program"`
@@ -40,7 +38,7 @@ type Summary struct {
 
 	Events  []Event        `json:"events"`
 	PerRank []Rank         `json:"per_rank"`
-	Traffic []account.Flow `json:"traffic"`
+	Traffic []journal.Flow `json:"traffic"`
 	// Slow counts the slow operations, each on every rank that saw it.
 	Slow    uint64 `json:"slow"`
 	Slowest []Slow `json:"slowest"`
@@ -61,7 +59,7 @@ type RepeatedHost struct {
 
 // A Rank is one as its journal last saw it.
 type Rank struct {
-	account.Row
+	journal.Row
 	Seconds float64 `json:"seconds"`
 	Closed  bool    `json:"closed"`
 }
@@ -80,12 +78,12 @@ type Event struct {
 
 // A Slow is a slow operation, as one rank saw it.
 type Slow struct {
-	account.Operation
+	journal.Operation
 	Rank int `json:"rank"`
 }
 
 // Diagnose says what held a recorded job up.
-func Diagnose(r *journal.Recording) account.Diagnosis { return r.Diagnose(killTime) }
+func Diagnose(r *journal.Recording) journal.Diagnosis { return r.Diagnose(killTime) }
 
 // Summarize adds the rest of the report to the diagnosis.
 func Summarize(r *journal.Recording) *Summary {
@@ -95,7 +93,7 @@ func Summarize(r *journal.Recording) *Summary {
 		Missing: []int{}, Events: events(r), PerRank: []Rank{}, Traffic: traffic(r), Slowest: slowest(r),
 	}
 	s.Journal, s.Inspect = "", ""
-	s.Seconds = account.End(r.Accounts).Seconds()
+	s.Seconds = journal.End(r.Accounts).Seconds()
 	for _, a := range r.Accounts {
 		s.PerRank = append(s.PerRank, Rank{Row: a.Row(), Seconds: a.State.At.Seconds(), Closed: a.State.Closed})
 		s.Closed, s.Slow = s.Closed && a.State.Closed, s.Slow+a.State.Slow
@@ -106,7 +104,7 @@ func Summarize(r *journal.Recording) *Summary {
 		}
 	}
 	if r.UnreadVerdict != nil {
-		s.Unread = append(s.Unread, fmt.Sprintf("%s is left out: %v", journalfile.ReportFile, r.UnreadVerdict))
+		s.Unread = append(s.Unread, fmt.Sprintf("%s is left out: %v", journal.ReportFile, r.UnreadVerdict))
 	}
 	for _, rank := range slices.Sorted(maps.Keys(r.Unread)) {
 		s.Unread = append(s.Unread, fmt.Sprintf("rank %d's journal is left out: %v", rank, r.Unread[rank]))
@@ -119,7 +117,7 @@ func Summarize(r *journal.Recording) *Summary {
 
 // events tells each incident once, though many ranks have it.
 func events(r *journal.Recording) []Event {
-	var incidents []account.Incident
+	var incidents []journal.Incident
 	for _, a := range r.Accounts {
 		for _, i := range a.State.Incidents {
 			if i.Finder == a.Identity.Rank || r.Of(i.Finder) == nil {
@@ -127,7 +125,7 @@ func events(r *journal.Recording) []Event {
 			}
 		}
 	}
-	slices.SortStableFunc(incidents, func(a, b account.Incident) int { return cmp.Compare(a.At, b.At) })
+	slices.SortStableFunc(incidents, func(a, b journal.Incident) int { return cmp.Compare(a.At, b.At) })
 	told, open := []Event{}, map[string]int{}
 	for _, i := range incidents {
 		e := Event{Seconds: i.At.Seconds(), Kind: "verdict", Cause: i.Finding.Cause, Culprits: i.Finding.Culprits, ClearedSeconds: i.Cleared.Seconds()}
@@ -149,22 +147,22 @@ func events(r *journal.Recording) []Event {
 	return told
 }
 
-func traffic(r *journal.Recording) []account.Flow {
+func traffic(r *journal.Recording) []journal.Flow {
 	sums := map[[2]int]uint64{}
 	for _, a := range r.Accounts {
 		for _, f := range a.State.Traffic {
 			sums[[2]int{f.Src, f.Dst}] += f.Bytes
 		}
 	}
-	flows := []account.Flow{}
+	flows := []journal.Flow{}
 	for pair, bytes := range sums {
-		flows = append(flows, account.Flow{Src: pair[0], Dst: pair[1], Bytes: bytes})
+		flows = append(flows, journal.Flow{Src: pair[0], Dst: pair[1], Bytes: bytes})
 	}
 	slices.SortFunc(flows, byPair)
 	return flows
 }
 
-func byPair(a, b account.Flow) int { return cmp.Or(a.Src-b.Src, a.Dst-b.Dst) }
+func byPair(a, b journal.Flow) int { return cmp.Or(a.Src-b.Src, a.Dst-b.Dst) }
 
 // slowest leaves out what only stands for another operation, and what a verdict may have failed.
 func slowest(r *journal.Recording) []Slow {

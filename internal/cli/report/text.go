@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/base/format"
-	"github.com/sluice/sluice/internal/observe/account"
+	"github.com/sluice/sluice/internal/observe/journal"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -28,13 +28,13 @@ func first[T any](items []T, n int) []T { return items[:min(len(items), n)] }
 func (s *Summary) Text() string {
 	var b strings.Builder
 	switch {
-	case s.Basis == account.ByVerdict:
+	case s.Basis == journal.ByVerdict:
 		b.WriteString(s.String())
 	case len(s.PerRank) == 0 && len(s.Unread) > 0:
 		b.WriteString("sluice report: nothing could be read\n")
 	case len(s.PerRank) == 0:
 		b.WriteString("sluice report: nothing was recorded\n")
-	case s.Basis == account.Healthy:
+	case s.Basis == journal.Healthy:
 		fmt.Fprintf(&b, "sluice report: %s\n  %d copies started, %d completed\n", s.Headline(), s.Started, s.Completed)
 	default:
 		fmt.Fprintf(&b, "sluice report: %s\n%s", s.Headline(), s.Details())
@@ -87,7 +87,7 @@ func (s *Summary) Notes() (notes []string) {
 	}
 	switch {
 	case len(s.PerRank) == 0:
-	case s.Basis == account.ByVerdict:
+	case s.Basis == journal.ByVerdict:
 		notes = append(notes, fmt.Sprintf("the journals cover %.1fs, with the watchdog's verdict", s.Seconds))
 	case s.Closed:
 		notes = append(notes, fmt.Sprintf("the job ended after %.1fs", s.Seconds))
@@ -95,9 +95,9 @@ func (s *Summary) Notes() (notes []string) {
 		notes = append(notes, fmt.Sprintf("the journals stop after %.1fs: the job was killed, or is still running", s.Seconds))
 	}
 	switch s.Basis {
-	case account.ByWarning:
+	case journal.ByWarning:
 		notes = append(notes, "the diagnosis is what the watchdog's warning would have become")
-	case account.BySuspicion:
+	case journal.BySuspicion:
 		notes = append(notes, "the watchdog had not warned yet, so this may be only a pause")
 	default:
 	}

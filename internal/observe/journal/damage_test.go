@@ -7,9 +7,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-
-	"github.com/sluice/sluice/internal/observe/account"
-	"github.com/sluice/sluice/internal/observe/journalfile"
 )
 
 // edit changes the content of a file.
@@ -23,8 +20,8 @@ func edit(t *testing.T, path string, change func([]byte) []byte) {
 func toCRLF(content []byte) []byte { return bytes.ReplaceAll(content, []byte("\n"), []byte("\r\n")) }
 
 func TestBadJournalsAreLeftOutAndSaidWhy(t *testing.T) {
-	folder := journalfile.Folder(t.TempDir(), "a")
-	const about, records = journalfile.AboutFile, journalfile.RecordsFile
+	folder := Folder(t.TempDir(), "a")
+	const about, records = AboutFile, RecordsFile
 	overwrite := func(name, with string) func(string) {
 		return func(rank string) { check(t, os.WriteFile(filepath.Join(rank, name), []byte(with), 0o600)) }
 	}
@@ -52,10 +49,10 @@ func TestBadJournalsAreLeftOutAndSaidWhy(t *testing.T) {
 	}
 	// A tool that converts only text files does no harm.
 	record(t, folder, identity("a", 0))
-	edit(t, filepath.Join(journalfile.RankFolder(folder, 0), about), toCRLF)
+	edit(t, filepath.Join(RankFolder(folder, 0), about), toCRLF)
 	for i, fault := range faults {
 		record(t, folder, identity("a", 1+i))
-		fault.cause(journalfile.RankFolder(folder, 1+i))
+		fault.cause(RankFolder(folder, 1+i))
 	}
 	r, err := Read(folder)
 	check(t, err)
@@ -68,7 +65,7 @@ func TestBadJournalsAreLeftOutAndSaidWhy(t *testing.T) {
 		}
 	}
 
-	overwrite(about, `{"format":3,"job":{}}`)(journalfile.RankFolder(folder, 0))
+	overwrite(about, `{"format":3,"job":{}}`)(RankFolder(folder, 0))
 	if _, err := Read(folder); err == nil || !strings.Contains(err.Error(), "has format 3") {
 		t.Errorf("a later format gave %v", err)
 	}
@@ -78,12 +75,12 @@ func TestBadJournalsAreLeftOutAndSaidWhy(t *testing.T) {
 func twoUpdates(t *testing.T) (first, second []byte) {
 	t.Helper()
 	folder := t.TempDir()
-	w := journalfile.NewWriter(folder, identity("a", 0))
+	w := NewWriter(folder, identity("a", 0))
 	var contents [2][]byte
 	for i := range contents {
-		check(t, w.Write(journalfile.Update{State: &account.State{Slow: uint64(i + 1)}, Slow: map[int][]account.Operation{i: {{Kind: "copy"}}}}))
+		check(t, w.Write(Update{State: &State{Slow: uint64(i + 1)}, Slow: map[int][]Operation{i: {{Kind: "copy"}}}}))
 		var err error
-		contents[i], err = os.ReadFile(filepath.Join(journalfile.RankFolder(folder, 0), journalfile.RecordsFile))
+		contents[i], err = os.ReadFile(filepath.Join(RankFolder(folder, 0), RecordsFile))
 		check(t, err)
 	}
 	return contents[0], contents[1]
@@ -92,8 +89,8 @@ func twoUpdates(t *testing.T) (first, second []byte) {
 // parse returns the number of the update that the state is from, and how many batches there are.
 func parse(t *testing.T, content []byte) (update, batches int, damaged bool) {
 	t.Helper()
-	var a account.Account
-	found, damaged := journalfile.ParseRecords(content)
+	var a Account
+	found, damaged := ParseRecords(content)
 	check(t, decode(found, &a))
 	return int(a.State.Slow), len(a.Slow), damaged
 }

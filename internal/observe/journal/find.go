@@ -10,14 +10,12 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/sluice/sluice/internal/observe/journalfile"
 )
 
 // Find returns the jobs' folders that a path leads to, the latest job first: those
 // in it, or else the path itself.
 func Find(path string) ([]string, error) {
-	const advice = "name the " + journalfile.JobPrefix + "JOB folder from the watchdog's warning, or the one given to -wd:journal"
+	const advice = "name the " + JobPrefix + "JOB folder from the watchdog's warning, or the one given to -wd:journal"
 	entries, err := os.ReadDir(path)
 	if err != nil {
 		return nil, fmt.Errorf("%w; %s", err, advice)
@@ -25,7 +23,7 @@ func Find(path string) ([]string, error) {
 	var folders []string
 	times := map[string]time.Time{}
 	for _, entry := range entries {
-		if !strings.HasPrefix(entry.Name(), journalfile.JobPrefix) {
+		if !strings.HasPrefix(entry.Name(), JobPrefix) {
 			continue
 		}
 		folder := filepath.Join(path, entry.Name())
@@ -46,9 +44,9 @@ func Find(path string) ([]string, error) {
 // began says when a folder's job began. Copying a folder changes its files' times, so
 // those are only the last resort.
 func began(folder string) (at time.Time, isJob bool) {
-	ranks, _ := numbered(folder, journalfile.RankPrefix)
+	ranks, _ := numbered(folder, RankPrefix)
 	for _, rank := range ranks {
-		about, err := readAbout(journalfile.RankFolder(folder, rank))
+		about, err := readAbout(RankFolder(folder, rank))
 		if err == nil {
 			return about.Began, true
 		}
@@ -56,11 +54,11 @@ func began(folder string) (at time.Time, isJob bool) {
 		isJob = isJob || isLater
 	}
 	// Otherwise only its name tells it from a folder with an application's own rank-0.
-	if absolute, _ := filepath.Abs(folder); !isJob && !strings.HasPrefix(filepath.Base(absolute), journalfile.JobPrefix) {
+	if absolute, _ := filepath.Abs(folder); !isJob && !strings.HasPrefix(filepath.Base(absolute), JobPrefix) {
 		return at, false
 	}
 	// A job whose ranks -wd:diagnose left out has only its report.
-	_, noReport := os.Stat(filepath.Join(folder, journalfile.ReportFile))
+	_, noReport := os.Stat(filepath.Join(folder, ReportFile))
 	info, err := os.Stat(folder)
 	if err != nil || len(ranks) == 0 && noReport != nil {
 		return at, false

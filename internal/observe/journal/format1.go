@@ -10,8 +10,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
-
-	"github.com/sluice/sluice/internal/observe/journalfile"
 )
 
 // In format 1, a rank's folder holds numbered Badger v4 stores, whose values are JSON in gzip.
@@ -30,12 +28,12 @@ const (
 
 // readFormat1 reads the stores from the oldest to the newest. There are two if the writer
 // was killed as it filled the newer one.
-func readFormat1(folder string) (found journalfile.Records, damaged bool, _ error) {
+func readFormat1(folder string) (found Records, damaged bool, _ error) {
 	stores, err := numbered(folder, "")
 	if err != nil {
 		return nil, false, err
 	}
-	found = journalfile.Records{}
+	found = Records{}
 	for _, number := range stores {
 		store := filepath.Join(folder, strconv.Itoa(number))
 		files, err := os.ReadDir(store)
@@ -58,7 +56,7 @@ func readFormat1(folder string) (found journalfile.Records, damaged bool, _ erro
 
 // parseValueLog adds the records that come before the first bad byte, and reports whether
 // there is one. A log that was never closed ends in zeros.
-func parseValueLog(content []byte, into journalfile.Records) (damaged bool) {
+func parseValueLog(content []byte, into Records) (damaged bool) {
 	content = content[min(len(content), valueLogHeaderBytes):]
 	for {
 		key, zipped, entryBytes := ParseValueLogEntry(content)

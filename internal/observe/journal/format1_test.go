@@ -13,17 +13,15 @@ import (
 	"github.com/dgraph-io/badger/v4"
 
 	"github.com/sluice/sluice/internal/base/format"
-	"github.com/sluice/sluice/internal/observe/account"
-	"github.com/sluice/sluice/internal/observe/journalfile"
 )
 
 // writeStore has Badger write a store as format 1 did, with a transaction for each update.
 // It returns the path of the value log.
-func writeStore(t *testing.T, folder string, id account.Identity, name string, updates ...map[string]any) string {
+func writeStore(t *testing.T, folder string, id Identity, name string, updates ...map[string]any) string {
 	t.Helper()
-	rank := journalfile.RankFolder(folder, id.Rank)
+	rank := RankFolder(folder, id.Rank)
 	check(t, os.MkdirAll(rank, 0o700))
-	check(t, format.WriteJSON(filepath.Join(rank, journalfile.AboutFile), journalfile.About{Format: 1, Identity: id}))
+	check(t, format.WriteJSON(filepath.Join(rank, AboutFile), About{Format: 1, Identity: id}))
 	db, err := badger.Open(badger.DefaultOptions(filepath.Join(rank, name)).WithLogger(nil).WithNumCompactors(0).
 		WithMemTableSize(1 << 20).WithValueThreshold(64).WithValueLogFileSize(2 << 20))
 	check(t, err)
@@ -48,21 +46,21 @@ func writeStore(t *testing.T, folder string, id account.Identity, name string, u
 
 func TestSmallestRecordsOfFormatOneAreInItsValueLog(t *testing.T) {
 	folder := t.TempDir()
-	want := account.Account{
-		Identity: identity("a", 0), History: []account.Sample{{}, {At: 1e8}},
-		Latest: []account.Operation{{Kind: "copy"}}, Slow: []account.Operation{{Kind: "task"}},
+	want := Account{
+		Identity: identity("a", 0), History: []Sample{{}, {At: 1e8}},
+		Latest: []Operation{{Kind: "copy"}}, Slow: []Operation{{Kind: "task"}},
 	}
 	writeStore(t, folder, want.Identity, "1", map[string]any{"state": want.State, "history": want.History, "latest": want.Latest, "slow/0": want.Slow})
 	r, err := Read(folder)
 	check(t, err)
-	if !reflect.DeepEqual(r.Accounts, []account.Account{want}) {
+	if !reflect.DeepEqual(r.Accounts, []Account{want}) {
 		t.Errorf("read %+v, %v; want %+v", r.Accounts, r.Unread, want)
 	}
 }
 
 func TestFormatOneThatWasKilledOrDamagedGivesWhatIsWhole(t *testing.T) {
 	folder := t.TempDir()
-	state := func(update uint64) map[string]any { return map[string]any{"state": account.State{Slow: update}} }
+	state := func(update uint64) map[string]any { return map[string]any{"state": State{Slow: update}} }
 	threeUpdates := func(rank int) string {
 		return writeStore(t, folder, identity("a", rank), "9", state(1), state(2), state(3))
 	}

@@ -11,8 +11,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/internal/observe/account"
-	"github.com/sluice/sluice/internal/observe/journalfile"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -31,14 +29,14 @@ func fixture(t *testing.T, format int) (folder string) {
 }
 
 func TestEveryFormatIsStillRead(t *testing.T) {
-	if journalfile.Format != 2 {
+	if Format != 2 {
 		t.Error("add a fixture of the new format, keep the others, and describe it in docs/recorder.md")
 	}
-	for format := 1; format <= journalfile.Format; format++ {
+	for format := 1; format <= Format; format++ {
 		t.Run(fmt.Sprint(format), func(t *testing.T) {
 			folder := fixture(t, format)
 			wantTheStoppedRank(t, folder)
-			wantEveryFieldKnown(t, format, journalfile.RankFolder(folder, 0))
+			wantEveryFieldKnown(t, format, RankFolder(folder, 0))
 		})
 	}
 }
@@ -50,7 +48,7 @@ func wantTheStoppedRank(t *testing.T, folder string) {
 	if len(r.Accounts) != 3 || r.Identity.Program != "hangs" || len(r.Damaged) > 0 {
 		t.Fatalf("read %d ranks of %q; unread: %v; damaged: %v", len(r.Accounts), r.Identity.Program, r.Unread, r.Damaged)
 	}
-	if d := r.Diagnose(0); d.Basis != account.ByVerdict || d.Headline() != "cause=peer-stalled culprit=1" {
+	if d := r.Diagnose(0); d.Basis != ByVerdict || d.Headline() != "cause=peer-stalled culprit=1" {
 		t.Errorf("%s by %s", d.Headline(), d.Basis)
 	}
 	watcher := r.Of(0)
@@ -69,15 +67,15 @@ func wantEveryFieldKnown(t *testing.T, format int, rank string) {
 	t.Helper()
 	found, _, err := readers[format](rank)
 	check(t, err)
-	found["identity"], err = os.ReadFile(filepath.Join(rank, journalfile.AboutFile))
+	found["identity"], err = os.ReadFile(filepath.Join(rank, AboutFile))
 	check(t, err)
 	for key, value := range found {
 		var into struct {
-			account.Account
-			Identity journalfile.About `json:"identity"`
+			Account
+			Identity About `json:"identity"`
 		}
 		field, _, _ := strings.Cut(key, "/")
-		text, err := json.Marshal(journalfile.Records{field: value})
+		text, err := json.Marshal(Records{field: value})
 		check(t, err)
 		strict := json.NewDecoder(bytes.NewReader(text))
 		strict.DisallowUnknownFields()
@@ -91,7 +89,7 @@ func TestFormatOneGivesTheRecordsThatBadgerFinds(t *testing.T) {
 	const digestByBadger = "c954188d751be5f9b5309f16e6ab4c74f1ecac7c0c257deb27bc73c146461dc4" // With v4.9.6.
 	folder, digest := fixture(t, 1), sha256.New()
 	for rank := range 3 {
-		found, _, err := readFormat1(journalfile.RankFolder(folder, rank))
+		found, _, err := readFormat1(RankFolder(folder, rank))
 		check(t, err)
 		check(t, json.NewEncoder(digest).Encode(found))
 	}

@@ -19,8 +19,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/observe/account"
-	"github.com/sluice/sluice/internal/observe/journalfile"
 	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -34,11 +32,11 @@ func TestMain(m *testing.M) {
 		os.Exit(m.Run())
 	}
 	rank, _ := strconv.Atoi(os.Args[1])
-	w, u := journalfile.NewWriter(folder, identity("a", rank)), bulky(0)
+	w, u := NewWriter(folder, identity("a", rank)), bulky(0)
 	for written, batch := 0, u.Slow[0]; ; written++ {
 		fmt.Println(written)
 		u.State.Slow, batch[0].Number = uint64(written+1), uint64(written+1)
-		u.Slow = map[int][]account.Operation{written + 1: batch}
+		u.Slow = map[int][]Operation{written + 1: batch}
 		if err := w.Write(u); err != nil {
 			panic(err)
 		}
@@ -52,20 +50,20 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func identity(job string, rank int) account.Identity {
-	return account.Identity{Job: job, Rank: rank, Ranks: 64, Began: time.Now().UTC()}
+func identity(job string, rank int) Identity {
+	return Identity{Job: job, Rank: rank, Ranks: 64, Began: time.Now().UTC()}
 }
 
 // bulky returns an update that does not compress below about 40 KiB. Its state and its
 // batch of slow operations both carry a number.
-func bulky(number int) journalfile.Update {
+func bulky(number int) Update {
 	var noise strings.Builder
 	for noise.Len() < 60<<10 {
 		noise.WriteString(rand.Text())
 	}
-	return journalfile.Update{
-		State: &account.State{Slow: uint64(number)},
-		Slow:  map[int][]account.Operation{number: {{Number: uint64(number), Label: noise.String()}}},
+	return Update{
+		State: &State{Slow: uint64(number)},
+		Slow:  map[int][]Operation{number: {{Number: uint64(number), Label: noise.String()}}},
 	}
 }
 
@@ -76,9 +74,9 @@ func skipUnderRace(t *testing.T) {
 	}
 }
 
-func record(t *testing.T, folder string, id account.Identity) {
+func record(t *testing.T, folder string, id Identity) {
 	t.Helper()
-	check(t, journalfile.NewWriter(folder, id).Write(bulky(1)))
+	check(t, NewWriter(folder, id).Write(bulky(1)))
 }
 
 // files describes all that is in a folder, and adds up its blocks.
@@ -95,20 +93,20 @@ func files(folder string) (described map[string]string, bytes int64) {
 }
 
 func TestAccountComesBackWhileItsWriterLives(t *testing.T) {
-	folder := journalfile.Folder(t.TempDir(), "a")
-	want := account.Account{
-		Identity: identity("a", 5), State: account.State{At: 3, Traffic: []account.Flow{{Src: 5, Dst: 6, Bytes: 7}}},
-		Verdict: &account.Verdict{At: 2, Report: &watchdog.Report{Cause: watchdog.OBCount, Culprits: []int{5}}},
-		History: []account.Sample{{At: 1, Started: 2}}, Latest: []account.Operation{{Kind: "task"}}, Slow: []account.Operation{{Number: 1}, {Number: 2}},
+	folder := Folder(t.TempDir(), "a")
+	want := Account{
+		Identity: identity("a", 5), State: State{At: 3, Traffic: []Flow{{Src: 5, Dst: 6, Bytes: 7}}},
+		Verdict: &Verdict{At: 2, Report: &watchdog.Report{Cause: watchdog.OBCount, Culprits: []int{5}}},
+		History: []Sample{{At: 1, Started: 2}}, Latest: []Operation{{Kind: "task"}}, Slow: []Operation{{Number: 1}, {Number: 2}},
 	}
-	w := journalfile.NewWriter(folder, want.Identity)
-	check(t, w.Write(journalfile.Update{State: &account.State{At: 1}, History: want.History, Latest: want.Latest, Slow: map[int][]account.Operation{9: want.Slow[:1]}}))
-	check(t, w.Write(journalfile.Update{State: &want.State, Verdict: want.Verdict, Report: want.Verdict.Report, Slow: map[int][]account.Operation{10: want.Slow[1:]}}))
+	w := NewWriter(folder, want.Identity)
+	check(t, w.Write(Update{State: &State{At: 1}, History: want.History, Latest: want.Latest, Slow: map[int][]Operation{9: want.Slow[:1]}}))
+	check(t, w.Write(Update{State: &want.State, Verdict: want.Verdict, Report: want.Verdict.Report, Slow: map[int][]Operation{10: want.Slow[1:]}}))
 
 	before, _ := files(folder)
 	r, err := Read(folder)
 	check(t, err)
-	if !reflect.DeepEqual(r.Accounts, []account.Account{want}) || r.Verdict.Report.Cause != watchdog.OBCount {
+	if !reflect.DeepEqual(r.Accounts, []Account{want}) || r.Verdict.Report.Cause != watchdog.OBCount {
 		t.Errorf("read %+v, %v; want %+v", r.Accounts, r.Unread, want)
 	}
 	if after, _ := files(folder); !maps.Equal(before, after) {
@@ -119,8 +117,8 @@ func TestAccountComesBackWhileItsWriterLives(t *testing.T) {
 func TestJournalStaysUnderItsCapAndCanBeReadMeanwhile(t *testing.T) {
 	skipUnderRace(t)
 	const updates = 150
-	folder := journalfile.Folder(t.TempDir(), "a")
-	w := journalfile.NewWriter(folder, identity("a", 0))
+	folder := Folder(t.TempDir(), "a")
+	w := NewWriter(folder, identity("a", 0))
 	check(t, w.Write(bulky(0)))
 	var writing sync.WaitGroup
 	defer writing.Wait()
@@ -133,7 +131,7 @@ func TestJournalStaysUnderItsCapAndCanBeReadMeanwhile(t *testing.T) {
 		}
 	})
 	for last := uint64(0); last < updates && !t.Failed(); {
-		if _, bytes := files(folder); bytes > journalfile.CapBytes {
+		if _, bytes := files(folder); bytes > CapBytes {
 			t.Errorf("the journal takes %d B", bytes)
 		}
 		r, err := Read(folder)
@@ -151,7 +149,7 @@ func TestJournalStaysUnderItsCapAndCanBeReadMeanwhile(t *testing.T) {
 func TestKillsAtRandomMomentsLoseNothingThatWasWritten(t *testing.T) {
 	skipUnderRace(t)
 	const ranks = 20
-	folder, written := journalfile.Folder(t.TempDir(), "a"), make([]int, ranks)
+	folder, written := Folder(t.TempDir(), "a"), make([]int, ranks)
 	self, err := os.Executable()
 	check(t, err)
 	for rank := range ranks {
@@ -192,15 +190,15 @@ func TestKillsAtRandomMomentsLoseNothingThatWasWritten(t *testing.T) {
 
 func TestLatestJobIsFoundFirst(t *testing.T) {
 	parent := t.TempDir()
-	check(t, os.Mkdir(journalfile.RankFolder(parent, 0), 0o700))
+	check(t, os.Mkdir(RankFolder(parent, 0), 0o700))
 	if _, err := Find(parent); err == nil {
 		t.Error("an application's own rank-0 is taken for a journal")
 	}
 	earlier, later := identity("z", 0), identity("m", 3)
 	later.Began = earlier.Began.Add(time.Second)
-	record(t, journalfile.Folder(parent, "m"), later)
-	record(t, journalfile.Folder(parent, "z"), earlier)
-	for path, want := range map[string][]string{parent: {journalfile.Folder(parent, "m"), journalfile.Folder(parent, "z")}, journalfile.Folder(parent, "z"): {journalfile.Folder(parent, "z")}} {
+	record(t, Folder(parent, "m"), later)
+	record(t, Folder(parent, "z"), earlier)
+	for path, want := range map[string][]string{parent: {Folder(parent, "m"), Folder(parent, "z")}, Folder(parent, "z"): {Folder(parent, "z")}} {
 		if got, err := Find(path); !reflect.DeepEqual(got, want) {
 			t.Errorf("%s leads to %v, %v; want %v", path, got, err, want)
 		}

@@ -1,5 +1,3 @@
-// Package journal finds a job's journals and reads them, in every format that a release has
-// written. Only the sluice command needs it; ranks write with package journalfile.
 package journal
 
 import (
@@ -13,17 +11,15 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice/sluice/internal/base/format"
-	"github.com/sluice/sluice/internal/observe/account"
-	"github.com/sluice/sluice/internal/observe/journalfile"
 	"github.com/sluice/sluice/watchdog"
 )
 
 // A Recording is what a job's folder holds.
 type Recording struct {
-	account.Job
+	Job
 	Folder string
 	// Identity is that of the lowest rank with a journal, a readable one if any is, or zero.
-	Identity account.Identity
+	Identity Identity
 	// Unread says, by rank, why a journal that is there gave no account.
 	Unread map[int]error
 	// Damaged holds the ranks whose accounts lack some of their records.
@@ -37,17 +33,17 @@ const maxRanks = 1 << 20
 
 // Read merges the journals in a job's folder, and changes none of them.
 func Read(folder string) (*Recording, error) {
-	ranks, err := numbered(folder, journalfile.RankPrefix)
+	ranks, err := numbered(folder, RankPrefix)
 	if err != nil {
 		return nil, err
 	}
-	accounts, damaged, errs := make([]account.Account, len(ranks)), make([]bool, len(ranks)), make([]error, len(ranks))
+	accounts, damaged, errs := make([]Account, len(ranks)), make([]bool, len(ranks)), make([]error, len(ranks))
 	var group errgroup.Group
 	// They spend half their time waiting for the disk.
 	group.SetLimit(min(2*goruntime.GOMAXPROCS(0), 16))
 	for i, rank := range ranks {
 		group.Go(func() error {
-			damaged[i], errs[i] = readRank(&accounts[i], rank, journalfile.RankFolder(folder, rank))
+			damaged[i], errs[i] = readRank(&accounts[i], rank, RankFolder(folder, rank))
 			return nil
 		})
 	}
@@ -62,7 +58,7 @@ func Read(folder string) (*Recording, error) {
 			r.Identity, r.Ranks = a.Identity, a.Identity.Ranks
 		}
 		if _, unknown := errors.AsType[formatError](errs[i]); unknown {
-			return nil, fmt.Errorf("%s: %w", journalfile.RankFolder(folder, ranks[i]), errs[i])
+			return nil, fmt.Errorf("%s: %w", RankFolder(folder, ranks[i]), errs[i])
 		}
 		switch {
 		case errs[i] != nil:
@@ -83,9 +79,9 @@ func Read(folder string) (*Recording, error) {
 }
 
 // readVerdict returns nil and no error if the folder has no report.json.
-func readVerdict(folder string) (*account.Verdict, error) {
+func readVerdict(folder string) (*Verdict, error) {
 	report := new(watchdog.Report)
-	err := format.ReadJSON(filepath.Join(folder, journalfile.ReportFile), report)
+	err := format.ReadJSON(filepath.Join(folder, ReportFile), report)
 	_, unreadable := errors.AsType[*fs.PathError](err)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -95,5 +91,5 @@ func readVerdict(folder string) (*account.Verdict, error) {
 	case err != nil || len(report.Culprits) == 0 || report.Ranks > maxRanks:
 		return nil, errors.New("it is damaged")
 	}
-	return &account.Verdict{Report: report}, nil
+	return &Verdict{Report: report}, nil
 }

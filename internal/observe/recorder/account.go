@@ -5,18 +5,18 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/base/snapshot"
-	"github.com/sluice/sluice/internal/observe/account"
+	"github.com/sluice/sluice/internal/observe/journal"
 )
 
 // pendingOperations is how many operations of each kind of wait a state describes.
 const pendingOperations = 4
 
 // Account returns the rank's identity, state and verdict. It reads the whole ledger.
-func (r *Recorder) Account() account.Account {
+func (r *Recorder) Account() journal.Account {
 	r.mu.Lock()
-	a, seen, ending := account.Account{Identity: r.config.Identity, Verdict: r.verdict}, r.seen, r.ending
+	a, seen, ending := journal.Account{Identity: r.config.Identity, Verdict: r.verdict}, r.seen, r.ending
 	now := r.now()
-	a.State = account.State{At: now, Resumed: r.resumedBy(now), Still: r.still, Silent: r.silent, Incidents: slices.Clone(r.incidents), Closed: r.closed}
+	a.State = journal.State{At: now, Resumed: r.resumedBy(now), Still: r.still, Silent: r.silent, Incidents: slices.Clone(r.incidents), Closed: r.closed}
 	r.mu.Unlock()
 	if r.survey(&a.State, seen); ending {
 		r.mu.Lock()
@@ -28,7 +28,7 @@ func (r *Recorder) Account() account.Account {
 }
 
 // survey adds what the ledger and the pool show now to what the watchdog has seen.
-func (r *Recorder) survey(state *account.State, seen snapshot.Snapshot) {
+func (r *Recorder) survey(state *journal.State, seen snapshot.Snapshot) {
 	var culprits []int
 	for _, i := range state.Incidents {
 		if i.Cleared == 0 {
@@ -52,6 +52,6 @@ func (r *Recorder) survey(state *account.State, seen snapshot.Snapshot) {
 		}
 	}
 	book.Traffic.Each(func(src, dst int, bytes uint64) {
-		state.Traffic = append(state.Traffic, account.Flow{Src: src, Dst: dst, Bytes: bytes})
+		state.Traffic = append(state.Traffic, journal.Flow{Src: src, Dst: dst, Bytes: bytes})
 	})
 }

@@ -3,7 +3,7 @@ package recorder
 import (
 	"time"
 
-	"github.com/sluice/sluice/internal/observe/account"
+	"github.com/sluice/sluice/internal/observe/journal"
 )
 
 const (
@@ -15,22 +15,22 @@ const (
 // A history covers a whole run in a fixed number of samples, which lie twice as far
 // apart each time that it fills.
 type history struct {
-	samples  []account.Sample
+	samples  []journal.Sample
 	interval time.Duration
 	// open gathers what has been seen since the last sample.
-	open account.Sample
+	open journal.Sample
 }
 
 func newHistory() history {
-	return history{samples: make([]account.Sample, 1, historySamples), interval: firstInterval}
+	return history{samples: make([]journal.Sample, 1, historySamples), interval: firstInterval}
 }
 
-func merge(earlier, later account.Sample) account.Sample {
+func merge(earlier, later journal.Sample) journal.Sample {
 	later.Buffers, later.Waiting = max(earlier.Buffers, later.Buffers), max(earlier.Waiting, later.Waiting)
 	return later
 }
 
-func (h *history) add(s account.Sample) {
+func (h *history) add(s journal.Sample) {
 	if h.open = merge(h.open, s); s.At-h.latest() < h.interval {
 		return
 	}
@@ -40,7 +40,7 @@ func (h *history) add(s account.Sample) {
 		}
 		h.samples, h.interval = h.samples[:historySamples/2], 2*h.interval
 	}
-	h.samples, h.open = append(h.samples, h.open), account.Sample{}
+	h.samples, h.open = append(h.samples, h.open), journal.Sample{}
 }
 
 func (h *history) latest() time.Duration { return h.samples[len(h.samples)-1].At }

@@ -4,14 +4,14 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/observe/account"
+	"github.com/sluice/sluice/internal/observe/journal"
 )
 
 func TestHistoryCoversADayAndKeepsItsPeak(t *testing.T) {
 	const tick, day, peakAt = 100 * time.Millisecond, 24 * time.Hour, 7 * time.Hour
 	h := newHistory()
 	for at := tick; at <= day; at += tick {
-		s := account.Sample{At: at, Started: uint64(at / tick), Buffers: 1}
+		s := journal.Sample{At: at, Started: uint64(at / tick), Buffers: 1}
 		if at == peakAt {
 			s.Buffers = 64
 		}

@@ -12,7 +12,7 @@ import (
 
 	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/core/ledger"
-	"github.com/sluice/sluice/internal/observe/account"
+	"github.com/sluice/sluice/internal/observe/journal"
 	"github.com/sluice/sluice/netbuf"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -22,7 +22,7 @@ const keptIncidents = 32
 // Config describes a Recorder.
 type Config struct {
 	// Identity.Exact also has the journal written from the start.
-	Identity account.Identity
+	Identity journal.Identity
 	// Folder is the job's, or "" if nothing is ever to be written.
 	Folder string
 	// Filtered says that this rank keeps no journal. It still writes its own verdicts.
@@ -49,12 +49,12 @@ type Recorder struct {
 
 	buffers   int
 	history   history
-	incidents []account.Incident
-	verdict   *account.Verdict
+	incidents []journal.Incident
+	verdict   *journal.Verdict
 	// ending is set by a verdict that ends the job, and so is about to fail all that the
 	// ledger shows. final is the first state that was taken after it.
 	ending bool
-	final  *account.State
+	final  *journal.State
 	closed bool
 	scribe scribe
 }
@@ -104,7 +104,7 @@ func (r *Recorder) Observe(s snapshot.Snapshot, still time.Duration, silent []sn
 	now := r.now()
 	r.seen, r.still, r.silent = s, still, silent
 	r.lookedAt, r.resumed = now, r.resumedBy(now)
-	r.history.add(account.Sample{At: now, Started: s.Started, Completed: s.Completed, Buffers: r.buffers, Waiting: s.Pool.Waiting})
+	r.history.add(journal.Sample{At: now, Started: s.Started, Completed: s.Completed, Buffers: r.buffers, Waiting: s.Pool.Waiting})
 }
 
 // resumedBy returns when the process last resumed, which is now if the watchdog has yet to look since.
@@ -127,10 +127,10 @@ func (r *Recorder) Warn(finder int, f snapshot.Finding) <-chan struct{} {
 
 func (r *Recorder) note(finder int, f snapshot.Finding) {
 	if len(r.incidents) == keptIncidents {
-		over := slices.IndexFunc(r.incidents, func(i account.Incident) bool { return i.Cleared != 0 })
+		over := slices.IndexFunc(r.incidents, func(i journal.Incident) bool { return i.Cleared != 0 })
 		r.incidents = slices.Delete(r.incidents, max(over, 0), max(over, 0)+1)
 	}
-	r.incidents = append(r.incidents, account.Incident{At: r.now(), Finder: finder, Finding: f})
+	r.incidents = append(r.incidents, journal.Incident{At: r.now(), Finder: finder, Finding: f})
 }
 
 // Clear records the end of this rank's warnings of a cause: those of the culprits, or
@@ -166,7 +166,7 @@ func (r *Recorder) Rule(reporter int, report *watchdog.Report, ending bool) <-ch
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.note(reporter, findingOf(report))
-	if r.verdict = (&account.Verdict{At: r.now(), Report: report}); reporter == r.config.Identity.Rank {
+	if r.verdict = (&journal.Verdict{At: r.now(), Report: report}); reporter == r.config.Identity.Rank {
 		r.scribe.report = report
 	}
 	if r.ending = ending; ending && r.config.Folder != "" {

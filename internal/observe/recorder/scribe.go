@@ -5,8 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sluice/sluice/internal/observe/account"
-	"github.com/sluice/sluice/internal/observe/journalfile"
+	"github.com/sluice/sluice/internal/observe/journal"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -59,8 +58,8 @@ func (r *Recorder) run() {
 	defer close(s.ended)
 	// Whatever ends this has stopped flush from handing the channel out.
 	defer func() { close(s.next) }()
-	w := journalfile.NewWriter(r.config.Folder, r.config.Identity)
-	ticker := time.NewTicker(account.WriteInterval)
+	w := journal.NewWriter(r.config.Folder, r.config.Identity)
+	ticker := time.NewTicker(journal.WriteInterval)
 	defer ticker.Stop()
 	for written, closed := (marks{}), false; !closed; {
 		select {
@@ -68,7 +67,7 @@ func (r *Recorder) run() {
 		case <-ticker.C:
 		}
 		r.mu.Lock()
-		u, done := journalfile.Update{Report: s.report}, s.next
+		u, done := journal.Update{Report: s.report}, s.next
 		s.report, s.next, closed = nil, make(chan struct{}), r.closed
 		r.mu.Unlock()
 		if !r.config.Filtered {

@@ -6,8 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/core/ledger"
-	"github.com/sluice/sluice/internal/observe/account"
-	"github.com/sluice/sluice/internal/observe/journalfile"
+	"github.com/sluice/sluice/internal/observe/journal"
 )
 
 const (
@@ -19,15 +18,15 @@ const (
 // marks say how much of the account the journal has.
 type marks struct {
 	history     time.Duration
-	verdict     *account.Verdict
+	verdict     *journal.Verdict
 	quick, slow uint64
 	// batch holds the slow operations of the last batch, which is not full.
-	batch   []account.Operation
+	batch   []journal.Operation
 	batches int
 }
 
 // gather adds to an update what has changed since the last.
-func (r *Recorder) gather(u *journalfile.Update, written *marks) {
+func (r *Recorder) gather(u *journal.Update, written *marks) {
 	a := r.Account()
 	r.mu.Lock()
 	if at := r.history.latest(); at != written.history {
@@ -38,12 +37,12 @@ func (r *Recorder) gather(u *journalfile.Update, written *marks) {
 		u.Verdict, written.verdict = a.Verdict, a.Verdict
 	}
 	if quick := r.config.Ledger.Past(false, 0); len(quick) > 0 && quick[len(quick)-1].Serial != written.quick {
-		u.Latest, written.quick = make([]account.Operation, len(quick)), quick[len(quick)-1].Serial
+		u.Latest, written.quick = make([]journal.Operation, len(quick)), quick[len(quick)-1].Serial
 		for i := range quick {
 			u.Latest[i] = r.operation(&quick[i])
 		}
 	}
-	u.Slow = map[int][]account.Operation{}
+	u.Slow = map[int][]journal.Operation{}
 	for _, op := range r.config.Ledger.Past(true, written.slow) {
 		written.batch, written.slow = append(written.batch, r.operation(&op)), op.Serial
 		if u.Slow[written.batches] = written.batch; len(written.batch) == batchOperations {
@@ -53,9 +52,9 @@ func (r *Recorder) gather(u *journalfile.Update, written *marks) {
 	u.State, a.State.Slow = &a.State, written.slow
 }
 
-func (r *Recorder) operation(e *ledger.Ended) account.Operation {
+func (r *Recorder) operation(e *ledger.Ended) journal.Operation {
 	began := r.config.Identity.Began
-	op := account.Operation{
+	op := journal.Operation{
 		Kind: e.Kind, Requester: e.Requester, Number: e.Number, Label: shorten(e.Label), Site: e.Site, Copy: e.Copy, Task: e.Task,
 		TraceID: e.TraceID, Began: e.Began.Sub(began), Ended: e.Ended.Sub(began),
 	}

@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/base/proc"
-	"github.com/sluice/sluice/internal/observe/account"
+	"github.com/sluice/sluice/internal/observe/journal"
 	"github.com/sluice/sluice/internal/watchdog/stacks"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -31,7 +31,7 @@ const (
 type question struct{ Stacks bool }
 
 type answer struct {
-	Account account.Account
+	Account journal.Account
 	Stacks  []watchdog.Stack `json:",omitempty"`
 }
 
@@ -42,7 +42,7 @@ type Server struct {
 }
 
 // Serve answers this user and root with what tell returns, one at a time.
-func Serve(tell func() account.Account) (*Server, error) {
+func Serve(tell func() journal.Account) (*Server, error) {
 	identity := tell().Identity
 	at := address{user: os.Geteuid(), job: identity.Job, rank: identity.Rank, ranks: identity.Ranks}
 	listener, err := net.ListenUnix("unix", at.socket())
@@ -65,7 +65,7 @@ func Serve(tell func() account.Account) (*Server, error) {
 	return s, nil
 }
 
-func converse(conn *net.UnixConn, tell func() account.Account) {
+func converse(conn *net.UnixConn, tell func() journal.Account) {
 	defer conn.Close() //nolint:errcheck // Nothing is buffered.
 	_ = conn.SetDeadline(time.Now().Add(serveTime))
 	if peer, err := proc.Peer(conn); err != nil || int(peer.Uid) != os.Geteuid() && peer.Uid != 0 {

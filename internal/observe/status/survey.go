@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/internal/observe/account"
+	"github.com/sluice/sluice/internal/observe/journal"
 	"github.com/sluice/sluice/internal/watchdog/detect"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -17,14 +17,14 @@ type Job struct {
 	Size    int     `json:"ranks"`
 	Seconds float64 `json:"seconds"`
 	// Diagnosis is nil unless something seems stuck.
-	Diagnosis *account.Diagnosis `json:"diagnosis,omitempty"`
+	Diagnosis *journal.Diagnosis `json:"diagnosis,omitempty"`
 	Ranks     []Rank             `json:"per_rank"`
 }
 
 // A Rank is one on this host. One that has not answered has only the counts that its
 // watcher last heard.
 type Rank struct {
-	account.Row
+	journal.Row
 	Condition Condition `json:"state"`
 	// The rates are since the survey before.
 	CopiesPerSecond float64          `json:"copies_per_s"`
@@ -66,8 +66,8 @@ func (s *Surveyor) Survey(wantsStacks func(rank int) bool) ([]Job, error) {
 
 // addStacks asks the culprits of a standstill where they are, as the watchdog does for its
 // report. Some of the advice rests on that.
-func addStacks(d *account.Diagnosis, replies []reply) {
-	if d == nil || d.Basis == account.ByVerdict || d.Cause != watchdog.AppStalled && d.Cause != watchdog.Unknown {
+func addStacks(d *journal.Diagnosis, replies []reply) {
+	if d == nil || d.Basis == journal.ByVerdict || d.Cause != watchdog.AppStalled && d.Cause != watchdog.Unknown {
 		return
 	}
 	var culprits []address
@@ -83,18 +83,18 @@ func addStacks(d *account.Diagnosis, replies []reply) {
 
 // join makes a job of its ranks' replies, and notes their readings.
 func (s *Surveyor) join(replies []reply, now map[address]reading) Job {
-	job, accounts := Job{Job: replies[0].job, Size: replies[0].ranks}, account.Job{Ranks: replies[0].ranks}
+	job, accounts := Job{Job: replies[0].job, Size: replies[0].ranks}, journal.Job{Ranks: replies[0].ranks}
 	for _, r := range replies {
 		if r.condition == Running {
 			accounts.Accounts = append(accounts.Accounts, r.Account)
 			job.Program, job.Seconds = r.Account.Identity.Program, r.Account.State.At.Seconds()
 		}
 	}
-	if d := accounts.Diagnose(0); d.Basis != account.Healthy {
+	if d := accounts.Diagnose(0); d.Basis != journal.Healthy {
 		job.Diagnosis = &d
 	}
 	for _, r := range replies {
-		rank := Rank{Row: account.Row{Rank: r.rank, Waits: []watchdog.Backlog{}}, Condition: r.condition, Stacks: r.Stacks}
+		rank := Rank{Row: journal.Row{Rank: r.rank, Waits: []watchdog.Backlog{}}, Condition: r.condition, Stacks: r.Stacks}
 		if r.condition == Running {
 			rank.Row, rank.heard = r.Account.Row(), true
 			now[r.address] = reading{at: r.Account.State.At, copies: rank.Completed, bytes: rank.MovedBytes}
@@ -115,7 +115,7 @@ func (r *Rank) measure(before, now reading) {
 	}
 }
 
-func (r *Rank) recall(others []account.Account) {
+func (r *Rank) recall(others []journal.Account) {
 	for _, a := range others {
 		for _, silent := range a.State.Silent {
 			if silent.Rank == r.Rank && silent.State != nil && silent.State.Started >= r.Started {

@@ -6,7 +6,7 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/sluice/sluice/internal/observe/account"
+	"github.com/sluice/sluice/internal/observe/journal"
 )
 
 // Text returns the job as it is printed.
@@ -38,7 +38,7 @@ func (j *Job) Text() string {
 	return b.String()
 }
 
-func waiting(r account.Row) string {
+func waiting(r journal.Row) string {
 	if text := r.Waiting(); text == "" || r.StillSeconds < 1 {
 		return text
 	}

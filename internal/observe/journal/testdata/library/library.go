@@ -7,19 +7,18 @@ import "C"
 import (
 	"fmt"
 
-	"github.com/sluice/sluice/internal/observe/account"
-	"github.com/sluice/sluice/internal/observe/journalfile"
+	"github.com/sluice/sluice/internal/observe/journal"
 )
 
 // Record writes 100 updates, each with a larger state, and prints the error that stops it.
 //
 //export Record
 func Record(folder *C.char) {
-	w := journalfile.NewWriter(C.GoString(folder), account.Identity{Job: "a", Ranks: 1})
-	var state account.State
+	w := journal.NewWriter(C.GoString(folder), journal.Identity{Job: "a", Ranks: 1})
+	var state journal.State
 	for i := range 100 {
-		state.Traffic = append(state.Traffic, account.Flow{Dst: i, Bytes: uint64(i) * 0x9e3779b97f4a7c15})
-		if err := w.Write(journalfile.Update{State: &state}); err != nil {
+		state.Traffic = append(state.Traffic, journal.Flow{Dst: i, Bytes: uint64(i) * 0x9e3779b97f4a7c15})
+		if err := w.Write(journal.Update{State: &state}); err != nil {
 			fmt.Println(err)
 			return
 		}

@@ -1,14 +1,4 @@
-// Package account defines what a rank knows of itself, and diagnoses a job from its
-// ranks' accounts. "sluice report" reads those from journals, and "sluice status" from
-// the ranks.
-//
-// The JSON of these types, with that of the watchdog's types within them, is the
-// journal's format, which docs/recorder.md describes. A field may be added. Any other
-// change needs a new format, and a reader for the old one.
-//
-// Times count nanoseconds from the rank's [Identity.Began]. Ranks leave Init together,
-// so these can be compared between hosts whose clocks differ.
-package account
+package journal
 
 import (
 	"time"

@@ -1,4 +1,4 @@
-package journalfile
+package journal
 
 import (
 	"bytes"

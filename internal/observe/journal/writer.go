@@ -1,4 +1,4 @@
-package journalfile
+package journal
 
 import (
 	"cmp"
@@ -12,7 +12,6 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/internal/base/format"
-	"github.com/sluice/sluice/internal/observe/account"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -30,12 +29,12 @@ const (
 
 // An Update replaces some parts of a rank's journal. Those that are nil stay as they are.
 type Update struct {
-	State   *account.State
-	Verdict *account.Verdict
-	History []account.Sample
-	Latest  []account.Operation
+	State   *State
+	Verdict *Verdict
+	History []Sample
+	Latest  []Operation
 	// Slow holds batches of slow operations by their numbers, which grow with time.
-	Slow map[int][]account.Operation
+	Slow map[int][]Operation
 	// Report goes beside the ranks' journals, as -wd:report would write it.
 	Report *watchdog.Report
 }
@@ -77,7 +76,7 @@ func (m members) join() []byte {
 // A Writer writes one rank's journal. It belongs to one goroutine, and needs no closing.
 type Writer struct {
 	folder   string
-	identity account.Identity
+	identity Identity
 	zipper   *gzip.Writer
 	latest   members
 	// fileBytes is the length of the records' file, or 0 before there is one.
@@ -85,7 +84,7 @@ type Writer struct {
 }
 
 // NewWriter returns a Writer for a job's [Folder]. Only an Update makes files.
-func NewWriter(folder string, identity account.Identity) *Writer {
+func NewWriter(folder string, identity Identity) *Writer {
 	zipper, _ := gzip.NewWriterLevel(nil, gzip.BestSpeed) // The level is valid.
 	return &Writer{folder: folder, identity: identity, zipper: zipper, latest: members{}}
 }

@@ -11,9 +11,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"github.com/sluice/sluice/internal/observe/account"
-	"github.com/sluice/sluice/internal/observe/journalfile"
 )
 
 // readTries bounds the attempts at a journal that looks damaged. One whose writer lives can
@@ -21,14 +18,14 @@ import (
 const readTries = 3
 
 var (
-	errNoAbout   = errors.New("it has no " + journalfile.AboutFile)
+	errNoAbout   = errors.New("it has no " + AboutFile)
 	errUnwritten = errors.New("it ends before its first record")
 	errDamaged   = errors.New("its records are damaged or cut short")
 	errTextMode  = errors.New("its line ends were changed to CRLF, which damages its binary files; copy it again in binary mode")
 )
 
 // readers has the reader of each format's records. It is given a rank's folder.
-var readers = map[int]func(folder string) (found journalfile.Records, damaged bool, _ error){
+var readers = map[int]func(folder string) (found Records, damaged bool, _ error){
 	1: readFormat1,
 	2: readFormat2,
 }
@@ -36,17 +33,17 @@ var readers = map[int]func(folder string) (found journalfile.Records, damaged bo
 type formatError int
 
 func (e formatError) Error() string {
-	return fmt.Sprintf("the journal has format %d, and this sluice reads formats up to %d; use a later release", int(e), journalfile.Format)
+	return fmt.Sprintf("the journal has format %d, and this sluice reads formats up to %d; use a later release", int(e), Format)
 }
 
 type about struct {
-	journalfile.About
+	About
 	// hasCRLF shows that the folder has been copied as text.
 	hasCRLF bool
 }
 
 func readAbout(folder string) (about, error) {
-	text, err := os.ReadFile(filepath.Join(folder, journalfile.AboutFile))
+	text, err := os.ReadFile(filepath.Join(folder, AboutFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return about{}, errNoAbout
 	}
@@ -55,17 +52,17 @@ func readAbout(folder string) (about, error) {
 	}
 	// A later format may have changed every other field.
 	var version struct{ Format int }
-	if json.Unmarshal(text, &version) == nil && version.Format > journalfile.Format {
+	if json.Unmarshal(text, &version) == nil && version.Format > Format {
 		return about{}, formatError(version.Format)
 	}
 	a := about{hasCRLF: bytes.Contains(text, []byte("\r\n"))}
 	if json.Unmarshal(text, &a) != nil || a.Format < 1 || a.Job == "" || a.Rank < 0 || a.Rank >= a.Ranks || a.Ranks > maxRanks {
-		return about{}, errors.New("its " + journalfile.AboutFile + " is damaged")
+		return about{}, errors.New("its " + AboutFile + " is damaged")
 	}
 	return a, nil
 }
 
-func readRank(a *account.Account, rank int, folder string) (damaged bool, _ error) {
+func readRank(a *Account, rank int, folder string) (damaged bool, _ error) {
 	about, err := readAbout(folder)
 	if err != nil {
 		return false, err
@@ -74,7 +71,7 @@ func readRank(a *account.Account, rank int, folder string) (damaged bool, _ erro
 	if about.Rank != rank {
 		return false, fmt.Errorf("it is rank %d's", about.Rank)
 	}
-	var found journalfile.Records
+	var found Records
 	for range readTries {
 		found, damaged, err = readers[about.Format](folder)
 		if err == nil && !damaged && len(found) > 0 {
@@ -86,7 +83,7 @@ func readRank(a *account.Account, rank int, folder string) (damaged bool, _ erro
 		return false, err
 	case damaged && about.hasCRLF:
 		return false, errTextMode
-	case found[journalfile.KeyState] != nil:
+	case found[KeyState] != nil:
 		return damaged, decode(found, a)
 	case damaged:
 		return false, errDamaged
@@ -95,32 +92,32 @@ func readRank(a *account.Account, rank int, folder string) (damaged bool, _ erro
 	}
 }
 
-func readFormat2(folder string) (found journalfile.Records, damaged bool, _ error) {
-	content, err := os.ReadFile(filepath.Join(folder, journalfile.RecordsFile))
+func readFormat2(folder string) (found Records, damaged bool, _ error) {
+	content, err := os.ReadFile(filepath.Join(folder, RecordsFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, false, errUnwritten
 	}
 	if err != nil {
 		return nil, false, err
 	}
-	found, damaged = journalfile.ParseRecords(content)
+	found, damaged = ParseRecords(content)
 	return found, damaged, nil
 }
 
 // decode passes over keys that it does not know, which later releases may add.
-func decode(found journalfile.Records, a *account.Account) (err error) {
+func decode(found Records, a *Account) (err error) {
 	for _, key := range slices.Sorted(maps.Keys(found)) {
 		switch value := found[key]; {
-		case key == journalfile.KeyState:
+		case key == KeyState:
 			err = json.Unmarshal(value, &a.State)
-		case key == journalfile.KeyVerdict:
+		case key == KeyVerdict:
 			err = json.Unmarshal(value, &a.Verdict)
-		case key == journalfile.KeyHistory:
+		case key == KeyHistory:
 			err = json.Unmarshal(value, &a.History)
-		case key == journalfile.KeyLatest:
+		case key == KeyLatest:
 			err = json.Unmarshal(value, &a.Latest)
-		case strings.HasPrefix(key, journalfile.SlowPrefix):
-			var batch []account.Operation
+		case strings.HasPrefix(key, SlowPrefix):
+			var batch []Operation
 			err = json.Unmarshal(value, &batch)
 			a.Slow = append(a.Slow, batch...)
 		}

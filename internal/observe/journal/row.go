@@ -1,4 +1,4 @@
-package account
+package journal
 
 import (
 	"slices"
