@@ -72,7 +72,7 @@ func (b *builder) startRecorder() {
 		return
 	}
 	var err error
-	if b.status, err = status.Serve(b.recorder.Account); err != nil {
+	if b.status, err = status.Serve(b.recorder.RankRecord); err != nil {
 		b.logs.Logger(flags.LogRuntime).Info("sluice status cannot see this rank", "reason", err)
 	}
 }

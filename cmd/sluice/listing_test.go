@@ -47,7 +47,7 @@ func TestFlagListing(t *testing.T) {
 func TestJSONListing(t *testing.T) {
 	var lines []string
 	for owner, printed := range map[string]reflect.Type{
-		"-wd:report": verdictType, "journal": reflect.TypeFor[journal.Account](),
+		"-wd:report": verdictType, "journal": reflect.TypeFor[journal.RankRecord](),
 		"analyze": reflect.TypeFor[analysisJSON](), "demo": reflect.TypeFor[demo.Result](), "doctor": reflect.TypeFor[doctor.Report](),
 		"history": reflect.TypeFor[history.Listing](),
 		"report":  reflect.TypeFor[report.Summary](), "status": reflect.TypeFor[statusJSON](), "version": reflect.TypeFor[build](),

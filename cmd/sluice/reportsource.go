@@ -41,7 +41,7 @@ func lookUpOnce(store history.Store, id string) func() historyAnswer {
 	})
 }
 
-func isEmpty(r *journal.Recording) bool { return len(r.Accounts) == 0 && r.Verdict == nil }
+func isEmpty(r *journal.Recording) bool { return len(r.RankRecords) == 0 && r.Verdict == nil }
 
 // lastElement also names the folder that "." or ".." stands for.
 func lastElement(path string) string {

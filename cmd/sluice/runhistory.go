@@ -41,7 +41,7 @@ func fileVerdicts(store history.Store, verdicts []rendezvous.Evidence) (lines []
 			break
 		}
 		// The command that the watchdog has named would look in the default store.
-		if store.Folder != "" && r.Folder != "" && len(r.Accounts) == 0 && late == nil {
+		if store.Folder != "" && r.Folder != "" && len(r.RankRecords) == 0 && late == nil {
 			lines = append(lines, "the job left no journal; to see its verdict again, run: "+commandFor(store, "report", entry.Job))
 		}
 	}
@@ -73,7 +73,7 @@ func recordingOf(told journal.Announcement, store history.Store) (r *journal.Rec
 			late = fmt.Errorf("the history has only the verdict, since the journals were not read in %.0fs; %s adds them", patience.Seconds(), commandFor(store, "report", folder))
 		}
 	}
-	if len(r.Accounts) == 0 {
+	if len(r.RankRecords) == 0 {
 		r.Identity, r.Ranks = told.Identity, told.Identity.Ranks
 	}
 	r.Verdict = cmp.Or(r.Verdict, &journal.Verdict{Report: told.Report})

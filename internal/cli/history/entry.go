@@ -109,7 +109,7 @@ func blamesHost(r *journal.Recording, d *journal.Diagnosis, s watchdog.Suspect) 
 		return true
 	case watchdog.PeerLost:
 		// The verdict has no fate for later culprits, but one event usually ends them all.
-		return len(d.Suspects) == 0 || mayBeHostsDoing(cmp.Or(s.Fate, d.Suspects[0].Fate))
+		return len(d.Suspects) == 0 || mayBeHostFault(cmp.Or(s.Fate, d.Suspects[0].Fate))
 	case watchdog.LinkFailed:
 		return !slices.ContainsFunc(d.Culprits, func(rank int) bool {
 			a := r.Of(rank)
@@ -124,10 +124,10 @@ func blamesHost(r *journal.Recording, d *journal.Diagnosis, s watchdog.Suspect) 
 	}
 }
 
-// mayBeHostsDoing reports whether a process may have ended through no fault of its program.
+// mayBeHostFault reports whether a process may have ended through no fault of its program.
 // The kernel sends SIGKILL when it lacks memory, and SIGBUS when memory fails. A shell that
 // wraps the program turns those into the statuses 137 and 135.
-func mayBeHostsDoing(fate string) bool {
+func mayBeHostFault(fate string) bool {
 	return fate == "" || slices.ContainsFunc([]string{" SIGKILL", " SIGBUS", " status 137", " status 135"},
 		func(end string) bool { return strings.HasSuffix(fate, end) })
 }

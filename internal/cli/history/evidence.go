@@ -19,14 +19,14 @@ const maxEvidenceBytes = 4 << 20
 
 // An evidence is a job's recording. Its JSON is part of the store's format.
 type evidence struct {
-	Folder   string            `json:"folder"`
-	Identity journal.Identity  `json:"identity"`
-	Ranks    int               `json:"ranks"`
-	Accounts []journal.Account `json:"accounts,omitempty"`
-	Verdict  *journal.Verdict  `json:"verdict,omitempty"`
-	Unread   map[int]string    `json:"unread,omitempty"`
-	Damaged  []int             `json:"damaged,omitempty"`
-	Trimmed  bool              `json:"trimmed,omitempty"`
+	Folder      string               `json:"folder"`
+	Identity    journal.Identity     `json:"identity"`
+	Ranks       int                  `json:"ranks"`
+	RankRecords []journal.RankRecord `json:"accounts,omitempty"`
+	Verdict     *journal.Verdict     `json:"verdict,omitempty"`
+	Unread      map[int]string       `json:"unread,omitempty"`
+	Damaged     []int                `json:"damaged,omitempty"`
+	Trimmed     bool                 `json:"trimmed,omitempty"`
 }
 
 // A record is a job as it is stored.
@@ -38,7 +38,7 @@ type record struct {
 
 func evidenceOf(r *journal.Recording) *evidence {
 	e := &evidence{
-		Folder: r.Folder, Identity: r.Identity, Ranks: r.Ranks, Accounts: slices.Clone(r.Accounts), Verdict: r.Verdict,
+		Folder: r.Folder, Identity: r.Identity, Ranks: r.Ranks, RankRecords: slices.Clone(r.RankRecords), Verdict: r.Verdict,
 		Unread: map[int]string{}, Damaged: r.Damaged,
 	}
 	if absolute, err := filepath.Abs(r.Folder); err == nil && r.Folder != "" {
@@ -52,7 +52,7 @@ func evidenceOf(r *journal.Recording) *evidence {
 
 func (e *evidence) recording() *journal.Recording {
 	r := &journal.Recording{
-		Job:    journal.Job{Ranks: e.Ranks, Accounts: e.Accounts, Verdict: e.Verdict},
+		Job:    journal.Job{Ranks: e.Ranks, RankRecords: e.RankRecords, Verdict: e.Verdict},
 		Folder: e.Folder, Identity: e.Identity, Unread: map[int]error{}, Damaged: e.Damaged,
 	}
 	for rank, why := range e.Unread {
@@ -79,38 +79,38 @@ func decodeEvidence(zipped []byte) (*evidence, error) {
 
 // seal makes the record. Evidence that is too large loses the ranks' past operations and
 // samples, and then as many ranks as it must, the culprits last.
-func (e *evidence) seal() (record, error) {
+func (e *evidence) toRecord() (record, error) {
 	entry := EntryOf(e.recording())
 	zipped, err := e.encode()
 	if err == nil && len(zipped) > maxEvidenceBytes {
 		e.Trimmed = true
-		for i := range e.Accounts {
-			e.Accounts[i].Latest, e.Accounts[i].Slow, e.Accounts[i].History = nil, nil, nil
+		for i := range e.RankRecords {
+			e.RankRecords[i].Latest, e.RankRecords[i].Slow, e.RankRecords[i].History = nil, nil, nil
 		}
 		zipped, err = e.encode()
 	}
 	for err == nil && len(zipped) > maxEvidenceBytes {
-		if len(e.Accounts) == 0 {
+		if len(e.RankRecords) == 0 {
 			return record{}, fmt.Errorf("the report of job %s is too large for the history of jobs", entry.Job)
 		}
-		e.halve(entry.Culprits)
+		e.dropHalfOfRanks(entry.Culprits)
 		zipped, err = e.encode()
 	}
 	return record{Entry: entry, Evidence: zipped}, err
 }
 
-func (e *evidence) halve(culprits []int) {
-	slices.SortStableFunc(e.Accounts, func(a, b journal.Account) int {
-		return compareFlags(slices.Contains(culprits, b.Identity.Rank), slices.Contains(culprits, a.Identity.Rank))
+func (e *evidence) dropHalfOfRanks(culprits []int) {
+	slices.SortStableFunc(e.RankRecords, func(a, b journal.RankRecord) int {
+		return compareBools(slices.Contains(culprits, b.Identity.Rank), slices.Contains(culprits, a.Identity.Rank))
 	})
-	e.Accounts = e.Accounts[:len(e.Accounts)/2]
-	slices.SortFunc(e.Accounts, byRank)
+	e.RankRecords = e.RankRecords[:len(e.RankRecords)/2]
+	slices.SortFunc(e.RankRecords, byRank)
 }
 
-func byRank(a, b journal.Account) int { return a.Identity.Rank - b.Identity.Rank }
+func byRank(a, b journal.RankRecord) int { return a.Identity.Rank - b.Identity.Rank }
 
-// compareFlags puts false before true.
-func compareFlags(a, b bool) int {
+// compareBools puts false before true.
+func compareBools(a, b bool) int {
 	order := map[bool]int{true: 1}
 	return order[a] - order[b]
 }
@@ -126,7 +126,7 @@ func merge(old, fresh record) (record, error) {
 		return record{}, err
 	}
 	kept.add(added)
-	merged, err := kept.seal()
+	merged, err := kept.toRecord()
 	if kept.Identity.Began.IsZero() {
 		merged.Entry.Began = old.Entry.Began
 	}
@@ -136,29 +136,29 @@ func merge(old, fresh record) (record, error) {
 // add takes the fuller account of each rank. The journals may have been read while the job
 // ran, from a partial copy of its folder, or from each host's own disk in turn.
 func (e *evidence) add(other *evidence) {
-	if e.Verdict == nil || other.Verdict != nil && journal.End(other.Accounts) >= journal.End(e.Accounts) {
+	if e.Verdict == nil || other.Verdict != nil && journal.End(other.RankRecords) >= journal.End(e.RankRecords) {
 		e.Verdict = other.Verdict
 	}
-	if len(e.Accounts) == 0 && other.Identity.Job != "" {
+	if len(e.RankRecords) == 0 && other.Identity.Job != "" {
 		e.Identity = other.Identity
 	}
 	e.Folder, e.Ranks, e.Trimmed = cmp.Or(e.Folder, other.Folder), max(e.Ranks, other.Ranks), e.Trimmed || other.Trimmed
 
-	accounts, damaged, unread := map[int]journal.Account{}, map[int]bool{}, map[int]string{}
+	records, damaged, unread := map[int]journal.RankRecord{}, map[int]bool{}, map[int]string{}
 	for _, from := range []*evidence{other, e} {
 		maps.Copy(unread, from.Unread)
-		for _, a := range from.Accounts {
+		for _, a := range from.RankRecords {
 			rank := a.Identity.Rank
 			isDamaged := slices.Contains(from.Damaged, rank)
-			rival, contested := accounts[rank]
-			if !contested || cmp.Or(compareFullness(&a, &rival), compareFlags(damaged[rank], isDamaged)) >= 0 {
-				accounts[rank], damaged[rank] = a, isDamaged
+			previous, exists := records[rank]
+			if !exists || cmp.Or(compareCompleteness(&a, &previous), compareBools(damaged[rank], isDamaged)) >= 0 {
+				records[rank], damaged[rank] = a, isDamaged
 			}
 		}
 	}
-	e.Accounts, e.Damaged, e.Unread = nil, nil, unread
-	for _, rank := range slices.Sorted(maps.Keys(accounts)) {
-		e.Accounts = append(e.Accounts, accounts[rank])
+	e.RankRecords, e.Damaged, e.Unread = nil, nil, unread
+	for _, rank := range slices.Sorted(maps.Keys(records)) {
+		e.RankRecords = append(e.RankRecords, records[rank])
 		delete(e.Unread, rank)
 		if damaged[rank] {
 			e.Damaged = append(e.Damaged, rank)
@@ -166,9 +166,9 @@ func (e *evidence) add(other *evidence) {
 	}
 }
 
-// compareFullness orders two accounts of one rank.
-func compareFullness(a, b *journal.Account) int {
-	items := func(a *journal.Account) int { return len(a.Latest) + len(a.Slow) + len(a.History) }
-	return cmp.Or(compareFlags(a.Verdict != nil, b.Verdict != nil), cmp.Compare(a.State.At, b.State.At),
-		compareFlags(a.State.Closed, b.State.Closed), items(a)-items(b))
+// compareCompleteness orders two accounts of one rank.
+func compareCompleteness(a, b *journal.RankRecord) int {
+	items := func(a *journal.RankRecord) int { return len(a.Latest) + len(a.Slow) + len(a.History) }
+	return cmp.Or(compareBools(a.Verdict != nil, b.Verdict != nil), cmp.Compare(a.State.At, b.State.At),
+		compareBools(a.State.Closed, b.State.Closed), items(a)-items(b))
 }

@@ -23,9 +23,9 @@ const Format = 1
 const (
 	// CapBytes is the most disk space that the store takes, even while a job is being filed.
 	CapBytes = 64 << 20
-	// draftBytes is the part of that which is kept free for a segment that is being written.
+	// draftReserveBytes is the part of that which is kept free for a segment that is being written.
 	// It allows for the full size of Badger's sparse files.
-	draftBytes = 2*valueLogBytes + 6<<20
+	draftReserveBytes = 2*valueLogBytes + 6<<20
 	// segmentBytes is the size at which a segment takes no more jobs.
 	segmentBytes = 1 << 20
 )
@@ -89,17 +89,17 @@ func (f folder) segments() (found []segment, _ error) {
 }
 
 // read returns all entries, and the evidence of a job if one is named.
-func (f folder) read(job string) (answer, error) {
+func (f folder) read(job string) (response, error) {
 	if _, err := f.checkFormat(); err != nil {
-		return answer{}, err
+		return response{}, err
 	}
-	var found answer
+	var found response
 	entries, seen := map[string]Entry{}, map[segment]bool{}
 	// A segment that a writer removes meanwhile has a successor, which the next pass finds.
 	for again := true; again; {
 		segments, err := f.segments()
 		if err != nil {
-			return answer{}, err
+			return response{}, err
 		}
 		again = false
 		for _, s := range segments {
@@ -114,7 +114,7 @@ func (f folder) read(job string) (answer, error) {
 				again = true
 				continue
 			case errors.Is(err, fs.ErrPermission):
-				return answer{}, err
+				return response{}, err
 			case err != nil:
 				found.Damaged = append(found.Damaged, s.path)
 			}
@@ -168,12 +168,12 @@ func (f folder) file(fresh record) error {
 		return err
 	}
 	return f.locked(func() error {
-		if err := f.tidy(); err != nil {
+		if err := f.cleanUp(); err != nil {
 			return err
 		}
 		err := f.add(fresh)
-		untidy := f.tidy()
-		return cmp.Or(err, untidy)
+		cleanUpErr := f.cleanUp()
+		return cmp.Or(err, cleanUpErr)
 	})
 }
 
@@ -222,11 +222,11 @@ func (f folder) removeSuperseded() error {
 	}
 	inNewer := map[string]record{}
 	for _, s := range slices.Backward(segments) {
-		records, unread := s.read(func(string) bool { return false })
+		records, readErr := s.read(func(string) bool { return false })
 		f.progress(diskStall)
 		known := len(inNewer)
 		maps.Copy(inNewer, records)
-		if unread == nil && len(inNewer) == known {
+		if readErr == nil && len(inNewer) == known {
 			err = errors.Join(err, f.remove(s))
 		}
 	}
@@ -245,12 +245,12 @@ func (f folder) find(segments []segment, job string) (record, bool) {
 }
 
 // tidy removes the draft, and then the oldest segments until there is room for the next.
-func (f folder) tidy() error {
+func (f folder) cleanUp() error {
 	if err := os.RemoveAll(f.join(draftName)); err != nil {
 		return err
 	}
 	segments, err := f.segments()
-	room := f.capBytes - draftBytes
+	room := f.capBytes - draftReserveBytes
 	for _, s := range slices.Backward(segments) {
 		room -= s.bytes()
 		if room < 0 && err == nil {

@@ -37,7 +37,7 @@ func diskBytes(path string) (total int64) {
 func TestOldestJobsMakeRoomUnderTheCap(t *testing.T) {
 	const jobs, keptBytes = 9, 2 << 20
 	s := newStore(t)
-	s.capBytes = draftBytes + keptBytes
+	s.capBytes = draftReserveBytes + keptBytes
 	var peak int64
 	var watcher sync.WaitGroup
 	done := make(chan struct{})
@@ -53,7 +53,7 @@ func TestOldestJobsMakeRoomUnderTheCap(t *testing.T) {
 	})
 	for n := range jobs {
 		r := lost(n)
-		r.Accounts[0].Latest[0].Label = noise(400 << 10)
+		r.RankRecords[0].Latest[0].Label = noise(400 << 10)
 		check(t, s.File(r))
 		if used := diskBytes(s.Folder); used > keptBytes {
 			t.Errorf("%d jobs take %d B, want at most %d", n+1, used, keptBytes)
@@ -69,17 +69,17 @@ func TestOldestJobsMakeRoomUnderTheCap(t *testing.T) {
 // A user may run sluice report again and again on a job that is still running.
 func TestFilingOneJobOftenPushesNoOtherOut(t *testing.T) {
 	s, running := newStore(t), lost(2)
-	s.capBytes = draftBytes + 2<<20
+	s.capBytes = draftReserveBytes + 2<<20
 	check(t, s.File(lost(1)))
-	running.Accounts[0].Latest[0].Label = noise(600 << 10)
+	running.RankRecords[0].Latest[0].Label = noise(600 << 10)
 	for range 5 {
-		running.Accounts[0].State.At += time.Second
+		running.RankRecords[0].State.At += time.Second
 		check(t, s.File(running))
 	}
 	if jobs := listed(t, s); !slices.Equal(jobs, []string{"00000001", "00000002"}) {
 		t.Errorf("the store lists %v", jobs)
 	}
-	if got, want := loaded(t, s, "00000002").Accounts[0].State.At, running.Accounts[0].State.At; got != want {
+	if got, want := loaded(t, s, "00000002").RankRecords[0].State.At, running.RankRecords[0].State.At; got != want {
 		t.Errorf("the running job is kept as at %v, want %v", got, want)
 	}
 }
@@ -92,8 +92,8 @@ func TestCommandsThatFinishTogetherAreAllFiled(t *testing.T) {
 		commands.Go(func() {
 			// A reader among the writers sees at least what has been filed.
 			err := s.File(lost(n))
-			filed, _, unread := s.Load(fmt.Sprintf("%08x", n))
-			if err := errors.Join(err, unread); err != nil || filed == nil {
+			filed, _, readErr := s.Load(fmt.Sprintf("%08x", n))
+			if err := errors.Join(err, readErr); err != nil || filed == nil {
 				t.Errorf("job %d is %v: %v", n, filed, err)
 			}
 		})
@@ -104,10 +104,10 @@ func TestCommandsThatFinishTogetherAreAllFiled(t *testing.T) {
 	}
 }
 
-func TestDamageCostsOnlyTheJobsThatItTouches(t *testing.T) {
-	sound := newStore(t)
-	check(t, errors.Join(sound.File(lost(1)), sound.File(lost(2))))
-	files, err := os.ReadDir(segmentsOf(t, sound)[0].path)
+func TestDamageLosesOnlyTheJobsThatItTouches(t *testing.T) {
+	intact := newStore(t)
+	check(t, errors.Join(intact.File(lost(1)), intact.File(lost(2))))
+	files, err := os.ReadDir(segmentsOf(t, intact)[0].path)
 	check(t, err)
 	for _, file := range files {
 		for name, damage := range map[string]func(path string, content []byte) error{
@@ -119,7 +119,7 @@ func TestDamageCostsOnlyTheJobsThatItTouches(t *testing.T) {
 			},
 		} {
 			s := newStore(t)
-			check(t, os.CopyFS(s.Folder, os.DirFS(sound.Folder)))
+			check(t, os.CopyFS(s.Folder, os.DirFS(intact.Folder)))
 			damaged := segmentsOf(t, s)[0].path
 			content, err := os.ReadFile(filepath.Join(damaged, file.Name()))
 			check(t, errors.Join(err, damage(filepath.Join(damaged, file.Name()), content), s.File(lost(3))))
@@ -142,8 +142,8 @@ func TestAnyBadByteInAValueLogCostsAtMostOneJob(t *testing.T) {
 	only := segmentsOf(t, s)[0]
 	want, err := only.read(func(string) bool { return true })
 	log := filepath.Join(only.path, "000001.vlog")
-	content, unread := os.ReadFile(log)
-	check(t, errors.Join(err, unread))
+	content, readErr := os.ReadFile(log)
+	check(t, errors.Join(err, readErr))
 	for at := range content {
 		content[at] ^= 0x81
 		check(t, os.WriteFile(log, content, 0o600))
@@ -173,14 +173,14 @@ func TestWriterThatWasKilledLeavesTheStoreWhole(t *testing.T) {
 	}
 }
 
-func TestLockHoldsUpOnlyWriters(t *testing.T) {
+func TestLockBlocksOnlyWriters(t *testing.T) {
 	s := newStore(t)
 	check(t, s.File(lost(1)))
 	lock, err := unix.Open(filepath.Join(s.Folder, lockName), unix.O_RDWR|unix.O_CLOEXEC, 0)
 	check(t, errors.Join(err, unix.Flock(lock, unix.LOCK_EX)))
 	loaded(t, s, "00000001")
-	hurried := Store{Folder: s.Folder, patience: 300 * time.Millisecond}
-	wantError(t, hurried.File(lost(2)), " for 300ms")
+	impatient := Store{Folder: s.Folder, timeout: 300 * time.Millisecond}
+	wantError(t, impatient.File(lost(2)), " for 300ms")
 
 	// A writer says what it waits for, and goes on once the lock is free.
 	var stalls []string
@@ -190,14 +190,14 @@ func TestLockHoldsUpOnlyWriters(t *testing.T) {
 			check(t, unix.Close(lock))
 		}
 	}}
-	check(t, writer.locked(writer.tidy))
+	check(t, writer.locked(writer.cleanUp))
 	if want := []string{lockStall, lockStall, diskStall}; !slices.Equal(stalls, want) {
 		t.Errorf("it waited for %q, want %q", stalls, want)
 	}
 }
 
-func TestHungStoreIsGivenUp(t *testing.T) {
-	s := Store{Folder: t.TempDir(), patience: 100 * time.Millisecond}
+func TestHungStoreTimesOut(t *testing.T) {
+	s := Store{Folder: t.TempDir(), timeout: 100 * time.Millisecond}
 	// Opening a pipe blocks, as on a disk that hangs.
 	check(t, unix.Mkfifo(filepath.Join(s.Folder, formatName), 0o600))
 	_, err := s.List()

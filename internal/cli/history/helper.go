@@ -17,16 +17,16 @@ import (
 // from its standard input, and writes answers to its standard output until one is the last.
 const envHelper = "SLUICE_HISTORY_HELPER"
 
-type task int
+type action int
 
 const (
-	taskRead task = iota
-	taskFile
-	taskTidy
+	actionRead action = iota
+	actionFile
+	actionCleanUp
 )
 
 type request struct {
-	Task     task
+	Action   action
 	Folder   []byte // As a string, JSON would change a name that is not UTF-8.
 	CapBytes int64
 	// Job is the one whose evidence is to be read, if any.
@@ -34,7 +34,7 @@ type request struct {
 	Record record
 }
 
-type answer struct {
+type response struct {
 	// Stall is set in all but the last answer. It shows that the helper has made progress,
 	// and says what is wrong if no other answer follows.
 	Stall string
@@ -57,30 +57,30 @@ func Intercept() {
 		return
 	}
 	syscall.Umask(0o077)
-	answers := json.NewEncoder(os.Stdout)
+	responses := json.NewEncoder(os.Stdout)
 	var q request
-	var last answer
+	var last response
 	err := json.NewDecoder(os.Stdin).Decode(&q)
 	if err == nil {
 		// If the command has gone, the write raises SIGPIPE, which ends the helper.
-		f := folder{path: string(q.Folder), capBytes: q.CapBytes, progress: func(stall string) { _ = answers.Encode(answer{Stall: stall}) }}
+		f := folder{path: string(q.Folder), capBytes: q.CapBytes, progress: func(stall string) { _ = responses.Encode(response{Stall: stall}) }}
 		last, err = f.serve(q)
 	}
 	if err != nil {
-		last = answer{Error: firstLine(err.Error())}
+		last = response{Error: firstLine(err.Error())}
 	}
-	_ = answers.Encode(last)
+	_ = responses.Encode(last)
 	os.Exit(0)
 }
 
-func (f folder) serve(q request) (answer, error) {
-	switch q.Task {
-	case taskRead:
+func (f folder) serve(q request) (response, error) {
+	switch q.Action {
+	case actionRead:
 		return f.read(q.Job)
-	case taskFile:
-		return answer{}, f.file(q.Record)
+	case actionFile:
+		return response{}, f.file(q.Record)
 	default:
-		return answer{}, f.locked(f.tidy)
+		return response{}, f.locked(f.cleanUp)
 	}
 }
 
@@ -91,79 +91,79 @@ func firstLine(text string) string {
 }
 
 // A crash is the end of a helper that did not give its last answer.
-type crash struct{ error }
+type crashError struct{ error }
 
 // ask has a helper serve a request.
-func (s Store) ask(q request) (answer, error) {
+func (s Store) callHelper(q request) (response, error) {
 	path, err := s.Path()
 	if err != nil {
-		return answer{}, err
+		return response{}, err
 	}
 	q.Folder, q.CapBytes = []byte(path), cmp.Or(s.capBytes, CapBytes)
-	found, err := runHelper(q, cmp.Or(s.patience, DefaultPatience))
+	found, err := runHelper(q, cmp.Or(s.timeout, DefaultPatience))
 	if err != nil {
 		verb := "read"
-		if q.Task != taskRead {
+		if q.Action != actionRead {
 			verb = "add to"
 		}
-		return answer{}, fmt.Errorf("cannot %s the history of jobs in %s: %w", verb, path, err)
+		return response{}, fmt.Errorf("cannot %s the history of jobs in %s: %w", verb, path, err)
 	}
 	return found, nil
 }
 
-func runHelper(q request, patience time.Duration) (answer, error) {
+func runHelper(q request, timeout time.Duration) (response, error) {
 	input, err := json.Marshal(q)
 	if err != nil {
-		return answer{}, err
+		return response{}, err
 	}
-	answers, theirs, err := os.Pipe()
+	responses, writeEnd, err := os.Pipe()
 	if err != nil {
-		return answer{}, err
+		return response{}, err
 	}
-	defer answers.Close() //nolint:errcheck // It is only read.
-	var lastWords strings.Builder
+	defer responses.Close() //nolint:errcheck // It is only read.
+	var stderr strings.Builder
 	cmd := &exec.Cmd{
 		Path: "/proc/self/exe", Args: []string{"sluice-history"},
 		Env:   append(os.Environ(), envHelper+"=1", "GOTRACEBACK=none"),
-		Stdin: bytes.NewReader(input), Stdout: theirs, Stderr: &lastWords,
+		Stdin: bytes.NewReader(input), Stdout: writeEnd, Stderr: &stderr,
 		SysProcAttr: &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL},
 	}
 	err = cmd.Start()
-	_ = theirs.Close()
+	_ = writeEnd.Close()
 	if err != nil {
-		return answer{}, err
+		return response{}, err
 	}
 
-	last, err := awaitLast(answers, patience)
-	if _, stalled := errors.AsType[stall](err); stalled {
+	last, err := awaitResult(responses, timeout)
+	if _, stalled := errors.AsType[stallError](err); stalled {
 		// The store survives a kill at any moment. A disk may keep the helper even so.
 		_ = cmd.Process.Kill()
 		go cmd.Wait() //nolint:errcheck // It was killed.
-		return answer{}, err
+		return response{}, err
 	}
 	exit := cmd.Wait()
 	switch {
-	case err != nil && strings.Contains(lastWords.String(), "SIGBUS"):
-		return answer{}, crash{errors.New("its disk is full, or has failed")}
+	case err != nil && strings.Contains(stderr.String(), "SIGBUS"):
+		return response{}, crashError{errors.New("its disk is full, or has failed")}
 	case err != nil:
-		return answer{}, crash{fmt.Errorf("its helper process ended early (%w) %s", cmp.Or(exit, err), firstLine(lastWords.String()))}
+		return response{}, crashError{fmt.Errorf("its helper process ended early (%w) %s", cmp.Or(exit, err), firstLine(stderr.String()))}
 	case last.Error != "":
-		return answer{}, errors.New(last.Error)
+		return response{}, errors.New(last.Error)
 	}
 	return last, nil
 }
 
 // A stall is the silence of a helper that is still there.
-type stall struct{ error }
+type stallError struct{ error }
 
-func awaitLast(answers *os.File, patience time.Duration) (answer, error) {
-	decoder := json.NewDecoder(answers)
-	for latest := (answer{Stall: diskStall}); ; {
-		var next answer
-		_ = answers.SetReadDeadline(time.Now().Add(patience)) // A pipe takes one.
+func awaitResult(responses *os.File, timeout time.Duration) (response, error) {
+	decoder := json.NewDecoder(responses)
+	for latest := (response{Stall: diskStall}); ; {
+		var next response
+		_ = responses.SetReadDeadline(time.Now().Add(timeout)) // A pipe takes one.
 		err := decoder.Decode(&next)
 		if errors.Is(err, os.ErrDeadlineExceeded) {
-			return answer{}, stall{fmt.Errorf("%s for %v", latest.Stall, patience)}
+			return response{}, stallError{fmt.Errorf("%s for %v", latest.Stall, timeout)}
 		}
 		if err != nil || next.Stall == "" {
 			return next, err

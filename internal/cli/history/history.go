@@ -34,7 +34,7 @@ type Store struct {
 	Folder string
 
 	// These replace DefaultPatience and CapBytes in tests.
-	patience time.Duration
+	timeout  time.Duration
 	capBytes int64
 }
 
@@ -81,13 +81,13 @@ type Filed struct {
 
 // Complete adds to a recording of the same job the ranks that it lacks, and returns those.
 func (f *Filed) Complete(r *journal.Recording) (added []int) {
-	accounts := slices.Clone(r.Accounts)
-	for _, a := range f.Accounts {
+	records := slices.Clone(r.RankRecords)
+	for _, a := range f.RankRecords {
 		rank := a.Identity.Rank
 		if r.Of(rank) != nil {
 			continue
 		}
-		accounts, added = append(accounts, a), append(added, rank)
+		records, added = append(records, a), append(added, rank)
 		if slices.Contains(f.Damaged, rank) {
 			r.Damaged = append(r.Damaged, rank)
 		}
@@ -95,12 +95,12 @@ func (f *Filed) Complete(r *journal.Recording) (added []int) {
 	if len(added) == 0 {
 		return nil
 	}
-	if len(r.Accounts) == 0 || f.Identity.Rank < r.Identity.Rank {
+	if len(r.RankRecords) == 0 || f.Identity.Rank < r.Identity.Rank {
 		r.Identity = f.Identity
 	}
-	slices.SortFunc(accounts, byRank)
+	slices.SortFunc(records, byRank)
 	slices.Sort(r.Damaged)
-	r.Accounts, r.Ranks, r.Verdict = accounts, max(r.Ranks, f.Ranks), cmp.Or(r.Verdict, f.Verdict)
+	r.RankRecords, r.Ranks, r.Verdict = records, max(r.Ranks, f.Ranks), cmp.Or(r.Verdict, f.Verdict)
 	return added
 }
 
@@ -110,19 +110,19 @@ func (s Store) Load(job string) (*Filed, []Entry, error) {
 	if found.Evidence == nil {
 		return nil, found.Entries, err
 	}
-	e, undecoded := decodeEvidence(found.Evidence)
-	if undecoded != nil {
-		return nil, nil, fmt.Errorf("the history's record of job %s: %w", job, undecoded)
+	e, decodeErr := decodeEvidence(found.Evidence)
+	if decodeErr != nil {
+		return nil, nil, fmt.Errorf("the history's record of job %s: %w", job, decodeErr)
 	}
 	return &Filed{Recording: e.recording(), Trimmed: e.Trimmed}, found.Entries, err
 }
 
-func (s Store) read(job string) (found answer, err error) {
+func (s Store) read(job string) (found response, err error) {
 	// Readers take no lock, and Badger exits if a writer removes the segment that it is opening.
 	const tries = 3
 	for range tries {
-		found, err = s.ask(request{Task: taskRead, Job: job})
-		if _, crashed := errors.AsType[crash](err); !crashed {
+		found, err = s.callHelper(request{Action: actionRead, Job: job})
+		if _, crashed := errors.AsType[crashError](err); !crashed {
 			break
 		}
 	}
@@ -135,17 +135,17 @@ func (s Store) read(job string) (found answer, err error) {
 // File adds a job, or adds to what the store has of it. It passes over a recording that holds
 // nothing or does not say which job it is.
 func (s Store) File(r *journal.Recording) error {
-	if JobOf(r) == "" || len(r.Accounts) == 0 && r.Verdict == nil {
+	if JobOf(r) == "" || len(r.RankRecords) == 0 && r.Verdict == nil {
 		return nil
 	}
-	sealed, err := evidenceOf(r).seal()
+	stored, err := evidenceOf(r).toRecord()
 	if err != nil {
 		return err
 	}
-	_, err = s.ask(request{Task: taskFile, Record: sealed})
-	if _, crashed := errors.AsType[crash](err); crashed {
+	_, err = s.callHelper(request{Action: actionFile, Record: stored})
+	if _, crashed := errors.AsType[crashError](err); crashed {
 		// Its draft may hold the last free blocks of the disk. The next writer would remove it too.
-		_, _ = s.ask(request{Task: taskTidy})
+		_, _ = s.callHelper(request{Action: actionCleanUp})
 	}
 	return err
 }

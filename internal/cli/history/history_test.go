@@ -25,7 +25,7 @@ func TestMain(m *testing.M) {
 
 // newStore has a patience that a busy machine does not outlast.
 func newStore(t *testing.T) Store {
-	return Store{Folder: filepath.Join(t.TempDir(), "state", "history"), patience: time.Minute}
+	return Store{Folder: filepath.Join(t.TempDir(), "state", "history"), timeout: time.Minute}
 }
 
 func check(t *testing.T, err error) {
@@ -47,7 +47,7 @@ func verdictOn(n int, cause watchdog.Cause, hosts []string, culprits ...int) *jo
 	r := &journal.Recording{Job: journal.Job{Ranks: len(hosts)}, Folder: fmt.Sprintf("/scratch/sluice-%08x", n), Unread: map[int]error{}}
 	verdict := &watchdog.Report{Version: 1, Cause: cause, Culprits: culprits, Ranks: len(hosts)}
 	for rank, host := range hosts {
-		r.Accounts = append(r.Accounts, journal.Account{
+		r.RankRecords = append(r.RankRecords, journal.RankRecord{
 			Identity: journal.Identity{
 				Job: fmt.Sprintf("%08x", n), Rank: rank, Ranks: len(hosts), Host: host, PID: 100 + rank, Program: "heat", Began: time.Unix(1e9+int64(n), 0).UTC(),
 			},
@@ -58,7 +58,7 @@ func verdictOn(n int, cause watchdog.Cause, hosts []string, culprits ...int) *jo
 			verdict.Suspects = append(verdict.Suspects, watchdog.Suspect{Rank: rank, Host: host, PID: 100 + rank})
 		}
 	}
-	r.Identity, r.Verdict = r.Accounts[0].Identity, &journal.Verdict{Report: verdict}
+	r.Identity, r.Verdict = r.RankRecords[0].Identity, &journal.Verdict{Report: verdict}
 	return r
 }
 
@@ -96,7 +96,7 @@ func loaded(t *testing.T, s Store, job string) *Filed {
 
 func TestJobComesBackAsItWasFiled(t *testing.T) {
 	s, r := newStore(t), lost(1)
-	r.Accounts, r.Unread[2], r.Damaged = r.Accounts[:2], errors.New("it is empty"), []int{1}
+	r.RankRecords, r.Unread[2], r.Damaged = r.RankRecords[:2], errors.New("it is empty"), []int{1}
 	check(t, errors.Join(s.File(lost(2)), s.File(r), s.File(r), s.File(&journal.Recording{Folder: "sluice-empty"})))
 	if got := loaded(t, s, "00000001"); !reflect.DeepEqual(got.Recording, r) || got.Trimmed {
 		t.Errorf("got  %+v\nwant %+v", got.Recording, r)
@@ -108,23 +108,23 @@ func TestJobComesBackAsItWasFiled(t *testing.T) {
 
 func TestJobWithOnlyAVerdictIsNamedByItsFolder(t *testing.T) {
 	s, r := newStore(t), lost(7)
-	r.Accounts, r.Identity = nil, journal.Identity{}
+	r.RankRecords, r.Identity = nil, journal.Identity{}
 	check(t, errors.Join(s.File(r), s.File(lost(7))))
 	if entries, err := s.List(); err != nil || len(entries) != 1 || entries[0].Program != "heat" {
 		t.Errorf("the store lists %+v: %v", entries, err)
 	}
 }
 
-func TestFilingAgainKeepsTheFullerEvidence(t *testing.T) {
+func TestFilingAgainKeepsTheMoreCompleteEvidence(t *testing.T) {
 	whole := lost(1)
 	early, firstHost, otherHosts, damaged := lost(1), lost(1), lost(1), lost(1)
 	early.Verdict = nil
-	for i := range early.Accounts {
-		early.Accounts[i].State.At = time.Second
+	for i := range early.RankRecords {
+		early.RankRecords[i].State.At = time.Second
 	}
-	firstHost.Accounts, firstHost.Unread[1] = firstHost.Accounts[:1], errors.New("it is empty")
-	otherHosts.Accounts, otherHosts.Verdict = otherHosts.Accounts[1:], nil
-	damaged.Accounts[2].Latest, damaged.Damaged = nil, []int{2}
+	firstHost.RankRecords, firstHost.Unread[1] = firstHost.RankRecords[:1], errors.New("it is empty")
+	otherHosts.RankRecords, otherHosts.Verdict = otherHosts.RankRecords[1:], nil
+	damaged.RankRecords[2].Latest, damaged.Damaged = nil, []int{2}
 	for name, order := range map[string][]*journal.Recording{
 		"while it ran, then at its end": {early, whole},
 		"then an early copy":            {whole, early},
@@ -143,9 +143,9 @@ func TestFilingAgainKeepsTheFullerEvidence(t *testing.T) {
 
 func TestCompletedJobBeganWhenItsLowestRankDid(t *testing.T) {
 	whole, rest := lost(1), lost(1)
-	rest.Accounts = rest.Accounts[2:]
-	rest.Accounts[0].Identity.Began = whole.Identity.Began.Add(time.Second)
-	rest.Identity = rest.Accounts[0].Identity
+	rest.RankRecords = rest.RankRecords[2:]
+	rest.RankRecords[0].Identity.Began = whole.Identity.Began.Add(time.Second)
+	rest.Identity = rest.RankRecords[0].Identity
 	if added := (&Filed{Recording: whole}).Complete(rest); !slices.Equal(added, []int{0, 1}) || rest.Identity != whole.Identity {
 		t.Errorf("with ranks %v added, the job is %+v, want %+v", added, rest.Identity, whole.Identity)
 	}
@@ -153,15 +153,15 @@ func TestCompletedJobBeganWhenItsLowestRankDid(t *testing.T) {
 
 func TestJobThatIsTooLargeKeepsItsDiagnosis(t *testing.T) {
 	s, r := newStore(t), verdictOn(1, watchdog.PeerStalled, []string{"a", "b", "c", "d"}, 3)
-	for i := range r.Accounts {
-		r.Accounts[i].State.Snapshot.Evidence = []string{noise(maxEvidenceBytes / 3)}
+	for i := range r.RankRecords {
+		r.RankRecords[i].State.Snapshot.Evidence = []string{noise(maxEvidenceBytes / 3)}
 	}
 	check(t, s.File(r))
 	got := loaded(t, s, "00000001")
-	if !got.Trimmed || len(got.Accounts) != 2 || got.Of(3) == nil || got.Of(3).Latest != nil || report.Summarize(got.Recording).Headline() != "cause=peer-stalled culprit=3" {
-		t.Errorf("trimmed is %v, and %d ranks are left", got.Trimmed, len(got.Accounts))
+	if !got.Trimmed || len(got.RankRecords) != 2 || got.Of(3) == nil || got.Of(3).Latest != nil || report.Summarize(got.Recording).Headline() != "cause=peer-stalled culprit=3" {
+		t.Errorf("trimmed is %v, and %d ranks are left", got.Trimmed, len(got.RankRecords))
 	}
-	if r.Accounts[3].Latest == nil {
+	if r.RankRecords[3].Latest == nil {
 		t.Error("the caller's recording was trimmed")
 	}
 }

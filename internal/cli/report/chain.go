@@ -24,7 +24,7 @@ func (s *Summary) chain(g waitGraph) chain {
 	words := wordsFor(s.Cause)
 	columns := [][]*box{{{Class: "cause", Title: words[0], Text: words[1]}}, boxes(g.layers[0], "culprit", func(rank int) watchdog.Backlog { return s.ownWait(g, rank) })}
 	for _, culprit := range columns[1] {
-		culprit.Text = cmp.Or(culprit.Text, s.whereabouts(culprit.ranks))
+		culprit.Text = cmp.Or(culprit.Text, s.describeProcess(culprit.ranks))
 	}
 	for depth := 1; depth < len(g.layers); depth++ {
 		if behind := g.layers[depth:]; len(columns) == chainColumns-1 && len(behind) > 1 {
@@ -35,7 +35,7 @@ func (s *Summary) chain(g waitGraph) chain {
 			}})
 			break
 		}
-		columns = append(columns, untangle(boxes(g.layers[depth], "waiter", g.reason), columns[len(columns)-1]))
+		columns = append(columns, sortByTarget(boxes(g.layers[depth], "waiter", g.reason), columns[len(columns)-1]))
 	}
 	if len(g.layers) == 1 {
 		columns = s.addMutualWaits(columns, g)
@@ -51,14 +51,14 @@ func (s *Summary) chain(g waitGraph) chain {
 			}
 		}
 	}
-	var aside []int
+	var unrelated []int
 	for _, r := range s.PerRank {
 		if len(r.Waits) > 0 && !g.reaches(r.Rank) {
-			aside = append(aside, r.Rank)
+			unrelated = append(unrelated, r.Rank)
 		}
 	}
-	if len(aside) > 0 {
-		c.Aside = "Also unfinished, with no recorded wait that leads to a culprit: work on " + watchdog.NameRanks(aside) + "."
+	if len(unrelated) > 0 {
+		c.Unrelated = "Also unfinished, with no recorded wait that leads to a culprit: work on " + watchdog.NameRanks(unrelated) + "."
 	}
 	return c
 }
@@ -93,7 +93,7 @@ func (s *Summary) addMutualWaits(columns [][]*box, g waitGraph) [][]*box {
 	return append(columns, boxes(ranks, "waiter", mutual))
 }
 
-func (s *Summary) whereabouts(ranks []int) string {
+func (s *Summary) describeProcess(ranks []int) string {
 	for _, suspect := range s.Suspects {
 		if slices.Equal(ranks, []int{suspect.Rank}) {
 			return fmt.Sprintf("pid %d on %s %s", suspect.PID, suspect.Host, suspect.Fate)
@@ -154,4 +154,59 @@ func (s *Summary) cycle() chain {
 	c.Height += loopDrop + 2
 	c.Arrows = append(c.Arrows, fmt.Sprintf("M%d %dv%d q0 %[4]d -%[4]d %[4]dH%d q-%[4]d 0 -%[4]d -%[4]dv-%[3]d", from, boxHeight, loopDrop-turn, turn, to+turn))
 	return c
+}
+
+const (
+	boxWidth, boxHeight = 190, 88
+	columnGap, rowGap   = 42, 14
+	loopDrop            = 30
+)
+
+type chain struct {
+	Width, Height int
+	Boxes         []*box
+	// Arrows are SVG paths.
+	Arrows []string
+	// Aside names the ranks that wait, but not for a culprit.
+	Unrelated string
+}
+
+type box struct {
+	X, Y, Width, Height int
+	Class, Title, Text  string
+
+	ranks, peers []int
+}
+
+func (b *box) waitsOn(other *box) bool {
+	return slices.ContainsFunc(b.peers, func(peer int) bool { return slices.Contains(other.ranks, peer) })
+}
+
+// untangle puts a column in the order of the one that it points to.
+func sortByTarget(column, next []*box) []*box {
+	slices.SortStableFunc(column, func(a, b *box) int { return slices.IndexFunc(next, a.waitsOn) - slices.IndexFunc(next, b.waitsOn) })
+	return column
+}
+
+// layOut centres each column.
+func layOut(columns [][]*box) chain {
+	height := func(column []*box) int { return len(column)*(boxHeight+rowGap) - rowGap }
+	c := chain{Width: len(columns)*(boxWidth+columnGap) - columnGap}
+	for _, column := range columns {
+		c.Height = max(c.Height, height(column))
+	}
+	for i, column := range columns {
+		for row, b := range column {
+			b.X, b.Y, b.Width, b.Height = i*(boxWidth+columnGap), (c.Height-height(column))/2+row*(boxHeight+rowGap), boxWidth, boxHeight
+			c.Boxes = append(c.Boxes, b)
+		}
+	}
+	return c
+}
+
+// arrow ends with a straight piece, on which its head lies.
+func arrow(from, to *box) string {
+	const head = 9
+	x0, y0, x1, y1 := from.X+boxWidth, from.Y+boxHeight/2, to.X-head, to.Y+boxHeight/2
+	return fmt.Sprintf("M%d %dC%d %[2]d %[3]d %d %d %[4]dh%[6]d", x0, y0, (x0+x1)/2, y1, x1, head)
 }

@@ -38,16 +38,16 @@ type line struct {
 }
 
 // A moment is the whole job at one time. buffers and waiting are the worst rank's.
-type moment struct{ started, completed, buffers, meanBuffers, waiting float64 }
+type jobSample struct{ started, completed, buffers, meanBuffers, waiting float64 }
 
 // moments joins the ranks' histories. A rank whose journal ends early stays as it was.
-func (s *Summary) moments() []moment {
-	moments := make([]moment, chartPoints+1)
-	for _, a := range s.recording.Accounts {
+func (s *Summary) jobSamples() []jobSample {
+	jobSamples := make([]jobSample, chartPoints+1)
+	for _, a := range s.recording.RankRecords {
 		last := &a.State.Snapshot
 		samples := slices.DeleteFunc(slices.Clone(a.History), func(sample journal.Sample) bool { return sample.At >= a.State.At })
 		samples = append(samples, journal.Sample{At: a.State.At, Started: last.Started, Completed: last.Completed, Buffers: a.State.Buffers, Waiting: last.Pool.Waiting})
-		for i := range moments {
+		for i := range jobSamples {
 			at := time.Duration(s.Seconds * float64(time.Second) * float64(i) / chartPoints)
 			next, _ := slices.BinarySearchFunc(samples[:len(samples)-1], at, func(sample journal.Sample, at time.Duration) int { return cmp.Compare(sample.At, at) })
 			before, after, share := samples[max(next-1, 0)], samples[next], 1.0
@@ -55,36 +55,36 @@ func (s *Summary) moments() []moment {
 				share = float64(at-before.At) / float64(after.At-before.At)
 			}
 			between := func(from, to uint64) float64 { return float64(from) + share*(float64(to)-float64(from)) }
-			m := &moments[i]
+			m := &jobSamples[i]
 			m.started, m.completed = m.started+between(before.Started, after.Started), m.completed+between(before.Completed, after.Completed)
 			m.buffers, m.waiting = max(m.buffers, float64(after.Buffers)), max(m.waiting, float64(after.Waiting))
 			m.meanBuffers += float64(after.Buffers) / float64(len(s.PerRank))
 		}
 	}
-	return moments
+	return jobSamples
 }
 
 func (s *Summary) charts() []chart {
 	if s.Seconds <= 0 {
 		return nil
 	}
-	moments := s.moments()
-	of := func(name, class string, value func(moment) float64) line {
+	jobSamples := s.jobSamples()
+	of := func(name, class string, value func(jobSample) float64) line {
 		l := line{Name: name, Class: class}
-		for _, m := range moments {
+		for _, m := range jobSamples {
 			l.values = append(l.values, value(m))
 		}
 		return l
 	}
 	return []chart{
 		s.chart("Copies",
-			of("started", "blue", func(m moment) float64 { return m.started }),
-			of("completed", "green dashed", func(m moment) float64 { return m.completed })),
-		s.chart("Started, and not completed", of("copies", "blue", func(m moment) float64 { return m.started - m.completed })),
+			of("started", "blue", func(m jobSample) float64 { return m.started }),
+			of("completed", "green dashed", func(m jobSample) float64 { return m.completed })),
+		s.chart("Started, and not completed", of("copies", "blue", func(m jobSample) float64 { return m.started - m.completed })),
 		s.chart(fmt.Sprintf("Output buffers held, of %d", s.PerRank[0].Pool.Count),
-			of("fullest rank", "blue", func(m moment) float64 { return m.buffers }),
-			of("mean", "green dashed", func(m moment) float64 { return m.meanBuffers }),
-			of("flows waiting", "red", func(m moment) float64 { return m.waiting })),
+			of("fullest rank", "blue", func(m jobSample) float64 { return m.buffers }),
+			of("mean", "green dashed", func(m jobSample) float64 { return m.meanBuffers }),
+			of("flows waiting", "red", func(m jobSample) float64 { return m.waiting })),
 	}
 }
 

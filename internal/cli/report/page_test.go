@@ -19,7 +19,7 @@ import (
 )
 
 // A sight is what testdata/probe.js has seen.
-type sight struct {
+type probeResult struct {
 	Title, Heading, Text, Readout string
 	Sections, Boxes               []string
 	Arrows, Lines, Foreign        int
@@ -27,7 +27,7 @@ type sight struct {
 }
 
 // look opens a job's page in Chromium, which may reach nothing but that file.
-func look(t *testing.T, r *journal.Recording) (seen sight) {
+func openInChromium(t *testing.T, r *journal.Recording) (seen probeResult) {
 	t.Helper()
 	var page bytes.Buffer
 	probe, err := os.ReadFile("testdata/probe.js")
@@ -76,7 +76,7 @@ func TestPageInChromium(t *testing.T) {
 		"deadlock":  {deadlocked, "Deadlock: ranks 0,5", []string{"rank 0", "rank 5"}, 2},
 	} {
 		t.Run(name, func(t *testing.T) {
-			seen := look(t, c.job)
+			seen := openInChromium(t, c.job)
 			if seen.Heading != c.heading || !slices.Equal(seen.Sections[:4], []string{"verdict", "chain", "traffic", "time"}) {
 				t.Errorf("it opens with %q, and has sections %v", seen.Heading, seen.Sections)
 			}

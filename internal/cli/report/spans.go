@@ -14,13 +14,13 @@ import (
 // Spans returns the recorded operations: those that were stuck, and those that ended.
 func (s *Summary) Spans() (records []telemetry.Record) {
 	end := s.Began.Add(time.Duration(s.Seconds * float64(time.Second)))
-	type sighting struct {
+	type opKey struct {
 		rank, requester int
 		number          uint64
 	}
-	stuck := map[sighting]bool{}
+	stuck := map[opKey]bool{}
 	addStuck := func(op watchdog.Operation, at time.Time) {
-		if seen := (sighting{op.Rank, op.Requester, op.Number}); !stuck[seen] {
+		if seen := (opKey{op.Rank, op.Requester, op.Number}); !stuck[seen] {
 			stuck[seen] = true
 			records = append(records, telemetry.Record{
 				Operation: op, Began: at.Add(-time.Duration(op.AgeSeconds * float64(time.Second))), Ended: at,
@@ -34,7 +34,7 @@ func (s *Summary) Spans() (records []telemetry.Record) {
 	for _, op := range s.Stuck {
 		addStuck(op, end)
 	}
-	for _, a := range s.recording.Accounts {
+	for _, a := range s.recording.RankRecords {
 		began := a.Identity.Began
 		for _, op := range a.State.Snapshot.Pending {
 			if s.Basis != journal.Healthy {
@@ -43,7 +43,7 @@ func (s *Summary) Spans() (records []telemetry.Record) {
 		}
 		for _, op := range slices.Concat(a.Slow, a.Latest) {
 			// A verdict has ended those that were stuck.
-			if stuck[sighting{a.Identity.Rank, op.Requester, op.Number}] {
+			if stuck[opKey{a.Identity.Rank, op.Requester, op.Number}] {
 				continue
 			}
 			parent, _ := trace.SpanIDFromHex(op.SpanID)

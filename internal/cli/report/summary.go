@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	// killTime is how far apart the deaths of ranks may be that are killed together.
-	killTime    = 2 * time.Second
-	keptSlowest = 20
+	// killGrace is how far apart the deaths of ranks may be that are killed together.
+	killGrace  = 2 * time.Second
+	maxSlowest = 20
 )
 
 // A Summary is the JSON of "sluice report": that of -wd:report, and more.
@@ -83,18 +83,18 @@ type Slow struct {
 }
 
 // Diagnose says what held a recorded job up.
-func Diagnose(r *journal.Recording) journal.Diagnosis { return r.Diagnose(killTime) }
+func Diagnose(r *journal.Recording) journal.Diagnosis { return r.Diagnose(killGrace) }
 
 // Summarize adds the rest of the report to the diagnosis.
 func Summarize(r *journal.Recording) *Summary {
 	s := &Summary{
 		Diagnosis: Diagnose(r), recording: r,
-		Job: r.Identity.Job, Folder: r.Folder, Program: r.Identity.Program, Began: r.Identity.Began, Closed: len(r.Accounts) > 0,
+		Job: r.Identity.Job, Folder: r.Folder, Program: r.Identity.Program, Began: r.Identity.Began, Closed: len(r.RankRecords) > 0,
 		Missing: []int{}, Events: events(r), PerRank: []Rank{}, Traffic: traffic(r), Slowest: slowest(r),
 	}
 	s.Journal, s.Inspect = "", ""
-	s.Seconds = journal.End(r.Accounts).Seconds()
-	for _, a := range r.Accounts {
+	s.Seconds = journal.End(r.RankRecords).Seconds()
+	for _, a := range r.RankRecords {
 		s.PerRank = append(s.PerRank, Rank{Row: a.Row(), Seconds: a.State.At.Seconds(), Closed: a.State.Closed})
 		s.Closed, s.Slow = s.Closed && a.State.Closed, s.Slow+a.State.Slow
 	}
@@ -118,7 +118,7 @@ func Summarize(r *journal.Recording) *Summary {
 // events tells each incident once, though many ranks have it.
 func events(r *journal.Recording) []Event {
 	var incidents []journal.Incident
-	for _, a := range r.Accounts {
+	for _, a := range r.RankRecords {
 		for _, i := range a.State.Incidents {
 			if i.Finder == a.Identity.Rank || r.Of(i.Finder) == nil {
 				incidents = append(incidents, i)
@@ -126,7 +126,7 @@ func events(r *journal.Recording) []Event {
 		}
 	}
 	slices.SortStableFunc(incidents, func(a, b journal.Incident) int { return cmp.Compare(a.At, b.At) })
-	told, open := []Event{}, map[string]int{}
+	merged, open := []Event{}, map[string]int{}
 	for _, i := range incidents {
 		e := Event{Seconds: i.At.Seconds(), Kind: "verdict", Cause: i.Finding.Cause, Culprits: i.Finding.Culprits, ClearedSeconds: i.Cleared.Seconds()}
 		if i.Finding.Warning {
@@ -134,22 +134,22 @@ func events(r *journal.Recording) []Event {
 		}
 		subject := fmt.Sprint(e.Kind, e.Cause, e.Culprits)
 		at, known := open[subject]
-		if !known || told[at].ClearedSeconds != 0 && told[at].ClearedSeconds < e.Seconds {
-			at, open[subject], told = len(told), len(told), append(told, e)
+		if !known || merged[at].ClearedSeconds != 0 && merged[at].ClearedSeconds < e.Seconds {
+			at, open[subject], merged = len(merged), len(merged), append(merged, e)
 		}
-		same := &told[at]
+		same := &merged[at]
 		if same.By = snapshot.Union(same.By, []int{i.Finder}); e.ClearedSeconds == 0 || same.ClearedSeconds == 0 {
 			same.ClearedSeconds = 0
 		} else {
 			same.ClearedSeconds = max(same.ClearedSeconds, e.ClearedSeconds)
 		}
 	}
-	return told
+	return merged
 }
 
 func traffic(r *journal.Recording) []journal.Flow {
 	sums := map[[2]int]uint64{}
-	for _, a := range r.Accounts {
+	for _, a := range r.RankRecords {
 		for _, f := range a.State.Traffic {
 			sums[[2]int{f.Src, f.Dst}] += f.Bytes
 		}
@@ -167,14 +167,14 @@ func byPair(a, b journal.Flow) int { return cmp.Or(a.Src-b.Src, a.Dst-b.Dst) }
 // slowest leaves out what only stands for another operation, and what a verdict may have failed.
 func slowest(r *journal.Recording) []Slow {
 	slow := []Slow{}
-	for _, a := range r.Accounts {
+	for _, a := range r.RankRecords {
 		for _, op := range a.Slow {
 			if op.Kind != "event" && op.Kind != "merge" && op.Requester == a.Identity.Rank && (a.Verdict == nil || op.Error == "") {
 				slow = append(slow, Slow{Operation: op, Rank: a.Identity.Rank})
 			}
 		}
 		slices.SortStableFunc(slow, func(a, b Slow) int { return cmp.Compare(b.Took(), a.Took()) })
-		slow = slow[:min(len(slow), keptSlowest)]
+		slow = slow[:min(len(slow), maxSlowest)]
 	}
 	return slow
 }

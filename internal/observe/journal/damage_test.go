@@ -19,7 +19,7 @@ func edit(t *testing.T, path string, change func([]byte) []byte) {
 
 func toCRLF(content []byte) []byte { return bytes.ReplaceAll(content, []byte("\n"), []byte("\r\n")) }
 
-func TestBadJournalsAreLeftOutAndSaidWhy(t *testing.T) {
+func TestBadJournalsAreSkippedWithAReason(t *testing.T) {
 	folder := Folder(t.TempDir(), "a")
 	const about, records = AboutFile, RecordsFile
 	overwrite := func(name, with string) func(string) {
@@ -56,8 +56,8 @@ func TestBadJournalsAreLeftOutAndSaidWhy(t *testing.T) {
 	}
 	r, err := Read(folder)
 	check(t, err)
-	if len(r.Accounts) != 1 {
-		t.Errorf("read %d journals, want the one that is whole", len(r.Accounts))
+	if len(r.RankRecords) != 1 {
+		t.Errorf("read %d journals, want the one that is whole", len(r.RankRecords))
 	}
 	for i, fault := range faults {
 		if err := r.Unread[1+i]; err == nil || !strings.Contains(err.Error(), fault.want) || strings.Contains(err.Error(), "\n") {
@@ -89,13 +89,13 @@ func twoUpdates(t *testing.T) (first, second []byte) {
 // parse returns the number of the update that the state is from, and how many batches there are.
 func parse(t *testing.T, content []byte) (update, batches int, damaged bool) {
 	t.Helper()
-	var a Account
+	var a RankRecord
 	found, damaged := ParseRecords(content)
 	check(t, decode(found, &a))
 	return int(a.State.Slow), len(a.Slow), damaged
 }
 
-func TestUpdateThatAKillInterruptsAtAnyByteIsNoDamage(t *testing.T) {
+func TestInterruptedUpdateIsNotDamage(t *testing.T) {
 	first, second := twoUpdates(t)
 	for end := len(first); end <= len(second); end++ {
 		if update, batches, damaged := parse(t, slices.Concat(first, second[len(first):end])); update != 1 || batches != 1 || damaged {
@@ -104,7 +104,7 @@ func TestUpdateThatAKillInterruptsAtAnyByteIsNoDamage(t *testing.T) {
 	}
 }
 
-func TestFileThatIsCutAtAnyByteIsKnownToBeAndKeepsItsStart(t *testing.T) {
+func TestTruncationIsDetectedAndKeepsEarlierRecords(t *testing.T) {
 	first, second := twoUpdates(t)
 	for end := range len(second) {
 		if update, batches, damaged := parse(t, second[:end]); !damaged || end >= len(first) && (update == 0 || batches != 1) {

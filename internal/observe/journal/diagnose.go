@@ -13,9 +13,9 @@ import (
 )
 
 // suspicious is the silence that counts as evidence where no warning had come yet.
-const suspicious = 2 * time.Second
+const suspiciousSilence = 2 * time.Second
 
-// briefStandstill is the same for a job that is plainlyStill.
+// briefStandstill is the same for a job that is isClearStandstill.
 const briefStandstill = time.Second
 
 // A Basis says how far the watchdog had come.
@@ -43,23 +43,23 @@ type Diagnosis struct {
 
 // A Job is the accounts of some of a job's ranks, in ascending order.
 type Job struct {
-	Ranks    int
-	Accounts []Account
+	Ranks       int
+	RankRecords []RankRecord
 	// Verdict is one that is known though no account may have it, or nil.
 	Verdict *Verdict
 }
 
 // Of returns the account of a rank, or nil.
-func (j *Job) Of(rank int) *Account {
-	at, found := slices.BinarySearchFunc(j.Accounts, rank, func(a Account, rank int) int { return a.Identity.Rank - rank })
+func (j *Job) Of(rank int) *RankRecord {
+	at, found := slices.BinarySearchFunc(j.RankRecords, rank, func(a RankRecord, rank int) int { return a.Identity.Rank - rank })
 	if !found {
 		return nil
 	}
-	return &j.Accounts[at]
+	return &j.RankRecords[at]
 }
 
 // A review is a job under diagnosis, with the time at which its last account ends.
-type review struct {
+type diagnoser struct {
 	*Job
 	end time.Duration
 }
@@ -70,11 +70,11 @@ type review struct {
 // woken first, and the last may take the first for lost. So a warning that cleared within
 // echo of its account's end still stands, and outranks the loss of other ranks, unless the
 // whole job outlived that loss.
-func (j *Job) Diagnose(echo time.Duration) Diagnosis {
-	r := review{Job: j, end: End(j.Accounts)}
+func (j *Job) Diagnose(grace time.Duration) Diagnosis {
+	r := diagnoser{Job: j, end: End(j.RankRecords)}
 	verdict := j.latestVerdict()
-	stall := gravest(r.standing(echo, r.outlived(verdict)))
-	if verdict != nil && (stall == nil || !stall.outranks(verdict)) {
+	stall := rootWarning(r.activeWarnings(grace, r.survivedAt(verdict)))
+	if verdict != nil && (stall == nil || !stall.overrides(verdict)) {
 		return Diagnosis{Report: *verdict.Report, Basis: ByVerdict}
 	}
 	if stall != nil {
@@ -82,9 +82,9 @@ func (j *Job) Diagnose(echo time.Duration) Diagnosis {
 			return Diagnosis{Report: *report, Basis: ByWarning}
 		}
 	}
-	if f := r.suspicion(echo); f != nil {
+	if f := r.suspicion(grace); f != nil {
 		if report := r.compose(*f); report != nil {
-			return Diagnosis{Report: *report, Basis: BySuspicion, MayBeAtWork: f.Cause == watchdog.AppStalled && !j.plainlyStill()}
+			return Diagnosis{Report: *report, Basis: BySuspicion, MayBeAtWork: f.Cause == watchdog.AppStalled && !j.isClearStandstill()}
 		}
 	}
 	report := r.compose(snapshot.Finding{})
@@ -94,7 +94,7 @@ func (j *Job) Diagnose(echo time.Duration) Diagnosis {
 
 func (j *Job) latestVerdict() *Verdict {
 	var latest *Verdict
-	for _, a := range j.Accounts {
+	for _, a := range j.RankRecords {
 		if a.Verdict != nil && (latest == nil || a.Verdict.At > latest.At) {
 			latest = a.Verdict
 		}
@@ -102,36 +102,36 @@ func (j *Job) latestVerdict() *Verdict {
 	return cmp.Or(latest, j.Verdict)
 }
 
-func (i *Incident) outranks(v *Verdict) bool {
-	bystander := func(rank int) bool { return !slices.Contains(i.Finding.Culprits, rank) }
+func (i *Incident) overrides(v *Verdict) bool {
+	isOtherRank := func(rank int) bool { return !slices.Contains(i.Finding.Culprits, rank) }
 	// A verdict that no account has, and so has no time, came after they ended.
 	return v.At > 0 && i.At > v.At && i.Finding.Cause != v.Report.Cause ||
-		v.Report.Cause == watchdog.PeerLost && slices.ContainsFunc(v.Report.Culprits, bystander)
+		v.Report.Cause == watchdog.PeerLost && slices.ContainsFunc(v.Report.Culprits, isOtherRank)
 }
 
 // suspicion returns what a less patient watchdog would have found, or nil.
-func (r review) suspicion(echo time.Duration) *snapshot.Finding {
+func (r diagnoser) suspicion(grace time.Duration) *snapshot.Finding {
 	var silences []Incident
-	for _, a := range r.Accounts {
+	for _, a := range r.RankRecords {
 		if a.State.Closed {
 			return nil
 		}
 		probes := map[int]detect.Probe{}
 		for _, s := range a.State.Silent {
 			// An account that ends before a rank could answer again says nothing about that rank.
-			if !r.backSince(s.Rank, a.State.At-echo, echo) {
+			if !r.resumedSince(s.Rank, a.State.At-grace, grace) {
 				probes[s.Rank] = detect.Probe{Silence: s.For}
 			}
 		}
-		findings, _ := detect.NewDetector(suspicious, math.MaxInt64).Observe(a.State.At, snapshot.Snapshot{Rank: a.Identity.Rank}, probes)
+		findings, _ := detect.NewDetector(suspiciousSilence, math.MaxInt64).Observe(a.State.At, snapshot.Snapshot{Rank: a.Identity.Rank}, probes)
 		for _, f := range findings {
 			silences = append(silences, Incident{At: a.State.At - f.Stalled, Finding: f})
 		}
 	}
-	switch root := gravest(silences); {
+	switch root := rootWarning(silences); {
 	case root != nil:
 		return &root.Finding
-	case len(r.Accounts) == r.Ranks && r.Ranks > 0:
+	case len(r.RankRecords) == r.Ranks && r.Ranks > 0:
 		return &snapshot.Finding{Cause: watchdog.AppStalled}
 	}
 	return nil
@@ -139,13 +139,13 @@ func (r review) suspicion(echo time.Duration) *snapshot.Finding {
 
 // compose holds the inquiry that the job did not. Like that, it has no snapshot of a
 // rank that does not answer, but only the last that is known of it.
-func (r review) compose(f snapshot.Finding) *watchdog.Report {
+func (r diagnoser) compose(f snapshot.Finding) *watchdog.Report {
 	var (
-		snapshots []snapshot.Snapshot
-		accused   = map[int]watchdog.Suspect{}
+		snapshots   []snapshot.Snapshot
+		silentRanks = map[int]watchdog.Suspect{}
 	)
-	for _, a := range r.Accounts {
-		if r.silenced(f, &a) {
+	for _, a := range r.RankRecords {
+		if r.couldNotAnswer(f, &a) {
 			continue
 		}
 		s := a.State.Snapshot
@@ -153,14 +153,14 @@ func (r review) compose(f snapshot.Finding) *watchdog.Report {
 			if silent.State != nil {
 				s.Seen = append(s.Seen, silent.Suspect)
 			}
-			accused[silent.Rank] = silent.Suspect
+			silentRanks[silent.Rank] = silent.Suspect
 		}
 		snapshots = append(snapshots, s)
 	}
 	if f.Cause == watchdog.AppStalled {
 		// The accounts end at different times, and Compose wants all to show the stall.
-		f.Stalled = r.Accounts[0].Identity.Warn
-		if r.plainlyStill() {
+		f.Stalled = r.RankRecords[0].Identity.Warn
+		if r.isClearStandstill() {
 			f.Stalled = min(f.Stalled, briefStandstill)
 		}
 	}
@@ -170,7 +170,7 @@ func (r review) compose(f snapshot.Finding) *watchdog.Report {
 	}
 	for i := range report.Suspects {
 		s := &report.Suspects[i]
-		s.Host, s.SlurmNode, s.PID = accused[s.Rank].Host, accused[s.Rank].SlurmNode, accused[s.Rank].PID
+		s.Host, s.SlurmNode, s.PID = silentRanks[s.Rank].Host, silentRanks[s.Rank].SlurmNode, silentRanks[s.Rank].PID
 		if a := r.Of(s.Rank); a != nil {
 			s.Host, s.SlurmNode, s.PID = a.Identity.Host, a.Identity.SlurmNode, a.Identity.PID
 			if s.State == nil {
@@ -182,10 +182,10 @@ func (r review) compose(f snapshot.Finding) *watchdog.Report {
 	return report
 }
 
-// plainlyStill reports whether the job waits, and is neither computing nor an idle service.
-func (j *Job) plainlyStill() bool {
+// isClearStandstill reports whether the job waits, and is neither computing nor an idle service.
+func (j *Job) isClearStandstill() bool {
 	waits, allClosing := false, true
-	for _, a := range j.Accounts {
+	for _, a := range j.RankRecords {
 		s := &a.State.Snapshot
 		if s.Idle < briefStandstill {
 			return false
@@ -196,14 +196,14 @@ func (j *Job) plainlyStill() bool {
 }
 
 // silenced reports whether a finding says that a rank could not have been asked.
-func (j *Job) silenced(f snapshot.Finding, a *Account) bool {
+func (j *Job) couldNotAnswer(f snapshot.Finding, a *RankRecord) bool {
 	if f.Cause != watchdog.PeerStalled {
 		return false
 	}
 	culprit := j.Of(f.Culprits[0])
-	elsewhere := func(other Account) bool { return other.Identity.Host != a.Identity.Host }
+	elsewhere := func(other RankRecord) bool { return other.Identity.Host != a.Identity.Host }
 	return slices.Contains(f.Culprits, a.Identity.Rank) ||
-		f.Unreachable && culprit != nil && !elsewhere(*culprit) && slices.ContainsFunc(j.Accounts, elsewhere)
+		f.Unreachable && culprit != nil && !elsewhere(*culprit) && slices.ContainsFunc(j.RankRecords, elsewhere)
 }
 
 // Headline gives the diagnosis in one line, as in "cause=peer-stalled culprit=3".

@@ -16,7 +16,7 @@ func fourRanks(missing ...int) *Job {
 	j := &Job{Ranks: 4}
 	for rank := range j.Ranks {
 		if !slices.Contains(missing, rank) {
-			j.Accounts = append(j.Accounts, Account{
+			j.RankRecords = append(j.RankRecords, RankRecord{
 				Identity: Identity{Rank: rank, Ranks: j.Ranks, Host: "h", PID: 100 + rank, Warn: 10 * second, Timeout: 60 * second},
 				State:    State{At: 30 * second, Snapshot: snapshot.Snapshot{Rank: rank}},
 			})
@@ -38,12 +38,12 @@ func (j *Job) stopFinder() *Incident {
 	return j.warn(1, 1, 10*second, watchdog.PeerStalled, 2)
 }
 
-func (j *Job) rule(at time.Duration, cause watchdog.Cause, culprits ...int) {
-	j.Accounts[0].Verdict = &Verdict{At: at, Report: &watchdog.Report{Cause: cause, Culprits: culprits}}
+func (j *Job) addVerdict(at time.Duration, cause watchdog.Cause, culprits ...int) {
+	j.RankRecords[0].Verdict = &Verdict{At: at, Report: &watchdog.Report{Cause: cause, Culprits: culprits}}
 }
 
 // lose has some ranks record the loss of another at 29 s.
-func (j *Job) lose(lost int, on ...int) {
+func (j *Job) addLoss(lost int, on ...int) {
 	for _, rank := range on {
 		j.Of(rank).Verdict = &Verdict{At: 29 * second, Report: &watchdog.Report{Cause: watchdog.PeerLost, Culprits: []int{lost}}}
 	}
@@ -139,31 +139,31 @@ func TestDiagnosis(t *testing.T) {
 		}, Healthy, "nothing is stuck"},
 		{"a verdict after its warning", []int{3}, func(j *Job) {
 			j.warn(2, 2, 20*second, stalled, 3)
-			j.rule(29*second, stalled, 3)
+			j.addVerdict(29*second, stalled, 3)
 		}, ByVerdict, "cause=peer-stalled culprit=3"},
 		{"only the stopped rank was killed", []int{3}, func(j *Job) {
 			j.warn(2, 2, 20*second, stalled, 3)
-			j.rule(29*second, watchdog.PeerLost, 3)
+			j.addVerdict(29*second, watchdog.PeerLost, 3)
 		}, ByVerdict, "cause=peer-lost culprit=3"},
 		{"all were killed, one by one", []int{3}, func(j *Job) {
 			j.warn(2, 2, 20*second, stalled, 3)
-			j.rule(29*second, watchdog.PeerLost, 1)
+			j.addVerdict(29*second, watchdog.PeerLost, 1)
 		}, ByWarning, "cause=peer-stalled culprit=3"},
 		{"all were killed just after a stopped rank was woken", nil, func(j *Job) {
 			j.warn(1, 1, 20*second, stalled, 2).Cleared = 28*second + time.Millisecond
-			j.lose(3, 0, 2)
+			j.addLoss(3, 0, 2)
 		}, ByWarning, "cause=peer-stalled culprit=2"},
 		{"one died alone just after a stopped rank resumed", nil, func(j *Job) {
 			j.warn(1, 1, 20*second, stalled, 2).Cleared = 28*second + time.Millisecond
-			j.lose(3, 0, 1, 2)
+			j.addLoss(3, 0, 1, 2)
 		}, ByVerdict, "cause=peer-lost culprit=3"},
 		{"the same, and it was the stopped finder", nil, func(j *Job) {
 			j.warn(1, 1, 20*second, stalled, 2)
 			j.Of(1).State.At, j.Of(2).State.Resumed = 27*second, 28*second+time.Millisecond
-			j.lose(1, 0, 2, 3)
+			j.addLoss(1, 0, 2, 3)
 		}, ByVerdict, "cause=peer-lost culprit=1"},
 		{"a stall after a verdict that the job outlived", nil, func(j *Job) {
-			j.rule(5*second, watchdog.Deadlock, 0)
+			j.addVerdict(5*second, watchdog.Deadlock, 0)
 			j.warn(1, 1, 20*second, watchdog.LinkStalled, 1, 2)
 		}, ByWarning, "cause=link-stalled culprit=1,2"},
 		{"a verdict that only the job's folder has", []int{0}, func(j *Job) {
@@ -181,8 +181,8 @@ func TestDiagnosis(t *testing.T) {
 			j.Of(0).State.Silent = []snapshot.Silence{{Suspect: watchdog.Suspect{Rank: 1}, For: second}}
 		}, Healthy, "nothing is stuck"},
 		{"a task that never returns", nil, func(j *Job) {
-			for i := range j.Accounts {
-				j.Accounts[i].State.Snapshot.Still = 20 * second
+			for i := range j.RankRecords {
+				j.RankRecords[i].State.Snapshot.Still = 20 * second
 			}
 			s := &j.Of(2).State.Snapshot
 			s.Unfinished, s.Pending = 1, []watchdog.Operation{{Kind: "task", Rank: 2, Wait: watchdog.WaitTask}}

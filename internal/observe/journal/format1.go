@@ -29,7 +29,7 @@ const (
 // readFormat1 reads the stores from the oldest to the newest. There are two if the writer
 // was killed as it filled the newer one.
 func readFormat1(folder string) (found Records, damaged bool, _ error) {
-	stores, err := numbered(folder, "")
+	stores, err := numberedEntries(folder, "")
 	if err != nil {
 		return nil, false, err
 	}

@@ -46,15 +46,15 @@ func writeStore(t *testing.T, folder string, id Identity, name string, updates .
 
 func TestSmallestRecordsOfFormatOneAreInItsValueLog(t *testing.T) {
 	folder := t.TempDir()
-	want := Account{
+	want := RankRecord{
 		Identity: identity("a", 0), History: []Sample{{}, {At: 1e8}},
 		Latest: []Operation{{Kind: "copy"}}, Slow: []Operation{{Kind: "task"}},
 	}
 	writeStore(t, folder, want.Identity, "1", map[string]any{"state": want.State, "history": want.History, "latest": want.Latest, "slow/0": want.Slow})
 	r, err := Read(folder)
 	check(t, err)
-	if !reflect.DeepEqual(r.Accounts, []Account{want}) {
-		t.Errorf("read %+v, %v; want %+v", r.Accounts, r.Unread, want)
+	if !reflect.DeepEqual(r.RankRecords, []RankRecord{want}) {
+		t.Errorf("read %+v, %v; want %+v", r.RankRecords, r.Unread, want)
 	}
 }
 
@@ -76,7 +76,7 @@ func TestFormatOneThatWasKilledOrDamagedGivesWhatIsWhole(t *testing.T) {
 	r, err := Read(folder)
 	check(t, err)
 	var updates []uint64
-	for _, a := range r.Accounts {
+	for _, a := range r.RankRecords {
 		updates = append(updates, a.State.Slow)
 	}
 	if !slices.Equal(updates, []uint64{3, 4, 2, 1}) || !slices.Equal(r.Damaged, []int{2, 3}) || !reflect.DeepEqual(r.Unread, map[int]error{4: errDamaged}) {

@@ -35,18 +35,18 @@ func TestEveryFormatIsStillRead(t *testing.T) {
 	for format := 1; format <= Format; format++ {
 		t.Run(fmt.Sprint(format), func(t *testing.T) {
 			folder := fixture(t, format)
-			wantTheStoppedRank(t, folder)
-			wantEveryFieldKnown(t, format, RankFolder(folder, 0))
+			checkStoppedRank(t, folder)
+			checkEveryFieldKnown(t, format, RankFolder(folder, 0))
 		})
 	}
 }
 
-func wantTheStoppedRank(t *testing.T, folder string) {
+func checkStoppedRank(t *testing.T, folder string) {
 	t.Helper()
 	r, err := Read(folder)
 	check(t, err)
-	if len(r.Accounts) != 3 || r.Identity.Program != "hangs" || len(r.Damaged) > 0 {
-		t.Fatalf("read %d ranks of %q; unread: %v; damaged: %v", len(r.Accounts), r.Identity.Program, r.Unread, r.Damaged)
+	if len(r.RankRecords) != 3 || r.Identity.Program != "hangs" || len(r.Damaged) > 0 {
+		t.Fatalf("read %d ranks of %q; unread: %v; damaged: %v", len(r.RankRecords), r.Identity.Program, r.Unread, r.Damaged)
 	}
 	if d := r.Diagnose(0); d.Basis != ByVerdict || d.Headline() != "cause=peer-stalled culprit=1" {
 		t.Errorf("%s by %s", d.Headline(), d.Basis)
@@ -55,15 +55,15 @@ func wantTheStoppedRank(t *testing.T, folder string) {
 	if i := watcher.State.Incidents; len(i) != 3 || i[0].Cleared == 0 || i[1].Cleared != 0 || i[2].Finding.Cause != watchdog.PeerStalled || i[2].Finding.Warning {
 		t.Errorf("want a warning that cleared, one that stood, and a verdict: %+v", i)
 	}
-	for _, a := range r.Accounts {
+	for _, a := range r.RankRecords {
 		if len(a.History) < 10 || len(a.Latest) != 256 || len(a.Slow) == 0 || a.State.MovedBytes() != 7200*a.State.Paths["tcp"] || a.State.Closed == (a.Identity.Rank == 1) {
 			t.Errorf("rank %d has %d samples, %d and %d operations, and %+v", a.Identity.Rank, len(a.History), len(a.Latest), len(a.Slow), a.State)
 		}
 	}
 }
 
-// wantEveryFieldKnown notices a field that has been renamed or dropped, which would read as zero.
-func wantEveryFieldKnown(t *testing.T, format int, rank string) {
+// checkEveryFieldKnown notices a field that has been renamed or dropped, which would read as zero.
+func checkEveryFieldKnown(t *testing.T, format int, rank string) {
 	t.Helper()
 	found, _, err := readers[format](rank)
 	check(t, err)
@@ -71,7 +71,7 @@ func wantEveryFieldKnown(t *testing.T, format int, rank string) {
 	check(t, err)
 	for key, value := range found {
 		var into struct {
-			Account
+			RankRecord
 			Identity About `json:"identity"`
 		}
 		field, _, _ := strings.Cut(key, "/")

@@ -11,7 +11,7 @@
 //  2. The sluice command finds a job's folder and reads its journals (read.go, readrank.go), in every format that a
 //     release has written (format1.go, format2.go).
 //  3. [Job.Diagnose] turns the ranks' records into a watchdog report (diagnose.go, warnings.go). "sluice status"
-//     does the same with records that it gets from the running ranks. Both commands list the ranks as rows (row.go).
+//     does the same with records that it gets from the running ranks.
 //
 // The JSON of the types in record.go, and of the watchdog's types within them, is the journal's format. A field may
 // be added. Any other change needs a new format, and a reader for the old one.

@@ -32,7 +32,7 @@ func TestMain(m *testing.M) {
 		os.Exit(m.Run())
 	}
 	rank, _ := strconv.Atoi(os.Args[1])
-	w, u := NewWriter(folder, identity("a", rank)), bulky(0)
+	w, u := NewWriter(folder, identity("a", rank)), largeUpdate(0)
 	for written, batch := 0, u.Slow[0]; ; written++ {
 		fmt.Println(written)
 		u.State.Slow, batch[0].Number = uint64(written+1), uint64(written+1)
@@ -56,7 +56,7 @@ func identity(job string, rank int) Identity {
 
 // bulky returns an update that does not compress below about 40 KiB. Its state and its
 // batch of slow operations both carry a number.
-func bulky(number int) Update {
+func largeUpdate(number int) Update {
 	var noise strings.Builder
 	for noise.Len() < 60<<10 {
 		noise.WriteString(rand.Text())
@@ -76,7 +76,7 @@ func skipUnderRace(t *testing.T) {
 
 func record(t *testing.T, folder string, id Identity) {
 	t.Helper()
-	check(t, NewWriter(folder, id).Write(bulky(1)))
+	check(t, NewWriter(folder, id).Write(largeUpdate(1)))
 }
 
 // files describes all that is in a folder, and adds up its blocks.
@@ -92,9 +92,9 @@ func files(folder string) (described map[string]string, bytes int64) {
 	return described, bytes
 }
 
-func TestAccountComesBackWhileItsWriterLives(t *testing.T) {
+func TestRecordIsReadBackWhileItsWriterLives(t *testing.T) {
 	folder := Folder(t.TempDir(), "a")
-	want := Account{
+	want := RankRecord{
 		Identity: identity("a", 5), State: State{At: 3, Traffic: []Flow{{Src: 5, Dst: 6, Bytes: 7}}},
 		Verdict: &Verdict{At: 2, Report: &watchdog.Report{Cause: watchdog.OBCount, Culprits: []int{5}}},
 		History: []Sample{{At: 1, Started: 2}}, Latest: []Operation{{Kind: "task"}}, Slow: []Operation{{Number: 1}, {Number: 2}},
@@ -106,8 +106,8 @@ func TestAccountComesBackWhileItsWriterLives(t *testing.T) {
 	before, _ := files(folder)
 	r, err := Read(folder)
 	check(t, err)
-	if !reflect.DeepEqual(r.Accounts, []Account{want}) || r.Verdict.Report.Cause != watchdog.OBCount {
-		t.Errorf("read %+v, %v; want %+v", r.Accounts, r.Unread, want)
+	if !reflect.DeepEqual(r.RankRecords, []RankRecord{want}) || r.Verdict.Report.Cause != watchdog.OBCount {
+		t.Errorf("read %+v, %v; want %+v", r.RankRecords, r.Unread, want)
 	}
 	if after, _ := files(folder); !maps.Equal(before, after) {
 		t.Errorf("reading changed the files from %v to %v", before, after)
@@ -119,12 +119,12 @@ func TestJournalStaysUnderItsCapAndCanBeReadMeanwhile(t *testing.T) {
 	const updates = 150
 	folder := Folder(t.TempDir(), "a")
 	w := NewWriter(folder, identity("a", 0))
-	check(t, w.Write(bulky(0)))
+	check(t, w.Write(largeUpdate(0)))
 	var writing sync.WaitGroup
 	defer writing.Wait()
 	writing.Go(func() {
 		for number := 1; number <= updates; number++ {
-			if err := w.Write(bulky(number)); err != nil {
+			if err := w.Write(largeUpdate(number)); err != nil {
 				t.Error(err)
 				return
 			}
@@ -135,10 +135,10 @@ func TestJournalStaysUnderItsCapAndCanBeReadMeanwhile(t *testing.T) {
 			t.Errorf("the journal takes %d B", bytes)
 		}
 		r, err := Read(folder)
-		if check(t, err); len(r.Accounts) != 1 || len(r.Damaged) > 0 {
+		if check(t, err); len(r.RankRecords) != 1 || len(r.Damaged) > 0 {
 			t.Fatal(r.Unread, r.Damaged)
 		}
-		a := r.Accounts[0]
+		a := r.RankRecords[0]
 		if last = a.State.Slow; a.Slow[len(a.Slow)-1].Number != last || last == updates && (len(a.Slow) < 20 || len(a.Slow) > 60) {
 			t.Errorf("update %d has %d slow operations, up to %d", last, len(a.Slow), a.Slow[len(a.Slow)-1].Number)
 		}

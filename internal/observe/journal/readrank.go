@@ -62,7 +62,7 @@ func readAbout(folder string) (about, error) {
 	return a, nil
 }
 
-func readRank(a *Account, rank int, folder string) (damaged bool, _ error) {
+func readRank(a *RankRecord, rank int, folder string) (damaged bool, _ error) {
 	about, err := readAbout(folder)
 	if err != nil {
 		return false, err
@@ -105,7 +105,7 @@ func readFormat2(folder string) (found Records, damaged bool, _ error) {
 }
 
 // decode passes over keys that it does not know, which later releases may add.
-func decode(found Records, a *Account) (err error) {
+func decode(found Records, a *RankRecord) (err error) {
 	for _, key := range slices.Sorted(maps.Keys(found)) {
 		switch value := found[key]; {
 		case key == KeyState:

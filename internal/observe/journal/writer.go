@@ -112,7 +112,7 @@ func (w *Writer) Write(u Update) error {
 	if len(fresh) == 0 {
 		return nil
 	}
-	if err := w.makeRoom(); err != nil {
+	if err := w.limitSize(); err != nil {
 		return err
 	}
 	folder, added := RankFolder(w.folder, w.identity.Rank), fresh.join()
@@ -128,7 +128,7 @@ func (w *Writer) Write(u Update) error {
 	return w.extend(path, added)
 }
 
-func (w *Writer) makeRoom() error {
+func (w *Writer) limitSize() error {
 	excess := -maxLatestBytes
 	for _, member := range w.latest {
 		excess += len(member)
@@ -168,21 +168,21 @@ func (w *Writer) rewrite(path string) error {
 	if err := format.CheckJSONSize(path, w.fileBytes); err != nil {
 		return err
 	}
-	draft, err := os.Create(filepath.Join(filepath.Dir(path), "."+RecordsFile))
+	temp, err := os.Create(filepath.Join(filepath.Dir(path), "."+RecordsFile))
 	if err != nil {
 		return err
 	}
-	_, err = draft.Write(append(header(w.fileBytes), records...))
+	_, err = temp.Write(append(header(w.fileBytes), records...))
 	if err == nil && replacing {
 		// The rename could reach the disk long before the records, and a loss of power would leave neither file.
-		err = draft.Sync()
+		err = temp.Sync()
 	}
-	err = cmp.Or(err, draft.Close())
+	err = cmp.Or(err, temp.Close())
 	if err == nil {
-		err = os.Rename(draft.Name(), path)
+		err = os.Rename(temp.Name(), path)
 	}
 	if err != nil {
-		_ = os.Remove(draft.Name()) // The first error names the cause.
+		_ = os.Remove(temp.Name()) // The first error names the cause.
 	}
 	return err
 }

@@ -18,7 +18,7 @@ type history struct {
 	samples  []journal.Sample
 	interval time.Duration
 	// open gathers what has been seen since the last sample.
-	open journal.Sample
+	pending journal.Sample
 }
 
 func newHistory() history {
@@ -31,7 +31,7 @@ func merge(earlier, later journal.Sample) journal.Sample {
 }
 
 func (h *history) add(s journal.Sample) {
-	if h.open = merge(h.open, s); s.At-h.latest() < h.interval {
+	if h.pending = merge(h.pending, s); s.At-h.latest() < h.interval {
 		return
 	}
 	if len(h.samples) == historySamples {
@@ -40,7 +40,7 @@ func (h *history) add(s journal.Sample) {
 		}
 		h.samples, h.interval = h.samples[:historySamples/2], 2*h.interval
 	}
-	h.samples, h.open = append(h.samples, h.open), journal.Sample{}
+	h.samples, h.pending = append(h.samples, h.pending), journal.Sample{}
 }
 
 func (h *history) latest() time.Duration { return h.samples[len(h.samples)-1].At }

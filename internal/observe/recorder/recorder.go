@@ -6,6 +6,7 @@
 package recorder
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 	"time"
@@ -17,7 +18,7 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-const keptIncidents = 32
+const maxIncidents = 32
 
 // Config describes a Recorder.
 type Config struct {
@@ -44,8 +45,8 @@ type Recorder struct {
 	seen   snapshot.Snapshot
 	still  time.Duration
 	silent []snapshot.Silence
-	// lookedAt is when that was, and resumed when the last look after a gap was.
-	lookedAt, resumed time.Duration
+	// observedAt is when that was, and resumed when the last look after a gap was.
+	observedAt, resumed time.Duration
 
 	buffers   int
 	history   history
@@ -56,7 +57,7 @@ type Recorder struct {
 	ending bool
 	final  *journal.State
 	closed bool
-	scribe scribe
+	writer writer
 }
 
 // New returns a Recorder that has no goroutine until there is something to write.
@@ -78,7 +79,7 @@ func (r *Recorder) Start() {
 	r.mu.Unlock()
 	select {
 	case <-written:
-	case <-time.After(startTime):
+	case <-time.After(startTimeout):
 	}
 }
 
@@ -86,7 +87,7 @@ func (r *Recorder) Start() {
 func (r *Recorder) Folder() string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.scribe.failed {
+	if r.writer.failed {
 		return ""
 	}
 	return r.config.Folder
@@ -103,13 +104,13 @@ func (r *Recorder) Observe(s snapshot.Snapshot, still time.Duration, silent []sn
 	}
 	now := r.now()
 	r.seen, r.still, r.silent = s, still, silent
-	r.lookedAt, r.resumed = now, r.resumedBy(now)
+	r.observedAt, r.resumed = now, r.resumedBy(now)
 	r.history.add(journal.Sample{At: now, Started: s.Started, Completed: s.Completed, Buffers: r.buffers, Waiting: s.Pool.Waiting})
 }
 
 // resumedBy returns when the process last resumed, which is now if the watchdog has yet to look since.
 func (r *Recorder) resumedBy(now time.Duration) time.Duration {
-	if now-r.lookedAt > snapshot.LongestGap {
+	if now-r.observedAt > snapshot.LongestGap {
 		return now
 	}
 	return r.resumed
@@ -121,14 +122,14 @@ func (r *Recorder) Warn(finder int, f snapshot.Finding) <-chan struct{} {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	f.Warning = true
-	r.note(finder, f)
+	r.addIncident(finder, f)
 	return r.flush()
 }
 
-func (r *Recorder) note(finder int, f snapshot.Finding) {
-	if len(r.incidents) == keptIncidents {
-		over := slices.IndexFunc(r.incidents, func(i journal.Incident) bool { return i.Cleared != 0 })
-		r.incidents = slices.Delete(r.incidents, max(over, 0), max(over, 0)+1)
+func (r *Recorder) addIncident(finder int, f snapshot.Finding) {
+	if len(r.incidents) == maxIncidents {
+		oldestCleared := slices.IndexFunc(r.incidents, func(i journal.Incident) bool { return i.Cleared != 0 })
+		r.incidents = slices.Delete(r.incidents, max(oldestCleared, 0), max(oldestCleared, 0)+1)
 	}
 	r.incidents = append(r.incidents, journal.Incident{At: r.now(), Finder: finder, Finding: f})
 }
@@ -157,7 +158,7 @@ func findingOf(report *watchdog.Report) snapshot.Finding {
 func (r *Recorder) Mention(reporter int, report *watchdog.Report) <-chan struct{} {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.note(reporter, findingOf(report))
+	r.addIncident(reporter, findingOf(report))
 	return r.flush()
 }
 
@@ -165,13 +166,61 @@ func (r *Recorder) Mention(reporter int, report *watchdog.Report) <-chan struct{
 func (r *Recorder) Rule(reporter int, report *watchdog.Report, ending bool) <-chan struct{} {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.note(reporter, findingOf(report))
+	r.addIncident(reporter, findingOf(report))
 	if r.verdict = (&journal.Verdict{At: r.now(), Report: report}); reporter == r.config.Identity.Rank {
-		r.scribe.report = report
+		r.writer.report = report
 	}
 	if r.ending = ending; ending && r.config.Folder != "" {
 		// The scribe may be waiting for the disk, and the state will not last.
-		go r.Account()
+		go r.RankRecord()
 	}
 	return r.flush()
+}
+
+// pendingOperations is how many operations of each kind of wait a state describes.
+const pendingOperations = 4
+
+// Account returns the rank's identity, state and verdict. It reads the whole ledger.
+func (r *Recorder) RankRecord() journal.RankRecord {
+	r.mu.Lock()
+	a, seen, ending := journal.RankRecord{Identity: r.config.Identity, Verdict: r.verdict}, r.seen, r.ending
+	now := r.now()
+	a.State = journal.State{At: now, Resumed: r.resumedBy(now), Still: r.still, Silent: r.silent, Incidents: slices.Clone(r.incidents), Closed: r.closed}
+	r.mu.Unlock()
+	if r.fillState(&a.State, seen); ending {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.final = cmp.Or(r.final, new(a.State))
+		a.State, a.State.Closed = *r.final, r.closed
+	}
+	return a
+}
+
+// survey adds what the ledger and the pool show now to what the watchdog has seen.
+func (r *Recorder) fillState(state *journal.State, seen snapshot.Snapshot) {
+	var culprits []int
+	for _, i := range state.Incidents {
+		if i.Cleared == 0 {
+			culprits = append(culprits, i.Finding.Culprits...)
+		}
+	}
+	table := r.config.Ledger
+	s := table.Snapshot()
+	if s.Pool, s.GPUs, s.ClosedAt = r.config.Pool.Snapshot(), seen.GPUs, seen.ClosedAt; s.Progress == seen.Progress {
+		s.Still, s.Idle = seen.Still, seen.Idle
+	}
+	table.DescribePending(&s, pendingOperations, culprits)
+	s.Links = slices.DeleteFunc(s.Links, func(l snapshot.Link) bool { return !l.Awaited && l.Failure == "" })
+	pool := r.config.Pool.Stats()
+	state.Snapshot, state.Failed, state.Paths = s, table.Copies.Failed.Load(), map[string]uint64{}
+	state.Buffers, state.PeakBuffers, state.BufferWaits = pool.InUse, pool.Peak, pool.Waits
+	_, _, byPath := table.Copies.Load()
+	for code, copies := range byPath {
+		if copies > 0 {
+			state.Paths[r.config.PathName(uint8(code))] = copies
+		}
+	}
+	table.Traffic.Each(func(src, dst int, bytes uint64) {
+		state.Traffic = append(state.Traffic, journal.Flow{Src: src, Dst: dst, Bytes: bytes})
+	})
 }

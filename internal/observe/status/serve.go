@@ -24,15 +24,15 @@ const (
 	// nameFormat takes the user, the job, the rank and the job's size. Its number is the
 	// version of what is said there.
 	nameFormat = "@sluice-status-1 %d %s %d %d"
-	// serveTime bounds one conversation, and so how long it holds up the next.
-	serveTime = 2 * time.Second
+	// serveTimeout bounds one conversation, and so how long it holds up the next.
+	serveTimeout = 2 * time.Second
 )
 
-type question struct{ Stacks bool }
+type request struct{ Stacks bool }
 
-type answer struct {
-	Account journal.Account
-	Stacks  []watchdog.Stack `json:",omitempty"`
+type response struct {
+	RankRecord journal.RankRecord `json:"Account"`
+	Stacks     []watchdog.Stack   `json:",omitempty"`
 }
 
 // A Server answers for one rank.
@@ -42,8 +42,8 @@ type Server struct {
 }
 
 // Serve answers this user and root with what tell returns, one at a time.
-func Serve(tell func() journal.Account) (*Server, error) {
-	identity := tell().Identity
+func Serve(getRecord func() journal.RankRecord) (*Server, error) {
+	identity := getRecord().Identity
 	at := address{user: os.Geteuid(), job: identity.Job, rank: identity.Rank, ranks: identity.Ranks}
 	listener, err := net.ListenUnix("unix", at.socket())
 	if err != nil {
@@ -59,23 +59,23 @@ func Serve(tell func() journal.Account) (*Server, error) {
 				time.Sleep(100 * time.Millisecond) // The process is out of descriptors.
 				continue
 			}
-			converse(conn, tell)
+			handle(conn, getRecord)
 		}
 	})
 	return s, nil
 }
 
-func converse(conn *net.UnixConn, tell func() journal.Account) {
+func handle(conn *net.UnixConn, getRecord func() journal.RankRecord) {
 	defer conn.Close() //nolint:errcheck // Nothing is buffered.
-	_ = conn.SetDeadline(time.Now().Add(serveTime))
+	_ = conn.SetDeadline(time.Now().Add(serveTimeout))
 	if peer, err := proc.Peer(conn); err != nil || int(peer.Uid) != os.Geteuid() && peer.Uid != 0 {
 		return
 	}
-	var q question
+	var q request
 	if json.NewDecoder(io.LimitReader(conn, 1<<10)).Decode(&q) != nil {
 		return
 	}
-	a := answer{Account: tell()}
+	a := response{RankRecord: getRecord()}
 	if q.Stacks {
 		a.Stacks = stacks.Summarize(stacks.All())
 	}

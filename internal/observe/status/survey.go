@@ -1,7 +1,10 @@
 package status
 
 import (
+	"fmt"
 	"slices"
+	"strings"
+	"text/tabwriter"
 	"time"
 
 	"github.com/sluice/sluice/internal/observe/journal"
@@ -31,34 +34,34 @@ type Rank struct {
 	BytesPerSecond  float64          `json:"bytes_per_s"`
 	Stacks          []watchdog.Stack `json:"stacks,omitempty"`
 
-	heard bool
+	hasCounts bool
 }
 
 // A Surveyor asks this user's ranks, and remembers enough to give their rates.
 type Surveyor struct {
 	// Job, unless it is "", is the only one to ask.
 	Job    string
-	before map[address]reading
+	before map[address]counters
 }
 
-type reading struct {
+type counters struct {
 	at            time.Duration
 	copies, bytes uint64
 }
 
 // Survey returns within three seconds, whatever state the ranks are in.
 func (s *Surveyor) Survey(wantsStacks func(rank int) bool) ([]Job, error) {
-	ranks, err := listening()
-	replies := askAll(slices.DeleteFunc(ranks, func(a address) bool { return s.Job != "" && a.job != s.Job }), wantsStacks)
-	jobs, now := []Job{}, map[address]reading{}
-	for len(replies) > 0 {
+	ranks, err := listeningRanks()
+	results := queryAll(slices.DeleteFunc(ranks, func(a address) bool { return s.Job != "" && a.job != s.Job }), wantsStacks)
+	jobs, now := []Job{}, map[address]counters{}
+	for len(results) > 0 {
 		n := 1
-		for n < len(replies) && replies[n].job == replies[0].job {
+		for n < len(results) && results[n].job == results[0].job {
 			n++
 		}
-		job := s.join(replies[:n], now)
-		addStacks(job.Diagnosis, replies[:n])
-		jobs, replies = append(jobs, job), replies[n:]
+		job := s.buildJob(results[:n], now)
+		addStacks(job.Diagnosis, results[:n])
+		jobs, results = append(jobs, job), results[n:]
 	}
 	s.before = now
 	return jobs, err
@@ -66,41 +69,41 @@ func (s *Surveyor) Survey(wantsStacks func(rank int) bool) ([]Job, error) {
 
 // addStacks asks the culprits of a standstill where they are, as the watchdog does for its
 // report. Some of the advice rests on that.
-func addStacks(d *journal.Diagnosis, replies []reply) {
+func addStacks(d *journal.Diagnosis, results []result) {
 	if d == nil || d.Basis == journal.ByVerdict || d.Cause != watchdog.AppStalled && d.Cause != watchdog.Unknown {
 		return
 	}
 	var culprits []address
-	for _, r := range replies {
+	for _, r := range results {
 		if r.condition == Running && slices.ContainsFunc(d.Suspects, func(s watchdog.Suspect) bool { return s.Rank == r.rank }) {
 			culprits = append(culprits, r.address)
 		}
 	}
-	for _, r := range askAll(culprits, func(int) bool { return true }) {
+	for _, r := range queryAll(culprits, func(int) bool { return true }) {
 		detect.Attest(&d.Report, r.rank, r.Stacks)
 	}
 }
 
 // join makes a job of its ranks' replies, and notes their readings.
-func (s *Surveyor) join(replies []reply, now map[address]reading) Job {
-	job, accounts := Job{Job: replies[0].job, Size: replies[0].ranks}, journal.Job{Ranks: replies[0].ranks}
-	for _, r := range replies {
+func (s *Surveyor) buildJob(results []result, now map[address]counters) Job {
+	job, records := Job{Job: results[0].job, Size: results[0].ranks}, journal.Job{Ranks: results[0].ranks}
+	for _, r := range results {
 		if r.condition == Running {
-			accounts.Accounts = append(accounts.Accounts, r.Account)
-			job.Program, job.Seconds = r.Account.Identity.Program, r.Account.State.At.Seconds()
+			records.RankRecords = append(records.RankRecords, r.RankRecord)
+			job.Program, job.Seconds = r.RankRecord.Identity.Program, r.RankRecord.State.At.Seconds()
 		}
 	}
-	if d := accounts.Diagnose(0); d.Basis != journal.Healthy {
+	if d := records.Diagnose(0); d.Basis != journal.Healthy {
 		job.Diagnosis = &d
 	}
-	for _, r := range replies {
+	for _, r := range results {
 		rank := Rank{Row: journal.Row{Rank: r.rank, Waits: []watchdog.Backlog{}}, Condition: r.condition, Stacks: r.Stacks}
 		if r.condition == Running {
-			rank.Row, rank.heard = r.Account.Row(), true
-			now[r.address] = reading{at: r.Account.State.At, copies: rank.Completed, bytes: rank.MovedBytes}
-			rank.measure(s.before[r.address], now[r.address])
+			rank.Row, rank.hasCounts = r.RankRecord.Row(), true
+			now[r.address] = counters{at: r.RankRecord.State.At, copies: rank.Completed, bytes: rank.MovedBytes}
+			rank.setRates(s.before[r.address], now[r.address])
 		} else {
-			rank.recall(accounts.Accounts)
+			rank.useLastKnownCounts(records.RankRecords)
 		}
 		// The rank may know itself by another, in a container.
 		rank.PID = r.pid
@@ -109,18 +112,67 @@ func (s *Surveyor) join(replies []reply, now map[address]reading) Job {
 	return job
 }
 
-func (r *Rank) measure(before, now reading) {
+func (r *Rank) setRates(before, now counters) {
 	if seconds := (now.at - before.at).Seconds(); seconds > 0 {
 		r.CopiesPerSecond, r.BytesPerSecond = float64(now.copies-before.copies)/seconds, float64(now.bytes-before.bytes)/seconds
 	}
 }
 
-func (r *Rank) recall(others []journal.Account) {
+func (r *Rank) useLastKnownCounts(others []journal.RankRecord) {
 	for _, a := range others {
 		for _, silent := range a.State.Silent {
 			if silent.Rank == r.Rank && silent.State != nil && silent.State.Started >= r.Started {
-				r.Host, r.State, r.StillSeconds, r.heard = silent.Host, *silent.State, silent.For.Seconds(), true
+				r.Host, r.State, r.StillSeconds, r.hasCounts = silent.Host, *silent.State, silent.For.Seconds(), true
 			}
+		}
+	}
+}
+
+// Text returns the job as it is printed.
+func (j *Job) Text() string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "job %s: %d of %d ranks on this host", j.Job, len(j.Ranks), j.Size)
+	if j.Program != "" {
+		fmt.Fprintf(&b, ", running %s for %v", j.Program, time.Duration(j.Seconds)*time.Second)
+	}
+	if d := j.Diagnosis; d != nil {
+		fmt.Fprintf(&b, "\n%s: %s\n%s", d.Basis, d.Headline(), strings.TrimSuffix(d.Details(), "\n"))
+	}
+	table := tabwriter.NewWriter(&b, 0, 0, 2, ' ', tabwriter.AlignRight)
+	fmt.Fprint(table, "\nrank\tpid\tstate\tstarted\tcompleted\tcopies/s\tMB/s\tbuffers\t  waits for\n")
+	for _, r := range j.Ranks {
+		counts, rates, pool := "-\t-", "-\t-", "-"
+		if r.hasCounts {
+			counts = fmt.Sprintf("%d\t%d", r.Started, r.Completed)
+		}
+		if r.Condition == Running {
+			rates, pool = fmt.Sprintf("%.0f\t%.1f", r.CopiesPerSecond, r.BytesPerSecond/1e6), fmt.Sprintf("%d/%d", r.Pool.InUse, r.Pool.Count)
+		}
+		fmt.Fprintf(table, "%d\t%d\t%s\t%s\t%s\t%s\t%s\n", r.Rank, r.PID, r.Condition, counts, rates, pool, strings.TrimRight("  "+waiting(r.Row), " "))
+	}
+	_ = table.Flush() // A Builder takes all.
+	for _, r := range j.Ranks {
+		r.writeStacks(&b)
+	}
+	return b.String()
+}
+
+func waiting(r journal.Row) string {
+	if text := r.Waiting(); text == "" || r.StillSeconds < 1 {
+		return text
+	}
+	return fmt.Sprintf("%s; no progress for %.0fs", r.Waiting(), r.StillSeconds)
+}
+
+func (r *Rank) writeStacks(b *strings.Builder) {
+	for _, stack := range r.Stacks {
+		fmt.Fprintf(b, "\nrank %d, goroutine %d [%s]", r.Rank, stack.Goroutine, stack.Status)
+		if stack.Count > 1 {
+			fmt.Fprintf(b, " and %d more", stack.Count-1)
+		}
+		b.WriteString(":\n")
+		for _, frame := range stack.Frames {
+			fmt.Fprintf(b, "  %s\n      %s\n", frame.Function, frame.Site)
 		}
 	}
 }

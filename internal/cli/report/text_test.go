@@ -23,7 +23,7 @@ func stalledRing(ranks int) *journal.Recording {
 		}
 		next := (rank + 1) % ranks
 		tile := &watchdog.Copy{Src: watchdog.Place{Rank: rank, GPU: -1}, Dst: watchdog.Place{Rank: next, GPU: -1}, Shape: []int64{30, 30}, ElementBytes: 8}
-		r.Accounts = append(r.Accounts, journal.Account{
+		r.RankRecords = append(r.RankRecords, journal.RankRecord{
 			Identity: journal.Identity{Job: "ring", Rank: rank, Ranks: ranks, Host: hostile, PID: 100 + rank, Program: hostile, Began: time.Unix(1e9, 0)},
 			State: journal.State{
 				At: 20 * time.Second, Traffic: []journal.Flow{{Src: rank, Dst: next, Bytes: uint64(1000 + rank)}},
@@ -38,10 +38,10 @@ func stalledRing(ranks int) *journal.Recording {
 			Slow:    []journal.Operation{{Kind: "task", Requester: rank, Number: 1, Task: &watchdog.Task{Name: hostile}, Ended: time.Duration(1+rank) * time.Second, Error: hostile}},
 		})
 	}
-	r.Identity = r.Accounts[0].Identity
+	r.Identity = r.RankRecords[0].Identity
 	stall := snapshot.Finding{Cause: watchdog.PeerStalled, Culprits: []int{1}, Stalled: 10 * time.Second, Evidence: hostile, Warning: true}
-	for i := range r.Accounts {
-		r.Accounts[i].State.Incidents = []journal.Incident{{At: 18 * time.Second, Finder: 0, Finding: stall}}
+	for i := range r.RankRecords {
+		r.RankRecords[i].State.Incidents = []journal.Incident{{At: 18 * time.Second, Finder: 0, Finding: stall}}
 	}
 	return r
 }
@@ -80,11 +80,11 @@ func TestPicturesHoldAtTheExtremes(t *testing.T) {
 	if m := Summarize(stalledRing(1000)).matrix(); m.Cells != 250 || m.Hover.Bytes[1][1] != 1004+1005+1006 {
 		t.Errorf("1000 ranks have %d cells a side, and %d B among ranks 4-7", m.Cells, m.Hover.Bytes[1][1])
 	}
-	for _, r := range []*journal.Recording{{}, {Job: journal.Job{Ranks: 1, Accounts: make([]journal.Account, 1)}}} {
+	for _, r := range []*journal.Recording{{}, {Job: journal.Job{Ranks: 1, RankRecords: make([]journal.RankRecord, 1)}}} {
 		var page strings.Builder
 		s := Summarize(r)
 		if err := s.WritePage(&page); err != nil || strings.Contains(page.String(), "NaN") || !strings.HasPrefix(s.Text(), "sluice report: nothing ") {
-			t.Errorf("%d empty accounts: %v\n%s", len(r.Accounts), err, s.Text())
+			t.Errorf("%d empty accounts: %v\n%s", len(r.RankRecords), err, s.Text())
 		}
 	}
 }

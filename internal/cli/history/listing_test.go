@@ -45,17 +45,17 @@ func TestOnlySomeCausesBlameAHost(t *testing.T) {
 		"a kernel's fault": blames(watchdog.GPUError, gpu(watchdog.GPUFault{KernelFault: true})),
 		"a held stream":    blames(watchdog.GPUStalled, gpu(watchdog.GPUFault{StreamHeld: true})),
 		"a failed call": blames(watchdog.LinkFailed, func(r *journal.Recording) {
-			r.Accounts[1].State.Snapshot.Links = []snapshot.Link{{Failure: snapshot.LocalFailure + "bad address"}}
+			r.RankRecords[1].State.Snapshot.Links = []snapshot.Link{{Failure: snapshot.LocalFailure + "bad address"}}
 		}),
 		"a warning": blames(watchdog.PeerStalled, func(r *journal.Recording) {
 			stall := snapshot.Finding{Cause: watchdog.PeerStalled, Culprits: []int{1}, Warning: true}
-			r.Verdict, r.Accounts[0].State.Incidents = nil, []journal.Incident{{At: 9e9, Finding: stall}}
+			r.Verdict, r.RankRecords[0].State.Incidents = nil, []journal.Incident{{At: 9e9, Finding: stall}}
 			if e := EntryOf(r); e.Basis != journal.ByWarning || !slices.Equal(e.Hosts, []string{"b"}) {
 				t.Errorf("the warning gives %+v", e)
 			}
 		}),
 		"a short silence": blames(watchdog.PeerStalled, func(r *journal.Recording) {
-			r.Verdict, r.Accounts[0].State.Silent = nil, []snapshot.Silence{{Suspect: watchdog.Suspect{Rank: 1, Host: "b", PID: 101}, For: 3e9}}
+			r.Verdict, r.RankRecords[0].State.Silent = nil, []snapshot.Silence{{Suspect: watchdog.Suspect{Rank: 1, Host: "b", PID: 101}, For: 3e9}}
 			if e := EntryOf(r); e.Basis != journal.BySuspicion || !slices.Equal(e.Hosts, []string{"b"}) {
 				t.Errorf("the silence gives %+v", e)
 			}
@@ -67,9 +67,9 @@ func TestOnlySomeCausesBlameAHost(t *testing.T) {
 	}
 }
 
-func TestHostsGoBySlurmsNames(t *testing.T) {
+func TestHostsHaveTheirSlurmNames(t *testing.T) {
 	r := verdictOn(1, watchdog.PeerStalled, []string{"a.example.org", "10.0.0.7", "ip-10-0-0-8", "a", "e.example.org", "f"}, 0, 1, 2, 3, 4, 5)
-	r.Verdict.Report.Suspects[2].SlurmNode, r.Accounts[5].Identity.SlurmNode = "gpu3", "gpu6"
+	r.Verdict.Report.Suspects[2].SlurmNode, r.RankRecords[5].Identity.SlurmNode = "gpu3", "gpu6"
 	if got, want := EntryOf(r).Blamed, []string{"10.0.0.7", "a", "e", "gpu3", "gpu6"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}

@@ -16,8 +16,8 @@ import (
 	"github.com/sluice/sluice/internal/base/proc"
 )
 
-// answerTime is how long a rank that is not stopped has to answer.
-const answerTime = 1500 * time.Millisecond
+// responseTimeout is how long a rank that is not stopped has to answer.
+const responseTimeout = 1500 * time.Millisecond
 
 // A Condition says whether a rank has answered, or why not.
 type Condition string
@@ -32,15 +32,15 @@ const (
 )
 
 // A reply is what asking one rank has shown.
-type reply struct {
+type result struct {
 	address
 	condition Condition
 	pid       int
-	answer
+	response
 }
 
 // listening returns this user's ranks, by job and rank.
-func listening() ([]address, error) {
+func listeningRanks() ([]address, error) {
 	sockets, err := os.ReadFile("/proc/net/unix")
 	if err != nil {
 		return nil, fmt.Errorf("cannot list this host's sockets: %w", err)
@@ -58,22 +58,22 @@ func listening() ([]address, error) {
 	return slices.Compact(found), nil
 }
 
-// askAll leaves out the ranks that have ended meanwhile.
-func askAll(ranks []address, wantsStacks func(rank int) bool) []reply {
-	replies := make([]reply, len(ranks))
-	var asking sync.WaitGroup
+// queryAll leaves out the ranks that have ended meanwhile.
+func queryAll(ranks []address, wantsStacks func(rank int) bool) []result {
+	results := make([]result, len(ranks))
+	var queries sync.WaitGroup
 	for i, at := range ranks {
-		asking.Go(func() {
-			r := &replies[i]
+		queries.Go(func() {
+			r := &results[i]
 			r.address = at
-			r.condition = r.ask(question{Stacks: wantsStacks(at.rank)})
+			r.condition = r.query(request{Stacks: wantsStacks(at.rank)})
 		})
 	}
-	asking.Wait()
-	return slices.DeleteFunc(replies, func(r reply) bool { return r.condition == gone })
+	queries.Wait()
+	return slices.DeleteFunc(results, func(r result) bool { return r.condition == gone })
 }
 
-func (r *reply) ask(q question) Condition {
+func (r *result) query(q request) Condition {
 	// The kernel takes the call even for a stopped process, until its backlog is full.
 	conn, err := net.DialUnix("unix", nil, r.socket())
 	if errors.Is(err, syscall.ECONNREFUSED) {
@@ -91,9 +91,9 @@ func (r *reply) ask(q question) Condition {
 	if p, _ := proc.Read(r.pid); p.State == proc.Stopped || p.State == proc.Traced {
 		return Stopped
 	}
-	_ = conn.SetDeadline(time.Now().Add(answerTime))
+	_ = conn.SetDeadline(time.Now().Add(responseTimeout))
 	if err = json.NewEncoder(conn).Encode(q); err == nil {
-		err = json.NewDecoder(conn).Decode(&r.answer)
+		err = json.NewDecoder(conn).Decode(&r.response)
 	}
 	switch {
 	case err == nil:

@@ -1,0 +1,183 @@
+package recorder
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sluice/sluice/internal/core/ledger"
+	"github.com/sluice/sluice/internal/observe/journal"
+	"github.com/sluice/sluice/watchdog"
+)
+
+const (
+	// These are how long Start and Close wait for the disk, and Close after a verdict.
+	startTimeout        = 500 * time.Millisecond
+	closeTimeout        = 5 * time.Second
+	verdictCloseTimeout = 1500 * time.Millisecond
+)
+
+// A scribe is the goroutine that writes the journal. The Recorder's mutex guards it.
+type writer struct {
+	// wake is nil until it has started, and it closes ended.
+	wake, ended chan struct{}
+	failed      bool
+	failOnce    sync.Once
+	// next is closed after the next write that has not begun.
+	next chan struct{}
+	// report is this rank's own verdict, until it has been written.
+	report *watchdog.Report
+}
+
+// flush returns a channel that is closed once the account as it is now has been written,
+// or cannot be. The caller holds the mutex.
+func (r *Recorder) flush() <-chan struct{} {
+	s := &r.writer
+	if r.config.Folder == "" || s.failed || r.closed || r.config.Filtered && s.report == nil {
+		done := make(chan struct{})
+		close(done)
+		return done
+	}
+	if s.wake == nil {
+		s.wake, s.ended, s.next = make(chan struct{}, 1), make(chan struct{}), make(chan struct{})
+		go r.run()
+	}
+	s.wakeUp()
+	return s.next
+}
+
+func (s *writer) wakeUp() {
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
+
+// run writes until Close, or until that fails.
+func (r *Recorder) run() {
+	s := &r.writer
+	defer close(s.ended)
+	// Whatever ends this has stopped flush from handing the channel out.
+	defer func() { close(s.next) }()
+	w := journal.NewWriter(r.config.Folder, r.config.Identity)
+	ticker := time.NewTicker(journal.WriteInterval)
+	defer ticker.Stop()
+	for written, closed := (writeProgress{}), false; !closed; {
+		select {
+		case <-s.wake:
+		case <-ticker.C:
+		}
+		r.mu.Lock()
+		u, done := journal.Update{Report: s.report}, s.next
+		s.report, s.next, closed = nil, make(chan struct{}), r.closed
+		r.mu.Unlock()
+		if !r.config.Filtered {
+			r.addChanges(&u, &written)
+		}
+		err := w.Write(u)
+		if err != nil {
+			r.fail(err)
+			closed = true
+		}
+		close(done)
+	}
+}
+
+func (r *Recorder) fail(err error) {
+	r.mu.Lock()
+	r.writer.failed = true
+	r.mu.Unlock()
+	r.writer.failOnce.Do(func() { r.config.Failed(err) })
+}
+
+// Close writes the last state, if a journal has been begun. It gives up on a disk that
+// hangs, and leaves the writing goroutine blocked in it.
+func (r *Recorder) Close() {
+	r.mu.Lock()
+	r.closed = true
+	r.writer.wakeUp()
+	ended, timeout := r.writer.ended, closeTimeout
+	if r.verdict != nil {
+		timeout = verdictCloseTimeout
+	}
+	r.mu.Unlock()
+	if ended == nil {
+		return
+	}
+	select {
+	case <-ended:
+	case <-time.After(timeout):
+		if timeout == closeTimeout {
+			r.fail(errors.New("the disk has not answered for " + closeTimeout.String()))
+		}
+	}
+}
+
+const (
+	batchOperations = 128
+	// maxTextBytes bounds a label or an error.
+	maxTextBytes = 256
+)
+
+// marks say how much of the account the journal has.
+type writeProgress struct {
+	history     time.Duration
+	verdict     *journal.Verdict
+	quick, slow uint64
+	// batch holds the slow operations of the last batch, which is not full.
+	batch   []journal.Operation
+	batches int
+}
+
+// gather adds to an update what has changed since the last.
+func (r *Recorder) addChanges(u *journal.Update, written *writeProgress) {
+	a := r.RankRecord()
+	r.mu.Lock()
+	if at := r.history.latest(); at != written.history {
+		u.History, written.history = slices.Clone(r.history.samples), at
+	}
+	r.mu.Unlock()
+	if a.Verdict != written.verdict {
+		u.Verdict, written.verdict = a.Verdict, a.Verdict
+	}
+	if quick := r.config.Ledger.Past(false, 0); len(quick) > 0 && quick[len(quick)-1].Serial != written.quick {
+		u.Latest, written.quick = make([]journal.Operation, len(quick)), quick[len(quick)-1].Serial
+		for i := range quick {
+			u.Latest[i] = r.operation(&quick[i])
+		}
+	}
+	u.Slow = map[int][]journal.Operation{}
+	for _, op := range r.config.Ledger.Past(true, written.slow) {
+		written.batch, written.slow = append(written.batch, r.operation(&op)), op.Serial
+		if u.Slow[written.batches] = written.batch; len(written.batch) == batchOperations {
+			written.batch, written.batches = nil, written.batches+1
+		}
+	}
+	u.State, a.State.Slow = &a.State, written.slow
+}
+
+func (r *Recorder) operation(e *ledger.Ended) journal.Operation {
+	began := r.config.Identity.Began
+	op := journal.Operation{
+		Kind: e.Kind, Requester: e.Requester, Number: e.Number, Label: shorten(e.Label), Site: e.Site, Copy: e.Copy, Task: e.Task,
+		TraceID: e.TraceID, Began: e.Began.Sub(began), Ended: e.Ended.Sub(began),
+	}
+	if e.Span.ID.IsValid() {
+		op.SpanID = e.Span.ID.String()
+	}
+	if e.Err != nil {
+		op.Error = shorten(e.Err.Error())
+	} else if e.Path != 0 {
+		op.Path = r.config.PathName(e.Path)
+	}
+	return op
+}
+
+func shorten(text string) string {
+	if len(text) <= maxTextBytes {
+		return text
+	}
+	return strings.ToValidUTF8(text[:maxTextBytes], "") + "…"
+}
