@@ -1,42 +1,38 @@
-// Package netbuf has the output buffers that a rank shares among all its peers,
-// and the credits that bound what a peer can make it queue.
+// Package netbuf is a fixed pool of output buffers that a sender shares among all its peers.
 //
-// Applications size the pool with -gex:obcount and -gex:obsize, and see it as
-// [Stats]. Every other name is wiring for package runtime, and may change in any
-// release. It does nothing without [NewPool] or [NewCredit], which an application
-// cannot call.
+// A peer that stops reading keeps nothing that another needs: the pool takes its buffer back on
+// demand, and its flow fills one again later. Any number of buffers therefore completes any workload.
+//
+// Sluice uses one pool for each rank. Applications size that with -gex:obcount and -gex:obsize, and
+// see it as [Stats].
 package netbuf
 
 import (
 	"fmt"
-	"math"
 	"slices"
 	"sync/atomic"
 
 	"github.com/sluice/sluice/internal/base/fifo"
-	"github.com/sluice/sluice/internal/base/memfd"
-	"github.com/sluice/sluice/internal/base/wiring"
 )
 
-// A Pool is a fixed set of buffers. It never blocks: a flow that must wait is
-// woken later. The owner serialises all calls but Stats and Snapshot.
+// A Pool is a fixed set of buffers. It never blocks: a flow that must wait is woken later. The
+// owner serialises all calls but Stats and Activity.
 //
-// With reclaiming on, a buffer is always in one of three hands: a flow that is
-// writing it now, a flow behind a full link, which gives it back on demand, or a
-// GPU. GPUs never get the last one, so a flow of host data never waits.
+// With reclaiming on, a buffer that is in use is being written now, or is stuck behind a full link
+// and can be taken back, or is being filled asynchronously, as by a GPU. Asynchronous fills never
+// get the last buffer, so a flow that fills and writes its buffer in one step never waits.
 //
 // With reclaiming off, a flow keeps the first buffer that it gets.
 type Pool struct {
-	memory  []byte
 	count   int
 	reclaim bool
 
-	// buffers has one more than count: the reserve, which stands in for the
-	// buffer that GPUs may not have.
+	// buffers has one more than count. The last is the reserve, which asynchronous fills get in
+	// place of the one buffer that they may not have.
 	buffers []Buffer
 	free    []*Buffer
 	reserve *Buffer // nil while it is in use
-	lent    int     // buffers given for a GPU, other than the reserve
+	lent    int     // buffers acquired for asynchronous fills, other than the reserve
 
 	waiters fifo.Queue[*Flow]
 	// blocked holds the flows whose buffers can be taken back, oldest first.
@@ -49,14 +45,14 @@ type Pool struct {
 type Buffer struct {
 	Bytes []byte
 
-	flow   *Flow
-	forGPU bool
-	// holder is the peer of flow plus one, or 0, for the observer.
+	flow  *Flow
+	async bool
+	// holder is the peer of flow plus one, or 0. Stats reads it without the lock.
 	holder atomic.Int32
 }
 
-// ForGPU reports whether the buffer was taken for a GPU to fill.
-func (b *Buffer) ForGPU() bool { return b.forGPU }
+// Async reports whether the buffer was acquired for an asynchronous fill.
+func (b *Buffer) Async() bool { return b.async }
 
 // A Flow is the traffic to one peer.
 type Flow struct {
@@ -72,37 +68,30 @@ type Flow struct {
 type Client interface {
 	// Yield must release every buffer of the flow.
 	Yield()
-	// Wake says that Acquire may now succeed. It must not call the pool.
+	// Wake says that Admit or Acquire may now succeed. It must not call the pool.
 	Wake()
 }
 
-// NewPool returns a pool of count buffers. They lie outside the Go heap, where
-// a GPU can write them, and cost nothing until they are touched.
-func NewPool(_ wiring.Token, count int, bufferBytes int64, reclaim bool) (*Pool, error) {
-	// The reserve makes one more than count.
-	if count < 1 || bufferBytes < 1 || int64(count) >= math.MaxInt64/bufferBytes {
-		return nil, fmt.Errorf("no pool can have %d output buffers of %d B; change -gex:obcount or -gex:obsize", count, bufferBytes)
+// NewPool divides memory into count equal buffers and one more, the reserve. It panics unless
+// count is positive and each buffer gets a byte. The caller may free memory once Held returns 0.
+func NewPool(memory []byte, count int, reclaim bool) *Pool {
+	if count < 1 || len(memory) <= count {
+		panic(fmt.Sprintf("netbuf: cannot divide %d B into %d buffers and a reserve", len(memory), count))
 	}
-	memory, err := memfd.Private(int64(count+1) * bufferBytes)
-	if err != nil {
-		return nil, fmt.Errorf("%d output buffers of %d B: %w; lower -gex:obcount or -gex:obsize", count, bufferBytes, err)
-	}
-	p := &Pool{memory: memory, count: count, reclaim: reclaim, buffers: make([]Buffer, count+1)}
+	p := &Pool{count: count, reclaim: reclaim, buffers: make([]Buffer, count+1)}
+	size := len(memory) / (count + 1)
 	for i := count; i >= 0; i-- {
 		b := &p.buffers[i]
-		b.Bytes = memory[int64(i)*bufferBytes:][:bufferBytes:bufferBytes]
+		b.Bytes = memory[i*size:][:size:size]
 		p.free = append(p.free, b)
 	}
 	p.reserve, p.free = p.free[0], p.free[1:]
-	p.reserve.forGPU = true
-	return p, nil
+	p.reserve.async = true
+	return p
 }
 
-// NewFlow returns the flow to a peer.
+// NewFlow returns the flow to a peer, whose number must not be negative.
 func (p *Pool) NewFlow(peer int, client Client) *Flow { return &Flow{peer: peer, client: client} }
-
-// Memory returns all the buffers as one range, to pin it.
-func (p *Pool) Memory() []byte { return p.memory }
 
 // Admit reports whether the flow may send at all. With reclaiming off, even
 // bytes that bypass the buffers need the flow to own one. On false the flow waits.
@@ -118,15 +107,15 @@ func (p *Pool) Admit(f *Flow) bool {
 	return true
 }
 
-// Acquire returns a buffer for an admitted flow that holds none, for a GPU to
-// fill if forGPU. On nil the flow waits its turn, and is woken.
-func (p *Pool) Acquire(f *Flow, forGPU bool) *Buffer {
+// Acquire returns a buffer for an admitted flow that holds none. Set async if the buffer will
+// still be being filled during later calls of the pool. On nil the flow waits its turn, and is woken.
+func (p *Pool) Acquire(f *Flow, async bool) *Buffer {
 	if !p.reclaim {
 		f.keptOut = true
 		return f.kept
 	}
-	for !forGPU || p.isNext(f) {
-		if b := p.take(forGPU); b != nil {
+	for !async || p.isNext(f) {
+		if b := p.take(async); b != nil {
 			return p.grant(f, b)
 		}
 		if !p.reclaimOldest() {
@@ -137,9 +126,8 @@ func (p *Pool) Acquire(f *Flow, forGPU bool) *Buffer {
 	return nil
 }
 
-// Extend returns one more buffer for a flow that a GPU is filling, or nil if
-// that would cost another flow anything. The flow does not wait: nothing holds
-// one buffer while it waits for another.
+// Extend returns one more buffer for a flow's asynchronous fills, or nil if that would cost another
+// flow anything. The flow does not wait, so that nothing holds one buffer while it waits for another.
 func (p *Pool) Extend(f *Flow) *Buffer {
 	if !p.reclaim || p.waiters.Len() > 0 {
 		return nil
@@ -150,15 +138,16 @@ func (p *Pool) Extend(f *Flow) *Buffer {
 	return nil
 }
 
-func (p *Pool) take(forGPU bool) *Buffer {
+func (p *Pool) take(async bool) *Buffer {
 	switch {
-	case len(p.free) > 0 && (!forGPU || p.lent < p.count-1):
+	case len(p.free) > 0 && (!async || p.lent < p.count-1):
 		b := p.takeFree()
-		if b.forGPU = forGPU; forGPU {
+		b.async = async
+		if async {
 			p.lent++
 		}
 		return b
-	case forGPU:
+	case async:
 		b := p.reserve
 		p.reserve = nil
 		return b
@@ -187,7 +176,7 @@ func (p *Pool) grant(f *Flow, b *Buffer) *Buffer {
 // Release gives a buffer back. Releasing it twice panics.
 func (p *Pool) Release(f *Flow, b *Buffer) {
 	if b.flow != f || b == f.kept && !f.keptOut {
-		panic(fmt.Sprintf("netbuf: the flow to rank %d does not hold the buffer at %p", f.peer, b.Bytes))
+		panic(fmt.Sprintf("netbuf: the flow to peer %d does not hold the buffer at %p", f.peer, b.Bytes))
 	}
 	if b == f.kept {
 		f.keptOut = false
@@ -198,8 +187,8 @@ func (p *Pool) Release(f *Flow, b *Buffer) {
 	if b == &p.buffers[p.count] {
 		p.reserve = b
 	} else {
-		if b.forGPU {
-			b.forGPU = false
+		if b.async {
+			b.async = false
 			p.lent--
 		}
 		p.free = append(p.free, b)
@@ -208,12 +197,13 @@ func (p *Pool) Release(f *Flow, b *Buffer) {
 }
 
 // SetBlocked says whether the flow's buffers are stuck behind a full link, with
-// no GPU writing them, so that the pool may take them back.
+// no fill under way, so that the pool may take them back.
 func (p *Pool) SetBlocked(f *Flow, blocked bool) {
 	if f.blocked == blocked || !p.reclaim {
 		return
 	}
-	if f.blocked = blocked; blocked {
+	f.blocked = blocked
+	if blocked {
 		p.blocked = append(p.blocked, f)
 		p.wakeNext()
 		return
@@ -271,12 +261,11 @@ func (p *Pool) EndFlow(f *Flow) {
 	}
 }
 
-// Close frees the buffers. It leaves them mapped, and says so, if some are still
-// held, since a GPU may yet write those.
-func (p *Pool) Close() error {
-	if held := p.count - len(p.free); held > 0 || p.reserve == nil {
-		return fmt.Errorf("%d output buffers never came back", max(held, 1))
+// Held returns how many buffers flows hold, including the reserve.
+func (p *Pool) Held() int {
+	held := p.count - len(p.free)
+	if p.reserve == nil {
+		held++
 	}
-	memfd.Unmap(p.memory)
-	return nil
+	return held
 }

@@ -1,16 +1,11 @@
 package netbuf
 
 import (
-	"math"
 	"reflect"
 	"slices"
-	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
-
-	"github.com/sluice/sluice/internal/base/snapshot"
-	"github.com/sluice/sluice/internal/base/wiring"
 )
 
 const testBytes = 4096
@@ -33,9 +28,9 @@ func (c *client) Yield() {
 	c.release(len(c.held))
 }
 
-func (c *client) acquire(forGPU bool) bool {
+func (c *client) acquire(async bool) bool {
 	c.woken = false
-	return c.pool.Admit(c.flow) && c.keep(c.pool.Acquire(c.flow, forGPU))
+	return c.pool.Admit(c.flow) && c.keep(c.pool.Acquire(c.flow, async))
 }
 
 func (c *client) keep(b *Buffer) bool {
@@ -70,10 +65,7 @@ func newClients(t interface {
 	Cleanup(func())
 }, count int, reclaim bool,
 ) (*Pool, []*client) {
-	pool, err := NewPool(wiring.Token{}, count, testBytes, reclaim)
-	if err != nil {
-		t.Fatal(err)
-	}
+	pool := NewPool(make([]byte, (count+1)*testBytes), count, reclaim)
 	clients := make([]*client, 5)
 	for peer := range clients {
 		clients[peer] = &client{pool: pool}
@@ -83,14 +75,14 @@ func newClients(t interface {
 		for _, c := range clients {
 			c.end()
 		}
-		if err := pool.Close(); err != nil || pool.Stats().InUse > 0 {
-			t.Errorf("Close: %v, with %+v", err, pool.Stats())
+		if pool.Held() > 0 || pool.Stats().InUse > 0 {
+			t.Errorf("%d buffers are still held, with %+v", pool.Held(), pool.Stats())
 		}
 	})
 	return pool, clients
 }
 
-// A model drives a pool at random, and knows what it must do.
+// A model drives a pool at random, and predicts its answers.
 type model struct {
 	pool    *Pool
 	clients []*client
@@ -115,10 +107,10 @@ func without(clients []*client, c *client) []*client {
 
 func holds(c *client) bool   { return len(c.held) > 0 }
 func filling(c *client) bool { return holds(c) && !c.blocked }
-func anyone(*client) bool    { return true }
+func anyFlow(*client) bool   { return true }
 
-// available reports whether a GPU could be given a buffer, if need be by
-// reclaiming. GPUs may have all but one, and the reserve.
+// available reports whether an asynchronous fill could be given a buffer, if need be by
+// reclaiming. Such fills may have all but one, and the reserve.
 func (m *model) available() bool {
 	if !m.reclaim {
 		return len(m.owners) < m.count
@@ -132,9 +124,9 @@ func (m *model) available() bool {
 	return busy < m.count
 }
 
-func (m *model) acquire(t *rapid.T, c *client, forGPU bool) {
-	want := m.reclaim && !forGPU || slices.Contains(m.owners, c) || m.available() && (len(m.queue) == 0 || m.queue[0] == c)
-	if got := c.acquire(forGPU); got != want {
+func (m *model) acquire(t *rapid.T, c *client, async bool) {
+	want := m.reclaim && !async || slices.Contains(m.owners, c) || m.available() && (len(m.queue) == 0 || m.queue[0] == c)
+	if got := c.acquire(async); got != want {
 		t.Fatalf("flow %d got a buffer: %v, want %v", c.flow.peer, got, want)
 	}
 	if !want {
@@ -143,12 +135,14 @@ func (m *model) acquire(t *rapid.T, c *client, forGPU bool) {
 		}
 		return
 	}
-	if m.queue = without(m.queue, c); !m.reclaim {
+	m.queue = without(m.queue, c)
+	if !m.reclaim {
 		m.owners = append(without(m.owners, c), c)
 	}
-	// Host data is written at once: it leaves, or the link is full.
-	if !forGPU {
-		if c.block(true); rapid.Bool().Draw(t, "leaves") {
+	// Any other buffer is written at once: its bytes leave, or the link is full.
+	if !async {
+		c.block(true)
+		if rapid.Bool().Draw(t, "leaves") {
 			c.release(1)
 		}
 	}
@@ -161,7 +155,8 @@ func (m *model) check(t *rapid.T) {
 			if seen[&b.Bytes[0]] {
 				t.Fatal("a buffer has two holders")
 			}
-			if seen[&b.Bytes[0]] = true; b != &m.pool.buffers[m.count] {
+			seen[&b.Bytes[0]] = true
+			if b != &m.pool.buffers[m.count] {
 				inUse++
 			}
 		}
@@ -169,8 +164,8 @@ func (m *model) check(t *rapid.T) {
 	if !m.reclaim {
 		inUse = len(m.owners)
 	}
-	if s := m.pool.Stats(); s.InUse != inUse || s.Peak < inUse || s.Peak > m.count || m.pool.Snapshot().Waiting != len(m.queue) {
-		t.Fatalf("%+v and %+v, want %d in use and %d waiting", s, m.pool.Snapshot(), inUse, len(m.queue))
+	if s := m.pool.Stats(); s.InUse != inUse || s.Peak < inUse || s.Peak > m.count || m.pool.Activity().Waiting != len(m.queue) {
+		t.Fatalf("%+v and %+v, want %d in use and %d waiting", s, m.pool.Activity(), inUse, len(m.queue))
 	}
 	if len(m.queue) > 0 && m.available() && !m.queue[0].woken {
 		t.Fatalf("flow %d could have a buffer, and was not woken", m.queue[0].flow.peer)
@@ -183,8 +178,8 @@ func TestPoolInvariants(t *testing.T) {
 		m.pool, m.clients = newClients(t, m.count, m.reclaim)
 		idle := func(c *client) bool { return !holds(c) }
 		actions := map[string]func(*rapid.T){
-			"host": func(t *rapid.T) { m.acquire(t, m.pick(t, idle), false) },
-			"gpu":  func(t *rapid.T) { m.acquire(t, m.pick(t, idle), true) },
+			"sync":  func(t *rapid.T) { m.acquire(t, m.pick(t, idle), false) },
+			"async": func(t *rapid.T) { m.acquire(t, m.pick(t, idle), true) },
 			"extend": func(t *rapid.T) {
 				c := m.pick(t, filling)
 				if c.keep(m.pool.Extend(c.flow)) && (len(m.queue) > 0 || !m.reclaim) {
@@ -199,12 +194,12 @@ func TestPoolInvariants(t *testing.T) {
 				c.block(blocked && holds(c))
 			},
 			"cancel": func(t *rapid.T) {
-				c := m.pick(t, anyone)
+				c := m.pick(t, anyFlow)
 				m.pool.Cancel(c.flow)
 				m.queue = without(m.queue, c)
 			},
 			"end": func(t *rapid.T) {
-				c := m.pick(t, anyone)
+				c := m.pick(t, anyFlow)
 				c.end()
 				m.queue, m.owners = without(m.queue, c), without(m.owners, c)
 			},
@@ -217,9 +212,10 @@ func TestPoolInvariants(t *testing.T) {
 }
 
 func TestBuffersAreDisjointPartsOfMemory(t *testing.T) {
-	pool, _ := newClients(t, 3, true)
+	memory := make([]byte, 4*testBytes)
+	pool := NewPool(memory, 3, true)
 	for i := range pool.buffers {
-		if b := pool.buffers[i].Bytes; len(b) != testBytes || cap(b) != testBytes || &b[0] != &pool.Memory()[i*testBytes] {
+		if b := pool.buffers[i].Bytes; len(b) != testBytes || cap(b) != testBytes || &b[0] != &memory[i*testBytes] {
 			t.Errorf("buffer %d is %d B at %p", i, cap(b), b)
 		}
 	}
@@ -249,17 +245,17 @@ func TestLongestBlockedFlowYields(t *testing.T) {
 	}
 }
 
-func TestGPUsNeverTakeTheLastBuffer(t *testing.T) {
+func TestAsyncFillsNeverTakeTheLastBuffer(t *testing.T) {
 	for count := 1; count <= 3; count++ {
 		pool, c := newClients(t, count, true)
 		for more := c[0].acquire(true); more; {
 			more = c[0].keep(pool.Extend(c[0].flow))
 		}
-		if len(c[0].held) != count || pool.Stats().InUse != count-1 || !c[0].held[count-1].ForGPU() {
-			t.Errorf("of %d buffers and the reserve a GPU got %d: %+v", count, len(c[0].held), pool.Stats())
+		if len(c[0].held) != count || pool.Stats().InUse != count-1 || !c[0].held[count-1].Async() {
+			t.Errorf("of %d buffers and the reserve asynchronous fills got %d: %+v", count, len(c[0].held), pool.Stats())
 		}
-		if c[1].acquire(true) || !c[2].acquire(false) || c[2].held[0].ForGPU() {
-			t.Errorf("the last of %d buffers did not go to host data", count)
+		if c[1].acquire(true) || !c[2].acquire(false) || c[2].held[0].Async() {
+			t.Errorf("the last of %d buffers did not go to a synchronous fill", count)
 		}
 	}
 }
@@ -272,7 +268,8 @@ func TestWaitersAreServedInOrder(t *testing.T) {
 	}
 	for turn, i := range order[1:] {
 		last := c[order[turn]]
-		if last.release(1); last.acquire(true) {
+		last.release(1)
+		if last.acquire(true) {
 			t.Fatalf("flow %d jumped the queue", last.flow.peer)
 		}
 		if !c[i].woken || !c[i].acquire(true) {
@@ -290,11 +287,12 @@ func TestWithoutReclaimingIdleFlowsStarveOthers(t *testing.T) {
 	if c[0].acquire(false) {
 		t.Fatal("a third flow got one of two buffers")
 	}
-	want := snapshot.Pool{Count: 2, BufferBytes: testBytes, Holders: []int{1, 4}, Waiting: 1, Grants: 2}
-	if got := pool.Snapshot(); !reflect.DeepEqual(got, want) {
+	want := Activity{Holders: []int{1, 4}, Waiting: 1, Grants: 2}
+	if got := pool.Activity(); !reflect.DeepEqual(got, want) {
 		t.Errorf("%+v, want %+v", got, want)
 	}
-	if c[4].end(); !c[0].woken || !c[0].acquire(false) {
+	c[4].end()
+	if !c[0].woken || !c[0].acquire(false) {
 		t.Error("the buffer of an ended flow did not reach the waiter")
 	}
 }
@@ -312,32 +310,26 @@ func TestWrongReleasePanics(t *testing.T) {
 		if !panics(c[1].flow, b) {
 			t.Errorf("reclaim %v: released another flow's buffer", reclaim)
 		}
-		if c[0].release(1); !panics(c[0].flow, b) {
+		c[0].release(1)
+		if !panics(c[0].flow, b) {
 			t.Errorf("reclaim %v: released a buffer twice", reclaim)
 		}
 	}
 }
 
-func TestCloseLeavesHeldBuffersMapped(t *testing.T) {
-	for _, forGPU := range []bool{false, true} {
-		pool, c := newClients(t, 1, true)
-		c[0].acquire(forGPU)
-		if pool.Close() == nil {
-			t.Fatal("Close missed a held buffer")
-		}
-		c[0].held[0].Bytes[0] = 1
+func TestHeldCountsTheReserve(t *testing.T) {
+	pool, c := newClients(t, 1, true)
+	c[0].acquire(true)
+	c[1].acquire(false)
+	if pool.Held() != 2 || pool.Stats().InUse != 1 {
+		t.Errorf("%d buffers are held, with %+v", pool.Held(), pool.Stats())
 	}
 }
 
-func TestImpossiblePoolNamesItsFlags(t *testing.T) {
-	for _, c := range []struct {
-		count int
-		bytes int64
-	}{{0, 4096}, {1 << 20, 1 << 40}, {3, 1<<62 + 4096}, {math.MaxInt, 4096}} {
-		if _, err := NewPool(wiring.Token{}, c.count, c.bytes, true); err == nil || !strings.Contains(err.Error(), "-gex:obcount") {
-			t.Errorf("%d buffers of %d B: %v", c.count, c.bytes, err)
-		}
-	}
+func TestTooLittleMemoryPanics(t *testing.T) {
+	defer func() { _ = recover() }()
+	NewPool(make([]byte, 2), 2, true)
+	t.Error("2 B made two buffers and a reserve")
 }
 
 func TestSteadyStateDoesNotAllocate(t *testing.T) {

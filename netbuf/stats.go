@@ -3,30 +3,38 @@ package netbuf
 import (
 	"slices"
 	"sync/atomic"
-
-	"github.com/sluice/sluice/internal/base/snapshot"
 )
 
-// Stats describes a rank's output buffers.
+// Stats describes a pool's buffers.
 type Stats struct {
 	// Count and BufferBytes are -gex:obcount and -gex:obsize.
 	Count       int
 	BufferBytes int64
-	// InUse is how many of those buffers are held now, and Peak the most that
-	// ever were. Neither counts the one reserve buffer for GPUs.
+	// InUse is how many of those buffers are held now, and Peak the most that ever were. Neither
+	// counts the reserve buffer.
 	InUse, Peak int
-	// Waits counts the times a flow had to wait for a buffer, and Reclaims the
-	// times buffers were taken back from a flow behind a full link.
+	// Waits counts the times a flow had to wait for a buffer, and Reclaims the times buffers were
+	// taken back from a flow behind a full link.
 	Waits, Reclaims uint64
 }
 
-// gauges can be read without the pool's lock.
+// Activity shows whether a pool is starved: flows wait, and Grants does not grow.
+type Activity struct {
+	// Waiting is how many flows wait for a buffer now.
+	Waiting int
+	// Holders lists in order the peers whose flows hold buffers. It is nil unless a flow waits.
+	Holders []int
+	// Grants counts the buffers handed out so far. Reclaims is as in [Stats].
+	Grants, Reclaims uint64
+}
+
+// gauges can be read without the lock of the pool's owner.
 type gauges struct {
 	peak, waiting           atomic.Int64
 	grants, waits, reclaims atomic.Uint64
 }
 
-// Stats is safe for concurrent use, also after Close.
+// Stats is safe for concurrent use. It looks at every buffer.
 func (p *Pool) Stats() Stats {
 	return Stats{
 		Count: p.count, BufferBytes: int64(len(p.buffers[0].Bytes)),
@@ -35,16 +43,13 @@ func (p *Pool) Stats() Stats {
 	}
 }
 
-// Snapshot is safe for concurrent use.
-func (p *Pool) Snapshot() snapshot.Pool {
-	s := snapshot.Pool{
-		Count: p.count, BufferBytes: int64(len(p.buffers[0].Bytes)), Reclaim: p.reclaim,
-		Waiting: int(p.gauges.waiting.Load()), Grants: p.gauges.grants.Load(), Reclaims: p.gauges.reclaims.Load(),
+// Activity is safe for concurrent use. It costs a few loads unless a flow waits.
+func (p *Pool) Activity() Activity {
+	a := Activity{Waiting: int(p.gauges.waiting.Load()), Grants: p.gauges.grants.Load(), Reclaims: p.gauges.reclaims.Load()}
+	if a.Waiting > 0 {
+		a.Holders = slices.Compact(slices.Sorted(slices.Values(p.holders())))
 	}
-	if s.Waiting > 0 {
-		s.Holders = slices.Compact(slices.Sorted(slices.Values(p.holders())))
-	}
-	return s
+	return a
 }
 
 func (p *Pool) holders() []int {

@@ -9,6 +9,7 @@ import (
 	"github.com/sluice/sluice/internal/collective"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/core/ops"
+	"github.com/sluice/sluice/internal/core/progress"
 	"github.com/sluice/sluice/internal/dma/engine"
 	"github.com/sluice/sluice/internal/job/flags"
 	"github.com/sluice/sluice/internal/net/auth"
@@ -76,10 +77,12 @@ func (b *builder) assemble(everyone roster) {
 		PeerLeft:  func() { rt.world.engine.Dissolve() },
 		Tell:      b.onReport, Exit: env.exit, Stop: env.stop,
 	})
-	rt.node = link.NewNode(link.Config{
+	rt.node = progress.NewNode(link.Config{
 		Identity: identity, Transports: transports, Bell: b.bell, Unshared: &unmappable,
 		Routes: func(peer int) []link.Route { return everyone.routes(peer, transports) },
-		Pool:   rt.pool, Ledger: book, Log: netLog, Batch: s.Batch, Checksum: s.Checksum, Broken: rt.monitor.Nudge,
+		Pool:   rt.pool, Log: netLog, Batch: s.Batch, Checksum: s.Checksum, Broken: rt.monitor.Nudge,
+		Counters: book.LinkCounters, CreditStalls: &book.CreditStalls,
+	}, progress.Config{
 		Spin: env.spin, Oversubscribed: crowded && env.spin > 0, OneCore: env.cores.count == 1,
 	})
 	rt.core = ops.NewCore(rt.node, book, identity.Incarnations, s.InFlight)

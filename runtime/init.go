@@ -9,15 +9,14 @@ import (
 
 	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/base/proc"
-	"github.com/sluice/sluice/internal/base/wiring"
 	"github.com/sluice/sluice/internal/dma/mem"
 	"github.com/sluice/sluice/internal/job/flags"
 	"github.com/sluice/sluice/internal/job/rendezvous"
+	"github.com/sluice/sluice/internal/net/link"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/wire"
 	"github.com/sluice/sluice/internal/observe/telemetry"
 	"github.com/sluice/sluice/internal/watchdog/monitor"
-	"github.com/sluice/sluice/netbuf"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -108,7 +107,7 @@ func (b *builder) acquire(ctx context.Context) (err error) {
 	if b.driver, b.noGPU, err = openDriver(ctx, &b.env, s); err != nil {
 		return err
 	}
-	if b.pool, err = netbuf.NewPool(wiring.Token{}, s.BufferCount, s.BufferSize, s.Reclaim); err != nil {
+	if b.pool, err = link.NewPool(s.BufferCount, s.BufferSize, s.Reclaim); err != nil {
 		return fault.New(fault.Memory, "%w", err)
 	}
 	b.onFailure(b.pool.Close)

@@ -24,6 +24,7 @@ import (
 
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/core/ops"
+	"github.com/sluice/sluice/internal/core/progress"
 	"github.com/sluice/sluice/internal/dma/engine"
 	"github.com/sluice/sluice/internal/gpu/device"
 	"github.com/sluice/sluice/internal/job/rendezvous"
@@ -55,8 +56,8 @@ type Runtime struct {
 	noUCX  error
 	driver *device.Driver
 
-	pool     *netbuf.Pool
-	node     *link.Node
+	pool     *link.Pool
+	node     *progress.Node
 	core     *ops.Core
 	engine   *engine.Engine
 	tasks    *task.Engine

@@ -10,15 +10,15 @@ import (
 	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/core/ops"
-	"github.com/sluice/sluice/internal/net/link"
+	"github.com/sluice/sluice/internal/core/progress"
 	"github.com/sluice/sluice/internal/net/wire"
 	"github.com/sluice/sluice/watchdog"
 )
 
-// An Engine runs one rank's collectives. The link.Node's lock guards it.
+// An Engine runs one rank's collectives. The progress.Node's lock guards it.
 type Engine struct {
 	core *ops.Core
-	node *link.Node
+	node *progress.Node
 	// world has every rank.
 	world *Group
 	// lines holds the groups that have a collective under way, here or elsewhere.

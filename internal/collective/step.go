@@ -3,6 +3,7 @@ package collective
 import (
 	"slices"
 
+	"github.com/sluice/sluice/internal/core/progress"
 	"github.com/sluice/sluice/internal/net/link"
 	"github.com/sluice/sluice/internal/net/wire"
 )
@@ -26,7 +27,7 @@ type step struct {
 }
 
 // post sends the step's first frame, and returns what did not fit.
-func (s *step) post(node *link.Node, rank int, group uint64) []byte {
+func (s *step) post(node *progress.Node, rank int, group uint64) []byte {
 	b := node.Body().Uint64(group).Bool(s.patient).Uint8(uint8(s.role))
 	for _, w := range s.witnesses {
 		b = b.Int32(w.rank).Text(w.call, maxCallBytes).Int32(w.blamed)

@@ -16,14 +16,15 @@ import (
 	"github.com/sluice/sluice/internal/base/fifo"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/core/ops"
+	"github.com/sluice/sluice/internal/core/progress"
 	"github.com/sluice/sluice/internal/net/link"
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
-// An Engine spawns and runs the tasks of one rank. The link.Node's lock guards it.
+// An Engine spawns and runs the tasks of one rank. The progress.Node's lock guards it.
 type Engine struct {
 	core *ops.Core
-	node *link.Node
+	node *progress.Node
 	// base is the parent of every task's context.
 	base  context.Context
 	onGPU OnGPU

@@ -8,7 +8,7 @@ import (
 	"github.com/sluice/sluice/internal/base/proc"
 	"github.com/sluice/sluice/internal/core/event"
 	"github.com/sluice/sluice/internal/core/ledger"
-	"github.com/sluice/sluice/internal/net/link"
+	"github.com/sluice/sluice/internal/core/progress"
 )
 
 // spareWorkers is how many more goroutines stay idle than there are slots. They
@@ -38,11 +38,11 @@ type crew struct {
 
 type resumption struct {
 	task   *taskContext
-	waiter *link.Waiter
+	waiter *progress.Waiter
 }
 
 type worker struct {
-	link.Waiter
+	progress.Waiter
 	// next is nil if the worker is woken to end.
 	next *run
 	// woken is set while it counts in crew.waking.
@@ -178,7 +178,7 @@ func (c *taskContext) Suspend(ctx context.Context, on ledger.Wait, awaited event
 }
 
 // Resume implements ops.Worker.
-func (c *taskContext) Resume(w *link.Waiter) {
+func (c *taskContext) Resume(w *progress.Waiter) {
 	t := c.run
 	if t == nil || t.waits > 1 {
 		c.proceed(w)
@@ -189,7 +189,7 @@ func (c *taskContext) Resume(w *link.Waiter) {
 	t.engine.dispatch()
 }
 
-func (c *taskContext) proceed(w *link.Waiter) {
+func (c *taskContext) proceed(w *progress.Waiter) {
 	e := c.engine
 	if t := c.run; t != nil {
 		if t.waits--; t.waits == 0 {

@@ -237,11 +237,18 @@ func (e *Entry) Set(state State, wait Wait, peer int) {
 func (e *Entry) follow(wait Wait) { e.Timeline.Enter(stageOf[wait]) }
 
 // SetItem records that the operation is the item with a number in the flow to a
-// peer. That flow's marks then tell how much of it has left.
-func (e *Entry) SetItem(peer int, number uint64) {
+// peer. That flow's marks then tell how much of it has left. It implements link.Entry.
+func (e *Entry) SetItem(peer int, number uint64) (traced bool) {
 	e.set(newStatus(Started, OnLink, peer) | status(number<<32))
 	e.Timeline.Enter(InFlow)
+	return e.Timeline != nil
 }
+
+// TracePack implements link.Entry.
+func (e *Entry) TracePack() { e.Timeline.Enter(InStaging) }
+
+// TraceWrite implements link.Entry.
+func (e *Entry) TraceWrite() { e.Timeline.Enter(OnTheWire) }
 
 // A status is a state, the flags, a wait, a peer of 23 bits and the low half of an item's
 // number, in one word.

@@ -11,6 +11,7 @@ import (
 	"github.com/sluice/sluice/internal/base/cpu"
 	"github.com/sluice/sluice/internal/base/fifo"
 	"github.com/sluice/sluice/internal/base/region"
+	"github.com/sluice/sluice/internal/net/link"
 )
 
 const chunkEntries = 128
@@ -102,25 +103,13 @@ type Work struct{ Given, Finished atomic.Uint64 }
 
 // A Link holds the marks of the connection to one peer.
 type Link struct {
-	Sent, Received cpu.Word
-	// Item is the number of the first item that has not wholly left, and
-	// ItemSent how many of its bytes have.
-	Item       cpu.Word
-	ItemSent   atomic.Int64
-	Connecting atomic.Bool
-	// Starved is set while the flow to the peer waits for an output buffer, and stays set if the link ends then.
-	Starved atomic.Bool
-	// Paused is set while bytes are left unread until a GPU catches up.
-	Paused  atomic.Bool
-	Failure atomic.Pointer[string]
+	link.Counters
 	// WaitsForRoom is set while a task of the peer's waits for room for its argument.
 	WaitsForRoom atomic.Bool
 	// GPUPuts counts the unfinished copies that hand the link a GPU's memory.
 	GPUPuts atomic.Int32
 	// GivenUp is set once a verdict has barred the peer.
 	GivenUp atomic.Bool
-	// Inspect describes the connection, or the attempt at one.
-	Inspect atomic.Pointer[func() string]
 }
 
 // New returns the ledger of one rank in a job of the given size.
@@ -138,6 +127,9 @@ func (l *Ledger) Link(peer int) *Link {
 	}
 	return l.links[peer].Load()
 }
+
+// LinkCounters returns the part of Link that package link writes.
+func (l *Ledger) LinkCounters(peer int) *link.Counters { return &l.Link(peer).Counters }
 
 // Open returns an entry with stale Info, which the observer does not see yet.
 func (l *Ledger) Open() *Entry {

@@ -7,7 +7,7 @@ import (
 	"github.com/sluice/sluice/internal/base/fifo"
 	"github.com/sluice/sluice/internal/core/event"
 	"github.com/sluice/sluice/internal/core/ledger"
-	"github.com/sluice/sluice/internal/net/link"
+	"github.com/sluice/sluice/internal/core/progress"
 )
 
 // A Family is a task that no task spawned, with all its descendants. It has that
@@ -23,7 +23,7 @@ type Worker interface {
 	// until ctx ends, or for an event unless that is zero.
 	Suspend(ctx context.Context, on ledger.Wait, awaited event.ID)
 	// Resume undoes one Suspend, and signals w once the task may go on.
-	Resume(w *link.Waiter)
+	Resume(w *progress.Waiter)
 }
 
 // A Caller is a submitter of operations: a running task, as the calls that it makes see

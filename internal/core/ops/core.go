@@ -1,6 +1,6 @@
 // Package ops holds what every kind of operation shares: admission, an event,
 // preconditions on events of any rank, a ledger entry, and the effect of a
-// verdict. Unless they say otherwise, its methods need the link.Node's lock.
+// verdict. Unless they say otherwise, its methods need the progress.Node's lock.
 package ops
 
 import (
@@ -10,7 +10,7 @@ import (
 	"github.com/sluice/sluice/internal/base/fifo"
 	"github.com/sluice/sluice/internal/core/event"
 	"github.com/sluice/sluice/internal/core/ledger"
-	"github.com/sluice/sluice/internal/net/link"
+	"github.com/sluice/sluice/internal/core/progress"
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
@@ -20,7 +20,7 @@ const spareFailures = 4096
 
 // A Core runs the operations of one rank.
 type Core struct {
-	Node   *link.Node
+	Node   *progress.Node
 	Ledger *ledger.Ledger
 
 	incarnations []uint32
@@ -50,7 +50,7 @@ type Core struct {
 	// See Lull for notes.
 	notes []int64
 	// drainer is the wait of Drain.
-	drainer  *link.Waiter
+	drainer  *progress.Waiter
 	disowned map[*Op]struct{}
 
 	labels  map[string]string
@@ -82,7 +82,7 @@ type Core struct {
 }
 
 // NewCore returns a Core that admits limit operations at a time.
-func NewCore(node *link.Node, book *ledger.Ledger, incarnations []uint32, limit int) *Core {
+func NewCore(node *progress.Node, book *ledger.Ledger, incarnations []uint32, limit int) *Core {
 	c := &Core{
 		Node: node, Ledger: book, incarnations: incarnations,
 		events:    event.NewTable(node.Rank(), incarnations[node.Rank()], limit+limit/2+spareFailures),

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/sluice/sluice/internal/core/ledger"
-	"github.com/sluice/sluice/internal/net/link"
+	"github.com/sluice/sluice/internal/core/progress"
 )
 
 // A IdleState is the state of a rank at a moment when none of its operations is under
@@ -29,7 +29,7 @@ func (c *Core) Drain(ranks []int) IdleState {
 		}
 	}
 	for c.active+c.serving > 0 {
-		c.drainer = new(link.Waiter)
+		c.drainer = new(progress.Waiter)
 		c.Ledger.Waits.Begin(ledger.Endless, true)
 		c.Node.Await(context.Background(), c.drainer)
 		c.Ledger.Waits.End(ledger.Endless)

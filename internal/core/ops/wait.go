@@ -7,12 +7,12 @@ import (
 	"github.com/sluice/sluice/internal/base/fifo"
 	"github.com/sluice/sluice/internal/core/event"
 	"github.com/sluice/sluice/internal/core/ledger"
-	"github.com/sluice/sluice/internal/net/link"
+	"github.com/sluice/sluice/internal/core/progress"
 )
 
 // A wait is a goroutine that waits for an event or for admission.
 type wait struct {
-	link.Waiter
+	progress.Waiter
 	core *Core
 	// caller is its task, if it has one.
 	caller *Caller

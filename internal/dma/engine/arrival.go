@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/base/region"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/core/ops"
@@ -28,6 +29,17 @@ func (s *sink) follow(r *wire.Reader) {
 		if s.kernel != 0 {
 			trail.Info.Kind = ledger.Reduction
 		}
-		s.peer.Follow(trail)
+		trail.Enter(ledger.OnTheWire)
+		s.peer.Follow(&incomingTrace{s.engine.ledger, trail})
 	}
 }
+
+// An incomingTrace records the stages of an incoming item in a timeline.
+type incomingTrace struct {
+	ledger   *ledger.Ledger
+	timeline *ledger.Timeline
+}
+
+func (t *incomingTrace) Held()                     { t.timeline.Enter(ledger.InGPU) }
+func (t *incomingTrace) Rejected(err *fault.Error) { t.timeline.Err = err }
+func (t *incomingTrace) Acknowledged()             { t.ledger.Deliver(t.timeline) }

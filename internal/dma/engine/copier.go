@@ -11,7 +11,7 @@ import (
 	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/base/fifo"
 	"github.com/sluice/sluice/internal/core/ledger"
-	"github.com/sluice/sluice/internal/net/link"
+	"github.com/sluice/sluice/internal/core/progress"
 )
 
 const (
@@ -52,7 +52,7 @@ type copier struct {
 	unfinished sync.WaitGroup
 }
 
-func (k *copier) start(goroutines int, node *link.Node, marks *ledger.Work) {
+func (k *copier) start(goroutines int, node *progress.Node, marks *ledger.Work) {
 	k.wake, k.announce, k.marks = make(chan struct{}, goroutines), node.Locked(k.finishOne), marks
 	node.SetAssist(k.assist)
 	patience := min(node.Spin(), lingerTime)

@@ -13,19 +13,19 @@ import (
 	"github.com/sluice/sluice/internal/base/fifo"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/core/ops"
+	"github.com/sluice/sluice/internal/core/progress"
 	"github.com/sluice/sluice/internal/dma/mem"
 	"github.com/sluice/sluice/internal/gpu/device"
 	"github.com/sluice/sluice/internal/net/link"
 	"github.com/sluice/sluice/internal/net/wire"
 	"github.com/sluice/sluice/internal/observe/logging"
-	"github.com/sluice/sluice/netbuf"
 )
 
 // Config is wiring for package runtime.
 type Config struct {
 	// Space and Pool pass to the engine, which closes them.
 	Space *mem.Space
-	Pool  *netbuf.Pool
+	Pool  *link.Pool
 	Logs  *logging.Logs
 	// Copiers is how many goroutines share large copies.
 	Copiers int
@@ -47,10 +47,10 @@ type Config struct {
 type Engine struct {
 	rank   int
 	core   *ops.Core
-	node   *link.Node
+	node   *progress.Node
 	ledger *ledger.Ledger
 	space  *mem.Space
-	pool   *netbuf.Pool
+	pool   *link.Pool
 	mayMap func(a, b int) bool
 
 	logs                    *logging.Logs
@@ -71,6 +71,7 @@ type Engine struct {
 	spare        fifo.FreeList[copyOp]
 	sinks        []*sink // by sender
 	staging      staging
+	packers      []*gpuPacker
 	requests     requests
 	series       fifo.List[*series]
 	mill         mill
@@ -156,6 +157,7 @@ func (e *Engine) Close(patience time.Duration, taskRunning bool) error {
 	e.sharing.calls.Wait()
 	e.node.Lock()
 	defer e.node.FlushAndUnlock()
+	e.node.RunCompletions() // The GPUs' last batches return their buffers.
 	e.staging.close()
 	e.space.Close()
 	return errors.Join(err, e.pool.Close())

@@ -84,7 +84,7 @@ func (c *copyOp) offer() bool {
 	within.Offset += int64(c.from.Pointer() - export.Base)
 	c.offered = append(within.Append(c.offered[:0]).Uint64(export.Process).Uint64(export.Serial).Uint64(uint64(export.Base)).Int64(export.Bytes), export.Handle[:]...)
 	it := &c.item
-	it.Source, it.Size, it.Entry, it.Device, it.Direct, it.Exact = (*offer)(c), int64(len(c.offered)), c.Entry, nil, false, true
+	it.Source, it.Size, it.Entry, it.Packer, it.Direct, it.Exact = (*offer)(c), int64(len(c.offered)), c.Entry, nil, false, true
 	e.node.Peer(c.dst.rank()).Send(wire.Offer, c.appendSpan(c.dst.append(e.node.Body())), it)
 	return true
 }
@@ -108,8 +108,8 @@ func (c *copyOp) audience() *audience {
 // offer is how the link sees a copy that is offered.
 type offer copyOp
 
-func (o *offer) Pack(dst []byte, offset int64, _ *device.Batch) { copy(dst, o.offered[offset:]) }
-func (o *offer) Span(offset int64) []byte                       { return o.offered[offset:] }
+func (o *offer) Pack(dst []byte, offset int64) { copy(dst, o.offered[offset:]) }
+func (o *offer) Span(offset int64) []byte      { return o.offered[offset:] }
 
 func (o *offer) Finished(err *fault.Error) {
 	c := (*copyOp)(o)

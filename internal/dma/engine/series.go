@@ -16,8 +16,8 @@ import (
 	"github.com/sluice/sluice/internal/core/event"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/core/ops"
+	"github.com/sluice/sluice/internal/core/progress"
 	"github.com/sluice/sluice/internal/dma/mem"
-	"github.com/sluice/sluice/internal/net/link"
 )
 
 const (
@@ -50,7 +50,7 @@ type series struct {
 	// below wakeBelow, that is above zero.
 	issuing   bool
 	wakeBelow int
-	waiter    link.Waiter
+	waiter    progress.Waiter
 	// fetching is set while its only piece is the copy of its index.
 	fetching bool
 }

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/base/fifo"
 	"github.com/sluice/sluice/internal/base/region"
 	"github.com/sluice/sluice/internal/core/ops"
 	"github.com/sluice/sluice/internal/dma/layout"
@@ -54,7 +55,7 @@ func (c *copyOp) finishOrStream(err *fault.Error, refuse func(*copyOp, error)) {
 // stream sends the bytes of a source that is pinned.
 func (c *copyOp) stream() {
 	e, it := c.engine, &c.item
-	it.Source, it.Size, it.Entry, it.Device = (*source)(c), c.bytes, c.Entry, c.from.Device()
+	it.Source, it.Size, it.Entry, it.Packer = (*source)(c), c.bytes, c.Entry, e.packerOf(c.from.Device())
 	run := c.src.layout.Run
 	it.Direct = c.src.onHost() && c.bytes >= link.DirectBytes && run >= gatherRunBytes
 	it.MayFault, c.paddedFrom = c.from.Borrowed(), c.bytes
@@ -77,7 +78,7 @@ func (c *copyOp) head() wire.Body {
 // source is how the link sees a copy that is streamed.
 type source copyOp
 
-func (s *source) Pack(dst []byte, offset int64, batch *device.Batch) {
+func (s *source) Pack(dst []byte, offset int64) {
 	if s.item.MayFault {
 		(*copyOp)(s).packOrPad(dst, offset)
 		return
@@ -86,7 +87,7 @@ func (s *source) Pack(dst []byte, offset int64, batch *device.Batch) {
 		layout.Pack(dst, s.from.Host, &s.src.layout, offset)
 		return
 	}
-	stageTransfers(batch, device.DeviceToHost, dst, side{base: s.from.Pointer(), layout: &s.src.layout, position: offset})
+	stageTransfers(s.item.Packer.(*gpuPacker).batch(), device.DeviceToHost, dst, side{base: s.from.Pointer(), layout: &s.src.layout, position: offset})
 }
 
 func (s *source) Span(offset int64) []byte {
@@ -101,4 +102,55 @@ func (s *source) Finished(err *fault.Error) {
 	}
 	s.path = code + region.Path(s.engine.node.Peer(s.dst.rank()).Network())
 	(*copyOp)(s).finishItem(err)
+}
+
+// A gpuPacker fills output buffers from one GPU's memory. It implements link.AsyncPacker.
+type gpuPacker struct {
+	engine *Engine
+	device *device.Device
+	// open collects the transfers into the buffer that is being packed.
+	open  *download
+	spare fifo.FreeList[download]
+}
+
+// A download fills one output buffer.
+type download struct {
+	batch device.Batch
+	done  func(*fault.Error)
+}
+
+// packerOf returns nil for host memory, whose device is nil.
+func (e *Engine) packerOf(d *device.Device) link.AsyncPacker {
+	if d == nil {
+		return nil
+	}
+	for _, p := range e.packers {
+		if p.device == d {
+			return p
+		}
+	}
+	e.packers = append(e.packers, &gpuPacker{engine: e, device: d})
+	return e.packers[len(e.packers)-1]
+}
+
+// batch returns the batch that the next Submit starts.
+func (p *gpuPacker) batch() *device.Batch {
+	if p.open == nil {
+		p.open = p.spare.Get()
+		p.open.batch.Transfers = p.open.batch.Transfers[:0]
+	}
+	return &p.open.batch
+}
+
+func (p *gpuPacker) Submit(done func(*fault.Error)) {
+	d := p.open
+	p.open, d.done = nil, done
+	if d.batch.Done == nil {
+		d.batch.Done = p.engine.whenDone(func(err *fault.Error) {
+			d.done(err)
+			p.spare.Put(d)
+		})
+	}
+	p.engine.ledger.GPU.Given.Add(1)
+	p.device.Submit(&d.batch)
 }

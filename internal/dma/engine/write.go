@@ -7,7 +7,6 @@ import (
 
 	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/base/fifo"
-	"github.com/sluice/sluice/internal/gpu/device"
 	"github.com/sluice/sluice/internal/net/link"
 	"github.com/sluice/sluice/internal/net/wire"
 )
@@ -88,7 +87,7 @@ func (c *copyOp) reserve() {
 	*w = write{copy: c, writer: s.writers[peer.Rank()], key: w.key[:0]}
 	e.expose(&w.from, &c.src, c.from.Bytes, w)
 	if c.involvesGPU() {
-		peer.CountGPUPuts(1)
+		e.ledger.Link(peer.Rank()).GPUPuts.Add(1)
 	}
 	c.Entry.Unwritten.Store(c.bytes)
 	c.item = link.Item{Source: w, Entry: c.Entry}
@@ -191,8 +190,8 @@ func (w *write) report(bytes int64) {
 }
 
 // Pack and Span are never called: the item has no payload.
-func (*write) Pack([]byte, int64, *device.Batch) {}
-func (*write) Span(int64) []byte                 { return nil }
+func (*write) Pack([]byte, int64) {}
+func (*write) Span(int64) []byte  { return nil }
 
 // Finished comes with puts unfinished only if the peer has been dropped, which ends them soon.
 func (w *write) Finished(err *fault.Error) {
@@ -210,7 +209,7 @@ func (w *write) finish() {
 	c.Entry.Unwritten.Store(0)
 	if c.path = region.PathPut; c.involvesGPU() {
 		c.path = region.PathGPUDirect
-		w.writer.peer.CountGPUPuts(-1)
+		e.ledger.Link(c.dst.rank()).GPUPuts.Add(-1)
 	}
 	c.item.Source, w.copy = nil, nil
 	e.writing.spare.Put(w)

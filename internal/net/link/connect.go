@@ -30,12 +30,12 @@ func (p *Peer) connect() {
 		return
 	}
 	p.state = dialing
-	p.marks.Connecting.Store(true)
+	p.counters.Connecting.Store(true)
 	n := p.node
-	n.spawn(func() {
+	n.goroutines.Go(func() {
 		if err := n.dial(p); err != nil {
-			n.Lock()
-			defer n.FlushAndUnlock()
+			n.owner.Lock()
+			defer n.owner.FlushAndUnlock()
 			if p.state == dialing {
 				p.Break(err)
 			}
@@ -84,12 +84,12 @@ func (n *Node) options() byte {
 }
 
 // describe sets what a report says of the connection.
-func (p *Peer) describe(inspect func() string) { p.marks.Inspect.Store(&inspect) }
+func (p *Peer) describe(inspect func() string) { p.counters.Inspect.Store(&inspect) }
 
 func (n *Node) dialRoute(p *Peer, route Route) error {
 	dialing := func() string { return fmt.Sprintf("%v, still dialing %s", route.Transport.Network(), route.Addr) }
 	// The peer's own call may have been answered meanwhile.
-	p.marks.Inspect.CompareAndSwap(nil, &dialing)
+	p.counters.Inspect.CompareAndSwap(nil, &dialing)
 	s, err := n.config.Identity.Dial(n.ctx, route.Transport, route.Addr, p.rank, auth.Data)
 	if err != nil {
 		return err
@@ -136,14 +136,14 @@ func (n *Node) accept(t transport.Transport, s transport.Stream, rank int) {
 // claim makes the caller the one who opens the peer's connection, if that is
 // still to be done. On true the caller must call open.
 func (n *Node) claim(rank int, overDialing bool, next connState) bool {
-	n.Lock()
-	defer n.FlushAndUnlock()
+	n.owner.Lock()
+	defer n.owner.FlushAndUnlock()
 	p := n.Peer(rank)
 	if free := p.state == unconnected || p.state == dialing && overDialing || p.state == trying && next == opening; !free {
 		return false
 	}
 	p.state = next
-	p.marks.Connecting.Store(true)
+	p.counters.Connecting.Store(true)
 	n.openings.Add(1)
 	return true
 }
@@ -152,8 +152,8 @@ func (n *Node) claim(rank int, overDialing bool, next connState) bool {
 func (n *Node) open(t transport.Transport, s transport.Stream, rank int, dialed bool, bits byte) error {
 	defer n.openings.Done()
 	conn, err := t.Open(s, rank, dialed)
-	n.Lock()
-	defer n.FlushAndUnlock()
+	n.owner.Lock()
+	defer n.owner.FlushAndUnlock()
 	p := n.Peer(rank)
 	switch {
 	case errors.Is(err, transport.ErrNoPath):
@@ -177,13 +177,13 @@ func (n *Node) open(t transport.Transport, s transport.Stream, rank int, dialed 
 		p.putter, _ = conn.(transport.Putter)
 		p.guard(conn)
 	}
-	conn = &meter{Conn: conn, marks: p.marks}
+	conn = &countingConn{Conn: conn, counters: p.counters}
 	if bits&bitChecksum != 0 {
 		conn = transport.Checked(conn)
 	}
 	p.state, p.conn, p.network = connected, conn, t.Network()
 	p.in.own = make([]byte, ownBytes)
-	p.marks.Connecting.Store(false)
+	p.counters.Connecting.Store(false)
 	n.markReady(rank)
 	n.config.Bell.Ring()
 	n.config.Log.Info("connected", "peer", rank, "network", p.network)

@@ -119,8 +119,8 @@ func (p *Peer) releaseItems() {
 	if len(p.in.holds) > 0 {
 		visible = min(visible, p.in.holds[0])
 	}
-	if len(p.in.arrivals) > 0 {
-		p.endArrivals(visible)
+	if len(p.in.traced) > 0 {
+		p.traceAcknowledged(visible)
 	}
 	// Data credit is always due: it completes copies.
 	if credit := &p.credit[wire.Data]; visible > credit.Released() {
@@ -149,6 +149,6 @@ func (p *Peer) Holding() bool { return len(p.in.holds) > 0 }
 
 // Reject tells the peer that an item, not yet acknowledged, has failed.
 func (p *Peer) Reject(item uint64, err *fault.Error) {
-	p.failArrival(item, err)
+	p.traceRejected(item, err)
 	p.Post(wire.Reject, wire.AppendError(p.node.Body().Uint64(item), err))
 }

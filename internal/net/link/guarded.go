@@ -20,7 +20,7 @@ func (p *Peer) guard(conn transport.Conn) {
 		return
 	}
 	if guarded := guardable.Guarded(); guarded != nil {
-		p.guarded = &meter{Conn: guarded, marks: p.marks}
+		p.guarded = &countingConn{Conn: guarded, counters: p.counters}
 	}
 }
 

@@ -52,8 +52,8 @@ type input struct {
 	// numbers of those whose bytes are not all visible yet.
 	ended uint64
 	holds []uint64
-	// arrivals are those of them, and the open item, that are traced.
-	arrivals []arrival
+	// traced has the traced items that are not acknowledged yet.
+	traced []tracedItem
 }
 
 // receive reads and dispatches for one turn. Only a read that finds nothing
@@ -154,7 +154,7 @@ func (p *Peer) returnBuffer() {
 
 func (p *Peer) setPaused(paused bool) {
 	p.in.paused = paused
-	p.marks.Paused.Store(paused)
+	p.counters.Paused.Store(paused)
 }
 
 // Resume goes on reading from a peer whose sink had been full.
@@ -162,9 +162,7 @@ func (p *Peer) Resume() {
 	if p.in.paused {
 		p.setPaused(false)
 		p.activate()
-		if p.node.driver.asleep {
-			p.node.config.Bell.Ring()
-		}
+		p.node.owner.WakePoller()
 	}
 }
 

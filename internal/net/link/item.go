@@ -2,8 +2,6 @@ package link
 
 import (
 	"github.com/sluice/sluice/internal/base/fault"
-	"github.com/sluice/sluice/internal/core/ledger"
-	"github.com/sluice/sluice/internal/gpu/device"
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
@@ -15,14 +13,22 @@ const fullFragmentBytes = wire.HeaderBytes + wire.FragmentBytes
 // A Source holds an item's payload. Any range of it may be asked for, and asked
 // for again, until Finished.
 type Source interface {
-	// Pack fills dst with the payload from an offset. The source of an item
-	// with a Device only adds the transfers that will do so to batch.
-	Pack(dst []byte, offset int64, batch *device.Batch)
+	// Pack fills dst with the payload from an offset. If the item has a Packer, Pack only adds that
+	// work to what the Packer's next Submit starts.
+	Pack(dst []byte, offset int64)
 	// Span returns the contiguous memory at an offset, for an item that is Direct.
 	Span(offset int64) []byte
 	// Finished says that the bytes are visible at the peer, or why not. Either
 	// way the link is done with the item, and so is the peer unless it is InDoubt.
 	Finished(err *fault.Error)
+}
+
+// An AsyncPacker fills output buffers in the background, as a GPU does. Items share a buffer only
+// if their packers are equal.
+type AsyncPacker interface {
+	// Submit starts the work that Source.Pack has added since the last Submit. It calls done later,
+	// with the lock, once the buffer can no longer be written to.
+	Submit(done func(*fault.Error))
 }
 
 // An Item is a payload on its way to a peer.
@@ -33,8 +39,10 @@ type Source interface {
 type Item struct {
 	Source Source
 	Size   int64
-	// Device is the GPU that holds the payload, if one does.
-	Device *device.Device
+	// Packer is nil unless the payload is packed asynchronously.
+	Packer AsyncPacker
+	// Entry is that of the item's operation.
+	Entry Entry
 	// Direct items are written from where they lie, through no buffer.
 	Direct bool
 	// MayFault items lie in the application's memory (guarded.go). Pack may withdraw them.
@@ -44,8 +52,6 @@ type Item struct {
 	// Exact items are not padded with zeros when they are cut short. Their source
 	// is read to the end of the fragment, unless its GPU has failed.
 	Exact bool
-	// Entry is that of the operation, which Send marks as started.
-	Entry *ledger.Entry
 	// Arrived is set, for Finished, if the peer has had every byte. An item that
 	// was withdrawn too late has both that and an error.
 	Arrived bool
@@ -67,6 +73,8 @@ type Item struct {
 	// not be read: the rest of a fragment that has begun is zeros.
 	err   *fault.Error
 	blank bool
+	// traced is what Entry.SetItem reported.
+	traced bool
 }
 
 func (it *Item) prepare(kind wire.Kind, head []byte) {
@@ -78,7 +86,7 @@ func (it *Item) prepare(kind wire.Kind, head []byte) {
 		fragments := (it.Size-1)/wire.FragmentBytes + 1
 		it.imageBytes += it.Size + fragments*wire.HeaderBytes
 	} else {
-		it.Device = nil
+		it.Packer = nil
 	}
 	it.abortAt, it.err, it.blank, it.Arrived, it.Rejected, it.InDoubt = it.imageBytes, nil, false, false, false, false
 }
@@ -129,7 +137,7 @@ func (it *Item) payloadBefore(position int64) int64 {
 // cut ends an item that has begun to leave at the next boundary.
 func (it *Item) cut(position int64) {
 	if !it.Exact {
-		it.blank, it.Direct, it.Device = true, false, nil
+		it.blank, it.Direct, it.Packer = true, false, nil
 	}
 	if boundary := position + it.toBoundary(position); boundary < it.abortAt {
 		it.abortAt, it.imageBytes = boundary, boundary+wire.HeaderBytes

@@ -2,8 +2,6 @@ package link
 
 import (
 	"github.com/sluice/sluice/internal/base/fault"
-	"github.com/sluice/sluice/internal/core/ledger"
-	"github.com/sluice/sluice/internal/gpu/device"
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
@@ -20,7 +18,7 @@ type Message struct {
 
 // SendMessage sends a header, which it copies, and a body, which it keeps until it
 // calls finished. See Source for that call.
-func (p *Peer) SendMessage(kind wire.Kind, entry *ledger.Entry, header, body []byte, finished func(*fault.Error)) *Message {
+func (p *Peer) SendMessage(kind wire.Kind, entry Entry, header, body []byte, finished func(*fault.Error)) *Message {
 	l := &Message{header: append([]byte(nil), header...), body: body, finished: finished}
 	l.Source, l.Size, l.Entry, l.Direct = l, int64(len(header)+len(body)), entry, len(body) >= DirectBytes
 	// Padded with zeros, a letter that was withdrawn could pass for a whole one.
@@ -30,7 +28,7 @@ func (p *Peer) SendMessage(kind wire.Kind, entry *ledger.Entry, header, body []b
 }
 
 // Pack implements Source.
-func (l *Message) Pack(dst []byte, offset int64, _ *device.Batch) {
+func (l *Message) Pack(dst []byte, offset int64) {
 	for len(dst) > 0 {
 		n := copy(dst, l.Span(offset))
 		dst, offset = dst[n:], offset+int64(n)

@@ -1,10 +1,7 @@
 // Package link moves frames between a rank and its peers: it connects on first
 // use, packs items into output buffers, polls, and dispatches by frame kind.
 //
-// One lock, the Node's, guards all protocol state of a rank, here and in the
-// packages above. Nothing blocks while holding it. Handlers run under it and
-// only queue their output; the writes happen in a poll or in Unlock, so no
-// handler is ever re-entered.
+// The lock of a Node's [Owner] guards all its state.
 package link
 
 import (
@@ -12,17 +9,12 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
-	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/base/fifo"
-	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/net/auth"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/wire"
-	"github.com/sluice/sluice/netbuf"
 )
 
 // A Route is one way to reach a peer.
@@ -39,21 +31,30 @@ type Config struct {
 	Bell       transport.Bell
 	// Routes gives the ways to reach a peer, best first.
 	Routes func(peer int) []Route
-	Pool   *netbuf.Pool
-	Ledger *ledger.Ledger
-	Log    *slog.Logger
+	Pool   *Pool
+	// Counters returns where to keep the counters of the link to a peer.
+	Counters func(peer int) *Counters
+	// CreditStalls counts the frames and items that had to wait for credit.
+	CreditStalls *atomic.Uint64
+	Log          *slog.Logger
 	// Unshared gives the one notice that memory cannot be shared, whoever finds that first.
 	Unshared *sync.Once
 	// Batch lets several items share a write; Checksum adds CRC32C.
 	Batch, Checksum bool
-	// Spin is how long to poll an idle network before sleeping.
-	Spin time.Duration
-	// Oversubscribed has pollers take turns with other processes instead of spinning (crowd.go).
-	Oversubscribed bool
-	// OneCore has a poller let the process's other goroutines run between its polls.
-	OneCore bool
+	// WithholdCredit keeps credit back for one poll, so that it can travel with a reply. That is
+	// worth the delay only where ranks outnumber cores, and so wait for each other anyway.
+	WithholdCredit bool
 	// Broken is called, and must not block, when a connection has failed.
 	Broken func()
+}
+
+// An Owner has the lock that guards a Node, and calls its Flush and Poll.
+type Owner interface {
+	Lock()
+	// FlushAndUnlock calls Flush, arranges a Poll if there are active peers, and releases the lock.
+	FlushAndUnlock()
+	// WakePoller asks for a Poll without delay. It is called with the lock.
+	WakePoller()
 }
 
 // A Handler takes the body of a frame, which it must not keep. An error means
@@ -67,18 +68,13 @@ type Opener func(from *Peer, size int64, head []byte) (Sink, error)
 // methods and those of its peers need the lock.
 type Node struct {
 	config Config
+	owner  Owner
 
 	handlers [wire.Kinds]Handler
 	openers  [wire.Kinds]Opener
 	credited [wire.Classes][]func(*Peer)
-	// polled runs at the end of each poll, and assist between polls.
+	// polled runs at the end of each poll.
 	polled func()
-	assist func() bool
-
-	// wanted counts the goroutines queueing for mu, which spinners give way to.
-	wanted   atomic.Int32
-	mu       sync.Mutex
-	handoffs handoffs
 
 	peers []*Peer
 	// active holds the peers that the next poll serves, and urgent those whose
@@ -89,9 +85,10 @@ type Node struct {
 	// ready is the method value of markReady, made once.
 	ready func(peer int)
 	// moved is set when bytes come or go.
-	moved  bool
-	closed bool
-	driver driver
+	moved bool
+	// largeWrite is set by a write of packetBytes or more.
+	largeWrite bool
+	closed     bool
 
 	// The rest is scratch space for whichever peer is being served.
 	body        wire.Body
@@ -102,22 +99,21 @@ type Node struct {
 
 	ctx        context.Context // It ends the dials that a submit starts, at Close.
 	cancel     context.CancelFunc
-	goroutines errgroup.Group
-	// openings counts the calls of Transport.Open, which are added under mu.
+	goroutines sync.WaitGroup
+	// openings counts the calls of Transport.Open, which are added under the lock.
 	openings sync.WaitGroup
 	fellBack sync.Once
 }
 
 // NewNode returns a Node that does nothing until Start. Register handlers first.
-func NewNode(config Config) *Node {
+func NewNode(config Config, owner Owner) *Node {
 	n := &Node{
-		config: config, peers: make([]*Peer, len(config.Identity.Incarnations)),
-		polled: func() {}, assist: func() bool { return false },
-		body: make(wire.Body, 0, wire.MaxBodyBytes), parts: make([][]byte, 0, maxParts+1),
+		config: config, owner: owner, peers: make([]*Peer, len(config.Identity.Incarnations)),
+		polled: func() {},
+		body:   make(wire.Body, 0, wire.MaxBodyBytes), parts: make([][]byte, 0, maxParts+1),
 	}
 	n.ready = n.markReady
 	n.ctx, n.cancel = context.WithCancel(context.Background())
-	n.driver.timer, n.driver.epoch = time.NewTimer(flushDelay), time.Now()
 	n.handlers[wire.Credit] = (*Peer).onCredit
 	n.handlers[wire.Abort] = (*Peer).onAbort
 	n.handlers[wire.Reject] = (*Peer).onReject
@@ -138,59 +134,12 @@ func (n *Node) OnCredit(class wire.Class, f func(*Peer)) {
 // AfterPoll sets a function to call at the end of each poll.
 func (n *Node) AfterPoll(f func()) { n.polled = f }
 
-// SetAssist sets a function that waiters call, without the lock, to do a piece
-// of the rank's work instead of idling. It reports whether there was any.
-func (n *Node) SetAssist(f func() bool) { n.assist = f }
-
-// Start begins to accept and to poll. It needs no lock.
+// Start begins to accept connections. It needs no lock.
 func (n *Node) Start() {
 	for _, t := range n.config.Transports {
-		n.spawn(func() {
+		n.goroutines.Go(func() {
 			n.config.Identity.Serve(n.ctx, t, auth.Data, func(s transport.Stream, peer int) { n.accept(t, s, peer) })
 		})
-	}
-	n.spawn(n.drive)
-}
-
-func (n *Node) spawn(f func()) {
-	n.goroutines.Go(func() error {
-		f()
-		return nil
-	})
-}
-
-// Lock takes the rank's lock.
-func (n *Node) Lock() {
-	if !n.mu.TryLock() {
-		n.wanted.Add(1)
-		n.mu.Lock()
-		n.wanted.Add(-1)
-	}
-	n.runHandoffs()
-}
-
-// FlushAndUnlock writes what should leave at once, makes sure that the rest will leave
-// soon, and releases the lock.
-func (n *Node) FlushAndUnlock() {
-	for locked := true; locked; locked = n.claimHandoffs() {
-		n.runHandoffs()
-		if n.Flush(); n.driver.wroteMuch {
-			n.standIn()
-		}
-		if n.active.Len() > 0 {
-			n.driver.wakeSoon()
-		}
-		n.mu.Unlock()
-	}
-}
-
-// Flush does the writes of Unlock. Handlers must not call it.
-func (n *Node) Flush() {
-	for n.urgent.Len() > 0 {
-		p := n.urgent.Pop()
-		if p.urgent {
-			p.pump()
-		}
 	}
 }
 
@@ -214,14 +163,14 @@ func (n *Node) Peer(rank int) *Peer {
 // Close drops every peer with err, and returns once the node's goroutines have
 // ended. Call it without the lock.
 func (n *Node) Close(err *fault.Error) {
-	n.Lock()
+	n.owner.Lock()
 	n.closed = true
 	for _, p := range n.peers {
 		if p != nil {
 			p.Drop(err)
 		}
 	}
-	n.FlushAndUnlock()
+	n.owner.FlushAndUnlock()
 	n.cancel()
 	n.config.Bell.Ring()
 	// A handshake that is ending may still open a connection, and close it.
@@ -229,6 +178,8 @@ func (n *Node) Close(err *fault.Error) {
 	for _, t := range n.config.Transports {
 		_ = t.Close()
 	}
-	_ = n.goroutines.Wait()
-	n.driver.timer.Stop()
+	n.goroutines.Wait()
 }
+
+// Closed reports whether Close has begun.
+func (n *Node) Closed() bool { return n.closed }

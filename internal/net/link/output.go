@@ -80,7 +80,7 @@ func (p *Peer) Send(kind wire.Kind, head []byte, it *Item) {
 	p.number(it, o.acknowledged+uint64(o.items.Len()))
 	p.node.items++
 	if o.items.Push(it); o.items.Len() > o.window {
-		p.node.config.Ledger.CreditStalls.Add(1)
+		p.node.config.CreditStalls.Add(1)
 	}
 	o.gathered += it.imageBytes
 	o.sweepDue = o.sweepDue || o.dropped != nil
@@ -97,7 +97,7 @@ func (p *Peer) Send(kind wire.Kind, head []byte, it *Item) {
 
 func (p *Peer) number(it *Item, number uint64) {
 	it.number = number
-	it.Entry.SetItem(p.rank, number)
+	it.traced = it.Entry.SetItem(p.rank, number)
 }
 
 // Withdraw fails an item and sends as little more of it as it can. An item that
@@ -174,8 +174,8 @@ func (p *Peer) advance(n int64) {
 		o.sent = cursor{item: o.sent.item + 1}
 		p.credit[wire.Data].Spend(1)
 	}
-	p.marks.Item.Store(o.sent.item)
-	p.marks.ItemSent.Store(partial)
+	p.counters.Item.Store(o.sent.item)
+	p.counters.ItemSent.Store(partial)
 }
 
 func (p *Peer) acknowledge(total uint64) {

@@ -2,8 +2,6 @@ package link
 
 import (
 	"github.com/sluice/sluice/internal/base/fault"
-	"github.com/sluice/sluice/internal/core/ledger"
-	"github.com/sluice/sluice/internal/gpu/device"
 	"github.com/sluice/sluice/internal/net/wire"
 	"github.com/sluice/sluice/netbuf"
 )
@@ -35,7 +33,8 @@ type parcel struct {
 	filling     bool
 	// traced is set if any of them has a trail, until the first attempt to write it.
 	traced bool
-	batch  device.Batch
+	// done is the method value of filled, made once.
+	done func(*fault.Error)
 }
 
 // poolClient is how the pool sees a Peer.
@@ -76,11 +75,11 @@ func (p *Peer) gather(parts [][]byte) (_ [][]byte, starved bool) {
 		case p.isDirect(it):
 			return p.gatherDirect(parts), false
 		}
-		buffer := pool.Acquire(o.flow, it.Device != nil)
+		buffer := pool.Acquire(o.flow, it.Packer != nil)
 		if buffer == nil {
 			return parts, true
 		}
-		p.pack(buffer, it.Device)
+		p.pack(buffer, it.Packer)
 		if o.sweepDue {
 			// A source has faulted.
 			return parts, false
@@ -90,20 +89,20 @@ func (p *Peer) gather(parts [][]byte) (_ [][]byte, starved bool) {
 		it := o.item(o.packed.item)
 		// A buffer of host data leaves before the flow turns to a GPU: behind
 		// one that is being filled, it could not be taken back.
-		if it == nil || it.Device == nil || !o.parcels.At(0).buffer.ForGPU() {
+		if it == nil || it.Packer == nil || !o.parcels.At(0).buffer.Async() {
 			break
 		}
 		buffer := pool.Extend(o.flow)
 		if buffer == nil {
 			break
 		}
-		p.pack(buffer, it.Device)
+		p.pack(buffer, it.Packer)
 	}
 	// The other half of the pipeline stays with the GPU.
 	for i := 0; i < min(o.parcels.Len(), PipelineDepth/2) && !o.parcels.At(i).filling; i++ {
 		c := o.parcels.At(i)
 		if c.traced {
-			c.enterWire()
+			c.traceWrite()
 		}
 		parts = append(parts, c.unsent)
 	}
@@ -115,7 +114,9 @@ func (p *Peer) gatherDirect(parts [][]byte) [][]byte {
 	at := p.out.sent
 	it := p.out.item(at.item)
 	for i, total := 0, 0; i < maxParts && total < gatherBytes; i++ {
-		it.Entry.Timeline.Enter(ledger.OnTheWire)
+		if it.traced {
+			it.Entry.TraceWrite()
+		}
 		part, offset, length := it.at(at.position, &p.node.headers[i])
 		if part == nil {
 			part, p.out.mayFault = it.Source.Span(offset), p.out.mayFault || it.MayFault
@@ -135,7 +136,7 @@ func (p *Peer) gatherDirect(parts [][]byte) [][]byte {
 // packBytes returns how much to fill of a buffer that begins with the item.
 func (it *Item) packBytes(bufferBytes int) int {
 	switch {
-	case it.Device != nil || bufferBytes < packetBytes:
+	case it.Packer != nil || bufferBytes < packetBytes:
 		return bufferBytes
 	case it.Narrow:
 		bufferBytes = min(bufferBytes, narrowPackBytes)
@@ -145,18 +146,18 @@ func (it *Item) packBytes(bufferBytes int) int {
 
 // pack fills a buffer with the items from the packed cursor on, for as long as
 // they come from the same device, or all from the host.
-func (p *Peer) pack(buffer *netbuf.Buffer, device *device.Device) {
+func (p *Peer) pack(buffer *netbuf.Buffer, packer AsyncPacker) {
 	o := &p.out
 	c := p.node.parcels.Get()
 	c.peer, c.buffer, c.first, c.traced = p, buffer, o.packed.item, false
-	c.batch.Transfers = c.batch.Transfers[:0]
+	c.filling = false
 	it := o.item(c.first)
 	whole := buffer.Bytes[:it.packBytes(len(buffer.Bytes))]
 	room := whole
 	for len(room) > 0 {
 		c.last = o.packed.item
-		if trail := it.Entry.Timeline; trail != nil {
-			trail.Enter(ledger.InStaging)
+		if it.traced {
+			it.Entry.TracePack()
 			c.traced = true
 		}
 		framing, offset, length := it.at(o.packed.position, &p.node.headers[0])
@@ -165,41 +166,39 @@ func (p *Peer) pack(buffer *netbuf.Buffer, device *device.Device) {
 			if n = int(min(length, int64(len(room)))); it.blank {
 				clear(room[:n])
 			} else {
-				it.Source.Pack(room[:n], offset, &c.batch)
+				it.Source.Pack(room[:n], offset)
+				c.filling = packer != nil
 			}
 		}
 		room = room[n:]
 		if o.packed.position += int64(n); o.packed.position == it.imageBytes {
 			o.packed = cursor{item: o.packed.item + 1}
 			p.prefetch(int(o.packed.item - o.acknowledged))
-			if it = o.item(o.packed.item); it == nil || p.isDirect(it) || it.Device != device || !p.node.config.Batch {
+			if it = o.item(o.packed.item); it == nil || p.isDirect(it) || it.Packer != packer || !p.node.config.Batch {
 				break
 			}
 		}
 	}
 	c.unsent = whole[:len(whole)-len(room)]
 	o.parcels.Push(c)
-	if c.filling = len(c.batch.Transfers) > 0; c.filling {
-		if c.batch.Done == nil {
-			c.batch.Done = p.node.Locked(c.filled)
+	if c.filling {
+		if c.done == nil {
+			c.done = c.filled
 		}
 		o.filling++
-		p.node.config.Ledger.GPU.Given.Add(1)
-		device.Submit(&c.batch)
+		packer.Submit(c.done)
 	}
 }
 
-func (c *parcel) filled(err error) {
+func (c *parcel) filled(err *fault.Error) {
 	p := c.peer
-	p.node.config.Ledger.GPU.Finished.Add(1)
 	c.filling = false
 	p.out.filling--
 	if err != nil {
-		failure := fault.FromGPU(p.node.Rank(), err)
 		for number := c.first; number <= c.last; number++ {
 			it := p.out.item(number)
 			it.Exact = false
-			p.Withdraw(it, failure)
+			p.Withdraw(it, err)
 		}
 		// The buffer must not leave, even if its items had all been withdrawn before.
 		p.out.sweepDue = true

@@ -7,7 +7,6 @@ import (
 
 	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/base/fifo"
-	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/wire"
 )
@@ -28,9 +27,9 @@ const (
 
 // A Peer is the link to one other rank.
 type Peer struct {
-	node  *Node
-	rank  int
-	marks *ledger.Link
+	node     *Node
+	rank     int
+	counters *Counters
 
 	state   connState
 	conn    transport.Conn // nil unless connected
@@ -68,7 +67,7 @@ type frame struct {
 }
 
 func newPeer(n *Node, rank int) *Peer {
-	p := &Peer{node: n, rank: rank, marks: n.config.Ledger.Link(rank)}
+	p := &Peer{node: n, rank: rank, counters: n.config.Counters(rank)}
 	for class := range wire.Classes {
 		p.credit[class] = NewCredit(class.Window(n.Ranks()))
 	}
@@ -124,7 +123,7 @@ func (p *Peer) PostInBurst(kind wire.Kind, body []byte, inBurst bool) {
 	class := kind.Class()
 	if class != wire.Reply {
 		if p.Credit(class) == 0 {
-			p.node.config.Ledger.CreditStalls.Add(1)
+			p.node.config.CreditStalls.Add(1)
 			p.backlog[class].Push(frame{kind: kind, body: slices.Clone(body)})
 			return
 		}
@@ -189,7 +188,7 @@ func (p *Peer) Break(reason error) {
 	}
 	p.shut()
 	text := describeFailure(reason)
-	p.marks.Failure.Store(&text)
+	p.counters.Failure.Store(&text)
 	p.node.config.Log.Info("connection ended", "peer", p.rank, "reason", text)
 	p.node.config.Broken()
 }
@@ -211,7 +210,7 @@ func (p *Peer) shut() {
 	}
 	p.state, p.conn, p.readable = down, nil, false
 	p.control, p.controlSent = nil, 0
-	p.marks.Connecting.Store(false)
+	p.counters.Connecting.Store(false)
 	p.endInput()
 	p.hurry()
 }

@@ -33,7 +33,7 @@ func (p *Peer) pump() {
 	if starved != o.starved {
 		o.starved = starved
 		// A peer may close the link on a verdict before this rank has recorded what it waited for.
-		p.marks.Starved.Store(starved || p.state == down)
+		p.counters.Starved.Store(starved || p.state == down)
 	}
 	pool.SetBlocked(o.flow, o.parcels.Len() > 0 && o.filling == 0)
 }
@@ -108,7 +108,7 @@ func (p *Peer) wrote(n, controlBytes int) {
 		return
 	}
 	if p.node.moved = true; n >= packetBytes {
-		p.node.driver.wroteMuch = true
+		p.node.largeWrite = true
 	}
 	if p.controlSent += min(n, controlBytes); p.controlSent > len(p.control)/2 {
 		p.control, p.controlSent = p.control[:copy(p.control, p.control[p.controlSent:])], 0

@@ -20,13 +20,13 @@ func (p *Peer) CanPut(onGPU bool) error {
 // Put is that of [transport.Putter], for a peer that CanPut. To the watchdog its bytes
 // are on the link until the peer has been told of them, and calls Landed.
 func (p *Peer) Put(key []byte, offset int64, from transport.Registration, src transport.Memory, done func(error)) {
-	p.marks.Sent.Add(uint64(src.Bytes()))
+	p.counters.Sent.Add(uint64(src.Bytes()))
 	p.putter.Put(key, offset, from, src, done)
 	p.activate()
 }
 
 // Landed accounts for bytes that the peer has put.
-func (p *Peer) Landed(bytes int64) { p.marks.Received.Add(uint64(bytes)) }
+func (p *Peer) Landed(bytes int64) { p.counters.Received.Add(uint64(bytes)) }
 
 // Revoke is for a peer that has died, or has confirmed that its puts have ended. No byte
 // that it has put arrives afterwards.
@@ -35,9 +35,6 @@ func (p *Peer) Revoke() {
 		p.putter.Revoke()
 	}
 }
-
-// CountGPUPuts adds to the number of copies that hand the link a GPU's memory.
-func (p *Peer) CountGPUPuts(n int32) { p.marks.GPUPuts.Add(n) }
 
 // Sent returns the item with a number, if it has left and is not acknowledged.
 func (p *Peer) Sent(number uint64) *Item {

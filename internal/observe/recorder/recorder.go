@@ -13,8 +13,8 @@ import (
 
 	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/core/ledger"
+	"github.com/sluice/sluice/internal/net/link"
 	"github.com/sluice/sluice/internal/observe/journal"
-	"github.com/sluice/sluice/netbuf"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -30,7 +30,7 @@ type Config struct {
 	Filtered bool
 
 	Ledger   *ledger.Ledger
-	Pool     *netbuf.Pool
+	Pool     *link.Pool
 	PathName func(code uint8) string
 	// Failed is told why nothing more will be written. It is called at most once.
 	Failed func(error)

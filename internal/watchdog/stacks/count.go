@@ -44,7 +44,9 @@ func count(goroutines []goroutine) *snapshot.Goroutines {
 	return counts
 }
 
-func isLink(f watchdog.Frame) bool { return strings.HasPrefix(f.Function, module+"internal/net/link.") }
+func isLink(f watchdog.Frame) bool {
+	return hasAnyPrefix(f.Function, module+"internal/core/progress.", module+"internal/net/link.")
+}
 
 func inClose(s *watchdog.Stack) bool {
 	return slices.ContainsFunc(s.Frames, func(f watchdog.Frame) bool { return f.Function == module+"runtime.(*Runtime).Close" })

@@ -1,4 +1,4 @@
-package link
+package progress
 
 import (
 	goruntime "runtime"

@@ -1,20 +1,21 @@
-package link
+package progress
 
 import (
 	"context"
 	"testing"
 	"time"
+
+	"github.com/sluice/sluice/internal/net/link"
 )
 
-func TestCrowdedWaiterGoesToSleepOnAClosedNode(t *testing.T) {
-	n := NewNode(Config{Spin: time.Millisecond, Oversubscribed: true})
-	// Its last poll moved bytes.
-	n.moved, n.closed = true, true
+func TestOversubscribedWaiterGoesToSleepOnAClosedNode(t *testing.T) {
+	n := NewNode(link.Config{}, Config{Spin: time.Millisecond, Oversubscribed: true})
+	n.Close(nil)
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	polls := 0
 	n.SetAssist(func() bool {
-		if polls++; polls > 2*crowdTurns {
+		if polls++; polls > 2*maxEmptyTurns {
 			cancel()
 		}
 		return false

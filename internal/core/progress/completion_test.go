@@ -1,4 +1,4 @@
-package link
+package progress
 
 import (
 	"context"
@@ -6,11 +6,12 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/sluice/sluice/internal/net/link"
 	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 func TestHandoffsRunInOrderOnceTheLockIsFree(t *testing.T) {
-	n := NewNode(Config{})
+	n := NewNode(link.Config{}, Config{})
 	var ran []int
 	note := func(i int) { n.Locked(func(error) { ran = append(ran, i) })(nil) }
 	note(1)
@@ -31,7 +32,7 @@ func TestHandoffsRunInOrderOnceTheLockIsFree(t *testing.T) {
 // There is no driver here, so a handoff that nobody runs is a deadlock, which synctest reports.
 func TestNoHandoffIsLostAmongWaitersAndLockers(t *testing.T) {
 	testenv.Bubble(t, func(*testing.T) {
-		n := NewNode(Config{})
+		n := NewNode(link.Config{}, Config{})
 		var all sync.WaitGroup
 		for range 3 {
 			all.Go(func() {

@@ -1,0 +1,69 @@
+package progress
+
+import (
+	"sync"
+	"sync/atomic"
+)
+
+// completions holds the results that other threads have left for the lock's holder.
+//
+// A GPU's goroutine must not queue for the lock. It is bound to a thread, which wakes so slowly
+// that a spinning goroutine takes the lock again first, and the GPU has no work meanwhile.
+type completions struct {
+	// pending is set while queue is not empty.
+	pending atomic.Bool
+	// polling counts the goroutines that are in a polling loop, and so will soon run the queue.
+	polling atomic.Int32
+
+	mu    sync.Mutex
+	queue []completion
+
+	// spare is the next queue. The rank's lock guards it.
+	spare []completion
+}
+
+type completion struct {
+	f   func(error)
+	err error
+}
+
+// Locked returns a function that queues a call of f and never waits for the lock. The calls run
+// in order, with the lock: at once if it is free and no goroutine is polling, and otherwise in the
+// next FlushAndUnlock or RunCompletions. Neither Locked nor its result needs the lock.
+func (n *Node) Locked(f func(error)) func(error) {
+	return func(err error) {
+		c := &n.completions
+		c.mu.Lock()
+		c.queue = append(c.queue, completion{f, err})
+		c.pending.Store(true)
+		c.mu.Unlock()
+		if n.tryLockForCompletions() {
+			n.FlushAndUnlock()
+		}
+	}
+}
+
+// tryLockForCompletions takes the lock if it is free, completions are pending, and no polling
+// goroutine is about to run them.
+func (n *Node) tryLockForCompletions() bool {
+	return n.completions.pending.Load() && n.completions.polling.Load() == 0 && n.mu.TryLock()
+}
+
+// RunCompletions makes the calls that [Node.Locked] has queued. Call it after Lock if you must see
+// their effects. Handlers must not call it.
+func (n *Node) RunCompletions() {
+	c := &n.completions
+	if !c.pending.Load() {
+		return
+	}
+	c.mu.Lock()
+	queue := c.queue
+	c.queue = c.spare
+	c.pending.Store(false)
+	c.mu.Unlock()
+	for _, one := range queue {
+		one.f(one.err)
+	}
+	clear(queue)
+	c.spare = queue[:0]
+}

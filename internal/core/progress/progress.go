@@ -1,0 +1,112 @@
+// Package progress has a rank's lock, and decides which goroutine polls the rank's links and for
+// how long.
+//
+// The one lock guards all protocol state of a rank, in package link and in the packages above.
+// Nothing blocks while it holds the lock. Frame handlers run under it and only queue their output.
+// The writes happen in a poll or in [Node.FlushAndUnlock], so no handler is ever re-entered.
+//
+//   - progress.go has the lock.
+//   - completion.go passes results to the lock's holder from threads that must not wait for it.
+//   - waiter.go has the goroutines that wait for something. They poll for a while, and then sleep.
+//   - poller.go has the background poller, which polls when no waiter does.
+//   - spin.go decides when to stop polling, and what to do between two polls.
+//   - yield.go offers the core to other threads.
+package progress
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/net/link"
+	"github.com/sluice/sluice/internal/net/transport"
+)
+
+// Config says how a rank polls. The zero value never spins, as testing/synctest requires.
+type Config struct {
+	// Spin is how long to poll an idle network before sleeping.
+	Spin time.Duration
+	// Oversubscribed says that ranks outnumber cores. A goroutine that polls then yields its
+	// core after each poll that finds nothing.
+	Oversubscribed bool
+	// OneCore makes a goroutine that polls let the process's other goroutines run between polls.
+	OneCore bool
+}
+
+// A Node is a rank's links together with its lock. Unless they say otherwise, its methods need
+// the lock.
+type Node struct {
+	*link.Node
+	config Config
+	bell   transport.Bell
+	assist func() bool
+	// interrupted is the method value of lockIsWanted, kept so that a poll allocates nothing.
+	interrupted func() bool
+
+	// contenders counts the goroutines that are queued for mu. A spinning goroutine gives way to them.
+	contenders  atomic.Int32
+	mu          sync.Mutex
+	completions completions
+	poller      poller
+}
+
+// NewNode returns a Node that does nothing until Start. Register the handlers first.
+func NewNode(links link.Config, config Config) *Node {
+	n := &Node{config: config, bell: links.Bell, assist: func() bool { return false }}
+	links.WithholdCredit = config.Oversubscribed
+	n.Node = link.NewNode(links, n)
+	n.interrupted = n.lockIsWanted
+	n.poller.timer, n.poller.epoch = time.NewTimer(flushDelay), time.Now()
+	return n
+}
+
+// SetAssist sets a function that waiters call between polls, without the lock, to do a piece of
+// the rank's work. It reports whether there was any.
+func (n *Node) SetAssist(f func() bool) { n.assist = f }
+
+// Start begins to accept connections and to poll. It needs no lock.
+func (n *Node) Start() {
+	n.Node.Start()
+	n.poller.goroutine.Go(n.runPoller)
+}
+
+// Close drops every peer with err, and returns once the node's goroutines have ended. Call it
+// without the lock.
+func (n *Node) Close(err *fault.Error) {
+	n.Node.Close(err)
+	n.poller.goroutine.Wait()
+	n.poller.timer.Stop()
+}
+
+// Lock takes the rank's lock, and does nothing else.
+func (n *Node) Lock() {
+	if !n.mu.TryLock() {
+		n.contenders.Add(1)
+		n.mu.Lock()
+		n.contenders.Add(-1)
+	}
+}
+
+// FlushAndUnlock does the work that was queued while the lock was held, and releases the lock.
+// It runs the pending completions, writes the output that should leave at once, and makes sure
+// that a poll will write the rest soon.
+func (n *Node) FlushAndUnlock() {
+	for {
+		n.RunCompletions()
+		n.Flush()
+		if n.TakeLargeWrite() {
+			n.pollAfterLargeWrite()
+		}
+		if n.HasActivePeers() {
+			n.poller.wakeSoon()
+		}
+		n.mu.Unlock()
+		if !n.tryLockForCompletions() {
+			return
+		}
+	}
+}
+
+// lockIsWanted reports whether a goroutine or a completion waits for the lock.
+func (n *Node) lockIsWanted() bool { return n.contenders.Load() > 0 || n.completions.pending.Load() }

@@ -1,0 +1,92 @@
+package progress
+
+import (
+	"runtime"
+	"time"
+)
+
+// maxEmptyTurns is how many times in a row an oversubscribed rank yields its core after an empty
+// poll before it sleeps. A yield costs a fifth of what sleeping and being woken does. A count,
+// unlike a time, bounds the wasted CPU however long other processes keep the core.
+const maxEmptyTurns = 64
+
+// An idleTimer measures how long polls have found nothing.
+type idleTimer struct {
+	running bool
+	// since and now are by the poller's clock.
+	since, now time.Duration
+	// turns counts the yields of an oversubscribed rank.
+	turns int
+}
+
+func (i *idleTimer) elapsed() time.Duration { return i.now - i.since }
+
+// Spin returns how long a goroutine with nothing to do may keep its core. It needs no lock.
+func (n *Node) Spin() time.Duration {
+	if n.config.Oversubscribed || n.config.OneCore {
+		return 0
+	}
+	return n.config.Spin
+}
+
+// workerNeedsCore reports whether a worker is about to run, so that polling would take its core.
+func (n *Node) workerNeedsCore() bool { return n.poller.wakingWorkers > 0 && n.config.Spin > 0 }
+
+// poll polls the links once, and reports whether to poll again at once. After an empty poll it
+// lingers, unless the rank must share its core.
+func (n *Node) poll(idle *idleTimer) bool {
+	if idle.running && !n.config.Oversubscribed {
+		return n.Poll(n.interrupted)
+	}
+	return n.Poll(nil)
+}
+
+// recordPoll updates idle with the result of a poll, and reports whether it is time to sleep.
+func (n *Node) recordPoll(idle *idleTimer, busy bool, timeout time.Duration) (sleep bool) {
+	switch {
+	case busy:
+		idle.running, idle.since, idle.turns = false, idle.now, 0
+	case timeout == 0:
+		return true
+	case !idle.running:
+		idle.now = n.poller.clock()
+		idle.running, idle.since = true, idle.now
+	default:
+		idle.now = n.poller.clock()
+	}
+	if n.config.Oversubscribed {
+		return idle.turns >= maxEmptyTurns
+	}
+	return idle.elapsed() > timeout || idle.elapsed() > yieldAfter && idle.now < n.poller.noYieldUntil
+}
+
+// unlockBetweenPolls lets other goroutines have the lock, and other threads the core. If assist is
+// set it does a piece of the rank's other work meanwhile, and reports whether there was any.
+func (n *Node) unlockBetweenPolls(idle *idleTimer, assist bool) (worked bool) {
+	busy := n.Busy()
+	n.FlushAndUnlock()
+	if assist {
+		worked = n.assist()
+	}
+	contended := n.contenders.Load() > 0
+	if contended || n.config.OneCore && idle.running {
+		runtime.Gosched()
+	}
+	var away time.Duration
+	switch {
+	case contended || worked:
+	case n.config.Oversubscribed:
+		if !busy {
+			idle.turns++
+			schedYield()
+		}
+	case idle.elapsed() > yieldAfter:
+		away = yieldCore()
+	}
+	n.Lock()
+	n.RunCompletions()
+	if away > slowYield {
+		n.poller.recordSlowYield(idle.now, idle.now+away)
+	}
+	return worked
+}

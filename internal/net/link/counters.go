@@ -1,0 +1,50 @@
+package link
+
+import (
+	"sync/atomic"
+
+	"github.com/sluice/sluice/internal/base/cpu"
+	"github.com/sluice/sluice/internal/net/transport"
+)
+
+// Counters show the watchdog how the link to one peer is doing. It reads them without the lock.
+type Counters struct {
+	// Sent and Received count bytes.
+	Sent, Received cpu.Word
+	// Item is the number of the first item that has not wholly left, and ItemSent is how many
+	// bytes of its payload have.
+	Item       cpu.Word
+	ItemSent   atomic.Int64
+	Connecting atomic.Bool
+	// Starved is set while the flow waits for an output buffer. It stays set if the link ends then.
+	Starved atomic.Bool
+	// Paused is set while bytes are left unread because a Sink is full.
+	Paused atomic.Bool
+	// Failure says why the connection broke.
+	Failure atomic.Pointer[string]
+	// Inspect describes the connection, or the attempt to make it.
+	Inspect atomic.Pointer[func() string]
+}
+
+// A countingConn counts a connection's bytes. It lies below the checksums, which hold bytes back
+// until a record is whole. On a slow link that can take longer than the watchdog waits.
+type countingConn struct {
+	transport.Conn
+	counters *Counters
+}
+
+func (c *countingConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if n > 0 {
+		c.counters.Received.Add(uint64(n))
+	}
+	return n, err
+}
+
+func (c *countingConn) Write(parts [][]byte) (n int, full bool, err error) {
+	n, full, err = c.Conn.Write(parts)
+	if n > 0 {
+		c.counters.Sent.Add(uint64(n))
+	}
+	return n, full, err
+}

@@ -1,0 +1,98 @@
+package link
+
+// lingerPolls bounds the time for which a Poll that finds nothing keeps the lock.
+const lingerPolls = 32
+
+// Poll serves each peer that can make progress, for a bounded time, and reports whether to poll
+// again at once.
+//
+// If stopLingering is not nil and the transports have nothing, Poll asks them again a few times,
+// until stopLingering reports true. That notices a frame sooner than whole polls do.
+func (n *Node) Poll(stopLingering func() bool) bool {
+	if n.closed {
+		return false
+	}
+	n.moved = false
+	n.Flush()
+	// A burst that is waiting goes first, so that its peer can work while we read.
+	for i := range n.active.Len() {
+		if p := n.active.At(i); p.out.gathered > 0 {
+			p.pump()
+		}
+	}
+	n.pollTransports()
+	for i := 0; stopLingering != nil && i < lingerPolls && n.active.Len() == 0 && !stopLingering(); i++ {
+		n.pollTransports()
+	}
+	for range n.active.Len() {
+		p := n.active.Pop()
+		p.active = false
+		overdue := p.creditDue
+		p.receive()
+		if overdue || !p.mayWithholdCredit() {
+			p.pump()
+		}
+	}
+	n.polled()
+	n.Flush()
+	return n.Busy()
+}
+
+func (n *Node) pollTransports() {
+	for _, t := range n.config.Transports {
+		t.Poll(n.ready)
+	}
+}
+
+func (n *Node) markReady(rank int) {
+	if p := n.peers[rank]; p != nil && p.conn != nil {
+		p.readable, p.full = true, false
+		p.activate()
+	}
+}
+
+// mayWithholdCredit reports whether a peer that has just been read can wait for its credit until
+// the next poll. The application may send it something first, which saves a write.
+func (p *Peer) mayWithholdCredit() bool {
+	return p.node.config.WithholdCredit && p.active && len(p.control) == 0 && !p.out.unflushed && p.out.item(p.out.sent.item) == nil
+}
+
+// Flush writes the output that should leave at once. Handlers must not call it.
+func (n *Node) Flush() {
+	for n.urgent.Len() > 0 {
+		p := n.urgent.Pop()
+		if p.urgent {
+			p.pump()
+		}
+	}
+}
+
+// Busy reports whether the last Poll moved bytes or left work for the next.
+func (n *Node) Busy() bool { return !n.closed && (n.moved || n.HasActivePeers()) }
+
+// HasActivePeers reports whether the next Poll has work to do, even if no more traffic comes.
+func (n *Node) HasActivePeers() bool { return n.active.Len() > 0 }
+
+// TakeLargeWrite reports whether a write since the last call took far longer than reading the
+// clock does.
+func (n *Node) TakeLargeWrite() bool {
+	if !n.largeWrite {
+		return false
+	}
+	n.largeWrite = false
+	return true
+}
+
+// Arm asks every transport to ring the bell as soon as it has something for Poll.
+func (n *Node) Arm() {
+	for _, t := range n.config.Transports {
+		t.Arm()
+	}
+}
+
+// Disarm undoes Arm.
+func (n *Node) Disarm() {
+	for _, t := range n.config.Transports {
+		t.Disarm()
+	}
+}
