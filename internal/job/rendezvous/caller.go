@@ -2,9 +2,6 @@ package rendezvous
 
 import (
 	"bufio"
-	"encoding/binary"
-	"errors"
-	"fmt"
 	"net"
 	"sync"
 	"syscall"
@@ -62,47 +59,6 @@ func (c *caller) serve() {
 	_ = c.socket.Close()
 	close(done)
 	writer.Wait()
-}
-
-func (c *caller) handshake() (rank int, ok bool) {
-	var h hello
-	if binary.Read(c.conn, binary.BigEndian, &h) != nil || string(h.Magic[:]) != magic {
-		return 0, false
-	}
-	if reason := c.server.vet(h); reason != "" {
-		_, _ = c.conn.Write(appendFrame(nil, kindFailure, []byte(reason))) // We hang up either way.
-		if c.server.key != nil {
-			// It has the key, so it is of this job, which cannot start without it.
-			c.server.meeting.abandon(errors.New(reason))
-		}
-		return 0, false
-	}
-	if !c.server.admit(c) {
-		return 0, false
-	}
-	proof := h.sign(c.server.secret, signedByLauncher)
-	_, err := c.conn.Write(appendFrame(nil, kindWelcome, proof[:]))
-	return int(h.Rank), err == nil
-}
-
-// vet says why a hello is refused, or returns "".
-func (s *Server) vet(h hello) string {
-	switch {
-	case s.key != nil && h.Version != protocolVersion:
-		return fmt.Sprintf("rank %d speaks version %d of the start-up protocol and rank 0 speaks version %d; "+
-			"build every rank with the same Sluice", h.Rank, h.Version, protocolVersion)
-	case s.key != nil && int(h.Size) != s.size:
-		return fmt.Sprintf("rank %d was started in a job of %d ranks and rank 0 in one of %d; give every rank the same size", h.Rank, h.Size, s.size)
-	case h.Version != protocolVersion:
-		return fmt.Sprintf("rank %d speaks version %d of the start-up protocol and `sluice run` speaks version %d; "+
-			"build both from one release of Sluice", h.Rank, h.Version, protocolVersion)
-	case !h.signed(s.secret, signedByRank, h.Proof[:]):
-		return fmt.Sprintf("%s is not this job's; leave it as `sluice run` set it", envToken)
-	case int(h.Size) != s.size || int(h.Rank) >= s.size:
-		return fmt.Sprintf("rank %d has %s=%d but the job has %d ranks; leave it as `sluice run` set it",
-			h.Rank, envSize, h.Size, s.size)
-	}
-	return ""
 }
 
 // read acts on a member's frames until it hangs up or sends a bad one.

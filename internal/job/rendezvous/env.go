@@ -77,7 +77,7 @@ func parseEnv(getenv environ) (Job, error) {
 	}
 	job.Origin = "sluice run"
 	job.Launcher = newClient("the launcher", func(ctx context.Context) (net.Conn, error) {
-		return dial(ctx, address, []byte(token), rank, size)
+		return dialLauncher(ctx, address, []byte(token), rank, size)
 	}, rank, size)
 	return job, nil
 }

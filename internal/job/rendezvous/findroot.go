@@ -53,11 +53,6 @@ type triedConn struct {
 	try *try
 }
 
-// A refusal is the answer of a server that will not have this rank.
-type refusal string
-
-func (r refusal) Error() string { return string(r) }
-
 // An otherSecret is the failure of a rank to prove its secret to a server that has another.
 type otherSecret struct{ rank int }
 
@@ -175,13 +170,13 @@ func (s *rootSearch) prove(stream transport.Stream) (transport.Stream, error) {
 	c, began := stream.(triedConn), time.Now()
 	sealed, err := s.key.Seal(c.Conn, magic, true)
 	if err == nil {
-		err = greet(sealed, s.secret, newHello(s.secret, s.rank, s.size))
+		err = clientHandshake(sealed, s.secret, newPreface(s.rank, s.size))
 	}
 	otherJob := errors.Is(err, auth.ErrOtherSecret)
 	if otherJob {
 		err = otherSecret{s.rank}
 	}
-	if lasted := time.Since(began); crowdedOut(err) && lasted > patience {
+	if lasted := time.Since(began); isServerBusy(err) && lasted > patience {
 		s.recordStall(c, lasted)
 	}
 	if err != nil {
@@ -197,7 +192,7 @@ func (s *rootSearch) prove(stream transport.Stream) (transport.Stream, error) {
 // retries takes it that another job may yet give its port up to a rank 0 that has not begun to listen.
 func (s *rootSearch) retries(err error) bool {
 	notYet := errors.Is(err, transport.ErrRefused) || errors.As(err, new(otherSecret))
-	return transport.Unreachable(err) || crowdedOut(err) || !s.listening && notYet
+	return transport.Unreachable(err) || isServerBusy(err) || !s.listening && notYet
 }
 
 func (s *rootSearch) tryOf(addr string) *try {

@@ -139,7 +139,7 @@ func TestRankZeroSaysHowFarACallerHasCome(t *testing.T) {
 	conn := callRoot(t, root)
 	stderr.await(t, fmt.Sprintf("a caller at %v has not proved the secret; kernel: ", conn.LocalAddr()))
 	sealed := must(auth.NewKey([]byte("ours")).Seal(conn, magic, true))
-	if err := greet(sealed, []byte("ours"), newHello([]byte("ours"), 1, 2)); err != nil {
+	if err := clientHandshake(sealed, []byte("ours"), newPreface(1, 2)); err != nil {
 		t.Fatal(err)
 	}
 	wantError(t, giveUp(), "rank 1 did not join", "listens at "+root, "has not sent its addresses")

@@ -1,28 +1,19 @@
 package rendezvous
 
 import (
-	"crypto/hmac"
-	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 )
 
-// A rank opens with a hello, which has a fixed size, so that a stranger cannot
-// make the launcher allocate:
-//
-//	magic[8] version:u32 rank:u32 size:u32 nonce[16] proof[32]
-//
-// Frames follow, in both directions:
+// After the preface (see handshake.go), both sides send frames, whose numbers are big-endian:
 //
 //	kind:u8 length:u32 body[length]
 //
-// Numbers are big-endian. The hello and the failure frame are the same in every
-// version, so that a mismatch can be explained.
+// A change to this protocol needs a new wire.Version.
 const (
-	magic           = "sluiceup"
-	protocolVersion = 3
+	magic = "sluiceup"
 
 	// addressPrefix starts with @ for the abstract namespace, which has no file
 	// to clean up, and no permissions: hence the proofs.
@@ -36,8 +27,8 @@ type kind uint8
 
 const (
 	// From the launcher.
-	kindFailure kind = 1  // Text. Answers a hello or a join.
-	kindWelcome kind = 2  // The launcher's proof. Answers a hello.
+	kindFailure kind = 1  // Text. Answers a preface or a join.
+	kindAccept  kind = 2  // Empty. The handshake may go on, or has succeeded.
 	kindCard    kind = 3  // One card. One for each rank, in order, answers a join.
 	kindFate    kind = 4  // rank:u32, then text.
 	kindAbsent  kind = 10 // warns:u8, then the ranks that have not joined, as text. Answers a kindAsk.
@@ -61,35 +52,6 @@ func (k kind) maxBytes() uint32 {
 }
 
 var errMalformed = errors.New("malformed message")
-
-// A hello is sent as encoding/binary lays it out.
-type hello struct {
-	Magic               [len(magic)]byte
-	Version, Rank, Size uint32
-	Nonce               [16]byte
-	Proof               [sha256.Size]byte
-}
-
-// The two sides sign as different parties, so neither can echo the other.
-const (
-	signedByRank     = "rank"
-	signedByLauncher = "launcher"
-)
-
-// sign proves knowledge of the secret without revealing it. There is no
-// challenge from the launcher, because a hello cannot be overheard on a Unix
-// socket, and nobody else can hold the address while the launcher lives. Over TCP
-// the whole protocol runs inside TLS.
-func (h hello) sign(secret []byte, party string) [sha256.Size]byte {
-	mac := hmac.New(sha256.New, secret)
-	mac.Write(fmt.Appendf(nil, "%s %s %d %d %d %x", magic, party, h.Version, h.Rank, h.Size, h.Nonce))
-	return [sha256.Size]byte(mac.Sum(nil))
-}
-
-func (h hello) signed(secret []byte, party string, proof []byte) bool {
-	want := h.sign(secret, party)
-	return hmac.Equal(proof, want[:])
-}
 
 func appendFrame(b []byte, k kind, body []byte) []byte {
 	b = append(b, byte(k))

@@ -17,6 +17,7 @@ import (
 
 	"github.com/sluice/sluice/internal/net/auth"
 	"github.com/sluice/sluice/internal/net/transport"
+	"github.com/sluice/sluice/internal/net/wire"
 )
 
 func must[T any](v T, err error) T {
@@ -94,11 +95,11 @@ func TestRanksThatDisagreeAreNamedWithBothValues(t *testing.T) {
 
 	root = freeRoot(t)
 	first = startExchange(t.Context(), separate(t, root, 0, 2))
-	newer := newHello([]byte("ours"), 1, 2)
+	newer := newPreface(1, 2)
 	newer.Version++
 	sealed := must(auth.NewKey([]byte("ours")).Seal(callRoot(t, root), magic, true))
-	for _, err := range []error{greet(sealed, []byte("ours"), newer), <-first} {
-		wantError(t, err, fmt.Sprint("rank 1 speaks version ", protocolVersion+1), fmt.Sprint("rank 0 speaks version ", protocolVersion))
+	for _, err := range []error{clientHandshake(sealed, []byte("ours"), newer), <-first} {
+		wantError(t, err, fmt.Sprint("rank 1 speaks version ", wire.Version+1), fmt.Sprint("rank 0 speaks version ", wire.Version))
 	}
 }
 
@@ -121,9 +122,9 @@ func TestStrangersDoNotDelayRankZero(t *testing.T) {
 	for _, junk := range []string{"GET / HTTP/1.0\r\n\r\n", strings.Repeat("\xff", 999), "\x16\x03\x01\x40\x00", magic} {
 		must(io.WriteString(callRoot(t, root), junk))
 	}
-	// This one takes any certificate, and has even a right hello, but no key.
+	// This one takes any certificate, and has even the right secret, but no key.
 	trusting := tls.Client(callRoot(t, root), &tls.Config{InsecureSkipVerify: true, NextProtos: []string{magic}})
-	if greet(trusting, []byte("ours"), newHello([]byte("ours"), 1, 2)) == nil {
+	if clientHandshake(trusting, []byte("ours"), newPreface(1, 2)) == nil {
 		t.Error("a caller without the key was welcomed")
 	}
 	if err := errors.Join(<-startExchange(t.Context(), separate(t, root, 1, 2)), <-first); err != nil {

@@ -16,8 +16,12 @@ import (
 	"github.com/sluice/sluice/internal/net/transport"
 )
 
-// spareDescriptors is more than a rank has open besides its callers' connections.
-const spareDescriptors = 128
+const (
+	// spareDescriptors is more than a rank has open besides its callers' connections.
+	spareDescriptors = 128
+	// acceptPause keeps the Server from spinning while Accept fails.
+	acceptPause = 5 * time.Millisecond
+)
 
 // A Report is what the ranks have told the launcher so far.
 type Report struct {
@@ -171,7 +175,7 @@ func (s *Server) accept() {
 		}
 		if err != nil {
 			// Out of descriptors or memory, which strangers may be holding.
-			if time.Sleep(crowdedPause); s.evictStrangers(0) == 0 && transport.OutOfDescriptors(err) {
+			if time.Sleep(acceptPause); s.evictStrangers(0) == 0 && transport.OutOfDescriptors(err) {
 				s.noteShortage()
 			}
 			continue

@@ -9,9 +9,11 @@ import (
 	"net"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/sluice/sluice/internal/net/transport"
+	"github.com/sluice/sluice/internal/net/wire"
 )
 
 func serve(t *testing.T, size, nodes int) (*Server, []Job) {
@@ -109,11 +111,22 @@ func TestMismatchesAreExplained(t *testing.T) {
 	wantError(t, <-startExchange(t.Context(), jobOf(t, s, 0, "SLUICE_TOKEN=other")), "SLUICE_TOKEN is not this job's")
 	wantError(t, <-startExchange(t.Context(), jobOf(t, s, 1, "SLUICE_SIZE=3")), "rank 1 has SLUICE_SIZE=3", "2 ranks")
 
-	h := hello{Magic: [8]byte([]byte(magic)), Version: 1, Rank: 1, Size: 2}
-	wantError(t, greet(connect(t, s), s.secret, h), "rank 1 speaks version 1", fmt.Sprint("speaks version ", protocolVersion))
+	h := newPreface(1, 2)
+	h.Version = 1
+	wantError(t, clientHandshake(connect(t, s), s.secret, h), "rank 1 speaks version 1", fmt.Sprint("speaks version ", wire.Version))
 
 	_ = s.Close()
 	wantError(t, <-startExchange(t.Context(), jobOf(t, s, 0)), "no launcher listens")
+}
+
+// Every release must be able to read another's preface and refusal, or it could not name a mismatch of versions.
+func TestPrefaceAndRefusalArePinned(t *testing.T) {
+	p := newPreface(1, 2)
+	p.Version = 3
+	if got, want := string(p.encode()), "sluiceup\x00\x00\x00\x03\x00\x00\x00\x01\x00\x00\x00\x02"+strings.Repeat("\x00", 48); got != want {
+		t.Errorf("the preface is now %q", got)
+	}
+	wantError(t, awaitAccept(strings.NewReader("\x01\x00\x00\x00\x06reason")), "reason")
 }
 
 func TestStrangersDoNotDelayStartUp(t *testing.T) {
@@ -143,7 +156,7 @@ func TestBadFramesCutAMemberOff(t *testing.T) {
 		appendFrame(nil, kindVerdict, []byte{1, 0}),
 		appendFrame(nil, 99, nil),
 	} {
-		conn, err := dial(t.Context(), s.listener.Addr(), s.secret, 0, 2)
+		conn, err := dialLauncher(t.Context(), s.listener.Addr(), s.secret, 0, 2)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -19,6 +19,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/sluice/sluice/internal/net/wire"
 )
@@ -33,6 +34,7 @@ type Purpose uint8
 const (
 	Data Purpose = iota + 1
 	Watchdog
+	rendezvous
 )
 
 // An Identity is a rank's place in its job.
@@ -47,6 +49,19 @@ type Identity struct {
 	// Short, if it is set, hears of each call that fails for want of a descriptor. The
 	// call is tried again. Short must not block.
 	Short func(error)
+}
+
+// Authenticate runs the handshake on a connection of the rendezvous, where the ranks do not know each other's
+// incarnations yet. The proofs also cover preface, which is what the dialer has sent beforehand.
+func Authenticate(s io.ReadWriter, secret, preface []byte, dialed bool) error {
+	// The acceptor takes part as rank 0 of a job of two, and the dialer as rank 1.
+	id := Identity{Incarnations: make([]uint32, 2), Secret: slices.Concat(preface, secret)}
+	if dialed {
+		id.Rank = 1
+		return id.greet(s, 0, rendezvous)
+	}
+	_, err := id.answer(s, rendezvous)
+	return err
 }
 
 // The magic and the version keep their places in every version.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"slices"
 	"strings"
 	"testing"
@@ -115,6 +116,22 @@ func TestStrangers(t *testing.T) {
 	}
 }
 
+func TestAuthenticateNeedsTheSecretAndThePreface(t *testing.T) {
+	for _, c := range []struct {
+		secret, preface string
+		want            error
+	}{{secret, "rank 1", nil}, {"another", "rank 1", ErrStranger}, {secret, "rank 2", ErrStranger}} {
+		dialer, acceptor := net.Pipe()
+		accepted := make(chan error)
+		go func() { accepted <- Authenticate(acceptor, []byte(secret), []byte("rank 1"), false) }()
+		for _, err := range []error{Authenticate(dialer, []byte(c.secret), []byte(c.preface), true), <-accepted} {
+			if !errors.Is(err, c.want) {
+				t.Errorf("%+v: %v", c, err)
+			}
+		}
+	}
+}
+
 func TestBadHellos(t *testing.T) {
 	patched := func(at int, value uint32) []byte {
 		hello := identity(1).hello(Data)
@@ -146,7 +163,7 @@ func TestBadHellos(t *testing.T) {
 
 func TestHelloIsPinned(t *testing.T) {
 	hello := identity(1).hello(Watchdog)
-	if want := "SLUICE\x03\x00\x00\x00\x02\x03\x00\x00\x00\x01\x00\x00\x00\x0b\x00\x00\x00"; string(hello[:len(hello)-16]) != want || Data != 1 {
+	if want := "SLUICE\x04\x00\x00\x00\x02\x03\x00\x00\x00\x01\x00\x00\x00\x0b\x00\x00\x00"; string(hello[:len(hello)-16]) != want || Data != 1 {
 		t.Errorf("the hello is now %q; raise wire.Version", hello)
 	}
 }

@@ -7,7 +7,7 @@ import "encoding/binary"
 
 // Version is that of the whole protocol, shared-memory layouts included. Ranks
 // of different versions refuse each other.
-const Version = 3
+const Version = 4
 
 const (
 	// HeaderBytes is the size of a header: the kind, then a 24-bit body length.
