@@ -85,9 +85,9 @@ func (r *Region) Field(offset int64, field arith.Element) Region {
 	return view
 }
 
-// Congruent reports whether two regions have the same shape, leaving out
+// SameShape reports whether two regions have the same shape, leaving out
 // dimensions of one element, and those before the first.
-func (r *Region) Congruent(other *Region, first int32) bool {
+func (r *Region) SameShape(other *Region, first int32) bool {
 	if r.Shape == other.Shape && r.Dims == other.Dims {
 		return true
 	}

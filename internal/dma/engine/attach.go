@@ -66,7 +66,7 @@ func (e *Engine) Detach(ctx context.Context, r *region.Region) error {
 		}
 		select {
 		case <-unused:
-			e.space.Forget(r.Handle)
+			e.space.FinishDetach(r.Handle)
 			return nil
 		case <-ruled:
 		case <-ctx.Done():

@@ -133,7 +133,7 @@ func (c *copyOp) submitBatch() {
 	dst := side{base: c.to.Pointer(), layout: &c.dst.layout, position: c.next}
 	src := side{base: c.from.Pointer(), layout: &c.src.layout, position: c.next}
 	c.next = nextBatch(&run.batch, run.kind, dst, src, c.bytes)
-	if c.to.Borrowed() || c.from.Borrowed() {
+	if c.to.MayFault() || c.from.MayFault() {
 		c.touchThenGive(dst.position)
 		return
 	}

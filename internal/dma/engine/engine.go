@@ -137,7 +137,7 @@ func (*Engine) PathName(code uint8) string { return region.Path(code).String() }
 // been halted.
 func (e *Engine) Stop() {
 	e.gate.shut()
-	e.space.Shut()
+	e.space.StopMoves()
 	e.copier.stop()
 }
 

@@ -62,7 +62,7 @@ func (e *Engine) onReserve(from *link.Peer, size int64, head []byte) (link.Sink,
 	*g = grant{grantKey: grantKey{peer: from, item: from.Incoming()}, engine: e, handle: s.dst.handle, ref: s.ref}
 	s.ref, e.writing.grants[g.grantKey] = mem.Ref{}, g
 	from.Hold()
-	if g.ref.Borrowed() {
+	if g.ref.MayFault() {
 		g.touchThenExpose(s.dst)
 	} else {
 		g.expose(&s.dst)

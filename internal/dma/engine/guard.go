@@ -41,7 +41,7 @@ func (e *Engine) unwritable(offset int64) *fault.Error {
 
 // move does n bytes of a plan between pinned host memories, from a position.
 func (e *Engine) move(p *plan, to, from *mem.Ref, at, n int64) *fault.Error {
-	if !to.Borrowed() && !from.Borrowed() {
+	if !to.MayFault() && !from.MayFault() {
 		e.moveUnguarded(p, to, from, at, n)
 		return nil
 	}

@@ -40,7 +40,7 @@ func (e *Engine) copyUnplanned(ctx context.Context, dst, src *region.Region, aft
 		}
 		n *= extent
 	}
-	var d, s mem.Spot
+	var d, s mem.Location
 	d.Set(to.Rank, &dst.Handle, dst.Offset)
 	s.Set(from.Rank, &src.Handle, src.Offset)
 	if !e.mayMove(ctx, to.Rank, from.Rank, n, after) || !e.space.Move(&d, &s, n) {
@@ -53,7 +53,7 @@ func (e *Engine) copyUnplanned(ctx context.Context, dst, src *region.Region, aft
 }
 
 // spots reports whether the plan is a small copy of one run between hosts, and sets its ends.
-func (p *plan) spots(dst, src *mem.Spot) bool {
+func (p *plan) spots(dst, src *mem.Location) bool {
 	dst.Set(p.dst.place.Rank, &p.dst.handle, p.dst.layout.Offset)
 	src.Set(p.src.place.Rank, &p.src.handle, p.src.layout.Offset)
 	return p.dst.layout.Dims == 0 && p.src.layout.Dims == 0 && p.dst.onHost() && p.src.onHost() &&
@@ -63,7 +63,7 @@ func (p *plan) spots(dst, src *mem.Spot) bool {
 // Route looks up the memory of a transfer that will be started many times. Where the
 // route's Move reports false, as it always may, the transfer must be started.
 func (e *Engine) Route(route *mem.Route, t *Transfer) {
-	var dst, src mem.Spot
+	var dst, src mem.Location
 	if len(t.plans) != 1 || !t.plans[0].spots(&dst, &src) || e.verbose || e.ledger.Tracer != nil || !e.gate.enter() {
 		return
 	}
@@ -88,7 +88,7 @@ func (e *Engine) copyInstantly(ctx context.Context, p *plan, after []event.ID) (
 	if e.choose(p) != byMemcpy || !e.mayMove(ctx, p.dst.place.Rank, p.src.place.Rank, p.bytes, after) {
 		return false, nil
 	}
-	var dst, src mem.Spot
+	var dst, src mem.Location
 	moved = p.spots(&dst, &src) && e.space.Move(&dst, &src, p.bytes)
 	if !moved {
 		moved, err = e.movePinned(p)

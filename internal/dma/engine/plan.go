@@ -124,7 +124,7 @@ func (e *Engine) plan(p *plan, dst, src *region.Region) *fault.Error {
 	if err := region.CheckSameElements(dst, src); err != nil {
 		return err
 	}
-	if !dst.Congruent(src, 0) {
+	if !dst.SameShape(src, 0) {
 		return fault.New(fault.Invalid, "the source is %v but the destination is %v; their shapes must match, so take a Sub of the larger, or a Transpose", *src, *dst)
 	}
 	if dst.Overlaps(src) {

@@ -55,7 +55,7 @@ func (r *reducingSink) Write(p []byte) int {
 func (r *reducingSink) apply(operands []byte) {
 	switch {
 	case r.muted:
-	case r.ref.Borrowed():
+	case r.ref.MayFault():
 		(*sink)(r).store(func() { r.engine.combinePacked(r.kernel, r.ref.Host, &r.dst.layout, r.position, operands) })
 	case r.dst.onHost():
 		r.engine.combinePacked(r.kernel, r.ref.Host, &r.dst.layout, r.position, operands)

@@ -154,7 +154,7 @@ func (s *series) runIndexed() *fault.Error {
 		return err.In("index")
 	}
 	x := indexReader{memory: ref.Host, region: &index}
-	if ref.Borrowed() {
+	if ref.MayFault() {
 		x.guard = &guardedIndex{engine: e}
 	}
 	err := s.checkIndex(x)

@@ -70,7 +70,7 @@ func (e *Engine) onPut(from *link.Peer, size int64, head []byte) (link.Sink, err
 	case s.kernel != 0:
 		return (*reducingSink)(s), nil
 	case s.dst.onHost():
-		if s.ref.Borrowed() {
+		if s.ref.MayFault() {
 			from.ExpectFaults()
 		}
 		return s, nil
@@ -92,7 +92,7 @@ func (s *sink) mute(err *fault.Error) {
 func (s *sink) Write(p []byte) int {
 	switch {
 	case s.muted:
-	case s.ref.Borrowed():
+	case s.ref.MayFault():
 		s.store(func() { layout.Unpack(s.ref.Host, &s.dst.layout, s.position, p) })
 	default:
 		layout.Unpack(s.ref.Host, &s.dst.layout, s.position, p)

@@ -58,7 +58,7 @@ func (c *copyOp) stream() {
 	it.Source, it.Size, it.Entry, it.Packer = (*source)(c), c.bytes, c.Entry, e.packerOf(c.from.Device())
 	run := c.src.layout.Run
 	it.Direct = c.src.onHost() && c.bytes >= link.DirectBytes && run >= gatherRunBytes
-	it.MayFault, c.paddedFrom = c.from.Borrowed(), c.bytes
+	it.MayFault, c.paddedFrom = c.from.MayFault(), c.bytes
 	it.Narrow = run < link.NarrowRunBytes && c.bytes > run
 	// Zeros would be taken for operands, and spoil what others have contributed.
 	it.Exact = c.kernel != 0

@@ -65,7 +65,7 @@ func (e *Engine) touchPart(t touch, at, n int64) *fault.Error {
 // fault, or of a Close that came meanwhile.
 func (c *copyOp) touchThen(at, end int64, then func(*fault.Error)) {
 	t, name := touch{memory: c.from.Host, layout: &c.src.layout, at: at, end: end}, "source"
-	if c.to.Borrowed() {
+	if c.to.MayFault() {
 		t.memory, t.layout, t.write, name = c.to.Host, &c.dst.layout, true, "destination"
 	}
 	c.Entry.Set(ledger.Started, ledger.OnCopier, ledger.NoPeer)

@@ -59,7 +59,7 @@ func (e *Engine) checkRows(dst, src *region.Region) *fault.Error {
 	if err := cmp.Or(e.check("destination", dst), e.check("source", src), region.CheckSameElements(dst, src)); err != nil {
 		return err
 	}
-	if !dst.Congruent(src, 1) {
+	if !dst.SameShape(src, 1) {
 		return fault.New(fault.Invalid, "the source is %v but the destination is %v; they may differ only in their first dimension", *src, *dst)
 	}
 	return nil

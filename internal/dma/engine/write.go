@@ -69,7 +69,7 @@ func (c *copyOp) write() bool {
 		c.involvesGPU() && !s.BindCUDA || !s.Reaches(c.dst.rank()) || c.writeIsRefused() {
 		return false
 	}
-	if c.from.Borrowed() {
+	if c.from.MayFault() {
 		c.touchThenReserve()
 	} else {
 		c.reserve()

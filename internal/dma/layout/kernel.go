@@ -86,7 +86,7 @@ func move(dst []byte, to *Layout, dstAt int64, src []byte, from *Layout, srcAt, 
 		}
 		return
 	}
-	r := reachOf(to, from)
+	r := localityOf(to, from)
 	tiled := r > near && (to.Transposed() || from.Transposed())
 	for done := int64(0); done < n; {
 		b := NextBlock(to, dstAt+done, from, srcAt+done, n-done)

@@ -48,7 +48,7 @@ func moveUncached(dst, src []byte) {
 }
 
 // moveBlock does what moveBlockPortably does.
-func moveBlock(dst, src []byte, b *Block, r reach) {
+func moveBlock(dst, src []byte, b *Block, r locality) {
 	d, s := &dst[0], &src[0]
 	sparse := r >= far && max(b.DstPitch, b.SrcPitch) >= sparsePitch
 	switch {

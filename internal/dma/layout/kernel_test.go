@@ -64,13 +64,13 @@ func rowsOf(width, count, pitch int64) Layout {
 }
 
 func TestReach(t *testing.T) {
-	for l, want := range map[Layout]reach{
+	for l, want := range map[Layout]locality{
 		rowsOf(8, 1<<16, 2048): uncached, rowsOf(8, 1<<20, 2056): uncached, rowsOf(8, 1<<52, 64): uncached,
 		rowsOf(8, 1<<16, 2056): far, rowsOf(8, 256, 1<<20): far,
 		rowsOf(8, 1024, 272): near, rowsOf(8, 1<<30, 16): near, Dense(1 << 30): near,
 	} {
 		dense := Dense(l.Bytes())
-		if unpack, pack := reachOf(&l, &dense), reachOf(&dense, &l); unpack != want || pack != min(want, far) {
+		if unpack, pack := localityOf(&l, &dense), localityOf(&dense, &l); unpack != want || pack != min(want, far) {
 			t.Errorf("%v: %d as a destination and %d as a source, want %d", &l, unpack, pack, want)
 		}
 	}
@@ -139,7 +139,7 @@ func TestTilesResumeAnywhere(t *testing.T) {
 		along := rowsOf(run, across.Bytes()/run, run+size)
 		at := rapid.Int64Range(0, across.Bytes()).Draw(t, "at")
 		n := across.Bytes() - at - rapid.Int64Range(0, across.Bytes()-at).Draw(t, "left out")
-		if !across.Transposed() || reachOf(&across, &along) == near {
+		if !across.Transposed() || localityOf(&across, &along) == near {
 			t.Fatalf("%v is not tiled", &across)
 		}
 		wantMatrix, wantPacked := slices.Clone(matrix), slices.Clone(packed)

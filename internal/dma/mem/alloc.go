@@ -16,7 +16,7 @@ func (s *Space) AllocHost(bytes int64) (region.Handle, *fault.Error) {
 	if err := s.takeHost(bytes); err != nil {
 		return refuse(err)
 	}
-	k, err := s.allocInFile(bytes, s.mapBesidePeers)
+	k, err := s.allocInFile(bytes, s.mapIfRoom)
 	if err != nil {
 		s.makeRoom(err)
 		k, err = s.allocInFile(bytes, memfd.Map)
@@ -28,17 +28,17 @@ func (s *Space) AllocHost(bytes int64) (region.Handle, *fault.Error) {
 	return s.handle(k), nil
 }
 
-// checkBesidePeers returns an error if the mappings of other ranks should go before so many bytes
+// checkRoomWithPeers returns an error if the mappings of other ranks should go before so many bytes
 // of this one's are mapped.
-func (s *Space) checkBesidePeers(bytes int64) error {
+func (s *Space) checkRoomWithPeers(bytes int64) error {
 	if len(s.views.Load().peers) == 0 {
 		return nil
 	}
 	return s.system.CheckAddressRoom(bytes)
 }
 
-func (s *Space) mapBesidePeers(fd int, offset, bytes int64) ([]byte, error) {
-	if err := s.checkBesidePeers(bytes); err != nil {
+func (s *Space) mapIfRoom(fd int, offset, bytes int64) ([]byte, error) {
+	if err := s.checkRoomWithPeers(bytes); err != nil {
 		return nil, err
 	}
 	return memfd.Map(fd, offset, bytes)
@@ -48,7 +48,7 @@ func (s *Space) mapBesidePeers(fd int, offset, bytes int64) ([]byte, error) {
 // of other ranks.
 func (s *Space) makeRoom(cause error) {
 	if errors.Is(cause, errAddressLimit) {
-		s.dropPeersForNow()
+		s.unmapPeersTemporarily()
 	}
 	s.sweep()
 	s.sweeper.wake()

@@ -30,13 +30,13 @@ func (a *attachment) unpin() {
 	}
 }
 
-// An addressBook has the addresses that regions lie at. The two kinds are kept apart because they
+// An addressSets has the addresses that regions lie at. The two kinds are kept apart because they
 // can overlap: an application may give up memory that it has not detached.
-type addressBook struct{ allocated, attached extentSet }
+type addressSets struct{ allocated, attached extentSet }
 
-func newAddressBook() addressBook { return addressBook{newExtentSet(), newExtentSet()} }
+func newAddressSets() addressSets { return addressSets{newExtentSet(), newExtentSet()} }
 
-func (b addressBook) overlaps(e extent) bool {
+func (b addressSets) overlaps(e extent) bool {
 	return b.allocated.overlaps(e) || b.attached.overlaps(e)
 }
 
@@ -98,8 +98,8 @@ func (s *Space) Detach(h region.Handle, bytes int64) (<-chan struct{}, *fault.Er
 	}
 }
 
-// Forget ends a detached attachment that is unused.
-func (s *Space) Forget(h region.Handle) {
+// FinishDetach ends a detached attachment that is unused.
+func (s *Space) FinishDetach(h region.Handle) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	k := keyOf(h)

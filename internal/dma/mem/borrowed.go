@@ -1,5 +1,5 @@
 package mem
 
-// Borrowed reports whether the Ref is to host memory that the application owns. Pinned
+// MayFault reports whether the Ref is to host memory that the application owns. Pinned
 // memory has the handle of an attachment too, but is ours.
-func (r *Ref) Borrowed() bool { return r.attached != nil && r.attached.release == nil }
+func (r *Ref) MayFault() bool { return r.attached != nil && r.attached.release == nil }

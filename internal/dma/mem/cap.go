@@ -20,8 +20,8 @@ type capGuard struct {
 
 const (
 	// A step is a small share of the room, so that many ranks can take one at the same time.
-	stepsPerRoom   = 1024
-	leastStepBytes = 128 << 10
+	stepsPerRoom = 1024
+	minStepBytes = 128 << 10
 	// An allowance may be spent long after other ranks have taken the room, so the reserve must
 	// cover those of many ranks.
 	allowancesPerReserve = 128
@@ -31,7 +31,7 @@ const (
 
 // readCaps leaves out those that the machine could not fill.
 func readCaps(chain []cgroup.Group) (caps []cgroup.Cap) {
-	total, freeSwap := machineBytes()
+	total, freeSwap := hostMemoryBytes()
 	for _, c := range cgroup.Caps(chain, freeSwap) {
 		if c.LimitBytes < total {
 			caps = append(caps, c)
@@ -84,7 +84,7 @@ func nextStep(caps []cgroup.Cap, missing int64) (step, allowance int64, err erro
 			return 0, 0, fmt.Errorf("the control group %s caps its processes at %d B, of which %d B are left for regions; "+
 				"free regions, or ask for more memory, as with Slurm's --mem or a container's memory limit", c.Dir, c.LimitBytes, room)
 		}
-		step = min(step, max(roundDown(room/stepsPerRoom, leastStepBytes), leastStepBytes))
+		step = min(step, max(roundDown(room/stepsPerRoom, minStepBytes), minStepBytes))
 		allowance = min(allowance, reserveBytes(c)/allowancesPerReserve)
 	}
 	return step, allowance, nil

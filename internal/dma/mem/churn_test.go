@@ -20,7 +20,7 @@ var churnAllocations = flag.Int("allocations", 20_000, "how many regions TestMem
 type usage struct{ residentBytes, pageTableBytes, mappings, fileBytes int64 }
 
 func (j *job) stat(s *Space) (stat unix.Stat_t) {
-	if err := unix.Fstat(s.card.FD, &stat); err != nil {
+	if err := unix.Fstat(s.address.FD, &stat); err != nil {
 		j.t.Fatal(err)
 	}
 	return stat
@@ -142,7 +142,7 @@ func TestSurvivorsKeepNothingOfTheirNeighbours(t *testing.T) {
 		}
 		j.peer.sweep()
 		stat := j.stat(j.owner)
-		if n := mappings(t) - before; n > 10 || stat.Blocks*512 > 1<<20 || stat.Size > visitorOffset(maxVisitors)+2*segmentBytes {
+		if n := mappings(t) - before; n > 10 || stat.Blocks*512 > 1<<20 || stat.Size > holdPageOffset(holdPages)+2*segmentBytes {
 			t.Errorf("among scratch regions of %d B: %d mappings, and %d B resident in a file of %d B", scratchBytes, n, stat.Blocks*512, stat.Size)
 		}
 	}

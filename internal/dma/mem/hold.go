@@ -71,7 +71,7 @@ func (h *holds) idle() bool {
 }
 
 // awaitLanes returns once each lane has been seen free.
-func (v *view) awaitLanes() {
+func (v *fileView) awaitLanes() {
 	for i := range lanes {
 		for v.holds.lines[i].lane.Load() != 0 {
 			goruntime.Gosched()
@@ -87,7 +87,7 @@ type pin struct {
 }
 
 // pin holds a slot, unless the view has been dropped.
-func (v *view) pin(k key) (p pin, ok bool) {
+func (v *fileView) pin(k key) (p pin, ok bool) {
 	if v.ownPins != nil {
 		p.counter = &v.ownPins[k.slot()%tableSlots]
 		p.counter.Add(1)
@@ -96,15 +96,15 @@ func (v *view) pin(k key) (p pin, ok bool) {
 	words := &v.holds.lines[myLane()].pins
 	for i := range words {
 		if word := &words[i]; word.Load() == 0 && word.Claim(0, claimOf(k, 0, 0)) {
-			if v.reached(dropped) {
-				v.letGo(word)
+			if v.restricted(dropped) {
+				v.releaseWord(word)
 				return pin{}, false
 			}
 			return pin{word: word}, true
 		}
 	}
 	v.holds.countedPins.Add(1)
-	if v.reached(dropped) {
+	if v.restricted(dropped) {
 		v.uncount()
 		return pin{}, false
 	}
@@ -113,9 +113,9 @@ func (v *view) pin(k key) (p pin, ok bool) {
 	return p, true
 }
 
-func (v *view) unpin(p pin) {
+func (v *fileView) unpin(p pin) {
 	if p.word != nil {
-		v.letGo(p.word)
+		v.releaseWord(p.word)
 		return
 	}
 	p.counter.Add(-1)
@@ -124,20 +124,20 @@ func (v *view) unpin(p pin) {
 	}
 }
 
-// letGo gives back a word of the view's holds, whose page lasts only as long as the view.
-func (v *view) letGo(word *cpu.Word) {
+// releaseWord gives back a word of the view's holds, whose page lasts only as long as the view.
+func (v *fileView) releaseWord(word *cpu.Word) {
 	word.Store(0)
 	goruntime.KeepAlive(v)
 }
 
-func (v *view) uncount() {
+func (v *fileView) uncount() {
 	v.holds.countedPins.Add(-1)
 	goruntime.KeepAlive(v)
 }
 
 // heldSlots is what the owner of some memory has seen of the holds on it.
 type heldSlots struct {
-	own     *view
+	own     *fileView
 	claimed map[uint32]bool
 	// counted is set if a living visitor has pins in rows. Otherwise a count there is a dead one's.
 	counted bool
@@ -159,8 +159,8 @@ func (s *Space) findHolds() heldSlots {
 		}
 		goruntime.KeepAlive(v)
 	}
-	for page := range int64(min(s.own.table.visits.Load(), maxVisitors)) {
-		if h := s.own.visitorHolds(page); !h.idle() && visitorLives(s.own.fd, page) {
+	for page := range int64(min(s.own.table.holdPagesTaken.Load(), holdPages)) {
+		if h := s.own.peerHolds(page); !h.idle() && holdPageIsLocked(s.own.fd, page) {
 			add(h)
 		}
 	}

@@ -14,8 +14,8 @@ const (
 	// lineBytes keeps allocations off each other's cache lines.
 	lineBytes = 64
 	// Allocations of up to a quarter of segmentBytes share segments.
-	segmentBytes      = 64 << 20
-	leastSegmentBytes = 2 << 20
+	segmentBytes    = 64 << 20
+	minSegmentBytes = 2 << 20
 	// arenaBits is the width of an offset in a position. See pool.
 	arenaBits = 47
 )
@@ -47,9 +47,9 @@ type pool struct {
 	spare *arena
 }
 
-// host is the allocator of a rank's own file.
-type host struct {
-	view        *view
+// hostAllocator is the allocator of a rank's own file.
+type hostAllocator struct {
+	view        *fileView
 	segmentKeys keys
 
 	// mu guards the rest. No copy takes it, and nothing is unmapped or discarded under it.
@@ -61,8 +61,8 @@ type host struct {
 	freeFile  freeList
 }
 
-func newHost(v *view) *host {
-	h := &host{
+func newHostAllocator(v *fileView) *hostAllocator {
+	h := &hostAllocator{
 		view: v, segmentKeys: keys{slots: segmentSlots}, arenas: map[uint32]*arena{}, addresses: newExtentSet(),
 		fileBytes: int64(len(v.header)), freeFile: newFreeList(),
 		pools: [...]pool{
@@ -101,7 +101,7 @@ func (p place) memory() []byte { return p.arena.memory[offsetInArena(p.at):][:p.
 func (p place) inFile() extent { return extent{p.arena.inFile.at + offsetInArena(p.at), p.bytes} }
 
 // take returns a place that is all zeros, unless it is smaller than a page.
-func (h *host) take(footprint int64, mapFile mapFunc) (place, error) {
+func (h *hostAllocator) take(footprint int64, mapFile mapFunc) (place, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	p := &h.pools[0]
@@ -123,7 +123,7 @@ func (h *host) take(footprint int64, mapFile mapFunc) (place, error) {
 }
 
 // placeOf needs a row that does not change meanwhile.
-func (h *host) placeOf(r *row) place {
+func (h *hostAllocator) placeOf(r *row) place {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	a := h.arenas[key(r.segment.Load()).slot()]
@@ -131,10 +131,10 @@ func (h *host) placeOf(r *row) place {
 }
 
 // addArena doubles a pool until its segments have their full size.
-func (h *host) addArena(p *pool, footprint int64, mapFile mapFunc) error {
+func (h *hostAllocator) addArena(p *pool, footprint int64, mapFile mapFunc) error {
 	bytes := footprint
 	if p.segmentBytes > 0 {
-		bytes = min(1<<bits.Len64(uint64(max(leastSegmentBytes, 4*footprint, p.bytes)-1)), p.segmentBytes)
+		bytes = min(1<<bits.Len64(uint64(max(minSegmentBytes, 4*footprint, p.bytes)-1)), p.segmentBytes)
 	}
 	k, err := h.segmentKeys.take()
 	if err != nil {
@@ -161,7 +161,7 @@ func (h *host) addArena(p *pool, footprint int64, mapFile mapFunc) error {
 	return nil
 }
 
-func (h *host) takeFromFile(bytes int64) (extent, error) {
+func (h *hostAllocator) takeFromFile(bytes int64) (extent, error) {
 	if taken, found := h.freeFile.take(bytes); found {
 		return taken, nil
 	}
@@ -183,7 +183,7 @@ func (h *host) takeFromFile(bytes int64) (extent, error) {
 
 // giveEdges takes back a place, but for the whole pages that this leaves unused. It returns
 // those, for the caller to discard and then to pass to givePages.
-func (h *host) giveEdges(p place) (pages place) {
+func (h *hostAllocator) giveEdges(p place) (pages place) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	free := p.arena.pool.free
@@ -198,7 +198,7 @@ func (h *host) giveEdges(p place) (pages place) {
 }
 
 // givePages takes back pages that are holes. It returns a mapping to unmap, or nil.
-func (h *host) givePages(pages place) (unused []byte) {
+func (h *hostAllocator) givePages(pages place) (unused []byte) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	a, p := pages.arena, pages.arena.pool
@@ -224,7 +224,7 @@ func (h *host) givePages(pages place) (unused []byte) {
 	return a.memory
 }
 
-func (h *host) overlaps(addresses extent) bool {
+func (h *hostAllocator) overlaps(addresses extent) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.addresses.overlaps(addresses)

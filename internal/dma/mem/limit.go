@@ -20,8 +20,8 @@ func (b *budget) take(bytes int64, flag string) error {
 	return nil
 }
 
-// machineBytes returns the size of the machine's memory and swap, and how much swap is free.
-func machineBytes() (total, freeSwap int64) {
+// hostMemoryBytes returns the size of the machine's memory and swap, and how much swap is free.
+func hostMemoryBytes() (total, freeSwap int64) {
 	var info unix.Sysinfo_t
 	if unix.Sysinfo(&info) != nil {
 		return 1 << (arenaBits - 1), 0
@@ -32,7 +32,7 @@ func machineBytes() (total, freeSwap int64) {
 // takeHost also checks the size of the machine. The file is sparse, so the kernel would grant
 // any size and kill us when it is touched.
 func (s *Space) takeHost(bytes int64) error {
-	total, _ := machineBytes()
+	total, _ := hostMemoryBytes()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if bytes > total-s.hostBytes.used {

@@ -98,7 +98,7 @@ func lower(t *testing.T, resource int, bytes int64) {
 
 func TestFileSizeLimit(t *testing.T) {
 	j := newJob(t, -1)
-	lower(t, unix.RLIMIT_FSIZE, visitorOffset(maxVisitors)+100<<20)
+	lower(t, unix.RLIMIT_FSIZE, holdPageOffset(holdPages)+100<<20)
 	// Each fits only if it is merged with what came before.
 	for mib := int64(20); mib <= 100; mib++ {
 		j.must(j.owner.Free(j.mapped(mib<<20), mib<<20))
@@ -110,7 +110,7 @@ func TestFileSizeLimit(t *testing.T) {
 const gib = 1 << 30
 
 func newLargeJob(t *testing.T) *job {
-	if total, _ := machineBytes(); total < 5*gib {
+	if total, _ := hostMemoryBytes(); total < 5*gib {
 		testenv.Missing(t, "this test needs a machine with 5 GiB of memory, though it touches none")
 	}
 	return newJob(t, -1)
@@ -186,7 +186,7 @@ func TestAFailedMappingIsNoWiderOrLongerThanItsCause(t *testing.T) {
 		small, large := j.alloc(8), j.alloc(segmentBytes)
 		widen := func(bytes int64) {
 			room.Store(bytes)
-			time.Sleep(sweepTime)
+			time.Sleep(sweepInterval)
 			synctest.Wait()
 		}
 		if j.peer.CanMap(0) {
@@ -227,7 +227,7 @@ func TestManyRegionsCostEachCallLittle(t *testing.T) {
 			j.refused(err, fault.Invalid, "belongs to a region already")
 			_, err = j.owner.Detach(attached[i], 8)
 			j.must(err)
-			j.owner.Forget(attached[i])
+			j.owner.FinishDetach(attached[i])
 			j.must(j.owner.Free(allocated[i], 8))
 		}
 	}

@@ -8,8 +8,8 @@ import (
 	"github.com/sluice/sluice/internal/dma/layout"
 )
 
-// A Spot is a place in a host allocation of some rank.
-type Spot struct {
+// A Location is a place in a host allocation of some rank.
+type Location struct {
 	Rank        int32
 	incarnation uint32
 	key         key
@@ -17,7 +17,7 @@ type Spot struct {
 }
 
 // Set assigns in place, which costs less than copying a Spot that was just made.
-func (at *Spot) Set(rank int32, h *region.Handle, offset int64) {
+func (at *Location) Set(rank int32, h *region.Handle, offset int64) {
 	at.Rank, at.incarnation, at.key, at.offset = rank, h.Incarnation, keyOf(*h), offset
 }
 
@@ -36,7 +36,7 @@ func (r *run) change() key { return key(r.owner.Load()) ^ r.key }
 // claimFor returns the view whose lane a move takes, and the claim that it puts there. One claim
 // holds both ends, unless they belong to two other ranks. The source's view is then returned as
 // second, and the move needs a lane of that too.
-func (s *Space) claimFor(to, from *view, dst, src key) (first *view, claim uint64, second *view) {
+func (s *Space) claimFor(to, from *fileView, dst, src key) (first *fileView, claim uint64, second *fileView) {
 	switch {
 	case from == to:
 		return to, claimOf(dst, src, 0), nil
@@ -49,20 +49,20 @@ func (s *Space) claimFor(to, from *view, dst, src key) (first *view, claim uint6
 }
 
 // takeLane returns a lane, or nil if it is taken or the view has reached a stage.
-func (v *view) takeLane(i, claim uint64, end stage) *cpu.Word {
+func (v *fileView) takeLane(i, claim uint64, end restriction) *cpu.Word {
 	lane := &v.holds.lines[i%lanes].lane
 	if !lane.Claim(0, claim) {
 		return nil
 	}
-	if v.reached(end) {
-		v.letGo(lane)
+	if v.restricted(end) {
+		v.releaseWord(lane)
 		return nil
 	}
 	return lane
 }
 
 // count needs the lane.
-func (v *view) count(i uint64, between bool) {
+func (v *fileView) count(i uint64, between bool) {
 	word := &v.moves[i%lanes].within
 	if between {
 		word = &v.moves[i%lanes].between
@@ -74,7 +74,7 @@ func (v *view) count(i uint64, between bool) {
 // mapped before. It checks all that Check, Pin and Release do, and that the runs lie within
 // their allocations and do not overlap, but it does not say why it reports false. It has
 // then moved nothing, unless an end was freed meanwhile. It may be called during Close, and after.
-func (s *Space) Move(dst, src *Spot, n int64) (moved bool) {
+func (s *Space) Move(dst, src *Location, n int64) (moved bool) {
 	to, from := s.viewsOf(dst, src, n)
 	if to == nil {
 		return false
@@ -88,7 +88,7 @@ func (s *Space) Move(dst, src *Spot, n int64) (moved bool) {
 	var secondLane *cpu.Word
 	if second != nil {
 		if secondLane = second.takeLane(i, claimOf(src.key, 0, 0), movesEnded); secondLane == nil {
-			first.letGo(lane)
+			first.releaseWord(lane)
 			return false
 		}
 	}
@@ -100,22 +100,22 @@ func (s *Space) Move(dst, src *Spot, n int64) (moved bool) {
 		}
 	}
 	if second != nil {
-		second.letGo(secondLane)
+		second.releaseWord(secondLane)
 	}
-	first.letGo(lane)
+	first.releaseWord(lane)
 	return moved
 }
 
 // viewsOf returns the views of two spots, or nil if either is not open or their runs overlap.
-func (s *Space) viewsOf(dst, src *Spot, n int64) (to, from *view) {
-	to, from = s.opened(dst), s.opened(src)
+func (s *Space) viewsOf(dst, src *Location, n int64) (to, from *fileView) {
+	to, from = s.openedView(dst), s.openedView(src)
 	if from == nil || n < 0 || to == from && dst.key == src.key && max(dst.offset, src.offset)-min(dst.offset, src.offset) < n {
 		return nil, nil
 	}
 	return to, from
 }
 
-func (s *Space) opened(at *Spot) *view {
+func (s *Space) openedView(at *Location) *fileView {
 	if rank := int(at.Rank); uint(rank) < uint(len(s.peers)) && s.incarnations[rank] == at.incarnation {
 		if p := s.peers[rank].Load(); p != nil {
 			return p.view
@@ -125,7 +125,7 @@ func (s *Space) opened(at *Spot) *view {
 }
 
 // find sets r to n bytes from a spot, if they exist and are mapped. It needs a hold on the spot.
-func (v *view) find(r *run, at *Spot, n int64) bool {
+func (v *fileView) find(r *run, at *Location, n int64) bool {
 	k := at.key
 	if !v.table.live(k) {
 		return false
@@ -141,7 +141,7 @@ func (v *view) find(r *run, at *Spot, n int64) bool {
 
 type moveCounts struct{ within, between uint64 }
 
-func (c *moveCounts) add(v *view) {
+func (c *moveCounts) add(v *fileView) {
 	for i := range v.moves {
 		c.within += v.moves[i].within.Load()
 		c.between += v.moves[i].between.Load()

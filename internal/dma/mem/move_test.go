@@ -9,8 +9,8 @@ import (
 	"github.com/sluice/sluice/internal/base/region"
 )
 
-func spot(rank int32, h region.Handle, offset int64) *Spot {
-	var at Spot
+func location(rank int32, h region.Handle, offset int64) *Location {
+	var at Location
 	at.Set(rank, &h, offset)
 	return &at
 }
@@ -34,17 +34,17 @@ func TestMoveRefusesWhatIsNotItsToTouch(t *testing.T) {
 	ref := j.pin(j.owner, a)
 	defer ref.Release()
 	fill(ref.Host, 1)
-	for name, bad := range map[string]*Spot{
-		"freed": spot(0, freed, 0), "unmapped": spot(0, unmapped, 0), "attached": spot(0, attached, 0), "foreign": spot(0, foreign, 0),
-		"zero":         spot(0, region.Handle{Incarnation: a.Incarnation}, 0),
-		"no such rank": spot(2, b, 0), "negative rank": spot(-1, b, 0),
-		"before": spot(0, b, -1), "beyond": spot(0, b, 57), "wrapping": spot(0, b, math.MaxInt64), "overlapping": spot(0, a, 7),
+	for name, bad := range map[string]*Location{
+		"freed": location(0, freed, 0), "unmapped": location(0, unmapped, 0), "attached": location(0, attached, 0), "foreign": location(0, foreign, 0),
+		"zero":         location(0, region.Handle{Incarnation: a.Incarnation}, 0),
+		"no such rank": location(2, b, 0), "negative rank": location(-1, b, 0),
+		"before": location(0, b, -1), "beyond": location(0, b, 57), "wrapping": location(0, b, math.MaxInt64), "overlapping": location(0, a, 7),
 	} {
-		if good := spot(0, a, 0); j.peer.Move(bad, good, 8) || j.peer.Move(good, bad, 8) || j.peer.Route(new(Route), bad, good, 8) {
+		if good := location(0, a, 0); j.peer.Move(bad, good, 8) || j.peer.Move(good, bad, 8) || j.peer.Route(new(Route), bad, good, 8) {
 			t.Errorf("%s was accepted", name)
 		}
 	}
-	if j.peer.Move(spot(0, b, 0), spot(0, a, 0), -1) || !j.peer.Move(spot(0, b, 56), spot(0, a, 0), 8) || !j.peer.Move(spot(0, a, 8), spot(0, a, 0), 8) {
+	if j.peer.Move(location(0, b, 0), location(0, a, 0), -1) || !j.peer.Move(location(0, b, 56), location(0, a, 0), 8) || !j.peer.Move(location(0, a, 8), location(0, a, 0), 8) {
 		t.Error("a move at a limit was misjudged")
 	}
 	to, other := j.pin(j.owner, b), j.pin(j.owner, heir)
@@ -67,7 +67,7 @@ func TestUnmappingRacesMoves(t *testing.T) {
 		var movers, started sync.WaitGroup
 		var succeeded atomic.Uint64
 		for i := range int64(4) {
-			s, to, from := []*Space{j.owner, j.peer}[i%2], spot(0, dst, i*moved), spot(0, src, 0)
+			s, to, from := []*Space{j.owner, j.peer}[i%2], location(0, dst, i*moved), location(0, src, 0)
 			var route Route
 			if !s.Route(&route, to, from, moved) {
 				t.Fatal("no route")

@@ -28,7 +28,7 @@ type Address struct {
 
 // A peer has no view if its memory cannot be mapped.
 type peer struct {
-	view *view
+	view *fileView
 	// retry says that this may change, as when addresses or descriptors were short.
 	retry bool
 }
@@ -36,21 +36,21 @@ type peer struct {
 // A viewList is replaced, never changed, so that it can be read without a lock.
 type viewList struct {
 	// peers holds the views of other ranks that have not been closed.
-	peers []*view
+	peers []*fileView
 	// earlier has the moves of those that have.
 	earlier moveCounts
 }
 
 // Address returns this rank's card.
-func (s *Space) Address() Address { return s.card }
+func (s *Space) Address() Address { return s.address }
 
 // Join places the Space in its job. reach gives the card of a rank whose memory
 // may be mapped, and unmappable hears when that fails.
 func (s *Space) Join(rank int, incarnations []uint32, reach func(rank int) (Address, bool), unmappable func(rank int, err error)) {
-	s.rank, s.incarnations, s.reach, s.unmappable = rank, incarnations, reach, unmappable
+	s.rank, s.incarnations, s.addressOf, s.onMapFailure = rank, incarnations, reach, unmappable
 	s.peers = make([]atomic.Pointer[peer], len(incarnations))
 	s.peers[rank].Store(&peer{view: s.own})
-	s.sweeper.running.Go(s.sweepUntilShut)
+	s.sweeper.running.Go(s.sweepUntilStopped)
 }
 
 // CanMap reports whether Pin is worth trying on a rank's host memory. The first call for a
@@ -61,14 +61,14 @@ func (s *Space) CanMap(rank int) bool { return s.view(rank) != nil }
 // tell whether an allocation of a rank that CanMap can be mapped.
 func (s *Space) Refused() bool { return s.refused.Load() }
 
-func (s *Space) view(rank int) *view {
+func (s *Space) view(rank int) *fileView {
 	if p := s.peers[rank].Load(); p != nil {
 		return p.view
 	}
 	return s.open(rank)
 }
 
-func (s *Space) open(rank int) *view {
+func (s *Space) open(rank int) *fileView {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if p := s.peers[rank].Load(); p != nil {
@@ -76,8 +76,8 @@ func (s *Space) open(rank int) *view {
 	}
 	p := &peer{}
 	defer s.peers[rank].Store(p)
-	card, near := s.reach(rank)
-	if !near || s.stage == dropped {
+	card, near := s.addressOf(rank)
+	if !near || s.restriction == dropped {
 		return nil
 	}
 	v, err := s.openView(card)
@@ -86,10 +86,10 @@ func (s *Space) open(rank int) *view {
 		if p.retry {
 			s.noteRefusal()
 		}
-		s.unmappable(rank, err)
+		s.onMapFailure(rank, err)
 		return nil
 	}
-	v.raise(s.stage)
+	v.restrict(s.restriction)
 	list := *s.views.Load()
 	list.peers = append(slices.Clip(list.peers), v)
 	s.views.Store(&list)
@@ -100,7 +100,7 @@ func (s *Space) open(rank int) *view {
 
 var errOtherFile = errors.New("it is another process's file")
 
-func (s *Space) openView(card Address) (_ *view, err error) {
+func (s *Space) openView(card Address) (_ *fileView, err error) {
 	path := fmt.Sprintf("/proc/%d/fd/%d", card.PID, card.FD)
 	// Merely opening a device or a pipe can have effects, so look first.
 	name := make([]byte, len(fileLink))
@@ -110,7 +110,7 @@ func (s *Space) openView(card Address) (_ *view, err error) {
 	if string(name) != fileLink {
 		return nil, fmt.Errorf("open %s: %w", path, errOtherFile)
 	}
-	v := &view{wakeSweeper: s.sweeper.wake}
+	v := &fileView{wakeSweeper: s.sweeper.wake}
 	if v.fd, err = unix.Open(path, unix.O_RDWR|unix.O_CLOEXEC, 0); err != nil {
 		return nil, fmt.Errorf("open %s: %w", path, err)
 	}
@@ -129,7 +129,7 @@ func (s *Space) openView(card Address) (_ *view, err error) {
 	if v.table = tableAt(v.header); v.table.proof != card.Proof {
 		return nil, fmt.Errorf("open %s: %w", path, errOtherFile)
 	}
-	if v.page, err = takeVisitorPage(v.fd, v.table); err != nil {
+	if v.page, err = takeHoldPage(v.fd, v.table); err != nil {
 		return nil, err
 	}
 	v.holds = holdsAt(v.page)
@@ -188,13 +188,13 @@ func (s *Space) replace(rank int, next *peer) {
 		return
 	}
 	if p := s.peers[rank].Swap(next); p != nil && p.view != nil {
-		p.view.raise(dropped)
+		p.view.restrict(dropped)
 	}
 }
 
-// dropPeersForNow has the next sweep make room for this rank's own memory, which unlike a peer's
+// unmapPeersTemporarily has the next sweep make room for this rank's own memory, which unlike a peer's
 // cannot be done without. Later copies map again what fits.
-func (s *Space) dropPeersForNow() {
+func (s *Space) unmapPeersTemporarily() {
 	s.mu.Lock()
 	for rank := range s.peers {
 		if p := s.peers[rank].Load(); p != nil && p.view != nil {

@@ -42,7 +42,7 @@ func (s *Space) AllocPinned(device *device.Device, bytes int64) (region.Handle, 
 
 // mapPrivate keeps within the limits on addresses and on memory.
 func (s *Space) mapPrivate(bytes int64) ([]byte, error) {
-	if err := s.checkBesidePeers(bytes); err != nil {
+	if err := s.checkRoomWithPeers(bytes); err != nil {
 		s.makeRoom(err)
 	}
 	mapping, err := memfd.Private(bytes)

@@ -47,7 +47,7 @@ func join(t tester, rank int, cards *[3]Address) *Space {
 }
 
 // fillLines takes every word for pins, so that the next pin is counted.
-func fillLines(v *view) {
+func fillLines(v *fileView) {
 	for i := range lanes {
 		for w := range v.holds.lines[i].pins {
 			v.holds.lines[i].pins[w].Store(claimOf(0, 0, 0))
@@ -82,10 +82,10 @@ func TestAPinKeepsOnlyItsOwnPlaceFromReuse(t *testing.T) {
 	}
 }
 
-// A childOrder is what TestChild is to do as rank 1.
-type childOrder struct {
-	Cards    [3]Address
-	Dst, Src region.Handle
+// A childJob is what TestChild is to do as rank 1.
+type childJob struct {
+	Addresses [3]Address
+	Dst, Src  region.Handle
 	// SrcRank is 0 or 2, or 1 for a source of the child's own.
 	SrcRank int32
 	// Way is "move", "route" or "pin".
@@ -96,11 +96,11 @@ const childBytes = 256 << 10
 
 // TestChild writes ones for as long as it can. It is a process of its own, so that it can be stopped.
 func TestChild(t *testing.T) {
-	var o childOrder
+	var o childJob
 	if json.Unmarshal([]byte(os.Getenv("MEM_TEST_ORDER")), &o) != nil {
 		return
 	}
-	s, j := join(t, 1, &o.Cards), &job{t: t}
+	s, j := join(t, 1, &o.Addresses), &job{t: t}
 	var to, from Ref
 	if o.SrcRank == 1 {
 		o.Src, _ = s.AllocHost(childBytes)
@@ -112,7 +112,7 @@ func TestChild(t *testing.T) {
 		fillLines(s.view(0))
 	}
 	j.must(s.Pin(&to, 0, region.Host, o.Dst))
-	dst, src := spot(0, o.Dst, 0), spot(o.SrcRank, o.Src, 0)
+	dst, src := location(0, o.Dst, 0), location(o.SrcRank, o.Src, 0)
 	var route Route
 	s.Route(&route, dst, src, childBytes)
 	move := map[string]func() bool{
@@ -127,7 +127,7 @@ func TestChild(t *testing.T) {
 	}
 }
 
-func startChild(t *testing.T, o childOrder) *exec.Cmd {
+func startChild(t *testing.T, o childJob) *exec.Cmd {
 	order, err := json.Marshal(o)
 	if err != nil {
 		t.Fatal(err)
@@ -156,7 +156,7 @@ func stopInMove(t *testing.T, child *os.Process, owners ...*Space) {
 		if _, err := syscall.Wait4(child.Pid, &status, syscall.WUNTRACED, nil); err != nil || !status.Stopped() {
 			t.Fatalf("the child did not stop: %v, %v", status, err)
 		}
-		if !slices.ContainsFunc(owners, func(s *Space) bool { return s.own.visitorHolds(0).idle() }) {
+		if !slices.ContainsFunc(owners, func(s *Space) bool { return s.own.peerHolds(0).idle() }) {
 			return
 		}
 		_ = child.Signal(syscall.SIGCONT)
@@ -167,8 +167,8 @@ func stopInMove(t *testing.T, child *os.Process, owners ...*Space) {
 func TestAPeerStoppedInMidCopyWritesNoOtherRegion(t *testing.T) {
 	for _, way := range []string{"move", "route"} {
 		for srcRank := range int32(3) {
-			o := childOrder{Way: way, SrcRank: srcRank}
-			j, third := &job{t: t, owner: join(t, 0, &o.Cards)}, join(t, 2, &o.Cards)
+			o := childJob{Way: way, SrcRank: srcRank}
+			j, third := &job{t: t, owner: join(t, 0, &o.Addresses)}, join(t, 2, &o.Addresses)
 			o.Dst = j.alloc(childBytes)
 			source := &job{t: t, owner: map[int32]*Space{0: j.owner, 2: third}[srcRank]}
 			if source.owner != nil {
@@ -224,7 +224,7 @@ func TestAMoveHoldsTheMoversOwnEnd(t *testing.T) {
 		lane, at := v.takeLane(0, claim, movesEnded), placeOf(j.owner, own)
 		j.must(j.owner.Free(own, lineBytes))
 		during := j.reused(at)
-		v.letGo(lane)
+		v.releaseWord(lane)
 		if during || !j.reused(at) {
 			t.Errorf("to its own memory %v: reused during the move, or not after it", toOwn)
 		}
@@ -233,8 +233,8 @@ func TestAMoveHoldsTheMoversOwnEnd(t *testing.T) {
 
 func TestADeadPeerHoldsNothing(t *testing.T) {
 	for _, way := range []string{"move", "pin"} {
-		o := childOrder{Way: way, SrcRank: 1}
-		j := &job{t: t, owner: join(t, 0, &o.Cards)}
+		o := childJob{Way: way, SrcRank: 1}
+		j := &job{t: t, owner: join(t, 0, &o.Addresses)}
 		o.Dst = j.alloc(childBytes)
 		child, at := startChild(t, o), placeOf(j.owner, o.Dst)
 		stopInMove(t, child.Process, j.owner)
@@ -259,7 +259,7 @@ func TestIdleRanksGiveBackWithinASecond(t *testing.T) {
 		fill(ref.Host[:1<<20], 1)
 		ref.Release()
 		// The owner must notice that the hold has gone, and then the peer that the segment has.
-		time.Sleep(2 * sweepTime)
+		time.Sleep(2 * sweepInterval)
 		synctest.Wait()
 		if n := mappings(t) - before; n != 0 || j.residentBytes() > pageBytes {
 			t.Errorf("%d more mappings, and %d B resident", n, j.residentBytes())
@@ -273,7 +273,7 @@ func TestADroppedPeerIsUnmappedOnceItsCopiesEnd(t *testing.T) {
 	before := mappings(t)
 	ref := j.pin(j.peer, a)
 	var route Route
-	if !j.peer.Route(&route, spot(0, a, 0), spot(0, b, 0), 8) || !route.Move() {
+	if !j.peer.Route(&route, location(0, a, 0), location(0, b, 0), 8) || !route.Move() {
 		t.Fatal("no route")
 	}
 	fd := j.peer.view(0).fd
@@ -318,7 +318,7 @@ func TestCopiesGoOnDuringFree(t *testing.T) {
 			}
 			mu.Unlock()
 		}
-		if !j.pin(s, attached).Release() || !j.pin(s, a).Release() || !s.Move(spot(0, a, 0), spot(0, b, 0), 8) {
+		if !j.pin(s, attached).Release() || !j.pin(s, a).Release() || !s.Move(location(0, a, 0), location(0, b, 0), 8) {
 			t.Error("a copy failed")
 		}
 	}))
@@ -353,7 +353,7 @@ func TestCopiesLeaveSlowCallsToOthers(t *testing.T) {
 			copier.Store(proc.Goroutine())
 			ref.Host[0] = 1
 			ref.Release()
-			time.Sleep(sweepTime)
+			time.Sleep(sweepInterval)
 			synctest.Wait()
 			copier.Store(0)
 			if j.residentBytes() > 0 {

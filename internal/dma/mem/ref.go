@@ -14,7 +14,7 @@ type Ref struct {
 	Host []byte
 
 	key      key
-	view     *view
+	view     *fileView
 	pin      pin
 	device   *deviceBlock
 	attached *attachment
@@ -57,7 +57,7 @@ func (r *Ref) Release() (intact bool) {
 	case r.view != nil:
 		intact = r.view.table.live(r.key)
 		r.view.unpin(r.pin)
-		if !intact || r.view.reached(dropped) {
+		if !intact || r.view.restricted(dropped) {
 			r.view.wakeSweeper()
 		}
 	case r.device != nil:

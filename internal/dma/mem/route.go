@@ -8,7 +8,7 @@ import (
 // A Route is a Move that has been looked up, to be made many times. The zero Route never moves.
 type Route struct {
 	// first, claim and second are from claimFor.
-	first, second *view
+	first, second *fileView
 	claim         uint64
 	between       bool
 	dst, src      run
@@ -17,7 +17,7 @@ type Route struct {
 }
 
 // Route sets a zero Route, unless Move could not succeed, and reports whether it did.
-func (s *Space) Route(r *Route, dst, src *Spot, n int64) bool {
+func (s *Space) Route(r *Route, dst, src *Location, n int64) bool {
 	to, from := s.viewsOf(dst, src, n)
 	if to == nil || !to.pinAndFind(&r.dst, dst, n) || !from.pinAndFind(&r.src, src, n) {
 		return false
@@ -27,7 +27,7 @@ func (s *Space) Route(r *Route, dst, src *Spot, n int64) bool {
 	return true
 }
 
-func (v *view) pinAndFind(r *run, at *Spot, n int64) bool {
+func (v *fileView) pinAndFind(r *run, at *Location, n int64) bool {
 	p, pinned := v.pin(at.key)
 	if !pinned {
 		return false
@@ -37,7 +37,7 @@ func (v *view) pinAndFind(r *run, at *Spot, n int64) bool {
 }
 
 // EndRoutes makes the moves of every Route fail from now on.
-func (s *Space) EndRoutes() { s.raise(routesEnded) }
+func (s *Space) EndRoutes() { s.restrict(routesEnded) }
 
 // Move is as for a Space.
 func (r *Route) Move() (moved bool) {
@@ -53,7 +53,7 @@ func (r *Route) Move() (moved bool) {
 	var secondLane *cpu.Word
 	if r.second != nil {
 		if secondLane = r.second.takeLane(i, claimOf(src.key, 0, 0), routesEnded); secondLane == nil {
-			r.first.letGo(lane)
+			r.first.releaseWord(lane)
 			return false
 		}
 	}
@@ -64,9 +64,9 @@ func (r *Route) Move() (moved bool) {
 		}
 	}
 	if r.second != nil {
-		r.second.letGo(secondLane)
+		r.second.releaseWord(secondLane)
 	}
-	r.first.letGo(lane)
+	r.first.releaseWord(lane)
 	if moved && r.Moved != nil {
 		r.Moved()
 	}

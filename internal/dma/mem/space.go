@@ -37,19 +37,19 @@ func Kernel() System {
 type Space struct {
 	rank         int
 	incarnations []uint32
-	own          *view
+	own          *fileView
 	peers        []atomic.Pointer[peer]
 	views        atomic.Pointer[viewList]
-	card         Address
-	reach        func(rank int) (Address, bool)
-	unmappable   func(rank int, err error)
+	address      Address
+	addressOf    func(rank int) (Address, bool)
+	onMapFailure func(rank int, err error)
 	system       System
 	refused      atomic.Bool
 	// refusedBytes is the size of a peer's mapping that has lately not fitted, or 0.
 	refusedBytes atomic.Int64
 
 	keys       keys
-	host       *host
+	host       *hostAllocator
 	caps       capGuard
 	quarantine quarantine
 	sweeper    sweeper
@@ -57,24 +57,24 @@ type Space struct {
 	// mu guards the rest, and changes to peers and views. Copies take it, under the rank's lock,
 	// so nothing is unmapped, discarded or populated under it.
 	mu sync.Mutex
-	// stage is the least that every view has reached.
-	stage       stage
+	// restriction is the least that every view has reached.
+	restriction restriction
 	hostBytes   budget
 	blocks      map[key]*deviceBlock
 	attachments map[key]*attachment
 	// pinned holds the pinned allocations that are still mapped.
 	pinned map[*attachment]struct{}
 	// onHost and onDevices have the addresses of the attachments and of the blocks.
-	onHost, onDevices addressBook
+	onHost, onDevices addressSets
 }
 
 // NewSpace returns an empty Space that may hold limitBytes of host memory, or
 // any amount if that is negative. Call Join before anything but Card.
 func NewSpace(limitBytes int64, system System) (*Space, error) {
-	if err := checkFileLimit(visitorOffset(maxVisitors)); err != nil {
+	if err := checkFileLimit(holdPageOffset(holdPages)); err != nil {
 		return nil, err
 	}
-	fd, err := memfd.Create(fileName, visitorOffset(maxVisitors))
+	fd, err := memfd.Create(fileName, holdPageOffset(holdPages))
 	if err != nil {
 		return nil, err
 	}
@@ -84,15 +84,15 @@ func NewSpace(limitBytes int64, system System) (*Space, error) {
 		return nil, explainAddressLimit(err)
 	}
 	s := &Space{
-		card: Address{PID: unix.Getpid(), FD: fd}, own: own, system: system, hostBytes: budget{limit: limitBytes},
-		keys: keys{slots: tableSlots}, host: newHost(own), caps: capGuard{read: system.Caps},
+		address: Address{PID: unix.Getpid(), FD: fd}, own: own, system: system, hostBytes: budget{limit: limitBytes},
+		keys: keys{slots: tableSlots}, host: newHostAllocator(own), caps: capGuard{read: system.Caps},
 		sweeper: sweeper{woken: make(chan struct{}, 1), stopped: make(chan struct{})},
 		blocks:  map[key]*deviceBlock{}, attachments: map[key]*attachment{}, pinned: map[*attachment]struct{}{},
-		onHost: newAddressBook(), onDevices: newAddressBook(),
+		onHost: newAddressSets(), onDevices: newAddressSets(),
 	}
 	s.views.Store(&viewList{})
-	_, _ = rand.Read(s.card.Proof[:]) // It never fails.
-	own.table.proof, own.wakeSweeper = s.card.Proof, s.sweeper.wake
+	_, _ = rand.Read(s.address.Proof[:]) // It never fails.
+	own.table.proof, own.wakeSweeper = s.address.Proof, s.sweeper.wake
 	return s, nil
 }
 
@@ -146,7 +146,7 @@ func (s *Space) Pin(ref *Ref, rank, gpuNumber int, h region.Handle) *fault.Error
 		if segment, err = v.mapSegment(in, s.mapPeer); err != nil {
 			v.unpin(p)
 			s.noteRefusal()
-			s.unmappable(rank, err)
+			s.onMapFailure(rank, err)
 			return errUnmapped
 		}
 		// A new segment often takes the place of one that has ended.
@@ -157,20 +157,20 @@ func (s *Space) Pin(ref *Ref, rank, gpuNumber int, h region.Handle) *fault.Error
 	return nil
 }
 
-// raise brings every view, present or future, to a stage.
-func (s *Space) raise(to stage) {
+// restrict brings every view, present or future, to a stage.
+func (s *Space) restrict(to restriction) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.stage = max(s.stage, to)
-	s.own.raise(to)
+	s.restriction = max(s.restriction, to)
+	s.own.restrict(to)
 	for _, v := range s.views.Load().peers {
-		v.raise(to)
+		v.restrict(to)
 	}
 }
 
-// Shut makes every move fail from now on, and waits for those that are under way.
-func (s *Space) Shut() {
-	s.raise(movesEnded)
+// StopMoves makes every move fail from now on, and waits for those that are under way.
+func (s *Space) StopMoves() {
+	s.restrict(movesEnded)
 	s.own.awaitLanes()
 	for _, v := range s.views.Load().peers {
 		v.awaitLanes()
@@ -182,8 +182,8 @@ func (s *Space) Shut() {
 // Close frees the rank's host memory and unmaps its peers'. Device memory ends
 // with its device.
 func (s *Space) Close() {
-	s.Shut()
-	s.raise(dropped)
+	s.StopMoves()
+	s.restrict(dropped)
 	for rank := range s.peers {
 		if p := s.peers[rank].Load(); p != nil && p.view != nil {
 			s.Drop(rank)

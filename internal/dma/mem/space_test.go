@@ -29,7 +29,7 @@ type tester interface {
 type job struct {
 	t           tester
 	owner, peer *Space
-	card        Address
+	address     Address
 	refusals    []error
 }
 
@@ -50,16 +50,16 @@ func newJobOn(t tester, limitBytes int64, system System) *job {
 			t.Fatal(err)
 		}
 		s.Join(rank, []uint32{10, 11},
-			func(rank int) (Address, bool) { return j.card, rank == 0 },
+			func(rank int) (Address, bool) { return j.address, rank == 0 },
 			func(_ int, err error) { j.refusals = append(j.refusals, err) })
 		*space = s
 		t.Cleanup(func() {
-			if s.stage != dropped {
+			if s.restriction != dropped {
 				s.Close()
 			}
 		})
 	}
-	j.card = j.owner.Address()
+	j.address = j.owner.Address()
 	return j
 }
 
@@ -97,12 +97,12 @@ func filled(memory []byte, value byte) bool { return bytes.Count(memory, []byte{
 
 // residentBytes returns what the owner's segments cost the system.
 func (j *job) residentBytes() (resident int64) {
-	for at := visitorOffset(maxVisitors); ; {
-		start, err := unix.Seek(j.card.FD, at, unix.SEEK_DATA)
+	for at := holdPageOffset(holdPages); ; {
+		start, err := unix.Seek(j.address.FD, at, unix.SEEK_DATA)
 		if errors.Is(err, unix.ENXIO) {
 			return resident
 		}
-		if at, err = unix.Seek(j.card.FD, start, unix.SEEK_HOLE); err != nil {
+		if at, err = unix.Seek(j.address.FD, start, unix.SEEK_HOLE); err != nil {
 			j.t.Fatal(err)
 		}
 		resident += at - start
@@ -324,12 +324,12 @@ func TestWrongCardIsRefusedOnce(t *testing.T) {
 		return fd
 	}
 	for name, spoil := range map[string]func(*job){
-		"proof":               func(j *job) { j.card.Proof[proofBytes-1]++ },
-		"another rank's file": func(j *job) { j.card.FD = j.peer.Address().FD },
-		"another kind":        func(j *job) { j.card.FD, j.card.Proof = file("other", tableBytes), [proofBytes]byte{} },
-		"a short file":        func(j *job) { j.card.FD = file(fileName, 1) },
-		"no such descriptor":  func(j *job) { j.card.FD = math.MaxInt32 },
-		"no such process":     func(j *job) { j.card.PID = -1 },
+		"proof":               func(j *job) { j.address.Proof[proofBytes-1]++ },
+		"another rank's file": func(j *job) { j.address.FD = j.peer.Address().FD },
+		"another kind":        func(j *job) { j.address.FD, j.address.Proof = file("other", tableBytes), [proofBytes]byte{} },
+		"a short file":        func(j *job) { j.address.FD = file(fileName, 1) },
+		"no such descriptor":  func(j *job) { j.address.FD = math.MaxInt32 },
+		"no such process":     func(j *job) { j.address.PID = -1 },
 	} {
 		j := newJob(t, -1)
 		before := mappings(t)
@@ -360,7 +360,7 @@ func TestChurnLeavesNoMappings(t *testing.T) {
 	j.alloc(segmentBytes)
 	j.owner.Close()
 	j.peer.Close()
-	if _, err := unix.FcntlInt(uintptr(j.card.FD), unix.F_GETFD, 0); err == nil || mappings(t) != before {
+	if _, err := unix.FcntlInt(uintptr(j.address.FD), unix.F_GETFD, 0); err == nil || mappings(t) != before {
 		t.Errorf("Close left its file open, or %d mappings", mappings(t)-before)
 	}
 }

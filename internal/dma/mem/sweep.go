@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// sweepTime is how long memory may outlive a hold or a segment that another process has ended.
-const sweepTime = time.Second
+// sweepInterval is how long memory may outlive a hold or a segment that another process has ended.
+const sweepInterval = time.Second
 
 // A sweeper is the goroutine that gives back what copies leave behind, since a copy ends under
 // the rank's lock. Join starts it and Shut stops it.
@@ -29,8 +29,8 @@ func (w *sweeper) wake() {
 	}
 }
 
-// sweepUntilShut needs no timer while no other process can leave it work.
-func (s *Space) sweepUntilShut() {
+// sweepUntilStopped needs no timer while no other process can leave it work.
+func (s *Space) sweepUntilStopped() {
 	var tick <-chan time.Time
 	for {
 		select {
@@ -43,7 +43,7 @@ func (s *Space) sweepUntilShut() {
 		}
 		s.sweep()
 		if tick == nil && (len(s.views.Load().peers) > 0 || s.quarantine.anyHeld() || s.refused.Load()) {
-			tick = time.After(sweepTime)
+			tick = time.After(sweepInterval)
 		}
 	}
 }
@@ -54,7 +54,7 @@ func (s *Space) sweep() {
 	defer s.sweeper.mu.Unlock()
 	s.reclaim(s.quarantine.takeAll())
 	for _, v := range s.views.Load().peers {
-		if !v.reached(dropped) {
+		if !v.restricted(dropped) {
 			s.unmapEnded(v)
 		} else if v.holds.idle() {
 			s.closeView(v)
@@ -62,7 +62,7 @@ func (s *Space) sweep() {
 	}
 }
 
-func (s *Space) unmapEnded(v *view) {
+func (s *Space) unmapEnded(v *fileView) {
 	ended := v.table.segmentsEnded.Load()
 	if ended == v.swept && !v.hasReplaced() {
 		return
@@ -75,10 +75,10 @@ func (s *Space) unmapEnded(v *view) {
 }
 
 // closeView needs a peer's view that has been dropped and has no holds.
-func (s *Space) closeView(v *view) {
+func (s *Space) closeView(v *fileView) {
 	s.mu.Lock()
 	list := *s.views.Load()
-	list.peers = slices.DeleteFunc(slices.Clone(list.peers), func(other *view) bool { return other == v })
+	list.peers = slices.DeleteFunc(slices.Clone(list.peers), func(other *fileView) bool { return other == v })
 	list.earlier.add(v)
 	s.views.Store(&list)
 	s.mu.Unlock()

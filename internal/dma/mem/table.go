@@ -58,8 +58,8 @@ const (
 type table struct {
 	// proof shows a peer that it has mapped the right file.
 	proof [proofBytes]byte
-	// visits counts the visitors' pages that have been taken.
-	visits atomic.Uint64
+	// holdPagesTaken counts the visitors' pages that have been taken.
+	holdPagesTaken atomic.Uint64
 	// segmentsEnded tells visitors when to look for mappings that they no longer need.
 	segmentsEnded atomic.Uint64
 	_             [lineBytes - proofBytes - 16]byte

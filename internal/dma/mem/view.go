@@ -22,12 +22,12 @@ type segment struct {
 	memory []byte
 }
 
-// A stage says what a view may no longer be used for. It only rises. Whoever raises it looks
+// A restriction says what a view may no longer be used for. It only rises. Whoever raises it looks
 // for holds afterwards, and whoever takes a hold looks at the stage afterwards.
-type stage int32
+type restriction int32
 
 const (
-	routesEnded stage = iota + 1
+	routesEnded restriction = iota + 1
 	movesEnded
 	// dropped refuses pins too. The view is unmapped once it has no holds.
 	dropped
@@ -36,11 +36,11 @@ const (
 // segmentBlock is a part of a view's index of segments.
 type segmentBlock [256]atomic.Pointer[segment]
 
-// A view is this process's access to the host memory of one rank, maybe its own.
-type view struct {
-	table *table
-	holds *holds
-	stage atomic.Int32
+// A fileView is this process's access to the host memory of one rank, maybe its own.
+type fileView struct {
+	table       *table
+	holds       *holds
+	restriction atomic.Int32
 	// ownPins counts this process's pins by slot. It is nil for a peer's memory.
 	ownPins *[tableSlots]atomic.Int32
 
@@ -67,12 +67,12 @@ type view struct {
 func tableAt(header []byte) *table { return (*table)(unsafe.Pointer(unsafe.SliceData(header))) }
 
 // newOwnView takes the descriptor, unless it fails.
-func newOwnView(fd int) (*view, error) {
-	header, err := memfd.Map(fd, 0, visitorOffset(maxVisitors))
+func newOwnView(fd int) (*fileView, error) {
+	header, err := memfd.Map(fd, 0, holdPageOffset(holdPages))
 	if err != nil {
 		return nil, err
 	}
-	v := &view{fd: fd, header: header, table: tableAt(header), holds: new(holds)}
+	v := &fileView{fd: fd, header: header, table: tableAt(header), holds: new(holds)}
 	if v.page, err = memfd.Private(int64(unsafe.Sizeof(*v.ownPins))); err != nil {
 		memfd.Unmap(header)
 		return nil, err
@@ -81,13 +81,13 @@ func newOwnView(fd int) (*view, error) {
 	return v, nil
 }
 
-func (v *view) reached(s stage) bool { return stage(v.stage.Load()) >= s }
+func (v *fileView) restricted(s restriction) bool { return restriction(v.restriction.Load()) >= s }
 
-// raise needs the Space's mutex.
-func (v *view) raise(s stage) { v.stage.Store(max(v.stage.Load(), int32(s))) }
+// restrict needs the Space's mutex.
+func (v *fileView) restrict(s restriction) { v.restriction.Store(max(v.restriction.Load(), int32(s))) }
 
 // listed returns the mapping of a segment, or nil.
-func (v *view) listed(k key) *segment {
+func (v *fileView) listed(k key) *segment {
 	if block := v.segments[uint8(k>>8)].Load(); block != nil {
 		if s := block[uint8(k)].Load(); s != nil && s.key == k {
 			return s
@@ -100,7 +100,7 @@ func (v *view) listed(k key) *segment {
 type mapFunc func(fd int, offset, bytes int64) ([]byte, error)
 
 // mapSegment needs that the segment cannot end meanwhile.
-func (v *view) mapSegment(k key, mapFile mapFunc) (*segment, error) {
+func (v *fileView) mapSegment(k key, mapFile mapFunc) (*segment, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if s := v.listed(k); s != nil {
@@ -123,14 +123,14 @@ func (v *view) mapSegment(k key, mapFile mapFunc) (*segment, error) {
 }
 
 // unlist reports whether a segment was listed, in which case the caller must unmap it.
-func (v *view) unlist(s *segment) bool {
+func (v *fileView) unlist(s *segment) bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	return v.segments[uint8(s.key>>8)].Load()[uint8(s.key)].CompareAndSwap(s, nil)
 }
 
 // takeSegments removes the segments that are not to be kept, for the caller to unmap.
-func (v *view) takeSegments(keep func(key) bool) (taken []*segment) {
+func (v *fileView) takeSegments(keep func(key) bool) (taken []*segment) {
 	for i := range v.segments {
 		block := v.segments[i].Load()
 		for j := 0; block != nil && j < len(block); j++ {
@@ -146,7 +146,7 @@ func (v *view) takeSegments(keep func(key) bool) (taken []*segment) {
 }
 
 // close needs every hold to be gone, and no more to succeed.
-func (v *view) close(unmap func([]byte)) {
+func (v *fileView) close(unmap func([]byte)) {
 	for _, s := range v.takeSegments(func(key) bool { return false }) {
 		unmap(s.memory)
 	}
@@ -162,7 +162,7 @@ func (v *view) close(unmap func([]byte)) {
 	_ = unix.Close(v.fd)
 }
 
-func (v *view) hasReplaced() bool {
+func (v *fileView) hasReplaced() bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	return len(v.replaced) > 0

@@ -9,18 +9,18 @@ const (
 	cacheBytes = 32 << 20
 )
 
-// A reach says how far from the core the runs of a copy will be, were it repeated.
-type reach uint8
+// A locality says how far from the core the runs of a copy will be, were it repeated.
+type locality uint8
 
 const (
-	near reach = iota
+	near locality = iota
 	// far: the runs of an end are worth prefetching.
 	far
 	// uncached: the destination's first run has left every cache when its last is written.
 	uncached
 )
 
-func reachOf(to, from *Layout) reach {
+func localityOf(to, from *Layout) locality {
 	switch {
 	case to.outgrows(cacheBytes):
 		return uncached
