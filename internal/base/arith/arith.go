@@ -1,9 +1,11 @@
-// Package arith has the kernels of reductions, which combine arrays of numbers
-// that it sees only as bytes.
+// Package arith has the kernels of reductions, which combine arrays of numbers that are given as bytes (arith.go). It
+// also classifies element types, so that copies between different types can be refused (element.go).
 package arith
 
 import (
+	"encoding/binary"
 	"fmt"
+	"math"
 	"reflect"
 	"unsafe"
 )
@@ -29,8 +31,8 @@ func (o Operator) String() string {
 // MaxElementBytes is the size of the largest number.
 const MaxElementBytes = 16
 
-// A Kernel is an operator on one type of number. It travels between ranks as its
-// byte. The zero Kernel is none.
+// A Kernel is an operator on one type of number. It is sent between ranks as one byte. The zero Kernel means no
+// reduction.
 type Kernel uint8
 
 const operatorBits = 3
@@ -78,13 +80,13 @@ func (k Kernel) Valid() bool {
 	return int(k>>operatorBits) < len(numerics) && Sum <= o && o <= Max && (o <= Product || k.numeric().kind < reflect.Complex64)
 }
 
-// ElementBytes returns the size of its numbers.
+// ElementBytes returns the size of the numbers that k combines.
 func (k Kernel) ElementBytes() int { return k.numeric().bytes }
 
-// String gives its name, as in "Sum of float64".
+// String returns the kernel's name, as in "Sum of float64".
 func (k Kernel) String() string { return k.operator().String() + " of " + k.numeric().kind.String() }
 
-// Apply combines each number of src into the one of dst. Neither need be aligned.
+// Apply combines each number of src into the matching number of dst. Neither slice needs to be aligned.
 func (k Kernel) Apply(dst, src []byte) { k.numeric().apply(k.operator(), dst, src) }
 
 type realNumber interface {
@@ -123,4 +125,24 @@ func ordered[T realNumber](o Operator, dst, src []byte) {
 	default:
 		arithmetic[T](o, dst, src)
 	}
+}
+
+// Identity returns the number that leaves any other as it is when k combines the two.
+func (k Kernel) Identity() []byte {
+	n, o := k.numeric(), k.operator()
+	if n.kind < reflect.Float32 {
+		largest, smallest := uint64(math.MaxUint64), uint64(0)
+		if n.kind <= reflect.Int64 {
+			smallest = 1 << (8*n.bytes - 1)
+			largest = smallest - 1
+		}
+		bits := [...]uint64{Sum: 0, Product: 1, Min: largest, Max: smallest}[o]
+		return binary.LittleEndian.AppendUint64(nil, bits)[:n.bytes]
+	}
+	// The identity of Sum is -0, because adding +0 would turn -0 into +0.
+	x := [...]float64{Sum: math.Copysign(0, -1), Product: 1, Min: math.Inf(1), Max: math.Inf(-1)}[o]
+	z := complex(x, math.Copysign(0, x))
+	value := map[reflect.Kind]any{reflect.Float32: float32(x), reflect.Float64: x, reflect.Complex64: complex64(z), reflect.Complex128: z}[n.kind]
+	bytes, _ := binary.Append(nil, binary.LittleEndian, value) // It takes any number.
+	return bytes
 }

@@ -7,9 +7,9 @@ import (
 	"sync"
 )
 
-// A Class says which numbers the bytes of an element stand for. Types whose numbers are all of
-// one kind, such as [3]float32, complex64 and float32, have that kind as their Class. Any other
-// type has a checksum of the places and kinds of its fields, with the bit mixed set.
+// A Class says which numbers the bytes of an element stand for. If a type's numbers are all of one kind, as for
+// [3]float32, complex64 and float32, that kind is its Class. The Class of any other type is a checksum of the offsets
+// and kinds of its fields, with the mixed bit set.
 type Class uint32
 
 const (
@@ -24,7 +24,7 @@ var (
 	unsignedKinds = [...]reflect.Kind{1: reflect.Uint8, 2: reflect.Uint16, 4: reflect.Uint32, 8: reflect.Uint64}
 )
 
-// String gives the plural, as in "float64 values".
+// String names the class in the plural, as in "float64 values".
 func (c Class) String() string {
 	switch {
 	case c == Raw:
@@ -43,7 +43,7 @@ func (c Class) Unlike(named Class) string {
 	return c.String()
 }
 
-// Agrees reports whether elements of the two classes, and of one size, mean the same.
+// Agrees reports whether an element of one class may be copied to an element of the other, given equal sizes.
 func (c Class) Agrees(other Class) bool { return c == other || c == Raw || other == Raw }
 
 // An Element is all that a region remembers of its type.
@@ -79,7 +79,7 @@ func classOf(t reflect.Type) Class {
 	return classOf(t.Elem())
 }
 
-// scalarClass takes int for the integer of its size, and a complex number for two floats.
+// scalarClass treats int as the integer type of its size, and a complex number as two floats.
 func scalarClass(kind reflect.Kind, bytes uintptr) Class {
 	switch kind {
 	case reflect.Int:
@@ -94,7 +94,7 @@ func scalarClass(kind reflect.Kind, bytes uintptr) Class {
 	return Class(kind)
 }
 
-// structClasses holds them by type, since working one out allocates, and every Slice and Fill asks.
+// structClasses caches the classes of struct types, because computing one allocates and every Slice and Fill needs it.
 var structClasses sync.Map
 
 func structClass(t reflect.Type) Class {

@@ -11,7 +11,7 @@ const reinterpret = "or runtime.Reinterpret if you mean the same bytes"
 
 func (r *Region) element() arith.Element { return arith.Element{Bytes: r.ElementBytes, Class: r.Class} }
 
-// CheckType refuses a type that is not that of r's elements.
+// CheckType returns an error unless t is the type of r's elements.
 func (r *Region) CheckType(t arith.Element) *fault.Error {
 	switch {
 	case r.Dims == 0:
@@ -39,7 +39,7 @@ func (r *Region) CheckValue(value []byte, class arith.Class) *fault.Error {
 	return r.CheckType(t)
 }
 
-// CheckSameElements checks the elements at the two ends of a copy.
+// CheckSameElements returns an error unless the two ends of a copy have elements of the same type.
 func CheckSameElements(dst, src *Region) *fault.Error {
 	switch {
 	case dst.ElementBytes != src.ElementBytes:

@@ -13,12 +13,12 @@ const (
 	PathStagedHost
 	PathPeer
 	PathIPC
-	// PathStreamed and PathStaged each start a range: add the number of the network.
+	// PathStreamed and PathStaged each start a range of paths, one for each transport.Network. Add its number.
 	PathStreamed  Path = 8
 	PathStaged    Path = 12
 	PathPut       Path = 16
 	PathGPUDirect Path = 17
-	// Paths is how many there are.
+	// Paths is the number of paths.
 	Paths = 18
 )
 

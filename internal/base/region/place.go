@@ -20,7 +20,7 @@ func (p Place) String() string { return watchdog.Place{Rank: int(p.Rank), GPU: i
 // ErrZero is the error for the zero Handle.
 var ErrZero = fault.New(fault.Handle, "the region is the zero Region; use one that Alloc returned, here or on another rank")
 
-// A Handle names one allocation of a rank, and never another.
+// A Handle identifies one allocation of a rank. It is never reused for another.
 type Handle struct {
 	Incarnation uint32
 	Slot        uint32
@@ -28,9 +28,8 @@ type Handle struct {
 	Generation uint32
 }
 
-// AttachedBit marks the slot of a handle to memory that the application owns. No
-// entry of a table has such a key.
+// AttachedBit is set in the slot of a handle to attached or pinned memory. No row of a rank's table has such a slot.
 const AttachedBit = 1 << 31
 
-// Attached reports whether h is of memory that only its own rank can address.
+// Attached reports whether h refers to attached or pinned memory, which other ranks cannot map.
 func (h Handle) Attached() bool { return h.Slot&AttachedBit != 0 }

@@ -1,10 +1,12 @@
-// Package region describes arrays in the memories of a job. It is what lies inside the
-// handles that package dma gives to applications, and what the DMA engine works on.
+// Package region describes arrays in the memories of a job. Its types are what the handles of package dma contain, and
+// what the DMA engine works on: Region (region.go), Place and Handle (place.go), and Path (path.go).
 package region
 
 import (
 	"cmp"
 	"fmt"
+	"math"
+	"math/bits"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,6 +14,18 @@ import (
 	"github.com/sluice/sluice/internal/base/arith"
 	"github.com/sluice/sluice/internal/base/fault"
 )
+
+// MaxDims is the most dimensions that a region can have.
+const MaxDims = 4
+
+// A Dim is a count of repeats, Stride bytes apart.
+type Dim struct{ Count, Stride int64 }
+
+// Multiply returns a×b, and reports whether both are non-negative and the product fits.
+func Multiply(a, b int64) (int64, bool) {
+	high, low := bits.Mul64(uint64(a), uint64(b))
+	return int64(low), a >= 0 && b >= 0 && high == 0 && low <= math.MaxInt64
+}
 
 // A Region is an array of 1 to MaxDims dimensions in some rank's memory, or a view of one.
 // It holds no pointers, so that it can be sent to another rank.
@@ -25,7 +39,7 @@ type Region struct {
 	Shape, Strides       [MaxDims]int64
 }
 
-// New returns the region of a whole array, without its handle, and its size.
+// New returns the region of a whole array, and its size in bytes. The caller sets its handle.
 func New(place Place, element arith.Element, shape []int) (Region, int64, *fault.Error) {
 	if len(shape) < 1 || len(shape) > MaxDims {
 		return Region{}, 0, fault.New(fault.Invalid, "a region has 1 to %d dimensions, not %d; give one extent for each", MaxDims, len(shape))
@@ -38,7 +52,8 @@ func New(place Place, element arith.Element, shape []int) (Region, int64, *fault
 		}
 		r.Shape[d], r.Strides[d] = int64(extent), stride
 		var fits bool
-		if stride, fits = Multiply(stride, max(int64(extent), 1)); !fits {
+		stride, fits = Multiply(stride, max(int64(extent), 1))
+		if !fits {
 			return Region{}, 0, fault.New(fault.Invalid, "shape %v of %d B elements overflows 64 bits; check its extents", shape, element.Bytes)
 		}
 	}
@@ -78,15 +93,14 @@ func (r Region) String() string {
 	return fmt.Sprintf("%s x %d B on %v", strings.Join(extents, "x"), r.ElementBytes, r.Place)
 }
 
-// Field returns a view of the same bytes of each element of r, taken as another type.
+// Field returns a view of one field of each element of r. The field lies at an offset within the element.
 func (r *Region) Field(offset int64, field arith.Element) Region {
 	view := *r
 	view.Offset, view.ElementBytes, view.Class = r.Offset+offset, field.Bytes, field.Class
 	return view
 }
 
-// SameShape reports whether two regions have the same shape, leaving out
-// dimensions of one element, and those before the first.
+// SameShape reports whether two regions have the same extents from dimension first on, ignoring extents of 1.
 func (r *Region) SameShape(other *Region, first int32) bool {
 	if r.Shape == other.Shape && r.Dims == other.Dims {
 		return true
@@ -101,7 +115,7 @@ func (r *Region) Overlaps(other *Region) bool {
 	if r.Handle != other.Handle || r.Place != other.Place || r.Bytes() == 0 || other.Bytes() == 0 {
 		return false
 	}
-	// Views of one allocation have its strides, which give their corners.
+	// All views of one allocation have the same strides, so dividing an offset by them gives the view's first index.
 	a, b := r.Offset, other.Offset
 	ours, theirs := r.untransposed(), other.untransposed()
 	for d, dim := range ours[:r.Dims] {

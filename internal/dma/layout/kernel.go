@@ -10,8 +10,8 @@ func Copy(dst []byte, to *Layout, src []byte, from *Layout, at, n int64) {
 	move(dst, to, at, src, from, at, n)
 }
 
-// Move is the built-in copy for two runs of one length that do not overlap. It is quicker
-// on some processors. Neither can be preempted, so callers keep runs to about a MiB.
+// Move copies between two runs of one length that do not overlap. On some processors it is faster than the built-in
+// copy. Neither can be preempted, so callers keep runs to about a MiB.
 func Move(dst, src []byte) {
 	if len(dst) < longBytes {
 		copy(dst, src)
@@ -29,7 +29,7 @@ func Pack(packed, src []byte, from *Layout, at int64) {
 	move(packed, &dense, 0, src, from, at, dense.Run)
 }
 
-// Unpack spreads packed over dst from position at.
+// Unpack copies packed to dst, from position at.
 func Unpack(dst []byte, to *Layout, at int64, packed []byte) {
 	dense := Dense(int64(len(packed)))
 	move(dst, to, at, packed, &dense, 0, dense.Run)
@@ -55,7 +55,7 @@ func (p Pattern) Bytes() int { return len(p.tile) }
 // Element returns what the pattern repeats.
 func (p Pattern) Element() []byte { return p.tile[:p.elementBytes] }
 
-// Fill sets n bytes of dst, from position at, to the pattern's at that position.
+// Fill writes the pattern to n positions of dst, from position at.
 func (p Pattern) Fill(dst []byte, to *Layout, at, n int64) {
 	for end := at + n; at < end; {
 		part := p.tile[at%p.elementBytes:]

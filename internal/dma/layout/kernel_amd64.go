@@ -10,14 +10,14 @@ import (
 	"golang.org/x/sys/cpu"
 )
 
-// hasWideMoves leaves out the first processors with AVX-512, which lower their clock for it.
+// hasWideMoves reports whether to use AVX-512. It excludes the first processors that had it, which lower their clock.
 var hasWideMoves = cpu.X86.HasAVX512F && cpu.X86.HasAVX512VBMI2 && cpu.X86.HasERMS
 
 const (
-	// stringBytes is where the two runs stop fitting the first cache. From there a string
-	// move wins, since it does not read the lines that it overwrites.
+	// stringBytes is the length at which source and destination no longer fit the L1 cache. From there REP MOVSB is
+	// faster, because it does not read the lines that it overwrites.
 	stringBytes = 24 << 10
-	// sparsePitch is about where the processor's own prefetching ends, with the page.
+	// sparsePitch is about the pitch at which hardware prefetching, which stops at the end of a page, no longer helps.
 	sparsePitch = 256
 )
 
@@ -34,7 +34,7 @@ func moveLong(dst, src []byte) {
 	}
 }
 
-// moveUncached moves at least a page, which is part of more than the caches hold.
+// moveUncached copies at least a page with stores that bypass the caches. It is for parts of a copy that outgrows them.
 func moveUncached(dst, src []byte) {
 	if !hasWideMoves {
 		copy(dst, src)
@@ -47,14 +47,14 @@ func moveUncached(dst, src []byte) {
 	copy(dst[tail:], src[tail:])
 }
 
-// moveBlock does what moveBlockPortably does.
-func moveBlock(dst, src []byte, b *Block, r locality) {
+// moveBlock is moveBlockPortably with the fastest kernel for the block.
+func moveBlock(dst, src []byte, b *Block, where locality) {
 	d, s := &dst[0], &src[0]
-	sparse := r >= far && max(b.DstPitch, b.SrcPitch) >= sparsePitch
+	sparse := where >= far && max(b.DstPitch, b.SrcPitch) >= sparsePitch
 	switch {
-	case b.Width == 4 && r == uncached:
+	case b.Width == 4 && where == uncached:
 		stream4(d, s, b.Rows, b.DstPitch, b.SrcPitch)
-	case b.Width == 8 && r == uncached:
+	case b.Width == 8 && where == uncached:
 		stream8(d, s, b.Rows, b.DstPitch, b.SrcPitch)
 	case b.Width == 4 && sparse:
 		moveSparse4(d, s, b.Rows, b.DstPitch, b.SrcPitch)

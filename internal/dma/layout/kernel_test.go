@@ -14,7 +14,8 @@ func TestRunKernelsAgreeWithCopy(t *testing.T) {
 	try := func(move func(dst, src []byte), dstAt, srcAt, n int) {
 		got, want := slices.Clone(before[:n+256]), slices.Clone(before[:n+256])
 		move(got[dstAt:][:n], src[srcAt:][:n])
-		if copy(want[dstAt:][:n], src[srcAt:]); !bytes.Equal(got, want) {
+		copy(want[dstAt:][:n], src[srcAt:])
+		if !bytes.Equal(got, want) {
 			t.Fatalf("%d B from offset %d to %d", n, srcAt, dstAt)
 		}
 	}
@@ -44,13 +45,15 @@ func TestBlockKernelsAgreeWithAPlainLoop(t *testing.T) {
 				copy(want[b.Dst+row*b.DstPitch:][:b.Width], src[b.Src+row*b.SrcPitch:])
 			}
 			got := slices.Clone(untouched)
-			if moveBlockPortably(got[b.Dst:], src[b.Src:], &b); !bytes.Equal(got, want) {
+			moveBlockPortably(got[b.Dst:], src[b.Src:], &b)
+			if !bytes.Equal(got, want) {
 				t.Fatalf("%+v, portably", b)
 			}
 			for r := range uncached + 1 {
 				copy(got, untouched)
-				if moveBlock(got[b.Dst:], src[b.Src:], &b, r); !bytes.Equal(got, want) {
-					t.Fatalf("%+v with reach %d", b, r)
+				moveBlock(got[b.Dst:], src[b.Src:], &b, r)
+				if !bytes.Equal(got, want) {
+					t.Fatalf("%+v with locality %d", b, r)
 				}
 			}
 		}
@@ -63,7 +66,7 @@ func rowsOf(width, count, pitch int64) Layout {
 	return l
 }
 
-func TestReach(t *testing.T) {
+func TestLocality(t *testing.T) {
 	for l, want := range map[Layout]locality{
 		rowsOf(8, 1<<16, 2048): uncached, rowsOf(8, 1<<20, 2056): uncached, rowsOf(8, 1<<52, 64): uncached,
 		rowsOf(8, 1<<16, 2056): far, rowsOf(8, 256, 1<<20): far,

@@ -1,7 +1,8 @@
-// Package layout says where the bytes of a strided region lie. A copy is
-// addressed by position: the n-th byte in row-major order. Any range of
-// positions can be turned into blocks, so a copy can stop and resume anywhere,
-// in the middle of an element too.
+// Package layout says where the bytes of a strided region lie, and copies them in host memory.
+//
+// A copy is addressed by position: position n is its n-th byte in row-major order. A Layout (layout.go) turns any range
+// of positions into two-dimensional blocks (block.go), so a copy can stop and resume at any byte, even within an
+// element. The kernels (kernel.go, tile.go) move the blocks, and choose their instructions by locality.go.
 package layout
 
 import (
@@ -57,9 +58,8 @@ func (l *Layout) Bytes() int64 {
 	return n
 }
 
-// Fits reports whether the layout is well formed and lies within an allocation
-// of the given size, with no overflow and no byte named twice. The other
-// methods are only safe on a layout that fits something.
+// Fits reports whether the layout is well formed and lies within an allocation of the given size, with no overflow and
+// no byte named twice. The other methods are safe only on a layout that has passed this check.
 func (l *Layout) Fits(allocationBytes int64) bool {
 	span, ok := l.Run, l.Offset >= 0 && l.Run >= 0
 	outer := l.Outer[:l.Dims]
@@ -74,9 +74,9 @@ func (l *Layout) Fits(allocationBytes int64) bool {
 		}
 	}
 	for _, d := range outer {
-		reach, small := region.Multiply(d.Count-1, d.Stride)
-		ok = ok && small && span > 0 && d.Stride >= span && reach <= math.MaxInt64-span
-		span += reach
+		extent, small := region.Multiply(d.Count-1, d.Stride)
+		ok = ok && small && span > 0 && d.Stride >= span && extent <= math.MaxInt64-span
+		span += extent
 	}
 	return ok && span <= allocationBytes-l.Offset
 }

@@ -133,7 +133,8 @@ func TestFold(t *testing.T) {
 		"offset 0, 0 B":                          {{0, 2, 2}, {96, 32, 8}},
 	} {
 		l := Layout{Dims: 3}
-		if l.Fold(64, 8, c[0], c[1]); l.String() != want {
+		l.Fold(64, 8, c[0], c[1])
+		if l.String() != want {
 			t.Errorf("shape %v folds to %v, want %s", c[0], &l, want)
 		}
 	}
@@ -156,7 +157,8 @@ func TestFitsAgainstBigIntegers(t *testing.T) {
 				span.Add(span, new(big.Int).Mul(big.NewInt(d.Count-1), big.NewInt(d.Stride)))
 			}
 			end := span.Add(span, big.NewInt(l.Offset))
-			if sound = sound && end.IsInt64(); l.Fits(math.MaxInt64) != sound || sound && (!l.Fits(end.Int64()) || l.Fits(end.Int64()-1)) {
+			sound = sound && end.IsInt64()
+			if l.Fits(math.MaxInt64) != sound || sound && (!l.Fits(end.Int64()) || l.Fits(end.Int64()-1)) {
 				t.Fatalf("%+v ends at %v; sound: %v", l, end, sound)
 			}
 		}
@@ -187,7 +189,8 @@ func FuzzRead(f *testing.F) {
 	f.Fuzz(func(t *testing.T, body []byte) {
 		var l Layout
 		r := wire.NewReader(body)
-		if l.Read(&r); r.End() != nil {
+		l.Read(&r)
+		if r.End() != nil {
 			return
 		}
 		if !bytes.Equal(l.Append(nil), body) {

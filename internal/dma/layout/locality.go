@@ -3,20 +3,20 @@ package layout
 const (
 	lineBytes = 64
 	pageBytes = 4 << 10
-	// nearBytes is about the cache that a core has to itself, and cacheBytes the one that
-	// it shares.
+	// nearBytes is about the size of a core's private cache, and cacheBytes that of the shared one.
 	nearBytes  = 1 << 20
 	cacheBytes = 32 << 20
 )
 
-// A locality says how far from the core the runs of a copy will be, were it repeated.
+// A locality says which cache would still hold the runs of a copy if the copy were repeated.
 type locality uint8
 
 const (
+	// near means that the runs fit the core's private cache.
 	near locality = iota
-	// far: the runs of an end are worth prefetching.
+	// far means that the runs of an end are worth prefetching.
 	far
-	// uncached: the destination's first run has left every cache when its last is written.
+	// uncached means that the destination's first run has left every cache before its last is written.
 	uncached
 )
 
@@ -30,8 +30,8 @@ func localityOf(to, from *Layout) locality {
 	return near
 }
 
-// outgrows reports whether the runs start on lines of their own, and those overflow a
-// cache. A stride that is a multiple of a power of two uses only a fraction of its sets.
+// outgrows reports whether each run starts on a cache line of its own, and those lines overflow a cache. A stride that
+// is a multiple of a power of two uses only some of the cache's sets, and so overflows it sooner.
 func (l *Layout) outgrows(cacheBytes int64) bool {
 	runs, stride := int64(1), l.Outer[0].Stride
 	for _, d := range l.Outer[:l.Dims] {

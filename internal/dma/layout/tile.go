@@ -2,10 +2,10 @@ package layout
 
 import "unsafe"
 
-// A transposed end touches a line of the cache for each narrow run, and needs the rest of
-// that line only in the following blocks. A tile is those blocks, moved together.
+// A transposed end touches one cache line for each narrow run, and needs the rest of that line only in the following
+// blocks. A tile is a group of such blocks that are moved together.
 
-// tileBlocks keeps the lines that the other end is using within one set of the first cache.
+// tileBlocks is small enough that the lines which the other end is using fit one set of the L1 cache.
 const tileBlocks = 8
 
 // Transposed reports whether the layout is moved faster several blocks at a time.
@@ -13,11 +13,10 @@ func (l *Layout) Transposed() bool {
 	return l.Dims > 1 && l.Run <= 16 && l.Run&(l.Run-1) == 0 && l.Outer[1].Stride < lineBytes && l.Outer[0].Stride >= lineBytes
 }
 
-// A tile is blocks like the first, whose offsets grow by steps.
+// A tile is a number of blocks with the same shape, whose offsets grow by fixed steps.
 type tile struct{ blocks, dstStep, srcStep int64 }
 
-// tileFrom returns the tile of at most limit bytes that starts with a block, at the
-// positions that gave it.
+// tileFrom returns the tile of at most limit bytes that starts with first, the block at positions dstAt and srcAt.
 func tileFrom(first *Block, to *Layout, dstAt int64, from *Layout, srcAt, limit int64) tile {
 	t, size := tile{blocks: 1}, first.Bytes()
 	for ; t.blocks < tileBlocks && (t.blocks+1)*size <= limit; t.blocks++ {
@@ -33,7 +32,7 @@ func tileFrom(first *Block, to *Layout, dstAt int64, from *Layout, srcAt, limit 
 	return t
 }
 
-// move reports false unless there is a kernel for the tile. dst and src are allocations.
+// move copies the tile between two allocations. It reports false, and copies nothing, if no kernel suits the tile.
 func (t *tile) move(dst, src []byte, b *Block) bool {
 	if t.blocks == 1 {
 		return false

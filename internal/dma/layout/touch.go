@@ -1,12 +1,12 @@
 package layout
 
-// Touch reads a byte in each page that holds any of n positions from at, and writes it back
-// if asked to. Under Guard, it finds the faults that code outside Go would not survive.
+// Touch reads a byte in each page that holds any of the n positions from at, and writes it back if write is set. Under
+// memfd.Guard, it finds the faults that would crash the process if C code ran into them.
 func Touch(memory []byte, l *Layout, at, n int64, write bool) {
 	dense := Dense(n)
 	for done := int64(0); done < n; {
 		b := NextBlock(l, at+done, &dense, done, n-done)
-		// Rows that start at most a page apart leave no page out.
+		// Skip rows, but touch at least one in every page.
 		step := max(pageBytes/b.DstPitch, 1)
 		for row := int64(0); row < b.Rows-1; row += step {
 			touchRun(memory[b.Dst+row*b.DstPitch:][:b.Width], write)
@@ -23,8 +23,8 @@ func touchRun(run []byte, write bool) {
 	touch(&run[len(run)-1], &run[len(run)-1], write)
 }
 
-// touch takes one byte as two, and returns it, so that the compiler keeps both accesses. They
-// change nothing, so they are no race.
+// touch is given the same address twice, and returns the byte, so that the compiler keeps both accesses. They change
+// nothing, so they are not a data race.
 //
 //go:noinline
 //go:norace

@@ -28,8 +28,7 @@ func (s *Space) AllocHost(bytes int64) (region.Handle, *fault.Error) {
 	return s.handle(k), nil
 }
 
-// checkRoomWithPeers returns an error if the mappings of other ranks should go before so many bytes
-// of this one's are mapped.
+// checkRoomWithPeers returns an error if peers' memory should be unmapped before this rank maps more bytes of its own.
 func (s *Space) checkRoomWithPeers(bytes int64) error {
 	if len(s.views.Load().peers) == 0 {
 		return nil
@@ -44,8 +43,7 @@ func (s *Space) mapIfRoom(fd int, offset, bytes int64) ([]byte, error) {
 	return memfd.Map(fd, offset, bytes)
 }
 
-// makeRoom gives back what may have caused an allocation's error: freed memory, and the mappings
-// of other ranks.
+// makeRoom gives back what may have made an allocation fail: freed memory, and the mappings of other ranks.
 func (s *Space) makeRoom(cause error) {
 	if errors.Is(cause, errAddressLimit) {
 		s.unmapPeersTemporarily()
@@ -85,7 +83,7 @@ func (s *Space) handle(k key) region.Handle {
 	return region.Handle{Incarnation: s.incarnations[s.rank], Slot: k.slot(), Generation: uint32(k >> 32)}
 }
 
-// Free ends an allocation of this rank, which must have the given size.
+// Free ends an allocation of this rank. It fails unless bytes is the allocation's whole size.
 func (s *Space) Free(h region.Handle, bytes int64) *fault.Error {
 	if err := s.Check(s.rank, h); err != nil {
 		return err
@@ -102,29 +100,18 @@ func (s *Space) Free(h region.Handle, bytes int64) *fault.Error {
 	return nil
 }
 
-// erase makes an allocation's handle fail from now on, and reports whether it lies in the file.
+// erase makes an allocation's handle fail from now on, and reports whether the allocation lies in the file.
 func (s *Space) erase(k key, bytes int64) (inFile bool, err *fault.Error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	block, row, inFile := s.blocks[k], s.own.table.row(k), s.own.table.live(k)
-	switch {
-	case k&region.AttachedBit != 0:
-		return false, s.freePinned(k, bytes)
-	case block == nil && !inFile:
-		return false, Freed(s.rank)
-	case block != nil && block.bytes != bytes || inFile && row.bytes.Load() != bytes:
-		return false, errPartial
-	case inFile:
-		row.key.Store(0)
-		s.hostBytes.used -= bytes
-	default:
-		delete(s.blocks, k)
-		s.onDevices.allocated.remove(block.addresses())
-		s.keys.retire(k)
-		block.gpu.bytes.used -= bytes
-		block.unpin()
+	if !s.own.table.live(k) {
+		return false, s.freeBlock(k, bytes)
 	}
-	return inFile, nil
+	row := s.own.table.row(k)
+	if row.bytes.Load() != bytes {
+		return false, errPartial
+	}
+	row.key.Store(0)
+	s.hostBytes.used -= bytes
+	return true, nil
 }
-
-var errPartial = fault.New(fault.Invalid, "the region is only part of an allocation; free the region that Alloc returned")

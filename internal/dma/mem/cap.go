@@ -8,12 +8,12 @@ import (
 	"github.com/sluice/sluice/internal/base/cgroup"
 )
 
-// A capGuard keeps allocations within the memory caps of the process's control groups. Only the
-// kernel knows what the other processes of a group use, and it counts only pages that exist. So
-// under a cap an allocation gets its pages at once, in steps between which the room is read again.
+// A capGuard keeps allocations within the memory caps of the process's control groups. Only the kernel knows what the
+// other processes of a group use, and it counts only pages that exist. So under a cap, an allocation populates its
+// pages at once. It does so in steps, and reads the remaining room before each.
 type capGuard struct {
 	read func() []cgroup.Cap
-	// allowance is what may be allocated before the caps are read again.
+	// allowance is how many bytes may be allocated before the caps are read again.
 	allowance atomic.Int64
 	capped    atomic.Bool
 }
@@ -22,14 +22,14 @@ const (
 	// A step is a small share of the room, so that many ranks can take one at the same time.
 	stepsPerRoom = 1024
 	minStepBytes = 128 << 10
-	// An allowance may be spent long after other ranks have taken the room, so the reserve must
-	// cover those of many ranks.
+	// A rank may spend its allowance long after other ranks have taken the room, so the reserve must cover the
+	// allowances of many ranks.
 	allowancesPerReserve = 128
-	// uncappedStepBytes is how soon a cap is noticed that was set after the start.
+	// uncappedStepBytes is the allowance without a cap. It bounds how late a newly set cap is noticed.
 	uncappedStepBytes = 64 << 20
 )
 
-// readCaps leaves out those that the machine could not fill.
+// readCaps returns the caps that are smaller than the host's memory.
 func readCaps(chain []cgroup.Group) (caps []cgroup.Cap) {
 	total, freeSwap := hostMemoryBytes()
 	for _, c := range cgroup.Caps(chain, freeSwap) {
@@ -40,11 +40,10 @@ func readCaps(chain []cgroup.Group) (caps []cgroup.Cap) {
 	return caps
 }
 
-// reserveBytes is what allocations leave of a cap, for page tables, the Go heap and the ranks'
-// allowances.
+// reserveBytes returns how much of a cap is kept for page tables, the Go heap and the ranks' allowances.
 func reserveBytes(c cgroup.Cap) int64 { return 16<<20 + c.LimitBytes/128 }
 
-// admit returns an error unless some bytes fit. Under a cap it has populate give them their pages.
+// admit returns an error unless an allocation of some bytes fits. Under a cap, it calls populate on each part.
 func (g *capGuard) admit(bytes int64, populate func(part extent) error) error {
 	if g.allowance.Add(-bytes) >= 0 {
 		if !g.capped.Load() {
@@ -74,8 +73,8 @@ func (g *capGuard) admit(bytes int64, populate func(part extent) error) error {
 	return nil
 }
 
-// nextStep returns how many bytes may be populated now, and how many of those may be kept for
-// later. It returns an error unless all that an allocation is missing would fit.
+// nextStep returns how many bytes may be populated now, and how many of those may be kept as an allowance. It returns
+// an error unless all the bytes that the allocation is still missing would fit.
 func nextStep(caps []cgroup.Cap, missing int64) (step, allowance int64, err error) {
 	step, allowance = math.MaxInt64, math.MaxInt64
 	for _, c := range caps {

@@ -52,7 +52,7 @@ func TestRanksThatLastSawMuchRoomDoNotOverrunACap(t *testing.T) {
 	}
 }
 
-// To read a group's statistics takes a lock that the whole machine shares.
+// Reading a group's statistics takes a lock that the whole host shares.
 func TestCapsAreSeldomReadWhileThereIsMuchRoom(t *testing.T) {
 	for bytes, count := range map[int64]int{lineBytes: 100_000, 64 << 10: 1000, 2 << 30: 1} {
 		group := &fakeGroup{limitBytes: 256 << 30}

@@ -87,7 +87,7 @@ func TestMemoryFollowsWhatIsLive(t *testing.T) {
 		j.refused(j.peer.Pin(new(Ref), 0, region.Host, r.handle), Freed(0).Code, "has freed")
 		liveBytes -= r.bytes
 	}
-	judge := func() usage {
+	checkUsage := func() usage {
 		// The sweepers would do this within a second.
 		j.owner.sweep()
 		j.peer.sweep()
@@ -121,14 +121,14 @@ func TestMemoryFollowsWhatIsLive(t *testing.T) {
 			free()
 		}
 		if i%500 == 499 {
-			last = judge()
+			last = checkUsage()
 		}
 	}
 	t.Logf("at the end %d B in %d regions cost %+v; the peak was %d B", liveBytes, len(live), last, mostLive)
 	for len(live) > 0 {
 		free()
 	}
-	t.Logf("with nothing live the cost is %+v", judge())
+	t.Logf("with nothing live the cost is %+v", checkUsage())
 	t.Logf("the most beyond twice the need, for each process: %+v", worst)
 }
 

@@ -49,7 +49,7 @@ func (s extentSet) overlaps(e extent) bool {
 	return e.bytes > 0 && last.bytes > 0 && last.end() > e.at
 }
 
-// A freeList hands out extents by best fit, and merges those that come back.
+// A freeList hands out extents by best fit, and merges neighbours when they are given back.
 type freeList struct {
 	byPlace extentSet
 	bySize  *btree.BTreeG[extent]
@@ -89,7 +89,7 @@ func (f freeList) take(bytes int64) (taken extent, found bool) {
 	return taken, found
 }
 
-// give returns the extent that e has become part of.
+// give adds e to the list, and returns the merged extent that contains it.
 func (f freeList) give(e extent) extent {
 	if left := f.byPlace.before(e.at); left.bytes > 0 && left.end() == e.at {
 		f.cut(left, left)

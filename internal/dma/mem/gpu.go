@@ -3,58 +3,44 @@ package mem
 import (
 	"errors"
 	"fmt"
-	"sync/atomic"
+	"maps"
+	"slices"
 
 	"github.com/sluice/sluice/gpu"
 	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/base/memfd"
 	"github.com/sluice/sluice/internal/base/region"
 	"github.com/sluice/sluice/internal/gpu/device"
 )
 
-// A GPU is an open device and the account of its memory.
+// A GPU is an open device, with a count of the bytes that are allocated on it.
 type GPU struct {
-	device *device.Device
-	bytes  budget // guarded by the Space's mutex
+	*device.Device
+	bytes budget // guarded by the Space's mutex
 }
 
 // NewGPU returns a GPU that may hold limitBytes, or any amount if that is negative.
 func NewGPU(device *device.Device, limitBytes int64) *GPU {
-	return &GPU{device: device, bytes: budget{limit: limitBytes}}
+	return &GPU{Device: device, bytes: budget{limit: limitBytes}}
 }
 
-// A deviceBlock is memory of a GPU. That is reused, so the device gets it back only
-// when the last user has gone.
-type deviceBlock struct {
-	device.Block
-	gpu   *GPU
-	bytes int64
-	// users counts the pins, plus one until Free or Detach.
-	users atomic.Int64
-	// unused is set if it is attached, and is as for an attachment.
-	unused   chan struct{}
-	detached bool
-}
-
-func (b *deviceBlock) addresses() extent { return extent{int64(b.Pointer), b.bytes} }
-
-func (b *deviceBlock) unpin() {
-	if b.users.Add(-1) > 0 {
-		return
-	}
-	done := func() {
-		if b.unused != nil {
+// newBlock returns a block of the GPU's memory. onDevice is zero if bytes is.
+func (g *GPU) newBlock(onDevice device.Block, bytes int64, listedIn extentSet) *block {
+	b := &block{device: g.Device, onDevice: onDevice, addresses: extent{int64(onDevice.Pointer), bytes}, listedIn: listedIn}
+	freed := func() {
+		if b.attached() {
 			close(b.unused)
 		}
 	}
-	if b.bytes == 0 {
-		done()
-	} else {
-		b.gpu.device.Free(b.Block, done)
+	b.release = freed
+	if bytes > 0 {
+		b.release = func() { g.Free(onDevice, freed) }
 	}
+	return b
 }
 
 func (s *Space) gpuFailure(what string, g *GPU, bytes int64, err error) *fault.Error {
-	what = fmt.Sprintf("%s %d B on rank %d gpu%d", what, bytes, s.rank, g.device.Ordinal())
+	what = fmt.Sprintf("%s %d B on rank %d gpu%d", what, bytes, s.rank, g.Ordinal())
 	switch ours, isOurs := errors.AsType[*fault.Error](err); {
 	case isOurs:
 		return ours.In(what)
@@ -80,72 +66,108 @@ func (s *Space) AllocDevice(g *GPU, bytes int64) (region.Handle, *fault.Error) {
 		return region.Handle{}, s.gpuFailure("allocate", g, bytes, fault.New(fault.Memory, "%w", err))
 	}
 
-	block := &deviceBlock{gpu: g, bytes: bytes}
-	block.users.Store(1)
+	var onDevice device.Block
 	if bytes > 0 {
-		block.Block, err = g.device.Alloc(bytes)
+		onDevice, err = g.Alloc(bytes)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err == nil {
-		s.blocks[k] = block
-		s.onDevices.allocated.add(block.addresses())
-		return s.handle(k), nil
+	if err != nil {
+		s.keys.retire(k)
+		g.bytes.used -= bytes
+		return region.Handle{}, s.gpuFailure("allocate", g, bytes, err)
 	}
-	s.keys.retire(k)
-	g.bytes.used -= bytes
-	return region.Handle{}, s.gpuFailure("allocate", g, bytes, err)
+	b := g.newBlock(onDevice, bytes, s.onDevices.allocated)
+	b.budget = &g.bytes
+	return s.addBlock(k, b), nil
 }
 
 // AttachDevice is Attach for memory of a GPU. It waits for the driver.
-func (s *Space) AttachDevice(g *GPU, p gpu.Pointer, bytes int64) (h region.Handle, refusal *fault.Error) {
-	block := &deviceBlock{gpu: g, bytes: bytes, unused: make(chan struct{})}
-	if block.users.Store(1); bytes > 0 {
+func (s *Space) AttachDevice(g *GPU, p gpu.Pointer, bytes int64) (region.Handle, *fault.Error) {
+	var onDevice device.Block
+	if bytes > 0 {
 		var err error
-		if block.Block, err = g.device.Adopt(p, bytes); err != nil {
+		if onDevice, err = g.Adopt(p, bytes); err != nil {
 			return region.Handle{}, s.gpuFailure("attach", g, bytes, err)
 		}
 	}
+	b := g.newBlock(onDevice, bytes, s.onDevices.attached)
+	b.unused = make(chan struct{})
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.onDevices.overlaps(block.addresses()) {
-		refusal = errTaken
-	} else {
-		h, refusal = s.attachedHandle()
+	h, err := region.Handle{}, errTaken
+	if !s.onDevices.overlaps(b.addresses) {
+		h, err = s.addWithAttachedBit(b)
 	}
-	if refusal != nil {
-		block.unpin()
-		return region.Handle{}, refusal
+	if err != nil {
+		b.release()
 	}
-	s.blocks[keyOf(h)] = block
-	s.onDevices.attached.add(block.addresses())
-	return h, nil
+	return h, err
 }
 
-func (s *Space) detachDevice(k key, bytes int64) (<-chan struct{}, *fault.Error) {
-	block := s.blocks[k]
-	switch {
-	case block == nil:
-		return nil, Detached(s.rank)
-	case block.bytes != bytes:
-		return nil, errPartlyAttached
-	case !block.detached:
-		block.detached = true
-		block.unpin()
+// AllocPinned returns zeroed host memory that is page-locked for a GPU. It waits for the driver. The memory is a
+// private mapping, because Free takes the pages of the rank's file away even while they are in use.
+func (s *Space) AllocPinned(device *device.Device, bytes int64) (region.Handle, *fault.Error) {
+	refuse := func(err error) (region.Handle, *fault.Error) {
+		return region.Handle{}, fault.New(fault.Memory, "allocate %d B of pinned memory on rank %d: %w", bytes, s.rank, err)
 	}
-	return block.unused, nil
-}
-
-func (s *Space) pinDevice(ref *Ref, k key) *fault.Error {
+	if err := s.takeHost(bytes); err != nil {
+		return refuse(err)
+	}
+	mapping, err := s.mapPrivate(max(bytes, 1))
+	if err != nil {
+		s.returnHost(bytes)
+		return refuse(err)
+	}
+	b := &block{host: mapping[:bytes], addresses: addressesOf(mapping[:bytes]), listedIn: s.onHost.allocated, budget: &s.hostBytes}
+	b.release = func() { device.Unpin(mapping, func() { s.unmapPinned(b) }) }
+	err = device.Pin(mapping)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch block := s.blocks[k]; {
-	case block != nil && !block.detached:
-		block.users.Add(1)
-		ref.Bytes, ref.device = block.bytes, block
+	// Even after a failure the memory stays mapped until Close, because the driver may be using it.
+	s.pinned[b] = struct{}{}
+	if err != nil {
+		s.hostBytes.used -= bytes
+		return refuse(err)
+	}
+	return s.addWithAttachedBit(b)
+}
+
+// mapPrivate returns a private mapping, within the limits on address space and on memory.
+func (s *Space) mapPrivate(bytes int64) ([]byte, error) {
+	if err := s.checkRoomWithPeers(bytes); err != nil {
+		s.makeRoom(err)
+	}
+	mapping, err := memfd.Private(bytes)
+	if err != nil {
+		return nil, explainAddressLimit(err)
+	}
+	err = s.caps.admit(roundUp(bytes, pageBytes), func(part extent) error {
+		clear(mapping[part.at:min(part.end(), bytes)])
 		return nil
-	case k&region.AttachedBit != 0:
-		return Detached(s.rank)
+	})
+	if err != nil {
+		s.system.Unmap(mapping)
+		return nil, err
 	}
-	return Freed(s.rank)
+	return mapping, nil
+}
+
+func (s *Space) unmapPinned(b *block) {
+	s.mu.Lock()
+	_, mapped := s.pinned[b]
+	delete(s.pinned, b)
+	s.mu.Unlock()
+	if mapped {
+		s.system.Unmap(b.host[:cap(b.host)])
+	}
+}
+
+func (s *Space) closePinned() {
+	s.mu.Lock()
+	pinned := slices.Collect(maps.Keys(s.pinned))
+	s.mu.Unlock()
+	for _, b := range pinned {
+		s.unmapPinned(b)
+	}
 }

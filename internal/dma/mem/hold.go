@@ -13,25 +13,24 @@ const (
 	lanes    = 1 << laneBits
 )
 
-// holds says which allocations of one view this process is accessing. For a peer's memory it
-// lies in this process's page of the peer's file, where the peer can read it while this
-// process is stopped.
+// holds records which allocations of one view this process is accessing. For a peer's memory it lies in this process's
+// hold page in the peer's file, where the peer can read it even while this process is stopped.
 type holds struct {
 	lines [lanes]holdLine
-	// countedPins is how many pins have found their line full, and are counted in rows instead.
+	// countedPins is how many pins found their line full, and are counted in the table's rows instead.
 	countedPins atomic.Int64
 }
 
-// A holdLine is a cache line of claims. A word is taken with one locked instruction, and
-// given back with a plain store of 0.
+// A holdLine is a cache line of words that hold claims. A word is taken with one atomic instruction, and released with
+// a plain store of 0.
 type holdLine struct {
-	// lane is for a short move, which waits for nothing while it has it.
+	// lane is the word for a move (move.go), which never waits while it has it.
 	lane cpu.Word
 	pins [lineBytes/8 - 1]cpu.Word
 }
 
-// A claim is a word that holds up to three slots: two of the view that it lies in, and one of
-// the claiming process's own memory. Slot 0 stands for none.
+// A claim is a word that holds up to three slots. The first two belong to the view that the claim lies in, and the
+// third to the claiming process's own memory. Slot 0 stands for none.
 type claim uint64
 
 func claimOf(first, second, own key) uint64 {
@@ -41,8 +40,7 @@ func claimOf(first, second, own key) uint64 {
 
 func (c claim) slot(i int) uint32 { return uint32(c>>(i*slotBits)) % tableSlots }
 
-// myLane goes by the address of the stack, which keeps a goroutine to one line, and most
-// others off it.
+// myLane hashes the address of the stack, so that a goroutine keeps to one line and seldom shares it.
 func myLane() uint64 {
 	var here byte
 	return uint64(uintptr(unsafe.Pointer(&here))>>11) * 0x9e3779b97f4a7c15 >> (64 - laneBits)
@@ -80,13 +78,13 @@ func (v *fileView) awaitLanes() {
 	goruntime.KeepAlive(v)
 }
 
-// A pin is a hold that may last. It has a word or a counter.
+// A pin is a hold that may last long. It has either a word or a counter.
 type pin struct {
 	word    *cpu.Word
 	counter *atomic.Int32
 }
 
-// pin holds a slot, unless the view has been dropped.
+// pin takes a hold on a slot, unless the view has been dropped.
 func (v *fileView) pin(k key) (p pin, ok bool) {
 	if v.ownPins != nil {
 		p.counter = &v.ownPins[k.slot()%tableSlots]
@@ -124,7 +122,7 @@ func (v *fileView) unpin(p pin) {
 	}
 }
 
-// releaseWord gives back a word of the view's holds, whose page lasts only as long as the view.
+// releaseWord clears a word of the view's holds. It keeps the view alive, because the word's page is unmapped with it.
 func (v *fileView) releaseWord(word *cpu.Word) {
 	word.Store(0)
 	goruntime.KeepAlive(v)
@@ -135,15 +133,16 @@ func (v *fileView) uncount() {
 	goruntime.KeepAlive(v)
 }
 
-// heldSlots is what the owner of some memory has seen of the holds on it.
+// heldSlots is the set of holds that the owner of a file has found on it.
 type heldSlots struct {
 	own     *fileView
 	claimed map[uint32]bool
-	// counted is set if a living visitor has pins in rows. Otherwise a count there is a dead one's.
+	// counted is set if a live peer has pins that are counted in rows. Otherwise any such count was left by a dead
+	// peer.
 	counted bool
 }
 
-// findHolds sees every hold on the allocations that were erased before it was called.
+// findHolds returns a set that includes every hold on the allocations that were erased before the call.
 func (s *Space) findHolds() heldSlots {
 	found := heldSlots{own: s.own, claimed: map[uint32]bool{}}
 	add := func(h *holds) {

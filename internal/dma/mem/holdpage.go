@@ -10,9 +10,9 @@ import (
 	"github.com/sluice/sluice/internal/base/memfd"
 )
 
-// A visitor keeps its holds in a page of the file that it visits, and has a lock on that page.
-// The kernel ends the lock when the visitor has neither a descriptor nor a mapping of the file
-// left, and only then. So the lock tells a stopped process from a dead one.
+// A peer that maps a rank's file keeps its holds in a page of that file, and takes a file lock on the page. The kernel
+// releases the lock exactly when the peer has no descriptor or mapping of the file left. The lock therefore tells a
+// stopped process from a dead one.
 
 const holdPages = 1024
 
@@ -24,16 +24,16 @@ func holdPageLock(page int64) *unix.Flock_t {
 
 func holdsAt(page []byte) *holds { return (*holds)(unsafe.Pointer(unsafe.SliceData(page))) }
 
-// peerHolds is for the owner, which maps the pages of all visitors.
+// peerHolds returns the holds in a page. Only the file's owner may call it, because only the owner maps all the pages.
 func (v *fileView) peerHolds(page int64) *holds { return holdsAt(v.header[holdPageOffset(page):]) }
 
-// holdPageIsLocked errs on the side of life.
+// holdPageIsLocked reports whether a live peer has the page. If it cannot tell, it reports true.
 func holdPageIsLocked(fd int, page int64) bool {
 	lock := holdPageLock(page)
 	return unix.FcntlFlock(uintptr(fd), unix.F_OFD_GETLK, lock) != nil || lock.Type != unix.F_UNLCK
 }
 
-// takeHoldPage maps an empty page that no living visitor has.
+// takeHoldPage locks, maps and clears a page that no live peer has.
 func takeHoldPage(fd int, t *table) ([]byte, error) {
 	for range holdPages {
 		page := int64((t.holdPagesTaken.Add(1) - 1) % holdPages)

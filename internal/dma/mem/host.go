@@ -16,11 +16,11 @@ const (
 	// Allocations of up to a quarter of segmentBytes share segments.
 	segmentBytes    = 64 << 20
 	minSegmentBytes = 2 << 20
-	// arenaBits is the width of an offset in a position. See pool.
+	// arenaBits is how many low bits of a position are the offset in a segment. See pool.free.
 	arenaBits = 47
 )
 
-// An arena is the owner's account of one segment.
+// An arena is what the owner keeps about one of its segments.
 type arena struct {
 	*segment
 	pool   *pool
@@ -31,23 +31,23 @@ func (a *arena) whole() extent { return extent{int64(a.key.slot()) << arenaBits,
 
 func offsetInArena(position int64) int64 { return position % (1 << arenaBits) }
 
-// A pool has the segments for allocations of similar sizes, so that a small one that stays
-// does not keep the page tables of many large ones that have gone.
+// A pool has the segments for allocations of similar sizes. This keeps a small, long-lived allocation from holding on
+// to the page tables of many large ones that have been freed.
 type pool struct {
-	// footprintBytes is the most that one of its allocations takes.
+	// footprintBytes is the largest footprint that the pool takes.
 	footprintBytes int64
 	// segmentBytes is the size that its segments grow to, or 0 if each allocation has its own.
 	segmentBytes int64
 
-	// free holds positions: the slot of a segment, and then an offset in it. Its whole pages
-	// are holes in the file.
+	// free holds positions, each made of a segment's slot and an offset in that segment. Every whole page in it is a
+	// hole in the file.
 	free  freeList
 	bytes int64
-	// spare is the one segment that is kept though it is empty, or nil.
+	// spare is the one empty segment that is kept for later allocations, or nil.
 	spare *arena
 }
 
-// hostAllocator is the allocator of a rank's own file.
+// A hostAllocator cuts allocations from the rank's own file.
 type hostAllocator struct {
 	view        *fileView
 	segmentKeys keys
@@ -78,8 +78,8 @@ func newHostAllocator(v *fileView) *hostAllocator {
 	return h
 }
 
-// footprint returns what an allocation takes. Even an empty one has a place, so that it needs
-// no special case.
+// footprint returns how many bytes of a segment an allocation takes. Even an empty allocation takes some, so that it
+// needs no special case.
 func footprint(bytes int64) int64 {
 	if bytes < pageBytes {
 		return roundUp(max(bytes, 1), lineBytes)
@@ -91,7 +91,7 @@ func addressesOf(memory []byte) extent {
 	return extent{int64(uintptr(unsafe.Pointer(unsafe.SliceData(memory)))), int64(len(memory))}
 }
 
-// A place is some positions of an arena.
+// A place is a range of positions in an arena.
 type place struct {
 	arena *arena
 	extent
@@ -100,7 +100,7 @@ type place struct {
 func (p place) memory() []byte { return p.arena.memory[offsetInArena(p.at):][:p.bytes] }
 func (p place) inFile() extent { return extent{p.arena.inFile.at + offsetInArena(p.at), p.bytes} }
 
-// take returns a place that is all zeros, unless it is smaller than a page.
+// take returns a free place. Its bytes are zero, unless it is smaller than a page.
 func (h *hostAllocator) take(footprint int64, mapFile mapFunc) (place, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -122,7 +122,7 @@ func (h *hostAllocator) take(footprint int64, mapFile mapFunc) (place, error) {
 	return place{a, taken}, nil
 }
 
-// placeOf needs a row that does not change meanwhile.
+// placeOf returns the place of an allocation, whose row must not change during the call.
 func (h *hostAllocator) placeOf(r *row) place {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -130,7 +130,7 @@ func (h *hostAllocator) placeOf(r *row) place {
 	return place{a, extent{a.whole().at + int64(r.offset.Load()), footprint(r.bytes.Load())}}
 }
 
-// addArena doubles a pool until its segments have their full size.
+// addArena adds a segment to a pool. Each new segment doubles the pool, until segments have their full size.
 func (h *hostAllocator) addArena(p *pool, footprint int64, mapFile mapFunc) error {
 	bytes := footprint
 	if p.segmentBytes > 0 {
@@ -141,14 +141,16 @@ func (h *hostAllocator) addArena(p *pool, footprint int64, mapFile mapFunc) erro
 		return err
 	}
 	a := &arena{pool: p}
-	if a.inFile, err = h.takeFromFile(bytes); err != nil {
+	a.inFile, err = h.takeFromFile(bytes)
+	if err != nil {
 		h.segmentKeys.retire(k)
 		return err
 	}
 	row := h.view.table.segmentRow(k)
 	row.offset.Store(a.inFile.at)
 	row.bytes.Store(bytes)
-	if a.segment, err = h.view.mapSegment(k, mapFile); err != nil {
+	a.segment, err = h.view.mapSegment(k, mapFile)
+	if err != nil {
 		h.freeFile.give(a.inFile)
 		h.segmentKeys.retire(k)
 		return explainAddressLimit(err)
@@ -181,8 +183,8 @@ func (h *hostAllocator) takeFromFile(bytes int64) (extent, error) {
 	return taken, nil
 }
 
-// giveEdges takes back a place, but for the whole pages that this leaves unused. It returns
-// those, for the caller to discard and then to pass to givePages.
+// giveEdges frees a place, except for the whole pages that become unused. It returns those pages, which the caller must
+// discard and then pass to givePages.
 func (h *hostAllocator) giveEdges(p place) (pages place) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -197,7 +199,8 @@ func (h *hostAllocator) giveEdges(p place) (pages place) {
 	return pages
 }
 
-// givePages takes back pages that are holes. It returns a mapping to unmap, or nil.
+// givePages frees pages that have been discarded. If that ends a segment, it returns the mapping for the caller to
+// unmap.
 func (h *hostAllocator) givePages(pages place) (unused []byte) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -205,7 +208,7 @@ func (h *hostAllocator) givePages(pages place) (unused []byte) {
 	if p.free.give(pages.extent) != a.whole() {
 		return nil
 	}
-	// The larger of two empty segments stays, since it fits whatever the smaller does.
+	// Keep the larger of two empty segments, because it fits whatever the smaller one does.
 	if p.segmentBytes > 0 && (p.spare == nil || p.spare.inFile.bytes < a.inFile.bytes) {
 		a, p.spare = p.spare, a
 	}

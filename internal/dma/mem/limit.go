@@ -20,7 +20,7 @@ func (b *budget) take(bytes int64, flag string) error {
 	return nil
 }
 
-// hostMemoryBytes returns the size of the machine's memory and swap, and how much swap is free.
+// hostMemoryBytes returns the size of the host's memory and swap together, and how much swap is free.
 func hostMemoryBytes() (total, freeSwap int64) {
 	var info unix.Sysinfo_t
 	if unix.Sysinfo(&info) != nil {
@@ -29,8 +29,8 @@ func hostMemoryBytes() (total, freeSwap int64) {
 	return int64(info.Totalram+info.Totalswap) * int64(info.Unit), int64(info.Freeswap) * int64(info.Unit)
 }
 
-// takeHost also checks the size of the machine. The file is sparse, so the kernel would grant
-// any size and kill us when it is touched.
+// takeHost counts an allocation against -ll:csize and against the size of the host's memory. The file is sparse, so the
+// kernel would grant any size, and then kill the process when the pages are touched.
 func (s *Space) takeHost(bytes int64) error {
 	total, _ := hostMemoryBytes()
 	s.mu.Lock()
@@ -56,7 +56,7 @@ func processLimit(resource int) int64 {
 	return int64(min(limit.Cur, math.MaxInt64))
 }
 
-// checkFileLimit comes before the file grows, since the kernel's refusal also raises SIGXFSZ.
+// checkFileLimit must be called before the file grows, because the kernel's own refusal also raises SIGXFSZ.
 func checkFileLimit(fileBytes int64) error {
 	if limit := processLimit(unix.RLIMIT_FSIZE); fileBytes > limit {
 		return fmt.Errorf("host regions lie in a memory file, which would have %d B, but ulimit -f allows %d B; raise that limit", fileBytes, limit)
@@ -74,15 +74,15 @@ func explainAddressLimit(err error) error {
 	return err
 }
 
-// checkAddressRoom refuses a mapping that would reach into the last quarter, or GiB, of the addresses
-// that the process may use. Go ends a process whose heap cannot grow or that cannot start a thread.
+// checkAddressRoom refuses a mapping that would reach into the last quarter, or the last GiB, of the address space that
+// the process may use. Go ends a process that cannot grow its heap or start a thread.
 func checkAddressRoom(bytes int64) error {
 	limit := processLimit(unix.RLIMIT_AS)
 	if limit == math.MaxInt64 {
 		return nil
 	}
 	var pages int64
-	statm, _ := os.ReadFile("/proc/self/statm") // Without it only the kernel refuses.
+	statm, _ := os.ReadFile("/proc/self/statm") // If this fails, only the kernel enforces the limit.
 	_, _ = fmt.Sscan(string(statm), &pages)
 	if used := pages * pageBytes; bytes > limit-min(limit/4, 1<<30)-used {
 		return explainAddressLimit(fmt.Errorf("map %d B beside the %d B in use: %w", bytes, used, unix.ENOMEM))

@@ -126,7 +126,7 @@ func leaveAddresses(t *testing.T, bytes int64) {
 	lower(t, unix.RLIMIT_AS, pages*pageBytes+bytes)
 }
 
-func TestPeersGiveWayUnderAnAddressLimit(t *testing.T) {
+func TestPeersAreUnmappedUnderAnAddressLimit(t *testing.T) {
 	j := newLargeJob(t)
 	small, fits, tooLarge := j.mapped(8), j.alloc(2*gib), j.alloc(gib+gib/2)
 	leaveAddresses(t, 4*gib)
@@ -144,7 +144,7 @@ func TestPeersGiveWayUnderAnAddressLimit(t *testing.T) {
 }
 
 // Go ends a process whose heap cannot grow.
-func TestPeersGiveWayBeforeTheHeapRunsOutOfAddresses(t *testing.T) {
+func TestPeersAreUnmappedBeforeTheHeapRunsOutOfAddresses(t *testing.T) {
 	const bytes = gib + gib*3/4
 	for _, kind := range []string{"ordinary", "pinned"} {
 		t.Run(kind, func(t *testing.T) {

@@ -8,7 +8,14 @@ import (
 	"github.com/sluice/sluice/internal/dma/layout"
 )
 
-// A Location is a place in a host allocation of some rank.
+// A move is a small contiguous copy between host allocations that Pin has mapped before. It takes no lock. In place of
+// two pins it takes a lane (hold.go), which costs one atomic instruction.
+//
+// A move checks everything that Check, Pin and Release do, and that its two runs lie within their allocations and do
+// not overlap. If a check fails, it reports false without a reason. It has then copied nothing, unless an end was
+// freed during the copy. A move may be tried during Close, and after it.
+
+// A Location is an offset in a host allocation of some rank.
 type Location struct {
 	Rank        int32
 	incarnation uint32
@@ -16,26 +23,112 @@ type Location struct {
 	offset      int64
 }
 
-// Set assigns in place, which costs less than copying a Spot that was just made.
+// Set assigns the Location in place, which is faster than copying one that was just built.
 func (at *Location) Set(rank int32, h *region.Handle, offset int64) {
 	at.Rank, at.incarnation, at.key, at.offset = rank, h.Incarnation, keyOf(*h), offset
 }
 
-// A run is a spot that has been looked up. It has no hold, so its memory may be touched only
-// under one, and only after seeing that its allocation lives.
-type run struct {
-	memory []byte
-	// owner is the first word of the allocation's row, and holds key while that lives.
-	owner *atomic.Uint64
-	key   key
+// A Route is a move whose memory has been looked up, so that it can be repeated cheaply. The zero Route never moves.
+type Route struct {
+	// first, claim and second come from claimFor.
+	first, second *fileView
+	claim         uint64
+	dst, src      run
+	// Moved, unless it is nil, is called after each successful move.
+	Moved func()
 }
 
-// change is 0 while the allocation lives. Several can be tested with one branch.
-func (r *run) change() key { return key(r.owner.Load()) ^ r.key }
+// A run is one end of a move. Its memory may be accessed only under a hold, and only while change returns 0.
+type run struct {
+	view   *fileView
+	key    key
+	memory []byte
+	// rowKey is the first word of the allocation's row. It equals key until the allocation is freed.
+	rowKey *atomic.Uint64
+}
 
-// claimFor returns the view whose lane a move takes, and the claim that it puts there. One claim
-// holds both ends, unless they belong to two other ranks. The source's view is then returned as
-// second, and the move needs a lane of that too.
+// change returns 0 while the allocation is live. It is not a bool, so that one branch can test both ends.
+func (r *run) change() key { return key(r.rowKey.Load()) ^ r.key }
+
+// Move makes a move of n bytes, and reports whether it succeeded.
+func (s *Space) Move(dst, src *Location, n int64) bool {
+	var r Route
+	return s.setViews(&r, dst, src, n) && r.move(movesEnded, dst, src, n)
+}
+
+// Route looks up a move of n bytes, and reports whether the move is possible. If so, it sets r.
+func (s *Space) Route(r *Route, dst, src *Location, n int64) bool {
+	var found Route
+	if !s.setViews(&found, dst, src, n) || !found.dst.pinAndLookUp(dst, n) || !found.src.pinAndLookUp(src, n) {
+		return false
+	}
+	*r = found
+	return true
+}
+
+// Move makes the move, and reports whether it succeeded.
+func (r *Route) Move() bool { return r.first != nil && r.move(routesEnded, nil, nil, 0) }
+
+// EndRoutes makes the moves of every Route fail from now on.
+func (s *Space) EndRoutes() { s.restrict(routesEnded) }
+
+// move copies the bytes, unless a view has reached the given restriction. If dst is not nil, it first looks up the
+// memory of dst and src, which is safe only once it has its lanes.
+func (r *Route) move(limit restriction, dst, src *Location, n int64) (moved bool) {
+	i := myLane()
+	lane := r.first.takeLane(i, r.claim, limit)
+	if lane == nil {
+		return false
+	}
+	var secondLane *cpu.Word
+	if r.second != nil {
+		secondLane = r.second.takeLane(i, claimOf(r.src.key, 0, 0), limit)
+		if secondLane == nil {
+			r.first.releaseWord(lane)
+			return false
+		}
+	}
+	if dst == nil && r.dst.change()|r.src.change() == 0 || dst != nil && r.dst.lookUp(dst, n) && r.src.lookUp(src, n) {
+		layout.Move(r.dst.memory, r.src.memory)
+		moved = r.dst.change()|r.src.change() == 0
+	}
+	if moved {
+		r.first.countMove(i, r.dst.view != r.src.view)
+	}
+	if r.second != nil {
+		r.second.releaseWord(secondLane)
+	}
+	r.first.releaseWord(lane)
+	if moved && r.Moved != nil {
+		r.Moved()
+	}
+	return moved
+}
+
+// setViews sets all of a Route but its memory. It reports false if a view is not open, or if the two runs overlap.
+func (s *Space) setViews(r *Route, dst, src *Location, n int64) bool {
+	to, from := s.openedView(dst), s.openedView(src)
+	if to == nil || from == nil || n < 0 ||
+		to == from && dst.key == src.key && max(dst.offset, src.offset)-min(dst.offset, src.offset) < n {
+		return false
+	}
+	r.dst.view, r.dst.key = to, dst.key
+	r.src.view, r.src.key = from, src.key
+	r.first, r.claim, r.second = s.claimFor(to, from, dst.key, src.key)
+	return true
+}
+
+func (s *Space) openedView(at *Location) *fileView {
+	if rank := int(at.Rank); uint(rank) < uint(len(s.peers)) && s.incarnations[rank] == at.incarnation {
+		if p := s.peers[rank].Load(); p != nil {
+			return p.view
+		}
+	}
+	return nil
+}
+
+// claimFor returns the view whose lane a move takes, and the claim to store there. One claim holds both ends, unless
+// they belong to two other ranks. In that case second is the source's view, and the move needs a lane there too.
 func (s *Space) claimFor(to, from *fileView, dst, src key) (first *fileView, claim uint64, second *fileView) {
 	switch {
 	case from == to:
@@ -48,95 +141,50 @@ func (s *Space) claimFor(to, from *fileView, dst, src key) (first *fileView, cla
 	return to, claimOf(dst, 0, 0), from
 }
 
-// takeLane returns a lane, or nil if it is taken or the view has reached a stage.
-func (v *fileView) takeLane(i, claim uint64, end restriction) *cpu.Word {
+// takeLane stores a claim in lane i. It returns nil if the lane is taken, or if the view has reached the restriction.
+func (v *fileView) takeLane(i, claim uint64, limit restriction) *cpu.Word {
 	lane := &v.holds.lines[i%lanes].lane
 	if !lane.Claim(0, claim) {
 		return nil
 	}
-	if v.restricted(end) {
+	if v.restricted(limit) {
 		v.releaseWord(lane)
 		return nil
 	}
 	return lane
 }
 
-// count needs the lane.
-func (v *fileView) count(i uint64, between bool) {
-	word := &v.moves[i%lanes].within
-	if between {
-		word = &v.moves[i%lanes].between
-	}
-	word.Add(1)
-}
-
-// Move is the quick way to copy a few contiguous bytes between allocations that Pin has
-// mapped before. It checks all that Check, Pin and Release do, and that the runs lie within
-// their allocations and do not overlap, but it does not say why it reports false. It has
-// then moved nothing, unless an end was freed meanwhile. It may be called during Close, and after.
-func (s *Space) Move(dst, src *Location, n int64) (moved bool) {
-	to, from := s.viewsOf(dst, src, n)
-	if to == nil {
+// lookUp sets the run's memory, and reports whether n bytes exist there and are mapped. The caller must have a hold.
+func (r *run) lookUp(at *Location, n int64) bool {
+	v := r.view
+	if !v.table.live(r.key) {
 		return false
 	}
-	first, claim, second := s.claimFor(to, from, dst.key, src.key)
-	i := myLane()
-	lane := first.takeLane(i, claim, movesEnded)
-	if lane == nil {
-		return false
-	}
-	var secondLane *cpu.Word
-	if second != nil {
-		if secondLane = second.takeLane(i, claimOf(src.key, 0, 0), movesEnded); secondLane == nil {
-			first.releaseWord(lane)
-			return false
-		}
-	}
-	var d, r run
-	if to.find(&d, dst, n) && from.find(&r, src, n) {
-		layout.Move(d.memory, r.memory)
-		if moved = d.change()|r.change() == 0; moved {
-			first.count(i, to != from)
-		}
-	}
-	if second != nil {
-		second.releaseWord(secondLane)
-	}
-	first.releaseWord(lane)
-	return moved
-}
-
-// viewsOf returns the views of two spots, or nil if either is not open or their runs overlap.
-func (s *Space) viewsOf(dst, src *Location, n int64) (to, from *fileView) {
-	to, from = s.openedView(dst), s.openedView(src)
-	if from == nil || n < 0 || to == from && dst.key == src.key && max(dst.offset, src.offset)-min(dst.offset, src.offset) < n {
-		return nil, nil
-	}
-	return to, from
-}
-
-func (s *Space) openedView(at *Location) *fileView {
-	if rank := int(at.Rank); uint(rank) < uint(len(s.peers)) && s.incarnations[rank] == at.incarnation {
-		if p := s.peers[rank].Load(); p != nil {
-			return p.view
-		}
-	}
-	return nil
-}
-
-// find sets r to n bytes from a spot, if they exist and are mapped. It needs a hold on the spot.
-func (v *fileView) find(r *run, at *Location, n int64) bool {
-	k := at.key
-	if !v.table.live(k) {
-		return false
-	}
-	row := v.table.row(k)
+	row := v.table.row(r.key)
 	s := v.listed(key(row.segment.Load()))
 	if s == nil || at.offset < 0 || at.offset > row.bytes.Load()-n {
 		return false
 	}
-	r.memory, r.owner, r.key = s.memory[int64(row.offset.Load())+at.offset:][:n], &row.key, k
+	r.memory, r.rowKey = s.memory[int64(row.offset.Load())+at.offset:][:n], &row.key
 	return true
+}
+
+func (r *run) pinAndLookUp(at *Location, n int64) bool {
+	p, pinned := r.view.pin(r.key)
+	if !pinned {
+		return false
+	}
+	defer r.view.unpin(p)
+	return r.lookUp(at, n)
+}
+
+// countMove counts a move for lane i, which the caller must have taken.
+func (v *fileView) countMove(i uint64, betweenRanks bool) {
+	word := &v.moves[i%lanes].within
+	if betweenRanks {
+		word = &v.moves[i%lanes].between
+	}
+	word.Add(1)
 }
 
 type moveCounts struct{ within, between uint64 }
@@ -148,8 +196,7 @@ func (c *moveCounts) add(v *fileView) {
 	}
 }
 
-// Moves returns how many moves have succeeded, within one rank and between two. It takes no
-// lock, and works after Close.
+// Moves returns how many moves have succeeded, within one rank and between two. It takes no lock, and works after Close.
 func (s *Space) Moves() (within, between uint64) {
 	list := s.views.Load()
 	counts := list.earlier

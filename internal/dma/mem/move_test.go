@@ -26,7 +26,7 @@ func TestMoveRefusesWhatIsNotItsToTouch(t *testing.T) {
 	j := newJob(t, -1)
 	a, b, freed, unmapped := j.mapped(64), j.mapped(64), j.mapped(64), j.alloc(segmentBytes)
 	j.must(j.owner.Free(freed, 64))
-	heir := j.mapped(64)
+	successor := j.mapped(64)
 	attached, err := j.owner.Attach(make([]byte, 64))
 	j.must(err)
 	foreign := b
@@ -47,7 +47,7 @@ func TestMoveRefusesWhatIsNotItsToTouch(t *testing.T) {
 	if j.peer.Move(location(0, b, 0), location(0, a, 0), -1) || !j.peer.Move(location(0, b, 56), location(0, a, 0), 8) || !j.peer.Move(location(0, a, 8), location(0, a, 0), 8) {
 		t.Error("a move at a limit was misjudged")
 	}
-	to, other := j.pin(j.owner, b), j.pin(j.owner, heir)
+	to, other := j.pin(j.owner, b), j.pin(j.owner, successor)
 	defer to.Release()
 	defer other.Release()
 	if !filled(ref.Host, 1) || !filled(to.Host[:56], 0) || !filled(to.Host[56:], 1) || !filled(other.Host, 0) {
@@ -89,7 +89,8 @@ func TestUnmappingRacesMoves(t *testing.T) {
 				}
 			}()
 		}
-		switch started.Wait(); round % 3 {
+		started.Wait()
+		switch round % 3 {
 		case 0:
 			j.owner.Close()
 			j.peer.Close()

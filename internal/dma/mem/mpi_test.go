@@ -9,7 +9,7 @@ import (
 )
 
 // Otherwise MPI would send the old pages of the next region at that address.
-func TestMPIsRegistrationCacheHearsOfReleasedPages(t *testing.T) {
+func TestMPIsRegistrationCacheIsToldOfReleasedPages(t *testing.T) {
 	ucxtest.WithMemoryHooks(t, func(t *testing.T, _ ucxtest.Install) {
 		j := newJob(t, 1<<30)
 		h, failure := j.owner.AllocHost(batchBytes)
@@ -20,10 +20,10 @@ func TestMPIsRegistrationCacheHearsOfReleasedPages(t *testing.T) {
 		ref.Release()
 		j.must(j.owner.Free(h, batchBytes))
 		if ucxtest.Count(t, freed) == 0 {
-			t.Errorf("after Free, the cache has not heard that we %s", freed)
+			t.Errorf("after Free, the cache was not told that we %s", freed)
 		}
 
-		// Pinned regions end so.
+		// This is how pinned regions end.
 		mapping, err := memfd.Private(3 * batchBytes)
 		if err != nil {
 			t.Fatal(err)
@@ -31,7 +31,7 @@ func TestMPIsRegistrationCacheHearsOfReleasedPages(t *testing.T) {
 		unmapped := ucxtest.Released(mapping)
 		memfd.Unmap(mapping)
 		if ucxtest.Count(t, unmapped) == 0 {
-			t.Errorf("after Unmap, the cache has not heard that we %s", unmapped)
+			t.Errorf("after Unmap, the cache was not told that we %s", unmapped)
 		}
 	})
 }

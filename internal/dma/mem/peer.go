@@ -17,19 +17,19 @@ const (
 	fileLink = "/memfd:" + fileName
 )
 
-// A Address tells the ranks of a machine where to find a rank's file. They open it
-// through /proc, which needs nothing from its owner, not even that it runs.
+// An Address tells the other ranks of a host where to find a rank's file. They open it through /proc, which works even
+// while its owner is stopped.
 type Address struct {
 	PID, FD int
-	// Proof is random, and is also at the start of the file. The same PID and
-	// FD may be something else in another container.
+	// Proof is a random value that is also stored at the start of the file. A peer compares the two, because the same
+	// PID and FD may be another file in another container.
 	Proof [proofBytes]byte
 }
 
-// A peer has no view if its memory cannot be mapped.
+// A peer is the result of opening a rank's file. view is nil if that failed.
 type peer struct {
 	view *fileView
-	// retry says that this may change, as when addresses or descriptors were short.
+	// retry is set if a later attempt may succeed, as when address space or descriptors ran short.
 	retry bool
 }
 
@@ -37,17 +37,17 @@ type peer struct {
 type viewList struct {
 	// peers holds the views of other ranks that have not been closed.
 	peers []*fileView
-	// earlier has the moves of those that have.
+	// earlier counts the moves of the views that have been closed.
 	earlier moveCounts
 }
 
-// Address returns this rank's card.
+// Address returns where other ranks find this rank's file.
 func (s *Space) Address() Address { return s.address }
 
-// Join places the Space in its job. reach gives the card of a rank whose memory
-// may be mapped, and unmappable hears when that fails.
-func (s *Space) Join(rank int, incarnations []uint32, reach func(rank int) (Address, bool), unmappable func(rank int, err error)) {
-	s.rank, s.incarnations, s.addressOf, s.onMapFailure = rank, incarnations, reach, unmappable
+// Join tells the Space about its job. addressOf returns a rank's Address, and whether this rank may map it.
+// onMapFailure is called when mapping a rank's memory fails.
+func (s *Space) Join(rank int, incarnations []uint32, addressOf func(rank int) (Address, bool), onMapFailure func(rank int, err error)) {
+	s.rank, s.incarnations, s.addressOf, s.onMapFailure = rank, incarnations, addressOf, onMapFailure
 	s.peers = make([]atomic.Pointer[peer], len(incarnations))
 	s.peers[rank].Store(&peer{view: s.own})
 	s.sweeper.running.Go(s.sweepUntilStopped)
@@ -76,11 +76,11 @@ func (s *Space) open(rank int) *fileView {
 	}
 	p := &peer{}
 	defer s.peers[rank].Store(p)
-	card, near := s.addressOf(rank)
+	address, near := s.addressOf(rank)
 	if !near || s.restriction == dropped {
 		return nil
 	}
-	v, err := s.openView(card)
+	v, err := s.openView(address)
 	if err != nil {
 		p.retry = errors.Is(err, unix.ENOMEM) || errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE)
 		if p.retry {
@@ -100,8 +100,8 @@ func (s *Space) open(rank int) *fileView {
 
 var errOtherFile = errors.New("it is another process's file")
 
-func (s *Space) openView(card Address) (_ *fileView, err error) {
-	path := fmt.Sprintf("/proc/%d/fd/%d", card.PID, card.FD)
+func (s *Space) openView(address Address) (_ *fileView, err error) {
+	path := fmt.Sprintf("/proc/%d/fd/%d", address.PID, address.FD)
 	// Merely opening a device or a pipe can have effects, so look first.
 	name := make([]byte, len(fileLink))
 	if _, err := unix.Readlink(path, name); err != nil {
@@ -111,7 +111,8 @@ func (s *Space) openView(card Address) (_ *fileView, err error) {
 		return nil, fmt.Errorf("open %s: %w", path, errOtherFile)
 	}
 	v := &fileView{wakeSweeper: s.sweeper.wake}
-	if v.fd, err = unix.Open(path, unix.O_RDWR|unix.O_CLOEXEC, 0); err != nil {
+	v.fd, err = unix.Open(path, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", path, err)
 	}
 	defer func() {
@@ -123,13 +124,16 @@ func (s *Space) openView(card Address) (_ *fileView, err error) {
 		}
 		_ = unix.Close(v.fd)
 	}()
-	if v.header, err = s.mapPeer(v.fd, 0, tableBytes); err != nil {
+	v.header, err = s.mapPeer(v.fd, 0, tableBytes)
+	if err != nil {
 		return nil, err
 	}
-	if v.table = tableAt(v.header); v.table.proof != card.Proof {
+	v.table = tableAt(v.header)
+	if v.table.proof != address.Proof {
 		return nil, fmt.Errorf("open %s: %w", path, errOtherFile)
 	}
-	if v.page, err = takeHoldPage(v.fd, v.table); err != nil {
+	v.page, err = takeHoldPage(v.fd, v.table)
+	if err != nil {
 		return nil, err
 	}
 	v.holds = holdsAt(v.page)
@@ -138,7 +142,8 @@ func (s *Space) openView(card Address) (_ *fileView, err error) {
 
 var errStillNoRoom = fmt.Errorf("map shared memory: %w", unix.ENOMEM)
 
-// mapPeer maps part of a peer's file. What has just not fitted is not tried for each copy.
+// mapPeer maps part of a peer's file. After a mapping has failed for lack of room, it refuses any that is as large, so
+// that not every copy pays for an attempt.
 func (s *Space) mapPeer(fd int, offset, bytes int64) (memory []byte, err error) {
 	if refused := s.refusedBytes.Load(); refused > 0 && bytes >= refused {
 		return nil, errStillNoRoom
@@ -158,7 +163,7 @@ func (s *Space) noteRefusal() {
 	}
 }
 
-// forgetRefusals lets the next copy try again what could not be mapped for lack of room.
+// forgetRefusals lets the next copy try again to map what failed for lack of room.
 func (s *Space) forgetRefusals() {
 	if !s.refused.Load() {
 		return
@@ -173,8 +178,8 @@ func (s *Space) forgetRefusals() {
 	}
 }
 
-// Drop lets go of the memory of a rank that this one has given up on, which would otherwise
-// outlive its owner. It does not wait: the memory is unmapped once no copy holds it.
+// Drop releases the memory of a lost rank, which this rank's mappings would otherwise keep alive. It does not wait: the
+// memory is unmapped once no copy holds it.
 func (s *Space) Drop(rank int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -182,7 +187,7 @@ func (s *Space) Drop(rank int) {
 	s.sweeper.wake()
 }
 
-// replace drops the view of another rank, if there is one. It needs the mutex.
+// replace sets what is known of another rank, and drops the view of it, if there is one. The caller must hold s.mu.
 func (s *Space) replace(rank int, next *peer) {
 	if rank == s.rank {
 		return
@@ -192,8 +197,8 @@ func (s *Space) replace(rank int, next *peer) {
 	}
 }
 
-// unmapPeersTemporarily has the next sweep make room for this rank's own memory, which unlike a peer's
-// cannot be done without. Later copies map again what fits.
+// unmapPeersTemporarily drops the views of all peers, so that the next sweep makes room for this rank's own memory.
+// Copies can do without a peer's mapping, and later ones map again what fits.
 func (s *Space) unmapPeersTemporarily() {
 	s.mu.Lock()
 	for rank := range s.peers {

@@ -6,8 +6,7 @@ import (
 	"github.com/sluice/sluice/internal/base/memfd"
 )
 
-// To look for holds reads cache lines that copies write, so small allocations are
-// reclaimed in batches.
+// Looking for holds reads cache lines that copies write, so small allocations are reclaimed in batches.
 const (
 	batchCount = 64
 	batchBytes = 1 << 20
@@ -18,7 +17,7 @@ const (
 type freed struct {
 	key key
 	place
-	// held is set once it has been found so.
+	// held is set once a hold on it has been found.
 	held bool
 }
 
@@ -26,13 +25,13 @@ type freed struct {
 type quarantine struct {
 	mu   sync.Mutex
 	list []freed
-	// Of the list, heldCount have been found held. The others have newBytes.
+	// heldCount is how many in the list have been found held, and newBytes is the size of the others.
 	heldCount int
 	newBytes  int64
 }
 
-// add returns a batch to reclaim, if f completes one. A batch grows with what is held, since it
-// looks at all of that again.
+// add returns a batch to reclaim, if f completes one. The more allocations are held, the larger the batch, because each
+// batch checks all of those again.
 func (q *quarantine) add(f freed) []freed {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -69,9 +68,8 @@ func (q *quarantine) anyHeld() bool {
 	return q.heldCount > 0
 }
 
-// reclaim makes the freed allocations that nobody holds available again, and puts the others back
-// in quarantine. It reports whether there were any of those. It may take long,
-// so call it with no lock that a copy takes.
+// reclaim makes the freed allocations without holds available again. It puts the others back in quarantine, and reports
+// whether there were any. It may take long, so the caller must hold no lock that a copy takes.
 func (s *Space) reclaim(batch []freed) (anyHeld bool) {
 	if len(batch) == 0 {
 		return false
@@ -83,7 +81,7 @@ func (s *Space) reclaim(batch []freed) (anyHeld bool) {
 			s.keys.retire(f.key)
 			continue
 		}
-		// Its pages need not wait. Those that its holder brings back go when the hold has.
+		// The pages can be discarded at once. If the holder touches some again, they are discarded with the rest later.
 		if !f.held && f.bytes >= pageBytes {
 			s.discard(f.place)
 		}
@@ -93,7 +91,7 @@ func (s *Space) reclaim(batch []freed) (anyHeld bool) {
 	return anyHeld
 }
 
-// giveBack needs a place that nothing can touch.
+// giveBack frees a place that no process can access any more.
 func (s *Space) giveBack(p place) {
 	pages := s.host.giveEdges(p)
 	if pages.bytes == 0 {

@@ -34,15 +34,15 @@ func (j *job) reused(at extent) bool {
 	return max(next.at, at.at) < min(next.end(), at.end())
 }
 
-// join returns a rank of a job of three, which reaches the others by their cards.
-func join(t tester, rank int, cards *[3]Address) *Space {
+// join returns a rank of a job of three, which reaches the others by tsuccessor addresses.
+func join(t tester, rank int, addresses *[3]Address) *Space {
 	s, err := NewSpace(-1, uncapped())
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(s.Close)
-	cards[rank] = s.Address()
-	s.Join(rank, []uint32{10, 11, 12}, func(rank int) (Address, bool) { return cards[rank], true }, func(_ int, err error) { t.Error(err) })
+	addresses[rank] = s.Address()
+	s.Join(rank, []uint32{10, 11, 12}, func(rank int) (Address, bool) { return addresses[rank], true }, func(_ int, err error) { t.Error(err) })
 	return s
 }
 
@@ -82,7 +82,7 @@ func TestAPinKeepsOnlyItsOwnPlaceFromReuse(t *testing.T) {
 	}
 }
 
-// A childJob is what TestChild is to do as rank 1.
+// A childJob is what TestChild must do as rank 1.
 type childJob struct {
 	Addresses [3]Address
 	Dst, Src  region.Handle
@@ -199,19 +199,19 @@ func TestAPeerStoppedInMidCopyWritesNoOtherRegion(t *testing.T) {
 			if j.reused(at) || j.stat(j.owner).Size != size {
 				t.Errorf("%s from rank %d: the destination was reused, or the file grew", way, srcRank)
 			}
-			heir := j.pin(j.owner, j.alloc(childBytes))
+			successor := j.pin(j.owner, j.alloc(childBytes))
 			_ = child.Process.Signal(syscall.SIGCONT)
-			if err := child.Wait(); err != nil || !filled(heir.Host, 0) || !j.reused(at) {
+			if err := child.Wait(); err != nil || !filled(successor.Host, 0) || !j.reused(at) {
 				t.Errorf("%s from rank %d: the child wrote the next region, kept its own, or failed with %v", way, srcRank, err)
 			}
-			heir.Release()
+			successor.Release()
 		}
 	}
 }
 
 func TestAMoveHoldsTheMoversOwnEnd(t *testing.T) {
-	var cards [3]Address
-	j, other := &job{t: t, owner: join(t, 0, &cards)}, join(t, 1, &cards)
+	var addresses [3]Address
+	j, other := &job{t: t, owner: join(t, 0, &addresses)}, join(t, 1, &addresses)
 	far, err := other.AllocHost(lineBytes)
 	j.must(err)
 	for _, toOwn := range []bool{false, true} {
@@ -291,8 +291,8 @@ func TestADroppedPeerIsUnmappedOnceItsCopiesEnd(t *testing.T) {
 	}
 }
 
-// Free is kept inside each of its slow calls while everything that a copy does is done. A copy that
-// needed a lock of Free's would never return.
+// The test runs every step of a copy from inside each slow call of Free. A step that needed a lock which Free holds
+// would never return.
 func TestCopiesGoOnDuringFree(t *testing.T) {
 	var during atomic.Pointer[func()]
 	system, calls := uncapped(), 0
@@ -330,12 +330,12 @@ func TestCopiesGoOnDuringFree(t *testing.T) {
 }
 
 // Copies pin and release under the rank's lock.
-func TestCopiesLeaveSlowCallsToOthers(t *testing.T) {
-	var copier atomic.Uint64
+func TestCopiesLeaveSlowCallsToTheSweeper(t *testing.T) {
+	var copyGoroutine atomic.Uint64
 	system := uncapped()
 	discard, unmap := system.Discard, system.Unmap
 	inside := func() {
-		if copier.Load() == proc.Goroutine() {
+		if copyGoroutine.Load() == proc.Goroutine() {
 			t.Error("a copy discarded or unmapped memory")
 		}
 	}
@@ -345,17 +345,17 @@ func TestCopiesLeaveSlowCallsToOthers(t *testing.T) {
 		j := newJobOn(t, -1, system)
 		for _, s := range []*Space{j.owner, j.peer, j.peer} {
 			h := j.alloc(segmentBytes)
-			copier.Store(proc.Goroutine())
+			copyGoroutine.Store(proc.Goroutine())
 			ref := j.pin(s, h)
-			copier.Store(0)
+			copyGoroutine.Store(0)
 			j.must(j.owner.Free(h, segmentBytes))
 			synctest.Wait()
-			copier.Store(proc.Goroutine())
+			copyGoroutine.Store(proc.Goroutine())
 			ref.Host[0] = 1
 			ref.Release()
 			time.Sleep(sweepInterval)
 			synctest.Wait()
-			copier.Store(0)
+			copyGoroutine.Store(0)
 			if j.residentBytes() > 0 {
 				t.Errorf("%d B are resident", j.residentBytes())
 			}

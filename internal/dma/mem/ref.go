@@ -5,52 +5,54 @@ import (
 	"github.com/sluice/sluice/internal/gpu/device"
 )
 
-// A Ref keeps an allocation's addresses valid until Release. It does not keep
-// Free from succeeding, so ask Release whether the access counted.
+// A Ref pins an allocation: its addresses stay valid until Release. Free still succeeds meanwhile, so Release reports
+// whether the bytes that were accessed were the allocation's.
 type Ref struct {
 	// Bytes is the size of the allocation.
 	Bytes int64
 	// Host is the memory of a host allocation.
 	Host []byte
 
-	key      key
-	view     *fileView
-	pin      pin
-	device   *deviceBlock
-	attached *attachment
+	// An allocation in a rank's file has key, view and pin. Any other has block.
+	key   key
+	view  *fileView
+	pin   pin
+	block *block
 }
 
 // Held reports whether the Ref has yet to be released.
-func (r *Ref) Held() bool { return r.view != nil || r.device != nil || r.attached != nil }
+func (r *Ref) Held() bool { return r.view != nil || r.block != nil }
+
+// MayFault reports whether the Ref is to host memory that the application owns, and may have unmapped or protected.
+func (r *Ref) MayFault() bool { return r.block != nil && r.block.device == nil && r.block.attached() }
 
 // Device returns the GPU that holds the allocation, or nil.
 func (r *Ref) Device() *device.Device {
-	if r.device == nil {
+	if r.block == nil {
 		return nil
 	}
-	return r.device.gpu.device
+	return r.block.device
 }
 
-// Pointer returns the address of an allocation that is not empty, as a GPU sees it.
+// Pointer returns the address at which a GPU sees the allocation, which must not be empty.
 func (r *Ref) Pointer() gpu.Pointer {
-	if r.device != nil {
-		return r.device.Pointer
+	if r.Device() != nil {
+		return r.block.onDevice.Pointer
 	}
 	return gpu.HostPointer(r.Host)
 }
 
-// Export describes the driver's allocation around a GPU's that is not empty, or says why
-// it cannot be shared.
-func (r *Ref) Export() (*device.Export, error) { return r.device.Export() }
+// Export describes, for CUDA IPC, the driver's allocation that contains this one, which must not be empty.
+func (r *Ref) Export() (*device.Export, error) { return r.block.onDevice.Export() }
 
-// Clone returns another Ref to a GPU allocation, to be released on its own.
+// Clone returns another Ref to a GPU allocation. The two are released separately.
 func (r *Ref) Clone() Ref {
-	r.device.users.Add(1)
+	r.block.users.Add(1)
 	return *r
 }
 
-// Release ends the Ref, and reports whether the allocation's bytes were there
-// throughout. It does nothing to a zero Ref, and leaves slow work to other goroutines.
+// Release ends the Ref, and reports whether the allocation's bytes were there throughout. It does nothing to a Ref that
+// is not held, and it leaves slow work to other goroutines.
 func (r *Ref) Release() (intact bool) {
 	intact = true
 	switch {
@@ -60,13 +62,11 @@ func (r *Ref) Release() (intact bool) {
 		if !intact || r.view.restricted(dropped) {
 			r.view.wakeSweeper()
 		}
-	case r.device != nil:
-		r.device.unpin()
-	case r.attached != nil:
-		r.attached.unpin()
+	case r.block != nil:
+		r.block.unpin()
 	default:
 		return true
 	}
-	r.Host, r.view, r.device, r.attached = nil, nil, nil, nil
+	r.Host, r.view, r.block = nil, nil, nil
 	return intact
 }

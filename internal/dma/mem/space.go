@@ -13,11 +13,11 @@ import (
 	"github.com/sluice/sluice/internal/base/region"
 )
 
-// A System is what a Space asks of the kernel about limits, and the calls that may take long.
+// A System has the kernel's limits and slow calls that a Space depends on, so that tests can replace them.
 type System struct {
-	// Caps returns the memory caps of the process's control groups, as they stand.
+	// Caps returns the current memory caps of the process's control groups.
 	Caps func() []cgroup.Cap
-	// CheckAddressRoom returns ENOMEM if mapping so much would leave the Go heap too few addresses.
+	// CheckAddressRoom returns ENOMEM if a mapping of this size would leave the Go heap too little address space.
 	CheckAddressRoom func(bytes int64) error
 	Discard          func(fd int, offset, bytes int64) error
 	Unmap            func(memory []byte)
@@ -44,8 +44,9 @@ type Space struct {
 	addressOf    func(rank int) (Address, bool)
 	onMapFailure func(rank int, err error)
 	system       System
-	refused      atomic.Bool
-	// refusedBytes is the size of a peer's mapping that has lately not fitted, or 0.
+	// refused is set once any mapping has failed for lack of room.
+	refused atomic.Bool
+	// refusedBytes is the size of a mapping of a peer's memory that has recently failed for lack of room, or 0.
 	refusedBytes atomic.Int64
 
 	keys       keys
@@ -54,22 +55,21 @@ type Space struct {
 	quarantine quarantine
 	sweeper    sweeper
 
-	// mu guards the rest, and changes to peers and views. Copies take it, under the rank's lock,
-	// so nothing is unmapped, discarded or populated under it.
+	// mu guards the rest, and changes to peers and views. Copies take it while they hold the rank's lock, so nothing is
+	// unmapped, discarded or populated under it.
 	mu sync.Mutex
-	// restriction is the least that every view has reached.
+	// restriction applies to every view, including those that are opened later.
 	restriction restriction
 	hostBytes   budget
-	blocks      map[key]*deviceBlock
-	attachments map[key]*attachment
+	blocks      map[key]*block
 	// pinned holds the pinned allocations that are still mapped.
-	pinned map[*attachment]struct{}
-	// onHost and onDevices have the addresses of the attachments and of the blocks.
+	pinned map[*block]struct{}
+	// onHost and onDevices have the addresses of the blocks.
 	onHost, onDevices addressSets
 }
 
 // NewSpace returns an empty Space that may hold limitBytes of host memory, or
-// any amount if that is negative. Call Join before anything but Card.
+// any amount if that is negative. Call Join before anything but Address.
 func NewSpace(limitBytes int64, system System) (*Space, error) {
 	if err := checkFileLimit(holdPageOffset(holdPages)); err != nil {
 		return nil, err
@@ -87,7 +87,7 @@ func NewSpace(limitBytes int64, system System) (*Space, error) {
 		address: Address{PID: unix.Getpid(), FD: fd}, own: own, system: system, hostBytes: budget{limit: limitBytes},
 		keys: keys{slots: tableSlots}, host: newHostAllocator(own), caps: capGuard{read: system.Caps},
 		sweeper: sweeper{woken: make(chan struct{}, 1), stopped: make(chan struct{})},
-		blocks:  map[key]*deviceBlock{}, attachments: map[key]*attachment{}, pinned: map[*attachment]struct{}{},
+		blocks:  map[key]*block{}, pinned: map[*block]struct{}{},
 		onHost: newAddressSets(), onDevices: newAddressSets(),
 	}
 	s.views.Store(&viewList{})
@@ -101,7 +101,7 @@ func Freed(rank int) *fault.Error {
 	return fault.New(fault.Handle, "rank %d has freed the region; free a region only after the copies that use it have completed", rank)
 }
 
-// Check refuses a handle that no rank of this job with that number made.
+// Check returns an error unless the given rank of this job could have made the handle.
 func (s *Space) Check(rank int, h region.Handle) *fault.Error {
 	switch {
 	case h.Generation == 0:
@@ -112,19 +112,15 @@ func (s *Space) Check(rank int, h region.Handle) *fault.Error {
 	return nil
 }
 
-// errUnmapped tells a copy to choose its method again.
+// errUnmapped tells a copy to take another path.
 var errUnmapped = fault.New(fault.Unshared, "the region cannot be mapped")
 
-// Pin sets a Ref that holds nothing to any memory of this rank, or to an allocation in the host
-// memory of another. The handle must have passed Check. If that memory cannot be mapped, the
-// error's code is Unshared.
+// Pin sets a Ref, which must not be held, to any memory of this rank or to an allocation in another rank's host memory.
+// The handle must have passed Check. If the memory cannot be mapped, the error's code is Unshared.
 func (s *Space) Pin(ref *Ref, rank, gpuNumber int, h region.Handle) *fault.Error {
 	k := keyOf(h)
-	if gpuNumber != region.Host {
-		return s.pinDevice(ref, k)
-	}
-	if h.Attached() && rank == s.rank {
-		return s.pinAttached(ref, k)
+	if onGPU := gpuNumber != region.Host; onGPU || h.Attached() && rank == s.rank {
+		return s.pinBlock(ref, k, onGPU)
 	}
 	v := s.view(rank)
 	if v == nil {
@@ -149,7 +145,7 @@ func (s *Space) Pin(ref *Ref, rank, gpuNumber int, h region.Handle) *fault.Error
 			s.onMapFailure(rank, err)
 			return errUnmapped
 		}
-		// A new segment often takes the place of one that has ended.
+		// A new segment often replaces one that has ended, which the sweeper can now unmap.
 		s.sweeper.wake()
 	}
 	ref.Bytes, ref.Host = bytes, segment.memory[row.offset.Load():][:bytes:bytes]
@@ -157,7 +153,7 @@ func (s *Space) Pin(ref *Ref, rank, gpuNumber int, h region.Handle) *fault.Error
 	return nil
 }
 
-// restrict brings every view, present or future, to a stage.
+// restrict applies a restriction to every view, present or future.
 func (s *Space) restrict(to restriction) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -168,7 +164,7 @@ func (s *Space) restrict(to restriction) {
 	}
 }
 
-// StopMoves makes every move fail from now on, and waits for those that are under way.
+// StopMoves makes every move fail from now on, waits for those that are under way, and stops the sweeper.
 func (s *Space) StopMoves() {
 	s.restrict(movesEnded)
 	s.own.awaitLanes()
@@ -179,8 +175,7 @@ func (s *Space) StopMoves() {
 	s.sweeper.running.Wait()
 }
 
-// Close frees the rank's host memory and unmaps its peers'. Device memory ends
-// with its device.
+// Close frees the rank's host memory and unmaps that of its peers. A GPU's memory is freed when its device closes.
 func (s *Space) Close() {
 	s.StopMoves()
 	s.restrict(dropped)
@@ -193,13 +188,13 @@ func (s *Space) Close() {
 		s.closeView(v)
 	}
 	s.closePinned()
-	// Peers that still map the file must see errors, and must not keep its pages. The segments
-	// stay in the table, since those peers may hold them.
+	// Peers that still map the file must see its allocations as freed, and must not keep its pages alive. The segments
+	// stay in the table, because those peers may hold them.
 	for slot := range s.keys.lastSlot {
 		s.own.table.rows[slot+1].key.Store(0)
 	}
 	if start := int64(len(s.own.header)); s.host.fileBytes > start {
-		_ = s.system.Discard(s.own.fd, start, s.host.fileBytes-start) // The pages then go with the last mapping.
+		_ = s.system.Discard(s.own.fd, start, s.host.fileBytes-start) // If this fails, the pages go with the last mapping.
 	}
 	s.own.close(s.system.Unmap)
 }

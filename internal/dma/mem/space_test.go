@@ -25,7 +25,7 @@ type tester interface {
 	Cleanup(func())
 }
 
-// A job is two ranks. Rank 0 allocates, and rank 1 reaches it through card.
+// A job is two ranks. Rank 0 allocates, and rank 1 reaches it through address.
 type job struct {
 	t           tester
 	owner, peer *Space
@@ -35,7 +35,7 @@ type job struct {
 
 func newJob(t tester, limitBytes int64) *job { return newJobOn(t, limitBytes, uncapped()) }
 
-// uncapped keeps a test's results apart from the control group that it runs in.
+// uncapped makes a test independent of the control group that it runs in.
 func uncapped() System {
 	system := Kernel()
 	system.Caps = func() []cgroup.Cap { return nil }
@@ -118,7 +118,7 @@ func mappings(t *testing.T) int {
 	return bytes.Count(maps, []byte(fileLink))
 }
 
-func TestAllocationsKeepToThemselves(t *testing.T) {
+func TestAllocationsDoNotShareBytes(t *testing.T) {
 	type allocation struct {
 		handle region.Handle
 		ref    *Ref
@@ -138,7 +138,8 @@ func TestAllocationsKeepToThemselves(t *testing.T) {
 				size := sizes.Draw(t, "size")
 				a := allocation{handle: j.alloc(size), value: byte(1 + len(live) + len(dead))}
 				a.ref = j.pin(j.peer, a.handle)
-				if live = append(live, a); a.ref.Bytes != size || int64(cap(a.ref.Host)) != size || !filled(a.ref.Host, 0) {
+				live = append(live, a)
+				if a.ref.Bytes != size || int64(cap(a.ref.Host)) != size || !filled(a.ref.Host, 0) {
 					t.Fatalf("got %d B, or not zeros", cap(a.ref.Host))
 				}
 				fill(a.ref.Host, a.value)
@@ -159,7 +160,8 @@ func TestAllocationsKeepToThemselves(t *testing.T) {
 				}
 				a := dead[0]
 				dead = dead[1:]
-				if fill(a.ref.Host, 0xff); a.ref.Release() {
+				fill(a.ref.Host, 0xff)
+				if a.ref.Release() {
 					t.Fatal("a write after Free counted")
 				}
 				j.refused(j.peer.Pin(a.ref, 0, region.Host, a.handle), fault.Handle, "has freed")
@@ -226,13 +228,13 @@ func TestFreeRacesPin(t *testing.T) {
 	for round := range 200 {
 		size := []int64{100, 3 * pageBytes, segmentBytes/4 + 1}[round%3]
 		touched := min(size, 3*pageBytes)
-		doomed := j.alloc(size)
+		freed := j.alloc(size)
 		var writers sync.WaitGroup
 		for _, s := range []*Space{j.owner, j.peer} {
 			started := make(chan struct{})
 			writers.Go(func() {
 				close(started)
-				for i, ref := 0, new(Ref); i < 200 && s.Pin(ref, 0, region.Host, doomed) == nil; i++ {
+				for i, ref := 0, new(Ref); i < 200 && s.Pin(ref, 0, region.Host, freed) == nil; i++ {
 					// The two write different bytes, as the race detector wants.
 					fill(ref.Host[int64(s.rank)*touched/2:][:touched/2], 0xff)
 					ref.Release()
@@ -240,7 +242,7 @@ func TestFreeRacesPin(t *testing.T) {
 			})
 			<-started
 		}
-		j.must(j.owner.Free(doomed, size))
+		j.must(j.owner.Free(freed, size))
 		j.owner.sweep()
 		next := j.alloc(size)
 		writers.Wait()
@@ -314,7 +316,7 @@ func TestLimits(t *testing.T) {
 	j.refused(err, fault.Memory, "the machine has")
 }
 
-func TestWrongCardIsRefusedOnce(t *testing.T) {
+func TestWrongAddressIsRefusedOnce(t *testing.T) {
 	file := func(name string, bytes int64) int {
 		fd, err := memfd.Create(name, bytes)
 		if err != nil {
@@ -353,7 +355,7 @@ func TestChurnLeavesNoMappings(t *testing.T) {
 		j.must(j.owner.Free(h, size))
 	}
 	j.peer.sweep()
-	// Three tables, a visitor's page, and the spare segments of two pools twice.
+	// Three tables, a hold page, and the spare segments of two pools twice.
 	if n := mappings(t) - before; n > 8 || j.owner.keys.lastSlot > 4 {
 		t.Errorf("%d mappings and %d slots", n, j.owner.keys.lastSlot)
 	}
@@ -370,7 +372,8 @@ func TestOwnerClosesUnderItsPeer(t *testing.T) {
 	h := j.alloc(100)
 	ref := j.pin(j.peer, h)
 	j.owner.Close()
-	if fill(ref.Host, 1); ref.Release() {
+	fill(ref.Host, 1)
+	if ref.Release() {
 		t.Error("a write to a closed rank counted")
 	}
 	j.refused(j.peer.Pin(ref, 0, region.Host, h), fault.Handle, "has freed")

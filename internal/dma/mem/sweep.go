@@ -6,11 +6,11 @@ import (
 	"time"
 )
 
-// sweepInterval is how long memory may outlive a hold or a segment that another process has ended.
+// sweepInterval is how long memory may stay in use after another process has released a hold or ended a segment.
 const sweepInterval = time.Second
 
-// A sweeper is the goroutine that gives back what copies leave behind, since a copy ends under
-// the rank's lock. Join starts it and Shut stops it.
+// A sweeper is the goroutine that frees and unmaps what copies leave behind. A copy cannot do that itself, because it
+// ends under the rank's lock. Join starts the sweeper, and StopMoves stops it.
 type sweeper struct {
 	// woken has room for one value.
 	woken   chan struct{}
@@ -29,7 +29,7 @@ func (w *sweeper) wake() {
 	}
 }
 
-// sweepUntilStopped needs no timer while no other process can leave it work.
+// sweepUntilStopped sweeps when it is woken. It also uses a timer, but only while another process may leave it work.
 func (s *Space) sweepUntilStopped() {
 	var tick <-chan time.Time
 	for {
@@ -74,7 +74,7 @@ func (s *Space) unmapEnded(v *fileView) {
 	}
 }
 
-// closeView needs a peer's view that has been dropped and has no holds.
+// closeView unmaps a peer's view, which must have been dropped and have no holds.
 func (s *Space) closeView(v *fileView) {
 	s.mu.Lock()
 	list := *s.views.Load()

@@ -1,19 +1,19 @@
-// Package mem keeps a rank's allocations, and maps those of the ranks that share
-// its machine.
+// Package mem keeps a rank's allocations, and maps those of the other ranks on its host.
 //
-// A rank's host memory is one sparse file: a table, a page for each visitor (a peer that
-// maps the file), and then segments that allocations are cut from.
+// A rank's host memory is one sparse file. It starts with a table of allocations (table.go) and a page for each peer
+// that maps the file (holdpage.go). Segments follow, and allocations are cut from those (alloc.go, host.go). Each
+// process maps the parts that it needs (view.go, peer.go). GPU memory, pinned memory and attached memory lie outside
+// the file (block.go, gpu.go).
 //
-// The bytes of a freed allocation are used again, so every access follows one protocol:
+// The bytes of a freed allocation are used again, so every access to the file uses a hazard pointer, called a hold:
 //
-//  1. Whoever accesses an allocation first publishes a hold on its slot (hold.go), and
-//     then checks in the table that it is live.
-//  2. Free first erases it from the table, and then looks for holds (reclaim.go).
+//  1. The process that accesses an allocation first publishes a hold on its slot (hold.go), and then checks in the
+//     table that the allocation is live.
+//  2. Free first erases the allocation from the table, and then looks for holds (reclaim.go).
 //
-// One of the two sees the other. Free does not wait for a hold: it keeps the allocation's
-// slot, bytes and segment out of use until the hold has gone. A copy that races with Free,
-// even one by a process that is stopped halfway, can therefore touch only dead bytes, and
-// sees afterwards that it did.
+// At least one of the two therefore sees the other. Free does not wait for a hold. It keeps the allocation's slot,
+// bytes and segment out of use until the hold has gone (sweep.go). A copy that races with Free can touch only dead
+// bytes, even if its process is stopped halfway, and it finds out afterwards that it did.
 package mem
 
 import (
@@ -37,8 +37,8 @@ func ReadHandle(r *wire.Reader) region.Handle {
 	return region.Handle{Incarnation: r.Uint32(), Slot: r.Uint32(), Generation: r.Uint32()}
 }
 
-// A key is a generation and a slot in one word. It names an allocation or a segment within
-// its rank. No key is 0, and none has slot 0.
+// A key is a generation and a slot in one word. It identifies an allocation or a segment within its rank. No key is 0,
+// and none has slot 0.
 type key uint64
 
 func keyOf(h region.Handle) key { return key(h.Generation)<<32 | key(h.Slot) }
@@ -58,9 +58,9 @@ const (
 type table struct {
 	// proof shows a peer that it has mapped the right file.
 	proof [proofBytes]byte
-	// holdPagesTaken counts the visitors' pages that have been taken.
+	// holdPagesTaken counts the attempts of peers to take a hold page.
 	holdPagesTaken atomic.Uint64
-	// segmentsEnded tells visitors when to look for mappings that they no longer need.
+	// segmentsEnded counts the segments that the owner has ended, so that peers know when to unmap some.
 	segmentsEnded atomic.Uint64
 	_             [lineBytes - proofBytes - 16]byte
 
@@ -68,24 +68,24 @@ type table struct {
 	rows     [tableSlots]row
 }
 
-// A segmentRow is an extent of the file.
+// A segmentRow says where a segment lies in the file.
 type segmentRow struct {
 	key           atomic.Uint64
 	offset, bytes atomic.Int64
 }
 
-// A row is an extent of a segment. But for key and pins, it does not change while its slot is held.
+// A row says where an allocation lies in a segment. While its slot is held, only key and pins change.
 type row struct {
 	key, segment atomic.Uint64
 	bytes        atomic.Int64
 	offset       atomic.Uint32
-	// pins counts the visitors' pins that found no word in their own pages.
+	// pins counts the pins of peers that found no free word in their hold pages.
 	pins atomic.Int32
 }
 
 func (t *table) row(k key) *row { return &t.rows[k.slot()%tableSlots] }
 
-// live takes any key. One whose slot is out of range matches no row.
+// live reports whether an allocation exists. It accepts any key: one whose slot is out of range matches no row.
 func (t *table) live(k key) bool { return k != 0 && key(t.row(k).key.Load()) == k }
 
 func (t *table) segmentRow(k key) *segmentRow { return &t.segments[k.slot()%segmentSlots] }
@@ -116,7 +116,7 @@ func (ks *keys) take() (key, error) {
 	return 1<<32 | key(ks.lastSlot), nil
 }
 
-// retire frees a key's slot, unless its generation would wrap.
+// retire makes a key's slot available again, unless its generation would wrap.
 func (ks *keys) retire(k key) {
 	ks.mu.Lock()
 	defer ks.mu.Unlock()

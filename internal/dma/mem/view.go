@@ -22,8 +22,8 @@ type segment struct {
 	memory []byte
 }
 
-// A restriction says what a view may no longer be used for. It only rises. Whoever raises it looks
-// for holds afterwards, and whoever takes a hold looks at the stage afterwards.
+// A restriction says what a view may no longer be used for. It only rises. The goroutine that raises it looks for holds
+// afterwards, and a goroutine that takes a hold looks at the restriction afterwards.
 type restriction int32
 
 const (
@@ -36,7 +36,7 @@ const (
 // segmentBlock is a part of a view's index of segments.
 type segmentBlock [256]atomic.Pointer[segment]
 
-// A fileView is this process's access to the host memory of one rank, maybe its own.
+// A fileView is this process's access to the file of one rank, which may be its own.
 type fileView struct {
 	table       *table
 	holds       *holds
@@ -57,7 +57,7 @@ type fileView struct {
 	// replaced holds the mappings of ended segments whose slots have been used again.
 	replaced []*segment
 
-	// moves counts, for the holder of each lane, the moves within one rank and between two.
+	// moves counts the moves within one rank and between two. Only the goroutine that has a lane writes its counts.
 	moves [lanes]struct {
 		_               [lineBytes - 16]byte
 		within, between cpu.Word
@@ -66,14 +66,15 @@ type fileView struct {
 
 func tableAt(header []byte) *table { return (*table)(unsafe.Pointer(unsafe.SliceData(header))) }
 
-// newOwnView takes the descriptor, unless it fails.
+// newOwnView maps this rank's own file. The view owns the descriptor, unless there is an error.
 func newOwnView(fd int) (*fileView, error) {
 	header, err := memfd.Map(fd, 0, holdPageOffset(holdPages))
 	if err != nil {
 		return nil, err
 	}
 	v := &fileView{fd: fd, header: header, table: tableAt(header), holds: new(holds)}
-	if v.page, err = memfd.Private(int64(unsafe.Sizeof(*v.ownPins))); err != nil {
+	v.page, err = memfd.Private(int64(unsafe.Sizeof(*v.ownPins)))
+	if err != nil {
 		memfd.Unmap(header)
 		return nil, err
 	}
@@ -83,7 +84,7 @@ func newOwnView(fd int) (*fileView, error) {
 
 func (v *fileView) restricted(s restriction) bool { return restriction(v.restriction.Load()) >= s }
 
-// restrict needs the Space's mutex.
+// restrict raises the view's restriction. The caller must hold the Space's mutex.
 func (v *fileView) restrict(s restriction) { v.restriction.Store(max(v.restriction.Load(), int32(s))) }
 
 // listed returns the mapping of a segment, or nil.
@@ -96,10 +97,10 @@ func (v *fileView) listed(k key) *segment {
 	return nil
 }
 
-// A mapFunc is memfd.Map, maybe with a check of its own.
+// A mapFunc is memfd.Map, or a function that makes a check and then calls it.
 type mapFunc func(fd int, offset, bytes int64) ([]byte, error)
 
-// mapSegment needs that the segment cannot end meanwhile.
+// mapSegment returns the mapping of a segment, and makes it if necessary. The segment must not end during the call.
 func (v *fileView) mapSegment(k key, mapFile mapFunc) (*segment, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -122,7 +123,7 @@ func (v *fileView) mapSegment(k key, mapFile mapFunc) (*segment, error) {
 	return s, nil
 }
 
-// unlist reports whether a segment was listed, in which case the caller must unmap it.
+// unlist removes a segment from the index. If it reports true, the caller must unmap the segment.
 func (v *fileView) unlist(s *segment) bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -145,7 +146,7 @@ func (v *fileView) takeSegments(keep func(key) bool) (taken []*segment) {
 	return taken
 }
 
-// close needs every hold to be gone, and no more to succeed.
+// close unmaps the view. It must have no holds, and must refuse new ones.
 func (v *fileView) close(unmap func([]byte)) {
 	for _, s := range v.takeSegments(func(key) bool { return false }) {
 		unmap(s.memory)
@@ -154,8 +155,8 @@ func (v *fileView) close(unmap func([]byte)) {
 	if v.ownPins != nil {
 		unmap(v.page)
 	} else {
-		// A move takes its lane before it can see that the view has ended, so the page's address
-		// must stay valid for as long as the view can be reached. It no longer holds the file.
+		// A move takes its lane before it can see that the view has been dropped, so the page's address must stay valid
+		// while the view is reachable. Disconnect keeps the address, and releases the file.
 		memfd.Disconnect(v.page)
 		goruntime.AddCleanup(v, memfd.Unmap, v.page)
 	}
