@@ -43,12 +43,15 @@ func (p *Pool) Snapshot() snapshot.Pool {
 	return s
 }
 
-// Close unmaps the buffers. If some are still held it returns an error and leaves all of them
-// mapped, because a device may yet write to those.
+// Close unmaps the buffers, unless it has already. If some are still held it returns an error and
+// leaves all of them mapped, because a device may yet write to those.
 func (p *Pool) Close() error {
 	if held := p.Held(); held > 0 {
 		return fmt.Errorf("%d output buffers never came back", held)
 	}
-	memfd.Unmap(p.memory)
+	if p.memory != nil {
+		memfd.Unmap(p.memory)
+		p.memory = nil
+	}
 	return nil
 }
