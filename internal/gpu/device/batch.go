@@ -1,8 +1,78 @@
 package device
 
 import (
+	"fmt"
+
 	"github.com/sluice/sluice/gpu"
 )
+
+// A Kind is the direction of a [Transfer].
+type Kind uint8
+
+// The directions of a [Transfer]. DeviceToDevice may be between two GPUs of
+// one process.
+const (
+	HostToDevice Kind = iota
+	DeviceToHost
+	DeviceToDevice
+	// Fill sets device memory to a value, and has no source.
+	Fill
+)
+
+// A Transfer copies Rows rows of Width bytes each. The source and the
+// destination must not overlap. Host memory may be pinned or pageable, but the
+// driver may hold up the device's goroutine while it copies the latter.
+type Transfer struct {
+	Kind Kind
+	// A Fill repeats the low Unit bytes of Value: 1, 2 or 4, to which all is aligned.
+	Unit     uint8
+	Value    uint32
+	Dst, Src gpu.Pointer
+	// Rows is at least 1 unless Width is 0. The pitches are the distances in
+	// bytes from the start of one row to that of the next; they are ignored
+	// if there is only one.
+	Width, Rows, DstPitch, SrcPitch int64
+	// [Transfers.Append] stacks such transfers as slices. The count is 0 or 1 for just one.
+	slices, dstSlicePitch, srcSlicePitch int64
+}
+
+func (t *Transfer) bytes() int64 { return t.Width * t.Rows * max(t.slices, 1) }
+
+// Transfers are a list that runs in order.
+type Transfers []Transfer
+
+// Append adds a transfer of one slice to a list of others between the same two
+// allocations. It makes it a slice of the last where it can, which saves a call to the driver.
+func (list Transfers) Append(t Transfer) Transfers {
+	if len(list) == 0 {
+		return append(list, t)
+	}
+	last := &list[len(list)-1]
+	slices := max(last.slices, 1)
+	dstStep, srcStep := int64(t.Dst-last.Dst)/slices, int64(t.Src-last.Src)/slices
+	alike := t.Kind == last.Kind && t.Kind != Fill && t.Width == last.Width && t.Rows == last.Rows && t.DstPitch == last.DstPitch && t.SrcPitch == last.SrcPitch
+	inStep := slices == 1 || t.Dst == last.Dst+gpu.Pointer(slices*last.dstSlicePitch) && t.Src == last.Src+gpu.Pointer(slices*last.srcSlicePitch)
+	if !alike || !inStep || min(dstStep, srcStep) < t.Width {
+		return append(list, t)
+	}
+	last.slices, last.dstSlicePitch, last.srcSlicePitch = slices+1, dstStep, srcStep
+	return list
+}
+
+func (t *Transfer) validate() error {
+	switch {
+	case t.Kind > Fill:
+		return fmt.Errorf("invalid transfer: unknown kind %d", t.Kind)
+	case t.Kind == Fill && (t.Unit != 1 && t.Unit != 2 && t.Unit != 4 || t.Width%int64(t.Unit) != 0):
+		return fmt.Errorf("invalid transfer: a fill of %d bytes in units of %d", t.Width, t.Unit)
+	case t.Width < 0 || t.Rows < 0 || t.Rows == 0 && t.Width > 0:
+		return fmt.Errorf("invalid transfer: %d rows of %d bytes", t.Rows, t.Width)
+	case t.Rows > 1 && (t.DstPitch < t.Width || t.SrcPitch < 0):
+		return fmt.Errorf("invalid transfer: rows of %d bytes with destination pitch %d and source pitch %d",
+			t.Width, t.DstPitch, t.SrcPitch)
+	}
+	return nil
+}
 
 // A Batch is a list of transfers that run in order and complete together. It goes
 // on the stream for the kind of its first transfer. It belongs to the device from

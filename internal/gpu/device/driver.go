@@ -14,7 +14,9 @@ import (
 	"cmp"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/sluice/sluice/gpu"
@@ -101,4 +103,24 @@ func (d *Driver) Describe(ordinal int) (gpu.Info, error) {
 		info.NVLinks = sensor.NVLinks()
 	}
 	return info, nil
+}
+
+// Addresses returns each GPU's PCI address, or "" where the driver will not say. Unlike
+// Describe it asks nothing of NVML or of pairs of GPUs.
+func (d *Driver) Addresses() []string {
+	addresses := make([]string, d.count)
+	for ordinal := range addresses {
+		if info, err := d.cuda.Describe(ordinal); err == nil {
+			addresses[ordinal] = strings.ToLower(info.Bus)
+		}
+	}
+	return addresses
+}
+
+func numaNode(pci string) int {
+	text, _ := os.ReadFile("/sys/bus/pci/devices/" + pci + "/numa_node") // Without it, the node is unknown.
+	if node, err := strconv.Atoi(strings.TrimSpace(string(text))); err == nil {
+		return node
+	}
+	return -1
 }
