@@ -93,9 +93,9 @@ typedef struct {
 	size_t WidthInBytes, Height, Depth;
 } CUDA_MEMCPY3D;
 
-// Each symbol, with its parameters; all return a CUresult. The suffixes are
-// the ones that cuda.h maps the plain names to. They cannot be probed for:
-// other versions of a symbol take other parameters.
+// CUDA_SYMBOLS lists each function with its parameters. All return a CUresult. The version suffixes are those that
+// cuda.h maps the plain names to. We cannot fall back to another version of a function, because it takes other
+// parameters.
 #define CUDA_SYMBOLS(X) \
 	X(cuInit, unsigned) \
 	X(cuDriverGetVersion, int *) \

@@ -1,11 +1,14 @@
-// Package cuda loads the CUDA driver API at run time.
+// Package cuda binds the part of the CUDA driver API that Sluice uses. It loads the driver at run time, so
+// building needs no CUDA toolkit, and a program still starts on a host without a GPU.
+//
+//   - cuda.go declares the calls, and errors.go their error codes.
+//   - library_cgo.go implements the calls. In a build without cgo, [Load] only returns an error.
+//   - shim.h loads the library and wraps its functions, which abi.h declares.
 package cuda
 
-import (
-	"github.com/sluice/sluice/gpu"
-)
+import "github.com/sluice/sluice/gpu"
 
-// A Handle is a CUcontext, a CUstream or a CUevent. None that the driver makes is 0.
+// A Handle is a CUcontext, a CUstream or a CUevent. The driver never creates one that is 0.
 type Handle uintptr
 
 // An IPCHandle is a CUipcMemHandle.
@@ -14,7 +17,7 @@ type IPCHandle = [64]byte
 // A CaptureMode is a CUstreamCaptureMode.
 type CaptureMode int
 
-// RDMAInfo is what a GPU does with the RDMA writes to its memory.
+// RDMAInfo describes how a GPU handles RDMA writes to its memory.
 type RDMAInfo struct {
 	Supported, CanFlush bool
 	// Ordered is set if kernels see the writes with no flush.
@@ -36,33 +39,32 @@ type Rows struct {
 	OnHost        bool
 }
 
-// API is the part of the driver API that we use. It is an interface only so
-// that the rest of the package builds without cgo.
+// API is a loaded driver. It is an interface only so that its callers also build without cgo.
 //
-// Any method may block. Errors are of type *callError. From popContext down,
-// methods need a current context.
+// Any method may block. [CodeOf] returns the driver's code for an error. PopContext and the methods after it need
+// a current context.
 type API interface {
-	// identity is the same for all that have loaded one library in this process.
+	// Identity returns a number that is the same for every load of one library in this process.
 	Identity() uintptr
 	Init() error
 	Version() (int, error)
 	DeviceCount() (int, error)
 	Describe(ordinal int) (DeviceInfo, error)
 	CanAccessPeer(device, peer int) (bool, error)
-	// describeRDMA and flushRDMA are about the kernels of the GPU itself, or else of all GPUs.
+	// DescribeRDMA and FlushRDMA concern what the GPU's own kernels see, or with allGPUs, what every GPU's see.
 	DescribeRDMA(device int, allGPUs bool) (RDMAInfo, error)
 
-	// These two are for the calling thread.
+	// These two change the capture mode of the calling thread.
 	RelaxCapture() (before CaptureMode, err error)
 	RestoreCapture(before CaptureMode) error
 
 	RetainContext(device int) (Handle, error)
 	ReleaseContext(device int) error
-	PushContext(context Handle) error // For the calling thread.
+	PushContext(context Handle) error // It makes the context current on the calling thread.
 	PopContext() error
 	EnablePeerAccess(peerContext Handle) error
 
-	CreateStream(urgent bool) (Handle, error)
+	CreateStream(highPriority bool) (Handle, error)
 	DestroyStream(stream Handle) error
 	Synchronize(stream Handle) error
 	IsCapturing(stream Handle) (bool, error)
@@ -77,7 +79,7 @@ type API interface {
 	Alloc(bytes int64) (gpu.Pointer, error)
 	Free(p gpu.Pointer) error
 	MemoryInfo() (freeBytes, totalBytes int64, err error)
-	// locate finds the allocation around p. The ordinal is -1 if it is the host's.
+	// Locate finds the allocation that contains p. The ordinal is -1 for host memory.
 	Locate(p gpu.Pointer) (ordinal int, base gpu.Pointer, bytes int64, err error)
 	Pin(host gpu.Pointer, bytes int64, mapped bool) error
 	Unpin(host gpu.Pointer) error

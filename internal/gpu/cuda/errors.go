@@ -22,8 +22,8 @@ const (
 	CodeCaptureImplicit Code = 906
 )
 
-// stickyCodes ruin a context for good. The value says whether a kernel is the usual
-// cause; Sluice launches none.
+// stickyCodes are the errors that make a context permanently unusable. The value is true if a kernel is the usual
+// cause, which points at the application, because Sluice launches no kernels.
 var stickyCodes = map[Code]bool{
 	214: false, 226: false, 810: false, 911: false,
 	700: true, 702: true, 710: true, 714: true, 715: true, 716: true, 717: true, 718: true, 719: true, 721: true,
@@ -33,7 +33,7 @@ var stickyCodes = map[Code]bool{
 type callError struct {
 	call string
 	code Code
-	name string // Empty if the driver has none for code; NVIDIA's stub never has.
+	name string // Empty if the driver has no name for the code. NVIDIA's stub has no names.
 }
 
 func (e *callError) Error() string {

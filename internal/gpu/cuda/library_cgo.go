@@ -46,10 +46,8 @@ func (l library) Init() error { return l.check("cuInit", C.shim_init(l.cu)) }
 
 func (l library) DeviceCount() (int, error) {
 	var count C.int
-	if err := l.check("cuDeviceGetCount", C.shim_device_count(l.cu, &count)); err != nil {
-		return 0, err
-	}
-	return int(count), nil
+	err := l.check("cuDeviceGetCount", C.shim_device_count(l.cu, &count))
+	return int(count), err
 }
 
 func (l library) Identity() uintptr { return uintptr(l.cu.library) }
@@ -89,11 +87,11 @@ func (l library) Describe(ordinal int) (DeviceInfo, error) {
 
 func (l library) CanAccessPeer(device, peer int) (bool, error) {
 	var can C.int
-	err := l.check("cuDeviceCanAccessPeer", C.shim_can_reach(l.cu, &can, C.CUdevice(device), C.CUdevice(peer)))
+	err := l.check("cuDeviceCanAccessPeer", C.shim_can_access_peer(l.cu, &can, C.CUdevice(device), C.CUdevice(peer)))
 	return err == nil && can != 0, err
 }
 
-// rdmaScope returns a number that cuda.h has us compare with a GPU's ordering.
+// rdmaScope returns the scope of a flush. cuda.h says to compare it with a GPU's ordering attribute.
 func rdmaScope(allGPUs bool) C.int {
 	if allGPUs {
 		return C.CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_ALL_DEVICES
@@ -160,15 +158,15 @@ func (l library) PushContext(context Handle) error {
 func (l library) PopContext() error { return l.check("cuCtxPopCurrent", C.shim_pop_context(l.cu)) }
 
 func (l library) EnablePeerAccess(peerContext Handle) error {
-	return l.check("cuCtxEnablePeerAccess", C.shim_reach(l.cu, C.uintptr_t(peerContext)))
+	return l.check("cuCtxEnablePeerAccess", C.shim_enable_peer_access(l.cu, C.uintptr_t(peerContext)))
 }
 
-func (l library) CreateStream(urgent bool) (Handle, error) {
+func (l library) CreateStream(highPriority bool) (Handle, error) {
 	var (
 		stream   C.uintptr_t
 		priority C.int
 	)
-	if urgent {
+	if highPriority {
 		if err := l.check("cuCtxGetStreamPriorityRange", C.shim_highest_priority(l.cu, &priority)); err != nil {
 			return 0, err
 		}
@@ -180,7 +178,7 @@ func (l library) CreateStream(urgent bool) (Handle, error) {
 }
 
 func (l library) WaitValue(stream Handle, word gpu.Pointer, value uint32) error {
-	return l.check("cuStreamWaitValue32", C.shim_await_value(l.cu, C.uintptr_t(stream), C.CUdeviceptr(word), C.uint32_t(value)))
+	return l.check("cuStreamWaitValue32", C.shim_wait_value(l.cu, C.uintptr_t(stream), C.CUdeviceptr(word), C.uint32_t(value)))
 }
 
 func (l library) DestroyStream(stream Handle) error {
@@ -193,10 +191,8 @@ func (l library) Synchronize(stream Handle) error {
 
 func (l library) CreateEvent() (Handle, error) {
 	var event C.uintptr_t
-	if err := l.check("cuEventCreate", C.shim_create_event(l.cu, &event)); err != nil {
-		return 0, err
-	}
-	return Handle(event), nil
+	err := l.check("cuEventCreate", C.shim_create_event(l.cu, &event))
+	return Handle(event), err
 }
 
 func (l library) DestroyEvent(event Handle) error {
@@ -217,10 +213,8 @@ func (l library) QueryEvent(event Handle) (bool, error) {
 
 func (l library) Alloc(bytes int64) (gpu.Pointer, error) {
 	var p C.CUdeviceptr
-	if err := l.check("cuMemAlloc", C.shim_alloc(l.cu, &p, C.size_t(bytes))); err != nil {
-		return 0, err
-	}
-	return gpu.Pointer(p), nil
+	err := l.check("cuMemAlloc", C.shim_alloc(l.cu, &p, C.size_t(bytes)))
+	return gpu.Pointer(p), err
 }
 
 func (l library) Free(p gpu.Pointer) error {
@@ -229,10 +223,8 @@ func (l library) Free(p gpu.Pointer) error {
 
 func (l library) MemoryInfo() (freeBytes, totalBytes int64, err error) {
 	var free, total C.size_t
-	if err := l.check("cuMemGetInfo", C.shim_memory_info(l.cu, &free, &total)); err != nil {
-		return 0, 0, err
-	}
-	return int64(free), int64(total), nil
+	err = l.check("cuMemGetInfo", C.shim_memory_info(l.cu, &free, &total))
+	return int64(free), int64(total), err
 }
 
 func (l library) Locate(p gpu.Pointer) (ordinal int, base gpu.Pointer, bytes int64, err error) {
@@ -250,20 +242,18 @@ func (l library) Locate(p gpu.Pointer) (ordinal int, base gpu.Pointer, bytes int
 
 func (l library) GetIPCHandle(base gpu.Pointer) (IPCHandle, error) {
 	var h C.CUipcMemHandle
-	err := l.check("cuIpcGetMemHandle", C.shim_export(l.cu, &h, C.CUdeviceptr(base)))
+	err := l.check("cuIpcGetMemHandle", C.shim_get_ipc_handle(l.cu, &h, C.CUdeviceptr(base)))
 	return *(*IPCHandle)(unsafe.Pointer(&h)), err
 }
 
 func (l library) OpenIPCHandle(h IPCHandle) (gpu.Pointer, error) {
 	var base C.CUdeviceptr
-	if err := l.check("cuIpcOpenMemHandle", C.shim_import(l.cu, &base, *(*C.CUipcMemHandle)(unsafe.Pointer(&h)))); err != nil {
-		return 0, err
-	}
-	return gpu.Pointer(base), nil
+	err := l.check("cuIpcOpenMemHandle", C.shim_open_ipc_handle(l.cu, &base, *(*C.CUipcMemHandle)(unsafe.Pointer(&h))))
+	return gpu.Pointer(base), err
 }
 
 func (l library) CloseIPCHandle(base gpu.Pointer) error {
-	return l.check("cuIpcCloseMemHandle", C.shim_unimport(l.cu, C.CUdeviceptr(base)))
+	return l.check("cuIpcCloseMemHandle", C.shim_close_ipc_handle(l.cu, C.CUdeviceptr(base)))
 }
 
 func (l library) Pin(host gpu.Pointer, bytes int64, mapped bool) error {
@@ -281,7 +271,7 @@ func (l library) Unpin(host gpu.Pointer) error {
 }
 
 func (l library) Memset(dst gpu.Pointer, pitch int64, value uint32, unit uint8, width, rows int64, stream Handle) error {
-	return l.check("cuMemset", C.shim_fill(l.cu, C.CUdeviceptr(dst), C.size_t(pitch), C.uint32_t(value), C.int(unit),
+	return l.check("cuMemset", C.shim_memset(l.cu, C.CUdeviceptr(dst), C.size_t(pitch), C.uint32_t(value), C.int(unit),
 		C.size_t(width/int64(unit)), C.size_t(rows), C.uintptr_t(stream)))
 }
 

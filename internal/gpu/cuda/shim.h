@@ -1,6 +1,6 @@
-// Go cannot call a C function pointer, so each driver call has a wrapper here.
-// Handles and host addresses cross as integers: they never point into Go's
-// memory, and so cost neither a pointer check nor an allocation.
+// Go cannot call a C function pointer, so each driver call has a wrapper here. Handles and host addresses are
+// passed as integers. They never point into Go's memory, and as integers they cost neither a cgo pointer check nor
+// an allocation.
 
 #ifndef SLUICE_GPU_SHIM_H
 #define SLUICE_GPU_SHIM_H
@@ -22,8 +22,8 @@ typedef struct {
 
 typedef enum { SHIM_LOADED, SHIM_NO_LIBRARY, SHIM_NO_SYMBOL } shim_outcome;
 
-// shim_load fills cu, or else detail. The loader's message is copied here
-// because it belongs to the thread, which a goroutine may leave between calls.
+// shim_load fills cu, or on failure writes the reason to detail. It copies the loader's message at once because
+// that is thread-local, and a goroutine may change threads between calls.
 static inline shim_outcome shim_load(symbols *cu, const char *path, char *detail, size_t size) {
 	void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
 	if (!library) {
@@ -75,7 +75,7 @@ static inline CUresult shim_device_bytes(symbols *cu, size_t *bytes, CUdevice de
 	return cu->cuDeviceTotalMem_v2(bytes, device);
 }
 
-static inline CUresult shim_can_reach(symbols *cu, int *can, CUdevice device, CUdevice peer) {
+static inline CUresult shim_can_access_peer(symbols *cu, int *can, CUdevice device, CUdevice peer) {
 	return cu->cuDeviceCanAccessPeer(can, device, peer);
 }
 
@@ -100,7 +100,7 @@ static inline CUresult shim_pop_context(symbols *cu) {
 	return cu->cuCtxPopCurrent_v2(&popped);
 }
 
-static inline CUresult shim_reach(symbols *cu, uintptr_t peer) { return cu->cuCtxEnablePeerAccess((CUcontext)peer, 0); }
+static inline CUresult shim_enable_peer_access(symbols *cu, uintptr_t peer) { return cu->cuCtxEnablePeerAccess((CUcontext)peer, 0); }
 
 static inline CUresult shim_highest_priority(symbols *cu, int *highest) {
 	int lowest;
@@ -112,7 +112,7 @@ static inline CUresult shim_create_stream(symbols *cu, uintptr_t *stream, int pr
 	return cu->cuStreamCreateWithPriority((CUstream *)stream, CU_STREAM_NON_BLOCKING, priority);
 }
 
-static inline CUresult shim_await_value(symbols *cu, uintptr_t stream, CUdeviceptr word, uint32_t value) {
+static inline CUresult shim_wait_value(symbols *cu, uintptr_t stream, CUdeviceptr word, uint32_t value) {
 	return cu->cuStreamWaitValue32_v2((CUstream)stream, word, value, CU_STREAM_WAIT_VALUE_GEQ);
 }
 
@@ -173,7 +173,7 @@ static inline CUresult shim_address_range(symbols *cu, CUdeviceptr *base, size_t
 	return cu->cuMemGetAddressRange_v2(base, bytes, p);
 }
 
-// shim_owner gives -1 for memory that is not a GPU's.
+// shim_owner sets ordinal to the GPU that owns p, or to -1 if p is not device memory.
 static inline CUresult shim_owner(symbols *cu, int *ordinal, CUdeviceptr p) {
 	unsigned type = 0;
 	CUresult result = cu->cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, p);
@@ -181,15 +181,15 @@ static inline CUresult shim_owner(symbols *cu, int *ordinal, CUdeviceptr p) {
 	return result || type != CU_MEMORYTYPE_DEVICE ? result : cu->cuPointerGetAttribute(ordinal, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, p);
 }
 
-static inline CUresult shim_export(symbols *cu, CUipcMemHandle *handle, CUdeviceptr base) {
+static inline CUresult shim_get_ipc_handle(symbols *cu, CUipcMemHandle *handle, CUdeviceptr base) {
 	return cu->cuIpcGetMemHandle(handle, base);
 }
 
-static inline CUresult shim_import(symbols *cu, CUdeviceptr *base, CUipcMemHandle handle) {
+static inline CUresult shim_open_ipc_handle(symbols *cu, CUdeviceptr *base, CUipcMemHandle handle) {
 	return cu->cuIpcOpenMemHandle_v2(base, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
 }
 
-static inline CUresult shim_unimport(symbols *cu, CUdeviceptr base) { return cu->cuIpcCloseMemHandle(base); }
+static inline CUresult shim_close_ipc_handle(symbols *cu, CUdeviceptr base) { return cu->cuIpcCloseMemHandle(base); }
 
 static inline CUresult shim_mapped_pointer(symbols *cu, CUdeviceptr *p, uintptr_t host) {
 	return cu->cuMemHostGetDevicePointer_v2(p, (void *)host, 0);
@@ -203,8 +203,8 @@ static inline CUresult shim_unpin(symbols *cu, uintptr_t host) {
 	return cu->cuMemHostUnregister((void *)host);
 }
 
-// shim_fill sets rows of count values, each of unit bytes.
-static inline CUresult shim_fill(symbols *cu, CUdeviceptr p, size_t pitch, uint32_t value, int unit, size_t count, size_t rows,
+// shim_memset sets rows of count values, each of unit bytes.
+static inline CUresult shim_memset(symbols *cu, CUdeviceptr p, size_t pitch, uint32_t value, int unit, size_t count, size_t rows,
 	uintptr_t stream) {
 	CUstream on = (CUstream)stream;
 	switch (unit) {
@@ -232,7 +232,7 @@ static inline CUresult shim_copy_dtod(symbols *cu, uintptr_t dst, uintptr_t src,
 
 typedef struct {
 	uintptr_t address;
-	// height is the rows from one slice to the next.
+	// height is the number of rows from one slice to the next.
 	size_t pitch, height;
 	bool on_host;
 } shim_rows;

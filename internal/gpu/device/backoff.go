@@ -7,58 +7,57 @@ import (
 )
 
 const (
-	// eagerPolls lasts some tens of microseconds, enough for a small copy.
+	// The first eagerPolls polls have no pause between them. They take some tens of microseconds, which is enough
+	// for a small copy.
 	eagerPolls = 32
 
 	minPause = 10 * time.Microsecond
 	maxPause = 20 * time.Millisecond
 
-	// timerGrain is the least that a Go timer takes in an idle process.
-	timerGrain = time.Millisecond
+	// timerResolution is the shortest time that a Go timer takes in an idle process.
+	timerResolution = time.Millisecond
 )
 
-// A backoff paces the polling of an event. The driver's own waits will not do:
-// they spin, or at best sleep where a new batch cannot wake them.
+// A backoff paces the polling of an event. We cannot use the driver's own waits, because they either spin or sleep
+// where a new batch cannot wake them.
 //
-// Each pause is an eighth of the wait so far, which bounds both the delay that
-// polling adds to a copy and the CPU that a stuck one costs. With no time to
-// spin it reads no clock, so it also works where the clock is fake.
+// Each pause is an eighth of the wait so far. That bounds both the delay that polling adds to a copy and the CPU
+// time that a stuck copy costs. If spin is 0, a backoff reads no clock, so it also works under synctest.
 type backoff struct {
-	spin time.Duration
-	// since is when the spinning began.
-	since  time.Time
-	polls  int
-	waited time.Duration
-	timer  *time.Timer // Made on first use; stopped between pauses.
+	spin      time.Duration
+	spinStart time.Time
+	polls     int
+	waited    time.Duration
+	timer     *time.Timer // Made on first use; stopped between pauses.
 }
 
-func (b *backoff) reset() { b.polls, b.waited, b.since = 0, 0, time.Time{} }
+func (b *backoff) reset() { b.polls, b.waited, b.spinStart = 0, 0, time.Time{} }
 
-// spins reports whether to look again at once. Waking a locked thread takes longer than
-// most copies do.
-func (b *backoff) spins() bool {
+// spinOnce yields the core, and reports whether the caller should poll again without sleeping. Spinning pays
+// because waking a locked thread takes longer than most copies do.
+func (b *backoff) spinOnce() bool {
 	if b.spin == 0 {
 		return false
 	}
-	if b.since.IsZero() {
-		b.since = time.Now()
+	if b.spinStart.IsZero() {
+		b.spinStart = time.Now()
 	}
 	yield()
-	return time.Since(b.since) < b.spin
+	return time.Since(b.spinStart) < b.spin
 }
 
-// yield gives the core to any thread that has work and lacks one.
+// yield gives the core to any runnable thread that has none.
 func yield() { _, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
 
-// pause waits until the next poll is due. A token on wake ends it sooner,
-// except during a pause far shorter than a timer can be; the stream has older
-// work to run meanwhile.
+// pause waits until the next poll is due, or until wake receives. A pause that is too short for a timer ignores
+// wake, which costs little, because the stream has older work to run meanwhile.
 func (b *backoff) pause(wake <-chan struct{}) {
-	if b.polls++; b.polls <= eagerPolls {
+	b.polls++
+	if b.polls <= eagerPolls {
 		yield()
 		return
 	}
-	if b.spins() {
+	if b.spinOnce() {
 		return
 	}
 	select {
@@ -68,7 +67,7 @@ func (b *backoff) pause(wake <-chan struct{}) {
 	}
 
 	pause := min(max(b.waited/8, minPause), maxPause)
-	if pause < timerGrain/4 {
+	if pause < timerResolution/4 {
 		ts := unix.NsecToTimespec(int64(pause))
 		_ = unix.Nanosleep(&ts, nil) // An interruption only brings the poll forward.
 		b.waited += pause

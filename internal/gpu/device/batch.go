@@ -19,20 +19,20 @@ const (
 	Fill
 )
 
-// A Transfer copies Rows rows of Width bytes each. The source and the
-// destination must not overlap. Host memory may be pinned or pageable, but the
-// driver may hold up the device's goroutine while it copies the latter.
+// A Transfer copies Rows rows of Width bytes each. The source and the destination must not overlap. Host memory
+// may be pinned or pageable, but the driver may block the worker while it copies pageable memory.
 type Transfer struct {
 	Kind Kind
-	// A Fill repeats the low Unit bytes of Value: 1, 2 or 4, to which all is aligned.
+	// A Fill repeats the low Unit bytes of Value. Unit is 1, 2 or 4, and the address, width and pitch must be
+	// multiples of it.
 	Unit     uint8
 	Value    uint32
 	Dst, Src gpu.Pointer
-	// Rows is at least 1 unless Width is 0. The pitches are the distances in
-	// bytes from the start of one row to that of the next; they are ignored
-	// if there is only one.
+	// Rows is at least 1 unless Width is 0. A pitch is the distance in bytes from the start of one row to the
+	// start of the next. The pitches are ignored if there is only one row.
 	Width, Rows, DstPitch, SrcPitch int64
-	// [Transfers.Append] stacks such transfers as slices. The count is 0 or 1 for just one.
+	// [Transfers.Append] merges transfers of equal shape into the slices of one 3-D transfer. A count of 0 also
+	// means one slice.
 	slices, dstSlicePitch, srcSlicePitch int64
 }
 
@@ -41,8 +41,8 @@ func (t *Transfer) bytes() int64 { return t.Width * t.Rows * max(t.slices, 1) }
 // Transfers are a list that runs in order.
 type Transfers []Transfer
 
-// Append adds a transfer of one slice to a list of others between the same two
-// allocations. It makes it a slice of the last where it can, which saves a call to the driver.
+// Append adds t, which must have one slice, to a list of transfers between the same two allocations. Where it can,
+// it makes t another slice of the last transfer, which saves a driver call.
 func (list Transfers) Append(t Transfer) Transfers {
 	if len(list) == 0 {
 		return append(list, t)
@@ -50,9 +50,9 @@ func (list Transfers) Append(t Transfer) Transfers {
 	last := &list[len(list)-1]
 	slices := max(last.slices, 1)
 	dstStep, srcStep := int64(t.Dst-last.Dst)/slices, int64(t.Src-last.Src)/slices
-	alike := t.Kind == last.Kind && t.Kind != Fill && t.Width == last.Width && t.Rows == last.Rows && t.DstPitch == last.DstPitch && t.SrcPitch == last.SrcPitch
-	inStep := slices == 1 || t.Dst == last.Dst+gpu.Pointer(slices*last.dstSlicePitch) && t.Src == last.Src+gpu.Pointer(slices*last.srcSlicePitch)
-	if !alike || !inStep || min(dstStep, srcStep) < t.Width {
+	sameShape := t.Kind == last.Kind && t.Kind != Fill && t.Width == last.Width && t.Rows == last.Rows && t.DstPitch == last.DstPitch && t.SrcPitch == last.SrcPitch
+	evenlySpaced := slices == 1 || t.Dst == last.Dst+gpu.Pointer(slices*last.dstSlicePitch) && t.Src == last.Src+gpu.Pointer(slices*last.srcSlicePitch)
+	if !sameShape || !evenlySpaced || min(dstStep, srcStep) < t.Width {
 		return append(list, t)
 	}
 	last.slices, last.dstSlicePitch, last.srcSlicePitch = slices+1, dstStep, srcStep
@@ -74,26 +74,24 @@ func (t *Transfer) validate() error {
 	return nil
 }
 
-// A Batch is a list of transfers that run in order and complete together. It goes
-// on the stream for the kind of its first transfer. It belongs to the device from
-// [Device.Submit] until Done is called, and may then be changed and submitted again,
-// from within Done too.
+// A Batch is a list of transfers that run in order and complete together. The kind of its first transfer selects
+// its stream. The device owns the batch from [Device.Submit] until it calls Done. The caller may then change it
+// and submit it again, even from within Done.
 type Batch struct {
 	Transfers Transfers
 
-	// Done is called once for each Submit, when the driver can no longer touch
-	// the memory that Transfers name. After an error, any part of them may
-	// have run. Done runs on the device's goroutine with no lock held. It may
-	// call Submit and Free, but no method that waits.
+	// Done is called once for each Submit, when the driver can no longer access the memory of the transfers. After
+	// an error, any part of them may have run. Done runs on the worker with no lock held. It may call Submit and
+	// Free, but no method that waits.
 	Done func(error)
 
 	job job // Embedded by value, so that Submit allocates nothing.
-	// block is what Extend was last given.
+	// block is the argument of the last call of Extend.
 	block gpu.Pointer
 }
 
-// Extend adds transfers between one host buffer and the block at an address. Small copies
-// of evenly spaced parts of one block, such as tiles or pages, become one call.
+// Extend adds transfers between one host buffer and the block at the given address. Small copies of evenly spaced
+// parts of one block, such as tiles or pages, are merged into one driver call.
 func (b *Batch) Extend(added Transfers, block gpu.Pointer) {
 	if b.block == block && len(added) == 1 && added[0].slices <= 1 {
 		b.Transfers = b.Transfers.Append(added[0])

@@ -9,11 +9,11 @@ import (
 	"github.com/sluice/sluice/internal/gpu/cuda"
 )
 
-// Relaxed calls f on a locked thread in CUDA's relaxed capture mode, and then restores the
-// thread's mode. It makes no context current.
+// Relaxed calls f on a locked thread in CUDA's relaxed capture mode, and then restores the thread's mode. It makes
+// no context current.
 //
-// In the default mode, an allocation or a query fails while any thread captures a graph in
-// global mode, and invalidates that capture. Our calls are never part of such a graph.
+// In the default mode, an allocation or a query fails while any thread captures a graph in global mode, and it
+// also invalidates that capture. Relaxed mode is safe for our calls, because they are never part of a graph.
 func (d *Device) Relaxed(f func() error) error {
 	goruntime.LockOSThread()
 	defer goruntime.UnlockOSThread()
@@ -26,11 +26,12 @@ func (d *Device) Relaxed(f func() error) error {
 
 // CheckStream returns the error that Follow and Hold would give for a stream that is capturing.
 func (d *Device) CheckStream(stream gpu.Stream) error {
-	return d.callHere(func() error { return d.refuseCapturing(stream) })
+	return d.callOnThisThread(func() error { return d.refuseCapturing(stream) })
 }
 
-// refuseCapturing needs the context. An event or a wait on a capturing stream would become
-// part of the graph, where we could not query the one or open the other for each replay.
+// refuseCapturing returns an error if the stream is capturing. An event or a wait on such a stream would become
+// part of the graph, where we could neither query the event nor release the wait on each replay. The context must
+// be current.
 func (d *Device) refuseCapturing(stream gpu.Stream) error {
 	const advice = "Sluice's operations cannot be part of one, so make this call before or after the capture"
 	capturing, err := d.cuda.IsCapturing(cuda.Handle(stream))
@@ -43,10 +44,10 @@ func (d *Device) refuseCapturing(stream gpu.Stream) error {
 	return err
 }
 
-// endForgottenCapture ends a capture that a task has left on one of our streams, which
-// would swallow the work of later tasks. Only the task's own thread can do that.
+// endForgottenCapture ends a capture that a task has left open on one of our streams. Otherwise the work of later
+// tasks would be captured instead of run. CUDA requires this call on the task's own thread.
 func (d *Device) endForgottenCapture(stream cuda.Handle) error {
-	// If either call fails, so does the wait for the stream that follows.
+	// The errors are ignored because, if either call fails, the wait for the stream that follows fails too.
 	if capturing, _ := d.cuda.IsCapturing(stream); !capturing {
 		return nil
 	}

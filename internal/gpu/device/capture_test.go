@@ -12,14 +12,14 @@ import (
 func TestACaptureSurvivesEveryCallOfADevice(t *testing.T) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	r := newRig(t)
+	r := newFixture(t)
 	app := r.control.App(0)
 	capturing, other := app.NewStream(), gpu.Stream(app.NewStream())
 	app.BeginCapture(capturing)
 
 	d, host := r.driver.Start(1, device.Options{}), r.host(4096)
 	must(t, errors.Join(d.Ready(), d.Reach(r.Device), d.Pin(host)))
-	block, err := d.Alloc(aloneBytes)
+	block, err := d.Alloc(noSlabBytes)
 	must(t, err)
 	must(t, d.RawCopy(block.Pointer, gpu.HostPointer(host), 8, 1))
 	done := make(chan error, 3)
@@ -35,7 +35,7 @@ func TestACaptureSurvivesEveryCallOfADevice(t *testing.T) {
 }
 
 func TestTheApplicationsCodeKeepsItsCaptureMode(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	var inTask, afterCall bool
 	must(t, r.Run(func(gpu.Stream) { inTask = r.control.CaptureIsRelaxed() }, func(gpu.Stream) {}))
 	must(t, r.Relaxed(func() error {
@@ -49,7 +49,7 @@ func TestTheApplicationsCodeKeepsItsCaptureMode(t *testing.T) {
 }
 
 func TestTheDefaultStreamIsRefusedWhileABlockingStreamCaptures(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.control.FailCall("cuStreamIsCapturing", 906, 0)
 	wantError(t, r.Follow(0, func(error) {}), "capturing a CUDA graph", "default stream")
 }

@@ -1,37 +1,35 @@
 package device
 
-import (
-	"cmp"
-)
+import "cmp"
 
-// admit keeps the context alive until helpers.Done, unless the device is closing.
-func (d *Device) admit() error {
+// retain keeps the context alive until the caller calls d.contextUsers.Done. It fails if the device is closing.
+func (d *Device) retain() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if isClosed(d.closing) {
 		return errClosed
 	}
-	d.helpers.Add(1)
+	d.contextUsers.Add(1)
 	return nil
 }
 
-// marked runs driver calls where the watchdog sees them, and looks at their error.
-func (d *Device) marked(f func() error) error {
-	if broken := d.health.broken.Load(); broken != nil {
-		return *broken
+// tracked runs the driver calls in f, counts them for the watchdog, and checks for a sticky error.
+func (d *Device) tracked(f func() error) error {
+	if contextErr := d.health.contextErr.Load(); contextErr != nil {
+		return *contextErr
 	}
-	marks := &d.health.queues[callQueue]
-	marks.given.Add(1)
-	defer marks.finished.Add(1)
+	calls := &d.health.queues[callQueue]
+	calls.submitted.Add(1)
+	defer calls.finished.Add(1)
 	err := f()
-	d.health.inspect(err)
+	d.health.checkSticky(err)
 	return err
 }
 
-// inContext runs f with the context current and in relaxed capture mode, and leaves the
-// thread as it was. The caller must have been admitted.
+// inContext runs f with the context current and in relaxed capture mode, and then restores the thread's state. The
+// caller must have retained the context.
 func (d *Device) inContext(f func() error) error {
-	return d.marked(func() error {
+	return d.tracked(func() error {
 		return d.Relaxed(func() error {
 			if err := d.cuda.PushContext(d.context); err != nil {
 				return err
@@ -41,32 +39,32 @@ func (d *Device) inContext(f func() error) error {
 	})
 }
 
-// callHere is for calls that must come from the application's own thread.
-func (d *Device) callHere(f func() error) error {
-	err := d.admit()
+// callOnThisThread runs f in the context, for driver calls that must come from the application's own thread.
+func (d *Device) callOnThisThread(f func() error) error {
+	err := d.retain()
 	if err == nil {
-		defer d.helpers.Done()
+		defer d.contextUsers.Done()
 		err = d.inContext(f)
 	}
-	return d.explain(err)
+	return d.callError(err)
 }
 
-// explain returns the error of a failed call. If the context is ruined, that is what a
-// batch fails with, and comes no sooner: the watchdog is to report the fault first.
-func (d *Device) explain(err error) error {
-	if err == nil || d.health.broken.Load() == nil {
-		return onDevice(d.ordinal, err)
+// callError returns the error to report for a failed call. After a sticky error it waits for an empty batch to
+// fail, and returns that error, so that the watchdog reports the fault before the application sees it.
+func (d *Device) callError(err error) error {
+	if err == nil || d.health.contextErr.Load() == nil {
+		return withOrdinal(d.ordinal, err)
 	}
 	result := make(chan error, 1)
 	d.Submit(&Batch{Done: func(err error) { result <- err }})
 	return d.await(result)
 }
 
-// call runs f on another goroutine, so that a verdict can free the caller from a
-// driver that hangs. After an error the caller must not read what f writes.
+// call runs f in the context on another goroutine, so that [Device.Fail] can release the caller if the driver
+// hangs. After an error f may still be running, so the caller must not read what f writes.
 func (d *Device) call(f func() error) error {
 	result := make(chan error, 1)
-	go func() { result <- d.callHere(f) }()
+	go func() { result <- d.callOnThisThread(f) }()
 	return d.await(result)
 }
 
@@ -74,7 +72,7 @@ func (d *Device) await(result <-chan error) error {
 	select {
 	case err := <-result:
 		return err
-	case <-d.health.condemned:
+	case <-d.health.failed:
 		return d.health.verdict
 	}
 }

@@ -11,18 +11,18 @@ import (
 	"github.com/sluice/sluice/internal/gpu/cuda"
 )
 
-// Options are a Device's ties to the rest of the runtime. All are optional.
+// Options connect a Device to the rest of the runtime. All are optional.
 type Options struct {
-	// Spin is how long the device's goroutine polls, for the GPU or for more work, before
-	// it first sleeps.
+	// Spin is how long the worker polls, for the GPU or for more work, before it first sleeps.
 	Spin time.Duration
-	// VerdictTime is how long the batches that a fault has failed wait for [Device.Condemn].
+	// VerdictTime is how long the worker waits for [Device.Fail] after a sticky error, before it fails the batches
+	// with the driver's error.
 	VerdictTime time.Duration
-	// Unshare returns once no other process has the allocation with a serial number
-	// open, or once stop is closed.
+	// Unshare is called before an allocation is freed. It returns once no other process has the allocation with
+	// that serial number open, or once stop is closed.
 	Unshare func(serial uint64, stop <-chan struct{})
-	// Unwatched hears what of the GPU's health cannot be watched.
-	Unwatched func(lack error)
+	// Unwatched is called with the reason if part of the GPU's health cannot be monitored.
+	Unwatched func(reason error)
 }
 
 // A Device is an open GPU. It is safe for concurrent use.
@@ -32,7 +32,7 @@ type Device struct {
 	options Options
 	inbox   *inbox
 
-	// The device's goroutine sets these and then closes ready.
+	// The worker sets these and then closes ready.
 	info     cuda.DeviceInfo
 	rdma     cuda.RDMAInfo
 	context  cuda.Handle
@@ -40,44 +40,44 @@ type Device struct {
 	ready    chan struct{}
 
 	health health
-	// helpers counts whoever else may be using the context.
-	helpers sync.WaitGroup
+	// contextUsers counts the goroutines, other than the worker, that may be using the context.
+	contextUsers sync.WaitGroup
 	// closing is closed by the first Close, with mu held.
 	closing chan struct{}
-	// ended is closed by the device's goroutine, after it has set closeErr.
-	ended    chan struct{}
-	closeErr error
+	// ended is closed by the worker when it has released the GPU.
+	ended chan struct{}
 
-	// mu guards the rest, and is never held across a driver call.
+	// mu guards the fields below, and is never held across a driver call.
 	mu     sync.Mutex
 	memory memory
 	gates  gates
-	// spareStreams are for Run.
+	// spareStreams are the streams that Run has created and is not using.
 	spareStreams []cuda.Handle
-	// kept is the first failure that had no caller to return to.
-	kept error
+	// deferredErr is the first failure that had no caller to return to. Close returns it.
+	deferredErr error
 }
 
-// Start begins to open the GPU with an ordinal from 0 to Count()-1. The caller must
-// wait for [Device.Ready] before it uses the device, and close it in any case.
+// Start begins to open the GPU with the given ordinal, from 0 to Count()-1. The caller must wait for
+// [Device.Ready] before it uses the device, and must close the device even if Ready fails.
 //
-// It uses the GPU's primary context, which it shares with the application's own CUDA
-// code and with other Devices on the same GPU.
+// The device uses the GPU's primary context, which it shares with the application's own CUDA code and with other
+// Devices on the same GPU.
 func (d *Driver) Start(ordinal int, options Options) *Device {
 	device := &Device{
-		cuda: d.cuda, ordinal: ordinal, options: options, inbox: newInbox(), memory: newMemory(), gates: gates{limit: safeGates()},
+		cuda: d.cuda, ordinal: ordinal, options: options, inbox: newInbox(), memory: newMemory(), gates: gates{limit: maxHeldStreams()},
 		ready: make(chan struct{}), closing: make(chan struct{}), ended: make(chan struct{}),
 	}
-	device.health.condemned = make(chan struct{})
-	device.health.queues[callQueue].given.Add(1)
+	device.health.failed = make(chan struct{})
+	device.health.queues[callQueue].submitted.Add(1)
 	go device.serve(d)
 	return device
 }
 
+// serve is the worker goroutine. It ends after Close.
 func (d *Device) serve(driver *Driver) {
 	defer close(d.ended)
-	// The thread is handed back rather than left to die with the goroutine:
-	// its death would signal any child that was started on it with Pdeathsig.
+	// Unlock the thread, so that it does not exit with the goroutine. Its exit would signal any child process that
+	// was started on it with Pdeathsig.
 	goruntime.LockOSThread()
 	defer goruntime.UnlockOSThread()
 
@@ -88,22 +88,22 @@ func (d *Device) serve(driver *Driver) {
 		d.setUpErr = w.setUp()
 	}
 	d.health.queues[callQueue].finished.Add(1)
-	if close(d.ready); d.setUpErr == nil {
-		d.helpers.Go(func() { d.watch(driver.sensors) })
+	close(d.ready)
+	if d.setUpErr == nil {
+		d.contextUsers.Go(func() { d.watch(driver.sensors) })
 		w.loop()
 	}
 	<-d.closing
-	d.helpers.Wait()
+	d.contextUsers.Wait()
 	w.tearDown()
-	d.closeErr = onDevice(d.ordinal, d.kept)
 }
 
-// Ready waits until the GPU is open, or cannot be.
+// Ready waits until the GPU is open, or returns why it cannot be opened.
 func (d *Device) Ready() error {
 	select {
 	case <-d.ready:
-		return onDevice(d.ordinal, d.setUpErr)
-	case <-d.health.condemned:
+		return withOrdinal(d.ordinal, d.setUpErr)
+	case <-d.health.failed:
 		return d.health.verdict
 	}
 }
@@ -111,12 +111,11 @@ func (d *Device) Ready() error {
 // Ordinal returns the GPU's number among those that this process can see.
 func (d *Device) Ordinal() int { return d.ordinal }
 
-// Submit queues b. It neither blocks nor calls b.Done itself. Uploads, downloads and
-// work within GPUs each have a stream, on which batches run and complete in order.
+// Submit queues b. It neither blocks nor calls b.Done itself. Uploads, downloads and work within GPUs each have a
+// stream, on which batches run and complete in order.
 //
-// An error that ruins the context, such as a failed kernel launch, fails every
-// batch from then on. Once Close has been called, b is refused: b.Done gets an
-// error on a new goroutine, in no particular order.
+// After a sticky error, such as a failed kernel launch, every batch fails. After Close has been called, b is
+// refused: b.Done gets an error on a new goroutine, in no particular order.
 func (d *Device) Submit(b *Batch) {
 	q := deviceQueue
 	if len(b.Transfers) > 0 {
@@ -130,21 +129,28 @@ func (d *Device) submit(b *Batch, q queue) {
 		panic(fmt.Sprintf("gpu%d: batch %p submitted again before its Done", d.ordinal, b))
 	}
 	b.job = job{batch: b, queue: q}
-	marks := &d.health.queues[q]
-	if marks.given.Add(1); !d.inbox.put(&b.job) {
-		marks.finished.Add(1)
+	if !d.enqueue(&b.job) {
 		b.job = job{}
-		go b.Done(onDevice(d.ordinal, errClosed))
+		go b.Done(withOrdinal(d.ordinal, errClosed))
 	}
 }
 
-// Close finishes the batches that were submitted, then frees and unpins all
-// memory and releases the GPU. It returns the first failure of that, or of an
-// earlier Free.
+// enqueue passes a job to the worker, and reports false if the device is closing.
+func (d *Device) enqueue(j *job) bool {
+	counts := &d.health.queues[j.queue]
+	counts.submitted.Add(1)
+	accepted := d.inbox.put(j)
+	if !accepted {
+		counts.finished.Add(1)
+	}
+	return accepted
+}
+
+// Close finishes the submitted batches, frees and unpins all memory, and releases the GPU. It returns the first
+// failure of these steps or of an earlier Free.
 //
-// If ctx ends first, Close returns its error, and the work goes on as far as
-// the driver lets it. Pinned memory, and that of unfinished batches, must then
-// stay mapped. Close may be called again to wait some more.
+// If ctx ends first, Close returns its error, and the work continues as far as the driver allows. Pinned memory
+// and the memory of unfinished batches must then stay mapped. Close may be called again to wait longer.
 func (d *Device) Close(ctx context.Context) error {
 	d.mu.Lock()
 	if !isClosed(d.closing) {
@@ -157,9 +163,9 @@ func (d *Device) Close(ctx context.Context) error {
 	case <-ctx.Done():
 	}
 	if isClosed(d.ended) {
-		return d.closeErr
+		return withOrdinal(d.ordinal, d.deferredErr)
 	}
-	d.Fail(onDevice(d.ordinal, errClosed))
+	d.Fail(withOrdinal(d.ordinal, errClosed))
 	return fmt.Errorf("gpu%d: closing: the driver has not finished: %w", d.ordinal, ctx.Err())
 }
 
@@ -172,8 +178,8 @@ func isClosed(c <-chan struct{}) bool {
 	}
 }
 
-func (d *Device) keep(err error) {
+func (d *Device) deferError(err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.kept = cmp.Or(d.kept, err)
+	d.deferredErr = cmp.Or(d.deferredErr, err)
 }

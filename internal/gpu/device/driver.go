@@ -1,13 +1,17 @@
-// Package device drives NVIDIA GPUs through the CUDA driver API, and watches them
-// through NVML.
+// Package device runs copies on NVIDIA GPUs, manages their memory and tracks their health. It calls the driver
+// through package cuda, and NVML through package nvml.
 //
-// The libraries are loaded at run time, so building needs no CUDA toolkit and a
-// program still starts on a machine without a GPU. Without cgo the package
-// builds too, and [Open] says that this is why there is no GPU.
+// A CUDA context is current on one OS thread, and any driver call may block. Each [Device] therefore has a worker:
+// a goroutine on its own thread that queues and polls all copies. Slower calls, such as allocations, run on other
+// goroutines.
 //
-// A CUDA context is current on one OS thread, and any driver call may block.
-// Each [Device] therefore has a goroutine on a thread of its own that queues and
-// polls all copies. Slower calls, such as allocations, get other goroutines.
+//   - driver.go loads the driver and describes the GPUs, and device.go opens and closes one.
+//   - A batch (batch.go) passes through the inbox (inbox.go) to the worker (worker.go), which makes the driver
+//     calls (issue.go) and polls for their completion (backoff.go).
+//   - context.go runs driver calls outside the worker, and capture.go keeps them out of graph captures.
+//   - memory.go and slab.go allocate and pin memory, and ipc.go shares it with other processes and GPUs.
+//   - stream.go waits for the application's streams, and hold.go makes those streams wait for us.
+//   - health.go holds what the watchdog reads.
 package device
 
 import (
@@ -26,7 +30,7 @@ import (
 
 const defaultLibrary = "libcuda.so.1"
 
-// processSalt tells this process's drivers from those at the same address in others.
+// processSalt distinguishes this process's driver from one that another process has loaded at the same address.
 var processSalt = rand.Uint64()
 
 // A Driver is a loaded and initialized CUDA driver. It needs no closing: CUDA
@@ -38,9 +42,9 @@ type Driver struct {
 	sensors Sensors
 }
 
-// Open loads library, or libcuda.so.1 if that is empty, and initializes it.
-// Nil sensors are NVML's. Its errors say why there is no GPU. Several Drivers may be
-// open in one process, on one library or on different ones.
+// Open loads and initializes the driver at the path library, or libcuda.so.1 if that is empty. If sensors is nil,
+// it uses NVML. Its error says why there is no GPU. A process may open several Drivers, on the same library or on
+// different ones.
 func Open(library string, sensors Sensors) (*Driver, error) {
 	cu, err := cuda.Load(cmp.Or(library, defaultLibrary))
 	if err != nil {
@@ -54,14 +58,14 @@ func Open(library string, sensors Sensors) (*Driver, error) {
 		return nil, unavailable(err)
 	}
 	if count == 0 {
-		return nil, fmt.Errorf("%w: %s", errUnavailable, reasons[cuda.CodeNoDevice])
+		return nil, fmt.Errorf("%w: %s", errUnavailable, unavailableReasons[cuda.CodeNoDevice])
 	}
 	if sensors == nil {
 		sensors = nvml.Open
 	}
 	uuids := make([]string, count)
 	for ordinal := range uuids {
-		// A GPU that cannot be described gives its error when it is used.
+		// If a GPU cannot be described, its first use reports the error.
 		info, _ := cu.Describe(ordinal)
 		uuids[ordinal] = cmp.Or(info.UUID, fmt.Sprint("unknown-", ordinal))
 	}
@@ -74,12 +78,12 @@ func (d *Driver) Count() int { return d.count }
 // UUIDs identifies the GPUs, by ordinal. Unlike ordinals, they are the same in all processes.
 func (d *Driver) UUIDs() []string { return slices.Clone(d.uuids) }
 
-// Describe makes no context on the GPU.
+// Describe returns the properties of a GPU, without creating a context on it.
 func (d *Driver) Describe(ordinal int) (gpu.Info, error) {
 	own, err := d.cuda.Describe(ordinal)
 	version, versionErr := d.cuda.Version()
 	if err = cmp.Or(err, versionErr); err != nil {
-		return gpu.Info{}, onDevice(ordinal, err)
+		return gpu.Info{}, withOrdinal(ordinal, err)
 	}
 	info := gpu.Info{
 		Ordinal: ordinal, Name: own.Name, UUID: own.UUID, PCI: strings.ToLower(own.Bus), MemoryBytes: own.Bytes,
@@ -87,16 +91,16 @@ func (d *Driver) Describe(ordinal int) (gpu.Info, error) {
 	}
 	info.NUMANode = numaNode(info.PCI)
 	for peer := range d.count {
-		// A GPU that cannot be asked about cannot be reached either.
+		// A GPU that cannot be described is left out of the peers.
 		if other, err := d.cuda.Describe(peer); err == nil && peer != ordinal {
 			if can, _ := d.cuda.CanAccessPeer(own.ID, other.ID); can {
 				info.Peers = append(info.Peers, peer)
 			}
 		}
 	}
-	sensor, lack := d.sensors(own.UUID)
-	if lack != nil {
-		info.Unwatched = lack.Error()
+	sensor, unwatched := d.sensors(own.UUID)
+	if unwatched != nil {
+		info.Unwatched = unwatched.Error()
 	}
 	if sensor != nil {
 		defer sensor.Close()
@@ -105,8 +109,8 @@ func (d *Driver) Describe(ordinal int) (gpu.Info, error) {
 	return info, nil
 }
 
-// Addresses returns each GPU's PCI address, or "" where the driver will not say. Unlike
-// Describe it asks nothing of NVML or of pairs of GPUs.
+// Addresses returns each GPU's PCI address, or "" if the driver does not give it. It is cheaper than Describe,
+// because it neither calls NVML nor queries pairs of GPUs.
 func (d *Driver) Addresses() []string {
 	addresses := make([]string, d.count)
 	for ordinal := range addresses {

@@ -74,7 +74,7 @@ func TestOpenFindsTheDefaultLibrary(t *testing.T) {
 }
 
 func TestDeviceOrdinalIsChecked(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	for _, ordinal := range []int{-1, 2} {
 		d := r.driver.Start(ordinal, device.Options{})
 		wantError(t, d.Ready(), fmt.Sprintf("gpu%d: it does not exist", ordinal), "2 GPUs")
@@ -82,10 +82,10 @@ func TestDeviceOrdinalIsChecked(t *testing.T) {
 	}
 }
 
-func TestFailedStartLeavesNothing(t *testing.T) {
+func TestFailedStartLeaksNothing(t *testing.T) {
 	for _, call := range []string{"cuDeviceGetName", "cuDevicePrimaryCtxRetain", "cuCtxPushCurrent_v2", "cuStreamCreateWithPriority"} {
 		t.Run(call, func(t *testing.T) {
-			r := newRig(t)
+			r := newFixture(t)
 			r.control.FailCall(call, 2, 0)
 			d := r.driver.Start(1, device.Options{})
 			wantError(t, d.Ready(), "gpu1: "+strings.TrimSuffix(call, "_v2")+": CUDA_ERROR_OUT_OF_MEMORY (2)")
@@ -95,7 +95,7 @@ func TestFailedStartLeavesNothing(t *testing.T) {
 }
 
 func TestDevicesShareAGPU(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	second := r.open(0)
 	_, err := second.Alloc(64)
 	must(t, err)
@@ -105,7 +105,7 @@ func TestDevicesShareAGPU(t *testing.T) {
 }
 
 func TestLibrariesAreIndependent(t *testing.T) {
-	failed, healthy := newRig(t), newRig(t)
+	failed, healthy := newFixture(t), newFixture(t)
 	failed.control.Fail(0)
 	failed.closeError = "(719)"
 	healthy.alloc(64)
@@ -118,10 +118,10 @@ func TestManyLoadsLeakNothing(t *testing.T) {
 		return len(entries)
 	}
 	const loads = 100
-	newRig(t) // Whatever is set up once per process.
+	newFixture(t) // The first load does the one-time setup of the process.
 	threads, descriptors := count("/proc/self/task"), count("/proc/self/fd")
 	for range loads {
-		r := newRig(t)
+		r := newFixture(t)
 		r.alloc(64)
 		must(t, r.Close(t.Context()))
 	}

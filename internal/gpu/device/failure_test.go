@@ -12,7 +12,7 @@ import (
 
 func TestFailedBatchWaitsForItsEarlierTransfers(t *testing.T) {
 	testenv.Bubble(t, func(t *testing.T) {
-		r := newRig(t)
+		r := newFixture(t)
 		p, host := r.allocAtEnd(64), r.host(65)
 		r.control.Pause()
 		failed := r.submit(download(host[:64], p), download(host, p), download(host[:64], p))
@@ -30,7 +30,7 @@ func TestFailedBatchWaitsForItsEarlierTransfers(t *testing.T) {
 func TestMemoryIsSafeWhenAnEventFails(t *testing.T) {
 	for _, call := range []string{"cuEventCreate", "cuEventRecord", "cuEventQuery"} {
 		t.Run(call, func(t *testing.T) {
-			r := newRig(t)
+			r := newFixture(t)
 			// Another device allocates, so that this one has no event yet. The
 			// copy is long, so that it would outlast a Done that did not wait.
 			const size = 16 << 20
@@ -51,7 +51,7 @@ func TestStickyErrorFailsEverything(t *testing.T) {
 	for name, inFlight := range map[string]int{"idle": 0, "busy": 3} {
 		t.Run(name, func(t *testing.T) {
 			testenv.Bubble(t, func(t *testing.T) {
-				r := newRig(t)
+				r := newFixture(t)
 				r.closeError = sticky
 				other := r.open(1)
 				p, host := r.alloc(64), pattern(r.host(64))
@@ -86,7 +86,7 @@ func TestStickyErrorFailsEverything(t *testing.T) {
 
 func TestCloseFinishesWhatWasSubmitted(t *testing.T) {
 	testenv.Bubble(t, func(t *testing.T) {
-		r := newRig(t)
+		r := newFixture(t)
 		p, host := r.alloc(64), pattern(r.host(64))
 		must(t, r.Pin(host))
 		r.control.Pause()
@@ -114,7 +114,7 @@ func TestCloseFinishesWhatWasSubmitted(t *testing.T) {
 
 func TestCloseGivesUpOnAStuckDriver(t *testing.T) {
 	testenv.Bubble(t, func(t *testing.T) {
-		r := newRig(t)
+		r := newFixture(t)
 		p, host := r.alloc(64), r.host(64)
 		r.control.Pause()
 		stuck := r.submit(upload(p, host))

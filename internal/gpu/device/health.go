@@ -9,65 +9,66 @@ import (
 	"github.com/sluice/sluice/internal/gpu/nvml"
 )
 
-// A queue is a kind of work that makes progress on its own.
+// A queue is a class of work whose progress the watchdog tracks separately.
 type queue uint8
 
-// The first three are the Kinds of transfer, each of which has a stream.
+// The first three queues match the Kinds of transfer, and each has a stream.
 const (
 	uploadQueue queue = iota
 	downloadQueue
 	deviceQueue
-	// callQueue has the calls that other goroutines make, and the flushes of RDMA writes.
-	// workerQueue has the rounds of the device's goroutine.
+	// callQueue counts the driver calls of other goroutines, and the flushes of RDMA writes. workerQueue counts
+	// the iterations of the worker's loop.
 	callQueue
 	workerQueue
-	// applicationQueue has what the application runs, as far as we know of it. gateQueue
-	// has its streams that may be waiting for us.
+	// applicationQueue counts the application's GPU work that we know of. gateQueue counts the application's
+	// streams that may be waiting for us.
 	applicationQueue
 	gateQueue
-	queues
+	queueCount
 
-	ownQueues = callQueue
+	// ownStreams is the number of streams that the worker creates.
+	ownStreams = callQueue
 )
 
-// marks count what a queue was given and has finished, and the steps of long jobs.
-type marks struct{ given, finished, steps atomic.Uint64 }
+// counters count a queue's submitted and finished jobs, and the steps within long jobs.
+type counters struct{ submitted, finished, steps atomic.Uint64 }
 
-func (m *marks) load() snapshot.Work {
+func (m *counters) load() snapshot.Work {
 	finished := m.finished.Load()
-	return snapshot.Work{Pending: m.given.Load() > finished, Marks: finished + m.steps.Load()}
+	return snapshot.Work{Pending: m.submitted.Load() > finished, Marks: finished + m.steps.Load()}
 }
 
 // health is what the watchdog reads, with no lock and no driver call.
 type health struct {
 	uuid   atomic.Pointer[string]
-	queues [queues]marks
-	// broken is why the context is unusable. Once it is set, no work is given to it.
-	broken atomic.Pointer[error]
-	// The sensor sets these. xid is the latest.
+	queues [queueCount]counters
+	// contextErr is why the context is unusable. Once it is set, the context gets no more work.
+	contextErr atomic.Pointer[error]
+	// watch sets these from the sensor. xid is the latest Xid.
 	lost, busy, idle atomic.Bool
 	xid              atomic.Int64
 
-	// condemned is closed once verdict is set.
-	condemned   chan struct{}
-	condemnOnce sync.Once
-	verdict     error
+	// failed is closed once verdict is set.
+	failed   chan struct{}
+	failOnce sync.Once
+	verdict  error
 }
 
-// inspect notes an error that ruins the context.
-func (h *health) inspect(err error) {
+// checkSticky records err if it has made the context unusable.
+func (h *health) checkSticky(err error) {
 	if err == nil {
 		return
 	}
 	if cuda.IsSticky(err) {
-		h.fail(err)
+		h.setContextErr(err)
 	}
 }
 
-func (h *health) fail(err error) {
+func (h *health) setContextErr(err error) {
 	if err != nil {
-		first := err // Only a failure should cost an allocation.
-		h.broken.CompareAndSwap(nil, &first)
+		first := err // The copy escapes to the heap, so that err does not when it is nil.
+		h.contextErr.CompareAndSwap(nil, &first)
 	}
 }
 
@@ -84,50 +85,50 @@ func (d *Device) Status() snapshot.GPU {
 	if uuid := h.uuid.Load(); uuid != nil {
 		s.UUID = *uuid
 	}
-	if broken := h.broken.Load(); broken != nil {
-		s.Error, s.KernelFault = (*broken).Error(), cuda.IsKernelFault(*broken)
+	if contextErr := h.contextErr.Load(); contextErr != nil {
+		s.Error, s.KernelFault = (*contextErr).Error(), cuda.IsKernelFault(*contextErr)
 	}
 	return s
 }
 
-// Fail makes err the error of whatever fails from now on, and of calls that would
-// wait for the driver.
+// Fail applies a verdict to the device. From now on, batches that fail get err, and calls return err instead of
+// waiting for the driver.
 func (d *Device) Fail(err error) {
-	d.health.condemnOnce.Do(func() {
+	d.health.failOnce.Do(func() {
 		d.health.verdict = err
-		close(d.health.condemned)
+		close(d.health.failed)
 	})
 }
 
-// Sensors opens the Sensor of the GPU with a UUID. It may return both a Sensor and an
-// error, which then says what that cannot watch.
+// Sensors opens the sensor of the GPU with a UUID, as [nvml.Open] does.
 type Sensors func(uuid string) (nvml.Sensor, error)
 
-// xidOffTheBus is the Xid of a GPU that has fallen off its bus.
-const xidOffTheBus = 79
+// xidFallenOffBus is the Xid of a GPU that has fallen off its bus.
+const xidFallenOffBus = 79
 
-// watch feeds the health from a sensor, until the device closes.
+// watch copies the sensor's readings to d.health until the device closes or the GPU is lost.
 func (d *Device) watch(sensors Sensors) {
-	sensor, lack := sensors(d.info.UUID)
-	if lack != nil && d.options.Unwatched != nil {
-		d.options.Unwatched(lack)
+	sensor, unwatched := sensors(d.info.UUID)
+	if unwatched != nil && d.options.Unwatched != nil {
+		d.options.Unwatched(unwatched)
 	}
 	if sensor == nil {
 		return
 	}
 	defer sensor.Close()
 	probe := func() { d.Submit(&Batch{Done: func(error) {}}) }
-	// NVML is slow to start, and never tells of an Xid from before then.
+	// An empty batch makes the worker check the context for a sticky error. Check once now, because NVML is slow
+	// to start and never reports an Xid from before its start.
 	probe()
 	for h := &d.health; !isClosed(d.closing) && !h.lost.Load(); {
 		reading := sensor.Read(d.closing)
 		h.idle.Store(reading.Idle)
-		if h.busy.Store(reading.Busy); reading.Xid != 0 {
+		h.busy.Store(reading.Busy)
+		if reading.Xid != 0 {
 			h.xid.Store(int64(reading.Xid))
-			// The Xid may be another process's. Only the driver can say whether our
-			// context has survived it.
+			// The Xid may come from another process. Only the driver knows whether our context has survived it.
 			probe()
 		}
-		h.lost.Store(reading.Lost || reading.Xid == xidOffTheBus)
+		h.lost.Store(reading.Lost || reading.Xid == xidFallenOffBus)
 	}
 }

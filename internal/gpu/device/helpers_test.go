@@ -16,18 +16,17 @@ import (
 
 const (
 	gpuBytes = 8 << 30
-	// aloneBytes is too large for a slab, so the driver knows where such a block ends.
-	aloneBytes = 1 << 20
+	// A block of noSlabBytes is too large for a slab, so the driver knows where it ends.
+	noSlabBytes = 1 << 20
 )
 
 func noSensors(string) (nvml.Sensor, error) { return nil, errors.New("this test has no NVML") }
 
-// A rig is GPU 0 of a stand-in of its own. When the test ends, it closes the
-// device and checks that the driver has everything back.
+// A fixture is GPU 0 of its own copy of the stand-in driver. When the test ends, it closes the device and checks
+// that nothing has leaked.
 //
-// Tests that pause the stand-in run under synctest, where Wait returns once the
-// device's goroutine has done all that it can.
-type rig struct {
+// Tests that pause the stand-in run under synctest, where Wait returns once the worker is blocked.
+type fixture struct {
 	*device.Device
 	tb      testing.TB
 	driver  *device.Driver
@@ -38,10 +37,10 @@ type rig struct {
 	mappings   [][]byte
 }
 
-func newRig(tb testing.TB) *rig {
+func newFixture(tb testing.TB) *fixture {
 	tb.Helper()
 	library := gputest.Library(tb)
-	r := &rig{tb: tb, control: gputest.Attach(tb, library)}
+	r := &fixture{tb: tb, control: gputest.Attach(tb, library)}
 	r.control.Configure(2, gpuBytes)
 	var err error
 	r.driver, err = device.Open(library, noSensors)
@@ -64,8 +63,8 @@ func newRig(tb testing.TB) *rig {
 	return r
 }
 
-// open opens another device, which is closed before the rig's own.
-func (r *rig) open(ordinal int) *device.Device {
+// open opens another device, which is closed before the fixture's own.
+func (r *fixture) open(ordinal int) *device.Device {
 	r.tb.Helper()
 	d := r.driver.Start(ordinal, device.Options{})
 	must(r.tb, d.Ready())
@@ -74,7 +73,7 @@ func (r *rig) open(ordinal int) *device.Device {
 }
 
 // host returns zeroed, pageable memory outside the Go heap.
-func (r *rig) host(bytes int) []byte {
+func (r *fixture) host(bytes int) []byte {
 	r.tb.Helper()
 	m, err := unix.Mmap(-1, 0, bytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	must(r.tb, err)
@@ -82,7 +81,7 @@ func (r *rig) host(bytes int) []byte {
 	return m
 }
 
-func (r *rig) alloc(bytes int64) gpu.Pointer {
+func (r *fixture) alloc(bytes int64) gpu.Pointer {
 	r.tb.Helper()
 	p, err := r.Alloc(bytes)
 	must(r.tb, err)
@@ -90,13 +89,13 @@ func (r *rig) alloc(bytes int64) gpu.Pointer {
 }
 
 // allocAtEnd returns the last bytes of one of the driver's allocations.
-func (r *rig) allocAtEnd(bytes int64) gpu.Pointer {
+func (r *fixture) allocAtEnd(bytes int64) gpu.Pointer {
 	r.tb.Helper()
-	return r.alloc(aloneBytes) + gpu.Pointer(aloneBytes-bytes)
+	return r.alloc(noSlabBytes) + gpu.Pointer(noSlabBytes-bytes)
 }
 
 // submit returns a channel that gets the batch's result.
-func (r *rig) submit(transfers ...device.Transfer) <-chan error {
+func (r *fixture) submit(transfers ...device.Transfer) <-chan error {
 	done := make(chan error, 1)
 	r.Submit(&device.Batch{Transfers: transfers, Done: func(err error) { done <- err }})
 	return done

@@ -14,45 +14,45 @@ import (
 
 const (
 	gateBytes = 4
-	// The driver's usual number of hardware queues, and its greatest.
-	usualQueues, mostQueues = 8, 32
+	// The driver's default and maximum numbers of hardware queues.
+	defaultHardwareQueues, maxHardwareQueues = 8, 32
 )
 
-// safeGates returns how many streams may wait for copies that the driver has yet to be
-// given. It cannot see that order, so it may put a copy behind the wait for it:
+// maxHeldStreams returns how many streams may wait for copies that we have not yet given to the driver. The driver
+// cannot see that dependency, so in two cases it may queue a copy behind the wait for that copy:
 //
-//   - Loading a kernel, by default at its first launch, waits for every stream, and all
-//     later work waits for that.
-//   - Streams share hardware queues once each of those has work, whatever their priority.
-func safeGates() int {
+//   - Loading a kernel, which by default happens at its first launch, waits for every stream. All later work
+//     then waits for the load.
+//   - Once every hardware queue has work, streams share them, whatever their priority.
+func maxHeldStreams() int {
 	if os.Getenv("CUDA_MODULE_LOADING") != "EAGER" {
 		return 0
 	}
 	setting := func(name string, otherwise int) int {
 		if count, err := strconv.Atoi(os.Getenv(name)); err == nil && count > 0 {
-			return min(count, mostQueues)
+			return min(count, maxHardwareQueues)
 		}
 		return otherwise
 	}
-	queues := setting("CUDA_DEVICE_MAX_CONNECTIONS", usualQueues)
-	// The rest are for us, and for the application's other streams.
+	queues := setting("CUDA_DEVICE_MAX_CONNECTIONS", defaultHardwareQueues)
+	// Leave the other hardware queues for our streams and for the application's other streams.
 	return min(queues, setting("CUDA_DEVICE_MAX_COPY_CONNECTIONS", queues)) / 4
 }
 
-// gates are words of pinned memory that the application's streams wait on. A word
-// only counts up, so it can be used again before the stream has seen it.
+// A gate is a word of pinned memory on which one of the application's streams waits. Opening a gate increments its
+// word. Since a word only counts up, it can be reused before the stream has read it.
 type gates struct {
 	limit int
 
-	// setUp sets the next three.
+	// setUp sets memory, mapped and err.
 	setUp  sync.Once
 	memory []byte
 	mapped gpu.Pointer
 	err    error
 
-	// The device's mutex guards the rest. Words from fresh on have never been used.
-	free  []int
-	fresh int
+	// The device's mutex guards the fields below. The gates from index used on have never been used.
+	free []int
+	used int
 	// allOpen is closed when the last gate opens.
 	allOpen chan struct{}
 }
@@ -61,7 +61,7 @@ func (g *gates) word(index int) *atomic.Uint32 {
 	return (*atomic.Uint32)(unsafe.Pointer(&g.memory[index*gateBytes]))
 }
 
-func (g *gates) shut() int { return g.fresh - len(g.free) }
+func (g *gates) closed() int { return g.used - len(g.free) }
 
 func (g *gates) release() {
 	if g.memory != nil {
@@ -69,37 +69,41 @@ func (g *gates) release() {
 	}
 }
 
-// CanHold reports whether Hold ever holds a stream of this GPU. It does not where work
-// that is already queued could miss an RDMA write.
-func (d *Device) CanHold() bool { return d.gates.limit > 0 && !d.unflushable() }
+// CanHold reports whether Hold can ever hold a stream of this GPU. It cannot if holding could block our own
+// copies, or if work that is already queued could miss an RDMA write.
+func (d *Device) CanHold() bool {
+	return d.gates.limit > 0 && (!d.rdma.Supported || d.rdma.Ordered || d.rdma.CanFlush)
+}
 
-// Hold makes the later work on one of the application's streams wait until open is
-// called, which must happen once, and before Close. open never blocks. It is nil, and the
-// stream is not held, if that could hold up our own copies. A stream that is capturing
-// gives [wiring.ErrCapturing] either way.
+// Hold makes later work on one of the application's streams wait until open is called. The caller must call open
+// exactly once, before Close. open never blocks. If holding the stream could block our own copies, Hold does not
+// hold it, and open is nil. In either case, a stream that is capturing gives [ErrCapturing].
 func (d *Device) Hold(stream gpu.Stream) (open func(), err error) {
 	g, index := &d.gates, -1
 	open = func() {
 		g.word(index).Add(1)
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		if g.free = append(g.free, index); g.shut() == 0 {
+		g.free = append(g.free, index)
+		if g.closed() == 0 {
 			close(g.allOpen)
 		}
 	}
-	err = d.callHere(func() (err error) {
+	err = d.callOnThisThread(func() (err error) {
 		if err := d.refuseCapturing(stream); err != nil || !d.CanHold() {
 			return err
 		}
-		if g.setUp.Do(d.setUpGates); g.err != nil {
+		g.setUp.Do(d.setUpGates)
+		if g.err != nil {
 			return g.err
 		}
-		if index = d.takeGate(); index < 0 {
+		index = d.takeGate()
+		if index < 0 {
 			return nil
 		}
 		if err = d.cuda.WaitValue(cuda.Handle(stream), g.mapped+gpu.Pointer(index*gateBytes), g.word(index).Load()+1); err == nil {
 			// Close must not unpin the word before the stream has read it.
-			err = d.follow(stream, gateQueue, func(error) {})
+			err = d.followStream(stream, gateQueue, func(error) {})
 		}
 		if err != nil {
 			open()
@@ -114,7 +118,8 @@ func (d *Device) Hold(stream gpu.Stream) (open func(), err error) {
 
 func (d *Device) setUpGates() {
 	g := &d.gates
-	if g.memory, g.err = memfd.Private(int64(os.Getpagesize())); g.err == nil {
+	g.memory, g.err = memfd.Private(int64(os.Getpagesize()))
+	if g.err == nil {
 		g.err = d.pin(g.memory, true)
 	}
 	if g.err == nil {
@@ -122,12 +127,12 @@ func (d *Device) setUpGates() {
 	}
 }
 
-// takeGate returns -1 if as many are shut as may be.
+// takeGate closes a gate and returns its index, or returns -1 if the limit is reached.
 func (d *Device) takeGate() (index int) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	g := &d.gates
-	switch g.shut() {
+	switch g.closed() {
 	case g.limit:
 		return -1
 	case 0:
@@ -137,22 +142,22 @@ func (d *Device) takeGate() (index int) {
 		index, g.free = g.free[last], g.free[:last]
 		return index
 	}
-	g.fresh++
-	return g.fresh - 1
+	g.used++
+	return g.used - 1
 }
 
 func (d *Device) holdsStreams() bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.gates.shut() > 0
+	return d.gates.closed() > 0
 }
 
-// awaitOpenGates reports false if Close comes first.
+// awaitOpenGates waits until the gates are all open. It reports false if the device is closing.
 func (d *Device) awaitOpenGates() bool {
 	d.mu.Lock()
-	shut, allOpen := d.gates.shut(), d.gates.allOpen
+	closed, allOpen := d.gates.closed(), d.gates.allOpen
 	d.mu.Unlock()
-	if shut > 0 {
+	if closed > 0 {
 		select {
 		case <-allOpen:
 		case <-d.closing:
@@ -161,26 +166,24 @@ func (d *Device) awaitOpenGates() bool {
 	return !isClosed(d.closing)
 }
 
-// CUDA orders a GPUDirect RDMA write only before work that is submitted after the host has
-// heard of it. A held stream's work was submitted earlier, and may read the old bytes unless
-// the GPU orders such writes itself or they are flushed.
-
-func (d *Device) unflushable() bool { return d.rdma.Supported && !d.rdma.Ordered && !d.rdma.CanFlush }
-
 // NeedsFlush reports whether RDMA writes to this GPU are visible only after [Device.Flush].
+//
+// CUDA orders a GPUDirect RDMA write only before work that is submitted after the host has learned of
+// the write. A held stream's work was submitted earlier, so it may read the old bytes, unless the GPU
+// orders such writes itself or we flush them.
 func (d *Device) NeedsFlush() bool { return !d.rdma.Ordered && d.rdma.CanFlush }
 
-// Flush is Submit for a batch with no transfers. It is done once the RDMA writes that have
-// reached this GPU are visible to every GPU of the process. It waits for no other batch.
+// Flush submits a batch that has no transfers. The batch completes once the RDMA writes that have reached this GPU
+// are visible to every GPU of the process. It waits for no other batch.
 func (d *Device) Flush(b *Batch) { d.submit(b, callQueue) }
 
 func (w *worker) flush(j *job) {
 	var err error
-	if w.health.broken.Load() == nil {
+	if w.health.contextErr.Load() == nil {
 		err = w.cuda.FlushRDMA(w.severalGPUs)
-		w.health.inspect(err)
+		w.health.checkSticky(err)
 	}
-	if w.health.broken.Load() != nil {
+	if w.health.contextErr.Load() != nil {
 		err = w.drain()
 	}
 	w.complete(j, err)

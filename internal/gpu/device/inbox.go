@@ -6,10 +6,9 @@ import (
 	"github.com/sluice/sluice/internal/gpu/cuda"
 )
 
-// An inbox carries jobs from any goroutine to a device's own.
+// An inbox passes jobs from any goroutine to the worker.
 type inbox struct {
-	// wake holds a token whenever there is news since the last take. It is
-	// never closed.
+	// wake holds a token if a job has arrived, or the inbox has closed, since the last take. It is never closed.
 	wake chan struct{}
 
 	mu     sync.Mutex // Never held across a driver call or a callback.
@@ -38,7 +37,7 @@ func (in *inbox) close() {
 	in.signal()
 }
 
-// take returns the queued jobs, and whether they are the last.
+// take returns the queued jobs, and reports whether the inbox is closed, so that no more will come.
 func (in *inbox) take() (jobs jobList, last bool) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
@@ -53,20 +52,20 @@ func (in *inbox) signal() {
 	}
 }
 
-// A job is a batch as its device sees it.
+// A job is the device's state for a submitted batch.
 type job struct {
 	next  *job
 	batch *Batch
 	queue queue
-	// A job of the applicationQueue only waits for an event that was recorded on one of
-	// the application's streams.
+	// A job of applicationQueue or gateQueue only waits for this event, which was recorded on this stream of the
+	// application's.
 	stream, event cuda.Handle
 	// err is the batch's first failure.
 	err error
 }
 
-// A jobList is a first-in, first-out list. It has no capacity of its own: its
-// nodes belong to the submitters, who bound how many there are.
+// A jobList is a first-in, first-out list. It needs no limit, because the submitters own its nodes and limit their
+// number.
 type jobList struct{ head, tail *job }
 
 func (l *jobList) empty() bool { return l.head == nil }

@@ -9,28 +9,29 @@ import (
 
 // An Export is what another process needs to open one of the driver's allocations.
 type Export struct {
-	// Process tells apart the drivers on a machine, and Serial the allocations of one.
+	// Process identifies a driver on the host, and Serial identifies an allocation of that driver.
 	Process, Serial uint64
-	// Base and Bytes are where it lies for its owner.
+	// Base and Bytes are the allocation's address and size in the process that owns it.
 	Base  gpu.Pointer
 	Bytes int64
-	// Handle is the driver's.
+	// Handle is the CUDA IPC handle.
 	Handle [64]byte
 }
 
 func (d *Device) process() uint64 { return processSalt ^ uint64(d.cuda.Identity()) }
 
-// export takes the handle at once: a copy that needs it later may make no driver call.
+// export gets the IPC handle of a new allocation at once, because the copy that needs it later must not make a
+// driver call.
 func (d *Device) export(a *allocation, base gpu.Pointer, bytes int64) {
 	a.Export = Export{Process: d.process(), Serial: serials.Add(1), Base: base, Bytes: bytes}
-	a.Handle, a.unshareable = d.cuda.GetIPCHandle(base)
+	a.Handle, a.exportErr = d.cuda.GetIPCHandle(base)
 }
 
 // Export describes the allocation that holds the block, or says why it cannot be shared.
-func (b Block) Export() (*Export, error) { return &b.within.Export, b.within.unshareable }
+func (b Block) Export() (*Export, error) { return &b.allocation.Export, b.allocation.exportErr }
 
-// ExportAgain makes another attempt at the handle of an allocation for which Export gave an
-// error. The caller must keep the allocation from being freed meanwhile.
+// ExportAgain tries again to get the IPC handle of an allocation for which Export gave an error. The caller must
+// keep the allocation from being freed meanwhile.
 func (d *Device) ExportAgain(e Export) (Export, error) {
 	if err := d.call(func() (err error) {
 		e.Handle, err = d.cuda.GetIPCHandle(e.Base)
@@ -41,7 +42,7 @@ func (d *Device) ExportAgain(e Export) (Export, error) {
 	return e, nil
 }
 
-// Import returns where an allocation of another rank lies for this GPU.
+// Import opens another rank's allocation, and returns its address for this GPU.
 func (d *Device) Import(e Export) (gpu.Pointer, error) {
 	// A process cannot open its own handle, and has no need to.
 	if e.Process == d.process() {
@@ -63,14 +64,15 @@ func (d *Device) Import(e Export) (gpu.Pointer, error) {
 
 // Unimport undoes an Import that no batch uses any more.
 func (d *Device) Unimport(e Export, base gpu.Pointer) {
-	if e.Process == d.process() || d.admit() != nil {
+	if e.Process == d.process() || d.retain() != nil {
 		return
 	}
-	defer d.helpers.Done()
-	if d.whenUngated(func() error { return d.cuda.CloseIPCHandle(base) }) {
+	defer d.contextUsers.Done()
+	if d.whenNoStreamIsHeld(func() error { return d.cuda.CloseIPCHandle(base) }) {
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		if d.memory.imports[base]--; d.memory.imports[base] == 0 {
+		d.memory.imports[base]--
+		if d.memory.imports[base] == 0 {
 			delete(d.memory.imports, base)
 		}
 	}
@@ -78,14 +80,14 @@ func (d *Device) Unimport(e Export, base gpu.Pointer) {
 
 var errNoPeerAccess = errors.New("the driver offers no peer access between them")
 
-// Reach lets this GPU access another's memory directly. Without that, the driver
-// passes copies between them through the host.
+// Reach enables peer access, so that this GPU can access the peer's memory directly. Without that, the driver
+// stages copies between the two through the host.
 func (d *Device) Reach(peer *Device) error {
 	return d.call(func() error {
-		if err := peer.admit(); err != nil {
+		if err := peer.retain(); err != nil {
 			return err
 		}
-		defer peer.helpers.Done()
+		defer peer.contextUsers.Done()
 		can, err := d.cuda.CanAccessPeer(d.info.ID, peer.info.ID)
 		switch {
 		case err != nil:
@@ -100,8 +102,8 @@ func (d *Device) Reach(peer *Device) error {
 	})
 }
 
-// ReachAgain is Reach for GPUs that carry copies. The driver may wait for their streams while it
-// maps the peer's memory, so this first waits until none of those is waiting for us.
+// ReachAgain is Reach for GPUs that are already in use. The driver may wait for their streams while it maps the
+// peer's memory, so ReachAgain first waits until neither GPU has a held stream.
 func (d *Device) ReachAgain(peer *Device) error {
 	for d.holdsStreams() || peer.holdsStreams() {
 		if !d.awaitOpenGates() || !peer.awaitOpenGates() {

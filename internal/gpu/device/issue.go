@@ -5,15 +5,14 @@ import (
 	"github.com/sluice/sluice/internal/gpu/cuda"
 )
 
-// issue puts a transfer on a stream, in as few calls as the driver allows. It may
-// refuse any pitch that it did not choose itself, so each form has a simpler one to
-// fall back on.
+// issue queues a transfer on a stream, in as few calls as the driver allows. The driver may refuse any pitch that
+// it did not choose itself, so a 3-D copy falls back to 2-D copies, and a 2-D copy to single rows.
 //
-// It refuses a transfer that overruns its allocation with the same code as a pitch.
-// Starting from the end gets that one refused again before any byte moves.
+// The driver gives the same error for a transfer that overruns its allocation. The fallbacks therefore start at
+// the end, so that such a transfer is refused again before any byte moves.
 func (w *worker) issue(t Transfer, stream cuda.Handle) error {
 	if t.slices > 1 && t.Rows == 1 {
-		t = t.turned()
+		t = t.transposed()
 	}
 	switch {
 	case t.slices > 1:
@@ -21,7 +20,7 @@ func (w *worker) issue(t Transfer, stream cuda.Handle) error {
 	case t.Rows > 1:
 		return w.issueRows(t, stream)
 	case t.Kind == Fill:
-		return w.issueWhole(t, stream)
+		return w.issueOneCall(t, stream)
 	case t.Kind == HostToDevice:
 		return w.cuda.CopyHtoD(t.Dst, t.Src, t.Width, stream)
 	case t.Kind == DeviceToHost:
@@ -30,16 +29,16 @@ func (w *worker) issue(t Transfer, stream cuda.Handle) error {
 	return w.cuda.CopyDtoD(t.Dst, t.Src, t.Width, stream)
 }
 
-// turned swaps rows and slices.
-func (t Transfer) turned() Transfer {
+// transposed swaps rows and slices.
+func (t Transfer) transposed() Transfer {
 	t.Rows, t.slices = t.slices, t.Rows
 	t.DstPitch, t.dstSlicePitch = t.dstSlicePitch, t.DstPitch
 	t.SrcPitch, t.srcSlicePitch = t.srcSlicePitch, t.SrcPitch
 	return t
 }
 
-// issueWhole queues a fill or a strided copy with one driver call.
-func (w *worker) issueWhole(t Transfer, stream cuda.Handle) error {
+// issueOneCall queues a fill or a strided copy with one driver call.
+func (w *worker) issueOneCall(t Transfer, stream cuda.Handle) error {
 	if t.Kind == Fill {
 		return w.cuda.Memset(t.Dst, t.DstPitch, t.Value, t.Unit, t.Width, t.Rows, stream)
 	}
@@ -56,21 +55,22 @@ func (w *worker) pitchesFit(t Transfer) bool {
 }
 
 func (w *worker) issueSlices(t Transfer, stream cuda.Handle) error {
-	// To the driver, slices are a whole number of rows apart.
+	// The driver needs slices to be a whole number of rows apart.
 	stacked := func(pitch, slicePitch int64) bool {
 		return pitch > 0 && slicePitch%pitch == 0 && slicePitch/pitch >= t.Rows
 	}
 	if t.Kind != Fill && w.pitchesFit(t) && stacked(t.DstPitch, t.dstSlicePitch) && stacked(t.SrcPitch, t.srcSlicePitch) {
-		if err := w.issueWhole(t, stream); cuda.CodeOf(err) != cuda.CodeInvalidValue {
+		if err := w.issueOneCall(t, stream); cuda.CodeOf(err) != cuda.CodeInvalidValue {
 			return err
 		}
 	}
-	if turned := t.turned(); w.pitchesFit(turned) && (t.Rows < t.slices || !w.pitchesFit(t)) {
-		t = turned
+	if transposed := t.transposed(); w.pitchesFit(transposed) && (t.Rows < t.slices || !w.pitchesFit(t)) {
+		t = transposed
 	}
 	for slice := t.slices - 1; slice >= 0; slice-- {
 		one := t
-		one.slices, one.Dst, one.Src = 1, t.Dst+gpu.Pointer(slice*t.dstSlicePitch), t.Src+gpu.Pointer(slice*t.srcSlicePitch)
+		one.slices = 1
+		one.Dst, one.Src = t.Dst+gpu.Pointer(slice*t.dstSlicePitch), t.Src+gpu.Pointer(slice*t.srcSlicePitch)
 		if err := w.issue(one, stream); err != nil {
 			return err
 		}
@@ -80,17 +80,18 @@ func (w *worker) issueSlices(t Transfer, stream cuda.Handle) error {
 
 func (w *worker) issueRows(t Transfer, stream cuda.Handle) error {
 	if w.pitchesFit(t) {
-		if err := w.issueWhole(t, stream); cuda.CodeOf(err) != cuda.CodeInvalidValue {
+		if err := w.issueOneCall(t, stream); cuda.CodeOf(err) != cuda.CodeInvalidValue {
 			return err
 		}
 	}
 	for row := t.Rows - 1; row >= 0; row-- {
 		one := t
-		one.Rows, one.Dst, one.Src = 1, t.Dst+gpu.Pointer(row*t.DstPitch), t.Src+gpu.Pointer(row*t.SrcPitch)
+		one.Rows = 1
+		one.Dst, one.Src = t.Dst+gpu.Pointer(row*t.DstPitch), t.Src+gpu.Pointer(row*t.SrcPitch)
 		if err := w.issue(one, stream); err != nil {
 			return err
 		}
-		// Millions of rows are slow, but they are no stall.
+		// Count each row as progress, so that the watchdog does not take millions of rows for a stall.
 		w.health.queues[w.issuing].steps.Add(1)
 		w.health.queues[workerQueue].steps.Add(1)
 	}

@@ -10,19 +10,18 @@ import (
 	"github.com/sluice/sluice/internal/gpu/cuda"
 )
 
-// retireTime is how long an allocation that finds no room waits for memory that is on
-// its way back to the driver.
-const retireTime = 2 * time.Second
+// freeWaitTime is how long an allocation waits for pending frees when the GPU is out of memory.
+const freeWaitTime = 2 * time.Second
 
-// serials numbers the allocations of the process. Addresses are reused, so they cannot.
+// serials numbers the allocations of the process. An address cannot identify one, because addresses are reused.
 var serials atomic.Uint64
 
-// An allocation is one of the driver's.
+// An allocation is one range of device memory from the driver.
 type allocation struct {
 	Export
-	// unshareable says why it has no IPC handle.
-	unshareable error
-	// adopted is set if it is the application's, and slab if it holds small blocks.
+	// exportErr is why the allocation has no IPC handle.
+	exportErr error
+	// adopted is set if the application owns the allocation. slab is set if it is divided into small blocks.
 	adopted bool
 	slab    *slab
 	blocks  int
@@ -30,46 +29,47 @@ type allocation struct {
 
 // A Block is device memory that one region uses.
 type Block struct {
-	Pointer gpu.Pointer
-	within  *allocation
+	Pointer    gpu.Pointer
+	allocation *allocation
 }
 
-// memory is what a device holds. Its mutex guards it.
+// memory is the memory that a device holds. The device's mutex guards it.
 type memory struct {
 	owned map[*allocation]struct{}
-	// adopted holds, by address, the allocations that an attached block keeps alive.
+	// adopted holds, by address, the application's allocations in which a block is attached.
 	adopted map[gpu.Pointer]*allocation
 	slabs   slabs
 	pins    map[gpu.Pointer]struct{}
-	// imports counts the times that each is open.
+	// imports counts how many times each imported allocation is open.
 	imports map[gpu.Pointer]int
 
-	// retiring counts the allocations on their way back. retired is closed, and
-	// replaced, when one has arrived.
-	retiring int
-	retired  chan struct{}
-	// freeing lets one goroutine at a time wait in the driver.
-	freeing chan struct{}
+	// pendingFrees counts the allocations that are being freed. freed is closed and replaced whenever such a free
+	// ends.
+	pendingFrees int
+	freed        chan struct{}
+	// freeSlot is a semaphore that lets one goroutine at a time block in the driver's free.
+	freeSlot chan struct{}
 }
 
 func newMemory() memory {
 	return memory{
 		owned: map[*allocation]struct{}{}, adopted: map[gpu.Pointer]*allocation{}, pins: map[gpu.Pointer]struct{}{}, imports: map[gpu.Pointer]int{},
-		retired: make(chan struct{}), freeing: make(chan struct{}, 1),
+		freed: make(chan struct{}), freeSlot: make(chan struct{}, 1),
 	}
 }
 
 // Alloc returns device memory that is filled with zeros. If the GPU has no room, the
-// error wraps [wiring.ErrOutOfMemory].
+// error wraps [ErrOutOfMemory].
 func (d *Device) Alloc(bytes int64) (Block, error) {
 	if bytes <= 0 {
 		return Block{}, fmt.Errorf("gpu%d: cannot allocate %d bytes: the size must be positive", d.ordinal, bytes)
 	}
-	b, err := d.take(bytes)
-	for deadline := time.Now().Add(retireTime); errors.Is(err, ErrOutOfMemory); {
-		// What was given back since the attempt may be enough, so there is one more.
+	b, err := d.allocBlock(bytes)
+	for deadline := time.Now().Add(freeWaitTime); errors.Is(err, ErrOutOfMemory); {
+		// Try once more even if makeRoom fails, because a free may have ended since the last attempt.
 		more := d.makeRoom(deadline)
-		if b, err = d.take(bytes); !more {
+		b, err = d.allocBlock(bytes)
+		if !more {
 			break
 		}
 	}
@@ -92,7 +92,7 @@ func (d *Device) Alloc(bytes int64) (Block, error) {
 	return b, nil
 }
 
-func (d *Device) take(bytes int64) (Block, error) {
+func (d *Device) allocBlock(bytes int64) (Block, error) {
 	class, small := classOf(bytes)
 	size := bytes
 	if small {
@@ -105,21 +105,21 @@ func (d *Device) take(bytes int64) (Block, error) {
 		size = slabBytes
 	}
 	a := new(allocation)
-	if err := d.call(func() error { return d.allocate(a, size, bytes) }); err != nil {
+	if err := d.call(func() error { return d.allocFromDriver(a, size, bytes) }); err != nil {
 		return Block{}, err
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if !small {
 		a.blocks = 1
-		return Block{Pointer: a.Base, within: a}, nil
+		return Block{Pointer: a.Base, allocation: a}, nil
 	}
 	d.memory.slabs.add(a, class)
 	b, _ := d.memory.slabs.take(class)
 	return b, nil
 }
 
-func (d *Device) allocate(a *allocation, size, asked int64) error {
+func (d *Device) allocFromDriver(a *allocation, size, asked int64) error {
 	base, err := d.cuda.Alloc(size)
 	if cuda.CodeOf(err) == cuda.CodeOutOfMemory {
 		free, total, infoErr := d.cuda.MemoryInfo()
@@ -138,24 +138,21 @@ func (d *Device) allocate(a *allocation, size, asked int64) error {
 	return nil
 }
 
-// makeRoom gives back the empty slabs, and reports whether any memory has gone back to
-// the driver in time.
+// makeRoom starts to free the empty slabs, and reports whether any pending free has ended before the deadline.
 func (d *Device) makeRoom(deadline time.Time) bool {
 	d.mu.Lock()
 	for _, a := range d.memory.slabs.dropEmpty() {
-		d.retire(a, nil)
+		d.startFree(a, nil)
 	}
-	retiring, retired := d.memory.retiring, d.memory.retired
+	pending, freed := d.memory.pendingFrees, d.memory.freed
 	d.mu.Unlock()
-	if retiring == 0 {
+	if pending == 0 {
 		return false
 	}
-	timer := time.NewTimer(time.Until(deadline))
-	defer timer.Stop()
 	select {
-	case <-retired:
+	case <-freed:
 		return true
-	case <-timer.C:
+	case <-time.After(time.Until(deadline)):
 		return false
 	}
 }
@@ -187,7 +184,7 @@ func (d *Device) Adopt(p gpu.Pointer, bytes int64) (Block, error) {
 	defer d.mu.Unlock()
 	for owned := range d.memory.owned {
 		if owned.Base == a.Base {
-			return Block{}, onDevice(d.ordinal, fmt.Errorf("%w: %#x is memory that Sluice has allocated", ErrBadPointer, uint64(p)))
+			return Block{}, withOrdinal(d.ordinal, fmt.Errorf("%w: %#x is memory that Sluice has allocated", ErrBadPointer, uint64(p)))
 		}
 	}
 	if known := d.memory.adopted[a.Base]; known != nil {
@@ -195,31 +192,29 @@ func (d *Device) Adopt(p gpu.Pointer, bytes int64) (Block, error) {
 	}
 	d.memory.adopted[a.Base] = a
 	a.blocks++
-	return Block{Pointer: p, within: a}, nil
+	return Block{Pointer: p, allocation: a}, nil
 }
 
-// Free ends a block that no batch uses any more. It never blocks, and leaves a failure
-// for Close to return. It calls done, unless that is nil, once no other process has the
-// memory open on this block's account.
+// Free releases a block that no batch uses any more. It never blocks, and Close returns any failure. Unless done
+// is nil, Free calls it once no other process has the memory open because of this block.
 func (d *Device) Free(b Block, done func()) {
 	d.mu.Lock()
-	a := b.within
+	a := b.allocation
 	a.blocks--
 	last := a.blocks == 0
 	if a.slab != nil {
-		last = d.memory.slabs.give(b)
+		last = d.memory.slabs.put(b)
 	}
-	if last && d.retire(a, done) {
-		done = nil
-	}
+	started := last && d.startFree(a, done)
 	d.mu.Unlock()
-	if done != nil {
+	if !started && done != nil {
 		done()
 	}
 }
 
-// retire starts to give an allocation back, unless Close will. It needs the mutex.
-func (d *Device) retire(a *allocation, done func()) bool {
+// startFree starts to release an allocation, and then calls done. If the device is closing, it reports false and
+// leaves the allocation to Close. The caller must hold d.mu.
+func (d *Device) startFree(a *allocation, done func()) bool {
 	m := &d.memory
 	if a.adopted {
 		delete(m.adopted, a.Base)
@@ -227,18 +222,19 @@ func (d *Device) retire(a *allocation, done func()) bool {
 	if isClosed(d.closing) {
 		return false
 	}
-	m.retiring++
-	d.helpers.Go(func() {
+	m.pendingFrees++
+	d.contextUsers.Go(func() {
 		if d.options.Unshare != nil {
 			d.options.Unshare(a.Serial, d.closing)
 		}
-		freed := !a.adopted && d.whenUngated(func() error { return d.cuda.Free(a.Base) })
+		freed := !a.adopted && d.whenNoStreamIsHeld(func() error { return d.cuda.Free(a.Base) })
 		d.mu.Lock()
-		if m.retiring--; freed {
+		m.pendingFrees--
+		if freed {
 			delete(m.owned, a)
 		}
-		close(m.retired)
-		m.retired = make(chan struct{})
+		close(m.freed)
+		m.freed = make(chan struct{})
 		d.mu.Unlock()
 		if done != nil {
 			done()
@@ -247,39 +243,39 @@ func (d *Device) retire(a *allocation, done func()) bool {
 	return true
 }
 
-// whenUngated makes a call in which the driver waits for every stream, and may hold up
-// other calls meanwhile. So it first waits until no stream is waiting for us. It
-// reports false if Close came first.
-func (d *Device) whenUngated(f func() error) bool {
-	d.memory.freeing <- struct{}{}
-	defer func() { <-d.memory.freeing }()
+// whenNoStreamIsHeld runs f, a driver call that waits for every stream and may block other calls meanwhile. To
+// avoid a deadlock, it first waits until no stream is held. It reports false, without running f, if the device is
+// closing.
+func (d *Device) whenNoStreamIsHeld(f func() error) bool {
+	d.memory.freeSlot <- struct{}{}
+	defer func() { <-d.memory.freeSlot }()
 	if !d.awaitOpenGates() {
 		return false
 	}
-	d.keep(d.inContext(f))
+	d.deferError(d.inContext(f))
 	return true
 }
 
-// releaseMemory runs last, on the device's goroutine.
+// releaseMemory releases all remaining memory. The worker calls it when nothing else uses the context.
 func (d *Device) releaseMemory() {
 	for base, times := range d.memory.imports {
 		for range times {
-			d.keep(d.cuda.CloseIPCHandle(base))
+			d.deferError(d.cuda.CloseIPCHandle(base))
 		}
 	}
 	for a := range d.memory.owned {
-		d.keep(d.cuda.Free(a.Base))
+		d.deferError(d.cuda.Free(a.Base))
 	}
 	for p := range d.memory.pins {
-		d.keep(d.cuda.Unpin(p))
+		d.deferError(d.cuda.Unpin(p))
 	}
 }
 
-// Pin page-locks host, so that transfers to and from it overlap with other work. The
-// memory must lie outside the Go heap, and stay mapped until Unpin or Close.
+// Pin page-locks host, so that transfers to and from it overlap with other work. The memory must be outside the Go
+// heap, and must stay mapped until Unpin or Close.
 //
-// The pin holds for every GPU of the process, and the driver refuses a second
-// one on the same bytes: pin through one device, and close that device last.
+// A pin applies to every GPU of the process, and the driver refuses to pin the same bytes twice. So pin through
+// one device, and close that device last.
 func (d *Device) Pin(host []byte) error {
 	if len(host) == 0 {
 		return nil
@@ -297,15 +293,16 @@ func (d *Device) pin(host []byte, mapped bool) error {
 	return nil
 }
 
-// Unpin undoes Pin, and then calls done. It never blocks. If Close comes first, that
-// unpins the memory instead, and done is not called.
+// Unpin undoes Pin, and then calls done. It never blocks. If the device closes first, Close unpins the memory
+// instead, and done is not called.
 func (d *Device) Unpin(host []byte, done func()) {
-	if d.admit() != nil {
+	if d.retain() != nil {
 		return
 	}
 	go func() {
-		defer d.helpers.Done()
-		if p := gpu.HostPointer(host); d.whenUngated(func() error { return d.cuda.Unpin(p) }) {
+		defer d.contextUsers.Done()
+		p := gpu.HostPointer(host)
+		if d.whenNoStreamIsHeld(func() error { return d.cuda.Unpin(p) }) {
 			d.mu.Lock()
 			delete(d.memory.pins, p)
 			d.mu.Unlock()

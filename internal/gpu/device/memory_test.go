@@ -12,7 +12,7 @@ import (
 )
 
 func TestAllocIsZeroed(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	for _, size := range []int{1, 7200, 1<<20 + 3} {
 		got := pattern(r.host(size))
 		must(t, <-r.submit(download(got, r.alloc(int64(size)))))
@@ -23,7 +23,7 @@ func TestAllocIsZeroed(t *testing.T) {
 }
 
 func TestOffsetsBeyond4GiB(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	p := r.alloc(5 << 30)
 	src, high, low := pattern(r.host(64)), r.host(64), r.host(64)
 	must(t, <-r.submit(upload(p+1<<32, src), download(high, p+1<<32), download(low, p)))
@@ -33,7 +33,7 @@ func TestOffsetsBeyond4GiB(t *testing.T) {
 }
 
 func TestAllocErrors(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	for _, size := range []int64{0, -1} {
 		_, err := r.Alloc(size)
 		wantError(t, err, "must be positive")
@@ -52,8 +52,8 @@ func TestAllocErrors(t *testing.T) {
 	r.alloc(1 << 20) // Neither failure kept any memory.
 }
 
-func TestAllocWaitsForMemoryOnItsWayBack(t *testing.T) {
-	r := newRig(t)
+func TestAllocWaitsForPendingFrees(t *testing.T) {
+	r := newFixture(t)
 	for range 20 {
 		for _, size := range []int64{64, gpuBytes} {
 			b, err := r.Alloc(size)
@@ -63,8 +63,8 @@ func TestAllocWaitsForMemoryOnItsWayBack(t *testing.T) {
 	}
 }
 
-func TestSmallBlocksShareAllocationsAndNoBytes(t *testing.T) {
-	r := newRig(t)
+func TestSmallBlocksShareAllocationsWithoutOverlap(t *testing.T) {
+	r := newFixture(t)
 	blocks := map[gpu.Pointer]device.Block{}
 	for range 1000 {
 		b, err := r.Alloc(7200)
@@ -82,13 +82,14 @@ func TestSmallBlocksShareAllocationsAndNoBytes(t *testing.T) {
 		freed.Add(1)
 		r.Free(b, freed.Done)
 	}
-	if freed.Wait(); r.control.Counts().Allocations != 1 {
+	freed.Wait()
+	if r.control.Counts().Allocations != 1 {
 		t.Errorf("%d allocations are kept for no block", r.control.Counts().Allocations)
 	}
 }
 
 func TestPin(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	pinned, pageable := r.host(8192), r.host(8192)
 	must(t, r.Pin(nil))
 	must(t, r.Pin(pinned))

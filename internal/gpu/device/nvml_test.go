@@ -15,7 +15,7 @@ import (
 )
 
 // withNVML runs the test again in a new process, since NVML loads once. There, NVML
-// lacks omitted unless that is empty, and GPU 0 of 3 is lost as soon as it is watched.
+// lacks omitted unless that is empty, and GPU 0 of 3 is lost as soon as it is monitored.
 func withNVML(t *testing.T, omitted string, test func(*device.Driver)) {
 	t.Helper()
 	const childEnv = "SLUICE_TEST_NVML"
@@ -51,8 +51,8 @@ func use(t *testing.T, driver *device.Driver, ordinal int, lost bool) snapshot.G
 	return d.Status()
 }
 
-// The stand-in NVML numbers the GPUs the other way round, so its GPU 0 is CUDA's GPU 2.
-func TestCUDAAndNVMLAreJoinedByUUID(t *testing.T) {
+// The stand-in NVML numbers the GPUs in reverse order, so its GPU 0 is CUDA's GPU 2.
+func TestCUDAAndNVMLAreMatchedByUUID(t *testing.T) {
 	withNVML(t, "", func(driver *device.Driver) {
 		lost := use(t, driver, 0, true)
 		if lost.Xid != 79 {

@@ -10,7 +10,7 @@ import (
 )
 
 func TestAClosedPeersContextIsNotUsed(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	peer := r.open(1)
 	must(t, peer.Close(t.Context()))
 	wantError(t, r.Reach(peer), "closed")
@@ -23,7 +23,7 @@ func TestAClosedPeersContextIsNotUsed(t *testing.T) {
 func TestReachAgainWaitsUntilNeitherGPUHoldsAStream(t *testing.T) {
 	t.Setenv("CUDA_MODULE_LOADING", "EAGER")
 	testenv.Bubble(t, func(t *testing.T) {
-		r := newRig(t)
+		r := newFixture(t)
 		devices := []*device.Device{r.Device, r.open(1)}
 		hold := func(ordinal int) (open func()) {
 			open, err := devices[ordinal].Hold(gpu.Stream(r.control.App(ordinal).NewStream()))

@@ -8,20 +8,20 @@ import (
 	"github.com/sluice/sluice/internal/gpu/cuda"
 )
 
-// Follow calls done, as a batch's Done is called, once the work that is on one of the
-// application's streams now has finished. After an error it does not. A stream that is
-// capturing gives [wiring.ErrCapturing].
+// Follow calls done once the work that is now on one of the application's streams has finished. done runs under
+// the same rules as [Batch.Done], and is not called if Follow returns an error. A stream that is capturing gives
+// [ErrCapturing].
 func (d *Device) Follow(stream gpu.Stream, done func(error)) error {
-	return d.callHere(func() error {
+	return d.callOnThisThread(func() error {
 		if err := d.refuseCapturing(stream); err != nil {
 			return err
 		}
-		return d.follow(stream, applicationQueue, done)
+		return d.followStream(stream, applicationQueue, done)
 	})
 }
 
-// follow needs the context.
-func (d *Device) follow(stream gpu.Stream, q queue, done func(error)) error {
+// followStream records an event on the stream, and has the worker poll it. The context must be current.
+func (d *Device) followStream(stream gpu.Stream, q queue, done func(error)) error {
 	event, err := d.cuda.CreateEvent()
 	if err != nil {
 		return err
@@ -29,45 +29,43 @@ func (d *Device) follow(stream gpu.Stream, q queue, done func(error)) error {
 	if err = d.cuda.RecordEvent(event, cuda.Handle(stream)); err == nil {
 		b := &Batch{Done: done}
 		b.job = job{batch: b, queue: q, stream: cuda.Handle(stream), event: event}
-		if d.health.queues[q].given.Add(1); d.inbox.put(&b.job) {
+		if d.enqueue(&b.job) {
 			return nil
 		}
-		d.health.queues[q].finished.Add(1)
 		err = errClosed
 	}
-	_ = d.cuda.DestroyEvent(event) // The first error says more.
+	_ = d.cuda.DestroyEvent(event) // The first error is the more useful one.
 	return err
 }
 
-// Run calls f on a locked thread, with the context current and a stream that nothing
-// else uses. However f ends, Run then calls settle, which must not return before the
-// stream's work has finished. f is the application's code, so the thread's capture mode
-// stays as it is. If f leaves the stream capturing, that gives [wiring.ErrCapturing].
-func (d *Device) Run(f, settle func(gpu.Stream)) (err error) {
-	if err := d.admit(); err != nil {
-		return onDevice(d.ordinal, err)
+// Run calls f on a locked thread, with the context current and a stream that nothing else uses. However f ends,
+// Run then calls wait, which must not return before the stream's work has finished. f is the application's code,
+// so Run does not change the thread's capture mode. If f leaves the stream capturing, Run returns [ErrCapturing].
+func (d *Device) Run(f, wait func(gpu.Stream)) (err error) {
+	if err := d.retain(); err != nil {
+		return withOrdinal(d.ordinal, err)
 	}
-	defer d.helpers.Done()
+	defer d.contextUsers.Done()
 	stream, err := d.borrowStream()
 	if err != nil {
-		return d.explain(err)
+		return d.callError(err)
 	}
 	defer func() {
-		settle(gpu.Stream(stream))
+		wait(gpu.Stream(stream))
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		d.spareStreams = append(d.spareStreams, stream)
 	}()
 	goruntime.LockOSThread()
 	defer goruntime.UnlockOSThread()
-	if err := d.marked(func() error { return d.cuda.PushContext(d.context) }); err != nil {
-		return d.explain(err)
+	if err := d.tracked(func() error { return d.cuda.PushContext(d.context) }); err != nil {
+		return d.callError(err)
 	}
 	running := &d.health.queues[applicationQueue]
-	running.given.Add(1)
+	running.submitted.Add(1)
 	defer func() {
 		running.finished.Add(1)
-		err = onDevice(d.ordinal, cmp.Or(d.endForgottenCapture(stream), d.cuda.PopContext()))
+		err = withOrdinal(d.ordinal, cmp.Or(d.endForgottenCapture(stream), d.cuda.PopContext()))
 	}()
 	f(gpu.Stream(stream))
 	return nil
@@ -94,8 +92,8 @@ func (d *Device) borrowStream() (stream cuda.Handle, err error) {
 	return stream, err
 }
 
-// RawCopy makes some calls of cuMemcpyAsync and waits for them in the driver. It is the
-// yardstick that Sluice's own copies are measured against.
+// RawCopy calls cuMemcpyAsync the given number of times, and waits for the copies in the driver. It is the
+// baseline with which "sluice doctor" compares Sluice's own copies.
 func (d *Device) RawCopy(dst, src gpu.Pointer, bytes int64, times int) error {
 	var copyErr, waitErr error
 	err := d.RunOwn(func(stream gpu.Stream) {
@@ -104,5 +102,5 @@ func (d *Device) RawCopy(dst, src gpu.Pointer, bytes int64, times int) error {
 		}
 		waitErr = d.cuda.Synchronize(cuda.Handle(stream))
 	})
-	return cmp.Or(err, onDevice(d.ordinal, cmp.Or(copyErr, waitErr)))
+	return cmp.Or(err, withOrdinal(d.ordinal, cmp.Or(copyErr, waitErr)))
 }

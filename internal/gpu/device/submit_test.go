@@ -14,7 +14,7 @@ import (
 
 func TestBatchesOverlapAndCompleteInOrder(t *testing.T) {
 	testenv.Bubble(t, func(t *testing.T) {
-		r := newRig(t)
+		r := newFixture(t)
 		p, host := r.alloc(64), r.host(64)
 		r.control.Pause()
 		completed := make(chan int, 10)
@@ -37,7 +37,7 @@ func TestBatchesOverlapAndCompleteInOrder(t *testing.T) {
 
 func TestPollingBacksOffAndStops(t *testing.T) {
 	testenv.Bubble(t, func(t *testing.T) {
-		r := newRig(t)
+		r := newFixture(t)
 		p, host := r.alloc(64), r.host(64)
 		pollsInASecond := func() int {
 			before := r.control.Counts().EventQueries
@@ -60,14 +60,15 @@ func TestPollingBacksOffAndStops(t *testing.T) {
 }
 
 func TestDoneMaySubmitAndFree(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	block, err := r.Alloc(64)
 	must(t, err)
 	p := block.Pointer
 	done, rounds := make(chan error), 0
 	b := &device.Batch{Transfers: []device.Transfer{upload(p, r.host(64))}}
 	b.Done = func(err error) {
-		if rounds++; err == nil && rounds < 100 {
+		rounds++
+		if err == nil && rounds < 100 {
 			r.Submit(b)
 			return
 		}
@@ -82,7 +83,7 @@ func TestDoneMaySubmitAndFree(t *testing.T) {
 }
 
 func TestSubmittingTwicePanics(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	b := &device.Batch{Transfers: []device.Transfer{upload(r.alloc(64), r.host(64))}, Done: func(error) {}}
 	r.control.Pause()
 	r.Submit(b)
@@ -95,7 +96,7 @@ func TestSubmittingTwicePanics(t *testing.T) {
 }
 
 func TestConcurrentUse(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	var group sync.WaitGroup
 	for id := range 8 {
 		src, got := r.host(7200), r.host(7200)
@@ -118,7 +119,7 @@ func TestConcurrentUse(t *testing.T) {
 }
 
 // roundTrip returns a function that submits one reused batch and waits for it.
-func roundTrip(r *rig) func() {
+func roundTrip(r *fixture) func() {
 	p, host := r.alloc(7200), r.host(7200)
 	must(r.tb, r.Pin(host))
 	strided := download(host, p)
@@ -134,7 +135,7 @@ func roundTrip(r *rig) func() {
 }
 
 func TestSubmitDoesNotAllocate(t *testing.T) {
-	if allocs := testing.AllocsPerRun(200, roundTrip(newRig(t))); allocs != 0 {
+	if allocs := testing.AllocsPerRun(200, roundTrip(newFixture(t))); allocs != 0 {
 		t.Errorf("%v allocations for each batch", allocs)
 	}
 }

@@ -13,7 +13,7 @@ import (
 
 func TestTransfersMatchANaiveCopy(t *testing.T) {
 	const size = 4096
-	r := newRig(t)
+	r := newFixture(t)
 	remote, err := r.open(1).Alloc(size)
 	must(t, err)
 	local, deviceSrc := r.alloc(size), r.alloc(size)
@@ -58,7 +58,7 @@ func TestTransfersMatchANaiveCopy(t *testing.T) {
 	})
 }
 
-func TestRowsGoOneByOneOnlyWhenTheyMust(t *testing.T) {
+func TestRowsAreCopiedSinglyOnlyIfThePitchIsRefused(t *testing.T) {
 	const rows, width = 3, 8
 	for _, test := range []struct {
 		name            string
@@ -71,7 +71,7 @@ func TestRowsGoOneByOneOnlyWhenTheyMust(t *testing.T) {
 		{"refused", 63, rows, 1},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			r := newRig(t)
+			r := newFixture(t)
 			packed, spread := r.alloc(rows*width), r.alloc(rows*test.pitch)
 			src, got := pattern(r.host(rows*width)), r.host(rows*width)
 			must(t, <-r.submit(upload(packed, src), device.Transfer{
@@ -92,7 +92,7 @@ func TestRowsGoOneByOneOnlyWhenTheyMust(t *testing.T) {
 }
 
 func TestBadTransfersMoveNothing(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	p, host := r.allocAtEnd(64), r.host(4096)
 	for _, test := range []struct {
 		transfer device.Transfer

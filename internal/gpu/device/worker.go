@@ -9,39 +9,38 @@ import (
 	"github.com/sluice/sluice/internal/gpu/cuda"
 )
 
-// groupBytes is how much in small batches shares one event.
+// Small batches share one event, up to a total of groupBytes.
 const groupBytes = 128 << 10
 
-// A worker is the state of a device's goroutine. Nothing else touches it, so
-// it has no lock.
+// A worker is the state of the goroutine that queues and polls a device's copies. No other goroutine accesses it,
+// so it has no lock.
 type worker struct {
 	*Device
-	// severalGPUs is set if the process has others, whose kernels may read this one's memory.
+	// severalGPUs is set if the process sees other GPUs, whose kernels may read this one's memory.
 	severalGPUs bool
-	// relaxed and current say that setUp has changed the thread's capture mode, and its context.
+	// relaxed is set once setUp has changed the thread's capture mode, and current once it has pushed the context.
 	relaxed, current bool
 	modeBefore       cuda.CaptureMode
-	// lanes has our own streams, by queue, and then those of the application's that
-	// are being followed.
-	lanes       []*lane
-	spareEvents []cuda.Handle // At most as many as groups were ever in flight.
-	// drained is set once a fault has been seen, and our streams run nothing more.
+	// streams holds our own streams, indexed by queue, and then the application's streams that we follow.
+	streams     []*streamState
+	spareEvents []cuda.Handle // No more than the most groups that were ever in flight.
+	// drained is set once our streams have stopped after a sticky error.
 	drained bool
 
-	issuing queue
+	issuing queue // The queue of the job whose transfers are being issued.
 }
 
-// A lane is a stream and the unfinished jobs on it, in order.
-type lane struct {
+// A streamState is a stream and its unfinished jobs, in order.
+type streamState struct {
 	stream cuda.Handle
 	jobs   jobList
 	groups fifo.Queue[group]
-	// The last openJobs jobs, with openBytes, are in no group yet.
+	// The last openJobs jobs, which move openBytes, are not in a group yet.
 	openJobs  int
 	openBytes int64
 }
 
-// A group is some jobs, and the event that follows them.
+// A group is a run of consecutive jobs, and the event that was recorded after them.
 type group struct {
 	// event is 0 if there is nothing to wait for.
 	event cuda.Handle
@@ -51,31 +50,35 @@ type group struct {
 
 // setUp must be followed by tearDown on the same thread, even if it fails.
 func (w *worker) setUp() (err error) {
-	if w.info, err = w.cuda.Describe(w.ordinal); err != nil {
+	w.info, err = w.cuda.Describe(w.ordinal)
+	if err != nil {
 		return err
 	}
 	w.health.uuid.Store(&w.info.UUID)
-	if w.rdma, err = w.cuda.DescribeRDMA(w.info.ID, w.severalGPUs); err != nil {
+	w.rdma, err = w.cuda.DescribeRDMA(w.info.ID, w.severalGPUs)
+	if err != nil {
 		return err
 	}
-	if w.modeBefore, err = w.cuda.RelaxCapture(); err != nil {
+	w.modeBefore, err = w.cuda.RelaxCapture()
+	if err != nil {
 		return err
 	}
 	w.relaxed = true
-	if w.context, err = w.cuda.RetainContext(w.info.ID); err != nil {
+	w.context, err = w.cuda.RetainContext(w.info.ID)
+	if err != nil {
 		return err
 	}
 	if err = w.cuda.PushContext(w.context); err != nil {
 		return err
 	}
 	w.current = true
-	for range ownQueues {
-		// Other ranks wait for our copies, so those that need the GPU's cores go first.
+	for range ownStreams {
+		// Other ranks wait for our copies, so those that need the GPU's cores get the highest priority.
 		stream, err := w.cuda.CreateStream(true)
 		if err != nil {
 			return err
 		}
-		w.lanes = append(w.lanes, &lane{stream: stream})
+		w.streams = append(w.streams, &streamState{stream: stream})
 	}
 	return nil
 }
@@ -83,28 +86,31 @@ func (w *worker) setUp() (err error) {
 // loop serves jobs until the inbox is closed and all of them have finished.
 func (w *worker) loop() {
 	wait := backoff{spin: w.options.Spin}
-	marks := &w.health.queues[workerQueue]
+	iterations := &w.health.queues[workerQueue]
 	for {
-		marks.given.Add(1)
+		iterations.submitted.Add(1)
 		jobs, last := w.inbox.take()
 		for !jobs.empty() {
 			w.start(jobs.pop())
 		}
 		busy := false
-		for _, l := range w.lanes {
-			for w.seal(l); l.groups.Len() > 0 && w.reached(l.groups.At(0).event); wait.reset() {
-				w.finish(l, l.groups.Pop())
+		for _, s := range w.streams {
+			w.endGroup(s)
+			for s.groups.Len() > 0 && w.reached(s.groups.At(0).event) {
+				w.finish(s, s.groups.Pop())
+				wait.reset()
 			}
-			busy = busy || !l.jobs.empty()
+			busy = busy || !s.jobs.empty()
 		}
-		followed := slices.DeleteFunc(w.lanes[ownQueues:], func(l *lane) bool { return l.jobs.empty() })
-		w.lanes = w.lanes[:int(ownQueues)+len(followed)]
-		switch marks.finished.Add(1); {
+		followed := slices.DeleteFunc(w.streams[ownStreams:], func(s *streamState) bool { return s.jobs.empty() })
+		w.streams = w.streams[:int(ownStreams)+len(followed)]
+		iterations.finished.Add(1)
+		switch {
 		case busy:
 			wait.pause(w.inbox.wake)
 		case last:
 			return
-		case !wait.spins():
+		case !wait.spinOnce():
 			<-w.inbox.wake
 			wait.reset()
 		}
@@ -116,53 +122,59 @@ func (w *worker) start(j *job) {
 		w.flush(j)
 		return
 	}
-	if j.queue >= ownQueues {
-		w.follow(j)
+	if j.queue >= ownStreams {
+		w.startFollowing(j)
 		return
 	}
-	l, bytes := w.lanes[j.queue], int64(0)
+	s, bytes := w.streams[j.queue], int64(0)
 	for i := range j.batch.Transfers {
 		bytes += j.batch.Transfers[i].bytes()
 	}
-	if l.openBytes+bytes > groupBytes {
-		w.seal(l)
+	if s.openBytes+bytes > groupBytes {
+		w.endGroup(s)
 	}
-	l.jobs.push(j)
-	l.openJobs, l.openBytes, w.issuing = l.openJobs+1, l.openBytes+bytes, j.queue
-	for i := 0; i < len(j.batch.Transfers) && j.err == nil && w.health.broken.Load() == nil; i++ {
+	s.jobs.push(j)
+	s.openJobs++
+	s.openBytes += bytes
+	w.issuing = j.queue
+	for i := 0; i < len(j.batch.Transfers) && j.err == nil && w.health.contextErr.Load() == nil; i++ {
 		t := &j.batch.Transfers[i]
-		if j.err = t.validate(); j.err == nil && t.Width > 0 {
-			j.err = w.issue(*t, l.stream)
+		j.err = t.validate()
+		if j.err == nil && t.Width > 0 {
+			j.err = w.issue(*t, s.stream)
 		}
 	}
-	w.health.inspect(j.err)
+	w.health.checkSticky(j.err)
 }
 
-func (w *worker) follow(j *job) {
-	at := slices.IndexFunc(w.lanes[ownQueues:], func(l *lane) bool { return l.stream == j.stream })
+func (w *worker) startFollowing(j *job) {
+	at := slices.IndexFunc(w.streams[ownStreams:], func(s *streamState) bool { return s.stream == j.stream })
 	if at < 0 {
-		at, w.lanes = len(w.lanes[ownQueues:]), append(w.lanes, &lane{stream: j.stream})
+		at = len(w.streams[ownStreams:])
+		w.streams = append(w.streams, &streamState{stream: j.stream})
 	}
-	l := w.lanes[ownQueues:][at]
-	l.jobs.push(j)
-	l.groups.Push(group{event: j.event, jobs: 1})
+	s := w.streams[ownStreams:][at]
+	s.jobs.push(j)
+	s.groups.Push(group{event: j.event, jobs: 1})
 }
 
-// seal ends a lane's open group with an event. It does so after a failure too: the
-// transfers before the failed one still run, and must have before their batch ends.
-func (w *worker) seal(l *lane) {
-	if l.openJobs == 0 {
+// endGroup records an event after a stream's open jobs, which makes them a group. It does so after a failure too,
+// because the transfers before the failed one still run, and must finish before their batch completes.
+func (w *worker) endGroup(s *streamState) {
+	if s.openJobs == 0 {
 		return
 	}
-	g := group{jobs: l.openJobs}
-	if l.openJobs, l.openBytes = 0, 0; w.health.broken.Load() == nil {
-		if g.event, g.err = w.recordEvent(l.stream); g.err != nil {
-			// Without an event, only a blocking wait tells when the memory is
-			// safe. If that fails too, the context is dead and runs nothing.
-			w.health.fail(w.cuda.Synchronize(l.stream))
+	g := group{jobs: s.openJobs}
+	s.openJobs, s.openBytes = 0, 0
+	if w.health.contextErr.Load() == nil {
+		g.event, g.err = w.recordEvent(s.stream)
+		if g.err != nil {
+			// Without an event, only a blocking wait tells us when the memory is no longer in use. If that fails
+			// too, the context is dead and runs nothing.
+			w.health.setContextErr(w.cuda.Synchronize(s.stream))
 		}
 	}
-	l.groups.Push(g)
+	s.groups.Push(g)
 }
 
 func (w *worker) recordEvent(stream cuda.Handle) (cuda.Handle, error) {
@@ -182,28 +194,28 @@ func (w *worker) recordEvent(stream cuda.Handle) (cuda.Handle, error) {
 	return event, nil
 }
 
-// reached reports whether the driver has finished with what precedes an event.
+// reached reports whether the driver has finished the work before an event, or will never run it.
 func (w *worker) reached(event cuda.Handle) bool {
-	if event == 0 || w.health.broken.Load() != nil {
+	if event == 0 || w.health.contextErr.Load() != nil {
 		return true
 	}
 	reached, err := w.cuda.QueryEvent(event)
-	// The failure may be that of any work in the context, so none can be trusted.
-	w.health.fail(err)
+	// The error may come from any work in the context, so treat the whole context as failed.
+	w.health.setContextErr(err)
 	return reached || err != nil
 }
 
-func (w *worker) finish(l *lane, g group) {
-	if w.health.broken.Load() != nil {
+func (w *worker) finish(s *streamState, g group) {
+	if w.health.contextErr.Load() != nil {
 		g.err = w.drain()
 	}
-	if g.event != 0 && l.jobs.head.queue < ownQueues {
+	if g.event != 0 && s.jobs.head.queue < ownStreams {
 		w.spareEvents = append(w.spareEvents, g.event)
 	} else if g.event != 0 {
-		w.keep(w.cuda.DestroyEvent(g.event))
+		w.deferError(w.cuda.DestroyEvent(g.event))
 	}
 	for range g.jobs {
-		j := l.jobs.pop()
+		j := s.jobs.pop()
 		w.complete(j, cmp.Or(g.err, j.err))
 	}
 }
@@ -212,52 +224,50 @@ func (w *worker) complete(j *job, err error) {
 	b := j.batch
 	w.health.queues[j.queue].finished.Add(1)
 	*j = job{} // Before Done, which may submit b again.
-	if isClosed(w.health.condemned) && err != nil {
+	if isClosed(w.health.failed) && err != nil {
 		b.Done(w.health.verdict)
 	} else {
-		b.Done(onDevice(w.ordinal, err))
+		b.Done(withOrdinal(w.ordinal, err))
 	}
 }
 
-// drain returns the fault, once nothing of ours is running. It gives the watchdog time
-// to report it first: an application that sees a failure may exit at once.
+// drain waits until our streams have stopped, and returns the context's error. The first call also gives the
+// watchdog time to report the fault, because an application that sees a failure may exit at once.
 func (w *worker) drain() error {
 	if !w.drained {
 		w.drained = true
-		for _, l := range w.lanes[:ownQueues] {
-			_ = w.cuda.Synchronize(l.stream) // Its error could only repeat the fault.
+		for _, s := range w.streams[:ownStreams] {
+			_ = w.cuda.Synchronize(s.stream) // Its error could only repeat the fault.
 		}
-		timer := time.NewTimer(w.options.VerdictTime)
-		defer timer.Stop()
 		select {
-		case <-w.health.condemned:
+		case <-w.health.failed:
 		case <-w.closing:
-		case <-timer.C:
+		case <-time.After(w.options.VerdictTime):
 		}
 	}
-	return *w.health.broken.Load()
+	return *w.health.contextErr.Load()
 }
 
-// tearDown gives back all that the device holds, carrying on past failures.
+// tearDown releases everything that the device holds, and continues after a failure.
 func (w *worker) tearDown() {
 	if w.current {
 		w.releaseMemory()
 		w.gates.release()
 		for _, event := range w.spareEvents {
-			w.keep(w.cuda.DestroyEvent(event))
+			w.deferError(w.cuda.DestroyEvent(event))
 		}
-		for _, l := range w.lanes {
-			w.spareStreams = append(w.spareStreams, l.stream)
+		for _, s := range w.streams {
+			w.spareStreams = append(w.spareStreams, s.stream)
 		}
 		for _, stream := range w.spareStreams {
-			w.keep(w.cuda.DestroyStream(stream))
+			w.deferError(w.cuda.DestroyStream(stream))
 		}
-		w.keep(w.cuda.PopContext()) // Other goroutines get this thread next.
+		w.deferError(w.cuda.PopContext()) // Other goroutines get this thread next.
 	}
 	if w.context != 0 {
-		w.keep(w.cuda.ReleaseContext(w.info.ID))
+		w.deferError(w.cuda.ReleaseContext(w.info.ID))
 	}
 	if w.relaxed {
-		w.keep(w.cuda.RestoreCapture(w.modeBefore))
+		w.deferError(w.cuda.RestoreCapture(w.modeBefore))
 	}
 }

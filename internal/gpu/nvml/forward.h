@@ -1,10 +1,9 @@
-// go-nvml calls NVML's functions by name, and leaves them undefined until it loads the
-// library. That stops a program whose symbols are bound at load, and crashes one that calls
-// a function which its driver lacks. So symbols.c defines each of them, with FORWARD.
+// go-nvml calls NVML's functions by name, and leaves them undefined until it loads the library. A program whose
+// symbols are bound at load time would then not start, and one that calls a function that its driver lacks would
+// crash. So symbols.c defines each function with FORWARD.
 //
-// The definitions are weak, so that an application may have its own, and hidden, so that
-// the loader still finds only NVML's. They also serve the application's own calls, through
-// go-nvml or not.
+// The definitions are weak, so that an application may have its own. They are hidden, so that the dynamic loader
+// still finds only NVML's. They also serve the application's own calls to NVML.
 
 #ifndef SLUICE_GPU_NVML_FORWARD_H
 #define SLUICE_GPU_NVML_FORWARD_H
@@ -21,8 +20,8 @@ enum { NVML_ERROR_LIBRARY_NOT_FOUND = 12, NVML_ERROR_FUNCTION_NOT_FOUND = 13 };
 static void *find(const char *name, int *failure) {
 	void *function = dlsym(RTLD_DEFAULT, name);
 	if (function) return function;
-	// An application that links the library expects it to be loaded. Our definitions leave
-	// the linker no need for it, and with --as-needed it then drops it.
+	// An application that links against NVML expects it to be loaded. But our definitions satisfy the linker,
+	// which with --as-needed then drops the library. So load it here.
 	void *library = dlopen("libnvidia-ml.so.1", RTLD_LAZY | RTLD_GLOBAL);
 	*failure = library ? NVML_ERROR_FUNCTION_NOT_FOUND : NVML_ERROR_LIBRARY_NOT_FOUND;
 	return library ? dlsym(library, name) : NULL;
@@ -30,8 +29,8 @@ static void *find(const char *name, int *failure) {
 
 #define LOCAL __attribute__((weak, visibility("hidden")))
 
-// No function has more than six parameters, and each fits an integer register, as the
-// generator checks. So one signature passes on the arguments of all.
+// The generator checks that no function has more than six parameters, and that each fits in an integer register.
+// So one signature can forward the arguments of every function.
 #define WORDS uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, uintptr_t e, uintptr_t f
 
 static __attribute__((noinline)) int forward(WORDS, const char *name) {

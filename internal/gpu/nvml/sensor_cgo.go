@@ -18,68 +18,68 @@ import (
 
 const (
 	nvmlLibrary = "libnvidia-ml.so.1"
-	// readTime bounds a wait for an Xid, and so how long Close takes. The GPU is polled
-	// on every pollEvery-th read.
+	// readTime limits a wait for an Xid, and therefore how long closing a device takes. Every pollEvery-th read
+	// also polls the GPU's utilization.
 	readTime  = 100 * time.Millisecond
 	pollEvery = 3
 )
 
 //go:generate go test -run ^TestNVMLSymbolsAreCurrent$ -generate
 
-// A manager is NVML. A call to a function that the library lacks only fails (see
-// forward.h). lacks tells of that beforehand, and names the function.
-type manager struct {
+// A library is the loaded NVML.
+type library struct {
 	nvml.Interface
-	lacks func(symbols ...string) error
+	handle *dl.DynamicLibrary
 }
 
-// theManager stays loaded until the process ends, as CUDA does.
-var theManager = sync.OnceValues(func() (*manager, error) {
-	library := dl.New(nvmlLibrary, dl.RTLD_LAZY|dl.RTLD_LOCAL)
-	if err := library.Open(); err != nil {
+// loadLibrary loads NVML once. Like the CUDA driver, it stays loaded until the process ends.
+var loadLibrary = sync.OnceValues(func() (*library, error) {
+	l := &library{Interface: nvml.New(), handle: dl.New(nvmlLibrary, dl.RTLD_LAZY|dl.RTLD_LOCAL)}
+	if err := l.handle.Open(); err != nil {
 		return nil, fmt.Errorf("cannot load NVML: %w", err)
 	}
-	m := &manager{Interface: nvml.New(), lacks: func(symbols ...string) error {
-		for _, symbol := range symbols {
-			if library.Lookup(symbol) != nil {
-				return fmt.Errorf("%s lacks %s", nvmlLibrary, symbol)
-			}
-		}
-		return nil
-	}}
-	if err := m.lacks("nvmlInit_v2", "nvmlDeviceGetHandleByUUID"); err != nil {
+	if err := l.requireSymbols("nvmlInit_v2", "nvmlDeviceGetHandleByUUID"); err != nil {
 		return nil, err
 	}
-	return m, failure("nvmlInit", m.Init())
+	return l, callError("nvmlInit", l.Init())
 })
 
-func failure(call string, result nvml.Return) error {
+// requireSymbols returns an error that names the first function that the library lacks.
+// Calling such a function is safe (see forward.h), but its error does not name it.
+func (l *library) requireSymbols(symbols ...string) error {
+	for _, symbol := range symbols {
+		if l.handle.Lookup(symbol) != nil {
+			return fmt.Errorf("%s lacks %s", nvmlLibrary, symbol)
+		}
+	}
+	return nil
+}
+
+func callError(call string, result nvml.Return) error {
 	if result == nvml.SUCCESS {
 		return nil
 	}
 	return fmt.Errorf("%s: %w", call, result)
 }
 
-// Open opens the Sensor of the GPU with a UUID.
-func Open(uuid string) (Sensor, error) {
-	m, err := theManager()
-	if err != nil {
-		return nil, unwatchable(err)
-	}
-	return m.open(uuid)
-}
-
 func unwatchable(err error) error {
 	return fmt.Errorf("a lost GPU will be reported as gpu-error or gpu-stalled, with no Xid: %w", err)
 }
 
-func (m *manager) open(uuid string) (Sensor, error) {
-	device, err := m.find(uuid)
+// Open returns the Sensor of the GPU with the given UUID. If NVML can monitor only part of the GPU's
+// health, Open returns both a Sensor and an error that says what is missing.
+func Open(uuid string) (Sensor, error) {
+	l, err := loadLibrary()
 	if err != nil {
 		return nil, unwatchable(err)
 	}
-	s := &nvmlSensor{manager: m, device: device}
-	eventErr, pollErr := s.subscribe(), m.lacks("nvmlDeviceGetUtilizationRates")
+	device, err := l.find(uuid)
+	if err != nil {
+		return nil, unwatchable(err)
+	}
+	s := &sensor{library: l, device: device}
+	eventErr := s.subscribe()
+	pollErr := l.requireSymbols("nvmlDeviceGetUtilizationRates")
 	s.polls = pollErr == nil
 	switch {
 	case eventErr != nil && pollErr != nil:
@@ -92,57 +92,57 @@ func (m *manager) open(uuid string) (Sensor, error) {
 	return s, nil
 }
 
-// find joins CUDA's view of a GPU to NVML's, which numbers them differently.
-func (m *manager) find(uuid string) (nvml.Device, error) {
-	device, result := m.DeviceGetHandleByUUID(uuid)
+// find looks a GPU up by its UUID, because CUDA and NVML number GPUs differently.
+func (l *library) find(uuid string) (nvml.Device, error) {
+	device, result := l.DeviceGetHandleByUUID(uuid)
 	if result == nvml.SUCCESS {
 		return device, nil
 	}
-	// CUDA gives a part of a GPU under MIG a UUID of its own.
-	if device, result := m.DeviceGetHandleByUUID("MIG-" + strings.TrimPrefix(uuid, "GPU-")); result == nvml.SUCCESS {
+	// A MIG instance has a UUID of its own, which NVML writes with another prefix.
+	if device, result := l.DeviceGetHandleByUUID("MIG-" + strings.TrimPrefix(uuid, "GPU-")); result == nvml.SUCCESS {
 		return device, nil
 	}
-	// The look-up fails if it passes any GPU that is lost.
-	count, _ := m.DeviceGetCount()
+	// A lookup by UUID fails if it meets any lost GPU on its way, so try the GPUs one by one.
+	count, _ := l.DeviceGetCount()
 	for index := range count {
-		if device, result := m.DeviceGetHandleByIndex(index); result == nvml.SUCCESS {
+		if device, result := l.DeviceGetHandleByIndex(index); result == nvml.SUCCESS {
 			if found, _ := device.GetUUID(); found == uuid {
 				return device, nil
 			}
 		}
 	}
-	return nil, failure("nvmlDeviceGetHandleByUUID", result)
+	return nil, callError("nvmlDeviceGetHandleByUUID", result)
 }
 
-type nvmlSensor struct {
-	*manager
+type sensor struct {
+	*library
 	device nvml.Device
-	// events is nil, and polls false, if NVML does not offer them.
+	// events is nil if NVML offers no Xid events, and polls is false if it offers no utilization.
 	events nvml.EventSet
 	polls  bool
 	reads  int
-	// polled is from the latest poll.
+	// polled is the result of the latest poll.
 	polled Reading
 }
 
-func (s *nvmlSensor) subscribe() error {
-	if err := s.lacks("nvmlEventSetWait_v2"); err != nil {
+func (s *sensor) subscribe() error {
+	if err := s.requireSymbols("nvmlEventSetWait_v2"); err != nil {
 		return err
 	}
 	events, result := s.EventSetCreate()
 	if result != nvml.SUCCESS {
-		return failure("nvmlEventSetCreate", result)
+		return callError("nvmlEventSetCreate", result)
 	}
 	if result := s.device.RegisterEvents(nvml.EventTypeXidCriticalError, events); result != nvml.SUCCESS {
 		_ = events.Free()
-		return failure("nvmlDeviceRegisterEvents", result)
+		return callError("nvmlDeviceRegisterEvents", result)
 	}
 	s.events = events
 	return nil
 }
 
-func (s *nvmlSensor) NVLinks() int {
-	if s.lacks("nvmlDeviceGetNvLinkState") != nil {
+func (s *sensor) NVLinks() int {
+	if s.requireSymbols("nvmlDeviceGetNvLinkState") != nil {
 		return -1
 	}
 	active := 0
@@ -154,7 +154,7 @@ func (s *nvmlSensor) NVLinks() int {
 	return active
 }
 
-func (s *nvmlSensor) Read(stop <-chan struct{}) Reading {
+func (s *sensor) Read(stop <-chan struct{}) Reading {
 	var (
 		xid    int
 		data   nvml.EventData
@@ -166,13 +166,14 @@ func (s *nvmlSensor) Read(stop <-chan struct{}) Reading {
 	if result == nvml.SUCCESS && data.EventType == nvml.EventTypeXidCriticalError {
 		xid = int(data.EventData)
 	} else if result != nvml.ERROR_TIMEOUT {
-		// The wait has failed, which another GPU's loss can cause too.
+		// The wait has failed, perhaps because another GPU was lost. Pause, so that the caller does not spin.
 		select {
 		case <-stop:
 		case <-time.After(readTime):
 		}
 	}
-	if s.reads++; s.polls && (s.reads%pollEvery == 1 || result != nvml.ERROR_TIMEOUT) {
+	s.reads++
+	if s.polls && (s.reads%pollEvery == 1 || result != nvml.ERROR_TIMEOUT) {
 		use, result := s.device.GetUtilizationRates()
 		known := result == nvml.SUCCESS
 		s.polled = Reading{Lost: result == nvml.ERROR_GPU_IS_LOST, Busy: known && use.Gpu > 0, Idle: known && use.Gpu == 0}
@@ -182,7 +183,7 @@ func (s *nvmlSensor) Read(stop <-chan struct{}) Reading {
 	return reading
 }
 
-func (s *nvmlSensor) Close() {
+func (s *sensor) Close() {
 	if s.events != nil {
 		_ = s.events.Free()
 	}

@@ -92,8 +92,8 @@ func TestNVMLSymbolsAreCurrent(t *testing.T) {
 	}
 }
 
-// This asks the linker, so it also catches a function that the generator has overlooked.
-func TestTheLoaderIsAskedForNoNVMLSymbol(t *testing.T) {
+// This checks the linker's output, so it also catches a function that the generator has missed.
+func TestNoNVMLSymbolIsDynamic(t *testing.T) {
 	self, err := elf.Open("/proc/self/exe")
 	must(t, err)
 	defer func() { must(t, self.Close()) }()
@@ -106,7 +106,7 @@ func TestTheLoaderIsAskedForNoNVMLSymbol(t *testing.T) {
 	}
 }
 
-// The application in testdata/nvmlapp calls NVML from C, through go-nvml and through package gpu.
+// The application in testdata/nvmlapp calls NVML from C, through go-nvml and through package device.
 func TestApplicationsStartWhereSymbolsAreBoundAtLoad(t *testing.T) {
 	full, old, dir := gputest.Library(t), gputest.Library(t), t.TempDir()
 	gputest.OmitFromNVML(t, old, "nvmlDeviceGetCount_v2")
@@ -116,7 +116,7 @@ func TestApplicationsStartWhereSymbolsAreBoundAtLoad(t *testing.T) {
 	output(t, nil, "go", "build", "-buildvcs=false", "-o", library, "-buildmode=c-shared", "-ldflags=-s", "./testdata/nvmlapp")
 	output(t, nil, "gcc", "-o", loader, "testdata/loader.c", "-ldl")
 
-	// An empty file hides any NVML that the machine has.
+	// An empty file hides any NVML that the host has.
 	must(t, os.WriteFile(filepath.Join(dir, "libnvidia-ml.so.1"), nil, 0o600))
 	for _, c := range []struct{ name, driver, want string }{
 		{"a current driver", full, "C: 0, 0; go-nvml: 0, 0, 2 GPUs; Sluice: 4 NVLinks"},

@@ -1,4 +1,4 @@
-// Command nvmlapp is an application that uses NVML itself, beside package gpu.
+// Command nvmlapp is an application that uses NVML itself, beside package device.
 package main
 
 // int nvmlInit_v2(void);
