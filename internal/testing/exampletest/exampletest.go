@@ -1,4 +1,4 @@
-// Package exampletest runs an example as a job, with its test's binary as the program.
+// Package exampletest runs an example as a job. The example's test binary serves as the program of each rank.
 package exampletest
 
 import (
@@ -9,7 +9,8 @@ import (
 	"github.com/sluice/sluice/internal/cli/launch"
 )
 
-// rankEnv marks the ranks. A launcher's variables do not, since go test itself may run under one.
+// rankEnv marks a process as a rank. A launcher's variables cannot do that, because go test itself may run under a
+// launcher.
 const rankEnv = "SLUICE_TEST_EXAMPLE"
 
 // Main is a TestMain. In a rank that [Run] has started it calls the example's main instead.
@@ -23,7 +24,7 @@ func Main(m *testing.M, main func()) {
 	os.Exit(m.Run())
 }
 
-// Run returns when the job has ended.
+// Run runs the example as a job with the given arguments, and returns its exit status and output.
 func Run(t *testing.T, ranks, nodes int, args string) (status int, stdout, stderr string) {
 	t.Helper()
 	var out, errs strings.Builder

@@ -2,12 +2,11 @@ package gputest
 
 import "fmt"
 
-// An App plays an application that uses one GPU's primary context beside the
-// code under test. Any goroutine may call it, and keeps its current context.
-// A call that fails and returns no error marks the test as failed. What the App
-// still owns goes when the library does.
+// An App simulates an application that uses one GPU's primary context alongside the code under test. Any goroutine
+// may call its methods, which do not change the thread's current context. If a method that returns no error fails,
+// it marks the test as failed. Whatever the App still owns is released when the test ends.
 //
-// A stream is any of that GPU's, whoever made it; 0 is the legacy stream.
+// A stream argument may be any stream of that GPU, and 0 is the legacy default stream.
 type App struct {
 	control *Control
 	ordinal int
@@ -32,7 +31,7 @@ const (
 	actEndCapture   action = "EndCapture"
 )
 
-// A request is an action with those arguments that it needs.
+// A request is an action and its arguments.
 type request struct {
 	action        action
 	stream        uintptr
@@ -41,8 +40,8 @@ type request struct {
 	data          []byte
 }
 
-// App returns the application's side of a GPU. It initializes the driver, so
-// [Control.Configure] must come first.
+// App returns an App for the GPU with the given ordinal. It initializes the driver, so [Control.Configure] must
+// come first.
 func (c *Control) App(ordinal int) *App {
 	c.tb.Helper()
 	a := &App{control: c, ordinal: ordinal}
@@ -71,15 +70,15 @@ func (a *App) Write(p uint64, data []byte) {
 	a.must(request{action: actWrite, p: p, bytes: int64(len(data)), data: data})
 }
 
-// RDMAWrite stores data as a NIC does by GPUDirect RDMA. Work that is already queued
-// misses it, unless it is flushed or [Control.OrderRDMAWrites] says otherwise. Other
-// copies of the library see it only once work of this one has, or after a flush to all devices.
+// RDMAWrite stores data as a NIC does with GPUDirect RDMA. Work that is already queued does not see the data,
+// unless the write is flushed or [Control.OrderRDMAWrites] orders it. Other copies of the library see it only
+// after work of this copy has, or after a flush to all devices.
 func (a *App) RDMAWrite(p uint64, data []byte) {
 	a.control.tb.Helper()
 	a.must(request{action: actRDMAWrite, p: p, bytes: int64(len(data)), data: data})
 }
 
-// Read returns what is at a device pointer now, in the way that Write stores it.
+// Read returns the bytes at a device pointer at once. Like Write, it waits for no stream.
 func (a *App) Read(p uint64, bytes int64) []byte {
 	a.control.tb.Helper()
 	data := make([]byte, bytes)
@@ -93,7 +92,7 @@ func (a *App) NewStream() uintptr {
 	return uintptr(a.must(request{action: actNewStream}))
 }
 
-// Idle reports whether all the work on a stream has ended. On a failed GPU it has.
+// Idle reports whether all the work on a stream has ended. It is always true on a failed GPU.
 func (a *App) Idle(stream uintptr) bool {
 	const invalidHandle, notReady = 400, 600
 	a.control.tb.Helper()

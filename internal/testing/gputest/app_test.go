@@ -51,7 +51,8 @@ func TestKernelHoldsOnlyItsStream(t *testing.T) {
 		{Kind: gputest.DtoD, Bytes: 2, GPU: 1, Stream: other, ByApp: true},
 		{Kind: gputest.Memset, Bytes: 1, GPU: 1, ByApp: true},
 	} {
-		if want.Queued, want.Finished = record[i].Queued, record[i].Finished; record[i] != want {
+		want.Queued, want.Finished = record[i].Queued, record[i].Finished
+		if record[i] != want {
 			t.Errorf("recorded %+v, want %+v", record[i], want)
 		}
 	}

@@ -26,8 +26,7 @@ const (
 	nvmlDir   = "testdata/nvml"
 )
 
-// The libraries are kept in memory, as no test lives long enough to own a file
-// that all of them share.
+// The compiled libraries are kept in memory, because no test lives long enough to own a file that all tests share.
 var (
 	driverImage = sync.OnceValues(func() ([]byte, error) { return compile(driverDir) })
 	nvmlImage   = sync.OnceValues(func() ([]byte, error) { return compile(nvmlDir) })
@@ -44,17 +43,17 @@ func nvmlImageWithout(symbol string) ([]byte, error) {
 	return compile(nvmlDir, "-D"+symbol+"=omitted")
 }
 
-// compile returns the shared library that the C files in sourceDir make. The tests of
-// many packages need it, so it is kept in the user's cache, by all that goes into it.
+// compile builds the C files in sourceDir into a shared library, and returns its contents. The tests of many
+// packages need it, so it is cached in the user's cache folder under a hash of all its inputs.
 func compile(sourceDir string, extraFlags ...string) ([]byte, error) {
 	files, err := fs.Glob(sources, sourceDir+"/*.c")
 	if err != nil {
 		return nil, err
 	}
 
-	// There is no soname on purpose: with one, a loaded copy would answer for
-	// the real name in every later test of the process. And nothing is unloaded,
-	// because go-nvml keeps the addresses that it has bound.
+	// The library has no soname on purpose. With one, the loader would return an already loaded copy for
+	// libcuda.so.1 in every later test of the process. And it is never unloaded, because go-nvml keeps the
+	// addresses that it has bound.
 	flags := []string{
 		"-shared", "-fPIC", "-fvisibility=hidden", "-pthread", "-O1", "-Wall", "-Wextra",
 		"-Wl,-z,nodelete", "-o", "standin.so",
@@ -74,7 +73,7 @@ func compile(sourceDir string, extraFlags ...string) ([]byte, error) {
 	}
 	image, err := runGCC(args)
 	if err == nil {
-		_ = keep(cached, image) // Only speed depends on it.
+		_ = writeAtomically(cached, image) // Only speed depends on it.
 	}
 	return image, err
 }
@@ -114,8 +113,8 @@ func runGCC(args []string) ([]byte, error) {
 	return os.ReadFile(filepath.Join(dir, "standin.so"))
 }
 
-// keep lets other processes see the file whole or not at all.
-func keep(path string, image []byte) error {
+// writeAtomically writes a file so that other processes see all of it or none.
+func writeAtomically(path string, image []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}

@@ -25,7 +25,7 @@ func readFile(t *testing.T, path string) []byte {
 	return data
 }
 
-// conform returns what is wrong with text, a header of ours, going by NVIDIA's.
+// conform compares text, one of our headers, with NVIDIA's header, and returns the differences as an error.
 func conform(t *testing.T, text, nvidiaHeader string) error {
 	t.Helper()
 	includeDir := filepath.Dir(nvidiaFile(t, "include/"+nvidiaHeader))
@@ -92,7 +92,7 @@ func TestStandInsCompileAgainstNVIDIAsHeaders(t *testing.T) {
 				t.Error(err)
 			}
 
-			// Were one call declared otherwise, the build would have to fail.
+			// The build must fail if one function is declared differently.
 			altered := filepath.Join(t.TempDir(), c.header)
 			text := fmt.Sprintf("#define %[1]s unused\n#include %[2]q\n#undef %[1]s\nint %[1]s(double);\n", c.symbol, genuine)
 			if err := os.WriteFile(altered, []byte(text), 0o600); err != nil {

@@ -3,11 +3,12 @@ package gputest
 import (
 	"sync"
 	"testing"
+	"time"
 )
 
-// A Control steers one copy of the stand-in within this process. It is safe
-// for concurrent use, except that Configure, Show, Fail, FailWith, HangCall, App and
-// Record end the test on misuse, and so belong on its goroutine.
+// A Control injects faults into one copy of the stand-in in this process, and reads its counts. It is safe for
+// concurrent use. But Configure, Show, Fail, FailWith, HangCall, App and Record end the test if they are misused,
+// so call them on the test's goroutine.
 type Control struct {
 	tb     testing.TB
 	remote remote
@@ -53,9 +54,9 @@ func (c *Control) Configure(gpus int, memoryBytes int64) {
 	}
 }
 
-// Show makes this copy see only some of the machine's GPUs, numbered in the order given,
-// as in a container: the others' IPC handles fail to open with CUDA_ERROR_INVALID_VALUE (1).
-// It must come after any Configure, and before the library is opened.
+// Show makes this copy see only the given GPUs of the host, numbered in that order, as in a container. IPC handles
+// of the other GPUs then fail to open with CUDA_ERROR_INVALID_VALUE (1). Call it after any Configure, and before
+// the library is opened.
 func (c *Control) Show(physical ...int) {
 	c.tb.Helper()
 	if !c.remote.show(physical) {
@@ -73,16 +74,15 @@ const (
 	OrderedForAll   RDMAOrdering = 200
 )
 
-// OrderRDMAWrites sets what the GPUs do with RDMA writes, and what their attributes say of
-// that. By default they order none, and can flush. It must come before a GPU is opened.
+// OrderRDMAWrites sets how the GPUs order RDMA writes, and the attributes that report it. By default they order no
+// writes, and can flush. Call it before a GPU is opened.
 func (c *Control) OrderRDMAWrites(ordering RDMAOrdering, canFlush bool) {
 	c.remote.orderRDMAWrites(ordering, canFlush)
 }
 
-// Pause stops the asynchronous work of all GPUs: once it returns, no byte
-// moves until Resume. Work can still be queued. Clearing new memory is such
-// work too, so allocate first. The end of the test resumes, ahead of the
-// clean-ups registered before the Pause.
+// Pause stops the asynchronous work of all GPUs: once it returns, no byte moves until Resume. Work can still be
+// queued. Zeroing new memory is asynchronous work too, so allocate first. Resume is called when the test ends,
+// before the cleanups that were registered before Pause.
 func (c *Control) Pause() {
 	c.remote.pause(true)
 	c.tb.Cleanup(c.Resume)
@@ -99,8 +99,8 @@ func (c *Control) Fail(ordinal int) {
 	c.FailWith(ordinal, 719)
 }
 
-// FailWith is [Control.Fail] with any error code. A GPU keeps its first error,
-// and its imports no longer keep their owners from freeing.
+// FailWith is [Control.Fail] with any error code. A GPU keeps its first error. The allocations that it has
+// imported can then be freed by their owners.
 func (c *Control) FailWith(ordinal, code int) {
 	c.tb.Helper()
 	if !c.remote.fail(ordinal, code) {
@@ -110,7 +110,7 @@ func (c *Control) FailWith(ordinal, code int) {
 
 // FailCall lets skip calls of symbol, such as "cuMemFree_v2", go through, and
 // makes the next one return code and do nothing. It replaces an earlier
-// FailCall that has not struck yet.
+// FailCall that has not taken effect yet.
 func (c *Control) FailCall(symbol string, code, skip int) { c.remote.failCall(symbol, code, skip) }
 
 // HangCall makes calls of symbol block, holding up no other call, until release
@@ -132,13 +132,13 @@ func (c *Control) RefuseIPC() { c.remote.refuseIPC(true) }
 // AllowIPC undoes RefuseIPC.
 func (c *Control) AllowIPC() { c.remote.refuseIPC(false) }
 
-// RefuseToOpen makes this copy fail to open the IPC handle of the one allocation that
-// its owner has at base, with CUDA_ERROR_MAP_FAILED (205).
+// RefuseToOpen makes this copy fail to open one allocation's IPC handle, with CUDA_ERROR_MAP_FAILED (205). base is
+// the allocation's address in the process that owns it.
 func (c *Control) RefuseToOpen(base uint64) { c.remote.refuseToOpen(base) }
 
-// DenyPeerAccess makes this copy say that no GPU can reach another. Enabling
-// access fails with CUDA_ERROR_PEER_ACCESS_UNSUPPORTED (217), as does opening a
-// handle to another GPU's memory. Copies between its own GPUs still work.
+// DenyPeerAccess makes this copy report that no GPU can access another. Enabling peer access fails with
+// CUDA_ERROR_PEER_ACCESS_UNSUPPORTED (217), as does opening a handle to another GPU's memory. Copies between its
+// own GPUs still work.
 func (c *Control) DenyPeerAccess() { c.remote.denyPeerAccess() }
 
 // CurrentGPU returns the GPU whose context is current on the calling thread.
@@ -149,3 +149,77 @@ func (c *Control) CurrentGPU() (ordinal int, ok bool) {
 
 // CaptureIsRelaxed reports whether the calling thread's stream capture mode is relaxed.
 func (c *Control) CaptureIsRelaxed() bool { return c.remote.captureIsRelaxed() }
+
+// Counts returns the stand-in's counts at one instant.
+func (c *Control) Counts() Counts { return c.remote.count() }
+
+// Counts are summed over all GPUs of one copy of the stand-in. They leave out
+// what an [App] owns and does, except in Blocked and Refusals.
+type Counts struct {
+	Live
+
+	Queued  int // Copies and fills that are on a stream and have not finished.
+	Blocked int // Calls held by HangCall, and frees that wait for a held stream.
+
+	// Running totals of calls.
+	Copies            int // Accepted copies; a 2-D or 3-D copy is one.
+	Copies2D          int // Those of Copies made by the 2-D call.
+	Copies3D          int // Those of Copies made by the 3-D call.
+	UnpinnedCopies    int // Those of Copies whose host side was not pinned.
+	RefusedCopies     int // Copies refused for their arguments.
+	Memsets           int
+	EventRecords      int
+	EventQueries      int
+	DriverAllocations int
+	PeerEnables       int // Only the calls that succeeded.
+	IPCExports        int // Including refused calls.
+	IPCOpens          int // Including refused calls.
+	RDMAFlushes       int
+
+	// Refusals counts the calls that broke a rule. It leaves out failures that
+	// a correct caller may meet: injected ones, a full GPU, a query about an
+	// unknown pointer, memory that is already pinned, peer access that is
+	// already enabled, an odd pitch between devices, and a dead owner's handle.
+	Refusals    int
+	LastRefusal string // The call and the rule.
+}
+
+// Live counts what has been taken from the driver and not given back: it is
+// zero if nothing leaked. Unlike the real driver, the stand-in does not clean
+// up when a context is released, unless that context has failed.
+type Live struct{ Allocations, Imports, Pins, Streams, Events, Graphs, Retains int }
+
+// A Kind is the direction of a copy, according to where its memory is, or Memset.
+type Kind string
+
+// The kinds of work.
+const (
+	HtoD   Kind = "HtoD"
+	DtoH   Kind = "DtoH"
+	DtoD   Kind = "DtoD"
+	HtoH   Kind = "HtoH"
+	Memset Kind = "memset"
+)
+
+// Work is one copy or memset call that has run.
+type Work struct {
+	Kind   Kind
+	Bytes  int64
+	GPU    int     // The GPU whose stream ran it.
+	Stream uintptr // 0 is the legacy stream.
+	ByApp  bool
+
+	// Readings of CLOCK_MONOTONIC, so they compare across copies and processes.
+	Queued, Finished time.Duration
+}
+
+// Record returns the finished work, in the order in which it finished. It ends the test if there has been more
+// work than the 262,144 entries that the stand-in keeps.
+func (c *Control) Record() []Work {
+	c.tb.Helper()
+	work, complete := c.remote.record()
+	if !complete {
+		c.tb.Fatal("the stand-in has done more work than it can record")
+	}
+	return work
+}

@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// A header is what one of our stand-alone declarations of NVIDIA's types says.
+// A header is the parsed form of one of our headers that declare NVIDIA's types.
 type header struct {
 	declarations string // Without comments and preprocessor lines.
 	scalars      []string
@@ -94,9 +94,9 @@ func (h header) renamed() string {
 	})
 }
 
-// assertions returns C that compiles only if h agrees with NVIDIA's header.
-// Signatures and fields are compared with NVIDIA's meaning given to the type
-// names in them; that ours mean the same is asserted name by name.
+// assertions returns C code that compiles only if h agrees with NVIDIA's header. It compares signatures and fields
+// using NVIDIA's definitions of the type names in them, and separately asserts that each of our type names means
+// the same as NVIDIA's.
 func (h header) assertions(nvidiaHeader string) string {
 	var c strings.Builder
 	fmt.Fprintf(&c, "#include <stddef.h>\n#include <stdint.h>\n#include <%s>\n%s\n", nvidiaHeader, h.renamed())

@@ -1,5 +1,7 @@
-// Package gputest provides stand-ins for NVIDIA's driver library and for NVML,
-// written in C, for tests to load in their place. They say nothing about speed.
+// Package gputest provides stand-ins for NVIDIA's driver library and for NVML, which tests load in
+// place of the real ones. They are written in C (testdata/standin, testdata/nvml), and say nothing about speed.
+// A test gets a copy from [Library] (library.go, build.go), injects faults and reads counts through
+// a [Control] (control.go), and makes an application's own CUDA calls through an [App] (app.go).
 //
 // The stand-in driver is as strict as the driver's documentation allows:
 //
@@ -24,6 +26,7 @@ package gputest
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"testing"
 
 	"github.com/sluice/sluice/internal/testing/testenv"
@@ -39,14 +42,13 @@ const (
 	MemoryEnv = "SLUICE_STANDIN_MEMORY"
 )
 
-// These variables inject faults into real processes. Those that start with a
-// rank strike only the process whose SLUICE_RANK that is, or 0 if it has none.
-// A malformed value ends the process.
+// These variables inject faults into real processes. A value that starts with a rank affects only the process with
+// that SLUICE_RANK, which defaults to 0. A malformed value ends the process.
 const (
 	// FailEnv is "RANK:CODE:N". After N copies, the next one is accepted and
 	// its GPU gets the sticky error CODE.
 	FailEnv = "SLUICE_STANDIN_FAIL"
-	// HangEnv is "RANK:SYMBOL:N". After N calls of SYMBOL, all others block.
+	// HangEnv is "RANK:SYMBOL:N". After N calls of SYMBOL, every later call of it blocks.
 	HangEnv = "SLUICE_STANDIN_HANG"
 	// LostEnv is "RANK:ORDINAL:MILLISECONDS". That long after the process first
 	// registers for the events of the GPU with that CUDA ordinal, or asks for its
@@ -63,10 +65,9 @@ const (
 // MaxPitchBytes is the largest pitch that the stand-in's 2-D and 3-D copies take.
 const MaxPitchBytes = 1 << 20
 
-// Library returns the path of a new copy of the stand-in driver, which is
-// removed when the test ends. Each copy has GPUs and state of its own, so tests
-// may run in parallel. The file is named libcuda.so.1 and has only the stand-in
-// NVML beside it, so its directory can be a subprocess's LD_LIBRARY_PATH.
+// Library returns the path of a new copy of the stand-in driver, which is removed when the test ends. Each copy
+// has its own GPUs and state, so tests may run in parallel. The file is named libcuda.so.1, and its directory
+// holds only it and the stand-in NVML, so the directory can be a subprocess's LD_LIBRARY_PATH.
 func Library(tb testing.TB) string {
 	tb.Helper()
 	if !haveCgo {
@@ -86,8 +87,8 @@ func Library(tb testing.TB) string {
 // UUIDs but in the opposite order. Each has 6 NVLinks, of which 4 are active.
 func NVML(library string) string { return filepath.Join(filepath.Dir(library), "libnvidia-ml.so.1") }
 
-// OmitFromNVML replaces the NVML beside library, before anything loads it, by
-// one that lacks symbol, such as "nvmlEventSetWait_v2", as an older one would.
+// OmitFromNVML replaces the NVML beside library with one that lacks symbol, such as "nvmlEventSetWait_v2", as an
+// older version would. Call it before anything loads that NVML.
 func OmitFromNVML(tb testing.TB, library, symbol string) {
 	tb.Helper()
 	install(tb, NVML(library), func() ([]byte, error) { return nvmlImageWithout(symbol) })
@@ -103,3 +104,9 @@ func install(tb testing.TB, path string, build func() ([]byte, error)) {
 		tb.Fatal(err)
 	}
 }
+
+var advice = regexp.MustCompile(`(?m)^sluice: advice: .* -gex:obcount .*\n`)
+
+// WithoutAdvice removes the advice to use a larger pool from a job's output. A job with too few buffers for its
+// GPUs prints that advice on any host that is slow enough to keep it busy for two seconds.
+func WithoutAdvice(output string) string { return advice.ReplaceAllString(output, "") }

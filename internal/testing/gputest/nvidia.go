@@ -23,11 +23,10 @@ func nvidiaFile(tb testing.TB, name string) string {
 	return found[0]
 }
 
-// StubLibrary returns a path to NVIDIA's link-time stub of the driver, which has
-// every symbol and no GPU, or ends the test as [testenv.Missing] does. The file
-// is named libcuda.so.1 and is alone in its directory, which can be a
-// subprocess's LD_LIBRARY_PATH. Prefer a subprocess: while the stub is loaded,
-// it answers for libcuda.so.1 throughout the process.
+// StubLibrary returns a path to NVIDIA's link-time stub of the driver, which has every symbol and no GPU. If the
+// stub is not installed, it calls [testenv.Missing]. The file is named libcuda.so.1 and is alone in its directory,
+// which can be a subprocess's LD_LIBRARY_PATH. Prefer a subprocess, because while the stub is loaded, every load
+// of libcuda.so.1 in the process returns it.
 func StubLibrary(tb testing.TB) string {
 	tb.Helper()
 	path := filepath.Join(tb.TempDir(), "libcuda.so.1")

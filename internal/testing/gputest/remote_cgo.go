@@ -44,9 +44,9 @@ import (
 
 const haveCgo = true
 
-// A loaded is a handle from dlopen. The loader keeps one instance of each
-// file, so this is the one that the code under test has. It is never closed;
-// without a stream it holds no thread, and without memory no descriptor.
+// A loaded is a stand-in's handle from dlopen. The loader keeps one instance of each file, so the code under test
+// has the same instance. It is never closed, which leaks nothing: it has threads only for its streams, and
+// descriptors only for its memory.
 type loaded struct{ handle unsafe.Pointer }
 
 func load(library string, flags C.int) (l loaded, ok bool) {
@@ -64,7 +64,7 @@ func dial(library string) (remote, error) {
 	return l, nil
 }
 
-// endApp gives back what the library's Apps own, if it was ever loaded.
+// endApp releases what the library's Apps own, if the library was ever loaded.
 func endApp(library string) {
 	if l, ok := load(library, C.RTLD_NOLOAD); ok {
 		C.order(l.handle, C.STANDIN_END_APP)

@@ -11,8 +11,8 @@ import (
 	"github.com/sluice/sluice/internal/testing/gputest"
 )
 
-// The stand-in is worth only what it models and refuses. The cases are in
-// testdata/cases, a program that finds the libraries as any subprocess would.
+// This checks what the stand-in models and what it refuses. The cases are in testdata/cases, a C program that
+// loads the libraries as any subprocess would.
 func TestStandInIsStrict(t *testing.T) {
 	libraryDir, otherLibrary := filepath.Dir(gputest.Library(t)), gputest.Library(t)
 	program := filepath.Join(t.TempDir(), "cases")

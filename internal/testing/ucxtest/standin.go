@@ -19,13 +19,13 @@ var standInSource string
 //go:embed testdata/hooks.c
 var hooksSource string
 
-// These variables steer the stand-in, which reads them at each call. Set them with t.Setenv.
+// These variables control the stand-in, which reads them at each call. Set them with t.Setenv.
 const (
 	// PortEnv names the RDMA port of a new context. One with "unrouted" in its name has no route.
 	PortEnv = "SLUICE_STANDIN_PORT"
 	// CUDAThreadEnv has the id of a thread on which a CUDA context is current.
 	CUDAThreadEnv = "SLUICE_STANDIN_CUDA_THREAD"
-	// NotOnNICEnv has the address of GPU memory that the NIC does not take.
+	// NotOnNICEnv has the address of GPU memory that the NIC cannot register.
 	NotOnNICEnv = "SLUICE_STANDIN_NOT_ON_NIC"
 	// NoLockedMemoryEnv, if it is 1, fails every registration.
 	NoLockedMemoryEnv = "SLUICE_STANDIN_NO_LOCKED_MEMORY"
@@ -44,7 +44,7 @@ const (
 	MadeEndpoint Event = "made an endpoint"
 )
 
-// Released is the event of UCX's memory hooks for the pages of exactly some memory.
+// Released returns the event that UCX's memory hooks report when exactly the given pages are released.
 func Released(memory []byte) Event {
 	return Event(fmt.Sprintf("released %d B at %p", len(memory), memory))
 }
@@ -58,7 +58,7 @@ func Count(t *testing.T, e Event) int {
 }
 
 // WithRDMA is Loaded with a stand-in for an RDMA port and for CUDA support, whose rules
-// testdata/nic.c lists. It makes Debian's UCX pass for 1.15.
+// testdata/nic.c lists. It makes Debian's UCX report version 1.15.
 func WithRDMA(t *testing.T, f func(*testing.T, Install)) { inChild(t, standIn, f) }
 
 // WithRDMAAfterMPI is WithRDMA in a process that has loaded UCX before, as MPI does.
@@ -87,7 +87,7 @@ func TooOld(t *testing.T, f func(*testing.T, Install)) {
 // standIn builds the stand-in, and returns the variables that give it to a process.
 func standIn(t *testing.T, install Install) []string {
 	dir := t.TempDir()
-	// The stand-in takes the real library's name, so a copy of that gets another.
+	// The stand-in takes the real library's name, so a copy of the real library is renamed.
 	image, err := os.ReadFile(install.library(t, "libucp.so.0"))
 	check(t, err)
 	renamed := filepath.Join(dir, "libucq.so.0")
@@ -95,7 +95,7 @@ func standIn(t *testing.T, install Install) []string {
 	return []string{install.replaceLibucp(t, dir, standInSource, renamed), newEventsFile(t)}
 }
 
-// newEventsFile returns the variable that names the file.
+// newEventsFile creates the file for the stand-in's events, and returns the variable that names it.
 func newEventsFile(t *testing.T) string {
 	path := filepath.Join(t.TempDir(), "events")
 	check(t, os.WriteFile(path, nil, 0o600))
@@ -108,7 +108,7 @@ func (i Install) replaceLibucp(t *testing.T, dir, source, dependency string) str
 	return "LD_LIBRARY_PATH=" + dir + ":" + filepath.Join(i.Prefix, "lib")
 }
 
-// compile makes a shared library that loads another.
+// compile builds source into a shared library that depends on another.
 func (i Install) compile(t *testing.T, path, source, dependency string) {
 	gcc := exec.CommandContext(t.Context(), testenv.Program(t, "gcc"), "-shared", "-fPIC", "-Wall", "-Werror",
 		"-I"+i.Include(), "-o", path, "-xc", "-", "-xnone", "-Wl,--no-as-needed", dependency)

@@ -1,4 +1,5 @@
-// Package ucxtest runs tests against each UCX that .ci/run installs.
+// Package ucxtest runs tests against each UCX that .ci/run installs (ucxtest.go), optionally behind a stand-in for
+// an RDMA NIC (standin.go).
 package ucxtest
 
 import (
@@ -15,7 +16,7 @@ import (
 const (
 	// condaDir is where .ci/run installs conda-forge's UCX, under the user's cache folder.
 	condaDir = "sluice/ucx-1.22"
-	// childEnv has the prefix of the UCX that a process was started for.
+	// childEnv holds the prefix of the UCX that a child process tests.
 	childEnv = "SLUICE_TEST_UCX"
 )
 
@@ -47,8 +48,8 @@ func Each(t *testing.T, f func(*testing.T, Install)) {
 	}
 }
 
-// Loaded is Each for a top-level test that loads UCX itself. A process can have only
-// one, so f runs in a process of its own.
+// Loaded is Each for a top-level test that loads UCX itself. A process can load only one UCX, so f runs in a child
+// process.
 func Loaded(t *testing.T, f func(*testing.T, Install)) {
 	inChild(t, func(*testing.T, Install) []string { return nil }, f)
 }
@@ -71,7 +72,7 @@ func inChild(t *testing.T, moreEnv func(*testing.T, Install) []string, f func(*t
 			t.Fatalf("%v\n%s", err, output)
 		}
 		if strings.Contains(string(output), "UCX  WARN") || strings.Contains(string(output), "UCX  ERROR ibv_reg_mr") {
-			t.Errorf("UCX has printed a warning, or an error that is ours to report:\n%s", output)
+			t.Errorf("UCX has printed a warning, or an error that Sluice should have reported:\n%s", output)
 		}
 	})
 }

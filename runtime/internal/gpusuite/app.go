@@ -28,7 +28,7 @@ import (
 	"github.com/sluice/sluice/gpu"
 )
 
-// kernels has one that spins until a word is set, and one that writes through a null pointer.
+// kernels is PTX for two kernels: spin waits until a word is set, and crash writes through a null pointer.
 const kernels = `
 .version 6.0
 .target sm_50
@@ -49,8 +49,8 @@ again:
 	ret;
 }`
 
-// An app is an application's own CUDA code, in a GPU's primary context. It shares
-// nothing with package gpu, and panics if a call fails.
+// An app is an application's own CUDA code, in a GPU's primary context. It shares no code with Sluice's CUDA
+// binding, and panics if a call fails.
 type app struct {
 	context uint64
 	// module is 0 where the driver runs no kernels.
@@ -90,8 +90,8 @@ func fetch(name string, args ...uint64) uint64 {
 
 func address(p unsafe.Pointer) uint64 { return uint64(uintptr(p)) }
 
-// lasting returns a copy outside the Go heap, which is never freed.
-func lasting(data []byte) uint64 { return address(C.CBytes(data)) }
+// copyToC returns the address of a copy outside the Go heap, which is never freed.
+func copyToC(data []byte) uint64 { return address(C.CBytes(data)) }
 
 func newApp(ordinal int) *app {
 	const pageBytes, portableAndMapped = 4096, 3
@@ -105,7 +105,7 @@ func newApp(ordinal int) *app {
 	call("cuMemHostRegister_v2", address(page), pageBytes, portableAndMapped)
 	a.mapped = fetch("cuMemHostGetDevicePointer_v2", address(page), 0)
 	if find("cuModuleLoadData") != nil {
-		a.module = fetch("cuModuleLoadData", lasting([]byte(kernels+"\x00")))
+		a.module = fetch("cuModuleLoadData", copyToC([]byte(kernels+"\x00")))
 	}
 	return a
 }
@@ -171,10 +171,12 @@ func (a *app) capture(stream gpu.Stream, f func()) {
 	call("cuGraphDestroy", *(*uint64)(graph))
 }
 
-// occupy keeps a stream busy until finish is called: with a kernel, where there are any.
+// occupy keeps a stream busy until finish is called. It uses a kernel if the driver can run kernels.
 func (a *app) occupy(stream gpu.Stream) (finish func()) {
 	flag, mapped := &a.flags[0], a.mapped
-	if a.flags, a.mapped = a.flags[1:], a.mapped+4; a.module != 0 {
+	a.flags = a.flags[1:]
+	a.mapped += 4
+	if a.module != 0 {
 		a.launch(stream, "spin", mapped)
 	} else {
 		defer a.enter()()
@@ -185,7 +187,7 @@ func (a *app) occupy(stream gpu.Stream) (finish func()) {
 
 func (a *app) launch(stream gpu.Stream, kernel string, argument uint64) {
 	defer a.enter()()
-	boxed := func(value uint64) uint64 { return lasting(unsafe.Slice((*byte)(unsafe.Pointer(&value)), 8)) }
-	function := fetch("cuModuleGetFunction", a.module, lasting([]byte(kernel+"\x00")))
+	boxed := func(value uint64) uint64 { return copyToC(unsafe.Slice((*byte)(unsafe.Pointer(&value)), 8)) }
+	function := fetch("cuModuleGetFunction", a.module, copyToC([]byte(kernel+"\x00")))
 	call("cuLaunchKernel", function, 1, 1, 1, 1, 1, 1, 0, uint64(stream), boxed(boxed(argument)), 0)
 }

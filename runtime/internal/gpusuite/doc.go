@@ -2,7 +2,7 @@
 // real hardware. Each is a job of real processes that uses only the public API.
 //
 //	go test ./runtime/internal/gpusuite          # on the stand-in
-//	go test ./runtime/internal/gpusuite -real    # on this machine's GPUs
+//	go test ./runtime/internal/gpusuite -real    # on this host's GPUs
 //
-// The binary that "go test -c" makes needs nothing but the driver for the latter.
+// The binary that "go test -c" makes needs only the driver to run with -real.
 package gpusuite

@@ -11,21 +11,22 @@ import (
 	"github.com/sluice/sluice/runtime"
 )
 
-// copyForever has rank 0 copy from rank 1's GPU to rank 2's, and calls strike on each rank
+// copyForever has rank 0 copy from rank 1's GPU to rank 2's, and calls injectFault on each rank
 // once that has worked.
-func copyForever(r *rank, strike func()) {
+func copyForever(r *rank, injectFault func()) {
 	regions := all(r, r.onGPU(16<<20))
 	step := func() error { return r.Wait(bg, r.Copy(bg, regions[2], regions[1])) }
 	err := step()
 	r.barrier()
-	for strike(); err == nil && r.Rank() == 0; {
+	injectFault()
+	for err == nil && r.Rank() == 0 {
 		err = step()
 	}
 	os.Exit(runtime.ExitStatus(r.Close()))
 }
 
 func TestTheOwnerOfSharedMemoryIsKilled(t *testing.T) {
-	job{ranks: 3, status: 70, says: []string{"cause=peer-lost culprit=1\n"}}.run(t, func(r *rank) {
+	job{ranks: 3, status: 70, prints: []string{"cause=peer-lost culprit=1\n"}}.run(t, func(r *rank) {
 		copyForever(r, func() {
 			if r.Rank() == 1 {
 				r.check(syscall.Kill(os.Getpid(), syscall.SIGKILL))
@@ -43,7 +44,7 @@ func needKernels(t *testing.T) {
 
 func TestAKernelCrashesWhileNothingIsCopied(t *testing.T) {
 	needKernels(t)
-	job{ranks: 1, status: 70, says: []string{"cause=gpu-error culprit=0\n", "Xid 31"}}.run(t, func(r *rank) {
+	job{ranks: 1, status: 70, prints: []string{"cause=gpu-error culprit=0\n", "Xid 31"}}.run(t, func(r *rank) {
 		r.onGPU(1)
 		stream := r.newStream()
 		// By then NVML is watching.
@@ -56,8 +57,8 @@ func TestAKernelCrashesWhileNothingIsCopied(t *testing.T) {
 func crashKernel(t *testing.T, nodes, culprit int, verdict string) {
 	t.Helper()
 	needKernels(t)
-	says := []string{verdict, "CUDA_ERROR_ILLEGAL_ADDRESS", "likely the application's"}
-	job{ranks: 3, nodes: nodes, status: 70, says: says}.run(t, func(r *rank) {
+	prints := []string{verdict, "CUDA_ERROR_ILLEGAL_ADDRESS", "likely the application's"}
+	job{ranks: 3, nodes: nodes, status: 70, prints: prints}.run(t, func(r *rank) {
 		copyForever(r, func() {
 			if r.Rank() == culprit {
 				r.launch(r.newStream(), "crash", 0)

@@ -24,7 +24,7 @@ import (
 )
 
 var (
-	onHardware = flag.Bool("real", false, "use this machine's GPUs in place of the stand-in")
+	onHardware = flag.Bool("real", false, "use this host's GPUs in place of the stand-in")
 
 	bg = context.Background()
 	// self is set in a process that is a rank.
@@ -34,7 +34,8 @@ var (
 func TestMain(m *testing.M) {
 	launch.Intercept()
 	_ = os.Setenv("GORACE", "atexit_sleep_ms=0") // Only speed depends on it.
-	if flag.Parse(); *onHardware && !rendezvous.Launched(os.Getenv) {
+	flag.Parse()
+	if *onHardware && !rendezvous.Launched(os.Getenv) {
 		if err := findGPU(); err != nil {
 			fmt.Fprintln(os.Stderr, "-real needs a GPU:", err)
 			os.Exit(1)
@@ -58,8 +59,8 @@ type job struct {
 	args         string
 	env          []string
 	status       int
-	// says is what its ranks must print. Without any they must be silent.
-	says []string
+	// prints has phrases that the ranks must print. If it is nil, they must print nothing.
+	prints []string
 }
 
 // A rank is one process of a job.
@@ -93,12 +94,12 @@ func (j job) run(t *testing.T, body func(r *rank)) {
 	}
 	t.Chdir(t.TempDir())
 	status, err := launch.Run(t.Context(), config)
-	if status != j.status || err != nil || j.says == nil && gputest.WithoutAdvice(stderr.String()) != "" {
+	if status != j.status || err != nil || j.prints == nil && gputest.WithoutAdvice(stderr.String()) != "" {
 		t.Fatalf("status %d, want %d; %v\n%s%s", status, j.status, err, &stdout, &stderr)
 	}
-	for _, phrase := range j.says {
+	for _, phrase := range j.prints {
 		if !strings.Contains(stderr.String(), phrase) {
-			t.Errorf("%q is missing from what the ranks said", phrase)
+			t.Errorf("%q is missing from the ranks' output", phrase)
 		}
 	}
 	if stderr.Len() > 0 {
@@ -130,7 +131,7 @@ func (r *rank) barrier() {
 	r.check(r.World().Barrier(bg))
 }
 
-// wantPending can only miss a fault on a slow machine, never invent one.
+// wantPending checks that e does not fire within d. A slow host can make it miss a bug, but not fail wrongly.
 func (r *rank) wantPending(e runtime.Event, d time.Duration, what string) {
 	r.t.Helper()
 	ctx, cancel := context.WithTimeout(bg, d)
@@ -140,7 +141,7 @@ func (r *rank) wantPending(e runtime.Event, d time.Duration, what string) {
 	}
 }
 
-// all returns each rank's own, by rank.
+// all gathers a value from every rank.
 func all[T any](r *rank, own T) []T { return must(runtime.AllGather(bg, r.World(), own)) }
 
 func (r *rank) onGPU(bytes int) dma.Region { return must(runtime.Alloc[byte](r.Runtime, r.gpu, bytes)) }
@@ -155,18 +156,18 @@ func (r *rank) pointer(region dma.Region) gpu.Pointer {
 // store sets the elements of any rank's region, and returns the region.
 func store[T any](r *rank, region dma.Region, data []T) dma.Region {
 	r.t.Helper()
-	twin := must(runtime.Attach(r.Runtime, data, region.Shape()...))
-	r.wait(r.Copy(bg, region, twin))
-	r.check(r.Detach(bg, twin))
+	attached := must(runtime.Attach(r.Runtime, data, region.Shape()...))
+	r.wait(r.Copy(bg, region, attached))
+	r.check(r.Detach(bg, attached))
 	return region
 }
 
 func load[T any](r *rank, region dma.Region) []T {
 	r.t.Helper()
 	data := make([]T, int(region.Bytes())/region.ElementBytes())
-	twin := must(runtime.Attach(r.Runtime, data, region.Shape()...))
-	r.wait(r.Copy(bg, twin, region))
-	r.check(r.Detach(bg, twin))
+	attached := must(runtime.Attach(r.Runtime, data, region.Shape()...))
+	r.wait(r.Copy(bg, attached, region))
+	r.check(r.Detach(bg, attached))
 	return data
 }
 

@@ -27,12 +27,13 @@ func TestDiscovery(t *testing.T) {
 func (r *rank) copyByIPC(dst, src dma.Region) {
 	r.t.Helper()
 	var path dma.Path
-	if r.wait(r.Copy(bg, dst, src, runtime.RecordPath(&path))); path.String() != "gpu-ipc" {
+	r.wait(r.Copy(bg, dst, src, runtime.RecordPath(&path)))
+	if path.String() != "gpu-ipc" {
 		r.t.Errorf("the copy took %v", path)
 	}
 }
 
-// The driver gives a freed address out again, so each round tests that no mapping is stale.
+// The driver reuses freed addresses, so each round tests that no mapping is stale.
 func TestFourRegionsOfOneAllocationByIPC(t *testing.T) {
 	job{ranks: 2}.run(t, func(r *rank) {
 		const size = 100_003

@@ -72,7 +72,7 @@ func grids[T any](r *rank) []dma.Region {
 	return slices.Concat(all(r, own)...)
 }
 
-// pathsBetween returns the paths that a copy may take in a job of two ranks to a node,
+// pathsBetween returns the paths that a copy may take in a job of two ranks per host,
 // or none if it involves no GPU.
 func pathsBetween(dst, src dma.Memory) []string {
 	_, toGPU := dst.GPU()
@@ -115,7 +115,8 @@ func copyBetweenAll[T comparable](r *rank, seed uint64) {
 			}
 			var path dma.Path
 			to, from := randomBoxes(random)
-			if r.wait(r.Copy(bg, to.of(dst), from.of(src), runtime.RecordPath(&path))); !slices.Contains(paths, path.String()) {
+			r.wait(r.Copy(bg, to.of(dst), from.of(src), runtime.RecordPath(&path)))
+			if !slices.Contains(paths, path.String()) {
 				r.t.Errorf("%v -> %v took %v, want %v", src, dst, path, paths)
 			}
 			sources := from.cells()

@@ -1,17 +1,17 @@
-// A stand-in for a CUDA build of UCX on a host with an RDMA port. It lies in front of a real
+// A stand-in for a CUDA build of UCX on a host with an RDMA port. It wraps a real
 // libucp, which moves the bytes over TCP, and adds these rules of UCX's:
 //
 //   - While memory events are on, it caches registrations by address. One setting turns the
 //     general cache off, and up to 1.15 another that of the InfiniBand module.
 //   - Its cuda_copy transport page-locks the host memory that is mapped: up to 1.15 always, and
 //     later on a thread that has a CUDA context.
-//   - Mapping GPU memory succeeds even if the NIC does not take it. A put is then fatal.
+//   - Mapping GPU memory succeeds even if the NIC cannot register it. A put is then fatal.
 //   - From 1.21, UCX_MAX_HCA_PER_GPU can keep GPU memory from a NIC, and ours is far from the GPU.
 //   - It logs an error where it cannot lock memory.
-//   - A port with no route sends nothing, and says nothing.
+//   - A port with no route sends nothing, and reports no error.
 //   - As it loads, its FUSE module starts a thread that lasts as long as the process.
 //
-// GPU memory is host memory that is said to be a GPU's. standin.go explains the variables.
+// GPU memory is host memory that the caller labels as a GPU's. standin.go explains the variables.
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -30,10 +30,11 @@
 
 #define REAL(name) ((__typeof__(&name))dlsym(RTLD_NEXT, #name))
 
-// The NIC's memory domain lies beyond the real ones, and beyond a key's first byte.
+// The NIC's memory domain has a higher index than the real ones, and its bit is beyond a key's first byte.
 enum { NIC_DOMAIN = 10, LAST_OLD_MINOR = 15 };
 
-// An object is what we know of one of UCX's handles. Most inherit it from the handle that they are made of.
+// An object is our state for one of UCX's handles. Most handles inherit it from the handle that they are created
+// from.
 typedef struct {
 	const void *handle;
 	bool no_general_cache, no_ib_cache, no_cuda_copy, near_nics_only, on_nic;
@@ -61,7 +62,7 @@ static object *remember(const void *handle, object known) {
 	return o;
 }
 
-// find returns the latest, since addresses are used again.
+// find returns the latest object for a handle, because addresses are reused.
 static object *find(const void *handle) {
 	pthread_mutex_lock(&lock);
 	int i = object_count - 1;
@@ -93,7 +94,7 @@ __attribute__((constructor)) static void start_fuse(void) {
 	while (sem_wait(&running)) {}
 }
 
-// UCX 1.13 passes for 1.15, whose settings are the same.
+// UCX 1.13 reports version 1.15, whose settings are the same.
 void ucp_get_version(unsigned *major, unsigned *minor, unsigned *patch) {
 	REAL(ucp_get_version)(major, minor, patch);
 	if (*minor < LAST_OLD_MINOR) *minor = LAST_OLD_MINOR;

@@ -22,7 +22,7 @@
 #define OK(call) CHECK((call) == CUDA_SUCCESS)
 #define FAILS(call, error) CHECK((call) == CUDA_ERROR_##error)
 
-// AWAIT relies on the program's alarm to end a wait that is in vain.
+// AWAIT relies on the program's alarm to end it if the condition never holds.
 #define AWAIT(condition) \
 	while (!(condition)) sched_yield()
 

@@ -34,11 +34,11 @@ CASE(nvml_loses_gpu_1) {
 	nvmlEventData_t data;
 	nvmlUtilization_t rates;
 	OK(nvmlInit_v2());
-	nvmlDevice_t healthy = by_ordinal(0), doomed = by_ordinal(1);
-	nvmlEventSet_t set = watch(doomed);
+	nvmlDevice_t healthy = by_ordinal(0), failing = by_ordinal(1);
+	nvmlEventSet_t set = watch(failing);
 	OK(nvmlEventSetWait_v2(set, &data, 50 * 1000));
-	CHECK(data.device == doomed && data.eventData == 79);
+	CHECK(data.device == failing && data.eventData == 79);
 	CHECK(nvmlEventSetWait_v2(set, &data, 0) == NVML_ERROR_TIMEOUT);
-	CHECK(nvmlDeviceGetUtilizationRates(doomed, &rates) == NVML_ERROR_GPU_IS_LOST);
+	CHECK(nvmlDeviceGetUtilizationRates(failing, &rates) == NVML_ERROR_GPU_IS_LOST);
 	OK(nvmlDeviceGetUtilizationRates(healthy, &rates));
 }

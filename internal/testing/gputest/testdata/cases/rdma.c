@@ -2,7 +2,7 @@
 
 #include "cases.h"
 
-// seen queues a read, lets a write of value arrive, and returns what the read finds.
+// seen queues a read, delivers an RDMA write of value, and returns the byte that the read got.
 static char seen(char value, int flush) {
 	struct standin_request write = {.p = device, .bytes = 1};
 	standin_order(STANDIN_PAUSE);

@@ -1,5 +1,5 @@
-// Misuses of the stand-in, to which it must object. The gpu package makes none
-// of these mistakes, so its tests cannot show that.
+// Misuses that the stand-in must refuse. Package device makes none of these mistakes, so its tests do not cover
+// them.
 
 #include "cases.h"
 

@@ -1,5 +1,5 @@
 // The NVML calls that the stand-in exports, in the versions that go-nvml picks
-// when a library has them. With STANDIN_REAL_HEADERS, the compiler holds each
+// when a library has them. With STANDIN_REAL_HEADERS, the compiler checks each
 // of them against NVIDIA's own declaration.
 
 #ifndef STANDIN_NVML_API_H

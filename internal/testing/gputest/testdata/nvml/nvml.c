@@ -1,11 +1,11 @@
-// A stand-in for NVML, with the GPUs of the stand-in driver. It numbers them
-// the other way round, so that only a join by UUID works.
+// A stand-in for NVML, with the same GPUs as the stand-in driver. It numbers them in reverse order, so a caller
+// must match them by UUID.
 
 #include <pthread.h>
 #include <stdbool.h>
 #include <string.h>
 
-#include "../standin/machine.h"
+#include "../standin/host.h"
 #include "api.h"
 
 enum { UUID_BYTES = 41, LINKS = 6, ACTIVE_LINKS = 4, XID_FALLEN_OFF_BUS = 79 };
@@ -16,13 +16,13 @@ struct nvmlDevice_st {
 };
 
 struct nvmlEventSet_st {
-	bool awaits_xid; // It is registered for the doomed GPU, and has not yet been told.
+	bool awaits_xid; // It is registered for the failing GPU, and has not yet received the Xid.
 };
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static int inits, gpu_count;
 static struct nvmlDevice_st gpus[MAX_GPUS]; // By CUDA's ordinal.
-static nvmlDevice_t doomed;                 // The GPU that is lost at lost_ns, if any.
+static nvmlDevice_t failing;                 // The GPU that is lost at lost_ns, if any.
 static int64_t delay_ns, lost_ns;
 
 static void unlock(pthread_mutex_t **held) { pthread_mutex_unlock(*held); }
@@ -41,7 +41,7 @@ static void unlock(pthread_mutex_t **held) { pthread_mutex_unlock(*held); }
 	if (device < gpus || device >= gpus + gpu_count) return NVML_ERROR_INVALID_ARGUMENT; \
 	if (is_lost(device)) return NVML_ERROR_GPU_IS_LOST
 
-static bool is_lost(nvmlDevice_t device) { return device == doomed && now_ns() >= lost_ns; }
+static bool is_lost(nvmlDevice_t device) { return device == failing && now_ns() >= lost_ns; }
 
 static void name_gpu(int ordinal) {
 	unsigned char bytes[16];
@@ -54,7 +54,7 @@ static void name_gpu(int ordinal) {
 }
 
 static void plan_loss(void) {
-	doomed = NULL;
+	failing = NULL;
 	const char *text = rank_setting("SLUICE_STANDIN_LOST");
 	if (!text) return;
 	int ordinal;
@@ -63,15 +63,15 @@ static void plan_loss(void) {
 	if (sscanf(text, "%d:%lld%c", &ordinal, &delay_ms, &extra) != 2 || ordinal < 0 || ordinal >= gpu_count) {
 		malformed("SLUICE_STANDIN_LOST");
 	}
-	doomed = &gpus[ordinal];
+	failing = &gpus[ordinal];
 	delay_ns = delay_ms * 1000000;
 	lost_ns = INT64_MAX;
 }
 
-// The delay starts when the GPU is first watched or polled, so that however
-// slowly a process starts, the loss never strikes during discovery.
+// The delay starts when the GPU is first registered for events or polled. So however slowly a process starts, the
+// GPU is never lost during discovery.
 static void start_delay(nvmlDevice_t device) {
-	if (device == doomed && lost_ns == INT64_MAX) lost_ns = now_ns() + delay_ns;
+	if (device == failing && lost_ns == INT64_MAX) lost_ns = now_ns() + delay_ns;
 }
 
 static nvmlReturn_t initialize(void) {
@@ -129,7 +129,7 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device)
 // As the real one may, this fails when any GPU is lost.
 nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device) {
 	ENTER();
-	if (doomed && is_lost(doomed)) return NVML_ERROR_GPU_IS_LOST;
+	if (failing && is_lost(failing)) return NVML_ERROR_GPU_IS_LOST;
 	for (int i = 0; i < gpu_count; i++) {
 		if (strcmp(uuid, gpus[i].uuid) != 0) continue;
 		*device = &gpus[i];
@@ -175,7 +175,7 @@ nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long ty
 	ENTER_ON(device);
 	if (!set) return NVML_ERROR_INVALID_ARGUMENT;
 	if (types & ~(unsigned long long)EVENT_TYPES) return NVML_ERROR_NOT_SUPPORTED;
-	if (device == doomed && types & nvmlEventTypeXidCriticalError) {
+	if (device == failing && types & nvmlEventTypeXidCriticalError) {
 		set->awaits_xid = true;
 		start_delay(device);
 	}
@@ -185,9 +185,9 @@ nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long ty
 static nvmlReturn_t take_event(nvmlEventSet_t set, nvmlEventData_t *data) {
 	ENTER();
 	if (!set) return NVML_ERROR_INVALID_ARGUMENT;
-	if (!set->awaits_xid || !is_lost(doomed)) return NVML_ERROR_TIMEOUT;
+	if (!set->awaits_xid || !is_lost(failing)) return NVML_ERROR_TIMEOUT;
 	set->awaits_xid = false;
-	*data = (nvmlEventData_t){doomed, nvmlEventTypeXidCriticalError, XID_FALLEN_OFF_BUS, ~0u, ~0u};
+	*data = (nvmlEventData_t){failing, nvmlEventTypeXidCriticalError, XID_FALLEN_OFF_BUS, ~0u, ~0u};
 	return NVML_SUCCESS;
 }
 

@@ -1,7 +1,7 @@
-// Device addresses: handing them out, and finding the bytes behind them.
+// Assigning device addresses, and finding the bytes behind them.
 //
-// A device pointer is into a reservation without access rights, so the host
-// faults on it. The bytes lie elsewhere, in the object's backing.
+// A device pointer points into a mapping without access rights, so the host faults on it. The bytes are elsewhere,
+// in the object's backing.
 
 #include <string.h>
 #include <sys/mman.h>
@@ -14,8 +14,8 @@ struct reservation {
 	size_t bytes;
 };
 
-// Freed reservations, oldest first. The newest that fits is used again, which
-// catches whoever caches by address. When there are too many, the oldest goes.
+// Freed reservations, oldest first. The newest that fits is reused, which exposes callers that cache by address.
+// When there are too many, the oldest is unmapped.
 enum { MAX_SPARES = 16 };
 static struct reservation spares[MAX_SPARES];
 static int spare_count;

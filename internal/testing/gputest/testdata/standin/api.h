@@ -1,5 +1,5 @@
 // The driver calls that the stand-in exports. With STANDIN_REAL_HEADERS, the
-// compiler holds each of them against NVIDIA's own declaration.
+// compiler checks each of them against NVIDIA's own declaration.
 
 #ifndef STANDIN_API_H
 #define STANDIN_API_H

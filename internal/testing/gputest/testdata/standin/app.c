@@ -1,5 +1,5 @@
-// An application that shares the primary contexts with the code under test.
-// It goes round the driver's entry points, so no injected call fault strikes it.
+// An application that shares the primary contexts with the code under test. It bypasses the driver's entry points,
+// so injected call faults do not affect it.
 
 #include <string.h>
 
@@ -32,7 +32,7 @@ static CUresult launch(CUstream stream, uint64_t *number) {
 	return CUDA_SUCCESS;
 }
 
-// finish finds nothing if the kernel has ended or was dropped.
+// finish ends a kernel. It does nothing if the kernel has ended or was dropped.
 static CUresult finish(uint64_t number) {
 	for (CUstream stream = state.streams; stream; stream = stream->next) {
 		for (struct op *op = stream->head; op; op = op->next) {

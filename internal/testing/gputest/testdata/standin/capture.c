@@ -1,5 +1,5 @@
-// Stream capture. No graph is built: work on a capturing stream is dropped. What
-// is modelled is which calls a capture forbids, and that they invalidate it.
+// Stream capture. No graph is built, and work on a capturing stream is dropped. This models only which calls a
+// capture forbids, and that those calls invalidate it.
 
 #include "state.h"
 

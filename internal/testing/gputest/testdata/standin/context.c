@@ -36,8 +36,8 @@ static bool has_work(CUcontext gpu) {
 	return false;
 }
 
-// reclaim destroys what the application, or else the code under test, owns in
-// gpu's context: streams first, because their work holds the memory.
+// reclaim destroys what the application (if by_app) or the code under test owns in gpu's context. Streams go
+// first, because their work uses the memory.
 void reclaim(CUcontext gpu, bool by_app) {
 	while (gpu->sticky && has_work(gpu)) pthread_cond_wait(&state.progress, &state.mutex);
 	struct object *object;

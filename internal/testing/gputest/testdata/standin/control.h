@@ -1,4 +1,4 @@
-// The tests' remote control. The Go package documents it.
+// The interface through which tests control the stand-in. ../../control.go documents it.
 
 #ifndef STANDIN_CONTROL_H
 #define STANDIN_CONTROL_H

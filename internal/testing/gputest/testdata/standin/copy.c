@@ -15,8 +15,8 @@ static CUresult queue_copy(struct end dst, struct end src, struct extent extent,
 	struct op op = {.kind = COPY, .extent = extent};
 	TRY(resolve(&op.dst, dst, extent));
 	TRY(resolve(&op.src, src, extent));
-	// Between devices, cuda.h allows any pitch that the driver did not choose
-	// to be refused. Refusing some keeps both paths of the caller in use.
+	// For copies between devices, cuda.h lets the driver refuse any pitch that it did not choose. Refusing some
+	// pitches exercises the caller's fallback too.
 	if (is_device(op.dst) && is_device(op.src) && (dst.pitch | src.pitch) % 4 != 0) return CUDA_ERROR_INVALID_VALUE;
 	op.extent.width -= bytes_left_out(extent.width);
 	queue_push(stream, op);

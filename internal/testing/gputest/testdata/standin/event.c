@@ -1,4 +1,4 @@
-// Events. One is a place in a stream's running total of operations.
+// Events. An event is a position in its stream's sequence of operations.
 
 #include "state.h"
 

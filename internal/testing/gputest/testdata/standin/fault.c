@@ -84,13 +84,13 @@ CUresult injected_fault(const char *symbol) {
 size_t bytes_left_out(size_t width) { return width > short_bytes ? short_bytes : 0; }
 
 static void fail(CUcontext gpu, CUresult code) {
-	queues_halt(); // Whoever sees the error may take it that the GPU has stopped.
+	queues_halt(); // A caller that sees the error may assume that the GPU has stopped.
 	if (!gpu->sticky) gpu->sticky = code;
 	ipc_abandon(gpu);
 	queues_wake();
 }
 
-// fail_if_due is called with a new copy queued, so the error strikes mid-copy.
+// fail_if_due is called with a new copy queued, so the error happens in the middle of a copy.
 void fail_if_due(void) {
 	int code = planned.code;
 	if (code == 0 || state.counts.copies <= planned.after_copies) return;

@@ -1,7 +1,7 @@
 // Sharing allocations between processes, or between copies of this library.
 //
-// An importer opens the owner's file through /proc and holds a shared lock on
-// it. The lock is how the owner knows of it, and ends with the importer's life.
+// An importer opens the owner's file through /proc and holds a shared lock on it. The lock tells the owner that
+// the allocation is imported, and is released when the importer dies.
 
 #include <fcntl.h>
 #include <string.h>
@@ -15,7 +15,7 @@ enum { MAGIC = 0x51c0da1c };
 
 struct handle {
 	int32_t magic, pid, file;
-	int32_t gpu;      // Its number on the machine.
+	int32_t gpu;      // Its number on the host.
 	uint64_t library; // Tells apart the copies in one process.
 	uint64_t inode, base, bytes;
 };
@@ -42,8 +42,8 @@ static bool is_behind(const struct stat *status, const struct handle *handle) {
 	return S_ISREG(status->st_mode) && status->st_ino == handle->inode && (uint64_t)status->st_size == handle->bytes;
 }
 
-// open_locked returns -1 if the allocation is gone. Its descriptor may by now
-// be any other file, which must not be opened.
+// open_locked opens and locks the allocation's file, or returns -1 if the allocation is gone. In that case its
+// descriptor may now refer to any other file, which must not be opened.
 static int open_locked(const struct handle *handle) {
 	char path[64];
 	snprintf(path, sizeof path, "/proc/%d/fd/%d", handle->pid, handle->file);
@@ -70,7 +70,7 @@ static struct object *already_open(const struct handle *handle) {
 	return NULL;
 }
 
-// visible_as returns the ordinal of one of the machine's GPUs, or -1 if it is hidden.
+// visible_as returns the ordinal of one of the host's GPUs, or -1 if it is hidden.
 static int visible_as(int physical) {
 	for (int ordinal = 0; ordinal < state.gpu_count; ordinal++) {
 		if (physical_of(ordinal) == physical) return ordinal;
@@ -117,14 +117,14 @@ CUresult cuIpcCloseMemHandle(CUdeviceptr p) {
 	return CUDA_SUCCESS;
 }
 
-// ipc_revoke spoils an allocation's handle, unless an importer has it open.
-// Emptying the file turns away one that has opened it but not yet locked it.
+// ipc_revoke invalidates an allocation's handle, unless an importer has it open. Truncating the file also stops an
+// importer that has opened the file but not yet locked it.
 bool ipc_revoke(struct object *allocation) {
 	return flock(allocation->file, LOCK_EX | LOCK_NB) == 0 && ftruncate(allocation->file, 0) == 0;
 }
 
-// ipc_abandon lets the owners free what a failed context has open: it can
-// neither use that nor close it.
+// ipc_abandon lets the owners free the allocations that a failed context has imported, because that context can
+// neither use nor close them.
 void ipc_abandon(CUcontext gpu) {
 	const struct table *t = &state.tables[IMPORT];
 	for (size_t i = 0; i < t->length; i++) {

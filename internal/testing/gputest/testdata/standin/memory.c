@@ -10,9 +10,9 @@
 
 #include "state.h"
 
-enum { SPOILED_BYTES = 64 << 10, GARBAGE = 0xa5 };
+enum { GARBAGE_BYTES = 64 << 10, GARBAGE = 0xa5 };
 
-// memory_map gives a file device addresses. It takes the file, also on failure.
+// memory_map gives a file device addresses. It takes ownership of the file, even if it fails.
 struct object *memory_map(enum kind kind, int file, size_t bytes, uintptr_t avoid) {
 	struct stat status;
 	char *backing = MAP_FAILED;
@@ -50,8 +50,8 @@ CUresult memory_alloc(CUdeviceptr *p, size_t bytes) {
 	struct object *allocation = memory_map(ALLOCATION, file, bytes, 0);
 	if (!allocation) return CUDA_ERROR_OUT_OF_MEMORY;
 
-	// New memory is not zero. Spoiling its ends shows that and keeps it sparse.
-	size_t end = bytes < SPOILED_BYTES ? bytes : SPOILED_BYTES;
+	// New memory is not zero. Writing garbage only at its ends keeps the file sparse.
+	size_t end = bytes < GARBAGE_BYTES ? bytes : GARBAGE_BYTES;
 	memset(allocation->backing, GARBAGE, end);
 	memset(allocation->backing + bytes - end, GARBAGE, end);
 
@@ -61,9 +61,8 @@ CUresult memory_alloc(CUdeviceptr *p, size_t bytes) {
 	return CUDA_SUCCESS;
 }
 
-// The real driver may wait for work that still uses the memory, but does not
-// promise to. Here, counting on that is an error; yet a free does wait for the
-// streams that something holds, which is how it can deadlock.
+// The real driver may wait for work that still uses the memory, but does not promise to, so relying on that is an
+// error here. A free does wait for streams that a kernel or a value wait blocks, which is how it can deadlock.
 CUresult memory_free(CUdeviceptr p) {
 	for (;;) {
 		struct object *allocation = table_at(ALLOCATION, p);

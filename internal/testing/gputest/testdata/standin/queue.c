@@ -85,17 +85,16 @@ void queues_wake(void) {
 	for (CUstream stream = state.streams; stream; stream = stream->next) queue_wake(stream);
 }
 
-// queues_halt returns once no byte is moving. The caller then changes what it
-// wants and calls queues_wake.
+// queues_halt returns once no byte is moving. The caller then changes the state and calls queues_wake.
 void queues_halt(void) {
 	state.halts++;
 	while (state.running > 0) pthread_cond_wait(&state.progress, &state.mutex);
 	state.halts--;
 }
 
-// queue_push leaves the thread asleep until somebody records an event, asks or
-// waits. Work thus happens as late as it can, and costs one wake-up a batch.
-// A hold starts at once, because a free on another stream waits for it.
+// queue_push does not wake the stream's thread, which sleeps until a caller records an event, queries or
+// synchronizes. So work runs as late as possible, and costs one wake-up per batch. A kernel or a value wait starts
+// at once, because a free on another thread waits for it.
 void queue_push(CUstream stream, struct op op) {
 	if (stream->capture != CU_STREAM_CAPTURE_STATUS_NONE) return;
 	struct op *queued = must_calloc(sizeof op);

@@ -12,7 +12,7 @@ static struct pending {
 	char *first;
 	size_t bytes;
 	uint64_t ops_before; // How many ops had been queued when it arrived.
-	int scope;           // How far it is visible to those, as a CUGPUDirectRDMAWritesOrdering.
+	int scope;           // Which of those ops see it, as a CUGPUDirectRDMAWritesOrdering.
 	char data[];
 } *pending;
 

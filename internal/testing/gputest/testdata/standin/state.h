@@ -1,5 +1,5 @@
-// The stand-in's state. One mutex guards all of it; a stream's thread lets go
-// of that only while it moves bytes or waits.
+// The stand-in's state. One mutex guards all of it. A stream's thread releases the mutex only while it moves bytes
+// or waits.
 
 #ifndef STANDIN_STATE_H
 #define STANDIN_STATE_H
@@ -9,7 +9,7 @@
 
 #include "api.h"
 #include "control.h"
-#include "machine.h"
+#include "host.h"
 
 // Far below a real GPU's 2 GiB, so that tests reach it cheaply.
 enum { MAX_PITCH = 1 << 20 };
@@ -29,8 +29,8 @@ struct CUctx_st {
 // alias is the device's view of a pin.
 enum kind { ALLOCATION, IMPORT, ALIAS, PIN, STREAM, EVENT, GRAPH, KINDS };
 
-// An object is anything that a context owns. It covers a range of addresses,
-// by which it is found: a handle is never trusted before that.
+// An object is anything that a context owns. It covers a range of addresses, by which it is looked up. A handle is
+// never dereferenced before that lookup has succeeded.
 struct object {
 	enum kind kind;
 	uintptr_t base;
@@ -109,7 +109,7 @@ struct state {
 
 	bool configured, initialized;
 	int gpu_count;
-	bool renumbered;        // If not, an ordinal is the GPU's number on the machine.
+	bool renumbered;        // If not, an ordinal is the GPU's number on the host.
 	int physical[MAX_GPUS]; // That number, by ordinal.
 	size_t memory_bytes;
 	struct CUctx_st gpus[MAX_GPUS];
@@ -121,10 +121,10 @@ struct state {
 	int rdma_ordering;   // A CUGPUDirectRDMAWritesOrdering.
 	bool cannot_flush;
 	uint64_t ops_queued;
-	int halts;   // Callers that hold the streams still for a moment.
+	int halts;   // Callers that are waiting in queues_halt.
 	int running; // Ops whose bytes are moving now.
 
-	struct standin_counts counts; // Those that the tables do not give.
+	struct standin_counts counts; // The counts that cannot be derived from the tables.
 };
 
 extern struct state state;
@@ -156,17 +156,15 @@ static inline void unlock(pthread_mutex_t **mutex) { pthread_mutex_unlock(*mutex
 		if (!(condition)) return refuse(CUDA_ERROR_##error, complaint); \
 	} while (0)
 
-// ENTER opens every driver call: it locks, and checks what the call needs.
-// NEED_NO_CAPTURE is NEED_CONTEXT for the calls that cuda.h calls potentially
-// unsafe during a capture. It lists none, so here they are all that allocate,
-// free, map, pin, query or wait.
+// ENTER starts every driver call: it locks the mutex, and checks what the call needs. NEED_NO_CAPTURE is
+// NEED_CONTEXT for the calls that cuda.h describes as potentially unsafe during a capture. cuda.h does not list
+// them, so here they are all the calls that allocate, free, map, pin, query or wait.
 enum need { NEED_NOTHING, NEED_INIT, NEED_CONTEXT, NEED_NO_CAPTURE };
 #define ENTER(need) \
 	LOCK(); \
 	TRY(admit(__func__, need))
 
-// All of these but execute are called with the mutex held. Those marked "waits"
-// may let go of it meanwhile.
+// All of these but execute are called with the mutex held. Those marked "Waits" may release it meanwhile.
 
 CUresult admit(const char *symbol, enum need need); // Waits.
 CUresult refuse(CUresult code, const char *complaint);

@@ -49,7 +49,7 @@ CUresult cuStreamCreate(CUstream *created, unsigned flags) {
 	return stream_create(created, flags);
 }
 
-// A priority promises no order, and one out of range is clamped: any will do.
+// The priority is ignored. It guarantees no order, and the real driver clamps one that is out of range.
 CUresult cuStreamCreateWithPriority(CUstream *created, unsigned flags, int priority) {
 	ENTER(NEED_CONTEXT);
 	(void)priority;

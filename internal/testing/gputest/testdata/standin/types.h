@@ -1,5 +1,5 @@
-// CUDA's types and constants, for where cuda.h is not installed. They are
-// declared apart from the gpu package's own, so that one slip cannot hide in both.
+// CUDA's types and constants, for hosts without cuda.h. They are declared separately from those of package cuda,
+// so that one mistake cannot be in both.
 
 #ifndef STANDIN_TYPES_H
 #define STANDIN_TYPES_H

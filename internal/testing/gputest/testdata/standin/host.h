@@ -1,7 +1,7 @@
 // What the CUDA and NVML stand-ins must agree on.
 
-#ifndef STANDIN_MACHINE_H
-#define STANDIN_MACHINE_H
+#ifndef STANDIN_HOST_H
+#define STANDIN_HOST_H
 
 #include <stdint.h>
 #include <stdio.h>
@@ -38,7 +38,7 @@ static inline const char *rank_setting(const char *variable) {
 	return rank == setting("SLUICE_RANK", 0) ? end + 1 : NULL;
 }
 
-// The bytes all differ, and some are above 127, to show slips in formatting.
+// The bytes all differ, and some are above 127, to expose mistakes in formatting.
 static inline void gpu_uuid(unsigned char uuid[16], int ordinal) {
 	for (int i = 0; i < 15; i++) uuid[i] = 0xf0 - 0x0b * i;
 	uuid[15] = ordinal;
