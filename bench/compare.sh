@@ -26,12 +26,12 @@ install_peers() {
 compile() {
 	# Left alone, conda-forge's mpicc looks for conda-forge's compiler.
 	OMPI_CC=${CC:-cc} "$2" -std=c11 -O2 -Wall -Wextra -Wno-unused-parameter ${CI:+-Werror} \
-		-o "$built/$1" "$bench/peers/$1.c" "${@:3}"
+		-o "$built/$1" "$bench/baselines/$1.c" "${@:3}"
 }
 
 build_peers() {
 	local name inputs
-	inputs=$(cat "$bench"/peers/* "$bench/compare.sh" - <<<"$OPENMPI_PREFIX ${CC:-}" | cksum)
+	inputs=$(cat "$bench"/baselines/* "$bench/compare.sh" - <<<"$OPENMPI_PREFIX ${CC:-}" | cksum)
 	[[ ! -e $built/inputs || $(<"$built/inputs") != "$inputs" ]] || return 0
 	[[ -x $OPENMPI_PREFIX/bin/mpicc && -x $OPENMPI_PREFIX/bin/ucx_perftest ]] ||
 		die "no mpicc and ucx_perftest in $OPENMPI_PREFIX/bin; set OPENMPI_PREFIX to the folder above them"

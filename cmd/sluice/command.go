@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
@@ -9,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // A command is the flags of one subcommand, and its help.
@@ -79,4 +82,17 @@ func parseAmongFiles(c *command, args []string) (files []string, err error) {
 		}
 		files, args = append(files, c.Arg(0)), c.Args()[1:]
 	}
+}
+
+func printJSON[T any](v T) error { return json.NewEncoder(os.Stdout).Encode(v) }
+
+func printIndented[T any](v T) error {
+	out := json.NewEncoder(os.Stdout)
+	out.SetIndent("", "  ")
+	return out.Encode(v)
+}
+
+func isTerminal(f *os.File) bool {
+	_, err := unix.IoctlGetTermios(int(f.Fd()), unix.TCGETS)
+	return err == nil
 }

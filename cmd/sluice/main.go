@@ -13,6 +13,7 @@ import (
 	"github.com/sluice/sluice/internal/cli/history"
 	"github.com/sluice/sluice/internal/cli/launch"
 	"github.com/sluice/sluice/runtime"
+	_ "github.com/sluice/sluice/runtime/prometheus" // Safe here, because the command does not serve http.DefaultServeMux.
 	"github.com/sluice/sluice/watchdog"
 )
 

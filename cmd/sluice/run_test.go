@@ -1,12 +1,16 @@
 package main
 
 import (
+	"context"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice/sluice/watchdog"
 )
 
 func TestRunPassesOnArgumentsAndStatus(t *testing.T) {
@@ -30,5 +34,44 @@ func TestCopyToAStoppedReceiverWaitsForIt(t *testing.T) {
 	j.expect("intact: true")
 	if stderr := j.ends(0); stderr != "" {
 		t.Errorf("a short stop raised an alarm:\n%s", stderr)
+	}
+}
+
+func skipClose(ctx context.Context, r *ring) error {
+	if r.rt.Rank() == 1 {
+		os.Exit(0)
+	}
+	return r.step(ctx)
+}
+
+func TestRankThatSkipsCloseIsToldSo(t *testing.T) {
+	_, stderr := sluice(t, "run -n 2 -- SELF skip-close -wd:journal off").exits(70)
+	checkVerdict(t, stderr, watchdog.PeerLost, "1", `exited with status 0`, `must call Close before it ends`)
+}
+
+func panicOnRankOne(ctx context.Context, r *ring) error {
+	if r.rt.Rank() == 1 {
+		panic("on purpose")
+	}
+	return r.rt.World().Barrier(ctx)
+}
+
+func TestCrashingRanksStackCarriesItsRank(t *testing.T) {
+	_, stderr := sluice(t, "run -n 3 -- SELF panic-on-rank-1").exits(70)
+	find(t, stderr, `^\[rank 1\] panic: on purpose$`)
+	find(t, stderr, `^\[rank 1\] \S+\.panicOnRankOne\(`)
+	find(t, stderr, `^sluice run: rank 1 exited with status 2$`)
+}
+
+func TestAWarningToAClosedPipeDoesNotEndTheRank(t *testing.T) {
+	// The filter names no rank of the job, which draws a warning. The other line logs each copy.
+	for _, flags := range []string{"-wd:diagnose 7", "-level dma=1 -logfile stdout"} {
+		reader, writer, err := os.Pipe()
+		check(t, err)
+		check(t, reader.Close())
+		c := sluice(t, "print-nothing "+flags)
+		c.Stdout, c.Stderr = writer, writer
+		c.succeeds()
+		check(t, writer.Close())
 	}
 }

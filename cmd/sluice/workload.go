@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"os"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/sluice/sluice/internal/cli/history"
 	"github.com/sluice/sluice/internal/cli/launch"
 	"github.com/sluice/sluice/internal/job/flags"
@@ -83,6 +85,19 @@ func (w *workload) join(work func(context.Context, *runtime.Runtime) error) erro
 	}
 	if err != nil {
 		return fmt.Errorf("rank %d: %w", rt.Rank(), err)
+	}
+	return nil
+}
+
+// checkFits refuses what cannot fit in this machine. Regions take their pages on
+// first use, so the allocation would succeed and the kernel would kill something later.
+func checkFits(needBytes float64, cure string) error {
+	var machine unix.Sysinfo_t
+	if err := unix.Sysinfo(&machine); err != nil {
+		return fmt.Errorf("reading the size of memory: %w", err)
+	}
+	if haveBytes := int64(machine.Totalram) * int64(machine.Unit); needBytes > float64(haveBytes) {
+		return usageError("this needs %.0f MiB, and the machine has %d; lower %s", needBytes/(1<<20), haveBytes>>20, cure)
 	}
 	return nil
 }

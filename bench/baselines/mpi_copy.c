@@ -14,7 +14,7 @@
  * wildcards, one empty acknowledgement for a whole window, aligned buffers, and for
  * puts a window that it allocates itself.
  */
-#include "mpi_peer.h"
+#include "mpi_baseline.h"
 
 enum { SENDER, RECEIVER };
 enum { TAG_DATA, TAG_ACK };

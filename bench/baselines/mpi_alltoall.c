@@ -4,7 +4,7 @@
  * MPI_Alltoall returns once a rank has all that was sent to it. Sluice's copies are
  * one-sided, and need a barrier to tell it that; MPI is not made to pay for one.
  */
-#include "mpi_peer.h"
+#include "mpi_baseline.h"
 
 static size_t bytes;
 static unsigned char *out, *in;

@@ -7,7 +7,7 @@
  * has a CPU of its own and copies its share of every buffer. The threads meet only between
  * batches, so none waits for another at the end of a window.
  */
-#include "peer.h"
+#include "baseline.h"
 
 #include <pthread.h>
 #include <stdatomic.h>

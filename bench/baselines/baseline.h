@@ -3,8 +3,8 @@
  *
  * Each prints {"ops_per_s": N} if its data arrived intact, and otherwise fails.
  */
-#ifndef PEER_H
-#define PEER_H
+#ifndef BASELINE_H
+#define BASELINE_H
 
 #define _GNU_SOURCE
 #include <errno.h>

@@ -1,8 +1,8 @@
 /* What the MPI programs share. MPI's default error handler ends the job, so its calls are not checked. */
-#ifndef MPI_PEER_H
-#define MPI_PEER_H
+#ifndef MPI_BASELINE_H
+#define MPI_BASELINE_H
 
-#include "peer.h"
+#include "baseline.h"
 
 #include <mpi.h>
 

@@ -11,7 +11,7 @@
  *
  * The receiver does all its work in UCX's callbacks, which is the quickest way.
  */
-#include "peer.h"
+#include "baseline.h"
 
 #include <signal.h>
 #include <sys/prctl.h>

@@ -1,5 +1,5 @@
 /* The MPI side of `sluice bench pingpong`: an empty message to rank 1, and one back. */
-#include "mpi_peer.h"
+#include "mpi_baseline.h"
 
 static double batch(long round_trips)
 {
