@@ -7,25 +7,25 @@ import (
 	"github.com/sluice/sluice/internal/core/ledger"
 )
 
-// Where ranks take turns on the cores, each round of an exchange costs every rank a turn or
-// more, and a frame through a ring costs far less. So a small group meets in one round.
+// On an oversubscribed host, each round costs every rank at least one context switch, and a frame through shared
+// memory costs far less. So a small group there first has every member send its value to every other, in one round.
 const (
-	largestCrowd = 16
-	// directBytes is the longest value that is worth sending to every member.
-	directBytes = 1 << 10
+	maxAllToAllRanks = 16
+	// maxAllToAllBytes is the longest value that is worth sending to every member.
+	maxAllToAllBytes = 1 << 10
 )
 
-// crowdSchedule is a meeting, and the usual moves in case a value is withheld.
-func crowdSchedule(index, size int) []move {
-	return append([]move{{role: direct}}, schedule(index, size)...)
+// allToAllSchedule returns that round, followed by the usual rounds in case some value is too long for it.
+func allToAllSchedule(index, size int) []round {
+	return append([]round{{role: allToAll}}, schedule(index, size)...)
 }
 
-// meet sends a step to every other member, and reports whether all theirs have come. It
-// then leaves the moves that are still needed.
-func (x *exchange) meet(l *line) bool {
-	e, g, own := x.engine, x.group, direct
-	if len(x.value) > directBytes {
-		own = withheld
+// allToAllRound sends a step to every other member, and reports whether all their steps have arrived. If so, it leaves
+// in x.rounds only the rounds that are still needed.
+func (x *exchange) allToAllRound(state *groupState) bool {
+	g, own := x.group, allToAll
+	if len(x.value) > maxAllToAllBytes {
+		own = tooLong
 	}
 	if !x.sent {
 		x.sent = true
@@ -33,52 +33,50 @@ func (x *exchange) meet(l *line) bool {
 			x.send(g.ranks[(g.index+i)%len(g.ranks)], own)
 		}
 	}
-	for ; x.met < len(g.ranks); x.met++ {
-		if rank := g.ranks[x.met]; x.met != g.index && l.firstFrom(rank) < 0 {
+	for ; x.arrived < len(g.ranks); x.arrived++ {
+		if rank := g.ranks[x.arrived]; x.arrived != g.index && state.firstFrom(rank) < 0 {
 			x.op.Entry.Set(ledger.Started, ledger.OnMember, rank)
 			return false
 		}
 	}
 
-	var (
-		steps [largestCrowd]*step
-		parts [largestCrowd]part
-	)
-	whole, agreed := own == direct, true
+	var steps [maxAllToAllRanks]*step
+	var partials [maxAllToAllRanks]partial
+	haveAllValues, sameCall := own == allToAll, true
+	partials[g.index] = x.partial
 	for i, rank := range g.ranks {
-		if parts[i] = x.part; i != g.index {
-			at := l.firstFrom(rank)
-			s := l.inbox[at]
-			l.inbox = slices.Delete(l.inbox, at, at+1)
-			steps[i], parts[i] = s, s.part
-			whole, agreed = whole && s.role != withheld, agreed && !s.mismatched() && s.witnesses[0].call == x.Name
+		if i != g.index {
+			s := state.remove(state.firstFrom(rank))
+			steps[i], partials[i] = s, s.partial
+			haveAllValues = haveAllValues && s.role != tooLong
+			sameCall = sameCall && !s.mismatched() && s.callers[0].call == x.Name
 		}
 	}
-	if x.moves, x.sent = x.moves[1:], false; whole || !agreed {
-		if !agreed {
-			// Values of different calls must not be combined, nor withheld ones.
-			x.Combine = nil
-		}
-		x.part, x.moves = x.fold(parts[:len(g.ranks)]), nil
-		x.value = slices.Clone(x.value) // It may be a step's.
+	x.rounds, x.sent = x.rounds[1:], false
+	if !sameCall {
+		x.Combine = nil // It must not see the values of other calls, or values that were left out.
+	}
+	if haveAllValues || !sameCall {
+		x.partial, x.rounds = x.joinAll(partials[:len(g.ranks)]), nil
+		x.value = slices.Clone(x.value) // It may be the buffer of a step, which is about to be reused.
 	}
 	for _, s := range steps[:len(g.ranks)] {
 		if s != nil {
-			e.spareSteps.Put(s)
+			x.engine.spareSteps.Put(s)
 		}
 	}
 	return true
 }
 
-// fold joins every member's part in the order in which schedule would. It overwrites them.
-func (x *exchange) fold(parts []part) part {
-	for len(parts) > 1 {
-		// The first pass brings the count down to a power of two, and each other halves it.
-		pairs := len(parts) - 1<<(bits.Len(uint(len(parts)-1))-1)
+// joinAll joins every member's partial result in the order that schedule would. It overwrites the slice.
+func (x *exchange) joinAll(partials []partial) partial {
+	for len(partials) > 1 {
+		// The first pass brings the count down to a power of two, and each later pass halves it.
+		pairs := len(partials) - 1<<(bits.Len(uint(len(partials)-1))-1)
 		for i := range pairs {
-			parts[i] = x.join(&parts[2*i], &parts[2*i+1])
+			partials[i] = x.join(&partials[2*i], &partials[2*i+1])
 		}
-		parts = append(parts[:pairs], parts[2*pairs:]...)
+		partials = append(partials[:pairs], partials[2*pairs:]...)
 	}
-	return parts[0]
+	return partials[0]
 }

@@ -15,160 +15,61 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// An Engine runs one rank's collectives. The progress.Node's lock guards it.
+// An Engine runs one rank's collectives. The rank's lock guards it.
 type Engine struct {
-	core *ops.Core
-	node *progress.Node
-	// world has every rank.
+	core  *ops.Core
+	node  *progress.Node
 	world *Group
-	// lines holds the groups that have a collective under way, here or elsewhere.
-	lines map[uint64]*line
-	// rulings holds those that have parted any ranks.
-	rulings []*ops.Verdict
-	// accuse asks the watchdog for a verdict on a mismatch, and mismatches holds those
-	// that it has given, by group.
-	accuse     func(snapshot.Finding)
-	mismatches map[string]*fault.Error
-	// crowd reports whether ranks take turns on the cores of one machine.
-	crowd func(ranks []int) bool
-	// closing is set once the application makes no more calls, except from tasks, and
-	// closedAt is where it called Close.
-	closing  bool
-	closedAt ledger.Site
-	// dissolved is set once a rank has left the job in good order.
-	dissolved bool
+	// groups holds, by id, the groups that have an unfinished call here or a step from another member.
+	groups map[uint64]*groupState
+	// verdicts holds those that have taken a rank or a link out of the job.
+	verdicts []*ops.Verdict
+	// mismatches holds the errors of the verdicts on mismatched calls, by the group's description.
+	mismatches     map[string]*fault.Error
+	reportFinding  func(snapshot.Finding)
+	oversubscribed func(ranks []int) bool
+	// closing is set once the application has called Close, at closeSite. Only tasks make calls after that.
+	closing   bool
+	closeSite ledger.Site
+	// peerClosed is set once another rank has finished Close, which proves that the job is quiet.
+	peerClosed bool
 
 	spareSteps fifo.FreeList[step]
 }
 
-// A line is the state of a group, whose collectives run one at a time, in the order
-// of their calls.
-type line struct {
-	id uint64
-	// calls holds the unfinished collectives; the first is running.
+// A groupState holds a group's unfinished collectives, which run one at a time in the order of their calls.
+type groupState struct {
+	id    uint64
 	calls fifo.Queue[*exchange]
-	// inbox holds the steps that no call has taken yet, oldest first. No rank can be
-	// more than one collective ahead, and a step is at most a frame until it is
-	// pulled, which bounds it.
+	// inbox holds the steps that no call has taken yet, oldest first. It is bounded, because no rank can be more than
+	// one collective ahead, and a step takes at most one frame until it is pulled.
 	inbox []*step
 }
 
-// NewEngine returns an Engine. Call it before the core's node starts. accuse must not
-// block, and crowd must give every rank the same answers.
-func NewEngine(core *ops.Core, accuse func(snapshot.Finding), crowd func(ranks []int) bool) *Engine {
+// NewEngine returns an Engine. Call it before the core's node starts. reportFinding asks the watchdog for a verdict on
+// a mismatch, and must not block. oversubscribed reports whether some ranks share one host that has too few cores, and
+// must give the same answers on every rank.
+func NewEngine(core *ops.Core, reportFinding func(snapshot.Finding), oversubscribed func(ranks []int) bool) *Engine {
 	ranks := make([]int, core.Node.Ranks())
 	for rank := range ranks {
 		ranks[rank] = rank
 	}
 	e := &Engine{
-		core: core, node: core.Node, lines: map[uint64]*line{}, world: NewGroup("", ranks, core.Node.Rank()),
-		accuse: accuse, crowd: crowd, mismatches: map[string]*fault.Error{},
+		core: core, node: core.Node, groups: map[uint64]*groupState{}, world: NewGroup("", ranks, core.Node.Rank()),
+		reportFinding: reportFinding, oversubscribed: oversubscribed, mismatches: map[string]*fault.Error{},
 	}
 	e.node.Handle(wire.Step, e.onStep)
 	e.node.Handle(wire.Pull, e.onPull)
 	e.node.Handle(wire.Piece, e.onPiece)
-	core.OnVerdict(e.rule)
+	core.OnVerdict(e.applyVerdict)
 	return e
 }
 
 // World returns the group of all ranks.
 func (e *Engine) World() *Group { return e.world }
 
-func (e *Engine) line(id uint64) *line {
-	l := e.lines[id]
-	if l == nil {
-		l = &line{id: id}
-		e.lines[id] = l
-	}
-	return l
-}
-
-// broken returns why a group can never meet again, or nil.
-func (e *Engine) broken(g *Group) *fault.Error {
-	if e.dissolved {
-		return ops.ErrClosed
-	}
-	return e.parted(g)
-}
-
-// parted returns the first verdict that keeps a group from meeting, or nil.
-func (e *Engine) parted(g *Group) *fault.Error {
-	for _, r := range e.rulings {
-		if g.star && (slices.ContainsFunc(g.ranks, r.Evicts) || r.Isolates(g.ranks[0], g.ranks)) || !g.star && r.Splits(g.ranks) {
-			return r.Err
-		}
-	}
-	return nil
-}
-
-func (e *Engine) rule(r *ops.Verdict) {
-	if r.Err.Code == fault.Verdict && r.Err.Report().Cause == watchdog.CollectiveMismatch {
-		e.mismatches[r.Err.Report().Group] = r.Err
-	}
-	if r.Splits(e.world.ranks) {
-		e.rulings = append(e.rulings, r)
-	}
-	e.advanceAll()
-}
-
-// blamed counts the culprits of the rulings.
-func (e *Engine) blamed() int {
-	var culprits []int
-	for _, r := range e.rulings {
-		if r.Err.Code == fault.Verdict {
-			culprits = snapshot.Union(culprits, r.Err.Report().Culprits)
-		}
-	}
-	return len(culprits)
-}
-
-func (e *Engine) advanceAll() {
-	for _, l := range e.lines {
-		e.advance(l)
-	}
-}
-
-// advance runs a line's calls as far as the steps that have come allow.
-func (e *Engine) advance(l *line) {
-	for l.calls.Len() > 0 {
-		x := l.calls.At(0)
-		err := e.broken(x.group)
-		if err != nil {
-			l.inbox = nil
-		} else if !x.advance(l) {
-			return
-		}
-		// A rank may have closed because of a verdict that breaks the group, and that this
-		// one has yet to hear. That is no mismatch.
-		closedAfter := int(max(x.witnesses[0].blamed, x.witnesses[1].blamed))
-		if err == nil && closedAfter > e.blamed() {
-			return
-		}
-		if x.mismatched() && (err == nil || closedAfter == 0) {
-			if err = cmp.Or(e.mismatches[x.group.entry.String()], err); err == nil {
-				x.awaitVerdict()
-				return
-			}
-			err = &fault.Error{Code: err.Code, Text: err.Text + ": " + x.disagreement(), Cause: err.Cause}
-		}
-		if err != nil {
-			err = err.In(x.Name)
-		}
-		l.calls.Pop()
-		e.core.Finish(&x.op, err)
-	}
-	if e.closing {
-		e.excuse(l)
-	}
-	// The world's is likely to be needed again.
-	if len(l.inbox) == 0 && l.id != e.world.id {
-		delete(e.lines, l.id)
-	}
-}
-
-// Run makes a collective call, and returns the combination of every rank's value.
-// If ctx ends first the collective still takes place, so that the ranks stay in
-// step. It takes the lock.
+// Run makes a collective call, and returns the combination of every rank's value. If ctx ends first, the collective
+// still takes place, so that the ranks' later calls match up. It takes the lock.
 func (e *Engine) Run(ctx context.Context, g *Group, call Call) ([]byte, error) {
 	e.node.Lock()
 	ticket, err := e.admit(ctx, g, len(call.Value))
@@ -176,26 +77,114 @@ func (e *Engine) Run(ctx context.Context, g *Group, call Call) ([]byte, error) {
 		e.node.FlushAndUnlock()
 		return nil, err.In(call.Name)
 	}
-	return e.run(ctx, g, call, ticket)
+	return e.runAndUnlock(ctx, g, call, ticket)
 }
 
-// admit gives a group's only unfinished call no place. It waits for other ranks, and they
-// may be waiting for something that needs that place.
+// admit does not count a group's only unfinished call against -ll:inflight. That call waits for other ranks, which may
+// be waiting for an operation that needs its place.
 func (e *Engine) admit(ctx context.Context, g *Group, bytes int) (ops.Ticket, *fault.Error) {
-	if l := e.lines[g.id]; l == nil || l.calls.Len() == 0 {
+	if state := e.groups[g.id]; state == nil || state.calls.Len() == 0 {
 		return e.core.AdmitUncounted(ctx)
 	}
 	return e.core.Admit(ctx, e.node.Rank(), e.node.Rank(), bytes)
 }
 
-// run needs the lock, and releases it.
-func (e *Engine) run(ctx context.Context, g *Group, call Call, ticket ops.Ticket) ([]byte, error) {
+// runAndUnlock starts a call, releases the lock, and waits for the result. Close's own calls have a zero ticket.
+func (e *Engine) runAndUnlock(ctx context.Context, g *Group, call Call, ticket ops.Ticket) ([]byte, error) {
 	x := e.newExchange(g, call)
-	x.patient = ticket == ops.Ticket{} || e.core.CallerOf(ctx) != nil
-	id := x.launch(ops.SpanOf(ctx), ticket)
+	x.validDuringClose = ticket == ops.Ticket{} || e.core.CallerOf(ctx) != nil
+	id := e.core.Open(&x.op, x, ledger.Collective, ticket)
+	x.op.Entry.Label, x.op.Entry.Span, x.op.Entry.Detail = x.Name, ops.SpanOf(ctx), &x.detail
+	e.core.Launch(&x.op, nil)
 	e.node.FlushAndUnlock()
 	if err := e.core.WaitFor(ctx, id); err != nil {
 		return nil, err
 	}
 	return x.value, nil
+}
+
+func (e *Engine) groupState(id uint64) *groupState {
+	if e.groups[id] == nil {
+		e.groups[id] = &groupState{id: id}
+	}
+	return e.groups[id]
+}
+
+func (e *Engine) advanceAll() {
+	for _, state := range e.groups {
+		e.advance(state)
+	}
+}
+
+// advance runs a group's calls as far as the steps that have arrived allow.
+func (e *Engine) advance(state *groupState) {
+	for state.calls.Len() > 0 {
+		x := state.calls.At(0)
+		err := e.verdictOn(x.group)
+		if e.peerClosed {
+			err = ops.ErrClosed
+		}
+		if err != nil {
+			state.inbox = nil
+		} else if !x.advance(state) {
+			return
+		}
+		// A rank may have called Close instead because of a verdict that breaks the group. That is not a mismatch, so
+		// wait until the verdict arrives here too.
+		culpritsAtClose := int(max(x.callers[0].culprits, x.callers[1].culprits))
+		if err == nil && culpritsAtClose > e.countCulprits() {
+			return
+		}
+		if x.mismatched() && (err == nil || culpritsAtClose == 0) {
+			err = cmp.Or(e.mismatches[x.group.description.String()], err)
+			if err == nil {
+				x.reportMismatch()
+				return
+			}
+			err = &fault.Error{Code: err.Code, Text: err.Text + ": " + x.describeMismatch(), Cause: err.Cause}
+		}
+		if err != nil {
+			err = err.In(x.Name)
+		}
+		state.calls.Pop()
+		e.core.Finish(&x.op, err)
+	}
+	if e.closing {
+		e.answerWithClose(state)
+	}
+	// Keep the world's state, which is likely to be needed again.
+	if len(state.inbox) == 0 && state.id != e.world.id {
+		delete(e.groups, state.id)
+	}
+}
+
+func (e *Engine) applyVerdict(v *ops.Verdict) {
+	if v.Err.Code == fault.Verdict && v.Err.Report().Cause == watchdog.CollectiveMismatch {
+		e.mismatches[v.Err.Report().Group] = v.Err
+	}
+	if v.Splits(e.world.ranks) {
+		e.verdicts = append(e.verdicts, v)
+	}
+	e.advanceAll()
+}
+
+// verdictOn returns the error of the first verdict that has made a group's collectives impossible, or nil.
+func (e *Engine) verdictOn(g *Group) *fault.Error {
+	for _, v := range e.verdicts {
+		if g.star && (slices.ContainsFunc(g.ranks, v.Evicts) || v.Isolates(g.ranks[0], g.ranks)) || !g.star && v.Splits(g.ranks) {
+			return v.Err
+		}
+	}
+	return nil
+}
+
+// countCulprits returns how many ranks e.verdicts blame.
+func (e *Engine) countCulprits() int {
+	var culprits []int
+	for _, v := range e.verdicts {
+		if v.Err.Code == fault.Verdict {
+			culprits = snapshot.Union(culprits, v.Err.Report().Culprits)
+		}
+	}
+	return len(culprits)
 }

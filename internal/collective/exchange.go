@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/base/snapshot"
-	"github.com/sluice/sluice/internal/core/event"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/core/ops"
 	"github.com/sluice/sluice/watchdog"
@@ -20,104 +19,108 @@ type Call struct {
 	Name  string
 	Site  ledger.Site
 	Value []byte
-	// Combine merges the values of two adjacent runs of ranks. It must not change
-	// them. If it is nil they are joined.
+	// Combine merges the values of two adjacent ranges of members, without changing them. Nil means to concatenate.
 	Combine func(lower, upper []byte) []byte
 }
 
-// An exchange is one collective, by recursive doubling: in round k, each rank
-// swaps what it has with the one whose number differs in bit k. Ranks beyond a
-// power of two first give their value to a neighbour, and get the result from it.
+// An exchange is one collective on one rank. It implements ops.Body.
 //
-// Both sides of a swap combine the same two values in the same order, so every
-// rank ends with the same bits, whatever the timing. Every kind of collective
-// takes the same steps, so ranks that disagree still finish, and all learn of it.
+// Both sides of a swap combine the same two values in the same order, so every rank ends with the same bits, whatever
+// the timing. Every kind of collective has the same rounds, so ranks that make different calls still finish them, and
+// all learn of the mismatch.
 type exchange struct {
 	op     ops.Op
 	detail ledger.Detail
 	Call
 	engine *Engine
 	group  *Group
-	// patient says that a rank which is closing may yet take part: see excuse.
-	patient bool
+	// validDuringClose is set for the calls of tasks and of Close, in which a rank that is closing may still take part.
+	validDuringClose bool
 
-	// moves holds what is left to do; sent is set once the first has been sent.
-	moves []move
-	sent  bool
-	// met counts the members, from the first, whose steps have come to a meeting.
-	met int
-	// unpulled holds the ends of long steps that their receivers have yet to ask
-	// for, by rank.
+	// rounds holds the unfinished rounds. sent is set once the step of the first of them has been sent.
+	rounds []round
+	sent   bool
+	// arrived counts the members, from the first, whose steps of the all-to-all round have arrived.
+	arrived int
+	// unpulled holds, by rank, the rest of each long step that its receiver has yet to ask for.
 	unpulled map[int][]byte
-	// part is what it has so far.
-	part
-	accused bool
+	partial
+	mismatchReported bool
 }
 
-type witness struct {
+// A partial is the combined result of a range of adjacent members.
+type partial struct {
+	// callers holds the first member of the range, and then a member whose call differs, if there is one.
+	callers [2]caller
+	value   []byte
+}
+
+type caller struct {
 	rank int32
 	call string
-	// blamed counts the ranks that verdicts had blamed when a rank closed without calling.
-	blamed int32
+	// culprits is set by a rank that called Close instead. It counts the ranks that verdicts had blamed by then.
+	culprits int32
 }
 
+func (p *partial) mismatched() bool { return p.callers[1].call != "" }
+
 func (e *Engine) newExchange(g *Group, call Call) *exchange {
-	if g.moves == nil {
-		plan := schedule
-		switch {
-		case g.star:
-			plan = starSchedule
-		case call.Name != snapshot.CloseCall && len(g.ranks) > 2 && len(g.ranks) <= largestCrowd && e.crowd(g.ranks):
-			plan = crowdSchedule
-		}
-		g.moves = plan(g.index, len(g.ranks))
+	switch size := len(g.ranks); {
+	case g.rounds != nil:
+	case g.star:
+		g.rounds = starSchedule(g.index, size)
+	case call.Name != snapshot.CloseCall && size > 2 && size <= maxAllToAllRanks && e.oversubscribed(g.ranks):
+		g.rounds = allToAllSchedule(g.index, size)
+	default:
+		g.rounds = schedule(g.index, size)
 	}
-	x := &exchange{Call: call, engine: e, group: g, moves: g.moves}
-	x.detail.Site, x.detail.Group = call.Site, &g.entry
-	x.witnesses[0], x.value = witness{rank: int32(e.node.Rank()), call: call.Name}, call.Value
+	x := &exchange{Call: call, engine: e, group: g, rounds: g.rounds}
+	x.detail.Site, x.detail.Group = call.Site, &g.description
+	x.callers[0], x.value = caller{rank: int32(e.node.Rank()), call: call.Name}, call.Value
 	return x
 }
 
-func (x *exchange) launch(span ledger.Span, ticket ops.Ticket) event.ID {
-	id := x.engine.core.Open(&x.op, x, ledger.Collective, ticket)
-	x.op.Entry.Label, x.op.Entry.Span, x.op.Entry.Detail = x.Name, span, &x.detail
-	x.engine.core.Launch(&x.op, nil)
-	return id
-}
-
-// Start implements ops.Body.
 func (x *exchange) Start() {
 	x.op.Entry.Set(ledger.Ready, ledger.OnMember, ledger.NoPeer)
-	l := x.engine.line(x.group.id)
-	l.calls.Push(x)
-	x.engine.advance(l)
+	state := x.engine.groupState(x.group.id)
+	state.calls.Push(x)
+	x.engine.advance(state)
 }
 
-// Recycle implements ops.Body.
 func (*exchange) Recycle() {}
 
-// advance reports whether every move has been made.
-func (x *exchange) advance(l *line) bool {
-	if len(x.moves) > 0 && x.moves[0].role == direct && !x.meet(l) {
-		return false
+// advance runs as many rounds as it can, and reports whether the exchange has no more to send or receive.
+func (x *exchange) advance(state *groupState) bool {
+	if len(x.rounds) > 0 && x.rounds[0].role == allToAll {
+		if done := x.allToAllRound(state); !done {
+			return false
+		}
 	}
-	for ; len(x.moves) > 0; x.moves, x.sent = x.moves[1:], false {
-		m := x.moves[0]
-		rank := x.group.ranks[m.index]
+	for len(x.rounds) > 0 {
+		r := x.rounds[0]
+		rank := x.group.ranks[r.member]
 		if !x.sent {
 			x.sent = true
 			x.op.Entry.Set(ledger.Started, ledger.OnMember, rank)
-			if m.send {
-				x.send(rank, m.role)
+			if r.send {
+				x.send(rank, r.role)
 			}
 		}
-		if m.receive {
-			s := x.engine.take(l, rank)
-			if s == nil {
+		if r.receive {
+			s := x.engine.take(state, rank)
+			switch {
+			case s == nil:
 				return false
+			case r.role == foldIn: // The step is an announcement, which has no value.
+			case r.role == foldOut:
+				x.partial = s.partial
+			case r.member < x.group.index:
+				x.partial = x.join(&s.partial, &x.partial)
+			default:
+				x.partial = x.join(&x.partial, &s.partial)
 			}
-			x.absorb(s, m)
 		}
+		x.rounds, x.sent = x.rounds[1:], false
 	}
 	for rank := range x.unpulled {
 		x.op.Entry.Set(ledger.Started, ledger.OnMember, rank)
@@ -126,34 +129,12 @@ func (x *exchange) advance(l *line) bool {
 	return true
 }
 
-func (x *exchange) absorb(s *step, m move) {
-	if m.role == foldOut {
-		x.part = s.part
-	}
-	if m.role == foldIn || m.role == foldOut {
-		return
-	}
-	if m.index < x.group.index {
-		x.part = x.join(&s.part, &x.part)
-	} else {
-		x.part = x.join(&x.part, &s.part)
-	}
-}
-
-// A part is what a run of adjacent ranks has brought.
-type part struct {
-	// witnesses are the lowest rank and its call, and one whose call differs.
-	witnesses [2]witness
-	value     []byte
-}
-
-func (p *part) mismatched() bool { return p.witnesses[1].call != "" }
-
-func (x *exchange) join(lower, upper *part) part {
-	both := part{witnesses: lower.witnesses}
-	for _, other := range upper.witnesses {
-		if !both.mismatched() && other.call != both.witnesses[0].call {
-			both.witnesses[1] = other
+// join combines the results of two adjacent ranges. If their calls differ, the result has no value.
+func (x *exchange) join(lower, upper *partial) partial {
+	both := partial{callers: lower.callers}
+	for _, other := range upper.callers {
+		if !both.mismatched() && other.call != both.callers[0].call {
+			both.callers[1] = other
 		}
 	}
 	switch {
@@ -168,21 +149,21 @@ func (x *exchange) join(lower, upper *part) part {
 	return both
 }
 
-func (x *exchange) disagreement() string {
-	a, b := x.witnesses[0], x.witnesses[1]
+func (x *exchange) describeMismatch() string {
+	a, b := x.callers[0], x.callers[1]
 	return fmt.Sprintf("rank %d called %s while rank %d called %s", a.rank, a.call, b.rank, b.call)
 }
 
-// awaitVerdict keeps a mismatch unfinished, so that the report can say who called
-// what, and comes before the application can exit.
-func (x *exchange) awaitVerdict() {
-	if x.accused {
+// reportMismatch asks the watchdog for a verdict. The call stays unfinished until then, so that the report can say
+// which rank called what, and is printed before the application can exit.
+func (x *exchange) reportMismatch() {
+	if x.mismatchReported {
 		return
 	}
-	x.accused = true
+	x.mismatchReported = true
 	x.op.Entry.Set(ledger.Started, ledger.OnMember, ledger.NoPeer)
-	x.engine.accuse(snapshot.Finding{
-		Cause: watchdog.CollectiveMismatch, Group: x.group.entry.String(), Evidence: x.disagreement(),
-		Culprits: snapshot.Union([]int{int(x.witnesses[0].rank)}, []int{int(x.witnesses[1].rank)}),
+	x.engine.reportFinding(snapshot.Finding{
+		Cause: watchdog.CollectiveMismatch, Group: x.group.description.String(), Evidence: x.describeMismatch(),
+		Culprits: snapshot.Union([]int{int(x.callers[0].rank)}, []int{int(x.callers[1].rank)}),
 	})
 }

@@ -1,61 +1,65 @@
 package collective
 
-import (
-	"math/bits"
-)
+import "math/bits"
 
-// A move is a step to a member of the group, from it, or both.
-type move struct {
-	index         int
+// A round sends a step to one member of the group, receives one from it, or both.
+type round struct {
+	member        int
 	send, receive bool
 	role          role
 }
 
+// A role says what a step carries. Its number is part of the wire format.
 type role uint8
 
 const (
-	swap role = iota
-	// The other roles are between a rank beyond the power of two and its neighbour.
-	// The one that sends its value gets a greeting, which has none, and the result.
-	foldIn
-	greeting
-	foldOut
-	// In a crowd, each rank sends every other its value, or withholds one that is long.
-	direct
-	withheld
+	swap     role = iota // A partial result, which both sides combine with their own.
+	foldIn               // The value of a member that sits out the swaps, sent to its neighbour.
+	announce             // That neighbour's call, without a value. A member that is closing answers it.
+	foldOut              // The final result, sent by that neighbour. It needs no answer.
+	allToAll             // A member's value, sent to every other member.
+	tooLong              // Sent instead of allToAll if the value is too long.
 )
 
-// schedule returns the moves of one member of a group.
-func schedule(index, size int) []move {
+// schedule returns one member's rounds of recursive doubling: in round k, each member swaps its partial result with
+// the member whose number differs in bit k. If the size is not a power of two, the first members form pairs. The odd
+// member of each pair gives its value to the even one, sits out the swaps, and then receives the result.
+func schedule(index, size int) []round {
 	power := 1 << (bits.Len(uint(size)) - 1)
 	pairs := size - power
-	if index < 2*pairs && index%2 == 1 {
-		return []move{{index: index - 1, send: true, receive: true, role: foldIn}, {index: index - 1, receive: true, role: foldOut}}
+	paired := index < 2*pairs
+	if paired && index%2 == 1 {
+		return foldInto(index - 1)
 	}
-	var moves []move
-	number := index - pairs
-	if index < 2*pairs {
-		number, moves = index/2, append(moves, move{index: index + 1, send: true, receive: true, role: greeting})
+	var rounds []round
+	number := index - pairs // among the members that swap
+	if paired {
+		number = index / 2
+		rounds = append(rounds, round{member: index + 1, send: true, receive: true, role: announce})
 	}
 	for bit := 1; bit < power; bit *= 2 {
 		other := number ^ bit
-		moves = append(moves, move{index: other + min(other, pairs), send: true, receive: true, role: swap})
+		rounds = append(rounds, round{member: other + min(other, pairs), send: true, receive: true, role: swap})
 	}
-	if index < 2*pairs {
-		moves = append(moves, move{index: index + 1, send: true, role: foldOut})
+	if paired {
+		rounds = append(rounds, round{member: index + 1, send: true, role: foldOut})
 	}
-	return moves
+	return rounds
 }
 
-// starSchedule folds every other member into the first.
-func starSchedule(index, size int) []move {
+func foldInto(member int) []round {
+	return []round{{member: member, send: true, receive: true, role: foldIn}, {member: member, receive: true, role: foldOut}}
+}
+
+// starSchedule has every other member give its value to the first, and receive the result from it.
+func starSchedule(index, size int) []round {
 	if index > 0 {
-		return []move{{send: true, receive: true, role: foldIn}, {receive: true, role: foldOut}}
+		return foldInto(0)
 	}
-	var greetings, results []move
+	var gather, broadcast []round
 	for other := 1; other < size; other++ {
-		greetings = append(greetings, move{index: other, send: true, receive: true, role: greeting})
-		results = append(results, move{index: other, send: true, role: foldOut})
+		gather = append(gather, round{member: other, send: true, receive: true, role: announce})
+		broadcast = append(broadcast, round{member: other, send: true, role: foldOut})
 	}
-	return append(greetings, results...)
+	return append(gather, broadcast...)
 }

@@ -1,5 +1,5 @@
-// Package event keeps the events that one rank owns. An event that succeeded
-// costs no memory; failures stay in a table of bounded size.
+// Package event keeps the events that one rank owns. An event that has succeeded costs no memory, and failures stay in
+// a table of bounded size. event.go has the types, table.go creates and fires events, and watch.go notifies watchers.
 package event
 
 import (
@@ -21,7 +21,7 @@ type ID struct {
 
 func (id ID) String() string { return fmt.Sprintf("event %d:%d", id.Rank, id.Number) }
 
-// Ref returns the name that the watchdog knows the event by.
+// Ref returns the name of the event in snapshots.
 func (id ID) Ref() snapshot.Ref { return snapshot.Ref{Rank: int(id.Rank), Number: id.Number} }
 
 // AppendID encodes id.
@@ -34,13 +34,12 @@ func ReadID(r *wire.Reader) ID {
 	return ID{Number: r.Uint64(), Slot: r.Uint32(), Rank: r.Int32(), Incarnation: r.Uint32()}
 }
 
-// A Failure is the result of an event that did not succeed. Dependent events
-// share the Failure of their root.
+// A Failure is the result of an event that did not succeed. The events that depend on it share the same Failure.
 type Failure struct {
 	Err *fault.Error
-	// Safe, unless zero, fires when the failed work has let go of its memory.
+	// Safe, unless zero, fires when the failed operation can no longer access its memory.
 	Safe ID
-	// Observed is set, under the table's lock, once someone has been told.
+	// Observed is set, under the rank's lock, once the application or another rank has been given the failure.
 	Observed bool
 }
 

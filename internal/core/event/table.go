@@ -2,7 +2,6 @@ package event
 
 import (
 	"fmt"
-	"math"
 	"slices"
 	"sync/atomic"
 
@@ -21,16 +20,15 @@ const (
 type slot struct {
 	// pending is the number of that event, or 0.
 	pending cpu.Word
-	// lastFailed is the highest number that failed here. It is stored before
-	// pending is cleared, so a reader without the lock never sees a false success.
+	// lastFailed is the highest number that has failed in this slot. It is stored before pending is cleared, so a reader
+	// without the lock never sees a false success.
 	lastFailed atomic.Uint64
 	// The failures evicted from this slot have numbers in this range.
 	forgottenFrom, forgottenTo uint64
 	watches                    *Watch
 }
 
-// A Table holds a rank's events. Succeeded is safe for concurrent use; the
-// owner serialises all other calls with one lock.
+// A Table holds a rank's events. Succeeded is safe for concurrent use, and all other methods need the rank's lock.
 type Table struct {
 	rank        int32
 	incarnation uint32
@@ -42,25 +40,25 @@ type Table struct {
 	maxFailures int
 	failures    map[uint64]*Failure
 	failed      fifo.Queue[ID] // the keys of failures, oldest first
-	// unobserved holds the first failures evicted before anyone had seen them.
-	// One is not enough, as it may yet be seen through a dependent event. Once
-	// it has overflowed, lost stands for those that did not fit.
+	// unobserved holds the first failures that were evicted without being observed. Keeping one is not enough, since it
+	// may still be observed through a dependent event. If too many are evicted, lost is reported in place of the others.
 	unobserved []*Failure
 	lost       *Failure
 
 	// anyFailure has no event, only the watches of WatchFailures.
 	anyFailure slot
 
-	spare    fifo.FreeList[Watch]
-	due      fifo.Queue[*Watch]
-	draining bool
+	spare fifo.FreeList[Watch]
+	// due holds the watches of fired events whose watchers have yet to be called. notifying is set while a call of
+	// notify is calling them.
+	due       fifo.Queue[*Watch]
+	notifying bool
 }
 
 // NewTable returns a table that remembers the latest maxFailures failures.
 func NewTable(rank int, incarnation uint32, maxFailures int) *Table {
 	t := &Table{rank: int32(rank), incarnation: incarnation, maxFailures: maxFailures, failures: map[uint64]*Failure{}}
 	t.chunks.Store(new([]*[chunkSlots]slot))
-	t.anyFailure.pending.Store(math.MaxUint64)
 	return t
 }
 
@@ -89,8 +87,7 @@ func (t *Table) New() ID {
 	return id
 }
 
-// Succeeded reports whether id is known to have succeeded. It needs no lock,
-// and may say false where Result finds a success.
+// Succeeded reports whether id is known to have succeeded. It needs no lock, and may miss a success that Result finds.
 func (t *Table) Succeeded(id ID) bool {
 	if id.Number == 0 {
 		return true
@@ -124,8 +121,8 @@ func Foreign(id ID) *fault.Error {
 	return fault.New(fault.Handle, "%v is not an event of this job; use events only with the job that made them", id)
 }
 
-// Fire ends an event, with a failure or nil, and tells its watchers. They may
-// fire more events: those queue up, so a long chain does not grow the stack.
+// Fire ends an event, with a failure or nil, and calls its watchers. If they fire more events, those events' watchers
+// are queued, so a long chain does not grow the stack.
 func (t *Table) Fire(id ID, failure *Failure) {
 	s := t.slot(id)
 	if s.pending.Load() != id.Number {
@@ -173,7 +170,7 @@ func (t *Table) keepUnobserved(f *Failure) {
 		"operations failed that nobody had waited for, and later failures have displaced them; one was: %v", f)}
 }
 
-// Unobserved returns the first failure that nobody has seen, or nil.
+// Unobserved returns the first failure that has not been observed, or nil.
 func (t *Table) Unobserved() *Failure {
 	for _, f := range t.unobserved {
 		if !f.Observed {

@@ -37,8 +37,11 @@ func TestResultsAreNeverFalse(t *testing.T) {
 				for range rapid.IntRange(0, len(pending)).Draw(t, "events") {
 					at := rapid.IntRange(0, len(pending)-1).Draw(t, "event")
 					id := pending[at]
-					if results[id], pending = nil, slices.Delete(pending, at, at+1); rapid.Bool().Draw(t, "fails") {
-						results[id], failed = newFailure("x"), append(failed, id)
+					pending = slices.Delete(pending, at, at+1)
+					results[id] = nil
+					if rapid.Bool().Draw(t, "fails") {
+						results[id] = newFailure("x")
+						failed = append(failed, id)
 					}
 					table.Fire(id, results[id])
 				}
@@ -98,27 +101,27 @@ func TestFiringTwicePanics(t *testing.T) {
 	t.Error("a stale event fired its slot's new one")
 }
 
-func TestWatchersHearInOrder(t *testing.T) {
-	for _, gone := range [][]int{{}, {0}, {1}, {3}, {0, 1, 3}, {3, 2, 1, 0}} {
+func TestWatchersAreCalledInOrder(t *testing.T) {
+	for _, removed := range [][]int{{}, {0}, {1}, {3}, {0, 1, 3}, {3, 2, 1, 0}} {
 		table := NewTable(0, 1, 1)
 		id := table.New()
-		var heard []int
+		var called []int
 		var watches []*Watch
 		for i := range 4 {
-			watches = append(watches, table.Watch(id, watcherFunc(func(*Failure) { heard = append(heard, i) })))
+			watches = append(watches, table.Watch(id, watcherFunc(func(*Failure) { called = append(called, i) })))
 		}
-		for _, i := range gone {
+		for _, i := range removed {
 			table.Unwatch(watches[i])
 		}
 		table.Fire(id, nil)
 		table.Fire(table.New(), nil)
-		if want := slices.DeleteFunc([]int{0, 1, 2, 3}, func(i int) bool { return slices.Contains(gone, i) }); !slices.Equal(heard, want) {
-			t.Errorf("without %v, %v heard", gone, heard)
+		if want := slices.DeleteFunc([]int{0, 1, 2, 3}, func(i int) bool { return slices.Contains(removed, i) }); !slices.Equal(called, want) {
+			t.Errorf("without %v, %v were called", removed, called)
 		}
 	}
 }
 
-func TestFailureRunsDownAMillionLinks(t *testing.T) {
+func TestFailurePropagatesThroughAMillionEvents(t *testing.T) {
 	table := NewTable(0, 1, 8)
 	first := table.New()
 	last := first
@@ -160,7 +163,8 @@ func TestObservingOneEvictedFailureHidesNoOther(t *testing.T) {
 	if got := table.Unobserved(); got != shared {
 		t.Errorf("got %v, want the first failure", got)
 	}
-	if shared.Observed = true; table.Unobserved() != ignored {
+	shared.Observed = true
+	if table.Unobserved() != ignored {
 		t.Errorf("got %v, want %v", table.Unobserved(), ignored)
 	}
 }
@@ -181,12 +185,12 @@ func TestTooManyUnobservedFailuresAreStillReported(t *testing.T) {
 
 func TestSucceededNeedsNoLock(t *testing.T) {
 	table := NewTable(0, 1, 4)
-	var doomed atomic.Pointer[ID]
+	var failing atomic.Pointer[ID]
 	var done atomic.Bool
 	var reader sync.WaitGroup
 	reader.Go(func() {
 		for !done.Load() {
-			if id := doomed.Load(); id != nil && table.Succeeded(*id) {
+			if id := failing.Load(); id != nil && table.Succeeded(*id) {
 				t.Errorf("%v read as a success", *id)
 				return
 			}
@@ -194,8 +198,9 @@ func TestSucceededNeedsNoLock(t *testing.T) {
 	})
 	for i, failure := 0, newFailure("x"); i < 50_000; i++ {
 		id := table.New()
-		doomed.Store(&id)
-		if table.Fire(id, failure); i%8 == 0 {
+		failing.Store(&id)
+		table.Fire(id, failure)
+		if i%8 == 0 {
 			table.New() // The table grows meanwhile.
 		}
 	}
@@ -216,9 +221,9 @@ func TestSuccessCostsNoMemory(t *testing.T) {
 	}
 }
 
-func TestIDTravels(t *testing.T) {
+func TestIDRoundTrip(t *testing.T) {
 	id := ID{Number: 1 << 40, Slot: 2, Rank: 3, Incarnation: 4}
 	if r := wire.NewReader(AppendID(nil, id)); ReadID(&r) != id || r.End() != nil {
-		t.Error("the ID changed on its way")
+		t.Error("the decoded ID differs")
 	}
 }

@@ -2,13 +2,12 @@ package event
 
 import "github.com/sluice/sluice/internal/base/cpu"
 
-// A Watcher hears that an event has fired, under the table's lock.
+// A Watcher is called when an event fires, under the rank's lock.
 type Watcher interface {
 	Fired(failure *Failure)
 }
 
-// A Watch ties a Watcher to an unfired event. A slot's watches form a ring, in
-// the order they were made.
+// A Watch ties a Watcher to an unfired event. A slot's watches form a ring, in the order in which they were made.
 type Watch struct {
 	watcher    Watcher
 	slot       *slot
@@ -17,10 +16,10 @@ type Watch struct {
 	failure    *Failure
 }
 
-// Watch arranges for w to hear when id, which has not fired, fires.
+// Watch arranges for w to be called when id fires. The event must not have fired yet.
 func (t *Table) Watch(id ID, w Watcher) *Watch { return t.watch(t.slot(id), id.Slot, w) }
 
-// WatchFailures arranges for w to hear of the next event that fails, whichever it is.
+// WatchFailures arranges for w to be called when any event next fails.
 func (t *Table) WatchFailures(w Watcher) *Watch { return t.watch(&t.anyFailure, 0, w) }
 
 func (t *Table) watch(s *slot, index uint32, w Watcher) *Watch {
@@ -35,8 +34,7 @@ func (t *Table) watch(s *slot, index uint32, w Watcher) *Watch {
 	return watch
 }
 
-// Unwatch ends a watch whose event has not fired. It returns that event's slot, and
-// whether the watch was its last.
+// Unwatch ends a watch whose event has not fired. It returns the event's slot, and whether no watch is left on it.
 func (t *Table) Unwatch(w *Watch) (slot uint32, last bool) {
 	slot, last = w.index, w.next == w
 	w.unlink()
@@ -44,16 +42,10 @@ func (t *Table) Unwatch(w *Watch) (slot uint32, last bool) {
 	return slot, last
 }
 
-// Awaited returns the number of the unfired event that w watches for a watcher,
-// or 0: a Watch whose event has fired is used again, for anyone.
-func (w *Watch) Awaited(watcher Watcher) uint64 {
-	if w.watcher != watcher || w.slot == nil {
-		return 0
-	}
-	return w.slot.pending.Load()
-}
+// Pending reports whether w still watches an unfired event for watcher. Once its event fires, a Watch is reused.
+func (w *Watch) Pending(watcher Watcher) bool { return w.watcher == watcher && w.slot != nil }
 
-// Slot returns that of the event which w watches.
+// Slot returns the slot of the event that w watches.
 func (w *Watch) Slot() uint32 { return w.index }
 
 // Watched reports whether anything waits for id, which has not fired.
@@ -81,10 +73,10 @@ func (t *Table) notify(s *slot, failure *Failure) {
 		w.slot, w.failure = nil, failure
 		t.due.Push(w)
 	}
-	if t.draining {
+	if t.notifying {
 		return
 	}
-	t.draining = true
+	t.notifying = true
 	for t.due.Len() > 0 {
 		if t.due.Len() > cpu.ManyOperations {
 			cpu.PrefetchStages(t.due.At(cpu.PrefetchAhead).watcher, t.due.At(2*cpu.PrefetchAhead).watcher, t.due.At(3*cpu.PrefetchAhead))
@@ -94,5 +86,5 @@ func (t *Table) notify(s *slot, failure *Failure) {
 		t.recycle(w)
 		watcher.Fired(result)
 	}
-	t.draining = false
+	t.notifying = false
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/base/fifo"
@@ -11,27 +12,23 @@ import (
 	"github.com/sluice/sluice/internal/core/ledger"
 )
 
-// Admission has one rule. A submit that finds no room under -ll:inflight (allowance.go)
-// waits until there is some, or until its submitter has no unfinished operation; it then
-// goes beyond the limit (overflow.go). A submitter is a task, or all the rest of a rank's
-// application.
+// Admission has one rule. A submit that finds no room under -ll:inflight (allowance.go) blocks until there is room, or
+// until its submitter (caller.go) has no unfinished operation. In the second case it goes beyond the limit (overflow.go).
 //
-// At worst, then, a submit is a wait for the submitter's own earlier operations, whatever
-// the others hold. A program therefore finishes under any limit if it would with each
-// submitter waiting for each operation before it submits the next, or returns. Any other
-// program may block for good, which only the watchdog can prove: see refuse.go.
+// So at worst a submit waits for its submitter's own earlier operations, whatever other submitters hold. If a program
+// would finish with every submitter waiting for each operation before it submits the next or returns, then it finishes
+// under any limit. Any other program may block forever, which only the watchdog can prove (refuse.go).
 
-// An applicantQueue holds the submits that wait for room between one pair of ranks.
-type applicantQueue struct {
+// A submitQueue holds the blocked submits of operations between one pair of ranks.
+type submitQueue struct {
 	pair
 	fifo.List[*wait]
 }
 
-// TasksWaiting returns how many tasks wait at the limit.
+// TasksWaiting returns how many tasks are blocked at the limit.
 func (c *Core) TasksWaiting() int { return c.tasksWaiting }
 
-// SubmitError returns why the application cannot submit an operation between two
-// ranks, or nil. It needs no lock.
+// SubmitError returns why the application cannot submit an operation between two ranks, or nil. It needs no lock.
 func (c *Core) SubmitError(a, b int) *fault.Error {
 	if c.closing.Load() {
 		return ErrClosed
@@ -39,8 +36,8 @@ func (c *Core) SubmitError(a, b int) *fault.Error {
 	return c.LocalPairError(a, b)
 }
 
-// refusal lets tasks submit during Close, which waits for them.
-func (c *Core) refusal(submitter *Caller, p pair) *fault.Error {
+// submitError is SubmitError for any submitter. Tasks may submit during Close, which waits for them.
+func (c *Core) submitError(submitter *Caller, p pair) *fault.Error {
 	switch {
 	case submitter == &c.application:
 		return c.SubmitError(int(p.a), int(p.b))
@@ -51,7 +48,7 @@ func (c *Core) refusal(submitter *Caller, p pair) *fault.Error {
 }
 
 func (c *Core) checkSubmit(ctx context.Context, submitter *Caller, p pair) *fault.Error {
-	if err := c.refusal(submitter, p); err != nil {
+	if err := c.submitError(submitter, p); err != nil {
 		return err
 	}
 	if err := ctx.Err(); err != nil {
@@ -60,28 +57,26 @@ func (c *Core) checkSubmit(ctx context.Context, submitter *Caller, p pair) *faul
 	return nil
 }
 
-// Admit returns a ticket for an operation between two ranks, either of which may
-// be this one, that holds some bytes of memory. At the limit it waits, and releases
-// the lock meanwhile. The caller must pass the Ticket to Open or GiveBack.
+// Admit returns a ticket for an operation between two ranks, either of which may be this one, that holds some bytes of
+// memory. At the limit it blocks, and releases the lock meanwhile. Pass the ticket to Open or ReturnTicket.
 func (c *Core) Admit(ctx context.Context, a, b, bytes int) (Ticket, *fault.Error) {
 	return c.AdmitFor(ctx, c.CallerOf(ctx), a, b, bytes)
 }
 
-// AdmitFor is Admit for one who has called CallerOf already, before taking the lock.
+// AdmitFor is Admit with the result of CallerOf, which can be obtained before taking the lock.
 func (c *Core) AdmitFor(ctx context.Context, task *Caller, a, b, bytes int) (Ticket, *fault.Error) {
-	t := Ticket{places: int32(min(1+bytes/PlaceBytes, math.MaxInt32)), pair: pair{int32(a), int32(b)}, holder: c.submitter(task)}
-	if err := c.checkSubmit(ctx, t.holder, t.pair); err != nil {
+	t := Ticket{places: int32(min(1+bytes/PlaceBytes, math.MaxInt32)), pair: pair{int32(a), int32(b)}, submitter: c.submitter(task)}
+	if err := c.checkSubmit(ctx, t.submitter, t.pair); err != nil {
 		return Ticket{}, err
 	}
-	if c.allowance.take(&t) {
-		c.issue(t.holder)
-		return t, nil
+	if taken := c.allowance.take(&t); !taken {
+		return c.admitAtLimit(ctx, t)
 	}
-	return c.admitAtLimit(ctx, t)
+	c.countTicket(t.submitter)
+	return t, nil
 }
 
-// AdmitUncounted is Admit for a local operation that takes no place, so the caller must
-// bound their number in some other way.
+// AdmitUncounted is Admit for a local operation that takes no place. The caller must bound their number in another way.
 func (c *Core) AdmitUncounted(ctx context.Context) (Ticket, *fault.Error) {
 	self := int32(c.Node.Rank())
 	if err := c.checkSubmit(ctx, c.submitter(c.CallerOf(ctx)), pair{self, self}); err != nil {
@@ -90,26 +85,26 @@ func (c *Core) AdmitUncounted(ctx context.Context) (Ticket, *fault.Error) {
 	return c.UncountedTicket(), nil
 }
 
-// UncountedTicket is AdmitGratis for an operation that is never refused.
+// UncountedTicket is AdmitUncounted for an operation that is never refused.
 func (c *Core) UncountedTicket() Ticket {
 	c.open++
-	return Ticket{fund: gratis}
+	return Ticket{kind: uncounted}
 }
 
-// ReturnTicket is for a ticket that is not needed after all.
+// ReturnTicket releases a ticket that is not needed after all.
 func (c *Core) ReturnTicket(t Ticket) { c.release(&t) }
 
-// issue counts a ticket that has its places.
-func (c *Core) issue(holder *Caller) {
+// countTicket counts a ticket that has been given its places.
+func (c *Core) countTicket(submitter *Caller) {
 	c.open++
-	holder.unfinished++
-	if !holder.applicants.Empty() {
-		c.overflow.review(holder)
+	submitter.unfinished++
+	if !submitter.blocked.Empty() {
+		c.overflow.updateEligible(submitter)
 	}
 }
 
 func (c *Core) admitAtLimit(ctx context.Context, t Ticket) (Ticket, *fault.Error) {
-	submitter := t.holder
+	submitter := t.submitter
 	switch idle := submitter.unfinished == 0; {
 	case idle && c.overflow.tooDeep(submitter):
 		c.runaways.add(submitter.Family)
@@ -117,59 +112,61 @@ func (c *Core) admitAtLimit(ctx context.Context, t Ticket) (Ticket, *fault.Error
 		return Ticket{}, c.runawayError(submitter.Family)
 	case idle && c.overflow.admitsAtOnce(submitter):
 		c.overflow.take(&t)
-		c.issue(submitter)
+		c.countTicket(submitter)
 		return t, nil
-	case c.refusesAtOnce(submitter):
+	case submitter.refused.count >= refusalsWithProof && c.wasJustRefused(submitter):
+		submitter.refused.at = time.Now()
 		return Ticket{}, submitter.refused.err
 	}
 	w := c.newWait(ctx)
 	defer c.spareWaits.Put(w)
 	w.ticket, w.refusal, w.retry = t, nil, c.wasJustRefused(submitter)
-	c.enlist(w)
-	if !w.block(ctx, ledger.OnAdmission, event.ID{}, func() { c.dismiss(w) }) {
+	c.queueSubmit(w)
+	if inTime := w.block(ctx, ledger.OnAdmission, event.ID{}, func() { c.unqueueSubmit(w) }); !inTime {
 		return Ticket{}, fault.New(fault.Refused, "not submitted: %w while waiting at the limit of -ll:inflight %d operations",
 			ctx.Err(), c.allowance.limit)
 	}
-	// A verdict may have come since the ticket was granted; Start sees to that.
+	// A verdict may have come since the ticket was granted. The operation's Start checks for that.
 	return w.ticket, w.refusal
 }
 
-func (c *Core) enlist(w *wait) {
-	at := slices.IndexFunc(c.applicants, func(q *applicantQueue) bool { return q.pair == w.ticket.pair })
-	if at < 0 {
-		at, c.applicants = len(c.applicants), append(c.applicants, c.spareQueues.Get())
-		c.applicants[at].pair = w.ticket.pair
+func (c *Core) queueSubmit(w *wait) {
+	at := slices.IndexFunc(c.submitQueues, func(q *submitQueue) bool { return q.pair == w.ticket.pair })
+	if at >= 0 {
+		w.queue = c.submitQueues[at]
+	} else {
+		w.queue = c.spareQueues.Get()
+		w.queue.pair = w.ticket.pair
+		c.submitQueues = append(c.submitQueues, w.queue)
 	}
-	w.queue = c.applicants[at]
 	w.queue.Push(&w.inQueue, w)
-	w.ticket.holder.applicants.Push(&w.inSubmitter, w)
-	c.overflow.review(w.ticket.holder)
-	if w.caller != nil {
+	w.ticket.submitter.blocked.Push(&w.inSubmitter, w)
+	c.overflow.updateEligible(w.ticket.submitter)
+	if w.task != nil {
 		c.tasksWaiting++
 	}
 	c.startPacing()
 }
 
-func (c *Core) dismiss(w *wait) {
+func (c *Core) unqueueSubmit(w *wait) {
 	w.queue.Remove(&w.inQueue)
 	if w.queue.Empty() {
-		at := slices.Index(c.applicants, w.queue)
-		c.applicants = slices.Delete(c.applicants, at, at+1)
+		c.submitQueues = slices.DeleteFunc(c.submitQueues, func(q *submitQueue) bool { return q == w.queue })
 		c.spareQueues.Put(w.queue)
 	}
-	w.ticket.holder.applicants.Remove(&w.inSubmitter)
-	c.overflow.review(w.ticket.holder)
-	if w.caller != nil {
+	w.ticket.submitter.blocked.Remove(&w.inSubmitter)
+	c.overflow.updateEligible(w.ticket.submitter)
+	if w.task != nil {
 		c.tasksWaiting--
 	}
 }
 
-// answer ends an applicant's wait, with its ticket or a refusal.
-func (c *Core) answer(w *wait, refusal *fault.Error) {
-	c.dismiss(w)
+// wakeSubmit ends a blocked submit with a refusal, or with its ticket if that is nil.
+func (c *Core) wakeSubmit(w *wait, refusal *fault.Error) {
+	c.unqueueSubmit(w)
 	w.refusal = refusal
 	if refusal == nil {
-		c.issue(w.ticket.holder)
+		c.countTicket(w.ticket.submitter)
 	} else {
 		w.ticket = Ticket{}
 	}
@@ -177,60 +174,61 @@ func (c *Core) answer(w *wait, refusal *fault.Error) {
 	w.end()
 }
 
-// release hands a ticket's places to the applicants.
+// release frees a ticket's places, and admits the blocked submits that can go on as a result.
 func (c *Core) release(t *Ticket) {
-	switch t.fund {
-	case noFund:
+	switch t.kind {
+	case internal:
 		return
 	case ordinary, extra:
 		c.allowance.charge(t, -t.places)
 	case beyondLimit:
 		c.overflow.release(t)
-		c.endHeldReturn(t.holder)
-	case gratis:
+		c.endOverflowWait(t.submitter)
 	}
 	c.open--
 	c.changes++
-	if t.holder != nil {
-		t.holder.unfinished--
+	if t.kind == uncounted {
+		return
 	}
-	if len(c.applicants) > 0 && t.holder != nil {
-		c.overflow.review(t.holder)
-		c.serveQueues()
-		c.serveOverflow()
+	t.submitter.unfinished--
+	if len(c.submitQueues) > 0 {
+		c.overflow.updateEligible(t.submitter)
+		c.admitBlocked()
 	}
 }
 
-// serveQueues gives the room that there is to the queues, which take turns.
-func (c *Core) serveQueues() {
-	for at := 0; at < len(c.applicants); {
-		q := c.applicants[at]
+// admitBlocked gives the free places to the queues, which take turns, and then fills the overflow.
+func (c *Core) admitBlocked() {
+	for at := 0; at < len(c.submitQueues); {
+		q := c.submitQueues[at]
 		w := q.First()
-		if !c.allowance.take(&w.ticket) {
+		if taken := c.allowance.take(&w.ticket); !taken {
 			at++
 			continue
 		}
-		c.applicants = append(slices.Delete(c.applicants, at, at+1), q)
-		if w.caller != nil {
+		c.submitQueues = append(slices.Delete(c.submitQueues, at, at+1), q)
+		if w.task != nil {
 			c.overflow.advanced++
 		}
-		c.answer(w, nil)
+		c.wakeSubmit(w, nil)
+	}
+	for o := &c.overflow; !o.deepest.Empty() && o.admitsAtOnce(o.deepest.First()); {
+		c.grantOverflow(o.deepest.First())
 	}
 }
 
-func (c *Core) allApplicants() []*wait {
-	var all []*wait
-	for _, q := range c.applicants {
-		all = append(all, q.Values()...)
+func (c *Core) blockedSubmits() (all []*wait) {
+	for _, q := range c.submitQueues {
+		all = slices.AppendSeq(all, q.All)
 	}
 	return all
 }
 
-// refuseInadmissible wakes the applicants that may no longer submit.
+// refuseInadmissible fails the blocked submits that could no longer be admitted even if there were room.
 func (c *Core) refuseInadmissible() {
-	for _, w := range c.allApplicants() {
-		if err := c.refusal(w.ticket.holder, w.ticket.pair); err != nil {
-			c.answer(w, err)
+	for _, w := range c.blockedSubmits() {
+		if err := c.submitError(w.ticket.submitter, w.ticket.pair); err != nil {
+			c.wakeSubmit(w, err)
 		}
 	}
 }

@@ -1,70 +1,62 @@
 package ops
 
-// PlaceBytes is the memory that one place in the allowance stands for. An
-// operation that holds more, such as a task with its argument, takes more places.
-//
-// It is small because the garbage collector more than doubles what such bytes take.
+// PlaceBytes is the memory that one place in the allowance stands for. An operation that holds more, such as a task
+// with its argument, takes more places. It is small because the garbage collector more than doubles such memory.
 const PlaceBytes = 128
 
-// peerShare bounds the operations that involve one other rank to this many times
-// the free places. A stalled peer can thus take three quarters of the allowance,
-// a second one three quarters of the rest, and so on.
+// The operations that involve one other rank may hold peerShare times as many places as are free. So a stalled peer
+// can take three quarters of the allowance, a second one three quarters of the rest, and so on.
 //
-// A stuck third-party copy counts against its healthy end too. So each pair of
-// ranks also has a few extra places, which together are at most half the free ones.
+// A stuck third-party copy counts against its healthy rank too. So each pair of ranks also gets a few extra places,
+// which together are at most half of the free places.
 const peerShare = 3
 
-// A fund is where a ticket's places came from.
-type fund uint8
+// A ticketKind says where a ticket's places came from.
+type ticketKind uint8
 
 const (
-	// noFund is for the runtime's own operations, which Close does not wait for.
-	noFund fund = iota
-	// gratis is for operations that must not wait at the limit, because they are
-	// what ends the others' waits.
-	gratis
-	ordinary
-	extra
-	// beyondLimit is the overflow.
-	beyondLimit
+	internal    ticketKind = iota // It has none: the operation is the runtime's own, and Close does not wait for it.
+	uncounted                     // It has none: the operation must not block, because blocked submits may depend on it.
+	ordinary                      // They are within both ranks' shares.
+	extra                         // They are extra places of the pair of ranks.
+	beyondLimit                   // They are in the overflow.
 )
 
 // A pair is the ranks that an operation involves.
 type pair struct{ a, b int32 }
 
-// A Ticket is an operation's places among those in flight.
+// A Ticket is an operation's share of -ll:inflight.
 type Ticket struct {
-	fund   fund
+	kind   ticketKind
 	places int32
 	pair
-	// holder is its submitter, unless it takes no place.
-	holder *Caller
+	// submitter is nil if the ticket has no places.
+	submitter *Caller
 }
 
-// An allowance bounds the operations that a rank has in flight.
+// An allowance bounds the operations that a rank has in flight. All its counts are of places.
 type allowance struct {
-	byRank []int32
-	// extras counts the extra places in use.
+	byRank      []int32
 	extras      map[pair]int32
 	self        int32
 	limit, used int32
 }
 
-// take charges t to the allowance, if it fits.
+// take charges t to the allowance if it fits, and reports whether it did.
 func (a *allowance) take(t *Ticket) bool {
 	free := a.limit - a.used
-	hasShare := func(rank int32) bool { return a.byRank[rank] < peerShare*free || rank == a.self }
+	withinShare := func(rank int32) bool { return a.byRank[rank] < peerShare*free || rank == a.self }
 	switch {
 	case free == 0:
 		return false
-	case hasShare(t.a) && hasShare(t.b):
-		t.fund = ordinary
+	case withinShare(t.a) && withinShare(t.b):
+		t.kind = ordinary
 	case int(a.extras[t.pair])*2*len(a.byRank) < int(free):
-		t.fund = extra
+		t.kind = extra
 	default:
 		return false
 	}
-	// However large, an operation fits whenever a small one would, and leaves room.
+	// A large operation takes at most a quarter of the free places, so it fits whenever a small one would.
 	t.places = min(t.places, (free+3)/4)
 	a.charge(t, t.places)
 	return true
@@ -76,8 +68,9 @@ func (a *allowance) charge(t *Ticket, places int32) {
 	if t.b != t.a {
 		a.byRank[t.b] += places
 	}
-	if t.fund == extra {
-		if a.extras[t.pair] += places; a.extras[t.pair] == 0 {
+	if t.kind == extra {
+		a.extras[t.pair] += places
+		if a.extras[t.pair] == 0 {
 			delete(a.extras, t.pair)
 		}
 	}

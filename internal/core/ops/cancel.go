@@ -12,15 +12,15 @@ import (
 type Stopper interface {
 	// Stop ends the operation with err as soon as it can.
 	Stop(err *fault.Error)
-	// GiveUp is called if that was not soon enough, and must call Abandon.
+	// GiveUp is called if the operation has not finished right after Stop. It must call Abandon.
 	GiveUp(err *fault.Error)
 }
 
-// ErrCanceled is the error of what was canceled.
+// ErrCanceled is the error of an operation that was canceled.
 var ErrCanceled = fault.New(fault.Canceled, "canceled")
 
-// Cancel cancels the operations behind events of any rank. It returns an event
-// that fires once all have let go of their memory. It takes the lock.
+// Cancel cancels the operations of some events, which may be any rank's. It returns an event that fires once none of
+// them can access its memory any more. It takes the lock.
 func (c *Core) Cancel(ids []event.ID) event.ID {
 	c.Node.Lock()
 	defer c.Node.FlushAndUnlock()
@@ -31,19 +31,18 @@ func (c *Core) Cancel(ids []event.ID) event.ID {
 			continue
 		}
 		m.awaited++
-		if err := c.foreign(id); err != nil {
+		if err := c.checkOwner(id); err != nil {
 			m.Fired(&event.Failure{Err: err.In("cancel")})
 			continue
 		}
 		if owner := int(id.Rank); owner == c.Node.Rank() {
 			c.stop(id, ErrCanceled)
-		} else if c.LocalPairError(owner, owner) == nil {
+		} else if c.RankError(owner) == nil {
 			c.Notify(c.Node.Peer(owner), wire.Cancel, event.AppendID(c.Node.Body(), id))
 		}
-		(&settlement{op: &m.Op, id: id}).watch()
+		(&safetyWatcher{op: &m.Op, id: id}).watch()
 	}
-	// Copies that have not begun to leave end here.
-	c.Node.Flush()
+	c.Node.Flush() // This finishes the stopped copies that had not begun to leave.
 	for _, id := range ids {
 		c.giveUp(id, ErrCanceled)
 	}
@@ -63,24 +62,23 @@ func (c *Core) onCancel(from *link.Peer, body []byte) error {
 	return nil
 }
 
-// stop leaves the runtime's own operations alone: others rely on what they say.
+// stop fails an operation that has not started, and asks one that has to stop. It ignores the runtime's own
+// operations, because other operations rely on their results.
 func (c *Core) stop(id event.ID, err *fault.Error) {
 	op := c.pending(id)
-	switch {
-	case op == nil || op.ticket.fund == noFund && op.Entry.Kind != ledger.UserEvent:
-	case op.awaited > 0:
+	if op == nil || op.ticket.kind == internal && op.Entry.Kind != ledger.UserEvent {
+		return
+	}
+	if op.awaited > 0 {
 		for _, watch := range op.watches {
-			if watch.Awaited(op) != 0 {
-				awaited := c.unwatch(watch)
-				c.noteCanceledWait(awaited)
+			if watch.Pending(op) {
+				c.unsubscribeIfUnwatched(c.unwatch(watch))
 			}
 		}
 		c.changes++
 		c.Finish(op, err.In(op.Name()))
-	default:
-		if body, ok := op.body.(Stopper); ok {
-			body.Stop(err)
-		}
+	} else if body, ok := op.body.(Stopper); ok {
+		body.Stop(err)
 	}
 }
 
@@ -92,16 +90,15 @@ func (c *Core) giveUp(id event.ID, err *fault.Error) {
 	}
 }
 
-// A settlement waits for an event, whatever its result, and then until its memory
-// is safe.
-type settlement struct {
+// A safetyWatcher waits for a canceled operation's event, whatever its result, and then until its memory is safe.
+type safetyWatcher struct {
 	op *Op
 	id event.ID
-	// second is set once id is the event that says that the memory is safe.
-	second bool
+	// onSafeEvent is set once id has been replaced by the Safe event of its failure.
+	onSafeEvent bool
 }
 
-func (s *settlement) watch() {
+func (s *safetyWatcher) watch() {
 	c := s.op.core
 	local := c.localize(s.id)
 	if fired, failure := c.events.Result(local); fired {
@@ -111,14 +108,14 @@ func (s *settlement) watch() {
 	}
 }
 
-func (s *settlement) Fired(failure *event.Failure) {
+func (s *safetyWatcher) Fired(failure *event.Failure) {
 	c, owner := s.op.core, int(s.id.Rank)
 	switch {
 	case failure == nil:
-	case s.second || failure.Err.Code == fault.Forgotten || owner != c.Node.Rank() && c.LocalPairError(owner, owner) != nil:
-		// Nothing is known of the memory.
+	case s.onSafeEvent || failure.Err.Code == fault.Forgotten || owner != c.Node.Rank() && c.RankError(owner) != nil:
+		// The memory is not known to be safe, so the cancellation fails too.
 	case failure.Safe != (event.ID{}):
-		s.id, s.second = failure.Safe, true
+		s.id, s.onSafeEvent = failure.Safe, true
 		s.watch()
 		return
 	default:

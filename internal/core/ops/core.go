@@ -1,6 +1,14 @@
-// Package ops holds what every kind of operation shares: admission, an event,
-// preconditions on events of any rank, a ledger entry, and the effect of a
-// verdict. Unless they say otherwise, its methods need the progress.Node's lock.
+// Package ops holds what every kind of operation shares. Unless they say otherwise, its methods need the rank's lock.
+//
+// An operation passes through these stages:
+//
+//  1. It is admitted under -ll:inflight (admit.go, allowance.go, overflow.go), or refused (refuse.go).
+//  2. It gets an event and a ledger entry, and waits for its preconditions (op.go), which may be other ranks' events
+//     (remote.go). Its Body then does the work, unless it is canceled (cancel.go).
+//  3. It finishes, and its event wakes the goroutines that wait for it (wait.go, explain.go).
+//
+// Merges (merge.go), user events (userevent.go) and triggers (trigger.go) are operations with no other work. A verdict
+// fails operations (verdict.go, confirm.go), and Close waits for them (drain.go).
 package ops
 
 import (
@@ -14,9 +22,11 @@ import (
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
-// spareFailures is how many more failures are remembered than there can be
-// operations in flight, all of which one verdict may fail.
+// One verdict may fail every operation in flight, so the event table remembers that many failures and spareFailures more.
 const spareFailures = 4096
+
+// ErrClosed is the error of anything that is asked of a rank after Close.
+var ErrClosed = fault.New(fault.Closed, "the runtime is closed; submit all work before calling Close")
 
 // A Core runs the operations of one rank.
 type Core struct {
@@ -28,72 +38,70 @@ type Core struct {
 	// bySlot holds the unfinished operations, by the slot of their event.
 	bySlot []*Op
 
-	// applicants has a queue for each pair of ranks with submits that wait. None of those
-	// fits at present. tasksWaiting counts the waits of tasks at the limit.
-	applicants   []*applicantQueue
+	// submitQueues has a queue for each pair of ranks with blocked submits, none of which fits the allowance at present.
+	submitQueues []*submitQueue
 	tasksWaiting int
 	runaways     runaways
 
-	// Every operation writes the next fields, so they lie together: each further cache line
-	// would have to follow the lock from core to core.
+	// Every operation writes the next group of fields. They are adjacent so that few cache lines have to follow the lock
+	// from core to core.
 
 	allowance allowance
-	// open counts the tickets, and active those of operations that are under way. serving
-	// counts what is under way here for others. changes grows whenever any of them changes,
-	// and ended whenever an operation ends.
+	// open counts the tickets, active counts the operations that are under way, and serving counts the work that is
+	// under way here for other ranks. changes grows when any of those changes, and ended when an operation ends.
 	open, active, serving int
 	changes, ended        uint64
-	// application submits whatever no task does.
+	// application is the submitter of every operation that no task submits.
 	application Caller
 
 	overflow overflow
-	// See Lull for notes.
-	notes []int64
-	// drainer is the wait of Drain.
-	drainer  *progress.Waiter
-	disowned map[*Op]struct{}
+	// frameBalance is, by rank, the calls of CountSent less those of CountReceived.
+	frameBalance []int64
+	drainWaiter  *progress.Waiter
+	disowned     map[*Op]struct{}
 
-	labels  map[string]string
-	proxies map[event.ID]*proxy
-	// triggers holds those that wait for an answer, by number.
+	// labels interns the labels that other ranks send.
+	labels        map[string]string
+	proxies       map[event.ID]*proxy
+	subscriptions map[subscriber]*subscription
+	// triggers holds the triggers that wait for another rank's answer, by their number.
 	triggers map[uint64]*trigger
 
-	// closing, halted and barred are read without the lock.
-	closing atomic.Bool
-	halted  atomic.Pointer[fault.Error]
-	barred  []atomic.Pointer[fault.Error]
-	// hasHalted is closed by the ruling that sets halted.
-	hasHalted chan struct{}
+	// The next three are read without the lock. haltErr is set once every operation must fail, and halted is closed
+	// then. rankErrs holds the error for each rank that a verdict has cut off from this one.
+	closing  atomic.Bool
+	haltErr  atomic.Pointer[fault.Error]
+	rankErrs []atomic.Pointer[fault.Error]
+	halted   chan struct{}
 
-	gone    []int
-	rulings []*fault.Error
-	hearsay hearsay
-	onRule  []func(*Verdict)
-
-	confirmations confirmations
-	// subscriptions holds the waits of other ranks for events of this one.
-	subscriptions map[subscriber]*subscription
+	verdicts     []*Verdict
+	onVerdict    []func(*Verdict)
+	remoteErrors pendingRemoteErrors
+	// evicted holds the ranks that are out of the job, or all others if this rank is. dead holds those that have exited.
+	evicted, dead []int
+	// confirmed holds what each other rank has confirmed (confirm.go).
+	confirmed map[int]ledger.Confirmations
+	onRecheck []func()
 
 	spareWaits         fifo.FreeList[wait]
-	spareQueues        fifo.FreeList[applicantQueue]
+	spareQueues        fifo.FreeList[submitQueue]
 	spareMerges        fifo.FreeList[merge]
 	spareProxies       fifo.FreeList[proxy]
 	spareSubscriptions fifo.FreeList[subscription]
 }
 
 // NewCore returns a Core that admits limit operations at a time.
-func NewCore(node *progress.Node, book *ledger.Ledger, incarnations []uint32, limit int) *Core {
+func NewCore(node *progress.Node, l *ledger.Ledger, incarnations []uint32, limit int) *Core {
 	c := &Core{
-		Node: node, Ledger: book, incarnations: incarnations,
+		Node: node, Ledger: l, incarnations: incarnations,
 		events:    event.NewTable(node.Rank(), incarnations[node.Rank()], limit+limit/2+spareFailures),
 		allowance: allowance{self: int32(node.Rank()), limit: int32(limit), byRank: make([]int32, node.Ranks()), extras: map[pair]int32{}},
 		overflow:  overflow{limit: int32(limit), capacity: overflowPlaces, byFamily: map[Family]int32{}, onPace: func(int) {}},
-		runaways:  runaways{families: map[Family]bool{}}, notes: make([]int64, node.Ranks()),
-		disowned: map[*Op]struct{}{}, proxies: map[event.ID]*proxy{}, triggers: map[uint64]*trigger{},
-		labels: map[string]string{}, hasHalted: make(chan struct{}),
-		barred: make([]atomic.Pointer[fault.Error], node.Ranks()),
+		runaways:  runaways{families: map[Family]bool{}}, frameBalance: make([]int64, node.Ranks()),
+		disowned: map[*Op]struct{}{}, labels: map[string]string{}, confirmed: map[int]ledger.Confirmations{},
+		proxies: map[event.ID]*proxy{}, subscriptions: map[subscriber]*subscription{}, triggers: map[uint64]*trigger{},
+		rankErrs: make([]atomic.Pointer[fault.Error], node.Ranks()), halted: make(chan struct{}),
 	}
-	c.subscriptions = map[subscriber]*subscription{}
 	node.Handle(wire.Subscribe, c.onSubscribe)
 	node.Handle(wire.Trigger, c.onTrigger)
 	node.Handle(wire.Bind, c.onBind)
@@ -103,9 +111,6 @@ func NewCore(node *progress.Node, book *ledger.Ledger, incarnations []uint32, li
 	return c
 }
 
-// ErrClosed is the error of whatever is asked of a rank after Close.
-var ErrClosed = fault.New(fault.Closed, "the runtime is closed; submit all work before calling Close")
-
 // Failed returns an event that has failed.
 func (c *Core) Failed(err *fault.Error) event.ID {
 	id := c.events.New()
@@ -113,8 +118,7 @@ func (c *Core) Failed(err *fault.Error) event.ID {
 	return id
 }
 
-// Succeeded reports whether all the events are known to have succeeded. It needs
-// no lock.
+// Succeeded reports whether all the events are known to have succeeded. It needs no lock.
 func (c *Core) Succeeded(ids ...event.ID) bool {
 	for _, id := range ids {
 		if !c.events.Succeeded(id) {
@@ -124,23 +128,39 @@ func (c *Core) Succeeded(ids ...event.ID) bool {
 	return true
 }
 
+// Unobserved returns the first failure that the application has not waited for, or nil.
+func (c *Core) Unobserved() *event.Failure { return c.events.Unobserved() }
+
 // pending returns the unfinished operation of this rank whose event is id, or nil.
 func (c *Core) pending(id event.ID) *Op {
-	if int(id.Slot) < len(c.bySlot) {
-		if op := c.bySlot[id.Slot]; op != nil && op.event == id {
-			return op
-		}
+	if op := c.inSlot(id.Slot); op != nil && op.event == id {
+		return op
 	}
 	return nil
 }
 
-// foreign refuses an event that no rank of this job made.
-func (c *Core) foreign(id event.ID) *fault.Error {
+func (c *Core) inSlot(slot uint32) *Op {
+	if int(slot) < len(c.bySlot) {
+		return c.bySlot[slot]
+	}
+	return nil
+}
+
+// findEvents returns the events of the unfinished operations that match. The caller can end those one by one, even
+// though ending one may end or start others.
+func (c *Core) findEvents(match func(*Op) bool) (ids []event.ID) {
+	for _, op := range c.bySlot {
+		if op != nil && match(op) {
+			ids = append(ids, op.event)
+		}
+	}
+	return ids
+}
+
+// checkOwner returns an error for an event that no rank of this job made.
+func (c *Core) checkOwner(id event.ID) *fault.Error {
 	if owner := int(id.Rank); owner < 0 || owner >= len(c.incarnations) || id.Incarnation != c.incarnations[owner] {
 		return event.Foreign(id)
 	}
 	return nil
 }
-
-// Unobserved returns the first failure that nobody has waited for, or nil.
-func (c *Core) Unobserved() *event.Failure { return c.events.Unobserved() }

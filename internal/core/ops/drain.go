@@ -7,80 +7,79 @@ import (
 	"github.com/sluice/sluice/internal/core/progress"
 )
 
-// A IdleState is the state of a rank at a moment when none of its operations is under
-// way. Two in a row with the same Changes show that it did nothing in between.
+// An IdleState describes a rank at a moment when no operation is under way on it.
 type IdleState struct {
+	// Changes is the same in two idle states only if the rank did nothing in between.
 	Changes uint64
-	// Open counts the operations that still wait for preconditions or for another
-	// rank to run them.
+	// Open counts the operations that still wait for preconditions, or for another rank to run them.
 	Open int
-	// Notes is the frames about events and tasks that it has sent, less those that it has
-	// received. Over all ranks, that is how many are on their way.
-	Notes int64
+	// FramesInFlight is the frames about events and tasks that the rank has sent, less those that it has received. The
+	// sum over all ranks is how many are on their way.
+	FramesInFlight int64
 }
 
-// Drain stops the application's submits, and waits for a lull. Notes covers the
-// given ranks.
+// Drain stops the application's submits, and waits until the rank is idle. It counts frames to and from the given ranks.
 func (c *Core) Drain(ranks []int) IdleState {
-	if !c.closing.Swap(true) {
+	if wasClosing := c.closing.Swap(true); !wasClosing {
 		c.refuseInadmissible()
 		for op := range c.disowned {
-			c.forsake(op)
+			c.failSafeEvent(op)
 		}
 	}
 	for c.active+c.serving > 0 {
-		c.drainer = new(progress.Waiter)
+		c.drainWaiter = new(progress.Waiter)
 		c.Ledger.Waits.Begin(ledger.Endless, true)
-		c.Node.Await(context.Background(), c.drainer)
+		c.Node.Await(context.Background(), c.drainWaiter)
 		c.Ledger.Waits.End(ledger.Endless)
 	}
-	lull := IdleState{Changes: c.changes, Open: c.open}
+	idle := IdleState{Changes: c.changes, Open: c.open}
 	for _, rank := range ranks {
-		lull.Notes += c.notes[rank]
+		idle.FramesInFlight += c.frameBalance[rank]
 	}
-	return lull
+	return idle
 }
 
-// SetActive says whether a started operation is under way on this rank. A task is until it
-// returns, even while it waits: it may give up, or have other goroutines.
-func (op *Op) SetActive(active bool) {
-	c := op.core
-	if active = active && op.ticket.fund != noFund; active == op.active {
-		return
+// setActive records whether an operation is under way on this rank. A task is under way until it returns, even while
+// it waits, because it may give up the wait or have other goroutines.
+func (op *Op) setActive(active bool) {
+	active = active && op.ticket.kind != internal
+	if active != op.active {
+		op.active = active
+		op.core.countWork(&op.core.active, active)
 	}
-	op.active = active
-	c.count(&c.active, active)
 }
 
-// HandOver says that a frame hands op to a rank, which accounts for it by Serve
-// until it answers. Only that rank can tell whether op is under way.
+// HandOver records that a frame passes op to another rank. Only that rank can tell whether op is under way, so it
+// counts op with Serve until it answers.
 func (op *Op) HandOver(rank int) {
 	op.core.CountSent(rank)
-	op.SetActive(false)
+	op.setActive(false)
 }
 
-// Serve says that work for another rank has got under way here, or is so no more.
-func (c *Core) Serve(underWay bool) { c.count(&c.serving, underWay) }
+// Serve records that a piece of work for another rank has begun here, or has ended.
+func (c *Core) Serve(begun bool) { c.countWork(&c.serving, begun) }
 
-func (c *Core) count(counter *int, up bool) {
+func (c *Core) countWork(counter *int, begun bool) {
 	c.changes++
-	if up {
+	if begun {
 		*counter++
-	} else if *counter--; c.active+c.serving == 0 && c.drainer != nil {
-		c.Node.Signal(c.drainer)
-		c.drainer = nil
+		return
+	}
+	*counter--
+	if c.active+c.serving == 0 && c.drainWaiter != nil {
+		c.Node.Signal(c.drainWaiter)
+		c.drainWaiter = nil
 	}
 }
 
-// CountSent counts a frame that no operation under way accounts for. Its receiver
-// calls CountReceived.
+// CountSent counts a frame for which no operation is under way, so that Close waits until it has arrived.
 func (c *Core) CountSent(to int) {
-	c.notes[to]++
+	c.frameBalance[to]++
 	c.changes++
 }
 
-// CountReceived undoes the sender's CountSent.
+// CountReceived balances the sender's CountSent.
 func (c *Core) CountReceived(from int) {
-	c.notes[from]--
+	c.frameBalance[from]--
 	c.changes++
 }

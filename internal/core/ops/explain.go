@@ -9,18 +9,18 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// longestChain is how many preconditions in a row an explanation follows.
-const longestChain = 1000
+// maxChainSteps is how many preconditions in a row an explanation follows.
+const maxChainSteps = 1000
 
-// A chain is an unfinished operation, and what it waits for in the end, steps further on.
-type chain struct {
+// A waitChain explains why an operation is unfinished: first depends on root through some steps of preconditions.
+type waitChain struct {
 	first, root watchdog.Operation
 	steps       int
 }
 
-func (op *Op) chain() chain {
-	c := chain{first: op.Entry.Describe()}
-	for next := op.firstPrecondition(); next != nil && c.steps < longestChain; next = op.firstPrecondition() {
+func (op *Op) waitChain() waitChain {
+	c := waitChain{first: op.Entry.Describe()}
+	for next := op.firstPrecondition(); next != nil && c.steps < maxChainSteps; next = op.firstPrecondition() {
 		op = next
 		c.steps++
 	}
@@ -28,42 +28,48 @@ func (op *Op) chain() chain {
 	return c
 }
 
-func (c *chain) String() string {
+// firstPrecondition returns the operation of op's first precondition that has not fired, or nil.
+func (op *Op) firstPrecondition() *Op {
+	for _, watch := range op.watches {
+		if watch.Pending(op) {
+			return op.core.inSlot(watch.Slot())
+		}
+	}
+	return nil
+}
+
+func (c waitChain) String() string {
+	root := c.root.String() // For a wait on a peer or on credit, this already says what the operation waits for.
+	if c.root.Wait != watchdog.WaitPeer && c.root.Wait != watchdog.WaitCredit {
+		backlog := watchdog.Backlog{Wait: c.root.Wait}
+		if c.root.Peer >= 0 {
+			backlog.Peers = []int{c.root.Peer}
+		}
+		root += ": " + backlog.Waiting()
+	}
 	switch c.steps {
 	case 0:
-		return describeWait(c.root)
+		return root
 	case 1:
-		return c.first.Name() + ", which comes after " + describeWait(c.root)
+		return c.first.Name() + ", which comes after " + root
 	}
-	return fmt.Sprintf("%s, which comes %d operations after %s", c.first.Name(), c.steps, describeWait(c.root))
+	return fmt.Sprintf("%s, which comes %d operations after %s", c.first.Name(), c.steps, root)
 }
 
-// A gaveUpError is a wait that its context ended. It is put into words only on demand,
-// since a program may poll with short timeouts.
-type gaveUpError struct {
+// An interruptedError is the error of a wait whose context has ended. Its text is built only on demand, since a
+// program may poll with short timeouts.
+type interruptedError struct {
 	cause   error
-	awaited chain
+	awaited waitChain
 }
 
-func (e *gaveUpError) Unwrap() error { return e.cause }
-func (e *gaveUpError) Error() string {
-	return fmt.Sprintf("%v while waiting for %v", e.cause, &e.awaited)
+func (e *interruptedError) Unwrap() error { return e.cause }
+func (e *interruptedError) Error() string {
+	return fmt.Sprintf("%v while waiting for %v", e.cause, e.awaited)
 }
 
-// describeWait reads as "copy 0:7 (requested by rank 0), ...: on the way to rank 1".
-func describeWait(op watchdog.Operation) string {
-	if op.Wait == watchdog.WaitPeer || op.Wait == watchdog.WaitCredit {
-		return op.String()
-	}
-	backlog := watchdog.Backlog{Wait: op.Wait}
-	if op.Peer >= 0 {
-		backlog.Peers = []int{op.Peer}
-	}
-	return op.String() + ": " + backlog.Waiting()
-}
-
-// gaveUp returns the error of a wait for n events whose context has ended. It takes the lock.
-func (c *Core) gaveUp(ctx context.Context, n int, at func(i int) event.ID) error {
+// interrupted returns the error of a wait for n events whose context has ended. It takes the lock.
+func (c *Core) interrupted(ctx context.Context, n int, at func(i int) event.ID) error {
 	c.Node.Lock()
 	defer c.Node.FlushAndUnlock()
 	for i := range n {
@@ -72,25 +78,12 @@ func (c *Core) gaveUp(ctx context.Context, n int, at func(i int) event.ID) error
 			op = &p.Op
 		}
 		if op != nil {
-			err := &gaveUpError{cause: ctx.Err(), awaited: op.chain()}
+			err := &interruptedError{cause: ctx.Err(), awaited: op.waitChain()}
 			if errors.Is(err, context.Canceled) {
-				c.noteCanceledWait(op.body)
+				c.unsubscribeIfUnwatched(op.body)
 			}
 			return err
 		}
 	}
 	return ctx.Err()
-}
-
-// firstPrecondition returns the operation behind the first that has not fired, or nil.
-func (op *Op) firstPrecondition() *Op {
-	if op.awaited == 0 {
-		return nil
-	}
-	for _, watch := range op.watches {
-		if slot := int(watch.Slot()); watch.Awaited(op) != 0 && slot < len(op.core.bySlot) {
-			return op.core.bySlot[slot]
-		}
-	}
-	return nil
 }

@@ -7,46 +7,15 @@ import (
 	"github.com/sluice/sluice/internal/core/ledger"
 )
 
-// combine returns the failure that stands for two, either of which may be nil.
-// It has the first one's error, and is safe once both are.
-func (c *Core) combine(first, second *event.Failure) *event.Failure {
-	if first == nil {
-		return second
-	}
-	if second == nil || second == first {
-		return first
-	}
-	// Whoever hears of the first has heard enough.
-	second.Observed = true
-	if second.Safe == (event.ID{}) || second.Safe == first.Safe {
-		return first
-	}
-	safes := [...]event.ID{first.Safe, second.Safe}
-	safe := c.merge(Ticket{}, len(safes), func(i int) event.ID { return safes[i] })
-	both := &event.Failure{Err: first.Err, Safe: safe, Observed: first.Observed}
-	first.Observed = true
-	return both
-}
-
-// A merge is an operation that is nothing but its preconditions.
+// A merge is an operation that only waits for its preconditions.
 type merge struct{ Op }
 
 func (m *merge) Start()   { m.core.finish(&m.Op, nil) }
 func (m *merge) Recycle() { m.core.spareMerges.Put(m) }
 
-func (c *Core) merge(ticket Ticket, n int, at func(i int) event.ID) event.ID {
-	m := c.spareMerges.Get()
-	id := c.Open(&m.Op, m, ledger.Merge, ticket)
-	for i := range n {
-		m.await(at(i))
-	}
-	c.Launch(&m.Op, nil)
-	return id
-}
-
 // Merge returns an event that fires once all of n events have. It takes the lock.
 func (c *Core) Merge(ctx context.Context, n int, at func(i int) event.ID) event.ID {
-	for n > 0 && c.Succeeded(at(n-1)) {
+	for n > 0 && c.events.Succeeded(at(n-1)) {
 		n--
 	}
 	if n == 0 {
@@ -59,4 +28,35 @@ func (c *Core) Merge(ctx context.Context, n int, at func(i int) event.ID) event.
 		return c.Failed(err.In("merge"))
 	}
 	return c.merge(ticket, n, at)
+}
+
+func (c *Core) merge(ticket Ticket, n int, at func(i int) event.ID) event.ID {
+	m := c.spareMerges.Get()
+	id := c.Open(&m.Op, m, ledger.Merge, ticket)
+	for i := range n {
+		m.await(at(i))
+	}
+	c.Launch(&m.Op, nil)
+	return id
+}
+
+// mergeFailures returns one failure in place of two, either of which may be nil. It has the first one's error, and its
+// memory is safe once that of both is.
+func (c *Core) mergeFailures(first, second *event.Failure) *event.Failure {
+	if first == nil {
+		return second
+	}
+	if second == nil || second == first {
+		return first
+	}
+	// Mark the second failure as observed, so that Close does not report it too.
+	second.Observed = true
+	if second.Safe == (event.ID{}) || second.Safe == first.Safe {
+		return first
+	}
+	safes := [...]event.ID{first.Safe, second.Safe}
+	safe := c.merge(Ticket{}, len(safes), func(i int) event.ID { return safes[i] })
+	both := &event.Failure{Err: first.Err, Safe: safe, Observed: first.Observed}
+	first.Observed = true
+	return both
 }

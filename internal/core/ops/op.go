@@ -7,10 +7,9 @@ import (
 	"github.com/sluice/sluice/internal/core/ledger"
 )
 
-// A Body is the part of an operation that is particular to its kind.
+// A Body is the part of an operation that is specific to its kind.
 type Body interface {
-	// Start is called once every precondition has succeeded, and must lead to
-	// a call of Finish.
+	// Start is called once every precondition has succeeded, and must lead to a call of Finish.
 	Start()
 	// Recycle is called last, whether or not Start was.
 	Recycle()
@@ -20,42 +19,31 @@ type Body interface {
 type Op struct {
 	Entry *ledger.Entry
 
-	core  *Core
-	body  Body
-	event event.ID
-	// ticket is its share of the allowance, if it was admitted.
+	core              *Core
+	body              Body
+	event             event.ID
 	ticket            Ticket
 	active, abandoned bool
 	// startsAnyway has Start called even if a precondition fails.
 	startsAnyway bool
 
-	// awaited counts the preconditions that have not fired, plus one until
-	// Launch. failure stands for those that have failed.
+	// awaited counts the preconditions that have not fired, plus one until Launch. failure merges those that failed.
 	awaited int
 	failure *event.Failure
 	watches []*event.Watch
-	// firstWatch spares the usual single precondition an allocation.
+	// firstWatch backs watches at first, so that the usual single precondition needs no allocation.
 	firstWatch [1]*event.Watch
 }
 
 // Name identifies the operation in its errors.
 func (op *Op) Name() string { return op.Entry.Describe().Name() }
 
-// newFailure returns nil for nil. What was canceled on purpose needs no observer.
-func newFailure(err *fault.Error) *event.Failure {
-	if err == nil {
-		return nil
-	}
-	return &event.Failure{Err: err, Observed: err.Code == fault.Canceled}
-}
-
-// Open gives op an event and an entry. The caller completes the entry's Info and
-// calls Launch. With a zero Ticket the operation is the runtime's own, and Drain
-// does not wait for it.
+// Open gives op an event and a ledger entry. The caller then completes the entry's Info and calls Launch. With a zero
+// Ticket the operation is the runtime's own, and Drain does not wait for it.
 func (c *Core) Open(op *Op, body Body, kind ledger.Kind, ticket Ticket) event.ID {
 	id := c.events.New()
-	op.Entry, op.core, op.body = c.Ledger.Open(), c, body
-	op.event, op.ticket, op.abandoned, op.awaited, op.watches = id, ticket, false, 1, op.watches[:0]
+	op.Entry, op.core, op.body, op.event, op.ticket = c.Ledger.Open(), c, body, id, ticket
+	op.abandoned, op.awaited, op.watches = false, 1, op.watches[:0]
 	for int(id.Slot) >= len(c.bySlot) {
 		c.bySlot = append(c.bySlot, nil)
 	}
@@ -65,8 +53,7 @@ func (c *Core) Open(op *Op, body Body, kind ledger.Kind, ticket Ticket) event.ID
 	return id
 }
 
-// Launch starts op once all the events have fired. If one of them fails, op
-// fails with the same error instead.
+// Launch starts op once all the events have fired. If one of them fails, op fails with the same error instead.
 func (c *Core) Launch(op *Op, after []event.ID) {
 	for _, id := range after {
 		op.await(id)
@@ -84,39 +71,49 @@ func (op *Op) await(id event.ID) {
 	}
 	local := c.localize(id)
 	if fired, failure := c.events.Result(local); fired {
-		op.failure = c.combine(op.failure, failure)
+		op.failure = c.mergeFailures(op.failure, failure)
 		return
 	}
-	if op.awaited++; op.watches == nil {
+	op.awaited++
+	if op.watches == nil {
 		op.watches = op.firstWatch[:0]
 	}
-	op.watches, op.Entry.After = append(op.watches, c.watch(local, op)), append(op.Entry.After, id.Ref())
+	op.watches = append(op.watches, c.watch(local, op))
+	op.Entry.After = append(op.Entry.After, id.Ref())
 }
 
-// Fired implements event.Watcher.
+// Fired implements event.Watcher for the operation's preconditions.
 func (op *Op) Fired(failure *event.Failure) {
-	op.failure = op.core.combine(op.failure, failure)
-	if op.awaited--; op.awaited > 0 {
-		return
-	}
-	if op.failure != nil && !op.startsAnyway {
+	op.failure = op.core.mergeFailures(op.failure, failure)
+	op.awaited--
+	switch {
+	case op.awaited > 0:
+	case op.failure != nil && !op.startsAnyway:
 		op.core.finish(op, op.failure)
-		return
+	default:
+		op.setActive(true)
+		op.body.Start()
 	}
-	op.SetActive(true)
-	op.body.Start()
 }
 
 // bodyBytes is about the size of the largest Body, which starts with its Op.
 const bodyBytes = 1024
 
-// Prefetch implements cpu.Subject.
+// Prefetch implements cpu.Prefetcher.
 func (op *Op) Prefetch(own bool) {
 	if own {
 		cpu.PrefetchBytes(op, bodyBytes)
 	} else {
 		cpu.Prefetch(op.Entry)
 	}
+}
+
+// newFailure returns nil for nil. A cancellation is deliberate, so it counts as observed and Close does not report it.
+func newFailure(err *fault.Error) *event.Failure {
+	if err == nil {
+		return nil
+	}
+	return &event.Failure{Err: err, Observed: err.Code == fault.Canceled}
 }
 
 // Finish ends op, with an error or nil. Nothing may touch its memory afterwards.
@@ -129,12 +126,12 @@ func (c *Core) finish(op *Op, failure *event.Failure) {
 	}
 	if op.abandoned {
 		delete(c.disowned, op)
-		failure = nil
+		failure = nil // id is the event which says that the memory is safe.
 	} else {
 		c.bySlot[id.Slot] = nil
 	}
 	c.ended++
-	op.SetActive(false)
+	op.setActive(false)
 	c.Ledger.Close(op.Entry)
 	op.failure = nil
 	op.body.Recycle()
@@ -144,8 +141,8 @@ func (c *Core) finish(op *Op, failure *event.Failure) {
 	c.release(&ticket)
 }
 
-// Abandon fails the event of an operation that cannot be stopped yet. The failure
-// names a second event, which the eventual Finish fires.
+// Abandon fails the event of an operation that cannot be stopped yet. The failure names a second event, which the
+// eventual Finish fires to say that the operation's memory is safe.
 func (c *Core) Abandon(op *Op, err *fault.Error) {
 	id, failure := op.event, newFailure(err)
 	c.Ledger.EndTimeline(op.Entry, ledger.Outcome{Err: err})
@@ -155,33 +152,34 @@ func (c *Core) Abandon(op *Op, err *fault.Error) {
 	c.events.Fire(id, failure)
 }
 
-// GiveUp is that of a Stopper with nothing more to do.
+// Abandoned reports whether Abandon has been called.
+func (op *Op) Abandoned() bool { return op.abandoned }
+
+// GiveUp is the default for Stopper.GiveUp.
 func (op *Op) GiveUp(err *fault.Error) {
 	if !op.abandoned {
 		op.core.Abandon(op, err.In(op.Name()))
 	}
 }
 
-// Disown is for an abandoned operation that may never end. It gives up its ticket,
-// and Close does not wait for it. It may be called again.
+// Disown releases the ticket of an abandoned operation that may never end, so that Close does not wait for it. It may
+// be called more than once.
 func (c *Core) Disown(op *Op) {
-	op.SetActive(false)
+	op.setActive(false)
 	op.Entry.Raise(ledger.Disowned)
 	ticket := op.ticket
-	op.ticket, c.disowned[op] = Ticket{}, struct{}{}
+	op.ticket = Ticket{}
+	c.disowned[op] = struct{}{}
 	if c.closing.Load() {
-		c.forsake(op)
+		c.failSafeEvent(op)
 	}
 	c.release(&ticket)
 }
 
-// Abandoned reports whether Abandon was called.
-func (op *Op) Abandoned() bool { return op.abandoned }
-
 var errNeverSafe = fault.New(fault.Closed, "the runtime closed before a failed operation's other end confirmed that it had stopped")
 
-// forsake stops waiting for an abandoned operation, which may never end.
-func (c *Core) forsake(op *Op) {
+// failSafeEvent fails the second event of a disowned operation, so that nothing waits for it during Close.
+func (c *Core) failSafeEvent(op *Op) {
 	if id := op.event; id != (event.ID{}) {
 		op.event = event.ID{}
 		c.events.Fire(id, &event.Failure{Err: errNeverSafe, Observed: true})

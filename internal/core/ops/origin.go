@@ -10,9 +10,9 @@ import (
 )
 
 const (
-	// maxLabelBytes is how much of a label travels to another rank.
+	// maxLabelBytes is how much of a label is sent to another rank.
 	maxLabelBytes = 128
-	// maxLabels is how many labels are remembered for reuse.
+	// maxLabels is how many received labels are kept for reuse.
 	maxLabels = 256
 )
 
@@ -25,20 +25,20 @@ func SpanOf(ctx context.Context) ledger.Span {
 	return ledger.SpanFrom(span.SpanContext())
 }
 
-// noSpan is that of a context with none.
+// noSpan is what SpanFromContext returns for a context with no span.
 var noSpan = trace.SpanFromContext(context.Background())
 
-// AppendOrigin encodes the label and the trace context of an operation that
-// another rank is to carry out.
+// AppendOrigin encodes the label and the trace context of an operation that another rank is to carry out.
 func AppendOrigin(b wire.Body, info *ledger.Info) wire.Body {
 	traced := info.Span.Trace.IsValid()
-	if b = b.Text(info.Label, maxLabelBytes).Bool(traced); !traced {
+	b = b.Text(info.Label, maxLabelBytes).Bool(traced)
+	if !traced {
 		return b
 	}
 	return AppendSpan(b, &info.Span)
 }
 
-// SpanBytes is how many AppendSpan writes.
+// SpanBytes is how many bytes AppendSpan writes.
 const SpanBytes = 2 + len(trace.TraceID{}) + len(trace.SpanID{})
 
 // AppendSpan encodes a trace context.
@@ -57,8 +57,8 @@ func ReadSpan(r *wire.Reader) ledger.Span {
 // ReadOrigin decodes what AppendOrigin wrote. A label seen before costs no allocation.
 func (c *Core) ReadOrigin(r *wire.Reader, info *ledger.Info) {
 	if text := r.Text(); len(text) > 0 {
-		var known bool
-		if info.Label, known = c.labels[string(text)]; !known {
+		info.Label = c.labels[string(text)]
+		if info.Label == "" {
 			if len(c.labels) == maxLabels {
 				clear(c.labels)
 			}

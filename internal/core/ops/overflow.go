@@ -13,54 +13,52 @@ import (
 const (
 	// overflowPlaces is the overflow's usual capacity.
 	overflowPlaces = 1500
-	// Every paceInterval the capacity grows by paceBatch places, less one for each task that has
-	// got further by itself meanwhile, and by one at least.
+	// Every paceInterval, up to paceBatch more submits are admitted and the capacity grows to fit them. The batch shrinks
+	// by one, but not to zero, for each task that has made progress without that help.
 	paceInterval = 50 * time.Millisecond
 	paceBatch    = 128
-	// deepestHeld keeps AwaitOverflow from turning a chain of tasks, each of which spawns the
-	// next and returns, into a recursion that is too deep.
-	deepestHeld = overflowPlaces / 2
+	// AwaitOverflow ignores tasks deeper than maxAwaitDepth. Otherwise it would turn a chain of tasks, each of which
+	// spawns the next and returns, into a recursion that is too deep.
+	maxAwaitDepth = overflowPlaces / 2
 )
 
 // The overflow holds the operations beyond the limit, at most one for each submitter.
 //
-// Were every submitter given its one at once, each task of a wide recursion would start
-// a chain of its own. So they are paced, which only saves memory: the places within the
-// capacity go to the most deeply nested, as does one to whoever is deeper than all that
-// have one. Progress does not rest on that order, since the capacity keeps growing, for
-// the submitters that have waited longest, until none is left.
+// If every submitter got its operation at once, each task of a wide recursion would start a chain of its own. So the
+// places within the capacity go to the most deeply nested submitters, and a submitter that is deeper than all those in
+// the overflow always gets one. This order only saves memory. Progress does not depend on it, because the capacity
+// keeps growing, for the submitters that have waited longest, until none is blocked.
 type overflow struct {
 	limit          int32
 	used, capacity int32
-	// byFamily divides used.
+	// byFamily breaks used down by family.
 	byFamily map[Family]int32
-	// depths holds those of the submitters with an operation here, ascending.
+	// depths holds the depth of each submitter with an operation in the overflow, in ascending order.
 	depths []int64
-	// deepest and oldest both hold the submitters that wait, with nothing unfinished.
+	// deepest and oldest both hold the eligible submitters: those that are blocked and have no unfinished operation.
 	deepest fifo.Ranked[*Caller]
 	oldest  fifo.List[*Caller]
-	// held holds the tasks in AwaitOverflow.
-	held fifo.List[*wait]
+	// returning holds the waits in AwaitOverflow.
+	returning fifo.List[*wait]
 
-	// timer runs while any submit waits. advanced counts the tasks that got further since it last fired.
+	// timer runs while anything waits at the limit. advanced counts the tasks that have made progress since it fired.
 	timer    *time.Timer
 	advanced int
-	// onPace lets as many more tasks start as the capacity has grown by.
-	onPace func(tasks int)
+	onPace   func(tasks int)
 }
 
-// OnPace registers the function that starts tasks which were held back because many
-// wait at the limit. One of them may be what those wait for.
+// OnPace registers a function that may start some more of the tasks which were held back because many tasks are
+// blocked at the limit. The blocked tasks may be waiting for one of those.
 func (c *Core) OnPace(f func(tasks int)) { c.overflow.onPace = f }
 
-// review lists a submitter exactly while it is owed a place.
-func (o *overflow) review(s *Caller) {
+// updateEligible adds a submitter to deepest and oldest, or removes it, according to its state.
+func (o *overflow) updateEligible(s *Caller) {
 	key := fifo.Key{Major: s.Depth}
-	switch owed := s.unfinished == 0 && !s.applicants.Empty(); {
-	case owed && !s.inOldest.Listed():
+	switch eligible := s.unfinished == 0 && !s.blocked.Empty(); {
+	case eligible && !s.inOldest.Listed():
 		o.oldest.Push(&s.inOldest, s)
 		o.deepest.Push(key, &s.inDeepest, s)
-	case !owed && s.inOldest.Listed():
+	case !eligible && s.inOldest.Listed():
 		o.oldest.Remove(&s.inOldest)
 		o.deepest.Remove(key, &s.inDeepest)
 	}
@@ -70,56 +68,51 @@ func (o *overflow) admitsAtOnce(s *Caller) bool {
 	return o.used < o.capacity || s.Depth > o.depths[len(o.depths)-1]
 }
 
-// maxDepth is how deeply tasks may nest, however many there are.
+// maxDepth returns the depth up to which a recursion is never refused, however many tasks it has.
 func (o *overflow) maxDepth() int64 { return int64(max(o.limit/4, overflowPlaces)) }
 
-// tooDeep reports whether a recursion has outgrown what the rank may hold: what it has beyond
-// the limit would not fit even if all the room within it came free.
+// tooDeep reports whether a recursion has outgrown the rank: its operations beyond the limit would not fit even if
+// every place within the limit became free.
 func (o *overflow) tooDeep(s *Caller) bool {
 	return s.Depth >= o.maxDepth() && o.byFamily[s.Family] >= o.limit+overflowPlaces
 }
 
 func (o *overflow) take(t *Ticket) {
-	t.fund, t.places = beyondLimit, min(t.places, overflowPlaces/8)
+	s := t.submitter
+	t.kind, t.places = beyondLimit, min(t.places, overflowPlaces/8)
 	o.used += t.places
-	o.byFamily[t.holder.Family] += t.places
-	at, _ := slices.BinarySearch(o.depths, t.holder.Depth+1)
-	o.depths = slices.Insert(o.depths, at, t.holder.Depth)
-	t.holder.overflowing.Store(true)
+	o.byFamily[s.Family] += t.places
+	at, _ := slices.BinarySearch(o.depths, s.Depth+1)
+	o.depths = slices.Insert(o.depths, at, s.Depth)
+	s.overflowing.Store(true)
 }
 
 func (o *overflow) release(t *Ticket) {
+	s := t.submitter
 	o.used -= t.places
-	o.byFamily[t.holder.Family] -= t.places
-	if o.byFamily[t.holder.Family] == 0 {
-		delete(o.byFamily, t.holder.Family)
+	o.byFamily[s.Family] -= t.places
+	if o.byFamily[s.Family] == 0 {
+		delete(o.byFamily, s.Family)
 	}
-	// A task that goes round a loop does not help the others.
-	if !t.holder.hasOverflowed {
-		t.holder.hasOverflowed = true
+	// Count each task only once, since one that submits in a loop does nothing to unblock the others.
+	if !s.hasOverflowed {
+		s.hasOverflowed = true
 		o.advanced++
 	}
 	if o.used < overflowPlaces {
 		o.capacity = overflowPlaces
 	}
-	at, _ := slices.BinarySearch(o.depths, t.holder.Depth+1)
+	at, _ := slices.BinarySearch(o.depths, s.Depth+1)
 	o.depths = slices.Delete(o.depths, at-1, at)
-	t.holder.overflowing.Store(false)
+	s.overflowing.Store(false)
 }
 
-// grantOverflow answers the first applicant of a submitter that is owed a place, and
-// returns how many places that took.
+// grantOverflow admits an eligible submitter's first blocked submit, and returns how many places that took.
 func (c *Core) grantOverflow(s *Caller) int32 {
-	w := s.applicants.First()
+	w := s.blocked.First()
 	c.overflow.take(&w.ticket)
-	c.answer(w, nil)
+	c.wakeSubmit(w, nil)
 	return w.ticket.places
-}
-
-func (c *Core) serveOverflow() {
-	for o := &c.overflow; !o.deepest.Empty() && o.admitsAtOnce(o.deepest.First()); {
-		c.grantOverflow(o.deepest.First())
-	}
 }
 
 func (c *Core) startPacing() {
@@ -138,20 +131,18 @@ func (c *Core) pace() {
 	}
 	o.onPace(batch)
 	o.advanced = 0
-	if c.waitsAtLimit() {
+	if len(c.submitQueues) > 0 || !o.returning.Empty() {
 		o.timer.Reset(paceInterval)
 	} else {
 		o.timer = nil
 	}
 }
 
-func (c *Core) waitsAtLimit() bool { return len(c.applicants) > 0 || !c.overflow.held.Empty() }
-
-// AwaitOverflow is called when a task's function has returned. If the task leaves an
-// operation in an overflow that is full, it waits for that. Otherwise a stream of tasks
-// that each leave one would meet no back-pressure. It takes the lock if it has to wait.
+// AwaitOverflow is called when a task's function has returned. If the task leaves an operation in an overflow that is
+// over its usual capacity, it waits for that operation. Otherwise a stream of tasks that each leave one would meet no
+// back-pressure. It takes the lock if it may have to wait.
 func (c *Core) AwaitOverflow(ctx context.Context, task *Caller) {
-	if !task.overflowing.Load() || task.Depth > deepestHeld {
+	if !task.overflowing.Load() || task.Depth > maxAwaitDepth {
 		return
 	}
 	c.Node.Lock()
@@ -161,22 +152,22 @@ func (c *Core) AwaitOverflow(ctx context.Context, task *Caller) {
 	}
 	w := c.newWait(ctx)
 	defer c.spareWaits.Put(w)
-	task.heldReturn = w
-	c.overflow.held.Push(&w.inQueue, w)
+	task.overflowWait = w
+	c.overflow.returning.Push(&w.inQueue, w)
 	c.tasksWaiting++
 	c.startPacing()
-	w.block(ctx, ledger.OnAdmission, event.ID{}, func() { c.unlistHeldReturn(task) })
+	w.block(ctx, ledger.OnAdmission, event.ID{}, func() { c.unqueueOverflowWait(task) })
 }
 
-func (c *Core) unlistHeldReturn(task *Caller) {
-	c.overflow.held.Remove(&task.heldReturn.inQueue)
-	task.heldReturn = nil
+func (c *Core) unqueueOverflowWait(task *Caller) {
+	c.overflow.returning.Remove(&task.overflowWait.inQueue)
+	task.overflowWait = nil
 	c.tasksWaiting--
 }
 
-func (c *Core) endHeldReturn(task *Caller) {
-	if w := task.heldReturn; w != nil {
-		c.unlistHeldReturn(task)
+func (c *Core) endOverflowWait(task *Caller) {
+	if w := task.overflowWait; w != nil {
+		c.unqueueOverflowWait(task)
 		w.end()
 	}
 }

@@ -8,78 +8,69 @@ import (
 	"github.com/sluice/sluice/internal/base/fifo"
 )
 
-// A submit fails with fault.Limit in two cases: the watchdog has proved that its wait
-// cannot end, or its task belongs to a recursion that has outgrown the rank.
+// A submit fails with fault.Limit in two cases: the watchdog has proved that its wait cannot end, or its task belongs
+// to a recursion that has outgrown the rank.
 
 const (
-	// A submitter that has been refused provedRefusals times in a row is refused at once,
-	// for as long as no operation ends and it tries again within refusalLife. Otherwise a
-	// loop of submits would wait for a proof of each.
-	provedRefusals = 2
-	refusalLife    = time.Second
-	// keptRunaways is how many families are remembered as runaways.
-	keptRunaways = 1024
+	// After refusalsWithProof refusals in a row, a submitter is refused at once, for as long as no operation ends and it
+	// retries within retryWindow. Otherwise a loop of submits would wait for a proof in every iteration.
+	refusalsWithProof = 2
+	retryWindow       = time.Second
+	// maxRunaways is how many families are remembered as runaways.
+	maxRunaways = 1024
 )
 
-// refusals are a submitter's latest.
+// refusals describes a submitter's latest refusals in a row.
 type refusals struct {
 	count int
+	// These are the last refusal's error, the value of Core.ended then, and its time.
 	err   *fault.Error
-	// ended is Core.ended at the last, and at its time.
 	ended uint64
 	at    time.Time
 }
 
-// refuseWaiting ends every wait at the limit.
-func (c *Core) refuseWaiting() {
+// refuseBlocked ends every wait at the limit, once the watchdog has proved that the whole job is waiting.
+func (c *Core) refuseBlocked() {
 	oldest := map[*Caller]*Op{}
 	for _, op := range c.bySlot {
-		if op != nil && (oldest[op.ticket.holder] == nil || op.event.Number < oldest[op.ticket.holder].event.Number) {
-			oldest[op.ticket.holder] = op
+		if op != nil && (oldest[op.ticket.submitter] == nil || op.event.Number < oldest[op.ticket.submitter].event.Number) {
+			oldest[op.ticket.submitter] = op
 		}
 	}
-	// A submitter with nothing unfinished is about to get its place.
-	refused := slices.DeleteFunc(c.allApplicants(), func(w *wait) bool { return w.ticket.holder.unfinished == 0 })
-	// Each answer changes what the next would describe.
+	// A submitter with no unfinished operation is about to get a place in the overflow.
+	refused := slices.DeleteFunc(c.blockedSubmits(), func(w *wait) bool { return w.ticket.submitter.unfinished == 0 })
+	// Build all the errors first, because waking a submit changes the state that they describe.
 	for _, w := range refused {
-		r := refusals{count: 1, err: c.stuckError(oldest[w.ticket.holder]), ended: c.ended, at: time.Now()}
+		r := refusals{count: 1, err: c.stuckError(oldest[w.ticket.submitter]), ended: c.ended, at: time.Now()}
 		if w.retry {
-			r.count = provedRefusals
+			r.count = refusalsWithProof
 		}
-		w.ticket.holder.refused = r
+		w.ticket.submitter.refused = r
 	}
 	for _, w := range refused {
-		c.answer(w, w.ticket.holder.refused.err)
+		c.wakeSubmit(w, w.ticket.submitter.refused.err)
 	}
-	for _, w := range c.overflow.held.Values() {
-		c.endHeldReturn(w.caller)
+	for _, w := range c.overflow.returning.Values() {
+		c.endOverflowWait(w.task)
 	}
 }
 
 func (c *Core) wasJustRefused(s *Caller) bool {
-	return s.refused.count > 0 && s.refused.ended == c.ended && time.Since(s.refused.at) < refusalLife
+	return s.refused.count > 0 && s.refused.ended == c.ended && time.Since(s.refused.at) < retryWindow
 }
 
-func (c *Core) refusesAtOnce(s *Caller) bool {
-	if s.refused.count < provedRefusals || !c.wasJustRefused(s) {
-		return false
-	}
-	s.refused.at = time.Now()
-	return true
-}
-
-// stuckError takes the submitter's oldest operation whose event has not fired, or nil.
+// stuckError explains a refusal. oldest is the submitter's oldest operation whose event has not fired, or nil.
 func (c *Core) stuckError(oldest *Op) *fault.Error {
 	what := "one that has failed or was canceled, but has not stopped"
 	if oldest != nil {
-		what = new(oldest.chain()).String()
+		what = oldest.waitChain().String()
 	}
 	return fault.New(fault.Limit, "not submitted: -ll:inflight %d leaves no room, and none can come, since the whole job waits; the caller's oldest operation is %v; "+
 		"submit sooner what that needs, such as the triggers of user events, or raise -ll:inflight", c.allowance.limit, what)
 }
 
-// runaways are the families whose recursion went too deep. Their tasks may submit no more:
-// otherwise the other branches would multiply on.
+// runaways are the families whose recursion went too deep. None of their tasks may submit again, since the other
+// branches of the recursion would otherwise keep multiplying.
 type runaways struct {
 	families map[Family]bool
 	order    fifo.Queue[Family]
@@ -88,7 +79,7 @@ type runaways struct {
 func (r *runaways) has(family Family) bool { return len(r.families) > 0 && r.families[family] }
 
 func (r *runaways) add(family Family) {
-	if r.order.Len() == keptRunaways {
+	if r.order.Len() == maxRunaways {
 		delete(r.families, r.order.Pop())
 	}
 	r.families[family] = true

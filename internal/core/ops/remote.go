@@ -1,8 +1,6 @@
 package ops
 
 import (
-	"slices"
-
 	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/core/event"
 	"github.com/sluice/sluice/internal/core/ledger"
@@ -10,80 +8,17 @@ import (
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
-// A proxy is the local event that stands for another rank's. There is at most
-// one for each, so an event's owner holds at most one subscription for each rank.
+// A proxy is a local event that fires with another rank's event. It subscribes to that event (wire.Subscribe), and the
+// owner sends the result (wire.Trigger). An event has at most one proxy, and so one subscription, for each rank.
 type proxy struct {
 	Op
 	remote event.ID
 }
 
-func (p *proxy) Start() {
-	c, owner := p.core, int(p.remote.Rank)
-	if err := c.LocalPairError(owner, owner); err != nil {
-		p.fail(err)
-		return
-	}
-	p.Entry.Set(ledger.Started, ledger.OnOwner, owner)
-	p.subscribe(true)
-}
-
-func (p *proxy) subscribe(wanted bool) {
-	c := p.core
-	c.Notify(c.Node.Peer(int(p.remote.Rank)), wire.Subscribe, event.AppendID(c.Node.Body(), p.remote).Bool(wanted))
-}
-
-// noteCanceledWait is told what a wait was for. If that is another rank's event, and nothing
-// else here waits for it, that rank is told, or its watchdog would take the event to be awaited
-// for ever. A wait that has only timed out is likely to come again, and keeps the subscription.
-func (c *Core) noteCanceledWait(awaited Body) {
-	if p, isProxy := awaited.(*proxy); isProxy && !c.events.Watched(p.event) {
-		p.subscribe(false)
-		c.Finish(&p.Op, nil)
-	}
-}
-
-// Notify posts a frame and calls CountSent.
-func (c *Core) Notify(to *link.Peer, kind wire.Kind, body []byte) {
-	c.CountSent(to.Rank())
-	to.Post(kind, body)
-}
-
-// appendFailure encodes a result, which from then on is the receiver's to observe.
-func appendFailure(b wire.Body, failure *event.Failure) wire.Body {
-	if failure == nil {
-		return wire.AppendError(b, nil)
-	}
-	failure.Observed = true
-	return event.AppendID(wire.AppendError(b, failure.Err), failure.Safe)
-}
-
-func readFailure(r *wire.Reader) *event.Failure {
-	failure := newFailure(wire.ReadError(r))
-	if failure != nil {
-		failure.Safe = event.ReadID(r)
-	}
-	return failure
-}
-
-func (c *Core) corroborateFailure(failure *event.Failure, then func()) {
-	if failure == nil {
-		then()
-	} else {
-		c.AfterLocalVerdict(failure.Err, then)
-	}
-}
-
-func (p *proxy) fail(err *fault.Error) { p.core.Finish(&p.Op, err.In(p.remote.String())) }
-
-func (p *proxy) Recycle() {
-	delete(p.core.proxies, p.remote)
-	p.core.spareProxies.Put(p)
-}
-
-// localize returns an event of this rank that fires with id. It leaves alone an
-// event that no rank of the job owns, which the table then refuses.
+// localize returns an event of this rank that fires with id. An event that no rank of the job owns is returned as it
+// is, and the event table then reports it as failed.
 func (c *Core) localize(id event.ID) event.ID {
-	if int(id.Rank) == c.Node.Rank() || c.foreign(id) != nil {
+	if int(id.Rank) == c.Node.Rank() || c.checkOwner(id) != nil {
 		return id
 	}
 	if p := c.proxies[id]; p != nil {
@@ -97,7 +32,61 @@ func (c *Core) localize(id event.ID) event.ID {
 	return local
 }
 
-// A subscription is another rank's wait for one of our events.
+func (p *proxy) Start() {
+	owner := int(p.remote.Rank)
+	if err := p.core.RankError(owner); err != nil {
+		p.fail(err)
+		return
+	}
+	p.Entry.Set(ledger.Started, ledger.OnOwner, owner)
+	p.sendSubscribe(true)
+}
+
+func (p *proxy) Recycle() {
+	delete(p.core.proxies, p.remote)
+	p.core.spareProxies.Put(p)
+}
+
+func (p *proxy) fail(err *fault.Error) { p.core.Finish(&p.Op, err.In(p.remote.String())) }
+
+func (p *proxy) sendSubscribe(wanted bool) {
+	c := p.core
+	c.Notify(c.Node.Peer(int(p.remote.Rank)), wire.Subscribe, event.AppendID(c.Node.Body(), p.remote).Bool(wanted))
+}
+
+// unsubscribeIfUnwatched is called when a wait for an operation is canceled. If that is a proxy and nothing else waits
+// for it, the owner is told, or its watchdog would consider the event awaited forever. A wait that has only timed out
+// is likely to be repeated, and keeps the subscription.
+func (c *Core) unsubscribeIfUnwatched(awaited Body) {
+	if p, isProxy := awaited.(*proxy); isProxy && !c.events.Watched(p.event) {
+		p.sendSubscribe(false)
+		c.Finish(&p.Op, nil)
+	}
+}
+
+func (c *Core) onTrigger(from *link.Peer, body []byte) error {
+	r := wire.NewReader(body)
+	id, failure := event.ReadID(&r), readFailure(&r)
+	if r.End() != nil || int(id.Rank) != from.Rank() {
+		return wire.ErrMalformed
+	}
+	if failure == nil {
+		c.finishProxy(id, nil)
+	} else {
+		c.AfterLocalVerdict(failure.Err, func() { c.finishProxy(id, failure) })
+	}
+	return nil
+}
+
+func (c *Core) finishProxy(id event.ID, failure *event.Failure) {
+	c.CountReceived(int(id.Rank))
+	// A verdict or a cancellation may have ended the proxy already.
+	if p := c.proxies[id]; p != nil {
+		c.finish(&p.Op, failure)
+	}
+}
+
+// A subscription is another rank's wait for one of this rank's events.
 type subscription struct {
 	subscriber
 	core  *Core
@@ -107,27 +96,6 @@ type subscription struct {
 type subscriber struct {
 	peer *link.Peer
 	id   event.ID
-}
-
-func (s *subscription) Fired(failure *event.Failure) {
-	s.core.Notify(s.peer, wire.Trigger, appendFailure(event.AppendID(s.core.Node.Body(), s.id), failure))
-	s.end()
-}
-
-func (s *subscription) end() {
-	delete(s.core.subscriptions, s.subscriber)
-	s.core.spareSubscriptions.Put(s)
-}
-
-// unsubscribe ends the subscriptions of ranks that can no longer be answered. Otherwise the
-// watchdog would take it that something still waits for those events.
-func (c *Core) unsubscribe(ranks []int) {
-	for _, s := range c.subscriptions {
-		if slices.Contains(ranks, s.peer.Rank()) {
-			c.unwatch(s.watch)
-			s.end()
-		}
-	}
 }
 
 func (c *Core) onSubscribe(from *link.Peer, body []byte) error {
@@ -159,24 +127,35 @@ func (c *Core) onSubscribe(from *link.Peer, body []byte) error {
 	return nil
 }
 
-func (c *Core) onTrigger(from *link.Peer, body []byte) error {
-	r := wire.NewReader(body)
-	id, failure := event.ReadID(&r), readFailure(&r)
-	if r.End() != nil || int(id.Rank) != from.Rank() {
-		return wire.ErrMalformed
-	}
-	if failure == nil {
-		c.trigger(id, nil)
-	} else {
-		c.AfterLocalVerdict(failure.Err, func() { c.trigger(id, failure) })
-	}
-	return nil
+func (s *subscription) Fired(failure *event.Failure) {
+	s.core.Notify(s.peer, wire.Trigger, appendFailure(event.AppendID(s.core.Node.Body(), s.id), failure))
+	s.end()
 }
 
-func (c *Core) trigger(id event.ID, failure *event.Failure) {
-	c.CountReceived(int(id.Rank))
-	// A verdict or a cancellation may have ended the proxy.
-	if p := c.proxies[id]; p != nil {
-		c.finish(&p.Op, failure)
+func (s *subscription) end() {
+	delete(s.core.subscriptions, s.subscriber)
+	s.core.spareSubscriptions.Put(s)
+}
+
+// Notify posts a frame and calls CountSent.
+func (c *Core) Notify(to *link.Peer, kind wire.Kind, body []byte) {
+	c.CountSent(to.Rank())
+	to.Post(kind, body)
+}
+
+// appendFailure encodes an event's result. It marks a failure as observed, since the receiver now has to observe it.
+func appendFailure(b wire.Body, failure *event.Failure) wire.Body {
+	if failure == nil {
+		return wire.AppendError(b, nil)
 	}
+	failure.Observed = true
+	return event.AppendID(wire.AppendError(b, failure.Err), failure.Safe)
+}
+
+func readFailure(r *wire.Reader) *event.Failure {
+	failure := newFailure(wire.ReadError(r))
+	if failure != nil {
+		failure.Safe = event.ReadID(r)
+	}
+	return failure
 }

@@ -2,8 +2,6 @@ package ops
 
 import (
 	"context"
-	"maps"
-	"slices"
 
 	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/core/event"
@@ -12,48 +10,47 @@ import (
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
-// A trigger gives a user event the result of its own preconditions. It needs no
-// place in the allowance, since there is one for each user event.
+// A trigger fires a user event with the result of its own preconditions. For another rank's event it sends wire.Fire,
+// and finishes on wire.Fired. It takes no place in the allowance, since there is only one for each user event.
 type trigger struct {
 	Op
 	target event.ID
-	// bound is set while the event's owner has been told to expect it, and it has not started.
+	// bound is set while the event's owner has been told to expect the trigger, and the trigger has not started.
 	bound bool
 }
 
-// Trigger fires a user event of any rank once the events have, with their first
-// failure if there is one. It takes the lock.
+func (t *trigger) owner() int { return int(t.target.Rank) }
+
+// Trigger fires a user event of any rank once some events have fired, with their first failure if any. It takes the lock.
 func (c *Core) Trigger(ctx context.Context, target event.ID, after []event.ID, label string) event.ID {
 	c.Node.Lock()
 	defer c.Node.FlushAndUnlock()
-	err := c.foreign(target)
+	err := c.checkOwner(target)
 	if target == (event.ID{}) {
 		err = fault.New(fault.Handle, "the event is the zero UserEvent; use one that NewUserEvent returned, here or on another rank")
 	}
 	if err == nil {
-		err = c.refusal(c.submitter(c.CallerOf(ctx)), pair{target.Rank, target.Rank})
+		err = c.submitError(c.submitter(c.CallerOf(ctx)), pair{target.Rank, target.Rank})
 	}
 	if err != nil {
 		return c.Failed(err.In("trigger"))
 	}
-	t := &trigger{target: target}
+	t := &trigger{Op: Op{startsAnyway: true}, target: target}
 	id := c.Open(&t.Op, t, ledger.Trigger, c.UncountedTicket())
-	t.Entry.Label, t.Entry.Span, t.startsAnyway = label, SpanOf(ctx), true
-	t.Entry.Detail = &ledger.Detail{Target: target.Ref()}
+	t.Entry.Label, t.Entry.Span, t.Entry.Detail = label, SpanOf(ctx), &ledger.Detail{Target: target.Ref()}
 	c.Launch(&t.Op, after)
-	if t.awaited > 0 && int(target.Rank) != c.Node.Rank() {
+	if t.awaited > 0 && t.owner() != c.Node.Rank() {
 		t.bind(true)
 	}
 	return id
 }
 
-// bind tells the event's owner that it depends on this rank, or no longer does. The owner
-// can then fail the event if this rank is lost.
+// bind tells the owner whether its event depends on this rank, so that it can fail the event if this rank is lost.
 func (t *trigger) bind(bound bool) {
-	c, owner := t.core, int(t.target.Rank)
+	c := t.core
 	t.bound = bound
-	if c.LocalPairError(owner, owner) == nil {
-		c.Notify(c.Node.Peer(owner), wire.Bind, event.AppendID(c.Node.Body().Bool(bound), t.target))
+	if c.RankError(t.owner()) == nil {
+		c.Notify(c.Node.Peer(t.owner()), wire.Bind, event.AppendID(c.Node.Body().Bool(bound), t.target))
 	}
 }
 
@@ -64,37 +61,37 @@ func (c *Core) onBind(from *link.Peer, body []byte) error {
 		return err
 	}
 	c.CountReceived(from.Rank())
-	u, lost := c.userEvent(id), c.LocalPairError(from.Rank(), from.Rank())
-	switch {
+	switch u, lost := c.userEvent(id), c.RankError(from.Rank()); {
 	case u == nil:
 	case bound && lost != nil:
 		c.Finish(&u.Op, lost.In(u.Name()))
 	case bound:
-		u.source = from.Rank()
-		u.publish()
-	case u.source == from.Rank():
-		u.source = ledger.NoPeer
-		u.publish()
+		u.triggerRank = from.Rank()
+		u.updateEntry()
+	case u.triggerRank == from.Rank():
+		u.triggerRank = ledger.NoPeer
+		u.updateEntry()
 	}
 	return nil
 }
 
 func (t *trigger) Start() {
-	c, owner := t.core, int(t.target.Rank)
+	c := t.core
 	t.bound = false
-	if owner == c.Node.Rank() {
+	if t.owner() == c.Node.Rank() {
 		t.end(c.fire(t.target, t.failure))
 		return
 	}
-	if err := c.LocalPairError(owner, owner); err != nil {
+	if err := c.RankError(t.owner()); err != nil {
 		t.end(err)
 		return
 	}
 	c.triggers[t.event.Number] = t
-	t.Entry.Set(ledger.Started, ledger.OnPeer, owner)
-	c.Node.Peer(owner).Post(wire.Fire, appendFailure(event.AppendID(c.Node.Body().Uint64(t.event.Number), t.target), t.failure))
+	t.Entry.Set(ledger.Started, ledger.OnPeer, t.owner())
+	c.Node.Peer(t.owner()).Post(wire.Fire, appendFailure(event.AppendID(c.Node.Body().Uint64(t.event.Number), t.target), t.failure))
 }
 
+// end finishes the trigger with err, or with the result of its preconditions if err is nil.
 func (t *trigger) end(err *fault.Error) {
 	if err != nil {
 		t.core.Finish(&t.Op, err.In(t.Name()))
@@ -105,8 +102,7 @@ func (t *trigger) end(err *fault.Error) {
 
 func (t *trigger) Recycle() {
 	delete(t.core.triggers, t.event.Number)
-	if t.bound {
-		// It was canceled.
+	if t.bound { // The trigger was canceled before it started.
 		t.bind(false)
 	}
 }
@@ -117,30 +113,28 @@ func (c *Core) onFire(from *link.Peer, body []byte) error {
 	if err := r.End(); err != nil {
 		return err
 	}
-	c.corroborateFailure(failure, func() {
-		err := c.fire(id, failure)
-		from.Post(wire.Fired, wire.AppendError(c.Node.Body().Uint64(number), err))
-	})
+	if failure == nil {
+		c.fireFor(from, number, id, nil)
+	} else {
+		c.AfterLocalVerdict(failure.Err, func() { c.fireFor(from, number, id, failure) })
+	}
 	return nil
+}
+
+// fireFor fires a user event for another rank's trigger, and answers that rank.
+func (c *Core) fireFor(peer *link.Peer, number uint64, id event.ID, failure *event.Failure) {
+	err := c.fire(id, failure) // It may use Node.Body.
+	peer.Post(wire.Fired, wire.AppendError(c.Node.Body().Uint64(number), err))
 }
 
 func (c *Core) onFired(from *link.Peer, body []byte) error {
 	r := wire.NewReader(body)
 	t, err := c.triggers[r.Uint64()], wire.ReadError(&r)
-	if r.End() != nil || t != nil && int(t.target.Rank) != from.Rank() {
+	if r.End() != nil || t != nil && t.owner() != from.Rank() {
 		return wire.ErrMalformed
 	}
-	// A verdict may have ended the trigger.
-	if t != nil {
+	if t != nil { // A verdict may have ended the trigger already.
 		t.end(err)
 	}
 	return nil
-}
-
-func (c *Core) failTriggers(r *Verdict) {
-	for _, number := range slices.Sorted(maps.Keys(c.triggers)) {
-		if t := c.triggers[number]; t != nil && r.Affects(int(t.target.Rank), int(t.target.Rank)) {
-			t.end(r.Err)
-		}
-	}
 }

@@ -8,12 +8,13 @@ import (
 	"github.com/sluice/sluice/internal/core/ledger"
 )
 
-// A userEvent is an operation that never starts: a trigger finishes it.
+// A userEvent is an operation that never starts. A trigger finishes it.
 type userEvent struct {
 	Op
-	awaited bool
-	// source is the rank that has a trigger waiting for it, or ledger.NoPeer.
-	source int
+	// watched is set while something waits for the event. Until then it may stay untriggered without being a stall.
+	watched bool
+	// triggerRank is the other rank that has a pending trigger for the event, or ledger.NoPeer.
+	triggerRank int
 }
 
 func (*userEvent) Start()   {}
@@ -23,35 +24,38 @@ func (*userEvent) Recycle() {}
 func (c *Core) NewUserEvent(label string, site ledger.Site) event.ID {
 	c.Node.Lock()
 	defer c.Node.FlushAndUnlock()
-	if err := c.halted.Load(); err != nil {
+	if err := c.haltErr.Load(); err != nil {
 		return c.Failed(err.In("user event"))
 	}
-	u := &userEvent{source: ledger.NoPeer}
+	u := &userEvent{triggerRank: ledger.NoPeer}
 	id := c.Open(&u.Op, u, ledger.UserEvent, Ticket{})
 	u.Entry.Label, u.Entry.Detail = label, &ledger.Detail{Site: site}
-	u.publish()
+	u.updateEntry()
 	return id
 }
 
-// userEvent returns the one of this rank that id names, or nil if it has fired.
-func (c *Core) userEvent(id event.ID) *userEvent {
-	if op := c.pending(id); op != nil {
-		u, _ := op.body.(*userEvent)
-		return u
+// userEvent returns this rank's unfired user event with an ID, or nil.
+func (c *Core) userEvent(id event.ID) *userEvent { return asUserEvent(c.pending(id)) }
+
+func asUserEvent(op *Op) *userEvent {
+	if op == nil {
+		return nil
 	}
-	return nil
+	u, _ := op.body.(*userEvent)
+	return u
 }
 
-func (u *userEvent) publish() {
-	if u.awaited {
-		u.Entry.Set(ledger.Ready, ledger.OnTrigger, u.source)
+// updateEntry shows the event's state to the watchdog.
+func (u *userEvent) updateEntry() {
+	if u.watched {
+		u.Entry.Set(ledger.Ready, ledger.OnTrigger, u.triggerRank)
 	} else {
 		u.Entry.Set(ledger.Created, ledger.OnTrigger, ledger.NoPeer)
 	}
 }
 
-// NoteSent tells the watchdog that the application is sending the handles of some user events
-// to a rank, or to ledger.ManyRanks, which may then be expected to trigger them. It takes the lock.
+// NoteSent tells the watchdog that the application is sending the handles of some user events to a rank, or to
+// ledger.ManyRanks, which may therefore be expected to trigger them. It takes the lock.
 func (c *Core) NoteSent(ids []event.ID, to int) {
 	c.Node.Lock()
 	defer c.Node.FlushAndUnlock()
@@ -62,28 +66,27 @@ func (c *Core) NoteSent(ids []event.ID, to int) {
 	}
 }
 
-// watch is Table.Watch, and tells the watchdog of a user event that is now awaited:
-// one that is not may stay untriggered for ever.
+// watch is event.Table.Watch, and also marks a user event as watched.
 func (c *Core) watch(id event.ID, w event.Watcher) *event.Watch {
-	c.setAwaited(c.pending(id), true)
+	if u := c.userEvent(id); u != nil {
+		u.watched = true
+		u.updateEntry()
+	}
 	return c.events.Watch(id, w)
 }
 
-// unwatch returns the operation that nothing waits for any more, if there is one.
+// unwatch undoes watch. If nothing else waits for the event, it returns the event's operation, and otherwise nil.
 func (c *Core) unwatch(w *event.Watch) Body {
-	if slot, last := c.events.Unwatch(w); last && int(slot) < len(c.bySlot) && c.bySlot[slot] != nil {
-		c.setAwaited(c.bySlot[slot], false)
-		return c.bySlot[slot].body
+	slot, last := c.events.Unwatch(w)
+	op := c.inSlot(slot)
+	if !last || op == nil {
+		return nil
 	}
-	return nil
-}
-
-func (*Core) setAwaited(op *Op, awaited bool) {
-	if op != nil && op.Entry.Kind == ledger.UserEvent {
-		u := op.body.(*userEvent)
-		u.awaited = awaited
-		u.publish()
+	if u := asUserEvent(op); u != nil {
+		u.watched = false
+		u.updateEntry()
 	}
+	return op.body
 }
 
 // fire gives one of this rank's user events its result.
@@ -94,39 +97,31 @@ func (c *Core) fire(id event.ID, failure *event.Failure) *fault.Error {
 		return nil
 	}
 	if _, earlier := c.events.Result(id); earlier != nil && slices.Contains([]fault.Code{fault.Canceled, fault.Verdict, fault.Closed}, earlier.Err.Code) {
-		// Cancel, a verdict or Close may race with a trigger, through nobody's fault.
-		return nil
+		return nil // A trigger may race with Cancel, a verdict or Close, which is not the application's mistake.
 	}
 	return fault.New(fault.Invalid, "%v has been triggered before; trigger a user event once, and make a new one for each use", id)
 }
 
-// failUserEvents fails those that have not been triggered and that are doomed.
-func (c *Core) failUserEvents(err *fault.Error, doomed func(*userEvent) bool) {
-	var ids []event.ID
-	for _, op := range c.bySlot {
-		if op != nil && op.Entry.Kind == ledger.UserEvent && doomed(op.body.(*userEvent)) {
-			ids = append(ids, op.event)
-		}
-	}
-	for _, id := range ids {
-		// Failing one may have triggered the next.
-		if op := c.pending(id); op != nil {
+// lostBy reports whether a verdict means that the event's trigger will never come.
+func (u *userEvent) lostBy(v *Verdict) bool {
+	return v.all || u.triggerRank != ledger.NoPeer && v.Affects(u.triggerRank, u.triggerRank) ||
+		v.triggersLost && u.watched && u.Entry.Detail.SentTo() != ledger.NoPeer
+}
+
+// failUserEvents fails the unfired user events that match.
+func (c *Core) failUserEvents(err *fault.Error, match func(*userEvent) bool) {
+	for _, id := range c.findEvents(func(op *Op) bool { return asUserEvent(op) != nil && match(asUserEvent(op)) }) {
+		if op := c.pending(id); op != nil { // Failing an earlier event may have triggered this one.
 			c.changes++
 			c.Finish(op, err.In(op.Name()))
 		}
 	}
 }
 
-// failOrphans fails the user events whose triggers a ruling has cut off.
-func (c *Core) failOrphans(r *Verdict) {
-	c.failUserEvents(r.Err, func(u *userEvent) bool {
-		return r.all || u.source != ledger.NoPeer && r.Affects(u.source, u.source) || r.deserted && u.awaited && u.Entry.Detail.SentTo() != ledger.NoPeer
-	})
-}
-
 var errNeverTriggered = fault.New(fault.Closed, "every rank has called Close, and nothing is left that could trigger it")
 
-// FailAwaitedUserEvents is for a job in which every rank is closing, and nothing can trigger them.
+// FailAwaitedUserEvents fails the user events that something waits for. Call it when every rank is closing and nothing
+// is left that could trigger them.
 func (c *Core) FailAwaitedUserEvents() {
-	c.failUserEvents(errNeverTriggered, func(u *userEvent) bool { return u.awaited })
+	c.failUserEvents(errNeverTriggered, func(u *userEvent) bool { return u.watched })
 }

@@ -3,81 +3,81 @@ package ops
 import (
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/base/snapshot"
-	"github.com/sluice/sluice/internal/core/event"
 	"github.com/sluice/sluice/watchdog"
 )
 
-// A Verdict is what a verdict, or Close, means for this rank's operations.
+// A Verdict says which of this rank's operations fail because of a watchdog's verdict, or because of Close.
 type Verdict struct {
 	Err *fault.Error
-	// all fails everything, now and later.
+	// all is set if every operation fails, now and later.
 	all bool
-	// barred are the ranks that this one gives up on, and gone those of them
-	// whose processes have ended.
-	barred, gone []int
-	// cut holds two ranks that cannot reach each other, or nothing.
+	// lost holds the ranks that this rank gives up on, and dead holds those of them whose processes have ended.
+	lost, dead []int
+	// cut holds two ranks that cannot reach each other, or is empty.
 	cut []int
-	// deserted is set if the ranks that were given user events to trigger have stopped short.
-	deserted bool
-	// Closed holds the barred ranks whose links this ruling is the first to close.
+	// triggersLost is set if the ranks that were given user events to trigger have stalled.
+	triggersLost bool
+	// Closed holds the lost ranks whose links were still open before this verdict.
 	Closed []int
 }
 
-// Affects reports whether the ruling fails operations between two ranks.
-func (r *Verdict) Affects(a, b int) bool {
-	return r.all || slices.Contains(r.barred, a) || slices.Contains(r.barred, b) ||
-		a != b && slices.Contains(r.cut, a) && slices.Contains(r.cut, b)
+// Affects reports whether the verdict fails operations between two ranks.
+func (v *Verdict) Affects(a, b int) bool {
+	return v.all || slices.Contains(v.lost, a) || slices.Contains(v.lost, b) ||
+		a != b && slices.Contains(v.cut, a) && slices.Contains(v.cut, b)
 }
 
 // Splits reports whether work that needs all the given ranks has become impossible.
-func (r *Verdict) Splits(ranks []int) bool {
+func (v *Verdict) Splits(ranks []int) bool {
 	among := func(rank int) bool { return slices.Contains(ranks, rank) }
-	return r.all || slices.ContainsFunc(r.barred, among) || len(r.cut) == 2 && among(r.cut[0]) && among(r.cut[1])
+	return v.all || slices.ContainsFunc(v.lost, among) || len(v.cut) == 2 && among(v.cut[0]) && among(v.cut[1])
 }
 
-// Evicts reports whether the ruling takes a rank out of the job.
-func (r *Verdict) Evicts(rank int) bool {
-	return r.all || len(r.cut) == 0 && slices.Contains(r.barred, rank)
+// Evicts reports whether the verdict takes a rank out of the job.
+func (v *Verdict) Evicts(rank int) bool {
+	return v.all || len(v.cut) == 0 && slices.Contains(v.lost, rank)
 }
 
-// Isolates reports whether the ruling cuts a rank's link to any of some ranks, itself
-// among them.
-func (r *Verdict) Isolates(rank int, ranks []int) bool {
-	return slices.Contains(r.cut, rank) && r.Splits(ranks)
+// Isolates reports whether the verdict cuts the link between rank and another of ranks, which must include rank.
+func (v *Verdict) Isolates(rank int, ranks []int) bool {
+	return slices.Contains(v.cut, rank) && v.Splits(ranks)
 }
 
-// OnVerdict registers a function that fails the started operations of its kind.
-// It is not a handler, so it may call Flush.
-func (c *Core) OnVerdict(f func(*Verdict)) { c.onRule = append(c.onRule, f) }
+// OnVerdict registers a function that fails the started operations of one kind. Unlike a handler, it may call Flush.
+func (c *Core) OnVerdict(f func(*Verdict)) { c.onVerdict = append(c.onVerdict, f) }
 
-// LocalPairError returns the error that an operation between two ranks must fail with,
-// or nil. It needs no lock.
+// RankError returns the error of any operation that involves a rank, or nil if there is none. It needs no lock.
+func (c *Core) RankError(rank int) *fault.Error {
+	if err := c.haltErr.Load(); err != nil {
+		return err
+	}
+	return c.rankErrs[rank].Load()
+}
+
+// LocalPairError is RankError for an operation between two ranks. It needs no lock.
 func (c *Core) LocalPairError(a, b int) *fault.Error {
-	if err := c.halted.Load(); err != nil {
+	if err := c.RankError(a); err != nil {
 		return err
 	}
-	if err := c.barred[a].Load(); err != nil {
-		return err
-	}
-	return c.barred[b].Load()
+	return c.rankErrs[b].Load()
 }
 
-// PairError is Barred, and also knows of the links between other ranks.
+// PairError is LocalPairError, but also considers the verdicts on links between two other ranks.
 func (c *Core) PairError(a, b int) *fault.Error {
-	for _, r := range c.confirmations.cuts {
-		if r.Affects(a, b) {
-			return r.Err
+	for _, v := range c.verdicts {
+		if len(v.cut) > 0 && v.Affects(a, b) {
+			return v.Err
 		}
 	}
 	return c.LocalPairError(a, b)
 }
 
-// Halted returns a channel that is closed once a verdict or Close has failed all of this
-// rank's operations. It needs no lock.
-func (c *Core) Halted() <-chan struct{} { return c.hasHalted }
+// Halted returns a channel that is closed once a verdict or Close has failed all operations. It needs no lock.
+func (c *Core) Halted() <-chan struct{} { return c.halted }
 
 // Remedy ends the waits that the watchdog has proved endless. It takes the lock.
 func (c *Core) Remedy(remedy snapshot.Remedy) {
@@ -86,119 +86,171 @@ func (c *Core) Remedy(remedy snapshot.Remedy) {
 	if remedy == snapshot.FailUserEvents {
 		c.FailAwaitedUserEvents()
 	} else {
-		c.refuseWaiting()
+		c.refuseBlocked()
 	}
 }
 
-// IsDead reports whether a verdict has said that a rank's process has ended.
-func (c *Core) IsDead(rank int) bool { return slices.Contains(c.gone, rank) }
-
-// ApplyVerdict applies a verdict. If the job is ending it fails every operation, and
-// otherwise those that need a culprit. It takes the lock.
+// ApplyVerdict fails every operation if the job is ending, and otherwise those that need a culprit. It takes the lock.
 func (c *Core) ApplyVerdict(report *watchdog.Report, ending bool) {
-	r := &Verdict{Err: fault.FromReport(report), all: ending}
-	self := c.Node.Rank()
-	others := slices.DeleteFunc(slices.Clone(report.Culprits), func(rank int) bool { return rank == self })
-	blamed := len(others) < len(report.Culprits)
+	v, self := &Verdict{Err: fault.FromReport(report), all: ending}, c.Node.Rank()
+	isSelf := func(rank int) bool { return rank == self }
+	blamed, otherCulprits := slices.Contains(report.Culprits, self), slices.DeleteFunc(slices.Clone(report.Culprits), isSelf)
 
 	c.Node.Lock()
 	defer c.Node.FlushAndUnlock()
-	c.rulings = append(c.rulings, r.Err)
+	c.verdicts = append(c.verdicts, v)
+	// After a CollectiveMismatch or a GPUError, the package concerned fails what needs that group or GPU.
 	switch report.Cause {
 	case watchdog.OBCount:
-		c.Node.WithdrawStarved(r.Err)
-	case watchdog.CollectiveMismatch, watchdog.GPUError:
-		// Only what needs that group or that GPU fails, and its own package sees to it.
+		c.Node.WithdrawStarved(v.Err)
 	case watchdog.Deadlock:
-		// This comes last, so that nothing which it sets going escapes a halt.
-		defer c.breakCycle(report.Cycle, r.Err)
+		// This runs last, so that a halt also fails whatever starts as a result.
+		defer c.breakCycle(report.Cycle, v.Err)
 	case watchdog.LinkStalled, watchdog.LinkFailed:
-		if r.cut = report.Culprits; blamed {
-			r.barred = others
+		v.cut = report.Culprits
+		if blamed {
+			v.lost = otherCulprits
 		}
-		c.confirmations.cuts = append(c.confirmations.cuts, r)
 	case watchdog.AppStalled:
-		r.deserted = slices.ContainsFunc(report.Stuck, func(op watchdog.Operation) bool {
+		v.triggersLost = slices.ContainsFunc(report.Stuck, func(op watchdog.Operation) bool {
 			return op.Wait == watchdog.WaitTrigger && !slices.Contains(report.Culprits, op.Rank)
 		})
 	case watchdog.PeerLost:
-		r.gone = others
-	default:
+		v.dead = otherCulprits
 	}
 	if snapshot.Evicts(report.Cause) {
-		r.all, r.barred = r.all || blamed, others
-		if blamed {
-			r.barred = c.otherRanks()
+		v.lost = otherCulprits
+		if blamed { // This rank is out of the job, so it gives up on all others.
+			v.all, v.lost = true, nil
+			for rank := range c.Node.Ranks() {
+				if rank != self {
+					v.lost = append(v.lost, rank)
+				}
+			}
 		}
-		c.confirmations.evicted = snapshot.Union(c.confirmations.evicted, r.barred)
+		c.evicted = snapshot.Union(c.evicted, v.lost)
 	}
-	c.enforce(r)
+	c.apply(v)
 }
 
-func (c *Core) otherRanks() (ranks []int) {
-	for rank := range c.Node.Ranks() {
-		if rank != c.Node.Rank() {
-			ranks = append(ranks, rank)
-		}
-	}
-	return ranks
-}
-
-// breakCycle fails this rank's operations in a deadlock. Their dependents follow.
+// breakCycle fails this rank's operations in a deadlock. The operations that depend on them then fail too.
 func (c *Core) breakCycle(cycle []watchdog.Operation, err *fault.Error) {
-	var doomed []event.ID
-	for _, op := range c.bySlot {
-		if op != nil && slices.ContainsFunc(cycle, func(o watchdog.Operation) bool {
-			return o.Number == op.event.Number && o.Requester == c.Node.Rank()
-		}) {
-			doomed = append(doomed, op.event)
-		}
+	inCycle := func(op *Op) bool {
+		return slices.ContainsFunc(cycle, func(o watchdog.Operation) bool { return o.Number == op.event.Number && o.Requester == c.Node.Rank() })
 	}
-	for _, id := range doomed {
+	for _, id := range c.findEvents(inCycle) {
 		c.stop(id, err)
 		c.giveUp(id, err)
 	}
 }
 
-// Halt fails whatever is left when the rank closes. It takes the lock.
+// Halt fails the operations that are left when the rank closes. It takes the lock.
 func (c *Core) Halt() {
 	c.Node.Lock()
 	defer c.Node.FlushAndUnlock()
 	c.closing.Store(true)
-	c.enforce(&Verdict{Err: ErrClosed, all: true})
+	c.apply(&Verdict{Err: ErrClosed, all: true})
 	for op := range c.disowned {
-		c.forsake(op)
+		c.failSafeEvent(op)
 	}
 	if timer := c.overflow.timer; timer != nil {
 		timer.Stop()
 	}
 }
 
-func (c *Core) enforce(r *Verdict) {
-	c.flushHearsay()
-	if r.all && c.halted.CompareAndSwap(nil, r.Err) {
-		defer close(c.hasHalted)
+func (c *Core) apply(v *Verdict) {
+	c.deliverRemoteErrors()
+	if v.all && c.haltErr.Load() == nil {
+		c.haltErr.Store(v.Err)
+		defer close(c.halted)
 	}
-	for _, rank := range r.barred {
-		if c.barred[rank].Load() == nil {
-			c.barred[rank].Store(r.Err)
+	for _, rank := range v.lost {
+		if c.rankErrs[rank].Load() == nil {
+			c.rankErrs[rank].Store(v.Err)
 			c.Ledger.Link(rank).GivenUp.Store(true)
-			c.Node.Peer(rank).Drop(r.Err)
-			r.Closed = append(r.Closed, rank)
+			c.Node.Peer(rank).Drop(v.Err)
+			v.Closed = append(v.Closed, rank)
 		}
 	}
-	c.gone = append(c.gone, r.gone...)
-	c.unsubscribe(r.Closed)
+	c.dead = append(c.dead, v.dead...)
+	// End the lost ranks' subscriptions, or the watchdog would still consider those events awaited.
+	for _, s := range c.subscriptions {
+		if slices.Contains(v.Closed, s.peer.Rank()) {
+			c.unwatch(s.watch)
+			s.end()
+		}
+	}
 	c.refuseInadmissible()
-	for _, f := range c.onRule {
-		f(r)
+	for _, f := range c.onVerdict {
+		f(v)
 	}
 	for _, id := range slices.Collect(maps.Keys(c.proxies)) {
-		if p := c.proxies[id]; p != nil && r.Affects(int(id.Rank), int(id.Rank)) {
-			p.fail(r.Err)
+		if p := c.proxies[id]; p != nil && v.Affects(int(id.Rank), int(id.Rank)) {
+			p.fail(v.Err)
 		}
 	}
-	c.failTriggers(r)
-	c.failOrphans(r)
-	c.Recheck()
+	for _, number := range slices.Sorted(maps.Keys(c.triggers)) {
+		if t := c.triggers[number]; t != nil && v.Affects(t.owner(), t.owner()) {
+			t.end(v.Err)
+		}
+	}
+	c.failUserEvents(v.Err, func(u *userEvent) bool { return u.lostBy(v) })
+	c.recheck()
+}
+
+// remoteErrorTimeout is how long an error from another rank waits for the verdict that caused it.
+const remoteErrorTimeout = time.Second
+
+// pendingRemoteErrors holds the errors from other ranks that have arrived before their verdict. An error carries only
+// a summary of the verdict's report, and the watchdog delivers the full report.
+type pendingRemoteErrors struct {
+	deliveries []func()
+	timer      *time.Timer
+}
+
+// AfterLocalVerdict calls deliver for an error that came from another rank. If a verdict caused the error and has not
+// arrived here yet, it first waits for that, so that the error has the full report.
+func (c *Core) AfterLocalVerdict(err *fault.Error, deliver func()) {
+	if err.Code != fault.Verdict {
+		deliver()
+		return
+	}
+	if attached := c.attachReport(err); attached || c.haltErr.Load() != nil {
+		deliver()
+		return
+	}
+	pending := &c.remoteErrors
+	pending.deliveries = append(pending.deliveries, func() {
+		c.attachReport(err)
+		deliver()
+	})
+	if pending.timer == nil {
+		pending.timer = time.AfterFunc(remoteErrorTimeout, func() {
+			c.Node.Lock()
+			defer c.Node.FlushAndUnlock()
+			c.deliverRemoteErrors()
+		})
+	}
+}
+
+// attachReport gives a remote error the full report of its verdict, and reports whether this rank has that.
+func (c *Core) attachReport(err *fault.Error) bool {
+	for _, v := range slices.Backward(c.verdicts) {
+		if snapshot.SameVerdict(v.Err.Report(), err.Report()) {
+			err.Cause = v.Err.Cause
+			return true
+		}
+	}
+	return false
+}
+
+func (c *Core) deliverRemoteErrors() {
+	pending := c.remoteErrors
+	c.remoteErrors = pendingRemoteErrors{}
+	if pending.timer != nil {
+		pending.timer.Stop()
+	}
+	for _, deliver := range pending.deliveries {
+		deliver()
+	}
 }

@@ -10,53 +10,58 @@ import (
 	"github.com/sluice/sluice/internal/core/progress"
 )
 
-// A wait is a goroutine that waits for an event or for admission.
+// A wait is a goroutine's wait for an event or for admission.
 type wait struct {
 	progress.Waiter
 	core *Core
-	// caller is its task, if it has one.
-	caller *Caller
-	ended  bool
-	kind   ledger.WaitKind
+	// task is nil unless the goroutine waits with a task's context.
+	task  *Caller
+	ended bool
+	kind  ledger.WaitKind
 
+	// failure is the result of a wait for an event.
 	failure *event.Failure
 
-	ticket  Ticket
-	refusal *fault.Error
-	// retry is set if its submitter has just been refused, and nothing has ended since.
+	// The other fields are for admission. retry is set if the submitter was just refused, and nothing has ended since.
+	ticket               Ticket
+	refusal              *fault.Error
 	retry                bool
-	queue                *applicantQueue
+	queue                *submitQueue
 	inQueue, inSubmitter fifo.Link[*wait]
 }
 
 func (c *Core) newWait(ctx context.Context) *wait {
 	w := c.spareWaits.Get()
-	w.core, w.caller, w.ended, w.retry, w.failure = c, c.CallerOf(ctx), false, false, nil
+	w.core, w.task, w.ended, w.retry, w.failure = c, c.CallerOf(ctx), false, false, nil
 	return w
 }
 
+// Fired ends the wait. It ignores later calls, since awaitLast watches two things.
 func (w *wait) Fired(failure *event.Failure) {
-	w.failure = failure
-	w.end()
+	if !w.ended {
+		w.failure = failure
+		w.end()
+	}
 }
 
 func (w *wait) end() {
 	w.ended = true
 	if w.kind == ledger.AtLimit {
-		// A task may go on to wait for a worker.
+		// The wait at the limit is over, but a task may still have to wait for a worker.
 		w.core.Ledger.Waits.End(w.kind)
 		w.kind = ledger.Endless
 		w.core.Ledger.Waits.Begin(w.kind, false)
 	}
-	if w.caller == nil {
+	if w.task == nil {
 		w.core.Node.Signal(&w.Waiter)
 	} else {
-		w.caller.Worker.Resume(&w.Waiter)
+		w.task.Worker.Resume(&w.Waiter)
 	}
 }
 
-// block waits for end, and reports whether that came before ctx ended. If not, it
-// calls withdraw. A task gives up its worker meanwhile, and has one on return.
+// block waits for a call of end, and reports whether that came before ctx ended. If it did not, block calls withdraw.
+// A task gives up its slot meanwhile, and has one again on return. The watchdog recognizes a waiting goroutine by this
+// method's name.
 func (w *wait) block(ctx context.Context, on ledger.Wait, id event.ID, withdraw func()) bool {
 	node, waits := w.core.Node, &w.core.Ledger.Waits
 	switch _, timed := ctx.Deadline(); {
@@ -68,12 +73,12 @@ func (w *wait) block(ctx context.Context, on ledger.Wait, id event.ID, withdraw 
 		w.kind = ledger.Endless
 	}
 	waits.Begin(w.kind, !w.retry)
-	if w.caller != nil {
-		w.caller.Worker.Suspend(ctx, on, id)
+	if w.task != nil {
+		w.task.Worker.Suspend(ctx, on, id)
 	}
 	inTime := node.Await(ctx, &w.Waiter)
 	if !inTime {
-		inTime = w.ended
+		inTime = w.ended // A task's wait may have ended, with the task still queued for a slot.
 		if !inTime {
 			withdraw()
 			w.end()
@@ -84,14 +89,15 @@ func (w *wait) block(ctx context.Context, on ledger.Wait, id event.ID, withdraw 
 	return inTime
 }
 
-// Wait waits until all of n events have fired, and returns their first failure,
-// or until ctx ends, and returns an error that wraps ctx's. It takes the lock.
+// Wait waits until all of n events have fired, and returns their first failure. If ctx ends first, it returns an error
+// that wraps ctx's. It takes the lock.
 func (c *Core) Wait(ctx context.Context, n int, at func(i int) event.ID) error {
-	var failure *event.Failure
-	// The last is likely to fire last, so to wait for it first saves being woken for each.
-	if n > 1 && !c.Succeeded(at(n-1)) && !c.skipTo(ctx, at(n-1)) {
-		return c.gaveUp(ctx, n, at)
+	if n > 1 && !c.events.Succeeded(at(n-1)) {
+		if inTime := c.awaitLast(ctx, at(n-1)); !inTime {
+			return c.interrupted(ctx, n, at)
+		}
 	}
+	var failure *event.Failure
 	for i := range n {
 		id := at(i)
 		if c.events.Succeeded(id) {
@@ -99,10 +105,10 @@ func (c *Core) Wait(ctx context.Context, n int, at func(i int) event.ID) error {
 		}
 		c.Node.Lock()
 		fired, result := c.await(ctx, id)
-		failure = c.combine(failure, result)
+		failure = c.mergeFailures(failure, result)
 		c.Node.FlushAndUnlock()
 		if !fired {
-			return c.gaveUp(ctx, n, at)
+			return c.interrupted(ctx, n, at)
 		}
 	}
 	if failure == nil {
@@ -119,41 +125,6 @@ func (c *Core) WaitFor(ctx context.Context, id event.ID) error {
 	return c.Wait(ctx, 1, func(int) event.ID { return id })
 }
 
-// A shortcut is a wait that the first of its watches ends.
-type shortcut wait
-
-func (s *shortcut) Fired(*event.Failure) {
-	if !s.ended {
-		(*wait)(s).end()
-	}
-}
-
-// skipTo waits for an event if it is this rank's, and reports false if ctx ends first.
-// Any failure ends the wait early: it may be of an event that was skipped, and must be
-// collected before later ones displace it. It takes the lock.
-func (c *Core) skipTo(ctx context.Context, id event.ID) bool {
-	if int(id.Rank) != c.Node.Rank() {
-		return true
-	}
-	c.Node.Lock()
-	defer c.Node.FlushAndUnlock()
-	if fired, _ := c.events.Result(id); fired {
-		return true
-	}
-	w := c.newWait(ctx)
-	defer c.spareWaits.Put(w)
-	s := (*shortcut)(w)
-	watch, alarm := c.watch(id, s), c.events.WatchFailures(s)
-	inTime := w.block(ctx, ledger.OnEvent, id, func() {})
-	if watch.Awaited(s) != 0 {
-		c.unwatch(watch)
-	}
-	if alarm.Awaited(s) != 0 {
-		c.events.Unwatch(alarm)
-	}
-	return inTime
-}
-
 func (c *Core) await(ctx context.Context, id event.ID) (fired bool, failure *event.Failure) {
 	local := c.localize(id)
 	if fired, failure = c.events.Result(local); fired {
@@ -164,4 +135,29 @@ func (c *Core) await(ctx context.Context, id event.ID) (fired bool, failure *eve
 	watch := c.watch(local, w)
 	fired = w.block(ctx, ledger.OnEvent, id, func() { c.unwatch(watch) })
 	return fired, w.failure
+}
+
+// awaitLast waits for the last of several events, if it is this rank's, and reports false if ctx ends first. That
+// event is likely to fire last, so the goroutine is not woken for each of the others. Any failure ends the wait early,
+// since it may be one of theirs and must be read before later failures displace it. It takes the lock.
+func (c *Core) awaitLast(ctx context.Context, id event.ID) bool {
+	if int(id.Rank) != c.Node.Rank() {
+		return true
+	}
+	c.Node.Lock()
+	defer c.Node.FlushAndUnlock()
+	if fired, _ := c.events.Result(id); fired {
+		return true
+	}
+	w := c.newWait(ctx)
+	defer c.spareWaits.Put(w)
+	watch, anyFailure := c.watch(id, w), c.events.WatchFailures(w)
+	inTime := w.block(ctx, ledger.OnEvent, id, func() {})
+	if watch.Pending(w) {
+		c.unwatch(watch)
+	}
+	if anyFailure.Pending(w) {
+		c.events.Unwatch(anyFailure)
+	}
+	return inTime
 }
