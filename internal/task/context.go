@@ -6,30 +6,27 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/base/fault"
-	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/core/ops"
 )
 
-// A taskContext is the context that a task's function gets. It is canceled when the
-// task is. The application may keep it, so it is the one part of a task that is not
-// reused, and is kept small.
+// A taskContext is the context that a task's function gets. It is canceled when the task is. The application may
+// keep it, so it is the only part of a task that is never reused, and is therefore kept small.
 type taskContext struct {
 	engine *Engine
 	family ops.Family
 	depth  int64
-	// run is nil once the function has returned. The node's lock guards it.
+	// run is nil once the function has returned. The rank's lock guards it.
 	run *run
-	// made holds what is made on demand.
-	made atomic.Pointer[contextState]
+	// lazy is nil until the task calls Sluice, or is canceled or traced.
+	lazy atomic.Pointer[contextState]
 }
 
 type contextState struct {
 	caller ops.Caller
-	// parent gives the other values.
-	parent context.Context
-
-	stopped atomic.Pointer[fault.Error]
-	// cancelable is made on demand, since most tasks never ask for Done.
+	// parent supplies every value but the caller.
+	parent  context.Context
+	stopErr atomic.Pointer[fault.Error]
+	// cancelable is made on demand, since most tasks never call Done.
 	cancelable atomic.Pointer[cancelable]
 }
 
@@ -39,29 +36,22 @@ type cancelable struct {
 }
 
 func (c *taskContext) state() *contextState {
-	if c.made.Load() == nil {
-		c.made.CompareAndSwap(nil, &contextState{caller: ops.Caller{Worker: c, Family: c.family, Depth: c.depth}, parent: c.engine.base})
+	if c.lazy.Load() == nil {
+		c.lazy.CompareAndSwap(nil, &contextState{caller: ops.Caller{Worker: c, Family: c.family, Depth: c.depth}, parent: c.engine.base})
 	}
-	return c.made.Load()
+	return c.lazy.Load()
 }
 
-// setSpan makes what the task submits a part of its requester's trace.
-func (c *taskContext) setSpan(span *ledger.Span) {
-	if span.Trace.IsValid() {
-		c.state().parent = span.Under(c.engine.base)
-	}
-}
-
-// cancel and inner each store and then load what the other stores, so at least
-// one of them cancels.
+// cancel may race with inner. Each stores its own field and then loads the other's, so at least one of them cancels.
 func (c *taskContext) cancel(err *fault.Error) {
 	s := c.state()
-	s.stopped.CompareAndSwap(nil, err)
+	s.stopErr.CompareAndSwap(nil, err)
 	if inner := s.cancelable.Load(); inner != nil {
 		inner.cancel(err)
 	}
 }
 
+// inner returns the standard cancelable context that backs Done and Err.
 func (c *taskContext) inner() context.Context {
 	s := c.state()
 	if s.cancelable.Load() == nil {
@@ -69,16 +59,16 @@ func (c *taskContext) inner() context.Context {
 		s.cancelable.CompareAndSwap(nil, &cancelable{ctx, cancel})
 	}
 	inner := s.cancelable.Load()
-	if err := s.stopped.Load(); err != nil {
+	if err := s.stopErr.Load(); err != nil {
 		inner.cancel(err)
 	}
 	return inner
 }
 
-// stopped returns why the task was canceled, or nil.
-func (c *taskContext) stopped() *fault.Error {
-	if s := c.made.Load(); s != nil {
-		return s.stopped.Load()
+// stopErr returns why the task was canceled, or nil.
+func (c *taskContext) stopErr() *fault.Error {
+	if s := c.lazy.Load(); s != nil {
+		return s.stopErr.Load()
 	}
 	return nil
 }
@@ -92,20 +82,20 @@ func (c *taskContext) Deadline() (time.Time, bool) { return time.Time{}, false }
 func (c *taskContext) Done() <-chan struct{}       { return c.inner().Done() }
 
 func (c *taskContext) Err() error {
-	if c.stopped() == nil {
+	if c.stopErr() == nil {
 		return nil
 	}
 	return c.inner().Err()
 }
 
 func (c *taskContext) Value(key any) any {
-	switch s := c.made.Load(); {
+	switch s := c.lazy.Load(); {
 	case key == any(c.engine.core):
 		return &c.state().caller
 	case s == nil:
 		return c.engine.base.Value(key)
-	case s.cancelable.Load() != nil || s.stopped.Load() != nil:
-		// Package context finds the cause, and its children their parent, this way.
+	case s.cancelable.Load() != nil || s.stopErr.Load() != nil:
+		// context.Cause and derived contexts use Value to find the nearest cancelable context.
 		return c.inner().Value(key)
 	default:
 		return s.parent.Value(key)

@@ -3,54 +3,54 @@ package task
 import "github.com/sluice/sluice/internal/base/fifo"
 
 const (
-	// crowd is how many tasks may be waiting, each on a goroutine, before the
-	// deepest go first. That ends the waits of their parents, where the oldest would
-	// unfold a recursion breadth first.
-	crowd = 32
-	// fairTurn is how often the oldest goes first even so.
-	fairTurn = 256
-	// jam is how many tasks may be waiting to submit before roots are started only at
-	// the pace that ops.Core.OnPace sets. That passes the pressure back to whoever spawns them.
-	jam = 64
+	// Once depthFirstThreshold tasks are waiting, each on its own goroutine, the most deeply nested queued task starts
+	// first. That ends its parent's wait, whereas starting the oldest would expand a recursion breadth first.
+	depthFirstThreshold = 32
+	// Even then, one pick in oldestFirstPeriod takes the oldest task, so that none starves.
+	oldestFirstPeriod = 256
+	// Once rootThrottleThreshold tasks are waiting to submit, root tasks start only at the pace that ops.Core.OnPace
+	// sets. That applies back-pressure to the code that spawns them.
+	rootThrottleThreshold = 64
 )
 
 // A queue holds the tasks that wait for a worker. A higher priority always goes first.
 type queue struct {
 	// Each nested task is in both oldest and deepest.
 	roots, oldest, deepest fifo.Ranked[*run]
-	pushed, picked         uint64
-	// rootsLetThrough is how many more may start despite a jam.
-	rootsLetThrough int
+	pushes, pops           uint64
+	// rootsAllowed is how many more root tasks may start while they are throttled.
+	rootsAllowed int
 }
 
-func (t *run) depthRank() fifo.Key { return fifo.Key{Major: int64(t.priority), Minor: t.depth} }
+func (s *spec) priorityKey() fifo.Key { return fifo.Key{Major: int64(s.priority)} }
+func (s *spec) depthKey() fifo.Key    { return fifo.Key{Major: int64(s.priority), Minor: s.depth} }
 
 func (q *queue) empty() bool { return q.roots.Empty() && q.oldest.Empty() }
 
 func (q *queue) push(t *run) {
-	q.pushed++
-	if t.arrival = q.pushed; t.depth == 0 {
-		q.roots.Push(t.rank(), &t.byAge, t)
+	q.pushes++
+	t.arrival = q.pushes
+	if t.depth == 0 {
+		q.roots.Push(t.priorityKey(), &t.byAge, t)
 		return
 	}
-	q.oldest.Push(t.rank(), &t.byAge, t)
-	q.deepest.Push(t.depthRank(), &t.byDepth, t)
+	q.oldest.Push(t.priorityKey(), &t.byAge, t)
+	q.deepest.Push(t.depthKey(), &t.byDepth, t)
 }
 
 func (q *queue) remove(t *run) {
 	if t.depth == 0 {
-		q.roots.Remove(t.rank(), &t.byAge)
+		q.roots.Remove(t.priorityKey(), &t.byAge)
 		return
 	}
-	q.oldest.Remove(t.rank(), &t.byAge)
-	q.deepest.Remove(t.depthRank(), &t.byDepth)
+	q.oldest.Remove(t.priorityKey(), &t.byAge)
+	q.deepest.Remove(t.depthKey(), &t.byDepth)
 }
 
-// pop returns the task to run next, or nil, given how many tasks are waiting and
-// how many of those wait to submit.
+// pop returns the task to run next, or nil, given how many tasks are waiting and how many of those wait to submit.
 func (q *queue) pop(waiting, submitting int) *run {
-	q.picked++
-	depthFirst := waiting >= crowd && q.picked%fairTurn != 0
+	q.pops++
+	depthFirst := waiting >= depthFirstThreshold && q.pops%oldestFirstPeriod != 0
 	var next *run
 	switch {
 	case q.oldest.Empty():
@@ -59,10 +59,11 @@ func (q *queue) pop(waiting, submitting int) *run {
 	default:
 		next = q.oldest.First()
 	}
-	if !q.roots.Empty() && (submitting < jam || q.rootsLetThrough > 0) {
+	if !q.roots.Empty() && (submitting < rootThrottleThreshold || q.rootsAllowed > 0) {
 		root := q.roots.First()
 		if next == nil || root.priority > next.priority || root.priority == next.priority && !depthFirst && root.arrival < next.arrival {
-			next, q.rootsLetThrough = root, max(q.rootsLetThrough-1, 0)
+			next = root
+			q.rootsAllowed = max(q.rootsAllowed-1, 0)
 		}
 	}
 	if next != nil {

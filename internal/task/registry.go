@@ -5,11 +5,9 @@ import (
 	"fmt"
 	"hash/crc32"
 	"hash/fnv"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 
 	"github.com/sluice/sluice/internal/base/fault"
 )
@@ -20,68 +18,54 @@ const MaxValueBytes = 64 << 20
 // A Definition is a function that can be spawned.
 type Definition struct {
 	Name string
-	// Signature describes the encodings of its argument and result.
+	// Signature describes the encodings of the function's argument and result.
 	Signature string
 	// Origin says where the function is in the source.
 	Origin string
 	// Run decodes the argument, calls the function and encodes the result.
 	Run func(ctx context.Context, argument []byte) (result []byte, err error)
 
-	// A spawn names its task by these hashes of the name and the signature.
-	id    uint64
-	check uint32
+	// A spawn frame identifies its task by these hashes.
+	nameHash      uint64
+	signatureHash uint32
 }
 
-// registry is shared by the process's runtimes. The map is replaced, never
-// changed, so that a lookup takes no lock.
-var registry struct {
-	mu   sync.Mutex
-	byID atomic.Pointer[map[uint64]*Definition]
-}
+// registry maps a nameHash to its *Definition. All runtimes of the process share it.
+var registry sync.Map
 
-func definitions() map[uint64]*Definition {
-	if byID := registry.byID.Load(); byID != nil {
-		return *byID
-	}
-	return nil
-}
-
-// Identify lets the Definition be spawned on other ranks.
+// Identify computes the hashes by which other ranks look the Definition up.
 func (d *Definition) Identify() {
 	hash := fnv.New64a()
 	_, _ = hash.Write([]byte(d.Name)) // It never fails.
-	d.id, d.check = hash.Sum64(), crc32.ChecksumIEEE([]byte(d.Signature))
+	d.nameHash, d.signatureHash = hash.Sum64(), crc32.ChecksumIEEE([]byte(d.Signature))
 }
 
 // Register makes a Definition known to every runtime of the process.
 func Register(d *Definition) error {
 	d.Identify()
-	registry.mu.Lock()
-	defer registry.mu.Unlock()
-	if other := definitions()[d.id]; other != nil {
+	if known, taken := registry.LoadOrStore(d.nameHash, d); taken {
+		other := known.(*Definition)
 		return fmt.Errorf("the name is taken by task %q, %s; register each task once, at package level", other.Name, other.Origin)
 	}
-	byID := map[uint64]*Definition{d.id: d}
-	maps.Copy(byID, definitions())
-	registry.byID.Store(&byID)
 	return nil
 }
 
-// lookUp finds what another rank has spawned. The error leaves it to that rank to
-// say what it asked for.
-func lookUp(id uint64, check uint32, rank int) (*Definition, *fault.Error) {
-	d := definitions()[id]
-	if d == nil {
+// lookUp finds the task that another rank has spawned. This rank has only the hashes, so the requester adds the name
+// and the signature to the error.
+func lookUp(nameHash uint64, signatureHash uint32, self int) (*Definition, *fault.Error) {
+	known, found := registry.Load(nameHash)
+	if !found {
 		var names []string
-		for _, known := range definitions() {
-			names = append(names, known.Name)
+		for _, d := range registry.Range {
+			names = append(names, d.(*Definition).Name)
 		}
 		slices.Sort(names)
 		return nil, fault.New(fault.Mismatch, "rank %d has registered no task of that name, only [%s]; register it on every rank before Init",
-			rank, strings.Join(names, ", "))
+			self, strings.Join(names, ", "))
 	}
-	if d.check != check {
-		return nil, fault.New(fault.Mismatch, "rank %d has registered it as %s; give it the same types on every rank", rank, d.Signature)
+	d := known.(*Definition)
+	if d.signatureHash != signatureHash {
+		return nil, fault.New(fault.Mismatch, "rank %d has registered it as %s; give it the same types on every rank", self, d.Signature)
 	}
 	return d, nil
 }

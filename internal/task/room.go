@@ -9,44 +9,42 @@ import (
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
-// Credit divides a few MiB among all peers in advance, so it cannot pay for a large argument.
-// That stays with its sender until the receiver has reserved room for it:
+// Credit divides a few MiB among all peers in advance, so it cannot cover a large argument. Such an argument stays at
+// its sender until the receiver has reserved room for it:
 //
-//  1. The sender asks (wire.AskRoom), and the request waits for its turn.
-//  2. The receiver reserves the bytes and says so (wire.Room).
+//  1. The sender asks for room (wire.AskRoom), and the request waits for its turn.
+//  2. The receiver reserves the bytes and answers (wire.Room).
 //  3. The sender sends the task (wire.LargeSpawn), or gives the room back (wire.ReturnRoom).
-//  4. The reservation ends when the task starts, or is stopped.
+//  4. The reservation ends when the task starts or is stopped.
 //
-// A peer has one reservation at a time. If it stalls in step 3 while others wait, its
-// reservation is revoked: what has come is dropped, the task is rejected, and the sender asks again.
-// A verdict that closes the link to it ends both its request and its reservation.
+// A peer has one reservation at a time. If the peer stalls in step 3 while others wait, the receiver revokes the
+// reservation: it drops the bytes that have arrived and rejects the task, and the sender asks again. A verdict that
+// closes the link to a peer ends both its request and its reservation. This file is the receiver's side.
 
 const (
-	// roomBytes is the budget for the large arguments of all peers. It fits the largest.
+	// roomBytes is the budget for the large arguments of all peers together. The largest argument fits it.
 	roomBytes = MaxValueBytes
-	// stallCheck is how often reservations are checked while a request waits.
-	stallCheck = time.Second
+	// stallCheckInterval is how often reservations are checked for stalls while a request waits.
+	stallCheckInterval = time.Second
 )
 
 var errRevoked = fault.New(fault.Refused, "the room for its argument was given to another rank")
 
-// room is the state of that budget.
-type room struct {
-	// Invariant: reservedBytes is the sum over the reservations, and at most roomBytes.
+type roomBudget struct {
+	// Invariant: reservedBytes is the sum over all reservations, and at most roomBytes.
 	reservedBytes int64
-	// waiting holds the peers whose requests lack only bytes.
-	waiting fifo.Ranked[*partner]
-	// timer runs while any do.
-	timer *time.Timer
+	// waiting holds the peers whose requests wait only for free bytes. stallTimer runs while there are any.
+	waiting    fifo.Ranked[*peerState]
+	stallTimer *time.Timer
 }
 
-// A roomRequest is open while it has bytes.
 type roomRequest struct {
+	// bytes is 0 if the peer has no open request.
 	bytes     int64
 	priority  fifo.Key
-	inWaiting fifo.Link[*partner]
-	// revocations counts those since a task last came whole. Each doubles how long the peer
-	// may stall, so that a slow one gets through in the end.
+	inWaiting fifo.Link[*peerState]
+	// revocations counts the reservations revoked since a large task last arrived in full. Each doubles how long the
+	// peer may stall, so that a slow peer gets through in the end.
 	revocations int
 }
 
@@ -54,93 +52,99 @@ type reservationState uint8
 
 const (
 	unreserved reservationState = iota
-	awaited                     // The task has not come whole.
-	filled                      // It is in the queue.
+	receiving                   // The task has not arrived in full.
+	filled                      // The task is in the queue.
 	revoked                     // The bytes are free, but the peer has yet to send ReturnRoom.
 )
 
 type reservation struct {
 	state reservationState
 	bytes int64
-	// mailbox is set once the task has begun to come.
-	mailbox *link.MessageSink
-	// stalledChecks counts the checks in a row that found seenBytes in the mailbox.
+	// sink is set once the task has begun to arrive.
+	sink *link.MessageSink
+	// stalledChecks counts the stall checks in a row that found seenBytes in the sink.
 	seenBytes, stalledChecks int
 }
 
+func (r *reservation) partlyReceived() bool { return r.sink != nil && r.sink.Open() }
+
 func (e *Engine) onAskRoom(from *link.Peer, body []byte) error {
-	p, r := e.partner(from.Rank()), wire.NewReader(body)
+	p, r := e.peer(from.Rank()), wire.NewReader(body)
 	bytes, priority := r.Int64(), r.Int32()
 	if r.End() != nil || bytes <= 0 || bytes > MaxValueBytes || p.request.bytes > 0 {
 		return wire.ErrMalformed
 	}
 	p.request.bytes, p.request.priority = bytes, fifo.Key{Major: int64(priority)}
 	e.core.Ledger.Link(from.Rank()).WaitsForRoom.Store(true)
-	e.considerRequest(p)
+	e.queueRequest(p)
 	return nil
 }
 
-// considerRequest lets a peer's request wait for bytes, once nothing else holds it back.
-func (e *Engine) considerRequest(p *partner) {
-	if r := &p.request; r.bytes > 0 && !r.inWaiting.Listed() && p.reservation.state == unreserved && p.resultBytes < unsentResultBytes {
+// queueRequest queues a peer's open request, unless the peer still has a reservation or too many unsent results. It
+// then grants the requests that fit.
+func (e *Engine) queueRequest(p *peerState) {
+	if r := &p.request; r.bytes > 0 && !r.inWaiting.Listed() && p.reservation.state == unreserved && p.resultBytes < maxUnsentResultBytes {
 		e.room.waiting.Push(r.priority, &r.inWaiting, p)
 	}
 	e.grantRoom()
 }
 
-// grantRoom keeps to the order of the requests, so that small ones cannot starve a large one.
+// grantRoom grants requests strictly in order, so that small ones cannot starve a large one.
 func (e *Engine) grantRoom() {
 	for room := &e.room; !room.waiting.Empty(); {
 		p := room.waiting.First()
 		if room.reservedBytes+p.request.bytes > roomBytes {
-			e.startStallChecks()
+			if room.stallTimer == nil {
+				room.stallTimer = time.AfterFunc(stallCheckInterval, e.revokeStalled)
+			}
 			return
 		}
 		room.waiting.Remove(p.request.priority, &p.request.inWaiting)
 		room.reservedBytes += p.request.bytes
-		p.reservation, p.request.bytes = reservation{state: awaited, bytes: p.request.bytes}, 0
+		p.reservation = reservation{state: receiving, bytes: p.request.bytes}
+		p.request.bytes = 0
 		p.peer.Post(wire.Room, nil)
 		e.core.Ledger.Link(p.peer.Rank()).WaitsForRoom.Store(false)
 	}
 }
 
 func (e *Engine) openLargeSpawn(from *link.Peer, size int64, head []byte) (link.Sink, error) {
-	p := e.partner(from.Rank())
+	p := e.peer(from.Rank())
 	r := &p.reservation
 	switch {
-	case len(head) > 0 || r.mailbox != nil:
+	case len(head) > 0 || r.sink != nil:
 	case r.state == revoked:
 		from.Reject(from.Incoming(), errRevoked)
-		r.mailbox = new(link.MessageSink)
-		return r.mailbox, nil
-	case r.state == awaited && size <= r.bytes+wire.MaxBodyBytes:
-		r.mailbox = link.NewMessageSink(from, size, func(_ *link.Peer, message []byte) error {
-			r.state, p.request.revocations = filled, 0
+		r.sink = new(link.MessageSink) // It discards the bytes.
+		return r.sink, nil
+	case r.state == receiving && size <= r.bytes+wire.MaxBodyBytes:
+		r.sink = link.NewMessageSink(from, size, func(_ *link.Peer, message []byte) error {
+			r.state = filled
+			p.request.revocations = 0
 			return e.onSpawn(from, wire.LargeSpawn, message)
 		})
-		return r.mailbox, nil
+		return r.sink, nil
 	}
 	return nil, wire.ErrMalformed
 }
 
 func (e *Engine) onReturnRoom(from *link.Peer, body []byte) error {
-	p := e.partner(from.Rank())
-	if r := &p.reservation; len(body) > 0 || r.state != awaited && r.state != revoked || r.mailbox != nil && r.mailbox.Open() {
+	p := e.peer(from.Rank())
+	if r := &p.reservation; len(body) > 0 || r.state != receiving && r.state != revoked || r.partlyReceived() {
 		return wire.ErrMalformed
 	}
 	e.endReservation(p)
 	return nil
 }
 
-func (e *Engine) endReservation(p *partner) {
+func (e *Engine) endReservation(p *peerState) {
 	e.room.reservedBytes -= p.reservation.bytes
 	p.reservation = reservation{}
-	e.considerRequest(p)
+	e.queueRequest(p)
 }
 
-// releaseRoom ends the request and the reservation of a peer whose link has been closed. Its
-// queued tasks must have been stopped.
-func (e *Engine) releaseRoom(p *partner) {
+// releaseRoom ends the request and the reservation of a peer whose link is closed. Stop its queued tasks first.
+func (e *Engine) releaseRoom(p *peerState) {
 	if p.request.inWaiting.Listed() {
 		e.room.waiting.Remove(p.request.priority, &p.request.inWaiting)
 	}
@@ -149,45 +153,32 @@ func (e *Engine) releaseRoom(p *partner) {
 	e.endReservation(p)
 }
 
-// revoke frees the room of a task that has not come whole. The caller then calls grantRoom.
-func (e *Engine) revoke(p *partner) {
-	r := &p.reservation
-	e.room.reservedBytes -= r.bytes
-	r.state, r.bytes = revoked, 0
-	p.request.revocations++
-	if r.mailbox != nil && r.mailbox.Open() {
-		r.mailbox.Discard()
-		p.peer.Reject(p.peer.Incoming(), errRevoked)
-	}
-}
-
-func (e *Engine) startStallChecks() {
-	if e.room.timer == nil {
-		e.room.timer = time.AfterFunc(stallCheck, e.revokeStalled)
-	}
-}
-
-// revokeStalled takes the lock.
+// revokeStalled takes back the room of the peers that have stalled for too long. It takes the lock.
 func (e *Engine) revokeStalled() {
 	e.node.Lock()
 	defer e.node.FlushAndUnlock()
-	e.room.timer = nil
-	if e.room.waiting.Empty() || e.crew.gone != nil {
+	e.room.stallTimer = nil
+	if e.room.waiting.Empty() || e.workers.closing() {
 		return
 	}
-	for _, p := range e.partners {
-		if p != nil && p.reservation.state == awaited && p.reservation.check() > 1<<min(p.request.revocations, 20) {
-			e.revoke(p)
+	for _, p := range e.peers {
+		if p == nil || p.reservation.state != receiving {
+			continue
+		}
+		r := &p.reservation
+		r.stalledChecks++
+		if r.sink != nil && r.sink.Len() > r.seenBytes {
+			r.seenBytes, r.stalledChecks = r.sink.Len(), 1
+		}
+		if r.stalledChecks > 1<<min(p.request.revocations, 20) {
+			e.room.reservedBytes -= r.bytes
+			r.state, r.bytes = revoked, 0
+			p.request.revocations++
+			if r.partlyReceived() {
+				r.sink.Discard()
+				p.peer.Reject(p.peer.Incoming(), errRevoked)
+			}
 		}
 	}
 	e.grantRoom()
-}
-
-// check returns how many checks in a row have found the same bytes.
-func (r *reservation) check() int {
-	r.stalledChecks++
-	if r.mailbox != nil && r.mailbox.Len() > r.seenBytes {
-		r.seenBytes, r.stalledChecks = r.mailbox.Len(), 1
-	}
-	return r.stalledChecks
 }

@@ -14,24 +14,30 @@ import (
 	"github.com/sluice/sluice/internal/core/ledger"
 )
 
-// A run is a task as the rank that runs it sees it. It is reused once it has reported.
+const (
+	// maxErrorBytes is how much of a task's error is kept. It is enough for a stack trace.
+	maxErrorBytes = 8 << 10
+	// contextBatch is how many contexts fit in the largest allocation to which Go adds no header.
+	contextBatch = 10
+)
+
+// A run is a task on the rank that runs it. It is reused once it has reported its outcome.
 type run struct {
-	order
+	spec
 	engine *Engine
 	entry  *ledger.Entry
-	// context is set when it gets a worker.
+	// context is set when the task gets a worker.
 	context *taskContext
-	// One of spawn and requester is set. paid is what the latter is owed.
+	// spawn is set for this rank's own task, and requester and charge are set for another rank's.
 	spawn     *spawn
-	requester *partner
-	paid      payment
+	requester *peerState
+	charge    charge
 
 	arrival                uint64
 	byAge, byDepth, inHeld fifo.Link[*run]
-	// waits counts its goroutines that wait in the runtime.
+	// waits counts the task's goroutines that are waiting inside Sluice.
 	waits int
-	// serving is set while Close must wait for it, on behalf of a requester that has
-	// not disowned it.
+	// serving is set while Close must wait for another rank's task: until it returns or a verdict disowns it.
 	serving bool
 
 	// The worker sets these without the lock.
@@ -39,24 +45,16 @@ type run struct {
 	err    *fault.Error
 }
 
-// newRun returns a run whose order is stale.
-func (e *Engine) newRun(entry *ledger.Entry) *run {
+func (e *Engine) newRun(entry *ledger.Entry, from *spec) *run {
 	t := e.spareRuns.Get()
 	t.engine, t.entry = e, entry
+	// The fields of from have just been stored, and copying the whole struct with wider loads would stall the CPU.
+	t.definition, t.argument, t.priority, t.gpu = from.definition, from.argument, from.priority, from.gpu
+	t.family, t.depth = from.family, from.depth
 	return t
 }
 
-func (t *run) recycle() {
-	t.argument, t.context, t.spawn, t.requester, t.result, t.err = nil, nil, nil, nil, nil, nil
-	t.waits = 0
-	t.engine.spareRuns.Put(t)
-}
-
-// contextBatch is how many contexts fit an allocation that needs no header.
-const contextBatch = 10
-
-// begin gives the task its context.
-func (t *run) begin() {
+func (t *run) makeContext() {
 	e := t.engine
 	if len(e.contexts) == 0 {
 		e.contexts = make([]taskContext, contextBatch)
@@ -67,19 +65,17 @@ func (t *run) begin() {
 	t.context = c
 }
 
-// setActive says whether Close must wait for a task that is served.
-func (t *run) setActive(active bool) {
-	if active != t.serving {
-		t.serving = active
-		t.engine.core.Serve(active)
+func (t *run) setServing(serving bool) {
+	if serving != t.serving {
+		t.serving = serving
+		t.engine.core.Serve(serving)
 	}
 }
 
-func (t *run) returnCredit() {
-	if t.requester != nil {
-		t.engine.refund(t.requester, t.class(), t.paid)
-		t.paid = payment{}
-	}
+// releaseCharge returns the credit or room of a task that is leaving the queue.
+func (t *run) releaseCharge() {
+	t.engine.release(t.requester, t.class(), t.charge)
+	t.charge = charge{}
 }
 
 // stop ends a task that has not begun, and cancels the context of one that has.
@@ -93,86 +89,89 @@ func (t *run) stop(err *fault.Error) {
 		t.context.cancel(err)
 		return
 	}
-	t.returnCredit()
+	t.releaseCharge()
 	t.err = err
 	t.report()
 }
 
-// execute calls the function, without the lock.
+// execute calls the task's function, without the lock. The watchdog recognizes a task's stack by this method's name.
 func (t *run) execute() {
 	returned := false
 	defer func() {
 		if !returned {
-			t.err = t.crash(recover())
+			t.err = panicError(recover())
 		}
 	}()
-	t.context.setSpan(&t.entry.Span)
+	if span := &t.entry.Span; span.Trace.IsValid() {
+		// The operations that the task submits become part of its requester's trace.
+		t.context.state().parent = span.Under(t.engine.base)
+	}
 	result, err := t.call()
 	switch {
 	case err != nil:
-		t.err = t.explain(err)
+		t.err = t.convertError(err)
 	case len(result) > MaxValueBytes:
 		t.err = fault.New(fault.Invalid, "its result has %d B, and the limit is %d; put the data in a region and return its handle", len(result), MaxValueBytes)
 	default:
 		t.result = result
 	}
 	returned = true
-	if s := t.context.made.Load(); s != nil {
+	if s := t.context.lazy.Load(); s != nil {
 		t.engine.core.AwaitOverflow(t.context, &s.caller)
 	}
 }
 
 func (t *run) call() ([]byte, error) {
 	argument := t.argument
-	if t.argument = nil; t.gpu < 0 {
+	t.argument = nil // The garbage collector can free it once the function has decoded it.
+	if t.gpu < 0 {
 		return t.definition.Run(t.context, argument)
 	}
-	var (
-		result []byte
-		err    error
-	)
-	// A launch that failed in the task only repeats what the GPU's own failure says.
-	failed := t.engine.onGPU(t.context, int(t.gpu), func(ctx context.Context) { result, err = t.definition.Run(ctx, argument) })
-	return result, cmp.Or(failed, err)
+	var result []byte
+	var err error
+	gpuErr := t.engine.onGPU(t.context, int(t.gpu), func(ctx context.Context) { result, err = t.definition.Run(ctx, argument) })
+	// If the GPU has failed, the function's own error is only a symptom of that.
+	return result, cmp.Or(gpuErr, err)
 }
 
-// explain turns a function's error into one that can travel. One of Sluice's own
-// keeps its code.
-func (t *run) explain(err error) *fault.Error {
-	if stopped := t.context.stopped(); stopped != nil {
-		return stopped
+// convertError turns the function's error into one that can be sent to another rank. Sluice's errors keep their code.
+func (t *run) convertError(err error) *fault.Error {
+	if stopErr := t.context.stopErr(); stopErr != nil {
+		return stopErr
 	}
-	explained := &fault.Error{Code: fault.Task, Text: err.Error()}
-	if ours := (*fault.Error)(nil); errors.As(err, &ours) {
-		if explained.Code = ours.Code; ours.Code == fault.Verdict {
-			explained.Cause = ours.Cause
+	converted := &fault.Error{Code: fault.Task, Text: err.Error()}
+	if ours, isOurs := errors.AsType[*fault.Error](err); isOurs {
+		converted.Code = ours.Code
+		if ours.Code == fault.Verdict {
+			converted.Cause = ours.Cause
 		}
 	} else {
-		explained.Text += "\n\treturned by " + t.definition.Origin
+		converted.Text += "\n\treturned by " + t.definition.Origin
 	}
-	explained.Text = format.Shorten(explained.Text, errorBytes)
-	return explained
+	converted.Text = format.Shorten(converted.Text, maxErrorBytes)
+	return converted
 }
 
-// crash describes a panic, or a call of runtime.Goexit if the value is nil.
-func (t *run) crash(value any) *fault.Error {
-	what, mark := fmt.Sprintf("panic: %v", value), "\npanic("
+// panicError describes a panic, or a call of runtime.Goexit if the value is nil.
+func panicError(value any) *fault.Error {
+	what, firstFrame := fmt.Sprintf("panic: %v", value), "\npanic("
 	if value == nil {
-		what, mark = "its goroutine called runtime.Goexit", "\nruntime.Goexit("
+		what, firstFrame = "its goroutine called runtime.Goexit", "\nruntime.Goexit("
 	}
-	// The frames above the panic are only ours.
+	// Drop the frames above the panic, which are those of the recovery.
 	stack := debug.Stack()
-	stack = bytes.TrimRight(stack[max(bytes.Index(stack, []byte(mark)), 0):], "\n")
-	return &fault.Error{Code: fault.Task, Text: format.Shorten(what+string(stack), errorBytes)}
+	stack = bytes.TrimRight(stack[max(bytes.Index(stack, []byte(firstFrame)), 0):], "\n")
+	return &fault.Error{Code: fault.Task, Text: format.Shorten(what+string(stack), maxErrorBytes)}
 }
 
-// report passes the outcome to the requester.
+// report passes the outcome to the requester, and recycles the run.
 func (t *run) report() {
 	if t.spawn == nil {
-		t.requester.reply(t, t.result, t.err)
+		t.engine.reply(t)
 	} else {
 		t.spawn.deliver(t.result)
 		t.spawn.finish(t.err)
 	}
-	t.recycle()
+	t.argument, t.context, t.spawn, t.requester, t.result, t.err, t.waits = nil, nil, nil, nil, nil, nil, 0
+	t.engine.spareRuns.Put(t)
 }

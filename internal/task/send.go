@@ -12,46 +12,50 @@ import (
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
-// class keeps nested tasks apart from roots, which a rank may hold back: the roots
-// that it has started may be waiting for them.
-func (o *order) class() wire.Class {
-	if o.depth == 0 {
+// class returns the class of credit that a task takes. Nested tasks have their own, because a rank may leave root
+// tasks queued while the root tasks that it has started wait for nested ones.
+func (s *spec) class() wire.Class {
+	if s.depth == 0 {
 		return wire.RootTask
 	}
 	return wire.NestedTask
 }
 
 // cost returns the credit that a task takes, unless it is large.
-func (o *order) cost() int { return 1 + len(o.argument)/wire.TaskUnitBytes }
+func (s *spec) cost() int { return 1 + len(s.argument)/wire.TaskUnitBytes }
 
-// large reports whether a task needs room (room.go) in place of credit. Credit pays for at most
-// half the window, because up to a quarter may stay with the peer for good.
-func (o *order) large(ranks int) bool { return o.cost() > int(o.class().Window(ranks)/2) }
+// large reports whether a task needs room (room.go) instead of credit. One task may take at most half the window,
+// because the peer may put off returning up to a quarter of it indefinitely.
+func (s *spec) large(ranks int) bool { return s.cost() > int(s.class().Window(ranks)/2) }
 
-func (o *order) rank() fifo.Key { return fifo.Key{Major: int64(o.priority)} }
-
-func (p *partner) unsentOf(class wire.Class) *fifo.Ranked[*spawn] {
+func (p *peerState) unsentOf(class wire.Class) *fifo.Ranked[*spawn] {
 	return &p.unsent[class-wire.RootTask]
 }
 
-// offer sends a task as soon as there is credit or room for it.
-func (p *partner) offer(s *spawn) {
+// queueSpawn sends a task as soon as there is credit or room for it.
+func (p *peerState) queueSpawn(s *spawn) {
 	s.Entry.Set(ledger.Ready, ledger.OnCredit, s.target)
 	unsent := p.unsentOf(s.class())
-	unsent.Push(s.rank(), &s.inUnsent, s)
-	if p.sendQueued(s.class()); !unsent.Empty() {
+	unsent.Push(s.priorityKey(), &s.inUnsent, s)
+	p.sendQueued(s.class())
+	if !unsent.Empty() {
 		s.engine.core.Ledger.CreditStalls.Add(1)
 	}
 }
 
-func (p *partner) sendQueued(class wire.Class) {
+// sendQueued sends a class's tasks in order, until one has to wait.
+func (p *peerState) sendQueued(class wire.Class) {
 	for unsent, credit := p.unsentOf(class), p.peer.Account(class); !unsent.Empty(); {
 		s := unsent.First()
 		switch {
-		case s.engine.core.LocalPairError(s.target, s.target) != nil:
-			return // The ruling that has barred the rank is about to recall the task.
+		case s.engine.core.RankError(s.target) != nil:
+			return // A verdict is being applied, and is about to stop the task.
 		case s.large(s.engine.node.Ranks()):
-			p.askForRoom(s)
+			// Only one request may be open. onRoom looks at the queues again.
+			if !p.askedForRoom {
+				p.askedForRoom, p.wantsRoom = true, s
+				p.peer.Post(wire.AskRoom, s.engine.node.Body().Int64(int64(len(s.argument))).Int32(s.priority))
+			}
 			return
 		case credit.Available() < s.cost():
 			return
@@ -61,46 +65,38 @@ func (p *partner) sendQueued(class wire.Class) {
 	}
 }
 
-// askForRoom does nothing while an earlier question is open, whose answer looks at the queues again.
-func (p *partner) askForRoom(s *spawn) {
-	if !p.askedForRoom {
-		p.askedForRoom, p.wantsRoom = true, s
-		p.peer.Post(wire.AskRoom, s.engine.node.Body().Int64(int64(len(s.argument))).Int32(s.priority))
-	}
-}
-
 func (e *Engine) onRoom(from *link.Peer, body []byte) error {
-	p := e.partner(from.Rank())
+	p := e.peer(from.Rank())
 	if !p.askedForRoom || len(body) > 0 {
 		return wire.ErrMalformed
 	}
-	s, turns := p.wantsRoom, [...]wire.Class{wire.NestedTask, wire.RootTask}
+	s, classes := p.wantsRoom, [...]wire.Class{wire.NestedTask, wire.RootTask}
 	p.askedForRoom, p.wantsRoom = false, nil
-	if s == nil || e.core.LocalPairError(s.target, s.target) != nil {
+	if s == nil || e.core.RankError(s.target) != nil {
 		from.Post(wire.ReturnRoom, nil)
 	} else {
-		if s.class() == turns[0] {
-			slices.Reverse(turns[:])
+		if s.class() == classes[0] {
+			slices.Reverse(classes[:]) // The classes take turns at asking for room.
 		}
 		p.send(s, wire.LargeSpawn)
 	}
-	for _, class := range turns {
+	for _, class := range classes {
 		p.sendQueued(class)
 	}
 	return nil
 }
 
-// send takes a task from its queue. It goes as a letter of the given kind, unless credit has
-// paid for it and it fits a frame.
-func (p *partner) send(s *spawn, kind wire.Kind) {
-	p.unsentOf(s.class()).Remove(s.rank(), &s.inUnsent)
+// send takes a task from its queue, and sends it as a message of the given kind. A task that has taken credit and
+// fits in a frame goes as a wire.Spawn frame instead.
+func (p *peerState) send(s *spawn, kind wire.Kind) {
+	p.unsentOf(s.class()).Remove(s.priorityKey(), &s.inUnsent)
 	info := &s.Entry.Info
-	b := s.engine.node.Body().Uint64(info.Number).Uint64(s.definition.id).Uint32(s.definition.check)
+	b := s.engine.node.Body().Uint64(info.Number).Uint64(s.definition.nameHash).Uint32(s.definition.signatureHash)
 	b = b.Int32(s.priority).Int32(s.gpu).Int64(s.depth).Int32(s.family.Rank).Uint64(s.family.Number)
 	b = ops.AppendOrigin(b, info)
 	p.sent[info.Number] = s
 	if kind == wire.LargeSpawn || len(b)+len(s.argument) > wire.MaxBodyBytes {
-		s.letter = p.peer.SendMessage(kind, s.Entry, b, s.argument, func(err *fault.Error) { p.letterEnded(s, err) })
+		s.message = p.peer.SendMessage(kind, s.Entry, b, s.argument, func(err *fault.Error) { p.onMessageEnded(s, err) })
 		return
 	}
 	s.Entry.Set(ledger.Started, ledger.OnPeer, s.target)
@@ -109,78 +105,79 @@ func (p *partner) send(s *spawn, kind wire.Kind) {
 	s.argument = nil
 }
 
-func (p *partner) letterEnded(s *spawn, err *fault.Error) {
-	// The task may be running if the link closed before its letter was acknowledged.
-	rejected := s.letter.Rejected
-	taken := !rejected && (s.letter.Arrived || s.letter.InDoubt)
-	s.letter = nil
-	if !taken {
-		p.takeBack(s, rejected, err)
+// onMessageEnded is called when the link has finished with the message that carries a task.
+func (p *peerState) onMessageEnded(s *spawn, err *fault.Error) {
+	// The task may be running if the link closed before the message was acknowledged.
+	rejected := s.message.Rejected
+	delivered := !rejected && (s.message.Arrived || s.message.InDoubt)
+	s.message = nil
+	if !delivered {
+		p.onUndelivered(s, rejected, err)
 		return
 	}
 	s.argument = nil
 	s.Entry.Set(ledger.Started, ledger.OnPeer, s.target)
 	s.HandOver(s.target)
 	switch {
-	case s.answered:
+	case s.completed:
 		s.finish(s.err)
-	case s.stopped != nil:
-		p.postStop(s)
+	case s.stopErr != nil:
+		p.sendStop(s)
 	}
 }
 
-// takeBack deals with a task whose letter the peer has not taken. One that was rejected
-// had lost its room, and asks for room again.
-func (p *partner) takeBack(s *spawn, rejected bool, err *fault.Error) {
+// onUndelivered gives back the credit or room of a task that the peer has not received. The peer rejects a task only
+// when it has revoked the room, so a rejected task asks for room again.
+func (p *peerState) onUndelivered(s *spawn, rejected bool, err *fault.Error) {
 	defer p.sendQueued(s.class())
 	if s.large(s.engine.node.Ranks()) {
 		p.peer.Post(wire.ReturnRoom, nil)
 	} else {
 		p.peer.Account(s.class()).Refund(s.cost())
 	}
-	if rejected && s.stopped == nil {
+	if rejected && s.stopErr == nil {
 		delete(p.sent, s.Entry.Number)
-		p.offer(s)
+		p.queueSpawn(s)
 		return
 	}
-	p.answer(s, cmp.Or(s.stopped, err))
+	p.complete(s, cmp.Or(s.stopErr, err))
 }
 
-// recall ends a task early, at once if it has not left.
-func (p *partner) recall(s *spawn, err *fault.Error) {
-	first := s.stopped == nil
-	s.stopped = err
+// stop ends a task that has not been sent, and asks the peer to stop one that has.
+func (p *peerState) stop(s *spawn, err *fault.Error) {
+	first := s.stopErr == nil
+	s.stopErr = err
 	switch class := s.class(); {
 	case s.inUnsent.Listed():
 		if p.wantsRoom == s {
 			p.wantsRoom = nil
 		}
-		p.unsentOf(class).Remove(s.rank(), &s.inUnsent)
+		p.unsentOf(class).Remove(s.priorityKey(), &s.inUnsent)
 		s.finish(err)
 		p.sendQueued(class)
-	case s.letter != nil:
-		// A frame could overtake the letter, so that waits for letterEnded.
-		p.peer.Withdraw(&s.letter.Item, err)
+	case s.message != nil:
+		// A StopTask frame could overtake the message, so onMessageEnded sends that.
+		p.peer.Withdraw(&s.message.Item, err)
 	case first:
-		p.postStop(s)
+		p.sendStop(s)
 	}
 }
 
-func (p *partner) postStop(s *spawn) {
+func (p *peerState) sendStop(s *spawn) {
 	s.engine.core.Notify(p.peer, wire.StopTask, s.engine.node.Body().Uint64(s.Entry.Number))
 }
 
-// answer ends a task that was sent, once the link has let go of its argument.
-func (p *partner) answer(s *spawn, err *fault.Error) {
+// complete records the outcome of a task that was sent. The task finishes once the link has released its argument.
+func (p *peerState) complete(s *spawn, err *fault.Error) {
 	delete(p.sent, s.Entry.Number)
-	if s.answered, s.err = true, err; s.letter == nil {
+	s.completed, s.err = true, err
+	if s.message == nil {
 		s.finish(err)
 	}
 }
 
-// onResult may keep the message if it is ours.
-func (e *Engine) onResult(from *link.Peer, message []byte, ours bool) error {
-	p, r := e.partner(from.Rank()), wire.NewReader(message)
+func (e *Engine) onResult(from *link.Peer, message []byte, mayKeepMessage bool) error {
+	p, r := e.peer(from.Rank()), wire.NewReader(message)
 	number, err := r.Uint64(), wire.ReadError(&r)
 	result, s := r.Bytes(r.Len()), p.sent[number]
 	if r.End() != nil || s == nil {
@@ -188,19 +185,20 @@ func (e *Engine) onResult(from *link.Peer, message []byte, ours bool) error {
 	}
 	if err == nil {
 		e.core.CountReceived(from.Rank())
-		if !ours {
+		if !mayKeepMessage {
 			result = slices.Clone(result)
 		}
 		s.deliver(result)
-		p.answer(s, nil)
+		p.complete(s, nil)
 		return nil
 	}
-	if slices.Equal(result, notFound) {
+	if slices.Equal(result, lookUpFailed) {
 		err = fault.New(err.Code, "rank %d spawned it as %s, but %v", e.node.Rank(), s.definition.Signature, err)
 	}
 	e.core.AfterLocalVerdict(err, func() {
-		if e.core.CountReceived(from.Rank()); p.sent[number] == s {
-			p.answer(s, err)
+		e.core.CountReceived(from.Rank())
+		if p.sent[number] == s {
+			p.complete(s, err)
 		}
 	})
 	return nil

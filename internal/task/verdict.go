@@ -5,22 +5,67 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/core/ledger"
+	"github.com/sluice/sluice/internal/core/ops"
 )
 
-// No result crosses a link that a verdict has closed. The rank that ran the tasks confirms
-// instead that all of them have returned. See internal/core/ops/confirm.go.
+// applyVerdict stops the tasks that a verdict affects. A function that is running cannot be stopped, so its event
+// fails now, with an error which says that the task's memory is not yet safe to reuse.
+//
+// The loops may see spawns that have just finished. Those are not reused meanwhile, because only Spawn reuses them.
+func (e *Engine) applyVerdict(v *ops.Verdict) {
+	self := e.node.Rank()
+	e.workers.paused = true
+	for rank, p := range e.peers {
+		if p != nil && v.Affects(self, rank) {
+			for _, t := range p.served {
+				t.entry.Raise(ledger.Disowned)
+				t.setServing(false)
+				t.stop(v.Err)
+			}
+		}
+	}
+	affected := func(s *spawn) bool { return s.inStarted.Listed() && v.Affects(self, s.target) }
+	for _, s := range e.started.Values() {
+		if affected(s) {
+			s.Stop(v.Err)
+		}
+	}
+	e.node.Flush()
+	for _, rank := range v.Closed {
+		p := e.peer(rank)
+		p.closed = true
+		e.confirmIfDone(p)
+		e.releaseRoom(p)
+	}
+	e.finishConfirmed()
+	for _, s := range e.started.Values() {
+		if affected(s) {
+			s.GiveUp(v.Err)
+			e.core.Disown(&s.Op)
+		}
+	}
+	if v.Affects(self, self) && v.Err.Code == fault.Verdict {
+		// No new task will start. Add slots, so that stuck tasks cannot keep waiting tasks from returning.
+		e.workers.slots += e.workers.busy
+	}
+	e.workers.paused = false
+	e.dispatch()
+}
 
-// confirm says so once it is true.
-func (p *partner) confirm(e *Engine) {
+// confirmIfDone confirms that all of a peer's tasks have returned, if they have and a verdict has closed the link.
+// The confirmation replaces the results, which cannot cross a closed link. See internal/core/ops/confirm.go.
+func (e *Engine) confirmIfDone(p *peerState) {
 	if p.closed && len(p.served) == 0 {
 		e.core.Ledger.Confirm(p.peer.Rank(), ledger.TasksEnded)
 	}
 }
 
-// review ends the tasks that were sent to a rank which has confirmed that, or is out of the job.
-func (e *Engine) review() {
-	for rank, p := range e.partners {
+// finishConfirmed finishes the spawns that were sent over a closed link, once the peer has confirmed that they have
+// returned or is out of the job.
+func (e *Engine) finishConfirmed() {
+	for rank, p := range e.peers {
 		if p == nil || !p.closed || len(p.sent) == 0 {
 			continue
 		}
@@ -30,7 +75,7 @@ func (e *Engine) review() {
 		}
 		for _, number := range slices.Sorted(maps.Keys(p.sent)) {
 			s := p.sent[number]
-			p.answer(s, cmp.Or(s.stopped, e.core.LocalPairError(rank, rank)))
+			p.complete(s, cmp.Or(s.stopErr, e.core.RankError(rank)))
 		}
 	}
 }

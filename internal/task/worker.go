@@ -6,35 +6,36 @@ import (
 
 	"github.com/sluice/sluice/internal/base/fifo"
 	"github.com/sluice/sluice/internal/base/proc"
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/core/event"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/core/progress"
 )
 
-// spareWorkers is how many more goroutines stay idle than there are slots. They
-// stand in for tasks that wait.
+// spareWorkers is how many more idle goroutines are kept than there are slots. They take over from tasks that wait.
 const spareWorkers = 16
 
-// A crew is the goroutines that run tasks. A task keeps its goroutine until it
-// returns, but has one of the slots only while it is not waiting.
-type crew struct {
+// A workerPool is the goroutines that run tasks. A task keeps its goroutine until it returns, but occupies one of the
+// -ll:cpu slots only while it is not waiting.
+type workerPool struct {
 	slots, busy int
-	// waiting counts the tasks that have given up their slot, and resuming holds
-	// those that need one again. They go before any new task.
+	// waiting counts the tasks that have given up their slot. resuming holds those that need a slot again, which get
+	// one before any new task does.
 	waiting  int
 	resuming fifo.Queue[resumption]
-	// paused keeps dispatch from handing out slots while they are changing hands.
+	// paused keeps dispatch from handing out slots while a task is being finished or a verdict applied.
 	paused bool
-	// waking counts the workers that were asleep when they got a task, and have not yet
-	// begun it.
+	// waking counts the workers that were asleep when they got a task, and have not yet begun it.
 	waking int
 
-	// idle has the latest last, which may still be polling.
+	// idle is a stack, so that the worker which may still be polling gets the next task.
 	idle       []*worker
 	goroutines int
-	// gone is made by Close, and closed by the last goroutine.
-	gone chan struct{}
+	// exited is made by Close, and closed when no goroutine is left.
+	exited chan struct{}
 }
+
+func (p *workerPool) closing() bool { return p.exited != nil }
 
 type resumption struct {
 	task   *taskContext
@@ -43,10 +44,10 @@ type resumption struct {
 
 type worker struct {
 	progress.Waiter
-	// next is nil if the worker is woken to end.
+	// next is the task to run, or nil if the worker is woken in order to exit.
 	next *run
-	// woken is set while it counts in crew.waking.
-	woken bool
+	// waking is set while the worker counts in workerPool.waking.
+	waking bool
 }
 
 func (e *Engine) enqueue(t *run) {
@@ -55,70 +56,71 @@ func (e *Engine) enqueue(t *run) {
 	e.dispatch()
 }
 
-// dispatch hands out the free slots. It wakes one worker, which wakes the others if
-// there is still work for them then: waking a thread costs as much as ten small tasks.
+// dispatch hands out the free slots. Waking a thread costs as much as ten small tasks, so it wakes only one worker.
+// That worker wakes the others if there is still work for them by then.
 func (e *Engine) dispatch() { e.dispatchWaking(1) }
 
-func (e *Engine) dispatchWaking(most int) {
-	for c := &e.crew; !c.paused && c.busy < c.slots; {
-		if c.resuming.Len() > 0 {
-			next := c.resuming.Pop()
-			next.task.proceed(next.waiter)
+func (e *Engine) dispatchWaking(maxWaking int) {
+	for pool := &e.workers; !pool.paused && pool.busy < pool.slots; {
+		if pool.resuming.Len() > 0 {
+			next := pool.resuming.Pop()
+			next.task.endWait(next.waiter)
 			continue
 		}
-		last := len(c.idle) - 1
-		sleeps := last < 0 || c.idle[last].Parked()
-		if sleeps && c.waking >= most {
+		last := len(pool.idle) - 1
+		asleep := last < 0 || pool.idle[last].Parked()
+		if asleep && pool.waking >= maxWaking {
 			return
 		}
-		t := e.queue.pop(c.waiting, e.core.TasksWaiting())
+		t := e.queue.pop(pool.waiting, e.core.TasksWaiting())
 		if t == nil {
 			return
 		}
-		// A task with room must not be held, since other ranks need the room. Its rank gets no more.
-		if p := t.requester; p != nil && p.resultBytes >= unsentResultBytes && !t.paid.room {
+		// A task that holds room starts anyway, since other ranks need that room. Its requester is granted no more.
+		if p := t.requester; p != nil && p.resultBytes >= maxUnsentResultBytes && !t.charge.room {
 			p.held.Push(&t.inHeld, t)
 			continue
 		}
-		t.returnCredit()
-		t.begin()
+		t.releaseCharge()
+		t.makeContext()
 		t.entry.Set(ledger.Started, ledger.OnTask, ledger.NoPeer)
-		c.busy++
-		if sleeps {
-			c.waking++
+		pool.busy++
+		if asleep {
+			pool.waking++
 		}
 		if last >= 0 {
-			w := c.idle[last]
-			c.idle, w.next, w.woken = c.idle[:last], t, sleeps
+			w := pool.idle[last]
+			pool.idle = pool.idle[:last]
+			w.next, w.waking = t, asleep
 			e.node.Signal(&w.Waiter)
 		} else {
-			c.goroutines++
+			pool.goroutines++
 			e.node.Go(func() { e.work(t) })
 		}
 	}
 }
 
-// work runs a task, and then others for as long as it is needed.
+// work is a worker's goroutine. It runs t, and then further tasks until Close or until too many workers are idle.
 func (e *Engine) work(t *run) {
-	c, w, goroutine := &e.crew, &worker{woken: true}, proc.Goroutine()
+	pool, w, goroutine := &e.workers, &worker{waking: true}, proc.Goroutine()
 	e.node.Lock()
 	defer func() {
-		// The task has called runtime.Goexit if it is still set.
-		if t != nil {
+		if t != nil { // The task has called runtime.Goexit.
 			e.node.Lock()
-			e.conclude(t)
+			e.finishRun(t)
 			e.dispatch()
 		}
-		if c.goroutines--; c.goroutines == 0 && c.gone != nil {
-			close(c.gone)
+		pool.goroutines--
+		if pool.goroutines == 0 && pool.closing() {
+			close(pool.exited)
 		}
 		e.node.FlushAndUnlock()
 	}()
 	for t != nil {
-		if w.woken {
-			w.woken = false
-			c.waking--
-			e.dispatchWaking(c.slots)
+		if w.waking {
+			w.waking = false
+			pool.waking--
+			e.dispatchWaking(pool.slots)
 		}
 		if t.entry.Goroutine.Load() != goroutine {
 			t.entry.Goroutine.Store(goroutine)
@@ -126,96 +128,95 @@ func (e *Engine) work(t *run) {
 		e.node.FlushAndUnlock()
 		t.execute()
 		e.node.Lock()
-		served := t.requester != nil
-		e.conclude(t)
-		stays := len(c.idle) < c.slots+spareWorkers && c.gone == nil
-		if w.next = nil; stays {
-			c.idle = append(c.idle, w)
+		forPeer := t.requester != nil
+		e.finishRun(t)
+		w.next = nil
+		stays := len(pool.idle) < pool.slots+spareWorkers && !pool.closing()
+		if stays {
+			pool.idle = append(pool.idle, w)
 		}
-		if e.dispatch(); stays {
-			e.node.Idle(&w.Waiter, served)
+		e.dispatch()
+		if stays {
+			e.node.Idle(&w.Waiter, forPeer) // A peer is likely to send another task, so poll for it.
 		}
 		t = w.next
 	}
 }
 
-// conclude ends a task that has returned, and frees its slot. What that sets going
-// is left in the queue, for the caller to take first.
-func (e *Engine) conclude(t *run) {
-	c := &e.crew
-	if t.context.run = nil; t.waits == 0 {
-		c.busy--
+// finishRun ends a task that has returned, and frees its slot. Tasks that depended on it stay in the queue, so that
+// the calling worker can take one before any other worker is woken.
+func (e *Engine) finishRun(t *run) {
+	t.context.run = nil
+	if t.waits == 0 {
+		e.workers.busy--
 	} else {
-		c.waiting--
+		e.workers.waiting--
 	}
-	c.paused = true
+	e.workers.paused = true
 	t.report()
-	c.paused = false
+	e.workers.paused = false
 }
 
-// Suspend implements ops.Worker. A task may wait on several goroutines at once.
+// Suspend implements ops.Worker. A task may wait on several goroutines at once, and the first wait frees its slot.
 func (c *taskContext) Suspend(ctx context.Context, on ledger.Wait, awaited event.ID) {
 	t := c.run
 	if t == nil {
 		return
 	}
-	if t.waits++; t.waits > 1 {
-		t.entry.Awaited.Store(nil)
-		return
+	t.waits++
+	// Tell the watchdog of the event only if nothing else can end the wait, as a context that the task made could.
+	var ref *snapshot.Ref
+	if t.waits == 1 && on == ledger.OnEvent && c.endsWith(ctx) {
+		ref = new(awaited.Ref())
 	}
-	e := t.engine
-	// With a context of its own making, the task may give up by itself.
-	if on == ledger.OnEvent && c.endsWith(ctx) {
-		ref := awaited.Ref()
-		t.entry.Awaited.Store(&ref)
-	} else {
-		t.entry.Awaited.Store(nil)
+	t.entry.Awaited.Store(ref)
+	if t.waits == 1 {
+		t.entry.Set(ledger.Started, on, ledger.NoPeer)
+		c.engine.workers.busy--
+		c.engine.workers.waiting++
+		c.engine.dispatch()
 	}
-	t.entry.Set(ledger.Started, on, ledger.NoPeer)
-	e.crew.busy--
-	e.crew.waiting++
-	e.dispatch()
 }
 
-// Resume implements ops.Worker.
+// Resume implements ops.Worker. Only the last of a task's waits has to queue for a slot.
 func (c *taskContext) Resume(w *progress.Waiter) {
 	t := c.run
 	if t == nil || t.waits > 1 {
-		c.proceed(w)
+		c.endWait(w)
 		return
 	}
 	t.entry.Set(ledger.Started, ledger.OnWorker, ledger.NoPeer)
-	t.engine.crew.resuming.Push(resumption{c, w})
-	t.engine.dispatch()
+	c.engine.workers.resuming.Push(resumption{c, w})
+	c.engine.dispatch()
 }
 
-func (c *taskContext) proceed(w *progress.Waiter) {
-	e := c.engine
+func (c *taskContext) endWait(w *progress.Waiter) {
 	if t := c.run; t != nil {
-		if t.waits--; t.waits == 0 {
+		t.waits--
+		if t.waits == 0 {
 			t.entry.Set(ledger.Started, ledger.OnTask, ledger.NoPeer)
-			e.crew.busy++
-			e.crew.waiting--
+			c.engine.workers.busy++
+			c.engine.workers.waiting--
 		}
 	}
-	e.node.Signal(w)
+	c.engine.node.Signal(w)
 }
 
-// Close ends the workers, once the core has been halted. If ctx ends first, some
-// task is still running. It takes the lock.
+// Close ends the workers, and fails if a task is still running when ctx ends. Halt the core first. It takes the lock.
 func (e *Engine) Close(ctx context.Context) error {
-	c := &e.crew
+	pool := &e.workers
 	e.node.Lock()
-	if c.gone = make(chan struct{}); c.goroutines == 0 {
-		close(c.gone)
+	pool.exited = make(chan struct{})
+	if pool.goroutines == 0 {
+		close(pool.exited)
 	}
-	for _, w := range c.idle {
+	for _, w := range pool.idle {
 		e.node.Signal(&w.Waiter)
 	}
-	c.idle = nil
+	pool.idle = nil
 	e.node.FlushAndUnlock()
 	select {
-	case <-c.gone:
+	case <-pool.exited:
 		return nil
 	case <-ctx.Done():
 		return errors.New("a task is still running, though its context was canceled")

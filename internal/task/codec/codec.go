@@ -1,8 +1,10 @@
-// Package codec encodes Go values for other ranks, in a form that any language
-// can read. Numbers are little-endian, with int and uint in 64 bits; a bool is
-// one byte, 0 or 1; an array is its elements and a struct its fields, unexported
-// ones too, in order and unpadded; a string or a slice is a 64-bit count and then
-// its elements. Pointers, maps, channels, functions and interfaces are refused.
+// Package codec encodes Go values for other ranks, in a form that any language can read.
+//
+// Numbers are little-endian, and int and uint have 64 bits. A bool is one byte, 0 or 1. An array is its elements, and
+// a struct is all its fields, exported or not, in order and without padding. A string or a slice is a 64-bit count
+// followed by its elements. Pointers, maps, channels, functions and interfaces are refused.
+//
+// codec.go checks a type, plan.go compiles it into steps, and value.go runs those steps on values.
 package codec
 
 import (
@@ -13,8 +15,7 @@ import (
 	"sync"
 )
 
-// Signature describes how values of a type are encoded, so that ranks can check
-// that they agree. It fails for a type that cannot be encoded.
+// Signature describes a type's encoding, so that ranks can check that they agree. It fails for a refused type.
 func Signature(t reflect.Type) (string, error) {
 	if known, found := signatures.Load(t); found {
 		return known.(string), nil
@@ -26,24 +27,23 @@ func Signature(t reflect.Type) (string, error) {
 	return s, err
 }
 
-// signatures holds them by type, since every collective asks.
+// signatures caches the signature of each reflect.Type, since every collective call needs one.
 var signatures sync.Map
 
 const module = "github.com/sluice/sluice/"
 
-// handles go by their names, since signatures appear in reports and their fields are
-// nobody's business.
+// handles are the types that appear in a signature by name, because reports show signatures and the fields are private.
 var handles = []string{module + "dma.Region", module + "dma.Memory", module + "runtime.Event", module + "runtime.UserEvent"}
 
-func signature(t reflect.Type, within map[reflect.Type]bool) (string, error) {
+func signature(t reflect.Type, enclosing map[reflect.Type]bool) (string, error) {
 	if t.Kind() == reflect.Struct && slices.Contains(handles, t.PkgPath()+"."+t.Name()) {
 		return t.Name(), nil
 	}
-	if within[t] {
+	if enclosing[t] {
 		return "", fmt.Errorf("%v contains itself", t)
 	}
-	within[t] = true
-	defer delete(within, t)
+	enclosing[t] = true
+	defer delete(enclosing, t)
 	switch kind := t.Kind(); {
 	case isScalar(kind) || kind == reflect.String:
 		return kind.String(), nil
@@ -51,16 +51,16 @@ func signature(t reflect.Type, within map[reflect.Type]bool) (string, error) {
 		if t.Elem().Size() == 0 {
 			return "", fmt.Errorf("the elements of %v are empty", t)
 		}
-		element, err := signature(t.Elem(), within)
+		element, err := signature(t.Elem(), enclosing)
 		return "[]" + element, err
 	case kind == reflect.Array:
-		element, err := signature(t.Elem(), within)
+		element, err := signature(t.Elem(), enclosing)
 		return fmt.Sprintf("[%d]%s", t.Len(), element), err
 	case kind == reflect.Struct:
 		fields := make([]string, t.NumField())
 		for i := range fields {
 			var err error
-			if fields[i], err = signature(t.Field(i).Type, within); err != nil {
+			if fields[i], err = signature(t.Field(i).Type, enclosing); err != nil {
 				return "", err
 			}
 		}
@@ -71,18 +71,18 @@ func signature(t reflect.Type, within map[reflect.Type]bool) (string, error) {
 
 // Flat reports whether a type holds no pointer, so that its bytes are its value.
 func Flat(t reflect.Type) bool {
-	switch kind := t.Kind(); kind {
+	switch t.Kind() {
 	case reflect.Array:
 		return Flat(t.Elem())
 	case reflect.Struct:
-		for i := range t.NumField() {
-			if !Flat(t.Field(i).Type) {
+		for field := range t.Fields() {
+			if !Flat(field.Type) {
 				return false
 			}
 		}
 		return true
 	default:
-		return isScalar(kind)
+		return isScalar(t.Kind())
 	}
 }
 

@@ -98,7 +98,7 @@ func TestEmptySliceReplacesOldOne(t *testing.T) {
 	}
 }
 
-// Go does not define what a bool with another byte in it does.
+// Go does not define the behaviour of a bool whose byte is neither 0 nor 1.
 func TestBoolIsZeroOrOne(t *testing.T) {
 	if err := Decode([]byte{1, 2}, new([2]bool)); err == nil {
 		t.Error("decoded 2 as a bool")

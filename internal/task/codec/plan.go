@@ -5,19 +5,17 @@ import (
 	"sync"
 )
 
-// A plan is how to encode the values of one type, found once so that reflection need
-// not walk each value.
+// A plan lists the steps that encode a type. It is built once, so that encoding a value needs no reflection.
 type plan struct {
 	steps []step
-	// size is that of a value in memory, and leastBytes that of its shortest encoding.
-	size, leastBytes int
+	// size is a value's size in memory, and minBytes is the length of its shortest encoding.
+	size, minBytes int
 }
 
 type stepKind uint8
 
 const (
-	// Both architectures that Sluice supports are 64-bit and little-endian, so the memory
-	// of numbers is also their encoding.
+	// Sluice supports only 64-bit little-endian architectures, so a number's bytes in memory are its encoding.
 	numbers stepKind = iota
 	bools
 	text
@@ -29,9 +27,9 @@ const (
 type step struct {
 	kind   stepKind
 	offset int
-	// count is of the bytes of numbers or bools, or of the elements of an array.
+	// count is the number of bytes for numbers and bools, and the number of elements for an array.
 	count int
-	// element is set for an array or a slice, and sliceType for the latter.
+	// element is set for an array or a slice, and sliceType for a slice.
 	element   *plan
 	sliceType reflect.Type
 }
@@ -40,13 +38,12 @@ type step struct {
 var plans sync.Map
 
 func planFor(t reflect.Type) *plan {
-	known, _ := plans.Load(t)
-	p, found := known.(*plan)
-	if !found {
-		p = &plan{size: int(t.Size())}
-		p.add(t, 0)
-		plans.Store(t, p)
+	if known, found := plans.Load(t); found {
+		return known.(*plan)
 	}
+	p := &plan{size: int(t.Size())}
+	p.add(t, 0)
+	plans.Store(t, p)
 	return p
 }
 
@@ -55,16 +52,15 @@ func (p *plan) add(t reflect.Type, offset int) {
 	case reflect.Bool:
 		p.addBytes(bools, offset, 1)
 	case reflect.String:
-		p.steps, p.leastBytes = append(p.steps, step{kind: text, offset: offset}), p.leastBytes+8
+		p.addStep(step{kind: text, offset: offset}, 8)
 	case reflect.Slice:
-		p.steps, p.leastBytes = append(p.steps, step{kind: slice, offset: offset, element: planFor(t.Elem()), sliceType: t}), p.leastBytes+8
+		p.addStep(step{kind: slice, offset: offset, element: planFor(t.Elem()), sliceType: t}, 8)
 	case reflect.Array:
 		element := planFor(t.Elem())
 		if element.dense() {
 			p.addBytes(element.steps[0].kind, offset, int(t.Size()))
 		} else if t.Size() > 0 {
-			p.steps = append(p.steps, step{kind: array, offset: offset, count: t.Len(), element: element})
-			p.leastBytes += t.Len() * element.leastBytes
+			p.addStep(step{kind: array, offset: offset, count: t.Len(), element: element}, t.Len()*element.minBytes)
 		}
 	case reflect.Struct:
 		for field := range t.Fields() {
@@ -75,9 +71,14 @@ func (p *plan) add(t reflect.Type, offset int) {
 	}
 }
 
-// addBytes joins neighbours of one kind.
+func (p *plan) addStep(s step, minBytes int) {
+	p.steps = append(p.steps, s)
+	p.minBytes += minBytes
+}
+
+// addBytes adds a step for numbers or bools, or extends the last step if that is adjacent and of the same kind.
 func (p *plan) addBytes(kind stepKind, offset, count int) {
-	p.leastBytes += count
+	p.minBytes += count
 	if last := len(p.steps) - 1; last >= 0 && p.steps[last].kind == kind && p.steps[last].offset+p.steps[last].count == offset {
 		p.steps[last].count += count
 	} else if count > 0 {
@@ -85,7 +86,7 @@ func (p *plan) addBytes(kind stepKind, offset, count int) {
 	}
 }
 
-// dense reports whether the memory of a run of values is their encoding.
+// dense reports whether consecutive values can be encoded by copying their memory.
 func (p *plan) dense() bool {
 	return len(p.steps) == 1 && p.steps[0].kind <= bools && p.steps[0].count == p.size
 }

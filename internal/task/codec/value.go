@@ -15,14 +15,14 @@ type Of[T any] struct{ plan *plan }
 func For[T any]() Of[T] { return Of[T]{planFor(reflect.TypeFor[T]())} }
 
 // Empty reports whether the type's encoding has no bytes.
-func (c Of[T]) Empty() bool { return c.plan.leastBytes == 0 }
+func (c Of[T]) Empty() bool { return c.plan.minBytes == 0 }
 
 // Append encodes v.
 func (c Of[T]) Append(b wire.Body, v *T) wire.Body {
 	if c.Empty() {
 		return b
 	}
-	return c.plan.append(slices.Grow(b, c.plan.leastBytes), unsafe.Pointer(v), 1)
+	return c.plan.append(slices.Grow(b, c.plan.minBytes), unsafe.Pointer(v), 1)
 }
 
 // Decode sets v from what Append wrote.
@@ -34,12 +34,12 @@ func Append[T any](b wire.Body, v *T) wire.Body { return For[T]().Append(b, v) }
 // Decode sets v from what Append wrote.
 func Decode[T any](body []byte, v *T) error { return For[T]().Decode(body, v) }
 
-// DecodeEach sets values from what Append wrote for each of them, joined.
+// DecodeEach sets values from the concatenation of what Append wrote for each of them.
 func DecodeEach[T any](body []byte, values []T) error {
 	return For[T]().plan.decode(body, unsafe.Pointer(unsafe.SliceData(values)), len(values))
 }
 
-// A sliceHeader is a slice of any type.
+// A sliceHeader has the memory layout of a slice of any type.
 type sliceHeader struct {
 	first            unsafe.Pointer
 	length, capacity int
@@ -101,7 +101,7 @@ func (p *plan) read(r *wire.Reader, first unsafe.Pointer, n int) {
 
 func readBytes(r *wire.Reader, kind stepKind, to []byte) {
 	encoded := r.Bytes(len(to))
-	// Go does not define what a bool with another byte in it does.
+	// Go does not define the behaviour of a bool whose byte is neither 0 nor 1.
 	if kind == bools && slices.ContainsFunc(encoded, func(b byte) bool { return b > 1 }) {
 		r.Fail()
 		return
@@ -115,7 +115,7 @@ func (s *step) readSlice(r *wire.Reader) sliceHeader {
 		return sliceHeader{}
 	}
 	// The rest of the body bounds the allocation, whatever the count claims.
-	if count > uint64(r.Len()/max(s.element.leastBytes, 1)) {
+	if count > uint64(r.Len()/max(s.element.minBytes, 1)) {
 		r.Fail()
 		return sliceHeader{}
 	}
