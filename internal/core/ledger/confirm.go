@@ -1,8 +1,7 @@
 package ledger
 
-// A Confirmation is a set of things that a rank has finished since a verdict made it close
-// its link to a peer. None of them is ever taken back. Each depends only on those above it,
-// of any rank, so ranks cannot wait for each other's in a cycle.
+// A Confirmation is a set of things that a rank has finished since a verdict made it close its link to a peer. None is
+// ever withdrawn. Each depends only on the ones listed before it, on any rank, so ranks cannot wait in a cycle.
 type Confirmation uint8
 
 const (
@@ -13,34 +12,27 @@ const (
 	Drained
 	// CopiesEnded says that the copies which the rank carried out for the peer have ended.
 	CopiesEnded
-	// TasksEnded says that the tasks which it ran for the peer have returned.
+	// TasksEnded says that the tasks which the rank ran for the peer have returned.
 	TasksEnded
 )
 
-// Confirmations holds one rank's, by peer. A map that has been published does not change.
+// Confirmations holds one rank's confirmations, by peer. A published map never changes.
 type Confirmations map[int]Confirmation
 
-// Confirm publishes more of what this rank has finished for a peer, and returns the part
-// that is new. The owner's lock serialises it.
+// Confirm publishes more of what this rank has finished for a peer, and returns the new part. It needs the rank's lock.
 func (l *Ledger) Confirm(peer int, what Confirmation) Confirmation {
 	old := l.Confirmations()
 	if what&^old[peer] == 0 {
 		return 0
 	}
-	next := old.With(Confirmations{peer: what})
-	l.confirmations.Store(&next)
+	l.confirmations.Store(new(old.With(Confirmations{peer: what})))
 	return what &^ old[peer]
 }
 
 // Confirmations returns what this rank has published, which is nil until a verdict.
-func (l *Ledger) Confirmations() Confirmations {
-	if published := l.confirmations.Load(); published != nil {
-		return *published
-	}
-	return nil
-}
+func (l *Ledger) Confirmations() Confirmations { return *l.confirmations.Load() }
 
-// With returns a new map that has all that either confirms.
+// With returns a new map with the union of both.
 func (c Confirmations) With(more Confirmations) Confirmations {
 	both := make(Confirmations, len(c)+len(more))
 	for _, part := range []Confirmations{c, more} {
@@ -51,13 +43,8 @@ func (c Confirmations) With(more Confirmations) Confirmations {
 	return both
 }
 
-// SetUnconfirmed publishes the ranks whose confirmations this one waits for, in order.
+// SetUnconfirmed publishes the ranks whose confirmations this rank waits for, in ascending order.
 func (l *Ledger) SetUnconfirmed(ranks []int) { l.unconfirmed.Store(&ranks) }
 
-// Unconfirmed returns those ranks.
-func (l *Ledger) Unconfirmed() []int {
-	if ranks := l.unconfirmed.Load(); ranks != nil {
-		return *ranks
-	}
-	return nil
-}
+// Unconfirmed returns the ranks that SetUnconfirmed has published.
+func (l *Ledger) Unconfirmed() []int { return *l.unconfirmed.Load() }

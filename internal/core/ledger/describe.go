@@ -10,50 +10,56 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// A shelf holds operations that are alike, of which a report needs only the oldest.
-type shelf struct {
+// A category is a set of similar operations, of which a report shows only the oldest few.
+type category struct {
 	kind     Kind
 	wait     watchdog.Wait
 	involved bool
 	group    string
 }
 
-// DescribePending adds to s the oldest few operations of each kind and wait, the oldest few
-// that need any of some ranks, and the counts of all.
+// DescribePending adds to s the oldest few operations of each kind and wait, and separately the oldest few that need
+// any of the given ranks. It also adds the counts of all unfinished operations.
 func (l *Ledger) DescribePending(s *snapshot.Snapshot, few int, ranks []int) {
-	suspected, bound := make([]bool, len(l.links)), map[snapshot.Ref]bool{}
+	suspected, hasTrigger := make([]bool, len(l.links)), map[snapshot.Ref]bool{}
 	for _, rank := range ranks {
 		suspected[rank] = true
 	}
 	l.visit(func(e *Entry, _ status) {
 		if e.Kind == Trigger {
-			bound[e.Detail.Target] = true
+			hasTrigger[e.Detail.Target] = true
 		}
 	})
 
 	now := time.Duration(l.clock.Load())
-	shelves, backlogs := map[shelf][]watchdog.Operation{}, map[shelf]*watchdog.Backlog{}
+	oldest, backlogs := map[category][]watchdog.Operation{}, map[category]*watchdog.Backlog{}
 	s.Members = map[string][]int{}
 	sentTo := map[uint64]int{}
 	add := func(e *Entry, status status) {
-		key := shelf{kind: e.Kind, wait: l.waitOf(status)}
+		key := category{kind: e.Kind, wait: l.waitOf(status)}
 		if backlogs[key] == nil {
 			backlogs[key] = &watchdog.Backlog{Kind: e.Kind.String(), Wait: key.wait}
 		}
-		tally(backlogs[key], status.peer())
-		if key.involved = e.needs(suspected, status); e.Kind == Collective {
+		b := backlogs[key]
+		b.Count++
+		if at, found := slices.BinarySearch(b.Peers, status.peer()); !found && status.peer() != NoPeer {
+			b.Peers = slices.Insert(b.Peers, at, status.peer())
+		}
+		key.involved = e.needs(suspected, status)
+		if e.Kind == Collective {
 			group := e.Detail.Group
-			if key = (shelf{group: group.String()}); group.Name != "" {
+			key = category{group: group.String()}
+			if group.Name != "" {
 				s.Members[key.group] = group.Ranks
 			}
 		}
 		age := (now - e.created).Seconds()
-		at, _ := slices.BinarySearchFunc(shelves[key], e, func(op watchdog.Operation, e *Entry) int {
+		at, _ := slices.BinarySearchFunc(oldest[key], e, func(op watchdog.Operation, e *Entry) int {
 			return cmp.Or(cmp.Compare(age, op.AgeSeconds), cmp.Compare(op.Number, e.Number))
 		})
 		if at < few {
-			kept := slices.Insert(shelves[key], at, l.describe(e, status, now))
-			shelves[key] = kept[:min(len(kept), few)]
+			kept := slices.Insert(oldest[key], at, l.describe(e, status, now))
+			oldest[key] = kept[:min(len(kept), few)]
 			if e.Kind == UserEvent && e.Detail.SentTo() != NoPeer {
 				sentTo[e.Number] = e.Detail.SentTo()
 			}
@@ -62,11 +68,12 @@ func (l *Ledger) DescribePending(s *snapshot.Snapshot, few int, ranks []int) {
 	leading := l.leadingPieces()
 	l.visit(func(e *Entry, status status) {
 		switch {
-		case status.unwanted() || status.has(Disowned) && status.wait() != OnTask:
-			// A task that still runs keeps its worker from others, whatever has become of its requester.
-		case e.Kind == UserEvent && (bound[e.ref()] || status.peer() != NoPeer):
-			// A user event with a trigger only passes on the trigger's wait.
+		case status.unwatched() || status.has(Disowned) && status.wait() != OnTask:
+			// A disowned task that still runs is not skipped, because it keeps a worker from other tasks.
+		case e.Kind == UserEvent && (hasTrigger[e.ref()] || status.peer() != NoPeer):
+			// The user event's trigger shows what it waits for.
 		case status.has(Partial) || e.Kind == Copy && leading[e.ref()] != nil:
+			// The copy's leading piece is added below.
 		default:
 			add(e, status)
 		}
@@ -74,7 +81,7 @@ func (l *Ledger) DescribePending(s *snapshot.Snapshot, few int, ranks []int) {
 	for _, piece := range leading {
 		add(&piece.Entry, piece.seen)
 	}
-	s.Pending = slices.Concat(slices.Collect(maps.Values(shelves))...)
+	s.Pending = slices.Concat(slices.Collect(maps.Values(oldest))...)
 	for _, op := range s.Pending {
 		if to, sent := sentTo[op.Number]; sent && op.Wait == watchdog.WaitTrigger {
 			s.Sent = append(s.Sent, snapshot.SentEvent{Number: op.Number, To: to})
@@ -85,32 +92,25 @@ func (l *Ledger) DescribePending(s *snapshot.Snapshot, few int, ranks []int) {
 	}
 }
 
-func tally(b *watchdog.Backlog, peer int) {
-	b.Count++
-	if at, found := slices.BinarySearch(b.Peers, peer); !found && peer != NoPeer {
-		b.Peers = slices.Insert(b.Peers, at, peer)
-	}
-}
-
-// needs is detect.Needs for an entry.
+// needs is snapshot.Needs for an entry. ranks is indexed by rank.
 func (e *Entry) needs(ranks []bool, s status) bool {
 	return s.peer() != NoPeer && ranks[s.peer()] ||
 		(e.Kind == Task || e.Kind.MovesData()) && ranks[e.Dst.Rank] || e.Kind.MovesData() && ranks[e.Src.Rank]
 }
 
-// ahead returns how many items leave before that of an operation which waits on a link.
-func (l *Ledger) ahead(s status) int32 {
+// itemsAhead returns how many items must be sent before an operation's item. It is negative once that has been sent.
+func (l *Ledger) itemsAhead(s status) int32 {
 	return int32(s.item() - uint32(l.Link(s.peer()).Item.Load()))
 }
 
 func (l *Ledger) waitOf(s status) watchdog.Wait {
-	if s.wait() == OnLink && l.ahead(s) >= 0 && l.Link(s.peer()).Starved.Load() {
+	if s.wait() == OnLink && l.itemsAhead(s) >= 0 && l.Link(s.peer()).Starved.Load() {
 		return watchdog.WaitBuffer
 	}
 	return waitNames[s.wait()]
 }
 
-// Describe is for the owner, which holds its lock.
+// Describe returns a description of an entry, with its current wait. It needs the rank's lock.
 func (l *Ledger) Describe(e *Entry) watchdog.Operation {
 	return l.describe(e, status(e.status.Load()), time.Duration(l.clock.Load()))
 }
@@ -125,10 +125,71 @@ func (l *Ledger) describe(e *Entry, s status, now time.Duration) watchdog.Operat
 	case wait == OnTask || wait == OnEvent || wait == OnAdmission:
 		op.Task.Goroutine = e.Goroutine.Load()
 	case wait != OnLink || op.Copy == nil:
-	case l.ahead(s) < 0:
+	case l.itemsAhead(s) < 0:
 		op.Copy.SentBytes = op.Copy.Bytes() - e.Unwritten.Load()
-	case l.ahead(s) == 0:
+	case l.itemsAhead(s) == 0:
 		op.Copy.SentBytes = l.Link(op.Peer).ItemSent.Load()
 	}
 	return op
+}
+
+// A Pending is an unfinished operation, with its trace context.
+type Pending struct {
+	watchdog.Operation
+	Span Span
+}
+
+// Oldest returns up to n unfinished operations for which keep is true, oldest first. A copy in pieces counts once.
+func (l *Ledger) Oldest(n int, keep func(*watchdog.Operation) bool) (oldest []Pending) {
+	trim := func() {
+		slices.SortStableFunc(oldest, func(a, b Pending) int {
+			return cmp.Or(cmp.Compare(b.AgeSeconds, a.AgeSeconds), cmp.Compare(a.Number, b.Number))
+		})
+		seen := map[snapshot.Ref]bool{}
+		oldest = slices.DeleteFunc(oldest, func(p Pending) bool {
+			ref := snapshot.Ref{Rank: p.Requester, Number: p.Number}
+			if seen[ref] || len(seen) == n {
+				return true
+			}
+			seen[ref] = true
+			return false
+		})
+	}
+	now := time.Duration(l.clock.Load())
+	l.visit(func(e *Entry, s status) {
+		if !l.expectedToEnd(s) {
+			return
+		}
+		if p := (Pending{Operation: l.describe(e, s, now), Span: e.Span}); keep(&p.Operation) {
+			oldest = append(oldest, p)
+			if len(oldest) > 4*n {
+				trim()
+			}
+		}
+	})
+	trim()
+	return oldest
+}
+
+// A seenPiece is an observer's copy of the entry of one piece of a copy.
+type seenPiece struct {
+	Entry
+	seen status
+}
+
+// leadingPieces returns the most advanced unfinished piece of each copy. The copy waits for whatever that piece does.
+func (l *Ledger) leadingPieces() map[snapshot.Ref]*seenPiece {
+	leading := map[snapshot.Ref]*seenPiece{}
+	l.visitIf(func(s status) bool { return !s.vacant() && s.has(Partial) && !s.has(Disowned) }, func(e *Entry, s status) {
+		best := leading[e.ref()]
+		if best == nil {
+			best = new(seenPiece)
+			leading[e.ref()] = best
+		} else if cmp.Or(cmp.Compare(s.state(), best.seen.state()), cmp.Compare(best.created, e.created), int(int32(best.seen.item()-s.item()))) <= 0 {
+			return
+		}
+		best.Info, best.created, best.seen = e.Info, e.created, s
+		best.Unwritten.Store(e.Unwritten.Load())
+	})
+	return leading
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// A Kind is a sort of operation.
+// A Kind is a kind of operation.
 type Kind uint8
 
 // The kinds.
@@ -20,16 +20,14 @@ const (
 	Copy Kind = iota
 	Merge
 	Collective
-	// Event stands for another rank's event.
-	Event
+	Event // A local proxy for another rank's event.
 	Fill
 	Reduction
 	Task
 	UserEvent
 	Trigger
 	Cancel
-	// Stream stands for the application's work on the GPU that is its Dst.
-	Stream
+	Stream // The application's own work on a stream of the GPU in Dst.
 )
 
 var kindNames = [...]string{
@@ -39,28 +37,24 @@ var kindNames = [...]string{
 
 func (k Kind) String() string { return kindNames[k] }
 
-// MovesData reports whether operations of the kind are copies of some sort.
+// MovesData reports whether the kind is a copy, a fill or a reduction.
 func (k Kind) MovesData() bool { return k == Copy || k == Fill || k == Reduction }
 
-// A State is how far an operation has come. A completed one leaves the ledger.
+// A State is how far an operation has come. A finished operation leaves the ledger.
 type State uint8
 
 // The states.
 const (
-	vacant State = iota
-	// Created operations wait for their preconditions.
-	Created
-	// Ready operations wait for a resource. A user event is Ready while it is awaited.
-	Ready
-	// Started operations are under way.
-	Started
+	vacant  State = iota
+	Created       // It waits for its preconditions.
+	Ready         // It waits for a resource. A user event is Ready while something waits for it.
+	Started       // It is under way.
 )
 
 // A Wait is what an operation needs next.
 type Wait uint8
 
-// The waits; package watchdog describes them. A wait for a buffer is not among
-// them, because it is the state of a whole flow: see [Link].
+// The waits, which package watchdog describes. Waiting for an output buffer is a state of a whole flow; see [Link].
 const (
 	OnPrecondition Wait = iota
 	OnCredit
@@ -89,14 +83,14 @@ var waitNames = [waits]watchdog.Wait{
 // NoPeer is the peer of a wait that is local.
 const NoPeer = -1
 
-// A Span is the trace context of whoever asked for an operation.
+// A Span is the trace context of the code that submitted an operation.
 type Span struct {
 	Trace trace.TraceID
 	ID    trace.SpanID
 	Flags trace.TraceFlags
-	// Own is set if it is the operation's own span instead, because that was sampled.
+	// Own is set if the operation was sampled, in which case this is the operation's own span.
 	Own bool
-	// The padding lets a copy be two moves, which do not stall on the stores before them.
+	// The padding lets the compiler copy a Span with two 16-byte moves, which do not stall on preceding stores.
 	_ [6]byte
 }
 
@@ -112,30 +106,30 @@ type Info struct {
 	Task   string
 	Detail *Detail
 
-	// A copy also has these, and Dims.
+	// These fields, and Dims, are only for copies, fills and reductions.
 	Src, Dst     region.Place
 	Shape        [4]int64
 	ElementBytes int64
 }
 
-// A Detail is the part of an Info that copies and tasks do without.
+// A Detail is the part of an Info that copies and tasks do not need.
 type Detail struct {
-	// Site called a collective or made a user event.
+	// Site is where the application called a collective or made a user event.
 	Site  Site
 	Group *Group
-	// Target is the user event of a trigger.
+	// Target is the user event that a trigger fires.
 	Target snapshot.Ref
-	// sentTo is one more than SentTo.
+	// sentTo is one more than SentTo, so that zero means NoPeer.
 	sentTo atomic.Int32
 }
 
-// ManyRanks stands for more than one.
+// ManyRanks stands for more than one rank.
 const ManyRanks = snapshot.ManyRanks
 
 // SentTo returns the rank to which the application has sent a user event's handle, NoPeer or ManyRanks.
 func (d *Detail) SentTo() int { return int(d.sentTo.Load()) - 1 }
 
-// NoteSent adds to SentTo.
+// NoteSent records that the application has sent the user event's handle to a rank.
 func (d *Detail) NoteSent(to int) {
 	if before := d.SentTo(); before != NoPeer && before != to {
 		to = ManyRanks
@@ -175,44 +169,44 @@ func (i *Info) Describe() watchdog.Operation {
 	return op
 }
 
-// An Entry is one unfinished operation. Its owner fills in Info and then calls
-// Set, which shows the entry to the observer; Info and After must not change after that.
+// An Entry is one unfinished operation. The data path fills in Info and then calls Set, which makes the entry visible
+// to observers. Info and After must not change after that.
 type Entry struct {
 	Info
-	// After holds the preconditions that had not fired at first.
+	// After holds the preconditions that had not fired when the operation was submitted.
 	After []snapshot.Ref
-	// firstAfter spares the usual single precondition an allocation.
+	// firstAfter backs After at first, so that the usual single precondition needs no allocation.
 	firstAfter [1]snapshot.Ref
 	created    time.Duration
 	chunk      *chunk
-	// status lies in the chunk.
+	// status points into the chunk.
 	status *cpu.Word
-	// Timeline is nil unless the operation is traced. The observer never reads it.
+	// Timeline is nil unless the operation is traced. Observers never read it.
 	Timeline *Timeline
 
-	// Unwritten counts the bytes of a copy that remote writes have yet to deliver.
+	// Unwritten counts the bytes of a copy that RDMA writes have yet to deliver.
 	Unwritten atomic.Int64
 
-	// Goroutine runs a task. Awaited is the event that the task waits for, if nothing
-	// else can end that wait. Each means something only in the matching state.
+	// Goroutine is the goroutine of a task that has started. While the task's wait is OnEvent, Awaited is that event,
+	// or nil if something else could end the wait too.
 	Goroutine cpu.Word
 	Awaited   atomic.Pointer[snapshot.Ref]
 
-	// Outcome may be set until Close. The observer reads it and these only after that.
+	// Outcome may be set until Close. Observers read this group of fields only after Close.
 	Outcome      Outcome
 	began, ended time.Duration
 	serial       uint64
 }
 
-// A Flag is a lasting fact about an entry.
+// A Flag is a fact about an entry that stays true until the operation ends.
 type Flag uint64
 
 const (
-	// Shared says that another rank waits for it.
+	// Shared says that another rank waits for the operation.
 	Shared Flag = 4 << iota
-	// Disowned says that a verdict has failed it, and that it may never end.
+	// Disowned says that a verdict has failed the operation, and that it may never end.
 	Disowned
-	// Partial says that it is one of the pieces of a copy, which all have that copy's number.
+	// Partial says that the entry is one piece of a copy. All the pieces have that copy's number.
 	Partial Flag = 1 << 31
 )
 
@@ -227,17 +221,17 @@ func (e *Entry) set(s status) {
 func (e *Entry) Set(state State, wait Wait, peer int) {
 	e.set(newStatus(state, wait, peer))
 	if e.Timeline != nil {
-		e.follow(wait)
+		e.enterStage(wait)
 	}
 }
 
-// follow is apart so that Set is inlined.
+// enterStage is a separate function so that Set can be inlined.
 //
 //go:noinline
-func (e *Entry) follow(wait Wait) { e.Timeline.Enter(stageOf[wait]) }
+func (e *Entry) enterStage(wait Wait) { e.Timeline.Enter(stageOf[wait]) }
 
-// SetItem records that the operation is the item with a number in the flow to a
-// peer. That flow's marks then tell how much of it has left. It implements link.Entry.
+// SetItem implements link.Entry. It records the operation's item number in the flow to a peer, so that the link's
+// counters show how much of the operation has been sent.
 func (e *Entry) SetItem(peer int, number uint64) (traced bool) {
 	e.set(newStatus(Started, OnLink, peer) | status(number<<32))
 	e.Timeline.Enter(InFlow)
@@ -250,8 +244,8 @@ func (e *Entry) TracePack() { e.Timeline.Enter(InStaging) }
 // TraceWrite implements link.Entry.
 func (e *Entry) TraceWrite() { e.Timeline.Enter(OnTheWire) }
 
-// A status is a state, the flags, a wait, a peer of 23 bits and the low half of an item's
-// number, in one word.
+// A status packs what changes about an entry into one word: the State in bits 0 and 1, the flags in bits 2, 3 and 31,
+// the Wait in bits 4 to 7, the peer plus one in bits 8 to 30, and the low half of an item number in the top 32 bits.
 type status uint64
 
 func newStatus(state State, wait Wait, peer int) status {
@@ -261,7 +255,9 @@ func newStatus(state State, wait Wait, peer int) status {
 func (s status) state() State       { return State(s & 3) }
 func (s status) vacant() bool       { return s.state() == vacant }
 func (s status) has(flag Flag) bool { return Flag(s)&flag != 0 }
-func (s status) unwanted() bool     { return s.state() == Created && s.wait() == OnTrigger }
 func (s status) wait() Wait         { return Wait(s>>4) & 0xf }
 func (s status) peer() int          { return int(uint32(s)<<1>>9) - 1 }
 func (s status) item() uint32       { return uint32(s >> 32) }
+
+// unwatched reports whether the entry is a user event that nothing waits for.
+func (s status) unwatched() bool { return s.state() == Created && s.wait() == OnTrigger }

@@ -6,7 +6,7 @@ import (
 	"github.com/sluice/sluice/internal/base/snapshot"
 )
 
-// edges yields what an entry knows of the order of events.
+// edges yields the edges of the wait-for graph that an entry contributes.
 func (e *Entry) edges(s status, yield func(snapshot.Edge)) {
 	switch s.wait() {
 	case OnPrecondition:
@@ -24,23 +24,24 @@ func (e *Entry) edges(s status, yield func(snapshot.Edge)) {
 	}
 }
 
-// A Survey is what a rank's operations wait for.
+// A Survey is a rank's part of the job's wait-for graph.
 type Survey struct {
 	Graph snapshot.Graph
 	// Entrances are the nodes that other ranks' graphs may lead to.
 	Entrances []snapshot.Ref
-	// Partial is set if operations were left out for their youth.
+	// Partial is set if operations were left out because they are too recent.
 	Partial bool
 }
 
-// Survey covers the operations that have a certain age. It leaves out those that nothing
-// waits for, which are on no cycle, and are most of a long backlog.
+// Survey returns the graph of the operations that have reached an age. It leaves out those that nothing waits for,
+// which cannot be on a cycle and make up most of a long backlog.
 func (l *Ledger) Survey(age time.Duration) Survey {
 	survey, now := Survey{Graph: snapshot.Graph{}}, time.Duration(l.clock.Load())
 	awaited := map[snapshot.Ref]bool{}
 	l.visit(func(e *Entry, s status) {
 		if s.has(Shared) {
-			survey.Entrances, awaited[e.ref()] = append(survey.Entrances, e.ref()), true
+			survey.Entrances = append(survey.Entrances, e.ref())
+			awaited[e.ref()] = true
 		}
 		e.edges(s, func(edge snapshot.Edge) { awaited[edge.To] = true })
 	})
@@ -60,21 +61,20 @@ func (l *Ledger) Survey(age time.Duration) Survey {
 	return survey
 }
 
-// ConfirmCycle adds to s the edges of a cycle that this rank still has, with the operations along
-// them. The runtime cannot tell on which of its goroutines a task waits, so such a wait
-// counts only if isWaiting says so of the one that runs the task.
+// ConfirmCycle adds to s the edges of a cycle that this rank still has, and the operations along them. The ledger does
+// not record which of a task's goroutines waits, so a task's wait counts only if isWaiting is true of its main goroutine.
 func (l *Ledger) ConfirmCycle(s *snapshot.Snapshot, cycle []snapshot.Edge, isWaiting func(goroutine uint64) bool) {
-	graph, runners := snapshot.Graph{}, map[snapshot.Edge]uint64{}
+	graph, taskWaits := snapshot.Graph{}, map[snapshot.Edge]uint64{}
 	l.visit(func(e *Entry, status status) {
 		e.edges(status, func(edge snapshot.Edge) {
 			if status.wait() == OnEvent {
-				runners[edge] = e.Goroutine.Load()
+				taskWaits[edge] = e.Goroutine.Load()
 			} else {
 				graph.Add(edge)
 			}
 		})
 	})
-	for edge, goroutine := range runners {
+	for edge, goroutine := range taskWaits {
 		if isWaiting(goroutine) {
 			graph.Add(edge)
 		}

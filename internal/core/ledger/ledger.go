@@ -1,6 +1,9 @@
-// Package ledger records a rank's unfinished operations and its progress marks.
-// The data path writes it and one observer reads it, and neither ever waits for
-// the other.
+// Package ledger records a rank's unfinished operations and its progress counters. The data path writes them under the
+// rank's lock. The watchdog and other observers read them without that lock, so neither side ever waits for the other.
+//
+// The data path opens and closes entries (ledger.go, entry.go, site.go), updates counters (counters.go), times traced
+// operations (timeline.go), and publishes confirmations (confirm.go). An observer takes snapshots (observe.go),
+// describes operations for reports (describe.go), looks for deadlocks (graph.go), and reads recent operations (past.go).
 package ledger
 
 import (
@@ -10,14 +13,12 @@ import (
 
 	"github.com/sluice/sluice/internal/base/cpu"
 	"github.com/sluice/sluice/internal/base/fifo"
-	"github.com/sluice/sluice/internal/base/region"
 	"github.com/sluice/sluice/internal/net/link"
 )
 
 const chunkEntries = 128
 
-// A chunk keeps its entries' statuses together, so that the observer's look at a million
-// of them reads 8 MB and not 300.
+// A chunk keeps its entries' statuses together, so that a scan of a million entries reads 8 MB instead of 300 MB.
 type chunk struct {
 	// used counts the entries that are not free.
 	used     cpu.Word
@@ -25,24 +26,21 @@ type chunk struct {
 	entries  [chunkEntries]Entry
 }
 
-// A Ledger holds the entries and marks of one rank. The owner serialises Open
-// and Close with its lock; it also guards the writes of each [cpu.Word].
+// A Ledger holds one rank's entries and counters. Open, Close and every write of a [cpu.Word] need the rank's lock.
 type Ledger struct {
 	rank int
 
 	chunks atomic.Pointer[[]*chunk]
 	free   fifo.FreeList[Entry]
-	// reading is the entry whose Info the observer is reading. An entry that
-	// closes meanwhile waits in deferred, and is not reused yet.
+	// reading is the entry that an observer is reading. If it is freed meanwhile, it waits in deferred and is not reused.
 	reading  atomic.Pointer[Entry]
 	deferred *Entry
-
-	// readers lets one goroutine at a time be that observer. The owner never takes it.
+	// readers lets only one observer at a time use reading. The data path never takes it.
 	readers sync.Mutex
 
-	// ended counts the operations that have closed and are in no other count.
+	// ended counts the closed operations that are not copies, fills or reductions, which Copies counts.
 	ended cpu.Word
-	// clock is the observer's coarse time.
+	// clock is the coarse time, which Tick sets.
 	clock atomic.Int64
 	links []atomic.Pointer[Link]
 	past  past
@@ -54,10 +52,9 @@ type Ledger struct {
 	Traffic Traffic
 	// Copies counts the copies that this rank requested.
 	Copies Counts
-	// Copier and GPU are the marks of the work that needs no peer.
+	// Copier and GPU show the progress of the local copy threads and of the GPUs.
 	Copier, GPU Work
-	// Waits counts the goroutines that wait for the operations.
-	Waits Waits
+	Waits       Waits
 	// CreditStalls counts the times that something had to wait for a peer's credit.
 	CreditStalls atomic.Uint64
 
@@ -65,62 +62,18 @@ type Ledger struct {
 	Tracer Tracer
 }
 
-// Counts are counts of copies.
-type Counts struct {
-	// Instant counts, by path, those that were done before their submit
-	// returned. They have no entry and are in no other count.
-	Instant   [region.Paths]atomic.Uint64
-	Started   cpu.Word
-	Completed [region.Paths]cpu.Word
-	Failed    cpu.Word
-	// Bytes are those of the instant and the completed. It is nil, since counting them
-	// costs a little, unless it was set before the first operation.
-	Bytes *ByPath
-	// Elsewhere, unless it is nil, returns the instant copies that their mover counts for
-	// itself. It is set before the observer starts, and takes no lock.
-	Elsewhere func() [region.Paths]uint64
-}
-
-// ByPath is a count for each path.
-type ByPath [region.Paths]atomic.Uint64
-
-// Load returns the totals, with the completed copies by path.
-func (c *Counts) Load() (started, completed uint64, byPath [region.Paths]uint64) {
-	if c.Elsewhere != nil {
-		byPath = c.Elsewhere()
-	}
-	for path := range byPath {
-		instant := byPath[path] + c.Instant[path].Load()
-		byPath[path] = instant + c.Completed[path].Load()
-		started += instant
-		completed += byPath[path]
-	}
-	return started + c.Started.Load(), completed, byPath
-}
-
-// Work counts the pieces given to a local queue, and those it has finished.
-type Work struct{ Given, Finished atomic.Uint64 }
-
-// A Link holds the marks of the connection to one peer.
-type Link struct {
-	link.Counters
-	// WaitsForRoom is set while a task of the peer's waits for room for its argument.
-	WaitsForRoom atomic.Bool
-	// GPUPuts counts the unfinished copies that hand the link a GPU's memory.
-	GPUPuts atomic.Int32
-	// GivenUp is set once a verdict has barred the peer.
-	GivenUp atomic.Bool
-}
-
 // New returns the ledger of one rank in a job of the given size.
 func New(rank, ranks int) *Ledger {
 	l := &Ledger{rank: rank, links: make([]atomic.Pointer[Link], ranks)}
 	l.chunks.Store(new([]*chunk))
-	l.past.epoch, l.Traffic.rows = time.Now(), make([]atomic.Pointer[[]atomic.Uint64], ranks)
+	l.confirmations.Store(new(Confirmations))
+	l.SetUnconfirmed(nil)
+	l.past.epoch = time.Now()
+	l.Traffic.rows = make([]atomic.Pointer[[]atomic.Uint64], ranks)
 	return l
 }
 
-// Link returns the marks of a peer, which it makes on first use.
+// Link returns the counters of the link to a peer. It allocates them on first use.
 func (l *Ledger) Link(peer int) *Link {
 	if l.links[peer].Load() == nil {
 		l.links[peer].CompareAndSwap(nil, new(Link))
@@ -131,7 +84,7 @@ func (l *Ledger) Link(peer int) *Link {
 // LinkCounters returns the part of Link that package link writes.
 func (l *Ledger) LinkCounters(peer int) *link.Counters { return &l.Link(peer).Counters }
 
-// Open returns an entry with stale Info, which the observer does not see yet.
+// Open returns an entry that observers do not see yet. Its Info is left over from an earlier operation.
 func (l *Ledger) Open() *Entry {
 	if l.free.Empty() {
 		l.grow()
@@ -139,7 +92,7 @@ func (l *Ledger) Open() *Entry {
 	e := l.free.Get()
 	e.created, e.After = time.Duration(l.clock.Load()), e.After[:0]
 	e.began, e.Outcome = l.past.now(), Outcome{}
-	e.status.Store(uint64(vacant)) // No flag outlives an operation.
+	e.status.Store(uint64(vacant)) // This clears the earlier operation's flags.
 	e.chunk.used.Add(1)
 	return e
 }
@@ -151,11 +104,11 @@ func (l *Ledger) grow() {
 		e.chunk, e.status, e.After = c, &c.statuses[i], e.firstAfter[:0]
 		l.free.Put(e)
 	}
-	chunks := append(*l.chunks.Load(), c) // The observer keeps the shorter slice.
+	chunks := append(*l.chunks.Load(), c) // An observer may still be using the shorter slice.
 	l.chunks.Store(&chunks)
 }
 
-// Close moves a completed operation to the ledger's past.
+// Close ends an operation's entry. The entry joins the recent operations, and the one that it displaces is freed.
 func (l *Ledger) Close(e *Entry) {
 	if e.Timeline != nil {
 		l.EndTimeline(e, e.Outcome)
@@ -163,19 +116,18 @@ func (l *Ledger) Close(e *Entry) {
 	if !e.Kind.MovesData() {
 		l.ended.Add(1)
 	}
-	// The past has a copy once, and not its pieces.
+	// The recent operations include a copy as a whole, but not its pieces.
 	if !status(e.status.Load()).has(Partial) {
 		e = l.past.retire(e)
 	}
 	if e == nil {
 		return
 	}
-	// The observer stores reading and then loads the status; this does the
-	// opposite, so at least one of the two sees the other.
+	// An observer stores reading and then loads the status. This does the opposite, so at least one sees the other's store.
 	e.status.StoreFirst(uint64(vacant))
 	if l.reading.Load() == e {
-		// The observer has moved on from the entry that was deferred before.
-		if e, l.deferred = l.deferred, e; e == nil {
+		e, l.deferred = l.deferred, e // The observer has finished with the entry that was deferred before.
+		if e == nil {
 			return
 		}
 	}

@@ -56,7 +56,8 @@ func TestEntryIsSeenFromSetUntilClose(t *testing.T) {
 	if got := pending(l, 1, nil); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
-	if l.Close(e); len(pending(l, 1, nil))+len(l.Snapshot().Links) > 0 {
+	l.Close(e)
+	if len(pending(l, 1, nil))+len(l.Snapshot().Links) > 0 {
 		t.Error("a closed entry is still seen")
 	}
 }
@@ -141,11 +142,13 @@ func TestEntryBeingReadIsNotReused(t *testing.T) {
 	}
 	// Each of the next two displaces one of the first two from the ring.
 	l.reading.Store(first)
-	if l.Close(l.Open()); l.Open() == first {
+	l.Close(l.Open())
+	if l.Open() == first {
 		t.Error("reused the entry that the observer is reading")
 	}
 	l.reading.Store(second)
-	if l.Close(l.Open()); l.Open() != first {
+	l.Close(l.Open())
+	if l.Open() != first {
 		t.Error("lost the entry that the observer has left")
 	}
 }
@@ -173,13 +176,15 @@ func TestObserverRacesOwner(t *testing.T) {
 			t.Errorf("%d started, %d completed", s.Started, s.Completed)
 		}
 		for _, op := range pending(l, 3, nil) {
-			if seen++; op.Label != strconv.FormatUint(op.Number, 10) {
+			seen++
+			if op.Label != strconv.FormatUint(op.Number, 10) {
 				t.Errorf("torn entry: %v", op)
 			}
 		}
 	}
 	done.Store(true)
-	if owner.Wait(); len(*l.chunks.Load()) > 1+2*ringEntries/chunkEntries {
+	owner.Wait()
+	if len(*l.chunks.Load()) > 1+2*ringEntries/chunkEntries {
 		t.Error("entries leak")
 	}
 }

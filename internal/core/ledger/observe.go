@@ -6,19 +6,19 @@ import (
 	"github.com/sluice/sluice/internal/base/snapshot"
 )
 
-// Tick sets the coarse clock that new entries are stamped with.
+// Tick sets the coarse clock, which gives new entries their creation time.
 func (l *Ledger) Tick(now time.Duration) {
 	l.clock.Store(int64(now))
 	l.past.elapsed.Store(int64(time.Since(l.past.epoch)))
 }
 
-// Snapshot returns the counts, the marks and whom the rank waits on.
+// Snapshot returns the rank's counters, and which peers it waits for.
 func (l *Ledger) Snapshot() snapshot.Snapshot {
 	s := snapshot.Snapshot{Rank: l.rank, Copier: l.Copier.load(), GPU: l.GPU.load(), Waits: l.Waits.Load()}
 	s.Started, s.Completed, _ = l.Copies.Load()
 	s.Progress = s.Completed + l.Copies.Failed.Load() + l.ended.Load() + s.Copier.Marks + s.GPU.Marks
 
-	// waitsOn has a bit for each kind of wait on a peer, and one for Link.Owed.
+	// waitsOn has, for each peer, a bit for each kind of wait and a bit for snapshot.Link.Owed.
 	const owed = 1 << waits
 	var waitsOn []uint16
 	anyPiece := false
@@ -26,24 +26,25 @@ func (l *Ledger) Snapshot() snapshot.Snapshot {
 		if status.vacant() {
 			continue
 		}
-		wait, peer, counts := status.wait(), status.peer(), l.counts(status)
+		wait, peer, expected := status.wait(), status.peer(), l.expectedToEnd(status)
 		if peer != NoPeer {
 			if waitsOn == nil {
 				waitsOn = make([]uint16, len(l.links))
 			}
-			if waitsOn[peer] |= 1 << wait; counts && (wait == OnCredit || wait == OnPeer) {
+			waitsOn[peer] |= 1 << wait
+			if expected && (wait == OnCredit || wait == OnPeer) {
 				waitsOn[peer] |= owed
 			}
 		}
 		if status.has(Partial) {
 			anyPiece = true
-		} else if counts {
+		} else if expected {
 			s.Unfinished += n
 		}
 		if status.has(Disowned) {
 			s.Disowned += n
 		}
-		if counts && wait == OnTask {
+		if expected && wait == OnTask {
 			s.Running += n
 		}
 		if wait == OnPrecondition || wait == OnEvent {
@@ -56,35 +57,36 @@ func (l *Ledger) Snapshot() snapshot.Snapshot {
 	for peer := range l.links {
 		if awaited := waitsOn != nil && waitsOn[peer] != 0; awaited || l.links[peer].Load() != nil {
 			link := l.View(peer)
-			if link.Awaited = awaited; awaited {
-				link.Sending, link.Owed = waitsOn[peer]&(1<<OnLink) != 0, waitsOn[peer]&owed != 0
+			if awaited {
+				link.Awaited, link.Sending, link.Owed = true, waitsOn[peer]&(1<<OnLink) != 0, waitsOn[peer]&owed != 0
 			}
-			s.Links, s.Progress = append(s.Links, link), s.Progress+link.Sent+link.Received
+			s.Links = append(s.Links, link)
+			s.Progress += link.Sent + link.Received
 		}
 	}
 	return s
 }
 
-// counts reports whether anybody expects an operation to end.
-func (l *Ledger) counts(s status) bool {
-	if s.unwanted() || s.has(Disowned) {
+// expectedToEnd reports false for an unwatched user event, and for an operation that a verdict has given up on.
+func (l *Ledger) expectedToEnd(s status) bool {
+	if s.unwatched() || s.has(Disowned) {
 		return false
 	}
 	if peer := s.peer(); peer != NoPeer {
-		marks := l.links[peer].Load()
-		return marks == nil || !marks.GivenUp.Load()
+		counters := l.links[peer].Load()
+		return counters == nil || !counters.GivenUp.Load()
 	}
 	return true
 }
 
-// View returns the marks of the link to one peer.
+// View returns the counters of the link to one peer.
 func (l *Ledger) View(peer int) snapshot.Link {
 	view := snapshot.Link{Peer: peer}
-	if marks := l.links[peer].Load(); marks != nil {
-		view.Sent, view.Received = marks.Sent.Load(), marks.Received.Load()
-		view.Connecting, view.Paused = marks.Connecting.Load(), marks.Paused.Load()
-		view.GPUDirect = marks.GPUPuts.Load() > 0
-		if failure := marks.Failure.Load(); failure != nil {
+	if counters := l.links[peer].Load(); counters != nil {
+		view.Sent, view.Received = counters.Sent.Load(), counters.Received.Load()
+		view.Connecting, view.Paused = counters.Connecting.Load(), counters.Paused.Load()
+		view.GPUDirect = counters.GPUPuts.Load() > 0
+		if failure := counters.Failure.Load(); failure != nil {
 			view.Failure = *failure
 		}
 	}
@@ -109,8 +111,7 @@ func (l *Ledger) entries(yield func(*Entry, status) bool) {
 	}
 }
 
-// runs yields the entries' statuses, each with how many in a row have it. Most of a long
-// backlog waits for the same thing.
+// runs yields each run of entries with the same status once, with its length. Most of a long backlog has one status.
 func (l *Ledger) runs(yield func(status, int) bool) {
 	last, n := status(vacant), 0
 	for _, next := range l.entries {
@@ -125,14 +126,14 @@ func (l *Ledger) runs(yield func(status, int) bool) {
 	yield(last, n)
 }
 
-// visit calls f for each entry that shows, which is not reused meanwhile.
+// visit calls f for each visible entry. The entry is not reused during the call.
 func (l *Ledger) visit(f func(*Entry, status)) {
 	l.visitIf(func(s status) bool { return !s.vacant() }, f)
 }
 
 func (l *Ledger) visitIf(wanted func(status) bool, f func(*Entry, status)) {
-	for e, glimpse := range l.entries {
-		if !wanted(glimpse) {
+	for e, first := range l.entries {
+		if !wanted(first) {
 			continue
 		}
 		l.readers.Lock()
@@ -145,12 +146,12 @@ func (l *Ledger) visitIf(wanted func(status) bool, f func(*Entry, status)) {
 	}
 }
 
-// Serving says, by rank, whose operations this rank is carrying out, or has yet to make room for.
+// Serving reports, for each rank, whether this rank is carrying out one of its operations or owes it room for a task.
 func (l *Ledger) Serving() []bool {
 	serving := make([]bool, len(l.links))
 	for peer := range l.links {
-		marks := l.links[peer].Load()
-		serving[peer] = marks != nil && marks.WaitsForRoom.Load()
+		counters := l.links[peer].Load()
+		serving[peer] = counters != nil && counters.WaitsForRoom.Load()
 	}
 	l.visit(func(e *Entry, _ status) {
 		if e.Kind != Event {
@@ -158,4 +159,18 @@ func (l *Ledger) Serving() []bool {
 		}
 	})
 	return serving
+}
+
+// countServedInPieces returns how many of other ranks' copies have unfinished pieces here.
+//
+// A copy of many fields, blocks or rows has an entry for each unfinished piece, both on its requester and on the rank
+// that serves it. Only the requester also has an entry for the whole copy. All figures count such a copy once.
+func (l *Ledger) countServedInPieces() int {
+	served := map[snapshot.Ref]bool{}
+	l.visitIf(func(s status) bool { return !s.vacant() && s.has(Partial) && l.expectedToEnd(s) }, func(e *Entry, _ status) {
+		if int(e.Requester) != l.rank {
+			served[e.ref()] = true
+		}
+	})
+	return len(served)
 }

@@ -11,30 +11,27 @@ import (
 )
 
 const (
-	// ringEntries is how many of the latest operations a ledger keeps, and how many of
-	// the latest slow ones.
+	// ringEntries is how many recent quick operations a ledger keeps, and also how many slow ones.
 	ringEntries = 256
-	// An operation is slow from slowTime on. By the coarse clock a quick one may seem to
-	// last a tick, so then it takes coarseSlowTime, which is more than the longest.
+	// An operation is slow if it takes at least slowTime. By the coarse clock a quick operation may seem to last a whole
+	// tick, so the threshold is then coarseSlowTime, which is longer than any tick.
 	slowTime       = 100 * time.Millisecond
 	coarseSlowTime = 280 * time.Millisecond
 
-	// retired is the status of an entry in a ring. It is vacant to all but Past.
+	// retired is the status of an entry in a ring. Every reader but Past sees it as vacant.
 	retired status = 1 << 32
 )
 
 // An Outcome is how an operation ended.
 type Outcome struct {
 	Err *fault.Error
-	// Path is the code of a copy's.
+	// Path is set only for a copy.
 	Path uint8
 }
 
-// The past is the operations that ended last. Nothing is copied for it: their
-// entries wait in a ring before they are reused.
+// past holds the operations that ended most recently. Nothing is copied: their entries wait in a ring before reuse.
 type past struct {
-	// elapsed is the time since epoch at the last tick. Unlike the ledger's clock, it
-	// runs on while the process is suspended.
+	// elapsed is the time from epoch to the last tick. Unlike the coarse clock, it counts time spent suspended.
 	elapsed atomic.Int64
 	epoch   time.Time
 	exact   bool
@@ -47,8 +44,7 @@ type ring struct {
 	entries [ringEntries]*Entry
 }
 
-// BeExact has operations timed by the real clock, and every copy's bytes counted. It
-// must come before the first operation.
+// BeExact times operations by the real clock, and counts every copy's bytes. Call it before the first operation.
 func (l *Ledger) BeExact() { l.past.exact = true }
 
 func (p *past) now() time.Duration {
@@ -60,8 +56,9 @@ func (p *past) now() time.Duration {
 
 // retire puts an entry in a ring, and returns the one that it displaces, or nil.
 func (p *past) retire(e *Entry) *Entry {
+	e.ended = p.now()
 	r := &p.quick
-	if e.ended = p.now(); p.isSlow(e) {
+	if p.isSlow(e) {
 		r = &p.slow
 	}
 	r.count++
@@ -83,12 +80,11 @@ type Ended struct {
 	Outcome
 	Span         Span
 	Began, Ended time.Time
-	// Serial counts from 1, among the slow operations or among the others.
+	// Serial counts from 1, among the slow operations or among the quick ones.
 	Serial uint64
 }
 
-// Past returns the latest slow operations, or the latest others, whose serial numbers
-// are above one. They are in the order in which they ended.
+// Past returns the recent slow or quick operations whose Serial is greater than above, in the order in which they ended.
 func (l *Ledger) Past(slow bool, above uint64) (ended []Ended) {
 	l.visitIf(func(s status) bool { return s == retired }, func(e *Entry, _ status) {
 		if l.past.isSlow(e) != slow || e.serial <= above {

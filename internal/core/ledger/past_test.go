@@ -52,7 +52,8 @@ func TestPastIsReadWhileItIsOverwritten(t *testing.T) {
 	})
 	for last := uint64(0); last < 200_000; {
 		for _, op := range l.Past(false, 0) {
-			if last = op.Serial; op.Number != op.Serial || op.Label != strconv.FormatUint(op.Number, 10) {
+			last = op.Serial
+			if op.Number != op.Serial || op.Label != strconv.FormatUint(op.Number, 10) {
 				t.Fatalf("a torn record: %+v", op)
 			}
 		}

@@ -9,18 +9,17 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// A Site is a place in the application's code. It is cheap to take, and put into
-// words only for a report.
+// A Site is a place in the application's code. It is cheap to capture, and is formatted only for a report.
 type Site uintptr
 
-// Caller returns the place that called the function that calls it.
+// Caller returns the call site of the function that calls Caller.
 func Caller() Site {
 	var pc [1]uintptr
 	goruntime.Callers(3, pc[:])
 	return Site(pc[0])
 }
 
-// String gives the file and the line, or "" for the zero Site.
+// String returns the file and the line, or "" for the zero Site.
 func (s Site) String() string {
 	if s == 0 {
 		return ""
@@ -36,7 +35,7 @@ type Group struct {
 	Ranks []int
 }
 
-// String is the same on all members, and differs between groups. It is "" for nil.
+// String returns text that is the same on all members, and differs between groups. It returns "" for nil.
 func (g *Group) String() string {
 	const listed = 12
 	switch {

@@ -9,20 +9,17 @@ import (
 	"github.com/sluice/sluice/internal/base/fault"
 )
 
-// A Tracer makes spans of trails. Only Begin is called without the owner's lock, and
-// only it may block.
+// A Tracer turns timelines into spans. Only Begin is called without the rank's lock, and only Begin may block.
 type Tracer interface {
-	// Begin returns the span of an operation that is to be traced, or nil. now is the
-	// coarse clock, and task is "" for other kinds.
+	// Begin returns a span if the operation is to be traced, or nil. now is the coarse clock, and task is a task's name.
 	Begin(ctx context.Context, now time.Duration, kind Kind, task string) trace.Span
-	// End takes a trail for good.
+	// End takes ownership of a finished timeline.
 	End(*Timeline)
-	// TraceOf returns the trace that an operation with none is exported in, if it sticks.
+	// TraceOf returns the trace in which an untraced operation is exported if it gets stuck.
 	TraceOf(requester int, number uint64) trace.TraceID
 }
 
-// A Stage is a part of an operation's time on one rank. It may skip stages, but never
-// goes back to one.
+// A Stage is a part of an operation's time on one rank. An operation may skip stages, but never goes back to one.
 type Stage uint8
 
 // The stages.
@@ -31,8 +28,7 @@ const (
 	InPreconditions
 	InCredit
 	InWorkerQueue
-	// InFlow is queued for a peer, with no buffer yet.
-	InFlow
+	InFlow // Queued for a peer, with no output buffer yet.
 	InStaging
 	OnTheWire
 	AtPeer
@@ -42,29 +38,25 @@ const (
 	Stages
 )
 
-// stageOf has the first stage, which changes nothing, for the other waits.
+// stageOf maps a wait to its stage. The waits that it omits map to the first stage, which Enter ignores.
 var stageOf = [waits]Stage{
 	OnPrecondition: InPreconditions, OnCredit: InCredit, OnWorker: InWorkerQueue, OnLink: InFlow,
 	OnPeer: AtPeer, OnCopier: InCopier, OnGPU: InGPU, OnTask: InTask,
 }
 
-// A Role is what a rank has to do with an operation.
+// A Role is a rank's part in an operation.
 type Role uint8
 
 // The roles.
 const (
 	Requester Role = iota
-	// Server is the source of another rank's copy, or runs its task.
-	Server
-	// Piece is a part of a copy of many rows or fields, on its requester.
-	Piece
-	// Receiver is the destination of a stream. Of the Info it knows only Kind, Src.Rank,
-	// Dst and the size.
-	Receiver
+	Server         // The rank is the source of another rank's copy, or runs another rank's task.
+	Piece          // The timeline is of one piece of a copy of many rows or fields, on its requester.
+	Receiver       // The rank is the destination of a streamed copy. Its Info has only Kind, Src.Rank, Dst and the size.
 )
 
-// A Timeline is the times of a sampled operation on one rank. The few that have one read
-// the real clock; for the rest, tracing is a test for nil.
+// A Timeline holds the times of a sampled operation on one rank. Only sampled operations read the real clock. For the
+// others, tracing costs a test for nil.
 type Timeline struct {
 	Role Role
 	// Span is set on the requester.
@@ -79,27 +71,26 @@ type Timeline struct {
 	Ended time.Time
 }
 
-// Enter records the start of a stage, unless the operation has come that far already.
-// A nil Trail ignores it.
+// Enter records the start of a stage, unless the operation has come that far already or t is nil.
 func (t *Timeline) Enter(stage Stage) {
 	if t != nil && stage > t.stage {
 		t.enter(stage)
 	}
 }
 
-// enter is apart, like sample and carry, so that the tests for nil are inlined.
+// enter is a separate function, like sample and attach, so that its caller's test for nil can be inlined.
 //
 //go:noinline
 func (t *Timeline) enter(stage Stage) { t.stage, t.Entered[stage] = stage, time.Now() }
 
-func newTrail(role Role, span trace.Span) *Timeline {
+func newTimeline(role Role, span trace.Span) *Timeline {
 	t := &Timeline{Role: role, Span: span}
 	t.enter(InAdmission)
 	return t
 }
 
-// Sample returns the trail of an operation that is being submitted, or nil. Call it
-// without the lock, and pass the trail to Entry.Trace or Refused.
+// Sample returns a timeline if an operation that is being submitted is to be traced, or nil. Call it without the lock,
+// and pass the result to Entry.Trace or Refused.
 func (l *Ledger) Sample(ctx context.Context, kind Kind, task string) *Timeline {
 	if l.Tracer == nil {
 		return nil
@@ -112,30 +103,31 @@ func (l *Ledger) sample(ctx context.Context, kind Kind, task string) *Timeline {
 	if span == nil {
 		return nil
 	}
-	return newTrail(Requester, span)
+	return newTimeline(Requester, span)
 }
 
-// Trace gives a new entry its caller's span, or with a trail its own.
+// Trace gives a new entry its caller's span or, if t is not nil, the timeline and the operation's own span.
 func (e *Entry) Trace(caller Span, t *Timeline) {
-	if e.Span = caller; t != nil {
-		e.carry(t)
+	e.Span = caller
+	if t != nil {
+		e.attach(t)
 	}
 }
 
-func (e *Entry) carry(t *Timeline) {
+func (e *Entry) attach(t *Timeline) {
 	e.Timeline, e.Span = t, SpanFrom(t.Span.SpanContext())
 	e.Span.Own = true
 }
 
-// Follow returns a trail for this rank's part in an operation that was sampled, or nil.
+// Follow returns a timeline for this rank's part in an operation that was sampled, or nil.
 func (l *Ledger) Follow(span *Span, role Role) *Timeline {
 	if !span.Own || l.Tracer == nil {
 		return nil
 	}
-	return newTrail(role, nil)
+	return newTimeline(role, nil)
 }
 
-// Refused ends the trail, if there is one, of an operation that was not admitted.
+// Refused ends the timeline, if there is one, of an operation that was not admitted.
 func (l *Ledger) Refused(t *Timeline, err *fault.Error) {
 	if t != nil {
 		t.Err = err
@@ -143,7 +135,7 @@ func (l *Ledger) Refused(t *Timeline, err *fault.Error) {
 	}
 }
 
-// EndTimeline ends an entry's trail, if it has one. Close does that too.
+// EndTimeline ends an entry's timeline, if it has one. Close does that too.
 func (l *Ledger) EndTimeline(e *Entry, outcome Outcome) {
 	if t := e.Timeline; t != nil {
 		e.Timeline, t.Info, t.Outcome = nil, e.Info, outcome
@@ -151,18 +143,18 @@ func (l *Ledger) EndTimeline(e *Entry, outcome Outcome) {
 	}
 }
 
-// Deliver ends a trail whose Info and Outcome are set.
+// Deliver ends a timeline whose Info and Outcome are set.
 func (l *Ledger) Deliver(t *Timeline) {
 	t.Ended = time.Now()
 	l.Tracer.End(t)
 }
 
-// SpanFrom keeps what ranks pass on of a span's context.
+// SpanFrom returns the part of a span's context that ranks send to each other.
 func SpanFrom(c trace.SpanContext) Span {
 	return Span{Trace: c.TraceID(), ID: c.SpanID(), Flags: c.TraceFlags()}
 }
 
-// Under returns a context in which the span is the parent, as from another process.
+// Under returns a context in which the span is the remote parent of new spans.
 func (s Span) Under(ctx context.Context) context.Context {
 	return trace.ContextWithRemoteSpanContext(ctx, trace.NewSpanContext(trace.SpanContextConfig{TraceID: s.Trace, SpanID: s.ID, TraceFlags: s.Flags}))
 }

@@ -127,7 +127,8 @@ func (c *Core) WaitFor(ctx context.Context, id event.ID) error {
 
 func (c *Core) await(ctx context.Context, id event.ID) (fired bool, failure *event.Failure) {
 	local := c.localize(id)
-	if fired, failure = c.events.Result(local); fired {
+	fired, failure = c.events.Result(local)
+	if fired {
 		return true, failure
 	}
 	w := c.newWait(ctx)

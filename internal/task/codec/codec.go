@@ -57,12 +57,13 @@ func signature(t reflect.Type, enclosing map[reflect.Type]bool) (string, error) 
 		element, err := signature(t.Elem(), enclosing)
 		return fmt.Sprintf("[%d]%s", t.Len(), element), err
 	case kind == reflect.Struct:
-		fields := make([]string, t.NumField())
-		for i := range fields {
-			var err error
-			if fields[i], err = signature(t.Field(i).Type, enclosing); err != nil {
+		var fields []string
+		for field := range t.Fields() {
+			s, err := signature(field.Type, enclosing)
+			if err != nil {
 				return "", err
 			}
+			fields = append(fields, s)
 		}
 		return "{" + strings.Join(fields, ",") + "}", nil
 	}
