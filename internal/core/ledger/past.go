@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/base/region"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -26,7 +27,7 @@ const (
 type Outcome struct {
 	Err *fault.Error
 	// Path is set only for a copy.
-	Path uint8
+	Path region.Path
 }
 
 // past holds the operations that ended most recently. Nothing is copied: their entries wait in a ring before reuse.

@@ -130,7 +130,7 @@ func (c *copyOp) finish(err *fault.Error) {
 	if freed := release(&c.plan, &c.to, &c.from); err == nil {
 		err = freed
 	}
-	if c.Entry.Outcome.Path = uint8(c.path); err != nil {
+	if c.Entry.Outcome.Path = c.path; err != nil {
 		c.Entry.Outcome.Err = err
 	} else if c.method != byRequest && c.pattern == nil {
 		e.ledger.Traffic.Add(c.src.rank(), c.dst.rank(), c.bytes)
@@ -162,7 +162,7 @@ func (e *Engine) finish(op *ops.Op, tag Tag, path region.Path, err *fault.Error)
 		err = e.countFailure(op, err)
 	default:
 		e.ledger.Copies.Completed[path].Add(1)
-		op.Entry.Outcome.Path = uint8(path)
+		op.Entry.Outcome.Path = path
 		if counts := e.ledger.Copies.Bytes; counts != nil {
 			counts[path].Add(uint64(op.Entry.Bytes()))
 		}

@@ -170,7 +170,7 @@ func (r *Recorder) operation(e *ledger.Ended) journal.Operation {
 	if e.Err != nil {
 		op.Error = shorten(e.Err.Error())
 	} else if e.Path != 0 {
-		op.Path = r.config.PathName(e.Path)
+		op.Path = e.Path.String()
 	}
 	return op
 }

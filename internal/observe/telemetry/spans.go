@@ -58,7 +58,7 @@ func (t *tracer) describe(span trace.Span, timeline *ledger.Timeline) {
 	case !timeline.Info.Span.Own:
 		// The submit was refused, so only the span's error describes the operation.
 	case op.Copy != nil && timeline.Err == nil:
-		span.SetAttributes(operationAttributes(&op, t.owner.config.PathName(timeline.Path))...)
+		span.SetAttributes(operationAttributes(&op, timeline.Path.String())...)
 	default:
 		span.SetAttributes(operationAttributes(&op, "")...)
 	}
