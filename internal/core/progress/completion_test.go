@@ -10,16 +10,16 @@ import (
 	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
-func TestHandoffsRunInOrderOnceTheLockIsFree(t *testing.T) {
+func TestCompletionsRunInOrderOnceTheLockIsFree(t *testing.T) {
 	n := NewNode(link.Config{}, Config{})
 	var ran []int
-	note := func(i int) { n.Locked(func(error) { ran = append(ran, i) })(nil) }
-	note(1)
+	record := func(i int) { n.Locked(func(error) { ran = append(ran, i) })(nil) }
+	record(1)
 	n.Lock()
-	note(2)
+	record(2)
 	// This one arrives while the others are being run.
-	n.Locked(func(error) { note(4) })(nil)
-	note(3)
+	n.Locked(func(error) { record(4) })(nil)
+	record(3)
 	if !slices.Equal(ran, []int{1}) {
 		t.Errorf("%v ran before the lock was released", ran)
 	}
@@ -29,8 +29,25 @@ func TestHandoffsRunInOrderOnceTheLockIsFree(t *testing.T) {
 	}
 }
 
-// There is no driver here, so a handoff that nobody runs is a deadlock, which synctest reports.
-func TestNoHandoffIsLostAmongWaitersAndLockers(t *testing.T) {
+func TestLockRunsNoCompletion(t *testing.T) {
+	n := NewNode(link.Config{}, Config{})
+	ran := false
+	// The completion is left for a goroutine that is between two polls.
+	n.completions.polling.Add(1)
+	n.Locked(func(error) { ran = true })(nil)
+	n.Lock()
+	defer n.FlushAndUnlock()
+	if ran {
+		t.Fatal("it ran before RunCompletions")
+	}
+	n.RunCompletions()
+	if !ran {
+		t.Error("RunCompletions did not run it")
+	}
+}
+
+// There is no poller here, so a completion that is lost is a deadlock, which synctest reports.
+func TestNoCompletionIsLostAmongWaitersAndLockers(t *testing.T) {
 	testenv.Bubble(t, func(*testing.T) {
 		n := NewNode(link.Config{}, Config{})
 		var all sync.WaitGroup

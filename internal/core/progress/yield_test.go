@@ -1,15 +1,16 @@
 package progress
 
 import (
-	goruntime "runtime"
+	"runtime"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
 
 func TestLeavingACoreKeepsTheThreadsAffinity(t *testing.T) {
 	// The thread is never unlocked, so that it ends with the test.
-	goruntime.LockOSThread()
+	runtime.LockOSThread()
 	var all, one unix.CPUSet
 	if err := unix.SchedGetaffinity(0, &all); err != nil {
 		t.Fatal(err)
@@ -28,5 +29,19 @@ func TestLeavingACoreKeepsTheThreadsAffinity(t *testing.T) {
 		if err := unix.SchedGetaffinity(0, &got); err != nil || got != want {
 			t.Errorf("the thread may use %d cores, and could use %d: %v", got.Count(), want.Count(), err)
 		}
+	}
+}
+
+func TestOnlyTwoSlowYieldsInARowStopTheYielding(t *testing.T) {
+	const ms = time.Millisecond
+	var p poller
+	p.recordSlowYield(10*ms, 13*ms)
+	p.recordSlowYield(20*ms, 23*ms)
+	if p.noYieldUntil != 0 {
+		t.Fatal("two slow yields that lie far apart stopped it")
+	}
+	p.recordSlowYield(23*ms, 26*ms)
+	if p.noYieldUntil != 26*ms+noYieldTime {
+		t.Errorf("the rank yields again at %v", p.noYieldUntil)
 	}
 }
