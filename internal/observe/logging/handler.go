@@ -3,10 +3,12 @@ package logging
 import (
 	"context"
 	"fmt"
+	"io"
 	"log/slog"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 	"unicode"
 
@@ -17,12 +19,12 @@ import (
 type handler struct {
 	logs     *Logs
 	category string
-	least    slog.Level
+	minLevel slog.Level
 	attrs    []byte // From WithAttrs, already formatted.
 	group    string // From WithGroup; empty, or ends in a dot.
 }
 
-func (h *handler) Enabled(_ context.Context, level slog.Level) bool { return level >= h.least }
+func (h *handler) Enabled(_ context.Context, level slog.Level) bool { return level >= h.minLevel }
 
 func (h *handler) WithAttrs(attrs []slog.Attr) slog.Handler {
 	child := *h
@@ -53,7 +55,7 @@ func (h *handler) format(r slog.Record) []byte {
 		at = time.Now()
 	}
 	line := fmt.Appendf(make([]byte, 0, 256), "%s %11.6f {%d}{%s}: %s",
-		h.logs.origin, at.Sub(h.logs.start).Seconds(), flags.LevelNumber(r.Level), h.category, lineBreaks.Replace(r.Message))
+		h.logs.prefix, at.Sub(h.logs.start).Seconds(), flags.LevelNumber(r.Level), h.category, lineBreaks.Replace(r.Message))
 	line = append(line, h.attrs...)
 	for a := range r.Attrs {
 		line = appendAttr(line, h.group, a)
@@ -85,9 +87,49 @@ func nest(group, name string) string {
 
 // appendWord quotes whatever would keep a script from splitting the line into key=value.
 func appendWord(line []byte, word string) []byte {
-	awkward := func(r rune) bool { return r == ' ' || r == '=' || r == '"' || !unicode.IsPrint(r) }
-	if word == "" || strings.ContainsFunc(word, awkward) {
+	needsQuotes := func(r rune) bool { return r == ' ' || r == '=' || r == '"' || !unicode.IsPrint(r) }
+	if word == "" || strings.ContainsFunc(word, needsQuotes) {
 		return strconv.AppendQuote(line, word)
 	}
 	return append(line, word...)
+}
+
+// recordBytes is about what a queued slog.Record and its values take.
+const recordBytes = 512
+
+// Relay returns Logs that pass what the levels let through to an application's
+// logger, with the rank and the category as attributes. stderr is as for Open.
+func Relay(rank int, levels flags.Levels, to *slog.Logger, stderr io.Writer) *Logs {
+	l := newLogs(rank, levels, stderr)
+	l.relay = sync.OnceValue(func() slog.Handler { return to.With("rank", rank).Handler() })
+	return l
+}
+
+// A relayHandler queues records for the application's handler. Any method of that one may
+// block, so only the queue's goroutine calls them, and the values of a record must not change
+// once it has been logged.
+type relayHandler struct {
+	logs     *Logs
+	minLevel slog.Level
+	to       func() slog.Handler
+}
+
+func (h *relayHandler) Enabled(_ context.Context, level slog.Level) bool { return level >= h.minLevel }
+
+func (h *relayHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return &relayHandler{h.logs, h.minLevel, sync.OnceValue(func() slog.Handler { return h.to().WithAttrs(attrs) })}
+}
+
+func (h *relayHandler) WithGroup(name string) slog.Handler {
+	return &relayHandler{h.logs, h.minLevel, sync.OnceValue(func() slog.Handler { return h.to().WithGroup(name) })}
+}
+
+func (h *relayHandler) Handle(ctx context.Context, r slog.Record) error {
+	kept := r.Clone()
+	h.logs.queue.add(recordBytes+len(r.Message), func() {
+		if to := h.to(); to.Enabled(ctx, kept.Level) {
+			_ = to.Handle(ctx, kept)
+		}
+	})
+	return nil
 }

@@ -31,7 +31,7 @@ const DroppedMessage = "dropped log lines, because the log was blocked or too sl
 type Logs struct {
 	rank   int
 	levels flags.Levels
-	origin string // Opens every line.
+	prefix string // Opens every line.
 	start  time.Time
 	stderr io.Writer
 
@@ -48,7 +48,7 @@ func newLogs(rank int, levels flags.Levels, stderr io.Writer) *Logs {
 	if stderr == nil {
 		stderr = Stderr()
 	}
-	l := &Logs{rank: rank, levels: levels, origin: fmt.Sprintf("[%d - %d]", rank, os.Getpid()), start: time.Now(), stderr: stderr}
+	l := &Logs{rank: rank, levels: levels, prefix: fmt.Sprintf("[%d - %d]", rank, os.Getpid()), start: time.Now(), stderr: stderr}
 	l.queue.reportDropped = l.reportDropped
 	return l
 }
@@ -69,7 +69,7 @@ func Open(rank int, levels flags.Levels, file string, stderr io.Writer) (*Logs, 
 	default:
 		l.file = openFile(rank, file)
 		l.out = l.file
-		waitBriefly(l.file.opened)
+		waitWithTimeout(l.file.opened)
 		if err := l.file.err(); err != nil {
 			return nil, fmt.Errorf("-logfile: %w; name a file that can be written, in a directory that exists", err)
 		}
@@ -81,9 +81,9 @@ func Open(rank int, levels flags.Levels, file string, stderr io.Writer) (*Logs, 
 // one comparison; call Logger once and keep the result.
 func (l *Logs) Logger(category string) *slog.Logger {
 	if l.relay != nil {
-		return slog.New(&relayHandler{logs: l, least: l.levels.Level(category), to: l.relay}).With("category", category)
+		return slog.New(&relayHandler{logs: l, minLevel: l.levels.Level(category), to: l.relay}).With("category", category)
 	}
-	return slog.New(&handler{logs: l, category: category, least: l.levels.Level(category)})
+	return slog.New(&handler{logs: l, category: category, minLevel: l.levels.Level(category)})
 }
 
 // write makes one Write call, which keeps a line whole among those of other
@@ -131,7 +131,7 @@ func (l *Logs) Close() error {
 	if l.file == nil {
 		return nil
 	}
-	runBriefly(l.file.close)
+	runWithTimeout(l.file.close)
 	if err := l.file.err(); err != nil {
 		return fmt.Errorf("-logfile: the log is incomplete: %w", err)
 	}
@@ -143,22 +143,22 @@ func (l *Logs) warnOfMissing(lines int64) {
 		return
 	}
 	// Standard error may be the very destination that is blocked.
-	runBriefly(func() {
+	runWithTimeout(func() {
 		_, _ = fmt.Fprintf(l.stderr, "sluice: warning: rank %d %s: lines=%d\n", l.rank, DroppedMessage, lines)
 	})
 }
 
-// runBriefly leaves f running if it blocks.
-func runBriefly(f func()) {
+// runWithTimeout leaves f running if it blocks.
+func runWithTimeout(f func()) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		f()
 	}()
-	waitBriefly(done)
+	waitWithTimeout(done)
 }
 
-func waitBriefly(done <-chan struct{}) {
+func waitWithTimeout(done <-chan struct{}) {
 	select {
 	case <-done:
 	case <-time.After(maxLag):

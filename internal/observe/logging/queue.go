@@ -20,8 +20,8 @@ const (
 	// Idle time makes up for lag at one part in idlePerLag. A destination that is always slow
 	// thus costs a program that logs now and then no more than that share of its time.
 	idlePerLag = 20
-	// closeTime is the most that a destination which is slow, but not blocked, adds to Close.
-	closeTime = 5 * time.Second
+	// closeTimeout is the most that a destination which is slow, but not blocked, adds to Close.
+	closeTimeout = 5 * time.Second
 )
 
 // An entry is a call on the destination, which may block for ever.
@@ -66,7 +66,7 @@ func (q *queue) add(textBytes int, write func()) {
 	defer q.mu.Unlock()
 	fits := func() bool { return q.bytes == 0 || q.bytes+bytes <= queueBytes }
 	if q.dropped == 0 {
-		q.waitUntil(fits, q.patience)
+		q.waitUntil(fits, q.waitLeft)
 	}
 	switch {
 	case q.closed:
@@ -98,7 +98,7 @@ func (q *queue) drain() {
 			q.call(e.write)
 			q.written++
 		} else {
-			q.reportGap()
+			q.reportDrops()
 		}
 		if q.progress != nil {
 			close(q.progress)
@@ -109,7 +109,7 @@ func (q *queue) drain() {
 	q.busy.Store(false)
 }
 
-func (q *queue) reportGap() {
+func (q *queue) reportDrops() {
 	lines := q.dropped
 	q.dropped, q.reporting = 0, lines
 	q.call(func() { q.reportDropped(lines) })
@@ -135,7 +135,7 @@ func (q *queue) blockedFor() time.Duration {
 
 // patience returns how much longer the destination may be waited for. Time in which the
 // goroutine only lacked a core does not count against the destination.
-func (q *queue) patience() time.Duration { return maxLag - q.lag - q.blockedFor() }
+func (q *queue) waitLeft() time.Duration { return maxLag - q.lag - q.blockedFor() }
 
 // waitUntil releases mu until done is true or left is no longer positive.
 func (q *queue) waitUntil(done func() bool, left func() time.Duration) {
@@ -164,7 +164,7 @@ func (q *queue) sync() (missing int64) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	target := q.added
-	q.waitUntil(func() bool { return q.written >= target }, q.patience)
+	q.waitUntil(func() bool { return q.written >= target }, q.waitLeft)
 	return max(target-q.written, 0) + q.dropped + q.reporting
 }
 
@@ -174,7 +174,7 @@ func (q *queue) close() (missing int64) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.closed = true
-	deadline := time.Now().Add(closeTime)
+	deadline := time.Now().Add(closeTimeout)
 	q.waitUntil(func() bool { return !q.busy.Load() }, func() time.Duration { return min(maxLag-q.blockedFor(), time.Until(deadline)) })
 	missing = q.added - q.written + q.dropped + q.reporting
 	q.written += int64(q.entries.Len())

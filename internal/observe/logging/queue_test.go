@@ -38,7 +38,7 @@ func (s *sink) Write(p []byte) (int, error) {
 var droppedCount = regexp.MustCompile(DroppedMessage + `.* lines=(\d+)\n`)
 
 // tally returns how many of logLines's lines a text has, and how many it says were dropped.
-func tally(text string) (kept, dropped int) {
+func countLines(text string) (kept, dropped int) {
 	for _, match := range droppedCount.FindAllStringSubmatch(text, -1) {
 		n, _ := strconv.Atoi(match[1])
 		dropped += n
@@ -76,7 +76,7 @@ func eachDestination(t *testing.T, test func(t *testing.T, logs *Logs, out, stde
 	}
 }
 
-func TestLogSaysWhatItDroppedOnceItFlowsAgain(t *testing.T) {
+func TestDroppedLinesAreReportedOnceTheLogUnblocks(t *testing.T) {
 	eachDestination(t, func(t *testing.T, logs *Logs, out, stderr *sink) {
 		release, start := make(chan struct{}), time.Now()
 		out.delay = func() { <-release }
@@ -88,14 +88,14 @@ func TestLogSaysWhatItDroppedOnceItFlowsAgain(t *testing.T) {
 		synctest.Wait()
 		logLines(logs, 1, logs.Sync)
 		mustClose(t, logs)
-		kept, dropped := tally(out.String())
+		kept, dropped := countLines(out.String())
 		if dropped == 0 || kept+dropped != flood+1 || !strings.HasSuffix(out.String(), " n=0\n") || stderr.String() != "" {
 			t.Errorf("of %d lines, %d were kept and %d dropped; standard error has %q", flood+1, kept, dropped, stderr)
 		}
 	})
 }
 
-func TestEndCountsWhatABlockedLogNeverTook(t *testing.T) {
+func TestCloseAndExitCountTheUnwrittenLines(t *testing.T) {
 	for name, end := range map[string]func(*Logs){"Close": func(l *Logs) { mustClose(t, l) }, "BeforeExit": (*Logs).BeforeExit} {
 		t.Run(name, func(t *testing.T) {
 			eachDestination(t, func(t *testing.T, logs *Logs, out, stderr *sink) {
@@ -104,7 +104,7 @@ func TestEndCountsWhatABlockedLogNeverTook(t *testing.T) {
 				out.delay = func() { <-release }
 				logLines(logs, flood, func() {})
 				end(logs)
-				if _, dropped := tally(stderr.String()); dropped != flood || time.Since(start) > maxLag {
+				if _, dropped := countLines(stderr.String()); dropped != flood || time.Since(start) > maxLag {
 					t.Errorf("after %v, standard error has %q; want a count of %d", time.Since(start), stderr, flood)
 				}
 			})
@@ -122,8 +122,8 @@ func TestSlowLogDoesNotSetThePace(t *testing.T) {
 			t.Errorf("logging took %v", took)
 		}
 		mustClose(t, logs)
-		kept, _ := tally(out.String())
-		if _, dropped := tally(stderr.String()); kept+dropped != flood || time.Since(start) > maxLag+delay+closeTime {
+		kept, _ := countLines(out.String())
+		if _, dropped := countLines(stderr.String()); kept+dropped != flood || time.Since(start) > maxLag+delay+closeTimeout {
 			t.Errorf("after %v, %d of %d lines were kept and %d dropped", time.Since(start), kept, flood, dropped)
 		}
 		time.Sleep(delay) // The fake clock must outlast the write in progress.
@@ -138,7 +138,7 @@ func TestLogIsWaitedForAgainAfterIdleTime(t *testing.T) {
 		synctest.Wait()
 		out.delay = func() { time.Sleep(2 * lineTime) }
 		logLines(logs, 100, logs.Sync)
-		if kept, _ := tally(out.String()); kept != 101 {
+		if kept, _ := countLines(out.String()); kept != 101 {
 			t.Errorf("Sync returned with %d of 101 lines written", kept)
 		}
 		mustClose(t, logs)
@@ -172,7 +172,7 @@ func TestLogThatKeepsPaceLosesNothing(t *testing.T) {
 		}
 		logLines(logs, 2*flood, func() {})
 		logs.Sync()
-		if kept, dropped := tally(out.String()); kept != 2*flood || dropped != 0 {
+		if kept, dropped := countLines(out.String()); kept != 2*flood || dropped != 0 {
 			t.Errorf("%d of %d lines were kept, and %d dropped", kept, 2*flood, dropped)
 		}
 	})
@@ -189,7 +189,7 @@ func TestCloseDoesNotHangOnStandardError(t *testing.T) {
 		close(release)
 		synctest.Wait()
 		// The write that had begun went through after all.
-		if kept, dropped := tally(stderr.String()); kept != 1 || dropped != 3 {
+		if kept, dropped := countLines(stderr.String()); kept != 1 || dropped != 3 {
 			t.Errorf("standard error has %q", stderr)
 		}
 	})
@@ -217,9 +217,9 @@ func TestFIFO(t *testing.T) {
 			}
 			defer func() { _ = reader.Close() }()
 			text, err := io.ReadAll(reader)
-			kept, _ := tally(string(text))
+			kept, _ := countLines(string(text))
 			// The write that had begun may go through once the FIFO has a reader.
-			if _, dropped := tally(stderr.String()); err != nil || dropped == 0 || kept+dropped < flood || kept+dropped > flood+1 {
+			if _, dropped := countLines(stderr.String()); err != nil || dropped == 0 || kept+dropped < flood || kept+dropped > flood+1 {
 				t.Errorf("of %d lines, %d were kept and %d dropped: %v", flood, kept, dropped, err)
 			}
 		})

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
+
+	"golang.org/x/sys/unix"
 )
 
 // A file is the destination that -logfile names. Opening and closing it can block as writing
@@ -31,7 +33,7 @@ func openFile(rank int, pattern string) *file {
 		defer close(f.opened)
 		var err error
 		f.f, err = os.OpenFile(strings.ReplaceAll(pattern, "%", strconv.Itoa(rank)), mode, 0o666)
-		f.note(err)
+		f.keepError(err)
 	}()
 	return f
 }
@@ -42,7 +44,7 @@ func (f *file) Write(line []byte) (int, error) {
 		return 0, io.ErrClosedPipe
 	}
 	n, err := f.f.Write(line)
-	f.note(err)
+	f.keepError(err)
 	return n, err
 }
 
@@ -50,11 +52,11 @@ func (f *file) Write(line []byte) (int, error) {
 func (f *file) close() {
 	<-f.opened
 	if f.f != nil {
-		f.note(f.f.Close())
+		f.keepError(f.f.Close())
 	}
 }
 
-func (f *file) note(err error) {
+func (f *file) keepError(err error) {
 	if err != nil && !errors.Is(err, os.ErrClosed) {
 		f.firstErr.CompareAndSwap(nil, &err)
 	}
@@ -66,4 +68,33 @@ func (f *file) err() error {
 		return *err
 	}
 	return nil
+}
+
+// Stderr returns the writer for all that Sluice prints to standard error. [os.Stderr] itself would
+// end the process by SIGPIPE if its reader had gone, where this returns an error.
+func Stderr() io.Writer { return standardStream{os.Stderr} }
+
+// A standardStream writes to the descriptor of a file, but not through the file's own Write.
+type standardStream struct{ file *os.File }
+
+func (s standardStream) Write(p []byte) (written int, err error) {
+	raw, err := s.file.SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	var failed error
+	err = raw.Write(func(fd uintptr) (done bool) {
+		for written < len(p) && failed == nil {
+			switch n, err := unix.Write(int(fd), p[written:]); {
+			case err == nil:
+				written += n
+			case errors.Is(err, unix.EAGAIN):
+				return false
+			case !errors.Is(err, unix.EINTR):
+				failed = err
+			}
+		}
+		return true
+	})
+	return written, errors.Join(err, failed)
 }
