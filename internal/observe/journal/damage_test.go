@@ -71,7 +71,7 @@ func TestBadJournalsAreSkippedWithAReason(t *testing.T) {
 	}
 }
 
-// twoUpdates returns a file of records as it is after each of two small updates.
+// twoUpdates returns the content of a RecordsFile after each of two small updates.
 func twoUpdates(t *testing.T) (first, second []byte) {
 	t.Helper()
 	folder := t.TempDir()
@@ -118,7 +118,7 @@ func TestBadByteCostsOnlyItsRecord(t *testing.T) {
 	for at := range whole {
 		content := slices.Clone(whole)
 		content[at] ^= 0x10
-		// Some bits of a member mean nothing.
+		// Some bits of a gzip member are unused, so changing one may do no damage.
 		if update, batches, damaged := parse(t, content); update+batches < 3 || update+batches == 3 && !damaged {
 			t.Fatalf("byte %d is bad: update %d, %d batches, damaged %t", at, update, batches, damaged)
 		}

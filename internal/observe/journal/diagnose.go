@@ -12,44 +12,41 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// suspicious is the silence that counts as evidence where no warning had come yet.
-const suspiciousSilence = 2 * time.Second
+// If the watchdog had not warned yet, a rank is suspected after suspiciousSilence without an answer, and a clear
+// standstill is suspected after briefStandstill.
+const (
+	suspiciousSilence = 2 * time.Second
+	briefStandstill   = time.Second
+)
 
-// briefStandstill is the same for a job that is isClearStandstill.
-const briefStandstill = time.Second
-
-// A Basis says how far the watchdog had come.
+// A Basis says what a diagnosis is based on.
 type Basis string
 
 // The bases.
 const (
-	// ByVerdict: the report is the one that the job printed.
-	ByVerdict Basis = "verdict"
-	// ByWarning: it is the one that a warning would have become.
-	ByWarning Basis = "warning"
-	// BySuspicion: the stall had not lasted long enough for a warning.
-	BySuspicion Basis = "suspicion"
-	// Healthy: nothing was stuck, and the report has no cause.
-	Healthy Basis = "none"
+	ByVerdict   Basis = "verdict"   // The report is the one that the job printed.
+	ByWarning   Basis = "warning"   // The report is the one that a warning would have become.
+	BySuspicion Basis = "suspicion" // The stall had not lasted long enough for a warning.
+	Healthy     Basis = "none"      // Nothing was stuck, and the report has no cause.
 )
 
-// A Diagnosis is the watchdog's report on a job, and what it rests on.
+// A Diagnosis is a watchdog report on a job, with its basis.
 type Diagnosis struct {
 	watchdog.Report
 	Basis Basis `json:"basis"`
-	// MayBeAtWork is set for a suspicion of a job that computes, or may be an idle service.
+	// MayBeAtWork is set if the diagnosis is only a suspicion, and the job may be computing or be an idle service.
 	MayBeAtWork bool `json:"-"`
 }
 
-// A Job is the accounts of some of a job's ranks, in ascending order.
+// A Job holds the records of some or all of a job's ranks, in the order of the ranks.
 type Job struct {
 	Ranks       int
 	RankRecords []RankRecord
-	// Verdict is one that is known though no account may have it, or nil.
+	// Verdict comes from outside the records, such as from report.json. It may be nil.
 	Verdict *Verdict
 }
 
-// Of returns the account of a rank, or nil.
+// Of returns the record of a rank, or nil.
 func (j *Job) Of(rank int) *RankRecord {
 	at, found := slices.BinarySearchFunc(j.RankRecords, rank, func(a RankRecord, rank int) int { return a.Identity.Rank - rank })
 	if !found {
@@ -58,18 +55,18 @@ func (j *Job) Of(rank int) *RankRecord {
 	return &j.RankRecords[at]
 }
 
-// A review is a job under diagnosis, with the time at which its last account ends.
+// A diagnoser is a job with the time at which its last record ends.
 type diagnoser struct {
 	*Job
 	end time.Duration
 }
 
-// Diagnose says what holds the job up.
+// Diagnose works out what is holding the job up. It uses a verdict, else an active warning, else a suspicion.
 //
-// Ranks that are killed together do not die at the same instant. A stopped one may be
-// woken first, and the last may take the first for lost. So a warning that cleared within
-// echo of its account's end still stands, and outranks the loss of other ranks, unless the
-// whole job outlived that loss.
+// Ranks that are killed together do not die at the same instant. A stopped rank may be woken first, which clears the
+// warning about it, and the last rank to die may report the first as lost. So a warning still counts as active if it
+// cleared within grace of the end of its record. An active warning also overrides the loss of other ranks, unless all
+// the remaining ranks survived that loss.
 func (j *Job) Diagnose(grace time.Duration) Diagnosis {
 	r := diagnoser{Job: j, end: End(j.RankRecords)}
 	verdict := j.latestVerdict()
@@ -102,14 +99,16 @@ func (j *Job) latestVerdict() *Verdict {
 	return cmp.Or(latest, j.Verdict)
 }
 
+// overrides reports whether a warning explains the job better than a verdict does. That is so if the warning came later
+// and has another cause, or if the verdict is the loss of a rank that the warning does not name.
 func (i *Incident) overrides(v *Verdict) bool {
 	isOtherRank := func(rank int) bool { return !slices.Contains(i.Finding.Culprits, rank) }
-	// A verdict that no account has, and so has no time, came after they ended.
+	// A verdict that is in no record has no time, and came after the records ended.
 	return v.At > 0 && i.At > v.At && i.Finding.Cause != v.Report.Cause ||
 		v.Report.Cause == watchdog.PeerLost && slices.ContainsFunc(v.Report.Culprits, isOtherRank)
 }
 
-// suspicion returns what a less patient watchdog would have found, or nil.
+// suspicion returns the finding that a watchdog with shorter timeouts would have made, or nil.
 func (r diagnoser) suspicion(grace time.Duration) *snapshot.Finding {
 	var silences []Incident
 	for _, a := range r.RankRecords {
@@ -118,7 +117,7 @@ func (r diagnoser) suspicion(grace time.Duration) *snapshot.Finding {
 		}
 		probes := map[int]detect.Probe{}
 		for _, s := range a.State.Silent {
-			// An account that ends before a rank could answer again says nothing about that rank.
+			// Ignore a silence if the silent rank resumed too late for this record to show its answer.
 			if !r.resumedSince(s.Rank, a.State.At-grace, grace) {
 				probes[s.Rank] = detect.Probe{Silence: s.For}
 			}
@@ -137,13 +136,11 @@ func (r diagnoser) suspicion(grace time.Duration) *snapshot.Finding {
 	return nil
 }
 
-// compose holds the inquiry that the job did not. Like that, it has no snapshot of a
-// rank that does not answer, but only the last that is known of it.
+// compose builds the report that an inquiry into the finding would have given. Like an inquiry, it leaves out the
+// snapshot of a rank that does not answer, and gives only that rank's last known state.
 func (r diagnoser) compose(f snapshot.Finding) *watchdog.Report {
-	var (
-		snapshots   []snapshot.Snapshot
-		silentRanks = map[int]watchdog.Suspect{}
-	)
+	var snapshots []snapshot.Snapshot
+	silentRanks := map[int]watchdog.Suspect{}
 	for _, a := range r.RankRecords {
 		if r.couldNotAnswer(f, &a) {
 			continue
@@ -158,7 +155,7 @@ func (r diagnoser) compose(f snapshot.Finding) *watchdog.Report {
 		snapshots = append(snapshots, s)
 	}
 	if f.Cause == watchdog.AppStalled {
-		// The accounts end at different times, and Compose wants all to show the stall.
+		// Compose requires every snapshot to show a stall this long, and the records end at different times.
 		f.Stalled = r.RankRecords[0].Identity.Warn
 		if r.isClearStandstill() {
 			f.Stalled = min(f.Stalled, briefStandstill)
@@ -190,12 +187,14 @@ func (j *Job) isClearStandstill() bool {
 		if s.Idle < briefStandstill {
 			return false
 		}
-		waits, allClosing = waits || s.Waiters() > 0, allClosing && s.ClosedAt != ""
+		waits = waits || s.Waiters() > 0
+		allClosing = allClosing && s.ClosedAt != ""
 	}
 	return waits || allClosing
 }
 
-// silenced reports whether a finding says that a rank could not have been asked.
+// couldNotAnswer reports whether a finding implies that an inquiry would not have reached a rank: the rank is a stalled
+// culprit, or is on the culprit's host and that host is cut off from the others.
 func (j *Job) couldNotAnswer(f snapshot.Finding, a *RankRecord) bool {
 	if f.Cause != watchdog.PeerStalled {
 		return false

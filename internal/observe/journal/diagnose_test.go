@@ -11,7 +11,7 @@ import (
 
 const second = time.Second
 
-// fourRanks has accounts that end at 30 s, but for those of the missing ranks.
+// fourRanks returns a job whose records all end at 30 s. The missing ranks have no record.
 func fourRanks(missing ...int) *Job {
 	j := &Job{Ranks: 4}
 	for rank := range j.Ranks {
@@ -31,7 +31,7 @@ func (j *Job) warn(on, finder int, at time.Duration, cause watchdog.Cause, culpr
 	return &s.Incidents[len(s.Incidents)-1]
 }
 
-// stopFinder has rank 1 warn of rank 2 and be stopped itself before rank 2 resumes. It returns that warning.
+// stopFinder makes rank 1 warn about rank 2, and be stopped itself before rank 2 resumes. It returns that warning.
 func (j *Job) stopFinder() *Incident {
 	j.Of(1).State.At, j.Of(2).State.Resumed = 11*second, 12*second
 	j.warn(0, 0, 21*second, watchdog.PeerStalled, 1)
@@ -42,7 +42,7 @@ func (j *Job) addVerdict(at time.Duration, cause watchdog.Cause, culprits ...int
 	j.RankRecords[0].Verdict = &Verdict{At: at, Report: &watchdog.Report{Cause: cause, Culprits: culprits}}
 }
 
-// lose has some ranks record the loss of another at 29 s.
+// addLoss makes some ranks record the loss of another at 29 s.
 func (j *Job) addLoss(lost int, on ...int) {
 	for _, rank := range on {
 		j.Of(rank).Verdict = &Verdict{At: 29 * second, Report: &watchdog.Report{Cause: watchdog.PeerLost, Culprits: []int{lost}}}
@@ -54,12 +54,12 @@ func TestDiagnosis(t *testing.T) {
 	for _, c := range []struct {
 		name    string
 		missing []int
-		happen  func(*Job)
+		setUp   func(*Job)
 		basis   Basis
 		want    string
 	}{
 		{"nothing", nil, func(*Job) {}, Healthy, "nothing is stuck"},
-		{"no accounts", []int{0, 1, 2, 3}, func(*Job) {}, Healthy, "nothing is stuck"},
+		{"no records", []int{0, 1, 2, 3}, func(*Job) {}, Healthy, "nothing is stuck"},
 		{"a warning", []int{3}, func(j *Job) { j.warn(2, 2, 20*second, stalled, 3) }, ByWarning, "cause=peer-stalled culprit=3"},
 		{"two stopped ranks", []int{1, 3}, func(j *Job) {
 			j.warn(2, 2, 20*second, stalled, 3)
@@ -79,7 +79,7 @@ func TestDiagnosis(t *testing.T) {
 		{"a rank that resumed after its finder had stopped", nil, func(j *Job) {
 			j.stopFinder()
 		}, ByWarning, "cause=peer-stalled culprit=1"},
-		{"the same, without the finder's account", []int{1}, func(j *Job) {
+		{"the same, without the finder's record", []int{1}, func(j *Job) {
 			j.warn(0, 1, 10*second, stalled, 2)
 			j.Of(2).State.Resumed = 12 * second
 			j.warn(0, 0, 21*second, stalled, 1)
@@ -133,7 +133,7 @@ func TestDiagnosis(t *testing.T) {
 			j.Of(2).State.Closed = true
 		}, Healthy, "nothing is stuck"},
 		{"a finder without a journal", []int{2, 3}, func(j *Job) { j.warn(0, 2, 20*second, stalled, 3) }, ByWarning, "cause=peer-stalled culprit=3"},
-		{"the same, too long ago to stand", []int{2, 3}, func(j *Job) {
+		{"the same, too long ago to be active", []int{2, 3}, func(j *Job) {
 			j.warn(0, 2, 20*second, stalled, 3)
 			j.Of(0).State.At = time.Hour
 		}, Healthy, "nothing is stuck"},
@@ -162,7 +162,7 @@ func TestDiagnosis(t *testing.T) {
 			j.Of(1).State.At, j.Of(2).State.Resumed = 27*second, 28*second+time.Millisecond
 			j.addLoss(1, 0, 2, 3)
 		}, ByVerdict, "cause=peer-lost culprit=1"},
-		{"a stall after a verdict that the job outlived", nil, func(j *Job) {
+		{"a stall after a verdict that the job survived", nil, func(j *Job) {
 			j.addVerdict(5*second, watchdog.Deadlock, 0)
 			j.warn(1, 1, 20*second, watchdog.LinkStalled, 1, 2)
 		}, ByWarning, "cause=link-stalled culprit=1,2"},
@@ -189,7 +189,7 @@ func TestDiagnosis(t *testing.T) {
 		}, BySuspicion, "cause=app-stalled culprit=2"},
 	} {
 		j := fourRanks(c.missing...)
-		c.happen(j)
+		c.setUp(j)
 		if d := j.Diagnose(2 * second); d.Basis != c.basis || d.Headline() != c.want {
 			t.Errorf("%s: %s by %s, want %s by %s", c.name, d.Headline(), d.Basis, c.want, c.basis)
 		}

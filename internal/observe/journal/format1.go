@@ -12,12 +12,10 @@ import (
 	"strings"
 )
 
-// In format 1, a rank's folder holds numbered Badger v4 stores, whose values are JSON in gzip.
-// Badger was set to put each value of 64 B or more into the store's value log, with its key and
-// a checksum, and no record is smaller than that. So the logs alone hold the whole journal.
-//
-// They are read without Badger, which would have to repair a store whose writer was killed, and
-// which ends the process when it meets some kinds of damage.
+// In format 1, a rank's folder holds numbered Badger v4 stores, whose values are gzip-compressed JSON. Badger was
+// configured to put each value of 64 B or more into the store's value log, with its key and a checksum, and no
+// record is smaller than that. The value logs alone therefore hold the whole journal. This file reads them without
+// Badger, which would have to repair a store whose writer was killed, and which exits on some kinds of damage.
 
 const (
 	valueLogSuffix      = ".vlog"
@@ -26,8 +24,8 @@ const (
 	keyVersionBytes = 8
 )
 
-// readFormat1 reads the stores from the oldest to the newest. There are two if the writer
-// was killed as it filled the newer one.
+// readFormat1 reads the stores from the oldest to the newest. There are two if the writer was killed while it filled
+// the newer one.
 func readFormat1(folder string) (found Records, damaged bool, _ error) {
 	stores, err := numberedEntries(folder, "")
 	if err != nil {
@@ -54,8 +52,8 @@ func readFormat1(folder string) (found Records, damaged bool, _ error) {
 	return found, damaged, nil
 }
 
-// parseValueLog adds the records that come before the first bad byte, and reports whether
-// there is one. A log that was never closed ends in zeros.
+// parseValueLog adds the records that come before the first bad byte, and reports whether there is a bad byte. Trailing
+// zeros are not damage, because a log that was never closed ends in them.
 func parseValueLog(content []byte, into Records) (damaged bool) {
 	content = content[min(len(content), valueLogHeaderBytes):]
 	for {
@@ -67,13 +65,14 @@ func parseValueLog(content []byte, into Records) (damaged bool) {
 		if err != nil {
 			return true
 		}
-		into[key], content = value, content[entryBytes:]
+		into[key] = value
+		content = content[entryBytes:]
 	}
 }
 
-// ParseValueLogEntry returns the entry of a Badger value log that content begins with, or a size
-// of 0. An entry is two bytes of flags, three varints (the sizes of the key and the value, and an
-// expiry time), the key, the value, and a CRC-32C of all those.
+// ParseValueLogEntry parses the entry of a Badger value log at the start of content. It returns a size of 0 if there is
+// no valid entry. An entry is two bytes of flags, three varints (the sizes of the key and the value, and an expiry
+// time), the key, the value, and a CRC-32C of all those.
 func ParseValueLogEntry(content []byte) (key string, value []byte, entryBytes int) {
 	var fields [3]uint64
 	keyAt := min(len(content), 2)
@@ -82,7 +81,8 @@ func ParseValueLogEntry(content []byte) (key string, value []byte, entryBytes in
 		if fieldBytes <= 0 || field > uint64(len(content)) {
 			return "", nil, 0
 		}
-		fields[i], keyAt = field, keyAt+fieldBytes
+		fields[i] = field
+		keyAt += fieldBytes
 	}
 	valueAt := keyAt + int(fields[0])
 	sumAt := valueAt + int(fields[1])

@@ -64,7 +64,7 @@ func TestFormatOneThatWasKilledOrDamagedGivesWhatIsWhole(t *testing.T) {
 	threeUpdates := func(rank int) string {
 		return writeStore(t, folder, identity("a", rank), "9", state(1), state(2), state(3))
 	}
-	// These two were killed as they began their next store.
+	// Ranks 0 and 1 were killed as they began their next store.
 	threeUpdates(0)
 	edit(t, writeStore(t, folder, identity("a", 0), "10"), func([]byte) []byte { return nil })
 	threeUpdates(1)

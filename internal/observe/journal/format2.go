@@ -11,26 +11,25 @@ import (
 	"maps"
 )
 
-// A RecordsFile is a series of gzip members. Each holds one line, {"KEY":VALUE}, and a
-// later one replaces an earlier one with the same key.
+// In format 2, a RecordsFile is a series of gzip members. Each member holds one record as a line, {"KEY":VALUE},
+// and a later record replaces an earlier one with the same key.
 //
-// The first member is the header, which gives the length of the file. An update is
-// appended, and then the header is overwritten with the new length. A kill can interrupt
-// the first of these writes, but not the second, which lies within one page. So whatever
-// follows the length is an unfinished update, and whatever is missing before it is damage.
+// The first member is the header, which gives the length of the file. The writer appends an update, and then
+// overwrites the header with the new length. A kill can interrupt the first write but not the second, which lies
+// within one page. Bytes beyond the length are therefore an unfinished update, and a shorter file is damaged.
 
 const (
 	keyLength = "length"
 	// memberStart is gzip's magic number and its only compression method.
 	memberStart = "\x1f\x8b\x08"
-	// maxLineBytes is far above any record's size, and keeps a damaged one from filling the memory.
+	// maxLineBytes is far above any record's size. It keeps a damaged record from filling the memory.
 	maxLineBytes = 64 << 20
 )
 
-// Records are values by key.
+// Records holds the values of a rank's journal by key.
 type Records map[string]json.RawMessage
 
-// header returns a member that is not compressed, so that its size is the same for every length.
+// header returns the header for a file's length. It is not compressed, so its size is the same for every length.
 func header(fileBytes int) []byte {
 	const restOfGzipHeader, finalStoredBlock = "\x00\x00\x00\x00\x00\x00\xff", "\x01"
 	line := fmt.Appendf(nil, "{%q:%10d}\n", keyLength, fileBytes)
@@ -42,7 +41,7 @@ func header(fileBytes int) []byte {
 	return binary.LittleEndian.AppendUint32(member, uint32(len(line)))
 }
 
-// compress returns the member for a record.
+// compress returns the gzip member for a record.
 func compress(zipper *gzip.Writer, key string, value any) ([]byte, error) {
 	var member bytes.Buffer
 	zipper.Reset(&member)
@@ -53,13 +52,11 @@ func compress(zipper *gzip.Writer, key string, value any) ([]byte, error) {
 	return bytes.Clone(member.Bytes()), err
 }
 
-// ParseRecords returns the latest whole record of each key in a [RecordsFile], and
-// reports whether any that was written is missing.
+// ParseRecords returns the latest intact record of each key in a [RecordsFile], and reports whether any record that was
+// written is missing.
 func ParseRecords(content []byte) (found Records, damaged bool) {
-	var (
-		unzipper  gzip.Reader
-		fileBytes int
-	)
+	var unzipper gzip.Reader
+	var fileBytes int
 	first, _ := readMember(&unzipper, content)
 	err := json.Unmarshal(first[keyLength], &fileBytes)
 	damaged = err != nil || fileBytes < 0 || fileBytes > len(content)
@@ -85,7 +82,7 @@ func ParseRecords(content []byte) (found Records, damaged bool) {
 	return found, damaged
 }
 
-// readMember returns the record that content begins with and its size, or nil and 0.
+// readMember returns the record at the start of content and its size, or nil and 0 if it is damaged.
 func readMember(unzipper *gzip.Reader, content []byte) (record Records, memberBytes int) {
 	rest := bytes.NewReader(content)
 	if unzipper.Reset(rest) != nil {

@@ -14,8 +14,8 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// fixture unpacks what a format made of examples/hangs: rank 1 of 3 was stopped, continued,
-// stopped for good, and killed. A fixture must never be made anew.
+// fixture unpacks the journals that examples/hangs wrote in a format. Rank 1 of 3 was stopped, continued, stopped
+// again, and killed. Never regenerate a fixture.
 func fixture(t *testing.T, format int) (folder string) {
 	t.Helper()
 	archive, err := zip.OpenReader(fmt.Sprintf("testdata/format%d.zip", format))
@@ -53,7 +53,7 @@ func checkStoppedRank(t *testing.T, folder string) {
 	}
 	watcher := r.Of(0)
 	if i := watcher.State.Incidents; len(i) != 3 || i[0].Cleared == 0 || i[1].Cleared != 0 || i[2].Finding.Cause != watchdog.PeerStalled || i[2].Finding.Warning {
-		t.Errorf("want a warning that cleared, one that stood, and a verdict: %+v", i)
+		t.Errorf("want a warning that cleared, one that did not, and a verdict: %+v", i)
 	}
 	for _, a := range r.RankRecords {
 		if len(a.History) < 10 || len(a.Latest) != 256 || len(a.Slow) == 0 || a.State.MovedBytes() != 7200*a.State.Paths["tcp"] || a.State.Closed == (a.Identity.Rank == 1) {
@@ -62,10 +62,10 @@ func checkStoppedRank(t *testing.T, folder string) {
 	}
 }
 
-// checkEveryFieldKnown notices a field that has been renamed or dropped, which would read as zero.
+// checkEveryFieldKnown fails if a stored field has been renamed or removed, which would otherwise read as zero.
 func checkEveryFieldKnown(t *testing.T, format int, rank string) {
 	t.Helper()
-	found, _, err := readers[format](rank)
+	found, _, err := readRecords(format, rank)
 	check(t, err)
 	found["identity"], err = os.ReadFile(filepath.Join(rank, AboutFile))
 	check(t, err)

@@ -25,7 +25,7 @@ import (
 	"path/filepath"
 )
 
-// Format is the version of all that docs/recorder.md says of the files.
+// Format is the version of the files' format, which docs/recorder.md describes.
 const Format = 2
 
 // The names of the files and folders.
@@ -47,16 +47,16 @@ const (
 	SlowPrefix = "slow/"
 )
 
-// About is what an [AboutFile] holds.
+// About is the content of an [AboutFile].
 type About struct {
 	Format int `json:"format"`
 	Identity
 }
 
-// Folder returns the folder of a job's journals within another.
+// Folder returns the folder of a job's journals, under parent.
 func Folder(parent, job string) string { return filepath.Join(parent, JobPrefix+job) }
 
-// RankFolder returns the folder of a rank's journal within its job's.
+// RankFolder returns the folder of a rank's journal, under its job's folder.
 func RankFolder(folder string, rank int) string {
 	return filepath.Join(folder, fmt.Sprint(RankPrefix, rank))
 }

@@ -23,7 +23,7 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// writerEnv makes the test binary a rank that writes in the folder given until it is killed.
+// writerEnv names a folder. If it is set, the test binary acts as a rank that writes there until it is killed.
 const writerEnv = "SLUICE_TEST_WRITER"
 
 func TestMain(m *testing.M) {
@@ -54,8 +54,8 @@ func identity(job string, rank int) Identity {
 	return Identity{Job: job, Rank: rank, Ranks: 64, Began: time.Now().UTC()}
 }
 
-// bulky returns an update that does not compress below about 40 KiB. Its state and its
-// batch of slow operations both carry a number.
+// largeUpdate returns an update that does not compress below about 40 KiB. Its state and its batch of slow operations
+// both carry the number.
 func largeUpdate(number int) Update {
 	var noise strings.Builder
 	for noise.Len() < 60<<10 {
@@ -79,7 +79,7 @@ func record(t *testing.T, folder string, id Identity) {
 	check(t, NewWriter(folder, id).Write(largeUpdate(1)))
 }
 
-// files describes all that is in a folder, and adds up its blocks.
+// files returns the size and time of every file under a folder, and their total disk space.
 func files(folder string) (described map[string]string, bytes int64) {
 	described = map[string]string{}
 	_ = filepath.Walk(folder, func(path string, info fs.FileInfo, err error) error {
@@ -135,11 +135,13 @@ func TestJournalStaysUnderItsCapAndCanBeReadMeanwhile(t *testing.T) {
 			t.Errorf("the journal takes %d B", bytes)
 		}
 		r, err := Read(folder)
-		if check(t, err); len(r.RankRecords) != 1 || len(r.Damaged) > 0 {
+		check(t, err)
+		if len(r.RankRecords) != 1 || len(r.Damaged) > 0 {
 			t.Fatal(r.Unread, r.Damaged)
 		}
 		a := r.RankRecords[0]
-		if last = a.State.Slow; a.Slow[len(a.Slow)-1].Number != last || last == updates && (len(a.Slow) < 20 || len(a.Slow) > 60) {
+		last = a.State.Slow
+		if a.Slow[len(a.Slow)-1].Number != last || last == updates && (len(a.Slow) < 20 || len(a.Slow) > 60) {
 			t.Errorf("update %d has %d slow operations, up to %d", last, len(a.Slow), a.Slow[len(a.Slow)-1].Number)
 		}
 	}

@@ -19,21 +19,22 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// A Recording is what a job's folder holds.
+// A Recording is the content of a job's folder.
 type Recording struct {
 	Job
 	Folder string
-	// Identity is that of the lowest rank with a journal, a readable one if any is, or zero.
+	// Identity comes from the lowest rank with a readable journal, else from the lowest with a readable about.json. If
+	// there is neither, it is zero.
 	Identity Identity
-	// Unread says, by rank, why a journal that is there gave no account.
+	// Unread says, for each rank whose journal exists but could not be read, what is wrong with it.
 	Unread map[int]error
-	// Damaged holds the ranks whose accounts lack some of their records.
+	// Damaged lists the ranks whose journals could be read only in part.
 	Damaged []int
-	// UnreadVerdict says why a report.json that is there gave no verdict.
+	// UnreadVerdict says what is wrong with report.json, if it exists but could not be read.
 	UnreadVerdict error
 }
 
-// maxRanks is far above any job's size, and keeps a damaged one from filling the memory.
+// maxRanks is far above any job's size. It keeps a damaged count of ranks from filling the memory.
 const maxRanks = 1 << 20
 
 // Read merges the journals in a job's folder, and changes none of them.
@@ -44,7 +45,7 @@ func Read(folder string) (*Recording, error) {
 	}
 	records, damaged, errs := make([]RankRecord, len(ranks)), make([]bool, len(ranks)), make([]error, len(ranks))
 	var group errgroup.Group
-	// They spend half their time waiting for the disk.
+	// The readers spend half their time waiting for the disk, so run two for each core.
 	group.SetLimit(min(2*goruntime.GOMAXPROCS(0), 16))
 	for i, rank := range ranks {
 		group.Go(func() error {
@@ -71,7 +72,8 @@ func Read(folder string) (*Recording, error) {
 		case a.Identity.Job != r.Identity.Job || a.Identity.Ranks != r.Ranks:
 			r.Unread[ranks[i]] = fmt.Errorf("it is from another job, %s", a.Identity.Job)
 		default:
-			if r.RankRecords = append(r.RankRecords, a); damaged[i] {
+			r.RankRecords = append(r.RankRecords, a)
+			if damaged[i] {
 				r.Damaged = append(r.Damaged, ranks[i])
 			}
 		}
@@ -99,8 +101,8 @@ func readVerdict(folder string) (*Verdict, error) {
 	return &Verdict{Report: report}, nil
 }
 
-// Find returns the jobs' folders that a path leads to, the latest job first: those
-// in it, or else the path itself.
+// Find returns the job folders inside path, with the latest job first. If there are none, it returns path itself,
+// provided that path is a job's folder.
 func Find(path string) ([]string, error) {
 	const advice = "name the " + JobPrefix + "JOB folder from the watchdog's warning, or the one given to -wd:journal"
 	entries, err := os.ReadDir(path)
@@ -115,7 +117,8 @@ func Find(path string) ([]string, error) {
 		}
 		folder := filepath.Join(path, entry.Name())
 		if at, isJob := jobStart(folder); isJob {
-			folders, times[folder] = append(folders, folder), at
+			folders = append(folders, folder)
+			times[folder] = at
 		}
 	}
 	if len(folders) == 0 {
@@ -128,8 +131,8 @@ func Find(path string) ([]string, error) {
 	return folders, nil
 }
 
-// began says when a folder's job began. Copying a folder changes its files' times, so
-// those are only the last resort.
+// jobStart reports whether a folder is a job's, and when that job began. Copying a folder changes its modification
+// time, so that time is only the last resort.
 func jobStart(folder string) (at time.Time, isJob bool) {
 	ranks, _ := numberedEntries(folder, RankPrefix)
 	for _, rank := range ranks {
@@ -140,11 +143,12 @@ func jobStart(folder string) (at time.Time, isJob bool) {
 		_, isLater := errors.AsType[formatError](err)
 		isJob = isJob || isLater
 	}
-	// Otherwise only its name tells it from a folder with an application's own rank-0.
+	// With no readable about.json, only the name distinguishes a job's folder from one with an application's own
+	// rank-0.
 	if absolute, _ := filepath.Abs(folder); !isJob && !strings.HasPrefix(filepath.Base(absolute), JobPrefix) {
 		return at, false
 	}
-	// A job whose ranks -wd:diagnose left out has only its report.
+	// A job has only its report.json if -wd:diagnose left out its ranks.
 	_, noReport := os.Stat(filepath.Join(folder, ReportFile))
 	info, err := os.Stat(folder)
 	if err != nil || len(ranks) == 0 && noReport != nil {
@@ -153,7 +157,7 @@ func jobStart(folder string) (at time.Time, isJob bool) {
 	return info.ModTime(), true
 }
 
-// numbered returns in order the numbers that follow a prefix in the names in a folder.
+// numberedEntries returns, in order, each number N for which the folder has an entry named prefix+N.
 func numberedEntries(folder, prefix string) ([]int, error) {
 	entries, err := os.ReadDir(folder)
 	numbers := map[int]bool{}

@@ -13,8 +13,8 @@ import (
 	"strings"
 )
 
-// readTries bounds the attempts at a journal that looks damaged. One whose writer lives can
-// look so for an instant.
+// readTries limits the attempts to read a journal that looks damaged. A journal that is still being written can look
+// damaged for an instant.
 const readTries = 3
 
 var (
@@ -24,12 +24,7 @@ var (
 	errTextMode  = errors.New("its line ends were changed to CRLF, which damages its binary files; copy it again in binary mode")
 )
 
-// readers has the reader of each format's records. It is given a rank's folder.
-var readers = map[int]func(folder string) (found Records, damaged bool, _ error){
-	1: readFormat1,
-	2: readFormat2,
-}
-
+// A formatError is the number of a format that is newer than this release.
 type formatError int
 
 func (e formatError) Error() string {
@@ -38,7 +33,7 @@ func (e formatError) Error() string {
 
 type about struct {
 	About
-	// hasCRLF shows that the folder has been copied as text.
+	// hasCRLF shows that the folder was copied in text mode.
 	hasCRLF bool
 }
 
@@ -62,6 +57,7 @@ func readAbout(folder string) (about, error) {
 	return a, nil
 }
 
+// readRank reads the journal in a rank's folder into a. It sets a.Identity even if the rest cannot be read.
 func readRank(a *RankRecord, rank int, folder string) (damaged bool, _ error) {
 	about, err := readAbout(folder)
 	if err != nil {
@@ -73,7 +69,7 @@ func readRank(a *RankRecord, rank int, folder string) (damaged bool, _ error) {
 	}
 	var found Records
 	for range readTries {
-		found, damaged, err = readers[about.Format](folder)
+		found, damaged, err = readRecords(about.Format, folder)
 		if err == nil && !damaged && len(found) > 0 {
 			break
 		}
@@ -92,7 +88,11 @@ func readRank(a *RankRecord, rank int, folder string) (damaged bool, _ error) {
 	}
 }
 
-func readFormat2(folder string) (found Records, damaged bool, _ error) {
+// readRecords reads the records in a rank's folder.
+func readRecords(format int, folder string) (found Records, damaged bool, _ error) {
+	if format == 1 {
+		return readFormat1(folder)
+	}
 	content, err := os.ReadFile(filepath.Join(folder, RecordsFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, false, errUnwritten
@@ -104,18 +104,13 @@ func readFormat2(folder string) (found Records, damaged bool, _ error) {
 	return found, damaged, nil
 }
 
-// decode passes over keys that it does not know, which later releases may add.
+// decode fills in a rank's record. It ignores unknown keys, which later releases may add.
 func decode(found Records, a *RankRecord) (err error) {
+	fields := map[string]any{KeyState: &a.State, KeyVerdict: &a.Verdict, KeyHistory: &a.History, KeyLatest: &a.Latest}
 	for _, key := range slices.Sorted(maps.Keys(found)) {
 		switch value := found[key]; {
-		case key == KeyState:
-			err = json.Unmarshal(value, &a.State)
-		case key == KeyVerdict:
-			err = json.Unmarshal(value, &a.Verdict)
-		case key == KeyHistory:
-			err = json.Unmarshal(value, &a.History)
-		case key == KeyLatest:
-			err = json.Unmarshal(value, &a.Latest)
+		case fields[key] != nil:
+			err = json.Unmarshal(value, fields[key])
 		case strings.HasPrefix(key, SlowPrefix):
 			var batch []Operation
 			err = json.Unmarshal(value, &batch)

@@ -10,19 +10,19 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// An Account is all that is known of one rank.
+// A RankRecord is everything that the flight recorder holds about one rank.
 type RankRecord struct {
 	Identity Identity `json:"identity"`
 	State    State    `json:"state"`
-	// Verdict is the latest, if there has been one.
+	// Verdict is the latest verdict, or nil.
 	Verdict *Verdict `json:"verdict,omitempty"`
 	History []Sample `json:"history,omitempty"`
-	// Latest holds the operations that ended last, and Slow those that took long.
+	// Latest holds the operations that ended most recently, and Slow the ones that took long.
 	Latest []Operation `json:"latest,omitempty"`
 	Slow   []Operation `json:"slow,omitempty"`
 }
 
-// An Identity is what stays the same over a rank's life.
+// An Identity holds the facts that do not change during a rank's life.
 type Identity struct {
 	Job     string    `json:"job"`
 	Rank    int       `json:"rank"`
@@ -33,20 +33,20 @@ type Identity struct {
 	Began   time.Time `json:"began"`
 	// SlurmNode is the name by which Slurm knows the host, in a job under Slurm.
 	SlurmNode string `json:"slurm_node,omitempty"`
-	// Flags holds those of Sluice's flags that the rank was given, and none of the application's.
+	// Flags holds the Sluice flags that the rank was given, and none of the application's.
 	Flags string `json:"flags,omitempty"`
-	// Warn and Timeout are the watchdog's settings.
+	// Warn and Timeout are -wd:warn and -wd:timeout.
 	Warn    time.Duration `json:"warn_ns"`
 	Timeout time.Duration `json:"timeout_ns"`
-	// Exact is set if operations were timed by the real clock and not by the watchdog's
-	// ticks, and if the bytes of every copy were counted.
+	// Exact is set if operations were timed by the real clock instead of the watchdog's ticks, and the bytes of every
+	// copy were counted.
 	Exact bool `json:"exact"`
 }
 
 // WriteInterval is the time between two updates of a journal.
 const WriteInterval = time.Second
 
-// End returns when the last of the accounts ends.
+// End returns the time at which the last of the records ends.
 func End(records []RankRecord) (end time.Duration) {
 	for i := range records {
 		end = max(end, records[i].State.At)
@@ -54,34 +54,34 @@ func End(records []RankRecord) (end time.Duration) {
 	return end
 }
 
-// A State is a rank at one moment.
+// A State describes a rank at one moment.
 type State struct {
 	At       time.Duration     `json:"at_ns"`
 	Snapshot snapshot.Snapshot `json:"snapshot"`
-	// Resumed is when its process last came back from being stopped, or 0.
+	// Resumed is when the rank's process last continued after being stopped, or 0.
 	Resumed time.Duration `json:"resumed_ns,omitempty"`
-	// Still is how long it has made no progress. The snapshot's is 0 if a link may be why.
+	// Still is how long the rank has made no progress. Snapshot.Still differs: it is 0 if a link may be the reason.
 	Still time.Duration `json:"still_ns"`
-	// Failed counts the copies that failed, Paths those that completed, and Slow the
-	// slow operations of every kind.
+	// Failed counts the copies that failed, Paths the completed copies by path, and Slow the slow operations of every
+	// kind.
 	Failed uint64            `json:"failed"`
 	Paths  map[string]uint64 `json:"paths,omitempty"`
 	Slow   uint64            `json:"slow"`
-	// Buffers is how many output buffers are held, PeakBuffers the most that ever were,
-	// and BufferWaits how often a flow has waited for one.
+	// Buffers is the number of output buffers in use, PeakBuffers the most ever in use, and BufferWaits how often a
+	// flow has waited for a buffer.
 	Buffers     int    `json:"buffers"`
 	PeakBuffers int    `json:"peak_buffers"`
 	BufferWaits uint64 `json:"buffer_waits"`
 
 	Traffic []Flow             `json:"traffic,omitempty"`
 	Silent  []snapshot.Silence `json:"silent,omitempty"`
-	// Incidents holds the latest, oldest first.
+	// Incidents holds the latest warnings and verdicts, oldest first.
 	Incidents []Incident `json:"incidents,omitempty"`
 	// Closed is set once the rank has left its job.
 	Closed bool `json:"closed,omitempty"`
 }
 
-// A Flow counts the bytes of the completed copies between two ranks that this rank moved.
+// A Flow counts the bytes that the recording rank moved from one rank to another, in completed copies.
 type Flow struct {
 	Src   int    `json:"src"`
 	Dst   int    `json:"dst"`
@@ -91,26 +91,26 @@ type Flow struct {
 // An Incident is a warning or a verdict.
 type Incident struct {
 	At time.Duration `json:"at_ns"`
-	// Finder is the rank that printed it. Only that rank learns when a warning is Cleared.
+	// Finder is the rank that printed the incident. Only that rank's record shows when a warning Cleared.
 	Finder  int              `json:"finder"`
 	Finding snapshot.Finding `json:"finding"`
 	Cleared time.Duration    `json:"cleared_ns,omitempty"`
 }
 
-// A Verdict is the watchdog's own report.
+// A Verdict is a report that the watchdog gave, with its time.
 type Verdict struct {
 	At     time.Duration    `json:"at_ns"`
 	Report *watchdog.Report `json:"report"`
 }
 
-// An Announcement is how a rank tells "sluice run" of a verdict.
+// An Announcement is the message in which a rank reports a verdict to "sluice run".
 type Announcement struct {
 	Identity Identity         `json:"identity"`
 	Report   *watchdog.Report `json:"report"`
 }
 
-// A Sample has a rank's counts of copies at a moment, and the most output buffers that
-// were seen held, and flows seen waiting, since the sample before.
+// A Sample has a rank's counts of copies at one moment. Buffers and Waiting are the most output buffers seen in use,
+// and the most flows seen waiting for one, since the previous sample.
 type Sample struct {
 	At        time.Duration `json:"at_ns"`
 	Started   uint64        `json:"started"`
@@ -119,8 +119,7 @@ type Sample struct {
 	Waiting   int           `json:"waiting,omitempty"`
 }
 
-// An Operation is one that has ended. The fields that watchdog.Operation has too mean
-// the same there.
+// An Operation is an operation that has ended. Fields that watchdog.Operation also has mean the same as there.
 type Operation struct {
 	Kind      string         `json:"kind"`
 	Requester int            `json:"requester"`
@@ -129,7 +128,7 @@ type Operation struct {
 	Site      string         `json:"site,omitempty"`
 	Copy      *watchdog.Copy `json:"copy,omitempty"`
 	Task      *watchdog.Task `json:"task,omitempty"`
-	// TraceID and SpanID name the span that it was submitted under.
+	// TraceID and SpanID identify the span under which the operation was submitted.
 	TraceID string        `json:"trace_id,omitempty"`
 	SpanID  string        `json:"span_id,omitempty"`
 	Began   time.Duration `json:"began_ns"`
@@ -138,7 +137,7 @@ type Operation struct {
 	Error   string        `json:"error,omitempty"`
 }
 
-// Describe returns the operation as the watchdog would have seen it on a rank.
+// Describe converts the operation to the form in which a rank's watchdog would have reported it.
 func (o *Operation) Describe(rank int) watchdog.Operation {
 	return watchdog.Operation{
 		Kind: o.Kind, Requester: o.Requester, Number: o.Number, Label: o.Label, TraceID: o.TraceID, Site: o.Site,
@@ -154,7 +153,7 @@ func (s *State) MovedBytes() (bytes uint64) {
 	return bytes
 }
 
-// A Row is a rank as the commands list it, in a table or in JSON.
+// A Row is the summary of a rank that "sluice report" and "sluice status" list, in a table or in JSON.
 type Row struct {
 	Rank int    `json:"rank"`
 	Host string `json:"host"`
@@ -164,9 +163,9 @@ type Row struct {
 	Paths      map[string]uint64 `json:"paths,omitempty"`
 	MovedBytes uint64            `json:"moved_bytes"`
 	Pool       PoolUse           `json:"pool"`
-	// StillSeconds is how long it has made no progress.
+	// StillSeconds is how long the rank has made no progress.
 	StillSeconds float64 `json:"still_seconds"`
-	// Waits groups its unfinished operations, the most common first.
+	// Waits groups the rank's unfinished operations, with the largest group first.
 	Waits []watchdog.Backlog `json:"waits"`
 }
 
@@ -180,7 +179,7 @@ type PoolUse struct {
 	Reclaims uint64 `json:"reclaims"`
 }
 
-// Row sums the account up.
+// Row summarizes the record.
 func (a *RankRecord) Row() Row {
 	state, s := &a.State, &a.State.Snapshot
 	row := Row{
@@ -199,7 +198,7 @@ func (a *RankRecord) Row() Row {
 	return row
 }
 
-// Waiting puts what the rank waits for into one line, which is empty if it is nothing.
+// Waiting describes in one line what the rank waits for. It returns "" if the rank waits for nothing.
 func (r Row) Waiting() string {
 	const shown = 2
 	var phrases []string

@@ -9,11 +9,10 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// staleAfter is how long before the job's end an account must end to show that its rank has
-// stopped: a suspicious silence, and the time between two updates of a journal.
+// staleAfter is how long before the job's end a record must end to show that its rank had stopped.
 const staleAfter = suspiciousSilence + WriteInterval
 
-// outlived returns the time of a verdict that every rank but its culprits has lived to record, or 0.
+// survivedAt returns the time of a verdict if every rank except its culprits lived to record it, and otherwise 0.
 func (r diagnoser) survivedAt(v *Verdict) time.Duration {
 	if v == nil {
 		return 0
@@ -28,8 +27,8 @@ func (r diagnoser) survivedAt(v *Verdict) time.Duration {
 	return v.At
 }
 
-// standing returns the warnings that had not cleared, each with its stall's full length. Those
-// from before the time that the job outlived get no echo.
+// activeWarnings returns the warnings that had not cleared, each with the full length of its stall. A warning from
+// before survivedAt gets no grace period, because the job was evidently not being killed then.
 func (r diagnoser) activeWarnings(fullGrace, survivedAt time.Duration) (warnings []Incident) {
 	for _, a := range r.RankRecords {
 		for _, i := range a.State.Incidents {
@@ -37,11 +36,13 @@ func (r diagnoser) activeWarnings(fullGrace, survivedAt time.Duration) (warnings
 			if cmp.Or(i.Cleared, i.At) < survivedAt {
 				grace = 0
 			}
-			lasted, own := cmp.Or(i.Cleared, a.State.At)-i.At, i.Finder == a.Identity.Rank
+			lasted := cmp.Or(i.Cleared, a.State.At) - i.At
+			own := i.Finder == a.Identity.Rank
 			switch {
 			case !i.Finding.Warning, a.State.Closed && a.Verdict == nil:
 			case i.Cleared != 0 && a.State.At-i.Cleared >= grace, r.recovered(i, grace):
-			// Without its finder's word, a warning can stand until it would be a verdict.
+			// Another rank's warning is used only without the finder's record, and only until it would have become a
+			// verdict.
 			case !own && (r.Of(i.Finder) != nil || i.Finding.Stalled+lasted > a.Identity.Timeout):
 			default:
 				i.Finding.Stalled += lasted
@@ -55,9 +56,9 @@ func (r diagnoser) activeWarnings(fullGrace, survivedAt time.Duration) (warnings
 	return warnings
 }
 
-// recovered reports whether every rank that a peer-stalled warning names is back since its silence
-// began. The finder cannot be relied on to clear the warning, since it may be stopped itself. But if
-// it has run beside such a rank for echo without clearing, the rank is still silent.
+// recovered reports whether every rank that a peer-stalled warning names has resumed since its silence began. The
+// finder may be stopped itself, and so unable to clear the warning. But if the finder and such a rank have both run for
+// the grace period and the warning has not cleared, the rank is still silent.
 func (r diagnoser) recovered(warning Incident, grace time.Duration) bool {
 	finder := r.Of(warning.Finder)
 	mayBeSilent := func(rank int) bool {
@@ -69,8 +70,8 @@ func (r diagnoser) recovered(warning Incident, grace time.Duration) bool {
 	return warning.Finding.Cause == watchdog.PeerStalled && !slices.ContainsFunc(warning.Finding.Culprits, mayBeSilent)
 }
 
-// resumedSince reports whether a rank has resumed since a moment, and has then run for at least echo
-// and until the job's end.
+// resumedSince reports whether a rank resumed at or after a time, and then ran both for the grace period and until the
+// job's end.
 func (r diagnoser) resumedSince(rank int, since, grace time.Duration) bool {
 	a := r.Of(rank)
 	if a == nil || a.State.Resumed == 0 {
@@ -79,27 +80,22 @@ func (r diagnoser) resumedSince(rank int, since, grace time.Duration) bool {
 	return a.State.Resumed >= since && a.State.At-a.State.Resumed >= grace && r.isCurrent(a)
 }
 
-// stopped reports whether a rank has ceased to record, and is silent to a rank that has not.
+// stopped reports whether a rank has stopped recording, and does not answer some rank that still records.
 func (r diagnoser) stopped(rank int) bool {
 	if a := r.Of(rank); a != nil && r.isCurrent(a) {
 		return false
 	}
 	silent := func(s snapshot.Silence) bool { return s.Rank == rank && s.For >= suspiciousSilence }
-	for i := range r.RankRecords {
-		if a := &r.RankRecords[i]; slices.ContainsFunc(a.State.Silent, silent) && r.isCurrent(a) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(r.RankRecords, func(a RankRecord) bool { return slices.ContainsFunc(a.State.Silent, silent) && r.isCurrent(&a) })
 }
 
-// current reports whether an account goes on until the job's end.
+// isCurrent reports whether a record continues until the job's end.
 func (r diagnoser) isCurrent(a *RankRecord) bool { return r.end-a.State.At < staleAfter }
 
-// rootCauses has the causes of warnings, each before those that it may bring about.
+// rootCauses lists the causes of warnings. Each comes before the causes that it can lead to.
 var rootCauses = []watchdog.Cause{watchdog.GPUStalled, watchdog.LockHeld, watchdog.PeerStalled, watchdog.LinkStalled, watchdog.Unknown, watchdog.AppStalled}
 
-// depth is a cause's place in rootCauses. One from a later release comes last.
+// causeOrder returns a cause's index in rootCauses. A cause from a later release comes last.
 func causeOrder(cause watchdog.Cause) int {
 	if at := slices.Index(rootCauses, cause); at >= 0 {
 		return at
@@ -107,8 +103,8 @@ func causeOrder(cause watchdog.Cause) int {
 	return len(rootCauses)
 }
 
-// gravest returns the earliest warning of a root cause, or nil. It names every rank
-// that does not answer, unless the network is cut and each side accuses the other.
+// rootWarning returns the earliest warning of the most fundamental cause, or nil. For peer-stalled it merges the
+// culprits of all such warnings, unless the network is partitioned, in which case each side blames the other.
 func rootWarning(warnings []Incident) *Incident {
 	if len(warnings) == 0 {
 		return nil

@@ -15,27 +15,26 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// A file that would outgrow maxFileBytes is replaced by one that has only the latest record
-// of each key. The two are on disk together for a moment.
+// A file that would grow past maxFileBytes is replaced by one that has only the latest record of each key. Both files
+// are on disk for a moment.
 const (
-	// CapBytes is the most disk space that a rank's journal takes. It allows for the two
-	// files, and for file systems with large blocks.
+	// CapBytes is the most disk space that a rank's journal takes. It allows for both files, and for large blocks.
 	CapBytes = 5 << 20
 
 	maxFileBytes = 2 << 20
-	// maxLatestBytes bounds the latest records. The oldest slow operations make room.
+	// maxLatestBytes limits the total size of the latest record of each key.
 	maxLatestBytes = maxFileBytes / 2
 )
 
-// An Update replaces some parts of a rank's journal. Those that are nil stay as they are.
+// An Update replaces some parts of a rank's journal. A nil field leaves its part unchanged.
 type Update struct {
 	State   *State
 	Verdict *Verdict
 	History []Sample
 	Latest  []Operation
-	// Slow holds batches of slow operations by their numbers, which grow with time.
+	// Slow holds batches of slow operations by number. Later batches have higher numbers.
 	Slow map[int][]Operation
-	// Report goes beside the ranks' journals, as -wd:report would write it.
+	// Report is written to the job's report.json, in the same form as for -wd:report.
 	Report *watchdog.Report
 }
 
@@ -59,10 +58,10 @@ func (u *Update) values() map[string]any {
 	return values
 }
 
-// members are compressed records by key.
+// members holds compressed records by key.
 type members map[string][]byte
 
-// join puts the state first, since a file that has been cut short is of no use without it.
+// join concatenates the members. The state comes first, because a truncated file is useless without it.
 func (m members) join() []byte {
 	joined := slices.Clone(m[KeyState])
 	for _, key := range slices.Sorted(maps.Keys(m)) {
@@ -74,24 +73,26 @@ func (m members) join() []byte {
 }
 
 // A Writer writes one rank's journal. It belongs to one goroutine, and needs no closing.
+//
+// It runs inside the application, so it starts no process, maps no file, and keeps no file open between two writes. A
+// bad disk can therefore only fail or block the calling goroutine.
 type Writer struct {
 	folder   string
 	identity Identity
 	zipper   *gzip.Writer
 	latest   members
-	// fileBytes is the length of the records' file, or 0 before there is one.
+	// fileBytes is the length of the RecordsFile, or 0 before that file exists.
 	fileBytes int
 }
 
-// NewWriter returns a Writer for a job's [Folder]. Only an Update makes files.
+// NewWriter returns a Writer for a job's [Folder]. It creates no file until the first Write.
 func NewWriter(folder string, identity Identity) *Writer {
 	zipper, _ := gzip.NewWriterLevel(nil, gzip.BestSpeed) // The level is valid.
 	return &Writer{folder: folder, identity: identity, zipper: zipper, latest: members{}}
 }
 
-// Write returns once the update would survive the death of the process. A reader finds all
-// of its records or none. After an error the journal keeps what it had, and the Writer must
-// not be used again.
+// Write returns once the update would survive the death of the process. A reader finds either all of the update's
+// records or none. After an error the journal keeps what it had, and the Writer must not be used again.
 func (w *Writer) Write(u Update) error {
 	if u.Report != nil {
 		if err := os.MkdirAll(w.folder, 0o777); err != nil {
@@ -128,6 +129,7 @@ func (w *Writer) Write(u Update) error {
 	return w.extend(path, added)
 }
 
+// limitSize drops the oldest slow operations until the latest records fit in maxLatestBytes.
 func (w *Writer) limitSize() error {
 	excess := -maxLatestBytes
 	for _, member := range w.latest {
@@ -148,12 +150,11 @@ func (w *Writer) limitSize() error {
 	return nil
 }
 
-// create makes the rank's folder and its AboutFile.
-//
-// After a sudden verdict all ranks do this at once, and each call on a new name in the job's
-// folder queues for that folder's lock. So only one such call is made where that is enough.
+// create makes the rank's folder and its AboutFile. After a sudden verdict all ranks do this at once, and every system
+// call on a new name in the job's folder waits for that folder's lock. So create first tries Mkdir, which makes only
+// one such call.
 func (w *Writer) create(folder string) error {
-	if os.Mkdir(folder, 0o777) != nil {
+	if err := os.Mkdir(folder, 0o777); err != nil {
 		if err := os.MkdirAll(folder, 0o777); err != nil {
 			return err
 		}
@@ -161,7 +162,7 @@ func (w *Writer) create(folder string) error {
 	return format.WriteJSON(filepath.Join(folder, AboutFile), About{Format, w.identity})
 }
 
-// rewrite replaces the file, in one step, by one with the latest record of each key.
+// rewrite atomically replaces the file with one that has only the latest record of each key.
 func (w *Writer) rewrite(path string) error {
 	records, replacing := w.latest.join(), w.fileBytes > 0
 	w.fileBytes = len(header(0)) + len(records)
@@ -174,7 +175,7 @@ func (w *Writer) rewrite(path string) error {
 	}
 	_, err = temp.Write(append(header(w.fileBytes), records...))
 	if err == nil && replacing {
-		// The rename could reach the disk long before the records, and a loss of power would leave neither file.
+		// Otherwise the rename could reach the disk long before the data, and a power failure would lose both files.
 		err = temp.Sync()
 	}
 	err = cmp.Or(err, temp.Close())
@@ -187,7 +188,7 @@ func (w *Writer) rewrite(path string) error {
 	return err
 }
 
-// extend opens the file each time, since NFS shows a write to other hosts when its file is closed.
+// extend appends an update. It opens the file each time, because NFS shows a write to other hosts only on close.
 func (w *Writer) extend(path string, added []byte) error {
 	file, err := os.OpenFile(path, os.O_WRONLY, 0)
 	if err != nil {

@@ -85,7 +85,7 @@ func nest(group, name string) string {
 	return group + name + "."
 }
 
-// appendWord quotes whatever would keep a script from splitting the line into key=value.
+// appendWord appends a key or a value, in quotes if a script could not otherwise split the line into key=value pairs.
 func appendWord(line []byte, word string) []byte {
 	needsQuotes := func(r rune) bool { return r == ' ' || r == '=' || r == '"' || !unicode.IsPrint(r) }
 	if word == "" || strings.ContainsFunc(word, needsQuotes) {
@@ -94,20 +94,19 @@ func appendWord(line []byte, word string) []byte {
 	return append(line, word...)
 }
 
-// recordBytes is about what a queued slog.Record and its values take.
+// recordBytes is about how much memory a queued slog.Record and its values take.
 const recordBytes = 512
 
-// Relay returns Logs that pass what the levels let through to an application's
-// logger, with the rank and the category as attributes. stderr is as for Open.
+// Relay returns Logs that pass the enabled records to an application's logger, with the rank and the category as
+// attributes. stderr is as for Open.
 func Relay(rank int, levels flags.Levels, to *slog.Logger, stderr io.Writer) *Logs {
 	l := newLogs(rank, levels, stderr)
 	l.relay = sync.OnceValue(func() slog.Handler { return to.With("rank", rank).Handler() })
 	return l
 }
 
-// A relayHandler queues records for the application's handler. Any method of that one may
-// block, so only the queue's goroutine calls them, and the values of a record must not change
-// once it has been logged.
+// A relayHandler queues records for the application's handler. Any method of that handler may block, so only the
+// queue's goroutine calls them. The values of a record must therefore not change after it has been logged.
 type relayHandler struct {
 	logs     *Logs
 	minLevel slog.Level

@@ -12,7 +12,7 @@ import (
 	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
-// writes records each Write apart.
+// writes records each call of Write separately.
 type writes []string
 
 func (w *writes) Write(p []byte) (int, error) {

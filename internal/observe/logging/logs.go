@@ -1,13 +1,14 @@
-// Package logging gives each part of Sluice a [slog.Logger] that obeys -level
-// and -logfile and writes lines in the shape of Realm's:
+// Package logging gives each part of Sluice a [slog.Logger] that obeys -level and -logfile, and writes lines in the
+// same form as Realm:
 //
 //	[rank - pid]    seconds {level}{category}: message key=value
 //
-// Logging a line queues it (queue.go), and another goroutine writes the file (file.go) or calls
-// the application's handler (relay.go). A caller that finds the queue full waits for room, even
-// under the rank's lock: one hold of that lock can start every operation in flight, and their
-// lines could otherwise only be dropped or kept without a bound. The wait ends once the
-// destination is a second behind, and counted lines are then lost. The watchdog must never
+// A handler formats each record (handler.go) and puts it in a queue (queue.go). Another goroutine then writes it to
+// the destination (output.go), or passes it to the application's handler.
+//
+// A caller that finds the queue full waits for room, even under the rank's lock. One hold of that lock can start
+// every operation in flight, so their lines would otherwise have to be dropped or stored without a bound. The wait
+// ends once the destination is a second behind, and lines are then dropped and counted. The watchdog must never
 // wait, so it does not log through this package.
 package logging
 
@@ -23,19 +24,18 @@ import (
 	"github.com/sluice/sluice/internal/job/flags"
 )
 
-// DroppedMessage is that of the record which stands for the lines that were dropped. Its
-// attribute "lines" counts them.
+// DroppedMessage is the message of the record that reports dropped lines. Its attribute "lines" counts them.
 const DroppedMessage = "dropped log lines, because the log was blocked or too slow"
 
 // Logs is one rank's log destination. It is safe for concurrent use.
 type Logs struct {
 	rank   int
 	levels flags.Levels
-	prefix string // Opens every line.
+	prefix string // Starts every line.
 	start  time.Time
 	stderr io.Writer
 
-	// Either out or relay is set. file is set if out is one that Open opened.
+	// Either out or relay is set. If the destination is a file that Open opened, file equals out.
 	out   io.Writer
 	file  *file
 	relay func() slog.Handler
@@ -86,11 +86,11 @@ func (l *Logs) Logger(category string) *slog.Logger {
 	return slog.New(&handler{logs: l, category: category, minLevel: l.levels.Level(category)})
 }
 
-// write makes one Write call, which keeps a line whole among those of other
-// processes that share the file or pipe. A file keeps its own errors.
+// write makes one Write call, so that the line stays whole when other processes share the file or pipe. A log file
+// remembers its own errors for Close.
 func (l *Logs) write(line []byte) { _, _ = l.out.Write(line) }
 
-// reportDropped runs on the queue's goroutine, and obeys no level.
+// reportDropped logs DroppedMessage, whatever the level. It runs on the queue's goroutine.
 func (l *Logs) reportDropped(lines int64) {
 	r := slog.NewRecord(time.Now(), slog.LevelWarn, DroppedMessage, 0)
 	if l.relay != nil {
@@ -102,29 +102,28 @@ func (l *Logs) reportDropped(lines int64) {
 	l.write((&handler{logs: l, category: flags.LogRuntime}).format(r))
 }
 
-// Sync returns once the lines so far have been written, unless the destination is blocked or
-// slow. Calling it before control returns to the application keeps those lines from being
-// lost in a crash, and keeps a flood of them from filling the queue. The caller must not hold
-// the rank's lock.
+// Sync waits until the lines logged so far have been written, unless the destination is blocked or slow. Call it before
+// control returns to the application, so that a crash cannot lose those lines and a flood of them cannot fill the
+// queue. The caller must not hold the rank's lock.
 func (l *Logs) Sync() {
 	if l.queue.busy.Load() {
 		l.queue.sync()
 	}
 }
 
-// BeforeExit is Sync for a process that is about to end without Close. It says on standard
-// error how many lines the log will lack.
+// BeforeExit is Sync for a process that is about to end without Close. It reports any lost lines on standard error.
 func (l *Logs) BeforeExit() {
 	if !l.closed.Load() {
 		l.warnOfMissing(l.queue.sync())
 	}
 }
 
-// Close writes the lines that are left and closes the log file, if there is one. It gives up
-// on a destination that blocks, and says on standard error how many lines that cost. It fails
-// only if the file did. Later records are dropped, and later calls do nothing.
+// Close writes the remaining lines and closes the log file, if there is one. If the destination blocks, Close gives up
+// and reports the number of lost lines on standard error. It fails only if the file had an error. Later records are
+// dropped, and later calls do nothing.
 func (l *Logs) Close() error {
-	if l.closed.Swap(true) {
+	wasClosed := l.closed.Swap(true)
+	if wasClosed {
 		return nil
 	}
 	l.warnOfMissing(l.queue.close())
@@ -148,7 +147,7 @@ func (l *Logs) warnOfMissing(lines int64) {
 	})
 }
 
-// runWithTimeout leaves f running if it blocks.
+// runWithTimeout waits up to maxLag for f, and then leaves it running.
 func runWithTimeout(f func()) {
 	done := make(chan struct{})
 	go func() {

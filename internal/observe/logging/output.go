@@ -11,17 +11,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A file is the destination that -logfile names. Opening and closing it can block as writing
-// can: a FIFO waits for its reader, and any file for its disk.
+// A file is the destination that -logfile names. Opening and closing it can block just as writing can, because a FIFO
+// waits for its reader and any file waits for its disk.
 type file struct {
-	// opened is closed once f is set, or could not be.
+	// opened is closed once the open has succeeded and set f, or has failed.
 	opened chan struct{}
 	f      *os.File
 	// firstErr is kept for Close, since slog discards errors.
 	firstErr atomic.Pointer[error]
 }
 
-// openFile starts to open the file of a rank.
+// openFile starts to open a rank's log file, and does not wait for that.
 func openFile(rank int, pattern string) *file {
 	pattern, keep := strings.CutPrefix(pattern, "+")
 	mode := os.O_WRONLY | os.O_CREATE | os.O_APPEND
@@ -48,7 +48,7 @@ func (f *file) Write(line []byte) (int, error) {
 	return n, err
 }
 
-// close interrupts a write to a FIFO.
+// close closes the file, which also interrupts a blocked write to a FIFO.
 func (f *file) close() {
 	<-f.opened
 	if f.f != nil {
@@ -70,11 +70,11 @@ func (f *file) err() error {
 	return nil
 }
 
-// Stderr returns the writer for all that Sluice prints to standard error. [os.Stderr] itself would
-// end the process by SIGPIPE if its reader had gone, where this returns an error.
+// Stderr returns the writer for everything that Sluice prints to standard error. If the reader has gone, this writer
+// returns an error, whereas [os.Stderr] would end the process with SIGPIPE.
 func Stderr() io.Writer { return standardStream{os.Stderr} }
 
-// A standardStream writes to the descriptor of a file, but not through the file's own Write.
+// A standardStream writes directly to a file's descriptor, and bypasses the file's Write method.
 type standardStream struct{ file *os.File }
 
 func (s standardStream) Write(p []byte) (written int, err error) {

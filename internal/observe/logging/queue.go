@@ -9,33 +9,32 @@ import (
 )
 
 const (
-	// queueBytes is the most memory that unwritten lines take, at entryBytes each besides
-	// their text.
+	// queueBytes limits the memory of the unwritten lines. Each counts as its text plus entryBytes.
 	queueBytes = 4 << 20
 	entryBytes = 128
-	// A destination may take lineTime for each line. Once it is maxLag behind that pace,
-	// nobody waits for it until it has caught up a little.
+	// A destination may take lineTime for each line. Once it is maxLag behind that pace, callers stop waiting for it
+	// until its lag has shrunk.
 	lineTime = 100 * time.Microsecond
 	maxLag   = time.Second
-	// Idle time makes up for lag at one part in idlePerLag. A destination that is always slow
-	// thus costs a program that logs now and then no more than that share of its time.
+	// Each idlePerLag units of idle time cancel one unit of lag. A program that logs now and then to a destination that
+	// is always slow therefore loses at most one part in idlePerLag of its time.
 	idlePerLag = 20
-	// closeTimeout is the most that a destination which is slow, but not blocked, adds to Close.
+	// closeTimeout is the longest that Close waits for a destination that is slow but not blocked.
 	closeTimeout = 5 * time.Second
 )
 
-// An entry is a call on the destination, which may block for ever.
+// An entry is one call to the destination. The call may block forever.
 type entry struct {
 	write func()
 	bytes int
 }
 
-// A queue makes its calls in order, on a goroutine that lasts while it has any.
+// A queue runs its entries in order, on a goroutine that exists only while there are any.
 //
-// When it is full, add waits for room if the destination is keeping pace. Otherwise it drops
-// every line until the queue has emptied, and the goroutine then reports how many.
+// When the queue is full, add waits for room as long as the destination keeps pace. After that it drops every line
+// until the queue has emptied, and the goroutine then reports how many were dropped.
 type queue struct {
-	// reportDropped writes a line to the destination.
+	// reportDropped writes the count of dropped lines to the destination.
 	reportDropped func(lines int64)
 	// busy is set while the goroutine exists.
 	busy atomic.Bool
@@ -45,21 +44,21 @@ type queue struct {
 	bytes   int
 	// added and written count entries.
 	added, written int64
-	// dropped counts the lines whose loss is yet to be reported, and reporting those whose
-	// report is being written.
+	// dropped counts the dropped lines that have not been reported. reporting counts those whose report is being
+	// written.
 	dropped, reporting int64
 	closed             bool
-	// lag is how far the destination was behind when its latest call ended, and began is when
-	// the call in progress began, or zero.
+	// lag is how far the destination was behind when its latest call ended. began is when the call in progress began,
+	// or zero if there is none.
 	lag   time.Duration
 	began time.Time
 	// idleSince is when the goroutine last ended.
 	idleSince time.Time
-	// progress is closed when a call ends. It is nil while nobody waits.
+	// progress is closed when a call ends. It is nil while no goroutine waits.
 	progress chan struct{}
 }
 
-// add queues a line of a length.
+// add queues a line, or drops it.
 func (q *queue) add(textBytes int, write func()) {
 	bytes := textBytes + entryBytes
 	q.mu.Lock()
@@ -116,7 +115,7 @@ func (q *queue) reportDrops() {
 	q.reporting = 0
 }
 
-// call runs f without mu, and accounts for the time that it takes.
+// call runs f with mu released, and adds the time that f takes to the lag.
 func (q *queue) call(f func()) {
 	q.began = time.Now()
 	q.mu.Unlock()
@@ -133,11 +132,11 @@ func (q *queue) blockedFor() time.Duration {
 	return time.Since(q.began)
 }
 
-// patience returns how much longer the destination may be waited for. Time in which the
-// goroutine only lacked a core does not count against the destination.
+// waitLeft returns how much longer a caller may wait for the destination. Time in which the queue's goroutine only
+// waited for a core does not count against the destination.
 func (q *queue) waitLeft() time.Duration { return maxLag - q.lag - q.blockedFor() }
 
-// waitUntil releases mu until done is true or left is no longer positive.
+// waitUntil waits, with mu released, until done returns true or left returns no more time.
 func (q *queue) waitUntil(done func() bool, left func() time.Duration) {
 	for !done() {
 		limit := left()
@@ -147,19 +146,18 @@ func (q *queue) waitUntil(done func() bool, left func() time.Duration) {
 		if q.progress == nil {
 			q.progress = make(chan struct{})
 		}
-		progress, timer := q.progress, time.NewTimer(limit)
+		progress := q.progress
 		q.mu.Unlock()
 		select {
 		case <-progress:
-		case <-timer.C:
+		case <-time.After(limit):
 		}
-		timer.Stop()
 		q.mu.Lock()
 	}
 }
 
-// sync waits for the entries so far, while the destination keeps pace. It returns how many
-// lines are then still unwritten or unaccounted for.
+// sync waits for the entries that are queued now, as long as the destination keeps pace. It returns the number of lines
+// that are still unwritten, or were dropped and not yet reported.
 func (q *queue) sync() (missing int64) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -168,8 +166,8 @@ func (q *queue) sync() (missing int64) {
 	return max(target-q.written, 0) + q.dropped + q.reporting
 }
 
-// close takes no more lines, waits for those that it has unless the destination blocks, and
-// drops the rest. It returns how many lines the log lacks without saying so.
+// close stops accepting lines, waits for the queued ones unless the destination blocks, and drops any that remain. It
+// returns the number of missing lines that the log itself does not report.
 func (q *queue) close() (missing int64) {
 	q.mu.Lock()
 	defer q.mu.Unlock()

@@ -22,7 +22,7 @@ import (
 // flood is more lines than the queue holds.
 const flood = 2 * queueBytes / (entryBytes + 256)
 
-// A sink calls delay, if it is set, before it takes each write.
+// A sink collects its writes. It calls delay before each, if delay is set.
 type sink struct {
 	delay func()
 	testenv.Output
@@ -37,7 +37,7 @@ func (s *sink) Write(p []byte) (int, error) {
 
 var droppedCount = regexp.MustCompile(DroppedMessage + `.* lines=(\d+)\n`)
 
-// tally returns how many of logLines's lines a text has, and how many it says were dropped.
+// countLines returns how many lines from logLines a text contains, and how many it reports as dropped.
 func countLines(text string) (kept, dropped int) {
 	for _, match := range droppedCount.FindAllStringSubmatch(text, -1) {
 		n, _ := strconv.Atoi(match[1])
@@ -54,8 +54,8 @@ func logLines(logs *Logs, lines int, after func()) {
 	}
 }
 
-// eachDestination runs a test under a fake clock, with Logs that write to out and with Logs
-// whose application's handler does.
+// eachDestination runs a test twice under a fake clock: with Logs that write to out directly, and with Logs that relay
+// to an application's handler which writes to out.
 func eachDestination(t *testing.T, test func(t *testing.T, logs *Logs, out, stderr *sink)) {
 	for name, open := range map[string]func(out, stderr io.Writer) *Logs{
 		"writer": func(out, stderr io.Writer) *Logs {
@@ -165,8 +165,9 @@ func TestLogThatKeepsPaceLosesNothing(t *testing.T) {
 	eachDestination(t, func(t *testing.T, logs *Logs, out, _ *sink) {
 		writes := 0
 		out.delay = func() {
+			writes++
 			// A disk pauses now and then.
-			if writes++; writes%10000 == 1 {
+			if writes%10000 == 1 {
 				time.Sleep(maxLag / 2)
 			}
 		}

@@ -8,16 +8,16 @@ import (
 
 const (
 	historySamples = 256
-	// firstInterval is a little under the watchdog's tick, so that each gives a sample.
+	// firstInterval is a little shorter than the watchdog's tick, so that at first every tick gives a sample.
 	firstInterval = 90 * time.Millisecond
 )
 
-// A history covers a whole run in a fixed number of samples, which lie twice as far
-// apart each time that it fills.
+// A history covers a whole run in a fixed number of samples. Whenever it fills, it merges pairs of samples and doubles
+// the interval.
 type history struct {
 	samples  []journal.Sample
 	interval time.Duration
-	// open gathers what has been seen since the last sample.
+	// pending accumulates the observations since the last sample.
 	pending journal.Sample
 }
 
@@ -31,16 +31,19 @@ func merge(earlier, later journal.Sample) journal.Sample {
 }
 
 func (h *history) add(s journal.Sample) {
-	if h.pending = merge(h.pending, s); s.At-h.latest() < h.interval {
+	h.pending = merge(h.pending, s)
+	if s.At-h.latest() < h.interval {
 		return
 	}
 	if len(h.samples) == historySamples {
 		for i := range historySamples / 2 {
 			h.samples[i] = merge(h.samples[2*i], h.samples[2*i+1])
 		}
-		h.samples, h.interval = h.samples[:historySamples/2], 2*h.interval
+		h.samples = h.samples[:historySamples/2]
+		h.interval *= 2
 	}
-	h.samples, h.pending = append(h.samples, h.pending), journal.Sample{}
+	h.samples = append(h.samples, h.pending)
+	h.pending = journal.Sample{}
 }
 
 func (h *history) latest() time.Duration { return h.samples[len(h.samples)-1].At }

@@ -1,8 +1,8 @@
-// Package recorder is a rank's flight recorder. It keeps the rank's account in a fixed
-// amount of memory, and from the first trouble on, or from the start, has a journal
-// written (scribe.go).
+// Package recorder is a rank's flight recorder. It keeps the rank's record in a fixed amount of memory (recorder.go),
+// including samples that span the whole run (history.go). From the first warning or verdict, or from the start under
+// -wd:journal, a goroutine writes that record to the rank's journal (writer.go).
 //
-// No method but Start and Close waits for a disk, a pipe or the data path.
+// Only Start and Close ever wait for a disk, a pipe or the data path.
 package recorder
 
 import (
@@ -22,45 +22,46 @@ const maxIncidents = 32
 
 // Config describes a Recorder.
 type Config struct {
-	// Identity.Exact also has the journal written from the start.
+	// If Identity.Exact is set, the journal is written from the start.
 	Identity journal.Identity
-	// Folder is the job's, or "" if nothing is ever to be written.
+	// Folder is the job's folder, or "" if nothing is ever to be written.
 	Folder string
-	// Filtered says that this rank keeps no journal. It still writes its own verdicts.
+	// Filtered is set if -wd:diagnose leaves this rank out. It then keeps no journal, but still writes the verdicts
+	// that it reports.
 	Filtered bool
 
 	Ledger   *ledger.Ledger
 	Pool     *link.Pool
 	PathName func(code uint8) string
-	// Failed is told why nothing more will be written. It is called at most once.
+	// Failed is called at most once, with the error that has stopped the recording.
 	Failed func(error)
 }
 
-// A Recorder is safe for concurrent use.
+// A Recorder is a rank's flight recorder. It is safe for concurrent use.
 type Recorder struct {
 	config Config
 
 	mu sync.Mutex
-	// seen, still and silent are from the watchdog's latest look.
+	// seen, still and silent are the arguments of the latest Observe.
 	seen   snapshot.Snapshot
 	still  time.Duration
 	silent []snapshot.Silence
-	// observedAt is when that was, and resumed when the last look after a gap was.
+	// observedAt is the time of that call, and resumed the time of the latest call that followed a long gap.
 	observedAt, resumed time.Duration
 
 	buffers   int
 	history   history
 	incidents []journal.Incident
 	verdict   *journal.Verdict
-	// ending is set by a verdict that ends the job, and so is about to fail all that the
-	// ledger shows. final is the first state that was taken after it.
+	// ending is set by a verdict that ends the job, and is therefore about to fail every operation in the ledger. final
+	// is the first state taken after that verdict, and the journal keeps it from then on.
 	ending bool
 	final  *journal.State
 	closed bool
 	writer writer
 }
 
-// New returns a Recorder that has no goroutine until there is something to write.
+// New returns a Recorder. It starts no goroutine until there is something to write.
 func New(config Config) *Recorder {
 	if config.Identity.Exact {
 		config.Ledger.BeExact()
@@ -68,8 +69,8 @@ func New(config Config) *Recorder {
 	return &Recorder{config: config, history: newHistory()}
 }
 
-// Start begins the journal, if it is to be written from the start. It waits a moment for
-// that, so that a job which is killed in its first steps has left one.
+// Start begins the journal, if it is to be written from the start. It waits briefly for the first write, so that a job
+// that is killed in its first steps still leaves a journal.
 func (r *Recorder) Start() {
 	if !r.config.Identity.Exact {
 		return
@@ -95,7 +96,7 @@ func (r *Recorder) Folder() string {
 
 func (r *Recorder) now() time.Duration { return time.Since(r.config.Identity.Began) }
 
-// Observe takes what the watchdog has just seen, and keeps it.
+// Observe records the watchdog's latest sample: the rank's state, its time without progress, and its silent peers.
 func (r *Recorder) Observe(s snapshot.Snapshot, still time.Duration, silent []snapshot.Silence) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -108,7 +109,8 @@ func (r *Recorder) Observe(s snapshot.Snapshot, still time.Duration, silent []sn
 	r.history.add(journal.Sample{At: now, Started: s.Started, Completed: s.Completed, Buffers: r.buffers, Waiting: s.Pool.Waiting})
 }
 
-// resumedBy returns when the process last resumed, which is now if the watchdog has yet to look since.
+// resumedBy returns when the process last continued after being stopped. A long gap since the watchdog's latest sample
+// means that it has only just continued.
 func (r *Recorder) resumedBy(now time.Duration) time.Duration {
 	if now-r.observedAt > snapshot.LongestGap {
 		return now
@@ -116,7 +118,7 @@ func (r *Recorder) resumedBy(now time.Duration) time.Duration {
 	return r.resumed
 }
 
-// Warn records a rank's warning. The channel is closed once that has been written, or
+// Warn records a warning that the rank finder printed. The channel is closed once the warning has been written, or
 // cannot be.
 func (r *Recorder) Warn(finder int, f snapshot.Finding) <-chan struct{} {
 	r.mu.Lock()
@@ -126,16 +128,17 @@ func (r *Recorder) Warn(finder int, f snapshot.Finding) <-chan struct{} {
 	return r.flush()
 }
 
+// addIncident appends an incident. If the list is full, it drops the oldest cleared incident, or else the oldest.
 func (r *Recorder) addIncident(finder int, f snapshot.Finding) {
 	if len(r.incidents) == maxIncidents {
-		oldestCleared := slices.IndexFunc(r.incidents, func(i journal.Incident) bool { return i.Cleared != 0 })
-		r.incidents = slices.Delete(r.incidents, max(oldestCleared, 0), max(oldestCleared, 0)+1)
+		drop := max(slices.IndexFunc(r.incidents, func(i journal.Incident) bool { return i.Cleared != 0 }), 0)
+		r.incidents = slices.Delete(r.incidents, drop, drop+1)
 	}
 	r.incidents = append(r.incidents, journal.Incident{At: r.now(), Finder: finder, Finding: f})
 }
 
-// Clear records the end of this rank's warnings of a cause: those of the culprits, or
-// without any, all.
+// Clear records the end of this rank's warnings about a cause and its culprits. If culprits is nil, it clears all this
+// rank's warnings about the cause.
 func (r *Recorder) Clear(cause watchdog.Cause, culprits []int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -153,8 +156,7 @@ func findingOf(report *watchdog.Report) snapshot.Finding {
 	return snapshot.Finding{Cause: report.Cause, Culprits: report.Culprits, Stalled: time.Duration(report.StalledSeconds * float64(time.Second))}
 }
 
-// Mention lists a verdict among the incidents, and keeps the report of the one before it.
-// The channel is as Warn's.
+// Mention lists a verdict among the incidents, but keeps the previous verdict's report. The channel is as for Warn.
 func (r *Recorder) Mention(reporter int, report *watchdog.Report) <-chan struct{} {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -162,41 +164,46 @@ func (r *Recorder) Mention(reporter int, report *watchdog.Report) <-chan struct{
 	return r.flush()
 }
 
-// Rule records a verdict, and the state that led to it. The channel is as Warn's.
+// Rule records a verdict, and the state that led to it. The channel is as for Warn.
 func (r *Recorder) Rule(reporter int, report *watchdog.Report, ending bool) <-chan struct{} {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.addIncident(reporter, findingOf(report))
-	if r.verdict = (&journal.Verdict{At: r.now(), Report: report}); reporter == r.config.Identity.Rank {
+	r.verdict = &journal.Verdict{At: r.now(), Report: report}
+	if reporter == r.config.Identity.Rank {
 		r.writer.report = report
 	}
-	if r.ending = ending; ending && r.config.Folder != "" {
-		// The scribe may be waiting for the disk, and the state will not last.
+	r.ending = ending
+	if ending && r.config.Folder != "" {
+		// Capture the final state now. The writer may be waiting for the disk, and the operations are about to fail.
 		go r.RankRecord()
 	}
 	return r.flush()
 }
 
-// pendingOperations is how many operations of each kind of wait a state describes.
+// pendingOperations is how many operations a state describes for each kind of wait.
 const pendingOperations = 4
 
-// Account returns the rank's identity, state and verdict. It reads the whole ledger.
+// RankRecord returns the rank's identity, state and latest verdict. It reads the whole ledger.
 func (r *Recorder) RankRecord() journal.RankRecord {
 	r.mu.Lock()
-	a, seen, ending := journal.RankRecord{Identity: r.config.Identity, Verdict: r.verdict}, r.seen, r.ending
+	a := journal.RankRecord{Identity: r.config.Identity, Verdict: r.verdict}
+	seen, ending := r.seen, r.ending
 	now := r.now()
 	a.State = journal.State{At: now, Resumed: r.resumedBy(now), Still: r.still, Silent: r.silent, Incidents: slices.Clone(r.incidents), Closed: r.closed}
 	r.mu.Unlock()
-	if r.fillState(&a.State, seen); ending {
+	r.fillState(&a.State, seen)
+	if ending {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.final = cmp.Or(r.final, new(a.State))
-		a.State, a.State.Closed = *r.final, r.closed
+		a.State = *r.final
+		a.State.Closed = r.closed
 	}
 	return a
 }
 
-// survey adds what the ledger and the pool show now to what the watchdog has seen.
+// fillState fills in a state from the ledger and the pool as they are now, and from the watchdog's latest sample.
 func (r *Recorder) fillState(state *journal.State, seen snapshot.Snapshot) {
 	var culprits []int
 	for _, i := range state.Incidents {
@@ -206,7 +213,8 @@ func (r *Recorder) fillState(state *journal.State, seen snapshot.Snapshot) {
 	}
 	table := r.config.Ledger
 	s := table.Snapshot()
-	if s.Pool, s.GPUs, s.ClosedAt = r.config.Pool.Snapshot(), seen.GPUs, seen.ClosedAt; s.Progress == seen.Progress {
+	s.Pool, s.GPUs, s.ClosedAt = r.config.Pool.Snapshot(), seen.GPUs, seen.ClosedAt
+	if s.Progress == seen.Progress {
 		s.Still, s.Idle = seen.Still, seen.Idle
 	}
 	table.DescribePending(&s, pendingOperations, culprits)

@@ -13,26 +13,26 @@ import (
 )
 
 const (
-	// These are how long Start and Close wait for the disk, and Close after a verdict.
+	// These limit the wait for the disk in Start, in Close, and in a Close that follows a verdict.
 	startTimeout        = 500 * time.Millisecond
 	closeTimeout        = 5 * time.Second
 	verdictCloseTimeout = 1500 * time.Millisecond
 )
 
-// A scribe is the goroutine that writes the journal. The Recorder's mutex guards it.
+// A writer holds the state of the goroutine that writes the journal. The Recorder's mutex guards it.
 type writer struct {
-	// wake is nil until it has started, and it closes ended.
+	// wake and ended are nil until the goroutine has started. The goroutine closes ended when it returns.
 	wake, ended chan struct{}
 	failed      bool
 	failOnce    sync.Once
-	// next is closed after the next write that has not begun.
+	// next is closed when the next write to begin has finished.
 	next chan struct{}
-	// report is this rank's own verdict, until it has been written.
+	// report is a verdict that this rank reported, until it has been written to report.json.
 	report *watchdog.Report
 }
 
-// flush returns a channel that is closed once the account as it is now has been written,
-// or cannot be. The caller holds the mutex.
+// flush asks for a write. It returns a channel that is closed once the rank's current record has been written, or
+// cannot be. The caller holds the mutex.
 func (r *Recorder) flush() <-chan struct{} {
 	s := &r.writer
 	if r.config.Folder == "" || s.failed || r.closed || r.config.Filtered && s.report == nil {
@@ -55,23 +55,25 @@ func (s *writer) wakeUp() {
 	}
 }
 
-// run writes until Close, or until that fails.
+// run writes an update every second and on each flush, until Close or until a write fails.
 func (r *Recorder) run() {
 	s := &r.writer
 	defer close(s.ended)
-	// Whatever ends this has stopped flush from handing the channel out.
+	// By the time run returns, closed or failed is set, so flush no longer hands out next.
 	defer func() { close(s.next) }()
 	w := journal.NewWriter(r.config.Folder, r.config.Identity)
 	ticker := time.NewTicker(journal.WriteInterval)
 	defer ticker.Stop()
-	for written, closed := (writeProgress{}), false; !closed; {
+	var written writeProgress
+	for closed := false; !closed; {
 		select {
 		case <-s.wake:
 		case <-ticker.C:
 		}
 		r.mu.Lock()
 		u, done := journal.Update{Report: s.report}, s.next
-		s.report, s.next, closed = nil, make(chan struct{}), r.closed
+		s.report, s.next = nil, make(chan struct{})
+		closed = r.closed
 		r.mu.Unlock()
 		if !r.config.Filtered {
 			r.addChanges(&u, &written)
@@ -92,8 +94,8 @@ func (r *Recorder) fail(err error) {
 	r.writer.failOnce.Do(func() { r.config.Failed(err) })
 }
 
-// Close writes the last state, if a journal has been begun. It gives up on a disk that
-// hangs, and leaves the writing goroutine blocked in it.
+// Close writes the final state, if a journal has been begun. If the disk hangs, Close gives up and leaves the writing
+// goroutine blocked.
 func (r *Recorder) Close() {
 	r.mu.Lock()
 	r.closed = true
@@ -116,22 +118,21 @@ func (r *Recorder) Close() {
 }
 
 const (
-	batchOperations = 128
-	// maxTextBytes bounds a label or an error.
-	maxTextBytes = 256
+	batchOperations = 128 // The slow operations in one record.
+	maxTextBytes    = 256 // The limit on a label or an error text.
 )
 
-// marks say how much of the account the journal has.
+// writeProgress says how much of the rank's record is already in the journal.
 type writeProgress struct {
 	history     time.Duration
 	verdict     *journal.Verdict
 	quick, slow uint64
-	// batch holds the slow operations of the last batch, which is not full.
+	// batch holds the slow operations of the last batch, which is not yet full. batches counts the full ones.
 	batch   []journal.Operation
 	batches int
 }
 
-// gather adds to an update what has changed since the last.
+// addChanges adds to an update whatever has changed since the previous update.
 func (r *Recorder) addChanges(u *journal.Update, written *writeProgress) {
 	a := r.RankRecord()
 	r.mu.Lock()
@@ -143,19 +144,23 @@ func (r *Recorder) addChanges(u *journal.Update, written *writeProgress) {
 		u.Verdict, written.verdict = a.Verdict, a.Verdict
 	}
 	if quick := r.config.Ledger.Past(false, 0); len(quick) > 0 && quick[len(quick)-1].Serial != written.quick {
-		u.Latest, written.quick = make([]journal.Operation, len(quick)), quick[len(quick)-1].Serial
+		written.quick = quick[len(quick)-1].Serial
+		u.Latest = make([]journal.Operation, len(quick))
 		for i := range quick {
 			u.Latest[i] = r.operation(&quick[i])
 		}
 	}
 	u.Slow = map[int][]journal.Operation{}
 	for _, op := range r.config.Ledger.Past(true, written.slow) {
-		written.batch, written.slow = append(written.batch, r.operation(&op)), op.Serial
-		if u.Slow[written.batches] = written.batch; len(written.batch) == batchOperations {
+		written.slow = op.Serial
+		written.batch = append(written.batch, r.operation(&op))
+		u.Slow[written.batches] = written.batch
+		if len(written.batch) == batchOperations {
 			written.batch, written.batches = nil, written.batches+1
 		}
 	}
-	u.State, a.State.Slow = &a.State, written.slow
+	a.State.Slow = written.slow
+	u.State = &a.State
 }
 
 func (r *Recorder) operation(e *ledger.Ended) journal.Operation {

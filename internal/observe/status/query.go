@@ -16,7 +16,7 @@ import (
 	"github.com/sluice/sluice/internal/base/proc"
 )
 
-// responseTimeout is how long a rank that is not stopped has to answer.
+// responseTimeout is how long a rank that is not stopped may take to answer.
 const responseTimeout = 1500 * time.Millisecond
 
 // A Condition says whether a rank has answered, or why not.
@@ -25,13 +25,12 @@ type Condition string
 // The conditions.
 const (
 	Running Condition = "running"
-	// Stopped is by a signal or a debugger.
-	Stopped Condition = "stopped"
-	Silent  Condition = "silent"
-	gone    Condition = "gone"
+	Stopped Condition = "stopped" // By a signal or a debugger.
+	Silent  Condition = "silent"  // It did not answer in time.
+	gone    Condition = "gone"    // Its process has ended.
 )
 
-// A reply is what asking one rank has shown.
+// A result is the outcome of querying one rank.
 type result struct {
 	address
 	condition Condition
@@ -39,7 +38,7 @@ type result struct {
 	response
 }
 
-// listening returns this user's ranks, by job and rank.
+// listeningRanks returns the addresses of this user's ranks, sorted by job and rank.
 func listeningRanks() ([]address, error) {
 	sockets, err := os.ReadFile("/proc/net/unix")
 	if err != nil {
@@ -54,11 +53,11 @@ func listeningRanks() ([]address, error) {
 		}
 	}
 	slices.SortFunc(found, func(a, b address) int { return cmp.Or(cmp.Compare(a.job, b.job), a.rank-b.rank) })
-	// A connection is listed under its listener's name too.
+	// The kernel also lists each connection under its listener's name.
 	return slices.Compact(found), nil
 }
 
-// queryAll leaves out the ranks that have ended meanwhile.
+// queryAll queries ranks in parallel. It leaves out the ranks that have ended since they were listed.
 func queryAll(ranks []address, wantsStacks func(rank int) bool) []result {
 	results := make([]result, len(ranks))
 	var queries sync.WaitGroup
@@ -74,7 +73,7 @@ func queryAll(ranks []address, wantsStacks func(rank int) bool) []result {
 }
 
 func (r *result) query(q request) Condition {
-	// The kernel takes the call even for a stopped process, until its backlog is full.
+	// The kernel accepts a connection even for a stopped process, until the listen backlog is full.
 	conn, err := net.DialUnix("unix", nil, r.socket())
 	if errors.Is(err, syscall.ECONNREFUSED) {
 		return gone
@@ -84,7 +83,7 @@ func (r *result) query(q request) Condition {
 	defer conn.Close() //nolint:errcheck // Nothing is buffered.
 	peer, err := proc.Peer(conn)
 	if err != nil || int(peer.Uid) != r.user {
-		// Anyone may take such a name.
+		// Any user can bind an abstract name, so this is not one of our ranks.
 		return gone
 	}
 	r.pid = int(peer.Pid)

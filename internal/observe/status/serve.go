@@ -1,7 +1,8 @@
-// Package status lets a user ask the ranks on this host how they are.
+// Package status implements "sluice status", which queries the running ranks on this host.
 //
-// Each rank listens on an abstract socket, which needs no file and ends with its process.
-// The kernel lists those, and says which user is at the other end of one.
+// Each rank listens on an abstract Unix socket (serve.go), which needs no file and disappears with its process. The
+// kernel lists those sockets, and identifies the user at the other end of a connection. The command finds and queries
+// the ranks (query.go), and then groups, diagnoses and prints them by job (survey.go).
 package status
 
 import (
@@ -21,10 +22,10 @@ import (
 )
 
 const (
-	// nameFormat takes the user, the job, the rank and the job's size. Its number is the
-	// version of what is said there.
+	// nameFormat makes a socket's name from the user, the job, the rank and the job's size. The 1 is the protocol's
+	// version.
 	nameFormat = "@sluice-status-1 %d %s %d %d"
-	// serveTimeout bounds one conversation, and so how long it holds up the next.
+	// serveTimeout limits one connection, and therefore how long it can delay the next.
 	serveTimeout = 2 * time.Second
 )
 
@@ -35,13 +36,13 @@ type response struct {
 	Stacks     []watchdog.Stack   `json:",omitempty"`
 }
 
-// A Server answers for one rank.
+// A Server answers the status queries for one rank.
 type Server struct {
 	listener *net.UnixListener
 	serving  sync.WaitGroup
 }
 
-// Serve answers this user and root with what tell returns, one at a time.
+// Serve answers queries from this user and from root, one at a time, with the result of getRecord.
 func Serve(getRecord func() journal.RankRecord) (*Server, error) {
 	identity := getRecord().Identity
 	at := address{user: os.Geteuid(), job: identity.Job, rank: identity.Rank, ranks: identity.Ranks}
@@ -72,17 +73,17 @@ func handle(conn *net.UnixConn, getRecord func() journal.RankRecord) {
 		return
 	}
 	var q request
-	if json.NewDecoder(io.LimitReader(conn, 1<<10)).Decode(&q) != nil {
+	if err := json.NewDecoder(io.LimitReader(conn, 1<<10)).Decode(&q); err != nil {
 		return
 	}
 	a := response{RankRecord: getRecord()}
 	if q.Stacks {
 		a.Stacks = stacks.Summarize(stacks.All())
 	}
-	_ = json.NewEncoder(conn).Encode(a) // Whoever asked has left.
+	_ = json.NewEncoder(conn).Encode(a) // It fails only if the client has gone.
 }
 
-// Close waits for an answer that is under way.
+// Close stops listening, and waits for a query that is in progress.
 func (s *Server) Close() {
 	_ = s.listener.Close()
 	s.serving.Wait()

@@ -12,11 +12,11 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// A Job is one that has ranks on this host.
+// A Job is a job that has ranks on this host.
 type Job struct {
 	Job     string `json:"job"`
 	Program string `json:"program"`
-	// Size counts the ranks on other hosts too.
+	// Size counts all the job's ranks, including those on other hosts.
 	Size    int     `json:"ranks"`
 	Seconds float64 `json:"seconds"`
 	// Diagnosis is nil unless something seems stuck.
@@ -24,12 +24,11 @@ type Job struct {
 	Ranks     []Rank             `json:"per_rank"`
 }
 
-// A Rank is one on this host. One that has not answered has only the counts that its
-// watcher last heard.
+// A Rank is a rank on this host. If it has not answered, it has only the counts that it last sent to another rank.
 type Rank struct {
 	journal.Row
 	Condition Condition `json:"state"`
-	// The rates are since the survey before.
+	// The rates cover the time since the previous survey.
 	CopiesPerSecond float64          `json:"copies_per_s"`
 	BytesPerSecond  float64          `json:"bytes_per_s"`
 	Stacks          []watchdog.Stack `json:"stacks,omitempty"`
@@ -37,9 +36,9 @@ type Rank struct {
 	hasCounts bool
 }
 
-// A Surveyor asks this user's ranks, and remembers enough to give their rates.
+// A Surveyor queries this user's ranks. It remembers their counters, to compute rates in the next survey.
 type Surveyor struct {
-	// Job, unless it is "", is the only one to ask.
+	// If Job is not "", only that job is queried.
 	Job    string
 	before map[address]counters
 }
@@ -49,7 +48,7 @@ type counters struct {
 	copies, bytes uint64
 }
 
-// Survey returns within three seconds, whatever state the ranks are in.
+// Survey queries the ranks, and returns their jobs within three seconds, whatever state the ranks are in.
 func (s *Surveyor) Survey(wantsStacks func(rank int) bool) ([]Job, error) {
 	ranks, err := listeningRanks()
 	results := queryAll(slices.DeleteFunc(ranks, func(a address) bool { return s.Job != "" && a.job != s.Job }), wantsStacks)
@@ -67,8 +66,8 @@ func (s *Surveyor) Survey(wantsStacks func(rank int) bool) ([]Job, error) {
 	return jobs, err
 }
 
-// addStacks asks the culprits of a standstill where they are, as the watchdog does for its
-// report. Some of the advice rests on that.
+// addStacks adds the goroutine stacks of a standstill's culprits to the diagnosis, as the watchdog does for its report.
+// Some of the advice depends on the stacks.
 func addStacks(d *journal.Diagnosis, results []result) {
 	if d == nil || d.Basis == journal.ByVerdict || d.Cause != watchdog.AppStalled && d.Cause != watchdog.Unknown {
 		return
@@ -84,9 +83,10 @@ func addStacks(d *journal.Diagnosis, results []result) {
 	}
 }
 
-// join makes a job of its ranks' replies, and notes their readings.
+// buildJob makes a job from its ranks' results, and stores their counters in now.
 func (s *Surveyor) buildJob(results []result, now map[address]counters) Job {
-	job, records := Job{Job: results[0].job, Size: results[0].ranks}, journal.Job{Ranks: results[0].ranks}
+	job := Job{Job: results[0].job, Size: results[0].ranks}
+	records := journal.Job{Ranks: results[0].ranks}
 	for _, r := range results {
 		if r.condition == Running {
 			records.RankRecords = append(records.RankRecords, r.RankRecord)
@@ -105,7 +105,7 @@ func (s *Surveyor) buildJob(results []result, now map[address]counters) Job {
 		} else {
 			rank.useLastKnownCounts(records.RankRecords)
 		}
-		// The rank may know itself by another, in a container.
+		// Use the PID that this command sees. In a container, the rank may see a different one.
 		rank.PID = r.pid
 		job.Ranks = append(job.Ranks, rank)
 	}
@@ -114,10 +114,12 @@ func (s *Surveyor) buildJob(results []result, now map[address]counters) Job {
 
 func (r *Rank) setRates(before, now counters) {
 	if seconds := (now.at - before.at).Seconds(); seconds > 0 {
-		r.CopiesPerSecond, r.BytesPerSecond = float64(now.copies-before.copies)/seconds, float64(now.bytes-before.bytes)/seconds
+		r.CopiesPerSecond = float64(now.copies-before.copies) / seconds
+		r.BytesPerSecond = float64(now.bytes-before.bytes) / seconds
 	}
 }
 
+// useLastKnownCounts gives a rank that has not answered the latest counts that other ranks have from it.
 func (r *Rank) useLastKnownCounts(others []journal.RankRecord) {
 	for _, a := range others {
 		for _, silent := range a.State.Silent {
@@ -128,7 +130,7 @@ func (r *Rank) useLastKnownCounts(others []journal.RankRecord) {
 	}
 }
 
-// Text returns the job as it is printed.
+// Text formats the job for a terminal.
 func (j *Job) Text() string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "job %s: %d of %d ranks on this host", j.Job, len(j.Ranks), j.Size)
@@ -150,7 +152,7 @@ func (j *Job) Text() string {
 		}
 		fmt.Fprintf(table, "%d\t%d\t%s\t%s\t%s\t%s\t%s\n", r.Rank, r.PID, r.Condition, counts, rates, pool, strings.TrimRight("  "+waiting(r.Row), " "))
 	}
-	_ = table.Flush() // A Builder takes all.
+	_ = table.Flush() // A strings.Builder never fails.
 	for _, r := range j.Ranks {
 		r.writeStacks(&b)
 	}
