@@ -19,25 +19,25 @@ type Entry struct {
 	Job     string `json:"job"`
 	Program string `json:"program"`
 	Ranks   int    `json:"ranks"`
-	// Began is when the job was first filed, if nothing says when it began.
+	// Began is when the job began or, if that is unknown, when it was first filed.
 	Began  time.Time `json:"began"`
 	Folder string    `json:"folder"`
-	// Flags are those that the job ran with, and Rerun those that cure its cause.
+	// Flags are the flags that the job ran with, and Rerun the flags that cure its cause.
 	Flags string `json:"flags"`
 	Rerun string `json:"rerun"`
 
 	Basis    journal.Basis  `json:"basis"`
 	Cause    watchdog.Cause `json:"cause"`
 	Culprits []int          `json:"culprits"`
-	// Hosts are the culprits', by the names that Slurm knows, as far as they are known.
+	// Hosts holds the Slurm names of the culprits' hosts, as far as they are known.
 	Hosts []string `json:"hosts"`
-	// Blamed holds those of Hosts that the diagnosis counts against.
+	// Blamed holds the Hosts that the diagnosis counts against.
 	Blamed []string `json:"blamed"`
-	// GPU is the one at fault, for a cause that has one.
+	// GPU is the GPU at fault, if the cause involves one.
 	GPU *watchdog.GPUFault `json:"gpu,omitempty"`
 }
 
-// JobOf returns a job's ID, or "". A job of which only the verdict is left has it in its folder's name.
+// JobOf returns a job's ID, or "". If only the job's verdict is left, the ID comes from its folder's name.
 func JobOf(r *journal.Recording) string {
 	if r.Identity.Job != "" {
 		return r.Identity.Job
@@ -52,7 +52,7 @@ func JobOf(r *journal.Recording) string {
 	return ""
 }
 
-// EntryOf diagnoses a job.
+// EntryOf diagnoses a job, and returns its entry.
 func EntryOf(r *journal.Recording) Entry {
 	d := report.Diagnose(r)
 	e := Entry{
@@ -77,7 +77,8 @@ func EntryOf(r *journal.Recording) Entry {
 	return e
 }
 
-// suspectOf says where a culprit ran. A report describes only its first few.
+// suspectOf returns where a culprit ran. A report describes only its first few culprits, so the rest are looked up in
+// their journals.
 func suspectOf(r *journal.Recording, d *journal.Diagnosis, rank int) watchdog.Suspect {
 	if at := slices.IndexFunc(d.Suspects, func(s watchdog.Suspect) bool { return s.Rank == rank }); at >= 0 {
 		return d.Suspects[at]
@@ -88,7 +89,8 @@ func suspectOf(r *journal.Recording, d *journal.Diagnosis, rank int) watchdog.Su
 	return watchdog.Suspect{Rank: rank}
 }
 
-// slurmName falls back on the host's name without its domain, which is Slurm's default for a node.
+// slurmName returns a host's Slurm name. If that is unknown, it uses Slurm's default: the host's name without its
+// domain.
 func slurmName(s watchdog.Suspect) string {
 	short, _, _ := strings.Cut(s.Host, ".")
 	if _, err := netip.ParseAddr(s.Host); err == nil {
@@ -97,10 +99,10 @@ func slurmName(s watchdog.Suspect) string {
 	return cmp.Or(s.SlurmNode, short)
 }
 
-// blamesHost reports whether a diagnosis suggests that the job would have done better on
-// another host than this culprit's. Most causes lie in the program or its flags instead.
+// blamesHost reports whether a diagnosis suggests that the job would have done better without this culprit's host. Most
+// causes lie in the program or its flags instead.
 func blamesHost(r *journal.Recording, d *journal.Diagnosis, s watchdog.Suspect) bool {
-	// A job may recover from a warning, and journals do not show whether theirs is still running.
+	// A job may recover from a warning, and its journals do not show whether it is still running.
 	if d.Basis != journal.ByVerdict {
 		return false
 	}
@@ -108,7 +110,7 @@ func blamesHost(r *journal.Recording, d *journal.Diagnosis, s watchdog.Suspect) 
 	case watchdog.PeerStalled, watchdog.LinkStalled, watchdog.GPULost:
 		return true
 	case watchdog.PeerLost:
-		// The verdict has no fate for later culprits, but one event usually ends them all.
+		// The verdict says how only its first culprits ended, but the same event usually ended them all.
 		return len(d.Suspects) == 0 || mayBeHostFault(cmp.Or(s.Fate, d.Suspects[0].Fate))
 	case watchdog.LinkFailed:
 		return !slices.ContainsFunc(d.Culprits, func(rank int) bool {
@@ -124,9 +126,9 @@ func blamesHost(r *journal.Recording, d *journal.Diagnosis, s watchdog.Suspect) 
 	}
 }
 
-// mayBeHostFault reports whether a process may have ended through no fault of its program.
-// The kernel sends SIGKILL when it lacks memory, and SIGBUS when memory fails. A shell that
-// wraps the program turns those into the statuses 137 and 135.
+// mayBeHostFault reports whether a process may have ended through no fault of its program. The kernel sends SIGKILL
+// when it runs out of memory, and SIGBUS when memory fails. A shell that wraps the program turns those signals into the
+// statuses 137 and 135.
 func mayBeHostFault(fate string) bool {
 	return fate == "" || slices.ContainsFunc([]string{" SIGKILL", " SIGBUS", " status 137", " status 135"},
 		func(end string) bool { return strings.HasSuffix(fate, end) })

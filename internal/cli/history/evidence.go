@@ -14,10 +14,10 @@ import (
 	"github.com/sluice/sluice/internal/observe/journal"
 )
 
-// maxEvidenceBytes bounds one job's evidence, once it is compressed.
+// maxEvidenceBytes limits the compressed size of one job's evidence.
 const maxEvidenceBytes = 4 << 20
 
-// An evidence is a job's recording. Its JSON is part of the store's format.
+// evidence is the stored form of a job's recording. Its JSON is part of the store's format.
 type evidence struct {
 	Folder      string               `json:"folder"`
 	Identity    journal.Identity     `json:"identity"`
@@ -31,9 +31,8 @@ type evidence struct {
 
 // A record is a job as it is stored.
 type record struct {
-	Entry Entry
-	// Evidence is JSON in gzip.
-	Evidence []byte
+	Entry    Entry
+	Evidence []byte // Gzip-compressed JSON.
 }
 
 func evidenceOf(r *journal.Recording) *evidence {
@@ -77,8 +76,8 @@ func decodeEvidence(zipped []byte) (*evidence, error) {
 	return e, json.NewDecoder(text).Decode(e)
 }
 
-// seal makes the record. Evidence that is too large loses the ranks' past operations and
-// samples, and then as many ranks as it must, the culprits last.
+// toRecord diagnoses and compresses the evidence. If it is too large, toRecord first drops the ranks' past operations
+// and samples, and then as many whole ranks as it must, the culprits last.
 func (e *evidence) toRecord() (record, error) {
 	entry := EntryOf(e.recording())
 	zipped, err := e.encode()
@@ -109,13 +108,13 @@ func (e *evidence) dropHalfOfRanks(culprits []int) {
 
 func byRank(a, b journal.RankRecord) int { return a.Identity.Rank - b.Identity.Rank }
 
-// compareBools puts false before true.
+// compareBools orders false before true.
 func compareBools(a, b bool) int {
 	order := map[bool]int{true: 1}
 	return order[a] - order[b]
 }
 
-// merge returns a record that has all that two records of one job have.
+// merge combines two records of one job.
 func merge(old, fresh record) (record, error) {
 	if bytes.Equal(old.Evidence, fresh.Evidence) {
 		return old, nil
@@ -133,8 +132,8 @@ func merge(old, fresh record) (record, error) {
 	return merged, err
 }
 
-// add takes the fuller account of each rank. The journals may have been read while the job
-// ran, from a partial copy of its folder, or from each host's own disk in turn.
+// add keeps the more complete record of each rank. The journals may have been read while the job ran, from a partial
+// copy of its folder, or from each host's own disk in turn.
 func (e *evidence) add(other *evidence) {
 	if e.Verdict == nil || other.Verdict != nil && journal.End(other.RankRecords) >= journal.End(e.RankRecords) {
 		e.Verdict = other.Verdict
@@ -166,7 +165,7 @@ func (e *evidence) add(other *evidence) {
 	}
 }
 
-// compareCompleteness orders two accounts of one rank.
+// compareCompleteness orders two records of one rank, with the more complete record last.
 func compareCompleteness(a, b *journal.RankRecord) int {
 	items := func(a *journal.RankRecord) int { return len(a.Latest) + len(a.Slow) + len(a.History) }
 	return cmp.Or(compareBools(a.Verdict != nil, b.Verdict != nil), cmp.Compare(a.State.At, b.State.At),

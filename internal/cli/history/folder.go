@@ -17,14 +17,14 @@ import (
 	"github.com/sluice/sluice/internal/base/format"
 )
 
-// Format is the version of all that docs/history.md says of the files.
+// Format is the version of the store's format, which docs/history.md describes.
 const Format = 1
 
 const (
 	// CapBytes is the most disk space that the store takes, even while a job is being filed.
 	CapBytes = 64 << 20
-	// draftReserveBytes is the part of that which is kept free for a segment that is being written.
-	// It allows for the full size of Badger's sparse files.
+	// draftReserveBytes is the part of CapBytes that is kept free for the segment that is being written. It allows for
+	// the full size of Badger's sparse files.
 	draftReserveBytes = 2*valueLogBytes + 6<<20
 	// segmentBytes is the size at which a segment takes no more jobs.
 	segmentBytes = 1 << 20
@@ -38,15 +38,14 @@ const (
 	draftName  = namePrefix + "draft"
 )
 
-// A folder is the store as the helper sees it: a row of segments, none of which ever changes.
-// Badger bounds its own size only loosely, and cannot be read after a writer was killed until
-// it has been repaired, which a full disk prevents. So a writer copies the newest segment into
-// a draft, adds its job, and renames the draft. Where segments have the same job, the newest
-// counts. Writers take turns by a lock, and readers need none.
+// A folder is the store as the helper sees it: a sequence of segments, none of which ever changes. Badger limits its
+// own size only loosely, and after a writer is killed it needs a repair, which a full disk prevents. So a writer copies
+// the newest segment into a draft, adds its job, and renames the draft. If several segments have the same job, the
+// newest is used. Writers take turns through a lock, and readers need no lock.
 type folder struct {
 	path     string
 	capBytes int64
-	// progress tells the command that a step has ended, and what the next may wait for.
+	// progress tells the command that a step has finished. stall is the message to show if the next step times out.
 	progress func(stall string)
 }
 
@@ -56,7 +55,7 @@ type formatJSON struct {
 	Format int `json:"format"`
 }
 
-// checkFormat reports whether the folder has been marked as a store.
+// checkFormat reports whether the folder has a format file, and fails if that file is damaged or of a later format.
 func (f folder) checkFormat() (marked bool, _ error) {
 	var stated formatJSON
 	err := format.ReadJSON(f.join(formatName), &stated)
@@ -74,7 +73,7 @@ func (f folder) checkFormat() (marked bool, _ error) {
 	return true, nil
 }
 
-// segments returns the oldest first.
+// segments returns the store's segments, oldest first.
 func (f folder) segments() (found []segment, _ error) {
 	files, err := os.ReadDir(f.path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -88,14 +87,14 @@ func (f folder) segments() (found []segment, _ error) {
 	return found, err
 }
 
-// read returns all entries, and the evidence of a job if one is named.
+// read returns all entries, and the evidence of job if it is not "".
 func (f folder) read(job string) (response, error) {
 	if _, err := f.checkFormat(); err != nil {
 		return response{}, err
 	}
 	var found response
 	entries, seen := map[string]Entry{}, map[segment]bool{}
-	// A segment that a writer removes meanwhile has a successor, which the next pass finds.
+	// If a writer removes a segment during a pass, a newer segment has replaced it, and the next pass finds that one.
 	for again := true; again; {
 		segments, err := f.segments()
 		if err != nil {
@@ -130,7 +129,8 @@ func (f folder) read(job string) (response, error) {
 	return found, nil
 }
 
-// locked runs a change. It waits for as long as other writers are seen to finish theirs.
+// locked calls change with the writers' lock held. It reports progress whenever another writer changes the segments, so
+// the wait for the lock times out only if the other writers are stuck.
 func (f folder) locked(change func() error) error {
 	const pollPeriod = 20 * time.Millisecond
 	// NFS locks only a file that is open for writing.
@@ -138,7 +138,7 @@ func (f folder) locked(change func() error) error {
 	if err != nil {
 		return err
 	}
-	defer lock.Close() //nolint:errcheck // It holds nothing.
+	defer lock.Close() //nolint:errcheck // Nothing is written to it.
 	f.progress(lockStall)
 	for seen := []segment(nil); ; time.Sleep(pollPeriod) {
 		err := unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB)
@@ -147,7 +147,7 @@ func (f folder) locked(change func() error) error {
 			return change()
 		}
 		if !errors.Is(err, unix.EWOULDBLOCK) {
-			return fmt.Errorf("its file system gives no lock (%w); use -store DIR on another", err)
+			return fmt.Errorf("its file system does not support locks (%w); use -store DIR on another file system", err)
 		}
 		if now, _ := f.segments(); !slices.Equal(now, seen) {
 			seen = now
@@ -177,7 +177,7 @@ func (f folder) file(fresh record) error {
 	})
 }
 
-// add writes a job into a new segment, which replaces the newest if that has room for it.
+// add writes a job into a new segment. If the newest segment has room, the new one includes its jobs and replaces it.
 func (f folder) add(fresh record) error {
 	segments, err := f.segments()
 	if err != nil {
@@ -197,7 +197,7 @@ func (f folder) add(fresh record) error {
 	if len(segments) > 0 {
 		newest := segments[len(segments)-1]
 		number = newest.number + 1
-		// One that is damaged stays as it is.
+		// A damaged segment is left in place.
 		if others, err := newest.read(func(string) bool { return true }); err == nil && newest.bytes()+int64(len(fresh.Evidence)) <= segmentBytes {
 			records, replaced = others, &newest
 		}
@@ -213,8 +213,8 @@ func (f folder) add(fresh record) error {
 	return err
 }
 
-// removeSuperseded removes the segments whose jobs are all in newer ones. Otherwise the copies of
-// a large job that is filed again and again would push every other job out.
+// removeSuperseded removes the segments whose jobs are all in newer segments. Otherwise the copies of a large job that
+// is filed repeatedly would push every other job out.
 func (f folder) removeSuperseded() error {
 	segments, err := f.segments()
 	if err != nil {
@@ -233,6 +233,7 @@ func (f folder) removeSuperseded() error {
 	return err
 }
 
+// find returns the newest record of a job.
 func (f folder) find(segments []segment, job string) (record, bool) {
 	for _, s := range slices.Backward(segments) {
 		records, _ := s.read(func(other string) bool { return other == job }) // Readers report damage.
@@ -244,7 +245,7 @@ func (f folder) find(segments []segment, job string) (record, bool) {
 	return record{}, false
 }
 
-// tidy removes the draft, and then the oldest segments until there is room for the next.
+// cleanUp removes the draft, and then removes the oldest segments until there is room for another draft.
 func (f folder) cleanUp() error {
 	if err := os.RemoveAll(f.join(draftName)); err != nil {
 		return err
@@ -260,7 +261,7 @@ func (f folder) cleanUp() error {
 	return err
 }
 
-// remove renames a segment first, so that a reader does not take a part of it for damage.
+// remove deletes a segment. It renames the segment first, so that no reader sees it half deleted and reports damage.
 func (f folder) remove(s segment) error {
 	if err := os.Rename(s.path, f.join(draftName)); err != nil {
 		return err

@@ -23,7 +23,7 @@ func segmentsOf(t *testing.T, s Store) []segment {
 	return segments
 }
 
-// diskBytes counts sparse files as full. It passes over those that go while it looks.
+// diskBytes returns a folder's size, with sparse files at their full size. It ignores files that are removed meanwhile.
 func diskBytes(path string) (total int64) {
 	_ = filepath.WalkDir(path, func(name string, _ fs.DirEntry, _ error) error {
 		if info, err := os.Stat(name); err == nil {
@@ -164,7 +164,7 @@ func TestAnyBadByteInAValueLogCostsAtMostOneJob(t *testing.T) {
 func TestWriterThatWasKilledLeavesTheStoreWhole(t *testing.T) {
 	s := newStore(t)
 	check(t, s.File(lost(1)))
-	// One was killed before it removed the segment that it had replaced, and one as it began its draft.
+	// One writer was killed before it removed the segment that it had replaced, and another as it began its draft.
 	first, spare, draft := segmentsOf(t, s)[0].path, t.TempDir(), filepath.Join(s.Folder, draftName)
 	check(t, errors.Join(os.CopyFS(spare, os.DirFS(first)), s.File(lost(2)), os.CopyFS(first, os.DirFS(spare))))
 	check(t, errors.Join(os.Mkdir(draft, 0o700), os.WriteFile(filepath.Join(draft, "00001.mem"), nil, 0o600), s.File(lost(3))))
@@ -182,7 +182,7 @@ func TestLockBlocksOnlyWriters(t *testing.T) {
 	impatient := Store{Folder: s.Folder, timeout: 300 * time.Millisecond}
 	wantError(t, impatient.File(lost(2)), " for 300ms")
 
-	// A writer says what it waits for, and goes on once the lock is free.
+	// A writer reports what it waits for, and continues once the lock is free.
 	var stalls []string
 	writer := folder{path: s.Folder, capBytes: CapBytes, progress: func(stall string) {
 		stalls = append(stalls, stall)

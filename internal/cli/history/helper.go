@@ -13,8 +13,8 @@ import (
 	"time"
 )
 
-// envHelper marks the helper, which is this executable started again. It reads one request
-// from its standard input, and writes answers to its standard output until one is the last.
+// envHelper is set in the helper, which is this executable started again. The helper reads one request from its
+// standard input, and writes progress responses and then a final response to its standard output.
 const envHelper = "SLUICE_HISTORY_HELPER"
 
 type action int
@@ -27,16 +27,15 @@ const (
 
 type request struct {
 	Action   action
-	Folder   []byte // As a string, JSON would change a name that is not UTF-8.
+	Folder   []byte // Not a string, in which JSON would change a name that is not valid UTF-8.
 	CapBytes int64
-	// Job is the one whose evidence is to be read, if any.
-	Job    string
-	Record record
+	Job      string // The job whose evidence is to be read, if any.
+	Record   record
 }
 
 type response struct {
-	// Stall is set in all but the last answer. It shows that the helper has made progress,
-	// and says what is wrong if no other answer follows.
+	// Stall is set in every response but the final one. It shows that the helper has made progress, and is the message
+	// to show if no further response arrives.
 	Stall string
 
 	Error    string
@@ -50,8 +49,8 @@ const (
 	lockStall = "another process has held its lock"
 )
 
-// Intercept takes over, and never returns, if this process is a helper. A program that uses
-// a [Store] calls it first, in main or TestMain.
+// Intercept serves a request and exits if this process is a helper, and otherwise returns at once. A program that uses
+// a [Store] must call it first, in main or TestMain.
 func Intercept() {
 	if os.Getenv(envHelper) == "" {
 		return
@@ -84,16 +83,16 @@ func (f folder) serve(q request) (response, error) {
 	}
 }
 
-// firstLine drops the stack that Badger adds to its errors.
+// firstLine drops the stack trace that Badger adds to its errors.
 func firstLine(text string) string {
 	line, _, _ := strings.Cut(text, "\n")
 	return line
 }
 
-// A crash is the end of a helper that did not give its last answer.
+// A crashError means that the helper ended without its final response.
 type crashError struct{ error }
 
-// ask has a helper serve a request.
+// callHelper starts a helper to serve a request.
 func (s Store) callHelper(q request) (response, error) {
 	path, err := s.Path()
 	if err != nil {
@@ -136,7 +135,7 @@ func runHelper(q request, timeout time.Duration) (response, error) {
 
 	last, err := awaitResult(responses, timeout)
 	if _, stalled := errors.AsType[stallError](err); stalled {
-		// The store survives a kill at any moment. A disk may keep the helper even so.
+		// The store survives a kill at any moment. A hung disk may keep the killed helper alive, so do not wait for it.
 		_ = cmd.Process.Kill()
 		go cmd.Wait() //nolint:errcheck // It was killed.
 		return response{}, err
@@ -153,14 +152,15 @@ func runHelper(q request, timeout time.Duration) (response, error) {
 	return last, nil
 }
 
-// A stall is the silence of a helper that is still there.
+// A stallError means that the helper is still running but has stopped making progress.
 type stallError struct{ error }
 
+// awaitResult returns the helper's final response. The timeout starts again at each progress response.
 func awaitResult(responses *os.File, timeout time.Duration) (response, error) {
 	decoder := json.NewDecoder(responses)
 	for latest := (response{Stall: diskStall}); ; {
 		var next response
-		_ = responses.SetReadDeadline(time.Now().Add(timeout)) // A pipe takes one.
+		_ = responses.SetReadDeadline(time.Now().Add(timeout)) // Pipes support deadlines.
 		err := decoder.Decode(&next)
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			return response{}, stallError{fmt.Errorf("%s for %v", latest.Stall, timeout)}

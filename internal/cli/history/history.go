@@ -1,15 +1,16 @@
-// Package history keeps the jobs that the sluice command has seen, and finds the hosts, GPUs
-// and links that are culprits again and again. docs/history.md is the manual.
+// Package history stores the jobs that the sluice command has seen, and finds the hosts, GPUs and links that are
+// culprits in more than one job. docs/history.md is the manual.
 //
-//	entry.go     what is listed of a job, and which hardware its diagnosis blames
-//	evidence.go  all that its report needs, merged with what was filed before
-//	repeats.go   the culprits of more than one job; text.go prints them
-//	helper.go    the process that opens the store
-//	folder.go    the store's files, its lock and its cap
-//	segment.go   one Badger database within it; salvage.go reads a damaged one
+//	history.go   the Store, which files and loads jobs
+//	entry.go     the summary of a job, and which hardware its diagnosis blames
+//	evidence.go  the data that a job's report needs, merged with what was filed before
+//	helper.go    the helper process that opens the store
+//	folder.go    the store's files, its lock and its size limit
+//	segment.go   one Badger database within the store, and how to salvage a damaged one
+//	listing.go   the output of "sluice history": the jobs, and their repeated culprits
 //
-// Badger maps its files. A full disk then kills the process, and a hung one holds a thread that
-// the garbage collector waits for. So only a helper process ever touches the store.
+// Badger maps its files into memory. A full disk therefore kills the process, and a hung disk blocks a thread that
+// the garbage collector waits for. For that reason, only a helper process ever touches the store.
 package history
 
 import (
@@ -24,8 +25,8 @@ import (
 	"github.com/sluice/sluice/internal/observe/journal"
 )
 
-// DefaultPatience is how long a disk or a lock may make no progress before the command goes on without it.
-// Only tests of the command change it.
+// DefaultPatience is how long the disk or the lock may make no progress before the command continues without the store.
+// Only the command's tests change it.
 var DefaultPatience = 8 * time.Second
 
 // A Store is a user's history. The zero Store is the one in the user's state folder.
@@ -33,7 +34,7 @@ type Store struct {
 	// Folder need not exist until a job is filed.
 	Folder string
 
-	// These replace DefaultPatience and CapBytes in tests.
+	// Tests set these to replace DefaultPatience and CapBytes.
 	timeout  time.Duration
 	capBytes int64
 }
@@ -43,7 +44,7 @@ func (s Store) Path() (string, error) {
 	if s.Folder != "" {
 		return s.Folder, nil
 	}
-	// The XDG specification has a relative path ignored.
+	// The XDG specification says to ignore a relative path.
 	if state := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(state) {
 		return filepath.Join(state, "sluice", "history"), nil
 	}
@@ -54,8 +55,8 @@ func (s Store) Path() (string, error) {
 	return filepath.Join(home, ".local", "state", "sluice", "history"), nil
 }
 
-// A DamageError names the segments that may have lost jobs. The results that come with it are
-// those of the jobs that are still whole, and jobs can still be filed.
+// A DamageError names the segments that may have lost jobs. The results that come with it hold the jobs that are
+// intact, and jobs can still be filed.
 type DamageError struct{ Segments []string }
 
 func (e *DamageError) Error() string {
@@ -72,14 +73,14 @@ func (s Store) List() ([]Entry, error) {
 	return found.Entries, err
 }
 
-// A Filed is what the store has of one job.
+// A Filed is a job as the store holds it.
 type Filed struct {
 	*journal.Recording
 	// Trimmed is set if the job was too large to be kept whole.
 	Trimmed bool
 }
 
-// Complete adds to a recording of the same job the ranks that it lacks, and returns those.
+// Complete copies the stored ranks that r lacks into r, a recording of the same job, and returns those ranks.
 func (f *Filed) Complete(r *journal.Recording) (added []int) {
 	records := slices.Clone(r.RankRecords)
 	for _, a := range f.RankRecords {
@@ -87,7 +88,8 @@ func (f *Filed) Complete(r *journal.Recording) (added []int) {
 		if r.Of(rank) != nil {
 			continue
 		}
-		records, added = append(records, a), append(added, rank)
+		records = append(records, a)
+		added = append(added, rank)
 		if slices.Contains(f.Damaged, rank) {
 			r.Damaged = append(r.Damaged, rank)
 		}
@@ -104,7 +106,7 @@ func (f *Filed) Complete(r *journal.Recording) (added []int) {
 	return added
 }
 
-// Load returns a job, or nil if the store lacks it, and every job as List does.
+// Load returns one job, or nil if the store lacks it. It also returns the entries of all jobs, as List does.
 func (s Store) Load(job string) (*Filed, []Entry, error) {
 	found, err := s.read(job)
 	if found.Evidence == nil {
@@ -118,7 +120,7 @@ func (s Store) Load(job string) (*Filed, []Entry, error) {
 }
 
 func (s Store) read(job string) (found response, err error) {
-	// Readers take no lock, and Badger exits if a writer removes the segment that it is opening.
+	// Readers take no lock, and Badger exits if a writer removes the segment that it is opening, so retry a crash.
 	const tries = 3
 	for range tries {
 		found, err = s.callHelper(request{Action: actionRead, Job: job})
@@ -132,8 +134,8 @@ func (s Store) read(job string) (found response, err error) {
 	return found, err
 }
 
-// File adds a job, or adds to what the store has of it. It passes over a recording that holds
-// nothing or does not say which job it is.
+// File adds a job to the store, or merges it with the stored copy. It ignores a recording that is empty or has no job
+// ID.
 func (s Store) File(r *journal.Recording) error {
 	if JobOf(r) == "" || len(r.RankRecords) == 0 && r.Verdict == nil {
 		return nil
@@ -144,7 +146,7 @@ func (s Store) File(r *journal.Recording) error {
 	}
 	_, err = s.callHelper(request{Action: actionFile, Record: stored})
 	if _, crashed := errors.AsType[crashError](err); crashed {
-		// Its draft may hold the last free blocks of the disk. The next writer would remove it too.
+		// The crashed helper's draft may hold the disk's last free blocks, so remove it now instead of at the next write.
 		_, _ = s.callHelper(request{Action: actionCleanUp})
 	}
 	return err

@@ -19,11 +19,11 @@ import (
 
 func TestMain(m *testing.M) {
 	Intercept()
-	_ = os.Setenv("GORACE", os.Getenv("GORACE")+" atexit_sleep_ms=0") // Only speed depends on it.
+	_ = os.Setenv("GORACE", os.Getenv("GORACE")+" atexit_sleep_ms=0") // This only makes the helpers exit sooner.
 	os.Exit(m.Run())
 }
 
-// newStore has a patience that a busy machine does not outlast.
+// newStore returns a store whose timeout is long enough for a busy host.
 func newStore(t *testing.T) Store {
 	return Store{Folder: filepath.Join(t.TempDir(), "state", "history"), timeout: time.Minute}
 }
@@ -42,7 +42,7 @@ func wantError(t *testing.T, err error, part string) {
 	}
 }
 
-// verdictOn is the nth job. It has a rank on each host, and its verdict names the culprits.
+// verdictOn returns job number n, which has one rank on each host and a verdict that names the culprits.
 func verdictOn(n int, cause watchdog.Cause, hosts []string, culprits ...int) *journal.Recording {
 	r := &journal.Recording{Job: journal.Job{Ranks: len(hosts)}, Folder: fmt.Sprintf("/scratch/sluice-%08x", n), Unread: map[int]error{}}
 	verdict := &watchdog.Report{Version: 1, Cause: cause, Culprits: culprits, Ranks: len(hosts)}
@@ -181,7 +181,7 @@ func TestStoreIsInTheStateFolder(t *testing.T) {
 	}
 }
 
-// testdata/format1 was written by sluice run, and must never be written again.
+// sluice run wrote testdata/format1. Never regenerate it.
 func TestFormatOneStillOpens(t *testing.T) {
 	s := newStore(t)
 	check(t, os.CopyFS(s.Folder, os.DirFS("testdata/format1")))

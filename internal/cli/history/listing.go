@@ -20,13 +20,13 @@ import (
 // A Listing is the JSON of "sluice history".
 type Listing struct {
 	Store string `json:"store"`
-	// Exists is false if there is no such folder.
+	// Exists is false if the store's folder does not exist.
 	Exists bool `json:"exists"`
 	// Damaged holds the paths of the segments that may have lost jobs.
 	Damaged  []string `json:"damaged"`
 	CapBytes int64    `json:"cap_bytes"`
 	Jobs     []Entry  `json:"jobs"`
-	// These were blamed by more than one job. The most often blamed come first.
+	// Hosts, GPUs and Links hold what more than one job blamed, with the most often blamed first.
 	Hosts []Repeat `json:"hosts"`
 	GPUs  []Repeat `json:"gpus"`
 	Links []Repeat `json:"links"`
@@ -36,20 +36,20 @@ type Listing struct {
 
 // A Repeat is a host, a GPU or a link, and the jobs that blamed it.
 type Repeat struct {
-	// Name is a host's, a GPU's UUID, or that of each end of a link.
+	// Name is the host's name, the GPU's UUID, or the names of the hosts at the link's ends.
 	Name string `json:"name"`
-	// Hosts says where it is.
+	// Hosts lists the hosts that it is on.
 	Hosts []string `json:"hosts"`
-	// Jobs has the oldest first, and Last is when the latest began.
+	// Jobs has the oldest job first, and Last is when the latest job began.
 	Jobs   []string               `json:"jobs"`
 	Last   time.Time              `json:"last"`
 	Causes map[watchdog.Cause]int `json:"causes"`
 }
 
-// nodeName matches what both a shell and Slurm take as one name, and nothing more.
+// nodeName matches the names that both a shell and Slurm read as exactly one name.
 var nodeName = regexp.MustCompile(`^\w[\w.-]*$`)
 
-// ListingOf finds the repeated culprits among jobs, which are in the order that List gives.
+// ListingOf finds the repeated culprits among jobs, which must be sorted oldest first, as List returns them.
 func ListingOf(store string, jobs []Entry) *Listing {
 	hosts, gpus, links := blameCounts{}, blameCounts{}, blameCounts{}
 	for i := range jobs {
@@ -80,7 +80,7 @@ func ListingOf(store string, jobs []Entry) *Listing {
 	return l
 }
 
-// A tally holds what has been blamed, by name.
+// blameCounts collects the jobs that blamed each host, GPU or link, by name.
 type blameCounts map[string]Repeat
 
 func (t blameCounts) add(name string, hosts []string, e *Entry) {
@@ -100,7 +100,7 @@ func (t blameCounts) repeats() []Repeat {
 	return repeats
 }
 
-// Before returns the hosts that this job blames and earlier ones did too. jobs may include this one.
+// Before returns the hosts that both this job and earlier jobs blame. jobs may include this job.
 func (e Entry) Before(jobs []Entry) (found []report.RepeatedHost) {
 	for _, host := range e.Blamed {
 		var earlier []string
@@ -116,11 +116,11 @@ func (e Entry) Before(jobs []Entry) (found []report.RepeatedHost) {
 	return found
 }
 
-// shownHosts keeps a job's row short. The JSON has all.
+// shownHosts limits the hosts in a job's row. The JSON lists them all.
 const shownHosts = 3
 
-// Text returns the listing as it is printed. The latest jobs and the repeated culprits come
-// last, where they stay on the screen.
+// Text formats the listing for a terminal. The latest jobs and the repeated culprits come last, so that they stay on
+// the screen.
 func (l *Listing) Text() string {
 	const howFiled = "sluice run files each job that has a verdict, and sluice report each one that it reads"
 	switch {
@@ -138,7 +138,7 @@ func (l *Listing) Text() string {
 	for i := range l.Jobs {
 		fmt.Fprintln(table, strings.Join(l.Jobs[i].cells(), "\t"))
 	}
-	_ = table.Flush() // A Builder takes all.
+	_ = table.Flush() // A strings.Builder never fails.
 	if len(l.Damaged) > 0 {
 		b.WriteString("\nthe history is damaged, so jobs may be missing from this list and from the counts\n")
 	}
@@ -190,7 +190,7 @@ func (e *Entry) cells() []string {
 	return cells
 }
 
-// record reads as "3 jobs (1 gpu-lost, 2 peer-lost), last on 2026-12-25".
+// describe returns a text such as "3 jobs (1 gpu-lost, 2 peer-lost), last on 2026-12-25".
 func (r *Repeat) describe() string {
 	var causes []string
 	for _, cause := range slices.Sorted(maps.Keys(r.Causes)) {

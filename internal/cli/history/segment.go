@@ -17,26 +17,25 @@ import (
 	"github.com/sluice/sluice/internal/observe/journal"
 )
 
-// A key is one of these, a slash, and a job's ID.
+// A key is one of these kinds, a slash, and a job's ID.
 const (
 	entryKind    = "entry"
 	evidenceKind = "evidence"
 )
 
-// valueLogBytes is the largest value that Badger takes. While it writes, the log is a sparse
-// file of twice that size.
+// valueLogBytes is the largest value that Badger accepts. While Badger writes, its value log is a sparse file of twice
+// that size.
 const valueLogBytes = maxEvidenceBytes
 
-// A segment is a Badger database that was closed in good order. Its name has its number and a
-// checksum of its files, so that Badger never opens damaged ones: it would exit on some kinds
-// of damage, and leave records out in silence on others.
+// A segment is a Badger database that was closed cleanly. Its name holds its number and a checksum of its files, so
+// that Badger is never given damaged files: it exits on some kinds of damage, and silently omits records on others.
 type segment struct {
 	path   string
 	number int
 	sum    uint32
 }
 
-// segmentName makes names that sort by number.
+// segmentName is the format of a segment's name. The padding makes the names sort by number.
 const segmentName = namePrefix + "%010d-%08x"
 
 func parseSegment(path string) (s segment, ok bool) {
@@ -54,7 +53,7 @@ func badgerOptions(path string) badger.Options {
 		WithBypassLockGuard(true)
 }
 
-// checksum covers the files that Badger reads, and not those that a file manager or NFS may add.
+// checksum covers the files that Badger reads, and ignores any that a file manager or NFS adds.
 func checksum(path string) (uint32, error) {
 	files, err := os.ReadDir(path)
 	if err != nil {
@@ -70,7 +69,7 @@ func checksum(path string) (uint32, error) {
 		if err != nil {
 			return 0, err
 		}
-		_, _ = sum.Write([]byte(name)) // A hash takes all.
+		_, _ = sum.Write([]byte(name)) // A hash never fails.
 		_, _ = sum.Write(content)
 	}
 	return sum.Sum32(), nil
@@ -81,11 +80,11 @@ func (s segment) isGone() bool {
 	return errors.Is(err, fs.ErrNotExist)
 }
 
-// bytes returns the disk space of the segment, with a block more for each file and the folder.
+// bytes returns the segment's disk space, with an extra block for each file and for the folder.
 func (s segment) bytes() int64 {
 	const blockBytes = 4 << 10
 	total := int64(blockBytes)
-	files, _ := os.ReadDir(s.path) // One that cannot be listed cannot be removed either.
+	files, _ := os.ReadDir(s.path) // A segment that cannot be listed cannot be removed either.
 	for _, file := range files {
 		if info, err := file.Info(); err == nil {
 			total += info.Size() + blockBytes
@@ -94,8 +93,8 @@ func (s segment) bytes() int64 {
 	return total
 }
 
-// read returns the records by job. Those of jobs that are not wanted may lack their evidence.
-// With an error, it returns the jobs that are still whole.
+// read returns the records by job. A job that is not wanted may lack its evidence. If the segment is damaged, read
+// returns the intact jobs along with the error.
 func (s segment) read(wanted func(job string) bool) (map[string]record, error) {
 	records, err := s.readDatabase(wanted)
 	if err != nil {
@@ -148,13 +147,13 @@ func readItem(item *badger.Item, wanted func(job string) bool, into map[string]r
 	return err
 }
 
-// writeSegment makes a database in the folder draft, and gives it a segment's name once it is on the disk.
+// writeSegment writes a database in the folder draft, and renames it to a segment once it is on the disk.
 func writeSegment(draft string, number int, records map[string]record) error {
 	db, err := badger.Open(badgerOptions(draft))
 	if err != nil {
 		return err
 	}
-	// Close syncs the files. It leaves a sparse MiB that only a writer needs.
+	// Close syncs the files. It leaves DISCARD, a sparse file of 1 MiB that only a writer needs.
 	if err := errors.Join(writeRecords(db, records), db.Close(), os.Remove(filepath.Join(draft, "DISCARD"))); err != nil {
 		return err
 	}
@@ -166,7 +165,7 @@ func writeSegment(draft string, number int, records map[string]record) error {
 	if err := os.Rename(draft, filepath.Join(parent, fmt.Sprintf(segmentName, number, sum))); err != nil {
 		return err
 	}
-	// The removal of the segment that this one replaces must not reach the disk first.
+	// Sync the rename, so that the removal of the replaced segment cannot reach the disk first.
 	folder, err := os.Open(parent)
 	if err != nil {
 		return err
@@ -186,20 +185,19 @@ func writeRecords(db *badger.DB, records map[string]record) error {
 	return batch.Flush()
 }
 
-// The header of an entry in a value log, which comes just before its key, has a size in this range.
+// In a value log, the header that comes just before an entry's key has a size in this range.
 const minHeaderBytes, maxHeaderBytes = 5, 9
 
 var keyStart = regexp.MustCompile(entryKind + "/|" + evidenceKind + "/")
 
-// salvage returns the jobs of a damaged segment that are still whole, and does not use Badger.
-// Every value is larger than the threshold in badgerOptions, so the value logs have them all,
-// each with its key and a checksum of its own.
+// salvage returns the intact jobs of a damaged segment, without using Badger. Every value is larger than the threshold
+// in badgerOptions, so the value logs hold them all, each with its key and its own checksum.
 func (s segment) salvage() map[string]record {
 	values := map[string][]byte{}
 	files, _ := os.ReadDir(s.path) // The caller reports the damage.
 	for _, file := range files {
 		if filepath.Ext(file.Name()) == ".vlog" {
-			content, _ := os.ReadFile(filepath.Join(s.path, file.Name())) // It returns what came before an error.
+			content, _ := os.ReadFile(filepath.Join(s.path, file.Name())) // On an error, use the part that was read.
 			findValues(content, values)
 		}
 	}
@@ -214,7 +212,8 @@ func (s segment) salvage() map[string]record {
 	return records
 }
 
-// findValues looks for the keys in a value log, since a damaged entry does not say where the next begins.
+// findValues adds the intact entries of a value log. It searches for their keys, because a damaged entry does not show
+// where the next one begins.
 func findValues(content []byte, into map[string][]byte) {
 	for _, match := range keyStart.FindAllIndex(content, -1) {
 		for at := max(match[0]-maxHeaderBytes, 0); at <= match[0]-minHeaderBytes; at++ {

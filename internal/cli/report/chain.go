@@ -10,8 +10,8 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// The chain of waits reads from left to right, and ends in the cause. Its size does not
-// depend on the job's: ranks that wait alike share a box, and so do all that are far behind.
+// The chain of waits reads from left to right, and ends in the cause. Its size does not depend on the job's size,
+// because ranks that wait in the same way share a box, and so do all the ranks that are far from the culprits.
 const (
 	chainColumns = 5
 	columnBoxes  = 4
@@ -22,8 +22,9 @@ func (s *Summary) chain(g waitGraph) chain {
 		return s.cycle()
 	}
 	words := wordsFor(s.Cause)
-	columns := [][]*box{{{Class: "cause", Title: words[0], Text: words[1]}}, boxes(g.layers[0], "culprit", func(rank int) watchdog.Backlog { return s.ownWait(g, rank) })}
-	for _, culprit := range columns[1] {
+	culprits := boxes(g.layers[0], "culprit", func(rank int) watchdog.Backlog { return s.ownWait(g, rank) })
+	columns := [][]*box{{{Class: "cause", Title: words.title, Text: words.detail}}, culprits}
+	for _, culprit := range culprits {
 		culprit.Text = cmp.Or(culprit.Text, s.describeProcess(culprit.ranks))
 	}
 	for depth := 1; depth < len(g.layers); depth++ {
@@ -63,7 +64,7 @@ func (s *Summary) chain(g waitGraph) chain {
 	return c
 }
 
-// ownWait returns what holds a culprit up. One that is silent holds itself up.
+// ownWait returns what a culprit itself waits for. It returns nothing for a lost or stalled rank.
 func (s *Summary) ownWait(g waitGraph, rank int) watchdog.Backlog {
 	waits := g.of[rank]
 	if len(waits) == 0 || s.Cause == watchdog.PeerLost || s.Cause == watchdog.PeerStalled {
@@ -74,7 +75,8 @@ func (s *Summary) ownWait(g waitGraph, rank int) watchdog.Backlog {
 	return wait
 }
 
-// addMutualWaits shows how culprits wait on each other, where nobody else waits on them.
+// addMutualWaits adds a column that shows how the culprits wait for each other. It is used if no other rank waits for
+// them.
 func (s *Summary) addMutualWaits(columns [][]*box, g waitGraph) [][]*box {
 	mutual := func(rank int) watchdog.Backlog {
 		own := s.ownWait(g, rank)
@@ -93,6 +95,7 @@ func (s *Summary) addMutualWaits(columns [][]*box, g waitGraph) [][]*box {
 	return append(columns, boxes(ranks, "waiter", mutual))
 }
 
+// describeProcess gives the PID, host and fate of a box's rank, or "" if the box has several ranks.
 func (s *Summary) describeProcess(ranks []int) string {
 	for _, suspect := range s.Suspects {
 		if slices.Equal(ranks, []int{suspect.Rank}) {
@@ -102,26 +105,30 @@ func (s *Summary) describeProcess(ranks []int) string {
 	return ""
 }
 
-// boxes gives each rank of a layer a box, or else each kind of wait.
+// boxes makes the column for one layer. Each rank gets a box if they all fit. Otherwise each kind of wait gets a box,
+// and the last box also takes the kinds that do not fit.
 func boxes(ranks []int, class string, waitOf func(rank int) watchdog.Backlog) []*box {
-	var (
-		column []*box
-		sums   []watchdog.Backlog
-	)
+	var column []*box
+	var sums []watchdog.Backlog
 	for _, rank := range ranks {
 		wait := waitOf(rank)
 		at := slices.IndexFunc(sums, func(sum watchdog.Backlog) bool { return sum.Kind == wait.Kind && sum.Wait == wait.Wait })
 		switch {
 		case len(column) < columnBoxes && (at < 0 || len(ranks) <= columnBoxes):
-			at, column, sums = len(column), append(column, &box{Class: class}), append(sums, watchdog.Backlog{Kind: wait.Kind, Wait: wait.Wait})
+			at = len(column)
+			column = append(column, &box{Class: class})
+			sums = append(sums, watchdog.Backlog{Kind: wait.Kind, Wait: wait.Wait})
 		case at < 0:
 			at = columnBoxes - 1
 			sums[at].Kind, sums[at].Wait = "operation", watchdog.WaitPeer
 		}
-		column[at].ranks, sums[at].Count, sums[at].Peers = append(column[at].ranks, rank), sums[at].Count+wait.Count, snapshot.Union(sums[at].Peers, wait.Peers)
+		column[at].ranks = append(column[at].ranks, rank)
+		sums[at].Count += wait.Count
+		sums[at].Peers = snapshot.Union(sums[at].Peers, wait.Peers)
 	}
 	for i, b := range column {
-		if b.Title, b.peers = titleOf(b.ranks), sums[i].Peers; sums[i].Count > 0 {
+		b.Title, b.peers = titleOf(b.ranks), sums[i].Peers
+		if sums[i].Count > 0 {
 			b.Text = sums[i].String()
 		}
 	}
@@ -167,7 +174,7 @@ type chain struct {
 	Boxes         []*box
 	// Arrows are SVG paths.
 	Arrows []string
-	// Aside names the ranks that wait, but not for a culprit.
+	// Unrelated is a sentence that names the ranks which wait, but not for a culprit.
 	Unrelated string
 }
 
@@ -182,13 +189,13 @@ func (b *box) waitsOn(other *box) bool {
 	return slices.ContainsFunc(b.peers, func(peer int) bool { return slices.Contains(other.ranks, peer) })
 }
 
-// untangle puts a column in the order of the one that it points to.
+// sortByTarget sorts a column in the order of the boxes that it points to, so that few arrows cross.
 func sortByTarget(column, next []*box) []*box {
 	slices.SortStableFunc(column, func(a, b *box) int { return slices.IndexFunc(next, a.waitsOn) - slices.IndexFunc(next, b.waitsOn) })
 	return column
 }
 
-// layOut centres each column.
+// layOut positions the boxes, and centers each column vertically.
 func layOut(columns [][]*box) chain {
 	height := func(column []*box) int { return len(column)*(boxHeight+rowGap) - rowGap }
 	c := chain{Width: len(columns)*(boxWidth+columnGap) - columnGap}
@@ -197,14 +204,15 @@ func layOut(columns [][]*box) chain {
 	}
 	for i, column := range columns {
 		for row, b := range column {
-			b.X, b.Y, b.Width, b.Height = i*(boxWidth+columnGap), (c.Height-height(column))/2+row*(boxHeight+rowGap), boxWidth, boxHeight
+			b.X, b.Y = i*(boxWidth+columnGap), (c.Height-height(column))/2+row*(boxHeight+rowGap)
+			b.Width, b.Height = boxWidth, boxHeight
 			c.Boxes = append(c.Boxes, b)
 		}
 	}
 	return c
 }
 
-// arrow ends with a straight piece, on which its head lies.
+// arrow returns the SVG path between two boxes. It ends with a straight piece for the arrowhead.
 func arrow(from, to *box) string {
 	const head = 9
 	x0, y0, x1, y1 := from.X+boxWidth, from.Y+boxHeight/2, to.X-head, to.Y+boxHeight/2

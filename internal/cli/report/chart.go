@@ -19,7 +19,7 @@ const (
 	chartPoints           = 250
 )
 
-// A chart has lines over the job's time.
+// A chart plots lines over the job's time.
 type chart struct {
 	Title          string
 	Width, Height  int
@@ -37,10 +37,11 @@ type line struct {
 	values []float64
 }
 
-// A moment is the whole job at one time. buffers and waiting are the worst rank's.
+// A jobSample describes the whole job at one time. buffers and waiting are the highest values of any rank.
 type jobSample struct{ started, completed, buffers, meanBuffers, waiting float64 }
 
-// moments joins the ranks' histories. A rank whose journal ends early stays as it was.
+// jobSamples combines the ranks' histories at evenly spaced times. A rank whose journal ends early keeps its last
+// values.
 func (s *Summary) jobSamples() []jobSample {
 	jobSamples := make([]jobSample, chartPoints+1)
 	for _, a := range s.recording.RankRecords {
@@ -56,7 +57,8 @@ func (s *Summary) jobSamples() []jobSample {
 			}
 			between := func(from, to uint64) float64 { return float64(from) + share*(float64(to)-float64(from)) }
 			m := &jobSamples[i]
-			m.started, m.completed = m.started+between(before.Started, after.Started), m.completed+between(before.Completed, after.Completed)
+			m.started += between(before.Started, after.Started)
+			m.completed += between(before.Completed, after.Completed)
 			m.buffers, m.waiting = max(m.buffers, float64(after.Buffers)), max(m.waiting, float64(after.Waiting))
 			m.meanBuffers += float64(after.Buffers) / float64(len(s.PerRank))
 		}
@@ -137,5 +139,5 @@ func niceStep(rough float64) float64 {
 	return 10 * power
 }
 
-// round keeps a coordinate short.
+// round rounds a coordinate to one decimal, which keeps the page small.
 func round(x float64) float64 { return math.Round(10*x) / 10 }

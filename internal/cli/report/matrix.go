@@ -11,22 +11,22 @@ import (
 )
 
 const (
-	// matrixSide is the picture's size, and matrixCells the most cells along it. The
-	// ranks of a larger job share cells.
+	// matrixSide is the picture's width and height, and matrixCells the most cells along a side. In a larger job,
+	// several ranks share a cell.
 	matrixSide  = 440
 	matrixCells = 256
 	shades      = 7
-	// Above this ratio of the most traffic to the least, shades are logarithmic.
+	// The shades are logarithmic if the ratio of the most traffic to the least is above linearRatio.
 	linearRatio = 50
 )
 
-// A matrix has a row for each source. Its paths count in cells.
+// A matrix shows the traffic, with a row for each source rank. Its SVG paths are in units of cells.
 type matrix struct {
 	Side, Cells int
-	// Scale is the size of a cell, and Grid the lines between cells that are large enough.
+	// Scale is the size of a cell. Grid is the path of the lines between cells, if the cells are large enough.
 	Scale float64
 	Grid  string
-	// Shades holds the cells of each, lightest first, and Unknown the rows of missing ranks.
+	// Shades holds a path for the cells of each shade, lightest first. Unknown is the path of the missing ranks' rows.
 	Shades  [shades]string
 	Unknown string
 	Stuck   []mark
@@ -34,7 +34,7 @@ type matrix struct {
 	// Least and Most label the ends of the scale.
 	Least, Most string
 	Logarithmic bool
-	// Hover is for the page's script.
+	// Hover is the data that the page's script shows for the cell under the pointer.
 	Hover struct {
 		Ranks, RanksPerCell int
 		Bytes               [][]uint64
@@ -55,7 +55,8 @@ func (s *Summary) matrix() *matrix {
 	}
 	per := (ranks + matrixCells - 1) / matrixCells
 	m := &matrix{Side: matrixSide, Cells: (ranks + per - 1) / per}
-	m.Scale, m.Hover.Ranks, m.Hover.RanksPerCell = float64(matrixSide)/float64(m.Cells), ranks, per
+	m.Scale = float64(matrixSide) / float64(m.Cells)
+	m.Hover.Ranks, m.Hover.RanksPerCell = ranks, per
 	for range m.Cells {
 		m.Hover.Bytes = append(m.Hover.Bytes, make([]uint64, m.Cells))
 	}
@@ -70,7 +71,7 @@ func (s *Summary) matrix() *matrix {
 			m.Unknown += fmt.Sprintf("M0 %dh%dv1H0z", rank, m.Cells)
 		}
 	}
-	// A mark must be seen, however small its cell.
+	// A mark has a minimum size, so that it is visible however small its cell is.
 	size := max(m.Scale-2, 7)
 	place := func(rank int) float64 { return round((float64(rank/per)+0.5)*m.Scale - size/2) }
 	for _, pair := range s.stuckPairs() {
@@ -85,8 +86,8 @@ func (s *Summary) matrix() *matrix {
 	return m
 }
 
-// stuckPairs returns those of the report's copies and, while their marks would not hide
-// the picture, those of all flows that are starved.
+// stuckPairs returns the source and destination of each stuck copy in the report. For an obcount report it adds every
+// flow that waits for a buffer, unless the job is so large that the marks would hide the picture.
 func (s *Summary) stuckPairs() []journal.Flow {
 	const markedRanks = 48
 	var pairs []journal.Flow
@@ -109,7 +110,7 @@ func (s *Summary) stuckPairs() []journal.Flow {
 	return slices.Compact(pairs)
 }
 
-// shade joins the neighbours of one shade in a row, which keeps a large page small.
+// shade fills in Shades and the scale. It joins a row's adjacent cells of one shade, which keeps a large page small.
 func (m *matrix) shade() {
 	cells := slices.DeleteFunc(slices.Concat(m.Hover.Bytes...), func(bytes uint64) bool { return bytes == 0 })
 	if len(cells) == 0 {
@@ -117,7 +118,8 @@ func (m *matrix) shade() {
 	}
 	least, most := float64(slices.Min(cells)), float64(slices.Max(cells))
 	m.Least, m.Most = "0", formatBytes(slices.Max(cells))
-	if m.Logarithmic = most > linearRatio*least; m.Logarithmic {
+	m.Logarithmic = most > linearRatio*least
+	if m.Logarithmic {
 		m.Least = formatBytes(slices.Min(cells))
 	}
 	shadeOf := func(bytes uint64) int {

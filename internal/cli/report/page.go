@@ -17,13 +17,13 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// The page's files are templates, so all that comes from a job is escaped for where it
-// stands. Its pictures are drawn here; its script only reads the matrix out.
+// The page's files are HTML templates, so every text from a job is escaped for its context. The pictures are drawn
+// in Go. The page's script only shows the value of the matrix cell under the pointer.
 //
 //go:embed page.html page.css page.js
 var pageFiles embed.FS
 
-// pageTemplate is parsed on demand, since every rank of "sluice demo" has this package.
+// pageTemplate is parsed on first use, because every rank of "sluice demo" contains this package.
 var pageTemplate = sync.OnceValue(func() *template.Template {
 	return template.Must(template.New("page.html").Funcs(template.FuncMap{
 		"ranks": watchdog.NameRanks, "bytes": formatBytes, "sentence": sentence,
@@ -33,21 +33,22 @@ var pageTemplate = sync.OnceValue(func() *template.Template {
 
 func formatBytes(bytes uint64) string { return humanize.IBytes(bytes) }
 
-// sentence sets flags as code, which no line break divides.
+// sentence capitalizes and escapes a text. It marks flags as code, so that no line break divides them.
 func sentence(text string) template.HTML {
 	words := strings.Fields(text)
 	for i, word := range words {
 		if i == 0 && word[0] < utf8.RuneSelf {
 			word = strings.ToUpper(word[:1]) + word[1:]
 		}
-		if words[i] = template.HTMLEscapeString(word); len(word) > 1 && word[0] == '-' {
+		words[i] = template.HTMLEscapeString(word)
+		if len(word) > 1 && word[0] == '-' {
 			words[i] = "<code>" + words[i] + "</code>"
 		}
 	}
 	return template.HTML(strings.Join(words, " "))
 }
 
-// A page is what the template shows.
+// A page holds the data for the template.
 type page struct {
 	*Summary
 	// Tone is "bad", "doubtful" or "good".
@@ -57,7 +58,7 @@ type page struct {
 	Chain  *chain
 	Matrix *matrix
 	Charts []chart
-	// Uncounted is the size below which copies within a machine are not in Matrix, or 0.
+	// Uncounted is the size below which copies within a host are left out of Matrix, or 0.
 	Uncounted uint64
 	Moved     uint64
 }
@@ -68,7 +69,8 @@ func (s *Summary) WritePage(w io.Writer) error {
 	g := s.waits()
 	if s.Basis != journal.Healthy {
 		words := wordsFor(s.Cause)
-		p.Tone, p.Heading, p.Subheading, p.Chain = "bad", words[0], words[1], new(s.chain(g))
+		p.Tone, p.Heading, p.Subheading = "bad", words.title, words.detail
+		p.Chain = new(s.chain(g))
 	}
 	if s.Basis == journal.BySuspicion {
 		p.Tone = "doubtful"
@@ -96,8 +98,10 @@ func (s *Summary) WritePage(w io.Writer) error {
 	return pageTemplate().Execute(w, p)
 }
 
-// causeWords has a title and a line for each cause.
-var causeWords = map[watchdog.Cause][2]string{
+// A causeText describes a cause on the page.
+type causeText struct{ title, detail string }
+
+var causeWords = map[watchdog.Cause]causeText{
 	watchdog.OBCount:            {"Out of output buffers", "Every buffer is held by a flow that never gives it back."},
 	watchdog.PeerLost:           {"A rank is gone", "Its process ended before the job did."},
 	watchdog.PeerStalled:        {"A rank does not answer", "It is stopped, swapping or cut off."},
@@ -105,13 +109,13 @@ var causeWords = map[watchdog.Cause][2]string{
 	watchdog.LinkFailed:         {"A link has failed", "The connection between two live ranks broke."},
 	watchdog.Deadlock:           {"Deadlock", "Operations wait for each other in a cycle."},
 	watchdog.CollectiveMismatch: {"Collectives differ", "The ranks of a group made different calls."},
-	watchdog.AppStalled:         {"The application stands still", "Only it can end the wait."},
+	watchdog.AppStalled:         {"The application is stalled", "Only the application can end the wait."},
 	watchdog.FDLimit:            {"Out of file descriptors", "A rank cannot open a connection that it needs."},
 	watchdog.GPULost:            {"A GPU is lost", "NVML cannot reach it."},
-	watchdog.GPUError:           {"A GPU has failed", "An error has ruined its CUDA context."},
+	watchdog.GPUError:           {"A GPU has failed", "An error has made its CUDA context unusable."},
 	watchdog.GPUStalled:         {"A GPU is stalled", "A copy or a driver call makes no progress."},
 }
 
-func wordsFor(cause watchdog.Cause) [2]string {
-	return cmp.Or(causeWords[cause], [2]string{"Work stands still", "The evidence fits no known cause."})
+func wordsFor(cause watchdog.Cause) causeText {
+	return cmp.Or(causeWords[cause], causeText{"No progress", "The evidence fits no known cause."})
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// A sight is what testdata/probe.js has seen.
+// A probeResult is what testdata/probe.js found on the page.
 type probeResult struct {
 	Title, Heading, Text, Readout string
 	Sections, Boxes               []string
@@ -26,7 +26,7 @@ type probeResult struct {
 	Shaded, Overflows             bool
 }
 
-// look opens a job's page in Chromium, which may reach nothing but that file.
+// openInChromium opens a job's page in Chromium, which is allowed to reach nothing but that file.
 func openInChromium(t *testing.T, r *journal.Recording) (seen probeResult) {
 	t.Helper()
 	var page bytes.Buffer

@@ -11,7 +11,7 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// Spans returns the recorded operations: those that were stuck, and those that ended.
+// Spans returns the recorded operations for export, both the stuck ones and the ones that ended.
 func (s *Summary) Spans() (records []telemetry.Record) {
 	end := s.Began.Add(time.Duration(s.Seconds * float64(time.Second)))
 	type opKey struct {
@@ -42,7 +42,7 @@ func (s *Summary) Spans() (records []telemetry.Record) {
 			}
 		}
 		for _, op := range slices.Concat(a.Slow, a.Latest) {
-			// A verdict has ended those that were stuck.
+			// A verdict ends the stuck operations, so they are listed here too. Do not export them twice.
 			if stuck[opKey{a.Identity.Rank, op.Requester, op.Number}] {
 				continue
 			}
@@ -56,7 +56,7 @@ func (s *Summary) Spans() (records []telemetry.Record) {
 	return records
 }
 
-// traceID gives the zero ID for "".
+// traceID parses a trace ID. It returns the zero ID for "".
 func traceID(hex string) trace.TraceID {
 	id, _ := trace.TraceIDFromHex(hex)
 	return id

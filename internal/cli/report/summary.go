@@ -1,5 +1,7 @@
-// Package report presents a job's journals: as text or JSON (summary.go, text.go), as a
-// page (page.go, with a file for each picture), and as spans (spans.go).
+// Package report implements the output of "sluice report". It summarizes a job's journals, which gives the JSON
+// (summary.go), and works out which ranks wait for which (waits.go). It then presents the summary as text (text.go), as
+// OpenTelemetry spans (spans.go), or as a web page (page.go). The page's pictures are the chain of waits (chain.go),
+// the traffic matrix (matrix.go) and the charts over time (chart.go).
 package report
 
 import (
@@ -15,31 +17,30 @@ import (
 )
 
 const (
-	// killGrace is how far apart the deaths of ranks may be that are killed together.
+	// killGrace is the most time between the deaths of ranks that are killed together.
 	killGrace  = 2 * time.Second
 	maxSlowest = 20
 )
 
-// A Summary is the JSON of "sluice report": that of -wd:report, and more.
+// A Summary is the JSON of "sluice report". It extends the JSON of -wd:report.
 type Summary struct {
 	journal.Diagnosis
 	Job     string    `json:"job"`
 	Folder  string    `json:"folder"`
 	Program string    `json:"program"`
 	Began   time.Time `json:"began,omitzero"`
-	// Seconds is how much of the job the journals cover, and Closed is set if every rank
-	// with a journal got as far as leaving it.
+	// Seconds is how much of the job the journals cover. Closed is set if every rank with a journal finished Close.
 	Seconds float64 `json:"seconds"`
 	Closed  bool    `json:"closed"`
-	// Missing holds the ranks without a readable journal. Unread says what is wrong with
-	// those that are there, and with report.json.
+	// Missing lists the ranks without a readable journal. Unread says what is wrong with the journals that do exist,
+	// and with report.json.
 	Missing []int    `json:"missing"`
 	Unread  []string `json:"unread,omitempty"`
 
 	Events  []Event        `json:"events"`
 	PerRank []Rank         `json:"per_rank"`
 	Traffic []journal.Flow `json:"traffic"`
-	// Slow counts the slow operations, each on every rank that saw it.
+	// Slow counts the slow operations. An operation counts once for each rank that saw it.
 	Slow    uint64 `json:"slow"`
 	Slowest []Slow `json:"slowest"`
 
@@ -49,22 +50,22 @@ type Summary struct {
 	recording *journal.Recording
 }
 
-// A RepeatedHost is a culprit's host that earlier jobs blamed too. The oldest of Jobs is first.
+// A RepeatedHost is a culprit's host that earlier jobs also blamed. Jobs lists those jobs, oldest first.
 type RepeatedHost struct {
 	Host string   `json:"host"`
 	Jobs []string `json:"jobs"`
-	// Command is the one that lists those jobs.
+	// Command is the command line that lists those jobs.
 	Command string `json:"-"`
 }
 
-// A Rank is one as its journal last saw it.
+// A Rank describes a rank at the last update of its journal.
 type Rank struct {
 	journal.Row
 	Seconds float64 `json:"seconds"`
 	Closed  bool    `json:"closed"`
 }
 
-// An Event is a verdict, or the warnings of some ranks about one thing.
+// An Event is a verdict, or a warning that one or more ranks gave about the same cause and culprits.
 type Event struct {
 	Seconds float64 `json:"seconds"`
 	// Kind is "warning" or "verdict".
@@ -72,7 +73,7 @@ type Event struct {
 	Cause    watchdog.Cause `json:"cause"`
 	Culprits []int          `json:"culprits"`
 	By       []int          `json:"by"`
-	// ClearedSeconds is when the last of those ranks withdrew its warning, if all did.
+	// ClearedSeconds is when the last of those ranks cleared its warning, or 0 if any did not.
 	ClearedSeconds float64 `json:"cleared_seconds,omitempty"`
 }
 
@@ -82,10 +83,10 @@ type Slow struct {
 	Rank int `json:"rank"`
 }
 
-// Diagnose says what held a recorded job up.
+// Diagnose works out what held up a recorded job.
 func Diagnose(r *journal.Recording) journal.Diagnosis { return r.Diagnose(killGrace) }
 
-// Summarize adds the rest of the report to the diagnosis.
+// Summarize diagnoses a recorded job, and adds the rest of the report.
 func Summarize(r *journal.Recording) *Summary {
 	s := &Summary{
 		Diagnosis: Diagnose(r), recording: r,
@@ -96,7 +97,8 @@ func Summarize(r *journal.Recording) *Summary {
 	s.Seconds = journal.End(r.RankRecords).Seconds()
 	for _, a := range r.RankRecords {
 		s.PerRank = append(s.PerRank, Rank{Row: a.Row(), Seconds: a.State.At.Seconds(), Closed: a.State.Closed})
-		s.Closed, s.Slow = s.Closed && a.State.Closed, s.Slow+a.State.Slow
+		s.Closed = s.Closed && a.State.Closed
+		s.Slow += a.State.Slow
 	}
 	for rank := range r.Ranks {
 		if r.Of(rank) == nil {
@@ -115,7 +117,7 @@ func Summarize(r *journal.Recording) *Summary {
 	return s
 }
 
-// events tells each incident once, though many ranks have it.
+// events merges the ranks' incidents, so that an incident that many ranks recorded is listed once.
 func events(r *journal.Recording) []Event {
 	var incidents []journal.Incident
 	for _, a := range r.RankRecords {
@@ -135,10 +137,13 @@ func events(r *journal.Recording) []Event {
 		subject := fmt.Sprint(e.Kind, e.Cause, e.Culprits)
 		at, known := open[subject]
 		if !known || merged[at].ClearedSeconds != 0 && merged[at].ClearedSeconds < e.Seconds {
-			at, open[subject], merged = len(merged), len(merged), append(merged, e)
+			at = len(merged)
+			open[subject] = at
+			merged = append(merged, e)
 		}
 		same := &merged[at]
-		if same.By = snapshot.Union(same.By, []int{i.Finder}); e.ClearedSeconds == 0 || same.ClearedSeconds == 0 {
+		same.By = snapshot.Union(same.By, []int{i.Finder})
+		if e.ClearedSeconds == 0 || same.ClearedSeconds == 0 {
 			same.ClearedSeconds = 0
 		} else {
 			same.ClearedSeconds = max(same.ClearedSeconds, e.ClearedSeconds)
@@ -164,7 +169,8 @@ func traffic(r *journal.Recording) []journal.Flow {
 
 func byPair(a, b journal.Flow) int { return cmp.Or(a.Src-b.Src, a.Dst-b.Dst) }
 
-// slowest leaves out what only stands for another operation, and what a verdict may have failed.
+// slowest returns the slowest operations, as their requesters saw them. It leaves out events and merges, which only
+// wait for other operations, and any operation that a verdict may have failed.
 func slowest(r *journal.Recording) []Slow {
 	slow := []Slow{}
 	for _, a := range r.RankRecords {

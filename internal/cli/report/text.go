@@ -7,12 +7,14 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/sluice/sluice/internal/base/format"
 	"github.com/sluice/sluice/internal/observe/journal"
 	"github.com/sluice/sluice/watchdog"
 )
 
-// How much of each list the text shows. The JSON has more.
+// These limit how much of each list the text shows. The JSON has more.
 const (
 	shownRanks   = 16
 	shownEvents  = 8
@@ -23,8 +25,8 @@ const (
 
 func first[T any](items []T, n int) []T { return items[:min(len(items), n)] }
 
-// Text returns the summary as it is printed. It opens with the diagnosis, which for a
-// verdict is the watchdog's own text.
+// Text formats the summary for a terminal. It starts with the diagnosis, which for a verdict is the watchdog's own
+// text.
 func (s *Summary) Text() string {
 	var b strings.Builder
 	switch {
@@ -51,7 +53,11 @@ func (s *Summary) Text() string {
 		b.WriteString("\nslowest operations:\n")
 	}
 	for _, op := range first(s.Slowest, shownSlowest) {
-		fmt.Fprintf(&b, "  %6.2fs  %s%s\n", op.Took().Seconds(), op.Name(), map[bool]string{true: ", failed"}[op.Error != ""])
+		name := op.Name()
+		if op.Error != "" {
+			name += ", failed"
+		}
+		fmt.Fprintf(&b, "  %6.2fs  %s\n", op.Took().Seconds(), name)
 	}
 	lines := strings.Split(b.String(), "\n")
 	for i, line := range lines {
@@ -68,19 +74,14 @@ func (s *Summary) Title() string {
 	return fmt.Sprintf("job %s: %s on %s, begun %s", s.Job, s.Program, count(s.recording.Ranks, "rank"), s.Began.Local().Format(time.DateTime+" MST"))
 }
 
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(n, " ", noun)
-}
+func count(n int, noun string) string { return fmt.Sprint(n, " ", english.PluralWord(n, noun, "")) }
 
 func (h RepeatedHost) String() string {
 	return format.Printable(fmt.Sprintf("host %s has been a culprit before, in %s, the latest being %s; see %s",
 		h.Host, count(len(h.Jobs), "earlier job"), h.Jobs[len(h.Jobs)-1], h.Command))
 }
 
-// Notes say which hosts have been culprits before, and how far the diagnosis can be trusted.
+// Notes returns sentences that say which hosts have been culprits before, and how far the diagnosis can be trusted.
 func (s *Summary) Notes() (notes []string) {
 	for _, host := range first(s.RepeatedHosts, shownHosts) {
 		notes = append(notes, host.String())
@@ -115,7 +116,8 @@ func (e Event) String() string {
 	return text
 }
 
-// writeRanks lists the culprits of a large job, and then those who wait for them.
+// writeRanks writes the table of ranks. For a large job it picks the culprits, and then the ranks that wait most
+// directly for them.
 func (s *Summary) writeRanks(b *strings.Builder) {
 	if len(s.PerRank) == 0 {
 		return
@@ -135,7 +137,7 @@ func (s *Summary) writeRanks(b *strings.Builder) {
 		fmt.Fprintf(table, "%d\t%.1fs\t%d\t%d\t%d/%d\t%d\t%s\n",
 			r.Rank, r.Seconds, r.Started, r.Completed, r.Pool.InUse, r.Pool.Count, r.Pool.Peak, strings.TrimRight("  "+r.Waiting(), " "))
 	}
-	_ = table.Flush() // A Builder takes all.
+	_ = table.Flush() // A strings.Builder never fails.
 	if more := len(s.PerRank) - len(ranks); more > 0 {
 		fmt.Fprintf(b, "  and %d more, which -json and -html list\n", more)
 	}

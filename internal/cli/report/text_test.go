@@ -10,11 +10,11 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// hostile is in every text that comes from the job.
+// hostile is HTML that the tests put in every text that comes from the job.
 const hostile = `</script></title><img/src=x/onerror=document.title='run'>&amp;`
 
-// stalledRing is a job in which each rank's copy waits on the next, but for rank 1,
-// which has stopped and left no journal. Rank r has sent the next 1000 + r bytes.
+// stalledRing returns a job in which each rank's copy waits for the next rank, except that rank 1 has stopped and left
+// no journal. Rank r has sent 1000 + r bytes to the next rank.
 func stalledRing(ranks int) *journal.Recording {
 	r := &journal.Recording{Job: journal.Job{Ranks: ranks}, Folder: hostile}
 	for rank := range ranks {
@@ -84,7 +84,7 @@ func TestPicturesHoldAtTheExtremes(t *testing.T) {
 		var page strings.Builder
 		s := Summarize(r)
 		if err := s.WritePage(&page); err != nil || strings.Contains(page.String(), "NaN") || !strings.HasPrefix(s.Text(), "sluice report: nothing ") {
-			t.Errorf("%d empty accounts: %v\n%s", len(r.RankRecords), err, s.Text())
+			t.Errorf("%d empty records: %v\n%s", len(r.RankRecords), err, s.Text())
 		}
 	}
 }

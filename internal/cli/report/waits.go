@@ -7,12 +7,12 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// A waitGraph says which ranks wait on which.
+// A waitGraph says which ranks wait for which.
 type waitGraph struct {
-	// of holds each rank's unfinished operations, the most common first.
+	// of holds each rank's unfinished operations, in groups, with the largest group first.
 	of map[int][]watchdog.Backlog
-	// layers starts with the culprits. The ranks of each other layer wait on one in the
-	// layer before, and on none in an earlier one. depth is a rank's layer, if it has one.
+	// layers[0] holds the culprits. A rank in any other layer waits for a rank in the previous layer, and for none in
+	// an earlier one. depth maps each of those ranks to its layer.
 	layers [][]int
 	depth  map[int]int
 }
@@ -22,7 +22,7 @@ func (s *Summary) waits() waitGraph {
 	for _, r := range s.PerRank {
 		g.of[r.Rank] = r.Waits
 	}
-	// The report also knows of ranks that kept no journal, or went on after the verdict.
+	// The report also covers ranks that kept no journal, or that continued after the verdict.
 	for _, op := range s.Stuck {
 		if len(g.of[op.Rank]) == 0 {
 			wait := watchdog.Backlog{Kind: op.Kind, Wait: op.Wait, Count: 1}
@@ -43,7 +43,8 @@ func (s *Summary) waits() waitGraph {
 	for layer := s.Culprits; len(layer) > 0; {
 		var next []int
 		for _, rank := range layer {
-			g.depth[rank], next = len(g.layers), append(next, waiters[rank]...)
+			g.depth[rank] = len(g.layers)
+			next = append(next, waiters[rank]...)
 		}
 		g.layers = append(g.layers, layer)
 		layer = slices.DeleteFunc(snapshot.Union(next, nil), g.reaches)
@@ -51,12 +52,13 @@ func (s *Summary) waits() waitGraph {
 	return g
 }
 
+// reaches reports whether a rank is a culprit or waits for one, directly or not.
 func (g waitGraph) reaches(rank int) bool {
 	_, reached := g.depth[rank]
 	return reached
 }
 
-// reason returns the wait that puts a rank in its layer, with only the peers that do.
+// reason returns the wait that puts a rank in its layer, with only its peers in the previous layer.
 func (g waitGraph) reason(rank int) watchdog.Backlog {
 	for _, wait := range g.of[rank] {
 		wait.Ranks = nil
