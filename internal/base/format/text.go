@@ -44,8 +44,16 @@ func Printable(text string) string {
 
 // Bytes gives a size for people to read, as in "256 KiB" or "1.75 MiB".
 func Bytes(bytes int64) string {
-	if bytes < 1<<20 {
-		return fmt.Sprintf("%.4g KiB", float64(bytes)/(1<<10))
+	switch size := float64(bytes); {
+	case size < 1<<10:
+		return fmt.Sprintf("%d B", bytes)
+	case size < 1<<20:
+		return fmt.Sprintf("%.4g KiB", size/(1<<10))
+	case size < 1<<30:
+		return fmt.Sprintf("%.2f MiB", size/(1<<20))
+	case size < 1<<40:
+		return fmt.Sprintf("%.2f GiB", size/(1<<30))
+	default:
+		return fmt.Sprintf("%.2f TiB", size/(1<<40))
 	}
-	return fmt.Sprintf("%.2f MiB", float64(bytes)/(1<<20))
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/sluice/sluice/internal/base/format"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/observe/journal"
 	"github.com/sluice/sluice/watchdog"
@@ -31,7 +32,7 @@ var pageTemplate = sync.OnceValue(func() *template.Template {
 	}).ParseFS(pageFiles, "page.*"))
 })
 
-func formatBytes(bytes uint64) string { return humanize.IBytes(bytes) }
+func formatBytes(bytes uint64) string { return format.Bytes(int64(bytes)) }
 
 // sentence capitalizes and escapes a text. It marks flags as code, so that no line break divides them.
 func sentence(text string) template.HTML {
