@@ -50,7 +50,7 @@ func (a *Analyzer) readRecord(h *header, text []byte, ended bool) {
 	case ended:
 		result = a.parseRecord(h, text)
 	default:
-		result = malformed // Even "channel=1" may be the start of "channel=12".
+		result = malformed // Do not parse it yet: even "channel=1" may be the start of "channel=12".
 	}
 	switch {
 	case result == malformed:

@@ -24,7 +24,7 @@ var stepNames = [steps]string{"created", "ready", "started", "completed", "faile
 
 // A copyID is Realm's after= event, or Sluice's requester and number.
 type copyID struct {
-	requester int64 // byRealm, for an event.
+	requester int64 // It is byRealm if number is a Realm event.
 	number    uint64
 }
 
@@ -61,7 +61,7 @@ type request struct {
 
 	src, dst place // Only in Sluice's form.
 	bytes    int64
-	text     []byte // The label or the error, as written. It points into the line.
+	text     []byte // The label or the error, with any quotes. It points into the line's buffer.
 }
 
 // parse reads what follows requestPrefix.

@@ -49,7 +49,7 @@ func (r *Report) WriteText(w io.Writer, limit int) error {
 	return b.out.Flush()
 }
 
-// A page writes paragraphs, and drops the empty line that would come before the first.
+// A textWriter writes paragraphs, and drops the empty line that would come before the first.
 type textWriter struct {
 	out   *bufio.Writer // Flush returns the first error of any write.
 	begun bool

@@ -141,7 +141,9 @@ func (e *evidence) add(other *evidence) {
 	if len(e.RankRecords) == 0 && other.Identity.Job != "" {
 		e.Identity = other.Identity
 	}
-	e.Folder, e.Ranks, e.Trimmed = cmp.Or(e.Folder, other.Folder), max(e.Ranks, other.Ranks), e.Trimmed || other.Trimmed
+	e.Folder = cmp.Or(e.Folder, other.Folder)
+	e.Ranks = max(e.Ranks, other.Ranks)
+	e.Trimmed = e.Trimmed || other.Trimmed
 
 	records, damaged, unread := map[int]journal.RankRecord{}, map[int]bool{}, map[int]string{}
 	for _, from := range []*evidence{other, e} {

@@ -102,7 +102,9 @@ func (f *Filed) Complete(r *journal.Recording) (added []int) {
 	}
 	slices.SortFunc(records, byRank)
 	slices.Sort(r.Damaged)
-	r.RankRecords, r.Ranks, r.Verdict = records, max(r.Ranks, f.Ranks), cmp.Or(r.Verdict, f.Verdict)
+	r.RankRecords = records
+	r.Ranks = max(r.Ranks, f.Ranks)
+	r.Verdict = cmp.Or(r.Verdict, f.Verdict)
 	return added
 }
 

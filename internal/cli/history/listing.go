@@ -88,7 +88,8 @@ func (t blameCounts) add(name string, hosts []string, e *Entry) {
 	if !known {
 		r = Repeat{Name: name, Causes: map[watchdog.Cause]int{}}
 	}
-	r.Hosts, r.Jobs, r.Last = hosts, append(r.Jobs, e.Job), e.Began
+	r.Hosts, r.Last = hosts, e.Began
+	r.Jobs = append(r.Jobs, e.Job)
 	r.Causes[e.Cause]++
 	t[name] = r
 }

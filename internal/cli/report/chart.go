@@ -51,7 +51,8 @@ func (s *Summary) jobSamples() []jobSample {
 		for i := range jobSamples {
 			at := time.Duration(s.Seconds * float64(time.Second) * float64(i) / chartPoints)
 			next, _ := slices.BinarySearchFunc(samples[:len(samples)-1], at, func(sample journal.Sample, at time.Duration) int { return cmp.Compare(sample.At, at) })
-			before, after, share := samples[max(next-1, 0)], samples[next], 1.0
+			before, after := samples[max(next-1, 0)], samples[next]
+			share := 1.0
 			if before.At < at && at < after.At {
 				share = float64(at-before.At) / float64(after.At-before.At)
 			}

@@ -77,7 +77,7 @@ type State struct {
 	Silent  []snapshot.Silence `json:"silent,omitempty"`
 	// Incidents holds the latest warnings and verdicts, oldest first.
 	Incidents []Incident `json:"incidents,omitempty"`
-	// Closed is set once the rank has left its job.
+	// Closed is set once the rank has finished Close.
 	Closed bool `json:"closed,omitempty"`
 }
 

@@ -220,8 +220,10 @@ func (r *Recorder) fillState(state *journal.State, seen snapshot.Snapshot) {
 	table.DescribePending(&s, pendingOperations, culprits)
 	s.Links = slices.DeleteFunc(s.Links, func(l snapshot.Link) bool { return !l.Awaited && l.Failure == "" })
 	pool := r.config.Pool.Stats()
-	state.Snapshot, state.Failed, state.Paths = s, table.Copies.Failed.Load(), map[string]uint64{}
+	state.Snapshot = s
+	state.Failed = table.Copies.Failed.Load()
 	state.Buffers, state.PeakBuffers, state.BufferWaits = pool.InUse, pool.Peak, pool.Waits
+	state.Paths = map[string]uint64{}
 	_, _, byPath := table.Copies.Load()
 	for code, copies := range byPath {
 		if copies > 0 {

@@ -124,7 +124,8 @@ func (r *Rank) useLastKnownCounts(others []journal.RankRecord) {
 	for _, a := range others {
 		for _, silent := range a.State.Silent {
 			if silent.Rank == r.Rank && silent.State != nil && silent.State.Started >= r.Started {
-				r.Host, r.State, r.StillSeconds, r.hasCounts = silent.Host, *silent.State, silent.For.Seconds(), true
+				r.Host, r.State, r.StillSeconds = silent.Host, *silent.State, silent.For.Seconds()
+				r.hasCounts = true
 			}
 		}
 	}

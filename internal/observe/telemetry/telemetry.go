@@ -49,7 +49,7 @@ type Config struct {
 	Job string
 	// Index is the rank's position among the ranks of its host.
 	Rank, Index int
-	// Traced is set unless the rank filter leaves the rank out.
+	// Traced is set unless -wd:diagnose leaves the rank out.
 	Traced bool
 
 	Ledger   *ledger.Ledger

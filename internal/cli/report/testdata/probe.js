@@ -1,4 +1,4 @@
-// Appended to a page, this leaves what a reader would see there in the root's data-seen.
+// The test appends this script to a page. It stores what a reader would see in the root element's data-seen attribute.
 window.addEventListener("load", () => {
   /** @param {string} selector @returns {Element[]} */
   const all = (selector) => [...document.querySelectorAll(selector)];
