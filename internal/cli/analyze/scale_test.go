@@ -26,13 +26,6 @@ func manyCopies(from, to int) io.Reader {
 	return &b
 }
 
-func skipUnderRace(t *testing.T) {
-	t.Helper()
-	if testenv.Race {
-		t.Skip("this test has only one goroutine, and takes half a minute under the race detector")
-	}
-}
-
 func liveHeap() int64 {
 	var stats goruntime.MemStats
 	goruntime.GC()
@@ -52,7 +45,7 @@ func (w *heapWatcher) Write(text []byte) (int, error) {
 }
 
 func TestListingStuckCopiesTakesLittleMemory(t *testing.T) {
-	skipUnderRace(t)
+	testenv.SkipUnderRace(t)
 	const copies, bytesEach = 50_000, 200
 	a := New()
 	before := liveHeap()
@@ -75,7 +68,7 @@ func TestListingStuckCopiesTakesLittleMemory(t *testing.T) {
 }
 
 func TestMemoryDoesNotGrowWithFinishedCopies(t *testing.T) {
-	skipUnderRace(t)
+	testenv.SkipUnderRace(t)
 	const warm, all = 3 * generationCopies, 9 * generationCopies
 	a := read(t, strings.NewReader(frozenLog))
 	heapAfter := func(from, to int) int64 {
@@ -93,7 +86,7 @@ func TestMemoryDoesNotGrowWithFinishedCopies(t *testing.T) {
 }
 
 func TestRepeatsOfForgottenCopies(t *testing.T) {
-	skipUnderRace(t)
+	testenv.SkipUnderRace(t)
 	const copies = 2*generationCopies + 100
 	data, _ := io.ReadAll(manyCopies(0, copies)) // A buffer never fails.
 	log := string(data)

@@ -14,12 +14,14 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 func segmentsOf(t *testing.T, s Store) []segment {
 	t.Helper()
 	segments, err := folder{path: s.Folder}.segments()
-	check(t, err)
+	testenv.Check(t, err)
 	return segments
 }
 
@@ -54,7 +56,7 @@ func TestOldestJobsMakeRoomUnderTheCap(t *testing.T) {
 	for n := range jobs {
 		r := lost(n)
 		r.RankRecords[0].Latest[0].Label = noise(400 << 10)
-		check(t, s.File(r))
+		testenv.Check(t, s.File(r))
 		if used := diskBytes(s.Folder); used > keptBytes {
 			t.Errorf("%d jobs take %d B, want at most %d", n+1, used, keptBytes)
 		}
@@ -70,11 +72,11 @@ func TestOldestJobsMakeRoomUnderTheCap(t *testing.T) {
 func TestFilingOneJobOftenPushesNoOtherOut(t *testing.T) {
 	s, running := newStore(t), lost(2)
 	s.capBytes = draftReserveBytes + 2<<20
-	check(t, s.File(lost(1)))
+	testenv.Check(t, s.File(lost(1)))
 	running.RankRecords[0].Latest[0].Label = noise(600 << 10)
 	for range 5 {
 		running.RankRecords[0].State.At += time.Second
-		check(t, s.File(running))
+		testenv.Check(t, s.File(running))
 	}
 	if jobs := listed(t, s); !slices.Equal(jobs, []string{"00000001", "00000002"}) {
 		t.Errorf("the store lists %v", jobs)
@@ -106,9 +108,9 @@ func TestCommandsThatFinishTogetherAreAllFiled(t *testing.T) {
 
 func TestDamageLosesOnlyTheJobsThatItTouches(t *testing.T) {
 	intact := newStore(t)
-	check(t, errors.Join(intact.File(lost(1)), intact.File(lost(2))))
+	testenv.Check(t, errors.Join(intact.File(lost(1)), intact.File(lost(2))))
 	files, err := os.ReadDir(segmentsOf(t, intact)[0].path)
-	check(t, err)
+	testenv.Check(t, err)
 	for _, file := range files {
 		for name, damage := range map[string]func(path string, content []byte) error{
 			"emptied": func(path string, _ []byte) error { return os.Truncate(path, 0) },
@@ -119,10 +121,10 @@ func TestDamageLosesOnlyTheJobsThatItTouches(t *testing.T) {
 			},
 		} {
 			s := newStore(t)
-			check(t, os.CopyFS(s.Folder, os.DirFS(intact.Folder)))
+			testenv.Check(t, os.CopyFS(s.Folder, os.DirFS(intact.Folder)))
 			damaged := segmentsOf(t, s)[0].path
 			content, err := os.ReadFile(filepath.Join(damaged, file.Name()))
-			check(t, errors.Join(err, damage(filepath.Join(damaged, file.Name()), content), s.File(lost(3))))
+			testenv.Check(t, errors.Join(err, damage(filepath.Join(damaged, file.Name()), content), s.File(lost(3))))
 			want := 3
 			if filepath.Ext(file.Name()) == ".vlog" {
 				want = map[string]int{"emptied": 1, "removed": 1, "changed": 2}[name]
@@ -138,15 +140,15 @@ func TestDamageLosesOnlyTheJobsThatItTouches(t *testing.T) {
 
 func TestAnyBadByteInAValueLogCostsAtMostOneJob(t *testing.T) {
 	s := newStore(t)
-	check(t, errors.Join(s.File(lost(1)), s.File(lost(2)), s.File(lost(3))))
+	testenv.Check(t, errors.Join(s.File(lost(1)), s.File(lost(2)), s.File(lost(3))))
 	only := segmentsOf(t, s)[0]
 	want, err := only.read(func(string) bool { return true })
 	log := filepath.Join(only.path, "000001.vlog")
 	content, readErr := os.ReadFile(log)
-	check(t, errors.Join(err, readErr))
+	testenv.Check(t, errors.Join(err, readErr))
 	for at := range content {
 		content[at] ^= 0x81
-		check(t, os.WriteFile(log, content, 0o600))
+		testenv.Check(t, os.WriteFile(log, content, 0o600))
 		content[at] ^= 0x81
 		got, err := only.read(func(string) bool { return true })
 		whole := 0
@@ -163,11 +165,11 @@ func TestAnyBadByteInAValueLogCostsAtMostOneJob(t *testing.T) {
 
 func TestWriterThatWasKilledLeavesTheStoreWhole(t *testing.T) {
 	s := newStore(t)
-	check(t, s.File(lost(1)))
+	testenv.Check(t, s.File(lost(1)))
 	// One writer was killed before it removed the segment that it had replaced, and another as it began its draft.
 	first, spare, draft := segmentsOf(t, s)[0].path, t.TempDir(), filepath.Join(s.Folder, draftName)
-	check(t, errors.Join(os.CopyFS(spare, os.DirFS(first)), s.File(lost(2)), os.CopyFS(first, os.DirFS(spare))))
-	check(t, errors.Join(os.Mkdir(draft, 0o700), os.WriteFile(filepath.Join(draft, "00001.mem"), nil, 0o600), s.File(lost(3))))
+	testenv.Check(t, errors.Join(os.CopyFS(spare, os.DirFS(first)), s.File(lost(2)), os.CopyFS(first, os.DirFS(spare))))
+	testenv.Check(t, errors.Join(os.Mkdir(draft, 0o700), os.WriteFile(filepath.Join(draft, "00001.mem"), nil, 0o600), s.File(lost(3))))
 	if jobs := listed(t, s); !slices.Equal(jobs, []string{"00000001", "00000002", "00000003"}) {
 		t.Errorf("the store lists %v", jobs)
 	}
@@ -175,9 +177,9 @@ func TestWriterThatWasKilledLeavesTheStoreWhole(t *testing.T) {
 
 func TestLockBlocksOnlyWriters(t *testing.T) {
 	s := newStore(t)
-	check(t, s.File(lost(1)))
+	testenv.Check(t, s.File(lost(1)))
 	lock, err := unix.Open(filepath.Join(s.Folder, lockName), unix.O_RDWR|unix.O_CLOEXEC, 0)
-	check(t, errors.Join(err, unix.Flock(lock, unix.LOCK_EX)))
+	testenv.Check(t, errors.Join(err, unix.Flock(lock, unix.LOCK_EX)))
 	loaded(t, s, "00000001")
 	impatient := Store{Folder: s.Folder, timeout: 300 * time.Millisecond}
 	wantError(t, impatient.File(lost(2)), " for 300ms")
@@ -187,10 +189,10 @@ func TestLockBlocksOnlyWriters(t *testing.T) {
 	writer := folder{path: s.Folder, capBytes: CapBytes, progress: func(stall string) {
 		stalls = append(stalls, stall)
 		if len(stalls) == 2 {
-			check(t, unix.Close(lock))
+			testenv.Check(t, unix.Close(lock))
 		}
 	}}
-	check(t, writer.locked(writer.cleanUp))
+	testenv.Check(t, writer.locked(writer.cleanUp))
 	if want := []string{lockStall, lockStall, diskStall}; !slices.Equal(stalls, want) {
 		t.Errorf("it waited for %q, want %q", stalls, want)
 	}
@@ -199,7 +201,7 @@ func TestLockBlocksOnlyWriters(t *testing.T) {
 func TestHungStoreTimesOut(t *testing.T) {
 	s := Store{Folder: t.TempDir(), timeout: 100 * time.Millisecond}
 	// Opening a pipe blocks, as on a disk that hangs.
-	check(t, unix.Mkfifo(filepath.Join(s.Folder, formatName), 0o600))
+	testenv.Check(t, unix.Mkfifo(filepath.Join(s.Folder, formatName), 0o600))
 	_, err := s.List()
 	wantError(t, err, diskStall)
 	wantError(t, s.File(lost(1)), diskStall)
@@ -208,7 +210,7 @@ func TestHungStoreTimesOut(t *testing.T) {
 func TestUnknownFormatIsRefusedAndLeftAlone(t *testing.T) {
 	for text, want := range map[string]string{`{"format": 2}`: "it has format 2, and this sluice reads formats up to 1", "": "is damaged", "{}": "is damaged"} {
 		s := Store{Folder: t.TempDir()}
-		check(t, os.WriteFile(filepath.Join(s.Folder, formatName), []byte(text), 0o600))
+		testenv.Check(t, os.WriteFile(filepath.Join(s.Folder, formatName), []byte(text), 0o600))
 		_, err := s.List()
 		wantError(t, err, want)
 		wantError(t, s.File(lost(1)), want)
@@ -224,8 +226,8 @@ func TestStoreIsPrivateAndIsMadeOnlyToFileAJob(t *testing.T) {
 	if jobs := listed(t, s); len(jobs) > 0 || diskBytes(top) > 0 {
 		t.Fatalf("reading found %v, or made a folder", jobs)
 	}
-	check(t, s.File(lost(1)))
-	check(t, filepath.Walk(top, func(path string, info fs.FileInfo, err error) error {
+	testenv.Check(t, s.File(lost(1)))
+	testenv.Check(t, filepath.Walk(top, func(path string, info fs.FileInfo, err error) error {
 		if err == nil && info.Mode().Perm()&0o077 != 0 {
 			t.Errorf("%s has the mode %v", path, info.Mode())
 		}

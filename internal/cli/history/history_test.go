@@ -14,6 +14,7 @@ import (
 
 	"github.com/sluice/sluice/internal/cli/report"
 	"github.com/sluice/sluice/internal/observe/journal"
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -26,13 +27,6 @@ func TestMain(m *testing.M) {
 // newStore returns a store whose timeout is long enough for a busy host.
 func newStore(t *testing.T) Store {
 	return Store{Folder: filepath.Join(t.TempDir(), "state", "history"), timeout: time.Minute}
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func wantError(t *testing.T, err error, part string) {
@@ -78,7 +72,7 @@ func noise(bytes int) string {
 func listed(t *testing.T, s Store) (jobs []string) {
 	t.Helper()
 	entries, err := s.List()
-	check(t, err)
+	testenv.Check(t, err)
 	for _, e := range entries {
 		jobs = append(jobs, e.Job)
 	}
@@ -97,7 +91,7 @@ func loaded(t *testing.T, s Store, job string) *Filed {
 func TestJobComesBackAsItWasFiled(t *testing.T) {
 	s, r := newStore(t), lost(1)
 	r.RankRecords, r.Unread[2], r.Damaged = r.RankRecords[:2], errors.New("it is empty"), []int{1}
-	check(t, errors.Join(s.File(lost(2)), s.File(r), s.File(r), s.File(&journal.Recording{Folder: "sluice-empty"})))
+	testenv.Check(t, errors.Join(s.File(lost(2)), s.File(r), s.File(r), s.File(&journal.Recording{Folder: "sluice-empty"})))
 	if got := loaded(t, s, "00000001"); !reflect.DeepEqual(got.Recording, r) || got.Trimmed {
 		t.Errorf("got  %+v\nwant %+v", got.Recording, r)
 	}
@@ -109,7 +103,7 @@ func TestJobComesBackAsItWasFiled(t *testing.T) {
 func TestJobWithOnlyAVerdictIsNamedByItsFolder(t *testing.T) {
 	s, r := newStore(t), lost(7)
 	r.RankRecords, r.Identity = nil, journal.Identity{}
-	check(t, errors.Join(s.File(r), s.File(lost(7))))
+	testenv.Check(t, errors.Join(s.File(r), s.File(lost(7))))
 	if entries, err := s.List(); err != nil || len(entries) != 1 || entries[0].Program != "heat" {
 		t.Errorf("the store lists %+v: %v", entries, err)
 	}
@@ -134,7 +128,7 @@ func TestFilingAgainKeepsTheMoreCompleteEvidence(t *testing.T) {
 		"after a damaged copy":          {damaged, whole},
 	} {
 		s := newStore(t)
-		check(t, errors.Join(s.File(order[0]), s.File(order[1])))
+		testenv.Check(t, errors.Join(s.File(order[0]), s.File(order[1])))
 		if got := loaded(t, s, "00000001"); !reflect.DeepEqual(got.Recording, whole) || len(listed(t, s)) != 1 {
 			t.Errorf("%s:\ngot  %+v\nwant %+v", name, got.Recording, whole)
 		}
@@ -156,7 +150,7 @@ func TestJobThatIsTooLargeKeepsItsDiagnosis(t *testing.T) {
 	for i := range r.RankRecords {
 		r.RankRecords[i].State.Snapshot.Evidence = []string{noise(maxEvidenceBytes / 3)}
 	}
-	check(t, s.File(r))
+	testenv.Check(t, s.File(r))
 	got := loaded(t, s, "00000001")
 	if !got.Trimmed || len(got.RankRecords) != 2 || got.Of(3) == nil || got.Of(3).Latest != nil || report.Summarize(got.Recording).Headline() != "cause=peer-stalled culprit=3" {
 		t.Errorf("trimmed is %v, and %d ranks are left", got.Trimmed, len(got.RankRecords))
@@ -184,9 +178,9 @@ func TestStoreIsInTheStateFolder(t *testing.T) {
 // sluice run wrote testdata/format1. Never regenerate it.
 func TestFormatOneStillOpens(t *testing.T) {
 	s := newStore(t)
-	check(t, os.CopyFS(s.Folder, os.DirFS("testdata/format1")))
+	testenv.Check(t, os.CopyFS(s.Folder, os.DirFS("testdata/format1")))
 	entries, err := s.List()
-	check(t, err)
+	testenv.Check(t, err)
 	var got []string
 	for _, e := range entries {
 		summary := report.Summarize(loaded(t, s, e.Job).Recording)
@@ -200,7 +194,7 @@ func TestFormatOneStillOpens(t *testing.T) {
 	if !slices.Equal(got, want) || ListingOf("", entries).Exclude != "node1" {
 		t.Errorf("got  %q\nwant %q", got, want)
 	}
-	check(t, s.File(lost(1)))
+	testenv.Check(t, s.File(lost(1)))
 	if jobs := listed(t, s); len(jobs) != len(want)+1 {
 		t.Errorf("after one more job it lists %v", jobs)
 	}

@@ -7,14 +7,16 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 // edit changes the content of a file.
 func edit(t *testing.T, path string, change func([]byte) []byte) {
 	t.Helper()
 	content, err := os.ReadFile(path)
-	check(t, err)
-	check(t, os.WriteFile(path, change(content), 0o600))
+	testenv.Check(t, err)
+	testenv.Check(t, os.WriteFile(path, change(content), 0o600))
 }
 
 func toCRLF(content []byte) []byte { return bytes.ReplaceAll(content, []byte("\n"), []byte("\r\n")) }
@@ -23,10 +25,10 @@ func TestBadJournalsAreSkippedWithAReason(t *testing.T) {
 	folder := Folder(t.TempDir(), "a")
 	const about, records = AboutFile, RecordsFile
 	overwrite := func(name, with string) func(string) {
-		return func(rank string) { check(t, os.WriteFile(filepath.Join(rank, name), []byte(with), 0o600)) }
+		return func(rank string) { testenv.Check(t, os.WriteFile(filepath.Join(rank, name), []byte(with), 0o600)) }
 	}
 	remove := func(name string) func(string) {
-		return func(rank string) { check(t, os.Remove(filepath.Join(rank, name))) }
+		return func(rank string) { testenv.Check(t, os.Remove(filepath.Join(rank, name))) }
 	}
 	faults := []struct {
 		cause func(rank string)
@@ -55,7 +57,7 @@ func TestBadJournalsAreSkippedWithAReason(t *testing.T) {
 		fault.cause(RankFolder(folder, 1+i))
 	}
 	r, err := Read(folder)
-	check(t, err)
+	testenv.Check(t, err)
 	if len(r.RankRecords) != 1 {
 		t.Errorf("read %d journals, want the one that is whole", len(r.RankRecords))
 	}
@@ -78,10 +80,10 @@ func twoUpdates(t *testing.T) (first, second []byte) {
 	w := NewWriter(folder, identity("a", 0))
 	var contents [2][]byte
 	for i := range contents {
-		check(t, w.Write(Update{State: &State{Slow: uint64(i + 1)}, Slow: map[int][]Operation{i: {{Kind: "copy"}}}}))
+		testenv.Check(t, w.Write(Update{State: &State{Slow: uint64(i + 1)}, Slow: map[int][]Operation{i: {{Kind: "copy"}}}}))
 		var err error
 		contents[i], err = os.ReadFile(filepath.Join(RankFolder(folder, 0), RecordsFile))
-		check(t, err)
+		testenv.Check(t, err)
 	}
 	return contents[0], contents[1]
 }
@@ -91,7 +93,7 @@ func parse(t *testing.T, content []byte) (update, batches int, damaged bool) {
 	t.Helper()
 	var a RankRecord
 	found, damaged := ParseRecords(content)
-	check(t, decode(found, &a))
+	testenv.Check(t, decode(found, &a))
 	return int(a.State.Slow), len(a.Slow), damaged
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/dgraph-io/badger/v4"
 
 	"github.com/sluice/sluice/internal/base/format"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 // writeStore has Badger write a store as format 1 did, with a transaction for each update.
@@ -20,27 +21,27 @@ import (
 func writeStore(t *testing.T, folder string, id Identity, name string, updates ...map[string]any) string {
 	t.Helper()
 	rank := RankFolder(folder, id.Rank)
-	check(t, os.MkdirAll(rank, 0o700))
-	check(t, format.WriteJSON(filepath.Join(rank, AboutFile), About{Format: 1, Identity: id}))
+	testenv.Check(t, os.MkdirAll(rank, 0o700))
+	testenv.Check(t, format.WriteJSON(filepath.Join(rank, AboutFile), About{Format: 1, Identity: id}))
 	db, err := badger.Open(badger.DefaultOptions(filepath.Join(rank, name)).WithLogger(nil).WithNumCompactors(0).
 		WithMemTableSize(1 << 20).WithValueThreshold(64).WithValueLogFileSize(2 << 20))
-	check(t, err)
+	testenv.Check(t, err)
 	for _, update := range updates {
 		txn := db.NewTransaction(true)
 		for key, value := range update {
 			text, err := json.Marshal(value)
-			check(t, err)
+			testenv.Check(t, err)
 			var zipped bytes.Buffer
 			zipper, err := gzip.NewWriterLevel(&zipped, gzip.BestSpeed)
-			check(t, err)
+			testenv.Check(t, err)
 			_, err = zipper.Write(text)
-			check(t, err)
-			check(t, zipper.Close())
-			check(t, txn.Set([]byte(key), zipped.Bytes()))
+			testenv.Check(t, err)
+			testenv.Check(t, zipper.Close())
+			testenv.Check(t, txn.Set([]byte(key), zipped.Bytes()))
 		}
-		check(t, txn.Commit())
+		testenv.Check(t, txn.Commit())
 	}
-	check(t, db.Close())
+	testenv.Check(t, db.Close())
 	return filepath.Join(rank, name, "000001"+valueLogSuffix)
 }
 
@@ -52,7 +53,7 @@ func TestSmallestRecordsOfFormatOneAreInItsValueLog(t *testing.T) {
 	}
 	writeStore(t, folder, want.Identity, "1", map[string]any{"state": want.State, "history": want.History, "latest": want.Latest, "slow/0": want.Slow})
 	r, err := Read(folder)
-	check(t, err)
+	testenv.Check(t, err)
 	if !reflect.DeepEqual(r.RankRecords, []RankRecord{want}) {
 		t.Errorf("read %+v, %v; want %+v", r.RankRecords, r.Unread, want)
 	}
@@ -74,7 +75,7 @@ func TestFormatOneThatWasKilledOrDamagedGivesWhatIsWhole(t *testing.T) {
 	edit(t, threeUpdates(4), func(log []byte) []byte { return bytes.Repeat([]byte{0xff}, len(log)) })
 
 	r, err := Read(folder)
-	check(t, err)
+	testenv.Check(t, err)
 	var updates []uint64
 	for _, a := range r.RankRecords {
 		updates = append(updates, a.State.Slow)

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -19,12 +20,12 @@ import (
 func fixture(t *testing.T, format int) (folder string) {
 	t.Helper()
 	archive, err := zip.OpenReader(fmt.Sprintf("testdata/format%d.zip", format))
-	check(t, err)
+	testenv.Check(t, err)
 	parent := t.TempDir()
-	check(t, os.CopyFS(parent, archive))
-	check(t, archive.Close())
+	testenv.Check(t, os.CopyFS(parent, archive))
+	testenv.Check(t, archive.Close())
 	folders, err := Find(parent)
-	check(t, err)
+	testenv.Check(t, err)
 	return folders[0]
 }
 
@@ -44,7 +45,7 @@ func TestEveryFormatIsStillRead(t *testing.T) {
 func checkStoppedRank(t *testing.T, folder string) {
 	t.Helper()
 	r, err := Read(folder)
-	check(t, err)
+	testenv.Check(t, err)
 	if len(r.RankRecords) != 3 || r.Identity.Program != "hangs" || len(r.Damaged) > 0 {
 		t.Fatalf("read %d ranks of %q; unread: %v; damaged: %v", len(r.RankRecords), r.Identity.Program, r.Unread, r.Damaged)
 	}
@@ -66,9 +67,9 @@ func checkStoppedRank(t *testing.T, folder string) {
 func checkEveryFieldKnown(t *testing.T, format int, rank string) {
 	t.Helper()
 	found, _, err := readRecords(format, rank)
-	check(t, err)
+	testenv.Check(t, err)
 	found["identity"], err = os.ReadFile(filepath.Join(rank, AboutFile))
-	check(t, err)
+	testenv.Check(t, err)
 	for key, value := range found {
 		var into struct {
 			RankRecord
@@ -76,7 +77,7 @@ func checkEveryFieldKnown(t *testing.T, format int, rank string) {
 		}
 		field, _, _ := strings.Cut(key, "/")
 		text, err := json.Marshal(Records{field: value})
-		check(t, err)
+		testenv.Check(t, err)
 		strict := json.NewDecoder(bytes.NewReader(text))
 		strict.DisallowUnknownFields()
 		if err := strict.Decode(&into); err != nil {
@@ -90,8 +91,8 @@ func TestFormatOneGivesTheRecordsThatBadgerFinds(t *testing.T) {
 	folder, digest := fixture(t, 1), sha256.New()
 	for rank := range 3 {
 		found, _, err := readFormat1(RankFolder(folder, rank))
-		check(t, err)
-		check(t, json.NewEncoder(digest).Encode(found))
+		testenv.Check(t, err)
+		testenv.Check(t, json.NewEncoder(digest).Encode(found))
 	}
 	if got := fmt.Sprintf("%x", digest.Sum(nil)); got != digestByBadger {
 		t.Errorf("the records have the digest %s", got)

@@ -43,13 +43,6 @@ func TestMain(m *testing.M) {
 	}
 }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func identity(job string, rank int) Identity {
 	return Identity{Job: job, Rank: rank, Ranks: 64, Began: time.Now().UTC()}
 }
@@ -67,16 +60,9 @@ func largeUpdate(number int) Update {
 	}
 }
 
-func skipUnderRace(t *testing.T) {
-	t.Helper()
-	if testenv.Race {
-		t.Skip("the race detector makes compressing megabytes take minutes")
-	}
-}
-
 func record(t *testing.T, folder string, id Identity) {
 	t.Helper()
-	check(t, NewWriter(folder, id).Write(largeUpdate(1)))
+	testenv.Check(t, NewWriter(folder, id).Write(largeUpdate(1)))
 }
 
 // files returns the size and time of every file under a folder, and their total disk space.
@@ -100,12 +86,12 @@ func TestRecordIsReadBackWhileItsWriterLives(t *testing.T) {
 		History: []Sample{{At: 1, Started: 2}}, Latest: []Operation{{Kind: "task"}}, Slow: []Operation{{Number: 1}, {Number: 2}},
 	}
 	w := NewWriter(folder, want.Identity)
-	check(t, w.Write(Update{State: &State{At: 1}, History: want.History, Latest: want.Latest, Slow: map[int][]Operation{9: want.Slow[:1]}}))
-	check(t, w.Write(Update{State: &want.State, Verdict: want.Verdict, Report: want.Verdict.Report, Slow: map[int][]Operation{10: want.Slow[1:]}}))
+	testenv.Check(t, w.Write(Update{State: &State{At: 1}, History: want.History, Latest: want.Latest, Slow: map[int][]Operation{9: want.Slow[:1]}}))
+	testenv.Check(t, w.Write(Update{State: &want.State, Verdict: want.Verdict, Report: want.Verdict.Report, Slow: map[int][]Operation{10: want.Slow[1:]}}))
 
 	before, _ := files(folder)
 	r, err := Read(folder)
-	check(t, err)
+	testenv.Check(t, err)
 	if !reflect.DeepEqual(r.RankRecords, []RankRecord{want}) || r.Verdict.Report.Cause != watchdog.OBCount {
 		t.Errorf("read %+v, %v; want %+v", r.RankRecords, r.Unread, want)
 	}
@@ -115,11 +101,11 @@ func TestRecordIsReadBackWhileItsWriterLives(t *testing.T) {
 }
 
 func TestJournalStaysUnderItsCapAndCanBeReadMeanwhile(t *testing.T) {
-	skipUnderRace(t)
+	testenv.SkipUnderRace(t)
 	const updates = 150
 	folder := Folder(t.TempDir(), "a")
 	w := NewWriter(folder, identity("a", 0))
-	check(t, w.Write(largeUpdate(0)))
+	testenv.Check(t, w.Write(largeUpdate(0)))
 	var writing sync.WaitGroup
 	defer writing.Wait()
 	writing.Go(func() {
@@ -135,7 +121,7 @@ func TestJournalStaysUnderItsCapAndCanBeReadMeanwhile(t *testing.T) {
 			t.Errorf("the journal takes %d B", bytes)
 		}
 		r, err := Read(folder)
-		check(t, err)
+		testenv.Check(t, err)
 		if len(r.RankRecords) != 1 || len(r.Damaged) > 0 {
 			t.Fatal(r.Unread, r.Damaged)
 		}
@@ -149,22 +135,22 @@ func TestJournalStaysUnderItsCapAndCanBeReadMeanwhile(t *testing.T) {
 
 // The writers die as they create their files, append to them, and replace them.
 func TestKillsAtRandomMomentsLoseNothingThatWasWritten(t *testing.T) {
-	skipUnderRace(t)
+	testenv.SkipUnderRace(t)
 	const ranks = 20
 	folder, written := Folder(t.TempDir(), "a"), make([]int, ranks)
 	self, err := os.Executable()
-	check(t, err)
+	testenv.Check(t, err)
 	for rank := range ranks {
 		writer := exec.CommandContext(t.Context(), self, strconv.Itoa(rank))
 		writer.Env, writer.Stderr = append(os.Environ(), writerEnv+"="+folder), os.Stderr
 		counts, err := writer.StdoutPipe()
-		check(t, err)
-		check(t, writer.Start())
+		testenv.Check(t, err)
+		testenv.Check(t, writer.Start())
 		// The file is full after about 50 updates.
 		last := []int{0, 1 + mathrand.IntN(10), 48 + mathrand.IntN(6)}[rank%3]
 		for lines := bufio.NewScanner(counts); lines.Scan(); {
 			written[rank], err = strconv.Atoi(lines.Text())
-			check(t, err)
+			testenv.Check(t, err)
 			if written[rank] == last {
 				time.AfterFunc(mathrand.N(3*time.Millisecond), func() { _ = writer.Process.Kill() })
 			}
@@ -174,7 +160,7 @@ func TestKillsAtRandomMomentsLoseNothingThatWasWritten(t *testing.T) {
 		}
 	}
 	r, err := Read(folder)
-	check(t, err)
+	testenv.Check(t, err)
 	if len(r.Damaged) > 0 {
 		t.Errorf("the journals of ranks %v are damaged", r.Damaged)
 	}
@@ -192,7 +178,7 @@ func TestKillsAtRandomMomentsLoseNothingThatWasWritten(t *testing.T) {
 
 func TestLatestJobIsFoundFirst(t *testing.T) {
 	parent := t.TempDir()
-	check(t, os.Mkdir(RankFolder(parent, 0), 0o700))
+	testenv.Check(t, os.Mkdir(RankFolder(parent, 0), 0o700))
 	if _, err := Find(parent); err == nil {
 		t.Error("an application's own rank-0 is taken for a journal")
 	}

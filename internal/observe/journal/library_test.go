@@ -43,7 +43,7 @@ func TestCLibraryRecordsAndSurvivesALimitOnFiles(t *testing.T) {
 			t.Errorf("a limit of %d B gave %q, want %q", c.fileBytes, output, c.failure)
 		}
 		r, err := Read(folder)
-		check(t, err)
+		testenv.Check(t, err)
 		updates := 0
 		if a := r.Of(0); a != nil {
 			updates = len(a.State.Traffic)
