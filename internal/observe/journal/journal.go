@@ -1,5 +1,5 @@
-// Package journal defines what a rank's flight recorder saves, writes and reads it, and diagnoses a job from it.
-// docs/recorder.md describes the files:
+// Package journal defines the data that a rank's flight recorder saves. It writes and reads that data, and diagnoses
+// a job from it. docs/recorder.md describes the files:
 //
 //	sluice-JOB/report.json              the latest verdict
 //	sluice-JOB/rank-R/about.json        the format and the rank's identity
