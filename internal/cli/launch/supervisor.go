@@ -159,7 +159,7 @@ func (s *supervisor) announce(e exit) bool {
 		}
 	}
 	_, fate := describe(e.status)
-	s.server.Ended(e.rank, fate)
+	s.server.RankExited(e.rank, fate)
 	return true
 }
 

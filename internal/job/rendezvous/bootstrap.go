@@ -13,110 +13,109 @@ import (
 	"github.com/sluice/sluice/internal/net/transport/tcp"
 )
 
-// noteBytes bounds rank 0's note: a secret, and where it listens. PMI-1 allows no more.
-const noteBytes = 1024
+// rootInfoBytes bounds rank 0's broadcast, which holds the secret and its addresses. PMI-1 allows no longer value.
+const rootInfoBytes = 1024
 
-// A courier is a launcher's own channel. It carries one note, so that its cost grows only
-// with the number of ranks.
-type courier interface {
-	// Broadcast returns the note that rank 0 gave. Every rank calls it.
-	Broadcast(ctx context.Context, note string) (string, error)
-	// Awaited says whom Broadcast waits for, as far as that is known.
-	Awaited() string
-	// Finish tells the launcher that this rank may end. One that ends without is taken
-	// to have failed, and most launchers then end the others.
+// A bootstrapChannel is a launcher's own means of communication, such as PMI. It carries only one message from
+// rank 0, so that its cost is linear in the number of ranks.
+type bootstrapChannel interface {
+	// Broadcast returns the message that rank 0 passed to it. Every rank must call it.
+	Broadcast(ctx context.Context, rootInfo string) (string, error)
+	// WaitsFor describes what Broadcast waits for, as far as the channel can tell.
+	WaitsFor() string
+	// Finish tells the launcher that this rank may exit. A rank that exits without it counts as failed, and
+	// most launchers then kill the other ranks.
 	Finish() error
-	// Abort asks it to end every rank now.
+	// Abort asks the launcher to kill every rank now.
 	Abort()
 }
 
-// A handout is the Launcher of a job whose secret and root come by a courier.
-type handout struct {
-	*rooted
-	courier courier
-	// token is part of the secret that the courier does not see. It may be empty.
+// A bootstrapLauncher is a rootLauncher that learns the secret and rank 0's addresses from a bootstrapChannel.
+type bootstrapLauncher struct {
+	*rootLauncher
+	channel bootstrapChannel
+	// token is a part of the secret that never passes through the channel. It may be empty.
 	token string
-	// sockets is where rank 0 listens, from Introduce on.
+	// sockets is rank 0's listener, which is opened before the broadcast.
 	sockets *transport.Sockets
-	met     atomic.Bool
+	joined  atomic.Bool
 	closed  atomic.Bool
-	last    *lastResort
 }
 
-func handedOut(origin string, rank, size int, c courier, getenv func(string) string) Job {
-	h := &handout{rooted: newRooted(rank, size, nil), courier: c, token: getenv(envToken), last: newLastResort(c.Abort)}
-	return Job{Rank: rank, Size: size, Node: getenv(envNode), Origin: origin, Spread: size > 1, Launcher: h}
+func newBootstrapJob(origin string, rank, size int, c bootstrapChannel, getenv func(string) string) Job {
+	l := &bootstrapLauncher{rootLauncher: newRootLauncher(rank, size, nil), channel: c, token: getenv(envToken)}
+	l.abort = c.Abort
+	return Job{Rank: rank, Size: size, Node: getenv(envNode), Origin: origin, Spread: size > 1, Launcher: l}
 }
 
-// Introduce must come before the first Exchange. Where the launcher hands out the secret,
-// it waits for that. hosts are this rank's addresses, joined with commas.
+// Introduce runs the bootstrap broadcast, if the job has one, and must be called before the first Exchange.
+// hosts are this rank's IP addresses, joined with commas.
 func (j *Job) Introduce(ctx context.Context, hosts string) (err error) {
-	h, isHandout := j.Launcher.(*handout)
-	if !isHandout {
+	l, ok := j.Launcher.(*bootstrapLauncher)
+	if !ok {
 		return nil
 	}
-	var note string
-	if h.rank == 0 {
-		if h.sockets, err = tcp.Listen(hosts, j.Ports); err != nil {
+	var rootInfo string
+	if l.rank == 0 {
+		l.sockets, err = tcp.Listen(hosts, j.Ports)
+		if err != nil {
 			return fmt.Errorf("listen for the other ranks: %w", err)
 		}
-		note = string(newSecret()) + "," + h.sockets.Addr()
+		rootInfo = string(newSecret()) + "," + l.sockets.Addr()
 	}
-	progressOf(ctx).note(h.rank, "waiting for "+h.courier.Awaited())
-	if note, err = h.courier.Broadcast(ctx, note); err != nil {
+	progressOf(ctx).enterText(l.rank, "waiting for "+l.channel.WaitsFor())
+	if rootInfo, err = l.channel.Broadcast(ctx, rootInfo); err != nil {
 		return err
 	}
-	secret, addrs, ok := strings.Cut(note, ",")
+	secret, addrs, ok := strings.Cut(rootInfo, ",")
 	if !ok {
 		return fmt.Errorf("%s did not pass on what rank 0 gave it", j.Origin)
 	}
-	j.Secret = []byte(secret + h.token)
-	h.secret, h.listening = j.Secret, true
-	h.listen = func() (*transport.Sockets, error) { return h.sockets, nil }
-	h.locate = func(context.Context) ([]string, error) { return strings.Split(addrs, ","), nil }
+	j.Secret = []byte(secret + l.token)
+	l.secret, l.listening = j.Secret, true
+	l.listen = func() (*transport.Sockets, error) { return l.sockets, nil }
+	l.locate = func(context.Context) ([]string, error) { return strings.Split(addrs, ","), nil }
 	return nil
 }
 
-func (h *handout) Exchange(ctx context.Context, card []byte, outlives bool) ([][]byte, error) {
-	cards, err := h.rooted.Exchange(ctx, card, outlives)
-	h.met.Store(err == nil)
-	return cards, err
+func (l *bootstrapLauncher) Exchange(ctx context.Context, addrs []byte, outlives bool) ([][]byte, error) {
+	allAddrs, err := l.rootLauncher.Exchange(ctx, addrs, outlives)
+	l.joined.Store(err == nil)
+	return allAddrs, err
 }
 
-func (h *handout) Verdict(culprits []int, fatal bool) { h.last.verdict(culprits, fatal) }
-
-func (h *handout) Close() error {
-	if h.closed.Swap(true) {
+func (l *bootstrapLauncher) Close() error {
+	if l.closed.Swap(true) {
 		return nil
 	}
-	_ = h.rooted.Close()
-	if h.sockets != nil {
-		_ = h.sockets.Close()
+	_ = l.rootLauncher.Close()
+	if l.sockets != nil {
+		_ = l.sockets.Close()
 	}
-	if h.last.close() || !h.met.Load() {
+	if l.aborting.Load() || !l.joined.Load() {
 		return nil
 	}
-	return h.courier.Finish()
+	return l.channel.Finish()
 }
 
-// An AllGather is an application's own: see runtime.Rendezvous.
+// An AllGather is the function that an application passes to runtime.Rendezvous.
 type AllGather = func(ctx context.Context, own, all []byte) error
 
-// Gathered returns a rank's part in a job that the application brings together.
+// Gathered returns the Job of a rank whose bootstrap broadcast goes through the application's all-gather.
 func Gathered(rank, size int, gather AllGather, getenv func(string) string) (Job, error) {
 	if size < 1 || size > MaxRanks || rank < 0 || rank >= size || gather == nil {
 		return Job{}, fmt.Errorf("option Rendezvous has rank %d of %d; it needs a size from 1 to %d, a rank below that, and an all-gather",
 			rank, size, MaxRanks)
 	}
-	job := handedOut("the application's all-gather", rank, size, gatherer{size: size, gather: gather}, getenv)
+	job := newBootstrapJob("the application's all-gather", rank, size, allGatherChannel{size: size, gather: gather}, getenv)
 	if size == 1 {
-		job.Notice = unexpectedlyAlone(getenv)
+		job.Notice = singletonNotice(getenv)
 	}
 	return job, nil
 }
 
-// unexpectedlyAlone is the notice for a job of one rank, if a launcher has started several processes.
-func unexpectedlyAlone(getenv environ) string {
+// singletonNotice returns a warning for a job of one rank if a launcher has started several processes, or else "".
+func singletonNotice(getenv environ) string {
 	kind := recognize(getenv)
 	if kind == nil {
 		return ""
@@ -129,24 +128,24 @@ func unexpectedlyAlone(getenv environ) string {
 		"if the size is MPI's, start the program with that MPI's own launcher", variable, getenv(variable))
 }
 
-type gatherer struct {
+type allGatherChannel struct {
 	size   int
 	gather AllGather
 }
 
-func (g gatherer) Broadcast(ctx context.Context, note string) (string, error) {
-	own, all := make([]byte, noteBytes), make([]byte, g.size*noteBytes)
-	copy(own, note)
+func (g allGatherChannel) Broadcast(ctx context.Context, rootInfo string) (string, error) {
+	own, all := make([]byte, rootInfoBytes), make([]byte, g.size*rootInfoBytes)
+	copy(own, rootInfo)
 	if err := g.gather(ctx, own, all); err != nil {
 		return "", fmt.Errorf("the application's all-gather: %w", err)
 	}
-	return string(bytes.TrimRight(all[:noteBytes], "\x00")), nil
+	return string(bytes.TrimRight(all[:rootInfoBytes], "\x00")), nil
 }
 
-func (gatherer) Awaited() string {
+func (allGatherChannel) WaitsFor() string {
 	return "the application's all-gather, which does not say which rank has not called it"
 }
 
-func (gatherer) Finish() error { return nil }
+func (allGatherChannel) Finish() error { return nil }
 
-func (gatherer) Abort() {}
+func (allGatherChannel) Abort() {}

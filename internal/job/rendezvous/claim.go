@@ -13,17 +13,17 @@ import (
 	"github.com/sluice/sluice/internal/job/rendezvous/pmi"
 )
 
-// claimed holds the addresses that this process has bound. Asking the socket instead would leave a
-// call in its queue at each Init, and a full queue does not say who is listening.
+// claimed holds the addresses that this process has bound. Connecting to the socket to find that out would
+// leave a connection in its backlog at each Init, and once the backlog is full, a connect no longer identifies
+// the listener.
 var claimed sync.Map
 
-// Claim reserves for this process the rank that its variables name, until it ends. It fails if
-// another process of this host has done so: a rank's children inherit its variables, and
-// must not speak to the launcher or the other ranks in its name. A wrapper script claims
-// nothing, so the program under it does.
+// Claim reserves the rank that the environment names, until this process exits. It fails if another process on
+// this host has reserved that rank. A rank's children inherit its variables, and must not talk to the launcher
+// or to other ranks in its name. A wrapper script never calls Claim, so the program under it succeeds.
 //
-// The claim is a socket in the abstract namespace, which the kernel frees with the process.
-// Where none can be made, the rank does without.
+// The reservation is a socket in the abstract namespace, which the kernel frees when the process exits. If no
+// socket can be created, the rank goes on without a reservation.
 func Claim(getenv func(string) string) error {
 	kind := recognize(getenv)
 	if kind == nil || kind == closedPMILauncher || kind.startedOne(getenv) || isSetByHand(getenv) && getenv(envSize) == "1" {
@@ -35,10 +35,10 @@ func Claim(getenv func(string) string) error {
 	}
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
-		return nil //nolint:nilerr // What Init opens next will name the shortage.
+		return nil //nolint:nilerr // Init reports the shortage when it next opens something.
 	}
 	if err = unix.Bind(fd, address); err == nil {
-		// It never accepts. The kernel tells a caller who is listening all the same.
+		// This socket never accepts, but the kernel still tells a connecting process who is listening.
 		_ = unix.Listen(fd, unix.SOMAXCONN)
 		claimed.Store(address.Name, true)
 		return nil
@@ -49,14 +49,14 @@ func Claim(getenv func(string) string) error {
 		return nil
 	}
 	return fmt.Errorf("%w: %s has already joined the job as the rank that this process's variables name, so this one is its child "+
-		"or was given the same rank. To run this program as a job of its own, start it with these variables:\n%s", ErrEnvironment, holder, aloneSettings)
+		"or was given the same rank. To run this program as a job of its own, start it with these variables:\n%s", ErrEnvironment, holder, singletonSettings)
 }
 
-// claimAddress is a hash, because every user can list the addresses.
+// claimAddress hashes the launcher's variables, because they include the token and every user can list the addresses.
 func claimAddress(kind *launcherKind, getenv environ) *unix.SockaddrUnix {
 	var text []byte
 	if kind == pmiLauncher {
-		// Its variables are the same in every job of one size, and its socket is not.
+		// PMI-1's variables are the same in every job of one size, but its socket differs.
 		inode, _ := pmi.Identify(getenv(pmiFD))
 		text = fmt.Append(text, inode)
 	} else {
@@ -67,12 +67,12 @@ func claimAddress(kind *launcherKind, getenv environ) *unix.SockaddrUnix {
 	return &unix.SockaddrUnix{Name: fmt.Sprintf("@sluice-rank-%d-%x", os.Geteuid(), sha256.Sum256(text))}
 }
 
-// holderOf names the process that listens at address. It returns "" if that is this one, is another
-// user's, or has ended and left the socket to a forked child.
+// holderOf names the process that listens at address. It returns "" if that is this process, belongs to another
+// user, or has exited and left the socket to a forked child.
 func holderOf(fd int, address *unix.SockaddrUnix) string {
 	const unknown = "another process"
 	if unix.Connect(fd, address) != nil {
-		return unknown // It is about to listen, or its queue is full.
+		return unknown // It is about to listen, or its backlog is full.
 	}
 	peer, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
 	switch {

@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The queue of the claim's socket is finite, and nothing empties it.
+// The backlog of the reservation's socket is finite, and nothing accepts from it.
 func TestProcessMayClaimItsRankAnyNumberOfTimes(t *testing.T) {
 	getenv := getenvOf("SLUICE_RANK=1", "SLUICE_SIZE=2", "SLUICE_ROOT=localhost:7070", "SLUICE_TOKEN="+rand.Text())
 	for n := range unix.SOMAXCONN + 3 {

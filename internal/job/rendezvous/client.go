@@ -11,46 +11,46 @@ import (
 	"time"
 )
 
-// patience bounds each wait for a launcher that should answer at once.
-const patience = time.Second
+// replyTimeout bounds each wait for a launcher or Server that should respond at once.
+const replyTimeout = time.Second
 
-// A client is a rank's end of a Server, and the Launcher of one that `sluice run` started.
+// A client is a rank's connection to a Server. It is the Launcher of a rank that `sluice run` started.
 type client struct {
-	// server says whose the Server is, and dial connects to it and proves both ends.
+	// server names the Server in messages, and dial returns an authenticated connection to it.
 	server     string
 	dial       func(context.Context) (net.Conn, error)
 	rank, size int
 
-	life context.Context // Ends, with the reason, when the client is closed or loses the launcher.
-	end  context.CancelCauseFunc
+	lifetime context.Context // It ends, with the reason, when the client is closed or loses its connection.
+	cancel   context.CancelCauseFunc
 
-	// Holding the one token in connecting guards conn. It is a channel because
-	// it is held across a dial, and a waiter has a deadline.
+	// connecting is a lock that guards conn. It is a channel and not a mutex because it is held across a dial,
+	// and goroutines that wait for it have deadlines.
 	connecting chan struct{}
 	conn       net.Conn
 	reader     sync.WaitGroup // Close stops the reader by closing conn.
 
-	exchanging atomic.Bool  // One Exchange at a time, so answers need no label.
-	answers    chan outcome // From the reader to that Exchange.
-	absentees  chan []byte  // From the reader to describeWait.
-	fates      []atomic.Pointer[string]
-	started    atomic.Bool // The launcher expects to hear of Close.
+	exchanging    atomic.Bool  // Only one Exchange runs at a time, so replies need no ID.
+	replies       chan outcome // From the reader to that Exchange.
+	absentReplies chan []byte  // From the reader to describeWait.
+	exits         []atomic.Pointer[string]
+	started       atomic.Bool // Close must send a kindClosed.
 }
 
 func newClient(server string, dial func(context.Context) (net.Conn, error), rank, size int) *client {
 	c := &client{
 		server: server, dial: dial, rank: rank, size: size,
-		connecting: make(chan struct{}, 1),
-		answers:    make(chan outcome, 1),
-		absentees:  make(chan []byte, 1),
-		fates:      make([]atomic.Pointer[string], size),
+		connecting:    make(chan struct{}, 1),
+		replies:       make(chan outcome, 1),
+		absentReplies: make(chan []byte, 1),
+		exits:         make([]atomic.Pointer[string], size),
 	}
-	c.life, c.end = context.WithCancelCause(context.Background())
+	c.lifetime, c.cancel = context.WithCancelCause(context.Background())
 	return c
 }
 
-func (c *client) Exchange(ctx context.Context, card []byte, outlives bool) ([][]byte, error) {
-	if err := checkCard(card); err != nil {
+func (c *client) Exchange(ctx context.Context, addrs []byte, outlives bool) ([][]byte, error) {
+	if err := checkAddrsSize(addrs); err != nil {
 		return nil, err
 	}
 	if !c.exchanging.CompareAndSwap(false, true) {
@@ -58,23 +58,16 @@ func (c *client) Exchange(ctx context.Context, card []byte, outlives bool) ([][]
 	}
 	defer c.exchanging.Store(false)
 
-	// Only the launcher knows who is absent, so the conversation runs a little
-	// past ctx: long enough to ask.
-	overtime, cancel := context.WithCancel(progressOf(ctx).in(c.life))
+	// Only the Server knows which ranks are missing, so the exchange outlasts ctx by long enough to ask it.
+	extended, cancel := context.WithCancel(progressOf(ctx).attachTo(c.lifetime))
 	defer cancel()
-	go func() {
-		select {
-		case <-ctx.Done():
-		case <-overtime.Done():
-			return
-		}
-		select {
-		case <-time.After(patience):
-			cancel()
-		case <-overtime.Done():
-		}
-	}()
-	return c.exchange(overtime, ctx.Done(), encodeJoin(card, outlives)).result(ctx)
+	defer afterGrace(ctx, cancel)()
+	return c.exchange(extended, ctx.Done(), encodeJoin(addrs, outlives)).result(ctx)
+}
+
+// afterGrace is [context.AfterFunc] with a delay of replyTimeout. Once ctx has ended, stop no longer prevents the call.
+func afterGrace(ctx context.Context, f func()) (stop func() bool) {
+	return context.AfterFunc(ctx, func() { time.AfterFunc(replyTimeout, f) })
 }
 
 func (c *client) exchange(ctx context.Context, giveUp <-chan struct{}, join []byte) outcome {
@@ -86,34 +79,34 @@ func (c *client) exchange(ctx context.Context, giveUp <-chan struct{}, join []by
 	progressOf(ctx).enter(c.rank, func() (string, bool) { return c.describeWait(ctx, conn) })
 	for {
 		select {
-		case o := <-c.answers:
+		case o := <-c.replies:
 			return o
 		case <-giveUp:
 			giveUp = nil
 			c.send(conn, kindGiveUp, nil)
 		case <-ctx.Done():
-			// A late answer would be taken for the next round's, so there is none.
-			c.end(errors.New(c.describeSilence(conn)))
-			return outcome{err: context.Cause(c.life)}
+			// A late reply would be mistaken for the next round's, so this client gets no further rounds.
+			c.cancel(errors.New(c.describeSilence(conn)))
+			return outcome{err: context.Cause(c.lifetime)}
 		}
 	}
 }
 
-// describeWait is the step of a rank that has sent its card. ctx ends with the Exchange.
+// describeWait is the start-up step of a rank that has sent its addresses. ctx ends with the Exchange.
 func (c *client) describeWait(ctx context.Context, conn net.Conn) (text string, warns bool) {
 	if ctx.Err() != nil {
 		return "", false
 	}
 	select {
-	case <-c.absentees: // It came too late for an earlier question.
+	case <-c.absentReplies: // Discard a late reply to an earlier kindAsk.
 	default:
 	}
 	c.send(conn, kindAsk, nil)
 	select {
-	case body := <-c.absentees:
+	case body := <-c.absentReplies:
 		return waitingFor(string(body[1:])), body[0] != 0
-	case <-time.After(patience):
-		return c.describeSilence(conn), warnsAlone(c.rank)
+	case <-time.After(replyTimeout):
+		return c.describeSilence(conn), warnsByDefault(c.rank)
 	case <-ctx.Done():
 		return "", false
 	}
@@ -128,13 +121,13 @@ func (c *client) describeSilence(conn net.Conn) string {
 }
 
 func (c *client) Verdict(culprits []int, fatal bool) {
-	c.tell(kindVerdict, encodeVerdict(culprits, fatal, c.size))
+	c.notify(kindVerdict, encodeVerdict(culprits, fatal, c.size))
 }
 
-// tell needs no acknowledgement: what was written to a Unix socket outlasts
-// its writer, and the Server reads every connection to its end.
-func (c *client) tell(k kind, body []byte) {
-	ctx, cancel := context.WithTimeout(c.life, patience)
+// notify sends one frame. It needs no acknowledgement, because data in a Unix socket outlives its writer, and
+// the Server reads every connection to its end.
+func (c *client) notify(k kind, body []byte) {
+	ctx, cancel := context.WithTimeout(c.lifetime, replyTimeout)
 	defer cancel()
 	if conn, err := c.connect(ctx); err == nil {
 		c.send(conn, k, body)
@@ -143,15 +136,15 @@ func (c *client) tell(k kind, body []byte) {
 
 func (c *client) Fate(rank int) (string, bool) {
 	if rank >= 0 && rank < c.size {
-		if fate := c.fates[rank].Load(); fate != nil {
-			return *fate, true
+		if reason := c.exits[rank].Load(); reason != nil {
+			return *reason, true
 		}
 	}
 	return "", false
 }
 
 func (c *client) Close() error {
-	c.end(errClosed) // Stops a dial, and keeps another from starting.
+	c.cancel(errClosed) // This interrupts a dial, and prevents another.
 	c.connecting <- struct{}{}
 	defer func() { <-c.connecting }()
 	if c.conn == nil {
@@ -166,8 +159,7 @@ func (c *client) Close() error {
 	return err
 }
 
-// connect returns the connection, which it opens on first use. ctx must descend
-// from c.life.
+// connect returns the connection, which it opens on first use. ctx must be derived from c.lifetime.
 func (c *client) connect(ctx context.Context) (net.Conn, error) {
 	select {
 	case c.connecting <- struct{}{}:
@@ -183,25 +175,25 @@ func (c *client) connect(ctx context.Context) (net.Conn, error) {
 			return nil, err
 		}
 		c.conn = conn
-		c.reader.Go(func() { c.lose(c.read(conn)) })
+		c.reader.Go(func() { c.connectionLost(c.read(conn)) })
 	}
 	return c.conn, nil
 }
 
-// send writes a frame in one Write, which a net.Conn keeps in one piece. A
-// failure may have left half a frame, so it ends the client.
+// send writes a frame in a single Write, which a net.Conn never interleaves with another. A failed write may
+// have sent half a frame, so it ends the client.
 func (c *client) send(conn net.Conn, k kind, body []byte) {
-	_ = conn.SetWriteDeadline(time.Now().Add(patience)) // If this fails, so does Write.
+	_ = conn.SetWriteDeadline(time.Now().Add(replyTimeout)) // If this fails, so does Write.
 	if _, err := conn.Write(appendFrame(nil, k, body)); err != nil {
-		c.lose(err)
+		c.connectionLost(err)
 	}
 }
 
-func (c *client) lose(err error) {
-	c.end(fmt.Errorf("lost the connection to %s: %w", c.server, err))
+func (c *client) connectionLost(err error) {
+	c.cancel(fmt.Errorf("lost the connection to %s: %w", c.server, err))
 }
 
-// read takes in what the launcher sends, until the connection fails.
+// read handles the Server's frames until the connection fails.
 func (c *client) read(conn net.Conn) error {
 	r := bufio.NewReader(conn)
 	var answer outcome
@@ -211,30 +203,30 @@ func (c *client) read(conn net.Conn) error {
 			return err
 		}
 		switch k {
-		case kindFate:
-			rank, fate, err := decodeFate(body, c.size)
+		case kindExit:
+			rank, reason, err := decodeExit(body, c.size)
 			if err != nil {
 				return err
 			}
-			c.fates[rank].Store(&fate)
+			c.exits[rank].Store(&reason)
 		case kindAbsent:
 			if len(body) == 0 {
 				return errMalformed
 			}
-			offer(c.absentees, body)
-		case kindCard:
-			answer.cards = append(answer.cards, body)
+			trySend(c.absentReplies, body)
+		case kindAddrs:
+			answer.allAddrs = append(answer.allAddrs, body)
 		case kindFailure:
 			answer = outcome{err: errors.New(string(body))}
 		default:
 			return errMalformed
 		}
-		if answer.err != nil || len(answer.cards) == c.size {
+		if answer.err != nil || len(answer.allAddrs) == c.size {
 			select {
-			case c.answers <- answer:
+			case c.replies <- answer:
 				answer = outcome{}
 			default:
-				return errMalformed // Nobody asked.
+				return errMalformed // No Exchange asked for this reply.
 			}
 		}
 	}

@@ -13,53 +13,54 @@ type environ = func(name string) string
 
 // A launcherKind is one way in which a process can be started as a rank.
 type launcherKind struct {
-	// present reports whether its variables are set. They may be those of an outer launcher.
+	// present reports whether the launcher's variables are set. They may be inherited from an outer launcher.
 	present func(environ) bool
-	// variables are those that tell one of its ranks from every other, of any job.
+	// variables are the names whose values together distinguish one rank from every other rank of any job.
 	variables []string
 	// size is the variable that holds the number of ranks, if there is one.
 	size string
-	// imitated is set if scripts often set its variables: as copies of another launcher's, or for a
-	// library that needs them in a single process too. So they count only if they name several
-	// ranks, and no other launcher does.
-	imitated bool
-	join     func(context.Context, environ) (Job, error)
+	// setByScripts is true if scripts often set these variables, either as copies of another launcher's or for
+	// a library that needs them even in a single process. They then count only if they describe several ranks
+	// and no other launcher's variables do.
+	setByScripts bool
+	join         func(context.Context, environ) (Job, error)
 }
 
-// launcherKinds are in the order in which they usually nest, the innermost first.
+// launcherKinds lists the launchers in the order in which they usually nest, the innermost first.
 var launcherKinds = []*launcherKind{
 	ownLauncher, torchrunLauncher, pmixLauncher, pmiLauncher, pmiPortLauncher, slurmLauncher,
 	closedPMILauncher, fluxLauncher, palsLauncher, pmiVariables, torchVariables,
 }
 
-// Launched reports whether a launcher started this process as a rank. It is
-// also true of an incomplete environment, so that [Detect] gets to explain it.
+// Launched reports whether a launcher started this process as a rank. It also returns true for an incomplete
+// environment, so that the caller goes on to [Detect], which explains what is missing.
 func Launched(getenv func(string) string) bool { return recognize(getenv) != nil }
 
-// Detect finds this process's place in its job. A process that no launcher started is a
-// job of one rank.
+// Detect returns this process's rank and job. A process that no launcher started is a job of one rank.
 func Detect(ctx context.Context, getenv func(string) string) (Job, error) {
 	if kind := recognize(getenv); kind != nil {
 		return kind.join(ctx, getenv)
 	}
-	return alone(""), nil
+	return singleton(""), nil
 }
 
-// recognize picks the innermost launcher, since one that runs inside another passes the outer
-// one's variables on. It returns nil if the process is not a rank.
+// recognize returns the innermost launcher, or nil if the process is not a rank. The variables of several may
+// be set, because a launcher that runs inside another passes on the outer one's variables.
 func recognize(getenv environ) *launcherKind {
 	if isSetByHand(getenv) {
 		return ownLauncher
 	}
 	kinds := slices.DeleteFunc(slices.Clone(launcherKinds), func(k *launcherKind) bool { return !k.present(getenv) })
-	startedSeveral := func(k *launcherKind) bool { return !k.imitated && !k.startedOne(getenv) && !isSlurmShell(k, getenv) }
-	isCopy := slices.ContainsFunc(kinds, startedSeveral)
-	kinds = slices.DeleteFunc(kinds, func(k *launcherKind) bool { return k.imitated && (isCopy || k.startedOne(getenv)) })
+	startedSeveral := func(k *launcherKind) bool {
+		return !k.setByScripts && !k.startedOne(getenv) && !isSlurmShell(k, getenv)
+	}
+	realLauncherFound := slices.ContainsFunc(kinds, startedSeveral)
+	kinds = slices.DeleteFunc(kinds, func(k *launcherKind) bool { return k.setByScripts && (realLauncherFound || k.startedOne(getenv)) })
 	if len(kinds) == 0 {
 		return nil
 	}
-	// A launcher whose daemon starts the ranks hands them all the variables at once, so that the
-	// ancestors do not show which is the inner. Then a job of one rank never hides a larger one.
+	// The innermost launcher is the one whose variables the fewest ancestors share. That is a tie if a daemon
+	// started the ranks and set all the variables at once. A job of several ranks then wins over a job of one.
 	kind := slices.MinFunc(kinds, func(a, b *launcherKind) int {
 		return cmp.Or(len(ancestorsSharing(a.variables, getenv))-len(ancestorsSharing(b.variables, getenv)),
 			cmp.Compare(flagByte(a.startedOne(getenv)), flagByte(b.startedOne(getenv))))
@@ -72,8 +73,8 @@ func recognize(getenv environ) *launcherKind {
 
 func (k *launcherKind) startedOne(getenv environ) bool { return k.size != "" && getenv(k.size) == "1" }
 
-// ancestorsSharing returns the processes, such as wrapper scripts, between this one and the
-// launcher that set some variables.
+// ancestorsSharing returns the nearest ancestors that have the same values for the variables as this process.
+// They are the processes, such as wrapper scripts, between this one and the launcher that set the variables.
 func ancestorsSharing(variables []string, getenv environ) (between []proc.Process) {
 	for p := range proc.Ancestors {
 		theirs := proc.Environment(p.PID)
@@ -85,14 +86,15 @@ func ancestorsSharing(variables []string, getenv environ) (between []proc.Proces
 	return between
 }
 
-// anyOf returns a test of whether one of some variables is set.
+// anyOf returns a function that reports whether any of the variables is set.
 func anyOf(names ...string) func(environ) bool {
 	return func(getenv environ) bool {
 		return slices.ContainsFunc(names, func(name string) bool { return getenv(name) != "" })
 	}
 }
 
-func alone(origin string) Job {
+// singleton returns a job of one rank.
+func singleton(origin string) Job {
 	job := InProcess(1, 1)[0]
 	job.Origin = origin
 	return job

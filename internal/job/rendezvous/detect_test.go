@@ -62,13 +62,13 @@ func TestFirstHost(t *testing.T) {
 	}
 }
 
-// FuzzFrame gives every decoder whatever readFrame lets through.
+// FuzzFrame passes every frame that readFrame accepts to every decoder.
 func FuzzFrame(f *testing.F) {
 	const size = 3
-	f.Add(appendFrame(nil, kindJoin, encodeJoin([]byte("card"), true)))
+	f.Add(appendFrame(nil, kindJoin, encodeJoin([]byte("addresses"), true)))
 	f.Add(appendFrame(nil, kindVerdict, encodeVerdict([]int{0, 2}, true, size)))
-	f.Add(appendFrame(nil, kindFate, encodeFate(2, "exited")))
-	f.Add([]byte{byte(kindCard), 0xff, 0xff, 0xff, 0xff})
+	f.Add(appendFrame(nil, kindExit, encodeExit(2, "exited")))
+	f.Add([]byte{byte(kindAddrs), 0xff, 0xff, 0xff, 0xff})
 	f.Fuzz(func(t *testing.T, data []byte) {
 		k, body, err := readFrame(bytes.NewReader(data))
 		if err != nil {
@@ -77,12 +77,12 @@ func FuzzFrame(f *testing.F) {
 		if len(body) > int(k.maxBytes()) || !bytes.HasPrefix(data, appendFrame(nil, k, body)) {
 			t.Errorf("read a frame of kind %d and %d B that was not sent", k, len(body))
 		}
-		card, _, _ := decodeJoin(body)
+		addrs, _, _ := decodeJoin(body)
 		ranks, _, _ := decodeVerdict(body, size)
-		ended, _, _ := decodeFate(body, size)
+		ended, _, _ := decodeExit(body, size)
 		for _, rank := range append(ranks, ended) {
-			if rank < 0 || rank >= size || len(card) > MaxCardBytes {
-				t.Errorf("decoded rank %d, and a card of %d B", rank, len(card))
+			if rank < 0 || rank >= size || len(addrs) > maxAddrsBytes {
+				t.Errorf("decoded rank %d, and addresses of %d B", rank, len(addrs))
 			}
 		}
 	})

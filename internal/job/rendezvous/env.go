@@ -23,28 +23,28 @@ const (
 	tokenSetting = envToken + "=$(head -c 24 /dev/urandom | base64)"
 	tokenLine    = "export " + tokenSetting
 
-	// aloneSettings make a process a job of its own under any launcher.
-	aloneSettings = envRank + "=0 " + envSize + "=1 " + envLauncher + "="
-	runEachAlone  = "To run each process as a job of its own, set " + envRank + "=0 and " + envSize + "=1."
+	// singletonSettings make a process a separate job of one rank under any launcher.
+	singletonSettings = envRank + "=0 " + envSize + "=1 " + envLauncher + "="
+	runEachAlone      = "To run each process as a job of its own, set " + envRank + "=0 and " + envSize + "=1."
 )
 
-// ownLauncher is `sluice run`, or the user's hand.
+// ownLauncher stands for Sluice's own variables, which `sluice run` or the user sets.
 var ownLauncher = &launcherKind{
 	present:   anyOf(envRank, envSize),
 	variables: []string{envRank, envSize, envLauncher},
 	join:      fromOwnVariables,
 }
 
-// isSetByHand reports whether the user has named the rank, which overrides every launcher.
+// isSetByHand reports whether the user has set Sluice's own variables, which override every launcher's.
 func isSetByHand(getenv environ) bool {
 	return ownLauncher.present(getenv) && (getenv(envLauncher) == "" || getenv(envRoot) != "")
 }
 
-// ErrEnvironment is wrapped by the errors that come of a job's variables.
+// ErrEnvironment is wrapped by every error that a job's environment variables cause.
 var ErrEnvironment = errors.New("bad job environment")
 
-// fromOwnVariables is for a rank that `sluice run` started, or that was started by itself.
-// It does no I/O: the Launcher connects when it is first used.
+// fromOwnVariables returns the Job of a rank that `sluice run` started, or that the user started separately. It
+// does no I/O, because the Launcher connects when it is first used.
 func fromOwnVariables(_ context.Context, getenv environ) (Job, error) {
 	job, err := parseEnv(getenv)
 	if err != nil {
@@ -55,14 +55,14 @@ func fromOwnVariables(_ context.Context, getenv environ) (Job, error) {
 }
 
 func parseEnv(getenv environ) (Job, error) {
-	rank, size, err := place(getenv, envRank, envSize)
+	rank, size, err := rankAndSize(getenv, envRank, envSize)
 	if err != nil {
 		return Job{}, err
 	}
 	address, root, token := getenv(envLauncher), getenv(envRoot), getenv(envToken)
 	switch {
 	case address == "" && size == 1:
-		return alone(envRoot), nil
+		return singleton(envRoot), nil
 	case address == "" && root == "":
 		return Job{}, fmt.Errorf("%s is not set, so rank %d cannot find the others", envRoot, rank)
 	case address != "" && !strings.HasPrefix(address, addressPrefix):
@@ -73,7 +73,7 @@ func parseEnv(getenv environ) (Job, error) {
 	job := Job{Rank: rank, Size: size, Node: getenv(envNode), Secret: []byte(token)}
 	if root != "" {
 		job.Origin = envRoot
-		return job, job.meetAt(root)
+		return job, job.useRootAddress(root)
 	}
 	job.Origin = "sluice run"
 	job.Launcher = newClient("the launcher", func(ctx context.Context) (net.Conn, error) {
@@ -82,23 +82,23 @@ func parseEnv(getenv environ) (Job, error) {
 	return job, nil
 }
 
-// meetAt makes the job one whose rank 0 is where SLUICE_ROOT says.
-func (j *Job) meetAt(root string) error {
+// useRootAddress makes the job hold its rendezvous at root, the value of SLUICE_ROOT.
+func (j *Job) useRootAddress(root string) error {
 	host, port, err := net.SplitHostPort(root)
 	n, badPort := strconv.ParseUint(port, 10, 16)
 	if err != nil || badPort != nil || n == 0 || host == "" {
 		return fmt.Errorf("%s is %q, and must be the host and a free port of rank 0, as in node1:7070 or [fd00::1]:7070", envRoot, root)
 	}
-	j.meetOn(host, &rootPorts{candidates: []int{int(n)}, named: true})
+	j.useRootHost(host, &rootPorts{candidates: []int{int(n)}, named: true})
 	return nil
 }
 
-func (j *Job) meetOn(host string, ports *rootPorts) {
-	j.meet(func(context.Context) (string, error) { return host, nil }, ownHost(host), ports)
+func (j *Job) useRootHost(host string, ports *rootPorts) {
+	j.useRoot(func(context.Context) (string, error) { return host, nil }, listenHost(host), ports)
 	j.Spread = !isLoopback(host)
 }
 
-func place(getenv environ, rankName, sizeName string) (rank, size int, err error) {
+func rankAndSize(getenv environ, rankName, sizeName string) (rank, size int, err error) {
 	if size, err = intVariable(getenv, sizeName, 1, MaxRanks); err == nil {
 		rank, err = intVariable(getenv, rankName, 0, size-1)
 	}

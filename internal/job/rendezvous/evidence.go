@@ -8,28 +8,29 @@ import (
 const (
 	// maxEvidenceBytes is several times the largest report, which has four ranks' stacks.
 	maxEvidenceBytes = 4 << 20
-	// keptJobs bounds the launcher's memory under a script that runs one job after another.
+	// keptJobs bounds the launcher's memory when each rank is a script that runs one job after another.
 	keptJobs = 64
 )
 
-// Evidence is what a rank has said of the first verdict of a job. The launcher does not read it.
+// Evidence is a rank's encoded report of a job's first verdict. The launcher passes it on without decoding it.
 type Evidence struct {
 	Job  string
 	Body []byte
 }
 
-// SendEvidence gives `sluice run` a verdict for its history. Other launchers are told nothing.
+// SendEvidence sends a verdict to `sluice run`, for the history of jobs. It does nothing under other launchers.
 func (j *Job) SendEvidence(id string, encode func() []byte) {
 	c, ok := j.Launcher.(*client)
 	if !ok {
 		return
 	}
 	if frame := slices.Concat([]byte(id), []byte{'\n'}, encode()); len(frame) <= maxEvidenceBytes {
-		c.tell(kindEvidence, frame)
+		c.notify(kindEvidence, frame)
 	}
 }
 
-// recordEvidence keeps the first that comes for each job, since later verdicts often follow from it.
+// recordEvidence keeps only the first evidence for each job, since later verdicts are often consequences of the
+// first.
 func (s *Server) recordEvidence(frame []byte) {
 	job, body, _ := bytes.Cut(frame, []byte{'\n'})
 	s.mu.Lock()

@@ -15,22 +15,22 @@ import (
 // exchangeAll has every job's rank join one round, and checks what each gets.
 func exchangeAll(t *testing.T, jobs []Job, round int) {
 	t.Helper()
-	card := func(rank int) []byte {
+	addrs := func(rank int) []byte {
 		if rank == 1 {
-			return bytes.Repeat([]byte{byte(round)}, MaxCardBytes)
+			return bytes.Repeat([]byte{byte(round)}, maxAddrsBytes)
 		}
 		return bytes.Repeat([]byte{byte(rank), byte(round)}, rank)
 	}
 	var wg sync.WaitGroup
 	for _, job := range jobs {
 		wg.Go(func() {
-			cards, err := job.Launcher.Exchange(t.Context(), card(job.Rank), false)
-			if err != nil || len(cards) != job.Size {
-				t.Errorf("rank %d: %d cards, %v", job.Rank, len(cards), err)
+			allAddrs, err := job.Launcher.Exchange(t.Context(), addrs(job.Rank), false)
+			if err != nil || len(allAddrs) != job.Size {
+				t.Errorf("rank %d: the addresses of %d ranks, %v", job.Rank, len(allAddrs), err)
 			}
-			for rank, got := range cards {
-				if !bytes.Equal(got, card(rank)) {
-					t.Errorf("round %d: rank %d has the wrong card for rank %d", round, job.Rank, rank)
+			for rank, got := range allAddrs {
+				if !bytes.Equal(got, addrs(rank)) {
+					t.Errorf("round %d: rank %d has the wrong addresses for rank %d", round, job.Rank, rank)
 				}
 			}
 		})
@@ -77,15 +77,15 @@ func TestAbsentRanksAreNamed(t *testing.T) {
 		if !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("%v does not wrap the context's error", err)
 		}
-		// Rank 4 came, so it is not blamed; and nobody has lost the right to try again.
+		// Rank 4 joined, so it is not named as missing. Every rank may still try again.
 		wantError(t, <-startExchange(ctx, jobs[0]), "ranks 1-3,5 did not join")
 		exchangeAll(t, jobs, 0)
 	})
 }
 
-func TestCardLimit(t *testing.T) {
+func TestAddressesHaveASizeLimit(t *testing.T) {
 	bothLaunchers(t, 1, 1, func(t *testing.T, jobs []Job) {
-		_, err := jobs[0].Launcher.Exchange(t.Context(), make([]byte, MaxCardBytes+1), false)
+		_, err := jobs[0].Launcher.Exchange(t.Context(), make([]byte, maxAddrsBytes+1), false)
 		wantError(t, err, "4097 bytes")
 	})
 }

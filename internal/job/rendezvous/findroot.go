@@ -15,61 +15,61 @@ import (
 	"github.com/sluice/sluice/internal/net/transport"
 )
 
-// lookUpPause lies between two look-ups of rank 0's name.
+// lookUpPause is the time between two DNS look-ups of rank 0's host.
 const lookUpPause = 500 * time.Millisecond
 
-// A rootSearch connects one rank to rank 0, and can say at any moment how far it has come.
+// A rootSearch connects one rank to rank 0, and can describe its progress at any moment.
 //
-// Ranks start in any order, so it keeps trying. A name is looked up apart from the tries to
-// connect, whose time limit would starve a slow resolver, and again and again, since it may
-// not resolve yet or may still lead to an earlier job's host.
+// Ranks start in any order, so it keeps retrying. A separate goroutine resolves a host name, because the time
+// limit of a connection attempt is too short for a slow resolver. It repeats the look-up, because the name may
+// not resolve yet, or may still resolve to an earlier job's host.
 type rootSearch struct {
-	*rooted
-	// targets are where rank 0 may be, as host:port. If the host is a name, they all share it.
+	*rootLauncher
+	// targets lists where rank 0 may be, as host:port. If the host is a name, it is the same in all of them.
 	targets []string
 	key     *auth.Key
 	// fail ends the search with an error.
 	fail context.CancelCauseFunc
 
 	mu sync.Mutex
-	// lookUp is how the name's look-up stands, until it has given an address.
-	lookUp string
-	tries  []*try
+	// lookUp describes the state of the DNS look-up. It is empty once that has returned an address.
+	lookUp   string
+	attempts []*attempt
 }
 
-// A try is how one address stands. The search's mutex guards all but addr.
-type try struct {
+// An attempt is the state of the connection attempts to one address. The search's mutex guards every field but addr.
+type attempt struct {
 	addr string
-	conn net.Conn // Set while the secret is being proved.
+	conn net.Conn // It is set during the handshake.
 	err  error    // Why the latest attempt failed.
-	// stalled describes a connection that stood still until it broke. Rank 0 may give up first,
-	// and the refusals that follow would hide the cause.
+	// stalled describes an earlier connection that hung until it broke. It is kept because rank 0 may time out
+	// first, and the refused connections that follow would hide the real cause.
 	stalled string
 }
 
-// A triedConn carries its try from connect to prove.
-type triedConn struct {
+// An attemptConn passes its attempt from connect to prove.
+type attemptConn struct {
 	net.Conn
-	try *try
+	attempt *attempt
 }
 
-// An otherSecret is the failure of a rank to prove its secret to a server that has another.
-type otherSecret struct{ rank int }
+// An otherSecretError means that the Server has a different secret from this rank's.
+type otherSecretError struct{ rank int }
 
-func (o otherSecret) Error() string {
+func (o otherSecretError) Error() string {
 	return fmt.Sprintf("it is of another job, or its %s differs from rank %d's; give every rank the same", envToken, o.rank)
 }
 
-func (r *rooted) dial(ctx context.Context) (net.Conn, error) {
-	progressOf(ctx).note(r.rank, "resolving the name of rank 0's node")
+func (r *rootLauncher) dial(ctx context.Context) (net.Conn, error) {
+	progressOf(ctx).enterText(r.rank, "resolving the name of rank 0's node")
 	targets, err := r.locate(ctx)
 	if err != nil {
 		return nil, err
 	}
-	s := &rootSearch{rooted: r, targets: targets, key: auth.NewKey(r.secret)}
-	progressOf(ctx).enter(r.rank, func() (string, bool) { return s.failure().Error(), warnsAlone(r.rank) })
+	s := &rootSearch{rootLauncher: r, targets: targets, key: auth.NewKey(r.secret)}
+	progressOf(ctx).enter(r.rank, func() (string, bool) { return s.failure().Error(), warnsByDefault(r.rank) })
 
-	// The kernel must be asked about the connections before the end of the search closes them.
+	// Cancelling the search closes its connections, so when ctx ends, failure reads their TCP state first.
 	searching, fail := context.WithCancelCause(context.WithoutCancel(ctx))
 	s.fail = fail
 	defer context.AfterFunc(ctx, func() { fail(s.failure()) })()
@@ -93,7 +93,8 @@ func (s *rootSearch) name() (host string, isName bool) {
 	return host, err != nil
 }
 
-// resolve sends all the addresses known so far whenever a look-up adds one, until ctx ends.
+// resolve looks the name up until ctx ends. Whenever it finds a new address, it sends all the known ones,
+// newest first.
 func (s *rootSearch) resolve(ctx context.Context, name string, found chan<- []string) {
 	var known []string
 	for ctx.Err() == nil {
@@ -108,7 +109,8 @@ func (s *rootSearch) resolve(ctx context.Context, name string, found chan<- []st
 				}
 			}
 		}
-		if known = append(fresh, known...); len(fresh) > 0 {
+		known = append(fresh, known...)
+		if len(fresh) > 0 {
 			s.setLookUp("")
 			select {
 			case found <- known:
@@ -124,7 +126,7 @@ func (s *rootSearch) resolve(ctx context.Context, name string, found chan<- []st
 	}
 }
 
-// run tries the addresses that were found last, and starts over when there are more.
+// run tries the latest list of addresses, and starts over when a new list arrives.
 func (s *rootSearch) run(ctx context.Context, found <-chan []string) (net.Conn, error) {
 	var addrs []string
 	select {
@@ -144,13 +146,14 @@ func (s *rootSearch) run(ctx context.Context, found <-chan []string) (net.Conn, 
 			case <-round.Done():
 			}
 		})
-		conn, _, errs := transport.Search{Connect: s.connect, Prove: s.prove, Retry: s.retries}.Run(round, addrs)
+		conn, _, errs := transport.Search{Connect: s.connect, Prove: s.prove, Retry: s.shouldRetry}.Run(round, addrs)
 		end()
 		watcher.Wait()
 		if errs == nil {
 			return conn.(net.Conn), nil
 		}
-		if addrs = more; addrs == nil {
+		addrs = more
+		if addrs == nil {
 			s.fail(s.failure())
 		}
 	}
@@ -158,64 +161,66 @@ func (s *rootSearch) run(ctx context.Context, found <-chan []string) (net.Conn, 
 }
 
 func (s *rootSearch) connect(ctx context.Context, addr string) (transport.Stream, error) {
-	t := s.tryOf(addr)
+	t := s.attemptAt(addr)
 	conn, err := transport.Connect(ctx, "tcp", addr)
 	if err == nil || ctx.Err() == nil {
 		s.record(t, conn, err)
 	}
-	return triedConn{conn, t}, err
+	return attemptConn{conn, t}, err
 }
 
 func (s *rootSearch) prove(stream transport.Stream) (transport.Stream, error) {
-	c, began := stream.(triedConn), time.Now()
-	sealed, err := s.key.Seal(c.Conn, magic, true)
+	c, began := stream.(attemptConn), time.Now()
+	encrypted, err := s.key.Seal(c.Conn, magic, true)
 	if err == nil {
-		err = clientHandshake(sealed, s.secret, newPreface(s.rank, s.size))
+		err = clientHandshake(encrypted, s.secret, newPreface(s.rank, s.size))
 	}
 	otherJob := errors.Is(err, auth.ErrOtherSecret)
 	if otherJob {
-		err = otherSecret{s.rank}
+		err = otherSecretError{s.rank}
 	}
-	if lasted := time.Since(began); isServerBusy(err) && lasted > patience {
+	if lasted := time.Since(began); isServerBusy(err) && lasted > replyTimeout {
 		s.recordStall(c, lasted)
 	}
 	if err != nil {
-		s.record(c.try, nil, fmt.Errorf("proving the secret to %s: %w", c.try.addr, err))
+		s.record(c.attempt, nil, fmt.Errorf("proving the secret to %s: %w", c.attempt.addr, err))
 	}
-	// The other addresses of the one host and port would only refuse until the time is up.
+	// Give up if the Server refused this rank, or if another job holds the only possible port. That host's
+	// other addresses would only fail until the time is up.
 	if otherJob && len(s.targets) == 1 || errors.As(err, new(refusal)) {
 		s.fail(s.failure())
 	}
-	return sealed, err
+	return encrypted, err
 }
 
-// retries takes it that another job may yet give its port up to a rank 0 that has not begun to listen.
-func (s *rootSearch) retries(err error) bool {
-	notYet := errors.Is(err, transport.ErrRefused) || errors.As(err, new(otherSecret))
+// shouldRetry reports whether to try an address again. While rank 0 may not be listening yet, that includes a
+// refused connection, and a port that another job holds and may still release.
+func (s *rootSearch) shouldRetry(err error) bool {
+	notYet := errors.Is(err, transport.ErrRefused) || errors.As(err, new(otherSecretError))
 	return transport.Unreachable(err) || isServerBusy(err) || !s.listening && notYet
 }
 
-func (s *rootSearch) tryOf(addr string) *try {
+func (s *rootSearch) attemptAt(addr string) *attempt {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if at := slices.IndexFunc(s.tries, func(t *try) bool { return t.addr == addr }); at >= 0 {
-		return s.tries[at]
+	if at := slices.IndexFunc(s.attempts, func(t *attempt) bool { return t.addr == addr }); at >= 0 {
+		return s.attempts[at]
 	}
-	s.tries = append(s.tries, &try{addr: addr})
-	return s.tries[len(s.tries)-1]
+	s.attempts = append(s.attempts, &attempt{addr: addr})
+	return s.attempts[len(s.attempts)-1]
 }
 
-func (s *rootSearch) record(t *try, conn net.Conn, err error) {
+func (s *rootSearch) record(t *attempt, conn net.Conn, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	t.conn, t.err = conn, err
 }
 
-func (s *rootSearch) recordStall(c triedConn, lasted time.Duration) {
-	text := fmt.Sprintf("before that, proving the secret to %s: no answer for %v%v", c.try.addr, lasted.Round(time.Second), tcpStateOf(c.Conn))
+func (s *rootSearch) recordStall(c attemptConn, lasted time.Duration) {
+	text := fmt.Sprintf("before that, proving the secret to %s: no answer for %v%v", c.attempt.addr, lasted.Round(time.Second), tcpStateOf(c.Conn))
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	c.try.stalled = text
+	c.attempt.stalled = text
 }
 
 func (s *rootSearch) setLookUp(text string) {
@@ -224,7 +229,7 @@ func (s *rootSearch) setLookUp(text string) {
 	s.lookUp = text
 }
 
-// failure says why rank 0 has not been reached so far.
+// failure returns an error that says why rank 0 has not been reached so far.
 func (s *rootSearch) failure() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -232,16 +237,16 @@ func (s *rootSearch) failure() error {
 	if s.lookUp != "" {
 		steps = append(steps, s.lookUp)
 	}
-	for _, t := range s.tries {
+	for _, t := range s.attempts {
 		steps = append(steps, t.String())
 		if t.stalled != "" && t.conn == nil {
 			steps = append(steps, t.stalled)
 		}
 	}
-	return fmt.Errorf("cannot meet rank 0 at %s (%s)", s.targets[0], strings.Join(steps, "; "))
+	return fmt.Errorf("cannot reach rank 0 at %s (%s)", s.targets[0], strings.Join(steps, "; "))
 }
 
-func (t *try) String() string {
+func (t *attempt) String() string {
 	var (
 		timeout net.Error
 		failed  *net.OpError

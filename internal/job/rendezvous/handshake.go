@@ -45,7 +45,7 @@ func (r refusal) Error() string { return string(r) }
 
 // dialLauncher returns an authenticated connection to the Server of `sluice run`.
 func dialLauncher(ctx context.Context, address string, secret []byte, rank, size int) (net.Conn, error) {
-	progressOf(ctx).note(rank, "connecting to the launcher at "+address+": no answer")
+	progressOf(ctx).enterText(rank, "connecting to the launcher at "+address+": no answer")
 	conn, _, errs := transport.Search{
 		Connect: func(ctx context.Context, address string) (transport.Stream, error) {
 			return new(net.Dialer).DialContext(ctx, "unix", address)
@@ -103,7 +103,7 @@ func awaitAccept(conn io.Reader) error {
 }
 
 // handshake is the Server's side of clientHandshake. It returns the rank that has connected.
-func (c *caller) handshake() (rank int, ok bool) {
+func (c *serverConn) handshake() (rank int, ok bool) {
 	s := c.server
 	var p preface
 	if err := binary.Read(c.conn, binary.BigEndian, &p); err != nil || string(p.Magic[:]) != magic {
@@ -113,7 +113,7 @@ func (c *caller) handshake() (rank int, ok bool) {
 		_, _ = c.conn.Write(appendFrame(nil, kindFailure, []byte(err.Error()))) // The connection closes either way.
 		if s.key != nil {
 			// TLS has proved that the rank belongs to this job, which cannot start without it.
-			s.meeting.abandon(err)
+			s.round.abandon(err)
 		}
 		return 0, false
 	}

@@ -7,12 +7,11 @@ import (
 	"io"
 )
 
-// InProcess makes a job whose ranks all live in this process. It starts no
-// goroutine and waits only on channels, so it works in a testing/synctest
-// bubble. Closing a rank's Launcher stands for its exit: it fails the rounds
-// that the rank has not completed. No process ends, so Fate never knows.
+// InProcess returns every rank's Job for a job that runs inside this process. It starts no goroutine and waits
+// only on channels, so it works in a testing/synctest bubble. Closing a rank's Launcher counts as that rank's
+// exit, and fails the rounds that it has not completed. No process ends, so no exit reason is ever known.
 func InProcess(size, nodes int) []Job {
-	meeting, secret := newRendezvous(size), newSecret()
+	round, secret := newRoundState(size), newSecret()
 	jobs := make([]Job, size)
 	for rank := range jobs {
 		jobs[rank] = Job{
@@ -20,39 +19,41 @@ func InProcess(size, nodes int) []Job {
 			Size:     size,
 			Node:     nodeName(rank, size, nodes),
 			Secret:   bytes.Clone(secret),
-			Launcher: &local{rank: rank, meeting: meeting},
+			Launcher: &localLauncher{rank: rank, round: round},
 		}
 	}
 	return jobs
 }
 
-type local struct {
-	rank    int
-	meeting *rendezvous
-	// callers is set for rank 0 of a job that meets there: see Server.describeCallers.
-	callers func() string
+// A localLauncher joins the rounds directly, for a rank in the process that holds them.
+type localLauncher struct {
+	rank  int
+	round *roundState
+	// describeConns is set only for a rank 0 that runs a Server. See Server.describeConns.
+	describeConns func() string
 }
 
-func (l *local) Exchange(ctx context.Context, card []byte, _ bool) ([][]byte, error) {
-	if err := checkCard(card); err != nil {
+func (l *localLauncher) Exchange(ctx context.Context, addrs []byte, _ bool) ([][]byte, error) {
+	if err := checkAddrsSize(addrs); err != nil {
 		return nil, err
 	}
-	told := make(chan outcome, 1)
-	s := &seat{rank: l.rank, card: bytes.Clone(card), tell: func(o outcome) { told <- o }}
-	l.meeting.join(s)
+	done := make(chan outcome, 1)
+	s := &waiter{rank: l.rank, addrs: bytes.Clone(addrs), notify: func(o outcome) { done <- o }}
+	l.round.join(s)
 	progressOf(ctx).enter(l.rank, func() (string, bool) {
-		absent, warns := l.meeting.ask(s)
-		// Nobody else can say what has reached rank 0.
-		return waitingFor(absent) + l.describeCallers(), absent != "" && (warns || l.callers != nil)
+		absent, warns := l.round.ask(s)
+		// A rank 0 that runs the Server always warns, because only it can describe the Server's connections.
+		return waitingFor(absent) + l.connsText(), absent != "" && (warns || l.describeConns != nil)
 	})
 
 	var o outcome
 	select {
-	case o = <-told:
+	case o = <-done:
 	case <-ctx.Done():
-		l.meeting.giveUp(s)
-		if o = <-told; o.err != nil {
-			o.err = fmt.Errorf("%w%s", o.err, l.describeCallers())
+		l.round.giveUp(s)
+		o = <-done
+		if o.err != nil {
+			o.err = fmt.Errorf("%w%s", o.err, l.connsText())
 		}
 	}
 	shared, err := o.result(ctx)
@@ -60,45 +61,45 @@ func (l *local) Exchange(ctx context.Context, card []byte, _ bool) ([][]byte, er
 		return nil, err
 	}
 	// Each rank owns its result, as it would in a process of its own.
-	cards := make([][]byte, len(shared))
-	for rank, card := range shared {
-		cards[rank] = bytes.Clone(card)
+	allAddrs := make([][]byte, len(shared))
+	for rank, addrs := range shared {
+		allAddrs[rank] = bytes.Clone(addrs)
 	}
-	return cards, nil
+	return allAddrs, nil
 }
 
-func (l *local) describeCallers() string {
-	if l.callers == nil {
+func (l *localLauncher) connsText() string {
+	if l.describeConns == nil {
 		return ""
 	}
-	return l.callers()
+	return l.describeConns()
 }
 
-func (*local) Verdict([]int, bool) {}
+func (*localLauncher) Verdict([]int, bool) {}
 
-func (*local) Fate(int) (string, bool) { return "", false }
+func (*localLauncher) Fate(int) (string, bool) { return "", false }
 
-func (l *local) Close() error {
-	l.meeting.end(l.rank, "closed")
+func (l *localLauncher) Close() error {
+	l.round.rankExited(l.rank, "closed")
 	return nil
 }
 
-// A Guest is a rank that does not own its process, and so never ends or stops it.
+// A Guest is a rank that shares its process with other ranks, as in a test. It never exits or stops the process.
 type Guest struct {
 	Job    Job
 	Stderr io.Writer
 }
 
-type guestKey struct{}
+type embeddedKey struct{}
 
-// WithGuest returns a context that makes runtime.Init start a guest. That spares
-// the public API an entry for it.
-func WithGuest(ctx context.Context, guest Guest) context.Context {
-	return context.WithValue(ctx, guestKey{}, guest)
+// WithGuest returns a context that makes runtime.Init start the given rank. Passing the rank in the context
+// keeps it out of the public API.
+func WithGuest(ctx context.Context, rank Guest) context.Context {
+	return context.WithValue(ctx, embeddedKey{}, rank)
 }
 
-// GuestOf returns what WithGuest was given, if it was called.
+// GuestOf returns the rank that the context carries, if it has one.
 func GuestOf(ctx context.Context) (Guest, bool) {
-	guest, ok := ctx.Value(guestKey{}).(Guest)
-	return guest, ok
+	rank, ok := ctx.Value(embeddedKey{}).(Guest)
+	return rank, ok
 }

@@ -1,12 +1,22 @@
-// Package rendezvous tells a rank its place in the job, and lets the ranks find each
-// other.
+// Package rendezvous tells a process its rank, and lets the ranks of a job exchange their addresses.
 //
-// A rank calls [Detect], or is handed a Job made by [InProcess] or [Gathered]. The ranks
-// always meet at a [Server], which knows who is missing. `sluice run` has one of its own.
-// In any other job rank 0 runs it, and the others learn where from their environment
-// (root.go, slurm.go, conventions.go) or from a note that their launcher passes on (handout.go).
-// [Claim] keeps a rank's children from taking its place.
-// [Watch] says at which of these steps a rank is waiting.
+// The exchange always goes through one [Server], which can therefore name the ranks that are missing. `sluice
+// run` has its own Server. In any other job, rank 0 runs it. A rank starts in these stages:
+//
+//  1. [Claim] reserves the rank, so that the process's children cannot join in its name (claim.go).
+//  2. [Detect] recognizes the launcher from the environment and returns a [Job] (detect.go, with env.go,
+//     mpilaunchers.go, slurm.go and envlaunchers.go for the kinds of launcher). [Gathered] and [InProcess]
+//     make a Job without a launcher.
+//  3. Under PMI-1, PMIx or an application's all-gather, rank 0 broadcasts the job's secret and its own
+//     addresses (bootstrap.go). Otherwise both come from the environment.
+//  4. The rank connects to the Server (client.go; root.go, ports.go and findroot.go if that is at rank 0),
+//     and both ends authenticate themselves (handshake.go).
+//  5. The Server (server.go, serverconn.go, protocol.go) collects every rank's addresses and sends them
+//     to all ranks (round.go).
+//
+// [Watch] prints the stage at which a slow rank is waiting (progress.go, tcpstate.go). After start-up, a rank
+// keeps its connection only to `sluice run`, to report verdicts (evidence.go) and to learn of other ranks'
+// exits.
 package rendezvous
 
 import (
@@ -25,8 +35,8 @@ const (
 	// launcher of a verdict and before it says that the verdict is fatal.
 	JournalTime = 10 * time.Second
 
-	// MaxCardBytes is the longest card that Exchange takes.
-	MaxCardBytes = 4 << 10
+	// maxAddrsBytes is the size limit on the encoded addresses that one rank passes to Exchange.
+	maxAddrsBytes = 4 << 10
 
 	// MaxRanks is the largest job that a [Server] takes. It keeps every message
 	// that lists ranks within one frame.
@@ -43,57 +53,53 @@ type Job struct {
 	// Node differs treat each other as separate hosts.
 	Node string
 
-	// Origin says what started the job, for people. It is empty for a job in one process.
+	// Origin names the launcher, for messages. It is empty for a job in one process.
 	Origin string
 
 	// Notice is "", or a warning for the user.
 	Notice string
 
-	// Spread is set if the ranks may be on several machines.
+	// Spread is set if the ranks may be on several hosts.
 	Spread bool
 
-	// Secret is known to the ranks of this job and to nobody else. It may be nil
-	// until Introduce has returned.
+	// Secret is known only to the ranks of this job. It may be nil until the bootstrap broadcast has finished.
 	Secret []byte
 
-	// Launcher is never nil. The Job's holder closes it.
+	// Launcher is never nil. The Job's owner must close it.
 	Launcher Launcher
 
-	// Ports are those on which this rank may listen. See [Job.Confine].
+	// Ports are the TCP ports on which this rank may listen.
 	Ports transport.Ports
 
-	// root is set if the others find rank 0 at a port that they know beforehand.
+	// root is set if the other ranks look for rank 0 at ports that they know beforehand.
 	root *rootPorts
 }
 
-// Started tells `sluice run` that Init has succeeded, and the ID by which `sluice status`
-// knows the job. From then on the rank has failed if it ends without closing its Launcher.
+// Started tells `sluice run` that Init has succeeded, and gives it the job's ID for `sluice status`. From then
+// on, the launcher counts the rank as failed if it exits without closing its Launcher.
 func (j *Job) Started(id string) {
 	if c, ok := j.Launcher.(*client); ok {
 		c.started.Store(true)
-		c.tell(kindStarted, []byte(id))
+		c.notify(kindStarted, []byte(id))
 	}
 }
 
-// A Launcher is a rank's line to whatever started the job. It is safe for
-// concurrent use.
+// A Launcher is a rank's connection to whatever started the job. It is safe for concurrent use.
 type Launcher interface {
-	// Exchange gives every rank's card, by rank. Each call is a new round,
-	// which all ranks must join. It fails at once, naming the rank and its
-	// status, if one has exited. When ctx ends it fails with an error that
-	// wraps ctx's and names the ranks that have not joined.
+	// Exchange sends this rank's encoded addresses, and returns those of every rank, indexed by rank. Each call
+	// is a new round, which all ranks must join. If a rank has exited, Exchange fails at once and names the
+	// rank and its exit status. When ctx ends, the error wraps ctx's and names the ranks that have not joined.
 	//
-	// outlives says that this rank means to carry on when a peer dies.
-	Exchange(ctx context.Context, card []byte, outlives bool) ([][]byte, error)
+	// outlives is true if this rank intends to keep running when a peer dies.
+	Exchange(ctx context.Context, addrs []byte, outlives bool) ([][]byte, error)
 
-	// Verdict tells the launcher that the watchdog spoke. culprits are the ranks
-	// that may never end by themselves. fatal promises that every rank that can
-	// run exits within 3 s. It never blocks for long, and once it returns the
-	// launcher will know even if this process exits.
+	// Verdict tells the launcher that the watchdog has given a verdict. culprits are the ranks that may never
+	// exit by themselves. fatal promises that every rank that is able to run exits within 3 s. Verdict never
+	// blocks for long. Once it has returned, the launcher gets the message even if this process exits.
 	Verdict(culprits []int, fatal bool)
 
-	// Fate says how a rank's process ended ("exited with status 3", "was killed
-	// by SIGKILL"), if that is known yet. It never blocks.
+	// Fate returns how a rank's process ended ("exited with status 3", "was killed by SIGKILL"), if the
+	// launcher has reported that. It never blocks.
 	Fate(rank int) (string, bool)
 
 	// Close fails a waiting Exchange, and leaves no goroutine or descriptor.
@@ -101,12 +107,9 @@ type Launcher interface {
 	Close() error
 }
 
-// NodeOf says which of nodes groups a rank falls in. The groups are contiguous
-// blocks of ranks whose sizes differ by at most one.
-func NodeOf(rank, size, nodes int) int {
-	if nodes <= 1 {
-		return 0
-	}
+// nodeOf returns which of the groups of `sluice run -nodes` a rank is in. The groups are contiguous blocks of
+// ranks whose sizes differ by at most one.
+func nodeOf(rank, size, nodes int) int {
 	return rank * min(nodes, size) / size
 }
 
@@ -114,15 +117,15 @@ func nodeName(rank, size, nodes int) string {
 	if nodes <= 1 {
 		return ""
 	}
-	return "node" + strconv.Itoa(NodeOf(rank, size, nodes))
+	return "node" + strconv.Itoa(nodeOf(rank, size, nodes))
 }
 
-// newSecret is text, so that it can travel in the environment as it is.
+// newSecret returns random text, which can be put in an environment variable without encoding.
 func newSecret() []byte { return []byte(rand.Text() + rand.Text()) }
 
-func checkCard(card []byte) error {
-	if len(card) > MaxCardBytes {
-		return fmt.Errorf("this rank's card is %d bytes, and the limit is %d", len(card), MaxCardBytes)
+func checkAddrsSize(addrs []byte) error {
+	if len(addrs) > maxAddrsBytes {
+		return fmt.Errorf("this rank's addresses take %d bytes, and the limit is %d", len(addrs), maxAddrsBytes)
 	}
 	return nil
 }

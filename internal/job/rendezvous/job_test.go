@@ -25,7 +25,7 @@ func wantError(t *testing.T, err error, parts ...string) {
 	}
 }
 
-func TestAloneIsAJobOfOne(t *testing.T) {
+func TestProcessWithoutALauncherIsAJobOfOne(t *testing.T) {
 	a, errA := Detect(t.Context(), getenvOf())
 	b, errB := Detect(t.Context(), getenvOf())
 	if err := errors.Join(errA, errB); err != nil {
@@ -34,8 +34,8 @@ func TestAloneIsAJobOfOne(t *testing.T) {
 	if Launched(getenvOf()) || a.Rank != 0 || a.Size != 1 || a.Node != "" || slices.Equal(a.Secret, b.Secret) {
 		t.Errorf("jobs %+v and %+v", a, b)
 	}
-	if cards, err := a.Launcher.Exchange(t.Context(), []byte("me"), false); err != nil || string(cards[0]) != "me" {
-		t.Errorf("Exchange = %q, %v", cards, err)
+	if allAddrs, err := a.Launcher.Exchange(t.Context(), []byte("me"), false); err != nil || string(allAddrs[0]) != "me" {
+		t.Errorf("Exchange = %q, %v", allAddrs, err)
 	}
 }
 
@@ -67,7 +67,7 @@ func TestNodesAreEvenBlocks(t *testing.T) {
 			var of []int
 			counts := make([]int, nodes)
 			for rank := range size {
-				of = append(of, NodeOf(rank, size, nodes))
+				of = append(of, nodeOf(rank, size, nodes))
 				counts[of[rank]]++
 			}
 			if !slices.IsSorted(of) || slices.Max(counts)-slices.Min(counts) > 1 {

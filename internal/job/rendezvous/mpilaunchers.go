@@ -11,7 +11,7 @@ import (
 	"github.com/sluice/sluice/internal/job/rendezvous/pmix"
 )
 
-// This file has the launchers that speak PMI-1 or PMIx, and so can hand out the job's secret.
+// This file has the launchers that use PMI-1 or PMIx, and so can distribute the job's secret.
 
 const (
 	pmiFD, pmiRank, pmiSize = "PMI_FD", "PMI_RANK", "PMI_SIZE"
@@ -22,7 +22,8 @@ const (
 var (
 	pmiIdentity = []string{pmiFD, pmiRank, pmiSize}
 
-	// pmixLauncher leaves Slurm's own PMIx to slurmLauncher, which knows whether it is the step's.
+	// pmixLauncher excludes Slurm's own PMIx. slurmLauncher handles that, because it can tell whether the
+	// variables belong to the current step.
 	pmixLauncher = &launcherKind{
 		present: func(getenv environ) bool {
 			namespace := getenv(pmixNamespace)
@@ -39,7 +40,8 @@ var (
 		size:      pmiSize,
 		join:      fromPMI,
 	}
-	// closedPMILauncher is one whose socket has not reached this process. It can only explain that.
+	// closedPMILauncher is a PMI-1 launcher whose socket this process did not inherit. Joining it fails with an
+	// explanation.
 	closedPMILauncher = &launcherKind{
 		present: func(getenv environ) bool {
 			return getenv(pmiFD) != "" && getenv(pmiSize) != "1" && !hasPMISocket(getenv) && !isOuterStepsPMI(getenv)
@@ -68,38 +70,38 @@ const useRendezvous = "call MPI_Init first, and give Init the option runtime.Ren
 
 func fromPMI(ctx context.Context, getenv environ) (Job, error) {
 	const origin = "PMI-1"
-	rank, size, misplaced := place(getenv, pmiRank, pmiSize)
-	_, absent := pmi.Identify(getenv(pmiFD))
+	rank, size, rankErr := rankAndSize(getenv, pmiRank, pmiSize)
+	_, socketErr := pmi.Identify(getenv(pmiFD))
 	switch {
-	case misplaced != nil:
-		return Job{}, fmt.Errorf("%w: %w", ErrEnvironment, misplaced)
+	case rankErr != nil:
+		return Job{}, fmt.Errorf("%w: %w", ErrEnvironment, rankErr)
 	case size == 1:
-		return alone(origin), nil
+		return singleton(origin), nil
 	case pmi.MPIState() == pmi.MPIInitialized:
 		return Job{}, errors.New("MPI_Init has taken the connection to the launcher, which PMI-1 cannot share; " +
 			"give Init the option runtime.Rendezvous with MPI_Allgather, before MPI_Finalize")
-	case absent != nil:
+	case socketErr != nil:
 		return Job{}, fmt.Errorf("%w: rank %d of %d cannot reach its launcher: %w; whatever starts this program must pass that descriptor on. "+
-			"If the variables are left over from another job, first run:\nunset %s %s %s", ErrEnvironment, rank, size, absent, pmiFD, pmiRank, pmiSize)
+			"If the variables are left over from another job, first run:\nunset %s %s %s", ErrEnvironment, rank, size, socketErr, pmiFD, pmiRank, pmiSize)
 	}
-	progressOf(ctx).note(rank, "waiting for the launcher to answer on PMI_FD; if the program uses MPI too, "+useRendezvous)
+	progressOf(ctx).enterText(rank, "waiting for the launcher to answer on PMI_FD; if the program uses MPI too, "+useRendezvous)
 	c, err := pmi.Open(ctx, getenv(pmiFD), rank, isStepsPMI(getenv))
 	if err != nil {
 		return Job{}, fmt.Errorf("rank %d cannot reach its launcher: %w", rank, err)
 	}
-	return sharedWithMPI(handedOut(origin, rank, size, c, getenv)), nil
+	return warnIfMPILoaded(newBootstrapJob(origin, rank, size, c, getenv)), nil
 }
 
 func fromOpenMPI(ctx context.Context, getenv environ) (Job, error) {
 	if getenv(openMPISize) == "1" {
-		return alone("PMIx"), nil
+		return singleton("PMIx"), nil
 	}
 	return fromPMIx(ctx, getenv)
 }
 
 func fromPMIx(ctx context.Context, getenv environ) (Job, error) {
-	rank, _ := strconv.Atoi(getenv(pmixRank)) // Only for the warning: PMIx itself has the last word.
-	progressOf(ctx).note(rank, "connecting to the launcher's PMIx server")
+	rank, _ := strconv.Atoi(getenv(pmixRank)) // This is only for the warning. The real rank comes from PMIx.
+	progressOf(ctx).enterText(rank, "connecting to the launcher's PMIx server")
 	c, err := pmix.Open(ctx)
 	switch {
 	case err != nil:
@@ -107,12 +109,12 @@ func fromPMIx(ctx context.Context, getenv environ) (Job, error) {
 	case c.Size > MaxRanks:
 		return Job{}, fmt.Errorf("%w: the job has %d ranks, and the limit is %d", ErrEnvironment, c.Size, MaxRanks)
 	}
-	return sharedWithMPI(handedOut("PMIx", c.Rank, c.Size, c, getenv)), nil
+	return warnIfMPILoaded(newBootstrapJob("PMIx", c.Rank, c.Size, c, getenv)), nil
 }
 
-// sharedWithMPI warns a program that may yet call MPI_Init. That fails once Close has told the
-// launcher that the rank is done, with a message of MPI's that does not name the cause.
-func sharedWithMPI(job Job) Job {
+// warnIfMPILoaded adds a notice if the program may still call MPI_Init. That call fails once Close has told the
+// launcher that the rank is done, and MPI's message does not name the cause.
+func warnIfMPILoaded(job Job) Job {
 	if job.Rank == 0 && pmi.MPIState() == pmi.MPILoaded {
 		job.Notice = "the program has loaded MPI, and a later MPI_Init may fail because Sluice uses the launcher's connection; " +
 			"if it uses MPI, " + useRendezvous

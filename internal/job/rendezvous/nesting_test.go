@@ -6,9 +6,9 @@ import (
 	"testing"
 )
 
-// These are the cases in which the ancestors do not show the inner launcher, since the test's
-// own have none of the variables. runtime/internal/clustertest has those in which they do.
-func TestOneOfSeveralIsNeverAlone(t *testing.T) {
+// In these cases the ancestors do not show which launcher is the inner one, since the test's ancestors have
+// none of the variables. runtime/internal/clustertest has the cases in which they do.
+func TestOneOfSeveralRanksNeverRunsAsASingleton(t *testing.T) {
 	const (
 		salloc   = "SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 SLURM_PTY_PORT=9 SLURM_JOB_ID=7 SLURM_STEP_ID=4294967290 "
 		oneTask  = "SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 SLURM_JOB_ID=7 SLURM_STEP_ID=0 "
@@ -64,7 +64,7 @@ func TestVariablesThatNoOtherLauncherSetChangeNothing(t *testing.T) {
 		oneTask = "SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 SLURM_JOB_ID=7 SLURM_STEP_ID=0 "
 		// PyTorch needs these even in a single process, so profiles and images export them.
 		pytorch = "RANK=0 WORLD_SIZE=1 MASTER_ADDR=localhost MASTER_PORT=29500 "
-		// Slurm's plugin for Cray machines sets these, and no PMI_SIZE in its earlier releases.
+		// Slurm's plugin for Cray systems sets these, and no PMI_SIZE in its earlier releases.
 		cray = "PALS_RANKID=0 PALS_APID=7.0 "
 	)
 	for vars, want := range map[string]*launcherKind{

@@ -6,14 +6,14 @@ import (
 	"github.com/sluice/sluice/internal/net/transport"
 )
 
-// Rank 0 of a plain srun, or of torchrun, takes one of stepPorts ports, which follow from the step's
-// or the job's name. They lie below those that Linux and Kubernetes give out.
+// Rank 0 of a plain srun, or of torchrun, listens on one of stepPorts ports that are hashed from the name of
+// the step or job. The range lies below the ports that Linux and Kubernetes assign.
 const (
 	lowestPort, portRange = 20000, 10000
 	stepPorts             = 4
 )
 
-// rootPorts are where the other ranks look for rank 0, which listens on the first that is free.
+// rootPorts are the ports at which the other ranks look for rank 0. It listens on the first that is free.
 type rootPorts struct {
 	candidates []int
 	// named is set if the user chose the port.
@@ -28,8 +28,8 @@ func portsOf(step string) *rootPorts {
 	return &rootPorts{candidates: ports}
 }
 
-// Confine sets j.Ports, and must come before anything listens. The ports at which the ranks
-// will meet are reserved, because the ranks of rank 0's host open their own listeners first.
+// Confine sets j.Ports, and must be called before the rank listens anywhere. It reserves the ports of the
+// rendezvous, because the ranks on rank 0's host open their own listeners first and could take them.
 func (j *Job) Confine(ports transport.Ports) {
 	j.Ports = ports
 	if !ports.Confined() || j.root == nil {

@@ -10,18 +10,18 @@ import (
 )
 
 const (
-	// maxWarningRanks is how many of the ranks that wait for the same thing warn of it.
+	// maxWarningRanks limits how many ranks print a warning when they all wait for the same thing.
 	maxWarningRanks = 4
 	// warningBackoff is the factor by which the time waited grows from one warning to the next.
 	warningBackoff = 4
 )
 
-// A step says what a rank is waiting for now, and whether this rank is one of the few that
-// warn of it. It may take a second to find out.
+// A step describes what a rank is waiting for now, and reports whether this rank is one of the few that print a
+// warning. It may block for a second.
 type step func() (text string, warns bool)
 
-// A progress is the step of start-up that a rank has reached. It travels in the context, since
-// every layer of start-up has a step to add.
+// A progress holds the step of start-up that a rank has reached. It is passed in the context, since every layer
+// of start-up has a step to add.
 type progress struct {
 	rank    atomic.Int64
 	current atomic.Pointer[step]
@@ -29,14 +29,14 @@ type progress struct {
 
 type progressKey struct{}
 
-// Watch returns the context in which to call [Detect], [Job.Introduce] and Exchange. If they take
-// longer than warn, it says on stderr what they are waiting for, and again at ever longer
-// intervals. stop does not wait for a stderr that blocks.
+// Watch returns the context in which to run the stages of start-up. If they take longer than warn, it prints
+// what they are waiting for on stderr, and checks again at growing intervals. stop does not wait for a write to
+// stderr that has blocked.
 func Watch(ctx context.Context, warn time.Duration, stderr io.Writer) (_ context.Context, stop context.CancelFunc) {
 	p, began := new(progress), time.Now()
-	ctx, stop = context.WithCancel(p.in(ctx))
+	ctx, stop = context.WithCancel(p.attachTo(ctx))
 	go func() {
-		var said string
+		var printed string
 		for waited := warn; waited > 0; waited *= warningBackoff {
 			select {
 			case <-time.After(waited - time.Since(began)):
@@ -48,8 +48,8 @@ func Watch(ctx context.Context, warn time.Duration, stderr io.Writer) (_ context
 				continue
 			}
 			text, warns := (*describe)()
-			if warns && text != said && ctx.Err() == nil {
-				said = text
+			if warns && text != printed && ctx.Err() == nil {
+				printed = text
 				fmt.Fprintf(stderr, "sluice: warning: rank %d is still in Init after %v: %s\n", p.rank.Load(), waited, text)
 			}
 		}
@@ -57,7 +57,7 @@ func Watch(ctx context.Context, warn time.Duration, stderr io.Writer) (_ context
 	return ctx, stop
 }
 
-// progressOf returns one that nobody reads if ctx is not watched.
+// progressOf returns the progress in ctx, or an unused one if ctx does not come from Watch.
 func progressOf(ctx context.Context) *progress {
 	if p, ok := ctx.Value(progressKey{}).(*progress); ok {
 		return p
@@ -65,7 +65,7 @@ func progressOf(ctx context.Context) *progress {
 	return new(progress)
 }
 
-func (p *progress) in(ctx context.Context) context.Context {
+func (p *progress) attachTo(ctx context.Context) context.Context {
 	return context.WithValue(ctx, progressKey{}, p)
 }
 
@@ -74,11 +74,11 @@ func (p *progress) enter(rank int, s step) {
 	p.current.Store(&s)
 }
 
-// note enters a step of which there is no more to say than text.
-func (p *progress) note(rank int, text string) {
-	p.enter(rank, func() (string, bool) { return text, warnsAlone(rank) })
+// enterText enters a step whose description is fixed.
+func (p *progress) enterText(rank int, text string) {
+	p.enter(rank, func() (string, bool) { return text, warnsByDefault(rank) })
 }
 
-// warnsAlone picks the ranks that warn when they cannot ask who else does: the first few,
-// and the powers of two, which lie on other hosts.
-func warnsAlone(rank int) bool { return rank < maxWarningRanks || bits.OnesCount(uint(rank)) == 1 }
+// warnsByDefault reports whether a rank prints a warning when it cannot ask the Server whether to. It picks the
+// first few ranks, and the powers of two, which are likely to be on other hosts.
+func warnsByDefault(rank int) bool { return rank < maxWarningRanks || bits.OnesCount(uint(rank)) == 1 }

@@ -24,7 +24,7 @@ func (l lines) Write(b []byte) (int, error) {
 	return len(b), nil
 }
 
-// await returns the first warning that has the words.
+// await returns the first warning that contains words.
 func (l lines) await(t *testing.T, words string) string {
 	t.Helper()
 	var last string
@@ -49,7 +49,7 @@ func startWatched(t *testing.T, job Job) (stderr lines, giveUp func() error) {
 	}
 }
 
-func TestWaitingRankSaysWhomItLacks(t *testing.T) {
+func TestWaitingRankNamesTheMissingRanks(t *testing.T) {
 	lacks := func(t *testing.T, jobs []Job) {
 		first, giveUpFirst := startWatched(t, jobs[0])
 		second, giveUpSecond := startWatched(t, jobs[1])
@@ -64,7 +64,7 @@ func TestWaitingRankSaysWhomItLacks(t *testing.T) {
 	bothLaunchers(t, 4, 1, lacks)
 	t.Run("at rank 0", func(t *testing.T) {
 		root := freeRoot(t)
-		lacks(t, []Job{separate(t, root, 0, 4), separate(t, root, 1, 4)})
+		lacks(t, []Job{separateRank(t, root, 0, 4), separateRank(t, root, 1, 4)})
 	})
 }
 
@@ -74,9 +74,9 @@ func TestFewRanksOfALargeJobWarn(t *testing.T) {
 		wait func(ctx context.Context, job Job)
 		want int
 	}{
-		"at the meeting": {func(ctx context.Context, job Job) { _, _ = job.Launcher.Exchange(ctx, nil, false) }, maxWarningRanks},
+		"at the rendezvous": {func(ctx context.Context, job Job) { _, _ = job.Launcher.Exchange(ctx, nil, false) }, maxWarningRanks},
 		"on the way there": {func(ctx context.Context, job Job) {
-			progressOf(ctx).note(job.Rank, "connecting")
+			progressOf(ctx).enterText(job.Rank, "connecting")
 			<-ctx.Done()
 		}, 2},
 	} {
@@ -90,10 +90,12 @@ func TestFewRanksOfALargeJobWarn(t *testing.T) {
 					defer stop()
 					ranks.Go(func() { c.wait(ctx, rank) })
 				}
-				if time.Sleep(9 * time.Second); len(stderr) > 0 {
-					t.Errorf("before its time: %s", <-stderr)
+				time.Sleep(9 * time.Second)
+				if len(stderr) > 0 {
+					t.Errorf("a warning came early: %s", <-stderr)
 				}
-				if time.Sleep(time.Hour); len(stderr) != c.want {
+				time.Sleep(time.Hour)
+				if len(stderr) != c.want {
 					t.Errorf("%d warnings, want %d", len(stderr), c.want)
 				}
 				end()
@@ -118,28 +120,28 @@ func TestBlockedStderrDoesNotHoldUpStartUp(t *testing.T) {
 	})
 }
 
-func TestRankSaysHowFarItHasComeToRankZero(t *testing.T) {
+func TestRankDescribesItsConnectionToRankZero(t *testing.T) {
 	root := freeRoot(t)
-	stderr, giveUp := startWatched(t, separate(t, root, 1, 2))
+	stderr, giveUp := startWatched(t, separateRank(t, root, 1, 2))
 	stderr.await(t, "connecting to "+root+": connection refused")
 	wantError(t, giveUp(), "connecting to "+root+": connection refused")
 
-	// The kernel takes calls for a listener that nobody serves.
+	// The kernel completes connections to a listener even if the process never serves them.
 	silent := must(transport.Listen("tcp", "127.0.0.1:0"))
 	defer func() { _ = silent.Close() }()
-	stderr, giveUp = startWatched(t, separate(t, silent.Addr(), 1, 2))
+	stderr, giveUp = startWatched(t, separateRank(t, silent.Addr(), 1, 2))
 	proving := "proving the secret to " + silent.Addr() + ": no answer; kernel: "
 	stderr.await(t, proving)
 	wantError(t, giveUp(), proving, "MTU")
 }
 
-func TestRankZeroSaysHowFarACallerHasCome(t *testing.T) {
+func TestRankZeroDescribesAConnectionThatHasNotJoined(t *testing.T) {
 	root := freeRoot(t)
-	stderr, giveUp := startWatched(t, separate(t, root, 0, 2))
-	conn := callRoot(t, root)
-	stderr.await(t, fmt.Sprintf("a caller at %v has not proved the secret; kernel: ", conn.LocalAddr()))
-	sealed := must(auth.NewKey([]byte("ours")).Seal(conn, magic, true))
-	if err := clientHandshake(sealed, []byte("ours"), newPreface(1, 2)); err != nil {
+	stderr, giveUp := startWatched(t, separateRank(t, root, 0, 2))
+	conn := dialRoot(t, root)
+	stderr.await(t, fmt.Sprintf("a process at %v has not proved the secret; kernel: ", conn.LocalAddr()))
+	encrypted := must(auth.NewKey([]byte("ours")).Seal(conn, magic, true))
+	if err := clientHandshake(encrypted, []byte("ours"), newPreface(1, 2)); err != nil {
 		t.Fatal(err)
 	}
 	wantError(t, giveUp(), "rank 1 did not join", "listens at "+root, "has not sent its addresses")
@@ -158,10 +160,10 @@ func TestRankInTheApplicationsAllGatherSaysSo(t *testing.T) {
 	})
 }
 
-func TestWrongTokenFailsAtOnceUnderANameToo(t *testing.T) {
+func TestWrongTokenFailsAtOnceWhenRootIsAHostName(t *testing.T) {
 	taken := must(transport.Listen("tcp", "127.0.0.1:0"))
 	s := newServer(taken, 2, 1, []byte("theirs"), auth.NewKey([]byte("theirs")))
 	defer func() { _ = s.Close() }()
 	root := strings.Replace(taken.Addr(), "127.0.0.1", "localhost", 1)
-	wantError(t, <-startExchange(t.Context(), separate(t, root, 1, 2)), "proving the secret to "+taken.Addr(), "of another job")
+	wantError(t, <-startExchange(t.Context(), separateRank(t, root, 1, 2)), "proving the secret to "+taken.Addr(), "of another job")
 }

@@ -15,8 +15,8 @@ import (
 const (
 	magic = "sluiceup"
 
-	// addressPrefix starts with @ for the abstract namespace, which has no file
-	// to clean up, and no permissions: hence the proofs.
+	// addressPrefix starts with @ for the abstract namespace. A socket there leaves no file to clean up, but
+	// has no permissions either, so connections to it must be authenticated.
 	addressPrefix = "@sluice-"
 
 	headerBytes  = 5
@@ -26,20 +26,20 @@ const (
 type kind uint8
 
 const (
-	// From the launcher.
+	// From the Server.
 	kindFailure kind = 1  // Text. Answers a preface or a join.
 	kindAccept  kind = 2  // Empty. The handshake may go on, or has succeeded.
-	kindCard    kind = 3  // One card. One for each rank, in order, answers a join.
-	kindFate    kind = 4  // rank:u32, then text.
+	kindAddrs   kind = 3  // One rank's addresses. One frame for each rank, in order, answers a join.
+	kindExit    kind = 4  // rank:u32, then how that rank's process ended, as text.
 	kindAbsent  kind = 10 // warns:u8, then the ranks that have not joined, as text. Answers a kindAsk.
 
 	// From a rank.
-	kindJoin    kind = 5  // outlives:u8, then the card.
+	kindJoin    kind = 5  // outlives:u8, then the rank's addresses.
 	kindGiveUp  kind = 6  // Empty. Asks for the answer to the last join now.
 	kindVerdict kind = 7  // fatal:u8, then culprit:u32 for each.
 	kindStarted kind = 8  // The job's ID. Init has succeeded.
 	kindClosed  kind = 9  // Empty. Close has finished, after a kindStarted.
-	kindAsk     kind = 11 // Empty. Asks whom the last join is waiting for, if it still is.
+	kindAsk     kind = 11 // Empty. Asks which ranks the last join still waits for.
 
 	kindEvidence kind = 12 // The job's ID, a newline, and its first verdict.
 )
@@ -83,19 +83,18 @@ func flagByte(set bool) byte {
 	return 0
 }
 
-func encodeJoin(card []byte, outlives bool) []byte {
-	return append([]byte{flagByte(outlives)}, card...)
+func encodeJoin(addrs []byte, outlives bool) []byte {
+	return append([]byte{flagByte(outlives)}, addrs...)
 }
 
-func decodeJoin(body []byte) (card []byte, outlives bool, err error) {
-	if len(body) == 0 || len(body) > 1+MaxCardBytes {
+func decodeJoin(body []byte) (addrs []byte, outlives bool, err error) {
+	if len(body) == 0 || len(body) > 1+maxAddrsBytes {
 		return nil, false, errMalformed
 	}
 	return body[1:], body[0] != 0, nil
 }
 
-// encodeVerdict drops repeats and ranks outside the job, so that the verdict
-// itself always gets through.
+// encodeVerdict leaves out repeated ranks and ranks outside the job, so that the Server never rejects the verdict.
 func encodeVerdict(culprits []int, fatal bool, size int) []byte {
 	body := []byte{flagByte(fatal)}
 	listed := make([]bool, size)
@@ -122,11 +121,11 @@ func decodeVerdict(body []byte, size int) (culprits []int, fatal bool, err error
 	return culprits, body[0] != 0, nil
 }
 
-func encodeFate(rank int, fate string) []byte {
-	return append(binary.BigEndian.AppendUint32(nil, uint32(rank)), fate...)
+func encodeExit(rank int, reason string) []byte {
+	return append(binary.BigEndian.AppendUint32(nil, uint32(rank)), reason...)
 }
 
-func decodeFate(body []byte, size int) (rank int, fate string, err error) {
+func decodeExit(body []byte, size int) (rank int, reason string, err error) {
 	if len(body) < 4 || int(binary.BigEndian.Uint32(body)) >= size {
 		return 0, "", errMalformed
 	}

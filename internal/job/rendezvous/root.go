@@ -16,38 +16,43 @@ import (
 	"github.com/sluice/sluice/internal/net/transport"
 )
 
-// A rooted Launcher has the ranks meet at a Server that rank 0 runs. The Server and the
-// connections to it last for one Exchange, so an idle job holds none of them.
-type rooted struct {
+// A rootLauncher holds the rendezvous at a Server that rank 0 runs. The Server and the connections to it last
+// for only one Exchange, so an idle job keeps none of them open.
+type rootLauncher struct {
 	rank, size int
 	secret     []byte
-	// listen is for rank 0, and locate tells the others where it may be.
+	// Rank 0 calls listen. The other ranks call locate, which returns the addresses at which rank 0 may be.
 	listen func() (*transport.Sockets, error)
 	locate func(context.Context) ([]string, error)
 	// listening is set if rank 0 is known to have begun to listen.
 	listening bool
 
-	life context.Context // Close ends it, and with it any Exchange.
-	end  context.CancelFunc
-	// busy counts each Exchange, until its Server has gone too.
+	lifetime context.Context // Close ends it, and with it any Exchange.
+	cancel   context.CancelFunc
+	// busy counts each Exchange until its Server has shut down.
 	busy sync.WaitGroup
+
+	// abort, if it is set, asks the launcher to kill every rank. See Verdict.
+	abort    func()
+	aborting atomic.Bool
+	aborted  chan struct{} // It is closed when abort has returned.
 }
 
-func newRooted(rank, size int, secret []byte) *rooted {
-	r := &rooted{rank: rank, size: size, secret: secret}
-	r.life, r.end = context.WithCancel(context.Background())
+func newRootLauncher(rank, size int, secret []byte) *rootLauncher {
+	r := &rootLauncher{rank: rank, size: size, secret: secret, aborted: make(chan struct{})}
+	r.lifetime, r.cancel = context.WithCancel(context.Background())
 	return r
 }
 
-// meet makes the job one whose rank 0 listens at own, on the first of the ports that is
-// free, and is found by the others at host.
-func (j *Job) meet(host func(context.Context) (string, error), own string, ports *rootPorts) {
-	r := newRooted(j.Rank, j.Size, j.Secret)
+// useRoot makes the job hold its rendezvous at rank 0. Rank 0 listens at the IP address own, on the first of
+// the ports that is free. The other ranks connect to the result of host.
+func (j *Job) useRoot(host func(context.Context) (string, error), own string, ports *rootPorts) {
+	r := newRootLauncher(j.Rank, j.Size, j.Secret)
 	r.listen = func() (sockets *transport.Sockets, err error) {
 		for _, port := range ports.candidates {
 			sockets, err = transport.Listen("tcp", net.JoinHostPort(own, strconv.Itoa(port)))
 			if errors.Is(err, syscall.EADDRNOTAVAIL) {
-				// The others come through a translation of addresses.
+				// The address is not this host's, so the other ranks must be reaching it through NAT.
 				sockets, err = transport.Listen("tcp", ":"+strconv.Itoa(port))
 			}
 			if !errors.Is(err, syscall.EADDRINUSE) {
@@ -66,9 +71,9 @@ func (j *Job) meet(host func(context.Context) (string, error), own string, ports
 	j.Launcher, j.root = r, ports
 }
 
-// ownHost returns where rank 0 listens to be found at host: everywhere for a name, which
-// often means loopback on the machine that bears it.
-func ownHost(host string) string {
+// listenHost returns where rank 0 must listen to be reached at host. For a name that is every address (""),
+// because a host's own name often resolves to loopback on that host.
+func listenHost(host string) string {
 	if _, err := netip.ParseAddr(host); err == nil || isLoopback(host) {
 		return host
 	}
@@ -80,87 +85,60 @@ func isLoopback(host string) bool {
 	return host == "localhost" || err == nil && ip.IsLoopback()
 }
 
-func (r *rooted) Exchange(ctx context.Context, card []byte, outlives bool) ([][]byte, error) {
+func (r *rootLauncher) Exchange(ctx context.Context, addrs []byte, outlives bool) ([][]byte, error) {
 	r.busy.Add(1)
 	defer r.busy.Done()
-	var meeting Launcher = newClient("rank 0", r.dial, r.rank, r.size)
+	var launcher Launcher = newClient("rank 0", r.dial, r.rank, r.size)
 	if r.rank == 0 {
 		sockets, err := r.listen()
 		if err != nil {
 			return nil, fmt.Errorf("listen for the other ranks: %w", err)
 		}
 		s := newServer(sockets, r.size, 1, r.secret, auth.NewKey(r.secret))
-		meeting = &local{meeting: s.meeting, callers: s.describeCallers}
-		defer r.retire(s)
+		launcher = &localLauncher{round: s.round, describeConns: s.describeConns}
+		defer r.stopServer(s)
 	}
-	leave := func() { _ = meeting.Close() }
+	leave := func() { _ = launcher.Close() }
 	defer leave()
-	defer context.AfterFunc(r.life, leave)()
-	return meeting.Exchange(ctx, card, outlives)
+	defer context.AfterFunc(r.lifetime, leave)()
+	return launcher.Exchange(ctx, addrs, outlives)
 }
 
-// retire frees the port at once, and lets each rank take its answer and hang up.
-func (r *rooted) retire(s *Server) {
+// stopServer frees the port at once, and lets each rank read its reply and disconnect.
+// Once Close has been called, the ranks get only replyTimeout to do so.
+func (r *rootLauncher) stopServer(s *Server) {
 	_ = s.stopAccepting()
 	r.busy.Go(func() {
-		served := make(chan struct{})
-		r.busy.Go(func() {
-			s.serving.Wait()
-			close(served)
-		})
-		select {
-		case <-served:
-			return
-		case <-r.life.Done():
-		}
-		select {
-		case <-served:
-		case <-time.After(patience):
-			s.hangUp()
-		}
+		defer afterGrace(r.lifetime, s.shutdownConns)()
+		s.serving.Wait()
 	})
 }
 
-func (*rooted) Verdict([]int, bool) {}
-
-func (*rooted) Fate(int) (string, bool) { return "", false }
-
-func (r *rooted) Close() error {
-	r.end()
-	r.busy.Wait()
-	return nil
-}
-
-// abortDelay lets the launcher pass the report on first: MPICH drops the output that it has
-// not read yet. It is less than a verdict leaves a rank to live.
+// abortDelay gives the launcher time to forward the watchdog's report, since MPICH drops any output
+// that it has not read when it aborts. It is shorter than the time in which a rank exits after a verdict.
 const abortDelay = time.Second
 
-// A lastResort has the launcher end a job in which some rank cannot end itself. Slurm
-// would otherwise wait for a stopped rank until the job's time is up.
-type lastResort struct {
-	abort   func()
-	needed  atomic.Bool
-	aborted chan struct{}
-}
-
-func newLastResort(abort func()) *lastResort {
-	return &lastResort{abort: abort, aborted: make(chan struct{})}
-}
-
-func (l *lastResort) verdict(stalled []int, fatal bool) {
-	if fatal && len(stalled) > 0 && !l.needed.Swap(true) {
+// Verdict asks the launcher to kill the job if some rank may not be able to exit by itself.
+// Slurm would otherwise wait for a stopped rank until the job's time limit.
+func (r *rootLauncher) Verdict(culprits []int, fatal bool) {
+	if r.abort == nil || !fatal || len(culprits) == 0 {
+		return
+	}
+	if r.aborting.CompareAndSwap(false, true) {
 		time.AfterFunc(abortDelay, func() {
-			defer close(l.aborted)
-			l.abort()
+			defer close(r.aborted)
+			r.abort()
 		})
 	}
 }
 
-// close keeps the process from ending before an abort that is due, and reports whether one was.
-func (l *lastResort) close() bool {
-	needed := l.needed.Load()
-	if needed {
-		<-l.aborted
+func (*rootLauncher) Fate(int) (string, bool) { return "", false }
+
+func (r *rootLauncher) Close() error {
+	r.cancel()
+	r.busy.Wait()
+	if r.aborting.Load() {
+		<-r.aborted // The process must not exit before it has asked for the abort.
 	}
-	return needed
+	return nil
 }

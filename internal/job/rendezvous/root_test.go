@@ -27,8 +27,8 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-// freeRoot returns an address on which nothing listens. It is on a part of loopback where
-// no other test's connection can take the port meanwhile.
+// freeRoot returns an address on which nothing listens. It uses a loopback IP address of its own, so that no
+// other test's connection can take the port meanwhile.
 func freeRoot(t *testing.T) string {
 	t.Helper()
 	sockets := must(transport.Listen("tcp", "127.77.0.1:0"))
@@ -36,7 +36,7 @@ func freeRoot(t *testing.T) string {
 	return sockets.Addr()
 }
 
-func separate(t *testing.T, root string, rank, size int, changes ...string) Job {
+func separateRank(t *testing.T, root string, rank, size int, changes ...string) Job {
 	t.Helper()
 	vars := []string{fmt.Sprint("SLUICE_RANK=", rank), fmt.Sprint("SLUICE_SIZE=", size), "SLUICE_ROOT=" + root, "SLUICE_TOKEN=ours"}
 	job := must(Detect(t.Context(), getenvOf(append(vars, changes...)...)))
@@ -44,8 +44,8 @@ func separate(t *testing.T, root string, rank, size int, changes ...string) Job 
 	return job
 }
 
-// callRoot returns once rank 0 listens.
-func callRoot(t *testing.T, root string) net.Conn {
+// dialRoot retries until rank 0 listens, and returns a connection with no handshake.
+func dialRoot(t *testing.T, root string) net.Conn {
 	t.Helper()
 	conn, _, errs := transport.Search{
 		Connect: func(ctx context.Context, addr string) (transport.Stream, error) {
@@ -61,15 +61,16 @@ func callRoot(t *testing.T, root string) net.Conn {
 	return conn.(net.Conn)
 }
 
-func TestRanksMeetAtRankZeroAgainAndAgain(t *testing.T) {
+func TestRepeatedRendezvousAtRankZero(t *testing.T) {
 	root := freeRoot(t)
 	for round := range 3 {
 		jobs := make([]Job, 20)
 		for rank := range jobs {
-			jobs[rank] = separate(t, root, rank, len(jobs))
+			jobs[rank] = separateRank(t, root, rank, len(jobs))
 		}
-		if exchangeAll(t, jobs, round); jobs[0].Spread {
-			t.Error("a job that meets on loopback may spread")
+		exchangeAll(t, jobs, round)
+		if jobs[0].Spread {
+			t.Error("a job whose root is on loopback counts as a job of several hosts")
 		}
 	}
 }
@@ -78,27 +79,28 @@ func TestRankThatNeverStartsIsNamed(t *testing.T) {
 	root := freeRoot(t)
 	briefly, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 	defer cancel()
-	err := <-startExchange(briefly, separate(t, root, 1, 3))
-	if wantError(t, err, "cannot meet rank 0 at "+root, "refused"); !errors.Is(err, context.DeadlineExceeded) {
+	err := <-startExchange(briefly, separateRank(t, root, 1, 3))
+	wantError(t, err, "cannot reach rank 0 at "+root, "refused")
+	if !errors.Is(err, context.DeadlineExceeded) {
 		t.Errorf("%v does not wrap the context's error", err)
 	}
-	wantError(t, <-startExchange(briefly, separate(t, root, 0, 3)), "ranks 1-2 did not join")
+	wantError(t, <-startExchange(briefly, separateRank(t, root, 0, 3)), "ranks 1-2 did not join")
 }
 
 func TestRanksThatDisagreeAreNamedWithBothValues(t *testing.T) {
 	root := freeRoot(t)
-	first := startExchange(t.Context(), separate(t, root, 0, 2))
-	wantError(t, <-startExchange(t.Context(), separate(t, root, 1, 2, "SLUICE_TOKEN=theirs")), "of another job", "SLUICE_TOKEN differs from rank 1's")
-	for _, result := range []<-chan error{startExchange(t.Context(), separate(t, root, 1, 3)), first} {
+	first := startExchange(t.Context(), separateRank(t, root, 0, 2))
+	wantError(t, <-startExchange(t.Context(), separateRank(t, root, 1, 2, "SLUICE_TOKEN=theirs")), "of another job", "SLUICE_TOKEN differs from rank 1's")
+	for _, result := range []<-chan error{startExchange(t.Context(), separateRank(t, root, 1, 3)), first} {
 		wantError(t, <-result, "rank 1 was started in a job of 3 ranks and rank 0 in one of 2")
 	}
 
 	root = freeRoot(t)
-	first = startExchange(t.Context(), separate(t, root, 0, 2))
+	first = startExchange(t.Context(), separateRank(t, root, 0, 2))
 	newer := newPreface(1, 2)
 	newer.Version++
-	sealed := must(auth.NewKey([]byte("ours")).Seal(callRoot(t, root), magic, true))
-	for _, err := range []error{clientHandshake(sealed, []byte("ours"), newer), <-first} {
+	encrypted := must(auth.NewKey([]byte("ours")).Seal(dialRoot(t, root), magic, true))
+	for _, err := range []error{clientHandshake(encrypted, []byte("ours"), newer), <-first} {
 		wantError(t, err, fmt.Sprint("rank 1 speaks version ", wire.Version+1), fmt.Sprint("rank 0 speaks version ", wire.Version))
 	}
 }
@@ -106,34 +108,34 @@ func TestRanksThatDisagreeAreNamedWithBothValues(t *testing.T) {
 func TestTakenPortIsExplained(t *testing.T) {
 	taken := must(transport.Listen("tcp", "127.0.0.1:0"))
 	defer func() { _ = taken.Close() }()
-	wantError(t, <-startExchange(t.Context(), separate(t, taken.Addr(), 0, 2)), "address already in use", "SLUICE_ROOT with a free port")
+	wantError(t, <-startExchange(t.Context(), separateRank(t, taken.Addr(), 0, 2)), "address already in use", "SLUICE_ROOT with a free port")
 }
 
-func TestStrangersDoNotDelayRankZero(t *testing.T) {
+func TestUnauthenticatedConnectionsDoNotDelayRankZero(t *testing.T) {
 	root := freeRoot(t)
-	first := startExchange(t.Context(), separate(t, root, 0, 2))
-	oldest := callRoot(t, root)
+	first := startExchange(t.Context(), separateRank(t, root, 0, 2))
+	oldest := dialRoot(t, root)
 	for range 2 * transport.MaxPendingConns(2) {
-		callRoot(t, root)
+		dialRoot(t, root)
 	}
-	if heard, _ := io.ReadAll(oldest); len(heard) > 0 {
-		t.Errorf("an evicted stranger was sent %q", heard)
+	if received, _ := io.ReadAll(oldest); len(received) > 0 {
+		t.Errorf("an evicted connection was sent %q", received)
 	}
 	for _, junk := range []string{"GET / HTTP/1.0\r\n\r\n", strings.Repeat("\xff", 999), "\x16\x03\x01\x40\x00", magic} {
-		must(io.WriteString(callRoot(t, root), junk))
+		must(io.WriteString(dialRoot(t, root), junk))
 	}
-	// This one takes any certificate, and has even the right secret, but no key.
-	trusting := tls.Client(callRoot(t, root), &tls.Config{InsecureSkipVerify: true, NextProtos: []string{magic}})
+	// This client accepts any certificate, and even has the right secret, but has no TLS key.
+	trusting := tls.Client(dialRoot(t, root), &tls.Config{InsecureSkipVerify: true, NextProtos: []string{magic}})
 	if clientHandshake(trusting, []byte("ours"), newPreface(1, 2)) == nil {
-		t.Error("a caller without the key was welcomed")
+		t.Error("a connection without the key was accepted")
 	}
-	if err := errors.Join(<-startExchange(t.Context(), separate(t, root, 1, 2)), <-first); err != nil {
+	if err := errors.Join(<-startExchange(t.Context(), separateRank(t, root, 1, 2)), <-first); err != nil {
 		t.Error(err)
 	}
 }
 
-// meetingAt returns the ranks of a job of two that meets at the first of some addresses that is free.
-func meetingAt(t *testing.T, addrs ...string) []Job {
+// jobAtPorts returns the ranks of a job of two whose rank 0 listens at the first of addrs that is free.
+func jobAtPorts(t *testing.T, addrs ...string) []Job {
 	var ports rootPorts
 	for _, addr := range addrs {
 		ports.candidates = append(ports.candidates, int(netip.MustParseAddrPort(addr).Port()))
@@ -141,7 +143,7 @@ func meetingAt(t *testing.T, addrs ...string) []Job {
 	host, _, _ := net.SplitHostPort(addrs[0])
 	jobs := []Job{{Rank: 0, Size: 2, Secret: []byte("ours")}, {Rank: 1, Size: 2, Secret: []byte("ours")}}
 	for i := range jobs {
-		jobs[i].meet(func(context.Context) (string, error) { return host, nil }, host, &ports)
+		jobs[i].useRoot(func(context.Context) (string, error) { return host, nil }, host, &ports)
 		t.Cleanup(func() { _ = jobs[i].Launcher.Close() })
 	}
 	return jobs
@@ -149,14 +151,14 @@ func meetingAt(t *testing.T, addrs ...string) []Job {
 
 func TestAnotherJobOnTheFirstPortIsPassedOver(t *testing.T) {
 	taken, free := freeRoot(t), freeRoot(t)
-	startExchange(t.Context(), separate(t, taken, 0, 2, "SLUICE_TOKEN=theirs"))
-	callRoot(t, taken)
-	exchangeAll(t, meetingAt(t, taken, free), 0)
+	startExchange(t.Context(), separateRank(t, taken, 0, 2, "SLUICE_TOKEN=theirs"))
+	dialRoot(t, taken)
+	exchangeAll(t, jobAtPorts(t, taken, free), 0)
 }
 
 func TestPortThatAnotherJobGivesUpIsTriedAgain(t *testing.T) {
 	theirs := must(transport.Listen("tcp", "127.77.0.1:0"))
-	jobs := meetingAt(t, theirs.Addr(), freeRoot(t))
+	jobs := jobAtPorts(t, theirs.Addr(), freeRoot(t))
 	second := startExchange(t.Context(), jobs[1])
 	if _, err := auth.NewKey([]byte("theirs")).Seal(must(theirs.Accept()).(net.Conn), magic, false); err == nil {
 		t.Fatal("the two jobs have one secret")
@@ -172,7 +174,7 @@ func TestPortThatAnotherJobGivesUpIsTriedAgain(t *testing.T) {
 	}
 }
 
-func TestMeetingPortsAreConfinedAndReserved(t *testing.T) {
+func TestRendezvousPortsAreInRangeAndReserved(t *testing.T) {
 	for _, c := range []struct {
 		vars      string
 		low, high int
@@ -186,28 +188,28 @@ func TestMeetingPortsAreConfinedAndReserved(t *testing.T) {
 		job := must(Detect(t.Context(), getenvOf(strings.Fields(c.vars+" SLUICE_TOKEN=t")...)))
 		job.Confine(transport.Ports{Low: c.low, High: c.high})
 		if !slices.Equal(job.root.candidates, c.want) || !slices.Equal(job.Ports.Reserved, c.want) {
-			t.Errorf("%s in %v: meets at %v and reserves %v, want %v", c.vars, job.Ports, job.root.candidates, job.Ports.Reserved, c.want)
+			t.Errorf("%s in %v: has its rendezvous at %v and reserves %v, want %v", c.vars, job.Ports, job.root.candidates, job.Ports.Reserved, c.want)
 		}
 	}
 }
 
-func TestHandedOutSecretIsJoinedByTheToken(t *testing.T) {
+func TestTokenIsAppendedToTheBroadcastSecret(t *testing.T) {
 	var (
-		wg      sync.WaitGroup
-		note    []byte
-		written = make(chan struct{})
-		jobs    = make([]Job, 3)
+		wg       sync.WaitGroup
+		rootInfo []byte
+		written  = make(chan struct{})
+		jobs     = make([]Job, 3)
 	)
 	for rank := range jobs {
 		jobs[rank] = must(Gathered(rank, len(jobs), func(_ context.Context, own, all []byte) error {
 			if rank == 0 {
-				note = own
+				rootInfo = own
 				close(written)
 			}
 			<-written
-			copy(all, note)
+			copy(all, rootInfo)
 			return nil
-		}, getenvOf("SLUICE_TOKEN=unspoken")))
+		}, getenvOf("SLUICE_TOKEN=private")))
 		t.Cleanup(func() { _ = jobs[rank].Launcher.Close() })
 		wg.Go(func() {
 			if err := jobs[rank].Introduce(t.Context(), "127.0.0.1"); err != nil {
@@ -217,8 +219,8 @@ func TestHandedOutSecretIsJoinedByTheToken(t *testing.T) {
 	}
 	wg.Wait()
 	exchangeAll(t, jobs, 0)
-	handed, ok := bytes.CutSuffix(jobs[2].Secret, []byte("unspoken"))
-	if !ok || len(handed) < 32 || !bytes.HasPrefix(note, handed) || bytes.Contains(note, []byte("unspoken")) {
-		t.Errorf("the secret is %q, and the note %q", jobs[2].Secret, bytes.TrimRight(note, "\x00"))
+	broadcast, ok := bytes.CutSuffix(jobs[2].Secret, []byte("private"))
+	if !ok || len(broadcast) < 32 || !bytes.HasPrefix(rootInfo, broadcast) || bytes.Contains(rootInfo, []byte("private")) {
+		t.Errorf("the secret is %q, and the broadcast %q", jobs[2].Secret, bytes.TrimRight(rootInfo, "\x00"))
 	}
 }

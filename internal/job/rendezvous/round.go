@@ -9,10 +9,10 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// An outcome is how a round ended for one rank. All ranks share the cards.
+// An outcome is how a round ended for one rank. All ranks share the same allAddrs.
 type outcome struct {
-	cards [][]byte
-	err   error
+	allAddrs [][]byte
+	err      error
 }
 
 // result turns an outcome into what Exchange returns. A failure after ctx has
@@ -21,94 +21,94 @@ func (o outcome) result(ctx context.Context) ([][]byte, error) {
 	if o.err != nil && ctx.Err() != nil {
 		return nil, fmt.Errorf("%w: %w", o.err, ctx.Err())
 	}
-	return o.cards, o.err
+	return o.allAddrs, o.err
 }
 
-// A seat is one rank's part in one round.
-type seat struct {
-	rank int
-	card []byte
-	// warns is set, under the rendezvous's lock, once it has been picked to warn of the wait.
+// A waiter is a rank that has joined a round and waits for its outcome.
+type waiter struct {
+	rank  int
+	addrs []byte
+	// warns is set, under the roundState's lock, once this rank has been chosen to print a warning about the wait.
 	warns bool
 
-	// tell is called at most once, under the rendezvous's lock. It must not block.
-	tell func(outcome)
+	// notify is called at most once, under the roundState's lock. It must not block.
+	notify func(outcome)
 }
 
-// A rendezvous holds the rules of Exchange, for ranks in this process and for
-// those behind a Server. It does no I/O and never waits.
-type rendezvous struct {
+// A roundState collects the ranks' addresses for Exchange, one round after another. It serves both ranks in
+// this process and ranks connected to a Server. It does no I/O and never waits.
+type roundState struct {
 	mu      sync.Mutex
-	seats   []*seat        // By rank; nil where that rank is not waiting.
-	waiting int            // The seats that are not nil.
-	gaveUp  map[int]string // By rank: whom it was waiting for when it left this round.
-	warning int            // The seats of this round that have been picked to warn.
-	rounds  int            // Those completed.
-	broken  error          // Set for good by the first rank to end: no round can fill after that.
+	waiters []*waiter      // By rank; nil where that rank is not waiting.
+	waiting int            // The number of waiters that are not nil.
+	gaveUp  map[int]string // By rank: the ranks that were missing when it left this round.
+	warning int            // The number of this round's waiters that have been chosen to warn.
+	rounds  int            // The number of completed rounds.
+	broken  error          // The first rank to exit sets it permanently, since no round can complete after that.
 }
 
-func newRendezvous(size int) *rendezvous {
-	return &rendezvous{seats: make([]*seat, size), gaveUp: map[int]string{}}
+func newRoundState(size int) *roundState {
+	return &roundState{waiters: make([]*waiter, size), gaveUp: map[int]string{}}
 }
 
-// join adds s to the current round, and completes the round if s was the last.
-func (r *rendezvous) join(s *seat) {
+// join adds w to the current round, and completes the round if w is the last rank.
+func (r *roundState) join(w *waiter) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
-	case r.seats[s.rank] != nil:
-		s.tell(outcome{err: joinedTwice(s.rank)})
+	case r.waiters[w.rank] != nil:
+		w.notify(outcome{err: joinedTwice(w.rank)})
 		return
 	case r.broken != nil:
-		s.tell(r.failure(r.broken))
+		w.notify(r.failure(r.broken))
 		return
 	}
-	r.seats[s.rank] = s
+	r.waiters[w.rank] = w
 	r.waiting++
-	delete(r.gaveUp, s.rank)
-	if r.waiting < len(r.seats) {
+	delete(r.gaveUp, w.rank)
+	if r.waiting < len(r.waiters) {
 		return
 	}
-	cards := make([][]byte, len(r.seats))
-	for rank, s := range r.seats {
-		cards[rank] = s.card
+	allAddrs := make([][]byte, len(r.waiters))
+	for rank, w := range r.waiters {
+		allAddrs[rank] = w.addrs
 	}
 	r.rounds++
 	r.warning = 0
-	r.dismiss(outcome{cards: cards})
+	r.notifyAll(outcome{allAddrs: allAddrs})
 }
 
-// giveUp tells s whom it was waiting for, unless its round has ended already.
-// The round stays open: the others have deadlines of their own.
-func (r *rendezvous) giveUp(s *seat) {
+// giveUp fails w with an error that names the missing ranks, unless its round has already ended. The round
+// stays open, because the other ranks have their own deadlines.
+func (r *roundState) giveUp(w *waiter) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.seats[s.rank] != s {
+	if r.waiters[w.rank] != w {
 		return
 	}
 	absent := r.absent()
-	r.gaveUp[s.rank] = absent
-	r.vacate(s)
-	s.tell(r.failure(errors.New(absent + " did not join the job")))
+	r.gaveUp[w.rank] = absent
+	r.remove(w)
+	w.notify(r.failure(errors.New(absent + " did not join the job")))
 }
 
-// ask returns whom s is waiting for, or "" if its round has ended. Only the first few ranks
-// to ask are told to warn of it.
-func (r *rendezvous) ask(s *seat) (absent string, warns bool) {
+// ask returns the ranks that w is waiting for, or "" if its round has ended. Only the first few ranks that ask
+// are told to print a warning.
+func (r *roundState) ask(w *waiter) (absent string, warns bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.seats[s.rank] != s {
+	if r.waiters[w.rank] != w {
 		return "", false
 	}
-	if !s.warns && r.warning < maxWarningRanks {
-		s.warns = true
+	if !w.warns && r.warning < maxWarningRanks {
+		w.warns = true
 		r.warning++
 	}
-	return r.absent(), s.warns
+	return r.absent(), w.warns
 }
 
-// lacking returns whom any rank is waiting for, or "".
-func (r *rendezvous) lacking() string {
+// awaited returns the missing ranks, or "" if no rank is waiting.
+func (r *roundState) awaited() string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.waiting == 0 {
@@ -117,49 +117,46 @@ func (r *rendezvous) lacking() string {
 	return r.absent()
 }
 
-// leave forgets s without a word, because nobody is listening any more.
-func (r *rendezvous) leave(s *seat) {
+// leave removes w without notifying it, because its rank no longer waits for this outcome.
+func (r *roundState) leave(w *waiter) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.seats[s.rank] == s {
-		r.vacate(s)
+	if r.waiters[w.rank] == w {
+		r.remove(w)
 	}
 }
 
-// end records that a rank is gone for good, which fails this round and all
-// later ones. They all name the first such rank: the rest follow from it.
-func (r *rendezvous) end(rank int, fate string) {
+// rankExited fails this round and all later ones. Their error names the first rank
+// that exited, since later exits are likely to be consequences of that one.
+func (r *roundState) rankExited(rank int, reason string) {
 	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.broken != nil {
-		return
-	}
-	if absent, ok := r.gaveUp[rank]; ok {
-		r.broken = fmt.Errorf("%s did not join the job: rank %d gave up waiting and %s", absent, rank, fate)
+	absent, gaveUp := r.gaveUp[rank]
+	r.mu.Unlock()
+	if gaveUp {
+		r.abandon(fmt.Errorf("%s did not join the job: rank %d gave up waiting and %s", absent, rank, reason))
 	} else {
-		r.broken = fmt.Errorf("rank %d %s before the job had started", rank, fate)
+		r.abandon(fmt.Errorf("rank %d %s before the job had started", rank, reason))
 	}
-	r.dismiss(r.failure(r.broken))
 }
 
-// abandon fails this round and all later ones.
-func (r *rendezvous) abandon(err error) {
+// abandon fails this round and all later ones, unless they have already failed.
+func (r *roundState) abandon(err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.broken == nil {
 		r.broken = err
-		r.dismiss(r.failure(err))
+		r.notifyAll(r.failure(err))
 	}
 }
 
-// absent names the ranks that the round lacks. Those that came and gave up are
-// victims, not causes, so they count only when nobody else is missing.
-func (r *rendezvous) absent() string {
+// absent names the ranks that the round lacks. Ranks that joined and then timed out did not cause the wait, so
+// they are named only if no other rank is missing.
+func (r *roundState) absent() string {
 	var never, left []int
-	for rank, s := range r.seats {
+	for rank, w := range r.waiters {
 		if _, ok := r.gaveUp[rank]; ok {
 			left = append(left, rank)
-		} else if s == nil {
+		} else if w == nil {
 			never = append(never, rank)
 		}
 	}
@@ -169,9 +166,9 @@ func (r *rendezvous) absent() string {
 	return watchdog.NameRanks(never)
 }
 
-// failure explains a later round, where the likely fault is not the absent
-// rank's: this one has joined once too often.
-func (r *rendezvous) failure(err error) outcome {
+// failure returns the outcome for err. After the first round it adds a hint, because the likely mistake is then
+// that the waiting rank has joined once too often.
+func (r *roundState) failure(err error) outcome {
 	if r.rounds > 0 {
 		err = fmt.Errorf("%w (this is the job's start number %d; a rank may join again only if all of them do)",
 			err, r.rounds+1)
@@ -179,16 +176,16 @@ func (r *rendezvous) failure(err error) outcome {
 	return outcome{err: err}
 }
 
-func (r *rendezvous) vacate(s *seat) {
-	r.seats[s.rank] = nil
+func (r *roundState) remove(w *waiter) {
+	r.waiters[w.rank] = nil
 	r.waiting--
 }
 
-func (r *rendezvous) dismiss(o outcome) {
-	for _, s := range r.seats {
-		if s != nil {
-			r.vacate(s)
-			s.tell(o)
+func (r *roundState) notifyAll(o outcome) {
+	for _, w := range r.waiters {
+		if w != nil {
+			r.remove(w)
+			w.notify(o)
 		}
 	}
 }

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// spareDescriptors is more than a rank has open besides its callers' connections.
+	// spareDescriptors exceeds the number of descriptors that a rank has open besides the Server's connections.
 	spareDescriptors = 128
 	// acceptPause keeps the Server from spinning while Accept fails.
 	acceptPause = 5 * time.Millisecond
@@ -26,43 +26,44 @@ const (
 // A Report is what the ranks have told the launcher so far.
 type Report struct {
 	Job     string // The ID of the job that started last, or "".
-	Verdict bool   // Some rank's watchdog spoke.
+	Verdict bool   // Some rank's watchdog has given a verdict.
 	Fatal   bool   // Some verdict was fatal.
-	Exiting int    // How many ranks have said that they will exit for it.
+	Exiting int    // The number of ranks that have reported that they will exit because of it.
 	Ranks   []RankReport
-	// Evidence is that of the latest jobs that had a verdict, oldest first. Its elements never change.
+	// Evidence has an element for each of the latest jobs that had a verdict, oldest first. The elements never
+	// change.
 	Evidence []Evidence
 }
 
 // A RankReport is the part of a Report that is about one rank.
 type RankReport struct {
-	PID      int  // The process that joined last, which may be under a wrapper; 0 if none has.
+	PID      int  // The process that last joined as this rank, which may be under a wrapper; 0 if none has.
 	Outlives bool // As given to its last Exchange.
-	Culprit  bool // A verdict has taken it out of the job, and it has not finished Close since.
-	Unclosed int  // How many of its calls of Init have succeeded with no Close finished.
+	Culprit  bool // A verdict has removed it from the job, and it has not finished Close since.
+	Unclosed int  // The number of its successful calls of Init that no finished Close has followed.
 }
 
-// A Server is the launcher's end of every rank's Launcher. It is safe for
-// concurrent use, and no method waits for a rank.
+// A Server runs the rendezvous, in `sluice run` or at rank 0, and collects what the ranks report. It is safe
+// for concurrent use, and no method waits for a rank.
 type Server struct {
 	size, nodes int
 	secret      []byte
 	listener    *transport.Sockets
-	// key is set if callers come over TCP.
+	// key is set if the ranks connect over TCP, which is the case at rank 0.
 	key       *auth.Key
-	strangers transport.PendingConns[*caller]
-	meeting   *rendezvous
+	pending   transport.PendingConns[*serverConn]
+	round     *roundState
 	changed   chan struct{}
 	accepting sync.WaitGroup
 	serving   sync.WaitGroup
 
-	mu      sync.Mutex
-	members map[*caller]struct{}
-	// unjoined has every caller, proved or not, that has not sent its card.
-	unjoined map[*caller]struct{}
-	fates    []byte    // A frame for each rank that has ended. It only grows.
+	mu            sync.Mutex
+	authenticated map[*serverConn]struct{}
+	// unjoined has every connection, authenticated or not, that has not sent its addresses.
+	unjoined map[*serverConn]struct{}
+	exits    []byte    // A kindExit frame for each rank that has exited. It only grows.
 	closed   []bool    // By rank: its latest Init has been followed by a Close.
-	exiting  []bool    // By rank: it counts in report.Exiting, however often a script restarts it.
+	exiting  []bool    // By rank: it is counted in report.Exiting, once however often a script restarts it.
 	joinedAt time.Time // When a rank last joined.
 	report   Report
 }
@@ -83,21 +84,21 @@ func newServer(listener *transport.Sockets, size, nodes int, secret []byte, key 
 	s := &Server{
 		size: size, nodes: nodes,
 		secret: secret, key: key,
-		listener: listener,
-		meeting:  newRendezvous(size),
-		changed:  make(chan struct{}, 1),
-		members:  map[*caller]struct{}{},
-		unjoined: map[*caller]struct{}{},
-		closed:   make([]bool, size),
-		exiting:  make([]bool, size),
-		report:   Report{Ranks: make([]RankReport, size)},
+		listener:      listener,
+		round:         newRoundState(size),
+		changed:       make(chan struct{}, 1),
+		authenticated: map[*serverConn]struct{}{},
+		unjoined:      map[*serverConn]struct{}{},
+		closed:        make([]bool, size),
+		exiting:       make([]bool, size),
+		report:        Report{Ranks: make([]RankReport, size)},
 	}
 	s.accepting.Go(s.accept)
 	return s
 }
 
-// Env returns the variables that make a process the given rank. It sets empty
-// ones too, so that a job started inside another inherits nothing from it.
+// Env returns the variables that make a process the given rank. It includes those that are empty, so that a job
+// started inside another job inherits nothing from it.
 func (s *Server) Env(rank int) []string {
 	return []string{
 		envRank + "=" + strconv.Itoa(rank),
@@ -109,32 +110,31 @@ func (s *Server) Env(rank int) []string {
 	}
 }
 
-// Ended tells the ranks how one of them ended, in the words that Fate gives.
-// Call it once for each rank, in the order in which they end.
-func (s *Server) Ended(rank int, fate string) {
+// RankExited tells the ranks how one of them ended, in words such as "exited with status 3". Call it once for
+// each rank, in the order in which they exit.
+func (s *Server) RankExited(rank int, reason string) {
 	s.mu.Lock()
-	s.fates = appendFrame(s.fates, kindFate, encodeFate(rank, fate))
-	for c := range s.members {
-		nudge(c.moreFates)
+	s.exits = appendFrame(s.exits, kindExit, encodeExit(rank, reason))
+	for c := range s.authenticated {
+		trySend(c.moreExits, struct{}{})
 	}
 	s.mu.Unlock()
-	s.meeting.end(rank, fate)
+	s.round.rankExited(rank, reason)
 }
 
-// Absent names the ranks that others are waiting for in Init, or is "". It also returns how long
-// ago a rank last joined.
-func (s *Server) Absent() (ranks string, still time.Duration) {
-	ranks = s.meeting.lacking()
+// Absent names the ranks that other ranks are waiting for in Init, or returns "". It also returns how long ago
+// a rank last joined.
+func (s *Server) Absent() (ranks string, sinceLastJoin time.Duration) {
+	ranks = s.round.awaited()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return ranks, time.Since(s.joinedAt)
 }
 
-// Changed is ready after a verdict has arrived, or a culprit has finished Close.
+// Changed returns a channel that receives a value when a verdict arrives or a culprit finishes Close.
 func (s *Server) Changed() <-chan struct{} { return s.changed }
 
-// Report returns a copy of what the ranks have said. After Close it includes
-// all that was sent.
+// Report returns a copy of what the ranks have reported. After Close, it includes everything that they sent.
 func (s *Server) Report() Report {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -143,10 +143,10 @@ func (s *Server) Report() Report {
 	return report
 }
 
-// Close reads what the ranks have already sent, then hangs up on them.
+// Close reads what the ranks have already sent, and then closes their connections.
 func (s *Server) Close() error {
 	err := s.stopAccepting()
-	s.hangUp()
+	s.shutdownConns()
 	s.serving.Wait()
 	return err
 }
@@ -154,19 +154,19 @@ func (s *Server) Close() error {
 func (s *Server) stopAccepting() error {
 	err := s.listener.Close()
 	s.accepting.Wait()
-	s.evictStrangers(0)
+	s.evictPending(0)
 	return err
 }
 
-func (s *Server) hangUp() {
+func (s *Server) shutdownConns() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for c := range s.members {
-		c.finish()
+	for c := range s.authenticated {
+		c.shutdown()
 	}
 }
 
-// accept bounds strangers without a timeout, which would also hit a rank that was merely suspended.
+// accept bounds the pending connections by their number. A timeout would also drop a rank that was merely suspended.
 func (s *Server) accept() {
 	for {
 		conn, err := s.listener.Accept()
@@ -174,86 +174,88 @@ func (s *Server) accept() {
 			return
 		}
 		if err != nil {
-			// Out of descriptors or memory, which strangers may be holding.
-			if time.Sleep(acceptPause); s.evictStrangers(0) == 0 && transport.OutOfDescriptors(err) {
-				s.noteShortage()
+			// The process is out of descriptors or memory, which pending connections may be holding.
+			time.Sleep(acceptPause)
+			evicted := s.evictPending(0)
+			if evicted == 0 && transport.OutOfDescriptors(err) {
+				s.checkDescriptorLimit()
 			}
 			continue
 		}
-		c := newCaller(s, conn.(socket))
+		c := newServerConn(s, conn.(socket))
 		s.mu.Lock()
 		s.unjoined[c] = struct{}{}
 		s.mu.Unlock()
-		s.strangers.Enter(c)
-		s.evictStrangers(transport.MaxPendingConns(s.size))
+		s.pending.Enter(c)
+		s.evictPending(transport.MaxPendingConns(s.size))
 		s.serving.Go(c.serve)
 	}
 }
 
-func (s *Server) evictStrangers(keep int) int {
-	evicted := s.strangers.Evict(keep)
+func (s *Server) evictPending(keep int) int {
+	evicted := s.pending.Evict(keep)
 	for _, c := range evicted {
-		c.finish()
+		c.shutdown()
 	}
 	return len(evicted)
 }
 
-// noteShortage fails the round if the ranks that hold the descriptors can never be joined by the rest.
-func (s *Server) noteShortage() {
+// checkDescriptorLimit fails the round if the limit is too low for every rank to be connected at once.
+func (s *Server) checkDescriptorLimit() {
 	if limit := transport.DescriptorLimit(); limit < uint64(s.size+spareDescriptors) {
-		s.meeting.abandon(fmt.Errorf("the process at which the %d ranks meet is %s", s.size, transport.Shortage()))
+		s.round.abandon(fmt.Errorf("the process that runs the rendezvous of the %d ranks is %s", s.size, transport.Shortage()))
 	}
 }
 
-// admit makes a stranger a member, unless it has been evicted meanwhile.
-func (s *Server) admit(c *caller) bool {
+// admit marks a pending connection as authenticated. It returns false if the connection has been evicted meanwhile.
+func (s *Server) admit(c *serverConn) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.strangers.Leave(c) {
+	if !s.pending.Leave(c) {
 		return false
 	}
-	s.members[c] = struct{}{}
+	s.authenticated[c] = struct{}{}
 	return true
 }
 
-func (s *Server) forget(c *caller) {
-	s.strangers.Leave(c)
+func (s *Server) forget(c *serverConn) {
+	s.pending.Leave(c)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.members, c)
+	delete(s.authenticated, c)
 	delete(s.unjoined, c)
 }
 
-// describeCallers continues a sentence about absent ranks with where they should call, and
-// with the connections that have come that far and no further.
-func (s *Server) describeCallers() string {
+// describeConns returns text to append to a sentence about missing ranks. It gives the address to which they
+// should connect, and describes the connections that have opened but not joined.
+func (s *Server) describeConns() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	text := " (rank 0 listens at " + s.listener.Addr()
 	if len(s.unjoined) == 0 {
-		return text + ", and no other caller is connected)"
+		return text + ", and no other process is connected)"
 	}
-	c := slices.MinFunc(slices.Collect(maps.Keys(s.unjoined)), func(a, b *caller) int {
+	c := slices.MinFunc(slices.Collect(maps.Keys(s.unjoined)), func(a, b *serverConn) int {
 		return strings.Compare(a.socket.RemoteAddr().String(), b.socket.RemoteAddr().String())
 	})
 	lacks := "proved the secret"
-	if _, proved := s.members[c]; proved {
+	if _, proved := s.authenticated[c]; proved {
 		lacks = "sent its addresses"
 	}
 	if len(s.unjoined) > 1 {
-		text += fmt.Sprintf("; %d callers have not joined", len(s.unjoined))
+		text += fmt.Sprintf("; %d connected processes have not joined", len(s.unjoined))
 	}
-	return fmt.Sprintf("%s; a caller at %v has not %s%v)", text, c.socket.RemoteAddr(), lacks, tcpStateOf(c.socket))
+	return fmt.Sprintf("%s; a process at %v has not %s%v)", text, c.socket.RemoteAddr(), lacks, tcpStateOf(c.socket))
 }
 
-// fatesFrom returns the fate frames past the given offset.
-func (s *Server) fatesFrom(offset int) []byte {
+// exitFramesFrom returns the kindExit frames from the given byte offset on.
+func (s *Server) exitFramesFrom(offset int) []byte {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.fates[offset:]
+	return s.exits[offset:]
 }
 
-func (s *Server) recordJoin(c *caller, rank int, outlives bool) {
+func (s *Server) recordJoin(c *serverConn, rank int, outlives bool) {
 	pid := c.pid()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -279,18 +281,19 @@ func (s *Server) recordClose(rank int) {
 	s.closed[rank] = true
 	if r.Culprit {
 		r.Culprit = false
-		nudge(s.changed)
+		trySend(s.changed, struct{}{})
 	}
 }
 
-// recordVerdict takes no culprits from a rank that is one itself: the others have cut it off,
-// so to that rank they all look lost.
+// recordVerdict ignores the culprits named by a rank that is itself a culprit. The other ranks have
+// disconnected from that rank, so they all look lost to it.
 func (s *Server) recordVerdict(from int, culprits []int, fatal bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.report.Verdict = true
 	if fatal && !s.exiting[from] {
-		s.report.Fatal, s.exiting[from] = true, true
+		s.exiting[from] = true
+		s.report.Fatal = true
 		s.report.Exiting++
 	}
 	if !s.report.Ranks[from].Culprit {
@@ -298,14 +301,11 @@ func (s *Server) recordVerdict(from int, culprits []int, fatal bool) {
 			s.report.Ranks[rank].Culprit = !s.closed[rank]
 		}
 	}
-	nudge(s.changed)
+	trySend(s.changed, struct{}{})
 }
 
-// nudge leaves a wake-up in a channel of capacity one, if none is there.
-func nudge(ch chan<- struct{}) { offer(ch, struct{}{}) }
-
-// offer sends a value, or drops it if the channel is full.
-func offer[T any](ch chan<- T, value T) {
+// trySend sends a value, or drops it if the channel is full.
+func trySend[T any](ch chan<- T, value T) {
 	select {
 	case ch <- value:
 	default:

@@ -30,7 +30,7 @@ func serve(t *testing.T, size, nodes int) (*Server, []Job) {
 	return s, jobs
 }
 
-// jobOf does what a process started as rank would, with changes to its environment.
+// jobOf returns the Job of a process that the Server's launcher started as rank, with changes to its environment.
 func jobOf(t *testing.T, s *Server, rank int, changes ...string) Job {
 	t.Helper()
 	job, err := Detect(t.Context(), getenvOf(append(s.Env(rank), changes...)...))
@@ -59,9 +59,9 @@ func TestManyRanks(t *testing.T) {
 func TestRankExitsWithoutJoining(t *testing.T) {
 	s, jobs := serve(t, 3, 1)
 	waiting := startExchange(t.Context(), jobs[0])
-	s.Ended(2, "exited with status 3")
+	s.RankExited(2, "exited with status 3")
 	wantError(t, <-waiting, "rank 2 exited with status 3")
-	s.Ended(0, "exited with status 1")
+	s.RankExited(0, "exited with status 1")
 	wantError(t, <-startExchange(t.Context(), jobs[1]), "rank 2 exited with status 3")
 
 	for rank, want := range map[int]string{-1: "", 0: "exited with status 1", 1: "", 2: "exited with status 3", 3: ""} {
@@ -76,7 +76,7 @@ func TestRankThatGaveUpIsNotBlamed(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	wantError(t, <-startExchange(ctx, jobs[0]), "ranks 1-2 did not join")
-	s.Ended(0, "exited with status 1")
+	s.RankExited(0, "exited with status 1")
 	wantError(t, <-startExchange(t.Context(), jobs[1]), "ranks 1-2 did not join the job: rank 0 gave up")
 }
 
@@ -129,7 +129,7 @@ func TestPrefaceAndRefusalArePinned(t *testing.T) {
 	wantError(t, awaitAccept(strings.NewReader("\x01\x00\x00\x00\x06reason")), "reason")
 }
 
-func TestStrangersDoNotDelayStartUp(t *testing.T) {
+func TestUnauthenticatedConnectionsDoNotDelayStartUp(t *testing.T) {
 	s, jobs := serve(t, 3, 1)
 	oldest := connect(t, s)
 	for range 2 * transport.MaxPendingConns(3) {
@@ -142,16 +142,16 @@ func TestStrangersDoNotDelayStartUp(t *testing.T) {
 	}
 	exchangeAll(t, jobs, 0)
 	if got, _ := io.ReadAll(oldest); len(got) > 0 {
-		t.Errorf("an evicted stranger was sent %q", got)
+		t.Errorf("an evicted connection was sent %q", got)
 	}
 }
 
-func TestBadFramesCutAMemberOff(t *testing.T) {
+func TestBadFramesDisconnectARank(t *testing.T) {
 	s, jobs := serve(t, 2, 1)
 	for _, frame := range [][]byte{
 		{byte(kindJoin), 0xff, 0xff, 0xff, 0xff},
 		appendFrame(nil, kindJoin, nil),
-		appendFrame(nil, kindJoin, make([]byte, MaxCardBytes+2)),
+		appendFrame(nil, kindJoin, make([]byte, maxAddrsBytes+2)),
 		appendFrame(nil, kindVerdict, binary.BigEndian.AppendUint32([]byte{1}, 2)),
 		appendFrame(nil, kindVerdict, []byte{1, 0}),
 		appendFrame(nil, 99, nil),
@@ -177,7 +177,7 @@ func TestVerdictOutlastsItsSender(t *testing.T) {
 		s, jobs := serve(t, 3, 1)
 		if joined {
 			exchangeAll(t, jobs, 0)
-			s.Ended(2, "was killed by SIGKILL")
+			s.RankExited(2, "was killed by SIGKILL")
 		}
 		jobs[0].Launcher.Verdict([]int{2, 2, -1, 3}, true)
 		_ = jobs[0].Launcher.Close()
@@ -189,7 +189,7 @@ func TestVerdictOutlastsItsSender(t *testing.T) {
 	}
 }
 
-// Each increase puts off the job's end, which a script that restarts its rank must not do for ever.
+// Each increase delays the end of the job, which a script that keeps restarting its rank must not do forever.
 func TestARankCountsAsExitingOnce(t *testing.T) {
 	s, jobs := serve(t, 2, 1)
 	for _, rank := range []int{0, 1, 0, 0} {

@@ -10,37 +10,37 @@ import (
 	"github.com/sluice/sluice/internal/base/proc"
 )
 
-// A caller is one connection to a Server. One goroutine reads it and another
-// writes it, so a rank that is stopped holds up nobody else.
-type caller struct {
-	server    *Server
-	socket    socket
-	conn      net.Conn      // socket, or TLS over it.
-	answers   chan outcome  // A rank has one join outstanding; one that has more is cut off.
-	absentees chan []byte   // The answer to a kindAsk. One that finds no room is dropped.
-	moreFates chan struct{} // The writer has fates to catch up on.
+// A serverConn is the Server's end of one connection. Each has its own reader and writer goroutines, so a
+// stopped rank delays no other.
+type serverConn struct {
+	server        *Server
+	socket        socket
+	conn          net.Conn      // socket, or TLS over it.
+	replies       chan outcome  // A rank may have one join outstanding, and is disconnected if it has more.
+	absentReplies chan []byte   // The reply to a kindAsk. It is dropped if the channel is full.
+	moreExits     chan struct{} // Wakes the writer when more ranks have exited.
 }
 
-// A socket is a Unix or a TCP one.
+// A socket is a Unix or TCP connection.
 type socket interface {
 	net.Conn
 	syscall.Conn
 	CloseRead() error
 }
 
-func newCaller(s *Server, socket socket) *caller {
-	c := &caller{server: s, socket: socket, conn: socket, answers: make(chan outcome, 1), absentees: make(chan []byte, 1), moreFates: make(chan struct{}, 1)}
+func newServerConn(s *Server, socket socket) *serverConn {
+	c := &serverConn{server: s, socket: socket, conn: socket, replies: make(chan outcome, 1), absentReplies: make(chan []byte, 1), moreExits: make(chan struct{}, 1)}
 	if s.key != nil {
 		c.conn = s.key.Start(socket, magic, false)
 	}
 	return c
 }
 
-// finish makes serve return, once it has read what has already arrived. Errors
-// mean that serve has closed the connection by itself.
-func (c *caller) finish() {
+// shutdown makes serve return once it has read what has already arrived. It ignores errors, which mean that
+// serve has already closed the connection.
+func (c *serverConn) shutdown() {
 	if c.server.key != nil {
-		// No verdict comes this way, and TCP would go on taking what a stranger sends.
+		// No verdict arrives over TCP, and there CloseRead would not stop the peer from sending more.
 		_ = c.socket.Close()
 		return
 	}
@@ -48,7 +48,7 @@ func (c *caller) finish() {
 	_ = c.socket.CloseRead()
 }
 
-func (c *caller) serve() {
+func (c *serverConn) serve() {
 	var writer sync.WaitGroup
 	done := make(chan struct{})
 	if rank, ok := c.handshake(); ok {
@@ -61,11 +61,11 @@ func (c *caller) serve() {
 	writer.Wait()
 }
 
-// read acts on a member's frames until it hangs up or sends a bad one.
-func (c *caller) read(rank int) {
+// read handles an authenticated rank's frames until the rank disconnects or sends a malformed one.
+func (c *serverConn) read(rank int) {
 	s := c.server
-	latest := &seat{rank: rank} // In no round until the first join.
-	defer func() { s.meeting.leave(latest) }()
+	latest := &waiter{rank: rank} // It is in no round until the first join.
+	defer func() { s.round.leave(latest) }()
 	for {
 		k, body, err := readFrame(c.conn)
 		if err != nil {
@@ -73,19 +73,19 @@ func (c *caller) read(rank int) {
 		}
 		switch k {
 		case kindJoin:
-			card, outlives, err := decodeJoin(body)
+			addrs, outlives, err := decodeJoin(body)
 			if err != nil {
 				return
 			}
 			s.recordJoin(c, rank, outlives)
-			s.meeting.leave(latest)
-			latest = &seat{rank: rank, card: card, tell: c.answer}
-			s.meeting.join(latest)
+			s.round.leave(latest)
+			latest = &waiter{rank: rank, addrs: addrs, notify: c.answer}
+			s.round.join(latest)
 		case kindGiveUp:
-			s.meeting.giveUp(latest)
+			s.round.giveUp(latest)
 		case kindAsk:
-			if absent, warns := s.meeting.ask(latest); absent != "" {
-				offer(c.absentees, append([]byte{flagByte(warns)}, absent...))
+			if absent, warns := s.round.ask(latest); absent != "" {
+				trySend(c.absentReplies, append([]byte{flagByte(warns)}, absent...))
 			}
 		case kindVerdict:
 			culprits, fatal, err := decodeVerdict(body, s.size)
@@ -105,18 +105,18 @@ func (c *caller) read(rank int) {
 	}
 }
 
-func (c *caller) answer(o outcome) {
+func (c *serverConn) answer(o outcome) {
 	select {
-	case c.answers <- o:
+	case c.replies <- o:
 	default:
-		c.finish()
+		c.shutdown()
 	}
 }
 
-// write sends answers and fates until done is closed. When a write fails it
-// leaves the connection open: a dead rank's verdict may still be unread in it.
-func (c *caller) write(done <-chan struct{}) {
-	w := bufio.NewWriter(c.conn) // Keeps its first error for Flush.
+// write sends replies and exit notices until done is closed. If a write fails, it leaves the connection open,
+// because a dead rank's verdict may still be unread in it.
+func (c *serverConn) write(done <-chan struct{}) {
+	w := bufio.NewWriter(c.conn) // It keeps its first error for Flush.
 	var frame []byte
 	put := func(k kind, body []byte) {
 		frame = appendFrame(frame[:0], k, body)
@@ -125,25 +125,25 @@ func (c *caller) write(done <-chan struct{}) {
 	var sentBytes int
 	var o outcome
 	for {
-		// Fates go first, so that a rank whose round has failed can ask why.
-		fates := c.server.fatesFrom(sentBytes)
-		sentBytes += len(fates)
-		_, _ = w.Write(fates)
+		// Exit notices go first, so that a rank whose round has failed can look up why.
+		exits := c.server.exitFramesFrom(sentBytes)
+		sentBytes += len(exits)
+		_, _ = w.Write(exits)
 		if o.err != nil {
 			put(kindFailure, []byte(o.err.Error()))
 		}
-		for _, card := range o.cards {
-			put(kindCard, card)
+		for _, addrs := range o.allAddrs {
+			put(kindAddrs, addrs)
 		}
 		if w.Flush() != nil {
 			return
 		}
 		select {
-		case o = <-c.answers:
-		case body := <-c.absentees:
+		case o = <-c.replies:
+		case body := <-c.absentReplies:
 			o = outcome{}
 			put(kindAbsent, body)
-		case <-c.moreFates:
+		case <-c.moreExits:
 			o = outcome{}
 		case <-done:
 			return
@@ -151,8 +151,8 @@ func (c *caller) write(done <-chan struct{}) {
 	}
 }
 
-// pid returns the process that connected, or 0 if the kernel will not say.
-func (c *caller) pid() int {
+// pid returns the ID of the process that connected, or 0 if the kernel does not report it.
+func (c *serverConn) pid() int {
 	peer, err := proc.Peer(c.socket)
 	if err != nil {
 		return 0

@@ -15,10 +15,10 @@ import (
 )
 
 const (
-	// slurmSize is set in the tasks of srun, and unlike SLURM_NTASKS not by sbatch.
+	// srun sets slurmSize in its tasks. Unlike SLURM_NTASKS, sbatch does not set it.
 	slurmSize = "SLURM_STEP_NUM_TASKS"
 	slurmRank = "SLURM_PROCID"
-	// slurmPMIJob names the step whose PMI_FD it is. The step's PMIx namespace starts with slurmNamespace.
+	// slurmPMIJob names the step that PMI_FD belongs to. A step's PMIx namespace starts with slurmNamespace.
 	slurmPMIJob    = "PMI_JOBID"
 	slurmNamespace = "slurm.pmix."
 )
@@ -34,9 +34,9 @@ var slurmLauncher = &launcherKind{
 
 func stepOf(getenv environ) string { return getenv("SLURM_JOB_ID") + "." + getenv("SLURM_STEP_ID") }
 
-// slurmsPMIStep returns the step that set the variables of PMI-1, or "" if Slurm did not. MPICH's
-// mpiexec passes PMI_JOBID on as it finds it.
-func slurmsPMIStep(getenv environ) string {
+// pmiStep returns the Slurm step that set the PMI-1 variables, or "" if Slurm did not set them. It has to check
+// the ancestors, because MPICH's mpiexec passes on an inherited PMI_JOBID unchanged.
+func pmiStep(getenv environ) string {
 	if getenv(pmiFD) == "" || getenv(slurmSize) == "" ||
 		len(ancestorsSharing(pmiIdentity, getenv)) < len(ancestorsSharing(slurmVariables, getenv)) {
 		return ""
@@ -44,23 +44,25 @@ func slurmsPMIStep(getenv environ) string {
 	return getenv(slurmPMIJob)
 }
 
-// isStepsPMI reports whether the variables of PMI-1 are this step's.
-func isStepsPMI(getenv environ) bool { return slurmsPMIStep(getenv) == stepOf(getenv) }
+// isStepsPMI reports whether the PMI-1 variables belong to the current step.
+func isStepsPMI(getenv environ) bool { return pmiStep(getenv) == stepOf(getenv) }
 
-// isOuterStepsPMI reports whether they come from the shell that started this step, which was a task of another.
-func isOuterStepsPMI(getenv environ) bool { return slurmsPMIStep(getenv) != "" && !isStepsPMI(getenv) }
+// isOuterStepsPMI reports whether the PMI-1 variables were inherited from the shell that started the current
+// step, which was itself a task of another step.
+func isOuterStepsPMI(getenv environ) bool { return pmiStep(getenv) != "" && !isStepsPMI(getenv) }
 
-// isStepsPMIx is as isStepsPMI. The components of a heterogeneous job share a namespace.
+// isStepsPMIx reports whether the PMIx variables belong to the current step. The components of a heterogeneous
+// job share one namespace.
 func isStepsPMIx(getenv environ) bool {
 	namespace := getenv(pmixNamespace)
 	return getenv(pmixRank) != "" && (namespace == "" || namespace == slurmNamespace+stepOf(getenv) || getenv("SLURM_HET_SIZE") != "")
 }
 
-// isSlurmShell reports whether the process was started in the shell of salloc or srun --pty, or in
-// a batch script, with no launcher between. What such a shell runs is not meant as a rank.
+// isSlurmShell reports whether the process was started in the shell of salloc or srun --pty, or in a batch
+// script, with no launcher in between. A program that such a shell runs is not meant to be a rank.
 //
-// In a step of several tasks the variables do not tell. They are the same for a program that
-// srun --pty runs as all of its tasks, and are passed on to the steps that the shell starts.
+// In a step of several tasks, the variables alone cannot show that. They are the same when srun --pty runs the
+// program itself as its tasks, and the steps that the shell starts inherit them.
 func isSlurmShell(innermost *launcherKind, getenv environ) bool {
 	isStep := innermost == slurmLauncher || innermost == pmiLauncher && isStepsPMI(getenv)
 	inTerminal := getenv("SLURM_PTY_PORT") != "" &&
@@ -68,26 +70,27 @@ func isSlurmShell(innermost *launcherKind, getenv environ) bool {
 	return isStep && (inTerminal || inBatchScript(getenv))
 }
 
-// inBatchScript reports whether the step's variables come from the daemon of a batch script. A
-// script that a task has submitted inherits them all, so only the daemon's title tells.
+// inBatchScript reports whether the step's variables come from the slurmstepd of a batch script. A script that
+// a task has submitted inherits all that task's variables, so only the daemon's process title shows the
+// difference.
 func inBatchScript(getenv environ) bool {
 	daemon := os.Getppid()
 	for _, p := range ancestorsSharing(slurmVariables, getenv) {
 		daemon = p.Parent
 	}
-	step, isSlurms := strings.CutPrefix(proc.Title(daemon), "slurmstepd: [")
-	return isSlurms && strings.Contains(step, ".batch")
+	step, isStepd := strings.CutPrefix(proc.Title(daemon), "slurmstepd: [")
+	return isStepd && strings.Contains(step, ".batch")
 }
 
-// fromSlurm is for a task of srun. Without PMI-1 or PMIx, that is told its place and nothing more.
+// fromSlurm returns the Job of a task of srun. Without PMI-1 or PMIx, srun gives a task only its rank and the size.
 func fromSlurm(ctx context.Context, getenv environ) (Job, error) {
 	const origin = "srun"
-	rank, size, err := place(getenv, slurmRank, slurmSize)
+	rank, size, err := rankAndSize(getenv, slurmRank, slurmSize)
 	switch {
 	case err != nil:
 		return Job{}, fmt.Errorf("%w: %w", ErrEnvironment, err)
 	case size == 1:
-		return alone(origin), nil
+		return singleton(origin), nil
 	case isStepsPMI(getenv):
 		return fromPMI(ctx, getenv)
 	case isStepsPMIx(getenv):
@@ -97,23 +100,23 @@ func fromSlurm(ctx context.Context, getenv environ) (Job, error) {
 		}
 		return job, err
 	case getenv(envToken) == "":
-		return Job{}, fmt.Errorf("%w: a plain srun cannot hand out the job's secret; use srun --mpi=pmi2 or --mpi=pmix, or first run:\n%s",
+		return Job{}, fmt.Errorf("%w: a plain srun cannot distribute the job's secret; use srun --mpi=pmi2 or --mpi=pmix, or first run:\n%s",
 			ErrEnvironment, tokenLine)
 	}
 	// Steps that share a token are still different jobs.
 	step := stepOf(getenv)
 	job := Job{Rank: rank, Size: size, Node: getenv(envNode), Origin: origin, Spread: true, Secret: []byte(getenv(envToken) + " " + step)}
 	if root := getenv(envRoot); root != "" {
-		err = job.meetAt(root)
+		err = job.useRootAddress(root)
 	} else if node := firstHost(getenv("SLURM_STEP_NODELIST")); node != "" {
-		job.meet(func(ctx context.Context) (string, error) { return nodeAddress(ctx, node) }, "", portsOf(step))
+		job.useRoot(func(ctx context.Context) (string, error) { return nodeAddress(ctx, node) }, "", portsOf(step))
 	} else {
 		err = fmt.Errorf("SLURM_STEP_NODELIST names no node; set %s to the host and a free port of rank 0", envRoot)
 	}
 	if err != nil {
 		return Job{}, fmt.Errorf("%w: %w", ErrEnvironment, err)
 	}
-	job.Launcher = slurmStep{Launcher: job.Launcher, last: newLastResort(func() { cancelStep(step) })}
+	job.Launcher.(*rootLauncher).abort = func() { cancelStep(step) }
 	return job, nil
 }
 
@@ -127,7 +130,8 @@ func firstHost(list string) string {
 
 var nodeAddr = regexp.MustCompile(`\bNodeAddr=(\S+)`)
 
-// nodeAddress asks Slurm only about a node whose name is not a host's, since every rank would.
+// nodeAddress returns a host name or address for a Slurm node. It asks Slurm only if the node's name does not
+// resolve, because every rank would send that query to the controller.
 func nodeAddress(ctx context.Context, node string) (string, error) {
 	_, unresolved := net.DefaultResolver.LookupIPAddr(ctx, node)
 	if unresolved == nil {
@@ -146,19 +150,7 @@ func nodeAddress(ctx context.Context, node string) (string, error) {
 }
 
 func cancelStep(step string) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), replyTimeout)
 	defer cancel()
 	_ = exec.CommandContext(ctx, "scancel", "--signal=KILL", step).Run() // There is nothing else to try.
-}
-
-type slurmStep struct {
-	Launcher
-	last *lastResort
-}
-
-func (s slurmStep) Verdict(culprits []int, fatal bool) { s.last.verdict(culprits, fatal) }
-
-func (s slurmStep) Close() error {
-	s.last.close()
-	return s.Launcher.Close()
 }

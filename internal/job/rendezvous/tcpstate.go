@@ -9,16 +9,16 @@ import (
 	"github.com/sluice/sluice/internal/net/auth"
 )
 
-// A tcpState is what the kernel knows of a start-up connection that has gone quiet.
+// A tcpState holds the kernel's counters for a start-up connection that has gone silent.
 type tcpState struct {
 	unacknowledgedBytes int
-	// info is nil unless the connection is an open one over TCP.
+	// info is nil unless the connection is an open TCP connection.
 	info *unix.TCPInfo
 }
 
 func tcpStateOf(conn net.Conn) (state tcpState) {
-	if sealed, ok := conn.(*auth.Stream); ok {
-		conn = sealed.Socket()
+	if encrypted, ok := conn.(*auth.Stream); ok {
+		conn = encrypted.Socket()
 	}
 	socket, ok := conn.(*net.TCPConn)
 	if !ok {
@@ -37,7 +37,7 @@ func tcpStateOf(conn net.Conn) (state tcpState) {
 	return state
 }
 
-// String is empty, or continues a sentence about the connection.
+// String returns text to append to a sentence about the connection, or "" if there are no counters.
 func (s tcpState) String() string {
 	if s.info == nil {
 		return ""

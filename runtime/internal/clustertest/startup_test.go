@@ -88,7 +88,7 @@ func TestStartUpPointsAtAPathThatDropsLargePackets(t *testing.T) {
 	j := startJob([]*host{a, b}, program(t, "allreduce")+"-wd:warn 1")
 	j[1].await("does not get through")
 	wantMatch(t, j[1].String(), `proving the secret to 10\.7\.0\.1:7070: no answer; kernel: [1-9]\d+ B unacknowledged, [1-9]\d* retransmissions.*path MTU 1500`)
-	j[0].await("a caller at 10.7.0.2:")
+	j[0].await("a process at 10.7.0.2:")
 	a.run("nft flush ruleset")
 	j.exits(0)
 }

@@ -10,7 +10,7 @@ package pmi
 // Every MPI has this signature, and allows the call from any thread at any time.
 extern int MPI_Initialized(int *) __attribute__((weak));
 
-// shim_ask returns -1 for no function, or else its answer.
+// shim_ask returns the result of MPI_Initialized, or -1 if the function is missing.
 static int shim_ask(int (*initialized)(int *)) {
 	int flag = 0;
 	if (!initialized) return -1;
@@ -36,10 +36,10 @@ import (
 	"unsafe"
 )
 
-// MPIState asks the MPI that the program was linked with, and any that it has loaded since.
+// MPIState queries the MPI library that the program was linked with, and any that it has loaded since.
 func MPIState() State {
 	answer := C.shim_ask_linked()
-	maps, _ := os.ReadFile("/proc/self/maps") // Without it, only a linked one is found.
+	maps, _ := os.ReadFile("/proc/self/maps") // Without this file, only a linked library is found.
 	for _, name := range regexp.MustCompile(`(?m)/.*/libmpi[^/\n]*$`).FindAll(maps, -1) {
 		path := C.CString(string(name))
 		answer = max(answer, C.shim_ask_loaded(path))

@@ -2,5 +2,5 @@
 
 package pmi
 
-// MPIState finds none: a program without cgo cannot call MPI.
+// MPIState always returns MPIAbsent, because a program built without cgo cannot call MPI.
 func MPIState() State { return MPIAbsent }

@@ -1,6 +1,8 @@
-// Package pmi speaks version 1 of the Process Management Interface, to MPICH's mpiexec and
-// to srun --mpi=pmi2. A request and its answer are each a line of key=value words, on a
-// socket that the process inherits.
+// Package pmi is a client of version 1 of the Process Management Interface, which MPICH's mpiexec and srun
+// --mpi=pmi2 serve. A request and its reply are each one line of key=value words, on a socket that the process
+// inherits.
+//
+// pmi.go has the requests, socket.go the socket, and mpi_cgo.go finds out whether an MPI library shares it.
 package pmi
 
 import (
@@ -19,32 +21,33 @@ import (
 )
 
 const (
-	noteKey      = "sluice-root"
+	rootKey      = "sluice-root"
 	maxLineBytes = 4 << 10
-	// partingTime bounds the last words to a launcher.
-	partingTime = 10 * time.Second
+	// finishTimeout bounds Finish and Abort.
+	finishTimeout = 10 * time.Second
 )
 
-// used holds the descriptors that have been opened. A launcher greets each only once.
+// used holds the descriptors that Open has been given. A launcher accepts only one cmd=init on each.
 var used sync.Map
 
 // A Client is a rank's connection to its launcher.
 type Client struct {
 	rank int
-	// greetsOnce is set for Slurm, which leaves a second greeting unanswered, and lets a rank end without a farewell.
-	greetsOnce bool
-	// space is the name of the job's keys.
-	space string
+	// isSlurm is set under Slurm, which never answers a second cmd=init, and lets a rank exit without cmd=finalize.
+	isSlurm bool
+	// kvsName is the name of the job's key-value space.
+	kvsName string
 
-	// mu keeps Abort, which comes from a timer, apart from the other requests.
+	// mu serializes the requests, since a timer may call Abort at any time.
 	mu     sync.Mutex
 	socket socket
 	lines  *bufio.Reader
 }
 
-// Open greets the launcher on the descriptor that PMI_FD names, which [Identify] has accepted. That
-// descriptor stays open, and as it is: MPICH ends the job when it closes, before a rank can say why.
-func Open(ctx context.Context, descriptor string, rank int, greetsOnce bool) (*Client, error) {
+// Open initializes PMI on the descriptor that PMI_FD names, which [Identify] must have accepted. It leaves that
+// descriptor open and unchanged, because MPICH kills the job when it closes, before the rank can print its
+// error.
+func Open(ctx context.Context, descriptor string, rank int, isSlurm bool) (*Client, error) {
 	fd, _ := strconv.Atoi(descriptor)
 	if _, again := used.LoadOrStore(fd, true); again {
 		return nil, errors.New("PMI-1 starts one job in a process, and this one has had it; keep the first Runtime, or use runtime.Rendezvous")
@@ -54,12 +57,12 @@ func Open(ctx context.Context, descriptor string, rank int, greetsOnce bool) (*C
 	if err != nil {
 		return nil, fmt.Errorf("duplicate PMI_FD: %w", err)
 	}
-	c := &Client{rank: rank, greetsOnce: greetsOnce, socket: socket{fd: fd}}
+	c := &Client{rank: rank, isSlurm: isSlurm, socket: socket{fd: fd}}
 	c.lines = bufio.NewReaderSize(&c.socket, maxLineBytes)
-	if _, err = c.ask(ctx, "response_to_init", "cmd=init pmi_version=1 pmi_subversion=1"); err == nil {
+	if _, err = c.call(ctx, "response_to_init", "cmd=init pmi_version=1 pmi_subversion=1"); err == nil {
 		var answer map[string]string
-		answer, err = c.ask(ctx, "my_kvsname", "cmd=get_my_kvsname")
-		c.space = answer["kvsname"]
+		answer, err = c.call(ctx, "my_kvsname", "cmd=get_my_kvsname")
+		c.kvsName = answer["kvsname"]
 	}
 	if err != nil {
 		_ = c.socket.close()
@@ -68,38 +71,40 @@ func Open(ctx context.Context, descriptor string, rank int, greetsOnce bool) (*C
 	return c, nil
 }
 
-// Broadcast returns rank 0's note, which must have no space or equals sign in it.
-func (c *Client) Broadcast(ctx context.Context, note string) (string, error) {
-	if c.greetsOnce {
-		// A later MPI_Init then fails at once, where it would wait for ever. Abort still gets through.
+// Broadcast returns rank 0's message, which must contain no space or equals sign.
+func (c *Client) Broadcast(ctx context.Context, message string) (string, error) {
+	if c.isSlurm {
+		// This makes a later MPI_Init fail at once instead of hanging. Abort can still write.
 		defer c.socket.stopReading()
 	}
 	if c.rank == 0 {
-		if _, err := c.ask(ctx, "put_result", "cmd=put kvsname="+c.space+" key="+noteKey+" value="+note); err != nil {
+		if _, err := c.call(ctx, "put_result", "cmd=put kvsname="+c.kvsName+" key="+rootKey+" value="+message); err != nil {
 			return "", err
 		}
 	}
-	if _, err := c.ask(ctx, "barrier_out", "cmd=barrier_in"); err != nil && ctx.Err() != nil {
+	_, err := c.call(ctx, "barrier_out", "cmd=barrier_in")
+	if err != nil && ctx.Err() != nil {
 		return "", fmt.Errorf("some rank has not called Init, and PMI-1 does not say which: %w", ctx.Err())
-	} else if err != nil || c.rank == 0 {
-		return note, err
 	}
-	answer, err := c.ask(ctx, "get_result", "cmd=get kvsname="+c.space+" key="+noteKey)
+	if err != nil || c.rank == 0 {
+		return message, err
+	}
+	answer, err := c.call(ctx, "get_result", "cmd=get kvsname="+c.kvsName+" key="+rootKey)
 	return answer["value"], err
 }
 
-// Awaited says whom Broadcast waits for.
-func (*Client) Awaited() string {
+// WaitsFor describes what Broadcast waits for.
+func (*Client) WaitsFor() string {
 	return "every rank to call Init, in a barrier of PMI-1, which does not say which has not"
 }
 
-// Finish says that this rank may end. That closes the connection for MPI too, so it is left
-// to MPI_Finalize where the application has called MPI_Init.
+// Finish tells the launcher that this rank may exit. cmd=finalize closes the connection for MPI too, so if the
+// application has called MPI_Init, Finish leaves that request to MPI_Finalize.
 func (c *Client) Finish() (err error) {
-	ctx, cancel := context.WithTimeout(context.Background(), partingTime)
+	ctx, cancel := context.WithTimeout(context.Background(), finishTimeout)
 	defer cancel()
-	if !c.greetsOnce && MPIState() != MPIInitialized {
-		_, err = c.ask(ctx, "finalize_ack", "cmd=finalize")
+	if !c.isSlurm && MPIState() != MPIInitialized {
+		_, err = c.call(ctx, "finalize_ack", "cmd=finalize")
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -108,9 +113,9 @@ func (c *Client) Finish() (err error) {
 	return err
 }
 
-// Abort asks the launcher to end every rank. It gets no answer.
+// Abort asks the launcher to kill every rank. The launcher sends no reply.
 func (c *Client) Abort() {
-	ctx, cancel := context.WithTimeout(context.Background(), partingTime)
+	ctx, cancel := context.WithTimeout(context.Background(), finishTimeout)
 	defer cancel()
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -118,8 +123,9 @@ func (c *Client) Abort() {
 	_ = c.socket.writeLine(fmt.Sprint("cmd=abort exitcode=", watchdog.ExitStatus)) // There is nothing else to try.
 }
 
-// ask leaves the request out of its errors but for the first word, since it may hold the secret.
-func (c *Client) ask(ctx context.Context, expected, request string) (map[string]string, error) {
+// call sends a request and returns the fields of the reply. Its errors quote only the first word of the
+// request, because the rest may hold the secret.
+func (c *Client) call(ctx context.Context, expected, request string) (map[string]string, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.socket.ctx = ctx
@@ -151,15 +157,14 @@ func parse(line string) map[string]string {
 	return fields
 }
 
-// A State says how far the application has come with an MPI library, which speaks to the
-// same launcher.
+// A State is the state of the application's MPI library, which would use the same connection to the launcher.
 type State int
 
 const (
-	// MPIAbsent means that none is loaded.
+	// MPIAbsent means that no MPI library is loaded.
 	MPIAbsent State = iota
 	// MPILoaded means that MPI_Init has not been called yet.
 	MPILoaded
-	// MPIInitialized also holds after MPI_Finalize.
+	// MPIInitialized means that MPI_Init has been called. It stays so after MPI_Finalize.
 	MPIInitialized
 )

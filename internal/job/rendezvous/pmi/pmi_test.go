@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// launcher answers each request with the next of some lines, and then calls silent.
-// runtime/internal/clustertest has the real ones.
+// launcher is a fake that replies to each request with the next of answers, and calls silent when it has no
+// more. runtime/internal/clustertest tests the real launchers.
 func launcher(t *testing.T, silent func(), answers ...string) (descriptor string) {
 	t.Helper()
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK, 0)
@@ -37,23 +37,23 @@ func launcher(t *testing.T, silent func(), answers ...string) (descriptor string
 }
 
 func TestAnswers(t *testing.T) {
-	const greeting = "cmd=response_to_init rc=0|kvsname=k cmd=my_kvsname"
+	const initReplies = "cmd=response_to_init rc=0|kvsname=k cmd=my_kvsname"
 	for script, want := range map[string]string{
-		greeting + "|cmd=barrier_out|value=a,[::1]:2 cmd=get_result":   "a,[::1]:2 <nil>",
-		greeting + "|cmd=barrier_out|cmd=get_result rc=-1 msg=unknown": "cmd=get: the launcher answered rc=-1 unknown",
-		greeting + "|cmd=other":                    "cmd=barrier_in: the launcher answered cmd=other",
-		greeting + "|" + strings.Repeat("x", 5000): "buffer full",
-		greeting:                     "some rank has not called Init",
+		initReplies + "|cmd=barrier_out|value=a,[::1]:2 cmd=get_result":   "a,[::1]:2 <nil>",
+		initReplies + "|cmd=barrier_out|cmd=get_result rc=-1 msg=unknown": "cmd=get: the launcher answered rc=-1 unknown",
+		initReplies + "|cmd=other":                                        "cmd=barrier_in: the launcher answered cmd=other",
+		initReplies + "|" + strings.Repeat("x", 5000):                     "buffer full",
+		initReplies:                  "some rank has not called Init",
 		"cmd=response_to_init rc=-1": "PMI-1 serves one program in each rank",
 	} {
 		ctx, cancel := context.WithCancel(t.Context())
-		var note string
+		var message string
 		c, err := Open(ctx, launcher(t, cancel, strings.Split(script, "|")...), 1, false)
 		if err == nil {
-			note, err = c.Broadcast(ctx, "")
+			message, err = c.Broadcast(ctx, "")
 			_ = c.socket.close()
 		}
-		if got := fmt.Sprint(note, " ", err); !strings.Contains(got, want) || script == greeting && !errors.Is(err, context.Canceled) {
+		if got := fmt.Sprint(message, " ", err); !strings.Contains(got, want) || script == initReplies && !errors.Is(err, context.Canceled) {
 			t.Errorf("%.80s: got %q, want %q", script, got, want)
 		}
 	}

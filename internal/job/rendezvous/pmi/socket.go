@@ -14,9 +14,9 @@ import (
 // pollMilliseconds is how long a wait for the launcher may take to notice that its context has ended.
 const pollMilliseconds = 50
 
-// Identify returns the inode of the launcher's socket, or says why the value of PMI_FD is not
-// that. The variable outlives the descriptor, whose number may then be that of any file of the
-// application's. Every launcher hands over one end of a socket pair that it has made itself.
+// Identify returns the inode of the launcher's socket, or an error if the value of PMI_FD is not such a socket.
+// The variable can outlive the descriptor, whose number may then belong to any file of the application. Every
+// launcher passes one end of a socket pair that it created itself, so Identify checks for that.
 func Identify(descriptor string) (inode uint64, err error) {
 	var (
 		stat unix.Stat_t
@@ -33,16 +33,16 @@ func Identify(descriptor string) (inode uint64, err error) {
 		return 0, fmt.Errorf("PMI_FD=%s is not a socket (%w)", descriptor, err)
 	}
 	address, isUnix := peer.(*unix.SockaddrUnix)
-	maker, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
+	creator, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
 	// An address that is empty reads as "@".
-	if !isUnix || len(address.Name) > 1 || err != nil || int(maker.Pid) == os.Getpid() {
+	if !isUnix || len(address.Name) > 1 || err != nil || int(creator.Pid) == os.Getpid() {
 		return 0, fmt.Errorf("PMI_FD=%s is not a socket of the launcher's", descriptor)
 	}
 	return stat.Ino, nil
 }
 
-// A socket is a duplicate of PMI_FD. It shares its status flags with the original, which MPI and
-// wrapper scripts expect to block. So it sets none, and asks each call not to block instead.
+// A socket is a duplicate of PMI_FD. It shares its status flags with the original, which MPI and wrapper
+// scripts expect to be blocking. So it leaves the flags alone, and passes MSG_DONTWAIT to each call instead.
 type socket struct {
 	fd int
 	// ctx ends the waits of the request in progress.
@@ -71,18 +71,18 @@ func (s *socket) writeLine(line string) (err error) {
 	return err
 }
 
-// whenReady repeats a call until it does not have to wait.
+// whenReady repeats a call until it returns something other than EAGAIN, or the context ends.
 func (s *socket) whenReady(events int16, call func() error) error {
 	for s.ctx.Err() == nil {
 		if err := call(); !errors.Is(err, unix.EAGAIN) {
 			return err
 		}
-		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(s.fd), Events: events}}, pollMilliseconds) // The call reports what is wrong.
+		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(s.fd), Events: events}}, pollMilliseconds) // The next call reports any error.
 	}
 	return s.ctx.Err()
 }
 
-// stopReading makes every read of the connection return its end.
+// stopReading makes every later read of the connection return EOF, on any of its descriptors.
 func (s *socket) stopReading() { _ = unix.Shutdown(s.fd, unix.SHUT_RD) }
 
 func (s *socket) close() error { return unix.Close(s.fd) }

@@ -33,7 +33,7 @@ func TestDescriptorKeepsItsFlags(t *testing.T) {
 		t.Error(err)
 	}
 
-	// A wait on a socket that blocks still ends with its context.
+	// A wait on a blocking socket still ends with its context.
 	ctx, cancel := context.WithCancel(t.Context())
 	descriptor = launcher(t, cancel)
 	must(unix.FcntlInt(uintptr(must(strconv.Atoi(descriptor))), unix.F_SETFL, 0))

@@ -1,5 +1,5 @@
-// What Sluice uses of the PMIx standard's binary interface, so that building needs no
-// headers of PMIx. abi_test.go holds it against the real ones.
+// This file declares the parts of the PMIx standard's binary interface that Sluice uses, so that building needs
+// no PMIx headers. abi_test.go checks it against the real headers.
 #ifndef SLUICE_PMIX_ABI_H
 #define SLUICE_PMIX_ABI_H
 

@@ -38,7 +38,7 @@ static int shim_put(const char *key, char *text) {
 	return status == ABI_SUCCESS ? PMIx_Commit() : status;
 }
 
-// shim_get sets whichever of number and text the value is. The caller frees text.
+// shim_get sets number or text, depending on the value's type. The caller frees text.
 static int shim_get(uint32_t rank, const char *key, uint32_t *number, char **text) {
 	abi_proc owner = self;
 	owner.rank = rank;
@@ -105,7 +105,7 @@ func lookUp(rank C.uint32_t, key string) (int, string, error) {
 		number C.uint32_t
 		text   *C.char
 	)
-	status := C.shim_get(rank, ckey, &number, &text) //nolint:gocritic // It judges the code that cgo writes.
+	status := C.shim_get(rank, ckey, &number, &text) //nolint:gocritic // The finding is in the code that cgo generates.
 	defer C.free(unsafe.Pointer(text))
 	err := check("PMIx_Get of "+key, status)
 	if status == C.ABI_ERR_NOT_FOUND || status == C.ABI_ERR_TIMEOUT {

@@ -1,5 +1,7 @@
-// Package pmix talks to Open MPI's mpirun and to srun --mpi=pmix, through the PMIx client
-// library. That is loaded at run time, and only under such a launcher.
+// Package pmix talks to Open MPI's mpirun and to srun --mpi=pmix, through the PMIx client library. It loads the
+// library at run time, and only under such a launcher.
+//
+// pmix.go has the client, library_cgo.go the calls into the library, and abi.h their declarations.
 package pmix
 
 import (
@@ -16,10 +18,10 @@ import (
 
 const (
 	libraryName = "libpmix.so.2"
-	// askAgainPause is for a server that will not wait for a key itself.
-	askAgainPause = 50 * time.Millisecond
-	// partingTime bounds the last words to a launcher.
-	partingTime = 10 * time.Second
+	// retryPause is the time between look-ups of a key, for a server that does not wait until the key is set.
+	retryPause = 50 * time.Millisecond
+	// finishTimeout bounds Finish and Abort.
+	finishTimeout = 10 * time.Second
 )
 
 var (
@@ -52,16 +54,16 @@ func Open(ctx context.Context) (*Client, error) {
 	return c, nil
 }
 
-// Broadcast returns rank 0's note. It does without a fence, which could not say whom it waits for.
-func (c *Client) Broadcast(ctx context.Context, note string) (string, error) {
+// Broadcast returns rank 0's message. It uses no fence, because a fence that hangs cannot name the missing rank.
+func (c *Client) Broadcast(ctx context.Context, message string) (string, error) {
 	var got string
 	err := await(ctx, func() (err error) {
 		if c.Rank == 0 {
-			got = note
-			return put(c.key, note)
+			got = message
+			return put(c.key, message)
 		}
 		for got, err = getFromRoot(c.key); errors.Is(err, errNotYet) && ctx.Err() == nil; got, err = getFromRoot(c.key) {
-			time.Sleep(askAgainPause)
+			time.Sleep(retryPause)
 		}
 		return err
 	})
@@ -74,32 +76,33 @@ func (c *Client) Broadcast(ctx context.Context, note string) (string, error) {
 	return "", err
 }
 
-// Awaited says whom Broadcast waits for.
-func (c *Client) Awaited() string {
+// WaitsFor describes what Broadcast waits for.
+func (c *Client) WaitsFor() string {
 	if c.Rank == 0 {
 		return "the PMIx server to take this rank's addresses"
 	}
 	return "rank 0 to call Init, and send its addresses through PMIx"
 }
 
-// Finish says that this rank may end.
-func (*Client) Finish() error { return part(finalize) }
+// Finish tells the launcher that this rank may exit.
+func (*Client) Finish() error { return awaitWithTimeout(finalize) }
 
-// Abort asks the launcher to end every rank.
+// Abort asks the launcher to kill every rank.
 func (*Client) Abort() {
-	_ = part(func() error {
+	_ = awaitWithTimeout(func() error {
 		abort(watchdog.ExitStatus)
 		return nil
 	})
 }
 
-func part(call func() error) error {
-	ctx, cancel := context.WithTimeout(context.Background(), partingTime)
+func awaitWithTimeout(call func() error) error {
+	ctx, cancel := context.WithTimeout(context.Background(), finishTimeout)
 	defer cancel()
 	return await(ctx, call)
 }
 
-// await leaves a call behind when ctx ends, since none of the library's can be interrupted.
+// await runs call on a goroutine. If ctx ends first, it leaves the call running, since no PMIx call can be
+// interrupted.
 func await(ctx context.Context, call func() error) error {
 	done := make(chan error, 1)
 	go func() { done <- call() }()
