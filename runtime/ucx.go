@@ -40,7 +40,7 @@ func (b *builder) openUCX() (t transport.Transport, absent, err error) {
 		return nil, nil, err
 	}
 	t, absent = ucx.New(ucx.Config{
-		Endpoint: endpoint, Bell: b.bell, Ranks: b.Size(), Unasked: !asked, HasFallback: allows(s.Networks, flags.TCP), Ports: b.job.Ports,
+		Endpoint: endpoint, Bell: b.bell, Ranks: b.Size(), Automatic: !asked, HasFallback: allows(s.Networks, flags.TCP), Ports: b.job.Ports,
 	})
 	if absent != nil && asked {
 		err = fault.New(fault.Usage, "-ll:networks asks for ucx on rank %d: %w", b.Rank(), absent)

@@ -3,4 +3,4 @@
 package cpu
 
 // Store is for the writer.
-func (w *Word) Store(v uint64) { w.StoreFirst(v) }
+func (w *Word) Store(v uint64) { w.StoreFenced(v) }

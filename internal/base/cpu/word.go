@@ -13,8 +13,8 @@ func (w *Word) Load() uint64 { return atomic.LoadUint64(&w.value) }
 // Add is for the writer.
 func (w *Word) Add(n uint64) { w.Store(w.Load() + n) }
 
-// StoreFirst is Store, but seen before any of the writer's later loads.
-func (w *Word) StoreFirst(v uint64) { atomic.StoreUint64(&w.value, v) }
+// StoreFenced is Store, but seen before any of the writer's later loads.
+func (w *Word) StoreFenced(v uint64) { atomic.StoreUint64(&w.value, v) }
 
-// Claim stores v as StoreFirst does, if the word holds old. With it, writers can take turns.
+// Claim stores v as StoreFenced does, if the word holds old. With it, writers can take turns.
 func (w *Word) Claim(old, v uint64) bool { return atomic.CompareAndSwapUint64(&w.value, old, v) }

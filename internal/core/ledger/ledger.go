@@ -124,7 +124,7 @@ func (l *Ledger) Close(e *Entry) {
 		return
 	}
 	// An observer stores reading and then loads the status. This does the opposite, so at least one sees the other's store.
-	e.status.StoreFirst(uint64(vacant))
+	e.status.StoreFenced(uint64(vacant))
 	if l.reading.Load() == e {
 		e, l.deferred = l.deferred, e // The observer has finished with the entry that was deferred before.
 		if e == nil {

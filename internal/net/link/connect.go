@@ -21,8 +21,8 @@ const (
 // dialAttempts allows for an acceptor that hung up while we were suspended.
 const dialAttempts = 3
 
-// errCrossed means that the peer is dialing too, and that its call wins.
-var errCrossed = errors.New("calls crossed")
+// errPeerDialWins means that the peer is dialing too, and that its call wins.
+var errPeerDialWins = errors.New("calls crossed")
 
 // connect starts to dial, unless the peer has been used before.
 func (p *Peer) connect() {
@@ -45,14 +45,14 @@ func (p *Peer) connect() {
 
 func (n *Node) dial(p *Peer) error {
 	var failed error
-	notice := &n.fellBack
+	notice := &n.fallbackNotice
 	for _, route := range n.config.Routes(p.rank) {
 		err := n.dialRoute(p, route)
 		for attempt := 1; attempt < dialAttempts && hungUp(err); attempt++ {
 			err = n.dialRoute(p, route)
 		}
 		switch {
-		case errors.Is(err, errCrossed):
+		case errors.Is(err, errPeerDialWins):
 			return nil
 		case err == nil:
 			if failed != nil {
@@ -105,9 +105,9 @@ func (n *Node) dialRoute(p *Peer, route Route) error {
 		return err
 	}
 	if bits[0]&bitAccepted == 0 {
-		return errCrossed
+		return errPeerDialWins
 	}
-	if n.claim(p.rank, true, opening) {
+	if n.claimOpening(p.rank, true, opening) {
 		return n.open(route.Transport, s, p.rank, true, bits[0])
 	}
 	return nil
@@ -120,10 +120,10 @@ func (n *Node) accept(t transport.Transport, s transport.Stream, rank int) {
 	}
 	next := opening
 	if t.Network() == transport.UCX {
-		next = trying
+		next = openingUCX
 	}
 	// When two ranks dial each other at once, the lower one's call is kept.
-	if !n.claim(rank, rank < n.Rank(), next) {
+	if !n.claimOpening(rank, rank < n.Rank(), next) {
 		_, _ = s.Write([]byte{0})
 		return
 	}
@@ -133,13 +133,13 @@ func (n *Node) accept(t transport.Transport, s transport.Stream, rank int) {
 	_ = n.open(t, s, rank, false, bits[0]) // It is for the dialer to try again.
 }
 
-// claim makes the caller the one who opens the peer's connection, if that is
+// claimOpening makes the caller the one who opens the peer's connection, if that is
 // still to be done. On true the caller must call open.
-func (n *Node) claim(rank int, overDialing bool, next connState) bool {
+func (n *Node) claimOpening(rank int, overDialing bool, next connState) bool {
 	n.owner.Lock()
 	defer n.owner.FlushAndUnlock()
 	p := n.Peer(rank)
-	if free := p.state == unconnected || p.state == dialing && overDialing || p.state == trying && next == opening; !free {
+	if free := p.state == unconnected || p.state == dialing && overDialing || p.state == openingUCX && next == opening; !free {
 		return false
 	}
 	p.state = next
@@ -182,7 +182,7 @@ func (n *Node) open(t transport.Transport, s transport.Stream, rank int, dialed 
 		conn = transport.Checked(conn)
 	}
 	p.state, p.conn, p.network = connected, conn, t.Network()
-	p.in.own = make([]byte, ownBytes)
+	p.in.own = make([]byte, ownBufferBytes)
 	p.counters.Connecting.Store(false)
 	n.markReady(rank)
 	n.config.Bell.Ring()

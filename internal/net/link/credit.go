@@ -8,7 +8,7 @@ type Credit struct {
 	// Invariant: returned <= spent <= returned+window.
 	spent, returned uint64
 	// Invariant: told <= released <= taken <= told+window.
-	taken, released, told uint64
+	taken, released, advertised uint64
 }
 
 // NewCredit returns a Credit for ends that both allow window frames.
@@ -40,7 +40,7 @@ func (c *Credit) Return(total uint64) bool {
 // Take counts n frames received, and reports whether the peer had credit for them.
 func (c *Credit) Take(n int) bool {
 	c.taken += uint64(n)
-	return c.taken <= c.told+c.window
+	return c.taken <= c.advertised+c.window
 }
 
 // Release counts n received frames as dealt with.
@@ -50,10 +50,10 @@ func (c *Credit) Release(n uint64) { c.released += n }
 func (c *Credit) Released() uint64 { return c.released }
 
 // Urgent reports whether enough credit is untold to be worth a write of its own.
-func (c *Credit) Urgent() bool { return c.released-c.told > c.window/4 }
+func (c *Credit) Urgent() bool { return c.released-c.advertised > c.window/4 }
 
-// Tell returns the running total to send to the peer.
-func (c *Credit) Tell() uint64 {
-	c.told = c.released
-	return c.told
+// Advertise returns the running total to send to the peer.
+func (c *Credit) Advertise() uint64 {
+	c.advertised = c.released
+	return c.advertised
 }

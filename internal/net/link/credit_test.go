@@ -26,7 +26,7 @@ func TestCreditBoundsWhatIsQueued(t *testing.T) {
 				receiver.Release(uint64(n))
 				queued, untold = queued-n, untold+n
 			},
-			"tell": func(*rapid.T) { totals, untold = append(totals, receiver.Tell()), 0 },
+			"tell": func(*rapid.T) { totals, untold = append(totals, receiver.Advertise()), 0 },
 			"hear, maybe late or again": func(t *rapid.T) {
 				total := totals[len(totals)-1-rapid.IntRange(0, len(totals)-1).Draw(t, "age")]
 				if heard = max(heard, int(total)); !sender.Return(total) {

@@ -83,7 +83,7 @@ func (p *Peer) openItem(open Opener, body []byte) error {
 	if err != nil {
 		return err
 	}
-	in.sink, in.itemLeft, in.bulk = sink, size, size >= sharedBytes
+	in.sink, in.itemLeft, in.bulk = sink, size, size >= sharedBufferBytes
 	p.delivered(0)
 	return nil
 }
@@ -141,7 +141,7 @@ func (p *Peer) Unhold(item uint64) {
 	at := slices.Index(p.in.holds, item)
 	p.in.holds = slices.Delete(p.in.holds, at, at+1)
 	p.releaseItems()
-	p.hurry()
+	p.markUrgent()
 }
 
 // Holding reports whether any of the peer's bytes are still to be written.

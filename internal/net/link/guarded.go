@@ -27,8 +27,8 @@ func (p *Peer) guard(conn transport.Conn) {
 // isDirect reports whether an item is written from where it lies.
 func (p *Peer) isDirect(it *Item) bool { return it.Direct && (!it.MayFault || p.guarded != nil) }
 
-// bufferSuspect has the first unsent item that may have faulted go through a buffer.
-func (p *Peer) bufferSuspect() {
+// bufferFaultedItem has the first unsent item that may have faulted go through a buffer.
+func (p *Peer) bufferFaultedItem() {
 	o := &p.out
 	for number := o.sent.item; o.item(number) != nil; number++ {
 		if it := o.item(number); it.Direct && it.MayFault {

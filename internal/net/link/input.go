@@ -3,14 +3,14 @@ package link
 import "github.com/sluice/sluice/internal/net/wire"
 
 const (
-	// ownBytes is the size of each peer's own buffer, which any frame fits.
-	ownBytes = wire.HeaderBytes + wire.MaxBodyBytes
+	// ownBufferBytes is the size of each peer's own buffer, which any frame fits.
+	ownBufferBytes = wire.HeaderBytes + wire.MaxBodyBytes
 	// Peers borrow a larger buffer for each read. One that is paused keeps it,
 	// and once all are kept the others make do with their own.
-	sharedBytes   = 128 << 10
-	sharedBuffers = 4
+	sharedBufferBytes = 128 << 10
+	sharedBuffers     = 4
 	// A run of at least windowBytes is read straight into its destination.
-	windowBytes = 16 << 10
+	minWindowBytes = 16 << 10
 )
 
 type readBuffers struct {
@@ -28,7 +28,7 @@ func (r *readBuffers) get() []byte {
 		return nil
 	}
 	r.made++
-	return make([]byte, sharedBytes)
+	return make([]byte, sharedBufferBytes)
 }
 
 // input is what has been read from one peer and not yet dealt with.
@@ -71,7 +71,7 @@ func (p *Peer) receive() {
 		}
 		p.node.moved = true
 		if budget -= n; !filled || budget <= 0 {
-			p.activate()
+			p.markActive()
 			return
 		}
 	}
@@ -81,10 +81,10 @@ func (p *Peer) receive() {
 // the space that there was.
 func (p *Peer) read() (n int, filled bool) {
 	in := &p.in
-	limit := sharedBytes
-	if in.fragmentLeft >= windowBytes {
+	limit := sharedBufferBytes
+	if in.fragmentLeft >= minWindowBytes {
 		switch window := in.sink.Window(int(in.fragmentLeft)); {
-		case len(window) >= windowBytes:
+		case len(window) >= minWindowBytes:
 			n, ok := p.readWindow(window)
 			if !ok {
 				break
@@ -161,7 +161,7 @@ func (p *Peer) setPaused(paused bool) {
 func (p *Peer) Resume() {
 	if p.in.paused {
 		p.setPaused(false)
-		p.activate()
+		p.markActive()
 		p.node.owner.WakePoller()
 	}
 }

@@ -64,15 +64,15 @@ type Item struct {
 	// prefix is the image before the first payload byte.
 	prefix  []byte
 	storage [2*wire.HeaderBytes + 8 + MaxHeadBytes]byte
-	// imageBytes is the length of the image. If the item was cut short, an
+	// encodedBytes is the length of the image. If the item was cut short, an
 	// Abort frame ends it, at abortAt.
-	imageBytes, abortAt int64
+	encodedBytes, abortAt int64
 	// number counts the items to the peer from 0.
 	number uint64
 	// err is set once the item has failed. blank then says that its source may
 	// not be read: the rest of a fragment that has begun is zeros.
-	err   *fault.Error
-	blank bool
+	err    *fault.Error
+	padded bool
 	// traced is what Entry.SetItem reported.
 	traced bool
 }
@@ -80,15 +80,15 @@ type Item struct {
 func (it *Item) prepare(kind wire.Kind, head []byte) {
 	b := wire.Body(wire.AppendHeader(it.storage[:0], kind, 8+len(head))).Int64(it.Size)
 	it.prefix = append(b, head...) //nolint:gocritic // b is only a view of storage.
-	it.imageBytes = int64(len(it.prefix))
+	it.encodedBytes = int64(len(it.prefix))
 	if it.Size > 0 {
 		it.prefix = wire.AppendHeader(it.prefix, wire.Fragment, int(min(it.Size, wire.FragmentBytes)))
 		fragments := (it.Size-1)/wire.FragmentBytes + 1
-		it.imageBytes += it.Size + fragments*wire.HeaderBytes
+		it.encodedBytes += it.Size + fragments*wire.HeaderBytes
 	} else {
 		it.Packer = nil
 	}
-	it.abortAt, it.err, it.blank, it.Arrived, it.Rejected, it.InDoubt = it.imageBytes, nil, false, false, false, false
+	it.abortAt, it.err, it.padded, it.Arrived, it.Rejected, it.InDoubt = it.encodedBytes, nil, false, false, false, false
 }
 
 // fragmentAt returns the fragment that a position lies in, and how far into its
@@ -125,7 +125,7 @@ func (it *Item) toBoundary(position int64) int64 {
 		return 0
 	}
 	end := int64(len(it.prefix)) - wire.HeaderBytes + (fragment+1)*fullFragmentBytes
-	return min(end, it.imageBytes) - position
+	return min(end, it.encodedBytes) - position
 }
 
 // payloadBefore returns how many payload bytes precede a position.
@@ -134,12 +134,12 @@ func (it *Item) payloadBefore(position int64) int64 {
 	return min(fragment*wire.FragmentBytes+max(within-wire.HeaderBytes, 0), it.Size)
 }
 
-// cut ends an item that has begun to leave at the next boundary.
-func (it *Item) cut(position int64) {
+// cutShort ends an item that has begun to leave at the next boundary.
+func (it *Item) cutShort(position int64) {
 	if !it.Exact {
-		it.blank, it.Direct, it.Packer = true, false, nil
+		it.padded, it.Direct, it.Packer = true, false, nil
 	}
 	if boundary := position + it.toBoundary(position); boundary < it.abortAt {
-		it.abortAt, it.imageBytes = boundary, boundary+wire.HeaderBytes
+		it.abortAt, it.encodedBytes = boundary, boundary+wire.HeaderBytes
 	}
 }

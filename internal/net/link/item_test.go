@@ -24,7 +24,7 @@ func prepared(size int64) *Item {
 // imageFrom gives the framing in hexadecimal, and each run of the payload as [offset+length].
 func imageFrom(it *Item, position int64) string {
 	var parts []string
-	for position < it.imageBytes {
+	for position < it.encodedBytes {
 		framing, offset, length := it.at(position, new([wire.HeaderBytes]byte))
 		if framing != nil {
 			parts = append(parts, fmt.Sprintf("%x", framing))
@@ -73,7 +73,7 @@ func TestPositionsInAnItem(t *testing.T) {
 		if to, before := it.toBoundary(c.position), it.payloadBefore(c.position); to != c.toBoundary || before != c.payloadBefore {
 			t.Errorf("position %d is %d B from a boundary, after %d B of payload; want %d and %d", c.position, to, before, c.toBoundary, c.payloadBefore)
 		}
-		it.cut(c.position)
+		it.cutShort(c.position)
 		if got := imageFrom(it, c.position); got != c.cut {
 			t.Errorf("cut at %d:\n got %s\nwant %s", c.position, got, c.cut)
 		}

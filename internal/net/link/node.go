@@ -70,11 +70,11 @@ type Node struct {
 	config Config
 	owner  Owner
 
-	handlers [wire.Kinds]Handler
-	openers  [wire.Kinds]Opener
-	credited [wire.Classes][]func(*Peer)
-	// polled runs at the end of each poll.
-	polled func()
+	handlers       [wire.Kinds]Handler
+	openers        [wire.Kinds]Opener
+	creditHandlers [wire.Classes][]func(*Peer)
+	// afterPoll runs at the end of each poll.
+	afterPoll func()
 
 	peers []*Peer
 	// active holds the peers that the next poll serves, and urgent those whose
@@ -91,26 +91,26 @@ type Node struct {
 	closed     bool
 
 	// The rest is scratch space for whichever peer is being served.
-	body        wire.Body
-	parts       [][]byte
-	headers     [maxParts][wire.HeaderBytes]byte
-	parcels     fifo.FreeList[parcel]
-	readBuffers readBuffers
+	body         wire.Body
+	parts        [][]byte
+	headers      [maxParts][wire.HeaderBytes]byte
+	spareBuffers fifo.FreeList[packedBuffer]
+	readBuffers  readBuffers
 
 	ctx        context.Context // It ends the dials that a submit starts, at Close.
 	cancel     context.CancelFunc
 	goroutines sync.WaitGroup
 	// openings counts the calls of Transport.Open, which are added under the lock.
-	openings sync.WaitGroup
-	fellBack sync.Once
+	openings       sync.WaitGroup
+	fallbackNotice sync.Once
 }
 
 // NewNode returns a Node that does nothing until Start. Register handlers first.
 func NewNode(config Config, owner Owner) *Node {
 	n := &Node{
 		config: config, owner: owner, peers: make([]*Peer, len(config.Identity.Incarnations)),
-		polled: func() {},
-		body:   make(wire.Body, 0, wire.MaxBodyBytes), parts: make([][]byte, 0, maxParts+1),
+		afterPoll: func() {},
+		body:      make(wire.Body, 0, wire.MaxBodyBytes), parts: make([][]byte, 0, maxParts+1),
 	}
 	n.ready = n.markReady
 	n.ctx, n.cancel = context.WithCancel(context.Background())
@@ -128,11 +128,11 @@ func (n *Node) HandleItems(kind wire.Kind, o Opener) { n.openers[kind] = o }
 
 // OnCredit registers a function to call when a peer returns credit of a class.
 func (n *Node) OnCredit(class wire.Class, f func(*Peer)) {
-	n.credited[class] = append(n.credited[class], f)
+	n.creditHandlers[class] = append(n.creditHandlers[class], f)
 }
 
 // AfterPoll sets a function to call at the end of each poll.
-func (n *Node) AfterPoll(f func()) { n.polled = f }
+func (n *Node) AfterPoll(f func()) { n.afterPoll = f }
 
 // Start begins to accept connections. It needs no lock.
 func (n *Node) Start() {

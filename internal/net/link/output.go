@@ -36,19 +36,19 @@ type output struct {
 	acknowledged uint64
 	window       int
 	sent, packed cursor
-	// gathered is how many bytes were queued since the last write.
-	gathered int64
+	// queuedBytes is how many bytes were queued since the last write.
+	queuedBytes int64
 
 	flow    *netbuf.Flow
-	parcels fifo.Queue[*parcel]
+	buffers fifo.Queue[*packedBuffer]
 	// filling counts the parcels that a GPU has not finished.
 	filling int
 	// starved is set while the flow waits for a buffer.
 	starved bool
 
-	// sweepDue stops the flow until failed items have been taken out of it.
-	sweepDue bool
-	dropped  *fault.Error
+	// hasFailedItems stops the flow until failed items have been taken out of it.
+	hasFailedItems bool
+	dropped        *fault.Error
 	// unflushed is set while the connection may hold bytes back.
 	unflushed bool
 	// mayFault is set if the parts that were gathered last point at memory that may.
@@ -77,27 +77,27 @@ func (p *Peer) prefetch(i int) {
 func (p *Peer) Send(kind wire.Kind, head []byte, it *Item) {
 	o := &p.out
 	it.prepare(kind, head)
-	p.number(it, o.acknowledged+uint64(o.items.Len()))
+	p.setNumber(it, o.acknowledged+uint64(o.items.Len()))
 	p.node.items++
 	if o.items.Push(it); o.items.Len() > o.window {
 		p.node.config.CreditStalls.Add(1)
 	}
-	o.gathered += it.imageBytes
-	o.sweepDue = o.sweepDue || o.dropped != nil
+	o.queuedBytes += it.encodedBytes
+	o.hasFailedItems = o.hasFailedItems || o.dropped != nil
 	p.connect()
 	// The next item is probably as long, and must not spill into another packet. But to write
 	// whole fragments would keep the submitter so long that the driver woke to compete with it.
-	enough := o.gathered+it.imageBytes > burstBytes && (!it.Direct || it.Size < wire.FragmentBytes)
+	enough := o.queuedBytes+it.encodedBytes > burstBytes && (!it.Direct || it.Size < wire.FragmentBytes)
 	if o.items.Len() == 1 || enough || !p.node.config.Batch {
-		p.hurry()
+		p.markUrgent()
 	} else {
-		p.activate()
+		p.markActive()
 	}
 }
 
-func (p *Peer) number(it *Item, number uint64) {
-	it.number = number
-	it.traced = it.Entry.SetItem(p.rank, number)
+func (p *Peer) setNumber(it *Item, setNumber uint64) {
+	it.number = setNumber
+	it.traced = it.Entry.SetItem(p.rank, setNumber)
 }
 
 // Withdraw fails an item and sends as little more of it as it can. An item that
@@ -108,8 +108,8 @@ func (p *Peer) Withdraw(it *Item, err *fault.Error) {
 		return
 	}
 	if it.err = err; it.number >= p.out.sent.item {
-		p.out.sweepDue = true
-		p.hurry()
+		p.out.hasFailedItems = true
+		p.markUrgent()
 	}
 }
 
@@ -124,10 +124,10 @@ func (n *Node) WithdrawStarved(err *fault.Error) {
 	}
 }
 
-// sweep takes failed items out of the flow. No GPU may be filling for it.
-func (p *Peer) sweep() {
+// removeFailedItems takes failed items out of the flow. No GPU may be filling for it.
+func (p *Peer) removeFailedItems() {
 	o := &p.out
-	o.sweepDue = false
+	o.hasFailedItems = false
 	p.rewind()
 	var finished []*Item
 	next := o.acknowledged
@@ -139,9 +139,9 @@ func (p *Peer) sweep() {
 			return true
 		}
 		if it.err != nil && it.number == o.sent.item {
-			it.cut(o.sent.position)
+			it.cutShort(o.sent.position)
 		}
-		p.number(it, next)
+		p.setNumber(it, next)
 		next++
 		return false
 	})
@@ -159,15 +159,15 @@ func (p *Peer) sweep() {
 	}
 }
 
-// advance moves the sent cursor over n bytes that have left.
-func (p *Peer) advance(n int64) {
+// advanceSent moves the sent cursor over n bytes that have left.
+func (p *Peer) advanceSent(n int64) {
 	o := &p.out
 	partial := int64(0)
 	for n > 0 {
 		it := o.item(o.sent.item)
-		step := min(n, it.imageBytes-o.sent.position)
+		step := min(n, it.encodedBytes-o.sent.position)
 		n -= step
-		if o.sent.position += step; o.sent.position < it.imageBytes {
+		if o.sent.position += step; o.sent.position < it.encodedBytes {
 			partial = it.payloadBefore(o.sent.position)
 			break
 		}
@@ -183,7 +183,7 @@ func (p *Peer) acknowledge(total uint64) {
 		p.prefetch(0)
 		p.node.items--
 		it := o.items.Pop()
-		it.Arrived = it.abortAt == it.imageBytes
+		it.Arrived = it.abortAt == it.encodedBytes
 		o.acknowledged++
 		it.Source.Finished(it.err)
 	}

@@ -17,9 +17,9 @@ const (
 	unconnected connState = iota
 	dialing
 	opening
-	// trying is opening, for a call over UCX. That may find no path, and the peer then
+	// openingUCX is opening, for a call over UCX. That may find no path, and the peer then
 	// calls again over another network.
-	trying
+	openingUCX
 	connected
 	// A connection that is down never comes back.
 	down
@@ -85,14 +85,14 @@ func (p *Peer) Rank() int { return p.rank }
 // Network returns what the peer was connected by, once it has been.
 func (p *Peer) Network() transport.Network { return p.network }
 
-func (p *Peer) activate() {
+func (p *Peer) markActive() {
 	if !p.active {
 		p.active = true
 		p.node.active.Push(p)
 	}
 }
 
-func (p *Peer) hurry() {
+func (p *Peer) markUrgent() {
 	if !p.urgent {
 		p.urgent = true
 		p.node.urgent.Push(p)
@@ -132,9 +132,9 @@ func (p *Peer) PostInBurst(kind wire.Kind, body []byte, inBurst bool) {
 	p.queueControl(kind, body)
 	p.connect()
 	if inBurst && p.node.config.Batch && len(p.control) < burstBytes {
-		p.activate()
+		p.markActive()
 	} else {
-		p.hurry()
+		p.markUrgent()
 	}
 }
 
@@ -148,7 +148,7 @@ func (p *Peer) Release(class wire.Class, n int) {
 	p.owed |= 1 << class
 	if p.credit[class].Release(uint64(n)); p.credit[class].Urgent() {
 		p.creditDue = true
-		p.hurry()
+		p.markUrgent()
 	}
 }
 
@@ -157,7 +157,7 @@ func (p *Peer) Release(class wire.Class, n int) {
 func (p *Peer) queueCredit() {
 	for p.creditDue = false; p.owed != 0; p.owed &= p.owed - 1 {
 		class := bits.TrailingZeros(p.owed)
-		p.queueControl(wire.Credit, p.node.Body().Uint8(uint8(class)).Uint64(p.credit[class].Tell()))
+		p.queueControl(wire.Credit, p.node.Body().Uint8(uint8(class)).Uint64(p.credit[class].Advertise()))
 	}
 }
 
@@ -174,7 +174,7 @@ func (p *Peer) onCredit(body []byte) error {
 		next := backlog.Pop()
 		p.Post(next.kind, next.body)
 	}
-	for _, f := range p.node.credited[class] {
+	for _, f := range p.node.creditHandlers[class] {
 		f(p)
 	}
 	return nil
@@ -186,7 +186,7 @@ func (p *Peer) Break(reason error) {
 	if p.state == down {
 		return
 	}
-	p.shut()
+	p.closeConn()
 	text := describeFailure(reason)
 	p.counters.Failure.Store(&text)
 	p.node.config.Log.Info("connection ended", "peer", p.rank, "reason", text)
@@ -196,15 +196,15 @@ func (p *Peer) Break(reason error) {
 // Drop closes the link for good. It finishes every item with err, at the next flush
 // or as soon as no GPU is reading for them.
 func (p *Peer) Drop(err *fault.Error) {
-	p.shut()
+	p.closeConn()
 	p.backlog = [wire.Classes]fifo.Queue[frame]{}
-	p.out.dropped, p.out.sweepDue = err, true
+	p.out.dropped, p.out.hasFailedItems = err, true
 }
 
 // Dropped reports whether Drop has been called.
 func (p *Peer) Dropped() bool { return p.out.dropped != nil }
 
-func (p *Peer) shut() {
+func (p *Peer) closeConn() {
 	if p.conn != nil {
 		_ = p.conn.Close()
 	}
@@ -212,5 +212,5 @@ func (p *Peer) shut() {
 	p.control, p.controlSent = nil, 0
 	p.counters.Connecting.Store(false)
 	p.endInput()
-	p.hurry()
+	p.markUrgent()
 }

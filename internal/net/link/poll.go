@@ -16,8 +16,8 @@ func (n *Node) Poll(stopLingering func() bool) bool {
 	n.Flush()
 	// A burst that is waiting goes first, so that its peer can work while we read.
 	for i := range n.active.Len() {
-		if p := n.active.At(i); p.out.gathered > 0 {
-			p.pump()
+		if p := n.active.At(i); p.out.queuedBytes > 0 {
+			p.writeOutput()
 		}
 	}
 	n.pollTransports()
@@ -30,10 +30,10 @@ func (n *Node) Poll(stopLingering func() bool) bool {
 		overdue := p.creditDue
 		p.receive()
 		if overdue || !p.mayWithholdCredit() {
-			p.pump()
+			p.writeOutput()
 		}
 	}
-	n.polled()
+	n.afterPoll()
 	n.Flush()
 	return n.Busy()
 }
@@ -47,7 +47,7 @@ func (n *Node) pollTransports() {
 func (n *Node) markReady(rank int) {
 	if p := n.peers[rank]; p != nil && p.conn != nil {
 		p.readable, p.full = true, false
-		p.activate()
+		p.markActive()
 	}
 }
 
@@ -62,7 +62,7 @@ func (n *Node) Flush() {
 	for n.urgent.Len() > 0 {
 		p := n.urgent.Pop()
 		if p.urgent {
-			p.pump()
+			p.writeOutput()
 		}
 	}
 }

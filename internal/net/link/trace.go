@@ -60,7 +60,7 @@ func (p *Peer) traceRejected(number uint64, err *fault.Error) {
 }
 
 // traceWrite records that the buffer's traced items are about to be written.
-func (c *parcel) traceWrite() {
+func (c *packedBuffer) traceWrite() {
 	o := &c.peer.out
 	for number := max(c.first, o.sent.item); number <= c.last; number++ {
 		if it := o.item(number); it.traced {

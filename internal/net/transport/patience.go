@@ -20,13 +20,13 @@ const (
 	keepAliveSeconds = 15
 )
 
-// bePatient makes a TCP socket outlast any partition that the watchdog would, and notice
+// setTCPOptions makes a TCP socket outlast any partition that the watchdog would, and notice
 // soon that it has healed. By default the kernel gives up after a quarter of an hour, and
 // doubles its pause between tries up to two minutes.
 //
 // It also turns on keep-alive, whose only job is to be seen by firewalls. With a user timeout
 // set, unanswered keep-alives do not end the connection. Accepted sockets inherit all of this.
-func bePatient(network, _ string, socket syscall.RawConn) error {
+func setTCPOptions(network, _ string, socket syscall.RawConn) error {
 	if !strings.HasPrefix(network, "tcp") {
 		return nil
 	}

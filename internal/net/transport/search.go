@@ -10,8 +10,8 @@ import (
 const (
 	// An address has this long to itself before the next is tried too: connectLead until its
 	// host answers, and then proofLead, which a busy process may need.
-	connectLead = 200 * time.Millisecond
-	proofLead   = 2 * time.Second
+	connectHeadStart = 200 * time.Millisecond
+	proofHeadStart   = 2 * time.Second
 
 	shortestPause = 10 * time.Millisecond
 	longestPause  = 500 * time.Millisecond
@@ -45,10 +45,10 @@ func (s Search) Run(ctx context.Context, addrs []string) (found Stream, addr str
 		}
 		tried++
 		turnOver := make(chan struct{})
-		lead := time.AfterFunc(connectLead, sync.OnceFunc(func() { close(turnOver) }))
+		lead := time.AfterFunc(connectHeadStart, sync.OnceFunc(func() { close(turnOver) }))
 		defer lead.Stop()
 		tries.Go(func() {
-			stream, err := s.persist(ctx, candidate, lead)
+			stream, err := s.tryRepeatedly(ctx, candidate, lead)
 			if errs[i] = err; err != nil {
 				return
 			}
@@ -70,7 +70,7 @@ func (s Search) Run(ctx context.Context, addrs []string) (found Stream, addr str
 	return nil, "", errs[:tried]
 }
 
-func (s Search) persist(ctx context.Context, addr string, lead *time.Timer) (Stream, error) {
+func (s Search) tryRepeatedly(ctx context.Context, addr string, lead *time.Timer) (Stream, error) {
 	var telling error
 	for pause := shortestPause; ; pause = min(2*pause, longestPause) {
 		stream, err := s.try(ctx, addr, lead)
@@ -87,7 +87,7 @@ func (s Search) persist(ctx context.Context, addr string, lead *time.Timer) (Str
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
-			return nil, abandoned{last: telling, cause: ctx.Err()}
+			return nil, abandonedError{last: telling, cause: ctx.Err()}
 		}
 	}
 }
@@ -97,7 +97,7 @@ func (s Search) try(ctx context.Context, addr string, lead *time.Timer) (Stream,
 	if err != nil {
 		return nil, err
 	}
-	lead.Reset(proofLead)
+	lead.Reset(proofHeadStart)
 	stop := context.AfterFunc(ctx, func() { _ = stream.Close() })
 	proved, err := s.Prove(stream)
 	if !stop() {
@@ -111,8 +111,8 @@ func (s Search) try(ctx context.Context, addr string, lead *time.Timer) (Stream,
 	return proved, nil
 }
 
-// An abandoned try reads as the last thing that went wrong with it, but is its context's error.
-type abandoned struct{ last, cause error }
+// An abandonedError try reads as the last thing that went wrong with it, but is its context's error.
+type abandonedError struct{ last, cause error }
 
-func (a abandoned) Error() string { return a.last.Error() }
-func (a abandoned) Unwrap() error { return a.cause }
+func (a abandonedError) Error() string { return a.last.Error() }
+func (a abandonedError) Unwrap() error { return a.cause }

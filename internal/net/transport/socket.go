@@ -20,14 +20,14 @@ const connectTime = 4 * time.Second
 // which Addr joins with commas and [Candidates] parts again.
 type Sockets struct {
 	listeners []net.Listener
-	// arrivals has a sender for each listener, which Close ends by closing closed.
-	arrivals  chan arrival
+	// accepted has a sender for each listener, which Close ends by closing closed.
+	accepted  chan acceptResult
 	closed    chan struct{}
 	accepting sync.WaitGroup
 	closeOnce sync.Once
 }
 
-type arrival struct {
+type acceptResult struct {
 	conn net.Conn
 	err  error
 }
@@ -35,10 +35,10 @@ type arrival struct {
 // Listen returns an Endpoint for the network "tcp" or "unix". It leaves out an address
 // that the machine does not have yet, or any more, unless that leaves none.
 func Listen(network string, addrs ...string) (*Sockets, error) {
-	// bePatient sets up keep-alive, and Go's own settings must not replace that.
-	config := net.ListenConfig{KeepAlive: -1, Control: bePatient}
+	// setTCPOptions sets up keep-alive, and Go's own settings must not replace that.
+	config := net.ListenConfig{KeepAlive: -1, Control: setTCPOptions}
 	config.SetMultipathTCP(false)
-	s := &Sockets{arrivals: make(chan arrival), closed: make(chan struct{})}
+	s := &Sockets{accepted: make(chan acceptResult), closed: make(chan struct{})}
 	for i, addr := range addrs {
 		listener, err := config.Listen(context.Background(), network, addr)
 		if err == nil {
@@ -56,7 +56,7 @@ func (s *Sockets) accept(listener net.Listener) {
 	for {
 		conn, err := listener.Accept()
 		select {
-		case s.arrivals <- arrival{conn, err}:
+		case s.accepted <- acceptResult{conn, err}:
 		case <-s.closed:
 			if err == nil {
 				_ = conn.Close()
@@ -103,7 +103,7 @@ func (s *Sockets) Dial(ctx context.Context, addr string) (Stream, error) {
 
 // Connect makes one try to connect a socket.
 func Connect(ctx context.Context, network, addr string) (net.Conn, error) {
-	dialer := net.Dialer{KeepAlive: -1, Control: bePatient, Timeout: connectTime}
+	dialer := net.Dialer{KeepAlive: -1, Control: setTCPOptions, Timeout: connectTime}
 	conn, err := dialer.DialContext(ctx, network, addr)
 	if errors.Is(err, syscall.ECONNREFUSED) {
 		return nil, fmt.Errorf("dial %s: %w", addr, ErrRefused)
@@ -114,7 +114,7 @@ func Connect(ctx context.Context, network, addr string) (net.Conn, error) {
 // Accept implements Endpoint.
 func (s *Sockets) Accept() (Stream, error) {
 	select {
-	case a := <-s.arrivals:
+	case a := <-s.accepted:
 		return a.conn, a.err
 	case <-s.closed:
 		return nil, net.ErrClosed

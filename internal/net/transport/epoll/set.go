@@ -24,8 +24,8 @@ type Set struct {
 	outerFile    *os.File
 	events       [128]unix.EpollEvent
 
-	bell  transport.Bell
-	focus focus
+	bell transport.Bell
+	hot  hotSocket
 
 	// members counts the sockets in inner. With none, a poll needs no system call.
 	members     atomic.Int32
@@ -87,8 +87,8 @@ func ready(fd int, events []unix.EpollEvent) int {
 
 // Poll names the peers whose sockets have changed.
 func (s *Set) Poll(changed func(peer int)) {
-	if s.focus.held {
-		changed(s.focus.last.peer)
+	if s.hot.removed {
+		changed(s.hot.socket.peer)
 	}
 	for s.members.Load() > 0 {
 		n := ready(s.inner, s.events[:])
@@ -103,7 +103,7 @@ func (s *Set) Poll(changed func(peer int)) {
 
 // Arm asks for one ring.
 func (s *Set) Arm() {
-	if s.blur(); s.focus.held {
+	if s.restoreHotSocket(); s.hot.removed {
 		s.bell.Ring()
 	}
 	if !s.armed.Swap(true) {

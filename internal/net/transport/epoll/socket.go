@@ -17,10 +17,10 @@ const maxParts = 1024
 
 // A Socket is a non-blocking member of a Set, and a [transport.Conn].
 type Socket struct {
-	set       *Set
-	fd, peer  int
-	vectors   []unix.Iovec
-	converses bool
+	set      *Set
+	fd, peer int
+	vectors  []unix.Iovec
+	mayBeHot bool
 
 	// closing keeps Control from a descriptor that has been reused.
 	closing sync.Mutex
@@ -82,8 +82,8 @@ func (s *Socket) Read(p []byte) (int, error) {
 		return 0, fmt.Errorf("read: %w", errno)
 	case n == 0:
 		return 0, io.EOF
-	case s.converses:
-		s.set.heard(s)
+	case s.mayBeHot:
+		s.set.countRead(s)
 	}
 	return int(n), nil
 }
@@ -96,9 +96,9 @@ func (s *Socket) Write(parts [][]byte) (n int, full bool, err error) {
 		sent, full, err = s.send(parts[:batch])
 		n, parts = n+sent, parts[batch:]
 	}
-	if full && s.converses {
+	if full && s.mayBeHot {
 		// Only the set can tell when there is room.
-		s.set.blur()
+		s.set.restoreHotSocket()
 	}
 	return n, full, err
 }
@@ -144,8 +144,8 @@ func (s *Socket) Close() error {
 	// A child between fork and exec shares the socket, which would stay in the
 	// set until that copy closed too.
 	s.set.remove(s)
-	if s.converses && s.set.focus.last == s {
-		s.set.focus = focus{}
+	if s.mayBeHot && s.set.hot.socket == s {
+		s.set.hot = hotSocket{}
 	}
 	return unix.Close(s.fd)
 }

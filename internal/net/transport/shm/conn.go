@@ -58,10 +58,10 @@ type conn struct {
 	seen uint64
 	// full is set from a short write until Poll reports room.
 	full bool
-	// gone is why the socket ended, and reported whether Poll has said so.
-	gone     error
-	reported bool
-	scratch  [64]byte
+	// socketErr is why the socket ended, and reported whether Poll has said so.
+	socketErr error
+	reported  bool
+	scratch   [64]byte
 }
 
 func newConn(t *Transport, peer int, socket *epoll.Socket, memory []byte, dialed bool) *conn {
@@ -84,18 +84,18 @@ func (c *conn) Read(p []byte) (n int, err error) {
 		step := copy(p[n:], c.in.data[c.read%ringBytes:][:min(available, stepBytes-c.read%stepBytes)])
 		if n, c.read = n+step, c.read+uint64(step); c.read%stepBytes == 0 {
 			c.in.read.Store(c.read)
-			c.knock(c.in.writerSleeps)
+			c.wakePeer(c.in.writerSleeps)
 		}
 	}
 	if n == 0 {
-		return 0, c.gone
+		return 0, c.socketErr
 	}
 	return n, nil
 }
 
 func (c *conn) Write(parts [][]byte) (n int, full bool, err error) {
-	if c.gone != nil {
-		return 0, false, c.gone
+	if c.socketErr != nil {
+		return 0, false, c.socketErr
 	}
 	for _, part := range parts {
 		for len(part) > 0 && !full {
@@ -113,30 +113,30 @@ func (c *conn) Write(parts [][]byte) (n int, full bool, err error) {
 	}
 	if n > 0 {
 		c.out.written.Store(c.written)
-		c.knock(c.out.readerSleeps)
+		c.wakePeer(c.out.readerSleeps)
 	}
 	if c.full = full; c.full && c.owner.armed {
-		if c.sleep(); c.hasRoom() {
+		if c.requestWakeup(); c.hasRoom() {
 			c.owner.rearm()
 		}
 	}
 	return n, c.full, nil
 }
 
-var knock = [][]byte{{0}}
+var wakeupByte = [][]byte{{0}}
 
-// knock wakes the peer if it asked for that. A full socket holds knocks enough,
+// wakePeer wakes the peer if it asked for that. A full socket holds knocks enough,
 // and a broken one is noticed by reading it.
-func (c *conn) knock(sleeps *atomic.Uint64) {
+func (c *conn) wakePeer(sleeps *atomic.Uint64) {
 	if sleeps.Load() != 0 && sleeps.Swap(0) != 0 {
-		_, _, _ = c.socket.Write(knock)
+		_, _, _ = c.socket.Write(wakeupByte)
 	}
 }
 
 func (c *conn) drainSocket() {
-	for c.gone == nil {
+	for c.socketErr == nil {
 		n, err := c.socket.Read(c.scratch[:])
-		if c.gone = err; n == 0 {
+		if c.socketErr = err; n == 0 {
 			return
 		}
 	}
@@ -145,20 +145,20 @@ func (c *conn) drainSocket() {
 func (c *conn) hasRoom() bool { return c.written-c.out.read.Load() < ringBytes }
 
 func (c *conn) changed() bool {
-	return c.in.written.Load() != c.seen || c.full && c.hasRoom() || c.gone != nil && !c.reported || !c.polled
+	return c.in.written.Load() != c.seen || c.full && c.hasRoom() || c.socketErr != nil && !c.reported || !c.polled
 }
 
-func (c *conn) acknowledge() {
+func (c *conn) markReported() {
 	if !c.polled {
 		// Poll may have taken the socket's events before it knew of c.
 		c.polled = true
 		c.drainSocket()
 	}
-	c.seen, c.reported = c.in.written.Load(), c.gone != nil
+	c.seen, c.reported = c.in.written.Load(), c.socketErr != nil
 	c.full = c.full && !c.hasRoom()
 }
 
-func (c *conn) sleep() {
+func (c *conn) requestWakeup() {
 	if c.in.readerSleeps.Load() == 0 {
 		c.in.readerSleeps.Store(1)
 	}

@@ -32,6 +32,6 @@ func (g guarded) Write(parts [][]byte) (n int, full bool, err error) {
 		return n, full, err
 	}
 	g.out.written.Store(g.written)
-	g.knock(g.out.readerSleeps)
+	g.wakePeer(g.out.readerSleeps)
 	return int(g.written - before), false, syscall.EFAULT
 }

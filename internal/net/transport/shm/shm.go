@@ -31,8 +31,8 @@ type Transport struct {
 	// armed is set from Arm to Disarm. Whatever undoes the effect of Arm in
 	// that time must ring, so that it is called again.
 	armed bool
-	// knocked drains the socket of a peer. It is made once.
-	knocked func(peer int)
+	// socketReady drains the socket of a peer. It is made once.
+	socketReady func(peer int)
 
 	// mu serialises the replacement of conns, which is read without it.
 	mu    sync.Mutex
@@ -51,7 +51,7 @@ func New(bell transport.Bell) (*Transport, error) {
 	}
 	t := &Transport{Endpoint: endpoint, bell: bell}
 	t.conns.Store(new([]*conn))
-	t.knocked = func(peer int) {
+	t.socketReady = func(peer int) {
 		for _, c := range *t.conns.Load() {
 			if c.peer == peer {
 				c.drainSocket()
@@ -67,7 +67,7 @@ func (*Transport) Network() transport.Network { return transport.SHM }
 
 // Open implements transport.Transport.
 func (t *Transport) Open(s transport.Stream, peer int, dialed bool) (transport.Conn, error) {
-	memory, err := share(s, dialed)
+	memory, err := mapRings(s, dialed)
 	if err != nil {
 		_ = s.Close()
 		return nil, err
@@ -91,8 +91,8 @@ func (t *Transport) update(change func([]*conn) []*conn) {
 	t.conns.Store(&conns)
 }
 
-// share maps the memory of a connection, which the end that dialed makes.
-func share(s transport.Stream, dialed bool) ([]byte, error) {
+// mapRings maps the memory of a connection, which the end that dialed makes.
+func mapRings(s transport.Stream, dialed bool) ([]byte, error) {
 	socket, ok := s.(*net.UnixConn)
 	if !ok {
 		return nil, fmt.Errorf("a %T is not a Unix socket", s)
@@ -139,11 +139,11 @@ func receiveFile(socket *net.UnixConn) (int, error) {
 func (t *Transport) Poll(ready func(peer int)) {
 	conns := *t.conns.Load()
 	if t.polls++; t.Rang() || len(conns) > 0 && t.polls%socketPolls == 0 {
-		t.Set.Poll(t.knocked)
+		t.Set.Poll(t.socketReady)
 	}
 	for _, c := range conns {
 		if c.changed() {
-			c.acknowledge()
+			c.markReported()
 			ready(c.peer)
 		}
 	}
@@ -155,7 +155,7 @@ func (t *Transport) Arm() {
 	// Each flag is set before the rings are looked at again, and a peer moves a
 	// ring before it looks at the flag, so one of the two sees the other.
 	for _, c := range *t.conns.Load() {
-		if c.sleep(); c.changed() {
+		if c.requestWakeup(); c.changed() {
 			t.bell.Ring()
 			return
 		}

@@ -6,9 +6,9 @@ import "slices"
 // link would. A negative count lifts the limit.
 func (e *Endpoint) Ration(bytes int) {
 	defer e.lock()()
-	e.rationed, e.ration = bytes >= 0, bytes
+	e.readLimited, e.readLimit = bytes >= 0, bytes
 	for _, s := range e.streams {
-		s.eaten = 0
+		s.readBytes = 0
 		s.notify()
 	}
 }
@@ -49,7 +49,7 @@ func (e *Endpoint) Refuse(refuse bool) {
 func (e *Endpoint) DropPackets() {
 	defer e.lock()()
 	for _, s := range e.streams {
-		s.deaf, s.far.deaf = true, true
+		s.dropsPackets, s.far.dropsPackets = true, true
 	}
 }
 
@@ -59,9 +59,9 @@ func (e *Endpoint) Connections() int {
 	return len(e.streams) - len(e.backlog)
 }
 
-type tripwire struct {
+type writeHook struct {
 	writesLeft int
-	spring     func()
+	run        func()
 }
 
 // AfterWrites lets the network's Conns make so many more writes between them, and
@@ -70,15 +70,15 @@ type tripwire struct {
 func (n *Network) AfterWrites(writes int, f func()) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.tripwire = tripwire{writesLeft: writes, spring: f}
+	n.writeHook = writeHook{writesLeft: writes, run: f}
 }
 
-func (n *Network) trip() {
+func (n *Network) countWrite() {
 	n.mu.Lock()
-	n.tripwire.writesLeft--
-	w := n.tripwire
+	n.writeHook.writesLeft--
+	w := n.writeHook
 	n.mu.Unlock()
-	if w.writesLeft == -1 && w.spring != nil {
-		w.spring()
+	if w.writesLeft == -1 && w.run != nil {
+		w.run()
 	}
 }

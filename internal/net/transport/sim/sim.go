@@ -22,7 +22,7 @@ type Network struct {
 	mu        sync.Mutex
 	changed   sync.Cond
 	endpoints []*Endpoint
-	tripwire  tripwire
+	writeHook writeHook
 }
 
 // NewNetwork returns a network whose connections hold capacity unread bytes.
@@ -44,8 +44,8 @@ type Endpoint struct {
 	// suspended keeps it from writing, and firewalled has every dial to it or from it refused.
 	suspended, firewalled bool
 	// ration is how many bytes each Conn may read, if rationed.
-	rationed bool
-	ration   int
+	readLimited bool
+	readLimit   int
 	// ignored and severed hold the peers whose Conns have those faults.
 	ignored, severed []int
 	// ready holds the peers for the next Poll.

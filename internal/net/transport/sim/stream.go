@@ -19,13 +19,13 @@ type stream struct {
 	// reset is set from the arrival of a reset until a call has reported it. As on Linux,
 	// only one call does, and a read after that finds what looks like an orderly end.
 	reset bool
-	// deaf is set once nothing from the far end arrives any more.
-	deaf bool
+	// dropsPackets is set once nothing from the far end arrives any more.
+	dropsPackets bool
 	// opened is set on the stream of a conn, which has a peer.
 	opened bool
 	peer   int
-	// eaten is how much of its owner's ration it has read.
-	eaten int
+	// readBytes is how much of its owner's ration it has read.
+	readBytes int
 }
 
 // notify announces that the stream may be read or written.
@@ -44,7 +44,7 @@ func (s *stream) tryRead(p []byte) (int, error) {
 	switch {
 	case s.closed:
 		return 0, net.ErrClosed
-	case s.owner.held, s.deaf, s.opened && slices.Contains(s.owner.ignored, s.peer):
+	case s.owner.held, s.dropsPackets, s.opened && slices.Contains(s.owner.ignored, s.peer):
 		return 0, nil
 	case len(s.unread) == 0 && s.far.closed:
 		return 0, s.takeReset(io.EOF)
@@ -70,7 +70,7 @@ func (s *stream) send(p []byte) error {
 	switch {
 	case s.closed:
 		return net.ErrClosed
-	case s.far.closed && !s.deaf:
+	case s.far.closed && !s.dropsPackets:
 		return s.takeReset(syscall.EPIPE)
 	case len(p) > 0:
 		s.far.unread = append(s.far.unread, p...)
@@ -127,16 +127,16 @@ type conn struct{ *stream }
 
 func (c *conn) Read(p []byte) (int, error) {
 	defer c.owner.lock()()
-	if c.owner.rationed && !c.closed {
-		p = p[:min(len(p), c.owner.ration-c.eaten)]
+	if c.owner.readLimited && !c.closed {
+		p = p[:min(len(p), c.owner.readLimit-c.readBytes)]
 	}
 	n, err := c.tryRead(p)
-	c.eaten += n
+	c.readBytes += n
 	return n, err
 }
 
 func (c *conn) Write(parts [][]byte) (n int, full bool, err error) {
-	c.owner.network.trip()
+	c.owner.network.countWrite()
 	defer c.owner.lock()()
 	if c.owner.suspended {
 		return 0, true, nil

@@ -75,7 +75,7 @@ func (t *Transport) Open(s transport.Stream, peer int, _ bool) (transport.Conn, 
 	if err != nil {
 		return nil, err
 	}
-	socket.Converse()
+	socket.AllowDirectPolling()
 	// Only speed depends on these options.
 	_ = socket.SetOption(unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, unsentBytes)
 	// Loopback has no congestion, and where the system's choice is BBR, its pacing timers

@@ -23,10 +23,10 @@ const (
 
 // A conn implements [transport.Conn], [transport.Putter] and [transport.Inspector].
 type conn struct {
-	network  *network
-	context  *context
-	peer     int
-	own, far token
+	network          *network
+	context          *context
+	peer             int
+	token, peerToken token
 	// devices are those that UCX has chosen for it.
 	devices []string
 	state   connState
@@ -42,8 +42,8 @@ type conn struct {
 	in             inbox
 	out            outbox
 
-	// untended and changed say which of the network's queues the conn is in.
-	untended, changed bool
+	// deferred and changed say which of the network's queues the conn is in.
+	deferred, changed bool
 }
 
 func (n *network) newConn(peer int) (*conn, error) {
@@ -56,11 +56,11 @@ func (n *network) newConn(peer int) (*conn, error) {
 		return nil, err
 	}
 	c := &conn{network: n, context: n.worker.context, peer: peer, memory: memory, in: inbox{ring: memory[:window]}}
-	c.out.carve(c, memory[window:])
-	_, _ = rand.Read(c.own[:]) // It never fails.
+	c.out.initBuffers(c, memory[window:])
+	_, _ = rand.Read(c.token[:]) // It never fails.
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.conns[c.own] = c
+	n.conns[c.token] = c
 	return c, nil
 }
 
@@ -77,27 +77,27 @@ func (c *conn) notify() {
 	}
 }
 
-// tendSoon is how a callback, which may not call UCX, has tend called.
-func (c *conn) tendSoon() {
-	if !c.untended {
-		c.untended = true
-		c.network.untended.Push(c)
+// deferWork is how a callback, which may not call UCX, has tend called.
+func (c *conn) deferWork() {
+	if !c.deferred {
+		c.deferred = true
+		c.network.deferred.Push(c)
 		c.network.rearm()
 	}
 }
 
-func (c *conn) tend() {
-	c.untended = false
+func (c *conn) doDeferredWork() {
+	c.deferred = false
 	switch {
 	case c.endpoint == 0:
 		if c.state == closed && c.requests == 0 && c.memory != nil {
-			delete(c.network.conns, c.own)
+			delete(c.network.conns, c.token)
 			memfd.Unmap(c.memory)
 			c.memory = nil
 		}
 	// A peer that has closed drops our puts without a word.
 	case c.err != nil, c.in.ended && c.puts > 0, c.state == closed && (c.requests == 0 || c.in.ended):
-		c.sever()
+		c.forceClose()
 	case c.state == open:
 		c.returnCredit()
 	}
@@ -114,24 +114,24 @@ func (c *conn) fail(err error) {
 	if c.err == nil {
 		c.err = err
 		c.notify()
-		c.tendSoon()
+		c.deferWork()
 	}
 }
 
-// sever ends the endpoint at once, and with it the puts in both directions.
-func (c *conn) sever() {
+// forceClose ends the endpoint at once, and with it the puts in both directions.
+func (c *conn) forceClose() {
 	c.fail(net.ErrClosed)
 	if ep := c.endpoint; ep != 0 {
 		c.endpoint = 0
 		delete(c.network.byEndpoint, ep)
-		c.begin()
-		c.network.worker.sever(ep, c)
+		c.beginRequest()
+		c.network.worker.forceClose(ep, c)
 	}
-	c.tendSoon()
+	c.deferWork()
 }
 
-// begin counts a request, which must end by completed.
-func (c *conn) begin() {
+// beginRequest counts a request, which must end by completed.
+func (c *conn) beginRequest() {
 	c.requests++
 	c.network.rearm()
 }
@@ -142,7 +142,7 @@ func (c *conn) completed(err error) {
 		c.fail(err)
 	}
 	if c.state == closed {
-		c.tendSoon()
+		c.deferWork()
 	}
 }
 
@@ -157,12 +157,12 @@ func (c *conn) Close() error {
 	}
 	if c.state = closed; c.err == nil {
 		c.send(&c.out.last, 0, true)
-		c.begin()
+		c.beginRequest()
 		n.worker.flush(c.endpoint, c)
 	}
 	if c.puts > 0 || c.requests == 0 {
-		c.sever()
+		c.forceClose()
 	}
-	c.tendSoon()
+	c.deferWork()
 	return nil
 }

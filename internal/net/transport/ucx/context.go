@@ -57,7 +57,7 @@ func newContext(v version, ranks int, settings []setting) (*context, error) {
 		handle:  handle,
 	}
 	c.findDevices()
-	c.NoGPUDirect = c.refuseGPUs(c.Devices)
+	c.NoGPUDirect = c.checkGPUDirect(c.Devices)
 	return c, nil
 }
 

@@ -40,32 +40,32 @@ func hasPeerMemory() bool {
 	})
 }
 
-// refuseGPUs says why a NIC among some devices would not move a GPU's bytes itself. UCX
+// checkGPUDirect says why a NIC among some devices would not move a GPU's bytes itself. UCX
 // would then call the driver from whichever thread polls, with no context and with the
 // rank's lock held, which staging does better.
-func (s support) refuseGPUs(devices []string) error {
+func (s support) checkGPUDirect(devices []string) error {
 	switch {
 	case s.minor < gpuPutMinor:
 		return fmt.Errorf("UCX 1.%d is older than 1.%d", s.minor, gpuPutMinor)
 	case !s.cuda:
 		return errors.New("this UCX has no CUDA support, or UCX_TLS leaves out cuda_copy")
-	case refusePuts(devices) != nil:
-		return refusePuts(devices)
+	case checkPuts(devices) != nil:
+		return checkPuts(devices)
 	case !s.peerMemory:
 		return errors.New("the kernel module nvidia_peermem is not loaded")
 	}
 	return nil
 }
 
-// nowhere is the endpoint of a network that is given its streams.
-type nowhere struct{ transport.Endpoint }
+// noEndpoint is the endpoint of a network that is given its streams.
+type noEndpoint struct{ transport.Endpoint }
 
-func (nowhere) Close() error { return nil }
+func (noEndpoint) Close() error { return nil }
 
 // Try uses two networks of its own, so that a failure harms no connection of the job.
 func (n *network) Try(dst, src transport.Memory) error {
 	onGPU := dst.OnGPU() || src.OnGPU()
-	if err := n.admitTrial(onGPU); err != nil {
+	if err := n.checkTrial(onGPU); err != nil {
 		return err
 	}
 	var (
@@ -73,7 +73,7 @@ func (n *network) Try(dst, src transport.Memory) error {
 		keys [2]transport.Registration
 	)
 	for i, memory := range []transport.Memory{src, dst} {
-		t, err := New(Config{Endpoint: nowhere{}, Bell: transport.NewBell(), Ranks: 2, Unasked: n.config.Unasked, Ports: n.config.Ports})
+		t, err := New(Config{Endpoint: noEndpoint{}, Bell: transport.NewBell(), Ranks: 2, Automatic: n.config.Automatic, Ports: n.config.Ports})
 		if err != nil {
 			return err
 		}
@@ -102,9 +102,9 @@ func (n *network) Try(dst, src transport.Memory) error {
 	return err
 }
 
-func (n *network) admitTrial(onGPU bool) error {
-	n.life.RLock()
-	defer n.life.RUnlock()
+func (n *network) checkTrial(onGPU bool) error {
+	n.lifetime.RLock()
+	defer n.lifetime.RUnlock()
 	if err := n.start(); err != nil || !onGPU {
 		return err
 	}

@@ -41,14 +41,14 @@ type inbox struct {
 	ring []byte
 	// arrived counts the bytes that have come. When that equals furthest, no gap is
 	// left, and whole catches up.
-	arrived, furthest, whole uint64
+	arrived, furthest, contiguous uint64
 	// origin is the position that lies at the start of the ring. It moves up whenever the
 	// ring is empty, so a reader that keeps up touches little of it, and finds that in the cache.
 	origin uint64
-	// told is what the peer knows of read.
-	read, told uint64
-	// greeted is set by the first message, and ended by the last.
-	greeted, ended bool
+	// advertised is what the peer knows of read.
+	read, advertised uint64
+	// started is set by the first message, and ended by the last.
+	started, ended bool
 }
 
 // from returns the ring from a position to where it wraps.
@@ -56,21 +56,21 @@ func (in *inbox) from(position uint64) []byte {
 	return in.ring[(position-in.origin)%uint64(len(in.ring)):]
 }
 
-func (in *inbox) take(h header, payload []byte) error {
+func (in *inbox) store(h header, payload []byte) error {
 	size, limit := uint64(len(payload)), in.read+uint64(len(in.ring))
-	if h.position > limit || size > limit-h.position || size > 0 && h.position < in.whole {
+	if h.position > limit || size > limit-h.position || size > 0 && h.position < in.contiguous {
 		return errOverrun
 	}
 	copy(in.ring, payload[copy(in.from(h.position), payload):])
-	in.greeted, in.ended = true, in.ended || h.last
+	in.started, in.ended = true, in.ended || h.last
 	if in.arrived, in.furthest = in.arrived+size, max(in.furthest, h.position+size); in.arrived == in.furthest {
-		in.whole = in.furthest
+		in.contiguous = in.furthest
 	}
 	return nil
 }
 
-func (in *inbox) give(p []byte) int {
-	p = p[:min(uint64(len(p)), in.whole-in.read)]
+func (in *inbox) load(p []byte) int {
+	p = p[:min(uint64(len(p)), in.contiguous-in.read)]
 	copy(p[copy(p, in.from(in.read)):], in.ring)
 	if in.read += uint64(len(p)); in.read == in.furthest {
 		in.origin = in.read
@@ -87,9 +87,9 @@ func (n *network) received(raw, payload []byte) {
 	if c == nil || c.err != nil {
 		return
 	}
-	r := wire.NewReader(raw[len(c.own):])
+	r := wire.NewReader(raw[len(c.token):])
 	h := header{position: r.Uint64(), read: r.Uint64(), last: r.Bool()}
-	if h.read > c.out.sent || c.in.take(h, payload) != nil {
+	if h.read > c.out.sent || c.in.store(h, payload) != nil {
 		c.fail(errOverrun)
 		return
 	}
@@ -97,7 +97,7 @@ func (n *network) received(raw, payload []byte) {
 		c.notify()
 	}
 	if c.out.read = max(c.out.read, h.read); h.last {
-		c.tendSoon()
+		c.deferWork()
 	}
 }
 
@@ -105,8 +105,8 @@ func (c *conn) Read(p []byte) (int, error) {
 	c.network.mu.Lock()
 	defer c.network.mu.Unlock()
 	switch in := &c.in; {
-	case in.read < in.whole:
-		n := in.give(p)
+	case in.read < in.contiguous:
+		n := in.load(p)
 		c.returnCredit()
 		return n, nil
 	case in.ended && in.read == in.furthest:
@@ -115,7 +115,7 @@ func (c *conn) Read(p []byte) (int, error) {
 	return 0, c.err
 }
 
-func (c *conn) creditDue() bool { return c.in.read-c.in.told >= uint64(len(c.in.ring)/4) }
+func (c *conn) creditDue() bool { return c.in.read-c.in.advertised >= uint64(len(c.in.ring)/4) }
 
 // returnCredit is for when no bytes of ours have carried it.
 func (c *conn) returnCredit() {

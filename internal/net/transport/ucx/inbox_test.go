@@ -28,10 +28,10 @@ func TestInboxRestoresTheOrder(t *testing.T) {
 			at := random.IntN(len(travelling))
 			m := travelling[at]
 			travelling = append(travelling[:at], travelling[at+1:]...)
-			must(t, in.take(header{position: uint64(m[0])}, stream[m[0]:m[1]]))
+			must(t, in.store(header{position: uint64(m[0])}, stream[m[0]:m[1]]))
 		}
 		p := make([]byte, random.IntN(400))
-		got = append(got, p[:in.give(p)]...)
+		got = append(got, p[:in.load(p)]...)
 	}
 	if !bytes.Equal(got, stream) {
 		t.Error("other bytes came out than went in")
@@ -41,8 +41,8 @@ func TestInboxRestoresTheOrder(t *testing.T) {
 func TestAReaderThatKeepsUpTouchesLittleOfTheRing(t *testing.T) {
 	in, message := inbox{ring: make([]byte, 1000)}, []byte("0123456789")
 	for position := 0; position < 2*len(in.ring); position += len(message) {
-		must(t, in.take(header{position: uint64(position)}, message))
-		if got := make([]byte, len(message)); in.give(got) != len(got) || !bytes.Equal(got, message) {
+		must(t, in.store(header{position: uint64(position)}, message))
+		if got := make([]byte, len(message)); in.load(got) != len(got) || !bytes.Equal(got, message) {
 			t.Fatalf("read %q at %d", got, position)
 		}
 	}
@@ -64,7 +64,7 @@ func FuzzMessage(f *testing.F) {
 		c := &conn{network: n, in: inbox{ring: make([]byte, 8)}}
 		n.conns[own] = c
 		n.received(raw, payload)
-		if bearsToken := len(raw) == headerBytes && token(raw) == own; bearsToken != (c.in.greeted || errors.Is(c.err, errOverrun)) {
+		if bearsToken := len(raw) == headerBytes && token(raw) == own; bearsToken != (c.in.started || errors.Is(c.err, errOverrun)) {
 			t.Errorf("a message that bears the token (%v) left %+v, %v", bearsToken, c.in, c.err)
 		}
 		if c.in.furthest > 8 || c.out.read > 0 {

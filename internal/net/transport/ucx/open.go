@@ -33,9 +33,9 @@ func (n *network) Open(s transport.Stream, peer int, _ bool) (transport.Conn, er
 	if !ok {
 		return nil, fmt.Errorf("a %T is not a socket", s)
 	}
-	n.life.RLock()
-	defer n.life.RUnlock()
-	notes := &noteReader{stream: s, peer: peer}
+	n.lifetime.RLock()
+	defer n.lifetime.RUnlock()
+	notes := &setupReader{stream: s, peer: peer}
 	c, refusal := n.newConn(peer)
 	if refusal != nil {
 		// Closing over an unread note would reset the stream, and lose ours.
@@ -43,12 +43,12 @@ func (n *network) Open(s transport.Stream, peer int, _ bool) (transport.Conn, er
 		_, _ = notes.next()
 		return nil, noPath(refusal)
 	}
-	err := c.introduce(socket, notes)
+	err := c.handshake(socket, notes)
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if err != nil {
 		c.state = closed
-		c.sever()
+		c.forceClose()
 		return nil, err
 	}
 	c.state = open
@@ -57,10 +57,10 @@ func (n *network) Open(s transport.Stream, peer int, _ bool) (transport.Conn, er
 	return c, nil
 }
 
-func (c *conn) introduce(s net.Conn, notes *noteReader) error {
+func (c *conn) handshake(s net.Conn, notes *setupReader) error {
 	n := c.network
-	own := wire.Body(c.own[:]).Text(strings.Join(c.context.Devices, ","), maxDevicesBytes)
-	if err := writeNote(s, noteProceed, append(own, n.worker.address...)); err != nil {
+	own := wire.Body(c.token[:]).Text(strings.Join(c.context.Devices, ","), maxDevicesBytes)
+	if err := writeSetup(s, setupProceed, append(own, n.worker.address...)); err != nil {
 		return err
 	}
 	body, err := notes.next()
@@ -68,7 +68,7 @@ func (c *conn) introduce(s net.Conn, notes *noteReader) error {
 		return err
 	}
 	r := wire.NewReader(body)
-	farToken, far := r.Bytes(len(c.far)), farPorts{devices: string(r.Text())}
+	farToken, far := r.Bytes(len(c.peerToken)), peerPorts{devices: string(r.Text())}
 	address := r.Bytes(r.Len())
 	if r.End() != nil || len(address) == 0 {
 		return errors.New("the peer sent no UCX address")
@@ -79,7 +79,7 @@ func (c *conn) introduce(s net.Conn, notes *noteReader) error {
 
 	// Neither end makes an endpoint unless both will. UCX 1.13 can abort when it answers the
 	// connection request of an endpoint that has been closed since.
-	known, refusal := n.routes.judge(far, time.Now())
+	known, refusal := n.routes.check(far, time.Now())
 	err = writeAnswer(s, refusal)
 	_, farErr := notes.next()
 	if refusal != nil {
@@ -91,10 +91,10 @@ func (c *conn) introduce(s net.Conn, notes *noteReader) error {
 
 	// The peer needs our progress until it has answered.
 	answer := readAnswer(notes)
-	c.greet(token(farToken), address)
-	refusal = c.awaitGreeting(s, answer, n.config.HasFallback && !known)
+	c.sendFirstMessage(token(farToken), address)
+	refusal = c.awaitFirstMessage(s, answer, n.config.HasFallback && !known)
 	err = writeAnswer(s, refusal)
-	n.progressUntil(answer.came)
+	n.progressUntil(answer.arrived)
 	if refusal != nil && (answer.err == nil || errors.Is(answer.err, transport.ErrNoPath)) {
 		err = noPath(refusal)
 	} else {
@@ -106,14 +106,14 @@ func (c *conn) introduce(s net.Conn, notes *noteReader) error {
 
 // An answer is the peer's last note. Its err may be read once it has come.
 type answer struct {
-	notes *noteReader
+	setup *setupReader
 	done  chan struct{}
 	err   error
 }
 
 // readAnswer starts a goroutine, which ends at the latest when the stream is closed.
-func readAnswer(notes *noteReader) *answer {
-	a := &answer{notes: notes, done: make(chan struct{})}
+func readAnswer(notes *setupReader) *answer {
+	a := &answer{setup: notes, done: make(chan struct{})}
 	go func() {
 		defer close(a.done)
 		_, a.err = notes.next()
@@ -121,7 +121,7 @@ func readAnswer(notes *noteReader) *answer {
 	return a
 }
 
-func (a *answer) came() bool {
+func (a *answer) arrived() bool {
 	select {
 	case <-a.done:
 		return true
@@ -130,32 +130,32 @@ func (a *answer) came() bool {
 	}
 }
 
-// awaitGreeting returns once the peer's first message or its refusal has come, or says why we
+// awaitFirstMessage returns once the peer's first message or its refusal has come, or says why we
 // refuse. The wait is counted in rounds that both ends take part in, so that a peer which is
 // suspended, or short of CPU, is not taken for one that has no route.
-func (c *conn) awaitGreeting(s io.Writer, answer *answer, mayGiveUp bool) (refusal error) {
+func (c *conn) awaitFirstMessage(s io.Writer, answer *answer, mayGiveUp bool) (refusal error) {
 	n := c.network
 	for round := int64(0); round < routeRounds || !mayGiveUp; round++ {
 		over, roundEnd := false, time.Now().Add(n.roundTime)
 		n.progressUntil(func() bool {
-			if c.in.greeted && c.endpoint != 0 {
+			if c.in.started && c.endpoint != 0 {
 				c.devices, over = n.worker.devicesOf(c.endpoint), true
 				return true
 			}
 			refusal = c.err
-			over = refusal != nil || answer.came() && answer.err != nil
-			return over || time.Now().After(roundEnd) && (answer.notes.waits.Load() >= round || answer.came())
+			over = refusal != nil || answer.arrived() && answer.err != nil
+			return over || time.Now().After(roundEnd) && (answer.setup.waits.Load() >= round || answer.arrived())
 		})
 		if over {
 			return refusal
 		}
-		_ = writeNote(s, noteWaiting, nil) // If the stream has failed, so does the answer.
+		_ = writeSetup(s, setupWaiting, nil) // If the stream has failed, so does the answer.
 	}
 	return errNoRoute
 }
 
-// greet sends the first message, or fails the conn.
-func (c *conn) greet(far token, address []byte) {
+// sendFirstMessage sends the first message, or fails the conn.
+func (c *conn) sendFirstMessage(far token, address []byte) {
 	n := c.network
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -164,6 +164,6 @@ func (c *conn) greet(far token, address []byte) {
 		c.fail(err)
 		return
 	}
-	c.far, c.endpoint, n.byEndpoint[ep] = far, ep, c
+	c.peerToken, c.endpoint, n.byEndpoint[ep] = far, ep, c
 	c.send(&c.out.credit, 0, false)
 }

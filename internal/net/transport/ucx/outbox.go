@@ -77,7 +77,7 @@ type outbox struct {
 	held []byte
 }
 
-func (o *outbox) carve(c *conn, memory []byte) {
+func (o *outbox) initBuffers(c *conn, memory []byte) {
 	o.credit = buffer{conn: c, bytes: memory[:headerBytes]}
 	o.last = buffer{conn: c, bytes: memory[headerBytes:][:headerBytes]}
 	o.own = buffer{conn: c, bytes: memory[2*headerBytes:]}
@@ -134,8 +134,8 @@ func (c *conn) Write(parts [][]byte) (n int, full bool, err error) {
 
 // send sends a buffer whose payload is in place.
 func (c *conn) send(b *buffer, size int, last bool) {
-	header{position: c.out.sent, read: c.in.read, last: last}.append(b.bytes[:0], &c.far)
-	c.out.sent, c.in.told, b.busy = c.out.sent+uint64(size), c.in.read, true
+	header{position: c.out.sent, read: c.in.read, last: last}.append(b.bytes[:0], &c.peerToken)
+	c.out.sent, c.in.advertised, b.busy = c.out.sent+uint64(size), c.in.read, true
 	c.requests++
 	if c.network.worker.send(c.endpoint, b.bytes[:headerBytes+size], b.mapping, b); b.busy {
 		c.network.rearm()
@@ -153,7 +153,7 @@ func (b *buffer) completed(err error) {
 		c.notify()
 	}
 	if c.creditDue() {
-		c.tendSoon()
+		c.deferWork()
 	}
 	c.completed(err)
 }

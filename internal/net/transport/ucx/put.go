@@ -22,8 +22,8 @@ type registration struct {
 }
 
 func (n *network) Register(memory transport.Memory) (transport.Registration, error) {
-	n.life.RLock()
-	defer n.life.RUnlock()
+	n.lifetime.RLock()
+	defer n.lifetime.RUnlock()
 	if err := n.start(); err != nil {
 		return nil, err
 	}
@@ -57,8 +57,8 @@ func (r *registration) Key() []byte { return r.key }
 
 func (r *registration) Close() {
 	n := r.network
-	n.life.RLock()
-	defer n.life.RUnlock()
+	n.lifetime.RLock()
+	defer n.lifetime.RUnlock()
 	n.mu.Lock()
 	_, registered := n.registrations[r]
 	delete(n.registrations, r)
@@ -68,10 +68,10 @@ func (r *registration) Close() {
 	}
 }
 
-// refusePuts says why UCX would emulate puts over some devices. It then acknowledges each
+// checkPuts says why UCX would emulate puts over some devices. It then acknowledges each
 // by a message, and aborts the process if sending that fails, as it may over TCP once the
 // peer has died.
-func refusePuts(devices []string) error {
+func checkPuts(devices []string) error {
 	if hasRDMA(devices) {
 		return nil
 	}
@@ -80,9 +80,9 @@ func refusePuts(devices []string) error {
 
 func (c *conn) CanPut(onGPU bool) error {
 	if onGPU {
-		return c.context.refuseGPUs(c.devices)
+		return c.context.checkGPUDirect(c.devices)
 	}
-	return refusePuts(c.devices)
+	return checkPuts(c.devices)
 }
 
 // A put is two requests: the write, and a flush that tells when it is visible.
@@ -148,6 +148,6 @@ func (c *conn) Revoke() {
 	c.network.mu.Lock()
 	defer c.network.mu.Unlock()
 	if c.endpoint != 0 {
-		c.sever()
+		c.forceClose()
 	}
 }

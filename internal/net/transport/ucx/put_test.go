@@ -21,7 +21,7 @@ func TestPutFailsWithItsConnectionWhateverUCXSays(t *testing.T) {
 			func() { _, got = c.network.finished.Pop().end() },
 		} {
 			if at == breaksBefore {
-				c.sever()
+				c.forceClose()
 			}
 			step()
 		}

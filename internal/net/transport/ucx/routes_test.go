@@ -83,11 +83,11 @@ func testUnroutedPortCostsOneWait(t *testing.T) {
 func testRankBlamesItsOwnPort(t *testing.T) {
 	bad := newRank(t, "127.0.0.1", "unrouted:1")
 	for i, host := range []string{"127.0.0.2", "127.0.0.3", "127.0.0.4", "127.0.0.5"} {
-		if waited := connect(t, newRank(t, host, "mlx5_0:1"), bad, false); waited != (i < culpritAfter) {
+		if waited := connect(t, newRank(t, host, "mlx5_0:1"), bad, false); waited != (i < maxSilentHosts) {
 			t.Errorf("for host %s, waited is %v", host, waited)
 		}
 	}
-	if _, refusal := bad.routes.judge(farPorts{host: "127.0.0.6"}, time.Now().Add(routeMemory)); refusal != nil {
+	if _, refusal := bad.routes.check(peerPorts{host: "127.0.0.6"}, time.Now().Add(silenceExpiry)); refusal != nil {
 		t.Errorf("the port is given up for good: %v", refusal)
 	}
 }
@@ -99,17 +99,17 @@ func testSuspendedPeerIsWaitedFor(t *testing.T) {
 	s := streams(t, a, b)
 	go func() {
 		defer func() { _ = s[1].Close() }()
-		_, _ = (&noteReader{stream: s[1]}).next()
-		_ = writeNote(s[1], noteProceed, introductionOf(b.network))
+		_, _ = (&setupReader{stream: s[1]}).next()
+		_ = writeSetup(s[1], setupProceed, introductionOf(b.network))
 		_ = writeAnswer(s[1], nil)
-		_, _ = (&noteReader{stream: s[1]}).next()
+		_, _ = (&setupReader{stream: s[1]}).next()
 		for range routeRounds / 2 {
-			_, _ = io.ReadFull(s[1], make([]byte, noteHeaderBytes))
-			_ = writeNote(s[1], noteWaiting, nil)
+			_, _ = io.ReadFull(s[1], make([]byte, setupHeaderBytes))
+			_ = writeSetup(s[1], setupWaiting, nil)
 		}
 		// A rank that counted rounds alone would give up well within this time.
 		_ = s[1].SetReadDeadline(time.Now().Add(300 * time.Millisecond))
-		if _, err := (&noteReader{stream: s[1]}).next(); errors.Is(err, transport.ErrNoPath) {
+		if _, err := (&setupReader{stream: s[1]}).next(); errors.Is(err, transport.ErrNoPath) {
 			t.Errorf("the rank gave up: %v", err)
 		}
 	}()

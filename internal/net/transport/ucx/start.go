@@ -57,7 +57,7 @@ func openWorker(config *Config, epoll int, l listener) (*worker, error) {
 	if err != nil {
 		return nil, err
 	}
-	general := generalSettings(v.minor, config.Unasked)
+	general := generalSettings(v.minor, config.Automatic)
 	first, err := newContext(v, config.Ranks, general)
 	if err != nil {
 		return nil, err

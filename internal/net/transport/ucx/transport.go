@@ -25,8 +25,8 @@ type network struct {
 	roundTime time.Duration
 	// start makes the worker, unless there is one.
 	start func() error
-	// life is shared by the calls that use the context without mu.
-	life sync.RWMutex
+	// lifetime is shared by the calls that use the context without mu.
+	lifetime sync.RWMutex
 
 	// mu guards the rest, and every conn. Only Open and Register compete for it with
 	// the rank's lock, and nothing blocks while holding it.
@@ -36,15 +36,15 @@ type network struct {
 	// conns holds every conn until UCX has let go of it, and byEndpoint those with one.
 	conns      map[token]*conn
 	byEndpoint map[endpoint]*conn
-	// untended holds the conns that a callback has left work for, and changed those
+	// deferred holds the conns that a callback has left work for, and changed those
 	// that the next Poll names.
-	untended, changed fifo.Queue[*conn]
+	deferred, changed fifo.Queue[*conn]
 	finished          fifo.Queue[*put]
 	sparePuts         fifo.FreeList[put]
 	registrations     map[*registration]struct{}
 	// armed is set from Arm until the ring or Disarm, and stirred while UCX may have
 	// more events than it has been asked for.
-	armed, stirred bool
+	armed, mayHaveEvents bool
 }
 
 // New returns a transport. Unless it is unasked for, UCX starts now.
@@ -59,7 +59,7 @@ func New(config Config) (transport.Transport, error) {
 		conns: map[token]*conn{}, byEndpoint: map[endpoint]*conn{}, registrations: map[*registration]struct{}{},
 	}
 	n.start = untilStarted(n.startWorker)
-	if !config.Unasked {
+	if !config.Automatic {
 		if err := n.start(); err != nil {
 			_ = n.Close()
 			return nil, err
@@ -74,11 +74,11 @@ func (n *network) Candidates(addr string) []string { return transport.Candidates
 
 // progress lets UCX work, and does what its callbacks have left.
 func (n *network) progress() {
-	if n.stirred = n.worker.progress(); n.stirred {
+	if n.mayHaveEvents = n.worker.progress(); n.mayHaveEvents {
 		n.rearm()
 	}
-	for n.untended.Len() > 0 {
-		n.untended.Pop().tend()
+	for n.deferred.Len() > 0 {
+		n.deferred.Pop().doDeferredWork()
 	}
 }
 
@@ -118,7 +118,7 @@ func (n *network) Arm() {
 	n.armed = true
 	switch {
 	case n.worker == nil:
-	case n.stirred || n.untended.Len()+n.changed.Len()+n.finished.Len() > 0 || !n.worker.arm():
+	case n.mayHaveEvents || n.deferred.Len()+n.changed.Len()+n.finished.Len() > 0 || !n.worker.arm():
 		n.rearm()
 	default:
 		n.set.Arm()
@@ -139,7 +139,7 @@ func (n *network) progressUntil(done func() bool) {
 	for pause := shortest; ; pause = min(pause+pause/4, longest) {
 		n.mu.Lock()
 		n.progress()
-		ended, stirred := done(), n.stirred
+		ended, stirred := done(), n.mayHaveEvents
 		n.mu.Unlock()
 		if ended {
 			return
@@ -154,8 +154,8 @@ func (n *network) progressUntil(done func() bool) {
 func (n *network) Close() error {
 	err := n.Endpoint.Close()
 	defer n.set.Close()
-	n.life.Lock()
-	defer n.life.Unlock()
+	n.lifetime.Lock()
+	defer n.lifetime.Unlock()
 	n.start = func() error { return net.ErrClosed }
 	if n.worker == nil {
 		return err
@@ -167,7 +167,7 @@ func (n *network) Close() error {
 	drain()
 	n.mu.Lock()
 	for _, c := range n.conns {
-		c.sever()
+		c.forceClose()
 	}
 	n.mu.Unlock()
 	drain()

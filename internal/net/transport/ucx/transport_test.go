@@ -28,7 +28,7 @@ func newNetwork(t *testing.T, unasked bool) *network {
 	t.Helper()
 	endpoint, err := tcp.Listen("127.0.0.1", transport.Ports{})
 	must(t, err)
-	n, err := New(Config{Endpoint: endpoint, Bell: transport.NewBell(), Ranks: 2, Unasked: unasked})
+	n, err := New(Config{Endpoint: endpoint, Bell: transport.NewBell(), Ranks: 2, Automatic: unasked})
 	must(t, err)
 	t.Cleanup(func() { _ = n.Close() })
 	return n.(*network)
@@ -157,9 +157,9 @@ func testOpenEndsWithItsStream(t *testing.T) {
 	a, b := newNetwork(t, false), newNetwork(t, false)
 	near, far := net.Pipe()
 	go func() {
-		_, _ = (&noteReader{stream: far}).next()
-		_ = writeNote(far, noteProceed, introductionOf(b))
-		_, _ = (&noteReader{stream: far}).next()
+		_, _ = (&setupReader{stream: far}).next()
+		_ = writeSetup(far, setupProceed, introductionOf(b))
+		_, _ = (&setupReader{stream: far}).next()
 		_ = writeAnswer(far, nil)
 		_ = near.Close()
 	}()
@@ -182,12 +182,12 @@ func testTry(t *testing.T) {
 
 func TestGPUsNeedAllOfGPUDirect(t *testing.T) {
 	all, nic := support{minor: 16, cuda: true, peerMemory: true}, []string{"tcp/ib0", "rc_mlx5/mlx5_0:1"}
-	must(t, all.refuseGPUs(nic))
+	must(t, all.checkGPUDirect(nic))
 	for reason, err := range map[string]error{
-		"no CUDA support": support{minor: 16, peerMemory: true}.refuseGPUs(nic),
-		"1.16":            support{minor: 15, cuda: true, peerMemory: true}.refuseGPUs(nic),
-		"nvidia_peermem":  support{minor: 16, cuda: true}.refuseGPUs(nic),
-		"tcp/ib0, ud":     all.refuseGPUs([]string{"tcp/ib0", "ud_mlx5/mlx5_0:1"}),
+		"no CUDA support": support{minor: 16, peerMemory: true}.checkGPUDirect(nic),
+		"1.16":            support{minor: 15, cuda: true, peerMemory: true}.checkGPUDirect(nic),
+		"nvidia_peermem":  support{minor: 16, cuda: true}.checkGPUDirect(nic),
+		"tcp/ib0, ud":     all.checkGPUDirect([]string{"tcp/ib0", "ud_mlx5/mlx5_0:1"}),
 	} {
 		if err == nil || !strings.Contains(err.Error(), reason) {
 			t.Errorf("got %v, want a refusal that says %q", err, reason)
@@ -201,7 +201,7 @@ func testPorts(t *testing.T) {
 	ports := transport.Ports{Low: 21000, High: 21999}
 	ports.Reserved = []int{ports.Low}
 	start := func() (transport.Transport, error) {
-		return New(Config{Endpoint: nowhere{}, Bell: transport.NewBell(), Ranks: 2, Ports: ports})
+		return New(Config{Endpoint: noEndpoint{}, Bell: transport.NewBell(), Ranks: 2, Ports: ports})
 	}
 	before := listeningPorts(t)
 	var ends [2]*network

@@ -26,9 +26,9 @@ type Config struct {
 	Endpoint transport.Endpoint
 	Bell     transport.Bell
 	Ranks    int
-	// Unasked is set if UCX was chosen for an RDMA device's sake. It is then not
+	// Automatic is set if UCX was chosen for an RDMA device's sake. It is then not
 	// loaded until a connection needs it, and leaves TCP to our own transport.
-	Unasked bool
+	Automatic bool
 	// HasFallback is set if a peer that UCX cannot reach is tried over another network.
 	// Open then does not wait for UCX's own timeout.
 	HasFallback bool

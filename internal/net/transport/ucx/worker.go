@@ -117,8 +117,8 @@ func (w *worker) flush(ep endpoint, op operation) {
 	w.await("flush", C.shim_flush(C.uintptr_t(ep), w.owner()), op)
 }
 
-// sever ends an endpoint without a word from its peer, and cancels its requests.
-func (w *worker) sever(ep endpoint, op operation) {
+// forceClose ends an endpoint without a word from its peer, and cancels its requests.
+func (w *worker) forceClose(ep endpoint, op operation) {
 	w.await("close", C.shim_sever(C.uintptr_t(ep), w.owner()), op)
 }
 

@@ -23,8 +23,8 @@ const (
 	narrowReadBytes = 32 << 10
 )
 
-// A parcel is an output buffer that holds a stretch of a flow.
-type parcel struct {
+// A packedBuffer is an output buffer that holds a stretch of a flow.
+type packedBuffer struct {
 	peer   *Peer
 	buffer *netbuf.Buffer
 	unsent []byte
@@ -41,20 +41,20 @@ type parcel struct {
 type poolClient struct{ *Peer }
 
 func (c poolClient) Yield() { c.rewind() }
-func (c poolClient) Wake()  { c.hurry() }
+func (c poolClient) Wake()  { c.markUrgent() }
 
 // rewind gives back the flow's buffers. Their bytes will be packed again.
 func (p *Peer) rewind() {
-	for p.out.parcels.Len() > 0 {
-		p.releaseParcel()
+	for p.out.buffers.Len() > 0 {
+		p.releaseBuffer()
 	}
 	p.out.packed = p.out.sent
 }
 
-func (p *Peer) releaseParcel() {
-	c := p.out.parcels.Pop()
+func (p *Peer) releaseBuffer() {
+	c := p.out.buffers.Pop()
 	p.node.config.Pool.Release(p.out.flow, c.buffer)
-	p.node.parcels.Put(c)
+	p.node.spareBuffers.Put(c)
 }
 
 // gather appends the flow's next bytes to parts, if any can leave now. It also
@@ -62,10 +62,10 @@ func (p *Peer) releaseParcel() {
 func (p *Peer) gather(parts [][]byte) (_ [][]byte, starved bool) {
 	o, pool := &p.out, p.node.config.Pool
 	o.mayFault = false
-	if o.sweepDue {
+	if o.hasFailedItems {
 		return parts, false
 	}
-	if o.parcels.Len() == 0 {
+	if o.buffers.Len() == 0 {
 		it := o.item(o.sent.item)
 		switch {
 		case it == nil:
@@ -80,16 +80,16 @@ func (p *Peer) gather(parts [][]byte) (_ [][]byte, starved bool) {
 			return parts, true
 		}
 		p.pack(buffer, it.Packer)
-		if o.sweepDue {
+		if o.hasFailedItems {
 			// A source has faulted.
 			return parts, false
 		}
 	}
-	for o.parcels.Len() < PipelineDepth {
+	for o.buffers.Len() < PipelineDepth {
 		it := o.item(o.packed.item)
 		// A buffer of host data leaves before the flow turns to a GPU: behind
 		// one that is being filled, it could not be taken back.
-		if it == nil || it.Packer == nil || !o.parcels.At(0).buffer.Async() {
+		if it == nil || it.Packer == nil || !o.buffers.At(0).buffer.Async() {
 			break
 		}
 		buffer := pool.Extend(o.flow)
@@ -99,8 +99,8 @@ func (p *Peer) gather(parts [][]byte) (_ [][]byte, starved bool) {
 		p.pack(buffer, it.Packer)
 	}
 	// The other half of the pipeline stays with the GPU.
-	for i := 0; i < min(o.parcels.Len(), PipelineDepth/2) && !o.parcels.At(i).filling; i++ {
-		c := o.parcels.At(i)
+	for i := 0; i < min(o.buffers.Len(), PipelineDepth/2) && !o.buffers.At(i).filling; i++ {
+		c := o.buffers.At(i)
 		if c.traced {
 			c.traceWrite()
 		}
@@ -123,7 +123,7 @@ func (p *Peer) gatherDirect(parts [][]byte) [][]byte {
 			part = part[:min(int64(len(part)), length)]
 		}
 		parts, total = append(parts, part), total+len(part)
-		if at.position += int64(len(part)); at.position == it.imageBytes {
+		if at.position += int64(len(part)); at.position == it.encodedBytes {
 			at = cursor{item: at.item + 1}
 			if it = p.out.item(at.item); it == nil || !p.isDirect(it) || !p.node.config.Batch {
 				break
@@ -148,7 +148,7 @@ func (it *Item) packBytes(bufferBytes int) int {
 // they come from the same device, or all from the host.
 func (p *Peer) pack(buffer *netbuf.Buffer, packer AsyncPacker) {
 	o := &p.out
-	c := p.node.parcels.Get()
+	c := p.node.spareBuffers.Get()
 	c.peer, c.buffer, c.first, c.traced = p, buffer, o.packed.item, false
 	c.filling = false
 	it := o.item(c.first)
@@ -163,7 +163,7 @@ func (p *Peer) pack(buffer *netbuf.Buffer, packer AsyncPacker) {
 		framing, offset, length := it.at(o.packed.position, &p.node.headers[0])
 		n := copy(room, framing)
 		if framing == nil {
-			if n = int(min(length, int64(len(room)))); it.blank {
+			if n = int(min(length, int64(len(room)))); it.padded {
 				clear(room[:n])
 			} else {
 				it.Source.Pack(room[:n], offset)
@@ -171,7 +171,7 @@ func (p *Peer) pack(buffer *netbuf.Buffer, packer AsyncPacker) {
 			}
 		}
 		room = room[n:]
-		if o.packed.position += int64(n); o.packed.position == it.imageBytes {
+		if o.packed.position += int64(n); o.packed.position == it.encodedBytes {
 			o.packed = cursor{item: o.packed.item + 1}
 			p.prefetch(int(o.packed.item - o.acknowledged))
 			if it = o.item(o.packed.item); it == nil || p.isDirect(it) || it.Packer != packer || !p.node.config.Batch {
@@ -180,7 +180,7 @@ func (p *Peer) pack(buffer *netbuf.Buffer, packer AsyncPacker) {
 		}
 	}
 	c.unsent = whole[:len(whole)-len(room)]
-	o.parcels.Push(c)
+	o.buffers.Push(c)
 	if c.filling {
 		if c.done == nil {
 			c.done = c.filled
@@ -190,7 +190,7 @@ func (p *Peer) pack(buffer *netbuf.Buffer, packer AsyncPacker) {
 	}
 }
 
-func (c *parcel) filled(err *fault.Error) {
+func (c *packedBuffer) filled(err *fault.Error) {
 	p := c.peer
 	c.filling = false
 	p.out.filling--
@@ -201,24 +201,24 @@ func (c *parcel) filled(err *fault.Error) {
 			p.Withdraw(it, err)
 		}
 		// The buffer must not leave, even if its items had all been withdrawn before.
-		p.out.sweepDue = true
+		p.out.hasFailedItems = true
 	}
-	p.hurry()
+	p.markUrgent()
 }
 
 // consume accounts for n bytes of the flow that a write took.
 func (p *Peer) consume(n int) {
 	o := &p.out
-	p.advance(int64(n))
-	if o.parcels.Len() == 0 {
+	p.advanceSent(int64(n))
+	if o.buffers.Len() == 0 {
 		o.packed = o.sent
 		return
 	}
 	for n > 0 {
-		head := o.parcels.At(0)
+		head := o.buffers.At(0)
 		step := min(n, len(head.unsent))
 		if n, head.unsent = n-step, head.unsent[step:]; len(head.unsent) == 0 {
-			p.releaseParcel()
+			p.releaseBuffer()
 		}
 	}
 }

@@ -8,18 +8,18 @@ import (
 // turnBytes is how much a peer may write, or read, before the others get a turn.
 const turnBytes = 1 << 20
 
-// pump writes what the link takes, and then tells the pool how the flow stands.
-func (p *Peer) pump() {
+// writeOutput writes what the link takes, and then tells the pool how the flow stands.
+func (p *Peer) writeOutput() {
 	o, pool := &p.out, p.node.config.Pool
-	if p.urgent = false; o.items.Len() == 0 && !o.sweepDue && !o.starved {
+	if p.urgent = false; o.items.Len() == 0 && !o.hasFailedItems && !o.starved {
 		// With no item there is no buffer, nor a wait for one.
 		if p.conn != nil && !p.full && (p.hasControl() || o.unflushed) {
 			p.write()
 		}
 		return
 	}
-	for o.sweepDue && o.filling == 0 {
-		p.sweep()
+	for o.hasFailedItems && o.filling == 0 {
+		p.removeFailedItems()
 	}
 	starved := false
 	if p.conn != nil && !p.full {
@@ -35,7 +35,7 @@ func (p *Peer) pump() {
 		// A peer may close the link on a verdict before this rank has recorded what it waited for.
 		p.counters.Starved.Store(starved || p.state == down)
 	}
-	pool.SetBlocked(o.flow, o.parcels.Len() > 0 && o.filling == 0)
+	pool.SetBlocked(o.flow, o.buffers.Len() > 0 && o.filling == 0)
 }
 
 func (p *Peer) hasControl() bool { return len(p.control) > 0 || p.creditDue }
@@ -43,10 +43,10 @@ func (p *Peer) hasControl() bool { return len(p.control) > 0 || p.creditDue }
 // write reports whether it stopped for want of a buffer.
 func (p *Peer) write() (starved bool) {
 	o := &p.out
-	o.gathered = 0
+	o.queuedBytes = 0
 	for written := 0; ; {
-		if written >= turnBytes && o.parcels.Len() == 0 {
-			p.activate()
+		if written >= turnBytes && o.buffers.Len() == 0 {
+			p.markActive()
 			return false
 		}
 		// parts[0] is for control frames, which can only go between two others.
@@ -75,7 +75,7 @@ func (p *Peer) write() (starved bool) {
 		}
 		p.wrote(n, len(parts[0]))
 		if faulted {
-			p.bufferSuspect()
+			p.bufferFaultedItem()
 			continue
 		}
 		if p.full, o.unflushed = full, full; full {

@@ -15,26 +15,26 @@ import (
 // A note is what the two ends of a new connection tell each other on its stream: a kind,
 // a 16-bit length, and that many bytes.
 const (
-	noteHeaderBytes = 3
-	maxNoteBytes    = 1<<16 - 1
+	setupHeaderBytes = 3
+	maxSetupBytes    = 1<<16 - 1
 )
 
-type noteKind uint8
+type setupKind uint8
 
 const (
-	noteProceed noteKind = iota
-	// noteRefusal says why the sender cannot go on.
-	noteRefusal
-	// noteWaiting says that the sender is running, and has had no message over UCX yet.
-	noteWaiting
-	// noteNoRoute says that the sender has given up waiting for one.
-	noteNoRoute
+	setupProceed setupKind = iota
+	// setupRefusal says why the sender cannot go on.
+	setupRefusal
+	// setupWaiting says that the sender is running, and has had no message over UCX yet.
+	setupWaiting
+	// setupNoRoute says that the sender has given up waiting for one.
+	setupNoRoute
 )
 
 func noPath(reason error) error { return fmt.Errorf("%w: %w", transport.ErrNoPath, reason) }
 
-func writeNote(s io.Writer, kind noteKind, body []byte) error {
-	body = body[:min(len(body), maxNoteBytes)]
+func writeSetup(s io.Writer, kind setupKind, body []byte) error {
+	body = body[:min(len(body), maxSetupBytes)]
 	_, err := s.Write(append(binary.LittleEndian.AppendUint16([]byte{byte(kind)}, uint16(len(body))), body...))
 	return err
 }
@@ -43,15 +43,15 @@ func writeNote(s io.Writer, kind noteKind, body []byte) error {
 func writeAnswer(s io.Writer, refusal error) error {
 	switch {
 	case refusal == nil:
-		return writeNote(s, noteProceed, nil)
+		return writeSetup(s, setupProceed, nil)
 	case errors.Is(refusal, errNoRoute):
-		return writeNote(s, noteNoRoute, nil)
+		return writeSetup(s, setupNoRoute, nil)
 	}
-	return writeNote(s, noteRefusal, []byte(refusal.Error()))
+	return writeSetup(s, setupRefusal, []byte(refusal.Error()))
 }
 
-// A noteReader reads the notes of one peer.
-type noteReader struct {
+// A setupReader reads the notes of one peer.
+type setupReader struct {
 	stream io.Reader
 	peer   int
 	// waits counts those of kind noteWaiting, which next passes over.
@@ -59,9 +59,9 @@ type noteReader struct {
 }
 
 // next returns the body of a noteProceed, or else the peer's refusal.
-func (r *noteReader) next() ([]byte, error) {
+func (r *setupReader) next() ([]byte, error) {
 	for {
-		var header [noteHeaderBytes]byte
+		var header [setupHeaderBytes]byte
 		if _, err := io.ReadFull(r.stream, header[:]); err != nil {
 			return nil, err
 		}
@@ -69,12 +69,12 @@ func (r *noteReader) next() ([]byte, error) {
 		if _, err := io.ReadFull(r.stream, body); err != nil {
 			return nil, err
 		}
-		switch noteKind(header[0]) {
-		case noteProceed:
+		switch setupKind(header[0]) {
+		case setupProceed:
 			return body, nil
-		case noteWaiting:
+		case setupWaiting:
 			r.waits.Add(1)
-		case noteNoRoute:
+		case setupNoRoute:
 			return nil, noPath(errNoRoute)
 		default:
 			return nil, noPath(fmt.Errorf("rank %d: %s", r.peer, body))

@@ -6,13 +6,13 @@ import (
 	"github.com/sluice/sluice/internal/net/transport"
 )
 
-var errNotDirect = errors.New("the connection has no remote writes, or -gex:cksum asks for checksums on every byte")
+var errNoRDMA = errors.New("the connection has no remote writes, or -gex:cksum asks for checksums on every byte")
 
 // CanPut says why the peer's connection cannot carry remote writes, of a GPU's memory
 // if onGPU.
 func (p *Peer) CanPut(onGPU bool) error {
 	if p.putter == nil {
-		return errNotDirect
+		return errNoRDMA
 	}
 	return p.putter.CanPut(onGPU)
 }
@@ -22,7 +22,7 @@ func (p *Peer) CanPut(onGPU bool) error {
 func (p *Peer) Put(key []byte, offset int64, from transport.Registration, src transport.Memory, done func(error)) {
 	p.counters.Sent.Add(uint64(src.Bytes()))
 	p.putter.Put(key, offset, from, src, done)
-	p.activate()
+	p.markActive()
 }
 
 // Landed accounts for bytes that the peer has put.

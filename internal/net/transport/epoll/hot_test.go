@@ -43,10 +43,10 @@ func conversation(t *testing.T) (*Set, [2]end) {
 		socket, err := set.Adopt(conn, peer)
 		check(t, err)
 		t.Cleanup(func() { _, _ = socket.Close(), far.Close() })
-		socket.Converse()
+		socket.AllowDirectPolling()
 		ends[peer] = end{socket, far}
 	}
-	for range focusReads + 1 {
+	for range hotReads + 1 {
 		ends[0].knock(t)
 		ends[0].take(t)
 	}
