@@ -13,7 +13,7 @@ type Wait string
 // The waits. Later releases may add more.
 const (
 	WaitPrecondition Wait = "precondition" // events that have not fired
-	WaitCredit       Wait = "credit"       // the peer's leave to send it more
+	WaitCredit       Wait = "credit"       // the peer's permission to send it more
 	WaitBuffer       Wait = "buffer"       // an output buffer
 	WaitLink         Wait = "link"         // its bytes to reach the peer and be acknowledged
 	WaitPeer         Wait = "peer"         // the peer to do its part
@@ -25,7 +25,7 @@ const (
 	WaitEvent        Wait = "event"        // an event that its function waits for
 	WaitAdmission    Wait = "admission"    // room for an operation that its function submits
 	WaitKernel       Wait = "kernel"       // what the application has queued on a GPU
-	WaitOwner        Wait = "owner"        // the peer to say that an event of its own has fired
+	WaitOwner        Wait = "owner"        // the peer to report that one of its events has fired
 	WaitMember       Wait = "member"       // the other members of its group
 )
 
@@ -38,29 +38,29 @@ type Operation struct {
 	// Requester and Number identify the operation within the job.
 	Requester int    `json:"requester"`
 	Number    uint64 `json:"number"`
-	// Label is the application's name for it, and TraceID, in hexadecimal, names its trace.
+	// Label is the application's name for the operation. TraceID identifies its trace, in hexadecimal.
 	Label   string `json:"label,omitempty"`
 	TraceID string `json:"trace_id,omitempty"`
 	// Site is the file and line that called a collective or made a user event.
 	Site string `json:"site,omitempty"`
 	// Group describes the group of a collective, whose Label names the call.
 	Group string `json:"group,omitempty"`
-	// Rank is where it waits, and Peer whom it waits on, or -1.
+	// Rank is where the operation waits, and Peer is the rank that it waits on, or -1.
 	Rank int  `json:"rank"`
 	Wait Wait `json:"wait"`
 	Peer int  `json:"peer"`
-	// AgeSeconds is how long Rank has known of it.
+	// AgeSeconds is how long Rank has had the operation.
 	AgeSeconds float64 `json:"age_seconds"`
 	// Copy and Task are nil for other kinds.
 	Copy *Copy `json:"copy,omitempty"`
 	Task *Task `json:"task,omitempty"`
-	// GPU is where a stream is.
+	// GPU is the GPU of an operation whose Kind is "stream".
 	GPU *Place `json:"gpu,omitempty"`
 }
 
 // A Task holds the details of an [Operation] that is a task.
 type Task struct {
-	// Name is the one that it was registered with, and Rank is where it runs.
+	// Name is the name that the task was registered with, and Rank is where it runs.
 	Name string `json:"name"`
 	Rank int    `json:"rank"`
 	// Goroutine is the number of the goroutine that runs it, once one does.
@@ -75,7 +75,7 @@ type Copy struct {
 	// Shape counts elements of ElementBytes each.
 	Shape        []int64 `json:"shape"`
 	ElementBytes int64   `json:"element_bytes"`
-	// SentBytes have left the source, but may not have arrived. Only its rank knows them.
+	// SentBytes have left the source, but may not have arrived. Only the source's rank counts them.
 	SentBytes int64 `json:"sent_bytes"`
 }
 
@@ -95,7 +95,7 @@ type Place struct {
 	GPU int `json:"gpu"`
 }
 
-// String gives "rank 0 host" or "rank 7 gpu0".
+// String returns a text such as "rank 0 host" or "rank 7 gpu0".
 func (p Place) String() string {
 	if p.GPU < 0 {
 		return fmt.Sprintf("rank %d host", p.Rank)

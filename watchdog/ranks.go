@@ -5,11 +5,11 @@ import (
 	"strings"
 )
 
-// namedRuns keeps a list of scattered ranks to part of a line.
+// namedRuns is how many runs of consecutive ranks are listed, so that the list fits on a line.
 const namedRuns = 8
 
-// NameRanks puts ascending ranks into words: "rank 3", "ranks 3-7,9". A long
-// list ends in "and 12 more". It is for people, and its wording may change.
+// NameRanks describes ranks that are in ascending order, as in "rank 3" or "ranks 3-7,9". A long
+// list ends in "and 12 more". The text is for people, and its wording may change.
 func NameRanks(ranks []int) string {
 	switch len(ranks) {
 	case 0:
@@ -27,7 +27,8 @@ func NameRanks(ranks []int) string {
 		if n > 1 {
 			run += "-" + strconv.Itoa(ranks[n-1])
 		}
-		runs, ranks = append(runs, run), ranks[n:]
+		runs = append(runs, run)
+		ranks = ranks[n:]
 	}
 	text := "ranks " + strings.Join(runs, ",")
 	if len(ranks) > 0 {

@@ -1,6 +1,6 @@
 // Package watchdog has the [Report] in which Sluice says why a job is stuck.
 //
-// An application gets one by runtime.OnReport, or from an [Error]:
+// An application gets a report through runtime.OnReport, or from an [Error]:
 //
 //	var verdict *watchdog.Error
 //	if errors.As(err, &verdict) && verdict.Report.Cause == watchdog.PeerLost {
@@ -38,7 +38,7 @@ const (
 	AppStalled Cause = "app-stalled"
 	// GPULost: NVML cannot reach a rank's GPU.
 	GPULost Cause = "gpu-lost"
-	// GPUError: an error has ruined a rank's CUDA context.
+	// GPUError: a sticky error has made a rank's CUDA context unusable.
 	GPUError Cause = "gpu-error"
 	// GPUStalled: a copy or a driver call of Sluice's own makes no progress.
 	GPUStalled Cause = "gpu-stalled"
@@ -59,15 +59,15 @@ type Report struct {
 	// Cause is what is wrong, and Culprits are the ranks at fault, in ascending order.
 	Cause    Cause `json:"cause"`
 	Culprits []int `json:"culprits"`
-	// Ranks is the size of the job. The counts cover the Answered ranks.
+	// Ranks is the size of the job. Answered is how many ranks answered, and the counts cover only those.
 	Ranks    int `json:"ranks"`
 	Answered int `json:"answered"`
 	// Started and Completed count copies, each at the rank that requested it.
 	Started   uint64 `json:"started"`
 	Completed uint64 `json:"completed"`
-	// StalledSeconds is how long there was no progress, or 0 if no wait was needed to tell.
+	// StalledSeconds is how long there was no progress, or 0 if the cause was proved without waiting.
 	StalledSeconds float64 `json:"stalled_seconds"`
-	// Stuck holds a few operations: those closest to the cause first, and of those the oldest.
+	// Stuck holds a few operations, ordered by how close they are to the cause and then by age.
 	Stuck []Operation `json:"stuck"`
 	// Backlog counts all unfinished operations, the most common first.
 	Backlog []Backlog `json:"backlog,omitempty"`
@@ -81,7 +81,7 @@ type Report struct {
 	Calls []Call `json:"calls,omitempty"`
 	// Reason is the text of the error that was given to Abort, on one line.
 	Reason string `json:"reason,omitempty"`
-	// GPU is the one that is lost, has an error or has stalled.
+	// GPU describes the GPU that is lost, has an error or has stalled.
 	GPU *GPUFault `json:"gpu,omitempty"`
 	// Suspects describes the first few culprits.
 	Suspects []Suspect `json:"suspects,omitempty"`
@@ -96,8 +96,8 @@ type Report struct {
 	Rerun string `json:"rerun,omitempty"`
 }
 
-// A Backlog counts the unfinished operations of one kind that wait for one thing. A
-// copy or task that waits on two ranks counts on both.
+// A Backlog counts the unfinished operations of one kind that wait for the same thing. A copy or a
+// task that waits on two ranks counts on both.
 type Backlog struct {
 	Kind  string `json:"kind"`
 	Wait  Wait   `json:"wait"`
@@ -120,7 +120,7 @@ type Call struct {
 	Absent []int `json:"absent,omitempty"`
 }
 
-// A State is a rank's own account of its work.
+// A State is a rank's own summary of its work.
 type State struct {
 	// Started and Completed count the copies that it requested.
 	Started   uint64 `json:"started"`
@@ -143,26 +143,26 @@ type Suspect struct {
 	SlurmNode string `json:"slurm_node,omitempty"`
 	// Fate says how its process ended, where that is known.
 	Fate string `json:"fate,omitempty"`
-	// State is the last that another rank heard, StateAgeSeconds before the report.
+	// State is the latest state that the rank has sent, StateAgeSeconds before the report.
 	State           *State  `json:"state,omitempty"`
 	StateAgeSeconds float64 `json:"state_age_seconds,omitempty"`
-	// Stacks is empty if it could not answer.
+	// Stacks is empty if the rank could not answer.
 	Stacks []Stack `json:"stacks,omitempty"`
 }
 
-// A Stack is where some goroutines are.
+// A Stack is the call stack that one or more goroutines have.
 type Stack struct {
-	// Count is how many have these frames. Goroutine is the first one's number, and
-	// Status is as Go prints it, such as "chan receive".
+	// Count is how many goroutines have these frames. Goroutine is the first one's number, and
+	// Status is its state as Go prints it, such as "chan receive".
 	Count     int    `json:"count"`
 	Goroutine uint64 `json:"goroutine"`
 	Status    string `json:"status"`
-	// Task is set if they run tasks, and Own if they are Sluice's and do not.
+	// Task is set if the goroutines run tasks, and Own if they are Sluice's own and do not.
 	Task bool `json:"task,omitempty"`
 	Own  bool `json:"own,omitempty"`
 	// Waits is set if they wait in a call to Sluice.
 	Waits bool `json:"waits,omitempty"`
-	// Frames has the innermost first. A long stack lacks some.
+	// Frames has the innermost call first. Some frames of a long stack are left out.
 	Frames []Frame `json:"frames"`
 }
 
@@ -196,18 +196,18 @@ func (e *Error) Error() string {
 	return text
 }
 
-// A GPUFault is what a report says of its culprit's GPU.
+// A GPUFault describes a culprit's GPU.
 type GPUFault struct {
 	// Ordinal is its CUDA device number in the culprit's process.
 	Ordinal int    `json:"ordinal"`
 	UUID    string `json:"uuid,omitempty"`
 	// Xid is the latest error that NVML has seen on it.
 	Xid int `json:"xid,omitempty"`
-	// Error names the driver call and the CUDA error that ruined its context.
-	// KernelFault says that this is of a kind which kernels cause.
+	// Error names the driver call and the CUDA error that made its context unusable.
+	// KernelFault is set if the error is of a kind that kernels cause.
 	Error       string `json:"error,omitempty"`
 	KernelFault bool   `json:"kernel_fault,omitempty"`
-	// StreamHeld says that one of the application's streams was waiting after HoldStream.
+	// StreamHeld is set if one of the application's streams was waiting after HoldStream.
 	StreamHeld bool `json:"stream_held,omitempty"`
 }
 

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// How much of each list the text of a report shows. The JSON has more.
+// These say how much of each list a report's text shows. The JSON has more.
 const (
 	shownOperations = 3
 	shownBacklogs   = 3
@@ -36,7 +36,7 @@ func (r *Report) String() string {
 // Details returns the indented lines of the printed report. They are for people,
 // and their wording may change.
 func (r *Report) Details() string {
-	var p page
+	var w lineWriter
 	// No space follows either word, or a grep that counts the log's copies would count this line.
 	counts := fmt.Sprintf("%d copies started, %d completed", r.Started, r.Completed)
 	if r.Answered < r.Ranks {
@@ -45,43 +45,45 @@ func (r *Report) Details() string {
 	if r.StalledSeconds >= 0.05 {
 		counts += fmt.Sprintf("; no progress for %.1fs", r.StalledSeconds)
 	}
-	p.line("%s", counts)
+	w.line("%s", counts)
 	switch {
 	case len(r.Cycle) > 0:
-		p.cycle(r.Cycle, r.CycleLength)
+		w.cycle(r.Cycle, r.CycleLength)
 	case r.Cause != CollectiveMismatch:
-		p.stuck(r.Stuck)
-		p.backlog(r.Backlog)
+		w.stuck(r.Stuck)
+		for _, b := range first(r.Backlog, shownBacklogs) {
+			w.line("unfinished: %v", b)
+		}
 	}
-	p.calls(r.Calls)
+	w.calls(r.Calls)
 	for _, sentence := range r.Evidence {
-		p.line("%s", sentence)
+		w.line("%s", sentence)
 	}
-	p.suspects(r)
+	w.suspects(r)
 	for _, sentence := range r.Advice {
-		p.line("%s", sentence)
+		w.line("%s", sentence)
 	}
 	if r.Inspect != "" {
-		p.line("for more evidence, run: %s", r.Inspect)
+		w.line("for more evidence, run: %s", r.Inspect)
 	}
-	return p.String()
+	return w.String()
 }
 
-type page struct{ strings.Builder }
+type lineWriter struct{ strings.Builder }
 
-func (p *page) line(format string, args ...any) { fmt.Fprintf(p, "  "+format+"\n", args...) }
+func (w *lineWriter) line(format string, args ...any) { fmt.Fprintf(w, "  "+format+"\n", args...) }
 
 func first[T any](items []T, n int) []T { return items[:min(len(items), n)] }
 
-func (p *page) stuck(ops []Operation) {
-	lead := "oldest stuck"
+func (w *lineWriter) stuck(ops []Operation) {
+	prefix := "oldest stuck"
 	for _, op := range first(ops, shownOperations) {
-		p.line("%s: %s", lead, op)
-		lead = "also stuck"
+		w.line("%s: %s", prefix, op)
+		prefix = "also stuck"
 	}
 }
 
-// waitPhrases has a %s for the peers, where a wait has any.
+// waitPhrases describes each wait. A %s stands for the peers.
 var waitPhrases = map[Wait]string{
 	WaitPrecondition: "waiting for preconditions", WaitCredit: "waiting for credit from %s", WaitBuffer: "waiting for a buffer to %s",
 	WaitLink: "on the way to %s", WaitPeer: "waiting on %s", WaitCopier: "being copied", WaitGPU: "waiting for a GPU",
@@ -89,13 +91,7 @@ var waitPhrases = map[Wait]string{
 	WaitAdmission: "waiting at -ll:inflight", WaitKernel: "running the application's work", WaitOwner: "awaited from %s", WaitMember: "waiting for a step from %s",
 }
 
-func (p *page) backlog(backlog []Backlog) {
-	for _, b := range first(backlog, shownBacklogs) {
-		p.line("unfinished: %v", b)
-	}
-}
-
-// String reads as "2 copies on rank 1, on the way to rank 3". Its wording may change.
+// String returns a text such as "2 copies on rank 1, on the way to rank 3". Its wording may change.
 func (b Backlog) String() string {
 	text := count(b.Count, b.Kind)
 	if len(b.Ranks) > 0 {
@@ -104,7 +100,7 @@ func (b Backlog) String() string {
 	return text + " " + b.Waiting()
 }
 
-// Waiting reads as "on the way to rank 3". Its wording may change.
+// Waiting returns a text such as "on the way to rank 3". Its wording may change.
 func (b Backlog) Waiting() string {
 	if b.Wait == WaitTrigger && len(b.Peers) > 0 {
 		return "waiting for a trigger that " + NameRanks(b.Peers) + " submitted"
@@ -126,20 +122,20 @@ func count(n int, noun string) string {
 	return strconv.Itoa(n) + " " + noun + "s"
 }
 
-func (p *page) cycle(ops []Operation, length int) {
-	p.line("a cycle of %s, in which each waits for the next:", count(length, "operation"))
-	lead := "  "
+func (w *lineWriter) cycle(ops []Operation, length int) {
+	w.line("a cycle of %s, in which each waits for the next:", count(length, "operation"))
+	prefix := "  "
 	for _, op := range first(ops, shownCycle) {
-		p.line("  %s %s", lead, op)
-		lead = "->"
+		w.line("  %s %s", prefix, op)
+		prefix = "->"
 	}
 	if length > shownCycle {
-		p.line("  -> %d more", length-shownCycle)
+		w.line("  -> %d more", length-shownCycle)
 	}
-	p.line("  -> %s %d:%d again", ops[0].Kind, ops[0].Requester, ops[0].Number)
+	w.line("  -> %s %d:%d again", ops[0].Kind, ops[0].Requester, ops[0].Number)
 }
 
-func (p *page) calls(calls []Call) {
+func (w *lineWriter) calls(calls []Call) {
 	for _, c := range first(calls, shownCalls) {
 		text := fmt.Sprintf("%s called %s at %s", NameRanks(c.Ranks), c.Name, path.Base(c.Site))
 		if c.Group != WorldGroup {
@@ -148,32 +144,32 @@ func (p *page) calls(calls []Call) {
 		if len(c.Absent) > 0 {
 			text += "; absent: " + NameRanks(c.Absent)
 		}
-		p.line("%s", text)
+		w.line("%s", text)
 	}
 	if len(calls) > shownCalls {
-		p.line("and %d more calls", len(calls)-shownCalls)
+		w.line("and %d more calls", len(calls)-shownCalls)
 	}
 }
 
-func (p *page) suspects(r *Report) {
-	// The other causes are not in what the goroutines are doing.
-	room := 0
+func (w *lineWriter) suspects(r *Report) {
+	// Stacks do not help to explain the other causes.
+	stacksLeft := 0
 	if r.Cause == AppStalled || r.Cause == Deadlock || r.Cause == Unknown {
-		room = shownStacks
+		stacksLeft = shownStacks
 	}
 	suspects := first(r.Suspects, shownSuspects)
 	if r.Cause == OBCount {
 		suspects = first(suspects, 1)
 	}
 	for i, s := range suspects {
-		p.line("%s", s.describe())
+		w.line("%s", s.describe())
 		stacks := slices.DeleteFunc(slices.Clone(s.Stacks), func(stack Stack) bool {
 			return stack.Own && (r.Cause != Unknown || stack.Status != "syscall")
 		})
-		left := len(suspects) - i
-		for _, stack := range first(stacks, (room+left-1)/left) {
-			p.line("  %s [%s]: %s", r.nameStack(s.Rank, stack), stack.Status, stack.trail())
-			room--
+		suspectsLeft := len(suspects) - i
+		for _, stack := range first(stacks, (stacksLeft+suspectsLeft-1)/suspectsLeft) {
+			w.line("  %s [%s]: %s", r.nameStack(s.Rank, stack), stack.Status, stack.callChain())
+			stacksLeft--
 		}
 	}
 }
@@ -199,8 +195,11 @@ func (s *Suspect) describe() string {
 
 func (r *Report) nameStack(rank int, stack Stack) string {
 	name := fmt.Sprintf("goroutine %d", stack.Goroutine)
-	if op := r.taskOn(rank, stack.Goroutine); op != nil {
-		name = fmt.Sprintf("task %d:%d %s", op.Requester, op.Number, op.Task.Name)
+	for _, op := range r.Stuck {
+		if op.Task != nil && op.Rank == rank && op.Task.Goroutine == stack.Goroutine {
+			name = fmt.Sprintf("task %d:%d %s", op.Requester, op.Number, op.Task.Name)
+			break
+		}
 	}
 	if stack.Count > 1 {
 		name += fmt.Sprintf(" and %d more", stack.Count-1)
@@ -208,19 +207,10 @@ func (r *Report) nameStack(rank int, stack Stack) string {
 	return name
 }
 
-func (r *Report) taskOn(rank int, goroutine uint64) *Operation {
-	for i, op := range r.Stuck {
-		if op.Task != nil && op.Rank == rank && op.Task.Goroutine == goroutine {
-			return &r.Stuck[i]
-		}
-	}
-	return nil
-}
-
-// trail gives the innermost frames. Those within Sluice are left out of the
-// application's stacks, but for the call into it.
-func (s *Stack) trail() string {
-	// Close has enough frames of its own to crowd out its caller's.
+// callChain describes the innermost frames. In the application's stacks it leaves out Sluice's
+// frames, except for the call into Sluice.
+func (s *Stack) callChain() string {
+	// Start at Close, or the frames inside it would leave no room for its callers.
 	inClose := slices.IndexFunc(s.Frames, func(f Frame) bool { return strings.HasSuffix(f.Function, "/sluice/runtime.(*Runtime).Close") })
 	var calls []string
 	for _, f := range s.Frames[max(inClose, 0):] {

@@ -23,7 +23,7 @@ func frames(functions ...string) (stack []Frame) {
 	return stack
 }
 
-func TestTrailShowsTheApplicationsFrames(t *testing.T) {
+func TestCallChainShowsTheApplicationsFrames(t *testing.T) {
 	ours := func(function string) string { return path.Join("github.com/sluice/sluice", function) }
 	for want, stack := range map[string]Stack{
 		"main.a < main.b < main.c < main.d": {Frames: frames("main.a", "main.b", "main.c", "main.d", "main.e")},
@@ -33,7 +33,7 @@ func TestTrailShowsTheApplicationsFrames(t *testing.T) {
 			ours("runtime.(*Runtime).shutDown"), ours("runtime.(*Runtime).Close.func1"), "sync.(*Once).doSlow", "sync.(*Once).Do", ours("runtime.(*Runtime).Close"), "main.main")},
 		"link.(*Node).run": {Own: true, Frames: frames(ours("internal/net/link.(*Node).run"))},
 	} {
-		if got := strings.ReplaceAll(stack.trail(), " (a.go:1)", ""); got != want {
+		if got := strings.ReplaceAll(stack.callChain(), " (a.go:1)", ""); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}
