@@ -11,7 +11,7 @@ func TestCondenseKeepsExactlyThePathsBetweenEntrancesAndEnds(t *testing.T) {
 	for seed := range uint64(2000) {
 		rng, g := rand.New(rand.NewPCG(seed, 0)), Graph{}
 		for range rng.IntN(2 * nodes) {
-			// Only entrances are on cycles: the rank itself reports any other.
+			// Only entrances are on cycles: a rank reports any other cycle itself.
 			from := rng.IntN(nodes - 1)
 			g.Add(Edge{From: node(from), To: node(from + 1 + rng.IntN(nodes-1-from))})
 		}
@@ -52,7 +52,7 @@ func TestAFanOrAChainOfAnySizeBecomesOneEdge(t *testing.T) {
 		}
 		var s Snapshot
 		if g.ConfirmCycle(&s, edges); s.Paths[0].Length != between || len(s.Paths[0].Start) != min(between, KeptCycle) {
-			t.Errorf("%d operations lie between its ends, but the rank vouches for %v", between, s.Paths)
+			t.Errorf("%d operations lie between its ends, but the rank confirms %v", between, s.Paths)
 		}
 	}
 }

@@ -2,28 +2,52 @@ package snapshot
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sluice/sluice/watchdog"
 )
 
-// A Remedy is what a standstill calls for.
+// A Finding is a fault that one rank has noticed. It leads to a warning or to a verdict.
+type Finding struct {
+	Cause    watchdog.Cause `json:"cause"`
+	Culprits []int          `json:"culprits"`
+	Stalled  time.Duration  `json:"stalled_ns,omitzero"`
+	Evidence string         `json:"evidence,omitzero"`
+	// Unreachable is set if a stalled rank's host does not answer either.
+	Unreachable bool `json:"unreachable,omitzero"`
+	// Group is the group whose ranks made different collective calls.
+	Group string `json:"group,omitzero"`
+	// Cycle is the start of a deadlock that has CycleLength edges.
+	Cycle       []Edge `json:"cycle,omitzero"`
+	CycleLength int    `json:"cycle_length,omitzero"`
+	// GPU describes the GPU that is at fault.
+	GPU *watchdog.GPUFault `json:"gpu,omitzero"`
+	// Reason is the error that was given to Abort.
+	Reason string `json:"reason,omitzero"`
+	// Proved is set for a standstill in which every goroutine waits inside Sluice.
+	Proved bool `json:"proved,omitzero"`
+	// Warning is set while the stall may yet clear.
+	Warning bool `json:"warning,omitzero"`
+}
+
+// A Remedy is the next step that the watchdog takes for a standstill.
 type Remedy uint8
 
 // The remedies.
 const (
 	KeepWaiting Remedy = iota
-	// CountGoroutines is for a job that has stood still for long enough: what follows depends on them.
+	// CountGoroutines asks every rank what its goroutines are doing, which decides the step after it.
 	CountGoroutines
-	// FailUserEvents fails those that are awaited, since every rank is closing and no task can trigger them.
+	// FailUserEvents fails the awaited user events, since every rank is in Close and no task can trigger them.
 	FailUserEvents
-	// RefuseSubmits fails those that wait at -ll:inflight.
+	// RefuseSubmits fails the submits that wait at -ll:inflight.
 	RefuseSubmits
-	// Report makes a report of the Judgement's finding.
+	// Report prints a report of the standstill.
 	Report
 )
 
-// Evicts reports whether a verdict with a cause takes its culprits out of the job.
+// Evicts reports whether a verdict with this cause removes its culprits from the job.
 func Evicts(cause watchdog.Cause) bool {
 	switch cause {
 	case watchdog.OBCount, watchdog.CollectiveMismatch, watchdog.GPUError, watchdog.Deadlock, watchdog.LinkStalled, watchdog.LinkFailed:
@@ -45,25 +69,13 @@ func Union(a, b []int) []int {
 	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
 }
 
-// A Finding is one rank's reason to call for a verdict, or to warn.
-type Finding struct {
-	Cause    watchdog.Cause `json:"cause"`
-	Culprits []int          `json:"culprits"`
-	Stalled  time.Duration  `json:"stalled_ns,omitzero"`
-	Evidence string         `json:"evidence,omitzero"`
-	// Unreachable is set if a stalled rank's host does not answer either.
-	Unreachable bool `json:"unreachable,omitzero"`
-	// Group is the one whose collectives differ.
-	Group string `json:"group,omitzero"`
-	// Cycle is the start of a deadlock that has CycleLength edges.
-	Cycle       []Edge `json:"cycle,omitzero"`
-	CycleLength int    `json:"cycle_length,omitzero"`
-	// GPU is the one that is at fault.
-	GPU *watchdog.GPUFault `json:"gpu,omitzero"`
-	// Reason is the error that was given to Abort.
-	Reason string `json:"reason,omitzero"`
-	// Proved is set for a standstill in which every goroutine waits inside Sluice.
-	Proved bool `json:"proved,omitzero"`
-	// Warning is set while the stall may yet clear.
-	Warning bool `json:"warning,omitzero"`
+// SameVerdict reports whether two reports have the same cause and the same culprits. Either may
+// be the short form of a report that travels with an error.
+func SameVerdict(a, b *watchdog.Report) bool {
+	return a.Cause == b.Cause && slices.Equal(a.Culprits, b.Culprits)
+}
+
+// InClose reports whether a stack is inside a call of Runtime.Close.
+func InClose(s watchdog.Stack) bool {
+	return slices.ContainsFunc(s.Frames, func(f watchdog.Frame) bool { return strings.HasSuffix(f.Function, "/sluice/runtime.(*Runtime).Close") })
 }

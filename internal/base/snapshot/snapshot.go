@@ -1,5 +1,6 @@
-// Package snapshot has the plain values in which the parts of a rank describe their state to
-// the watchdog, and in which the watchdog answers.
+// Package snapshot has the plain values that pass between the watchdog and the other parts of a rank.
+// snapshot.go has the state that those parts report, finding.go has what the watchdog concludes,
+// and graph.go has the graph of which event waits for which.
 package snapshot
 
 import (
@@ -9,57 +10,8 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// Goroutines counts those of the application in one process.
-type Goroutines struct {
-	// Process is the same for ranks that share one.
-	Process string
-	// Unseen is set if there are threads or goroutines that could not be looked at.
-	Unseen bool `json:",omitempty"`
-	// All counts them. Joining counts those that only another goroutine can wake, as on a
-	// sync.WaitGroup, and Running those that have a CPU or want one.
-	All, Joining, Running int
-	// FreeInTasks counts those that do not wait inside Sluice, and either run a task or may
-	// have been started by one.
-	FreeInTasks int
-}
-
-// CloseCall is the name of the collectives that Close makes.
-const CloseCall = "Close"
-
-// A GPU is the state of one that a rank has opened.
-type GPU struct {
-	Ordinal int    `json:"ordinal"`
-	UUID    string `json:"uuid,omitzero"`
-	// Lost is NVML's word, and Xid the latest error that it has seen, or 0.
-	Lost bool `json:"lost,omitzero"`
-	Xid  int  `json:"xid,omitzero"`
-	// Error is a failure that has ruined the context. KernelFault says that it is of a
-	// kind which kernels cause.
-	Error       string `json:"error,omitzero"`
-	KernelFault bool   `json:"kernel_fault,omitzero"`
-	// Uploads, Downloads and Within are our copies and fills. Polls are the driver calls
-	// for those, and Calls all others.
-	Uploads   Work `json:"uploads,omitzero"`
-	Downloads Work `json:"downloads,omitzero"`
-	Within    Work `json:"within,omitzero"`
-	Polls     Work `json:"polls,omitzero"`
-	Calls     Work `json:"calls,omitzero"`
-	// Computing is set while the application has work on it. Idle is NVML's word that no
-	// kernel runs, so that such work can only be waiting, perhaps for a copy of ours.
-	Computing bool `json:"computing,omitzero"`
-	Idle      bool `json:"idle,omitzero"`
-	// Held is set while one of its streams may be waiting for us.
-	Held bool `json:"held,omitzero"`
-}
-
-// LocalFailure opens the Failure of a Link whose own end failed, as for want of memory.
-const LocalFailure = "a call failed on its own host: "
-
-// FailedLocally reports whether the link broke for a reason that lies at this end.
-func (l Link) FailedLocally() bool { return strings.HasPrefix(l.Failure, LocalFailure) }
-
-// A Snapshot is the state of one rank at one moment. Journals keep its JSON, and that of
-// a [Finding], so those names never change.
+// A Snapshot is the state of one rank at one moment. Journals store it and [Finding] as JSON, so
+// their keys must never change.
 type Snapshot struct {
 	Rank int `json:"rank"`
 	watchdog.State
@@ -68,7 +20,7 @@ type Snapshot struct {
 	// Blocked counts the operations that wait for events.
 	Blocked int  `json:"blocked,omitzero"`
 	Pool    Pool `json:"pool"`
-	// Links holds the peers that this rank has dealt with or waits on.
+	// Links has the link to each peer that this rank has communicated with or waits on.
 	Links []Link `json:"links,omitzero"`
 	// Copier and GPU are the work that needs no peer.
 	Copier Work  `json:"copier,omitzero"`
@@ -76,12 +28,12 @@ type Snapshot struct {
 	GPUs   []GPU `json:"gpus,omitzero"`
 	// Waits counts the application's goroutines that wait inside Sluice.
 	Waits Waits `json:"waits,omitzero"`
-	// Disowned counts the operations that a verdict has failed, and that may yet end.
+	// Disowned counts the operations that a verdict has failed, but that may still be running.
 	Disowned int `json:"disowned,omitzero"`
-	// LockHeld is how long the rank's lock has been out of reach.
+	// LockHeld is how long the watchdog has been unable to take the rank's lock.
 	LockHeld time.Duration `json:"lock_held_ns,omitzero"`
 
-	// The rest is only filled in for a report.
+	// The fields below are filled in only for a report or a journal.
 
 	// Still is how long the rank has made no progress.
 	Still time.Duration `json:"still_ns,omitzero"`
@@ -91,25 +43,37 @@ type Snapshot struct {
 	// Backlog counts all of them.
 	Pending []watchdog.Operation `json:"pending,omitzero"`
 	Backlog []watchdog.Backlog   `json:"backlog,omitzero"`
-	// Members holds the ranks of each group with a pending collective, but for the
-	// group of all.
+	// Members holds the ranks of each group that has a pending collective, except the world.
 	Members map[string][]int `json:"members,omitzero"`
-	// Bound holds other ranks' user events for which this rank has a trigger that is waiting.
-	// Only older journals have it: a rank leaves such events out of Pending.
+	// Bound holds other ranks' user events for which this rank has a waiting trigger. Only older
+	// journals have it, since ranks now leave such events out of Pending.
 	Bound []Ref `json:"bound,omitzero"`
 	// Sent holds the user events in Pending whose handles the application has sent to other ranks.
 	Sent []SentEvent `json:"sent,omitzero"`
-	// Edges holds those of a suspected cycle that this rank can vouch for.
+	// Edges holds the edges of a suspected cycle that this rank has confirmed.
 	Edges []Edge `json:"edges,omitzero"`
-	// Paths holds what lies between the ends of those edges, where anything does.
+	// Paths holds the operations between the ends of those edges, where there are any.
 	Paths []Path `json:"paths,omitzero"`
-	// Evidence is what the rank knows of a suspected link.
+	// Evidence describes this rank's end of a suspected link.
 	Evidence []string `json:"evidence,omitzero"`
-	// Seen holds what it last heard from the suspected ranks.
+	// Seen holds the latest states that this rank has received from the suspected ranks.
 	Seen []watchdog.Suspect `json:"seen,omitzero"`
 }
 
-// ManyRanks stands for more than one.
+// Waiters counts the goroutines that wait inside Sluice, apart from the one in Close. That one only
+// serves the other ranks, like a service that listens for work.
+func (s Snapshot) Waiters() int {
+	waiters := s.Waits.Endless + s.Waits.AtLimit + s.Waits.Timed
+	if s.ClosedAt != "" {
+		return max(waiters-1, 0)
+	}
+	return waiters
+}
+
+// CloseCall is the name of the collectives that Close makes.
+const CloseCall = "Close"
+
+// ManyRanks is the recipient of a handle that was sent to more than one rank.
 const ManyRanks = -2
 
 // A SentEvent is a user event, and the rank that was given its handle, or ManyRanks.
@@ -118,8 +82,8 @@ type SentEvent struct {
 	To     int    `json:"to"`
 }
 
-// Waits counts goroutines: those that wait with no deadline, for an event or in Close; those
-// that wait with none at -ll:inflight; and those that have one.
+// Waits counts waiting goroutines. Endless ones wait for an event or in Close, and AtLimit ones at
+// -ll:inflight, both with no deadline. Timed ones have a deadline.
 type Waits struct {
 	Endless int `json:"endless,omitzero"`
 	AtLimit int `json:"at_limit,omitzero"`
@@ -137,8 +101,7 @@ type Pool struct {
 	Holders []int `json:"holders,omitzero"`
 	// Waiting is how many flows wait for a buffer.
 	Waiting int `json:"waiting,omitzero"`
-	// Grants counts the buffers handed out so far, and Reclaims the times that
-	// some were taken back.
+	// Grants counts the buffers handed out so far, and Reclaims the times that buffers were reclaimed.
 	Grants   uint64 `json:"grants,omitzero"`
 	Reclaims uint64 `json:"reclaims,omitzero"`
 }
@@ -149,17 +112,17 @@ type Link struct {
 	// Sent and Received count bytes.
 	Sent     uint64 `json:"sent,omitzero"`
 	Received uint64 `json:"received,omitzero"`
-	// Awaited is set while an operation waits on the peer, and Sending while
-	// one waits for its own bytes to arrive there.
+	// Awaited is set while an operation waits on the peer, and Sending while an operation waits
+	// for its own bytes to arrive there.
 	Awaited bool `json:"awaited,omitzero"`
 	Sending bool `json:"sending,omitzero"`
-	// Owed is set while one waits for credit or an answer, which the peer may
-	// withhold only while it is Serving: has unfinished operations of this rank's.
+	// Owed is set while an operation waits for credit or an answer. The peer may withhold those only
+	// while it is Serving, which means that it has unfinished operations that this rank requested.
 	Owed    bool `json:"owed,omitzero"`
 	Serving bool `json:"serving,omitzero"`
-	// OnGPU is set while this end waits for one of its GPUs, which it watches itself.
+	// OnGPU is set while this end waits for one of its GPUs. Its own watchdog checks that wait.
 	OnGPU bool `json:"on_gpu,omitzero"`
-	// Locked is set while this end cannot get its rank's lock, which it watches itself.
+	// Locked is set while this end cannot take its rank's lock. Its own watchdog checks that too.
 	Locked bool `json:"locked,omitzero"`
 	// Connecting is set until the handshake has ended.
 	Connecting bool `json:"connecting,omitzero"`
@@ -171,6 +134,38 @@ type Link struct {
 	Failure string `json:"failure,omitzero"`
 }
 
+// LocalFailure starts the Failure of a Link whose own end failed, for example for lack of memory.
+const LocalFailure = "a call failed on its own host: "
+
+// FailedLocally reports whether the link broke for a reason that lies at this end.
+func (l Link) FailedLocally() bool { return strings.HasPrefix(l.Failure, LocalFailure) }
+
+// A GPU is the state of a GPU that a rank has opened.
+type GPU struct {
+	Ordinal int    `json:"ordinal"`
+	UUID    string `json:"uuid,omitzero"`
+	// Lost is set if NVML cannot reach the GPU. Xid is the latest error that NVML has seen, or 0.
+	Lost bool `json:"lost,omitzero"`
+	Xid  int  `json:"xid,omitzero"`
+	// Error is a sticky error, which has made the context unusable. KernelFault is set if it is
+	// of a kind that kernels cause.
+	Error       string `json:"error,omitzero"`
+	KernelFault bool   `json:"kernel_fault,omitzero"`
+	// Uploads, Downloads and Within are Sluice's copies and fills. Polls are the driver calls that
+	// start and poll those, and Calls are all other driver calls.
+	Uploads   Work `json:"uploads,omitzero"`
+	Downloads Work `json:"downloads,omitzero"`
+	Within    Work `json:"within,omitzero"`
+	Polls     Work `json:"polls,omitzero"`
+	Calls     Work `json:"calls,omitzero"`
+	// Computing is set while the application has work on the GPU. Idle is set while NVML shows no
+	// running kernel, so that such work can only be waiting, perhaps for one of Sluice's copies.
+	Computing bool `json:"computing,omitzero"`
+	Idle      bool `json:"idle,omitzero"`
+	// Held is set while one of the application's streams may be waiting for Sluice.
+	Held bool `json:"held,omitzero"`
+}
+
 // Work is a queue of local operations.
 type Work struct {
 	Pending bool `json:"pending,omitzero"`
@@ -178,14 +173,18 @@ type Work struct {
 	Marks uint64 `json:"marks,omitzero"`
 }
 
-// Waiters counts the goroutines that wait inside Sluice, apart from the one in Close. That
-// only serves the other ranks, as a service does that listens for work.
-func (s Snapshot) Waiters() int {
-	waiters := s.Waits.Endless + s.Waits.AtLimit + s.Waits.Timed
-	if s.ClosedAt != "" {
-		return max(waiters-1, 0)
-	}
-	return waiters
+// Goroutines counts the application's goroutines in one process.
+type Goroutines struct {
+	// Process identifies the process, which several ranks may share.
+	Process string
+	// Unseen is set if the process has threads or goroutines that could not be inspected.
+	Unseen bool `json:",omitempty"`
+	// All counts every goroutine. Joining counts those that only another goroutine can wake, such as
+	// in a sync.WaitGroup, and Running counts those that are running or runnable.
+	All, Joining, Running int
+	// FreeInTasks counts the goroutines that do not wait inside Sluice, and that run a task or may
+	// have been started by one.
+	FreeInTasks int
 }
 
 // LongestGap is twice the longest interval between two of the watchdog's samples. A longer gap

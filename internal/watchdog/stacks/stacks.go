@@ -1,4 +1,6 @@
-// Package stacks says where the goroutines of this process are.
+// Package stacks finds out what the goroutines of this process are doing. stacks.go takes a dump,
+// parses it and summarizes it for a report. classify.go tells the application's goroutines from
+// Sluice's by the names of their functions, and counts them for the check of a standstill.
 package stacks
 
 import (
@@ -14,17 +16,15 @@ import (
 )
 
 const (
-	// A dump may take leastDumpBytes, or four times the usual size for each goroutine. The
-	// goroutines that do not fit are left out.
-	leastDumpBytes  = 16 << 20
+	// A dump may take dumpBytes, or four times the usual size for each goroutine if that is more.
+	// The goroutines that do not fit are left out.
+	dumpBytes       = 16 << 20
 	usualStackBytes = 4 << 10
 	// These keep a summary small enough to send to every rank.
 	keptFrames   = 16
 	summaryBytes = 16 << 10
 	// innermostFrames of a stack are always kept.
 	innermostFrames = 4
-
-	module = "github.com/sluice/sluice/"
 )
 
 // parseHeader reads a line such as "goroutine 7 [select, 2 minutes]:".
@@ -35,20 +35,20 @@ func parseHeader(line string) (number uint64, status string) {
 	return number, status[:max(strings.IndexAny(status, ",]"), 0)]
 }
 
-// A goroutine is its stack, and what else a dump says of it.
+// A goroutine is one entry of a dump.
 type goroutine struct {
 	watchdog.Stack
-	// parent started it, and is nil if that has ended.
+	// parent is the goroutine that started this one, or nil if that has ended.
 	parent       *goroutine
 	parentNumber uint64
 	// bubble names its bubble of testing/synctest, if it is in one.
 	bubble string
 }
 
-// matters reports whether a goroutine has any bearing on the rank of the one that asks.
-// Nothing outside a bubble can wake what is in it.
-func (g *goroutine) matters(asker *goroutine) bool {
-	return g.bubble == asker.bubble && !servesOthers(&g.Stack)
+// matters reports whether a goroutine can affect the rank that took the dump. Nothing outside a
+// synctest bubble can wake a goroutine inside it.
+func (g *goroutine) matters(caller *goroutine) bool {
+	return g.bubble == caller.bubble && !isLibraryHelper(&g.Stack)
 }
 
 // All returns a stack for each goroutine that matters. It stops the world for a moment.
@@ -72,12 +72,12 @@ func Waiting() map[uint64]bool {
 	return waiting
 }
 
-// dump returns the calling goroutine first, and reports whether it has all the others.
+// dump returns all goroutines, with the caller first, and reports whether they all fitted.
 func dump() (_ []goroutine, whole bool) {
 	count := goruntime.NumGoroutine()
 	for size := 64<<10 + count*usualStackBytes; ; size *= 4 {
 		text := make([]byte, size)
-		if n := goruntime.Stack(text, true); n < size || size >= max(leastDumpBytes, 4*count*usualStackBytes) {
+		if n := goruntime.Stack(text, true); n < size || size >= max(dumpBytes, 4*count*usualStackBytes) {
 			return parse(unsafe.String(&text[0], n)), n < size
 		}
 	}
@@ -85,7 +85,7 @@ func dump() (_ []goroutine, whole bool) {
 
 func parse(dump string) []goroutine {
 	var goroutines []goroutine
-	byNumber := map[uint64]*goroutine{}
+	indexOf := map[uint64]int{}
 	for text := range strings.SplitSeq(dump, "\n\n") {
 		lines, g := strings.Split(text, "\n"), goroutine{Stack: watchdog.Stack{Count: 1}}
 		g.Goroutine, g.Status = parseHeader(lines[0])
@@ -102,73 +102,29 @@ func parse(dump string) []goroutine {
 			}
 		}
 		classify(&g.Stack)
+		indexOf[g.Goroutine] = len(goroutines)
 		goroutines = append(goroutines, g)
 	}
-	for i := range goroutines {
-		byNumber[goroutines[i].Goroutine] = &goroutines[i]
-	}
-	for i := range goroutines {
-		if g := &goroutines[i]; g.parentNumber != 0 {
-			g.parent = byNumber[g.parentNumber]
+	for i, g := range goroutines {
+		if at, found := indexOf[g.parentNumber]; found && g.parentNumber != 0 {
+			goroutines[i].parent = &goroutines[at]
 		}
 	}
 	for i := range goroutines {
 		g := &goroutines[i]
-		// One that is only just starting or ending shows nothing but who started it.
+		// A goroutine that is just starting or ending shows only which goroutine started it.
 		starting := outermost(&g.Stack) == watchdog.Frame{}
-		g.Own = g.Own || starting && g.parent != nil && g.parent.Own || g.startedForSluice()
+		g.Own = g.Own || starting && g.parent != nil && g.parent.Own || g.startedForTelemetry()
 	}
 	return goroutines
 }
 
-// startedForSluice reports whether a goroutine descends from one of Sluice's that runs none of
-// the application's code, as one does that a library starts for an HTTP connection.
-func (g *goroutine) startedForSluice() bool {
-	for ancestor := g.parent; ancestor != nil && !g.Task; ancestor = ancestor.parent {
-		if f := outermost(&ancestor.Stack); isInner(f) {
-			return strings.HasPrefix(f.Function, module+"internal/observe/telemetry.")
-		}
-	}
-	return false
-}
-
-func classify(s *watchdog.Stack) {
-	in := func(function string) bool {
-		return slices.ContainsFunc(s.Frames, func(f watchdog.Frame) bool { return f.Function == module+function })
-	}
-	s.Task, s.Waits = in("internal/task.(*run).execute"), in("internal/core/ops.(*wait).block")
-	s.Own = !s.Task && isInner(outermost(s))
-}
-
-// outermost returns the function that a goroutine was started for.
-func outermost(s *watchdog.Stack) watchdog.Frame {
-	for _, f := range slices.Backward(s.Frames) {
-		// These start goroutines for Sluice and for the application alike. One that has yet
-		// to run also shows where it will end.
-		if !hasAnyPrefix(f.Function, "sync.", "golang.org/x/sync/", "runtime.goexit") {
-			return f
-		}
-	}
-	return watchdog.Frame{}
-}
-
-func hasAnyPrefix(text string, prefixes ...string) bool {
-	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(text, prefix) })
-}
-
-// isInner reports whether a frame is Sluice's, and lies below package runtime. The
-// command's own workloads lie above it.
-func isInner(f watchdog.Frame) bool {
-	pkg, ours := strings.CutPrefix(f.Function, module)
-	return ours && strings.HasPrefix(pkg, "internal/") && !hasAnyPrefix(pkg, "internal/cli/demo.", "internal/cli/bench.", "internal/cli/doctor.", "internal/testing/testenv.")
-}
-
-// shorten keeps the innermost frames, and then the application's before Sluice's. A
-// goroutine that polls while it waits can be deep in those.
+// shorten keeps the innermost frames, and then prefers the application's frames to Sluice's. A
+// goroutine that polls while it waits can have many of Sluice's.
 func shorten(frames []watchdog.Frame) []watchdog.Frame {
 	kept, excess := make([]watchdog.Frame, 0, keptFrames), len(frames)-keptFrames
 	for i, f := range frames {
-		if i >= innermostFrames && excess > 0 && isInner(f) {
+		if i >= innermostFrames && excess > 0 && isInternal(f) {
 			excess--
 		} else if len(kept) < keptFrames {
 			kept = append(kept, f)
@@ -177,10 +133,10 @@ func shorten(frames []watchdog.Frame) []watchdog.Frame {
 	return kept
 }
 
-// Summarize merges the stacks that are alike, and keeps the most telling: those of
-// tasks that are not waiting, then the application's, then Sluice's own.
+// Summarize merges equal stacks, and keeps the most useful ones: first tasks that are not waiting,
+// then the application's other goroutines, then Sluice's own.
 func Summarize(stacks []watchdog.Stack) []watchdog.Stack {
-	interest := func(s watchdog.Stack) int {
+	priority := func(s watchdog.Stack) int {
 		switch {
 		case s.Own && s.Status == "syscall":
 			return 3
@@ -194,17 +150,19 @@ func Summarize(stacks []watchdog.Stack) []watchdog.Stack {
 		return 0
 	}
 	slices.SortFunc(stacks, func(a, b watchdog.Stack) int {
-		return cmp.Or(interest(a)-interest(b), cmp.Compare(a.Goroutine, b.Goroutine))
+		return cmp.Or(priority(a)-priority(b), cmp.Compare(a.Goroutine, b.Goroutine))
 	})
 	var summary []watchdog.Stack
-	places, size := map[string]int{}, 0
+	indexOf, size := map[string]int{}, 0
 	for _, s := range stacks {
 		key := fmt.Sprint(s.Status, s.Frames)
-		if at, seen := places[key]; seen {
+		if at, seen := indexOf[key]; seen {
 			summary[at].Count++
 		} else if size < summaryBytes {
 			s.Frames = shorten(s.Frames)
-			places[key], summary, size = len(summary), append(summary, s), size+len(fmt.Sprint(s.Frames))
+			indexOf[key] = len(summary)
+			summary = append(summary, s)
+			size += len(fmt.Sprint(s.Frames))
 		}
 	}
 	return summary

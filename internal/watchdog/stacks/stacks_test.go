@@ -101,7 +101,7 @@ func TestClassify(t *testing.T) {
 	}
 }
 
-func TestSummarizeMergesAndPutsTheTellingFirst(t *testing.T) {
+func TestSummarizeMergesAndPutsTheMostUsefulFirst(t *testing.T) {
 	inDriver := stackOf("~/internal/gpu/device.call")
 	inDriver.Status = "syscall"
 	all := []watchdog.Stack{

@@ -25,7 +25,7 @@ func text(number, parent int, status string, functions ...string) string {
 
 func TestCountSeesOnlyTheApplication(t *testing.T) {
 	const block, execute, work = "/internal/core/ops.(*wait).block", "/internal/task.(*run).execute", "/internal/task.(*Engine).work"
-	asker := text(2, 1, "running", "/internal/watchdog/monitor.(*Monitor).testify.func2", "golang.org/x/sync/errgroup.(*Group).Go.func1")
+	caller := text(2, 1, "running", "/internal/watchdog/monitor.(*Monitor).answer.func2", "sync.(*WaitGroup).Go.func1")
 	main := text(1, 0, "select", block, "main.main")
 	task := text(3, 2, "select", block, "main.solve", execute, work)
 	for name, c := range map[string]struct {
@@ -54,7 +54,7 @@ func TestCountSeesOnlyTheApplication(t *testing.T) {
 		"ours, only just starting":   {[]string{main, text(4, 2, "runnable", "sync.(*WaitGroup).Go.func1")}, snapshot.Goroutines{All: 1}},
 		"theirs, only just starting": {[]string{main, text(4, 1, "runnable", "sync.(*WaitGroup).Go.func1")}, snapshot.Goroutines{All: 2, Running: 1}},
 	} {
-		if got := count(parse(asker + "\n\n" + strings.Join(c.others, "\n\n"))); *got != c.want {
+		if got := count(parse(caller + "\n\n" + strings.Join(c.others, "\n\n"))); *got != c.want {
 			t.Errorf("%s: got %+v, want %+v", name, *got, c.want)
 		}
 	}
