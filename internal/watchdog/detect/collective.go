@@ -8,20 +8,17 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-const leftEarlyAdvice = "if a rank called Close because it had failed, its own error is the root cause; Abort would give every rank that error at once"
+const closedEarlyAdvice = "if a rank called Close because it had failed, its own error is the root cause; Abort would give every rank that error at once"
 
-// callsIn returns who waits in which collective of a group, the most common call first.
-// A rank that is closing will make no other call, so its Close counts as one.
-func callsIn(group string, snapshots []snapshot.Snapshot) []watchdog.Call {
-	var members []int
-	for _, s := range snapshots {
+// callsIn returns which ranks wait in which collective of a group, the most common call first.
+// A rank that is in Close will make no other call, so its Close counts as its call.
+func (r draft) callsIn(group string) []watchdog.Call {
+	var calls []watchdog.Call
+	var members, absent []int
+	for _, s := range r.snapshots {
 		members = snapshot.Union(members, s.Members[group])
 	}
-	var (
-		calls  []watchdog.Call
-		absent []int
-	)
-	for _, s := range snapshots {
+	for _, s := range r.snapshots {
 		at := slices.IndexFunc(s.Pending, func(op watchdog.Operation) bool { return op.Group == group })
 		call := watchdog.Call{Group: group, Name: snapshot.CloseCall, Site: s.ClosedAt}
 		switch {
@@ -33,8 +30,10 @@ func callsIn(group string, snapshots []snapshot.Snapshot) []watchdog.Call {
 			absent = append(absent, s.Rank)
 			continue
 		}
-		if at = slices.IndexFunc(calls, func(c watchdog.Call) bool { return c.Name == call.Name && c.Site == call.Site }); at < 0 {
-			at, calls = len(calls), append(calls, call)
+		at = slices.IndexFunc(calls, func(c watchdog.Call) bool { return c.Name == call.Name && c.Site == call.Site })
+		if at < 0 {
+			at = len(calls)
+			calls = append(calls, call)
 		}
 		calls[at].Ranks = append(calls[at].Ranks, s.Rank)
 	}
@@ -45,34 +44,34 @@ func callsIn(group string, snapshots []snapshot.Snapshot) []watchdog.Call {
 	return calls
 }
 
-// explainMismatch blames the ranks that have left by calling Close, unless the call of one
-// rank alone is all that they missed. Otherwise it blames those that are outvoted, or all if the vote is tied.
-func (r draft) explainMismatch(group string, snapshots []snapshot.Snapshot) {
-	r.Group, r.Calls = group, callsIn(group, snapshots)
+// explainMismatch blames the ranks that called Close instead of the collective, unless several did and
+// only one rank made another call. Otherwise it blames the minority, or all ranks if there is a tie.
+func (r draft) explainMismatch(group string) {
+	r.Group, r.Calls = group, r.callsIn(group)
 	r.Advice = []string{"every rank of a group must make the same collective calls in the same order, and Close last"}
 	votes := map[string]int{}
 	for _, c := range r.Calls {
 		votes[c.Name] += len(c.Ranks)
 	}
 	if len(votes) < 2 {
-		// A witness did not answer, so the finding knows better.
+		// A rank that made the other call did not answer, so keep the finding's culprits.
 		return
 	}
 	tally := slices.Sorted(maps.Values(votes))
 	most, tied := tally[len(tally)-1], tally[len(tally)-1] == tally[len(tally)-2]
-	left := votes[snapshot.CloseCall]
-	oneStrayCall := left > 1 && len(tally) == 2 && tally[0] == 1
+	inClose := votes[snapshot.CloseCall]
+	oneStrayCall := inClose > 1 && len(tally) == 2 && tally[0] == 1
 	r.Culprits, r.Evidence = nil, []string{}
 	for _, c := range r.Calls {
 		blamed := tied || votes[c.Name] < most
-		if left > 0 && !oneStrayCall {
+		if inClose > 0 && !oneStrayCall {
 			blamed = c.Name == snapshot.CloseCall
 		}
 		if blamed {
-			r.Culprits = snapshot.Union(r.Culprits, c.Ranks)
+			r.blame(c.Ranks...)
 		}
 	}
-	if left > 0 {
-		r.Advice = append(r.Advice, leftEarlyAdvice)
+	if inClose > 0 {
+		r.Advice = append(r.Advice, closedEarlyAdvice)
 	}
 }

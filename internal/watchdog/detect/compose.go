@@ -10,17 +10,38 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// reportVersion is the format of a report's JSON.
-const reportVersion = 1
-
 const (
+	// reportVersion is the format of a report's JSON.
+	reportVersion = 1
+
 	keptOperations = 20
 	keptSuspects   = 4
 	shownPools     = 3
 )
 
-// A draft is a report that is being composed.
-type draft struct{ *watchdog.Report }
+// Causes has every cause that a verdict may name.
+var Causes = []watchdog.Cause{
+	watchdog.OBCount, watchdog.PeerLost, watchdog.PeerStalled, watchdog.LinkStalled, watchdog.LinkFailed, watchdog.Deadlock,
+	watchdog.CollectiveMismatch, watchdog.AppStalled, watchdog.GPULost, watchdog.GPUError, watchdog.GPUStalled, watchdog.FDLimit,
+	watchdog.LockHeld, watchdog.Aborted, watchdog.Unknown,
+}
+
+// A draft is a report that is being composed, and the snapshots for it in the order of their ranks.
+type draft struct {
+	*watchdog.Report
+	snapshots []snapshot.Snapshot
+}
+
+func (r draft) blame(ranks ...int) { r.Culprits = snapshot.Union(r.Culprits, ranks) }
+
+func (r draft) ranksWhere(holds func(snapshot.Snapshot) bool) (ranks []int) {
+	for _, s := range r.snapshots {
+		if holds(s) {
+			ranks = append(ranks, s.Rank)
+		}
+	}
+	return ranks
+}
 
 // Compose makes the report for a finding in a job of the given size, from the
 // snapshots of the ranks that answered. It returns nil if they show that the
@@ -29,27 +50,25 @@ func Compose(f snapshot.Finding, ranks int, snapshots []snapshot.Snapshot) *watc
 	if f.Cause == watchdog.OBCount && !slices.ContainsFunc(snapshots, starved) {
 		return nil
 	}
-	r := draft{&watchdog.Report{
+	snapshots = slices.SortedFunc(slices.Values(snapshots), func(a, b snapshot.Snapshot) int { return a.Rank - b.Rank })
+	r := draft{snapshots: snapshots, Report: &watchdog.Report{
 		Version: reportVersion, Cause: f.Cause, Culprits: slices.Clone(f.Culprits),
 		Ranks: ranks, Answered: len(snapshots), StalledSeconds: f.Stalled.Seconds(),
 		Evidence: []string{},
 	}}
-	snapshots = slices.SortedFunc(slices.Values(snapshots), func(a, b snapshot.Snapshot) int { return a.Rank - b.Rank })
-	for _, s := range snapshots {
-		r.Started += s.Started
-		r.Completed += s.Completed
-	}
 	if f.Evidence != "" {
 		r.Evidence = append(r.Evidence, f.Evidence)
 	}
 	for _, s := range snapshots {
+		r.Started += s.Started
+		r.Completed += s.Completed
 		r.Evidence = append(r.Evidence, s.Evidence...)
 	}
 	r.Backlog = mergeBacklogs(snapshots)
 	who := watchdog.NameRanks(r.Culprits)
 	switch f.Cause {
 	case watchdog.OBCount:
-		r.explainPools(snapshots)
+		r.explainPools()
 	case watchdog.PeerLost:
 		r.Advice = []string{"look for the reason in the output of " + who + " and, if it was killed, in its host's kernel log"}
 	case watchdog.PeerStalled:
@@ -59,7 +78,7 @@ func Compose(f snapshot.Finding, ranks int, snapshots []snapshot.Snapshot) *watc
 		}
 		r.Advice = []string{"check whether " + who + verb + " stopped, swapping or cut off; if such pauses are expected, raise -wd:timeout"}
 		if f.Unreachable {
-			r.explainPartition(snapshots)
+			r.explainPartition()
 		}
 	case watchdog.Aborted:
 		r.Reason, r.Advice = f.Reason, []string{}
@@ -71,19 +90,18 @@ func Compose(f snapshot.Finding, ranks int, snapshots []snapshot.Snapshot) *watc
 	case watchdog.LinkStalled, watchdog.LinkFailed:
 		r.Advice = []string{"check the network between " + who}
 		if f.Cause == watchdog.LinkFailed {
-			r.explainGPUDirect(snapshots)
-			r.explainLocalFailure(snapshots)
+			r.explainLinkFailure()
 		}
 	case watchdog.GPULost, watchdog.GPUError, watchdog.GPUStalled:
 		r.explainGPU(f)
 	case watchdog.Deadlock:
-		if !r.explainCycle(f, snapshots) {
+		if !r.explainCycle(f) {
 			return nil
 		}
 	case watchdog.CollectiveMismatch:
-		r.explainMismatch(f.Group, snapshots)
+		r.explainMismatch(f.Group)
 	case watchdog.AppStalled:
-		if !r.explainStandstill(f, snapshots) {
+		if !r.explainStandstill(f) {
 			return nil
 		}
 	}
@@ -91,7 +109,7 @@ func Compose(f snapshot.Finding, ranks int, snapshots []snapshot.Snapshot) *watc
 		r.Advice = append(r.Advice, "the evidence fits no known cause; -wd:action freeze holds the ranks for a debugger")
 	}
 	if r.Stuck == nil {
-		r.Stuck = r.closest(snapshots)
+		r.Stuck = r.closest()
 	}
 	for _, rank := range first(r.Culprits, keptSuspects) {
 		r.Suspects = append(r.Suspects, lastSeen(rank, snapshots))
@@ -99,11 +117,11 @@ func Compose(f snapshot.Finding, ranks int, snapshots []snapshot.Snapshot) *watc
 	return r.Report
 }
 
-// descriptorsFor allows, for each other rank, its data, its mapped memory and a watchdog's
-// connection each way, and then for listening on many addresses.
+// descriptorsFor returns the most file descriptors that a rank needs. For each peer, those are the
+// link, the peer's mapped memory and a watchdog connection each way. The rest are for listening.
 func descriptorsFor(ranks int) int { return 4*ranks + 128 }
 
-// lastSeen returns a rank's own state, or else the latest that another has heard.
+// lastSeen returns the state that a rank has sent itself, or else the latest that another rank has of it.
 func lastSeen(rank int, snapshots []snapshot.Snapshot) watchdog.Suspect {
 	latest := watchdog.Suspect{Rank: rank}
 	for _, s := range snapshots {
@@ -124,23 +142,25 @@ func mergeBacklogs(snapshots []snapshot.Snapshot) (merged []watchdog.Backlog) {
 		for _, b := range s.Backlog {
 			at := slices.IndexFunc(merged, func(m watchdog.Backlog) bool { return m.Kind == b.Kind && m.Wait == b.Wait })
 			if at < 0 {
-				at, merged = len(merged), append(merged, watchdog.Backlog{Kind: b.Kind, Wait: b.Wait})
+				at = len(merged)
+				merged = append(merged, watchdog.Backlog{Kind: b.Kind, Wait: b.Wait})
 			}
 			m := &merged[at]
-			m.Count, m.Ranks, m.Peers = m.Count+b.Count, append(m.Ranks, s.Rank), snapshot.Union(m.Peers, b.Peers)
+			m.Count += b.Count
+			m.Ranks, m.Peers = append(m.Ranks, s.Rank), snapshot.Union(m.Peers, b.Peers)
 		}
 	}
 	slices.SortFunc(merged, MostCommonFirst)
 	return merged
 }
 
-// MostCommonFirst is the order of backlogs.
+// MostCommonFirst compares backlogs in the order in which reports list them.
 func MostCommonFirst(a, b watchdog.Backlog) int {
 	return cmp.Or(b.Count-a.Count, cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Wait, b.Wait))
 }
 
-func allPending(snapshots []snapshot.Snapshot) (pending []watchdog.Operation) {
-	for _, s := range snapshots {
+func (r draft) allPending() (pending []watchdog.Operation) {
+	for _, s := range r.snapshots {
 		pending = append(pending, s.Pending...)
 	}
 	return pending
@@ -151,14 +171,13 @@ func oldestFirst(a, b watchdog.Operation) int {
 }
 
 // closest picks the operations that the cause holds up most directly.
-func (r draft) closest(snapshots []snapshot.Snapshot) []watchdog.Operation {
-	pending := allPending(snapshots)
+func (r draft) closest() []watchdog.Operation {
+	pending := r.allPending()
 	slices.SortStableFunc(pending, func(a, b watchdog.Operation) int { return cmp.Or(r.distance(a)-r.distance(b), oldestFirst(a, b)) })
 	return distinct(slices.DeleteFunc(pending, func(op watchdog.Operation) bool { return r.distance(op) == unrelated }))
 }
 
-// distinct returns the first few operations. One that is pending on two ranks is
-// listed once.
+// distinct returns the first few operations. An operation that is pending on two ranks is listed once.
 func distinct(pending []watchdog.Operation) []watchdog.Operation {
 	stuck := []watchdog.Operation{}
 	for _, op := range pending {
@@ -172,14 +191,14 @@ func distinct(pending []watchdog.Operation) []watchdog.Operation {
 	return stuck
 }
 
-// unrelated is the distance of an operation that may be merely unfinished.
+// unrelated is the distance of an operation that is unfinished, but perhaps not because of the cause.
 const unrelated = 3
 
 // distance says how indirectly the cause holds an operation up.
 func (r draft) distance(op watchdog.Operation) int {
 	involved := snapshot.Needs(op, r.Culprits...)
 	if r.Cause == watchdog.LinkStalled || r.Cause == watchdog.LinkFailed {
-		// The two ranks' work with others does not cross their link.
+		// The two ranks' operations with other ranks do not cross this link.
 		joins := func(a, b int) bool { return a != b && slices.Contains(r.Culprits, a) && slices.Contains(r.Culprits, b) }
 		involved = joins(op.Rank, op.Peer) || op.Copy != nil && joins(op.Copy.Src.Rank, op.Copy.Dst.Rank)
 	}

@@ -3,7 +3,9 @@ package detect
 import (
 	"encoding/json"
 	"fmt"
+	"os"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -175,4 +177,18 @@ func TestBacklogIsGroupedAcrossRanks(t *testing.T) {
 	})
 	wantReport(t, r, watchdog.PeerStalled, []int{7},
 		"  unfinished: 42 copies on ranks 0-1, waiting for credit from ranks 6-7\n  unfinished: 1 task on rank 1, running\n")
+}
+
+func TestCausesAreThoseThatAreDeclared(t *testing.T) {
+	source, err := os.ReadFile("../../../watchdog/report.go")
+	if err != nil {
+		t.Fatal(err)
+	}
+	var declared []watchdog.Cause
+	for _, match := range regexp.MustCompile(`\w+ +Cause = "(.*)"`).FindAllSubmatch(source, -1) {
+		declared = append(declared, watchdog.Cause(match[1]))
+	}
+	if !slices.Equal(Causes, declared) {
+		t.Errorf("Causes has %v, and package watchdog %v", Causes, declared)
+	}
 }

@@ -7,12 +7,13 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// explainCycle reports whether every edge of the finding still stands.
-func (r draft) explainCycle(f snapshot.Finding, snapshots []snapshot.Snapshot) bool {
-	vouched, paths, pending := map[snapshot.Edge]bool{}, map[snapshot.Edge]snapshot.Path{}, map[snapshot.Ref]watchdog.Operation{}
-	for _, s := range snapshots {
+// explainCycle lists the operations of a deadlock, and reports whether the ranks have confirmed every edge.
+func (r draft) explainCycle(f snapshot.Finding) bool {
+	confirmed, paths := map[snapshot.Edge]bool{}, map[snapshot.Edge]snapshot.Path{}
+	pending := map[snapshot.Ref]watchdog.Operation{}
+	for _, s := range r.snapshots {
 		for _, e := range s.Edges {
-			vouched[e] = true
+			confirmed[e] = true
 		}
 		for _, p := range s.Paths {
 			paths[p.Edge] = p
@@ -26,17 +27,17 @@ func (r draft) explainCycle(f snapshot.Finding, snapshots []snapshot.Snapshot) b
 	}
 	r.Culprits, r.CycleLength = nil, f.CycleLength
 	for _, e := range f.Cycle {
-		op, ok := pending[e.From]
-		if !ok || !vouched[e] {
+		if !confirmed[e] {
 			return false
 		}
-		r.Cycle, r.Culprits = append(r.Cycle, op), snapshot.Union(r.Culprits, []int{op.Rank})
 		r.CycleLength += paths[e].Length
-		for _, between := range paths[e].Start {
-			if op, ok = pending[between]; !ok {
+		for _, ref := range append([]snapshot.Ref{e.From}, paths[e].Start...) {
+			op, ok := pending[ref]
+			if !ok {
 				return false
 			}
-			r.Cycle, r.Culprits = append(r.Cycle, op), snapshot.Union(r.Culprits, []int{op.Rank})
+			r.Cycle = append(r.Cycle, op)
+			r.blame(op.Rank)
 		}
 	}
 	r.Cycle = first(r.Cycle, snapshot.KeptCycle)

@@ -1,34 +1,15 @@
 package detect
 
 import (
-	"slices"
 	"testing"
 
 	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/watchdog"
 )
 
-// node puts the nodes on three ranks, in the order of their numbers.
-func node(n int) snapshot.Ref { return snapshot.Ref{Rank: min(n/2, 2), Number: uint64(n)} }
-
-// walk returns the edges from each node to the next.
-func walk(nodes ...int) (edges []snapshot.Edge) {
-	for i := 1; i < len(nodes); i++ {
-		edges = append(edges, snapshot.Edge{From: node(nodes[i-1]), To: node(nodes[i])})
-	}
-	return edges
-}
-
-func graphOf(walks ...[]snapshot.Edge) snapshot.Graph {
-	g := snapshot.Graph{}
-	for _, e := range slices.Concat(walks...) {
-		g.Add(e)
-	}
-	return g
-}
-
-func TestDeadlockNeedsAWitnessOfEveryEdge(t *testing.T) {
-	cycle := walk(0, 1, 0)
+func TestDeadlockNeedsEveryEdgeConfirmed(t *testing.T) {
+	merge, task := snapshot.Ref{Number: 0}, snapshot.Ref{Number: 1}
+	cycle := []snapshot.Edge{{From: merge, To: task}, {From: task, To: merge}}
 	requested := watchdog.Operation{Kind: "task", Number: 1, Wait: watchdog.WaitPeer, Peer: 2, Task: &watchdog.Task{Name: "solve", Rank: 2}}
 	running := requested
 	running.Rank, running.Wait = 2, watchdog.WaitEvent

@@ -8,71 +8,74 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// faultAfter is how long a GPU's error waits to be reported. A GPU that falls off its
-// bus gives CUDA errors too, and NVML needs a moment to tell the two apart.
-const faultAfter = 500 * time.Millisecond
+// gpuErrorDelay is how long a GPU's error waits to be reported. A GPU that falls off its bus gives
+// CUDA errors too, and NVML needs a moment to tell the two faults apart.
+const gpuErrorDelay = 500 * time.Millisecond
 
-type gpuHistory struct{ fault, uploads, downloads, within, polls, calls stillness }
+type gpuHistory struct{ fault, uploads, downloads, within, polls, calls stallTimer }
 
-func (d *Detector) judgeGPU(findings []snapshot.Finding, now time.Duration, rank int, g snapshot.GPU) []snapshot.Finding {
-	for _, f := range d.examineGPU(now, rank, g) {
-		f.GPU = &watchdog.GPUFault{Ordinal: g.Ordinal, UUID: g.UUID, Xid: g.Xid, Error: g.Error, KernelFault: g.KernelFault, StreamHeld: g.Held}
-		findings = append(findings, f)
-	}
-	return findings
-}
-
-func (d *Detector) examineGPU(now time.Duration, rank int, g snapshot.GPU) (findings []snapshot.Finding) {
+func (d *Detector) checkGPU(now time.Duration, rank int, g snapshot.GPU) {
 	h := d.gpus[g.Ordinal]
 	if h == nil {
 		h = &gpuHistory{}
 		d.gpus[g.Ordinal] = h
 	}
-	name, here := fmt.Sprintf("rank %d gpu%d", rank, g.Ordinal), []int{rank}
-	if g.UUID != "" {
-		name += " (" + g.UUID + ")"
+	add := func(cause watchdog.Cause, stall time.Duration, what string) {
+		evidence := fmt.Sprintf("rank %d gpu%d", rank, g.Ordinal)
+		if g.UUID != "" {
+			evidence += " (" + g.UUID + ")"
+		}
+		evidence += what
+		if g.Xid != 0 {
+			evidence += fmt.Sprintf("; its last error was Xid %d", g.Xid)
+		}
+		d.found = append(d.found, snapshot.Finding{
+			Cause: cause, Culprits: []int{rank}, Stalled: stall, Evidence: evidence, Warning: cause == watchdog.GPUStalled && stall < d.timeout,
+			GPU: &watchdog.GPUFault{Ordinal: g.Ordinal, UUID: g.UUID, Xid: g.Xid, Error: g.Error, KernelFault: g.KernelFault, StreamHeld: g.Held},
+		})
 	}
-	xid := ""
-	if g.Xid != 0 {
-		xid = fmt.Sprintf("; its last error was Xid %d", g.Xid)
+	faultyFor := h.fault.observe(now, g.Error != "", 0)
+	if g.Lost {
+		add(watchdog.GPULost, 0, " is lost, says NVML")
+	} else if faultyFor >= gpuErrorDelay {
+		add(watchdog.GPUError, 0, " has a sticky error: "+g.Error)
 	}
-	switch faulty := h.fault.observe(now, g.Error != "", 0); {
-	case g.Lost:
-		return []snapshot.Finding{{Cause: watchdog.GPULost, Culprits: here, Evidence: name + " is lost, says NVML" + xid}}
-	case faulty >= faultAfter:
-		return []snapshot.Finding{{Cause: watchdog.GPUError, Culprits: here, Evidence: name + " has a sticky error: " + g.Error + xid}}
-	case g.Error != "":
-		return nil
+	if g.Lost || g.Error != "" {
+		return
 	}
-	// Copy engines work beside kernels. But a copy within a GPU may need its cores, and
-	// many driver calls wait for them. Such a call, a free for one, may hold up all others.
-	heldUp := g.Computing && g.Calls.Pending && g.Polls.Pending
-	const stuckCall = "a driver call for a copy has not returned"
-	inCall := h.polls.observe(now, g.Polls.Pending && !heldUp, g.Polls.Marks)
-	findings = d.judge(findings, inCall, watchdog.GPUStalled, here, "%s: %s%s", name, stuckCall, xid)
+	// Copy engines work beside kernels. But a copy within a GPU may need its cores, and many driver
+	// calls wait for kernels. Such a call, for example a free, may block all other calls.
+	behindKernel := g.Computing && g.Calls.Pending && g.Polls.Pending
+	const stuckCall = ": a driver call for a copy has not returned"
+	inCall := h.polls.observe(now, g.Polls.Pending && !behindKernel, g.Polls.Marks)
+	if inCall >= d.warn {
+		add(watchdog.GPUStalled, inCall, stuckCall)
+	}
 	for _, q := range []struct {
-		history *stillness
+		timer   *stallTimer
 		work    snapshot.Work
 		excused bool
 		what    string
 	}{
-		{&h.uploads, g.Uploads, heldUp, "no copy to it finishes"},
-		{&h.downloads, g.Downloads, heldUp, "no copy from it finishes"},
-		{&h.within, g.Within, g.Computing && !g.Idle, "no copy or fill within it finishes"},
-		{&h.calls, g.Calls, g.Computing, "a driver call has not returned"},
+		{&h.uploads, g.Uploads, behindKernel, ": no copy to it finishes"},
+		{&h.downloads, g.Downloads, behindKernel, ": no copy from it finishes"},
+		{&h.within, g.Within, g.Computing && !g.Idle, ": no copy or fill within it finishes"},
+		{&h.calls, g.Calls, g.Computing, ": a driver call has not returned"},
 	} {
-		still := q.history.observe(now, q.work.Pending && !q.excused, q.work.Marks)
+		stall := q.timer.observe(now, q.work.Pending && !q.excused, q.work.Marks)
 		// A copy is pending a moment before the call for it begins, and so runs out of time first.
-		if inCall > still/2 {
+		if inCall > stall/2 {
 			q.what = stuckCall
 		}
-		findings = d.judge(findings, still, watchdog.GPUStalled, here, "%s: %s%s", name, q.what, xid)
+		if stall >= d.warn {
+			add(watchdog.GPUStalled, stall, q.what)
+		}
 	}
-	return findings
 }
 
 func (r draft) explainGPU(f snapshot.Finding) {
-	switch r.GPU = f.GPU; {
+	r.GPU = f.GPU
+	switch {
 	case f.Cause == watchdog.GPULost:
 		r.Advice = []string{"no flag cures this: the GPU needs a reset or its host a reboot; its kernel log has the Xid's details"}
 	case f.Cause == watchdog.GPUStalled:

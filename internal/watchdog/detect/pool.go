@@ -2,31 +2,34 @@ package detect
 
 import (
 	"fmt"
-	"slices"
 	"strconv"
+	"time"
 
 	"github.com/sluice/sluice/internal/base/format"
 	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/watchdog"
 )
 
+// starved reports whether flows wait for buffers that nothing will give back. With reclaiming on,
+// the buffers that a GPU is filling do come back.
+func starved(s snapshot.Snapshot) bool {
+	return s.Pool.Waiting > 0 && (!s.Pool.Reclaim || !s.GPU.Pending)
+}
+
 // explainPools names every starved rank, and the count that cures them all.
-func (r draft) explainPools(snapshots []snapshot.Snapshot) {
+func (r draft) explainPools() {
 	var worst snapshot.Pool
 	var pools []string
-	for _, s := range snapshots {
+	for _, s := range r.snapshots {
 		if !starved(s) {
 			continue
-		}
-		if !slices.Contains(r.Culprits, s.Rank) {
-			r.Culprits = append(r.Culprits, s.Rank)
 		}
 		pools = append(pools, describePool(s))
 		worst.Count = max(worst.Count, s.Pool.Count)
 		worst.BufferBytes = max(worst.BufferBytes, s.Pool.BufferBytes)
 		worst.Reclaim = worst.Reclaim || s.Pool.Reclaim
 	}
-	slices.Sort(r.Culprits)
+	r.blame(r.ranksWhere(starved)...)
 	if len(pools) > shownPools {
 		// A long list of culprits already takes much of the screen.
 		pools = []string{pools[0], fmt.Sprintf("%d ranks are starved in this way", len(pools))}
@@ -49,4 +52,47 @@ func describePool(s snapshot.Snapshot) string {
 		held = "its only one is held by a flow that never gives it back"
 	}
 	return fmt.Sprintf("rank %d waits for an output buffer: %s (to %s)", s.Rank, held, watchdog.NameRanks(s.Pool.Holders))
+}
+
+// bottleneckWindow is how long a rank must have been busy before its pool is judged.
+const bottleneckWindow = 2 * time.Second
+
+// A Bottleneck finds a pool that works, but is too small for its rank's GPUs.
+//
+// With reclaiming on, host data never waits for a buffer, so only GPUs can be slowed down. A GPU
+// with a full pipeline is not slowed, however long the queue behind it, unless the buffers that it
+// has filled are reclaimed and must be filled again.
+type Bottleneck struct {
+	// Ranks is the size of the job, GPUs is how many this rank has, and Depth is how many buffers keep one GPU busy.
+	Ranks, GPUs, Depth int
+
+	last, atWindowStart snapshot.Pool
+	lastAt              time.Duration
+	// busy is the time in this window in which buffers were handed out, and waited is the part of it
+	// in which a flow was waiting for one.
+	busy, waited time.Duration
+}
+
+// Observe takes a sample of the pool, and returns a line of advice or "".
+func (b *Bottleneck) Observe(now time.Duration, rank int, pool snapshot.Pool) string {
+	if pool.Grants != b.last.Grants {
+		b.busy += now - b.lastAt
+		if pool.Waiting > 0 {
+			b.waited += now - b.lastAt
+		}
+	}
+	b.last, b.lastAt = pool, now
+	if b.busy < bottleneckWindow {
+		return ""
+	}
+	busy, waited := b.busy, b.waited
+	grants, reclaims := pool.Grants-b.atWindowStart.Grants, pool.Reclaims-b.atWindowStart.Reclaims
+	b.busy, b.waited, b.atWindowStart = 0, 0, pool
+	// With this many buffers, every flow has a full pipeline, and one is left that GPUs never get.
+	enough := b.Depth*(b.Ranks-1) + 1
+	if !pool.Reclaim || pool.Count >= enough || waited < busy/4 || pool.Count >= b.Depth*b.GPUs && reclaims < grants/4 {
+		return ""
+	}
+	return fmt.Sprintf("rank %d's copies waited for an output buffer for %.1fs of %.1fs; -gex:obcount %d would end that, for %s per rank",
+		rank, waited.Seconds(), busy.Seconds(), enough, format.Bytes(int64(enough)*pool.BufferBytes))
 }

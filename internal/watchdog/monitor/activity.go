@@ -8,22 +8,22 @@ import (
 	"github.com/sluice/sluice/internal/watchdog/detect"
 )
 
-// A process computes if it uses more than busyPercent of its share of a core, and more than
-// leastBusyPercent of a whole one. An idle rank's own watchdog uses a quarter of the latter.
-// It does so plainly, even to a look of a second, from plainlyBusyPercent.
 const (
-	busyPercent        = 5
-	leastBusyPercent   = 1
-	plainlyBusyPercent = 25
-
-	briefExamination = 10 * time.Millisecond
+	// A process is computing if it uses more than busyPercent of its share of a core, and more than
+	// minBusyPercent of a whole core. An idle rank's own watchdog uses a quarter of the latter.
+	busyPercent    = 5
+	minBusyPercent = 1
+	// From veryBusyPercent on, one second is enough to tell that it is computing.
+	veryBusyPercent = 25
+	// The CPU time of a scan that is shorter than briefScan is too little to matter.
+	briefScan = 10 * time.Millisecond
 )
 
-// A cpuMeter holds the processor time that has lately been used beyond some percentage.
+// A cpuMeter adds up the CPU time that has lately been used beyond some percentage.
 type cpuMeter struct{ excess time.Duration }
 
-// add reports whether that has come to as much again as the percentage of a window. A single
-// burst, as of the garbage collector, therefore does not count.
+// add takes a sample, and reports whether the excess has passed that percentage of the window.
+// A single burst, such as a garbage collection, is therefore not enough.
 func (c *cpuMeter) add(used, elapsed, window time.Duration, percent int) bool {
 	c.excess = max(c.excess+used-percentOf(elapsed, percent), 0)
 	if c.excess <= percentOf(window, percent) {
@@ -35,76 +35,89 @@ func (c *cpuMeter) add(used, elapsed, window time.Duration, percent int) bool {
 
 func percentOf(d time.Duration, percent int) time.Duration { return d * time.Duration(percent) / 100 }
 
-// An activityWatch follows what the application does besides completing operations.
-type activityWatch struct {
-	// cpu is the process's processor time at the look that was at lookedAt.
-	cpu, lookedAt   time.Duration
+// activity tracks what the application does besides completing operations.
+type activity struct {
+	// cpu is the CPU time that the process had used by sampledAt.
+	cpu, sampledAt  time.Duration
 	overall, recent cpuMeter
 	// busyAt is when the application last used a CPU or a GPU, or Sluice had local work of its own.
-	busyAt time.Duration
-	// plainlyBusyAt follows the recent meter, which notices a computation sooner.
-	plainlyBusyAt time.Duration
-	// examining counts the goroutines of examine. Processor time before excusedUntil is theirs too.
-	examining    int
-	excusedUntil time.Duration
-	// begun is from detect.Waits, and last changed at begunAt. At noWaitersAt nobody waited.
-	begun                uint64
-	begunAt, noWaitersAt time.Duration
-	streams              bool
+	// veryBusyAt comes from the recent meter, which notices a computation sooner.
+	busyAt, veryBusyAt time.Duration
+	// CPU time is not the application's while any scans run, nor before ignoreCPUUntil.
+	scans          int
+	ignoreCPUUntil time.Duration
+	// waitsBegun is Waits.Begun, which last changed at lastWaitAt.
+	waitsBegun uint64
+	lastWaitAt time.Duration
+	// noWaitersAt is the last time at which no goroutine waited inside Sluice.
+	noWaitersAt time.Duration
 }
 
-// examine has another goroutine go through the rank's operations or goroutines. If that takes
-// long, neither it nor the garbage collection after it is taken for the application's work.
-func (m *Monitor) examine(f func()) {
+// scan runs f, which goes through the rank's operations or goroutines, on another goroutine. If it
+// takes long, neither it nor the garbage collection after it counts as the application's work.
+func (m *Monitor) scan(f func()) {
 	a, began := &m.activity, m.now
-	a.examining++
+	a.scans++
 	m.spawn(func() {
 		f()
 		m.post(func() {
-			a.examining--
-			if took := m.now - began; took >= briefExamination {
-				a.excusedUntil = max(a.excusedUntil, m.now+took)
+			a.scans--
+			if took := m.now - began; took >= briefScan {
+				a.ignoreCPUUntil = max(a.ignoreCPUUntil, m.now+took)
 			}
 		})
 	})
 }
 
-func (m *Monitor) watchActivity(s snapshot.Snapshot) {
+func (m *Monitor) measureActivity(s snapshot.Snapshot) {
 	a := &m.activity
-	share := func(percent int) int { return max(percent/m.crowding(), leastBusyPercent) }
+	share := func(percent int) int { return max(percent/m.ranksPerCore(), minBusyPercent) }
 	cpu := m.config.ProcessorTime()
-	used, elapsed := cpu-a.cpu, m.now-a.lookedAt
-	a.cpu, a.lookedAt = cpu, m.now
-	if a.examining > 0 || m.now-elapsed < a.excusedUntil {
+	used, elapsed := cpu-a.cpu, m.now-a.sampledAt
+	if a.scans > 0 || a.sampledAt < a.ignoreCPUUntil {
 		used = 0
 	}
-	computes := a.overall.add(used, elapsed, m.config.Timeout, share(busyPercent))
-	if a.recent.add(used, elapsed, time.Second/2, share(plainlyBusyPercent)) {
-		a.plainlyBusyAt = m.now
+	a.cpu, a.sampledAt = cpu, m.now
+	busy := a.overall.add(used, elapsed, m.config.Timeout, share(busyPercent))
+	veryBusy := a.recent.add(used, elapsed, time.Second/2, share(veryBusyPercent))
+	if veryBusy {
+		a.veryBusyAt = m.now
 	}
-	// NVML does not show the application's copies, so work on a stream counts unless that may be waiting for us.
+	// NVML does not show the application's copies, so work on a stream counts unless it may be waiting for Sluice.
 	onGPU := slices.ContainsFunc(s.GPUs, func(g snapshot.GPU) bool { return g.Computing && (!g.Idle || !g.Held) || g.Calls.Pending })
-	// Sluice's own work, and whatever has drawn a warning, have detectors that know the cause better.
-	if computes || onGPU || s.GPU.Pending || s.Copier.Pending || len(m.court.warned) > 0 {
+	// Sluice's own work, and anything that has caused a warning, are left to more specific detectors.
+	if busy || onGPU || s.GPU.Pending || s.Copier.Pending || len(m.findings.warned) > 0 {
 		a.busyAt = m.now
 	}
-	a.streams = slices.ContainsFunc(s.GPUs, func(g snapshot.GPU) bool { return g.Computing })
-	if s.Waits.Begun != a.begun {
-		a.begun, a.begunAt = s.Waits.Begun, m.now
+	if s.Waits.Begun != a.waitsBegun {
+		a.waitsBegun, a.lastWaitAt = s.Waits.Begun, m.now
 	}
 	if s.Waiters() == 0 {
 		a.noWaitersAt = m.now
 	}
 }
 
-// idle is how long the rank has been quiet, for "sluice status", which does not wait for -wd:timeout.
-func (m *Monitor) idle() time.Duration {
-	return min(m.still(), m.now-max(m.activity.busyAt, m.activity.plainlyBusyAt))
+// stillTime returns how long the rank has waited for the application. It is 0 while the rank may
+// be waiting for a link or for its lock instead.
+func (m *Monitor) stillTime() time.Duration {
+	if m.lock.held > 0 || slices.ContainsFunc(m.detector.SuspectLinks(), m.linkHasNoVerdict) {
+		return 0
+	}
+	return m.detector.Still(m.now)
 }
 
-// describeActivity leaves out the goroutines.
+// idleTime returns how much of stillTime the application has not computed for. It uses the
+// quicker meter too, because "sluice status" does not wait for -wd:timeout.
+func (m *Monitor) idleTime() time.Duration {
+	return min(m.stillTime(), m.now-max(m.activity.busyAt, m.activity.veryBusyAt))
+}
+
+// describeActivity returns the rank's activity, without the count of its goroutines.
 func (m *Monitor) describeActivity(s snapshot.Snapshot) *detect.Activity {
-	m.watchActivity(s)
+	m.measureActivity(s)
 	a := &m.activity
-	return &detect.Activity{Quiet: min(m.still(), m.now-a.busyAt), Waited: m.now - a.noWaitersAt, SinceLastWait: m.now - a.begunAt, Streams: a.streams}
+	return &detect.Activity{
+		Quiet: min(m.stillTime(), m.now-a.busyAt), Waited: m.now - a.noWaitersAt, SinceLastWait: m.now - a.lastWaitAt,
+		Streams: slices.ContainsFunc(s.GPUs, func(g snapshot.GPU) bool { return g.Computing }),
+	}
 }

@@ -2,51 +2,44 @@ package monitor
 
 import "time"
 
-// errands runs functions that may block, in order, and never makes its caller wait.
-type errands struct {
-	queue chan errand
+// A callQueue runs functions that may block, in order, on a goroutine of its own.
+type callQueue struct {
+	calls chan func()
 	// close closes closing, and the goroutine closes ended.
 	closing, ended chan struct{}
 }
 
-type errand struct {
-	run  func()
-	done chan struct{}
-}
-
-// newErrands drops what comes while backlog others are waiting.
-func newErrands(backlog int) errands {
-	e := errands{queue: make(chan errand, backlog), closing: make(chan struct{}), ended: make(chan struct{})}
+func newCallQueue(capacity int) callQueue {
+	q := callQueue{calls: make(chan func(), capacity), closing: make(chan struct{}), ended: make(chan struct{})}
 	go func() {
-		defer close(e.ended)
+		defer close(q.ended)
 		for {
 			select {
-			case next := <-e.queue:
-				next.run()
-				close(next.done)
-			case <-e.closing:
-				if len(e.queue) == 0 {
+			case call := <-q.calls:
+				call()
+			case <-q.closing:
+				if len(q.calls) == 0 {
 					return
 				}
 			}
 		}
 	}()
-	return e
+	return q
 }
 
-// add returns a channel that is closed once f has run or been dropped.
-func (e errands) add(f func()) <-chan struct{} {
-	next := errand{run: f, done: make(chan struct{})}
+// add never waits: it drops f if the queue is full. The channel is closed once f has run or been dropped.
+func (q callQueue) add(f func()) <-chan struct{} {
+	done := make(chan struct{})
 	select {
-	case e.queue <- next:
+	case q.calls <- func() { f(); close(done) }:
 	default:
-		close(next.done)
+		close(done)
 	}
-	return next.done
+	return done
 }
 
-// close gives up on a function that stays blocked.
-func (e errands) close(patience time.Duration) {
-	close(e.closing)
-	awaitEither(e.ended, nil, &patience)
+// close waits for the queued functions, but no longer than the timeout.
+func (q callQueue) close(timeout time.Duration) {
+	close(q.closing)
+	awaitEither(q.ended, nil, &timeout)
 }

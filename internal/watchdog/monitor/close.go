@@ -2,78 +2,109 @@ package monitor
 
 import (
 	"time"
+
+	"github.com/sluice/sluice/internal/core/ledger"
 )
 
-// A fault in the last steps of Close lets some ranks learn that the job is quiet, and
-// leave, while others still wait to. Those would take each departure for a loss. So a
-// rank that leaves a quiet job after any trouble says so, and whoever hears it leaves
-// too. A job without trouble sends none of this.
+// closeTimeout is how long Close waits for the last messages to be written, to a connection or to
+// standard error. It waits that long only if the reader has stopped.
+const closeTimeout = time.Second
 
-// closingTime is how long Close waits for its last words to be written, to a connection or to
-// standard error. Only a reader that has stopped makes it wait that long.
-const closingTime = time.Second
-
-// sayLastWords returns once every verdict, and the farewell if one is due, has been written
-// to every line, or has had time to be.
-func (m *Monitor) sayLastWords(quiet bool) {
-	type lines struct{ connected, dialing []*line }
-	sent := make(chan lines, 1)
+// Closing records where the application has called Close. It tells the connected ranks at once,
+// in case this is the last message that they get.
+func (m *Monitor) Closing(site ledger.Site) {
 	m.post(func() {
-		var awaited lines
-		farewell := quiet && (m.court.adjourned || len(m.court.settled) > 0)
-		for _, l := range m.allLines(true) {
-			if !farewell && m.peers.relay.count == 0 || !m.mayRead(l) {
-				continue
-			}
-			if l.lifeline && !m.court.ending {
-				m.peers.relay.catchUp(l)
-			}
-			if farewell {
-				l.send(message{Farewell: true})
-			}
-			if l.connected {
-				awaited.connected = append(awaited.connected, l)
-			} else {
-				awaited.dialing = append(awaited.dialing, l)
-			}
-		}
-		sent <- awaited
+		m.state.ClosedAt = site.String()
+		state := m.snapshot().State
+		m.broadcast(message{State: &state}, nil)
 	})
-	awaited := <-sent
-	flush(awaited.dialing, speechTime)
-	flush(awaited.connected, closingTime)
 }
 
-// flush returns once each line has written all that it was sent or has ended, or after patience.
-func flush(lines []*line, patience time.Duration) {
-	for _, l := range lines {
-		awaitEither(l.outbox.flushed(), l.done, &patience)
+// Leaving records that the job is quiet: it has no work left, so a rank may end without a report.
+func (m *Monitor) Leaving() { m.jobIsQuiet.Store(true) }
+
+// Close ends the monitor. quiet says that the whole job is known to have finished. If a verdict
+// has scheduled the process's exit, that still happens.
+func (m *Monitor) Close(quiet bool) {
+	m.sendLastMessages(quiet)
+	// The endpoint closes first, so that a peer which sees a connection end finds the address refusing.
+	_ = m.config.Endpoint.Close()
+	m.cancel()
+	m.goroutines.Wait()
+	if len(m.verdicts.known) == 0 {
+		// The job has ended well, perhaps before a sample could clear its warnings.
+		m.clearWarnings(nil)
+		m.clearStandstill()
+	}
+	m.stderr.close(closeTimeout)
+	m.notify.close(notifyTimeout)
+}
+
+// sendLastMessages returns once every verdict, and the close notice if one is due, has been
+// written to every connection, or has had time to be.
+//
+// After a fault in the last steps of Runtime.Close, some ranks learn that the job is quiet and end,
+// while others still wait to learn it and would report the first as lost. So a rank that closes in a
+// quiet job after any fault sends a close notice, and the receiver closes too. A job without faults sends none.
+func (m *Monitor) sendLastMessages(quiet bool) {
+	var connected, dialing []*conn
+	sent := make(chan struct{})
+	m.post(func() {
+		defer close(sent)
+		notice := quiet && (m.gotCloseNotice || len(m.verdicts.settled) > 0)
+		for _, c := range m.conns.list(true) {
+			if !notice && m.relay.count == 0 || !m.peerMayRead(c) {
+				continue
+			}
+			if c.liveness && !m.verdicts.ending {
+				m.relay.catchUp(c)
+			}
+			if notice {
+				c.send(message{CloseNotice: true})
+			}
+			if c.connected {
+				connected = append(connected, c)
+			} else {
+				dialing = append(dialing, c)
+			}
+		}
+	})
+	<-sent
+	flush(dialing, deliveryTimeout)
+	flush(connected, closeTimeout)
+}
+
+func (m *Monitor) onCloseNotice() {
+	// A rank that a verdict has removed from the job may get a notice without being in Close.
+	if m.state.ClosedAt == "" || m.gotCloseNotice {
+		return
+	}
+	m.gotCloseNotice = true
+	m.jobIsQuiet.Store(true)
+	m.spawn(m.config.PeerLeft)
+	if m.inquiry != nil && isPermanent(m.inquiry.finding.Cause) {
+		m.inquiry = nil
 	}
 }
 
-// awaitEither waits for one of two channels, and takes the time from patience. It counts in
-// short steps, so that time in which the process did not get to run costs only one of them.
-func awaitEither(a, b <-chan struct{}, patience *time.Duration) {
+// flush returns once each connection has written its outbox or has ended, or after the timeout.
+func flush(conns []*conn, timeout time.Duration) {
+	for _, c := range conns {
+		awaitEither(c.outbox.flushed(), c.done, &timeout)
+	}
+}
+
+// awaitEither waits for one of two channels, and subtracts the wait from the time that is left. It
+// counts in short steps, so that a period in which the process did not run costs only one step.
+func awaitEither(a, b <-chan struct{}, left *time.Duration) {
 	const step = 20 * time.Millisecond
-	for ; *patience > 0; *patience -= step {
+	for ; *left > 0; *left -= step {
 		select {
 		case <-a:
 			return
 		case <-b:
 			return
 		case <-time.After(step):
-		}
-	}
-}
-
-func (m *Monitor) onFarewell() {
-	// A rank that the others have given up on need not be closing.
-	if c := &m.court; m.state.ClosedAt != "" && !c.adjourned {
-		c.adjourned = true
-		m.Leaving()
-		m.spawn(m.config.PeerLeft)
-		if c.inquiry != nil && provable(c.inquiry.finding.Cause) {
-			c.inquiry = nil
 		}
 	}
 }

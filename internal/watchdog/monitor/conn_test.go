@@ -25,12 +25,12 @@ func (s endedStream) Read([]byte) (int, error) {
 
 func (endedStream) Close() error { return nil }
 
-func TestResetThatOnlyAWriteHeardOfIsNoOrderlyClose(t *testing.T) {
+func TestResetThatOnlyAWriteSawIsNoOrderlyClose(t *testing.T) {
 	for writeErr, inOrder := range map[error]bool{syscall.ECONNRESET: false, syscall.ETIMEDOUT: false, syscall.EPIPE: true} {
 		m := &Monitor{ctx: t.Context()}
-		l, _ := m.newLine(1)
-		l.send(message{Ping: &ping{}})
-		if err := m.converse(l, endedStream{writeErr, make(chan struct{})}); errors.Is(err, errClosedInOrder) != inOrder {
+		c, _ := m.newConn(1)
+		c.send(message{Ping: &ping{}})
+		if err := m.exchange(c, endedStream{writeErr, make(chan struct{})}); errors.Is(err, errClosedInOrder) != inOrder {
 			t.Errorf("after a write that gave %q, the connection ended with %q", writeErr, err)
 		}
 	}

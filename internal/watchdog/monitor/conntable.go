@@ -6,92 +6,94 @@ import (
 	"time"
 )
 
-// peers is what a monitor keeps on its connections, besides the probes and the lines in use.
-type peers struct {
-	// dials counts the lines dialed so far.
+// A connTable holds a monitor's connections.
+type connTable struct {
+	// dials counts the conns dialed so far.
 	dials int
-	// lifelines holds those that this rank has dialed. None is dialed before nextLifeline.
-	lifelines    map[int]*line
-	nextLifeline time.Duration
-	// accepted holds the latest line and lifeline that each rank has dialed to this one.
-	accepted map[caller]*line
-	// heard holds when the latest message came from each rank, on any line.
-	heard   map[int]time.Duration
-	relay   relay
-	witness witness
+	// active holds the conns that get broadcasts: each probe's, and the accepted ones. It has no liveness conns.
+	active map[*conn]bool
+	// accepted holds the latest conn of each kind that each rank has dialed to this one.
+	accepted map[acceptKey]*conn
+	// liveness holds the liveness conns that this rank has dialed. None is dialed before nextLiveness.
+	liveness     map[int]*conn
+	nextLiveness time.Duration
+	// heardAt holds when the latest message came from each rank, on any conn.
+	heardAt map[int]time.Duration
 }
 
-type caller struct {
+type acceptKey struct {
 	rank     int
-	lifeline bool
+	liveness bool
 }
 
-func newPeers(self int, contacts []Contact) peers {
-	return peers{
-		lifelines: map[int]*line{}, accepted: map[caller]*line{}, heard: map[int]time.Duration{},
-		relay: relay{acknowledged: map[int]int{}}, witness: newWitness(self, contacts),
-	}
+func newConnTable() connTable {
+	return connTable{active: map[*conn]bool{}, accepted: map[acceptKey]*conn{}, liveness: map[int]*conn{}, heardAt: map[int]time.Duration{}}
 }
 
-// use makes a line one of those that get this rank's news.
-func (m *Monitor) use(l *line) {
-	m.lines[l] = struct{}{}
-	m.peers.relay.catchUp(l)
-}
-
-// admit takes up an accepted line, whose first message has shown whether it is a lifeline. The
-// caller has given up on any earlier one, though the network may never deliver its end.
-func (m *Monitor) admit(l *line, lifeline bool) {
-	l.admitted, l.lifeline = true, lifeline
-	from := caller{rank: l.rank, lifeline: lifeline}
-	if earlier := m.peers.accepted[from]; earlier != nil {
-		earlier.hangUp()
+// list returns the active conns. A rank that is about to end may use its liveness conns too.
+func (t *connTable) list(withLiveness bool) []*conn {
+	conns := slices.Collect(maps.Keys(t.active))
+	if !withLiveness {
+		return conns
 	}
-	m.peers.accepted[from] = l
-	if !lifeline {
-		m.use(l)
-	} else if m.court.ending {
-		m.peers.relay.catchUp(l)
-	}
-}
-
-// forget takes the news that a line has ended.
-func (m *Monitor) forget(l *line) {
-	delete(m.lines, l)
-	if from := (caller{rank: l.rank, lifeline: l.lifeline}); m.peers.accepted[from] == l {
-		delete(m.peers.accepted, from)
-	}
-	if p := m.probes[l.rank]; p != nil && p.proof != "" {
-		m.Nudge()
-	}
-}
-
-// allLines returns the lines in use. A rank that is about to end may use its lifelines too.
-func (m *Monitor) allLines(withLifelines bool) []*line {
-	lines := slices.Collect(maps.Keys(m.lines))
-	if !withLifelines {
-		return lines
-	}
-	for from, l := range m.peers.accepted {
-		if from.lifeline {
-			lines = append(lines, l)
+	for _, c := range t.accepted {
+		if c.liveness {
+			conns = append(conns, c)
 		}
 	}
-	return slices.AppendSeq(lines, maps.Values(m.peers.lifelines))
+	return slices.AppendSeq(conns, maps.Values(t.liveness))
 }
 
-// connectedTo reports whether anything more from a rank may be waiting to be read.
-func (m *Monitor) connectedTo(rank int) bool {
-	for l := range m.lines {
-		if l.rank == rank && l.connected {
-			return true
+// connectedTo reports whether more messages from a rank may be waiting to be read.
+func (t *connTable) connectedTo(rank int) bool {
+	return slices.ContainsFunc(t.list(false), func(c *conn) bool { return c.rank == rank && c.connected })
+}
+
+// sendTo sends a message on the conn of a rank's probe.
+func (m *Monitor) sendTo(rank int, msg message) { m.probe(rank).conn.send(msg) }
+
+// broadcast sends a message on every active conn except one, which may be nil.
+func (m *Monitor) broadcast(msg message, except *conn) {
+	for c := range m.conns.active {
+		if c != except {
+			c.send(msg)
 		}
 	}
-	return false
 }
 
-// mayRead reports whether the other end of a line can be expected to read it.
-func (m *Monitor) mayRead(l *line) bool {
-	p := m.probes[l.rank]
-	return !m.court.condemned[l.rank] && (l.connected || p == nil || p.refusal == nil && p.proof == "")
+func (m *Monitor) activate(c *conn) {
+	m.conns.active[c] = true
+	m.relay.catchUp(c)
+}
+
+// register adds an accepted conn, once its first message has shown its kind. It closes the peer's
+// earlier conn of that kind: the peer has abandoned it, but the network may never deliver its close.
+func (m *Monitor) register(c *conn, liveness bool) {
+	c.registered, c.liveness = true, liveness
+	key := acceptKey{c.rank, liveness}
+	if earlier := m.conns.accepted[key]; earlier != nil {
+		earlier.close()
+	}
+	m.conns.accepted[key] = c
+	if !liveness {
+		m.activate(c)
+	} else if m.verdicts.ending {
+		m.relay.catchUp(c)
+	}
+}
+
+// unregister removes a conn that has ended.
+func (m *Monitor) unregister(c *conn) {
+	delete(m.conns.active, c)
+	if key := (acceptKey{c.rank, c.liveness}); m.conns.accepted[key] == c {
+		delete(m.conns.accepted, key)
+	}
+	if p := m.probes[c.rank]; p != nil && p.proof != "" {
+		m.Nudge() // The proof may have been waiting for this conn's last messages.
+	}
+}
+
+// peerMayRead reports whether the other end of a conn can be expected to read it.
+func (m *Monitor) peerMayRead(c *conn) bool {
+	return !m.verdicts.lost[c.rank] && (c.connected || !m.deadOrRefusing(c.rank))
 }

@@ -10,116 +10,129 @@ import (
 )
 
 const (
-	// retrialTime is how long a matter rests after an inquiry that did not settle it.
-	retrialTime = 10 * time.Second
-	// searchTime spaces out the searches of large graphs.
-	searchTime = 10 * time.Microsecond
+	// cycleRetry is how long a cycle is ignored after an inquiry that did not confirm it.
+	cycleRetry = 10 * time.Second
+	// searchPausePerEdge spaces out the searches of large graphs.
+	searchPausePerEdge = 10 * time.Microsecond
 )
 
-// A review is the coordinator's view of all dossiers.
-type review struct {
-	dossiers map[int]dossier
-	advised  bool
+// A coordinator holds the summaries of all ranks, and searches them for deadlocks.
+type coordinator struct {
+	summaries     map[int]summary
+	printedAdvice bool
 
-	// tried holds the edges of the cycles that have had an inquiry, and until when.
+	// tried holds the edges of the cycles that have had an inquiry, and until when they are ignored.
 	tried      map[snapshot.Edge]time.Duration
 	searchDue  bool
 	nextSearch time.Duration
-	// unsettled is the cycle of the latest inquiry, until that has come to a verdict or found it gone.
-	unsettled []snapshot.Edge
+	// openCycle is the cycle of the latest inquiry, until that reaches a verdict or finds the cycle gone.
+	openCycle []snapshot.Edge
 }
 
-func (m *Monitor) onDossier(rank int, d dossier) {
-	r := &m.review
-	m.noteStandstill(r.dossiers[rank], d)
-	if d.Advice != "" && !r.advised {
-		r.advised = true
-		m.say("sluice: advice: %s\n", d.Advice)
+// coordinatorRank returns the lowest rank that is not lost.
+func (m *Monitor) coordinatorRank() int {
+	rank := 0
+	for rank < m.rank && m.verdicts.lost[rank] {
+		rank++
 	}
-	r.dossiers[rank], r.searchDue = d, true
+	return rank
 }
 
-// reviewDossiers opens an inquiry into what they suggest.
-func (m *Monitor) reviewDossiers() {
-	r := &m.review
-	maps.DeleteFunc(r.dossiers, func(rank int, d dossier) bool {
-		return m.court.condemned[rank] || !d.matters()
-	})
-	// An inquiry that has had to give way to another verdict is held again at once.
-	for _, e := range r.unsettled {
-		r.tried[e] = m.now
+func (m *Monitor) onSummary(rank int, s summary) {
+	c := &m.coordinator
+	before := c.summaries[rank]
+	if before.Waiting && !s.Waiting {
+		m.clearStandstill()
 	}
-	r.unsettled = nil
-	maps.DeleteFunc(r.tried, func(_ snapshot.Edge, until time.Duration) bool {
-		r.searchDue = r.searchDue || m.now >= until
-		return m.now >= until
-	})
-	if r.searchDue && m.now >= r.nextSearch {
-		m.widen()
-		if cycle, length := r.search(m.now); cycle != nil {
-			r.unsettled = cycle
-			m.inquire(snapshot.Finding{Cause: watchdog.Deadlock, Cycle: cycle, CycleLength: length})
+	if s.NeedsRemedy && !before.NeedsRemedy {
+		m.standstill.nextInquiry = min(m.standstill.nextInquiry, m.now+detailsTimeout)
+	}
+	if s.Advice != "" && !c.printedAdvice {
+		c.printedAdvice = true
+		m.printf("sluice: advice: %s\n", s.Advice)
+	}
+	c.summaries[rank] = s
+	c.searchDue = true
+}
+
+// checkSummaries starts an inquiry if the summaries suggest a deadlock or a standstill.
+func (m *Monitor) checkSummaries() {
+	c := &m.coordinator
+	maps.DeleteFunc(c.summaries, func(rank int, s summary) bool { return m.verdicts.lost[rank] || !s.hasWaits() })
+	// An inquiry that has had to give way to another verdict is repeated at once.
+	for _, e := range c.openCycle {
+		c.tried[e] = m.now
+	}
+	c.openCycle = nil
+	for e, until := range c.tried {
+		if m.now >= until {
+			delete(c.tried, e)
+			c.searchDue = true
+		}
+	}
+	if c.searchDue && m.now >= c.nextSearch {
+		m.requestEdges()
+		if cycle, length := c.findCycle(m.now); cycle != nil {
+			c.openCycle = cycle
+			m.startInquiry(&inquiry{finding: snapshot.Finding{Cause: watchdog.Deadlock, Cycle: cycle, CycleLength: length}})
 			return
 		}
 	}
-	m.reviewStandstill()
+	m.checkStandstill()
 }
 
-// search returns the start of a cycle that has not been tried, and its length.
-func (r *review) search(now time.Duration) (cycle []snapshot.Edge, length int) {
+// findCycle returns the start of a cycle that has not been tried, and the cycle's length.
+func (c *coordinator) findCycle(now time.Duration) (cycle []snapshot.Edge, length int) {
 	graph, edges := snapshot.Graph{}, 0
-	for _, d := range r.dossiers {
-		if len(d.Cycle) > 0 && r.tried[d.Cycle[0]] == 0 {
-			cycle, length = d.Cycle, d.CycleLength
+	for _, s := range c.summaries {
+		if len(s.Cycle) > 0 && c.tried[s.Cycle[0]] == 0 {
+			cycle, length = s.Cycle, s.CycleLength
 		}
-		for _, e := range d.Edges {
-			if edges++; r.tried[e] == 0 {
+		edges += len(s.Edges)
+		for _, e := range s.Edges {
+			if c.tried[e] == 0 {
 				graph.Add(e)
 			}
 		}
 	}
 	if cycle == nil {
-		cycle = graph.Cycle()
-		cycle, length = cycle[:min(len(cycle), cycleEdges)], len(cycle)
+		whole := graph.Cycle()
+		cycle, length = whole[:min(len(whole), cycleEdges)], len(whole)
 	}
 	for _, e := range cycle {
-		r.tried[e] = now + retrialTime
+		c.tried[e] = now + cycleRetry
 	}
-	r.searchDue, r.nextSearch = cycle != nil, now+time.Duration(edges)*searchTime
+	c.searchDue = cycle != nil
+	c.nextSearch = now + time.Duration(edges)*searchPausePerEdge
 	return cycle, length
 }
 
-// widen lets the ranks whose edges did not fit their dossiers send them after all, as long as
-// the job's stay within mostEdges.
-func (m *Monitor) widen() {
-	total := 0
-	for _, d := range m.review.dossiers {
-		total += max(len(d.Edges), d.granted)
+// requestEdges asks for the edges that summaries have left out, as long as the job's total stays within maxEdges.
+func (m *Monitor) requestEdges() {
+	summaries, total := m.coordinator.summaries, 0
+	for _, s := range summaries {
+		total += max(len(s.Edges), s.requested)
 	}
-	for _, rank := range slices.Sorted(maps.Keys(m.review.dossiers)) {
-		d := m.review.dossiers[rank]
-		if d.LeftOut == 0 || d.granted > 0 || total+d.LeftOut > mostEdges {
+	for _, rank := range slices.Sorted(maps.Keys(summaries)) {
+		s := summaries[rank]
+		if s.LeftOut == 0 || s.requested > 0 || total+s.LeftOut > maxEdges {
 			continue
 		}
-		d.granted, total = d.LeftOut, total+d.LeftOut
-		m.review.dossiers[rank] = d
+		total += s.LeftOut
+		s.requested = s.LeftOut
+		summaries[rank] = s
 		if rank == m.rank {
-			m.onEdgeRoom(d.granted)
+			m.onEdgeLimit(s.requested)
 		} else {
-			m.probe(rank).line.send(message{EdgeRoom: d.granted})
+			m.sendTo(rank, message{EdgeLimit: s.requested})
 		}
 	}
 }
 
-// unsearched says which ranks' dependencies the search for a cycle has not covered, if any.
-func (m *Monitor) unsearched() string {
-	var ranks []int
-	for rank, d := range m.review.dossiers {
-		if d.LeftOut > 0 {
-			ranks = snapshot.Union(ranks, []int{rank})
-		}
-	}
-	if ranks == nil {
+// describeUnsearched names the ranks whose edges the search for a cycle has left out, or returns "".
+func (c *coordinator) describeUnsearched() string {
+	ranks := slices.DeleteFunc(slices.Sorted(maps.Keys(c.summaries)), func(rank int) bool { return c.summaries[rank].LeftOut == 0 })
+	if len(ranks) == 0 {
 		return ""
 	}
 	return "there are too many dependencies between ranks to search them all for a cycle; those of " + watchdog.NameRanks(ranks) + " were left out"

@@ -1,256 +1,214 @@
 package monitor
 
 import (
-	"fmt"
 	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/watchdog/detect"
-	"github.com/sluice/sluice/internal/watchdog/stacks"
 	"github.com/sluice/sluice/watchdog"
 )
 
 const (
-	inquiryTime = 500 * time.Millisecond
-	// overtime is added for an inquiry into a standstill or a cycle that lacks an answer which it
-	// needs. The ranks go through all their goroutines or operations for those.
-	overtime = 10 * time.Second
-	// hearingTime is how long a report then waits for its culprits' stacks, or to
-	// learn how they died.
-	hearingTime = 250 * time.Millisecond
-	// stacksTime takes its place for a standstill.
-	stacksTime = 3 * time.Second
-	// testimonyOperations is how many operations of each kind of wait a rank
-	// describes.
-	testimonyOperations = 4
+	// snapshotTimeout is how long an inquiry waits for the ranks' snapshots.
+	snapshotTimeout = 500 * time.Millisecond
+	// An inquiry into a standstill or a deadlock waits extraTime more if it lacks an answer that it
+	// needs, since the ranks must go through all their goroutines or operations to answer it.
+	extraTime = 10 * time.Second
+	// detailsTimeout is how long the report then waits for its culprits' stacks or exit statuses.
+	detailsTimeout = 250 * time.Millisecond
+	// stacksTimeout replaces it for a standstill, whose report is mostly stacks, and may have very many.
+	stacksTimeout = 3 * time.Second
+	// shownRefusals is how many refusing ranks a report describes.
+	shownRefusals = 4
 )
 
-// An inquiry first asks every rank for a snapshot, and makes a report of them. It
-// then asks the culprits for their stacks.
+// An inquiry has two rounds. First it asks every rank for a snapshot, and composes the report from
+// them. Then it asks the culprits for their stacks.
 type inquiry struct {
-	number    int
-	finding   snapshot.Finding
-	deadline  time.Duration
-	snapshots []snapshot.Snapshot
-	// activities holds those of the ranks that have answered about a standstill.
-	activities       map[int]detect.Activity
+	number           int
+	finding          snapshot.Finding
 	countsGoroutines bool
-	report           *watchdog.Report
-	// absent holds the ranks that were asked and have not answered.
-	absent     map[int]bool
-	inOvertime bool
+	// unanswered holds the ranks that have yet to answer in this round, which ends at deadline.
+	unanswered  map[int]bool
+	deadline    time.Duration
+	inExtraTime bool
+	snapshots   []snapshot.Snapshot
+	// activities holds the answers about a standstill, by rank.
+	activities map[int]detect.Activity
+	// report is nil in the first round.
+	report *watchdog.Report
 }
 
-// A summons asks for a snapshot that bears on a finding, or without one for stacks.
-type summons struct {
-	Inquiry int
-	Finding *snapshot.Finding `json:",omitempty"`
-	// Goroutines asks for a count of them too.
-	Goroutines bool `json:",omitempty"`
+// busyInquiring reports whether an inquiry is under way that a new finding must wait for. An
+// inquiry into a standstill, or in extra time, gives way, because it can be repeated later.
+func (m *Monitor) busyInquiring() bool {
+	return m.inquiry != nil && m.inquiry.finding.Cause != watchdog.AppStalled && !m.inquiry.inExtraTime
 }
 
-type testimony struct {
-	Inquiry  int
-	Snapshot *snapshot.Snapshot `json:",omitempty"`
-	Activity *detect.Activity   `json:",omitempty"`
-	Stacks   []watchdog.Stack   `json:",omitempty"`
+// canAnswer reports whether a rank is worth asking about a finding.
+func (m *Monitor) canAnswer(rank int, f snapshot.Finding) bool {
+	return !m.verdicts.lost[rank] && !m.foundLost(rank) && (!isRankFault(f.Cause) || !slices.Contains(f.Culprits, rank))
 }
 
-// busy reports whether an inquiry is under way that a new finding must wait for.
-// One into a standstill, or in overtime, can be held again later.
-func (c *court) busy() bool {
-	return c.inquiry != nil && c.inquiry.finding.Cause != watchdog.AppStalled && !c.inquiry.inOvertime
-}
-
-func (m *Monitor) inquire(f snapshot.Finding) { m.open(&inquiry{finding: f}) }
-
-func (m *Monitor) open(q *inquiry) {
-	f := q.finding
-	m.court.inquiries++
-	q.number, q.deadline, q.absent, q.activities = m.court.inquiries, m.now+inquiryTime, map[int]bool{}, map[int]detect.Activity{}
-	m.court.inquiry = q
+func (m *Monitor) startInquiry(q *inquiry) {
+	m.inquiries++
+	q.number = m.inquiries
+	q.deadline = m.now + snapshotTimeout
+	q.unanswered, q.activities = map[int]bool{}, map[int]detect.Activity{}
+	m.inquiry = q
+	f := q.finding // The queries need a copy that does not change.
 	for rank := range m.ranks {
 		switch {
-		case rank == m.rank || m.canTestify(rank, f):
-			m.summon(rank, &f)
-		case f.Cause == watchdog.PeerLost && !m.court.condemned[rank] && !slices.Contains(f.Culprits, rank):
-			// This rank has already found it lost too, and pursue adds it to the culprits.
-			m.court.inquiry.absent[rank] = true
+		case rank == m.rank || m.canAnswer(rank, f):
+			m.ask(rank, &f)
+		case f.Cause == watchdog.PeerLost && !m.verdicts.lost[rank] && !slices.Contains(f.Culprits, rank):
+			// That rank has been found lost too, and advanceInquiry adds it to the culprits.
+			q.unanswered[rank] = true
 		}
 	}
 }
 
-func (m *Monitor) summon(rank int, f *snapshot.Finding) {
-	q := m.court.inquiry
-	q.absent[rank] = true
-	if s := (summons{Inquiry: q.number, Finding: f, Goroutines: q.countsGoroutines}); rank != m.rank {
-		m.probe(rank).line.send(message{Summons: &s})
+func (m *Monitor) ask(rank int, f *snapshot.Finding) {
+	m.inquiry.unanswered[rank] = true
+	asked := query{Inquiry: m.inquiry.number, Finding: f, CountGoroutines: m.inquiry.countsGoroutines}
+	if rank == m.rank {
+		m.answer(asked, func(a answer) { m.post(func() { m.onAnswer(rank, a) }) })
 	} else {
-		m.testify(s, func(t testimony) { m.post(func() { m.onTestimony(rank, t) }) })
+		m.sendTo(rank, message{Query: &asked})
 	}
 }
 
-// testify answers on another goroutine, since a ledger or a stack dump may be long.
-func (m *Monitor) testify(asked summons, answer func(testimony)) {
-	f := asked.Finding
-	if f == nil {
-		m.examine(func() { answer(testimony{Inquiry: asked.Inquiry, Stacks: stacks.Summarize(stacks.All())}) })
+// onAnswer ignores an answer that belongs to an earlier inquiry or round, or that is a repeat.
+func (m *Monitor) onAnswer(rank int, a answer) {
+	q := m.inquiry
+	if q == nil || q.number != a.Inquiry || !q.unanswered[rank] || (q.report == nil) != (a.Snapshot != nil) {
 		return
 	}
-	if f.Cause != watchdog.AppStalled {
-		// Give that report time, rather than call for another.
-		m.court.patience = m.now + inquiryTime + hearingTime + referralTime
-	}
-	s := m.snapshot()
-	s.Links = slices.DeleteFunc(s.Links, func(l snapshot.Link) bool {
-		return !l.GPUDirect && !l.FailedLocally() || !slices.Contains(f.Culprits, l.Peer)
-	})
-	s.Still = m.still()
-	for _, rank := range f.Culprits {
-		if p := m.probes[rank]; p != nil && p.state != nil {
-			s.Seen = append(s.Seen, watchdog.Suspect{Rank: rank, State: p.state, StateAgeSeconds: (m.now - p.heard).Seconds()})
-		}
-	}
-	var activity *detect.Activity
-	if f.Cause == watchdog.AppStalled {
-		activity = m.describeActivity(s)
-	}
-	m.examine(func() {
-		if activity != nil && asked.Goroutines {
-			activity.Goroutines = stacks.Count()
-		}
-		m.config.Ledger.DescribePending(&s, testimonyOperations, f.Culprits)
-		if f.Cause == watchdog.Deadlock {
-			waiting := sync.OnceValue(stacks.Waiting)
-			m.config.Ledger.ConfirmCycle(&s, f.Cycle, func(goroutine uint64) bool { return waiting()[goroutine] })
-		}
-		if aboutLink(f.Cause) && slices.Contains(f.Culprits, m.rank) {
-			s.Evidence = m.inspect(f.Culprits)
-		}
-		answer(testimony{Inquiry: asked.Inquiry, Snapshot: &s, Activity: activity})
-	})
-}
-
-// inspect describes this rank's connections to some others.
-func (m *Monitor) inspect(ranks []int) (evidence []string) {
-	for _, rank := range ranks {
-		if describe := m.config.Ledger.Link(rank).Inspect.Load(); describe != nil {
-			evidence = append(evidence, fmt.Sprintf("rank %d's end, on %s: %s", m.rank, m.config.Contacts[m.rank].Host, (*describe)()))
-		}
-	}
-	return evidence
-}
-
-func (m *Monitor) onTestimony(rank int, t testimony) {
-	q := m.court.inquiry
-	if q == nil || q.number != t.Inquiry || !q.absent[rank] || (q.report == nil) != (t.Snapshot != nil) {
-		return
-	}
-	if delete(q.absent, rank); q.report == nil {
-		q.snapshots = append(q.snapshots, *t.Snapshot)
-		if t.Activity != nil {
-			q.activities[rank] = *t.Activity
+	delete(q.unanswered, rank)
+	if q.report == nil {
+		q.snapshots = append(q.snapshots, *a.Snapshot)
+		if a.Activity != nil {
+			q.activities[rank] = *a.Activity
 		}
 	} else {
-		detect.Attest(q.report, rank, t.Stacks)
+		detect.Attest(q.report, rank, a.Stacks)
 	}
-	m.pursue()
+	m.advanceInquiry()
 }
 
-// pursue takes the inquiry's next step, once all who can have answered or its time is up.
-func (m *Monitor) pursue() {
-	q := m.court.inquiry
-	for rank := range q.absent {
-		if p := m.probes[rank]; p != nil && p.result.Lost != "" {
-			delete(q.absent, rank)
+// advanceInquiry ends the current round if every living rank has answered or its time is up.
+func (m *Monitor) advanceInquiry() {
+	q := m.inquiry
+	for rank := range q.unanswered {
+		if m.foundLost(rank) {
+			delete(q.unanswered, rank)
 			if q.finding.Cause == watchdog.PeerLost && q.report == nil {
 				q.finding.Culprits = snapshot.Union(q.finding.Culprits, []int{rank})
 			}
 		}
 	}
-	if q.report == nil {
-		// This rank can always answer, however long that takes.
-		if len(q.absent) > 0 && m.now < q.deadline || q.absent[m.rank] || !m.draft(q) {
-			return
-		}
+	// The inquiry always waits for this rank's own snapshot, however long that takes.
+	if q.report == nil && !q.unanswered[m.rank] && (len(q.unanswered) == 0 || m.now >= q.deadline) {
+		m.composeReport(q)
 	}
-	if complete := m.identify(q.report); (len(q.absent) > 0 || !complete) && m.now < q.deadline {
+	if q.report == nil {
 		return
 	}
-	if cause := q.report.Cause; len(q.absent) > 0 && (cause == watchdog.AppStalled || cause == watchdog.Deadlock || cause == watchdog.Unknown) {
-		q.report.Evidence = append(q.report.Evidence, "no stacks in time from "+watchdog.NameRanks(slices.Sorted(maps.Keys(q.absent))))
-	}
-	m.court.inquiry = nil
-	if q.finding.Warning {
-		m.warnOfStandstill(q.finding, q.report)
-	} else {
-		adviseClose(q.report)
-		m.onVerdict(&verdict{ID: verdictID{Reporter: m.rank, Number: q.number}, Report: q.report}, nil)
+	fatesKnown := m.describeSuspects(q.report)
+	if len(q.unanswered) == 0 && fatesKnown || m.now >= q.deadline {
+		m.finishInquiry(q)
 	}
 }
 
-// adviseClose is for ranks that were lost without failing, whose output will show no reason.
-func adviseClose(report *watchdog.Report) {
-	failed := func(s watchdog.Suspect) bool { return s.Fate != "exited with status 0" }
-	if report.Cause == watchdog.PeerLost && !slices.ContainsFunc(report.Suspects, failed) {
-		report.Advice = []string{"a rank must call Close before it ends, on every path; note that os.Exit skips a deferred call"}
-	}
-}
-
-// draft makes the report and summons its culprits, or drops a finding that has not held.
-func (m *Monitor) draft(q *inquiry) bool {
+// composeReport ends the first round. It sets q.report and begins the second round, unless it
+// gives the inquiry extra time, or drops it because the finding no longer holds.
+func (m *Monitor) composeReport(q *inquiry) {
 	cause := q.finding.Cause
-	lacking := len(q.absent) > 0 && (cause == watchdog.AppStalled || cause == watchdog.Deadlock && detect.Compose(q.finding, m.ranks, q.snapshots) == nil)
-	if lacking && !q.inOvertime {
-		q.inOvertime, q.deadline = true, m.now+overtime
-		return false
+	needsMore := len(q.unanswered) > 0 &&
+		(cause == watchdog.AppStalled || cause == watchdog.Deadlock && detect.Compose(q.finding, m.ranks, q.snapshots) == nil)
+	q.inExtraTime = needsMore && !q.inExtraTime
+	if q.inExtraTime {
+		q.deadline = m.now + extraTime
+		return
 	}
-	q.inOvertime = false
-	if cause != watchdog.AppStalled || m.judgeStandstill(q) {
+	m.inquiry = nil // Deciding on a standstill may start the next inquiry.
+	needsReport := cause != watchdog.AppStalled || m.decideStandstill(q)
+	if needsReport {
 		q.report = detect.Compose(q.finding, m.ranks, q.snapshots)
 	}
 	if q.report == nil {
-		if q.finding.Cause == watchdog.Deadlock {
-			m.review.unsettled = nil
+		if cause == watchdog.Deadlock {
+			m.coordinator.openCycle = nil
 		}
-		// Judging a standstill may have opened the next.
-		if m.court.inquiry == q {
-			m.court.inquiry = nil
-		}
-		return false
+		return
 	}
-	if len(q.absent) > 0 {
-		q.report.Evidence = append(q.report.Evidence, "no answer in time from "+watchdog.NameRanks(slices.Sorted(maps.Keys(q.absent))))
-		q.report.Evidence = append(q.report.Evidence, m.describeRefusals(q.absent, q.finding)...)
-	}
-	clear(q.absent)
-	q.deadline = m.now + hearingTime
+	m.inquiry = q
+	q.report.Evidence = append(q.report.Evidence, m.describeUnanswered(q)...)
+	clear(q.unanswered)
+	q.deadline = m.now + detailsTimeout
 	if q.countsGoroutines {
-		// The stacks are most of such a report, and may be very many.
-		q.deadline = m.now + stacksTime
+		q.deadline = m.now + stacksTimeout
 	}
 	for _, suspect := range q.report.Suspects {
-		// A dump waits for every thread, and one that holds the lock may be stuck in the kernel.
+		// A stack dump waits for every thread, and the one that holds the lock may be stuck in the kernel.
 		if q.report.Cause != watchdog.LockHeld && slices.ContainsFunc(q.snapshots, func(s snapshot.Snapshot) bool { return s.Rank == suspect.Rank }) {
-			m.summon(suspect.Rank, nil)
+			m.ask(suspect.Rank, nil)
 		}
 	}
-	return true
 }
 
-// identify says where the culprits run, and reports whether it knows how all that
-// were lost have ended.
-func (m *Monitor) identify(report *watchdog.Report) bool {
-	complete := true
+// describeUnanswered names the ranks that sent no snapshot, and describes the first few whose
+// addresses refuse. It leaves out the refusals of culprits, which the finding already has.
+func (m *Monitor) describeUnanswered(q *inquiry) []string {
+	ranks := slices.Sorted(maps.Keys(q.unanswered))
+	if len(ranks) == 0 {
+		return nil
+	}
+	evidence := []string{"no answer in time from " + watchdog.NameRanks(ranks)}
+	for _, rank := range ranks {
+		if p := m.probes[rank]; p != nil && p.refusal != nil && len(evidence) <= shownRefusals && !slices.Contains(q.finding.Culprits, rank) {
+			evidence = append(evidence, detect.DescribeRefusal(m.rank, rank, p.refusal.Error()))
+		}
+	}
+	return evidence
+}
+
+// describeSuspects fills in where the culprits run and how they have ended. It reports whether
+// that is known for all the lost ones.
+func (m *Monitor) describeSuspects(report *watchdog.Report) (fatesKnown bool) {
+	fatesKnown = true
 	for i := range report.Suspects {
 		s := &report.Suspects[i]
-		contact := &m.config.Contacts[s.Rank]
-		s.Host, s.SlurmNode, s.PID = contact.Host, contact.SlurmNode, contact.PID
+		m.locate(s)
 		fate, ended := m.config.Launcher.Fate(s.Rank)
-		s.Fate, complete = fate, complete && (ended || report.Cause != watchdog.PeerLost)
+		s.Fate = fate
+		fatesKnown = fatesKnown && (ended || report.Cause != watchdog.PeerLost)
 	}
-	return complete
+	return fatesKnown
+}
+
+func (m *Monitor) locate(s *watchdog.Suspect) {
+	contact := &m.config.Contacts[s.Rank]
+	s.Host, s.SlurmNode, s.PID = contact.Host, contact.SlurmNode, contact.PID
+}
+
+// finishInquiry ends the second round, with a warning or a verdict.
+func (m *Monitor) finishInquiry(q *inquiry) {
+	m.inquiry = nil
+	r := q.report
+	if len(q.unanswered) > 0 && (r.Cause == watchdog.AppStalled || r.Cause == watchdog.Deadlock || r.Cause == watchdog.Unknown) {
+		r.Evidence = append(r.Evidence, "no stacks in time from "+watchdog.NameRanks(slices.Sorted(maps.Keys(q.unanswered))))
+	}
+	if q.finding.Warning {
+		m.warnOfStandstill(q.finding, r)
+		return
+	}
+	// The output of a rank that exited normally will show no reason for its loss.
+	failed := func(s watchdog.Suspect) bool { return s.Fate != "exited with status 0" }
+	if r.Cause == watchdog.PeerLost && !slices.ContainsFunc(r.Suspects, failed) {
+		r.Advice = []string{"a rank must call Close before it ends, on every path; note that os.Exit skips a deferred call"}
+	}
+	m.onVerdict(&verdict{ID: verdictID{Reporter: m.rank, Number: q.number}, Report: r}, nil)
 }

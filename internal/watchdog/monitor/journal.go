@@ -3,81 +3,66 @@ package monitor
 import (
 	"fmt"
 	"io"
-	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/base/format"
 	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/job/rendezvous"
-	"github.com/sluice/sluice/watchdog"
 )
 
 const (
-	// recordTime is how long a warning waits for the journal, so that a job which is
-	// killed as soon as it has warned has left one. A verdict ends that wait.
-	recordTime = 3 * time.Second
+	// warningJournalTime is how long a warning waits for the journal before it is printed, so that
+	// a job which is killed as soon as it has warned has left one. A verdict ends that wait.
+	warningJournalTime = 3 * time.Second
 	// A verdict waits for the journal for journalTimePerRank times the job's size, within these
 	// limits. All ranks create their journals in one folder, which takes them one at a time.
 	journalTimePerRank             = 100 * time.Millisecond
 	minJournalTime, maxJournalTime = time.Second, rendezvous.JournalTime
-	// silentTime is when a rank's silence becomes worth recording.
-	silentTime = 2 * tickInterval
+	// minRecordedSilence is the shortest silence of a peer that is worth recording.
+	minRecordedSilence = 2 * fastInterval
 )
 
-// An alarm tells the ranks that have found nothing to begin their journals. Each passes
-// on only the first that it hears, so a job's alarms cost one message a line each way.
-type alarm struct {
+// A warning message makes the ranks that have found nothing begin their journals. Each rank passes
+// on only the first that it gets, so a job's warnings cost one message each way on each conn.
+type warning struct {
 	Finder  int
 	Finding snapshot.Finding
 }
 
-type recording struct {
-	alarmed, excused bool
-	// hush is closed by the next verdict.
-	hush chan struct{}
-	// awaited is what awaitJournal returned for the latest verdict, or nil.
-	awaited <-chan struct{}
+type journalState struct {
+	sharedWarning, printedError bool
+	// nextVerdict is closed by the next verdict.
+	nextVerdict chan struct{}
+	// lastWait is what awaitJournal returned for the latest verdict, or nil.
+	lastWait <-chan struct{}
 }
 
-// record gives the recorder what a look has shown.
-func (m *Monitor) record(s snapshot.Snapshot) {
+func (m *Monitor) recordSample(s snapshot.Snapshot) {
 	var silent []snapshot.Silence
 	for rank, p := range m.probes {
-		if silence := m.resultOf(p).Silence; silence >= silentTime && !m.court.condemned[rank] {
-			contact := &m.config.Contacts[rank]
-			seen := watchdog.Suspect{Rank: rank, Host: contact.Host, SlurmNode: contact.SlurmNode, PID: contact.PID}
-			if p.state != nil {
-				seen.State, seen.StateAgeSeconds = p.state, (m.now - p.heard).Seconds()
-			}
-			silent = append(silent, snapshot.Silence{Suspect: seen, For: silence})
+		if silence := p.silence(m.now); silence >= minRecordedSilence && !m.verdicts.lost[rank] {
+			peer := p.lastState(m.now)
+			m.locate(&peer)
+			silent = append(silent, snapshot.Silence{Suspect: peer, For: silence})
 		}
 	}
-	s.Still, s.Idle = m.still(), m.idle()
+	s.Still, s.Idle = m.stillTime(), m.idleTime()
 	m.config.Recorder.Observe(s, m.detector.Still(m.now), silent)
 }
 
-// still is how long the rank has waited for the application. One that may be waiting for
-// a link or for its lock has not.
-func (m *Monitor) still() time.Duration {
-	if m.lock.held > 0 || slices.ContainsFunc(m.detector.Doubted(), m.linkIsOpenCase) {
-		return 0
-	}
-	return m.detector.Still(m.now)
-}
-
-// sayWarning records a warning, and then prints it with the command that shows the record.
-func (m *Monitor) sayWarning(f snapshot.Finding, headline, details string) {
-	recorder, hush := m.config.Recorder, m.recording.hush
-	written := recorder.Warn(m.rank, f)
-	m.spread(alarm{Finder: m.rank, Finding: f}, nil)
-	m.voice.add(func() {
+// printWarning records a warning, and then prints it with the command that shows the record.
+func (m *Monitor) printWarning(f snapshot.Finding, headline, details string) {
+	written := m.config.Recorder.Warn(m.rank, f)
+	m.shareWarning(warning{Finder: m.rank, Finding: f}, nil)
+	nextVerdict := m.journal.nextVerdict
+	m.stderr.add(func() {
 		select {
 		case <-written:
-		case <-hush:
+		case <-nextVerdict:
 		case <-m.ctx.Done():
-		case <-time.After(recordTime):
+		case <-time.After(warningJournalTime):
 		}
-		if folder := recorder.Folder(); folder != "" {
+		if folder := m.config.Recorder.Folder(); folder != "" {
 			headline += "; for the evidence, run: " + reportCommand(folder)
 		}
 		_, _ = io.WriteString(m.config.Stderr, "sluice: warning: "+headline+"\n"+details)
@@ -86,87 +71,83 @@ func (m *Monitor) sayWarning(f snapshot.Finding, headline, details string) {
 
 func reportCommand(folder string) string { return format.CommandLine("sluice", "report", folder) }
 
-func (m *Monitor) onAlarm(a alarm, from *line) {
-	if !m.recording.alarmed && m.inJob(a.Finding.Culprits) {
-		m.config.Recorder.Warn(a.Finder, a.Finding)
-		m.spread(a, from)
+func (m *Monitor) onWarning(w warning, from *conn) {
+	if !m.journal.sharedWarning && m.validRanks(w.Finding.Culprits) {
+		m.config.Recorder.Warn(w.Finder, w.Finding)
+		m.shareWarning(w, from)
 	}
 }
 
-func (m *Monitor) spread(a alarm, from *line) {
-	if m.recording.alarmed || m.config.Recorder.Folder() == "" {
-		return
-	}
-	m.recording.alarmed = true
-	for l := range m.lines {
-		if l != from {
-			l.send(message{Alarm: &a})
-		}
+func (m *Monitor) shareWarning(w warning, from *conn) {
+	if !m.journal.sharedWarning && m.config.Recorder.Folder() != "" {
+		m.journal.sharedWarning = true
+		m.broadcast(message{Warning: &w}, from)
 	}
 }
 
-// recordVerdict returns a channel that is closed once the journal has it. It comes
-// before the report is printed or passed on.
-func (m *Monitor) recordVerdict(v *verdict, aftermath bool) <-chan struct{} {
-	close(m.recording.hush)
-	if m.recording.hush = make(chan struct{}); aftermath {
+// recordVerdict returns a channel that is closed once the journal has the verdict. It adds the
+// journal's folder to the report, so it must be called before the report is printed or relayed.
+func (m *Monitor) recordVerdict(v *verdict, followUp bool) <-chan struct{} {
+	close(m.journal.nextVerdict)
+	m.journal.nextVerdict = make(chan struct{})
+	if followUp {
 		return m.config.Recorder.Mention(v.ID.Reporter, v.Report)
 	}
 	if folder := m.config.Recorder.Folder(); v.ID.Reporter == m.rank && folder != "" {
 		v.Report.Journal, v.Report.Inspect = folder, reportCommand(folder)
 	}
-	return m.config.Recorder.Rule(v.ID.Reporter, v.Report, m.court.ending)
+	return m.config.Recorder.Rule(v.ID.Reporter, v.Report, m.verdicts.ending)
 }
 
-// awaitJournal returns a channel that is closed once a verdict has been written, or the disk has
-// had its time. The verdict takes effect only then, since an application may exit on its first
-// error. Verdicts can recur in a job that goes on, so there only the first gets the full time.
-// A later one does not overtake it, or the application's first error would be that one's.
+// awaitJournal returns a channel that is closed once a verdict has been written, or its time is up.
+// The verdict takes effect only then, since an application may exit on its first error. A job that
+// goes on can have many verdicts, so there only the first gets the full time. A later verdict never
+// overtakes an earlier one, so the application's first error is that of the first verdict.
 func (m *Monitor) awaitJournal(written <-chan struct{}) <-chan struct{} {
-	earlier, limit := m.recording.awaited, speechTime
-	if m.court.ending || earlier == nil {
-		limit = min(max(time.Duration(m.ranks)*journalTimePerRank, minJournalTime), maxJournalTime)
+	earlier, timeout := m.journal.lastWait, deliveryTimeout
+	if m.verdicts.ending || earlier == nil {
+		timeout = min(max(time.Duration(m.ranks)*journalTimePerRank, minJournalTime), maxJournalTime)
 	}
-	over := make(chan struct{})
-	m.recording.awaited = over
+	done := make(chan struct{})
+	m.journal.lastWait = done
 	m.spawn(func() {
-		defer close(over)
+		defer close(done)
 		select {
 		case <-written:
-		case <-time.After(limit):
-		case <-m.ctx.Done(): // Close has had its own wait for the journal.
+		case <-time.After(timeout):
+		case <-m.ctx.Done(): // Runtime.Close has already waited for the journal.
 		}
 		if earlier != nil {
 			<-earlier
 		}
 	})
-	return over
+	return done
 }
 
-// Unrecorded says why this rank's journal cannot be written. The lowest rank that seems
-// well prints that, once for the job.
+// Unrecorded reports why this rank's journal cannot be written. The lowest rank that seems well
+// prints the reason, once for the whole job.
 func (m *Monitor) Unrecorded(err error) {
-	told := make(chan struct{})
+	sent := make(chan struct{})
 	m.post(func() {
-		defer close(told)
+		defer close(sent)
 		why := fmt.Sprintf("on rank %d: %v", m.rank, err)
 		for rank := range m.rank {
-			if p := m.probes[rank]; !m.court.condemned[rank] && (p == nil || m.resultOf(p).Silence < m.pingInterval()) {
-				m.probe(rank).line.send(message{Unrecorded: why})
+			if p := m.probes[rank]; !m.verdicts.lost[rank] && (p == nil || p.silence(m.now) < m.pingInterval()) {
+				m.sendTo(rank, message{JournalError: why})
 				return
 			}
 		}
-		m.onUnrecorded(why)
+		m.onJournalError(why)
 	})
 	select {
-	case <-told:
+	case <-sent:
 	case <-m.ctx.Done():
 	}
 }
 
-func (m *Monitor) onUnrecorded(why string) {
-	if !m.recording.excused {
-		m.recording.excused = true
-		m.say("sluice: warning: the flight recorder has stopped %s; the job goes on, and -wd:journal DIR would record elsewhere\n", why)
+func (m *Monitor) onJournalError(why string) {
+	if !m.journal.printedError {
+		m.journal.printedError = true
+		m.printf("sluice: warning: the flight recorder has stopped %s; the job goes on, and -wd:journal DIR would record elsewhere\n", why)
 	}
 }

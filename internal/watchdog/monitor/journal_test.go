@@ -14,11 +14,11 @@ func TestALaterVerdictDoesNotOvertakeOneThatWaitsForTheJournal(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := &Monitor{ranks: 50, ctx: t.Context()}
 		takes := func() func() time.Duration {
-			began, over := time.Now(), m.awaitJournal(hungDisk)
-			return func() time.Duration { <-over; return time.Since(began) }
+			began, done := time.Now(), m.awaitJournal(hungDisk)
+			return func() time.Duration { <-done; return time.Since(began) }
 		}
 		first, second := takes(), takes()
-		if got, want := [...]time.Duration{second(), first(), takes()()}, [...]time.Duration{5 * time.Second, 5 * time.Second, speechTime}; got != want {
+		if got, want := [...]time.Duration{second(), first(), takes()()}, [...]time.Duration{5 * time.Second, 5 * time.Second, deliveryTimeout}; got != want {
 			t.Errorf("the second, first and third verdict waited %v, want %v", got, want)
 		}
 	})
@@ -27,12 +27,13 @@ func TestALaterVerdictDoesNotOvertakeOneThatWaitsForTheJournal(t *testing.T) {
 func TestClosingEndsTheWaitForTheJournal(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
-		m := &Monitor{ranks: 50, ctx: ctx, court: court{ending: true}}
+		m := &Monitor{ranks: 50, ctx: ctx, verdicts: verdicts{ending: true}}
 		began := time.Now()
 		m.awaitJournal(hungDisk)
 		cancel()
-		if err := m.goroutines.Wait(); err != nil || time.Since(began) > 0 {
-			t.Errorf("Close waited %v: %v", time.Since(began), err)
+		m.goroutines.Wait()
+		if time.Since(began) > 0 {
+			t.Errorf("Close waited %v", time.Since(began))
 		}
 	})
 }

@@ -7,52 +7,50 @@ import (
 	"time"
 )
 
-// A process that dies closes its connections in order, but resets those on which it had unread
-// bytes, and a firewall can forge a reset. A rank that was stopped, or whose memory takes the
-// kernel a while to free, always has an unread ping. So ranks also keep lifelines: connections
-// on which nothing is sent until one end leaves, and which death therefore closes in order.
+// When a process dies, the kernel closes its connections in order, but resets those that have unread
+// bytes, and a firewall can forge a reset. A rank that was stopped, or whose memory takes a while to
+// free, always has an unread ping. So ranks also keep liveness connections. Nothing is sent on those
+// until one end is about to exit, so a death closes them in order.
 //
-// Each rank dials one to the next rank and one to the rank half the job away, so that a death can
-// be proved even if the rank's neighbours, or all the ranks of its host, die with it.
+// Each rank dials one to the next rank and one to the rank half the job away. A death can then be
+// proved even if the rank's neighbours, or all the ranks on its host, die with it.
 const (
-	lifelineRetry = time.Second
-	// lifelineTime is the longest that start-up waits for them.
-	lifelineTime = 500 * time.Millisecond
+	livenessRetry = time.Second
+	// livenessTimeout is the longest that start-up waits for the liveness connections.
+	livenessTimeout = 500 * time.Millisecond
 )
 
-// AwaitLifelines returns once other ranks could prove this one's death, or that has had its time.
+// AwaitLifelines returns once other ranks could prove this rank's death, or after livenessTimeout.
 func (m *Monitor) AwaitLifelines() {
-	dialed := make(chan []*line, 1)
+	dialed := make(chan []*conn, 1)
 	m.post(func() {
-		m.tendLifelines()
-		dialed <- slices.Collect(maps.Values(m.peers.lifelines))
+		m.dialLivenessConns()
+		dialed <- slices.Collect(maps.Values(m.conns.liveness))
 	})
-	flush(<-dialed, lifelineTime)
+	flush(<-dialed, livenessTimeout)
 }
 
-func (m *Monitor) tendLifelines() {
-	m.keepLifeline(m.rank + 1)
-	m.keepLifeline(m.rank + (m.ranks+1)/2)
-}
-
-// keepLifeline makes sure of one to the first rank from start on that is still in the job.
-func (m *Monitor) keepLifeline(start int) {
-	rank := start % m.ranks
-	for rank != m.rank && m.court.condemned[rank] {
-		rank = (rank + 1) % m.ranks
+// dialLivenessConns dials the liveness conns that are missing. It passes over lost ranks.
+func (m *Monitor) dialLivenessConns() {
+	for _, distance := range []int{1, (m.ranks + 1) / 2} {
+		rank := (m.rank + distance) % m.ranks
+		for rank != m.rank && m.verdicts.lost[rank] {
+			rank = (rank + 1) % m.ranks
+		}
+		if rank == m.rank || m.conns.liveness[rank] != nil || m.now < m.conns.nextLiveness || m.jobIsQuiet.Load() {
+			continue
+		}
+		c := m.dial(rank, 0, func(*conn) {}, m.onLivenessConnEnded)
+		c.liveness = true
+		m.conns.liveness[rank] = c
+		c.send(message{Liveness: true})
 	}
-	if rank == m.rank || m.peers.lifelines[rank] != nil || m.now < m.peers.nextLifeline || m.leaving.Load() {
-		return
-	}
-	l := m.dial(rank, 0, func(*line) {}, m.lifelineEnded)
-	l.lifeline, m.peers.lifelines[rank] = true, l
-	l.send(message{Lifeline: true})
 }
 
-func (m *Monitor) lifelineEnded(l *line, err error) {
-	delete(m.peers.lifelines, l.rank)
-	m.peers.nextLifeline = m.now + lifelineRetry
+func (m *Monitor) onLivenessConnEnded(c *conn, err error) {
+	delete(m.conns.liveness, c.rank)
+	m.conns.nextLiveness = m.now + livenessRetry
 	if errors.Is(err, errClosedInOrder) {
-		m.noteClosed(l.rank)
+		m.noteOrderlyClose(c.rank)
 	}
 }

@@ -1,9 +1,32 @@
-// Package monitor gives the watchdog its senses and its voice: it reads the
-// ledger, asks other ranks over connections of its own, has one rank report for
-// all, and carries out the verdict.
+// Package monitor runs one rank's watchdog: it samples progress, probes peers, prints reports and
+// applies verdicts. Package detect has the logic that needs no clock and no I/O.
 //
-// One goroutine owns all state, and never blocks on anything that it watches:
-// sockets, standard error and the data path's lock each get another goroutine.
+// A fault goes through these stages:
+//
+//  1. Sample. Up to ten times a second, the monitor reads the ledger (monitor.go), checks the rank's
+//     lock and descriptors (selfcheck.go), and measures the application's activity (activity.go).
+//  2. Probe. It pings the next rank, and any peer that it waits on in silence (probe.go, redial.go,
+//     reachability.go, pace.go). It looks for proofs of death (death.go, liveness.go, process.go).
+//  3. Find. The detector turns samples and probes into findings. Each is printed as a warning, or
+//     forwarded to the lowest rank that seems well (finding.go), which may refute it (refute.go).
+//     Deadlocks and standstills span ranks, so each rank sends a summary of its waits (summary.go)
+//     to a coordinator, which looks for them (coordinator.go, standstill.go).
+//  4. Inquire. That rank collects every rank's snapshot and writes one report (inquiry.go, answer.go).
+//  5. Apply. The verdict is recorded (journal.go), printed, relayed to every rank (relay.go), and
+//     then fails the operations that it affects (verdict.go).
+//
+// Monitors exchange messages (message.go) over connections of their own (conn.go, conntable.go,
+// outbox.go), and flush those when they close (close.go).
+//
+// The main goroutine, Monitor.run, owns all state that is not marked otherwise. Other goroutines
+// hand it work through Monitor.post. It never blocks on anything that it watches, so there are also:
+//
+//   - a goroutine that accepts connections, and three for each connection: to read, write and close it;
+//   - a goroutine that writes to standard error, and one that calls the application (callqueue.go);
+//   - short-lived goroutines that take the rank's lock, scan the ledger, dump stacks, wait for the
+//     journal, write the report file, or apply a verdict.
+//
+// Close waits for all of them, except those that a lock, a disk, a pipe or the application may block.
 package monitor
 
 import (
@@ -15,9 +38,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
-	"github.com/sluice/sluice/internal/base/proc"
 	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/net/auth"
@@ -26,302 +46,166 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-const (
-	tickInterval = 100 * time.Millisecond
-	// longestTick is the most that the clock advances between two looks at it.
-	// Any more was time in which this process was not running, and so could not
-	// have heard from anyone.
-	longestTick = snapshot.LongestGap
-	// errandBacklog is how many texts wait for a writer that is blocked.
-	errandBacklog = 64
-)
-
-// An Action is what follows a verdict.
-type Action uint8
-
-// The actions; docs/flags.md describes them.
-const (
-	Exit Action = iota
-	Error
-	Warn
-	Freeze
-)
-
-// Launcher is what the monitor needs of a boot.Launcher.
-type Launcher interface {
-	Verdict(culprits []int, fatal bool)
-	Fate(rank int) (string, bool)
-}
-
-// Recorder is what the monitor needs of the flight recorder. No method may block. A channel
-// that a method returns is closed once the journal has the entry, or cannot be written.
-type Recorder interface {
-	// Folder returns the folder of the job's journals, or "" if this rank cannot write there.
-	Folder() string
-	// Observe records a sample: the rank's state, its time without progress, and its silent peers.
-	Observe(s snapshot.Snapshot, still time.Duration, silent []snapshot.Silence)
-	// Warn records a warning of any rank, and Clear the end of one of this rank's.
-	Warn(finder int, f snapshot.Finding) <-chan struct{}
-	Clear(cause watchdog.Cause, culprits []int)
-	// Rule records a verdict. Mention records one that only follows from an earlier verdict.
-	Rule(reporter int, report *watchdog.Report, ending bool) <-chan struct{}
-	Mention(reporter int, report *watchdog.Report) <-chan struct{}
-}
-
-// A Contact says where a rank's monitor listens, and where its process runs.
-type Contact struct {
-	Addr, Host string
-	SlurmNode  string // "" outside Slurm.
-	PID        int
-	Process    proc.Identity
-}
-
-// Config describes a Monitor.
-type Config struct {
-	Identity auth.Identity
-	// Endpoint is the monitor's own. It closes it.
-	Endpoint transport.Endpoint
-	Contacts []Contact
-	Launcher Launcher
-
-	Ledger   *ledger.Ledger
-	Pool     func() snapshot.Pool
-	Recorder Recorder
-	// Devices returns the state of the GPUs that are open, and must not block.
-	Devices func() []snapshot.GPU
-	// ProcessorTime returns how much the process has used. TouchLock takes the rank's lock and releases it.
-	ProcessorTime func() time.Duration
-	TouchLock     func()
-	// GPUs is how many the rank has, and PipelineDepth how many buffers keep one busy.
-	GPUs, PipelineDepth int
-	// RanksPerCore is how many ranks of this machine share each core, rounded down.
-	RanksPerCore int
-
-	// Idle is 0 if a wait for the application is never fatal.
-	Warn, Timeout, Idle time.Duration
-	Action              Action
-	Stderr              io.Writer
-	ReportFile          string
-
-	// Announce, if it is set, passes a verdict on to the launcher before it takes effect.
-	Announce func(*watchdog.Report)
-	// Rule fails the operations that a verdict affects: all, if the job is ending.
-	Rule func(report *watchdog.Report, ending bool)
-	// Remedy ends the waits of a standstill that needs no verdict. It may block.
-	Remedy func(snapshot.Remedy)
-	// Witness, if it is set, sees each verdict before Rule does, and must not block. Rule
-	// waits a moment for the channel to be closed.
-	Witness func(report *watchdog.Report, ending bool) <-chan struct{}
-	// Tell, if it is set, gives the application each report.
-	Tell func(*watchdog.Report)
-	// Confirmed takes what another rank has finished since verdicts closed its links. It may block.
-	Confirmed func(rank int, confirmed ledger.Confirmations)
-	// PeerLeft is called when the job is quiet and another rank has gone.
-	PeerLeft func()
-	// Exit and Stop end and suspend the process.
-	Exit func(status int)
-	Stop func()
-}
+// stderrBacklog is how many texts can wait while standard error is blocked.
+const stderrBacklog = 64
 
 // A Monitor is one rank's watchdog.
 type Monitor struct {
 	config      Config
 	rank, ranks int
 
-	// tasks are run by the goroutine that owns the rest of the fields.
-	tasks      chan func()
-	nudge      transport.Bell
-	ctx        context.Context // It ends every goroutine at Close.
-	cancel     context.CancelFunc
-	goroutines errgroup.Group
-	leaving    atomic.Bool
-	accused    inbox
-	shortage   shortage
-	// voice writes to standard error, and herald calls Tell.
-	voice, herald errands
+	// Any goroutine may use the fields in this group.
+	posted         chan func()
+	wake           transport.Bell
+	ctx            context.Context // Close cancels it, which ends every goroutine.
+	cancel         context.CancelFunc
+	goroutines     sync.WaitGroup
+	jobIsQuiet     atomic.Bool
+	inbox          findingInbox
+	stderr, notify callQueue // notify calls the application with each report.
 
-	// now leaves out time in which the process was suspended.
-	now      time.Duration
-	lastLook time.Time
-	// resumed is when the process last came back from being suspended, or 0.
-	resumed  time.Duration
-	detector *detect.Detector
-	probes   map[int]*probe
-	// probesPaid is when the probes so far will have been earned: see pace.go.
-	probesPaid time.Duration
-	sweeper    sweeper
-	lines      map[*line]struct{}
-	peers      peers
-	court      court
-	clerk      clerk
-	review     review
-	standstill standstill
-	activity   activityWatch
-	lock       lockWatch
-	recording  recording
-	// state and onGPU are from the latest look, and serving from Ledger.Serving at servingAt.
-	state     watchdog.State
-	onGPU     bool
+	// now is the monitor's clock. It leaves out time in which the process was suspended, since no
+	// peer could have been heard then. resumedAt is when the last suspension ended, or 0.
+	now, resumedAt time.Duration
+	lastClockRead  time.Time
+
+	// state and onGPU come from the latest sample.
+	state    watchdog.State
+	onGPU    bool
+	lock     lockCheck
+	shortage fdShortage
+	activity activity
+
+	conns     connTable
+	probes    map[int]*probe
+	budget    probeBudget
+	processes processWatch
+	// serving caches the result of Ledger.Serving, as of servingAt.
 	serving   []bool
 	servingAt time.Duration
-	// confirmations holds the latest from each rank that has sent any.
+	// confirmations holds the latest confirmations of each rank that has sent any.
 	confirmations map[int]ledger.Confirmations
-}
 
-// An inbox takes findings from any goroutine.
-type inbox struct {
-	mu       sync.Mutex
-	findings []snapshot.Finding
-}
+	detector    *detect.Detector
+	findings    findings
+	summarizer  summarizer
+	coordinator coordinator
+	standstill  standstill
+	// inquiry is the one that this rank is running, or nil. inquiries counts all that it has begun.
+	inquiry   *inquiry
+	inquiries int
 
-func (in *inbox) take() (findings []snapshot.Finding) {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	findings, in.findings = in.findings, nil
-	return findings
+	verdicts       verdicts
+	relay          relay
+	journal        journalState
+	gotCloseNotice bool
 }
 
 // New returns a Monitor that does nothing until Start.
 func New(config Config) *Monitor {
-	m := &Monitor{
-		config: config, rank: config.Identity.Rank, ranks: len(config.Contacts),
-		tasks: make(chan func(), 64), nudge: transport.NewBell(),
-		now: 1, lastLook: time.Now(), detector: detect.NewDetector(config.warnTime(), config.Timeout),
-		probes: map[int]*probe{}, lines: map[*line]struct{}{}, court: newCourt(),
-		voice: newErrands(errandBacklog), herald: newErrands(errandBacklog + len(config.Contacts)),
-		clerk:  clerk{bottleneck: detect.Bottleneck{Ranks: len(config.Contacts), GPUs: config.GPUs, Depth: config.PipelineDepth}},
-		review: review{dossiers: map[int]dossier{}, tried: map[snapshot.Edge]time.Duration{}},
+	rank, ranks := config.Identity.Rank, len(config.Contacts)
+	ctx, cancel := context.WithCancel(context.Background())
+	return &Monitor{
+		config: config, rank: rank, ranks: ranks,
+		posted: make(chan func(), 64), wake: transport.NewBell(), ctx: ctx, cancel: cancel,
+		stderr: newCallQueue(stderrBacklog), notify: newCallQueue(stderrBacklog + ranks),
+		now: 1, lastClockRead: time.Now(), // The time 0 is kept to mean "never".
+		conns: newConnTable(), probes: map[int]*probe{}, processes: newProcessWatch(rank, config.Contacts),
+		confirmations: map[int]ledger.Confirmations{},
+		detector:      detect.NewDetector(config.warnTime(), config.Timeout),
+		findings:      findings{warned: map[string]snapshot.Finding{}},
+		summarizer:    summarizer{bottleneck: detect.Bottleneck{Ranks: ranks, GPUs: config.GPUs, Depth: config.PipelineDepth}},
+		coordinator:   coordinator{summaries: map[int]summary{}, tried: map[snapshot.Edge]time.Duration{}},
+		verdicts:      newVerdicts(),
+		relay:         relay{acknowledged: map[int]int{}},
+		journal:       journalState{nextVerdict: make(chan struct{})},
 	}
-	m.peers = newPeers(m.rank, config.Contacts)
-	m.recording.hush = make(chan struct{})
-	m.ctx, m.cancel = context.WithCancel(context.Background())
-	return m
 }
 
-// Start begins to watch.
+// Start begins to accept connections and to take samples.
 func (m *Monitor) Start() {
 	m.spawn(func() { m.config.Identity.Serve(m.ctx, m.config.Endpoint, auth.Watchdog, m.serve) })
 	m.spawn(m.run)
 }
 
-// Nudge asks for a look now, rather than at the next tick. It never blocks.
-func (m *Monitor) Nudge() { m.nudge.Ring() }
+// Nudge asks for a sample now, rather than at the next tick. It never blocks.
+func (m *Monitor) Nudge() { m.wake.Ring() }
 
-// ReportFinding calls for a verdict on what the data path has proved. It never waits for the
-// monitor's goroutine.
-func (m *Monitor) ReportFinding(f snapshot.Finding) {
-	m.accused.mu.Lock()
-	defer m.accused.mu.Unlock()
-	m.accused.findings = append(m.accused.findings, f)
-	m.Nudge()
+// printf queues a text for standard error. The channel is closed once it is written or dropped.
+func (m *Monitor) printf(format string, args ...any) <-chan struct{} {
+	text := fmt.Sprintf(format, args...)
+	return m.stderr.add(func() { _, _ = io.WriteString(m.config.Stderr, text) })
 }
 
-// Closing says where the application has called Close. The rank's watchers hear of it
-// at once, in case that is the last they hear.
-func (m *Monitor) Closing(site ledger.Site) {
-	m.post(func() {
-		m.state.ClosedAt = site.String()
-		state := m.snapshot().State
-		for l := range m.lines {
-			l.send(message{State: &state})
-		}
-	})
-}
+// spawn runs f on a goroutine that Close waits for. The closure puts a frame of this package at the
+// bottom of the stack, so that package stacks never takes the goroutine for the application's.
+func (m *Monitor) spawn(f func()) { m.goroutines.Go(func() { f() }) }
 
-// Leaving says that the job is quiet, so that a rank may now end without alarm.
-func (m *Monitor) Leaving() { m.leaving.Store(true) }
-
-// Close ends the monitor. quiet says that the whole job is known to have finished. An
-// exit that a verdict has set in train still comes.
-func (m *Monitor) Close(quiet bool) {
-	m.sayLastWords(quiet)
-	// Whoever sees a connection end must find the address refusing.
-	_ = m.config.Endpoint.Close()
-	m.cancel()
-	_ = m.goroutines.Wait()
-	if len(m.court.known) == 0 {
-		// The job has ended well, perhaps before the next look could say so.
-		m.warn(nil, true)
-		m.clearStandstill()
-	}
-	m.voice.close(closingTime)
-	m.herald.close(heraldTime)
-}
-
-// say returns a channel that is closed once the words are written or dropped.
-func (m *Monitor) say(format string, args ...any) <-chan struct{} {
-	words := fmt.Sprintf(format, args...)
-	return m.voice.add(func() { _, _ = io.WriteString(m.config.Stderr, words) })
-}
-
-func (m *Monitor) spawn(f func()) {
-	m.goroutines.Go(func() error {
-		f()
-		return nil
-	})
-}
-
-// post has the owning goroutine run a task, unless the monitor closes first.
-func (m *Monitor) post(task func()) {
+// post has the main goroutine run f, unless the monitor closes first.
+func (m *Monitor) post(f func()) {
 	select {
-	case m.tasks <- task:
+	case m.posted <- f:
 	case <-m.ctx.Done():
 	}
 }
 
+// run is the main goroutine.
 func (m *Monitor) run() {
-	tick := m.tick()
-	ticker := time.NewTicker(tick)
+	interval := m.sampleInterval()
+	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
-	for task := m.look; ; {
-		now := time.Now()
-		gap := now.Sub(m.lastLook)
-		m.now, m.lastLook = m.now+min(gap, longestTick), now
-		if gap > longestTick {
-			m.resumed = m.now
-		}
-		task()
-		if next := m.tick(); next != tick {
-			tick = next
-			ticker.Reset(tick)
+	sample := m.sample
+	for step := sample; ; {
+		m.advanceClock()
+		step()
+		if next := m.sampleInterval(); next != interval {
+			interval = next
+			ticker.Reset(interval)
 		}
 		select {
-		case task = <-m.tasks:
+		case step = <-m.posted:
 		case <-ticker.C:
-			task = m.look
-		case <-m.nudge:
-			task = m.look
+			step = sample
+		case <-m.wake:
+			step = sample
 		case <-m.ctx.Done():
 			return
 		}
 	}
 }
 
+func (m *Monitor) advanceClock() {
+	now := time.Now()
+	gap := now.Sub(m.lastClockRead)
+	m.lastClockRead = now
+	m.now += min(gap, snapshot.LongestGap)
+	if gap > snapshot.LongestGap {
+		m.resumedAt = m.now
+	}
+}
+
 func (m *Monitor) snapshot() snapshot.Snapshot {
 	s := m.config.Ledger.Snapshot()
-	s.Pool, s.GPUs, s.ClosedAt = m.config.Pool(), m.config.Devices(), m.state.ClosedAt
-	s.LockHeld = m.lock.held
+	s.Pool, s.GPUs = m.config.Pool(), m.config.Devices()
+	s.ClosedAt, s.LockHeld = m.state.ClosedAt, m.lock.held
 	return s
 }
 
-// look is one round of watching.
-func (m *Monitor) look() {
+// sample runs the first three stages once.
+func (m *Monitor) sample() {
 	m.config.Ledger.Tick(m.now)
-	if m.court.ending {
+	if m.verdicts.ending {
 		return
 	}
-	m.watchLock()
+	m.checkLock()
 	s := m.snapshot()
 	m.state, m.onGPU = s.State, s.GPU.Pending
-	m.watchActivity(s)
-	findings, suspects := m.detector.Observe(m.now, s, m.probeResults())
-	m.explainSilence(findings)
-	m.tendProbes(snapshot.Union(suspects, m.config.Ledger.Unconfirmed()), s.Links)
-	m.record(s)
-	m.keepDossier(s)
-	if !m.lock.trying.Load() {
-		// A collection waits for every thread, and one that holds the lock may be stuck in the kernel.
-		m.sweeper.sweep(m.now, m.detector.Still(m.now))
-	}
-	m.consider(slices.Concat(m.judgeShortage(), m.judgeLock(), findings))
+	m.measureActivity(s)
+	m.seekProofs()
+	found, suspects := m.detector.Observe(m.now, s, m.probeResults())
+	m.explainSilence(found)
+	m.updateProbes(snapshot.Union(suspects, m.config.Ledger.Unconfirmed()), s.Links)
+	m.recordSample(s)
+	m.updateSummary(s)
+	m.handleFindings(slices.Concat(m.shortageFindings(), m.lockFindings(), found))
 }

@@ -8,31 +8,29 @@ import (
 	"github.com/sluice/sluice/internal/net/transport"
 )
 
-// A queue holds messages in order, and only the latest on each subject. That bounds it
-// without losing anything: a newer state, question or answer makes the older one pointless,
-// and each verdict is a subject of its own (see relay.go).
+// A queue holds messages in order, but only the latest of each kind. That bounds it without losing
+// anything: a newer state, query or answer makes the older one pointless, and each verdict has a
+// slot of its own (see relay.go).
 type queue []message
 
-// A subject is the first field of a message that is set, and the slot of a verdict.
-type subject struct{ field, slot int }
-
-func (msg *message) subject() subject {
+// kind returns the index of the first field that is set.
+func (msg *message) kind() int {
 	fields, field := reflect.ValueOf(msg).Elem(), 0
 	for field < fields.NumField() && fields.Field(field).IsZero() {
 		field++
 	}
-	return subject{field: field, slot: msg.slot}
+	return field
 }
 
 func (q *queue) put(msg message) {
-	about := msg.subject()
+	kind := msg.kind()
 	for i := range *q {
 		old := &(*q)[i]
-		if old.slot != about.slot || old.subject() != about {
+		if old.slot != msg.slot || old.kind() != kind {
 			continue
 		}
 		// Answers are made on goroutines of their own, so an outdated one can come last.
-		if msg.Testimony != nil && msg.Testimony.Inquiry < old.Testimony.Inquiry {
+		if msg.Answer != nil && msg.Answer.Inquiry < old.Answer.Inquiry {
 			return
 		}
 		*q = slices.Delete(*q, i, i+1)
@@ -41,14 +39,14 @@ func (q *queue) put(msg message) {
 	*q = append(*q, msg)
 }
 
-// An outbox holds what a line has yet to write. Any goroutine may use it.
+// An outbox holds the messages that a conn has yet to write. Any goroutine may use it.
 type outbox struct {
-	// changed wakes the line's writer.
+	// changed wakes the conn's writer.
 	changed transport.Bell
 
 	mu      sync.Mutex
 	waiting queue
-	// written, if it is set, is closed by the writer once waiting has left.
+	// written, if it is set, is closed by the writer once it has written the waiting messages.
 	written chan struct{}
 }
 

@@ -8,17 +8,17 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-func TestQueueKeepsTheLatestOnEachSubject(t *testing.T) {
+func TestQueueKeepsTheLatestOfEachKind(t *testing.T) {
 	var q queue
-	q.put(message{Farewell: true})
+	q.put(message{CloseNotice: true})
 	for i := range 1000 {
 		q.put(message{Ping: &ping{}})
-		q.put(message{Pong: &snapshot.Link{Peer: i}, State: &watchdog.State{}})
+		q.put(message{Pong: &pong{Link: snapshot.Link{Peer: i}}})
 		q.put(message{State: &watchdog.State{}})
-		q.put(message{Testimony: &testimony{Inquiry: i}})
+		q.put(message{Answer: &answer{Inquiry: i}})
 	}
-	q.put(message{Testimony: &testimony{Inquiry: 5}})
-	if len(q) != 5 || !q[0].Farewell || q[2].Pong.Peer != 999 || q[4].Testimony.Inquiry != 999 {
+	q.put(message{Answer: &answer{Inquiry: 5}})
+	if len(q) != 5 || !q[0].CloseNotice || q[2].Pong.Link.Peer != 999 || q[4].Answer.Inquiry != 999 {
 		t.Errorf("the queue holds %+v", q)
 	}
 }
@@ -26,14 +26,14 @@ func TestQueueKeepsTheLatestOnEachSubject(t *testing.T) {
 func TestRelayIsBoundedAndKeepsVerdictsThatCannotRecur(t *testing.T) {
 	r := relay{acknowledged: map[int]int{}}
 	r.add(&verdict{Report: &watchdog.Report{Cause: watchdog.PeerLost}})
-	for range 3 * recurringVerdicts {
+	for range 3 * keptRecurring {
 		r.add(&verdict{Report: &watchdog.Report{Cause: watchdog.Deadlock}})
 	}
 	r.acknowledged[2] = r.count - 3
-	for rank, want := range map[int]int{1: 1 + recurringVerdicts, 2: 3} {
-		l := &line{rank: rank}
-		r.catchUp(l)
-		sent, _ := l.outbox.take()
+	for rank, want := range map[int]int{1: 1 + keptRecurring, 2: 3} {
+		c := &conn{rank: rank}
+		r.catchUp(c)
+		sent, _ := c.outbox.take()
 		inOrder := slices.IsSortedFunc(sent, func(a, b message) int { return a.Sequence - b.Sequence })
 		if len(sent) != want || !inOrder || sent[want-1].Sequence != r.count || (sent[0].Sequence == 1) != (rank == 1) {
 			t.Errorf("rank %d was sent %d verdicts from number %d on, want %d", rank, len(sent), sent[0].Sequence, want)

@@ -2,54 +2,66 @@ package monitor
 
 import (
 	"time"
+
+	"github.com/sluice/sluice/internal/base/snapshot"
 )
 
-// Where many ranks share few cores, every peer seems quiet. Were each then asked at once,
-// the questions would take the time that the answers need, and grow with the square of the
-// job. So a rank's questions come out of a budget that shrinks with its share of a core.
 const (
-	// probeBurst suspects may be asked at once, and then probesPerCore a second.
+	// Samples are usually fastInterval apart. They are slowInterval apart once the rank has made no
+	// progress for restTime with nothing wrong, and always with more than manyRanksPerCore.
+	fastInterval     = 100 * time.Millisecond
+	slowInterval     = snapshot.LongestGap / 2
+	restTime         = 2 * time.Second
+	manyRanksPerCore = 16
+
+	maxPingInterval = 500 * time.Millisecond
+	// A rank may start probeBurst probes at once. After that, the ranks that share a core may start
+	// probesPerCore a second between them, and send pingsPerCore pings a second to their suspects.
 	probeBurst    = 8
 	probesPerCore = 50
 	pingsPerCore  = 200
-
-	// A rank looks every restfulTick once it has been still for restTime with nothing
-	// wrong, and always if it has more than crowded others to its core.
-	restfulTick = longestTick / 2
-	restTime    = 2 * time.Second
-	crowded     = 16
 )
 
-func (m *Monitor) crowding() int { return max(m.config.RanksPerCore, 1) }
-
-// warnTime allows for a machine so crowded that a rank which is merely busy waits seconds
-// for its turn. A verdict still comes at Timeout.
-func (c *Config) warnTime() time.Duration {
-	return min(c.Warn*time.Duration(max(c.RanksPerCore/(2*crowded), 1)), max(c.Warn, c.Timeout))
+// A probeBudget limits the rate of new probes. Where many ranks share few cores, every peer seems
+// silent. Probing them all at once would use the CPU time that they need to answer, and the cost
+// would grow with the square of the job's size.
+type probeBudget struct {
+	// paidUntil is when the probes started so far will have been earned.
+	paidUntil time.Duration
 }
 
-// affordProbe takes one from the budget, if there is one.
-func (m *Monitor) affordProbe() bool {
-	price := time.Second * time.Duration(m.crowding()) / probesPerCore
-	paid := max(m.probesPaid, m.now) + price
-	if paid-m.now > probeBurst*price {
+// take spends one probe, and reports whether the budget had one.
+func (b *probeBudget) take(now time.Duration, ranksPerCore int) bool {
+	price := time.Second * time.Duration(ranksPerCore) / probesPerCore
+	paidUntil := max(b.paidUntil, now) + price
+	if paidUntil-now > probeBurst*price {
 		return false
 	}
-	m.probesPaid = paid
+	b.paidUntil = paidUntil
 	return true
 }
 
-// suspectInterval is pingInterval for the probes other than the standing one.
-func (m *Monitor) suspectInterval() time.Duration {
-	return max(m.pingInterval(), time.Second*time.Duration(len(m.probes)*m.crowding())/pingsPerCore)
+func (m *Monitor) ranksPerCore() int { return max(m.config.RanksPerCore, 1) }
+
+// warnTime is -wd:warn, made longer on a host that is so oversubscribed that a healthy rank waits
+// seconds for its turn on a core. A verdict still comes at -wd:timeout.
+func (c *Config) warnTime() time.Duration {
+	return min(c.Warn*time.Duration(max(c.RanksPerCore/(2*manyRanksPerCore), 1)), max(c.Warn, c.Timeout))
 }
 
-// tick returns the time between two looks.
-func (m *Monitor) tick() time.Duration {
-	tick := tickInterval
-	c := &m.court
-	if c.inquiry == nil && c.referredTo == nil && (m.crowding() > crowded || m.detector.Still(m.now) >= restTime && m.shortage.last == 0) {
-		tick = restfulTick
+// pingInterval is the time between two pings to the next rank.
+func (m *Monitor) pingInterval() time.Duration { return min(maxPingInterval, m.config.Warn/2) }
+
+// suspectPingInterval is the time between two pings to any other rank.
+func (m *Monitor) suspectPingInterval() time.Duration {
+	return max(m.pingInterval(), time.Second*time.Duration(len(m.probes)*m.ranksPerCore())/pingsPerCore)
+}
+
+func (m *Monitor) sampleInterval() time.Duration {
+	interval := fastInterval
+	resting := m.detector.Still(m.now) >= restTime && m.shortage.last == 0
+	if m.inquiry == nil && m.findings.forwardedTo == nil && (resting || m.ranksPerCore() > manyRanksPerCore) {
+		interval = slowInterval
 	}
-	return max(min(tick, m.config.Warn/4), time.Millisecond)
+	return max(min(interval, m.config.Warn/4), time.Millisecond)
 }

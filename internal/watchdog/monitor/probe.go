@@ -1,126 +1,158 @@
 package monitor
 
 import (
+	"maps"
 	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/base/snapshot"
+	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/watchdog/detect"
 	"github.com/sluice/sluice/watchdog"
 )
 
-const (
-	pingInterval = 500 * time.Millisecond
-	// probeLife is how long a probe outlasts the last reason for it.
-	probeLife = 5 * time.Second
-)
+// probeLinger is how long a probe is kept after it was last needed.
+const probeLinger = 5 * time.Second
 
-// A probe keeps a line open to one rank and pings it. Each rank has a standing
-// probe on the next, so all are watched; others last while there is a reason.
+// A probe keeps a conn open to one rank and pings it. Each rank always probes the next rank, so
+// that all are watched. It probes any other rank only while it has a reason to.
 type probe struct {
-	line   *line
+	conn   *conn
 	result detect.Probe
-	// pinged is when the latest ping was sent, and unanswered whether it is.
-	pinged     time.Duration
+	// pingedAt is when the latest ping was sent, and unanswered is set until its pong arrives.
+	pingedAt   time.Duration
 	unanswered bool
-	wanted     time.Duration
-	// owed is whether the rank owes this one credit or an answer.
+	neededAt   time.Duration
+	// owed is set while this rank waits for credit or an answer from the peer.
 	owed bool
-	// state is the latest that it has sent, and heard is when.
-	state *watchdog.State
-	heard time.Duration
+	// state is the latest state that the peer has sent, and stateAt is when it arrived.
+	state   *watchdog.State
+	stateAt time.Duration
 	redial
 	death
 }
 
 type ping struct {
-	// Owed asks whether the other end is serving this one, which costs it a search.
+	// Owed asks whether the receiver has work of the sender's, which costs it a scan of its ledger.
 	Owed bool `json:",omitempty"`
 }
 
-// probe returns the probe of a rank, which it starts if need be.
+// A pong has its sender's state, and the sender's view of the link between the two ranks.
+type pong struct {
+	Link  snapshot.Link
+	State watchdog.State
+}
+
+// probe returns the probe of a rank, and starts one if there is none.
 func (m *Monitor) probe(rank int) *probe {
 	p := m.probes[rank]
 	if p == nil {
-		p = &probe{line: m.dial(rank, 0, m.lineConnected, m.lineEnded)}
+		p = &probe{conn: m.dialProbe(rank, 0)}
 		m.probes[rank] = p
-		m.use(p.line)
-		m.ping(p)
+		m.activate(p.conn)
+		p.ping(m.now)
 	}
-	p.wanted = m.now
+	p.neededAt = m.now
 	return p
 }
 
-func (m *Monitor) ping(p *probe) {
-	p.pinged, p.unanswered = m.now, true
-	p.sendPing()
+// ping sends a ping. If one is unanswered already, the silence still counts from that one.
+func (p *probe) ping(now time.Duration) {
+	if !p.unanswered {
+		p.pingedAt, p.unanswered = now, true
+	}
+	p.conn.send(message{Ping: &ping{Owed: p.owed}})
 }
 
-func (p *probe) sendPing() { p.line.send(message{Ping: &ping{Owed: p.owed}}) }
+// silence returns how long the latest ping has gone unanswered.
+func (p *probe) silence(now time.Duration) time.Duration {
+	if !p.unanswered {
+		return 0
+	}
+	return now - p.pingedAt
+}
 
-func (m *Monitor) onPing(from *line, asked ping) {
-	if asked.Owed && (m.serving == nil || m.now-m.servingAt >= m.pingInterval()) {
+// lastState returns the peer's latest state, if it has sent any, as a report shows it.
+func (p *probe) lastState(now time.Duration) watchdog.Suspect {
+	s := watchdog.Suspect{Rank: p.conn.rank, State: p.state}
+	if p.state != nil {
+		s.StateAgeSeconds = (now - p.stateAt).Seconds()
+	}
+	return s
+}
+
+func (m *Monitor) onPing(from *conn, p ping) {
+	if p.Owed && (m.serving == nil || m.now-m.servingAt >= m.pingInterval()) {
 		m.serving, m.servingAt = m.config.Ledger.Serving(), m.now
 	}
-	view, state := m.config.Ledger.View(from.rank), m.state
-	view.Serving, view.OnGPU, view.Locked = !asked.Owed || m.serving[from.rank], m.onGPU, m.lock.held > 0
-	from.send(message{Pong: &view, State: &state, Confirmed: m.config.Ledger.Confirmations()})
+	link := m.config.Ledger.View(from.rank)
+	link.Serving = !p.Owed || m.serving[from.rank]
+	link.OnGPU, link.Locked = m.onGPU, m.lock.held > 0
+	from.send(message{Pong: &pong{Link: link, State: m.state}, Confirmed: m.config.Ledger.Confirmations()})
 }
 
-// onPong has no view if the state came unasked.
-func (m *Monitor) onPong(from *line, state *watchdog.State, view *snapshot.Link) {
-	p := m.probes[from.rank]
-	if p == nil {
-		return
-	}
-	p.state, p.heard = state, m.now
-	if view != nil && p.line == from && p.unanswered {
-		p.unanswered, p.result.Asked, p.result.Link = false, p.pinged, *view
+func (m *Monitor) onPong(from *conn, reply *pong) {
+	m.onState(from.rank, &reply.State)
+	if p := m.probes[from.rank]; p != nil && p.conn == from && p.unanswered {
+		p.unanswered = false
+		p.result.AnsweredPingAt, p.result.Link = p.pingedAt, reply.Link
 		p.noteAnswer()
 	}
 }
 
-func (m *Monitor) pingInterval() time.Duration { return min(pingInterval, m.config.Warn/2) }
+func (m *Monitor) onState(rank int, state *watchdog.State) {
+	if p := m.probes[rank]; p != nil {
+		p.state, p.stateAt = state, m.now
+	}
+}
 
-// probeResults brings the probes up to date, and returns what they have shown.
+// onConfirmations passes on what a rank has confirmed about its closed links, if that has changed.
+// Every pong repeats all of the rank's confirmations, so a lost pong does no harm.
+func (m *Monitor) onConfirmations(rank int, confirmed ledger.Confirmations) {
+	if len(confirmed) == 0 || maps.Equal(confirmed, m.confirmations[rank]) {
+		return
+	}
+	m.confirmations[rank] = confirmed
+	m.spawn(func() { m.config.Confirmed(rank, confirmed) })
+}
+
+// probeResults returns what the probes have shown, by rank.
 func (m *Monitor) probeResults() map[int]detect.Probe {
-	m.seekProofs()
 	results := make(map[int]detect.Probe, len(m.probes))
 	for rank, p := range m.probes {
-		results[rank] = m.resultOf(p)
+		result := p.result
+		result.Connected = p.conn.connected || m.conns.accepted[acceptKey{rank: rank}] != nil
+		result.HeardAt, result.Silence = m.conns.heardAt[rank], p.silence(m.now)
+		if p.refusal != nil {
+			result.Refusal, result.RefusedFor = p.refusal.Error(), m.now-p.refusedAt
+		}
+		results[rank] = result
 	}
 	return results
 }
 
-func (m *Monitor) resultOf(p *probe) detect.Probe {
-	result, rank := p.result, p.line.rank
-	result.Connected = p.line.connected || m.peers.accepted[caller{rank: rank}] != nil
-	result.Heard = m.peers.heard[rank]
-	if p.unanswered {
-		result.Silence = m.now - p.pinged
-	}
-	if p.refusal != nil {
-		result.Refusal, result.Refused = p.refusal.Error(), m.now-p.refusedAt
-	}
-	return result
-}
+func (m *Monitor) linkHasFailed(peer int) bool { return m.config.Ledger.View(peer).Failure != "" }
 
-// tendProbes keeps up the standing probe and those of the suspects.
-func (m *Monitor) tendProbes(suspects []int, links []snapshot.Link) {
-	m.tendLifelines()
-	// A rank that was given up on is still watched, for the end of its process.
-	watched := 0
-	for watched < m.ranks-1 {
-		watched++
-		next := (m.rank + watched) % m.ranks
-		if m.probe(next); !m.court.condemned[next] {
+// updateProbes starts the probes of the next rank and of the suspects, sends the pings that are
+// due, and ends the probes that are no longer needed.
+func (m *Monitor) updateProbes(suspects []int, links []snapshot.Link) {
+	m.dialLivenessConns()
+	// Lost ranks are passed over, but are still probed in order to notice when their processes end.
+	following := 0
+	for following < m.ranks-1 {
+		following++
+		next := (m.rank + following) % m.ranks
+		m.probe(next)
+		if !m.verdicts.lost[next] {
 			break
 		}
 	}
-	// Each rank starts after itself, so that the lowest are not asked by all.
-	after, _ := slices.BinarySearch(suspects, m.rank)
+	// Each rank starts with the suspects after itself, so that the lowest ranks are not probed by all.
+	start, _ := slices.BinarySearch(suspects, m.rank)
 	for i := range suspects {
-		if rank := suspects[(after+i)%len(suspects)]; m.probes[rank] != nil || m.linkHasFailed(rank) || m.affordProbe() {
+		rank := suspects[(start+i)%len(suspects)]
+		allowed := m.probes[rank] != nil || m.linkHasFailed(rank) || m.budget.take(m.now, m.ranksPerCore())
+		if allowed {
 			m.probe(rank)
 		}
 	}
@@ -130,20 +162,20 @@ func (m *Monitor) tendProbes(suspects []int, links []snapshot.Link) {
 		}
 	}
 	for rank, p := range m.probes {
-		interval := m.suspectInterval()
-		if (rank-m.rank+m.ranks)%m.ranks <= watched {
+		interval := m.suspectPingInterval()
+		if (rank-m.rank+m.ranks)%m.ranks <= following {
 			interval = m.pingInterval()
 		}
 		switch {
 		case p.proof != "":
-		case m.now-p.wanted > probeLife:
-			p.line.hangUp()
+		case m.now-p.neededAt > probeLinger:
+			p.conn.close()
 			p.dropSpare()
 			delete(m.probes, rank)
 		case p.unanswered:
-			m.tendSilentLine(p)
-		case m.now-p.pinged >= interval:
-			m.ping(p)
+			m.redialIfSilent(p)
+		case m.now-p.pingedAt >= interval:
+			p.ping(m.now)
 		}
 	}
 }

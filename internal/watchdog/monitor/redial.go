@@ -9,132 +9,138 @@ import (
 	"github.com/sluice/sluice/internal/net/transport"
 )
 
-// A line that ends is dialed again, after a pause that grows from the first of these to the second.
+// A probe's conn that ends is dialed again, after a backoff that doubles between these limits.
 const (
-	shortestRedialPause = 20 * time.Millisecond
-	longestRedialPause  = 250 * time.Millisecond
+	minBackoff = 20 * time.Millisecond
+	maxBackoff = 250 * time.Millisecond
 )
 
-// A redial is how a probe replaces a line that has ended or gone silent.
+// redial is the state with which a probe replaces a conn that has ended or gone silent.
 //
-// A silent line may have lost its packets, or its rank may be stopped. So it stays open while a
-// spare is dialed, and the first of the two to show life is kept. A probe never has more than two.
+// A silent conn may have lost its packets, or its peer may be stopped. So it stays open while a
+// spare is dialed, and the first of the two that responds is kept. A probe never has more than two.
 type redial struct {
-	spare *line
+	spare *conn
 	// spareAt is when the latest spare was dialed.
 	spareAt time.Duration
-	// grace is the least wait for the next spare. A line may be silent only because a long
-	// message is ahead of its ping, and the next line starts that message again. So grace
-	// doubles with each line that a spare replaces, until a line has delivered its backlog.
-	grace time.Duration
-	pause time.Duration
-	// refusal is set from a dial that was refused, at refusedAt, until one gets through. Those in
-	// between may get no answer at all, since hosts limit the rate of their ICMP refusals.
+	// spareDelay is the least wait for the next spare. A conn may be silent only because a long
+	// message is ahead of its ping, and its replacement starts that message again. So the delay
+	// doubles with each conn that a spare replaces, until a conn has delivered its backlog.
+	spareDelay time.Duration
+	backoff    time.Duration
+	// refusal is set from a dial that was refused, at refusedAt, until a dial gets through. The dials
+	// in between may get no answer at all, since hosts limit the rate of their ICMP refusals.
 	refusal   error
 	refusedAt time.Duration
 }
 
 func (r *redial) dropSpare() {
 	if r.spare != nil {
-		r.spare.hangUp()
+		r.spare.close()
 		r.spare = nil
 	}
 }
 
-// noteAnswer takes the news that the probe's line works, and has delivered all up to its ping.
+func (m *Monitor) dialProbe(rank int, delay time.Duration) *conn {
+	return m.dial(rank, delay, m.onProbeConnected, m.onProbeConnEnded)
+}
+
+func (m *Monitor) dialSpare(p *probe) {
+	p.dropSpare()
+	p.spare, p.spareAt = m.dialProbe(p.conn.rank, 0), m.now
+}
+
+// noteAnswer records that the probe's conn works, and has delivered everything up to its ping.
 func (p *probe) noteAnswer() {
-	sent := p.line.inFlight
-	p.line.inFlight = slices.Delete(sent, 0, 1+slices.IndexFunc(sent, func(msg message) bool { return msg.Ping != nil }))
-	p.pause, p.refusal = 0, nil
-	// A line's first ping may have gone ahead of its backlog.
-	if p.line.answered {
-		p.grace = 0
+	sent := p.conn.inFlight
+	p.conn.inFlight = slices.Delete(sent, 0, 1+slices.IndexFunc(sent, func(msg message) bool { return msg.Ping != nil }))
+	p.backoff, p.refusal = 0, nil
+	// A conn's first ping goes ahead of its backlog, so only a later pong shows that to be delivered.
+	if p.conn.answered {
+		p.spareDelay = 0
 	}
-	p.line.answered = true
-	// The answer may be older than an orderly close that a spare is still looking into.
-	if !p.follows(p.spare) {
+	p.conn.answered = true
+	// The pong may be older than an orderly close that a spare is still checking.
+	if !p.dialedAfterClose(p.spare) {
 		p.closed = false
 		p.dropSpare()
 	}
 }
 
-// silenceTime is how long a ping goes unanswered before a spare is dialed.
-func (m *Monitor) silenceTime() time.Duration {
-	return min(time.Second*time.Duration(m.crowding()), m.config.warnTime()/4, m.config.Timeout/4)
+// spareTimeout is how long a ping goes unanswered before a spare is dialed.
+func (m *Monitor) spareTimeout() time.Duration {
+	return min(time.Second*time.Duration(m.ranksPerCore()), m.config.warnTime()/4, m.config.Timeout/4)
 }
 
-// isGreeting reports whether a dial has got through to a host, and waits for the rank there.
-func (l *line) isGreeting() bool { return l != nil && !l.connected && l.reach.answered() }
+// inHandshake reports whether a dial has reached the peer's host, and waits for the peer.
+func (c *conn) inHandshake() bool { return c != nil && !c.connected && c.reachability.hostAnswered() }
 
-// tendSilentLine looks after a probe whose ping is unanswered.
-func (m *Monitor) tendSilentLine(p *probe) {
-	if p.line.isGreeting() || p.spare.isGreeting() {
+// redialIfSilent dials a spare for a probe whose ping has gone unanswered for long enough.
+func (m *Monitor) redialIfSilent(p *probe) {
+	if p.conn.inHandshake() || p.spare.inHandshake() {
 		p.refusal = nil
 	}
-	wait := max(m.silenceTime(), p.grace)
+	wait := max(m.spareTimeout(), p.spareDelay)
 	if p.spare != nil {
-		// Each spare leaves an entry in a stopped rank's backlog, so each gets twice as long as the last.
-		wait = max(wait, p.spareAt-p.pinged)
+		// Each spare takes a place in a stopped rank's listen backlog, so each gets twice as long as the last.
+		wait = max(wait, p.spareAt-p.pingedAt)
 	}
-	// A line that is being refused is dialed again anyway.
-	if m.now-max(p.pinged, p.spareAt) >= wait && (p.line.connected || p.refusal == nil) && m.affordProbe() {
+	// A conn that is being refused needs no spare, since it is dialed again anyway.
+	if m.now-max(p.pingedAt, p.spareAt) < wait || !p.conn.connected && p.refusal != nil {
+		return
+	}
+	if allowed := m.budget.take(m.now, m.ranksPerCore()); allowed {
 		m.dialSpare(p)
 	}
 }
 
-func (m *Monitor) dialSpare(p *probe) {
-	p.dropSpare()
-	p.spare, p.spareAt = m.dial(p.line.rank, 0, m.lineConnected, m.lineEnded), m.now
-}
-
-// replaceLine moves a probe to another line, with whatever the old one may not have delivered.
-// The ping goes first, so that a long message does not keep the rank from showing life.
-func (m *Monitor) replaceLine(p *probe, l *line) {
-	old := p.line
-	old.hangUp()
-	delete(m.lines, old)
-	p.line = l
-	if !p.unanswered {
-		p.pinged, p.unanswered = m.now, true
-	}
-	p.sendPing()
-	m.use(l)
+// replaceConn moves a probe to a new conn, and sends again what the old one may not have delivered.
+// The ping goes first, so that a long message does not delay the pong.
+func (m *Monitor) replaceConn(p *probe, c *conn) {
+	old := p.conn
+	old.close()
+	delete(m.conns.active, old)
+	p.conn = c
+	p.ping(m.now)
+	m.activate(c)
 	for _, msg := range old.inFlight {
 		if msg.Ping == nil {
-			l.send(msg)
+			c.send(msg)
 		}
 	}
 }
 
-func (m *Monitor) lineConnected(l *line) {
-	p := m.probes[l.rank]
-	if p == nil || l != p.line && l != p.spare {
+func (m *Monitor) onProbeConnected(c *conn) {
+	p := m.probes[c.rank]
+	if p == nil || c != p.conn && c != p.spare {
 		return
 	}
-	p.closed, p.refusal = p.closed && !p.follows(l), nil
-	if l == p.spare {
-		p.spare, p.spareAt, p.grace = nil, m.now, 2*max(m.silenceTime(), p.grace)
-		m.replaceLine(p, l)
+	p.refusal = nil
+	p.closed = p.closed && !p.dialedAfterClose(c)
+	if c == p.spare {
+		p.spare, p.spareAt = nil, m.now
+		p.spareDelay = 2 * max(m.spareTimeout(), p.spareDelay)
+		m.replaceConn(p, c)
 	}
 }
 
-func (m *Monitor) lineEnded(l *line, err error) {
-	p := m.probes[l.rank]
-	if p == nil || l != p.line && l != p.spare {
+func (m *Monitor) onProbeConnEnded(c *conn, err error) {
+	p := m.probes[c.rank]
+	if p == nil || c != p.conn && c != p.spare {
 		return
 	}
 	refused := errors.Is(err, transport.ErrRefused) || errors.Is(err, auth.ErrStranger)
 	if refused {
-		m.noteRefusal(p, l, err)
+		m.noteRefusal(p, c, err)
 	}
 	switch {
-	case l == p.spare:
+	case c == p.spare:
 		p.spare = nil
-	case p.proof == "" && (!refused || !m.court.ending):
+	case p.proof == "" && (!refused || !m.verdicts.ending):
 		if errors.Is(err, errClosedInOrder) && !p.closed {
-			p.closed, p.closedAfter = true, m.peers.dials
+			p.closed, p.dialsAtClose = true, m.conns.dials
 		}
-		p.pause = min(max(2*p.pause, shortestRedialPause), longestRedialPause)
-		m.replaceLine(p, m.dial(l.rank, p.pause, m.lineConnected, m.lineEnded))
+		p.backoff = min(max(2*p.backoff, minBackoff), maxBackoff)
+		m.replaceConn(p, m.dialProbe(c.rank, p.backoff))
 	}
 }

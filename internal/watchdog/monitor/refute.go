@@ -8,48 +8,39 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// A rank that is silent to one watchdog may be sending data or watchdog messages to other ranks all
-// the while. One of those says so when it is asked about the silence, which then counts only from
-// the latest of them on.
-
-// A sighting says that data or a message came from a rank some time ago.
-type sighting struct {
+// A signOfLife says that data or a message came from a rank some time ago. A rank that is silent to
+// one monitor may still be reaching others. They reply with a signOfLife when they are asked about the
+// silence, which then counts only from the latest such sign.
+type signOfLife struct {
 	Rank int
 	Ago  time.Duration
 }
 
-// vouch answers a finding that this rank can refute, and reports whether it did.
-func (m *Monitor) vouch(to *line, f *snapshot.Finding) bool {
+// refutation returns the sign of life with which this rank can refute a finding, or nil.
+func (m *Monitor) refutation(f *snapshot.Finding) *signOfLife {
 	if f == nil || f.Cause != watchdog.PeerStalled || len(f.Culprits) != 1 {
-		return false
+		return nil
 	}
-	ago, ever := m.detector.SinceData(m.now, f.Culprits[0])
-	if at, heard := m.peers.heard[f.Culprits[0]]; heard && (!ever || m.now-at < ago) {
-		ago, ever = m.now-at, true
-	}
+	rank := f.Culprits[0]
+	at := max(m.detector.LastDataAt(rank), m.conns.heardAt[rank])
 	// What a rank sent just before it stopped is about as old as the silence.
-	if !ever || ago >= f.Stalled/2 {
-		return false
+	if at == 0 || m.now-at >= f.Stalled/2 {
+		return nil
 	}
 	// Data from before or during this rank's own suspension is older than its clock says.
-	if m.resumed > 0 && m.now-ago < m.resumed+longestTick {
-		return false
+	if m.resumedAt > 0 && at < m.resumedAt+snapshot.LongestGap {
+		return nil
 	}
-	to.send(message{Alive: &sighting{Rank: f.Culprits[0], Ago: ago}})
-	return true
+	return &signOfLife{Rank: rank, Ago: m.now - at}
 }
 
-func (m *Monitor) onSighting(s sighting) {
+func (m *Monitor) onSignOfLife(s signOfLife) {
 	if p := m.probes[s.Rank]; p != nil {
-		p.result.Vouched = max(p.result.Vouched, m.now-s.Ago)
+		p.result.HeardByOthersAt = max(p.result.HeardByOthersAt, m.now-s.Ago)
 	}
-	q := m.court.inquiry
-	if q == nil || q.finding.Cause != watchdog.PeerStalled || !slices.Contains(q.finding.Culprits, s.Rank) {
-		return
-	}
-	// The rank that made the finding is on one of the lines.
-	m.court.inquiry = nil
-	for l := range m.lines {
-		l.send(message{Alive: &s})
+	if q := m.inquiry; q != nil && q.finding.Cause == watchdog.PeerStalled && slices.Contains(q.finding.Culprits, s.Rank) {
+		m.inquiry = nil
+		// The rank that made the finding is at the other end of one of the conns.
+		m.broadcast(message{Alive: &s}, nil)
 	}
 }

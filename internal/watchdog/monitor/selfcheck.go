@@ -1,44 +1,49 @@
 package monitor
 
 import (
+	"cmp"
 	"fmt"
 	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice/internal/base/snapshot"
+	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/watchdog"
 )
 
-// lockInterval is how often the rank's lock is tried.
-const lockInterval = time.Second
+const (
+	// lockInterval is how often the rank's lock is tried.
+	lockInterval = time.Second
+	// shortageTime is how long connections must keep failing for lack of a descriptor before
+	// that is a finding. The application may be about to close some.
+	shortageTime = time.Second
+)
 
-// A lockWatch finds a rank whose lock stays held. Its peers would see a link that takes no
-// data, so it tells them that it knows better.
-type lockWatch struct {
+// A lockCheck measures how long the rank's lock has been held. Peers would blame their links for
+// the silence, so the rank's pongs tell them that the lock is the cause.
+type lockCheck struct {
 	// trying is set until the goroutine that was started at triedAt has had the lock.
-	trying  atomic.Bool
-	triedAt time.Duration
-	held    time.Duration
+	trying        atomic.Bool
+	triedAt, held time.Duration
 }
 
-func (m *Monitor) watchLock() {
-	w := &m.lock
-	w.held = 0
+func (m *Monitor) checkLock() {
+	c := &m.lock
+	c.held = 0
 	switch {
-	case w.trying.Load():
-		w.held = m.now - w.triedAt
-	case m.now-w.triedAt >= min(lockInterval, m.config.Warn/4):
-		w.trying.Store(true)
-		w.triedAt = m.now
-		// Close must not wait for this one.
-		go func() {
+	case c.trying.Load():
+		c.held = m.now - c.triedAt
+	case m.now-c.triedAt >= min(lockInterval, m.config.Warn/4):
+		c.trying.Store(true)
+		c.triedAt = m.now
+		go func() { // Close must not wait for this goroutine.
 			m.config.TouchLock()
-			w.trying.Store(false)
+			c.trying.Store(false)
 		}()
 	}
 }
 
-func (m *Monitor) judgeLock() []snapshot.Finding {
+func (m *Monitor) lockFindings() []snapshot.Finding {
 	held := m.lock.held
 	if held < m.config.warnTime() {
 		return nil
@@ -46,5 +51,33 @@ func (m *Monitor) judgeLock() []snapshot.Finding {
 	return []snapshot.Finding{{
 		Cause: watchdog.LockHeld, Culprits: []int{m.rank}, Stalled: held, Warning: held < m.config.Timeout,
 		Evidence: fmt.Sprintf("rank %d answers, but the lock that guards its operations stays held, so it can neither send nor receive", m.rank),
+	}}
+}
+
+// An fdShortage tracks the calls that fail for lack of a file descriptor.
+type fdShortage struct {
+	failed atomic.Bool
+	// first and last are the times of the first and the latest failure, or 0 while there is no shortage.
+	first, last time.Duration
+}
+
+// Short records that a connection could not be made for lack of a descriptor. It never blocks.
+func (m *Monitor) Short(error) { m.shortage.failed.Store(true) }
+
+func (m *Monitor) shortageFindings() []snapshot.Finding {
+	s := &m.shortage
+	if m.now-s.last > shortageTime {
+		s.first, s.last = 0, 0
+	}
+	failed := s.failed.Swap(false)
+	if failed {
+		s.first, s.last = cmp.Or(s.first, m.now), m.now
+	}
+	if s.last-s.first < shortageTime {
+		return nil
+	}
+	return []snapshot.Finding{{
+		Cause: watchdog.FDLimit, Culprits: []int{m.rank}, Stalled: m.now - s.first,
+		Evidence: fmt.Sprintf("rank %d cannot open a connection: it has all of its %d file descriptors in use", m.rank, transport.DescriptorLimit()),
 	}}
 }

@@ -10,89 +10,85 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// A rank that has waited for long says so in its dossier. The coordinator then holds an
-// inquiry, in which every rank describes its application's activity, and detect.Backstop
-// judges the whole job.
+const (
+	// maxRemedies allows for a refused submit that is tried again, and then for failing user events.
+	maxRemedies = 4
+	// settleTime is the least time before the next inquiry into a standstill. The ranks notice what
+	// a verdict or a remedy has changed only at their next sample.
+	settleTime = detailsTimeout + deliveryTimeout
+)
 
-// A standstill is the coordinator's part in that.
+// standstill is the coordinator's state for a job that may be standing still. A rank that has waited
+// for long says so in its summary. The coordinator then runs an inquiry, in which every rank
+// describes its application's activity, and detect.Backstop decides for the whole job.
 type standstill struct {
-	// warned is set from the warning to the standstill's end.
+	// warned is set from the warning until the standstill ends.
 	warned bool
-	// Nothing can come of an inquiry before next.
-	next time.Duration
-	// remedies counts those since the job last did anything. The latest was at remedyAt.
+	// An inquiry before nextInquiry would find nothing new.
+	nextInquiry time.Duration
+	// remedies counts the remedies tried since the job last did anything. The latest was at remedyAt.
 	remedies int
 	remedyAt time.Duration
 }
-
-// mostRemedies allows for a refused submit that is tried again, and then for failing user events.
-const mostRemedies = 4
 
 func (m *Monitor) backstop() detect.Backstop {
 	return detect.Backstop{Timeout: m.config.Timeout, Idle: m.config.Idle}
 }
 
-// suspectStandstill fills in the dossier's Waiting and NeedsRemedy.
+// suspectStandstill returns the values of Waiting and NeedsRemedy for this rank's summary.
 func (m *Monitor) suspectStandstill(s snapshot.Snapshot) (waiting, needsRemedy bool) {
 	still, closing := m.detector.Still(m.now), s.ClosedAt != ""
-	// If the job waits only in Close, then the coordinator does too.
-	waits := s.Waiters() > 0 || closing && m.coordinator() == m.rank
+	// If all ranks wait only in Close, then the coordinator does too, so only its Close needs to count.
+	waits := s.Waiters() > 0 || closing && m.coordinatorRank() == m.rank
 	waiting = waits && still >= m.config.Timeout || m.config.Idle > 0 && s.Unfinished > 0 && still >= m.config.Idle
-	needsRemedy = (s.Waits.AtLimit > 0 || closing && s.Waiters() > 0) && still >= m.backstop().Patience()
+	needsRemedy = (s.Waits.AtLimit > 0 || closing && s.Waiters() > 0) && still >= m.backstop().RemedyDelay()
 	return waiting, needsRemedy
 }
 
-func (m *Monitor) noteStandstill(before, now dossier) {
-	if before.Waiting && !now.Waiting {
-		m.clearStandstill()
-	}
-	if now.NeedsRemedy && !before.NeedsRemedy {
-		m.standstill.next = min(m.standstill.next, m.now+hearingTime)
-	}
-}
-
-func (m *Monitor) reviewStandstill() {
-	for _, d := range m.review.dossiers {
-		if (d.Waiting || d.NeedsRemedy) && m.now >= m.standstill.next {
-			m.inquire(snapshot.Finding{Cause: watchdog.AppStalled})
+func (m *Monitor) checkStandstill() {
+	for _, s := range m.coordinator.summaries {
+		if (s.Waiting || s.NeedsRemedy) && m.now >= m.standstill.nextInquiry {
+			m.startInquiry(&inquiry{finding: snapshot.Finding{Cause: watchdog.AppStalled}})
 			return
 		}
 	}
 }
 
-// judgeStandstill acts on the ranks' answers, and reports whether they call for a report.
-func (m *Monitor) judgeStandstill(q *inquiry) bool {
-	q.snapshots = slices.DeleteFunc(q.snapshots, func(s snapshot.Snapshot) bool { return m.court.evicted[s.Rank] })
-	if len(q.absent) > 0 || len(q.snapshots) == 0 {
-		// A rank that has not answered may be at work, and is watched for that anyway.
-		m.standstill.next = m.now + m.backstop().Patience()
+// decideStandstill acts on the ranks' answers, and reports whether they call for a report.
+func (m *Monitor) decideStandstill(q *inquiry) bool {
+	st := &m.standstill
+	q.snapshots = slices.DeleteFunc(q.snapshots, func(s snapshot.Snapshot) bool { return m.verdicts.removed[s.Rank] })
+	if len(q.unanswered) > 0 || len(q.snapshots) == 0 {
+		// A rank that has not answered may be at work. If it is stalled, its probe finds that.
+		st.nextInquiry = m.now + m.backstop().RemedyDelay()
 		return false
 	}
 	for _, a := range q.activities {
-		if min(a.Quiet, a.SinceLastWait) < m.now-m.standstill.remedyAt {
-			m.standstill.remedies = 0
+		if min(a.Quiet, a.SinceLastWait) < m.now-st.remedyAt {
+			st.remedies = 0
 		}
 	}
-	j := m.backstop().Judge(q.snapshots, q.activities, m.standstill.remedies < mostRemedies)
-	m.standstill.next = m.now + max(j.Again, hearingTime+speechTime)
-	switch j.Remedy {
+	d := m.backstop().Decide(q.snapshots, q.activities, st.remedies < maxRemedies)
+	st.nextInquiry = m.now + max(d.RecheckIn, settleTime)
+	switch d.Remedy {
 	case snapshot.KeepWaiting:
 	case snapshot.CountGoroutines:
-		m.open(&inquiry{finding: q.finding, countsGoroutines: true})
+		m.startInquiry(&inquiry{finding: q.finding, countsGoroutines: true})
 	case snapshot.FailUserEvents, snapshot.RefuseSubmits:
-		m.standstill.remedies, m.standstill.remedyAt = m.standstill.remedies+1, m.now
+		st.remedies++
+		st.remedyAt = m.now
 		for _, s := range q.snapshots {
 			if s.Rank == m.rank {
-				m.onRemedy(j.Remedy)
+				m.onRemedy(d.Remedy)
 			} else {
-				m.probe(s.Rank).line.send(message{Remedy: j.Remedy})
+				m.sendTo(s.Rank, message{Remedy: d.Remedy})
 			}
 		}
 	case snapshot.Report:
-		q.finding = j.Finding
+		q.finding = d.Finding
 		q.finding.Warning = q.finding.Warning || m.config.Action == Warn
-		q.finding.Evidence = m.unsearched()
-		return !q.finding.Warning || !m.standstill.warned
+		q.finding.Evidence = m.coordinator.describeUnsearched()
+		return !q.finding.Warning || !st.warned
 	}
 	return false
 }
@@ -107,14 +103,15 @@ func (m *Monitor) warnOfStandstill(f snapshot.Finding, report *watchdog.Report) 
 	case m.config.Idle > 0:
 		outlook = fmt.Sprintf("it becomes a verdict at -wd:idle %v", m.config.Idle)
 	}
-	m.standstill.warned, f.Culprits = true, report.Culprits
-	m.sayWarning(f, fmt.Sprintf("nothing has finished on any rank, looks like %s of %s; %s", report.Cause, watchdog.NameRanks(report.Culprits), outlook), report.Details())
+	m.standstill.warned = true
+	f.Culprits = report.Culprits
+	m.printWarning(f, fmt.Sprintf("nothing has finished on any rank, looks like %s of %s; %s", report.Cause, watchdog.NameRanks(report.Culprits), outlook), report.Details())
 }
 
 func (m *Monitor) clearStandstill() {
 	if m.standstill.warned {
 		m.standstill = standstill{}
 		m.config.Recorder.Clear(watchdog.AppStalled, nil)
-		m.say("sluice: cleared: the job is making progress again\n")
+		m.printf("sluice: cleared: the job is making progress again\n")
 	}
 }

@@ -5,17 +5,18 @@ import (
 	"time"
 )
 
-func TestAStandstillIsNotJudgedAgainBeforeTheRanksHaveSeenItsVerdict(t *testing.T) {
+func TestAStandstillIsNotCheckedAgainBeforeTheRanksHaveSeenItsVerdict(t *testing.T) {
 	m := &Monitor{now: time.Minute}
-	m.review.dossiers, m.court.unenforced = map[int]dossier{1: {Waiting: true}}, 1
-	m.onEnforced()
-	m.reviewStandstill()
-	if m.court.inquiry != nil {
+	m.coordinator.summaries = map[int]summary{1: {Waiting: true}}
+	m.verdicts.unapplied = 1
+	m.onApplied()
+	m.checkStandstill()
+	if m.inquiry != nil {
 		t.Error("an inquiry began on what the ranks said before the verdict")
 	}
 	m.now += time.Second
-	m.reviewStandstill()
-	if m.court.inquiry == nil {
+	m.checkStandstill()
+	if m.inquiry == nil {
 		t.Error("no inquiry began into a standstill that has outlasted the verdict")
 	}
 }

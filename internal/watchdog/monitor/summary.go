@@ -8,149 +8,145 @@ import (
 	"github.com/sluice/sluice/internal/watchdog/detect"
 )
 
-// No rank can see a cycle that crosses ranks, or that the whole job stands still. So
-// each keeps a dossier, and sends it to the coordinator (review.go) when it changes.
-// In most jobs it stays empty, and nothing is sent.
+// A survey is a scan of the ledger for the graph of which event waits for which.
 const (
-	// surveyAge keeps the operations of a job that is moving out of the survey.
+	// Operations younger than surveyAge are left out, so that a job that is moving has nothing to survey.
 	surveyAge      = 300 * time.Millisecond
 	surveyInterval = 400 * time.Millisecond
-	// surveyShare and edgeTime space out large surveys, so that they cost a few
-	// percent of a core, here and at the coordinator.
-	surveyShare = 20
-	edgeTime    = 50 * time.Microsecond
+	// After a survey comes a pause of surveyPauseFactor times its duration, and of pausePerEdge for each
+	// edge in the job. Large surveys then cost a few percent of a core, here and at the coordinator.
+	surveyPauseFactor = 20
+	pausePerEdge      = 50 * time.Microsecond
 	// Each rank may send its share of jobEdges unasked, up to rankEdges. The coordinator asks
-	// for more, as long as the job has no more than mostEdges.
+	// for more, as long as the job has no more than maxEdges.
 	jobEdges  = 1 << 17
 	rankEdges = 1 << 13
-	mostEdges = 1 << 20
-	// cycleEdges is how much of a cycle is sent on, and checked before a verdict.
+	maxEdges  = 1 << 20
+	// cycleEdges is how much of a cycle is sent, and checked before a verdict.
 	cycleEdges = 1000
-	// resendInterval makes up for a message that a broken line has lost.
+	// A summary is sent again after resendInterval, in case a broken conn has lost it.
 	resendInterval = 30 * time.Second
 )
 
-type dossier struct {
+// A summary describes what a rank waits for. No single rank can see a cycle that crosses ranks, or
+// that the whole job stands still, so each sends its summary to the coordinator whenever it changes.
+// In most jobs it stays empty, and nothing is sent.
+type summary struct {
 	// Waiting is set while the rank has waited, with no progress, for long enough to suspect a
-	// standstill. NeedsRemedy is set sooner, for a wait that a detect.Remedy would end.
+	// standstill. NeedsRemedy is set sooner, for a wait that a snapshot.Remedy would end.
 	Waiting, NeedsRemedy bool `json:",omitempty"`
-	// Edges are those that may be part of a cycle through other ranks. Cycle is the
-	// start of one within the rank, of CycleLength edges.
+	// Edges may be part of a cycle through other ranks. Cycle is the start of a cycle within the
+	// rank, which has CycleLength edges in all.
 	Edges, Cycle edgeList `json:",omitempty"`
 	CycleLength  int      `json:",omitempty"`
-	// LeftOut counts the edges, in their place, if they are more than the rank may send. granted
-	// is the coordinator's note of how many it has asked for.
+	// LeftOut counts the edges, and Edges is empty, if they are more than the rank may send.
 	LeftOut int `json:",omitempty"`
-	granted int
-	// Advice is on a pool that is a bottleneck.
+	// requested is the coordinator's own note of how many edges it has asked for.
+	requested int
+	// Advice is set if the rank's pool is a bottleneck.
 	Advice string `json:",omitempty"`
 }
 
-func (d *dossier) matters() bool {
-	return d.Waiting || d.NeedsRemedy || len(d.Edges)+len(d.Cycle)+d.LeftOut > 0
+func (s *summary) hasWaits() bool {
+	return s.Waiting || s.NeedsRemedy || len(s.Edges)+len(s.Cycle)+s.LeftOut > 0
 }
 
-// A clerk keeps this rank's dossier.
-type clerk struct {
-	dossier
+// A summarizer keeps this rank's summary up to date.
+type summarizer struct {
+	summary
 	changed bool
 	sentTo  int
 	sentAt  time.Duration
 
 	bottleneck detect.Bottleneck
-	// surveyed is the state that the last survey covered in full, if it did.
-	surveyed   surveyMark
+	// surveyed identifies the state of the ledger at the last survey, if that survey was complete.
+	surveyed   ledgerVersion
 	surveying  bool
 	nextSurvey time.Duration
-	// found holds all the edges of the last survey, and room is how many the coordinator has asked for.
-	found []snapshot.Edge
-	room  int
+	// allEdges holds the edges of the last survey, and edgeLimit is how many the coordinator has asked for.
+	allEdges  []snapshot.Edge
+	edgeLimit int
 }
 
-type surveyMark struct {
+type ledgerVersion struct {
 	progress            uint64
 	unfinished, blocked int
 }
 
-// coordinator returns the lowest rank that is still in the job.
-func (m *Monitor) coordinator() int {
-	rank := 0
-	for rank < m.rank && m.court.condemned[rank] {
-		rank++
+func (m *Monitor) updateSummary(s snapshot.Snapshot) {
+	z := &m.summarizer
+	if waiting, needsRemedy := m.suspectStandstill(s); waiting != z.Waiting || needsRemedy != z.NeedsRemedy {
+		z.Waiting, z.NeedsRemedy, z.changed = waiting, needsRemedy, true
 	}
-	return rank
-}
-
-func (m *Monitor) keepDossier(s snapshot.Snapshot) {
-	k := &m.clerk
-	if waiting, needsRemedy := m.suspectStandstill(s); waiting != k.Waiting || needsRemedy != k.NeedsRemedy {
-		k.Waiting, k.NeedsRemedy, k.changed = waiting, needsRemedy, true
+	if advice := z.bottleneck.Observe(m.now, m.rank, s.Pool); advice != "" && z.Advice == "" {
+		z.Advice, z.changed = advice, true
 	}
-	if advice := k.bottleneck.Observe(m.now, m.rank, s.Pool); advice != "" && k.Advice == "" {
-		k.Advice, k.changed = advice, true
-	}
-	switch mark := (surveyMark{s.Progress, s.Unfinished, s.Blocked}); {
-	case k.surveying:
+	switch version := (ledgerVersion{s.Progress, s.Unfinished, s.Blocked}); {
+	case z.surveying:
 	case s.Blocked == 0:
 		m.recordSurvey(nil, nil)
-	case mark != k.surveyed && m.now >= k.nextSurvey:
-		k.surveying = true
-		m.examine(func() { m.survey(mark) })
+	case version != z.surveyed && m.now >= z.nextSurvey:
+		z.surveying = true
+		m.scan(func() { m.survey(version) })
 	}
-	m.sendDossier()
+	m.sendSummary()
+}
+
+// survey runs on a goroutine of its own.
+func (m *Monitor) survey(version ledgerVersion) {
+	began := time.Now()
+	found := m.config.Ledger.Survey(surveyAge)
+	edges, cycle := found.Graph.Condense(found.Entrances), found.Graph.Cycle()
+	pause := max(surveyInterval, surveyPauseFactor*time.Since(began), time.Duration(min(len(edges)*m.ranks, jobEdges))*pausePerEdge)
+	if found.Partial {
+		version = ledgerVersion{}
+	}
+	m.post(func() {
+		z := &m.summarizer
+		z.surveyed, z.surveying = version, false
+		z.nextSurvey = m.now + pause
+		m.recordSurvey(edges, cycle)
+		m.sendSummary()
+	})
 }
 
 func (m *Monitor) recordSurvey(edges, cycle []snapshot.Edge) {
-	k := &m.clerk
+	z := &m.summarizer
 	start := slices.Clone(cycle[:min(len(cycle), cycleEdges)])
-	k.changed = k.changed || !slices.Equal(start, k.Cycle)
-	k.Cycle, k.CycleLength = start, len(cycle)
-	if !slices.Equal(edges, k.found) {
-		k.found, k.room = edges, 0
+	z.changed = z.changed || !slices.Equal(start, z.Cycle)
+	z.Cycle, z.CycleLength = start, len(cycle)
+	if !slices.Equal(edges, z.allEdges) {
+		z.allEdges, z.edgeLimit = edges, 0
 		m.fitEdges()
 	}
 }
 
+// fitEdges puts the edges in the summary if the rank may send so many, and otherwise their count.
 func (m *Monitor) fitEdges() {
-	k := &m.clerk
-	k.Edges, k.LeftOut, k.changed = k.found, 0, true
-	if len(k.found) > max(min(jobEdges/m.ranks, rankEdges), k.room) {
-		k.Edges, k.LeftOut = nil, len(k.found)
+	z := &m.summarizer
+	z.changed = true
+	z.Edges, z.LeftOut = z.allEdges, 0
+	if len(z.allEdges) > max(min(jobEdges/m.ranks, rankEdges), z.edgeLimit) {
+		z.Edges, z.LeftOut = nil, len(z.allEdges)
 	}
 }
 
-func (m *Monitor) onEdgeRoom(edges int) {
-	m.clerk.room = edges
+func (m *Monitor) onEdgeLimit(edges int) {
+	m.summarizer.edgeLimit = edges
 	m.fitEdges()
-	m.sendDossier()
+	m.sendSummary()
 }
 
-// survey has a goroutine of its own.
-func (m *Monitor) survey(mark surveyMark) {
-	began := time.Now()
-	found := m.config.Ledger.Survey(surveyAge)
-	edges, cycle := found.Graph.Condense(found.Entrances), found.Graph.Cycle()
-	pause := max(surveyInterval, surveyShare*time.Since(began), time.Duration(min(len(edges)*m.ranks, jobEdges))*edgeTime)
-	if found.Partial {
-		mark = surveyMark{}
-	}
-	m.post(func() {
-		k := &m.clerk
-		k.surveyed, k.surveying, k.nextSurvey = mark, false, m.now+pause
-		m.recordSurvey(edges, cycle)
-		m.sendDossier()
-	})
-}
-
-func (m *Monitor) sendDossier() {
-	k, to := &m.clerk, m.coordinator()
-	if !k.changed && (!k.matters() || to == k.sentTo && m.now-k.sentAt < resendInterval) {
+func (m *Monitor) sendSummary() {
+	z, to := &m.summarizer, m.coordinatorRank()
+	if !z.changed && (!z.hasWaits() || to == z.sentTo && m.now-z.sentAt < resendInterval) {
 		return
 	}
-	k.changed, k.sentTo, k.sentAt = false, to, m.now
-	if d := k.dossier; to == m.rank {
-		m.onDossier(to, d)
+	z.changed = false
+	z.sentTo, z.sentAt = to, m.now
+	if to == m.rank {
+		m.onSummary(to, z.summary)
 	} else {
-		m.probe(to).line.send(message{Dossier: &d})
+		m.sendTo(to, message{Summary: new(z.summary)})
 	}
 }

@@ -1,7 +1,10 @@
 package monitor
 
 import (
+	"cmp"
+	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/base/format"
@@ -10,12 +13,13 @@ import (
 )
 
 const (
-	// speechTime is how long a verdict waits for its report to be written and
-	// passed on. awaitJournal says how long it waits for the journal.
-	speechTime = 300 * time.Millisecond
-	// heraldTime is how long the application's callback waits, or is waited for.
-	heraldTime = time.Second
-	// exitDelay gives the application time to see its events fail, and return.
+	// deliveryTimeout is how long a verdict waits for its report to be printed and relayed.
+	// awaitJournal says how long it waits for the journal.
+	deliveryTimeout = 300 * time.Millisecond
+	// notifyTimeout is how long the application's callback waits for the verdict to be applied, and
+	// how long Close waits for the callback.
+	notifyTimeout = time.Second
+	// exitDelay gives the application time to see its events fail, and to return.
 	exitDelay = 2 * time.Second
 )
 
@@ -26,8 +30,8 @@ type verdict struct {
 	Report *watchdog.Report
 }
 
-// notice is the one line of a rank other than the reporter. In a large job such lines are
-// all that stays on the screen, so each says how to get the report back.
+// notice returns the one line that each rank other than the reporter prints. In a large job those
+// lines are all that stays on the screen, so each says how to get the report back.
 func (v *verdict) notice(rank int) string {
 	line := fmt.Sprintf("sluice: rank %d: %v; rank %d prints the report", rank, &watchdog.Error{Report: v.Report}, v.ID.Reporter)
 	if v.Report.Inspect != "" {
@@ -36,144 +40,208 @@ func (v *verdict) notice(rank int) string {
 	return line
 }
 
-// onVerdict takes up a verdict, this rank's own or one that came by a line.
-func (m *Monitor) onVerdict(v *verdict, from *line) {
-	c, report := &m.court, v.Report
-	if c.ending || c.known[v.ID] || report == nil || !m.inJob(report.Culprits) {
+// verdicts holds what the verdicts so far have decided.
+type verdicts struct {
+	known map[verdictID]bool
+	// settled holds the faults that have had a verdict, by faultKey or findingKey.
+	settled map[string]bool
+	// lost holds the ranks found dead or stalled, and removed those that any verdict has taken out of the job.
+	lost, removed map[int]bool
+	// unapplied counts the verdicts that have yet to fail their operations.
+	unapplied int
+	// ending is set once a verdict ends the job.
+	ending bool
+}
+
+func newVerdicts() verdicts {
+	return verdicts{known: map[verdictID]bool{}, settled: map[string]bool{}, lost: map[int]bool{}, removed: map[int]bool{}}
+}
+
+func faultKey(cause watchdog.Cause, culprits ...int) string { return fmt.Sprint(cause, culprits) }
+
+// findingKey identifies what a verdict on a finding settles. A mismatch is settled for its group,
+// and a GPU's error for that GPU alone, since the rank's other GPUs go on.
+func findingKey(f snapshot.Finding) string {
+	if f.Cause == watchdog.GPUError && f.GPU != nil {
+		return fmt.Sprint(faultKey(f.Cause, f.Culprits...), f.GPU.Ordinal)
+	}
+	return cmp.Or(f.Group, faultKey(f.Cause, f.Culprits...))
+}
+
+// covers reports whether the verdicts so far make a verdict on a finding pointless.
+func (vs *verdicts) covers(f snapshot.Finding) bool {
+	switch cause, culprits := f.Cause, f.Culprits; cause {
+	case watchdog.OBCount, watchdog.Deadlock, watchdog.AppStalled:
+		// These can happen again, and the new operations must fail too.
+		return false
+	case watchdog.CollectiveMismatch:
+		return vs.settled[findingKey(f)]
+	case watchdog.LinkStalled, watchdog.LinkFailed:
+		// Any of these verdicts closes the link, which its other end may see as a failure.
+		return vs.settled[faultKey(watchdog.LinkStalled, culprits...)] || vs.settled[faultKey(watchdog.LinkFailed, culprits...)] ||
+			slices.ContainsFunc(culprits, func(rank int) bool { return vs.removed[rank] })
+	case watchdog.PeerLost:
+		return !slices.ContainsFunc(culprits, func(rank int) bool { return !vs.settled[faultKey(cause, rank)] })
+	default:
+		// A GPU that is lost goes on to give errors, or to stall.
+		if (cause == watchdog.GPUError || cause == watchdog.GPUStalled) && vs.settled[faultKey(watchdog.GPULost, culprits...)] {
+			return true
+		}
+		return vs.settled[findingKey(f)] || slices.ContainsFunc(culprits, func(rank int) bool { return vs.lost[rank] })
+	}
+}
+
+func (vs *verdicts) settle(f snapshot.Finding) {
+	vs.settled[findingKey(f)] = true
+	for _, rank := range f.Culprits {
+		vs.removed[rank] = vs.removed[rank] || snapshot.Evicts(f.Cause)
+		if isRankFault(f.Cause) {
+			vs.lost[rank] = true
+			vs.settled[faultKey(f.Cause, rank)] = true
+		}
+	}
+}
+
+// isFollowUp reports whether a verdict only says that ranks have ended which an earlier verdict had
+// disconnected from its reporter. It must be applied, but the earlier report has the cause.
+func (vs *verdicts) isFollowUp(v *verdict) bool {
+	return v.Report.Cause == watchdog.PeerLost &&
+		(vs.removed[v.ID.Reporter] || !slices.ContainsFunc(v.Report.Culprits, func(rank int) bool { return !vs.removed[rank] }))
+}
+
+func (m *Monitor) linkHasNoVerdict(peer int) bool {
+	return !m.verdicts.covers(snapshot.Finding{Cause: watchdog.LinkFailed, Culprits: []int{min(m.rank, peer), max(m.rank, peer)}})
+}
+
+// A delivery is a write that a verdict waits for, until either channel is closed. failed may be nil.
+type delivery struct{ done, failed <-chan struct{} }
+
+// onVerdict records, prints, relays and applies a verdict. from is nil for this rank's own verdict.
+func (m *Monitor) onVerdict(v *verdict, from *conn) {
+	vs, report := &m.verdicts, v.Report
+	if vs.ending || vs.known[v.ID] || report == nil || !m.validRanks(report.Culprits) {
 		return
 	}
-	c.known[v.ID] = true
-	c.inquiry, c.referredTo, c.patience, c.deferredUntil = nil, nil, 0, 0
+	vs.known[v.ID] = true
+	m.inquiry = nil
+	m.findings.forwardedTo = nil
+	m.findings.retryAt, m.findings.yieldUntil = 0, 0
 	if report.Cause == watchdog.Deadlock {
-		m.review.unsettled = nil
+		m.coordinator.openCycle = nil
 	}
 	f := snapshot.Finding{Cause: report.Cause, Culprits: report.Culprits, Group: report.Group, GPU: report.GPU}
-	if c.covers(f) {
+	if vs.covers(f) {
 		return
 	}
-	c.settled[matter(f)] = true
-	aftermath := c.isAftermath(v.ID.Reporter, report)
-	for _, rank := range report.Culprits {
-		c.evicted[rank] = c.evicted[rank] || snapshot.Evicts(report.Cause)
-	}
+	followUp := vs.isFollowUp(v)
+	vs.settle(f)
 	m.standstill = standstill{}
-	if aboutOneRank(report.Cause) {
-		for _, rank := range report.Culprits {
-			c.condemned[rank], c.settled[charge(report.Cause, rank)] = true, true
-		}
-	}
-	if c.ending = m.ends(report.Cause); c.ending {
-		c.final = v
-	}
+	ending := m.config.Action == Exit || m.config.Action == Freeze || report.Cause == watchdog.Aborted
+	vs.ending = ending
 
-	var waits []func(expired <-chan struct{})
-	await := func(done, orElse <-chan struct{}) {
-		waits = append(waits, func(expired <-chan struct{}) {
-			select {
-			case <-done:
-			case <-orElse:
-			case <-expired:
-			}
-		})
-	}
-	recorded := m.awaitJournal(m.recordVerdict(v, aftermath))
-	switch {
-	case aftermath:
-		await(m.say("sluice: rank %d: %v, in the wake of an earlier verdict\n", m.rank, &watchdog.Error{Report: report}), nil)
-	case v.ID.Reporter == m.rank:
-		await(m.say("%v", report), nil)
-		await(m.writeReport(report), nil)
-	default:
-		await(m.say("%s\n", v.notice(m.rank)), nil)
-	}
+	recorded := m.awaitJournal(m.recordVerdict(v, followUp))
+	deliveries := m.printVerdict(v, followUp)
 	if m.config.Witness != nil {
-		await(m.config.Witness(report, c.ending), nil)
+		deliveries = append(deliveries, delivery{done: m.config.Witness(report, ending)})
 	}
-	for _, l := range m.passOn(v, from) {
-		await(l.outbox.flushed(), l.done)
-	}
-	ruled := make(chan struct{})
-	m.tell(report, recorded, ruled)
-	c.unenforced++
+	deliveries = append(deliveries, m.relayVerdict(v, from)...)
+	applied := make(chan struct{})
+	m.notifyApplication(report, recorded, applied)
+	vs.unapplied++
 	m.spawn(func() {
-		defer m.post(m.onEnforced)
-		defer close(ruled)
-		expired := make(chan struct{})
-		defer time.AfterFunc(speechTime, func() { close(expired) }).Stop()
-		for _, wait := range waits {
-			wait(expired)
-		}
-		m.announce(report)
+		awaitDeliveries(deliveries)
+		m.announce(report, ending)
 		<-recorded
-		m.enforce(report)
+		m.apply(report, ending)
+		close(applied)
+		m.post(m.onApplied)
 	})
 }
 
-// onEnforced follows a verdict that has failed its operations. The ranks notice that progress only at
-// their next look, and an inquiry before then would take the same standstill for a new one.
-func (m *Monitor) onEnforced() {
-	m.court.unenforced--
-	m.standstill.next = max(m.standstill.next, m.now+hearingTime+speechTime)
+func (m *Monitor) printVerdict(v *verdict, followUp bool) []delivery {
+	switch {
+	case followUp:
+		return []delivery{{done: m.printf("sluice: rank %d: %v, in the wake of an earlier verdict\n", m.rank, &watchdog.Error{Report: v.Report})}}
+	case v.ID.Reporter == m.rank:
+		return []delivery{{done: m.printf("%v", v.Report)}, {done: m.writeReportFile(v.Report)}}
+	}
+	return []delivery{{done: m.printf("%s\n", v.notice(m.rank))}}
 }
 
-// tell gives the application a report once its verdict has taken effect, or has had
-// time to. The application may exit on it, so the journal comes first.
-func (m *Monitor) tell(report *watchdog.Report, recorded, ruled <-chan struct{}) {
+// writeReportFile returns a channel that is closed once the -wd:report file, if any, has been written.
+func (m *Monitor) writeReportFile(report *watchdog.Report) <-chan struct{} {
+	done := make(chan struct{})
+	go func() { // Close must not wait for a disk that hangs.
+		defer close(done)
+		if path := m.config.ReportFile; path != "" {
+			if err := format.WriteJSON(path, report); err != nil {
+				<-m.printf("sluice: warning: cannot write -wd:report: %v\n", err)
+			}
+		}
+	}()
+	return done
+}
+
+// notifyApplication gives the application a report once its verdict has been applied, or has had
+// time to be. The application may exit as soon as it has the report, so the journal comes first.
+func (m *Monitor) notifyApplication(report *watchdog.Report, recorded, applied <-chan struct{}) {
 	if m.config.Tell == nil {
 		return
 	}
-	m.herald.add(func() {
+	m.notify.add(func() {
 		<-recorded
 		select {
-		case <-ruled:
-		case <-time.After(heraldTime):
+		case <-applied:
+		case <-time.After(notifyTimeout):
 		}
 		m.config.Tell(report)
 	})
 }
 
-// announce tells the launcher of a verdict that has yet to take effect, so that it does not
-// end the ranks for the failure of one while they write their journals.
-func (m *Monitor) announce(report *watchdog.Report) {
+func awaitDeliveries(deliveries []delivery) {
+	ctx, cancel := context.WithTimeout(context.Background(), deliveryTimeout)
+	defer cancel()
+	for _, d := range deliveries {
+		select {
+		case <-d.done:
+		case <-d.failed:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// announce tells the launcher of a verdict that has yet to be applied. Otherwise, when one rank
+// fails, the launcher would end the others while they write their journals.
+func (m *Monitor) announce(report *watchdog.Report, ending bool) {
 	if m.config.Announce != nil {
 		m.config.Announce(report)
 	}
-	if m.ends(report.Cause) {
+	if ending {
 		m.config.Launcher.Verdict(nil, false)
 	}
 }
 
-// enforce may block on the data path, so the exit is set in train first.
-func (m *Monitor) enforce(report *watchdog.Report) {
-	// The launcher ends the ranks that cannot end themselves. Where the job goes on, no
-	// rank exits for the verdict, so those are all that it takes out of the job.
-	ending := m.ends(report.Cause)
-	var stalled []int
+// apply fails the affected operations. That may block on the data path, so it schedules the exit first.
+func (m *Monitor) apply(report *watchdog.Report, ending bool) {
+	// The launcher ends the ranks that will not end themselves. Those are the stalled ranks and,
+	// in a job that goes on, every rank that the verdict removes.
+	var toKill []int
 	if report.Cause == watchdog.PeerStalled || !ending && snapshot.Evicts(report.Cause) {
-		stalled = report.Culprits
+		toKill = report.Culprits
 	}
 	if m.config.Action == Freeze {
-		m.config.Launcher.Verdict(stalled, false)
+		m.config.Launcher.Verdict(toKill, false)
 		m.config.Stop()
 	}
 	if ending {
 		time.AfterFunc(exitDelay, func() { m.config.Exit(watchdog.ExitStatus) })
 	}
-	m.config.Launcher.Verdict(stalled, ending)
+	m.config.Launcher.Verdict(toKill, ending)
 	m.config.Rule(report, ending)
 }
 
-// writeReport returns a channel that is closed when the report file, if there is
-// to be one, has been written. Close does not wait for a disk that hangs.
-func (m *Monitor) writeReport(report *watchdog.Report) <-chan struct{} {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		if path := m.config.ReportFile; path != "" {
-			if err := format.WriteJSON(path, report); err != nil {
-				<-m.say("sluice: warning: cannot write -wd:report: %v\n", err)
-			}
-		}
-	}()
-	return done
+// onApplied delays the next inquiry, which would otherwise report the same standstill again.
+func (m *Monitor) onApplied() {
+	m.verdicts.unapplied--
+	m.standstill.nextInquiry = max(m.standstill.nextInquiry, m.now+settleTime)
 }

@@ -1,0 +1,93 @@
+package monitor
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/sluice/sluice/internal/base/snapshot"
+	"github.com/sluice/sluice/internal/watchdog/detect"
+	"github.com/sluice/sluice/internal/watchdog/stacks"
+	"github.com/sluice/sluice/watchdog"
+)
+
+// operationsPerWait is how many operations of each kind of wait a snapshot describes.
+const operationsPerWait = 4
+
+// A query asks a rank for a snapshot that bears on a finding. Without a finding, it asks for stacks.
+type query struct {
+	Inquiry         int
+	Finding         *snapshot.Finding `json:",omitempty"`
+	CountGoroutines bool              `json:",omitempty"`
+}
+
+type answer struct {
+	Inquiry  int
+	Snapshot *snapshot.Snapshot `json:",omitempty"`
+	Activity *detect.Activity   `json:",omitempty"`
+	Stacks   []watchdog.Stack   `json:",omitempty"`
+}
+
+func (m *Monitor) onQuery(from *conn, q query) {
+	m.shareProofs(from)
+	if sign := m.refutation(q.Finding); sign != nil {
+		from.send(message{Alive: sign})
+	}
+	// If a lower rank runs an inquiry too, this rank drops its own, or both might print a report.
+	// A finding that the other's verdict does not cover is forwarded again.
+	if f := q.Finding; from.rank < m.rank && f != nil && f.Cause != watchdog.AppStalled && f.Cause != watchdog.Deadlock {
+		m.inquiry = nil
+		m.findings.yieldUntil = m.now + snapshotTimeout + detailsTimeout
+	}
+	m.answer(q, func(a answer) { from.send(message{Answer: &a}) })
+}
+
+// answer calls reply on another goroutine, since a scan of the ledger or a stack dump may take long.
+func (m *Monitor) answer(q query, reply func(answer)) {
+	f := q.Finding
+	if f == nil {
+		m.scan(func() { reply(answer{Inquiry: q.Inquiry, Stacks: stacks.Summarize(stacks.All())}) })
+		return
+	}
+	s := m.snapshot()
+	s.Links = slices.DeleteFunc(s.Links, func(l snapshot.Link) bool {
+		return !l.GPUDirect && !l.FailedLocally() || !slices.Contains(f.Culprits, l.Peer)
+	})
+	s.Still = m.stillTime()
+	for _, rank := range f.Culprits {
+		if p := m.probes[rank]; p != nil && p.state != nil {
+			s.Seen = append(s.Seen, p.lastState(m.now))
+		}
+	}
+	var activity *detect.Activity
+	if f.Cause == watchdog.AppStalled {
+		activity = m.describeActivity(s)
+	} else {
+		// Give this inquiry time to end, rather than ask for another.
+		m.findings.retryAt = m.now + snapshotTimeout + detailsTimeout + forwardTimeout
+	}
+	m.scan(func() {
+		if activity != nil && q.CountGoroutines {
+			activity.Goroutines = stacks.Count()
+		}
+		m.config.Ledger.DescribePending(&s, operationsPerWait, f.Culprits)
+		if f.Cause == watchdog.Deadlock {
+			waiting := sync.OnceValue(stacks.Waiting)
+			m.config.Ledger.ConfirmCycle(&s, f.Cycle, func(goroutine uint64) bool { return waiting()[goroutine] })
+		}
+		if isLinkFault(f.Cause) && slices.Contains(f.Culprits, m.rank) {
+			s.Evidence = m.describeLinks(f.Culprits)
+		}
+		reply(answer{Inquiry: q.Inquiry, Snapshot: &s, Activity: activity})
+	})
+}
+
+// describeLinks describes this rank's end of its links to some ranks.
+func (m *Monitor) describeLinks(ranks []int) (evidence []string) {
+	for _, rank := range ranks {
+		if describe := m.config.Ledger.Link(rank).Inspect.Load(); describe != nil {
+			evidence = append(evidence, fmt.Sprintf("rank %d's end, on %s: %s", m.rank, m.config.Contacts[m.rank].Host, (*describe)()))
+		}
+	}
+	return evidence
+}

@@ -1,0 +1,100 @@
+package monitor
+
+import (
+	"io"
+	"time"
+
+	"github.com/sluice/sluice/internal/base/proc"
+	"github.com/sluice/sluice/internal/base/snapshot"
+	"github.com/sluice/sluice/internal/core/ledger"
+	"github.com/sluice/sluice/internal/net/auth"
+	"github.com/sluice/sluice/internal/net/transport"
+	"github.com/sluice/sluice/watchdog"
+)
+
+// An Action is what follows a verdict.
+type Action uint8
+
+// These are the values of -wd:action, which docs/flags.md describes.
+const (
+	Exit Action = iota
+	Error
+	Warn
+	Freeze
+)
+
+// Launcher is what the monitor needs of a rendezvous.Launcher.
+type Launcher interface {
+	Verdict(culprits []int, fatal bool)
+	Fate(rank int) (string, bool)
+}
+
+// Recorder is what the monitor needs of the flight recorder. No method may block. A channel
+// that a method returns is closed once the journal has the entry, or cannot be written.
+type Recorder interface {
+	// Folder returns the folder of the job's journals, or "" if this rank cannot write there.
+	Folder() string
+	// Observe records a sample: the rank's state, its time without progress, and its silent peers.
+	Observe(s snapshot.Snapshot, still time.Duration, silent []snapshot.Silence)
+	// Warn records a warning of any rank, and Clear the end of one of this rank's.
+	Warn(finder int, f snapshot.Finding) <-chan struct{}
+	Clear(cause watchdog.Cause, culprits []int)
+	// Rule records a verdict. Mention records one that only follows from an earlier verdict.
+	Rule(reporter int, report *watchdog.Report, ending bool) <-chan struct{}
+	Mention(reporter int, report *watchdog.Report) <-chan struct{}
+}
+
+// A Contact says where a rank's monitor listens, and where its process runs.
+type Contact struct {
+	Addr, Host string
+	SlurmNode  string // "" outside Slurm.
+	PID        int
+	Process    proc.Identity
+}
+
+// Config describes a Monitor.
+type Config struct {
+	Identity auth.Identity
+	Endpoint transport.Endpoint // The monitor owns it, and closes it.
+	Contacts []Contact
+	Launcher Launcher
+	Recorder Recorder
+
+	Ledger *ledger.Ledger
+	Pool   func() snapshot.Pool
+	// Devices returns the state of the GPUs that are open, and must not block.
+	Devices func() []snapshot.GPU
+	// ProcessorTime returns the CPU time that the process has used.
+	ProcessorTime func() time.Duration
+	// TouchLock takes the rank's lock and releases it.
+	TouchLock func()
+	// GPUs is how many GPUs the rank has, and PipelineDepth how many buffers keep one busy.
+	GPUs, PipelineDepth int
+	// RanksPerCore is how many ranks of this host share each core, rounded down.
+	RanksPerCore int
+
+	// These are the -wd flags. Idle is 0 if a wait for the application is never fatal.
+	Warn, Timeout, Idle time.Duration
+	Action              Action
+	ReportFile          string
+	Stderr              io.Writer
+
+	// Witness, if it is set, sees each verdict first, and must not block. The verdict waits
+	// briefly for the channel to be closed.
+	Witness func(report *watchdog.Report, ending bool) <-chan struct{}
+	// Announce, if it is set, sends a verdict to the launcher before it takes effect.
+	Announce func(*watchdog.Report)
+	// Rule fails the operations that a verdict affects, which is all of them if the job is ending.
+	Rule func(report *watchdog.Report, ending bool)
+	// Tell, if it is set, gives the application each report.
+	Tell func(*watchdog.Report)
+	// Remedy ends the waits of a standstill that needs no verdict. It may block.
+	Remedy func(snapshot.Remedy)
+	// Confirmed receives what another rank has finished since verdicts closed its links. It may block.
+	Confirmed func(rank int, confirmed ledger.Confirmations)
+	// PeerLeft is called when the job is quiet and another rank has gone.
+	PeerLeft func()
+	// Exit ends the process, and Stop suspends it.
+	Exit func(status int)
+	Stop func()
+}
