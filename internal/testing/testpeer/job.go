@@ -29,8 +29,10 @@ package testpeer
 
 import (
 	"cmp"
+	"errors"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -252,6 +254,23 @@ func (c *Call) Result() error {
 		c.job.t.Fatal("the call should have returned, but it is still blocked")
 	}
 	return c.err
+}
+
+// ExpectSuccess ends the test unless the function has returned nil.
+func (c *Call) ExpectSuccess() {
+	c.job.t.Helper()
+	if err := c.Result(); err != nil {
+		c.job.t.Fatalf("the call should have succeeded, but it has returned %v", err)
+	}
+}
+
+// ExpectError ends the test unless the function has returned an error that wraps target and contains all the texts.
+func (c *Call) ExpectError(target error, texts ...string) {
+	c.job.t.Helper()
+	err := c.Result()
+	if !errors.Is(err, target) || slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(err.Error(), text) }) {
+		c.job.t.Fatalf("the call should have failed with %q and the texts %q, but it has returned %v", target, texts, err)
+	}
 }
 
 // NoEntry is the link.Entry of an item that belongs to no operation.

@@ -212,6 +212,14 @@ func (p *Peer) Expect(kind wire.Kind) []byte {
 	return body
 }
 
+// ExpectBody ends the test unless the next frame has exactly that kind and body.
+func (p *Peer) ExpectBody(kind wire.Kind, want []byte) {
+	p.job.t.Helper()
+	if got := p.Expect(kind); !slices.Equal(got, want) {
+		p.job.t.Fatalf("peer %d expected a frame of kind %d with the body %q, and has %q", p.identity.Rank, kind, want, got)
+	}
+}
+
 // ExpectItem returns the item that the next frame opens. It ends the test unless that is of the given
 // kind and has ended. Other frames that came between the item's fragments are left to be expected.
 func (p *Peer) ExpectItem(kind wire.Kind) Item {
