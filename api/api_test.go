@@ -16,6 +16,7 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/internal/testing/testenv"
+
 	// This imports every public package, so that a change to one outdates a cached result.
 	_ "github.com/sluice/sluice/runtime/runtimetest"
 )
@@ -67,7 +68,7 @@ type only struct{ *types.Package }
 
 func (o only) Import(string) (*types.Package, error) { return o.Package, nil }
 
-func TestWiringIsToldFromPromises(t *testing.T) {
+func TestSurfaceListsExportsAndFindsInternalTypes(t *testing.T) {
 	compile := func(path, source string, imported *types.Package) *types.Package {
 		files := token.NewFileSet()
 		file := must(t, func() (*ast.File, error) { return parser.ParseFile(files, "", source, 0) })
@@ -77,26 +78,22 @@ func TestWiringIsToldFromPromises(t *testing.T) {
 	lines, leaks := surface([]*types.Package{compile("m/p", `package p
 		import "m/internal/w"
 
-		func Open(*w.Token) *Engine
-		type Engine struct{ Mode Mode }
 		type Mode int
 		const Fast Mode = 1
-		func (*Engine) Plan(w.Token) (Plan, Shared)
-		type Plan struct{}
-
 		type Shared struct{ N, hidden int }
 		func (Shared) Place(w.Token)
 		func (*Shared) Grow(by int, f func(n int)) (size int)
 		func New[T any](values ...T) map[string][]Shared { return nil }
 		type Stray string
-		const Lone Stray = "lone"
-		var Leak w.Token`, compile("m/internal/w", "package w; type Token struct{}", nil))})
-	const want = `p: var Leak w.Token
+		const Lone Stray = "lone"`, compile("m/internal/w", "package w; type Token struct{}", nil))})
+	const want = `p: const Fast Mode
 p: const Lone Stray = "lone"
+p: type Mode int
 p: func New[T any](...T) map[string][]Shared
 p: type Shared struct
 p: field Shared.N int
 p: method (*Shared) Grow(int, func(int)) int
+p: method (Shared) Place(w.Token)
 p: type Stray string`
 	if got := strings.Join(lines, "\n"); got != want || !slices.Equal(leaks, []string{"w.Token"}) {
 		t.Errorf("it leaks %v, and promises:\n%s", leaks, got)

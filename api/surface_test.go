@@ -13,16 +13,10 @@ func isInternal(importPath string) bool {
 	return slices.Contains(strings.Split(importPath, "/"), "internal")
 }
 
-// A reach is the named types that some declarations lead to, by what they export.
+// A reach collects the named types that a program can get at through the exports of some packages.
 type reach struct {
 	packages []*types.Package
 	named    map[*types.TypeName]bool
-	// wiring is set if it goes through the methods that are wiring too.
-	wiring bool
-}
-
-func newReach(packages []*types.Package) reach {
-	return reach{packages: packages, named: map[*types.TypeName]bool{}}
 }
 
 func (r reach) add(t types.Type) {
@@ -33,11 +27,12 @@ func (r reach) add(t types.Type) {
 		}
 		name := t.Origin().Obj()
 		known := r.named[name]
-		if r.named[name] = true; known || !slices.Contains(r.packages, name.Pkg()) {
+		r.named[name] = true
+		if known || !slices.Contains(r.packages, name.Pkg()) {
 			return
 		}
 		r.add(t.Underlying())
-		for _, method := range methodsOf(name, r.wiring) {
+		for _, method := range methodsOf(name) {
 			r.add(method.Type())
 		}
 	case *types.Signature:
@@ -71,61 +66,32 @@ func (r reach) internal() (names []string) {
 	return names
 }
 
-// isWiring reports whether an object is a function that takes an internal type.
-func isWiring(o types.Object) bool {
-	f, isFunc := o.(*types.Func)
-	if !isFunc {
-		return false
-	}
-	taken := newReach(nil)
-	for parameter := range f.Signature().Params().Variables() {
-		taken.add(parameter.Type())
-	}
-	return len(taken.internal()) > 0
-}
-
-// methodsOf has the promoted ones too.
-func methodsOf(name *types.TypeName, wiring bool) (methods []types.Object) {
+// methodsOf returns a type's exported methods, including promoted ones.
+func methodsOf(name *types.TypeName) (methods []types.Object) {
 	for selection := range types.NewMethodSet(types.NewPointer(name.Type())).Methods() {
-		if method := selection.Obj(); method.Exported() && (wiring || !isWiring(method)) {
+		if method := selection.Obj(); method.Exported() {
 			methods = append(methods, method)
 		}
 	}
 	return methods
 }
 
-// surface returns a line for all that packages export but wiring: the functions that take
-// an internal type, and the types, with their constants, that only those lead to. It also
-// returns the internal types that the rest gives away.
+// surface returns a line for everything that packages export, and the internal types that those exports mention.
 func surface(packages []*types.Package) (lines, leaks []string) {
-	var exported []types.Object
-	wired, promised := newReach(packages), newReach(packages)
-	wired.wiring = true
+	reached := reach{packages: packages, named: map[*types.TypeName]bool{}}
 	for _, p := range packages {
 		for _, name := range p.Scope().Names() {
-			if o := p.Scope().Lookup(name); o.Exported() && isWiring(o) {
-				wired.add(o.Type())
-			} else if o.Exported() {
-				exported = append(exported, o)
+			o := p.Scope().Lookup(name)
+			if !o.Exported() {
+				continue
+			}
+			reached.add(o.Type())
+			for _, line := range describe(o) {
+				lines = append(lines, p.Name()+": "+line)
 			}
 		}
 	}
-	onlyWired := func(o types.Object) bool {
-		_, isVar := o.(*types.Var)
-		named, isNamed := o.Type().(*types.Named)
-		return !isVar && isNamed && wired.named[named.Obj()] && !promised.named[named.Obj()]
-	}
-	for _, o := range exported {
-		if !onlyWired(o) {
-			promised.add(o.Type())
-		}
-	}
-	for _, o := range slices.DeleteFunc(exported, onlyWired) {
-		for _, line := range describe(o) {
-			lines = append(lines, o.Pkg().Name()+": "+line)
-		}
-	}
-	return lines, promised.internal()
+	return lines, reached.internal()
 }
 
 func describe(o types.Object) []string {
@@ -134,7 +100,7 @@ func describe(o types.Object) []string {
 		return []string{"func " + o.Name() + spell(o, o.Type())}
 	case *types.Const:
 		line := "const " + o.Name() + " " + spell(o, o.Type())
-		// The number behind a named constant is no promise.
+		// The number behind a named constant is not promised.
 		if _, isNamed := o.Type().(*types.Named); !isNamed || o.Val().Kind() == constant.String {
 			line += " = " + o.Val().ExactString()
 		}
@@ -157,7 +123,7 @@ func describeType(name *types.TypeName) (lines []string) {
 	} else {
 		lines = append(lines, head+" "+spell(name, name.Type().Underlying()))
 	}
-	for _, method := range methodsOf(name, false) {
+	for _, method := range methodsOf(name) {
 		receiver := name.Name()
 		if types.NewMethodSet(name.Type()).Lookup(nil, method.Name()) == nil {
 			receiver = "*" + receiver
@@ -167,10 +133,10 @@ func describeType(name *types.TypeName) (lines []string) {
 	return lines
 }
 
-// The names in a signature are no promise, nor the brackets that a named result needs.
+// The listing leaves out the names in a signature, and the brackets around a single named result, since neither is promised.
 var (
 	parameterName = regexp.MustCompile(`(\(|, )[a-z_]\w* `)
-	soleResult    = regexp.MustCompile(`\) \(([^,()]+)\)`)
+	singleResult  = regexp.MustCompile(`\) \(([^,()]+)\)`)
 )
 
 // spell writes a type as the package of an object would.
@@ -184,5 +150,5 @@ func spell(in types.Object, t types.Type) string {
 	if _, isFunc := t.(*types.Signature); isFunc {
 		text = strings.TrimPrefix(text, "func")
 	}
-	return soleResult.ReplaceAllString(parameterName.ReplaceAllString(text, "$1"), ") $1")
+	return singleResult.ReplaceAllString(parameterName.ReplaceAllString(text, "$1"), ") $1")
 }

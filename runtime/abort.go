@@ -16,7 +16,7 @@ import (
 // Abort returns once the other ranks have been told, so the program may exit at once, with or
 // without Close. Its result wraps both err and the verdict. Any goroutine or task may call it.
 //
-// It only returns err if this rank has closed, or if a verdict has already ended its part in the job.
+// If this rank has closed, or a verdict has already ended its part in the job, Abort just returns err.
 func (rt *Runtime) Abort(err error) error {
 	if err == nil {
 		err = errors.New("Abort was called with a nil error")

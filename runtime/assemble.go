@@ -12,17 +12,21 @@ import (
 	"github.com/sluice/sluice/internal/core/progress"
 	"github.com/sluice/sluice/internal/dma/engine"
 	"github.com/sluice/sluice/internal/job/flags"
+	"github.com/sluice/sluice/internal/job/membership"
+	"github.com/sluice/sluice/internal/job/networks"
 	"github.com/sluice/sluice/internal/net/auth"
 	"github.com/sluice/sluice/internal/net/link"
+	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/task"
 	"github.com/sluice/sluice/internal/watchdog/monitor"
+	"github.com/sluice/sluice/watchdog"
 )
 
 // maxCopiers is the most threads that share large copies: more add little
 // memory bandwidth.
 const maxCopiers = 4
 
-// mostRanksPerCore is the largest crowd whose pollers take turns. In a larger one most
+// On an oversubscribed host, ranks take turns to poll. With more than mostRanksPerCore, most
 // turns find nothing, and it is quicker to sleep.
 const mostRanksPerCore = 40
 
@@ -30,79 +34,121 @@ var actions = map[string]monitor.Action{
 	flags.ActionExit: monitor.Exit, flags.ActionError: monitor.Error, flags.ActionWarn: monitor.Warn, flags.ActionFreeze: monitor.Freeze,
 }
 
-func (rt *Runtime) touchLock() {
-	rt.node.Lock()
-	defer rt.node.FlushAndUnlock()
+func init() {
+	networks.PlacementOf = func(of any) networks.Placement {
+		rt := of.(*Runtime)
+		p := rt.listeners.Describe(rt.members, rt.settings.Interfaces, rt.gpuAddresses())
+		p.Launcher = rt.job.Origin
+		return p
+	}
 }
 
-// assemble wires the parts together, and starts them.
-func (b *builder) assemble(everyone roster) {
-	rt, s, env, transports := b.Runtime, b.settings, b.env, b.transports
-	identity := auth.Identity{
-		Rank: rt.Rank(), Secret: rt.job.Secret, Incarnations: column(everyone, func(c *card) uint32 { return c.incarnation }),
-	}
+// assemble makes the parts of the rank, connects them, and starts them. A part reaches one
+// that is made after it through a closure, which it calls only once all have started.
+func (b *builder) assemble() {
+	rt, s := b.Runtime, b.settings
+	identity := auth.Identity{Rank: rt.Rank(), Secret: rt.job.Secret, Incarnations: rt.members.Incarnations()}
 	identity.Short = func(err error) { rt.monitor.Short(err) }
 	if s.TLS {
 		identity.Key = auth.NewKey(rt.job.Secret)
 	}
 	book := ledger.New(rt.Rank(), rt.Size())
-	index := everyone.localRank()
-	share := everyone.coreShare(everyone.own)
-	// Ranks that share a process cannot hand each other a core by yielding their threads.
-	crowded := share.oversubscribed()
-	if crowded && (!env.ownsProcess || share.ranks > mostRanksPerCore*share.cores) {
-		env.spin = 0
-	}
-	gpus := everyone.divideGPUs()[rt.Rank()]
-	netLog := rt.logs.Logger(flags.LogNet)
-	everyone.noteContainers(netLog)
-	var unmappable sync.Once
-	b.space.Join(rt.Rank(), identity.Incarnations, everyone.memoryOf, func(rank int, err error) {
-		unmappable.Do(func() {
-			netLog.Warn("cannot map another rank's memory, so copies to it take a slower path", "peer", rank, "reason", err)
-		})
-	})
+	share := rt.members.CoreShare(rt.Rank())
+	gpus := rt.members.DivideGPUs()[rt.Rank()]
+	workers := cmp.Or(s.CPUs, max(share.Cores/share.Ranks, 1))
 
-	contacts := everyone.contacts()
-	announce := b.assembleRecorder(everyone.jobID(), contacts[rt.Rank()], book)
-	rt.monitor = monitor.New(monitor.Config{
-		Identity: identity, Endpoint: b.endpoint, Launcher: rt.job.Launcher, Recorder: rt.recorder,
-		Contacts: contacts, Announce: announce,
-		Ledger: book, Pool: rt.pool.Snapshot, GPUs: len(gpus), PipelineDepth: link.PipelineDepth, RanksPerCore: share.ranks / share.cores,
-		Devices: func() []snapshot.GPU { return rt.engine.GPUStatus() },
-		Warn:    s.Warn, Timeout: s.Timeout, Idle: s.Idle, Action: actions[s.Action], Stderr: env.stderr, ReportFile: s.Report,
-		Witness: rt.witness, Rule: rt.rule, Remedy: func(remedy snapshot.Remedy) { rt.core.Remedy(remedy) },
-		ProcessorTime: env.processorTime, TouchLock: rt.touchLock,
-		Confirmed: func(rank int, confirmed ledger.Confirmations) { rt.core.ReceiveConfirmations(rank, confirmed) },
-		PeerLeft:  func() { rt.world.engine.Dissolve() },
-		Tell:      b.onReport, Exit: env.exit, Stop: env.stop,
-	})
-	rt.node = progress.NewNode(link.Config{
-		Identity: identity, Transports: transports, Bell: b.bell, Unshared: &unmappable,
-		Routes: func(peer int) []link.Route { return everyone.routes(peer, transports) },
-		Pool:   rt.pool, Log: netLog, Batch: s.Batch, Checksum: s.Checksum, Broken: rt.monitor.Nudge,
-		Counters: book.LinkCounters, CreditStalls: &book.CreditStalls,
-	}, progress.Config{
-		Spin: env.spin, Oversubscribed: crowded && env.spin > 0, OneCore: env.cores.count == 1,
-	})
+	b.assembleMonitor(identity, book, share, len(gpus))
+	b.assembleLinks(identity, book, share)
 	rt.core = ops.NewCore(rt.node, book, identity.Incarnations, s.InFlight)
-	rt.world.engine = collective.NewEngine(rt.core, rt.monitor.ReportFinding, everyone.crowd)
-	rt.world.core, rt.world.group = rt.core, rt.world.engine.World()
-	workers := cmp.Or(s.CPUs, max(share.cores/share.ranks, 1))
+	collectives := collective.NewEngine(rt.core, rt.monitor.ReportFinding, rt.members.OversubscribedOnOneHost)
+	rt.world = Group{core: rt.core, engine: collectives, group: collectives.World()}
 	rt.noResult.rt = rt
 	rt.tasks = task.NewEngine(context.WithValue(context.Background(), runtimeKey{}, rt), rt.core, workers, rt.runOnGPU)
-	config := engine.Config{Space: b.space, Pool: rt.pool, Logs: rt.logs, Driver: b.driver, GPUs: gpus, GPULimitBytes: s.GPULimit}
-	config.Near, config.LogsForHost, config.Network = everyone.near, index == 0, b.remoteWrites(everyone)
-	config.MayMap = func(a, b int) bool {
-		first, second := &everyone.cards[a], &everyone.cards[b]
-		return first.mappable && second.mappable && first.sharesHost(second)
-	}
-	config.Copiers = min(workers, share.cores, env.cores.count, maxCopiers)
-	rt.engine = engine.NewEngine(rt.core, config)
-	rt.core.OnVerdict(func(*ops.Verdict) { rt.engine.EndRoutes() })
-	b.startTelemetry(book, everyone.jobID(), index)
+	b.assembleEngine(gpus, min(workers, share.Cores, b.env.cores.Count, maxCopiers))
+
+	b.startTelemetry(book)
 	rt.node.Start()
 	rt.monitor.Start()
 	b.startRecorder()
 	rt.monitor.AwaitLifelines()
+}
+
+func (b *builder) assembleMonitor(identity auth.Identity, book *ledger.Ledger, share membership.CoreShare, gpus int) {
+	rt, s, env := b.Runtime, b.settings, &b.env
+	contacts := rt.members.Contacts()
+	announce := b.assembleRecorder(contacts[rt.Rank()], book)
+	rt.monitor = monitor.New(monitor.Config{
+		Identity: identity, Endpoint: rt.listeners.Watchdog, Contacts: contacts, Launcher: rt.job.Launcher,
+		Recorder: rt.recorder, Announce: announce, Stderr: env.stderr, ReportFile: s.Report,
+		Warn: s.Warn, Timeout: s.Timeout, Idle: s.Idle, Action: actions[s.Action],
+		Ledger: book, Pool: rt.pool.Snapshot, GPUs: gpus, PipelineDepth: link.PipelineDepth, RanksPerCore: share.Ranks / share.Cores,
+		ProcessorTime: env.processorTime, Tell: b.onReport, Exit: env.exit, Stop: env.stop,
+		Devices: func() []snapshot.GPU { return rt.engine.GPUStatus() },
+		Witness: func(report *watchdog.Report, ending bool) <-chan struct{} {
+			return rt.telemetry.Verdict(report, ending)
+		},
+		Rule: func(report *watchdog.Report, ending bool) {
+			rt.core.ApplyVerdict(report, ending)
+			rt.telemetry.Flush() // The process may end without Close.
+		},
+		Remedy:    func(remedy snapshot.Remedy) { rt.core.Remedy(remedy) },
+		Confirmed: func(rank int, confirmed ledger.Confirmations) { rt.core.ReceiveConfirmations(rank, confirmed) },
+		PeerLeft:  func() { rt.world.engine.Dissolve() },
+		TouchLock: func() {
+			rt.node.Lock()
+			rt.node.FlushAndUnlock()
+		},
+	})
+}
+
+// assembleLinks connects the rank to its peers: by links, and by mapping the memory of those on its host.
+func (b *builder) assembleLinks(identity auth.Identity, book *ledger.Ledger, share membership.CoreShare) {
+	rt, s, spin := b.Runtime, b.settings, b.env.spin
+	// Ranks that share a process cannot hand each other a core by yielding their threads.
+	if share.Oversubscribed() && (!b.env.ownsProcess || share.Ranks > mostRanksPerCore*share.Cores) {
+		spin = 0
+	}
+	log := rt.logs.Logger(flags.LogNet)
+	if lower, higher, found := rt.members.FirstSplitByContainers(); found && higher == rt.Rank() {
+		log.Warn("ranks of one host are in different network or PID namespaces, so copies between them take a slower path", "peer", lower)
+	}
+	var unmappable sync.Once
+	b.space.Join(rt.Rank(), identity.Incarnations, rt.members.MemoryOf, func(rank int, err error) {
+		unmappable.Do(func() {
+			log.Warn("cannot map another rank's memory, so copies to it take a slower path", "peer", rank, "reason", err)
+		})
+	})
+	rt.node = progress.NewNode(link.Config{
+		Identity: identity, Transports: rt.listeners.Data, Bell: b.bell, Unshared: &unmappable, Routes: rt.routesTo,
+		Pool: rt.pool, Log: log, Batch: s.Batch, Checksum: s.Checksum, Broken: rt.monitor.Nudge,
+		Counters: book.LinkCounters, CreditStalls: &book.CreditStalls,
+	}, progress.Config{Spin: spin, Oversubscribed: share.Oversubscribed() && spin > 0, OneCore: b.env.cores.Count == 1})
+}
+
+func (rt *Runtime) routesTo(peer int) (routes []link.Route) {
+	for _, t := range rt.listeners.Data {
+		if rt.members.Reaches(peer, t.Network()) {
+			routes = append(routes, link.Route{Transport: t, Addr: rt.members.Members[peer].Addrs[t.Network()]})
+		}
+	}
+	return routes
+}
+
+func (b *builder) assembleEngine(gpus []int, copiers int) {
+	rt, s, members := b.Runtime, b.settings, b.members
+	config := engine.Config{
+		Space: b.space, Pool: rt.pool, Logs: rt.logs, LogsForHost: members.LocalRank() == 0, Copiers: copiers,
+		Driver: rt.driver, GPUs: gpus, GPULimitBytes: s.GPULimit, MayMap: members.MayShareMemory,
+		Near: func(peer int) bool { return members.MayShareMemory(rt.Rank(), peer) },
+	}
+	for _, t := range rt.listeners.Data {
+		// RDMA writes would bypass the checksums.
+		if t.Network() == transport.UCX && !s.Checksum {
+			config.Network = engine.Network{Registrar: t.(transport.Registrar), BindCUDA: s.BindCUDA, Reaches: func(peer int) bool {
+				return members.Reaches(peer, transport.UCX) && !members.Reaches(peer, transport.SHM)
+			}}
+		}
+	}
+	rt.engine = engine.NewEngine(rt.core, config)
+	rt.core.OnVerdict(func(*ops.Verdict) { rt.engine.EndRoutes() })
 }

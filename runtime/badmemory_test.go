@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/dma"
+	"github.com/sluice/sluice/internal/job/networks"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/testing/ucxtest"
 	"github.com/sluice/sluice/watchdog"
@@ -236,12 +237,12 @@ func TestLocalSocketErrorIsNotBlamedOnTheNetwork(t *testing.T) {
 			var failure atomic.Pointer[syscall.Errno]
 			adjust := func(rank int, env *environment) {
 				listen := env.listen
-				env.listen = func(networks []string, bell transport.Bell) ([]transport.Transport, transport.Endpoint, error) {
-					transports, endpoint, err := listen(networks, bell)
+				env.listen = func(config networks.Config) (networks.Listeners, error) {
+					l, err := listen(config)
 					if rank == failing {
-						transports[0] = shortTransport{transports[0], &failure}
+						l.Data[0] = shortTransport{l.Data[0], &failure}
 					}
-					return transports, endpoint, err
+					return l, err
 				}
 			}
 			simulate(t, spec{ranks: 2, args: "-wd:action error", adjust: adjust}, func(t *testing.T, j *job) {

@@ -11,7 +11,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/sluice/sluice/internal/job/flags"
+	"github.com/sluice/sluice/internal/job/networks"
 	"github.com/sluice/sluice/internal/job/rendezvous"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/transport/tcp"
@@ -42,24 +42,24 @@ func TestApplicationsOwnAllGather(t *testing.T) {
 	wantPhrases(t, fmt.Sprint(err), "all-gather did not pass on what rank 0 gave it")
 }
 
-// A forger changes the card that a rank gives.
+// A forger changes the membership record that a rank gives.
 type forger struct {
 	rendezvous.Launcher
-	change func(card []byte)
+	change func(member []byte)
 }
 
-func (f forger) Exchange(ctx context.Context, card []byte, outlives bool) ([][]byte, error) {
-	f.change(card)
-	return f.Launcher.Exchange(ctx, card, outlives)
+func (f forger) Exchange(ctx context.Context, member []byte, outlives bool) ([][]byte, error) {
+	f.change(member)
+	return f.Launcher.Exchange(ctx, member, outlives)
 }
 
 func TestRanksThatCannotAgreeAreNamedWithBothValues(t *testing.T) {
 	for want, change := range map[string]func(*environment){
 		"rank 0 has -ll:tls false and rank 1 has true": func(env *environment) { env.args = "-ll:tls 1" },
 		"rank 0 speaks protocol 4 and rank 1 speaks 9": func(env *environment) {
-			env.job.Launcher = forger{env.job.Launcher, func(card []byte) { card[0] = 9 }}
+			env.job.Launcher = forger{env.job.Launcher, func(member []byte) { member[0] = 9 }}
 		},
-		"listens only on 127.0.0.1, where rank 1 cannot reach it": func(env *environment) { env.machine = "another" },
+		"listens only on 127.0.0.1, where rank 1 cannot reach it": func(env *environment) { env.bootID = "another" },
 	} {
 		_, errs := tryJob(t, spec{ranks: 2, adjust: func(rank int, env *environment) {
 			if rank == 1 {
@@ -80,15 +80,14 @@ func (d detour) Addr() string { return d.addr }
 
 // withDetour changes where one of a rank's networks seems to be.
 func withDetour(env *environment, network transport.Network, via func(addr string) string) {
-	env.listen = func(networks []string, bell transport.Bell) ([]transport.Transport, transport.Endpoint, error) {
-		b := builder{Runtime: &Runtime{job: env.job}, env: *env, settings: &flags.Settings{}, situation: situation{hosts: "127.0.0.1"}}
-		transports, endpoint, err := b.listenSockets(networks, bell)
-		for i, t := range transports {
+	env.listen = func(config networks.Config) (networks.Listeners, error) {
+		l, err := networks.Open(config)
+		for i, t := range l.Data {
 			if t.Network() == network {
-				transports[i] = detour{t, via(t.Addr())}
+				l.Data[i] = detour{t, via(t.Addr())}
 			}
 		}
-		return transports, endpoint, err
+		return l, err
 	}
 }
 
@@ -154,13 +153,13 @@ func listeningAt(t *testing.T, addr string) (*job, *transport.Sockets) {
 	sockets := must(transport.Listen("tcp", addr))
 	return newJob(t, spec{ranks: 2, nodes: 2, args: "-wd:action error -wd:journal off", adjust: func(rank int, env *environment) {
 		env.job.Secret = []byte("a token that outlives the job")
-		env.listen = func(_ []string, bell transport.Bell) ([]transport.Transport, transport.Endpoint, error) {
-			data := must(tcp.New("127.0.0.1", transport.Ports{}, bell))
+		env.listen = func(config networks.Config) (networks.Listeners, error) {
+			data := must(tcp.New("127.0.0.1", transport.Ports{}, config.Bell))
 			if rank == 1 {
 				_ = data.Sockets.Close()
 				data.Sockets = sockets
 			}
-			return []transport.Transport{data}, must(tcp.Listen("127.0.0.1", transport.Ports{})), nil
+			return networks.Listeners{Data: []transport.Transport{data}, Watchdog: must(tcp.Listen("127.0.0.1", transport.Ports{}))}, nil
 		}
 	}}), sockets
 }
@@ -180,23 +179,4 @@ func TestRankRestartedOnTheSamePortRefusesOldHandles(t *testing.T) {
 	report := verdictOf(t, survivor.Wait(bg, survivor.Copy(bg, old, before.filled(0, 1, 8))), watchdog.LinkFailed)
 	wantPhrases(t, strings.Join(report.Evidence, "\n"), sockets.Addr(), "rank 1 of another job")
 	j.want(successor, make([]byte, 8))
-}
-
-func TestRankPrefersTheAddressNearestItsGPU(t *testing.T) {
-	const listed = "10.0.0.1:5,10.0.0.11:6,[fd00::1]:7"
-	r := roster{cards: make([]card, 4)}
-	for rank := range r.cards {
-		c := &r.cards[rank]
-		c.situation = situation{hosts: "10.0.0.1,10.0.0.11,fd00::1", nearest: []uint8{1, 0, 2}, gpuRequest: sees("abc")}
-		c.addrs[transport.TCP], c.monitor.Addr = listed, listed
-	}
-	// The last rank has another machine, and chooses its GPU.
-	r.cards[3].machine, r.cards[3].gpuIDs = "another", []int{2}
-	r.preferNearest()
-	last := "[fd00::1]:7,10.0.0.1:5,10.0.0.11:6"
-	for rank, want := range []string{"10.0.0.11:6,10.0.0.1:5,[fd00::1]:7", listed, last, last} {
-		if c := &r.cards[rank]; c.addrs[transport.TCP] != want || c.monitor.Addr != want {
-			t.Errorf("rank %d is at %s and %s, want %s", rank, c.addrs[transport.TCP], c.monitor.Addr, want)
-		}
-	}
 }

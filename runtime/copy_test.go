@@ -9,14 +9,14 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/internal/dma/mem"
+	"github.com/sluice/sluice/internal/base/memfd"
 	"github.com/sluice/sluice/internal/testing/gputest"
 	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 // unmappable makes the ranks look as they would from separate containers.
 func unmappable(_ int, env *environment) {
-	env.memoryCard = func(card *mem.Address) { card.Proof[0]++ }
+	env.changeMemoryAddress = func(address *memfd.Address) { address.Proof[0]++ }
 }
 
 // onEachPath runs a test on a job of three ranks for each way between them.

@@ -11,7 +11,7 @@ func TestCrowdedRanksReturnTheCreditThatTheyWithhold(t *testing.T) {
 	for _, nodes := range []int{1, 3} {
 		j := newJob(t, spec{ranks: 3, nodes: nodes, args: "-wd:journal off -level net=error", adjust: func(rank int, env *environment) {
 			unmappable(rank, env)
-			env.cores.count, env.ownsProcess = 1, true
+			env.cores.Count, env.ownsProcess = 1, true
 		}})
 		for round := range uint64(50) {
 			src, dst := j.filled(0, round, 7200), j.zeros(1+int(round%2), 7200)

@@ -12,13 +12,13 @@ import (
 
 var errNoGPUAsked = fault.New(fault.GPU, "-ll:gpu 0 asks for no GPU")
 
-// openDriver returns the CUDA driver, or else why the rank has no GPU. That is an
+// openDriver returns the CUDA driver, or else why the rank has no GPU. A missing GPU is an
 // error only if the settings ask for one.
 func openDriver(ctx context.Context, env *environment, s *flags.Settings) (driver *device.Driver, absent, err error) {
 	if s.GPUs == 0 {
 		return nil, errNoGPUAsked, nil
 	}
-	// The watchdog is not running yet, and a sick GPU can hang the driver's start-up.
+	// The watchdog is not running yet, and a faulty GPU can hang the driver's start-up.
 	type outcome struct {
 		driver *device.Driver
 		absent error
@@ -48,4 +48,12 @@ func openDriver(ctx context.Context, env *environment, s *flags.Settings) (drive
 			slices.Max(s.GPUIDs), driver.Count()-1)
 	}
 	return driver, absent, err
+}
+
+// gpuAddresses returns the PCI address of each GPU that the rank sees.
+func (rt *Runtime) gpuAddresses() []string {
+	if rt.driver == nil {
+		return nil
+	}
+	return rt.driver.Addresses()
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/dma"
+	"github.com/sluice/sluice/internal/job/networks"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -305,7 +306,7 @@ func TestSharedGPUMemoryIsReleasedAcrossACutLink(t *testing.T) {
 type slowEndpoint struct{ transport.Endpoint }
 
 func (e slowEndpoint) Close() error {
-	time.Sleep(stragglerTime)
+	time.Sleep(closeStepTimeout)
 	return e.Endpoint.Close()
 }
 
@@ -313,9 +314,10 @@ func TestSlowStepOfCloseLeavesAGPUItsTime(t *testing.T) {
 	t.Parallel()
 	j, gpus := gpuJobOf(t, spec{ranks: 1, simBytes: 4096, adjust: func(_ int, env *environment) {
 		listen := env.listen
-		env.listen = func(hosts []string, bell transport.Bell) ([]transport.Transport, transport.Endpoint, error) {
-			transports, endpoint, err := listen(hosts, bell)
-			return transports, slowEndpoint{endpoint}, err
+		env.listen = func(config networks.Config) (networks.Listeners, error) {
+			l, err := listen(config)
+			l.Watchdog = slowEndpoint{l.Watchdog}
+			return l, err
 		}
 	}})
 	j.store(j.onGPU(0, 100), noise(1, 100))

@@ -26,8 +26,8 @@ var (
 	// ErrNotSubmitted is an operation whose context ended before it was
 	// admitted. It did nothing.
 	ErrNotSubmitted error = fault.Refused
-	// ErrForgotten is an event so old, in a rank with so many failures, that its
-	// result is no longer known.
+	// ErrForgotten is an old event whose result the rank no longer knows, because
+	// very many operations have failed since.
 	ErrForgotten error = fault.Forgotten
 	// ErrMismatch means that ranks called different collectives, or differ in the
 	// tasks that they have registered.
@@ -44,15 +44,15 @@ var (
 // MemorySafe returns an event that fires once the operations behind an error have
 // stopped reading and writing their regions.
 //
-// Usually they had before their events fired, and the result has fired already.
+// Usually they stopped before their own events fired, so the result has fired already.
 // But a verdict or Cancel fails a copy without waiting for another rank or for a
 // GPU, and that copy's bytes may still arrive. For a task, the result fires once
 // its function has returned; the copies that it started are not covered.
 //
-// After a verdict it waits for a rank that is out of the job only if that rank can reach
-// the memory directly: by a mapping, by RDMA or by CUDA IPC. It says nothing about such a
-// rank's own memory and tasks, about the events of a rank that a verdict has parted from
-// this one, or about a Wait that ended by its context.
+// After a verdict, the event waits for a rank that is out of the job only if that rank can reach
+// the memory directly: by a mapping, by RDMA or by CUDA IPC. The event does not cover that rank's
+// own memory and tasks, the events of a rank that a verdict has disconnected from this one, or
+// a Wait that ended because its context did.
 func MemorySafe(err error) Event {
 	var failure *event.Failure
 	if errors.As(err, &failure) {

@@ -19,7 +19,7 @@ func (rt *Runtime) Merge(ctx context.Context, events ...Event) Event {
 }
 
 // Wait returns once all the events have fired, with the first of their failures.
-// If ctx ends before that the operations go on. The error then says what they were
+// If ctx ends first, the operations go on. The error then says what they were
 // waiting for, and errors.Is matches it with ctx's.
 //
 // In a task, pass the task's context or one derived from it. Its worker then runs
@@ -42,8 +42,8 @@ func (rt *Runtime) Wait(ctx context.Context, events ...Event) error {
 // context canceled.
 //
 // The event that it returns succeeds when their memory is safe to reuse: no copy
-// will write it or send it on, and the tasks have returned. That may take a word
-// from another rank, so it can come long after the operations have failed.
+// will write it or send it on, and the tasks have returned. That may need an answer
+// from another rank, so the event can fire long after the operations have failed.
 func (rt *Runtime) Cancel(events ...Event) Event {
 	return Event{rt.core.Cancel(appendIDs(nil, events))}
 }
@@ -63,8 +63,8 @@ func (rt *Runtime) NewUserEvent(label string) UserEvent {
 }
 
 // Trigger fires a user event of any rank. With [After] it does so once those events
-// have fired, and passes on their failure. It never blocks; ctx only supplies the
-// trace parent, and the task that calls it.
+// have fired, and passes on their failure. It never blocks; ctx only gives the
+// parent span for tracing, and identifies the calling task.
 //
 // The event that it returns fires once u has, with the same result. It fails with
 // [ErrInvalid] if u had been triggered before. If this rank is lost while the trigger

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"unsafe"
 
+	"github.com/sluice/sluice/internal/job/networks"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/testing/gputest"
 )
@@ -71,9 +72,10 @@ func newFabric() *fabric {
 // join is for spec.adjust.
 func (f *fabric) join(rank int, env *environment) {
 	listen := env.listen
-	env.listen = func(networks []string, bell transport.Bell) ([]transport.Transport, transport.Endpoint, error) {
-		transports, endpoint, err := listen(networks, bell)
-		return []transport.Transport{&fabricEnd{Transport: transports[0], fabric: f, rank: rank, bell: bell}}, endpoint, err
+	env.listen = func(config networks.Config) (networks.Listeners, error) {
+		l, err := listen(config)
+		l.Data = []transport.Transport{&fabricEnd{Transport: l.Data[0], fabric: f, rank: rank, bell: config.Bell}}
+		return l, err
 	}
 }
 

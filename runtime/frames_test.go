@@ -4,6 +4,7 @@ import (
 	"errors"
 	"testing"
 
+	"github.com/sluice/sluice/internal/job/networks"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/wire"
 )
@@ -46,9 +47,10 @@ func FuzzFrames(f *testing.F) {
 	f.Fuzz(func(t *testing.T, second bool, offset uint16, patch []byte) {
 		garble := func(rank int, env *environment) {
 			if listen := env.listen; (rank == 1) == second {
-				env.listen = func(networks []string, bell transport.Bell) ([]transport.Transport, transport.Endpoint, error) {
-					transports, endpoint, err := listen(networks, bell)
-					return []transport.Transport{garbler{transports[0], int(offset % 2048), patch}}, endpoint, err
+				env.listen = func(config networks.Config) (networks.Listeners, error) {
+					l, err := listen(config)
+					l.Data = []transport.Transport{garbler{l.Data[0], int(offset % 2048), patch}}
+					return l, err
 				}
 			}
 		}

@@ -23,7 +23,7 @@ func (rt *Runtime) GPUs() ([]gpu.Info, error) {
 }
 
 // AllocPinned is [Alloc] in host memory that is page-locked, so that copies between it and
-// this rank's GPUs run at full speed and beside other work. memory is any of those GPUs.
+// this rank's GPUs run at full speed and overlap with other work. memory is any of those GPUs.
 //
 // Pinning is slow, so it is for a few large regions. Like attached memory, they cannot
 // be mapped by other ranks.
@@ -37,7 +37,8 @@ func AllocPinned[T any](rt *Runtime, memory dma.Memory, shape ...int) (dma.Regio
 
 // AttachGPU is [Attach] for memory that the application has allocated on one of this
 // rank's GPUs, in its primary context, as cudaMalloc does. The region may be any part of
-// such an allocation. Free that only after [Runtime.Detach] of all its regions, or Close.
+// such an allocation. Free the allocation only after [Runtime.Detach] of all its regions,
+// or after Close.
 func AttachGPU[T any](rt *Runtime, memory dma.Memory, pointer gpu.Pointer, shape ...int) (dma.Region, error) {
 	element, err := elementOf[T]()
 	if err != nil {
@@ -62,12 +63,12 @@ func (rt *Runtime) RecordStream(ctx context.Context, memory dma.Memory, stream g
 }
 
 // HoldStream makes the later work on one of the application's streams wait for events,
-// as a kernel must for the copies that bring its input. They must not depend on anything
+// as a kernel must for the copies that bring its input. The events must not depend on anything
 // that the caller does afterwards.
 //
-// It returns at once only where CUDA cannot put those copies behind the held stream: with
-// CUDA_MODULE_LOADING=EAGER, and for two holds on a GPU at a time. Otherwise it is
-// [Runtime.Wait], as it is on a GPU that can neither order nor flush RDMA writes.
+// HoldStream returns at once only where CUDA cannot queue those copies behind the held stream:
+// with CUDA_MODULE_LOADING=EAGER, and for up to two holds on a GPU at a time. Otherwise it blocks
+// as [Runtime.Wait] does. It also blocks on a GPU that can neither order nor flush RDMA writes.
 //
 // A held stream goes on when the events have fired, even if they failed, so wait for them
 // too before trusting its results. Until then, make no CUDA call that waits for the
@@ -80,8 +81,8 @@ func (rt *Runtime) HoldStream(ctx context.Context, memory dma.Memory, stream gpu
 
 type streamKey struct{}
 
-// TaskStream returns the stream of the task that [OnGPU] was given to and whose context
-// is ctx, and whether it is such a task.
+// TaskStream returns the stream of the GPU task whose context is ctx. It reports false if ctx
+// does not belong to a task that was spawned with [OnGPU].
 func TaskStream(ctx context.Context) (gpu.Stream, bool) {
 	stream, ok := ctx.Value(streamKey{}).(gpu.Stream)
 	return stream, ok

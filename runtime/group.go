@@ -21,13 +21,13 @@ import (
 
 const sendableTypes = "use numbers, bools, strings, regions, events, and arrays, slices and structs of them"
 
-// A Group is ranks that call collectives together. All of them must make the same
-// calls in the same order, or all get [ErrMismatch] and the watchdog gives a verdict.
-// Different groups are independent. A collective takes at most about log2 of the group's size in steps, and no
-// rank returns from it before all have called it.
+// A Group is a list of ranks that call collectives together, like an MPI communicator. All of
+// them must make the same calls in the same order, or all get [ErrMismatch] and the watchdog
+// gives a verdict. Different groups are independent. A collective takes at most about log2 of
+// the group's size in steps, and no rank returns from it before all have called it.
 //
-// If a collective's context ends while it waits for the others, it still counts
-// as called. If the error is [ErrNotSubmitted], [ErrLimit] or [ErrInvalid], it does not.
+// If a collective's context ends while it waits for the other ranks, the call still counts in
+// that order. A call that fails with [ErrNotSubmitted], [ErrLimit] or [ErrInvalid] does not count.
 type Group struct {
 	core   *ops.Core
 	engine *collective.Engine
@@ -37,7 +37,7 @@ type Group struct {
 // World returns the group of all ranks, in order.
 func (rt *Runtime) World() *Group { return &rt.world }
 
-// Group returns the group of some ranks, this one among them. It sends nothing: each
+// Group returns the group of some ranks, which must include this one. It sends nothing: each
 // member calls it with the same name and the same ranks in the same order, whenever
 // it likes. The name tells apart groups of the same ranks. A Group needs no freeing.
 func (rt *Runtime) Group(name string, ranks ...int) (*Group, error) {

@@ -16,6 +16,7 @@ import (
 	"github.com/sluice/sluice/internal/base/arith"
 	"github.com/sluice/sluice/internal/base/cgroup"
 	"github.com/sluice/sluice/internal/gpu/nvml"
+	"github.com/sluice/sluice/internal/job/networks"
 	"github.com/sluice/sluice/internal/job/rendezvous"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/transport/sim"
@@ -95,9 +96,9 @@ func tryJob(t tester, s spec) (*job, []error) {
 		}
 		if s.simBytes > 0 {
 			env.spin, env.processorTime = 0, noProcessorTime
-			env.listen = func(_ []string, bell transport.Bell) ([]transport.Transport, transport.Endpoint, error) {
-				j.data[rank], j.control[rank] = network.Listen(bell), network.Listen(nil)
-				return []transport.Transport{j.data[rank]}, j.control[rank], nil
+			env.listen = func(config networks.Config) (networks.Listeners, error) {
+				j.data[rank], j.control[rank] = network.Listen(config.Bell), network.Listen(nil)
+				return networks.Listeners{Data: []transport.Transport{j.data[rank]}, Watchdog: j.control[rank]}, nil
 			}
 		}
 		if s.adjust != nil {

@@ -2,23 +2,31 @@ package runtime
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/sluice/sluice/internal/base/fault"
-	"github.com/sluice/sluice/internal/base/proc"
 	"github.com/sluice/sluice/internal/dma/mem"
 	"github.com/sluice/sluice/internal/job/flags"
+	"github.com/sluice/sluice/internal/job/membership"
+	"github.com/sluice/sluice/internal/job/networks"
 	"github.com/sluice/sluice/internal/job/rendezvous"
 	"github.com/sluice/sluice/internal/net/link"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/wire"
+	"github.com/sluice/sluice/internal/observe/logging"
 	"github.com/sluice/sluice/internal/observe/telemetry"
-	"github.com/sluice/sluice/internal/watchdog/monitor"
+	"github.com/sluice/sluice/internal/task/codec"
 	"github.com/sluice/sluice/watchdog"
 )
+
+// startTime is the least that Init waits for the other ranks, or for the CUDA driver.
+const startTime = time.Minute
 
 // Init joins this process to its job, and returns once every rank has. It takes
 // Sluice's flags from args, which should not include the program's name, and
@@ -36,24 +44,50 @@ func Init(ctx context.Context, args []string, options ...Option) (*Runtime, erro
 	return start(ctx, env, args, options)
 }
 
+func launchedJob(ctx context.Context) (rendezvous.Job, error) {
+	if err := rendezvous.Claim(os.Getenv); err != nil {
+		return rendezvous.Job{}, err
+	}
+	return rendezvous.Detect(ctx, os.Getenv)
+}
+
+// findJob finds this process's job before the settings are checked, so that the launcher learns
+// of a rank that then refuses them.
+func findJob(ctx context.Context, args []string, given []Option) (rendezvous.Job, error) {
+	o, _ := applyOptions(given) // configure reports the error.
+	s := flags.Defaults()
+	if parsed, err := flags.Parse(o.Settings, os.Getenv("SLUICE_ARGS"), slices.Concat(o.parsed, args)); err == nil {
+		s = parsed.Settings
+	}
+	ctx, cancel := context.WithTimeout(ctx, max(startTime, s.Timeout))
+	defer cancel()
+	ctx, stop := rendezvous.Watch(ctx, s.Warn, logging.Stderr())
+	defer stop()
+	job, err := o.job(ctx)
+	if err != nil {
+		return job, fault.New(fault.Usage, "%w", err)
+	}
+	return job, nil
+}
+
 // A builder holds a Runtime's parts while they are being made.
 type builder struct {
 	*Runtime
 	env       environment
-	settings  *flags.Settings
 	given     string // The flags behind settings, for the record.
 	onReport  func(*watchdog.Report)
 	providers telemetry.Providers
 	// undo releases what has been acquired, should a later step fail.
 	undo []func()
 
-	situation  situation
-	space      *mem.Space
-	bell       transport.Bell
-	transports []transport.Transport
-	endpoint   transport.Endpoint
+	// own is what this rank tells the others.
+	own   membership.Member
+	space *mem.Space
+	bell  transport.Bell
 }
 
+// start makes a Runtime in four steps: it reads the settings, acquires this rank's resources,
+// exchanges addresses with the other ranks, and assembles the parts.
 func start(ctx context.Context, env environment, args []string, options []Option) (_ *Runtime, err error) {
 	b := &builder{Runtime: &Runtime{closed: make(chan struct{}), job: env.job}, env: env, bell: transport.NewBell()}
 	b.onFailure(env.job.Launcher.Close)
@@ -70,12 +104,10 @@ func start(ctx context.Context, env environment, args []string, options []Option
 	if err := b.acquire(ctx); err != nil {
 		return nil, transport.ExplainShortage(err)
 	}
-	everyone, err := exchangeCards(ctx, &b.job, b.card(), b.settings, env.stderr)
-	if err != nil {
+	if err := b.join(ctx); err != nil {
 		return nil, err
 	}
-	b.roster = everyone
-	b.assemble(everyone)
+	b.assemble()
 	b.logs.Sync()
 	return b.Runtime, nil
 }
@@ -83,21 +115,16 @@ func start(ctx context.Context, env environment, args []string, options []Option
 func (b *builder) onFailure(release func() error) { b.undo = append(b.undo, func() { _ = release() }) }
 
 func (b *builder) configure(args []string, given []Option) error {
-	base := options{Settings: flags.Defaults()}
-	for _, option := range given {
-		if option.apply == nil {
-			continue
-		}
-		if err := option.apply(&base); err != nil {
-			return err
-		}
+	base, err := applyOptions(given)
+	if err != nil {
+		return err
 	}
 	parsed, err := flags.Parse(base.Settings, b.env.args, slices.Concat(base.parsed, args))
 	if err != nil {
 		return err
 	}
-	b.settings, b.args, b.onReport, b.providers = &parsed.Settings, parsed.Rest, base.onReport, base.providers
-	b.given = parsed.Given
+	b.settings, b.args, b.given = &parsed.Settings, parsed.Rest, parsed.Given
+	b.onReport, b.providers = base.onReport, base.providers
 	return b.openLogs(base.logger, parsed.Notice)
 }
 
@@ -115,36 +142,69 @@ func (b *builder) acquire(ctx context.Context) (err error) {
 		return err
 	}
 	b.undo = append(b.undo, b.space.Close)
-	b.interfaces = s.Interfaces
-	if b.situation, err = situate(&b.env, s, b.driver); err != nil {
+	if b.driver != nil {
+		b.own.GPUs = membership.RequestGPUs(s, b.driver.UUIDs())
+	}
+	if err := b.own.ChooseIPs(b.job.Spread, s.Interfaces, b.gpuAddresses); err != nil {
 		return err
 	}
-	if b.env.listen == nil {
-		b.env.listen = b.listenSockets
-	}
-	if b.transports, b.endpoint, err = b.env.listen(s.Networks, b.bell); err != nil {
+	b.listeners, err = b.env.listen(networks.Config{Settings: s, Job: &b.job, IPs: b.own.IPs, Bell: b.bell, RDMAPorts: b.env.rdmaPorts})
+	if err != nil {
 		return err
 	}
-	b.onFailure(b.endpoint.Close)
-	for _, t := range b.transports {
+	b.onFailure(b.listeners.Watchdog.Close)
+	for _, t := range b.listeners.Data {
 		b.onFailure(t.Close)
 	}
 	return nil
 }
 
-func (b *builder) card() card {
-	host, _ := os.Hostname()
-	c := card{
-		version: wire.Version, incarnation: 1 + rand.Uint32N(math.MaxUint32),
-		machine: b.env.machine, node: b.job.Node, cores: b.env.cores, situation: b.situation,
-		mappable: allows(b.settings.Networks, flags.SHM), memory: b.space.Address(),
-		monitor: monitor.Contact{Addr: b.endpoint.Addr(), Host: host, SlurmNode: os.Getenv(envSlurmNode), PID: os.Getpid(), Process: proc.Self()},
+// describe completes b.own.
+func (b *builder) describe() {
+	own, env := &b.own, &b.env
+	own.Version, own.Incarnation = wire.Version, 1+rand.Uint32N(math.MaxUint32)
+	own.BootID, own.Node, own.Container, own.Cores = env.bootID, b.job.Node, env.container, env.cores
+	own.TLS, own.Contact = b.settings.TLS, membership.OwnContact(b.listeners.Watchdog.Addr())
+	own.Mappable, own.Memory = networks.Allows(b.settings, flags.SHM), b.space.Address()
+	if env.changeMemoryAddress != nil {
+		env.changeMemoryAddress(&own.Memory)
 	}
-	if b.env.memoryCard != nil {
-		b.env.memoryCard(&c.memory)
+	for _, t := range b.listeners.Data {
+		own.Addrs[t.Network()] = t.Addr()
 	}
-	for _, t := range b.transports {
-		c.addrs[t.Network()] = t.Addr()
+}
+
+// join gives this rank's description to all the others, and sets b.members from theirs.
+func (b *builder) join(ctx context.Context) error {
+	s, job := b.settings, &b.job
+	b.describe()
+	limit := max(startTime, s.Timeout)
+	timed, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	timed, stop := rendezvous.Watch(timed, s.Warn, b.env.stderr)
+	defer stop()
+	var bodies [][]byte
+	err := job.Introduce(timed, b.own.IPs)
+	if err == nil {
+		bodies, err = job.Launcher.Exchange(timed, codec.Append(nil, &b.own), s.Action != flags.ActionExit)
 	}
-	return c
+	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+		err = fmt.Errorf("%w after %v; if ranks take that long to call Init, raise -wd:timeout", err, limit)
+	}
+	if err != nil {
+		return fmt.Errorf("rank %d cannot join the job: %w", job.Rank, transport.ExplainShortage(err))
+	}
+	members := make([]membership.Member, len(bodies))
+	for rank, body := range bodies {
+		// Only the version can be trusted until it has been compared.
+		if m := &members[rank]; codec.Decode(body, m) != nil || m.Version != wire.Version {
+			return fault.New(fault.Usage, "rank %d speaks protocol %d and rank %d speaks %d; build every rank with the same Sluice",
+				job.Rank, wire.Version, rank, m.Version)
+		}
+	}
+	if b.members, err = membership.NewTable(members, job.Rank); err != nil {
+		return fault.New(fault.Usage, "%w", err)
+	}
+	job.Started(b.members.JobID())
+	return nil
 }

@@ -142,12 +142,3 @@ func TestGPUsAreSharedOutByLocalRank(t *testing.T) {
 		}
 	}
 }
-
-func TestLocalRankCountsOnlyTheRanksOfOneMachine(t *testing.T) {
-	cards := []card{{machine: "a"}, {machine: "b"}, {machine: "a"}, {machine: "b"}, {machine: "b"}}
-	for rank, want := range []int{0, 0, 1, 1, 2} {
-		if index := (roster{cards: cards, own: &cards[rank]}).localRank(); index != want {
-			t.Errorf("rank %d is number %d, want %d", rank, index, want)
-		}
-	}
-}

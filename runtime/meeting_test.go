@@ -8,11 +8,12 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/sluice/sluice/internal/job/membership"
 	"github.com/sluice/sluice/watchdog"
 )
 
 func withCores(count int) func(int, *environment) {
-	return func(_ int, env *environment) { env.cores, env.spin = cores{count: count}, 0 }
+	return func(_ int, env *environment) { env.cores, env.spin = membership.Cores{Count: count}, 0 }
 }
 
 func TestACrowdMeetsInOneRoundWithTheSameResults(t *testing.T) {

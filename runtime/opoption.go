@@ -15,7 +15,7 @@ type OpOption struct {
 	record   *dma.Path
 	priority int32
 	gpu      *dma.Memory
-	// first spares the usual single precondition an allocation.
+	// first and more are the preconditions. Usually there is one, which then needs no allocation.
 	first event.ID
 	more  []event.ID
 }
@@ -43,7 +43,7 @@ func Label(label string) OpOption { return OpOption{label: label} }
 // took in *path, before its event fires.
 func RecordPath(path *dma.Path) OpOption { return OpOption{record: path} }
 
-// Priority makes a task start before those with a lower one that wait for the same
+// Priority makes a task start before the tasks of lower priority that are queued on the same
 // rank. The default is 0. A task that is running is never interrupted.
 func Priority(priority int) OpOption {
 	return OpOption{priority: int32(min(max(priority, math.MinInt32), math.MaxInt32))}
@@ -51,7 +51,7 @@ func Priority(priority int) OpOption {
 
 // OnGPU makes a task a GPU task, on one of the GPUs of the rank that runs it. Its function
 // runs on a locked thread with that GPU's primary context current, and [TaskStream] gives
-// it a stream. It completes when the work that it has queued on that stream has.
+// it a stream. It completes when the work that it has queued on that stream has finished.
 func OnGPU(memory dma.Memory) OpOption { return OpOption{gpu: &memory} }
 
 func appendIDs(ids []event.ID, events []Event) []event.ID {
@@ -61,7 +61,7 @@ func appendIDs(ids []event.ID, events []Event) []event.ID {
 	return ids
 }
 
-// usualPreconditions is how many fit on the stack of a submit.
+// usualPreconditions is how many preconditions fit on the stack of a submit.
 const usualPreconditions = 4
 
 // resolve merges options, and appends their preconditions to after.

@@ -1,13 +1,19 @@
 package runtime
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"log/slog"
+	"os"
 	"time"
+
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/sluice/sluice/internal/job/flags"
 	"github.com/sluice/sluice/internal/job/rendezvous"
+	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/observe/telemetry"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -37,20 +43,20 @@ func infallible(change func(*options)) Option {
 	}}
 }
 
-// Flags adds Sluice's flags to a set of the standard flag package, for a program that
-// parses its command line before Init. They then show in its help too. The Option
-// hands Init what the set has parsed, as part of the command line.
+// Flags adds Sluice's flags to a flag.FlagSet, for a program that parses its command line
+// before Init. They then show in its help too. Pass the Option to Init, which treats what
+// the set has parsed as part of the command line.
 //
-// The other way is to give Init the whole command line and the set [Runtime.Args].
-// Only that way accepts the flags of Realm's that mean nothing here.
+// The other way is to give Init the whole command line, and then parse [Runtime.Args].
+// Only that way accepts, and ignores, the Realm flags that have no meaning in Sluice.
 func Flags(set *flag.FlagSet) Option {
 	parsed := flags.Define(set)
 	return infallible(func(o *options) { o.parsed = append(o.parsed, parsed()...) })
 }
 
-// Logger sends the log to a logger of the application's, unless -logfile names a
-// place. Records have the attributes "rank" and "category", and -level still says
-// which are made. The watchdog's reports go to standard error regardless.
+// Logger sends the log to the application's logger, unless -logfile is given. Records
+// have the attributes "rank" and "category", and -level still chooses which records are
+// made. The watchdog's reports go to standard error regardless.
 //
 // The logger's handler is called on a goroutine of Sluice's, one record at a time for each
 // rank. If it blocks, records are dropped and counted, and the job goes on.
@@ -117,20 +123,20 @@ func DiagnoseRanks(list string) Option {
 	}}
 }
 
-// WarnAfter is -wd:warn: how long silence lasts before a warning.
+// WarnAfter is -wd:warn: how long a stall may last before a warning.
 func WarnAfter(d time.Duration) Option { return set(func(s *flags.Settings) { s.Warn = d }) }
 
-// StallTimeout is -wd:timeout: how long silence lasts before a verdict.
+// StallTimeout is -wd:timeout: how long a stall may last before a verdict.
 func StallTimeout(d time.Duration) Option { return set(func(s *flags.Settings) { s.Timeout = d }) }
 
 // IdleTimeout is -wd:idle: how long the job may wait for the application, with nothing
-// completing on any rank, before a verdict. 0 is for ever.
+// completing on any rank, before a verdict. 0 sets no limit.
 func IdleTimeout(d time.Duration) Option { return set(func(s *flags.Settings) { s.Idle = d }) }
 
 // OnReport has f called with the report of each verdict, even on a rank that has no
 // operation to fail. The calls come in order, on a goroutine of their own, once the
-// verdict has taken effect. f must not change the report. It may use the Runtime, but
-// holds up neither the exit nor, for more than a second, Close.
+// verdict has taken effect. f must not change the report. It may use the Runtime. The
+// process's exit does not wait for f, and Close waits for it for at most a second.
 func OnReport(f func(*watchdog.Report)) Option {
 	return infallible(func(o *options) { o.onReport = f })
 }
@@ -156,3 +162,61 @@ const (
 
 // VerdictAction is -wd:action.
 func VerdictAction(a Action) Option { return set(func(s *flags.Settings) { s.Action = string(a) }) }
+
+// Journal is -wd:journal: the folder in which the flight recorder writes from the start,
+// or "off" to have it write nothing, even after a warning or a verdict.
+func Journal(folder string) Option { return set(func(s *flags.Settings) { s.Journal = folder }) }
+
+// TracerProvider sends the rank's spans to the application's provider, in place of
+// the one that the OTEL_* variables describe. Shut it down after Close.
+// docs/observability.md describes the spans, and which operations get them.
+func TracerProvider(provider trace.TracerProvider) Option {
+	return infallible(func(o *options) { o.providers.Tracer = provider })
+}
+
+// MeterProvider is [TracerProvider] for metrics. Close flushes the provider, and then takes
+// the rank's counts out of it.
+func MeterProvider(provider metric.MeterProvider) Option {
+	return infallible(func(o *options) { o.providers.Meter = provider })
+}
+
+// Interfaces is -ll:interfaces: where the rank listens, as in "ib*" or "10.1.0.0/16".
+func Interfaces(patterns ...string) Option {
+	return set(func(s *flags.Settings) { s.Interfaces = patterns })
+}
+
+// Ports is -ll:ports: the rank listens only on the TCP ports from low to high, both included.
+func Ports(low, high int) Option {
+	return set(func(s *flags.Settings) { s.Ports = transport.Ports{Low: low, High: high} })
+}
+
+// TLS is -ll:tls: whether connections over TCP are encrypted.
+func TLS(on bool) Option { return set(func(s *flags.Settings) { s.TLS = on }) }
+
+// Rendezvous makes the process a rank of a job that the application has formed by its own
+// means, such as MPI. Init then looks for no launcher.
+//
+// Init calls allGather once, on the calling goroutine. Like MPI_Allgather, allGather must fill
+// all with each rank's own bytes, in the order of the ranks; every rank passes the same number
+// of bytes. It should return when ctx ends. The job's secret passes through it, so set
+// SLUICE_TOKEN too if others can read that traffic.
+func Rendezvous(rank, size int, allGather func(ctx context.Context, own, all []byte) error) Option {
+	return infallible(func(o *options) {
+		o.job = func(context.Context) (rendezvous.Job, error) {
+			// This process needs no claim to join, but its children must not find the launcher's rank free.
+			_ = rendezvous.Claim(os.Getenv)
+			return rendezvous.Gathered(rank, size, allGather, os.Getenv)
+		}
+	})
+}
+
+// applyOptions returns the defaults as the options change them. After an error it still applies the rest.
+func applyOptions(given []Option) (o options, err error) {
+	o = options{Settings: flags.Defaults(), job: launchedJob}
+	for _, option := range given {
+		if option.apply != nil {
+			err = cmp.Or(err, option.apply(&o))
+		}
+	}
+	return o, err
+}

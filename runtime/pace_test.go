@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/job/networks"
 	"github.com/sluice/sluice/internal/net/transport"
 )
 
@@ -24,9 +25,10 @@ func TestWatchdogOfACrowdedMachineAsksFewRanksAtATime(t *testing.T) {
 	var dials [ranks]atomic.Int32
 	crowd := func(rank int, env *environment) {
 		listen := env.listen
-		env.cores.count, env.listen = 1, func(networks []string, bell transport.Bell) ([]transport.Transport, transport.Endpoint, error) {
-			transports, endpoint, err := listen(networks, bell)
-			return transports, countingEndpoint{endpoint, &dials[rank]}, err
+		env.cores.Count, env.listen = 1, func(config networks.Config) (networks.Listeners, error) {
+			l, err := listen(config)
+			l.Watchdog = countingEndpoint{l.Watchdog, &dials[rank]}
+			return l, err
 		}
 	}
 	simulate(t, spec{ranks: ranks, args: "-gex:obcount 1 -gex:obsize 4k", adjust: crowd}, func(t *testing.T, j *job) {

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/job/networks"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -18,9 +19,10 @@ import (
 // wrapWatchdog puts something around a rank's simulated watchdog endpoint.
 func wrapWatchdog(env *environment, wrap func(transport.Endpoint) transport.Endpoint) {
 	listen := env.listen
-	env.listen = func(networks []string, bell transport.Bell) ([]transport.Transport, transport.Endpoint, error) {
-		transports, endpoint, err := listen(networks, bell)
-		return transports, wrap(endpoint), err
+	env.listen = func(config networks.Config) (networks.Listeners, error) {
+		l, err := listen(config)
+		l.Watchdog = wrap(l.Watchdog)
+		return l, err
 	}
 }
 

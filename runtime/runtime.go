@@ -27,6 +27,9 @@ import (
 	"github.com/sluice/sluice/internal/core/progress"
 	"github.com/sluice/sluice/internal/dma/engine"
 	"github.com/sluice/sluice/internal/gpu/device"
+	"github.com/sluice/sluice/internal/job/flags"
+	"github.com/sluice/sluice/internal/job/membership"
+	"github.com/sluice/sluice/internal/job/networks"
 	"github.com/sluice/sluice/internal/job/rendezvous"
 	"github.com/sluice/sluice/internal/net/link"
 	"github.com/sluice/sluice/internal/observe/logging"
@@ -38,23 +41,21 @@ import (
 	"github.com/sluice/sluice/netbuf"
 )
 
-// stragglerTime is how long Close waits for the tasks, the network or a GPU to finish. Each
+// closeStepTimeout is how long Close waits for the tasks, the network or a GPU to finish. Each
 // has that time to itself, so a slow step never makes a later one fail.
-const stragglerTime = 5 * time.Second
+const closeStepTimeout = 5 * time.Second
 
 // A Runtime is one rank's part in a job.
 type Runtime struct {
-	job    rendezvous.Job
-	roster roster
-	args   []string
-	logs   *logging.Logs
-	// interfaces is -ll:interfaces.
-	interfaces []string
-	// noGPU says why the rank has no GPU, if it has none.
-	noGPU error
-	// noUCX says why the rank does without it.
-	noUCX  error
+	job       rendezvous.Job
+	members   membership.Table
+	settings  *flags.Settings
+	args      []string
+	logs      *logging.Logs
+	listeners networks.Listeners
+	// If driver is nil, noGPU says why the rank has no GPU.
 	driver *device.Driver
+	noGPU  error
 
 	pool     *link.Pool
 	node     *progress.Node
@@ -65,7 +66,7 @@ type Runtime struct {
 	world    Group
 	monitor  *monitor.Monitor
 	recorder *recorder.Recorder
-	// status is nil if nobody can ask.
+	// status is nil if the rank does not answer "sluice status".
 	status *status.Server
 	// telemetry is nil if there is nothing to export.
 	telemetry *telemetry.Telemetry
@@ -85,15 +86,14 @@ func (rt *Runtime) Size() int { return rt.job.Size }
 // Args returns the arguments that Init left for the application.
 func (rt *Runtime) Args() []string { return slices.Clone(rt.args) }
 
-// Close ends this rank's part in the job. Every rank must call it, and no task may.
-// It waits until all ranks have, and every operation of the job has ended. Meanwhile
-// the rank runs the tasks that it is sent, and those may submit more; nothing else may.
-// Operations that wait on a user event which nothing is left to trigger then fail.
+// Close ends this rank's part in the job, as MPI_Finalize does. Every rank must call it, and a
+// task must not. It waits until all ranks have called it and every operation of the job has
+// ended. Meanwhile the rank still runs the tasks that it is sent, and only those tasks may submit
+// more operations. An operation then fails if it waits for a user event that nothing can trigger any more.
 //
-// After a verdict that a rank is gone, it waits only for the others, and returns that
-// verdict. Otherwise it returns the first failure that nobody waited for, or nil. The
-// rank's regions, and the slices of them, end with it. Later calls return what the
-// first did.
+// After a verdict that a rank is lost, Close waits only for the other ranks, and returns that
+// verdict. Otherwise it returns the first failure that nobody waited for, or nil. The rank's
+// regions, and any slices of them, are invalid afterwards. Later calls return what the first did.
 func (rt *Runtime) Close() error {
 	if !rt.closing.Swap(true) {
 		rt.closeErr = rt.shutDown(ledger.Caller())
@@ -113,24 +113,24 @@ func (rt *Runtime) shutDown(site ledger.Site) error {
 	rt.node.FlushAndUnlock()
 	if quiet {
 		// Every rank closes the others' GPU memory before any frees its own.
-		ctx, cancel := context.WithTimeout(context.Background(), stragglerTime)
+		ctx, cancel := context.WithTimeout(context.Background(), closeStepTimeout)
 		defer cancel()
 		rt.engine.CloseImports(ctx)
 		rt.world.engine.Leave()
 	}
 
 	rt.core.Halt()
-	ctx, cancel := context.WithTimeout(context.Background(), stragglerTime)
+	ctx, cancel := context.WithTimeout(context.Background(), closeStepTimeout)
 	defer cancel()
-	stragglers := rt.tasks.Close(ctx)
+	tasksErr := rt.tasks.Close(ctx)
 	rt.closeRecorder()
-	// Once the monitor has gone, the others take it that this rank writes their
-	// memory no more.
+	// The engine stops first: once the monitor has closed, the other ranks assume that this
+	// one no longer writes their memory.
 	rt.engine.Stop()
 	rt.monitor.Close(quiet)
 	rt.node.Close(ops.ErrClosed)
 	rt.telemetry.Close()
-	leftover := errors.Join(stragglers, rt.engine.Close(stragglerTime, stragglers != nil), rt.logs.Close(), rt.job.Launcher.Close())
+	leftover := errors.Join(tasksErr, rt.engine.Close(closeStepTimeout, tasksErr != nil), rt.logs.Close(), rt.job.Launcher.Close())
 	switch {
 	case verdict != nil:
 		return verdict.In("Close")
@@ -142,8 +142,8 @@ func (rt *Runtime) shutDown(site ledger.Site) error {
 
 // Stats are a rank's counts so far.
 type Stats struct {
-	// Started counts the copies, fills and reductions that this rank requested whose
-	// preconditions were met. Each goes on to be Completed or Failed.
+	// Started counts the copies, fills and reductions that this rank requested and whose
+	// preconditions were met. Each is later counted as Completed or Failed too.
 	Started, Completed, Failed uint64
 	// Paths counts the completed copies by the name of their [dma.Path].
 	Paths map[string]uint64

@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 
 	"github.com/sluice/sluice/internal/dma/mem"
+	"github.com/sluice/sluice/internal/job/membership"
+	"github.com/sluice/sluice/internal/job/networks"
 	"github.com/sluice/sluice/internal/job/rendezvous"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/transport/sim"
@@ -97,7 +99,7 @@ func (m *simulation) startRank(place rendezvous.Job) *simRank {
 	r := &simRank{verdicts: make(chan none, len(m.sequels[rank])), heard: make(chan none), evicted: make(chan none), done: make(chan none)}
 	r.audible, r.mute = context.WithCancel(bg)
 	place.Launcher = simLauncher{Launcher: place.Launcher, rank: r}
-	env := environment{job: place, args: m.flags() + " -ll:gpu 0 -level net=info", cores: cores{count: 4}, cuda: "/no/such/libcuda.so.1"}
+	env := environment{job: place, args: m.flags() + " -ll:gpu 0 -level net=info", cores: membership.Cores{Count: 4}, cuda: "/no/such/libcuda.so.1"}
 	env.memory = mem.Kernel()
 	env.processorTime = noProcessorTime
 	if m.longestTask > m.warn {
@@ -107,9 +109,9 @@ func (m *simulation) startRank(place rendezvous.Job) *simRank {
 	if f := m.faults[0]; f.starves && f.victim == rank {
 		env.args += fmt.Sprint(" -gex:obcount ", 1+f.writes%(len(m.ranks)-2))
 	}
-	env.listen = func(_ []string, bell transport.Bell) ([]transport.Transport, transport.Endpoint, error) {
-		r.data, r.control = m.network.Listen(bell), m.network.Listen(nil)
-		return []transport.Transport{r.data}, r.control, nil
+	env.listen = func(config networks.Config) (networks.Listeners, error) {
+		r.data, r.control = m.network.Listen(config.Bell), m.network.Listen(nil)
+		return networks.Listeners{Data: []transport.Transport{r.data}, Watchdog: r.control}, nil
 	}
 	env.stderr = simStderr(func(text string) {
 		if !r.isMuted() {

@@ -15,7 +15,7 @@ import (
 	"github.com/sluice/sluice/internal/task/codec"
 )
 
-// A Task is a function that any rank can have any rank run.
+// A Task is a function that one rank can ask any rank to run, like a remote procedure call.
 type Task[A, R any] struct {
 	definition task.Definition
 	argument   codec.Of[A]
@@ -24,9 +24,9 @@ type Task[A, R any] struct {
 	sendsUserEvents bool
 }
 
-// Register makes a function a task. Ranks know it by its name, so each rank that
-// is to run it must have registered it by then: do so at package level. A task
-// that spawns itself is assigned in an init function, as in the example.
+// Register makes a function a task. Ranks find it by its name, so a rank must have
+// registered it before it is asked to run it: call Register at package level. Assign
+// a task that spawns itself in an init function, as the example shows.
 //
 // A and R may be made of numbers, bools, strings, regions, events, and arrays,
 // slices and structs of those; use struct{} for none. Their unexported fields travel
@@ -56,7 +56,7 @@ func Register[A, R any](name string, f func(ctx context.Context, argument A) (R,
 	}
 	err := describeTask(&t.definition, reflect.ValueOf(f))
 	if err == nil {
-		// Another rank may have it run from the moment that it is registered.
+		// Another rank may spawn it from the moment that it is registered.
 		t.argument, t.result = codec.For[A](), codec.For[R]()
 		err = task.Register(&t.definition)
 	}
@@ -82,9 +82,9 @@ func describeTask(d *task.Definition, f reflect.Value) error {
 	return nil
 }
 
-// Spawn has a rank run the task, which may be this one. The argument is copied
-// before Spawn returns. It blocks at the limit, and refuses, as [Runtime.Copy] does;
-// every 128 bytes of the argument count as one more operation.
+// Spawn asks a rank, which may be this one, to run the task. The argument is copied before
+// Spawn returns. Like [Runtime.Copy], Spawn blocks at -ll:inflight, and reports a refusal through
+// its result. Every 128 bytes of the argument count as one more operation towards that limit.
 func (t *Task[A, R]) Spawn(ctx context.Context, rt *Runtime, rank int, argument A, options ...OpOption) Future[R] {
 	var call task.Call
 	call.Definition, call.Rank, call.Argument, call.GPU = &t.definition, rank, t.argument.Append(nil, &argument), -1
@@ -104,9 +104,11 @@ func (t *Task[A, R]) Spawn(ctx context.Context, rt *Runtime, rank int, argument 
 
 func (rt *Runtime) spawnWith(ctx context.Context, call *task.Call, options []OpOption) event.ID {
 	s, after := resolve(options, make([]event.ID, 0, usualPreconditions))
-	if call.Label, call.Priority = s.Label, s.priority; s.gpu != nil {
+	call.Label, call.Priority = s.Label, s.priority
+	if s.gpu != nil {
 		ordinal, isGPU := s.gpu.GPU()
-		if call.GPU = int32(ordinal); !isGPU || s.gpu.Rank() != call.Rank {
+		call.GPU = int32(ordinal)
+		if !isGPU || s.gpu.Rank() != call.Rank {
 			call.Refusal = fault.New(fault.Invalid, "OnGPU got %v; give it a GPU of rank %d, which runs the task", *s.gpu, call.Rank)
 		}
 	}
@@ -135,8 +137,8 @@ func (f Future[R]) Event() Event { return Event{f.id} }
 // returns a copy of its own.
 //
 // A task that fails gives an error with its name and its rank, and the stack if it
-// panicked. That is an [ErrTask] with the text of the task's error, unless the task
-// returned or wrapped one of this package's, which keeps its kind.
+// panicked. The error is an [ErrTask] with the text of the task's own error. If the task
+// returned or wrapped one of this package's errors, it keeps that kind instead.
 func (f Future[R]) Wait(ctx context.Context) (result R, err error) {
 	if f.box == nil {
 		return result, fault.New(fault.Handle, "the future is the zero Future; use one that Spawn returned")

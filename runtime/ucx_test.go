@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sluice/sluice/internal/job/networks"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/transport/tcp"
 	"github.com/sluice/sluice/internal/net/transport/ucx"
@@ -31,9 +32,9 @@ func (e emulator) Open(s transport.Stream, peer int, dialed bool) (transport.Con
 func (emulatorConn) CanPut(bool) error { return nil }
 
 func emulatePuts(_ int, env *environment) {
-	env.listen = func(_ []string, bell transport.Bell) ([]transport.Transport, transport.Endpoint, error) {
-		t := must(ucx.New(ucx.Config{Endpoint: must(tcp.Listen("127.0.0.1", transport.Ports{})), Bell: bell, Ranks: env.job.Size}))
-		return []transport.Transport{emulator{t, t.(transport.Registrar)}}, must(tcp.Listen("127.0.0.1", transport.Ports{})), nil
+	env.listen = func(config networks.Config) (networks.Listeners, error) {
+		t := must(ucx.New(ucx.Config{Endpoint: must(tcp.Listen("127.0.0.1", transport.Ports{})), Bell: config.Bell, Ranks: env.job.Size}))
+		return networks.Listeners{Data: []transport.Transport{emulator{t, t.(transport.Registrar)}}, Watchdog: must(tcp.Listen("127.0.0.1", transport.Ports{}))}, nil
 	}
 }
 

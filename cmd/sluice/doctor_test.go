@@ -118,7 +118,7 @@ func TestDoctorPrintsWhatItFound(t *testing.T) {
 		`gpu0: .*, 16 GiB, GPU-[-0-9a-f]+$`,
 		`gpu1: PCI \S+, NUMA node \w+, active NVLinks 4, peer access to gpu0$`,
 		`^GPUs used +gpu0 gpu1$`,
-		`^transports +shm\n +tcp: 127\.0\.0\.1\n +no ucx: (there is no active RDMA port|the job cannot leave its machine)`,
+		`^transports +shm\n +tcp: 127\.0\.0\.1\n +no ucx: (there is no active RDMA port|the job runs on one host)`,
 		`^limits +cores \d+, .* descriptors 700, locked memory 64 KiB`,
 		`^pool +5 output buffers of 256 KiB$`,
 		`^GPU to GPU, within a node +0 gpu0 -> 1 gpu1 +gpu-ipc( +[\d.]+){3}  cuMemcpyAsync$`,

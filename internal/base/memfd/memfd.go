@@ -12,6 +12,18 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// ProofBytes is the length of an Address's proof.
+const ProofBytes = 32
+
+// An Address tells the other processes of a host where to find a file. They open it through /proc, which works even
+// while its owner is stopped.
+type Address struct {
+	PID, FD int
+	// Proof is a random value that is also stored at the start of the file. A peer compares the two, because the same
+	// PID and FD may be another file in another container.
+	Proof [ProofBytes]byte
+}
+
 // Create returns the descriptor of a new sparse file. The file can grow but not
 // shrink, so that no process can make another's mapping fault.
 func Create(name string, bytes int64) (int, error) {

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/gpu"
-	"github.com/sluice/sluice/internal/base/wiring"
+	"github.com/sluice/sluice/internal/job/networks"
 	"github.com/sluice/sluice/runtime"
 )
 
@@ -19,7 +19,7 @@ const unlimited = -1
 type Rank struct {
 	Rank int    `json:"rank"`
 	Host string `json:"host"`
-	wiring.Placement
+	networks.Placement
 	// System names the kernel, the processor and the build.
 	System string `json:"system"`
 	// GPUs are the ordinals of its own among VisibleGPUs. If it has none, NoGPU says why.
@@ -54,7 +54,7 @@ func survey(rt *runtime.Runtime, raw *rawDriver) Rank {
 	_, _ = unix.Uname(&system), unix.Sysinfo(&machine)
 	pool := rt.Stats().Pool
 	r := Rank{
-		Rank: rt.Rank(), Placement: rt.Placement(wiring.Token{}),
+		Rank: rt.Rank(), Placement: networks.PlacementOf(rt),
 		System: "Linux " + unix.ByteSliceToString(system.Release[:]) + ", " + goruntime.GOARCH + ", " + goruntime.Version(),
 		Limits: Limits{
 			Cores: goruntime.GOMAXPROCS(0), MemoryBytes: int64(machine.Totalram) * int64(machine.Unit),

@@ -17,15 +17,6 @@ const (
 	fileLink = "/memfd:" + fileName
 )
 
-// An Address tells the other ranks of a host where to find a rank's file. They open it through /proc, which works even
-// while its owner is stopped.
-type Address struct {
-	PID, FD int
-	// Proof is a random value that is also stored at the start of the file. A peer compares the two, because the same
-	// PID and FD may be another file in another container.
-	Proof [proofBytes]byte
-}
-
 // A peer is the result of opening a rank's file. view is nil if that failed.
 type peer struct {
 	view *fileView
@@ -42,11 +33,11 @@ type viewList struct {
 }
 
 // Address returns where other ranks find this rank's file.
-func (s *Space) Address() Address { return s.address }
+func (s *Space) Address() memfd.Address { return s.address }
 
 // Join tells the Space about its job. addressOf returns a rank's Address, and whether this rank may map it.
 // onMapFailure is called when mapping a rank's memory fails.
-func (s *Space) Join(rank int, incarnations []uint32, addressOf func(rank int) (Address, bool), onMapFailure func(rank int, err error)) {
+func (s *Space) Join(rank int, incarnations []uint32, addressOf func(rank int) (memfd.Address, bool), onMapFailure func(rank int, err error)) {
 	s.rank, s.incarnations, s.addressOf, s.onMapFailure = rank, incarnations, addressOf, onMapFailure
 	s.peers = make([]atomic.Pointer[peer], len(incarnations))
 	s.peers[rank].Store(&peer{view: s.own})
@@ -100,7 +91,7 @@ func (s *Space) open(rank int) *fileView {
 
 var errOtherFile = errors.New("it is another process's file")
 
-func (s *Space) openView(address Address) (_ *fileView, err error) {
+func (s *Space) openView(address memfd.Address) (_ *fileView, err error) {
 	path := fmt.Sprintf("/proc/%d/fd/%d", address.PID, address.FD)
 	// Merely opening a device or a pipe can have effects, so look first.
 	name := make([]byte, len(fileLink))

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/base/memfd"
 	"github.com/sluice/sluice/internal/base/proc"
 	"github.com/sluice/sluice/internal/base/region"
 )
@@ -35,14 +36,14 @@ func (j *job) reused(at extent) bool {
 }
 
 // join returns a rank of a job of three, which reaches the others by tsuccessor addresses.
-func join(t tester, rank int, addresses *[3]Address) *Space {
+func join(t tester, rank int, addresses *[3]memfd.Address) *Space {
 	s, err := NewSpace(-1, uncapped())
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(s.Close)
 	addresses[rank] = s.Address()
-	s.Join(rank, []uint32{10, 11, 12}, func(rank int) (Address, bool) { return addresses[rank], true }, func(_ int, err error) { t.Error(err) })
+	s.Join(rank, []uint32{10, 11, 12}, func(rank int) (memfd.Address, bool) { return addresses[rank], true }, func(_ int, err error) { t.Error(err) })
 	return s
 }
 
@@ -84,7 +85,7 @@ func TestAPinKeepsOnlyItsOwnPlaceFromReuse(t *testing.T) {
 
 // A childJob is what TestChild must do as rank 1.
 type childJob struct {
-	Addresses [3]Address
+	Addresses [3]memfd.Address
 	Dst, Src  region.Handle
 	// SrcRank is 0 or 2, or 1 for a source of the child's own.
 	SrcRank int32
@@ -210,7 +211,7 @@ func TestAPeerStoppedInMidCopyWritesNoOtherRegion(t *testing.T) {
 }
 
 func TestAMoveHoldsTheMoversOwnEnd(t *testing.T) {
-	var addresses [3]Address
+	var addresses [3]memfd.Address
 	j, other := &job{t: t, owner: join(t, 0, &addresses)}, join(t, 1, &addresses)
 	far, err := other.AllocHost(lineBytes)
 	j.must(err)

@@ -40,8 +40,8 @@ type Space struct {
 	own          *fileView
 	peers        []atomic.Pointer[peer]
 	views        atomic.Pointer[viewList]
-	address      Address
-	addressOf    func(rank int) (Address, bool)
+	address      memfd.Address
+	addressOf    func(rank int) (memfd.Address, bool)
 	onMapFailure func(rank int, err error)
 	system       System
 	// refused is set once any mapping has failed for lack of room.
@@ -84,7 +84,7 @@ func NewSpace(limitBytes int64, system System) (*Space, error) {
 		return nil, explainAddressLimit(err)
 	}
 	s := &Space{
-		address: Address{PID: unix.Getpid(), FD: fd}, own: own, system: system, hostBytes: budget{limit: limitBytes},
+		address: memfd.Address{PID: unix.Getpid(), FD: fd}, own: own, system: system, hostBytes: budget{limit: limitBytes},
 		keys: keys{slots: tableSlots}, host: newHostAllocator(own), caps: capGuard{read: system.Caps},
 		sweeper: sweeper{woken: make(chan struct{}, 1), stopped: make(chan struct{})},
 		blocks:  map[key]*block{}, pinned: map[*block]struct{}{},

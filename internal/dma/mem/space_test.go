@@ -29,7 +29,7 @@ type tester interface {
 type job struct {
 	t           tester
 	owner, peer *Space
-	address     Address
+	address     memfd.Address
 	refusals    []error
 }
 
@@ -50,7 +50,7 @@ func newJobOn(t tester, limitBytes int64, system System) *job {
 			t.Fatal(err)
 		}
 		s.Join(rank, []uint32{10, 11},
-			func(rank int) (Address, bool) { return j.address, rank == 0 },
+			func(rank int) (memfd.Address, bool) { return j.address, rank == 0 },
 			func(_ int, err error) { j.refusals = append(j.refusals, err) })
 		*space = s
 		t.Cleanup(func() {
@@ -326,9 +326,9 @@ func TestWrongAddressIsRefusedOnce(t *testing.T) {
 		return fd
 	}
 	for name, spoil := range map[string]func(*job){
-		"proof":               func(j *job) { j.address.Proof[proofBytes-1]++ },
+		"proof":               func(j *job) { j.address.Proof[memfd.ProofBytes-1]++ },
 		"another rank's file": func(j *job) { j.address.FD = j.peer.Address().FD },
-		"another kind":        func(j *job) { j.address.FD, j.address.Proof = file("other", tableBytes), [proofBytes]byte{} },
+		"another kind":        func(j *job) { j.address.FD, j.address.Proof = file("other", tableBytes), [memfd.ProofBytes]byte{} },
 		"a short file":        func(j *job) { j.address.FD = file(fileName, 1) },
 		"no such descriptor":  func(j *job) { j.address.FD = math.MaxInt32 },
 		"no such process":     func(j *job) { j.address.PID = -1 },

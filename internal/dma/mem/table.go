@@ -23,6 +23,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/sluice/sluice/internal/base/memfd"
 	"github.com/sluice/sluice/internal/base/region"
 	"github.com/sluice/sluice/internal/net/wire"
 )
@@ -49,7 +50,6 @@ const (
 	slotBits     = 20
 	tableSlots   = 1 << slotBits
 	segmentSlots = 1 << 16
-	proofBytes   = 32
 	// tableBytes is a multiple of every page size.
 	tableBytes = int64(unsafe.Sizeof(table{})+1<<16-1) &^ (1<<16 - 1)
 )
@@ -57,12 +57,12 @@ const (
 // A table is the start of a rank's file. A row is valid while its first word holds its key.
 type table struct {
 	// proof shows a peer that it has mapped the right file.
-	proof [proofBytes]byte
+	proof [memfd.ProofBytes]byte
 	// holdPagesTaken counts the attempts of peers to take a hold page.
 	holdPagesTaken atomic.Uint64
 	// segmentsEnded counts the segments that the owner has ended, so that peers know when to unmap some.
 	segmentsEnded atomic.Uint64
-	_             [lineBytes - proofBytes - 16]byte
+	_             [lineBytes - memfd.ProofBytes - 16]byte
 
 	segments [segmentSlots]segmentRow
 	rows     [tableSlots]row

@@ -4,9 +4,9 @@ import (
 	"io"
 	"time"
 
-	"github.com/sluice/sluice/internal/base/proc"
 	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/core/ledger"
+	"github.com/sluice/sluice/internal/job/membership"
 	"github.com/sluice/sluice/internal/net/auth"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/watchdog"
@@ -44,19 +44,11 @@ type Recorder interface {
 	Mention(reporter int, report *watchdog.Report) <-chan struct{}
 }
 
-// A Contact says where a rank's monitor listens, and where its process runs.
-type Contact struct {
-	Addr, Host string
-	SlurmNode  string // "" outside Slurm.
-	PID        int
-	Process    proc.Identity
-}
-
 // Config describes a Monitor.
 type Config struct {
 	Identity auth.Identity
 	Endpoint transport.Endpoint // The monitor owns it, and closes it.
-	Contacts []Contact
+	Contacts []membership.Contact
 	Launcher Launcher
 	Recorder Recorder
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/base/proc"
+	"github.com/sluice/sluice/internal/job/membership"
 )
 
 const processCheckInterval = 400 * time.Millisecond
@@ -22,7 +23,7 @@ type processWatch struct {
 	nextCheck time.Duration
 }
 
-func newProcessWatch(self int, contacts []Contact) processWatch {
+func newProcessWatch(self int, contacts []membership.Contact) processWatch {
 	w := processWatch{seen: map[int]bool{}}
 	for i := range contacts {
 		if rank := (self + i) % len(contacts); contacts[self].Process.CanSee(contacts[rank].Process) {

@@ -1,26 +1,25 @@
-package runtime
+package membership
 
 import (
 	"hash/fnv"
 	"slices"
 
-	"github.com/sluice/sluice/internal/gpu/device"
 	"github.com/sluice/sluice/internal/job/flags"
 )
 
-// A gpuRequest is the part of a card that decides which GPUs a rank gets.
-type gpuRequest struct {
-	// visible has a hash of the UUID of each GPU that the rank sees, by ordinal. Every rank
-	// holds every card, so they must be small.
+// A GPURequest is the part of a Member that decides which GPUs a rank gets.
+type GPURequest struct {
+	// visible has a hash of the UUID of each GPU that the rank sees, by ordinal.
 	visible []uint64
 	// gpus and gpuIDs are its -ll:gpu, which is negative by default, and its -ll:gpu_ids.
 	gpus   int
 	gpuIDs []int
 }
 
-func requestGPUs(s *flags.Settings, driver *device.Driver) gpuRequest {
-	q := gpuRequest{gpus: s.GPUs, gpuIDs: s.GPUIDs}
-	for _, uuid := range driver.UUIDs() {
+// RequestGPUs returns the request of a rank that sees the GPUs with the given UUIDs.
+func RequestGPUs(s *flags.Settings, uuids []string) GPURequest {
+	q := GPURequest{gpus: s.GPUs, gpuIDs: s.GPUIDs}
+	for _, uuid := range uuids {
 		hash := fnv.New64a()
 		hash.Write([]byte(uuid))
 		q.visible = append(q.visible, hash.Sum64())
@@ -28,24 +27,24 @@ func requestGPUs(s *flags.Settings, driver *device.Driver) gpuRequest {
 	return q
 }
 
-// divideGPUs returns every rank's GPUs, by its own ordinals. All ranks get the same answer.
-func (r roster) divideGPUs() [][]int {
-	byMachine := map[string][]int{}
-	for rank := range r.cards {
-		if c := &r.cards[rank]; len(c.visible) > 0 {
-			byMachine[c.machine] = append(byMachine[c.machine], rank)
+// DivideGPUs returns every rank's GPUs, by its own ordinals. All ranks get the same answer.
+func (t Table) DivideGPUs() [][]int {
+	byHost := map[string][]int{}
+	for rank := range t.Members {
+		if m := &t.Members[rank]; len(m.GPUs.visible) > 0 {
+			byHost[m.BootID] = append(byHost[m.BootID], rank)
 		}
 	}
-	ordinals := make([][]int, len(r.cards))
-	for _, ranks := range byMachine {
+	ordinals := make([][]int, len(t.Members))
+	for _, ranks := range byHost {
 		var overlapping matching
 		for _, rank := range ranks {
-			own := &r.cards[rank].gpuRequest
-			rivals := slices.DeleteFunc(slices.Clone(ranks), func(other int) bool { return !own.overlaps(&r.cards[other].gpuRequest) })
-			if slices.ContainsFunc(rivals, func(other int) bool { return !slices.Equal(own.visible, r.cards[other].visible) }) {
-				overlapping.ranks = append(overlapping.ranks, &matchedRank{gpuRequest: own, ordinals: &ordinals[rank]})
+			own := &t.Members[rank].GPUs
+			sharers := slices.DeleteFunc(slices.Clone(ranks), func(other int) bool { return !own.overlaps(&t.Members[other].GPUs) })
+			if slices.ContainsFunc(sharers, func(other int) bool { return !slices.Equal(own.visible, t.Members[other].GPUs.visible) }) {
+				overlapping.ranks = append(overlapping.ranks, &matchedRank{GPURequest: own, ordinals: &ordinals[rank]})
 			} else {
-				ordinals[rank] = own.evenShare(slices.Index(rivals, rank), len(rivals))
+				ordinals[rank] = own.evenShare(slices.Index(sharers, rank), len(sharers))
 			}
 		}
 		overlapping.solve()
@@ -53,13 +52,13 @@ func (r roster) divideGPUs() [][]int {
 	return ordinals
 }
 
-func (q *gpuRequest) overlaps(other *gpuRequest) bool {
+func (q *GPURequest) overlaps(other *GPURequest) bool {
 	return slices.ContainsFunc(q.visible, func(id uint64) bool { return slices.Contains(other.visible, id) })
 }
 
-// evenShare returns the GPUs of one among ranks that all see the same ones. By default
-// they get equally many, and share them only if there are too few.
-func (q *gpuRequest) evenShare(index, ranks int) []int {
+// evenShare returns the GPUs of the rank at an index, among ranks that all see the same GPUs.
+// By default they get equally many, and share one only if there are too few.
+func (q *GPURequest) evenShare(index, ranks int) []int {
 	if q.gpuIDs != nil {
 		return q.gpuIDs
 	}
@@ -83,7 +82,7 @@ type matching struct {
 }
 
 type matchedRank struct {
-	*gpuRequest
+	*GPURequest
 	// ordinals is where its result goes.
 	ordinals *[]int
 }
@@ -111,7 +110,8 @@ func (m *matching) solve() {
 	}
 }
 
-// deal goes round the ranks that want a GPU, until none can get one that has fewer users than limit.
+// deal gives one GPU at a time to each rank that wants more, until none of them can get a GPU
+// that has fewer users than limit.
 func (m *matching) deal(wants func(*matchedRank) bool, limit int) {
 	for dealt := true; dealt; {
 		dealt = false
@@ -123,8 +123,8 @@ func (m *matching) deal(wants func(*matchedRank) bool, limit int) {
 	}
 }
 
-// augment gives a rank one more GPU, the lowest ordinal with room. Failing that, it takes
-// the place of a rank that can get another.
+// augment gives a rank one more GPU, the lowest ordinal with room. If all are full, the rank
+// takes the place of one that can move to another GPU.
 func (m *matching) augment(r *matchedRank, limit int, tried map[uint64]bool) bool {
 	for ordinal, id := range r.visible {
 		if len(m.users[id]) < limit && !slices.Contains(*r.ordinals, ordinal) {

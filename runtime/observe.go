@@ -3,7 +3,7 @@ package runtime
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"sync"
@@ -12,19 +12,46 @@ import (
 
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/job/flags"
+	"github.com/sluice/sluice/internal/job/membership"
 	"github.com/sluice/sluice/internal/observe/journal"
+	"github.com/sluice/sluice/internal/observe/logging"
 	"github.com/sluice/sluice/internal/observe/recorder"
 	"github.com/sluice/sluice/internal/observe/status"
-	"github.com/sluice/sluice/internal/watchdog/monitor"
+	"github.com/sluice/sluice/internal/observe/telemetry"
 	"github.com/sluice/sluice/watchdog"
 )
 
-// Journal is -wd:journal: the folder in which the flight recorder writes from the start,
-// or "off" to have it write nothing even on trouble.
-func Journal(folder string) Option { return set(func(s *flags.Settings) { s.Journal = folder }) }
-
-// jobID is the same on all ranks, and new for every run.
-func (r roster) jobID() string { return fmt.Sprintf("%08x", r.cards[0].incarnation) }
+// openLogs opens the rank's log. On rank 0 it also warns of settings that have no effect.
+func (b *builder) openLogs(logger *slog.Logger, notice string) (err error) {
+	levels, file := b.settings.Levels, b.settings.LogFile
+	if !b.settings.Diagnoses(b.Rank()) {
+		levels, file = levels.Quiet(), ""
+	}
+	if logger != nil && file == "" {
+		b.logs = logging.Relay(b.Rank(), levels, logger, b.env.stderr)
+	} else if b.logs, err = logging.Open(b.Rank(), levels, file, b.env.stderr); err != nil {
+		return err
+	}
+	b.onFailure(b.logs.Close)
+	logs, exit := b.logs, b.env.exit
+	b.env.exit = func(status int) {
+		logs.BeforeExit()
+		exit(status)
+	}
+	if b.Rank() != 0 {
+		return nil
+	}
+	log := b.logs.Logger(flags.LogRuntime)
+	for _, text := range []string{b.job.Notice, notice} {
+		if text != "" {
+			log.Warn(text)
+		}
+	}
+	if !b.settings.Ranks.HasAny(b.Size()) {
+		log.Warn("-wd:diagnose names no rank of this job, so none keeps logs, traces or a journal", "ranks", b.Size())
+	}
+	return nil
+}
 
 // journalFolder returns "" if nothing is to be written. It touches no disk, which might hang.
 func (b *builder) journalFolder(job string) string {
@@ -40,10 +67,10 @@ func (b *builder) journalFolder(job string) string {
 	return journal.Folder(parent, job)
 }
 
-// assembleRecorder needs the monitor and the engine only once it has started. It returns
-// the function that tells "sluice run" of the rank's first verdict, which it does even without a journal.
-func (b *builder) assembleRecorder(job string, own monitor.Contact, book *ledger.Ledger) (announce func(*watchdog.Report)) {
-	rt, s := b.Runtime, b.settings
+// assembleRecorder makes the flight recorder, which calls the monitor only once it has started. It
+// returns a function that sends the rank's first verdict to "sluice run", even if there is no journal.
+func (b *builder) assembleRecorder(own membership.Contact, book *ledger.Ledger) (announce func(*watchdog.Report)) {
+	rt, s, job := b.Runtime, b.settings, b.members.JobID()
 	program, _ := os.Executable()
 	identity := journal.Identity{
 		Job: job, Rank: rt.Rank(), Ranks: rt.Size(), Host: own.Host, SlurmNode: own.SlurmNode, PID: own.PID,
@@ -68,7 +95,8 @@ func (b *builder) assembleRecorder(job string, own monitor.Contact, book *ledger
 }
 
 func (b *builder) startRecorder() {
-	if b.recorder.Start(); !b.env.ownsProcess {
+	b.recorder.Start()
+	if !b.env.ownsProcess {
 		return
 	}
 	var err error
@@ -78,7 +106,16 @@ func (b *builder) startRecorder() {
 }
 
 func (rt *Runtime) closeRecorder() {
-	if rt.recorder.Close(); rt.status != nil {
+	rt.recorder.Close()
+	if rt.status != nil {
 		rt.status.Close()
 	}
+}
+
+func (b *builder) startTelemetry(book *ledger.Ledger) {
+	rt := b.Runtime
+	rt.telemetry = telemetry.Start(telemetry.Config{
+		Providers: b.providers, Job: rt.members.JobID(), Rank: rt.Rank(), Index: rt.members.LocalRank(), Traced: b.settings.Diagnoses(rt.Rank()),
+		Ledger: book, Pool: rt.pool.Stats, PathName: rt.engine.PathName, Log: rt.logs.Logger(flags.LogRuntime),
+	})
 }

@@ -9,15 +9,15 @@ import (
 	"github.com/sluice/sluice/internal/task/codec"
 )
 
-// A rank that is given a user event is expected to trigger it. The watchdog needs to know
-// that, to blame the rank that did not and not the one that waits.
+// A rank that is given a user event is expected to trigger it. The watchdog is told where
+// each one went, so that it can blame that rank and not the one that waits.
 
 func holdsUserEvents(t reflect.Type) bool {
 	signature, _ := codec.Signature(t) // A type that has none is never sent.
 	return strings.Contains(signature, "UserEvent")
 }
 
-// noteSent is for a value that holdsUserEvents. to may be ledger.ManyRanks.
+// noteSent tells the watchdog that the user events in a value are going to a rank, or to ledger.ManyRanks.
 func noteSent[T any](core *ops.Core, value T, to int) {
 	core.NoteSent(appendUserEvents(nil, reflect.ValueOf(&value).Elem()), to)
 }

@@ -1,0 +1,60 @@
+package membership
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/job/topology"
+	"github.com/sluice/sluice/internal/net/transport"
+)
+
+// ChooseAddresses returns the addresses to listen on, best first, under the patterns of
+// -ll:interfaces. A job that cannot spread beyond this host stays on loopback.
+func ChooseAddresses(spread bool, patterns []string) (machine topology.Machine, chosen []topology.Address, err error) {
+	if spread || patterns != nil {
+		if machine, err = topology.Survey(); err != nil {
+			return machine, nil, err
+		}
+		if chosen, err = machine.Choose(patterns); err != nil {
+			return machine, nil, fault.New(fault.Usage, "-ll:interfaces %q: %w", strings.Join(patterns, ","), err)
+		}
+	}
+	chosen = slices.DeleteFunc(chosen, func(a topology.Address) bool { return !spread && !a.IP.IsLoopback() })
+	if len(chosen) == 0 {
+		chosen = []topology.Address{topology.Loopback}
+	}
+	return machine, chosen, nil
+}
+
+// ChooseIPs sets m.IPs and m.NearestIP. It asks for the PCI addresses of the GPUs only if there is a choice.
+func (m *Member) ChooseIPs(spread bool, patterns []string, gpus func() []string) error {
+	machine, chosen, err := ChooseAddresses(spread, patterns)
+	m.IPs = topology.Hosts(chosen)
+	if len(chosen) > 1 {
+		for _, nearest := range machine.Pair(gpus(), chosen) {
+			index := slices.IndexFunc(chosen, func(a topology.Address) bool { return a.IP == nearest.IP })
+			m.NearestIP = append(m.NearestIP, uint8(index))
+		}
+	}
+	return err
+}
+
+// preferNearestIP puts first, in every rank's addresses, the one nearest its first GPU.
+func (t Table) preferNearestIP() {
+	for rank, ordinals := range t.DivideGPUs() {
+		if m := &t.Members[rank]; len(m.NearestIP) > 0 {
+			ip := strings.Split(m.IPs, ",")[m.NearestIP[ordinals[0]]]
+			m.Addrs[transport.TCP] = transport.Prefer(m.Addrs[transport.TCP], ip)
+			m.Contact.Addr = transport.Prefer(m.Contact.Addr, ip)
+		}
+	}
+}
+
+func (m *Member) onLoopbackOnly() bool {
+	return !slices.ContainsFunc(strings.Split(m.IPs, ","), func(text string) bool {
+		ip, _ := netip.ParseAddr(text)
+		return !ip.IsLoopback()
+	})
+}

@@ -1,0 +1,73 @@
+// Package networks opens the transports that -ll:networks allows, and describes them for
+// "sluice doctor".
+package networks
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/sluice/sluice/internal/job/flags"
+	"github.com/sluice/sluice/internal/job/rendezvous"
+	"github.com/sluice/sluice/internal/net/transport"
+	"github.com/sluice/sluice/internal/net/transport/shm"
+	"github.com/sluice/sluice/internal/net/transport/tcp"
+)
+
+var errLeftOut = errors.New("-ll:networks leaves it out")
+
+// Config says where and how a rank listens.
+type Config struct {
+	Settings *flags.Settings
+	Job      *rendezvous.Job
+	// IPs are the addresses to listen on, joined with commas.
+	IPs string
+	// Bell is rung by all the transports.
+	Bell      transport.Bell
+	RDMAPorts func() []string
+}
+
+// Listeners is what a rank listens on.
+type Listeners struct {
+	// Data has the transports of the data path, best first.
+	Data []transport.Transport
+	// Watchdog is apart from them, so that it depends on nothing that it watches.
+	Watchdog transport.Endpoint
+	// NoUCX says why Data has no UCX transport, if it has none.
+	NoUCX error
+}
+
+// Allows reports whether -ll:networks allows a network.
+func Allows(s *flags.Settings, name string) bool {
+	return s.Networks == nil || slices.Contains(s.Networks, name)
+}
+
+// Open starts to listen. After an error nothing stays open.
+func Open(c Config) (l Listeners, err error) {
+	defer func() {
+		if err != nil {
+			for _, t := range l.Data {
+				_ = t.Close()
+			}
+		}
+	}()
+	c.Job.Confine(c.Settings.Ports)
+	if Allows(c.Settings, flags.SHM) {
+		t, err := shm.New(c.Bell)
+		if err != nil {
+			return l, err
+		}
+		l.Data = append(l.Data, t)
+	}
+	if err := l.addUCX(c); err != nil {
+		return l, err
+	}
+	if Allows(c.Settings, flags.TCP) {
+		t, err := tcp.New(c.IPs, c.Job.Ports, c.Bell)
+		if err != nil {
+			return l, err
+		}
+		l.Data = append(l.Data, t)
+	}
+	l.Watchdog, err = tcp.Listen(c.IPs, c.Job.Ports)
+	return l, err
+}

@@ -1,0 +1,95 @@
+package networks
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/sluice/sluice/internal/job/membership"
+	"github.com/sluice/sluice/internal/net/transport"
+	"github.com/sluice/sluice/internal/net/transport/ucx"
+)
+
+// PlacementOf describes a *runtime.Runtime. Package runtime sets it, so that "sluice doctor" can
+// ask without the question becoming part of the public API.
+var PlacementOf func(rt any) Placement
+
+// A Placement is where a rank is in its job, and how others can reach it.
+type Placement struct {
+	// Launcher is what started the rank, or is empty.
+	Launcher string `json:"launcher"`
+	// Node is the number of its host.
+	Node int `json:"node"`
+	// Mappable is set if the ranks of its host may use its memory directly.
+	Mappable   bool        `json:"mappable"`
+	Transports []Transport `json:"transports"`
+	// Interfaces are those that it would listen on in a job of several hosts, best first.
+	Interfaces []Interface `json:"interfaces"`
+	// Pairings have the interface that a rank on each visible GPU would prefer.
+	Pairings []Pairing `json:"pairings,omitempty"`
+}
+
+// An Interface is one address of a network interface. Its speed is 0 if unknown.
+type Interface struct {
+	Name    string `json:"name"`
+	Address string `json:"address"`
+	Mbps    int    `json:"mbps"`
+}
+
+// A Pairing is a GPU's ordinal and the interface nearest it.
+type Pairing struct {
+	GPU       int    `json:"gpu"`
+	Interface string `json:"interface"`
+	Distance  string `json:"distance"`
+}
+
+// A Transport is a network that a rank has, or lacks.
+type Transport struct {
+	Network string `json:"network"`
+	// Detail says what it runs on, and Absent why the rank lacks it.
+	Detail string `json:"detail,omitempty"`
+	Absent string `json:"absent,omitempty"`
+}
+
+// Describe returns the Placement of a rank, but for its Launcher. interfaces is -ll:interfaces, and
+// gpus has the PCI addresses of the GPUs that the rank sees. Describe loads UCX, if the rank may use it.
+func (l *Listeners) Describe(members membership.Table, interfaces, gpus []string) Placement {
+	own := members.Own()
+	p := Placement{Node: members.HostNumber(), Mappable: own.Mappable}
+	for _, network := range []transport.Network{transport.SHM, transport.TCP, transport.UCX} {
+		t := Transport{Network: network.String()}
+		switch {
+		case network == transport.UCX && l.NoUCX != nil:
+			t.Absent = l.NoUCX.Error()
+		case own.Addrs[network] == "":
+			t.Absent = errLeftOut.Error()
+		case network == transport.TCP:
+			t.Detail = own.IPs
+		case network == transport.UCX:
+			t.Detail, t.Absent = describeUCX()
+		}
+		p.Transports = append(p.Transports, t)
+	}
+	machine, chosen, err := membership.ChooseAddresses(true, interfaces)
+	if err != nil {
+		return p // The host will not list its interfaces.
+	}
+	for _, a := range chosen {
+		p.Interfaces = append(p.Interfaces, Interface{Name: a.Interface, Address: a.IP.String(), Mbps: a.Mbps})
+	}
+	for ordinal, pair := range machine.Pair(gpus, chosen) {
+		p.Pairings = append(p.Pairings, Pairing{GPU: ordinal, Interface: pair.Interface, Distance: pair.Distance.String()})
+	}
+	return p
+}
+
+func describeUCX() (detail, absent string) {
+	info, err := ucx.Describe()
+	if err != nil {
+		return "", err.Error()
+	}
+	direct := "GPUDirect is tried on first use"
+	if info.NoGPUDirect != nil {
+		direct = "no GPUDirect: " + info.NoGPUDirect.Error()
+	}
+	return fmt.Sprintf("%s over %s; %s", info.Version, strings.Join(info.Devices, ", "), direct), ""
+}
