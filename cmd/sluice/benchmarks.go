@@ -5,8 +5,8 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/sluice/sluice/internal/base/format"
 	"github.com/sluice/sluice/internal/cli/bench"
-	"github.com/sluice/sluice/internal/job/flags"
 )
 
 const copyHelp = `usage: sluice bench copy [-n 2] [-nodes 1] [-size S] [-window W] [-buffers B] [-planned] [-held] [-backlog P]
@@ -197,7 +197,7 @@ func pipelineSuite(args []string) (*suite, error) {
 		return nil, usageError("-slow %v: use 0 or more, such as 100ms", b.Slow)
 	}
 	if b.Size > largestMessage {
-		return nil, usageError("-size %s: a message has at most %s", flags.FormatSize(int64(b.Size)), flags.FormatSize(largestMessage))
+		return nil, usageError("-size %s: a message has at most %s", format.Bytes(int64(b.Size)), format.Bytes(largestMessage))
 	}
 	s.needsPeer, s.rows = true, []bench.Measurement{b}
 	return s, nil

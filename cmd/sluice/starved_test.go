@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/job/flags"
+	"github.com/sluice/sluice/internal/base/format"
 )
 
 func TestStarvedDemoGivesAdviceThatWorks(t *testing.T) {
@@ -60,7 +60,7 @@ func checkStarvedReport(t *testing.T, stderr, memory string, ranks int) int {
 		t.Errorf("reported after %s without progress (%v), want under 2s", counts[2], err)
 	}
 	find(t, body, fmt.Sprintf(`oldest stuck: copy \d+:\d+ "tile" \(requested by rank \d+\), rank \d+ %[1]s\d* -> rank \d+ %[1]s\d*, 30x30 x 8 B`, memory))
-	find(t, body, fmt.Sprintf(`cost %s per rank`, flags.FormatSize(int64(count)*256<<10)))
+	find(t, body, fmt.Sprintf(`cost %s per rank`, format.Bytes(int64(count)*256<<10)))
 	find(t, body, `reclaiming would also cure it`)
 
 	// The launcher adds a line of its own if it has to end such a rank.

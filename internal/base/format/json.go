@@ -1,4 +1,4 @@
-// Package format turns values into text and files: sizes, users' words and JSON.
+// Package format formats sizes and text for messages (text.go), and reads and writes JSON files (json.go).
 package format
 
 import (
@@ -19,8 +19,8 @@ func ReadJSON[T any](path string, into *T) error {
 	return json.Unmarshal(text, into)
 }
 
-// WriteJSON replaces a regular file in one step, so that a reader sees it whole or not at
-// all. Anything else, such as a pipe or a link, is written in place.
+// WriteJSON replaces a regular file atomically, so that a reader never sees a part of it. It writes any other kind of
+// file, such as a pipe or a symbolic link, in place.
 func WriteJSON[T any](path string, value T) error {
 	text, err := json.MarshalIndent(value, "", "  ")
 	if err != nil {
@@ -30,12 +30,13 @@ func WriteJSON[T any](path string, value T) error {
 	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
 		return os.WriteFile(path, text, 0o666)
 	}
-	if err := CheckJSONSize(path, len(text)); err != nil {
+	if err := CheckFileSize(path, len(text)); err != nil {
 		return err
 	}
-	// Ranks in containers, or in one process, have the same process ID.
+	// The name is random, since ranks in different containers, or in one process, can have the same process ID.
 	draft := filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+"."+rand.Text())
-	if err = os.WriteFile(draft, text, 0o666); err == nil {
+	err = os.WriteFile(draft, text, 0o666)
+	if err == nil {
 		err = os.Rename(draft, path)
 	}
 	if err != nil {
@@ -44,9 +45,9 @@ func WriteJSON[T any](path string, value T) error {
 	return err
 }
 
-// CheckJSONSize returns an error if the process may not write a file of this size. The write itself
+// CheckFileSize returns an error if the process may not write a file of this size. The write itself
 // would raise SIGXFSZ, which a Go program ignores, but which kills a C program that has loaded Go.
-func CheckJSONSize(path string, bytes int) error {
+func CheckFileSize(path string, bytes int) error {
 	var limit syscall.Rlimit
 	if err := syscall.Getrlimit(syscall.RLIMIT_FSIZE, &limit); err != nil || uint64(bytes) <= limit.Cur {
 		return err

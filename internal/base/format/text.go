@@ -3,11 +3,12 @@ package format
 import (
 	"fmt"
 	"regexp"
+	"strconv"
 	"strings"
 	"unicode"
 )
 
-// CommandLine joins words into a command that a message can advise, quoted for a POSIX shell.
+// CommandLine quotes words for a POSIX shell and joins them, for a message that suggests a command.
 func CommandLine(words ...string) string {
 	special := regexp.MustCompile(`[^\w/.,:@%+=-]`)
 	quoted := make([]string, len(words))
@@ -20,8 +21,8 @@ func CommandLine(words ...string) string {
 	return strings.Join(quoted, " ")
 }
 
-// Shorten cuts the middle out of a long text: its start says what failed, and its
-// end usually why.
+// Shorten cuts a long text to limit bytes. It removes the middle, because the start of an error says what failed and
+// the end usually says why.
 func Shorten(text string, limit int) string {
 	if len(text) <= limit {
 		return text
@@ -32,7 +33,8 @@ func Shorten(text string, limit int) string {
 	return strings.ToValidUTF8(text[:head], "") + gap + strings.ToValidUTF8(text[len(text)-tail:], "")
 }
 
-// Printable keeps the control characters of a log or a journal from the user's terminal.
+// Printable replaces control characters with spaces, so that text from a log or a journal cannot control the user's
+// terminal.
 func Printable(text string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsPrint(r) {
@@ -42,18 +44,22 @@ func Printable(text string) string {
 	}, text)
 }
 
-// Bytes gives a size for people to read, as in "256 KiB" or "1.75 MiB".
+// Bytes formats a size for people to read, as in "256 KiB", "1.75 MiB" or "7200 B". It is exact for round sizes and
+// for all sizes below 64 KiB, and otherwise rounds to one decimal.
 func Bytes(bytes int64) string {
-	switch size := float64(bytes); {
-	case size < 1<<10:
-		return fmt.Sprintf("%d B", bytes)
-	case size < 1<<20:
-		return fmt.Sprintf("%.4g KiB", size/(1<<10))
-	case size < 1<<30:
-		return fmt.Sprintf("%.2f MiB", size/(1<<20))
-	case size < 1<<40:
-		return fmt.Sprintf("%.2f GiB", size/(1<<30))
-	default:
-		return fmt.Sprintf("%.2f TiB", size/(1<<40))
+	const kib = 1 << 10
+	i, unit := 0, int64(kib)
+	for bytes/unit >= kib {
+		i++
+		unit *= kib
 	}
+	round := bytes%(unit/4) == 0
+	if bytes < kib || (!round && bytes < 64*kib) {
+		return fmt.Sprintf("%d B", bytes)
+	}
+	decimals := 1
+	if round {
+		decimals = -1 // This prints as many as are needed, which is at most two.
+	}
+	return fmt.Sprintf("%s %ciB", strconv.FormatFloat(float64(bytes)/float64(unit), 'f', decimals, 64), "KMGTPE"[i])
 }

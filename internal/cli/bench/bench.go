@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sluice/sluice/internal/job/flags"
+	"github.com/sluice/sluice/internal/base/format"
 	"github.com/sluice/sluice/runtime"
 )
 
@@ -62,5 +62,5 @@ func rateHeader(op, ops string) string {
 // Text implements [Result].
 func (r Rate) Text() string {
 	return fmt.Sprintf("%10s %7d %12.3f %12.0f %12.1f  %s\n",
-		flags.FormatSize(int64(r.Size)), r.Window, 1e6/r.OpsPerSecond, r.OpsPerSecond, r.BytesPerSecond/1e6, r.Path)
+		format.Bytes(int64(r.Size)), r.Window, 1e6/r.OpsPerSecond, r.OpsPerSecond, r.BytesPerSecond/1e6, r.Path)
 }

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sluice/sluice/internal/job/flags"
+	"github.com/sluice/sluice/internal/base/format"
 	"github.com/sluice/sluice/netbuf"
 	"github.com/sluice/sluice/runtime"
 )
@@ -89,7 +89,7 @@ memory  %s
 paths   %s
 pool    peak %d of %d buffers of %s on any rank; %d waits, %d reclaims
 `, tileSide, tileSide, r.Ranks, r.Seconds, r.Started, r.Completed, r.Verified, r.ThirdParty, memory, strings.Join(paths, ", "),
-		r.Pool.Peak, r.Pool.Count, flags.FormatSize(r.Pool.BufferBytes), r.Pool.Waits, r.Pool.Reclaims)
+		r.Pool.Peak, r.Pool.Count, format.Bytes(r.Pool.BufferBytes), r.Pool.Waits, r.Pool.Reclaims)
 }
 
 // A tally is one rank's counts. Those of copies come from the runtime.

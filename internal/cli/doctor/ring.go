@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/internal/job/flags"
+	"github.com/sluice/sluice/internal/base/format"
 	"github.com/sluice/sluice/runtime"
 )
 
@@ -88,6 +88,6 @@ func (j job) ringCheck(size int, failures []string) Check {
 	for _, r := range j {
 		memories += len(r.GPUs)
 	}
-	c.Notes = linef("%s to each memory of each rank, %d in all", flags.FormatSize(int64(size)), memories)
+	c.Notes = linef("%s to each memory of each rank, %d in all", format.Bytes(int64(size)), memories)
 	return c
 }

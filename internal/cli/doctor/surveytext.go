@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/gpu"
-	"github.com/sluice/sluice/internal/job/flags"
+	"github.com/sluice/sluice/internal/base/format"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -28,7 +28,7 @@ var findings = []struct {
 	{"interfaces", interfaceLines},
 	{"limits", limitLines},
 	{"pool", func(r *Rank) []string {
-		return linef("%d output buffers of %s", r.Limits.PoolBuffers, flags.FormatSize(r.Limits.PoolBufferBytes))
+		return linef("%d output buffers of %s", r.Limits.PoolBuffers, format.Bytes(r.Limits.PoolBufferBytes))
 	}},
 }
 
@@ -72,7 +72,7 @@ func gpuLines(r *Rank) (lines []string) {
 	}
 	for _, g := range r.VisibleGPUs {
 		lines = append(lines,
-			fmt.Sprintf("gpu%d: %s, %s, %s", g.Ordinal, g.Name, flags.FormatSize(g.MemoryBytes), g.UUID),
+			fmt.Sprintf("gpu%d: %s, %s, %s", g.Ordinal, g.Name, format.Bytes(g.MemoryBytes), g.UUID),
 			fmt.Sprintf("gpu%d: %s", g.Ordinal, topology(g)))
 		if g.Unwatched != "" {
 			lines = append(lines, fmt.Sprintf("gpu%d: its health is not fully watched: %s", g.Ordinal, g.Unwatched))
@@ -146,6 +146,6 @@ func limitLines(r *Rank) []string {
 		return format(value)
 	}
 	return linef("cores %d, memory %s, descriptors %s, locked memory %s, address space %s",
-		l.Cores, flags.FormatSize(l.MemoryBytes), limit(l.Descriptors, func(n int64) string { return strconv.FormatInt(n, 10) }),
-		limit(l.LockedBytes, flags.FormatSize), limit(l.AddressSpaceBytes, flags.FormatSize))
+		l.Cores, format.Bytes(l.MemoryBytes), limit(l.Descriptors, func(n int64) string { return strconv.FormatInt(n, 10) }),
+		limit(l.LockedBytes, format.Bytes), limit(l.AddressSpaceBytes, format.Bytes))
 }

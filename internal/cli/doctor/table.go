@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/sluice/sluice/internal/job/flags"
+	"github.com/sluice/sluice/internal/base/format"
 )
 
 const (
@@ -13,7 +13,7 @@ const (
 )
 
 func tableHead(copyBytes int) string {
-	return "\n" + fmt.Sprintf(rowFormat, "copies of "+flags.FormatSize(int64(copyBytes)), "between", "path", "GB/s", "raw GB/s", "ratio", "raw is")
+	return "\n" + fmt.Sprintf(rowFormat, "copies of "+format.Bytes(int64(copyBytes)), "between", "path", "GB/s", "raw GB/s", "ratio", "raw is")
 }
 
 func gigabytes(bytesPerSecond float64) string { return fmt.Sprintf("%.2f", bytesPerSecond/1e9) }

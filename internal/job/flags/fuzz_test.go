@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/sluice/sluice/internal/base/format"
 )
 
 func FuzzParse(f *testing.F) {
@@ -55,12 +57,12 @@ func FuzzSize(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		bytes, err := ParseSize(text, 1)
-		if err != nil || bytes > 1<<62 { // Above that, FormatSize may round up out of range.
+		if err != nil || bytes > 1<<62 { // Above that, format.Bytes may round up out of range.
 			return
 		}
-		back, err := ParseSize(FormatSize(bytes), 1)
+		back, err := ParseSize(format.Bytes(bytes), 1)
 		if off := max(back-bytes, bytes-back); bytes < 0 || err != nil || off > bytes/20 {
-			t.Fatalf("%q is %d bytes, written as %q, read back as %d, %v", text, bytes, FormatSize(bytes), back, err)
+			t.Fatalf("%q is %d bytes, written as %q, read back as %d, %v", text, bytes, format.Bytes(bytes), back, err)
 		}
 	})
 }

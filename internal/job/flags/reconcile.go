@@ -1,6 +1,10 @@
 package flags
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/sluice/sluice/internal/base/format"
+)
 
 // reconcile applies the rules that span several flags. It runs last, because a
 // later source may mend what an earlier one left at odds.
@@ -9,8 +13,8 @@ func (p *parser) reconcile() error {
 	p.Warn = min(p.Warn, p.Timeout)
 	if pool := int64(p.BufferCount) * p.BufferSize; pool > MaxPoolBytes {
 		return fmt.Errorf("%s and %s make a pool of %s per rank; lower one until the pool is at most %s",
-			p.cite(flagBufferCount, p.BufferCount), p.cite(flagBufferSize, FormatSize(p.BufferSize)),
-			FormatSize(pool), FormatSize(MaxPoolBytes))
+			p.cite(flagBufferCount, p.BufferCount), p.cite(flagBufferSize, format.Bytes(p.BufferSize)),
+			format.Bytes(pool), format.Bytes(MaxPoolBytes))
 	}
 	return p.reconcileGPUs()
 }

@@ -3,7 +3,6 @@ package flags
 import (
 	"fmt"
 	"math/big"
-	"strconv"
 	"strings"
 )
 
@@ -53,23 +52,4 @@ func parseUnit(suffix string, bareUnit int64) (bytes int64, ok bool) {
 		return 0, false
 	}
 	return kib << (10 * i), true
-}
-
-// FormatSize writes a size for people: "256 KiB", "1.5 MiB", "7200 B". It is
-// exact for round sizes and for all below 64 KiB, and otherwise rounds to one
-// decimal.
-func FormatSize(bytes int64) string {
-	i, unit := 0, int64(kib)
-	for bytes/unit >= kib {
-		i, unit = i+1, unit*kib
-	}
-	round := bytes%(unit/4) == 0
-	if bytes < kib || (!round && bytes < 64*kib) {
-		return fmt.Sprintf("%d B", bytes)
-	}
-	decimals := 1
-	if round {
-		decimals = -1 // As many as it takes, which is at most two.
-	}
-	return fmt.Sprintf("%s %ciB", strconv.FormatFloat(float64(bytes)/float64(unit), 'f', decimals, 64), unitLetters[i])
 }

@@ -39,24 +39,3 @@ func TestParseSize(t *testing.T) {
 		}
 	}
 }
-
-func TestFormatSize(t *testing.T) {
-	for bytes, want := range map[int64]string{
-		-1:            "-1 B",
-		0:             "0 B",
-		512:           "512 B",
-		kib:           "1 KiB",
-		7200:          "7200 B",
-		256 * kib:     "256 KiB",
-		100_000:       "97.7 KiB",
-		1280 * kib:    "1.25 MiB",
-		1536 * kib:    "1.5 MiB",
-		mib + 1:       "1.0 MiB",
-		3 * tib:       "3 TiB",
-		math.MaxInt64: "8.0 EiB",
-	} {
-		if got := FormatSize(bytes); got != want {
-			t.Errorf("FormatSize(%d) = %q, want %q", bytes, got, want)
-		}
-	}
-}

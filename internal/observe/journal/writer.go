@@ -123,7 +123,7 @@ func (w *Writer) Write(u Update) error {
 			return err
 		}
 	}
-	if w.fileBytes == 0 || grownBytes > maxFileBytes || format.CheckJSONSize(path, grownBytes) != nil {
+	if w.fileBytes == 0 || grownBytes > maxFileBytes || format.CheckFileSize(path, grownBytes) != nil {
 		return w.rewrite(path)
 	}
 	return w.extend(path, added)
@@ -166,7 +166,7 @@ func (w *Writer) create(folder string) error {
 func (w *Writer) rewrite(path string) error {
 	records, replacing := w.latest.join(), w.fileBytes > 0
 	w.fileBytes = len(header(0)) + len(records)
-	if err := format.CheckJSONSize(path, w.fileBytes); err != nil {
+	if err := format.CheckFileSize(path, w.fileBytes); err != nil {
 		return err
 	}
 	temp, err := os.Create(filepath.Join(filepath.Dir(path), "."+RecordsFile))
