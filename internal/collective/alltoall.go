@@ -23,7 +23,8 @@ func allToAllSchedule(index, size int) []round {
 // allToAllRound sends a step to every other member, and reports whether all their steps have arrived. If so, it leaves
 // in x.rounds only the rounds that are still needed.
 func (x *exchange) allToAllRound(state *groupState) bool {
-	g, own := x.group, allToAll
+	g := x.group
+	own := allToAll
 	if len(x.value) > maxAllToAllBytes {
 		own = tooLong
 	}
@@ -57,7 +58,8 @@ func (x *exchange) allToAllRound(state *groupState) bool {
 		x.Combine = nil // It must not see the values of other calls, or values that were left out.
 	}
 	if haveAllValues || !sameCall {
-		x.partial, x.rounds = x.joinAll(partials[:len(g.ranks)]), nil
+		x.rounds = nil
+		x.partial = x.joinAll(partials[:len(g.ranks)])
 		x.value = slices.Clone(x.value) // It may be the buffer of a step, which is about to be reused.
 	}
 	for _, s := range steps[:len(g.ranks)] {

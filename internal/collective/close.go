@@ -14,8 +14,9 @@ import (
 // Quiesce waits until every surviving rank has called it and the job is quiet. It reports false if cut links make that
 // impossible to establish. The error is the first verdict that took a rank or a link from the job. It takes the lock.
 //
-// A task can create work for a rank that had none, so one census is not enough. The job is quiet when no rank has done
-// anything between two censuses, because there was then a moment at which nothing was under way anywhere.
+// In each check, every rank waits until it is idle, and the ranks then add up their idle states. A task can create work
+// for a rank that had none, so one check is not enough. The job is quiet when no rank has done anything between two
+// checks, because there was then a moment at which nothing was under way anywhere.
 func (e *Engine) Quiesce(site ledger.Site) (quiet bool, verdict *fault.Error) {
 	e.node.Lock()
 	defer e.node.FlushAndUnlock()
@@ -32,49 +33,51 @@ func (e *Engine) Quiesce(site ledger.Site) (quiet bool, verdict *fault.Error) {
 	return quiet, e.verdictOn(e.world)
 }
 
-// A census is the sum of the ranks' idle states (ops.IdleState). changed counts the ranks that have done something
-// since the previous census.
-type census struct{ changed, open, framesInFlight int64 }
+// An idleSum is the sum of the ranks' idle states (ops.IdleState). changed counts the ranks that have done something
+// since the previous check.
+type idleSum struct{ changed, open, framesInFlight int64 }
 
-func (c census) encode() []byte {
-	return wire.Body(nil).Int64(c.changed).Int64(c.open).Int64(c.framesInFlight)
+func (s idleSum) encode() []byte {
+	return wire.Body(nil).Int64(s.changed).Int64(s.open).Int64(s.framesInFlight)
 }
 
-func decodeCensus(b []byte) census {
+func decodeIdleSum(b []byte) idleSum {
 	r := wire.NewReader(b)
-	return census{changed: r.Int64(), open: r.Int64(), framesInFlight: r.Int64()}
+	return idleSum{changed: r.Int64(), open: r.Int64(), framesInFlight: r.Int64()}
 }
 
-func addCensuses(lower, upper []byte) []byte {
-	a, b := decodeCensus(lower), decodeCensus(upper)
-	return census{a.changed + b.changed, a.open + b.open, a.framesInFlight + b.framesInFlight}.encode()
+func addIdleSums(lower, upper []byte) []byte {
+	a, b := decodeIdleSum(lower), decodeIdleSum(upper)
+	return idleSum{a.changed + b.changed, a.open + b.open, a.framesInFlight + b.framesInFlight}.encode()
 }
 
-// awaitQuiet takes censuses until the group is quiet. It reports false if one of them fails, as after a new verdict.
+// awaitQuiet repeats the check until the group is quiet. It reports false if a check fails, as after a new verdict.
 func (e *Engine) awaitQuiet(g *Group) bool {
 	var last ops.IdleState
-	for first, stuck := true, false; ; first = false {
+	// failedUserEvents is set if the previous check failed the awaited user events, and nothing has changed since.
+	failedUserEvents := false
+	for first := true; ; first = false {
 		// Neither end of a cut link counts the frames that were lost on it.
 		reachable := slices.DeleteFunc(slices.Clone(g.ranks), func(rank int) bool { return e.core.RankError(rank) != nil })
 		idle := e.core.Drain(reachable)
-		own := census{open: int64(idle.Open), framesInFlight: idle.FramesInFlight}
+		own := idleSum{open: int64(idle.Open), framesInFlight: idle.FramesInFlight}
 		if first || idle.Changes != last.Changes {
 			own.changed = 1
 		}
 		last = idle
-		call := Call{Name: snapshot.CloseCall, Site: e.closeSite, Value: own.encode(), Combine: addCensuses}
+		call := Call{Name: snapshot.CloseCall, Site: e.closeSite, Value: own.encode(), Combine: addIdleSums}
 		sum, err := e.runAndUnlock(context.Background(), g, call, ops.Ticket{})
 		e.node.Lock()
-		switch all := decodeCensus(sum); {
+		switch all := decodeIdleSum(sum); {
 		case err != nil:
 			return false
 		case all.changed > 0 || all.open > 0 && all.framesInFlight != 0:
-			stuck = false
-		case all.open == 0 || stuck:
+			failedUserEvents = false
+		case all.open == 0 || failedUserEvents:
 			return true
 		default:
 			// The open operations wait for user events that nothing can trigger any more.
-			stuck = true
+			failedUserEvents = true
 			e.core.FailAwaitedUserEvents()
 		}
 	}
@@ -121,7 +124,8 @@ func (e *Engine) survivors() *Group {
 	}
 	g := NewGroup(name, ranks, e.node.Rank())
 	// Reports show Close as a collective of the world group.
-	g.star, g.description = star, e.world.description
+	g.description = e.world.description
+	g.star = star
 	return g
 }
 

@@ -171,7 +171,11 @@ func (e *Engine) applyVerdict(v *ops.Verdict) {
 // verdictOn returns the error of the first verdict that has made a group's collectives impossible, or nil.
 func (e *Engine) verdictOn(g *Group) *fault.Error {
 	for _, v := range e.verdicts {
-		if g.star && (slices.ContainsFunc(g.ranks, v.Evicts) || v.Isolates(g.ranks[0], g.ranks)) || !g.star && v.Splits(g.ranks) {
+		broken := v.Splits(g.ranks)
+		if g.star { // A star needs only the links of its first rank.
+			broken = slices.ContainsFunc(g.ranks, v.Evicts) || v.Isolates(g.ranks[0], g.ranks)
+		}
+		if broken {
 			return v.Err
 		}
 	}

@@ -55,6 +55,7 @@ type partial struct {
 	value   []byte
 }
 
+// A caller is a member, and the name of the call that it made.
 type caller struct {
 	rank int32
 	call string
@@ -76,7 +77,8 @@ func (e *Engine) newExchange(g *Group, call Call) *exchange {
 	}
 	x := &exchange{Call: call, engine: e, group: g, rounds: g.rounds}
 	x.detail.Site, x.detail.Group = call.Site, &g.description
-	x.callers[0], x.value = caller{rank: int32(e.node.Rank()), call: call.Name}, call.Value
+	x.callers[0] = caller{rank: int32(e.node.Rank()), call: call.Name}
+	x.value = call.Value
 	return x
 }
 

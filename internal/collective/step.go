@@ -52,8 +52,10 @@ func (x *exchange) send(rank int, r role) {
 
 func (e *Engine) onStep(from *link.Peer, body []byte) error {
 	r := wire.NewReader(body)
-	id, s := r.Uint64(), e.spareSteps.Get()
-	s.from, s.validDuringClose, s.role, s.pulled = from.Rank(), r.Bool(), role(r.Uint8()), false
+	id := r.Uint64()
+	s := e.spareSteps.Get()
+	s.from, s.pulled = from.Rank(), false
+	s.validDuringClose, s.role = r.Bool(), role(r.Uint8())
 	for i := range s.callers {
 		c := &s.callers[i]
 		c.rank = r.Int32()
@@ -106,7 +108,8 @@ func (e *Engine) take(state *groupState, rank int) *step {
 // onPull sends the rest of a long step. Like onPiece, it finds nothing to do if a verdict has broken the group.
 func (e *Engine) onPull(from *link.Peer, body []byte) error {
 	r := wire.NewReader(body)
-	if state := e.groups[r.Uint64()]; state != nil && state.calls.Len() > 0 {
+	state := e.groups[r.Uint64()]
+	if state != nil && state.calls.Len() > 0 {
 		x := state.calls.At(0)
 		for piece := range slices.Chunk(x.unpulled[from.Rank()], wire.MaxBodyBytes-8) {
 			from.Post(wire.Piece, append(e.node.Body().Uint64(state.id), piece...))

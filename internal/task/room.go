@@ -69,7 +69,8 @@ type reservation struct {
 func (r *reservation) partlyReceived() bool { return r.sink != nil && r.sink.Open() }
 
 func (e *Engine) onAskRoom(from *link.Peer, body []byte) error {
-	p, r := e.peer(from.Rank()), wire.NewReader(body)
+	p := e.peer(from.Rank())
+	r := wire.NewReader(body)
 	bytes, priority := r.Int64(), r.Int32()
 	if r.End() != nil || bytes <= 0 || bytes > MaxValueBytes || p.request.bytes > 0 {
 		return wire.ErrMalformed

@@ -51,7 +51,7 @@ func (p *peerState) sendQueued(class wire.Class) {
 		case s.engine.core.RankError(s.target) != nil:
 			return // A verdict is being applied, and is about to stop the task.
 		case s.large(s.engine.node.Ranks()):
-			// Only one request may be open. onRoom looks at the queues again.
+			// Only one request may be open. onRoom calls sendQueued again.
 			if !p.askedForRoom {
 				p.askedForRoom, p.wantsRoom = true, s
 				p.peer.Post(wire.AskRoom, s.engine.node.Body().Int64(int64(len(s.argument))).Int32(s.priority))
@@ -70,7 +70,8 @@ func (e *Engine) onRoom(from *link.Peer, body []byte) error {
 	if !p.askedForRoom || len(body) > 0 {
 		return wire.ErrMalformed
 	}
-	s, classes := p.wantsRoom, [...]wire.Class{wire.NestedTask, wire.RootTask}
+	s := p.wantsRoom
+	classes := [...]wire.Class{wire.NestedTask, wire.RootTask}
 	p.askedForRoom, p.wantsRoom = false, nil
 	if s == nil || e.core.RankError(s.target) != nil {
 		from.Post(wire.ReturnRoom, nil)
@@ -177,9 +178,10 @@ func (p *peerState) complete(s *spawn, err *fault.Error) {
 }
 
 func (e *Engine) onResult(from *link.Peer, message []byte, mayKeepMessage bool) error {
-	p, r := e.peer(from.Rank()), wire.NewReader(message)
-	number, err := r.Uint64(), wire.ReadError(&r)
-	result, s := r.Bytes(r.Len()), p.sent[number]
+	p := e.peer(from.Rank())
+	r := wire.NewReader(message)
+	number, err, result := r.Uint64(), wire.ReadError(&r), r.Bytes(r.Len())
+	s := p.sent[number]
 	if r.End() != nil || s == nil {
 		return wire.ErrMalformed
 	}

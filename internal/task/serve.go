@@ -33,7 +33,8 @@ func (e *Engine) release(p *peerState, class wire.Class, c charge) {
 
 // onSpawn queues another rank's task. It may keep the message, unless that is the body of a wire.Spawn frame.
 func (e *Engine) onSpawn(from *link.Peer, kind wire.Kind, message []byte) error {
-	p, r := e.peer(from.Rank()), wire.NewReader(message)
+	p := e.peer(from.Rank())
+	r := wire.NewReader(message)
 	number, nameHash, signatureHash := r.Uint64(), r.Uint64(), r.Uint32()
 	var s spec
 	s.priority, s.gpu, s.depth, s.family.Rank, s.family.Number = r.Int32(), r.Int32(), r.Int64(), r.Int32(), r.Uint64()
@@ -82,8 +83,8 @@ func (e *Engine) onSpawn(from *link.Peer, kind wire.Kind, message []byte) error 
 func (e *Engine) onStop(from *link.Peer, body []byte) error {
 	r := wire.NewReader(body)
 	e.core.CountReceived(from.Rank())
-	// The task is unknown if its result is already on the way.
-	if t := e.peer(from.Rank()).served[r.Uint64()]; t != nil && r.End() == nil {
+	t := e.peer(from.Rank()).served[r.Uint64()] // It is nil if the task's result is already on the way.
+	if t != nil && r.End() == nil {
 		t.stop(ops.ErrCanceled)
 	}
 	return r.End()

@@ -102,7 +102,9 @@ func (e *Engine) dispatchWaking(maxWaking int) {
 
 // work is a worker's goroutine. It runs t, and then further tasks until Close or until too many workers are idle.
 func (e *Engine) work(t *run) {
-	pool, w, goroutine := &e.workers, &worker{waking: true}, proc.Goroutine()
+	pool := &e.workers
+	w := &worker{waking: true}
+	goroutine := proc.Goroutine()
 	e.node.Lock()
 	defer func() {
 		if t != nil { // The task has called runtime.Goexit.
@@ -164,7 +166,7 @@ func (c *taskContext) Suspend(ctx context.Context, on ledger.Wait, awaited event
 		return
 	}
 	t.waits++
-	// Tell the watchdog of the event only if nothing else can end the wait, as a context that the task made could.
+	// Show the event to the watchdog only if nothing else, such as a context that the task made, can end the wait.
 	var ref *snapshot.Ref
 	if t.waits == 1 && on == ledger.OnEvent && c.endsWith(ctx) {
 		ref = new(awaited.Ref())

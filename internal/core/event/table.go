@@ -20,8 +20,8 @@ const (
 type slot struct {
 	// pending is the number of that event, or 0.
 	pending cpu.Word
-	// lastFailed is the highest number that has failed in this slot. It is stored before pending is cleared, so a reader
-	// without the lock never sees a false success.
+	// lastFailed is the highest number that has failed in this slot. It is stored before pending is cleared, so a
+	// reader without the lock never sees a false success.
 	lastFailed atomic.Uint64
 	// The failures evicted from this slot have numbers in this range.
 	forgottenFrom, forgottenTo uint64
@@ -41,7 +41,8 @@ type Table struct {
 	failures    map[uint64]*Failure
 	failed      fifo.Queue[ID] // the keys of failures, oldest first
 	// unobserved holds the first failures that were evicted without being observed. Keeping one is not enough, since it
-	// may still be observed through a dependent event. If too many are evicted, lost is reported in place of the others.
+	// may still be observed through a dependent event. If too many are evicted, lost is reported in place of the
+	// others.
 	unobserved []*Failure
 	lost       *Failure
 

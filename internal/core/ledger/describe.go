@@ -21,10 +21,11 @@ type category struct {
 // DescribePending adds to s the oldest few operations of each kind and wait, and separately the oldest few that need
 // any of the given ranks. It also adds the counts of all unfinished operations.
 func (l *Ledger) DescribePending(s *snapshot.Snapshot, few int, ranks []int) {
-	suspected, hasTrigger := make([]bool, len(l.links)), map[snapshot.Ref]bool{}
+	suspected := make([]bool, len(l.links))
 	for _, rank := range ranks {
 		suspected[rank] = true
 	}
+	hasTrigger := map[snapshot.Ref]bool{}
 	l.visit(func(e *Entry, _ status) {
 		if e.Kind == Trigger {
 			hasTrigger[e.Detail.Target] = true
@@ -186,7 +187,7 @@ func (l *Ledger) leadingPieces() map[snapshot.Ref]*seenPiece {
 			best = new(seenPiece)
 			leading[e.ref()] = best
 		} else if cmp.Or(cmp.Compare(s.state(), best.seen.state()), cmp.Compare(best.created, e.created), int(int32(best.seen.item()-s.item()))) <= 0 {
-			return
+			return // The best piece has the later state, or else is older, or else is earlier in the flow.
 		}
 		best.Info, best.created, best.seen = e.Info, e.created, s
 		best.Unwritten.Store(e.Unwritten.Load())

@@ -36,7 +36,8 @@ type Survey struct {
 // Survey returns the graph of the operations that have reached an age. It leaves out those that nothing waits for,
 // which cannot be on a cycle and make up most of a long backlog.
 func (l *Ledger) Survey(age time.Duration) Survey {
-	survey, now := Survey{Graph: snapshot.Graph{}}, time.Duration(l.clock.Load())
+	survey := Survey{Graph: snapshot.Graph{}}
+	now := time.Duration(l.clock.Load())
 	awaited := map[snapshot.Ref]bool{}
 	l.visit(func(e *Entry, s status) {
 		if s.has(Shared) {
@@ -62,7 +63,8 @@ func (l *Ledger) Survey(age time.Duration) Survey {
 }
 
 // ConfirmCycle adds to s the edges of a cycle that this rank still has, and the operations along them. The ledger does
-// not record which of a task's goroutines waits, so a task's wait counts only if isWaiting is true of its main goroutine.
+// not record which of a task's goroutines waits, so a task's wait counts only if isWaiting is true of its main
+// goroutine.
 func (l *Ledger) ConfirmCycle(s *snapshot.Snapshot, cycle []snapshot.Edge, isWaiting func(goroutine uint64) bool) {
 	graph, taskWaits := snapshot.Graph{}, map[snapshot.Edge]uint64{}
 	l.visit(func(e *Entry, status status) {

@@ -3,7 +3,8 @@
 //
 // The data path opens and closes entries (ledger.go, entry.go, site.go), updates counters (counters.go), times traced
 // operations (timeline.go), and publishes confirmations (confirm.go). An observer takes snapshots (observe.go),
-// describes operations for reports (describe.go), looks for deadlocks (graph.go), and reads recent operations (past.go).
+// describes operations for reports (describe.go), looks for deadlocks (graph.go), and reads recent operations
+// (past.go).
 package ledger
 
 import (
@@ -32,7 +33,8 @@ type Ledger struct {
 
 	chunks atomic.Pointer[[]*chunk]
 	free   fifo.FreeList[Entry]
-	// reading is the entry that an observer is reading. If it is freed meanwhile, it waits in deferred and is not reused.
+	// reading is the entry that an observer is reading. If it is freed meanwhile, it waits in deferred and is not
+	// reused.
 	reading  atomic.Pointer[Entry]
 	deferred *Entry
 	// readers lets only one observer at a time use reading. The data path never takes it.
@@ -90,8 +92,8 @@ func (l *Ledger) Open() *Entry {
 		l.grow()
 	}
 	e := l.free.Get()
-	e.created, e.After = time.Duration(l.clock.Load()), e.After[:0]
-	e.began, e.Outcome = l.past.now(), Outcome{}
+	e.created, e.began = time.Duration(l.clock.Load()), l.past.now()
+	e.After, e.Outcome = e.After[:0], Outcome{}
 	e.status.Store(uint64(vacant)) // This clears the earlier operation's flags.
 	e.chunk.used.Add(1)
 	return e
@@ -123,7 +125,8 @@ func (l *Ledger) Close(e *Entry) {
 	if e == nil {
 		return
 	}
-	// An observer stores reading and then loads the status. This does the opposite, so at least one sees the other's store.
+	// An observer stores reading and then loads the status. This does the opposite, so at least one sees the other's
+	// store.
 	e.status.StoreFenced(uint64(vacant))
 	if l.reading.Load() == e {
 		e, l.deferred = l.deferred, e // The observer has finished with the entry that was deferred before.

@@ -62,7 +62,7 @@ func TestEntryIsSeenFromSetUntilClose(t *testing.T) {
 	}
 }
 
-func TestPendingKeepsTheOldestOfEachGroup(t *testing.T) {
+func TestPendingKeepsTheOldestOfEachCategory(t *testing.T) {
 	l := New(0, 4)
 	for n := range uint64(3 * chunkEntries) {
 		l.Tick(time.Duration(n/2) * time.Second)

@@ -14,8 +14,8 @@ import (
 const (
 	// ringEntries is how many recent quick operations a ledger keeps, and also how many slow ones.
 	ringEntries = 256
-	// An operation is slow if it takes at least slowTime. By the coarse clock a quick operation may seem to last a whole
-	// tick, so the threshold is then coarseSlowTime, which is longer than any tick.
+	// An operation is slow if it takes at least slowTime. By the coarse clock a quick operation may seem to last a
+	// whole tick, so the threshold is then coarseSlowTime, which is longer than any tick.
 	slowTime       = 100 * time.Millisecond
 	coarseSlowTime = 280 * time.Millisecond
 
@@ -85,7 +85,8 @@ type Ended struct {
 	Serial uint64
 }
 
-// Past returns the recent slow or quick operations whose Serial is greater than above, in the order in which they ended.
+// Past returns the recent slow or quick operations whose Serial is greater than above, in the order in which they
+// ended.
 func (l *Ledger) Past(slow bool, above uint64) (ended []Ended) {
 	l.visitIf(func(s status) bool { return s == retired }, func(e *Entry, _ status) {
 		if l.past.isSlow(e) != slow || e.serial <= above {

@@ -22,7 +22,8 @@ import (
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
-// One verdict may fail every operation in flight, so the event table remembers that many failures and spareFailures more.
+// One verdict may fail every operation in flight, so the event table remembers that many failures and spareFailures
+// more.
 const spareFailures = 4096
 
 // ErrClosed is the error of anything that is asked of a rank after Close.
@@ -38,13 +39,14 @@ type Core struct {
 	// bySlot holds the unfinished operations, by the slot of their event.
 	bySlot []*Op
 
-	// submitQueues has a queue for each pair of ranks with blocked submits, none of which fits the allowance at present.
+	// submitQueues has a queue for each pair of ranks with blocked submits, none of which fits the allowance at
+	// present.
 	submitQueues []*submitQueue
 	tasksWaiting int
 	runaways     runaways
 
-	// Every operation writes the next group of fields. They are adjacent so that few cache lines have to follow the lock
-	// from core to core.
+	// Every operation writes the next group of fields. They are adjacent so that few cache lines have to follow the
+	// lock from core to core.
 
 	allowance allowance
 	// open counts the tickets, active counts the operations that are under way, and serving counts the work that is
@@ -77,7 +79,8 @@ type Core struct {
 	verdicts     []*Verdict
 	onVerdict    []func(*Verdict)
 	remoteErrors pendingRemoteErrors
-	// evicted holds the ranks that are out of the job, or all others if this rank is. dead holds those that have exited.
+	// evicted holds the ranks that are out of the job, or all others if this rank is. dead holds those that have
+	// exited.
 	evicted, dead []int
 	// confirmed holds what each other rank has confirmed (confirm.go).
 	confirmed map[int]ledger.Confirmations

@@ -18,7 +18,8 @@ type IdleState struct {
 	FramesInFlight int64
 }
 
-// Drain stops the application's submits, and waits until the rank is idle. It counts frames to and from the given ranks.
+// Drain stops the application's submits, and waits until the rank is idle. It counts frames to and from the given
+// ranks.
 func (c *Core) Drain(ranks []int) IdleState {
 	if wasClosing := c.closing.Swap(true); !wasClosing {
 		c.refuseInadmissible()
@@ -49,7 +50,7 @@ func (op *Op) setActive(active bool) {
 	}
 }
 
-// HandOver records that a frame passes op to another rank. Only that rank can tell whether op is under way, so it
+// HandOver records that a frame passes op to another rank. Only that rank knows whether op is under way, so it
 // counts op with Serve until it answers.
 func (op *Op) HandOver(rank int) {
 	op.core.CountSent(rank)

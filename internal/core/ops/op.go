@@ -43,7 +43,8 @@ func (op *Op) Name() string { return op.Entry.Describe().Name() }
 func (c *Core) Open(op *Op, body Body, kind ledger.Kind, ticket Ticket) event.ID {
 	id := c.events.New()
 	op.Entry, op.core, op.body, op.event, op.ticket = c.Ledger.Open(), c, body, id, ticket
-	op.abandoned, op.awaited, op.watches = false, 1, op.watches[:0]
+	op.abandoned = false
+	op.awaited, op.watches = 1, op.watches[:0]
 	for int(id.Slot) >= len(c.bySlot) {
 		c.bySlot = append(c.bySlot, nil)
 	}
@@ -144,10 +145,12 @@ func (c *Core) finish(op *Op, failure *event.Failure) {
 // Abandon fails the event of an operation that cannot be stopped yet. The failure names a second event, which the
 // eventual Finish fires to say that the operation's memory is safe.
 func (c *Core) Abandon(op *Op, err *fault.Error) {
-	id, failure := op.event, newFailure(err)
+	id := op.event
+	failure := newFailure(err)
 	c.Ledger.EndTimeline(op.Entry, ledger.Outcome{Err: err})
 	c.bySlot[id.Slot] = nil
-	op.event, op.abandoned = c.events.New(), true
+	op.abandoned = true
+	op.event = c.events.New()
 	failure.Safe = op.event
 	c.events.Fire(id, failure)
 }

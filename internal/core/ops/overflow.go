@@ -13,8 +13,8 @@ import (
 const (
 	// overflowPlaces is the overflow's usual capacity.
 	overflowPlaces = 1500
-	// Every paceInterval, up to paceBatch more submits are admitted and the capacity grows to fit them. The batch shrinks
-	// by one, but not to zero, for each task that has made progress without that help.
+	// Every paceInterval, up to paceBatch more submits are admitted and the capacity grows to fit them. The batch
+	// shrinks by one, but not to zero, for each task that has made progress without that help.
 	paceInterval = 50 * time.Millisecond
 	paceBatch    = 128
 	// AwaitOverflow ignores tasks deeper than maxAwaitDepth. Otherwise it would turn a chain of tasks, each of which
@@ -117,10 +117,12 @@ func (c *Core) grantOverflow(s *Caller) int32 {
 
 func (c *Core) startPacing() {
 	if o := &c.overflow; o.timer == nil {
-		o.timer, o.advanced = time.AfterFunc(paceInterval, c.pace), 0
+		o.advanced = 0
+		o.timer = time.AfterFunc(paceInterval, c.pace)
 	}
 }
 
+// pace admits a batch of the submits that have waited longest. It takes the lock.
 func (c *Core) pace() {
 	c.Node.Lock()
 	defer c.Node.FlushAndUnlock()

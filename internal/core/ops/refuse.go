@@ -12,8 +12,8 @@ import (
 // to a recursion that has outgrown the rank.
 
 const (
-	// After refusalsWithProof refusals in a row, a submitter is refused at once, for as long as no operation ends and it
-	// retries within retryWindow. Otherwise a loop of submits would wait for a proof in every iteration.
+	// After refusalsWithProof refusals in a row, a submitter is refused at once, for as long as no operation ends and
+	// it retries within retryWindow. Otherwise a loop of submits would wait for a proof in every iteration.
 	refusalsWithProof = 2
 	retryWindow       = time.Second
 	// maxRunaways is how many families are remembered as runaways.

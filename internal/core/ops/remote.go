@@ -26,7 +26,8 @@ func (c *Core) localize(id event.ID) event.ID {
 	}
 	p := c.spareProxies.Get()
 	local := c.Open(&p.Op, p, ledger.Event, Ticket{})
-	p.remote, p.Entry.Requester, p.Entry.Number = id, id.Rank, id.Number
+	p.remote = id
+	p.Entry.Requester, p.Entry.Number = id.Rank, id.Number
 	c.proxies[id] = p
 	c.Launch(&p.Op, nil)
 	return local
@@ -55,8 +56,8 @@ func (p *proxy) sendSubscribe(wanted bool) {
 }
 
 // unsubscribeIfUnwatched is called when a wait for an operation is canceled. If that is a proxy and nothing else waits
-// for it, the owner is told, or its watchdog would consider the event awaited forever. A wait that has only timed out
-// is likely to be repeated, and keeps the subscription.
+// for it, the subscription ends, or the owner's watchdog would consider the event awaited forever. A wait that has only
+// timed out is likely to be repeated, and keeps the subscription.
 func (c *Core) unsubscribeIfUnwatched(awaited Body) {
 	if p, isProxy := awaited.(*proxy); isProxy && !c.events.Watched(p.event) {
 		p.sendSubscribe(false)

@@ -15,13 +15,14 @@ import (
 type trigger struct {
 	Op
 	target event.ID
-	// bound is set while the event's owner has been told to expect the trigger, and the trigger has not started.
+	// bound is set from when wire.Bind announces the trigger to the event's owner until the trigger starts.
 	bound bool
 }
 
 func (t *trigger) owner() int { return int(t.target.Rank) }
 
-// Trigger fires a user event of any rank once some events have fired, with their first failure if any. It takes the lock.
+// Trigger fires a user event of any rank once some events have fired, with their first failure if any. It takes the
+// lock.
 func (c *Core) Trigger(ctx context.Context, target event.ID, after []event.ID, label string) event.ID {
 	c.Node.Lock()
 	defer c.Node.FlushAndUnlock()
@@ -45,7 +46,8 @@ func (c *Core) Trigger(ctx context.Context, target event.ID, after []event.ID, l
 	return id
 }
 
-// bind tells the owner whether its event depends on this rank, so that it can fail the event if this rank is lost.
+// bind reports to the owner whether its event depends on this rank, so that the owner can fail the event if this rank
+// is lost.
 func (t *trigger) bind(bound bool) {
 	c := t.core
 	t.bound = bound
@@ -61,7 +63,8 @@ func (c *Core) onBind(from *link.Peer, body []byte) error {
 		return err
 	}
 	c.CountReceived(from.Rank())
-	switch u, lost := c.userEvent(id), c.RankError(from.Rank()); {
+	u := c.userEvent(id)
+	switch lost := c.RankError(from.Rank()); {
 	case u == nil:
 	case bound && lost != nil:
 		c.Finish(&u.Op, lost.In(u.Name()))

@@ -54,7 +54,7 @@ func (u *userEvent) updateEntry() {
 	}
 }
 
-// NoteSent tells the watchdog that the application is sending the handles of some user events to a rank, or to
+// NoteSent records for the watchdog that the application is sending the handles of some user events to a rank, or to
 // ledger.ManyRanks, which may therefore be expected to trigger them. It takes the lock.
 func (c *Core) NoteSent(ids []event.ID, to int) {
 	c.Node.Lock()

@@ -92,9 +92,10 @@ func (c *Core) Remedy(remedy snapshot.Remedy) {
 
 // ApplyVerdict fails every operation if the job is ending, and otherwise those that need a culprit. It takes the lock.
 func (c *Core) ApplyVerdict(report *watchdog.Report, ending bool) {
-	v, self := &Verdict{Err: fault.FromReport(report), all: ending}, c.Node.Rank()
-	isSelf := func(rank int) bool { return rank == self }
-	blamed, otherCulprits := slices.Contains(report.Culprits, self), slices.DeleteFunc(slices.Clone(report.Culprits), isSelf)
+	v := &Verdict{Err: fault.FromReport(report), all: ending}
+	self := c.Node.Rank()
+	blamed := slices.Contains(report.Culprits, self)
+	otherCulprits := slices.DeleteFunc(slices.Clone(report.Culprits), func(rank int) bool { return rank == self })
 
 	c.Node.Lock()
 	defer c.Node.FlushAndUnlock()

@@ -152,7 +152,8 @@ func (c *Core) awaitLast(ctx context.Context, id event.ID) bool {
 	}
 	w := c.newWait(ctx)
 	defer c.spareWaits.Put(w)
-	watch, anyFailure := c.watch(id, w), c.events.WatchFailures(w)
+	watch := c.watch(id, w)
+	anyFailure := c.events.WatchFailures(w)
 	inTime := w.block(ctx, ledger.OnEvent, id, func() {})
 	if watch.Pending(w) {
 		c.unwatch(watch)
