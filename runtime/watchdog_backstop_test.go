@@ -241,7 +241,7 @@ func TestAWaitThatGivesUpSaysWhatItWaitedFor(t *testing.T) {
 		copied := rt.Copy(bg, j.zeros(1, 8), j.zeros(0, 8), After(gate.Event()), Label("halo"))
 		task := awaitTask.Spawn(bg, rt, 1, gate.Event())
 		for phrase, wait := range map[string]func(context.Context) error{
-			`copy 0:2 "halo" (requested by rank 0), rank 0 host -> rank 1 host, which comes after user event 0:1 "gate", from backstop_test.go`: func(ctx context.Context) error {
+			`copy 0:2 "halo" (requested by rank 0), rank 0 host -> rank 1 host, which comes after user event 0:1 "gate", from watchdog_backstop_test.go`: func(ctx context.Context) error {
 				return rt.Wait(ctx, Event{}, copied)
 			},
 			`which comes 2 operations after user event 0:1`: func(ctx context.Context) error { return rt.Wait(ctx, rt.Merge(bg, copied)) },

@@ -30,7 +30,7 @@ func TestCycleOfTriggersWithinARank(t *testing.T) {
 			copied := rt.Copy(bg, j.zeros(0, 8), j.zeros(1, 8), After(unrelated.Event(), u.Event()), Label("halo"))
 			rt.Trigger(bg, u, After(copied))
 			report := wantDeadlock(t, j, copied, 3, 2)
-			wantPhrases(t, report.String(), "a cycle of 3 operations", `user event 2:`, `"ready", from deadlock_test.go:`, `-> copy 2:`, `"halo"`, "-> trigger 2:", " again\n")
+			wantPhrases(t, report.String(), "a cycle of 3 operations", `user event 2:`, `"ready", from watchdog_deadlock_test.go:`, `-> copy 2:`, `"halo"`, "-> trigger 2:", " again\n")
 			check(t, rt.Wait(bg, rt.Trigger(bg, unrelated)))
 		}
 		j.all(func(rt *Runtime) error { return rt.World().Barrier(bg) })
@@ -54,7 +54,7 @@ func TestCycleOfTasksAcrossRanksWhileOtherWorkGoesOn(t *testing.T) {
 		}
 		j.ranks[2].Trigger(bg, u, After(second))
 		report := wantDeadlock(t, j, first, 4, 1, 2, 3)
-		wantPhrases(t, report.String(), `await "first" on rank 1`, "user event 3:1, from deadlock_test.go:")
+		wantPhrases(t, report.String(), `await "first" on rank 1`, "user event 3:1, from watchdog_deadlock_test.go:")
 		wantOneReport(t, j, "sluice watchdog: cause=deadlock culprit=1,2,3")
 		j.close()
 		if time.Sleep(3 * time.Second); len(j.exits) != 5 {
@@ -139,7 +139,7 @@ func TestMismatchSaysWhoCalledWhatAndWhere(t *testing.T) {
 			}) {
 				wantError(t, err, ErrMismatch, "rank 3 called AllGather[int64]", "AllGather[float64]")
 				report := verdictOf(t, err, watchdog.CollectiveMismatch)
-				wantPhrases(t, report.String(), "ranks 0-2,4-5 called AllGather[float64] at deadlock_test.go:", "rank 3 called AllGather[int64] at deadlock_test.go:")
+				wantPhrases(t, report.String(), "ranks 0-2,4-5 called AllGather[float64] at watchdog_deadlock_test.go:", "rank 3 called AllGather[int64] at watchdog_deadlock_test.go:")
 				if report.Calls[0].Site == report.Calls[1].Site {
 					t.Errorf("round %d: both calls are at %s", round, report.Calls[0].Site)
 				}
@@ -163,7 +163,7 @@ func TestRankThatClosesEarlyIsAMismatch(t *testing.T) {
 					return j.ranks[rank].Close()
 				}) {
 					wantPhrases(t, verdictOf(t, err, watchdog.CollectiveMismatch).String(),
-						fmt.Sprintf(`rank %d called Close at deadlock_test.go:`, early), `in group "most"`, "inside Close")
+						fmt.Sprintf(`rank %d called Close at watchdog_deadlock_test.go:`, early), `in group "most"`, "inside Close")
 					if rank < ranks && rank != early {
 						wantError(t, err, ErrMismatch)
 					}

@@ -25,10 +25,10 @@ func TestEachWaitForTheApplicationIsNamed(t *testing.T) {
 			j.ranks[3].NewUserEvent("spare")
 			j.ranks[0].Trigger(bg, relay, After(root.Event()))
 			return j.ranks[0].Wait(bg, awaitTask.Spawn(bg, j.ranks[0], 3, relay.Event()).Event())
-		}, []int{2}, []string{`oldest stuck: user event 2:1 "input ready", from standstill_test.go:`, "trigger or cancel it"}},
+		}, []int{2}, []string{`oldest stuck: user event 2:1 "input ready", from watchdog_standstill_test.go:`, "trigger or cancel it"}},
 		"task": {func(j *job, release <-chan none) error {
 			return j.ranks[0].Wait(bg, spawnFunc(bg, j.ranks[0], 1, func(context.Context, *Runtime) error { napUntil(release); return nil }, Label("solve")))
-		}, []int{1}, []string{`oldest stuck: task 0:1 closure "solve" on rank 1`, "task 0:1 closure [chan receive", "runtime.napUntil (standstill_test.go:", "1 task running"}},
+		}, []int{1}, []string{`oldest stuck: task 0:1 closure "solve" on rank 1`, "task 0:1 closure [chan receive", "runtime.napUntil (watchdog_standstill_test.go:", "1 task running"}},
 		"task that keeps its worker": {func(j *job, _ <-chan none) error {
 			return j.ranks[0].Wait(bg, spawnFunc(bg, j.ranks[0], 1, func(_ context.Context, rt *Runtime) error {
 				return rt.Wait(bg, spawnFunc(bg, rt, 1, nothing))
@@ -41,7 +41,7 @@ func TestEachWaitForTheApplicationIsNamed(t *testing.T) {
 				}
 				return j.ranks[rank].World().Barrier(bg)
 			})[0]
-		}, []int{2}, []string{"ranks 0-1,3 called Barrier at standstill_test.go:", "absent: rank 2"}},
+		}, []int{2}, []string{"ranks 0-1,3 called Barrier at watchdog_standstill_test.go:", "absent: rank 2"}},
 		"groups in different orders": {func(j *job, _ <-chan none) error {
 			return j.each(func(rank int) error {
 				if rank < 2 {
@@ -57,7 +57,7 @@ func TestEachWaitForTheApplicationIsNamed(t *testing.T) {
 				}
 				return j.ranks[rank].Close()
 			})[0]
-		}, []int{3}, []string{"ranks 0-2 called Close at standstill_test.go:", "absent: rank 3"}},
+		}, []int{3}, []string{"ranks 0-2 called Close at watchdog_standstill_test.go:", "absent: rank 3"}},
 		"limit": {func(j *job, release <-chan none) error {
 			gate := j.ranks[1].NewUserEvent("gate")
 			// For all that the watchdog can tell, this may yet trigger it.
@@ -201,6 +201,6 @@ func TestCulpritInsideCloseHasItsStateInTheReport(t *testing.T) {
 		j.hold(1, true)
 		time.Sleep(62 * time.Second)
 		wantOneReport(t, j, "sluice watchdog: cause=peer-stalled culprit=1")
-		wantPhrases(t, j.stderr.String(), "last heard 6", "inside Close at standstill_test.go:", "1 of 1 copies completed")
+		wantPhrases(t, j.stderr.String(), "last heard 6", "inside Close at watchdog_standstill_test.go:", "1 of 1 copies completed")
 	})
 }

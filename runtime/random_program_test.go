@@ -111,11 +111,11 @@ var programMistakes = []programMistake{
 	{"a forgotten trigger", func(s *strand, _ int) bool {
 		s.verify(s.derive(s.pick(), s.rt.NewUserEvent("forgotten").Event()))
 		return false
-	}, []watchdog.Cause{watchdog.AppStalled}, []string{`"forgotten", from program_property_test.go`, "trigger or cancel it"}, true},
+	}, []watchdog.Cause{watchdog.AppStalled}, []string{`"forgotten", from random_program_test.go`, "trigger or cancel it"}, true},
 	{"a forgotten trigger in a task", func(s *strand, _ int) bool {
 		s.note(s.rt.Wait(bg, s.spawn(func(task *strand) error { return task.rt.Wait(task.ctx, task.rt.NewUserEvent("forgotten").Event()) })))
 		return false
-	}, []watchdog.Cause{watchdog.AppStalled}, []string{`"forgotten", from program_property_test.go`}, false},
+	}, []watchdog.Cause{watchdog.AppStalled}, []string{`"forgotten", from random_program_test.go`}, false},
 	{"a cycle", func(s *strand, _ int) bool {
 		u := s.anyRank().NewUserEvent("knot")
 		s.note(s.rt.Wait(bg, s.rt.Trigger(bg, u, After(s.derive(s.pick(), u.Event()).Ready))))
@@ -128,13 +128,13 @@ var programMistakes = []programMistake{
 	{"a collective out of turn", func(s *strand, _ int) bool {
 		s.note(s.rt.World().Barrier(bg))
 		return false
-	}, []watchdog.Cause{watchdog.AppStalled}, []string{"called Barrier at program_property_test.go", "in the same order"}, true},
+	}, []watchdog.Cause{watchdog.AppStalled}, []string{"called Barrier at random_program_test.go", "in the same order"}, true},
 	{"an early return", func(*strand, int) bool { return true },
 		[]watchdog.Cause{watchdog.AppStalled, watchdog.CollectiveMismatch}, []string{"called Close at", "its own error is the root cause"}, true},
 	{"an Abort", func(s *strand, _ int) bool {
 		s.note(s.rt.Abort(errors.New("no such file")))
 		return true
-	}, []watchdog.Cause{watchdog.Aborted}, []string{"called Abort at program_property_test.go", "no such file"}, true},
+	}, []watchdog.Cause{watchdog.Aborted}, []string{"called Abort at random_program_test.go", "no such file"}, true},
 }
 
 func TestRandomProgramsWithAMistakeEndInAReportThatNamesIt(t *testing.T) {
