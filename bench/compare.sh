@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs Open MPI and UCX, builds whatever is out of date, and hands over to ./compare,
-# which measures Sluice beside them. Run it with -h for the options.
+# This script installs Open MPI and UCX, builds whatever is out of date, and then runs ./compare, which measures Sluice
+# against them. Run it with -h for the options.
 set -euo pipefail
 
 bench=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
@@ -11,9 +11,9 @@ die() {
 	exit 1
 }
 
-install_peers() {
+install_baselines() {
 	OPENMPI_PREFIX=${BENCH_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/sluice-bench}/openmpi-5
-	# An interrupted install has an mpirun too, hence a mark of our own.
+	# An interrupted installation can have an mpirun too, so a marker file records that it finished.
 	[[ ! -e $OPENMPI_PREFIX/.complete ]] || return 0
 	command -v micromamba >/dev/null ||
 		die "micromamba is not installed; install it, or set OPENMPI_PREFIX to a folder that has Open MPI 5 and UCX"
@@ -24,12 +24,12 @@ install_peers() {
 
 # compile NAME COMPILER [LIBRARY...]
 compile() {
-	# Left alone, conda-forge's mpicc looks for conda-forge's compiler.
+	# Without OMPI_CC, conda-forge's mpicc looks for conda-forge's compiler.
 	OMPI_CC=${CC:-cc} "$2" -std=c11 -O2 -Wall -Wextra -Wno-unused-parameter ${CI:+-Werror} \
 		-o "$built/$1" "$bench/baselines/$1.c" "${@:3}"
 }
 
-build_peers() {
+build_baselines() {
 	local name inputs
 	inputs=$(cat "$bench"/baselines/* "$bench/compare.sh" - <<<"$OPENMPI_PREFIX ${CC:-}" | cksum)
 	[[ ! -e $built/inputs || $(<"$built/inputs") != "$inputs" ]] || return 0
@@ -45,11 +45,11 @@ build_peers() {
 
 mkdir -p "$built"
 go build -C "$bench" -buildvcs=false -o "$built/" ./compare ./goroutines
-# A mistake in the options, or -h, should not have to wait for an installation.
+# Check the options first, so that a mistake or -h does not wait for an installation.
 help=$("$built/compare" -check "$@")
 [[ -z $help ]] || { echo "$help" && exit; }
-[[ ${OPENMPI_PREFIX:-} ]] || install_peers
-build_peers
+[[ ${OPENMPI_PREFIX:-} ]] || install_baselines
+build_baselines
 [[ ${SLUICE_BIN:-} ]] || go build -C "$bench" -o "$built/" ../cmd/sluice
 export OPENMPI_PREFIX
 exec "$built/compare" "$@"

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Measures what -wd:journal costs on 7,200 B copies over TCP: speed, and the memory of a
-# rank. Runs with and without it take turns, and medians are printed.
+# This script measures what -wd:journal costs in speed and in memory per rank, for 7,200 B copies over TCP. It
+# alternates runs with and without the flag, and prints the medians.
 #
 #   bench/journal.sh [SLUICE] [PAIRS] [WINDOW]
 set -euo pipefail
@@ -21,7 +21,7 @@ descendants() {
 
 rate() { "${copy[@]}" -time 1500ms -json "$@" | sed -E 's/.*"ops_per_s":([0-9.e+]+).*/\1/'; }
 
-# mib has a run of its own, since reading a process's memory holds it up.
+# mib measures memory in a separate run, because reading a process's memory map slows that process down.
 mib() {
 	local -i pid
 	"${copy[@]}" -time 3s "$@" >/dev/null &

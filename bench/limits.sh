@@ -1,16 +1,16 @@
 #!/usr/bin/env bash
-# Checks Sluice's limits on idle CPU and on memory, and fails if any is passed. It wants a
-# machine with nothing else to do, for about four minutes.
+# This script checks Sluice's limits on idle CPU time and on memory, and fails if any is exceeded. It needs an
+# otherwise idle machine for about four minutes.
 #
 #   bench/limits.sh [idle] [pipeline] [scale]
 #
-# SOAK is how long the idle job is watched (default 2m, the least).
+# SOAK is how long the idle job is watched (the default, 2m, is also the minimum).
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
-declare -ri most_pipeline_mib=96
-# A longer run sees more of the collector's cycles, and so a higher peak of the same heap.
-declare -ri most_pipeline_growth_mib=16
+declare -ri max_pipeline_mib=96
+# A longer run has more garbage collection cycles, so the same live heap reaches a higher peak.
+declare -ri max_pipeline_growth_mib=16
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -18,10 +18,10 @@ trap 'rm -rf "$scratch"' EXIT
 # With CI set, a test that cannot run fails instead of skipping.
 cluster_test() { CI=true go test ./runtime/internal/clustertest -count 1 -v -timeout 0 "$@"; }
 
-# Under 0.5% of a core for each of 8 ranks and for their launcher, and no growth.
+# Each of 8 idle ranks, and their launcher, must use under 0.5% of a core and must not grow.
 check_idle() { cluster_test -run 'TestIdle$' -soak "${SOAK:-2m}"; }
 
-# 220 ranks within a minute, at no more than 32 MiB each.
+# The demo must finish on 220 ranks within a minute, and use at most 32 MiB per rank.
 check_scale() { cluster_test -run 'TestDemoOn220Ranks$' -scale; }
 
 # peak_mib NETWORK TIME prints the highest resident memory of any rank, rounded up.
@@ -31,7 +31,7 @@ peak_mib() {
 		[[ $result =~ \"peak_rss_bytes\":([0-9]+) ]] && echo $(((BASH_REMATCH[1] + 2 ** 20 - 1) / 2 ** 20))
 }
 
-# Senders that never wait stay in bounded memory, even after ten times as long.
+# Senders that never wait must stay in bounded memory, even in a run that is ten times as long.
 check_pipeline() {
 	local network
 	local -i short long status=0
@@ -39,8 +39,8 @@ check_pipeline() {
 	for network in shm tcp; do
 		short=$(peak_mib $network 2s) && long=$(peak_mib $network 20s) || return
 		echo "$network: a peak of $short MiB in 2 s, and of $long MiB in 20 s"
-		if ((short > most_pipeline_mib || long > most_pipeline_mib || long - short > most_pipeline_growth_mib)); then
-			echo "want at most $most_pipeline_mib MiB, and at most $most_pipeline_growth_mib more in the longer run"
+		if ((short > max_pipeline_mib || long > max_pipeline_mib || long - short > max_pipeline_growth_mib)); then
+			echo "want at most $max_pipeline_mib MiB, and at most $max_pipeline_growth_mib more in the longer run"
 			status=1
 		fi
 	done

@@ -1,7 +1,7 @@
 /*
- * What the peers' programs share: arguments, test data and the timing loop.
+ * The baseline programs share this code for their arguments, their test data and their timing loop.
  *
- * Each prints {"ops_per_s": N} if its data arrived intact, and otherwise fails.
+ * Each program prints {"ops_per_s": N} if its data arrived intact, and otherwise fails.
  */
 #ifndef BASELINE_H
 #define BASELINE_H
@@ -20,7 +20,7 @@
 
 enum { PAGE_BYTES = 4096 };
 
-/* The clock is read, and ranks agree on whether to go on, only between batches. */
+/* The ranks read the clock, and agree on whether to continue, only between batches. */
 static const double BATCH_SECONDS = 0.02;
 
 __attribute__((format(printf, 1, 2))) static inline _Noreturn void fail(const char *format, ...)
@@ -60,10 +60,10 @@ static inline void *allocate(size_t bytes)
     return memory;
 }
 
-/* Has no short period, so that bytes in the wrong place show. */
+/* The pattern has no short period, so that misplaced bytes are detected. */
 static inline unsigned char pattern(size_t offset) { return (unsigned char)((offset + 1) * UINT64_C(0x9e3779b97f4a7c15) >> 56); }
 
-/* Writes the pattern from its offset `first` on. */
+/* Writes the pattern, starting at the pattern's offset `first`. */
 static inline void fill(unsigned char *memory, size_t bytes, size_t first)
 {
     for (size_t i = 0; i < bytes; i++)
@@ -71,7 +71,7 @@ static inline void fill(unsigned char *memory, size_t bytes, size_t first)
 }
 
 /* Makes every byte differ from what fill writes. */
-static inline void spoil(unsigned char *memory, size_t bytes, size_t first)
+static inline void invalidate(unsigned char *memory, size_t bytes, size_t first)
 {
     for (size_t i = 0; i < bytes; i++)
         memory[i] = (unsigned char)~pattern(first + i);
@@ -107,14 +107,14 @@ static inline double now(void)
 /*
  * Warms up for a fifth of the time, as Sluice does, and then measures.
  *
- * `batch` runs some rounds and returns their seconds, the same on every rank that calls
- * this. `reset` spoils the destination, or the warm-up's bytes would pass for the timed
- * part's; it is NULL if there is no data.
+ * `batch` runs some rounds and returns how many seconds they took. It must return the same value on every rank.
+ * `reset` overwrites the destination, so that the warm-up's data cannot pass the final check. It is NULL if there is
+ * no data.
  */
 static inline double rounds_per_second(double (*batch)(long rounds), void (*reset)(void), double seconds)
 {
     long rounds = 1;
-    batch(rounds); /* Opens connections and touches pages, which could take the whole warm-up. */
+    batch(rounds); /* This opens connections and touches pages, which could otherwise take the whole warm-up. */
     double spent = 0, done = 0;
     while (spent < seconds / 5) {
         double took = batch(rounds);

@@ -1,10 +1,10 @@
 /*
- * The C library's memcpy over the buffers of `sluice bench copy`:
+ * This program times the C library's memcpy on the same buffers as `sluice bench copy`:
  *
  *     memcpy BYTES WINDOW THREADS SECONDS
  *
  * The buffers are shared mappings of memory files, as Sluice's regions are. Each thread
- * has a CPU of its own and copies its share of every buffer. The threads meet only between
+ * has a CPU of its own and copies its share of every buffer. The threads synchronize only between
  * batches, so none waits for another at the end of a window.
  */
 #include "baseline.h"
@@ -37,12 +37,12 @@ static void copy_share(size_t thread)
     for (long left = batch_windows; left > 0; left--) {
         for (size_t i = 0; i < window; i++)
             memcpy(destination + i * bytes + from, source + i * bytes + from, to - from);
-        atomic_signal_fence(memory_order_seq_cst); /* Or the compiler could copy just once. */
+        atomic_signal_fence(memory_order_seq_cst); /* Otherwise the compiler could copy just once. */
     }
     shares_done++;
 }
 
-static void *help(void *thread)
+static void *run_worker(void *thread)
 {
     bind_to_cpu((int)(uintptr_t)thread);
     for (size_t done = 0;; done++) {
@@ -65,7 +65,7 @@ static double batch(long windows)
     return now() - start;
 }
 
-static void reset(void) { spoil(destination, bytes * window, 0); }
+static void reset(void) { invalidate(destination, bytes * window, 0); }
 
 int main(int argc, char **argv)
 {
@@ -78,10 +78,10 @@ int main(int argc, char **argv)
     destination = map_memory_file(bytes * window);
     fill(source, bytes * window, 0);
 
-    /* They start before this thread is bound, so that they may use any CPU. */
+    /* Start the workers before binding this thread, because they inherit its set of CPUs. */
     for (uintptr_t thread = 1; thread < threads; thread++) {
-        pthread_t helper;
-        if (pthread_create(&helper, NULL, help, (void *)thread) != 0)
+        pthread_t worker;
+        if (pthread_create(&worker, NULL, run_worker, (void *)thread) != 0)
             fail("cannot start %zu threads", threads);
     }
     bind_to_cpu(0);

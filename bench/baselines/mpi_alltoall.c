@@ -1,22 +1,22 @@
 /*
- * The MPI side of `sluice bench alltoall`: every rank sends BYTES to every rank.
+ * This is the MPI baseline for `sluice bench alltoall`. Every rank sends BYTES to every rank.
  *
  * MPI_Alltoall returns once a rank has all that was sent to it. Sluice's copies are
- * one-sided, and need a barrier to tell it that; MPI is not made to pay for one.
+ * one-sided, and a rank needs a barrier to learn the same. This program adds no such barrier.
  */
 #include "mpi_baseline.h"
 
 static size_t bytes;
 static unsigned char *out, *in;
 
-/* Where the pattern of one rank's bytes for another starts. */
+/* Returns the offset in the pattern of the bytes that one rank sends to another. */
 static size_t first_of(int from, int to) { return ((size_t)from * (size_t)ranks + (size_t)to) * bytes; }
 
 static void reset(void)
 {
     for (int other = 0; other < ranks; other++) {
         fill(out + (size_t)other * bytes, bytes, first_of(rank, other));
-        spoil(in + (size_t)other * bytes, bytes, first_of(other, rank));
+        invalidate(in + (size_t)other * bytes, bytes, first_of(other, rank));
     }
 }
 

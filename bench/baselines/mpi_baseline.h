@@ -1,4 +1,4 @@
-/* What the MPI programs share. MPI's default error handler ends the job, so its calls are not checked. */
+/* The MPI programs share this code. MPI's default error handler ends the job, so no MPI call is checked. */
 #ifndef MPI_BASELINE_H
 #define MPI_BASELINE_H
 
@@ -22,7 +22,7 @@ static inline double start_batch(void)
     return now();
 }
 
-/* Returns the seconds that rank 0 took, on every rank, so that all decide alike. */
+/* Returns the seconds that rank 0 took, on every rank, so that all ranks run the same batches. */
 static inline double end_batch(double start)
 {
     double seconds = now() - start;

@@ -1,18 +1,16 @@
 /*
- * The MPI side of `sluice bench copy` and `sluice bench face`, for two ranks:
+ * This is the MPI baseline for `sluice bench copy` and `sluice bench face`, for two ranks:
  *
  *     mpi_copy send|put BYTES WINDOW SECONDS
  *     mpi_copy send|put x|y SECONDS
  *
- * Rank 0 moves WINDOW messages of BYTES each, every one between its own part of the
- * two ranks' buffers; or, as a datatype, the last face of a cube of 256x256x256 doubles
- * to the first of rank 1's. A Sluice copy is complete when its bytes are visible at the
- * destination, so a window of sends is complete when rank 1 acknowledges it, and one of
- * puts when it is flushed.
+ * In the first form, rank 0 moves WINDOW messages of BYTES each, and each message has its own part of both ranks'
+ * buffers. In the second form, it uses a datatype to move the last face of a cube of 256x256x256 doubles to the first
+ * face of rank 1's cube. A Sluice copy is complete when its bytes are visible at the destination. To match that, a
+ * window of sends is complete when rank 1 acknowledges it, and a window of puts is complete when it is flushed.
  *
- * MPI gets what it likes best: receives that are posted before their sends, no
- * wildcards, one empty acknowledgement for a whole window, aligned buffers, and for
- * puts a window that it allocates itself.
+ * The program gives MPI its fastest case. Receives are posted before their sends and have no wildcards, one empty
+ * message acknowledges a whole window, the buffers are aligned, and MPI allocates the memory for puts itself.
  */
 #include "mpi_baseline.h"
 
@@ -20,18 +18,18 @@ enum { SENDER, RECEIVER };
 enum { TAG_DATA, TAG_ACK };
 enum { SIDE = 256, ROW_BYTES = SIDE * sizeof(double), FACE_BYTES = SIDE * ROW_BYTES };
 
-/* A message is some runs of bytes. Those of a window lie end to end, and have one run each. */
+/* A message consists of contiguous runs of bytes. If a window has several messages, each is one run and they are adjacent. */
 static struct {
     int runs, run_bytes;
     size_t stride_bytes, source_offset;
-    int count; /* Of type. */
+    int count; /* The number of elements of `type`. */
     MPI_Datatype type;
 } message;
 
 static int window;
 static unsigned char *buffer;
 static MPI_Request *requests;
-static MPI_Win exposed;
+static MPI_Win rma_window;
 
 static size_t offset_of(int i) { return (size_t)message.run_bytes * (size_t)i; }
 
@@ -46,7 +44,7 @@ static void post_receives(void)
 static void receive_window(bool is_last)
 {
     MPI_Waitall(window, requests, MPI_STATUSES_IGNORE);
-    if (!is_last) /* Before the acknowledgement, so that no message arrives unexpected. */
+    if (!is_last) /* Post them before the acknowledgement, so that no message arrives unexpected. */
         post_receives();
     MPI_Send(NULL, 0, MPI_BYTE, SENDER, TAG_ACK, MPI_COMM_WORLD);
 }
@@ -75,16 +73,16 @@ static double send_batch(long windows)
 
 static double put_batch(long windows)
 {
-    MPI_Win_lock_all(MPI_MODE_NOCHECK, exposed);
+    MPI_Win_lock_all(MPI_MODE_NOCHECK, rma_window);
     double start = start_batch();
     for (long left = windows; rank == SENDER && left > 0; left--) {
         for (int i = 0; i < window; i++)
-            MPI_Put(source(i), message.count, message.type, RECEIVER, (MPI_Aint)offset_of(i), message.count, message.type, exposed);
-        MPI_Win_flush(RECEIVER, exposed);
+            MPI_Put(source(i), message.count, message.type, RECEIVER, (MPI_Aint)offset_of(i), message.count, message.type, rma_window);
+        MPI_Win_flush(RECEIVER, rma_window);
     }
     double seconds = end_batch(start);
-    MPI_Win_sync(exposed);
-    MPI_Win_unlock_all(exposed);
+    MPI_Win_sync(rma_window);
+    MPI_Win_unlock_all(rma_window);
     return seconds;
 }
 
@@ -94,7 +92,7 @@ static void reset(void)
         if (rank == SENDER)
             fill(source(0) + run * message.stride_bytes, offset_of(window), run * offset_of(window));
         else
-            spoil(buffer + run * message.stride_bytes, offset_of(window), run * offset_of(window));
+            invalidate(buffer + run * message.stride_bytes, offset_of(window), run * offset_of(window));
     }
 }
 
@@ -131,7 +129,7 @@ int main(int argc, char **argv)
     size_t bytes = is_face ? describe_face(*argv[2] == 'x') : describe_contiguous(parse_count(argv[2]), parse_count(argv[3]));
     requests = allocate(((size_t)window + 1) * sizeof(MPI_Request)); /* One for the acknowledgement. */
     if (is_put)
-        MPI_Win_allocate((MPI_Aint)bytes, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &buffer, &exposed);
+        MPI_Win_allocate((MPI_Aint)bytes, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &buffer, &rma_window);
     else
         buffer = allocate(bytes);
 
@@ -140,6 +138,6 @@ int main(int argc, char **argv)
     for (size_t run = 0; rank == RECEIVER && run < (size_t)message.runs; run++)
         verify(buffer + run * message.stride_bytes, offset_of(window), run * offset_of(window));
     if (is_put)
-        MPI_Win_free(&exposed);
+        MPI_Win_free(&rma_window);
     return leave_job(rate);
 }

@@ -1,4 +1,4 @@
-/* The MPI side of `sluice bench pingpong`: an empty message to rank 1, and one back. */
+/* This is the MPI baseline for `sluice bench pingpong`. Rank 0 sends an empty message, and rank 1 sends one back. */
 #include "mpi_baseline.h"
 
 static double batch(long round_trips)

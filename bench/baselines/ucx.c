@@ -1,5 +1,5 @@
 /*
- * The UCX side of `sluice bench copy` and `sluice bench pingpong`, on UCP:
+ * This is the UCX baseline for `sluice bench copy` and `sluice bench pingpong`. It uses UCP:
  *
  *     ucx put|am BYTES WINDOW SECONDS
  *     ucx pingpong SECONDS
@@ -7,7 +7,7 @@
  * It forks into a sender and a receiver, each spinning on a CPU of its own. Unlike
  * ucx_perftest, it gives each copy of a window its own buffers, waits until the whole
  * window is visible at the receiver, and verifies the data. A window of puts ends with a
- * flush, and one of active messages with one empty reply.
+ * flush, and a window of active messages ends with one empty reply.
  *
  * The receiver does all its work in UCX's callbacks, which is the quickest way.
  */
@@ -20,16 +20,16 @@
 #include <ucp/api/ucp.h>
 #include <unistd.h>
 
-/* The kinds of active message. The receiver answers each window of AM_DATA, and each of the next two. */
+/* The kinds of active message. The receiver sends AM_REPLY after each AM_PING, AM_RESET and window of AM_DATA. */
 enum { AM_DATA, AM_PING, AM_RESET, AM_FINISH, AM_REPLY, AM_KINDS };
-enum { MOST_BLOB_BYTES = 1 << 16 };
+enum { MAX_BLOB_BYTES = 1 << 16 };
 
 static size_t bytes = 1, window = 1;
 static unsigned char *buffer;
-/* The headers of AM_DATA, which must last until they are sent: each is its own index. */
+/* The header of each AM_DATA message is its index in the window. Headers must stay valid until they are sent. */
 static uint32_t *indices;
 
-/* A socket to the other process, for starting and ending. */
+/* A socket to the other process, used only during start-up and shutdown. */
 static int control;
 static ucp_context_h context;
 static ucp_worker_h worker;
@@ -49,8 +49,8 @@ static void must(ucs_status_t status, const char *what)
         fail("%s: %s", what, ucs_status_string(status));
 }
 
-/* Lets an operation finish by itself. */
-static void let_go(ucs_status_ptr_t request)
+/* Releases a request without waiting for it. The operation still completes. */
+static void release_request(ucs_status_ptr_t request)
 {
     if (UCS_PTR_IS_PTR(request))
         ucp_request_free(request);
@@ -65,10 +65,10 @@ static void complete(ucs_status_ptr_t request)
             ucp_worker_progress(worker);
         must(ucp_request_check_status(request), "completing an operation");
     }
-    let_go(request);
+    release_request(request);
 }
 
-static void send_empty(unsigned kind) { let_go(ucp_am_send_nbx(endpoint, kind, NULL, 0, NULL, 0, &PLAIN)); }
+static void send_empty(unsigned kind) { release_request(ucp_am_send_nbx(endpoint, kind, NULL, 0, NULL, 0, &PLAIN)); }
 
 /* The receiver. */
 
@@ -117,7 +117,7 @@ static ucs_status_t on_empty(void *kind, const void *header, size_t header_bytes
         replied = true;
         return UCS_OK;
     case AM_RESET:
-        spoil(buffer, bytes * window, 0);
+        invalidate(buffer, bytes * window, 0);
         break;
     case AM_FINISH:
         finished = true;
@@ -150,7 +150,7 @@ static double put_batch(long windows)
     double start = now();
     for (long left = windows; left > 0; left--) {
         for (size_t offset = 0; offset < window * bytes; offset += bytes)
-            let_go(ucp_put_nbx(endpoint, buffer + offset, bytes, remote_buffer + offset, remote_key, &param));
+            release_request(ucp_put_nbx(endpoint, buffer + offset, bytes, remote_buffer + offset, remote_key, &param));
         complete(ucp_ep_flush_nbx(endpoint, &PLAIN));
     }
     return now() - start;
@@ -162,7 +162,7 @@ static double message_batch(long windows)
     double start = now();
     for (long left = windows; left > 0; left--) {
         for (size_t i = 0; i < window; i++)
-            let_go(ucp_am_send_nbx(endpoint, AM_DATA, &indices[i], sizeof indices[i], buffer + i * bytes, bytes, &param));
+            release_request(ucp_am_send_nbx(endpoint, AM_DATA, &indices[i], sizeof indices[i], buffer + i * bytes, bytes, &param));
         await_reply();
     }
     return now() - start;
@@ -176,12 +176,12 @@ static double pingpong_batch(long round_trips)
     return now() - start;
 }
 
-/* Starting and ending. */
+/* Start-up and shutdown. */
 
-/* Gives the other process some bytes, and returns its own, which last until the next call. */
+/* Sends some bytes to the other process, and returns the bytes that it sent. They are valid until the next call. */
 static const void *swap(const void *own, size_t length)
 {
-    static _Alignas(uint64_t) char other[MOST_BLOB_BYTES];
+    static _Alignas(uint64_t) char other[MAX_BLOB_BYTES];
     if (send(control, own, length, MSG_NOSIGNAL) != (ssize_t)length || recv(control, other, sizeof other, 0) <= 0)
         fail("the other process has gone");
     return other;
@@ -247,7 +247,7 @@ static void stop_worker(void)
     ucp_cleanup(context);
 }
 
-/* The sender would otherwise spin for good on a receiver that has failed. */
+/* The sender would otherwise spin forever if the receiver failed. */
 static void on_child_exit(int signal)
 {
     int status;

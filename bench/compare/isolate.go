@@ -12,11 +12,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// isolatedMark is set in the environment of the process that has its own network
-// namespace. Open MPI and UCX would otherwise pick a real interface, and listen on it.
+// isolatedMark is set in the environment of the process that has its own network namespace. Without a namespace, Open
+// MPI and UCX would pick a real interface and listen on it.
 const isolatedMark = "COMPARE_ISOLATED"
 
-// errReported is a failure that has been described already.
+// errReported stands for a failure that has already been printed.
 var errReported = errors.New("failed")
 
 func isIsolated() bool { return os.Getenv(isolatedMark) != "" }
@@ -45,7 +45,7 @@ func rerunIsolated(ctx context.Context) error {
 }
 
 // prepareNetwork brings loopback up, and makes Reno the namespace's congestion control.
-// Sluice asks for Reno on loopback, where it is faster than BBR, and the peers cannot.
+// Sluice asks for Reno on loopback, where it is faster than BBR, and the baselines cannot.
 func prepareNetwork() error {
 	interfaces, err := net.Interfaces()
 	if err != nil {

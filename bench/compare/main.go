@@ -1,5 +1,11 @@
-// Command compare measures Sluice beside its peers, and prints a Markdown table.
-// bench/compare.sh builds it, with the peers' programs in the same folder, and runs it.
+// Command compare measures Sluice against baselines such as Open MPI, UCX and memcpy, and prints the ratios as a
+// Markdown table. bench/compare.sh builds it into the same folder as the baseline programs, and runs it.
+//
+//   - rows.go lists the workloads, and settings.go builds each program's command line and environment.
+//   - isolate.go moves the process into a network namespace of its own.
+//   - measure.go finds each baseline's best setting, and alternates its runs with Sluice's.
+//   - runner.go runs one program, and program.go parses the rate that it prints.
+//   - table.go prints the table, and plot.go draws bandwidth against size.
 package main
 
 import (
@@ -19,16 +25,17 @@ import (
 
 const help = `usage: bench/compare.sh [-n RUNS] [-t SECONDS] [-r ROWS] [-s SETTINGS] [-plot FILE] [-v]
 
-Runs Sluice and its peers turn about, in a network namespace that has only loopback,
-and prints a table. It needs two CPUs, and either root or user namespaces.
+This script runs Sluice and its baselines alternately, and prints a table of their speeds
+and ratios. It runs them in a network namespace that has only a loopback interface. It
+needs two CPUs, and either root or user namespaces.
 
 `
 
 const environmentHelp = `
 Environment:
-  SLUICE_BIN      a sluice to measure; by default ./cmd/sluice is built
+  SLUICE_BIN      the sluice program to measure; by default ./cmd/sluice is built
   OPENMPI_PREFIX  a folder with Open MPI 5 and UCX; by default micromamba installs conda-forge's
-  BENCH_CACHE     where that goes (default ~/.cache/sluice-bench)
+  BENCH_CACHE     the folder in which they are installed (default ~/.cache/sluice-bench)
   CC              the C compiler (default cc)
 `
 
@@ -38,7 +45,7 @@ type options struct {
 	rows     []row
 	plot     string
 	verbose  bool
-	// onlyCheck has it stop after reading the options.
+	// If onlyCheck is set, the program stops after parsing the options.
 	onlyCheck bool
 }
 
@@ -68,10 +75,10 @@ func parseOptions(args []string, helpOutput io.Writer) (options, error) {
 	)
 	set := flag.NewFlagSet("compare", flag.ContinueOnError)
 	set.SetOutput(io.Discard)
-	set.IntVar(&o.runs, "n", 5, "the `RUNS` of each program, for the median")
+	set.IntVar(&o.runs, "n", 5, "take the median of this many `RUNS` of each program")
 	seconds := set.Float64("t", 0.3, "the timed part of each run, in `SECONDS`")
-	set.Var(&rows, "r", "only these `ROWS`: names or patterns, as in 'tcp-1m-w8,shm-*'")
-	set.Var(&settings, "s", "only these `SETTINGS` of the peers, as in 'mpi-ob1,ucx-*'")
+	set.Var(&rows, "r", "measure only these `ROWS`: names or patterns, as in 'tcp-1m-w8,shm-*'")
+	set.Var(&settings, "s", "try only these `SETTINGS` of the baselines, as in 'mpi-ob1,ucx-*'")
 	set.StringVar(&o.plot, "plot", "", "measure bandwidth against size instead of the rows, and draw it in this SVG `FILE`")
 	set.BoolVar(&o.verbose, "v", false, "print each run's command and rate")
 	set.BoolVar(&o.onlyCheck, "check", false, "only check the options")
@@ -102,10 +109,10 @@ func printHelp(w io.Writer, set *flag.FlagSet) {
 	fmt.Fprint(w, help)
 	set.SetOutput(w)
 	set.PrintDefaults()
-	fmt.Fprint(w, "\nRows, and the settings of their peers:\n")
+	fmt.Fprint(w, "\nRows, and the settings of their baselines:\n")
 	for _, r := range table() {
 		var names []string
-		for _, c := range r.peers {
+		for _, c := range r.baselines {
 			names = append(names, c.setting)
 		}
 		fmt.Fprintf(w, "  %-20s %s\n", r.name, strings.Join(names, " "))
@@ -127,7 +134,7 @@ func run(o options) error {
 		return err
 	}
 	defer m.close()
-	c := contest{trials: min(o.runs, 2), runs: o.runs, duration: o.duration, run: m.run}
+	c := comparison{trials: min(o.runs, 2), runs: o.runs, duration: o.duration, run: m.run}
 	if o.plot != "" {
 		err = plotSweep(ctx, c, o.plot)
 	} else {
@@ -140,7 +147,7 @@ func run(o options) error {
 	return err
 }
 
-// patterns is the value of a flag that picks names. Left nil, it picks all.
+// patterns is the value of a flag that selects names. If it is nil, it selects all names.
 type patterns []string
 
 func (p *patterns) String() string { return strings.Join(*p, ",") }
@@ -157,7 +164,7 @@ func (p patterns) match(name string) bool {
 	})
 }
 
-// selectRows returns the rows that are picked, each with only the settings that are.
+// selectRows returns the selected rows, each with only the selected settings of its baseline.
 func selectRows(all []row, names, settings patterns) ([]row, error) {
 	for _, pattern := range names {
 		if !slices.ContainsFunc(all, func(r row) bool { return patterns{pattern}.match(r.name) }) {
@@ -169,8 +176,8 @@ func selectRows(all []row, names, settings patterns) ([]row, error) {
 		if !names.match(r.name) {
 			continue
 		}
-		r.peers = slices.DeleteFunc(slices.Clone(r.peers), func(c contender) bool { return !settings.match(c.setting) })
-		if len(r.peers) == 0 {
+		r.baselines = slices.DeleteFunc(slices.Clone(r.baselines), func(c program) bool { return !settings.match(c.setting) })
+		if len(r.baselines) == 0 {
 			return nil, fmt.Errorf("-s: no setting of the row %s matches", r.name)
 		}
 		rows = append(rows, r)

@@ -11,7 +11,7 @@ func TestOptionsPickRowsAndSettings(t *testing.T) {
 	o, err := parseOptions(strings.Fields("-r shm-8b*,tcp-1m-w8 -s *-put,mpi-ob1"), io.Discard)
 	var got []string
 	for _, r := range o.rows {
-		for _, c := range r.peers {
+		for _, c := range r.baselines {
 			got = append(got, r.name+"/"+c.setting)
 		}
 	}
@@ -37,12 +37,12 @@ func TestMistakenOptions(t *testing.T) {
 	}
 }
 
-// Options pick by name, and a contest tells settings apart by it.
+// The options select rows and settings by name, and a comparison identifies settings by name.
 func TestNamesAreUnique(t *testing.T) {
 	seen := map[string]bool{}
 	for _, r := range table() {
 		names := []string{r.name}
-		for _, c := range r.peers {
+		for _, c := range r.baselines {
 			names = append(names, r.name+"/"+c.setting)
 		}
 		for _, name := range names {

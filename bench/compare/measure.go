@@ -8,18 +8,19 @@ import (
 	"time"
 )
 
-// A contest is the rules by which contenders are measured.
-type contest struct {
-	// Each setting has some short trials, at least one. The best then have the full runs.
+// A comparison says how often and for how long the programs are run.
+type comparison struct {
+	// Each setting of a baseline first gets some short trials, at least one. The fastest settings then get the full
+	// runs.
 	trials, runs int
 	duration     time.Duration
-	// run returns the operations a second of one run.
-	run func(context.Context, contender, time.Duration) (float64, error)
+	// run runs a program once, and returns its operations per second.
+	run func(context.Context, program, time.Duration) (float64, error)
 }
 
-// A result is a contender's rates, in operations a second.
+// A result holds the rates of a program's runs, in operations per second.
 type result struct {
-	contender
+	program
 	rates []float64
 }
 
@@ -30,22 +31,21 @@ func (r result) median() float64 {
 
 func fastestFirst(a, b result) int { return cmp.Compare(b.median(), a.median()) }
 
-// Short runs are a noisy judge, so the second best setting goes on too, unless it is
-// clearly slower.
+// Short trials are noisy, so the second fastest setting also gets the full runs, unless it is clearly slower.
 const (
-	mostFinalists = 2
+	maxCandidates = 2
 	clearlySlower = 0.7
 )
 
-// finalists tries each setting briefly, and returns those that may be the best. A setting
-// that fails is left out, with a note.
-func (c contest) finalists(ctx context.Context, settings []contender) ([]contender, error) {
+// candidates tries each setting briefly, and returns those that may be the fastest. If a setting fails, it prints a
+// note and leaves that setting out.
+func (c comparison) candidates(ctx context.Context, settings []program) ([]program, error) {
 	if len(settings) == 1 {
 		return settings, nil
 	}
 	peak := map[string]float64{}
 	for range c.trials {
-		var working []contender
+		var working []program
 		for _, s := range settings {
 			switch rate, err := c.run(ctx, s, c.duration/3); {
 			case ctx.Err() != nil:
@@ -53,21 +53,23 @@ func (c contest) finalists(ctx context.Context, settings []contender) ([]contend
 			case err != nil:
 				note("leaving out %s: %v", s.setting, err)
 			default:
-				working, peak[s.setting] = append(working, s), max(peak[s.setting], rate)
+				working = append(working, s)
+				peak[s.setting] = max(peak[s.setting], rate)
 			}
 		}
-		if settings = working; len(settings) == 0 {
-			return nil, errors.New("the peer failed with every setting")
+		settings = working
+		if len(settings) == 0 {
+			return nil, errors.New("the baseline failed with every setting")
 		}
 	}
-	slices.SortStableFunc(settings, func(a, b contender) int { return cmp.Compare(peak[b.setting], peak[a.setting]) })
+	slices.SortStableFunc(settings, func(a, b program) int { return cmp.Compare(peak[b.setting], peak[a.setting]) })
 	least := clearlySlower * peak[settings[0].setting]
-	return slices.DeleteFunc(settings[:min(len(settings), mostFinalists)], func(s contender) bool { return peak[s.setting] < least }), nil
+	return slices.DeleteFunc(settings[:min(len(settings), maxCandidates)], func(s program) bool { return peak[s.setting] < least }), nil
 }
 
-// takeTurns runs all of them once, in each round starting with the next, so that a
-// change in the machine's speed falls on all alike.
-func (c contest) takeTurns(ctx context.Context, all []contender) ([]result, error) {
+// takeTurns runs every program once in each round. Each round starts with a different program, so that a change in the
+// machine's speed affects all of them equally.
+func (c comparison) takeTurns(ctx context.Context, all []program) ([]result, error) {
 	results := make([]result, len(all))
 	for round := range c.runs {
 		for turn := range all {
@@ -82,15 +84,15 @@ func (c contest) takeTurns(ctx context.Context, all []contender) ([]result, erro
 	return results, nil
 }
 
-// measure returns Sluice's result, and then each peer's at the setting with the best median.
-func (c contest) measure(ctx context.Context, ours contender, peers ...[]contender) ([]result, error) {
-	groups := [][]contender{{ours}}
-	for _, settings := range peers {
-		finalists, err := c.finalists(ctx, settings)
+// measure returns Sluice's result, followed by each baseline's result at the setting with the best median.
+func (c comparison) measure(ctx context.Context, ours program, baselines ...[]program) ([]result, error) {
+	groups := [][]program{{ours}}
+	for _, settings := range baselines {
+		candidates, err := c.candidates(ctx, settings)
 		if err != nil {
 			return nil, err
 		}
-		groups = append(groups, finalists)
+		groups = append(groups, candidates)
 	}
 	results, err := c.takeTurns(ctx, slices.Concat(groups...))
 	if err != nil {
@@ -98,7 +100,8 @@ func (c contest) measure(ctx context.Context, ours contender, peers ...[]contend
 	}
 	var best []result
 	for _, group := range groups {
-		best, results = append(best, slices.MinFunc(results[:len(group)], fastestFirst)), results[len(group):]
+		best = append(best, slices.MinFunc(results[:len(group)], fastestFirst))
+		results = results[len(group):]
 	}
 	return best, nil
 }

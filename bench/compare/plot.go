@@ -7,15 +7,17 @@ import (
 	"math"
 	"os"
 	"slices"
+
+	"github.com/sluice/sluice/internal/base/format"
 )
 
-// sweepSizes are those of the plot. Each has 64 copies in flight, or as many as fit in
-// sweepWindowBytes.
+// sweepSizes are the sizes on the plot's x axis. Each is measured with 64 copies in flight, or with as many as fit in
+// sweepWindowBytes if that is fewer.
 var sweepSizes = []int{8, 128, 2 * kib, 16 * kib, 128 * kib, mib, 8 * mib, 64 * mib}
 
 const sweepWindowBytes = 8 * mib
 
-// A panel is the curves of one transport.
+// A panel holds the curves for one transport.
 type panel struct {
 	title  string
 	curves []curve
@@ -27,10 +29,10 @@ type curve struct {
 	bytesPerSecond []float64
 }
 
-// plotSweep also prints the figures, as a table.
-func plotSweep(ctx context.Context, c contest, file string) error {
+// plotSweep measures every size, prints the figures as a table, and writes the plot to file.
+func plotSweep(ctx context.Context, c comparison, file string) error {
 	fmt.Println("| Work | Sluice | Open MPI | UCX |\n|---|--:|--:|--:|")
-	c.trials = 1 // A second would add a fifth to the time.
+	c.trials = 1 // A second trial would add a fifth to the time.
 	var panels []panel
 	for _, t := range []transport{tcp, shm} {
 		p := panel{title: t.String(), curves: make([]curve, 3)}
@@ -52,7 +54,7 @@ func plotSweep(ctx context.Context, c contest, file string) error {
 	return os.WriteFile(file, drawPlot(sweepSizes, panels), 0o644)
 }
 
-// The plot's measures, in pixels.
+// These are the plot's dimensions, in pixels.
 const (
 	panelWidth, panelHeight = 380, 300
 	leftMargin, panelGap    = 76, 44
@@ -63,7 +65,7 @@ const (
 // background.
 const ink = "#7d8590"
 
-// pens tell the curves apart by colour and by dashes.
+// pens are the line styles of the curves, which differ in both colour and dashes.
 var pens = []struct {
 	color, dashes string
 	width         float64
@@ -139,9 +141,9 @@ func (d *drawing) panel(p panel, sizes []int, x, y logAxis) {
 	d.text(middle, y.start+40, "middle", "Size of a copy")
 	for _, size := range sizes {
 		d.gridLine(x.at(float64(size)), y.start, x.at(float64(size)), y.end)
-		d.add(`<text x="%.1f" y="%.1f" text-anchor="middle" font-size="11">%s</text>`, x.at(float64(size)), y.start+18, formatSize(size))
+		d.add(`<text x="%.1f" y="%.1f" text-anchor="middle" font-size="11">%s</text>`, x.at(float64(size)), y.start+18, format.Bytes(int64(size)))
 	}
-	// Sluice's is the first, and is drawn on top.
+	// Sluice's curve is the first, so go backwards to draw it on top.
 	for pen, c := range slices.Backward(p.curves) {
 		var points []byte
 		for i, size := range sizes {

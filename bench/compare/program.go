@@ -9,31 +9,35 @@ import (
 	"strings"
 )
 
-// A contender is one program at one setting.
-type contender struct {
-	// who is its name in a table, and setting that for -s.
+// A program is Sluice or a baseline, at one setting.
+type program struct {
+	// who is the program's name in the table, and setting is the name by which -s selects it.
 	who, setting string
-	// line is its command. $SLUICE is the sluice to measure, $BUILT the folder of the
-	// peers' programs, $PREFIX that of Open MPI and UCX, and $SECONDS the time to measure.
-	// $CPU0 and $CPU1 are two CPUs to bind to.
-	// For a program that cannot watch the time, $COUNT is about as many copies of 1 MiB.
+	// line is the command line, in which these variables are expanded:
+	//
+	//	$SLUICE       the sluice program to measure
+	//	$BUILT        the folder of the baseline programs
+	//	$PREFIX       the folder of Open MPI and UCX
+	//	$CPU0, $CPU1  two CPUs to bind to
+	//	$SECONDS      how long to measure
+	//	$COUNT        about how many copies of 1 MiB take that long, for a program that takes no duration
 	line string
-	// server, if not empty, is a command that must be listening first.
+	// If server is not empty, it is a command that must be listening before line is run.
 	server string
 	env    []string
-	// read finds the operations a second in its output.
+	// read parses the operations per second from the program's output.
 	read func(output []byte) (float64, error)
 }
 
-// A report is what Sluice and the peers' programs print.
+// A report is what Sluice and the baseline programs print.
 type report struct {
 	OpsPerSecond    float64 `json:"ops_per_s"`
 	OpsPerCPUSecond float64 `json:"ops_per_cpu_s"`
 	Path            string  `json:"path"`
 }
 
-// readReport takes the last line, since UCX logs to standard output. It refuses a rate
-// on another path than the one meant, which would mislead.
+// readReport parses the last line of the output, because UCX also logs to standard output. It returns an error if the
+// copies took a different path than the row is meant to measure.
 func readReport(output []byte, path string) (r report, err error) {
 	output = bytes.TrimSpace(output)
 	switch err := json.Unmarshal(output[bytes.LastIndexByte(output, '\n')+1:], &r); {

@@ -17,12 +17,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// patience is how much longer than its timed part a run may take.
-const patience = time.Minute
+// runTimeout is how much longer than its timed part a run may take.
+const runTimeout = time.Minute
 
-// A machine runs contenders.
+// A machine runs the programs on this host.
 type machine struct {
-	// built has the peers' programs, and prefix Open MPI and UCX.
+	// built is the folder of the baseline programs, and prefix is the folder of Open MPI and UCX.
 	built, prefix, sluice string
 	scratch               string
 	cpus                  []int
@@ -51,16 +51,16 @@ func newMachine(verbose bool) (*machine, error) {
 		}
 	}
 	if len(m.cpus) < 2 {
-		return nil, errors.New("two CPUs are needed, since both of a peer's ranks spin")
+		return nil, errors.New("two CPUs are needed, because both ranks of a baseline spin")
 	}
-	// Open MPI names its temporary folder after the user, and in here every user is root.
+	// Open MPI names its temporary folder after the user, and in the namespace every user is root.
 	m.scratch, err = os.MkdirTemp("", "compare")
 	return m, err
 }
 
-func (m *machine) close() { _ = os.RemoveAll(m.scratch) } // What is left is only clutter.
+func (m *machine) close() { _ = os.RemoveAll(m.scratch) } // A leftover temporary folder does no harm.
 
-// command fills in the names in a command line. See [contender.line].
+// command expands the variables in a command line. See [program.line].
 func (m *machine) command(ctx context.Context, line string, env []string, duration time.Duration) *exec.Cmd {
 	values := map[string]string{
 		"SLUICE": m.sluice, "BUILT": m.built, "PREFIX": m.prefix, "CPU0": fmt.Sprint(m.cpus[0]), "CPU1": fmt.Sprint(m.cpus[1]),
@@ -72,14 +72,14 @@ func (m *machine) command(ctx context.Context, line string, env []string, durati
 	}
 	cmd := exec.CommandContext(ctx, words[0], words[1:]...)
 	cmd.Env = slices.Concat(os.Environ(), []string{"TMPDIR=" + m.scratch, quickStart}, env)
-	// A launcher needs the chance to end its ranks.
+	// Cancel with SIGTERM, so that a launcher can end its ranks.
 	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, 3*time.Second
 	return cmd
 }
 
-// run returns the operations a second of one run.
-func (m *machine) run(ctx context.Context, c contender, duration time.Duration) (float64, error) {
-	ctx, cancel := context.WithTimeout(ctx, duration+patience)
+// run runs a program once, and returns its operations per second.
+func (m *machine) run(ctx context.Context, c program, duration time.Duration) (float64, error) {
+	ctx, cancel := context.WithTimeout(ctx, duration+runTimeout)
 	defer cancel()
 	began := time.Now()
 	if c.server != "" {
@@ -110,8 +110,8 @@ func (m *machine) run(ctx context.Context, c contender, duration time.Duration) 
 	return rate, nil
 }
 
-// awaitListener returns once anything in the namespace listens on TCP. Connecting to
-// find out would be taken for the client.
+// awaitListener returns once any process in the namespace listens on TCP. It does not connect to find out, because the
+// server would take that connection for its client.
 func awaitListener(ctx context.Context) error {
 	listening := regexp.MustCompile(`:0000 0A `)
 	for ctx.Err() == nil {
@@ -123,7 +123,7 @@ func awaitListener(ctx context.Context) error {
 	return fmt.Errorf("waiting for a server to listen: %w", ctx.Err())
 }
 
-// describe names the peers' versions and the hardware.
+// describe returns the versions of Open MPI and UCX, and a description of the hardware.
 func (m *machine) describe(ctx context.Context) string {
 	find := func(line, pattern string) string {
 		output, _ := m.command(ctx, line, nil, 0).Output() // Without it, the answer is "unknown".

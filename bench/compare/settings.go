@@ -6,7 +6,7 @@ import (
 	"slices"
 )
 
-// A transport is also the first word of its rows' names.
+// A transport is TCP or shared memory. Its value is the first word of its rows' names.
 type transport string
 
 const (
@@ -16,22 +16,22 @@ const (
 
 func (t transport) String() string { return map[transport]string{tcp: "TCP", shm: "Shared memory"}[t] }
 
-// path is what Sluice calls it.
+// path returns the name of the path that Sluice's copies take over the transport.
 func (t transport) path() string { return map[transport]string{tcp: "tcp", shm: "mapped"}[t] }
 
-// sluice runs a benchmark, with flags that are all the defaults unless args has others.
-func sluice(t transport, ranks int, args string) contender {
+// sluice returns a run of "sluice bench". The runtime's flags have their defaults unless args sets them.
+func sluice(t transport, ranks int, args string) program {
 	nodes := 1
 	if t == tcp {
 		nodes = ranks
 	}
-	return contender{
+	return program{
 		who: "Sluice", setting: "sluice", read: readRate(t.path()),
 		line: fmt.Sprintf("$SLUICE bench %s -n %d -nodes %d -time ${SECONDS}s -json", args, ranks, nodes),
 	}
 }
 
-// A setting is a name, and the variables that make it.
+// A setting is a named set of environment variables.
 type setting struct {
 	name string
 	env  []string
@@ -41,13 +41,14 @@ func (s setting) plus(name string, env ...string) setting {
 	return setting{s.name + name, slices.Concat(s.env, env)}
 }
 
-// quickStart spares each run the third of a second in which UCX patches the C library,
-// for a cache of registrations that TCP and shared memory do not use.
+// quickStart saves the third of a second that UCX spends in each run on patching the C library. The patches serve a
+// cache of memory registrations, which TCP and shared memory do not use.
 const quickStart = "UCX_MEM_EVENTS=n"
 
 var ucxOverTCP = setting{"ucx", []string{"UCX_TLS=tcp,self", "UCX_NET_DEVICES=lo"}}
 
-// ucxSetting has large segments over TCP, where the default is many times slower.
+// ucxSetting returns UCX's setting for a transport. For TCP it uses large segments, because the default size is many
+// times slower.
 func ucxSetting(t transport) setting {
 	if t == tcp {
 		return ucxOverTCP.plus("", "UCX_TCP_TX_SEG_SIZE=256k", "UCX_TCP_RX_SEG_SIZE=256k")
@@ -55,7 +56,7 @@ func ucxSetting(t transport) setting {
 	return setting{"ucx", []string{"UCX_TLS=posix,sysv,self"}}
 }
 
-// mpiSettings are those that win for some size.
+// mpiSettings returns the settings of Open MPI that are the fastest for at least one size.
 func mpiSettings(t transport) []setting {
 	ucx := ucxSetting(t).plus("", "OMPI_MCA_pml=ucx", "OMPI_MCA_pml_ucx_tls=any", "OMPI_MCA_pml_ucx_devices=any", "OMPI_MCA_btl=self")
 	if t == tcp {
@@ -64,36 +65,36 @@ func mpiSettings(t transport) []setting {
 		return []setting{ob1, eager, ucx}
 	}
 	ob1 := setting{"ob1", []string{"OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,sm"}}
-	// This copies through shared buffers, where the default has the kernel copy from 4 KiB up.
+	// This setting copies through shared buffers. By default, the kernel copies messages of 4 KiB and more.
 	eager := ob1.plus("-eager", "OMPI_MCA_btl_sm_eager_limit=32768", "OMPI_MCA_smsc=^cma")
 	return []setting{ob1, eager, ucx, ucx.plus("-cma", "UCX_TLS=posix,sysv,cma,self")}
 }
 
-func mpirun(settings []setting, placement, program string) (all []contender) {
+func mpirun(settings []setting, placement, command string) (all []program) {
 	for _, s := range settings {
-		all = append(all, contender{
+		all = append(all, program{
 			who: "Open MPI", setting: "mpi-" + s.name, env: s.env, read: readRate(""),
-			line: fmt.Sprintf("$PREFIX/bin/mpirun --allow-run-as-root %s $BUILT/%s $SECONDS", placement, program),
+			line: fmt.Sprintf("$PREFIX/bin/mpirun --allow-run-as-root %s $BUILT/%s $SECONDS", placement, command),
 		})
 	}
 	return all
 }
 
-// pairPlacement gives each of two ranks a CPU. Were it told to oversubscribe, Open MPI
-// would stop spinning and be much slower.
+// pairPlacement gives each of two ranks its own CPU. If it allowed oversubscription, Open MPI would stop spinning and
+// be much slower.
 const pairPlacement = "-n 2 --map-by core:hwtcpus --bind-to hwthread"
 
-func mpiPair(t transport, program string) []contender {
-	return mpirun(mpiSettings(t), pairPlacement, program)
+func mpiPair(t transport, command string) []program {
+	return mpirun(mpiSettings(t), pairPlacement, command)
 }
 
 // mpiPut is one-sided MPI on a window in shared memory.
-func mpiPut(what string) []contender {
+func mpiPut(what string) []program {
 	return mpirun([]setting{mpiSettings(shm)[0].plus("-put", "OMPI_MCA_osc=sm")}, pairPlacement, "mpi_copy put "+what)
 }
 
-// mpiAlltoall has more ranks than CPUs, so they must yield when idle.
-func mpiAlltoall(t transport, ranks, bytes int) []contender {
+// mpiAlltoall returns runs of MPI_Alltoall. They have more ranks than CPUs, so idle ranks must yield.
+func mpiAlltoall(t transport, ranks, bytes int) []program {
 	var settings []setting
 	for _, s := range mpiSettings(t)[:3] {
 		s = s.plus("", "OMPI_MCA_mpi_yield_when_idle=1")
@@ -105,27 +106,27 @@ func mpiAlltoall(t transport, ranks, bytes int) []contender {
 	return mpirun(settings, fmt.Sprintf("-n %d --map-by core:oversubscribe --bind-to core:overload-allowed", ranks), fmt.Sprint("mpi_alltoall ", bytes))
 }
 
-// ucx runs our program on UCP in one mode: put, am or pingpong.
-func ucx(t transport, mode, args string) contender {
-	return contender{
+// ucx returns a run of baselines/ucx.c in one mode: put, am or pingpong.
+func ucx(t transport, mode, args string) program {
+	return program{
 		who: "UCX", setting: "ucx-" + mode, env: ucxSetting(t).env, read: readRate(""),
 		line: fmt.Sprintf("$BUILT/ucx %s %s $SECONDS", mode, args),
 	}
 }
 
-// perftestMiBPerSecond only sets how long a run of ucx_perftest is.
+// perftestMiBPerSecond is a rough speed, which is used only to choose the length of a run of ucx_perftest.
 const perftestMiBPerSecond = 5000
 
-func perftest(test string, bytes, window int) contender {
-	return contender{
+func perftest(test string, bytes, window int) program {
+	return program{
 		who: "ucx_perftest", setting: test, env: ucxSetting(tcp).env, read: readPerftest,
 		server: "$PREFIX/bin/ucx_perftest -c $CPU1",
 		line:   fmt.Sprintf("$PREFIX/bin/ucx_perftest 127.0.0.1 -c $CPU0 -t %s -s %d -O %d -w 200 -n $COUNT -f -v", test, bytes, window),
 	}
 }
 
-// memcpy is glibc's, as it comes and with each of its two ways for large copies forced.
-func memcpy(bytes, window int, everyCore bool) (all []contender) {
+// memcpy returns runs of glibc's memcpy: with its defaults, and with non-temporal stores forced on and off.
+func memcpy(bytes, window int, everyCore bool) (all []program) {
 	who, threads := "memcpy", 1
 	if everyCore {
 		who, threads = "memcpy on every core", runtime.NumCPU()
@@ -135,7 +136,7 @@ func memcpy(bytes, window int, everyCore bool) (all []contender) {
 		{"glibc-nontemporal", []string{"GLIBC_TUNABLES=glibc.cpu.x86_non_temporal_threshold=0x40000"}},
 		{"glibc-cached", []string{"GLIBC_TUNABLES=glibc.cpu.x86_non_temporal_threshold=0x10000000"}},
 	} {
-		all = append(all, contender{
+		all = append(all, program{
 			who: who, setting: s.name, env: s.env, read: readRate(""),
 			line: fmt.Sprintf("$BUILT/memcpy %d %d %d $SECONDS", bytes, window, threads),
 		})
@@ -143,8 +144,8 @@ func memcpy(bytes, window int, everyCore bool) (all []contender) {
 	return all
 }
 
-func goroutines(window int) contender {
-	return contender{
+func goroutines(window int) program {
+	return program{
 		who: "goroutines", setting: "waitgroup", read: readRate(""),
 		line: fmt.Sprintf("$BUILT/goroutines -window %d -time ${SECONDS}s", window),
 	}

@@ -1,4 +1,4 @@
-// Command goroutines is the peer of "sluice bench tasks": it starts a window of empty
+// Command goroutines is the baseline for "sluice bench tasks": it starts a window of empty
 // goroutines, waits for them with a WaitGroup, and repeats.
 package main
 
@@ -19,7 +19,7 @@ func main() {
 
 func rate(window int, duration time.Duration) float64 {
 	var running sync.WaitGroup
-	// One function value serves all, so that starting a goroutine allocates no closure.
+	// All the goroutines share one function value, so that starting one allocates no closure.
 	empty := running.Done
 	began := time.Now()
 	for windows := 0; ; {
