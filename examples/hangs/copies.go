@@ -13,7 +13,7 @@ import (
 
 const side = 30
 
-// tiles is a rank's tile, and a place for it on every rank.
+// tiles holds a rank's tile, and the tile's destination on every rank.
 type tiles struct {
 	rt     *runtime.Runtime
 	own    dma.Region
@@ -45,7 +45,7 @@ func (t *tiles) send(ctx context.Context, ranks ...int) error {
 	return t.rt.Wait(ctx, copies...)
 }
 
-// allToAll is correct. It only hangs if the flags starve it.
+// allToAll is a correct program. It hangs only if the flags leave it too few output buffers.
 func allToAll(ctx context.Context, rt *runtime.Runtime) error {
 	t, err := newTiles(ctx, rt)
 	if err != nil {
@@ -54,14 +54,14 @@ func allToAll(ctx context.Context, rt *runtime.Runtime) error {
 	return t.send(ctx, rt.World().Ranks()...)
 }
 
-// busy is correct too: its faults come from outside.
+// busy is a correct program, which copies until its input ends. The user injects a fault from outside.
 func busy(ctx context.Context, rt *runtime.Runtime) error {
 	t, err := newTiles(ctx, rt)
 	if err != nil {
 		return err
 	}
 	inputEnded := watchInput(rt)
-	// A round has many copies, so that a fault is likely to meet one.
+	// A round has many copies, so that a copy is probably in flight when the fault occurs.
 	const roundCopies = 100
 	for round := 0; ; round++ {
 		for range roundCopies {
@@ -79,7 +79,7 @@ func busy(ctx context.Context, rt *runtime.Runtime) error {
 	}
 }
 
-// betweenGPUs is correct as well.
+// betweenGPUs is a correct program, which copies between two GPUs until its input ends.
 func betweenGPUs(ctx context.Context, rt *runtime.Runtime) error {
 	memories, err := rt.GPUMemories()
 	if err != nil {
@@ -91,7 +91,8 @@ func betweenGPUs(ctx context.Context, rt *runtime.Runtime) error {
 	}
 	tiles, err := runtime.AllGather(ctx, rt.World(), tile)
 	for inputEnded := watchInput(rt); rt.Rank() == 0 && err == nil; {
-		if err = rt.Wait(ctx, rt.Copy(ctx, tiles[2], tiles[1], runtime.Label("halo"))); inputEnded.Load() > 0 {
+		err = rt.Wait(ctx, rt.Copy(ctx, tiles[2], tiles[1], runtime.Label("halo")))
+		if inputEnded.Load() > 0 {
 			break
 		}
 	}
@@ -110,5 +111,5 @@ func watchInput(rt *runtime.Runtime) *atomic.Int32 {
 	return ended
 }
 
-// announce tells the user whom to signal.
+// announce prints the rank's process ID, so that the user can send it a signal.
 func announce(rt *runtime.Runtime) { fmt.Printf("rank %d is process %d\n", rt.Rank(), os.Getpid()) }

@@ -19,7 +19,7 @@ func earlyReturn(ctx context.Context, rt *runtime.Runtime) error {
 	return rt.Wait(ctx, ready[rt.Rank()].Event())
 }
 
-// abort is the cure for that.
+// abort corrects earlyReturn: it calls Abort, which ends the whole job with the error.
 func abort(ctx context.Context, rt *runtime.Runtime) error {
 	if err := earlyReturn(ctx, rt); err != nil {
 		return rt.Abort(err)

@@ -1,9 +1,9 @@
-// Command hangs gets stuck in the way that its argument names, to show what the
-// watchdog makes of it. docs/hangs.md explains each report.
+// Command hangs gets stuck in the way that its argument names, so that you can see what the watchdog reports for that
+// kind of hang. docs/hangs.md explains each report.
 //
 //	go build ./examples/hangs && sluice run -n 3 -- ./hangs deadlock
 //
-// Run it without an argument for the list.
+// Run it without an argument to list the scenarios.
 package main
 
 import (
@@ -23,19 +23,19 @@ type scenario struct {
 }
 
 var scenarios = []scenario{
-	{"deadlock", "two tasks each wait for what the other makes", deadlock},
+	{"deadlock", "two tasks each wait for the other's result", deadlock},
 	{"collective-mismatch", "the last rank skips an AllReduce", mismatch},
-	{"abort", "rank 1 cannot open its input, and says so", abort},
-	{"early-return", "rank 1 cannot open its input, and just leaves; try -wd:timeout 3", earlyReturn},
-	{"group-order", "each rank meets its right neighbour first; try -wd:timeout 3", groupOrder},
-	{"user-event", "nobody triggers a user event; try -wd:timeout 3", forgottenEvent},
+	{"abort", "rank 1 cannot open its input, and calls Abort", abort},
+	{"early-return", "rank 1 cannot open its input, and returns without calling Abort; try -wd:timeout 3", earlyReturn},
+	{"group-order", "the ranks enter their groups' barriers in different orders; try -wd:timeout 3", groupOrder},
+	{"user-event", "no rank triggers a user event; try -wd:timeout 3", forgottenEvent},
 	{"task", "a task never returns; try -wd:idle 2", endlessTask},
 	{"absent-rank", "the last rank never reaches a barrier; try -wd:idle 2", absentRank},
-	{"unknown", "tasks wait an hour for their own end; try -wd:idle 2", patientCycle},
-	{"obcount", "all copy to all; try -nodes 3 and -gex:reclaim 0 -gex:obcount 1", allToAll},
-	{"busy", "copies go round until input ends; kill or stop a rank, or cut a link", busy},
-	{"gpu", "rank 0 copies from rank 1's GPU to rank 2's until input ends; make one fail", betweenGPUs},
-	{"service", "idles until a rank is lost, and goes on; needs -wd:action error", service},
+	{"unknown", "tasks wait, with a deadline of an hour, for their own completion; try -wd:idle 2", patientCycle},
+	{"obcount", "every rank copies to every rank; try -nodes 3 and -gex:reclaim 0 -gex:obcount 1", allToAll},
+	{"busy", "the ranks copy in a ring until input ends; kill or stop a rank, or cut a link", busy},
+	{"gpu", "rank 0 copies from rank 1's GPU to rank 2's until input ends; make a GPU fail", betweenGPUs},
+	{"service", "the ranks idle until one is lost, and the rest continue; it needs -wd:action error", service},
 }
 
 func main() {

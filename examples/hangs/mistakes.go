@@ -11,7 +11,7 @@ var solve = runtime.Register("solve", func(ctx context.Context, needs runtime.Ev
 	return struct{}{}, runtime.FromContext(ctx).Wait(ctx, needs)
 })
 
-// deadlock makes the pressure need the velocity, and the velocity the pressure.
+// deadlock makes the pressure task wait for the velocity task, and the velocity task for the pressure task.
 func deadlock(ctx context.Context, rt *runtime.Runtime) error {
 	if rt.Rank() != 0 {
 		return nil
@@ -45,7 +45,7 @@ var load = runtime.Register("load", func(ctx context.Context, _ struct{}) (struc
 	return struct{}{}, readInput(ctx)
 })
 
-// readInput stands for a read from a file server that has gone away.
+// readInput simulates a read from a file server that no longer answers.
 func readInput(ctx context.Context) error {
 	select {
 	case <-ctx.Done():

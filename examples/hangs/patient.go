@@ -13,7 +13,7 @@ var waitAnHour = runtime.Register("waitAnHour", func(ctx context.Context, needs 
 	return struct{}{}, runtime.FromContext(ctx).Wait(ctx, needs)
 })
 
-// patientCycle is no deadlock, strictly: each task will give up in the end.
+// patientCycle is not strictly a deadlock, because each task's wait has a deadline.
 func patientCycle(ctx context.Context, rt *runtime.Runtime) error {
 	done := rt.NewUserEvent("done")
 	task := waitAnHour.Spawn(ctx, rt, rt.Rank(), done.Event())

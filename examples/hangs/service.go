@@ -19,7 +19,7 @@ func noteReport(report *watchdog.Report) {
 	}
 }
 
-// service has nothing in flight when a rank is lost, so only the callback can tell it.
+// service has no operation in flight when a rank is lost, so it learns of the loss from the OnReport callback.
 func service(ctx context.Context, rt *runtime.Runtime) error {
 	t, err := newTiles(ctx, rt)
 	if err != nil {
@@ -38,7 +38,7 @@ func service(ctx context.Context, rt *runtime.Runtime) error {
 	}
 	count, err := runtime.AllReduce(ctx, survivors, 1, runtime.Sum)
 	if err == nil {
-		fmt.Printf("rank %d heard of %s of %s, and is one of %d that go on\n", rt.Rank(), report.Cause, watchdog.NameRanks(report.Culprits), count)
+		fmt.Printf("rank %d got a report of %s for %s, and is one of %d ranks that continue\n", rt.Rank(), report.Cause, watchdog.NameRanks(report.Culprits), count)
 	}
 	return err
 }

@@ -23,8 +23,8 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// emulated computes on the host, since the stand-in driver runs no kernels. It waits
-// for the stream as they would, and for nothing else.
+// emulated computes on the host, because the stand-in driver runs no kernels. Like a real kernel, it waits for the
+// earlier work on its stream and for nothing else.
 type emulated struct {
 	control *gputest.Control
 	app     *gputest.App

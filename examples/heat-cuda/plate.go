@@ -9,8 +9,8 @@ import (
 	"github.com/sluice/sluice/runtime"
 )
 
-// A plate is a temperature for every cell. Each rank has a strip of its columns, with a
-// halo of one cell all round. Outside the plate, the halo stays cold.
+// A plate holds a temperature for every cell. Each rank has a strip of the columns, with a halo of one cell on every
+// side. The halo cells outside the plate stay at zero.
 type plate struct {
 	rt     *runtime.Runtime
 	side   int
@@ -26,10 +26,12 @@ func newPlate(ctx context.Context, rt *runtime.Runtime, memory dma.Memory, side 
 	if err != nil {
 		return nil, err
 	}
-	if p.strips, err = runtime.AllGather(ctx, rt.World(), strip); err != nil {
+	p.strips, err = runtime.AllGather(ctx, rt.World(), strip)
+	if err != nil {
 		return nil, err
 	}
-	if p.cells, err = p.columns(rank, p.start(rank), p.start(rank+1)); err != nil {
+	p.cells, err = p.columns(rank, p.start(rank), p.start(rank+1))
+	if err != nil {
 		return nil, err
 	}
 	p.grid, err = gridOf(rt, p.cells)
@@ -39,17 +41,17 @@ func newPlate(ctx context.Context, rt *runtime.Runtime, memory dma.Memory, side 
 // start returns the first column of a rank's strip.
 func (p *plate) start(rank int) int { return p.side * rank / p.rt.Size() }
 
-// columns returns some columns of the plate, as they lie in a rank's strip or its halo.
+// columns returns the view of a rank's strip, including its halo, that holds the plate's columns from lo up to hi.
 func (p *plate) columns(rank, lo, hi int) (dma.Region, error) {
 	shift := 1 - p.start(rank)
 	return p.strips[rank].Sub([]int{1, lo + shift}, []int{1 + p.side, hi + shift})
 }
 
-// exchangeHalos sends this rank's outermost columns to its neighbours once they have been
-// computed. It returns all that the next kernel must wait for.
+// exchangeHalos copies this rank's outermost columns to its neighbours once they have been computed. It returns the
+// events that the next kernel must wait for.
 //
-// Steps go back and forth between two plates, so a neighbour has finished with the halo:
-// it last read it two steps ago, before it sent what our last step waited for.
+// It is safe to overwrite a neighbour's halo, because the steps alternate between two plates. The neighbour last read
+// this halo two steps ago, before it sent the columns that our last step waited for.
 func (p *plate) exchangeHalos(ctx context.Context, computed runtime.Event) ([]runtime.Event, error) {
 	rt, rank, own := p.rt, p.rt.Rank(), []runtime.Event{computed}
 	for neighbour, column := range map[int]int{rank - 1: p.start(rank), rank + 1: p.start(rank+1) - 1} {

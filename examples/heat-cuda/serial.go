@@ -5,13 +5,13 @@ import (
 	"math"
 )
 
-// rate is the share of its neighbours' difference that a cell takes up in a step.
+// rate is the fraction of the difference from its neighbours by which a cell changes in one step.
 const rate = 0.1
 
 // initialHeat and relaxed do for one cell what the kernels do.
 func initialHeat(y, x int) float64 { return float64((y*31+x*7)%101) / 101 }
 
-// The conversions keep the compiler from fusing a product with a sum.
+// The float64 conversions keep the compiler from fusing a multiplication with an addition.
 func relaxed(cells []float64, i, pitch int) float64 {
 	around := cells[i-pitch] + cells[i+pitch] + cells[i-1] + cells[i+1]
 	return cells[i] + float64(rate*(around-float64(4*cells[i])))

@@ -9,7 +9,7 @@ import (
 // A box is the cells from lo up to, but not including, hi.
 type box struct{ lo, hi [3]int }
 
-// split cuts a cube into one block for each rank, each time across the longest edge.
+// split divides a cube into one block for each rank, by repeatedly cutting across the longest edge.
 func split(side, ranks int) ([]box, error) {
 	blocks := box{hi: [3]int{side, side, side}}.split(ranks)
 	for _, b := range blocks {
@@ -43,7 +43,7 @@ func (b box) cells() int {
 	return max(shape[0], 0) * max(shape[1], 0) * max(shape[2], 0)
 }
 
-// withHalo adds a layer of cells all round. Outside the cube they stay cold.
+// withHalo adds a layer of cells on every side. The halo cells outside the cube stay at zero.
 func (b box) withHalo() box {
 	for d := range 3 {
 		b.lo[d]--
@@ -52,7 +52,7 @@ func (b box) withHalo() box {
 	return b
 }
 
-// faceTowards returns the cells of b that share a side with those of other.
+// faceTowards returns the cells of b that are adjacent to the cells of other.
 func (b box) faceTowards(other box) (face box, touches bool) {
 	for axis := range 3 {
 		if b.hi[axis] != other.lo[axis] && b.lo[axis] != other.hi[axis] {
@@ -68,7 +68,7 @@ func (b box) faceTowards(other box) (face box, touches bool) {
 	return box{}, false
 }
 
-// in returns b's part of a region that holds the cells of whole.
+// in returns the view of r that holds the cells of b, given that r holds the cells of whole.
 func (b box) in(r dma.Region, whole box) (dma.Region, error) {
 	for d := range 3 {
 		b.lo[d] -= whole.lo[d]

@@ -32,7 +32,7 @@ func run(ctx context.Context) (err error) {
 		return err
 	}
 	defer func() {
-		// Every rank finds a mistake in the command line for itself.
+		// Abort ends the other ranks too. A usage error needs no Abort, because every rank detects it.
 		if err != nil && !errors.Is(err, runtime.ErrUsage) {
 			err = rt.Abort(err)
 		}
@@ -50,12 +50,13 @@ func run(ctx context.Context) (err error) {
 		return err
 	}
 
-	// Steps go back and forth between two fields. A neighbour can then be
-	// filling the halo of one while this rank still reads the other.
+	// The steps alternate between two fields, so that a neighbour can fill the halo of one field while this rank still
+	// reads the other.
 	own := blocks[rt.Rank()]
 	var fields [2]field
 	for i := range fields {
-		if fields[i], err = newField(ctx, rt, blocks); err != nil {
+		fields[i], err = newField(ctx, rt, blocks)
+		if err != nil {
 			return err
 		}
 	}
@@ -72,7 +73,7 @@ func run(ctx context.Context) (err error) {
 
 // A field is a temperature for every cell.
 type field struct {
-	// regions has each rank's block, with its halo, and cells is this rank's.
+	// regions holds every rank's block, including its halo. cells is the memory of this rank's region.
 	regions []dma.Region
 	cells   []float64
 	// faces are the parts of this rank's block that lie in other ranks' halos.
@@ -87,10 +88,12 @@ func newField(ctx context.Context, rt *runtime.Runtime, blocks []box) (f field, 
 	if err != nil {
 		return f, err
 	}
-	if f.cells, err = runtime.Slice[float64](rt, region); err != nil {
+	f.cells, err = runtime.Slice[float64](rt, region)
+	if err != nil {
 		return f, err
 	}
-	if f.regions, err = runtime.AllGather(ctx, rt.World(), region); err != nil {
+	f.regions, err = runtime.AllGather(ctx, rt.World(), region)
+	if err != nil {
 		return f, err
 	}
 	for rank, other := range blocks {
@@ -99,10 +102,12 @@ func newField(ctx context.Context, rt *runtime.Runtime, blocks []box) (f field, 
 			continue
 		}
 		var next face
-		if next.src, err = shared.in(region, own.withHalo()); err != nil {
+		next.src, err = shared.in(region, own.withHalo())
+		if err != nil {
 			return f, err
 		}
-		if next.dst, err = shared.in(f.regions[rank], other.withHalo()); err != nil {
+		next.dst, err = shared.in(f.regions[rank], other.withHalo())
+		if err != nil {
 			return f, err
 		}
 		f.faces = append(f.faces, next)
@@ -121,7 +126,7 @@ func (f field) exchangeHalos(ctx context.Context, rt *runtime.Runtime) error {
 	return rt.World().Barrier(ctx)
 }
 
-// report has rank 0 fetch the whole cube, and print its hash.
+// report makes rank 0 gather the whole cube and print its hash.
 func report(ctx context.Context, rt *runtime.Runtime, blocks []box, f field, side int) error {
 	if err := rt.World().Barrier(ctx); err != nil || rt.Rank() != 0 {
 		return err

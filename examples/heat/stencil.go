@@ -1,12 +1,12 @@
 package main
 
-// rate is the share of its neighbours' difference that a cell takes up in a step.
+// rate is the fraction of the difference from its neighbours by which a cell changes in one step.
 const rate = 0.1
 
 // initialHeat is uneven, so that a cell in the wrong place shows in the result.
 func initialHeat(z, y, x int) float64 { return float64((z*73+y*31+x*7)%101) / 101 }
 
-// each visits the cells of a block, with their index in its field.
+// each calls visit for every cell of a block, with the cell's coordinates and its index in the field.
 func (b box) each(visit func(z, y, x, index int)) {
 	shape := b.withHalo().shape()
 	for z := b.lo[0]; z < b.hi[0]; z++ {
@@ -23,8 +23,8 @@ func (b box) initialize(cells []float64) {
 	b.each(func(z, y, x, i int) { cells[i] = initialHeat(z, y, x) })
 }
 
-// step rounds each product by itself, which keeps the compiler from fusing it with
-// the sum on some machines and not on others.
+// step computes one time step. The float64 conversions round each product separately. Without them, the compiler would
+// fuse the multiplication and the addition on some machines and not on others.
 func (b box) step(next, now []float64) {
 	shape := b.withHalo().shape()
 	row, plane := shape[2], shape[1]*shape[2]

@@ -12,7 +12,7 @@ import (
 
 func TestMain(m *testing.M) { exampletest.Main(m, main) }
 
-// contiguousChecksum is that of a request's pages had they never been scattered.
+// contiguousChecksum computes the checksum of a request's pages directly, without a cache.
 func contiguousChecksum(request int) uint32 {
 	model, data := rand.NewPCG(uint64(request), 0), make([]byte, requestPages*len(page{}))
 	for i := range data {

@@ -33,10 +33,10 @@ func run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	// Close runs the tasks that this rank is sent until the whole job is done, so
-	// the prefill and decode ranks need no loop of their own.
+	// Close keeps running the tasks that this rank receives until the whole job is done, so the prefill and decode
+	// ranks need no loop of their own.
 	defer func() {
-		// Every rank finds a mistake in the command line for itself.
+		// Abort ends the other ranks too. A usage error needs no Abort, because every rank detects it.
 		if err != nil && !errors.Is(err, runtime.ErrUsage) {
 			err = rt.Abort(err)
 		}

@@ -12,7 +12,7 @@ import (
 // A page holds the keys and values of a few tokens.
 type page [32 << 10]byte
 
-// A sequence is where one request's pages lie in a cache, in the order of its tokens.
+// A sequence lists the pages of one request in a cache, in the order of the request's tokens.
 type sequence struct {
 	request int
 	cache   dma.Region

@@ -10,23 +10,23 @@ import (
 )
 
 const (
-	// batchRequests are served at a time, and fit in any one cache.
+	// batchRequests is how many requests are served at a time. Any one cache can hold that many.
 	batchRequests = 8
 	requestPages  = 24
 	cachePages    = batchRequests * requestPages
 )
 
-// A handoff is one request under way.
+// A handoff is one request in progress.
 type handoff struct {
 	from, to           sequence
 	prefilled, decoded runtime.Future[uint32]
 	path               dma.Path
 }
 
-// route serves the requests. It waits for each batch, whose pages the next reuses.
+// route serves the requests in batches. It waits for each batch, because the next batch reuses its pages.
 func route(ctx context.Context, rt *runtime.Runtime, prefillCaches, decodeCaches []dma.Region, requests int) error {
 	for first := 0; first < requests; first += batchRequests {
-		// The free lists of a server that has run for a while are in no order.
+		// Choose the pages at random, as the free list of a long-running server would.
 		sources, destinations := rand.Perm(cachePages), rand.Perm(cachePages)
 		batch := make([]handoff, min(batchRequests, requests-first))
 		for i := range batch {
@@ -44,7 +44,7 @@ func route(ctx context.Context, rt *runtime.Runtime, prefillCaches, decodeCaches
 	return nil
 }
 
-// start submits all three steps without waiting: events put them in order.
+// start submits the prefill, the copy and the decode without waiting. Their preconditions put them in order.
 func (h *handoff) start(ctx context.Context, rt *runtime.Runtime) {
 	blocks := make([]dma.Block, len(h.from.pages))
 	for i := range blocks {
