@@ -10,10 +10,10 @@ import (
 
 const analyzeHelp = `usage: sluice analyze [-json] [-ranks N] [-gpus-per-rank G] [-obcount C] FILE...
 
-Finds the copies that started and never completed in the logs of one run of Realm
-or Sluice under -level dma=1,xplan=1. A FILE is a log, plain or gzip, a folder of
-logs, or - for standard input. Exits with 70 if a copy is stuck or Realm says that it
-lacks output buffers, and otherwise with 0.
+This command finds the copies that started but never completed. It reads the logs of
+one run of Realm or Sluice, made with -level dma=1,xplan=1. Each FILE is a log (plain
+or gzip), a folder of logs, or - for standard input. The exit status is 70 if a copy is
+stuck or if Realm logged that it ran out of output buffers, and 0 if all is well.
 
   sluice analyze -ranks 16 -gpus-per-rank 1 -obcount 80 run_*.log
 `
@@ -22,7 +22,7 @@ func analyzeCommand(args []string) error {
 	var job analyze.Job
 	c := newCommand("analyze", analyzeHelp)
 	asJSON := c.Bool("json", false, "print the report as JSON")
-	limit := c.Int("limit", 100, "list at most `N` copies of each sort, except in JSON; 0 lists all")
+	limit := c.Int("limit", 100, "list at most `N` copies in each list; 0 lists all, as -json always does")
 	c.IntVar(&job.Ranks, "ranks", 0, "the job had `N` ranks (default: as many as the logs show)")
 	gpus := c.Int("gpus-per-rank", 0, "each rank had `G` GPUs (default: 1 if the logs show any)")
 	c.IntVar(&job.Obcount, "obcount", 0, "the job ran with -gex:obcount `C` (default: Realm's)")
@@ -30,13 +30,13 @@ func analyzeCommand(args []string) error {
 	if err != nil {
 		return err
 	}
-	const most = 1 << 24
+	const maxValue = 1 << 24
 	for _, f := range []struct {
-		name         string
-		value, least int
+		name       string
+		value, min int
 	}{{"limit", *limit, 0}, {"ranks", job.Ranks, 1}, {"gpus-per-rank", *gpus, 0}, {"obcount", job.Obcount, 0}} {
-		if c.given(f.name) && (f.value < f.least || f.value > most) {
-			return usageError("-%s is %d, and must be from %d to %d", f.name, f.value, f.least, most)
+		if c.given(f.name) && (f.value < f.min || f.value > maxValue) {
+			return usageError("-%s is %d, and must be from %d to %d", f.name, f.value, f.min, maxValue)
 		}
 	}
 	if c.given("gpus-per-rank") {

@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-// analysis has the part of the JSON that is promised.
+// analysis holds the documented fields of the JSON.
 type analysis struct {
 	Started, Completed, Unreadable int
 	Stuck                          []struct {
@@ -57,16 +57,17 @@ func TestAnalyzeFindsNothingInAHealthyDemo(t *testing.T) {
 	}
 }
 
-func TestAnalyzeTakesRealmsWordForAHang(t *testing.T) {
+func TestAnalyzeReportsAHangThatRealmLogged(t *testing.T) {
 	run := sluice(t, "analyze -")
 	run.Stdin = strings.NewReader("[3 - 9] 0.1 {6}{gexobmgr}: Detected inevitable hang\n")
 	stdout, stderr := run.exits(70)
-	if find(t, stdout, `-gex:obcount \d+`); stderr != "" {
+	find(t, stdout, `-gex:obcount \d+`)
+	if stderr != "" {
 		t.Errorf("it also said %q", stderr)
 	}
 }
 
-func TestAnalyzeRefusesWhatItCannotJudge(t *testing.T) {
+func TestAnalyzeRejectsBadInput(t *testing.T) {
 	for _, c := range []struct {
 		line, input string
 		status      int

@@ -17,20 +17,22 @@ import (
 
 const benchHelp = `usage: sluice bench NAME [-n N] [-nodes K] [-window W] [-mem host|gpu] [-time 1s] [-json] [RUNTIME FLAGS]
 
+This command runs one benchmark. NAME chooses what it measures:
+
   copy      contiguous copies from one rank to another
-  face      copies of a face of a 256x256x256 float64 cube
+  face      strided copies of one face of a 256x256x256 float64 cube
   fanout    copies from one rank to all the others, and their cost in CPU time
   alltoall  exchanges in which every rank copies to every rank
-  pingpong  an empty task on another rank, there and back
-  tasks     empty tasks on the rank that spawns them
-  pipeline  senders that never wait for a reply, and the memory that takes
+  pingpong  round trips of an empty task that runs on another rank
+  tasks     empty tasks that run on the rank that spawns them
+  pipeline  the memory that ranks use when senders never wait for a reply
 
-"sluice bench NAME -h" describes one.
+"sluice bench NAME -h" describes a benchmark and its flags.
 
   sluice bench copy -size 7200 -nodes 2
 `
 
-// benchmarks has the function that reads each one's command line.
+// benchmarks maps each benchmark's name to the function that parses its command line.
 var benchmarks = map[string]func(args []string) (*suite, error){
 	"copy":     copySuite,
 	"face":     faceSuite,
@@ -65,17 +67,16 @@ func benchCommand(args []string) error {
 	return s.launch(launch.Config{Stdout: os.Stdout, Stderr: os.Stderr})
 }
 
-// tableTime is the default time for each of several rows.
+// tableTime is the default duration of each measurement, when a command makes several.
 const tableTime = 250 * time.Millisecond
 
-// A suite is the flags that all benchmarks have, and the measurements that a
-// command line asks for.
+// A suite holds the flags that all benchmarks share, and the measurements that a command line asks for.
 type suite struct {
 	*workload
 	window   int
 	duration time.Duration
 	memory   bench.Memory
-	// copiesRegions is set, before parse, by those that -mem applies to.
+	// copiesRegions is set if -mem applies to the benchmark. It must be set before parse is called.
 	copiesRegions bool
 	// needsPeer is set if a job of one rank has nothing to measure.
 	needsPeer bool
@@ -85,9 +86,10 @@ type suite struct {
 func newSuite(name, help string, ranks, window int, windowHelp string) *suite {
 	s := &suite{workload: newWorkload("bench "+name, help, ranks, 1), memory: bench.Host}
 	s.IntVar(&s.window, "window", window, windowHelp)
-	s.DurationVar(&s.duration, "time", time.Second, "how long to measure; by default 250ms each if there are several measurements")
+	s.DurationVar(&s.duration, "time", time.Second, "how long each measurement lasts; with several measurements, the default is 250ms")
 	s.Func("mem", "the `MEMORY` of the regions in copy, face, fanout and alltoall: host (default), or gpu for each rank's first GPU", func(text string) error {
-		if s.memory = bench.Memory(text); s.memory != bench.Host && s.memory != bench.GPU {
+		s.memory = bench.Memory(text)
+		if s.memory != bench.Host && s.memory != bench.GPU {
 			return errors.New("use host or gpu")
 		}
 		return nil
@@ -95,7 +97,7 @@ func newSuite(name, help string, ranks, window int, windowHelp string) *suite {
 	return s
 }
 
-// sizeFlag defines -size, which replaces the sizes by one.
+// sizeFlag defines -size. It returns the sizes to measure, which are the given defaults unless the flag is set.
 func (s *suite) sizeFlag(help string, sizes ...int) *[]int {
 	s.Func("size", help+", `S`, as in 8, 7200 or 1MiB", func(text string) error {
 		size, err := flags.ParseSize(text, 1)
@@ -126,19 +128,19 @@ func (s *suite) checkJob(ranks int) error {
 }
 
 func (s *suite) checkMemory() error {
-	cure := "-window or -n"
+	flagsToLower := "-window or -n"
 	if s.Lookup("size") != nil {
-		cure = "-size or -window, or -n"
+		flagsToLower = "-size or -window, or -n"
 	}
 	for _, row := range s.rows {
-		if err := checkFits(row.BytesPerRank(s.ranks)*float64(s.ranks), cure); err != nil {
+		if err := checkFits(row.BytesPerRank(s.ranks)*float64(s.ranks), flagsToLower); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// run is one rank's part. Rank 0 prints.
+// run makes the measurements on one rank. Only rank 0 prints the results.
 func (s *suite) run(ctx context.Context, rt *runtime.Runtime) error {
 	if err := s.checkJob(rt.Size()); err != nil {
 		return err
@@ -169,16 +171,16 @@ func (s *suite) run(ctx context.Context, rt *runtime.Runtime) error {
 	return nil
 }
 
-// requireMemory is collective. If any rank lacks the memory, all fail and the first of
-// those says why.
+// requireMemory checks that every rank has the kind of memory that -mem names. It is collective. If some ranks do not,
+// all ranks fail, and only the lowest of those prints the reason.
 func (s *suite) requireMemory(ctx context.Context, rt *runtime.Runtime) error {
-	_, lack := s.memory.Of(rt)
-	lacking, err := runtime.AllGather(ctx, rt.World(), lack != nil)
+	_, missing := s.memory.Of(rt)
+	lacking, err := runtime.AllGather(ctx, rt.World(), missing != nil)
 	switch first := slices.Index(lacking, true); {
 	case err != nil || first < 0:
 		return err
 	case first == rt.Rank():
-		return fmt.Errorf("-mem %s: %w; leave out -mem to measure host memory", s.memory, lack)
+		return fmt.Errorf("-mem %s: %w; leave out -mem to measure host memory", s.memory, missing)
 	}
 	return jobStatus(1)
 }

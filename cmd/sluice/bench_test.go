@@ -67,7 +67,7 @@ func TestBenchJSON(t *testing.T) {
 	}
 }
 
-func TestBenchCopyRefusesWhatCouldNeverEnd(t *testing.T) {
+func TestBenchCopyRejectsBadBuffersAndBacklogs(t *testing.T) {
 	for line, want := range map[string]string{
 		"-held -window 100 -ll:inflight 199": "need -ll:inflight 200",
 		"-backlog 1000000":                   "need -ll:inflight 2000128",

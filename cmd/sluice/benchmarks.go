@@ -12,24 +12,25 @@ import (
 const copyHelp = `usage: sluice bench copy [-n 2] [-nodes 1] [-size S] [-window W] [-buffers B] [-planned] [-held] [-backlog P]
                          [-mem host|gpu] [-time 1s] [-json] [RUNTIME FLAGS]
 
-Rank 0 submits W copies of S bytes to rank 1, waits for all, and repeats. With more
-than two ranks, each does so to the next in a ring. The data is checked afterwards.
-Without -size it prints a row, or a line of JSON, for each of a range of sizes.
+Rank 0 submits W copies of S bytes to rank 1, waits for all of them, and repeats. With
+more than two ranks, every rank copies to the next one in a ring. The data is verified
+afterwards. Without -size, the command measures a range of sizes and prints a row, or
+a line of JSON, for each.
 
   sluice bench copy -nodes 2 -size 7200 -window 64
 `
 
-// windowBytes bounds the default window of large sizes.
+// windowBytes limits the bytes in flight when -window is not given.
 const windowBytes = 64 << 20
 
 func copySuite(args []string) (*suite, error) {
-	s := newSuite("copy", copyHelp, 2, 64, "the copies in flight, `W`; by default fewer if they would exceed 64 MiB")
+	s := newSuite("copy", copyHelp, 2, 64, "the number of copies in flight, `W`; the default is lowered to keep them within 64 MiB")
 	sizes := s.sizeFlag("the bytes in each copy", 8, 64, 512, 4<<10, 32<<10, 256<<10, 1<<20, 8<<20, 64<<20)
-	buffers := s.Int("buffers", 0, "the buffers at each end, `B`, which a window's copies use in turn; by default one for each copy")
+	buffers := s.Int("buffers", 0, "the number of source and of destination buffers, `B`, which the copies use in turn (default: one for each copy in flight)")
 	var style bench.Style
 	s.BoolVar(&style.Planned, "planned", false, "plan each copy once, and start its plan in every window")
-	s.BoolVar(&style.Held, "held", false, "hold each window behind an event until all of it is pending")
-	backlog := s.Int("backlog", 0, "keep `P` more copies pending, behind an event, for the whole measurement")
+	s.BoolVar(&style.Held, "held", false, "make the copies of each window wait for an event, which fires once all are submitted")
+	backlog := s.Int("backlog", 0, "keep `P` more copies waiting for an event during the whole measurement")
 	s.copiesRegions = true
 	if err := s.parse(args); err != nil {
 		return nil, err
@@ -40,7 +41,8 @@ func copySuite(args []string) (*suite, error) {
 	if *backlog < 0 {
 		return nil, usageError("-backlog %d: use 0 or more", *backlog)
 	}
-	// One peer gets only a share of the limit, and what is held never gives its own back.
+	// The copies to one peer may use only a share of -ll:inflight. Copies that wait for the event cannot complete and
+	// make room, so the submit would block forever if they exceeded that share.
 	if pending := float64(*backlog) + float64(s.window); (style.Held || *backlog > 0) && 2*pending > float64(s.inFlight) {
 		return nil, usageError("%.0f pending copies need -ll:inflight %.0f; raise it, or lower -window or -backlog", pending, 2*pending)
 	}
@@ -58,20 +60,21 @@ func copySuite(args []string) (*suite, error) {
 const faceHelp = `usage: sluice bench face [-n 2] [-nodes 1] [-axis x|y|z] [-window 1] [-mem host|gpu] [-time 1s] [-json] [RUNTIME FLAGS]
 
 Each rank has a cube of 256x256x256 float64. Rank 0 copies the last face of its cube
-along an axis to the first face of rank 1's, waits, and repeats. With more than two
-ranks, each does so to the next in a ring. The data is checked afterwards.
+along an axis to the first face of rank 1's cube, waits, and repeats. With more than two
+ranks, every rank copies to the next one in a ring. The data is verified afterwards.
 
-On both sides, the x face is 65,536 single elements, the y face 256 runs of 2 KiB,
-and the z face one run of 512 KiB. Without -axis it measures all three.
+In both cubes, the x face is 65,536 separate elements, the y face is 256 contiguous runs
+of 2 KiB, and the z face is one run of 512 KiB. Without -axis, all three are measured.
 
   sluice bench face -nodes 2 -axis x
 `
 
 func faceSuite(args []string) (*suite, error) {
-	s := newSuite("face", faceHelp, 2, 1, "the copies in flight, `W`, each of its own layer of the cube")
+	s := newSuite("face", faceHelp, 2, 1, "the number of copies in flight, `W`; each copies a different layer of the cube")
 	axes := []string{"x", "y", "z"}
-	s.Func("axis", "the `AXIS` that the face lies across: x, y or z", func(text string) error {
-		if axes = []string{text}; !slices.Contains(bench.Axes, text) {
+	s.Func("axis", "the `AXIS` that is perpendicular to the face: x, y or z", func(text string) error {
+		axes = []string{text}
+		if !slices.Contains(bench.Axes, text) {
 			return errors.New("use x, y or z")
 		}
 		return nil
@@ -80,8 +83,8 @@ func faceSuite(args []string) (*suite, error) {
 	if err := s.parse(args); err != nil {
 		return nil, err
 	}
-	if s.window > bench.MostFaces {
-		return nil, usageError("-window %d: the cube has room for at most %d faces in flight", s.window, bench.MostFaces)
+	if s.window > bench.MaxFaces {
+		return nil, usageError("-window %d: the cube has room for at most %d faces in flight", s.window, bench.MaxFaces)
 	}
 	for _, axis := range axes {
 		s.rows = append(s.rows, bench.Face{Dimension: slices.Index(bench.Axes, axis), Window: s.window, Memory: s.memory})
@@ -91,16 +94,16 @@ func faceSuite(args []string) (*suite, error) {
 
 const fanoutHelp = `usage: sluice bench fanout [-n 3] [-nodes 1] [-size 8] [-window 64] [-mem host|gpu] [-time 1s] [-json] [RUNTIME FLAGS]
 
-Rank 0 submits W copies of S bytes to each of the other ranks, waits for all, and
-repeats. The data is checked afterwards. Beside the rate it gives rank 0's CPU time for
-a copy, in all its threads and in the kernel. Unlike the rate, that leaves out the time
-in which the other ranks queue for this machine's cores.
+Rank 0 submits W copies of S bytes to each of the other ranks, waits for all of them,
+and repeats. The data is verified afterwards. The command prints the rate, and the CPU
+time that rank 0 spends on each copy, in all its threads and in the kernel. Unlike the
+rate, that figure does not depend on how long the other ranks wait for a core.
 
   sluice bench fanout -n 65 -nodes 65
 `
 
 func fanoutSuite(args []string) (*suite, error) {
-	s := newSuite("fanout", fanoutHelp, 3, 64, "the copies in flight to each rank, `W`")
+	s := newSuite("fanout", fanoutHelp, 3, 64, "the number of copies in flight to each rank, `W`")
 	sizes := s.sizeFlag("the bytes in each copy (default 8)", 8)
 	s.copiesRegions = true
 	if err := s.parse(args); err != nil {
@@ -113,17 +116,18 @@ func fanoutSuite(args []string) (*suite, error) {
 
 const alltoallHelp = `usage: sluice bench alltoall [-n 4] [-nodes 1] [-size S] [-window 1] [-mem host|gpu] [-time 1s] [-json] [RUNTIME FLAGS]
 
-In one exchange every rank copies S bytes to every rank, itself included, and then
-learns that everybody's have arrived. Operations are whole exchanges; the bytes and
-the paths are those from one rank to the others. The data is checked afterwards.
-Without -size it prints a row, or a line of JSON, for each of a range of sizes.
+In one exchange, every rank copies S bytes to every rank, including itself, and then
+waits until all ranks' copies have arrived. The rate counts whole exchanges. The bytes
+and the paths are those from one rank to the others. The data is verified afterwards.
+Without -size, the command measures a range of sizes and prints a row, or a line of
+JSON, for each.
 
   sluice bench alltoall -n 8 -nodes 2 -size 64KiB
 `
 
 func alltoallSuite(args []string) (*suite, error) {
-	s := newSuite("alltoall", alltoallHelp, 4, 1, "the exchanges in flight, `W`")
-	sizes := s.sizeFlag("the bytes from each rank to each", 8, 512, 4<<10, 64<<10, 1<<20)
+	s := newSuite("alltoall", alltoallHelp, 4, 1, "the number of exchanges in flight, `W`")
+	sizes := s.sizeFlag("the bytes that each rank copies to each rank", 8, 512, 4<<10, 64<<10, 1<<20)
 	s.copiesRegions = true
 	if err := s.parse(args); err != nil {
 		return nil, err
@@ -137,20 +141,20 @@ func alltoallSuite(args []string) (*suite, error) {
 
 const pingpongHelp = `usage: sluice bench pingpong [-n 2] [-nodes 1] [-window 1] [-time 1s] [-json] [RUNTIME FLAGS]
 
-Rank 0 spawns an empty task on rank 1, waits for it, and repeats: an operation is a
-whole round trip. With more than two ranks, each does so to the next in a ring.
+Rank 0 spawns an empty task on rank 1, waits for it, and repeats. The rate counts whole
+round trips. With more than two ranks, every rank spawns tasks on the next one in a ring.
 
   sluice bench pingpong -nodes 2
 `
 
 const tasksHelp = `usage: sluice bench tasks [-n 1] [-nodes 1] [-window 64] [-time 1s] [-json] [RUNTIME FLAGS]
 
-Each rank spawns W empty tasks on itself, waits for all, and repeats.
+Each rank spawns W empty tasks on itself, waits for all of them, and repeats.
 
   sluice bench tasks -window 1024 -ll:cpu 2
 `
 
-const taskWindowHelp = "the tasks in flight, `W`"
+const taskWindowHelp = "the number of tasks in flight, `W`"
 
 func pingpongSuite(args []string) (*suite, error) {
 	return taskSuite(newSuite("pingpong", pingpongHelp, 2, 1, taskWindowHelp), true, args)
@@ -171,22 +175,22 @@ func taskSuite(s *suite, remote bool, args []string) (*suite, error) {
 
 const pipelineHelp = `usage: sluice bench pipeline [-n 4] [-nodes 1] [-slow D] [-size 4KiB] [-window 4096] [-time 1s] [-json] [RUNTIME FLAGS]
 
-In each iteration, every rank but the last sends the next W messages: tasks with
-arguments of S bytes. No rank waits for a reply until the time is up, so only the
-runtime's back-pressure keeps a sender from filling memory. With -slow, the last rank
-takes no messages for a while in each iteration, until the time is up.
+In each iteration, every rank except the last sends W messages to the next rank. A
+message is a task with an argument of S bytes. No rank waits for a reply until the
+time is up, so only the runtime's back-pressure keeps a sender from filling memory.
+With -slow, the last rank pauses once in each iteration, until the time is up.
 
-Operations are messages. Each is checked as it arrives, since none is kept. The
-result has each rank's peak resident memory.
+The rate counts messages. Each message is verified when it arrives and is then
+discarded. The result includes each rank's peak resident memory.
 
   sluice bench pipeline -n 4 -slow 100ms -time 10s
 `
 
-// largestMessage keeps well within the limit of a task's argument.
+// largestMessage is well below the size limit of a task's argument.
 const largestMessage = 16 << 20
 
 func pipelineSuite(args []string) (*suite, error) {
-	s := newSuite("pipeline", pipelineHelp, 4, 4096, "the messages in each iteration, `W`")
+	s := newSuite("pipeline", pipelineHelp, 4, 4096, "the number of messages in each iteration, `W`")
 	sizes := s.sizeFlag("the bytes in each message (default 4KiB)", 4<<10)
 	slow := s.Duration("slow", 0, "how long the last rank pauses in each iteration, `D`")
 	if err := s.parse(args); err != nil {

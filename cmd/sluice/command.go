@@ -14,10 +14,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A command is the flags of one subcommand, and its help.
+// A command holds the flags and the help text of one subcommand.
 type command struct {
 	*flag.FlagSet
-	// intro comes before the list of flags, and outro after it.
+	// The help prints intro before the list of flags, and outro after it.
 	intro, outro string
 }
 
@@ -42,8 +42,8 @@ func (c *command) parse(args []string) error {
 	return nil
 }
 
-// explain replaces "parse error", which is all that the flag package says of a bad
-// number, with what to write.
+// explain returns the text of a flag error. For a bad number or duration, the flag package says only "parse error", so
+// explain replaces that with the expected form.
 func (c *command) explain(err error) string {
 	text := err.Error()
 	c.VisitAll(func(f *flag.Flag) {
@@ -62,12 +62,13 @@ func (c *command) explain(err error) string {
 	return text
 }
 
+// given reports whether the command line sets a flag.
 func (c *command) given(name string) (given bool) {
 	c.Visit(func(f *flag.Flag) { given = given || f.Name == name })
 	return given
 }
 
-// parseAmongFiles lets flags follow files, as they do when a user extends the last command.
+// parseAmongFiles parses flags that may come before, between or after the other arguments, and returns those arguments.
 func parseAmongFiles(c *command, args []string) (files []string, err error) {
 	var literal []string
 	if i := slices.Index(args, "--"); i >= 0 {

@@ -16,9 +16,10 @@ import (
 
 const demoHelp = `usage: sluice demo [-n 8] [-nodes 2] [-json] [RUNTIME FLAGS]
 
-Runs 62,361 copies of 30x30 float64 tiles between all pairs of ranks, on GPUs if
-there are some. Each carries its own data, which its destination checks. Some are
-requested by a third rank. To see the watchdog catch a starved pool, try:
+This command runs 62,361 copies of 30x30 float64 tiles between all pairs of ranks, and
+uses GPUs if there are any. Each copy carries different data, which the destination
+verifies. Some copies are requested by a third rank. To see the watchdog diagnose a job
+that has run out of output buffers, run:
 
   sluice demo -gex:reclaim 0 -gex:obcount 2
 `
@@ -37,7 +38,7 @@ func demoCommand(args []string) error {
 		if isTerminal(os.Stderr) {
 			config.Stderr = progressDisplay{os.Stderr}
 		}
-		// A demo that is interrupted prints nothing that would replace the bar.
+		// Erase the bar on exit, because an interrupted demo prints nothing that would overwrite it.
 		defer fmt.Print("\r" + eraseLine)
 	}
 	return w.launch(config)
@@ -61,8 +62,8 @@ func runDemo(ctx context.Context, rt *runtime.Runtime, asJSON bool) error {
 	return cmp.Or(err, result.Damage())
 }
 
-// Under progressEnv rank 0 prints a line for each step, and the process that has the terminal
-// draws it over the last. Only that process can erase the bar before another rank's line.
+// If progressEnv is set, rank 0 prints the progress bar as an ordinary line after each round. The launcher draws each
+// such line over the previous one, because only the launcher can erase the bar before another rank's output.
 const (
 	progressEnv    = "SLUICE_PROGRESS"
 	progressPrefix = "progress "
@@ -74,9 +75,9 @@ func printProgress(done, total int) {
 	fmt.Printf("%s[%-*s] %d/%d\n", progressPrefix, width, strings.Repeat("#", width*done/total), done, total)
 }
 
-// A progressDisplay leaves the cursor at the start of the bar, and erases the bar
-// before each line. Standard error needs one too, or the end of the bar would show
-// after a shorter line, such as a verdict's first.
+// A progressDisplay filters the job's output to a terminal. It leaves the cursor at the start of the bar, and erases
+// the bar before each line. Standard error needs the filter too. Otherwise the end of the bar would still show after a
+// shorter line, such as the first line of a verdict.
 type progressDisplay struct{ terminal io.Writer }
 
 func (d progressDisplay) Write(lines []byte) (int, error) {

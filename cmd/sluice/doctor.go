@@ -16,17 +16,19 @@ import (
 
 const doctorHelp = `usage: sluice doctor [-n 3] [-nodes 2] [-size 64MiB] [-time 100ms] [-json] [RUNTIME FLAGS]
 
-Prints the GPUs, transports and limits that it finds, and why anything is missing. Then
-it verifies a copy over every path, and prints its speed beside that of the raw driver
-or memcpy. The exit status is 1 if a copy fails.
+This command prints the GPUs, transports and limits that it finds, and the reason for
+anything that is missing. It then verifies a copy over every path, and prints the speed
+of that copy beside a baseline, such as memcpy or a plain CUDA copy. The exit status is
+1 if a copy fails.
 
-By itself it starts enough ranks for every path of this machine. Under a launcher it
-tests the paths of that job:
+Run by itself, it starts enough ranks to test every path of this machine. Under a
+launcher, it tests the paths of that job:
 
   sluice run -n 4 -nodes 2 -- sluice doctor
 `
 
-// doctorBuffers is how many of -size the job holds at once: two ends, and a twin of each.
+// doctorBuffers is how many buffers of -size bytes the job holds at once: a source, a destination, and a copy of each
+// in host memory.
 const doctorBuffers = 4
 
 func doctorCommand(args []string) error {
@@ -34,12 +36,13 @@ func doctorCommand(args []string) error {
 	options := doctor.Options{CopyBytes: 64 << 20}
 	w.Func("size", "the bytes in each copy, `S` (default 64MiB)", func(text string) error {
 		size, err := flags.ParseSize(text, 1)
-		if options.CopyBytes = int(size); err == nil && size == 0 {
+		options.CopyBytes = int(size)
+		if err == nil && size == 0 {
 			return errors.New("use 1 or more")
 		}
 		return err
 	})
-	w.DurationVar(&options.Duration, "time", 100*time.Millisecond, "how long to measure each copy and each yardstick")
+	w.DurationVar(&options.Duration, "time", 100*time.Millisecond, "how long to measure each copy and each baseline")
 	if err := w.parse(args); err != nil {
 		return err
 	}
@@ -55,8 +58,8 @@ func doctorCommand(args []string) error {
 	return w.launch(launch.Config{Stdout: os.Stdout, Stderr: os.Stderr, Env: spreadGPUs(args, w.ranks)})
 }
 
-// spreadGPUs returns the environment in which the ranks use all of the machine's GPUs, and
-// each has two for peer copies, unless the user has said which to use.
+// spreadGPUs returns environment variables that divide all the machine's GPUs among the ranks, and give each rank at
+// least two so that peer copies can be tested. It returns nil if the user has chosen the GPUs.
 func spreadGPUs(args []string, ranks int) []string {
 	inherited := os.Getenv("SLUICE_ARGS")
 	parsed, err := flags.Parse(flags.Defaults(), inherited, args)

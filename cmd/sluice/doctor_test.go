@@ -12,10 +12,10 @@ import (
 	"github.com/sluice/sluice/internal/testing/gputest"
 )
 
-// quickDoctor's size is more than one output buffer, and no multiple of any.
+// quickDoctor copies more than one output buffer's worth, and a size that is not a multiple of any buffer size.
 const quickDoctor = "doctor -size 300001 -time 1ms"
 
-// outcomes gives each check's path and yardstick, or else why it has none.
+// outcomes returns each check's path and baseline, or the reason why the check failed or was skipped.
 func outcomes(t *testing.T, report doctor.Report) map[string]string {
 	t.Helper()
 	got := map[string]string{}
@@ -27,17 +27,18 @@ func outcomes(t *testing.T, report doctor.Report) map[string]string {
 		if c.From == "" {
 			continue
 		}
-		raw := c.Yardstick.BytesPerSecond
+		raw := c.Baseline.BytesPerSecond
 		if c.BytesPerSecond <= 0 || raw <= 0 || c.Ratio != c.BytesPerSecond/raw {
 			t.Errorf("the figures do not add up in %+v", c)
 		}
-		against := []string{c.Yardstick.Name}
+		against := []string{c.Baseline.Name}
 		if c.Stages != nil {
 			against = nil
 		}
 		for _, stage := range c.Stages {
-			if against = append(against, stage.Name); stage.BytesPerSecond < raw || !slices.Contains(c.Stages, c.Yardstick) {
-				t.Errorf("the yardstick is not the slowest stage in %+v", c)
+			against = append(against, stage.Name)
+			if stage.BytesPerSecond < raw || !slices.Contains(c.Stages, c.Baseline) {
+				t.Errorf("the baseline is not the slowest stage in %+v", c)
 			}
 		}
 		got[c.Name] = c.Path + " against " + strings.Join(against, ", ")
@@ -65,7 +66,7 @@ var (
 	}
 )
 
-// wantOutcomes compares with all of want, whose later maps override the earlier.
+// wantOutcomes checks the report against the union of the maps in want. Later maps override earlier ones.
 func wantOutcomes(t *testing.T, report doctor.Report, want ...map[string]string) {
 	t.Helper()
 	all, got := map[string]string{}, outcomes(t, report)
@@ -114,7 +115,7 @@ func TestDoctorPrintsWhatItFound(t *testing.T) {
 	stdout := sluice(t, quickDoctor+" -gex:obcount 5").with(standIn(t)...).under("prlimit", "--nofile=700", "--memlock=65536").succeeds()
 	for _, pattern := range []string{
 		`^node +0, on .* \(ranks 0-1\)\n +1, on .* \(rank 2\)$`,
-		`^driver +supports CUDA \d+\.\d+$`,
+		`^driver +the driver supports CUDA \d+\.\d+$`,
 		`gpu0: .*, 16 GiB, GPU-[-0-9a-f]+$`,
 		`gpu1: PCI \S+, NUMA node \w+, active NVLinks 4, peer access to gpu0$`,
 		`^GPUs used +gpu0 gpu1$`,
@@ -123,21 +124,21 @@ func TestDoctorPrintsWhatItFound(t *testing.T) {
 		`^pool +5 output buffers of 256 KiB$`,
 		`^GPU to GPU, within a node +0 gpu0 -> 1 gpu1 +gpu-ipc( +[\d.]+){3}  cuMemcpyAsync$`,
 		`^  stages: device-to-host [\d.]+, host over tcp [\d.]+, host-to-device [\d.]+$`,
-		`^every rank and GPU +verified: 293.0 KiB to each memory of each rank, 9 in all$`,
+		`^every rank and GPU +verified: 293.0 KiB was copied to each memory of each rank, 9 in all$`,
 		`^14 verified, 0 failed, 0 skipped\n\z`,
 	} {
 		find(t, stdout, pattern)
 	}
 }
 
-func TestDoctorMeasuresAFallbackAsWhatItIs(t *testing.T) {
+func TestDoctorUsesTheBaselineOfTheFallbackPath(t *testing.T) {
 	stdout, stderr := sluice(t, quickDoctor).with(standIn(t)...).with(gputest.RefuseIPCEnv + "=1").exits(0)
-	find(t, stdout, `^GPU to GPU, within a node .* staged-shm .*\n  stages: device-to-host .*, host over shm .*, host-to-device .*\n  fell back from gpu-ipc;`)
+	find(t, stdout, `^GPU to GPU, within a node .* staged-shm .*\n  stages: device-to-host .*, host over shm .*, host-to-device .*\n  Sluice could not use gpu-ipc and fell back`)
 	find(t, stderr, `CUDA IPC was refused.*801`)
 }
 
-func TestDoctorGoesOnAfterAFailure(t *testing.T) {
-	// There is room for one end of a copy, and not for two.
+func TestDoctorContinuesAfterAFailure(t *testing.T) {
+	// The GPU has room for the source or the destination, but not for both.
 	stdout, _ := sluice(t, "doctor -size 3MiB -time 1ms -ll:gpu 1 -ll:fsize 5").with(standIn(t)...).exits(1)
 	find(t, stdout, `^GPU, in-device .* FAILED: .*-ll:fsize`)
 	find(t, stdout, `^12 verified, 1 failed, 1 skipped\n\z`)
@@ -146,7 +147,8 @@ func TestDoctorGoesOnAfterAFailure(t *testing.T) {
 func TestDoctorJSONHasNoNulls(t *testing.T) {
 	for flags, empty := range map[string]string{"": `"peers":\[\]`, "-ll:gpu 0": `"gpus":\[\],"visible_gpus":\[\],"no_gpu":"-ll:gpu 0 asks`} {
 		stdout := sluice(t, quickDoctor+" -json -n 1 "+flags).with(standIn(t)...).with(gputest.GPUsEnv + "=1").succeeds()
-		if find(t, stdout, empty); strings.Contains(stdout, "null") {
+		find(t, stdout, empty)
+		if strings.Contains(stdout, "null") {
 			t.Errorf("got %s", stdout)
 		}
 	}
@@ -180,7 +182,7 @@ func TestWithoutAGPUAllElseRunsAndDoctorSaysWhy(t *testing.T) {
 		name, reason string
 		prepare      func(t *testing.T) func(*invocation) *invocation
 	}{
-		// A machine that has a driver has its GPUs hidden instead.
+		// On a machine that has a driver, the test hides the GPUs instead.
 		{"no driver", `libcuda.so.1: cannot open|the driver sees no GPU`, func(*testing.T) func(*invocation) *invocation {
 			return func(c *invocation) *invocation { return c }
 		}},
@@ -202,15 +204,16 @@ func TestWithoutAGPUAllElseRunsAndDoctorSaysWhy(t *testing.T) {
 		}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			there := c.prepare(t)
-			stdout := there(sluice(t, quickDoctor)).succeeds()
+			withoutGPU := c.prepare(t)
+			stdout := withoutGPU(sluice(t, quickDoctor)).succeeds()
 			find(t, stdout, `^GPUs +no usable GPU: .*(?:`+c.reason+`)`)
 			find(t, stdout, `^GPU, in-device +skipped: no rank has a GPU$`)
 			find(t, stdout, `^5 verified, 0 failed, 9 skipped\n\z`)
 
-			there(sluice(t, "bench pingpong -time 1ms")).succeeds()
-			stdout, stderr := there(sluice(t, "bench copy -mem gpu")).exits(1)
-			if find(t, stderr, `^sluice: rank 0: -mem gpu: .*(?:`+c.reason+`).*; leave out -mem`); stdout != "" {
+			withoutGPU(sluice(t, "bench pingpong -time 1ms")).succeeds()
+			stdout, stderr := withoutGPU(sluice(t, "bench copy -mem gpu")).exits(1)
+			find(t, stderr, `^sluice: rank 0: -mem gpu: .*(?:`+c.reason+`).*; leave out -mem`)
+			if stdout != "" {
 				t.Errorf("standard output has %q", stdout)
 			}
 		})

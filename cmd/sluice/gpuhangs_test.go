@@ -30,9 +30,9 @@ func (h hangs) gpuFaultIsNamed(t *testing.T) {
 	} {
 		tests[name] = func(t *testing.T) {
 			job := h.command(t, 3, c.nodes, "gpu -ll:gpu_ids 0 "+c.args).with(standIn(t)...).with(c.fault)
-			// The copies go on for as long as this is open.
+			// The copies continue until standard input is closed.
 			_, err := job.StdinPipe()
-			check(t, err)
+			testenv.Check(t, err)
 			_, stderr := job.exits(70)
 			checkVerdict(t, stderr, c.cause, c.culprit, `^  rank `+c.culprit+` gpu0 \(GPU-[0-9a-f-]{36}\)`+c.statement)
 		}
@@ -42,9 +42,10 @@ func (h hangs) gpuFaultIsNamed(t *testing.T) {
 
 func (h hangs) jobGoesOnWithoutNVML(t *testing.T) {
 	library := gputest.Library(t)
-	check(t, os.Remove(gputest.NVML(library)))
+	testenv.Check(t, os.Remove(gputest.NVML(library)))
 	_, stderr := h.command(t, 3, 1, "gpu").with("LD_LIBRARY_PATH=" + filepath.Dir(library)).exits(0)
-	if find(t, stderr, `cannot watch all of the GPUs' health.*a lost GPU will be reported as gpu-error or gpu-stalled`); strings.Count(stderr, "\n") != 1 {
+	find(t, stderr, `cannot watch all of the GPUs' health.*a lost GPU will be reported as gpu-error or gpu-stalled`)
+	if strings.Count(stderr, "\n") != 1 {
 		t.Errorf("want one notice for the job:\n%s", stderr)
 	}
 }

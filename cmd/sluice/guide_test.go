@@ -11,7 +11,7 @@ import (
 	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
-// snippetHead makes a file of the guide's declarations that stand outside one.
+// snippetHead is the start of a file for those of the guide's code blocks that are not whole files.
 const snippetHead = `package main
 
 import (
@@ -30,7 +30,7 @@ import (
 func guideBlocks(t *testing.T, language string) (blocks []string) {
 	t.Helper()
 	guide, err := os.ReadFile("../../docs/guide.md")
-	check(t, err)
+	testenv.Check(t, err)
 	for _, match := range regexp.MustCompile("(?ms)^```"+language+"\n(.*?)^```$").FindAllSubmatch(guide, -1) {
 		blocks = append(blocks, string(match[1]))
 	}
@@ -40,10 +40,10 @@ func guideBlocks(t *testing.T, language string) (blocks []string) {
 	return blocks
 }
 
-// stripped halves the time of a link.
+// stripped is a build flag that halves the time for linking.
 const stripped = "-ldflags=-s -w"
 
-// goTool runs in this module, which supplies the imports of files that are named to it.
+// goTool runs the go command in this module, so that files given as arguments can import the module's packages.
 func goTool(t *testing.T, args ...string) string {
 	t.Helper()
 	command := exec.CommandContext(t.Context(), testenv.Program(t, "go"), args...)
@@ -70,7 +70,7 @@ func TestGuideCodeWorks(t *testing.T) {
 		}
 	}
 	for path, source := range sources {
-		check(t, os.WriteFile(path, []byte(source), 0o600))
+		testenv.Check(t, os.WriteFile(path, []byte(source), 0o600))
 	}
 
 	hello, want := filepath.Join(dir, "hello"), guideBlocks(t, "text")[0]

@@ -20,14 +20,15 @@ type hangs string
 // TestHangs has subtests so that they share one build.
 func TestHangs(t *testing.T) {
 	const source = "../../examples/hangs"
-	// This shows the source to the cache of "go test", which cannot see what the compiler reads.
+	// Read the source folder so that the cache of "go test" depends on it. The cache cannot see what the compiler
+	// reads.
 	_, err := os.ReadDir(source)
-	check(t, err)
+	testenv.Check(t, err)
 	h := hangs(filepath.Join(t.TempDir(), "hangs"))
 	goTool(t, "build", stripped, "-o", string(h), source)
 
-	// It takes every core, so it goes alone.
-	t.Run("crowded", h.crowdedJobRaisesNoAlarm)
+	// This subtest uses every core, so it runs alone.
+	t.Run("oversubscribed", h.oversubscribedJobRaisesNoAlarm)
 	testenv.AtOnce(t, map[string]func(*testing.T){
 		"mistake":     h.mistakeIsNamed,
 		"killed":      h.killedRankIsNamed,
@@ -50,7 +51,7 @@ func (h hangs) command(t *testing.T, ranks, nodes int, args string) *invocation 
 // checkVerdict requires one report, with one match of each pattern.
 func checkVerdict(t *testing.T, stderr string, cause watchdog.Cause, culprits string, patterns ...string) {
 	t.Helper()
-	report := find(t, withoutEchoes(stderr), `^sluice watchdog: (cause=.*)\n((?:  .*\n)+)`)
+	report := find(t, withoutRepeats(stderr), `^sluice watchdog: (cause=.*)\n((?:  .*\n)+)`)
 	if want := fmt.Sprintf("cause=%s culprit=%s", cause, culprits); report[0] != want {
 		t.Fatalf("the verdict is %s, want %s:\n%s", report[0], want, stderr)
 	}
@@ -112,7 +113,8 @@ func (h hangs) stoppedRankIsNamedAndKilled(t *testing.T) {
 
 func (h hangs) stoppedRankHasItsLastStateInTheReport(t *testing.T) {
 	j := h.command(t, 3, 3, "service -wd:warn 500ms -wd:timeout 3s").asJob(3)
-	// Only a warning that has cleared proves that the rank's watcher has heard from it.
+	// Stop and resume the rank first. Only a warning that has cleared proves that the rank which monitors it has
+	// received its state.
 	j.stop(1)
 	j.awaitWarning(1)
 	j.signal(1, unix.SIGCONT)
@@ -126,7 +128,7 @@ func (h hangs) serviceOutlivesRankZero(t *testing.T) {
 	j.signal(0, unix.SIGKILL)
 	said := j.line() + "\n" + j.line() + "\n" + j.line()
 	for rank := 1; rank < 4; rank++ {
-		find(t, said, fmt.Sprintf(`^rank %d heard of peer-lost of rank 0, and is one of 3 that go on$`, rank))
+		find(t, said, fmt.Sprintf(`^rank %d got a report of peer-lost for rank 0, and is one of 3 ranks that continue$`, rank))
 	}
 	checkVerdict(t, j.ends(70), watchdog.PeerLost, "0")
 }
@@ -144,7 +146,7 @@ func (h hangs) suspendedJobRaisesNoAlarm(t *testing.T) {
 	j.staysQuiet(500 * time.Millisecond)
 }
 
-func (h hangs) crowdedJobRaisesNoAlarm(t *testing.T) {
+func (h hangs) oversubscribedJobRaisesNoAlarm(t *testing.T) {
 	h.command(t, 64, 8, "busy").asJob(64).staysQuiet(2 * time.Second)
 }
 
@@ -152,7 +154,7 @@ func (h hangs) crowdedJobRaisesNoAlarm(t *testing.T) {
 func (j *job) staysQuiet(d time.Duration) {
 	j.t.Helper()
 	time.Sleep(d)
-	check(j.t, j.stdin.Close())
+	testenv.Check(j.t, j.stdin.Close())
 	if stderr := j.ends(0); stderr != "" {
 		j.t.Errorf("a healthy job printed:\n%s", stderr)
 	}
@@ -162,12 +164,12 @@ func (j *job) staysQuiet(d time.Duration) {
 func fullPipe(t *testing.T) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "pipe")
-	check(t, unix.Mkfifo(path, 0o600))
+	testenv.Check(t, unix.Mkfifo(path, 0o600))
 	fd, err := unix.Open(path, unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	check(t, err)
-	t.Cleanup(func() { check(t, unix.Close(fd)) })
+	testenv.Check(t, err)
+	t.Cleanup(func() { testenv.Check(t, unix.Close(fd)) })
 	size, err := unix.FcntlInt(uintptr(fd), unix.F_GETPIPE_SZ, 0)
-	check(t, err)
+	testenv.Check(t, err)
 	if n, err := unix.Write(fd, make([]byte, size)); n != size {
 		t.Fatalf("wrote %d of the %d B that the pipe holds: %v", n, size, err)
 	}
@@ -192,7 +194,7 @@ func (h hangs) verdictComesThoughStderrIsFull(t *testing.T) {
 			j.signal(1, unix.SIGKILL)
 			j.ends(70)
 			text, err := os.ReadFile(file)
-			check(t, err)
+			testenv.Check(t, err)
 			report := decode[watchdog.Report](t, string(text))
 			checkVerdict(t, report.String(), watchdog.PeerLost, "1")
 		}

@@ -14,11 +14,13 @@ import (
 
 const historyHelp = `usage: sluice history [-json] [-store DIR]
 
-Lists the jobs that had a verdict under "sluice run", "demo", "bench" or "doctor", or that
-"sluice report" has read, with their causes and flags. Names the hosts, GPUs and links that
-were culprits in more than one job, with a line for Slurm's --exclude. "sluice report JOB"
-shows any of them, even after its folder has gone. The history takes at most 64 MiB; the
-oldest jobs make room.
+This command lists past jobs, with their causes and flags. A job enters the history when
+it has a verdict under "sluice run", "demo", "bench" or "doctor", or when "sluice report"
+reads it. The command also names the hosts, GPUs and links that were culprits in more
+than one job, and prints an --exclude option for Slurm.
+
+"sluice report JOB" shows any listed job, even after its folder has been deleted. The
+history takes at most 64 MiB, and the oldest jobs are removed to make room.
 
   sluice history
 `
@@ -37,12 +39,12 @@ func historyCommand(args []string) error {
 	if err != nil {
 		return err
 	}
-	jobs, unread := store.List()
-	if !isUsable(unread) {
-		return unread
+	jobs, readErr := store.List()
+	if !isUsable(readErr) {
+		return readErr
 	}
 	listing := history.ListingOf(path, jobs)
-	if damage, isDamaged := errors.AsType[*history.DamageError](unread); isDamaged {
+	if damage, isDamaged := errors.AsType[*history.DamageError](readErr); isDamaged {
 		listing.Damaged = damage.Segments
 	}
 	_, err = os.Stat(path)
@@ -53,9 +55,9 @@ func historyCommand(args []string) error {
 		_, err = fmt.Print(listing.Text())
 	}
 	if len(jobs) == 0 {
-		return cmp.Or(err, unread)
+		return cmp.Or(err, readErr)
 	}
-	warn(unread)
+	warn(readErr)
 	return err
 }
 
@@ -68,7 +70,7 @@ func commandFor(store history.Store, name string, args ...string) string {
 	return format.CommandLine(append(words, args...)...)
 }
 
-// culpritsBefore returns the hosts that a job blames and earlier ones in the store did too.
+// culpritsBefore returns the hosts that are culprits both in this job and in earlier jobs of the store.
 func culpritsBefore(job history.Entry, jobs []history.Entry, store history.Store) []report.RepeatedHost {
 	hosts := job.Before(jobs)
 	for i := range hosts {
@@ -90,13 +92,13 @@ func (c *command) storeFlag() *history.Store {
 	return store
 }
 
-// isUsable reports whether a store that was read with this error can still be listed and added to.
+// isUsable reports whether a store can still be listed and added to, given the error from reading it.
 func isUsable(err error) bool {
 	_, isDamaged := errors.AsType[*history.DamageError](err)
 	return err == nil || isDamaged
 }
 
-// warningOf puts all that went wrong with the store on one line.
+// warningOf formats one or more joined errors as a one-line warning.
 func warningOf(err error) string { return "warning: " + strings.ReplaceAll(err.Error(), "\n", "; ") }
 
 func warn(err error) {

@@ -16,6 +16,7 @@ import (
 	"github.com/sluice/sluice/internal/cli/history"
 	"github.com/sluice/sluice/internal/cli/report"
 	"github.com/sluice/sluice/internal/testing/oteltest"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 // loseRank runs a job whose rank 1 is killed, and returns its working directory and standard error.
@@ -41,10 +42,10 @@ func TestHostThatLosesRanksIsRemembered(t *testing.T) {
 		t.Errorf("jobs with no verdict have left %v: %v", files, err)
 	}
 
-	// The first has no journals, so only its ranks can tell of its verdict.
+	// The first job writes no journals, so the launcher learns of its verdict only from the ranks.
 	_, stderr := loseRank(t, "run -n 3 -- SELF circle -wd:journal off -password hunter2", env...)
 	if strings.Contains(stderr, "culprit before") {
-		t.Errorf("the first job has a past:\n%s", stderr)
+		t.Errorf("the first job names an earlier culprit:\n%s", stderr)
 	}
 	_, stderr = loseRank(t, "run -n 3 -store "+store+" -- SELF circle -gex:obcount 8", env[1])
 	earlier := find(t, stderr, `^sluice run: host gpu17 has been a culprit before, in 1 earlier job, the latest being (\w+); see sluice history -store `+store+`$`)[0]
@@ -57,7 +58,8 @@ func TestHostThatLosesRanksIsRemembered(t *testing.T) {
 	find(t, stdout, `^  host gpu17 has been a culprit before, in 1 earlier job.*; see sluice history -store `+store+`$`)
 	stdout, _ = sluice(t, "report -store", store, earlier).exits(0)
 	find(t, stdout, `\Asluice watchdog: cause=peer-lost culprit=1$`)
-	if l = listingOf(t, store); len(l.Jobs) != 2 || l.Exclude != "gpu17" || strings.Contains(stdout, "culprit before") {
+	l = listingOf(t, store)
+	if len(l.Jobs) != 2 || l.Exclude != "gpu17" || strings.Contains(stdout, "culprit before") {
 		t.Errorf("after the reports, the history has %+v, and the first job's is:\n%s", l, stdout)
 	}
 }
@@ -90,24 +92,24 @@ func TestReportOutlivesTheFolder(t *testing.T) {
 		text, stderr := sluice(t, "report -store", store, name, "-html", page, "-otlp", collector.URL).exits(0)
 		asJSON, _ := sluice(t, "report -json -store", store, name).exits(0)
 		html, err := os.ReadFile(page)
-		check(t, err)
+		testenv.Check(t, err)
 		return []string{text, asJSON, string(html), find(t, stderr, `sent (\d+) operations`)[0]}
 	}
-	// This files the job in a second store, as one that another launcher had started.
+	// This adds the job to a second store, as if another launcher had started the job.
 	second := t.TempDir()
 	want := forms(second, job.Folder)
 	if len(decode[report.Summary](t, want[1]).PerRank) < 2 || want[3] == "0" {
 		t.Fatalf("the journals gave %s spans and:\n%s", want[3], want[0])
 	}
 	// A purge removes the files first.
-	check(t, filepath.WalkDir(job.Folder, func(path string, file fs.DirEntry, err error) error {
+	testenv.Check(t, filepath.WalkDir(job.Folder, func(path string, file fs.DirEntry, err error) error {
 		if err != nil || file.IsDir() {
 			return err
 		}
 		return os.Remove(path)
 	}))
 	purged := forms(store, job.Folder)
-	check(t, os.RemoveAll(job.Folder))
+	testenv.Check(t, os.RemoveAll(job.Folder))
 	for name, got := range map[string][]string{"purged": purged, "ID": forms(store, job.Job), "folder": forms(second, job.Folder)} {
 		if !slices.Equal(got, want) {
 			t.Errorf("by its %s, the report has %s spans and:\n%s\nwant %s and:\n%s", name, got[3], got[0], want[3], want[0])
@@ -116,9 +118,9 @@ func TestReportOutlivesTheFolder(t *testing.T) {
 
 	token, unread := os.ReadFile(secrets)
 	filed, entries, err := history.Store{Folder: store}.Load(job.Job)
-	check(t, errors.Join(unread, err))
+	testenv.Check(t, errors.Join(unread, err))
 	stored, err := json.Marshal([]any{filed, entries})
-	check(t, err)
+	testenv.Check(t, err)
 	if secret := strings.TrimSpace(string(token)); secret == "" || strings.Contains(string(stored), secret) || strings.Contains(string(stored), "hunter2") {
 		t.Errorf("the store has the token %q or the program's arguments", secret)
 	}
@@ -132,11 +134,11 @@ func TestBadStoreCostsOneWarning(t *testing.T) {
 	sluice(t, fmt.Sprintf(starved, sound)).exits(70)
 	dir, _ := loseRank(t, "run -n 3 -- SELF circle")
 
-	// Each is a tmpfs that has the sound store's one job.
+	// Each case puts a copy of the sound store, which has one job, on a tmpfs, and then makes that tmpfs unwritable.
 	fill := func(freeKiB int) string {
 		return fmt.Sprintf(`cat /dev/zero >filler 2>/dev/null; truncate -s -%dK filler`, freeKiB)
 	}
-	for _, c := range []struct{ name, spoil, says string }{
+	for _, c := range []struct{ name, damage, says string }{
 		{"full", fill(0), "no space left on device"},
 		// Badger's small files fit, and those that it maps do not.
 		{"nearly full", fill(16), "its disk is full"},
@@ -146,7 +148,7 @@ func TestBadStoreCostsOneWarning(t *testing.T) {
 			store, after := t.TempDir(), t.TempDir()
 			onDisk := func(command *invocation) *invocation {
 				script := fmt.Sprintf(`mount -t tmpfs -o size=1m none "$0" && (cd "$0" && cp -r %[1]s/* . && { %[2]s; }) && "$@"; status=$?
-					"$1" history -json -store "$0" >%[3]s/listing; ls "$0" >%[3]s/files; exit $status`, sound, c.spoil, after)
+					"$1" history -json -store "$0" >%[3]s/listing; ls "$0" >%[3]s/files; exit $status`, sound, c.damage, after)
 				return command.under("unshare", "--map-root-user", "--mount", "sh", "-c", script, store)
 			}
 			warning := `warning: cannot add to the history of jobs in ` + store + `: .*` + c.says + `.*\n\z`
@@ -159,7 +161,7 @@ func TestBadStoreCostsOneWarning(t *testing.T) {
 
 			listing, errListing := os.ReadFile(filepath.Join(after, "listing"))
 			files, errFiles := os.ReadFile(filepath.Join(after, "files"))
-			check(t, errors.Join(errListing, errFiles))
+			testenv.Check(t, errors.Join(errListing, errFiles))
 			if jobs := decode[history.Listing](t, string(listing)).Jobs; len(jobs) != 1 || strings.Contains(string(files), "draft") {
 				t.Errorf("the store now has the jobs %+v and the files:\n%s", jobs, files)
 			}
@@ -168,7 +170,7 @@ func TestBadStoreCostsOneWarning(t *testing.T) {
 
 	t.Run("damaged", func(t *testing.T) {
 		logs, err := filepath.Glob(sound + "/*/*.vlog")
-		check(t, errors.Join(err, os.Truncate(logs[0], 100)))
+		testenv.Check(t, errors.Join(err, os.Truncate(logs[0], 100)))
 		stdout, stderr := sluice(t, "history -store", sound).exits(1)
 		find(t, stdout, `\A.* is damaged, and none of its jobs could be read\n\z`)
 		find(t, stderr, "remove "+filepath.Dir(logs[0]))

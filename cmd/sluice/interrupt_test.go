@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/internal/observe/status"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 // missBarrier has rank 1 sleep while the others wait for it.
@@ -19,7 +20,7 @@ func missBarrier(ctx context.Context, r *ring) error {
 	return r.rt.World().Barrier(ctx)
 }
 
-// startMissingBarrier returns a job that is alone in what "sluice status" sees.
+// startMissingBarrier starts the job in its own network namespace, so that "sluice status" sees no other job.
 func startMissingBarrier(t *testing.T, warn string) *job {
 	t.Helper()
 	return inOwnNetwork(sluice(t, "run -n 3 -- SELF miss-barrier -wd:timeout 1h -wd:journal off -wd:warn "+warn)).asJob(3)
@@ -27,7 +28,7 @@ func startMissingBarrier(t *testing.T, warn string) *job {
 
 func (j *job) awaitStandstill() {
 	j.t.Helper()
-	j.statusOnce("", func(job status.Job) bool {
+	j.awaitStatus("", func(job status.Job) bool {
 		return !slices.ContainsFunc(job.Ranks, func(r status.Rank) bool { return r.Condition != status.Stopped && r.StillSeconds < 3 })
 	})
 }
@@ -36,7 +37,7 @@ func TestInterruptExplainsAJobThatStandsStill(t *testing.T) {
 	t.Parallel()
 	j := startMissingBarrier(t, "2s")
 	j.awaitStandstill()
-	check(t, j.Process.Signal(unix.SIGTERM))
+	testenv.Check(t, j.Process.Signal(unix.SIGTERM))
 	find(t, j.ends(143), `^sluice run: the job was standing still when it was interrupted: cause=app-stalled culprit=1$`)
 }
 
@@ -44,7 +45,7 @@ func TestInterruptExplainsBeforeTheWatchdogWould(t *testing.T) {
 	t.Parallel()
 	j := startMissingBarrier(t, "1h")
 	j.awaitStandstill()
-	check(t, j.Process.Signal(unix.SIGINT))
+	testenv.Check(t, j.Process.Signal(unix.SIGINT))
 	find(t, j.ends(130), `\Asluice run: the job was standing still when it was interrupted: cause=app-stalled culprit=1$`)
 }
 
@@ -52,7 +53,7 @@ func TestInterruptNamesAStoppedRank(t *testing.T) {
 	t.Parallel()
 	j := startMissingBarrier(t, "1h")
 	j.stop(1)
-	j.statusOnce("", func(job status.Job) bool { return job.Diagnosis != nil })
-	check(t, j.Process.Signal(unix.SIGINT))
+	j.awaitStatus("", func(job status.Job) bool { return job.Diagnosis != nil })
+	testenv.Check(t, j.Process.Signal(unix.SIGINT))
 	find(t, j.ends(130), `\Asluice run: the job was standing still when it was interrupted: cause=peer-stalled culprit=1$`)
 }

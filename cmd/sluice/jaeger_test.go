@@ -16,7 +16,7 @@ func TestDemoInJaeger(t *testing.T) {
 	t.Parallel()
 	jaeger := oteltest.StartJaeger(t)
 	t.Run("healthy", func(t *testing.T) {
-		// Jaeger takes no metrics, and that must not draw a warning.
+		// Jaeger does not accept metrics, and that must not cause a warning.
 		verifiedDemo(t, sluice(t, "demo -json -n 4 -nodes 4").with("OTEL_EXPORTER_OTLP_ENDPOINT="+jaeger.URL, "OTEL_SERVICE_NAME=healthy").succeeds())
 		checkThirdPartyTrace(t, jaeger, "healthy")
 	})
@@ -24,7 +24,7 @@ func TestDemoInJaeger(t *testing.T) {
 	t.Run("starved, and staying", func(t *testing.T) {
 		j := sluice(t, "run -n 3 -nodes 3 -- SELF starve -gex:reclaim 0 -gex:obcount 1 -wd:action error").with(unsampled...).with("OTEL_SERVICE_NAME=staying").asJob(3)
 		jaeger.Await(t, "staying", func(spans oteltest.Spans) bool { return len(spans) > 0 })
-		check(t, j.stdin.Close())
+		testenv.Check(t, j.stdin.Close())
 		checkStuckSpans(t, jaeger, "staying", j.ends(70))
 	})
 	t.Run("starved, and exiting", func(t *testing.T) {
@@ -38,16 +38,16 @@ func TestDemoInJaeger(t *testing.T) {
 
 func TestVerdictAndExitComeThoughTheCollectorHangs(t *testing.T) {
 	t.Parallel()
-	// The kernel takes the calls, and nothing answers them.
+	// The kernel accepts the connections, and nothing ever answers them.
 	hung, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
-	check(t, err)
-	t.Cleanup(func() { check(t, hung.Close()) })
+	testenv.Check(t, err)
+	t.Cleanup(func() { testenv.Check(t, hung.Close()) })
 	for _, protocol := range []string{"http/protobuf", "grpc"} {
 		t.Run(protocol, func(t *testing.T) {
 			t.Parallel()
 			_, stderr := sluice(t, "demo -n 3 -nodes 3 -gex:reclaim 0 -gex:obcount 1").with("OTEL_EXPORTER_OTLP_ENDPOINT=http://"+hung.Addr().String(),
 				"OTEL_EXPORTER_OTLP_PROTOCOL="+protocol, "OTEL_EXPORTER_OTLP_TIMEOUT=3600000").exits(70)
-			stderr = withoutEchoes(stderr)
+			stderr = withoutRepeats(stderr)
 			find(t, stderr, `^sluice watchdog: cause=obcount `)
 			find(t, stderr, `oldest stuck: .*, trace [0-9a-f]{32}$`)
 		})
@@ -60,7 +60,8 @@ func checkThirdPartyTrace(t *testing.T, jaeger *oteltest.Jaeger, service string)
 		for _, source := range spans.Named("copy source") {
 			trace := spans.Where(func(s oteltest.Span) bool { return s.Trace == source.Trace })
 			// A rank exports its spans of a copy together, the parent last.
-			if id = source.Trace; len(trace.Values("sluice.rank")) == 3 && len(trace.Named("copy")) == 1 && len(trace.Named("wire")) == 2 &&
+			id = source.Trace
+			if len(trace.Values("sluice.rank")) == 3 && len(trace.Named("copy")) == 1 && len(trace.Named("wire")) == 2 &&
 				len(trace.Named("copy destination")) == 1 && len(trace.Named("staging")) == 1 && len(trace.Named("wait for buffer")) == 1 {
 				return true
 			}
@@ -90,7 +91,7 @@ func checkThirdPartyTrace(t *testing.T, jaeger *oteltest.Jaeger, service string)
 }
 
 func checkStuckSpans(t *testing.T, jaeger *oteltest.Jaeger, service, stderr string) {
-	stderr = withoutEchoes(stderr)
+	stderr = withoutRepeats(stderr)
 	oldest := find(t, stderr, `oldest stuck: copy (\d+:\d+) "tile" .*, trace ([0-9a-f]{32})$`)
 	rerun := find(t, stderr, `^rerun with: (.*)$`)[0]
 	printed := regexp.MustCompile(`trace ([0-9a-f]{32})`).FindAllStringSubmatch(stderr, -1)

@@ -14,17 +14,18 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/internal/base/proc"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
-// A job is "sluice run" with ranks that announce themselves, so that a test may signal them.
+// A job is a run of "sluice run" whose ranks print their process IDs, so that a test can signal them.
 type job struct {
 	*invocation
 	stdin io.WriteCloser
 	lines *bufio.Reader
 	tmp   string
 	ranks []int // Their process IDs.
-	// pidfds has the ranks and the launcher's helpers. A signal sent through one
-	// cannot reach a stranger that has been given the same ID since.
+	// pidfds holds a pidfd for each rank and each of the launcher's helper processes. A signal sent through a pidfd
+	// cannot reach an unrelated process that has reused the ID.
 	pidfds map[int]int
 }
 
@@ -42,10 +43,10 @@ func (c *invocation) asJob(ranks int) *job {
 	j.with("TMPDIR=" + j.tmp)
 	var err error
 	j.stdin, err = j.StdinPipe()
-	check(t, err)
+	testenv.Check(t, err)
 	j.Stdout = nil
 	stdout, err := j.StdoutPipe()
-	check(t, err)
+	testenv.Check(t, err)
 	j.lines = bufio.NewReader(stdout)
 	j.start()
 
@@ -58,7 +59,7 @@ func (c *invocation) asJob(ranks int) *job {
 	return j
 }
 
-// track opens a process and its ancestors below the command.
+// track opens a pidfd for a process, and for each of its ancestors below the command.
 func (j *job) track(pid int) {
 	j.t.Helper()
 	if _, known := j.pidfds[pid]; known || pid == j.Process.Pid {
@@ -68,14 +69,14 @@ func (j *job) track(pid int) {
 	if !alive {
 		j.t.Fatalf("process %d has gone", pid)
 	}
-	// This comes first, so that only what descends from the command is ever killed.
+	// Track the parent first, so that the test only ever kills descendants of the command.
 	j.track(p.Parent)
 	fd, err := unix.PidfdOpen(pid, 0)
-	check(j.t, err)
+	testenv.Check(j.t, err)
 	j.pidfds[pid] = fd
 	j.t.Cleanup(func() {
 		_ = unix.PidfdSendSignal(fd, unix.SIGKILL, nil, 0) // It is gone, unless the test failed.
-		check(j.t, unix.Close(fd))
+		testenv.Check(j.t, unix.Close(fd))
 	})
 }
 
@@ -96,7 +97,7 @@ func (j *job) expect(want string) {
 	}
 }
 
-// untilStderr waits for the job's standard error to be as wanted.
+// untilStderr waits until the job's standard error satisfies wanted.
 func (j *job) untilStderr(wanted func(stderr string) bool) {
 	j.t.Helper()
 	if !eventually(func() bool { return wanted(j.stderr.String()) }) {
@@ -109,7 +110,7 @@ func (j *job) awaitStderr(words string) {
 	j.untilStderr(func(stderr string) bool { return strings.Contains(stderr, words) })
 }
 
-// awaitWarning returns a standing warning that a rank does not answer.
+// awaitWarning waits for a warning that a rank does not answer, and returns it. It ignores warnings that have cleared.
 func (j *job) awaitWarning(rank int) (warning string) {
 	j.t.Helper()
 	j.untilStderr(func(stderr string) bool {
@@ -121,7 +122,7 @@ func (j *job) awaitWarning(rank int) (warning string) {
 
 func (j *job) signal(rank int, sig unix.Signal) {
 	j.t.Helper()
-	check(j.t, unix.PidfdSendSignal(j.pidfds[j.ranks[rank]], sig, nil, 0))
+	testenv.Check(j.t, unix.PidfdSendSignal(j.pidfds[j.ranks[rank]], sig, nil, 0))
 }
 
 // stop returns once every thread of a rank has stopped. It polls, since the kernel
@@ -136,9 +137,9 @@ func (j *job) stop(rank int) {
 
 func (j *job) isStopped(rank int) bool {
 	threads, err := filepath.Glob(fmt.Sprintf("/proc/%d/task/*", j.ranks[rank]))
-	check(j.t, err)
+	testenv.Check(j.t, err)
 	for _, thread := range threads {
-		// A thread that has just ended will not be listed at the next look.
+		// A thread that has just ended will not be listed at the next poll.
 		if p, _ := proc.Read(number(j.t, filepath.Base(thread))); p.State != proc.Stopped {
 			return false
 		}
@@ -146,7 +147,7 @@ func (j *job) isStopped(rank int) bool {
 	return true
 }
 
-// ends checks the job's status, and that nothing of it outlives the command.
+// ends waits for the job, and checks its exit status and that it left no process or temporary file behind.
 func (j *job) ends(status int) (stderr string) {
 	j.t.Helper()
 	_, stderr = j.exits(status)

@@ -66,7 +66,7 @@ type analysisJSON struct {
 	Waiting []analyze.Copy `json:"waiting"`
 }
 
-// verdictType is listed once, and by name wherever it recurs.
+// verdictType is listed in full once. Wherever else it appears, the listing refers to it by name.
 var verdictType = reflect.TypeFor[watchdog.Report]()
 
 // jsonKeys returns the path and the type of a value, and of all within it.

@@ -1,4 +1,6 @@
-// Command sluice starts jobs, and shows and measures what the library does.
+// Command sluice starts jobs, measures the library and diagnoses hangs. Each subcommand has a file here, named after
+// it, which parses the flags and prints the result. The work itself is done under internal/cli. command.go has the flag
+// handling that all subcommands share, and workload.go starts those that run as a job (demo, bench and doctor).
 package main
 
 import (
@@ -25,13 +27,13 @@ usage: sluice COMMAND [ARGUMENTS]
   run      start a program as the ranks of a job on this machine
   bench    measure copies and tasks
   doctor   show this machine's GPUs and networks, and test every path
-  status   show the ranks that are running on this host, and what they wait for
-  report   say from a job's journals what held it up
+  status   show the ranks that are running on this host, and what each is waiting for
+  report   read a job's journals, and explain why the job stalled
   history  list past jobs, and the hosts that were culprits more than once
-  analyze  find the stuck copies in Realm's logs, or in ours
+  analyze  find the stuck copies in the logs of Realm or Sluice
   version  print the version, and what this build supports
 
-"sluice help COMMAND" describes a command, with an example. To begin, try:
+"sluice help COMMAND" describes a command, with an example. To get started, run:
 
   sluice demo
 `
@@ -76,11 +78,12 @@ func dispatch(args []string) error {
 	}
 }
 
-// A jobStatus is the exit status of a job that has said what went wrong itself.
+// A jobStatus is an error that only sets the exit status. The failure has already been printed.
 type jobStatus int
 
 func (s jobStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
+// exitStatus returns the exit status for err, and prints err unless the job or the watchdog has already done so.
 func exitStatus(err error) int {
 	var (
 		status  jobStatus

@@ -22,13 +22,13 @@ import (
 )
 
 const (
-	// childEnv makes the test binary the command, or one of rankPrograms.
+	// If childEnv is set, the test binary runs as the sluice command, or as one of rankPrograms.
 	childEnv = "SLUICE_TEST_CHILD"
-	// impatientEnv leaves the waits for the history and the journals as they are. Otherwise a busy
-	// machine would pass for a disk that hangs.
-	impatientEnv = "SLUICE_TEST_IMPATIENT"
-	// tooLong is only ever waited out by a test that fails. The race detector on a
-	// busy machine makes a demo last most of a minute.
+	// If realTimeoutsEnv is set, the command keeps its real timeouts for the history and the journals. Otherwise the
+	// tests lengthen them, so that a busy machine is not mistaken for a disk that hangs.
+	realTimeoutsEnv = "SLUICE_TEST_REAL_TIMEOUTS"
+	// tooLong is a timeout that only a failing test reaches. Under the race detector on a busy machine, a demo takes
+	// most of a minute.
 	tooLong = 3 * time.Minute
 )
 
@@ -43,7 +43,7 @@ func TestMain(m *testing.M) {
 	if len(os.Args) > 1 && rankPrograms[os.Args[1]] != nil {
 		os.Exit(rankMain(rankPrograms[os.Args[1]]))
 	}
-	if os.Getenv(impatientEnv) == "" {
+	if os.Getenv(realTimeoutsEnv) == "" {
 		historyWait, journalWait, history.DefaultPatience = tooLong, tooLong, tooLong
 	}
 	main()
@@ -52,9 +52,7 @@ func TestMain(m *testing.M) {
 func self(t *testing.T) string {
 	t.Helper()
 	path, err := os.Executable()
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	return path
 }
 
@@ -100,7 +98,7 @@ func (c *invocation) with(env ...string) *invocation {
 	return c
 }
 
-// under has another program execute the command, in the same process.
+// under makes another program, such as prlimit, exec the command in the same process.
 func (c *invocation) under(program string, args ...string) *invocation {
 	c.t.Helper()
 	c.Path, c.Args = testenv.Program(c.t, program), slices.Concat([]string{program}, args, c.Args)
@@ -120,7 +118,7 @@ func (c *invocation) start() {
 	}
 }
 
-// exits starts the command if need be, and ends the test unless it has that status.
+// exits starts the command if it has not been started, waits for it, and ends the test unless it has the given status.
 func (c *invocation) exits(status int) (stdout, stderr string) {
 	c.t.Helper()
 	if c.Process == nil {
@@ -133,7 +131,7 @@ func (c *invocation) exits(status int) (stdout, stderr string) {
 	return c.stdout.String(), c.stderr.String()
 }
 
-// succeeds also requires silence on standard error.
+// succeeds requires exit status 0 and nothing on standard error.
 func (c *invocation) succeeds() (stdout string) {
 	c.t.Helper()
 	stdout, stderr := c.exits(0)
@@ -143,7 +141,7 @@ func (c *invocation) succeeds() (stdout string) {
 	return stdout
 }
 
-// decode takes exactly one JSON value.
+// decode parses text, which must be exactly one JSON value.
 func decode[T any](t *testing.T, text string) (v T) {
 	t.Helper()
 	if err := json.Unmarshal([]byte(text), &v); err != nil {
@@ -152,8 +150,7 @@ func decode[T any](t *testing.T, text string) (v T) {
 	return v
 }
 
-// find returns the groups of the one match that text must have. The pattern's ^ and
-// $ are the ends of a line.
+// find requires exactly one match of pattern in text, and returns its groups. ^ and $ match at the ends of each line.
 func find(t *testing.T, text, pattern string) []string {
 	t.Helper()
 	matches := regexp.MustCompile("(?m)"+pattern).FindAllStringSubmatch(text, -1)
@@ -163,7 +160,7 @@ func find(t *testing.T, text, pattern string) []string {
 	return matches[0][1:]
 }
 
-// eventually polls for what nothing announces, and says whether it came.
+// eventually polls until done returns true, and reports whether that happened within tooLong.
 func eventually(done func() bool) bool {
 	tick := time.NewTicker(10 * time.Millisecond)
 	defer tick.Stop()
@@ -178,22 +175,13 @@ func eventually(done func() bool) bool {
 func until(t *testing.T, done func() bool) {
 	t.Helper()
 	if !eventually(done) {
-		t.Fatal("it did not happen")
-	}
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
+		t.Fatal("the awaited condition did not become true")
 	}
 }
 
 func number(t *testing.T, text string) int {
 	t.Helper()
 	n, err := strconv.Atoi(text)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	return n
 }

@@ -30,14 +30,14 @@ func (h hangs) linkFaultIsNamed(t *testing.T) {
 				`hostname "node$SLUICE_RANK" && exec "$@"`, "sh", string(h), "busy", c.args)).asJob(3)
 			// Rank 0 copies to rank 1. The watchdog's own connections are left alone.
 			near, far := j.busiestConnection(0)
-			j.afflict(near, far, c.rule)
+			j.filterPackets(near, far, c.rule)
 			checkVerdict(t, j.ends(70), c.cause, "0,1", c.evidence, fmt.Sprintf(end, 0, near, far)+c.ending, fmt.Sprintf(end, 1, far, near)+c.ending)
 		})
 	}
 }
 
-// afflict applies an nftables rule to the packets of one connection.
-func (j *job) afflict(near, far int, rule string) {
+// filterPackets applies an nftables rule to the packets of one connection.
+func (j *job) filterPackets(near, far int, rule string) {
 	j.t.Helper()
 	j.inNetwork("nft", fmt.Sprintf(`table inet fault {
 		chain input {
@@ -64,7 +64,7 @@ func (j *job) inNetwork(program ...string) string {
 	j.t.Helper()
 	target := strconv.Itoa(j.Process.Pid)
 	ours, err := os.Readlink("/proc/self/ns/net")
-	check(j.t, err)
+	testenv.Check(j.t, err)
 	if theirs, err := os.Readlink("/proc/" + target + "/ns/net"); err != nil || theirs == ours {
 		j.t.Fatalf("the job has no network of its own: %s, %v", theirs, err)
 	}

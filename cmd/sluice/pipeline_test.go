@@ -8,7 +8,7 @@ import (
 	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
-// pipeline checks what holds of every run: each rank got what the one before it sent.
+// pipeline runs the benchmark, and checks that each rank received what the previous rank sent.
 func pipeline(t *testing.T, ranks, window int, flags string) bench.PipelineResult {
 	t.Helper()
 	line := fmt.Sprintf("bench pipeline -json -n %d -window %d %s", ranks, window, flags)
@@ -30,8 +30,8 @@ func pipeline(t *testing.T, ranks, window int, flags string) bench.PipelineResul
 	return r
 }
 
-// However slow the machine, one iteration is sent, and that alone is more than the
-// bound. The receiver takes none of it until the time is up.
+// However slow the machine is, the sender sends at least one iteration, which alone is more than the bound. The
+// receiver accepts none of it until the time is up.
 func TestPipelineStaysInBoundedMemory(t *testing.T) {
 	if testenv.Race {
 		t.Skip("the race detector multiplies memory")

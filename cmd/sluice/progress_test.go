@@ -14,21 +14,21 @@ import (
 	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
-// startOnTerminal returns what the command sends to the pseudo-terminal that is its
-// standard output and error.
+// startOnTerminal starts the command with a pseudo-terminal as its standard output and error, and returns a reader of
+// what it writes there.
 func (c *invocation) startOnTerminal() *bufio.Reader {
 	c.t.Helper()
 	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
 	if err != nil {
 		testenv.Missing(c.t, "this test needs a pseudo-terminal: %v", err)
 	}
-	c.t.Cleanup(func() { check(c.t, master.Close()) })
-	check(c.t, unix.IoctlSetPointerInt(int(master.Fd()), unix.TIOCSPTLCK, 0))
+	c.t.Cleanup(func() { testenv.Check(c.t, master.Close()) })
+	testenv.Check(c.t, unix.IoctlSetPointerInt(int(master.Fd()), unix.TIOCSPTLCK, 0))
 	index, err := unix.IoctlGetUint32(int(master.Fd()), unix.TIOCGPTN)
-	check(c.t, err)
+	testenv.Check(c.t, err)
 	terminal, err := os.OpenFile(fmt.Sprintf("/dev/pts/%d", index), os.O_RDWR|unix.O_NOCTTY, 0)
-	check(c.t, err)
-	defer func() { check(c.t, terminal.Close()) }()
+	testenv.Check(c.t, err)
+	defer func() { testenv.Check(c.t, terminal.Close()) }()
 	c.Stdout, c.Stderr = terminal, terminal
 	c.start()
 	return bufio.NewReader(master)
@@ -38,12 +38,12 @@ func readToHangUp(t *testing.T, master io.Reader) string {
 	t.Helper()
 	sent, err := io.ReadAll(master)
 	if !errors.Is(err, unix.EIO) {
-		check(t, err)
+		testenv.Check(t, err)
 	}
 	return string(sent)
 }
 
-// screen returns what a terminal shows in the end.
+// screen returns the text that a terminal shows after it has received sent.
 func screen(sent string) string {
 	var rows []string
 	for line := range strings.SplitSeq(sent, "\n") {
@@ -59,7 +59,7 @@ func screen(sent string) string {
 	return strings.Join(rows, "\n")
 }
 
-func TestProgressOnATerminalGivesWayToTheSummary(t *testing.T) {
+func TestProgressOnATerminalIsReplacedByTheSummary(t *testing.T) {
 	c := sluice(t, "demo -n 2 -nodes 1")
 	sent := readToHangUp(t, c.startOnTerminal())
 	c.exits(0)
@@ -94,9 +94,9 @@ func TestInterruptErasesTheProgressBar(t *testing.T) {
 	for sent := ""; !strings.HasSuffix(sent, "/62361\r"); {
 		var err error
 		sent, err = master.ReadString('\r')
-		check(t, err)
+		testenv.Check(t, err)
 	}
-	check(t, c.Process.Signal(unix.SIGINT))
+	testenv.Check(t, c.Process.Signal(unix.SIGINT))
 	sent := readToHangUp(t, master)
 	c.exits(128 + int(unix.SIGINT))
 	if !strings.HasSuffix(sent, eraseLine) {

@@ -29,7 +29,7 @@ var rankPrograms = map[string]func(context.Context, *ring) error{
 	"starve":          starveUntilCue,
 }
 
-// A ring is a rank's regions, and the next rank's inbox.
+// A ring holds a rank's source and destination regions, and the next rank's destination region.
 type ring struct {
 	rt            *runtime.Runtime
 	out, in, next dma.Region
@@ -40,7 +40,8 @@ func rankMain(program func(context.Context, *ring) error) int {
 	rt, err := runtime.Init(ctx, os.Args[2:])
 	if err == nil {
 		r := &ring{rt: rt}
-		if err = r.open(ctx); err == nil {
+		err = r.open(ctx)
+		if err == nil {
 			if os.Args[1] != "print-nothing" {
 				fmt.Printf("rank %d is process %d\n", rt.Rank(), os.Getpid())
 			}
@@ -53,7 +54,7 @@ func rankMain(program func(context.Context, *ring) error) int {
 
 func (r *ring) open(ctx context.Context) error {
 	var errOut, errIn error
-	// A tile fits in a socket's buffer, so its bytes leave whether or not they are read.
+	// A tile fits in a socket's buffer, so it is sent even if the receiver does not read.
 	r.out, errOut = runtime.Alloc[float64](r.rt, r.rt.HostMemory(), 30, 30)
 	r.in, errIn = runtime.Alloc[float64](r.rt, r.rt.HostMemory(), 30, 30)
 	inboxes, err := runtime.AllGather(ctx, r.rt.World(), r.in)
@@ -71,7 +72,7 @@ func (r *ring) step(ctx context.Context) error {
 	return r.rt.World().Barrier(ctx)
 }
 
-// copyOnCue has rank 0 copy to rank 1 after a line of input, and say how it goes.
+// copyOnCue makes rank 0 copy to rank 1 after it reads a line of input. The ranks print the copy's state.
 func copyOnCue(ctx context.Context, r *ring) error {
 	want := make([]float64, 30*30)
 	for cell := range want {
@@ -90,13 +91,13 @@ func copyOnCue(ctx context.Context, r *ring) error {
 	return err
 }
 
-// starveUntilCue has rank 0 copy to one rank more than it has so far, and stay until the
-// end of its input.
+// starveUntilCue makes rank 0 copy to a second peer, which needs a second output buffer. Rank 0 then stays alive until
+// its input ends.
 func starveUntilCue(ctx context.Context, r *ring) error {
 	inboxes, err := runtime.AllGather(ctx, r.rt.World(), r.in)
 	if err == nil && r.rt.Rank() == 0 {
 		err = r.rt.Wait(ctx, r.rt.Copy(ctx, inboxes[2], r.out, runtime.Label("tile")))
-		_, _ = io.Copy(io.Discard, os.Stdin) // An error is as good as the end.
+		_, _ = io.Copy(io.Discard, os.Stdin) // An error ends the input too.
 	}
 	return err
 }
@@ -111,8 +112,8 @@ func sendOnCue(ctx context.Context, r *ring, data []float64) error {
 		return err
 	}
 	copied := r.rt.Copy(ctx, r.next, r.out)
-	// Nothing announces that a copy has not completed. A slow machine can only make
-	// this wait miss a fault, never invent one.
+	// There is no event for a copy that stays pending, so wait briefly. On a slow machine this can miss a bug, but it
+	// cannot fail wrongly.
 	briefly, cancel := context.WithTimeout(ctx, 300*time.Millisecond)
 	defer cancel()
 	fmt.Println("pending:", errors.Is(r.rt.Wait(briefly, copied), context.DeadlineExceeded))

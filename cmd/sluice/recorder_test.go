@@ -41,8 +41,8 @@ func abortOnCue(ctx context.Context, r *ring) error {
 	return nil
 }
 
-// circle copies round the ring until input ends. It takes a hundred steps a second, since
-// many such jobs run side by side, and at full speed they would keep each other from the cores.
+// circle copies around the ring until input ends. It takes only a hundred steps a second, because many such jobs run at
+// once and at full speed they would starve each other of CPU time.
 func circle(ctx context.Context, r *ring) error {
 	var inputEnded atomic.Int32
 	if r.rt.Rank() == 0 {
@@ -63,7 +63,7 @@ func circle(ctx context.Context, r *ring) error {
 	}
 }
 
-// TestRecorder has subtests so that they wait side by side.
+// TestRecorder uses subtests so that their waits overlap.
 func TestRecorder(t *testing.T) {
 	t.Parallel()
 	testenv.AtOnce(t, map[string]func(*testing.T){
@@ -98,7 +98,7 @@ func summaryOf(t *testing.T, folder string) report.Summary {
 func journals(t *testing.T, parent string) []string {
 	t.Helper()
 	found, err := filepath.Glob(parent + "/sluice-*/rank-*/" + journal.RecordsFile)
-	check(t, err)
+	testenv.Check(t, err)
 	return found
 }
 
@@ -111,7 +111,7 @@ func healthyJobRecordsNothing(t *testing.T) {
 	_, stderr := sluice(t, "report", j.Dir).exits(1)
 	find(t, stderr, "holds no journal")
 
-	check(t, os.MkdirAll(filepath.Join(j.Dir, "sluice-a", "rank-0"), 0o700))
+	testenv.Check(t, os.MkdirAll(filepath.Join(j.Dir, "sluice-a", "rank-0"), 0o700))
 	stdout, stderr := sluice(t, "report", j.Dir).exits(1)
 	find(t, stdout, "rank 0's journal is left out")
 	find(t, stderr, "nothing is known of the job")
@@ -124,10 +124,10 @@ func stoppedRankIsNamedAfterAllAreKilled(t *testing.T) {
 	j := circling(t, fmt.Sprint("-wd:action warn -wd:warn ", warn)).asJob(3)
 	began := time.Now()
 	j.stop(1)
-	// Only such an earlier warning has made the stopped rank begin a journal.
+	// The stopped rank has a journal only if such an earlier warning made it start one.
 	recorded := slices.ContainsFunc(journals(t, j.Dir), func(path string) bool { return strings.Contains(path, "/rank-1/") })
 	folder := find(t, j.awaitWarning(1), `; for the evidence, run: sluice report '?([^'\n]+)'?$`)[0]
-	// A warning waits three seconds for its journal, which a busy machine can outlast.
+	// A warning waits at most three seconds for its journal, and a busy machine can take longer to write it.
 	if time.Since(began) > warn+3*time.Second {
 		until(t, func() bool { return len(journals(t, j.Dir)) > 0 && summaryOf(t, folder).Basis == journal.ByWarning })
 	}
@@ -147,11 +147,11 @@ func verdictIsRecordedAndRerunsDoNotMix(t *testing.T) {
 	dir := t.TempDir()
 	printed := filepath.Join(dir, "printed.json")
 	_, stderr := sluice(t, "demo -n 3 -nodes 3 -gex:reclaim 0 -gex:obcount 1 -wd:diagnose 1-2", "-wd:journal", dir, "-wd:report", printed).exits(70)
-	folder := find(t, withoutEchoes(stderr), `^  for more evidence, run: sluice report '?([^'\n]+)'?\nrerun with: `)[0]
+	folder := find(t, withoutRepeats(stderr), `^  for more evidence, run: sluice report '?([^'\n]+)'?\nrerun with: `)[0]
 	sluice(t, "run -n 2 -nodes 2 -- SELF circle -wd:journal", dir).exits(0)
 
 	text, err := os.ReadFile(printed)
-	check(t, err)
+	testenv.Check(t, err)
 	want := decode[watchdog.Report](t, string(text))
 	if kept, err := os.ReadFile(filepath.Join(folder, "report.json")); string(kept) != string(text) {
 		t.Errorf("the folder's report differs from -wd:report's: %v\n%s", err, kept)
@@ -160,7 +160,8 @@ func verdictIsRecordedAndRerunsDoNotMix(t *testing.T) {
 	if want.Journal != folder {
 		t.Errorf("the report's journal is %q, want %q", want.Journal, folder)
 	}
-	if want.Journal, want.Inspect = "", ""; s.Basis != journal.ByVerdict || !reflect.DeepEqual(s.Report, want) || !slices.Equal(s.Missing, []int{0}) {
+	want.Journal, want.Inspect = "", ""
+	if s.Basis != journal.ByVerdict || !reflect.DeepEqual(s.Report, want) || !slices.Equal(s.Missing, []int{0}) {
 		t.Errorf("without ranks %v, by %s:\n%v\nwant:\n%v", s.Missing, s.Basis, &s.Report, &want)
 	}
 	// The state is from before the verdict failed the copies.
@@ -177,24 +178,24 @@ func verdictIsRecordedAndRerunsDoNotMix(t *testing.T) {
 	}
 }
 
-// A pipe in the place of about.json holds a rank's first write until it is opened, as a slow disk would.
+// A pipe replaces about.json and blocks a rank's first write until the test opens it, as a slow disk would.
 func TestSuddenVerdictLeavesTheJournalsOfAllRanks(t *testing.T) {
 	const ranks, diskTime = 48, 600 * time.Millisecond
 	j := inOwnNetwork(sluice(t, fmt.Sprintf("run -n %d -- SELF abort-on-cue", ranks))).asJob(ranks)
-	folder := journal.Folder(j.Dir, j.statusOnce("", func(job status.Job) bool { return job.Job != "" }).Job)
+	folder := journal.Folder(j.Dir, j.awaitStatus("", func(job status.Job) bool { return job.Job != "" }).Job)
 	var pipes []string
 	for rank := 1; rank < ranks; rank += 2 {
 		pipe := filepath.Join(journal.RankFolder(folder, rank), journal.AboutFile)
-		check(t, errors.Join(os.MkdirAll(filepath.Dir(pipe), 0o700), unix.Mkfifo(pipe, 0o600)))
+		testenv.Check(t, errors.Join(os.MkdirAll(filepath.Dir(pipe), 0o700), unix.Mkfifo(pipe, 0o600)))
 		pipes = append(pipes, pipe)
 	}
-	check(t, j.stdin.Close())
+	testenv.Check(t, j.stdin.Close())
 	j.awaitStderr("sluice watchdog: cause=aborted culprit=0")
 	time.Sleep(diskTime)
 	for _, pipe := range pipes {
 		opened, err := os.OpenFile(pipe, os.O_RDWR, 0)
-		check(t, errors.Join(err, os.Remove(pipe)))
-		t.Cleanup(func() { check(t, opened.Close()) })
+		testenv.Check(t, errors.Join(err, os.Remove(pipe)))
+		t.Cleanup(func() { testenv.Check(t, opened.Close()) })
 	}
 	j.ends(70)
 
@@ -230,14 +231,14 @@ func hangDisk(t *testing.T, dir string, ranks int) {
 	until(t, func() bool { return len(journals(t, dir)) == ranks })
 	for _, records := range journals(t, dir) {
 		pipe := filepath.Join(dir, "pipe")
-		check(t, unix.Mkfifo(pipe, 0o600))
-		check(t, os.Rename(pipe, records))
+		testenv.Check(t, unix.Mkfifo(pipe, 0o600))
+		testenv.Check(t, os.Rename(pipe, records))
 	}
 }
 
 func verdictComesThoughTheDiskHangs(t *testing.T) {
 	dir := t.TempDir()
-	j := circling(t, "-wd:warn 500ms -wd:timeout 2s -wd:journal "+dir).with(impatientEnv + "=1").asJob(3)
+	j := circling(t, "-wd:warn 500ms -wd:timeout 2s -wd:journal "+dir).with(realTimeoutsEnv + "=1").asJob(3)
 	hangDisk(t, dir, 3)
 	j.stop(2)
 	j.awaitStderr("sluice watchdog: cause=peer-stalled culprit=2")
@@ -254,6 +255,6 @@ func healthyJobEndsThoughTheDiskHangs(t *testing.T) {
 			t.Errorf("a rank that records has started process %d", p.PID)
 		}
 	}
-	check(t, j.stdin.Close())
+	testenv.Check(t, j.stdin.Close())
 	find(t, j.ends(0), `\Asluice: warning: the flight recorder has stopped on rank \d: the disk has not answered.*\n\z`)
 }

@@ -18,22 +18,26 @@ import (
 
 const reportHelp = `usage: sluice report [DIR | JOB] [-json] [-html FILE] [-otlp URL] [-store DIR]
 
-Merges the journals of a job's ranks, and says what held the job up. The job may have
-ended, been killed or still be running. DIR is the sluice-JOB folder that the watchdog
-named, or one that holds such folders, of which the latest is read (default: here).
-The job is filed for "sluice history", so that its ID still works once the folder has gone.
+This command merges the journals of a job's ranks, and explains why the job stalled. The
+job may have ended, have been killed, or still be running.
+
+DIR is the sluice-JOB folder that the watchdog named. It may also be a folder that
+contains such folders, in which case the latest job is read. The default is the working
+directory. The job is added to "sluice history", so you can still name it by its ID, JOB,
+after its folder has been deleted.
 
   sluice report sluice-f4bfa981 -html report.html
 `
 
-// historyWait is how long a report waits for the ranks that its folder lacks, and to learn whether
-// its culprits' hosts have been culprits before. A later answer follows the report, on standard error.
+// historyWait is how long a report waits for the history store, which supplies the ranks that the job's folder lacks
+// and the hosts that were culprits before. If the store takes longer, its findings are printed after the report, on
+// standard error.
 var historyWait = time.Second
 
 func reportCommand(args []string) error {
 	c := newCommand("report", reportHelp)
 	asJSON := c.Bool("json", false, "print the report as JSON")
-	page := c.String("html", "", "also write it to `FILE` as one page with pictures")
+	page := c.String("html", "", "also write the report to `FILE`, as one HTML page with charts")
 	collector := c.String("otlp", "", "also send the recorded operations to the collector at `URL`, such as http://localhost:4318")
 	store := c.storeFlag()
 	paths, err := parseAmongFiles(c, args)
@@ -59,13 +63,13 @@ func reportCommand(args []string) error {
 	}
 	summary := report.Summarize(job.recording)
 	summary.RepeatedHosts = repeated
-	// A reader that has seen enough, such as head, must not end this process before the job is filed.
+	// Catch SIGPIPE, so that a reader such as head cannot end this process before the job is added to the history.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
 	defer func() {
 		if !inTime {
 			job.printLateAnswer()
 		}
-		warn(job.file())
+		warn(job.addToHistory())
 	}()
 	if *asJSON {
 		err = printIndented(summary)
@@ -73,7 +77,7 @@ func reportCommand(args []string) error {
 		_, err = fmt.Print(summary.Text())
 	}
 	if errors.Is(err, unix.EPIPE) {
-		return jobStatus(128 + unix.SIGPIPE) // As if the signal had ended it.
+		return jobStatus(128 + unix.SIGPIPE) // The shell reports this status for a process that SIGPIPE ends.
 	}
 	if err == nil && isEmpty(job.recording) {
 		return fmt.Errorf("no journal in %s could be read, so nothing is known of the job", summary.Folder)

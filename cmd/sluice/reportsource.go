@@ -21,43 +21,43 @@ import (
 type foundJob struct {
 	recording *journal.Recording
 	store     history.Store
-	// isFiled is set if the recording is the history's.
-	isFiled bool
-	// lookUp reads the history only once.
+	// fromHistory is set if the recording came from the history store and not from the job's folder.
+	fromHistory bool
+	// lookUp loads the job from the history store. Only the first call reads the store.
 	lookUp func() historyAnswer
 }
 
 // A historyAnswer is what [history.Store.Load] returned.
 type historyAnswer struct {
-	filed  *history.Filed
-	jobs   []history.Entry
-	unread error
+	filed *history.Filed
+	jobs  []history.Entry
+	err   error
 }
 
 func lookUpOnce(store history.Store, id string) func() historyAnswer {
 	return sync.OnceValue(func() historyAnswer {
-		filed, jobs, unread := store.Load(id)
-		return historyAnswer{filed, jobs, unread}
+		filed, jobs, err := store.Load(id)
+		return historyAnswer{filed, jobs, err}
 	})
 }
 
 func isEmpty(r *journal.Recording) bool { return len(r.RankRecords) == 0 && r.Verdict == nil }
 
-// lastElement also names the folder that "." or ".." stands for.
+// lastElement returns the last element of a path. For "." or "..", it returns the folder's real name.
 func lastElement(path string) string {
 	absolute, _ := filepath.Abs(path) // It fails only if the working directory has gone.
 	return filepath.Base(cmp.Or(absolute, path))
 }
 
-// findJob reads the journals that a path leads to, or those of the job with that ID in the working
-// directory. If there are none, it looks in the history for the job that the path's last element names.
+// findJob reads the journals at path, which may also be the ID of a job whose folder is in the working directory. If
+// there are no journals, it treats the path's last element as a job's ID and loads that job from the history.
 func findJob(path string, store history.Store) (foundJob, error) {
 	if filepath.Base(path) == journal.ReportFile && strings.HasPrefix(lastElement(filepath.Dir(path)), journal.JobPrefix) {
 		path = filepath.Dir(path)
 	}
 	r, err := readJournals(path)
 	if errors.Is(err, fs.ErrNotExist) && path == filepath.Base(path) {
-		if here, unfound := readJournals(journal.JobPrefix + path); unfound == nil {
+		if here, hereErr := readJournals(journal.JobPrefix + path); hereErr == nil {
 			r, err = here, nil
 		}
 	}
@@ -65,21 +65,21 @@ func findJob(path string, store history.Store) (foundJob, error) {
 		return foundJob{recording: r, store: store, lookUp: lookUpOnce(store, history.JobOf(r))}, nil
 	}
 	if err == nil {
-		// A purge of old files may leave their folders.
+		// The folder exists but has no journals. A purge of old files can leave it so.
 		path = r.Folder
 	}
 	id := strings.TrimPrefix(lastElement(path), journal.JobPrefix)
 	job := foundJob{recording: r, store: store, lookUp: lookUpOnce(store, id)}
 	switch found := job.lookUp(); {
 	case found.filed != nil:
-		job.recording, job.isFiled = found.filed.Recording, true
+		job.recording, job.fromHistory = found.filed.Recording, true
 		if r != nil {
 			job.recording.UnreadVerdict = r.UnreadVerdict
 		}
 		fmt.Fprintf(os.Stderr, "sluice: this is job %s as the history has it\n", id)
 		noteTrimming(found.filed)
 	case err != nil:
-		warn(found.unread)
+		warn(found.err)
 		return foundJob{}, fmt.Errorf("%w, or a job that %s lists", err, commandFor(store, "history"))
 	}
 	return job, nil
@@ -102,19 +102,20 @@ func readJournals(path string) (*journal.Recording, error) {
 	return journal.Read(folders[0])
 }
 
-// awaitHistory reports whether the history has answered in time. The methods below wait for its answer.
-func (job foundJob) awaitHistory(patience time.Duration) bool {
+// awaitHistory starts to read the history store, and reports whether that finished within the timeout. The methods
+// below block until it has finished.
+func (job foundJob) awaitHistory(timeout time.Duration) bool {
 	answered := make(chan historyAnswer, 1)
 	go func() { answered <- job.lookUp() }()
 	select {
 	case <-answered:
 		return true
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		return false
 	}
 }
 
-// addMissingRanks takes from the history the ranks that the job's folder lacks.
+// addMissingRanks adds from the history the ranks that the job's folder lacks.
 func (job foundJob) addMissingRanks() {
 	filed := job.lookUp().filed
 	if filed == nil {
@@ -127,12 +128,12 @@ func (job foundJob) addMissingRanks() {
 	}
 }
 
-// repeatedHosts returns the hosts that this job blames and earlier ones did too.
+// repeatedHosts returns the hosts that are culprits both in this job and in earlier ones.
 func (job foundJob) repeatedHosts() []report.RepeatedHost {
 	return culpritsBefore(history.EntryOf(job.recording), job.lookUp().jobs, job.store)
 }
 
-// printLateAnswer says what the report would have had from the history.
+// printLateAnswer prints what the report would have included if the history store had been read in time.
 func (job foundJob) printLateAnswer() {
 	var added []int
 	if filed := job.lookUp().filed; filed != nil {
@@ -146,11 +147,11 @@ func (job foundJob) printLateAnswer() {
 	}
 }
 
-// file adds the job to the history, and returns all that has gone wrong with that.
-func (job foundJob) file() error {
-	unread := job.lookUp().unread
-	if job.isFiled || !isUsable(unread) {
-		return unread
+// addToHistory adds the job to the history store. It returns the errors from both reading and writing the store.
+func (job foundJob) addToHistory() error {
+	err := job.lookUp().err
+	if job.fromHistory || !isUsable(err) {
+		return err
 	}
-	return errors.Join(unread, job.store.File(job.recording))
+	return errors.Join(err, job.store.File(job.recording))
 }

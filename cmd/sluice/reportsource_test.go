@@ -10,14 +10,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/internal/observe/journal"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 func lockStore(t *testing.T, store string) (release func()) {
 	t.Helper()
 	lock, err := os.Create(filepath.Join(store, "history-lock"))
-	check(t, err)
-	check(t, unix.Flock(int(lock.Fd()), unix.LOCK_EX))
-	return func() { check(t, lock.Close()) }
+	testenv.Check(t, err)
+	testenv.Check(t, unix.Flock(int(lock.Fd()), unix.LOCK_EX))
+	return func() { testenv.Check(t, lock.Close()) }
 }
 
 func TestRunSaysHowTheJobEndedBeforeItWaitsForTheStore(t *testing.T) {
@@ -40,40 +41,40 @@ func TestReportDoesNotWaitForTheStore(t *testing.T) {
 	loseRank(t, "run -n 3 -store "+earlier+" -- SELF circle")
 	dir, _ := loseRank(t, "run -n 3 -- SELF circle")
 
-	// Each holds the store up until the report has come. A command that waited for it would
-	// give it up first, with a warning.
+	// Each case blocks the store until the report has been printed. If the command waited for the store, it would time
+	// out first and print a warning.
 	for name, hold := range map[string]func(t *testing.T, store string) (release func()){
 		"locked": lockStore,
 		// Opening a pipe blocks, as on a disk that hangs.
 		"hung": func(t *testing.T, store string) func() {
 			format, spare := filepath.Join(store, "history-format"), filepath.Join(store, "spare")
-			check(t, os.Rename(format, spare))
-			check(t, unix.Mkfifo(format, 0o600))
+			testenv.Check(t, os.Rename(format, spare))
+			testenv.Check(t, unix.Mkfifo(format, 0o600))
 			return func() {
 				var pipe *os.File
 				until(t, func() bool {
 					pipe, _ = os.OpenFile(format, os.O_WRONLY|unix.O_NONBLOCK, 0) // It fails until there is a reader.
 					return pipe != nil
 				})
-				check(t, os.Rename(spare, format))
+				testenv.Check(t, os.Rename(spare, format))
 				_, err := pipe.WriteString(`{"format": 1}`)
-				check(t, err)
-				check(t, pipe.Close())
+				testenv.Check(t, err)
+				testenv.Check(t, pipe.Close())
 			}
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			store := filepath.Join(t.TempDir(), "store")
-			check(t, os.CopyFS(store, os.DirFS(earlier)))
+			testenv.Check(t, os.CopyFS(store, os.DirFS(earlier)))
 			release := hold(t, store)
-			c := sluice(t, "report -store", store, dir).with(impatientEnv + "=1")
+			c := sluice(t, "report -store", store, dir).with(realTimeoutsEnv + "=1")
 			c.Stdout = nil
 			stdout, err := c.StdoutPipe()
-			check(t, err)
+			testenv.Check(t, err)
 			c.start()
 			lines := bufio.NewReader(stdout)
 			first, err := lines.ReadString('\n')
-			check(t, err)
+			testenv.Check(t, err)
 			release()
 			rest, _ := lines.ReadString(0)
 			_, stderr := c.exits(0)
@@ -87,12 +88,12 @@ func TestReportDoesNotWaitForTheStore(t *testing.T) {
 	t.Run("nor for its reader", func(t *testing.T) {
 		store := t.TempDir()
 		r, w, err := os.Pipe()
-		check(t, err)
-		check(t, r.Close())
+		testenv.Check(t, err)
+		testenv.Check(t, r.Close())
 		c := sluice(t, "report -store", store, dir)
 		c.Stdout = w
 		_, stderr := c.exits(128 + int(unix.SIGPIPE))
-		check(t, w.Close())
+		testenv.Check(t, w.Close())
 		if jobs := listingOf(t, store).Jobs; len(jobs) != 1 || stderr != "" {
 			t.Errorf("the store has %d jobs, and standard error:\n%s", len(jobs), stderr)
 		}
@@ -100,7 +101,7 @@ func TestReportDoesNotWaitForTheStore(t *testing.T) {
 }
 
 // The history's copy may be from a time when the job was still running.
-func TestDemoIsFiledAndItsIDLeadsToItsFolderFirst(t *testing.T) {
+func TestDemoIsStoredAndReportPrefersItsFolder(t *testing.T) {
 	t.Parallel()
 	store := t.TempDir()
 	demo := sluice(t, "demo -n 3 -nodes 3 -gex:reclaim 0 -gex:obcount 1 -store", store)
@@ -127,7 +128,7 @@ func TestHistorySuppliesWhatAFolderHasLost(t *testing.T) {
 		rank    int
 		lacking string
 	}{{1, "rank 1"}, {0, "ranks 0-1"}, {2, "ranks 0-2"}} {
-		check(t, os.RemoveAll(journal.RankFolder(folder, step.rank)))
+		testenv.Check(t, os.RemoveAll(journal.RankFolder(folder, step.rank)))
 		got, stderr := sluice(t, "report -store", store, folder).exits(0)
 		find(t, stderr, "no readable journal of "+step.lacking+", so the history's")
 		if got != want {
@@ -135,7 +136,7 @@ func TestHistorySuppliesWhatAFolderHasLost(t *testing.T) {
 		}
 	}
 
-	check(t, os.Truncate(verdict, 40))
+	testenv.Check(t, os.Truncate(verdict, 40))
 	stdout, _ := sluice(t, "report -store", store, folder).exits(0)
 	find(t, stdout, `\Asluice watchdog: cause=obcount (?s:.*)^  report.json is left out: it is damaged$`)
 	stdout, _ = sluice(t, "report", folder).exits(1)

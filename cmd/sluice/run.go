@@ -14,12 +14,13 @@ import (
 
 const runHelp = `usage: sluice run -n N [-nodes K] [-store DIR] -- PROGRAM [ARGUMENTS]
 
-Starts N copies of PROGRAM on this machine as the ranks of one job, each with
-SLUICE_RANK and SLUICE_SIZE in its environment. Exits with the status of the
-failure that came first, or with 70 if the watchdog gave a verdict. A rank that
-calls Init and ends without Close has failed. Ctrl-C on a job that stands still
-first prints what it was waiting for. A job that had a verdict is filed for
-"sluice history".
+This command starts N processes of PROGRAM on this machine, as the ranks of one job. Each
+has SLUICE_RANK and SLUICE_SIZE in its environment. The exit status is that of the first
+rank to fail, or 70 if the watchdog gave a verdict. A rank that calls Init and then exits
+without calling Close counts as failed.
+
+If you press Ctrl-C while the job is making no progress, the command first prints what
+the job was waiting for. A job that had a verdict is added to "sluice history".
 
   sluice run -n 4 -nodes 2 -- ./app input.dat -gex:obcount 8
 `
@@ -32,7 +33,7 @@ func runCommand(args []string) error {
 	nodes := c.Int("nodes", 1, nodesHelp)
 	store := c.storeFlag()
 	if err := c.parse(args); err != nil {
-		// The flag package has stopped just after the flag that it refused.
+		// The flag package stops just after the flag that it rejects.
 		if name, _, _ := strings.Cut(args[max(len(args)-c.NArg()-1, 0)], "="); isRuntimeFlag(name) {
 			return usageError("%s is a flag of the runtime; put it after the program", name)
 		}
@@ -47,7 +48,7 @@ func runCommand(args []string) error {
 	}, *store)
 }
 
-// isRuntimeFlag reports whether Init would take a flag or complain of it.
+// isRuntimeFlag reports whether Init treats a flag as its own, whether or not the flag is valid.
 func isRuntimeFlag(name string) bool {
 	parsed, err := flags.Parse(flags.Defaults(), "", []string{name})
 	return err != nil || len(parsed.Rest) == 0
@@ -57,7 +58,7 @@ func launchJob(config launch.Config, store history.Store) error {
 	if config.Nodes == 0 {
 		return usageError("-nodes 0: use 1 to the number of ranks")
 	}
-	config.AfterVerdict = func(verdicts []rendezvous.Evidence) []string { return fileVerdicts(store, verdicts) }
+	config.AfterVerdict = func(verdicts []rendezvous.Evidence) []string { return storeVerdicts(store, verdicts) }
 	status, err := launch.Run(context.Background(), config)
 	switch {
 	case errors.Is(err, launch.ErrUsage):

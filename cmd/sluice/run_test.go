@@ -10,11 +10,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/watchdog"
 )
 
 func TestRunPassesOnArgumentsAndStatus(t *testing.T) {
-	// What follows the program is its own, though it looks like a flag of run.
+	// The arguments after the program belong to the program, even if they look like flags of run.
 	stdout := sluice(t, "run -n 2 sh -c", `echo "$SLUICE_RANK/$SLUICE_SIZE $*"`, "sh", "-n", "5", "--", "-h").succeeds()
 	if got := slices.Sorted(strings.Lines(stdout)); !slices.Equal(got, []string{"0/2 -n 5 -- -h\n", "1/2 -n 5 -- -h\n"}) {
 		t.Errorf("the ranks printed %q", got)
@@ -28,7 +29,7 @@ func TestCopyToAStoppedReceiverWaitsForIt(t *testing.T) {
 	j := startJob(t, 2, 2, "copy-on-cue")
 	j.stop(1)
 	_, err := fmt.Fprintln(j.stdin)
-	check(t, err)
+	testenv.Check(t, err)
 	j.expect("pending: true")
 	j.signal(1, unix.SIGCONT)
 	j.expect("intact: true")
@@ -44,7 +45,7 @@ func skipClose(ctx context.Context, r *ring) error {
 	return r.step(ctx)
 }
 
-func TestRankThatSkipsCloseIsToldSo(t *testing.T) {
+func TestReportNamesARankThatSkipsClose(t *testing.T) {
 	_, stderr := sluice(t, "run -n 2 -- SELF skip-close -wd:journal off").exits(70)
 	checkVerdict(t, stderr, watchdog.PeerLost, "1", `exited with status 0`, `must call Close before it ends`)
 }
@@ -64,14 +65,14 @@ func TestCrashingRanksStackCarriesItsRank(t *testing.T) {
 }
 
 func TestAWarningToAClosedPipeDoesNotEndTheRank(t *testing.T) {
-	// The filter names no rank of the job, which draws a warning. The other line logs each copy.
+	// The first flags name no rank of the job, which causes a warning. The second log each copy.
 	for _, flags := range []string{"-wd:diagnose 7", "-level dma=1 -logfile stdout"} {
 		reader, writer, err := os.Pipe()
-		check(t, err)
-		check(t, reader.Close())
+		testenv.Check(t, err)
+		testenv.Check(t, reader.Close())
 		c := sluice(t, "print-nothing "+flags)
 		c.Stdout, c.Stderr = writer, writer
 		c.succeeds()
-		check(t, writer.Close())
+		testenv.Check(t, writer.Close())
 	}
 }

@@ -13,69 +13,69 @@ import (
 	"github.com/sluice/sluice/internal/observe/journal"
 )
 
-// fileVerdicts files the jobs that had a verdict under "sluice run", and returns the lines to print.
-func fileVerdicts(store history.Store, verdicts []rendezvous.Evidence) (lines []string) {
-	jobs, unread := store.List()
-	if !isUsable(unread) {
-		return []string{warningOf(unread)}
+// storeVerdicts adds to the history the jobs that had a verdict under "sluice run", and returns the lines to print.
+func storeVerdicts(store history.Store, verdicts []rendezvous.Evidence) (lines []string) {
+	jobs, readErr := store.List()
+	if !isUsable(readErr) {
+		return []string{warningOf(readErr)}
 	}
-	troubles := []error{unread}
+	errs := []error{readErr}
 	for _, verdict := range verdicts {
-		var told journal.Announcement
-		if json.Unmarshal(verdict.Body, &told) != nil || told.Report == nil || len(told.Report.Culprits) == 0 {
-			troubles = append(troubles, fmt.Errorf("cannot file the verdict of job %s; build the program and sluice from one release", verdict.Job))
+		var announced journal.Announcement
+		if json.Unmarshal(verdict.Body, &announced) != nil || announced.Report == nil || len(announced.Report.Culprits) == 0 {
+			errs = append(errs, fmt.Errorf("cannot add the verdict of job %s to the history; build the program and sluice from one release", verdict.Job))
 			continue
 		}
-		r, late := recordingOf(told, store)
+		r, timeoutErr := recordingOf(announced, store)
 		entry := history.EntryOf(r)
 		for _, host := range culpritsBefore(entry, jobs, store) {
 			lines = append(lines, host.String())
 		}
-		// A program that is a script may run several jobs.
+		// The program may be a script that runs several jobs, and each must see the ones before it.
 		if !slices.ContainsFunc(jobs, func(e history.Entry) bool { return e.Job == entry.Job }) {
 			jobs = append(jobs, entry)
 		}
-		unfiled := store.File(r)
-		troubles = append(troubles, cmp.Or(unfiled, late))
-		if unfiled != nil {
+		storeErr := store.File(r)
+		errs = append(errs, cmp.Or(storeErr, timeoutErr))
+		if storeErr != nil {
 			break
 		}
-		// The command that the watchdog has named would look in the default store.
-		if store.Folder != "" && r.Folder != "" && len(r.RankRecords) == 0 && late == nil {
+		// The watchdog has already advised a command, but that one would read the default store.
+		if store.Folder != "" && r.Folder != "" && len(r.RankRecords) == 0 && timeoutErr == nil {
 			lines = append(lines, "the job left no journal; to see its verdict again, run: "+commandFor(store, "report", entry.Job))
 		}
 	}
-	if err := errors.Join(troubles...); err != nil {
+	if err := errors.Join(errs...); err != nil {
 		lines = append(lines, warningOf(err))
 	}
 	return lines
 }
 
-// journalWait is how long "sluice run" waits to read a job's journals, beside a little for each rank.
+// journalWait is how long "sluice run" waits to read a job's journals. It waits a little longer for each rank.
 var journalWait = 3 * time.Second
 
-// recordingOf returns a job's journals. Where there are none, or their disk hangs, it has the
-// verdict alone. The error says that the disk hangs.
-func recordingOf(told journal.Announcement, store history.Store) (r *journal.Recording, late error) {
-	folder := told.Report.Journal
+// recordingOf reads a job's journals. If there are none, or their disk hangs, the recording holds only the verdict. It
+// returns an error only if the disk hangs.
+func recordingOf(announced journal.Announcement, store history.Store) (r *journal.Recording, timeoutErr error) {
+	folder := announced.Report.Journal
 	r = &journal.Recording{Folder: folder}
 	if folder != "" {
 		read := make(chan *journal.Recording, 1)
 		go func() {
-			journals, _ := journal.Read(folder) // The ranks have warned of a disk that fails.
+			journals, _ := journal.Read(folder) // The ranks have already warned about a failing disk.
 			read <- journals
 		}()
-		patience := journalWait + time.Duration(told.Identity.Ranks)*10*time.Millisecond
+		timeout := journalWait + time.Duration(announced.Identity.Ranks)*10*time.Millisecond
 		select {
 		case journals := <-read:
 			r = cmp.Or(journals, r)
-		case <-time.After(patience):
-			late = fmt.Errorf("the history has only the verdict, since the journals were not read in %.0fs; %s adds them", patience.Seconds(), commandFor(store, "report", folder))
+		case <-time.After(timeout):
+			timeoutErr = fmt.Errorf("the history has only the verdict, since the journals were not read in %.0fs; %s adds them", timeout.Seconds(), commandFor(store, "report", folder))
 		}
 	}
 	if len(r.RankRecords) == 0 {
-		r.Identity, r.Ranks = told.Identity, told.Identity.Ranks
+		r.Identity, r.Ranks = announced.Identity, announced.Identity.Ranks
 	}
-	r.Verdict = cmp.Or(r.Verdict, &journal.Verdict{Report: told.Report})
-	return r, late
+	r.Verdict = cmp.Or(r.Verdict, &journal.Verdict{Report: announced.Report})
+	return r, timeoutErr
 }

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/internal/observe/status"
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/runtime"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -36,11 +37,11 @@ func TestStatusGivesTheAdviceOfTheReport(t *testing.T) {
 	const command = "run -n 2 -- SELF keep-worker -ll:cpu 1 -wd:journal off "
 	_, report := sluice(t, command+"-wd:idle 1").exits(70)
 	j := inOwnNetwork(sluice(t, command+"-wd:timeout 1h")).asJob(2)
-	advice := j.statusOnce("", func(job status.Job) bool { return job.Diagnosis != nil && job.Diagnosis.Suspects[0].Stacks != nil }).Diagnosis.Advice
+	advice := j.awaitStatus("", func(job status.Job) bool { return job.Diagnosis != nil && job.Diagnosis.Suspects[0].Stacks != nil }).Diagnosis.Advice
 	if want := "\n  " + strings.Join(advice, "\n  ") + "\n"; !strings.Contains(want, "without passing its context") || !strings.Contains(report, want) {
 		t.Errorf("the status advises:%s\nand the report is:\n%s", want, report)
 	}
-	check(t, j.Process.Signal(unix.SIGTERM))
+	testenv.Check(t, j.Process.Signal(unix.SIGTERM))
 	find(t, j.ends(143), "without passing its context")
 }
 
@@ -56,7 +57,7 @@ func forgetForMany(ctx context.Context, r *ring) error {
 	return r.rt.Wait(ctx, events...)
 }
 
-// Looking at that many goroutines takes more processor time than a rank may use and still be idle.
+// Inspecting so many goroutines takes more CPU time than a rank may use and still count as idle.
 func TestTheWatchdogDoesNotTakeItsOwnWorkForTheApplications(t *testing.T) {
 	_, stderr := sluice(t, "run -n 2 -- SELF forget-for-many -wd:timeout 3 -wd:journal off").exits(70)
 	checkVerdict(t, stderr, watchdog.AppStalled, "0,1", "every goroutine of the application")
@@ -69,7 +70,7 @@ func computeOnRankOne(ctx context.Context, r *ring) error {
 	return r.rt.World().Barrier(ctx)
 }
 
-func TestARankThatComputesForLongDrawsNoWord(t *testing.T) {
+func TestARankThatComputesForLongCausesNoWarning(t *testing.T) {
 	if _, stderr := sluice(t, "run -n 2 -- SELF compute -wd:timeout 1.5 -wd:journal off").exits(0); stderr != "" {
 		t.Errorf("the job printed:\n%s", stderr)
 	}

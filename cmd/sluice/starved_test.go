@@ -46,7 +46,7 @@ func TestStarvedDemoGivesAdviceThatWorks(t *testing.T) {
 // checkStarvedReport returns the advised count.
 func checkStarvedReport(t *testing.T, stderr, memory string, ranks int) int {
 	t.Helper()
-	stderr = withoutEchoes(stderr)
+	stderr = withoutRepeats(stderr)
 	find(t, stderr, `^sluice watchdog: `)
 	parts := find(t, stderr, `^sluice watchdog: cause=obcount culprit=\d+(?:,\d+)*\n((?:  .*\n)+)rerun with: -gex:obcount (\d+)$`)
 	body, count := parts[0], number(t, parts[1])

@@ -13,15 +13,16 @@ import (
 
 const statusHelp = `usage: sluice status [JOB] [-json] [-watch] [-stacks RANKS]
 
-Shows the ranks that you are running on this host: their counts, rates and buffers, and
-what they wait for. JOB picks one job of several. Exits with 1 if there is none.
+This command shows your ranks that are running on this host, with their counts, rates
+and buffers, and what each is waiting for. If you have several jobs, JOB selects one.
+The exit status is 1 if there is no such job.
 
   sluice status -watch
   sluice status -stacks 0,5-8
 `
 
 const (
-	// rateTime is how long the first rates are measured for.
+	// rateTime is the interval over which the first rates are measured.
 	rateTime      = 300 * time.Millisecond
 	watchInterval = time.Second
 	clearScreen   = "\x1b[H\x1b[J"
@@ -29,8 +30,8 @@ const (
 
 func statusCommand(args []string) error {
 	c := newCommand("status", statusHelp)
-	asJSON := c.Bool("json", false, "print JSON, one line for each look")
-	watch := c.Bool("watch", false, "look again every second, until the jobs have ended")
+	asJSON := c.Bool("json", false, "print JSON, one line for each update")
+	watch := c.Bool("watch", false, "update the status every second, until the jobs have ended")
 	noStacks := func(int) bool { return false }
 	wantsStacks := noStacks
 	c.Func("stacks", "add the goroutines' stacks of these `RANKS`, such as 0,5-8 or all", func(text string) error {
@@ -46,24 +47,25 @@ func statusCommand(args []string) error {
 		return usageError("status takes one job, or none for all; see sluice status -h")
 	}
 	surveyor := status.Surveyor{Job: strings.TrimPrefix(append(named, "")[0], "sluice-")}
+	// Rates are differences between two surveys, so the first survey is not printed.
 	jobs, err := surveyor.Survey(noStacks)
-	for pause, shown := rateTime, false; err == nil; pause, shown = watchInterval, true {
-		if len(jobs) > 0 {
-			time.Sleep(pause)
-			jobs, err = surveyor.Survey(wantsStacks)
+	if err == nil && len(jobs) > 0 {
+		time.Sleep(rateTime)
+		jobs, err = surveyor.Survey(wantsStacks)
+	}
+	if err == nil && len(jobs) == 0 {
+		return noJobError(surveyor.Job, *asJSON)
+	}
+	for err == nil && len(jobs) > 0 {
+		err = printJobs(jobs, *asJSON, *watch)
+		if !*watch && c.given("stacks") {
+			explainStacks(jobs, wantsStacks)
 		}
-		switch {
-		case err != nil, len(jobs) == 0 && shown:
-			return err
-		case len(jobs) == 0:
-			return noJobError(surveyor.Job, *asJSON)
-		}
-		if err = printJobs(jobs, *asJSON, *watch); !*watch {
-			if c.given("stacks") {
-				explainStacks(jobs, wantsStacks)
-			}
+		if !*watch || err != nil {
 			break
 		}
+		time.Sleep(watchInterval)
+		jobs, err = surveyor.Survey(wantsStacks)
 	}
 	return err
 }
@@ -82,7 +84,7 @@ func noJobError(job string, asJSON bool) error {
 	return errors.New("you have no running job on this host; run this where the ranks are, or read an ended job with sluice report")
 }
 
-func printJobs(jobs []status.Job, asJSON, again bool) error {
+func printJobs(jobs []status.Job, asJSON, watching bool) error {
 	if asJSON {
 		return printJSON(statusJSON{Jobs: jobs})
 	}
@@ -91,21 +93,25 @@ func printJobs(jobs []status.Job, asJSON, again bool) error {
 		texts = append(texts, job.Text())
 	}
 	text := strings.Join(texts, "\n")
-	if again && isTerminal(os.Stdout) {
+	if watching && isTerminal(os.Stdout) {
 		text = clearScreen + text
-	} else if again {
+	} else if watching {
 		text += "\n"
 	}
 	_, err := fmt.Print(text)
 	return err
 }
 
-// explainStacks says why stacks that were asked for are not there.
+// explainStacks prints why any stacks that -stacks asked for are missing.
 func explainStacks(jobs []status.Job, wantsStacks func(int) bool) {
 	matched := false
 	for _, job := range jobs {
 		for _, r := range job.Ranks {
-			if matched = matched || wantsStacks(r.Rank); wantsStacks(r.Rank) && r.Condition != status.Running {
+			if !wantsStacks(r.Rank) {
+				continue
+			}
+			matched = true
+			if r.Condition != status.Running {
 				fmt.Fprintf(os.Stderr, "sluice: rank %d is %s, so only a debugger can show its stacks: dlv attach %d\n", r.Rank, r.Condition, r.PID)
 			}
 		}

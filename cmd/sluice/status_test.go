@@ -13,18 +13,19 @@ import (
 
 	"github.com/sluice/sluice/internal/observe/journal"
 	"github.com/sluice/sluice/internal/observe/status"
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/watchdog"
 )
 
-// status runs the command in the job's network namespace, where no other job is to be seen.
+// status runs "sluice status" in the job's network namespace, where it sees no other job.
 func (j *job) status(args string) *invocation {
 	j.t.Helper()
 	return sluice(j.t, "status "+args).under("nsenter", "--target", strconv.Itoa(j.Process.Pid), "--user", "--preserve-credentials", "--net")
 }
 
-// statusOnce looks until the job's status is as wanted, since a busy machine can keep a
-// rank from answering one look in time.
-func (j *job) statusOnce(args string, wanted func(status.Job) bool) status.Job {
+// awaitStatus repeats "sluice status" until the result satisfies wanted. One run is not enough, because on a busy
+// machine a rank may not answer in time.
+func (j *job) awaitStatus(args string, wanted func(status.Job) bool) status.Job {
 	j.t.Helper()
 	for {
 		stdout, _ := j.status("-json " + args).exits(0)
@@ -38,7 +39,7 @@ func (j *job) statusOnce(args string, wanted func(status.Job) bool) status.Job {
 	}
 }
 
-// Rank 0 watches rank 1, and rank 2 watches rank 0. Nothing else waits for either.
+// Rank 0 monitors rank 1, and rank 2 monitors rank 0. No operation waits for either of them.
 func resumedRankIsNotBlamedThoughItsWatcherIsStopped(t *testing.T) {
 	j := inOwnNetwork(sluice(t, "run -n 3 -nodes 3 -- SELF rest -wd:warn 1s -wd:timeout 1h")).asJob(3)
 	j.stop(1)
@@ -47,7 +48,7 @@ func resumedRankIsNotBlamedThoughItsWatcherIsStopped(t *testing.T) {
 	j.signal(1, unix.SIGCONT)
 	j.awaitWarning(0)
 	onlyRankZero := func(d *journal.Diagnosis) bool { return d != nil && slices.Equal(d.Culprits, []int{0}) }
-	job := j.statusOnce("", func(job status.Job) bool {
+	job := j.awaitStatus("", func(job status.Job) bool {
 		return job.Ranks[1].Condition == status.Running && job.Ranks[2].Condition == status.Running
 	})
 	if !onlyRankZero(job.Diagnosis) {
@@ -56,7 +57,7 @@ func resumedRankIsNotBlamedThoughItsWatcherIsStopped(t *testing.T) {
 	// The journals say the same once rank 1 has written its own for two seconds.
 	until(t, func() bool { return onlyRankZero(new(summaryOf(t, j.Dir).Diagnosis)) })
 	// The launcher wakes rank 0 to end it, which must not bring the old warning back.
-	check(t, j.Process.Signal(unix.SIGTERM))
+	testenv.Check(t, j.Process.Signal(unix.SIGTERM))
 	find(t, j.ends(143), `when it was interrupted: cause=peer-stalled culprit=0$`)
 	if s := summaryOf(t, j.Dir); !onlyRankZero(&s.Diagnosis) {
 		t.Errorf("the report has %s", s.Headline())
@@ -73,7 +74,7 @@ func statusAnswersWhileARankIsStopped(t *testing.T) {
 	find(t, stderr, "no running job on this host")
 
 	j := inOwnNetwork(circling(t, "-wd:warn 1s -wd:action warn -wd:journal off")).asJob(3)
-	job := j.statusOnce("-stacks 1", func(job status.Job) bool {
+	job := j.awaitStatus("-stacks 1", func(job status.Job) bool {
 		return !slices.ContainsFunc(job.Ranks, func(r status.Rank) bool { return r.CopiesPerSecond == 0 })
 	})
 	for rank, r := range job.Ranks {
@@ -85,7 +86,7 @@ func statusAnswersWhileARankIsStopped(t *testing.T) {
 
 	j.stop(1)
 	j.awaitWarning(1)
-	job = j.statusOnce(job.Job, func(job status.Job) bool {
+	job = j.awaitStatus(job.Job, func(job status.Job) bool {
 		return job.Ranks[0].Condition == status.Running && job.Ranks[2].Condition == status.Running
 	})
 	if d := job.Diagnosis; d == nil || d.Cause != watchdog.PeerStalled || !slices.Contains(d.Culprits, 1) {
@@ -96,13 +97,13 @@ func statusAnswersWhileARankIsStopped(t *testing.T) {
 
 	watch := j.status("-watch")
 	watch.Stdout = nil
-	looks, err := watch.StdoutPipe()
-	check(t, err)
+	updates, err := watch.StdoutPipe()
+	testenv.Check(t, err)
 	watch.start()
-	_, err = looks.Read(make([]byte, 1))
-	check(t, err)
+	_, err = updates.Read(make([]byte, 1))
+	testenv.Check(t, err)
 	j.signal(1, unix.SIGCONT)
-	check(t, j.stdin.Close())
+	testenv.Check(t, j.stdin.Close())
 	j.ends(0)
 	watch.exits(0)
 }

@@ -9,10 +9,10 @@ import (
 
 var printedReport = regexp.MustCompile(`(?m)^sluice watchdog: (cause=\S+).*\n(?:  .*\n)+(?:rerun with: .*\n)?`)
 
-// withoutEchoes drops the reports that repeat the first one's cause because their rank did
-// not hear from the others in time. On the real clock, any rank can be kept that long from
-// its sockets. Package runtime's tests own the clock, and allow no second report.
-func withoutEchoes(stderr string) string {
+// withoutRepeats removes each report that repeats the first report's cause because its rank got no answer from the
+// others in time. With a real clock, any rank can be descheduled for that long. The tests of package runtime use a fake
+// clock, and allow no second report.
+func withoutRepeats(stderr string) string {
 	var first string
 	return printedReport.ReplaceAllStringFunc(stderr, func(report string) string {
 		cause := printedReport.FindStringSubmatch(report)[1]
@@ -25,28 +25,28 @@ func withoutEchoes(stderr string) string {
 	})
 }
 
-func TestOnlyAnEchoIsExcused(t *testing.T) {
+func TestOnlyARepeatAfterNoAnswerIsRemoved(t *testing.T) {
 	const (
-		heard   = "sluice watchdog: cause=obcount culprit=0,6\n  stuck\nrerun with: -gex:obcount 4\n"
-		unheard = "sluice watchdog: cause=obcount culprit=6\n  no answer in time from ranks 0-5,7\nrerun with: -gex:obcount 4\n"
-		other   = "sluice watchdog: cause=peer-lost culprit=0\n  no answer in time from rank 1\n"
-		notice  = "sluice: rank 1: obcount\n"
+		answered   = "sluice watchdog: cause=obcount culprit=0,6\n  stuck\nrerun with: -gex:obcount 4\n"
+		unanswered = "sluice watchdog: cause=obcount culprit=6\n  no answer in time from ranks 0-5,7\nrerun with: -gex:obcount 4\n"
+		other      = "sluice watchdog: cause=peer-lost culprit=0\n  no answer in time from rank 1\n"
+		notice     = "sluice: rank 1: obcount\n"
 	)
 	for said, want := range map[string]string{
-		heard + notice + unheard + notice: heard + notice + notice,
-		unheard:                           unheard,
-		heard + heard:                     heard + heard,
-		heard + other:                     heard + other,
+		answered + notice + unanswered + notice: answered + notice + notice,
+		unanswered:                              unanswered,
+		answered + answered:                     answered + answered,
+		answered + other:                        answered + other,
 	} {
-		if got := withoutEchoes(said); got != want {
+		if got := withoutRepeats(said); got != want {
 			t.Errorf("of:\n%s\nit kept:\n%s", said, got)
 		}
 	}
 }
 
-// standingWarning returns the latest warning that a rank does not answer, or "" if all have cleared.
-// On a busy machine the watchdog may rightly warn of a rank before a test has stopped it. That
-// warning is not printed again while it stands.
+// standingWarning returns the latest warning that a rank does not answer, or "" if all such warnings have cleared. On a
+// busy machine, the watchdog may correctly warn about a rank before the test has stopped it. It does not repeat that
+// warning until it has cleared.
 func standingWarning(stderr string, rank int) string {
 	warnings := regexp.MustCompile(fmt.Sprintf(`(?m)^sluice: warning: .* rank %d does not answer .*\n`, rank)).FindAllString(stderr, -1)
 	if len(warnings) <= strings.Count(stderr, fmt.Sprintf("no longer sees peer-stalled of rank %d\n", rank)) {

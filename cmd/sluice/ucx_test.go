@@ -20,10 +20,10 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-func init() { rankPrograms["pour"] = pour }
+func init() { rankPrograms["stream"] = streamCopies }
 
-// pour has rank 0 send large copies to rank 1 until its input ends.
-func pour(ctx context.Context, r *ring) error {
+// streamCopies makes rank 0 send large copies to rank 1 until its input ends.
+func streamCopies(ctx context.Context, r *ring) error {
 	own, err := runtime.Alloc[byte](r.rt, r.rt.HostMemory(), 16<<20)
 	if err != nil {
 		return err
@@ -38,14 +38,15 @@ func pour(ctx context.Context, r *ring) error {
 		ended.Store(true)
 	}()
 	for round := 0; err == nil && !ended.Load(); round++ {
-		if err = r.rt.Wait(ctx, r.rt.Copy(ctx, regions[1], own)); round == 0 {
-			fmt.Println("pouring")
+		err = r.rt.Wait(ctx, r.rt.Copy(ctx, regions[1], own))
+		if round == 0 {
+			fmt.Println("streaming")
 		}
 	}
 	return err
 }
 
-// overUCX runs commands with one UCX.
+// overUCX runs commands with one installation of UCX.
 type overUCX struct{ ucxtest.Install }
 
 func (u overUCX) command(t *testing.T, line string) *invocation {
@@ -73,15 +74,15 @@ func (u overUCX) starvedPoolIsNamed(t *testing.T) {
 	checkStarvedReport(t, stderr, "host", 3)
 }
 
-func pouring(c *invocation) *job {
+func startStreaming(c *invocation) *job {
 	j := c.asJob(2)
-	j.expect("pouring")
+	j.expect("streaming")
 	return j
 }
 
 func (u overUCX) killedRankIsNamed(t *testing.T) {
 	for victim := range 2 {
-		j := pouring(u.command(t, "run -n 2 -- SELF pour"))
+		j := startStreaming(u.command(t, "run -n 2 -- SELF stream"))
 		j.signal(victim, unix.SIGKILL)
 		checkVerdict(t, j.ends(70), watchdog.PeerLost, fmt.Sprint(victim), `was killed by SIGKILL`)
 	}
@@ -95,9 +96,9 @@ func (u overUCX) linkFaultIsNamed(t *testing.T) {
 		{watchdog.LinkStalled, "-wd:timeout 2s", "drop", `both ranks answer, but rank [01] has received \d+ of the \d+ B`},
 		{watchdog.LinkFailed, "", "reject with tcp reset", `connection to it failed: .*UCX`},
 	} {
-		j := pouring(inOwnNetwork(u.command(t, "run -n 2 -- SELF pour "+c.args)))
+		j := startStreaming(inOwnNetwork(u.command(t, "run -n 2 -- SELF stream "+c.args)))
 		near, far := j.busiestConnection(0)
-		j.afflict(near, far, c.rule)
+		j.filterPackets(near, far, c.rule)
 		checkVerdict(t, j.ends(70), c.cause, "0,1", c.evidence, `^  rank 0's end, on \S+: ucx [\d.]+ over tcp/lo$`)
 	}
 }
@@ -105,15 +106,15 @@ func (u overUCX) linkFaultIsNamed(t *testing.T) {
 // cpuTicks returns the hundredths of a second for which a rank has run.
 func (j *job) cpuTicks(rank int) int {
 	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", j.ranks[rank]))
-	check(j.t, err)
+	testenv.Check(j.t, err)
 	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
 	return number(j.t, fields[11]) + number(j.t, fields[12])
 }
 
 // Rank 0 waits behind a full link, and rank 2 has nothing to do.
 func (u overUCX) waitingTakesNoCPU(t *testing.T) {
-	j := u.command(t, "run -n 3 -- SELF pour").asJob(3)
-	j.expect("pouring")
+	j := u.command(t, "run -n 3 -- SELF stream").asJob(3)
+	j.expect("streaming")
 	j.stop(1)
 	before := j.cpuTicks(0) + j.cpuTicks(2)
 	time.Sleep(2 * time.Second)
@@ -132,7 +133,7 @@ func (u overUCX) doctorDescribesIt(t *testing.T) {
 }
 
 func (u overUCX) itsVariablesWork(t *testing.T) {
-	// It is UCX's own log that names the device.
+	// The device's name appears in UCX's own log, which must go to standard error.
 	stdout, stderr := u.command(t, "demo -n 2").with("UCX_NET_DEVICES=nonesuch0").exits(2)
 	if strings.Contains(stdout, "nonesuch0") || !strings.Contains(stderr, "nonesuch0") || !strings.Contains(stderr, "check UCX_TLS and UCX_NET_DEVICES") {
 		t.Errorf("with no such device, the output is:\n%s\nand the errors are:\n%s", stdout, stderr)
@@ -141,15 +142,16 @@ func (u overUCX) itsVariablesWork(t *testing.T) {
 
 func TestUCXIsLoadedOnlyOnRequest(t *testing.T) {
 	broken := t.TempDir()
-	check(t, os.WriteFile(filepath.Join(broken, "libucp.so.0"), nil, 0o600))
+	testenv.Check(t, os.WriteFile(filepath.Join(broken, "libucp.so.0"), nil, 0o600))
 	_, stderr := sluice(t, "demo -n 1 -ll:networks ucx").with("LD_LIBRARY_PATH=" + broken).exits(2)
 	find(t, stderr, `-ll:networks asks for ucx on rank 0: (cannot load UCX: .*LD_LIBRARY_PATH|.* without cgo)`)
 	_, stderr = sluice(t, "demo -n 1 -ll:networks ucx -ll:tls 1").exits(2)
 	find(t, stderr, `-ll:tls cannot encrypt`)
 
-	j := pouring(sluice(t, "run -n 2 -nodes 2 -- SELF pour"))
+	j := startStreaming(sluice(t, "run -n 2 -nodes 2 -- SELF stream"))
 	maps, err := os.ReadFile(fmt.Sprintf("/proc/%d/maps", j.ranks[0]))
-	if check(t, err); bytes.Contains(maps, []byte("libuc")) {
+	testenv.Check(t, err)
+	if bytes.Contains(maps, []byte("libuc")) {
 		t.Error("a job of one machine has loaded UCX")
 	}
 	j.staysQuiet(0)

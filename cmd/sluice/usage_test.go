@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-func TestMistakeIsReportedOnceWithItsCure(t *testing.T) {
+func TestMistakeIsReportedOnceWithAdvice(t *testing.T) {
 	for _, c := range []struct{ line, says string }{
 		{"", `no command\n(?s:.*)usage: sluice COMMAND`},
 		{"dmeo", `unknown command "dmeo"; use demo, run, bench, doctor, status, report, history, analyze or version`},
@@ -84,7 +84,7 @@ func TestMistakeInTheEnvironmentIsReportedOnce(t *testing.T) {
 	find(t, stderr, `\Asluice: .*SLUICE_ARGS.*did you mean -gex:obcount\?.*\n\z`)
 }
 
-// Only the ranks can find these, so each may say so.
+// Only the ranks can detect these mistakes, so each rank may report them.
 func TestRanksReportWhatTheJobCannotDo(t *testing.T) {
 	for _, c := range []struct {
 		line   string
@@ -118,7 +118,7 @@ func TestHelp(t *testing.T) {
 	}
 }
 
-// commandNames returns those that the help lists.
+// commandNames returns the subcommands that the help lists.
 func commandNames() (names []string) {
 	for _, match := range regexp.MustCompile(`(?m)^  (\w+)  +\w`).FindAllStringSubmatch(usage, -1) {
 		names = append(names, match[1])

@@ -12,16 +12,16 @@ import (
 
 const versionHelp = `usage: sluice version [-json]
 
-Prints the version of Sluice and of the Go that built it, the format of the journals that
-it writes, and whether the build has cgo, which GPUs, UCX and PMIx need. "sluice doctor"
-says which of those this machine has.
+This command prints the version of Sluice, the version of Go that built it, and the format
+of the journals that it writes. It also says whether the build has cgo, which GPUs, UCX and
+PMIx need. "sluice doctor" shows which of those this machine has.
 
   sluice version -json
 `
 
-// A build is what the go command has recorded in the binary.
+// A build describes this binary. Most of it is recorded by the go command.
 type build struct {
-	// Version is the module's: a tag, a pseudo-version that names the commit, or "(devel)".
+	// Version is the module's version: a tag, a pseudo-version that names the commit, or "(devel)".
 	Version       string `json:"version"`
 	Go            string `json:"go"`
 	Platform      string `json:"platform"`

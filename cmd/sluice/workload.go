@@ -14,8 +14,8 @@ import (
 	"github.com/sluice/sluice/runtime"
 )
 
-// A workload is a command that runs on every rank of a job. Started by hand it
-// launches itself as those ranks; started by "sluice run" it is one of them.
+// A workload is a subcommand that runs on every rank of a job. When the user starts it directly, it launches copies of
+// itself as the ranks. Under a launcher such as "sluice run", it is one of the ranks.
 type workload struct {
 	*command
 	ranks, nodes int
@@ -36,8 +36,8 @@ func newWorkload(name, help string, ranks, nodes int) *workload {
 	return w
 }
 
-// parse checks the runtime's flags too, so that a mistake is reported once and
-// not by every rank.
+// parse parses the command line. It also checks the runtime's flags, so that a mistake is reported once and not by
+// every rank.
 func (w *workload) parse(args []string) error {
 	parsed, err := flags.ParseCommand(os.Getenv("SLUICE_ARGS"), args)
 	if err != nil {
@@ -68,7 +68,7 @@ func (w *workload) launch(config launch.Config) error {
 	return launchJob(config, *w.store)
 }
 
-// join does one rank's work.
+// join makes this process a rank of its job, calls work, and closes the runtime.
 func (w *workload) join(work func(context.Context, *runtime.Runtime) error) error {
 	ctx := context.Background()
 	rt, err := runtime.Init(ctx, w.args)
@@ -80,8 +80,8 @@ func (w *workload) join(work func(context.Context, *runtime.Runtime) error) erro
 	} else {
 		err = work(ctx, rt)
 	}
-	if closed := rt.Close(); err == nil {
-		err = closed
+	if closeErr := rt.Close(); err == nil {
+		err = closeErr
 	}
 	if err != nil {
 		return fmt.Errorf("rank %d: %w", rt.Rank(), err)
@@ -89,15 +89,15 @@ func (w *workload) join(work func(context.Context, *runtime.Runtime) error) erro
 	return nil
 }
 
-// checkFits refuses what cannot fit in this machine. Regions take their pages on
-// first use, so the allocation would succeed and the kernel would kill something later.
-func checkFits(needBytes float64, cure string) error {
+// checkFits returns a usage error if the machine has less memory than the job needs. A region gets its pages only on
+// first use, so without this check the allocation would succeed and the kernel would later kill a process.
+func checkFits(needBytes float64, flagsToLower string) error {
 	var machine unix.Sysinfo_t
 	if err := unix.Sysinfo(&machine); err != nil {
 		return fmt.Errorf("reading the size of memory: %w", err)
 	}
 	if haveBytes := int64(machine.Totalram) * int64(machine.Unit); needBytes > float64(haveBytes) {
-		return usageError("this needs %.0f MiB, and the machine has %d; lower %s", needBytes/(1<<20), haveBytes>>20, cure)
+		return usageError("this needs %.0f MiB, and the machine has %d; lower %s", needBytes/(1<<20), haveBytes>>20, flagsToLower)
 	}
 	return nil
 }

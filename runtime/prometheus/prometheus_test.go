@@ -55,7 +55,7 @@ func TestEachRankIsScraped(t *testing.T) {
 	runtimetest.Run(t, 2, func(ctx context.Context, rt *runtime.Runtime) error {
 		own, err := runtime.Alloc[byte](rt, rt.HostMemory(), 100)
 		all, failed := runtime.AllGather(ctx, rt.World(), own)
-		if err = errors.Join(err, failed); err != nil {
+		if err := errors.Join(err, failed); err != nil {
 			return err
 		}
 		if rt.Rank() == 1 {

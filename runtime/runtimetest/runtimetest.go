@@ -13,13 +13,12 @@ import (
 	"github.com/sluice/sluice/runtime"
 )
 
-// Run starts a job in this process, calls body on every rank at once, and closes
-// each rank when its call returns. It fails the test if a body or a Close returns an
-// error, or if the watchdog gives a verdict; the process goes on. The first failure
-// cancels every rank's ctx. What the ranks print goes to the test's log.
+// Run starts a job in this process, calls body on all ranks concurrently, and closes each rank when its call returns.
+// It fails the test if a body or a Close returns an error, or if the watchdog gives a verdict. A verdict does not end
+// the process. The first failure cancels every rank's ctx. The ranks' messages go to the test's log.
 //
-// The ranks share a node. Pass runtime.Networks("tcp") to have them use sockets, as
-// ranks on different nodes do. SLUICE_ARGS applies as it does to any job.
+// The ranks are on one host. Pass runtime.Networks("tcp") to make them use sockets, as ranks on different hosts do.
+// SLUICE_ARGS applies as it does to any job.
 func Run(t testing.TB, ranks int, body func(ctx context.Context, rt *runtime.Runtime) error, options ...runtime.Option) {
 	t.Helper()
 	if ranks < 1 {
@@ -34,8 +33,8 @@ func Run(t testing.TB, ranks int, body func(ctx context.Context, rt *runtime.Run
 	)
 	errs := make([]error, ranks)
 	for rank, job := range rendezvous.InProcess(ranks, 1) {
-		job.Launcher = witness{Launcher: job.Launcher, note: func() {
-			// After a rank has failed, its early Close is no news.
+		job.Launcher = verdictObserver{Launcher: job.Launcher, note: func() {
+			// Ignore a verdict that follows a failure, because the failed rank's early Close causes it.
 			if ctx.Err() == nil {
 				verdict.Store(true)
 			}
@@ -46,7 +45,7 @@ func Run(t testing.TB, ranks int, body func(ctx context.Context, rt *runtime.Run
 				errs[rank] = err
 				return
 			}
-			// This stands if body ends its goroutine, as t.Fatal does.
+			// This error remains if body ends its goroutine without returning, as t.Fatal does.
 			errs[rank] = errExited
 			defer func() {
 				if errs[rank] != nil {
@@ -61,7 +60,7 @@ func Run(t testing.TB, ranks int, body func(ctx context.Context, rt *runtime.Run
 	}
 	wg.Wait()
 	for rank, err := range errs {
-		// A rank that another's failure has canceled adds nothing.
+		// Leave out the ranks that were only canceled by another rank's failure.
 		if err != nil && (!errors.Is(err, context.Canceled) || errors.Is(err, context.Cause(ctx))) {
 			t.Errorf("rank %d: %v", rank, err)
 		}
@@ -73,13 +72,13 @@ func Run(t testing.TB, ranks int, body func(ctx context.Context, rt *runtime.Run
 
 var errExited = errors.New("its goroutine ended before it returned")
 
-// A witness notes verdicts.
-type witness struct {
+// A verdictObserver wraps a launcher, and calls note for each verdict.
+type verdictObserver struct {
 	rendezvous.Launcher
 	note func()
 }
 
-func (w witness) Verdict([]int, bool) { w.note() }
+func (w verdictObserver) Verdict([]int, bool) { w.note() }
 
 type logWriter struct{ t testing.TB }
 

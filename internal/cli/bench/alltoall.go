@@ -9,7 +9,7 @@ import (
 	"github.com/sluice/sluice/runtime"
 )
 
-// Alltoall has every rank copy Size bytes to every rank, Window times over.
+// Alltoall measures exchanges in which every rank copies Size bytes to every rank. Window exchanges are in flight.
 type Alltoall struct {
 	Size, Window int
 	Memory       Memory
@@ -25,7 +25,7 @@ func (b Alltoall) BytesPerRank(ranks int) float64 {
 
 // Run implements [Measurement].
 func (b Alltoall) Run(ctx context.Context, rt *runtime.Runtime, duration time.Duration) (Result, error) {
-	// Both have a window of rows for each rank.
+	// Each array has Window rows for each rank.
 	out, err := newArray[byte](ctx, rt, b.Memory, rt.Size()*b.Window, b.Size)
 	if err != nil {
 		return nil, err
@@ -34,8 +34,7 @@ func (b Alltoall) Run(ctx context.Context, rt *runtime.Runtime, duration time.Du
 	if err != nil {
 		return nil, err
 	}
-	// Each rank starts with the next, so that they do not all descend on rank 0, and
-	// ends with itself.
+	// Each rank copies to the next rank first and to itself last, so that they do not all copy to rank 0 at once.
 	var pairs []copyPair
 	for step := range rt.Size() {
 		to := (rt.Rank() + 1 + step) % rt.Size()
@@ -64,7 +63,7 @@ func (b Alltoall) Run(ctx context.Context, rt *runtime.Runtime, duration time.Du
 	return r, errors.Join(out.free(rt), in.free(rt))
 }
 
-// part returns the bytes that go to a rank, or come from it.
+// part returns the bytes of an array that are sent to a rank, or received from it.
 func (b Alltoall) part(memory []byte, rank int) []byte {
 	return memory[rank*b.Window*b.Size:][:b.Window*b.Size]
 }
@@ -83,7 +82,7 @@ func (b Alltoall) exchange(ctx context.Context, rt *runtime.Runtime, pairs []cop
 	if err != nil {
 		return sample{}, err
 	}
-	// A rank that is still finding its paths would be on the others' clocks.
+	// Wait until all ranks have found their paths, so that the time for that is not measured.
 	if err := rt.World().Barrier(ctx); err != nil {
 		return sample{}, err
 	}
@@ -94,7 +93,7 @@ func (b Alltoall) exchange(ctx context.Context, rt *runtime.Runtime, pairs []cop
 		if err := rt.Wait(ctx, events...); err != nil {
 			return sample{}, err
 		}
-		// This is the barrier that ends an exchange, and has all ranks stop at the same one.
+		// The AllReduce is the barrier that ends an exchange. It also makes all ranks stop after the same exchange.
 		elapsed, err := runtime.AllReduce(ctx, rt.World(), time.Since(began), runtime.Max)
 		if err != nil {
 			return sample{}, err

@@ -1,5 +1,10 @@
-// Package bench has the measurements behind "sluice bench". They use only what any
-// application can, and check the data that they move. trial.go has the steps that all take.
+// Package bench implements the measurements of "sluice bench". They use only the public API, and verify the data that
+// they move. Each has a file: copy.go, face.go, fanout.go, alltoall.go, task.go and pipeline.go (whose receiver is in
+// inbox.go). They share these files:
+//
+//   - trial.go runs the steps of every measurement: prepare the data, time the sends, and verify what arrived.
+//   - copypair.go submits windows of copies.
+//   - data.go allocates the regions and generates the data.
 package bench
 
 import (
@@ -13,30 +18,30 @@ import (
 	"github.com/sluice/sluice/runtime"
 )
 
-// A Measurement gives one row of a table, or one line of JSON.
+// A Measurement produces one row of a table, or one line of JSON.
 type Measurement interface {
-	// Header heads the table.
+	// Header returns the first line of the table.
 	Header() string
-	// BytesPerRank is the memory that it needs, as a float so that it cannot overflow.
+	// BytesPerRank returns the memory that each rank needs. It is a float so that it cannot overflow.
 	BytesPerRank(ranks int) float64
-	// Run is collective.
+	// Run makes the measurement. It is collective.
 	Run(ctx context.Context, rt *runtime.Runtime, duration time.Duration) (Result, error)
 }
 
-// A Result is also encoded as JSON.
+// A Result is the outcome of a measurement. With -json, it is encoded as JSON.
 type Result interface {
-	// Text returns its lines of the table.
+	// Text returns the result's lines of the table.
 	Text() string
 }
 
-// A Rate is what every benchmark reports: the mean of the ranks that send.
+// A Rate is the part of the result that every benchmark has. Its rates are the mean over the ranks that send.
 type Rate struct {
 	Ranks          int     `json:"ranks"`
 	Size           int     `json:"size"`
 	Window         int     `json:"window"`
 	OpsPerSecond   float64 `json:"ops_per_s"`
 	BytesPerSecond float64 `json:"bytes_per_s"`
-	// Path joins the senders' paths with "+" if they differ. Tasks have none.
+	// Path is the path that the copies took, or several joined by "+". It is empty for tasks.
 	Path string `json:"path,omitempty"`
 }
 
@@ -53,8 +58,7 @@ func newRate(samples []sample, size, window int) Rate {
 	return r
 }
 
-// rateHeader heads the rows of [Rate.Text], given the name of one operation and of
-// several.
+// rateHeader returns the header for the rows of [Rate.Text]. op and ops are the operation's singular and plural.
 func rateHeader(op, ops string) string {
 	return fmt.Sprintf("%10s %7s %12s %12s %12s  %s\n", "size", "window", "us/"+op, ops+"/s", "MB/s", "path")
 }

@@ -14,7 +14,8 @@ func TestRateIsPerSender(t *testing.T) {
 
 func TestPatternNoticesWrongData(t *testing.T) {
 	right, memory := pattern{sender: 1, receiver: 2, phase: 1}, make([]byte, 120_001)
-	if right.fill(memory); !right.matches(memory) {
+	right.fill(memory)
+	if !right.matches(memory) {
 		t.Fatal("the right data failed")
 	}
 	for _, wrong := range []pattern{{2, 2, 1}, {1, 1, 1}, {1, 2, 0}} {
@@ -22,7 +23,8 @@ func TestPatternNoticesWrongData(t *testing.T) {
 			t.Errorf("the data of %+v passed for %+v", right, wrong)
 		}
 	}
-	if memory[len(memory)-1]++; right.matches(memory) {
+	memory[len(memory)-1]++
+	if right.matches(memory) {
 		t.Error("a wrong last byte passed")
 	}
 }
@@ -44,7 +46,7 @@ func TestAlltoallNoticesMisplacedData(t *testing.T) {
 }
 
 func TestFaceNoticesWrongData(t *testing.T) {
-	// The z axis keeps to the two ends of the cube, so the rest takes no memory.
+	// The z faces are at the two ends of the cube's memory, so the pages between them are never touched.
 	const face = cubeSide * cubeSide
 	b, cube := Face{Dimension: 0, Window: 1}, make([]float64, cubeSide*face)
 	b.fill(cube, pattern{})
@@ -54,7 +56,8 @@ func TestFaceNoticesWrongData(t *testing.T) {
 	}
 	for what, cell := range map[string]int{"a wrong last element": face - 1, "a write beyond the face": face} {
 		was := cube[cell]
-		if cube[cell] = -1; b.check(cube, pattern{}) == nil {
+		cube[cell] = -1
+		if b.check(cube, pattern{}) == nil {
 			t.Errorf("%s passed", what)
 		}
 		cube[cell] = was

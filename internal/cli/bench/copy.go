@@ -10,10 +10,11 @@ import (
 	"github.com/sluice/sluice/runtime"
 )
 
-// Copy has ranks copy Size bytes to the next, Window at a time.
+// Copy measures copies of Size bytes from each sending rank to the next, with Window copies in flight.
 type Copy struct {
 	Size, Window int
-	// Buffers is how many lie at each end, at most Window. Backlog more copies stay pending throughout.
+	// Buffers is the number of source buffers and of destination buffers, and is at most Window. Backlog is the number
+	// of further copies that wait for an event during the whole measurement.
 	Buffers, Backlog int
 	Memory           Memory
 	Style            Style
@@ -61,10 +62,11 @@ func (b Copy) Run(ctx context.Context, rt *runtime.Runtime, duration time.Durati
 		release = holdCopies(ctx, rt, pairs[0], b.Backlog)
 	}
 	samples, err := t.run(ctx, rt, duration)
-	if err = cmp.Or(err, release()); err != nil {
+	releaseErr := release()
+	if err := cmp.Or(err, releaseErr); err != nil {
 		return nil, err
 	}
-	// A backlog must have arrived before its destination is freed.
+	// Every rank's backlog must complete before its destination is freed.
 	if err := rt.World().Barrier(ctx); err != nil {
 		return nil, err
 	}

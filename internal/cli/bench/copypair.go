@@ -15,12 +15,12 @@ import (
 // A copyPair is one of the copies that a benchmark repeats.
 type copyPair struct{ dst, src dma.Region }
 
-// copyBytes is the memory that each copy of a size takes while it is being repeated.
+// copyBytes returns the memory that the benchmark needs for each repeated copy of the given size.
 func copyBytes(size int) float64 {
 	return 2*float64(size) + float64(unsafe.Sizeof(copyPair{})) + eventBytes
 }
 
-// layer returns the part of a region that has one index in a dimension.
+// layer returns the part of a region that has the given index in one dimension.
 func layer(r dma.Region, dimension, index int) (dma.Region, error) {
 	hi := r.Shape()
 	lo := make([]int, len(hi))
@@ -28,7 +28,7 @@ func layer(r dma.Region, dimension, index int) (dma.Region, error) {
 	return r.Sub(lo, hi)
 }
 
-// layerPairs returns the copies of some consecutive layers, one by one.
+// layerPairs returns one copy for each of count consecutive layers, starting at dstFirst and srcFirst.
 func layerPairs(dst, src dma.Region, dimension, dstFirst, srcFirst, count int) ([]copyPair, error) {
 	pairs := make([]copyPair, count)
 	for i := range pairs {
@@ -42,7 +42,7 @@ func layerPairs(dst, src dma.Region, dimension, dstFirst, srcFirst, count int) (
 	return pairs, nil
 }
 
-// pathsOf makes each copy once, and joins their paths with "+".
+// pathsOf runs each copy once, and returns the distinct paths that they took, joined by "+".
 func pathsOf(ctx context.Context, rt *runtime.Runtime, pairs []copyPair) (string, error) {
 	var names []string
 	for _, p := range pairs {
@@ -63,7 +63,7 @@ func submitCopies(ctx context.Context, rt *runtime.Runtime, pairs []copyPair, ev
 	}
 }
 
-// holdCopies submits copies that wait until release is called, which waits for them.
+// holdCopies submits copies that wait for a user event. release triggers that event, and waits for the copies.
 func holdCopies(ctx context.Context, rt *runtime.Runtime, p copyPair, count int) (release func() error) {
 	gate, events := rt.NewUserEvent("backlog"), make([]runtime.Event, count)
 	after := runtime.After(gate.Event())
@@ -75,7 +75,8 @@ func holdCopies(ctx context.Context, rt *runtime.Runtime, p copyPair, count int)
 
 // A Style is how a window of copies is submitted.
 type Style struct {
-	// Planned has each copy planned once. Held keeps a window behind an event until all of it is pending.
+	// If Planned is set, each copy is planned once and its plan is reused. If Held is set, the copies of a window wait
+	// for an event, which is triggered once all of them have been submitted.
 	Planned, Held bool
 }
 
@@ -89,7 +90,8 @@ func (c Style) submitter(ctx context.Context, rt *runtime.Runtime, pairs []copyP
 	plans := make([]*runtime.Plan, len(pairs))
 	for i, p := range pairs {
 		var err error
-		if plans[i], err = rt.PlanCopy(p.dst, p.src); err != nil {
+		plans[i], err = rt.PlanCopy(p.dst, p.src)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -100,7 +102,7 @@ func (c Style) submitter(ctx context.Context, rt *runtime.Runtime, pairs []copyP
 	}, nil
 }
 
-// repeat measures windows of copies that all go to one rank, and use the pairs in turn.
+// repeat measures windows of copies that all go to one rank. The copies of a window use the pairs in turn.
 func (c Style) repeat(ctx context.Context, rt *runtime.Runtime, pairs []copyPair, window int, duration time.Duration) (sample, error) {
 	path, err := pathsOf(ctx, rt, pairs[:1])
 	if err != nil {
@@ -117,7 +119,8 @@ func (c Style) repeat(ctx context.Context, rt *runtime.Runtime, pairs []copyPair
 		}
 		submit(events, options)
 	}
-	if submitAll := submitWindow; c.Held {
+	if c.Held {
+		submitAll := submitWindow
 		submitWindow = func(events []runtime.Event) {
 			gate := rt.NewUserEvent("window")
 			options = append(options[:0], runtime.After(gate.Event()))

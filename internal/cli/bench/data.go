@@ -15,13 +15,13 @@ import (
 // A Memory is the value of -mem.
 type Memory string
 
-// The memories.
+// These are the values of -mem.
 const (
 	Host Memory = "host"
 	GPU  Memory = "gpu"
 )
 
-// Of returns that memory of this rank: of several GPUs, the first.
+// Of returns this rank's host memory, or the memory of its first GPU.
 func (k Memory) Of(rt *runtime.Runtime) (dma.Memory, error) {
 	if k != GPU {
 		return rt.HostMemory(), nil
@@ -33,58 +33,62 @@ func (k Memory) Of(rt *runtime.Runtime) (dma.Memory, error) {
 	return gpus[0], nil
 }
 
-// A mirror is a region, and its twin in host memory through which it is written and
-// read. A host region is its own twin.
-type mirror struct{ region, twin dma.Region }
+// A mirror is a region and its copy in host memory, through which the benchmark writes and reads it. For a region in
+// host memory, the two are the same.
+type mirror struct{ region, host dma.Region }
 
 func (m mirror) upload(ctx context.Context, rt *runtime.Runtime) error {
-	if m.region == m.twin {
+	if m.region == m.host {
 		return nil
 	}
-	return rt.Wait(ctx, rt.Copy(ctx, m.region, m.twin))
+	return rt.Wait(ctx, rt.Copy(ctx, m.region, m.host))
 }
 
 func (m mirror) download(ctx context.Context, rt *runtime.Runtime) error {
-	return mirror{region: m.twin, twin: m.region}.upload(ctx, rt)
+	return mirror{region: m.host, host: m.region}.upload(ctx, rt)
 }
 
 func (m mirror) free(rt *runtime.Runtime) error {
-	if m.region == m.twin {
+	if m.region == m.host {
 		return rt.Free(m.region)
 	}
-	return errors.Join(rt.Free(m.region), rt.Free(m.twin))
+	return errors.Join(rt.Free(m.region), rt.Free(m.host))
 }
 
-// An array is a region of this rank's, the memory of its twin, and the same region of
-// every rank.
+// An array is a region that every rank allocates. elements is the memory of this rank's host copy, and ofRank holds
+// every rank's region.
 type array[T any] struct {
 	mirror
 	elements []T
 	ofRank   []dma.Region
 }
 
-// newArray is collective.
+// newArray allocates an array. It is collective.
 func newArray[T any](ctx context.Context, rt *runtime.Runtime, kind Memory, shape ...int) (a array[T], err error) {
 	memory, err := kind.Of(rt)
 	if err != nil {
 		return a, err
 	}
-	if a.region, err = runtime.Alloc[T](rt, memory, shape...); err != nil {
+	a.region, err = runtime.Alloc[T](rt, memory, shape...)
+	if err != nil {
 		return a, err
 	}
-	if a.twin = a.region; memory != rt.HostMemory() {
-		if a.twin, err = runtime.Alloc[T](rt, rt.HostMemory(), shape...); err != nil {
+	a.host = a.region
+	if memory != rt.HostMemory() {
+		a.host, err = runtime.Alloc[T](rt, rt.HostMemory(), shape...)
+		if err != nil {
 			return a, err
 		}
 	}
-	if a.elements, err = runtime.Slice[T](rt, a.twin); err != nil {
+	a.elements, err = runtime.Slice[T](rt, a.host)
+	if err != nil {
 		return a, err
 	}
 	a.ofRank, err = runtime.AllGather(ctx, rt.World(), a.region)
 	return a, err
 }
 
-// A pattern names a stream of random bytes, which a sender and a receiver can each make.
+// A pattern is the seed of a stream of random bytes, which the sender and the receiver can each generate.
 type pattern struct{ sender, receiver, phase int }
 
 func (p pattern) stream() *rand.ChaCha8 {

@@ -13,14 +13,14 @@ import (
 const (
 	cubeSide  = 256
 	faceBytes = cubeSide * cubeSide * 8
-	// MostFaces leaves an untouched layer between those that a rank sends and receives.
-	MostFaces = cubeSide/2 - 1
+	// MaxFaces is the largest window that leaves an untouched layer between those that a rank sends and receives.
+	MaxFaces = cubeSide/2 - 1
 )
 
 // Axes names the cube's dimensions.
 var Axes = []string{"z", "y", "x"}
 
-// Face copies the last Window layers of one cube to the first of another.
+// Face measures strided copies from the last Window layers of one rank's cube to the first layers of the next rank's.
 type Face struct {
 	// Dimension is an index into [Axes].
 	Dimension, Window int
@@ -69,8 +69,8 @@ func (b Face) Run(ctx context.Context, rt *runtime.Runtime, duration time.Durati
 	return FaceResult{Axes[b.Dimension], newRate(samples, faceBytes, b.Window)}, cube.free(rt)
 }
 
-// cells yields the places in the cube of the elements of some layers. It shares no
-// arithmetic with the library, whose strides it checks.
+// cells yields the index in the cube of every element of some layers. It does its own arithmetic, so that it checks the
+// library's handling of strides.
 func (b Face) cells(first, count int) iter.Seq[int] {
 	strides := []int{cubeSide * cubeSide, cubeSide, 1}
 	across := strides[b.Dimension]

@@ -11,7 +11,7 @@ import (
 	"github.com/sluice/sluice/runtime"
 )
 
-// Fanout has rank 0 copy Size bytes to each of the others, Window at a time.
+// Fanout measures copies of Size bytes from rank 0 to every other rank, with Window in flight to each.
 type Fanout struct {
 	Size, Window int
 	Memory       Memory
@@ -33,12 +33,12 @@ func (r FanoutResult) Text() string {
 	return fmt.Sprintf("%12.3f%s", 1e6/r.OpsPerCPUSecond, r.Rate.Text())
 }
 
-// BytesPerRank has each rank's share of rank 0's pairs.
+// BytesPerRank implements [Measurement]. Rank 0 holds all the pairs, but they are counted as spread over the ranks.
 func (b Fanout) BytesPerRank(int) float64 { return copyBytes(b.Size) * float64(b.Window) }
 
 // Run implements [Measurement].
 func (b Fanout) Run(ctx context.Context, rt *runtime.Runtime, duration time.Duration) (Result, error) {
-	// It is the source on rank 0, and the destination elsewhere.
+	// The array is the source on rank 0, and the destination on the other ranks.
 	buffers, err := newArray[byte](ctx, rt, b.Memory, b.Window, b.Size)
 	if err != nil {
 		return nil, err
@@ -87,7 +87,7 @@ func (b Fanout) send(ctx context.Context, rt *runtime.Runtime, buffers array[byt
 	return s, float64(s.ops) / (after - before).Seconds(), errors.Join(err, beforeErr, afterErr)
 }
 
-// cpuTime returns what this process has used.
+// cpuTime returns the CPU time that this process has used.
 func cpuTime() (time.Duration, error) {
 	var t unix.Timespec
 	err := unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &t)

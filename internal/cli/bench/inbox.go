@@ -11,18 +11,18 @@ import (
 	"github.com/sluice/sluice/runtime"
 )
 
-// A message is what one rank of the pipeline sends the next. They are numbered from 0.
+// A message is what one rank of the pipeline sends to the next. Messages are numbered from 0.
 type message struct {
 	number uint64
 	body   []byte
 }
 
-// distinctBodies is how many messages go by before a body repeats. It is prime, so
-// that the repeats do not line up with iterations or buffers.
+// distinctBodies is the number of messages after which a body repeats. It is prime, so that the repeats do not line up
+// with iterations or buffers.
 const distinctBodies = 65521
 
-// bodies holds those of all messages, as overlapping runs of one pattern. Making or
-// checking a message then costs no more than a copy of it.
+// bodies holds the bodies of all messages, as overlapping slices of one pattern. Making or checking a message therefore
+// costs no more than copying it.
 type bodies []byte
 
 func newBodies(p pattern, size int) bodies {
@@ -35,38 +35,37 @@ func (b bodies) message(number uint64) message {
 	return message{number, b[number%distinctBodies:][:len(b)-distinctBodies]}
 }
 
-// currentInbox is where this process's rank takes its messages.
+// currentInbox receives the messages for this process's rank.
 var currentInbox atomic.Pointer[inbox]
 
 var deliverTask = runtime.Register("bench.deliver", func(_ context.Context, m message) (struct{}, error) {
-	currentInbox.Load().take(m)
+	currentInbox.Load().receive(m)
 	return struct{}{}, nil
 })
 
-// An inbox checks the messages of one phase, in any order and in fixed memory.
+// An inbox verifies the messages of one phase. It accepts them in any order, and uses a fixed amount of memory.
 type inbox struct {
 	bodies bodies
-	// It pauses before each window of messages, but never beyond until.
+	// The inbox sleeps for pause before each window of messages, but never past the time until.
 	window int64
 	pause  time.Duration
 	until  time.Time
 
-	// mu is held through a pause, which thus stops all of the rank's workers.
+	// mu is held during a pause, so that the pause stops all the rank's workers.
 	mu                sync.Mutex
 	received, damaged int64
-	// digest is the sum of the scrambled numbers.
+	// digest is the sum of the hashes of the messages' numbers.
 	digest uint64
 }
 
-// scramble keeps a message that is lost and one that comes twice from making up for
-// each other in a sum. It is the finalizer of SplitMix64.
-func scramble(n uint64) uint64 {
+// hash is the finalizer of SplitMix64. In a sum of hashes, lost messages and repeated ones do not cancel out.
+func hash(n uint64) uint64 {
 	n = (n ^ n>>30) * 0xbf58476d1ce4e5b9
 	n = (n ^ n>>27) * 0x94d049bb133111eb
 	return n ^ n>>31
 }
 
-func (in *inbox) take(m message) {
+func (in *inbox) receive(m message) {
 	intact := bytes.Equal(m.body, in.bodies.message(m.number).body)
 	in.mu.Lock()
 	defer in.mu.Unlock()
@@ -74,18 +73,17 @@ func (in *inbox) take(m message) {
 		time.Sleep(min(in.pause, time.Until(in.until)))
 	}
 	in.received++
-	in.digest += scramble(m.number)
+	in.digest += hash(m.number)
 	if !intact {
 		in.damaged++
 	}
 }
 
-// audit returns how many messages came, and fails unless each that was sent came
-// once and intact.
-func (in *inbox) audit(sent int64) (received int64, err error) {
+// verify returns how many messages arrived. It returns an error unless each message arrived exactly once and intact.
+func (in *inbox) verify(sent int64) (received int64, err error) {
 	var digest uint64
 	for number := range uint64(sent) {
-		digest += scramble(number)
+		digest += hash(number)
 	}
 	in.mu.Lock()
 	defer in.mu.Unlock()

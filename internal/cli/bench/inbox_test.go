@@ -14,14 +14,15 @@ func TestInboxPausesOncePerWindow(t *testing.T) {
 		began := time.Now()
 		in := &inbox{bodies: newBodies(pattern{}, 1), window: 3, pause: time.Second, until: began.Add(2500 * time.Millisecond)}
 		for number, wantSeconds := range []float64{1, 1, 1, 2, 2, 2, 2.5, 2.5, 2.5, 2.5} {
-			if in.take(in.bodies.message(uint64(number))); time.Since(began).Seconds() != wantSeconds {
+			in.receive(in.bodies.message(uint64(number)))
+			if time.Since(began).Seconds() != wantSeconds {
 				t.Errorf("message %d was taken after %v, want %v s", number, time.Since(began), wantSeconds)
 			}
 		}
 	})
 }
 
-func TestInboxAudit(t *testing.T) {
+func TestInboxNoticesLostRepeatedAndDamagedMessages(t *testing.T) {
 	b := newBodies(pattern{}, 100)
 	m := b.message
 	for _, c := range []struct {
@@ -36,9 +37,9 @@ func TestInboxAudit(t *testing.T) {
 	} {
 		in := &inbox{bodies: b}
 		for _, next := range c.messages {
-			in.take(next)
+			in.receive(next)
 		}
-		if _, err := in.audit(4); !strings.Contains(fmt.Sprint(err), c.says) {
+		if _, err := in.verify(4); !strings.Contains(fmt.Sprint(err), c.says) {
 			t.Errorf("got %v, want %q", err, c.says)
 		}
 	}

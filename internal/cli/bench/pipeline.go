@@ -10,7 +10,7 @@ import (
 	"github.com/sluice/sluice/runtime"
 )
 
-// Pipeline has each rank send the next messages of Size bytes, and wait for no reply.
+// Pipeline measures ranks that each send messages of Size bytes to the next rank, without waiting for replies.
 type Pipeline struct {
 	Size, Window int
 	// Slow is how long the last rank pauses before each Window of messages.
@@ -25,7 +25,7 @@ func (Pipeline) Header() string {
 // A PipelineResult is what [Pipeline] measures.
 type PipelineResult struct {
 	Rate
-	// PeakResidentBytes is the highest of any rank.
+	// PeakResidentBytes is the highest peak of any rank.
 	PeakResidentBytes int64           `json:"peak_rss_bytes"`
 	Stages            []PipelineStage `json:"per_rank"`
 }
@@ -70,7 +70,7 @@ func (b Pipeline) Run(ctx context.Context, rt *runtime.Runtime, duration time.Du
 			})
 		}
 		t.check = func(_ phase, samples []sample) (err error) {
-			stage.Received, err = currentInbox.Load().audit(samples[self-1].ops)
+			stage.Received, err = currentInbox.Load().verify(samples[self-1].ops)
 			return err
 		}
 	}
@@ -80,7 +80,8 @@ func (b Pipeline) Run(ctx context.Context, rt *runtime.Runtime, duration time.Du
 	}
 
 	stage.Sent, stage.OpsPerSecond = samples[self].ops, samples[self].opsPerSecond
-	if stage.PeakResidentBytes, err = peakResidentBytes(); err != nil {
+	stage.PeakResidentBytes, err = peakResidentBytes()
+	if err != nil {
 		return nil, err
 	}
 	r := PipelineResult{Rate: newRate(samples, b.Size, b.Window)}
@@ -94,8 +95,8 @@ func (b Pipeline) Run(ctx context.Context, rt *runtime.Runtime, duration time.Du
 func (b Pipeline) send(ctx context.Context, rt *runtime.Runtime, p phase) (sample, error) {
 	next := rt.Rank() + 1
 	bodies := newBodies(pattern{rt.Rank(), next, p.number}, b.Size)
-	// The last event stands for all earlier iterations, so that the one wait at the
-	// end covers every message without a list that grows.
+	// The last event merges those of all earlier iterations. The one wait at the end then covers every message, and no
+	// list has to grow.
 	events := make([]runtime.Event, b.Window+1)
 	sent, began := 0, time.Now()
 	for sent == 0 || time.Since(began) < p.duration {

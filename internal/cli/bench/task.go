@@ -10,7 +10,8 @@ import (
 
 var emptyTask = runtime.Register("bench.empty", func(context.Context, struct{}) (struct{}, error) { return struct{}{}, nil })
 
-// Tasks spawns empty tasks, Window at a time: on the next rank if it is Remote.
+// Tasks measures empty tasks, with Window in flight. They run on the next rank if Remote is set, and otherwise on the
+// rank that spawns them.
 type Tasks struct {
 	Window int
 	Remote bool

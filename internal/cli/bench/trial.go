@@ -8,17 +8,17 @@ import (
 	"github.com/sluice/sluice/runtime"
 )
 
-// eventBytes is what each operation of a window costs the benchmark itself.
+// eventBytes is the memory that the benchmark itself uses for each operation of a window.
 const eventBytes = float64(unsafe.Sizeof(runtime.Event{}))
 
-// A phase is one of the two runs of a trial. They carry different data, so that the
-// warm-up's cannot pass the check of the other.
+// A phase is the warm-up or the timed run of a trial. The two send different data, so that data left by the warm-up
+// cannot pass the timed run's check.
 type phase struct {
 	number   int
 	duration time.Duration
 }
 
-// A sample is one rank's result. That of a rank which only receives is zero.
+// A sample is one rank's result. It is zero for a rank that only receives.
 type sample struct {
 	ops          int64
 	opsPerSecond float64
@@ -29,20 +29,20 @@ func newSample(ops int, elapsed time.Duration) sample {
 	return sample{ops: int64(ops), opsPerSecond: float64(ops) / elapsed.Seconds()}
 }
 
-// A trial is one rank's steps in a measurement. Only send is timed. A step in which
-// the rank has nothing to do is nil.
+// A trial holds one rank's steps in a measurement. Only send is timed. A step is nil if the rank has nothing to do in
+// it.
 type trial struct {
-	// prepare writes the twin of source, and check reads that of destination.
+	// prepare writes the host copy of source, and check reads the host copy of destination.
 	source, destination mirror
 
 	prepare func(phase)
 	send    func(phase) (sample, error)
-	// check comes after every rank's send, and gets their samples.
+	// check runs after every rank has finished send, and receives their samples.
 	check func(phase, []sample) error
 }
 
-// run warms up for a fifth of the duration, and returns every rank's sample of
-// what follows. It is collective.
+// run warms up for a fifth of the duration, measures for the duration, and returns every rank's sample. It is
+// collective.
 func (t trial) run(ctx context.Context, rt *runtime.Runtime, duration time.Duration) (samples []sample, err error) {
 	for _, p := range []phase{{0, duration / 5}, {1, duration}} {
 		if t.prepare != nil {
@@ -56,11 +56,13 @@ func (t trial) run(ctx context.Context, rt *runtime.Runtime, duration time.Durat
 		}
 		var own sample
 		if t.send != nil {
-			if own, err = t.send(p); err != nil {
+			own, err = t.send(p)
+			if err != nil {
 				return nil, err
 			}
 		}
-		if samples, err = runtime.AllGather(ctx, rt.World(), own); err != nil {
+		samples, err = runtime.AllGather(ctx, rt.World(), own)
+		if err != nil {
 			return nil, err
 		}
 		if t.check != nil {
@@ -72,7 +74,7 @@ func (t trial) run(ctx context.Context, rt *runtime.Runtime, duration time.Durat
 			}
 		}
 	}
-	// Nobody reports a rate unless everybody's data was right.
+	// The barrier keeps rank 0 from printing a rate until every rank has verified its data.
 	return samples, rt.World().Barrier(ctx)
 }
 
@@ -81,17 +83,16 @@ func ringNeighbors(rt *runtime.Runtime) (previous, next int) {
 	return (rt.Rank() + rt.Size() - 1) % rt.Size(), (rt.Rank() + 1) % rt.Size()
 }
 
-// sendsInRing reports whether a rank sends to the next. Of two ranks only the first
-// does, so that the figure is that of one direction.
+// sendsInRing reports whether a rank sends to the next one. In a job of two ranks only rank 0 sends, so that the rate
+// is for one direction.
 func sendsInRing(rt *runtime.Runtime, rank int) bool { return rank == 0 || rt.Size() > 2 }
 
-// repeatWindows has submit set the events of a window, waits for them all, and
-// repeats that for the duration.
+// repeatWindows calls submit, which starts a window of operations and stores their events, and then waits for those
+// events. It repeats that for the duration.
 func repeatWindows(ctx context.Context, rt *runtime.Runtime, window int, duration time.Duration, submit func([]runtime.Event)) (sample, error) {
 	events := make([]runtime.Event, window)
 	began := time.Now()
-	// The clock is read less often as windows go by, since it costs as much as
-	// a small copy does.
+	// Reading the clock costs as much as a small copy, so it is read less often as the count of windows grows.
 	for windows := 0; ; {
 		for range 1 + windows/64 {
 			submit(events)

@@ -1,5 +1,5 @@
-// Package demo has the workload behind "sluice demo": which copies it makes (plan.go), one
-// rank's part in them (exchange.go), and what it counts (result.go).
+// Package demo implements the workload of "sluice demo". plan.go decides which copies are made and what data they
+// carry, demo.go runs one rank's share of them, and result.go adds up and formats the counts.
 package demo
 
 import (
@@ -10,8 +10,8 @@ import (
 	"github.com/sluice/sluice/runtime"
 )
 
-// Run is collective, and uses the rank's first GPU if it has one. Before each round it
-// tells progress how many copies are done.
+// Run runs the demo on the rank's first GPU, or in host memory if the rank has none. It is collective. Before each
+// round it calls progress with the number of copies done.
 func Run(ctx context.Context, rt *runtime.Runtime, progress func(done int)) (Result, error) {
 	gpus, noGPU := rt.GPUMemories()
 	memory := rt.HostMemory()
@@ -29,37 +29,42 @@ func Run(ctx context.Context, rt *runtime.Runtime, progress func(done int)) (Res
 			return Result{}, err
 		}
 	}
-	exchange.tally.onGPU, exchange.tally.pool = noGPU == nil, rt.Stats().Pool
-	tallies, err := runtime.AllGather(ctx, rt.World(), exchange.tally)
+	exchange.counts.onGPU = noGPU == nil
+	exchange.counts.pool = rt.Stats().Pool
+	all, err := runtime.AllGather(ctx, rt.World(), exchange.counts)
 	if err != nil {
 		return Result{}, err
 	}
-	result := summarize(tallies)
-	result.Seconds, result.noGPU = time.Since(began).Seconds(), noGPU
+	result := summarize(all)
+	result.Seconds = time.Since(began).Seconds()
+	result.noGPU = noGPU
 	return result, nil
 }
 
-// A tileRack is a round's tiles, and their image in host memory. That is the same
-// region unless the tiles are on a GPU.
-type tileRack struct {
-	tiles, image dma.Region
-	cells        []float64
+// A tileArray holds the tiles of one round. host is their copy in host memory, and cells is the memory of that copy.
+// Unless the tiles are on a GPU, tiles and host are the same region.
+type tileArray struct {
+	tiles, host dma.Region
+	cells       []float64
 }
 
-func newTileRack(rt *runtime.Runtime, memory dma.Memory) (r tileRack, err error) {
-	if r.tiles, err = runtime.Alloc[float64](rt, memory, roundTiles*tileSide, tileSide); err != nil {
+func newTileArray(rt *runtime.Runtime, memory dma.Memory) (r tileArray, err error) {
+	r.tiles, err = runtime.Alloc[float64](rt, memory, roundTiles*tileSide, tileSide)
+	if err != nil {
 		return r, err
 	}
-	if r.image = r.tiles; memory != rt.HostMemory() {
-		if r.image, err = runtime.Alloc[float64](rt, rt.HostMemory(), r.tiles.Shape()...); err != nil {
+	r.host = r.tiles
+	if memory != rt.HostMemory() {
+		r.host, err = runtime.Alloc[float64](rt, rt.HostMemory(), r.tiles.Shape()...)
+		if err != nil {
 			return r, err
 		}
 	}
-	r.cells, err = runtime.Slice[float64](rt, r.image)
+	r.cells, err = runtime.Slice[float64](rt, r.host)
 	return r, err
 }
 
-func (r tileRack) tile(slot int) []float64 { return r.cells[slot*tileCells:][:tileCells] }
+func (r tileArray) tile(slot int) []float64 { return r.cells[slot*tileCells:][:tileCells] }
 
 func tileOf(tiles dma.Region, slot int) (dma.Region, error) {
 	return tiles.Sub([]int{slot * tileSide, 0}, []int{(slot + 1) * tileSide, tileSide})
@@ -68,28 +73,30 @@ func tileOf(tiles dma.Region, slot int) (dma.Region, error) {
 // A tileExchange is one rank's part of the demo.
 type tileExchange struct {
 	rt      *runtime.Runtime
-	out, in tileRack
-	racks   []rackHandles
-	tally   tally
+	out, in tileArray
+	ofRank  []rankRegions
+	counts  rankCounts
 }
 
-type rackHandles struct{ out, in dma.Region }
+type rankRegions struct{ out, in dma.Region }
 
 func newTileExchange(ctx context.Context, rt *runtime.Runtime, memory dma.Memory) (x *tileExchange, err error) {
 	x = &tileExchange{rt: rt}
-	if x.out, err = newTileRack(rt, memory); err != nil {
+	x.out, err = newTileArray(rt, memory)
+	if err != nil {
 		return nil, err
 	}
-	if x.in, err = newTileRack(rt, memory); err != nil {
+	x.in, err = newTileArray(rt, memory)
+	if err != nil {
 		return nil, err
 	}
-	x.racks, err = runtime.AllGather(ctx, rt.World(), rackHandles{out: x.out.tiles, in: x.in.tiles})
+	x.ofRank, err = runtime.AllGather(ctx, rt.World(), rankRegions{out: x.out.tiles, in: x.in.tiles})
 	return x, err
 }
 
 func (x *tileExchange) roundCopies() int { return roundTiles * x.rt.Size() }
 
-// round does the copies from number first on, as many as the racks hold.
+// round runs and verifies as many copies as the tile arrays hold, starting with copy number first.
 func (x *tileExchange) round(ctx context.Context, first int) error {
 	rt := x.rt
 	copies := planTiles(first, min(first+x.roundCopies(), Copies), rt.Size())
@@ -98,7 +105,7 @@ func (x *tileExchange) round(ctx context.Context, first int) error {
 			stamp(x.out.tile(c.slot), number)
 		}
 	}
-	if err := x.mirror(ctx, x.out.tiles, x.out.image); err != nil {
+	if err := x.mirror(ctx, x.out.tiles, x.out.host); err != nil {
 		return err
 	}
 	if err := rt.World().Barrier(ctx); err != nil {
@@ -119,38 +126,38 @@ func (x *tileExchange) round(ctx context.Context, first int) error {
 	if err := rt.Wait(ctx, events...); err != nil {
 		return err
 	}
-	x.tally.add(before, rt.Stats())
+	x.counts.add(before, rt.Stats())
 
 	if err := rt.World().Barrier(ctx); err != nil {
 		return err
 	}
-	if err := x.mirror(ctx, x.in.image, x.in.tiles); err != nil {
+	if err := x.mirror(ctx, x.in.host, x.in.tiles); err != nil {
 		return err
 	}
 	for number, c := range copies {
 		if c.dst == rt.Rank() && isIntact(x.in.tile(c.slot), number) {
-			x.tally.intact++
+			x.counts.intact++
 		}
 	}
 	return nil
 }
 
 func (x *tileExchange) request(ctx context.Context, c tileCopy) (runtime.Event, error) {
-	src, err := tileOf(x.racks[c.src].out, c.slot)
+	src, err := tileOf(x.ofRank[c.src].out, c.slot)
 	if err != nil {
 		return runtime.Event{}, err
 	}
-	dst, err := tileOf(x.racks[c.dst].in, c.slot)
+	dst, err := tileOf(x.ofRank[c.dst].in, c.slot)
 	if err != nil {
 		return runtime.Event{}, err
 	}
 	if c.requester != c.src && c.requester != c.dst {
-		x.tally.thirdParty++
+		x.counts.thirdParty++
 	}
 	return x.rt.Copy(ctx, dst, src, runtime.Label("tile")), nil
 }
 
-// mirror copies between a rack's tiles and their image, if those differ.
+// mirror copies between an array's tiles and their host copy, unless the two are the same region.
 func (x *tileExchange) mirror(ctx context.Context, dst, src dma.Region) error {
 	if dst == src {
 		return nil

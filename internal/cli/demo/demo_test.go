@@ -4,23 +4,17 @@ import (
 	"math"
 	"testing"
 
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/runtime"
 )
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-// soleRank returns a job of one rank, in this process.
-func soleRank(t *testing.T) *runtime.Runtime {
+// singleRank returns a job of one rank, in this process.
+func singleRank(t *testing.T) *runtime.Runtime {
 	t.Helper()
 	t.Setenv("SLUICE_ARGS", "")
 	rt, err := runtime.Init(t.Context(), []string{"-ll:gpu", "0"})
-	check(t, err)
-	t.Cleanup(func() { check(t, rt.Close()) })
+	testenv.Check(t, err)
+	t.Cleanup(func() { testenv.Check(t, rt.Close()) })
 	return rt
 }
 
@@ -54,7 +48,7 @@ func TestPlanCoversAllPairsAndSharesNoSlot(t *testing.T) {
 	}
 }
 
-func TestAnyWrongCellSpoilsATile(t *testing.T) {
+func TestAnyWrongCellFailsATile(t *testing.T) {
 	const last = Copies - 1
 	tile := make([]float64, tileCells)
 	if isIntact(tile, 0) {
@@ -68,7 +62,8 @@ func TestAnyWrongCellSpoilsATile(t *testing.T) {
 	}
 	for cell, right := range tile {
 		for _, wrong := range []float64{0, math.NaN(), math.Nextafter(right, 0), tile[(cell+1)%tileCells]} {
-			if tile[cell] = wrong; isIntact(tile, last) {
+			tile[cell] = wrong
+			if isIntact(tile, last) {
 				t.Fatalf("cell %d passed with %v for %v", cell, wrong, right)
 			}
 		}
@@ -76,26 +71,26 @@ func TestAnyWrongCellSpoilsATile(t *testing.T) {
 	}
 }
 
-// The misdirected copies complete, so only the check at the destination can tell.
+// The misdirected copies complete, so only the check at the destination can detect them.
 func TestMisdirectedCopiesAreNotCountedIntact(t *testing.T) {
-	rt := soleRank(t)
+	rt := singleRank(t)
 	x, err := newTileExchange(t.Context(), rt, rt.HostMemory())
-	check(t, err)
-	check(t, x.round(t.Context(), 0))
+	testenv.Check(t, err)
+	testenv.Check(t, x.round(t.Context(), 0))
 
-	elsewhere, err := newTileRack(rt, rt.HostMemory())
-	check(t, err)
-	x.racks[0].in = elsewhere.tiles
-	check(t, x.round(t.Context(), x.roundCopies()))
+	elsewhere, err := newTileArray(rt, rt.HostMemory())
+	testenv.Check(t, err)
+	x.ofRank[0].in = elsewhere.tiles
+	testenv.Check(t, x.round(t.Context(), x.roundCopies()))
 
-	if r := summarize([]tally{x.tally}); r.Completed != 2*roundTiles || r.Verified != roundTiles {
+	if r := summarize([]rankCounts{x.counts}); r.Completed != 2*roundTiles || r.Verified != roundTiles {
 		t.Errorf("%d completed and %d intact, want %d and %d", r.Completed, r.Verified, 2*roundTiles, roundTiles)
 	}
 }
 
 func TestOneBadTileFailsTheDemo(t *testing.T) {
 	for bad := range uint64(2) {
-		r := summarize([]tally{{intact: 1000, onGPU: true}, {intact: Copies - 1000 - bad}})
+		r := summarize([]rankCounts{{intact: 1000, onGPU: true}, {intact: Copies - 1000 - bad}})
 		if (r.Damage() == nil) != (bad == 0) || r.Memory != "mixed" {
 			t.Errorf("with %d bad tiles, and a GPU on one rank of two: %+v", bad, r)
 		}

@@ -2,28 +2,29 @@ package demo
 
 import "iter"
 
-// The demo's workload is modelled on one that froze Realm one copy short of its end.
+// The workload is modelled on a Realm job that froze with one copy left to complete.
 const (
 	Copies    = 62361
 	tileSide  = 30
 	tileCells = tileSide * tileSide
-	// roundTiles is how many tiles each rank sends, and gets, in a round.
+	// roundTiles is how many tiles each rank sends, and how many it receives, in a round.
 	roundTiles = 256
 )
 
-// A tileCopy is one of the demo's copies. Every rank works out all of them.
+// A tileCopy is one of the demo's copies. Every rank computes all of them.
 type tileCopy struct {
 	src, dst, requester int
-	// slot is the tile's place at both ends.
+	// slot is the tile's index in both the source array and the destination array.
 	slot int
 }
 
-// planTile deals the copies out in turns. In each, every rank sends to the rank a
-// fixed distance above it, and the distance grows from turn to turn.
+// planTile returns the copy with the given number. The copies are assigned in turns. In each turn, every rank sends to
+// the rank at a fixed distance above it, and that distance grows from turn to turn.
 func planTile(number, ranks int) tileCopy {
 	turn, src := number/ranks, number%ranks
 	c := tileCopy{src: src, dst: (src + 1 + turn%max(ranks-1, 1)) % ranks, slot: turn % roundTiles}
-	// Half are puts, a quarter gets, and a quarter for a third rank if there is one.
+	// The source requests half of the copies, and the destination a quarter. A third rank requests the rest, if the job
+	// has one.
 	switch mixed := int(uint32(number) * 2654435761 >> 16); {
 	case mixed%4 == 0:
 		c.requester = c.dst
@@ -54,8 +55,8 @@ func planTiles(first, end, ranks int) iter.Seq2[int, tileCopy] {
 // cellValue is different for every cell of every copy, and never 0.
 func cellValue(number, cell int) float64 { return float64(number*tileCells + cell + 1) }
 
-// stamp and isIntact touch only regions, which the race detector does not watch. Asking it
-// about each cell would be a quarter of the demo's time there.
+// stamp writes a copy's data into a tile, and isIntact verifies it. They access only regions, which the race detector
+// cannot check. Instrumenting them anyway would take a quarter of the demo's time under the detector.
 //
 //go:norace
 func stamp(tile []float64, number int) {

@@ -28,7 +28,7 @@ type Result struct {
 	noGPU error
 }
 
-// A Pool has the highest peak of any rank, and the sum of the other counts.
+// A Pool sums up the ranks' pools. Peak is the highest peak of any rank, and Waits and Reclaims are totals.
 type Pool struct {
 	Count       int    `json:"count"`
 	BufferBytes int64  `json:"buffer_bytes"`
@@ -37,11 +37,11 @@ type Pool struct {
 	Reclaims    uint64 `json:"reclaims"`
 }
 
-func summarize(tallies []tally) Result {
-	r := Result{Ranks: len(tallies), Memory: "mixed", Paths: map[string]uint64{}}
-	r.Pool.Count, r.Pool.BufferBytes = tallies[0].pool.Count, tallies[0].pool.BufferBytes
+func summarize(all []rankCounts) Result {
+	r := Result{Ranks: len(all), Memory: "mixed", Paths: map[string]uint64{}}
+	r.Pool.Count, r.Pool.BufferBytes = all[0].pool.Count, all[0].pool.BufferBytes
 	onGPU := 0
-	for _, t := range tallies {
+	for _, t := range all {
 		r.Started += t.started
 		r.ThirdParty += t.thirdParty
 		r.Verified += t.intact
@@ -59,13 +59,13 @@ func summarize(tallies []tally) Result {
 	switch onGPU {
 	case 0:
 		r.Memory = "host"
-	case len(tallies):
+	case len(all):
 		r.Memory = "gpu"
 	}
 	return r
 }
 
-// Damage fails unless every tile arrived intact.
+// Damage returns an error unless every tile arrived intact.
 func (r Result) Damage() error {
 	if r.Verified != Copies {
 		return fmt.Errorf("only %d of %d tiles arrived intact", r.Verified, Copies)
@@ -92,8 +92,8 @@ pool    peak %d of %d buffers of %s on any rank; %d waits, %d reclaims
 		r.Pool.Peak, r.Pool.Count, format.Bytes(r.Pool.BufferBytes), r.Pool.Waits, r.Pool.Reclaims)
 }
 
-// A tally is one rank's counts. Those of copies come from the runtime.
-type tally struct {
+// rankCounts are one rank's counts. started and paths come from the runtime's statistics.
+type rankCounts struct {
 	started, thirdParty, intact uint64
 	paths                       []pathCount
 	onGPU                       bool
@@ -105,11 +105,12 @@ type pathCount struct {
 	copies uint64
 }
 
-func (t *tally) add(before, after runtime.Stats) {
+func (t *rankCounts) add(before, after runtime.Stats) {
 	t.started += after.Started - before.Started
 	for name, copies := range after.Paths {
 		at := slices.IndexFunc(t.paths, func(p pathCount) bool { return p.name == name })
-		if copies -= before.Paths[name]; at >= 0 {
+		copies -= before.Paths[name]
+		if at >= 0 {
 			t.paths[at].copies += copies
 		} else if copies > 0 {
 			t.paths = append(t.paths, pathCount{name, copies})

@@ -6,95 +6,95 @@ import (
 	"slices"
 )
 
-// A Yardstick is the speed that a copy is compared with.
-type Yardstick struct {
+// A Baseline is the speed that a copy is compared with.
+type Baseline struct {
 	Name           string  `json:"name"`
 	BytesPerSecond float64 `json:"bytes_per_s"`
 }
 
-// compare is collective. It gives a check the yardstick of the path that it really took.
-func (e *exam) compare(ctx context.Context, c *Check, r route) (err error) {
+// compare measures the baseline for the path that the copy really took, and stores it in c. It is collective.
+func (ck *checker) compare(ctx context.Context, c *Check, r route) (err error) {
 	switch {
 	case isStaged(c.Path):
-		if c.Stages, err = e.stages(ctx, r); err == nil {
-			c.Yardstick = slices.MinFunc(c.Stages, func(a, b Yardstick) int { return cmp.Compare(a.BytesPerSecond, b.BytesPerSecond) })
+		c.Stages, err = ck.stages(ctx, r)
+		if err == nil {
+			c.Baseline = slices.MinFunc(c.Stages, func(a, b Baseline) int { return cmp.Compare(a.BytesPerSecond, b.BytesPerSecond) })
 		}
 	case r.usesGPU():
-		c.Yardstick, err = e.driverCopy(ctx, "cuMemcpyAsync", r)
+		c.Baseline, err = ck.driverCopy(ctx, "cuMemcpyAsync", r)
 	default:
-		c.Yardstick, err = e.memcpy(ctx, r)
+		c.Baseline, err = ck.memcpy(ctx, r)
 	}
 	if err == nil {
-		c.Ratio = c.BytesPerSecond / c.Yardstick.BytesPerSecond
+		c.Ratio = c.BytesPerSecond / c.Baseline.BytesPerSecond
 	}
 	return err
 }
 
-// stages measures, each by itself, the steps that a staged copy overlaps.
-func (e *exam) stages(ctx context.Context, r route) (stages []Yardstick, err error) {
-	bus := func(name string, step route) {
-		if step.usesGPU() {
-			var stage Yardstick
-			stage, err = e.driverCopy(ctx, name, step)
-			stages = append(stages, stage)
+// stages measures separately each of the stages that a staged copy runs concurrently.
+func (ck *checker) stages(ctx context.Context, r route) (stages []Baseline, err error) {
+	if r.src.kind == onGPU {
+		stage, err := ck.driverCopy(ctx, "device-to-host", route{r.src, endpoint{r.src.rank, pinned, r.src.gpu}})
+		if err != nil {
+			return nil, err
 		}
+		stages = append(stages, stage)
 	}
-	bus("device-to-host", route{r.src, end{r.src.rank, pinned, r.src.gpu}})
-	if err != nil {
-		return nil, err
-	}
-	// Within a node, only memory that cannot be mapped crosses the network.
-	wire := route{end{rank: r.src.rank}, end{rank: r.dst.rank}}
-	if e.ranks.spans(wire, withinNode) {
+	// Within a node, a copy uses a transport only if its memory cannot be mapped, so use attached memory there.
+	wire := route{endpoint{rank: r.src.rank}, endpoint{rank: r.dst.rank}}
+	if ck.ranks.hasDistance(wire, withinNode) {
 		wire.src.kind, wire.dst.kind = attached, attached
 	}
-	streamed, err := e.copy(ctx, wire)
+	streamed, err := ck.copy(ctx, wire)
 	if err != nil {
 		return nil, err
 	}
-	stages = append(stages, Yardstick{"host over " + streamed.path, streamed.bytesPerSecond})
-	bus("host-to-device", route{end{r.dst.rank, pinned, r.dst.gpu}, r.dst})
-	return stages, err
+	stages = append(stages, Baseline{"host over " + streamed.path, streamed.bytesPerSecond})
+	if r.dst.kind != onGPU {
+		return stages, nil
+	}
+	stage, err := ck.driverCopy(ctx, "host-to-device", route{endpoint{r.dst.rank, pinned, r.dst.gpu}, r.dst})
+	return append(stages, stage), err
 }
 
-// memcpy times one thread of the source's rank, between the route's kinds of memory.
-func (e *exam) memcpy(ctx context.Context, r route) (Yardstick, error) {
-	return e.measureRaw(ctx, "memcpy", r.src.rank, r, func(dst, src []byte) (float64, error) {
-		return e.rate(1, func() error {
+// memcpy times a plain copy by one thread of the source rank, between the route's kinds of memory.
+func (ck *checker) memcpy(ctx context.Context, r route) (Baseline, error) {
+	return ck.measureRaw(ctx, "memcpy", r.src.rank, r, func(dst, src []byte) (float64, error) {
+		return ck.rate(1, func() error {
 			copy(dst, src)
 			return nil
 		})
 	})
 }
 
-// driverCopy times the driver on the route's destination rank, whose GPU also makes Sluice's
-// copies. It has the same GPUs and kinds of host memory, but all within one process.
-func (e *exam) driverCopy(ctx context.Context, name string, r route) (Yardstick, error) {
-	return e.measureRaw(ctx, name, r.dst.rank, r, func(dst, src []byte) (float64, error) {
-		return e.raw.rate(e.Options, r.window(), rawEnd{dst, e.ranks.uuid(r.dst)}, rawEnd{src, e.ranks.uuid(r.src)})
+// driverCopy times a plain CUDA copy. It runs on the destination rank, because that rank's GPU also performs Sluice's
+// copies. It uses the same GPUs and kinds of host memory as the route, but all in one process.
+func (ck *checker) driverCopy(ctx context.Context, name string, r route) (Baseline, error) {
+	return ck.measureRaw(ctx, name, r.dst.rank, r, func(dst, src []byte) (float64, error) {
+		return ck.raw.rate(ck.Options, r.window(), rawEnd{dst, ck.ranks.uuid(r.dst)}, rawEnd{src, ck.ranks.uuid(r.src)})
 	})
 }
 
-// measureRaw is collective. One rank calls measure, with memory for each of the route's
-// ends that is on the host.
-func (e *exam) measureRaw(ctx context.Context, name string, rank int, r route, measure func(dst, src []byte) (float64, error)) (Yardstick, error) {
+// measureRaw calls measure on one rank, with a buffer for each endpoint that is in host memory. It is collective.
+func (ck *checker) measureRaw(ctx context.Context, name string, rank int, r route, measure func(dst, src []byte) (float64, error)) (Baseline, error) {
 	var dst, src buffer
-	bytesPerSecond, err := on(ctx, e, rank, func() (float64, error) {
-		for b, at := range map[*buffer]end{&dst: r.dst, &src: r.src} {
+	bytesPerSecond, err := runOn(ctx, ck, rank, func() (float64, error) {
+		for b, at := range map[*buffer]endpoint{&dst: r.dst, &src: r.src} {
 			if at.kind == onGPU {
 				continue
 			}
-			if err := b.alloc(e.rt, at, e.CopyBytes); err != nil {
+			if err := b.alloc(ck.rt, at, ck.CopyBytes); err != nil {
 				return 0, err
 			}
 		}
-		// Memory that was never written may all be one page of zeros, and read too fast.
+		// Write to every page. Pages that were never written may all map to one page of zeros, which is too fast to
+		// read.
 		for i := 0; i < len(src.bytes); i += pageBytes {
 			src.bytes[i] = 1
 		}
 		return measure(dst.bytes, src.bytes)
 	})
-	return Yardstick{name, bytesPerSecond}, e.release(ctx, err, &dst, &src)
+	return Baseline{name, bytesPerSecond}, ck.release(ctx, err, &dst, &src)
 }
 
 // pageBytes is the size of the smallest pages.

@@ -11,18 +11,18 @@ import (
 	"github.com/sluice/sluice/runtime"
 )
 
-// A buffer is one end of a copy, on the rank that owns it.
+// A buffer is the source or the destination of a copy, on the rank that owns it.
 type buffer struct {
 	rt     *runtime.Runtime
 	kind   kind
 	region dma.Region
-	// bytes is the region's memory, or for a device that of its twin on the host.
-	bytes []byte
-	twin  dma.Region
+	// bytes is the region's memory. For a region on a GPU, it is the memory of hostCopy.
+	bytes    []byte
+	hostCopy dma.Region
 }
 
-// alloc gives the buffer zeros. Even if it fails, the buffer must be freed.
-func (b *buffer) alloc(rt *runtime.Runtime, at end, size int) (err error) {
+// alloc allocates the buffer, filled with zeros. The buffer must be freed even if alloc fails.
+func (b *buffer) alloc(rt *runtime.Runtime, at endpoint, size int) (err error) {
 	b.rt, b.kind = rt, at.kind
 	memory := rt.HostMemory()
 	if at.kind.needsGPU() {
@@ -42,8 +42,8 @@ func (b *buffer) alloc(rt *runtime.Runtime, at end, size int) (err error) {
 	}
 	onHost := b.region
 	if err == nil && at.kind == onGPU {
-		b.twin, err = runtime.Alloc[byte](rt, rt.HostMemory(), size)
-		onHost = b.twin
+		b.hostCopy, err = runtime.Alloc[byte](rt, rt.HostMemory(), size)
+		onHost = b.hostCopy
 	}
 	if err == nil {
 		b.bytes, err = runtime.Slice[byte](rt, onHost)
@@ -52,23 +52,23 @@ func (b *buffer) alloc(rt *runtime.Runtime, at end, size int) (err error) {
 }
 
 // scramble fills the buffer with random bytes, and returns their checksum.
-func (b *buffer) scramble(ctx context.Context) (sum uint32, err error) {
+func (b *buffer) fillRandom(ctx context.Context) (sum uint32, err error) {
 	_, _ = rand.Read(b.bytes) // It never fails.
 	if b.kind == onGPU {
-		err = b.rt.Wait(ctx, b.rt.Copy(ctx, b.region, b.twin))
+		err = b.rt.Wait(ctx, b.rt.Copy(ctx, b.region, b.hostCopy))
 	}
 	return crc32.ChecksumIEEE(b.bytes), err
 }
 
 func (b *buffer) checksum(ctx context.Context) (sum uint32, err error) {
 	if b.kind == onGPU {
-		err = b.rt.Wait(ctx, b.rt.Copy(ctx, b.twin, b.region))
+		err = b.rt.Wait(ctx, b.rt.Copy(ctx, b.hostCopy, b.region))
 	}
 	return crc32.ChecksumIEEE(b.bytes), err
 }
 
 func (b *buffer) free(ctx context.Context) (err error) {
-	for _, r := range []dma.Region{b.region, b.twin} {
+	for _, r := range []dma.Region{b.region, b.hostCopy} {
 		switch {
 		case r == dma.Region{}:
 		case b.kind == attached:

@@ -11,18 +11,18 @@ import (
 	"github.com/sluice/sluice/runtime"
 )
 
-// A GPU copies 64 MiB in about the time that it takes to learn that it has. So that the
-// wait does not show, copies that a GPU makes alone are timed in windows of several.
+// A GPU copies 64 MiB in about the time that the host takes to notice the completion. To hide that latency, the copies
+// that a GPU performs by itself are timed with several in flight.
 const (
 	deviceWindow = 64
 	busWindow    = 4
-	// fewestRounds are timed however long they take, so that their median means something.
-	fewestRounds = 3
+	// At least minRounds rounds are timed, however long they take, so that their median is meaningful.
+	minRounds = 3
 )
 
 var errCorrupt = errors.New("the bytes that arrived are not those that were sent")
 
-// window is how many copies are in flight at once, for Sluice and for its yardstick.
+// window returns how many copies are in flight at once, both for Sluice and for its baseline.
 func (r route) window() int {
 	switch {
 	case r.src.kind == onGPU && r.dst.kind == onGPU:
@@ -42,80 +42,82 @@ type copyResult struct {
 	bytesPerSecond float64
 }
 
-// copy is collective. It times a route, and verifies what arrives.
-func (e *exam) copy(ctx context.Context, r route) (result copyResult, err error) {
-	if known, ok := e.copies[r]; ok {
+// copy times the copies over a route, and verifies the data that arrives. It is collective.
+func (ck *checker) copy(ctx context.Context, r route) (result copyResult, err error) {
+	if known, ok := ck.copies[r]; ok {
 		return known, nil
 	}
 	var src, dst buffer
-	defer func() { err = e.release(ctx, err, &src, &dst) }()
-	to, err := on(ctx, e, r.dst.rank, func() (dma.Region, error) {
-		err := dst.alloc(e.rt, r.dst, e.CopyBytes)
+	defer func() { err = ck.release(ctx, err, &src, &dst) }()
+	to, err := runOn(ctx, ck, r.dst.rank, func() (dma.Region, error) {
+		err := dst.alloc(ck.rt, r.dst, ck.CopyBytes)
 		return dst.region, err
 	})
 	if err != nil {
 		return result, err
 	}
-	sent, err := on(ctx, e, r.src.rank, func() (uint32, error) {
-		if err := src.alloc(e.rt, r.src, e.CopyBytes); err != nil {
+	sent, err := runOn(ctx, ck, r.src.rank, func() (uint32, error) {
+		if err := src.alloc(ck.rt, r.src, ck.CopyBytes); err != nil {
 			return 0, err
 		}
-		return src.scramble(ctx)
+		return src.fillRandom(ctx)
 	})
 	if err != nil {
 		return result, err
 	}
-	if result, err = on(ctx, e, r.src.rank, func() (copyResult, error) { return e.timeCopies(ctx, r, to, src.region) }); err != nil {
+	result, err = runOn(ctx, ck, r.src.rank, func() (copyResult, error) { return ck.timeCopies(ctx, r, to, src.region) })
+	if err != nil {
 		return result, err
 	}
-	arrived, err := on(ctx, e, r.dst.rank, func() (uint32, error) { return dst.checksum(ctx) })
+	arrived, err := runOn(ctx, ck, r.dst.rank, func() (uint32, error) { return dst.checksum(ctx) })
 	switch {
 	case err != nil:
 		return result, err
 	case arrived != sent:
-		return result, setback{errCorrupt}
+		return result, sharedError{errCorrupt}
 	}
-	e.copies[r] = result
+	ck.copies[r] = result
 	return result, nil
 }
 
-// release frees buffers after work that ended with err. A failure to do so is this rank's
-// alone, so it is never a setback.
-func (e *exam) release(ctx context.Context, err error, buffers ...*buffer) error {
+// release frees buffers after work that ended with err, and returns the error to report. The other ranks do not know of
+// a failure to free, so that failure replaces a sharedError and ends the job.
+func (ck *checker) release(ctx context.Context, err error, buffers ...*buffer) error {
 	for _, b := range buffers {
-		if failed := b.free(ctx); failed != nil && (err == nil || isSetback(err)) {
+		if failed := b.free(ctx); failed != nil && (err == nil || isShared(err)) {
 			err = failed
 		}
 	}
 	return err
 }
 
-func (e *exam) timeCopies(ctx context.Context, r route, dst, src dma.Region) (result copyResult, err error) {
+func (ck *checker) timeCopies(ctx context.Context, r route, dst, src dma.Region) (result copyResult, err error) {
 	var path dma.Path
-	if err := e.rt.Wait(ctx, e.rt.Copy(ctx, dst, src, runtime.RecordPath(&path))); err != nil {
+	if err := ck.rt.Wait(ctx, ck.rt.Copy(ctx, dst, src, runtime.RecordPath(&path))); err != nil {
 		return result, err
 	}
-	if result.path, result.window = path.String(), r.window(); isStaged(result.path) {
+	result = copyResult{path: path.String(), window: r.window()}
+	if isStaged(result.path) {
 		result.window = 1
 	}
 	events := make([]runtime.Event, result.window)
-	result.bytesPerSecond, err = e.rate(result.window, func() error {
+	result.bytesPerSecond, err = ck.rate(result.window, func() error {
 		for i := range events {
-			events[i] = e.rt.Copy(ctx, dst, src)
+			events[i] = ck.rt.Copy(ctx, dst, src)
 		}
-		return e.rt.Wait(ctx, events...)
+		return ck.rt.Wait(ctx, events...)
 	})
 	return result, err
 }
 
-// rate returns the bytes per second of the median round, each of a window of copies. The
-// rounds of a first quarter of the duration only warm up.
+// rate calls round repeatedly, and returns the bytes per second of the median round. Each round makes window copies.
+// rate first warms up for a quarter of the duration.
 func (o Options) rate(window int, round func() error) (float64, error) {
 	var times []time.Duration
 	for _, phase := range []struct {
 		duration time.Duration
 		rounds   int
-	}{{o.Duration / 4, 1}, {o.Duration, fewestRounds}} {
+	}{{o.Duration / 4, 1}, {o.Duration, minRounds}} {
 		times = times[:0]
 		for began := time.Now(); len(times) < phase.rounds || time.Since(began) < phase.duration; {
 			start := time.Now()

@@ -1,13 +1,13 @@
-// Package doctor examines a job for "sluice doctor", in these stages:
+// Package doctor implements "sluice doctor", which checks a job in these stages:
 //
-//  1. Every rank surveys what it has (survey.go), and the findings are printed (findings.go).
+//  1. Every rank surveys its GPUs, transports and limits (survey.go), and the results are printed (surveytext.go).
 //  2. For each kind of copy, the first two memories that allow it are chosen (plan.go).
-//  3. Each of those copies is timed and verified (copy.go).
-//  4. The same work is timed without Sluice, as a yardstick (yardstick.go, raw.go).
-//  5. A small copy reaches every memory of the job (ring.go).
+//  3. Each of those copies is timed and verified (copy.go, buffer.go).
+//  4. The same work is timed without Sluice, as a baseline (baseline.go, driver.go), and a row is printed (table.go).
+//  5. A small copy is sent to every memory of the job (ring.go).
 //
-// Every rank takes every step, and learns its outcome. So all make the same choices,
-// and a failure on one rank ends only the check that it is part of.
+// Every rank takes part in every step and learns its outcome. All ranks therefore make the same choices, and a failure
+// on one rank ends only the check in which it happened.
 package doctor
 
 import (
@@ -24,13 +24,13 @@ import (
 type Options struct {
 	// CopyBytes is the size of each copy.
 	CopyBytes int
-	// Duration is the least that each measurement lasts.
+	// Duration is the minimum time for each measurement.
 	Duration time.Duration
 }
 
-// A Report is all that was found. It is also encoded as JSON.
+// A Report holds all the results. With -json, it is encoded as JSON.
 type Report struct {
-	// OK is set if no check has failed. One that was skipped has not.
+	// OK is set if no check has failed. A skipped check is not a failure.
 	OK        bool    `json:"ok"`
 	CopyBytes int     `json:"copy_bytes"`
 	Ranks     []Rank  `json:"per_rank"`
@@ -40,14 +40,14 @@ type Report struct {
 // A Status is how a [Check] ended.
 type Status string
 
-// The statuses.
+// These are the ways in which a check can end.
 const (
 	Verified Status = "verified"
 	Failed   Status = "failed"
 	Skipped  Status = "skipped"
 )
 
-// A Check is one kind of copy.
+// A Check is the result for one kind of copy.
 type Check struct {
 	Name   string `json:"name"`
 	Status Status `json:"status"`
@@ -55,49 +55,50 @@ type Check struct {
 	Reason string `json:"reason,omitempty"`
 	From   string `json:"from,omitempty"`
 	To     string `json:"to,omitempty"`
-	// Path is the one that the copy took, and Window how many were in flight.
+	// Path is the path that the copy took, and Window is how many copies were in flight.
 	Path           string  `json:"path,omitempty"`
 	Window         int     `json:"window,omitempty"`
 	BytesPerSecond float64 `json:"bytes_per_s,omitempty"`
-	// Yardstick is the slowest of Stages, if there are several.
-	Yardstick Yardstick   `json:"yardstick,omitzero"`
-	Stages    []Yardstick `json:"stages,omitempty"`
-	Ratio     float64     `json:"ratio,omitempty"`
-	// Notes tell of a fallback, or why there is no yardstick.
+	// For a staged copy, Baseline is the slowest of Stages.
+	Baseline Baseline   `json:"yardstick,omitzero"`
+	Stages   []Baseline `json:"stages,omitempty"`
+	Ratio    float64    `json:"ratio,omitempty"`
+	// Notes describe a fallback, or say why there is no baseline.
 	Notes []string `json:"notes,omitempty"`
 }
 
-// An exam is one rank's state.
-type exam struct {
+// A checker holds one rank's state.
+type checker struct {
 	Options
 	rt    *runtime.Runtime
 	raw   *rawDriver
 	ranks job
-	// copies holds what has been measured, since one copy is also a stage of others.
+	// copies caches the measurements, because a copy between hosts is also a stage in the baselines of other copies.
 	copies map[route]copyResult
 }
 
-// Run is collective, and gives every rank the same report. It writes the report's text
-// as it goes, so that a hang leaves what came before. An error means that the job
-// could not go on.
+// Run makes all the checks, and returns the same report on every rank. It is collective. It writes each result to text
+// as soon as it has it, so that the earlier results are visible if a check hangs. An error means that the job could not
+// continue.
 func Run(ctx context.Context, rt *runtime.Runtime, options Options, text io.Writer) (_ Report, err error) {
-	e := &exam{Options: options, rt: rt, raw: new(rawDriver), copies: map[route]copyResult{}}
-	defer func() { err = errors.Join(err, e.raw.close(ctx)) }()
-	if e.ranks, err = runtime.AllGather(ctx, rt.World(), survey(rt, e.raw)); err != nil {
+	ck := &checker{Options: options, rt: rt, raw: new(rawDriver), copies: map[route]copyResult{}}
+	defer func() { err = errors.Join(err, ck.raw.close(ctx)) }()
+	ck.ranks, err = runtime.AllGather(ctx, rt.World(), survey(rt, ck.raw))
+	if err != nil {
 		return Report{}, err
 	}
-	e.ranks.keepEmptyLists()
-	fmt.Fprint(text, e.ranks.text(), tableHead(options.CopyBytes))
-	report := Report{CopyBytes: options.CopyBytes, Ranks: e.ranks}
-	for _, p := range probes {
-		check, err := e.check(ctx, p)
+	ck.ranks.keepEmptyLists()
+	fmt.Fprint(text, ck.ranks.text(), tableHead(options.CopyBytes))
+	report := Report{CopyBytes: options.CopyBytes, Ranks: ck.ranks}
+	for _, p := range checkSpecs {
+		check, err := ck.check(ctx, p)
 		if err != nil {
 			return Report{}, err
 		}
 		report.Checks = append(report.Checks, check)
 		fmt.Fprint(text, check.text())
 	}
-	ring, err := e.ring(ctx)
+	ring, err := ck.ring(ctx)
 	if err != nil {
 		return Report{}, err
 	}
@@ -107,48 +108,56 @@ func Run(ctx context.Context, rt *runtime.Runtime, options Options, text io.Writ
 	return report, nil
 }
 
-func (e *exam) check(ctx context.Context, p probe) (Check, error) {
-	r, absent := p.choose(e.ranks)
+func (ck *checker) check(ctx context.Context, p checkSpec) (Check, error) {
+	r, absent := p.choose(ck.ranks)
 	if absent != nil {
 		return Check{Name: p.name, Status: Skipped, Reason: absent.Error()}, nil
 	}
 	c := Check{Name: p.name, From: r.src.String(), To: r.dst.String()}
-	copied, err := e.copy(ctx, r)
-	if c.Path = copied.path; isSetback(err) {
+	copied, err := ck.copy(ctx, r)
+	c.Path = copied.path
+	if isShared(err) {
 		c.Status, c.Reason = Failed, err.Error()
 		return c, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return c, err
 	}
-	c.Status, c.Window, c.BytesPerSecond = Verified, copied.window, copied.bytesPerSecond
+	c.Status = Verified
+	c.Window, c.BytesPerSecond = copied.window, copied.bytesPerSecond
 	if p.path != "" && p.path != c.Path {
-		c.Notes = append(c.Notes, fmt.Sprintf("fell back from %s; the warning on standard error says why", p.path))
+		c.Notes = append(c.Notes, fmt.Sprintf("Sluice could not use %s and fell back to this path; the warning on standard error says why", p.path))
 	}
-	if err = e.compare(ctx, &c, r); isSetback(err) {
-		c.Notes, err = append(c.Notes, "no yardstick: "+err.Error()), nil
+	err = ck.compare(ctx, &c, r)
+	if isShared(err) {
+		c.Notes = append(c.Notes, "the baseline could not be measured: "+err.Error())
+		return c, nil
 	}
 	return c, err
 }
 
-// A setback is one rank's failure, which all ranks know of.
-type setback struct{ error }
+// A sharedError is a failure on one rank that has been broadcast to all. It fails one check, and the job continues.
+type sharedError struct{ error }
 
-func isSetback(err error) bool { return errors.As(err, new(setback)) }
+func isShared(err error) bool { return errors.As(err, new(sharedError)) }
 
-// on is collective. One rank calls f, and all get its value, or its error as a setback.
-func on[T any](ctx context.Context, e *exam, rank int, f func() (T, error)) (T, error) {
+// runOn calls f on one rank, and returns its result on all ranks. An error from f becomes a sharedError. runOn is
+// collective.
+func runOn[T any](ctx context.Context, ck *checker, rank int, f func() (T, error)) (T, error) {
 	var outcome struct {
 		value   T
 		failure string
 	}
 	var err error
-	if e.rt.Rank() == rank {
-		if outcome.value, err = f(); err != nil {
+	if ck.rt.Rank() == rank {
+		outcome.value, err = f()
+		if err != nil {
 			outcome.failure = err.Error()
 		}
 	}
-	if outcome, err = runtime.Broadcast(ctx, e.rt.World(), rank, outcome); err == nil && outcome.failure != "" {
-		err = setback{errors.New(outcome.failure)}
+	outcome, err = runtime.Broadcast(ctx, ck.rt.World(), rank, outcome)
+	if err == nil && outcome.failure != "" {
+		err = sharedError{errors.New(outcome.failure)}
 	}
 	return outcome.value, err
 }

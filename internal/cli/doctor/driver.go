@@ -11,11 +11,11 @@ import (
 	"github.com/sluice/sluice/internal/gpu/device"
 )
 
-// driverPatience bounds the driver calls made here, which the watchdog does not see.
-const driverPatience = time.Minute
+// driverTimeout limits the driver calls that are made here, because the watchdog does not see them.
+const driverTimeout = time.Minute
 
-// A rawDriver is the CUDA driver without Sluice's engine. It shares the runtime's contexts,
-// and can use every GPU that the process sees.
+// A rawDriver calls the CUDA driver directly, without the DMA engine. It shares the runtime's contexts, and can use
+// every GPU that the process sees.
 type rawDriver struct {
 	driver  *device.Driver
 	visible []gpu.Info
@@ -23,9 +23,9 @@ type rawDriver struct {
 	hung    error
 }
 
-// patiently gives up on f, which goes on, once it has taken driverPatience more than
-// expected. Every later call then fails at once.
-func patiently[T any](d *rawDriver, expected time.Duration, f func() (T, error)) (value T, err error) {
+// withTimeout calls f, and returns an error if f takes driverTimeout longer than expected. In that case f keeps
+// running, and every later call fails at once.
+func withTimeout[T any](d *rawDriver, expected time.Duration, f func() (T, error)) (value T, err error) {
 	if d.hung != nil {
 		return value, d.hung
 	}
@@ -41,14 +41,14 @@ func patiently[T any](d *rawDriver, expected time.Duration, f func() (T, error))
 	select {
 	case o := <-done:
 		return o.value, o.err
-	case <-time.After(expected + driverPatience):
-		d.hung = fmt.Errorf("the CUDA driver has not answered for %v; check nvidia-smi", driverPatience)
+	case <-time.After(expected + driverTimeout):
+		d.hung = fmt.Errorf("the CUDA driver has not answered for %v; check nvidia-smi", driverTimeout)
 		return value, d.hung
 	}
 }
 
 func (d *rawDriver) load() (*device.Driver, error) {
-	return patiently(d, 0, func() (*device.Driver, error) { return device.Open("", nil) })
+	return withTimeout(d, 0, func() (*device.Driver, error) { return device.Open("", nil) })
 }
 
 // CountGPUs returns how many GPUs this process can use.
@@ -60,14 +60,15 @@ func CountGPUs() int {
 	return driver.Count()
 }
 
-// open also returns the errors of the GPUs that cannot be described.
+// open loads the driver and lists its GPUs. It also returns the errors of the GPUs that cannot be described.
 func (d *rawDriver) open() (undescribed []string, err error) {
-	if d.driver, err = d.load(); err != nil {
+	d.driver, err = d.load()
+	if err != nil {
 		return nil, err
 	}
 	d.devices = map[string]*device.Device{}
 	for ordinal := range d.driver.Count() {
-		if info, err := patiently(d, 0, func() (gpu.Info, error) { return d.driver.Describe(ordinal) }); err != nil {
+		if info, err := withTimeout(d, 0, func() (gpu.Info, error) { return d.driver.Describe(ordinal) }); err != nil {
 			undescribed = append(undescribed, err.Error())
 		} else {
 			d.visible = append(d.visible, info)
@@ -85,38 +86,41 @@ func (d *rawDriver) device(uuid string) (*device.Device, error) {
 		d.devices[uuid] = d.driver.Start(d.visible[at].Ordinal, device.Options{})
 	}
 	opened := d.devices[uuid]
-	return patiently(d, 0, func() (*device.Device, error) { return opened, opened.Ready() })
+	return withTimeout(d, 0, func() (*device.Device, error) { return opened, opened.Ready() })
 }
 
-// A rawEnd is host memory, or else the GPU to allocate on.
+// A rawEnd is one side of a plain CUDA copy: either host memory, or the UUID of the GPU on which to allocate.
 type rawEnd struct {
 	host []byte
 	uuid string
 }
 
-// rate times windows of cuMemcpyAsync, on the destination's GPU if it has one.
+// rate times windows of cuMemcpyAsync. They run on the destination's GPU, or on the source's if the destination is host
+// memory.
 func (d *rawDriver) rate(o Options, window int, dst, src rawEnd) (float64, error) {
 	var (
 		pointers [2]gpu.Pointer
 		devices  []*device.Device
 	)
 	for i, at := range []rawEnd{dst, src} {
-		if pointers[i] = gpu.HostPointer(at.host); at.host != nil {
+		pointers[i] = gpu.HostPointer(at.host)
+		if at.host != nil {
 			continue
 		}
 		opened, err := d.device(at.uuid)
 		if err != nil {
 			return 0, err
 		}
-		block, err := patiently(d, 0, func() (device.Block, error) { return opened.Alloc(int64(o.CopyBytes)) })
+		block, err := withTimeout(d, 0, func() (device.Block, error) { return opened.Alloc(int64(o.CopyBytes)) })
 		if err != nil {
 			return 0, err
 		}
 		defer d.free(opened, block)
 		pointers[i], devices = block.Pointer, append(devices, opened)
 	}
-	return patiently(d, 2*o.Duration, func() (float64, error) {
-		if devices = slices.Compact(devices); len(devices) == 2 {
+	return withTimeout(d, 2*o.Duration, func() (float64, error) {
+		devices = slices.Compact(devices)
+		if len(devices) == 2 {
 			// Without peer access the driver goes through the host, as it does for Sluice.
 			_, _ = devices[0].Reach(devices[1]), devices[1].Reach(devices[0])
 		}
@@ -124,19 +128,19 @@ func (d *rawDriver) rate(o Options, window int, dst, src rawEnd) (float64, error
 	})
 }
 
-// free waits for the driver, which would otherwise hold up the next measurement.
+// free frees a block and waits until the driver has done so. Otherwise the driver would delay the next measurement.
 func (d *rawDriver) free(opened *device.Device, block device.Block) {
-	// A hang is kept for close to return.
-	_, _ = patiently(d, 0, func() (struct{}, error) {
+	// If the driver hangs here, close returns the error.
+	_, _ = withTimeout(d, 0, func() (struct{}, error) {
 		freed := make(chan struct{})
 		opened.Free(block, func() { close(freed) })
 		return <-freed, nil
 	})
 }
 
-// close fails if the driver has ever hung.
+// close closes the devices. It returns an error if any driver call has timed out.
 func (d *rawDriver) close(ctx context.Context) error {
-	_, err := patiently(d, 0, func() (_ struct{}, err error) {
+	_, err := withTimeout(d, 0, func() (_ struct{}, err error) {
 		for _, opened := range d.devices {
 			err = errors.Join(err, opened.Close(ctx))
 		}

@@ -6,42 +6,42 @@ import (
 	"slices"
 )
 
-// A kind is a sort of memory.
+// A kind says how a memory was allocated.
 type kind uint8
 
 const (
-	// pageable is what Alloc gives in host memory, and attached is the application's own.
+	// pageable is host memory from Alloc, and attached is host memory that the application allocated itself.
 	pageable kind = iota
 	attached
 	pinned
 	onGPU
 )
 
-// An end is where a copy starts or ends. gpu is the ordinal of a device, or of the one
-// that memory is pinned for.
-type end struct {
+// An endpoint is the source or the destination of a copy. gpu is the ordinal of the GPU that has the memory, or of the
+// GPU for which the memory is pinned.
+type endpoint struct {
 	rank int
 	kind kind
 	gpu  int
 }
 
-func (e end) String() string {
+func (e endpoint) String() string {
 	if e.kind == onGPU {
 		return fmt.Sprintf("rank %d gpu%d", e.rank, e.gpu)
 	}
 	return fmt.Sprintf("rank %d host", e.rank)
 }
 
-type route struct{ src, dst end }
+type route struct{ src, dst endpoint }
 
 func (r route) usesGPU() bool { return r.src.kind == onGPU || r.dst.kind == onGPU }
 
-// A span is how far apart the ends of a copy are.
-type span uint8
+// A distance says how far apart the endpoints of a copy are.
+type distance uint8
 
 const (
-	withinRank span = iota
-	// betweenGPUs is within a rank too.
+	withinRank distance = iota
+	// betweenGPUs is between two GPUs of one rank.
 	betweenGPUs
 	// sharingMemory is between two ranks of a node that may map each other's memory.
 	sharingMemory
@@ -49,52 +49,53 @@ const (
 	acrossNodes
 )
 
-// A probe is a kind of copy that a job may allow.
-type probe struct {
+// A checkSpec describes a kind of copy to check. A given job may not be able to make it.
+type checkSpec struct {
 	name     string
 	src, dst kind
-	span     span
-	// path is the one that it should take, if there is a slower one to fall back on.
+	distance distance
+	// path is the path that the copy should take. It is set only if Sluice can fall back to a slower one.
 	path string
 }
 
-var probes = []probe{
+var checkSpecs = []checkSpec{
 	{name: "host, within a rank"},
-	{name: "host, within a node", span: sharingMemory, path: "mapped"},
-	{name: "attached, within a node", src: attached, dst: attached, span: withinNode},
-	{name: "host, across nodes", span: acrossNodes},
+	{name: "host, within a node", distance: sharingMemory, path: "mapped"},
+	{name: "attached, within a node", src: attached, dst: attached, distance: withinNode},
+	{name: "host, across nodes", distance: acrossNodes},
 	{name: "pageable host to GPU", dst: onGPU},
 	{name: "GPU to pageable host", src: onGPU},
 	{name: "pinned host to GPU", src: pinned, dst: onGPU},
 	{name: "GPU to pinned host", src: onGPU, dst: pinned},
 	{name: "GPU, in-device", src: onGPU, dst: onGPU},
-	{name: "GPU to GPU, within a rank", src: onGPU, dst: onGPU, span: betweenGPUs, path: "gpu-peer"},
-	{name: "GPU to GPU, within a node", src: onGPU, dst: onGPU, span: sharingMemory, path: "gpu-ipc"},
-	{name: "GPU to host, within a node", src: onGPU, span: withinNode},
-	{name: "GPU to GPU, across nodes", src: onGPU, dst: onGPU, span: acrossNodes},
+	{name: "GPU to GPU, within a rank", src: onGPU, dst: onGPU, distance: betweenGPUs, path: "gpu-peer"},
+	{name: "GPU to GPU, within a node", src: onGPU, dst: onGPU, distance: sharingMemory, path: "gpu-ipc"},
+	{name: "GPU to host, within a node", src: onGPU, distance: withinNode},
+	{name: "GPU to GPU, across nodes", src: onGPU, dst: onGPU, distance: acrossNodes},
 }
 
 func (k kind) needsGPU() bool { return k == pinned || k == onGPU }
 
-// choose returns the first route that the job has for the probe, or why it has none.
-func (p probe) choose(j job) (route, error) {
+// choose returns the job's first route that fits the check, or an error that says why there is none.
+func (p checkSpec) choose(j job) (route, error) {
 	for src := range j {
-		for _, from := range j.ends(src, p.src) {
+		for _, from := range j.endpoints(src, p.src) {
 			if r, found := p.chooseFrom(j, from); found {
 				return r, nil
 			}
 		}
 	}
-	return route{}, p.absence(j)
+	return route{}, p.whySkipped(j)
 }
 
-// chooseFrom prefers another GPU to the source's, since that is how jobs are usually laid out.
-func (p probe) chooseFrom(j job, from end) (first route, found bool) {
+// chooseFrom returns a route that starts at from. It prefers a destination on a different GPU, because ranks usually
+// have different GPUs.
+func (p checkSpec) chooseFrom(j job, from endpoint) (first route, found bool) {
 	for dst := range j {
-		for _, to := range j.ends(dst, p.dst) {
+		for _, to := range j.endpoints(dst, p.dst) {
 			switch r := (route{from, to}); {
-			case !j.spans(r, p.span):
-			case p.span == withinRank || j.uuid(from) == "" || j.uuid(from) != j.uuid(to):
+			case !j.hasDistance(r, p.distance):
+			case p.distance == withinRank || j.uuid(from) == "" || j.uuid(from) != j.uuid(to):
 				return r, true
 			case !found:
 				first, found = r, true
@@ -104,18 +105,19 @@ func (p probe) chooseFrom(j job, from end) (first route, found bool) {
 	return first, found
 }
 
-// ends returns a rank's memories of a kind.
-func (j job) ends(rank int, k kind) (ends []end) {
+// endpoints returns a rank's memories of one kind.
+func (j job) endpoints(rank int, k kind) (all []endpoint) {
 	if !k.needsGPU() {
-		return []end{{rank: rank, kind: k}}
+		return []endpoint{{rank: rank, kind: k}}
 	}
 	for _, ordinal := range j[rank].GPUs {
-		ends = append(ends, end{rank, k, ordinal})
+		all = append(all, endpoint{rank, k, ordinal})
 	}
-	return ends
+	return all
 }
 
-func (j job) spans(r route, s span) bool {
+// hasDistance reports whether the endpoints of a route are the given distance apart.
+func (j job) hasDistance(r route, s distance) bool {
 	src, dst := &j[r.src.rank], &j[r.dst.rank]
 	switch s {
 	case withinRank:
@@ -123,32 +125,32 @@ func (j job) spans(r route, s span) bool {
 	case betweenGPUs:
 		return src == dst && r.src.gpu != r.dst.gpu
 	case sharingMemory:
-		return j.spans(r, withinNode) && src.Mappable && dst.Mappable
+		return j.hasDistance(r, withinNode) && src.Mappable && dst.Mappable
 	case withinNode:
 		return src != dst && src.Node == dst.Node
 	}
 	return src.Node != dst.Node
 }
 
-// absence names the first thing that the job lacks for the probe.
-func (p probe) absence(j job) error {
-	lacks := func(s span) bool {
+// whySkipped returns an error that names the first thing that the job lacks for the check.
+func (p checkSpec) whySkipped(j job) error {
+	lacks := func(s distance) bool {
 		return !slices.ContainsFunc(j, func(a Rank) bool {
-			return slices.ContainsFunc(j, func(b Rank) bool { return j.spans(route{end{rank: a.Rank}, end{rank: b.Rank}}, s) })
+			return slices.ContainsFunc(j, func(b Rank) bool { return j.hasDistance(route{endpoint{rank: a.Rank}, endpoint{rank: b.Rank}}, s) })
 		})
 	}
 	switch {
 	case (p.src.needsGPU() || p.dst.needsGPU()) && !slices.ContainsFunc(j, func(r Rank) bool { return len(r.GPUs) > 0 }):
 		return errors.New("no rank has a GPU")
-	case p.span == betweenGPUs && slices.ContainsFunc(j, func(r Rank) bool { return len(r.VisibleGPUs) > 1 }):
+	case p.distance == betweenGPUs && slices.ContainsFunc(j, func(r Rank) bool { return len(r.VisibleGPUs) > 1 }):
 		return errors.New("no rank has two GPUs; give each two with -ll:gpu 2")
-	case p.span == betweenGPUs:
+	case p.distance == betweenGPUs:
 		return errors.New("no rank can see two GPUs")
-	case p.span == acrossNodes && lacks(acrossNodes):
+	case p.distance == acrossNodes && lacks(acrossNodes):
 		return errors.New("the job has one node")
-	case p.span != acrossNodes && lacks(withinNode):
+	case p.distance != acrossNodes && lacks(withinNode):
 		return errors.New("no node has two ranks")
-	case lacks(p.span):
+	case lacks(p.distance):
 		return errors.New("-ll:networks leaves out shm, so ranks do not share memory")
 	}
 	return errors.New("too few of those ranks have a GPU")

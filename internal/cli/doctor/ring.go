@@ -14,58 +14,59 @@ import (
 
 const (
 	ringBytes = 1 << 20
-	// namedFailures keeps a fault of a whole cluster to a few lines.
+	// namedFailures limits how many failures are listed, so that a fault of a whole cluster takes only a few lines.
 	namedFailures = 4
 )
 
-// A sample is random bytes that a rank offers to the next. It has no region if that failed.
-type sample struct {
+// A ringSource is a region of random bytes for the next rank to copy, and their checksum. The region is zero if it
+// could not be prepared.
+type ringSource struct {
 	region dma.Region
 	sum    uint32
 }
 
-// ring is collective. The timed checks use few of a job's memories, so this one copies to
-// all of them, from the previous rank's last: a GPU, if it has any. It times nothing.
-func (e *exam) ring(ctx context.Context) (c Check, err error) {
+// ring verifies a copy into every memory of the job, because the timed checks use only a few of them. Each rank copies
+// from the previous rank's last GPU, or from its host memory if it has no GPU. ring is collective, and times nothing.
+func (ck *checker) ring(ctx context.Context) (c Check, err error) {
 	var (
 		src      buffer
-		offered  sample
+		offered  ringSource
 		failures []string
 	)
-	defer func() { err = e.release(ctx, err, &src) }()
-	self, size := e.rt.Rank(), min(e.CopyBytes, ringBytes)
-	own := append(e.ranks.ends(self, pageable), e.ranks.ends(self, onGPU)...)
-	failed := src.alloc(e.rt, own[len(own)-1], size)
+	defer func() { err = ck.release(ctx, err, &src) }()
+	self, size := ck.rt.Rank(), min(ck.CopyBytes, ringBytes)
+	own := append(ck.ranks.endpoints(self, pageable), ck.ranks.endpoints(self, onGPU)...)
+	failed := src.alloc(ck.rt, own[len(own)-1], size)
 	if failed == nil {
-		offered.sum, failed = src.scramble(ctx)
+		offered.sum, failed = src.fillRandom(ctx)
 	}
 	if failed != nil {
 		failures = append(failures, fmt.Sprintf("%v: %v", own[len(own)-1], failed))
 	} else {
 		offered.region = src.region
 	}
-	samples, err := runtime.AllGather(ctx, e.rt.World(), offered)
+	sources, err := runtime.AllGather(ctx, ck.rt.World(), offered)
 	if err != nil {
 		return c, err
 	}
-	if previous := samples[(self+len(samples)-1)%len(samples)]; previous.region != (dma.Region{}) {
+	if previous := sources[(self+len(sources)-1)%len(sources)]; previous.region != (dma.Region{}) {
 		for _, at := range own {
-			if failed := e.fetch(ctx, at, previous); failed != nil {
+			if failed := ck.fetch(ctx, at, previous); failed != nil {
 				failures = append(failures, fmt.Sprintf("%v -> %v: %v", previous.region.Memory(), at, failed))
 			}
 		}
 	}
-	ofRank, err := runtime.AllGather(ctx, e.rt.World(), failures)
-	return e.ranks.ringCheck(size, slices.Concat(ofRank...)), err
+	ofRank, err := runtime.AllGather(ctx, ck.rt.World(), failures)
+	return ck.ranks.ringCheck(size, slices.Concat(ofRank...)), err
 }
 
-func (e *exam) fetch(ctx context.Context, at end, from sample) (err error) {
+func (ck *checker) fetch(ctx context.Context, at endpoint, from ringSource) (err error) {
 	var dst buffer
 	defer func() { err = errors.Join(err, dst.free(ctx)) }()
-	if err := dst.alloc(e.rt, at, int(from.region.Bytes())); err != nil {
+	if err := dst.alloc(ck.rt, at, int(from.region.Bytes())); err != nil {
 		return err
 	}
-	if err := e.rt.Wait(ctx, e.rt.Copy(ctx, dst.region, from.region)); err != nil {
+	if err := ck.rt.Wait(ctx, ck.rt.Copy(ctx, dst.region, from.region)); err != nil {
 		return err
 	}
 	sum, err := dst.checksum(ctx)
@@ -88,6 +89,6 @@ func (j job) ringCheck(size int, failures []string) Check {
 	for _, r := range j {
 		memories += len(r.GPUs)
 	}
-	c.Notes = linef("%s to each memory of each rank, %d in all", format.Bytes(int64(size)), memories)
+	c.Notes = linef("%s was copied to each memory of each rank, %d in all", format.Bytes(int64(size)), memories)
 	return c
 }

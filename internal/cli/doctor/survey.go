@@ -22,7 +22,7 @@ type Rank struct {
 	networks.Placement
 	// System names the kernel, the processor and the build.
 	System string `json:"system"`
-	// GPUs are the ordinals of its own among VisibleGPUs. If it has none, NoGPU says why.
+	// GPUs are the ordinals of the GPUs that the rank uses. If there are none, NoGPU says why.
 	GPUs        []int      `json:"gpus"`
 	VisibleGPUs []gpu.Info `json:"visible_gpus"`
 	NoGPU       string     `json:"no_gpu,omitempty"`
@@ -42,7 +42,7 @@ type Limits struct {
 	PoolBufferBytes   int64 `json:"pool_buffer_bytes"`
 }
 
-// A job is every rank's findings.
+// A job holds every rank's survey.
 type job []Rank
 
 func survey(rt *runtime.Runtime, raw *rawDriver) Rank {
@@ -67,7 +67,8 @@ func survey(rt *runtime.Runtime, raw *rawDriver) Rank {
 	if err == nil {
 		r.Undescribed, err = raw.open()
 	}
-	if r.VisibleGPUs = raw.visible; err != nil {
+	r.VisibleGPUs = raw.visible
+	if err != nil {
 		r.NoGPU = err.Error()
 		return r
 	}
@@ -78,7 +79,7 @@ func survey(rt *runtime.Runtime, raw *rawDriver) Rank {
 	return r
 }
 
-// keepEmptyLists makes them [] in JSON: they come from other ranks as nil, which is null.
+// keepEmptyLists makes empty lists appear as [] in JSON. They arrive from other ranks as nil, which would be null.
 func (j job) keepEmptyLists() {
 	for rank := range j {
 		r := &j[rank]
@@ -97,8 +98,8 @@ func softLimit(resource int) int64 {
 	return int64(limit.Cur)
 }
 
-// uuid returns what identifies the GPU of an end on every rank, or "" if it has none.
-func (j job) uuid(at end) string {
+// uuid returns the UUID of an endpoint's GPU, which is the same on every rank, or "" for host memory.
+func (j job) uuid(at endpoint) string {
 	visible := j[at.rank].VisibleGPUs
 	if i := slices.IndexFunc(visible, func(g gpu.Info) bool { return g.Ordinal == at.gpu }); i >= 0 && at.kind == onGPU {
 		return visible[i].UUID

@@ -12,9 +12,9 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// findings are the headings of the text, each with the lines that one rank has under
-// it. Ranks that have the same line share it.
-var findings = []struct {
+// sections are the headings of the text, each with a function that returns one rank's lines. A line that several ranks
+// have is printed once.
+var sections = []struct {
 	heading string
 	lines   func(*Rank) []string
 }{
@@ -36,20 +36,20 @@ func linef(format string, args ...any) []string { return []string{fmt.Sprintf(fo
 
 func (j job) text() string {
 	var text strings.Builder
-	for _, finding := range findings {
+	for _, section := range sections {
 		var lines []string
 		ranksOf := map[string][]int{}
 		for rank := range j {
-			for _, line := range finding.lines(&j[rank]) {
+			for _, line := range section.lines(&j[rank]) {
 				if ranksOf[line] == nil {
 					lines = append(lines, line)
 				}
 				ranksOf[line] = append(ranksOf[line], rank)
 			}
 		}
-		heading := finding.heading
+		heading := section.heading
 		for _, line := range lines {
-			if ranks := slices.Compact(ranksOf[line]); len(ranks) < len(j) || finding.heading == "node" {
+			if ranks := slices.Compact(ranksOf[line]); len(ranks) < len(j) || section.heading == "node" {
 				line += " (" + watchdog.NameRanks(ranks) + ")"
 			}
 			fmt.Fprintf(&text, "%-11s %s\n", heading, line)
@@ -63,7 +63,7 @@ func driverLines(r *Rank) []string {
 	if len(r.VisibleGPUs) == 0 {
 		return nil
 	}
-	return linef("supports CUDA %s", r.VisibleGPUs[0].CUDAVersion)
+	return linef("the driver supports CUDA %s", r.VisibleGPUs[0].CUDAVersion)
 }
 
 func gpuLines(r *Rank) (lines []string) {
@@ -75,7 +75,7 @@ func gpuLines(r *Rank) (lines []string) {
 			fmt.Sprintf("gpu%d: %s, %s, %s", g.Ordinal, g.Name, format.Bytes(g.MemoryBytes), g.UUID),
 			fmt.Sprintf("gpu%d: %s", g.Ordinal, topology(g)))
 		if g.Unwatched != "" {
-			lines = append(lines, fmt.Sprintf("gpu%d: its health is not fully watched: %s", g.Ordinal, g.Unwatched))
+			lines = append(lines, fmt.Sprintf("gpu%d: Sluice cannot fully monitor its health: %s", g.Ordinal, g.Unwatched))
 		}
 	}
 	return append(lines, r.Undescribed...)

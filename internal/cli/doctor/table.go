@@ -9,11 +9,11 @@ import (
 
 const (
 	nameFormat = "%-27s "
-	rowFormat  = nameFormat + "%-17s %-11s %8s %8s %6s  %s\n"
+	rowFormat  = nameFormat + "%-17s %-11s %8s %13s %6s  %s\n"
 )
 
 func tableHead(copyBytes int) string {
-	return "\n" + fmt.Sprintf(rowFormat, "copies of "+format.Bytes(int64(copyBytes)), "between", "path", "GB/s", "raw GB/s", "ratio", "raw is")
+	return "\n" + fmt.Sprintf(rowFormat, "copies of "+format.Bytes(int64(copyBytes)), "between", "path", "GB/s", "baseline GB/s", "ratio", "baseline")
 }
 
 func gigabytes(bytesPerSecond float64) string { return fmt.Sprintf("%.2f", bytesPerSecond/1e9) }
@@ -31,11 +31,11 @@ func (c *Check) text() string {
 	case c.Status == Failed:
 		return fmt.Sprintf(nameFormat+"%-17s FAILED: %s\n", c.Name, between, c.Reason)
 	}
-	raw, ratio, against := "-", "-", "-"
+	speed, ratio, name := "-", "-", "-"
 	if c.Ratio != 0 {
-		raw, ratio, against = gigabytes(c.Yardstick.BytesPerSecond), fmt.Sprintf("%.2f", c.Ratio), c.Yardstick.Name
+		speed, ratio, name = gigabytes(c.Baseline.BytesPerSecond), fmt.Sprintf("%.2f", c.Ratio), c.Baseline.Name
 	}
-	text := fmt.Sprintf(rowFormat, c.Name, between, c.Path, gigabytes(c.BytesPerSecond), raw, ratio, against)
+	text := fmt.Sprintf(rowFormat, c.Name, between, c.Path, gigabytes(c.BytesPerSecond), speed, ratio, name)
 	if len(c.Stages) > 0 {
 		var stages []string
 		for _, stage := range c.Stages {

@@ -82,7 +82,7 @@ func (d *Driver) UUIDs() []string { return slices.Clone(d.uuids) }
 func (d *Driver) Describe(ordinal int) (gpu.Info, error) {
 	own, err := d.cuda.Describe(ordinal)
 	version, versionErr := d.cuda.Version()
-	if err = cmp.Or(err, versionErr); err != nil {
+	if err := cmp.Or(err, versionErr); err != nil {
 		return gpu.Info{}, withOrdinal(ordinal, err)
 	}
 	info := gpu.Info{

@@ -101,7 +101,8 @@ func (d *Device) Hold(stream gpu.Stream) (open func(), err error) {
 		if index < 0 {
 			return nil
 		}
-		if err = d.cuda.WaitValue(cuda.Handle(stream), g.mapped+gpu.Pointer(index*gateBytes), g.word(index).Load()+1); err == nil {
+		err = d.cuda.WaitValue(cuda.Handle(stream), g.mapped+gpu.Pointer(index*gateBytes), g.word(index).Load()+1)
+		if err == nil {
 			// Close must not unpin the word before the stream has read it.
 			err = d.followStream(stream, gateQueue, func(error) {})
 		}

@@ -50,7 +50,8 @@ func (d *Device) Import(e Export) (gpu.Pointer, error) {
 	}
 	var base gpu.Pointer
 	if err := d.call(func() (err error) {
-		if base, err = d.cuda.OpenIPCHandle(e.Handle); err == nil {
+		base, err = d.cuda.OpenIPCHandle(e.Handle)
+		if err == nil {
 			d.mu.Lock()
 			defer d.mu.Unlock()
 			d.memory.imports[base]++

@@ -26,7 +26,8 @@ func (d *Device) followStream(stream gpu.Stream, q queue, done func(error)) erro
 	if err != nil {
 		return err
 	}
-	if err = d.cuda.RecordEvent(event, cuda.Handle(stream)); err == nil {
+	err = d.cuda.RecordEvent(event, cuda.Handle(stream))
+	if err == nil {
 		b := &Batch{Done: done}
 		b.job = job{batch: b, queue: q, stream: cuda.Handle(stream), event: event}
 		if d.enqueue(&b.job) {

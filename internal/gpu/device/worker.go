@@ -68,7 +68,7 @@ func (w *worker) setUp() (err error) {
 	if err != nil {
 		return err
 	}
-	if err = w.cuda.PushContext(w.context); err != nil {
+	if err := w.cuda.PushContext(w.context); err != nil {
 		return err
 	}
 	w.current = true

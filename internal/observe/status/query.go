@@ -91,7 +91,8 @@ func (r *result) query(q request) Condition {
 		return Stopped
 	}
 	_ = conn.SetDeadline(time.Now().Add(responseTimeout))
-	if err = json.NewEncoder(conn).Encode(q); err == nil {
+	err = json.NewEncoder(conn).Encode(q)
+	if err == nil {
 		err = json.NewDecoder(conn).Decode(&r.response)
 	}
 	switch {

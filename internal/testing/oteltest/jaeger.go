@@ -75,11 +75,7 @@ func StartJaeger(t testing.TB) *Jaeger {
 // jaegerProgram returns the program's path. Building the program takes minutes, so it is done here only in CI.
 func jaegerProgram(t testing.TB) string {
 	t.Helper()
-	cache, err := os.UserCacheDir()
-	if err != nil {
-		cache = "/tmp/.cache" // As in .ci/run.
-	}
-	program := filepath.Join(cache, jaegerFile)
+	program := filepath.Join(testenv.CacheDir(), jaegerFile)
 	if _, source, _, _ := goruntime.Caller(0); os.Getenv("CI") != "" {
 		if output, err := exec.CommandContext(t.Context(), filepath.Join(filepath.Dir(source), "../../../.ci/jaeger/build")).CombinedOutput(); err != nil {
 			t.Fatalf("building Jaeger: %v\n%s", err, output)

@@ -7,7 +7,8 @@ import (
 	"testing"
 )
 
-// AtOnce runs subtests that mostly wait, of which t.Parallel would run only a few at a time.
+// AtOnce runs all the subtests concurrently. Use it for subtests that mostly wait, because t.Parallel would run only a
+// few at a time.
 func AtOnce(t *testing.T, tests map[string]func(*testing.T)) {
 	var running sync.WaitGroup
 	for name, test := range tests {
@@ -16,8 +17,8 @@ func AtOnce(t *testing.T, tests map[string]func(*testing.T)) {
 	running.Wait()
 }
 
-// Parallel is for the TestMain of a package whose parallel tests mostly wait. It lets n
-// of them run at once, however few the cores. The command line still has the last word.
+// Parallel lets n parallel tests run at once, however few cores there are. Call it from the TestMain of a package whose
+// parallel tests mostly wait. A -parallel flag on the command line overrides it.
 func Parallel(n int) {
 	if err := flag.Set("test.parallel", strconv.Itoa(n)); err != nil {
 		panic(err)

@@ -7,28 +7,30 @@ import (
 	"testing/synctest"
 )
 
-// bubbles counts those that are running under the race detector.
+// bubbles counts the bubbles that are running under the race detector, and saves GOMAXPROCS while there are any.
 var bubbles struct {
 	sync.Mutex
 	running, procs int
 }
 
-// Bubble is [synctest.Test], on one core if the race detector is on.
+// Bubble calls [synctest.Test]. If the race detector is on, it runs the test on one core.
 //
-// Go 1.26 gives all of a bubble's timers one context in the detector, which crashes if two
-// threads fire timers at once. It finds races on one core all the same.
+// In Go 1.26, all the timers of a bubble share one context in the race detector, which crashes if two threads fire
+// timers at once. The detector still finds races on one core.
 func Bubble(t *testing.T, f func(*testing.T)) {
 	t.Helper()
 	if Race {
 		bubbles.Lock()
-		if bubbles.running++; bubbles.running == 1 {
+		bubbles.running++
+		if bubbles.running == 1 {
 			bubbles.procs = runtime.GOMAXPROCS(1)
 		}
 		bubbles.Unlock()
 		defer func() {
 			bubbles.Lock()
 			defer bubbles.Unlock()
-			if bubbles.running--; bubbles.running == 0 {
+			bubbles.running--
+			if bubbles.running == 0 {
 				runtime.GOMAXPROCS(bubbles.procs)
 			}
 		}()

@@ -7,8 +7,8 @@ import (
 	"testing"
 )
 
-// Listing holds lines against a checked-in file, and fails for each that is in
-// only one of the two. With extend it adds the new lines to the file. It never takes one out.
+// Listing compares lines with a checked-in file, and fails the test for each line that is in only one of the two. If
+// extend is set, it adds the new lines to the file instead. It never removes a line from the file.
 func Listing(tb testing.TB, path string, lines []string, extend bool) {
 	tb.Helper()
 	text, err := os.ReadFile(path)

@@ -9,12 +9,12 @@ import (
 	"testing"
 )
 
-type complaints struct {
+type errorRecorder struct {
 	testing.TB
 	text string
 }
 
-func (c *complaints) Errorf(format string, args ...any) { c.text += fmt.Sprintf(format, args...) }
+func (c *errorRecorder) Errorf(format string, args ...any) { c.text += fmt.Sprintf(format, args...) }
 
 func TestListingOnlyGrows(t *testing.T) {
 	for _, c := range []struct {
@@ -28,13 +28,13 @@ func TestListingOnlyGrows(t *testing.T) {
 		{"a b c b", true, `^$`, "a\nb\nc\n"},
 		{"a b", true, `is gone.*\s+c$`, "a\nb\nc\n"},
 	} {
-		path, heard := filepath.Join(t.TempDir(), "listing"), &complaints{TB: t}
+		path, recorded := filepath.Join(t.TempDir(), "listing"), &errorRecorder{TB: t}
 		if err := os.WriteFile(path, []byte("a\nc\n"), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		Listing(heard, path, strings.Fields(c.lines), c.extend)
-		if file, err := os.ReadFile(path); string(file) != c.file || !regexp.MustCompile(c.says).MatchString(heard.text) {
-			t.Errorf("%+v: it said %q and left %q, %v", c, heard.text, file, err)
+		Listing(recorded, path, strings.Fields(c.lines), c.extend)
+		if file, err := os.ReadFile(path); string(file) != c.file || !regexp.MustCompile(c.says).MatchString(recorded.text) {
+			t.Errorf("%+v: it said %q and left %q, %v", c, recorded.text, file, err)
 		}
 	}
 }

@@ -1,4 +1,6 @@
-// Package testenv helps tests that depend on the machine they run on.
+// Package testenv holds the helpers that the tests of many packages share. They end a test on an error or a missing
+// prerequisite (testenv.go), run subtests concurrently (atonce.go), run a test on a fake clock (bubble.go), compare
+// with a checked-in listing (listing.go), and collect output (output.go).
 package testenv
 
 import (
@@ -7,8 +9,40 @@ import (
 	"testing"
 )
 
-// Missing ends a test that this machine cannot run. It skips for a user, and
-// fails in CI, which must provide everything.
+// Check ends the test if err is not nil.
+func Check(tb testing.TB, err error) {
+	tb.Helper()
+	if err != nil {
+		tb.Fatal(err)
+	}
+}
+
+// Must returns v, and panics if err is not nil.
+func Must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+// SkipUnderRace skips a test that the race detector would make too slow.
+func SkipUnderRace(tb testing.TB) {
+	tb.Helper()
+	if Race {
+		tb.Skip("this test is too slow under the race detector")
+	}
+}
+
+// CacheDir returns the user's cache folder, under which .ci/run installs what tests need.
+func CacheDir() string {
+	if dir, err := os.UserCacheDir(); err == nil {
+		return dir
+	}
+	return "/tmp/.cache"
+}
+
+// Missing ends a test that this machine cannot run. It skips the test for a user, and fails it in CI, because CI must
+// provide every prerequisite.
 func Missing(tb testing.TB, format string, args ...any) {
 	tb.Helper()
 	if os.Getenv("CI") != "" {
@@ -17,8 +51,7 @@ func Missing(tb testing.TB, format string, args ...any) {
 	tb.Skipf(format, args...)
 }
 
-// Program returns the path of an outside program, or ends the test as
-// [Missing] does.
+// Program returns the path of a program on PATH. If there is none, it calls [Missing].
 func Program(tb testing.TB, name string) string {
 	tb.Helper()
 	path, err := exec.LookPath(name)

@@ -20,6 +20,7 @@ import (
 	"github.com/sluice/sluice/internal/cli/launch"
 	"github.com/sluice/sluice/internal/job/rendezvous"
 	"github.com/sluice/sluice/internal/testing/gputest"
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/runtime"
 )
 
@@ -53,7 +54,7 @@ func findGPU() error {
 	return errors.Join(err, rt.Close())
 }
 
-// A job is the ranks that a test needs, and how they should end.
+// A job describes the ranks that a test needs, and the exit status and output that it expects.
 type job struct {
 	ranks, nodes int
 	args         string
@@ -75,8 +76,8 @@ type rank struct {
 func (j job) run(t *testing.T, body func(r *rank)) {
 	t.Helper()
 	if rendezvous.Launched(os.Getenv) {
-		rt := must(runtime.Init(bg, strings.Fields(j.args)))
-		self = &rank{Runtime: rt, t: t, gpu: must(rt.GPUMemories())[0]}
+		rt := testenv.Must(runtime.Init(bg, strings.Fields(j.args)))
+		self = &rank{Runtime: rt, t: t, gpu: testenv.Must(rt.GPUMemories())[0]}
 		ordinal, _ := self.gpu.GPU()
 		self.app = newApp(ordinal)
 		self.barrier()
@@ -86,7 +87,7 @@ func (j job) run(t *testing.T, body func(r *rank)) {
 	}
 	var stdout, stderr strings.Builder
 	config := launch.Config{
-		Ranks: j.ranks, Nodes: j.nodes, Program: must(os.Executable()), Env: j.env, Stdout: &stdout, Stderr: &stderr,
+		Ranks: j.ranks, Nodes: j.nodes, Program: testenv.Must(os.Executable()), Env: j.env, Stdout: &stdout, Stderr: &stderr,
 		Args: []string{"-test.run=^" + t.Name() + "$", "-test.timeout=30s", fmt.Sprint("-real=", *onHardware)},
 	}
 	if !*onHardware {
@@ -105,13 +106,6 @@ func (j job) run(t *testing.T, body func(r *rank)) {
 	if stderr.Len() > 0 {
 		t.Log(&stderr)
 	}
-}
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
 }
 
 func (r *rank) check(err error) {
@@ -142,9 +136,11 @@ func (r *rank) wantPending(e runtime.Event, d time.Duration, what string) {
 }
 
 // all gathers a value from every rank.
-func all[T any](r *rank, own T) []T { return must(runtime.AllGather(bg, r.World(), own)) }
+func all[T any](r *rank, own T) []T { return testenv.Must(runtime.AllGather(bg, r.World(), own)) }
 
-func (r *rank) onGPU(bytes int) dma.Region { return must(runtime.Alloc[byte](r.Runtime, r.gpu, bytes)) }
+func (r *rank) onGPU(bytes int) dma.Region {
+	return testenv.Must(runtime.Alloc[byte](r.Runtime, r.gpu, bytes))
+}
 
 func (r *rank) pointer(region dma.Region) gpu.Pointer {
 	r.t.Helper()
@@ -156,7 +152,7 @@ func (r *rank) pointer(region dma.Region) gpu.Pointer {
 // store sets the elements of any rank's region, and returns the region.
 func store[T any](r *rank, region dma.Region, data []T) dma.Region {
 	r.t.Helper()
-	attached := must(runtime.Attach(r.Runtime, data, region.Shape()...))
+	attached := testenv.Must(runtime.Attach(r.Runtime, data, region.Shape()...))
 	r.wait(r.Copy(bg, region, attached))
 	r.check(r.Detach(bg, attached))
 	return region
@@ -165,7 +161,7 @@ func store[T any](r *rank, region dma.Region, data []T) dma.Region {
 func load[T any](r *rank, region dma.Region) []T {
 	r.t.Helper()
 	data := make([]T, int(region.Bytes())/region.ElementBytes())
-	attached := must(runtime.Attach(r.Runtime, data, region.Shape()...))
+	attached := testenv.Must(runtime.Attach(r.Runtime, data, region.Shape()...))
 	r.wait(r.Copy(bg, attached, region))
 	r.check(r.Detach(bg, attached))
 	return data

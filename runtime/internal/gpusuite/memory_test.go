@@ -10,13 +10,14 @@ import (
 
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/gpu"
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/runtime"
 )
 
 func TestDiscovery(t *testing.T) {
 	job{ranks: 1}.run(t, func(r *rank) {
 		uuid, pci := regexp.MustCompile(`^GPU-[0-9a-f-]{36}$`), regexp.MustCompile(`^[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.\d$`)
-		for _, info := range must(r.GPUs()) {
+		for _, info := range testenv.Must(r.GPUs()) {
 			if !uuid.MatchString(info.UUID) || !pci.MatchString(info.PCI) || info.Name == "" || info.MemoryBytes < 1<<30 || info.Unwatched != "" {
 				t.Errorf("%+v", info)
 			}
@@ -42,12 +43,13 @@ func TestFourRegionsOfOneAllocationByIPC(t *testing.T) {
 			before, base := r.alloc(512), r.alloc(4*size)
 			var own []dma.Region
 			for i := range 4 {
-				own = append(own, must(runtime.AttachGPU[byte](r.Runtime, r.gpu, base+gpu.Pointer(i*size), size)))
+				own = append(own, testenv.Must(runtime.AttachGPU[byte](r.Runtime, r.gpu, base+gpu.Pointer(i*size), size)))
 				if r.Rank() == 0 {
 					store(r, own[i], noise(4*round+i, size))
 				}
 			}
-			if of := all(r, own); r.Rank() == 1 {
+			of := all(r, own)
+			if r.Rank() == 1 {
 				for i := range 4 {
 					r.copyByIPC(own[3-i], of[0][i])
 				}
@@ -82,12 +84,12 @@ func TestSharedRegionsComeAndGo(t *testing.T) {
 func TestOffsetsAndPitchesBeyond4GiB(t *testing.T) {
 	job{ranks: 1}.run(t, func(r *rank) {
 		const row = 1<<32 + 8
-		huge := must(runtime.Alloc[byte](r.Runtime, r.gpu, 2, row))
-		ends := store(r, must(huge.Sub([]int{0, row - 100}, []int{2, row})), noise(1, 200))
-		packed := must(runtime.Alloc[byte](r.Runtime, r.gpu, 2, 100))
+		huge := testenv.Must(runtime.Alloc[byte](r.Runtime, r.gpu, 2, row))
+		ends := store(r, testenv.Must(huge.Sub([]int{0, row - 100}, []int{2, row})), noise(1, 200))
+		packed := testenv.Must(runtime.Alloc[byte](r.Runtime, r.gpu, 2, 100))
 		r.wait(r.Copy(bg, packed, ends))
 		want(r, packed, noise(1, 200))
-		want(r, must(huge.Sub([]int{0, 0}, []int{2, 100})), repeated(0, 200))
+		want(r, testenv.Must(huge.Sub([]int{0, 0}, []int{2, 100})), repeated(0, 200))
 	})
 }
 
@@ -103,7 +105,7 @@ func TestOutOfMemoryIsAnOrdinaryError(t *testing.T) {
 
 func TestBadPointersAreRefused(t *testing.T) {
 	job{ranks: 1}.run(t, func(r *rank) {
-		pinned := must(runtime.Slice[byte](r.Runtime, must(runtime.AllocPinned[byte](r.Runtime, r.gpu, 4096))))
+		pinned := testenv.Must(runtime.Slice[byte](r.Runtime, testenv.Must(runtime.AllocPinned[byte](r.Runtime, r.gpu, 4096))))
 		for reason, pointer := range map[string]gpu.Pointer{
 			"knows no allocation":  gpu.HostPointer(make([]byte, 1<<20)),
 			"is host memory":       gpu.HostPointer(pinned),

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/dma"
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/runtime"
 )
 
@@ -49,11 +50,11 @@ func (b box) cells() []int {
 	return cells
 }
 
-func (b box) of(r dma.Region) dma.Region { return must(r.Sub(b.lo, b.hi)) }
+func (b box) of(r dma.Region) dma.Region { return testenv.Must(r.Sub(b.lo, b.hi)) }
 
 func randomCells[T any](seed int) []T {
 	cells := make([]T, gridCells)
-	must(binary.Decode(noise(seed, binary.Size(cells)), binary.NativeEndian, cells))
+	testenv.Must(binary.Decode(noise(seed, binary.Size(cells)), binary.NativeEndian, cells))
 	return cells
 }
 
@@ -62,12 +63,12 @@ func grids[T any](r *rank) []dma.Region {
 	var cell T
 	const offset = 24 // Of a region within the application's allocation.
 	own := []dma.Region{
-		must(runtime.Alloc[T](r.Runtime, r.HostMemory(), grid...)),
-		must(runtime.AllocPinned[T](r.Runtime, r.gpu, grid...)),
-		must(runtime.AttachGPU[T](r.Runtime, r.gpu, r.alloc(offset+gridCells*binary.Size(cell))+offset, grid...)),
+		testenv.Must(runtime.Alloc[T](r.Runtime, r.HostMemory(), grid...)),
+		testenv.Must(runtime.AllocPinned[T](r.Runtime, r.gpu, grid...)),
+		testenv.Must(runtime.AttachGPU[T](r.Runtime, r.gpu, r.alloc(offset+gridCells*binary.Size(cell))+offset, grid...)),
 	}
-	for _, memory := range must(r.GPUMemories()) {
-		own = append(own, must(runtime.Alloc[T](r.Runtime, memory, grid...)))
+	for _, memory := range testenv.Must(r.GPUMemories()) {
+		own = append(own, testenv.Must(runtime.Alloc[T](r.Runtime, memory, grid...)))
 	}
 	return slices.Concat(all(r, own)...)
 }
@@ -144,7 +145,7 @@ func TestCopiesBetweenARanksGPUs(t *testing.T) {
 }
 
 func fillBoxes[T comparable](r *rank) {
-	region, model := must(runtime.Alloc[T](r.Runtime, r.gpu, grid...)), make([]T, gridCells)
+	region, model := testenv.Must(runtime.Alloc[T](r.Runtime, r.gpu, grid...)), make([]T, gridCells)
 	random := rand.New(rand.NewPCG(4, 0))
 	var zero T
 	for _, value := range append(randomCells[T](5)[:6], zero) {
@@ -171,8 +172,8 @@ func TestFills(t *testing.T) {
 func TestReductionsIntoOneGPUAreAtomic(t *testing.T) {
 	job{ranks: 4, nodes: 2}.run(t, func(r *rank) {
 		const cells, rounds = 1000, 50
-		sum := all(r, must(runtime.Alloc[int64](r.Runtime, r.gpu, cells)))[0]
-		ones := store(r, must(runtime.Alloc[int64](r.Runtime, r.gpu, cells)), slices.Repeat([]int64{1}, cells))
+		sum := all(r, testenv.Must(runtime.Alloc[int64](r.Runtime, r.gpu, cells)))[0]
+		ones := store(r, testenv.Must(runtime.Alloc[int64](r.Runtime, r.gpu, cells)), slices.Repeat([]int64{1}, cells))
 		var added []runtime.Event
 		for range rounds {
 			added = append(added, runtime.Reduce[int64](bg, r.Runtime, sum, ones, runtime.Sum))
@@ -186,12 +187,12 @@ func TestReductionsIntoOneGPUAreAtomic(t *testing.T) {
 func TestTransposesAndBlockLists(t *testing.T) {
 	job{ranks: 4, nodes: 2}.run(t, func(r *rank) {
 		const side = 64
-		src, data := must(runtime.Alloc[byte](r.Runtime, r.gpu, side, side)), noise(r.Rank(), side*side)
+		src, data := testenv.Must(runtime.Alloc[byte](r.Runtime, r.gpu, side, side)), noise(r.Rank(), side*side)
 		flat := store(r, r.onGPU(side*side), data)
 		store(r, src, data)
 		for step := range r.Size() {
 			to := (r.Rank() + step) % r.Size()
-			turned, paged := all(r, must(runtime.Alloc[byte](r.Runtime, r.gpu, side, side)))[to], all(r, r.onGPU(side*side))[to]
+			turned, paged := all(r, testenv.Must(runtime.Alloc[byte](r.Runtime, r.gpu, side, side)))[to], all(r, r.onGPU(side*side))[to]
 			wantTurned, wantPaged := make([]byte, side*side), make([]byte, side*side)
 			var blocks []dma.Block
 			for row, place := range rand.New(rand.NewPCG(6, 0)).Perm(side) {
@@ -201,7 +202,7 @@ func TestTransposesAndBlockLists(t *testing.T) {
 					wantTurned[column*side+row] = data[row*side+column]
 				}
 			}
-			r.wait(r.Copy(bg, turned, must(src.Transpose(1, 0))), r.CopyBlocks(bg, paged, flat, blocks))
+			r.wait(r.Copy(bg, turned, testenv.Must(src.Transpose(1, 0))), r.CopyBlocks(bg, paged, flat, blocks))
 			want(r, turned, wantTurned)
 			want(r, paged, wantPaged)
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/gpu"
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/runtime"
 )
 
@@ -43,14 +44,14 @@ func TestACopyWaitsForTheApplicationsStream(t *testing.T) {
 func TestStreamsWaitForCopiesWhenKernelsLoadLazily(t *testing.T)  { holdStreams(t, "LAZY", 0) }
 func TestStreamsWaitForCopiesWhenKernelsLoadEagerly(t *testing.T) { holdStreams(t, "EAGER", 2) }
 
-// holdStreams holds more streams than a GPU has hardware queues, and launches a kernel for
-// the first time meanwhile. Neither may hold up the very copies that the streams wait for.
-// The first few holds must return at once.
+// holdStreams holds more streams than a GPU has hardware queues, and meanwhile launches a kernel for the first time.
+// Neither may block the copies that the streams are waiting for. The first atOnce calls of HoldStream must return at
+// once.
 func holdStreams(t *testing.T, loading string, atOnce int) {
 	t.Helper()
 	job{ranks: 4, nodes: 2, env: []string{"CUDA_MODULE_LOADING=" + loading}}.run(t, func(r *rank) {
 		const count, rows, width = 40, 100, 333
-		half := must(must(runtime.Alloc[byte](r.Runtime, r.gpu, rows, 2*width)).Sub([]int{0, 0}, []int{rows, width}))
+		half := testenv.Must(testenv.Must(runtime.Alloc[byte](r.Runtime, r.gpu, rows, 2*width)).Sub([]int{0, 0}, []int{rows, width}))
 		srcs := all(r, store(r, half, noise(r.Rank(), rows*width)))
 		if r.Rank() != 0 {
 			r.barrier()
@@ -62,7 +63,7 @@ func holdStreams(t *testing.T, loading string, atOnce int) {
 		)
 		for range count {
 			streams = append(streams, r.newStream())
-			inputs = append(inputs, must(runtime.Alloc[byte](r.Runtime, r.gpu, rows, width)))
+			inputs = append(inputs, testenv.Must(runtime.Alloc[byte](r.Runtime, r.gpu, rows, width)))
 			outputs = append(outputs, r.onGPU(rows*width))
 		}
 		start := r.NewUserEvent("start")
@@ -106,7 +107,7 @@ func TestAGraphIsCapturedWhileCopiesRun(t *testing.T) {
 	})
 }
 
-// finishes has the function that ends each kernel of paint.
+// finishes receives, for each paint task, the function that ends its kernel.
 var finishes = make(chan func(), 1)
 
 var paint = runtime.Register("paint", func(ctx context.Context, region dma.Region) (struct{}, error) {
