@@ -30,10 +30,6 @@ const maxCopiers = 4
 // turns find nothing, and it is quicker to sleep.
 const mostRanksPerCore = 40
 
-var actions = map[string]monitor.Action{
-	flags.ActionExit: monitor.Exit, flags.ActionError: monitor.Error, flags.ActionWarn: monitor.Warn, flags.ActionFreeze: monitor.Freeze,
-}
-
 func init() {
 	networks.PlacementOf = func(of any) networks.Placement {
 		rt := of.(*Runtime)
@@ -48,7 +44,7 @@ func init() {
 func (b *builder) assemble() {
 	rt, s := b.Runtime, b.settings
 	identity := auth.Identity{Rank: rt.Rank(), Secret: rt.job.Secret, Incarnations: rt.members.Incarnations()}
-	identity.Short = func(err error) { rt.monitor.Short(err) }
+	identity.Short = func(err error) { rt.monitor.NoteFDShortage(err) }
 	if s.TLS {
 		identity.Key = auth.NewKey(rt.job.Secret)
 	}
@@ -70,7 +66,7 @@ func (b *builder) assemble() {
 	rt.node.Start()
 	rt.monitor.Start()
 	b.startRecorder()
-	rt.monitor.AwaitLifelines()
+	rt.monitor.AwaitLivenessConns()
 }
 
 func (b *builder) assembleMonitor(identity auth.Identity, book *ledger.Ledger, share membership.CoreShare, gpus int) {
@@ -80,14 +76,14 @@ func (b *builder) assembleMonitor(identity auth.Identity, book *ledger.Ledger, s
 	rt.monitor = monitor.New(monitor.Config{
 		Identity: identity, Endpoint: rt.listeners.Watchdog, Contacts: contacts, Launcher: rt.job.Launcher,
 		Recorder: rt.recorder, Announce: announce, Stderr: env.stderr, ReportFile: s.Report,
-		Warn: s.Warn, Timeout: s.Timeout, Idle: s.Idle, Action: actions[s.Action],
+		Warn: s.Warn, Timeout: s.Timeout, Idle: s.Idle, Action: s.Action,
 		Ledger: book, Pool: rt.pool.Snapshot, GPUs: gpus, PipelineDepth: link.PipelineDepth, RanksPerCore: share.Ranks / share.Cores,
-		ProcessorTime: env.processorTime, Tell: b.onReport, Exit: env.exit, Stop: env.stop,
+		ProcessorTime: env.processorTime, OnReport: b.onReport, Exit: env.exit, Stop: env.stop,
 		Devices: func() []snapshot.GPU { return rt.engine.GPUStatus() },
-		Witness: func(report *watchdog.Report, ending bool) <-chan struct{} {
+		Export: func(report *watchdog.Report, ending bool) <-chan struct{} {
 			return rt.telemetry.Verdict(report, ending)
 		},
-		Rule: func(report *watchdog.Report, ending bool) {
+		Apply: func(report *watchdog.Report, ending bool) {
 			rt.core.ApplyVerdict(report, ending)
 			rt.telemetry.Flush() // The process may end without Close.
 		},

@@ -184,7 +184,7 @@ func (j *job) close() []error {
 // abandon closes a job that has had a fault, without asking its ranks to agree.
 func (j *job) abandon() {
 	for _, rt := range j.ranks {
-		rt.monitor.Leaving()
+		rt.monitor.NoteJobIsQuiet()
 		rt.core.Halt()
 	}
 	j.close()

@@ -81,7 +81,7 @@ func (b *builder) assembleRecorder(own membership.Contact, book *ledger.Ledger) 
 		Identity: identity, Folder: b.journalFolder(identity.Job), Filtered: !s.Diagnoses(rt.Rank()),
 		Ledger: book, Pool: rt.pool,
 		PathName: func(code uint8) string { return rt.engine.PathName(code) },
-		Failed:   func(err error) { rt.monitor.Unrecorded(err) },
+		Failed:   func(err error) { rt.monitor.NoteJournalError(err) },
 	})
 	var first sync.Once
 	return func(report *watchdog.Report) {

@@ -107,7 +107,7 @@ func (rt *Runtime) shutDown(site ledger.Site) error {
 	rt.engine.EndRoutes()
 	rt.monitor.Closing(site)
 	quiet, verdict := rt.world.engine.Quiesce(site)
-	rt.monitor.Leaving()
+	rt.monitor.NoteJobIsQuiet()
 	rt.node.Lock()
 	unobserved := rt.core.Unobserved()
 	rt.node.FlushAndUnlock()

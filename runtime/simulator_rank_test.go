@@ -73,7 +73,7 @@ func (r *simRank) die() {
 	r.resume()
 	r.data.Kill()
 	r.control.Kill()
-	r.monitor.Leaving()
+	r.monitor.NoteJobIsQuiet()
 	go r.core.Halt()
 }
 

@@ -49,7 +49,7 @@ func TestRanksThatEndAfterAnEvictionLeaveItsReportAlone(t *testing.T) {
 				})...))
 				time.Sleep(5 * time.Second)
 				wantOneReport(t, j, "sluice watchdog: cause=app-stalled culprit=2")
-				wantPhrases(t, j.stderr.String(), "peer-lost", "in the wake of an earlier verdict")
+				wantPhrases(t, j.stderr.String(), "peer-lost", "which follows from an earlier verdict")
 				wantPhrases(t, string(must(os.ReadFile(file))), `"cause": "app-stalled"`)
 			})
 		})

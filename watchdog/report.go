@@ -185,7 +185,12 @@ type Error struct {
 func (e *Error) Error() string {
 	text := fmt.Sprintf("%s: %s", e.Report.Cause, NameRanks(e.Report.Culprits))
 	if g := e.Report.GPU; g != nil {
-		text += " " + g.summary(e.Report.Cause)
+		text += fmt.Sprintf(" gpu%d", g.Ordinal)
+		if e.Report.Cause == GPUError {
+			text += ": " + g.Error
+		} else if g.Xid != 0 {
+			text += fmt.Sprintf(": Xid %d", g.Xid)
+		}
 	}
 	if e.Report.Reason != "" {
 		text += ": " + e.Report.Reason
@@ -209,14 +214,4 @@ type GPUFault struct {
 	KernelFault bool   `json:"kernel_fault,omitempty"`
 	// StreamHeld is set if one of the application's streams was waiting after HoldStream.
 	StreamHeld bool `json:"stream_held,omitempty"`
-}
-
-func (g *GPUFault) summary(cause Cause) string {
-	switch {
-	case cause == GPUError:
-		return fmt.Sprintf("gpu%d: %s", g.Ordinal, g.Error)
-	case g.Xid != 0:
-		return fmt.Sprintf("gpu%d: Xid %d", g.Ordinal, g.Xid)
-	}
-	return fmt.Sprintf("gpu%d", g.Ordinal)
 }

@@ -207,16 +207,54 @@ func (r *Report) nameStack(rank int, stack Stack) string {
 	return name
 }
 
+// InClose reports whether the goroutines are inside a call of Runtime.Close.
+func (s *Stack) InClose() bool { return s.closeFrame() >= 0 }
+
+func (s *Stack) closeFrame() int {
+	return slices.IndexFunc(s.Frames, func(f Frame) bool { return strings.HasSuffix(f.Function, "/sluice/runtime.(*Runtime).Close") })
+}
+
 // callChain describes the innermost frames. In the application's stacks it leaves out Sluice's
 // frames, except for the call into Sluice.
 func (s *Stack) callChain() string {
 	// Start at Close, or the frames inside it would leave no room for its callers.
-	inClose := slices.IndexFunc(s.Frames, func(f Frame) bool { return strings.HasSuffix(f.Function, "/sluice/runtime.(*Runtime).Close") })
 	var calls []string
-	for _, f := range s.Frames[max(inClose, 0):] {
+	for _, f := range s.Frames[max(s.closeFrame(), 0):] {
 		if s.Own || !strings.Contains(f.Function, "/sluice/internal/") && !strings.Contains(f.Function, "/sluice/runtime.Register[") {
 			calls = append(calls, fmt.Sprintf("%s (%s)", path.Base(f.Function), path.Base(f.Site)))
 		}
 	}
 	return strings.Join(first(calls, shownFrames), " < ")
+}
+
+// namedRuns is how many runs of consecutive ranks are listed, so that the list fits on a line.
+const namedRuns = 8
+
+// NameRanks describes ranks that are in ascending order, as in "rank 3" or "ranks 3-7,9". A long
+// list ends in "and 12 more". The text is for people, and its wording may change.
+func NameRanks(ranks []int) string {
+	switch len(ranks) {
+	case 0:
+		return "no rank"
+	case 1:
+		return "rank " + strconv.Itoa(ranks[0])
+	}
+	var runs []string
+	for len(ranks) > 0 && len(runs) < namedRuns {
+		n := 1
+		for n < len(ranks) && ranks[n] == ranks[0]+n {
+			n++
+		}
+		run := strconv.Itoa(ranks[0])
+		if n > 1 {
+			run += "-" + strconv.Itoa(ranks[n-1])
+		}
+		runs = append(runs, run)
+		ranks = ranks[n:]
+	}
+	text := "ranks " + strings.Join(runs, ",")
+	if len(ranks) > 0 {
+		text += " and " + strconv.Itoa(len(ranks)) + " more"
+	}
+	return text
 }

@@ -51,7 +51,8 @@ func TestAFanOrAChainOfAnySizeBecomesOneEdge(t *testing.T) {
 			t.Fatalf("got %d edges, from %v on", len(edges), edges[0])
 		}
 		var s Snapshot
-		if g.ConfirmCycle(&s, edges); s.Paths[0].Length != between || len(s.Paths[0].Start) != min(between, KeptCycle) {
+		g.ConfirmCycle(&s, edges)
+		if s.Paths[0].Length != between || len(s.Paths[0].Start) != min(between, KeptCycle) {
 			t.Errorf("%d operations lie between its ends, but the rank confirms %v", between, s.Paths)
 		}
 	}

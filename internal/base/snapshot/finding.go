@@ -2,7 +2,6 @@ package snapshot
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/sluice/sluice/watchdog"
@@ -73,9 +72,4 @@ func Union(a, b []int) []int {
 // be the short form of a report that travels with an error.
 func SameVerdict(a, b *watchdog.Report) bool {
 	return a.Cause == b.Cause && slices.Equal(a.Culprits, b.Culprits)
-}
-
-// InClose reports whether a stack is inside a call of Runtime.Close.
-func InClose(s watchdog.Stack) bool {
-	return slices.ContainsFunc(s.Frames, func(f watchdog.Frame) bool { return strings.HasSuffix(f.Function, "/sluice/runtime.(*Runtime).Close") })
 }

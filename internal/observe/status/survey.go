@@ -79,7 +79,7 @@ func addStacks(d *journal.Diagnosis, results []result) {
 		}
 	}
 	for _, r := range queryAll(culprits, func(int) bool { return true }) {
-		detect.Attest(&d.Report, r.rank, r.Stacks)
+		detect.AddStacks(&d.Report, r.rank, r.Stacks)
 	}
 }
 

@@ -98,8 +98,8 @@ func TestNoStandstillUnlessAllRanksAreStillAndOneWaits(t *testing.T) {
 func TestStackOfTheNamedTaskComesFirst(t *testing.T) {
 	for waits, advice := range map[bool]string{true: "without passing its context", false: "!without passing its context"} {
 		r := standstillOf(stillJob(nil, endless))
-		Attest(r, 0, []watchdog.Stack{{Goroutine: 5}})
-		Attest(r, 1, []watchdog.Stack{{Goroutine: 1, Status: "select", Waits: true}, {Goroutine: 9, Status: "sleep", Waits: waits}})
+		AddStacks(r, 0, []watchdog.Stack{{Goroutine: 5}})
+		AddStacks(r, 1, []watchdog.Stack{{Goroutine: 1, Status: "select", Waits: true}, {Goroutine: 9, Status: "sleep", Waits: waits}})
 		wantReport(t, r, watchdog.AppStalled, []int{1}, "    task 1:1 solve [sleep]: \n    goroutine 1 [select]", "!goroutine 5", advice)
 	}
 }

@@ -120,7 +120,7 @@ func (d *Detector) Observe(now time.Duration, self snapshot.Snapshot, probes map
 		d.checkOneSidedSilence(now, self.Rank, link.Peer, probes[link.Peer], silence)
 	}
 	if stall := d.copier.observe(now, self.Copier.Pending, self.Copier.Marks); stall > 0 {
-		d.addStall(stall, watchdog.Unknown, []int{self.Rank}, "rank %d has threads copying host memory, and they move no byte", self.Rank)
+		d.addStall(stall, watchdog.Unknown, []int{self.Rank}, "rank %d has threads that are copying host memory, but they make no progress", self.Rank)
 	}
 	return d.found, toProbe
 }

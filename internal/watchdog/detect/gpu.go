@@ -81,7 +81,7 @@ func (r draft) explainGPU(f snapshot.Finding) {
 	case f.Cause == watchdog.GPUStalled:
 		r.Advice = []string{"look for an Xid in the host's kernel log, and at nvidia-smi for other users of the GPU; if such pauses are expected, raise -wd:timeout"}
 		if f.GPU != nil && f.GPU.StreamHeld {
-			r.Advice = append(r.Advice, "a stream is held by HoldStream, and a CUDA call that waits for it may be in the copies' way; try without CUDA_MODULE_LOADING=EAGER")
+			r.Advice = append(r.Advice, "a stream is held by HoldStream, and a CUDA call that waits for it may be blocking the copies; try without CUDA_MODULE_LOADING=EAGER")
 		}
 	case f.GPU != nil && f.GPU.KernelFault:
 		r.Advice = []string{

@@ -40,7 +40,7 @@ func (r draft) explainStandstill(f snapshot.Finding) bool {
 	case len(absent) > 0:
 		r.Culprits = absent
 		if len(r.Calls) > 1 {
-			r.Advice = append(r.Advice, "ranks wait in the collectives of different groups: those that share groups must list their ranks alike, and enter them in the same order")
+			r.Advice = append(r.Advice, "ranks wait in the collectives of different groups: ranks that share groups must list each group's ranks in the same order, and enter the groups in the same order")
 		}
 	default:
 		r.Cause, r.Culprits = watchdog.Unknown, waiting
@@ -182,12 +182,12 @@ func (r draft) adviseApplication(roots []watchdog.Operation, absent []int) {
 		r.Advice = append(r.Advice, "a submit waits for room on "+watchdog.NameRanks(full)+": if the earlier operations depend on what follows it, raise -ll:inflight")
 	}
 	if holding := r.ranksWhere(func(s snapshot.Snapshot) bool { return s.Disowned > 0 }); len(holding) > 0 {
-		r.Evidence = append(r.Evidence, "operations that a verdict failed on "+watchdog.NameRanks(holding)+" still hold their memory, until its culprit answers or ends")
+		r.Evidence = append(r.Evidence, "operations that a verdict failed on "+watchdog.NameRanks(holding)+" still hold their memory, until the verdict's culprit answers or ends")
 	}
 }
 
-// Attest adds a culprit's stacks to a report, along with any advice that follows from them.
-func Attest(r *watchdog.Report, rank int, stacks []watchdog.Stack) {
+// AddStacks adds a culprit's stacks to a report, along with any advice that follows from them.
+func AddStacks(r *watchdog.Report, rank int, stacks []watchdog.Stack) {
 	at := slices.IndexFunc(r.Suspects, func(s watchdog.Suspect) bool { return s.Rank == rank })
 	if at < 0 {
 		return
@@ -204,7 +204,7 @@ func Attest(r *watchdog.Report, rank int, stacks []watchdog.Stack) {
 		}
 		named = append(named, stack)
 		const taskInClose = "a task has called Close, which waits for all tasks: only the rank's main program may call it"
-		if snapshot.InClose(stack) && !slices.Contains(r.Advice, taskInClose) {
+		if stack.InClose() && !slices.Contains(r.Advice, taskInClose) {
 			r.Advice = append(r.Advice, taskInClose)
 		}
 		const keepsWorker = "a task waits without passing its context, and so keeps its worker: pass it the ctx that the task was given"

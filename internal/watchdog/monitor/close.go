@@ -10,7 +10,7 @@ import (
 // standard error. It waits that long only if the reader has stopped.
 const closeTimeout = time.Second
 
-// Closing records where the application has called Close. It tells the connected ranks at once,
+// Closing records where the application has called Close. It sends that to the connected ranks at once,
 // in case this is the last message that they get.
 func (m *Monitor) Closing(site ledger.Site) {
 	m.post(func() {
@@ -20,8 +20,8 @@ func (m *Monitor) Closing(site ledger.Site) {
 	})
 }
 
-// Leaving records that the job is quiet: it has no work left, so a rank may end without a report.
-func (m *Monitor) Leaving() { m.jobIsQuiet.Store(true) }
+// NoteJobIsQuiet records that the job is quiet: it has no work left, so a rank may end without a report.
+func (m *Monitor) NoteJobIsQuiet() { m.jobIsQuiet.Store(true) }
 
 // Close ends the monitor. quiet says that the whole job is known to have finished. If a verdict
 // has scheduled the process's exit, that still happens.
@@ -47,10 +47,8 @@ func (m *Monitor) Close(quiet bool) {
 // while others still wait to learn it and would report the first as lost. So a rank that closes in a
 // quiet job after any fault sends a close notice, and the receiver closes too. A job without faults sends none.
 func (m *Monitor) sendLastMessages(quiet bool) {
-	var connected, dialing []*conn
-	sent := make(chan struct{})
-	m.post(func() {
-		defer close(sent)
+	var connected, dialing []write
+	m.call(func() {
 		notice := quiet && (m.gotCloseNotice || len(m.verdicts.settled) > 0)
 		for _, c := range m.conns.list(true) {
 			if !notice && m.relay.count == 0 || !m.peerMayRead(c) {
@@ -63,15 +61,14 @@ func (m *Monitor) sendLastMessages(quiet bool) {
 				c.send(message{CloseNotice: true})
 			}
 			if c.connected {
-				connected = append(connected, c)
+				connected = append(connected, c.flush())
 			} else {
-				dialing = append(dialing, c)
+				dialing = append(dialing, c.flush())
 			}
 		}
 	})
-	<-sent
-	flush(dialing, deliveryTimeout)
-	flush(connected, closeTimeout)
+	awaitWrites(deliveryTimeout, dialing...)
+	awaitWrites(closeTimeout, connected...)
 }
 
 func (m *Monitor) onCloseNotice() {
@@ -84,27 +81,5 @@ func (m *Monitor) onCloseNotice() {
 	m.spawn(m.config.PeerLeft)
 	if m.inquiry != nil && isPermanent(m.inquiry.finding.Cause) {
 		m.inquiry = nil
-	}
-}
-
-// flush returns once each connection has written its outbox or has ended, or after the timeout.
-func flush(conns []*conn, timeout time.Duration) {
-	for _, c := range conns {
-		awaitEither(c.outbox.flushed(), c.done, &timeout)
-	}
-}
-
-// awaitEither waits for one of two channels, and subtracts the wait from the time that is left. It
-// counts in short steps, so that a period in which the process did not run costs only one step.
-func awaitEither(a, b <-chan struct{}, left *time.Duration) {
-	const step = 20 * time.Millisecond
-	for ; *left > 0; *left -= step {
-		select {
-		case <-a:
-			return
-		case <-b:
-			return
-		case <-time.After(step):
-		}
 	}
 }

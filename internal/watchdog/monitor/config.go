@@ -12,17 +12,6 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// An Action is what follows a verdict.
-type Action uint8
-
-// These are the values of -wd:action, which docs/flags.md describes.
-const (
-	Exit Action = iota
-	Error
-	Warn
-	Freeze
-)
-
 // Launcher is what the monitor needs of a rendezvous.Launcher.
 type Launcher interface {
 	Verdict(culprits []int, fatal bool)
@@ -67,19 +56,17 @@ type Config struct {
 
 	// These are the -wd flags. Idle is 0 if a wait for the application is never fatal.
 	Warn, Timeout, Idle time.Duration
-	Action              Action
-	ReportFile          string
+	Action, ReportFile  string
 	Stderr              io.Writer
 
-	// Witness, if it is set, sees each verdict first, and must not block. The verdict waits
-	// briefly for the channel to be closed.
-	Witness func(report *watchdog.Report, ending bool) <-chan struct{}
-	// Announce, if it is set, sends a verdict to the launcher before it takes effect.
+	// Export gives each verdict to telemetry, and must not block. The verdict waits briefly for the channel to be closed.
+	Export func(report *watchdog.Report, ending bool) <-chan struct{}
+	// Announce sends a verdict to the launcher before it takes effect.
 	Announce func(*watchdog.Report)
-	// Rule fails the operations that a verdict affects, which is all of them if the job is ending.
-	Rule func(report *watchdog.Report, ending bool)
-	// Tell, if it is set, gives the application each report.
-	Tell func(*watchdog.Report)
+	// Apply fails the operations that a verdict affects, which is all of them if the job is ending.
+	Apply func(report *watchdog.Report, ending bool)
+	// OnReport, if it is set, gives the application each report.
+	OnReport func(*watchdog.Report)
 	// Remedy ends the waits of a standstill that needs no verdict. It may block.
 	Remedy func(snapshot.Remedy)
 	// Confirmed receives what another rank has finished since verdicts closed its links. It may block.

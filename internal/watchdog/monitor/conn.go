@@ -129,7 +129,13 @@ func (m *Monitor) read(c *conn, s transport.Stream) error {
 		if err := json.Unmarshal(line, msg); err != nil {
 			return err
 		}
-		m.post(func() { m.receive(c, msg) })
+		m.post(func() {
+			m.conns.heardAt[c.rank] = m.now
+			if c.number == 0 && !c.registered {
+				m.register(c, msg.Liveness)
+			}
+			m.handle(c, msg)
+		})
 	}
 }
 

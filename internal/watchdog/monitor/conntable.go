@@ -26,10 +26,6 @@ type acceptKey struct {
 	liveness bool
 }
 
-func newConnTable() connTable {
-	return connTable{active: map[*conn]bool{}, accepted: map[acceptKey]*conn{}, liveness: map[int]*conn{}, heardAt: map[int]time.Duration{}}
-}
-
 // list returns the active conns. A rank that is about to end may use its liveness conns too.
 func (t *connTable) list(withLiveness bool) []*conn {
 	conns := slices.Collect(maps.Keys(t.active))
@@ -49,8 +45,15 @@ func (t *connTable) connectedTo(rank int) bool {
 	return slices.ContainsFunc(t.list(false), func(c *conn) bool { return c.rank == rank && c.connected })
 }
 
-// sendTo sends a message on the conn of a rank's probe.
-func (m *Monitor) sendTo(rank int, msg message) { m.probe(rank).conn.send(msg) }
+// sendTo sends a message on the conn of a rank's probe. A message to this rank itself is handled at
+// once, and must be of a kind that needs no reply.
+func (m *Monitor) sendTo(rank int, msg message) {
+	if rank == m.rank {
+		m.handle(&conn{rank: rank}, &msg)
+	} else {
+		m.probe(rank).conn.send(msg)
+	}
+}
 
 // broadcast sends a message on every active conn except one, which may be nil.
 func (m *Monitor) broadcast(msg message, except *conn) {

@@ -121,11 +121,7 @@ func (m *Monitor) requestEdges() {
 		total += s.LeftOut
 		s.requested = s.LeftOut
 		summaries[rank] = s
-		if rank == m.rank {
-			m.onEdgeLimit(s.requested)
-		} else {
-			m.sendTo(rank, message{EdgeLimit: s.requested})
-		}
+		m.sendTo(rank, message{EdgeLimit: s.requested})
 	}
 }
 

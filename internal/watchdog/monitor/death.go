@@ -1,11 +1,16 @@
 package monitor
 
 import (
+	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/sluice/sluice/internal/base/proc"
+	"github.com/sluice/sluice/internal/job/membership"
 	"github.com/sluice/sluice/internal/watchdog/detect"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -13,8 +18,8 @@ import (
 // A rank counts as dead only on one of these proofs:
 //
 //   - its launcher says so;
-//   - a rank on its host sees that its process has ended (process.go);
-//   - it closed a connection in order, and its address then refuses (liveness.go).
+//   - a rank on its host sees that its process has ended;
+//   - it closed a connection in order, and its address then refuses.
 //
 // A reset or a refusal alone proves nothing, since firewalls send both. Ranks accept each other's proofs.
 
@@ -157,4 +162,116 @@ func (m *Monitor) foundLost(rank int) bool {
 func (m *Monitor) deadOrRefusing(rank int) bool {
 	p := m.probes[rank]
 	return p != nil && (p.proof != "" || p.refusal != nil)
+}
+
+// When a process dies, the kernel closes its connections in order, but resets those that have unread
+// bytes, and a firewall can forge a reset. A rank that was stopped, or whose memory takes a while to
+// free, always has an unread ping. So ranks also keep liveness connections. Nothing is sent on those
+// until one end is about to exit, so a death closes them in order.
+//
+// Each rank dials one to the next rank and one to the rank half the job away. A death can then be
+// proved even if the rank's neighbours, or all the ranks on its host, die with it.
+const (
+	livenessRetry = time.Second
+	// livenessTimeout is the longest that start-up waits for the liveness connections.
+	livenessTimeout = 500 * time.Millisecond
+)
+
+// AwaitLivenessConns returns once other ranks could prove this rank's death, or after livenessTimeout.
+func (m *Monitor) AwaitLivenessConns() {
+	var writes []write
+	m.call(func() {
+		m.dialLivenessConns()
+		for _, c := range m.conns.liveness {
+			writes = append(writes, c.flush())
+		}
+	})
+	awaitWrites(livenessTimeout, writes...)
+}
+
+// dialLivenessConns dials the liveness conns that are missing. It passes over lost ranks.
+func (m *Monitor) dialLivenessConns() {
+	for _, distance := range []int{1, (m.ranks + 1) / 2} {
+		rank := (m.rank + distance) % m.ranks
+		for rank != m.rank && m.verdicts.lost[rank] {
+			rank = (rank + 1) % m.ranks
+		}
+		if rank == m.rank || m.conns.liveness[rank] != nil || m.now < m.conns.nextLiveness || m.jobIsQuiet.Load() {
+			continue
+		}
+		c := m.dial(rank, 0, func(*conn) {}, m.onLivenessConnEnded)
+		c.liveness = true
+		m.conns.liveness[rank] = c
+		c.send(message{Liveness: true})
+	}
+}
+
+func (m *Monitor) onLivenessConnEnded(c *conn, err error) {
+	delete(m.conns.liveness, c.rank)
+	m.conns.nextLiveness = m.now + livenessRetry
+	if errors.Is(err, errClosedInOrder) {
+		m.noteOrderlyClose(c.rank)
+	}
+}
+
+const processCheckInterval = 400 * time.Millisecond
+
+// A processWatch notices when the process of another rank on this host ends. That needs no launcher,
+// and works even if a child has inherited the rank's sockets and keeps them open. Each rank checks
+// the next rank on its host, so that all are watched, and also any rank that has not answered its ping.
+type processWatch struct {
+	// ranks are the ranks whose processes this one can see, starting after itself.
+	ranks []int
+	// seen holds the ranks whose processes it has found alive.
+	seen      map[int]bool
+	nextCheck time.Duration
+}
+
+func newProcessWatch(self int, contacts []membership.Contact) processWatch {
+	w := processWatch{seen: map[int]bool{}}
+	for i := range contacts {
+		if rank := (self + i) % len(contacts); contacts[self].Process.CanSee(contacts[rank].Process) {
+			w.ranks = append(w.ranks, rank)
+		}
+	}
+	return w
+}
+
+func (m *Monitor) checkProcesses() {
+	w := &m.processes
+	if m.now < w.nextCheck {
+		return
+	}
+	w.nextCheck = m.now + processCheckInterval
+	foundNext := false
+	for _, rank := range w.ranks {
+		p := m.probes[rank]
+		if p != nil && p.proof != "" || foundNext && (p == nil || !p.unanswered) {
+			continue
+		}
+		alive, ended := m.config.Contacts[rank].Process.Check()
+		if alive {
+			w.seen[rank] = true
+			// A lost rank may be stopped, so it cannot be relied on to watch the rank after it.
+			foundNext = foundNext || !m.verdicts.lost[rank]
+		} else if ended && m.wouldSeeProcess(rank) {
+			m.proveDead(m.probe(rank), false, "they share a host, and its process has ended")
+		}
+	}
+}
+
+// wouldSeeProcess reports whether this rank would find another's process if it still ran. Virtual
+// machines cloned from one image have the same boot id, though not the same addresses, and a job
+// that is restored from a checkpoint has new start times.
+func (m *Monitor) wouldSeeProcess(rank int) bool {
+	own, other := m.config.Contacts[m.rank], m.config.Contacts[rank]
+	return (m.processes.seen[rank] || shareHost(own.Addr, other.Addr)) && proc.Self() == own.Process
+}
+
+// shareHost reports whether two lists of addresses have a host in common.
+func shareHost(a, b string) bool {
+	return slices.ContainsFunc(strings.Split(a, ","), func(addr string) bool {
+		host, _, err := net.SplitHostPort(addr)
+		return err == nil && strings.Contains(","+b, ","+net.JoinHostPort(host, ""))
+	})
 }

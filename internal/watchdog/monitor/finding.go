@@ -11,6 +11,7 @@ import (
 	"github.com/sluice/sluice/internal/base/format"
 	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/core/ledger"
+	"github.com/sluice/sluice/internal/job/flags"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -109,7 +110,7 @@ func (m *Monitor) handleFindings(found []snapshot.Finding) {
 		case m.jobIsQuiet.Load() && isPermanent(f.Cause):
 			m.verdicts.settled[faultKey(f.Cause, f.Culprits...)] = true
 			m.spawn(m.config.PeerLeft)
-		case f.Warning || !isPermanent(f.Cause) && m.config.Action == Warn:
+		case f.Warning || !isPermanent(f.Cause) && m.config.Action == flags.ActionWarn:
 			warnings = append(warnings, f)
 		default:
 			needVerdict = append(needVerdict, f)
@@ -142,7 +143,7 @@ func (m *Monitor) warn(warnings []snapshot.Finding) {
 			continue
 		}
 		outlook := fmt.Sprintf("it becomes a verdict at -wd:timeout %v", m.config.Timeout)
-		if m.config.Action == Warn {
+		if m.config.Action == flags.ActionWarn {
 			outlook = "-wd:action warn keeps waiting"
 		}
 		m.printWarning(f, fmt.Sprintf("no progress for %.1fs, looks like %s: %s; %s", f.Stalled.Seconds(), f.Cause, f.Evidence, outlook), "")

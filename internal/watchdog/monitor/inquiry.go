@@ -93,7 +93,7 @@ func (m *Monitor) onAnswer(rank int, a answer) {
 			q.activities[rank] = *a.Activity
 		}
 	} else {
-		detect.Attest(q.report, rank, a.Stacks)
+		detect.AddStacks(q.report, rank, a.Stacks)
 	}
 	m.advanceInquiry()
 }

@@ -124,25 +124,16 @@ func (m *Monitor) awaitJournal(written <-chan struct{}) <-chan struct{} {
 	return done
 }
 
-// Unrecorded reports why this rank's journal cannot be written. The lowest rank that seems well
+// NoteJournalError says why this rank's journal cannot be written. The lowest rank that seems well
 // prints the reason, once for the whole job.
-func (m *Monitor) Unrecorded(err error) {
-	sent := make(chan struct{})
-	m.post(func() {
-		defer close(sent)
-		why := fmt.Sprintf("on rank %d: %v", m.rank, err)
-		for rank := range m.rank {
-			if p := m.probes[rank]; !m.verdicts.lost[rank] && (p == nil || p.silence(m.now) < m.pingInterval()) {
-				m.sendTo(rank, message{JournalError: why})
-				return
-			}
+func (m *Monitor) NoteJournalError(err error) {
+	m.call(func() {
+		to := 0
+		for to < m.rank && (m.verdicts.lost[to] || m.probes[to] != nil && m.probes[to].silence(m.now) >= m.pingInterval()) {
+			to++
 		}
-		m.onJournalError(why)
+		m.sendTo(to, message{JournalError: fmt.Sprintf("on rank %d: %v", m.rank, err)})
 	})
-	select {
-	case <-sent:
-	case <-m.ctx.Done():
-	}
 }
 
 func (m *Monitor) onJournalError(why string) {

@@ -47,12 +47,8 @@ type message struct {
 	slot int
 }
 
-// receive handles a message on the main goroutine.
-func (m *Monitor) receive(from *conn, msg *message) {
-	m.conns.heardAt[from.rank] = m.now
-	if from.number == 0 && !from.registered {
-		m.register(from, msg.Liveness)
-	}
+// handle runs on the main goroutine.
+func (m *Monitor) handle(from *conn, msg *message) {
 	switch {
 	case msg.Ping != nil:
 		m.onPing(from, *msg.Ping)
@@ -70,7 +66,7 @@ func (m *Monitor) receive(from *conn, msg *message) {
 	case msg.EdgeLimit > 0:
 		m.onEdgeLimit(msg.EdgeLimit)
 	case msg.Remedy != snapshot.KeepWaiting:
-		m.onRemedy(msg.Remedy)
+		m.spawn(func() { m.config.Remedy(msg.Remedy) })
 	case msg.ReportRequest != nil:
 		m.onReportRequest(from, *msg.ReportRequest)
 	case msg.Query != nil:

@@ -6,9 +6,9 @@
 //  1. Sample. Up to ten times a second, the monitor reads the ledger (monitor.go), checks the rank's
 //     lock and descriptors (selfcheck.go), and measures the application's activity (activity.go).
 //  2. Probe. It pings the next rank, and any peer that it waits on in silence (probe.go, redial.go,
-//     reachability.go, pace.go). It looks for proofs of death (death.go, liveness.go, process.go).
+//     reachability.go, pace.go). It looks for proofs of death (death.go).
 //  3. Find. The detector turns samples and probes into findings. Each is printed as a warning, or
-//     forwarded to the lowest rank that seems well (finding.go), which may refute it (refute.go).
+//     forwarded to the lowest rank that seems well (finding.go), which may refute it (answer.go).
 //     Deadlocks and standstills span ranks, so each rank sends a summary of its waits (summary.go)
 //     to a coordinator, which looks for them (coordinator.go, standstill.go).
 //  4. Inquire. That rank collects every rank's snapshot and writes one report (inquiry.go, answer.go).
@@ -16,13 +16,13 @@
 //     then fails the operations that it affects (verdict.go).
 //
 // Monitors exchange messages (message.go) over connections of their own (conn.go, conntable.go,
-// outbox.go), and flush those when they close (close.go).
+// output.go), and flush those when they close (close.go).
 //
 // The main goroutine, Monitor.run, owns all state that is not marked otherwise. Other goroutines
 // hand it work through Monitor.post. It never blocks on anything that it watches, so there are also:
 //
 //   - a goroutine that accepts connections, and three for each connection: to read, write and close it;
-//   - a goroutine that writes to standard error, and one that calls the application (callqueue.go);
+//   - a goroutine that writes to standard error, and one that calls the application (output.go);
 //   - short-lived goroutines that take the rank's lock, scan the ledger, dump stacks, wait for the
 //     journal, write the report file, or apply a verdict.
 //
@@ -65,7 +65,7 @@ type Monitor struct {
 	stderr, notify callQueue // notify calls the application with each report.
 
 	// now is the monitor's clock. It leaves out time in which the process was suspended, since no
-	// peer could have been heard then. resumedAt is when the last suspension ended, or 0.
+	// message could have been read then. resumedAt is when the last suspension ended, or 0.
 	now, resumedAt time.Duration
 	lastClockRead  time.Time
 
@@ -110,13 +110,16 @@ func New(config Config) *Monitor {
 		posted: make(chan func(), 64), wake: transport.NewBell(), ctx: ctx, cancel: cancel,
 		stderr: newCallQueue(stderrBacklog), notify: newCallQueue(stderrBacklog + ranks),
 		now: 1, lastClockRead: time.Now(), // The time 0 is kept to mean "never".
-		conns: newConnTable(), probes: map[int]*probe{}, processes: newProcessWatch(rank, config.Contacts),
+		conns: connTable{
+			active: map[*conn]bool{}, accepted: map[acceptKey]*conn{}, liveness: map[int]*conn{}, heardAt: map[int]time.Duration{},
+		},
+		probes: map[int]*probe{}, processes: newProcessWatch(rank, config.Contacts),
 		confirmations: map[int]ledger.Confirmations{},
 		detector:      detect.NewDetector(config.warnTime(), config.Timeout),
 		findings:      findings{warned: map[string]snapshot.Finding{}},
 		summarizer:    summarizer{bottleneck: detect.Bottleneck{Ranks: ranks, GPUs: config.GPUs, Depth: config.PipelineDepth}},
 		coordinator:   coordinator{summaries: map[int]summary{}, tried: map[snapshot.Edge]time.Duration{}},
-		verdicts:      newVerdicts(),
+		verdicts:      verdicts{known: map[verdictID]bool{}, settled: map[string]bool{}, lost: map[int]bool{}, removed: map[int]bool{}},
 		relay:         relay{acknowledged: map[int]int{}},
 		journal:       journalState{nextVerdict: make(chan struct{})},
 	}
@@ -145,6 +148,16 @@ func (m *Monitor) spawn(f func()) { m.goroutines.Go(func() { f() }) }
 func (m *Monitor) post(f func()) {
 	select {
 	case m.posted <- f:
+	case <-m.ctx.Done():
+	}
+}
+
+// call is like post, but also waits for f.
+func (m *Monitor) call(f func()) {
+	done := make(chan struct{})
+	m.post(func() { f(); close(done) })
+	select {
+	case <-done:
 	case <-m.ctx.Done():
 	}
 }

@@ -77,7 +77,7 @@ func (r *reachability) whyUnreachable(addr string) (why string) {
 	case unanswered && r.unreachable != nil:
 		return r.unreachable.Error()
 	case unanswered:
-		return "nothing answers a call to " + addr
+		return "an attempt to connect to " + addr + " has had no answer"
 	case r.socket == nil:
 		return ""
 	}
@@ -107,7 +107,7 @@ func (m *Monitor) explainSilence(found []snapshot.Finding) {
 			f.Unreachable = true
 			f.Evidence = fmt.Sprintf("rank %d cannot reach %s, the host of rank %d: %s", m.rank, contact.Host, rank, why)
 		} else if !c.connected {
-			f.Evidence += "; a call to its address, " + contact.Addr + ", has had no answer"
+			f.Evidence += "; an attempt to connect to its address, " + contact.Addr + ", has had no answer"
 		}
 	}
 }

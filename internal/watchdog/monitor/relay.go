@@ -40,7 +40,7 @@ func (r *relay) catchUp(c *conn) {
 
 // relayVerdict sends a verdict on every conn but the one that it came by. It returns the writes
 // that are worth waiting for: a rank that watches this one must get the verdict before it sees this one end.
-func (m *Monitor) relayVerdict(v *verdict, from *conn) (writes []delivery) {
+func (m *Monitor) relayVerdict(v *verdict, from *conn) (writes []write) {
 	msg := m.relay.add(v)
 	for _, c := range m.conns.list(m.verdicts.ending) {
 		if c == from {
@@ -48,7 +48,7 @@ func (m *Monitor) relayVerdict(v *verdict, from *conn) (writes []delivery) {
 		}
 		c.send(msg)
 		if m.peerMayRead(c) {
-			writes = append(writes, delivery{done: c.outbox.flushed(), failed: c.done})
+			writes = append(writes, c.flush())
 		}
 	}
 	return writes

@@ -20,7 +20,7 @@ const (
 )
 
 // A lockCheck measures how long the rank's lock has been held. Peers would blame their links for
-// the silence, so the rank's pongs tell them that the lock is the cause.
+// the silence, so the rank's pongs say that the lock is the cause.
 type lockCheck struct {
 	// trying is set until the goroutine that was started at triedAt has had the lock.
 	trying        atomic.Bool
@@ -61,8 +61,8 @@ type fdShortage struct {
 	first, last time.Duration
 }
 
-// Short records that a connection could not be made for lack of a descriptor. It never blocks.
-func (m *Monitor) Short(error) { m.shortage.failed.Store(true) }
+// NoteFDShortage records that a connection could not be made for lack of a descriptor. It never blocks.
+func (m *Monitor) NoteFDShortage(error) { m.shortage.failed.Store(true) }
 
 func (m *Monitor) shortageFindings() []snapshot.Finding {
 	s := &m.shortage

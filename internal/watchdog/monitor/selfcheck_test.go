@@ -12,7 +12,7 @@ func TestOnlyALastingShortageMatters(t *testing.T) {
 	sample := func(after time.Duration, short bool) (found bool) {
 		m.now += after
 		if short {
-			m.Short(nil)
+			m.NoteFDShortage(nil)
 		}
 		return len(m.shortageFindings()) > 0
 	}

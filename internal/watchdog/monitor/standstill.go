@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/base/snapshot"
+	"github.com/sluice/sluice/internal/job/flags"
 	"github.com/sluice/sluice/internal/watchdog/detect"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -78,28 +79,22 @@ func (m *Monitor) decideStandstill(q *inquiry) bool {
 		st.remedies++
 		st.remedyAt = m.now
 		for _, s := range q.snapshots {
-			if s.Rank == m.rank {
-				m.onRemedy(d.Remedy)
-			} else {
-				m.sendTo(s.Rank, message{Remedy: d.Remedy})
-			}
+			m.sendTo(s.Rank, message{Remedy: d.Remedy})
 		}
 	case snapshot.Report:
 		q.finding = d.Finding
-		q.finding.Warning = q.finding.Warning || m.config.Action == Warn
+		q.finding.Warning = q.finding.Warning || m.config.Action == flags.ActionWarn
 		q.finding.Evidence = m.coordinator.describeUnsearched()
 		return !q.finding.Warning || !st.warned
 	}
 	return false
 }
 
-func (m *Monitor) onRemedy(remedy snapshot.Remedy) { m.spawn(func() { m.config.Remedy(remedy) }) }
-
 func (m *Monitor) warnOfStandstill(f snapshot.Finding, report *watchdog.Report) {
-	outlook := "the application may yet go on, so the job keeps waiting; -wd:idle TIME would end it"
+	outlook := "the application may still continue, so the job keeps waiting; -wd:idle TIME would end it"
 	switch {
-	case m.config.Action == Warn:
-		outlook = "-wd:action warn keeps waiting, whatever -wd:idle says"
+	case m.config.Action == flags.ActionWarn:
+		outlook = "-wd:action warn keeps waiting, even past -wd:idle"
 	case m.config.Idle > 0:
 		outlook = fmt.Sprintf("it becomes a verdict at -wd:idle %v", m.config.Idle)
 	}

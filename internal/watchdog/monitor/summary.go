@@ -144,9 +144,5 @@ func (m *Monitor) sendSummary() {
 	}
 	z.changed = false
 	z.sentTo, z.sentAt = to, m.now
-	if to == m.rank {
-		m.onSummary(to, z.summary)
-	} else {
-		m.sendTo(to, message{Summary: new(z.summary)})
-	}
+	m.sendTo(to, message{Summary: new(z.summary)})
 }

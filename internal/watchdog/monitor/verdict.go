@@ -2,13 +2,13 @@ package monitor
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/base/format"
 	"github.com/sluice/sluice/internal/base/snapshot"
+	"github.com/sluice/sluice/internal/job/flags"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -51,10 +51,6 @@ type verdicts struct {
 	unapplied int
 	// ending is set once a verdict ends the job.
 	ending bool
-}
-
-func newVerdicts() verdicts {
-	return verdicts{known: map[verdictID]bool{}, settled: map[string]bool{}, lost: map[int]bool{}, removed: map[int]bool{}}
 }
 
 func faultKey(cause watchdog.Cause, culprits ...int) string { return fmt.Sprint(cause, culprits) }
@@ -113,9 +109,6 @@ func (m *Monitor) linkHasNoVerdict(peer int) bool {
 	return !m.verdicts.covers(snapshot.Finding{Cause: watchdog.LinkFailed, Culprits: []int{min(m.rank, peer), max(m.rank, peer)}})
 }
 
-// A delivery is a write that a verdict waits for, until either channel is closed. failed may be nil.
-type delivery struct{ done, failed <-chan struct{} }
-
 // onVerdict records, prints, relays and applies a verdict. from is nil for this rank's own verdict.
 func (m *Monitor) onVerdict(v *verdict, from *conn) {
 	vs, report := &m.verdicts, v.Report
@@ -136,21 +129,23 @@ func (m *Monitor) onVerdict(v *verdict, from *conn) {
 	followUp := vs.isFollowUp(v)
 	vs.settle(f)
 	m.standstill = standstill{}
-	ending := m.config.Action == Exit || m.config.Action == Freeze || report.Cause == watchdog.Aborted
+	ending := m.config.Action == flags.ActionExit || m.config.Action == flags.ActionFreeze || report.Cause == watchdog.Aborted
 	vs.ending = ending
 
 	recorded := m.awaitJournal(m.recordVerdict(v, followUp))
-	deliveries := m.printVerdict(v, followUp)
-	if m.config.Witness != nil {
-		deliveries = append(deliveries, delivery{done: m.config.Witness(report, ending)})
-	}
-	deliveries = append(deliveries, m.relayVerdict(v, from)...)
+	printed := m.printVerdict(v, followUp)
+	exported := write{done: m.config.Export(report, ending)}
+	relayed := m.relayVerdict(v, from)
 	applied := make(chan struct{})
 	m.notifyApplication(report, recorded, applied)
 	vs.unapplied++
 	m.spawn(func() {
-		awaitDeliveries(deliveries)
-		m.announce(report, ending)
+		awaitWrites(deliveryTimeout, slices.Concat(printed, []write{exported}, relayed)...)
+		// The launcher must know now, or when one rank fails it would end the others while they write their journals.
+		m.config.Announce(report)
+		if ending {
+			m.config.Launcher.Verdict(nil, false)
+		}
 		<-recorded
 		m.apply(report, ending)
 		close(applied)
@@ -158,14 +153,14 @@ func (m *Monitor) onVerdict(v *verdict, from *conn) {
 	})
 }
 
-func (m *Monitor) printVerdict(v *verdict, followUp bool) []delivery {
+func (m *Monitor) printVerdict(v *verdict, followUp bool) []write {
 	switch {
 	case followUp:
-		return []delivery{{done: m.printf("sluice: rank %d: %v, in the wake of an earlier verdict\n", m.rank, &watchdog.Error{Report: v.Report})}}
+		return []write{{done: m.printf("sluice: rank %d: %v, which follows from an earlier verdict\n", m.rank, &watchdog.Error{Report: v.Report})}}
 	case v.ID.Reporter == m.rank:
-		return []delivery{{done: m.printf("%v", v.Report)}, {done: m.writeReportFile(v.Report)}}
+		return []write{{done: m.printf("%v", v.Report)}, {done: m.writeReportFile(v.Report)}}
 	}
-	return []delivery{{done: m.printf("%s\n", v.notice(m.rank))}}
+	return []write{{done: m.printf("%s\n", v.notice(m.rank))}}
 }
 
 // writeReportFile returns a channel that is closed once the -wd:report file, if any, has been written.
@@ -185,7 +180,7 @@ func (m *Monitor) writeReportFile(report *watchdog.Report) <-chan struct{} {
 // notifyApplication gives the application a report once its verdict has been applied, or has had
 // time to be. The application may exit as soon as it has the report, so the journal comes first.
 func (m *Monitor) notifyApplication(report *watchdog.Report, recorded, applied <-chan struct{}) {
-	if m.config.Tell == nil {
+	if m.config.OnReport == nil {
 		return
 	}
 	m.notify.add(func() {
@@ -194,31 +189,8 @@ func (m *Monitor) notifyApplication(report *watchdog.Report, recorded, applied <
 		case <-applied:
 		case <-time.After(notifyTimeout):
 		}
-		m.config.Tell(report)
+		m.config.OnReport(report)
 	})
-}
-
-func awaitDeliveries(deliveries []delivery) {
-	ctx, cancel := context.WithTimeout(context.Background(), deliveryTimeout)
-	defer cancel()
-	for _, d := range deliveries {
-		select {
-		case <-d.done:
-		case <-d.failed:
-		case <-ctx.Done():
-		}
-	}
-}
-
-// announce tells the launcher of a verdict that has yet to be applied. Otherwise, when one rank
-// fails, the launcher would end the others while they write their journals.
-func (m *Monitor) announce(report *watchdog.Report, ending bool) {
-	if m.config.Announce != nil {
-		m.config.Announce(report)
-	}
-	if ending {
-		m.config.Launcher.Verdict(nil, false)
-	}
 }
 
 // apply fails the affected operations. That may block on the data path, so it schedules the exit first.
@@ -229,7 +201,7 @@ func (m *Monitor) apply(report *watchdog.Report, ending bool) {
 	if report.Cause == watchdog.PeerStalled || !ending && snapshot.Evicts(report.Cause) {
 		toKill = report.Culprits
 	}
-	if m.config.Action == Freeze {
+	if m.config.Action == flags.ActionFreeze {
 		m.config.Launcher.Verdict(toKill, false)
 		m.config.Stop()
 	}
@@ -237,7 +209,7 @@ func (m *Monitor) apply(report *watchdog.Report, ending bool) {
 		time.AfterFunc(exitDelay, func() { m.config.Exit(watchdog.ExitStatus) })
 	}
 	m.config.Launcher.Verdict(toKill, ending)
-	m.config.Rule(report, ending)
+	m.config.Apply(report, ending)
 }
 
 // onApplied delays the next inquiry, which would otherwise report the same standstill again.

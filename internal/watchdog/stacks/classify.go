@@ -56,7 +56,7 @@ func count(goroutines []goroutine) *snapshot.Goroutines {
 		if g.Status == "running" || g.Status == "runnable" {
 			counts.Running++
 		}
-		if !g.Waits && !snapshot.InClose(g.Stack) && mayBelongToTask(&g) {
+		if !g.Waits && !g.InClose() && mayBelongToTask(&g) {
 			counts.FreeInTasks++
 		}
 	}
