@@ -41,8 +41,7 @@ type Table struct {
 	failures    map[uint64]*Failure
 	failed      fifo.Queue[ID] // the keys of failures, oldest first
 	// unobserved holds the first failures that were evicted without being observed. Keeping one is not enough, since it
-	// may still be observed through a dependent event. If too many are evicted, lost is reported in place of the
-	// others.
+	// may still be observed through a dependent event. If too many are evicted, lost is reported for the others.
 	unobserved []*Failure
 	lost       *Failure
 

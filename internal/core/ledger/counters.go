@@ -45,8 +45,7 @@ func (w *Waits) Load() snapshot.Waits {
 
 // Counts counts copies, fills and reductions.
 type Counts struct {
-	// Instant counts the copies that finished before their submit returned. They have no entry, and are in no other
-	// count.
+	// Instant counts the copies that finished before their submit returned. They have no entry or other count.
 	Instant   ByPath
 	Started   cpu.Word
 	Completed [region.Paths]cpu.Word

@@ -63,8 +63,7 @@ func (l *Ledger) Survey(age time.Duration) Survey {
 }
 
 // ConfirmCycle adds to s the edges of a cycle that this rank still has, and the operations along them. The ledger does
-// not record which of a task's goroutines waits, so a task's wait counts only if isWaiting is true of its main
-// goroutine.
+// not record which of a task's goroutines waits, so a task's wait counts only if its main goroutine isWaiting.
 func (l *Ledger) ConfirmCycle(s *snapshot.Snapshot, cycle []snapshot.Edge, isWaiting func(goroutine uint64) bool) {
 	graph, taskWaits := snapshot.Graph{}, map[snapshot.Edge]uint64{}
 	l.visit(func(e *Entry, status status) {

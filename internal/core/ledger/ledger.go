@@ -3,8 +3,7 @@
 //
 // The data path opens and closes entries (ledger.go, entry.go, site.go), updates counters (counters.go), times traced
 // operations (timeline.go), and publishes confirmations (confirm.go). An observer takes snapshots (observe.go),
-// describes operations for reports (describe.go), looks for deadlocks (graph.go), and reads recent operations
-// (past.go).
+// describes operations (describe.go), looks for deadlocks (graph.go), and reads recent operations (past.go).
 package ledger
 
 import (
@@ -33,8 +32,7 @@ type Ledger struct {
 
 	chunks atomic.Pointer[[]*chunk]
 	free   fifo.FreeList[Entry]
-	// reading is the entry that an observer is reading. If it is freed meanwhile, it waits in deferred and is not
-	// reused.
+	// reading is the entry that an observer is reading. If it is freed meanwhile, it waits in deferred for reuse.
 	reading  atomic.Pointer[Entry]
 	deferred *Entry
 	// readers lets only one observer at a time use reading. The data path never takes it.
@@ -125,8 +123,8 @@ func (l *Ledger) Close(e *Entry) {
 	if e == nil {
 		return
 	}
-	// An observer stores reading and then loads the status. This does the opposite, so at least one sees the other's
-	// store.
+	// An observer stores reading and then loads the status. This code stores the status and then loads reading, so at
+	// least one of the two sees the other's store.
 	e.status.StoreFenced(uint64(vacant))
 	if l.reading.Load() == e {
 		e, l.deferred = l.deferred, e // The observer has finished with the entry that was deferred before.

@@ -85,8 +85,7 @@ type Ended struct {
 	Serial uint64
 }
 
-// Past returns the recent slow or quick operations whose Serial is greater than above, in the order in which they
-// ended.
+// Past returns the recent slow or quick operations whose Serial is greater than above, in the order of their ends.
 func (l *Ledger) Past(slow bool, above uint64) (ended []Ended) {
 	l.visitIf(func(s status) bool { return s == retired }, func(e *Entry, _ status) {
 		if l.past.isSlow(e) != slow || e.serial <= above {

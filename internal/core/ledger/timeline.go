@@ -11,8 +11,7 @@ import (
 
 // A Tracer turns timelines into spans. Only Begin is called without the rank's lock, and only Begin may block.
 type Tracer interface {
-	// Begin returns a span if the operation is to be traced, or nil. now is the coarse clock, and task is a task's
-	// name.
+	// Begin returns a span if the operation is to be traced, or nil. now is the coarse clock, and task names a task.
 	Begin(ctx context.Context, now time.Duration, kind Kind, task string) trace.Span
 	// End takes ownership of a finished timeline.
 	End(*Timeline)

@@ -15,8 +15,7 @@ import (
 // An admitted operation has a Ticket, which holds some of the rank's -ll:inflight places until the operation ends.
 //
 // Admission has one rule. A submit that finds no room under -ll:inflight (allowance.go) blocks until there is room, or
-// until its submitter (caller.go) has no unfinished operation. In the second case it goes beyond the limit
-// (overflow.go).
+// until its submitter (caller.go) has no unfinished operation. In that case it goes beyond the limit (overflow.go).
 //
 // So at worst a submit waits for its submitter's own earlier operations, whatever other submitters hold. If a program
 // would finish with every submitter waiting for each operation before it submits the next or returns, then it finishes

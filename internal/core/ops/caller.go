@@ -19,8 +19,7 @@ type Family struct {
 
 // A Worker lets a running task give up its -ll:cpu slot while it waits.
 type Worker interface {
-	// Suspend is called before the task waits, until ctx ends at the latest. awaited is zero unless it waits for an
-	// event.
+	// Suspend is called before a wait that ends with ctx at the latest. awaited is the awaited event, or zero.
 	Suspend(ctx context.Context, on ledger.Wait, awaited event.ID)
 	// Resume undoes one Suspend, and signals w once the task may go on.
 	Resume(w *progress.Waiter)

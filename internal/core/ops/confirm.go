@@ -12,8 +12,7 @@ import (
 // threads, NIC and GPUs have stopped using the memory. These confirmations cannot use the link, so they travel with
 // the answers to the watchdog's pings.
 //
-// The memory of a rank that a verdict has taken out of the job needs no confirmation, since no other rank can use it
-// again.
+// The memory of a rank that a verdict has taken out of the job needs no confirmation, since no rank can use it again.
 
 // Evicted reports whether a verdict has taken another rank out of this rank's job.
 func (c *Core) Evicted(rank int) bool { return slices.Contains(c.evicted, rank) }

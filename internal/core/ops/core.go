@@ -22,8 +22,7 @@ import (
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
-// One verdict may fail every operation in flight, so the event table remembers that many failures and spareFailures
-// more.
+// One verdict may fail every operation in flight, so the event table remembers that many failures plus spareFailures.
 const spareFailures = 4096
 
 // ErrClosed is the error of anything that is asked of a rank after Close.
@@ -39,8 +38,7 @@ type Core struct {
 	// bySlot holds the unfinished operations, by the slot of their event.
 	bySlot []*Op
 
-	// submitQueues has a queue for each pair of ranks with blocked submits, none of which fits the allowance at
-	// present.
+	// submitQueues has a queue for each pair of ranks with blocked submits, none of which fits the allowance now.
 	submitQueues []*submitQueue
 	tasksWaiting int
 	runaways     runaways
@@ -79,8 +77,7 @@ type Core struct {
 	verdicts     []*Verdict
 	onVerdict    []func(*Verdict)
 	remoteErrors pendingRemoteErrors
-	// evicted holds the ranks that are out of the job, or all others if this rank is. dead holds those that have
-	// exited.
+	// evicted holds the ranks that are out of the job, or all others if this rank is. dead holds those that exited.
 	evicted, dead []int
 	// confirmed holds what each other rank has confirmed (confirm.go).
 	confirmed map[int]ledger.Confirmations

@@ -18,8 +18,7 @@ type IdleState struct {
 	FramesInFlight int64
 }
 
-// Drain stops the application's submits, and waits until the rank is idle. It counts frames to and from the given
-// ranks.
+// Drain stops the application's submits, and waits until the rank is idle. It counts only the given ranks' frames.
 func (c *Core) Drain(ranks []int) IdleState {
 	if wasClosing := c.closing.Swap(true); !wasClosing {
 		c.refuseInadmissible()

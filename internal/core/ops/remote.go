@@ -56,8 +56,8 @@ func (p *proxy) sendSubscribe(wanted bool) {
 }
 
 // unsubscribeIfUnwatched is called when a wait for an operation is canceled. If that is a proxy and nothing else waits
-// for it, the subscription ends, or the owner's watchdog would consider the event awaited forever. A wait that has only
-// timed out is likely to be repeated, and keeps the subscription.
+// for it, the subscription ends. Otherwise the owner's watchdog would consider the event awaited forever. A wait that
+// has only timed out is likely to be repeated, and keeps the subscription.
 func (c *Core) unsubscribeIfUnwatched(awaited Body) {
 	if p, isProxy := awaited.(*proxy); isProxy && !c.events.Watched(p.event) {
 		p.sendSubscribe(false)

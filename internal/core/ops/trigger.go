@@ -21,8 +21,7 @@ type trigger struct {
 
 func (t *trigger) owner() int { return int(t.target.Rank) }
 
-// Trigger fires a user event of any rank once some events have fired, with their first failure if any. It takes the
-// lock.
+// Trigger fires a user event of any rank once some events have fired, with their result. It takes the lock.
 func (c *Core) Trigger(ctx context.Context, target event.ID, after []event.ID, label string) event.ID {
 	c.Node.Lock()
 	defer c.Node.FlushAndUnlock()
