@@ -11,15 +11,15 @@ import (
 	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
-// strays leaves a background child, and an orphan in a session of its own with
+// leaveOrphans leaves a background child, and an orphan in a session of its own with
 // an empty environment. Both hold the rank's pipes and ignore SIGTERM. It says
 // "ready" twice.
-const strays = `trap '' TERM; sleep 1000 & (setsid env -i /bin/sh -c 'echo ready; exec sleep 1000' &); echo ready; `
+const leaveOrphans = `trap '' TERM; sleep 1000 & (setsid env -i /bin/sh -c 'echo ready; exec sleep 1000' &); echo ready; `
 
 func TestNothingOutlivesASuccess(t *testing.T) {
 	testenv.Program(t, "setsid")
 	stdin, release := newPipe(t)
-	l := job{Ranks: 2, Script: strays + `read line; exit 0`}.start(t, withStdin(stdin))
+	l := job{Ranks: 2, Script: leaveOrphans + `read line; exit 0`}.start(t, withStdin(stdin))
 	l.expect(4, "ready")
 	allEnd := watch(t, l.tree())
 	closeAll(release)
@@ -29,18 +29,18 @@ func TestNothingOutlivesASuccess(t *testing.T) {
 
 func TestNothingOutlivesAKilledLauncher(t *testing.T) {
 	testenv.Program(t, "setsid")
-	const front, guard, supervisor = 0, 1, 2
+	const mainProcess, guard, supervisor = 0, 1, 2
 	for name, victims := range map[string][]int{
-		"front":                {front},
-		"guard":                {guard},
-		"supervisor":           {supervisor},
-		"front and guard":      {front, guard},
-		"supervisor and front": {supervisor, front},
+		"main process":                {mainProcess},
+		"guard":                       {guard},
+		"supervisor":                  {supervisor},
+		"main process and guard":      {mainProcess, guard},
+		"supervisor and main process": {supervisor, mainProcess},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			scratch := t.TempDir()
-			l := job{Ranks: 2, Script: strays + `wait`}.start(t, func(cmd *exec.Cmd) {
+			l := job{Ranks: 2, Script: leaveOrphans + `wait`}.start(t, func(cmd *exec.Cmd) {
 				cmd.Dir, cmd.Env = scratch, append(os.Environ(), "TMPDIR="+scratch)
 				cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 			})
@@ -50,7 +50,7 @@ func TestNothingOutlivesAKilledLauncher(t *testing.T) {
 			for _, victim := range victims {
 				send(-tree[victim].PID, unix.SIGKILL)
 			}
-			if len(victims) == 1 && victims[0] != front {
+			if len(victims) == 1 && victims[0] != mainProcess {
 				wantText(t, l.exits(1), notePrefix+helperDied+"\n")
 			}
 			allEnd(tooLong)
@@ -61,7 +61,7 @@ func TestNothingOutlivesAKilledLauncher(t *testing.T) {
 	}
 }
 
-func TestFrontCleansUpAfterBothHelpers(t *testing.T) {
+func TestMainProcessCleansUpIfBothHelpersDie(t *testing.T) {
 	l := job{Ranks: 2, Script: `sleep 1000 & echo ready; wait`}.start(t)
 	l.expect(2, "ready")
 	tree := l.tree()

@@ -10,54 +10,54 @@ import (
 	"syscall"
 )
 
-// writeBytes is what a pipe holds, so that lines which were written to it together stay together.
+// writeBytes is the capacity of a pipe, so that lines that were written to the pipe together stay together.
 const writeBytes = 64 << 10
 
-// A delivery copies output to one of the caller's writers, in a goroutine that
-// the front can walk away from. Its methods are for the front's goroutine.
-type delivery struct {
-	name    string
-	sources []io.ReadCloser
-	edges   atomic.Uint64 // Counts entries to Write and returns from it: odd while inside.
-	done    chan struct{}
+// A copier copies output to one of the caller's writers. It uses its own goroutine, so that the main process can
+// abandon a writer that blocks. Only the main process's goroutine calls mark, abandon, finished and lostOutput.
+type copier struct {
+	name       string
+	sources    []io.ReadCloser
+	writeEdges atomic.Uint64 // It counts entries to Write and returns from it, so it is odd during a Write.
+	done       chan struct{}
 	// These are valid once done is closed.
-	err     error // From Write.
-	midLine bool  // What was written does not end in a newline.
+	err     error // The error of Write.
+	midLine bool  // The output so far does not end in a newline.
 
 	marked    uint64
 	abandoned bool
 }
 
-// deliver copies the sources one after the other. It closes them when w fails,
-// which passes the broken pipe on to the ranks.
-func deliver(w io.Writer, name string, sources ...io.ReadCloser) *delivery {
+// startCopier copies the sources one after the other. It closes them if w fails, so that the ranks get a broken pipe.
+func startCopier(w io.Writer, name string, sources ...io.ReadCloser) *copier {
 	if w == nil {
 		w = io.Discard
 	}
-	d := &delivery{name: name, sources: sources, done: make(chan struct{})}
+	c := &copier{name: name, sources: sources, done: make(chan struct{})}
 	go func() {
-		defer close(d.done)
-		defer d.closeSources()
+		defer close(c.done)
+		defer c.closeSources()
 		for _, r := range sources {
-			if d.err = d.copy(w, r); d.err != nil {
+			c.err = c.copy(w, r)
+			if c.err != nil {
 				return
 			}
 		}
 	}()
-	return d
+	return c
 }
 
-func (d *delivery) copy(w io.Writer, r io.Reader) error {
+func (c *copier) copy(w io.Writer, r io.Reader) error {
 	for buffer := make([]byte, writeBytes); ; {
 		n, err := r.Read(buffer)
 		if err != nil && !errors.Is(err, io.EOF) {
-			return nil // Abandoned: w is no longer ours to write.
+			return nil // The copier has been abandoned, and must not use w again.
 		}
 		if n > 0 {
-			d.midLine = buffer[n-1] != '\n'
-			d.edges.Add(1)
+			c.midLine = buffer[n-1] != '\n'
+			c.writeEdges.Add(1)
 			_, err := w.Write(buffer[:n])
-			d.edges.Add(1)
+			c.writeEdges.Add(1)
 			if err != nil {
 				return err
 			}
@@ -68,40 +68,40 @@ func (d *delivery) copy(w io.Writer, r io.Reader) error {
 	}
 }
 
-func (d *delivery) closeSources() {
-	for _, r := range d.sources {
+func (c *copier) closeSources() {
+	for _, r := range c.sources {
 		_ = r.Close() // Closing twice is harmless.
 	}
 }
 
-func (d *delivery) mark() { d.marked = d.edges.Load() }
+func (c *copier) mark() { c.marked = c.writeEdges.Load() }
 
-func (d *delivery) blockedSinceMark() bool { return d.marked%2 == 1 && d.edges.Load() == d.marked }
+func (c *copier) blockedSinceMark() bool { return c.marked%2 == 1 && c.writeEdges.Load() == c.marked }
 
-func (d *delivery) abandon() {
-	d.abandoned = true
-	d.closeSources()
+func (c *copier) abandon() {
+	c.abandoned = true
+	c.closeSources()
 }
 
-func (d *delivery) over() bool {
+func (c *copier) finished() bool {
 	select {
-	case <-d.done:
+	case <-c.done:
 		return true
 	default:
-		return d.abandoned
+		return c.abandoned
 	}
 }
 
-// loss says what became of output that a delivery, now over, did not write. A
-// reader that went away, as head does, wanted no more and has lost nothing.
-func (d *delivery) loss() error {
+// lostOutput returns an error if a finished copier did not write all of the output. A reader that has exited, as head
+// does, did not want the rest, so that is not an error.
+func (c *copier) lostOutput() error {
 	switch {
-	case d.abandoned:
-		return fmt.Errorf("dropped the rest of the job's %s, which was not being read", d.name)
-	case d.err == nil, errors.Is(d.err, syscall.EPIPE), errors.Is(d.err, io.ErrClosedPipe):
+	case c.abandoned:
+		return fmt.Errorf("dropped the rest of the job's %s, which was not being read", c.name)
+	case c.err == nil, errors.Is(c.err, syscall.EPIPE), errors.Is(c.err, io.ErrClosedPipe):
 		return nil
 	}
-	return fmt.Errorf("lost some of the job's %s: %w", d.name, d.err)
+	return fmt.Errorf("lost some of the job's %s: %w", c.name, c.err)
 }
 
 // sameWriter reports whether writes to a and b could interleave.

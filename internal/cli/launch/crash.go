@@ -7,25 +7,25 @@ import (
 )
 
 var (
-	// crashMessage matches the first line that the Go runtime writes as a process dies or dumps its
-	// stacks. A program may write such a line too, and go on.
+	// crashMessage matches the first line that the Go runtime writes when a process crashes or dumps its stacks. A
+	// program may also write such a line itself, and keep running.
 	crashMessage = regexp.MustCompile(`^(?:panic: |fatal error: |unexpected fault address |SIG[A-Z]+: )`)
 	// crashDetail matches the lines that come between that and the first stack.
 	crashDetail = regexp.MustCompile(`^(?:$|\t|\[signal |PC=|signal arrived )`)
-	// stackOpening matches the first line of a stack of Go's or Python's.
-	stackOpening = regexp.MustCompile(`^(?:goroutine \d+ .*\]:|runtime stack:|Traceback \(most recent call last\):)$`)
+	// stackHeader matches the first line of a Go or Python stack trace.
+	stackHeader = regexp.MustCompile(`^(?:goroutine \d+ .*\]:|runtime stack:|Traceback \(most recent call last\):)$`)
 )
 
-// A crashMarker puts a rank's number on the lines of its standard error that tell of a crash, and
-// on all from its first stack on. Nothing in a stack says whose it is, and several ranks often crash at once.
+// A crashMarker prefixes a rank's number to the crash messages on its standard error, and to every line from its first
+// stack trace on. A stack trace does not name its rank, and several ranks often crash at once.
 type crashMarker struct {
 	rank int
-	// marking is set if the latest line has the number, and sawStack if all later ones will.
+	// marking is set if the latest line has the prefix, and sawStack if all later lines will have it.
 	marking, sawStack bool
 	midLine           bool
 }
 
-// mark returns the chunk as it is to be written. A nil marker changes nothing.
+// mark returns the chunk with the prefixes added. A nil marker adds none.
 func (m *crashMarker) mark(chunk []byte) []byte {
 	if m == nil {
 		return chunk
@@ -34,13 +34,14 @@ func (m *crashMarker) mark(chunk []byte) []byte {
 	copied, at := 0, 0
 	for line := range bytes.Lines(chunk) {
 		if !m.midLine {
-			m.see(line)
+			m.classify(line)
 		}
 		if !m.midLine && m.marking {
 			marked = fmt.Appendf(append(marked, chunk[copied:at]...), "[rank %d] ", m.rank)
 			copied = at
 		}
-		at, m.midLine = at+len(line), line[len(line)-1] != '\n'
+		at += len(line)
+		m.midLine = line[len(line)-1] != '\n'
 	}
 	if marked == nil {
 		return chunk
@@ -48,12 +49,12 @@ func (m *crashMarker) mark(chunk []byte) []byte {
 	return append(marked, chunk[copied:]...)
 }
 
-// see takes the start of each line in turn.
-func (m *crashMarker) see(line []byte) {
-	// The first letter spares the lines of a busy log the regular expressions.
+// classify updates marking and sawStack, given the start of the next line.
+func (m *crashMarker) classify(line []byte) {
+	// Checking the first letter avoids running the regular expressions on every line of a busy log.
 	if !m.sawStack && (m.marking || bytes.IndexByte([]byte("pfruSgT"), line[0]) >= 0) {
 		line = bytes.TrimSuffix(line, []byte("\n"))
-		m.sawStack = stackOpening.Match(line)
+		m.sawStack = stackHeader.Match(line)
 		m.marking = m.sawStack || crashMessage.Match(line) || m.marking && crashDetail.Match(line)
 	}
 }

@@ -35,29 +35,29 @@ func TestOnlyAJobThatStandsStillIsExplained(t *testing.T) {
 		"one waits and another computes": {job: status.Job{Diagnosis: suspicion(true), Ranks: []status.Rank{rank(20, 1), rank(20, 0)}}},
 		"the only rank is stopped":       {job: status.Job{Ranks: []status.Rank{{Condition: status.Stopped}}}, explained: true},
 	} {
-		if text := explain(c.job); strings.HasPrefix(text, standsStill) != c.explained {
+		if text := explain(c.job); strings.HasPrefix(text, standstillMessage) != c.explained {
 			t.Errorf("%s: %q", name, text)
 		}
 	}
 }
 
-// A rank that takes the launcher's question and never answers would hold up the first signal.
+// A rank that accepts the launcher's status request and never replies delays the first signal.
 func TestSecondSignalDoesNotWaitForTheDiagnosis(t *testing.T) {
 	id := fmt.Sprintf("t%d", os.Getpid())
-	mute, err := net.Listen("unix", fmt.Sprintf("@sluice-status-1 %d %s 0 1", os.Geteuid(), id))
+	silent, err := net.Listen("unix", fmt.Sprintf("@sluice-status-1 %d %s 0 1", os.Geteuid(), id))
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer func() { _ = mute.Close() }()
+	defer func() { _ = silent.Close() }()
 	// The second round shows that the launcher has read the job's ID.
 	l := job{Ranks: 1, Script: `exec "$SELF" rank catch init=` + id + ` join say=ready signal hang`}.start(t)
 	l.expect(1, "ready")
 	l.signal(unix.SIGINT)
-	asked, err := mute.Accept()
+	query, err := silent.Accept()
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer func() { _ = asked.Close() }()
+	defer func() { _ = query.Close() }()
 	l.signal(unix.SIGTERM)
 	l.exits(130)
 }
@@ -80,5 +80,5 @@ func TestInterruptNamesTheRankThatInitWaitsFor(t *testing.T) {
 	defer func() { _ = waiting.Launcher.Close() }()
 	go func() { _, _ = waiting.Launcher.Exchange(t.Context(), nil, false) }()
 	eventually(t, "the wait has lasted", func() bool { return diagnose(s) != "" })
-	wantText(t, diagnose(s), standsStill+": ranks were waiting in Init for rank 1\n")
+	wantText(t, diagnose(s), standstillMessage+": ranks were waiting in Init for rank 1\n")
 }

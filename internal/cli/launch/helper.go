@@ -12,25 +12,24 @@ import (
 	"github.com/sluice/sluice/internal/job/rendezvous"
 )
 
-// envRole marks a helper. Ranks do not inherit it: their environment is the plan's.
+// envRole tells a helper its role. Ranks do not inherit it, because their environment comes from the jobSpec.
 const (
 	envRole        = "SLUICE_LAUNCH_ROLE"
 	roleGuard      = "guard"
 	roleSupervisor = "supervisor"
 )
 
-// The pipes between the front and the supervisor, which the guard passes on.
-// The first two carry gob, which unlike JSON keeps arguments that are not UTF-8;
-// both ends are one executable.
+// These are the pipes between the main process and the supervisor, which the guard passes on. The first two carry gob,
+// which unlike JSON preserves arguments that are not UTF-8. Both ends run the same executable.
 const (
-	fdOrders = 3 + iota // A plan, then signals to forward. Its end means: kill the job now.
-	fdResult            // One result, once the job's processes are gone.
+	fdCommands = 3 + iota // A jobSpec, then signals to forward. Closing it kills the job at once.
+	fdResult              // One result, once the job's processes are gone.
 	fdStdout
 	fdStderr
 )
 
-// A plan is all that the supervisor needs to know.
-type plan struct {
+// A jobSpec tells the supervisor what to run.
+type jobSpec struct {
 	Ranks, Nodes int
 	Path         string
 	Argv, Env    []string
@@ -43,14 +42,14 @@ type result struct {
 	Status     int
 	Notes      []string // Lines for the user.
 	StartError string   // Why the job did not start, if it did not.
-	Usage      bool     // StartError is the user's mistake.
+	Usage      bool     // StartError is a usage error.
 	Evidence   []rendezvous.Evidence
 }
 
 var intercepted atomic.Bool
 
-// Intercept takes over, and never returns, if this process is a helper that
-// [Run] started. A program that calls Run calls it first, in main or TestMain.
+// Intercept runs a helper, and never returns, if [Run] started this process as one. A program that calls Run must call
+// Intercept first, in main or TestMain.
 func Intercept() {
 	var role func() error
 	switch os.Getenv(envRole) {
@@ -73,10 +72,9 @@ func Intercept() {
 	os.Exit(0)
 }
 
-// helper prepares a helper process. Running it by way of /proc works after the
-// executable has been replaced, and names the process "exe", which keeps
-// `killall -9 sluice` from taking the helpers along with the front.
-func helper(role string, pipes []*os.File) *exec.Cmd {
+// helperCommand returns the command for a helper. /proc/self/exe works even if the executable has been replaced. It
+// also names the process "exe", so that `killall -9 sluice` leaves the helpers alive to clean up.
+func helperCommand(role string, pipes []*os.File) *exec.Cmd {
 	return &exec.Cmd{
 		Path:       "/proc/self/exe",
 		Args:       []string{"sluice-" + role},
@@ -85,24 +83,23 @@ func helper(role string, pipes []*os.File) *exec.Cmd {
 	}
 }
 
-// inheritedPipes opens fdOrders to fdStderr, and keeps them from the ranks.
+// inheritedPipes opens fdCommands to fdStderr, and keeps the ranks from inheriting them.
 func inheritedPipes() []*os.File {
 	var pipes []*os.File
-	for fd := fdOrders; fd <= fdStderr; fd++ {
+	for fd := fdCommands; fd <= fdStderr; fd++ {
 		syscall.CloseOnExec(fd)
 		pipes = append(pipes, os.NewFile(uintptr(fd), "the pipe to the launcher"))
 	}
 	return pipes
 }
 
-// guard runs the supervisor, and kills whatever that leaves behind.
+// guard runs the supervisor, and kills any processes that it leaves behind.
 func guard() error {
-	// Signals are the supervisor's business. They are caught rather than
-	// ignored, because the ranks would inherit that.
+	// The supervisor handles these signals. The guard catches them, because the ranks would inherit an ignored one.
 	catch(terminatingSignals()...)
 
 	pipes := inheritedPipes()
-	cmd := helper(roleSupervisor, pipes)
+	cmd := helperCommand(roleSupervisor, pipes)
 	cmd.Stdin, cmd.Stderr = os.Stdin, os.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	err := cmd.Start()
@@ -110,10 +107,10 @@ func guard() error {
 	if err != nil {
 		return err
 	}
-	// The front learns of a failure from the result, or from there being none,
-	// and of processes that cannot be killed from the supervisor.
-	if cmd.Wait() != nil {
-		return sweep()
+	// The guard need not report a failure, which the main process detects from the result or from its absence. A
+	// supervisor that succeeds has already killed the job's processes, and reported any that survived.
+	if err := cmd.Wait(); err != nil {
+		return killDescendants()
 	}
 	return nil
 }

@@ -1,18 +1,18 @@
-// Package launch starts the ranks of a job on this machine, and sees to it that
-// nothing of the job outlives it.
+// Package launch implements `sluice run`. It starts the ranks of a job on this machine, and makes sure that no
+// process of the job outlives it. Each of these processes starts the next:
 //
-// A job is a chain of processes:
+//	main process  calls [Run], receives signals and writes the output (mainprocess.go, copier.go)
+//	guard         has its own session, and only waits for the supervisor (helper.go)
+//	supervisor    starts, signals and reaps the ranks, and runs the rendezvous (supervisor.go, ranks.go)
+//	ranks         each have their own process group
 //
-//	front       the caller of [Run]: takes signals, writes the output
-//	guard       in a session of its own: only waits for the supervisor
-//	supervisor  starts, signals and reaps the ranks; runs the rendezvous.Server
-//	ranks       each in a process group of its own
+// The guard and the supervisor are the helpers. They run the same executable as the main process, and both are
+// subreapers, so no descendant can leave their tree, even with setsid. If the main process or the guard is killed,
+// the supervisor ends the job. If the supervisor is killed, the guard ends it. The main process cannot be the guard,
+// because becoming a subreaper would affect the whole program that calls Run.
 //
-// The guard and the supervisor are the front's executable, run again, and both
-// are subreapers: no descendant can leave their tree, not even by setsid. If the
-// front or the guard is killed, the supervisor ends the job; if the supervisor
-// is, the guard does. The front cannot do the guard's work, because being a
-// subreaper would change the whole of the calling process.
+// The supervisor also merges the ranks' output (merge.go, crash.go), decides when to kill ranks
+// (shutdown.go), and explains a hang when the job is interrupted (diagnose.go).
 package launch
 
 import (
@@ -47,39 +47,35 @@ type Config struct {
 	Args    []string
 	Env     []string // Added to this process's environment.
 
-	// Stdin is rank 0's; the others, and rank 0 if it is nil, read nothing. An
-	// *os.File is handed over as it is. Anything else is copied by a goroutine
-	// that ends when a Read returns, which may be after Run has.
-	Stdin io.Reader
+	// Stdin is the standard input of rank 0. The other ranks read /dev/null, and so does rank 0 if Stdin is nil.
+	Stdin *os.File
 
-	// Stdout and Stderr get the ranks' output; nil discards it. The ranks' lines
-	// are kept apart, as a merger describes. The two are written concurrently,
-	// unless they are the same writer or file. After a failure or a signal, Run
-	// may return while a Write that has blocked for seconds is still pending.
+	// Stdout and Stderr receive the ranks' output, whose lines are not mixed (see merger). A nil writer discards it.
+	// The two are written concurrently, unless they are the same writer or file. After a failure or a signal, Run may
+	// return while a Write that has blocked for seconds is still in progress.
 	Stdout, Stderr io.Writer
 
-	// AfterVerdict, if it is set, is called once the ranks are gone, if they have told of a
-	// verdict that no signal brought about. It returns lines for Stderr. A signal makes Run
-	// return without waiting for it.
+	// AfterVerdict, if it is set, is called after the ranks have exited, if they reported a verdict before any signal
+	// arrived. It returns lines to print on Stderr. A signal makes Run return without waiting for it.
 	AfterVerdict func([]rendezvous.Evidence) (lines []string)
 }
 
-// timing holds every period that the launcher waits, so that tests can shorten them.
+// timing holds every period for which the launcher waits, so that tests can change them.
 type timing struct {
 	Failure   time.Duration // From a rank's failure to SIGTERM for the rest.
 	Terminate time.Duration // From that SIGTERM to SIGKILL.
-	Verdict   time.Duration // From the last rank's promise to exit in 3 s for a verdict to SIGKILL.
-	Evicted   time.Duration // From the end of the other ranks to SIGKILL for those that a verdict took out of the job.
-	Diagnosis time.Duration // From SIGINT or SIGTERM until it is passed on, at most.
+	Verdict   time.Duration // From the latest rank's report of a fatal verdict to SIGKILL.
+	Evicted   time.Duration // From the exit of the last other rank to SIGKILL for a verdict's culprits.
+	Diagnosis time.Duration // The longest delay before SIGINT or SIGTERM is forwarded.
 	Signal    time.Duration // From a terminating signal to SIGKILL.
-	Echo      time.Duration // A signal repeated this soon is one signal: timeout(1) sends two.
-	Linger    time.Duration // For what the last rank leaves, such as a tee that is flushing.
+	Duplicate time.Duration // A signal that repeats within this time counts once, since timeout(1) sends two.
+	Linger    time.Duration // How long to wait for processes that outlive the ranks, such as a tee.
 
-	Unfinished time.Duration // How long a line waits for its end before it is shown without it.
+	Unfinished time.Duration // How long to wait for a line's newline before showing the line without it.
 	LongLine   time.Duration // How long such a line, or an overlong one, may keep other ranks' output waiting.
 
-	// How long one Write of output may block once the ranks are gone. After a
-	// success there is no limit: the reader may be a pager.
+	// These bound one blocked Write of output after the ranks have exited. There is no limit after a success, because
+	// the reader may be a pager.
 	BlockedAfterFailure, BlockedAfterSignal time.Duration
 }
 
@@ -88,10 +84,10 @@ func defaultTiming() timing {
 		Failure:             5 * time.Second,
 		Terminate:           2 * time.Second,
 		Verdict:             3500 * time.Millisecond,
-		Evicted:             10 * time.Second, // Longer than Close waits for a task that is stuck.
+		Evicted:             10 * time.Second, // This is longer than Close waits for a stuck task.
 		Diagnosis:           2 * time.Second,
 		Signal:              5 * time.Second,
-		Echo:                100 * time.Millisecond,
+		Duplicate:           100 * time.Millisecond,
 		Linger:              100 * time.Millisecond,
 		Unfinished:          200 * time.Millisecond,
 		LongLine:            2 * time.Second,
@@ -100,13 +96,12 @@ func defaultTiming() timing {
 	}
 }
 
-// Run runs a job to its end, and returns the status to exit with: 0 if every
-// rank succeeded; 70 if a watchdog spoke before any signal came; otherwise that
-// of the first failure or signal, or 1 if a rank skipped Close. An error means that the job did not start.
+// Run runs a job and returns the status to exit with. That is 0 if every rank succeeded, and 70 if the watchdog gave a
+// verdict before any signal arrived. Otherwise it is the status of the first failure or signal, or 1 if a rank skipped
+// Close. An error means that the job did not start.
 //
-// Run takes over the signals it forwards, so the caller should not act on them
-// too. The end of ctx counts as a SIGTERM. Before it forwards that or a SIGINT to
-// a job that stands still, it prints what the job is waiting for.
+// Run handles the signals that it forwards, so the caller should not also act on them. The end of ctx counts as a
+// SIGTERM. Before Run forwards SIGTERM or SIGINT to a job that makes no progress, it prints what the job waits for.
 func Run(ctx context.Context, c Config) (status int, err error) {
 	return run(ctx, c, defaultTiming())
 }
@@ -126,7 +121,7 @@ func run(ctx context.Context, c Config, t timing) (int, error) {
 	if err := checkDescriptors(c.Ranks); err != nil {
 		return statusFailure, err
 	}
-	return runFront(ctx, c, plan{
+	return runMainProcess(ctx, c, jobSpec{
 		Ranks:     c.Ranks,
 		Nodes:     c.Nodes,
 		Path:      path,
@@ -162,10 +157,10 @@ func findProgram(name string) (string, error) {
 	return path, err
 }
 
-// checkDescriptors fails early, because a supervisor that ran out later could
-// not accept the last ranks, and the job would wait for them.
+// checkDescriptors checks the limit on open files in advance. A supervisor that ran out later could not accept the last
+// ranks' connections, and the job would wait for them.
 func checkDescriptors(ranks int) error {
-	const perRank, fixed = 4, 32 // Two pipes, a pidfd and a connection.
+	const perRank, fixed = 4, 32 // Each rank needs two pipes, a pidfd and a connection.
 	var limit syscall.Rlimit
 	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err != nil {
 		return fmt.Errorf("reading the limit on open files: %w", err)

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -39,7 +38,7 @@ func TestArgumentsArriveUnchanged(t *testing.T) {
 	wantText(t, out.String(), "[a b][][\xff]")
 }
 
-func TestRanksInheritNoPipeOfTheLaunchers(t *testing.T) {
+func TestRanksDoNotInheritTheLaunchersPipes(t *testing.T) {
 	stdout, _ := job{Ranks: 2, Script: `for fd in 3 4 5 6; do [ ! -e /proc/$$/fd/$fd ] || echo $fd; done`}.output(t, 0)
 	wantText(t, stdout, "")
 }
@@ -69,7 +68,7 @@ func TestUsageErrors(t *testing.T) {
 	}
 }
 
-func TestTwoProgramsInTurnReachEachOthersDescriptors(t *testing.T) {
+func TestSuccessiveProgramsCanOpenTheirPeersDescriptors(t *testing.T) {
 	job{Ranks: 3, Script: `rank peek && rank peek`}.output(t, 0)
 }
 
@@ -81,14 +80,13 @@ func TestManyRanks(t *testing.T) {
 	}
 	stdout, _ := job{Ranks: ranks, Nodes: 4, Script: script}.output(t, 0)
 	if got := len(slices.Compact(slices.Sorted(strings.Lines(stdout)))); got != ranks {
-		t.Errorf("heard from %d ranks, want %d", got, ranks)
+		t.Errorf("got output from %d ranks, want %d", got, ranks)
 	}
 }
 
-func TestStdinIsRankZeros(t *testing.T) {
-	stdin, feed := io.Pipe() // Never ends while the job runs.
-	defer func() { _ = feed.Close() }()
-	go func() { _, _ = io.WriteString(feed, "hello\n") }()
+func TestOnlyRankZeroReadsStdin(t *testing.T) {
+	stdin, feed := newPipe(t) // It stays open while the job runs.
+	_, _ = feed.WriteString("hello\n")
 	var out bytes.Buffer
 	status, err := job{Ranks: 2, Script: `read line; echo "$SLUICE_RANK:$line"`}.run(t.Context(), Config{Stdin: stdin, Stdout: &out})
 	if status != 0 || err != nil {

@@ -22,16 +22,16 @@ import (
 const (
 	brief   = 50 * time.Millisecond
 	never   = time.Hour
-	tooLong = time.Minute // For what should happen at once; only a failing test waits it out.
+	tooLong = time.Minute // This bounds what should happen at once. Only a failing test waits so long.
 )
 
-// The test binary is also the helpers, a front, and a rank.
+// The test binary also serves as the helpers, the main process and a rank.
 func TestMain(m *testing.M) {
 	Intercept()
 	if len(os.Args) > 2 {
 		switch os.Args[1] {
-		case "front":
-			os.Exit(frontMain(os.Args[2]))
+		case "launcher":
+			os.Exit(launcherMain(os.Args[2]))
 		case "rank":
 			os.Exit(rankMain(os.Args[2:]))
 		}
@@ -80,7 +80,7 @@ func (j job) output(t *testing.T, wantStatus int) (stdout, stderr string) {
 	return out.String(), errs.String()
 }
 
-func frontMain(encoded string) int {
+func launcherMain(encoded string) int {
 	var j job
 	must(json.Unmarshal([]byte(encoded), &j))
 	status, err := j.run(context.Background(), Config{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr})
@@ -95,7 +95,7 @@ func must(err error) {
 	}
 }
 
-// A launcher is a job's front in a process of its own, which tests may signal.
+// A launcher runs a job's main process as a child of the test, so that the test can signal it.
 type launcher struct {
 	*testing.T
 	cmd    *exec.Cmd
@@ -115,7 +115,7 @@ func (j job) start(t *testing.T, options ...func(*exec.Cmd)) *launcher {
 	defer closeAll(w)
 	_ = r.SetReadDeadline(time.Now().Add(tooLong))
 	ctx, cancel := context.WithTimeout(t.Context(), tooLong)
-	l := &launcher{T: t, cmd: exec.CommandContext(ctx, self, "front", string(encoded)), pipe: r, stdout: bufio.NewReader(r)}
+	l := &launcher{T: t, cmd: exec.CommandContext(ctx, self, "launcher", string(encoded)), pipe: r, stdout: bufio.NewReader(r)}
 	l.cmd.Stdout, l.cmd.Stderr = w, &l.stderr
 	for _, option := range options {
 		option(l.cmd)
@@ -163,13 +163,13 @@ func (l *launcher) exits(wantStatus int) (stderr string) {
 	return l.stderr.String()
 }
 
-// tree lists the front, the guard, the supervisor, and then the rest.
+// tree lists the main process, the guard, the supervisor, and then the other processes.
 func (l *launcher) tree() []proc.Process {
 	return proc.Family(func(p proc.Process) bool { return p.PID == l.cmd.Process.Pid })
 }
 
-// watch returns a check that the processes all end within limit. Whatever does
-// not is killed, through a pidfd, which cannot hit another process.
+// watch returns a function that checks that the processes all exit within limit. The test's cleanup kills any that
+// remain, through a pidfd, which cannot refer to another process.
 func watch(t *testing.T, processes []proc.Process) (allEnd func(limit time.Duration)) {
 	pidfds := map[int]int{}
 	for _, p := range processes {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"os/signal"
 	"strings"
 	"syscall"
@@ -20,109 +19,91 @@ import (
 
 const notePrefix = "sluice run: "
 
-// A front is the part of the launcher that runs in the caller's process. One
-// goroutine owns it.
-type front struct {
+// A mainProcess is the part of the launcher that runs in the caller's process. One goroutine owns it.
+type mainProcess struct {
 	timing    timing
-	cancelled <-chan struct{} // Nil once acted on.
+	cancelled <-chan struct{} // It is set to nil once the cancellation has been handled.
 	signals   chan os.Signal
 
-	orders     *os.File // Closing it kills the job.
+	commands   *os.File // Closing it kills the job.
 	encoder    *gob.Encoder
 	guardPID   int
 	guardEnded chan struct{}
-	deliveries []*delivery // Stdout, then stderr, then the launcher's own lines.
+	copiers    []*copier // For stdout, then stderr, then the launcher's own lines.
 
-	interrupt   syscall.Signal // The first terminating signal, or 0.
-	interruptAt time.Time
-	impatient   bool // There has been a second one.
+	interrupt        syscall.Signal // The first terminating signal, or 0.
+	interruptAt      time.Time
+	interruptedTwice bool // A second terminating signal has arrived.
 }
 
-func runFront(ctx context.Context, c Config, p plan) (int, error) {
-	f := &front{timing: p.Timing, cancelled: ctx.Done(), guardEnded: make(chan struct{})}
+func runMainProcess(ctx context.Context, c Config, p jobSpec) (int, error) {
+	m := &mainProcess{timing: p.Timing, cancelled: ctx.Done(), guardEnded: make(chan struct{})}
 	// Catching SIGPIPE turns a closed stdout into an error from Write.
 	brokenPipes := catch(unix.SIGPIPE)
 	defer signal.Stop(brokenPipes)
-	f.signals = catch(append(terminatingSignals(), unix.SIGUSR1, unix.SIGUSR2, unix.SIGTSTP)...)
-	defer signal.Stop(f.signals)
+	m.signals = catch(append(terminatingSignals(), unix.SIGUSR1, unix.SIGUSR2, unix.SIGTSTP)...)
+	defer signal.Stop(m.signals)
 
-	// Each pipe has our end and the helpers'. Those are in the order of fdOrders to fdStderr.
+	// theirs holds the helpers' ends of the pipes, in the order of fdCommands to fdStderr.
 	var ours, theirs []*os.File
 	defer func() { closeAll(ours...) }()
-	for fd := fdOrders; fd <= fdStderr; fd++ {
+	for fd := fdCommands; fd <= fdStderr; fd++ {
 		r, w, err := os.Pipe()
 		if err != nil {
 			closeAll(theirs...)
 			return statusFailure, err
 		}
-		if fd == fdOrders {
+		if fd == fdCommands {
 			r, w = w, r
 		}
-		ours, theirs = append(ours, r), append(theirs, w)
+		ours = append(ours, r)
+		theirs = append(theirs, w)
 	}
-	if err := f.startGuard(c.Stdin, theirs); err != nil {
+	if err := m.startGuard(c.Stdin, theirs); err != nil {
 		return statusFailure, fmt.Errorf("starting the launcher's helper: %w", err)
 	}
-	orders, results, stdout, stderr := ours[0], ours[1], ours[2], ours[3]
-	f.orders, f.encoder = orders, gob.NewEncoder(orders)
+	commands, results, stdout, stderr := ours[0], ours[1], ours[2], ours[3]
+	m.commands = commands
+	m.encoder = gob.NewEncoder(commands)
 	if p.OneOutput {
-		// The stderr pipe carries only a helper's last words, if any. They
-		// follow the rest, so that the writer has one goroutine at a time.
-		f.deliveries = []*delivery{deliver(c.Stdout, "output", stdout, stderr)}
+		// The stderr pipe carries only the error of a helper that fails. It is copied after stdout, so that only one
+		// goroutine uses the writer.
+		m.copiers = []*copier{startCopier(c.Stdout, "output", stdout, stderr)}
 	} else {
-		f.deliveries = []*delivery{deliver(c.Stdout, "stdout", stdout), deliver(c.Stderr, "stderr", stderr)}
+		m.copiers = []*copier{startCopier(c.Stdout, "stdout", stdout), startCopier(c.Stderr, "stderr", stderr)}
 	}
-	f.order(p)
+	m.sendCommand(p)
 
-	return f.finish(f.awaitResult(results), c)
+	return m.finish(m.awaitResult(results), c)
 }
 
-// startGuard closes pipes, whether or not it succeeds.
-func (f *front) startGuard(stdin io.Reader, pipes []*os.File) error {
+// startGuard starts the guard. It closes pipes, whether or not it succeeds.
+func (m *mainProcess) startGuard(stdin *os.File, pipes []*os.File) error {
 	defer closeAll(pipes...)
-	cmd := helper(roleGuard, pipes)
-	cmd.Stderr = pipes[fdStderr-fdOrders]
-	// In a session of their own the ranks get a terminal's signals once, from
-	// us, and rank 0 may read the terminal without being in its foreground.
+	cmd := helperCommand(roleGuard, pipes)
+	cmd.Stderr = pipes[fdStderr-fdCommands]
+	// Because the ranks are in another session, they get a terminal's signals only once, through this process, and rank
+	// 0 can read the terminal without being in its foreground process group.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	if err := startWithStdin(cmd, stdin); err != nil {
-		return err
-	}
-	f.guardPID = cmd.Process.Pid
-	go func() {
-		_ = cmd.Wait() // What matters is whether a result arrives.
-		close(f.guardEnded)
-	}()
-	return nil
-}
-
-// startWithStdin does not leave the copying to os/exec, whose Wait would then
-// wait for a Read that may never return.
-func startWithStdin(cmd *exec.Cmd, stdin io.Reader) error {
-	if _, isFile := stdin.(*os.File); isFile || stdin == nil {
+	if stdin != nil {
 		cmd.Stdin = stdin
-		return cmd.Start()
-	}
-	w, err := cmd.StdinPipe()
-	if err != nil {
-		return err
 	}
 	if err := cmd.Start(); err != nil {
 		return err
 	}
+	m.guardPID = cmd.Process.Pid
 	go func() {
-		// Rank 0 need not read it all, and sees a failed Read as the end.
-		_, _ = io.Copy(w, stdin)
-		_ = w.Close()
+		_ = cmd.Wait() // The job's status comes from the supervisor's result.
+		close(m.guardEnded)
 	}()
 	return nil
 }
 
-// order ignores errors: they mean that the job is ending already.
-func (f *front) order(v any) { _ = f.encoder.Encode(v) }
+// sendCommand sends a value to the supervisor. It ignores errors, which mean that the job is already ending.
+func (m *mainProcess) sendCommand(v any) { _ = m.encoder.Encode(v) }
 
 // awaitResult forwards signals until the job's processes are gone.
-func (f *front) awaitResult(results io.Reader) result {
+func (m *mainProcess) awaitResult(results io.Reader) result {
 	var r result
 	var err error
 	decoded := make(chan struct{})
@@ -130,20 +111,20 @@ func (f *front) awaitResult(results io.Reader) result {
 		err = gob.NewDecoder(results).Decode(&r)
 		close(decoded)
 	}()
-	for guardEnded := f.guardEnded; ; {
+	for guardEnded := m.guardEnded; ; {
 		select {
-		case sig := <-f.signals:
-			f.onSignal(sig.(syscall.Signal))
-		case <-f.cancelled:
-			f.onCancel()
+		case sig := <-m.signals:
+			m.onSignal(sig.(syscall.Signal))
+		case <-m.cancelled:
+			m.onCancel()
 		case <-guardEnded:
-			// Unguarded, the job could leave processes behind.
+			// Without the guard, the job could leave processes behind, so end it now.
 			guardEnded = nil
-			closeAll(f.orders)
+			closeAll(m.commands)
 		case <-decoded:
-			closeAll(f.orders)
+			closeAll(m.commands)
 			if err != nil {
-				killSession(f.guardPID)
+				killSession(m.guardPID)
 				return result{Status: statusFailure, Notes: []string{helperDied}}
 			}
 			return r
@@ -151,35 +132,35 @@ func (f *front) awaitResult(results io.Reader) result {
 	}
 }
 
-func (f *front) onSignal(sig syscall.Signal) {
+func (m *mainProcess) onSignal(sig syscall.Signal) {
 	switch {
 	case sig == unix.SIGTSTP:
-		f.order(sig)
+		m.sendCommand(sig)
 		proc.StopSelf()
-		f.order(unix.SIGCONT)
+		m.sendCommand(unix.SIGCONT)
 	case !terminates(sig):
-		f.order(sig)
-	case f.interrupt == 0:
-		f.interrupt, f.interruptAt = sig, time.Now()
-		f.order(sig)
-	case sig != f.interrupt || time.Since(f.interruptAt) >= f.timing.Echo:
-		f.impatient = true
-		closeAll(f.orders)
+		m.sendCommand(sig)
+	case m.interrupt == 0:
+		m.interrupt, m.interruptAt = sig, time.Now()
+		m.sendCommand(sig)
+	case sig != m.interrupt || time.Since(m.interruptAt) >= m.timing.Duplicate:
+		m.interruptedTwice = true
+		closeAll(m.commands)
 	}
 }
 
-func (f *front) onCancel() {
-	f.cancelled = nil
-	if f.interrupt == 0 {
-		f.onSignal(unix.SIGTERM)
+func (m *mainProcess) onCancel() {
+	m.cancelled = nil
+	if m.interrupt == 0 {
+		m.onSignal(unix.SIGTERM)
 	}
 }
 
-// finish delivers the rest of the output, and then the launcher's own lines.
-func (f *front) finish(r result, c Config) (int, error) {
+// finish writes the rest of the ranks' output, and then the launcher's own lines.
+func (m *mainProcess) finish(r result, c Config) (int, error) {
 	failed := r.Status != 0
-	f.drain(f.deliveries, failed)
-	<-f.guardEnded // Soon: nothing holds the supervisor up now that the pipes are closed.
+	m.drain(m.copiers, failed)
+	<-m.guardEnded // This is quick, since the supervisor cannot block once the pipes are closed.
 
 	switch {
 	case r.Usage:
@@ -187,26 +168,26 @@ func (f *front) finish(r result, c Config) (int, error) {
 	case r.StartError != "":
 		return r.Status, errors.New(r.StartError)
 	}
-	if !failed && f.interrupt != 0 {
-		r.Status = statusSignal + int(f.interrupt)
+	if !failed && m.interrupt != 0 {
+		r.Status = statusSignal + int(m.interrupt)
 	}
-	for _, d := range f.deliveries {
-		if err := d.loss(); err != nil {
+	for _, d := range m.copiers {
+		if err := d.lostOutput(); err != nil {
 			r.Notes = append(r.Notes, err.Error())
 			r.Status = max(r.Status, statusFailure)
 		}
 	}
-	// How the job ended does not wait for the caller's work, which may be slow.
-	f.printNotes(c.Stderr, r.Notes)
+	// Print the job's outcome before calling AfterVerdict, which may be slow.
+	m.printNotes(c.Stderr, r.Notes)
 	if len(r.Evidence) > 0 && c.AfterVerdict != nil {
-		f.printNotes(c.Stderr, f.awaitNotes(func() []string { return c.AfterVerdict(r.Evidence) }))
+		m.printNotes(c.Stderr, m.awaitNotes(func() []string { return c.AfterVerdict(r.Evidence) }))
 	}
 	return r.Status, nil
 }
 
-// printNotes writes the launcher's own lines, unless stderr has been given up.
-func (f *front) printNotes(stderr io.Writer, notes []string) {
-	last := f.deliveries[len(f.deliveries)-1]
+// printNotes writes the launcher's own lines, unless the copier of stderr has been abandoned.
+func (m *mainProcess) printNotes(stderr io.Writer, notes []string) {
+	last := m.copiers[len(m.copiers)-1]
 	if len(notes) == 0 || last.abandoned {
 		return
 	}
@@ -214,58 +195,57 @@ func (f *front) printNotes(stderr io.Writer, notes []string) {
 	if last.midLine {
 		text = "\n" + text
 	}
-	f.impatient = false // These few bytes are worth a short wait.
-	d := deliver(stderr, "stderr", io.NopCloser(strings.NewReader(text)))
-	f.deliveries = append(f.deliveries, d)
-	f.drain([]*delivery{d}, true)
+	m.interruptedTwice = false // These few bytes are worth a short wait.
+	d := startCopier(stderr, "stderr", io.NopCloser(strings.NewReader(text)))
+	m.copiers = append(m.copiers, d)
+	m.drain([]*copier{d}, true)
 }
 
-// awaitNotes runs work of the caller's, and stops waiting for it at the next signal to end.
-func (f *front) awaitNotes(work func() []string) []string {
+// awaitNotes runs a function of the caller's, and stops waiting for it at the next terminating signal.
+func (m *mainProcess) awaitNotes(work func() []string) []string {
 	notes := make(chan []string, 1)
 	go func() { notes <- work() }()
 	for {
 		select {
 		case lines := <-notes:
 			return lines
-		case sig := <-f.signals:
-			f.onSignal(sig.(syscall.Signal))
+		case sig := <-m.signals:
+			m.onSignal(sig.(syscall.Signal))
 			if terminates(sig.(syscall.Signal)) {
 				return nil
 			}
-		case <-f.cancelled:
+		case <-m.cancelled:
 			return nil
 		}
 	}
 }
 
-// drain waits for deliveries to end, and abandons those it must not wait for.
-// It watches them together, because one that is blocked keeps the supervisor
-// from exiting, and so the other from ending.
-func (f *front) drain(deliveries []*delivery, failed bool) {
-	for _, awaited := range deliveries {
-		for !awaited.over() {
+// drain waits for copiers to finish, and abandons any that blocks for too long. It checks them all together, because a
+// blocked one keeps the supervisor from exiting, and so keeps the other from finishing.
+func (m *mainProcess) drain(copiers []*copier, failed bool) {
+	for _, awaited := range copiers {
+		for !awaited.finished() {
 			var limit <-chan time.Time
 			switch {
-			case f.impatient:
-				limit = time.After(f.timing.BlockedAfterSignal / 10)
-			case f.interrupt != 0:
-				limit = time.After(f.timing.BlockedAfterSignal)
+			case m.interruptedTwice:
+				limit = time.After(m.timing.BlockedAfterSignal / 10)
+			case m.interrupt != 0:
+				limit = time.After(m.timing.BlockedAfterSignal)
 			case failed:
-				limit = time.After(f.timing.BlockedAfterFailure)
+				limit = time.After(m.timing.BlockedAfterFailure)
 			}
-			for _, d := range deliveries {
+			for _, d := range copiers {
 				d.mark()
 			}
 			select {
 			case <-awaited.done:
-			case sig := <-f.signals:
-				f.onSignal(sig.(syscall.Signal))
-			case <-f.cancelled:
-				f.onCancel()
+			case sig := <-m.signals:
+				m.onSignal(sig.(syscall.Signal))
+			case <-m.cancelled:
+				m.onCancel()
 			case <-limit:
-				for _, d := range deliveries {
-					if !d.over() && (f.impatient || d.blockedSinceMark()) {
+				for _, d := range copiers {
+					if !d.finished() && (m.interruptedTwice || d.blockedSinceMark()) {
 						d.abandon()
 					}
 				}

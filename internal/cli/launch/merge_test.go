@@ -11,8 +11,8 @@ import (
 	"pgregory.net/rapid"
 )
 
-// A merging is a merger whose two ranks the test plays.
-type merging struct {
+// A mergerTest is a merger with two pipes, to which the test writes as the ranks would.
+type mergerTest struct {
 	*testing.T
 	merger *merger
 	out    bytes.Buffer // The merger's mutex guards it.
@@ -20,8 +20,8 @@ type merging struct {
 	relays sync.WaitGroup
 }
 
-func startMerging(t *testing.T, lineBytes int, periods timing) *merging {
-	m := &merging{T: t}
+func startMergerTest(t *testing.T, lineBytes int, periods timing) *mergerTest {
+	m := &mergerTest{T: t}
 	m.merger = &merger{out: &m.out, timing: periods, lineBytes: lineBytes}
 	for range 2 {
 		pipe, end, err := newRankPipe()
@@ -35,7 +35,7 @@ func startMerging(t *testing.T, lineBytes int, periods timing) *merging {
 }
 
 // print returns once the rank's relay has read the text.
-func (m *merging) print(rank int, text string) {
+func (m *mergerTest) print(rank int, text string) {
 	m.Helper()
 	_, _ = m.ranks[rank].WriteString(text)
 	eventually(m.T, "the relay reads", func() bool {
@@ -44,7 +44,7 @@ func (m *merging) print(rank int, text string) {
 	})
 }
 
-func (m *merging) shows(text string) {
+func (m *mergerTest) shows(text string) {
 	m.Helper()
 	eventually(m.T, "the output is "+text, func() bool {
 		m.merger.mu.Lock()
@@ -53,14 +53,14 @@ func (m *merging) shows(text string) {
 	})
 }
 
-func (m *merging) end() string {
+func (m *mergerTest) end() string {
 	closeAll(m.ranks...)
 	m.relays.Wait()
 	return m.out.String()
 }
 
 func TestOtherRanksWaitForAnUnfinishedLine(t *testing.T) {
-	m := startMerging(t, 100, timing{Unfinished: 1, LongLine: never})
+	m := startMergerTest(t, 100, timing{Unfinished: 1, LongLine: never})
 	m.print(0, "loading...")
 	m.shows("loading...")
 	m.print(1, "one\n")
@@ -70,17 +70,17 @@ func TestOtherRanksWaitForAnUnfinishedLine(t *testing.T) {
 	m.end()
 }
 
-func TestUnfinishedLineHoldsNoRankUp(t *testing.T) {
+func TestUnfinishedLineDoesNotBlockOtherRanks(t *testing.T) {
 	for name, c := range map[string]struct {
 		periods     timing
 		text, shown string
 	}{
 		"for long":           {timing{Unfinished: 1, LongLine: brief}, "one\n", "one\n"},
 		"with a full buffer": {timing{Unfinished: 1, LongLine: never}, strings.Repeat("one\n", 25), strings.Repeat("one\n", 25)},
-		"with a report":      {timing{Unfinished: 1, LongLine: brief}, reportOpening + "cause\n", "\n" + reportOpening + "cause\n"},
+		"with a report":      {timing{Unfinished: 1, LongLine: brief}, reportPrefix + "cause\n", "\n" + reportPrefix + "cause\n"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			m := startMerging(t, 100, c.periods)
+			m := startMergerTest(t, 100, c.periods)
 			m.print(0, "50%")
 			m.shows("50%")
 			m.print(1, c.text)
@@ -90,8 +90,8 @@ func TestUnfinishedLineHoldsNoRankUp(t *testing.T) {
 	}
 }
 
-func TestLineThatTheRanksBufferingCutIsKeptWhole(t *testing.T) {
-	m := startMerging(t, 1<<20, timing{Unfinished: 1, LongLine: 1})
+func TestLineSplitByTheRanksBufferingIsKeptWhole(t *testing.T) {
+	m := startMergerTest(t, 1<<20, timing{Unfinished: 1, LongLine: 1})
 	whole := strings.Repeat("x", blockBytes-4) + "\n"
 	m.print(0, whole+"sec")
 	m.shows(whole)
@@ -103,7 +103,7 @@ func TestLineThatTheRanksBufferingCutIsKeptWhole(t *testing.T) {
 
 func TestMergerKeepsEveryByteOfEachRankInOrder(t *testing.T) {
 	rapid.Check(t, func(r *rapid.T) {
-		m := startMerging(t, rapid.IntRange(1, 9).Draw(r, "limit"), timing{Unfinished: 1, LongLine: 1})
+		m := startMergerTest(t, rapid.IntRange(1, 9).Draw(r, "limit"), timing{Unfinished: 1, LongLine: 1})
 		alphabets, written := []string{"ab\n", "xy\r"}, []string{"", ""}
 		for _, rank := range rapid.SliceOfN(rapid.IntRange(0, 1), 0, 6).Draw(r, "ranks") {
 			text := rapid.StringOf(rapid.RuneFrom([]rune(alphabets[rank]))).Draw(r, "text")

@@ -39,7 +39,7 @@ func TestLinesStayWhole(t *testing.T) {
 	}
 }
 
-func TestUnfinishedLongLineDoesNotHoldOtherRanksForGood(t *testing.T) {
+func TestUnfinishedLongLineDoesNotHoldOtherRanksForever(t *testing.T) {
 	const bytesEach = 3 << 20 // More than fits in any buffer on the way.
 	stdout, _ := job{Ranks: 2, Timing: timing{LongLine: brief}, Script: fmt.Sprintf(`
 		if [ $SLUICE_RANK = 0 ]; then head -c %[1]d /dev/zero; rank join join
@@ -63,7 +63,7 @@ func TestUnfinishedLineIsShownWhileTheRankRuns(t *testing.T) {
 	wantText(t, l.exits(0), "")
 }
 
-func TestOnlySluicesOwnLinesAddANewline(t *testing.T) {
+func TestNewlineIsAddedOnlyBeforeSluiceMessages(t *testing.T) {
 	stdout, stderr := job{Ranks: 3, Script: `printf abc; printf de >&2`}.output(t, 0)
 	wantText(t, stdout+" "+stderr, "abcabcabc dedede")
 	stdout, stderr = job{Ranks: 1, Script: `printf abc; printf de >&2; exit 3`}.output(t, 3)
@@ -71,12 +71,12 @@ func TestOnlySluicesOwnLinesAddANewline(t *testing.T) {
 }
 
 func TestPipeHeldOutsideTheJobStillEnds(t *testing.T) {
-	pipe, outsider, err := newRankPipe()
+	pipe, writeEnd, err := newRankPipe()
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer closeAll(pipe.file, outsider)
-	_, _ = outsider.WriteString("last words")
+	defer closeAll(pipe.file, writeEnd)
+	_, _ = writeEnd.WriteString("last words")
 	go pipe.finish()
 	got, err := io.ReadAll(pipe)
 	if string(got) != "last words" || err != nil {

@@ -19,10 +19,10 @@ import (
 func rankMain(steps []string) int {
 	job, err := rendezvous.Detect(context.Background(), os.Getenv)
 	must(err)
-	exchange := func(card string, outlives bool) [][]byte {
-		cards, err := job.Launcher.Exchange(context.Background(), []byte(card), outlives)
+	exchange := func(addrs string, outlives bool) [][]byte {
+		allAddrs, err := job.Launcher.Exchange(context.Background(), []byte(addrs), outlives)
 		must(err)
-		return cards
+		return allAddrs
 	}
 	var caught chan os.Signal
 	for _, step := range steps {
@@ -50,11 +50,11 @@ func rankMain(steps []string) int {
 			job.Launcher.Verdict([]int{number}, name == "fatal")
 		case "fate": // Waits for that rank to end.
 			tick := time.Tick(time.Millisecond)
-			fate, known := job.Launcher.Fate(number)
-			for ; !known; fate, known = job.Launcher.Fate(number) {
+			reason, known := job.Launcher.Fate(number)
+			for ; !known; reason, known = job.Launcher.Fate(number) {
 				<-tick
 			}
-			fmt.Println(fate)
+			fmt.Println(reason)
 		case "catch":
 			caught = catch(unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2)
 		case "signal":

@@ -16,10 +16,9 @@ import (
 	"github.com/sluice/sluice/internal/base/proc"
 )
 
-// A rankSet is the ranks' processes and their output. It belongs to the
-// supervisor's goroutine.
+// A rankSet holds the ranks' processes and their output. The supervisor's goroutine owns it.
 type rankSet struct {
-	plan      plan
+	spec      jobSpec
 	null      *os.File
 	pids      []int       // By rank, for those started. Each is also a process group.
 	unreaped  map[int]int // Rank by pid.
@@ -37,7 +36,7 @@ type exit struct {
 	status unix.WaitStatus
 }
 
-func newRankSet(p plan, stdout, stderr io.Writer) (*rankSet, error) {
+func newRankSet(p jobSpec, stdout, stderr io.Writer) (*rankSet, error) {
 	null, err := os.Open(os.DevNull)
 	if err != nil {
 		return nil, err
@@ -46,7 +45,7 @@ func newRankSet(p plan, stdout, stderr io.Writer) (*rankSet, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &rankSet{plan: p, null: null, unreaped: map[int]int{}, order: order}
+	s := &rankSet{spec: p, null: null, unreaped: map[int]int{}, order: order}
 	s.outputs[0] = newMerger(stdout, p.Ranks, p.Timing)
 	s.outputs[1] = s.outputs[0]
 	if !p.OneOutput {
@@ -55,9 +54,9 @@ func newRankSet(p plan, stdout, stderr io.Writer) (*rankSet, error) {
 	return s, nil
 }
 
-func (s *rankSet) unstarted() bool { return len(s.pids) < s.plan.Ranks }
+func (s *rankSet) unstarted() bool { return len(s.pids) < s.spec.Ranks }
 
-// start starts the next rank, with env added to the plan's.
+// start starts the next rank, with env added to the job's environment.
 func (s *rankSet) start(env []string) error {
 	rank := len(s.pids)
 	files := []uintptr{s.null.Fd()}
@@ -71,7 +70,8 @@ func (s *rankSet) start(env []string) error {
 		if err != nil {
 			return fmt.Errorf("starting rank %d: %w", rank, err)
 		}
-		ends, files = append(ends, end), append(files, end.Fd())
+		ends = append(ends, end)
+		files = append(files, end.Fd())
 		if isStderr := i == 1; isStderr {
 			pipe.crash = &crashMarker{rank: rank}
 		}
@@ -80,19 +80,19 @@ func (s *rankSet) start(env []string) error {
 	}
 
 	pidfd := -1
-	pid, err := syscall.ForkExec(s.plan.Path, s.plan.Argv, &syscall.ProcAttr{
-		Env:   (&exec.Cmd{Env: slices.Concat(s.plan.Env, env)}).Environ(), // Keeps the last of each name.
+	pid, err := syscall.ForkExec(s.spec.Path, s.spec.Argv, &syscall.ProcAttr{
+		Env:   (&exec.Cmd{Env: slices.Concat(s.spec.Env, env)}).Environ(), // Environ keeps the last value of each name.
 		Files: files,
-		// The death signal is for when the whole launcher is killed at once.
+		// Pdeathsig kills the rank if all the launcher's processes are killed at once.
 		Sys: &syscall.SysProcAttr{Setpgid: true, Pdeathsig: unix.SIGKILL, PidFD: &pidfd},
 	})
 	switch {
 	case errors.Is(err, unix.ENOEXEC):
-		return fmt.Errorf("%s: %w; it is not a program for this machine, or is a script with no #! line", s.plan.Path, err)
+		return fmt.Errorf("%s: %w; it is not a program for this machine, or is a script with no #! line", s.spec.Path, err)
 	case errors.Is(err, unix.ENOENT):
-		return fmt.Errorf("%s: the interpreter that it names is missing: %w", s.plan.Path, err)
+		return fmt.Errorf("%s: the interpreter that it names is missing: %w", s.spec.Path, err)
 	case err != nil:
-		return fmt.Errorf("starting %s as rank %d: %w", s.plan.Path, rank, err)
+		return fmt.Errorf("starting %s as rank %d: %w", s.spec.Path, rank, err)
 	}
 	s.pids = append(s.pids, pid)
 	s.unreaped[pid] = rank
@@ -100,8 +100,7 @@ func (s *rankSet) start(env []string) error {
 	return nil
 }
 
-// reap collects every child that has ended, and returns the ranks among them in
-// the order in which they did.
+// reap collects every child that has exited, and returns the ranks among them in the order in which they exited.
 func (s *rankSet) reap() []exit {
 	var exits []exit
 	s.childless = reapChildren(func(pid int, status unix.WaitStatus) {
@@ -115,13 +114,13 @@ func (s *rankSet) reap() []exit {
 	return exits
 }
 
-// signal signals whole groups, as a terminal does, to reach the programs under
-// wrappers. A signal that asks them to exit also wakes those that are stopped.
+// signal sends a signal to each rank's process group, as a terminal does, so that it reaches programs under wrapper
+// scripts. After a terminating signal it also sends SIGCONT, to wake ranks that are stopped.
 func (s *rankSet) signal(ranks []int, sig syscall.Signal) {
 	for _, rank := range ranks {
 		pid := s.pids[rank]
 		if _, ok := s.unreaped[pid]; !ok {
-			continue // The number may be someone else's by now.
+			continue // The PID may have been reused.
 		}
 		send(-pid, sig)
 		if terminates(sig) {
@@ -137,10 +136,52 @@ func (s *rankSet) handling(sig syscall.Signal) bool {
 	})
 }
 
-// flush passes on the output that has been written, and waits until it has gone.
+// flush forwards the output that the ranks have already written, and waits until that is done.
 func (s *rankSet) flush() {
 	for _, pipe := range s.pipes {
 		pipe.finish()
 	}
 	s.relays.Wait()
+}
+
+// An exitOrder records the order in which ranks exit. When one rank's death makes the others exit, a busy supervisor
+// finds them all dead at once, and wait4 returns them in the order in which they started. An epoll set of their pidfds
+// queues them in the order in which they exited, even while the supervisor is not running.
+type exitOrder struct {
+	epoll int
+	place map[int]int // By rank. Ranks that could not be watched are missing, and so compare as equal.
+}
+
+func newExitOrder() (*exitOrder, error) {
+	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("epoll_create1", err)
+	}
+	return &exitOrder{epoll: epoll, place: map[int]int{}}, nil
+}
+
+// watch takes ownership of pidfd, which is -1 if the kernel does not support pidfds.
+func (o *exitOrder) watch(rank, pidfd int) {
+	event := unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLONESHOT, Fd: int32(pidfd), Pad: int32(rank)}
+	if err := unix.EpollCtl(o.epoll, unix.EPOLL_CTL_ADD, pidfd, &event); err != nil {
+		_ = unix.Close(pidfd) // For -1, both calls fail harmlessly.
+	}
+}
+
+// update records the place of every rank that has exited since the last call.
+func (o *exitOrder) update() {
+	var events [64]unix.EpollEvent
+	for {
+		n, err := unix.EpollWait(o.epoll, events[:], 0)
+		if errors.Is(err, unix.EINTR) {
+			continue
+		}
+		if n <= 0 {
+			return
+		}
+		for _, event := range events[:n] {
+			o.place[int(event.Pad)] = len(o.place)
+			_ = unix.Close(int(event.Fd))
+		}
+	}
 }

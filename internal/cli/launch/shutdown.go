@@ -15,81 +15,86 @@ import (
 
 const helperDied = "one of the launcher's helper processes died, so the job was killed"
 
-// A policy decides when ranks must go, and what the job's status is. It does no
-// I/O and reads no clock. A zero time is a deadline that is not set.
-type policy struct {
+// A shutdownPolicy decides when to signal the ranks, and what the job's exit status is. It does no I/O and reads no
+// clock. A zero time means that a deadline is not set.
+type shutdownPolicy struct {
 	timing    timing
 	running   []bool
 	succeeded []int // The ranks that ended with status 0.
 	someEnded bool
 	report    rendezvous.Report
 
-	status        int    // Of the first failure or signal.
+	status        int    // The status of the first failure or signal.
 	note          string // What to tell the user about it.
 	interrupted   bool
-	beforeVerdict bool // The signal came first, so a verdict is only its echo.
+	beforeVerdict bool // A signal came before any verdict, so a later verdict is only a result of it.
 
-	termAt time.Time // When the ranks that do not outlive a failure get SIGTERM, but see termTime.
-	killAt time.Time // When those in doomed get SIGKILL.
-	doomed []int
+	termAt     time.Time // When the ranks that do not outlive a failure get SIGTERM, but see termTime.
+	killAt     time.Time // When the ranks in terminated get SIGKILL.
+	terminated []int
 
-	evictAt time.Time // When the ranks that are left, all of them culprits, are killed.
+	evictAt time.Time // When the remaining ranks, which are all culprits, are killed.
 
 	endAt    time.Time // When everything is killed.
-	endAfter string    // What set endAt.
+	endAfter string    // The cause of endAt, for the message.
 
-	asked syscall.Signal // The last one sent to ask ranks to exit.
+	lastSignal syscall.Signal // The latest signal that asked the ranks to exit.
 }
 
-func newPolicy(ranks int, t timing) *policy {
-	return &policy{timing: t, running: make([]bool, ranks), report: rendezvous.Report{Ranks: make([]rendezvous.RankReport, ranks)}}
+func newShutdownPolicy(ranks int, t timing) *shutdownPolicy {
+	return &shutdownPolicy{timing: t, running: make([]bool, ranks), report: rendezvous.Report{Ranks: make([]rendezvous.RankReport, ranks)}}
 }
 
-// describe gives a wait status as a shell would, and in words.
-func describe(ws unix.WaitStatus) (status int, fate string) {
+// describeExit returns the exit status that a shell would report, and a description for messages.
+func describeExit(ws unix.WaitStatus) (status int, reason string) {
 	if ws.Signaled() {
 		return statusSignal + int(ws.Signal()), "was killed by " + signalName(ws.Signal())
 	}
 	return ws.ExitStatus(), fmt.Sprintf("exited with status %d", ws.ExitStatus())
 }
 
-func (p *policy) started(rank int) { p.running[rank] = true }
+func (p *shutdownPolicy) started(rank int) { p.running[rank] = true }
 
-func (p *policy) ended(now time.Time, rank, status int, fate string) {
-	p.running[rank], p.someEnded = false, true
+func (p *shutdownPolicy) ended(now time.Time, rank, status int, reason string) {
+	p.running[rank] = false
+	p.someEnded = true
 	if status == 0 {
 		p.succeeded = append(p.succeeded, rank)
 		return
 	}
-	p.fail(status, fmt.Sprintf("rank %d %s", rank, fate))
+	p.fail(status, fmt.Sprintf("rank %d %s", rank, reason))
 	if p.termAt.IsZero() && p.killAt.IsZero() {
 		p.termAt = now.Add(p.timing.Failure)
 	}
 }
 
-func (p *policy) fail(status int, note string) {
+func (p *shutdownPolicy) fail(status int, note string) {
 	if p.status == 0 {
 		p.status, p.note = status, note
 	}
 }
 
-// interrupt reports whether sig is the first, and so is to be forwarded.
-func (p *policy) interrupt(sig syscall.Signal) bool {
+// interrupt records a terminating signal. It reports whether that is the first one, which must be forwarded.
+func (p *shutdownPolicy) interrupt(sig syscall.Signal) bool {
 	if p.interrupted {
 		return false
 	}
-	p.interrupted, p.beforeVerdict, p.asked = true, !p.report.Verdict, sig
+	p.interrupted = true
+	p.beforeVerdict = !p.report.Verdict
+	p.lastSignal = sig
 	p.fail(statusSignal+int(sig), "")
 	return true
 }
 
-// forwarded starts the time that the ranks have to obey the first signal.
-func (p *policy) forwarded(now time.Time) { p.endBy(now.Add(p.timing.Signal), signalName(p.asked)) }
+// forwarded starts the grace period that the ranks have after the first signal.
+func (p *shutdownPolicy) forwarded(now time.Time) {
+	p.endBy(now.Add(p.timing.Signal), signalName(p.lastSignal))
+}
 
-// hear takes the latest report. Call it after each rank that ends, too.
-func (p *policy) hear(now time.Time, report rendezvous.Report) {
-	// On a crowded machine a verdict takes seconds to reach every rank and its journal, so
-	// the time to exit starts again with each rank that has got that far.
+// update records the latest report from the ranks. It must also be called after each rank exits.
+func (p *shutdownPolicy) update(now time.Time, report rendezvous.Report) {
+	// On an oversubscribed machine, a verdict takes seconds to reach every rank and its journal. So the deadline
+	// restarts whenever another rank reports that it is exiting.
 	if report.Exiting > p.report.Exiting && !p.interrupted {
 		p.endAt = time.Time{}
 	}
@@ -97,28 +102,28 @@ func (p *policy) hear(now time.Time, report rendezvous.Report) {
 	if report.Fatal {
 		p.endBy(now.Add(p.timing.Verdict), "the watchdog's verdict")
 	}
-	// A verdict may take out every rank. Until one has ended, all may be handling the error.
-	innocent := p.ranks(func(r rendezvous.RankReport) bool { return !r.Culprit })
+	// A verdict may name every rank as a culprit. Until one has exited, they may all be handling the error.
+	others := p.ranks(func(r rendezvous.RankReport) bool { return !r.Culprit })
 	switch {
-	case report.Fatal || !report.Verdict || !p.someEnded || len(innocent) > 0:
+	case report.Fatal || !report.Verdict || !p.someEnded || len(others) > 0:
 		p.evictAt = time.Time{}
 	case p.evictAt.IsZero():
 		p.evictAt = now.Add(p.timing.Evicted)
 	}
 }
 
-// killsTheRest reports whether a verdict has settled that the ranks which are left will be killed.
-func (p *policy) killsTheRest() bool { return p.report.Fatal || !p.evictAt.IsZero() }
+// willKillRemaining reports whether a verdict means that the remaining ranks will be killed.
+func (p *shutdownPolicy) willKillRemaining() bool { return p.report.Fatal || !p.evictAt.IsZero() }
 
-func (p *policy) endBy(at time.Time, after string) {
+func (p *shutdownPolicy) endBy(at time.Time, after string) {
 	if p.endAt.IsZero() || at.Before(p.endAt) {
 		p.endAt, p.endAfter = at, after
 	}
 }
 
-// termTime puts termAt off if there has been a verdict, before the failure or after it. The ranks
-// will then end by themselves, once they have written their journals.
-func (p *policy) termTime() time.Time {
+// termTime returns termAt, postponed if there has been a verdict before or after the failure. The ranks will then exit
+// by themselves, once they have written their journals.
+func (p *shutdownPolicy) termTime() time.Time {
 	if p.termAt.IsZero() || !p.report.Verdict {
 		return p.termAt
 	}
@@ -126,35 +131,40 @@ func (p *policy) termTime() time.Time {
 }
 
 // due returns the ranks to signal now, and whether the job's time is up.
-func (p *policy) due(now time.Time) (ranks []int, sig syscall.Signal, timeUp bool) {
+func (p *shutdownPolicy) due(now time.Time) (ranks []int, sig syscall.Signal, timeUp bool) {
 	switch {
 	case passed(p.endAt, now), passed(p.evictAt, now):
 		return nil, 0, true
 	case passed(p.termTime(), now):
 		p.termAt = time.Time{}
 		if p.interrupted || p.report.Fatal {
-			break // The ranks are on their way out, and were promised until endAt.
+			break // The ranks are already exiting, and have until endAt.
 		}
-		p.doomed = p.ranks(func(r rendezvous.RankReport) bool { return !r.Outlives })
-		p.killAt, p.asked = now.Add(p.timing.Terminate), unix.SIGTERM
-		return p.doomed, unix.SIGTERM, false
+		p.terminated = p.ranks(func(r rendezvous.RankReport) bool { return !r.Outlives })
+		p.killAt = now.Add(p.timing.Terminate)
+		p.lastSignal = unix.SIGTERM
+		return p.terminated, unix.SIGTERM, false
 	case passed(p.killAt, now):
 		p.killAt = time.Time{}
-		return p.doomed, unix.SIGKILL, false
+		return p.terminated, unix.SIGKILL, false
 	}
 	return nil, 0, false
 }
 
-// deadline is when due next has something to do.
-func (p *policy) deadline() time.Time { return earliest(p.termTime(), p.killAt, p.evictAt, p.endAt) }
+// deadline returns the time at which due must next be called.
+func (p *shutdownPolicy) deadline() time.Time {
+	return earliest(p.termTime(), p.killAt, p.evictAt, p.endAt)
+}
 
-// inGrace reports whether the time that came with p.asked is still running.
-func (p *policy) inGrace() bool { return p.interrupted || !p.killAt.IsZero() }
+// inGrace reports whether the grace period after lastSignal is still running.
+func (p *shutdownPolicy) inGrace() bool { return p.interrupted || !p.killAt.IsZero() }
 
-// left returns the ranks that are running.
-func (p *policy) left() []int { return p.ranks(func(rendezvous.RankReport) bool { return true }) }
+// remaining returns the ranks that are still running.
+func (p *shutdownPolicy) remaining() []int {
+	return p.ranks(func(rendezvous.RankReport) bool { return true })
+}
 
-func (p *policy) ranks(match func(rendezvous.RankReport) bool) []int {
+func (p *shutdownPolicy) ranks(match func(rendezvous.RankReport) bool) []int {
 	var ranks []int
 	for rank, running := range p.running {
 		if running && match(p.report.Ranks[rank]) {
@@ -164,12 +174,12 @@ func (p *policy) ranks(match func(rendezvous.RankReport) bool) []int {
 	return ranks
 }
 
-// result sums up a job whose remaining ranks have just been killed.
-func (p *policy) result() result {
+// result returns the outcome of a job whose remaining ranks have just been killed.
+func (p *shutdownPolicy) result() result {
 	status, note := p.status, p.note
 	if p.report.Verdict && !p.beforeVerdict {
 		if status == statusVerdict {
-			note = "" // That rank only obeyed the verdict, and is not to be blamed.
+			note = "" // That rank exited because of the verdict, so it is not the cause.
 		}
 		status = statusVerdict
 	}
@@ -182,7 +192,7 @@ func (p *policy) result() result {
 		r.Notes = append(r.Notes, watchdog.NameRanks(unclosed)+" called Init and exited with status 0 without finishing Close, "+
 			"so work may have been lost; every rank must call Close before it ends")
 	}
-	switch killed := p.left(); {
+	switch killed := p.remaining(); {
 	case len(killed) == 0:
 	case !p.evictAt.IsZero() && !p.interrupted:
 		r.Notes = append(r.Notes, fmt.Sprintf("killed %s, which the watchdog's verdict had taken out of the job, "+
@@ -193,13 +203,13 @@ func (p *policy) result() result {
 	return r
 }
 
-// unclosed returns the ranks that seemed to succeed but skipped Close. It is right only once
-// all that they sent has been read.
-func (p *policy) unclosed() []int {
+// unclosed returns the ranks that exited with status 0 but skipped Close. The result is correct only once the Server
+// has read everything that they sent.
+func (p *shutdownPolicy) unclosed() []int {
 	return slices.DeleteFunc(slices.Sorted(slices.Values(p.succeeded)), func(rank int) bool { return p.report.Ranks[rank].Unclosed == 0 })
 }
 
-// earliest ignores zero times, and returns one if there is no other.
+// earliest returns the earliest time that is not zero, or zero if there is none.
 func earliest(times ...time.Time) (first time.Time) {
 	for _, t := range times {
 		if !t.IsZero() && (first.IsZero() || t.Before(first)) {

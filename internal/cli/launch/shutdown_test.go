@@ -14,7 +14,7 @@ import (
 	"github.com/sluice/sluice/internal/job/rendezvous"
 )
 
-func TestEndings(t *testing.T) {
+func TestShutdown(t *testing.T) {
 	const direct = `exec "$SELF" rank `
 	const killedAfterVerdict = "sluice run: killed rank 1, which had not exited after the watchdog's verdict\n"
 	const killedEvicted = "sluice run: killed rank 1, which the watchdog's verdict had taken out of the job, since the other ranks had ended\n"
@@ -50,7 +50,7 @@ func TestEndings(t *testing.T) {
 		"a verdict just before a successful exit": {
 			script: direct + "join 0:verdict=1", status: 70,
 		},
-		"ranks that obey a verdict are not blamed": {
+		"ranks that exit on a verdict are not blamed": {
 			script: direct + "join fatal=1 exit=70", status: 70,
 		},
 		"a verdict outranks the failure behind it": {
@@ -102,7 +102,7 @@ func TestEndings(t *testing.T) {
 	}
 }
 
-func TestRankThatOutlivesIsSpared(t *testing.T) {
+func TestRankThatOutlivesItsPeersIsNotKilled(t *testing.T) {
 	stdout, _ := job{
 		Ranks: 3, Timing: timing{Failure: brief, Terminate: brief},
 		Script: `exec "$SELF" rank 1:catch 0:join=outlives 1:join 2:join 2:exit=3 1:hang fate=1`,
@@ -110,14 +110,14 @@ func TestRankThatOutlivesIsSpared(t *testing.T) {
 	wantText(t, stdout, "was killed by SIGKILL\n")
 }
 
-func TestFirstFailureIsKnownToASupervisorThatLooksLate(t *testing.T) {
+func TestDelayedSupervisorStillFindsTheFirstFailure(t *testing.T) {
 	l := job{Ranks: 3, Script: `exec "$SELF" rank join say=ready hang`}.start(t)
 	l.expect(3, "ready")
 	tree := l.tree()
 	supervisor, ranks := tree[2], tree[3:]
 	send(supervisor.PID, unix.SIGSTOP)
 	eventually(t, "the supervisor stops", func() bool { return allStopped([]proc.Process{supervisor}) })
-	// The middle rank is first in neither order of birth.
+	// The middle rank is killed first, since it is neither the first nor the last to have started.
 	slices.SortFunc(ranks, func(a, b proc.Process) int { return a.PID - b.PID })
 	for i, sig := range []unix.Signal{unix.SIGTERM, unix.SIGKILL, unix.SIGKILL} {
 		rank := ranks[(i+1)%3]
@@ -129,8 +129,8 @@ func TestFirstFailureIsKnownToASupervisorThatLooksLate(t *testing.T) {
 	wantPart(t, l.exits(143), "was killed by SIGTERM")
 }
 
-func runningPolicy(ranks int) (*policy, time.Time) {
-	p := newPolicy(ranks, defaultTiming())
+func runningPolicy(ranks int) (*shutdownPolicy, time.Time) {
+	p := newShutdownPolicy(ranks, defaultTiming())
 	for rank := range ranks {
 		p.started(rank)
 	}
@@ -140,42 +140,43 @@ func runningPolicy(ranks int) (*policy, time.Time) {
 func TestCulpritIsSafeWhileOthersRun(t *testing.T) {
 	p, now := runningPolicy(2)
 	report := rendezvous.Report{Verdict: true, Ranks: []rendezvous.RankReport{{}, {Culprit: true}}}
-	if p.hear(now, report); !p.deadline().IsZero() {
-		t.Errorf("a deadline of %v while an innocent rank runs", p.deadline())
+	p.update(now, report)
+	if !p.deadline().IsZero() {
+		t.Errorf("a deadline of %v while a rank that is not a culprit runs", p.deadline())
 	}
 	now = now.Add(time.Hour)
 	p.ended(now, 0, 0, "")
-	p.hear(now, report)
-	p.hear(now.Add(time.Second), report)
+	p.update(now, report)
+	p.update(now.Add(time.Second), report)
 	if got := p.deadline().Sub(now); got != 10*time.Second {
 		t.Errorf("the culprit has %v", got)
 	}
 }
 
-func TestTimeToExitRunsFromTheLastRankThatAVerdictReached(t *testing.T) {
+func TestKillDeadlineRestartsWithEachExitingRank(t *testing.T) {
 	p, began := runningPolicy(4)
-	hear := func(after time.Duration, exiting int) {
-		p.hear(began.Add(after), rendezvous.Report{Verdict: true, Fatal: true, Exiting: exiting, Ranks: make([]rendezvous.RankReport, 4)})
+	update := func(after time.Duration, exiting int) {
+		p.update(began.Add(after), rendezvous.Report{Verdict: true, Fatal: true, Exiting: exiting, Ranks: make([]rendezvous.RankReport, 4)})
 	}
-	hear(0, 1)
-	hear(3*time.Second, 2)
-	hear(4*time.Second, 2)
-	// Once the user has asked for the end, nothing puts it off.
+	update(0, 1)
+	update(3*time.Second, 2)
+	update(4*time.Second, 2)
+	// After an interrupt, nothing postpones the deadline.
 	p.interrupt(unix.SIGINT)
-	hear(5*time.Second, 3)
+	update(5*time.Second, 3)
 	if got, want := p.deadline().Sub(began), 3*time.Second+p.timing.Verdict; got != want {
 		t.Errorf("the ranks are killed after %v, want %v", got, want)
 	}
 }
 
-func TestRanksThatRecordAVerdictOnAFailureAreNotTerminatedMeanwhile(t *testing.T) {
+func TestVerdictPostponesSIGTERMUntilJournalsAreWritten(t *testing.T) {
 	// The verdict comes first if a wrapper script ends later than its rank.
 	for _, verdictFirst := range []bool{false, true} {
 		p, began := runningPolicy(2)
-		p.hear(began, rendezvous.Report{Verdict: verdictFirst, Ranks: make([]rendezvous.RankReport, 2)})
+		p.update(began, rendezvous.Report{Verdict: verdictFirst, Ranks: make([]rendezvous.RankReport, 2)})
 		p.ended(began, 1, 3, "exited with status 3")
 		for range 2 {
-			p.hear(began.Add(time.Second), rendezvous.Report{Verdict: true, Ranks: make([]rendezvous.RankReport, 2)})
+			p.update(began.Add(time.Second), rendezvous.Report{Verdict: true, Ranks: make([]rendezvous.RankReport, 2)})
 		}
 		if got, want := p.deadline().Sub(began), p.timing.Failure+rendezvous.JournalTime; got != want {
 			t.Errorf("verdict first %v: SIGTERM comes after %v, want %v", verdictFirst, got, want)
@@ -187,9 +188,9 @@ func TestStatusIsThatOfSignalOrVerdictWhicheverCameFirst(t *testing.T) {
 	report := rendezvous.Report{Verdict: true, Fatal: true, Ranks: make([]rendezvous.RankReport, 1)}
 	p, now := runningPolicy(1)
 	p.interrupt(unix.SIGINT)
-	p.hear(now, report)
+	p.update(now, report)
 	q, _ := runningPolicy(1)
-	q.hear(now, report)
+	q.update(now, report)
 	q.interrupt(unix.SIGINT)
 	if signalFirst, verdictFirst := p.result().Status, q.result().Status; signalFirst != 130 || verdictFirst != 70 {
 		t.Errorf("statuses %d and %d, want 130 and 70", signalFirst, verdictFirst)
@@ -237,17 +238,20 @@ func TestProgramThatOutlivesItsWrapperIsNotDead(t *testing.T) {
 func TestVerdictOnEveryRankLeavesThemTimeToHandleIt(t *testing.T) {
 	p, now := runningPolicy(2)
 	report := rendezvous.Report{Verdict: true, Ranks: []rendezvous.RankReport{{Culprit: true}, {Culprit: true}}}
-	if p.hear(now, report); !p.deadline().IsZero() {
+	p.update(now, report)
+	if !p.deadline().IsZero() {
 		t.Errorf("a deadline of %v before any rank has ended", p.deadline())
 	}
 	now = now.Add(time.Hour)
 	p.ended(now, 0, 0, "")
-	if p.hear(now, report); p.deadline().Sub(now) != 10*time.Second {
+	p.update(now, report)
+	if p.deadline().Sub(now) != 10*time.Second {
 		t.Errorf("the last rank has %v", p.deadline().Sub(now))
 	}
 	// It finishes Close, and so is not stuck.
 	report.Ranks[1].Culprit = false
-	if p.hear(now, report); !p.deadline().IsZero() {
+	p.update(now, report)
+	if !p.deadline().IsZero() {
 		t.Errorf("a deadline of %v for a rank that has closed", p.deadline())
 	}
 }

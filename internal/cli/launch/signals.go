@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -14,8 +15,7 @@ import (
 	"github.com/sluice/sluice/internal/base/proc"
 )
 
-// terminatingSignals are those that end the job. Under nohup, SIGHUP stays
-// ignored, here and in the ranks.
+// terminatingSignals returns the signals that end the job. Under nohup, SIGHUP stays ignored, also in the ranks.
 func terminatingSignals() []os.Signal {
 	signals := []os.Signal{unix.SIGINT, unix.SIGTERM, unix.SIGQUIT}
 	if !signal.Ignored(unix.SIGHUP) {
@@ -28,31 +28,26 @@ func terminates(sig syscall.Signal) bool {
 	return sig == unix.SIGINT || sig == unix.SIGTERM || sig == unix.SIGQUIT || sig == unix.SIGHUP
 }
 
-// catch delivers signals on a channel with room for a burst; more are dropped.
+// catch returns a channel that receives the signals. It has room for a burst, and drops any beyond that.
 func catch(signals ...os.Signal) chan os.Signal {
 	caught := make(chan os.Signal, 16)
 	signal.Notify(caught, signals...)
 	return caught
 }
 
-// send signals a process, or a group if pid is negative. One that has just gone
-// needs no signal, and one that we may not signal is reported by sweep.
+// send signals a process, or a process group if pid is negative. It ignores errors, because a process that has exited
+// needs no signal, and killDescendants reports one that cannot be signalled.
 func send(pid int, sig syscall.Signal) { _ = unix.Kill(pid, sig) }
 
 func signalName(sig syscall.Signal) string {
-	if name := unix.SignalName(sig); name != "" {
-		return name
-	}
-	return "signal " + strconv.Itoa(int(sig))
+	return cmp.Or(unix.SignalName(sig), "signal "+strconv.Itoa(int(sig)))
 }
 
-// sweepLimit bounds the wait for processes that SIGKILL does not end: those of
-// another user, and those stuck in a driver or a disk. It leaves a large one time
-// to give its memory back.
-const sweepLimit = 30 * time.Second
+// killTimeout bounds the wait for processes that survive SIGKILL, because they belong to another user or are stuck in a
+// driver or on a disk. It is long enough for a large process to free its memory.
+const killTimeout = 30 * time.Second
 
-// reapChildren collects the children that have ended, and reports whether there
-// is no child left.
+// reapChildren collects the children that have exited, and reports whether no child is left.
 func reapChildren(ended func(pid int, status unix.WaitStatus)) (childless bool) {
 	for {
 		var status unix.WaitStatus
@@ -64,46 +59,45 @@ func reapChildren(ended func(pid int, status unix.WaitStatus)) (childless bool) 
 	}
 }
 
-// sweep kills and reaps every descendant of this process, which is a subreaper.
-// It signals only its own children, whose pids cannot be reused until it reaps
-// them. Their children then become its own, for the next pass.
-func sweep() error {
+// killDescendants kills and reaps every descendant of this process, which must be a subreaper. It signals only its own
+// children, whose PIDs cannot be reused until it reaps them. Their children then become its own, for the next pass.
+func killDescendants() error {
 	children := catch(unix.SIGCHLD)
 	defer signal.Stop(children)
 	self, began := os.Getpid(), time.Now()
 	for !reapChildren(func(int, unix.WaitStatus) {}) {
-		var left []int
+		var remaining []int
 		for _, p := range proc.All() {
 			if p.Parent == self {
 				send(p.PID, unix.SIGKILL)
-				left = append(left, p.PID)
+				remaining = append(remaining, p.PID)
 			}
 		}
-		if time.Since(began) > sweepLimit {
-			return fmt.Errorf("processes %v of the job are still there %v after SIGKILL", left, sweepLimit)
+		if time.Since(began) > killTimeout {
+			return fmt.Errorf("processes %v of the job are still there %v after SIGKILL", remaining, killTimeout)
 		}
 		select {
 		case <-children:
-		case <-time.After(pollPeriod): // An orphan arrives without a signal.
+		case <-time.After(pollPeriod): // No signal announces that an orphan has become a child.
 		}
 	}
 	return nil
 }
 
-// signalDescendants also reaches those that left their rank's group.
+// signalDescendants signals every descendant, including those that have left their rank's process group.
 func signalDescendants(sig syscall.Signal) { signalAll(descendants, sig) }
 
-// killSession is the front's last resort, for when both helpers died at once.
-// It misses only what had left the session and lost its parent.
+// killSession is the main process's last resort if both helpers die at once. It misses only processes that have both
+// left the session and lost their parent.
 func killSession(session int) {
 	signalAll(func() []proc.Process {
-		// The leader is the guard. If it lives, it is sweeping, and does it better.
+		// The session's leader is the guard. If it is alive, it is running killDescendants, which misses nothing.
 		return proc.Family(func(p proc.Process) bool { return p.Session == session && p.PID != session })
 	}, unix.SIGKILL)
 }
 
-// signalAll lists again until nobody is new, to catch those forked meanwhile.
-// The passes are limited because a job that is running may never stop forking.
+// signalAll signals the listed processes, and repeats until the list has no new ones, to catch those that were forked
+// meanwhile. It limits the passes because a running job may never stop forking.
 func signalAll(list func() []proc.Process, sig syscall.Signal) {
 	const maxPasses = 8
 	signalled := map[int]bool{}

@@ -22,7 +22,7 @@ func allStopped(processes []proc.Process) bool {
 	return !slices.ContainsFunc(processes, func(p proc.Process) bool { return !isStopped(p) })
 }
 
-// The wrapper dies of the signal; the program under it still gets its turn.
+// The signal kills the wrapper at once, and the program under it still has time to handle the signal.
 func TestTerminatingSignalsReachProgramsUnderWrappers(t *testing.T) {
 	for _, sig := range terminatingSignals() {
 		t.Run(sig.String(), func(t *testing.T) {
@@ -64,8 +64,8 @@ func TestRanksThatIgnoreASignalAreKilled(t *testing.T) {
 	})
 }
 
-func TestEchoOfASignalIsNotASecondOne(t *testing.T) {
-	l := job{Ranks: 1, Script: `exec "$SELF" rank catch say=ready signal signal`, Timing: timing{Echo: never}}.start(t)
+func TestQuicklyRepeatedSignalCountsOnce(t *testing.T) {
+	l := job{Ranks: 1, Script: `exec "$SELF" rank catch say=ready signal signal`, Timing: timing{Duplicate: never}}.start(t)
 	l.expect(1, "ready")
 	l.signal(unix.SIGINT)
 	l.expect(1, "interrupt")
@@ -100,7 +100,7 @@ func TestSuspendAndResume(t *testing.T) {
 	testenv.Program(t, "setsid")
 	l := job{Ranks: 2, Script: `setsid "$SELF" rank say=ready hang & exec "$SELF" rank say=ready hang`}.start(t)
 	l.expect(4, "ready")
-	suspended := slices.Delete(l.tree(), 1, 3) // The helpers stay awake, to clean up if need be.
+	suspended := slices.Delete(l.tree(), 1, 3) // The helpers keep running, so that they can clean up.
 	l.signal(unix.SIGTSTP)
 	eventually(t, "the job stops", func() bool { return allStopped(suspended) })
 	l.signal(unix.SIGCONT)

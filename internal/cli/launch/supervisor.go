@@ -17,43 +17,43 @@ import (
 	"github.com/sluice/sluice/internal/job/rendezvous"
 )
 
-// pollPeriod paces the looks at processes that are not our children, and so
-// send no SIGCHLD. They happen only while a job is ending.
+// pollPeriod is the time between checks of processes that are not children of this one, and so send it no SIGCHLD.
+// Those checks happen only while a job is ending.
 const pollPeriod = 25 * time.Millisecond
 
-// A supervisor runs a job. One goroutine owns it, and is the only one to start,
-// signal or reap a process: a rank that it has not reaped still has its pid.
+// A supervisor runs a job. One goroutine owns it, and only that goroutine starts, signals or reaps processes. So the
+// PID of a rank that it has not reaped cannot have been reused.
 type supervisor struct {
 	server *rendezvous.Server
 	ranks  *rankSet
-	policy *policy
+	policy *shutdownPolicy
 
-	unannounced []exit          // Ranks that have ended, of which the others have not been told.
-	diagnosed   <-chan struct{} // Set while a signal is held back, and ready when it is to be passed on.
-	lingerUntil time.Time       // Set when the last rank has ended.
+	unannounced []exit          // Exits that have not been reported to the other ranks yet.
+	diagnosed   <-chan struct{} // It is set while a diagnosis delays a signal, and closed when that is over.
+	lingerUntil time.Time       // It is set when the last rank has exited.
 
-	// The job's clock stands still while the job is suspended, and so do the graces.
-	suspendedAt time.Time
-	skipped     time.Duration
+	// The supervisor's clock stops while the job is suspended, so that no grace period runs out.
+	suspendedAt  time.Time
+	suspendedFor time.Duration
 }
 
 // supervise is the supervisor's main function. Its goroutines end with the process.
 func supervise() error {
-	// The kernel sends the ranks' death signal when the thread that forked them ends.
+	// The kernel sends Pdeathsig to the ranks when the thread that forked them exits.
 	goruntime.LockOSThread()
 	direct := catch(terminatingSignals()...)
 
 	pipes := inheritedPipes()
 	decoder, results := gob.NewDecoder(pipes[0]), gob.NewEncoder(pipes[1])
-	var p plan
+	var p jobSpec
 	if err := decoder.Decode(&p); err != nil {
-		return fmt.Errorf("reading the plan: %w", err)
+		return fmt.Errorf("reading the job's description: %w", err)
 	}
-	orders := make(chan syscall.Signal)
+	commands := make(chan syscall.Signal)
 	go func() {
-		defer close(orders)
+		defer close(commands)
 		for sig := syscall.Signal(0); decoder.Decode(&sig) == nil; {
-			orders <- sig
+			commands <- sig
 		}
 	}()
 
@@ -65,30 +65,30 @@ func supervise() error {
 	if err != nil {
 		return results.Encode(notStarted(err))
 	}
-	s := &supervisor{server: server, ranks: ranks, policy: newPolicy(p.Ranks, p.Timing)}
+	s := &supervisor{server: server, ranks: ranks, policy: newShutdownPolicy(p.Ranks, p.Timing)}
 
-	// The processes go first and the output last, because it may be blocked.
-	// The front unblocks it by closing the pipes, or by dying.
-	_ = results.Encode(s.conclude(s.run(orders, direct))) // Fails if the front has died.
+	// Kill the processes before flushing the output, which may be blocked. The main process unblocks it by closing the
+	// pipes or by exiting.
+	startErr := s.run(commands, direct)
+	_ = results.Encode(s.finish(startErr)) // This fails only if the main process has died.
 	ranks.flush()
 	return nil
 }
 
-// run returns when all that is left of the job is to be killed. An error is a
-// rank that could not be started.
-func (s *supervisor) run(orders <-chan syscall.Signal, direct <-chan os.Signal) error {
+// run returns when the rest of the job must be killed. An error means that a rank could not be started.
+func (s *supervisor) run(commands <-chan syscall.Signal, direct <-chan os.Signal) error {
 	children := catch(unix.SIGCHLD)
 	ready := make(chan struct{})
 	close(ready)
 	for {
 		s.observe()
-		// Ranks start one to a turn, so that signals and failures are not kept waiting.
+		// Each iteration starts at most one rank, so that signals and failures are handled promptly.
 		var start <-chan struct{}
 		var wake <-chan time.Time
 		if s.suspendedAt.IsZero() {
 			starting := s.ranks.unstarted() && !s.policy.interrupted
-			at, over := s.enforce(starting)
-			if over {
+			at, done := s.enforce(starting)
+			if done {
 				return nil
 			}
 			if starting {
@@ -103,16 +103,16 @@ func (s *supervisor) run(orders <-chan syscall.Signal, direct <-chan os.Signal) 
 			if err := s.startRank(); err != nil {
 				return err
 			}
-		case sig, ok := <-orders:
+		case sig, ok := <-commands:
 			if !ok {
-				// After a second signal the status is settled, and a dead
-				// front reads none, which leaves the guard's death.
+				// This status matters only if the guard has died. After a second signal the status is already set, and
+				// a main process that has died reads no status.
 				s.policy.fail(statusFailure, helperDied)
 				return nil
 			}
-			s.obey(sig)
+			s.handleSignal(sig)
 		case sig := <-direct:
-			s.obey(sig.(syscall.Signal))
+			s.handleSignal(sig.(syscall.Signal))
 		case <-s.diagnosed:
 			s.resume()
 			s.forwardInterrupt()
@@ -125,9 +125,9 @@ func (s *supervisor) run(orders <-chan syscall.Signal, direct <-chan os.Signal) 
 
 func (s *supervisor) now() time.Time {
 	if s.suspendedAt.IsZero() {
-		return time.Now().Add(-s.skipped)
+		return time.Now().Add(-s.suspendedFor)
 	}
-	return s.suspendedAt.Add(-s.skipped)
+	return s.suspendedAt.Add(-s.suspendedFor)
 }
 
 func (s *supervisor) startRank() error {
@@ -139,62 +139,63 @@ func (s *supervisor) startRank() error {
 	return nil
 }
 
-// observe brings the policy up to date.
+// observe passes the latest exits and reports to the policy.
 func (s *supervisor) observe() {
 	for _, exit := range s.ranks.reap() {
-		status, fate := describe(exit.status)
-		s.policy.ended(s.now(), exit.rank, status, fate)
+		status, reason := describeExit(exit.status)
+		s.policy.ended(s.now(), exit.rank, status, reason)
 		s.unannounced = append(s.unannounced, exit)
 	}
-	s.policy.hear(s.now(), s.server.Report())
+	s.policy.update(s.now(), s.server.Report())
 	s.unannounced = slices.DeleteFunc(s.unannounced, s.announce)
 }
 
-// announce tells the other ranks of an exit, and reports whether it has. They take that as
-// proof of death, so it waits for a program that has outlived its wrapper.
+// announce reports an exit to the other ranks, and returns whether it has done so. They take that as proof that the
+// rank is dead, so it waits while a program outlives its wrapper script.
 func (s *supervisor) announce(e exit) bool {
 	if joined := s.policy.report.Ranks[e.rank].PID; joined != s.ranks.pids[e.rank] {
 		if p, exists := proc.Read(joined); exists && p.State != proc.Zombie {
 			return false
 		}
 	}
-	_, fate := describe(e.status)
-	s.server.RankExited(e.rank, fate)
+	_, reason := describeExit(e.status)
+	s.server.RankExited(e.rank, reason)
 	return true
 }
 
-// enforce sends the signals that are due, and says when to call it again.
-func (s *supervisor) enforce(starting bool) (next time.Time, over bool) {
+// enforce sends the signals that are due. It returns when to call it again, and whether the job is over.
+func (s *supervisor) enforce(starting bool) (next time.Time, done bool) {
 	now := s.now()
 	ranks, sig, timeUp := s.policy.due(now)
 	s.ranks.signal(ranks, sig)
-	left, deadline, soon := s.policy.left(), s.policy.deadline(), now.Add(pollPeriod)
+	remaining := s.policy.remaining()
+	deadline := s.policy.deadline()
+	nextPoll := earliest(deadline, now.Add(pollPeriod))
 	switch {
 	case timeUp:
 		return next, true
 	case starting:
 		return deadline, false
-	case len(left) == 0:
-		return earliest(deadline, soon), !s.worthLingering(now)
-	case s.policy.killsTheRest():
-		return earliest(deadline, soon), s.allStopped(left)
+	case len(remaining) == 0:
+		return nextPoll, !s.shouldLinger(now)
+	case s.policy.willKillRemaining():
+		return nextPoll, s.allStopped(remaining)
 	}
 	return deadline, false
 }
 
-// worthLingering reports whether to wait for what the ranks left behind. A
-// wrapper dies of a signal at once, while the program under it is still cleaning
-// up; that program is owed the whole grace.
-func (s *supervisor) worthLingering(now time.Time) bool {
+// shouldLinger reports whether to wait for the processes that the ranks left behind. A signal kills a wrapper script at
+// once, while the program under it is still cleaning up. That program gets the whole grace period.
+func (s *supervisor) shouldLinger(now time.Time) bool {
 	if s.lingerUntil.IsZero() {
 		s.lingerUntil = now.Add(s.policy.timing.Linger)
 	}
 	return !s.ranks.childless &&
-		(now.Before(s.lingerUntil) || s.policy.inGrace() && s.ranks.handling(s.policy.asked))
+		(now.Before(s.lingerUntil) || s.policy.inGrace() && s.ranks.handling(s.policy.lastSignal))
 }
 
-// allStopped looks at the process that joined, where there is one: the wrapper
-// around a stopped program is not itself stopped.
+// allStopped reports whether all the ranks are stopped. It checks the process that joined the job, if that still
+// exists, because the wrapper script of a stopped program is not itself stopped.
 func (s *supervisor) allStopped(ranks []int) bool {
 	for _, rank := range ranks {
 		p, ok := proc.Read(s.policy.report.Ranks[rank].PID)
@@ -208,7 +209,7 @@ func (s *supervisor) allStopped(ranks []int) bool {
 	return true
 }
 
-func (s *supervisor) obey(sig syscall.Signal) {
+func (s *supervisor) handleSignal(sig syscall.Signal) {
 	switch {
 	case sig == unix.SIGTSTP:
 		s.suspend()
@@ -216,8 +217,12 @@ func (s *supervisor) obey(sig syscall.Signal) {
 		s.resume()
 	case !terminates(sig):
 		s.resume()
-		s.ranks.signal(s.policy.left(), sig)
-	case s.policy.interrupt(sig):
+		s.ranks.signal(s.policy.remaining(), sig)
+	default:
+		isFirst := s.policy.interrupt(sig)
+		if !isFirst {
+			return
+		}
 		s.resume()
 		if (sig == unix.SIGINT || sig == unix.SIGTERM) && !s.policy.report.Fatal {
 			s.startDiagnosis()
@@ -227,15 +232,15 @@ func (s *supervisor) obey(sig syscall.Signal) {
 	}
 }
 
-// startDiagnosis explains a job that stands still, while its ranks are still there to be asked.
-// It does so on the side, so that neither a rank nor a blocked output keeps a second signal waiting.
+// startDiagnosis explains why the job makes no progress, while its ranks can still answer. It uses another goroutine,
+// so that neither a rank nor a blocked output delays a second signal.
 func (s *supervisor) startDiagnosis() {
 	ctx, done := context.WithTimeout(context.Background(), s.policy.timing.Diagnosis)
 	s.diagnosed = ctx.Done()
 	go func() {
 		defer done()
 		if text := diagnose(s.server); text != "" {
-			s.ranks.outputs[1].say(text)
+			s.ranks.outputs[1].print(text)
 		}
 	}()
 }
@@ -243,52 +248,50 @@ func (s *supervisor) startDiagnosis() {
 func (s *supervisor) forwardInterrupt() {
 	s.diagnosed = nil
 	s.policy.forwarded(s.now())
-	s.ranks.signal(s.policy.left(), s.policy.asked)
+	s.ranks.signal(s.policy.remaining(), s.policy.lastSignal)
 }
 
-// suspend uses SIGSTOP, because a job half suspended would look hung to the
-// half that ignored SIGTSTP.
+// suspend uses SIGSTOP, because a rank that ignored SIGTSTP would report the suspended ranks as hung.
 func (s *supervisor) suspend() {
 	if s.suspendedAt.IsZero() {
 		s.suspendedAt = time.Now()
-		s.ranks.signal(s.policy.left(), unix.SIGSTOP)
+		s.ranks.signal(s.policy.remaining(), unix.SIGSTOP)
 		signalDescendants(unix.SIGSTOP)
 	}
 }
 
 func (s *supervisor) resume() {
 	if !s.suspendedAt.IsZero() {
-		s.skipped += time.Since(s.suspendedAt)
+		s.suspendedFor += time.Since(s.suspendedAt)
 		s.suspendedAt = time.Time{}
-		s.ranks.signal(s.policy.left(), unix.SIGCONT)
+		s.ranks.signal(s.policy.remaining(), unix.SIGCONT)
 		signalDescendants(unix.SIGCONT)
 	}
 }
 
-// conclude kills what is left of the job, and sums it up.
-func (s *supervisor) conclude(startErr error) result {
-	s.ranks.signal(s.policy.left(), unix.SIGKILL)
-	survivors := sweep()
+// finish kills the rest of the job, and returns its outcome.
+func (s *supervisor) finish(startErr error) result {
+	s.ranks.signal(s.policy.remaining(), unix.SIGKILL)
+	survivors := killDescendants()
 	if startErr != nil {
 		return notStarted(startErr)
 	}
-	// A rank's verdict, or the end of its Close, may still be unread when its exit has been seen.
+	// A rank's verdict, or its message that Close has finished, may still be unread after the rank has exited.
 	_ = s.server.Close() // The listener's error would change nothing.
-	s.policy.hear(s.now(), s.server.Report())
+	s.policy.update(s.now(), s.server.Report())
 	r := s.policy.result()
 	if !s.policy.beforeVerdict {
 		r.Evidence = s.policy.report.Evidence
 	}
 	if survivors != nil {
-		r.Status, r.Notes = max(r.Status, statusFailure), append(r.Notes, survivors.Error())
+		r.Status = max(r.Status, statusFailure)
+		r.Notes = append(r.Notes, survivors.Error())
 	}
 	return r
 }
 
 func notStarted(err error) result {
-	var usage bool
-	for _, errno := range []error{unix.ENOENT, unix.EACCES, unix.ENOEXEC, unix.E2BIG, unix.EINVAL} {
-		usage = usage || errors.Is(err, errno)
-	}
+	errno, _ := errors.AsType[syscall.Errno](err)
+	usage := slices.Contains([]syscall.Errno{unix.ENOENT, unix.EACCES, unix.ENOEXEC, unix.E2BIG, unix.EINVAL}, errno)
 	return result{Status: statusFailure, StartError: err.Error(), Usage: usage}
 }
