@@ -1,4 +1,5 @@
-// Package cgroup reads the limits that Linux's control groups, of version 1 or 2, put on this process.
+// Package cgroup reads the limits that Linux control groups, of version 1 or 2, put on this process. cgroup.go finds
+// the groups and their CPU quotas, and memory.go reads their memory limits.
 package cgroup
 
 import (
@@ -7,12 +8,14 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
-// A Group is a control group that holds this process, directly or through groups within it.
+// A Group is a control group that contains this process, directly or through a subgroup.
 type Group struct {
 	Dir string
-	// V1 says that it has the files of version 1.
+	// V1 is set for a group of version 1.
 	V1 bool
 }
 
@@ -26,10 +29,10 @@ func Chain(root, controller string) []Group {
 	for line := range strings.Lines(string(mounts)) {
 		before, after, _ := strings.Cut(line, " - ")
 		mount, source := strings.Fields(before), strings.Fields(after)
-		if len(mount) < 5 || len(source) < 3 || !serves(source[0], source[2], controller, v1) {
+		if len(mount) < 5 || len(source) < 3 || !mountHasController(source[0], source[2], controller, v1) {
 			continue
 		}
-		// A container's mount may start at its own group instead of the top.
+		// A container's mount may start at the container's own group instead of the root group.
 		within, err := filepath.Rel(unescape(mount[3]), path)
 		if err != nil || !filepath.IsLocal(within) {
 			continue
@@ -39,15 +42,16 @@ func Chain(root, controller string) []Group {
 		for ; within != "."; within = filepath.Dir(within) {
 			chain = append(chain, Group{filepath.Join(top, within), v1})
 		}
-		if chain = append(chain, Group{top, v1}); len(chain) > len(longest) {
+		chain = append(chain, Group{top, v1})
+		if len(chain) > len(longest) {
 			longest = chain
 		}
 	}
 	return longest
 }
 
-// membership returns the path of this process's group. A controller is in version 2 unless
-// a hierarchy of version 1 has it.
+// membership returns the path of this process's group. A controller is in version 2 unless a version 1 hierarchy has
+// it.
 func membership(root, controller string) (path string, v1 bool) {
 	lines, _ := os.ReadFile(filepath.Join(root, "proc/self/cgroup")) // A kernel may have no groups.
 	for line := range strings.Lines(string(lines)) {
@@ -62,7 +66,7 @@ func membership(root, controller string) (path string, v1 bool) {
 	return path, false
 }
 
-func serves(fileSystem, options, controller string, v1 bool) bool {
+func mountHasController(fileSystem, options, controller string, v1 bool) bool {
 	if v1 {
 		return fileSystem == "cgroup" && slices.Contains(strings.Split(options, ","), controller)
 	}
@@ -72,8 +76,8 @@ func serves(fileSystem, options, controller string, v1 bool) bool {
 // unescape undoes the only four escapes that mountinfo uses.
 var unescape = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`).Replace
 
-// numbers returns the leading numbers of one of the group's files. There are none if the file
-// is absent, or starts with "max".
+// numbers returns the numbers at the start of one of the group's files. There are none if the file is missing or starts
+// with "max".
 func (g Group) numbers(name string) (numbers []int64) {
 	text, _ := os.ReadFile(filepath.Join(g.Dir, name))
 	for field := range strings.FieldsSeq(string(text)) {
@@ -84,4 +88,29 @@ func (g Group) numbers(name string) (numbers []int64) {
 		numbers = append(numbers, n)
 	}
 	return numbers
+}
+
+// A Quota is the CPU time that the processes of one group may use in total.
+type Quota struct {
+	// Group is the group's inode number, which is the same in every container of a machine.
+	Group uint64
+	// Cores is the quota in whole cores, rounded up.
+	Cores int
+}
+
+// Quotas returns the CPU quotas that apply to this process. root is as for [Chain].
+func Quotas(root string) (quotas []Quota) {
+	for _, g := range Chain(root, "cpu") {
+		quotaAndPeriod := g.numbers("cpu.max")
+		if g.V1 {
+			quotaAndPeriod = append(g.numbers("cpu.cfs_quota_us"), g.numbers("cpu.cfs_period_us")...)
+		}
+		var stat unix.Stat_t
+		if len(quotaAndPeriod) != 2 || min(quotaAndPeriod[0], quotaAndPeriod[1]) <= 0 || unix.Stat(g.Dir, &stat) != nil {
+			continue
+		}
+		quota, period := quotaAndPeriod[0], quotaAndPeriod[1]
+		quotas = append(quotas, Quota{Group: stat.Ino, Cores: int((quota + period - 1) / period)})
+	}
+	return quotas
 }

@@ -9,10 +9,10 @@ import (
 	"sync"
 )
 
-// noLimit stands for "max". Version 1 writes that as a number close to the largest.
+// noLimit stands for "max". Version 1 writes that as a number close to math.MaxInt64.
 const noLimit = math.MaxInt64 / 4
 
-// A Cap is the memory that the processes of one group may use between them.
+// A Cap is the memory that the processes of one group may use in total.
 type Cap struct {
 	Dir        string
 	LimitBytes int64
@@ -21,7 +21,7 @@ type Cap struct {
 	RoomBytes int64
 }
 
-// Caps reads the memory caps of a [Chain] as they stand, on a machine with some free swap.
+// Caps reads the current memory caps of a [Chain]. freeSwapBytes is the machine's free swap space.
 func Caps(chain []Group, freeSwapBytes int64) (caps []Cap) {
 	swapV2 := sync.OnceValue(func() int64 { return swapRoomV2(chain, freeSwapBytes) })
 	for i, g := range chain {
@@ -29,7 +29,7 @@ func Caps(chain []Group, freeSwapBytes int64) (caps []Cap) {
 		if g.V1 {
 			limit = g.limit("memory.limit_in_bytes")
 		}
-		// Version 1 also tells of the groups that a container cannot see.
+		// Version 1 also reports the limit of the outer groups, which a container cannot see.
 		if g.V1 && i == 0 {
 			if inherited, found := g.memoryStat()["hierarchical_memory_limit"]; found {
 				limit = min(limit, inherited)
@@ -51,7 +51,7 @@ func Caps(chain []Group, freeSwapBytes int64) (caps []Cap) {
 
 func (g Group) roomV2(limit, swap int64) int64 {
 	stat := g.memoryStat()
-	return limit - g.usage("memory.current") + stat["active_file"] + stat["inactive_file"] + stat["slab_reclaimable"] + swap
+	return limit - g.number("memory.current", 0) + stat["active_file"] + stat["inactive_file"] + stat["slab_reclaimable"] + swap
 }
 
 func swapRoomV2(chain []Group, room int64) int64 {
@@ -59,7 +59,7 @@ func swapRoomV2(chain []Group, room int64) int64 {
 		if room <= 0 {
 			break
 		}
-		room = min(room, g.limit("memory.swap.max")-g.usage("memory.swap.current"))
+		room = min(room, g.limit("memory.swap.max")-g.number("memory.swap.current", 0))
 	}
 	return max(room, 0)
 }
@@ -69,30 +69,25 @@ func (g Group) roomV1(limit, swap int64) int64 {
 	if g.limit("memory.swappiness") == 0 {
 		swap = 0
 	}
-	room := limit - g.usage("memory.usage_in_bytes") + swap
-	// This one caps memory and swap together.
+	room := limit - g.number("memory.usage_in_bytes", 0) + swap
+	// This limit applies to memory and swap together.
 	if both, found := stat["hierarchical_memsw_limit"]; found {
-		room = min(room, both-g.usage("memory.memsw.usage_in_bytes"))
+		room = min(room, both-g.number("memory.memsw.usage_in_bytes", 0))
 	}
 	return room + stat["total_active_file"] + stat["total_inactive_file"]
 }
 
-func (g Group) limit(name string) int64 {
-	if numbers := g.numbers(name); len(numbers) > 0 {
-		return min(numbers[0], noLimit)
-	}
-	return noLimit
-}
+func (g Group) limit(name string) int64 { return min(g.number(name, noLimit), noLimit) }
 
-func (g Group) usage(name string) int64 {
+func (g Group) number(name string, otherwise int64) int64 {
 	if numbers := g.numbers(name); len(numbers) > 0 {
 		return numbers[0]
 	}
-	return 0
+	return otherwise
 }
 
 func (g Group) memoryStat() map[string]int64 {
-	text, _ := os.ReadFile(filepath.Join(g.Dir, "memory.stat")) // Without it no cache counts as room.
+	text, _ := os.ReadFile(filepath.Join(g.Dir, "memory.stat")) // If the file is missing, no cache counts as free.
 	stat := map[string]int64{}
 	for line := range strings.Lines(string(text)) {
 		name, value, _ := strings.Cut(strings.TrimSpace(line), " ")

@@ -1,4 +1,4 @@
-// Package fault has the errors that keep their meaning from rank to rank.
+// Package fault defines the errors that can be sent from one rank to another and still match errors.Is.
 package fault
 
 import (
@@ -8,8 +8,7 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// A Code is a kind of error, and the target for errors.Is. The numbers travel
-// between ranks and never change.
+// A Code is a kind of error, and a target for errors.Is. The numbers are sent between ranks and never change.
 type Code uint8
 
 // The codes.
@@ -27,9 +26,10 @@ const (
 	Canceled  Code = 11
 	Task      Code = 12
 	Limit     Code = 13
-	// Unshared tells a source to send its bytes after all. No application sees it.
+	// Unshared means that a copy cannot use an IPC handle or an RDMA write, so the source must send the bytes.
+	// Applications never see it.
 	Unshared Code = 14
-	// NeverShared is Unshared for a cause that will not pass.
+	// NeverShared is like Unshared, but the cause is permanent.
 	NeverShared Code = 15
 )
 
@@ -56,11 +56,11 @@ func (c Code) Error() string {
 	return fmt.Sprintf("error code %d", uint8(c))
 }
 
-// An Error is a code and its explanation. It never changes once made.
+// An Error is a code and a message. It is immutable.
 type Error struct {
 	Code Code
 	Text string
-	// Cause is the error behind this one. Only a verdict reaches other ranks.
+	// Cause is the underlying error. It is sent to other ranks only if it is a verdict.
 	Cause error
 }
 
@@ -70,7 +70,7 @@ func New(code Code, format string, args ...any) *Error {
 	return &Error{Code: code, Text: err.Error(), Cause: err}
 }
 
-// FromGPU returns the failure of a rank's GPU, or the verdict that it has failed with.
+// FromGPU wraps an error of a rank's GPU. If err already holds an Error, such as a verdict, it returns that.
 func FromGPU(rank int, err error) *Error {
 	if ours, ok := errors.AsType[*Error](err); ok {
 		return ours
@@ -98,7 +98,7 @@ func (e *Error) Is(target error) bool {
 
 func (e *Error) Unwrap() error { return e.Cause }
 
-// In returns the error with the name of what failed before it.
+// In returns a copy of the error whose text starts with the name of the operation that failed.
 func (e *Error) In(name string) *Error {
 	return &Error{Code: e.Code, Text: name + ": " + e.Text, Cause: e.Cause}
 }

@@ -2,5 +2,5 @@
 
 package memfd
 
-// AnnounceRelease has nobody to tell in a process with no C library.
+// AnnounceRelease does nothing, because a program built without cgo contains no MPI or UCX library.
 func AnnounceRelease([]byte) {}

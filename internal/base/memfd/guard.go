@@ -5,8 +5,8 @@ import (
 	"unsafe"
 )
 
-// Guard calls f, which uses memory that may have been unmapped, cut off the end of its file or
-// protected. If an access faults, f ends there and Guard returns the address.
+// Guard calls f, which accesses memory that may have been unmapped, truncated or protected. If an access faults, f
+// stops there and Guard returns the address.
 func Guard(f func()) (address uintptr, faulted bool) {
 	before := debug.SetPanicOnFault(true)
 	defer func() {
@@ -23,7 +23,7 @@ func Guard(f func()) (address uintptr, faulted bool) {
 	return 0, false
 }
 
-// OffsetIn returns where in some memory an address lies, if it does.
+// OffsetIn returns the offset of an address in memory, and whether the address lies within it.
 func OffsetIn(memory []byte, address uintptr) (offset int64, within bool) {
 	distance := address - uintptr(unsafe.Pointer(unsafe.SliceData(memory)))
 	return int64(distance), distance < uintptr(len(memory))

@@ -1,6 +1,8 @@
-// Package memfd makes and maps memory outside the Go heap. Shared memory lives
-// in anonymous files, which the size of /dev/shm does not limit and which vanish
-// with their last user.
+// Package memfd creates and maps memory outside the Go heap. Shared memory is in anonymous files, which are not limited
+// by the size of /dev/shm and disappear when their last user exits.
+//
+// memfd.go has the files and mappings, guard.go recovers from faults in them, and announce_cgo.go notifies MPI and UCX
+// when pages are released.
 package memfd
 
 import (
@@ -31,7 +33,8 @@ func Create(name string, bytes int64) (int, error) {
 	if err != nil {
 		return -1, fmt.Errorf("create shared memory: %w", err)
 	}
-	if err = unix.Ftruncate(fd, bytes); err == nil {
+	err = unix.Ftruncate(fd, bytes)
+	if err == nil {
 		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK)
 	}
 	if err != nil {
@@ -57,8 +60,7 @@ func Map(fd int, offset, bytes int64) ([]byte, error) {
 	return memory, nil
 }
 
-// Private maps memory of this process alone. A page costs nothing until it is
-// touched.
+// Private maps memory that is not shared with other processes. A page is allocated when it is first touched.
 func Private(bytes int64) ([]byte, error) {
 	memory, err := unix.Mmap(-1, 0, int(bytes), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {
@@ -75,8 +77,8 @@ func Unmap(memory []byte) {
 	}
 }
 
-// Disconnect puts private zeros in the place of a mapping from Map, which then no longer keeps
-// its file. Other threads may go on using its addresses.
+// Disconnect replaces a mapping from Map with private zero pages, so that it no longer keeps its file alive. Other
+// threads may keep using its addresses.
 func Disconnect(memory []byte) {
 	_, err := unix.MmapPtr(-1, 0, unsafe.Pointer(unsafe.SliceData(memory)), uintptr(len(memory)),
 		unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_FIXED|unix.MAP_NORESERVE)
@@ -85,10 +87,10 @@ func Disconnect(memory []byte) {
 	}
 }
 
-// Populate gives part of a file its pages now, instead of when they are touched.
+// Populate allocates the pages of part of a file now, instead of when they are first touched.
 func Populate(fd int, offset, bytes int64) error { return fallocate(fd, 0, offset, bytes) }
 
-// Discard gives the pages of part of a file back to the system. They then read as zeros.
+// Discard frees the pages of part of a file. They then read as zeros.
 func Discard(fd int, offset, bytes int64) error {
 	return fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, offset, bytes)
 }

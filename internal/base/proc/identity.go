@@ -8,18 +8,17 @@ import (
 	"syscall"
 )
 
-// An Identity tells a process from every other, also from a later one with its PID. The zero
-// value names no process.
+// An Identity distinguishes a process from every other, including a later one with the same PID. The zero value
+// identifies no process.
 type Identity struct {
-	// Space is the same for processes to which a PID and a start time mean the same: those of
-	// one boot of one kernel, in the same PID and time namespaces.
+	// Space is a hash of the kernel's boot ID and the PID and time namespaces. PIDs and start times are comparable only
+	// within one Space.
 	Space      uint64
 	PID        int
 	StartTicks int
 }
 
-// Self returns the identity of this process. It is zero if /proc is missing, or shows another
-// PID namespace than the process's own.
+// Self returns the identity of this process. It is zero if /proc is missing or belongs to another PID namespace.
 func Self() Identity {
 	pid := os.Getpid()
 	shown, _ := os.Readlink("/proc/self")
@@ -35,12 +34,12 @@ func Self() Identity {
 	return Identity{Space: space.Sum64(), PID: pid, StartTicks: p.startTicks}
 }
 
-// CanSee reports whether another process is in this one's Space.
+// CanSee reports whether other is a different process in the same Space.
 func (id Identity) CanSee(other Identity) bool {
 	return id.Space != 0 && id.Space == other.Space && id.PID != other.PID
 }
 
-// Check looks for a process that the caller can see. If neither result is true, it could not
+// Check reports whether a process in the caller's Space is alive or has ended. Both results are false if it cannot
 // tell, as when /proc hides other users' processes or no descriptor is free.
 func (id Identity) Check() (alive, ended bool) {
 	p, found := Read(id.PID)

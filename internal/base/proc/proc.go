@@ -1,10 +1,11 @@
-// Package proc is what Linux says of processes.
+// Package proc reads information about processes from /proc. proc.go describes any process, identity.go detects that
+// one has exited, and self.go acts on the calling process.
 package proc
 
 import (
 	"bytes"
+	"cmp"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -12,40 +13,40 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Some of the states.
+// These are some of the values of Process.State.
 const (
 	Stopped = 'T'
 	Traced  = 't'
 	Zombie  = 'Z'
 )
 
-// A Process is what /proc says of one. It may be out of date as soon as it is read.
+// A Process is a snapshot of /proc/PID/stat. It may be out of date as soon as it is read.
 type Process struct {
 	PID, Parent, Group, Session int
 	State                       byte
 	caught                      uint64 // Bit n-1 is set if signal n has a handler.
-	ignored                     uint64 // Likewise, if it is ignored.
+	ignored                     uint64 // Bit n-1 is set if signal n is ignored.
 	hasTerminal                 bool
 	threads                     int
 	startTicks                  int
 }
 
-// Catches reports whether it has a handler for a signal.
+// Catches reports whether the process has a handler for a signal.
 func (p Process) Catches(sig syscall.Signal) bool { return p.caught>>(sig-1)&1 == 1 }
 
-// IsInteractiveShell recognizes job control: a shell that has it has a terminal, and does not let Ctrl-Z stop itself.
+// IsInteractiveShell reports whether the process looks like a shell with job control, which has a terminal and ignores
+// SIGTSTP.
 func (p Process) IsInteractiveShell() bool {
 	return p.hasTerminal && p.ignored>>(syscall.SIGTSTP-1)&1 == 1
 }
 
-// Read reports false of a process that has gone.
+// Read returns the process with the given ID, or false if it does not exist.
 func Read(pid int) (Process, bool) {
 	stat, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
 	if err != nil {
 		return Process{}, false
 	}
-	// The name, in parentheses, may hold anything. The fields after it are
-	// numbered here as in proc_pid_stat(5).
+	// The name, in parentheses, may contain any character. The later fields are numbered as in proc_pid_stat(5).
 	const state, parent, group, session, terminal, threads, start, sigignore, sigcatch = 3, 4, 5, 6, 7, 20, 22, 33, 34
 	nameEnd := bytes.LastIndexByte(stat, ')')
 	fields := strings.Fields(string(stat[nameEnd+1:]))
@@ -63,10 +64,9 @@ func Read(pid int) (Process, bool) {
 	}, true
 }
 
-// All lists every process that we can see. Not every kernel has the
-// "children" files that would spare us the ones that are not ours.
+// All lists every visible process. It scans all of /proc, because not every kernel has the "children" files.
 func All() []Process {
-	entries, _ := os.ReadDir("/proc") // On an error, what was read is the best there is.
+	entries, _ := os.ReadDir("/proc") // After an error, this still returns the entries that it has read.
 	var all []Process
 	for _, entry := range entries {
 		if pid, err := strconv.Atoi(entry.Name()); err == nil {
@@ -112,17 +112,18 @@ func Title(pid int) string {
 	return title
 }
 
-// Environment returns the variables with which a process was started, in the manner of
-// os.Getenv. It has none if they cannot be read, as those of another user cannot.
+// Environment returns a function like os.Getenv for the variables with which a process was started. If they cannot be
+// read, as for another user's process, they are all empty.
 func Environment(pid int) func(name string) string {
 	text, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/environ")
 	entries := strings.Split(string(text), "\x00")
 	return func(name string) string {
-		at := slices.IndexFunc(entries, func(entry string) bool { return strings.HasPrefix(entry, name+"=") })
-		if at < 0 {
-			return ""
+		for _, entry := range entries {
+			if value, found := strings.CutPrefix(entry, name+"="); found {
+				return value
+			}
 		}
-		return entries[at][len(name)+1:]
+		return ""
 	}
 }
 
@@ -132,8 +133,6 @@ func Peer(conn syscall.Conn) (peer *unix.Ucred, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if closed := raw.Control(func(fd uintptr) { peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) }); closed != nil {
-		return nil, closed
-	}
-	return peer, err
+	closed := raw.Control(func(fd uintptr) { peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
+	return peer, cmp.Or(closed, err)
 }

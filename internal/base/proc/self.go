@@ -10,11 +10,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// StopSelf stops this process, and returns once it has been continued. Aiming
-// at the calling thread is what keeps it from returning before the stop.
+// StopSelf stops this process, and returns once it has been continued. It signals the calling thread, so that it cannot
+// return before the stop.
 //
-// Linux drops a SIGSTOP that process 1 of a container sends itself, so there only the
-// caller waits for SIGCONT.
+// Linux drops a SIGSTOP that process 1 of a container sends itself. In that case the caller waits for SIGCONT, and the
+// other goroutines keep running.
 func StopSelf() {
 	if unix.Getpid() == 1 {
 		continued := make(chan os.Signal, 1)
@@ -25,10 +25,10 @@ func StopSelf() {
 	}
 	goruntime.LockOSThread()
 	defer goruntime.UnlockOSThread()
-	_ = unix.Tgkill(unix.Getpid(), unix.Gettid(), unix.SIGSTOP) // Cannot fail on oneself.
+	_ = unix.Tgkill(unix.Getpid(), unix.Gettid(), unix.SIGSTOP) // A process can always signal itself.
 }
 
-// Goroutine returns the number by which a stack dump names the calling goroutine.
+// Goroutine returns the calling goroutine's number, as a stack dump shows it.
 func Goroutine() uint64 {
 	var buffer [32]byte // Enough for the start of a dump: "goroutine 7 [running]:".
 	header := string(buffer[:goruntime.Stack(buffer[:], false)])

@@ -10,7 +10,7 @@ func TestErrors(t *testing.T) {
 	option := func(change func(*Settings)) input { return input{options: change} }
 	tests := []struct {
 		input
-		// What was wrong opens the message, and what to do comes later.
+		// The message must start with opening, and contain advice after that.
 		opening, advice string
 	}{
 		{input{args: "-gex:obcuont 4"}, "unknown flag -gex:obcuont", "did you mean -gex:obcount?"},

@@ -9,8 +9,8 @@ import (
 	"strings"
 )
 
-// Sluice's log categories. The first three have Realm's names, so that the
-// -level of a job script written for Realm still works.
+// These are Sluice's log categories. The first three have Realm's names, so that the -level flag in a job script
+// written for Realm still works.
 const (
 	LogDMA     = "dma"     // A line when a copy starts and completes, at info.
 	LogPlan    = "xplan"   // Each copy's plan, at info.
@@ -21,8 +21,8 @@ const (
 
 var categories = [...]string{LogDMA, LogPlan, LogGPU, LogNet, LogRuntime}
 
-// Realm's log levels, by name and as slog levels. The index is the number that
-// -level takes and that a log line shows.
+// These are Realm's log levels, by name and as slog levels. The index is the number that -level accepts and that a log
+// line shows.
 var (
 	levelNames = []string{"spew", "debug", "info", "print", "warning", "error", "fatal", "none"}
 	slogLevels = []slog.Level{
@@ -42,7 +42,7 @@ func LevelNumber(level slog.Level) int {
 
 // Levels holds the lowest level that each category logs. The zero value logs warnings and worse.
 type Levels struct {
-	general  threshold // For the categories that have none of their own.
+	general  threshold // It applies to the categories that have no level of their own.
 	category [len(categories)]threshold
 }
 
@@ -71,8 +71,7 @@ func (l Levels) Quiet() Levels {
 	return l
 }
 
-// ParseLevels applies spec, which has the syntax of -level, on top of base.
-// Categories that Sluice does not have are accepted and have no effect.
+// ParseLevels applies spec, which has the syntax of -level, on top of base. It ignores unknown categories.
 func ParseLevels(base Levels, spec string) (Levels, error) {
 	p := parser{Settings: Settings{Levels: base}}
 	if err := p.setLevels(spec); err != nil {
@@ -108,7 +107,7 @@ func (p *parser) setLevels(spec string) error {
 		case slices.ContainsFunc(categories[:], func(own string) bool { return isMisspeltCategory(category, own) }):
 			return notOneOf("a log category", category, categories[:])
 		default:
-			p.notice.addRealm("-level " + printable(category))
+			p.ignore("-level " + printable(category))
 		}
 	}
 	return nil

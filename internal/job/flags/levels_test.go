@@ -47,7 +47,7 @@ func TestForeignCategoriesChangeNothing(t *testing.T) {
 	}
 }
 
-func TestNamesAndNumbersAreRealms(t *testing.T) {
+func TestLevelNamesAndNumbersMatchRealm(t *testing.T) {
 	for n, name := range []string{"spew", "debug", "info", "print", "warning", "error", "fatal", "none"} {
 		levels := mustParseLevels(t, name)
 		if levels != mustParseLevels(t, strconv.Itoa(n)) || LevelNumber(levels.Level(LogDMA)) != n {

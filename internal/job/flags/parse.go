@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+
+	"github.com/sluice/sluice/internal/base/format"
 )
 
 // A Result is a parsed command line.
@@ -13,9 +15,9 @@ type Result struct {
 	Settings Settings
 	// Rest holds the application's arguments in their order, "--" included.
 	Rest []string
-	// Notice is "", or one line that names everything consumed without effect.
+	// Notice is "", or one line that names every flag that was accepted and ignored.
 	Notice string
-	// Given holds the flags that were given and have an effect, each with its last value.
+	// Given lists the flags of Sluice's own that were given, each with its last value.
 	Given string
 }
 
@@ -32,22 +34,20 @@ type parser struct {
 	Settings
 	sources map[string]source // By flag name.
 	values  map[string]string // By flag name, as they were written.
-	// hasOperands is set if a word that follows no flag may be the application's.
+	// hasOperands is set if the application accepts positional arguments.
 	hasOperands bool
 	rest        []string
-	notice      notice
+	ignored     []string // The Realm flags that were accepted and have no effect.
 }
 
-// Parse lays envArgs, the value of SLUICE_ARGS, and then args over base, which
-// is Defaults as changed by Go options. It checks all three, and neither
-// changes nor keeps their slices. Every error is a usage error.
+// Parse applies envArgs, the value of SLUICE_ARGS, and then args to base, which is Defaults as changed by Go options.
+// It validates all three, and neither changes nor keeps their slices. Every error is a usage error.
 func Parse(base Settings, envArgs string, args []string) (Result, error) {
 	return parse(base, envArgs, args, true)
 }
 
-// ParseCommand is Parse for a program that takes nothing but flags, none of which has a colon in
-// its name. It also consumes those of Legion and of Realm's modules that Parse would leave, so that a
-// Realm user's whole command line can be given to such a program.
+// ParseCommand is Parse for a program that has no positional arguments, and no flag with a colon in its name. It also
+// consumes the flags of Legion and of Realm's modules, so that a Realm user can pass a whole command line.
 func ParseCommand(envArgs string, args []string) (Result, error) {
 	return parse(Defaults(), envArgs, args, false)
 }
@@ -67,7 +67,7 @@ func parse(base Settings, envArgs string, args []string, hasOperands bool) (Resu
 	if err := p.reconcile(); err != nil {
 		return Result{}, err
 	}
-	return Result{Settings: p.Settings, Rest: p.rest, Notice: p.notice.String(), Given: p.given()}, nil
+	return Result{Settings: p.Settings, Rest: p.rest, Notice: p.notice(), Given: p.given()}, nil
 }
 
 func (p *parser) given() string {
@@ -92,9 +92,8 @@ func (p *parser) checkOptions() error {
 	return nil
 }
 
-// takeEnv is stricter than takeCommandLine. What it leaves goes in front of the
-// application's own arguments, where "--" or a stray word would silently end
-// the application's flag parsing.
+// takeEnv is stricter than takeCommandLine. The words that it leaves go in front of the application's own arguments,
+// where "--" or a stray word would silently end the application's flag parsing.
 func (p *parser) takeEnv(envArgs string) error {
 	words, err := splitWords(envArgs)
 	if err != nil {
@@ -114,7 +113,8 @@ func (p *parser) takeEnv(envArgs string) error {
 			return fmt.Errorf("%q is not a flag or a flag's value; remove it%s", word, didYouMean(nearestFlag("-"+word)))
 		default:
 			p.rest = append(p.rest, word)
-			used, afterForeignFlag = 1, true
+			used = 1
+			afterForeignFlag = true
 		}
 		words = words[used:]
 	}
@@ -137,17 +137,17 @@ func (p *parser) takeCommandLine(args []string) error {
 	return nil
 }
 
-// takeFlag consumes the flag at the head of words and returns how many words
-// that took: none if the first is the application's.
+// takeFlag consumes the flag at the start of words. It returns the number of words that it used, which is 0 if the
+// first word belongs to the application.
 func (p *parser) takeFlag(words []string, from source) (used int, err error) {
 	name, value, attached := strings.Cut(words[0], "=")
 	if strings.HasPrefix(name, "--") {
 		name = name[1:]
 	}
-	// next is the word that may be the flag's value, if there is one.
-	var next []string
+	var next []string // It holds the next word, if that could be the flag's value.
 	if !attached && len(words) > 1 && !looksLikeFlag(words[1]) {
-		next, value = words[1:2], words[1]
+		next = words[1:2]
+		value = words[1]
 	}
 	own := lookup(name)
 	kind, inRealm := realmFlags[name]
@@ -155,7 +155,7 @@ func (p *parser) takeFlag(words []string, from source) (used int, err error) {
 	case own == nil && !inRealm:
 		return p.takeUnknownFlag(name, next, from)
 	case inRealm && (kind == noValue || kind == optionalNumber && !number.MatchString(value)):
-		p.notice.addRealm(name)
+		p.ignore(name)
 		return 1, nil
 	}
 
@@ -177,12 +177,13 @@ func (p *parser) takeOwnFlag(f *flag, value string, from source) error {
 	if err != nil {
 		return fmt.Errorf("%s %s: %w", f.name, printable(value), err)
 	}
-	p.sources[f.name], p.values[f.name] = from, value
+	p.sources[f.name] = from
+	p.values[f.name] = value
 	return nil
 }
 
-// takeRealmFlag checks a value that nothing will use, because otherwise a flag
-// whose value was left out would swallow one of the application's arguments.
+// takeRealmFlag checks the value although nothing will use it. Otherwise a flag whose value was forgotten would swallow
+// one of the application's arguments.
 func (p *parser) takeRealmFlag(name string, kind valueKind, value string) error {
 	const advice = "give it one, or remove this Realm flag, which has no effect in Sluice"
 	if value == "" {
@@ -191,11 +192,11 @@ func (p *parser) takeRealmFlag(name string, kind valueKind, value string) error 
 	if kind == numberValue && !startsWithNumber(value) {
 		return fmt.Errorf("%s needs a number, not %q; %s", name, value, advice)
 	}
-	p.notice.addRealm(name)
+	p.ignore(name)
 	return nil
 }
 
-// looksLikeFlag is false for a negative number, which is a value, if a bad one.
+// looksLikeFlag returns false for a negative number, which is a flag's value even where it is out of range.
 func looksLikeFlag(word string) bool {
 	return len(word) > 1 && word[0] == '-' && !startsWithNumber(word)
 }
@@ -211,4 +212,48 @@ func printable(word string) string {
 		return strconv.Quote(word)
 	}
 	return word
+}
+
+// reconcile applies the rules that involve several flags. It runs last, because a later source may resolve a conflict
+// in an earlier one.
+func (p *parser) reconcile() error {
+	p.BufferCount = max(p.BufferCount, 1)
+	p.Warn = min(p.Warn, p.Timeout)
+	if pool := int64(p.BufferCount) * p.BufferSize; pool > maxPoolBytes {
+		return fmt.Errorf("%s and %s make a pool of %s per rank; lower one until the pool is at most %s",
+			p.cite(flagBufferCount, p.BufferCount), p.cite(flagBufferSize, format.Bytes(p.BufferSize)),
+			format.Bytes(pool), format.Bytes(maxPoolBytes))
+	}
+	return p.reconcileGPUs()
+}
+
+// reconcileGPUs makes the number of GPUs agree with their list. If the two differ, the later source wins, so that
+// -ll:gpu 0 on a command line turns off the GPUs that a program or a site's SLUICE_ARGS chose.
+func (p *parser) reconcileGPUs() error {
+	listed := len(p.GPUIDs)
+	countFrom, listFrom := p.sources[flagGPUs], p.sources[flagGPUIDs]
+	switch {
+	case listed == 0 || p.GPUs == listed:
+	case p.GPUs < 0 || listFrom > countFrom:
+		p.GPUs = listed
+	case countFrom > listFrom && p.GPUs < listed:
+		p.GPUIDs = append([]int(nil), p.GPUIDs[:p.GPUs]...)
+	default:
+		return fmt.Errorf("%s disagrees with %s; list one id for each GPU, or leave the count out",
+			p.cite(flagGPUs, p.GPUs), p.cite(flagGPUIDs, formatIDs(p.GPUIDs)))
+	}
+	return nil
+}
+
+// cite names a setting so that the user can find where it was given.
+func (p *parser) cite(name string, value any) string {
+	text := fmt.Sprintf("%s %v", name, value)
+	switch p.sources[name] {
+	case fromOptions:
+		return fmt.Sprintf("%s (option %s)", text, lookup(name).option)
+	case fromEnv:
+		return text + " (in SLUICE_ARGS)"
+	default:
+		return text
+	}
 }

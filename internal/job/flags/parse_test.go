@@ -120,7 +120,7 @@ func TestSettings(t *testing.T) {
 	}
 }
 
-func TestGivenHoldsOnlySluicesOwnFlags(t *testing.T) {
+func TestGivenListsOnlySluiceFlags(t *testing.T) {
 	got := input{env: "-wd:timeout 5 -gex:obcount 4 -wd:journal 'a b'", args: "-password secret -gex:obcount=8 -ll:io 1 file -- -ll:cpu 2"}.mustParse(t)
 	if want := `-gex:obcount 8 -wd:timeout 5 -wd:journal "a b"`; got.Given != want {
 		t.Errorf("got %q, want %q", got.Given, want)

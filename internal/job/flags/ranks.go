@@ -9,10 +9,10 @@ import (
 
 const allRanks = "all"
 
-// Ranks is a set of ranks. The zero value holds them all.
-type Ranks struct{ runs []rankRun }
+// Ranks is a set of ranks. The zero value contains every rank.
+type Ranks struct{ ranges []rankRange }
 
-type rankRun struct{ first, last int }
+type rankRange struct{ first, last int }
 
 // ParseRanks reads "all", or a list of ranks and ranges such as "10,5-8,128".
 func ParseRanks(text string) (Ranks, error) {
@@ -33,19 +33,19 @@ func ParseRanks(text string) (Ranks, error) {
 		case first > last:
 			return Ranks{}, fmt.Errorf("the range %d-%d runs backwards; write %[2]d-%[1]d", first, last)
 		}
-		r.runs = append(r.runs, rankRun{int(first), int(last)})
+		r.ranges = append(r.ranges, rankRange{int(first), int(last)})
 	}
 	return r, nil
 }
 
 // Has reports whether the set holds a rank.
 func (r Ranks) Has(rank int) bool {
-	return r.runs == nil || slices.ContainsFunc(r.runs, func(run rankRun) bool { return run.first <= rank && rank <= run.last })
+	return r.ranges == nil || slices.ContainsFunc(r.ranges, func(rr rankRange) bool { return rr.first <= rank && rank <= rr.last })
 }
 
 // HasAny reports whether the set holds any rank of a job of that size.
 func (r Ranks) HasAny(size int) bool {
-	return r.runs == nil || slices.ContainsFunc(r.runs, func(run rankRun) bool { return run.first < size })
+	return r.ranges == nil || slices.ContainsFunc(r.ranges, func(rr rankRange) bool { return rr.first < size })
 }
 
 // Diagnoses reports whether -wd:diagnose lets a rank keep logs, traces and a journal.

@@ -5,9 +5,8 @@ import (
 	"strings"
 )
 
-// This file lists what is real in Realm and means nothing in Sluice, so that a
-// job script written for Realm runs unchanged. It spans several Realm releases,
-// since scripts outlive them. unknown.go deals with the flags that it lacks.
+// This file lists the Realm flags that mean nothing in Sluice, so that a job script written for Realm runs unchanged.
+// It covers several Realm releases. unknown.go handles the flags that are not listed.
 
 // A valueKind says what follows one of Realm's flags.
 type valueKind int
@@ -19,7 +18,7 @@ const (
 	textValue
 )
 
-// realmFlags leaves out -cat, which could as well be an application's.
+// realmFlags leaves out -cat, which could just as well be a flag of the application.
 var realmFlags = indexByName(map[valueKind]string{
 	noValue: `
 		-ll:force_kthreads -ll:frsrv_fallback -ll:okindhack -ll:pin_dma -ll:pin_util
@@ -81,16 +80,14 @@ func indexByName(lists map[valueKind]string) map[string]valueKind {
 
 var realmNetworks = []string{"gasnet1", "gasnetex", "mpi", "none"}
 
-// A notice collects what is real in Realm and was consumed without effect, each thing once.
-type notice struct{ realm []string }
+// ignore records a Realm flag for the notice.
+func (p *parser) ignore(what string) { p.ignored = appendNew(p.ignored, what) }
 
-func (n *notice) addRealm(what string) { n.realm = appendNew(n.realm, what) }
-
-func (n *notice) String() string {
-	if len(n.realm) == 0 {
+func (p *parser) notice() string {
+	if len(p.ignored) == 0 {
 		return ""
 	}
-	return "ignoring Realm flags that have no effect in Sluice: " + strings.Join(n.realm, ", ")
+	return "ignoring Realm flags that have no effect in Sluice: " + strings.Join(p.ignored, ", ")
 }
 
 func appendNew(list []string, item string) []string {

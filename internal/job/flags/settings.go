@@ -1,6 +1,9 @@
-// Package flags turns Go options, SLUICE_ARGS and a command line into the
-// runtime's settings. docs/flags.md is the reference; table.go defines the
-// flags, and realm.go lists those of Realm's that are accepted without effect.
+// Package flags turns Go options, SLUICE_ARGS and a command line into the runtime's [Settings]. docs/flags.md is the
+// reference for users.
+//
+// parse.go applies the three sources in order. table.go defines Sluice's flags, whose values are parsed in values.go,
+// size.go, levels.go and ranks.go. realm.go lists the Realm flags that are accepted and ignored, unknown.go handles all
+// other flags, and suggest.go finds the likely meaning of a misspelt word.
 package flags
 
 import (
@@ -26,7 +29,7 @@ type Settings struct {
 	Networks  []string // -ll:networks; after Parse, some of SHM, UCX and TCP, or nil for the best available.
 	InFlight  int      // -ll:inflight
 
-	Interfaces []string        // -ll:interfaces, for package nic.
+	Interfaces []string        // -ll:interfaces, for package topology.
 	Ports      transport.Ports // -ll:ports
 	TLS        bool            // -ll:tls
 
@@ -39,7 +42,7 @@ type Settings struct {
 	Idle    time.Duration // -wd:idle; 0 is off.
 	Action  string        // -wd:action
 	Report  string        // -wd:report; "" means write none.
-	Journal string        // -wd:journal; "" means only on trouble.
+	Journal string        // -wd:journal; "" means start at the first warning or verdict.
 }
 
 // The values of Settings.Networks.
@@ -60,14 +63,14 @@ const (
 	ActionFreeze = "freeze"
 )
 
-// The bounds of the settings. The upper ones are far above any real need, and
-// exist so that a slip of the finger is an error and not a huge allocation.
+// The upper bounds of the settings are far above any real need. They make a typing mistake an error instead of a huge
+// allocation.
 const (
-	MaxBufferCount = 1 << 20
-	MinBufferSize  = 4 * kib
-	MaxBufferSize  = 1 * gib
-	MaxPoolBytes   = 1 * tib // BufferCount × BufferSize.
-	MaxInFlight    = 1 << 24
+	maxBufferCount = 1 << 20
+	minBufferSize  = 4 * kib
+	maxBufferSize  = 1 * gib
+	maxPoolBytes   = 1 * tib // BufferCount × BufferSize.
+	maxInFlight    = 1 << 24
 
 	maxCPUs = 4096
 	maxGPUs = 256

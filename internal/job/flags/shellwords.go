@@ -6,19 +6,19 @@ import (
 	"strings"
 )
 
-// splitWords splits text as a POSIX shell would, with single quotes, double
-// quotes and backslashes, but expands nothing.
+// splitWords splits text as a POSIX shell would, honouring quotes and backslashes, but expands nothing.
 func splitWords(text string) ([]string, error) {
 	var (
 		words  []string
 		word   []byte
-		inWord bool // Not the same as len(word) > 0: '' is a word.
+		inWord bool // This differs from len(word) > 0, because '' is a word.
 		quote  byte // The quote that is open, or 0.
 	)
 	for i := 0; i < len(text); i++ {
 		switch c := text[i]; {
 		case c == '\\' && escapes(quote, text[i+1:]):
-			if i++; i == len(text) {
+			i++
+			if i == len(text) {
 				return nil, errors.New("a backslash ends the text; remove it, or double it")
 			}
 			if text[i] != '\n' { // An escaped newline only continues the line.
@@ -46,7 +46,7 @@ func splitWords(text string) ([]string, error) {
 	return words, nil
 }
 
-// escapes reports whether a backslash is special before rest, inside quote.
+// escapes reports whether a backslash is an escape character, given the open quote and the text that follows.
 func escapes(quote byte, rest string) bool {
 	if quote == '"' {
 		return rest != "" && strings.IndexByte("\"\\$`\n", rest[0]) >= 0

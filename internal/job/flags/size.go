@@ -16,10 +16,8 @@ const (
 // unitLetters holds the first letters of the units from 2¹⁰ up.
 const unitLetters = "KMGTPE"
 
-// ParseSize reads a size such as 4096, 3.5g, 256KB, 256KiB or "8 B". Every unit
-// is binary, as in Realm, and case does not matter. A number without a unit
-// counts bareUnit bytes each. A fraction of a larger unit is rounded down to
-// whole bytes.
+// ParseSize parses a size such as 4096, 3.5g, 256KB, 256KiB or "8 B". Every unit is binary, as in Realm, and case does
+// not matter. A number without a unit is multiplied by bareUnit. The result is rounded down to whole bytes.
 func ParseSize(s string, bareUnit int64) (int64, error) {
 	text := strings.TrimSpace(s)
 	suffix := strings.TrimLeft(text, ".0123456789")

@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// notOneOf is the error for a word outside a fixed set.
+// notOneOf returns the error for a word that is not one of the choices.
 func notOneOf(what, word string, choices []string) error {
 	return fmt.Errorf("%q is not %s; use one of %s%s",
 		word, what, strings.Join(choices, ", "), didYouMean(nearest(word, choices)))
@@ -23,15 +23,15 @@ func didYouMean(guess string) string {
 
 // nearestFlag returns the flag that name was most likely meant to be, or "".
 func nearestFlag(name string) string {
-	// Sluice's own come first, to win ties: they are the ones with an effect.
+	// Sluice's own flags come first so that they win ties, since only they have an effect.
 	var names []string
 	for _, f := range table {
 		names = append(names, f.name)
 	}
 	names = append(names, slices.Sorted(maps.Keys(realmFlags))...)
 
-	// Only the stems are compared. The prefix would make all short names look
-	// alike, and is itself easy to get wrong, as in -ll:obcount.
+	// Only the part after the prefix is compared. The prefix would make all short names look alike, and is itself easy
+	// to get wrong, as in -ll:obcount.
 	stems := make([]string, len(names))
 	for i, n := range names {
 		stems[i] = stem(n)
@@ -49,8 +49,7 @@ func stem(name string) string {
 	return strings.TrimPrefix(name, "-")
 }
 
-// nearest returns the first of the choices closest to word, or "" if none is
-// close enough to be worth suggesting.
+// nearest returns the first of the choices that are closest to word, or "" if none is close enough to suggest.
 func nearest(word string, choices []string) string {
 	word = strings.ToLower(word)
 	best, bestDistance := "", min(len(word)/4+1, 3)+1
@@ -62,7 +61,7 @@ func nearest(word string, choices []string) string {
 	if best != "" || len(word) < 3 {
 		return best
 	}
-	// A name cut short, or run together with its value, is many edits away.
+	// A name that is truncated, or joined to its value, has a large edit distance but is easy to recognize.
 	for _, choice := range choices {
 		if len(choice) >= 3 && (strings.HasPrefix(choice, word) || strings.HasPrefix(word, choice)) {
 			return choice
@@ -71,10 +70,9 @@ func nearest(word string, choices []string) string {
 	return ""
 }
 
-// editDistance counts the insertions, deletions, substitutions and swaps of
-// neighbours that turn a into b.
+// editDistance counts the insertions, deletions, substitutions and adjacent swaps that turn a into b.
 func editDistance(a, b string) int {
-	// Rows i-2, i-1 and i of the usual table.
+	// These are rows i-2, i-1 and i of the dynamic-programming table.
 	older, old, row := make([]int, len(b)+1), make([]int, len(b)+1), make([]int, len(b)+1)
 	for j := range row {
 		row[j] = j

@@ -10,22 +10,22 @@ import (
 	"github.com/sluice/sluice/internal/net/transport"
 )
 
-// A flag is one of Sluice's own. Each takes exactly one value.
+// A flag is one of Sluice's own flags. Each takes exactly one value.
 type flag struct {
 	name   string
-	option string // The Go option in package runtime; "" if there is none.
+	option string // The name of the equivalent Go option in package runtime.
 
-	// For Usage.
+	// These make up the flag's line in the help.
 	arg, help, byDefault string
 
-	// set reads the flag's text into the parser's settings.
+	// set parses the flag's value into the parser's settings.
 	set func(p *parser, text string) error
-	// check, if not nil, judges the setting and may normalize it. It is apart
-	// from set because Go options arrive as values and need it too.
+	// check, if it is not nil, validates the setting and may normalize it. It is separate from set because Go options
+	// need validation but no parsing.
 	check func(p *parser) error
 }
 
-// The flags that the rules in reconcile.go tie together.
+// parser.reconcile refers to these flags by name.
 const (
 	flagBufferCount = "-gex:obcount"
 	flagBufferSize  = "-gex:obsize"
@@ -38,7 +38,7 @@ var table = []flag{
 		name: flagBufferCount, option: "BufferCount",
 		arg: "N", help: "output buffers per rank; 0 means 1", byDefault: "64",
 		set:   into(parseCount, func(s *Settings) *int { return &s.BufferCount }),
-		check: func(p *parser) error { return checkRange(p.BufferCount, 0, MaxBufferCount) },
+		check: func(p *parser) error { return checkRange(p.BufferCount, 0, maxBufferCount) },
 	},
 	{
 		name: flagBufferSize, option: "BufferSize",
@@ -76,7 +76,7 @@ var table = []flag{
 		name: flagGPUs, option: "GPUs",
 		arg: "N", help: "GPUs of this rank", byDefault: "from the machine",
 		set:   into(parseCount, func(s *Settings) *int { return &s.GPUs }),
-		check: func(p *parser) error { return checkGPUs(p.GPUs) },
+		check: (*parser).checkGPUs,
 	},
 	{
 		name: flagGPUIDs, option: "GPUIDs",
@@ -105,10 +105,7 @@ var table = []flag{
 	{
 		name: "-ll:interfaces", option: "Interfaces",
 		arg: "LIST", help: "where to listen: names (ib*), subnets, ^ to exclude", byDefault: "all but container bridges",
-		set: func(p *parser, text string) error {
-			p.Interfaces = strings.Split(text, ",")
-			return nil
-		},
+		set:   into(parseList, func(s *Settings) *[]string { return &s.Interfaces }),
 		check: func(p *parser) error { return topology.Check(p.Interfaces) },
 	},
 	{
@@ -126,7 +123,7 @@ var table = []flag{
 		name: "-ll:inflight", option: "InFlight",
 		arg: "N", help: "operations in flight per rank before submitting blocks", byDefault: "32768",
 		set:   into(parseCount, func(s *Settings) *int { return &s.InFlight }),
-		check: func(p *parser) error { return checkRange(p.InFlight, 1, MaxInFlight) },
+		check: func(p *parser) error { return checkRange(p.InFlight, 1, maxInFlight) },
 	},
 	{
 		name: "-level", option: "LogLevels",
@@ -143,13 +140,13 @@ var table = []flag{
 		name: "-wd:warn", option: "WarnAfter",
 		arg: "TIME", help: "silence before the watchdog warns", byDefault: "10s",
 		set:   into(parseDuration, func(s *Settings) *time.Duration { return &s.Warn }),
-		check: func(p *parser) error { return checkPatience(p.Warn) },
+		check: func(p *parser) error { return checkTimeLimit(p.Warn) },
 	},
 	{
 		name: "-wd:timeout", option: "StallTimeout",
 		arg: "TIME", help: "silence before the watchdog gives a verdict", byDefault: "60s",
 		set:   into(parseDuration, func(s *Settings) *time.Duration { return &s.Timeout }),
-		check: func(p *parser) error { return checkPatience(p.Timeout) },
+		check: func(p *parser) error { return checkTimeLimit(p.Timeout) },
 	},
 	{
 		name: "-wd:action", option: "VerdictAction",
@@ -170,17 +167,12 @@ var table = []flag{
 	{
 		name: "-wd:idle", option: "IdleTimeout",
 		arg: "TIME", help: "how long the job may wait for the application before a verdict", byDefault: "off",
-		set: func(p *parser, text string) (err error) {
-			if p.Idle = 0; text != "off" {
-				p.Idle, err = parseDuration(text)
-			}
-			return err
-		},
+		set: into(parseDurationOrOff, func(s *Settings) *time.Duration { return &s.Idle }),
 		check: func(p *parser) error {
 			if p.Idle == 0 {
 				return nil
 			}
-			return checkPatience(p.Idle)
+			return checkTimeLimit(p.Idle)
 		},
 	},
 	{
@@ -207,8 +199,7 @@ func lookup(name string) *flag {
 	return nil
 }
 
-// Usage returns help for the runtime flags: one indented line for each, with
-// no heading.
+// Usage returns the help for the runtime's flags, as one indented line for each, with no heading.
 func Usage() string {
 	var b strings.Builder
 	for _, f := range table {
@@ -217,8 +208,8 @@ func Usage() string {
 	return b.String()
 }
 
-// Define adds Sluice's flags to a set of the standard library. The function that it
-// returns gives those that the set has parsed, as arguments for Parse.
+// Define adds Sluice's flags to a FlagSet. It returns a function that lists the flags that the set has parsed, as
+// arguments for Parse.
 func Define(set *stdflag.FlagSet) func() []string {
 	var given []string
 	for _, f := range table {

@@ -16,11 +16,7 @@ func TestReferenceNamesEveryFlag(t *testing.T) {
 	reference := strings.ReplaceAll(string(data), `\|`, "|")
 	var wanted []string
 	for _, f := range table {
-		entry := "`" + f.name + " " + f.arg + "`"
-		if f.option != "" {
-			entry = "| " + entry + " | `" + f.option + "` |"
-		}
-		wanted = append(wanted, entry)
+		wanted = append(wanted, "| `"+f.name+" "+f.arg+"` | `"+f.option+"` |")
 	}
 	for _, word := range append(categories[:], levelNames...) {
 		wanted = append(wanted, "`"+word+"`")

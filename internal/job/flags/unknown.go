@@ -7,19 +7,19 @@ import (
 	"strings"
 )
 
-// This file decides on the flags that neither table lists. Realm gains flags with every
-// release, so one in its prefixes is accepted unless it is evidently a mistake.
+// This file handles the flags that neither table.go nor realm.go lists. Realm gains flags with every release, so a flag
+// with one of its prefixes is accepted unless it is clearly a mistake.
 
 const watchdogPrefix = "-wd:"
 
 var (
-	// sharedPrefixes hold flags of both Sluice's and Realm's.
+	// sharedPrefixes are used by both Sluice and Realm.
 	sharedPrefixes = []string{"-gex:", "-ll:"}
-	// moduleFlag is the form of the flags of Legion (-lg:), its mappers (-dm:) and Realm's modules.
+	// moduleFlag matches the flags of Legion (-lg:), its mappers (-dm:) and Realm's modules.
 	moduleFlag = regexp.MustCompile(`^-(\w+:\w|cat$)`)
-	// realmFamily has a flag for each kind of processor and memory, one letter apart from the next.
+	// realmFamily matches Realm's flags for the kinds of processor and memory, which differ by only one letter.
 	realmFamily = regexp.MustCompile(`^-ll:(ib_)?[a-z]([cg]?pu|c?size)$`)
-	// number is a count, a size or a list of them, and not a file such as 2024.dat.
+	// number matches a count, a size or a list of them, but not a file name such as 2024.dat.
 	number = regexp.MustCompile(`(?i)^[-+]?[0-9.][0-9.,]*([kmgt]i?)?b?$`)
 )
 
@@ -41,7 +41,7 @@ func (p *parser) takeUnknownFlag(name string, next []string, from source) (used 
 		what = fmt.Sprintf("%s (unknown; %s is left for the application, so join the two with = if it is the flag's value)",
 			printable(name), printable(next[0]))
 	}
-	p.notice.addRealm(what)
+	p.ignore(what)
 	return used, nil
 }
 
@@ -59,8 +59,8 @@ func unknownFlag(name string) error {
 	return fmt.Errorf("unknown flag %s; remove it, or use one of %s", printable(name), strings.Join(siblings, ", "))
 }
 
-// isMisspelt reports whether a name is one of Sluice's with a slip in it, under another prefix, cut
-// short or run together with its value. So is a long one of Realm's with a letter too few or too many.
+// isMisspelt reports whether name is one of Sluice's flags that has a typing mistake, has the wrong prefix, is
+// truncated or is joined to its value. It also recognizes a long Realm flag with one letter too few or too many.
 func isMisspelt(name string) bool {
 	const shortestStem, longStem = 3, 10
 	if realmFamily.MatchString(name) && !slices.ContainsFunc(table, func(f flag) bool { return stem(f.name) == stem(name) }) {
@@ -83,8 +83,8 @@ func isMisspelt(name string) bool {
 	return false
 }
 
-// isMisspeltCategory is narrower than isMisspelt. Libraries name their own categories, and a
-// short name of Sluice's is one letter away from many a real word, as dma is from rdma.
+// isMisspeltCategory accepts fewer edits than isMisspelt. Libraries name their own categories, and Sluice's short names
+// are one letter away from many real ones, as dma is from rdma.
 func isMisspeltCategory(word, own string) bool {
 	const long = 6
 	word = strings.ToLower(word)

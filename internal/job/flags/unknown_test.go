@@ -18,7 +18,7 @@ func TestUnknownRealmFlagsAreAccepted(t *testing.T) {
 		{input{args: "-ll:future 2024.dat"}, "2024.dat", "2024.dat is left for the application"},
 		{input{args: "-ll:future -- 4"}, "-- 4", "-ll:future (unknown)"},
 		{input{env: "-ll:future text", args: "in.dat"}, "in.dat", "-ll:future (unknown)"},
-		// These are close to flags of Sluice's, and are of the kind that Realm has.
+		// These resemble Sluice's flags, but follow the patterns of Realm's.
 		{input{args: "-ll:tpu 1 -ll:hsize 64 -ll:ib_hsize 8 -ll:gpu_bgwork 1 -ll:cpuset 3 -ll:rdma 1 -gex:bindrocm 0"}, "", "-ll:tpu (unknown)"},
 		{input{args: "-ll:cputsc in.dat -ll:cputsc 0 -ucx:pb_max_size 8192"}, "in.dat", "-ll:cputsc, -ucx:pb_max_size"},
 		{input{args: "-level cunumeric.mapper=1,rdma=2,gpu=info,plan=0,next=1"}, "", "-level cunumeric.mapper, -level rdma"},
@@ -32,13 +32,13 @@ func TestUnknownRealmFlagsAreAccepted(t *testing.T) {
 }
 
 // Dropping, doubling or swapping a letter after the first never goes unnoticed.
-func TestSlipsInOwnFlagsAreCaught(t *testing.T) {
+func TestTyposInOwnFlagsAreCaught(t *testing.T) {
 	for _, f := range table {
 		for i := strings.Index(f.name, ":") + 2; i > 1 && i < len(f.name); i++ {
 			head, letter, tail := f.name[:i], f.name[i:i+1], f.name[i+1:]
-			for _, slip := range []string{head + tail, head + letter + letter + tail, head[:i-1] + letter + head[i-1:] + tail} {
-				if _, err := (input{args: slip + " 1"}).parse(); slip != f.name && (err == nil || !strings.HasPrefix(err.Error(), "unknown flag")) {
-					t.Errorf("%s for %s: %v", slip, f.name, err)
+			for _, typo := range []string{head + tail, head + letter + letter + tail, head[:i-1] + letter + head[i-1:] + tail} {
+				if _, err := (input{args: typo + " 1"}).parse(); typo != f.name && (err == nil || !strings.HasPrefix(err.Error(), "unknown flag")) {
+					t.Errorf("%s for %s: %v", typo, f.name, err)
 				}
 			}
 		}

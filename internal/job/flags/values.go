@@ -11,7 +11,9 @@ import (
 
 func verbatim(text string) (string, error) { return text, nil }
 
-// parseJournal takes the words of a switch for what they mean, and not for folders.
+func parseList(text string) ([]string, error) { return strings.Split(text, ","), nil }
+
+// parseJournal treats words such as on and off as switch settings, and not as the names of folders.
 func parseJournal(text string) (string, error) {
 	switch on, err := parseSwitch(text); {
 	case err != nil:
@@ -53,11 +55,11 @@ func checkRange(n, least, most int) error {
 	return nil
 }
 
-func checkGPUs(n int) error {
-	if n == -1 {
+func (p *parser) checkGPUs() error {
+	if p.GPUs == -1 {
 		return nil
 	}
-	return checkRange(n, 0, maxGPUs)
+	return checkRange(p.GPUs, 0, maxGPUs)
 }
 
 func parseIDs(text string) ([]int, error) {
@@ -97,11 +99,11 @@ func sizeIn(bareUnit int64) func(string) (int64, error) {
 }
 
 func checkBufferSize(bytes int64) error {
-	if bytes >= MinBufferSize && bytes <= MaxBufferSize {
+	if bytes >= minBufferSize && bytes <= maxBufferSize {
 		return nil
 	}
 	guess := ""
-	if bytes >= MinBufferSize/kib && bytes <= kib { // Most likely the unit was left out.
+	if bytes >= minBufferSize/kib && bytes <= kib { // Most likely the unit was left out.
 		guess = fmt.Sprintf("%dk", bytes)
 	}
 	return fmt.Errorf("%d bytes is out of range; use 4k to 1g%s", bytes, didYouMean(guess))
@@ -121,7 +123,7 @@ func checkLogFile(file string) error {
 	return nil
 }
 
-// parseDuration takes Go's durations, and a bare number of seconds.
+// parseDuration accepts Go's durations, and a bare number of seconds.
 func parseDuration(text string) (time.Duration, error) {
 	if strings.Trim(text, "-.0123456789") == "" {
 		text += "s"
@@ -136,7 +138,14 @@ func parseDuration(text string) (time.Duration, error) {
 	return d, nil
 }
 
-func checkPatience(d time.Duration) error {
+func parseDurationOrOff(text string) (time.Duration, error) {
+	if text == "off" {
+		return 0, nil
+	}
+	return parseDuration(text)
+}
+
+func checkTimeLimit(d time.Duration) error {
 	if d <= 0 {
 		return fmt.Errorf("%v is too short; use a time above zero, or -wd:action warn so that silence fails nothing", d)
 	}
@@ -153,8 +162,7 @@ func checkAction(action string) error {
 
 var networks = []string{SHM, UCX, TCP}
 
-// chooseNetworks sets Networks to those of names that Sluice has. A list with
-// none of them means nothing here, and leaves the earlier choice standing.
+// chooseNetworks sets Networks to the names that Sluice supports. If there are none, it keeps the earlier choice.
 func (p *parser) chooseNetworks(names []string) error {
 	var chosen []string
 	for _, name := range names {
@@ -163,7 +171,7 @@ func (p *parser) chooseNetworks(names []string) error {
 		case slices.Contains(networks, name):
 			chosen = appendNew(chosen, name)
 		case slices.Contains(realmNetworks, name):
-			p.notice.addRealm("-ll:networks " + name)
+			p.ignore("-ll:networks " + name)
 		default:
 			return notOneOf("a network", name, networks)
 		}
@@ -174,7 +182,7 @@ func (p *parser) chooseNetworks(names []string) error {
 	return nil
 }
 
-// checkNetworks holds the list of a Go option to the flag's rules.
+// checkNetworks applies the flag's rules to the list that a Go option gave.
 func (p *parser) checkNetworks() error {
 	names := p.Networks
 	p.Networks = nil

@@ -171,7 +171,7 @@ func (s *rootSearch) connect(ctx context.Context, addr string) (transport.Stream
 
 func (s *rootSearch) prove(stream transport.Stream) (transport.Stream, error) {
 	c, began := stream.(attemptConn), time.Now()
-	encrypted, err := s.key.Seal(c.Conn, magic, true)
+	encrypted, err := s.key.Encrypt(c.Conn, magic, true)
 	if err == nil {
 		err = clientHandshake(encrypted, s.secret, newPreface(s.rank, s.size))
 	}

@@ -63,7 +63,7 @@ func dialLauncher(ctx context.Context, address string, secret []byte, rank, size
 	case errors.Is(errs[0], syscall.ECONNREFUSED):
 		return nil, fmt.Errorf("no launcher listens at %s: the `sluice run` that set %s has ended, "+
 			"or is in another network namespace", address, envLauncher)
-	case errors.Is(errs[0], auth.ErrStranger):
+	case errors.Is(errs[0], auth.ErrWrongPeer):
 		return nil, fmt.Errorf("connecting to the launcher: %s is not this job's; leave it as `sluice run` set it", envToken)
 	}
 	return nil, fmt.Errorf("connecting to the launcher: %w", errs[0])

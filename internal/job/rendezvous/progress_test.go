@@ -140,7 +140,7 @@ func TestRankZeroDescribesAConnectionThatHasNotJoined(t *testing.T) {
 	stderr, giveUp := startWatched(t, separateRank(t, root, 0, 2))
 	conn := dialRoot(t, root)
 	stderr.await(t, fmt.Sprintf("a process at %v has not proved the secret; kernel: ", conn.LocalAddr()))
-	encrypted := must(auth.NewKey([]byte("ours")).Seal(conn, magic, true))
+	encrypted := must(auth.NewKey([]byte("ours")).Encrypt(conn, magic, true))
 	if err := clientHandshake(encrypted, []byte("ours"), newPreface(1, 2)); err != nil {
 		t.Fatal(err)
 	}

@@ -99,7 +99,7 @@ func TestRanksThatDisagreeAreNamedWithBothValues(t *testing.T) {
 	first = startExchange(t.Context(), separateRank(t, root, 0, 2))
 	newer := newPreface(1, 2)
 	newer.Version++
-	encrypted := must(auth.NewKey([]byte("ours")).Seal(dialRoot(t, root), magic, true))
+	encrypted := must(auth.NewKey([]byte("ours")).Encrypt(dialRoot(t, root), magic, true))
 	for _, err := range []error{clientHandshake(encrypted, []byte("ours"), newer), <-first} {
 		wantError(t, err, fmt.Sprint("rank 1 speaks version ", wire.Version+1), fmt.Sprint("rank 0 speaks version ", wire.Version))
 	}
@@ -160,7 +160,7 @@ func TestPortThatAnotherJobGivesUpIsTriedAgain(t *testing.T) {
 	theirs := must(transport.Listen("tcp", "127.77.0.1:0"))
 	jobs := jobAtPorts(t, theirs.Addr(), freeRoot(t))
 	second := startExchange(t.Context(), jobs[1])
-	if _, err := auth.NewKey([]byte("theirs")).Seal(must(theirs.Accept()).(net.Conn), magic, false); err == nil {
+	if _, err := auth.NewKey([]byte("theirs")).Encrypt(must(theirs.Accept()).(net.Conn), magic, false); err == nil {
 		t.Fatal("the two jobs have one secret")
 	}
 	_ = theirs.Close()

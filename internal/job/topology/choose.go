@@ -1,7 +1,7 @@
 package topology
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"net/netip"
 	"path"
@@ -10,8 +10,8 @@ import (
 	"strings"
 )
 
-// MaxAddresses is the most that a rank listens on.
-const MaxAddresses = 16
+// maxAddresses limits the number of addresses on which a rank listens.
+const maxAddresses = 16
 
 // containerBridge matches the interfaces that Docker, Podman, libvirt, LXD and the usual
 // Kubernetes networks add to a host. Their addresses repeat from host to host, or are not routed.
@@ -33,12 +33,11 @@ func parsePattern(text string) (p pattern, err error) {
 	}
 	if strings.Contains(text, "/") {
 		p.subnet, err = netip.ParsePrefix(text)
-	} else if _, err = path.Match(text, ""); text == "" {
-		err = errors.New("it is empty")
 	} else {
 		p.name = text
+		_, err = path.Match(text, "")
 	}
-	if err != nil {
+	if err != nil || text == "" {
 		return p, fmt.Errorf("%q is neither a name, such as eth0 or ib*, nor a subnet, such as 10.1.0.0/16 or fd00::/8", text)
 	}
 	return p, nil
@@ -49,7 +48,7 @@ func (p pattern) matches(a Address) bool {
 	return named || p.subnet.Contains(a.IP)
 }
 
-// Check says what is wrong with a list for [Machine.Choose], on any machine.
+// Check validates the syntax of patterns for [Machine.Choose].
 func Check(patterns []string) error {
 	for _, text := range patterns {
 		if _, err := parsePattern(text); err != nil {
@@ -59,11 +58,11 @@ func Check(patterns []string) error {
 	return nil
 }
 
-// Choose returns the addresses that match the patterns, best first. A pattern is a name,
-// in which * and ? are wild, an address or a subnet; ^ before one excludes what it matches.
+// Choose returns the addresses that match the patterns, best first. A pattern is an address, a subnet, or an
+// interface's name with the wildcards * and ?. A pattern that starts with ^ excludes what it matches.
 //
-// If none includes anything, all are taken but container bridges and loopback. Those come,
-// in that order, only where there is nothing better.
+// If there are only exclusions, Choose takes all the ordinary interfaces that remain. If there are none, it takes the
+// container bridges, and failing those, loopback.
 func (m Machine) Choose(patterns []string) ([]Address, error) {
 	candidates := slices.Clone(m.addresses)
 	var wanted []pattern
@@ -89,38 +88,35 @@ func (m Machine) Choose(patterns []string) ([]Address, error) {
 	for _, p := range wanted {
 		take(p.matches)
 	}
-	for limit := 0; wanted == nil && chosen == nil && limit <= gradeLoopback; limit++ {
-		take(func(a Address) bool { return grade(a) <= limit })
+	for limit := 0; wanted == nil && chosen == nil && limit <= loopbackInterface; limit++ {
+		take(func(a Address) bool { return preference(a) <= limit })
 	}
 	if chosen == nil {
-		return nil, fmt.Errorf("no interface that is up matches; this host has %s", m.inventory())
+		return nil, fmt.Errorf("no interface that is up matches; this host has %s", m.describeAddresses())
 	}
-	return chosen[:min(len(chosen), MaxAddresses)], nil
+	return chosen[:min(len(chosen), maxAddresses)], nil
 }
 
 const (
-	gradeOrdinary = iota
-	gradeBridge
-	gradeLoopback
+	ordinaryInterface = iota
+	bridgeInterface
+	loopbackInterface
 )
 
-func grade(a Address) int {
+func preference(a Address) int {
 	switch {
 	case a.IP.IsLoopback():
-		return gradeLoopback
+		return loopbackInterface
 	case containerBridge.MatchString(a.Interface) || a.Interface == Loopback.Interface || a.IP.IsLinkLocalUnicast():
-		return gradeBridge
+		return bridgeInterface
 	}
-	return gradeOrdinary
+	return ordinaryInterface
 }
 
-func (m Machine) inventory() string {
-	if len(m.addresses) == 0 {
-		return "none"
-	}
+func (m Machine) describeAddresses() string {
 	names := make([]string, len(m.addresses))
 	for i, a := range m.addresses {
 		names[i] = a.String()
 	}
-	return strings.Join(names, ", ")
+	return cmp.Or(strings.Join(names, ", "), "none")
 }

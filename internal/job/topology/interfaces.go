@@ -1,4 +1,5 @@
-// Package topology chooses the addresses on which a rank listens, and pairs them with GPUs.
+// Package topology lists a host's network addresses (interfaces.go), chooses those on which a rank listens (choose.go),
+// and finds the nearest one to each GPU (pci.go).
 package topology
 
 import (
@@ -17,10 +18,10 @@ import (
 type Address struct {
 	Interface string
 	IP        netip.Addr
-	// Mbps is the interface's speed, or 0 if it has none or does not say.
+	// Mbps is the interface's speed, or 0 if that is not known.
 	Mbps int
-	// device is where the interface lies in the tree of buses. It is empty for a virtual one.
-	device place
+	// device is the interface's location on the PCI bus. Its path is nil for a virtual interface.
+	device location
 }
 
 func (a Address) String() string { return a.Interface + " " + a.IP.String() }
@@ -28,9 +29,9 @@ func (a Address) String() string { return a.Interface + " " + a.IP.String() }
 // Loopback is where the ranks of a job on one machine listen.
 var Loopback = Address{Interface: "lo", IP: netip.AddrFrom4([4]byte{127, 0, 0, 1})}
 
-// A Machine has the addresses to choose from.
+// A Machine holds the addresses of one host.
 type Machine struct {
-	// addresses has the fastest first, and IPv4 before IPv6.
+	// addresses is sorted by speed, the fastest first, and then with IPv4 before IPv6.
 	addresses []Address
 	sysfs     string
 }
@@ -46,7 +47,7 @@ func Survey() (Machine, error) {
 		if i.Flags&net.FlagUp == 0 {
 			continue
 		}
-		addrs, _ := i.Addrs() // One that has just been removed has none.
+		addrs, _ := i.Addrs() // An interface that has just been removed has no addresses.
 		for _, a := range addrs {
 			// A link-local address needs a zone, whose name differs from host to host.
 			if p, err := netip.ParsePrefix(a.String()); err == nil && (p.Addr().Is4() || !p.Addr().IsLinkLocalUnicast()) {
@@ -61,8 +62,8 @@ func newMachine(sysfs string, addresses []Address) Machine {
 	for i := range addresses {
 		a := &addresses[i]
 		dir := filepath.Join(sysfs, "class/net", a.Interface)
-		// A virtual interface makes its speed up.
-		if a.device = placeOf(filepath.Join(dir, "device")); a.device.path != nil {
+		a.device = locationOf(filepath.Join(dir, "device"))
+		if a.device.path != nil { // The speed that a virtual interface reports is meaningless.
 			a.Mbps = max(readNumber(filepath.Join(dir, "speed")), 0)
 		}
 	}
@@ -70,7 +71,7 @@ func newMachine(sysfs string, addresses []Address) Machine {
 	return Machine{addresses: addresses, sysfs: sysfs}
 }
 
-// readNumber returns -1 for a file that holds none.
+// readNumber returns the number in a file, or -1 if there is none.
 func readNumber(path string) int {
 	text, _ := os.ReadFile(path)
 	if n, err := strconv.Atoi(strings.TrimSpace(string(text))); err == nil {
@@ -79,7 +80,7 @@ func readNumber(path string) int {
 	return -1
 }
 
-// Hosts joins the addresses with commas.
+// Hosts returns the IP addresses, joined with commas.
 func Hosts(addresses []Address) string {
 	ips := make([]string, len(addresses))
 	for i, a := range addresses {

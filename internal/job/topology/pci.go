@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// A Distance is what lies between two PCI devices.
+// A Distance says how closely two PCI devices are connected.
 type Distance uint8
 
 // The distances, nearest first.
@@ -22,21 +22,21 @@ func (d Distance) String() string {
 	return [...]string{"same PCIe switch", "same host bridge", "same NUMA node", "distance unknown", "another NUMA node"}[d]
 }
 
-// A place is a device's path down from its host bridge, and its NUMA node or -1.
-type place struct {
+// A location is a device's path down from its host bridge, and its NUMA node, which is -1 if unknown.
+type location struct {
 	path []string
 	numa int
 }
 
-// placeOf follows a link into sysfs's tree of devices.
-func placeOf(link string) place {
+// locationOf returns the location of the device that a symbolic link in sysfs points to.
+func locationOf(link string) location {
 	dir, err := filepath.EvalSymlinks(link)
 	steps := strings.Split(dir, "/")
 	bridge := slices.IndexFunc(steps, func(step string) bool { return strings.HasPrefix(step, "pci") && strings.Contains(step, ":") })
 	if err != nil || bridge < 0 {
-		return place{numa: -1}
+		return location{numa: -1}
 	}
-	p := place{path: steps[bridge:], numa: readNumber(filepath.Join(dir, "numa_node"))}
+	p := location{path: steps[bridge:], numa: readNumber(filepath.Join(dir, "numa_node"))}
 	if p.numa < 0 {
 		// A virtio interface lies one level below its PCI device.
 		p.numa = readNumber(filepath.Join(dir, "../numa_node"))
@@ -44,8 +44,8 @@ func placeOf(link string) place {
 	return p
 }
 
-// compare also returns how many steps of their paths two places share.
-func (p place) compare(q place) (d Distance, shared int) {
+// compare returns the distance between two locations, and the length of the common start of their paths.
+func (p location) compare(q location) (d Distance, shared int) {
 	for shared < min(len(p.path), len(q.path)) && p.path[shared] == q.path[shared] {
 		shared++
 	}
@@ -68,20 +68,20 @@ type Pairing struct {
 	Distance Distance
 }
 
-// Pair returns, for each GPU, the nearest of the chosen addresses. GPUs are given by their
-// PCI addresses. It never trades speed for nearness, so an interface slower than the first
-// does not count. Interfaces that are equally near are shared out.
+// Pair returns the nearest of the chosen addresses for each GPU, which is given by its PCI address. It never prefers a
+// near interface to a fast one, so it skips those that are slower than the first. It spreads the GPUs over interfaces
+// that are equally near.
 func (m Machine) Pair(gpus []string, chosen []Address) []Pairing {
 	pairings := make([]Pairing, len(gpus))
 	users := map[string]int{}
 	for i, pci := range gpus {
-		gpu := placeOf(filepath.Join(m.sysfs, "bus/pci/devices", pci))
+		gpu := locationOf(filepath.Join(m.sysfs, "bus/pci/devices", pci))
 		best, bestShared := &pairings[i], 0
 		for n, a := range chosen {
 			d, shared := gpu.compare(a.device)
 			nearer := d < best.Distance || d == best.Distance && shared > bestShared
-			idler := d == best.Distance && d != Unknown && shared == bestShared && users[a.Interface] < users[best.Interface]
-			if n == 0 || a.Mbps >= chosen[0].Mbps && (nearer || idler) {
+			lessUsed := d == best.Distance && d != Unknown && shared == bestShared && users[a.Interface] < users[best.Interface]
+			if n == 0 || a.Mbps >= chosen[0].Mbps && (nearer || lessUsed) {
 				*best, bestShared = Pairing{Address: a, Distance: d}, shared
 			}
 		}

@@ -7,33 +7,29 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 // server is a host of two sockets, with a slow interface for management and three fast ones.
 func server(t *testing.T) Machine {
 	t.Helper()
 	sysfs := t.TempDir()
-	must := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
 	plug := func(link, path string, numa int) {
 		dir := filepath.Join(sysfs, "devices", path)
-		must(os.MkdirAll(dir, 0o700))
-		must(os.WriteFile(filepath.Join(dir, "numa_node"), fmt.Appendln(nil, numa), 0o600))
-		must(os.MkdirAll(filepath.Dir(filepath.Join(sysfs, link)), 0o700))
-		must(os.Symlink(dir, filepath.Join(sysfs, link)))
+		testenv.Check(t, os.MkdirAll(dir, 0o700))
+		testenv.Check(t, os.WriteFile(filepath.Join(dir, "numa_node"), fmt.Appendln(nil, numa), 0o600))
+		testenv.Check(t, os.MkdirAll(filepath.Dir(filepath.Join(sysfs, link)), 0o700))
+		testenv.Check(t, os.Symlink(dir, filepath.Join(sysfs, link)))
 	}
-	card := func(name string, mbps int, path string, numa int) {
+	nic := func(name string, mbps int, path string, numa int) {
 		plug("class/net/"+name+"/device", path, numa)
-		must(os.WriteFile(filepath.Join(sysfs, "class/net", name, "speed"), fmt.Appendln(nil, mbps), 0o600))
+		testenv.Check(t, os.WriteFile(filepath.Join(sysfs, "class/net", name, "speed"), fmt.Appendln(nil, mbps), 0o600))
 	}
-	card("eno1", 1000, "pci0000:00/root0/eno1", 0)
-	card("ib0", 200000, "pci0000:10/root1/switch/down0/ib0", 0)
-	card("ib1", 200000, "pci0000:10/root1/switch/down1/ib1", 0)
-	card("ib2", 200000, "pci0000:80/root2/ib2", 1)
+	nic("eno1", 1000, "pci0000:00/root0/eno1", 0)
+	nic("ib0", 200000, "pci0000:10/root1/switch/down0/ib0", 0)
+	nic("ib1", 200000, "pci0000:10/root1/switch/down1/ib1", 0)
+	nic("ib2", 200000, "pci0000:80/root2/ib2", 1)
 	plug("bus/pci/devices/beside-eno1", "pci0000:00/root3/gpu", 0)
 	plug("bus/pci/devices/on-switch", "pci0000:10/root1/switch/down2/gpu", 0)
 	plug("bus/pci/devices/beside-ib2", "pci0000:80/root4/gpu", 1)

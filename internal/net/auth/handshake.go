@@ -1,14 +1,16 @@
-// Package auth makes both ends of a new connection prove that they belong
-// to the job, without sending its secret.
+// Package auth authenticates connections between the ranks of a job, and encrypts them if the job asks for that.
+// Both ends prove that they know the job's secret, without sending it (handshake.go):
 //
 //	dialer:   hello
 //	acceptor: hello
 //	dialer:   proof
 //	acceptor: proof
 //
-// A hello holds a fresh nonce, and a proof is an HMAC-SHA256 of the prover's
-// role and both hellos. An acceptor answers a wrong proof with zeros, so that the
-// dialer can name the cause and yet learns nothing that follows from the secret.
+// A hello holds a fresh nonce, and a proof is an HMAC-SHA256 of the sender's role and both hellos. An acceptor
+// replies to a wrong proof with zeros, so that the dialer can name the cause but learns nothing about the secret.
+//
+// connect.go dials and accepts connections, key.go derives a TLS key from the secret, and tls.go runs TLS over a
+// polled socket.
 package auth
 
 import (
@@ -24,8 +26,8 @@ import (
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
-// ErrStranger means that the other end is not the rank it should be.
-var ErrStranger = errors.New("wrong peer")
+// ErrWrongPeer means that the other end of a connection is not the expected rank of this job.
+var ErrWrongPeer = errors.New("wrong peer")
 
 // A Purpose says what a connection is for.
 type Purpose uint8
@@ -37,17 +39,17 @@ const (
 	rendezvous
 )
 
-// An Identity is a rank's place in its job.
+// An Identity holds what a rank needs to authenticate itself and its peers.
 type Identity struct {
 	Rank int
-	// Incarnations tell each rank from any other process that has had its
-	// number or its address.
+	// Incarnations has a number for each rank, which distinguishes it from any other process that has had the same rank
+	// or address.
 	Incarnations []uint32
 	Secret       []byte
-	// Key, if it is set, encrypts connections over TCP once they are proved.
+	// Key, if it is set, encrypts TCP connections after the handshake.
 	Key *Key
-	// Short, if it is set, hears of each call that fails for want of a descriptor. The
-	// call is tried again. Short must not block.
+	// Short, if it is set, is called when a dial or an accept has run out of file descriptors and will be retried. It
+	// must not block.
 	Short func(error)
 }
 
@@ -58,13 +60,13 @@ func Authenticate(s io.ReadWriter, secret, preface []byte, dialed bool) error {
 	id := Identity{Incarnations: make([]uint32, 2), Secret: slices.Concat(preface, secret)}
 	if dialed {
 		id.Rank = 1
-		return id.greet(s, 0, rendezvous)
+		return id.dialHandshake(s, 0, rendezvous)
 	}
-	_, err := id.answer(s, rendezvous)
+	_, err := id.acceptHandshake(s, rendezvous)
 	return err
 }
 
-// The magic and the version keep their places in every version.
+// The magic string and the version have the same offsets in every version of the protocol.
 const (
 	magic       = "SLUICE"
 	prefixBytes = len(magic) + 4
@@ -90,13 +92,13 @@ func (id *Identity) hello(purpose Purpose) []byte {
 
 func readHello(s io.Reader) (hello, error) {
 	raw := make([]byte, helloBytes)
-	// Another program or version may send less than a hello of ours, and wait.
+	// Another program or version may send less than a whole hello and then wait, so check the prefix first.
 	n, err := io.ReadAtLeast(s, raw, prefixBytes)
 	if err != nil {
 		return hello{}, err
 	}
 	if !bytes.HasPrefix(raw, []byte(magic)) {
-		return hello{}, fmt.Errorf("%w: it is not a Sluice rank", ErrStranger)
+		return hello{}, fmt.Errorf("%w: it is not a Sluice rank", ErrWrongPeer)
 	}
 	r := wire.NewReader(raw[len(magic):])
 	version := r.Uint32()
@@ -116,13 +118,13 @@ func (id *Identity) check(h hello, purpose Purpose) error {
 	switch {
 	case h.version != wire.Version:
 		return fmt.Errorf("%w: it speaks protocol %d and rank %d speaks %d; build every rank with the same Sluice",
-			ErrStranger, h.version, id.Rank, wire.Version)
+			ErrWrongPeer, h.version, id.Rank, wire.Version)
 	case h.ranks != len(id.Incarnations):
-		return fmt.Errorf("%w: it is in a job of %d ranks, not %d", ErrStranger, h.ranks, len(id.Incarnations))
+		return fmt.Errorf("%w: it is in a job of %d ranks, not %d", ErrWrongPeer, h.ranks, len(id.Incarnations))
 	case h.rank < 0 || h.rank >= h.ranks || h.rank == id.Rank || h.incarnation != id.Incarnations[h.rank]:
-		return fmt.Errorf("%w: it is rank %d of another job", ErrStranger, h.rank)
+		return fmt.Errorf("%w: it is rank %d of another job", ErrWrongPeer, h.rank)
 	case h.purpose != purpose:
-		return fmt.Errorf("%w: it is another service of rank %d", ErrStranger, h.rank)
+		return fmt.Errorf("%w: it is another service of rank %d", ErrWrongPeer, h.rank)
 	}
 	return nil
 }
@@ -141,52 +143,52 @@ func verify(s io.Reader, want []byte) error {
 		return err
 	}
 	if !hmac.Equal(got, want) {
-		return fmt.Errorf("%w: it does not know the job's secret", ErrStranger)
+		return fmt.Errorf("%w: it does not know the job's secret", ErrWrongPeer)
 	}
 	return nil
 }
 
-func (id *Identity) greet(s io.ReadWriter, peer int, purpose Purpose) error {
+func (id *Identity) dialHandshake(s io.ReadWriter, peer int, purpose Purpose) error {
 	own := id.hello(purpose)
 	if _, err := s.Write(own); err != nil {
 		return err
 	}
-	far, err := readHello(s)
+	remote, err := readHello(s)
 	if err != nil {
 		return err
 	}
-	if err := id.check(far, purpose); err != nil {
+	if err := id.check(remote, purpose); err != nil {
 		return err
 	}
-	if far.rank != peer {
-		return fmt.Errorf("%w: it is rank %d, not %d", ErrStranger, far.rank, peer)
+	if remote.rank != peer {
+		return fmt.Errorf("%w: it is rank %d, not %d", ErrWrongPeer, remote.rank, peer)
 	}
-	if _, err := s.Write(id.proof("dialer", own, far.raw)); err != nil {
+	if _, err := s.Write(id.proof("dialer", own, remote.raw)); err != nil {
 		return err
 	}
-	return verify(s, id.proof("acceptor", own, far.raw))
+	return verify(s, id.proof("acceptor", own, remote.raw))
 }
 
-// answer is the acceptor's side of greet. It returns the dialer's rank.
-func (id *Identity) answer(s io.ReadWriter, purpose Purpose) (int, error) {
-	far, err := readHello(s)
+// acceptHandshake is the acceptor's side of dialHandshake. It returns the dialer's rank.
+func (id *Identity) acceptHandshake(s io.ReadWriter, purpose Purpose) (int, error) {
+	remote, err := readHello(s)
 	if err != nil {
 		return 0, err
 	}
-	// A dialer that is about to be refused gets a hello too, so that it can say why.
+	// Reply even to a dialer that is about to be refused, so that it can report the reason.
 	own := id.hello(purpose)
 	if _, err := s.Write(own); err != nil {
 		return 0, err
 	}
-	if err := id.check(far, purpose); err != nil {
+	if err := id.check(remote, purpose); err != nil {
 		return 0, err
 	}
-	if err := verify(s, id.proof("dialer", far.raw, own)); err != nil {
-		if errors.Is(err, ErrStranger) {
+	if err := verify(s, id.proof("dialer", remote.raw, own)); err != nil {
+		if errors.Is(err, ErrWrongPeer) {
 			_, _ = s.Write(make([]byte, sha256.Size))
 		}
 		return 0, err
 	}
-	_, err = s.Write(id.proof("acceptor", far.raw, own))
-	return far.rank, err
+	_, err = s.Write(id.proof("acceptor", remote.raw, own))
+	return remote.rank, err
 }

@@ -27,7 +27,7 @@ func identity(rank int) *Identity {
 // A server is rank 0, serving Data in a synctest bubble.
 type server struct {
 	addr     string
-	caller   *sim.Endpoint
+	dialer   *sim.Endpoint
 	admitted chan int
 }
 
@@ -36,25 +36,26 @@ func withServer(t *testing.T, test func(*testing.T, *server)) {
 	testenv.Bubble(t, func(t *testing.T) {
 		network := sim.NewNetwork(1)
 		at := network.Listen(nil)
-		s := &server{addr: at.Addr(), caller: network.Listen(nil), admitted: make(chan int, 8)}
+		s := &server{addr: at.Addr(), dialer: network.Listen(nil), admitted: make(chan int, 8)}
 		t.Cleanup(func() { _ = at.Close() })
 		go identity(0).Serve(t.Context(), at, Data, func(stream transport.Stream, peer int) {
 			s.admitted <- peer
 			_, _ = io.Copy(stream, stream)
 		})
 		test(t, s)
-		if synctest.Wait(); len(s.admitted) > 0 {
-			t.Errorf("admitted a caller as rank %d", <-s.admitted)
+		synctest.Wait()
+		if len(s.admitted) > 0 {
+			t.Errorf("admitted a dialer as rank %d", <-s.admitted)
 		}
 	})
 }
 
-// call opens a stream and writes to it, with no handshake.
-func (s *server) call(t *testing.T, words []byte) transport.Stream {
+// open opens a stream and writes to it, with no handshake.
+func (s *server) open(t *testing.T, data []byte) transport.Stream {
 	t.Helper()
-	stream, err := s.caller.Dial(t.Context(), s.addr)
+	stream, err := s.dialer.Dial(t.Context(), s.addr)
 	if err == nil {
-		_, err = stream.Write(words)
+		_, err = stream.Write(data)
 	}
 	if err != nil {
 		t.Fatal(err)
@@ -71,14 +72,13 @@ type script struct {
 func TestRankIsAdmittedAndStays(t *testing.T) {
 	withServer(t, func(t *testing.T, s *server) {
 		ctx, cancel := context.WithCancel(t.Context())
-		stream, err := identity(2).Dial(ctx, s.caller, s.addr, 0, Data)
-		if cancel(); err != nil {
-			t.Fatal(err)
-		}
+		stream, err := identity(2).Dial(ctx, s.dialer, s.addr, 0, Data)
+		cancel()
+		testenv.Check(t, err)
 		if peer := <-s.admitted; peer != 2 {
 			t.Errorf("admitted as rank %d", peer)
 		}
-		time.Sleep(2 * patience)
+		time.Sleep(2 * handshakeTimeout)
 		echo := []byte{0}
 		_, _ = stream.Write([]byte{7})
 		if _, err := stream.Read(echo); err != nil || echo[0] != 7 {
@@ -87,7 +87,7 @@ func TestRankIsAdmittedAndStays(t *testing.T) {
 	})
 }
 
-func TestStrangers(t *testing.T) {
+func TestWrongPeersAreRefused(t *testing.T) {
 	for name, c := range map[string]struct {
 		change  func(*Identity)
 		peer    int
@@ -100,15 +100,15 @@ func TestStrangers(t *testing.T) {
 		"the acceptor's rank":    {func(id *Identity) { id.Rank = 0 }, 0, Data, "rank 0 of another job"},
 		"acceptor's incarnation": {func(id *Identity) { id.Incarnations[0]++ }, 0, Data, "rank 0 of another job"},
 		"purpose":                {func(*Identity) {}, 0, Watchdog, "another service"},
-		// Only the acceptor can see this one, and it hangs up.
+		// Only the acceptor can detect this case, and it closes the connection.
 		"dialer's incarnation": {func(id *Identity) { id.Incarnations[1]++ }, 0, Data, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withServer(t, func(t *testing.T, s *server) {
 				id := identity(1)
 				c.change(id)
-				_, err := id.Dial(t.Context(), s.caller, s.addr, c.peer, c.purpose)
-				if err == nil || c.want != "" && !errors.Is(err, ErrStranger) || !strings.Contains(err.Error(), c.want) {
+				_, err := id.Dial(t.Context(), s.dialer, s.addr, c.peer, c.purpose)
+				if err == nil || c.want != "" && !errors.Is(err, ErrWrongPeer) || !strings.Contains(err.Error(), c.want) {
 					t.Errorf("Dial: %v, want %q", err, c.want)
 				}
 			})
@@ -120,7 +120,7 @@ func TestAuthenticateNeedsTheSecretAndThePreface(t *testing.T) {
 	for _, c := range []struct {
 		secret, preface string
 		want            error
-	}{{secret, "rank 1", nil}, {"another", "rank 1", ErrStranger}, {secret, "rank 2", ErrStranger}} {
+	}{{secret, "rank 1", nil}, {"another", "rank 1", ErrWrongPeer}, {secret, "rank 2", ErrWrongPeer}} {
 		dialer, acceptor := net.Pipe()
 		accepted := make(chan error)
 		go func() { accepted <- Authenticate(acceptor, []byte(secret), []byte("rank 1"), false) }()
@@ -151,10 +151,10 @@ func TestBadHellos(t *testing.T) {
 		{patched(rankAt, 3), "rank 3 of another job"},
 		{patched(rankAt, 1<<32-1), "rank -1 of another job"},
 	} {
-		_, answerErr := identity(0).answer(script{bytes.NewReader(c.hello), io.Discard}, Data)
-		greetErr := identity(0).greet(script{bytes.NewReader(c.hello), io.Discard}, 1, Data)
-		for _, err := range []error{answerErr, greetErr} {
-			if !errors.Is(err, ErrStranger) || !strings.Contains(err.Error(), c.want) {
+		_, acceptErr := identity(0).acceptHandshake(script{bytes.NewReader(c.hello), io.Discard}, Data)
+		dialErr := identity(0).dialHandshake(script{bytes.NewReader(c.hello), io.Discard}, 1, Data)
+		for _, err := range []error{acceptErr, dialErr} {
+			if !errors.Is(err, ErrWrongPeer) || !strings.Contains(err.Error(), c.want) {
 				t.Errorf("hello %q: %v, want %q", c.hello, err, c.want)
 			}
 		}
@@ -168,37 +168,37 @@ func TestHelloIsPinned(t *testing.T) {
 	}
 }
 
-func TestTranscriptIsUseless(t *testing.T) {
+func TestRecordedHandshakeHidesTheSecretAndCannotBeReplayed(t *testing.T) {
 	withServer(t, func(t *testing.T, s *server) {
-		var said, heard bytes.Buffer
-		stream := s.call(t, nil)
-		if err := identity(1).greet(script{io.TeeReader(stream, &heard), io.MultiWriter(stream, &said)}, 0, Data); err != nil {
+		var sent, received bytes.Buffer
+		stream := s.open(t, nil)
+		if err := identity(1).dialHandshake(script{io.TeeReader(stream, &received), io.MultiWriter(stream, &sent)}, 0, Data); err != nil {
 			t.Fatal(err)
 		}
 		<-s.admitted
 		for part := range slices.Chunk([]byte(secret), 11) {
-			if bytes.Contains(said.Bytes(), part) || bytes.Contains(heard.Bytes(), part) {
+			if bytes.Contains(sent.Bytes(), part) || bytes.Contains(received.Bytes(), part) {
 				t.Errorf("%q of the secret was on the wire", part)
 			}
 		}
-		if _, err := identity(0).answer(script{&said, io.Discard}, Data); !errors.Is(err, ErrStranger) {
+		if _, err := identity(0).acceptHandshake(script{&sent, io.Discard}, Data); !errors.Is(err, ErrWrongPeer) {
 			t.Errorf("a replayed dialer: %v", err)
 		}
-		if err := identity(1).greet(script{&heard, io.Discard}, 0, Data); !errors.Is(err, ErrStranger) {
+		if err := identity(1).dialHandshake(script{&received, io.Discard}, 0, Data); !errors.Is(err, ErrWrongPeer) {
 			t.Errorf("a replayed acceptor: %v", err)
 		}
 	})
 }
 
 func TestDialerRefusesItsOwnProof(t *testing.T) {
-	var said bytes.Buffer
+	var sent bytes.Buffer
 	skipHello := readerFunc(func([]byte) (int, error) {
-		said.Next(helloBytes)
+		sent.Next(helloBytes)
 		return 0, io.EOF
 	})
-	mirror := io.MultiReader(bytes.NewReader(identity(0).hello(Data)), skipHello, &said)
-	if err := identity(1).greet(script{mirror, &said}, 0, Data); !errors.Is(err, ErrStranger) {
-		t.Errorf("greet: %v", err)
+	mirror := io.MultiReader(bytes.NewReader(identity(0).hello(Data)), skipHello, &sent)
+	if err := identity(1).dialHandshake(script{mirror, &sent}, 0, Data); !errors.Is(err, ErrWrongPeer) {
+		t.Errorf("dialHandshake: %v", err)
 	}
 }
 
@@ -206,34 +206,34 @@ type readerFunc func([]byte) (int, error)
 
 func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
 
-// Whatever followed from the secret could be used to test guesses of it.
+// Anything derived from the secret would let a dialer test guesses of it offline.
 func TestRefusedDialerLearnsNothing(t *testing.T) {
-	var heard bytes.Buffer
+	var received bytes.Buffer
 	guess := append(identity(1).hello(Data), make([]byte, 32)...)
-	_, err := identity(0).answer(script{bytes.NewReader(guess), &heard}, Data)
-	if rest := heard.Bytes()[helloBytes:]; !errors.Is(err, ErrStranger) || len(bytes.Trim(rest, "\x00")) > 0 {
-		t.Errorf("answer: %v, after sending %x", err, rest)
+	_, err := identity(0).acceptHandshake(script{bytes.NewReader(guess), &received}, Data)
+	if rest := received.Bytes()[helloBytes:]; !errors.Is(err, ErrWrongPeer) || len(bytes.Trim(rest, "\x00")) > 0 {
+		t.Errorf("acceptHandshake: %v, after sending %x", err, rest)
 	}
 }
 
-func TestJunkAndSilenceDelayNobody(t *testing.T) {
+func TestJunkAndIdleConnectionsDelayNoRank(t *testing.T) {
 	withServer(t, func(t *testing.T, s *server) {
 		start := time.Now()
-		var idlers []transport.Stream
+		var unauthenticated []transport.Stream
 		for range 50 {
-			for _, words := range [][]byte{nil, []byte("SLU"), bytes.Repeat([]byte("junk"), 100), identity(1).hello(Data)} {
-				idlers = append(idlers, s.call(t, words))
+			for _, data := range [][]byte{nil, []byte("SLU"), bytes.Repeat([]byte("junk"), 100), identity(1).hello(Data)} {
+				unauthenticated = append(unauthenticated, s.open(t, data))
 			}
 		}
-		if _, err := identity(1).Dial(t.Context(), s.caller, s.addr, 0, Data); err != nil || time.Since(start) > 0 {
+		if _, err := identity(1).Dial(t.Context(), s.dialer, s.addr, 0, Data); err != nil || time.Since(start) > 0 {
 			t.Fatalf("Dial: %v after %v", err, time.Since(start))
 		}
 		<-s.admitted
-		for _, stream := range idlers {
+		for _, stream := range unauthenticated {
 			_, _ = io.Copy(io.Discard, stream)
 		}
-		if waited := time.Since(start); waited != patience {
-			t.Errorf("the last idler was dropped after %v", waited)
+		if waited := time.Since(start); waited != handshakeTimeout {
+			t.Errorf("the last unauthenticated connection was dropped after %v", waited)
 		}
 	})
 }
@@ -242,8 +242,8 @@ func TestDialEndsWithItsContext(t *testing.T) {
 	withServer(t, func(t *testing.T, s *server) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 		defer cancel()
-		// Nothing accepts at the caller's own address.
-		if _, err := identity(1).Dial(ctx, s.caller, s.caller.Addr(), 0, Data); !errors.Is(err, context.DeadlineExceeded) {
+		// Nothing accepts at the dialer's own address.
+		if _, err := identity(1).Dial(ctx, s.dialer, s.dialer.Addr(), 0, Data); !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("Dial: %v", err)
 		}
 	})
@@ -253,11 +253,11 @@ func FuzzHandshake(f *testing.F) {
 	f.Add([]byte(magic))
 	f.Add(identity(1).hello(Data))
 	f.Add(append(identity(1).hello(Data), make([]byte, 32)...))
-	f.Fuzz(func(t *testing.T, words []byte) {
-		if _, err := identity(0).answer(script{bytes.NewReader(words), io.Discard}, Data); err == nil {
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if _, err := identity(0).acceptHandshake(script{bytes.NewReader(data), io.Discard}, Data); err == nil {
 			t.Error("admitted a dialer that cannot have seen our nonce")
 		}
-		if identity(0).greet(script{bytes.NewReader(words), io.Discard}, 1, Data) == nil {
+		if identity(0).dialHandshake(script{bytes.NewReader(data), io.Discard}, 1, Data) == nil {
 			t.Error("trusted an acceptor that cannot have seen our nonce")
 		}
 	})

@@ -15,20 +15,20 @@ func TestBothEndsNeedTheSecretAndTheLabel(t *testing.T) {
 			t.Fatal(err)
 		}
 		accepted := make(chan bool)
-		seal := func(socket net.Conn, err error, secret, label string, dialed bool) bool {
+		handshake := func(socket net.Conn, err error, secret, label string, dialed bool) bool {
 			if err == nil {
-				_, err = NewKey([]byte(secret)).Seal(socket, label, dialed)
+				_, err = NewKey([]byte(secret)).Encrypt(socket, label, dialed)
 				_ = socket.Close()
 			}
 			return err == nil
 		}
 		go func() {
 			socket, err := listener.Accept()
-			accepted <- seal(socket, err, "ours", "0 to 1", false)
+			accepted <- handshake(socket, err, "ours", "0 to 1", false)
 		}()
 		socket, err := net.Dial("tcp", listener.Addr().String())
-		if dialer, acceptor := seal(socket, err, c.secret, c.label, true), <-accepted; dialer != c.want || acceptor != c.want {
-			t.Errorf("%+v: the dialer is content: %v; the acceptor: %v", c, dialer, acceptor)
+		if dialer, acceptor := handshake(socket, err, c.secret, c.label, true), <-accepted; dialer != c.want || acceptor != c.want {
+			t.Errorf("%+v: the dialer succeeded: %v; the acceptor succeeded: %v", c, dialer, acceptor)
 		}
 		_ = listener.Close()
 	}

@@ -9,85 +9,85 @@ import (
 	"github.com/sluice/sluice/internal/net/transport"
 )
 
-// batchBytes is how much is encrypted at a time: two whole records.
+// batchBytes is how much is encrypted at a time, which is two full TLS records.
 const batchBytes = 32 << 10
 
-// A Stream is an encrypted [transport.Stream], which can go on as a [transport.Conn].
+// A Stream is an encrypted [transport.Stream]. Resume turns it into a [transport.Conn].
 type Stream struct {
 	*tls.Conn
-	under *carrier
+	raw *rawConn
 }
 
-// Seal does the handshake of [Key.Start] on a socket.
-func (k *Key) Seal(socket net.Conn, label string, dialed bool) (*Stream, error) {
-	s := &Stream{under: &carrier{Conn: socket}}
-	s.Conn = k.Start(s.under, label, dialed)
+// Encrypt calls [Key.Start] on a socket and runs the TLS handshake.
+func (k *Key) Encrypt(socket net.Conn, label string, dialed bool) (*Stream, error) {
+	s := &Stream{raw: &rawConn{Conn: socket}}
+	s.Conn = k.Start(s.raw, label, dialed)
 	if err := s.Handshake(); err != nil {
 		return nil, fmt.Errorf("TLS: %w", err)
 	}
 	return s, nil
 }
 
-// Close does not say goodbye, which could block. What lies above knows an end from a cut.
-func (s *Stream) Close() error { return s.under.Close() }
+// Close sends no TLS close alert, because that could block. The layers above detect a truncated stream themselves.
+func (s *Stream) Close() error { return s.raw.Close() }
 
-// Socket returns what the stream runs over.
-func (s *Stream) Socket() net.Conn { return s.under.Conn }
+// Socket returns the connection that TLS runs over.
+func (s *Stream) Socket() net.Conn { return s.raw.Conn }
 
-// Resume carries the stream on over raw, which has taken over its socket.
-func (s *Stream) Resume(raw transport.Conn) transport.Conn {
-	s.under.polled = raw
-	return &conn{Conn: raw, tls: s.Conn, under: s.under, plain: make([]byte, 0, batchBytes)}
+// Resume continues the TLS session over a polled connection that has taken over the stream's socket.
+func (s *Stream) Resume(polled transport.Conn) transport.Conn {
+	s.raw.polled = polled
+	return &conn{Conn: polled, tls: s.Conn, raw: s.raw, plain: make([]byte, 0, batchBytes)}
 }
 
-// A carrier is what crypto/tls reads and writes: a socket that blocks, and later a polled
-// one. A write that timed out would ruin the session, so then writes go to a buffer.
-type carrier struct {
+// A rawConn is the connection under crypto/tls. It is a blocking socket at first, and a polled one after Resume. A
+// write that would block breaks a TLS session, so after Resume, writes go to a buffer that conn.flush sends.
+type rawConn struct {
 	net.Conn
-	polled transport.Conn
-	sealed []byte
+	polled    transport.Conn
+	encrypted []byte
 }
 
-func (c *carrier) Read(p []byte) (int, error) {
+func (c *rawConn) Read(p []byte) (int, error) {
 	if c.polled == nil {
 		return c.Conn.Read(p)
 	}
 	n, err := c.polled.Read(p)
 	if n == 0 && err == nil {
-		// After a timeout, crypto/tls keeps what it has of a record and reads on.
+		// After a timeout, crypto/tls keeps a partial record and continues it in the next Read.
 		err = os.ErrDeadlineExceeded
 	}
 	return n, err
 }
 
-func (c *carrier) Write(p []byte) (int, error) {
+func (c *rawConn) Write(p []byte) (int, error) {
 	if c.polled == nil {
 		return c.Conn.Write(p)
 	}
-	c.sealed = append(c.sealed, p...)
+	c.encrypted = append(c.encrypted, p...)
 	return len(p), nil
 }
 
 type conn struct {
 	transport.Conn
 	tls   *tls.Conn
-	under *carrier
+	raw   *rawConn
 	plain []byte
-	// sent is how much of under.sealed has left, and unsent is scratch space for the rest.
+	// sent is how much of raw.encrypted has been sent, and unsent is scratch space for passing the rest to Write.
 	sent   int
 	unsent [1][]byte
 }
 
-// Read fills p from as many records as have arrived, since a caller may take a short
-// read to mean that it has caught up.
+// Read fills p from all the records that have arrived, since the caller may take a short read to mean that no more data
+// is waiting.
 func (c *conn) Read(p []byte) (n int, err error) {
 	for n < len(p) && err == nil {
 		var more int
 		more, err = c.tls.Read(p[n:])
 		n += more
 	}
-	// crypto/tls remembers any other error for the next call. A socket's own ETIMEDOUT
-	// must not pass for this one.
+	// crypto/tls returns any other error again in the next call. errors.Is would also match the socket's own ETIMEDOUT,
+	// which is a real failure.
 	if n > 0 || err == os.ErrDeadlineExceeded { //nolint:errorlint // See above.
 		return n, nil
 	}
@@ -97,7 +97,8 @@ func (c *conn) Read(p []byte) (n int, err error) {
 func (c *conn) Write(parts [][]byte) (n int, full bool, err error) {
 	var part []byte
 	for {
-		if full, err = c.flush(); full || err != nil {
+		full, err = c.flush()
+		if full || err != nil {
 			return n, full, err
 		}
 		c.plain, part, parts = transport.Gather(c.plain[:0], batchBytes, part, parts)
@@ -112,13 +113,14 @@ func (c *conn) Write(parts [][]byte) (n int, full bool, err error) {
 }
 
 func (c *conn) flush() (full bool, err error) {
-	for c.sent < len(c.under.sealed) {
-		c.unsent[0] = c.under.sealed[c.sent:]
+	for c.sent < len(c.raw.encrypted) {
+		c.unsent[0] = c.raw.encrypted[c.sent:]
 		n, full, err := c.Conn.Write(c.unsent[:])
-		if c.sent += n; full || err != nil {
+		c.sent += n
+		if full || err != nil {
 			return full, err
 		}
 	}
-	c.under.sealed, c.sent = c.under.sealed[:0], 0
+	c.raw.encrypted, c.sent = c.raw.encrypted[:0], 0
 	return false, nil
 }

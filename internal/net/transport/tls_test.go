@@ -20,7 +20,7 @@ func (s sealed) Open(stream transport.Stream, peer int, dialed bool) (transport.
 	if !isSocket {
 		return s.Transport.Open(stream, peer, dialed)
 	}
-	encrypted, err := s.key.Seal(socket, "test", dialed)
+	encrypted, err := s.key.Encrypt(socket, "test", dialed)
 	if err != nil {
 		_ = stream.Close()
 		return nil, err

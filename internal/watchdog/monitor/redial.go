@@ -129,7 +129,7 @@ func (m *Monitor) onProbeConnEnded(c *conn, err error) {
 	if p == nil || c != p.conn && c != p.spare {
 		return
 	}
-	refused := errors.Is(err, transport.ErrRefused) || errors.Is(err, auth.ErrStranger)
+	refused := errors.Is(err, transport.ErrRefused) || errors.Is(err, auth.ErrWrongPeer)
 	if refused {
 		m.noteRefusal(p, c, err)
 	}

@@ -15,16 +15,16 @@ import (
 	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
-// A maze is an endpoint from which named addresses lead astray in every way.
-type maze struct {
+// A faultyEndpoint dials addresses whose names say how the connection fails.
+type faultyEndpoint struct {
 	transport.Endpoint
 	addrs  map[string]string
 	healed atomic.Bool
 }
 
-func (*maze) Candidates(addr string) []string { return strings.Fields(addr) }
+func (*faultyEndpoint) Candidates(addr string) []string { return strings.Fields(addr) }
 
-func (m *maze) Dial(ctx context.Context, name string) (transport.Stream, error) {
+func (m *faultyEndpoint) Dial(ctx context.Context, name string) (transport.Stream, error) {
 	switch {
 	case name == "refusing":
 		return nil, transport.ErrRefused
@@ -39,10 +39,10 @@ func (m *maze) Dial(ctx context.Context, name string) (transport.Stream, error) 
 	return m.Endpoint.Dial(ctx, m.addrs[name])
 }
 
-// newMaze is for a rank 1 that wants rank 0.
-func newMaze(t *testing.T) *maze {
+// newFaultyEndpoint returns the endpoint of a rank 1 that dials rank 0.
+func newFaultyEndpoint(t *testing.T) *faultyEndpoint {
 	network := sim.NewNetwork(1)
-	m := &maze{Endpoint: network.Listen(nil), addrs: map[string]string{"silent": network.Listen(nil).Addr()}}
+	m := &faultyEndpoint{Endpoint: network.Listen(nil), addrs: map[string]string{"silent": network.Listen(nil).Addr()}}
 	otherJob := identity(0)
 	otherJob.Secret = []byte("another")
 	for name, id := range map[string]*Identity{"right": identity(0), "unrouted": identity(0), "other-rank": identity(2), "other-job": otherJob} {
@@ -63,7 +63,7 @@ func TestAddressesAreTriedInTurn(t *testing.T) {
 	} {
 		testenv.Bubble(t, func(t *testing.T) {
 			began := time.Now()
-			_, taken, err := identity(1).Find(t.Context(), newMaze(t), addrs, 0, Data, func(error) {})
+			_, taken, err := identity(1).Find(t.Context(), newFaultyEndpoint(t), addrs, 0, Data, func(error) {})
 			if taken != "right" || time.Since(began) != want {
 				t.Errorf("%s: took %q after %v, %v; want the right one after %v", addrs, taken, time.Since(began), err, want)
 			}
@@ -73,7 +73,7 @@ func TestAddressesAreTriedInTurn(t *testing.T) {
 
 func TestHostThatCannotBeReachedIsWaitedFor(t *testing.T) {
 	testenv.Bubble(t, func(t *testing.T) {
-		m, began := newMaze(t), time.Now()
+		m, began := newFaultyEndpoint(t), time.Now()
 		time.AfterFunc(time.Hour, func() { m.healed.Store(true) })
 		if _, err := identity(1).Dial(t.Context(), m, "refusing unrouted", 0, Data); err != nil || time.Since(began) > time.Hour+time.Second {
 			t.Errorf("Dial: %v after %v", err, time.Since(began))
@@ -81,27 +81,28 @@ func TestHostThatCannotBeReachedIsWaitedFor(t *testing.T) {
 	})
 }
 
-// The watchdog takes either error for proof that the rank has ended.
-func TestRankIsGoneOnlyIfEveryAddressSaysSo(t *testing.T) {
+// The watchdog treats both errors as evidence that the rank has exited.
+func TestDialReportsARefusalOnlyIfEveryAddressRefuses(t *testing.T) {
 	for addrs, want := range map[string]bool{"refusing other-job": true, "other-rank": true, "refusing forbidden": false, "other-job unrouted": false} {
 		testenv.Bubble(t, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 			defer cancel()
-			_, err := identity(1).Dial(ctx, newMaze(t), addrs, 0, Data)
-			if gone := errors.Is(err, transport.ErrRefused) || errors.Is(err, ErrStranger); err == nil || gone != want {
+			_, err := identity(1).Dial(ctx, newFaultyEndpoint(t), addrs, 0, Data)
+			if gone := errors.Is(err, transport.ErrRefused) || errors.Is(err, ErrWrongPeer); err == nil || gone != want {
 				t.Errorf("%s: %v", addrs, err)
 			}
 		})
 	}
 }
 
-func TestStrangersAreBounded(t *testing.T) {
+func TestPendingConnectionsAreBounded(t *testing.T) {
 	withServer(t, func(t *testing.T, s *server) {
-		began, oldest := time.Now(), s.call(t, nil)
+		began, oldest := time.Now(), s.open(t, nil)
 		for range transport.MaxPendingConns(3) {
-			s.call(t, nil)
+			s.open(t, nil)
 		}
-		if _, _ = io.Copy(io.Discard, oldest); time.Since(began) > 0 {
+		_, _ = io.Copy(io.Discard, oldest)
+		if time.Since(began) > 0 {
 			t.Errorf("the oldest of too many was dropped only after %v", time.Since(began))
 		}
 	})
