@@ -1,10 +1,9 @@
 // Package netbuf is a fixed pool of output buffers that a sender shares among all its peers.
 //
-// A peer that stops reading keeps nothing that another needs: the pool takes its buffer back on
-// demand, and its flow fills one again later. Any number of buffers therefore completes any workload.
+// A peer that stops reading keeps nothing that another needs: the pool reclaims its buffer on demand, and its flow
+// fills one again later. So any workload completes with any number of buffers.
 //
-// Sluice uses one pool for each rank. Applications size that with -gex:obcount and -gex:obsize, and
-// see it as [Stats].
+// Sluice uses one pool for each rank. Applications size that with -gex:obcount and -gex:obsize, and see it as [Stats].
 package netbuf
 
 import (
@@ -15,20 +14,20 @@ import (
 	"github.com/sluice/sluice/internal/base/fifo"
 )
 
-// A Pool is a fixed set of buffers. It never blocks: a flow that must wait is woken later. The
-// owner serialises all calls but Stats and Activity.
+// A Pool is a fixed set of buffers. It never blocks: a flow that must wait is woken later. The owner serialises all
+// calls but Stats and Activity.
 //
-// With reclaiming on, a buffer that is in use is being written now, or is stuck behind a full link
-// and can be taken back, or is being filled asynchronously, as by a GPU. Asynchronous fills never
-// get the last buffer, so a flow that fills and writes its buffer in one step never waits.
+// With reclaiming on, a buffer that is in use is in one of three states. It is being written now, or it is stuck behind
+// a full link and can be reclaimed, or it is being filled asynchronously, as by a GPU. Asynchronous fills never get the
+// last buffer, so a flow that fills and writes its buffer in one step never waits.
 //
 // With reclaiming off, a flow keeps the first buffer that it gets.
 type Pool struct {
 	count   int
 	reclaim bool
 
-	// buffers has one more than count. The last is the reserve, which asynchronous fills get in
-	// place of the one buffer that they may not have.
+	// buffers has count+1 elements. The extra one is the reserve, which only asynchronous fills use. It makes up for
+	// the one buffer that they may not have.
 	buffers []Buffer
 	free    []*Buffer
 	reserve *Buffer // nil while it is in use
@@ -47,7 +46,7 @@ type Buffer struct {
 
 	flow  *Flow
 	async bool
-	// holder is the peer of flow plus one, or 0. Stats reads it without the lock.
+	// holder is the flow's peer plus one, or 0 if the buffer is free. Stats reads it without the lock.
 	holder atomic.Int32
 }
 
@@ -72,8 +71,8 @@ type Client interface {
 	Wake()
 }
 
-// NewPool divides memory into count equal buffers and one more, the reserve. It panics unless
-// count is positive and each buffer gets a byte. The caller may free memory once Held returns 0.
+// NewPool divides memory into count equal buffers and one more, the reserve. It panics unless count is positive and
+// each buffer gets a byte. The caller may free memory once Held returns 0.
 func NewPool(memory []byte, count int, reclaim bool) *Pool {
 	if count < 1 || len(memory) <= count {
 		panic(fmt.Sprintf("netbuf: cannot divide %d B into %d buffers and a reserve", len(memory), count))
@@ -93,8 +92,8 @@ func NewPool(memory []byte, count int, reclaim bool) *Pool {
 // NewFlow returns the flow to a peer, whose number must not be negative.
 func (p *Pool) NewFlow(peer int, client Client) *Flow { return &Flow{peer: peer, client: client} }
 
-// Admit reports whether the flow may send at all. With reclaiming off, even
-// bytes that bypass the buffers need the flow to own one. On false the flow waits.
+// Admit reports whether the flow may send at all. With reclaiming off, a flow must own a buffer even to send bytes that
+// bypass it. If Admit reports false, the flow waits and is woken later.
 func (p *Pool) Admit(f *Flow) bool {
 	if p.reclaim || f.kept != nil {
 		return true
@@ -107,8 +106,8 @@ func (p *Pool) Admit(f *Flow) bool {
 	return true
 }
 
-// Acquire returns a buffer for an admitted flow that holds none. Set async if the buffer will
-// still be being filled during later calls of the pool. On nil the flow waits its turn, and is woken.
+// Acquire returns a buffer for an admitted flow that holds none. Set async if the buffer will still be filling during
+// later calls of the pool. If Acquire returns nil, the flow waits its turn and is woken later.
 func (p *Pool) Acquire(f *Flow, async bool) *Buffer {
 	if !p.reclaim {
 		f.keptOut = true
@@ -118,16 +117,17 @@ func (p *Pool) Acquire(f *Flow, async bool) *Buffer {
 		if b := p.take(async); b != nil {
 			return p.grant(f, b)
 		}
-		if !p.reclaimOldest() {
+		if len(p.blocked) == 0 {
 			break
 		}
+		p.reclaimOldest()
 	}
 	p.wait(f)
 	return nil
 }
 
-// Extend returns one more buffer for a flow's asynchronous fills, or nil if that would cost another
-// flow anything. The flow does not wait, so that nothing holds one buffer while it waits for another.
+// Extend returns one more buffer for a flow's asynchronous fills, or nil if that would cost another flow anything. The
+// flow does not wait, so that nothing holds one buffer while it waits for another.
 func (p *Pool) Extend(f *Flow) *Buffer {
 	if !p.reclaim || p.waiters.Len() > 0 {
 		return nil
@@ -196,8 +196,7 @@ func (p *Pool) Release(f *Flow, b *Buffer) {
 	p.wakeNext()
 }
 
-// SetBlocked says whether the flow's buffers are stuck behind a full link, with
-// no fill under way, so that the pool may take them back.
+// SetBlocked says whether the flow's buffers can be reclaimed: they are stuck behind a full link, and none is filling.
 func (p *Pool) SetBlocked(f *Flow, blocked bool) {
 	if f.blocked == blocked || !p.reclaim {
 		return
@@ -212,15 +211,11 @@ func (p *Pool) SetBlocked(f *Flow, blocked bool) {
 	p.blocked = slices.Delete(p.blocked, at, at+1)
 }
 
-func (p *Pool) reclaimOldest() bool {
-	if len(p.blocked) == 0 {
-		return false
-	}
+func (p *Pool) reclaimOldest() {
 	f := p.blocked[0]
 	p.SetBlocked(f, false)
 	f.client.Yield()
 	p.gauges.reclaims.Add(1)
-	return true
 }
 
 func (p *Pool) isNext(f *Flow) bool { return p.waiters.Len() == 0 || p.waiters.At(0) == f }

@@ -58,8 +58,7 @@ func (c *client) end() {
 	c.pool.EndFlow(c.flow)
 }
 
-// newClients returns a pool and flows to ranks 0 to 4. At the end of the test
-// every buffer must come back.
+// newClients returns a pool and flows to ranks 0 to 4. At the end of the test every buffer must come back.
 func newClients(t interface {
 	rapid.TB
 	Cleanup(func())
@@ -88,8 +87,7 @@ type model struct {
 	clients []*client
 	count   int
 	reclaim bool
-	// queue holds the waiters, oldest first, and owners the flows that have been
-	// given a buffer for good.
+	// queue holds the waiters, oldest first, and owners the flows that have been given a buffer permanently.
 	queue, owners []*client
 }
 
@@ -109,8 +107,8 @@ func holds(c *client) bool   { return len(c.held) > 0 }
 func filling(c *client) bool { return holds(c) && !c.blocked }
 func anyFlow(*client) bool   { return true }
 
-// available reports whether an asynchronous fill could be given a buffer, if need be by
-// reclaiming. Such fills may have all but one, and the reserve.
+// available reports whether an asynchronous fill could be given a buffer, if need be by reclaiming. Such fills may have
+// all but one, and the reserve.
 func (m *model) available() bool {
 	if !m.reclaim {
 		return len(m.owners) < m.count

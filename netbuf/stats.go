@@ -10,11 +10,11 @@ type Stats struct {
 	// Count and BufferBytes are -gex:obcount and -gex:obsize.
 	Count       int
 	BufferBytes int64
-	// InUse is how many of those buffers are held now, and Peak the most that ever were. Neither
-	// counts the reserve buffer.
+	// InUse is how many of those buffers are held now, and Peak the most that ever were. Neither counts the reserve
+	// buffer.
 	InUse, Peak int
-	// Waits counts the times a flow had to wait for a buffer, and Reclaims the times buffers were
-	// taken back from a flow behind a full link.
+	// Waits counts the times a flow had to wait for a buffer, and Reclaims the times buffers were taken back from a
+	// flow behind a full link.
 	Waits, Reclaims uint64
 }
 

@@ -2,6 +2,6 @@
 
 package cpu
 
-// Store is for the writer. This processor and the compiler both keep stores in order,
-// so a plain one will do, at a twentieth of the cost of package atomic's.
+// Store sets the word. Only the writer may call it. On amd64 both the processor and the compiler keep stores in order,
+// so a plain store is enough, at a twentieth of the cost of an atomic one.
 func (w *Word) Store(v uint64) { w.value = v }

@@ -2,19 +2,18 @@ package cpu
 
 import "sync/atomic"
 
-// A Word has one writer at a time, and any number of readers. A reader that sees a
-// value also sees all that was written before it. Unlike with package atomic, the
-// writer's later loads may come before its store is seen.
+// A Word has one writer at a time, and any number of readers. A reader that sees a value also sees all earlier writes.
+// Unlike with package atomic, the writer's later loads may happen before its store is visible.
 type Word struct{ value uint64 }
 
 // Load is safe for concurrent use.
 func (w *Word) Load() uint64 { return atomic.LoadUint64(&w.value) }
 
-// Add is for the writer.
+// Add adds n to the word. Only the writer may call it.
 func (w *Word) Add(n uint64) { w.Store(w.Load() + n) }
 
-// StoreFenced is Store, but seen before any of the writer's later loads.
+// StoreFenced is like Store, but the value is visible before any of the writer's later loads happen.
 func (w *Word) StoreFenced(v uint64) { atomic.StoreUint64(&w.value, v) }
 
-// Claim stores v as StoreFenced does, if the word holds old. With it, writers can take turns.
+// Claim is an atomic compare-and-swap, with which several writers can take turns.
 func (w *Word) Claim(old, v uint64) bool { return atomic.CompareAndSwapUint64(&w.value, old, v) }

@@ -5,7 +5,7 @@ import (
 	"testing"
 )
 
-func TestAReaderSeesWhatWasWrittenBeforeTheMark(t *testing.T) {
+func TestAReaderSeesWhatWasWrittenBeforeTheStore(t *testing.T) {
 	var (
 		count  Word
 		writer sync.WaitGroup

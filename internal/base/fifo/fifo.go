@@ -1,5 +1,5 @@
-// Package fifo has queues and a free list that allocate only while they grow.
-// None is safe for concurrent use, and their users bound their length.
+// Package fifo has a queue and a free list (fifo.go), and an intrusive list and a priority queue (list.go). They
+// allocate only while they grow. None is safe for concurrent use, and their users must bound their length.
 package fifo
 
 import "github.com/sluice/sluice/internal/base/cpu"
@@ -41,8 +41,7 @@ func (q *Queue[T]) Pop() T {
 	return v
 }
 
-// DeleteFunc removes the values for which remove returns true, and keeps the
-// order of the rest. remove must not use the queue.
+// DeleteFunc removes the values for which remove returns true, and keeps the rest in order. remove must not use q.
 func (q *Queue[T]) DeleteFunc(remove func(T) bool) {
 	for range q.count {
 		if v := q.Pop(); !remove(v) {
@@ -51,8 +50,8 @@ func (q *Queue[T]) DeleteFunc(remove func(T) bool) {
 	}
 }
 
-// A FreeList recycles objects. Unlike a sync.Pool it keeps them across garbage
-// collections, and the channels in them stay with one synctest bubble.
+// A FreeList recycles objects. Unlike a sync.Pool, it keeps them across garbage collections, and never passes an
+// object's channels from one synctest bubble to another.
 type FreeList[T any] struct{ free []*T }
 
 // Empty reports whether Get would make a new object.

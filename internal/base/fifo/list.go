@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// A Link is a value's place in one List. It lives in the object that it lists,
-// so listing allocates nothing and any member can leave at once.
+// A Link is a value's place in one List. It is a field of the listed object, so adding allocates nothing and removing
+// takes constant time.
 type Link[T any] struct {
 	value      T
 	prev, next *Link[T]
@@ -16,7 +16,7 @@ type Link[T any] struct {
 // Listed reports whether the link is in a list.
 func (k *Link[T]) Listed() bool { return k.listed }
 
-// A List is a queue that members can leave early. The zero value is empty.
+// A List is a queue from which any member can be removed. The zero value is empty.
 type List[T any] struct{ head, tail *Link[T] }
 
 // Empty reports whether the list has no member.
@@ -67,11 +67,11 @@ func (l *List[T]) All(yield func(T) bool) {
 // Values returns a copy of the values, oldest first.
 func (l *List[T]) Values() []T { return slices.Collect(l.All) }
 
-// A Key ranks a value: by Major, and then by Minor.
+// A Key is a priority. Keys are compared by Major, and then by Minor.
 type Key struct{ Major, Minor int64 }
 
-// A Ranked queue gives the highest key first, and the oldest among equals. It is
-// quick while there are few different keys, or they come and go at the top.
+// Ranked is a priority queue. It returns the highest key first, and the oldest value among equal keys. It is fast if
+// there are few different keys, or if only the highest ones change.
 type Ranked[T any] struct {
 	// tiers is in ascending order, and has no empty one.
 	tiers []tier[T]
@@ -109,7 +109,8 @@ func (r *Ranked[T]) Push(key Key, k *Link[T], v T) {
 // Remove takes out a member that was pushed with the key.
 func (r *Ranked[T]) Remove(key Key, k *Link[T]) {
 	at, _ := r.find(key)
-	if r.tiers[at].list.Remove(k); r.tiers[at].list.Empty() {
+	r.tiers[at].list.Remove(k)
+	if r.tiers[at].list.Empty() {
 		r.tiers = slices.Delete(r.tiers, at, at+1)
 	}
 }

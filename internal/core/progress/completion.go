@@ -7,8 +7,8 @@ import (
 
 // completions holds the results that other threads have left for the lock's holder.
 //
-// A GPU's goroutine must not queue for the lock. It is bound to a thread, which wakes so slowly
-// that a spinning goroutine takes the lock again first, and the GPU has no work meanwhile.
+// A GPU's goroutine must not queue for the lock. It is bound to a thread, which wakes so slowly that a spinning
+// goroutine takes the lock again first, and the GPU has no work meanwhile.
 type completions struct {
 	// pending is set while queue is not empty.
 	pending atomic.Bool
@@ -27,9 +27,9 @@ type completion struct {
 	err error
 }
 
-// Locked returns a function that queues a call of f and never waits for the lock. The calls run
-// in order, with the lock: at once if it is free and no goroutine is polling, and otherwise in the
-// next FlushAndUnlock or RunCompletions. Neither Locked nor its result needs the lock.
+// Locked returns a function that queues a call of f and never waits for the lock. The calls run in order, with the
+// lock. If the lock is free and no goroutine is polling, the function takes it and calls FlushAndUnlock. Otherwise f
+// runs in the next FlushAndUnlock or RunCompletions. Neither Locked nor its result needs the lock.
 func (n *Node) Locked(f func(error)) func(error) {
 	return func(err error) {
 		c := &n.completions
@@ -37,20 +37,19 @@ func (n *Node) Locked(f func(error)) func(error) {
 		c.queue = append(c.queue, completion{f, err})
 		c.pending.Store(true)
 		c.mu.Unlock()
-		if n.tryLockForCompletions() {
+		if locked := n.tryLockForCompletions(); locked {
 			n.FlushAndUnlock()
 		}
 	}
 }
 
-// tryLockForCompletions takes the lock if it is free, completions are pending, and no polling
-// goroutine is about to run them.
+// tryLockForCompletions takes the lock if it is free and completions are pending that no polling goroutine will run.
 func (n *Node) tryLockForCompletions() bool {
 	return n.completions.pending.Load() && n.completions.polling.Load() == 0 && n.mu.TryLock()
 }
 
-// RunCompletions makes the calls that [Node.Locked] has queued. Call it after Lock if you must see
-// their effects. Handlers must not call it.
+// RunCompletions makes the calls that [Node.Locked] has queued. Call it after Lock if you must see their effects.
+// Handlers must not call it.
 func (n *Node) RunCompletions() {
 	c := &n.completions
 	if !c.pending.Load() {

@@ -5,15 +5,14 @@ import (
 	"time"
 )
 
-// flushDelay is the longest that queued output or unread input waits while the application
-// neither waits nor polls.
+// flushDelay is the longest that queued output or unread input waits while the application neither waits nor polls.
 const flushDelay = 500 * time.Microsecond
 
 // poller is the state of the background goroutine that polls when no waiter does.
 //
-// A waiter that polls for itself saves two thread wake-ups per message. While waiters keep doing
-// that, the poller sleeps on its timer with the transports disarmed, so that traffic wakes no
-// thread. Otherwise it arms them and sleeps until they ring the bell.
+// A waiter that polls for itself saves two thread wake-ups per message. While waiters keep doing that, the poller
+// sleeps on its timer with the transports disarmed, so that traffic wakes no thread. Otherwise it arms them and sleeps
+// until they ring the bell.
 type poller struct {
 	// goroutine ends when the links close.
 	goroutine sync.WaitGroup
@@ -22,14 +21,13 @@ type poller struct {
 	epoch time.Time
 	// armed is set while the poller sleeps and only the bell would wake it.
 	armed bool
-	// waiterSpins is set while a waiter polls. waiterSpun is set if one has polled lately, or is
-	// likely to poll soon.
+	// waiterSpins is set while a waiter polls. waiterSpun is set if one has polled lately, or is likely to poll soon.
 	waiterSpins, waiterSpun bool
 	// sleepingWaiters counts the waiters that rely on another goroutine to poll.
 	sleepingWaiters int
 	// wakingWorkers counts the workers that have been woken or started, and have not run yet.
 	wakingWorkers int
-	// postponedAt is when the timer was last put off.
+	// postponedAt is when postpone last reset the timer.
 	postponedAt time.Duration
 	// lastSlowYield is when a slow yield last ended. No goroutine yields before noYieldUntil.
 	lastSlowYield, noYieldUntil time.Duration
@@ -52,8 +50,8 @@ func (n *Node) WakePoller() {
 	}
 }
 
-// postpone keeps the poller asleep while a waiter polls. Each of the poller's rounds would take
-// the core from that waiter for 50 us.
+// postpone keeps the poller asleep while a waiter polls. Each of the poller's rounds would take the core from that
+// waiter for 50 us.
 func (p *poller) postpone(now time.Duration) {
 	if now-p.postponedAt > flushDelay/2 {
 		p.postponedAt = now
@@ -61,8 +59,8 @@ func (p *poller) postpone(now time.Duration) {
 	}
 }
 
-// pollAfterLargeWrite makes a submitter that is kept busy writing do the poller's round. The
-// poller would otherwise wake and compete with it for the lock.
+// pollAfterLargeWrite makes a submitter that is kept busy writing do the poller's round. The poller would otherwise
+// wake and compete with it for the lock.
 func (n *Node) pollAfterLargeWrite() {
 	p := &n.poller
 	if p.waiterSpins || p.armed || !p.waiterSpun || n.Spin() == 0 {
@@ -126,6 +124,6 @@ func (n *Node) pollWhileBusy() {
 		if sleep := n.recordPoll(&idle, busy, timeout); sleep {
 			return
 		}
-		n.unlockBetweenPolls(&idle, false)
+		n.flushAndYield(&idle, false)
 	}
 }

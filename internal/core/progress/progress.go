@@ -1,9 +1,8 @@
-// Package progress has a rank's lock, and decides which goroutine polls the rank's links and for
-// how long.
+// Package progress has a rank's lock, and decides which goroutine polls the rank's links and for how long.
 //
-// The one lock guards all protocol state of a rank, in package link and in the packages above.
-// Nothing blocks while it holds the lock. Frame handlers run under it and only queue their output.
-// The writes happen in a poll or in [Node.FlushAndUnlock], so no handler is ever re-entered.
+// The one lock guards all protocol state of a rank, in package link and in the packages above. Nothing blocks while it
+// holds the lock. Frame handlers run under it and only queue their output. The writes happen in a poll or in
+// [Node.FlushAndUnlock], so no handler is ever re-entered.
 //
 //   - progress.go has the lock.
 //   - completion.go passes results to the lock's holder from threads that must not wait for it.
@@ -27,15 +26,14 @@ import (
 type Config struct {
 	// Spin is how long to poll an idle network before sleeping.
 	Spin time.Duration
-	// Oversubscribed says that ranks outnumber cores. A goroutine that polls then yields its
-	// core after each poll that finds nothing.
+	// Oversubscribed says that ranks outnumber cores. A goroutine that polls then yields its core after each poll that
+	// finds nothing.
 	Oversubscribed bool
 	// OneCore makes a goroutine that polls let the process's other goroutines run between polls.
 	OneCore bool
 }
 
-// A Node is a rank's links together with its lock. Unless they say otherwise, its methods need
-// the lock.
+// A Node is a rank's links together with its lock. Unless they say otherwise, its methods need the lock.
 type Node struct {
 	*link.Node
 	config Config
@@ -61,8 +59,8 @@ func NewNode(links link.Config, config Config) *Node {
 	return n
 }
 
-// SetAssist sets a function that waiters call between polls, without the lock, to do a piece of
-// the rank's work. It reports whether there was any.
+// SetAssist sets a function that waiters call between polls, without the lock, to do a piece of the rank's work. It
+// reports whether there was any.
 func (n *Node) SetAssist(f func() bool) { n.assist = f }
 
 // Start begins to accept connections and to poll. It needs no lock.
@@ -71,8 +69,7 @@ func (n *Node) Start() {
 	n.poller.goroutine.Go(n.runPoller)
 }
 
-// Close drops every peer with err, and returns once the node's goroutines have ended. Call it
-// without the lock.
+// Close drops every peer with err, and returns once the node's goroutines have ended. Call it without the lock.
 func (n *Node) Close(err *fault.Error) {
 	n.Node.Close(err)
 	n.poller.goroutine.Wait()
@@ -88,21 +85,21 @@ func (n *Node) Lock() {
 	}
 }
 
-// FlushAndUnlock does the work that was queued while the lock was held, and releases the lock.
-// It runs the pending completions, writes the output that should leave at once, and makes sure
-// that a poll will write the rest soon.
+// FlushAndUnlock does the work that was queued while the lock was held, and releases the lock. It runs the pending
+// completions, writes the urgent output, and makes sure that a poll will write the rest soon. After a large write it
+// may do that poll itself, and so run handlers.
 func (n *Node) FlushAndUnlock() {
 	for {
 		n.RunCompletions()
 		n.Flush()
-		if n.TakeLargeWrite() {
+		if large := n.TakeLargeWrite(); large {
 			n.pollAfterLargeWrite()
 		}
 		if n.HasActivePeers() {
 			n.poller.wakeSoon()
 		}
 		n.mu.Unlock()
-		if !n.tryLockForCompletions() {
+		if locked := n.tryLockForCompletions(); !locked {
 			return
 		}
 	}

@@ -5,9 +5,9 @@ import (
 	"time"
 )
 
-// maxEmptyTurns is how many times in a row an oversubscribed rank yields its core after an empty
-// poll before it sleeps. A yield costs a fifth of what sleeping and being woken does. A count,
-// unlike a time, bounds the wasted CPU however long other processes keep the core.
+// maxEmptyTurns is how many times in a row an oversubscribed rank yields its core after an empty poll before it sleeps.
+// A yield costs a fifth of what sleeping and being woken does. A count, unlike a time, bounds the wasted CPU however
+// long other processes keep the core.
 const maxEmptyTurns = 64
 
 // An idleTimer measures how long polls have found nothing.
@@ -32,8 +32,8 @@ func (n *Node) Spin() time.Duration {
 // workerNeedsCore reports whether a worker is about to run, so that polling would take its core.
 func (n *Node) workerNeedsCore() bool { return n.poller.wakingWorkers > 0 && n.config.Spin > 0 }
 
-// poll polls the links once, and reports whether to poll again at once. After an empty poll it
-// lingers, unless the rank must share its core.
+// poll polls the links once, and reports whether to poll again at once. After an empty poll it lingers, unless the rank
+// must share its core.
 func (n *Node) poll(idle *idleTimer) bool {
 	if idle.running && !n.config.Oversubscribed {
 		return n.Poll(n.interrupted)
@@ -60,9 +60,9 @@ func (n *Node) recordPoll(idle *idleTimer, busy bool, timeout time.Duration) (sl
 	return idle.elapsed() > timeout || idle.elapsed() > yieldAfter && idle.now < n.poller.noYieldUntil
 }
 
-// unlockBetweenPolls lets other goroutines have the lock, and other threads the core. If assist is
-// set it does a piece of the rank's other work meanwhile, and reports whether there was any.
-func (n *Node) unlockBetweenPolls(idle *idleTimer, assist bool) (worked bool) {
+// flushAndYield runs between two polls. It flushes, and briefly lets other goroutines have the lock and other threads
+// the core. If assist is set, it does a piece of the rank's other work meanwhile, and reports whether there was any.
+func (n *Node) flushAndYield(idle *idleTimer, assist bool) (worked bool) {
 	busy := n.Busy()
 	n.FlushAndUnlock()
 	if assist {

@@ -2,8 +2,8 @@ package progress
 
 import "context"
 
-// A Waiter is one goroutine's wait for one Signal. The zero value is ready to use, and a Waiter
-// can be used again once Await or Idle has returned.
+// A Waiter is one goroutine's wait for one Signal. The zero value is ready to use, and a Waiter can be used again once
+// Await or Idle has returned.
 type Waiter struct {
 	signalled bool
 	// asleep is set while the goroutine sleeps in Await, and parked while it sleeps in Idle.
@@ -37,8 +37,8 @@ func (n *Node) Signal(w *Waiter) {
 	}
 }
 
-// Await waits until w is signalled or ctx ends, and reports whether it was signalled. It polls for
-// a while and then sleeps, and it releases the lock meanwhile.
+// Await waits until w is signalled or ctx ends, and reports whether it was signalled. It polls for a while and then
+// sleeps, and it releases the lock meanwhile.
 func (n *Node) Await(ctx context.Context, w *Waiter) bool {
 	p := &n.poller
 	if !p.waiterSpins && !w.signalled && (!n.workerNeedsCore() || n.HasActivePeers()) {
@@ -56,8 +56,8 @@ func (n *Node) Await(ctx context.Context, w *Waiter) bool {
 	return signalled
 }
 
-// Idle is Await for a worker that has nothing to do. If poll is set it polls first, so that a task
-// which arrives soon runs on the thread that read it. The poller does not stay awake for its sake.
+// Idle is Await for a worker that has nothing to do. If poll is set it polls first, so that a task which arrives soon
+// runs on the thread that read it. The poller does not stay awake for its sake.
 func (n *Node) Idle(w *Waiter, poll bool) {
 	p := &n.poller
 	if !w.signalled && !p.waiterSpins && n.config.Spin > 0 {
@@ -110,7 +110,7 @@ func (n *Node) spin(ctx context.Context, w *Waiter) {
 		if w.signalled || n.workerNeedsCore() {
 			break
 		}
-		worked := n.unlockBetweenPolls(&idle, true)
+		worked := n.flushAndYield(&idle, true)
 		if w.signalled || ctx.Err() != nil {
 			break
 		}

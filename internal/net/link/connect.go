@@ -11,18 +11,17 @@ import (
 	"github.com/sluice/sluice/internal/net/transport"
 )
 
-// After the handshake the dialer sends one byte of these bits, and the acceptor
-// answers with one.
+// After the handshake, the dialer sends one byte of these bits, and the acceptor answers with another.
 const (
 	bitAccepted = 1 << iota
 	bitChecksum
 )
 
-// dialAttempts allows for an acceptor that hung up while we were suspended.
+// dialAttempts allows for an acceptor that closed the connection while this process was suspended.
 const dialAttempts = 3
 
-// errPeerDialWins means that the peer is dialing too, and that its call wins.
-var errPeerDialWins = errors.New("calls crossed")
+// errPeerDialWins means that the peer is dialing too, and that its connection is the one to keep.
+var errPeerDialWins = errors.New("the peer is dialing too")
 
 // connect starts to dial, unless the peer has been used before.
 func (p *Peer) connect() {
@@ -62,7 +61,8 @@ func (n *Node) dial(p *Peer) error {
 			}
 			return nil
 		}
-		if failed = fmt.Errorf("%v: %w", route.Transport.Network(), err); route.Transport.Network() == transport.SHM {
+		failed = fmt.Errorf("%v: %w", route.Transport.Network(), err)
+		if route.Transport.Network() == transport.SHM {
 			notice = n.config.Unshared
 		}
 	}
@@ -76,6 +76,7 @@ func hungUp(err error) bool {
 	return errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 }
 
+// options returns the bits that this rank asks for.
 func (n *Node) options() byte {
 	if n.config.Checksum {
 		return bitChecksum
@@ -83,12 +84,9 @@ func (n *Node) options() byte {
 	return 0
 }
 
-// describe sets what a report says of the connection.
-func (p *Peer) describe(inspect func() string) { p.counters.Inspect.Store(&inspect) }
-
 func (n *Node) dialRoute(p *Peer, route Route) error {
 	dialing := func() string { return fmt.Sprintf("%v, still dialing %s", route.Transport.Network(), route.Addr) }
-	// The peer's own call may have been answered meanwhile.
+	// Keep any description that is there: a connection from the peer may have been accepted meanwhile.
 	p.counters.Inspect.CompareAndSwap(nil, &dialing)
 	s, err := n.config.Identity.Dial(n.ctx, route.Transport, route.Addr, p.rank, auth.Data)
 	if err != nil {
@@ -122,7 +120,7 @@ func (n *Node) accept(t transport.Transport, s transport.Stream, rank int) {
 	if t.Network() == transport.UCX {
 		next = openingUCX
 	}
-	// When two ranks dial each other at once, the lower one's call is kept.
+	// When two ranks dial each other at once, the connection that the lower rank dialed is kept.
 	if !n.claimOpening(rank, rank < n.Rank(), next) {
 		_, _ = s.Write([]byte{0})
 		return
@@ -130,11 +128,11 @@ func (n *Node) accept(t transport.Transport, s transport.Stream, rank int) {
 	bits[0] |= bitAccepted | n.options()
 	// If this fails, so does the first use of the connection.
 	_, _ = s.Write(bits)
-	_ = n.open(t, s, rank, false, bits[0]) // It is for the dialer to try again.
+	_ = n.open(t, s, rank, false, bits[0]) // Only the dialer tries another route.
 }
 
-// claimOpening makes the caller the one who opens the peer's connection, if that is
-// still to be done. On true the caller must call open.
+// claimOpening reports whether the caller's connection becomes the peer's, in which case the caller must call open.
+// With overDialing, it takes precedence over a dial that is under way.
 func (n *Node) claimOpening(rank int, overDialing bool, next connState) bool {
 	n.owner.Lock()
 	defer n.owner.FlushAndUnlock()
@@ -148,7 +146,7 @@ func (n *Node) claimOpening(rank int, overDialing bool, next connState) bool {
 	return true
 }
 
-// open returns an error only if another route is worth trying.
+// open turns a stream into the peer's connection. It returns an error only if another route is worth trying.
 func (n *Node) open(t transport.Transport, s transport.Stream, rank int, dialed bool, bits byte) error {
 	defer n.openings.Done()
 	conn, err := t.Open(s, rank, dialed)
@@ -168,16 +166,18 @@ func (n *Node) open(t transport.Transport, s transport.Stream, rank int, dialed 
 		_ = conn.Close()
 		return nil
 	}
+	inspect := t.Network().String
 	if inspector, ok := conn.(transport.Inspector); ok {
-		p.describe(inspector.Inspect)
-	} else {
-		p.describe(t.Network().String)
+		inspect = inspector.Inspect
 	}
+	p.counters.Inspect.Store(&inspect)
 	if bits&bitChecksum == 0 {
 		p.putter, _ = conn.(transport.Putter)
-		p.guard(conn)
+		if guardable, ok := conn.(transport.Guardable); ok {
+			p.guarded = p.counters.count(guardable.Guarded())
+		}
 	}
-	conn = &countingConn{Conn: conn, counters: p.counters}
+	conn = p.counters.count(conn)
 	if bits&bitChecksum != 0 {
 		conn = transport.Checked(conn)
 	}

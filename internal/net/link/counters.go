@@ -11,8 +11,7 @@ import (
 type Counters struct {
 	// Sent and Received count bytes.
 	Sent, Received cpu.Word
-	// Item is the number of the first item that has not wholly left, and ItemSent is how many
-	// bytes of its payload have.
+	// Item is the number of the first item that is not completely written. ItemSent counts its written payload bytes.
 	Item       cpu.Word
 	ItemSent   atomic.Int64
 	Connecting atomic.Bool
@@ -26,11 +25,19 @@ type Counters struct {
 	Inspect atomic.Pointer[func() string]
 }
 
-// A countingConn counts a connection's bytes. It lies below the checksums, which hold bytes back
-// until a record is whole. On a slow link that can take longer than the watchdog waits.
+// A countingConn counts a connection's bytes. It must be below the checksum layer, which buffers bytes until a record
+// is complete. On a slow link that can take longer than the watchdog waits for progress.
 type countingConn struct {
 	transport.Conn
 	counters *Counters
+}
+
+// count returns conn with its bytes counted, or nil if conn is nil.
+func (c *Counters) count(conn transport.Conn) transport.Conn {
+	if conn == nil {
+		return nil
+	}
+	return &countingConn{Conn: conn, counters: c}
 }
 
 func (c *countingConn) Read(p []byte) (int, error) {

@@ -1,17 +1,16 @@
 package link
 
-// Credit counts the frames of one class between a rank and one peer, in both
-// directions. Credit comes back as a running total, so a late or repeated
-// return is harmless.
+// Credit counts the frames of one class between a rank and one peer, in both directions. Credit is returned as a
+// running total, so a late or repeated return is harmless.
 type Credit struct {
 	window uint64
-	// Invariant: returned <= spent <= returned+window.
+	// These count the frames that this rank sends. Invariant: returned <= spent <= returned+window.
 	spent, returned uint64
-	// Invariant: told <= released <= taken <= told+window.
+	// These count the frames that it receives. Invariant: advertised <= released <= taken <= advertised+window.
 	taken, released, advertised uint64
 }
 
-// NewCredit returns a Credit for ends that both allow window frames.
+// NewCredit returns a Credit that allows window unfinished frames in each direction.
 func NewCredit(window uint64) Credit { return Credit{window: window} }
 
 // Available returns how many more frames may be sent.
@@ -25,10 +24,10 @@ func (c *Credit) Spend(n int) {
 	c.spent += uint64(n)
 }
 
-// Refund undoes Spend for frames that the peer will never take.
+// Refund undoes Spend for frames that the peer will never receive.
 func (c *Credit) Refund(n int) { c.spent -= uint64(n) }
 
-// Return takes the peer's running total, and reports whether it is possible.
+// Return records the peer's running total. It reports false if the total is more than was spent.
 func (c *Credit) Return(total uint64) bool {
 	if total > c.spent {
 		return false
@@ -43,13 +42,13 @@ func (c *Credit) Take(n int) bool {
 	return c.taken <= c.advertised+c.window
 }
 
-// Release counts n received frames as dealt with.
+// Release counts n received frames as handled.
 func (c *Credit) Release(n uint64) { c.released += n }
 
 // Released returns the running total of Release.
 func (c *Credit) Released() uint64 { return c.released }
 
-// Urgent reports whether enough credit is untold to be worth a write of its own.
+// Urgent reports whether enough credit has been released since Advertise to be worth a write of its own.
 func (c *Credit) Urgent() bool { return c.released-c.advertised > c.window/4 }
 
 // Advertise returns the running total to send to the peer.

@@ -10,12 +10,13 @@ func TestCreditBoundsWhatIsQueued(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		window := rapid.IntRange(1, 9).Draw(t, "window")
 		sender, receiver := NewCredit(uint64(window)), NewCredit(uint64(window))
-		var sent, queued, untold, heard int
+		var sent, queued, unadvertised, returned int
 		totals := []uint64{0}
 		t.Repeat(map[string]func(*rapid.T){
 			"send": func(t *rapid.T) {
 				for range rapid.IntRange(0, sender.Available()).Draw(t, "frames") {
-					if sender.Spend(1); !receiver.Take(1) {
+					sender.Spend(1)
+					if !receiver.Take(1) {
 						t.Fatal("a frame with credit was refused")
 					}
 					sent, queued = sent+1, queued+1
@@ -24,34 +25,37 @@ func TestCreditBoundsWhatIsQueued(t *testing.T) {
 			"release": func(t *rapid.T) {
 				n := rapid.IntRange(0, queued).Draw(t, "frames")
 				receiver.Release(uint64(n))
-				queued, untold = queued-n, untold+n
+				queued, unadvertised = queued-n, unadvertised+n
 			},
-			"tell": func(*rapid.T) { totals, untold = append(totals, receiver.Advertise()), 0 },
+			"advertise": func(*rapid.T) { totals, unadvertised = append(totals, receiver.Advertise()), 0 },
 			"hear, maybe late or again": func(t *rapid.T) {
 				total := totals[len(totals)-1-rapid.IntRange(0, len(totals)-1).Draw(t, "age")]
-				if heard = max(heard, int(total)); !sender.Return(total) {
+				returned = max(returned, int(total))
+				if !sender.Return(total) {
 					t.Fatalf("total %d was refused", total)
 				}
 			},
 			"": func(t *rapid.T) {
-				if queued > window || sender.Available() != window-sent+heard || receiver.Released() != uint64(sent-queued) {
+				if queued > window || sender.Available() != window-sent+returned || receiver.Released() != uint64(sent-queued) {
 					t.Fatalf("sender %+v, receiver %+v", sender, receiver)
 				}
-				if untold == window && !receiver.Urgent() || untold == 0 && receiver.Urgent() {
-					t.Fatalf("%d of %d owed, and Urgent is %v", untold, window, receiver.Urgent())
+				if unadvertised == window && !receiver.Urgent() || unadvertised == 0 && receiver.Urgent() {
+					t.Fatalf("%d of %d owed, and Urgent is %v", unadvertised, window, receiver.Urgent())
 				}
 			},
 		})
 	})
 }
 
-func TestCreditCatchesCheats(t *testing.T) {
+func TestCreditRejectsImpossibleCounts(t *testing.T) {
 	c := NewCredit(1)
 	c.Take(1)
-	if c.Release(1); c.Take(1) {
-		t.Error("took a frame on credit that the peer was never told of")
+	c.Release(1)
+	if c.Take(1) {
+		t.Error("took a frame on credit that was never advertised")
 	}
-	if c.Spend(1); c.Return(2) || c.Available() != 0 {
+	c.Spend(1)
+	if c.Return(2) || c.Available() != 0 {
 		t.Error("took back more credit than was spent")
 	}
 	defer func() { _ = recover() }()

@@ -11,23 +11,19 @@ import (
 
 var errNoCredit = errors.New("sent without credit")
 
-// A Sink takes the payload of one item, in order.
+// A Sink receives the payload of one item, in order.
 type Sink interface {
-	// Write takes a prefix of p. If that is not all of it, nothing more is read
-	// from the peer until Resume.
+	// Write accepts a prefix of p. If that is not all of p, nothing more is read from the peer until Resume.
 	Write(p []byte) int
-	// Window returns memory that up to limit of the next bytes can be read
-	// into, or nil. Wrote then says how many were.
+	// Window returns memory to read up to limit of the next bytes into, or nil. Wrote then says how many were read.
 	Window(limit int) []byte
 	Wrote(n int)
-	// End says that no more bytes will come, because all have or the item was cut
-	// short. Unless the sink holds the item, it is acknowledged next. An error is
-	// as for a Handler.
+	// End says that the item is complete or was cut short. The item is acknowledged next, unless the sink has called
+	// [Peer.Hold]. An error means that the peer broke the protocol.
 	End() error
 }
 
-// parseFrame deals with the frame at the start of the unread bytes, if enough of
-// it is there.
+// parseFrame handles the frame at the start of the unread bytes, and reports whether enough of it had arrived.
 func (p *Peer) parseFrame() (whole bool, err error) {
 	in := &p.in
 	if len(in.unread) < wire.HeaderBytes {
@@ -55,8 +51,10 @@ func (p *Peer) parseFrame() (whole bool, err error) {
 
 func (p *Peer) dispatch(kind wire.Kind, body []byte) error {
 	class := kind.Class()
-	if class != wire.Reply && !p.credit[class].Take(1) {
-		return errNoCredit
+	if class != wire.Reply {
+		if hadCredit := p.credit[class].Take(1); !hadCredit {
+			return errNoCredit
+		}
 	}
 	if open := p.node.openers[kind]; open != nil {
 		return p.openItem(open, body)
@@ -92,7 +90,8 @@ func (p *Peer) openItem(open Opener, body []byte) error {
 func (p *Peer) delivered(n int) {
 	in := &p.in
 	in.fragmentLeft -= int64(n)
-	if in.itemLeft -= int64(n); in.itemLeft == 0 {
+	in.itemLeft -= int64(n)
+	if in.itemLeft == 0 {
 		sink := in.sink
 		in.sink = nil
 		if err := sink.End(); err != nil {
@@ -122,7 +121,7 @@ func (p *Peer) releaseItems() {
 	if len(p.in.traced) > 0 {
 		p.traceAcknowledged(visible)
 	}
-	// Data credit is always due: it completes copies.
+	// Data credit is always worth a write, because it completes the peer's copies.
 	if credit := &p.credit[wire.Data]; visible > credit.Released() {
 		credit.Release(visible - credit.Released())
 		p.owed, p.creditDue = p.owed|1<<wire.Data, true
@@ -132,8 +131,7 @@ func (p *Peer) releaseItems() {
 // Incoming returns the number of the item that is being received.
 func (p *Peer) Incoming() uint64 { return p.in.ended }
 
-// Hold keeps the item that is being received, and those after it, from being
-// acknowledged until Unhold.
+// Hold delays the acknowledgement of the item that is being received, and so of all later ones, until Unhold.
 func (p *Peer) Hold() { p.in.holds = append(p.in.holds, p.Incoming()) }
 
 // Unhold undoes one Hold of an item.
@@ -144,10 +142,10 @@ func (p *Peer) Unhold(item uint64) {
 	p.markUrgent()
 }
 
-// Holding reports whether any of the peer's bytes are still to be written.
+// Holding reports whether any of the peer's items is held, so that its bytes may still be written to their destination.
 func (p *Peer) Holding() bool { return len(p.in.holds) > 0 }
 
-// Reject tells the peer that an item, not yet acknowledged, has failed.
+// Reject informs the peer that an item has failed. The item must not have been acknowledged yet.
 func (p *Peer) Reject(item uint64, err *fault.Error) {
 	p.traceRejected(item, err)
 	p.Post(wire.Reject, wire.AppendError(p.node.Body().Uint64(item), err))

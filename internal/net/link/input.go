@@ -3,61 +3,41 @@ package link
 import "github.com/sluice/sluice/internal/net/wire"
 
 const (
-	// ownBufferBytes is the size of each peer's own buffer, which any frame fits.
+	// ownBufferBytes is the size of each peer's own read buffer, which can hold any frame but a Fragment.
 	ownBufferBytes = wire.HeaderBytes + wire.MaxBodyBytes
-	// Peers borrow a larger buffer for each read. One that is paused keeps it,
-	// and once all are kept the others make do with their own.
+	// A peer borrows a larger buffer for each read, and keeps it while paused. If none is left, it uses its own.
 	sharedBufferBytes = 128 << 10
 	sharedBuffers     = 4
-	// A run of at least windowBytes is read straight into its destination.
+	// A run of at least minWindowBytes is read straight into its destination.
 	minWindowBytes = 16 << 10
 )
 
-type readBuffers struct {
-	free [][]byte
-	made int
-}
-
-func (r *readBuffers) get() []byte {
-	if n := len(r.free); n > 0 {
-		b := r.free[n-1]
-		r.free = r.free[:n-1]
-		return b
-	}
-	if r.made == sharedBuffers {
-		return nil
-	}
-	r.made++
-	return make([]byte, sharedBufferBytes)
-}
-
-// input is what has been read from one peer and not yet dealt with.
+// input is the state of reading from one peer.
 type input struct {
-	// unread lies in borrowed if there is one, and else in own.
-	unread, own, borrowed []byte
+	// unread is the bytes that have not been parsed. It points into borrowed if that is set, and otherwise into own.
+	unread, own []byte
+	borrowed    *[sharedBufferBytes]byte
 	// paused is set from a sink's short write until Resume.
 	paused bool
 
-	// sink is that of the open item, which has itemLeft bytes to come,
-	// fragmentLeft of them in the current frame.
+	// sink receives the open item, which has itemLeft bytes to come. fragmentLeft of them are in the current frame.
 	sink                   Sink
 	itemLeft, fragmentLeft int64
-	// bulk is set if the last item was large: the next probably is too, and is
-	// better left in the socket until its destination is known.
+	// bulk is set if the last item was large. The next probably is too, so its payload should stay in the socket until
+	// its destination is known.
 	bulk bool
-	// mayFault is set if the sink's windows may, and then noWindows if they are not to be used.
+	// mayFault is set if the sink's windows may fault. In that case noWindows says that they must not be used.
 	mayFault, noWindows bool
 
-	// ended counts the items whose last byte has been read, and holds has the
-	// numbers of those whose bytes are not all visible yet.
+	// ended counts the items whose last byte has been read. holds lists the items whose bytes are not all visible yet.
 	ended uint64
 	holds []uint64
 	// traced has the traced items that are not acknowledged yet.
 	traced []tracedItem
 }
 
-// receive reads and dispatches for one turn. Only a read that finds nothing
-// clears readable, and that read waits for the next poll, after our replies.
+// receive reads and dispatches for one turn. Only a read that finds nothing clears readable. That read is left to the
+// next poll, so that the replies are written first.
 func (p *Peer) receive() {
 	if !p.readable || p.in.paused {
 		return
@@ -70,15 +50,15 @@ func (p *Peer) receive() {
 			return
 		}
 		p.node.moved = true
-		if budget -= n; !filled || budget <= 0 {
+		budget -= n
+		if !filled || budget <= 0 {
 			p.markActive()
 			return
 		}
 	}
 }
 
-// read does one read and deals with its bytes. It reports whether they filled
-// the space that there was.
+// read reads once and parses the bytes. It reports whether they filled the buffer, so that more may be waiting.
 func (p *Peer) read() (n int, filled bool) {
 	in := &p.in
 	limit := sharedBufferBytes
@@ -99,13 +79,14 @@ func (p *Peer) read() (n int, filled bool) {
 		}
 	}
 	buffer := in.own
-	if !in.bulk || in.fragmentLeft > 0 {
-		if in.borrowed = p.node.readBuffers.get(); in.borrowed != nil {
-			buffer = in.borrowed[:limit]
-		}
+	if (!in.bulk || in.fragmentLeft > 0) && p.node.lentReadBuffers < sharedBuffers {
+		p.node.lentReadBuffers++
+		in.borrowed = p.node.readBuffers.Get()
+		buffer = in.borrowed[:limit]
 	}
 	kept := copy(buffer, in.unread)
-	if n = p.readInto(buffer[kept:]); p.conn != nil {
+	n = p.readInto(buffer[kept:])
+	if p.conn != nil {
 		in.unread = buffer[:kept+n]
 		p.parse()
 	}
@@ -121,7 +102,7 @@ func (p *Peer) readInto(b []byte) int {
 	return n
 }
 
-// parse deals with the unread bytes, up to a partial frame or a sink that is full.
+// parse handles the unread bytes, until it meets a partial frame or a full sink.
 func (p *Peer) parse() {
 	in := &p.in
 	for len(in.unread) > 0 {
@@ -129,7 +110,8 @@ func (p *Peer) parse() {
 			payload := in.unread[:min(int64(len(in.unread)), in.fragmentLeft)]
 			n := in.sink.Write(payload)
 			in.unread = in.unread[n:]
-			if p.delivered(n); n < len(payload) {
+			p.delivered(n)
+			if n < len(payload) {
 				p.setPaused(true)
 				break
 			}
@@ -148,8 +130,9 @@ func (p *Peer) parse() {
 }
 
 func (p *Peer) returnBuffer() {
-	buffers := &p.node.readBuffers
-	buffers.free, p.in.borrowed = append(buffers.free, p.in.borrowed), nil
+	p.node.lentReadBuffers--
+	p.node.readBuffers.Put(p.in.borrowed)
+	p.in.borrowed = nil
 }
 
 func (p *Peer) setPaused(paused bool) {
@@ -157,7 +140,7 @@ func (p *Peer) setPaused(paused bool) {
 	p.counters.Paused.Store(paused)
 }
 
-// Resume goes on reading from a peer whose sink had been full.
+// Resume continues to read from a peer whose sink was full.
 func (p *Peer) Resume() {
 	if p.in.paused {
 		p.setPaused(false)

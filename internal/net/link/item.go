@@ -5,72 +5,69 @@ import (
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
-// MaxHeadBytes is the longest head that an item can have.
+// MaxHeadBytes limits an item's head, which is the caller's part of the opening frame.
 const MaxHeadBytes = 134
 
 const fullFragmentBytes = wire.HeaderBytes + wire.FragmentBytes
 
-// A Source holds an item's payload. Any range of it may be asked for, and asked
-// for again, until Finished.
+// A Source holds an item's payload. Until it calls Finished, the link may ask for any range, even more than once.
 type Source interface {
-	// Pack fills dst with the payload from an offset. If the item has a Packer, Pack only adds that
-	// work to what the Packer's next Submit starts.
+	// Pack fills dst with the payload from an offset. If the item has a Packer, Pack only adds that work to what the
+	// Packer's next Submit starts.
 	Pack(dst []byte, offset int64)
 	// Span returns the contiguous memory at an offset, for an item that is Direct.
 	Span(offset int64) []byte
-	// Finished says that the bytes are visible at the peer, or why not. Either
-	// way the link is done with the item, and so is the peer unless it is InDoubt.
+	// Finished reports that the bytes are visible at the peer, or why they are not. The link will not use the item
+	// again. Nor will the peer, unless the item is InDoubt.
 	Finished(err *fault.Error)
 }
 
-// An AsyncPacker fills output buffers in the background, as a GPU does. Items share a buffer only
-// if their packers are equal.
+// An AsyncPacker fills output buffers in the background. Items share a buffer only if they have the same packer.
 type AsyncPacker interface {
-	// Submit starts the work that Source.Pack has added since the last Submit. It calls done later,
-	// with the lock, once the buffer can no longer be written to.
+	// Submit starts the work that Source.Pack has added since the last Submit. It calls done later, with the lock, once
+	// the buffer can no longer be written to.
 	Submit(done func(*fault.Error))
 }
 
 // An Item is a payload on its way to a peer.
 //
-// Its image on the wire is fixed: the opening frame, and then the payload in
-// fragments. A position in that image is therefore all it takes to pack again
-// whatever a reclaimed buffer held.
+// An item always has the same encoding on the wire: the opening frame, and then the payload in fragments. So when the
+// pool reclaims a buffer, a position in the encoding is all that the link needs to pack those bytes again.
 type Item struct {
 	Source Source
 	Size   int64
 	// Packer is nil unless the payload is packed asynchronously.
 	Packer AsyncPacker
-	// Entry is that of the item's operation.
+	// Entry is the ledger entry of the item's operation.
 	Entry Entry
-	// Direct items are written from where they lie, through no buffer.
+	// A Direct item is written straight from its source, without an output buffer.
 	Direct bool
-	// MayFault items lie in the application's memory (guarded.go). Pack may withdraw them.
+	// A MayFault item is in the application's memory (see guarded.go). Its Source.Pack may withdraw it.
 	MayFault bool
-	// Narrow items lie in runs of under NarrowRunBytes.
+	// A Narrow item's source consists of runs shorter than NarrowRunBytes.
 	Narrow bool
-	// Exact items are not padded with zeros when they are cut short. Their source
-	// is read to the end of the fragment, unless its GPU has failed.
+	// If an item is withdrawn in the middle of a fragment, the rest of the fragment is normally padded with zeros. For
+	// an Exact item it is read from the source, unless the Packer has failed.
 	Exact bool
-	// Arrived is set, for Finished, if the peer has had every byte. An item that
-	// was withdrawn too late has both that and an error.
+	// The link sets the next three fields before it calls Finished.
+	//
+	// Arrived means that the peer received every byte. An item that was withdrawn too late has this and an error.
 	Arrived bool
-	// Rejected is set, for Finished, if the peer has refused the item, whatever else has failed.
+	// Rejected means that the peer refused the item, even if Finished reports an earlier error.
 	Rejected bool
-	// InDoubt is set, for Finished, if a verdict closed the link when the item had begun to
-	// leave and was not acknowledged. The peer may have read it, or may yet.
+	// InDoubt means that a verdict closed the link after some of the item was written and before it was acknowledged.
+	// The peer may have read it, or may still read it.
 	InDoubt bool
 
-	// prefix is the image before the first payload byte.
+	// prefix is the encoding up to the first byte of the payload. It points into storage.
 	prefix  []byte
 	storage [2*wire.HeaderBytes + 8 + MaxHeadBytes]byte
-	// encodedBytes is the length of the image. If the item was cut short, an
-	// Abort frame ends it, at abortAt.
+	// encodedBytes is the length of the encoding. If the item was cut short, an Abort frame at abortAt ends it.
 	encodedBytes, abortAt int64
 	// number counts the items to the peer from 0.
 	number uint64
-	// err is set once the item has failed. blank then says that its source may
-	// not be read: the rest of a fragment that has begun is zeros.
+	// err is set once the item has failed. If padded is set too, the source must not be read any more, and the rest of
+	// the current fragment is sent as zeros.
 	err    *fault.Error
 	padded bool
 	// traced is what Entry.SetItem reported.
@@ -88,18 +85,19 @@ func (it *Item) prepare(kind wire.Kind, head []byte) {
 	} else {
 		it.Packer = nil
 	}
-	it.abortAt, it.err, it.padded, it.Arrived, it.Rejected, it.InDoubt = it.encodedBytes, nil, false, false, false, false
+	it.abortAt, it.err = it.encodedBytes, nil
+	it.padded, it.Arrived, it.Rejected, it.InDoubt = false, false, false, false
 }
 
-// fragmentAt returns the fragment that a position lies in, and how far into its
-// frame. The prefix counts as part of the first.
+// fragmentAt returns the index of the fragment at a position in the encoding, and the offset within that fragment's
+// frame. The prefix counts as part of the first fragment.
 func (it *Item) fragmentAt(position int64) (fragment, within int64) {
 	past := max(position-int64(len(it.prefix)), 0) + wire.HeaderBytes
 	return past / fullFragmentBytes, past % fullFragmentBytes
 }
 
-// at says what the image holds at a position: either framing, or length bytes of
-// the payload from offset. header is space for the framing.
+// at returns what the encoding has at a position. That is either framing bytes, which it may build in header, or length
+// bytes of the payload from offset.
 func (it *Item) at(position int64, header *[wire.HeaderBytes]byte) (framing []byte, offset, length int64) {
 	if position < int64(len(it.prefix)) {
 		return it.prefix[position:], 0, 0
@@ -117,8 +115,7 @@ func (it *Item) at(position int64, header *[wire.HeaderBytes]byte) (framing []by
 	return nil, start + within, size - within
 }
 
-// toBoundary returns how far it is from a position to the next place where
-// another frame may be put in.
+// toBoundary returns the distance from a position to the next place where a control frame may be inserted.
 func (it *Item) toBoundary(position int64) int64 {
 	fragment, within := it.fragmentAt(position)
 	if position == 0 || within == 0 {
@@ -134,7 +131,7 @@ func (it *Item) payloadBefore(position int64) int64 {
 	return min(fragment*wire.FragmentBytes+max(within-wire.HeaderBytes, 0), it.Size)
 }
 
-// cutShort ends an item that has begun to leave at the next boundary.
+// cutShort makes a partly written item end at the next frame boundary.
 func (it *Item) cutShort(position int64) {
 	if !it.Exact {
 		it.padded, it.Direct, it.Packer = true, false, nil

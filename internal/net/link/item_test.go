@@ -21,8 +21,8 @@ func prepared(size int64) *Item {
 	return it
 }
 
-// imageFrom gives the framing in hexadecimal, and each run of the payload as [offset+length].
-func imageFrom(it *Item, position int64) string {
+// encodingFrom gives the framing in hexadecimal, and each run of the payload as [offset+length].
+func encodingFrom(it *Item, position int64) string {
 	var parts []string
 	for position < it.encodedBytes {
 		framing, offset, length := it.at(position, new([wire.HeaderBytes]byte))
@@ -36,7 +36,7 @@ func imageFrom(it *Item, position int64) string {
 	return strings.Join(parts, " ")
 }
 
-func TestAnItemsImage(t *testing.T) {
+func TestAnItemsEncoding(t *testing.T) {
 	for _, c := range []struct {
 		size, from int64
 		want       string
@@ -50,7 +50,7 @@ func TestAnItemsImage(t *testing.T) {
 		{2*mib + 5, payloadStart + mib + 1, "000010 [1048576+1048576] 02050000 [2097152+5]"},
 		{1<<33 + 1, payloadStart + 8192*stride - 5, "[8589934591+1] 02010000 [8589934592+1]"},
 	} {
-		if got := imageFrom(prepared(c.size), c.from); got != c.want {
+		if got := encodingFrom(prepared(c.size), c.from); got != c.want {
 			t.Errorf("%d B from position %d:\n got %s\nwant %s", c.size, c.from, got, c.want)
 		}
 	}
@@ -59,7 +59,7 @@ func TestAnItemsImage(t *testing.T) {
 func TestPositionsInAnItem(t *testing.T) {
 	for _, c := range []struct {
 		position, toBoundary, payloadBefore int64
-		// cut is the rest of the image if the item is cut short there.
+		// cut is the rest of the encoding if the item is cut short there.
 		cut string
 	}{
 		{payloadStart - 1, mib + 1, 0, "10 [0+1048576] 03000000"},
@@ -74,7 +74,7 @@ func TestPositionsInAnItem(t *testing.T) {
 			t.Errorf("position %d is %d B from a boundary, after %d B of payload; want %d and %d", c.position, to, before, c.toBoundary, c.payloadBefore)
 		}
 		it.cutShort(c.position)
-		if got := imageFrom(it, c.position); got != c.cut {
+		if got := encodingFrom(it, c.position); got != c.cut {
 			t.Errorf("cut at %d:\n got %s\nwant %s", c.position, got, c.cut)
 		}
 	}

@@ -1,12 +1,14 @@
 package link
 
 import (
+	"slices"
+
 	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
-// DirectBytes is the shortest payload that is worth writing from its source. Shorter
-// ones are packed, so that they share a write with whatever comes next.
+// DirectBytes is the shortest payload that is worth writing straight from its source. Shorter ones are packed into an
+// output buffer, so that they share a write with whatever comes next.
 const DirectBytes = 32 << 10
 
 // A Message is an item whose payload is a message too long for a frame.
@@ -16,38 +18,37 @@ type Message struct {
 	finished     func(*fault.Error)
 }
 
-// SendMessage sends a header, which it copies, and a body, which it keeps until it
-// calls finished. See Source for that call.
+// SendMessage sends a header, which it copies, and a body, which it uses until it calls finished (see [Source]).
 func (p *Peer) SendMessage(kind wire.Kind, entry Entry, header, body []byte, finished func(*fault.Error)) *Message {
-	l := &Message{header: append([]byte(nil), header...), body: body, finished: finished}
-	l.Source, l.Size, l.Entry, l.Direct = l, int64(len(header)+len(body)), entry, len(body) >= DirectBytes
-	// Padded with zeros, a letter that was withdrawn could pass for a whole one.
-	l.Exact = true
-	p.Send(kind, nil, &l.Item)
-	return l
+	m := &Message{header: slices.Clone(header), body: body, finished: finished}
+	m.Source, m.Size, m.Entry, m.Direct = m, int64(len(header)+len(body)), entry, len(body) >= DirectBytes
+	// If a withdrawn message were padded with zeros, the peer could take it for a complete one.
+	m.Exact = true
+	p.Send(kind, nil, &m.Item)
+	return m
 }
 
 // Pack implements Source.
-func (l *Message) Pack(dst []byte, offset int64) {
+func (m *Message) Pack(dst []byte, offset int64) {
 	for len(dst) > 0 {
-		n := copy(dst, l.Span(offset))
+		n := copy(dst, m.Span(offset))
 		dst, offset = dst[n:], offset+int64(n)
 	}
 }
 
 // Span implements Source.
-func (l *Message) Span(offset int64) []byte {
-	if past := offset - int64(len(l.header)); past >= 0 {
-		return l.body[past:]
+func (m *Message) Span(offset int64) []byte {
+	if past := offset - int64(len(m.header)); past >= 0 {
+		return m.body[past:]
 	}
-	return l.header[offset:]
+	return m.header[offset:]
 }
 
 // Finished implements Source.
-func (l *Message) Finished(err *fault.Error) { l.finished(err) }
+func (m *Message) Finished(err *fault.Error) { m.finished(err) }
 
-// HandleMessages registers the handler of a kind of letter. It may keep the
-// message, and is not called for one that was cut short.
+// HandleMessages registers the handler of a kind of Message. The handler may keep the bytes. It is not called for a
+// message that was cut short.
 func (n *Node) HandleMessages(kind wire.Kind, maxBytes int64, h Handler) {
 	n.HandleItems(kind, func(from *Peer, size int64, head []byte) (Sink, error) {
 		if size > maxBytes || len(head) > 0 {
@@ -57,26 +58,26 @@ func (n *Node) HandleMessages(kind wire.Kind, maxBytes int64, h Handler) {
 	})
 }
 
-// A MessageSink is the Sink of a letter. The zero Mailbox discards it.
+// A MessageSink is the Sink of a Message. The zero value discards the bytes.
 type MessageSink struct {
 	from   *Peer
 	handle Handler
-	// message is nil once the letter has ended, or been discarded.
+	// message is nil once the item has ended or has been discarded.
 	message []byte
 }
 
-// NewMessageSink returns a Mailbox that calls h once all of a letter has come.
+// NewMessageSink returns a MessageSink that calls h once the whole message has arrived.
 func NewMessageSink(from *Peer, size int64, h Handler) *MessageSink {
 	return &MessageSink{from: from, handle: h, message: make([]byte, 0, size)}
 }
 
-// Open reports whether it is still taking the letter in.
+// Open reports whether the sink is still collecting its message.
 func (m *MessageSink) Open() bool { return m.message != nil }
 
 // Len returns how many bytes it holds.
 func (m *MessageSink) Len() int { return len(m.message) }
 
-// Discard drops what has come of the letter, and the rest as it comes.
+// Discard drops the bytes that have arrived, and the rest as they arrive.
 func (m *MessageSink) Discard() { m.message = nil }
 
 // Write implements Sink.

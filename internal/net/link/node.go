@@ -1,7 +1,13 @@
-// Package link moves frames between a rank and its peers: it connects on first
-// use, packs items into output buffers, polls, and dispatches by frame kind.
+// Package link moves frames between a rank and its peers. It connects to a peer on first use, sends frames and items
+// under credit, and passes the frames that arrive to the handlers of the packages above. The lock of a Node's [Owner]
+// guards all its state.
 //
-// The lock of a Node's [Owner] guards all its state.
+//   - node.go and peer.go have a rank's links, and the link to one peer with its control frames.
+//   - connect.go dials and accepts, and poll.go serves the peers that can make progress.
+//   - item.go encodes a large payload. output.go queues it, pack.go packs it, and write.go writes it.
+//   - input.go reads, and dispatch.go passes on frames and acknowledges items.
+//   - message.go sends a long message as an item, and rdma.go passes RDMA writes to the transport.
+//   - guarded.go handles memory that may fault. counters.go and trace.go serve the watchdog and traces.
 package link
 
 import (
@@ -26,7 +32,7 @@ type Route struct {
 // Config describes a Node.
 type Config struct {
 	Identity auth.Identity
-	// Transports all ring Bell. The Node closes them.
+	// Every one of the Transports rings Bell. The Node closes them.
 	Transports []transport.Transport
 	Bell       transport.Bell
 	// Routes gives the ways to reach a peer, best first.
@@ -37,12 +43,12 @@ type Config struct {
 	// CreditStalls counts the frames and items that had to wait for credit.
 	CreditStalls *atomic.Uint64
 	Log          *slog.Logger
-	// Unshared gives the one notice that memory cannot be shared, whoever finds that first.
+	// Unshared limits the rank to one warning that memory cannot be shared. The copy engine uses it too.
 	Unshared *sync.Once
 	// Batch lets several items share a write; Checksum adds CRC32C.
 	Batch, Checksum bool
-	// WithholdCredit keeps credit back for one poll, so that it can travel with a reply. That is
-	// worth the delay only where ranks outnumber cores, and so wait for each other anyway.
+	// WithholdCredit delays the return of credit by one poll, so that it can share a write with a reply. The delay pays
+	// only on an oversubscribed host, where the ranks wait for each other anyway.
 	WithholdCredit bool
 	// Broken is called, and must not block, when a connection has failed.
 	Broken func()
@@ -57,15 +63,14 @@ type Owner interface {
 	WakePoller()
 }
 
-// A Handler takes the body of a frame, which it must not keep. An error means
-// that the peer broke the protocol, and ends the connection.
+// A Handler receives the body of a frame, which it must not keep. An error means that the peer broke the protocol, and
+// ends the connection.
 type Handler func(from *Peer, body []byte) error
 
-// An Opener takes the opening frame of an item, and returns where its bytes go.
+// An Opener receives the opening frame of an item, and returns the Sink for the item's payload.
 type Opener func(from *Peer, size int64, head []byte) (Sink, error)
 
-// A Node is a rank's end of all its links. Unless they say otherwise, its
-// methods and those of its peers need the lock.
+// A Node is a rank's end of all its links. Its methods and those of its peers need the lock, unless they say otherwise.
 type Node struct {
 	config Config
 	owner  Owner
@@ -73,18 +78,16 @@ type Node struct {
 	handlers       [wire.Kinds]Handler
 	openers        [wire.Kinds]Opener
 	creditHandlers [wire.Classes][]func(*Peer)
-	// afterPoll runs at the end of each poll.
-	afterPoll func()
+	afterPoll      func()
 
 	peers []*Peer
-	// active holds the peers that the next poll serves, and urgent those whose
-	// output leaves when the lock is released.
+	// active holds the peers that the next poll serves. urgent holds those whose output the next Flush writes.
 	active, urgent fifo.Queue[*Peer]
 	// items counts the unfinished items of all flows.
 	items int
-	// ready is the method value of markReady, made once.
+	// ready is the method value of markReady, kept so that a poll allocates nothing.
 	ready func(peer int)
-	// moved is set when bytes come or go.
+	// moved is set when bytes are read or written.
 	moved bool
 	// largeWrite is set by a write of packetBytes or more.
 	largeWrite bool
@@ -95,12 +98,14 @@ type Node struct {
 	parts        [][]byte
 	headers      [maxParts][wire.HeaderBytes]byte
 	spareBuffers fifo.FreeList[packedBuffer]
-	readBuffers  readBuffers
+	readBuffers  fifo.FreeList[[sharedBufferBytes]byte]
+	// lentReadBuffers counts the read buffers that peers have borrowed.
+	lentReadBuffers int
 
-	ctx        context.Context // It ends the dials that a submit starts, at Close.
+	ctx        context.Context // It ends at Close, which stops the dials.
 	cancel     context.CancelFunc
 	goroutines sync.WaitGroup
-	// openings counts the calls of Transport.Open, which are added under the lock.
+	// openings counts the calls of Transport.Open that are under way. Add to it only with the lock.
 	openings       sync.WaitGroup
 	fallbackNotice sync.Once
 }
@@ -160,8 +165,7 @@ func (n *Node) Peer(rank int) *Peer {
 	return n.peers[rank]
 }
 
-// Close drops every peer with err, and returns once the node's goroutines have
-// ended. Call it without the lock.
+// Close drops every peer with err, and returns once the node's goroutines have ended. Call it without the lock.
 func (n *Node) Close(err *fault.Error) {
 	n.owner.Lock()
 	n.closed = true

@@ -11,51 +11,49 @@ import (
 // An item passes through these stages:
 //
 //  1. Send queues it.
-//  2. gather (parcel.go) packs it into a buffer, or points at its source.
-//  3. pump (pump.go) writes it.
+//  2. gather (pack.go) packs it into an output buffer, or points at its source.
+//  3. writeOutput (write.go) writes it.
 //  4. acknowledge finishes it, when the peer returns its credit.
 
-// burstBytes is how much of a burst gathers before it leaves by itself: enough
-// to share a system call, and little enough that the peer works in parallel.
+// burstBytes is how much output may be queued before it is written without waiting for a poll. It is large enough to
+// spread the cost of a system call, and small enough that the peer can work in parallel.
 const burstBytes = 2 * packetBytes
 
-// A cursor is a position in the image of an item.
+// A cursor is a position in the encoding of an item.
 type cursor struct {
 	item     uint64
 	position int64
 }
 
-// output is the flow of items to one peer, which leave in order.
+// output is the flow of items to one peer. They are sent in order.
 //
-// Invariant: acknowledged <= sent <= packed, and the parcels hold exactly the
-// bytes between sent and packed.
+// Invariant: acknowledged <= sent <= packed, and buffers holds exactly the bytes between sent and packed.
 type output struct {
-	// items holds the unfinished items. The first has number acknowledged, and
-	// only the first window of them have credit to leave.
+	// items holds the unfinished items, numbered from acknowledged. Only the first window of them have credit.
 	items        fifo.Queue[*Item]
 	acknowledged uint64
 	window       int
 	sent, packed cursor
-	// queuedBytes is how many bytes were queued since the last write.
+	// queuedBytes counts the bytes that were queued since the last write.
 	queuedBytes int64
 
 	flow    *netbuf.Flow
 	buffers fifo.Queue[*packedBuffer]
-	// filling counts the parcels that a GPU has not finished.
+	// filling counts the buffers that an AsyncPacker is still filling.
 	filling int
 	// starved is set while the flow waits for a buffer.
 	starved bool
 
-	// hasFailedItems stops the flow until failed items have been taken out of it.
+	// hasFailedItems stops the flow until removeFailedItems has run.
 	hasFailedItems bool
 	dropped        *fault.Error
-	// unflushed is set while the connection may hold bytes back.
+	// unflushed is set while the connection may be buffering bytes, and so needs another Write.
 	unflushed bool
-	// mayFault is set if the parts that were gathered last point at memory that may.
+	// mayFault is set if the parts from the last call of gather point at memory that may fault.
 	mayFault bool
 }
 
-// item returns the item with a number, or nil if it may not leave yet.
+// item returns the item with a number, or nil if there is none or it has no credit yet.
 func (o *output) item(number uint64) *Item {
 	if i := int(number - o.acknowledged); i < min(o.items.Len(), o.window) {
 		return o.items.At(i)
@@ -63,7 +61,7 @@ func (o *output) item(number uint64) *Item {
 	return nil
 }
 
-// prefetch asks for the items that follow the i-th, if the rank has too many for the cache.
+// prefetch prefetches the items that follow the i-th, if the rank has more items than fit in the cache.
 func (p *Peer) prefetch(i int) {
 	items := &p.out.items
 	if p.node.items > cpu.ManyOperations && i+cpu.PrefetchAhead < items.Len() {
@@ -72,21 +70,22 @@ func (p *Peer) prefetch(i int) {
 	}
 }
 
-// Send queues an item of a kind whose class is Data. A sole item leaves when the
-// lock is released; the rest of a burst leaves with the next poll.
+// Send queues an item, whose kind must be of class Data. The first item to an idle peer is written by the next Flush.
+// Later ones are batched, and written at the next poll or once they amount to burstBytes.
 func (p *Peer) Send(kind wire.Kind, head []byte, it *Item) {
 	o := &p.out
 	it.prepare(kind, head)
 	p.setNumber(it, o.acknowledged+uint64(o.items.Len()))
 	p.node.items++
-	if o.items.Push(it); o.items.Len() > o.window {
+	o.items.Push(it)
+	if o.items.Len() > o.window {
 		p.node.config.CreditStalls.Add(1)
 	}
 	o.queuedBytes += it.encodedBytes
 	o.hasFailedItems = o.hasFailedItems || o.dropped != nil
 	p.connect()
-	// The next item is probably as long, and must not spill into another packet. But to write
-	// whole fragments would keep the submitter so long that the driver woke to compete with it.
+	// Write now if another item of this size would spill into one more packet. Very large items wait for the poll:
+	// writing them here would take so long that the poller would wake and compete with the submitter.
 	enough := o.queuedBytes+it.encodedBytes > burstBytes && (!it.Direct || it.Size < wire.FragmentBytes)
 	if o.items.Len() == 1 || enough || !p.node.config.Batch {
 		p.markUrgent()
@@ -100,14 +99,14 @@ func (p *Peer) setNumber(it *Item, setNumber uint64) {
 	it.traced = it.Entry.SetItem(p.rank, setNumber)
 }
 
-// Withdraw fails an item and sends as little more of it as it can. An item that
-// has not begun to leave finishes at the next flush; any other, when the peer
-// has acknowledged it or is dropped.
+// Withdraw fails an item and sends as little more of it as possible. If none of it has been written, it finishes in the
+// next Flush. Otherwise it finishes when the peer acknowledges it or is dropped.
 func (p *Peer) Withdraw(it *Item, err *fault.Error) {
 	if it.err != nil {
 		return
 	}
-	if it.err = err; it.number >= p.out.sent.item {
+	it.err = err
+	if it.number >= p.out.sent.item {
 		p.out.hasFailedItems = true
 		p.markUrgent()
 	}
@@ -124,7 +123,7 @@ func (n *Node) WithdrawStarved(err *fault.Error) {
 	}
 }
 
-// removeFailedItems takes failed items out of the flow. No GPU may be filling for it.
+// removeFailedItems takes the failed items out of the flow, or cuts them short. No buffer may be filling.
 func (p *Peer) removeFailedItems() {
 	o := &p.out
 	o.hasFailedItems = false
@@ -159,7 +158,7 @@ func (p *Peer) removeFailedItems() {
 	}
 }
 
-// advanceSent moves the sent cursor over n bytes that have left.
+// advanceSent moves the sent cursor over n bytes that have been written.
 func (p *Peer) advanceSent(n int64) {
 	o := &p.out
 	partial := int64(0)
@@ -167,7 +166,8 @@ func (p *Peer) advanceSent(n int64) {
 		it := o.item(o.sent.item)
 		step := min(n, it.encodedBytes-o.sent.position)
 		n -= step
-		if o.sent.position += step; o.sent.position < it.encodedBytes {
+		o.sent.position += step
+		if o.sent.position < it.encodedBytes {
 			partial = it.payloadBefore(o.sent.position)
 			break
 		}

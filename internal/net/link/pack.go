@@ -7,37 +7,36 @@ import (
 )
 
 const (
-	// PipelineDepth is the most buffers that one flow has with a GPU at a time.
+	// PipelineDepth is the most output buffers that one flow uses for asynchronous fills at a time.
 	PipelineDepth = 4
-	// maxParts and gatherBytes bound one gather write, and so the time for which
-	// it holds the lock.
+	// maxParts and gatherBytes limit one vectored write, and so the time for which it holds the lock.
 	maxParts    = 1000
 	gatherBytes = wire.FragmentBytes
-	// packetBytes is just under the largest packet that the kernel makes, whatever the
-	// network. A write that is a little longer than some of those pays for another.
+	// packetBytes is just under the largest packet that the kernel makes on any network. A write that is slightly
+	// longer than a multiple of it costs a whole extra packet.
 	packetBytes = 64<<10 - 512
-	// NarrowRunBytes is a cache line. A shorter run costs more in its miss than on the
-	// wire, so those are packed and unpacked in short steps, for the two ends to overlap.
+	// NarrowRunBytes is the size of a cache line. For a shorter run, the cache miss costs more than the transfer. Such
+	// runs are packed and unpacked in short steps, so that the sender and the receiver work at the same time.
 	NarrowRunBytes  = 64
 	narrowPackBytes = 2 * packetBytes
 	narrowReadBytes = 32 << 10
 )
 
-// A packedBuffer is an output buffer that holds a stretch of a flow.
+// A packedBuffer is an output buffer that holds consecutive bytes of a flow.
 type packedBuffer struct {
 	peer   *Peer
 	buffer *netbuf.Buffer
 	unsent []byte
-	// The parcel holds bytes of the items numbered first to last.
+	// The buffer holds bytes of the items numbered first to last.
 	first, last uint64
 	filling     bool
-	// traced is set if any of them has a trail, until the first attempt to write it.
+	// traced is set if any of those items is traced, until the first attempt to write the buffer.
 	traced bool
-	// done is the method value of filled, made once.
+	// done is the method value of filled, kept so that a fill allocates nothing.
 	done func(*fault.Error)
 }
 
-// poolClient is how the pool sees a Peer.
+// poolClient implements [netbuf.Client].
 type poolClient struct{ *Peer }
 
 func (c poolClient) Yield() { c.rewind() }
@@ -57,8 +56,7 @@ func (p *Peer) releaseBuffer() {
 	p.node.spareBuffers.Put(c)
 }
 
-// gather appends the flow's next bytes to parts, if any can leave now. It also
-// reports whether the flow waits for a buffer.
+// gather appends the flow's next bytes to parts, if any are ready. It reports whether the flow waits for a buffer.
 func (p *Peer) gather(parts [][]byte) (_ [][]byte, starved bool) {
 	o, pool := &p.out, p.node.config.Pool
 	o.mayFault = false
@@ -67,12 +65,13 @@ func (p *Peer) gather(parts [][]byte) (_ [][]byte, starved bool) {
 	}
 	if o.buffers.Len() == 0 {
 		it := o.item(o.sent.item)
-		switch {
-		case it == nil:
+		if it == nil {
 			return parts, false
-		case !pool.Admit(o.flow):
+		}
+		if admitted := pool.Admit(o.flow); !admitted {
 			return parts, true
-		case p.isDirect(it):
+		}
+		if p.isDirect(it) {
 			return p.gatherDirect(parts), false
 		}
 		buffer := pool.Acquire(o.flow, it.Packer != nil)
@@ -87,8 +86,7 @@ func (p *Peer) gather(parts [][]byte) (_ [][]byte, starved bool) {
 	}
 	for o.buffers.Len() < PipelineDepth {
 		it := o.item(o.packed.item)
-		// A buffer of host data leaves before the flow turns to a GPU: behind
-		// one that is being filled, it could not be taken back.
+		// Write a packed buffer before starting a fill, because the pool cannot reclaim from a flow that is filling.
 		if it == nil || it.Packer == nil || !o.buffers.At(0).buffer.Async() {
 			break
 		}
@@ -98,7 +96,7 @@ func (p *Peer) gather(parts [][]byte) (_ [][]byte, starved bool) {
 		}
 		p.pack(buffer, it.Packer)
 	}
-	// The other half of the pipeline stays with the GPU.
+	// Write at most half of the pipeline at once, so that the packer keeps the other half to work on.
 	for i := 0; i < min(o.buffers.Len(), PipelineDepth/2) && !o.buffers.At(i).filling; i++ {
 		c := o.buffers.At(i)
 		if c.traced {
@@ -109,7 +107,7 @@ func (p *Peer) gather(parts [][]byte) (_ [][]byte, starved bool) {
 	return parts, false
 }
 
-// gatherDirect points at the sources of the Direct items that come next.
+// gatherDirect appends the framing and the source memory of the Direct items that come next.
 func (p *Peer) gatherDirect(parts [][]byte) [][]byte {
 	at := p.out.sent
 	it := p.out.item(at.item)
@@ -119,13 +117,17 @@ func (p *Peer) gatherDirect(parts [][]byte) [][]byte {
 		}
 		part, offset, length := it.at(at.position, &p.node.headers[i])
 		if part == nil {
-			part, p.out.mayFault = it.Source.Span(offset), p.out.mayFault || it.MayFault
+			part = it.Source.Span(offset)
 			part = part[:min(int64(len(part)), length)]
+			p.out.mayFault = p.out.mayFault || it.MayFault
 		}
-		parts, total = append(parts, part), total+len(part)
-		if at.position += int64(len(part)); at.position == it.encodedBytes {
+		parts = append(parts, part)
+		total += len(part)
+		at.position += int64(len(part))
+		if at.position == it.encodedBytes {
 			at = cursor{item: at.item + 1}
-			if it = p.out.item(at.item); it == nil || !p.isDirect(it) || !p.node.config.Batch {
+			it = p.out.item(at.item)
+			if it == nil || !p.isDirect(it) || !p.node.config.Batch {
 				break
 			}
 		}
@@ -144,13 +146,12 @@ func (it *Item) packBytes(bufferBytes int) int {
 	return bufferBytes - bufferBytes%packetBytes
 }
 
-// pack fills a buffer with the items from the packed cursor on, for as long as
-// they come from the same device, or all from the host.
+// pack fills a buffer from the packed cursor on. It adds items for as long as they have the same packer, or none.
 func (p *Peer) pack(buffer *netbuf.Buffer, packer AsyncPacker) {
 	o := &p.out
 	c := p.node.spareBuffers.Get()
-	c.peer, c.buffer, c.first, c.traced = p, buffer, o.packed.item, false
-	c.filling = false
+	c.peer, c.buffer, c.first = p, buffer, o.packed.item
+	c.traced, c.filling = false, false
 	it := o.item(c.first)
 	whole := buffer.Bytes[:it.packBytes(len(buffer.Bytes))]
 	room := whole
@@ -163,7 +164,8 @@ func (p *Peer) pack(buffer *netbuf.Buffer, packer AsyncPacker) {
 		framing, offset, length := it.at(o.packed.position, &p.node.headers[0])
 		n := copy(room, framing)
 		if framing == nil {
-			if n = int(min(length, int64(len(room)))); it.padded {
+			n = int(min(length, int64(len(room))))
+			if it.padded {
 				clear(room[:n])
 			} else {
 				it.Source.Pack(room[:n], offset)
@@ -171,10 +173,12 @@ func (p *Peer) pack(buffer *netbuf.Buffer, packer AsyncPacker) {
 			}
 		}
 		room = room[n:]
-		if o.packed.position += int64(n); o.packed.position == it.encodedBytes {
+		o.packed.position += int64(n)
+		if o.packed.position == it.encodedBytes {
 			o.packed = cursor{item: o.packed.item + 1}
 			p.prefetch(int(o.packed.item - o.acknowledged))
-			if it = o.item(o.packed.item); it == nil || p.isDirect(it) || it.Packer != packer || !p.node.config.Batch {
+			it = o.item(o.packed.item)
+			if it == nil || p.isDirect(it) || it.Packer != packer || !p.node.config.Batch {
 				break
 			}
 		}
@@ -200,13 +204,13 @@ func (c *packedBuffer) filled(err *fault.Error) {
 			it.Exact = false
 			p.Withdraw(it, err)
 		}
-		// The buffer must not leave, even if its items had all been withdrawn before.
+		// The buffer must not be written, even if all its items had been withdrawn already.
 		p.out.hasFailedItems = true
 	}
 	p.markUrgent()
 }
 
-// consume accounts for n bytes of the flow that a write took.
+// consume accounts for n written bytes of the flow, and releases the buffers that are finished.
 func (p *Peer) consume(n int) {
 	o := &p.out
 	p.advanceSent(int64(n))
@@ -217,7 +221,9 @@ func (p *Peer) consume(n int) {
 	for n > 0 {
 		head := o.buffers.At(0)
 		step := min(n, len(head.unsent))
-		if n, head.unsent = n-step, head.unsent[step:]; len(head.unsent) == 0 {
+		n -= step
+		head.unsent = head.unsent[step:]
+		if len(head.unsent) == 0 {
 			p.releaseBuffer()
 		}
 	}

@@ -17,8 +17,8 @@ const (
 	unconnected connState = iota
 	dialing
 	opening
-	// openingUCX is opening, for a call over UCX. That may find no path, and the peer then
-	// calls again over another network.
+	// openingUCX is opening for a UCX connection that the peer dialed. If UCX finds no path, the peer dials again over
+	// another network.
 	openingUCX
 	connected
 	// A connection that is down never comes back.
@@ -34,26 +34,23 @@ type Peer struct {
 	state   connState
 	conn    transport.Conn // nil unless connected
 	network transport.Network
-	// guarded is conn for memory that may fault, if conn can take that.
+	// guarded is the form of conn that can read and write memory that may fault. It is nil if there is none.
 	guarded transport.Conn
-	// putter is set if the connection has remote writes, and outlasts it.
+	// putter is set if the connection supports RDMA writes. It stays set after the connection ends, for Revoke.
 	putter transport.Putter
-	// readable is set until a read finds nothing, and full from a short write
-	// until the transport reports a change.
+	// readable is set until a read finds nothing. full is set from a short write until the transport reports a change.
 	readable, full bool
 	// active and urgent say which of the node's queues the peer is in.
 	active, urgent bool
 
 	credit [wire.Classes]Credit
-	// owed has a bit for each class with credit to return, and creditDue is set if
-	// that is worth a write of its own.
+	// owed has a bit for each class with credit to return. creditDue is set if that is worth a write of its own.
 	owed      uint
 	creditDue bool
-	// backlog holds the frames that wait for credit. Each belongs to an operation
-	// of this rank, so the limit on those bounds it.
+	// backlog holds the frames that wait for credit. Each belongs to an operation, so -ll:inflight bounds their number.
 	backlog [wire.Classes]fifo.Queue[frame]
-	// control holds whole frames that need no output buffer; the bytes before
-	// controlSent have left. Credits bound its length.
+	// control holds the encoded control frames, which need no output buffer. The bytes before controlSent have been
+	// written. Credit bounds its length.
 	control     []byte
 	controlSent int
 
@@ -82,7 +79,7 @@ func newPeer(n *Node, rank int) *Peer {
 // Rank returns the peer's number.
 func (p *Peer) Rank() int { return p.rank }
 
-// Network returns what the peer was connected by, once it has been.
+// Network returns the network of the peer's connection. It is valid once the peer has connected.
 func (p *Peer) Network() transport.Network { return p.network }
 
 func (p *Peer) markActive() {
@@ -102,17 +99,14 @@ func (p *Peer) markUrgent() {
 // Credit returns how many frames of a class may be posted now.
 func (p *Peer) Credit(class wire.Class) int { return p.credit[class].Available() }
 
-// Account returns the credit of a class whose protocol does its own spending and
-// taking. It is returned by Release.
+// Account returns the Credit of a class whose protocol calls Spend and Take itself. Use [Peer.Release] to return it.
 func (p *Peer) Account(class wire.Class) *Credit { return &p.credit[class] }
 
-// Post queues a frame that needs no output buffer. It leaves when the lock is
-// released, unless it lacks credit. Frames to a peer whose connection is down are
-// dropped: a verdict will follow.
+// Post queues a control frame. The next Flush writes it, unless it must wait for credit. If the connection is down,
+// Post drops the frame, because a verdict will fail its operation.
 func (p *Peer) Post(kind wire.Kind, body []byte) { p.PostInBurst(kind, body, false) }
 
-// PostInBurst is Post, but if inBurst the frame waits for the next poll, to share
-// a write with those that are likely to follow.
+// PostInBurst is like Post. If inBurst is set, the frame waits for the next poll, to share a write with later frames.
 func (p *Peer) PostInBurst(kind wire.Kind, body []byte, inBurst bool) {
 	if len(body) > wire.MaxBodyBytes {
 		panic(fmt.Sprintf("link: a frame of kind %d has %d B", kind, len(body)))
@@ -142,20 +136,21 @@ func (p *Peer) queueControl(kind wire.Kind, body []byte) {
 	p.control = append(wire.AppendHeader(p.control, kind, len(body)), body...)
 }
 
-// Release returns n units of credit. They travel with the next write, or by
-// themselves once a quarter of the window has gathered.
+// Release returns n units of credit to the peer. They are sent with the next write, or in a write of their own once
+// they amount to a quarter of the window.
 func (p *Peer) Release(class wire.Class, n int) {
 	p.owed |= 1 << class
-	if p.credit[class].Release(uint64(n)); p.credit[class].Urgent() {
+	p.credit[class].Release(uint64(n))
+	if p.credit[class].Urgent() {
 		p.creditDue = true
 		p.markUrgent()
 	}
 }
 
-// queueCredit puts credit behind the replies that are queued, so a peer cannot
-// get more of it without reading those.
+// queueCredit queues credit after the queued replies, so a peer gets no more credit until it has read them.
 func (p *Peer) queueCredit() {
-	for p.creditDue = false; p.owed != 0; p.owed &= p.owed - 1 {
+	p.creditDue = false
+	for ; p.owed != 0; p.owed &= p.owed - 1 {
 		class := bits.TrailingZeros(p.owed)
 		p.queueControl(wire.Credit, p.node.Body().Uint8(uint8(class)).Uint64(p.credit[class].Advertise()))
 	}
@@ -164,7 +159,10 @@ func (p *Peer) queueCredit() {
 func (p *Peer) onCredit(body []byte) error {
 	r := wire.NewReader(body)
 	class, total := wire.Class(r.Uint8()), r.Uint64()
-	if r.End() != nil || class >= wire.Classes || !p.credit[class].Return(total) {
+	if r.End() != nil || class >= wire.Classes {
+		return wire.ErrMalformed
+	}
+	if valid := p.credit[class].Return(total); !valid {
 		return wire.ErrMalformed
 	}
 	if class == wire.Data {
@@ -180,8 +178,8 @@ func (p *Peer) onCredit(body []byte) error {
 	return nil
 }
 
-// Break closes the connection, so that no more of the peer's bytes are read, and
-// leaves it to the watchdog to say whose fault that is. Items stay unfinished.
+// Break closes the connection, so that no more of the peer's bytes are read. The items stay unfinished until the
+// watchdog has found the cause.
 func (p *Peer) Break(reason error) {
 	if p.state == down {
 		return
@@ -193,8 +191,8 @@ func (p *Peer) Break(reason error) {
 	p.node.config.Broken()
 }
 
-// Drop closes the link for good. It finishes every item with err, at the next flush
-// or as soon as no GPU is reading for them.
+// Drop closes the link permanently. It finishes every item with err in the next Flush, or as soon as no asynchronous
+// fill is reading their sources.
 func (p *Peer) Drop(err *fault.Error) {
 	p.closeConn()
 	p.backlog = [wire.Classes]fifo.Queue[frame]{}

@@ -3,18 +3,17 @@ package link
 // lingerPolls bounds the time for which a Poll that finds nothing keeps the lock.
 const lingerPolls = 32
 
-// Poll serves each peer that can make progress, for a bounded time, and reports whether to poll
-// again at once.
+// Poll serves each peer that can make progress, for a bounded time. It reports whether to poll again at once.
 //
-// If stopLingering is not nil and the transports have nothing, Poll asks them again a few times,
-// until stopLingering reports true. That notices a frame sooner than whole polls do.
+// If stopLingering is not nil and the transports have nothing, Poll asks them again a few times, until stopLingering
+// reports true. That notices a frame sooner than whole polls do.
 func (n *Node) Poll(stopLingering func() bool) bool {
 	if n.closed {
 		return false
 	}
 	n.moved = false
 	n.Flush()
-	// A burst that is waiting goes first, so that its peer can work while we read.
+	// Write the batched items first, so that their peers can work while this rank reads.
 	for i := range n.active.Len() {
 		if p := n.active.At(i); p.out.queuedBytes > 0 {
 			p.writeOutput()
@@ -51,13 +50,13 @@ func (n *Node) markReady(rank int) {
 	}
 }
 
-// mayWithholdCredit reports whether a peer that has just been read can wait for its credit until
-// the next poll. The application may send it something first, which saves a write.
+// mayWithholdCredit reports whether a peer that has just been read can wait for its credit until the next poll. The
+// application may send it something first, which saves a write.
 func (p *Peer) mayWithholdCredit() bool {
 	return p.node.config.WithholdCredit && p.active && len(p.control) == 0 && !p.out.unflushed && p.out.item(p.out.sent.item) == nil
 }
 
-// Flush writes the output that should leave at once. Handlers must not call it.
+// Flush writes the output of the urgent peers. Handlers must not call it.
 func (n *Node) Flush() {
 	for n.urgent.Len() > 0 {
 		p := n.urgent.Pop()
@@ -73,8 +72,7 @@ func (n *Node) Busy() bool { return !n.closed && (n.moved || n.HasActivePeers())
 // HasActivePeers reports whether the next Poll has work to do, even if no more traffic comes.
 func (n *Node) HasActivePeers() bool { return n.active.Len() > 0 }
 
-// TakeLargeWrite reports whether a write since the last call took far longer than reading the
-// clock does.
+// TakeLargeWrite reports whether there was a large write since the last call. After one, reading the clock is cheap.
 func (n *Node) TakeLargeWrite() bool {
 	if !n.largeWrite {
 		return false

@@ -9,8 +9,8 @@ import (
 	"github.com/sluice/sluice/netbuf"
 )
 
-// A Pool is a rank's output buffers, together with their memory. That lies outside the Go heap, so
-// a device can write it, and costs nothing until it is touched.
+// A Pool is a rank's output buffers, together with their memory. The memory is outside the Go heap, so a device can
+// write to it, and it costs nothing until it is touched.
 type Pool struct {
 	*netbuf.Pool
 	memory []byte
@@ -43,8 +43,8 @@ func (p *Pool) Snapshot() snapshot.Pool {
 	return s
 }
 
-// Close unmaps the buffers, unless it has already. If some are still held it returns an error and
-// leaves all of them mapped, because a device may yet write to those.
+// Close unmaps the buffers, unless it has already. If some are still held it returns an error and leaves all of them
+// mapped, because a device may yet write to those.
 func (p *Pool) Close() error {
 	if held := p.Held(); held > 0 {
 		return fmt.Errorf("%d output buffers never came back", held)

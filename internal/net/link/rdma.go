@@ -6,37 +6,36 @@ import (
 	"github.com/sluice/sluice/internal/net/transport"
 )
 
-var errNoRDMA = errors.New("the connection has no remote writes, or -gex:cksum asks for checksums on every byte")
+var errNoRDMA = errors.New("the connection has no RDMA writes, or -gex:cksum asks for checksums on every byte")
 
-// CanPut says why the peer's connection cannot carry remote writes, of a GPU's memory
-// if onGPU.
-func (p *Peer) CanPut(onGPU bool) error {
+// CanPut returns why the connection cannot carry RDMA writes, or nil. With onDevice, it asks about device memory.
+func (p *Peer) CanPut(onDevice bool) error {
 	if p.putter == nil {
 		return errNoRDMA
 	}
-	return p.putter.CanPut(onGPU)
+	return p.putter.CanPut(onDevice)
 }
 
-// Put is that of [transport.Putter], for a peer that CanPut. To the watchdog its bytes
-// are on the link until the peer has been told of them, and calls Landed.
+// Put starts an RDMA write, as [transport.Putter] describes. CanPut must have returned nil. The watchdog counts the
+// bytes as in flight until the peer has learned of them and called Landed.
 func (p *Peer) Put(key []byte, offset int64, from transport.Registration, src transport.Memory, done func(error)) {
 	p.counters.Sent.Add(uint64(src.Bytes()))
 	p.putter.Put(key, offset, from, src, done)
 	p.markActive()
 }
 
-// Landed accounts for bytes that the peer has put.
+// Landed counts bytes that have arrived by the peer's RDMA writes.
 func (p *Peer) Landed(bytes int64) { p.counters.Received.Add(uint64(bytes)) }
 
-// Revoke is for a peer that has died, or has confirmed that its puts have ended. No byte
-// that it has put arrives afterwards.
+// Revoke makes sure that no more bytes of the peer's RDMA writes arrive. The peer must have died, or must have
+// confirmed that its writes have ended.
 func (p *Peer) Revoke() {
 	if p.putter != nil {
 		p.putter.Revoke()
 	}
 }
 
-// Sent returns the item with a number, if it has left and is not acknowledged.
+// Sent returns the item with a number, if it is completely written and not yet acknowledged. Otherwise it returns nil.
 func (p *Peer) Sent(number uint64) *Item {
 	if number < p.out.acknowledged || number >= p.out.sent.item {
 		return nil

@@ -8,19 +8,18 @@ import (
 
 // An Entry is the record of the operation that an outgoing item belongs to.
 type Entry interface {
-	// SetItem records the item's number in the flow to a peer, and reports whether the operation
-	// is traced. The number changes if an earlier item is withdrawn.
+	// SetItem records the item's number in the flow to a peer, and reports whether the operation is traced. The number
+	// changes if an earlier item is withdrawn.
 	SetItem(peer int, number uint64) (traced bool)
-	// TracePack and TraceWrite are called for a traced operation, perhaps many times, before some
-	// of the item's bytes are packed and written.
+	// TracePack and TraceWrite are called for a traced operation, perhaps many times, before some of the item's bytes
+	// are packed and written.
 	TracePack()
 	TraceWrite()
 }
 
 // An IncomingTrace follows an incoming item of a traced operation.
 type IncomingTrace interface {
-	// Held is called, perhaps many times, if the item's last byte has been read but the item
-	// cannot be acknowledged yet.
+	// Held is called, perhaps many times, if the item has been read but cannot be acknowledged yet.
 	Held()
 	Rejected(err *fault.Error)
 	// Acknowledged is the last call.
@@ -32,7 +31,7 @@ type tracedItem struct {
 	trace  IncomingTrace
 }
 
-// Follow traces the item that is being opened.
+// Follow attaches a trace to the incoming item. An Opener calls it.
 func (p *Peer) Follow(trace IncomingTrace) {
 	p.in.traced = append(p.in.traced, tracedItem{p.Incoming(), trace})
 }

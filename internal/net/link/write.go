@@ -8,11 +8,12 @@ import (
 // turnBytes is how much a peer may write, or read, before the others get a turn.
 const turnBytes = 1 << 20
 
-// writeOutput writes what the link takes, and then tells the pool how the flow stands.
+// writeOutput writes as much as the connection accepts, and then updates the flow's state in the pool.
 func (p *Peer) writeOutput() {
 	o, pool := &p.out, p.node.config.Pool
-	if p.urgent = false; o.items.Len() == 0 && !o.hasFailedItems && !o.starved {
-		// With no item there is no buffer, nor a wait for one.
+	p.urgent = false
+	if o.items.Len() == 0 && !o.hasFailedItems && !o.starved {
+		// Without items, the flow neither holds a buffer nor waits for one.
 		if p.conn != nil && !p.full && (p.hasControl() || o.unflushed) {
 			p.write()
 		}
@@ -32,7 +33,7 @@ func (p *Peer) writeOutput() {
 	}
 	if starved != o.starved {
 		o.starved = starved
-		// A peer may close the link on a verdict before this rank has recorded what it waited for.
+		// Starved stays set on a closed link. The peer may act on a verdict before this rank has recorded its state.
 		p.counters.Starved.Store(starved || p.state == down)
 	}
 	pool.SetBlocked(o.flow, o.buffers.Len() > 0 && o.filling == 0)
@@ -40,7 +41,7 @@ func (p *Peer) writeOutput() {
 
 func (p *Peer) hasControl() bool { return len(p.control) > 0 || p.creditDue }
 
-// write reports whether it stopped for want of a buffer.
+// write writes control frames and items for one turn. It reports whether it stopped because it got no buffer.
 func (p *Peer) write() (starved bool) {
 	o := &p.out
 	o.queuedBytes = 0
@@ -49,7 +50,7 @@ func (p *Peer) write() (starved bool) {
 			p.markActive()
 			return false
 		}
-		// parts[0] is for control frames, which can only go between two others.
+		// parts[0] is reserved for control frames, which can be inserted only at a frame boundary.
 		var parts [][]byte
 		parts, starved = p.gather(append(p.node.parts, nil))
 		hasControl := p.hasControl()
@@ -78,7 +79,8 @@ func (p *Peer) write() (starved bool) {
 			p.bufferFaultedItem()
 			continue
 		}
-		if p.full, o.unflushed = full, full; full {
+		p.full, o.unflushed = full, full
+		if full {
 			return false
 		}
 		if n == 0 {
@@ -102,16 +104,19 @@ func truncate(parts [][]byte, limit int64) {
 	}
 }
 
-// wrote accounts for a write of n bytes, which began with control frames.
+// wrote accounts for a write of n bytes, of which up to the first controlBytes were control frames.
 func (p *Peer) wrote(n, controlBytes int) {
 	if n == 0 {
 		return
 	}
-	if p.node.moved = true; n >= packetBytes {
+	p.node.moved = true
+	if n >= packetBytes {
 		p.node.largeWrite = true
 	}
-	if p.controlSent += min(n, controlBytes); p.controlSent > len(p.control)/2 {
-		p.control, p.controlSent = p.control[:copy(p.control, p.control[p.controlSent:])], 0
+	p.controlSent += min(n, controlBytes)
+	if p.controlSent > len(p.control)/2 {
+		p.control = p.control[:copy(p.control, p.control[p.controlSent:])]
+		p.controlSent = 0
 	}
 	if n > controlBytes {
 		p.consume(n - controlBytes)

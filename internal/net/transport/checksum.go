@@ -6,11 +6,11 @@ import (
 	"hash/crc32"
 )
 
-// ErrChecksum means that bytes changed on their way.
+// ErrChecksum means that bytes were corrupted in transit.
 var ErrChecksum = errors.New("CRC32C mismatch: the network corrupted data")
 
-// A record is a 16-bit length, its complement, that many bytes, and the CRC32C
-// of all that. The complement keeps a damaged length from stalling the reader.
+// A record is a 16-bit length, its complement, that many bytes, and the CRC32C of all that. Without the complement, a
+// damaged length could make the reader wait for bytes that never come.
 const (
 	recordHeaderBytes  = 4
 	recordTrailerBytes = 4
@@ -19,8 +19,7 @@ const (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// Checked returns a Conn that guards c's bytes with CRC32C, and hands over none
-// before it has verified them. Both ends must use it.
+// Checked returns a Conn that protects c's bytes with CRC32C, and delivers only verified bytes. Both ends must use it.
 func Checked(c Conn) Conn {
 	return &checked{Conn: c, out: make([]byte, 0, recordBytes), in: make([]byte, 0, recordBytes)}
 }
@@ -30,15 +29,14 @@ type checked struct {
 	// out is the record being written, and unsent what is left of it.
 	out    []byte
 	unsent [1][]byte
-	// full is what Conn's last Write reported. Conn then needs another even if it took every
-	// byte, since it may hold some in a buffer of its own, as TLS does.
+	// full is what Conn's last Write reported. If it is set, Conn needs another Write even if it accepted every byte,
+	// because it may buffer some, as TLS does.
 	full bool
-	// in holds bytes as they arrived. The first taken of them are verified
-	// records, and verified is what is left of the last one's payload.
+	// in holds the bytes as they arrived. in[:taken] has been verified, and verified is the undelivered payload there.
 	in       []byte
 	taken    int
 	verified []byte
-	// readErr waits until the bytes before it have been handed over.
+	// readErr is returned once the bytes before it have been delivered.
 	readErr error
 }
 
@@ -65,14 +63,16 @@ func (c *checked) Write(parts [][]byte) (n int, full bool, err error) {
 	}
 }
 
-// Read fills p from as many records as have arrived, since a caller may take a
-// short read to mean that it has caught up.
+// Read fills p from all the records that have arrived, because callers take a short read to mean that none are left.
 func (c *checked) Read(p []byte) (int, error) {
 	n, caughtUp := 0, false
 	for n < len(p) && c.readErr == nil {
-		if len(c.verified) > 0 || c.verify() {
+		if len(c.verified) > 0 {
 			copied := copy(p[n:], c.verified)
 			c.verified, n = c.verified[copied:], n+copied
+			continue
+		}
+		if found := c.verify(); found {
 			continue
 		}
 		if c.readErr != nil || caughtUp && n > 0 {
@@ -80,7 +80,8 @@ func (c *checked) Read(p []byte) (int, error) {
 		}
 		c.in, c.taken = c.in[:copy(c.in, c.in[c.taken:])], 0
 		var arrived int
-		if arrived, c.readErr = c.Conn.Read(c.in[len(c.in):cap(c.in)]); arrived == 0 {
+		arrived, c.readErr = c.Conn.Read(c.in[len(c.in):cap(c.in)])
+		if arrived == 0 {
 			break
 		}
 		c.in = c.in[:len(c.in)+arrived]
@@ -92,7 +93,7 @@ func (c *checked) Read(p []byte) (int, error) {
 	return 0, c.readErr
 }
 
-// verify takes the next record of in, if it is all there and intact.
+// verify reports whether the next record is complete and intact, and if so moves its payload to verified.
 func (c *checked) verify() bool {
 	record := c.in[c.taken:]
 	if len(record) < recordHeaderBytes {

@@ -9,26 +9,27 @@ import (
 	"github.com/sluice/sluice/internal/net/transport"
 )
 
-// A tape is a Conn that reads what was written to it, step bytes to a call. It is
-// never full, even when it takes only a part.
-type tape struct {
+// A loopConn is a Conn that reads what was written to it, step bytes to a call. It is never full, even when it takes
+// only a part.
+type loopConn struct {
 	bytes.Buffer
 	step int
 }
 
-func (c *tape) Write(parts [][]byte) (int, bool, error) {
+func (c *loopConn) Write(parts [][]byte) (int, bool, error) {
 	all := bytes.Join(parts, nil)
 	n, err := c.Buffer.Write(all[:min(len(all), c.step)])
 	return n, false, err
 }
 
-func (c *tape) Read(p []byte) (int, error) { return copy(p, c.Next(min(len(p), c.step))), nil }
-func (*tape) Close() error                 { return nil }
+func (c *loopConn) Read(p []byte) (int, error) { return copy(p, c.Next(min(len(p), c.step))), nil }
+func (*loopConn) Close() error                 { return nil }
 
 func readAll(c transport.Conn) (all []byte, err error) {
 	for p := make([]byte, 7); ; {
 		n, err := c.Read(p)
-		if all = append(all, p[:n]...); n == 0 || err != nil {
+		all = append(all, p[:n]...)
+		if n == 0 || err != nil {
 			return all, err
 		}
 	}
@@ -38,7 +39,7 @@ func TestCheckedCatchesEveryFlippedBit(t *testing.T) {
 	// intact holds, for each byte on the wire, the payload of the records before it.
 	var intact [][]byte
 	var payload []byte
-	wire := &tape{step: 1 << 20}
+	wire := &loopConn{step: 1 << 20}
 	writer := transport.Checked(wire)
 	for _, size := range []int{1, 40, 300} {
 		_, _, err := writer.Write([][]byte{noise(1, size)})
@@ -47,7 +48,7 @@ func TestCheckedCatchesEveryFlippedBit(t *testing.T) {
 		payload = append(payload, noise(1, size)...)
 	}
 	for bit := range 8 * wire.Len() {
-		damaged := &tape{step: []int{3, 1 << 20}[bit%2]}
+		damaged := &loopConn{step: []int{3, 1 << 20}[bit%2]}
 		damaged.Buffer.Write(wire.Bytes())
 		damaged.Bytes()[bit/8] ^= 1 << (bit % 8)
 		reader := transport.Checked(damaged)
@@ -62,7 +63,7 @@ func TestCheckedCatchesEveryFlippedBit(t *testing.T) {
 }
 
 func TestCheckedSurvivesShortWrites(t *testing.T) {
-	c, data := transport.Checked(&tape{step: 1000}), noise(1, 100_000)
+	c, data := transport.Checked(&loopConn{step: 1000}), noise(1, 100_000)
 	if n, full, err := c.Write([][]byte{data}); n != len(data) || full || err != nil {
 		t.Fatalf("Write = %d, %v, %v", n, full, err)
 	}
@@ -73,7 +74,7 @@ func TestCheckedSurvivesShortWrites(t *testing.T) {
 
 // A link takes a short read to mean that it has caught up, and turns to writing.
 func TestCheckedReadsAllRecordsThatArrived(t *testing.T) {
-	c := transport.Checked(&tape{step: 1 << 20})
+	c := transport.Checked(&loopConn{step: 1 << 20})
 	for range 100 {
 		_, _, err := c.Write([][]byte{{1, 2}})
 		must(t, err)

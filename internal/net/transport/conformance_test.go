@@ -21,8 +21,8 @@ import (
 	"github.com/sluice/sluice/internal/net/transport/tcp"
 )
 
-// patience only turns a hang into a failure.
-const patience = 20 * time.Second
+// hangTimeout only turns a hang into a failure.
+const hangTimeout = 20 * time.Second
 
 type opener func(*sim.Network, transport.Bell) (transport.Transport, error)
 
@@ -42,7 +42,7 @@ var cases = map[string]func(t *testing.T, a, b *end){
 	"BoundedBuffer":           testBoundedBuffer,
 	"LastWriteFindsItFull":    testLastWriteFindsItFull,
 	"PollWithoutArm":          testPollWithoutArm,
-	"PeersAreToldApart":       testPeersAreToldApart,
+	"PeersAreDistinguished":   testPeersAreDistinguished,
 	"ArmAfterData":            testArmAfterData,
 	"FillWhileArmed":          testFillWhileArmed,
 	"PollWhileArmed":          testPollWhileArmed,
@@ -141,7 +141,8 @@ func (e *end) hangUp() {
 }
 
 func (e *end) shut() {
-	if e.hangUp(); !e.closed {
+	e.hangUp()
+	if !e.closed {
 		e.closed = true
 		_ = e.Close()
 	}
@@ -165,7 +166,8 @@ func connect(t *testing.T, a, b *end) {
 	for i, s := range []transport.Stream{dialed, accepted} {
 		both.Go(func() (err error) {
 			e := []*end{a, b}[i]
-			if e.conn, err = e.Open(s, e.peer, i == 0); err == nil && e.checked {
+			e.conn, err = e.Open(s, e.peer, i == 0)
+			if err == nil && e.checked {
 				e.conn = transport.Checked(e.conn)
 			}
 			// The stream is the transport's now, so this must not touch the conn.
@@ -176,25 +178,24 @@ func connect(t *testing.T, a, b *end) {
 	must(t, both.Wait())
 }
 
-// poll reports whether Poll names the peer.
-func (e *end) poll() (named bool) {
-	e.Poll(func(peer int) { named = named || peer == e.peer })
-	return named
+// poll reports whether Poll reports the peer.
+func (e *end) poll() (reported bool) {
+	e.Poll(func(peer int) { reported = reported || peer == e.peer })
+	return reported
 }
 
-// spin polls, with no help from the bell, until the peer is named.
+// spin polls, with no help from the bell, until the peer is reported.
 func (e *end) spin() error {
-	for deadline := time.Now().Add(patience); !e.poll(); goruntime.Gosched() {
+	for deadline := time.Now().Add(hangTimeout); !e.poll(); goruntime.Gosched() {
 		if time.Now().After(deadline) {
-			return fmt.Errorf("rank %d: Poll never named the peer", e.rank)
+			return fmt.Errorf("rank %d: Poll never reported the peer", e.rank)
 		}
 	}
 	return nil
 }
 
-// armInSilence arms with nothing to report and no old ring pending, since either
-// would hide a lost one.
-func (e *end) armInSilence() {
+// armWhenIdle arms with nothing to report and no old ring pending, since either would hide a lost one.
+func (e *end) armWhenIdle() {
 	e.Disarm()
 	for range 1000 {
 		e.poll()
@@ -206,15 +207,16 @@ func (e *end) armInSilence() {
 	e.Arm()
 }
 
-// wake relies on an earlier Arm, and returns once the peer is named.
+// wake relies on an earlier Arm, and returns once the peer is reported.
 func (e *end) wake() error {
-	for deadline := time.After(patience); ; e.Arm() {
+	for deadline := time.After(hangTimeout); ; e.Arm() {
 		select {
 		case <-e.bell:
 		case <-deadline:
 			return fmt.Errorf("rank %d slept through its wake-up", e.rank)
 		}
-		if e.Disarm(); e.poll() {
+		e.Disarm()
+		if e.poll() {
 			return nil
 		}
 	}
@@ -253,7 +255,8 @@ func (e *end) expect(want []byte) error {
 	got := make([]byte, len(want))
 	for rest := got; len(rest) > 0; {
 		n, err := e.conn.Read(rest)
-		if rest = rest[n:]; n == 0 && err == nil {
+		rest = rest[n:]
+		if n == 0 && err == nil {
 			err = e.sleep()
 		}
 		if err != nil {
@@ -273,7 +276,8 @@ func (e *end) fill(t *testing.T) []byte {
 	for chunk := noise(1, 100_000); len(taken) < 64<<20; {
 		n, full, err := e.conn.Write([][]byte{chunk})
 		must(t, err)
-		if taken = append(taken, chunk[:n]...); full && n == 0 {
+		taken = append(taken, chunk[:n]...)
+		if full && n == 0 {
 			return taken
 		}
 	}
@@ -299,8 +303,8 @@ func testOrderAndIntegrity(t *testing.T, a, b *end) {
 	must(t, both.Wait())
 }
 
-// exchange writes out and reads in at once. Like a link, it comes back to a
-// direction that is stuck only once Poll has named the peer.
+// exchange writes out and reads in at once. Like a link, it comes back to a direction that is stuck only once Poll has
+// reported the peer.
 func (e *end) exchange(random *rand.Rand, out, in []byte) (err error) {
 	size := func() int { return random.IntN(1 << random.IntN(18)) }
 	buffer := make([]byte, 1<<17)
@@ -314,13 +318,15 @@ func (e *end) exchange(random *rand.Rand, out, in []byte) (err error) {
 				cut := min(size(), len(rest))
 				parts, rest = append(parts, rest[:cut]), rest[cut:]
 			}
-			if n, full, err = e.conn.Write(parts); err != nil {
+			n, full, err = e.conn.Write(parts)
+			if err != nil {
 				return err
 			}
 			out, flushed = out[n:], !full
 		}
 		if !empty {
-			if n, err = e.conn.Read(buffer[:1+size()]); err != nil {
+			n, err = e.conn.Read(buffer[:1+size()])
+			if err != nil {
 				return err
 			}
 			if !bytes.HasPrefix(in, buffer[:n]) {
@@ -380,8 +386,8 @@ func testBoundedBuffer(t *testing.T, a, b *end) {
 	drainAfter(t, a, b, a.fill(t), a.sleep)
 }
 
-// A Conn that buffers may take all of a write and still report full. Only the next write, which
-// has nothing to add, then sends those bytes.
+// A Conn that buffers may take all of a write and still report full. Only the next write, which has nothing to add,
+// then sends those bytes.
 func testLastWriteFindsItFull(t *testing.T, a, b *end) {
 	connect(t, a, b)
 	var written []byte
@@ -390,7 +396,8 @@ func testLastWriteFindsItFull(t *testing.T, a, b *end) {
 		var err error
 		n, full, err = a.conn.Write([][]byte{chunk})
 		must(t, err)
-		if written = append(written, chunk[:n]...); len(written) > 64<<20 {
+		written = append(written, chunk[:n]...)
+		if len(written) > 64<<20 {
 			t.Fatal("the link never filled")
 		}
 	}
@@ -399,16 +406,16 @@ func testLastWriteFindsItFull(t *testing.T, a, b *end) {
 
 func testFillWhileArmed(t *testing.T, a, b *end) {
 	connect(t, a, b)
-	a.armInSilence()
+	a.armWhenIdle()
 	drainAfter(t, a, b, a.fill(t), a.wake)
 }
 
 func testPollWithoutArm(t *testing.T, a, b *end) {
 	connect(t, a, b)
-	b.armInSilence()
+	b.armWhenIdle()
 	b.Disarm()
 	if b.poll() {
-		t.Error("Poll keeps naming an idle peer, so its caller could never sleep")
+		t.Error("Poll keeps reporting an idle peer, so its caller could never sleep")
 	}
 	must(t, a.send([]byte("x")))
 	must(t, b.spin())
@@ -417,7 +424,7 @@ func testPollWithoutArm(t *testing.T, a, b *end) {
 	must(t, b.spin())
 }
 
-func testPeersAreToldApart(t *testing.T, a, b *end) {
+func testPeersAreDistinguished(t *testing.T, a, b *end) {
 	a2, b2 := *a, *b
 	a2.rank, b2.rank = 5, 6
 	connect(t, a, b)
@@ -425,7 +432,7 @@ func testPeersAreToldApart(t *testing.T, a, b *end) {
 	defer a2.hangUp()
 	defer b2.hangUp()
 	for i, pair := range [][2]*end{{a, b}, {&a2, &b2}} {
-		b.armInSilence()
+		b.armWhenIdle()
 		must(t, pair[0].send([]byte{byte(i)}))
 		must(t, pair[1].wake())
 		must(t, pair[1].expect([]byte{byte(i)}))
@@ -434,17 +441,17 @@ func testPeersAreToldApart(t *testing.T, a, b *end) {
 
 func testArmAfterData(t *testing.T, a, b *end) {
 	connect(t, a, b)
-	b.armInSilence()
+	b.armWhenIdle()
 	b.Disarm()
 	must(t, a.send([]byte("x")))
 	must(t, b.sleep())
 }
 
-// Whoever polls may take the very event that was to ring the bell.
+// A poll may consume the event that was to ring the bell.
 func testPollWhileArmed(t *testing.T, a, b *end) {
 	connect(t, a, b)
 	for range 20 {
-		b.armInSilence()
+		b.armWhenIdle()
 		must(t, a.send([]byte("x")))
 		must(t, b.spin())
 		must(t, b.expect([]byte("x")))
@@ -490,13 +497,13 @@ func untilError(t *testing.T, e *end, call func() (stuck bool, err error)) {
 
 func testDataThenClose(t *testing.T, a, b *end) {
 	connect(t, a, b)
-	b.armInSilence()
+	b.armWhenIdle()
 	data := noise(1, 5000)
 	must(t, a.send(data))
 	a.shut()
 	must(t, b.wake())
 	// The close must be known, where it can be, while the data is still unread.
-	b.armInSilence()
+	b.armWhenIdle()
 	must(t, b.expect(data))
 	untilError(t, b, func() (bool, error) {
 		n, err := b.conn.Read(data)
@@ -509,7 +516,7 @@ func testDataThenClose(t *testing.T, a, b *end) {
 
 func testCloseWakesWriter(t *testing.T, a, b *end) {
 	connect(t, a, b)
-	a.armInSilence()
+	a.armWhenIdle()
 	data := a.fill(t)
 	b.hangUp()
 	must(t, a.wake())
@@ -560,18 +567,18 @@ func testCloseInterruptsStream(t *testing.T, a, b *end) {
 	must(t, readers.Wait())
 }
 
-type alienStream struct {
+type foreignStream struct {
 	io.ReadWriter
 	closed bool
 }
 
-func (s *alienStream) Close() error {
+func (s *foreignStream) Close() error {
 	s.closed = true
 	return nil
 }
 
 func testFailedOpenClosesStream(t *testing.T, a, _ *end) {
-	s := &alienStream{}
+	s := &foreignStream{}
 	if _, err := a.Open(s, 1, true); err == nil || !s.closed {
 		t.Errorf("Open: %v; stream closed: %v", err, s.closed)
 	}

@@ -6,7 +6,7 @@ import (
 	"syscall"
 )
 
-// OutOfDescriptors reports whether a call has failed for want of a file descriptor.
+// OutOfDescriptors reports whether a call failed because no file descriptor was available.
 func OutOfDescriptors(err error) bool {
 	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
 }
@@ -18,12 +18,12 @@ func DescriptorLimit() uint64 {
 	return limit.Cur
 }
 
-// Shortage completes "the process is ...". Go has raised the soft limit to the hard one already.
+// Shortage describes a lack of descriptors, to follow "the process is". Go has already raised the soft limit.
 func Shortage() string {
 	return fmt.Sprintf("out of file descriptors, at a limit of %d; raise it with ulimit -n, or close some", DescriptorLimit())
 }
 
-// ExplainShortage adds what to do to an error that comes of having no descriptor.
+// ExplainShortage adds advice to an error that was caused by a lack of descriptors.
 func ExplainShortage(err error) error {
 	if OutOfDescriptors(err) {
 		return fmt.Errorf("%w: the process is %s", err, Shortage())

@@ -5,36 +5,35 @@ import (
 	"sync"
 )
 
-// MaxPendingConns is how many callers a listener lets wait: every rank at once, and some strangers.
+// MaxPendingConns is how many unauthenticated connections a listener keeps: one for every rank, and some to spare.
 func MaxPendingConns(ranks int) int { return ranks + 64 }
 
-// A PendingConns holds the callers that have not proved themselves yet, and bounds what they
-// cost by dropping the oldest. A rank that is dropped by mistake calls again. The zero
-// value is empty, and it is safe for concurrent use.
+// PendingConns holds the connections that have not authenticated yet. It bounds their cost by dropping the oldest, and
+// a rank that is dropped dials again. The zero value is empty, and it is safe for concurrent use.
 type PendingConns[T comparable] struct {
 	mu      sync.Mutex
 	waiting []T // Oldest first.
 }
 
-// Enter adds a caller.
-func (l *PendingConns[T]) Enter(caller T) {
+// Enter adds a connection.
+func (l *PendingConns[T]) Enter(conn T) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.waiting = append(l.waiting, caller)
+	l.waiting = append(l.waiting, conn)
 }
 
-// Leave removes a caller, and reports whether it was still there.
-func (l *PendingConns[T]) Leave(caller T) bool {
+// Leave removes a connection, and reports false if it had been removed already.
+func (l *PendingConns[T]) Leave(conn T) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	at := slices.Index(l.waiting, caller)
+	at := slices.Index(l.waiting, conn)
 	if at >= 0 {
 		l.waiting = slices.Delete(l.waiting, at, at+1)
 	}
 	return at >= 0
 }
 
-// Evict removes all but the newest keep callers, and returns them to be hung up on.
+// Evict removes all but the newest keep connections, and returns them for the caller to close.
 func (l *PendingConns[T]) Evict(keep int) []T {
 	l.mu.Lock()
 	defer l.mu.Unlock()

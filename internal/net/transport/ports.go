@@ -16,11 +16,11 @@ const AnyPort = "any"
 type Ports struct {
 	// Low and High are both included.
 	Low, High int
-	// Reserved are left free for rank 0, which the other ranks will look for there.
+	// Reserved lists the ports to leave free, because the other ranks will look for rank 0 on them.
 	Reserved []int
 }
 
-// ParsePorts reads LOW-HIGH. [Ports.Check] judges the numbers.
+// ParsePorts parses LOW-HIGH. [Ports.Check] validates the numbers.
 func ParsePorts(text string) (Ports, error) {
 	if text == AnyPort {
 		return Ports{}, nil
@@ -34,7 +34,7 @@ func ParsePorts(text string) (Ports, error) {
 	return Ports{Low: low, High: high}, nil
 }
 
-// Check says what is wrong with the range, on any machine.
+// Check returns an error if the range could not be valid on any host.
 func (p Ports) Check() error {
 	switch {
 	case !p.Confined():
@@ -46,7 +46,7 @@ func (p Ports) Check() error {
 	return nil
 }
 
-// Confined reports whether there is a range.
+// Confined reports whether a range was given.
 func (p Ports) Confined() bool { return p.Low != 0 || p.High != 0 }
 
 // Candidates yields the ports to try, lowest first. With no range that is 0, for which the kernel picks one.

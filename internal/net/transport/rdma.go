@@ -2,20 +2,19 @@ package transport
 
 import "errors"
 
-// ErrNotRegistered means that a put lies outside the memory of its key.
-var ErrNotRegistered = errors.New("a put lies outside the peer's registered memory")
+// ErrNotRegistered means that an RDMA write is outside the memory of its key.
+var ErrNotRegistered = errors.New("an RDMA write is outside the peer's registered memory")
 
-// ErrNotLocked means that registering memory failed in a way that may pass, as when the
-// process has locked all the memory that it may.
+// ErrNotLocked means that a memory registration failed for a reason that may be temporary, such as ulimit -l.
 var ErrNotLocked = errors.New("the memory cannot be locked")
 
-// Memory is a range of the host's memory or of a GPU's.
+// Memory is a range of host memory or of device memory. A transport only passes a device's address on to its NIC.
 type Memory struct {
 	Host []byte
-	// Device is an address on a GPU, or 0.
+	// Device is an address in a GPU's memory, or 0.
 	Device      uintptr
 	DeviceBytes int64
-	// InContext, for a GPU's memory, calls f with that GPU's context current.
+	// InContext is set for device memory. It calls f with that device's context current.
 	InContext func(f func()) error
 }
 
@@ -25,7 +24,7 @@ func (m Memory) OnGPU() bool { return m.Device != 0 }
 // Bytes returns the size of the memory.
 func (m Memory) Bytes() int64 { return int64(len(m.Host)) + m.DeviceBytes }
 
-// Part returns some bytes from an offset.
+// Part returns the range of the given length that starts at offset.
 func (m Memory) Part(offset, bytes int64) Memory {
 	if m.OnGPU() {
 		m.Device, m.DeviceBytes = m.Device+uintptr(offset), bytes
@@ -35,37 +34,33 @@ func (m Memory) Part(offset, bytes int64) Memory {
 	return m
 }
 
-// A Registrar is a Transport that can expose memory to remote writes. Its Conns
-// are Putters.
+// A Registrar is a Transport that can register memory for RDMA writes. Its Conns are Putters.
 type Registrar interface {
 	// Register is safe for concurrent use, and may take long.
 	Register(memory Memory) (Registration, error)
-	// Try is as Register. It puts src into dst, both of this process, in the way that a
-	// peer would.
+	// Try tests an RDMA write from src to dst, both in this process. It is safe for concurrent use, and may take long.
 	Try(dst, src Memory) error
 }
 
-// A Registration is memory that puts can read and write.
+// A Registration is memory that can be the source or the destination of RDMA writes.
 type Registration interface {
 	// Key is what a peer needs to write the memory.
 	Key() []byte
-	// Close is as Register. Closing the Transport does it too.
+	// Close is safe for concurrent use, and may take long. Closing the Transport closes its registrations too.
 	Close()
 }
 
-// A Putter is a Conn that can write a peer's registered memory directly.
+// A Putter is a Conn that can do RDMA writes, which UCX calls puts, to a peer's registered memory.
 //
-// Nothing checks a put where it lands, so memory whose key a peer has is safe only
-// once that peer says so, or has died and been revoked.
+// The destination cannot check an RDMA write. So once a peer has a key, the memory is safe to reuse only after that
+// peer has confirmed that its writes have ended, or has died and been revoked.
 type Putter interface {
-	// Put starts to write src, which lies in from, at an offset of the memory with
-	// the given key. A later Poll calls done once the bytes are visible there, or the
-	// put has failed; src belongs to the transport until then. The bytes of a put that
-	// has failed may still arrive.
+	// Put starts to write src, which is part of from, at an offset in the memory with the given key. A later Poll calls
+	// done once the bytes are visible there or the write has failed. src belongs to the transport until then. The bytes
+	// of a failed write may still arrive.
 	Put(key []byte, offset int64, from Registration, src Memory, done func(error))
-	// CanPut says why this connection should have no puts, or none of a GPU's memory.
+	// CanPut returns why the connection should not carry RDMA writes, or nil. With onGPU, it asks about GPUDirect.
 	CanPut(onGPU bool) error
-	// Revoke breaks the Conn to a peer that has died, and drops those of its puts that
-	// are still on their way. It may follow Close.
+	// Revoke breaks the Conn to a peer that has died, and drops that peer's RDMA writes in flight. It may follow Close.
 	Revoke()
 }

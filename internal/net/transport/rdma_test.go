@@ -35,7 +35,7 @@ func newPutPair(t *testing.T, a, b *end, dst, src []byte) *putPair {
 // start puts the source at an offset, and returns a function that waits for the result.
 func (p *putPair) start(offset int64) (wait func() error) {
 	var results []error
-	p.a.armInSilence()
+	p.a.armWhenIdle()
 	p.a.conn.(transport.Putter).Put(p.to.Key(), offset, p.from, p.src, func(err error) { results = append(results, err) })
 	if len(results) > 0 {
 		p.t.Fatal("Put called done itself")
@@ -48,7 +48,7 @@ func (p *putPair) start(offset int64) (wait func() error) {
 			case <-p.a.bell:
 			case <-p.b.bell:
 				e = p.b
-			case <-time.After(patience):
+			case <-time.After(hangTimeout):
 				p.t.Fatal("no ring for a put")
 			}
 			e.poll()

@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// An address has this long to itself before the next is tried too: connectLead until its
-	// host answers, and then proofLead, which a busy process may need.
+	// The next address is tried in parallel once the current one has taken connectHeadStart to connect, or
+	// proofHeadStart to authenticate. The latter is longer because the peer's process may be busy.
 	connectHeadStart = 200 * time.Millisecond
 	proofHeadStart   = 2 * time.Second
 
@@ -17,19 +17,17 @@ const (
 	longestPause  = 500 * time.Millisecond
 )
 
-// A Search finds which of a peer's addresses leads to it.
+// A Search finds which of a peer's addresses reaches it.
 type Search struct {
 	Connect func(ctx context.Context, addr string) (Stream, error)
-	// Prove finds out who has answered, and returns the stream to use from then on.
-	// Closing s interrupts it.
+	// Prove authenticates the other end, and returns the stream to use from then on. Closing s interrupts it.
 	Prove func(s Stream) (Stream, error)
 	// Retry says whether an address is worth trying again after an error.
 	Retry func(error) bool
 }
 
-// Run tries the addresses in turn, without letting a silent one hold up the rest, and
-// returns the first that is proved. It fails once all have failed for good or ctx has
-// ended, with an error for each.
+// Run tries the addresses in order, without letting a silent one delay the rest, and returns the first that passes
+// Prove. If all fail permanently or ctx ends, it returns an error for each address that it tried.
 func (s Search) Run(ctx context.Context, addrs []string) (found Stream, addr string, errs []error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -44,64 +42,67 @@ func (s Search) Run(ctx context.Context, addrs []string) (found Stream, addr str
 			break
 		}
 		tried++
-		turnOver := make(chan struct{})
-		lead := time.AfterFunc(connectHeadStart, sync.OnceFunc(func() { close(turnOver) }))
-		defer lead.Stop()
+		tryNext := make(chan struct{})
+		headStart := time.AfterFunc(connectHeadStart, sync.OnceFunc(func() { close(tryNext) }))
+		defer headStart.Stop()
 		tries.Go(func() {
-			stream, err := s.tryRepeatedly(ctx, candidate, lead)
-			if errs[i] = err; err != nil {
+			stream, err := s.tryRepeatedly(ctx, candidate, headStart)
+			if err != nil {
+				errs[i] = err
 				return
 			}
 			first.Do(func() { found, addr, stream = stream, candidate, nil })
-			if cancel(); stream != nil {
+			cancel()
+			if stream != nil {
 				_ = stream.Close()
 			}
 		})
 		if i < len(addrs)-1 {
 			select {
-			case <-turnOver:
+			case <-tryNext:
 			case <-ctx.Done():
 			}
 		}
 	}
-	if tries.Wait(); found != nil {
+	tries.Wait()
+	if found != nil {
 		return found, addr, nil
 	}
 	return nil, "", errs[:tried]
 }
 
-func (s Search) tryRepeatedly(ctx context.Context, addr string, lead *time.Timer) (Stream, error) {
-	var telling error
+func (s Search) tryRepeatedly(ctx context.Context, addr string, headStart *time.Timer) (Stream, error) {
+	var lastErr error
 	for pause := shortestPause; ; pause = min(2*pause, longestPause) {
-		stream, err := s.try(ctx, addr, lead)
+		stream, err := s.try(ctx, addr, headStart)
 		if err == nil {
 			return stream, nil
 		}
-		lead.Reset(0)
+		headStart.Reset(0)
 		if ctx.Err() == nil && !s.Retry(err) {
 			return nil, err
 		}
-		if ctx.Err() == nil || telling == nil {
-			telling = err
+		if ctx.Err() == nil || lastErr == nil {
+			lastErr = err
 		}
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
-			return nil, abandonedError{last: telling, cause: ctx.Err()}
+			return nil, abandonedError{last: lastErr, cause: ctx.Err()}
 		}
 	}
 }
 
-func (s Search) try(ctx context.Context, addr string, lead *time.Timer) (Stream, error) {
+func (s Search) try(ctx context.Context, addr string, headStart *time.Timer) (Stream, error) {
 	stream, err := s.Connect(ctx, addr)
 	if err != nil {
 		return nil, err
 	}
-	lead.Reset(proofHeadStart)
+	headStart.Reset(proofHeadStart)
 	stop := context.AfterFunc(ctx, func() { _ = stream.Close() })
 	proved, err := s.Prove(stream)
 	if !stop() {
-		// The stream is being closed, even if the proof got to its end.
+		// The stream is being closed, even if Prove succeeded.
 		err = ctx.Err()
 	}
 	if err != nil {
@@ -111,7 +112,7 @@ func (s Search) try(ctx context.Context, addr string, lead *time.Timer) (Stream,
 	return proved, nil
 }
 
-// An abandonedError try reads as the last thing that went wrong with it, but is its context's error.
+// An abandonedError has the text of an address's last failure, and wraps the error of the context that has ended.
 type abandonedError struct{ last, cause error }
 
 func (a abandonedError) Error() string { return a.last.Error() }

@@ -4,23 +4,25 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"slices"
 	"strings"
 	"sync"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
-// connectTime bounds one try to connect. The kernel would space its own further and
-// further apart, and so be slow to notice that a network has healed.
+// connectTime limits one attempt to connect. The kernel's own retries back off, so they are slow to notice a recovery.
 const connectTime = 4 * time.Second
 
-// Sockets is an Endpoint on the kernel's stream sockets. It may have several addresses,
-// which Addr joins with commas and [Candidates] parts again.
+// Sockets is an Endpoint on the kernel's stream sockets. It may have several addresses, which Addr joins with commas
+// and [Candidates] splits again.
 type Sockets struct {
 	listeners []net.Listener
-	// accepted has a sender for each listener, which Close ends by closing closed.
+	// One goroutine for each listener sends on accepted, until Close closes the channel closed.
 	accepted  chan acceptResult
 	closed    chan struct{}
 	accepting sync.WaitGroup
@@ -32,8 +34,8 @@ type acceptResult struct {
 	err  error
 }
 
-// Listen returns an Endpoint for the network "tcp" or "unix". It leaves out an address
-// that the machine does not have yet, or any more, unless that leaves none.
+// Listen returns an Endpoint for the network "tcp" or "unix". It skips an address that the host does not currently
+// have, unless that would leave none.
 func Listen(network string, addrs ...string) (*Sockets, error) {
 	// setTCPOptions sets up keep-alive, and Go's own settings must not replace that.
 	config := net.ListenConfig{KeepAlive: -1, Control: setTCPOptions}
@@ -75,7 +77,7 @@ func (s *Sockets) Addr() string {
 	return strings.Join(addrs, ",")
 }
 
-// Candidates returns the addresses in what another end's Addr gave, for Dial.
+// Candidates splits the Addr of another Sockets into addresses for Dial.
 func (*Sockets) Candidates(addr string) []string { return strings.Split(addr, ",") }
 
 // Candidates returns the addresses that may lead to addr, best first.
@@ -86,7 +88,7 @@ func Candidates(from Endpoint, addr string) []string {
 	return []string{addr}
 }
 
-// Prefer puts a host first in what the Addr of TCP sockets gave. It leaves anything else as it is.
+// Prefer moves a host to the front of the Addr of TCP Sockets. It returns any other addr unchanged.
 func Prefer(addr, host string) string {
 	addrs := strings.Split(addr, ",")
 	at := slices.IndexFunc(addrs, func(a string) bool { return strings.HasPrefix(a, net.JoinHostPort(host, "")) })
@@ -101,7 +103,7 @@ func (s *Sockets) Dial(ctx context.Context, addr string) (Stream, error) {
 	return Connect(ctx, s.listeners[0].Addr().Network(), addr)
 }
 
-// Connect makes one try to connect a socket.
+// Connect makes one attempt to connect a socket.
 func Connect(ctx context.Context, network, addr string) (net.Conn, error) {
 	dialer := net.Dialer{KeepAlive: -1, Control: setTCPOptions, Timeout: connectTime}
 	conn, err := dialer.DialContext(ctx, network, addr)
@@ -131,4 +133,51 @@ func (s *Sockets) Close() (err error) {
 		s.accepting.Wait()
 	})
 	return err
+}
+
+const (
+	// optionLongestRetransmission is TCP_RTO_MAX_MS, which came with Linux 6.15.
+	optionLongestRetransmission = 44
+	longestRetransmissionMillis = 1000
+	// giveUpMillis is twelve days. The kernel's sums overflow near twice that.
+	giveUpMillis = math.MaxInt32 / 2
+	// keepAliveSeconds is well below the time after which firewalls and NATs forget an idle connection.
+	keepAliveSeconds = 15
+)
+
+// setTCPOptions makes a TCP socket survive any partition that the watchdog tolerates, and recover soon after it. By
+// default the kernel gives up after a quarter of an hour, and backs off for up to two minutes between retransmissions.
+//
+// It also turns on keep-alive, only so that firewalls see traffic. With a user timeout set, unanswered keep-alives do
+// not end the connection. Accepted sockets inherit all these options.
+func setTCPOptions(network, _ string, socket syscall.RawConn) error {
+	if !strings.HasPrefix(network, "tcp") {
+		return nil
+	}
+	return socket.Control(func(fd uintptr) {
+		// Without this, the other options would make the kernel give up sooner.
+		if err := unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, giveUpMillis); err != nil {
+			return
+		}
+		_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, optionLongestRetransmission, longestRetransmissionMillis)
+		_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, keepAliveSeconds)
+		_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, keepAliveSeconds)
+		_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1)
+	})
+}
+
+// Unreachable reports whether a dial failed with no answer from the remote host, so that a later one may succeed.
+func Unreachable(err error) bool {
+	var timeout net.Error
+	if errors.As(err, &timeout) && timeout.Timeout() {
+		return true
+	}
+	for _, errno := range []syscall.Errno{
+		syscall.ENETUNREACH, syscall.EHOSTUNREACH, syscall.ENETDOWN, syscall.EHOSTDOWN, syscall.EADDRNOTAVAIL,
+	} {
+		if errors.Is(err, errno) {
+			return true
+		}
+	}
+	return false
 }

@@ -9,13 +9,13 @@ import (
 	"github.com/sluice/sluice/internal/net/transport/sim"
 )
 
-// sealed encrypts each stream before it is opened, as the handshake does under -ll:tls.
-type sealed struct {
+// tlsTransport encrypts each stream before it is opened, as the handshake does under -ll:tls.
+type tlsTransport struct {
 	transport.Transport
 	key *auth.Key
 }
 
-func (s sealed) Open(stream transport.Stream, peer int, dialed bool) (transport.Conn, error) {
+func (s tlsTransport) Open(stream transport.Stream, peer int, dialed bool) (transport.Conn, error) {
 	socket, isSocket := stream.(net.Conn)
 	if !isSocket {
 		return s.Transport.Open(stream, peer, dialed)
@@ -32,6 +32,6 @@ func TestTLSConforms(t *testing.T) {
 	key := auth.NewKey([]byte("secret"))
 	conform(t, transport.TCP, func(n *sim.Network, b transport.Bell) (transport.Transport, error) {
 		plain, err := networks[transport.TCP](n, b)
-		return sealed{plain, key}, err
+		return tlsTransport{plain, key}, err
 	})
 }

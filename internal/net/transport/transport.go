@@ -1,6 +1,10 @@
-// Package transport is the interface to the networks that carry a rank's bytes.
-// A transport is thin: it orders bytes and reports readiness. Framing, credits,
-// buffers and authentication lie above it.
+// Package transport defines the interface to the networks that carry a rank's bytes. A transport only delivers bytes in
+// order and reports readiness. Framing, credit, buffers and authentication belong to the packages above.
+//
+//   - transport.go and rdma.go have the interfaces, which packages shm, tcp, ucx and sim implement.
+//   - socket.go, ports.go and descriptors.go have what all users of the kernel's sockets share.
+//   - search.go finds which address reaches a peer, and pending.go limits the unauthenticated connections.
+//   - checksum.go adds CRC32C to any connection.
 package transport
 
 import (
@@ -29,8 +33,7 @@ func (n Network) String() string {
 // ErrRefused means that nothing listens at an address.
 var ErrRefused = errors.New("connection refused")
 
-// ErrNoPath means that both ends of a stream have found, in Open, that its
-// network does not join them. Another may.
+// ErrNoPath means that both ends have found, in Open, that the network does not connect them. Another network may.
 var ErrNoPath = errors.New("no path")
 
 // A Stream is a new connection. Its calls block, and Close interrupts them.
@@ -48,49 +51,44 @@ type Endpoint interface {
 
 // A Transport turns streams into connections for the data path.
 //
-// Open is safe for concurrent use. The caller serialises the other methods here
-// with each other and with those of every Conn, and none of them blocks. It
-// closes every Conn before it closes the Transport.
+// Open is safe for concurrent use. The caller serialises the other methods here with each other and with those of every
+// Conn, and none of them blocks. The caller closes every Conn before it closes the Transport.
 type Transport interface {
 	Endpoint
 	Network() Network
-	// Open takes over a stream, even on failure, once the handshake on it has
-	// ended. Both ends call it, and it may block until the stream is closed.
+	// Open takes ownership of an authenticated stream, even on failure. Both ends call it. It may block, and closing
+	// the stream interrupts it.
 	Open(s Stream, peer int, dialed bool) (Conn, error)
-	// Poll names each peer whose Conn may have changed since a Read found
-	// nothing or a Write found it full. It may name others too.
+	// Poll calls ready for each peer whose Conn may have changed since a Read found nothing or a Write found it full.
+	// It may also call ready for other peers.
 	Poll(ready func(peer int))
-	// Arm asks for one ring of the transport's Bell as soon as Poll has
-	// something to report, which may be at once.
+	// Arm asks the transport to ring its Bell once, as soon as Poll has something to report. That may be at once.
 	Arm()
-	// Disarm spares the cost of a ring that is no longer needed.
+	// Disarm cancels Arm, to save the cost of a wake-up that is no longer needed.
 	Disarm()
 }
 
-// A Conn is an ordered, reliable stream of bytes to one peer. What the peer has
-// not read stays in a buffer of bounded size.
+// A Conn is an ordered, reliable stream of bytes to one peer. Unread bytes stay in a buffer of bounded size.
 type Conn interface {
-	// Read returns 0 and no error when there is nothing to read, and an error
-	// when the peer has closed and everything before that has been read.
+	// Read returns 0 and no error when there is nothing to read. It returns an error once the peer has closed and all
+	// its bytes have been read.
 	Read(p []byte) (int, error)
-	// Write takes a prefix of the bytes in parts, and does not keep parts. If it
-	// reports full, call it again after Poll names the peer, even with nothing
-	// to add.
+	// Write accepts a prefix of the bytes in parts, and does not keep parts. If it reports full, call it again after
+	// Poll reports the peer, even with nothing more to write.
 	Write(parts [][]byte) (n int, full bool, err error)
 	Close() error
 }
 
-// An Inspector is a Conn that can say, for a report, what it runs over and what the
-// kernel knows of it.
+// An Inspector is a Conn that can describe its device and its state in the kernel, for the watchdog's reports.
 type Inspector interface {
 	// Inspect is safe for concurrent use, also after Close.
 	Inspect() string
 }
 
-// A Bell wakes the goroutine that polls. Rings that nobody has heard yet merge.
+// A Bell wakes the goroutine that polls. Several rings before it wakes count as one.
 type Bell chan struct{}
 
-// NewBell returns a silent Bell.
+// NewBell returns a Bell that has not rung.
 func NewBell() Bell { return make(Bell, 1) }
 
 // Ring never blocks.
@@ -99,4 +97,33 @@ func (b Bell) Ring() {
 	case b <- struct{}{}:
 	default:
 	}
+}
+
+// A Guardable is a Conn that can read and write the application's own memory, which may fault.
+type Guardable interface {
+	// Guarded returns a form of the same connection that survives faults, or nil if it has none. After a fault, Read
+	// and Write count the bytes before it, and that call or the next returns syscall.EFAULT. The fault may be in any of
+	// the bytes that were not counted.
+	Guarded() Conn
+}
+
+// Length returns the number of bytes in parts.
+func Length(parts [][]byte) int {
+	n := 0
+	for _, part := range parts {
+		n += len(part)
+	}
+	return n
+}
+
+// Gather appends the bytes of part and then of parts to b, until b has limit bytes. It returns b and what is left.
+func Gather(b []byte, limit int, part []byte, parts [][]byte) (_, _ []byte, _ [][]byte) {
+	for len(b) < limit && len(part)+len(parts) > 0 {
+		if len(part) == 0 {
+			part, parts = parts[0], parts[1:]
+		}
+		take := min(limit-len(b), len(part))
+		b, part = append(b, part[:take]...), part[take:]
+	}
+	return b, part, parts
 }

@@ -6,7 +6,7 @@ import (
 	"unicode/utf8"
 )
 
-// ErrMalformed is a body that is too short, too long or out of range.
+// ErrMalformed means that a frame's body is too short or too long, or has a field that is out of range.
 var ErrMalformed = errors.New("malformed frame")
 
 // A Body is a frame's body under construction. Its methods append a field.
@@ -47,8 +47,7 @@ func (b Body) Text(s string, limit int) Body {
 	return append(b.Uint32(uint32(len(s))), s...)
 }
 
-// A Reader takes a body apart. After a read past the end, every read gives
-// zero and End fails, so a parser checks once.
+// A Reader decodes a body. After a read past the end, every read returns zero and End fails, so a parser checks once.
 type Reader struct {
 	rest   []byte
 	broken bool
@@ -87,7 +86,7 @@ func (r *Reader) Int32() int32 { return int32(r.Uint32()) }
 // Int64 reads eight bytes.
 func (r *Reader) Int64() int64 { return int64(r.Uint64()) }
 
-// Bytes returns the next n bytes, which belong to the body, or nil.
+// Bytes returns the next n bytes without copying them, or nil if there are fewer.
 func (r *Reader) Bytes(n int) []byte {
 	if n < 0 || n > len(r.rest) {
 		r.Fail()
@@ -96,7 +95,7 @@ func (r *Reader) Bytes(n int) []byte {
 	return r.fixed(n)
 }
 
-// Text reads what [Body.Text] wrote. The result belongs to the body.
+// Text reads what [Body.Text] wrote, without copying it.
 func (r *Reader) Text() []byte { return r.Bytes(int(r.Uint32())) }
 
 // Len returns the number of unread bytes.

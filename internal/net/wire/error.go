@@ -13,11 +13,10 @@ const (
 	maxCulprits   = 256
 )
 
-// AppendError encodes e, which may be nil. Of a verdict's report it keeps the cause,
-// the culprits and the cure.
+// AppendError encodes e, which may be nil. Of a verdict's report it keeps the cause, the culprits and the rerun flags.
 func AppendError(b Body, e *fault.Error) Body { return AppendLongError(b, e, maxTextBytes) }
 
-// AppendLongError is Append for a body that need not fit a frame.
+// AppendLongError is like AppendError, with a limit of textBytes on the text. The result may not fit a frame.
 func AppendLongError(b Body, e *fault.Error, textBytes int) Body {
 	if e == nil {
 		return b.Uint8(0)
@@ -35,7 +34,7 @@ func AppendLongError(b Body, e *fault.Error, textBytes int) Body {
 	return b
 }
 
-// ReadError decodes what Append wrote.
+// ReadError decodes what AppendError or AppendLongError wrote.
 func ReadError(r *Reader) *fault.Error {
 	code := fault.Code(r.Uint8())
 	if code == 0 {

@@ -56,7 +56,7 @@ func TestErrorKeepsItsMeaning(t *testing.T) {
 	}
 }
 
-func TestVerdictTravelsInOutline(t *testing.T) {
+func TestVerdictKeepsOnlyItsSummary(t *testing.T) {
 	outline := watchdog.Report{Cause: watchdog.OBCount, Culprits: []int{0, 70_000}, Rerun: "-gex:obcount 7"}
 	whole := outline
 	whole.Evidence = []string{"stays behind"}

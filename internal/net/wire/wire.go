@@ -1,32 +1,29 @@
-// Package wire defines the frames that ranks exchange: the header, the kinds
-// and their credit classes. Each protocol owns the bodies of its own kinds.
-// All integers are little-endian.
+// Package wire defines the frames that ranks exchange: the header, the kinds and their credit classes (wire.go), and
+// the encoding of fields (body.go) and errors (error.go). Each protocol defines the bodies of its own kinds. All
+// integers are little-endian.
 package wire
 
 import "encoding/binary"
 
-// Version is that of the whole protocol, shared-memory layouts included. Ranks
-// of different versions refuse each other.
+// Version identifies the whole protocol, including shared-memory layouts. Ranks of different versions do not connect.
 const Version = 4
 
 const (
 	// HeaderBytes is the size of a header: the kind, then a 24-bit body length.
 	HeaderBytes = 4
-	// MaxBodyBytes limits the body of every frame but a Fragment, so that a
-	// partly received one fits a small buffer.
+	// MaxBodyBytes limits the body of every frame but a Fragment, so that a partly received frame fits a small buffer.
 	MaxBodyBytes = 4096 - HeaderBytes
-	// FragmentBytes is the length of each Fragment but an item's last.
+	// FragmentBytes is the length of each Fragment of an item but the last.
 	FragmentBytes = 1 << 20
 )
 
 // A Kind says what a frame holds.
 type Kind uint8
 
-// An item is a payload of any size. It travels as an opening frame of class
-// Data, whose body starts with the payload's size, and then in Fragments.
-// Other frames may come between those, but other items may not.
+// An item is a payload of any size. It is sent as an opening frame of class Data, whose body starts with the payload's
+// size, and then as Fragments. Control frames may come between those, but other items may not.
 const (
-	Credit   Kind = 1 // a class and the running total of its frames dealt with
+	Credit   Kind = 1 // a class and the running total of its handled frames
 	Fragment Kind = 2 // the next bytes of the open item
 	Abort    Kind = 3 // the open item ends early
 	Reject   Kind = 4 // an item's number and why it failed
@@ -36,7 +33,7 @@ const (
 	Done     Kind = 7 // the result of a Request
 	StopCopy Kind = 8 // cancels a Request
 
-	Bind      Kind = 9 // tells the owner of a user event that a trigger waits for it, or no longer does
+	Bind      Kind = 9 // informs the owner of a user event that a trigger waits for it, or no longer does
 	Subscribe Kind = 11
 	Trigger   Kind = 12 // the result of an event that was subscribed to
 	Fire      Kind = 13 // asks the owner of a user event to fire it
@@ -49,49 +46,47 @@ const (
 
 	// A spawn takes credit by its size, which package task accounts for.
 	Spawn      Kind = 19
-	LongSpawn  Kind = 20 // opens an item: the same, too long for a frame
+	LongSpawn  Kind = 20 // opens an item: a Spawn that is too long for a frame
 	Result     Kind = 21
 	LongResult Kind = 22
 	StopTask   Kind = 23
 
-	Offer    Kind = 24 // opens an item: where on a GPU to fetch a copy from, by CUDA IPC
-	Unshare  Kind = 25 // asks a rank to close what it has opened for that
+	Offer    Kind = 24 // opens an item: the IPC handle of a copy's source, for the receiver to read from
+	Unshare  Kind = 25 // asks a rank to close the IPC handles that it has opened
 	Unshared Kind = 26
 
-	Reserve Kind = 27 // opens an item with no payload: where its remote writes will go
-	Grant   Kind = 28 // the key for those
+	Reserve Kind = 27 // opens an item with no payload: the destination of its RDMA writes
+	Grant   Kind = 28 // the remote key for those writes
 	Written Kind = 29 // how many more of their bytes are visible, and whether that is all
 
-	// A spawn that is too large for credit goes only into room that its receiver has set aside.
+	// A spawn that is too large for credit is sent only once its receiver has reserved room for it.
 	AskRoom    Kind = 30 // the size of its argument, and its priority
 	Room       Kind = 31 // the answer
 	LargeSpawn Kind = 32 // opens an item: the spawn
-	ReturnRoom Kind = 33 // no spawn has gone into that room, and none will
+	ReturnRoom Kind = 33 // gives up reserved room that no spawn has used
 
 	// Kinds is one more than the highest kind.
 	Kinds = 34
 )
 
-// A Class is a set of kinds that share a window of credit, counted in frames.
-// Classes are apart so that one which is used up never blocks another.
+// A Class is a set of kinds that share a window of credit, counted in frames. Each class has its own window, so that a
+// class which runs out of credit never blocks another.
 type Class uint8
 
 // The classes.
 const (
-	// Reply frames need no credit: each answers a frame that had some.
+	// Reply frames need no credit, because each answers a frame that had credit.
 	Reply Class = iota
-	// Data credit returns once an item's bytes are visible, and so doubles as
-	// its acknowledgement.
+	// Data credit is returned once an item's bytes are visible, so it is also the item's acknowledgement.
 	Data
-	// Work credit returns when the operation that was asked for has ended.
+	// Work credit is returned when the requested operation has ended.
 	Work
-	// Query credit returns as soon as the frame is read.
+	// Query credit is returned as soon as the frame is read.
 	Query
-	// Message credit does too. It is for the bulk of a collective, which has been
-	// asked for.
+	// Message credit is also returned at once. It is for the bulk data of a collective, which the receiver asked for.
 	Message
-	// RootTask and NestedTask credit counts TaskUnitBytes, and returns when the
-	// task starts. A nested task is one that a task spawned.
+	// RootTask and NestedTask credit is counted in units of TaskUnitBytes, and is returned when the task starts. A
+	// nested task is one that a task spawned.
 	RootTask
 	NestedTask
 
@@ -110,8 +105,8 @@ var classOf = [256]Class{
 // Class returns the class whose credit a frame of this kind takes.
 func (k Kind) Class() Class { return classOf[k] }
 
-// Window returns how many frames of the class a rank may have outstanding at
-// one peer. It shares a fixed budget among the peers, within limits.
+// Window returns how many frames of the class a rank may have outstanding at one peer. It divides a fixed budget among
+// the peers, within a minimum and a maximum.
 func (c Class) Window(ranks int) uint64 {
 	share := func(budget, least, most int) uint64 {
 		return uint64(min(max(budget/max(ranks-1, 1), least), most))
@@ -124,7 +119,7 @@ func (c Class) Window(ranks int) uint64 {
 	case Message:
 		return share(2048, 8, 64)
 	case RootTask, NestedTask:
-		return share(16384, 4, 4096) // The least is the share in the largest job.
+		return share(16384, 4, 4096) // The minimum is the share in the largest job.
 	default:
 		return 0
 	}

@@ -62,10 +62,10 @@ type Peer struct {
 	frames []Frame
 	// itemLeft is how many bytes of the open item are still to come.
 	itemLeft int64
-	// released and told are the running totals of the credit that is due to the rank, and that it has
+	// released and advertised are the running totals of the credit that is due to the rank, and that it has
 	// been sent. returned is what the rank has sent back.
-	released, told, returned [wire.Classes]uint64
-	creditHeld               bool
+	released, advertised, returned [wire.Classes]uint64
+	creditHeld                     bool
 }
 
 func newPeer(rank *Rank, number int) *Peer {
@@ -176,19 +176,19 @@ func (p *Peer) take(f Frame) {
 	} else if class == wire.Query || class == wire.Message {
 		p.released[class]++
 	}
-	p.tellCredit()
+	p.advertiseCredit()
 }
 
 func creditFrame(class wire.Class, total uint64) Frame {
 	return Frame{wire.Credit, wire.Body(nil).Uint8(uint8(class)).Uint64(total)}
 }
 
-// tellCredit needs p.mu.
-func (p *Peer) tellCredit() {
+// advertiseCredit needs p.mu.
+func (p *Peer) advertiseCredit() {
 	for class := range wire.Classes {
-		if !p.creditHeld && p.released[class] > p.told[class] {
-			p.told[class] = p.released[class]
-			_, _ = p.stream.Write(creditFrame(class, p.told[class]).Bytes()) // The reader notices a closed connection.
+		if !p.creditHeld && p.released[class] > p.advertised[class] {
+			p.advertised[class] = p.released[class]
+			_, _ = p.stream.Write(creditFrame(class, p.advertised[class]).Bytes()) // The reader notices a closed connection.
 		}
 	}
 }
@@ -322,7 +322,7 @@ func (p *Peer) ReleaseCredit() { p.changeCredit(func() { p.creditHeld = false })
 func (p *Peer) changeCredit(change func()) {
 	unlock := p.settleAndLock()
 	change()
-	p.tellCredit()
+	p.advertiseCredit()
 	unlock()
 	p.job.Settle()
 }

@@ -2,42 +2,44 @@ package epoll
 
 import "golang.org/x/sys/unix"
 
-// hotReads is how many reads in a row, from one socket, make a conversation.
+// hotReads is how many consecutive reads from one socket make it the hot socket.
 const hotReads = 16
 
-// A hotSocket is the socket that the set's owner is in conversation with. That one leaves the
-// set, and Poll always names it: to try a read saves a tenth of a round trip over asking
-// first, half of that in the sender's kernel. A stream's sender is spared a wake-up a packet.
+// A hotSocket tracks the socket that all recent reads came from. That socket is taken out of the epoll set, and Poll
+// always reports it. Reading without asking epoll first saves a tenth of a round trip, half of that in the sender's
+// kernel. It also saves the sender of a stream one wake-up for each packet.
 type hotSocket struct {
-	// socket has had a number of reads in a row, and is out of the set if held.
+	// socket has had reads consecutive reads. removed is set while it is out of the epoll set.
 	socket  *Socket
 	reads   int
 	removed bool
 }
 
-// AllowDirectPolling lets the socket be the set's focus. Its reads and writes must then be serialised
-// with the set's Poll and Arm.
+// AllowDirectPolling lets the socket become the hot one. Serialise its reads and writes with the set's Poll and Arm.
 func (s *Socket) AllowDirectPolling() { s.mayBeHot = true }
 
-// countRead accounts for a read that found bytes.
+// countRead counts a read that returned bytes.
 func (s *Set) countRead(socket *Socket) {
 	f := &s.hot
 	if socket != f.socket {
-		if s.restoreHotSocket(); !f.removed {
+		s.restoreHotSocket()
+		if !f.removed {
 			f.socket = socket
 		}
 		return
 	}
-	if f.reads++; f.reads == hotReads && !f.removed && !s.armed.Load() {
+	f.reads++
+	if f.reads == hotReads && !f.removed && !s.armed.Load() {
 		f.removed = s.remove(socket)
 	}
 }
 
-// restoreHotSocket puts the focus back in the set, which reports whatever it is ready for. If the
-// kernel has no room for it, it stays the focus.
+// restoreHotSocket puts the hot socket back in the epoll set, which then reports whatever it is ready for. If the
+// kernel has no room for it, it stays hot.
 func (s *Set) restoreHotSocket() {
 	f := &s.hot
-	if f.reads = 0; f.removed {
+	f.reads = 0
+	if f.removed {
 		f.removed = s.add(f.socket) != nil
 	}
 }

@@ -27,8 +27,8 @@ func check(t *testing.T, err error) {
 	}
 }
 
-// conversation returns the sockets of peers 0 and 1, of which the first is the focus.
-func conversation(t *testing.T) (*Set, [2]end) {
+// newHotSet returns the sockets of peers 0 and 1, of which the first is the hot socket.
+func newHotSet(t *testing.T) (*Set, [2]end) {
 	t.Helper()
 	set, err := New(transport.NewBell())
 	check(t, err)
@@ -47,71 +47,75 @@ func conversation(t *testing.T) (*Set, [2]end) {
 		ends[peer] = end{socket, far}
 	}
 	for range hotReads + 1 {
-		ends[0].knock(t)
-		ends[0].take(t)
+		ends[0].sendByte(t)
+		ends[0].readByte(t)
 	}
-	if named(set); !slices.Equal(named(set), []int{0}) {
-		t.Fatal("a socket that alone has been read is not the focus")
+	reported(set)
+	if !slices.Equal(reported(set), []int{0}) {
+		t.Fatal("the only socket that was read is not the hot socket")
 	}
 	return set, ends
 }
 
-func (e end) knock(t *testing.T) {
+func (e end) sendByte(t *testing.T) {
 	t.Helper()
 	_, err := e.far.Write([]byte{1})
 	check(t, err)
 }
 
-func (e end) take(t *testing.T) {
+func (e end) readByte(t *testing.T) {
 	t.Helper()
 	if n, err := e.Read(make([]byte, 8)); n != 1 || err != nil {
 		t.Fatalf("Read = %d, %v", n, err)
 	}
 }
 
-func named(set *Set) (peers []int) {
+func reported(set *Set) (peers []int) {
 	set.Poll(func(peer int) { peers = append(peers, peer) })
 	return peers
 }
 
-func TestTheFocusWakesASleeper(t *testing.T) {
-	set, ends := conversation(t)
-	ends[0].knock(t)
+func TestTheHotSocketWakesAnArmedSet(t *testing.T) {
+	set, ends := newHotSet(t)
+	ends[0].sendByte(t)
 	set.Arm()
 	select {
 	case <-set.bell:
 	case <-time.After(20 * time.Second):
 		t.Fatal("the bell never rang")
 	}
-	if peers := named(set); !slices.Equal(peers, []int{0}) {
-		t.Errorf("Poll named %v", peers)
+	if peers := reported(set); !slices.Equal(peers, []int{0}) {
+		t.Errorf("Poll reported %v", peers)
 	}
 }
 
-func TestAnotherPeerEndsTheFocus(t *testing.T) {
-	set, ends := conversation(t)
-	ends[1].knock(t)
-	if peers := named(set); !slices.Contains(peers, 1) {
-		t.Fatalf("Poll named %v", peers)
+func TestAReadFromAnotherPeerRestoresTheHotSocket(t *testing.T) {
+	set, ends := newHotSet(t)
+	ends[1].sendByte(t)
+	if peers := reported(set); !slices.Contains(peers, 1) {
+		t.Fatalf("Poll reported %v", peers)
 	}
-	ends[1].take(t)
-	if named(set); len(named(set)) > 0 {
-		t.Error("Poll still names a quiet socket")
+	ends[1].readByte(t)
+	reported(set)
+	if len(reported(set)) > 0 {
+		t.Error("Poll still reports a quiet socket")
 	}
-	ends[0].knock(t)
-	if peers := named(set); !slices.Equal(peers, []int{0}) {
-		t.Errorf("Poll named %v", peers)
+	ends[0].sendByte(t)
+	if peers := reported(set); !slices.Equal(peers, []int{0}) {
+		t.Errorf("Poll reported %v", peers)
 	}
 }
 
-func TestAFullFocusIsNamedOnlyWhenItHasRoom(t *testing.T) {
-	set, ends := conversation(t)
+func TestAFullHotSocketIsReportedOnlyWhenItHasRoom(t *testing.T) {
+	set, ends := newHotSet(t)
 	n, full, err := ends[0].Write([][]byte{make([]byte, 16<<20)})
-	if check(t, err); !full || len(named(set)) > 0 {
-		t.Fatalf("full is %t, or Poll names a full socket", full)
+	check(t, err)
+	if !full || len(reported(set)) > 0 {
+		t.Fatalf("full is %t, or Poll reports a full socket", full)
 	}
 	_, err = io.ReadFull(ends[0].far, make([]byte, n))
-	if check(t, err); !slices.Equal(named(set), []int{0}) {
-		t.Error("Poll does not name a socket that has room again")
+	check(t, err)
+	if !slices.Equal(reported(set), []int{0}) {
+		t.Error("Poll does not report a socket that has room again")
 	}
 }

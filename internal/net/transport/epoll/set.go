@@ -1,5 +1,6 @@
-// Package epoll polls sockets without Go's netpoller, which would double a
-// round trip, and uses the netpoller only to sleep.
+// Package epoll polls sockets without Go's netpoller, which would double the time of a round trip. It uses the
+// netpoller only to sleep. set.go has the polling, socket.go the reads and writes, and hot.go a shortcut for the
+// busiest socket.
 package epoll
 
 import (
@@ -16,9 +17,8 @@ import (
 
 // A Set reports the readiness of sockets, as [transport.Transport] describes.
 //
-// The sockets are in inner, and inner is the only member of outer, which the
-// netpoller watches. While the set is disarmed outer ignores inner, so traffic
-// that a spinning goroutine collects wakes no thread.
+// The sockets are in the epoll set inner. That is the only member of the set outer, which the netpoller watches. While
+// the Set is disarmed, outer ignores inner, so traffic that a spinning goroutine handles wakes no thread.
 type Set struct {
 	inner, outer int
 	outerFile    *os.File
@@ -45,7 +45,8 @@ func New(bell transport.Bell) (*Set, error) {
 		_ = unix.Close(inner)
 		return nil, fmt.Errorf("create an epoll set: %w", err)
 	}
-	if err = unix.SetNonblock(outer, true); err == nil {
+	err = unix.SetNonblock(outer, true)
+	if err == nil {
 		err = unix.EpollCtl(outer, unix.EPOLL_CTL_ADD, inner, &unix.EpollEvent{})
 	}
 	if err != nil {
@@ -75,8 +76,7 @@ func (s *Set) watch() {
 	})
 }
 
-// ready does not wait, so it cannot be interrupted and need not tell the
-// scheduler.
+// ready returns the number of events. It does not block, so it cannot be interrupted and can bypass Go's scheduler.
 func ready(fd int, events []unix.EpollEvent) int {
 	n, _, errno := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(fd), uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), 0, 0, 0)
 	if errno != 0 {
@@ -85,7 +85,7 @@ func ready(fd int, events []unix.EpollEvent) int {
 	return int(n)
 }
 
-// Poll names the peers whose sockets have changed.
+// Poll calls changed for the peers whose sockets may have changed.
 func (s *Set) Poll(changed func(peer int)) {
 	if s.hot.removed {
 		changed(s.hot.socket.peer)
@@ -101,19 +101,20 @@ func (s *Set) Poll(changed func(peer int)) {
 	}
 }
 
-// Arm asks for one ring.
+// Arm makes the next event ring the bell, once.
 func (s *Set) Arm() {
-	if s.restoreHotSocket(); s.hot.removed {
+	s.restoreHotSocket()
+	if s.hot.removed {
 		s.bell.Ring()
 	}
-	if !s.armed.Swap(true) {
+	if wasArmed := s.armed.Swap(true); !wasArmed {
 		s.listen(unix.EPOLLIN | unix.EPOLLONESHOT)
 	}
 }
 
-// Disarm withdraws Arm.
+// Disarm cancels Arm.
 func (s *Set) Disarm() {
-	if s.armed.Swap(false) {
+	if wasArmed := s.armed.Swap(false); wasArmed {
 		s.listen(0)
 	}
 }
@@ -132,4 +133,29 @@ func (s *Set) Close() {
 	_ = s.outerFile.Close()
 	<-s.watched
 	_ = unix.Close(s.inner)
+}
+
+// Descriptor returns the epoll descriptor, so that a library can add its own descriptors. Never poll such a Set.
+func (s *Set) Descriptor() int { return s.inner }
+
+// An Endpoint combines listening sockets with the Set that polls their connections.
+type Endpoint struct {
+	*transport.Sockets
+	*Set
+}
+
+// NewEndpoint takes ownership of sockets, even on failure.
+func NewEndpoint(sockets *transport.Sockets, bell transport.Bell) (Endpoint, error) {
+	set, err := New(bell)
+	if err != nil {
+		_ = sockets.Close()
+		return Endpoint{}, err
+	}
+	return Endpoint{Sockets: sockets, Set: set}, nil
+}
+
+// Close closes the Set and the listening sockets.
+func (e Endpoint) Close() error {
+	e.Set.Close()
+	return e.Sockets.Close()
 }

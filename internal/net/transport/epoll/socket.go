@@ -22,13 +22,12 @@ type Socket struct {
 	vectors  []unix.Iovec
 	mayBeHot bool
 
-	// closing keeps Control from a descriptor that has been reused.
+	// closing keeps Control from using a descriptor that has been closed and reused.
 	closing sync.Mutex
 	closed  bool
 }
 
-// Adopt moves a socket from the netpoller to the set, and closes s. It is safe
-// for concurrent use.
+// Adopt moves a socket from Go's netpoller to the set, and closes s. It is safe for concurrent use.
 func (set *Set) Adopt(s transport.Stream, peer int) (*Socket, error) {
 	defer func() { _ = s.Close() }()
 	conn, ok := s.(syscall.Conn)
@@ -54,13 +53,7 @@ func (set *Set) Adopt(s transport.Stream, peer int) (*Socket, error) {
 	return socket, nil
 }
 
-// SetOption sets an integer socket option.
-func (s *Socket) SetOption(level, option, value int) error {
-	return unix.SetsockoptInt(s.fd, level, option, value)
-}
-
-// Control calls f with the descriptor, unless the socket is closed. It is safe for
-// concurrent use.
+// Control calls f with the descriptor, unless the socket is closed. It is safe for concurrent use.
 func (s *Socket) Control(f func(fd int)) {
 	s.closing.Lock()
 	defer s.closing.Unlock()
@@ -97,7 +90,7 @@ func (s *Socket) Write(parts [][]byte) (n int, full bool, err error) {
 		n, parts = n+sent, parts[batch:]
 	}
 	if full && s.mayBeHot {
-		// Only the set can tell when there is room.
+		// Only epoll can report when there is room again.
 		s.set.restoreHotSocket()
 	}
 	return n, full, err
@@ -120,7 +113,8 @@ func (s *Socket) send(parts [][]byte) (n int, full bool, err error) {
 		errno syscall.Errno
 	)
 	if len(s.vectors) == 1 {
-		sent, _, errno = syscall.RawSyscall6(unix.SYS_SENDTO, uintptr(s.fd), uintptr(unsafe.Pointer(s.vectors[0].Base)), uintptr(total), unix.MSG_NOSIGNAL, 0, 0)
+		sent, _, errno = syscall.RawSyscall6(unix.SYS_SENDTO, uintptr(s.fd),
+			uintptr(unsafe.Pointer(s.vectors[0].Base)), uintptr(total), unix.MSG_NOSIGNAL, 0, 0)
 	} else {
 		message := unix.Msghdr{Iov: &s.vectors[0], Iovlen: uint64(len(s.vectors))}
 		sent, _, errno = syscall.RawSyscall6(unix.SYS_SENDMSG, uintptr(s.fd), uintptr(unsafe.Pointer(&message)), unix.MSG_NOSIGNAL, 0, 0, 0)
@@ -141,8 +135,7 @@ func (s *Socket) Close() error {
 	s.closing.Lock()
 	defer s.closing.Unlock()
 	s.closed = true
-	// A child between fork and exec shares the socket, which would stay in the
-	// set until that copy closed too.
+	// Closing alone may not remove the socket from the set, because a child process shares it between fork and exec.
 	s.set.remove(s)
 	if s.mayBeHot && s.set.hot.socket == s {
 		s.set.hot = hotSocket{}

@@ -4,16 +4,17 @@ import (
 	"errors"
 	"slices"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/sluice/sluice/internal/base/memfd"
+	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/transport/epoll"
 )
 
-// The shared memory is a page of counters and flags, each on cache lines of its
-// own, and then the bytes of the two rings.
+// The shared memory is a page of counters and flags, each on its own cache lines, and then the bytes of the two rings.
 const (
 	ringBytes = 64 << 10
-	// Each end tells the other of every step, so that both copy at once. No step wraps.
+	// Each end publishes its position after every step, so that both can copy at once. A step never wraps around.
 	stepBytes   = ringBytes / 4
 	wordStride  = 128
 	headerBytes = 4096
@@ -27,7 +28,7 @@ var errCorrupt = errors.New("the peer damaged the shared ring")
 // Invariant: read <= written <= read+ringBytes, and neither ever decreases.
 type ring struct {
 	written, read *atomic.Uint64
-	// A flag is set by an end that wants a knock when the other moves the ring.
+	// An end sets its flag to be woken when the other end advances the ring.
 	readerSleeps, writerSleeps *atomic.Uint64
 	data                       []byte
 }
@@ -47,18 +48,17 @@ type conn struct {
 	memory  []byte
 	in, out ring
 
-	// read and written are this end's places in the rings. The peer learns of the former
-	// a step at a time, and limit is how far out may be written by what it last told us.
-	// A small frame thus moves no cache line of the reader's to the writer.
+	// read and written are this end's positions in the rings. read is published only once a step. limit is how far this
+	// end may write, by the last position that it loaded. So a small frame moves none of the reader's cache lines.
 	read, written, limit uint64
 
-	// polled is set once Poll has met the connection.
+	// polled is set once Poll has seen the connection.
 	polled bool
 	// seen is in.written as Poll last reported it.
 	seen uint64
 	// full is set from a short write until Poll reports room.
 	full bool
-	// socketErr is why the socket ended, and reported whether Poll has said so.
+	// socketErr is why the socket ended. reported is set once Poll has reported that.
 	socketErr error
 	reported  bool
 	scratch   [64]byte
@@ -82,7 +82,9 @@ func (c *conn) Read(p []byte) (n int, err error) {
 			break
 		}
 		step := copy(p[n:], c.in.data[c.read%ringBytes:][:min(available, stepBytes-c.read%stepBytes)])
-		if n, c.read = n+step, c.read+uint64(step); c.read%stepBytes == 0 {
+		n += step
+		c.read += uint64(step)
+		if c.read%stepBytes == 0 {
 			c.in.read.Store(c.read)
 			c.wakePeer(c.in.writerSleeps)
 		}
@@ -100,12 +102,15 @@ func (c *conn) Write(parts [][]byte) (n int, full bool, err error) {
 	for _, part := range parts {
 		for len(part) > 0 && !full {
 			if c.written == c.limit {
-				if c.limit = c.out.read.Load() + ringBytes; c.limit-c.written > ringBytes {
+				c.limit = c.out.read.Load() + ringBytes
+				if c.limit-c.written > ringBytes {
 					return 0, false, errCorrupt
 				}
 			}
 			step := copy(c.out.data[c.written%ringBytes:][:min(c.limit-c.written, stepBytes-c.written%stepBytes)], part)
-			n, c.written, part, full = n+step, c.written+uint64(step), part[step:], step == 0
+			n += step
+			c.written += uint64(step)
+			part, full = part[step:], step == 0
 			if c.written%stepBytes == 0 {
 				c.out.written.Store(c.written)
 			}
@@ -115,8 +120,10 @@ func (c *conn) Write(parts [][]byte) (n int, full bool, err error) {
 		c.out.written.Store(c.written)
 		c.wakePeer(c.out.readerSleeps)
 	}
-	if c.full = full; c.full && c.owner.armed {
-		if c.requestWakeup(); c.hasRoom() {
+	c.full = full
+	if c.full && c.owner.armed {
+		c.requestWakeup()
+		if c.hasRoom() {
 			c.owner.rearm()
 		}
 	}
@@ -125,10 +132,13 @@ func (c *conn) Write(parts [][]byte) (n int, full bool, err error) {
 
 var wakeupByte = [][]byte{{0}}
 
-// wakePeer wakes the peer if it asked for that. A full socket holds knocks enough,
-// and a broken one is noticed by reading it.
+// wakePeer wakes the peer if it asked for that. Errors do not matter: a full socket will wake the peer anyway, and a
+// broken one is noticed by reading it.
 func (c *conn) wakePeer(sleeps *atomic.Uint64) {
-	if sleeps.Load() != 0 && sleeps.Swap(0) != 0 {
+	if sleeps.Load() == 0 {
+		return
+	}
+	if asked := sleeps.Swap(0); asked != 0 {
 		_, _, _ = c.socket.Write(wakeupByte)
 	}
 }
@@ -136,7 +146,8 @@ func (c *conn) wakePeer(sleeps *atomic.Uint64) {
 func (c *conn) drainSocket() {
 	for c.socketErr == nil {
 		n, err := c.socket.Read(c.scratch[:])
-		if c.socketErr = err; n == 0 {
+		c.socketErr = err
+		if n == 0 {
 			return
 		}
 	}
@@ -150,7 +161,7 @@ func (c *conn) changed() bool {
 
 func (c *conn) markReported() {
 	if !c.polled {
-		// Poll may have taken the socket's events before it knew of c.
+		// Poll may have consumed the socket's events before c was in its list.
 		c.polled = true
 		c.drainSocket()
 	}
@@ -173,4 +184,33 @@ func (c *conn) Close() error {
 	})
 	memfd.Unmap(c.memory)
 	return c.socket.Close()
+}
+
+// Guarded implements transport.Guardable.
+func (c *conn) Guarded() transport.Conn { return guarded{c} }
+
+// guarded survives a fault because a conn advances its position in a ring only after it has copied a step.
+type guarded struct{ *conn }
+
+func (g guarded) Read(p []byte) (n int, err error) {
+	before := g.read
+	_, faulted := memfd.Guard(func() { n, err = g.conn.Read(p) })
+	switch {
+	case !faulted:
+		return n, err
+	case g.read == before:
+		return 0, syscall.EFAULT
+	}
+	return int(g.read - before), nil
+}
+
+func (g guarded) Write(parts [][]byte) (n int, full bool, err error) {
+	before := g.written
+	_, faulted := memfd.Guard(func() { n, full, err = g.conn.Write(parts) })
+	if !faulted {
+		return n, full, err
+	}
+	g.out.written.Store(g.written)
+	g.wakePeer(g.out.readerSleeps)
+	return int(g.written - before), false, syscall.EFAULT
 }

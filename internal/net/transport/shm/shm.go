@@ -1,6 +1,5 @@
-// Package shm carries bytes between the ranks of one machine, through a pair of
-// rings in memory that both have mapped. A Unix socket hands that memory over,
-// wakes an end that sleeps, and tells each end when the other has gone.
+// Package shm carries bytes between the ranks of one host, through a pair of rings in memory that both have mapped
+// (conn.go). A Unix socket passes the memory's descriptor, wakes a sleeping rank, and reports when the peer has gone.
 package shm
 
 import (
@@ -19,8 +18,7 @@ import (
 	"github.com/sluice/sluice/internal/net/transport/epoll"
 )
 
-// socketPolls is how many polls of the rings go by between polls of the
-// sockets, which cost a system call and matter only once a peer has gone.
+// The sockets are polled once in socketPolls polls. That costs a system call, and matters only once a peer has gone.
 const socketPolls = 4096
 
 // A Transport implements [transport.Transport].
@@ -28,10 +26,9 @@ type Transport struct {
 	epoll.Endpoint
 	bell  transport.Bell
 	polls uint
-	// armed is set from Arm to Disarm. Whatever undoes the effect of Arm in
-	// that time must ring, so that it is called again.
+	// armed is set from Arm to Disarm. Code that undoes the effect of Arm meanwhile must call rearm.
 	armed bool
-	// socketReady drains the socket of a peer. It is made once.
+	// socketReady drains the socket of a peer. It is kept here so that a poll allocates nothing.
 	socketReady func(peer int)
 
 	// mu serialises the replacement of conns, which is read without it.
@@ -79,7 +76,7 @@ func (t *Transport) Open(s transport.Stream, peer int, dialed bool) (transport.C
 	}
 	c := newConn(t, peer, socket, memory, dialed)
 	t.update(func(conns []*conn) []*conn { return append(conns, c) })
-	// A poller that armed before now has not asked this peer for a knock.
+	// If the poller is armed already, it has not asked this peer for a wake-up.
 	t.bell.Ring()
 	return c, nil
 }
@@ -91,7 +88,7 @@ func (t *Transport) update(change func([]*conn) []*conn) {
 	t.conns.Store(&conns)
 }
 
-// mapRings maps the memory of a connection, which the end that dialed makes.
+// mapRings maps the shared memory of a connection. The end that dialed creates it.
 func mapRings(s transport.Stream, dialed bool) ([]byte, error) {
 	socket, ok := s.(*net.UnixConn)
 	if !ok {
@@ -138,7 +135,8 @@ func receiveFile(socket *net.UnixConn) (int, error) {
 // Poll implements transport.Transport.
 func (t *Transport) Poll(ready func(peer int)) {
 	conns := *t.conns.Load()
-	if t.polls++; t.Rang() || len(conns) > 0 && t.polls%socketPolls == 0 {
+	t.polls++
+	if rang := t.Rang(); rang || len(conns) > 0 && t.polls%socketPolls == 0 {
 		t.Set.Poll(t.socketReady)
 	}
 	for _, c := range conns {
@@ -152,10 +150,11 @@ func (t *Transport) Poll(ready func(peer int)) {
 // Arm implements transport.Transport.
 func (t *Transport) Arm() {
 	t.armed = true
-	// Each flag is set before the rings are looked at again, and a peer moves a
-	// ring before it looks at the flag, so one of the two sees the other.
+	// This rank sets the flag and then checks the ring. The peer updates the ring and then checks the flag. So at least
+	// one of them sees the other's write.
 	for _, c := range *t.conns.Load() {
-		if c.requestWakeup(); c.changed() {
+		c.requestWakeup()
+		if c.changed() {
 			t.bell.Ring()
 			return
 		}
@@ -163,13 +162,13 @@ func (t *Transport) Arm() {
 	t.Set.Arm()
 }
 
-// Disarm implements transport.Transport. The flags stay set: that costs each
-// peer one needless knock.
+// Disarm implements transport.Transport. The flags stay set, which costs each peer one needless wake-up.
 func (t *Transport) Disarm() {
 	t.armed = false
 	t.Set.Disarm()
 }
 
+// rearm wakes an armed poller, so that it calls Arm again.
 func (t *Transport) rearm() {
 	if t.armed {
 		t.bell.Ring()

@@ -45,8 +45,7 @@ func awaitRing(t *testing.T, bell transport.Bell) {
 	}
 }
 
-// Open runs beside the poller, which can take the socket's events, and arm, before
-// it knows of the connection.
+// Open runs beside the poller, which can take the socket's events, and arm, before it knows of the connection.
 func TestPollDuringOpen(t *testing.T) {
 	for name, closes := range map[string]bool{"the peer writes": false, "the peer closes": true} {
 		t.Run(name, func(t *testing.T) {
@@ -76,10 +75,10 @@ func TestPollDuringOpen(t *testing.T) {
 				_, _, err := far.Write([][]byte{{1}})
 				must(t, err)
 			}
-			for named := false; !named; near.Arm() {
+			for reported := false; !reported; near.Arm() {
 				awaitRing(t, near.bell)
 				near.Disarm()
-				near.Poll(func(int) { named = true })
+				near.Poll(func(int) { reported = true })
 			}
 			if n, err := c.Read(make([]byte, 1)); (err != nil) != closes || (n == 0) != closes {
 				t.Errorf("Read = %d, %v", n, err)

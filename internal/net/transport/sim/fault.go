@@ -2,8 +2,7 @@ package sim
 
 import "slices"
 
-// Ration lets each Conn of the endpoint read only so many more bytes, as a slow
-// link would. A negative count lifts the limit.
+// Ration lets each Conn of the endpoint read only so many more bytes, like a slow link. A negative count ends that.
 func (e *Endpoint) Ration(bytes int) {
 	defer e.lock()()
 	e.readLimited, e.readLimit = bytes >= 0, bytes
@@ -13,8 +12,7 @@ func (e *Endpoint) Ration(bytes int) {
 	}
 }
 
-// Suspend is Hold, and also keeps the endpoint from writing, so that nothing
-// which its goroutines go on doing is seen.
+// Suspend is like Hold, but also stops the endpoint's writes, so that peers see nothing of what its goroutines do.
 func (e *Endpoint) Suspend(suspended bool) {
 	unlock := e.lock()
 	e.suspended = suspended
@@ -22,7 +20,7 @@ func (e *Endpoint) Suspend(suspended bool) {
 	e.Hold(suspended)
 }
 
-// Ignore keeps whatever one peer sends over a Conn from arriving, for good.
+// Ignore permanently keeps the bytes that one peer sends over a Conn from arriving.
 func (e *Endpoint) Ignore(peer int) {
 	defer e.lock()()
 	e.ignored = append(e.ignored, peer)
@@ -37,15 +35,13 @@ func (e *Endpoint) Sever(peer int) {
 	}
 }
 
-// Refuse has every dial to or from the endpoint refused, as a firewall would, or allows
-// them again. It leaves connections alone.
+// Refuse makes every dial to or from the endpoint fail, like a firewall, or allows them again. Connections stay open.
 func (e *Endpoint) Refuse(refuse bool) {
 	defer e.lock()()
 	e.firewalled = refuse
 }
 
-// DropPackets makes the endpoint's present connections deliver nothing more in either
-// direction, not even their end. New connections work.
+// DropPackets stops the endpoint's current connections from delivering anything, even a close. New connections work.
 func (e *Endpoint) DropPackets() {
 	defer e.lock()()
 	for _, s := range e.streams {
@@ -64,9 +60,8 @@ type writeHook struct {
 	run        func()
 }
 
-// AfterWrites lets the network's Conns make so many more writes between them, and
-// has the next call f first. Transfers take no time under a fake clock, so this is
-// how a fault lands in the middle of one. f must not block.
+// AfterWrites lets the network's Conns make the given number of writes in total, and calls f before the next one.
+// Transfers take no time under a fake clock, so this is how to inject a fault in the middle of one. f must not block.
 func (n *Network) AfterWrites(writes int, f func()) {
 	n.mu.Lock()
 	defer n.mu.Unlock()

@@ -70,7 +70,7 @@ func (*conn) CanPut(onGPU bool) error {
 // Revoke implements transport.Putter.
 func (c *conn) Revoke() { _ = c.Close() }
 
-// finishPuts moves the bytes of every put so far, as late as a transport may.
+// finishPuts copies the bytes of every pending RDMA write. Poll calls it, which is the latest that a transport may.
 func (e *Endpoint) finishPuts() []put {
 	puts := e.puts
 	e.puts = nil

@@ -1,5 +1,5 @@
-// Package sim is a network in memory, for tests. It blocks only on a sync.Cond,
-// so it works under testing/synctest, and it can inject faults.
+// Package sim is an in-memory network for tests. It blocks only on a sync.Cond, so it works under testing/synctest.
+// sim.go has the endpoints, stream.go their connections, rdma.go RDMA writes, and fault.go the faults to inject.
 package sim
 
 import (
@@ -13,12 +13,12 @@ import (
 	"github.com/sluice/sluice/internal/net/transport"
 )
 
-// A Network joins endpoints.
+// A Network connects endpoints.
 type Network struct {
 	// capacity is how many unread bytes each direction of a Conn holds.
 	capacity int
 
-	// mu guards everything in this package, and changed announces any change.
+	// mu guards everything in this package. changed is broadcast after any change.
 	mu        sync.Mutex
 	changed   sync.Cond
 	endpoints []*Endpoint
@@ -41,12 +41,12 @@ type Endpoint struct {
 	closed, held, armed bool
 	backlog             []*stream
 	streams             []*stream
-	// suspended keeps it from writing, and firewalled has every dial to it or from it refused.
+	// A suspended endpoint cannot write. Every dial to or from a firewalled one is refused.
 	suspended, firewalled bool
-	// ration is how many bytes each Conn may read, if rationed.
+	// readLimit is how many bytes each Conn may read, if readLimited is set.
 	readLimited bool
 	readLimit   int
-	// ignored and severed hold the peers whose Conns have those faults.
+	// ignored and severed list the peers that Ignore and Sever were called for.
 	ignored, severed []int
 	// ready holds the peers for the next Poll.
 	ready []int
@@ -70,8 +70,7 @@ func (e *Endpoint) lock() (unlock func()) {
 	return e.network.mu.Unlock
 }
 
-// Hold keeps the endpoint from accepting and reading, or lets it again. Its
-// peers see what they would of a stopped process.
+// Hold stops the endpoint from accepting and reading, or lets it continue. Its peers see a stopped process.
 func (e *Endpoint) Hold(held bool) {
 	defer e.lock()()
 	e.held = held
@@ -81,7 +80,7 @@ func (e *Endpoint) Hold(held bool) {
 	e.network.changed.Broadcast()
 }
 
-// Cut resets every connection of the endpoint, which goes on listening.
+// Cut resets every connection of the endpoint, which keeps listening.
 func (e *Endpoint) Cut() {
 	defer e.lock()()
 	for len(e.streams) > 0 {
@@ -89,8 +88,8 @@ func (e *Endpoint) Cut() {
 	}
 }
 
-// Kill does what the death of the endpoint's process would: its address refuses, and its
-// connections are closed in order, except that those with unread bytes are reset.
+// Kill simulates the death of the endpoint's process. Dials to it are refused, its connections with unread bytes are
+// reset, and the others are closed in order.
 func (e *Endpoint) Kill() {
 	_ = e.Close()
 	defer e.lock()()
@@ -186,7 +185,8 @@ func (e *Endpoint) Poll(ready func(peer int)) {
 // Arm implements transport.Transport.
 func (e *Endpoint) Arm() {
 	defer e.lock()()
-	if e.armed = true; len(e.ready)+len(e.puts) > 0 {
+	e.armed = true
+	if len(e.ready)+len(e.puts) > 0 {
 		e.ring()
 	}
 }

@@ -27,10 +27,12 @@ func TestFaults(t *testing.T) {
 			_, _ = far.Read(one)
 			read <- one
 		}()
-		if synctest.Wait(); len(read) > 0 {
+		synctest.Wait()
+		if len(read) > 0 {
 			t.Fatal("a held endpoint read")
 		}
-		if b.Hold(false); (<-read)[0] != 1 {
+		b.Hold(false)
+		if (<-read)[0] != 1 {
 			t.Error("the byte did not outlast Hold")
 		}
 
@@ -65,7 +67,8 @@ func TestHandshakeReadMakesRoomForAFullConn(t *testing.T) {
 	}
 	_, _ = near.Read(make([]byte, 1))
 	woken := false
-	if b.Poll(func(peer int) { woken = peer == 7 }); !woken {
+	b.Poll(func(peer int) { woken = peer == 7 })
+	if !woken {
 		t.Error("the writer was not told that there is room")
 	}
 }

@@ -9,22 +9,22 @@ import (
 	"github.com/sluice/sluice/internal/net/transport"
 )
 
-// A stream is one end of a connection. Its blocking writes are never short of
-// room, as the small messages of a handshake or the watchdog never are.
+// A stream is one end of a connection. It has no capacity limit, because it carries only the small messages of a
+// handshake or of the watchdog.
 type stream struct {
 	owner  *Endpoint
 	far    *stream
 	unread []byte
 	closed bool
-	// reset is set from the arrival of a reset until a call has reported it. As on Linux,
-	// only one call does, and a read after that finds what looks like an orderly end.
+	// reset is set from the arrival of a reset until a call has reported it. As on Linux, only one call reports it, and
+	// a later read finds what looks like an orderly close.
 	reset bool
-	// dropsPackets is set once nothing from the far end arrives any more.
+	// dropsPackets is set once nothing from the other end arrives any more.
 	dropsPackets bool
 	// opened is set on the stream of a conn, which has a peer.
 	opened bool
 	peer   int
-	// readBytes is how much of its owner's ration it has read.
+	// readBytes counts the bytes that were read since Ration.
 	readBytes int
 }
 
@@ -57,7 +57,7 @@ func (s *stream) tryRead(p []byte) (int, error) {
 	return n, nil
 }
 
-// takeReset returns the error of a reset that has not been reported yet, or else the other.
+// takeReset returns ECONNRESET if a reset has not been reported yet, and otherwise other.
 func (s *stream) takeReset(other error) error {
 	if !s.reset {
 		return other

@@ -1,4 +1,4 @@
-// Package tcp carries bytes over TCP.
+// Package tcp carries bytes over TCP. tcp.go listens and opens connections, and conn.go describes them for reports.
 package tcp
 
 import (
@@ -15,16 +15,15 @@ import (
 	"github.com/sluice/sluice/internal/net/transport/epoll"
 )
 
-// unsentBytes is how much the kernel may hold beyond what the network can take
-// now. More would only go cold in the cache and stand in front of acknowledgements.
-// Unlike a cap on the send buffer, it does not limit the bytes in flight.
+// unsentBytes is how much the kernel may queue beyond what the network can take now. More would only drop out of the
+// cache and delay acknowledgements. Unlike a cap on the send buffer, this does not limit the bytes in flight.
 const unsentBytes = 128 << 10
 
 // A Transport implements [transport.Transport].
 type Transport struct{ epoll.Endpoint }
 
-// Listen returns an Endpoint on a free port of each of the hosts, which are addresses
-// joined with commas. Within a range it takes the lowest port that is free on them all.
+// Listen returns an Endpoint on a free port of each of the hosts, which are addresses joined with commas. If ports has
+// a range, it takes the lowest port that is free on them all.
 func Listen(hosts string, ports transport.Ports) (*transport.Sockets, error) {
 	for port := range ports.Candidates {
 		var addrs []string
@@ -64,9 +63,9 @@ func (*Transport) Network() transport.Network { return transport.TCP }
 // Open implements transport.Transport.
 func (t *Transport) Open(s transport.Stream, peer int, _ bool) (transport.Conn, error) {
 	c := &conn{}
-	sealed, isSealed := s.(*auth.Stream)
-	if isSealed {
-		s = sealed.Socket()
+	encrypted, isTLS := s.(*auth.Stream)
+	if isTLS {
+		s = encrypted.Socket()
 	}
 	if stream, ok := s.(net.Conn); ok {
 		c.local, c.remote = stream.LocalAddr(), stream.RemoteAddr()
@@ -77,14 +76,17 @@ func (t *Transport) Open(s transport.Stream, peer int, _ bool) (transport.Conn, 
 	}
 	socket.AllowDirectPolling()
 	// Only speed depends on these options.
-	_ = socket.SetOption(unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, unsentBytes)
-	// Loopback has no congestion, and where the system's choice is BBR, its pacing timers
-	// cost the sender a fifth of its speed. Reno has none, and any user may ask for it.
-	if remote, ok := c.remote.(*net.TCPAddr); ok && remote.IP.IsLoopback() {
-		socket.Control(func(fd int) { _ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno") })
-	}
-	if c.Conn, c.socket = socket, socket; isSealed {
-		c.Conn = sealed.Resume(socket)
+	socket.Control(func(fd int) {
+		_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, unsentBytes)
+		// Loopback has no congestion. If the system's default is BBR, its pacing timers cost the sender a fifth of its
+		// speed. Reno has no such timers, and any user may select it.
+		if remote, ok := c.remote.(*net.TCPAddr); ok && remote.IP.IsLoopback() {
+			_ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno")
+		}
+	})
+	c.Conn, c.socket = socket, socket
+	if isTLS {
+		c.Conn = encrypted.Resume(socket)
 	}
 	return c, nil
 }

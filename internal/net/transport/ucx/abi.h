@@ -1,8 +1,8 @@
-// The part of UCX's binary interface that we use, declared here so that building
-// needs no UCX. Names and types are those of its headers.
+// The part of UCX's binary interface that we use, declared here so that building needs no UCX. Names and types are
+// those of its headers.
 //
-// UCX reads only the fields that a struct's mask names, but its structs grow, so
-// each ends in spare room. Fields that we never use begin with "_".
+// UCX reads only the fields that a struct's mask names, but its structs grow, so each ends in spare room. Fields that
+// we never use begin with "_".
 
 #ifndef SLUICE_UCX_ABI_H
 #define SLUICE_UCX_ABI_H

@@ -21,8 +21,8 @@ var (
 	fieldPattern = regexp.MustCompile(`(?m)^\t(?:[\w ]+\(\*(\w+)\).*|.*[ *]([a-z]\w*));$`)
 )
 
-// facts returns C expressions, each of which must be the same by our declarations as
-// by UCX's, and the structs that must be no smaller by ours.
+// facts returns C expressions, each of which must be the same by our declarations as by UCX's, and the structs that
+// must be no smaller by ours.
 func facts(abi string) (same, structs []string) {
 	for _, m := range constantPattern.FindAllStringSubmatch(abi, -1) {
 		same = append(same, m[1])
@@ -56,8 +56,8 @@ func compile(t *testing.T, install ucxtest.Install, source string) (output, comp
 	return string(text), ""
 }
 
-// disagreements has one program print what abi says as assertions, and compiles those
-// and the whole shim against UCX's header.
+// disagreements has one program print what abi says as assertions, and compiles those and the whole shim against UCX's
+// header.
 func disagreements(t *testing.T, install ucxtest.Install, abi string) string {
 	t.Helper()
 	same, structs := facts(abi)

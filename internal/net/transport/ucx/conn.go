@@ -10,7 +10,7 @@ import (
 	"github.com/sluice/sluice/internal/base/memfd"
 )
 
-// A token names a conn to the one peer that has been told it.
+// A token is the random identifier of a conn. Only the conn's peer knows it, and puts it in every message.
 type token [16]byte
 
 type connState uint8
@@ -30,13 +30,13 @@ type conn struct {
 	// devices are those that UCX has chosen for it.
 	devices []string
 	state   connState
-	// endpoint is 0 before the greeting and once it has been severed.
+	// endpoint is 0 before the first message is sent, and after forceClose.
 	endpoint endpoint
 	// err is the first failure. Bytes that came before it can still be read.
 	err error
 
-	// memory holds the ring and the conn's own buffers. It is unmapped once the conn
-	// is closed and UCX has ended all its requests, of which puts are some.
+	// memory holds the ring and the conn's own buffers. It is unmapped once the conn is closed and UCX has completed
+	// all its requests. puts counts the unfinished RDMA writes, which requests includes.
 	memory         []byte
 	requests, puts int
 	in             inbox
@@ -68,7 +68,7 @@ func (c *conn) Inspect() string {
 	return "ucx " + c.context.Version + " over " + strings.Join(c.devices, ", ")
 }
 
-// notify has the next Poll name the peer.
+// notify makes the next Poll report the peer.
 func (c *conn) notify() {
 	if !c.changed {
 		c.changed = true
@@ -77,7 +77,7 @@ func (c *conn) notify() {
 	}
 }
 
-// deferWork is how a callback, which may not call UCX, has tend called.
+// deferWork schedules doDeferredWork. It is for UCX's callbacks, which must not call UCX.
 func (c *conn) deferWork() {
 	if !c.deferred {
 		c.deferred = true
@@ -95,7 +95,7 @@ func (c *conn) doDeferredWork() {
 			memfd.Unmap(c.memory)
 			c.memory = nil
 		}
-	// A peer that has closed drops our puts without a word.
+	// A peer that has closed drops RDMA writes silently, so they would never complete.
 	case c.err != nil, c.in.ended && c.puts > 0, c.state == closed && (c.requests == 0 || c.in.ended):
 		c.forceClose()
 	case c.state == open:
@@ -118,7 +118,7 @@ func (c *conn) fail(err error) {
 	}
 }
 
-// forceClose ends the endpoint at once, and with it the puts in both directions.
+// forceClose ends the endpoint at once, and with it the RDMA writes in both directions.
 func (c *conn) forceClose() {
 	c.fail(net.ErrClosed)
 	if ep := c.endpoint; ep != 0 {
@@ -130,7 +130,7 @@ func (c *conn) forceClose() {
 	c.deferWork()
 }
 
-// beginRequest counts a request, which must end by completed.
+// beginRequest counts a request, which must end with a call of completed.
 func (c *conn) beginRequest() {
 	c.requests++
 	c.network.rearm()
@@ -138,7 +138,8 @@ func (c *conn) beginRequest() {
 
 // completed implements operation.
 func (c *conn) completed(err error) {
-	if c.requests--; err != nil {
+	c.requests--
+	if err != nil {
 		c.fail(err)
 	}
 	if c.state == closed {
@@ -146,8 +147,8 @@ func (c *conn) completed(err error) {
 	}
 }
 
-// Close tells the peer where the stream ends. The endpoint stays until that has left,
-// unless it has puts, which must stop reading their sources.
+// Close sends the peer a last message with the stream's length, and keeps the endpoint until that has been sent. With
+// RDMA writes under way it ends the endpoint at once, because they must stop reading their sources.
 func (c *conn) Close() error {
 	n := c.network
 	n.mu.Lock()
@@ -155,7 +156,8 @@ func (c *conn) Close() error {
 	if c.state == closed {
 		return net.ErrClosed
 	}
-	if c.state = closed; c.err == nil {
+	c.state = closed
+	if c.err == nil {
 		c.send(&c.out.last, 0, true)
 		c.beginRequest()
 		n.worker.flush(c.endpoint, c)

@@ -8,6 +8,10 @@ import "C"
 import (
 	"cmp"
 	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
 	"syscall"
 	"unsafe"
 
@@ -21,12 +25,12 @@ func check(what string, status C.int) error {
 	return fmt.Errorf("UCX cannot %s: %s", what, C.GoString(C.shim_status(status)))
 }
 
-// explain returns what UCX has logged of a failure, or else the name of its status.
+// explain returns what UCX has logged about a failure, or else the name of its status.
 func explain(message *C.shim_message, status C.int) string {
 	return cmp.Or(C.GoString(&message.text[0]), C.GoString(C.shim_status(status)))
 }
 
-// A context is UCX's hold on the devices. It is safe for concurrent use.
+// A context wraps a ucp_context, which holds the open devices. It is safe for concurrent use.
 type context struct {
 	Info
 	support
@@ -75,7 +79,7 @@ func Describe() (Info, error) {
 	return c.Info, nil
 }
 
-// A mapping is memory that UCX has registered. The zero mapping is any other memory.
+// A mapping is UCX's handle of a memory registration. Zero stands for unregistered memory.
 type mapping C.uintptr_t
 
 func addressOf(memory transport.Memory) uintptr {
@@ -108,3 +112,63 @@ func (c *context) register(memory transport.Memory) (mapping, []byte, error) {
 func (c *context) deregister(m mapping) { C.shim_unmap(c.handle, C.uintptr_t(m)) }
 
 func (c *context) close() { C.shim_cleanup(c.handle) }
+
+// These patterns find the devices in UCX's printed descriptions of a context and of an endpoint. The oldest versions of
+// UCX have no other way to list them. resourcePattern also captures the index of the device's memory domain.
+var (
+	resourcePattern = regexp.MustCompile(`(?m)resource .* md (\d+) .* (\S+/\S+)$`)
+	lanePattern     = regexp.MustCompile(`lane\[\d+\]: +\d+:(\S+/\S+)\.\d+ `)
+)
+
+// printed returns UCX's description of an endpoint, or of the context if ep is 0.
+func (c *context) printed(ep endpoint) string {
+	text := C.shim_print(c.handle, C.uintptr_t(ep))
+	defer C.free(unsafe.Pointer(text))
+	return C.GoString(text)
+}
+
+// findDevices fills in the context's devices and their memory domains.
+func (c *context) findDevices() {
+	c.domains = map[string]int{}
+	for _, match := range resourcePattern.FindAllStringSubmatch(c.printed(0), -1) {
+		c.Devices = append(c.Devices, match[2])
+		c.domains[match[2]], _ = strconv.Atoi(match[1]) // The pattern admits only digits.
+	}
+}
+
+// devicesOf returns the devices that an endpoint uses.
+func (c *context) devicesOf(ep endpoint) (devices []string) {
+	for _, match := range lanePattern.FindAllStringSubmatch(c.printed(ep), -1) {
+		if !slices.Contains(devices, match[1]) {
+			devices = append(devices, match[1])
+		}
+	}
+	return devices
+}
+
+// hasTransport reports whether any device's name starts with one of the prefixes.
+func hasTransport(devices []string, prefixes ...string) bool {
+	return slices.ContainsFunc(devices, func(device string) bool {
+		return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(device, prefix) })
+	})
+}
+
+// hasRDMA reports whether any device has RDMA writes in hardware. It ignores rc_gda, whose writes only a GPU can start.
+func hasRDMA(devices []string) bool {
+	return hasTransport(devices, "rc_verbs/", "rc_mlx5/", "dc_mlx5/")
+}
+
+// checkNICs fails unless every NIC that may carry an RDMA write has registered the memory of a key.
+//
+// ucp_mem_map skips a NIC that does not support the kind of memory, and still succeeds. UCX would then emulate the
+// writes, which aborts some versions. A key begins with a little-endian bitmap of the domains that have the memory.
+func (c *context) checkNICs(key []byte) error {
+	for i, device := range c.Devices {
+		domain := c.domains[device]
+		if hasRDMA(c.Devices[i:i+1]) && key[domain/8]&(1<<(domain%8)) == 0 {
+			return fmt.Errorf("UCX did not register the memory with %s; it leaves a NIC out under UCX_IB_GPU_DIRECT_RDMA=no, "+
+				"and for memory from cudaMallocAsync", device)
+		}
+	}
+	return nil
+}

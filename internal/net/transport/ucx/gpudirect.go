@@ -18,13 +18,13 @@ import (
 )
 
 const (
-	// gpuPutMinor is the first UCX whose default protocols can put a GPU's memory.
+	// gpuPutMinor is the first UCX version whose default protocols support RDMA writes of a GPU's memory.
 	gpuPutMinor = 16
-	// trialTime is how long the put of a trial has.
+	// trialTime is how long Try waits for its write.
 	trialTime = 5 * time.Second
 )
 
-// support is what a UCX and its machine have for GPUs.
+// support describes what a UCX and its host offer for GPUDirect.
 type support struct {
 	minor            int
 	cuda, peerMemory bool
@@ -40,9 +40,8 @@ func hasPeerMemory() bool {
 	})
 }
 
-// checkGPUDirect says why a NIC among some devices would not move a GPU's bytes itself. UCX
-// would then call the driver from whichever thread polls, with no context and with the
-// rank's lock held, which staging does better.
+// checkGPUDirect returns why no NIC among the devices would move a GPU's bytes itself, or nil. UCX would otherwise call
+// the GPU's driver from the polling thread, with no context and with the rank's lock held. Staging is better than that.
 func (s support) checkGPUDirect(devices []string) error {
 	switch {
 	case s.minor < gpuPutMinor:
@@ -57,12 +56,12 @@ func (s support) checkGPUDirect(devices []string) error {
 	return nil
 }
 
-// noEndpoint is the endpoint of a network that is given its streams.
+// noEndpoint is the endpoint of a network that neither dials nor accepts.
 type noEndpoint struct{ transport.Endpoint }
 
 func (noEndpoint) Close() error { return nil }
 
-// Try uses two networks of its own, so that a failure harms no connection of the job.
+// Try implements transport.Registrar. It uses two new networks, so that a failure harms no connection of the job.
 func (n *network) Try(dst, src transport.Memory) error {
 	onGPU := dst.OnGPU() || src.OnGPU()
 	if err := n.checkTrial(onGPU); err != nil {
@@ -79,7 +78,8 @@ func (n *network) Try(dst, src transport.Memory) error {
 		}
 		defer func() { _ = t.Close() }()
 		ends[i] = t.(*network)
-		if keys[i], err = ends[i].Register(memory); err != nil {
+		keys[i], err = ends[i].Register(memory)
+		if err != nil {
 			return err
 		}
 	}
@@ -125,7 +125,9 @@ func pair(ends [2]*network) (conns [2]*conn, _ error) {
 		both.Go(func() {
 			file := os.NewFile(uintptr(fd), "trial")
 			s, err := net.FileConn(file)
-			if _, errs[i] = file.Close(), err; err != nil {
+			_ = file.Close()
+			if err != nil {
+				errs[i] = err
 				return
 			}
 			_ = s.SetDeadline(time.Now().Add(trialTime)) // It fails only once s is closed.

@@ -9,8 +9,7 @@ import (
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
-// windowBytes returns the size of each ring in a job, and so the most that a peer can have
-// sent and we have not read. The peers share a budget.
+// windowBytes returns the size of each ring, which limits a peer's unread bytes. The peers share a fixed budget.
 func windowBytes(ranks int) int {
 	const budget, least, most = 16 << 20, 256 << 10, 2 << 20
 	return min(max(budget/max(ranks-1, 1), least), most)
@@ -21,10 +20,9 @@ const headerBytes = 16 + 8 + 8 + 1
 
 var errOverrun = errors.New("the peer sent a message outside its window")
 
-// A header leads each active message.
+// A header starts each active message.
 type header struct {
-	// position is that of the payload in the sender's stream, and read is how much of
-	// the receiver's stream the sender has read.
+	// position is the payload's offset in the sender's stream. read is how many bytes the sender has itself read.
 	position, read uint64
 	// last says that the stream ends at position.
 	last bool
@@ -34,18 +32,17 @@ func (h header) append(b wire.Body, to *token) wire.Body {
 	return append(b, to[:]...).Uint64(h.position).Uint64(h.read).Bool(h.last)
 }
 
-// An inbox puts a stream together, since UCX does not promise to keep messages in order.
+// An inbox reassembles a stream, because UCX may deliver messages out of order.
 //
-// Invariant: told <= read <= whole <= furthest <= read + len(ring), all running totals.
+// Invariant: advertised <= read <= contiguous <= furthest <= read + len(ring), all running totals.
 type inbox struct {
 	ring []byte
-	// arrived counts the bytes that have come. When that equals furthest, no gap is
-	// left, and whole catches up.
+	// arrived counts the received bytes. When it equals furthest there is no gap, and contiguous catches up.
 	arrived, furthest, contiguous uint64
-	// origin is the position that lies at the start of the ring. It moves up whenever the
-	// ring is empty, so a reader that keeps up touches little of it, and finds that in the cache.
+	// origin is the position at the start of the ring. It advances whenever the ring is empty, so a reader that keeps
+	// up uses only a small part of the ring, which stays in the cache.
 	origin uint64
-	// advertised is what the peer knows of read.
+	// advertised is the last value of read that was sent to the peer.
 	read, advertised uint64
 	// started is set by the first message, and ended by the last.
 	started, ended bool
@@ -63,7 +60,9 @@ func (in *inbox) store(h header, payload []byte) error {
 	}
 	copy(in.ring, payload[copy(in.from(h.position), payload):])
 	in.started, in.ended = true, in.ended || h.last
-	if in.arrived, in.furthest = in.arrived+size, max(in.furthest, h.position+size); in.arrived == in.furthest {
+	in.arrived += size
+	in.furthest = max(in.furthest, h.position+size)
+	if in.arrived == in.furthest {
 		in.contiguous = in.furthest
 	}
 	return nil
@@ -72,13 +71,14 @@ func (in *inbox) store(h header, payload []byte) error {
 func (in *inbox) load(p []byte) int {
 	p = p[:min(uint64(len(p)), in.contiguous-in.read)]
 	copy(p[copy(p, in.from(in.read)):], in.ring)
-	if in.read += uint64(len(p)); in.read == in.furthest {
+	in.read += uint64(len(p))
+	if in.read == in.furthest {
 		in.origin = in.read
 	}
 	return len(p)
 }
 
-// received implements listener. It drops whatever does not bear a token of ours.
+// received implements listener. It drops any message that lacks the token of a conn.
 func (n *network) received(raw, payload []byte) {
 	if len(raw) != headerBytes {
 		return
@@ -89,14 +89,19 @@ func (n *network) received(raw, payload []byte) {
 	}
 	r := wire.NewReader(raw[len(c.token):])
 	h := header{position: r.Uint64(), read: r.Uint64(), last: r.Bool()}
-	if h.read > c.out.sent || c.in.store(h, payload) != nil {
-		c.fail(errOverrun)
+	err := errOverrun
+	if h.read <= c.out.sent {
+		err = c.in.store(h, payload)
+	}
+	if err != nil {
+		c.fail(err)
 		return
 	}
 	if len(payload) > 0 || h.last || c.out.full && h.read > c.out.read {
 		c.notify()
 	}
-	if c.out.read = max(c.out.read, h.read); h.last {
+	c.out.read = max(c.out.read, h.read)
+	if h.last {
 		c.deferWork()
 	}
 }
@@ -117,7 +122,7 @@ func (c *conn) Read(p []byte) (int, error) {
 
 func (c *conn) creditDue() bool { return c.in.read-c.in.advertised >= uint64(len(c.in.ring)/4) }
 
-// returnCredit is for when no bytes of ours have carried it.
+// returnCredit sends credit in a message of its own, if enough is due that no data message has carried.
 func (c *conn) returnCredit() {
 	if c.creditDue() && !c.out.credit.busy && c.err == nil && !c.in.ended {
 		c.send(&c.out.credit, 0, false)

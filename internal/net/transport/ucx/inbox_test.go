@@ -64,8 +64,8 @@ func FuzzMessage(f *testing.F) {
 		c := &conn{network: n, in: inbox{ring: make([]byte, 8)}}
 		n.conns[own] = c
 		n.received(raw, payload)
-		if bearsToken := len(raw) == headerBytes && token(raw) == own; bearsToken != (c.in.started || errors.Is(c.err, errOverrun)) {
-			t.Errorf("a message that bears the token (%v) left %+v, %v", bearsToken, c.in, c.err)
+		if hasToken := len(raw) == headerBytes && token(raw) == own; hasToken != (c.in.started || errors.Is(c.err, errOverrun)) {
+			t.Errorf("a message that has the token (%v) left %+v, %v", hasToken, c.in, c.err)
 		}
 		if c.in.furthest > 8 || c.out.read > 0 {
 			t.Errorf("the window did not hold: %+v, %d B of credit", c.in, c.out.read)

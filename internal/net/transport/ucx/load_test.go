@@ -22,8 +22,8 @@ func testMemoryEventsAreOff(t *testing.T) {
 	}
 }
 
-// A thread that UCX starts as it loads inherits these from the thread that loads it. With
-// its signals blocked, the FUSE module could not stop it at exit.
+// A thread that UCX starts as it loads inherits these from the thread that loads it. With its signals blocked, the FUSE
+// module could not stop it at exit.
 func testUCXsThreadIsLikeAnyOther(t *testing.T) {
 	inherited := regexp.MustCompile(`(?m)^(SigBlk|NoNewPrivs|Seccomp|Seccomp_filters):.*`)
 	_, err := load()

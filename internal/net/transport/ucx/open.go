@@ -15,16 +15,15 @@ import (
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
-// Each end sends three notes on the stream:
+// Each end sends three setup messages on the stream:
 //
 //  1. its token, its devices and its worker's address, once it has a worker;
-//  2. an empty one, if it thinks the other's devices worth trying;
-//  3. an empty one, once a message of the other has come over UCX.
+//  2. an empty one, if the other's devices are worth trying;
+//  3. an empty one, once a message from the other has arrived over UCX.
 //
-// In place of any it may send why it cannot go on. So both ends learn whether UCX
-// joins them before any data depends on that.
+// Instead of any of them it may send a refusal. So both ends learn whether UCX connects them before they send data.
 
-// maxDevicesBytes bounds the list of devices in the first note.
+// maxDevicesBytes limits the list of devices in the first setup message.
 const maxDevicesBytes = 4 << 10
 
 func (n *network) Open(s transport.Stream, peer int, _ bool) (transport.Conn, error) {
@@ -35,15 +34,15 @@ func (n *network) Open(s transport.Stream, peer int, _ bool) (transport.Conn, er
 	}
 	n.lifetime.RLock()
 	defer n.lifetime.RUnlock()
-	notes := &setupReader{stream: s, peer: peer}
+	setup := &setupReader{stream: s, peer: peer}
 	c, refusal := n.newConn(peer)
 	if refusal != nil {
-		// Closing over an unread note would reset the stream, and lose ours.
+		// Closing with an unread message would reset the stream, and the peer would lose the refusal.
 		_ = writeAnswer(s, refusal)
-		_, _ = notes.next()
+		_, _ = setup.next()
 		return nil, noPath(refusal)
 	}
-	err := c.handshake(socket, notes)
+	err := c.handshake(socket, setup)
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if err != nil {
@@ -57,18 +56,18 @@ func (n *network) Open(s transport.Stream, peer int, _ bool) (transport.Conn, er
 	return c, nil
 }
 
-func (c *conn) handshake(s net.Conn, notes *setupReader) error {
+func (c *conn) handshake(s net.Conn, setup *setupReader) error {
 	n := c.network
 	own := wire.Body(c.token[:]).Text(strings.Join(c.context.Devices, ","), maxDevicesBytes)
 	if err := writeSetup(s, setupProceed, append(own, n.worker.address...)); err != nil {
 		return err
 	}
-	body, err := notes.next()
+	body, err := setup.next()
 	if err != nil {
 		return err
 	}
 	r := wire.NewReader(body)
-	farToken, far := r.Bytes(len(c.peerToken)), peerPorts{devices: string(r.Text())}
+	peerToken, far := r.Bytes(len(c.peerToken)), peerPorts{devices: string(r.Text())}
 	address := r.Bytes(r.Len())
 	if r.End() != nil || len(address) == 0 {
 		return errors.New("the peer sent no UCX address")
@@ -77,21 +76,21 @@ func (c *conn) handshake(s net.Conn, notes *setupReader) error {
 		far.host = addr.IP.String()
 	}
 
-	// Neither end makes an endpoint unless both will. UCX 1.13 can abort when it answers the
-	// connection request of an endpoint that has been closed since.
+	// Neither end makes an endpoint unless both will. UCX 1.13 can abort when it answers the connection request of an
+	// endpoint that has been closed since.
 	known, refusal := n.routes.check(far, time.Now())
 	err = writeAnswer(s, refusal)
-	_, farErr := notes.next()
+	_, peerErr := setup.next()
 	if refusal != nil {
 		return noPath(refusal)
 	}
-	if err := cmp.Or(farErr, err); err != nil {
+	if err := cmp.Or(peerErr, err); err != nil {
 		return err
 	}
 
-	// The peer needs our progress until it has answered.
-	answer := readAnswer(notes)
-	c.sendFirstMessage(token(farToken), address)
+	// The peer depends on this worker's progress until it has answered.
+	answer := readAnswer(setup)
+	c.sendFirstMessage(token(peerToken), address)
 	refusal = c.awaitFirstMessage(s, answer, n.config.HasFallback && !known)
 	err = writeAnswer(s, refusal)
 	n.progressUntil(answer.arrived)
@@ -104,7 +103,7 @@ func (c *conn) handshake(s net.Conn, notes *setupReader) error {
 	return err
 }
 
-// An answer is the peer's last note. Its err may be read once it has come.
+// An answer is the peer's last setup message. Read err only after it has arrived.
 type answer struct {
 	setup *setupReader
 	done  chan struct{}
@@ -112,11 +111,11 @@ type answer struct {
 }
 
 // readAnswer starts a goroutine, which ends at the latest when the stream is closed.
-func readAnswer(notes *setupReader) *answer {
-	a := &answer{setup: notes, done: make(chan struct{})}
+func readAnswer(setup *setupReader) *answer {
+	a := &answer{setup: setup, done: make(chan struct{})}
 	go func() {
 		defer close(a.done)
-		_, a.err = notes.next()
+		_, a.err = setup.next()
 	}()
 	return a
 }
@@ -130,9 +129,9 @@ func (a *answer) arrived() bool {
 	}
 }
 
-// awaitFirstMessage returns once the peer's first message or its refusal has come, or says why we
-// refuse. The wait is counted in rounds that both ends take part in, so that a peer which is
-// suspended, or short of CPU, is not taken for one that has no route.
+// awaitFirstMessage returns nil once the peer's first UCX message or its refusal has arrived. Otherwise it returns this
+// end's refusal. It counts the wait in rounds that both ends take part in, so that a peer which is suspended or short
+// of CPU is not mistaken for one that has no route.
 func (c *conn) awaitFirstMessage(s io.Writer, answer *answer, mayGiveUp bool) (refusal error) {
 	n := c.network
 	for round := int64(0); round < routeRounds || !mayGiveUp; round++ {
@@ -154,7 +153,7 @@ func (c *conn) awaitFirstMessage(s io.Writer, answer *answer, mayGiveUp bool) (r
 	return errNoRoute
 }
 
-// sendFirstMessage sends the first message, or fails the conn.
+// sendFirstMessage creates the endpoint and sends an empty message, or fails the conn.
 func (c *conn) sendFirstMessage(far token, address []byte) {
 	n := c.network
 	n.mu.Lock()

@@ -9,25 +9,24 @@ import (
 	"github.com/sluice/sluice/internal/net/transport"
 )
 
-// UCX keeps a buffer until its bytes have left, and cannot give it back sooner. So it
-// gets none of the rank's output buffers, but those of a pool that is registered once.
-// A stalled peer keeps at most buffersPerPeer of them, and if stalled peers keep all,
-// each other peer still has a small one of its own.
+// UCX keeps a buffer until its bytes have been sent, so it cannot be given the rank's output buffers, which must be
+// reclaimable. It has its own pool, which is registered once. A stalled peer keeps at most buffersPerPeer of those. If
+// stalled peers keep them all, every other peer still has a small buffer of its own.
 const (
 	poolBuffers    = 32
 	buffersPerPeer = 4
 	ownBytes       = 4 << 10
-	// RDMA locks the pool's pages, and needs it only for short runs.
+	// With RDMA the pool's pages are locked, and only short runs use the pool, so its buffers are small.
 	rdmaPayloadBytes = 64 << 10
-	// Over TCP a message costs a system call. With its headers this one just fits
-	// a segment of UCX's, and four of the kernel's largest packets.
+	// Over TCP, each message costs a system call. This size, with its headers, just fits one UCX segment, which is four
+	// of the kernel's largest packets.
 	tcpPayloadBytes = 254 << 10
 )
 
 // A buffer holds one message: a header, and then the payload.
 type buffer struct {
 	bytes []byte
-	// mapping is set in the pool's.
+	// mapping is set only in the pool's buffers.
 	mapping mapping
 	conn    *conn
 	busy    bool
@@ -44,10 +43,12 @@ func newPool(c *context) (p pool, err error) {
 	if hasRDMA(c.Devices) {
 		stride = headerBytes + rdmaPayloadBytes
 	}
-	if p.memory, err = memfd.Private(int64(poolBuffers * stride)); err != nil {
+	p.memory, err = memfd.Private(int64(poolBuffers * stride))
+	if err != nil {
 		return p, err
 	}
-	if p.mapping, _, err = c.register(transport.Memory{Host: p.memory}); err != nil {
+	p.mapping, _, err = c.register(transport.Memory{Host: p.memory})
+	if err != nil {
 		p.unmap()
 		return p, err
 	}
@@ -61,19 +62,17 @@ func (p *pool) unmap() { memfd.Unmap(p.memory) }
 
 // An outbox is the sending half of a conn.
 //
-// Invariant: read <= sent <= read + the window, both running totals. The window is the
-// same in both directions.
+// Invariant: read <= sent <= read + the window, both running totals. The window is the same in both directions.
 type outbox struct {
 	sent, read uint64
-	// borrowed counts the buffers that the conn has of the pool.
+	// borrowed counts the pool's buffers that the conn is using.
 	borrowed int
 	// credit and last have room only for a header.
 	own, credit, last buffer
 	// full is set from a short Write to the next.
 	full bool
-	// held is the one byte that a full conn has taken beyond what it can send. The
-	// watchdog knows a stalled link by bytes that were written and not read, and there
-	// would be none if only our own credit had been lost.
+	// held is one byte that a full conn accepts beyond what it can send. The watchdog recognises a stalled link by
+	// bytes that were written and not read, and otherwise there would be none if only a credit message were lost.
 	held []byte
 }
 
@@ -110,7 +109,8 @@ func (c *conn) Write(parts [][]byte) (n int, full bool, err error) {
 	}
 	o, offered := &c.out, transport.Length(parts)
 	part, left := o.held, len(o.held)+offered
-	for o.full = false; left > 0 && c.err == nil; {
+	o.full = false
+	for left > 0 && c.err == nil {
 		size := min(left, len(c.in.ring)-int(o.sent-o.read))
 		if size == 0 {
 			break
@@ -135,9 +135,12 @@ func (c *conn) Write(parts [][]byte) (n int, full bool, err error) {
 // send sends a buffer whose payload is in place.
 func (c *conn) send(b *buffer, size int, last bool) {
 	header{position: c.out.sent, read: c.in.read, last: last}.append(b.bytes[:0], &c.peerToken)
-	c.out.sent, c.in.advertised, b.busy = c.out.sent+uint64(size), c.in.read, true
+	c.out.sent += uint64(size)
+	c.in.advertised = c.in.read
+	b.busy = true
 	c.requests++
-	if c.network.worker.send(c.endpoint, b.bytes[:headerBytes+size], b.mapping, b); b.busy {
+	c.network.worker.send(c.endpoint, b.bytes[:headerBytes+size], b.mapping, b)
+	if b.busy {
 		c.network.rearm()
 	}
 }
@@ -145,7 +148,8 @@ func (c *conn) send(b *buffer, size int, last bool) {
 // completed implements operation.
 func (b *buffer) completed(err error) {
 	c := b.conn
-	if b.busy = false; b.mapping != 0 {
+	b.busy = false
+	if b.mapping != 0 {
 		c.network.pool.free, b.conn = append(c.network.pool.free, b), nil
 		c.out.borrowed--
 	}

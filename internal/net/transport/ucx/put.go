@@ -28,18 +28,21 @@ func (n *network) Register(memory transport.Memory) (transport.Registration, err
 		return nil, err
 	}
 	var (
-		m            mapping
-		key          []byte
-		err, outside error
+		m               mapping
+		key             []byte
+		err, contextErr error
 	)
 	register := func() { m, key, err = n.worker.register(memory) }
-	if !memory.OnGPU() {
+	switch {
+	case !memory.OnGPU():
 		register()
-	} else if err = n.worker.NoGPUDirect; err == nil {
-		outside = memory.InContext(register)
+	case n.worker.NoGPUDirect != nil:
+		return nil, n.worker.NoGPUDirect
+	default:
+		contextErr = memory.InContext(register)
 	}
 	if m == 0 {
-		return nil, cmp.Or(err, outside)
+		return nil, cmp.Or(err, contextErr)
 	}
 	if err := n.worker.checkNICs(key); err != nil {
 		n.worker.deregister(m)
@@ -68,14 +71,13 @@ func (r *registration) Close() {
 	}
 }
 
-// checkPuts says why UCX would emulate puts over some devices. It then acknowledges each
-// by a message, and aborts the process if sending that fails, as it may over TCP once the
-// peer has died.
+// checkPuts returns an error if UCX would emulate RDMA writes over the devices. It would then acknowledge each with a
+// message, and it aborts the process if that send fails, as it may over TCP once the peer has died.
 func checkPuts(devices []string) error {
 	if hasRDMA(devices) {
 		return nil
 	}
-	return fmt.Errorf("none of %s has remote writes in hardware", strings.Join(devices, ", "))
+	return fmt.Errorf("none of %s has RDMA writes in hardware", strings.Join(devices, ", "))
 }
 
 func (c *conn) CanPut(onGPU bool) error {
@@ -85,7 +87,7 @@ func (c *conn) CanPut(onGPU bool) error {
 	return checkPuts(c.devices)
 }
 
-// A put is two requests: the write, and a flush that tells when it is visible.
+// A put is one RDMA write. It takes two requests: the write, and a flush that completes when the bytes are visible.
 type put struct {
 	conn     *conn
 	key      remoteKey
@@ -110,7 +112,8 @@ func (c *conn) Put(key []byte, offset int64, from transport.Registration, src tr
 	default:
 		p.key, p.err = n.worker.unpackKey(c.endpoint, r.Bytes(r.Len()))
 	}
-	if n.rearm(); p.err != nil {
+	n.rearm()
+	if p.err != nil {
 		n.finished.Push(p)
 		return
 	}
@@ -125,13 +128,14 @@ func (c *conn) Put(key []byte, offset int64, from transport.Registration, src tr
 func (p *put) completed(err error) {
 	c := p.conn
 	c.completed(err)
-	if p.requests--; p.requests == 0 {
+	p.requests--
+	if p.requests == 0 {
 		c.puts--
 		c.network.finished.Push(p)
 	}
 }
 
-// end frees a finished put, and returns whom to tell what.
+// end frees a finished put, and returns its callback and its result.
 func (p *put) end() (done func(error), err error) {
 	n := p.conn.network
 	if p.key != 0 {

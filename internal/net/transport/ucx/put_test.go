@@ -10,7 +10,7 @@ import (
 
 // UCX 1.22 ends the flush of about one dropped put in a hundred with success.
 func TestPutFailsWithItsConnectionWhateverUCXSays(t *testing.T) {
-	// The steps are the write's end, the flush's end and the telling of the result.
+	// The steps are the write's end, the flush's end and the report of the result.
 	for breaksBefore, want := range []error{net.ErrClosed, net.ErrClosed, net.ErrClosed, nil} {
 		c := &conn{network: &network{}, state: open, requests: 2, puts: 1}
 		p := &put{conn: c, requests: 2}

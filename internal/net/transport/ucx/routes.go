@@ -9,30 +9,29 @@ import (
 	"time"
 )
 
-// A port can be active and yet lead nowhere, as on a RoCE network that is not routed. UCX takes
-// 30 s to say so, for each peer. We give up sooner, and spare later connections the wait.
+// A port can be active and yet reach nothing, as on a RoCE network that is not routed. UCX takes 30 s to report that,
+// for each peer. This package gives up sooner, and remembers the result so that later connections need not wait.
 const (
-	// routeRounds is how many rounds of noteWaiting a first message may take.
+	// routeRounds is how many rounds of setupWaiting a first message may take.
 	routeRounds = 30
 	roundTime   = 100 * time.Millisecond
-	// silenceExpiry is how long a wait that was in vain counts against its ports.
+	// silenceExpiry is how long a failure to reach some ports is remembered.
 	silenceExpiry = time.Minute
-	// maxSilentHosts is how many hosts our ports must fail to reach, while they reach none,
-	// to be taken for the cause.
+	// A rank that has reached no host, and has failed to reach maxSilentHosts, assumes that its own ports are at fault.
 	maxSilentHosts = 2
 )
 
 var errNoRoute = errors.New("no message has come through, so the devices of the two hosts seem to have no route to each other; " +
 	"UCX_NET_DEVICES chooses others, and -ll:networks shm,tcp does without UCX")
 
-// peerPorts names the devices that a peer uses. Ranks of one host often share them.
+// peerPorts identifies the devices that a peer uses. The ranks of one host often share them.
 type peerPorts struct{ host, devices string }
 
-// routes remembers which ports ours have reached. It is safe for concurrent use.
+// routes remembers which ports this rank has reached. It is safe for concurrent use.
 type routes struct {
 	mu      sync.Mutex
 	reached map[peerPorts]bool
-	// silent has the time of the latest wait in vain for each of those that never were.
+	// silent has the time of the latest failure for the ports that were never reached.
 	silent map[peerPorts]time.Time
 }
 
@@ -40,7 +39,7 @@ func newRoutes() *routes {
 	return &routes{reached: map[peerPorts]bool{}, silent: map[peerPorts]time.Time{}}
 }
 
-// check reports whether a route to some ports is known, or says why none is worth waiting for.
+// check reports whether a route to the ports is known to work, or returns why they are not worth trying.
 func (r *routes) check(far peerPorts, now time.Time) (known bool, refusal error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -63,7 +62,7 @@ func (r *routes) check(far peerPorts, now time.Time) (known bool, refusal error)
 	return r.reached[far], nil
 }
 
-// record takes the result of a connection's opening.
+// record remembers the result of opening a connection.
 func (r *routes) record(far peerPorts, err error, now time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

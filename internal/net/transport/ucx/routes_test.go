@@ -42,8 +42,8 @@ func streams(t *testing.T, a, b rank) [2]net.Conn {
 	return [2]net.Conn{near, far}
 }
 
-// connect checks that both ends open a connection, or that both find no route. It reports
-// whether both tried UCX, without which neither waits.
+// connect checks that both ends open a connection, or that both find no route. It reports whether both tried UCX,
+// without which neither waits.
 func connect(t *testing.T, a, b rank, routed bool) (waited bool) {
 	t.Helper()
 	before, s := ucxtest.Count(t, ucxtest.MadeEndpoint), streams(t, a, b)
@@ -88,7 +88,7 @@ func testRankBlamesItsOwnPort(t *testing.T) {
 		}
 	}
 	if _, refusal := bad.routes.check(peerPorts{host: "127.0.0.6"}, time.Now().Add(silenceExpiry)); refusal != nil {
-		t.Errorf("the port is given up for good: %v", refusal)
+		t.Errorf("the port is never tried again: %v", refusal)
 	}
 }
 
@@ -100,7 +100,7 @@ func testSuspendedPeerIsWaitedFor(t *testing.T) {
 	go func() {
 		defer func() { _ = s[1].Close() }()
 		_, _ = (&setupReader{stream: s[1]}).next()
-		_ = writeSetup(s[1], setupProceed, introductionOf(b.network))
+		_ = writeSetup(s[1], setupProceed, firstSetupOf(b.network))
 		_ = writeAnswer(s[1], nil)
 		_, _ = (&setupReader{stream: s[1]}).next()
 		for range routeRounds / 2 {

@@ -14,42 +14,38 @@ import (
 const (
 	// lastIBCacheMinor is the last UCX whose InfiniBand module caches registrations itself.
 	lastIBCacheMinor = 15
-	// prefixedMinor is the first UCX that takes a module's setting with the module's prefix.
-	// Older ones take it only without.
+	// prefixedMinor is the first UCX that wants the module's prefix on a setting. Older ones reject the prefix.
 	prefixedMinor = 17
 	// nearNICsMinor is the first UCX that can register a GPU's memory with its nearest NICs alone.
 	nearNICsMinor = 21
 )
 
-// A setting stands for the variable "UCX_" + module + name, in one context only. Unless it
-// is forced, the user's variable wins.
+// A setting is the variable "UCX_" + module + name, for one context. Unless it is forced, the user's variable wins.
 type setting struct {
 	module, name, value string
 	forced              bool
 }
 
-// generalSettings hold whatever the devices are.
-func generalSettings(minor int, unasked bool) []setting {
-	// UCX does not see Go unmap memory, so its cache would take new pages for the
-	// registered ones that had their address.
+// generalSettings returns the settings that do not depend on the devices.
+func generalSettings(minor int, automatic bool) []setting {
+	// UCX does not see Go unmap memory, so its cache would mistake new pages at a reused address for registered ones.
 	settings := []setting{{name: "RCACHE_ENABLE", value: "n", forced: true}}
 	if minor < gpuPutMinor {
-		// Such a UCX gets no GPU memory from us. Its cuda_copy transport, an accelerator
-		// device, would page-lock each piece of host memory that we register, on any thread.
+		// Such a UCX is never given GPU memory. Its cuda_copy transport, an accelerator device, would page-lock all
+		// host memory that is registered, on any thread.
 		settings = append(settings, setting{name: "ACC_DEVICES", value: "", forced: true})
 	}
 	if minor >= nearNICsMinor {
-		// Any NIC may carry a put, so checkNICs refuses memory that one of them lacks.
+		// Any NIC may carry an RDMA write, so checkNICs refuses memory that one of them has not registered.
 		settings = append(settings, setting{name: "MAX_HCA_PER_GPU", value: "inf", forced: true})
 	}
-	if unasked {
+	if automatic {
 		settings = append(settings, setting{name: "TLS", value: "^tcp"})
 	}
 	return settings
 }
 
-// deviceSettings are those of the modules that drive some devices. UCX warns of a setting
-// whose module it does not use.
+// deviceSettings returns the settings of the modules that drive the devices. UCX warns about those of other modules.
 func deviceSettings(minor int, devices []string) (settings []setting) {
 	if minor <= lastIBCacheMinor && hasTransport(devices, "rc_", "dc_", "ud_") {
 		// That cache would go stale as the general one would.
@@ -61,14 +57,13 @@ func deviceSettings(minor int, devices []string) (settings []setting) {
 	settings = append(settings,
 		// Connecting must not hold the rank's lock for as long as a host is silent.
 		setting{module: "TCP_", name: "CONN_NB", value: "y"},
-		// Puts are then made of active messages, which UCX drops once their endpoint
-		// has been closed. Revoke relies on that.
+		// RDMA writes then become active messages, which UCX drops once their endpoint closes. Revoke relies on that.
 		setting{module: "TCP_", name: "PUT_ENABLE", value: "n"})
 	if !hasRDMA(devices) {
-		// Left to choose, UCX copies even the largest message before it writes it to a socket.
+		// By default UCX copies even the largest message before it writes it to a socket.
 		settings = append(settings, setting{name: "ZCOPY_THRESH", value: "16k"})
 	}
-	// The default of 8 KiB costs a system call each. The two sizes must suit each other.
+	// By default each 8 KiB costs a system call. The two sizes must match, so set both or neither.
 	tx, rx := setting{module: "TCP_", name: "TX_SEG_SIZE", value: "256k"}, setting{module: "TCP_", name: "RX_SEG_SIZE", value: "256k"}
 	if !tx.givenByUser() && !rx.givenByUser() {
 		settings = append(settings, tx, rx)
@@ -76,15 +71,15 @@ func deviceSettings(minor int, devices []string) (settings []setting) {
 	return settings
 }
 
-// portSetting has UCX's TCP transport listen on one port of each of its devices.
+// portSetting makes UCX's TCP transport listen on the given port of each of its devices.
 func portSetting(port int) setting {
 	return setting{module: "TCP_", name: "PORT_RANGE", value: strconv.Itoa(port), forced: true}
 }
 
 func (s setting) variable() string { return "UCX_" + s.module + s.name }
 
-// givenByUser looks where UCX does. Inside a C library, Go's copy of the environment lacks
-// what the program has set since it loaded us.
+// givenByUser reads C's environment, as UCX does. When Sluice is loaded as a C library, Go's copy of the environment
+// lacks the variables that the program has set since.
 func (s setting) givenByUser() bool {
 	name := C.CString(s.variable())
 	defer C.free(unsafe.Pointer(name))

@@ -12,8 +12,7 @@ import (
 	"github.com/sluice/sluice/internal/net/transport"
 )
 
-// A note is what the two ends of a new connection tell each other on its stream: a kind,
-// a 16-bit length, and that many bytes.
+// The two ends of a new connection exchange setup messages on its stream. Each is a kind, a 16-bit length and a body.
 const (
 	setupHeaderBytes = 3
 	maxSetupBytes    = 1<<16 - 1
@@ -23,9 +22,9 @@ type setupKind uint8
 
 const (
 	setupProceed setupKind = iota
-	// setupRefusal says why the sender cannot go on.
+	// setupRefusal says why the sender cannot continue.
 	setupRefusal
-	// setupWaiting says that the sender is running, and has had no message over UCX yet.
+	// setupWaiting says that the sender is running, and has received no message over UCX yet.
 	setupWaiting
 	// setupNoRoute says that the sender has given up waiting for one.
 	setupNoRoute
@@ -39,7 +38,7 @@ func writeSetup(s io.Writer, kind setupKind, body []byte) error {
 	return err
 }
 
-// writeAnswer tells the peer to proceed, unless there is a refusal.
+// writeAnswer sends the refusal, or setupProceed if it is nil.
 func writeAnswer(s io.Writer, refusal error) error {
 	switch {
 	case refusal == nil:
@@ -50,15 +49,15 @@ func writeAnswer(s io.Writer, refusal error) error {
 	return writeSetup(s, setupRefusal, []byte(refusal.Error()))
 }
 
-// A setupReader reads the notes of one peer.
+// A setupReader reads the setup messages of one peer.
 type setupReader struct {
 	stream io.Reader
 	peer   int
-	// waits counts those of kind noteWaiting, which next passes over.
+	// waits counts the setupWaiting messages, which next skips.
 	waits atomic.Int64
 }
 
-// next returns the body of a noteProceed, or else the peer's refusal.
+// next returns the body of the next setupProceed, or the peer's refusal as an error.
 func (r *setupReader) next() ([]byte, error) {
 	for {
 		var header [setupHeaderBytes]byte

@@ -1,5 +1,5 @@
-// Go cannot call a C function pointer, so each call of UCX has a wrapper here.
-// Handles, and addresses that UCX keeps, cross as integers.
+// Go cannot call a C function pointer, so each UCX function has a wrapper here. Handles, and addresses that UCX keeps,
+// are passed as integers.
 
 #ifndef SLUICE_UCX_SHIM_H
 #define SLUICE_UCX_SHIM_H
@@ -45,15 +45,14 @@
 	X(ucp_put_nbx, ucs_status_ptr_t, ucp_ep_h, const void *, size_t, uint64_t, ucp_rkey_h, const ucp_request_param_t *) \
 	X(ucp_request_free, void, void *)
 
-// A process has one UCX, so there is one table. It is weak because every Go file
-// that includes this header defines it.
+// A process has one UCX, so there is one table. It is weak because every Go file that includes this header defines it.
 __attribute__((weak)) struct {
 #define X(name, result, ...) result (*name)(__VA_ARGS__);
 	UCX_SYMBOLS(X)
 #undef X
 } sluice_ucx;
 
-// These are in Go. Their first argument is the owner that the wrappers are given.
+// Go implements these. Their first argument is the owner that was passed to the wrappers.
 extern void sluiceUCXMessage(uintptr_t, void *, size_t, void *, size_t);
 extern void sluiceUCXCompleted(uintptr_t, uintptr_t, int);
 extern void sluiceUCXFailed(uintptr_t, uintptr_t, int);
@@ -63,8 +62,8 @@ typedef struct {
 	char text[512];
 } shim_message;
 
-// While this is set, UCX's first error message on the thread is kept there, and none is
-// printed. It is for failures that we handle and report ourselves.
+// While this is set, UCX's first error message on the thread is kept there, and none is printed. It is for failures
+// that we handle and report ourselves.
 __attribute__((weak)) __thread shim_message *sluice_ucx_captured;
 
 static inline ucs_log_func_rc_t shim_on_log(const char *file, unsigned line, const char *function, ucs_log_level_t level,
@@ -76,8 +75,7 @@ static inline ucs_log_func_rc_t shim_on_log(const char *file, unsigned line, con
 	return UCS_LOG_FUNC_RC_STOP;
 }
 
-// shim_on_new_thread runs f on a thread that ends with it. It returns an error number if it
-// cannot start one.
+// shim_on_new_thread runs f on a thread that ends with it. It returns an error number if it cannot start one.
 static inline int shim_on_new_thread(void *(*f)(void *), void *arg) {
 	pthread_t thread;
 	int error = pthread_create(&thread, NULL, f, arg);
@@ -148,9 +146,9 @@ static inline void *shim_map_here(void *arg) {
 	return NULL;
 }
 
-// On a thread with a CUDA context, UCX also has the driver page-lock host memory, and the
-// driver then refuses any copy that lies partly in that range. The application may have left
-// a context on any of Go's threads, so host memory is mapped on a new one.
+// On a thread with a CUDA context, UCX also has the driver page-lock host memory, and the driver then refuses any copy
+// that lies partly in that range. The application may have left a context on any of Go's threads, so host memory is
+// mapped on a new one.
 static inline int shim_map(shim_mapping *m) {
 	if (!m->on_gpu) return shim_on_new_thread(shim_map_here, m);
 	shim_map_here(m);
@@ -159,7 +157,7 @@ static inline int shim_map(shim_mapping *m) {
 
 static inline void shim_unmap(uintptr_t context, uintptr_t memh) { sluice_ucx.ucp_mem_unmap((ucp_context_h)context, (ucp_mem_h)memh); }
 
-// A shim_blob is bytes that UCX has made, unless its status says why not.
+// A shim_blob is bytes that UCX has allocated, or the status of its failure.
 typedef struct {
 	int status;
 	void *data;
@@ -238,8 +236,8 @@ static inline int shim_connect(uintptr_t worker, uintptr_t *ep, const void *addr
 	return sluice_ucx.ucp_ep_create((ucp_worker_h)worker, &params, (ucp_ep_h *)ep);
 }
 
-// The calls below return 0 if they have completed, a negative status if they have
-// failed, and else a request for sluiceUCXCompleted.
+// The calls below return 0 if they have completed, a negative status if they have failed, and else a request for
+// sluiceUCXCompleted.
 
 static inline ucp_request_param_t shim_request(uintptr_t owner, uint32_t flags, uintptr_t memh, bool on_gpu) {
 	return (ucp_request_param_t){
@@ -267,7 +265,7 @@ static inline intptr_t shim_flush(uintptr_t ep, uintptr_t owner) {
 	return (intptr_t)sluice_ucx.ucp_ep_flush_nbx((ucp_ep_h)ep, &param);
 }
 
-static inline intptr_t shim_sever(uintptr_t ep, uintptr_t owner) {
+static inline intptr_t shim_force_close(uintptr_t ep, uintptr_t owner) {
 	ucp_request_param_t param = shim_request(owner, UCP_EP_CLOSE_FLAG_FORCE, 0, false);
 	return (intptr_t)sluice_ucx.ucp_ep_close_nbx((ucp_ep_h)ep, &param);
 }

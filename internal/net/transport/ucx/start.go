@@ -14,10 +14,10 @@ import (
 	"github.com/sluice/sluice/internal/net/transport"
 )
 
-// restartTime spaces the tries to start UCX, each of which opens all its devices.
+// restartTime is the least time between attempts to start UCX, each of which opens all its devices.
 const restartTime = 10 * time.Second
 
-// untilStarted is sync.OnceValue, but that a lack of lockable memory is not final.
+// untilStarted is like sync.OnceValue, except that it calls start again after a lack of lockable memory.
 func untilStarted(start func() error) func() error {
 	var (
 		mu    sync.Mutex
@@ -50,8 +50,8 @@ func (n *network) startWorker() error {
 	return nil
 }
 
-// openWorker returns a worker with a context of its own. Some settings depend on the devices,
-// which only a context can tell, so the first context may be replaced.
+// openWorker returns a worker with a context of its own. Some settings depend on the devices, which only a context can
+// list, so it may replace the first context.
 func openWorker(config *Config, epoll int, l listener) (*worker, error) {
 	v, err := load()
 	if err != nil {
@@ -77,7 +77,7 @@ func openWorker(config *Config, epoll int, l listener) (*worker, error) {
 	if !config.Ports.Confined() || !hasTransport(first.Devices, "tcp/") {
 		return open()
 	}
-	// UCX is given one port at a time. Given a range that is full, it would try for ever.
+	// UCX is given one port at a time, because it retries for ever if all ports of a range are taken.
 	for port := range config.Ports.Candidates {
 		if !isFree(port) {
 			continue
@@ -91,8 +91,8 @@ func openWorker(config *Config, epoll int, l listener) (*worker, error) {
 		"of a host, and cannot use one again for a minute after a job has ended", config.Ports)
 }
 
-// isFree reports whether a TCP port can be bound as UCX binds it, without SO_REUSEADDR. It
-// spares us a context for each port that other ranks have. If it cannot tell, UCX is to try.
+// isFree reports whether a TCP port can be bound as UCX binds it, without SO_REUSEADDR. That saves creating a context
+// for each port that another rank has taken. If it cannot find out, it reports true.
 func isFree(port int) bool {
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {

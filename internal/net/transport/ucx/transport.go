@@ -12,7 +12,7 @@ import (
 	"github.com/sluice/sluice/internal/net/transport/epoll"
 )
 
-// lingerTime is how long Close gives the last bytes to leave.
+// lingerTime is how long Close waits for the last bytes to be sent.
 const lingerTime = time.Second
 
 // A network implements [transport.Transport] and [transport.Registrar].
@@ -21,33 +21,31 @@ type network struct {
 	config Config
 	set    *epoll.Set
 	routes *routes
-	// roundTime is the constant of that name, but for tests.
+	// roundTime is the constant of that name. Tests shorten it.
 	roundTime time.Duration
 	// start makes the worker, unless there is one.
 	start func() error
-	// lifetime is shared by the calls that use the context without mu.
+	// lifetime keeps Close waiting for the calls that use the context without mu. They hold it for reading.
 	lifetime sync.RWMutex
 
-	// mu guards the rest, and every conn. Only Open and Register compete for it with
-	// the rank's lock, and nothing blocks while holding it.
+	// mu guards the rest, and every conn. Only Open and Register compete for it with the holder of the rank's lock.
+	// Nothing blocks while holding it.
 	mu     sync.Mutex
 	worker *worker // nil before start and after Close
 	pool   pool
-	// conns holds every conn until UCX has let go of it, and byEndpoint those with one.
+	// conns holds every conn until UCX has finished with it. byEndpoint holds those that have an endpoint.
 	conns      map[token]*conn
 	byEndpoint map[endpoint]*conn
-	// deferred holds the conns that a callback has left work for, and changed those
-	// that the next Poll names.
+	// deferred holds the conns that have deferred work. changed holds those that the next Poll reports.
 	deferred, changed fifo.Queue[*conn]
 	finished          fifo.Queue[*put]
 	sparePuts         fifo.FreeList[put]
 	registrations     map[*registration]struct{}
-	// armed is set from Arm until the ring or Disarm, and stirred while UCX may have
-	// more events than it has been asked for.
+	// armed is set from Arm until the bell rings or Disarm. mayHaveEvents is set if UCX's last progress call did work.
 	armed, mayHaveEvents bool
 }
 
-// New returns a transport. Unless it is unasked for, UCX starts now.
+// New returns a transport. It starts UCX now, unless config.Automatic is set.
 func New(config Config) (transport.Transport, error) {
 	set, err := epoll.New(config.Bell)
 	if err != nil {
@@ -72,9 +70,10 @@ func (*network) Network() transport.Network { return transport.UCX }
 
 func (n *network) Candidates(addr string) []string { return transport.Candidates(n.Endpoint, addr) }
 
-// progress lets UCX work, and does what its callbacks have left.
+// progress lets UCX make progress, and then does the work that its callbacks have deferred.
 func (n *network) progress() {
-	if n.mayHaveEvents = n.worker.progress(); n.mayHaveEvents {
+	n.mayHaveEvents = n.worker.progress()
+	if n.mayHaveEvents {
 		n.rearm()
 	}
 	for n.deferred.Len() > 0 {
@@ -82,8 +81,8 @@ func (n *network) progress() {
 	}
 }
 
-// rearm is for whatever may have undone Arm: UCX promises an event only to a worker
-// that has been left alone since.
+// rearm wakes an armed poller, so that it calls Arm again. Call it after any use of the worker, because UCX promises an
+// event only to a worker that has not been used since it was armed.
 func (n *network) rearm() {
 	if n.armed {
 		n.armed = false
@@ -100,7 +99,8 @@ func (n *network) Poll(ready func(peer int)) {
 	n.progress()
 	for n.changed.Len() > 0 {
 		c := n.changed.Pop()
-		if c.changed = false; c.state == open {
+		c.changed = false
+		if c.state == open {
 			ready(c.peer)
 		}
 	}
@@ -118,10 +118,14 @@ func (n *network) Arm() {
 	n.armed = true
 	switch {
 	case n.worker == nil:
-	case n.mayHaveEvents || n.deferred.Len()+n.changed.Len()+n.finished.Len() > 0 || !n.worker.arm():
+	case n.mayHaveEvents || n.deferred.Len()+n.changed.Len()+n.finished.Len() > 0:
 		n.rearm()
 	default:
-		n.set.Arm()
+		if armed := n.worker.arm(); armed {
+			n.set.Arm()
+		} else {
+			n.rearm()
+		}
 	}
 }
 
@@ -132,25 +136,24 @@ func (n *network) Disarm() {
 	n.set.Disarm()
 }
 
-// progressUntil is for those who cannot rely on anyone's Poll. It takes mu, and calls
-// done with it.
+// progressUntil makes progress until done reports true, for callers that cannot rely on Poll. It calls done with mu.
 func (n *network) progressUntil(done func() bool) {
 	const shortest, longest = 20 * time.Microsecond, 20 * time.Millisecond
 	for pause := shortest; ; pause = min(pause+pause/4, longest) {
 		n.mu.Lock()
 		n.progress()
-		ended, stirred := done(), n.mayHaveEvents
+		ended, busy := done(), n.mayHaveEvents
 		n.mu.Unlock()
 		if ended {
 			return
 		}
-		if !stirred {
+		if !busy {
 			time.Sleep(pause)
 		}
 	}
 }
 
-// Close calls the done of no put.
+// Close does not call the done functions of unfinished RDMA writes.
 func (n *network) Close() error {
 	err := n.Endpoint.Close()
 	defer n.set.Close()

@@ -24,11 +24,11 @@ import (
 	"github.com/sluice/sluice/internal/testing/ucxtest"
 )
 
-func newNetwork(t *testing.T, unasked bool) *network {
+func newNetwork(t *testing.T, automatic bool) *network {
 	t.Helper()
 	endpoint, err := tcp.Listen("127.0.0.1", transport.Ports{})
 	must(t, err)
-	n, err := New(Config{Endpoint: endpoint, Bell: transport.NewBell(), Ranks: 2, Automatic: unasked})
+	n, err := New(Config{Endpoint: endpoint, Bell: transport.NewBell(), Ranks: 2, Automatic: automatic})
 	must(t, err)
 	t.Cleanup(func() { _ = n.Close() })
 	return n.(*network)
@@ -54,8 +54,8 @@ func signals(t *testing.T) (state [6][4]uint64) {
 		if _, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(signal), 0, uintptr(unsafe.Pointer(&state[i])), 8, 0, 0); errno != 0 {
 			t.Fatal(errno)
 		}
-		// The C library adds its return trampoline to every action that it sets. A signal that was
-		// ignored from the start, as under nohup, has none before, and never uses it.
+		// The C library adds its return trampoline to every action that it sets. A signal that was ignored from the
+		// start, as under nohup, has none before, and never uses it.
 		const handler, flags, restorer, ignored, hasRestorer = 0, 1, 2, 1, 0x4000000
 		if action := &state[i]; action[handler] == ignored {
 			action[flags] &^= hasRestorer
@@ -87,7 +87,8 @@ func testLoading(t *testing.T, install ucxtest.Install) {
 	before, environ := signals(t), os.Environ()
 	a, b := newNetwork(t, true), newNetwork(t, true)
 	a.Poll(func(int) {})
-	if a.Arm(); isLoaded(t) {
+	a.Arm()
+	if isLoaded(t) {
 		t.Fatal("UCX was loaded before anything needed it")
 	}
 	info, err := Describe()
@@ -147,18 +148,18 @@ func testStalledPeers(t *testing.T) {
 	}
 }
 
-// introductionOf returns a first note with a network's address.
-func introductionOf(n *network) []byte {
+// firstSetupOf returns the body of a first setup message with a network's address.
+func firstSetupOf(n *network) []byte {
 	return append(make(wire.Body, len(token{})).Text("", 0), n.worker.address...)
 }
 
-// The peer has given its address and agreed to try, and then stands still.
+// The peer has given its address and agreed to try, and then does nothing more.
 func testOpenEndsWithItsStream(t *testing.T) {
 	a, b := newNetwork(t, false), newNetwork(t, false)
 	near, far := net.Pipe()
 	go func() {
 		_, _ = (&setupReader{stream: far}).next()
-		_ = writeSetup(far, setupProceed, introductionOf(b))
+		_ = writeSetup(far, setupProceed, firstSetupOf(b))
 		_, _ = (&setupReader{stream: far}).next()
 		_ = writeAnswer(far, nil)
 		_ = near.Close()
@@ -170,7 +171,8 @@ func testOpenEndsWithItsStream(t *testing.T) {
 
 func testTry(t *testing.T) {
 	n, dst, src := newNetwork(t, false), make([]byte, 1<<20), bytes.Repeat([]byte("abcd"), 1<<18)
-	if must(t, n.Try(transport.Memory{Host: dst}, transport.Memory{Host: src})); !bytes.Equal(dst, src) {
+	must(t, n.Try(transport.Memory{Host: dst}, transport.Memory{Host: src}))
+	if !bytes.Equal(dst, src) {
 		t.Error("the bytes did not arrive")
 	}
 	// UCX would end the process if it were given this.

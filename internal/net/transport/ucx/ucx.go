@@ -1,13 +1,12 @@
-// Package ucx carries bytes over UCX, which it loads at run time, and so over
-// InfiniBand, RoCE and whatever else UCX drives.
+// Package ucx carries bytes over UCX, and so over InfiniBand, RoCE and UCX's other networks. It loads UCX at run time.
+// context.go, worker.go and shim.h wrap UCX's C interface, and start.go and settings.go configure it.
 //
-//  1. Two ranks prove the job's secret on a socket. Only then do they learn each
-//     other's UCX address, and a random token that their messages must bear (open.go).
-//     If no message gets through, they soon turn to another network (routes.go).
-//  2. Bytes leave as active messages, from registered buffers (outbox.go).
-//  3. They land in a ring of the receiver, which the sender has credit for (inbox.go).
-//  4. Large runs go by remote writes between registered memories, if the NIC has them (put.go).
-//  5. Those may be a GPU's, where the NIC itself can reach it (gpudirect.go).
+//  1. Two ranks authenticate on a socket. Only then do they exchange their UCX addresses, and random tokens that their
+//     messages must carry (open.go). If no message gets through, they soon try another network (routes.go).
+//  2. Bytes are sent as active messages, from registered buffers (outbox.go).
+//  3. They arrive in a ring at the receiver, for which the sender has credit (inbox.go).
+//  4. Long runs go by RDMA writes between memory registrations, if the NIC supports them (put.go).
+//  5. The registered memory may be a GPU's, if the NIC can reach it directly (gpudirect.go).
 package ucx
 
 import (
@@ -21,18 +20,16 @@ import (
 
 // Config describes a transport.
 type Config struct {
-	// Endpoint makes the streams that connections are agreed on. The transport
-	// closes it, also if New fails.
+	// Endpoint makes the streams on which connections are set up. The transport closes it, even if New fails.
 	Endpoint transport.Endpoint
 	Bell     transport.Bell
 	Ranks    int
-	// Automatic is set if UCX was chosen for an RDMA device's sake. It is then not
-	// loaded until a connection needs it, and leaves TCP to our own transport.
+	// Automatic is set if UCX was selected because the host has an RDMA device, and not by the user. UCX is then not
+	// loaded until a connection needs it, and does not use its own TCP transport.
 	Automatic bool
-	// HasFallback is set if a peer that UCX cannot reach is tried over another network.
-	// Open then does not wait for UCX's own timeout.
+	// HasFallback is set if another network can be tried when UCX fails. Open then does not wait for UCX's own timeout.
 	HasFallback bool
-	// Ports confines the listeners of UCX's TCP transport.
+	// Ports limits the ports on which UCX's TCP transport listens.
 	Ports transport.Ports
 }
 
@@ -41,7 +38,7 @@ type Info struct {
 	Version string
 	// Devices are the pairs of transport and device that it may use, as "rc_mlx5/mlx5_0:1".
 	Devices []string
-	// NoGPUDirect says why it cannot be handed a GPU's memory, unless it can.
+	// NoGPUDirect is why this UCX cannot use a GPU's memory, or nil if it can.
 	NoGPUDirect error
 }
 
@@ -49,7 +46,7 @@ type Info struct {
 func RDMAPorts() []string { return activePorts("/sys/class/infiniband", "/dev/infiniband") }
 
 func activePorts(class, devices string) (ports []string) {
-	// A container shows the host's class even if it has been given no device.
+	// A container shows the host's devices in /sys, even if it has been given none of them.
 	if verbs, _ := filepath.Glob(filepath.Join(devices, "uverbs*")); len(verbs) == 0 {
 		return nil
 	}

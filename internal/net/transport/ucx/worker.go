@@ -19,18 +19,17 @@ type (
 	remoteKey C.uintptr_t
 )
 
-// A listener hears what a worker finds. It must not call the worker.
+// A listener receives a worker's messages and errors. It must not call the worker.
 type listener interface {
 	// received must not keep its arguments.
 	received(header, payload []byte)
 	failed(ep endpoint, err error)
 }
 
-// An operation waits for one of UCX's requests. It may be told at once, and must
-// not call the worker then or later.
+// An operation waits for one of UCX's requests. completed may be called at once, and must never call the worker.
 type operation interface{ completed(err error) }
 
-// A worker is UCX's engine of progress. Its user serialises all calls.
+// A worker wraps a ucp_worker, UCX's progress engine. The caller serialises all calls.
 type worker struct {
 	*context
 	handle   C.uintptr_t
@@ -43,8 +42,7 @@ type worker struct {
 // errPortTaken means that UCX's TCP transport could not listen on the port that it was given.
 var errPortTaken = errors.New("its TCP port is taken")
 
-// newWorker returns a worker whose events make an epoll set readable. It takes over the
-// context, even on failure.
+// newWorker returns a worker whose events make an epoll set readable. It takes ownership of c, even on failure.
 func newWorker(c *context, epoll int, l listener) (*worker, error) {
 	var (
 		handle  C.uintptr_t
@@ -81,8 +79,7 @@ func workerOf(owner C.uintptr_t) *worker { return cgo.Handle(owner).Value().(*wo
 // progress reports whether anything happened.
 func (w *worker) progress() bool { return C.shim_progress(w.handle) != 0 }
 
-// arm reports whether the next event will make the epoll set readable. If not, one
-// has come already.
+// arm reports whether the next event will make the epoll set readable. If not, an event has already happened.
 func (w *worker) arm() bool { return C.shim_arm(w.handle) != C.UCS_ERR_BUSY }
 
 func (w *worker) connect(address []byte) (endpoint, error) {
@@ -91,7 +88,7 @@ func (w *worker) connect(address []byte) (endpoint, error) {
 	return endpoint(ep), err
 }
 
-// await has op told of the result of a call.
+// await arranges for op to receive the result of a UCX call.
 func (w *worker) await(what string, result C.intptr_t, op operation) {
 	if result > 0 {
 		w.pending[C.uintptr_t(result)] = op
@@ -100,7 +97,7 @@ func (w *worker) await(what string, result C.intptr_t, op operation) {
 	}
 }
 
-// send keeps the message, which lies outside Go's heap, until op completes.
+// send uses the message, which must be outside Go's heap, until op completes.
 func (w *worker) send(ep endpoint, message []byte, within mapping, op operation) {
 	header := C.uintptr_t(uintptr(unsafe.Pointer(&message[0])))
 	w.await("send", C.shim_send(C.uintptr_t(ep), header, headerBytes, C.size_t(len(message)-headerBytes), C.uintptr_t(within), w.owner()), op)
@@ -112,14 +109,14 @@ func (w *worker) put(ep endpoint, dst uint64, key remoteKey, src transport.Memor
 		C.uintptr_t(addressOf(src)), C.size_t(src.Bytes()), C.uintptr_t(within), C.bool(src.OnGPU()), w.owner()), op)
 }
 
-// flush completes once all that was sent before has left, and every put is visible.
+// flush completes once all earlier messages have been sent and all earlier RDMA writes are visible.
 func (w *worker) flush(ep endpoint, op operation) {
 	w.await("flush", C.shim_flush(C.uintptr_t(ep), w.owner()), op)
 }
 
-// forceClose ends an endpoint without a word from its peer, and cancels its requests.
+// forceClose ends an endpoint without waiting for its peer, and cancels its requests.
 func (w *worker) forceClose(ep endpoint, op operation) {
-	w.await("close", C.shim_sever(C.uintptr_t(ep), w.owner()), op)
+	w.await("close", C.shim_force_close(C.uintptr_t(ep), w.owner()), op)
 }
 
 func (*worker) unpackKey(ep endpoint, key []byte) (remoteKey, error) {

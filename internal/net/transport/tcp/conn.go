@@ -31,7 +31,7 @@ func (c *conn) Inspect() string {
 		if err != nil || int(info.State) >= len(states) {
 			return
 		}
-		// A count that the kernel will not give stays 0.
+		// If the kernel refuses, a count stays 0.
 		unread, _ := unix.IoctlGetInt(fd, unix.SIOCINQ)
 		unacknowledged, _ := unix.IoctlGetInt(fd, unix.SIOCOUTQ)
 		text += fmt.Sprintf("; kernel: %s, %d B unacknowledged, %d B unread, %d retransmissions, %d window probes, last ack %.1fs ago",
@@ -53,4 +53,21 @@ func deviceOf(addr net.Addr) string {
 		}
 	}
 	return "an unknown device"
+}
+
+// Guarded implements transport.Guardable. A plain socket survives a fault, but TLS would lose its place in the stream.
+func (c *conn) Guarded() transport.Conn {
+	if socket, isPlain := c.Conn.(*epoll.Socket); isPlain {
+		return guarded{socket}
+	}
+	return nil
+}
+
+type guarded struct{ *epoll.Socket }
+
+// Write does not treat a short write as a full socket. A fault may have cut it short, and then no event would follow.
+// The next write shows which it was.
+func (g guarded) Write(parts [][]byte) (n int, full bool, err error) {
+	n, full, err = g.Socket.Write(parts)
+	return n, full && n == 0, err
 }

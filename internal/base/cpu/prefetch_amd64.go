@@ -3,4 +3,4 @@ package cpu
 import "unsafe"
 
 //go:noescape
-func bytes(p unsafe.Pointer, n uintptr)
+func prefetch(p unsafe.Pointer, n uintptr)

@@ -4,4 +4,4 @@ package cpu
 
 import "unsafe"
 
-func bytes(unsafe.Pointer, uintptr) {}
+func prefetch(unsafe.Pointer, uintptr) {}

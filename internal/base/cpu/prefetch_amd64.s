@@ -1,7 +1,7 @@
 #include "textflag.h"
 
-// func bytes(p unsafe.Pointer, n uintptr)
-TEXT ·bytes(SB), NOSPLIT, $0-16
+// func prefetch(p unsafe.Pointer, n uintptr)
+TEXT ·prefetch(SB), NOSPLIT, $0-16
 	MOVQ p+0(FP), AX
 	MOVQ n+8(FP), BX
 	ADDQ AX, BX

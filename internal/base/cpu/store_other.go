@@ -2,5 +2,5 @@
 
 package cpu
 
-// Store is for the writer.
+// Store sets the word. Only the writer may call it.
 func (w *Word) Store(v uint64) { w.StoreFenced(v) }
