@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"flag"
-	goruntime "runtime"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -123,13 +122,6 @@ func TestALoopOfSubmitsPastUntriggeredWorkEndsSoon(t *testing.T) {
 		rt.Trigger(bg, gate)
 		check(t, rt.Wait(bg, append(events[:8], emptyTask.Spawn(bg, rt, 0, none{}).Event())...))
 	})
-}
-
-func liveBytes() uint64 {
-	goruntime.GC()
-	var stats goruntime.MemStats
-	goruntime.ReadMemStats(&stats)
-	return stats.HeapAlloc + stats.StackInuse
 }
 
 var submits = flag.Int("submits", 1_000_000, "how many operations TestSubmittingWithoutWaitingStaysInBoundedMemory submits")

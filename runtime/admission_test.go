@@ -24,13 +24,6 @@ func mergeAll(n int, after Event) func(context.Context, *Runtime) error {
 	}
 }
 
-func sleepFor(d time.Duration) func(context.Context, *Runtime) error {
-	return func(context.Context, *Runtime) error {
-		time.Sleep(d)
-		return nil
-	}
-}
-
 func limitOnRankOne(limit int) func(int, *environment) {
 	return func(rank int, env *environment) {
 		if rank == 1 {

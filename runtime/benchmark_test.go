@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -52,4 +53,35 @@ func benchmarkCost(b *testing.B, prepare func() string) {
 	}
 	slices.Sort(costs)
 	b.ReportMetric(costs[len(costs)/2], "%cost")
+}
+
+// BenchmarkMappedCopy times windows of small copies to another rank of the machine.
+func BenchmarkMappedCopy(b *testing.B) {
+	for _, c := range []struct{ bytes, window int }{{8, 64}, {7200, 1}} {
+		j := newJob(b, spec{ranks: 2})
+		rt, dst, src, events := j.ranks[0], j.zeros(1, c.bytes), j.filled(0, 1, c.bytes), make([]Event, c.window)
+		plan := must(rt.PlanCopy(dst, src))
+		run := func(name string, submit func()) {
+			b.Run(fmt.Sprintf("%d/%s", c.bytes, name), func(b *testing.B) {
+				b.ReportAllocs()
+				for b.Loop() {
+					submit()
+					if err := rt.Wait(bg, events...); err != nil {
+						b.Fatal(err)
+					}
+				}
+				b.ReportMetric(float64(b.Elapsed())/float64(b.N*c.window), "ns/copy")
+			})
+		}
+		run("plain", func() {
+			for i := range events {
+				events[i] = rt.Copy(bg, dst, src)
+			}
+		})
+		run("planned", func() {
+			for i := range events {
+				events[i] = plan.Start(bg)
+			}
+		})
+	}
 }

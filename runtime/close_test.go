@@ -1,86 +1,44 @@
 package runtime
 
 import (
+	"bytes"
+	"context"
 	"errors"
 	"fmt"
+	"os"
+	goruntime "runtime"
 	"slices"
-	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/internal/job/flags"
+	"github.com/sluice/sluice/internal/job/networks"
+	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/testing/gputest"
 	"github.com/sluice/sluice/watchdog"
 )
 
-func TestRealmCommandLine(t *testing.T) {
-	t.Setenv("SLUICE_ARGS", "-gex:obsize 8k -gex:obcount 5 -logfile "+t.TempDir()+"/log")
-	args := strings.Fields("-ll:force_kthreads -lg:inorder 1 -gex:obcount 160 -gex:bindcuda 0 -level dma=1,xplan=1,gpudma=1 input.dat")
-	rt := must(Init(bg, args, BufferSize(64<<10), BufferCount(3), Option{}))
-	if pool := rt.Stats().Pool; pool.Count != 160 || pool.BufferBytes != 8<<10 || rt.Rank() != 0 || rt.Size() != 1 {
-		t.Errorf("rank %d of %d has the pool %+v", rt.Rank(), rt.Size(), pool)
-	}
-	if got := rt.Args(); !slices.Equal(got, []string{"-lg:inorder", "1", "input.dat"}) {
-		t.Errorf("left %q for the application", got)
-	}
-	check(t, rt.Close())
-}
+// A census counts what a job could leave behind in the process.
+type census struct{ goroutines, descriptors, mappings int }
 
-func TestEveryOptionIsItsFlag(t *testing.T) {
-	for flag, option := range map[string]Option{
-		"-gex:obcount 3": BufferCount(3), "-gex:obsize 8k": BufferSize(8192), "-gex:reclaim 0": Reclaim(false),
-		"-gex:bindcuda 0": BindCUDA(false), "-gex:batch 0": Batch(false), "-gex:cksum 1": Checksum(true),
-		"-ll:cpu 3": CPUs(3), "-ll:gpu 2": GPUs(2), "-ll:gpu_ids 1,3": GPUIDs(1, 3), "-ll:csize 2": HostLimit(2 << 20),
-		"-ll:fsize 2": GPULimit(2 << 20), "-ll:networks tcp": Networks("tcp"), "-ll:inflight 9": InFlight(9),
-		"-ll:interfaces ib*,^ib1": Interfaces("ib*", "^ib1"), "-ll:tls 1": TLS(true), "-ll:ports 7000-7099": Ports(7000, 7099),
-		"-level dma=1": LogLevels("dma=debug"), "-logfile x": LogFile("x"), "-wd:warn 1": WarnAfter(time.Second),
-		"-wd:timeout 2": StallTimeout(2 * time.Second), "-wd:action error": VerdictAction(ActionError), "-wd:report x": ReportFile("x"),
-		"-wd:idle 3": IdleTimeout(3 * time.Second), "-wd:journal x": Journal("x"),
-	} {
-		base := options{Settings: flags.Defaults()}
-		check(t, option.apply(&base))
-		got, want := must(flags.Parse(base.Settings, "", nil)), must(flags.Parse(flags.Defaults(), flag, nil))
-		if fmt.Sprint(got.Settings) != fmt.Sprint(want.Settings) || fmt.Sprint(got.Settings) == fmt.Sprint(flags.Defaults()) {
-			t.Errorf("%s gives %+v, and its option %+v", flag, want, got)
+func takeCensus() census {
+	stacks := make([]byte, 4<<20)
+	stacks = stacks[:goruntime.Stack(stacks, true)]
+	c := census{
+		descriptors: len(must(os.ReadDir("/proc/self/fd"))),
+		mappings:    bytes.Count(must(os.ReadFile("/proc/self/maps")), []byte("memfd:sluice")),
+	}
+	// A goroutine that has signalled its end may not have gone yet, but it is
+	// runnable, or running like this one.
+	for stack := range bytes.SplitSeq(stacks, []byte("\n\n")) {
+		if header, _, _ := bytes.Cut(stack, []byte("\n")); !bytes.Contains(header, []byte("[run")) {
+			c.goroutines++
 		}
 	}
-}
-
-func TestBadSettings(t *testing.T) {
-	only := func(_ *Runtime, err error) error { return err }
-	for phrase, err := range map[string]error{
-		"did you mean -gex:obcount": only(Init(bg, []string{"-gex:obcuont", "1"})),
-		"-gex:obsize":               only(Init(bg, nil, BufferSize(1))),
-		"loud":                      only(Init(bg, nil, LogLevels("dma=loud"))),
-		"/no/such/folder":           only(Init(bg, nil, LogFile("/no/such/folder/log"))),
-	} {
-		if wantError(t, err, ErrUsage, phrase); ExitStatus(err) != 2 {
-			t.Errorf("%v gives status %d", err, ExitStatus(err))
-		}
-	}
-	_, errs := tryJob(t, spec{ranks: 2, nodes: 2, args: "-ll:networks shm"})
-	wantError(t, errs[0], ErrUsage, "ranks 0 and 1 have no network in common")
-	t.Setenv("SLUICE_RANK", "5")
-	t.Setenv("SLUICE_SIZE", "2")
-	wantError(t, only(Init(bg, nil)), ErrUsage, "SLUICE_RANK")
-}
-
-func TestRankThatFailsToStartIsNamed(t *testing.T) {
-	_, errs := tryJob(t, spec{ranks: 3, adjust: func(rank int, env *environment) {
-		if rank == 1 {
-			env.args = "-gex:obcount lots"
-		}
-	}})
-	wantPhrases(t, fmt.Sprint(errs[0]), "cannot join the job", "rank 1")
-}
-
-func TestRanksMayDifferInTheirSettings(t *testing.T) {
-	j := newJob(t, spec{ranks: 3, nodes: 2, adjust: func(rank int, env *environment) {
-		env.args = []string{"-gex:obsize 4k -gex:cksum 1", "-gex:obsize 1m -ll:networks tcp", "-gex:batch 0"}[rank]
-	}})
-	check(t, errors.Join(j.allToAll(20_000, false)...))
+	return c
 }
 
 func TestNothingOutlivesClose(t *testing.T) {
@@ -209,4 +167,174 @@ func TestCallsThatRaceWithCloseFailCleanly(t *testing.T) {
 	}
 	users.Wait()
 	wantError(t, rt.World().Barrier(bg), ErrClosed)
+}
+
+func TestCloseFinishesChoresThatNobodyWaitsFor(t *testing.T) {
+	j := newJob(t, spec{ranks: 3, nodes: 3})
+	src, memories := j.filled(0, 1, 100_000), make([][]byte, len(chores))
+	for i, c := range chores {
+		memories[i] = make([]byte, 100_000)
+		c.submit(j.ranks[2], must(Attach(j.ranks[1], memories[i])), src)
+	}
+	check(t, errors.Join(j.close()...))
+	for i, c := range chores {
+		if !bytes.Equal(memories[i], noise(1, 100_000)) {
+			t.Errorf("the %s was not finished", c.name)
+		}
+	}
+}
+
+func TestCloseWaitsForTasksThatNobodyAwaits(t *testing.T) {
+	simulate(t, spec{ranks: 5}, func(t *testing.T, j *job) {
+		var hops atomic.Int64
+		var hop func(ctx context.Context, rt *Runtime) error
+		hop = func(ctx context.Context, rt *Runtime) error { //nolint:unparam // A task returns an error.
+			if time.Sleep(10 * time.Millisecond); hops.Add(1) < 100 {
+				spawnFunc(ctx, rt, (rt.Rank()+3)%rt.Size(), hop)
+			}
+			return nil
+		}
+		spawnFunc(bg, j.ranks[0], 1, hop)
+		check(t, errors.Join(j.close()...))
+		if synctest.Wait(); hops.Load() != 100 {
+			t.Errorf("Close returned after %d of 100 hops", hops.Load())
+		}
+	})
+}
+
+func TestCloseLetsATaskFinishThatStillCan(t *testing.T) {
+	shareCores(t)
+	const pause = 50 * time.Second
+	for name, task := range map[string]func(context.Context, *Runtime, UserEvent) error{
+		"its own goroutine triggers": func(ctx context.Context, rt *Runtime, u UserEvent) error {
+			waited := make(chan error)
+			go func() { waited <- rt.Wait(ctx, u.Event()) }()
+			time.Sleep(pause)
+			rt.Trigger(ctx, u)
+			return <-waited
+		},
+		"another goroutine triggers": func(ctx context.Context, rt *Runtime, u UserEvent) error {
+			go func() {
+				time.Sleep(pause)
+				rt.Trigger(ctx, u)
+			}()
+			return rt.Wait(ctx, u.Event())
+		},
+		"it gives up by itself": func(ctx context.Context, rt *Runtime, u UserEvent) error {
+			limited, cancel := context.WithTimeout(ctx, pause)
+			defer cancel()
+			if err := rt.Wait(limited, u.Event()); !errors.Is(err, context.DeadlineExceeded) {
+				return errors.Join(err, errors.New("the wait did not last until its deadline"))
+			}
+			return nil
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, spec{ranks: 2}, func(t *testing.T, j *job) {
+				spawnFunc(bg, j.ranks[0], 1, func(ctx context.Context, rt *Runtime) error { return task(ctx, rt, rt.NewUserEvent("")) })
+				check(t, errors.Join(j.close()...))
+			})
+		})
+	}
+}
+
+func TestCloseFailsATaskThatNothingCanFree(t *testing.T) {
+	// A goroutine that no task started could trigger the event only if it was handed a task's context.
+	for bystander, limit := range map[bool]time.Duration{false: 6 * time.Second, true: 62 * time.Second} {
+		simulate(t, spec{ranks: 2}, func(t *testing.T, j *job) {
+			release, began := make(chan none), time.Now()
+			defer close(release)
+			if bystander {
+				go napUntil(release)
+			}
+			awaitTask.Spawn(bg, j.ranks[0], 1, j.ranks[0].NewUserEvent("never").Event())
+			wantError(t, errors.Join(j.close()...), ErrClosed, `"never"`, "nothing is left that could trigger it")
+			if took, said := time.Since(began), j.stderr.String(); took > limit || said != "" {
+				t.Errorf("Close took %v, and the job printed:\n%s", took, said)
+			}
+		})
+	}
+}
+
+func TestCloseFailsWhatWaitsOnAnEventThatNobodyTriggered(t *testing.T) {
+	for name, submit := range map[string]func(rt *Runtime, e Event){
+		"precondition": func(rt *Runtime, e Event) { emptyTask.Spawn(bg, rt, 0, none{}, After(e)) },
+		"local task":   func(rt *Runtime, e Event) { awaitTask.Spawn(bg, rt, rt.Rank(), e) },
+		"remote task":  func(rt *Runtime, e Event) { awaitTask.Spawn(bg, rt, 2, e) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, spec{ranks: 3}, func(t *testing.T, j *job) {
+				j.ranks[0].NewUserEvent("unused, which is no fault")
+				submit(j.ranks[1], j.ranks[0].NewUserEvent("forgotten").Event())
+				wantError(t, errors.Join(j.close()...), ErrClosed, `"forgotten"`, "nothing is left that could trigger it")
+			})
+		})
+	}
+}
+
+func TestCloseGoesAroundACutLink(t *testing.T) {
+	for far := 1; far < 4; far++ {
+		simulate(t, spec{ranks: 4, args: "-wd:action error"}, func(t *testing.T, j *job) {
+			defer j.abandon()
+			j.data[far].Sever(0)
+			rt, other := j.ranks[0], j.ranks[1+far%3]
+			src, dst := j.filled(0, 1, 8), j.zeros(other.Rank(), 8)
+			verdictOf(t, rt.Wait(bg, rt.Copy(bg, j.zeros(far, 8), src)), watchdog.LinkFailed)
+			verdictOf(t, errors.Join(j.each(func(rank int) error {
+				if rank != 0 {
+					time.Sleep(time.Minute)
+				}
+				if rank == other.Rank() {
+					if err := other.Wait(bg, other.Copy(bg, dst, src)); err != nil {
+						t.Errorf("rank 0 left before the others had called Close: %v", err)
+					}
+				}
+				return j.ranks[rank].Close()
+			})...), watchdog.LinkFailed)
+			wantOneReport(t, j, fmt.Sprint("cause=link-failed culprit=0,", far))
+		})
+	}
+}
+
+// A slowEndpoint holds up Close between its wait for the tasks and its wait for the GPUs, as
+// a slow disk or collector does.
+type slowEndpoint struct{ transport.Endpoint }
+
+func (e slowEndpoint) Close() error {
+	time.Sleep(closeStepTimeout)
+	return e.Endpoint.Close()
+}
+
+func TestSlowStepOfCloseLeavesAGPUItsTime(t *testing.T) {
+	t.Parallel()
+	j, gpus := gpuJobOf(t, spec{ranks: 1, simBytes: 4096, adjust: func(_ int, env *environment) {
+		listen := env.listen
+		env.listen = func(config networks.Config) (networks.Listeners, error) {
+			l, err := listen(config)
+			l.Watchdog = slowEndpoint{l.Watchdog}
+			return l, err
+		}
+	}})
+	j.store(j.onGPU(0, 100), noise(1, 100))
+	j.closesWith(gpus)
+}
+
+func TestCloseOutlastsWhatAStoppedGPULeftUndone(t *testing.T) {
+	j, gpus := gpuJob(t, 1, "-wd:timeout 200ms -wd:action error")
+	rt := j.ranks[0]
+	dst, src := j.ends(route{src: site{0, allocated}, dst: site{0, onDevice}}, 1000)
+	gpus[0].Pause()
+	var events []Event
+	for _, c := range slices.Concat(chores[1:], chores) {
+		events = append(events, c.submit(rt, dst, src))
+	}
+	for _, e := range append(events, Fill(bg, rt, dst, uint8(1))) {
+		verdictOf(t, rt.Wait(bg, e), watchdog.GPUStalled)
+	}
+	// The first reduction is then halfway, and its GPU takes no more work.
+	defer time.AfterFunc(100*time.Millisecond, gpus[0].Resume).Stop()
+	j.close()
+	if work := &rt.core.Ledger.GPU; work.Finished.Load() != work.Given.Load() {
+		t.Error("Close unmapped the rank's memory while a reduction still had a step to take")
+	}
 }

@@ -8,10 +8,14 @@ import (
 	"math"
 	"math/bits"
 	"math/rand/v2"
+	"reflect"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/sluice/sluice/dma"
 )
 
 func TestCollectivesAmongAnyNumberOfRanks(t *testing.T) {
@@ -162,4 +166,52 @@ func TestBadCollectivesAreRefused(t *testing.T) {
 	_, err = AllReduce(bg, alone, 1, Operator(0))
 	wantError(t, err, ErrInvalid)
 	wantError(t, AllReduceSlice(bg, alone, make([]byte, 64<<20+1), Sum), ErrInvalid, "put the data in a region")
+}
+
+func TestAllGather(t *testing.T) {
+	shareCores(t)
+	type value struct {
+		name   string
+		region dma.Region
+		counts []int
+	}
+	for _, ranks := range []int{1, 2, 3, 5, 8, 13} {
+		t.Run(fmt.Sprint(ranks), func(t *testing.T) {
+			j := newJob(t, spec{ranks: ranks, nodes: min(ranks, 3)})
+			want := make([]value, ranks)
+			for rank := range want {
+				want[rank] = value{strings.Repeat("x", rank*1023), j.zeros(rank, 8), []int{rank, -1}}
+			}
+			j.all(func(rt *Runtime) error {
+				for range 100 {
+					if got, err := AllGather(bg, rt.World(), want[rt.Rank()]); err != nil || !reflect.DeepEqual(got, want) {
+						return fmt.Errorf("rank %d got other values: %w", rt.Rank(), err)
+					}
+				}
+				return nil
+			})
+		})
+	}
+}
+
+func TestBarrierWaitsForAllAndSurvivesItsContext(t *testing.T) {
+	simulate(t, spec{ranks: 3}, func(_ *testing.T, j *job) {
+		j.all(func(rt *Runtime) error {
+			if rt.Rank() == 2 {
+				// A rank that computes for an hour is not a hang.
+				time.Sleep(9 * time.Minute)
+				return rt.World().Barrier(bg)
+			}
+			ctx, cancel := context.WithTimeout(bg, time.Minute)
+			defer cancel()
+			if err := rt.World().Barrier(ctx); !errors.Is(err, context.DeadlineExceeded) {
+				return fmt.Errorf("the barrier ended early: %w", err)
+			}
+			return nil
+		})
+		j.all(func(rt *Runtime) error {
+			_, err := AllGather(bg, rt.World(), rt.Rank())
+			return err
+		})
+	})
 }

@@ -11,12 +11,6 @@ import (
 	"github.com/sluice/sluice/internal/testing/gputest"
 )
 
-// freeze stops a rank's data path, whatever its transport, until thaw is called.
-func (j *job) freeze(rank int) (thaw func()) {
-	j.ranks[rank].node.Lock()
-	return j.ranks[rank].node.FlushAndUnlock
-}
-
 // reuseAndResume checks that new contents stay once a failed chore's memory is safe,
 // and that the chore can then be done again.
 func (j *job) reuseAndResume(c chore, r route, dst, src dma.Region) {
@@ -28,23 +22,6 @@ func (j *job) reuseAndResume(c chore, r route, dst, src dma.Region) {
 	j.want(dst, fresh)
 	check(j.t, rt.Wait(bg, c.submit(rt, dst, src)))
 	j.want(dst, noise(1, n))
-}
-
-func TestCopyInASocketBufferIsNotComplete(t *testing.T) {
-	j := newJob(t, spec{ranks: 3, nodes: 3})
-	check(t, errors.Join(j.allToAll(8, false)...))
-	for _, rt := range []*Runtime{j.ranks[0], j.ranks[2]} {
-		src, dst, sent := j.filled(0, 1, 7200), j.zeros(1, 7200), j.ranks[0].core.Ledger.View(1).Sent
-		thaw := j.freeze(1)
-		copied := rt.Copy(bg, dst, src)
-		eventually(t, "the kernel taking the whole copy", func() bool { return j.ranks[0].core.Ledger.View(1).Sent > sent+7200 })
-		if !pending(rt, copied, 20*time.Millisecond) {
-			t.Error("the copy completed while its receiver was stopped")
-		}
-		thaw()
-		check(t, rt.Wait(bg, copied))
-		j.want(dst, noise(1, 7200))
-	}
 }
 
 func TestCancelWhileBytesAreHeldUp(t *testing.T) {

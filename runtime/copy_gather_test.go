@@ -1,7 +1,6 @@
 package runtime
 
 import (
-	"context"
 	"fmt"
 	"hash/crc32"
 	"math/rand/v2"
@@ -134,10 +133,6 @@ func TestRowsWithoutBytes(t *testing.T) {
 		dst.verify(j)
 	})
 }
-
-var crcTask = Register("checksum of a long argument", func(_ context.Context, data []byte) (uint32, error) {
-	return crc32.ChecksumIEEE(data), nil
-})
 
 func TestSmallestBufferCarriesAHugeGatherAndAHugeArgument(t *testing.T) {
 	j := newJob(t, spec{ranks: 3, nodes: 3, args: "-gex:obcount 1 -gex:obsize 4k"})

@@ -8,6 +8,65 @@ import (
 	"github.com/sluice/sluice/dma"
 )
 
+func TestBadCopiesAreRefused(t *testing.T) {
+	j, other := newJob(t, spec{ranks: 2, nodes: 2}), newJob(t, spec{ranks: 3})
+	rt, dst := j.ranks[0], j.filled(1, 1, 64)
+	grid := must(Alloc[byte](rt, rt.HostMemory(), 8, 8))
+	for name, c := range map[string]struct {
+		dst, src dma.Region
+		kind     error
+		phrase   string
+	}{
+		"shape":        {dst, grid, ErrInvalid, "the source is 8x8 x 1 B on rank 0 host but the destination is 64 x 1 B on rank 1 host"},
+		"length":       {dst, j.zeros(0, 65), ErrInvalid, "take a Sub"},
+		"element size": {dst, must(Alloc[int32](rt, rt.HostMemory(), 64)), ErrInvalid, "element sizes must match"},
+		"overlap":      {span(dst, 0, 33), span(dst, 31, 64), ErrInvalid, "overlap"},
+		"zero":         {dst, dma.Region{}, ErrHandle, "source: the region is the zero Region"},
+		"other job":    {other.zeros(1, 64), j.zeros(0, 64), ErrHandle, "destination: the region belongs to rank 1 of another job"},
+		"no such rank": {dst, other.zeros(2, 64), ErrHandle, "rank 2 of another job"},
+	} {
+		t.Run(name, func(t *testing.T) { wantError(t, rt.Wait(bg, rt.Copy(bg, c.dst, c.src)), c.kind, c.phrase) })
+	}
+	if j.want(dst, noise(1, 64)); rt.Stats().Started != 0 {
+		t.Errorf("refused copies were counted: %+v", rt.Stats())
+	}
+	// Columns interleave, but share no element.
+	left, right := must(grid.Sub([]int{0, 0}, []int{8, 4})), must(grid.Sub([]int{0, 4}, []int{8, 8}))
+	check(t, rt.Wait(bg, rt.Copy(bg, left, right)))
+	wantError(t, rt.Wait(bg, rt.Copy(bg, left, must(grid.Sub([]int{0, 3}, []int{8, 7})))), ErrInvalid, "overlap")
+}
+
+func TestBadRegionsAreRefused(t *testing.T) {
+	j := newJob(t, spec{ranks: 2, args: "-ll:csize 1"})
+	rt, host := j.ranks[0], j.ranks[0].HostMemory()
+	grid := must(Alloc[float64](rt, host, 4, 4))
+	column := must(grid.Sub([]int{0, 1}, []int{4, 2}))
+	only := func(_ any, err error) error { return err }
+	for phrase, c := range map[string]struct{ err, kind error }{
+		"1 to 4 dimensions, not 0":             {only(Alloc[byte](rt, host)), ErrInvalid},
+		"1 to 4 dimensions, not 5":             {only(Alloc[byte](rt, host, 1, 1, 1, 1, 1)), ErrInvalid},
+		"negative extent":                      {only(Alloc[byte](rt, host, 3, -1)), ErrInvalid},
+		"overflows 64 bits":                    {only(Alloc[float64](rt, host, 1<<31, 1<<31)), ErrInvalid},
+		"the machine has":                      {only(Alloc[byte](rt, host, math.MaxInt)), ErrOutOfMemory},
+		"-ll:csize":                            {only(Alloc[byte](rt, host, 1<<20)), ErrOutOfMemory},
+		"holds pointers":                       {only(Alloc[struct{ name string }](rt, host, 1)), ErrInvalid},
+		"has no size":                          {only(Alloc[struct{}](rt, host, 1)), ErrInvalid},
+		"allocate in the memory of":            {only(Alloc[byte](rt, j.ranks[1].HostMemory(), 1)), ErrInvalid},
+		"has no gpu0":                          {only(Alloc[byte](rt, dma.Memory{}, 1)), ErrInvalid},
+		"bounds [2, 5)":                        {only(grid.Sub([]int{0, 2}, []int{4, 5})), ErrInvalid},
+		"bounds [3, 2)":                        {only(grid.Sub([]int{3, 0}, []int{2, 4})), ErrInvalid},
+		"for its 2 dimensions":                 {only(grid.Sub([]int{0}, []int{4})), ErrInvalid},
+		"is a view with gaps":                  {only(Slice[float64](rt, column)), ErrInvalid},
+		"a slice of float32: the type has 4 B": {only(Slice[float32](rt, grid)), ErrInvalid},
+		"address the memory of rank":           {only(Slice[float64](j.ranks[1], grid)), ErrInvalid},
+		"free the memory of rank 0":            {j.ranks[1].Free(grid), ErrInvalid},
+		"only part of an allocation":           {rt.Free(column), ErrInvalid},
+		"zero Region":                          {rt.Free(dma.Region{}), ErrHandle},
+	} {
+		t.Run(phrase, func(t *testing.T) { wantError(t, c.err, c.kind, phrase) })
+	}
+}
+
 func TestBadDataOperationsSayWhatToDo(t *testing.T) {
 	j, other := newJob(t, spec{ranks: 2}), newJob(t, spec{ranks: 1})
 	rt, here := j.ranks[0], site{0, allocated}

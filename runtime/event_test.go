@@ -3,9 +3,7 @@ package runtime
 import (
 	"context"
 	"errors"
-	"fmt"
 	"reflect"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -115,50 +113,36 @@ func TestManyGoroutinesShareARank(t *testing.T) {
 	}
 }
 
-func TestAllGather(t *testing.T) {
-	shareCores(t)
-	type value struct {
-		name   string
-		region dma.Region
-		counts []int
-	}
-	for _, ranks := range []int{1, 2, 3, 5, 8, 13} {
-		t.Run(fmt.Sprint(ranks), func(t *testing.T) {
-			j := newJob(t, spec{ranks: ranks, nodes: min(ranks, 3)})
-			want := make([]value, ranks)
-			for rank := range want {
-				want[rank] = value{strings.Repeat("x", rank*1023), j.zeros(rank, 8), []int{rank, -1}}
-			}
-			j.all(func(rt *Runtime) error {
-				for range 100 {
-					if got, err := AllGather(bg, rt.World(), want[rt.Rank()]); err != nil || !reflect.DeepEqual(got, want) {
-						return fmt.Errorf("rank %d got other values: %w", rt.Rank(), err)
-					}
-				}
-				return nil
-			})
-		})
-	}
+func TestAWaitThatGivesUpSaysWhatItWaitedFor(t *testing.T) {
+	simulate(t, spec{ranks: 2}, func(t *testing.T, j *job) {
+		rt, gate, remote := j.ranks[0], j.ranks[0].NewUserEvent("gate"), j.ranks[1].NewUserEvent("")
+		copied := rt.Copy(bg, j.zeros(1, 8), j.zeros(0, 8), After(gate.Event()), Label("halo"))
+		task := awaitTask.Spawn(bg, rt, 1, gate.Event())
+		for phrase, wait := range map[string]func(context.Context) error{
+			`copy 0:2 "halo" (requested by rank 0), rank 0 host -> rank 1 host, which comes after user event 0:1 "gate", from event_test.go`: func(ctx context.Context) error {
+				return rt.Wait(ctx, Event{}, copied)
+			},
+			`which comes 2 operations after user event 0:1`: func(ctx context.Context) error { return rt.Wait(ctx, rt.Merge(bg, copied)) },
+			"event 1:1: awaited from rank 1":                func(ctx context.Context) error { return rt.Wait(ctx, remote.Event()) },
+			"await on rank 1, waits on rank 1": func(ctx context.Context) error {
+				_, err := task.Wait(ctx)
+				return err
+			},
+			"waiting for a step from rank 1": rt.World().Barrier,
+		} {
+			ctx, cancel := context.WithTimeout(bg, time.Second)
+			wantError(t, wait(ctx), context.DeadlineExceeded, phrase)
+			cancel()
+		}
+		check(t, errors.Join(j.ranks[1].World().Barrier(bg), rt.Wait(bg, rt.Trigger(bg, gate), rt.Trigger(bg, remote))))
+	})
 }
 
-func TestBarrierWaitsForAllAndSurvivesItsContext(t *testing.T) {
-	simulate(t, spec{ranks: 3}, func(_ *testing.T, j *job) {
-		j.all(func(rt *Runtime) error {
-			if rt.Rank() == 2 {
-				// A rank that computes for an hour is not a hang.
-				time.Sleep(9 * time.Minute)
-				return rt.World().Barrier(bg)
-			}
-			ctx, cancel := context.WithTimeout(bg, time.Minute)
-			defer cancel()
-			if err := rt.World().Barrier(ctx); !errors.Is(err, context.DeadlineExceeded) {
-				return fmt.Errorf("the barrier ended early: %w", err)
-			}
-			return nil
-		})
-		j.all(func(rt *Runtime) error {
-			_, err := AllGather(bg, rt.World(), rt.Rank())
-			return err
-		})
+func TestCanceledWaitForAnotherRanksEventSaysWhatItWas(t *testing.T) {
+	simulate(t, spec{ranks: 2, args: "-wd:idle 5"}, func(t *testing.T, j *job) {
+		ctx, cancel := context.WithCancel(bg)
+		defer time.AfterFunc(time.Second, cancel).Stop()
+		wantError(t, j.ranks[0].Wait(ctx, j.ranks[1].NewUserEvent("request").Event()), context.Canceled, "while waiting for event 1:")
+		time.Sleep(time.Minute)
 	})
 }

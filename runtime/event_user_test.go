@@ -10,10 +10,6 @@ import (
 	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
-var awaitTask = Register("await", func(ctx context.Context, e Event) (none, error) {
-	return none{}, FromContext(ctx).Wait(ctx, e)
-})
-
 func TestUserEventIsTriggeredAndAwaitedAnywhere(t *testing.T) {
 	simulate(t, spec{ranks: 3}, func(t *testing.T, j *job) {
 		for _, trigger := range j.ranks {
@@ -69,20 +65,4 @@ func TestMillionLongChainDoesNotGrowTheStack(t *testing.T) {
 		t.Fatal("the chain's end fired before its start")
 	}
 	check(t, rt.Wait(bg, rt.Trigger(bg, first), last.Event()))
-}
-
-func TestCloseFailsWhatWaitsOnAnEventThatNobodyTriggered(t *testing.T) {
-	for name, submit := range map[string]func(rt *Runtime, e Event){
-		"precondition": func(rt *Runtime, e Event) { emptyTask.Spawn(bg, rt, 0, none{}, After(e)) },
-		"local task":   func(rt *Runtime, e Event) { awaitTask.Spawn(bg, rt, rt.Rank(), e) },
-		"remote task":  func(rt *Runtime, e Event) { awaitTask.Spawn(bg, rt, 2, e) },
-	} {
-		t.Run(name, func(t *testing.T) {
-			simulate(t, spec{ranks: 3}, func(t *testing.T, j *job) {
-				j.ranks[0].NewUserEvent("unused, which is no fault")
-				submit(j.ranks[1], j.ranks[0].NewUserEvent("forgotten").Event())
-				wantError(t, errors.Join(j.close()...), ErrClosed, `"forgotten"`, "nothing is left that could trigger it")
-			})
-		})
-	}
 }

@@ -5,7 +5,6 @@ import (
 	goruntime "runtime"
 	"testing"
 
-	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/gpu"
 	"github.com/sluice/sluice/internal/testing/gputest"
 )
@@ -89,11 +88,4 @@ func TestATaskThatLeavesItsStreamCapturingFailsAlone(t *testing.T) {
 	check(t, spawn(j.pointerTo(region)))
 	j.want(region, []byte{7})
 	j.closesWith(gpus)
-}
-
-func (j *job) pointerTo(r dma.Region) gpu.Pointer {
-	j.t.Helper()
-	first, _, err := j.ranks[r.Memory().Rank()].GPUPointer(r)
-	check(j.t, err)
-	return first
 }

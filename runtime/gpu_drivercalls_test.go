@@ -3,55 +3,9 @@ package runtime
 import (
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/sluice/sluice/internal/testing/gputest"
 )
-
-const chunkBytes = 256 << 10
-
-// bytesAt returns how much of the work had been queued at an instant, and had finished.
-func bytesAt(now time.Duration, work []gputest.Work, kind gputest.Kind) (queued, finished int64) {
-	for _, w := range work {
-		if w.Kind == kind && w.Queued <= now {
-			queued += w.Bytes
-		}
-		if w.Kind == kind && w.Finished <= now {
-			finished += w.Bytes
-		}
-	}
-	return queued, finished
-}
-
-func TestStagingOverlapsItsThreeStages(t *testing.T) {
-	j, gpus := gpuJob(t, 2, "-gex:obsize 512k")
-	const size = 8 << 20
-	rt, src, dst, from, to := j.ranks[0], j.onGPU(0, size), j.onGPU(1, size), gpus[0], gpus[1]
-	// The stand-in is so quick that its streams would mostly be empty. So the source's GPU
-	// does only its first chunks, and the destination's none, until all that can has begun.
-	from.Pause()
-	to.Pause()
-	copied := rt.Copy(bg, dst, src)
-	eventually(t, "several chunks on the source's stream", func() bool { return from.Counts().Queued >= 4 })
-	release := from.HangCall("cuEventQuery")
-	from.Resume()
-	eventually(t, "those finishing unseen", func() bool { c := from.Counts(); return c.Blocked == 1 && c.Queued == 0 })
-	from.Pause()
-	release()
-	eventually(t, "work on both streams", func() bool { return from.Counts().Queued > 0 && to.Counts().Queued > 0 })
-	from.Resume()
-	to.Resume()
-	check(t, rt.Wait(bg, copied))
-
-	record := append(from.Record(), to.Record()...)
-	if !slices.ContainsFunc(record, func(w gputest.Work) bool {
-		asked, downloaded := bytesAt(w.Queued, record, gputest.DtoH)
-		arrived, uploaded := bytesAt(w.Queued, record, gputest.HtoD)
-		return asked > downloaded && downloaded > arrived && arrived > uploaded
-	}) {
-		t.Errorf("at no instant were bytes leaving one GPU, between the two, and entering the other:\n%+v", record)
-	}
-}
 
 func TestLargeStridedCopyTakesAHandfulOfCallsPerChunk(t *testing.T) {
 	// Rows and planes both straddle chunks. There are 65,792 rows, and a little over 64 MiB.

@@ -15,16 +15,24 @@ const (
 	cudaOutOfMemory = 2
 )
 
-// pathsOf copies the start of src some times, one after the other, and returns their paths.
-func (j *job) pathsOf(times int, dst, src dma.Region) (paths []string) {
-	j.t.Helper()
-	rt := j.ranks[0]
-	for range times {
-		var path dma.Path
-		check(j.t, rt.Wait(bg, rt.Copy(bg, span(dst, 0, 8), span(src, 0, 8), RecordPath(&path))))
-		paths = append(paths, path.String())
+func TestRefusedIPCFallsBackWithOneNotice(t *testing.T) {
+	for name, c := range map[string]struct {
+		refuse func(gpus []*gputest.Control)
+		reason string
+	}{
+		"by the source":       {func(gpus []*gputest.Control) { gpus[0].RefuseIPC() }, "cuIpcGetMemHandle: CUDA_ERROR_NOT_SUPPORTED"},
+		"by the destination":  {func(gpus []*gputest.Control) { gpus[1].RefuseIPC() }, "cuIpcOpenMemHandle: CUDA_ERROR_NOT_SUPPORTED"},
+		"without peer access": {func(gpus []*gputest.Control) { gpus[1].DenyPeerAccess() }, "CUDA_ERROR_PEER_ACCESS_UNSUPPORTED"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			j, gpus := gpuJobOf(t, spec{ranks: 3})
+			c.refuse(gpus)
+			for range 2 {
+				j.copiesBy("staged-shm", j.onGPU(1, aloneBytes), j.onGPU(0, aloneBytes))
+			}
+			j.closesWith(gpus, "CUDA IPC was refused", c.reason)
+		})
 	}
-	return paths
 }
 
 func TestIPCReturnsAfterAPassingLackOfMemory(t *testing.T) {
@@ -119,4 +127,41 @@ func TestAnOpenAllocationIsUsedWhileNewOnesAreRefused(t *testing.T) {
 		t.Errorf("%d attempts to open", opens)
 	}
 	j.closesWith(gpus, "CUDA IPC was refused")
+}
+
+func TestDeniedPeerAccessFallsBackWithOneNotice(t *testing.T) {
+	j, gpus := gpuJob(t, 1, "")
+	gpus[0].DenyPeerAccess()
+	dst := must(Alloc[byte](j.ranks[0], must(j.ranks[0].GPUMemories())[1], 5000))
+	j.copiesBy("gpu", dst, j.onGPU(0, 5000))
+	j.closesWith(gpus, "pass through the host", "no peer access")
+}
+
+// afterRefusedPeerAccess returns a job of one rank whose second GPU had no memory to map its first,
+// and a region on each.
+func afterRefusedPeerAccess(t *testing.T) (j *job, gpus []*gputest.Control, second, first dma.Region) {
+	const outOfMemory = 2
+	j, gpus = gpuJob(t, 1, "")
+	first = j.onGPU(0, 5000)
+	gpus[0].FailCall("cuCtxEnablePeerAccess", outOfMemory, 0)
+	return j, gpus, must(Alloc[byte](j.ranks[0], must(j.ranks[0].GPUMemories())[1], 5000)), first
+}
+
+func TestARefusalOfPeerAccessEndsWithItsCause(t *testing.T) {
+	j, gpus, second, first := afterRefusedPeerAccess(t)
+	j.copiesBy("gpu-peer", first, second)
+
+	// Copies do not wait for an attempt, nor make another beside it.
+	release := gpus[0].HangCall("cuCtxEnablePeerAccess")
+	j.copiesBy("gpu", second, first)
+	eventually(t, "one attempt", func() bool { return gpus[0].Counts().Blocked == 1 })
+	j.copiesBy("gpu", second, first)
+	if attempts := gpus[0].Counts().Blocked; attempts != 1 {
+		t.Errorf("%d attempts are under way", attempts)
+	}
+	release()
+
+	eventually(t, "a direct copy", func() bool { return j.pathsOf(1, second, first)[0] == "gpu-peer" })
+	j.copiesBy("gpu-peer", second, first)
+	j.closesWith(gpus, "pass through the host", "CUDA_ERROR_OUT_OF_MEMORY")
 }

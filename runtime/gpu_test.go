@@ -5,53 +5,11 @@ import (
 	"fmt"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/internal/testing/gputest"
 	"github.com/sluice/sluice/watchdog"
 )
-
-// gpuJob gives each rank a node and a driver of its own, so that a test can pause
-// or break one end of a copy.
-func gpuJob(t *testing.T, ranks int, args string) (*job, []*gputest.Control) {
-	t.Helper()
-	return gpuJobOf(t, spec{ranks: ranks, nodes: ranks, args: args})
-}
-
-// gpuJobOf gives each rank of any job a driver of its own, as a process has. visible may
-// say which of the machine's GPUs each rank sees.
-func gpuJobOf(t *testing.T, s spec, visible ...[]int) (*job, []*gputest.Control) {
-	t.Helper()
-	libraries, controls, adjust := make([]string, s.ranks), make([]*gputest.Control, s.ranks), s.adjust
-	for rank := range libraries {
-		libraries[rank] = gputest.Library(t)
-		controls[rank] = gputest.Attach(t, libraries[rank])
-		if visible != nil {
-			controls[rank].Show(visible[rank]...)
-		}
-	}
-	s.adjust = func(rank int, env *environment) {
-		if env.cuda = libraries[rank]; adjust != nil {
-			adjust(rank, env)
-		}
-	}
-	return newJob(t, s), controls
-}
-
-func (j *job) onGPU(rank, n int) dma.Region {
-	return must(Alloc[byte](j.ranks[rank], memoryOf(j.ranks[rank], true), n))
-}
-
-// eventually waits for something that another thread is sure to do.
-func eventually(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); !done(); time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("%s never happened", what)
-		}
-	}
-}
 
 func TestPathsWithinARank(t *testing.T) {
 	j, _ := gpuJob(t, 1, "")
@@ -69,67 +27,6 @@ func TestPathsWithinARank(t *testing.T) {
 		src = dst
 	}
 	j.want(src, noise(1, 5000))
-}
-
-func TestStagingIsPipelinedThroughPinnedBuffers(t *testing.T) {
-	j, gpus := gpuJob(t, 2, "")
-	const size = 8 << 20
-	rt, src, dst := j.ranks[0], j.store(j.onGPU(0, size), noise(1, size)), j.onGPU(1, size)
-	unpinned := gpus[0].Counts().UnpinnedCopies
-	gpus[0].Pause()
-	gpus[1].Pause()
-	copied := rt.Copy(bg, dst, src)
-	eventually(t, "four chunks on the source's stream at once", func() bool { return gpus[0].Counts().Queued >= 4 && rt.Stats().Pool.InUse == 4 })
-
-	gpus[0].Resume()
-	eventually(t, "back-pressure from the destination's GPU", func() bool { return j.ranks[1].core.Ledger.View(0).Paused })
-	if !pending(rt, copied, 20*time.Millisecond) {
-		t.Error("the copy completed before its bytes were on the GPU")
-	}
-	gpus[1].Resume()
-	check(t, rt.Wait(bg, copied))
-	if n := gpus[0].Counts().UnpinnedCopies - unpinned + gpus[1].Counts().UnpinnedCopies; n != 0 {
-		t.Errorf("%d chunks went through pageable memory", n)
-	}
-	j.want(dst, noise(1, size))
-}
-
-func TestSmallCopyIsNotCompleteUntilItIsOnTheGPU(t *testing.T) {
-	j, gpus := gpuJob(t, 2, "")
-	rt, dst := j.ranks[0], j.onGPU(1, 100)
-	gpus[1].Pause()
-	copied := rt.Copy(bg, dst, j.filled(0, 1, 100))
-	eventually(t, "the upload being queued", func() bool { return gpus[1].Counts().Queued > 0 })
-	if !pending(rt, copied, 20*time.Millisecond) {
-		t.Error("the copy completed before its bytes were on the GPU")
-	}
-	// The driver refuses to free memory that queued work uses.
-	check(t, j.ranks[1].Free(dst))
-	gpus[1].Resume()
-	check(t, rt.Wait(bg, copied))
-}
-
-func TestBusyGPUsLeaveABufferForHostCopies(t *testing.T) {
-	for _, count := range []int{1, 2, 3} {
-		j, gpus := gpuJob(t, 4, fmt.Sprintf("-gex:obcount %d", count))
-		rt, src := j.ranks[0], j.store(j.onGPU(0, 4<<20), noise(1, 4<<20))
-		dsts := []dma.Region{j.zeros(1, 4<<20), j.zeros(2, 4<<20)}
-		gpus[0].Pause()
-		staged := []Event{rt.Copy(bg, dsts[0], src), rt.Copy(bg, dsts[1], src)}
-		eventually(t, "the GPU taking all that it may", func() bool { return gpus[0].Counts().Queued >= count })
-
-		dst := j.zeros(3, 7200)
-		check(t, rt.Wait(bg, rt.Copy(bg, dst, j.filled(0, 2, 7200))))
-		j.want(dst, noise(2, 7200))
-		// Acknowledgements need no buffer, even on a link whose flow has none.
-		check(t, j.ranks[2].Wait(bg, j.ranks[2].Copy(bg, j.zeros(0, 8), j.zeros(2, 8))))
-
-		gpus[0].Resume()
-		check(t, rt.Wait(bg, staged...))
-		for _, dst := range dsts {
-			j.want(dst, noise(1, 4<<20))
-		}
-	}
 }
 
 func TestGPUFailureFailsTheCopyAndSparesTheLink(t *testing.T) {
@@ -182,5 +79,45 @@ func TestAskingForAnAbsentGPU(t *testing.T) {
 	memories, why := newJob(t, spec{ranks: 1}).ranks[0].GPUMemories()
 	if len(memories) != 0 || !errors.Is(why, ErrGPU) {
 		t.Errorf("without a driver: %v, %v", memories, why)
+	}
+}
+
+func TestGPUsAreSharedOutByLocalRank(t *testing.T) {
+	for args, want := range map[string]string{
+		"": "[0 1] [2 3] ", "-ll:gpu 1": "[0] [1] ", "-ll:gpu_ids 3,1": "[3 1] [3 1] ",
+	} {
+		cuda, got := gputest.Library(t), ""
+		gputest.Attach(t, cuda).Configure(4, 1<<30)
+		for _, rt := range newJob(t, spec{ranks: 2, cuda: cuda, args: args}).ranks {
+			var ordinals []int
+			for _, info := range must(rt.GPUs()) {
+				ordinals = append(ordinals, info.Ordinal)
+			}
+			got += fmt.Sprint(ordinals, " ")
+		}
+		if got != want {
+			t.Errorf("%q gave %s, want %s", args, got, want)
+		}
+	}
+}
+
+func TestRanksDivideOnlyTheGPUsThatTheyBothSee(t *testing.T) {
+	for want, visible := range map[string][][]int{
+		"[00 01] [02 03] ": {{0, 1}, {2, 3}},
+		"[00 01] [02] ":    {{0, 1}, {2, 1}},
+		"[01] [00] ":       {{0, 1}, {0}},
+	} {
+		j, _ := gpuJobOf(t, spec{ranks: 2}, visible...)
+		got := ""
+		for _, rt := range j.ranks {
+			var ends []string
+			for _, info := range must(rt.GPUs()) {
+				ends = append(ends, info.UUID[len(info.UUID)-2:])
+			}
+			got += fmt.Sprint(ends, " ")
+		}
+		if got != want {
+			t.Errorf("ranks that see %v got the GPUs whose UUIDs end in %s, want %s", visible, got, want)
+		}
 	}
 }

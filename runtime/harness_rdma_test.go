@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"testing"
 	"unsafe"
 
 	"github.com/sluice/sluice/internal/job/networks"
@@ -231,4 +232,30 @@ func (c *fabricConn) Close() error {
 		}
 	})
 	return c.Conn.Close()
+}
+
+// overFabric is simulate for three ranks. No memory may stay registered.
+func overFabric(t *testing.T, args string, adjust func(int, *environment), test func(t *testing.T, j *job, f *fabric)) {
+	t.Helper()
+	f := newFabric()
+	simulate(t, spec{ranks: 3, args: args, simBytes: 1 << 20, adjust: func(rank int, env *environment) {
+		if f.join(rank, env); adjust != nil {
+			adjust(rank, env)
+		}
+	}}, func(t *testing.T, j *job) { test(t, j, f) })
+	if left := f.ranksWithMemory(); left != nil {
+		t.Errorf("after Close, ranks %v have memory registered", left)
+	}
+}
+
+func gpuFabricJob(t *testing.T, args string, adjust func(int, *environment)) (*job, *fabric) {
+	t.Helper()
+	f := newFabric()
+	j, gpus := gpuJobOf(t, spec{ranks: 2, nodes: 2, args: args, simBytes: 1 << 20, adjust: func(rank int, env *environment) {
+		if f.join(rank, env); adjust != nil {
+			adjust(rank, env)
+		}
+	}})
+	f.with(func() { f.gpus = gpus })
+	return j, f
 }

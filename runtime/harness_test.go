@@ -1,29 +1,43 @@
 package runtime
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"math/rand/v2"
-	"os"
-	goruntime "runtime"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/internal/base/arith"
 	"github.com/sluice/sluice/internal/base/cgroup"
+	"github.com/sluice/sluice/internal/base/memfd"
 	"github.com/sluice/sluice/internal/gpu/nvml"
+	"github.com/sluice/sluice/internal/job/membership"
 	"github.com/sluice/sluice/internal/job/networks"
 	"github.com/sluice/sluice/internal/job/rendezvous"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/transport/sim"
 	"github.com/sluice/sluice/internal/testing/gputest"
+	"github.com/sluice/sluice/internal/testing/oteltest"
 	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/watchdog"
 )
+
+func TestMain(m *testing.M) {
+	oteltest.ClearEnvironment()
+	// A test that counts the process's memory or goroutines, or sets its environment, must
+	// not be parallel.
+	testenv.Parallel(4)
+	m.Run()
+}
+
+// shareCores makes a long test parallel, except under the race detector. There a bubble leaves
+// the process one core, and the ranks of several tests can silence one of theirs for seconds.
+func shareCores(t *testing.T) {
+	if !testenv.Race {
+		t.Parallel()
+	}
+}
 
 var bg = context.Background()
 
@@ -144,6 +158,14 @@ func simulate(t *testing.T, s spec, test func(t *testing.T, j *job)) {
 	testenv.Bubble(t, func(t *testing.T) { test(t, newJob(t, s)) })
 }
 
+// onEveryNetwork runs a test on shared memory, on TCP and on the simulated network.
+func onEveryNetwork(t *testing.T, s spec, test func(t *testing.T, j *job)) {
+	t.Run("shm", func(t *testing.T) { test(t, newJob(t, s)) })
+	t.Run("sim", func(t *testing.T) { simulate(t, s, test) })
+	s.nodes = s.ranks
+	t.Run("tcp", func(t *testing.T) { test(t, newJob(t, s)) })
+}
+
 // victim keeps a rank that a test will stop or kill from judging the others, as a
 // real one could not.
 func victim(rank int) func(int, *environment) {
@@ -152,6 +174,23 @@ func victim(rank int) func(int, *environment) {
 			env.args += " -wd:warn 1000h -wd:timeout 1000h"
 		}
 	}
+}
+
+func victims(ranks ...int) func(int, *environment) {
+	return func(rank int, env *environment) {
+		if slices.Contains(ranks, rank) {
+			victim(rank)(rank, env)
+		}
+	}
+}
+
+// unmappable makes the ranks look as they would from separate containers.
+func unmappable(_ int, env *environment) {
+	env.changeMemoryAddress = func(address *memfd.Address) { address.Proof[0]++ }
+}
+
+func withCores(count int) func(int, *environment) {
+	return func(_ int, env *environment) { env.cores, env.spin = membership.Cores{Count: count}, 0 }
 }
 
 func (j *job) each(f func(rank int) error) []error {
@@ -168,6 +207,22 @@ func (j *job) all(f func(rt *Runtime) error) {
 	j.t.Helper()
 	check(j.t, errors.Join(j.each(func(rank int) error { return f(j.ranks[rank]) })...))
 }
+
+// asProgram runs main on every rank, and must close them. Unlike with each, no goroutine is left
+// waiting for the others, which would keep the watchdog from proving a standstill.
+func (j *job) asProgram(main func(rt *Runtime) error) []error {
+	j.closed = true
+	errs := make([]error, len(j.ranks))
+	var others sync.WaitGroup
+	for _, rt := range j.ranks[1:] {
+		others.Go(func() { errs[rt.Rank()] = main(rt) })
+	}
+	errs[0] = main(j.ranks[0])
+	others.Wait()
+	return errs
+}
+
+func closeAfter(rt *Runtime, err error) error { return errors.Join(err, rt.Close()) }
 
 // close closes every rank, and checks that each has all its buffers back.
 func (j *job) close() []error {
@@ -200,162 +255,38 @@ func (j *job) kill(rank int) {
 	j.data[rank].Kill()
 }
 
-func check(t tester, err error) {
+// firewall resets a rank's connections and refuses new ones, or lets them through again.
+func (j *job) firewall(rank int, on bool) {
+	j.control[rank].Refuse(on)
+	j.data[rank].Refuse(on)
+	if on {
+		j.control[rank].Cut()
+		j.data[rank].Cut()
+	}
+}
+
+// freeze stops a rank's data path, whatever its transport, until thaw is called.
+func (j *job) freeze(rank int) (thaw func()) {
+	j.ranks[rank].node.Lock()
+	return j.ranks[rank].node.FlushAndUnlock
+}
+
+// wrapWatchdog puts something around a rank's simulated watchdog endpoint.
+func wrapWatchdog(env *environment, wrap func(transport.Endpoint) transport.Endpoint) {
+	listen := env.listen
+	env.listen = func(config networks.Config) (networks.Listeners, error) {
+		l, err := listen(config)
+		l.Watchdog = wrap(l.Watchdog)
+		return l, err
+	}
+}
+
+const starving = "-gex:reclaim 0 -gex:obcount 1 "
+
+// starvePool has rank 0, of a job with one buffer that is never reclaimed, draw an obcount verdict.
+func starvePool(t *testing.T, j *job, options ...OpOption) *watchdog.Report {
 	t.Helper()
-	if err != nil {
-		t.Fatalf("%v", err)
-	}
-}
-
-// must is for set-up that cannot fail unless the product is broken.
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
-func wantError(t tester, err, kind error, phrases ...string) {
-	t.Helper()
-	if !errors.Is(err, kind) {
-		t.Fatalf("got %v, want an error that is %q", err, kind)
-	}
-	wantPhrases(t, err.Error(), phrases...)
-}
-
-func wantPhrases(t tester, text string, phrases ...string) {
-	t.Helper()
-	for _, phrase := range phrases {
-		if !strings.Contains(text, phrase) {
-			t.Errorf("%q is missing from:\n%s", phrase, text)
-		}
-	}
-}
-
-func verdictOf(t tester, err error, cause watchdog.Cause) *watchdog.Report {
-	t.Helper()
-	var verdict *watchdog.Error
-	if !errors.As(err, &verdict) || verdict.Report.Cause != cause {
-		t.Fatalf("got %v, want a verdict of %s", err, cause)
-	}
-	return verdict.Report
-}
-
-// pending reports whether an event stays unfired for a time.
-func pending(rt *Runtime, e Event, d time.Duration) bool {
-	ctx, cancel := context.WithTimeout(bg, d)
-	defer cancel()
-	return errors.Is(rt.Wait(ctx, e), context.DeadlineExceeded)
-}
-
-func noise(seed uint64, n int) []byte {
-	data := make([]byte, n)
-	_, _ = rand.NewChaCha8([32]byte{byte(seed), byte(seed >> 8), byte(seed >> 16)}).Read(data)
-	return data
-}
-
-func memoryOf(rt *Runtime, onGPU bool) dma.Memory {
-	if onGPU {
-		return must(rt.GPUMemories())[0]
-	}
-	return rt.HostMemory()
-}
-
-// hostTwin returns a host region of the same shape.
-func hostTwin(rt *Runtime, r dma.Region) dma.Region {
-	return must(hideRegion(rt.engine.Alloc(rt.engine.HostMemory(), arith.Element{Bytes: int64(r.ElementBytes())}, r.Shape())))
-}
-
-// touch holds the owner's lock, as its own goroutine would before and after, to talk
-// to the others. The race detector cannot see the order that a link imposes.
-func touch(rt *Runtime, r dma.Region, f func(memory []byte)) {
-	memory := must(Slice[byte](rt, r))
-	rt.node.Lock()
-	defer rt.node.FlushAndUnlock()
-	f(memory)
-}
-
-// store sets the contents of a contiguous region, wherever it lies.
-func (j *job) store(r dma.Region, data []byte) dma.Region {
-	j.t.Helper()
-	rt := j.ranks[r.Memory().Rank()]
-	if _, onGPU := r.Memory().GPU(); !onGPU {
-		touch(rt, r, func(memory []byte) { copy(memory, data) })
-		return r
-	}
-	twin := j.store(hostTwin(rt, r), data)
-	check(j.t, errors.Join(rt.Wait(bg, rt.Copy(bg, r, twin)), rt.Free(twin)))
-	return r
-}
-
-func (j *job) load(r dma.Region) []byte {
-	j.t.Helper()
-	rt := j.ranks[r.Memory().Rank()]
-	if _, onGPU := r.Memory().GPU(); !onGPU {
-		var data []byte
-		touch(rt, r, func(memory []byte) { data = bytes.Clone(memory) })
-		return data
-	}
-	twin := hostTwin(rt, r)
-	check(j.t, rt.Wait(bg, rt.Copy(bg, twin, r)))
-	defer func() { check(j.t, rt.Free(twin)) }()
-	return j.load(twin)
-}
-
-func (j *job) want(r dma.Region, data []byte) {
-	j.t.Helper()
-	got := j.load(r)
-	if bytes.Equal(got, data) {
-		return
-	}
-	for i := range max(len(got), len(data)) {
-		if i >= min(len(got), len(data)) || got[i] != data[i] {
-			j.t.Fatalf("%v differs from what it should hold, from byte %d on", r, i)
-		}
-	}
-}
-
-func (j *job) zeros(rank, n int) dma.Region {
-	return must(Alloc[byte](j.ranks[rank], j.ranks[rank].HostMemory(), n))
-}
-
-// filled returns a host region that holds noise(seed, n).
-func (j *job) filled(rank int, seed uint64, n int) dma.Region {
-	return j.store(j.zeros(rank, n), noise(seed, n))
-}
-
-func span(r dma.Region, lo, hi int) dma.Region { return must(r.Sub([]int{lo}, []int{hi})) }
-
-// A census counts what a job could leave behind in the process.
-type census struct{ goroutines, descriptors, mappings int }
-
-func takeCensus() census {
-	stacks := make([]byte, 4<<20)
-	stacks = stacks[:goruntime.Stack(stacks, true)]
-	c := census{
-		descriptors: len(must(os.ReadDir("/proc/self/fd"))),
-		mappings:    bytes.Count(must(os.ReadFile("/proc/self/maps")), []byte("memfd:sluice")),
-	}
-	// A goroutine that has signalled its end may not have gone yet, but it is
-	// runnable, or running like this one.
-	for stack := range bytes.SplitSeq(stacks, []byte("\n\n")) {
-		if header, _, _ := bytes.Cut(stack, []byte("\n")); !bytes.Contains(header, []byte("[run")) {
-			c.goroutines++
-		}
-	}
-	return c
-}
-
-// asProgram runs main on every rank, and must close them. Unlike with each, no goroutine is left
-// waiting for the others, which would keep the watchdog from proving a standstill.
-func (j *job) asProgram(main func(rt *Runtime) error) []error {
-	j.closed = true
-	errs := make([]error, len(j.ranks))
-	var others sync.WaitGroup
-	for _, rt := range j.ranks[1:] {
-		others.Go(func() { errs[rt.Rank()] = main(rt) })
-	}
-	errs[0] = main(j.ranks[0])
-	others.Wait()
-	return errs
+	rt, src := j.ranks[0], j.zeros(0, 8)
+	check(t, rt.Wait(bg, rt.Copy(bg, j.zeros(1, 8), src)))
+	return verdictOf(t, rt.Wait(bg, rt.Copy(bg, j.zeros(2, 8), src, options...)), watchdog.OBCount)
 }

@@ -1,10 +1,7 @@
 package runtime
 
 import (
-	"bytes"
-	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"strings"
@@ -12,63 +9,10 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/internal/job/networks"
-	"github.com/sluice/sluice/internal/job/rendezvous"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/transport/tcp"
 	"github.com/sluice/sluice/watchdog"
 )
-
-func TestApplicationsOwnAllGather(t *testing.T) {
-	// No launcher is looked for, so a broken one does no harm.
-	t.Setenv("SLUICE_RANK", "nonsense")
-	j := &job{t: t, ranks: make([]*Runtime, 3)}
-	gather := rendezvous.InProcess(len(j.ranks), 1)
-	check(t, errors.Join(j.each(func(rank int) (err error) {
-		j.ranks[rank], err = Init(bg, nil, Interfaces("lo"), GPUs(0), Networks("tcp"),
-			Rendezvous(rank, len(j.ranks), func(ctx context.Context, own, all []byte) error {
-				parts, err := gather[rank].Launcher.Exchange(ctx, own, false)
-				copy(all, bytes.Join(parts, nil))
-				return err
-			}))
-		return err
-	})...))
-	check(t, errors.Join(append(j.allToAll(7200, false), j.close()...)...))
-
-	_, err := Init(bg, nil, Rendezvous(2, 2, nil))
-	wantError(t, err, ErrUsage, "Rendezvous has rank 2 of 2")
-	_, err = Init(bg, nil, Interfaces("lo"), Rendezvous(1, 2, func(context.Context, []byte, []byte) error { return io.EOF }))
-	wantError(t, err, io.EOF, "the application's all-gather")
-	_, err = Init(bg, nil, Interfaces("lo"), Rendezvous(1, 2, func(context.Context, []byte, []byte) error { return nil }))
-	wantPhrases(t, fmt.Sprint(err), "all-gather did not pass on what rank 0 gave it")
-}
-
-// A forger changes the membership record that a rank gives.
-type forger struct {
-	rendezvous.Launcher
-	change func(member []byte)
-}
-
-func (f forger) Exchange(ctx context.Context, member []byte, outlives bool) ([][]byte, error) {
-	f.change(member)
-	return f.Launcher.Exchange(ctx, member, outlives)
-}
-
-func TestRanksThatCannotAgreeAreNamedWithBothValues(t *testing.T) {
-	for want, change := range map[string]func(*environment){
-		"rank 0 has -ll:tls false and rank 1 has true": func(env *environment) { env.args = "-ll:tls 1" },
-		"rank 0 speaks protocol 4 and rank 1 speaks 9": func(env *environment) {
-			env.job.Launcher = forger{env.job.Launcher, func(member []byte) { member[0] = 9 }}
-		},
-		"listens only on 127.0.0.1, where rank 1 cannot reach it": func(env *environment) { env.bootID = "another" },
-	} {
-		_, errs := tryJob(t, spec{ranks: 2, adjust: func(rank int, env *environment) {
-			if rank == 1 {
-				change(env)
-			}
-		}})
-		wantError(t, errs[0], ErrUsage, want)
-	}
-}
 
 // A detour advertises another address than its own.
 type detour struct {

@@ -8,18 +8,13 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync/atomic"
-	"syscall"
 	"testing"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/internal/job/networks"
-	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/testing/ucxtest"
-	"github.com/sluice/sluice/watchdog"
 )
 
 // A damage makes a mapping of a file fault from a byte on, which starts a page.
@@ -205,57 +200,5 @@ func TestIndexThatCannotBeRead(t *testing.T) {
 	for _, rt := range j.ranks {
 		err := rt.Wait(bg, rt.Gather(bg, j.zeros(0, rows), j.zeros(1, rows), index))
 		wantError(t, err, ErrInvalid, "index: ", "the memory that rank 1 attached cannot be read at byte")
-	}
-}
-
-// A shortTransport has connections whose writes fail, once it has an error.
-type shortTransport struct {
-	transport.Transport
-	err *atomic.Pointer[syscall.Errno]
-}
-
-type shortConn struct {
-	transport.Conn
-	err *atomic.Pointer[syscall.Errno]
-}
-
-func (s shortTransport) Open(stream transport.Stream, peer int, dialed bool) (transport.Conn, error) {
-	conn, err := s.Transport.Open(stream, peer, dialed)
-	return shortConn{conn, s.err}, err
-}
-
-func (c shortConn) Write(parts [][]byte) (int, bool, error) {
-	if errno := c.err.Load(); errno != nil {
-		return 0, false, fmt.Errorf("write: %w", *errno)
-	}
-	return c.Conn.Write(parts)
-}
-
-func TestLocalSocketErrorIsNotBlamedOnTheNetwork(t *testing.T) {
-	for _, errno := range []syscall.Errno{syscall.ENOMEM, syscall.ENOBUFS, syscall.EFAULT} {
-		for failing := range 2 {
-			var failure atomic.Pointer[syscall.Errno]
-			adjust := func(rank int, env *environment) {
-				listen := env.listen
-				env.listen = func(config networks.Config) (networks.Listeners, error) {
-					l, err := listen(config)
-					if rank == failing {
-						l.Data[0] = shortTransport{l.Data[0], &failure}
-					}
-					return l, err
-				}
-			}
-			simulate(t, spec{ranks: 2, args: "-wd:action error", adjust: adjust}, func(t *testing.T, j *job) {
-				defer j.abandon()
-				rt, dst, src := j.ranks[0], j.zeros(1, 8), j.zeros(0, 8)
-				check(t, rt.Wait(bg, rt.Copy(bg, dst, src)))
-				failure.Store(&errno)
-				report := verdictOf(t, rt.Wait(bg, rt.Copy(bg, dst, src)), watchdog.LinkFailed).String()
-				wantPhrases(t, report, fmt.Sprintf("a socket call of rank %d failed on its own host (write: %v)", failing, errno))
-				if strings.Contains(report, "check the network") {
-					t.Errorf("the report blames the network:\n%s", report)
-				}
-			})
-		}
 	}
 }

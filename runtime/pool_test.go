@@ -10,36 +10,8 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/internal/testing/gputest"
 	"github.com/sluice/sluice/watchdog"
 )
-
-// allToAll has every rank send to every other at once, and returns each rank's
-// error. If there is none it checks the data.
-func (j *job) allToAll(size int, onGPU bool) []error {
-	j.t.Helper()
-	n := len(j.ranks)
-	srcs, dsts := make([]dma.Region, n), make([]dma.Region, n)
-	var want []byte
-	for rank, rt := range j.ranks {
-		want = append(want, noise(uint64(rank), size)...)
-		srcs[rank] = j.store(must(Alloc[byte](rt, memoryOf(rt, onGPU), size)), want[rank*size:])
-		dsts[rank] = must(Alloc[byte](rt, memoryOf(rt, onGPU), n*size))
-	}
-	errs := j.each(func(rank int) error {
-		var events []Event
-		for _, dst := range dsts {
-			events = append(events, j.ranks[rank].Copy(bg, span(dst, rank*size, (rank+1)*size), srcs[rank], Label("exchange")))
-		}
-		return j.ranks[rank].Wait(bg, events...)
-	})
-	if errors.Join(errs...) == nil {
-		for _, dst := range dsts {
-			j.want(dst, want)
-		}
-	}
-	return errs
-}
 
 func TestWholeRuntimeUnderAFakeClock(t *testing.T) {
 	simulate(t, spec{ranks: 6, nodes: 3, args: "-gex:obcount 1 -gex:obsize 4k", simBytes: 1009}, func(t *testing.T, j *job) {
@@ -54,14 +26,6 @@ func TestWholeRuntimeUnderAFakeClock(t *testing.T) {
 		}
 		check(t, errors.Join(j.allToAll(1<<20+1, false)...))
 	})
-}
-
-func TestOneBufferStagesAnAllToAll(t *testing.T) {
-	shareCores(t)
-	for _, args := range []string{"-gex:obcount 1", "-gex:obcount 1 -gex:obsize 4k", "-gex:obcount 3 -gex:reclaim 0"} {
-		j := newJob(t, spec{ranks: 4, nodes: 2, args: args, cuda: gputest.Library(t)})
-		check(t, errors.Join(j.allToAll(2<<20+7, true)...))
-	}
 }
 
 func TestSmallestBufferCarriesHugeOperations(t *testing.T) {

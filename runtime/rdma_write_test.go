@@ -5,7 +5,6 @@ import (
 	"errors"
 	"runtime"
 	"slices"
-	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -17,29 +16,6 @@ import (
 )
 
 const writeBytes = 5<<20 + 3
-
-// overFabric is simulate for three ranks. No memory may stay registered.
-func overFabric(t *testing.T, args string, adjust func(int, *environment), test func(t *testing.T, j *job, f *fabric)) {
-	t.Helper()
-	f := newFabric()
-	simulate(t, spec{ranks: 3, args: args, simBytes: 1 << 20, adjust: func(rank int, env *environment) {
-		if f.join(rank, env); adjust != nil {
-			adjust(rank, env)
-		}
-	}}, func(t *testing.T, j *job) { test(t, j, f) })
-	if left := f.ranksWithMemory(); left != nil {
-		t.Errorf("after Close, ranks %v have memory registered", left)
-	}
-}
-
-func (j *job) copyBy(path string, requester int, dst, src dma.Region) {
-	j.t.Helper()
-	var took dma.Path
-	rt := j.ranks[requester]
-	if check(j.t, rt.Wait(bg, rt.Copy(bg, dst, src, RecordPath(&took)))); took.String() != path {
-		j.t.Errorf("rank %d's copy of %v to %v took %v, want %s", requester, src, dst, took, path)
-	}
-}
 
 // checkWrites copies from rank 0 to rank 1 in each way that remote writes serve.
 func checkWrites(j *job) {
@@ -100,14 +76,6 @@ func TestTheFetchedCopyOfAnIndexDoesNotStayRegistered(t *testing.T) {
 			t.Errorf("there were %d registrations, and ranks %v still have one", f.registrations, f.ranksWithMemory())
 		}
 	})
-}
-
-func (j *job) endsWithOneNotice(phrases ...string) {
-	j.t.Helper()
-	check(j.t, errors.Join(j.close()...))
-	if wantPhrases(j.t, j.stderr.String(), phrases...); strings.Count(j.stderr.String(), "\n") != 1 {
-		j.t.Errorf("want one notice, got:\n%s", j.stderr.String())
-	}
 }
 
 // heldWrite starts a copy from rank 0 whose first puts do not arrive.

@@ -1,9 +1,9 @@
 package runtime
 
 import (
-	"bytes"
 	"errors"
-	"slices"
+	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -88,37 +88,188 @@ func TestLostSourceIsNotSafeWhileItsBytesWaitForAGPU(t *testing.T) {
 	}
 }
 
-func TestCloseOutlastsWhatAStoppedGPULeftUndone(t *testing.T) {
-	j, gpus := gpuJob(t, 1, "-wd:timeout 200ms -wd:action error")
-	rt := j.ranks[0]
-	dst, src := j.ends(route{src: site{0, allocated}, dst: site{0, onDevice}}, 1000)
-	gpus[0].Pause()
-	var events []Event
-	for _, c := range slices.Concat(chores[1:], chores) {
-		events = append(events, c.submit(rt, dst, src))
-	}
-	for _, e := range append(events, Fill(bg, rt, dst, uint8(1))) {
-		verdictOf(t, rt.Wait(bg, e), watchdog.GPUStalled)
-	}
-	// The first reduction is then halfway, and its GPU takes no more work.
-	defer time.AfterFunc(100*time.Millisecond, gpus[0].Resume).Stop()
-	j.close()
-	if work := &rt.core.Ledger.GPU; work.Finished.Load() != work.Given.Load() {
-		t.Error("Close unmapped the rank's memory while a reduction still had a step to take")
+func TestCopiesEndAfterAVerdict(t *testing.T) {
+	eachChore(t, streamedRoutes(attached), func(t *testing.T, c chore, r route) {
+		// The fault lies between the two ends, or between the requester and the source.
+		for _, pair := range [][2]int{{1, 0}, {0, 1}, {0, 2}} {
+			rank, peer := pair[0], pair[1]
+			for _, p := range partings {
+				if peer == 2 && r.requester != 2 || p.cause == watchdog.PeerStalled && rank == r.requester {
+					continue
+				}
+				p.part(t, rank, func(t *testing.T, j *job) {
+					const n = 40_000
+					rt := j.ranks[r.requester]
+					dst, src := j.ends(r, n)
+					p.strike(j, rank, peer)
+					first, second := c.submit(rt, dst, src), c.submit(rt, dst, src)
+					time.Sleep(time.Millisecond)
+					canceled := rt.Cancel(second)
+					err := rt.Wait(bg, first)
+					verdictOf(t, err, p.cause)
+					check(t, endsSoon(t, rt, MemorySafe(err), canceled, rt.Cancel(first)))
+					verdictOf(t, endsSoon(t, rt, c.submit(rt, dst, src)), p.cause)
+					for _, end := range []dma.Region{src, dst} {
+						if owner := end.Memory().Rank(); owner != rank || p.cause != watchdog.PeerStalled {
+							check(t, j.ranks[owner].Detach(bg, end))
+						}
+					}
+				})
+			}
+		}
+	})
+}
+
+func TestFailedRequestsKeepNoCreditFromLaterOnes(t *testing.T) {
+	for _, p := range partings {
+		p.part(t, 2, func(t *testing.T, j *job) {
+			rt, dst, src := j.ranks[0], j.zeros(2, 8), j.zeros(1, 8)
+			burst := func(dst dma.Region) (events []Event) {
+				for range 1500 {
+					events = append(events, rt.Copy(bg, dst, src))
+				}
+				return events
+			}
+			p.strike(j, 2, 1)
+			verdictOf(t, rt.Wait(bg, burst(dst)...), p.cause)
+			verdictOf(t, endsSoon(t, rt, burst(dst)...), p.cause)
+			check(t, endsSoon(t, rt, burst(j.zeros(0, 8))...))
+		})
 	}
 }
 
-func TestCloseFinishesChoresThatNobodyWaitsFor(t *testing.T) {
-	j := newJob(t, spec{ranks: 3, nodes: 3})
-	src, memories := j.filled(0, 1, 100_000), make([][]byte, len(chores))
-	for i, c := range chores {
-		memories[i] = make([]byte, 100_000)
-		c.submit(j.ranks[2], must(Attach(j.ranks[1], memories[i])), src)
+func linkVerdict(a, b int) *watchdog.Report {
+	return &watchdog.Report{Cause: watchdog.LinkStalled, Culprits: []int{a, b}}
+}
+
+// An answer that has overtaken its verdict waits for it, so its credit is dealt with first.
+func TestQueuedRequestsStartWhenOneEndsAfterItsCreditCame(t *testing.T) {
+	simulate(t, spec{ranks: 3, args: "-wd:action error"}, func(t *testing.T, j *job) {
+		defer j.abandon()
+		j.ranks[1].core.ApplyVerdict(linkVerdict(1, 2), false)
+		rt, dst, src := j.ranks[0], j.zeros(2, 8), j.zeros(1, 8)
+		events := make([]Event, 2000)
+		for i := range events {
+			events[i] = rt.Copy(bg, dst, src)
+		}
+		time.Sleep(8 * time.Second)
+		if failed := rt.Stats().Failed; failed != uint64(len(events)) {
+			t.Errorf("%d of %d copies have ended", failed, len(events))
+		}
+	})
+}
+
+func TestDestinationIsSafeOnlyOnceItHasClosedItsEnd(t *testing.T) {
+	for _, requester := range []int{0, 2} {
+		simulate(t, spec{ranks: 3, args: "-wd:action error"}, func(t *testing.T, j *job) {
+			defer j.abandon()
+			check(t, errors.Join(j.allToAll(8, false)...))
+			rt, dst, src := j.ranks[requester], j.zeros(1, 1000), must(Attach(j.ranks[0], noise(1, 1000)))
+			j.data[1].Hold(true)
+			copied := rt.Copy(bg, dst, src)
+			time.Sleep(time.Second)
+			j.ranks[0].core.ApplyVerdict(linkVerdict(0, 1), false)
+			j.ranks[2].core.ApplyVerdict(linkVerdict(0, 1), false)
+			safe := MemorySafe(rt.Wait(bg, copied))
+			check(t, j.ranks[0].Detach(bg, src))
+			if !pending(rt, safe, 5*time.Second) {
+				t.Error("the destination was called safe with the bytes in a socket that it still reads")
+			}
+			j.ranks[1].core.ApplyVerdict(linkVerdict(0, 1), false)
+			check(t, endsSoon(t, rt, safe))
+			j.data[1].Hold(false)
+			time.Sleep(time.Second)
+			j.want(dst, make([]byte, 1000))
+		})
 	}
-	check(t, errors.Join(j.close()...))
-	for i, c := range chores {
-		if !bytes.Equal(memories[i], noise(1, 100_000)) {
-			t.Errorf("the %s was not finished", c.name)
+}
+
+func TestMappedMemoryWaitsForAStoppedSourceToWakeOrDie(t *testing.T) {
+	for _, requester := range []int{1, 2} {
+		for _, dies := range []bool{false, true} {
+			simulate(t, spec{ranks: 3, nodes: 1, args: "-wd:action error -wd:timeout 2", adjust: victim(0)}, func(t *testing.T, j *job) {
+				defer j.abandon()
+				r := route{"mapped", site{0, attached}, site{1, allocated}, requester}
+				rt := j.ranks[requester]
+				dst, src := j.ends(r, 1000)
+				j.drain(r)
+				j.hold(0, true)
+				err := rt.Wait(bg, rt.Copy(bg, dst, src))
+				verdictOf(t, err, watchdog.PeerStalled)
+				if !pending(rt, MemorySafe(err), time.Minute) {
+					t.Error("memory was called safe while a stopped rank could still write it")
+				}
+				if dies {
+					j.kill(0)
+				} else {
+					j.hold(0, false)
+				}
+				check(t, endsSoon(t, rt, MemorySafe(err)))
+			})
 		}
 	}
+}
+
+func TestSharedGPUMemoryIsReleasedAcrossACutLink(t *testing.T) {
+	t.Parallel()
+	j, gpus := gpuJobOf(t, spec{ranks: 3, nodes: 1, simBytes: 16 << 10, args: "-wd:action error"})
+	rt, src, dst := j.ranks[0], j.onGPU(0, aloneBytes), j.onGPU(1, aloneBytes)
+	j.copiesBy("gpu-ipc", dst, src)
+	gpus[1].Pause()
+	copied := rt.Copy(bg, dst, src)
+	eventually(t, "work on the GPU's stream", func() bool { return gpus[1].Counts().Queued > 0 })
+	j.data[1].Sever(0)
+	err := rt.Wait(bg, copied)
+	verdictOf(t, err, watchdog.LinkFailed)
+	if !pending(rt, MemorySafe(err), time.Second) {
+		t.Error("the source was called safe while another rank's GPU could still read it")
+	}
+	gpus[1].Resume()
+	check(t, rt.Wait(bg, MemorySafe(err)))
+	before := gpus[0].Counts().Live
+	check(t, rt.Free(src))
+	eventually(t, "the driver getting the memory back", func() bool { return gpus[0].Counts().Live != before })
+	j.close()
+}
+
+func TestPiecesCountAsOneCopy(t *testing.T) {
+	eachChore(t, streamedRoutes(allocated), func(t *testing.T, c chore, r route) {
+		simulate(t, spec{ranks: 3, args: "-wd:action error -wd:timeout 2 -level dma=info"}, func(t *testing.T, j *job) {
+			defer j.abandon()
+			rt := j.ranks[r.requester]
+			dst, src := j.ends(r, 100_000)
+			check(t, rt.Wait(bg, c.submit(rt, dst, src)))
+			for rank, other := range j.ranks {
+				if past := other.core.Ledger.Past(false, 0); len(past) > 1 || rank == r.requester && len(past) == 0 {
+					t.Errorf("rank %d remembers %d copies", rank, len(past))
+				}
+			}
+			j.data[1].Ignore(0)
+			stuck := c.submit(rt, dst, src)
+			time.Sleep(time.Second)
+			// It waits on its requester and on its source.
+			waitsOn := map[int]int{r.requester: 1, 0: 1}
+			for rank, other := range j.ranks {
+				if got := other.core.Ledger.Snapshot().Unfinished; got != waitsOn[rank] {
+					t.Errorf("rank %d has %d operations unfinished", rank, got)
+				}
+			}
+			report := verdictOf(t, rt.Wait(bg, stuck), watchdog.LinkStalled)
+			backlog := 0
+			for _, b := range report.Backlog {
+				backlog += b.Count
+			}
+			if report.Started != 2 || report.Completed != 1 || backlog != len(waitsOn) || len(report.Stuck) != 1 {
+				t.Errorf("the report counts pieces:\n%v", report)
+			}
+			stats := rt.Stats()
+			if got := fmt.Sprint(stats.Started, stats.Completed, stats.Failed); got != "2 1 1" {
+				t.Errorf("the copies started, completed and failed are %s", got)
+			}
+			time.Sleep(time.Second)
+			if said := j.stderr.String(); strings.Count(said, "dma request") != 4 {
+				t.Errorf("want a start and an end for each of two copies:\n%s", said)
+			}
+		})
+	})
 }

@@ -11,7 +11,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"go.opentelemetry.io/otel/trace"
@@ -20,67 +19,6 @@ import (
 	"github.com/sluice/sluice/internal/task"
 	"github.com/sluice/sluice/internal/task/codec"
 )
-
-type none = struct{}
-
-// closures lets a test spawn a function literal, since its ranks share a process.
-var closures struct {
-	byNumber sync.Map
-	last     atomic.Int64
-}
-
-var closureTask = Register("closure", func(ctx context.Context, number int64) (none, error) {
-	f, _ := closures.byNumber.LoadAndDelete(number)
-	return none{}, f.(func(context.Context, *Runtime) error)(ctx, FromContext(ctx))
-})
-
-func spawnFunc(ctx context.Context, rt *Runtime, rank int, f func(context.Context, *Runtime) error, options ...OpOption) Event {
-	number := closures.last.Add(1)
-	closures.byNumber.Store(number, f)
-	return closureTask.Spawn(ctx, rt, rank, number, options...).Event()
-}
-
-func nothing(context.Context, *Runtime) error { return nil }
-
-type parcel struct {
-	Rank   int
-	text   string
-	Cells  []float64
-	Region dma.Region
-	Nested [2][]string
-}
-
-var (
-	stampTask = Register("stamp", func(ctx context.Context, p parcel) (parcel, error) {
-		p.Rank = FromContext(ctx).Rank()
-		return p, nil
-	})
-	echoTask  = Register("echo", func(_ context.Context, b []byte) ([]byte, error) { return b, nil })
-	zerosTask = Register("zeros", func(_ context.Context, n int) ([]byte, error) { return make([]byte, n), nil })
-	emptyTask = Register("empty", func(context.Context, none) (none, error) { return none{}, nil })
-	fibTask   *Task[int, int]
-)
-
-func init() {
-	fibTask = Register("fib", func(ctx context.Context, n int) (int, error) {
-		if n < 2 {
-			return n, nil
-		}
-		rt := FromContext(ctx)
-		left, right := fibTask.Spawn(ctx, rt, rt.Rank(), n-1), fibTask.Spawn(ctx, rt, (rt.Rank()+1)%rt.Size(), n-2)
-		a, err1 := left.Wait(ctx)
-		b, err2 := right.Wait(ctx)
-		return a + b, errors.Join(err1, err2)
-	})
-}
-
-// onEveryNetwork runs a test on shared memory, on TCP and on the simulated network.
-func onEveryNetwork(t *testing.T, s spec, test func(t *testing.T, j *job)) {
-	t.Run("shm", func(t *testing.T) { test(t, newJob(t, s)) })
-	t.Run("sim", func(t *testing.T) { simulate(t, s, test) })
-	s.nodes = s.ranks
-	t.Run("tcp", func(t *testing.T) { test(t, newJob(t, s)) })
-}
 
 func TestTaskRunsWhereItIsSentWithACopyOfItsArgument(t *testing.T) {
 	onEveryNetwork(t, spec{ranks: 3}, func(_ *testing.T, j *job) {
@@ -352,22 +290,4 @@ func TestTaskJoinsItsRequestersTrace(t *testing.T) {
 	if got != (trace.TraceID{7}) {
 		t.Errorf("a nested task is in trace %v", got)
 	}
-}
-
-func TestCloseWaitsForTasksThatNobodyAwaits(t *testing.T) {
-	simulate(t, spec{ranks: 5}, func(t *testing.T, j *job) {
-		var hops atomic.Int64
-		var hop func(ctx context.Context, rt *Runtime) error
-		hop = func(ctx context.Context, rt *Runtime) error { //nolint:unparam // A task returns an error.
-			if time.Sleep(10 * time.Millisecond); hops.Add(1) < 100 {
-				spawnFunc(ctx, rt, (rt.Rank()+3)%rt.Size(), hop)
-			}
-			return nil
-		}
-		spawnFunc(bg, j.ranks[0], 1, hop)
-		check(t, errors.Join(j.close()...))
-		if synctest.Wait(); hops.Load() != 100 {
-			t.Errorf("Close returned after %d of 100 hops", hops.Load())
-		}
-	})
 }

@@ -21,23 +21,6 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// burst has rank 0 make n copies of 100 B to a rank, all in flight at once.
-func (j *job) burst(to, n int) {
-	rt, dst, src := j.ranks[0], j.zeros(to, 100), j.zeros(0, 100)
-	copies := make([]Event, n)
-	for i := range copies {
-		copies[i] = rt.Copy(bg, dst, src)
-	}
-	check(j.t, rt.Wait(bg, rt.Merge(bg, copies...)))
-}
-
-func (j *job) closeInSilence() {
-	j.t.Helper()
-	if check(j.t, errors.Join(j.close()...)); j.stderr.String() != "" {
-		j.t.Errorf("the job printed:\n%s", &j.stderr)
-	}
-}
-
 func TestAnEndpointIsEnough(t *testing.T) {
 	for _, protocol := range []string{"", "grpc"} {
 		t.Run("protocol "+protocol, func(t *testing.T) {

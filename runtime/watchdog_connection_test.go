@@ -16,26 +16,6 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// wrapWatchdog puts something around a rank's simulated watchdog endpoint.
-func wrapWatchdog(env *environment, wrap func(transport.Endpoint) transport.Endpoint) {
-	listen := env.listen
-	env.listen = func(config networks.Config) (networks.Listeners, error) {
-		l, err := listen(config)
-		l.Watchdog = wrap(l.Watchdog)
-		return l, err
-	}
-}
-
-// starvePool has rank 0, of a job with one buffer that is never reclaimed, draw an obcount verdict.
-func starvePool(t *testing.T, j *job, options ...OpOption) *watchdog.Report {
-	t.Helper()
-	rt, src := j.ranks[0], j.zeros(0, 8)
-	check(t, rt.Wait(bg, rt.Copy(bg, j.zeros(1, 8), src)))
-	return verdictOf(t, rt.Wait(bg, rt.Copy(bg, j.zeros(2, 8), src, options...)), watchdog.OBCount)
-}
-
-const starving = "-gex:reclaim 0 -gex:obcount 1 "
-
 func TestSilentWatchdogConnectionIsDialedAgain(t *testing.T) {
 	simulate(t, spec{ranks: 3}, func(t *testing.T, j *job) {
 		time.Sleep(time.Second)
@@ -60,6 +40,16 @@ func TestRankIsNotStalledWhileItsDataArrives(t *testing.T) {
 			time.Sleep(time.Second)
 		}
 	})
+}
+
+type countingEndpoint struct {
+	transport.Endpoint
+	dials *atomic.Int32
+}
+
+func (e countingEndpoint) Dial(ctx context.Context, addr string) (transport.Stream, error) {
+	e.dials.Add(1)
+	return e.Endpoint.Dial(ctx, addr)
 }
 
 func TestStoppedRankCostsFewDialsAndConnections(t *testing.T) {
@@ -330,4 +320,37 @@ func TestRankIsNotStalledWhileItsWatchdogIsHeard(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestWatchdogOfACrowdedMachineAsksFewRanksAtATime(t *testing.T) {
+	const ranks, lifelines = 40, 2
+	var dials [ranks]atomic.Int32
+	crowd := func(rank int, env *environment) {
+		listen := env.listen
+		env.cores.Count, env.listen = 1, func(config networks.Config) (networks.Listeners, error) {
+			l, err := listen(config)
+			l.Watchdog = countingEndpoint{l.Watchdog, &dials[rank]}
+			return l, err
+		}
+	}
+	simulate(t, spec{ranks: ranks, args: "-gex:obcount 1 -gex:obsize 4k", adjust: crowd}, func(t *testing.T, j *job) {
+		time.Sleep(10 * time.Second)
+		for rank := range dials {
+			if n := dials[rank].Load(); n != 1+lifelines {
+				t.Errorf("idle, rank %d has dialed %d others", rank, n)
+			}
+		}
+		var tasks []Event
+		for rank := range ranks {
+			tasks = append(tasks, spawnFunc(bg, j.ranks[0], rank, func(context.Context, *Runtime) error {
+				time.Sleep(40 * time.Second)
+				return nil
+			}))
+		}
+		time.Sleep(2 * time.Second)
+		soon := dials[0].Load() - lifelines
+		if check(t, j.ranks[0].Wait(bg, tasks...)); soon < 8 || soon > 12 || dials[0].Load() != ranks-1+lifelines {
+			t.Errorf("waiting on all, rank 0 asked %d ranks at first and %d in the end", soon, dials[0].Load()-lifelines)
+		}
+	})
 }

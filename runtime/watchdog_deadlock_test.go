@@ -2,8 +2,6 @@ package runtime
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"testing"
 	"time"
 
@@ -124,54 +122,6 @@ func TestCanceledCycleIsNoDeadlock(t *testing.T) {
 		rt.Trigger(bg, slow)
 		wantError(t, rt.Wait(bg, bound), ErrCanceled)
 	})
-}
-
-func TestMismatchSaysWhoCalledWhatAndWhere(t *testing.T) {
-	simulate(t, spec{ranks: 6, args: "-wd:action error"}, func(t *testing.T, j *job) {
-		for round := range 2 {
-			for _, err := range j.each(func(rank int) (err error) {
-				if world := j.ranks[rank].World(); rank == 3 {
-					_, err = AllGather(bg, world, int64(1))
-				} else {
-					_, err = AllGather(bg, world, float64(1))
-				}
-				return err
-			}) {
-				wantError(t, err, ErrMismatch, "rank 3 called AllGather[int64]", "AllGather[float64]")
-				report := verdictOf(t, err, watchdog.CollectiveMismatch)
-				wantPhrases(t, report.String(), "ranks 0-2,4-5 called AllGather[float64] at watchdog_deadlock_test.go:", "rank 3 called AllGather[int64] at watchdog_deadlock_test.go:")
-				if report.Calls[0].Site == report.Calls[1].Site {
-					t.Errorf("round %d: both calls are at %s", round, report.Calls[0].Site)
-				}
-			}
-			wantOneReport(t, j, "sluice watchdog: cause=collective-mismatch culprit=3")
-			j.all(func(rt *Runtime) error { return rt.World().Barrier(bg) })
-		}
-		check(t, errors.Join(j.close()...))
-	})
-}
-
-func TestRankThatClosesEarlyIsAMismatch(t *testing.T) {
-	for ranks := 2; ranks <= 7; ranks++ {
-		for early := range ranks {
-			simulate(t, spec{ranks: ranks + 1}, func(t *testing.T, j *job) {
-				members := j.ranks[0].World().Ranks()[:ranks]
-				for rank, err := range j.each(func(rank int) error {
-					if rt := j.ranks[rank]; rank != early && rank < ranks {
-						return errors.Join(must(rt.Group("most", members...)).Barrier(bg), rt.Close())
-					}
-					return j.ranks[rank].Close()
-				}) {
-					wantPhrases(t, verdictOf(t, err, watchdog.CollectiveMismatch).String(),
-						fmt.Sprintf(`rank %d called Close at watchdog_deadlock_test.go:`, early), `in group "most"`, "inside Close")
-					if rank < ranks && rank != early {
-						wantError(t, err, ErrMismatch)
-					}
-				}
-				j.close()
-			})
-		}
-	}
 }
 
 func TestDeadlockIsFoundAtAnySize(t *testing.T) {

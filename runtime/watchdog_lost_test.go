@@ -3,42 +3,17 @@ package runtime
 import (
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/sluice/sluice/internal/job/rendezvous"
 	"github.com/sluice/sluice/watchdog"
 )
 
 const cannotTell = "cannot tell a dead process from a firewall"
-
-// firewall resets a rank's connections and refuses new ones, or lets them through again.
-func (j *job) firewall(rank int, on bool) {
-	j.control[rank].Refuse(on)
-	j.data[rank].Refuse(on)
-	if on {
-		j.control[rank].Cut()
-		j.data[rank].Cut()
-	}
-}
-
-func victims(ranks ...int) func(int, *environment) {
-	return func(rank int, env *environment) {
-		if slices.Contains(ranks, rank) {
-			victim(rank)(rank, env)
-		}
-	}
-}
-
-func wantNoPhrase(t *testing.T, text, phrase string) {
-	t.Helper()
-	if strings.Contains(text, phrase) {
-		t.Errorf("%q should not be in:\n%s", phrase, text)
-	}
-}
 
 func TestIdleJobOutlivesABurstOfResets(t *testing.T) {
 	simulate(t, spec{ranks: 4}, func(t *testing.T, j *job) {
@@ -179,4 +154,75 @@ func TestLauncherProvesADeathThatClosesNoConnection(t *testing.T) {
 		wantOneReport(t, j, "sluice watchdog: cause=peer-lost culprit=1")
 		wantPhrases(t, j.stderr.String(), "its launcher says that it has ended", "was killed by SIGKILL")
 	})
+}
+
+func TestRanksLostTogetherAreNamedTogether(t *testing.T) {
+	both := func(rank int, env *environment) { victim(0)(rank, env); victim(1)(rank, env) }
+	simulate(t, spec{ranks: 3, adjust: both}, func(t *testing.T, j *job) {
+		defer j.abandon()
+		rt := j.ranks[2]
+		for lost := range 2 {
+			j.hold(lost, true)
+			rt.Copy(bg, j.zeros(lost, 8), j.zeros(2, 8))
+		}
+		time.Sleep(time.Second)
+		j.kill(0)
+		j.kill(1)
+		time.Sleep(5 * time.Second)
+		wantOneReport(t, j, "sluice watchdog: cause=peer-lost culprit=0,1")
+	})
+}
+
+func TestIdleJobHearsOfAnyLostRank(t *testing.T) {
+	for lost := range 5 {
+		simulate(t, spec{ranks: 5, adjust: victim(lost)}, func(t *testing.T, j *job) {
+			defer j.abandon()
+			time.Sleep(time.Minute)
+			j.kill(lost)
+			time.Sleep(2 * time.Second)
+			wantOneReport(t, j, fmt.Sprintf("sluice watchdog: cause=peer-lost culprit=%d", lost))
+			time.Sleep(time.Second)
+			if len(j.exits) != 4 {
+				t.Errorf("%d of the 4 other ranks exited", len(j.exits))
+			}
+		})
+	}
+}
+
+func TestLostEndOfAThirdPartyCopy(t *testing.T) {
+	for lost, name := range []string{"source", "destination"} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, spec{ranks: 4, args: "-wd:action error", adjust: victim(lost)}, func(t *testing.T, j *job) {
+				defer j.abandon()
+				check(t, errors.Join(j.allToAll(8, false)...))
+				rt, src, dst := j.ranks[2], j.filled(0, 1, 1<<20), j.zeros(1, 1<<20)
+				j.data[1].Hold(true)
+				ctx := trace.ContextWithSpanContext(bg, trace.NewSpanContext(trace.SpanContextConfig{TraceID: trace.TraceID{0xab}}))
+				copied := rt.Copy(ctx, dst, src, Label("halo"))
+				dependent := j.ranks[3].Merge(bg, copied)
+				time.Sleep(time.Second)
+				j.kill(lost)
+
+				err := rt.Wait(bg, copied)
+				wantPhrases(t, err.Error(), fmt.Sprintf(`"halo" (requested by rank 2), rank 0 host -> rank 1 host: peer-lost: rank %d`, lost))
+				report := verdictOf(t, err, watchdog.PeerLost)
+				wantCulprits(t, report, lost)
+				wantPhrases(t, report.String(), `oldest stuck: copy 2:`, `"halo"`, "trace ab00")
+				verdictOf(t, j.ranks[3].Wait(bg, dependent), watchdog.PeerLost)
+
+				// A dead source's bytes are still in the destination's socket, which it must not read.
+				check(t, rt.Wait(bg, MemorySafe(err)))
+				j.store(dst, noise(2, 1<<20))
+				j.data[1].Hold(false)
+				time.Sleep(time.Second)
+				j.want(dst, noise(2, 1<<20))
+
+				// What needs the lost rank fails at once, and the rest goes on.
+				verdictOf(t, rt.Wait(bg, rt.Copy(bg, dst, src)), watchdog.PeerLost)
+				verdictOf(t, rt.World().Barrier(bg), watchdog.PeerLost)
+				check(t, rt.Wait(bg, rt.Copy(bg, j.zeros(3, 8), j.zeros(1-lost, 8))))
+				wantOneReport(t, j, fmt.Sprintf("cause=peer-lost culprit=%d", lost))
+			})
+		})
+	}
 }

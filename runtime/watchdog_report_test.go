@@ -2,11 +2,15 @@ package runtime
 
 import (
 	"encoding/json"
+	"errors"
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/watchdog"
@@ -54,5 +58,90 @@ func TestReportOf100000CopiesOn220RanksFitsAScreen(t *testing.T) {
 		if !reflect.DeepEqual(&filed, report) || len(filed.Backlog[0].Ranks) != ranks-1 || len(filed.Stuck) != 20 {
 			t.Errorf("the file holds %+v", filed)
 		}
+	})
+}
+
+func TestReportFile(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "report.json")
+	for _, file := range []string{path, filepath.Join(path, "not a folder")} {
+		simulate(t, spec{ranks: 3, args: "-gex:reclaim 0 -gex:obcount 1 -wd:action error -wd:report '" + file + "'"}, func(t *testing.T, j *job) {
+			want := verdictOf(t, errors.Join(j.allToAll(8, false)...), watchdog.OBCount)
+			check(t, errors.Join(j.close()...))
+			if file != path {
+				wantPhrases(t, j.stderr.String(), "cannot write -wd:report")
+				return
+			}
+			var got watchdog.Report
+			if check(t, json.Unmarshal(must(os.ReadFile(path)), &got)); got.String() != want.String() || got.Version != 1 {
+				t.Errorf("the file holds %+v", got)
+			}
+		})
+	}
+}
+
+func TestReportComesThoughItsFirstChoiceOfReporterIsStopped(t *testing.T) {
+	both := func(rank int, env *environment) { victim(0)(rank, env); victim(3)(rank, env) }
+	simulate(t, spec{ranks: 5, adjust: both}, func(t *testing.T, j *job) {
+		defer j.abandon()
+		time.Sleep(time.Second)
+		j.hold(0, true)
+		j.kill(3)
+		time.Sleep(2 * time.Second)
+		wantOneReport(t, j, "sluice watchdog: cause=peer-lost culprit=3")
+		wantPhrases(t, j.stderr.String(), "no answer in time from rank 0")
+		time.Sleep(3 * time.Second)
+	})
+}
+
+func TestRankThatHearsFromNobodyReportsAloneAndSaysSo(t *testing.T) {
+	simulate(t, spec{ranks: 3, args: "-gex:reclaim 0 -gex:obcount 1"}, func(t *testing.T, j *job) {
+		defer j.abandon()
+		rt, src := j.ranks[2], j.zeros(2, 8)
+		check(t, rt.Wait(bg, rt.Copy(bg, j.zeros(0, 8), src)))
+		j.control[2].Hold(true)
+		began := time.Now()
+		report := verdictOf(t, rt.Wait(bg, rt.Copy(bg, j.zeros(1, 8), src)), watchdog.OBCount)
+		if took := time.Since(began); took < 2*time.Second || took > 4*time.Second {
+			t.Errorf("it gave up on the others after %v", took)
+		}
+		wantPhrases(t, report.String(), "no answer in time from ranks 0-1", "rerun with: -gex:obcount 2")
+	})
+}
+
+func TestRanksThatEndAfterAnEvictionLeaveItsReportAlone(t *testing.T) {
+	for name, ending := range map[string][]int{"the evicted rank": {2}, "the others": {0, 1}} {
+		t.Run(name, func(t *testing.T) {
+			file := filepath.Join(t.TempDir(), "report.json")
+			simulate(t, spec{ranks: 3, args: "-wd:action error -wd:idle 5 -wd:report " + file}, func(t *testing.T, j *job) {
+				defer j.abandon()
+				wantCulprits(t, verdictOf(t, j.ranks[0].Wait(bg, j.ranks[2].NewUserEvent("never").Event()), watchdog.AppStalled), 2)
+				time.Sleep(time.Second)
+				check(t, errors.Join(j.each(func(rank int) error {
+					if slices.Contains(ending, rank) {
+						verdictOf(t, j.ranks[rank].Close(), watchdog.AppStalled)
+					}
+					return nil
+				})...))
+				time.Sleep(5 * time.Second)
+				wantOneReport(t, j, "sluice watchdog: cause=app-stalled culprit=2")
+				wantPhrases(t, j.stderr.String(), "peer-lost", "which follows from an earlier verdict")
+				wantPhrases(t, string(must(os.ReadFile(file))), `"cause": "app-stalled"`)
+			})
+		})
+	}
+}
+
+func TestCulpritInsideCloseHasItsStateInTheReport(t *testing.T) {
+	simulate(t, spec{ranks: 3, adjust: victim(1)}, func(t *testing.T, j *job) {
+		defer j.abandon()
+		rt := j.ranks[1]
+		check(t, rt.Wait(bg, rt.Copy(bg, j.zeros(0, 8), j.zeros(1, 8))))
+		time.Sleep(1250 * time.Millisecond)
+		go func() { _ = rt.Close() }()
+		synctest.Wait()
+		j.hold(1, true)
+		time.Sleep(62 * time.Second)
+		wantOneReport(t, j, "sluice watchdog: cause=peer-stalled culprit=1")
+		wantPhrases(t, j.stderr.String(), "last heard 6", "inside Close at watchdog_report_test.go:", "1 of 1 copies completed")
 	})
 }

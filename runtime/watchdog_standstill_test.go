@@ -4,15 +4,12 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
-	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/watchdog"
 )
-
-func napUntil(release <-chan none) { <-release }
 
 func TestEachWaitForTheApplicationIsNamed(t *testing.T) {
 	for name, c := range map[string]struct {
@@ -28,7 +25,7 @@ func TestEachWaitForTheApplicationIsNamed(t *testing.T) {
 		}, []int{2}, []string{`oldest stuck: user event 2:1 "input ready", from watchdog_standstill_test.go:`, "trigger or cancel it"}},
 		"task": {func(j *job, release <-chan none) error {
 			return j.ranks[0].Wait(bg, spawnFunc(bg, j.ranks[0], 1, func(context.Context, *Runtime) error { napUntil(release); return nil }, Label("solve")))
-		}, []int{1}, []string{`oldest stuck: task 0:1 closure "solve" on rank 1`, "task 0:1 closure [chan receive", "runtime.napUntil (watchdog_standstill_test.go:", "1 task running"}},
+		}, []int{1}, []string{`oldest stuck: task 0:1 closure "solve" on rank 1`, "task 0:1 closure [chan receive", "runtime.napUntil (harness_task_test.go:", "1 task running"}},
 		"task that keeps its worker": {func(j *job, _ <-chan none) error {
 			return j.ranks[0].Wait(bg, spawnFunc(bg, j.ranks[0], 1, func(_ context.Context, rt *Runtime) error {
 				return rt.Wait(bg, spawnFunc(bg, rt, 1, nothing))
@@ -145,62 +142,155 @@ func TestNoStandstillWhileAnythingCompletesOrNothingWaits(t *testing.T) {
 	})
 }
 
-func TestServiceOutlivesAnyLostRank(t *testing.T) {
+// waitForLeavers has every rank but the leavers wait for an event that it gave to all.
+func waitForLeavers(leavers ...int) func(*Runtime) error {
+	return func(rt *Runtime) error {
+		type handles struct{ landed []UserEvent }
+		own := rt.NewUserEvent("landed")
+		_, err := AllGather(bg, rt.World(), handles{[]UserEvent{own}})
+		for _, rank := range leavers {
+			if rank == rt.Rank() {
+				return closeAfter(rt, err)
+			}
+		}
+		return closeAfter(rt, rt.Wait(bg, own.Event()))
+	}
+}
+
+var dropTask = Register("drop", func(context.Context, UserEvent) (none, error) { return none{}, nil })
+
+func TestAJobInWhichEverythingWaitsGetsAVerdictByDefault(t *testing.T) {
 	shareCores(t)
-	for lost := range 4 {
-		testenv.Bubble(t, func(t *testing.T) {
-			reports := make(chan *watchdog.Report, 8)
-			j := newJob(t, spec{
-				ranks: 4, nodes: 4, simBytes: 4096, args: "-wd:action error -wd:idle 20", adjust: victim(lost),
-				options: []Option{OnReport(func(r *watchdog.Report) { reports <- r })},
+	for name, c := range map[string]struct {
+		main     func(*Runtime) error
+		culprits []int
+		phrase   string
+	}{
+		"a ring of groups": {func(rt *Runtime) error {
+			next := (rt.Rank() + 1) % rt.Size()
+			return closeAfter(rt, must(rt.Group("pair", min(rt.Rank(), next), max(rt.Rank(), next))).Barrier(bg))
+		}, []int{0, 1, 2}, "in the same order"},
+		"one rank leaves":  {waitForLeavers(1), []int{1}, "rank 1 had the handle of a user event"},
+		"most ranks leave": {waitForLeavers(0, 2), []int{0, 2}, "its own error is the root cause"},
+		"a task drops a handle": {func(rt *Runtime) (err error) {
+			if u := rt.NewUserEvent("dropped"); rt.Rank() == 0 {
+				err = rt.Wait(bg, dropTask.Spawn(bg, rt, 2, u).Event(), u.Event())
+			}
+			return closeAfter(rt, err)
+		}, []int{2}, `"dropped"`},
+		"an event's owner leaves": {func(rt *Runtime) error {
+			ready, err := Broadcast(bg, rt.World(), 0, rt.NewUserEvent("ready"))
+			if rt.Rank() == 1 {
+				err = rt.Wait(bg, ready.Event())
+			}
+			return closeAfter(rt, err)
+		}, []int{0}, "rank 0 had the handle of a user event"},
+		"a rank skips its trigger and waits elsewhere": {func(rt *Runtime) error {
+			ready, err := Broadcast(bg, rt.World(), 0, rt.NewUserEvent("ready"))
+			if rt.Rank() == 0 {
+				err = rt.Wait(bg, ready.Event())
+			}
+			return closeAfter(rt, errors.Join(err, rt.World().Barrier(bg)))
+		}, []int{1, 2}, "nothing shows which rank was to trigger it"},
+		"a handle that never left its rank": {func(rt *Runtime) (err error) {
+			if rt.Rank() == 1 {
+				err = rt.Wait(bg, rt.NewUserEvent("private").Event())
+			}
+			return closeAfter(rt, err)
+		}, []int{1}, `"private"`},
+	} {
+		for _, action := range []string{"exit", "error"} {
+			t.Run(name+" under "+action, func(t *testing.T) {
+				simulate(t, spec{ranks: 3, args: "-wd:action " + action}, func(t *testing.T, j *job) {
+					began := time.Now()
+					report := verdictOf(t, errors.Join(j.asProgram(c.main)...), watchdog.AppStalled)
+					if took := time.Since(began); took < time.Minute || took > time.Minute+2*time.Second {
+						t.Errorf("the job ended after %v", took)
+					}
+					wantCulprits(t, report, c.culprits...)
+					wantOneReport(t, j, strings.SplitN(report.String(), "\n", 2)[0])
+					wantPhrases(t, report.String(), c.phrase, "time.AfterFunc", "raise -wd:timeout")
+				})
 			})
-			defer j.abandon()
-			var others []int
-			for rank := range 4 {
-				if rank != lost {
-					others = append(others, rank)
+		}
+	}
+}
+
+func TestAJobThatMayGoOnDrawsOneWarningOrNone(t *testing.T) {
+	shareCores(t)
+	const pause = 20 * time.Minute
+	var computing atomic.Bool
+	for name, c := range map[string]struct {
+		rank0, rank1 func(*Runtime) error
+		warnings     int
+	}{
+		"a rank that sleeps": {func(rt *Runtime) error {
+			time.Sleep(pause)
+			return rt.World().Barrier(bg)
+		}, func(rt *Runtime) error { return rt.World().Barrier(bg) }, 1},
+		"a task that sleeps while all close": {func(rt *Runtime) error {
+			spawnFunc(bg, rt, 1, sleepFor(pause))
+			return nil
+		}, func(*Runtime) error { return nil }, 1},
+		"a task that polls while all close": {func(rt *Runtime) error {
+			spawnFunc(bg, rt, 1, func(ctx context.Context, rt *Runtime) error {
+				never := rt.NewUserEvent("never")
+				for range pause / (30 * time.Second) {
+					limited, cancel := context.WithTimeout(ctx, 30*time.Second)
+					_ = rt.Wait(limited, never.Event())
+					cancel()
+				}
+				return nil
+			})
+			return nil
+		}, func(*Runtime) error { return nil }, 1},
+		"a rank that computes": {func(rt *Runtime) error { return rt.World().Barrier(bg) }, func(rt *Runtime) error {
+			computing.Store(true)
+			time.Sleep(pause)
+			computing.Store(false)
+			return rt.World().Barrier(bg)
+		}, 0},
+		"an idle service": {func(*Runtime) error { return nil }, func(rt *Runtime) error {
+			request := rt.NewUserEvent("request")
+			reply := spawnFunc(bg, rt, 0, nothing, After(request.Event()))
+			time.Sleep(pause)
+			time.AfterFunc(time.Second, func() { rt.Trigger(bg, request) })
+			return rt.Wait(bg, reply)
+		}, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			meter := func(rank int, env *environment) {
+				var used time.Duration
+				last := time.Now()
+				env.processorTime = func() time.Duration {
+					if rank == 1 && computing.Load() {
+						used += time.Since(last) / 4
+					}
+					last = time.Now()
+					return used
 				}
 			}
-			doomed := awaitTask.Spawn(bg, j.ranks[others[0]], lost, j.ranks[lost].NewUserEvent("").Event()).Event()
-			time.Sleep(time.Second)
-			j.kill(lost)
-			for range others {
-				wantCulprits(t, <-reports, lost)
-			}
-			verdictOf(t, j.ranks[others[0]].Wait(bg, doomed), watchdog.PeerLost)
-			time.Sleep(time.Minute)
-			check(t, errors.Join(j.each(func(rank int) error {
-				rt := j.ranks[rank]
-				if rank == lost {
-					return nil
+			simulate(t, spec{ranks: 2, adjust: meter}, func(t *testing.T, j *job) {
+				check(t, errors.Join(j.asProgram(func(rt *Runtime) error {
+					return closeAfter(rt, []func(*Runtime) error{c.rank0, c.rank1}[rt.Rank()](rt))
+				})...))
+				if said := j.stderr.String(); strings.Count(said, "sluice: warning:") != c.warnings || c.warnings == 0 && said != "" {
+					t.Errorf("want %d warnings, got:\n%s", c.warnings, said)
 				}
-				verdictOf(t, rt.World().Barrier(bg), watchdog.PeerLost)
-				sum, err := AllReduce(bg, must(rt.Group("left", others...)), rank, Sum)
-				if sum != 6-lost {
-					t.Errorf("the ranks that are left add up to %d", sum)
-				}
-				err = errors.Join(err, rt.Wait(bg, emptyTask.Spawn(bg, rt, others[0], none{}).Event(), rt.Copy(bg, j.zeros(others[1], 8), j.zeros(others[2], 8))))
-				verdictOf(t, rt.Close(), watchdog.PeerLost)
-				return err
-			})...))
-			if len(reports) > 0 {
-				t.Errorf("there was another verdict:\n%v", <-reports)
-			}
+			})
 		})
 	}
 }
 
-func TestCulpritInsideCloseHasItsStateInTheReport(t *testing.T) {
-	simulate(t, spec{ranks: 3, adjust: victim(1)}, func(t *testing.T, j *job) {
-		defer j.abandon()
-		rt := j.ranks[1]
-		check(t, rt.Wait(bg, rt.Copy(bg, j.zeros(0, 8), j.zeros(1, 8))))
-		time.Sleep(1250 * time.Millisecond)
-		go func() { _ = rt.Close() }()
-		synctest.Wait()
-		j.hold(1, true)
-		time.Sleep(62 * time.Second)
-		wantOneReport(t, j, "sluice watchdog: cause=peer-stalled culprit=1")
-		wantPhrases(t, j.stderr.String(), "last heard 6", "inside Close at watchdog_standstill_test.go:", "1 of 1 copies completed")
+func TestEventWhoseWaitWasCanceledIsNoStall(t *testing.T) {
+	simulate(t, spec{ranks: 2, args: "-wd:idle 5"}, func(t *testing.T, j *job) {
+		rt, u := j.ranks[0], j.ranks[1].NewUserEvent("request")
+		waiters := []Event{rt.Merge(bg, u.Event()), awaitTask.Spawn(bg, rt, 0, u.Event()).Event()}
+		time.Sleep(time.Second)
+		check(t, rt.Wait(bg, rt.Cancel(waiters...)))
+		time.Sleep(time.Minute)
+		again := rt.Merge(bg, u.Event())
+		j.ranks[1].Trigger(bg, u)
+		check(t, rt.Wait(bg, again))
 	})
 }

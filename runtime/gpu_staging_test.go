@@ -1,0 +1,161 @@
+package runtime
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/sluice/sluice/dma"
+	"github.com/sluice/sluice/internal/testing/gputest"
+)
+
+func TestStagingIsPipelinedThroughPinnedBuffers(t *testing.T) {
+	j, gpus := gpuJob(t, 2, "")
+	const size = 8 << 20
+	rt, src, dst := j.ranks[0], j.store(j.onGPU(0, size), noise(1, size)), j.onGPU(1, size)
+	unpinned := gpus[0].Counts().UnpinnedCopies
+	gpus[0].Pause()
+	gpus[1].Pause()
+	copied := rt.Copy(bg, dst, src)
+	eventually(t, "four chunks on the source's stream at once", func() bool { return gpus[0].Counts().Queued >= 4 && rt.Stats().Pool.InUse == 4 })
+
+	gpus[0].Resume()
+	eventually(t, "back-pressure from the destination's GPU", func() bool { return j.ranks[1].core.Ledger.View(0).Paused })
+	if !pending(rt, copied, 20*time.Millisecond) {
+		t.Error("the copy completed before its bytes were on the GPU")
+	}
+	gpus[1].Resume()
+	check(t, rt.Wait(bg, copied))
+	if n := gpus[0].Counts().UnpinnedCopies - unpinned + gpus[1].Counts().UnpinnedCopies; n != 0 {
+		t.Errorf("%d chunks went through pageable memory", n)
+	}
+	j.want(dst, noise(1, size))
+}
+
+const chunkBytes = 256 << 10
+
+// bytesAt returns how much of the work had been queued at an instant, and had finished.
+func bytesAt(now time.Duration, work []gputest.Work, kind gputest.Kind) (queued, finished int64) {
+	for _, w := range work {
+		if w.Kind == kind && w.Queued <= now {
+			queued += w.Bytes
+		}
+		if w.Kind == kind && w.Finished <= now {
+			finished += w.Bytes
+		}
+	}
+	return queued, finished
+}
+
+func TestStagingOverlapsItsThreeStages(t *testing.T) {
+	j, gpus := gpuJob(t, 2, "-gex:obsize 512k")
+	const size = 8 << 20
+	rt, src, dst, from, to := j.ranks[0], j.onGPU(0, size), j.onGPU(1, size), gpus[0], gpus[1]
+	// The stand-in is so quick that its streams would mostly be empty. So the source's GPU
+	// does only its first chunks, and the destination's none, until all that can has begun.
+	from.Pause()
+	to.Pause()
+	copied := rt.Copy(bg, dst, src)
+	eventually(t, "several chunks on the source's stream", func() bool { return from.Counts().Queued >= 4 })
+	release := from.HangCall("cuEventQuery")
+	from.Resume()
+	eventually(t, "those finishing unseen", func() bool { c := from.Counts(); return c.Blocked == 1 && c.Queued == 0 })
+	from.Pause()
+	release()
+	eventually(t, "work on both streams", func() bool { return from.Counts().Queued > 0 && to.Counts().Queued > 0 })
+	from.Resume()
+	to.Resume()
+	check(t, rt.Wait(bg, copied))
+
+	record := append(from.Record(), to.Record()...)
+	if !slices.ContainsFunc(record, func(w gputest.Work) bool {
+		asked, downloaded := bytesAt(w.Queued, record, gputest.DtoH)
+		arrived, uploaded := bytesAt(w.Queued, record, gputest.HtoD)
+		return asked > downloaded && downloaded > arrived && arrived > uploaded
+	}) {
+		t.Errorf("at no instant were bytes leaving one GPU, between the two, and entering the other:\n%+v", record)
+	}
+}
+
+func TestSmallCopyIsNotCompleteUntilItIsOnTheGPU(t *testing.T) {
+	j, gpus := gpuJob(t, 2, "")
+	rt, dst := j.ranks[0], j.onGPU(1, 100)
+	gpus[1].Pause()
+	copied := rt.Copy(bg, dst, j.filled(0, 1, 100))
+	eventually(t, "the upload being queued", func() bool { return gpus[1].Counts().Queued > 0 })
+	if !pending(rt, copied, 20*time.Millisecond) {
+		t.Error("the copy completed before its bytes were on the GPU")
+	}
+	// The driver refuses to free memory that queued work uses.
+	check(t, j.ranks[1].Free(dst))
+	gpus[1].Resume()
+	check(t, rt.Wait(bg, copied))
+}
+
+func TestBusyGPUsLeaveABufferForHostCopies(t *testing.T) {
+	for _, count := range []int{1, 2, 3} {
+		j, gpus := gpuJob(t, 4, fmt.Sprintf("-gex:obcount %d", count))
+		rt, src := j.ranks[0], j.store(j.onGPU(0, 4<<20), noise(1, 4<<20))
+		dsts := []dma.Region{j.zeros(1, 4<<20), j.zeros(2, 4<<20)}
+		gpus[0].Pause()
+		staged := []Event{rt.Copy(bg, dsts[0], src), rt.Copy(bg, dsts[1], src)}
+		eventually(t, "the GPU taking all that it may", func() bool { return gpus[0].Counts().Queued >= count })
+
+		dst := j.zeros(3, 7200)
+		check(t, rt.Wait(bg, rt.Copy(bg, dst, j.filled(0, 2, 7200))))
+		j.want(dst, noise(2, 7200))
+		// Acknowledgements need no buffer, even on a link whose flow has none.
+		check(t, j.ranks[2].Wait(bg, j.ranks[2].Copy(bg, j.zeros(0, 8), j.zeros(2, 8))))
+
+		gpus[0].Resume()
+		check(t, rt.Wait(bg, staged...))
+		for _, dst := range dsts {
+			j.want(dst, noise(1, 4<<20))
+		}
+	}
+}
+
+func TestOneBufferStagesAnAllToAll(t *testing.T) {
+	shareCores(t)
+	for _, args := range []string{"-gex:obcount 1", "-gex:obcount 1 -gex:obsize 4k", "-gex:obcount 3 -gex:reclaim 0"} {
+		j := newJob(t, spec{ranks: 4, nodes: 2, args: args, cuda: gputest.Library(t)})
+		check(t, errors.Join(j.allToAll(2<<20+7, true)...))
+	}
+}
+
+// slowGPUJob returns a job, and a function that copies from a slow GPU of rank 1 to both
+// other ranks. That reports whether a copy waited for a buffer.
+func slowGPUJob(t *testing.T, args string) (*job, func() bool) {
+	t.Helper()
+	const size = 1 << 20
+	j, gpus := gpuJob(t, 3, args+" -ll:gpu 1")
+	rt, src, left, right := j.ranks[1], j.onGPU(1, size), j.zeros(0, size), j.zeros(2, size)
+	return j, func() bool {
+		before := rt.Stats().Pool.Waits
+		gpus[1].Pause()
+		copied := rt.Merge(bg, rt.Copy(bg, left, src), rt.Copy(bg, right, src))
+		if !pending(rt, copied, 50*time.Millisecond) {
+			t.Fatal("a copy from a paused GPU completed")
+		}
+		gpus[1].Resume()
+		check(t, rt.Wait(bg, copied))
+		return rt.Stats().Pool.Waits > before
+	}
+}
+
+func TestPoolThatHoldsUpAGPUGetsOneLineOfAdvice(t *testing.T) {
+	j, exchange := slowGPUJob(t, "-gex:obcount 1")
+	eventually(t, "advice", func() bool { return exchange() && j.stderr.String() != "" })
+	check(t, errors.Join(j.close()...))
+	advice := regexp.MustCompile(`^sluice: advice: rank 1's copies waited for an output buffer for \S+s of \S+s; (-gex:obcount \d+) would end that, .*\n$`).
+		FindStringSubmatch(j.stderr.String())
+	if advice == nil {
+		t.Fatalf("want one line of advice:\n%s", &j.stderr)
+	}
+	if _, exchange = slowGPUJob(t, advice[1]); exchange() {
+		t.Errorf("a copy still waits with %s", advice[1])
+	}
+}
