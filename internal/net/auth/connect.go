@@ -39,7 +39,7 @@ func (id *Identity) Find(ctx context.Context, from transport.Endpoint, addr stri
 			return id.encryptIfAsked(from, s, purpose, id.Rank, peer)
 		},
 		Retry: func(err error) bool { return id.reportIfOutOfDescriptors(err) || transport.Unreachable(err) },
-	}.Run(ctx, transport.Candidates(from, addr))
+	}.Run(ctx, strings.Split(addr, ","))
 	if errs == nil {
 		return s, taken, nil
 	}

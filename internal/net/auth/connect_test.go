@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -21,8 +20,6 @@ type faultyEndpoint struct {
 	addrs  map[string]string
 	healed atomic.Bool
 }
-
-func (*faultyEndpoint) Candidates(addr string) []string { return strings.Fields(addr) }
 
 func (m *faultyEndpoint) Dial(ctx context.Context, name string) (transport.Stream, error) {
 	switch {
@@ -56,10 +53,10 @@ func newFaultyEndpoint(t *testing.T) *faultyEndpoint {
 
 func TestAddressesAreTriedInTurn(t *testing.T) {
 	for addrs, want := range map[string]time.Duration{
-		"right hole": 0,
-		"other-rank other-job refusing unrouted right": 0,
-		"hole hole right": 400 * time.Millisecond,
-		"silent right":    2 * time.Second,
+		"right,hole": 0,
+		"other-rank,other-job,refusing,unrouted,right": 0,
+		"hole,hole,right": 400 * time.Millisecond,
+		"silent,right":    2 * time.Second,
 	} {
 		testenv.Bubble(t, func(t *testing.T) {
 			began := time.Now()
@@ -75,7 +72,7 @@ func TestHostThatCannotBeReachedIsWaitedFor(t *testing.T) {
 	testenv.Bubble(t, func(t *testing.T) {
 		m, began := newFaultyEndpoint(t), time.Now()
 		time.AfterFunc(time.Hour, func() { m.healed.Store(true) })
-		if _, err := identity(1).Dial(t.Context(), m, "refusing unrouted", 0, Data); err != nil || time.Since(began) > time.Hour+time.Second {
+		if _, err := identity(1).Dial(t.Context(), m, "refusing,unrouted", 0, Data); err != nil || time.Since(began) > time.Hour+time.Second {
 			t.Errorf("Dial: %v after %v", err, time.Since(began))
 		}
 	})
@@ -83,7 +80,7 @@ func TestHostThatCannotBeReachedIsWaitedFor(t *testing.T) {
 
 // The watchdog treats both errors as evidence that the rank has exited.
 func TestDialReportsARefusalOnlyIfEveryAddressRefuses(t *testing.T) {
-	for addrs, want := range map[string]bool{"refusing other-job": true, "other-rank": true, "refusing forbidden": false, "other-job unrouted": false} {
+	for addrs, want := range map[string]bool{"refusing,other-job": true, "other-rank": true, "refusing,forbidden": false, "other-job,unrouted": false} {
 		testenv.Bubble(t, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 			defer cancel()

@@ -18,8 +18,7 @@ import (
 // connectTime limits one attempt to connect. The kernel's own retries back off, so they are slow to notice a recovery.
 const connectTime = 4 * time.Second
 
-// Sockets is an Endpoint on the kernel's stream sockets. It may have several addresses, which Addr joins with commas
-// and [Candidates] splits again.
+// Sockets is an Endpoint on the kernel's stream sockets. It may have several addresses.
 type Sockets struct {
 	listeners []net.Listener
 	// One goroutine for each listener sends on accepted, until Close closes the channel closed.
@@ -75,17 +74,6 @@ func (s *Sockets) Addr() string {
 		addrs[i] = listener.Addr().String()
 	}
 	return strings.Join(addrs, ",")
-}
-
-// Candidates splits the Addr of another Sockets into addresses for Dial.
-func (*Sockets) Candidates(addr string) []string { return strings.Split(addr, ",") }
-
-// Candidates returns the addresses that may lead to addr, best first.
-func Candidates(from Endpoint, addr string) []string {
-	if several, ok := from.(interface{ Candidates(addr string) []string }); ok {
-		return several.Candidates(addr)
-	}
-	return []string{addr}
 }
 
 // Prefer moves a host to the front of the Addr of TCP Sockets. It returns any other addr unchanged.

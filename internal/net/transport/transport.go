@@ -41,7 +41,7 @@ type Stream = io.ReadWriteCloser
 
 // An Endpoint makes streams. It is safe for concurrent use.
 type Endpoint interface {
-	// Addr is what other ranks give to Dial.
+	// Addr returns the endpoint's addresses, best first and joined with commas. Other ranks give one of them to Dial.
 	Addr() string
 	Dial(ctx context.Context, addr string) (Stream, error)
 	// Accept returns net.ErrClosed once the endpoint is closed.

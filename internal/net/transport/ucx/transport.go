@@ -68,8 +68,6 @@ func New(config Config) (transport.Transport, error) {
 
 func (*network) Network() transport.Network { return transport.UCX }
 
-func (n *network) Candidates(addr string) []string { return transport.Candidates(n.Endpoint, addr) }
-
 // progress lets UCX make progress, and then does the work that its callbacks have deferred.
 func (n *network) progress() {
 	n.mayHaveEvents = n.worker.progress()
