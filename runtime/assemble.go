@@ -11,6 +11,7 @@ import (
 	"github.com/sluice/sluice/internal/core/ops"
 	"github.com/sluice/sluice/internal/core/progress"
 	"github.com/sluice/sluice/internal/dma/engine"
+	"github.com/sluice/sluice/internal/dma/rdma"
 	"github.com/sluice/sluice/internal/job/flags"
 	"github.com/sluice/sluice/internal/job/membership"
 	"github.com/sluice/sluice/internal/job/networks"
@@ -133,14 +134,15 @@ func (rt *Runtime) routesTo(peer int) (routes []link.Route) {
 func (b *builder) assembleEngine(gpus []int, copiers int) {
 	rt, s, members := b.Runtime, b.settings, b.members
 	config := engine.Config{
-		Space: b.space, Pool: rt.pool, Logs: rt.logs, LogsForHost: members.LocalRank() == 0, Copiers: copiers,
+		Space: b.space, Pool: rt.pool, LogsForHost: members.LocalRank() == 0, Copiers: copiers,
+		DMALog: rt.logs.Logger(flags.LogDMA), PlanLog: rt.logs.Logger(flags.LogPlan), GPULog: rt.logs.Logger(flags.LogGPU),
 		Driver: rt.driver, GPUs: gpus, GPULimitBytes: s.GPULimit, MayMap: members.MayShareMemory,
 		Near: func(peer int) bool { return members.MayShareMemory(rt.Rank(), peer) },
 	}
 	for _, t := range rt.listeners.Data {
 		// RDMA writes would bypass the checksums.
 		if t.Network() == transport.UCX && !s.Checksum {
-			config.Network = engine.Network{Registrar: t.(transport.Registrar), BindCUDA: s.BindCUDA, Reaches: func(peer int) bool {
+			config.Network = rdma.Network{Registrar: t.(transport.Registrar), BindCUDA: s.BindCUDA, Reaches: func(peer int) bool {
 				return members.Reaches(peer, transport.UCX) && !members.Reaches(peer, transport.SHM)
 			}}
 		}

@@ -24,10 +24,10 @@ import (
 // wait. A copy that is refused, for that or any reason, returns a failed event.
 func (rt *Runtime) Copy(ctx context.Context, dst, src dma.Region, options ...OpOption) Event {
 	if len(options) == 0 {
-		return Event{rt.engine.Copy(ctx, openRegion(&dst), openRegion(&src), nil, engine.Tag{})}
+		return rt.submitted(rt.engine.Copy(ctx, openRegion(&dst), openRegion(&src), nil, engine.Tag{}))
 	}
 	s, after := resolve(options, make([]event.ID, 0, usualPreconditions))
-	return Event{rt.engine.Copy(ctx, openRegion(&dst), openRegion(&src), after, s.Tag)}
+	return rt.submitted(rt.engine.Copy(ctx, openRegion(&dst), openRegion(&src), after, s.Tag))
 }
 
 // CopyFields copies each of srcs to the same one of dsts, as one operation that is
@@ -68,7 +68,15 @@ func (rt *Runtime) start(ctx context.Context, t *engine.Transfer, err *fault.Err
 	if err != nil {
 		return Event{rt.engine.Refuse(ledger.Copy, s.Tag, err)}
 	}
-	return Event{rt.engine.Start(ctx, t, after, s.Tag)}
+	return rt.submitted(rt.engine.Start(ctx, t, after, s.Tag))
+}
+
+// submitted returns the event of a copy, once the lines that its submit has logged have been written.
+func (rt *Runtime) submitted(id event.ID) Event {
+	if id != (event.ID{}) {
+		rt.logs.Sync()
+	}
+	return Event{id}
 }
 
 // Fill sets every element of a region of any rank to a value, and is otherwise like
@@ -82,5 +90,5 @@ func Fill[T any](ctx context.Context, rt *Runtime, dst dma.Region, value T, opti
 		return Event{rt.engine.Refuse(ledger.Fill, s.Tag, err)}
 	}
 	class := arith.ElementOf(reflect.TypeFor[T]()).Class
-	return Event{rt.engine.Fill(ctx, openRegion(&dst), unsafe.Slice((*byte)(unsafe.Pointer(&value)), unsafe.Sizeof(value)), class, after, s.Tag)}
+	return rt.submitted(rt.engine.Fill(ctx, openRegion(&dst), unsafe.Slice((*byte)(unsafe.Pointer(&value)), unsafe.Sizeof(value)), class, after, s.Tag))
 }

@@ -43,7 +43,7 @@ func TestGPUMemoryIsStagedUnlessBothEndsAgree(t *testing.T) {
 		spoils bool
 		adjust func(int, *environment)
 	}{
-		"a trial copy by the network delivered wrong bytes": {spoils: true},
+		"a test copy by the network delivered wrong bytes": {spoils: true},
 		"rank 1: it runs with -gex:bindcuda 0": {adjust: func(rank int, env *environment) {
 			env.args = []string{"", "-gex:bindcuda 0"}[rank]
 		}},
@@ -64,7 +64,7 @@ func TestGPUMemoryIsStagedUnlessBothEndsAgree(t *testing.T) {
 	}
 }
 
-func TestTrialThatLackedMemoryIsRepeated(t *testing.T) {
+func TestSelfTestThatLackedMemoryIsRepeated(t *testing.T) {
 	t.Parallel()
 	const size = 1 << 20
 	j, f := gpuFabricJob(t, "", nil)
@@ -121,7 +121,7 @@ func TestAHeldStreamSeesWhatRDMAHasWritten(t *testing.T) {
 			control.OrderRDMAWrites(c.ordering, c.canFlush)
 			app, memory := control.App(c.reader), must(rt.GPUMemories())[c.reader]
 			src, input, output := j.filled(0, 1, size), j.onGPU(1, size), must(Alloc[byte](rt, memory, size))
-			// The first copy has the GPU's trial, whose own work would make later writes visible.
+			// The first copy has the GPU's self-test, whose own work would make later writes visible.
 			j.copyBy("gpudirect", 0, input, j.zeros(0, size))
 			stream, before := app.NewStream(), control.Counts().RDMAFlushes
 

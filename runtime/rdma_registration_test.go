@@ -53,7 +53,7 @@ func TestOneRegionThatCannotBeRegisteredIsStreamedAlone(t *testing.T) {
 		if f.failures != 1 || f.offers[1] != 10+1 {
 			t.Errorf("%d registrations failed, and the destination was asked %d times", f.failures, f.offers[1])
 		}
-		j.endsWithOneNotice("not as remote writes", fmt.Sprintf("rank %d: the memory cannot be locked", rank))
+		j.endsWithOneNotice("not as RDMA writes", fmt.Sprintf("rank %d: the memory cannot be locked", rank))
 	})
 }
 
@@ -69,7 +69,7 @@ func TestSoundPartOfAnAttachmentIsWritten(t *testing.T) {
 		}
 		copyBy("ucx", span(whole, 0, pieceBytes))
 		copyBy("ucx-put", span(whole, pieceBytes, 2*pieceBytes))
-		j.endsWithOneNotice("not as remote writes")
+		j.endsWithOneNotice("not as RDMA writes")
 	})
 }
 
@@ -92,7 +92,7 @@ func TestCopiesThatShareAFailingRegistrationEachTryTheirOwn(t *testing.T) {
 		if got := fmt.Sprint(paths); got != "[ucx ucx-put ucx-put ucx-put ucx-put ucx-put]" {
 			t.Errorf("the paths were %s", got)
 		}
-		j.endsWithOneNotice("not as remote writes")
+		j.endsWithOneNotice("not as RDMA writes")
 	})
 }
 
@@ -111,7 +111,7 @@ func TestLackOfLockableMemoryPasses(t *testing.T) {
 		f.with(func() { delete(f.lockable, rank) })
 		time.Sleep(longestRefusal)
 		copyBy("ucx-put", kept)
-		j.endsWithOneNotice("not as remote writes")
+		j.endsWithOneNotice("not as RDMA writes")
 	})
 }
 
@@ -127,7 +127,7 @@ func TestNewRegionsDoNotEachPayForALackOfLockableMemory(t *testing.T) {
 		f.with(func() { delete(f.lockable, rank) })
 		time.Sleep(longestRefusal)
 		copyBy("ucx-put", j.zeros(rank, pieceBytes))
-		j.endsWithOneNotice("not as remote writes")
+		j.endsWithOneNotice("not as RDMA writes")
 	})
 }
 

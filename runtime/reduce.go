@@ -52,5 +52,5 @@ func Reduce[T Number](ctx context.Context, rt *Runtime, dst, src dma.Region, o O
 	if err != nil {
 		return Event{rt.engine.Refuse(ledger.Reduction, s.Tag, err)}
 	}
-	return Event{rt.engine.Reduce(ctx, openRegion(&dst), openRegion(&src), kernel, after, s.Tag)}
+	return rt.submitted(rt.engine.Reduce(ctx, openRegion(&dst), openRegion(&src), kernel, after, s.Tag))
 }

@@ -98,8 +98,11 @@ func (e *Error) Is(target error) bool {
 
 func (e *Error) Unwrap() error { return e.Cause }
 
-// In returns a copy of the error whose text starts with the name of the operation that failed.
+// In returns a copy of the error whose text starts with the name of the operation that failed. It returns nil for nil.
 func (e *Error) In(name string) *Error {
+	if e == nil {
+		return nil
+	}
 	return &Error{Code: e.Code, Text: name + ": " + e.Text, Cause: e.Cause}
 }
 

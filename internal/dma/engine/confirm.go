@@ -2,41 +2,39 @@ package engine
 
 import (
 	"cmp"
-
-	"github.com/sluice/sluice/internal/base/region"
+	"slices"
 
 	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/base/region"
 	"github.com/sluice/sluice/internal/core/ledger"
 )
 
-// A copy that was under way when a verdict closed its link fails at once, but may need
-// another rank's confirmation before its memory is safe. This file gives this rank's
-// confirmations, and waits for those of the others. See internal/core/ops/confirm.go.
+// A copy that was under way when a verdict closed its link fails at once, but its memory may not be safe until another
+// rank has confirmed that it has stopped. This file gives this rank's confirmations, and waits for those of the others.
+// See internal/core/ops/confirm.go.
 
-// A closedLink is one about which this rank still has something to confirm.
+// A closedLink is a link about which this rank still has something to confirm.
 type closedLink struct {
-	// served counts the copies that the peer asked for and that have not ended.
+	// served counts the unfinished copies that the peer has requested.
 	served        int
 	importsClosed bool
 }
 
 const copyConfirmations = ledger.WritesEnded | ledger.Drained | ledger.CopiesEnded
 
-// windDown starts on the links to some ranks, whose copies have all been stopped.
-func (e *Engine) windDown(ranks []int) {
+// startConfirming starts to track the links to some ranks. All their copies must have been stopped.
+func (e *Engine) startConfirming(ranks []int) {
 	for _, rank := range ranks {
 		e.closedLinks[rank] = new(closedLink)
 	}
-	for _, rank := range ranks {
-		for c := range e.running.All {
-			if c.requester != nil && c.requester.Rank() == rank {
-				e.closedLinks[rank].served++
-			}
+	for c := range e.active.All {
+		if s, ok := c.origin.(*servedCopy); ok && slices.Contains(ranks, s.requester.Rank()) {
+			e.closedLinks[s.requester.Rank()].served++
 		}
 	}
 	for _, rank := range ranks {
 		l := e.closedLinks[rank]
-		e.closeImports(func(key importKey) bool { return key.rank == rank }, func() {
+		e.ipc.CloseImports(func(owner int) bool { return owner == rank }, func() {
 			l.importsClosed = true
 			e.confirm()
 		})
@@ -46,95 +44,85 @@ func (e *Engine) windDown(ranks []int) {
 
 // confirm publishes what has become true of the closed links.
 func (e *Engine) confirm() {
-	if len(e.closedLinks) == 0 {
-		return
-	}
-	var news ledger.Confirmation
+	var added ledger.Confirmation
 	for rank, l := range e.closedLinks {
 		var done ledger.Confirmation
-		if w := e.writing.writers[rank]; w == nil || w.busyBytes == 0 {
+		if !e.rdma.Writing(rank) {
 			done |= ledger.WritesEnded
 		}
-		if l.importsClosed && !e.node.Peer(rank).Holding() {
+		if l.importsClosed && !e.Node.Peer(rank).Holding() {
 			done |= ledger.Drained
 		}
 		if l.served == 0 {
 			done |= ledger.CopiesEnded
 		}
-		news |= e.ledger.Confirm(rank, done)
+		added |= e.Ledger.Confirm(rank, done)
 		if done == copyConfirmations {
 			delete(e.closedLinks, rank)
 		}
 	}
 	// This rank's own requests may have waited for that.
-	if news&ledger.Drained != 0 {
+	if added&ledger.Drained != 0 {
 		e.finishConfirmed()
 	}
 }
 
-// review ends what was waiting for a confirmation that has come.
-func (e *Engine) review() {
-	e.reviewGrants()
-	e.reviewAudiences()
+// recheck ends whatever was waiting for a confirmation that has come.
+func (e *Engine) recheck() {
+	e.rdma.Recheck()
+	e.ipc.Recheck()
 	e.finishConfirmed()
-	// A Detach that waits looks again.
-	close(e.ruled)
-	e.ruled = make(chan struct{})
+	close(e.rechecked)
+	e.rechecked = make(chan struct{})
 }
 
 func (e *Engine) finishConfirmed() {
-	for _, c := range e.running.Values() {
+	for _, c := range e.active.Values() {
 		if c.unconfirmed {
-			c.awaitConfirmation()
+			c.finishIfConfirmed()
 		}
 	}
 }
 
-// finishItem ends a copy that the link is done with. If the link closed before the peer had
-// acknowledged it, its bytes may still lie in the peer's socket.
-func (c *copyOp) finishItem(err *fault.Error) {
-	if !c.item.InDoubt {
-		c.finish(err)
-		return
+// FinishInDoubt implements datapath.Owner.
+func (c *activeCopy) FinishInDoubt(err *fault.Error) {
+	c.Err = cmp.Or(c.Err, err)
+	// Only CUDA IPC lets another rank read the source.
+	if c.Path != region.PathIPC {
+		c.From.Release()
 	}
-	c.err = cmp.Or(c.err, err)
-	// Only an offer lets another rank read the source.
-	if c.path != region.PathIPC {
-		c.from.Release()
-	}
-	c.awaitConfirmation()
+	c.finishIfConfirmed()
 }
 
-// awaitConfirmation ends a failed copy with c.err, now or at a later review.
-func (c *copyOp) awaitConfirmation() {
+// finishIfConfirmed ends a failed copy with c.Err, unless it still needs a confirmation. In that case it asks for one.
+func (c *activeCopy) finishIfConfirmed() {
 	rank, needed := c.confirmer()
 	c.unconfirmed = needed
 	switch {
 	case needed:
 		c.Entry.Raise(ledger.Disowned)
-		c.engine.core.AskToConfirm(rank)
-	case c.method == byRequest:
-		c.finishRequest(c.err)
+		c.engine.Core.AskToConfirm(rank)
+	case c.Path == askSource:
+		c.request.finish(c.Err)
 	default:
-		c.finish(c.err)
+		c.Finish(c.Err)
 	}
 }
 
-// confirmer returns a rank that could still touch the memory of a copy whose link has closed,
-// and reports whether there is one.
-func (c *copyOp) confirmer() (rank int, needed bool) {
-	e, core, src, dst := c.engine, c.engine.core, c.src.rank(), c.dst.rank()
+// confirmer returns a rank that could still access the memory of a copy whose link has closed, if there is one.
+func (c *activeCopy) confirmer() (rank int, needed bool) {
+	e, core, src, dst := c.engine, c.engine.Core, c.Src.Rank(), c.Dst.Rank()
 	drained := core.Confirmed(dst, src, ledger.Drained)
-	if c.method != byRequest {
-		return dst, !drained && (!core.Evicted(dst) || c.path == region.PathIPC)
+	if c.Path != askSource {
+		return dst, !drained && (!core.Evicted(dst) || c.Path == region.PathIPC)
 	}
-	ended := core.Confirmed(src, e.rank, ledger.CopiesEnded)
+	ended := core.Confirmed(src, e.Rank, ledger.CopiesEnded)
 	// The source's own threads may be writing the destination.
-	mapped := c.kernel == 0 && c.src.onHost() && c.dst.onHost() && !c.dst.handle.Attached() && e.mayMap(src, dst)
+	mapped := c.Kernel == 0 && !c.InvolvesGPU() && !c.Dst.Handle.Attached() && e.config.MayMap(src, dst)
 	switch {
 	case !core.Evicted(src):
-		// The source sees its copy to the end, as it would have before answering.
-		return src, !ended && (dst != e.rank || mapped || !drained)
+		// The source waits for its copy to end before it confirms, as it would have before sending a Done.
+		return src, !ended && (dst != e.Rank || mapped || !drained)
 	case core.Evicted(dst):
 		return dst, false
 	case !drained:

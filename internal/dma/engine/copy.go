@@ -3,200 +3,165 @@ package engine
 import (
 	"fmt"
 
-	"github.com/sluice/sluice/internal/base/region"
-
 	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/base/fifo"
+	"github.com/sluice/sluice/internal/base/region"
 	"github.com/sluice/sluice/internal/core/ledger"
-	"github.com/sluice/sluice/internal/core/ops"
-	"github.com/sluice/sluice/internal/dma/mem"
-	"github.com/sluice/sluice/internal/net/link"
-	"github.com/sluice/sluice/internal/net/wire"
+	"github.com/sluice/sluice/internal/dma/datapath"
 )
 
-// A copy, a fill or a reduction passes through these stages:
-//
-//  1. It is checked and folded (plan.go). A small one between ends that this rank
-//     can address is done there and then (instant.go).
-//  2. It is admitted (submit.go), and waits for its preconditions.
-//  3. Start chooses a method (method.go), and that pins its memory (pin.go) and moves it.
-//  4. finish lets go of its memory, and fires its event.
+// maxLockedBytes is the largest memcpy that is done while holding the rank's lock.
+const maxLockedBytes = 32 << 10
 
-// A copyOp is a copy that this rank requested, a piece of a series, or a copy that
-// it serves. Of the Op of the last two, only Entry is set.
-type copyOp struct {
-	ops.Op
-	plan
+// An activeCopy takes a copy from the choice of its path until its memory is released. It implements datapath.Owner.
+type activeCopy struct {
+	datapath.Copy
 	engine *Engine
-	tag    Tag
-	// requester is the peer that asked for a served copy.
-	requester *link.Peer
-	series    *series
-	inSeries  fifo.Link[*copyOp]
-
-	// inRunning lists it from Start on.
-	inRunning fifo.Link[*copyOp]
-	method    method
-	to, from  mem.Ref
-	path      region.Path
-	// err stops a copy that runs outside the lock at its next step.
-	err *fault.Error
-	// verdict is set once a ruling has evicted one of its ranks and failed to stop it, so
-	// that it may never end.
-	verdict *fault.Error
-	// unconfirmed is set while it only waits for a confirmation (confirm.go).
+	// origin is the *requestedCopy, *servedCopy or *piece that contains this, and gets its result.
+	origin   any
+	inActive fifo.Link[*activeCopy]
+	refused  pathSet
+	// unconfirmed is set while it has failed, and only waits for a confirmation (confirm.go).
 	unconfirmed bool
-	// touching is set while its attached end is being touched (touch.go).
-	touching bool
+	// verdict is set if one of its ranks is lost and it could not be stopped, so that it may never end.
+	verdict *fault.Error
 
-	// next is the first position that no thread or GPU has been given, and left
-	// counts the bytes that threads have not finished.
-	next, left int64
-	onDevice   *deviceRun
-	item       link.Item
-	// paddedFrom is the position from which a stream has padding, since its source faulted.
-	paddedFrom int64
-	// offered is the payload of an Offer.
-	offered wire.Body
+	// The two paths that small copies take between ranks keep their state here, which saves them a free list.
+	stream  stream
 	request request
 }
 
-// isWhole reports whether the copy has an event of its own.
-func (c *copyOp) isWhole() bool { return c.requester == nil && c.series == nil }
+// start plans the copy and starts its path. The caller must have set Spec and Serial.
+func (c *activeCopy) start(e *Engine, origin any, entry *ledger.Entry) {
+	c.engine, c.origin, c.Entry, c.Owner = e, origin, entry, c
+	c.Err, c.Stopper, c.verdict = nil, nil, nil
+	c.request.path = region.PathNone
+	e.active.Push(&c.inActive, c)
+	err := e.Core.PairError(c.Src.Rank(), c.Dst.Rank())
+	if err == nil {
+		err = c.planAndPin()
+		if e.verbose {
+			c.logPlan()
+		}
+	}
+	if err != nil {
+		c.Path = region.PathNone
+		c.Finish(err)
+		return
+	}
+	c.startPath()
+}
 
-// Start implements ops.Body.
-func (c *copyOp) Start() {
+// planAndPin chooses the first path, and pins the ends that it accesses. Every later choice needs the same ends.
+func (c *activeCopy) planAndPin() *fault.Error {
 	e := c.engine
-	c.path, c.err, c.verdict = region.PathNone, nil, nil
-	e.running.Push(&c.inRunning, c)
-	if c.isWhole() {
-		e.ledger.Copies.Started.Add(1)
+	// The bytes of a revocable request must go over the link, where the requester can refuse them.
+	if c.Serial == 0 && e.canMemcpy(&c.Spec) {
+		c.Path = memcpyPath(c.Dst.Place.Rank, c.Src.Place.Rank)
+		if err := e.PinBoth(&c.Pins, &c.Spec); !isUnmapped(err) {
+			return err
+		}
 	}
-	if err := e.core.PairError(c.src.rank(), c.dst.rank()); err != nil {
-		c.finish(err)
-		return
+	c.refused = memcpyPaths
+	c.Path = e.planner.choose(&c.Spec, c.refused)
+	switch {
+	case c.Path == askSource:
+		return nil
+	case c.Dst.Rank() != e.Rank:
+		return e.Pin(&c.From, &c.Src).In("source")
 	}
-	err := c.chooseMethod()
-	if e.verbose {
-		c.logPlan()
-	}
-	if err != nil {
-		c.finish(err)
-		return
-	}
-	switch c.method {
-	case byMemcpy:
-		c.startMemcpy()
-	case byDevice:
-		err = c.startDevice()
-	case byMill:
-		err = c.startMill()
-	case byStream:
-		err = c.startStream()
-	case byRequest:
-		c.startRequest()
-	}
-	if err != nil {
-		c.finish(err)
+	return e.PinBoth(&c.Pins, &c.Spec)
+}
+
+func (c *activeCopy) startPath() {
+	switch e := c.engine; c.Path {
+	case region.PathMemcpy, region.PathMapped:
+		if c.Bytes <= maxLockedBytes {
+			c.Finish(e.host.Move(&c.Spec, &c.Pins, 0, c.Bytes))
+		} else {
+			e.host.Start(&c.Copy)
+		}
+	case askSource:
+		c.request.start(c)
+	case region.PathStreamed, region.PathStaged:
+		c.stream.start(c)
+	case region.PathPut, region.PathGPUDirect:
+		e.rdma.Start(&c.Copy)
+	case region.PathIPC:
+		e.ipc.Start(&c.Copy)
+	case region.PathGPU, region.PathPeer, region.PathHostGPU:
+		e.gpu.Start(&c.Copy)
+	case region.PathStagedHost:
+		e.staging.Start(&c.Copy)
 	}
 }
 
-// Stop implements ops.Stopper.
-func (c *copyOp) Stop(err *fault.Error) {
+// Replan implements datapath.Owner.
+func (c *activeCopy) Replan() {
+	c.refused |= 1 << c.Path
+	c.Path = c.engine.planner.choose(&c.Spec, c.refused)
+	c.Stopper = nil
+	c.startPath()
+}
+
+// stop ends the copy with err as soon as its path can.
+func (c *activeCopy) stop(err *fault.Error) {
 	if c.unconfirmed {
 		return
 	}
-	switch c.method {
-	case byMemcpy:
-		c.engine.copier.abort(c, err)
-	case byDevice, byMill:
-		c.err = err
-	case byStream:
-		c.err = err
-		if !c.touching {
-			c.engine.node.Peer(c.dst.rank()).Withdraw(&c.item, err)
-		}
-	case byRequest:
-		c.stopRequest(err)
+	c.Err = err
+	if c.Stopper != nil {
+		c.Stopper.Stop(err)
 	}
 }
 
-// GiveUp implements ops.Stopper.
-func (c *copyOp) GiveUp(err *fault.Error) { c.engine.abandon(&c.Op, err) }
-
-// finish ends a started copy, whose memory nothing touches any more.
-func (c *copyOp) finish(err *fault.Error) {
-	e := c.engine
-	if freed := release(&c.plan, &c.to, &c.from); err == nil {
+// Finish implements datapath.Owner.
+func (c *activeCopy) Finish(err *fault.Error) {
+	e, path := c.engine, c.Path
+	freed := c.Release(c.Memories())
+	if err == nil {
 		err = freed
 	}
-	if c.Entry.Outcome.Path = c.path; err != nil {
+	if path == askSource {
+		path = c.request.path
+	} else if err == nil && c.Pattern == nil {
+		e.Ledger.Traffic.Add(c.Src.Rank(), c.Dst.Rank(), c.Bytes)
+	}
+	c.Entry.Outcome.Path = path
+	if err != nil {
 		c.Entry.Outcome.Err = err
-	} else if c.method != byRequest && c.pattern == nil {
-		e.ledger.Traffic.Add(c.src.rank(), c.dst.rank(), c.bytes)
 	}
-	e.running.Remove(&c.inRunning)
+	c.Pattern = nil
+	e.active.Remove(&c.inActive)
 
+	switch origin := c.origin.(type) {
+	case *requestedCopy:
+		origin.finish(path, err)
+	case *servedCopy:
+		origin.finish(path, err)
+	case *piece:
+		origin.finish(path, err)
+	}
+}
+
+func (c *activeCopy) logPlan() {
+	if requested, ok := c.origin.(*requestedCopy); ok {
+		requested.logStart()
+	}
+	method := "device"
 	switch {
-	case c.requester != nil:
-		c.reply(err)
-	case c.series != nil:
-		c.series.pieceEnded(c, err)
-	default:
-		e.finish(&c.Op, c.tag, c.path, err)
+	case memcpyPaths.has(c.Path):
+		method = "memcpy"
+	case c.Path == askSource:
+		method = "request"
+	case c.Dst.Rank() != c.engine.Rank:
+		method = "stream"
+	case c.Path == region.PathStagedHost:
+		method = "staging"
 	}
-}
-
-// Recycle implements ops.Body.
-func (c *copyOp) Recycle() {
-	c.tag.Record, c.pattern, c.requester, c.series = nil, nil, nil, nil
-	c.engine.spare.Put(c)
-}
-
-// finish accounts for the result of an operation that this rank requested, and
-// fires its event.
-func (e *Engine) finish(op *ops.Op, tag Tag, path region.Path, err *fault.Error) {
-	switch {
-	case op.Abandoned():
-	case err != nil:
-		err = e.countFailure(op, err)
-	default:
-		e.ledger.Copies.Completed[path].Add(1)
-		op.Entry.Outcome.Path = path
-		if counts := e.ledger.Copies.Bytes; counts != nil {
-			counts[path].Add(uint64(op.Entry.Bytes()))
-		}
-		if tag.record(path); e.verbose {
-			e.dmaLog.Info(logName(&op.Entry.Info)+" completed -", "path", path)
-		}
-	}
-	e.core.Finish(op, err)
-}
-
-func (e *Engine) abandon(op *ops.Op, err *fault.Error) {
-	if !op.Abandoned() {
-		e.core.Abandon(op, e.countFailure(op, err))
-	}
-}
-
-// countFailure returns the error with the operation's name.
-func (e *Engine) countFailure(op *ops.Op, err *fault.Error) *fault.Error {
-	e.ledger.Copies.Failed.Add(1)
-	e.dmaLog.Info(logName(&op.Entry.Info)+" failed -", "error", err)
-	return err.In(op.Name())
+	c.engine.config.PlanLog.Info("plan for "+logName(&c.Entry.Info), "method", method, "src", c.Src.Layout.String(), "dst", c.Dst.Layout.String())
 }
 
 func logName(info *ledger.Info) string {
 	return fmt.Sprintf("dma request %d:%d", info.Requester, info.Number)
-}
-
-func (e *Engine) logStart(info *ledger.Info) {
-	e.dmaLog.Info(logName(info)+" started -", "src", info.Src, "dst", info.Dst, "bytes", info.Describe().Copy.Bytes(), "label", info.Label)
-}
-
-func (c *copyOp) logPlan() {
-	if c.isWhole() {
-		c.engine.logStart(&c.Entry.Info)
-	}
-	c.engine.planLog.Info("plan for "+logName(&c.Entry.Info), "method", c.method, "src", c.src.layout.String(), "dst", c.dst.layout.String())
 }

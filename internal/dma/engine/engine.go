@@ -1,3 +1,20 @@
+// Package engine carries out the copies, fills and reductions of one rank. A copy has these stages:
+//
+//  1. Its regions are checked and folded into a datapath.Spec (submit.go). If it is small and this rank can address
+//     both ends, the caller does it at once (immediate.go).
+//  2. Otherwise it is admitted, gets an event, and waits for its preconditions (submit.go).
+//  3. The planner chooses its path (planner.go), its memory is pinned, and the path starts (copy.go).
+//  4. The path moves the bytes. Packages hostcopy, gpucopy, staging, ipc and rdma are paths, and so is a stream over
+//     the link (stream.go, and sink.go at the destination). If the source is another rank's, this rank sends that rank
+//     a request (request.go), and it starts at stage 3 (serve.go).
+//  5. The memory is released (copy.go), and the event fires (submit.go).
+//
+// A copy of several fields, blocks or indexed rows is checked in transfer.go, and runs as a series of pieces
+// (series.go, pieces.go). verdict.go fails copies after a verdict, and confirm.go waits until their memory is safe. The
+// engine also allocates and attaches memory (memory.go), opens the GPUs (gpus.go), and orders operations with the
+// application's CUDA streams (gpustream.go).
+//
+// The exported methods take the rank's lock themselves. The others need it, unless they say otherwise or take it.
 package engine
 
 import (
@@ -7,158 +24,161 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sluice/sluice/internal/base/region"
-	"github.com/sluice/sluice/internal/job/flags"
-
 	"github.com/sluice/sluice/internal/base/fifo"
-	"github.com/sluice/sluice/internal/core/ledger"
+	"github.com/sluice/sluice/internal/base/region"
 	"github.com/sluice/sluice/internal/core/ops"
-	"github.com/sluice/sluice/internal/core/progress"
+	"github.com/sluice/sluice/internal/dma/datapath"
+	"github.com/sluice/sluice/internal/dma/gpucopy"
+	"github.com/sluice/sluice/internal/dma/hostcopy"
+	"github.com/sluice/sluice/internal/dma/ipc"
 	"github.com/sluice/sluice/internal/dma/mem"
+	"github.com/sluice/sluice/internal/dma/rdma"
+	"github.com/sluice/sluice/internal/dma/staging"
 	"github.com/sluice/sluice/internal/gpu/device"
 	"github.com/sluice/sluice/internal/net/link"
 	"github.com/sluice/sluice/internal/net/wire"
-	"github.com/sluice/sluice/internal/observe/logging"
 )
 
-// Config is wiring for package runtime.
+// Config has what an Engine needs besides the core.
 type Config struct {
-	// Space and Pool pass to the engine, which closes them.
+	// The engine closes Space and Pool.
 	Space *mem.Space
 	Pool  *link.Pool
-	Logs  *logging.Logs
-	// Copiers is how many goroutines share large copies.
+
+	DMALog, PlanLog, GPULog *slog.Logger
+	// LogsForHost is set on one rank of each host, which logs the notices that apply to all of them.
+	LogsForHost bool
+	// Copiers is how many threads share large host copies.
 	Copiers int
 	// GPUs are the ordinals, in Driver, of this rank's devices.
 	Driver *device.Driver
 	GPUs   []int
 	// GPULimitBytes caps the regions of each GPU, unless it is negative.
 	GPULimitBytes int64
-	// Near reports whether a rank's GPUs may share memory with this one's.
+	// Near reports whether a rank's GPUs may share memory with this rank's.
 	Near func(rank int) bool
 	// MayMap reports whether two ranks might map each other's host memory.
 	MayMap  func(a, b int) bool
-	Network Network
-	// LogsForHost is set on one rank of each machine, which says what all would.
-	LogsForHost bool
+	Network rdma.Network
 }
 
-// An Engine carries out the copies of one rank. It is wiring for package runtime.
+// An Engine carries out the copies of one rank.
 type Engine struct {
-	rank   int
-	core   *ops.Core
-	node   *progress.Node
-	ledger *ledger.Ledger
-	space  *mem.Space
-	pool   *link.Pool
-	mayMap func(a, b int) bool
-
-	logs                    *logging.Logs
-	dmaLog, planLog, gpuLog *slog.Logger
+	datapath.Env
+	config Config
 	// verbose is set if each copy is logged.
 	verbose bool
+	planner planner
+	gpus    gpus
 
-	// gate keeps space open for the calls that use it without the lock.
-	gate    gate
-	devices devices
-	copier  copier
-	// reducing is held while host memory is reduced into. It may be taken while
-	// holding the node's lock.
-	reducing sync.Mutex
+	host    *hostcopy.Copier
+	gpu     *gpucopy.Copier
+	staging *staging.Stager
+	ipc     *ipc.Copier
+	rdma    *rdma.Copier
+	// seriesGoroutines counts the goroutines of the running series.
+	seriesGoroutines sync.WaitGroup
 
-	// The node's lock guards the rest.
-	running      fifo.List[*copyOp]
-	spare        fifo.FreeList[copyOp]
-	sinks        []*sink // by sender
-	staging      staging
-	packers      []*gpuPacker
-	requests     requests
-	series       fifo.List[*series]
-	mill         mill
-	sharing      sharing
-	writing      writing
-	spareFlushes fifo.FreeList[flush]
-	// parted holds the pairs of this rank's GPUs that lack peer access.
-	parted  map[[2]int32]*parting
-	streams fifo.List[*streamWait]
-	// closedLinks is by the peer's rank.
-	closedLinks map[int]*closedLink
-	// ruled is closed, and replaced, by each ruling and each confirmation.
-	ruled chan struct{}
+	// The rank's lock guards the rest.
+	active      fifo.List[*activeCopy]
+	series      fifo.List[*series]
+	streamWaits fifo.List[*streamWait]
+	sinks       []*sink // by the sender's rank
+	requests    requests
+
+	spareRequested fifo.FreeList[requestedCopy]
+	spareServed    fifo.FreeList[servedCopy]
+	sparePieces    fifo.FreeList[piece]
+
+	closedLinks map[int]*closedLink // by the peer's rank
+	// rechecked is closed, and replaced, after each verdict and each confirmation.
+	rechecked chan struct{}
 }
 
 // NewEngine returns an Engine. Call it before the core's node starts.
 func NewEngine(core *ops.Core, config Config) *Engine {
 	node := core.Node
 	e := &Engine{
-		rank: node.Rank(), core: core, node: node, ledger: core.Ledger, space: config.Space, pool: config.Pool, logs: config.Logs,
-		dmaLog: config.Logs.Logger(flags.LogDMA), planLog: config.Logs.Logger(flags.LogPlan), gpuLog: config.Logs.Logger(flags.LogGPU),
-		gate:    gate{empty: make(chan struct{}, 1)},
-		devices: devices{driver: config.Driver, ordinals: config.GPUs, limitBytes: config.GPULimitBytes, spokesman: config.LogsForHost},
-		sharing: newSharing(config.Near), parted: map[[2]int32]*parting{},
-		sinks:    make([]*sink, node.Ranks()),
-		requests: newRequests(), mayMap: config.MayMap, closedLinks: map[int]*closedLink{}, ruled: make(chan struct{}),
+		Env: datapath.Env{
+			Rank: node.Rank(), Core: core, Node: node, Ledger: core.Ledger, Space: config.Space,
+			DMALog: config.DMALog, GPULog: config.GPULog,
+		},
+		config: config, planner: planner{rank: node.Rank(), near: config.Near, network: config.Network},
+		sinks: make([]*sink, node.Ranks()), requests: newRequests(),
+		closedLinks: map[int]*closedLink{}, rechecked: make(chan struct{}),
 	}
-	e.verbose = e.dmaLog.Enabled(context.Background(), slog.LevelInfo) || e.planLog.Enabled(context.Background(), slog.LevelInfo)
-	e.ledger.Copies.Elsewhere = e.countMoves
+	e.verbose = config.DMALog.Enabled(context.Background(), slog.LevelInfo) || config.PlanLog.Enabled(context.Background(), slog.LevelInfo)
+	e.Confirm = e.confirm
+	e.host = hostcopy.New(&e.Env, config.Copiers)
+	e.gpu = gpucopy.New(&e.Env, e.host)
+	e.staging = staging.New(&e.Env, e.host)
+	e.ipc = ipc.New(&e.Env)
+	e.rdma = rdma.New(&e.Env, e.host, config.Network)
+
+	e.Ledger.Copies.Elsewhere = e.countMoves
 	node.HandleItems(wire.Put, e.onPut)
-	node.HandleItems(wire.Offer, e.onOffer)
-	node.Handle(wire.Unshare, e.onUnshare)
-	node.Handle(wire.Unshared, e.onUnshared)
+	node.HandleItems(wire.Reserve, e.onReserve)
 	node.Handle(wire.Request, e.onRequest)
 	node.Handle(wire.Done, e.onDone)
 	node.Handle(wire.StopCopy, e.onStopCopy)
-	e.startWriting(config.Network)
-	node.OnCredit(wire.Work, e.sendRequests)
-	node.AfterPoll(e.submitStage)
-	core.OnVerdict(e.rule)
-	core.OnRecheck(e.review)
-	e.copier.start(config.Copiers, node, &e.ledger.Copier)
+	node.OnCredit(wire.Work, e.sendQueuedRequests)
+	core.OnVerdict(e.onVerdict)
+	core.OnRecheck(e.recheck)
 	return e
 }
 
-// Counts returns how many copies this rank has started and how many have failed,
-// and those completed by the name of their path.
+// Counts returns how many copies this rank has started, how many have failed, and how many each path has completed.
 func (e *Engine) Counts() (started, failed uint64, completed map[string]uint64) {
-	started, _, byPath := e.ledger.Copies.Load()
+	started, _, byPath := e.Ledger.Copies.Load()
 	completed = map[string]uint64{}
 	for code, n := range byPath {
 		if n > 0 {
 			completed[region.Path(code).String()] = n
 		}
 	}
-	return started, e.ledger.Copies.Failed.Load(), completed
+	return started, e.Ledger.Copies.Failed.Load(), completed
 }
 
 // PathName returns the name of the path that the ledger knows by a code.
 func (*Engine) PathName(code uint8) string { return region.Path(code).String() }
 
-// Stop returns once this rank writes no other rank's memory. The core must have
-// been halted.
-func (e *Engine) Stop() {
-	e.gate.shut()
-	e.space.StopMoves()
-	e.copier.stop()
+// CloseImports returns once this rank has no other rank's GPU memory open, or when ctx ends. The job must be quiet.
+func (e *Engine) CloseImports(ctx context.Context) {
+	closed := make(chan struct{})
+	e.Node.Lock()
+	e.ipc.CloseImports(func(int) bool { return true }, func() { close(closed) })
+	e.Node.FlushAndUnlock()
+	select {
+	case <-closed:
+	case <-ctx.Done():
+	}
 }
 
-// Close frees the rank's memory, after Stop and once the node has closed. The network and
-// each GPU get the same patience. If one outlasts it, or a task is still running, the
-// memory stays mapped.
-func (e *Engine) Close(patience time.Duration, taskRunning bool) error {
-	e.node.Lock()
-	e.mill.closed = true
-	e.node.FlushAndUnlock()
-	deregistered := e.closeWriting(patience)
-	err := e.devices.close(patience)
+// Stop returns once this rank writes no other rank's memory. The core must have been halted.
+func (e *Engine) Stop() {
+	e.SpaceUsers.Close()
+	e.Space.StopMoves()
+	e.seriesGoroutines.Wait()
+	e.host.Stop()
+}
+
+// Close frees the rank's memory, after Stop and once the node has closed. The network and each GPU get the timeout in
+// turn. If one of them outlasts it, or a task is still running, the memory stays mapped.
+func (e *Engine) Close(timeout time.Duration, taskRunning bool) error {
+	e.Node.Lock()
+	e.Closing = true
+	e.Node.FlushAndUnlock()
+	deregistered := e.rdma.Close(timeout)
+	err := e.gpus.close(timeout)
 	if taskRunning || !deregistered || errors.Is(err, context.DeadlineExceeded) {
 		return err
 	}
-	e.gate.wait()
-	e.sharing.calls.Wait()
-	e.node.Lock()
-	defer e.node.FlushAndUnlock()
-	e.node.RunCompletions() // The GPUs' last batches return their buffers.
-	e.staging.close()
-	e.space.Close()
-	return errors.Join(err, e.pool.Close())
+	e.SpaceUsers.Wait()
+	e.Background.Wait()
+	e.Node.Lock()
+	defer e.Node.FlushAndUnlock()
+	e.Node.RunCompletions() // The GPUs' last batches return their buffers.
+	e.staging.Close()
+	e.Space.Close()
+	return errors.Join(err, e.config.Pool.Close())
 }

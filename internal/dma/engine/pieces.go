@@ -5,31 +5,38 @@ import (
 	"iter"
 
 	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/internal/base/region"
-
 	"github.com/sluice/sluice/internal/base/fault"
-	"github.com/sluice/sluice/internal/dma/layout"
+	"github.com/sluice/sluice/internal/base/region"
+	"github.com/sluice/sluice/internal/dma/datapath"
+	"github.com/sluice/sluice/internal/dma/hostcopy"
 	"github.com/sluice/sluice/internal/dma/mem"
 )
 
-// An indexReader reads an index that lies in host memory.
+// This file cuts a Transfer into the copies of a series. Nothing in it needs the lock.
+
+// An indexReader reads an index that is pinned in host memory.
 type indexReader struct {
-	memory []byte
-	region *region.Region
-	// guard is set if the memory may fault.
-	guard *guardedIndex
+	host  *hostcopy.Copier
+	index *region.Region
+	ref   mem.Ref
+	// err is set if an attached index has faulted. Every entry then reads as -1, which is no row.
+	err *fault.Error
 }
 
-func (x indexReader) at(i int64) int64 {
-	if x.guard != nil {
-		return x.guard.at(x, i)
+func (x *indexReader) at(i int64) int64 {
+	if !x.ref.MayFault() {
+		return x.read(i)
 	}
-	return x.read(i)
+	row := int64(-1)
+	if x.err == nil {
+		x.err = x.host.Guard(&x.ref, false, func() { row = x.read(i) })
+	}
+	return row
 }
 
-func (x indexReader) read(i int64) int64 {
-	entry := x.memory[x.region.Offset+i*x.region.Strides[0]:]
-	if x.region.ElementBytes == 4 {
+func (x *indexReader) read(i int64) int64 {
+	entry := x.ref.Host[x.index.Offset+i*x.index.Strides[0]:]
+	if x.index.ElementBytes == 4 {
 		return int64(int32(binary.LittleEndian.Uint32(entry)))
 	}
 	return int64(binary.LittleEndian.Uint64(entry))
@@ -43,8 +50,9 @@ func (t *Transfer) indexedRows() int64 {
 	return t.src.Shape[0]
 }
 
-func (t *Transfer) checkIndex(x indexReader) *fault.Error {
-	for i, rows := int64(0), t.indexedRows(); i < x.region.Shape[0]; i++ {
+func (t *Transfer) checkIndex(x *indexReader) *fault.Error {
+	rows := t.indexedRows()
+	for i := range x.index.Shape[0] {
 		if row := x.at(i); row < 0 || row >= rows {
 			return fault.New(fault.Invalid, "entry %d of the index is %d; keep every entry from 0 to %d", i, row, rows-1)
 		}
@@ -52,12 +60,12 @@ func (t *Transfer) checkIndex(x indexReader) *fault.Error {
 	return nil
 }
 
-// indexedBlocks joins the entries of an index into runs. It passes over any that
-// has been changed for the worse since checkIndex.
-func (t *Transfer) indexedBlocks(x indexReader) iter.Seq[dma.Block] {
+// indexedBlocks joins the entries of an index into blocks. It skips any entry that has become invalid since checkIndex.
+func (t *Transfer) indexedBlocks(x *indexReader) iter.Seq[dma.Block] {
 	return func(yield func(dma.Block) bool) {
 		var run dma.Block
-		for i, rows := int64(0), t.indexedRows(); i < x.region.Shape[0]; i++ {
+		rows := t.indexedRows()
+		for i := range x.index.Shape[0] {
 			row := x.at(i)
 			next := dma.Block{Dst: int(i), Src: int(row), Count: 1}
 			if t.scatter {
@@ -65,7 +73,7 @@ func (t *Transfer) indexedBlocks(x indexReader) iter.Seq[dma.Block] {
 			}
 			switch {
 			case row < 0 || row >= rows:
-			case leadsTo(run, next):
+			case continues(run, next):
 				run.Count++
 			case run.Count == 0 || yield(run):
 				run = next
@@ -79,76 +87,62 @@ func (t *Transfer) indexedBlocks(x indexReader) iter.Seq[dma.Block] {
 	}
 }
 
-// rowPlans turns blocks into plans. It yields the same one each time.
-func (t *Transfer) rowPlans(blocks iter.Seq[dma.Block]) iter.Seq[*plan] {
-	return func(yield func(*plan) bool) {
-		var p plan
+// blockSpecs turns blocks into copies. It reuses one Spec for all of them.
+func (t *Transfer) blockSpecs(blocks iter.Seq[dma.Block]) iter.Seq[*datapath.Spec] {
+	return func(yield func(*datapath.Spec) bool) {
+		var s datapath.Spec
 		count := 0
 		for b := range blocks {
 			// Blocks of one length differ only in where they start.
 			if b.Count != count {
+				count = b.Count
 				dst, src := t.dst, t.src
-				count, dst.Shape[0], src.Shape[0] = b.Count, int64(b.Count), int64(b.Count)
-				p.dst.fold(&dst)
-				p.src.fold(&src)
-				p.bytes = p.src.layout.Bytes()
+				dst.Shape[0], src.Shape[0] = int64(count), int64(count)
+				s.SetEnds(&dst, &src)
 			}
-			if p.bytes == 0 {
-				return
-			}
-			startAt(&p.dst.layout, &t.dst, b.Dst)
-			startAt(&p.src.layout, &t.src, b.Src)
-			if !yield(&p) {
+			s.Dst.Layout.Offset = t.dst.Offset + int64(b.Dst)*t.dst.Strides[0]
+			s.Src.Layout.Offset = t.src.Offset + int64(b.Src)*t.src.Strides[0]
+			if s.Bytes == 0 || !yield(&s) {
 				return
 			}
 		}
 	}
 }
 
-func startAt(l *layout.Layout, r *region.Region, row int) {
-	l.Offset = r.Offset + int64(row)*r.Strides[0]
-}
-
-func (t *Transfer) fieldPlans(yield func(*plan) bool) {
-	for i := range t.plans {
-		if !yield(&t.plans[i]) {
+func (t *Transfer) fieldSpecs(yield func(*datapath.Spec) bool) {
+	for i := range t.fields {
+		if !yield(&t.fields[i]) {
 			return
 		}
 	}
 }
 
-// A mover moves pieces between host memories, and keeps their pins from one to the
-// next.
+// A mover does the small memcpys of a series, and keeps their pins from one to the next.
 type mover struct {
 	engine *Engine
-	// pinned has the ends that to and from hold, if holding.
-	pinned   plan
-	holding  bool
-	to, from mem.Ref
+	pins   datapath.Pins
+	// These describe the last copy whose ends were pinned.
+	memories datapath.MemoryPair
+	dst, src region.Handle
 	path     region.Path
 }
 
-// move holds no pin after an error.
-func (m *mover) move(p *plan) *fault.Error {
-	if !m.holding || p.dst.handle != m.pinned.dst.handle || p.src.handle != m.pinned.src.handle ||
-		!p.dst.layout.Fits(m.to.Bytes) || !p.src.layout.Fits(m.from.Bytes) {
-		if err := m.rest(); err != nil {
+// move does one copy. After an error, the mover holds no pins.
+func (m *mover) move(s *datapath.Spec) *fault.Error {
+	pinned := m.pins.To.Held() && s.Dst.Handle == m.dst && s.Src.Handle == m.src
+	if !pinned || !s.Dst.Layout.Fits(m.pins.To.Bytes) || !s.Src.Layout.Fits(m.pins.From.Bytes) {
+		if err := m.pins.Release(m.memories); err != nil {
 			return err
 		}
-		if err := m.engine.pinBoth(p, &m.to, &m.from); err != nil {
+		if err := m.engine.PinBoth(&m.pins, s); err != nil {
 			return err
 		}
-		m.pinned, m.holding, m.path = *p, true, p.memcpyPath()
+		m.memories, m.dst, m.src = s.Memories(), s.Dst.Handle, s.Src.Handle
+		m.path = memcpyPath(s.Dst.Place.Rank, s.Src.Place.Rank)
 	}
-	err := m.engine.move(p, &m.to, &m.from, 0, p.bytes)
+	err := m.engine.host.Move(s, &m.pins, 0, s.Bytes)
 	if err != nil {
-		_ = m.rest() // The fault came first.
+		_ = m.pins.Release(m.memories) // The fault is the first error.
 	}
 	return err
-}
-
-// rest releases the pins.
-func (m *mover) rest() *fault.Error {
-	m.holding = false
-	return release(&m.pinned, &m.to, &m.from)
 }

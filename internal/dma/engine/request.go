@@ -6,48 +6,23 @@ import (
 	"github.com/sluice/sluice/internal/base/region"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/core/ops"
+	"github.com/sluice/sluice/internal/dma/datapath"
 	"github.com/sluice/sluice/internal/net/link"
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
-// requests are the copies that this rank has asked their sources to carry out.
-type requests struct {
-	// sent holds those that await an answer, by serial number. revoked holds the
-	// dockets of those that have ended without one.
-	sent    map[uint64]*copyOp
-	revoked map[uint64]*docket
-	serial  uint64
-	// dockets holds those with copies sent or queued. waiting holds, by source,
-	// the dockets with a queue, which take turns.
-	dockets map[rankPair]*docket
-	waiting map[int]*fifo.Queue[*docket]
-	spare   fifo.FreeList[docket]
-}
-
-type rankPair struct{ src, dst int }
-
-// A docket is the requests for one source and one destination.
-//
-// A source returns credit when a copy ends, so a stalled destination keeps what
-// it has been given. A docket may therefore hold no more credit than is left for
-// the others.
-type docket struct {
-	rankPair
-	sent  int
-	queue fifo.List[*copyOp]
-}
-
-// A request is what a copyOp needs at either end of being asked for.
+// A request asks the rank that owns a copy's source to do the copy. That rank answers with a Done (serve.go).
 type request struct {
-	serial uint64
-	// revocable says that the requester is the destination, and that the bytes come
-	// to it over the link with the serial number. It can then refuse them, and so end
-	// the copy without a word from the source.
+	copy    *activeCopy
+	queue   *requestQueue
+	inQueue fifo.Link[*request]
+	serial  uint64
+	state   requestState
+	// revocable is set if this rank is the destination, and the bytes come over the link with the serial number. This
+	// rank can then refuse them, and so end the copy without waiting for the source.
 	revocable bool
-	// credited is set, at the source, once the request's credit has gone back.
-	credited bool
-	state    requestState
-	inDocket fifo.Link[*copyOp]
+	// path is the one that the source has reported.
+	path region.Path
 }
 
 type requestState uint8
@@ -55,166 +30,203 @@ type requestState uint8
 const (
 	queued requestState = iota
 	sent
-	// stopping is a request whose source has been asked to stop.
-	stopping
+	stopping // The source has been sent a StopCopy.
 	answered
 )
 
+type rankPair struct{ src, dst int }
+
+// A requestQueue has the requests for one source and one destination.
+//
+// A source returns a request's credit only when the copy ends, so a stalled destination keeps the credit that its
+// copies have taken. A queue may therefore hold no more of a source's credit than is left for the other queues.
+type requestQueue struct {
+	rankPair
+	// sent counts the requests that have been sent and have not ended, and waiting lists those that lack credit.
+	sent    int
+	waiting fifo.List[*request]
+}
+
+func (q *requestQueue) maySend(source *link.Peer) bool { return q.sent < source.Credit(wire.Work) }
+
+// requests holds all the requests of a rank.
+type requests struct {
+	lastSerial uint64
+	// sent holds those that await a Done, by serial number. revoked holds the queues of those that ended without it.
+	sent    map[uint64]*request
+	revoked map[uint64]*requestQueue
+	// queues holds the queues that are in use. blocked holds, by source, those that wait for credit and take turns.
+	queues  map[rankPair]*requestQueue
+	blocked map[int]*fifo.Queue[*requestQueue]
+	spare   fifo.FreeList[requestQueue]
+}
+
 func newRequests() requests {
 	return requests{
-		sent: map[uint64]*copyOp{}, revoked: map[uint64]*docket{},
-		dockets: map[rankPair]*docket{}, waiting: map[int]*fifo.Queue[*docket]{},
+		sent: map[uint64]*request{}, revoked: map[uint64]*requestQueue{},
+		queues: map[rankPair]*requestQueue{}, blocked: map[int]*fifo.Queue[*requestQueue]{},
 	}
 }
 
-func (c *copyOp) rankPair() rankPair { return rankPair{src: c.src.rank(), dst: c.dst.rank()} }
-
-func (c *copyOp) startRequest() {
-	r := &c.engine.requests
-	d := r.dockets[c.rankPair()]
-	if d == nil {
-		d = r.spare.Get()
-		d.rankPair = c.rankPair()
-		r.dockets[d.rankPair] = d
+func (r *request) start(c *activeCopy) {
+	e, all, pair := c.engine, &c.engine.requests, rankPair{src: c.Src.Rank(), dst: c.Dst.Rank()}
+	q := all.queues[pair]
+	if q == nil {
+		q = all.spare.Get()
+		q.rankPair = pair
+		all.queues[pair] = q
 	}
-	if d.queue.Empty() {
-		if peer := c.engine.node.Peer(d.src); d.mayTake(peer) {
-			c.sendRequest(peer, d)
+	r.copy, r.queue, r.state = c, q, queued
+	c.Stopper = r
+	if q.waiting.Empty() {
+		if source := e.Node.Peer(q.src); q.maySend(source) {
+			r.send(source)
 			return
 		}
-		if r.waiting[d.src] == nil {
-			r.waiting[d.src] = new(fifo.Queue[*docket])
+		if all.blocked[q.src] == nil {
+			all.blocked[q.src] = new(fifo.Queue[*requestQueue])
 		}
-		r.waiting[d.src].Push(d)
+		all.blocked[q.src].Push(q)
 	}
-	c.request.state = queued
-	c.engine.ledger.CreditStalls.Add(1)
-	c.Entry.Set(ledger.Ready, ledger.OnCredit, d.src)
-	d.queue.Push(&c.request.inDocket, c)
+	e.Ledger.CreditStalls.Add(1)
+	c.Entry.Set(ledger.Ready, ledger.OnCredit, q.src)
+	q.waiting.Push(&r.inQueue, r)
 }
 
-func (d *docket) mayTake(source *link.Peer) bool { return d.sent < source.Credit(wire.Work) }
+func (r *request) send(source *link.Peer) {
+	c, e, info := r.copy, r.copy.engine, &r.copy.Entry.Info
+	r.queue.sent++
+	e.requests.lastSerial++
+	r.serial = e.requests.lastSerial
+	r.state = sent
+	e.requests.sent[r.serial] = r
+	// If this rank can map the source's rank, that rank can probably map the destination, which is faster than a
+	// stream.
+	mapped := c.Kernel == 0 && c.Src.OnHost() && !c.Dst.Handle.Attached() && e.Space.CanMap(c.Src.Rank())
+	r.revocable = c.Dst.Rank() == e.Rank && c.Dst.OnHost() && !mapped
+	c.Entry.Set(ledger.Started, ledger.OnPeer, source.Rank())
 
-func (c *copyOp) sendRequest(to *link.Peer, d *docket) {
-	e, info := c.engine, &c.Entry.Info
-	d.sent++
-	e.requests.serial++
-	// The owner of an attached source can map what we can, which is faster.
-	mapped := c.kernel == 0 && c.src.onHost() && !c.dst.handle.Attached() && e.space.CanMap(c.src.rank())
-	c.request = request{serial: e.requests.serial, state: sent, revocable: c.dst.rank() == e.rank && c.dst.onHost() && !mapped}
-	e.requests.sent[c.request.serial] = c
-	c.Entry.Set(ledger.Started, ledger.OnPeer, to.Rank())
-
-	b := c.append(e.node.Body().Uint64(c.request.serial).Bool(c.request.revocable).Bool(c.series != nil))
+	_, isPiece := c.origin.(*piece)
+	b := appendSpec(e.Node.Body().Uint64(r.serial).Bool(r.revocable).Bool(isPiece), &c.Spec)
 	b = b.Uint64(info.Number).Int64(info.ElementBytes).Uint8(info.Dims)
 	for _, extent := range info.Shape[:info.Dims] {
 		b = b.Int64(extent)
 	}
-	to.PostInBurst(wire.Request, ops.AppendOrigin(b, info), d.sent > 1)
+	source.PostInBurst(wire.Request, ops.AppendOrigin(b, info), r.queue.sent > 1)
 }
 
-// sendRequests spends the credit that a source has returned.
-func (e *Engine) sendRequests(to *link.Peer) {
-	waiting := e.requests.waiting[to.Rank()]
-	for passed := 0; waiting != nil && passed < waiting.Len(); {
-		d := waiting.Pop()
-		// The ruling that has parted a docket's ranks is about to fail its queue.
-		if passed++; d.mayTake(to) && e.core.PairError(d.src, d.dst) == nil {
-			c := d.queue.First()
-			d.queue.Remove(&c.request.inDocket)
-			c.sendRequest(to, d)
-			passed = 0
+// appendSpec encodes a copy for the rank that owns its source.
+func appendSpec(b wire.Body, s *datapath.Spec) wire.Body {
+	b = s.Dst.Append(b.Int32(s.Dst.Place.Rank))
+	if s.Pattern != nil {
+		return append(b.Uint32(uint32(len(s.Pattern.Element()))), s.Pattern.Element()...)
+	}
+	return s.Src.Append(b.Uint32(0)).Uint8(uint8(s.Kernel))
+}
+
+// sendQueuedRequests spends the credit that a source has returned.
+func (e *Engine) sendQueuedRequests(source *link.Peer) {
+	blocked := e.requests.blocked[source.Rank()]
+	for skipped := 0; blocked != nil && skipped < blocked.Len(); {
+		q := blocked.Pop()
+		skipped++
+		// If a verdict has parted the queue's ranks, it is about to fail the waiting requests.
+		if q.maySend(source) && e.Core.PairError(q.src, q.dst) == nil {
+			r := q.waiting.First()
+			q.waiting.Remove(&r.inQueue)
+			r.send(source)
+			skipped = 0
 		}
-		if !d.queue.Empty() {
-			waiting.Push(d)
+		if !q.waiting.Empty() {
+			blocked.Push(q)
 		}
 	}
 }
 
 func (e *Engine) onDone(from *link.Peer, body []byte) error {
-	r := wire.NewReader(body)
-	serial, path, err := r.Uint64(), region.Path(r.Uint8()), wire.ReadError(&r)
-	if r.End() != nil || path >= region.Paths {
+	in := wire.NewReader(body)
+	serial, path, err := in.Uint64(), region.Path(in.Uint8()), wire.ReadError(&in)
+	if in.End() != nil || path >= region.Paths {
 		return wire.ErrMalformed
 	}
-	c := e.requests.sent[serial]
-	if c == nil {
-		d := e.requests.revoked[serial]
-		if d == nil || d.src != from.Rank() {
+	r := e.requests.sent[serial]
+	if r == nil {
+		q := e.requests.revoked[serial]
+		if q == nil || q.src != from.Rank() {
 			return wire.ErrMalformed
 		}
 		delete(e.requests.revoked, serial)
-		e.leave(d)
+		e.requestEnded(q)
 		return nil
 	}
-	if c.src.rank() != from.Rank() {
+	if r.queue.src != from.Rank() {
 		return wire.ErrMalformed
 	}
 	delete(e.requests.sent, serial)
-	if c.path, c.request.state = path, answered; err == nil {
-		c.finishRequest(nil)
+	r.path = path
+	r.state = answered
+	if err == nil {
+		r.finish(nil)
 	} else {
-		e.core.AfterLocalVerdict(err, func() { c.finishRequest(err) })
+		e.Core.AfterLocalVerdict(err, func() { r.finish(err) })
 	}
 	return nil
 }
 
-// finishRequest ends a copy whose request was sent.
-func (c *copyOp) finishRequest(err *fault.Error) {
-	r := &c.engine.requests
-	delete(r.sent, c.request.serial)
-	c.engine.leave(r.dockets[c.rankPair()])
-	c.finish(err)
+// finish ends a copy whose request was sent.
+func (r *request) finish(err *fault.Error) {
+	e := r.copy.engine
+	delete(e.requests.sent, r.serial)
+	e.requestEnded(r.queue)
+	r.copy.Finish(err)
 }
 
-// leave takes an ended request out of its docket. Its credit may have come back before,
-// when the docket was still too large to use it.
-func (e *Engine) leave(d *docket) {
-	d.sent--
-	if d.queue.Empty() {
-		e.requests.dropIfIdle(d)
+// requestEnded takes a sent request out of its queue's count. It also sends waiting requests, because the credit may
+// have come back earlier, when the queue still held too much to use it.
+func (e *Engine) requestEnded(q *requestQueue) {
+	q.sent--
+	if q.waiting.Empty() {
+		e.requests.dropIfIdle(q)
 	} else {
-		e.sendRequests(e.node.Peer(d.src))
+		e.sendQueuedRequests(e.Node.Peer(q.src))
 	}
 }
 
-func (r *requests) dropIfIdle(d *docket) {
-	if d.sent == 0 && d.queue.Empty() {
-		delete(r.dockets, d.rankPair)
-		r.spare.Put(d)
+func (all *requests) dropIfIdle(q *requestQueue) {
+	if q.sent == 0 && q.waiting.Empty() {
+		delete(all.queues, q.rankPair)
+		all.spare.Put(q)
 	}
 }
 
-// stopRequest ends the copy at once, unless that takes a word from another rank.
-func (c *copyOp) stopRequest(err *fault.Error) {
-	e, r := c.engine, &c.engine.requests
-	d := r.dockets[c.rankPair()]
-	if c.request.state == queued {
-		if d.queue.Remove(&c.request.inDocket); d.queue.Empty() {
-			r.waiting[d.src].DeleteFunc(func(other *docket) bool { return other == d })
-			r.dropIfIdle(d)
+// Stop ends the copy at once if its request is unsent or revocable. Otherwise the copy ends with the source's Done, or
+// with a confirmation if the link has closed.
+func (r *request) Stop(err *fault.Error) {
+	e, all, q := r.copy.engine, &r.copy.engine.requests, r.queue
+	source := e.Node.Peer(q.src)
+	switch r.state {
+	case answered:
+		return
+	case queued:
+		q.waiting.Remove(&r.inQueue)
+		if q.waiting.Empty() {
+			all.blocked[q.src].DeleteFunc(func(other *requestQueue) bool { return other == q })
+			all.dropIfIdle(q)
 		}
-		c.finish(err)
+		r.copy.Finish(err)
 		return
+	case sent:
+		r.state = stopping
+		source.Post(wire.StopCopy, e.Node.Body().Uint64(r.serial))
 	}
-	if c.request.state == sent {
-		c.request.state = stopping
-		e.node.Peer(d.src).Post(wire.StopCopy, e.node.Body().Uint64(c.request.serial))
-	}
-	if c.request.state == answered {
-		return
-	}
-	if !c.request.revocable {
-		if e.node.Peer(d.src).Dropped() {
-			c.err = err
-			c.awaitConfirmation()
+	if r.revocable {
+		if s := e.sinks[q.src]; s != nil && s.open && s.Serial == r.serial {
+			s.reject(err)
 		}
-		return
+		delete(all.sent, r.serial)
+		all.revoked[r.serial] = q
+		r.copy.Finish(err)
+	} else if source.Dropped() {
+		r.copy.finishIfConfirmed()
 	}
-	if s := e.sinks[d.src]; s != nil && s.open && s.serial == c.request.serial {
-		s.mute(err)
-	}
-	delete(r.sent, c.request.serial)
-	r.revoked[c.request.serial] = d
-	c.finish(err)
 }

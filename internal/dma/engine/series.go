@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"slices"
@@ -8,289 +9,301 @@ import (
 	"unsafe"
 
 	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/internal/base/region"
-
 	"github.com/sluice/sluice/internal/base/arith"
 	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/base/fifo"
+	"github.com/sluice/sluice/internal/base/region"
 	"github.com/sluice/sluice/internal/core/event"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/core/ops"
 	"github.com/sluice/sluice/internal/core/progress"
+	"github.com/sluice/sluice/internal/dma/datapath"
+	"github.com/sluice/sluice/internal/dma/hostcopy"
 	"github.com/sluice/sluice/internal/dma/mem"
 )
 
 const (
-	// seriesWindow is how many pieces of a series may be unfinished.
-	seriesWindow = 512
-	// stackBytes is about what its goroutine costs.
+	// maxUnfinishedPieces is how many pieces of a series may be active at once.
+	maxUnfinishedPieces = 512
+	// tracedPieces is how many pieces of a traced series get spans.
+	tracedPieces = 8
+	// stackBytes is about what the goroutine of a series costs.
 	stackBytes = 8 << 10
 )
 
-// A series is one operation made of many pieces: fields, blocks, or the rows of a
-// gather or a scatter. A goroutine goes through them. It moves the small ones
-// itself where it can address both ends, and makes a copyOp of each other one, so
-// that they take the same paths as any copy, and share writes.
+// A series is one operation that consists of many copies: of fields, of blocks, or of the rows of a gather or a
+// scatter. A goroutine goes through them. It does the small memcpys itself, and starts each of the others as a piece.
+// Pieces take the same paths as any copy, and so share writes to the link.
 type series struct {
-	ops.Op
+	operation
 	*Transfer
-	engine   *Engine
-	tag      Tag
 	inEngine fifo.Link[*series]
-
 	// err is the first failure. The goroutine reads it without the lock.
 	err  atomic.Pointer[fault.Error]
 	path region.Path
-	// pieces holds the unfinished ones, and count is their number.
-	pieces fifo.List[*copyOp]
-	count  int
-	// begun counts all its pieces so far.
-	begun int
-	// issuing is set until the goroutine is done. While it waits for count to fall
-	// below wakeBelow, that is above zero.
-	issuing   bool
+
+	// pieces lists the unfinished pieces, and unfinished is their number. started counts all pieces so far.
+	pieces              fifo.List[*activeCopy]
+	unfinished, started int
+	// running is set until the goroutine is done. wakeBelow is positive while it waits for unfinished to fall below
+	// that.
+	running   bool
 	wakeBelow int
 	waiter    progress.Waiter
-	// fetching is set while its only piece is the copy of its index.
+	// fetching is set while the only piece is the copy of the index.
 	fetching bool
 }
 
-// heldBytes is about the memory that a series holds while it runs.
-func (t *Transfer) heldBytes(shape *region.Region) int {
-	pieces, bytes := len(t.plans)+len(t.blocks), len(t.plans)*int(unsafe.Sizeof(plan{}))+len(t.blocks)*int(unsafe.Sizeof(dma.Block{}))
-	if t.index != nil {
-		pieces, bytes = int(shape.Shape[0]), int(t.index.Bytes())
-	}
-	return stackBytes + bytes + min(pieces, seriesWindow)*ops.PlaceBytes
+// A piece is one copy of a series. It has a ledger entry but no event.
+type piece struct {
+	copy     activeCopy
+	series   *series
+	inSeries fifo.Link[*activeCopy]
 }
 
-func (e *Engine) submitSeries(ctx context.Context, t *Transfer, after []event.ID, tag Tag) event.ID {
-	shape, span, trail := t.shape(), ops.SpanOf(ctx), e.ledger.Sample(ctx, ledger.Copy, "")
-	e.node.Lock()
-	defer e.node.FlushAndUnlock()
-	ticket, err := e.core.Admit(ctx, t.src.Rank(), t.dst.Rank(), t.heldBytes(&shape))
+// Start submits a transfer that this engine has checked.
+func (e *Engine) Start(ctx context.Context, t *Transfer, after []event.ID, tag Tag) event.ID {
+	if len(t.fields) == 1 {
+		return e.submit(ctx, &t.fields[0], &t.dst, &t.src, after, tag)
+	}
+	shape, span := t.shape(), ops.SpanOf(ctx)
+	timeline := e.Ledger.Sample(ctx, ledger.Copy, "")
+	e.Node.Lock()
+	defer e.Node.FlushAndUnlock()
+	ticket, err := e.Core.Admit(ctx, t.src.Rank(), t.dst.Rank(), t.heldBytes())
 	if err != nil {
-		e.ledger.Refused(trail, err)
+		e.Ledger.Refused(timeline, err)
 		return e.refuse(ledger.Copy, tag, err)
 	}
-	s := &series{Transfer: t, engine: e, tag: tag}
-	id := e.core.Open(&s.Op, s, ledger.Copy, ticket)
-	describe(&s.Entry.Info, t.dst.Place, t.src.Place, &shape)
-	s.Entry.Label = tag.Label
-	s.Entry.Trace(span, trail)
-	e.core.Launch(&s.Op, after)
+	s := &series{Transfer: t}
+	id := e.Core.Open(&s.Op, s, ledger.Copy, ticket)
+	s.describe(e, tag, t.dst.Place, &shape)
+	s.Entry.Trace(span, timeline)
+	e.Core.Launch(&s.Op, after)
 	return id
+}
+
+// heldBytes is about the memory that a series holds while it runs.
+func (t *Transfer) heldBytes() int {
+	pieces := len(t.fields) + len(t.blocks)
+	bytes := len(t.fields)*int(unsafe.Sizeof(datapath.Spec{})) + len(t.blocks)*int(unsafe.Sizeof(dma.Block{}))
+	if t.index != nil {
+		pieces, bytes = int(t.index.Shape[0]), int(t.index.Bytes())
+	}
+	return stackBytes + bytes + min(pieces, maxUnfinishedPieces)*ops.PlaceBytes
 }
 
 // Start implements ops.Body.
 func (s *series) Start() {
 	e := s.engine
-	e.ledger.Copies.Started.Add(1)
+	e.Ledger.Copies.Started.Add(1)
 	e.series.Push(&s.inEngine, s)
-	if err := e.core.LocalPairError(s.src.Rank(), s.dst.Rank()); err != nil {
+	if err := e.Core.LocalPairError(s.src.Rank(), s.dst.Rank()); err != nil {
 		s.err.Store(err)
 		s.finishIfDone()
 		return
 	}
 	if e.verbose {
-		e.logStart(&s.Entry.Info)
+		s.logStart()
 	}
 	s.Entry.Set(ledger.Started, ledger.OnCopier, ledger.NoPeer)
-	s.issuing = true
-	e.copier.unfinished.Add(1)
-	e.node.Go(func() {
-		defer e.copier.unfinished.Done()
+	s.running = true
+	e.seriesGoroutines.Add(1)
+	e.Node.Go(func() {
+		defer e.seriesGoroutines.Done()
 		err := s.run()
-		e.node.Lock()
-		defer e.node.FlushAndUnlock()
+		e.Node.Lock()
+		defer e.Node.FlushAndUnlock()
 		if err != nil {
 			s.Stop(err)
 		}
-		s.issuing = false
+		s.running = false
 		s.finishIfDone()
 	})
 }
 
+// run is the goroutine's work. It starts without the lock, as do runIndexed and issue.
 func (s *series) run() *fault.Error {
-	pieces := s.fieldPlans
 	switch {
 	case s.index != nil:
 		return s.runIndexed()
-	case s.plans == nil:
-		pieces = s.rowPlans(slices.Values(s.blocks))
+	case s.fields == nil:
+		return s.issue(s.blockSpecs(slices.Values(s.blocks)))
 	}
-	return s.issue(pieces)
+	return s.issue(s.fieldSpecs)
 }
 
-// runIndexed first fetches an index that this rank cannot address.
+// runIndexed runs a gather or a scatter. If this rank cannot address the index, it first fetches the index.
 func (s *series) runIndexed() *fault.Error {
-	e, index := s.engine, *s.index
-	var at end
-	if at.fold(&index); !e.addressable(&at) {
-		var err *fault.Error
-		index, _, _ = region.New(e.HostMemory(), arith.Element{Bytes: index.ElementBytes}, index.Extents())
-		if index.Handle, err = e.space.AllocHost(index.Bytes()); err != nil {
+	e := s.engine
+	x := &indexReader{host: s.engine.host, index: s.index}
+	local, bytes, _ := region.New(e.HostMemory(), arith.Element{Bytes: s.index.ElementBytes}, s.index.Extents())
+	var fetch datapath.Spec
+	fetch.SetEnds(&local, s.index)
+	var err *fault.Error
+	addressable := e.canMemcpy(&fetch)
+	if addressable {
+		err = e.Pin(&x.ref, &fetch.Src)
+	}
+	if !addressable || isUnmapped(err) {
+		local.Handle, err = e.Space.AllocHost(bytes)
+		if err != nil {
 			return err.In("index")
 		}
-		defer e.freeIndex(&index)
-		fetch := plan{src: at, bytes: index.Bytes()}
-		fetch.dst.fold(&index)
-		e.node.Lock()
-		s.fetching = true
-		s.startPiece(&fetch)
-		s.await(1)
-		s.path, s.fetching = region.PathNone, false
-		e.node.FlushAndUnlock()
-		if s.err.Load() != nil {
+		defer e.freeIndex(&local)
+		fetch.Dst.Handle = local.Handle
+		fetched := s.fetchIndex(&fetch)
+		if !fetched {
 			return nil
 		}
-		at = fetch.dst
+		x.index = &local
+		err = e.Pin(&x.ref, &fetch.Dst)
 	}
-	var ref mem.Ref
-	switch err := e.pin(&ref, &at); {
-	case isUnmapped(err):
-		return s.runIndexed()
-	case err != nil:
+	if err != nil {
 		return err.In("index")
 	}
-	x := indexReader{memory: ref.Host, region: &index}
-	if ref.MayFault() {
-		x.guard = &guardedIndex{engine: e}
-	}
-	err := s.checkIndex(x)
+	err = s.checkIndex(x)
 	if err == nil {
-		err = s.issue(s.rowPlans(s.indexedBlocks(x)))
+		err = s.issue(s.blockSpecs(s.indexedBlocks(x)))
 	}
-	if x.guard != nil && x.guard.err != nil {
-		err = x.guard.err
+	intact := x.ref.Release()
+	if !intact {
+		return mem.Freed(x.index.Rank()).In("index")
 	}
-	if !ref.Release() {
-		return mem.Freed(at.rank()).In("index")
-	}
-	return err
+	return cmp.Or(x.err.In("index"), err)
 }
 
-// freeIndex ends a fetched index, and any registration through which it came.
+// fetchIndex does the copy of the index as a piece, and reports whether the series can go on.
+func (s *series) fetchIndex(fetch *datapath.Spec) bool {
+	s.engine.Node.Lock()
+	defer s.engine.Node.FlushAndUnlock()
+	s.fetching = true
+	s.startPiece(fetch)
+	s.await(1)
+	s.fetching = false
+	s.path = region.PathNone
+	return s.err.Load() == nil
+}
+
+// freeIndex frees a fetched index, and ends any registration through which it came.
 func (e *Engine) freeIndex(index *region.Region) {
-	_ = e.space.Free(index.Handle, index.Bytes()) // It is ours, and whole.
-	e.node.Lock()
-	defer e.node.FlushAndUnlock()
-	e.doomAll(index.Handle)
+	_ = e.Space.Free(index.Handle, index.Bytes()) // It is a whole allocation of this rank, so this cannot fail.
+	e.Node.Lock()
+	defer e.Node.FlushAndUnlock()
+	e.rdma.Retire(index.Handle)
 }
 
-// issue moves or starts every piece, until one fails.
-func (s *series) issue(pieces iter.Seq[*plan]) *fault.Error {
+// issue does or starts every copy, until one fails. It keeps the lock from one piece to the next.
+func (s *series) issue(specs iter.Seq[*datapath.Spec]) *fault.Error {
 	e := s.engine
 	m := mover{engine: e}
-	locked := false
-	for p := range pieces {
+	locked, mappable := false, true
+	for spec := range specs {
 		if s.err.Load() != nil {
 			break
 		}
-		if p.bytes <= chunkBytes && e.choose(p) == byMemcpy {
+		if mappable && spec.Bytes <= hostcopy.ChunkBytes && e.canMemcpy(spec) {
 			if locked {
 				locked = false
-				e.node.FlushAndUnlock()
+				e.Node.FlushAndUnlock()
 			}
-			err := m.move(p)
+			err := m.move(spec)
 			if err == nil {
 				continue
 			}
 			if !isUnmapped(err) {
 				return err
 			}
+			mappable = false
 		}
 		if !locked {
 			locked = true
-			e.node.Lock()
+			e.Node.Lock()
 		}
-		if s.count == seriesWindow {
-			s.await(seriesWindow / 2)
+		if s.unfinished == maxUnfinishedPieces {
+			s.await(maxUnfinishedPieces / 2)
 		}
-		s.startPiece(p)
+		s.startPiece(spec)
 	}
 	if !locked {
-		e.node.Lock()
+		e.Node.Lock()
 	}
-	defer e.node.FlushAndUnlock()
-	if m.path != region.PathNone {
-		s.path = m.path
-	}
-	return m.rest()
+	defer e.Node.FlushAndUnlock()
+	s.path = cmp.Or(m.path, s.path)
+	return m.pins.Release(m.memories)
 }
 
 // await waits until fewer than n pieces are unfinished, or the series has failed.
 func (s *series) await(n int) {
-	if s.count >= n && s.err.Load() == nil {
+	if s.unfinished >= n && s.err.Load() == nil {
 		s.wakeBelow = n
-		s.engine.node.Await(context.Background(), &s.waiter)
+		s.engine.Node.Await(context.Background(), &s.waiter)
 	}
 }
 
-func (s *series) wake() {
-	if s.count < s.wakeBelow || s.wakeBelow > 0 && s.err.Load() != nil {
+func (s *series) wakeIfDue() {
+	if s.unfinished < s.wakeBelow || s.wakeBelow > 0 && s.err.Load() != nil {
 		s.wakeBelow = 0
-		s.engine.node.Signal(&s.waiter)
+		s.engine.Node.Signal(&s.waiter)
 	}
 }
 
-// tracedPieces is how many pieces of a series get spans, if it is traced.
-const tracedPieces = 8
-
-func (s *series) startPiece(p *plan) {
+func (s *series) startPiece(spec *datapath.Spec) {
 	if s.err.Load() != nil {
 		return
 	}
 	e := s.engine
-	c := e.spare.Get()
-	c.Op, c.plan, c.engine, c.series = ops.Op{Entry: e.ledger.Open()}, *p, e, s
-	c.Entry.Info = s.Entry.Info
-	c.Entry.Raise(ledger.Partial)
-	c.Entry.Src, c.Entry.Dst = p.src.place, p.dst.place
-	c.Entry.Dims, c.Entry.Shape[0], c.Entry.ElementBytes = 1, p.bytes, 1
-	if s.begun++; s.begun > tracedPieces {
-		c.Entry.Span.Own = false
+	s.started++
+	s.unfinished++
+	entry := e.Ledger.Open()
+	entry.Info = s.Entry.Info
+	entry.Raise(ledger.Partial)
+	entry.Src, entry.Dst = spec.Src.Place, spec.Dst.Place
+	entry.Dims, entry.Shape[0], entry.ElementBytes = 1, spec.Bytes, 1
+	if s.started > tracedPieces {
+		entry.Span.Own = false
 	}
-	c.Entry.Timeline = e.ledger.Follow(&c.Entry.Span, ledger.Piece)
-	s.pieces.Push(&c.inSeries, c)
-	s.count++
-	c.Start()
+	entry.Timeline = e.Ledger.Follow(&entry.Span, ledger.Piece)
+	p := e.sparePieces.Get()
+	p.series, p.copy.Spec = s, *spec
+	s.pieces.Push(&p.inSeries, &p.copy)
+	p.copy.start(e, p, entry)
 }
 
-func (s *series) pieceEnded(c *copyOp, err *fault.Error) {
-	s.pieces.Remove(&c.inSeries)
-	s.count, s.path = s.count-1, c.path
-	s.engine.ledger.Close(c.Entry)
-	if c.Recycle(); err != nil && s.fetching {
+func (p *piece) finish(path region.Path, err *fault.Error) {
+	s := p.series
+	s.pieces.Remove(&p.inSeries)
+	s.unfinished--
+	s.path = path
+	s.engine.Ledger.Close(p.copy.Entry)
+	p.series = nil
+	s.engine.sparePieces.Put(p)
+	if s.fetching {
 		err = err.In("index: fetching it")
 	}
-	// The others end by themselves. Stopping them here could disturb a caller that
-	// is going through them.
+	// The other pieces end by themselves. Stopping them here could disturb a caller that is going through them.
 	s.err.CompareAndSwap(nil, err)
-	s.wake()
+	s.wakeIfDue()
 	s.finishIfDone()
 }
 
 func (s *series) finishIfDone() {
-	if e := s.engine; !s.issuing && s.count == 0 {
-		e.series.Remove(&s.inEngine)
-		e.finish(&s.Op, s.tag, s.path, s.err.Load())
+	if !s.running && s.unfinished == 0 {
+		s.engine.series.Remove(&s.inEngine)
+		s.finish(s.path, s.err.Load())
 	}
 }
 
 // Stop implements ops.Stopper.
 func (s *series) Stop(err *fault.Error) {
 	s.err.CompareAndSwap(nil, err)
-	s.wake()
+	s.wakeIfDue()
 	for _, c := range s.pieces.Values() {
-		if c.series == s {
-			c.Stop(err)
+		if c.inActive.Listed() {
+			c.stop(err)
 		}
 	}
 }
-
-// GiveUp implements ops.Stopper.
-func (s *series) GiveUp(err *fault.Error) { s.engine.abandon(&s.Op, err) }
 
 // Recycle implements ops.Body.
 func (*series) Recycle() {}

@@ -1,119 +1,183 @@
 package engine
 
 import (
+	"slices"
+
 	"github.com/sluice/sluice/internal/base/arith"
 	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/core/ops"
-	"github.com/sluice/sluice/internal/dma/layout"
+	"github.com/sluice/sluice/internal/dma/datapath"
+	"github.com/sluice/sluice/internal/dma/hostcopy"
 	"github.com/sluice/sluice/internal/dma/mem"
 	"github.com/sluice/sluice/internal/net/link"
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
-// A sink is the destination of the copy that one peer is streaming to us.
+// A sink is the destination of the copy that one peer is streaming to this rank. It implements link.Sink.
 type sink struct {
-	engine   *Engine
-	peer     *link.Peer
-	dst      end
+	engine *Engine
+	peer   *link.Peer
+	datapath.Head
 	ref      mem.Ref
 	position int64
-	// open is set during an item, and muted if the rest of it is to be dropped.
-	open, muted bool
-	// serial is that of our own request for the copy, or 0.
-	serial uint64
-
-	// A reduction has a kernel, and may have the start of an element.
-	kernel       arith.Kernel
+	// open is set during an item, and rejected if the rest of that item is to be dropped.
+	open, rejected bool
+	// partial holds the start of a reduction's element that straddles two reads.
 	partial      [arith.MaxElementBytes]byte
 	partialBytes int
-
-	// offer holds the payload of an Offer.
-	offer []byte
-	// heldBy is the serial number of the last stage that holds an item of the peer.
-	heldBy uint64
 }
 
-func (e *Engine) sinkOf(from *link.Peer) *sink {
-	if e.sinks[from.Rank()] == nil {
-		e.sinks[from.Rank()] = &sink{engine: e, peer: from}
+// openSink reads the head of a Put or a Reserve. It pins the destination, or else rejects the item.
+func (e *Engine) openSink(from *link.Peer, kind wire.Kind, head []byte) (*sink, error) {
+	s := e.sinks[from.Rank()]
+	if s == nil {
+		s = &sink{engine: e, peer: from}
+		e.sinks[from.Rank()] = s
 	}
-	return e.sinks[from.Rank()]
+	if err := e.ReadHead(&s.Head, from, kind, head); err != nil {
+		return nil, err
+	}
+	s.position, s.partialBytes = 0, 0
+	s.open, s.rejected = true, false
+	if s.Serial != 0 && e.requests.sent[s.Serial] == nil {
+		s.reject(ops.ErrCanceled) // This rank has revoked its request.
+	} else {
+		s.reject(e.CheckAndPin(&s.ref, &s.Dst))
+	}
+	return s, nil
 }
 
 // onPut checks a copy before it takes a byte of it.
 func (e *Engine) onPut(from *link.Peer, size int64, head []byte) (link.Sink, error) {
-	s, r := e.sinkOf(from), wire.NewReader(head)
-	s.dst.read(&r, e.rank)
-	if s.kernel, s.serial = 0, 0; r.Len() > 0 {
-		s.kernel, s.serial = arith.Kernel(r.Uint8()), r.Uint64()
-		s.follow(&r)
-	}
-	if r.End() != nil || !s.dst.takes(s.kernel) {
-		return nil, wire.ErrMalformed
-	}
-	err := e.space.Check(e.rank, s.dst.handle)
-	if s.serial != 0 && e.requests.sent[s.serial] == nil {
-		err = ops.ErrCanceled
-	}
-	if err == nil {
-		err = e.pin(&s.ref, &s.dst)
-	}
-	s.position, s.partialBytes, s.open, s.muted = 0, 0, true, false
+	s, err := e.openSink(from, wire.Put, head)
 	switch {
 	case err != nil:
-		s.mute(err)
-		return s, nil
-	case s.dst.layout.Bytes() != size:
-		s.open = false
-		s.ref.Release()
-		return nil, wire.ErrMalformed
-	case s.kernel != 0:
-		return (*reducingSink)(s), nil
-	case s.dst.onHost():
-		if s.ref.MayFault() {
-			from.ExpectFaults()
-		}
-		return s, nil
+		return nil, err
+	case !s.rejected && s.Dst.Layout.Bytes() != size:
+		return nil, s.malformed()
+	case s.ref.MayFault() && s.Kernel == 0:
+		from.ExpectFaults()
 	}
-	return (*deviceSink)(s), nil
+	return s, nil
 }
 
-func (s *sink) reject(err *fault.Error) { s.peer.Reject(s.peer.Incoming(), err.In("destination")) }
-
-// mute fails the item of a sink, which takes no more of it.
-func (s *sink) mute(err *fault.Error) {
-	if !s.muted {
-		s.muted = true
-		s.ref.Release()
-		s.reject(err)
+// onReserve checks a copy by RDMA writes as if it were streamed, and passes its destination to package rdma.
+func (e *Engine) onReserve(from *link.Peer, size int64, head []byte) (link.Sink, error) {
+	s, err := e.openSink(from, wire.Reserve, head)
+	if err != nil {
+		return nil, err
 	}
+	if size != 0 || s.Dst.Layout.Run <= 0 {
+		return nil, s.malformed()
+	}
+	s.reject(e.rdma.CheckReserve(from, &s.Head))
+	if s.rejected {
+		return s, nil
+	}
+	// From here on, only the source can end the copy.
+	if own := e.requests.sent[s.Serial]; own != nil {
+		own.revocable = false
+	}
+	e.rdma.Grant(from, &s.Dst, s.ref)
+	s.ref = mem.Ref{}
+	return s, nil
+}
+
+// malformed closes a sink whose peer has broken the protocol.
+func (s *sink) malformed() error {
+	s.open = false
+	s.ref.Release()
+	return wire.ErrMalformed
+}
+
+// reject fails the open item and drops the rest of it, unless err is nil.
+func (s *sink) reject(err *fault.Error) {
+	if err != nil && !s.rejected {
+		s.rejected = true
+		s.ref.Release()
+		s.peer.Reject(s.peer.Incoming(), err.In("destination"))
+	}
+}
+
+func (s *sink) cursor() datapath.Cursor {
+	return datapath.Cursor{Ref: &s.ref, Layout: &s.Dst.Layout, Position: s.position}
 }
 
 func (s *sink) Write(p []byte) int {
+	taken := len(p)
 	switch {
-	case s.muted:
-	case s.ref.MayFault():
-		s.store(func() { layout.Unpack(s.ref.Host, &s.dst.layout, s.position, p) })
+	case s.rejected:
+	case s.Kernel != 0:
+		return s.reduce(p)
+	case s.Dst.OnHost():
+		s.reject(s.engine.host.Unpack(s.cursor(), p))
 	default:
-		layout.Unpack(s.ref.Host, &s.dst.layout, s.position, p)
+		taken = s.engine.staging.Write(s.peer, s.cursor(), p)
 	}
-	s.Wrote(len(p))
-	return len(p)
+	s.position += int64(taken)
+	return taken
 }
 
 func (s *sink) Window(limit int) []byte {
-	if s.muted {
+	switch {
+	case s.rejected || s.Kernel != 0:
 		return nil
+	case !s.Dst.OnHost():
+		return s.engine.staging.Window(s.ref.Device(), limit)
 	}
-	at, length := s.dst.layout.RunAt(s.position)
+	at, length := s.Dst.Layout.RunAt(s.position)
 	return s.ref.Host[at:][:min(length, int64(limit))]
 }
 
-func (s *sink) Wrote(n int) { s.position += int64(n) }
+func (s *sink) Wrote(n int) {
+	if !s.Dst.OnHost() {
+		s.engine.staging.Wrote(s.peer, s.cursor(), n)
+	}
+	s.position += int64(n)
+}
 
 func (s *sink) End() error {
-	if s.open = false; !s.ref.Release() {
-		s.reject(mem.Freed(s.engine.rank))
+	s.open = false
+	intact := s.ref.Release()
+	if !intact {
+		s.reject(mem.Freed(s.engine.Rank))
 	}
 	return nil
+}
+
+// reduce is Write for a reduction.
+func (s *sink) reduce(p []byte) int {
+	if !s.Dst.OnHost() {
+		paused := s.engine.staging.PauseIfBacklogged(s.peer)
+		if paused {
+			return 0
+		}
+	}
+	size, rest := s.Kernel.ElementBytes(), p
+	if s.partialBytes > 0 {
+		n := copy(s.partial[s.partialBytes:size], rest)
+		rest = rest[n:]
+		s.partialBytes += n
+		if s.partialBytes < size {
+			return len(p)
+		}
+		s.apply(s.partial[:size])
+	}
+	whole := len(rest) - len(rest)%size
+	for operands := range slices.Chunk(rest[:whole], hostcopy.ChunkBytes) {
+		s.apply(operands)
+	}
+	s.partialBytes = copy(s.partial[:], rest[whole:])
+	return len(p)
+}
+
+func (s *sink) apply(operands []byte) {
+	switch {
+	case s.rejected:
+	case s.Dst.OnHost():
+		s.reject(s.engine.host.Reduce(s.cursor(), s.Kernel, operands))
+	default:
+		s.engine.staging.QueueOperands(s.peer, s.cursor(), s.Kernel, operands)
+	}
+	s.position += int64(len(operands))
 }

@@ -1,156 +1,105 @@
 package engine
 
 import (
+	"unsafe"
+
+	"github.com/sluice/sluice/internal/base/cpu"
 	"github.com/sluice/sluice/internal/base/fault"
-	"github.com/sluice/sluice/internal/base/fifo"
 	"github.com/sluice/sluice/internal/base/region"
-	"github.com/sluice/sluice/internal/core/ops"
+	"github.com/sluice/sluice/internal/dma/datapath"
 	"github.com/sluice/sluice/internal/dma/layout"
-	"github.com/sluice/sluice/internal/gpu/device"
+	"github.com/sluice/sluice/internal/dma/staging"
 	"github.com/sluice/sluice/internal/net/link"
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
-// The head of a Put is an end: a GPU number, a handle and a layout. A kernel and the
-// serial number of a revocable request follow, if there is either or a span.
-var _ [link.MaxHeadBytes - (4 + 12 + layout.MaxEncodedBytes + 1 + 8 + ops.SpanBytes)]struct{}
+// minDirectRunBytes is the shortest run that the operating system gathers faster than Sluice packs it.
+const minDirectRunBytes = 2 << 10
 
-// gatherRunBytes is the shortest run that the kernel gathers faster than we pack it.
-const gatherRunBytes = 2 << 10
+// A stream sends the bytes of a copy over the link, as the payload of a Put. It implements link.Source.
+type stream struct {
+	datapath.Outgoing
+	copy *activeCopy
+	// packer is set if the source is on a GPU.
+	packer *staging.Packer
+	// paddedFrom is the position from which the payload is padding, because an attached source has faulted.
+	paddedFrom int64
+}
 
-func (c *copyOp) startStream() *fault.Error {
-	if err := c.engine.pin(&c.from, &c.src); err != nil {
-		return err.In("source")
+func (s *stream) start(c *activeCopy) {
+	s.copy, s.packer, s.paddedFrom = c, nil, c.Bytes
+	it, run := &s.Item, c.Src.Layout.Run
+	it.Source, it.Size, it.Packer = s, c.Bytes, nil
+	if d := c.From.Device(); d != nil {
+		s.packer = c.engine.staging.Packer(d)
+		it.Packer = s.packer
 	}
-	if !c.offer() && !c.write() {
-		c.stream()
-	}
-	return nil
+	it.Direct = c.Src.OnHost() && c.Bytes >= link.DirectBytes && run >= minDirectRunBytes
+	it.MayFault = c.From.MayFault()
+	it.Narrow = run < link.NarrowRunBytes && c.Bytes > run
+	// A reduction must not be padded with zeros, which would be taken for operands.
+	it.Exact = c.Kernel != 0
+	s.Send(&c.engine.Env, &c.Copy, wire.Put)
 }
 
-// unshared is the error of an offer or a remote write that is not possible.
-func (e *Engine) unshared(reason error) *fault.Error {
-	return fault.New(fault.Unshared, "rank %d: %w", e.rank, reason)
-}
-
-// neverShared is unshared for a cause that holds for all later copies between two memories.
-func (e *Engine) neverShared(reason error) *fault.Error {
-	return fault.New(fault.NeverShared, "rank %d: %w", e.rank, reason)
-}
-
-// finishOrStream ends an offer or a remote write. If that was not possible, it tells
-// refuse and sends the bytes after all.
-func (c *copyOp) finishOrStream(err *fault.Error, refuse func(*copyOp, error)) {
-	switch {
-	case err == nil || err.Code != fault.Unshared && err.Code != fault.NeverShared || c.item.InDoubt:
-		c.finishItem(err)
-	case c.err != nil:
-		c.finish(c.err)
+func (s *stream) Pack(dst []byte, offset int64) {
+	switch c := s.copy; {
+	case s.packer != nil:
+		s.packer.Add(dst, c.SrcAt(offset))
+	case s.Item.MayFault:
+		s.packOrPad(dst, offset)
 	default:
-		refuse(c, err)
-		c.stream()
+		layout.Pack(dst, c.From.Host, &c.Src.Layout, offset)
 	}
 }
 
-// stream sends the bytes of a source that is pinned.
-func (c *copyOp) stream() {
-	e, it := c.engine, &c.item
-	it.Source, it.Size, it.Entry, it.Packer = (*source)(c), c.bytes, c.Entry, e.packerOf(c.from.Device())
-	run := c.src.layout.Run
-	it.Direct = c.src.onHost() && c.bytes >= link.DirectBytes && run >= gatherRunBytes
-	it.MayFault, c.paddedFrom = c.from.MayFault(), c.bytes
-	it.Narrow = run < link.NarrowRunBytes && c.bytes > run
-	// Zeros would be taken for operands, and spoil what others have contributed.
-	it.Exact = c.kernel != 0
-	e.node.Peer(c.dst.rank()).Send(wire.Put, c.head(), it)
-}
-
-func (c *copyOp) head() wire.Body {
-	head := c.dst.append(c.engine.node.Body())
-	if c.requester != nil && c.request.revocable {
-		head = head.Uint8(uint8(c.kernel)).Uint64(c.request.serial)
-	} else if c.kernel != 0 || c.Entry.Span.Own {
-		head = head.Uint8(uint8(c.kernel)).Uint64(0)
-	}
-	return c.appendSpan(head)
-}
-
-// source is how the link sees a copy that is streamed.
-type source copyOp
-
-func (s *source) Pack(dst []byte, offset int64) {
-	if s.item.MayFault {
-		(*copyOp)(s).packOrPad(dst, offset)
+// packOrPad packs an attached source. After a fault, the rest of a fragment that has begun must still be sent. It is
+// padded with whole elements that leave the destination of a reduction unchanged.
+func (s *stream) packOrPad(packed []byte, at int64) {
+	c, host := s.copy, s.copy.engine.host
+	readable := func() []byte { return packed[:min(max(s.paddedFrom-at, 0), int64(len(packed)))] }
+	err := host.Pack(readable(), c.SrcAt(at))
+	if err == nil && len(readable()) == len(packed) {
 		return
 	}
-	if s.src.onHost() {
-		layout.Pack(dst, s.from.Host, &s.src.layout, offset)
+	padding := []byte{0}
+	if c.Kernel != 0 {
+		padding = c.Kernel.Identity()
+	}
+	if err != nil {
+		size := int64(len(padding))
+		s.paddedFrom = (at + size - 1) / size * size
+		// Complete the element whose start was packed earlier. If its rest faults too, nothing can repair it.
+		clear(readable())
+		_ = host.Pack(readable(), c.SrcAt(at))
+		s.Stop(err.In("source"))
+	}
+	n := len(readable())
+	layout.NewPattern(padding, int64(len(packed))).Pack(packed[n:], at+int64(n))
+}
+
+func (s *stream) Span(offset int64) []byte {
+	at, length := s.copy.Src.Layout.RunAt(offset)
+	return s.copy.From.Host[at:][:length]
+}
+
+func (s *stream) Finished(err *fault.Error) {
+	s.copy.Path += region.Path(s.Peer.Network())
+	if s.Item.InDoubt {
+		s.copy.FinishInDoubt(err)
+	} else {
+		s.copy.Finish(err)
+	}
+}
+
+// Prefetch implements cpu.Prefetcher.
+func (s *stream) Prefetch(own bool) {
+	if own {
+		cpu.PrefetchBytes(s.Copy, unsafe.Sizeof(*s.copy)) // Unlike s.copy, s.Copy lies next to what the link has read.
 		return
 	}
-	stageTransfers(s.item.Packer.(*gpuPacker).batch(), device.DeviceToHost, dst, side{base: s.from.Pointer(), layout: &s.src.layout, position: offset})
-}
-
-func (s *source) Span(offset int64) []byte {
-	at, length := s.src.layout.RunAt(offset)
-	return s.from.Host[at:][:length]
-}
-
-func (s *source) Finished(err *fault.Error) {
-	code := region.PathStaged
-	if s.src.onHost() && s.dst.onHost() {
-		code = region.PathStreamed
+	cpu.Prefetch(s.copy.Entry)
+	if requested, ok := s.copy.origin.(*requestedCopy); ok {
+		cpu.Prefetch(&requested.operation)
 	}
-	s.path = code + region.Path(s.engine.node.Peer(s.dst.rank()).Network())
-	(*copyOp)(s).finishItem(err)
-}
-
-// A gpuPacker fills output buffers from one GPU's memory. It implements link.AsyncPacker.
-type gpuPacker struct {
-	engine *Engine
-	device *device.Device
-	// open collects the transfers into the buffer that is being packed.
-	open  *download
-	spare fifo.FreeList[download]
-}
-
-// A download fills one output buffer.
-type download struct {
-	batch device.Batch
-	done  func(*fault.Error)
-}
-
-// packerOf returns nil for host memory, whose device is nil.
-func (e *Engine) packerOf(d *device.Device) link.AsyncPacker {
-	if d == nil {
-		return nil
-	}
-	for _, p := range e.packers {
-		if p.device == d {
-			return p
-		}
-	}
-	e.packers = append(e.packers, &gpuPacker{engine: e, device: d})
-	return e.packers[len(e.packers)-1]
-}
-
-// batch returns the batch that the next Submit starts.
-func (p *gpuPacker) batch() *device.Batch {
-	if p.open == nil {
-		p.open = p.spare.Get()
-		p.open.batch.Transfers = p.open.batch.Transfers[:0]
-	}
-	return &p.open.batch
-}
-
-func (p *gpuPacker) Submit(done func(*fault.Error)) {
-	d := p.open
-	p.open, d.done = nil, done
-	if d.batch.Done == nil {
-		d.batch.Done = p.engine.whenDone(func(err *fault.Error) {
-			d.done(err)
-			p.spare.Put(d)
-		})
-	}
-	p.engine.ledger.GPU.Given.Add(1)
-	p.device.Submit(&d.batch)
 }

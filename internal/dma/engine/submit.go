@@ -1,23 +1,24 @@
 package engine
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
 
-	"github.com/sluice/sluice/internal/base/region"
-
 	"github.com/sluice/sluice/internal/base/arith"
 	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/base/region"
 	"github.com/sluice/sluice/internal/core/event"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/core/ops"
+	"github.com/sluice/sluice/internal/dma/datapath"
 )
 
 // maxFillBytes keeps the value of a fill within a frame.
 const maxFillBytes = 2048
 
-// A Tag is wiring for package runtime: what a caller adds to an operation.
+// A Tag is what the application's options add to an operation.
 type Tag struct {
 	Label string
 	// Record, unless it is nil, is set before the operation succeeds.
@@ -32,66 +33,89 @@ func (t Tag) record(path region.Path) {
 
 // Copy submits a copy.
 func (e *Engine) Copy(ctx context.Context, dst, src *region.Region, after []event.ID, tag Tag) event.ID {
-	if e.copyUnplanned(ctx, dst, src, after) {
-		tag.record(memcpyPath(dst.Place.Rank, src.Place.Rank))
-		return event.ID{}
+	if e.Ledger.Tracer == nil {
+		done := e.copyContiguous(ctx, dst, src, after, tag)
+		if done {
+			return event.ID{}
+		}
 	}
-	return e.planAndSubmit(ctx, dst, src, after, tag)
+	return e.checkAndSubmit(ctx, dst, src, after, tag)
 }
 
-func (e *Engine) planAndSubmit(ctx context.Context, dst, src *region.Region, after []event.ID, tag Tag) event.ID {
-	var p plan
-	if err := e.plan(&p, dst, src); err != nil {
+// checkAndSubmit is apart from Copy so that a contiguous copy does not pay for zeroing a Spec.
+func (e *Engine) checkAndSubmit(ctx context.Context, dst, src *region.Region, after []event.ID, tag Tag) event.ID {
+	var s datapath.Spec
+	if err := e.checkCopy(&s, dst, src); err != nil {
 		return e.Refuse(ledger.Copy, tag, err)
 	}
-	return e.submit(ctx, &p, src, after, tag)
+	return e.submit(ctx, &s, dst, src, after, tag)
 }
 
 // Reduce submits a copy that combines src into dst.
 func (e *Engine) Reduce(ctx context.Context, dst, src *region.Region, kernel arith.Kernel, after []event.ID, tag Tag) event.ID {
-	p := plan{kernel: kernel}
-	err := e.plan(&p, dst, src)
+	s := datapath.Spec{Kernel: kernel}
+	err := e.checkCopy(&s, dst, src)
 	if err == nil {
 		err = cmp.Or(dst.CheckType(kernel.Element()), src.CheckType(kernel.Element()))
 	}
 	if err != nil {
 		return e.Refuse(ledger.Reduction, tag, err)
 	}
-	return e.submit(ctx, &p, src, after, tag)
+	return e.submit(ctx, &s, dst, src, after, tag)
 }
 
-// Fill submits a fill of dst with an element, which it does not keep.
+// Fill submits a fill of dst with an element. It does not keep the element.
 func (e *Engine) Fill(ctx context.Context, dst *region.Region, element []byte, class arith.Class, after []event.ID, tag Tag) event.ID {
-	err := e.check("destination", dst)
+	err := e.checkHandle(dst).In("destination")
 	if err == nil {
 		err = dst.CheckValue(element, class)
 	}
-	if element = shortest(element); err == nil && len(element) > maxFillBytes {
+	if bytes.Count(element, element[:1]) == len(element) {
+		element = element[:1]
+	}
+	if err == nil && len(element) > maxFillBytes {
 		err = fault.New(fault.Invalid, "the value has %d B, and the limit is %d unless all are the same; fill its fields one by one", len(element), maxFillBytes)
 	}
 	if err != nil {
 		return e.Refuse(ledger.Fill, tag, err)
 	}
-	var p plan
-	p.dst.fold(dst)
-	p.asFill(element)
-	return e.submit(ctx, &p, dst, after, tag)
+	var s datapath.Spec
+	s.Dst.Fold(dst)
+	s.SetFill(element)
+	return e.submit(ctx, &s, dst, dst, after, tag)
 }
 
-// shortest returns one byte of an element whose bytes are all the same.
-func shortest(element []byte) []byte {
-	for _, b := range element {
-		if b != element[0] {
-			return element
-		}
+func (e *Engine) checkHandle(r *region.Region) *fault.Error { return e.Space.Check(r.Rank(), r.Handle) }
+
+// checkEnds checks the handles and the element types of a copy's regions. It needs no lock, nor do the other checks.
+func (e *Engine) checkEnds(dst, src *region.Region) *fault.Error {
+	if err := e.checkHandle(dst); err != nil {
+		return err.In("destination")
 	}
-	return element[:1]
+	if err := e.checkHandle(src); err != nil {
+		return err.In("source")
+	}
+	return region.CheckSameElements(dst, src)
+}
+
+// checkCopy checks a copy, and sets the ends and the size of s.
+func (e *Engine) checkCopy(s *datapath.Spec, dst, src *region.Region) *fault.Error {
+	switch err := e.checkEnds(dst, src); {
+	case err != nil:
+		return err
+	case !dst.SameShape(src, 0):
+		return fault.New(fault.Invalid, "the source is %v but the destination is %v; their shapes must match, so take a Sub of the larger, or a Transpose", *src, *dst)
+	case dst.Overlaps(src):
+		return fault.New(fault.Invalid, "the source and the destination overlap in one allocation on %v; copy through a third region", dst.Place)
+	}
+	s.SetEnds(dst, src)
+	return nil
 }
 
 // Refuse returns the failed event of an operation that was not submitted.
 func (e *Engine) Refuse(kind ledger.Kind, tag Tag, err *fault.Error) event.ID {
-	e.node.Lock()
-	defer e.node.FlushAndUnlock()
+	e.Node.Lock()
+	defer e.Node.FlushAndUnlock()
 	return e.refuse(kind, tag, err)
 }
 
@@ -100,56 +124,116 @@ func (e *Engine) refuse(kind ledger.Kind, tag Tag, err *fault.Error) event.ID {
 	if tag.Label != "" {
 		name += fmt.Sprintf(" %q", tag.Label)
 	}
-	return e.core.Failed(err.In(fmt.Sprintf("%s (requested by rank %d)", name, e.rank)))
+	return e.Core.Failed(err.In(fmt.Sprintf("%s (requested by rank %d)", name, e.Rank)))
 }
 
-// submit takes the shape that it reports from a region.
-func (e *Engine) submit(ctx context.Context, p *plan, shape *region.Region, after []event.ID, tag Tag) event.ID {
-	trail := e.ledger.Sample(ctx, p.kind(), "")
-	if trail == nil {
-		moved, err := e.copyInstantly(ctx, p, after)
-		if moved {
-			tag.record(p.memcpyPath())
+// submit does a checked copy at once if it can, and otherwise admits it. dst and src are the regions that s came from.
+func (e *Engine) submit(ctx context.Context, s *datapath.Spec, dst, src *region.Region, after []event.ID, tag Tag) event.ID {
+	kind := s.Kind()
+	timeline := e.Ledger.Sample(ctx, kind, "")
+	if timeline == nil && e.canMemcpy(s) {
+		done, err := e.copyImmediately(ctx, s, dst, src, after, tag)
+		if err != nil {
+			return e.failImmediate(kind, tag, err)
+		}
+		if done {
 			return event.ID{}
 		}
-		if err != nil {
-			return e.failInstant(p.kind(), tag, err)
+	}
+	heldBytes := 0
+	if s.Pattern != nil {
+		heldBytes = s.Pattern.Bytes()
+	}
+	span := ops.SpanOf(ctx)
+	e.Node.Lock()
+	defer e.Node.FlushAndUnlock()
+	ticket, err := e.Core.Admit(ctx, s.Src.Rank(), s.Dst.Rank(), heldBytes)
+	if err != nil {
+		e.Ledger.Refused(timeline, err)
+		return e.refuse(kind, tag, err)
+	}
+	r := e.spareRequested.Get()
+	r.copy.Spec = *s
+	id := e.Core.Open(&r.Op, r, kind, ticket)
+	r.describe(e, tag, dst.Place, src)
+	r.Entry.Trace(span, timeline)
+	e.Core.Launch(&r.Op, after)
+	return id
+}
+
+// An operation is what this rank's application has submitted and has an event for: a requestedCopy or a series.
+type operation struct {
+	ops.Op
+	engine *Engine
+	tag    Tag
+}
+
+// describe completes an operation that has just been opened. Reports show the shape of src.
+func (o *operation) describe(e *Engine, tag Tag, dst region.Place, src *region.Region) {
+	o.engine, o.tag = e, tag
+	info := &o.Entry.Info
+	info.Src, info.Dst = src.Place, dst
+	info.Dims, info.Shape, info.ElementBytes = uint8(src.Dims), src.Shape, src.ElementBytes
+	info.Label = tag.Label
+}
+
+func (o *operation) logStart() {
+	info := &o.Entry.Info
+	o.engine.DMALog.Info(logName(info)+" started -", "src", info.Src, "dst", info.Dst, "bytes", info.Describe().Copy.Bytes(), "label", info.Label)
+}
+
+// finish counts the operation's result, and fires its event.
+func (o *operation) finish(path region.Path, err *fault.Error) {
+	e := o.engine
+	switch {
+	case o.Abandoned():
+	case err != nil:
+		err = o.countFailure(err)
+	default:
+		e.Ledger.Copies.Completed[path].Add(1)
+		o.Entry.Outcome.Path = path
+		if counts := e.Ledger.Copies.Bytes; counts != nil {
+			counts[path].Add(uint64(o.Entry.Bytes()))
+		}
+		o.tag.record(path)
+		if e.verbose {
+			e.DMALog.Info(logName(&o.Entry.Info)+" completed -", "path", path)
 		}
 	}
-	id := e.admit(ctx, p, shape, after, tag, trail)
-	e.logs.Sync()
-	return id
+	e.Core.Finish(&o.Op, err)
 }
 
-// failInstant returns the failed event of an operation that its caller began.
-func (e *Engine) failInstant(kind ledger.Kind, tag Tag, err *fault.Error) event.ID {
-	e.node.Lock()
-	defer e.node.FlushAndUnlock()
-	e.ledger.Copies.Started.Add(1)
-	e.ledger.Copies.Failed.Add(1)
-	return e.refuse(kind, tag, err)
-}
-
-func (e *Engine) admit(ctx context.Context, p *plan, shape *region.Region, after []event.ID, tag Tag, trail *ledger.Timeline) event.ID {
-	span := ops.SpanOf(ctx)
-	e.node.Lock()
-	defer e.node.FlushAndUnlock()
-	ticket, err := e.core.Admit(ctx, p.src.rank(), p.dst.rank(), p.heldBytes())
-	if err != nil {
-		e.ledger.Refused(trail, err)
-		return e.refuse(p.kind(), tag, err)
+// GiveUp implements ops.Stopper.
+func (o *operation) GiveUp(err *fault.Error) {
+	if !o.Abandoned() {
+		o.engine.Core.Abandon(&o.Op, o.countFailure(err))
 	}
-	c := e.spare.Get()
-	c.plan, c.engine, c.tag = *p, e, tag
-	id := e.core.Open(&c.Op, c, p.kind(), ticket)
-	describe(&c.Entry.Info, p.dst.place, p.src.place, shape)
-	c.Entry.Label = tag.Label
-	c.Entry.Trace(span, trail)
-	e.core.Launch(&c.Op, after)
-	return id
 }
 
-func describe(info *ledger.Info, dst, src region.Place, shape *region.Region) {
-	info.Src, info.Dst = src, dst
-	info.Dims, info.Shape, info.ElementBytes = uint8(shape.Dims), shape.Shape, shape.ElementBytes
+// countFailure counts and logs a failure, and returns the error with the operation's name.
+func (o *operation) countFailure(err *fault.Error) *fault.Error {
+	o.engine.Ledger.Copies.Failed.Add(1)
+	o.engine.DMALog.Info(logName(&o.Entry.Info)+" failed -", "error", err)
+	return err.In(o.Name())
+}
+
+// A requestedCopy is an operation that is a single copy, fill or reduction.
+type requestedCopy struct {
+	operation
+	copy activeCopy
+}
+
+// Start implements ops.Body.
+func (r *requestedCopy) Start() {
+	r.engine.Ledger.Copies.Started.Add(1)
+	r.copy.start(r.engine, r, r.Entry)
+}
+
+// Stop implements ops.Stopper.
+func (r *requestedCopy) Stop(err *fault.Error) { r.copy.stop(err) }
+
+// Recycle implements ops.Body.
+func (r *requestedCopy) Recycle() {
+	r.tag.Record, r.copy.Pattern = nil, nil
+	r.engine.spareRequested.Put(r)
 }

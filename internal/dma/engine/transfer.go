@@ -2,29 +2,26 @@ package engine
 
 import (
 	"cmp"
-	"context"
 	"slices"
 
 	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/internal/base/region"
-
 	"github.com/sluice/sluice/internal/base/fault"
-	"github.com/sluice/sluice/internal/core/event"
+	"github.com/sluice/sluice/internal/base/region"
+	"github.com/sluice/sluice/internal/dma/datapath"
 )
 
 // maxFields bounds the check of every field against every other.
 const maxFields = 1024
 
-// A Transfer is wiring for package runtime: a copy that has been checked, and can
-// be started any number of times.
+// A Transfer is a copy that has been checked, and can be started any number of times.
 type Transfer struct {
 	// dst and src are the regions, or the first pair of them.
 	dst, src region.Region
-	// A transfer has one of: a single plan, several, blocks, or an index.
-	plans  []plan
+	// A transfer has either fields, or blocks, or an index. A plain copy has a single field.
+	fields []datapath.Spec
 	blocks []dma.Block
 	index  *region.Region
-	// scatter says that the index gives the destination's rows, not the source's.
+	// scatter is set if the index gives the destination's rows, not the source's.
 	scatter bool
 }
 
@@ -33,9 +30,9 @@ func (e *Engine) PlanFields(dsts, srcs []region.Region) (*Transfer, *fault.Error
 	if len(dsts) != len(srcs) || len(dsts) == 0 || len(dsts) > maxFields {
 		return nil, fault.New(fault.Invalid, "got %d destinations and %d sources; give one of each for 1 to %d fields", len(dsts), len(srcs), maxFields)
 	}
-	t := &Transfer{dst: dsts[0], src: srcs[0], plans: make([]plan, len(dsts))}
+	t := &Transfer{dst: dsts[0], src: srcs[0], fields: make([]datapath.Spec, len(dsts))}
 	for i := range dsts {
-		err := e.plan(&t.plans[i], &dsts[i], &srcs[i])
+		err := e.checkCopy(&t.fields[i], &dsts[i], &srcs[i])
 		if err == nil && (dsts[i].Place != t.dst.Place || srcs[i].Place != t.src.Place) {
 			err = fault.New(fault.Invalid, "it goes from %v to %v, but field 0 from %v to %v; use a copy for each pair of memories",
 				srcs[i].Place, dsts[i].Place, t.src.Place, t.dst.Place)
@@ -46,8 +43,9 @@ func (e *Engine) PlanFields(dsts, srcs []region.Region) (*Transfer, *fault.Error
 			}
 		}
 		if err != nil && len(dsts) > 1 {
-			return nil, fault.New(err.Code, "field %d: %v", i, err)
-		} else if err != nil {
+			err = fault.New(err.Code, "field %d: %v", i, err)
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -56,7 +54,7 @@ func (e *Engine) PlanFields(dsts, srcs []region.Region) (*Transfer, *fault.Error
 
 // checkRows checks that the rows of two regions are alike.
 func (e *Engine) checkRows(dst, src *region.Region) *fault.Error {
-	if err := cmp.Or(e.check("destination", dst), e.check("source", src), region.CheckSameElements(dst, src)); err != nil {
+	if err := e.checkEnds(dst, src); err != nil {
 		return err
 	}
 	if !dst.SameShape(src, 1) {
@@ -65,7 +63,7 @@ func (e *Engine) checkRows(dst, src *region.Region) *fault.Error {
 	return nil
 }
 
-// PlanBlocks checks a copy of blocks, which it does not keep.
+// PlanBlocks checks a copy of blocks. It does not keep the slice.
 func (e *Engine) PlanBlocks(dst, src *region.Region, blocks []dma.Block) (*Transfer, *fault.Error) {
 	if err := e.checkRows(dst, src); err != nil {
 		return nil, err
@@ -76,7 +74,7 @@ func (e *Engine) PlanBlocks(dst, src *region.Region, blocks []dma.Block) (*Trans
 			return nil, fault.New(fault.Invalid, "block %d is %+v, but the destination has %d rows and the source %d; keep it within both",
 				i, b, dst.Shape[0], src.Shape[0])
 		}
-		if last := len(t.blocks) - 1; last >= 0 && leadsTo(t.blocks[last], b) {
+		if last := len(t.blocks) - 1; last >= 0 && continues(t.blocks[last], b) {
 			t.blocks[last].Count += b.Count
 		} else if b.Count > 0 {
 			t.blocks = append(t.blocks, b)
@@ -89,7 +87,8 @@ func (e *Engine) PlanBlocks(dst, src *region.Region, blocks []dma.Block) (*Trans
 	return t, nil
 }
 
-func leadsTo(b, next dma.Block) bool {
+// continues reports whether next starts where b ends, in both regions.
+func continues(b, next dma.Block) bool {
 	return b.Dst+b.Count == next.Dst && b.Src+b.Count == next.Src
 }
 
@@ -111,7 +110,7 @@ func readsWhatItWrites(blocks []dma.Block) bool {
 
 // PlanIndexed checks a gather or a scatter.
 func (e *Engine) PlanIndexed(dst, src, index region.Region, scatter bool) (*Transfer, *fault.Error) {
-	if err := cmp.Or(e.checkRows(&dst, &src), e.check("index", &index)); err != nil {
+	if err := cmp.Or(e.checkRows(&dst, &src), e.checkHandle(&index).In("index")); err != nil {
 		return nil, err
 	}
 	listed, name, chosen, chosenName := &dst, "destination", &src, "source"
@@ -131,32 +130,21 @@ func (e *Engine) PlanIndexed(dst, src, index region.Region, scatter bool) (*Tran
 	return &Transfer{dst: dst, src: src, index: &index, scatter: scatter}, nil
 }
 
-// Start submits a transfer that this engine has planned.
-func (e *Engine) Start(ctx context.Context, t *Transfer, after []event.ID, tag Tag) event.ID {
-	if len(t.plans) == 1 {
-		return e.submit(ctx, &t.plans[0], &t.src, after, tag)
-	}
-	id := e.submitSeries(ctx, t, after, tag)
-	e.logs.Sync()
-	return id
-}
-
-// shape returns what a report shows of the transfer: the rows that it moves, or the
-// bytes of all its fields.
+// shape returns what a report shows of the transfer: the rows that it moves, or the bytes of all its fields.
 func (t *Transfer) shape() region.Region {
 	shape := t.src
 	switch {
 	case t.index != nil:
 		shape.Shape[0] = t.index.Shape[0]
-	case t.plans == nil:
+	case t.fields == nil:
 		shape.Shape[0] = 0
 		for _, b := range t.blocks {
 			shape.Shape[0] += int64(b.Count)
 		}
 	default:
-		shape = region.Region{Dims: 1, ElementBytes: 1}
-		for i := range t.plans {
-			shape.Shape[0] += t.plans[i].bytes
+		shape = region.Region{Place: t.src.Place, Dims: 1, ElementBytes: 1}
+		for i := range t.fields {
+			shape.Shape[0] += t.fields[i].Bytes
 		}
 	}
 	return shape

@@ -65,6 +65,13 @@ func (p Pattern) Fill(dst []byte, to *Layout, at, n int64) {
 	}
 }
 
+// Pack fills packed with the pattern, from position at.
+func (p Pattern) Pack(packed []byte, at int64) {
+	for done := 0; done < len(packed); {
+		done += copy(packed[done:], p.tile[(at+int64(done))%p.elementBytes:])
+	}
+}
+
 // Combine calls f on each pair of contiguous runs in n bytes of two allocations.
 // If the positions are at the start of an element, so are the runs.
 func Combine(dst []byte, to *Layout, dstAt int64, src []byte, from *Layout, srcAt, n int64, f func(dst, src []byte)) {

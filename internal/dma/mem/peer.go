@@ -48,10 +48,6 @@ func (s *Space) Join(rank int, incarnations []uint32, addressOf func(rank int) (
 // rank finds out by mapping its table. It may be called after Close.
 func (s *Space) CanMap(rank int) bool { return s.view(rank) != nil }
 
-// Refused reports whether any mapping has failed for lack of room. From then on, only Pin can
-// tell whether an allocation of a rank that CanMap can be mapped.
-func (s *Space) Refused() bool { return s.refused.Load() }
-
 func (s *Space) view(rank int) *fileView {
 	if p := s.peers[rank].Load(); p != nil {
 		return p.view

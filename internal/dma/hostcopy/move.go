@@ -1,0 +1,98 @@
+package hostcopy
+
+import (
+	"fmt"
+
+	"github.com/sluice/sluice/internal/base/arith"
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/base/memfd"
+	"github.com/sluice/sluice/internal/dma/datapath"
+	"github.com/sluice/sluice/internal/dma/layout"
+	"github.com/sluice/sluice/internal/dma/mem"
+)
+
+// Attached memory belongs to the application, which may have unmapped it, protected it, or truncated the file behind
+// it. Every access to it is therefore guarded, so that a fault fails only its copy. Memory from Alloc needs no guard.
+//
+// Nothing in this file needs the rank's lock.
+
+// Move does n bytes of a copy, a fill or a reduction, from position at. Both ends must be pinned.
+func (k *Copier) Move(s *datapath.Spec, p *datapath.Pins, at, n int64) *fault.Error {
+	if !p.To.MayFault() && !p.From.MayFault() {
+		k.moveUnguarded(s, p, at, n)
+		return nil
+	}
+	address, faulted := memfd.Guard(func() { k.moveUnguarded(s, p, at, n) })
+	if !faulted {
+		return nil
+	}
+	if _, within := memfd.OffsetIn(p.From.Host, address); within {
+		return k.faultError(&p.From, false, address).In("source")
+	}
+	return k.faultError(&p.To, true, address).In("destination")
+}
+
+func (k *Copier) moveUnguarded(s *datapath.Spec, p *datapath.Pins, at, n int64) {
+	switch {
+	case s.Pattern != nil:
+		s.Pattern.Fill(p.To.Host, &s.Dst.Layout, at, n)
+	case s.Kernel != 0:
+		k.combine(s.Kernel, p.To.Host, &s.Dst.Layout, at, p.From.Host, &s.Src.Layout, at, n)
+	default:
+		layout.Copy(p.To.Host, &s.Dst.Layout, p.From.Host, &s.Src.Layout, at, n)
+	}
+}
+
+// combine reduces at most a chunk. Reductions into host memory are atomic against each other because only the rank that
+// owns the destination applies them, and only here.
+func (k *Copier) combine(kernel arith.Kernel, dst []byte, to *layout.Layout, dstAt int64, src []byte, from *layout.Layout, srcAt, n int64) {
+	k.reducing.Lock()
+	defer k.reducing.Unlock()
+	layout.Combine(dst, to, dstAt, src, from, srcAt, n, kernel.Apply)
+}
+
+// Pack fills packed with the bytes at a cursor.
+func (k *Copier) Pack(packed []byte, from datapath.Cursor) *fault.Error {
+	return k.Guard(from.Ref, false, func() { layout.Pack(packed, from.Ref.Host, from.Layout, from.Position) })
+}
+
+// Unpack copies packed to a cursor.
+func (k *Copier) Unpack(to datapath.Cursor, packed []byte) *fault.Error {
+	if !to.Ref.MayFault() {
+		layout.Unpack(to.Ref.Host, to.Layout, to.Position, packed)
+		return nil
+	}
+	return k.Guard(to.Ref, true, func() { layout.Unpack(to.Ref.Host, to.Layout, to.Position, packed) })
+}
+
+// Reduce combines at most a chunk of operands with the numbers at a cursor.
+func (k *Copier) Reduce(to datapath.Cursor, kernel arith.Kernel, operands []byte) *fault.Error {
+	dense := layout.Dense(int64(len(operands)))
+	return k.Guard(to.Ref, true, func() { k.combine(kernel, to.Ref.Host, to.Layout, to.Position, operands, &dense, 0, dense.Run) })
+}
+
+// Guard calls f, which reads or writes the memory of ref, and returns an error if that faults.
+func (k *Copier) Guard(ref *mem.Ref, write bool, f func()) *fault.Error {
+	if !ref.MayFault() {
+		f()
+		return nil
+	}
+	address, faulted := memfd.Guard(f)
+	if !faulted {
+		return nil
+	}
+	return k.faultError(ref, write, address)
+}
+
+func (k *Copier) faultError(ref *mem.Ref, write bool, address uintptr) *fault.Error {
+	offset, within := memfd.OffsetIn(ref.Host, address)
+	if !within {
+		panic(fmt.Sprintf("dma: a copy faulted at %#x, which lies in neither of its ends", address))
+	}
+	access, state := "read", "mapped"
+	if write {
+		access, state = "written", "mapped and writable"
+	}
+	return fault.New(fault.Invalid, "the memory that rank %d attached cannot be %s at byte %d; "+
+		"keep it %s, and any file behind it at full length, until Detach", k.env.Rank, access, offset, state)
+}

@@ -1,0 +1,129 @@
+package staging
+
+import (
+	"slices"
+
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/dma/datapath"
+	"github.com/sluice/sluice/internal/dma/layout"
+	"github.com/sluice/sluice/internal/dma/mem"
+	"github.com/sluice/sluice/internal/gpu/device"
+	"github.com/sluice/sluice/internal/net/link"
+)
+
+// A stage is a pinned buffer that collects portions of incoming copies, all for one GPU, and is uploaded as one batch.
+type stage struct {
+	buffer   []byte
+	used     int
+	device   *device.Device
+	batch    device.Batch
+	portions []portion
+	// held has each peer's first item in the stage. Holding it also keeps the peer's later items from being
+	// acknowledged.
+	held []peerItem
+}
+
+type peerItem struct {
+	peer *link.Peer
+	item uint64
+}
+
+// A portion is the bytes of one item in a stage, and where they go.
+type portion struct {
+	peerItem
+	bytes    []byte
+	ref      mem.Ref
+	layout   layout.Layout
+	position int64
+}
+
+// Write stages a prefix of p, which a peer has sent to a cursor, and returns its length. If that is not all of p, the
+// stages are full, and the peer is resumed once one is free.
+func (s *Stager) Write(from *link.Peer, to datapath.Cursor, p []byte) (taken int) {
+	for taken < len(p) {
+		n := copy(s.Window(to.Ref.Device(), len(p)-taken), p[taken:])
+		if n == 0 {
+			s.paused = append(s.paused, from)
+			break
+		}
+		s.Wrote(from, to, n)
+		to.Position += int64(n)
+		taken += n
+	}
+	return taken
+}
+
+// Window returns room for up to limit bytes that are on their way to a GPU, or nil if the stages are full.
+func (s *Stager) Window(d *device.Device, limit int) []byte {
+	if s.open != nil && (s.open.device != d || s.open.used == bufferBytes) {
+		s.submitStage()
+	}
+	if s.open == nil {
+		last := len(s.free) - 1
+		if last < 0 {
+			return nil
+		}
+		s.open, s.free = s.free[last], s.free[:last]
+		s.open.device = d
+	}
+	return s.open.buffer[s.open.used:min(s.open.used+limit, bufferBytes)]
+}
+
+// Wrote records that the last Window now starts with n bytes that a peer has sent to a cursor. The peer's item is not
+// acknowledged until they are on the GPU.
+func (s *Stager) Wrote(from *link.Peer, to datapath.Cursor, n int) {
+	st, incoming := s.open, peerItem{from, from.Incoming()}
+	if len(st.portions) == 0 || st.portions[len(st.portions)-1].peerItem != incoming {
+		if !slices.ContainsFunc(st.held, func(held peerItem) bool { return held.peer == from }) {
+			from.Hold()
+			st.held = append(st.held, incoming)
+		}
+		st.portions = append(st.portions, portion{
+			peerItem: incoming, bytes: st.buffer[st.used:st.used], ref: to.Ref.Clone(), layout: *to.Layout, position: to.Position,
+		})
+	}
+	p := &st.portions[len(st.portions)-1]
+	p.bytes = p.bytes[:len(p.bytes)+n]
+	st.used += n
+}
+
+// submitStage uploads the open stage, if it has any bytes.
+func (s *Stager) submitStage() {
+	st := s.open
+	if st == nil {
+		return
+	}
+	s.open = nil
+	if st.used == 0 {
+		s.free = append(s.free, st)
+		return
+	}
+	for i := range st.portions {
+		p := &st.portions[i]
+		addTransfers(&st.batch, device.HostToDevice, p.bytes, datapath.Cursor{Ref: &p.ref, Layout: &p.layout, Position: p.position})
+	}
+	s.env.SubmitBatch(st.device, &st.batch)
+}
+
+func (s *Stager) stageDone(st *stage, err *fault.Error) {
+	for i := range st.portions {
+		p := &st.portions[i]
+		if err != nil {
+			p.peer.Reject(p.item, err)
+		}
+		p.ref.Release()
+	}
+	for _, held := range st.held {
+		s.env.Unhold(held.peer, held.item, nil)
+	}
+	st.used, st.portions, st.held, st.batch.Transfers = 0, st.portions[:0], st.held[:0], st.batch.Transfers[:0]
+	s.free = append(s.free, st)
+	s.resumePeers()
+}
+
+func (s *Stager) resumePeers() {
+	for _, peer := range s.paused {
+		peer.Resume()
+	}
+	s.paused = s.paused[:0]
+}
