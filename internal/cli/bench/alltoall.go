@@ -3,7 +3,6 @@ package bench
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/sluice/sluice/runtime"
@@ -70,8 +69,8 @@ func (b Alltoall) part(memory []byte, rank int) []byte {
 
 func (b Alltoall) check(in []byte, self, ranks int, p phase) error {
 	for from := range ranks {
-		if !(pattern{from, self, p.number}).matches(b.part(in, from)) {
-			return fmt.Errorf("the %d B copies from rank %d did not arrive intact", b.Size, from)
+		if err := (pattern{from, self, p.number}).verify(b.part(in, from), b.Size); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -15,16 +15,16 @@ func TestRateIsPerSender(t *testing.T) {
 func TestPatternNoticesWrongData(t *testing.T) {
 	right, memory := pattern{sender: 1, receiver: 2, phase: 1}, make([]byte, 120_001)
 	right.fill(memory)
-	if !right.matches(memory) {
+	if right.verify(memory, 1) != nil {
 		t.Fatal("the right data failed")
 	}
 	for _, wrong := range []pattern{{2, 2, 1}, {1, 1, 1}, {1, 2, 0}} {
-		if wrong.matches(memory) {
+		if wrong.verify(memory, 1) == nil {
 			t.Errorf("the data of %+v passed for %+v", right, wrong)
 		}
 	}
 	memory[len(memory)-1]++
-	if right.matches(memory) {
+	if right.verify(memory, 1) == nil {
 		t.Error("a wrong last byte passed")
 	}
 }

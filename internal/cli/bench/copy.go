@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/sluice/sluice/runtime"
@@ -51,10 +50,7 @@ func (b Copy) Run(ctx context.Context, rt *runtime.Runtime, duration time.Durati
 	}
 	if sendsInRing(rt, previous) {
 		t.check = func(p phase, _ []sample) error {
-			if !(pattern{previous, rt.Rank(), p.number}).matches(dst.elements) {
-				return fmt.Errorf("the %d B copies from rank %d did not arrive intact", b.Size, previous)
-			}
-			return nil
+			return pattern{previous, rt.Rank(), p.number}.verify(dst.elements, b.Size)
 		}
 	}
 	release := func() error { return nil }

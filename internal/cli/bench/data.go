@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 
@@ -103,13 +104,14 @@ func (p pattern) fill(memory []byte) {
 	_, _ = p.stream().Read(memory) // It never fails.
 }
 
-func (p pattern) matches(memory []byte) bool {
+// verify returns an error unless memory holds the pattern. size is the size of the copies that wrote it.
+func (p pattern) verify(memory []byte, size int) error {
 	stream, want := p.stream(), make([]byte, 64<<10)
 	for part := range slices.Chunk(memory, len(want)) {
 		_, _ = stream.Read(want[:len(part)]) // It never fails.
 		if !bytes.Equal(part, want[:len(part)]) {
-			return false
+			return fmt.Errorf("the %d B copies from rank %d did not arrive intact", size, p.sender)
 		}
 	}
-	return true
+	return nil
 }

@@ -52,12 +52,7 @@ func (b Fanout) Run(ctx context.Context, rt *runtime.Runtime, duration time.Dura
 			return s, err
 		}
 	} else {
-		t.check = func(p phase, _ []sample) error {
-			if !(pattern{phase: p.number}).matches(buffers.elements) {
-				return fmt.Errorf("the %d B copies from rank 0 did not arrive intact", b.Size)
-			}
-			return nil
-		}
+		t.check = func(p phase, _ []sample) error { return pattern{phase: p.number}.verify(buffers.elements, b.Size) }
 	}
 	samples, err := t.run(ctx, rt, duration)
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice/sluice/gpu"
 	"github.com/sluice/sluice/internal/gpu/device"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 func TestACaptureSurvivesEveryCallOfADevice(t *testing.T) {
@@ -18,17 +19,17 @@ func TestACaptureSurvivesEveryCallOfADevice(t *testing.T) {
 	app.BeginCapture(capturing)
 
 	d, host := r.driver.Start(1, device.Options{}), r.host(4096)
-	must(t, errors.Join(d.Ready(), d.Reach(r.Device), d.Pin(host)))
+	testenv.Check(t, errors.Join(d.Ready(), d.Reach(r.Device), d.Pin(host)))
 	block, err := d.Alloc(noSlabBytes)
-	must(t, err)
-	must(t, d.RawCopy(block.Pointer, gpu.HostPointer(host), 8, 1))
+	testenv.Check(t, err)
+	testenv.Check(t, d.RawCopy(block.Pointer, gpu.HostPointer(host), 8, 1))
 	done := make(chan error, 3)
 	d.Free(block, func() { done <- nil })
 	d.Unpin(host, func() { done <- nil })
-	must(t, r.Follow(other, func(err error) { done <- err }))
-	must(t, errors.Join(<-done, <-done, <-done, d.Close(t.Context())))
+	testenv.Check(t, r.Follow(other, func(err error) { done <- err }))
+	testenv.Check(t, errors.Join(<-done, <-done, <-done, d.Close(t.Context())))
 
-	must(t, app.EndCapture(capturing))
+	testenv.Check(t, app.EndCapture(capturing))
 	if r.control.CaptureIsRelaxed() {
 		t.Error("the application's thread was left in relaxed mode")
 	}
@@ -37,8 +38,8 @@ func TestACaptureSurvivesEveryCallOfADevice(t *testing.T) {
 func TestTheApplicationsCodeKeepsItsCaptureMode(t *testing.T) {
 	r := newFixture(t)
 	var inTask, afterCall bool
-	must(t, r.Run(func(gpu.Stream) { inTask = r.control.CaptureIsRelaxed() }, func(gpu.Stream) {}))
-	must(t, r.Relaxed(func() error {
+	testenv.Check(t, r.Run(func(gpu.Stream) { inTask = r.control.CaptureIsRelaxed() }, func(gpu.Stream) {}))
+	testenv.Check(t, r.Relaxed(func() error {
 		err := r.CheckStream(0)
 		afterCall = r.control.CaptureIsRelaxed()
 		return err

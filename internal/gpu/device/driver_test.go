@@ -11,6 +11,7 @@ import (
 
 	"github.com/sluice/sluice/internal/gpu/device"
 	"github.com/sluice/sluice/internal/testing/gputest"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 func wantUnavailable(t *testing.T, library string, parts ...string) {
@@ -27,7 +28,7 @@ func TestOpenSaysWhyThereIsNoGPU(t *testing.T) {
 		old := gputest.Library(t) + ".old"
 		gcc := exec.CommandContext(t.Context(), "gcc", "-shared", "-fPIC", "-o", old, "-x", "c", "-")
 		gcc.Stdin = strings.NewReader("int cuInit(unsigned flags) { return 0; }")
-		must(t, gcc.Run())
+		testenv.Check(t, gcc.Run())
 		wantUnavailable(t, old, "lacks cuDriverGetVersion")
 	})
 	t.Run("no device", func(t *testing.T) {
@@ -61,16 +62,16 @@ func TestOpenFindsTheDefaultLibrary(t *testing.T) {
 		return
 	}
 	driver, err := device.Open("", noSensors)
-	must(t, err)
+	testenv.Check(t, err)
 	d := driver.Start(2, device.Options{})
 	info, err := driver.Describe(2)
-	must(t, errors.Join(err, d.Ready()))
+	testenv.Check(t, errors.Join(err, d.Ready()))
 	if driver.Count() != 3 || d.Ordinal() != 2 || info.Name != "Stand-in GPU" {
 		t.Errorf("opened GPU %d of %d, named %q", d.Ordinal(), driver.Count(), info.Name)
 	}
 	_, err = d.Alloc(1001)
 	wantError(t, err, "1000 of 1000 free")
-	must(t, d.Close(t.Context()))
+	testenv.Check(t, d.Close(t.Context()))
 }
 
 func TestDeviceOrdinalIsChecked(t *testing.T) {
@@ -78,7 +79,7 @@ func TestDeviceOrdinalIsChecked(t *testing.T) {
 	for _, ordinal := range []int{-1, 2} {
 		d := r.driver.Start(ordinal, device.Options{})
 		wantError(t, d.Ready(), fmt.Sprintf("gpu%d: it does not exist", ordinal), "2 GPUs")
-		must(t, d.Close(t.Context()))
+		testenv.Check(t, d.Close(t.Context()))
 	}
 }
 
@@ -89,7 +90,7 @@ func TestFailedStartLeaksNothing(t *testing.T) {
 			r.control.FailCall(call, 2, 0)
 			d := r.driver.Start(1, device.Options{})
 			wantError(t, d.Ready(), "gpu1: "+strings.TrimSuffix(call, "_v2")+": CUDA_ERROR_OUT_OF_MEMORY (2)")
-			must(t, d.Close(t.Context()))
+			testenv.Check(t, d.Close(t.Context()))
 		})
 	}
 }
@@ -98,10 +99,10 @@ func TestDevicesShareAGPU(t *testing.T) {
 	r := newFixture(t)
 	second := r.open(0)
 	_, err := second.Alloc(64)
-	must(t, err)
+	testenv.Check(t, err)
 	p := r.alloc(64)
-	must(t, second.Close(t.Context()))
-	must(t, <-r.submit(upload(p, r.host(64))))
+	testenv.Check(t, second.Close(t.Context()))
+	testenv.Check(t, <-r.submit(upload(p, r.host(64))))
 }
 
 func TestLibrariesAreIndependent(t *testing.T) {
@@ -114,7 +115,7 @@ func TestLibrariesAreIndependent(t *testing.T) {
 func TestManyLoadsLeakNothing(t *testing.T) {
 	count := func(dir string) int {
 		entries, err := os.ReadDir(dir)
-		must(t, err)
+		testenv.Check(t, err)
 		return len(entries)
 	}
 	const loads = 100
@@ -123,7 +124,7 @@ func TestManyLoadsLeakNothing(t *testing.T) {
 	for range loads {
 		r := newFixture(t)
 		r.alloc(64)
-		must(t, r.Close(t.Context()))
+		testenv.Check(t, r.Close(t.Context()))
 	}
 	// Go keeps a few spare threads, but not one for each load.
 	if now := count("/proc/self/task"); now > threads+loads/2 {

@@ -23,7 +23,7 @@ func TestFailedBatchWaitsForItsEarlierTransfers(t *testing.T) {
 		}
 		r.control.Resume()
 		wantError(t, <-failed, "cuMemcpyDtoHAsync: CUDA_ERROR_INVALID_VALUE (1)")
-		must(t, <-next)
+		testenv.Check(t, <-next)
 	})
 }
 
@@ -35,7 +35,7 @@ func TestMemoryIsSafeWhenAnEventFails(t *testing.T) {
 			// copy is long, so that it would outlast a Done that did not wait.
 			const size = 16 << 20
 			b, err := r.open(0).Alloc(size)
-			must(t, err)
+			testenv.Check(t, err)
 			r.control.FailCall(call, 999, 0)
 			err = <-r.submit(download(r.host(size), b.Pointer))
 			if queued := r.control.Counts().Queued; queued != 0 {
@@ -55,7 +55,7 @@ func TestStickyErrorFailsEverything(t *testing.T) {
 				r.closeError = sticky
 				other := r.open(1)
 				p, host := r.alloc(64), pattern(r.host(64))
-				must(t, r.Pin(host))
+				testenv.Check(t, r.Pin(host))
 
 				r.control.Pause()
 				var results []<-chan error
@@ -75,7 +75,7 @@ func TestStickyErrorFailsEverything(t *testing.T) {
 
 				r.control.Resume()
 				_, err = other.Alloc(64)
-				must(t, err)
+				testenv.Check(t, err)
 				if host[0] == 0 {
 					t.Error("a failed batch wrote its destination afterwards")
 				}
@@ -88,7 +88,7 @@ func TestCloseFinishesWhatWasSubmitted(t *testing.T) {
 	testenv.Bubble(t, func(t *testing.T) {
 		r := newFixture(t)
 		p, host := r.alloc(64), pattern(r.host(64))
-		must(t, r.Pin(host))
+		testenv.Check(t, r.Pin(host))
 		r.control.Pause()
 		before := r.submit(download(host, p))
 		closed := make(chan error, 1)
@@ -104,7 +104,7 @@ func TestCloseFinishesWhatWasSubmitted(t *testing.T) {
 		}
 
 		r.control.Resume()
-		must(t, errors.Join(<-closed, <-before))
+		testenv.Check(t, errors.Join(<-closed, <-before))
 		if host[0] != 0 {
 			t.Error("the batch from before Close did not run")
 		}
@@ -136,6 +136,6 @@ func TestCloseGivesUpOnAStuckDriver(t *testing.T) {
 		}
 
 		r.control.Resume()
-		must(t, <-stuck)
+		testenv.Check(t, <-stuck)
 	})
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice/sluice/internal/gpu/device"
 	"github.com/sluice/sluice/internal/gpu/nvml"
 	"github.com/sluice/sluice/internal/testing/gputest"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 const (
@@ -44,12 +45,12 @@ func newFixture(tb testing.TB) *fixture {
 	r.control.Configure(2, gpuBytes)
 	var err error
 	r.driver, err = device.Open(library, noSensors)
-	must(tb, err)
+	testenv.Check(tb, err)
 	r.Device = r.driver.Start(0, device.Options{})
-	must(tb, r.Ready())
+	testenv.Check(tb, r.Ready())
 	tb.Cleanup(func() {
 		if err := r.Close(context.Background()); r.closeError == "" {
-			must(tb, err)
+			testenv.Check(tb, err)
 		} else {
 			wantError(tb, err, r.closeError)
 		}
@@ -57,7 +58,7 @@ func newFixture(tb testing.TB) *fixture {
 			tb.Errorf("left after Close: %+v", live)
 		}
 		for _, m := range r.mappings {
-			must(tb, unix.Munmap(m))
+			testenv.Check(tb, unix.Munmap(m))
 		}
 	})
 	return r
@@ -67,8 +68,8 @@ func newFixture(tb testing.TB) *fixture {
 func (r *fixture) open(ordinal int) *device.Device {
 	r.tb.Helper()
 	d := r.driver.Start(ordinal, device.Options{})
-	must(r.tb, d.Ready())
-	r.tb.Cleanup(func() { must(r.tb, d.Close(context.Background())) })
+	testenv.Check(r.tb, d.Ready())
+	r.tb.Cleanup(func() { testenv.Check(r.tb, d.Close(context.Background())) })
 	return d
 }
 
@@ -76,7 +77,7 @@ func (r *fixture) open(ordinal int) *device.Device {
 func (r *fixture) host(bytes int) []byte {
 	r.tb.Helper()
 	m, err := unix.Mmap(-1, 0, bytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
-	must(r.tb, err)
+	testenv.Check(r.tb, err)
 	r.mappings = append(r.mappings, m)
 	return m
 }
@@ -84,7 +85,7 @@ func (r *fixture) host(bytes int) []byte {
 func (r *fixture) alloc(bytes int64) gpu.Pointer {
 	r.tb.Helper()
 	p, err := r.Alloc(bytes)
-	must(r.tb, err)
+	testenv.Check(r.tb, err)
 	return p.Pointer
 }
 
@@ -115,13 +116,6 @@ func pattern(b []byte) []byte {
 		b[i] = byte(1 + i%251)
 	}
 	return b
-}
-
-func must(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatal(err)
-	}
 }
 
 func wantError(tb testing.TB, err error, parts ...string) {

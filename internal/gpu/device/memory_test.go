@@ -9,13 +9,14 @@ import (
 
 	"github.com/sluice/sluice/gpu"
 	"github.com/sluice/sluice/internal/gpu/device"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 func TestAllocIsZeroed(t *testing.T) {
 	r := newFixture(t)
 	for _, size := range []int{1, 7200, 1<<20 + 3} {
 		got := pattern(r.host(size))
-		must(t, <-r.submit(download(got, r.alloc(int64(size)))))
+		testenv.Check(t, <-r.submit(download(got, r.alloc(int64(size)))))
 		if !bytes.Equal(got, make([]byte, size)) {
 			t.Errorf("a new allocation of %d bytes is not all zeros", size)
 		}
@@ -26,7 +27,7 @@ func TestOffsetsBeyond4GiB(t *testing.T) {
 	r := newFixture(t)
 	p := r.alloc(5 << 30)
 	src, high, low := pattern(r.host(64)), r.host(64), r.host(64)
-	must(t, <-r.submit(upload(p+1<<32, src), download(high, p+1<<32), download(low, p)))
+	testenv.Check(t, <-r.submit(upload(p+1<<32, src), download(high, p+1<<32), download(low, p)))
 	if !bytes.Equal(high, src) || low[0] != 0 {
 		t.Errorf("read %x at 4 GiB and %x at 0", high, low)
 	}
@@ -57,7 +58,7 @@ func TestAllocWaitsForPendingFrees(t *testing.T) {
 	for range 20 {
 		for _, size := range []int64{64, gpuBytes} {
 			b, err := r.Alloc(size)
-			must(t, err)
+			testenv.Check(t, err)
 			r.Free(b, nil)
 		}
 	}
@@ -68,7 +69,7 @@ func TestSmallBlocksShareAllocationsWithoutOverlap(t *testing.T) {
 	blocks := map[gpu.Pointer]device.Block{}
 	for range 1000 {
 		b, err := r.Alloc(7200)
-		must(t, err)
+		testenv.Check(t, err)
 		if _, taken := blocks[b.Pointer&^8191]; taken {
 			t.Fatalf("%#x was given out twice", b.Pointer)
 		}
@@ -91,12 +92,12 @@ func TestSmallBlocksShareAllocationsWithoutOverlap(t *testing.T) {
 func TestPin(t *testing.T) {
 	r := newFixture(t)
 	pinned, pageable := r.host(8192), r.host(8192)
-	must(t, r.Pin(nil))
-	must(t, r.Pin(pinned))
+	testenv.Check(t, r.Pin(nil))
+	testenv.Check(t, r.Pin(pinned))
 	wantError(t, r.open(1).Pin(pinned), "cuMemHostRegister: CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED (712)")
 
 	p := r.alloc(8192)
-	must(t, <-r.submit(upload(p, pinned), download(pinned[100:], p), download(pageable, p)))
+	testenv.Check(t, <-r.submit(upload(p, pinned), download(pinned[100:], p), download(pageable, p)))
 	if c := r.control.Counts(); c.Pins != 1 || c.Copies != 3 || c.UnpinnedCopies != 1 {
 		t.Errorf("got %+v, want 1 pin and 3 copies, 1 of them unpinned", c)
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/gpu/device"
 	"github.com/sluice/sluice/internal/testing/gputest"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 // withNVML runs the test again in a new process, since NVML loads once. There, NVML
@@ -21,7 +22,7 @@ func withNVML(t *testing.T, omitted string, test func(*device.Driver)) {
 	const childEnv = "SLUICE_TEST_NVML"
 	if os.Getenv(childEnv) != "" {
 		driver, err := device.Open("", nil)
-		must(t, err)
+		testenv.Check(t, err)
 		test(driver)
 		return
 	}
@@ -41,13 +42,13 @@ func withNVML(t *testing.T, omitted string, test func(*device.Driver)) {
 func use(t *testing.T, driver *device.Driver, ordinal int, lost bool) snapshot.GPU {
 	t.Helper()
 	d := driver.Start(ordinal, device.Options{})
-	must(t, d.Ready())
+	testenv.Check(t, d.Ready())
 	_, err := d.Alloc(64)
-	must(t, err)
+	testenv.Check(t, err)
 	for lost && !d.Status().Lost {
 		time.Sleep(time.Millisecond)
 	}
-	must(t, d.Close(t.Context()))
+	testenv.Check(t, d.Close(t.Context()))
 	return d.Status()
 }
 
@@ -60,7 +61,7 @@ func TestCUDAAndNVMLAreMatchedByUUID(t *testing.T) {
 		}
 		// By now every look-up by UUID fails too.
 		info, err := driver.Describe(2)
-		must(t, err)
+		testenv.Check(t, err)
 		if info.UUID == lost.UUID || info.Unwatched != "" || info.NVLinks != 4 || !slices.Equal(info.Peers, []int{0, 1}) ||
 			info.PCI != "5a1c:1c:00.0" || info.NUMANode != -1 || info.MemoryBytes != 16<<30 || info.CUDAVersion != "13.2" {
 			t.Errorf("GPU 2 is %+v", info)
@@ -86,7 +87,7 @@ func TestNVMLThatLacksASymbol(t *testing.T) {
 		t.Run(symbol, func(t *testing.T) {
 			withNVML(t, symbol, func(driver *device.Driver) {
 				info, err := driver.Describe(1)
-				must(t, err)
+				testenv.Check(t, err)
 				named := strings.Contains(info.Unwatched, c.unwatched) && strings.HasSuffix(info.Unwatched, "lacks "+symbol)
 				if named != (c.unwatched != "") || info.NVLinks != c.nvLinks {
 					t.Errorf("got %+v, want %+v", info, c)

@@ -12,7 +12,7 @@ import (
 func TestAClosedPeersContextIsNotUsed(t *testing.T) {
 	r := newFixture(t)
 	peer := r.open(1)
-	must(t, peer.Close(t.Context()))
+	testenv.Check(t, peer.Close(t.Context()))
 	wantError(t, r.Reach(peer), "closed")
 	if c := r.control.Counts(); c.Refusals > 0 {
 		t.Errorf("broke the driver's rule: %s", c.LastRefusal)
@@ -27,7 +27,7 @@ func TestReachAgainWaitsUntilNeitherGPUHoldsAStream(t *testing.T) {
 		devices := []*device.Device{r.Device, r.open(1)}
 		hold := func(ordinal int) (open func()) {
 			open, err := devices[ordinal].Hold(gpu.Stream(r.control.App(ordinal).NewStream()))
-			must(t, err)
+			testenv.Check(t, err)
 			return open
 		}
 		open, reached := hold(1), make(chan error)
@@ -41,7 +41,7 @@ func TestReachAgainWaitsUntilNeitherGPUHoldsAStream(t *testing.T) {
 		synctest.Wait()
 		early := r.control.Counts().PeerEnables
 		open()
-		must(t, <-reached)
+		testenv.Check(t, <-reached)
 		if late := r.control.Counts().PeerEnables; early != 0 || late != 1 {
 			t.Errorf("access was enabled %d times while a stream was held, and %d times in all", early, late)
 		}

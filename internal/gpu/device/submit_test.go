@@ -52,7 +52,7 @@ func TestPollingBacksOffAndStops(t *testing.T) {
 			t.Errorf("a stuck batch is polled %d times a second", polls)
 		}
 		r.control.Resume()
-		must(t, <-done)
+		testenv.Check(t, <-done)
 		if polls := pollsInASecond(); polls != 0 {
 			t.Errorf("an idle device polls %d times a second", polls)
 		}
@@ -62,7 +62,7 @@ func TestPollingBacksOffAndStops(t *testing.T) {
 func TestDoneMaySubmitAndFree(t *testing.T) {
 	r := newFixture(t)
 	block, err := r.Alloc(64)
-	must(t, err)
+	testenv.Check(t, err)
 	p := block.Pointer
 	done, rounds := make(chan error), 0
 	b := &device.Batch{Transfers: []device.Transfer{upload(p, r.host(64))}}
@@ -76,7 +76,7 @@ func TestDoneMaySubmitAndFree(t *testing.T) {
 		done <- err
 	}
 	r.Submit(b)
-	must(t, <-done)
+	testenv.Check(t, <-done)
 	if c := r.control.Counts(); c.Copies != 100 || c.Events != 1 {
 		t.Errorf("%d copies with %d events, want 100 with 1", c.Copies, c.Events)
 	}
@@ -121,7 +121,7 @@ func TestConcurrentUse(t *testing.T) {
 // roundTrip returns a function that submits one reused batch and waits for it.
 func roundTrip(r *fixture) func() {
 	p, host := r.alloc(7200), r.host(7200)
-	must(r.tb, r.Pin(host))
+	testenv.Check(r.tb, r.Pin(host))
 	strided := download(host, p)
 	strided.Width, strided.Rows, strided.DstPitch, strided.SrcPitch = 120, 30, 120, 240
 	done := make(chan error)

@@ -9,16 +9,17 @@ import (
 	"github.com/sluice/sluice/gpu"
 	"github.com/sluice/sluice/internal/gpu/device"
 	"github.com/sluice/sluice/internal/testing/gputest"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 func TestTransfersMatchANaiveCopy(t *testing.T) {
 	const size = 4096
 	r := newFixture(t)
 	remote, err := r.open(1).Alloc(size)
-	must(t, err)
+	testenv.Check(t, err)
 	local, deviceSrc := r.alloc(size), r.alloc(size)
 	src, got := pattern(r.host(size)), r.host(size)
-	must(t, <-r.submit(upload(deviceSrc, src)))
+	testenv.Check(t, <-r.submit(upload(deviceSrc, src)))
 
 	rapid.Check(t, func(t *rapid.T) {
 		x := device.Transfer{
@@ -74,7 +75,7 @@ func TestRowsAreCopiedSinglyOnlyIfThePitchIsRefused(t *testing.T) {
 			r := newFixture(t)
 			packed, spread := r.alloc(rows*width), r.alloc(rows*test.pitch)
 			src, got := pattern(r.host(rows*width)), r.host(rows*width)
-			must(t, <-r.submit(upload(packed, src), device.Transfer{
+			testenv.Check(t, <-r.submit(upload(packed, src), device.Transfer{
 				Kind: device.DeviceToDevice, Dst: spread, Src: packed,
 				Width: width, Rows: rows, DstPitch: test.pitch, SrcPitch: width,
 			}))
@@ -82,7 +83,7 @@ func TestRowsAreCopiedSinglyOnlyIfThePitchIsRefused(t *testing.T) {
 				t.Errorf("%d copies and %d refusals, want %d and %d", c.Copies-1, c.RefusedCopies, test.copies, test.refused)
 			}
 			for row := range int64(rows) {
-				must(t, <-r.submit(download(got[row*width:][:width], spread+gpu.Pointer(row*test.pitch))))
+				testenv.Check(t, <-r.submit(download(got[row*width:][:width], spread+gpu.Pointer(row*test.pitch))))
 			}
 			if !bytes.Equal(got, src) {
 				t.Errorf("got %x, want %x", got, src)
@@ -112,6 +113,6 @@ func TestBadTransfersMoveNothing(t *testing.T) {
 	if c := r.control.Counts(); c.Copies != 0 {
 		t.Errorf("%d copies reached the stream", c.Copies)
 	}
-	must(t, <-r.submit())
-	must(t, <-r.submit(upload(p, host[:64])))
+	testenv.Check(t, <-r.submit())
+	testenv.Check(t, <-r.submit(upload(p, host[:64])))
 }

@@ -53,7 +53,7 @@ func Released(memory []byte) Event {
 func Count(t *testing.T, e Event) int {
 	t.Helper()
 	events, err := os.ReadFile(os.Getenv(eventsEnv))
-	check(t, err)
+	testenv.Check(t, err)
 	return strings.Count(string(events), string(e)+"\n")
 }
 
@@ -89,16 +89,16 @@ func standIn(t *testing.T, install Install) []string {
 	dir := t.TempDir()
 	// The stand-in takes the real library's name, so a copy of the real library is renamed.
 	image, err := os.ReadFile(install.library(t, "libucp.so.0"))
-	check(t, err)
+	testenv.Check(t, err)
 	renamed := filepath.Join(dir, "libucq.so.0")
-	check(t, os.WriteFile(renamed, bytes.ReplaceAll(image, []byte("libucp.so.0\x00"), []byte("libucq.so.0\x00")), 0o600))
+	testenv.Check(t, os.WriteFile(renamed, bytes.ReplaceAll(image, []byte("libucp.so.0\x00"), []byte("libucq.so.0\x00")), 0o600))
 	return []string{install.replaceLibucp(t, dir, standInSource, renamed), newEventsFile(t)}
 }
 
 // newEventsFile creates the file for the stand-in's events, and returns the variable that names it.
 func newEventsFile(t *testing.T) string {
 	path := filepath.Join(t.TempDir(), "events")
-	check(t, os.WriteFile(path, nil, 0o600))
+	testenv.Check(t, os.WriteFile(path, nil, 0o600))
 	return eventsEnv + "=" + path
 }
 
@@ -128,11 +128,4 @@ func (i Install) library(t *testing.T, name string) string {
 	}
 	t.Fatalf("there is no %s under %s", name, i.Prefix)
 	return ""
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

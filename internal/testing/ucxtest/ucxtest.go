@@ -63,7 +63,7 @@ func inChild(t *testing.T, moreEnv func(*testing.T, Install) []string, f func(*t
 	name := t.Name()
 	Each(t, func(t *testing.T, install Install) {
 		program, err := os.Executable()
-		check(t, err)
+		testenv.Check(t, err)
 		child := exec.CommandContext(t.Context(), program, "-test.v", "-test.timeout=3m", "-test.run=^"+name+"$")
 		child.Env = slices.Concat(os.Environ(), install.Env(), moreEnv(t, install),
 			[]string{childEnv + "=" + install.Prefix, "GORACE=" + os.Getenv("GORACE") + " atexit_sleep_ms=0"})
