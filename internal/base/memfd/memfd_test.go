@@ -4,21 +4,18 @@ import (
 	"os"
 	"testing"
 
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"golang.org/x/sys/unix"
 )
 
 func TestSharedFile(t *testing.T) {
 	page := int64(os.Getpagesize())
 	fd, err := Create("test", 2*page)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	defer func() { _ = unix.Close(fd) }()
 	mapAt := func(offset, bytes int64) []byte {
 		memory, err := Map(fd, offset, bytes)
-		if err != nil {
-			t.Fatal(err)
-		}
+		testenv.Check(t, err)
 		t.Cleanup(func() { Unmap(memory) })
 		return memory
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice/sluice/internal/job/rendezvous"
 	"github.com/sluice/sluice/internal/observe/journal"
 	"github.com/sluice/sluice/internal/observe/status"
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -45,18 +46,14 @@ func TestOnlyAJobThatStandsStillIsExplained(t *testing.T) {
 func TestSecondSignalDoesNotWaitForTheDiagnosis(t *testing.T) {
 	id := fmt.Sprintf("t%d", os.Getpid())
 	silent, err := net.Listen("unix", fmt.Sprintf("@sluice-status-1 %d %s 0 1", os.Geteuid(), id))
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	defer func() { _ = silent.Close() }()
 	// The second round shows that the launcher has read the job's ID.
 	l := job{Ranks: 1, Script: `exec "$SELF" rank catch init=` + id + ` join say=ready signal hang`}.start(t)
 	l.expect(1, "ready")
 	l.signal(unix.SIGINT)
 	query, err := silent.Accept()
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	defer func() { _ = query.Close() }()
 	l.signal(unix.SIGTERM)
 	l.exits(130)
@@ -64,9 +61,7 @@ func TestSecondSignalDoesNotWaitForTheDiagnosis(t *testing.T) {
 
 func TestInterruptNamesTheRankThatInitWaitsFor(t *testing.T) {
 	s, err := rendezvous.Listen(2, 1)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	defer func() { _ = s.Close() }()
 	wantText(t, diagnose(s), "")
 	for _, variable := range s.Env(0) {
@@ -74,9 +69,7 @@ func TestInterruptNamesTheRankThatInitWaitsFor(t *testing.T) {
 		t.Setenv(name, value)
 	}
 	waiting, err := rendezvous.Detect(t.Context(), os.Getenv)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	defer func() { _ = waiting.Launcher.Close() }()
 	go func() { _, _ = waiting.Launcher.Exchange(t.Context(), nil, false) }()
 	eventually(t, "the wait has lasted", func() bool { return diagnose(s) != "" })

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/internal/base/proc"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 const (
@@ -135,9 +136,7 @@ func withStdin(f *os.File) func(*exec.Cmd) { return func(cmd *exec.Cmd) { cmd.St
 func newPipe(t *testing.T) (r, w *os.File) {
 	t.Helper()
 	r, w, err := os.Pipe()
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	t.Cleanup(func() { closeAll(r, w) })
 	return r, w
 }

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 )
@@ -25,9 +26,7 @@ func startMergerTest(t *testing.T, lineBytes int, periods timing) *mergerTest {
 	m.merger = &merger{out: &m.out, timing: periods, lineBytes: lineBytes}
 	for range 2 {
 		pipe, end, err := newRankPipe()
-		if err != nil {
-			t.Fatal(err)
-		}
+		testenv.Check(t, err)
 		m.ranks = append(m.ranks, end)
 		m.relays.Go(func() { m.merger.relay(pipe) })
 	}

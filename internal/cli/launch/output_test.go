@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"golang.org/x/sys/unix"
 )
 
@@ -72,9 +73,7 @@ func TestNewlineIsAddedOnlyBeforeSluiceMessages(t *testing.T) {
 
 func TestPipeHeldOutsideTheJobStillEnds(t *testing.T) {
 	pipe, writeEnd, err := newRankPipe()
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	defer closeAll(pipe.file, writeEnd)
 	_, _ = writeEnd.WriteString("last words")
 	go pipe.finish()

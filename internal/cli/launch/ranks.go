@@ -131,7 +131,7 @@ func (s *rankSet) signal(ranks []int, sig syscall.Signal) {
 
 // handling reports whether some process in a rank's group has a handler for sig.
 func (s *rankSet) handling(sig syscall.Signal) bool {
-	return slices.ContainsFunc(descendants(), func(p proc.Process) bool {
+	return slices.ContainsFunc(proc.Family(isChild), func(p proc.Process) bool {
 		return p.Catches(sig) && slices.Contains(s.pids, p.Group)
 	})
 }

@@ -64,11 +64,11 @@ func reapChildren(ended func(pid int, status unix.WaitStatus)) (childless bool) 
 func killDescendants() error {
 	children := catch(unix.SIGCHLD)
 	defer signal.Stop(children)
-	self, began := os.Getpid(), time.Now()
+	began := time.Now()
 	for !reapChildren(func(int, unix.WaitStatus) {}) {
 		var remaining []int
 		for _, p := range proc.All() {
-			if p.Parent == self {
+			if isChild(p) {
 				send(p.PID, unix.SIGKILL)
 				remaining = append(remaining, p.PID)
 			}
@@ -85,25 +85,23 @@ func killDescendants() error {
 }
 
 // signalDescendants signals every descendant, including those that have left their rank's process group.
-func signalDescendants(sig syscall.Signal) { signalAll(descendants, sig) }
+func signalDescendants(sig syscall.Signal) { signalFamily(isChild, sig) }
 
 // killSession is the main process's last resort if both helpers die at once. It misses only processes that have both
 // left the session and lost their parent.
 func killSession(session int) {
-	signalAll(func() []proc.Process {
-		// The session's leader is the guard. If it is alive, it is running killDescendants, which misses nothing.
-		return proc.Family(func(p proc.Process) bool { return p.Session == session && p.PID != session })
-	}, unix.SIGKILL)
+	// The session's leader is the guard. If it is alive, it is running killDescendants, which misses nothing.
+	signalFamily(func(p proc.Process) bool { return p.Session == session && p.PID != session }, unix.SIGKILL)
 }
 
-// signalAll signals the listed processes, and repeats until the list has no new ones, to catch those that were forked
-// meanwhile. It limits the passes because a running job may never stop forking.
-func signalAll(list func() []proc.Process, sig syscall.Signal) {
+// signalFamily signals the processes that match, and their descendants. It repeats until it finds no new ones, to catch
+// those that were forked meanwhile. It limits the passes because a running job may never stop forking.
+func signalFamily(match func(proc.Process) bool, sig syscall.Signal) {
 	const maxPasses = 8
 	signalled := map[int]bool{}
 	for range maxPasses {
 		before := len(signalled)
-		for _, p := range list() {
+		for _, p := range proc.Family(match) {
 			if !signalled[p.PID] {
 				signalled[p.PID] = true
 				send(p.PID, sig)
@@ -115,7 +113,4 @@ func signalAll(list func() []proc.Process, sig syscall.Signal) {
 	}
 }
 
-func descendants() []proc.Process {
-	self := os.Getpid()
-	return proc.Family(func(p proc.Process) bool { return p.Parent == self })
-}
+func isChild(p proc.Process) bool { return p.Parent == os.Getpid() }

@@ -5,14 +5,14 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 func mustParseLevels(t *testing.T, spec string) Levels {
 	t.Helper()
 	levels, err := ParseLevels(Levels{}, spec)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	return levels
 }
 

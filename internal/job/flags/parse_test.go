@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 // An input gives Parse its three sources.
@@ -23,9 +25,7 @@ func (in input) parse() (Result, error) {
 func (in input) mustParse(t *testing.T) Result {
 	t.Helper()
 	result, err := in.parse()
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	return result
 }
 
@@ -175,9 +175,7 @@ func TestNotice(t *testing.T) {
 
 func TestLevelsAddUpAcrossSources(t *testing.T) {
 	base, err := ParseLevels(Levels{}, "net=debug,task=1")
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	in := input{options: func(s *Settings) { s.Levels = base }, env: "-level dma=info", args: "-level error"}
 	levels := in.mustParse(t).Settings.Levels
 	for category, want := range map[string]slog.Level{
@@ -193,9 +191,7 @@ func TestResultSharesNothingWithInput(t *testing.T) {
 	base := defaultsWith(func(s *Settings) { s.GPUIDs, s.Networks = []int{1}, []string{TCP} })
 	args := []string{"--", "a"}
 	got, err := Parse(base, "", args)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	got.Settings.GPUIDs[0], got.Settings.Networks[0], got.Rest[0] = 9, "changed", "changed"
 	if base.GPUIDs[0] != 1 || base.Networks[0] != TCP || args[0] != "--" {
 		t.Errorf("changing the result changed the input: %+v, %q", base, args)

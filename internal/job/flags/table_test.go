@@ -5,13 +5,13 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 func TestReferenceNamesEveryFlag(t *testing.T) {
 	data, err := os.ReadFile("../../../docs/flags.md")
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	// A table cell has to escape the bar in 0|1.
 	reference := strings.ReplaceAll(string(data), `\|`, "|")
 	var wanted []string

@@ -64,7 +64,8 @@ func (j *Job) Introduce(ctx context.Context, hosts string) (err error) {
 		rootInfo = string(newSecret()) + "," + l.sockets.Addr()
 	}
 	progressOf(ctx).enterText(l.rank, "waiting for "+l.channel.WaitsFor())
-	if rootInfo, err = l.channel.Broadcast(ctx, rootInfo); err != nil {
+	rootInfo, err = l.channel.Broadcast(ctx, rootInfo)
+	if err != nil {
 		return err
 	}
 	secret, addrs, ok := strings.Cut(rootInfo, ",")
@@ -72,7 +73,8 @@ func (j *Job) Introduce(ctx context.Context, hosts string) (err error) {
 		return fmt.Errorf("%s did not pass on what rank 0 gave it", j.Origin)
 	}
 	j.Secret = []byte(secret + l.token)
-	l.secret, l.listening = j.Secret, true
+	l.secret = j.Secret
+	l.listening = true
 	l.listen = func() (*transport.Sockets, error) { return l.sockets, nil }
 	l.locate = func(context.Context) ([]string, error) { return strings.Split(addrs, ","), nil }
 	return nil

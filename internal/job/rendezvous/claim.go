@@ -37,7 +37,7 @@ func Claim(getenv func(string) string) error {
 	if err != nil {
 		return nil //nolint:nilerr // Init reports the shortage when it next opens something.
 	}
-	if err = unix.Bind(fd, address); err == nil {
+	if err := unix.Bind(fd, address); err == nil {
 		// This socket never accepts, but the kernel still tells a connecting process who is listening.
 		_ = unix.Listen(fd, unix.SOMAXCONN)
 		claimed.Store(address.Name, true)
@@ -71,7 +71,7 @@ func claimAddress(kind *launcherKind, getenv environ) *unix.SockaddrUnix {
 // user, or has exited and left the socket to a forked child.
 func holderOf(fd int, address *unix.SockaddrUnix) string {
 	const unknown = "another process"
-	if unix.Connect(fd, address) != nil {
+	if err := unix.Connect(fd, address); err != nil {
 		return unknown // It is about to listen, or its backlog is full.
 	}
 	peer, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 const srun = "SLURM_PROCID=1 SLURM_NTASKS=4 SLURM_STEP_NUM_TASKS=4 SLURM_STEP_NODELIST=n[1-2] SLURM_JOB_ID=7 SLURM_STEP_ID=0 "
@@ -45,7 +47,7 @@ func TestLauncherIsRecognized(t *testing.T) {
 
 func TestStepsThatShareATokenAreDifferentJobs(t *testing.T) {
 	secret := func(step string) []byte {
-		return must(Detect(t.Context(), getenvOf(strings.Fields(srun+"SLUICE_TOKEN=t SLURM_STEP_ID="+step)...))).Secret
+		return testenv.Must(Detect(t.Context(), getenvOf(strings.Fields(srun+"SLUICE_TOKEN=t SLURM_STEP_ID="+step)...))).Secret
 	}
 	if bytes.Equal(secret("0"), secret("1")) {
 		t.Error("two steps have one secret")

@@ -99,7 +99,8 @@ func (j *Job) useRootHost(host string, ports *rootPorts) {
 }
 
 func rankAndSize(getenv environ, rankName, sizeName string) (rank, size int, err error) {
-	if size, err = intVariable(getenv, sizeName, 1, MaxRanks); err == nil {
+	size, err = intVariable(getenv, sizeName, 1, MaxRanks)
+	if err == nil {
 		rank, err = intVariable(getenv, rankName, 0, size-1)
 	}
 	return rank, size, err

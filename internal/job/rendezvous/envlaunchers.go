@@ -91,7 +91,7 @@ func (c envOnlyLauncher) join(_ context.Context, getenv environ) (Job, error) {
 	job := Job{Rank: rank, Size: size, Node: getenv(envNode), Origin: c.name, Secret: []byte(token + " " + getenv(c.job))}
 	if root == "" {
 		job.useRootHost(host, portsOf(getenv(c.job)))
-	} else if err = job.useRootAddress(root); err != nil {
+	} else if err := job.useRootAddress(root); err != nil {
 		return Job{}, fmt.Errorf("%w: %w", ErrEnvironment, err)
 	}
 	return job, nil
@@ -102,10 +102,12 @@ func (c envOnlyLauncher) explain(rank, size int, needsToken, needsRoot bool) err
 	var lacks, settings []string
 	where := "first run this, and give every node the same value"
 	if needsToken {
-		lacks, settings = append(lacks, "distribute the job's secret"), append(settings, tokenSetting)
+		lacks = append(lacks, "distribute the job's secret")
+		settings = append(settings, tokenSetting)
 	}
 	if needsRoot {
-		lacks, settings = append(lacks, "say where rank 0 is"), append(settings, envRoot+"=$(hostname):7070")
+		lacks = append(lacks, "say where rank 0 is")
+		settings = append(settings, envRoot+"=$(hostname):7070")
 		where = "first run this on the node on which rank 0 will run"
 	}
 	if c.pmiAdvice != "" {

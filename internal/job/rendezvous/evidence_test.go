@@ -4,17 +4,15 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 func TestLauncherKeepsTheFirstEvidenceOfTheLatestJobs(t *testing.T) {
 	s, err := Listen(1, 1)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	job, err := Detect(t.Context(), getenvOf(s.Env(0)...))
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	large := strings.Repeat("x", 4*maxBodyBytes)
 	for id := range keptJobs + 1 {
 		for _, body := range []string{large, "later"} {

@@ -122,7 +122,8 @@ func (c *serverConn) handshake() (rank int, ok bool) {
 	if err := auth.Authenticate(c.conn, s.secret, p.encode(), false); err != nil {
 		return 0, false
 	}
-	if !s.admit(c) {
+	admitted := s.admit(c)
+	if !admitted {
 		return 0, false
 	}
 	_, err := c.conn.Write(accept)

@@ -38,10 +38,10 @@ func (l *localLauncher) Exchange(ctx context.Context, addrs []byte, _ bool) ([][
 		return nil, err
 	}
 	done := make(chan outcome, 1)
-	s := &waiter{rank: l.rank, addrs: bytes.Clone(addrs), notify: func(o outcome) { done <- o }}
-	l.round.join(s)
+	w := &waiter{rank: l.rank, addrs: bytes.Clone(addrs), notify: func(o outcome) { done <- o }}
+	l.round.join(w)
 	progressOf(ctx).enter(l.rank, func() (string, bool) {
-		absent, warns := l.round.ask(s)
+		absent, warns := l.round.ask(w)
 		// A rank 0 that runs the Server always warns, because only it can describe the Server's connections.
 		return waitingFor(absent) + l.connsText(), absent != "" && (warns || l.describeConns != nil)
 	})
@@ -50,7 +50,7 @@ func (l *localLauncher) Exchange(ctx context.Context, addrs []byte, _ bool) ([][
 	select {
 	case o = <-done:
 	case <-ctx.Done():
-		l.round.giveUp(s)
+		l.round.giveUp(w)
 		o = <-done
 		if o.err != nil {
 			o.err = fmt.Errorf("%w%s", o.err, l.connsText())
@@ -90,16 +90,16 @@ type Guest struct {
 	Stderr io.Writer
 }
 
-type embeddedKey struct{}
+type guestKey struct{}
 
 // WithGuest returns a context that makes runtime.Init start the given rank. Passing the rank in the context
 // keeps it out of the public API.
 func WithGuest(ctx context.Context, rank Guest) context.Context {
-	return context.WithValue(ctx, embeddedKey{}, rank)
+	return context.WithValue(ctx, guestKey{}, rank)
 }
 
 // GuestOf returns the rank that the context carries, if it has one.
 func GuestOf(ctx context.Context) (Guest, bool) {
-	rank, ok := ctx.Value(embeddedKey{}).(Guest)
+	rank, ok := ctx.Value(guestKey{}).(Guest)
 	return rank, ok
 }

@@ -9,7 +9,7 @@
 //     make a Job without a launcher.
 //  3. Under PMI-1, PMIx or an application's all-gather, rank 0 broadcasts the job's secret and its own
 //     addresses (bootstrap.go). Otherwise both come from the environment.
-//  4. The rank connects to the Server (client.go; root.go, ports.go and findroot.go if that is at rank 0),
+//  4. The rank connects to the Server (client.go; root.go and findroot.go if that is at rank 0),
 //     and both ends authenticate themselves (handshake.go).
 //  5. The Server (server.go, serverconn.go, protocol.go) collects every rank's addresses and sends them
 //     to all ranks (round.go).
@@ -31,15 +31,14 @@ import (
 )
 
 const (
-	// JournalTime is the longest that a rank waits for its journal, after it has told the
-	// launcher of a verdict and before it says that the verdict is fatal.
+	// JournalTime is the longest that a rank spends writing its journal, between reporting a verdict to the launcher
+	// and reporting that the verdict is fatal.
 	JournalTime = 10 * time.Second
 
 	// maxAddrsBytes is the size limit on the encoded addresses that one rank passes to Exchange.
 	maxAddrsBytes = 4 << 10
 
-	// MaxRanks is the largest job that a [Server] takes. It keeps every message
-	// that lists ranks within one frame.
+	// MaxRanks is the size of the largest job. It keeps every message that lists ranks within one frame.
 	MaxRanks = 4096
 )
 
@@ -49,8 +48,7 @@ var errClosed = errors.New("the connection to the launcher has been closed")
 type Job struct {
 	Rank, Size int
 
-	// Node is empty, or the group that -nodes put this rank in. Ranks whose
-	// Node differs treat each other as separate hosts.
+	// Node is empty, or the group in which -nodes put this rank. Ranks of different groups act as separate hosts.
 	Node string
 
 	// Origin names the launcher, for messages. It is empty for a job in one process.
@@ -102,22 +100,17 @@ type Launcher interface {
 	// launcher has reported that. It never blocks.
 	Fate(rank int) (string, bool)
 
-	// Close fails a waiting Exchange, and leaves no goroutine or descriptor.
-	// Calling it again does nothing.
+	// Close fails a waiting Exchange, and leaves no goroutine or descriptor. Calling it again does nothing.
 	Close() error
 }
 
-// nodeOf returns which of the groups of `sluice run -nodes` a rank is in. The groups are contiguous blocks of
-// ranks whose sizes differ by at most one.
-func nodeOf(rank, size, nodes int) int {
-	return rank * min(nodes, size) / size
-}
-
+// nodeName returns the name of the group of `sluice run -nodes` that a rank is in. The groups are contiguous blocks
+// of ranks whose sizes differ by at most one.
 func nodeName(rank, size, nodes int) string {
 	if nodes <= 1 {
 		return ""
 	}
-	return "node" + strconv.Itoa(nodeOf(rank, size, nodes))
+	return "node" + strconv.Itoa(rank*min(nodes, size)/size)
 }
 
 // newSecret returns random text, which can be put in an environment variable without encoding.

@@ -3,6 +3,7 @@ package rendezvous
 import (
 	"errors"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 )
@@ -67,7 +68,8 @@ func TestNodesAreEvenBlocks(t *testing.T) {
 			var of []int
 			counts := make([]int, nodes)
 			for rank := range size {
-				of = append(of, nodeOf(rank, size, nodes))
+				node, _ := strconv.Atoi(strings.TrimPrefix(nodeName(rank, size, nodes), "node")) // A single node has no name.
+				of = append(of, node)
 				counts[of[rank]]++
 			}
 			if !slices.IsSorted(of) || slices.Max(counts)-slices.Min(counts) > 1 {

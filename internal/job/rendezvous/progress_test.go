@@ -127,7 +127,7 @@ func TestRankDescribesItsConnectionToRankZero(t *testing.T) {
 	wantError(t, giveUp(), "connecting to "+root+": connection refused")
 
 	// The kernel completes connections to a listener even if the process never serves them.
-	silent := must(transport.Listen("tcp", "127.0.0.1:0"))
+	silent := testenv.Must(transport.Listen("tcp", "127.0.0.1:0"))
 	defer func() { _ = silent.Close() }()
 	stderr, giveUp = startWatched(t, separateRank(t, silent.Addr(), 1, 2))
 	proving := "proving the secret to " + silent.Addr() + ": no answer; kernel: "
@@ -140,7 +140,7 @@ func TestRankZeroDescribesAConnectionThatHasNotJoined(t *testing.T) {
 	stderr, giveUp := startWatched(t, separateRank(t, root, 0, 2))
 	conn := dialRoot(t, root)
 	stderr.await(t, fmt.Sprintf("a process at %v has not proved the secret; kernel: ", conn.LocalAddr()))
-	encrypted := must(auth.NewKey([]byte("ours")).Encrypt(conn, magic, true))
+	encrypted := testenv.Must(auth.NewKey([]byte("ours")).Encrypt(conn, magic, true))
 	if err := clientHandshake(encrypted, []byte("ours"), newPreface(1, 2)); err != nil {
 		t.Fatal(err)
 	}
@@ -152,7 +152,7 @@ func TestRankInTheApplicationsAllGatherSaysSo(t *testing.T) {
 		stderr := make(lines, 1)
 		ctx, stop := Watch(t.Context(), time.Second, stderr)
 		defer stop()
-		job := must(Gathered(1, 2, func(context.Context, []byte, []byte) error {
+		job := testenv.Must(Gathered(1, 2, func(context.Context, []byte, []byte) error {
 			stderr.await(t, "rank 1 is still in Init after 1s: waiting for the application's all-gather")
 			return io.EOF
 		}, getenvOf()))
@@ -161,7 +161,7 @@ func TestRankInTheApplicationsAllGatherSaysSo(t *testing.T) {
 }
 
 func TestWrongTokenFailsAtOnceWhenRootIsAHostName(t *testing.T) {
-	taken := must(transport.Listen("tcp", "127.0.0.1:0"))
+	taken := testenv.Must(transport.Listen("tcp", "127.0.0.1:0"))
 	s := newServer(taken, 2, 1, []byte("theirs"), auth.NewKey([]byte("theirs")))
 	defer func() { _ = s.Close() }()
 	root := strings.Replace(taken.Addr(), "127.0.0.1", "localhost", 1)

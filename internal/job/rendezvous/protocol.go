@@ -5,13 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 )
 
-// After the preface (see handshake.go), both sides send frames, whose numbers are big-endian:
-//
-//	kind:u8 length:u32 body[length]
-//
-// A change to this protocol needs a new wire.Version.
+// After the preface (see handshake.go), both sides send frames of the form kind:u8 length:u32 body[length], in which
+// numbers are big-endian. A change to this protocol needs a new wire.Version.
 const (
 	magic = "sluiceup"
 
@@ -26,14 +24,14 @@ const (
 type kind uint8
 
 const (
-	// From the Server.
+	// The Server sends these.
 	kindFailure kind = 1  // Text. Answers a preface or a join.
 	kindAccept  kind = 2  // Empty. The handshake may go on, or has succeeded.
 	kindAddrs   kind = 3  // One rank's addresses. One frame for each rank, in order, answers a join.
 	kindExit    kind = 4  // rank:u32, then how that rank's process ended, as text.
 	kindAbsent  kind = 10 // warns:u8, then the ranks that have not joined, as text. Answers a kindAsk.
 
-	// From a rank.
+	// A rank sends these.
 	kindJoin    kind = 5  // outlives:u8, then the rank's addresses.
 	kindGiveUp  kind = 6  // Empty. Asks for the answer to the last join now.
 	kindVerdict kind = 7  // fatal:u8, then culprit:u32 for each.
@@ -97,10 +95,8 @@ func decodeJoin(body []byte) (addrs []byte, outlives bool, err error) {
 // encodeVerdict leaves out repeated ranks and ranks outside the job, so that the Server never rejects the verdict.
 func encodeVerdict(culprits []int, fatal bool, size int) []byte {
 	body := []byte{flagByte(fatal)}
-	listed := make([]bool, size)
-	for _, rank := range culprits {
-		if rank >= 0 && rank < size && !listed[rank] {
-			listed[rank] = true
+	for _, rank := range slices.Compact(slices.Sorted(slices.Values(culprits))) {
+		if rank >= 0 && rank < size {
 			body = binary.BigEndian.AppendUint32(body, uint32(rank))
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"net"
 	"net/netip"
 	"strconv"
@@ -24,7 +25,7 @@ type rootLauncher struct {
 	// Rank 0 calls listen. The other ranks call locate, which returns the addresses at which rank 0 may be.
 	listen func() (*transport.Sockets, error)
 	locate func(context.Context) ([]string, error)
-	// listening is set if rank 0 is known to have begun to listen.
+	// listening is set if rank 0 is known to be listening already.
 	listening bool
 
 	lifetime context.Context // Close ends it, and with it any Exchange.
@@ -68,7 +69,8 @@ func (j *Job) useRoot(host func(context.Context) (string, error), own string, po
 		}
 		return addrs, err
 	}
-	j.Launcher, j.root = r, ports
+	j.Launcher = r
+	j.root = ports
 }
 
 // listenHost returns where rank 0 must listen to be reached at host. For a name that is every address (""),
@@ -141,4 +143,44 @@ func (r *rootLauncher) Close() error {
 		<-r.aborted // The process must not exit before it has asked for the abort.
 	}
 	return nil
+}
+
+// Under a plain srun or torchrun, rank 0 listens on one of stepPorts ports, which are hashed from the name of the step
+// or job. The range lies below the ports that Linux and Kubernetes assign.
+const (
+	lowestPort, portRange = 20000, 10000
+	stepPorts             = 4
+)
+
+// rootPorts are the ports at which the other ranks look for rank 0. It listens on the first that is free.
+type rootPorts struct {
+	candidates []int
+	// named is set if the user chose the port.
+	named bool
+}
+
+func portsOf(step string) *rootPorts {
+	ports := make([]int, stepPorts)
+	for i := range ports {
+		ports[i] = lowestPort + (int(crc32.ChecksumIEEE([]byte(step))%portRange)+i)%portRange
+	}
+	return &rootPorts{candidates: ports}
+}
+
+// Confine sets j.Ports, and must be called before the rank listens anywhere. It reserves the ports of the
+// rendezvous, because the ranks on rank 0's host open their own listeners first and could take them.
+func (j *Job) Confine(ports transport.Ports) {
+	j.Ports = ports
+	if !ports.Confined() || j.root == nil {
+		return
+	}
+	if !j.root.named {
+		// Listeners fill a range from the bottom, so other jobs are least likely to hold its top.
+		// At most a quarter of a small range is set aside.
+		j.root.candidates = make([]int, min(stepPorts, max((ports.High-ports.Low+1)/4, 1)))
+		for i := range j.root.candidates {
+			j.root.candidates[i] = ports.High - i
+		}
+	}
+	j.Ports.Reserved = j.root.candidates
 }

@@ -18,20 +18,14 @@ import (
 	"github.com/sluice/sluice/internal/net/auth"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/wire"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
 
 // freeRoot returns an address on which nothing listens. It uses a loopback IP address of its own, so that no
 // other test's connection can take the port meanwhile.
 func freeRoot(t *testing.T) string {
 	t.Helper()
-	sockets := must(transport.Listen("tcp", "127.77.0.1:0"))
+	sockets := testenv.Must(transport.Listen("tcp", "127.77.0.1:0"))
 	defer func() { _ = sockets.Close() }()
 	return sockets.Addr()
 }
@@ -39,7 +33,7 @@ func freeRoot(t *testing.T) string {
 func separateRank(t *testing.T, root string, rank, size int, changes ...string) Job {
 	t.Helper()
 	vars := []string{fmt.Sprint("SLUICE_RANK=", rank), fmt.Sprint("SLUICE_SIZE=", size), "SLUICE_ROOT=" + root, "SLUICE_TOKEN=ours"}
-	job := must(Detect(t.Context(), getenvOf(append(vars, changes...)...)))
+	job := testenv.Must(Detect(t.Context(), getenvOf(append(vars, changes...)...)))
 	t.Cleanup(func() { _ = job.Launcher.Close() })
 	return job
 }
@@ -99,14 +93,14 @@ func TestRanksThatDisagreeAreNamedWithBothValues(t *testing.T) {
 	first = startExchange(t.Context(), separateRank(t, root, 0, 2))
 	newer := newPreface(1, 2)
 	newer.Version++
-	encrypted := must(auth.NewKey([]byte("ours")).Encrypt(dialRoot(t, root), magic, true))
+	encrypted := testenv.Must(auth.NewKey([]byte("ours")).Encrypt(dialRoot(t, root), magic, true))
 	for _, err := range []error{clientHandshake(encrypted, []byte("ours"), newer), <-first} {
 		wantError(t, err, fmt.Sprint("rank 1 speaks version ", wire.Version+1), fmt.Sprint("rank 0 speaks version ", wire.Version))
 	}
 }
 
 func TestTakenPortIsExplained(t *testing.T) {
-	taken := must(transport.Listen("tcp", "127.0.0.1:0"))
+	taken := testenv.Must(transport.Listen("tcp", "127.0.0.1:0"))
 	defer func() { _ = taken.Close() }()
 	wantError(t, <-startExchange(t.Context(), separateRank(t, taken.Addr(), 0, 2)), "address already in use", "SLUICE_ROOT with a free port")
 }
@@ -122,7 +116,7 @@ func TestUnauthenticatedConnectionsDoNotDelayRankZero(t *testing.T) {
 		t.Errorf("an evicted connection was sent %q", received)
 	}
 	for _, junk := range []string{"GET / HTTP/1.0\r\n\r\n", strings.Repeat("\xff", 999), "\x16\x03\x01\x40\x00", magic} {
-		must(io.WriteString(dialRoot(t, root), junk))
+		testenv.Must(io.WriteString(dialRoot(t, root), junk))
 	}
 	// This client accepts any certificate, and even has the right secret, but has no TLS key.
 	trusting := tls.Client(dialRoot(t, root), &tls.Config{InsecureSkipVerify: true, NextProtos: []string{magic}})
@@ -157,10 +151,10 @@ func TestAnotherJobOnTheFirstPortIsPassedOver(t *testing.T) {
 }
 
 func TestPortThatAnotherJobGivesUpIsTriedAgain(t *testing.T) {
-	theirs := must(transport.Listen("tcp", "127.77.0.1:0"))
+	theirs := testenv.Must(transport.Listen("tcp", "127.77.0.1:0"))
 	jobs := jobAtPorts(t, theirs.Addr(), freeRoot(t))
 	second := startExchange(t.Context(), jobs[1])
-	if _, err := auth.NewKey([]byte("theirs")).Encrypt(must(theirs.Accept()).(net.Conn), magic, false); err == nil {
+	if _, err := auth.NewKey([]byte("theirs")).Encrypt(testenv.Must(theirs.Accept()).(net.Conn), magic, false); err == nil {
 		t.Fatal("the two jobs have one secret")
 	}
 	_ = theirs.Close()
@@ -185,7 +179,7 @@ func TestRendezvousPortsAreInRangeAndReserved(t *testing.T) {
 		{srun + "SLUICE_ROOT=n1:7000", 7000, 7099, []int{7000}},
 		{"SLUICE_RANK=1 SLUICE_SIZE=2 SLUICE_ROOT=n1:80", 7000, 7099, []int{80}},
 	} {
-		job := must(Detect(t.Context(), getenvOf(strings.Fields(c.vars+" SLUICE_TOKEN=t")...)))
+		job := testenv.Must(Detect(t.Context(), getenvOf(strings.Fields(c.vars+" SLUICE_TOKEN=t")...)))
 		job.Confine(transport.Ports{Low: c.low, High: c.high})
 		if !slices.Equal(job.root.candidates, c.want) || !slices.Equal(job.Ports.Reserved, c.want) {
 			t.Errorf("%s in %v: has its rendezvous at %v and reserves %v, want %v", c.vars, job.Ports, job.root.candidates, job.Ports.Reserved, c.want)
@@ -201,7 +195,7 @@ func TestTokenIsAppendedToTheBroadcastSecret(t *testing.T) {
 		jobs     = make([]Job, 3)
 	)
 	for rank := range jobs {
-		jobs[rank] = must(Gathered(rank, len(jobs), func(_ context.Context, own, all []byte) error {
+		jobs[rank] = testenv.Must(Gathered(rank, len(jobs), func(_ context.Context, own, all []byte) error {
 			if rank == 0 {
 				rootInfo = own
 				close(written)

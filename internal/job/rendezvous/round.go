@@ -15,8 +15,7 @@ type outcome struct {
 	err      error
 }
 
-// result turns an outcome into what Exchange returns. A failure after ctx has
-// ended wraps ctx's error, whichever of the two came first.
+// result returns what Exchange returns. If ctx has ended, a failure also wraps ctx's error.
 func (o outcome) result(ctx context.Context) ([][]byte, error) {
 	if o.err != nil && ctx.Err() != nil {
 		return nil, fmt.Errorf("%w: %w", o.err, ctx.Err())

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice/sluice/internal/base/proc"
 	"github.com/sluice/sluice/internal/net/auth"
 	"github.com/sluice/sluice/internal/net/transport"
 )
@@ -68,11 +69,8 @@ type Server struct {
 	report   Report
 }
 
-// Listen starts the Server of a new job, with a new address and secret.
+// Listen starts the Server of a new job, with a new address and secret. size must be from 1 to MaxRanks.
 func Listen(size, nodes int) (*Server, error) {
-	if size < 1 || size > MaxRanks {
-		return nil, fmt.Errorf("a job has from 1 to %d ranks, not %d", MaxRanks, size)
-	}
 	listener, err := transport.Listen("unix", addressPrefix+rand.Text())
 	if err != nil {
 		return nil, fmt.Errorf("opening the launcher's socket: %w", err)
@@ -211,11 +209,11 @@ func (s *Server) checkDescriptorLimit() {
 func (s *Server) admit(c *serverConn) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.pending.Leave(c) {
-		return false
+	wasPending := s.pending.Leave(c)
+	if wasPending {
+		s.authenticated[c] = struct{}{}
 	}
-	s.authenticated[c] = struct{}{}
-	return true
+	return wasPending
 }
 
 func (s *Server) forget(c *serverConn) {
@@ -256,7 +254,10 @@ func (s *Server) exitFramesFrom(offset int) []byte {
 }
 
 func (s *Server) recordJoin(c *serverConn, rank int, outlives bool) {
-	pid := c.pid()
+	var pid int
+	if peer, err := proc.Peer(c.socket); err == nil {
+		pid = int(peer.Pid)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.unjoined, c)

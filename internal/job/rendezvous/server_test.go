@@ -14,14 +14,13 @@ import (
 
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/wire"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 func serve(t *testing.T, size, nodes int) (*Server, []Job) {
 	t.Helper()
 	s, err := Listen(size, nodes)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	t.Cleanup(func() { _ = s.Close() })
 	jobs := make([]Job, size)
 	for rank := range jobs {
@@ -34,9 +33,7 @@ func serve(t *testing.T, size, nodes int) (*Server, []Job) {
 func jobOf(t *testing.T, s *Server, rank int, changes ...string) Job {
 	t.Helper()
 	job, err := Detect(t.Context(), getenvOf(append(s.Env(rank), changes...)...))
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	t.Cleanup(func() { _ = job.Launcher.Close() })
 	return job
 }
@@ -44,9 +41,7 @@ func jobOf(t *testing.T, s *Server, rank int, changes ...string) Job {
 func connect(t *testing.T, s *Server) net.Conn {
 	t.Helper()
 	conn, err := new(net.Dialer).DialContext(t.Context(), "unix", s.listener.Addr())
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	return conn
 }
@@ -157,9 +152,7 @@ func TestBadFramesDisconnectARank(t *testing.T) {
 		appendFrame(nil, 99, nil),
 	} {
 		conn, err := dialLauncher(t.Context(), s.listener.Addr(), s.secret, 0, 2)
-		if err != nil {
-			t.Fatal(err)
-		}
+		testenv.Check(t, err)
 		_, _ = conn.Write(frame)
 		if got, _ := io.ReadAll(conn); len(got) > 0 {
 			t.Errorf("frame %x was answered with %x", frame, got)
@@ -207,9 +200,7 @@ func TestARankCountsAsExitingOnce(t *testing.T) {
 func TestCloseLeavesNoDescriptor(t *testing.T) {
 	count := func() int {
 		entries, err := os.ReadDir("/proc/self/fd")
-		if err != nil {
-			t.Fatal(err)
-		}
+		testenv.Check(t, err)
 		return len(entries)
 	}
 	job := func(t *testing.T) {

@@ -6,8 +6,6 @@ import (
 	"sync"
 	"syscall"
 	"time"
-
-	"github.com/sluice/sluice/internal/base/proc"
 )
 
 // A serverConn is the Server's end of one connection. Each has its own reader and writer goroutines, so a
@@ -135,7 +133,7 @@ func (c *serverConn) write(done <-chan struct{}) {
 		for _, addrs := range o.allAddrs {
 			put(kindAddrs, addrs)
 		}
-		if w.Flush() != nil {
+		if err := w.Flush(); err != nil {
 			return
 		}
 		select {
@@ -149,13 +147,4 @@ func (c *serverConn) write(done <-chan struct{}) {
 			return
 		}
 	}
-}
-
-// pid returns the ID of the process that connected, or 0 if the kernel does not report it.
-func (c *serverConn) pid() int {
-	peer, err := proc.Peer(c.socket)
-	if err != nil {
-		return 0
-	}
-	return int(peer.Pid)
 }

@@ -81,9 +81,7 @@ func TestPair(t *testing.T) {
 		"e* i*": "ib0 0, ib1 0, eno1 1, ib2 1, ib2 2, eno1 3, ",
 	} {
 		chosen, err := m.Choose(strings.Fields(patterns))
-		if err != nil {
-			t.Fatal(err)
-		}
+		testenv.Check(t, err)
 		got := ""
 		for _, p := range m.Pair(gpus, chosen) {
 			got += fmt.Sprintf("%s %d, ", p.Interface, p.Distance)
@@ -96,9 +94,7 @@ func TestPair(t *testing.T) {
 
 func TestSurveyFindsLoopback(t *testing.T) {
 	m, err := Survey()
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	if chosen, err := m.Choose([]string{"127.0.0.1"}); err != nil || chosen[0].String() != Loopback.String() {
 		t.Errorf("chose %v, %v", chosen, err)
 	}

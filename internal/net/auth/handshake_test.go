@@ -57,9 +57,7 @@ func (s *server) open(t *testing.T, data []byte) transport.Stream {
 	if err == nil {
 		_, err = stream.Write(data)
 	}
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	return stream
 }
 

@@ -3,6 +3,8 @@ package auth
 import (
 	"net"
 	"testing"
+
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 func TestBothEndsNeedTheSecretAndTheLabel(t *testing.T) {
@@ -11,9 +13,7 @@ func TestBothEndsNeedTheSecretAndTheLabel(t *testing.T) {
 		want          bool
 	}{{"ours", "0 to 1", true}, {"theirs", "0 to 1", false}, {"ours", "0 to 2", false}} {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			t.Fatal(err)
-		}
+		testenv.Check(t, err)
 		accepted := make(chan bool)
 		handshake := func(socket net.Conn, err error, secret, label string, dialed bool) bool {
 			if err == nil {

@@ -15,18 +15,18 @@ import (
 // underWrapper runs the rest of a command line as the child of a shell.
 const underWrapper = `sh -c '"$@"; exit $?' sh `
 
-// childScript starts its arguments as a child, as an orphan, with PMI_FD closed as Python would
-// have it, and then with the variables that the first refusal ended with.
+// childScript runs its arguments four times: as a child, as an orphan, with PMI_FD closed as Python closes it, and with
+// the variables that the first run's error suggests.
 const childScript = `
 "$@"
 setsid --fork "$@" 2>&1 | cat
 (eval "exec ${PMI_FD:-99}>&-"; "$@")
 env $("$@" 2>&1 | tail -1) "$@"`
 
-// parent's last rank runs programs that call Init. The job goes on afterwards.
+// parent is a program whose last rank starts other programs that call Init. The job continues afterwards.
 func parent(ctx context.Context, rt *runtime.Runtime) error {
 	if rt.Rank() == rt.Size()-1 {
-		output, err := exec.CommandContext(ctx, "bash", "-c", childScript, "bash", os.Args[0], rankWord, "place").CombinedOutput()
+		output, err := exec.CommandContext(ctx, "bash", "-c", childScript, "bash", os.Args[0], rankCommand, "printrank").CombinedOutput()
 		if err != nil {
 			return fmt.Errorf("%w: %s", err, output)
 		}
@@ -41,12 +41,12 @@ func parent(ctx context.Context, rt *runtime.Runtime) error {
 
 func wantChildrenRefused(t *testing.T, output string, ranks int) {
 	t.Helper()
-	wantMatches(t, output, 3, `^place: .*(process \d+ has already joined the job|must pass that descriptor on)`)
+	wantMatches(t, output, 3, `^printrank: .*(process \d+ has already joined the job|must pass that descriptor on)`)
 	wantMatches(t, output, 1, `^rank 0 of 1$`)
 	wantMatches(t, output, ranks, fmt.Sprintf(`^the parent is one of %d$`, ranks))
 }
 
-// testLauncher has the same under MPI's launchers and Slurm.
+// testLauncher runs the same test under MPI's launchers and Slurm.
 func TestChildOfARank(t *testing.T) {
 	t.Parallel()
 	a, b := newNetwork(t)
@@ -55,5 +55,5 @@ func TestChildOfARank(t *testing.T) {
 		wantChildrenRefused(t, a.run(fmt.Sprint(sluice(t), "run -n ", ranks, " -- ", underWrapper, program(t, "parent"))), ranks)
 	}
 	// A rank is free again once its program has ended.
-	wantMatches(t, a.run(sluice(t)+`run -n 2 -- sh -c '"$@" && "$@"' sh `+program(t, "place")), 4, `^rank [01] of 2$`)
+	wantMatches(t, a.run(sluice(t)+`run -n 2 -- sh -c '"$@" && "$@"' sh `+program(t, "printrank")), 4, `^rank [01] of 2$`)
 }

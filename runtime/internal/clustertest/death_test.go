@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/runtime"
 )
 
@@ -25,7 +26,7 @@ func dies(ctx context.Context, rt *runtime.Runtime) error {
 	return rt.World().Barrier(ctx)
 }
 
-// forks kills the rank that the argument names, which leaves a child that holds all its sockets.
+// forks kills the rank that the argument names, after that rank has forked a child that holds all its sockets.
 func forks(ctx context.Context, rt *runtime.Runtime) error {
 	if err := rt.World().Barrier(ctx); err != nil || fmt.Sprint(rt.Rank()) != rt.Args()[0] {
 		return err
@@ -35,13 +36,13 @@ func forks(ctx context.Context, rt *runtime.Runtime) error {
 		return errno
 	}
 	for child == 0 {
-		// It sleeps until its host ends.
+		// The child sleeps until its host is destroyed.
 		_, _, _ = syscall.RawSyscall6(syscall.SYS_PPOLL, 0, 0, 0, 0, 0, 0)
 	}
 	return syscall.Kill(os.Getpid(), syscall.SIGKILL)
 }
 
-// startRunning starts the steady program, and returns once every rank is at work.
+// startRunning starts the steady program, and returns once every rank is running.
 func startRunning(t *testing.T, hosts []*host, flags string) job {
 	t.Helper()
 	j := startJob(hosts, program(t, "steady")+flags)
@@ -51,14 +52,14 @@ func startRunning(t *testing.T, hosts []*host, flags string) job {
 	return j
 }
 
-// filter adds a rule for the packets that reach a host from the other.
+// filter adds an nftables rule for the packets that arrive from the other host.
 func (h *host) filter(rule string) {
 	h.t.Helper()
 	needs(h.t, "nft")
 	h.run(`nft 'table inet f { chain in { type filter hook input priority 0; iifname eth0 ` + rule + `; }; }'`)
 }
 
-func TestFirewallGetsNoLiveRankCalledDead(t *testing.T) {
+func TestFirewallIsNotMistakenForADeadRank(t *testing.T) {
 	t.Parallel()
 	const refused = `dial 10\.7\.0\.[12]:\d+: connection refused\), and cannot tell a dead process from a firewall$`
 	t.Run("from the start", func(t *testing.T) {
@@ -76,7 +77,7 @@ func TestFirewallGetsNoLiveRankCalledDead(t *testing.T) {
 		a, b := newNetwork(t)
 		j := startRunning(t, []*host{a, b}, "")
 		b.filter("meta l4proto tcp reject with tcp reset")
-		// This copy meets the resets, even if rank 0 was only waiting.
+		// This makes rank 0 send a copy, which gets a reset even if the rank was only waiting.
 		fmt.Fprintln(j[0].stdin)
 		output := j[0].exits(70)
 		wantMatch(t, output, `^sluice watchdog: cause=link-failed culprit=0,1$(?s:.*)`+refused)
@@ -103,9 +104,9 @@ func TestDeathIsProvedWithoutALauncher(t *testing.T) {
 			t.Parallel()
 			a, b := newNetwork(t)
 			j := startRunning(t, []*host{a, b}, "-wd:warn 1"+flags)
-			check(t, syscall.Kill(-j[1].cmd.Process.Pid, syscall.SIGSTOP))
+			testenv.Check(t, syscall.Kill(-j[1].cmd.Process.Pid, syscall.SIGSTOP))
 			j[0].await("sluice: warning:")
-			check(t, j[1].cmd.Cancel())
+			testenv.Check(t, j[1].cmd.Cancel())
 			wantMatch(t, j[0].exits(70), `^sluice watchdog: cause=peer-lost culprit=1$`)
 		})
 	}
@@ -131,7 +132,7 @@ func TestIdleConnectionsAreKeptAliveAndDialedAgain(t *testing.T) {
 	for _, rank := range j {
 		rank.await("idle")
 	}
-	// A socket that has something in flight shows another timer for the moment.
+	// A socket with data in flight shows another timer until that is acknowledged.
 	b.run(`while ss -Htno state established | grep -qvE 'keepalive,[0-9.]+(ms|s|sec),'; do sleep 0.1; done`)
 	old := len(b.connections())
 	for _, h := range []*host{a, b} {

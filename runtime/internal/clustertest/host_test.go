@@ -12,15 +12,14 @@ import (
 	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
-// A host has network, mount, IPC, PID and UTS namespaces of its own. All that runs in it
-// ends with its test.
+// A host has its own network, mount, IPC, PID and UTS namespaces. Everything that runs in it ends with its test.
 type host struct {
 	t *testing.T
-	// keeper is the process that made the namespaces.
-	keeper string
+	// namespacePID is the process that created the namespaces.
+	namespacePID string
 }
 
-// hostSetUp gives a host a container's /dev/shm, and a name server that is not there.
+// hostSetUp gives a host a small /dev/shm, as in a container, and a name server address at which nothing listens.
 const hostSetUp = `set -e
 hostname $0
 ip link set lo up
@@ -43,7 +42,7 @@ func newHost(t *testing.T, name string) *host {
 	}
 	p := start(t, nil, "unshare", "--net", "--uts", "--ipc", "--pid", "--mount-proc", "--fork", "--kill-child", "sh", "-c", hostSetUp, name)
 	p.await("ready")
-	return &host{t: t, keeper: strconv.Itoa(p.cmd.Process.Pid)}
+	return &host{t: t, namespacePID: strconv.Itoa(p.cmd.Process.Pid)}
 }
 
 func needs(t *testing.T, programs ...string) {
@@ -57,15 +56,15 @@ func needs(t *testing.T, programs ...string) {
 func newNetwork(t *testing.T) (a, b *host) {
 	t.Helper()
 	a, b = newHost(t, "node1"), newHost(t, "node2")
-	cable(a, b, "eth0", "10.7.0.1/24", "10.7.0.2/24")
+	connectHosts(a, b, "eth0", "10.7.0.1/24", "10.7.0.2/24")
 	return a, b
 }
 
-func cable(a, b *host, name, addrA, addrB string) {
+func connectHosts(a, b *host, name, addrA, addrB string) {
 	a.t.Helper()
-	// The PID of the far end means something only outside the hosts.
-	start(a.t, nil, "nsenter", "--target", a.keeper, "--net",
-		"ip", "link", "add", "name", name, "type", "veth", "peer", "name", name, "netns", b.keeper).exits(0)
+	// The other host's PID is valid only outside the hosts' PID namespaces.
+	start(a.t, nil, "nsenter", "--target", a.namespacePID, "--net",
+		"ip", "link", "add", "name", name, "type", "veth", "peer", "name", name, "netns", b.namespacePID).exits(0)
 	for h, addr := range map[*host]string{a: addrA, b: addrB} {
 		if strings.Contains(addr, ":") {
 			addr += " nodad"
@@ -74,11 +73,11 @@ func cable(a, b *host, name, addrA, addrB string) {
 	}
 }
 
-// start runs a shell's command line, in a folder that ends with the host.
+// start runs a shell command line in a folder that disappears with the host.
 func (h *host) start(line string, env ...string) *process {
 	h.t.Helper()
-	return start(h.t, env, "nsenter", "--target", h.keeper, "--net", "--uts", "--ipc", "--mount",
-		"--pid=/proc/"+h.keeper+"/ns/pid_for_children", "sh", "-c", "cd /mnt; "+line)
+	return start(h.t, env, "nsenter", "--target", h.namespacePID, "--net", "--uts", "--ipc", "--mount",
+		"--pid=/proc/"+h.namespacePID+"/ns/pid_for_children", "sh", "-c", "cd /mnt; "+line)
 }
 
 func (h *host) run(line string) string {

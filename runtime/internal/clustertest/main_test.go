@@ -15,31 +15,28 @@ import (
 	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
-// rankWord, as the first argument, makes the test binary one of programs.
-const rankWord = "rank"
+// If the first argument is rankCommand, the test binary runs one of programs as a rank.
+const rankCommand = "rank"
 
 var scratch string
 
 func TestMain(m *testing.M) {
-	if len(os.Args) > 2 && os.Args[1] == rankWord {
+	if len(os.Args) > 2 && os.Args[1] == rankCommand {
 		os.Exit(rankMain(os.Args[2], os.Args[3:]))
 	}
-	if len(os.Args) > 2 && os.Args[1] == nameServerWord {
+	if len(os.Args) > 2 && os.Args[1] == nameServerCommand {
 		panic(serveNames(os.Args[2], os.Args[3:]))
 	}
 	// The tests mostly wait, for a watchdog or a launcher.
 	testenv.Parallel(6)
-	var err error
-	if scratch, err = os.MkdirTemp("", "sluice-cluster"); err != nil {
-		panic(err)
-	}
+	scratch = testenv.Must(os.MkdirTemp("", "sluice-cluster"))
 	status := m.Run()
 	_ = os.RemoveAll(scratch)
 	os.Exit(status)
 }
 
 var buildCommand = sync.OnceValues(func() (string, error) {
-	// Listing the source tells the cache of test results that they depend on it.
+	// Reading the source folder makes go test's cache of results depend on it.
 	const source = "../../../cmd/sluice"
 	_, unlisted := os.ReadDir(source)
 	path := filepath.Join(scratch, "sluice")
@@ -49,30 +46,23 @@ var buildCommand = sync.OnceValues(func() (string, error) {
 	return path, nil
 })
 
-// sluice returns the start of a shell's command line.
+// sluice returns the path of the sluice command and a space, to start a shell command line.
 func sluice(t *testing.T) string {
 	t.Helper()
 	path, err := buildCommand()
-	check(t, err)
+	testenv.Check(t, err)
 	return path + " "
 }
 
-// program is sluice, for one of programs.
+// program returns the start of a shell command line that runs one of programs.
 func program(t *testing.T, name string) string {
 	t.Helper()
 	self, err := os.Executable()
-	check(t, err)
-	return fmt.Sprintf("%s %s %s ", self, rankWord, name)
+	testenv.Check(t, err)
+	return fmt.Sprintf("%s %s %s ", self, rankCommand, name)
 }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-// wantMatches counts the matches of a pattern whose ^ and $ are the ends of a line.
+// wantMatches checks the number of matches of a pattern, in which ^ and $ match at the ends of each line.
 func wantMatches(t *testing.T, text string, count int, pattern string) {
 	t.Helper()
 	if n := len(regexp.MustCompile("(?m)"+pattern).FindAllString(text, -1)); n != count {
@@ -87,7 +77,7 @@ func wantMatch(t *testing.T, text, pattern string) {
 	}
 }
 
-// wantDemo requires one result, which shows that the demo joined the job and started none.
+// wantDemo requires exactly one result, which shows that the demo joined the existing job and did not start another.
 func wantDemo(t *testing.T, output string, ranks int, paths string) {
 	t.Helper()
 	wantMatches(t, output, 1, `float64 tiles among`)

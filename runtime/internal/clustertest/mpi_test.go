@@ -54,15 +54,15 @@ func withMPI(args []string) error {
 	return nil
 }
 
-// These are what a program of two ranks may print. Only with the first does it succeed.
+// These match the output of a program of two ranks. Only bothWork means success.
 const (
 	bothWork  = `^(MPI|Sluice) has 2 ranks$`
 	initFails = `MPI_Init has taken the connection.*runtime\.Rendezvous`
 	warned    = `a later MPI_Init may fail.*runtime\.Rendezvous`
 )
 
-// testWithMPI tries every order of the calls. launch starts two ranks, and mpiFirst and
-// sluiceFirst are what must come of each of the two beginnings.
+// testWithMPI tries every order of the calls. launch starts two ranks. mpiFirst is the expected output if MPI_Init
+// comes before Init, and sluiceFirst if it comes after.
 func testWithMPI(t *testing.T, h *host, launch, library, mpiFirst, sluiceFirst string) {
 	for calls, want := range map[string]string{
 		"load MPI_Init Rendezvous Close MPI_Finalize": bothWork,
@@ -74,7 +74,7 @@ func testWithMPI(t *testing.T, h *host, launch, library, mpiFirst, sluiceFirst s
 	} {
 		t.Run(strings.ReplaceAll(calls, " ", ","), func(t *testing.T) {
 			t.Parallel()
-			p := h.under(t).start(launch + program(t, "withmpi") + library + " " + calls)
+			p := h.inSubtest(t).start(launch + program(t, "withmpi") + library + " " + calls)
 			if want == bothWork {
 				wantMatches(t, p.exits(0), 4, want)
 			} else {
@@ -84,18 +84,18 @@ func testWithMPI(t *testing.T, h *host, launch, library, mpiFirst, sluiceFirst s
 	}
 	t.Run("children of a rank that used Rendezvous", func(t *testing.T) {
 		t.Parallel()
-		wantChildrenRefused(t, h.under(t).run(launch+program(t, "withmpi")+library+" load MPI_Init Rendezvous children Close MPI_Finalize"), 2)
+		wantChildrenRefused(t, h.inSubtest(t).run(launch+program(t, "withmpi")+library+" load MPI_Init Rendezvous children Close MPI_Finalize"), 2)
 	})
 	t.Run("MPI is loaded late", func(t *testing.T) {
 		t.Parallel()
-		p := h.under(t).start(launch + program(t, "withmpi") + library + " Init load MPI_Init Close MPI_Finalize")
+		p := h.inSubtest(t).start(launch + program(t, "withmpi") + library + " Init load MPI_Init Close MPI_Finalize")
 		if succeeded := p.status() == 0; succeeded != (sluiceFirst == bothWork) {
 			t.Errorf("status %d:\n%s", p.status(), p)
 		}
 	})
 	t.Run("MPI is never called", func(t *testing.T) {
 		t.Parallel()
-		wantMatches(t, h.under(t).run(launch+program(t, "withmpi")+library+" load Init Close"), 2, bothWork)
+		wantMatches(t, h.inSubtest(t).run(launch+program(t, "withmpi")+library+" load Init Close"), 2, bothWork)
 	})
 }
 

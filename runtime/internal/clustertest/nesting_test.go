@@ -7,6 +7,8 @@ import (
 	"io"
 	"strings"
 	"testing"
+
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 func TestShellOfSrunIsNotARank(t *testing.T) {
@@ -17,7 +19,7 @@ func TestShellOfSrunIsNotARank(t *testing.T) {
 	a.run(slurm + "salloc --no-shell --nodes=2 --ntasks=4")
 	// script gives srun the terminal that --pty needs.
 	inTerminal := func(t *testing.T, line string) *process {
-		return a.under(t).start(slurm+"script -qec '"+line+"' /dev/null", token, "TERM=dumb")
+		return a.inSubtest(t).start(slurm+"script -qec '"+line+"' /dev/null", token, "TERM=dumb")
 	}
 	// This submits its arguments as a batch job and prints the job's output. sbatch --wait would poll slowly.
 	const batch = `sh -c 'out=$(mktemp -u) && mkfifo $out && sbatch --quiet --nodes=2 --output=$out --wrap "$*" && cat $out' sh `
@@ -41,20 +43,20 @@ func TestShellOfSrunIsNotARank(t *testing.T) {
 				{"TMPDIR=" + t.TempDir() + " " + batch + "srun --ntasks=2 --mpi=pmi2 ", 2},
 			} {
 				before := len(shell.String())
-				// What is typed is echoed, so the shell computes the words that are awaited.
-				_, err := fmt.Fprintf(shell.stdin, "%s%s </dev/null; echo ended $((%d))\n", c.launch, program(t, "place"), i)
-				check(t, err)
+				// The terminal echoes the input, so the shell must compute the text that the test waits for.
+				_, err := fmt.Fprintf(shell.stdin, "%s%s </dev/null; echo ended $((%d))\n", c.launch, program(t, "printrank"), i)
+				testenv.Check(t, err)
 				shell.await(fmt.Sprint("ended ", i))
 				wantMatches(t, shell.String()[before:], c.ranks, fmt.Sprintf(`rank \d of %d\s`, c.ranks))
 			}
 			_, err := io.WriteString(shell.stdin, "exit\n")
-			check(t, err)
+			testenv.Check(t, err)
 			shell.exits(0)
 		})
 	}
 	t.Run("a program as every task", func(t *testing.T) {
 		t.Parallel()
-		wantMatch(t, inTerminal(t, srun+"--ntasks=4 --mpi=pmi2 --pty timeout 100 "+program(t, "place")).exits(0), `rank 0 of 4\s`)
+		wantMatch(t, inTerminal(t, srun+"--ntasks=4 --mpi=pmi2 --pty timeout 100 "+program(t, "printrank")).exits(0), `rank 0 of 4\s`)
 	})
 }
 
@@ -65,14 +67,14 @@ func TestInnermostLauncherCounts(t *testing.T) {
 	const mpich, openMPI = "mpiexec.hydra -launcher fork -n ", "mpirun.openmpi --allow-run-as-root --oversubscribe -n "
 	run := sluice(t) + "run -n "
 	for _, pair := range [][2]string{{run, mpich}, {run, openMPI}, {mpich, run}, {openMPI, mpich}, {mpich, openMPI}} {
-		wantMatches(t, a.run(pair[0]+"1 "+pair[1]+"2 "+program(t, "place")), 2, `^rank [01] of 2$`)
+		wantMatches(t, a.run(pair[0]+"1 "+pair[1]+"2 "+program(t, "printrank")), 2, `^rank [01] of 2$`)
 	}
-	wantMatches(t, a.run(openMPI+"2 "+underWrapper+"env PMI_FD=1 PMI_RANK=0 PMI_SIZE=1 "+program(t, "place")), 2, `^rank [01] of 2$`)
-	wantMatches(t, a.run(run+"2 "+mpich+"1 "+program(t, "place")), 2, `^rank 0 of 1$`)
+	wantMatches(t, a.run(openMPI+"2 "+underWrapper+"env PMI_FD=1 PMI_RANK=0 PMI_SIZE=1 "+program(t, "printrank")), 2, `^rank [01] of 2$`)
+	wantMatches(t, a.run(run+"2 "+mpich+"1 "+program(t, "printrank")), 2, `^rank 0 of 1$`)
 }
 
-// These launchers are not installed. They only set variables, which the test does for them.
-func TestLineToPasteMakesOneJob(t *testing.T) {
+// These launchers are not installed. They only set variables, so the test sets those itself.
+func TestSuggestedExportMakesOneJob(t *testing.T) {
 	t.Parallel()
 	for name, variables := range map[string]string{
 		"torchrun":        "RANK=%d WORLD_SIZE=2 MASTER_ADDR=node1 MASTER_PORT=29500 TORCHELASTIC_RUN_ID=none",
@@ -85,7 +87,7 @@ func TestLineToPasteMakesOneJob(t *testing.T) {
 			a, b := newNetwork(t)
 			launch := func(env ...string) (j job) {
 				for rank, h := range []*host{a, b} {
-					j = append(j, h.start(program(t, "place"), append(strings.Fields(fmt.Sprintf(variables, rank)), env...)...))
+					j = append(j, h.start(program(t, "printrank"), append(strings.Fields(fmt.Sprintf(variables, rank)), env...)...))
 				}
 				return j
 			}

@@ -5,12 +5,14 @@ package clustertest
 import (
 	"fmt"
 	"testing"
+
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
-// A cut is one way in which a network parts, done at node2.
-type cut struct{ cut, heal string }
+// A partition is a pair of commands for node2, which break the network and repair it.
+type partition struct{ cut, heal string }
 
-var cuts = map[string]cut{
+var partitions = map[string]partition{
 	"dropped": {
 		`nft 'table inet cut { chain in { type filter hook input priority 0; iifname eth0 drop; }; }'`,
 		`nft delete table inet cut`,
@@ -18,10 +20,10 @@ var cuts = map[string]cut{
 	"unplugged": {`ip link set eth0 down`, `ip link set eth0 up`},
 }
 
-// eachCut runs a test on a busy job of two ranks on each of two hosts, just after a cut.
-func eachCut(t *testing.T, flags string, test func(t *testing.T, j job, heal func())) {
+// eachPartition runs a test just after each kind of partition, on a busy job with two ranks on each of two hosts.
+func eachPartition(t *testing.T, flags string, test func(t *testing.T, j job, heal func())) {
 	t.Parallel()
-	for name, c := range cuts {
+	for name, c := range partitions {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			needs(t, "nft")
@@ -37,7 +39,7 @@ func eachCut(t *testing.T, flags string, test func(t *testing.T, j job, heal fun
 }
 
 func TestPartitionIsNamedOnBothSides(t *testing.T) {
-	eachCut(t, "-wd:timeout 2", func(t *testing.T, j job, _ func()) {
+	eachPartition(t, "-wd:timeout 2", func(t *testing.T, j job, _ func()) {
 		const report = `^sluice watchdog: cause=peer-stalled culprit=%s$(?s:.*)cannot reach %s, the host of rank(?s:.*)` +
 			`the network between ranks %s on this side and ranks %s on the other`
 		wantMatch(t, j[:2].exits(70), fmt.Sprintf(report, "[23]", "node2", "0-1", "2-3"))
@@ -46,13 +48,13 @@ func TestPartitionIsNamedOnBothSides(t *testing.T) {
 }
 
 func TestPartitionThatHealsLosesNothing(t *testing.T) {
-	eachCut(t, "-wd:warn 1", func(t *testing.T, j job, heal func()) {
-		// This connection has to be made across the cut.
+	eachPartition(t, "-wd:warn 1", func(t *testing.T, j job, heal func()) {
+		// This makes rank 0 open a new connection across the partition.
 		fmt.Fprintln(j[0].stdin)
 		j[0].await("sluice: warning: no progress")
 		heal()
 		j[0].await("late copy: <nil>")
-		check(t, j[0].stdin.Close())
+		testenv.Check(t, j[0].stdin.Close())
 		wantMatch(t, j.exits(0), `^sluice: cleared: `)
 	})
 }

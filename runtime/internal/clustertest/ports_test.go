@@ -7,8 +7,8 @@ import (
 	"testing"
 )
 
-// admitOnly has a host drop the connections from other hosts to any other ports.
-func (h *host) admitOnly(ports string) {
+// allowOnlyPorts makes a host drop connections from other hosts to all but the given ports.
+func (h *host) allowOnlyPorts(ports string) {
 	h.t.Helper()
 	needs(h.t, "nft")
 	h.run(fmt.Sprintf(`nft 'table inet f { chain in { type filter hook input priority 0; iifname eth0 tcp flags & (syn|ack) == syn tcp dport != { %s } drop; }; }'`, ports))
@@ -17,9 +17,9 @@ func (h *host) admitOnly(ports string) {
 func TestPortRange(t *testing.T) {
 	t.Parallel()
 	a, b := newNetwork(t)
-	a.admitOnly("7070-7074")
-	b.admitOnly("7070-7074")
-	// The range starts at the port of SLUICE_ROOT, and has just enough for two ranks besides.
+	a.allowOnlyPorts("7070-7074")
+	b.allowOnlyPorts("7070-7074")
+	// The range starts at the port of SLUICE_ROOT, and has just enough other ports for two ranks.
 	const flags = "-ll:ports 7070-7074"
 	wantMatches(t, startJob([]*host{a, b, a, b}, program(t, "allreduce")+flags).exits(0), 4, `all-reduces agree`)
 
@@ -39,7 +39,7 @@ func TestPortRangeUnderALauncher(t *testing.T) {
 	t.Parallel()
 	needs(t, "mpiexec.hydra", "ss")
 	a, _ := newNetwork(t)
-	// Rank 1 is held back, so that rank 0 still listens for it.
+	// Rank 1 never calls Init, so that rank 0 keeps listening for it.
 	p := a.start(`mpiexec.hydra -launcher fork -n 1 ` + program(t, "allreduce") + `-ll:ports 7000-7099 -wd:warn 10ms : -n 1 sleep 1000`)
 	p.await("waiting for every rank to call Init")
 	listening := a.run("ss -Htlnp | grep -v hydra")

@@ -3,54 +3,52 @@
 package clustertest
 
 import (
-	"bytes"
 	"context"
 	"io"
 	"os"
 	"os/exec"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
-// tooLong is only ever waited out by a test that fails.
-const tooLong = 2 * time.Minute
+// failureTimeout bounds every wait. Only a test that fails waits so long.
+const failureTimeout = 2 * time.Minute
 
-// A process has its standard output and error in one text.
+// A process is a running command, whose standard output and error are collected together.
 type process struct {
 	t     *testing.T
 	cmd   *exec.Cmd
 	stdin io.WriteCloser
-	// wrote is nudged after each write, and ended closed after the last.
+	// wrote receives a value after each write, and ended is closed after the last one.
 	wrote, ended chan struct{}
-
-	mu     sync.Mutex
-	output bytes.Buffer
+	output       testenv.Output
 }
 
-// start passes on nothing of the user's environment but PATH, so that the tests can run
-// inside a real job too.
+// start runs a command. It passes on only PATH from the user's environment, so that the tests can also run inside a
+// real job.
 func start(t *testing.T, env []string, name string, args ...string) *process {
 	t.Helper()
 	ctx, cancel := context.WithCancel(context.Background())
 	p := &process{t: t, cmd: exec.CommandContext(ctx, name, args...), wrote: make(chan struct{}, 1), ended: make(chan struct{})}
-	// With one core to its name a rank does not spin, which the other tests would pay for.
+	// With GOMAXPROCS=1 a rank does not spin, which would slow the other tests down.
 	p.cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=/mnt", "TMPDIR=/mnt", "CUDA_VISIBLE_DEVICES=", "GOMAXPROCS=1"}, env...)
 	p.cmd.Stdout, p.cmd.Stderr, p.cmd.WaitDelay = p, p, time.Second
-	// A job that stalls leaves its journals there.
+	// A job that stalls writes its journals in this folder.
 	p.cmd.Dir = t.TempDir()
-	// nsenter and unshare fork, and what they start must go too.
+	// nsenter and unshare fork, and their children must be killed too.
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	p.cmd.Cancel = func() error { return syscall.Kill(-p.cmd.Process.Pid, syscall.SIGKILL) }
 	var err error
 	p.stdin, err = p.cmd.StdinPipe()
-	check(t, err)
-	check(t, p.cmd.Start())
+	testenv.Check(t, err)
+	testenv.Check(t, p.cmd.Start())
 	go func() {
 		defer close(p.ended)
-		_ = p.cmd.Wait() // The status is what counts.
+		_ = p.cmd.Wait() // status reports the result.
 	}()
 	t.Cleanup(func() {
 		cancel()
@@ -60,28 +58,23 @@ func start(t *testing.T, env []string, name string, args ...string) *process {
 }
 
 func (p *process) Write(b []byte) (int, error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	n, err := p.output.Write(b)
 	select {
 	case p.wrote <- struct{}{}:
 	default:
 	}
-	return p.output.Write(b)
+	return n, err
 }
 
-func (p *process) String() string {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.output.String()
-}
+func (p *process) String() string { return p.output.String() }
 
-// await returns once the process has written some words.
-func (p *process) await(words string) {
+// await returns once the process has written the given text.
+func (p *process) await(text string) {
 	p.t.Helper()
-	deadline := time.After(tooLong)
-	for over := false; !strings.Contains(p.String(), words); {
+	deadline := time.After(failureTimeout)
+	for over := false; !strings.Contains(p.String(), text); {
 		if over {
-			p.t.Fatalf("%q did not say %q:\n%.6000s", p.cmd.Args, words, p)
+			p.t.Fatalf("%q did not say %q:\n%.6000s", p.cmd.Args, text, p)
 		}
 		select {
 		case <-p.wrote:
@@ -97,13 +90,13 @@ func (p *process) status() int {
 	p.t.Helper()
 	select {
 	case <-p.ended:
-	case <-time.After(tooLong):
+	case <-time.After(failureTimeout):
 		p.t.Fatalf("%q does not end:\n%.6000s", p.cmd.Args, p)
 	}
 	return p.cmd.ProcessState.ExitCode()
 }
 
-// exits returns the output, or ends the test if the status is another.
+// exits waits for the process and returns its output. It ends the test if the exit status differs.
 func (p *process) exits(status int) string {
 	p.t.Helper()
 	if got := p.status(); got != status {

@@ -19,14 +19,14 @@ import (
 
 // programs are what the tests run as ranks, besides the command.
 var programs = map[string]func(context.Context, *runtime.Runtime) error{
-	"allreduce": allReduce,
-	"steady":    steady,
-	"bulk":      func(ctx context.Context, rt *runtime.Runtime) error { return shift(ctx, rt, 0, 2<<20/8) },
-	"idle":      idle,
-	"stopper":   stopper,
-	"hoarder":   hoarder,
-	"parent":    parent,
-	"place": func(_ context.Context, rt *runtime.Runtime) error {
+	"allreduce":           allReduce,
+	"steady":              steady,
+	"bulk":                func(ctx context.Context, rt *runtime.Runtime) error { return shift(ctx, rt, 0, 2<<20/8) },
+	"idle":                idle,
+	"stopper":             stopper,
+	"exhaust-descriptors": exhaustDescriptors,
+	"parent":              parent,
+	"printrank": func(_ context.Context, rt *runtime.Runtime) error {
 		_, err := fmt.Printf("rank %d of %d\n", rt.Rank(), rt.Size())
 		return err
 	},
@@ -72,7 +72,7 @@ func allReduce(ctx context.Context, rt *runtime.Runtime) error {
 	return nil
 }
 
-// shift has every rank copy some words to the rank half the job away, which checks them.
+// shift makes every rank copy some words to the rank whose number differs by half the job's size, which checks them.
 func shift(ctx context.Context, rt *runtime.Runtime, round, words int) error {
 	pattern := func(rank int) []int64 {
 		cells := make([]int64, words)
@@ -85,7 +85,8 @@ func shift(ctx context.Context, rt *runtime.Runtime, round, words int) error {
 	out, errOut := runtime.Attach(rt, pattern(rt.Rank()), words)
 	in, errIn := runtime.Attach(rt, arrived, words)
 	inboxes, err := runtime.AllGather(ctx, rt.World(), in)
-	if err = errors.Join(errOut, errIn, err); err == nil {
+	err = errors.Join(errOut, errIn, err)
+	if err == nil {
 		err = rt.Wait(ctx, rt.Copy(ctx, inboxes[opposite], out))
 	}
 	if err == nil {
@@ -100,8 +101,8 @@ func shift(ctx context.Context, rt *runtime.Runtime, round, words int) error {
 	return errors.Join(rt.Detach(ctx, in), rt.Detach(ctx, out))
 }
 
-// words gives each rank a word of memory, and returns all of them.
-func words(ctx context.Context, rt *runtime.Runtime) ([]dma.Region, error) {
+// allocWords allocates one word on each rank, and returns all the regions.
+func allocWords(ctx context.Context, rt *runtime.Runtime) ([]dma.Region, error) {
 	own, err := runtime.Alloc[int64](rt, rt.HostMemory(), 1)
 	if err != nil {
 		return nil, err
@@ -109,10 +110,10 @@ func words(ctx context.Context, rt *runtime.Runtime) ([]dma.Region, error) {
 	return runtime.AllGather(ctx, rt.World(), own)
 }
 
-// steady shifts until rank 0's input ends. A line there has it copy to the last rank, with
-// which a job of four has had no connection so far.
+// steady calls shift until rank 0's input ends. Each line of that input makes rank 0 copy to the last rank. In a job of
+// four, that needs a new connection.
 func steady(ctx context.Context, rt *runtime.Runtime) error {
-	all, err := words(ctx, rt)
+	all, err := allocWords(ctx, rt)
 	if err != nil {
 		return err
 	}
@@ -126,7 +127,8 @@ func steady(ctx context.Context, rt *runtime.Runtime) error {
 		}()
 	}
 	for round, ended := 0, int32(0); err == nil && ended == 0; round++ {
-		if err = shift(ctx, rt, round, 900); err == nil {
+		err = shift(ctx, rt, round, 900)
+		if err == nil {
 			ended, err = runtime.AllReduce(ctx, rt.World(), inputEnded.Load(), runtime.Sum)
 		}
 		if err == nil && round == 0 {
@@ -139,17 +141,17 @@ func steady(ctx context.Context, rt *runtime.Runtime) error {
 // idle opens some connections, and then does nothing until SIGUSR1. Waiting in Close instead
 // would draw the watchdog's warning after ten minutes.
 func idle(ctx context.Context, rt *runtime.Runtime) error {
-	cue, stop := signal.NotifyContext(ctx, syscall.SIGUSR1)
+	release, stop := signal.NotifyContext(ctx, syscall.SIGUSR1)
 	defer stop()
 	err := shift(ctx, rt, 0, 900)
 	if err == nil {
 		fmt.Println("idle")
-		<-cue.Done()
+		<-release.Done()
 	}
 	return err
 }
 
-// stopper's last rank stops, so only the launcher can end it.
+// stopper is a program whose last rank stops, so that only the launcher can end it.
 func stopper(ctx context.Context, rt *runtime.Runtime) error {
 	if err := rt.World().Barrier(ctx); err != nil || rt.Rank() != rt.Size()-1 {
 		return err
@@ -160,15 +162,16 @@ func stopper(ctx context.Context, rt *runtime.Runtime) error {
 	select {}
 }
 
-// hoarder's last rank can open nothing more. Then the rank that the argument names copies
-// to the other of the first and the last.
-func hoarder(ctx context.Context, rt *runtime.Runtime) error {
-	all, err := words(ctx, rt)
+// exhaustDescriptors leaves the last rank unable to open any descriptor. Then the first or the last rank, whichever the
+// argument names, copies to the other.
+func exhaustDescriptors(ctx context.Context, rt *runtime.Runtime) error {
+	all, err := allocWords(ctx, rt)
 	last := rt.Size() - 1
 	if err == nil && rt.Rank() == last {
 		err = syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 3, Max: 3})
 	}
-	if err = errors.Join(err, rt.World().Barrier(ctx)); err != nil || fmt.Sprint(rt.Rank()) != rt.Args()[0] {
+	err = errors.Join(err, rt.World().Barrier(ctx))
+	if err != nil || fmt.Sprint(rt.Rank()) != rt.Args()[0] {
 		return err
 	}
 	return rt.Wait(ctx, rt.Copy(ctx, all[last-rt.Rank()], all[rt.Rank()]))

@@ -9,6 +9,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 var (
@@ -16,8 +18,8 @@ var (
 	scale    = flag.Bool("scale", false, "run the demo on 220 ranks, and hold it to the stated limits")
 )
 
-// TestIdle has no room for chance when it is given time. Its short form catches only what
-// spins or leaks fast, whatever the machine's speed.
+// With -soak, TestIdle checks the documented limits. Without it, the limits are loose enough for any machine, and catch
+// only spinning or a fast leak.
 func TestIdle(t *testing.T) {
 	t.Parallel()
 	const ranks, samples = 8, 10
@@ -49,7 +51,7 @@ func TestIdle(t *testing.T) {
 			var sum usage
 			for _, pid := range pids {
 				u, err := usageOf(pid)
-				check(t, err)
+				testenv.Check(t, err)
 				sum.cpu, sum.ownKiB = sum.cpu+u.cpu, sum.ownKiB+u.ownKiB
 			}
 			history[name] = append(history[name], sum)
@@ -67,7 +69,7 @@ func TestIdle(t *testing.T) {
 		}
 	}
 	for _, pid := range leaves {
-		check(t, syscall.Kill(pid, syscall.SIGUSR1))
+		testenv.Check(t, syscall.Kill(pid, syscall.SIGUSR1))
 	}
 	job.exits(0)
 }
@@ -80,7 +82,7 @@ func TestDemoOn220Ranks(t *testing.T) {
 	line := fmt.Sprintf("exec %sdemo -n %d -nodes 4", sluice(t), ranks)
 	began, peakKiB := time.Now(), 0
 	job := start(t, []string{"GOMAXPROCS=", "TMPDIR=" + t.TempDir()}, "sh", "-c", line)
-	for running := true; running && time.Since(began) < tooLong; {
+	for running := true; running && time.Since(began) < failureTimeout; {
 		select {
 		case <-job.ended:
 			running = false
@@ -89,7 +91,7 @@ func TestDemoOn220Ranks(t *testing.T) {
 		leaves, launcher := family(job.cmd.Process.Pid)
 		sumKiB := 0
 		for _, pid := range append(leaves, launcher...) {
-			u, _ := usageOf(pid) // One that has ended takes nothing.
+			u, _ := usageOf(pid) // A process that has exited uses no memory.
 			sumKiB += u.pssKiB
 		}
 		peakKiB = max(peakKiB, sumKiB)

@@ -4,7 +4,7 @@ package clustertest
 
 import "testing"
 
-// Slurm wakes the stopped rank before it ends them all, and does not end them at one instant.
+// Slurm wakes the stopped rank before it kills the job, and does not kill all ranks at the same instant.
 func TestCanceledJobLeavesItsEvidence(t *testing.T) {
 	t.Parallel()
 	a, slurm := newSlurm(t)

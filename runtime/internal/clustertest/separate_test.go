@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 const (
@@ -13,7 +15,7 @@ const (
 	root  = "SLUICE_ROOT=node1:7070"
 )
 
-// A job is ranks that were started separately.
+// A job is a set of ranks that were started separately.
 type job []*process
 
 // startJob starts a rank on each of the hosts, rank 0 last.
@@ -44,7 +46,7 @@ func TestRanksInContainers(t *testing.T) {
 	wantDemo(t, output, 4, `\d+ mapped, \d+ tcp`)
 	wantMatches(t, output, 1, `slower`)
 
-	// The name of the host does not make it one.
+	// Two hosts with the same name are still two hosts.
 	b.run("hostname node1")
 	output = startJob(hosts, program(t, "allreduce")).exits(0)
 	wantMatches(t, output, 4, `^1000 all-reduces agree$`)
@@ -54,22 +56,21 @@ func TestRanksInContainers(t *testing.T) {
 func TestIPv6WithTLS(t *testing.T) {
 	t.Parallel()
 	a, b := newHost(t, "node1"), newHost(t, "node2")
-	cable(a, b, "eth0", "fd07::1/64", "fd07::2/64")
+	connectHosts(a, b, "eth0", "fd07::1/64", "fd07::2/64")
 	output := startJob([]*host{a, b}, sluice(t)+"demo -ll:tls 1", "SLUICE_ROOT=[fd07::1]:7070").exits(0)
 	wantDemo(t, output, 2, `62361 tcp`)
 }
 
-func TestAddressesThatLeadNowhere(t *testing.T) {
+func TestUnusableAddressesAreSkipped(t *testing.T) {
 	t.Parallel()
 	needs(t, "nft", "ss")
 	a, b := newHost(t, "node1"), newHost(t, "node2")
-	// Ahead of the one that works come one that both hosts have, one with no route and one
-	// that drops everything.
-	cable(a, b, "twin", "10.4.0.1/24", "10.4.0.1/24")
-	cable(a, b, "astray", "10.5.1.1/24", "10.5.2.1/24")
-	cable(a, b, "hole", "10.6.0.1/24", "10.6.0.2/24")
-	cable(a, b, "eth0", "10.7.0.1/24", "10.7.0.2/24")
-	cable(a, b, "docker0", "172.17.0.1/16", "172.17.0.2/16")
+	// Before the working address come one that both hosts have, one with no route, and one that drops every packet.
+	connectHosts(a, b, "twin", "10.4.0.1/24", "10.4.0.1/24")
+	connectHosts(a, b, "noroute", "10.5.1.1/24", "10.5.2.1/24")
+	connectHosts(a, b, "hole", "10.6.0.1/24", "10.6.0.2/24")
+	connectHosts(a, b, "eth0", "10.7.0.1/24", "10.7.0.2/24")
+	connectHosts(a, b, "docker0", "172.17.0.1/16", "172.17.0.2/16")
 	b.run(`nft 'table inet f { chain in { type filter hook input priority 0; iifname hole drop; }; }'`)
 	for flags, want := range map[string]struct{ listens, uses string }{
 		"":                                  {`10\.[4-7]\.`, `10\.7\.0\.`},
@@ -80,7 +81,7 @@ func TestAddressesThatLeadNowhere(t *testing.T) {
 		listening, connected := a.run("ss -Htln"), a.run("ss -Htn state established not sport 7070")
 		wantMatches(t, listening, strings.Count(listening, "\n"), `^LISTEN +\d+ +\d+ +`+want.listens)
 		wantMatches(t, connected, max(strings.Count(connected, "\n"), 1), `^\d+ +\d+ +`+want.uses)
-		check(t, j[0].stdin.Close())
+		testenv.Check(t, j[0].stdin.Close())
 		j.exits(0)
 	}
 	wantMatch(t, startJob([]*host{a, b}, program(t, "steady")+"-ll:interfaces lo").exits(2), `rank 0, on node1, listens only on 127.0.0.1,::1, where rank 1 cannot`)
@@ -97,7 +98,7 @@ func TestJobsOfOneMachineStayOnLoopback(t *testing.T) {
 		listening := a.run("ss -Htln")
 		wantMatches(t, listening, sockets, `^LISTEN`)
 		wantMatches(t, listening, sockets, ` 127\.0\.0\.1:`)
-		check(t, p.stdin.Close())
+		testenv.Check(t, p.stdin.Close())
 		p.exits(0)
 	}
 }
@@ -107,7 +108,7 @@ func TestKilledRankIsLostAndLeavesNoFile(t *testing.T) {
 	a, b := newNetwork(t)
 	j := startJob([]*host{a, a, b, b}, program(t, "steady"))
 	j[3].await("running")
-	check(t, j[3].cmd.Cancel())
+	testenv.Check(t, j[3].cmd.Cancel())
 	wantMatch(t, j[:3].exits(70), `^sluice watchdog: cause=peer-lost culprit=3$`)
 	if left := a.run("ls -A /dev/shm") + b.run("ls -A /dev/shm"); left != "" {
 		t.Errorf("/dev/shm holds %s", left)
@@ -120,7 +121,7 @@ func TestRunningOutOfDescriptors(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			a, b := newNetwork(t)
-			output := startJob([]*host{a, a, b, b}, program(t, "hoarder")+copier).exits(70)
+			output := startJob([]*host{a, a, b, b}, program(t, "exhaust-descriptors")+copier).exits(70)
 			wantMatch(t, output, `^sluice watchdog: cause=fd-limit culprit=3$(?s:.*)all of its 3 file descriptors in use(?s:.*)raise ulimit -n`)
 		})
 	}

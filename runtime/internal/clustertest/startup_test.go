@@ -10,13 +10,14 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
-// nameServerWord, as the first argument, makes the test binary a name server.
-const nameServerWord = "nameserver"
+// If the first argument is nameServerCommand, the test binary runs a name server.
+const nameServerCommand = "nameserver"
 
-// serveNames answers every question for IPv4 addresses on loopback's port 53 with hosts,
-// each time after a delay.
+// serveNames is a DNS server on 127.0.0.1 of a test's host. It answers every IPv4 query with hosts, after a delay.
 func serveNames(delay string, hosts []string) error {
 	pause, err := time.ParseDuration(delay)
 	if err != nil {
@@ -49,7 +50,7 @@ func serveNames(delay string, hosts []string) error {
 func (h *host) serveNames(args string) *process {
 	h.t.Helper()
 	h.run("echo options timeout:30 >> /mnt/resolv.conf")
-	p := h.start("exec " + strings.Replace(program(h.t, args), " "+rankWord+" ", " "+nameServerWord+" ", 1))
+	p := h.start("exec " + strings.Replace(program(h.t, args), " "+rankCommand+" ", " "+nameServerCommand+" ", 1))
 	p.await("serving")
 	return p
 }
@@ -60,7 +61,7 @@ func TestSlowLookUpAndDeadAddressesOnlyDelayStartUp(t *testing.T) {
 	t.Parallel()
 	needs(t, "nft")
 	a, b := newNetwork(t)
-	// The look-up outlasts a try to connect, and the first three addresses never answer.
+	// The look-up takes longer than an attempt to connect, and the first three addresses never answer.
 	b.run(`nft 'table inet f { chain out { type filter hook output priority 0; ip daddr 10.7.0.11-10.7.0.13 drop; }; }'`)
 	b.serveNames("5s 10.7.0.11 10.7.0.12 10.7.0.13 10.7.0.1")
 	output := startJob([]*host{a, b}, program(t, "allreduce")+"-wd:warn 1", namedRoot).exits(0)
@@ -74,7 +75,7 @@ func TestNameThatFirstLeadsElsewhereIsLookedUpAgain(t *testing.T) {
 	stale := b.serveNames("0s 10.7.0.2")
 	j := startJob([]*host{a, b}, program(t, "allreduce")+"-wd:warn 1", namedRoot)
 	j[1].await("connecting to 10.7.0.2:7070: connection refused")
-	check(t, stale.cmd.Cancel())
+	testenv.Check(t, stale.cmd.Cancel())
 	stale.status()
 	b.serveNames("0s 10.7.0.1")
 	j.exits(0)
@@ -93,13 +94,13 @@ func TestStartUpPointsAtAPathThatDropsLargePackets(t *testing.T) {
 	j.exits(0)
 }
 
-func TestLateRankIsAwaitedAloud(t *testing.T) {
+func TestFewRanksWarnAboutALateRank(t *testing.T) {
 	t.Parallel()
 	a := newHost(t, "node1")
-	// Rank 0 alone has the job's input, and calls Init when that ends.
+	// Only rank 0 reads the job's input, and it calls Init when that ends.
 	p := a.start(sluice(t) + "run -n 12 -- sh -c 'cat; exec " + program(t, "bulk") + "-wd:warn 2'")
 	p.await("waiting for rank 0 to join the job")
-	check(t, p.stdin.Close())
+	testenv.Check(t, p.stdin.Close())
 	output, warned := p.exits(0), map[string]bool{}
 	for line := range strings.Lines(output) {
 		if rank, _, found := strings.Cut(line, " is still in Init"); found {

@@ -8,13 +8,13 @@ import (
 	"github.com/sluice/sluice/internal/testing/ucxtest"
 )
 
-// ucxHosts returns two hosts whose firewalls admit only some ports, and the variables that
-// put UCX on the cable between them.
+// ucxHosts returns two hosts whose firewalls allow only some ports, and the variables that make UCX use the link
+// between them.
 func ucxHosts(t *testing.T, install ucxtest.Install, ports string) (a, b *host, env []string) {
 	a, b = newNetwork(t)
 	for _, h := range []*host{a, b} {
-		h.admitOnly(ports)
-		// UCX passes over an interface until the kernel has noticed its carrier.
+		h.allowOnlyPorts(ports)
+		// UCX ignores an interface until the kernel has detected its carrier.
 		h.run("until grep -qx up /sys/class/net/eth0/operstate; do sleep 0.05; done")
 	}
 	return a, b, append(install.Env(), "UCX_NET_DEVICES=eth0")

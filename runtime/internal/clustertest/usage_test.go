@@ -14,11 +14,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A usage is what a process has taken so far.
+// A usage is the CPU time and memory that a process has used so far.
 type usage struct {
 	cpu time.Duration
-	// pssKiB shares each page among those that map it. ownKiB is the anonymous part, which
-	// other processes' coming and going does not change.
+	// pssKiB divides each page among the processes that map it. ownKiB is the anonymous memory, which does not change
+	// when other processes start or exit.
 	pssKiB, ownKiB int
 }
 

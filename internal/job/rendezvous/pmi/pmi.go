@@ -59,7 +59,8 @@ func Open(ctx context.Context, descriptor string, rank int, isSlurm bool) (*Clie
 	}
 	c := &Client{rank: rank, isSlurm: isSlurm, socket: socket{fd: fd}}
 	c.lines = bufio.NewReaderSize(&c.socket, maxLineBytes)
-	if _, err = c.call(ctx, "response_to_init", "cmd=init pmi_version=1 pmi_subversion=1"); err == nil {
+	_, err = c.call(ctx, "response_to_init", "cmd=init pmi_version=1 pmi_subversion=1")
+	if err == nil {
 		var answer map[string]string
 		answer, err = c.call(ctx, "my_kvsname", "cmd=get_my_kvsname")
 		c.kvsName = answer["kvsname"]

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"golang.org/x/sys/unix"
 )
 
@@ -18,9 +19,7 @@ import (
 func launcher(t *testing.T, silent func(), answers ...string) (descriptor string) {
 	t.Helper()
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK, 0)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	own := os.NewFile(uintptr(fds[0]), "launcher")
 	t.Cleanup(func() {
 		_, _ = own.Close(), unix.Close(fds[1])
@@ -62,9 +61,7 @@ func TestAnswers(t *testing.T) {
 func TestSecretStaysOutOfErrorsAndASecondJobIsRefused(t *testing.T) {
 	descriptor := launcher(t, func() {}, "cmd=response_to_init", "cmd=my_kvsname kvsname=k", "cmd=put_result rc=1")
 	c, err := Open(t.Context(), descriptor, 0, false)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	if _, err := c.Broadcast(t.Context(), "hush"); err == nil || strings.Contains(err.Error(), "hush") {
 		t.Errorf("Broadcast: %v", err)
 	}

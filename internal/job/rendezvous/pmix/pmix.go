@@ -62,10 +62,13 @@ func (c *Client) Broadcast(ctx context.Context, message string) (string, error) 
 			got = message
 			return put(c.key, message)
 		}
-		for got, err = getFromRoot(c.key); errors.Is(err, errNotYet) && ctx.Err() == nil; got, err = getFromRoot(c.key) {
+		for {
+			got, err = getFromRoot(c.key)
+			if !errors.Is(err, errNotYet) || ctx.Err() != nil {
+				return err
+			}
 			time.Sleep(retryPause)
 		}
-		return err
 	})
 	switch {
 	case err == nil:
