@@ -34,7 +34,7 @@ type gauges struct {
 	grants, waits, reclaims atomic.Uint64
 }
 
-// Stats is safe for concurrent use. It looks at every buffer.
+// Stats is safe for concurrent use. It reads every buffer.
 func (p *Pool) Stats() Stats {
 	return Stats{
 		Count: p.count, BufferBytes: int64(len(p.buffers[0].Bytes)),

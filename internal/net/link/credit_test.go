@@ -28,7 +28,7 @@ func TestCreditBoundsWhatIsQueued(t *testing.T) {
 				queued, unadvertised = queued-n, unadvertised+n
 			},
 			"advertise": func(*rapid.T) { totals, unadvertised = append(totals, receiver.Advertise()), 0 },
-			"hear, maybe late or again": func(t *rapid.T) {
+			"receive credit, maybe late or again": func(t *rapid.T) {
 				total := totals[len(totals)-1-rapid.IntRange(0, len(totals)-1).Draw(t, "age")]
 				returned = max(returned, int(total))
 				if !sender.Return(total) {

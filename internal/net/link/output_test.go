@@ -193,22 +193,22 @@ func TestWithoutReclaimingAnIdleFlowStarvesAnother(t *testing.T) {
 
 func TestAnItemThatIsPackedLateLeavesInOrder(t *testing.T) {
 	run(t, testpeer.Config{Buffers: 8, BufferBytes: 4096}, func(s *script) {
-		gpu := new(packer)
-		late, next := gpu.newSource(40_000), newSource(10)
+		async := new(packer)
+		late, next := async.newSource(40_000), newSource(10)
 		s.send(1, late, next)
 		s.post(1, wire.Done, "does not wait")
 		s.expectFrame(1, wire.Done, "does not wait")
 		s.Peer(1).ExpectNothing()
-		if len(gpu.submitted) != link.PipelineDepth {
-			s.Fatalf("%d buffers are being filled", len(gpu.submitted))
+		if len(async.submitted) != link.PipelineDepth {
+			s.Fatalf("%d buffers are being filled", len(async.submitted))
 		}
 
 		// The second buffer is full before the first.
-		gpu.submitted[0], gpu.submitted[1] = gpu.submitted[1], gpu.submitted[0]
-		s.fill(gpu, nil)
+		async.submitted[0], async.submitted[1] = async.submitted[1], async.submitted[0]
+		s.fill(async, nil)
 		s.Peer(1).ExpectNothing()
 
-		s.fillAll(gpu)
+		s.fillAll(async)
 		s.expectWhole(1, late)
 		s.expectWhole(1, next)
 		s.expectFinished(late, nil)
@@ -233,14 +233,14 @@ func TestItemsOfTwoPackersShareNoBuffer(t *testing.T) {
 
 func TestABufferWhosePackingFailsNeverLeaves(t *testing.T) {
 	run(t, testpeer.Config{BufferBytes: 4096}, func(s *script) {
-		gpu := new(packer)
-		failing, next := gpu.newSource(6000), newSource(10)
+		async := new(packer)
+		failing, next := async.newSource(6000), newSource(10)
 		s.send(1, failing, next)
-		s.fill(gpu, errTest)
+		s.fill(async, errTest)
 		// The packer may still read the source, for the second buffer.
 		s.expectUnfinished(failing)
 
-		s.fill(gpu, nil)
+		s.fill(async, nil)
 		s.expectFinished(failing, errTest)
 		s.expectWhole(1, next)
 		s.Peer(1).ExpectNothing()
@@ -249,15 +249,15 @@ func TestABufferWhosePackingFailsNeverLeaves(t *testing.T) {
 
 func TestAnExactItemIsPaddedIfItsPackingFails(t *testing.T) {
 	run(t, testpeer.Config{BufferBytes: 4096}, func(s *script) {
-		gpu := new(packer)
-		src := gpu.newSource(6000)
+		async := new(packer)
+		src := async.newSource(6000)
 		src.item.Exact = true
 		s.send(1, src)
-		s.fill(gpu, nil)
+		s.fill(async, nil)
 		want := slices.Clone(src.payload)
 		clear(want[s.rank.Ledger.Link(1).ItemSent.Load():])
 
-		s.fill(gpu, errTest)
+		s.fill(async, errTest)
 		if got := s.Peer(1).ExpectItem(wire.Put); !bytes.Equal(got.Payload, want) {
 			s.Errorf("%d of %d B are zeros", bytes.Count(got.Payload, []byte{0}), len(got.Payload))
 		}
@@ -267,12 +267,12 @@ func TestAnExactItemIsPaddedIfItsPackingFails(t *testing.T) {
 
 func TestDropWaitsForThePacker(t *testing.T) {
 	run(t, testpeer.Config{}, func(s *script) {
-		gpu := new(packer)
-		src := gpu.newSource(10)
+		async := new(packer)
+		src := async.newSource(10)
 		s.send(1, src)
 		s.with(1, func(p *link.Peer) { p.Drop(errTest) })
 		s.expectUnfinished(src)
-		s.fill(gpu, nil)
+		s.fill(async, nil)
 		s.expectFinished(src, errTest)
 	})
 }

@@ -69,7 +69,7 @@ func TestHandshakeReadMakesRoomForAFullConn(t *testing.T) {
 	woken := false
 	b.Poll(func(peer int) { woken = peer == 7 })
 	if !woken {
-		t.Error("the writer was not told that there is room")
+		t.Error("the writer was not woken when there was room")
 	}
 }
 
@@ -100,7 +100,7 @@ func TestHowAConnectionEnds(t *testing.T) {
 	}{
 		"in order":                     {false, read, io.EOF},
 		"reset for unread bytes":       {true, read, syscall.ECONNRESET},
-		"reset that a write hears of":  {true, write, syscall.ECONNRESET},
+		"reset that a write reports":   {true, write, syscall.ECONNRESET},
 		"write after an orderly close": {false, write, syscall.EPIPE},
 	} {
 		network := NewNetwork(16)
