@@ -18,7 +18,7 @@ enum { SENDER, RECEIVER };
 enum { TAG_DATA, TAG_ACK };
 enum { SIDE = 256, ROW_BYTES = SIDE * sizeof(double), FACE_BYTES = SIDE * ROW_BYTES };
 
-/* A message consists of contiguous runs of bytes. If a window has several messages, each is one run and they are adjacent. */
+/* A message consists of contiguous runs of bytes. In a window of several, each is one run and they are adjacent. */
 static struct {
     int runs, run_bytes;
     size_t stride_bytes, source_offset;
