@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"path"
 	"strconv"
-	"strings"
 )
 
 // A Wait is what an operation needs before it can go on.
@@ -130,11 +129,7 @@ func (o Operation) Name() string {
 func (o Operation) String() string {
 	text := o.Name()
 	if c := o.Copy; c != nil {
-		extents := make([]string, len(c.Shape))
-		for i, extent := range c.Shape {
-			extents[i] = strconv.FormatInt(extent, 10)
-		}
-		text += fmt.Sprintf(", %s x %d B", strings.Join(extents, "x"), c.ElementBytes)
+		text += fmt.Sprintf(", %s x %d B", join(c.Shape, "x"), c.ElementBytes)
 		if o.Rank == c.Src.Rank && o.Kind != "fill" {
 			text += fmt.Sprintf(", %d of %d B sent", c.SentBytes, c.Bytes())
 		}

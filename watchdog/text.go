@@ -22,11 +22,7 @@ const (
 // String returns the report as it is printed. Scripts can rely on its first
 // line and, where flags cure the cause, on its last.
 func (r *Report) String() string {
-	culprits := make([]string, len(r.Culprits))
-	for i, rank := range r.Culprits {
-		culprits[i] = strconv.Itoa(rank)
-	}
-	text := fmt.Sprintf("sluice watchdog: cause=%s culprit=%s\n%s", r.Cause, strings.Join(culprits, ","), r.Details())
+	text := fmt.Sprintf("sluice watchdog: cause=%s culprit=%s\n%s", r.Cause, join(r.Culprits, ","), r.Details())
 	if r.Rerun != "" {
 		text += "rerun with: " + r.Rerun + "\n"
 	}
@@ -72,6 +68,10 @@ func (r *Report) Details() string {
 type lineWriter struct{ strings.Builder }
 
 func (w *lineWriter) line(format string, args ...any) { fmt.Fprintf(w, "  "+format+"\n", args...) }
+
+func join[T int | int64](numbers []T, separator string) string {
+	return strings.ReplaceAll(strings.Trim(fmt.Sprint(numbers), "[]"), " ", separator)
+}
 
 func first[T any](items []T, n int) []T { return items[:min(len(items), n)] }
 

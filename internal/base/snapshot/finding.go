@@ -56,6 +56,11 @@ func Evicts(cause watchdog.Cause) bool {
 	}
 }
 
+// IsLinkFault reports whether a cause lies in the link between its two culprits.
+func IsLinkFault(cause watchdog.Cause) bool {
+	return cause == watchdog.LinkStalled || cause == watchdog.LinkFailed
+}
+
 // Needs reports whether an operation depends directly on any of the ranks.
 func Needs(op watchdog.Operation, ranks ...int) bool {
 	return slices.ContainsFunc(ranks, func(rank int) bool {

@@ -156,16 +156,16 @@ func findingOf(report *watchdog.Report) snapshot.Finding {
 	return snapshot.Finding{Cause: report.Cause, Culprits: report.Culprits, Stalled: time.Duration(report.StalledSeconds * float64(time.Second))}
 }
 
-// Mention lists a verdict among the incidents, but keeps the previous verdict's report. The channel is as for Warn.
-func (r *Recorder) Mention(reporter int, report *watchdog.Report) <-chan struct{} {
+// RecordFollowUp lists a verdict among the incidents, but keeps the previous verdict's report. The channel is as for Warn.
+func (r *Recorder) RecordFollowUp(reporter int, report *watchdog.Report) <-chan struct{} {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.addIncident(reporter, findingOf(report))
 	return r.flush()
 }
 
-// Rule records a verdict, and the state that led to it. The channel is as for Warn.
-func (r *Recorder) Rule(reporter int, report *watchdog.Report, ending bool) <-chan struct{} {
+// RecordVerdict records a verdict, and the state that led to it. The channel is as for Warn.
+func (r *Recorder) RecordVerdict(reporter int, report *watchdog.Report, ending bool) <-chan struct{} {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.addIncident(reporter, findingOf(report))

@@ -197,7 +197,7 @@ const unrelated = 3
 // distance says how indirectly the cause holds an operation up.
 func (r draft) distance(op watchdog.Operation) int {
 	involved := snapshot.Needs(op, r.Culprits...)
-	if r.Cause == watchdog.LinkStalled || r.Cause == watchdog.LinkFailed {
+	if snapshot.IsLinkFault(r.Cause) {
 		// The two ranks' operations with other ranks do not cross this link.
 		joins := func(a, b int) bool { return a != b && slices.Contains(r.Culprits, a) && slices.Contains(r.Culprits, b) }
 		involved = joins(op.Rank, op.Peer) || op.Copy != nil && joins(op.Copy.Src.Rank, op.Copy.Dst.Rank)

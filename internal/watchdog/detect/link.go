@@ -151,7 +151,7 @@ func (r draft) explainPartition() {
 	near := r.ranksWhere(func(snapshot.Snapshot) bool { return true })
 	var far []int
 	for rank := range r.Ranks {
-		if _, answered := slices.BinarySearch(near, rank); !answered {
+		if !slices.Contains(near, rank) {
 			far = append(far, rank)
 		}
 	}

@@ -13,7 +13,7 @@ const (
 	// minBusyPercent of a whole core. An idle rank's own watchdog uses a quarter of the latter.
 	busyPercent    = 5
 	minBusyPercent = 1
-	// From veryBusyPercent on, one second is enough to tell that it is computing.
+	// From veryBusyPercent on, one second is enough to show that it is computing.
 	veryBusyPercent = 25
 	// The CPU time of a scan that is shorter than briefScan is too little to matter.
 	briefScan = 10 * time.Millisecond

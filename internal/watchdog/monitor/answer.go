@@ -76,7 +76,7 @@ func (m *Monitor) answer(q query, reply func(answer)) {
 			waiting := sync.OnceValue(stacks.Waiting)
 			m.config.Ledger.ConfirmCycle(&s, f.Cycle, func(goroutine uint64) bool { return waiting()[goroutine] })
 		}
-		if isLinkFault(f.Cause) && slices.Contains(f.Culprits, m.rank) {
+		if snapshot.IsLinkFault(f.Cause) && slices.Contains(f.Culprits, m.rank) {
 			s.Evidence = m.describeLinks(f.Culprits)
 		}
 		reply(answer{Inquiry: q.Inquiry, Snapshot: &s, Activity: activity})

@@ -7,16 +7,11 @@ import (
 	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/job/membership"
+	"github.com/sluice/sluice/internal/job/rendezvous"
 	"github.com/sluice/sluice/internal/net/auth"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/watchdog"
 )
-
-// Launcher is what the monitor needs of a rendezvous.Launcher.
-type Launcher interface {
-	Verdict(culprits []int, fatal bool)
-	Fate(rank int) (string, bool)
-}
 
 // Recorder is what the monitor needs of the flight recorder. No method may block. A channel
 // that a method returns is closed once the journal has the entry, or cannot be written.
@@ -28,9 +23,9 @@ type Recorder interface {
 	// Warn records a warning of any rank, and Clear the end of one of this rank's.
 	Warn(finder int, f snapshot.Finding) <-chan struct{}
 	Clear(cause watchdog.Cause, culprits []int)
-	// Rule records a verdict. Mention records one that only follows from an earlier verdict.
-	Rule(reporter int, report *watchdog.Report, ending bool) <-chan struct{}
-	Mention(reporter int, report *watchdog.Report) <-chan struct{}
+	// RecordVerdict records a verdict. RecordFollowUp records one that only follows from an earlier verdict.
+	RecordVerdict(reporter int, report *watchdog.Report, ending bool) <-chan struct{}
+	RecordFollowUp(reporter int, report *watchdog.Report) <-chan struct{}
 }
 
 // Config describes a Monitor.
@@ -38,7 +33,7 @@ type Config struct {
 	Identity auth.Identity
 	Endpoint transport.Endpoint // The monitor owns it, and closes it.
 	Contacts []membership.Contact
-	Launcher Launcher
+	Launcher rendezvous.Launcher
 	Recorder Recorder
 
 	Ledger *ledger.Ledger

@@ -59,7 +59,7 @@ func (m *Monitor) onSummary(rank int, s summary) {
 func (m *Monitor) checkSummaries() {
 	c := &m.coordinator
 	maps.DeleteFunc(c.summaries, func(rank int, s summary) bool { return m.verdicts.lost[rank] || !s.hasWaits() })
-	// An inquiry that has had to give way to another verdict is repeated at once.
+	// An inquiry that was dropped because of another verdict is repeated at once.
 	for _, e := range c.openCycle {
 		c.tried[e] = m.now
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/base/proc"
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/job/membership"
 	"github.com/sluice/sluice/internal/watchdog/detect"
 	"github.com/sluice/sluice/watchdog"
@@ -19,7 +20,7 @@ import (
 //
 //   - its launcher says so;
 //   - a rank on its host sees that its process has ended;
-//   - it closed a connection in order, and its address then refuses.
+//   - it closed a connection in order (with a FIN, not a reset), and its address then refuses.
 //
 // A reset or a refusal alone proves nothing, since firewalls send both. Ranks accept each other's proofs.
 
@@ -135,7 +136,7 @@ func (m *Monitor) correctInquiry(rank int, proof string) {
 	if q == nil || q.report != nil || !slices.Contains(q.finding.Culprits, rank) {
 		return
 	}
-	if isLinkFault(q.finding.Cause) || q.finding.Cause == watchdog.PeerStalled {
+	if snapshot.IsLinkFault(q.finding.Cause) || q.finding.Cause == watchdog.PeerStalled {
 		q.finding = detect.LostRank(rank, proof)
 	}
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// A rank forwards a finding to the lowest rank that seems well, so that all ranks that find the
+// A rank forwards a finding to the lowest rank that seems healthy, so that all ranks that find the
 // same fault choose the same reporter. If no verdict follows within forwardTimeout, it tries the next
 // rank. After forwardTries it runs the inquiry itself, since a second report is better than none.
 const (
@@ -38,8 +38,6 @@ type reportRequest struct {
 type findings struct {
 	// warned holds the findings that have been printed as warnings, by faultKey.
 	warned map[string]snapshot.Finding
-	// reported holds the findings from ReportFinding that no verdict covers yet.
-	reported []snapshot.Finding
 	// forwardedTo holds the ranks that have been sent the current finding. It is not sent again before retryAt.
 	forwardedTo []int
 	retryAt     time.Duration
@@ -47,18 +45,10 @@ type findings struct {
 	yieldUntil time.Duration
 }
 
-// A findingInbox takes findings from any goroutine.
+// A findingInbox holds the findings from ReportFinding until a verdict covers them. Any goroutine may use it.
 type findingInbox struct {
 	mu       sync.Mutex
 	findings []snapshot.Finding
-}
-
-func (in *findingInbox) take() []snapshot.Finding {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	taken := in.findings
-	in.findings = nil
-	return taken
 }
 
 // ReportFinding asks for a verdict on a fault that the data path has proved. It never waits for
@@ -83,10 +73,6 @@ func (m *Monitor) Abort(reason string, site ledger.Site) {
 
 func isRankFault(cause watchdog.Cause) bool {
 	return cause == watchdog.PeerLost || cause == watchdog.PeerStalled
-}
-
-func isLinkFault(cause watchdog.Cause) bool {
-	return cause == watchdog.LinkStalled || cause == watchdog.LinkFailed
 }
 
 // isPermanent reports whether a cause is one that no amount of waiting can clear.
@@ -120,8 +106,10 @@ func (m *Monitor) handleFindings(found []snapshot.Finding) {
 	if len(needVerdict) == 0 {
 		m.clearWarnings(warnings)
 	}
-	m.findings.reported = slices.DeleteFunc(append(m.findings.reported, m.inbox.take()...), m.verdicts.covers)
-	needVerdict = append(needVerdict, m.findings.reported...)
+	m.inbox.mu.Lock()
+	m.inbox.findings = slices.DeleteFunc(m.inbox.findings, m.verdicts.covers)
+	needVerdict = append(needVerdict, m.inbox.findings...)
+	m.inbox.mu.Unlock()
 	switch {
 	case len(needVerdict) > 0 && !m.busyInquiring() && m.now >= m.findings.retryAt:
 		m.forward(needVerdict[0])
@@ -159,7 +147,7 @@ func (m *Monitor) clearWarnings(current []snapshot.Finding) {
 	}
 	for key, f := range m.findings.warned {
 		// A stalled link that has since failed has not cleared.
-		if persists[key] || isLinkFault(f.Cause) && !m.jobIsQuiet.Load() && slices.ContainsFunc(f.Culprits, m.linkHasFailed) {
+		if persists[key] || snapshot.IsLinkFault(f.Cause) && !m.jobIsQuiet.Load() && slices.ContainsFunc(f.Culprits, m.linkHasFailed) {
 			continue
 		}
 		m.config.Recorder.Clear(f.Cause, f.Culprits)

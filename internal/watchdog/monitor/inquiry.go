@@ -42,7 +42,7 @@ type inquiry struct {
 }
 
 // busyInquiring reports whether an inquiry is under way that a new finding must wait for. An
-// inquiry into a standstill, or in extra time, gives way, because it can be repeated later.
+// inquiry into a standstill, or in extra time, is dropped instead, because it can be repeated later.
 func (m *Monitor) busyInquiring() bool {
 	return m.inquiry != nil && m.inquiry.finding.Cause != watchdog.AppStalled && !m.inquiry.inExtraTime
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/job/flags"
 	"github.com/sluice/sluice/internal/job/membership"
+	"github.com/sluice/sluice/internal/job/rendezvous"
 	"github.com/sluice/sluice/internal/net/auth"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/transport/sim"
@@ -32,6 +33,8 @@ const (
 // A job is a few ranks on a simulated network, with no runtime. Each rank is either a real Monitor
 // or a scripted peer. The job is also their launcher.
 type job struct {
+	rendezvous.Launcher // A monitor calls only the two methods that job has itself.
+
 	t        *testing.T
 	network  *sim.Network
 	contacts []membership.Contact
@@ -148,8 +151,8 @@ func (fakeRecorder) Folder() string                                             
 func (fakeRecorder) Observe(snapshot.Snapshot, time.Duration, []snapshot.Silence) {}
 func (fakeRecorder) Clear(watchdog.Cause, []int)                                  {}
 func (r fakeRecorder) Warn(int, snapshot.Finding) <-chan struct{}                 { return r.written }
-func (r fakeRecorder) Rule(int, *watchdog.Report, bool) <-chan struct{}           { return r.written }
-func (r fakeRecorder) Mention(int, *watchdog.Report) <-chan struct{}              { return r.written }
+func (r fakeRecorder) RecordVerdict(int, *watchdog.Report, bool) <-chan struct{}  { return r.written }
+func (r fakeRecorder) RecordFollowUp(int, *watchdog.Report) <-chan struct{}       { return r.written }
 
 // A peer is a scripted rank. It answers pings, and keeps every other message for the test to take.
 // Its endpoint can delay, reset and refuse connections.

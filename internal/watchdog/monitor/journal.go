@@ -91,12 +91,12 @@ func (m *Monitor) recordVerdict(v *verdict, followUp bool) <-chan struct{} {
 	close(m.journal.nextVerdict)
 	m.journal.nextVerdict = make(chan struct{})
 	if followUp {
-		return m.config.Recorder.Mention(v.ID.Reporter, v.Report)
+		return m.config.Recorder.RecordFollowUp(v.ID.Reporter, v.Report)
 	}
 	if folder := m.config.Recorder.Folder(); v.ID.Reporter == m.rank && folder != "" {
 		v.Report.Journal, v.Report.Inspect = folder, reportCommand(folder)
 	}
-	return m.config.Recorder.Rule(v.ID.Reporter, v.Report, m.verdicts.ending)
+	return m.config.Recorder.RecordVerdict(v.ID.Reporter, v.Report, m.verdicts.ending)
 }
 
 // awaitJournal returns a channel that is closed once a verdict has been written, or its time is up.
@@ -124,7 +124,7 @@ func (m *Monitor) awaitJournal(written <-chan struct{}) <-chan struct{} {
 	return done
 }
 
-// NoteJournalError says why this rank's journal cannot be written. The lowest rank that seems well
+// NoteJournalError says why this rank's journal cannot be written. The lowest rank that seems healthy
 // prints the reason, once for the whole job.
 func (m *Monitor) NoteJournalError(err error) {
 	m.call(func() {

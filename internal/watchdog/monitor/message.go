@@ -43,7 +43,7 @@ type message struct {
 	// CloseNotice says that the job is quiet, and that the sender is about to end.
 	CloseNotice bool `json:",omitempty"`
 
-	// slot tells apart the verdicts in a queue.
+	// slot distinguishes the verdicts in a queue.
 	slot int
 }
 

@@ -8,15 +8,15 @@
 //  2. Probe. It pings the next rank, and any peer that it waits on in silence (probe.go, redial.go,
 //     reachability.go, pace.go). It looks for proofs of death (death.go).
 //  3. Find. The detector turns samples and probes into findings. Each is printed as a warning, or
-//     forwarded to the lowest rank that seems well (finding.go), which may refute it (answer.go).
+//     forwarded to the lowest rank that seems healthy (finding.go), which may refute it (answer.go).
 //     Deadlocks and standstills span ranks, so each rank sends a summary of its waits (summary.go)
 //     to a coordinator, which looks for them (coordinator.go, standstill.go).
 //  4. Inquire. That rank collects every rank's snapshot and writes one report (inquiry.go, answer.go).
 //  5. Apply. The verdict is recorded (journal.go), printed, relayed to every rank (relay.go), and
 //     then fails the operations that it affects (verdict.go).
 //
-// Monitors exchange messages (message.go) over connections of their own (conn.go, conntable.go,
-// output.go), and flush those when they close (close.go).
+// Monitors exchange messages (message.go) over connections of their own (conn.go, output.go), and
+// flush those when they close (close.go).
 //
 // The main goroutine, Monitor.run, owns all state that is not marked otherwise. Other goroutines
 // hand it work through Monitor.post. It never blocks on anything that it watches, so there are also:

@@ -28,7 +28,7 @@ var (
 	}
 )
 
-// processID tells this process from all others.
+// processID distinguishes this process from all others.
 var processID = sync.OnceValue(rand.Text)
 
 // Count counts the application's goroutines. It stops the world for a moment.

@@ -1,5 +1,5 @@
 // Package stacks finds out what the goroutines of this process are doing. stacks.go takes a dump,
-// parses it and summarizes it for a report. classify.go tells the application's goroutines from
+// parses it and summarizes it for a report. classify.go separates the application's goroutines from
 // Sluice's by the names of their functions, and counts them for the check of a standstill.
 package stacks
 
