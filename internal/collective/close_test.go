@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/core/event"
+	"github.com/sluice/sluice/internal/core/ops"
 	"github.com/sluice/sluice/internal/net/wire"
 	"github.com/sluice/sluice/internal/testing/testpeer"
 )
@@ -77,6 +78,33 @@ func TestCloseFailsAUserEventThatNothingCanTrigger(t *testing.T) {
 		s.quiesce(1)[0].ExpectSuccess()
 		first.ExpectSuccess()
 		waited.ExpectError(fault.Closed, "forgotten", "nothing is left that could trigger it")
+	})
+}
+
+func TestCloseKeepsAUserEventWhileAFrameIsInFlight(t *testing.T) {
+	testpeer.Run(t, testpeer.Config{}, func(t *testing.T, job *testpeer.Job) {
+		core := ops.NewCore(job.Rank(0).Node, job.Rank(0).Ledger, job.Incarnations, 16)
+		s := &script{Job: job, t: t, engines: []*Engine{NewEngine(core, nil, nil)}}
+		job.Start()
+		// answer completes one check, by returning rank 0's step with another value.
+		answer := func(sum idleSum) {
+			body, value := job.Peer(1).Expect(wire.Step), sum.encode()
+			copy(body[len(body)-len(value):], value)
+			job.Peer(1).Send(wire.Step, body)
+		}
+		id := core.NewUserEvent("", 0)
+		waited := job.Go(func() error { return core.WaitFor(t.Context(), id) })
+		closed := s.quiesce(0)[0]
+		for range 3 {
+			answer(idleSum{open: 1, framesInFlight: 1}) // The frame may yet lead to a trigger.
+		}
+		waited.ExpectBlocked()
+
+		answer(idleSum{open: 1})
+		waited.ExpectError(fault.Closed)
+		answer(idleSum{changed: 1})
+		answer(idleSum{})
+		closed.ExpectSuccess()
 	})
 }
 
