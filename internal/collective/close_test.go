@@ -129,11 +129,11 @@ func TestCloseInPlaceOfACollectiveIsAMismatch(t *testing.T) {
 
 func TestCloseBecauseOfAVerdictIsNotAMismatch(t *testing.T) {
 	runScript(t, 3, func(t *testing.T, s *script) {
-		s.verdict(lost(2), 0)
+		s.verdict(rank2Lost, 0)
 		closed := s.quiesce(0)
 		call := s.call(1, "b")
 		call.ExpectBlocked()
-		s.verdict(lost(2), 1)
+		s.verdict(rank2Lost, 1)
 		call.ExpectError(fault.Verdict, "peer-lost")
 		if len(s.findings[1]) > 0 {
 			t.Errorf("rank 1 has reported %+v", s.findings[1])
@@ -147,9 +147,9 @@ func TestCloseBecauseOfAVerdictIsNotAMismatch(t *testing.T) {
 func TestSurvivorsCloseWithoutARankThatIsLostMeanwhile(t *testing.T) {
 	runScript(t, 3, func(_ *testing.T, s *script) {
 		calls := s.quiesce(0, 1)
-		s.verdict(lost(2), 1)
+		s.verdict(rank2Lost, 1)
 		calls[1].ExpectBlocked()
-		s.verdict(lost(2), 0)
+		s.verdict(rank2Lost, 0)
 		for _, c := range calls {
 			c.ExpectError(fault.Verdict, "peer-lost")
 		}

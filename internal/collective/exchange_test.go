@@ -114,7 +114,7 @@ func TestALostMemberFailsOnlyItsGroups(t *testing.T) {
 	runScript(t, 3, func(_ *testing.T, s *script) {
 		calls := append(s.callAll("a", "b"), s.call(0, "queued"))
 		pair := s.callIn(NewGroup("pair", []int{0, 1}, 0), "x")
-		s.verdict(lost(2), 0, 1)
+		s.verdict(rank2Lost, 0, 1)
 		for _, c := range append(calls, s.call(1, "later")) {
 			c.ExpectError(fault.Verdict, "Sum", "peer-lost")
 		}
@@ -126,7 +126,7 @@ func TestPiecesThatArriveAfterAVerdictAreIgnored(t *testing.T) {
 	runScript(t, 3, func(t *testing.T, s *script) {
 		s.Relay(1, 0).Hold(wire.Piece)
 		calls := s.callAll("a", strings.Repeat("b", 10_000))
-		s.verdict(lost(2), 0, 1)
+		s.verdict(rank2Lost, 0, 1)
 		calls[0].ExpectError(fault.Verdict)
 		s.Relay(1, 0).Release()
 		if s.Relay(1, 0).Delivered(wire.Piece) == 0 {

@@ -109,9 +109,7 @@ func (s *script) mismatchVerdict(finder int) {
 	}
 }
 
-func lost(rank int) *watchdog.Report {
-	return &watchdog.Report{Cause: watchdog.PeerLost, Culprits: []int{rank}}
-}
+var rank2Lost = &watchdog.Report{Cause: watchdog.PeerLost, Culprits: []int{2}}
 
 func cut(a, b int) *watchdog.Report {
 	return &watchdog.Report{Cause: watchdog.LinkFailed, Culprits: []int{a, b}}

@@ -171,10 +171,10 @@ func resultBody(number uint64, result []byte, err *fault.Error) []byte {
 func numberBody(number uint64) wire.Body { return wire.Body(nil).Uint64(number) }
 func askRoomBody(bytes int) []byte       { return wire.Body(nil).Int64(int64(bytes)).Int32(0) }
 
-// expectMessage ends the test unless a peer's next item has exactly that kind and payload.
-func (s *script) expectMessage(peer int, kind wire.Kind, want []byte) {
+// expectMessage ends the test unless rank 1's next item has exactly that kind and payload.
+func (s *script) expectMessage(kind wire.Kind, want []byte) {
 	s.t.Helper()
-	if got := s.Peer(peer).ExpectItem(kind); !bytes.Equal(got.Payload, want) {
-		s.t.Fatalf("peer %d has a message of %d B that differs from the %d B expected", peer, len(got.Payload), len(want))
+	if got := s.Peer(1).ExpectItem(kind); !bytes.Equal(got.Payload, want) {
+		s.t.Fatalf("rank 1 has a message of %d B that differs from the %d B expected", len(got.Payload), len(want))
 	}
 }

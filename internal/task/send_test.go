@@ -35,7 +35,7 @@ func TestATaskEndsOnlyOnceTheLinkHasReleasedItsArgument(t *testing.T) {
 		peer := s.Peer(1)
 		peer.HoldCredit()
 		task := s.spawn(1, pattern(longBytes))
-		s.expectMessage(1, wire.LongSpawn, task.body())
+		s.expectMessage(wire.LongSpawn, task.body())
 		peer.Send(wire.Result, resultBody(task.id.Number, nil, nil))
 		waited := s.wait(task.id)
 		waited.ExpectBlocked()
@@ -48,7 +48,7 @@ func TestRootTasksWaitForCreditWhileNestedOnesPass(t *testing.T) {
 	runScript(t, func(_ *testing.T, s *script) {
 		peer := s.Peer(1)
 		for range 2 {
-			s.expectMessage(1, wire.LongSpawn, s.spawn(1, pattern(halfWindowBytes)).body())
+			s.expectMessage(wire.LongSpawn, s.spawn(1, pattern(halfWindowBytes)).body())
 		}
 		canceled, queued := s.spawn(1, nil), s.spawn(1, nil)
 		s.cancel(canceled).ExpectSuccess()
@@ -86,7 +86,7 @@ func TestCancelDoesNotOvertakeALongArgument(t *testing.T) {
 		peer.HoldCredit()
 		task := s.spawn(1, pattern(longBytes))
 		safe := s.cancel(task)
-		s.expectMessage(1, wire.LongSpawn, task.body())
+		s.expectMessage(wire.LongSpawn, task.body())
 		peer.ExpectNothing()
 
 		peer.ReleaseCredit()
@@ -104,14 +104,14 @@ func TestALargeArgumentWaitsForRoomAndAsksAgainIfThatIsRevoked(t *testing.T) {
 		peer.ExpectNothing()
 		peer.HoldCredit()
 		peer.Send(wire.Room, nil)
-		s.expectMessage(1, wire.LargeSpawn, task.body())
+		s.expectMessage(wire.LargeSpawn, task.body())
 
 		peer.Send(wire.Reject, wire.AppendError(numberBody(0), errRevoked))
 		peer.ReleaseCredit()
 		peer.Expect(wire.ReturnRoom)
 		peer.ExpectBody(wire.AskRoom, askRoomBody(largeBytes))
 		peer.Send(wire.Room, nil)
-		s.expectMessage(1, wire.LargeSpawn, task.body())
+		s.expectMessage(wire.LargeSpawn, task.body())
 		peer.Send(wire.Result, resultBody(task.id.Number, nil, nil))
 		s.wait(task.id).ExpectSuccess()
 	})

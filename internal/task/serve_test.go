@@ -17,11 +17,11 @@ func (s *script) request(peer int, number uint64, argument string) {
 	s.Peer(peer).Send(wire.Spawn, spawnBody(scripted, int32(peer), number, []byte(argument)))
 }
 
-// reserve has a peer ask for room, which must be granted at once.
-func (s *script) reserve(peer, bytes int) {
+// reserveAllRoom has rank 1 ask for the whole budget, which must be granted at once.
+func (s *script) reserveAllRoom() {
 	s.t.Helper()
-	s.Peer(peer).Send(wire.AskRoom, askRoomBody(bytes))
-	s.Peer(peer).Expect(wire.Room)
+	s.Peer(1).Send(wire.AskRoom, askRoomBody(roomBytes))
+	s.Peer(1).Expect(wire.Room)
 }
 
 func TestCreditReturnsWhenATaskStartsAndTheResultWhenItEnds(t *testing.T) {
@@ -42,7 +42,7 @@ func TestCreditReturnsWhenATaskStartsAndTheResultWhenItEnds(t *testing.T) {
 			t.Errorf("%d units of credit have returned, want those of both tasks", credit)
 		}
 		s.finish(second, pattern(longBytes), nil)
-		s.expectMessage(1, wire.LongResult, resultBody(2, pattern(longBytes), nil))
+		s.expectMessage(wire.LongResult, resultBody(2, pattern(longBytes), nil))
 	})
 }
 
@@ -130,7 +130,7 @@ func TestRoomIsHeldUntilItsTaskStarts(t *testing.T) {
 	runScript(t, func(_ *testing.T, s *script) {
 		s.spawn(0, nil)
 		busy := s.expectStart(nil)
-		s.reserve(1, roomBytes)
+		s.reserveAllRoom()
 		s.Peer(1).SendItem(wire.LargeSpawn, nil, spawnBody(scripted, 1, 1, pattern(largeBytes)))
 		s.Peer(2).Send(wire.AskRoom, askRoomBody(1))
 		time.Sleep(10 * stallCheckInterval) // A task that has arrived in full never counts as stalled.
@@ -148,7 +148,7 @@ func TestAStalledSenderLosesItsRoom(t *testing.T) {
 	for _, sent := range []int{0, len(raw) / 2} {
 		runScript(t, func(_ *testing.T, s *script) {
 			stalled, healthy := s.Peer(1), s.Peer(2)
-			s.reserve(1, roomBytes)
+			s.reserveAllRoom()
 			stalled.HoldCredit()
 			stalled.Write(raw[:sent])
 			healthy.Send(wire.AskRoom, askRoomBody(roomBytes))
@@ -162,7 +162,7 @@ func TestAStalledSenderLosesItsRoom(t *testing.T) {
 			s.expectNoStart()
 			stalled.Send(wire.ReturnRoom, nil)
 			healthy.Send(wire.ReturnRoom, nil)
-			s.reserve(1, roomBytes)
+			s.reserveAllRoom()
 		})
 	}
 }

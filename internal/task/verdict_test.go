@@ -23,7 +23,7 @@ func (s *script) safeEvent(task *spawned) event.ID {
 
 func TestALostPeerFailsItsTasksAndKeepsNoRoom(t *testing.T) {
 	runScript(t, func(_ *testing.T, s *script) {
-		s.reserve(1, roomBytes)
+		s.reserveAllRoom()
 		s.Peer(2).Send(wire.AskRoom, askRoomBody(roomBytes))
 		sent, unsent, healthy := s.spawn(1, nil), s.spawn(1, pattern(largeBytes)), s.spawn(2, nil)
 		s.Peer(2).Expect(wire.Spawn)

@@ -39,7 +39,7 @@ func TestCancelAfterCompletionChangesNothing(t *testing.T) {
 }
 
 func TestCancelFailsAtOnceButMemoryIsSafeOnlyOnceTheWorkStops(t *testing.T) {
-	runScript(t, 16, func(t *testing.T, s *script) {
+	runScript(t, 16, func(_ *testing.T, s *script) {
 		first, second := s.start(), s.start()
 		dependent := s.start(first.id, second.id)
 		canceled := s.wait(s.cancel(first.id, second.id))
