@@ -133,7 +133,7 @@ func TestDamageLosesOnlyTheJobsThatItTouches(t *testing.T) {
 			if len(entries) != want || entries[want-1].Job != "00000003" || want == 3 && !reflect.DeepEqual(filed.Recording, lost(1)) {
 				t.Errorf("%s %s: the store lists %v, and has %+v: %v", file.Name(), name, entries, filed, err)
 			}
-			wantError(t, err, "remove "+damaged)
+			testenv.WantError(t, err, "remove "+damaged)
 		}
 	}
 }
@@ -182,7 +182,7 @@ func TestLockBlocksOnlyWriters(t *testing.T) {
 	testenv.Check(t, errors.Join(err, unix.Flock(lock, unix.LOCK_EX)))
 	loaded(t, s, "00000001")
 	impatient := Store{Folder: s.Folder, timeout: 300 * time.Millisecond}
-	wantError(t, impatient.File(lost(2)), " for 300ms")
+	testenv.WantError(t, impatient.File(lost(2)), " for 300ms")
 
 	// A writer reports what it waits for, and continues once the lock is free.
 	var stalls []string
@@ -203,8 +203,8 @@ func TestHungStoreTimesOut(t *testing.T) {
 	// Opening a pipe blocks, as on a disk that hangs.
 	testenv.Check(t, unix.Mkfifo(filepath.Join(s.Folder, formatName), 0o600))
 	_, err := s.List()
-	wantError(t, err, diskStall)
-	wantError(t, s.File(lost(1)), diskStall)
+	testenv.WantError(t, err, diskStall)
+	testenv.WantError(t, s.File(lost(1)), diskStall)
 }
 
 func TestUnknownFormatIsRefusedAndLeftAlone(t *testing.T) {
@@ -212,8 +212,8 @@ func TestUnknownFormatIsRefusedAndLeftAlone(t *testing.T) {
 		s := Store{Folder: t.TempDir()}
 		testenv.Check(t, os.WriteFile(filepath.Join(s.Folder, formatName), []byte(text), 0o600))
 		_, err := s.List()
-		wantError(t, err, want)
-		wantError(t, s.File(lost(1)), want)
+		testenv.WantError(t, err, want)
+		testenv.WantError(t, s.File(lost(1)), want)
 		if files, _ := os.ReadDir(s.Folder); len(files) != 1 {
 			t.Errorf("the folder now has %v", files)
 		}

@@ -29,13 +29,6 @@ func newStore(t *testing.T) Store {
 	return Store{Folder: filepath.Join(t.TempDir(), "state", "history"), timeout: time.Minute}
 }
 
-func wantError(t *testing.T, err error, part string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), part) {
-		t.Errorf("error %v, want one that says %q", err, part)
-	}
-}
-
 // verdictOn returns job number n, which has one rank on each host and a verdict that names the culprits.
 func verdictOn(n int, cause watchdog.Cause, hosts []string, culprits ...int) *journal.Recording {
 	r := &journal.Recording{Job: journal.Job{Ranks: len(hosts)}, Folder: fmt.Sprintf("/scratch/sluice-%08x", n), Unread: map[int]error{}}

@@ -52,5 +52,5 @@ func TestTheApplicationsCodeKeepsItsCaptureMode(t *testing.T) {
 func TestTheDefaultStreamIsRefusedWhileABlockingStreamCaptures(t *testing.T) {
 	r := newFixture(t)
 	r.control.FailCall("cuStreamIsCapturing", 906, 0)
-	wantError(t, r.Follow(0, func(error) {}), "capturing a CUDA graph", "default stream")
+	testenv.WantError(t, r.Follow(0, func(error) {}), "capturing a CUDA graph", "default stream")
 }

@@ -17,7 +17,7 @@ import (
 func wantUnavailable(t *testing.T, library string, parts ...string) {
 	t.Helper()
 	_, err := device.Open(library, noSensors)
-	wantError(t, err, append(parts, "no usable GPU: ")...)
+	testenv.WantError(t, err, append(parts, "no usable GPU: ")...)
 }
 
 func TestOpenSaysWhyThereIsNoGPU(t *testing.T) {
@@ -70,7 +70,7 @@ func TestOpenFindsTheDefaultLibrary(t *testing.T) {
 		t.Errorf("opened GPU %d of %d, named %q", d.Ordinal(), driver.Count(), info.Name)
 	}
 	_, err = d.Alloc(1001)
-	wantError(t, err, "1000 of 1000 free")
+	testenv.WantError(t, err, "1000 of 1000 free")
 	testenv.Check(t, d.Close(t.Context()))
 }
 
@@ -78,7 +78,7 @@ func TestDeviceOrdinalIsChecked(t *testing.T) {
 	r := newFixture(t)
 	for _, ordinal := range []int{-1, 2} {
 		d := r.driver.Start(ordinal, device.Options{})
-		wantError(t, d.Ready(), fmt.Sprintf("gpu%d: it does not exist", ordinal), "2 GPUs")
+		testenv.WantError(t, d.Ready(), fmt.Sprintf("gpu%d: it does not exist", ordinal), "2 GPUs")
 		testenv.Check(t, d.Close(t.Context()))
 	}
 }
@@ -89,7 +89,7 @@ func TestFailedStartLeaksNothing(t *testing.T) {
 			r := newFixture(t)
 			r.control.FailCall(call, 2, 0)
 			d := r.driver.Start(1, device.Options{})
-			wantError(t, d.Ready(), "gpu1: "+strings.TrimSuffix(call, "_v2")+": CUDA_ERROR_OUT_OF_MEMORY (2)")
+			testenv.WantError(t, d.Ready(), "gpu1: "+strings.TrimSuffix(call, "_v2")+": CUDA_ERROR_OUT_OF_MEMORY (2)")
 			testenv.Check(t, d.Close(t.Context()))
 		})
 	}

@@ -22,7 +22,7 @@ func TestFailedBatchWaitsForItsEarlierTransfers(t *testing.T) {
 			t.Errorf("%d results with %d copies queued, want none with 2", len(failed), c.Queued)
 		}
 		r.control.Resume()
-		wantError(t, <-failed, "cuMemcpyDtoHAsync: CUDA_ERROR_INVALID_VALUE (1)")
+		testenv.WantError(t, <-failed, "cuMemcpyDtoHAsync: CUDA_ERROR_INVALID_VALUE (1)")
 		testenv.Check(t, <-next)
 	})
 }
@@ -41,7 +41,7 @@ func TestMemoryIsSafeWhenAnEventFails(t *testing.T) {
 			if queued := r.control.Counts().Queued; queued != 0 {
 				t.Errorf("Done was called with %d copies still queued", queued)
 			}
-			wantError(t, err, call+": CUDA_ERROR_UNKNOWN (999)")
+			testenv.WantError(t, err, call+": CUDA_ERROR_UNKNOWN (999)")
 		})
 	}
 }
@@ -65,13 +65,13 @@ func TestStickyErrorFailsEverything(t *testing.T) {
 				synctest.Wait()
 				r.control.Fail(0)
 				for _, result := range results {
-					wantError(t, <-result, "gpu0: cuEventQuery: "+sticky)
+					testenv.WantError(t, <-result, "gpu0: cuEventQuery: "+sticky)
 				}
 				for range 2 {
-					wantError(t, <-r.submit(download(host, p)), sticky)
+					testenv.WantError(t, <-r.submit(download(host, p)), sticky)
 				}
 				_, err := r.Alloc(64)
-				wantError(t, err, sticky)
+				testenv.WantError(t, err, sticky)
 
 				r.control.Resume()
 				_, err = other.Alloc(64)
@@ -95,10 +95,10 @@ func TestCloseFinishesWhatWasSubmitted(t *testing.T) {
 		go func() { closed <- r.Close(t.Context()) }()
 		synctest.Wait()
 
-		wantError(t, <-r.submit(download(host, p)), "gpu0: device is closed")
+		testenv.WantError(t, <-r.submit(download(host, p)), "gpu0: device is closed")
 		_, err := r.Alloc(64)
-		wantError(t, err, "closed")
-		wantError(t, r.Pin(r.host(64)), "closed")
+		testenv.WantError(t, err, "closed")
+		testenv.WantError(t, r.Pin(r.host(64)), "closed")
 		if len(closed) != 0 {
 			t.Error("Close returned with a batch in flight")
 		}
@@ -108,7 +108,7 @@ func TestCloseFinishesWhatWasSubmitted(t *testing.T) {
 		if host[0] != 0 {
 			t.Error("the batch from before Close did not run")
 		}
-		wantError(t, <-r.submit(), "closed")
+		testenv.WantError(t, <-r.submit(), "closed")
 	})
 }
 
@@ -130,7 +130,7 @@ func TestCloseGivesUpOnAStuckDriver(t *testing.T) {
 		if err := r.Close(ctx); !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("Close returned %v, want the context's error", err)
 		}
-		wantError(t, <-allocated, "closed")
+		testenv.WantError(t, <-allocated, "closed")
 		if len(stuck) != 0 {
 			t.Error("Done was called while the driver could still read the source")
 		}

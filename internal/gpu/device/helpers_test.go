@@ -3,7 +3,6 @@ package device_test
 import (
 	"context"
 	"errors"
-	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -52,7 +51,7 @@ func newFixture(tb testing.TB) *fixture {
 		if err := r.Close(context.Background()); r.closeError == "" {
 			testenv.Check(tb, err)
 		} else {
-			wantError(tb, err, r.closeError)
+			testenv.WantError(tb, err, r.closeError)
 		}
 		if live := r.control.Counts().Live; live != (gputest.Live{}) {
 			tb.Errorf("left after Close: %+v", live)
@@ -116,13 +115,4 @@ func pattern(b []byte) []byte {
 		b[i] = byte(1 + i%251)
 	}
 	return b
-}
-
-func wantError(tb testing.TB, err error, parts ...string) {
-	tb.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			tb.Errorf("got error %v, want one with %q", err, part)
-		}
-	}
 }

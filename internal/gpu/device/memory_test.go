@@ -37,7 +37,7 @@ func TestAllocErrors(t *testing.T) {
 	r := newFixture(t)
 	for _, size := range []int64{0, -1} {
 		_, err := r.Alloc(size)
-		wantError(t, err, "must be positive")
+		testenv.WantError(t, err, "must be positive")
 	}
 
 	r.alloc(gpuBytes - 1<<20)
@@ -45,11 +45,11 @@ func TestAllocErrors(t *testing.T) {
 	if !errors.Is(err, device.ErrOutOfMemory) {
 		t.Errorf("got error %v, want ErrOutOfMemory", err)
 	}
-	wantError(t, err, fmt.Sprintf("asked for %d bytes with %d of %d free", 1<<20+1, 1<<20, gpuBytes))
+	testenv.WantError(t, err, fmt.Sprintf("asked for %d bytes with %d of %d free", 1<<20+1, 1<<20, gpuBytes))
 
 	r.control.FailCall("cuMemsetD8Async", 999, 0)
 	_, err = r.Alloc(1 << 20)
-	wantError(t, err, "cuMemset")
+	testenv.WantError(t, err, "cuMemset")
 	r.alloc(1 << 20) // Neither failure kept any memory.
 }
 
@@ -94,7 +94,7 @@ func TestPin(t *testing.T) {
 	pinned, pageable := r.host(8192), r.host(8192)
 	testenv.Check(t, r.Pin(nil))
 	testenv.Check(t, r.Pin(pinned))
-	wantError(t, r.open(1).Pin(pinned), "cuMemHostRegister: CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED (712)")
+	testenv.WantError(t, r.open(1).Pin(pinned), "cuMemHostRegister: CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED (712)")
 
 	p := r.alloc(8192)
 	testenv.Check(t, <-r.submit(upload(p, pinned), download(pinned[100:], p), download(pageable, p)))

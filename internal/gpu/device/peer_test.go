@@ -13,7 +13,7 @@ func TestAClosedPeersContextIsNotUsed(t *testing.T) {
 	r := newFixture(t)
 	peer := r.open(1)
 	testenv.Check(t, peer.Close(t.Context()))
-	wantError(t, r.Reach(peer), "closed")
+	testenv.WantError(t, r.Reach(peer), "closed")
 	if c := r.control.Counts(); c.Refusals > 0 {
 		t.Errorf("broke the driver's rule: %s", c.LastRefusal)
 	}

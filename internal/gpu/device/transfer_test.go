@@ -108,7 +108,7 @@ func TestBadTransfersMoveNothing(t *testing.T) {
 		{device.Transfer{Width: 8, Rows: 9, DstPitch: 8, SrcPitch: 8}, "CUDA_ERROR_INVALID_VALUE"},
 	} {
 		test.transfer.Dst, test.transfer.Src = p, gpu.HostPointer(host)
-		wantError(t, <-r.submit(test.transfer), test.want)
+		testenv.WantError(t, <-r.submit(test.transfer), test.want)
 	}
 	if c := r.control.Counts(); c.Copies != 0 {
 		t.Errorf("%d copies reached the stream", c.Copies)

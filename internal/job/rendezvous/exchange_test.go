@@ -73,12 +73,12 @@ func TestAbsentRanksAreNamed(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 		defer cancel()
 		err := <-startExchange(ctx, jobs[4])
-		wantError(t, err, "ranks 0-3,5 did not join")
+		testenv.WantError(t, err, "ranks 0-3,5 did not join")
 		if !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("%v does not wrap the context's error", err)
 		}
 		// Rank 4 joined, so it is not named as missing. Every rank may still try again.
-		wantError(t, <-startExchange(ctx, jobs[0]), "ranks 1-3,5 did not join")
+		testenv.WantError(t, <-startExchange(ctx, jobs[0]), "ranks 1-3,5 did not join")
 		exchangeAll(t, jobs, 0)
 	})
 }
@@ -86,7 +86,7 @@ func TestAbsentRanksAreNamed(t *testing.T) {
 func TestAddressesHaveASizeLimit(t *testing.T) {
 	bothLaunchers(t, 1, 1, func(t *testing.T, jobs []Job) {
 		_, err := jobs[0].Launcher.Exchange(t.Context(), make([]byte, maxAddrsBytes+1), false)
-		wantError(t, err, "4097 bytes")
+		testenv.WantError(t, err, "4097 bytes")
 	})
 }
 
@@ -96,7 +96,7 @@ func TestCloseEndsAWaitingExchange(t *testing.T) {
 		if err := errors.Join(jobs[0].Launcher.Close(), jobs[0].Launcher.Close()); err != nil {
 			t.Error(err)
 		}
-		wantError(t, <-waiting, "closed")
+		testenv.WantError(t, <-waiting, "closed")
 	})
 }
 
@@ -106,8 +106,8 @@ func TestInProcessRankClosesWithoutJoining(t *testing.T) {
 		waiting := startExchange(t.Context(), jobs[0])
 		synctest.Wait()
 		_ = jobs[2].Launcher.Close()
-		wantError(t, <-waiting, "rank 2 closed")
+		testenv.WantError(t, <-waiting, "rank 2 closed")
 		_ = jobs[0].Launcher.Close()
-		wantError(t, <-startExchange(t.Context(), jobs[1]), "rank 2 closed")
+		testenv.WantError(t, <-startExchange(t.Context(), jobs[1]), "rank 2 closed")
 	})
 }

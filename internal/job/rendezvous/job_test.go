@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 func getenvOf(vars ...string) func(string) string {
@@ -15,15 +17,6 @@ func getenvOf(vars ...string) func(string) string {
 		env[name] = value
 	}
 	return func(name string) string { return env[name] }
-}
-
-func wantError(t *testing.T, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Errorf("error %v, want one that says %q", err, part)
-		}
-	}
 }
 
 func TestProcessWithoutALauncherIsAJobOfOne(t *testing.T) {
@@ -55,7 +48,7 @@ func TestBadEnvironment(t *testing.T) {
 	} {
 		getenv := getenvOf(append(good, change)...)
 		_, err := Detect(t.Context(), getenv)
-		wantError(t, err, want, "sluice run")
+		testenv.WantError(t, err, want, "sluice run")
 		if !errors.Is(err, ErrEnvironment) || !Launched(getenv) {
 			t.Errorf("%s: error %v, Launched %v", change, err, Launched(getenv))
 		}

@@ -58,8 +58,8 @@ func TestWaitingRankNamesTheMissingRanks(t *testing.T) {
 				t.Errorf("rank %d said %q", rank, line)
 			}
 		}
-		wantError(t, giveUpSecond(), "ranks 2-3 did not join")
-		wantError(t, giveUpFirst(), "ranks 2-3 did not join")
+		testenv.WantError(t, giveUpSecond(), "ranks 2-3 did not join")
+		testenv.WantError(t, giveUpFirst(), "ranks 2-3 did not join")
 	}
 	bothLaunchers(t, 4, 1, lacks)
 	t.Run("at rank 0", func(t *testing.T) {
@@ -124,7 +124,7 @@ func TestRankDescribesItsConnectionToRankZero(t *testing.T) {
 	root := freeRoot(t)
 	stderr, giveUp := startWatched(t, separateRank(t, root, 1, 2))
 	stderr.await(t, "connecting to "+root+": connection refused")
-	wantError(t, giveUp(), "connecting to "+root+": connection refused")
+	testenv.WantError(t, giveUp(), "connecting to "+root+": connection refused")
 
 	// The kernel completes connections to a listener even if the process never serves them.
 	silent := testenv.Must(transport.Listen("tcp", "127.0.0.1:0"))
@@ -132,7 +132,7 @@ func TestRankDescribesItsConnectionToRankZero(t *testing.T) {
 	stderr, giveUp = startWatched(t, separateRank(t, silent.Addr(), 1, 2))
 	proving := "proving the secret to " + silent.Addr() + ": no answer; kernel: "
 	stderr.await(t, proving)
-	wantError(t, giveUp(), proving, "MTU")
+	testenv.WantError(t, giveUp(), proving, "MTU")
 }
 
 func TestRankZeroDescribesAConnectionThatHasNotJoined(t *testing.T) {
@@ -144,7 +144,7 @@ func TestRankZeroDescribesAConnectionThatHasNotJoined(t *testing.T) {
 	if err := clientHandshake(encrypted, []byte("ours"), newPreface(1, 2)); err != nil {
 		t.Fatal(err)
 	}
-	wantError(t, giveUp(), "rank 1 did not join", "listens at "+root, "has not sent its addresses")
+	testenv.WantError(t, giveUp(), "rank 1 did not join", "listens at "+root, "has not sent its addresses")
 }
 
 func TestRankInTheApplicationsAllGatherSaysSo(t *testing.T) {
@@ -156,7 +156,7 @@ func TestRankInTheApplicationsAllGatherSaysSo(t *testing.T) {
 			stderr.await(t, "rank 1 is still in Init after 1s: waiting for the application's all-gather")
 			return io.EOF
 		}, getenvOf()))
-		wantError(t, job.Introduce(ctx, ""), "all-gather: EOF")
+		testenv.WantError(t, job.Introduce(ctx, ""), "all-gather: EOF")
 	})
 }
 
@@ -165,5 +165,5 @@ func TestWrongTokenFailsAtOnceWhenRootIsAHostName(t *testing.T) {
 	s := newServer(taken, 2, 1, []byte("theirs"), auth.NewKey([]byte("theirs")))
 	defer func() { _ = s.Close() }()
 	root := strings.Replace(taken.Addr(), "127.0.0.1", "localhost", 1)
-	wantError(t, <-startExchange(t.Context(), separateRank(t, root, 1, 2)), "proving the secret to "+taken.Addr(), "of another job")
+	testenv.WantError(t, <-startExchange(t.Context(), separateRank(t, root, 1, 2)), "proving the secret to "+taken.Addr(), "of another job")
 }

@@ -74,19 +74,19 @@ func TestRankThatNeverStartsIsNamed(t *testing.T) {
 	briefly, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 	defer cancel()
 	err := <-startExchange(briefly, separateRank(t, root, 1, 3))
-	wantError(t, err, "cannot reach rank 0 at "+root, "refused")
+	testenv.WantError(t, err, "cannot reach rank 0 at "+root, "refused")
 	if !errors.Is(err, context.DeadlineExceeded) {
 		t.Errorf("%v does not wrap the context's error", err)
 	}
-	wantError(t, <-startExchange(briefly, separateRank(t, root, 0, 3)), "ranks 1-2 did not join")
+	testenv.WantError(t, <-startExchange(briefly, separateRank(t, root, 0, 3)), "ranks 1-2 did not join")
 }
 
 func TestRanksThatDisagreeAreNamedWithBothValues(t *testing.T) {
 	root := freeRoot(t)
 	first := startExchange(t.Context(), separateRank(t, root, 0, 2))
-	wantError(t, <-startExchange(t.Context(), separateRank(t, root, 1, 2, "SLUICE_TOKEN=theirs")), "of another job", "SLUICE_TOKEN differs from rank 1's")
+	testenv.WantError(t, <-startExchange(t.Context(), separateRank(t, root, 1, 2, "SLUICE_TOKEN=theirs")), "of another job", "SLUICE_TOKEN differs from rank 1's")
 	for _, result := range []<-chan error{startExchange(t.Context(), separateRank(t, root, 1, 3)), first} {
-		wantError(t, <-result, "rank 1 was started in a job of 3 ranks and rank 0 in one of 2")
+		testenv.WantError(t, <-result, "rank 1 was started in a job of 3 ranks and rank 0 in one of 2")
 	}
 
 	root = freeRoot(t)
@@ -95,14 +95,14 @@ func TestRanksThatDisagreeAreNamedWithBothValues(t *testing.T) {
 	newer.Version++
 	encrypted := testenv.Must(auth.NewKey([]byte("ours")).Encrypt(dialRoot(t, root), magic, true))
 	for _, err := range []error{clientHandshake(encrypted, []byte("ours"), newer), <-first} {
-		wantError(t, err, fmt.Sprint("rank 1 speaks version ", wire.Version+1), fmt.Sprint("rank 0 speaks version ", wire.Version))
+		testenv.WantError(t, err, fmt.Sprint("rank 1 speaks version ", wire.Version+1), fmt.Sprint("rank 0 speaks version ", wire.Version))
 	}
 }
 
 func TestTakenPortIsExplained(t *testing.T) {
 	taken := testenv.Must(transport.Listen("tcp", "127.0.0.1:0"))
 	defer func() { _ = taken.Close() }()
-	wantError(t, <-startExchange(t.Context(), separateRank(t, taken.Addr(), 0, 2)), "address already in use", "SLUICE_ROOT with a free port")
+	testenv.WantError(t, <-startExchange(t.Context(), separateRank(t, taken.Addr(), 0, 2)), "address already in use", "SLUICE_ROOT with a free port")
 }
 
 func TestUnauthenticatedConnectionsDoNotDelayRankZero(t *testing.T) {

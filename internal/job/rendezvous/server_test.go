@@ -55,9 +55,9 @@ func TestRankExitsWithoutJoining(t *testing.T) {
 	s, jobs := serve(t, 3, 1)
 	waiting := startExchange(t.Context(), jobs[0])
 	s.RankExited(2, "exited with status 3")
-	wantError(t, <-waiting, "rank 2 exited with status 3")
+	testenv.WantError(t, <-waiting, "rank 2 exited with status 3")
 	s.RankExited(0, "exited with status 1")
-	wantError(t, <-startExchange(t.Context(), jobs[1]), "rank 2 exited with status 3")
+	testenv.WantError(t, <-startExchange(t.Context(), jobs[1]), "rank 2 exited with status 3")
 
 	for rank, want := range map[int]string{-1: "", 0: "exited with status 1", 1: "", 2: "exited with status 3", 3: ""} {
 		if got, known := jobs[1].Launcher.Fate(rank); got != want || known != (want != "") {
@@ -70,9 +70,9 @@ func TestRankThatGaveUpIsNotBlamed(t *testing.T) {
 	s, jobs := serve(t, 3, 1)
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	wantError(t, <-startExchange(ctx, jobs[0]), "ranks 1-2 did not join")
+	testenv.WantError(t, <-startExchange(ctx, jobs[0]), "ranks 1-2 did not join")
 	s.RankExited(0, "exited with status 1")
-	wantError(t, <-startExchange(t.Context(), jobs[1]), "ranks 1-2 did not join the job: rank 0 gave up")
+	testenv.WantError(t, <-startExchange(t.Context(), jobs[1]), "ranks 1-2 did not join the job: rank 0 gave up")
 }
 
 func TestRankJoinsTwice(t *testing.T) {
@@ -84,7 +84,7 @@ func TestRankJoinsTwice(t *testing.T) {
 		a = b
 	case err = <-b:
 	}
-	wantError(t, err, "rank 0 joined the job twice")
+	testenv.WantError(t, err, "rank 0 joined the job twice")
 	if err1, err0 := <-startExchange(t.Context(), jobs[1]), <-a; err0 != nil || err1 != nil {
 		t.Errorf("the proper ranks got %v and %v", err0, err1)
 	}
@@ -103,15 +103,15 @@ func TestNewProcessesJoinANewRound(t *testing.T) {
 
 func TestMismatchesAreExplained(t *testing.T) {
 	s, _ := serve(t, 2, 1)
-	wantError(t, <-startExchange(t.Context(), jobOf(t, s, 0, "SLUICE_TOKEN=other")), "SLUICE_TOKEN is not this job's")
-	wantError(t, <-startExchange(t.Context(), jobOf(t, s, 1, "SLUICE_SIZE=3")), "rank 1 has SLUICE_SIZE=3", "2 ranks")
+	testenv.WantError(t, <-startExchange(t.Context(), jobOf(t, s, 0, "SLUICE_TOKEN=other")), "SLUICE_TOKEN is not this job's")
+	testenv.WantError(t, <-startExchange(t.Context(), jobOf(t, s, 1, "SLUICE_SIZE=3")), "rank 1 has SLUICE_SIZE=3", "2 ranks")
 
 	h := newPreface(1, 2)
 	h.Version = 1
-	wantError(t, clientHandshake(connect(t, s), s.secret, h), "rank 1 speaks version 1", fmt.Sprint("speaks version ", wire.Version))
+	testenv.WantError(t, clientHandshake(connect(t, s), s.secret, h), "rank 1 speaks version 1", fmt.Sprint("speaks version ", wire.Version))
 
 	_ = s.Close()
-	wantError(t, <-startExchange(t.Context(), jobOf(t, s, 0)), "no launcher listens")
+	testenv.WantError(t, <-startExchange(t.Context(), jobOf(t, s, 0)), "no launcher listens")
 }
 
 // Every release must be able to read another's preface and refusal, or it could not name a mismatch of versions.
@@ -121,7 +121,7 @@ func TestPrefaceAndRefusalArePinned(t *testing.T) {
 	if got, want := string(p.encode()), "sluiceup\x00\x00\x00\x03\x00\x00\x00\x01\x00\x00\x00\x02"+strings.Repeat("\x00", 48); got != want {
 		t.Errorf("the preface is now %q", got)
 	}
-	wantError(t, awaitAccept(strings.NewReader("\x01\x00\x00\x00\x06reason")), "reason")
+	testenv.WantError(t, awaitAccept(strings.NewReader("\x01\x00\x00\x00\x06reason")), "reason")
 }
 
 func TestUnauthenticatedConnectionsDoNotDelayStartUp(t *testing.T) {

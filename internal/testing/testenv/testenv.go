@@ -6,6 +6,7 @@ package testenv
 import (
 	"os"
 	"os/exec"
+	"strings"
 	"testing"
 )
 
@@ -14,6 +15,16 @@ func Check(tb testing.TB, err error) {
 	tb.Helper()
 	if err != nil {
 		tb.Fatal(err)
+	}
+}
+
+// WantError fails the test unless err's message contains each of the parts.
+func WantError(tb testing.TB, err error, parts ...string) {
+	tb.Helper()
+	for _, part := range parts {
+		if err == nil || !strings.Contains(err.Error(), part) {
+			tb.Errorf("got error %v, want one that says %q", err, part)
+		}
 	}
 }
 
