@@ -45,7 +45,7 @@ func init() {
 func (b *builder) assemble() {
 	rt, s := b.Runtime, b.settings
 	identity := auth.Identity{Rank: rt.Rank(), Secret: rt.job.Secret, Incarnations: rt.members.Incarnations()}
-	identity.Short = func(err error) { rt.monitor.NoteFDShortage(err) }
+	identity.OnFDShortage = func(err error) { rt.monitor.NoteFDShortage(err) }
 	if s.TLS {
 		identity.Key = auth.NewKey(rt.job.Secret)
 	}

@@ -67,8 +67,8 @@ func processorTime() time.Duration {
 	return time.Duration(used.Nano())
 }
 
-func guestEnvironment(guest rendezvous.Guest) environment {
-	env := processEnvironment(guest.Job)
-	env.stderr, env.exit, env.stop = guest.Stderr, func(int) {}, func() {}
+func embeddedEnvironment(embedded rendezvous.EmbeddedRank) environment {
+	env := processEnvironment(embedded.Job)
+	env.stderr, env.exit, env.stop = embedded.Stderr, func(int) {}, func() {}
 	return env
 }

@@ -32,8 +32,8 @@ const startTime = time.Minute
 // Sluice's flags from args, which should not include the program's name, and
 // leaves the rest in [Runtime.Args]. ctx bounds only the call.
 func Init(ctx context.Context, args []string, options ...Option) (*Runtime, error) {
-	if guest, ok := rendezvous.GuestOf(ctx); ok {
-		return start(ctx, guestEnvironment(guest), args, options)
+	if embedded, ok := rendezvous.EmbeddedRankOf(ctx); ok {
+		return start(ctx, embeddedEnvironment(embedded), args, options)
 	}
 	job, err := findJob(ctx, args, options)
 	if err != nil {
@@ -145,7 +145,7 @@ func (b *builder) acquire(ctx context.Context) (err error) {
 	if b.driver != nil {
 		b.own.GPUs = membership.RequestGPUs(s, b.driver.UUIDs())
 	}
-	if err := b.own.ChooseIPs(b.job.Spread, s.Interfaces, b.gpuAddresses); err != nil {
+	if err := b.own.ChooseIPs(b.job.MultiHost, s.Interfaces, b.gpuAddresses); err != nil {
 		return err
 	}
 	b.listeners, err = b.env.listen(networks.Config{Settings: s, Job: &b.job, IPs: b.own.IPs, Bell: b.bell, RDMAPorts: b.env.rdmaPorts})
@@ -184,7 +184,7 @@ func (b *builder) join(ctx context.Context) error {
 	timed, stop := rendezvous.Watch(timed, s.Warn, b.env.stderr)
 	defer stop()
 	var bodies [][]byte
-	err := job.Introduce(timed, b.own.IPs)
+	err := job.Bootstrap(timed, b.own.IPs)
 	if err == nil {
 		bodies, err = job.Launcher.Exchange(timed, codec.Append(nil, &b.own), s.Action != flags.ActionExit)
 	}

@@ -205,7 +205,7 @@ func Rendezvous(rank, size int, allGather func(ctx context.Context, own, all []b
 		o.job = func(context.Context) (rendezvous.Job, error) {
 			// This process needs no claim to join, but its children must not find the launcher's rank free.
 			_ = rendezvous.Claim(os.Getenv)
-			return rendezvous.Gathered(rank, size, allGather, os.Getenv)
+			return rendezvous.FromAllGather(rank, size, allGather, os.Getenv)
 		}
 	})
 }

@@ -41,7 +41,7 @@ func emulatePuts(_ int, env *environment) {
 // onRDMAHosts is a job that could span hosts with some RDMA ports, and stays on loopback.
 func onRDMAHosts(t *testing.T, args string, ports ...string) *job {
 	return newJob(t, spec{ranks: 3, nodes: 3, args: "-ll:interfaces lo " + args, adjust: func(_ int, env *environment) {
-		env.job.Spread, env.rdmaPorts = true, func() []string { return ports }
+		env.job.MultiHost, env.rdmaPorts = true, func() []string { return ports }
 	}})
 }
 

@@ -40,7 +40,7 @@ func Run(t testing.TB, ranks int, body func(ctx context.Context, rt *runtime.Run
 			}
 		}}
 		wg.Go(func() {
-			rt, err := runtime.Init(rendezvous.WithGuest(ctx, rendezvous.Guest{Job: job, Stderr: logWriter{t}}), nil, options...)
+			rt, err := runtime.Init(rendezvous.WithEmbeddedRank(ctx, rendezvous.EmbeddedRank{Job: job, Stderr: logWriter{t}}), nil, options...)
 			if err != nil {
 				errs[rank] = err
 				return

@@ -14,7 +14,7 @@ import (
 // -ll:interfaces. A job that cannot spread beyond this host stays on loopback.
 func ChooseAddresses(spread bool, patterns []string) (machine topology.Machine, chosen []topology.Address, err error) {
 	if spread || patterns != nil {
-		if machine, err = topology.Survey(); err != nil {
+		if machine, err = topology.ReadMachine(); err != nil {
 			return machine, nil, err
 		}
 		if chosen, err = machine.Choose(patterns); err != nil {

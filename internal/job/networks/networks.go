@@ -50,7 +50,7 @@ func Open(c Config) (l Listeners, err error) {
 			}
 		}
 	}()
-	c.Job.Confine(c.Settings.Ports)
+	c.Job.RestrictPorts(c.Settings.Ports)
 	if Allows(c.Settings, flags.SHM) {
 		t, err := shm.New(c.Bell)
 		if err != nil {

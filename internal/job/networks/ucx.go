@@ -23,7 +23,7 @@ func (l *Listeners) addUCX(c Config) error {
 		l.NoUCX = errLeftOut
 	case len(c.RDMAPorts()) == 0:
 		l.NoUCX = errors.New("there is no active RDMA port; -ll:networks ucx uses it all the same")
-	case !c.Job.Spread:
+	case !c.Job.MultiHost:
 		l.NoUCX = errors.New("the job runs on one host")
 	case s.TLS:
 		l.NoUCX = errors.New("-ll:tls cannot encrypt it")

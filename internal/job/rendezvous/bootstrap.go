@@ -45,12 +45,12 @@ type bootstrapLauncher struct {
 func newBootstrapJob(origin string, rank, size int, c bootstrapChannel, getenv func(string) string) Job {
 	l := &bootstrapLauncher{rootLauncher: newRootLauncher(rank, size, nil), channel: c, token: getenv(envToken)}
 	l.abort = c.Abort
-	return Job{Rank: rank, Size: size, Node: getenv(envNode), Origin: origin, Spread: size > 1, Launcher: l}
+	return Job{Rank: rank, Size: size, Node: getenv(envNode), Origin: origin, MultiHost: size > 1, Launcher: l}
 }
 
-// Introduce runs the bootstrap broadcast, if the job has one, and must be called before the first Exchange.
+// Bootstrap runs the bootstrap broadcast, if the job has one, and must be called before the first Exchange.
 // hosts are this rank's IP addresses, joined with commas.
-func (j *Job) Introduce(ctx context.Context, hosts string) (err error) {
+func (j *Job) Bootstrap(ctx context.Context, hosts string) (err error) {
 	l, ok := j.Launcher.(*bootstrapLauncher)
 	if !ok {
 		return nil
@@ -103,8 +103,8 @@ func (l *bootstrapLauncher) Close() error {
 // An AllGather is the function that an application passes to runtime.Rendezvous.
 type AllGather = func(ctx context.Context, own, all []byte) error
 
-// Gathered returns the Job of a rank whose bootstrap broadcast goes through the application's all-gather.
-func Gathered(rank, size int, gather AllGather, getenv func(string) string) (Job, error) {
+// FromAllGather returns the Job of a rank whose bootstrap broadcast goes through the application's all-gather.
+func FromAllGather(rank, size int, gather AllGather, getenv func(string) string) (Job, error) {
 	if size < 1 || size > MaxRanks || rank < 0 || rank >= size || gather == nil {
 		return Job{}, fmt.Errorf("option Rendezvous has rank %d of %d; it needs a size from 1 to %d, a rank below that, and an all-gather",
 			rank, size, MaxRanks)

@@ -18,7 +18,7 @@ func TestRendezvousOfOneUnderALauncherOfSeveralIsNoticed(t *testing.T) {
 		{1, nil, ""},
 		{2, map[string]string{envRank: "1", envSize: "2"}, ""},
 	} {
-		job, err := Gathered(0, c.size, func(context.Context, []byte, []byte) error { return nil }, func(name string) string { return c.variables[name] })
+		job, err := FromAllGather(0, c.size, func(context.Context, []byte, []byte) error { return nil }, func(name string) string { return c.variables[name] })
 		if err != nil || (job.Notice == "") != (c.want == "") || !strings.Contains(job.Notice, c.want) {
 			t.Errorf("a size of %d with %v: the notice is %q (%v), want one with %q", c.size, c.variables, job.Notice, err, c.want)
 		}

@@ -95,7 +95,7 @@ func (j *Job) useRootAddress(root string) error {
 
 func (j *Job) useRootHost(host string, ports *rootPorts) {
 	j.useRoot(func(context.Context) (string, error) { return host, nil }, listenHost(host), ports)
-	j.Spread = !isLoopback(host)
+	j.MultiHost = !isLoopback(host)
 }
 
 func rankAndSize(getenv environ, rankName, sizeName string) (rank, size int, err error) {

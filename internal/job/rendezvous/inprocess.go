@@ -84,22 +84,22 @@ func (l *localLauncher) Close() error {
 	return nil
 }
 
-// A Guest is a rank that shares its process with other ranks, as in a test. It never exits or stops the process.
-type Guest struct {
+// An EmbeddedRank shares its process with other ranks, as in a test. It never exits or stops the process.
+type EmbeddedRank struct {
 	Job    Job
 	Stderr io.Writer
 }
 
-type guestKey struct{}
+type embeddedRankKey struct{}
 
-// WithGuest returns a context that makes runtime.Init start the given rank. Passing the rank in the context
+// WithEmbeddedRank returns a context that makes runtime.Init start the given rank. Passing the rank in the context
 // keeps it out of the public API.
-func WithGuest(ctx context.Context, rank Guest) context.Context {
-	return context.WithValue(ctx, guestKey{}, rank)
+func WithEmbeddedRank(ctx context.Context, rank EmbeddedRank) context.Context {
+	return context.WithValue(ctx, embeddedRankKey{}, rank)
 }
 
-// GuestOf returns the rank that the context carries, if it has one.
-func GuestOf(ctx context.Context) (Guest, bool) {
-	rank, ok := ctx.Value(guestKey{}).(Guest)
+// EmbeddedRankOf returns the rank that the context carries, if it has one.
+func EmbeddedRankOf(ctx context.Context) (EmbeddedRank, bool) {
+	rank, ok := ctx.Value(embeddedRankKey{}).(EmbeddedRank)
 	return rank, ok
 }

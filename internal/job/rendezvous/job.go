@@ -5,8 +5,8 @@
 //
 //  1. [Claim] reserves the rank, so that the process's children cannot join in its name (claim.go).
 //  2. [Detect] recognizes the launcher from the environment and returns a [Job] (detect.go, with env.go,
-//     mpilaunchers.go, slurm.go and envlaunchers.go for the kinds of launcher). [Gathered] and [InProcess]
-//     make a Job without a launcher.
+//     mpilaunchers.go, slurm.go and envlaunchers.go for the kinds of launcher). [FromAllGather] and
+//     [InProcess] make a Job without a launcher.
 //  3. Under PMI-1, PMIx or an application's all-gather, rank 0 broadcasts the job's secret and its own
 //     addresses (bootstrap.go). Otherwise both come from the environment.
 //  4. The rank connects to the Server (client.go; root.go and findroot.go if that is at rank 0),
@@ -57,8 +57,8 @@ type Job struct {
 	// Notice is "", or a warning for the user.
 	Notice string
 
-	// Spread is set if the ranks may be on several hosts.
-	Spread bool
+	// MultiHost is set if the ranks may be on several hosts.
+	MultiHost bool
 
 	// Secret is known only to the ranks of this job. It may be nil until the bootstrap broadcast has finished.
 	Secret []byte

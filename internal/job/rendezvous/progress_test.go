@@ -152,11 +152,11 @@ func TestRankInTheApplicationsAllGatherSaysSo(t *testing.T) {
 		stderr := make(lines, 1)
 		ctx, stop := Watch(t.Context(), time.Second, stderr)
 		defer stop()
-		job := testenv.Must(Gathered(1, 2, func(context.Context, []byte, []byte) error {
+		job := testenv.Must(FromAllGather(1, 2, func(context.Context, []byte, []byte) error {
 			stderr.await(t, "rank 1 is still in Init after 1s: waiting for the application's all-gather")
 			return io.EOF
 		}, getenvOf()))
-		testenv.WantError(t, job.Introduce(ctx, ""), "all-gather: EOF")
+		testenv.WantError(t, job.Bootstrap(ctx, ""), "all-gather: EOF")
 	})
 }
 

@@ -167,9 +167,9 @@ func portsOf(step string) *rootPorts {
 	return &rootPorts{candidates: ports}
 }
 
-// Confine sets j.Ports, and must be called before the rank listens anywhere. It reserves the ports of the
+// RestrictPorts sets j.Ports, and must be called before the rank listens anywhere. It reserves the ports of the
 // rendezvous, because the ranks on rank 0's host open their own listeners first and could take them.
-func (j *Job) Confine(ports transport.Ports) {
+func (j *Job) RestrictPorts(ports transport.Ports) {
 	j.Ports = ports
 	if !ports.Confined() || j.root == nil {
 		return

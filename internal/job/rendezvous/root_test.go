@@ -63,7 +63,7 @@ func TestRepeatedRendezvousAtRankZero(t *testing.T) {
 			jobs[rank] = separateRank(t, root, rank, len(jobs))
 		}
 		exchangeAll(t, jobs, round)
-		if jobs[0].Spread {
+		if jobs[0].MultiHost {
 			t.Error("a job whose root is on loopback counts as a job of several hosts")
 		}
 	}
@@ -180,7 +180,7 @@ func TestRendezvousPortsAreInRangeAndReserved(t *testing.T) {
 		{"SLUICE_RANK=1 SLUICE_SIZE=2 SLUICE_ROOT=n1:80", 7000, 7099, []int{80}},
 	} {
 		job := testenv.Must(Detect(t.Context(), getenvOf(strings.Fields(c.vars+" SLUICE_TOKEN=t")...)))
-		job.Confine(transport.Ports{Low: c.low, High: c.high})
+		job.RestrictPorts(transport.Ports{Low: c.low, High: c.high})
 		if !slices.Equal(job.root.candidates, c.want) || !slices.Equal(job.Ports.Reserved, c.want) {
 			t.Errorf("%s in %v: has its rendezvous at %v and reserves %v, want %v", c.vars, job.Ports, job.root.candidates, job.Ports.Reserved, c.want)
 		}
@@ -195,7 +195,7 @@ func TestTokenIsAppendedToTheBroadcastSecret(t *testing.T) {
 		jobs     = make([]Job, 3)
 	)
 	for rank := range jobs {
-		jobs[rank] = testenv.Must(Gathered(rank, len(jobs), func(_ context.Context, own, all []byte) error {
+		jobs[rank] = testenv.Must(FromAllGather(rank, len(jobs), func(_ context.Context, own, all []byte) error {
 			if rank == 0 {
 				rootInfo = own
 				close(written)
@@ -206,7 +206,7 @@ func TestTokenIsAppendedToTheBroadcastSecret(t *testing.T) {
 		}, getenvOf("SLUICE_TOKEN=private")))
 		t.Cleanup(func() { _ = jobs[rank].Launcher.Close() })
 		wg.Go(func() {
-			if err := jobs[rank].Introduce(t.Context(), "127.0.0.1"); err != nil {
+			if err := jobs[rank].Bootstrap(t.Context(), "127.0.0.1"); err != nil {
 				t.Error(err)
 			}
 		})

@@ -105,7 +105,7 @@ func fromSlurm(ctx context.Context, getenv environ) (Job, error) {
 	}
 	// Steps that share a token are still different jobs.
 	step := stepOf(getenv)
-	job := Job{Rank: rank, Size: size, Node: getenv(envNode), Origin: origin, Spread: true, Secret: []byte(getenv(envToken) + " " + step)}
+	job := Job{Rank: rank, Size: size, Node: getenv(envNode), Origin: origin, MultiHost: true, Secret: []byte(getenv(envToken) + " " + step)}
 	if root := getenv(envRoot); root != "" {
 		err = job.useRootAddress(root)
 	} else if node := firstHost(getenv("SLURM_STEP_NODELIST")); node != "" {

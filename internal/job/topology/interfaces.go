@@ -36,8 +36,8 @@ type Machine struct {
 	sysfs     string
 }
 
-// Survey lists the addresses of the interfaces that are up.
-func Survey() (Machine, error) {
+// ReadMachine lists the addresses of the interfaces that are up.
+func ReadMachine() (Machine, error) {
 	interfaces, err := net.Interfaces()
 	if err != nil {
 		return Machine{}, fmt.Errorf("list the network interfaces: %w", err)

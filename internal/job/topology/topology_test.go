@@ -92,8 +92,8 @@ func TestPair(t *testing.T) {
 	}
 }
 
-func TestSurveyFindsLoopback(t *testing.T) {
-	m, err := Survey()
+func TestReadMachineFindsLoopback(t *testing.T) {
+	m, err := ReadMachine()
 	testenv.Check(t, err)
 	if chosen, err := m.Choose([]string{"127.0.0.1"}); err != nil || chosen[0].String() != Loopback.String() {
 		t.Errorf("chose %v, %v", chosen, err)

@@ -57,8 +57,8 @@ func (id *Identity) Find(ctx context.Context, from transport.Endpoint, addr stri
 
 func (id *Identity) reportIfOutOfDescriptors(err error) bool {
 	short := transport.OutOfDescriptors(err)
-	if short && id.Short != nil {
-		id.Short(err)
+	if short && id.OnFDShortage != nil {
+		id.OnFDShortage(err)
 	}
 	return short
 }

@@ -48,9 +48,9 @@ type Identity struct {
 	Secret       []byte
 	// Key, if it is set, encrypts TCP connections after the handshake.
 	Key *Key
-	// Short, if it is set, is called when a dial or an accept has run out of file descriptors and will be retried. It
-	// must not block.
-	Short func(error)
+	// OnFDShortage, if it is set, is called when a dial or an accept has run out of file descriptors and will be
+	// retried. It must not block.
+	OnFDShortage func(error)
 }
 
 // Authenticate runs the handshake on a connection of the rendezvous, where the ranks do not know each other's
