@@ -82,8 +82,9 @@ func (e *Env) CallDriver(slow func() error, then func(error)) {
 type UserCount struct {
 	// state is the number of users, plus closedBit after Close.
 	state atomic.Int64
-	// unused has room for one value, which is sent when the last user leaves after Close.
-	unused chan struct{}
+	// unused is closed when the last user leaves after Close.
+	unused      chan struct{}
+	closeUnused sync.Once
 }
 
 const closedBit = 1 << 62
@@ -101,22 +102,16 @@ func (u *UserCount) Enter() bool {
 func (u *UserCount) Leave() {
 	state := u.state.Add(-1)
 	if state == closedBit {
-		select {
-		case u.unused <- struct{}{}:
-		default:
-		}
+		u.closeUnused.Do(func() { close(u.unused) })
 	}
 }
 
 // Close makes Enter fail from now on. Call it once.
 func (u *UserCount) Close() {
-	u.unused = make(chan struct{}, 1)
-	u.state.Add(closedBit)
+	u.unused = make(chan struct{})
+	u.state.Add(closedBit + 1)
+	u.Leave()
 }
 
 // Wait returns once the last user has left. Call it after Close.
-func (u *UserCount) Wait() {
-	for u.state.Load() != closedBit {
-		<-u.unused
-	}
-}
+func (u *UserCount) Wait() { <-u.unused }

@@ -21,7 +21,7 @@ type activeCopy struct {
 	origin   any
 	inActive fifo.Link[*activeCopy]
 	refused  pathSet
-	// unconfirmed is set while it has failed, and only waits for a confirmation (confirm.go).
+	// unconfirmed is set while it has failed, and only waits for a confirmation (verdict.go).
 	unconfirmed bool
 	// verdict is set if one of its ranks is lost and it could not be stopped, so that it may never end.
 	verdict *fault.Error

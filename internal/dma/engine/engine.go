@@ -10,8 +10,8 @@
 //  5. The memory is released (copy.go), and the event fires (submit.go).
 //
 // A copy of several fields, blocks or indexed rows is checked in transfer.go, and runs as a series of pieces
-// (series.go, pieces.go). verdict.go fails copies after a verdict, and confirm.go waits until their memory is safe. The
-// engine also allocates and attaches memory (memory.go), opens the GPUs (gpus.go), and orders operations with the
+// (series.go, pieces.go). verdict.go fails copies after a verdict, and waits until their memory is safe. The engine
+// also allocates and attaches memory (memory.go), opens the GPUs (gpus.go), and orders operations with the
 // application's CUDA streams (gpustream.go).
 //
 // The exported methods take the rank's lock themselves. The others need it, unless they say otherwise or take it.

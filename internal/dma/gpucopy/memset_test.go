@@ -10,7 +10,7 @@ import (
 	"github.com/sluice/sluice/internal/gpu/device"
 )
 
-// run does on the host what a GPU would do with some transfers. A pointer is an offset in memory.
+// run does on the host what a GPU would do with some two-dimensional transfers. A pointer is an offset in memory.
 func run(memory []byte, transfers []device.Transfer) {
 	for _, t := range transfers {
 		word := binary.LittleEndian.AppendUint32(nil, t.Value)[:t.Unit]
@@ -35,8 +35,8 @@ func TestFillByMemsets(t *testing.T) {
 	}{
 		{"bytes", 1, 100, nil, true},
 		{"bytes at an odd pitch", 1, 5, []region.Dim{{Count: 9, Stride: 7}}, true},
-		{"words in three dimensions", 4, 8, []region.Dim{{Count: 3, Stride: 12}, {Count: 5, Stride: 64}}, true},
-		{"transposed words", 4, 4, []region.Dim{{Count: 5, Stride: 64}, {Count: 3, Stride: 8}}, true},
+		{"words in three dimensions", 4, 8, []region.Dim{{Count: 3, Stride: 12}, {Count: 3, Stride: 64}}, true},
+		{"transposed words", 4, 4, []region.Dim{{Count: 3, Stride: 64}, {Count: 3, Stride: 8}}, true},
 		{"several words", 12, 120, nil, true},
 		{"several words in rows", 8, 24, []region.Dim{{Count: 7, Stride: 40}}, true},
 		{"too many words", 4 * (maxWords + 1), 4 * (maxWords + 1), nil, false},

@@ -1,8 +1,8 @@
 // Package hostcopy copies, fills and reduces host memory that this rank can address.
 //
-//   - move.go does so on the calling goroutine, and turns a fault in attached memory into an error.
+//   - move.go does so on the calling goroutine. It turns a fault in attached memory into an error, and finds such
+//     faults before a GPU or a NIC is given the memory.
 //   - copier.go shares large copies among the copier threads and the goroutines that wait for events.
-//   - touch.go finds faults in attached memory before a GPU or a NIC is given it.
 package hostcopy
 
 import (

@@ -94,7 +94,8 @@ func (s *Space) Free(h region.Handle, bytes int64) *fault.Error {
 		return err
 	}
 	batch := s.quarantine.add(freed{key: k, place: s.host.placeOf(s.own.table.row(k))})
-	if anyHeld := s.reclaim(batch); anyHeld {
+	anyHeld := s.reclaim(batch)
+	if anyHeld {
 		s.sweeper.wake()
 	}
 	return nil

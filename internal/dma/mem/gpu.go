@@ -57,7 +57,8 @@ func (s *Space) AllocDevice(g *GPU, bytes int64) (region.Handle, *fault.Error) {
 	s.mu.Lock()
 	k, err := s.keys.take()
 	if err == nil {
-		if err = g.bytes.take(bytes, "-ll:fsize"); err != nil {
+		err = g.bytes.take(bytes, "-ll:fsize")
+		if err != nil {
 			s.keys.retire(k)
 		}
 	}
@@ -87,7 +88,8 @@ func (s *Space) AttachDevice(g *GPU, p gpu.Pointer, bytes int64) (region.Handle,
 	var onDevice device.Block
 	if bytes > 0 {
 		var err error
-		if onDevice, err = g.Adopt(p, bytes); err != nil {
+		onDevice, err = g.Adopt(p, bytes)
+		if err != nil {
 			return region.Handle{}, s.gpuFailure("attach", g, bytes, err)
 		}
 	}

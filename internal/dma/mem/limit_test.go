@@ -90,7 +90,8 @@ func TestRoomThatVanishesFailsAnAllocationHalfway(t *testing.T) {
 func lower(t *testing.T, resource int, bytes int64) {
 	var old unix.Rlimit
 	err := unix.Getrlimit(resource, &old)
-	if err = errors.Join(err, unix.Setrlimit(resource, &unix.Rlimit{Cur: uint64(bytes), Max: old.Max})); err != nil {
+	err = errors.Join(err, unix.Setrlimit(resource, &unix.Rlimit{Cur: uint64(bytes), Max: old.Max}))
+	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = unix.Setrlimit(resource, &old) })

@@ -135,7 +135,8 @@ func (s *Space) mapPeer(fd int, offset, bytes int64) (memory []byte, err error) 
 	if refused := s.refusedBytes.Load(); refused > 0 && bytes >= refused {
 		return nil, errStillNoRoom
 	}
-	if err = s.system.CheckAddressRoom(bytes); err == nil {
+	err = s.system.CheckAddressRoom(bytes)
+	if err == nil {
 		memory, err = memfd.Map(fd, offset, bytes)
 	}
 	if errors.Is(err, unix.ENOMEM) {

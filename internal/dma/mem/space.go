@@ -139,7 +139,8 @@ func (s *Space) Pin(ref *Ref, rank, gpuNumber int, h region.Handle) *fault.Error
 	segment := v.listed(in)
 	if segment == nil {
 		var err error
-		if segment, err = v.mapSegment(in, s.mapPeer); err != nil {
+		segment, err = v.mapSegment(in, s.mapPeer)
+		if err != nil {
 			v.unpin(p)
 			s.noteRefusal()
 			s.onMapFailure(rank, err)

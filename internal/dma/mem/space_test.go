@@ -102,7 +102,8 @@ func (j *job) residentBytes() (resident int64) {
 		if errors.Is(err, unix.ENXIO) {
 			return resident
 		}
-		if at, err = unix.Seek(j.address.FD, start, unix.SEEK_HOLE); err != nil {
+		at, err = unix.Seek(j.address.FD, start, unix.SEEK_HOLE)
+		if err != nil {
 			j.t.Fatal(err)
 		}
 		resident += at - start

@@ -1,7 +1,7 @@
 // Package mem keeps a rank's allocations, and maps those of the other ranks on its host.
 //
 // A rank's host memory is one sparse file. It starts with a table of allocations (table.go) and a page for each peer
-// that maps the file (holdpage.go). Segments follow, and allocations are cut from those (alloc.go, host.go). Each
+// that maps the file (hold.go). Segments follow, and allocations are cut from those (alloc.go, host.go). Each
 // process maps the parts that it needs (view.go, peer.go). GPU memory, pinned memory and attached memory lie outside
 // the file (block.go, gpu.go).
 //
