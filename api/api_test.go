@@ -1,4 +1,5 @@
-// Package api holds the listings of what releases promise, and tests the one of the Go API.
+// Package api holds the listings of what a release promises. Its tests check the listing of the Go API, and that
+// importing Sluice publishes nothing about the process.
 package api
 
 import (
@@ -17,30 +18,21 @@ import (
 
 	"github.com/sluice/sluice/internal/testing/testenv"
 
-	// This imports every public package, so that a change to one outdates a cached result.
+	// This import brings in every public package, so that a change to any of them invalidates a cached test result.
 	_ "github.com/sluice/sluice/runtime/runtimetest"
 )
 
 var extend = flag.Bool("extend", false, "add what is new to the listing")
-
-func must[T any](t *testing.T, f func() (T, error)) T {
-	t.Helper()
-	value, err := f()
-	if err != nil {
-		t.Fatal(err)
-	}
-	return value
-}
 
 // goList returns the lines that the go command prints about this module.
 func goList(t *testing.T, args ...string) []string {
 	t.Helper()
 	command := exec.CommandContext(t.Context(), testenv.Program(t, "go"), append([]string{"list"}, args...)...)
 	command.Dir, command.Stderr = "..", os.Stderr
-	return strings.Fields(string(must(t, command.Output)))
+	return strings.Fields(string(testenv.Must(command.Output())))
 }
 
-// publicPackages returns all that another module can import.
+// publicPackages returns every package that another module can import.
 func publicPackages(t *testing.T) (packages []*types.Package) {
 	paths := slices.DeleteFunc(goList(t, "-f", `{{if and .GoFiles (ne .Name "main")}}{{.ImportPath}}{{end}}`, "./..."), isInternal)
 	compiled := map[string]string{}
@@ -50,7 +42,7 @@ func publicPackages(t *testing.T) (packages []*types.Package) {
 	}
 	reader := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) { return os.Open(compiled[path]) })
 	for _, path := range paths {
-		packages = append(packages, must(t, func() (*types.Package, error) { return reader.Import(path) }))
+		packages = append(packages, testenv.Must(reader.Import(path)))
 	}
 	return packages
 }
@@ -63,17 +55,17 @@ func TestGoListing(t *testing.T) {
 	testenv.Listing(t, "go.txt", lines, *extend)
 }
 
-// only is an importer of one package.
-type only struct{ *types.Package }
+// onePackage is an importer of one package.
+type onePackage struct{ *types.Package }
 
-func (o only) Import(string) (*types.Package, error) { return o.Package, nil }
+func (o onePackage) Import(string) (*types.Package, error) { return o.Package, nil }
 
 func TestSurfaceListsExportsAndFindsInternalTypes(t *testing.T) {
 	compile := func(path, source string, imported *types.Package) *types.Package {
 		files := token.NewFileSet()
-		file := must(t, func() (*ast.File, error) { return parser.ParseFile(files, "", source, 0) })
-		config := types.Config{Importer: only{imported}}
-		return must(t, func() (*types.Package, error) { return config.Check(path, files, []*ast.File{file}, nil) })
+		file := testenv.Must(parser.ParseFile(files, "", source, 0))
+		config := types.Config{Importer: onePackage{imported}}
+		return testenv.Must(config.Check(path, files, []*ast.File{file}, nil))
 	}
 	lines, leaks := surface([]*types.Package{compile("m/p", `package p
 		import "m/internal/w"

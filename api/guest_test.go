@@ -27,7 +27,7 @@ func TestTheLibraryImportsNothingThatPublishesTheProcess(t *testing.T) {
 	}
 }
 
-// This test's binary imports runtime. The last two pages come with gRPC.
+// This test's binary imports runtime. Importing gRPC registers the last two pages.
 func TestTheDefaultMuxShowsNothingOfTheProcess(t *testing.T) {
 	for _, page := range []string{"/debug/vars", "/debug/pprof/cmdline", "/debug/requests", "/debug/events"} {
 		request, answer := httptest.NewRequest(http.MethodGet, page, nil), httptest.NewRecorder()

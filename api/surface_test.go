@@ -13,7 +13,7 @@ func isInternal(importPath string) bool {
 	return slices.Contains(strings.Split(importPath, "/"), "internal")
 }
 
-// A reach collects the named types that a program can get at through the exports of some packages.
+// A reach collects the named types that a program can reach through the exports of some packages.
 type reach struct {
 	packages []*types.Package
 	named    map[*types.TypeName]bool
@@ -100,7 +100,7 @@ func describe(o types.Object) []string {
 		return []string{"func " + o.Name() + spell(o, o.Type())}
 	case *types.Const:
 		line := "const " + o.Name() + " " + spell(o, o.Type())
-		// The number behind a named constant is not promised.
+		// A release does not promise the value of a constant that has a named numeric type.
 		if _, isNamed := o.Type().(*types.Named); !isNamed || o.Val().Kind() == constant.String {
 			line += " = " + o.Val().ExactString()
 		}
@@ -133,13 +133,14 @@ func describeType(name *types.TypeName) (lines []string) {
 	return lines
 }
 
-// The listing leaves out the names in a signature, and the brackets around a single named result, since neither is promised.
+// The listing leaves out the names in a signature, and the brackets around a single named result, since neither is
+// promised.
 var (
 	parameterName = regexp.MustCompile(`(\(|, )[a-z_]\w* `)
 	singleResult  = regexp.MustCompile(`\) \(([^,()]+)\)`)
 )
 
-// spell writes a type as the package of an object would.
+// spell formats a type as it would be written in the package of the given object.
 func spell(in types.Object, t types.Type) string {
 	text := types.TypeString(t, func(p *types.Package) string {
 		if p == in.Pkg() {

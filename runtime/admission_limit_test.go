@@ -12,43 +12,45 @@ import (
 )
 
 var (
-	bounced    atomic.Int64
-	bounceTask *Task[[]byte, none]
-	breedTask  *Task[bool, none]
-	diveTask   *Task[int, none]
+	bounced      atomic.Int64
+	bounceTask   *Task[[]byte, none]
+	multiplyTask *Task[bool, none]
+	recurseTask  *Task[int, none]
 )
 
 func init() {
 	bounceTask = Register("bounce", func(ctx context.Context, load []byte) (none, error) {
-		if bounced.Add(1); load[0]&1 == 0 {
+		bounced.Add(1)
+		if load[0]&1 == 0 {
 			return none{}, nil
 		}
 		rt := FromContext(ctx)
 		load[0]--
-		if back := bounceTask.Spawn(ctx, rt, 1-rt.Rank(), load); load[0] == 2 {
+		back := bounceTask.Spawn(ctx, rt, 1-rt.Rank(), load)
+		if load[0] == 2 {
 			return back.Wait(ctx)
 		}
 		return none{}, nil
 	})
-	breedTask = Register("breed", func(ctx context.Context, waits bool) (none, error) {
+	multiplyTask = Register("breed", func(ctx context.Context, waits bool) (none, error) {
 		rt := FromContext(ctx)
-		a, b := breedTask.Spawn(ctx, rt, rt.Rank(), waits), breedTask.Spawn(ctx, rt, (rt.Rank()+1)%rt.Size(), waits)
+		a, b := multiplyTask.Spawn(ctx, rt, rt.Rank(), waits), multiplyTask.Spawn(ctx, rt, (rt.Rank()+1)%rt.Size(), waits)
 		if waits {
 			return none{}, rt.Wait(ctx, a.Event(), b.Event())
 		}
 		return none{}, nil
 	})
-	diveTask = Register("dive", func(ctx context.Context, depth int) (none, error) {
+	recurseTask = Register("dive", func(ctx context.Context, depth int) (none, error) {
 		if rt := FromContext(ctx); depth > 0 {
-			return diveTask.Spawn(ctx, rt, rt.Rank(), depth-1).Wait(ctx)
+			return recurseTask.Spawn(ctx, rt, rt.Rank(), depth-1).Wait(ctx)
 		}
 		return none{}, nil
 	})
 }
 
-func TestMutualFloodOfTasksThatSpawnBack(t *testing.T) {
+func TestRanksThatFloodEachOtherWithTasksFinish(t *testing.T) {
 	shareCores(t)
-	// The first byte has the task spawn one back, and with 3 wait for it too.
+	// A first byte of 1 makes the task spawn another on the sending rank. With 3, it also waits for that task.
 	for _, first := range []byte{1, 3} {
 		onEveryNetwork(t, spec{ranks: 2, args: "-gex:obcount 1 -gex:obsize 4k -ll:cpu 1 -ll:inflight 256"}, func(t *testing.T, j *job) {
 			const each = 3000
@@ -72,9 +74,9 @@ func TestTasksThatMultiplyWithoutEndGetTheLimitsError(t *testing.T) {
 	for _, waits := range []bool{true, false} {
 		for _, ranks := range []int{1, 2} {
 			j := newJob(t, spec{ranks: ranks, args: "-ll:inflight 512"})
-			_, err := breedTask.Spawn(bg, j.ranks[0], 0, waits).Wait(bg)
+			_, err := multiplyTask.Spawn(bg, j.ranks[0], 0, waits).Wait(bg)
 			if waits {
-				// Other work is not punished.
+				// Unrelated work still succeeds.
 				check(t, j.ranks[0].Wait(bg, fibTask.Spawn(bg, j.ranks[0], ranks-1, 10).Event()))
 			}
 			wantError(t, errors.Join(append(j.close(), err)...), ErrLimit, "-ll:inflight 512")
@@ -84,9 +86,10 @@ func TestTasksThatMultiplyWithoutEndGetTheLimitsError(t *testing.T) {
 
 func TestDeepRecursionFitsTheLimitAndItsReserve(t *testing.T) {
 	rt := newJob(t, spec{ranks: 1, args: "-ll:inflight 64 -ll:cpu 1"}).ranks[0]
-	check(t, rt.Wait(bg, diveTask.Spawn(bg, rt, 0, 1000).Event()))
-	err := rt.Wait(bg, diveTask.Spawn(bg, rt, 0, 2000).Event())
-	if wantError(t, err, ErrLimit, "raise -ll:inflight"); len(err.Error()) > 4096 {
+	check(t, rt.Wait(bg, recurseTask.Spawn(bg, rt, 0, 1000).Event()))
+	err := rt.Wait(bg, recurseTask.Spawn(bg, rt, 0, 2000).Event())
+	wantError(t, err, ErrLimit, "raise -ll:inflight")
+	if len(err.Error()) > 4096 {
 		t.Errorf("the error has grown to %d B on its way up", len(err.Error()))
 	}
 }
@@ -100,7 +103,7 @@ func TestLimitFullOfUntriggeredWorkIsAnError(t *testing.T) {
 		}
 		wantError(t, rt.Wait(bg, emptyTask.Spawn(bg, rt, 0, none{}).Event()), ErrLimit, "-ll:inflight 8", "user events", `after user event 0:1 "gate"`)
 
-		// A trigger needs no place, and lets a submit that is waiting in.
+		// A trigger does not count against the limit. This one makes room for the submit that is waiting.
 		time.AfterFunc(300*time.Millisecond, func() { rt.Trigger(bg, gate) })
 		check(t, rt.Wait(bg, append(events, emptyTask.Spawn(bg, rt, 1, none{}).Event())...))
 	})

@@ -10,10 +10,10 @@ import (
 	"time"
 )
 
-// The tests with thousands of waiting tasks do not run beside others. Any job's watchdog stops
-// the whole process while it reads the stacks, and with that many it would stop it for seconds.
+// The tests with thousands of waiting tasks are not parallel. A watchdog stops the whole process while it reads the
+// goroutines' stacks, and with that many stacks it would stop other tests for seconds.
 
-// mergeAll has a task submit n operations that come after an event, and wait for them.
+// mergeAll returns a task that submits n merges with one precondition, and waits for them.
 func mergeAll(n int, after Event) func(context.Context, *Runtime) error {
 	return func(ctx context.Context, rt *Runtime) error {
 		events := make([]Event, n)
@@ -32,9 +32,9 @@ func limitOnRankOne(limit int) func(int, *environment) {
 	}
 }
 
-// Each case has so many consumers that they fill the worker's limit, its overflow, and then
-// the credit for tasks, before their producer needs any of those.
-func TestConsumersThatFillTheLimitLeaveTheirProducerAWay(t *testing.T) {
+// In each case, the consumers fill rank 1's limit, then its overflow, and then the credit for tasks, before their
+// producer needs any of the three.
+func TestProducerRunsThoughItsConsumersFillTheLimit(t *testing.T) {
 	for name, produce := range map[string]func(rt *Runtime) Event{
 		"it has yet to start": func(rt *Runtime) Event {
 			return spawnFunc(bg, rt, 1, nothing, After(spawnFunc(bg, rt, 0, sleepFor(time.Second))))
@@ -51,7 +51,7 @@ func TestConsumersThatFillTheLimitLeaveTheirProducerAWay(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, spec{ranks: 2, args: "-ll:cpu 2", adjust: limitOnRankOne(16)}, func(t *testing.T, j *job) {
 				rt, began := j.ranks[0], time.Now()
-				// This one keeps getting further, and is of no help.
+				// This task makes progress all the time, but its progress frees nothing that the consumers wait for.
 				var done atomic.Bool
 				defer done.Store(true)
 				spawnFunc(bg, rt, 1, func(ctx context.Context, rt *Runtime) (err error) {
@@ -73,7 +73,7 @@ func TestConsumersThatFillTheLimitLeaveTheirProducerAWay(t *testing.T) {
 	}
 }
 
-func TestTheApplicationGetsAPlaceThoughTasksHoldAll(t *testing.T) {
+func TestApplicationCanSubmitThoughTasksFillTheLimit(t *testing.T) {
 	simulate(t, spec{ranks: 2, args: "-ll:inflight 4"}, func(t *testing.T, j *job) {
 		rt, input := j.ranks[1], j.ranks[1].NewUserEvent("input")
 		consumer := spawnFunc(bg, j.ranks[0], 1, mergeAll(100, input.Event()))
@@ -152,7 +152,8 @@ func TestTasksThatLeaveOperationsBehindMeetBackPressure(t *testing.T) {
 				return nil
 			})
 		}
-		if check(t, errors.Join(j.close()...)); left.Load() != tasks {
+		check(t, errors.Join(j.close()...))
+		if left.Load() != tasks {
 			t.Errorf("%d of %d tasks ran", left.Load(), tasks)
 		}
 	})
@@ -175,16 +176,16 @@ func TestSubmitOfATaskFailsWhileAllRanksClose(t *testing.T) {
 func TestSubmitBehindACanceledTaskThatNeverStopsFails(t *testing.T) {
 	simulate(t, spec{ranks: 1, args: "-ll:inflight 1"}, func(t *testing.T, j *job) {
 		rt, gate := j.ranks[0], j.ranks[0].NewUserEvent("gate")
-		deaf := spawnFunc(bg, rt, 0, func(ctx context.Context, rt *Runtime) error { return rt.Wait(context.WithoutCancel(ctx), gate.Event()) })
+		unstoppable := spawnFunc(bg, rt, 0, func(ctx context.Context, rt *Runtime) error { return rt.Wait(context.WithoutCancel(ctx), gate.Event()) })
 		time.Sleep(time.Second)
-		stopped := rt.Cancel(deaf)
+		stopped := rt.Cancel(unstoppable)
 		wantError(t, rt.Wait(bg, spawnFunc(bg, rt, 0, nothing)), ErrLimit, "has not stopped")
 		check(t, rt.Wait(bg, rt.Trigger(bg, gate), stopped))
 	})
 }
 
 func TestAChainOfTasksThatDoNotWaitHasNoDepthLimit(t *testing.T) {
-	// The others fill the overflow of the rank that runs it.
+	// The other tasks fill the overflow of the rank that runs the chain.
 	for _, others := range []int{0, 2000} {
 		simulate(t, spec{ranks: 2, adjust: limitOnRankOne(1)}, func(t *testing.T, j *job) {
 			var (
@@ -192,7 +193,8 @@ func TestAChainOfTasksThatDoNotWaitHasNoDepthLimit(t *testing.T) {
 				link  func(context.Context, *Runtime) error
 			)
 			link = func(ctx context.Context, rt *Runtime) error {
-				if links.Add(1) < 5000 {
+				ran := links.Add(1)
+				if ran < 5000 {
 					spawnFunc(ctx, rt, 1, link)
 				}
 				return ctx.Err()
@@ -204,14 +206,15 @@ func TestAChainOfTasksThatDoNotWaitHasNoDepthLimit(t *testing.T) {
 			}
 			time.Sleep(5 * time.Second)
 			spawnFunc(bg, rt, 1, link)
-			if check(t, errors.Join(j.close()...)); links.Load() != 5000 {
+			check(t, errors.Join(j.close()...))
+			if links.Load() != 5000 {
 				t.Errorf("%d tasks ran", links.Load())
 			}
 		})
 	}
 }
 
-func TestAWideRecursionAtTheLimitDoesNotUnfold(t *testing.T) {
+func TestWideRecursionAtTheLimitRunsFewTasksAtOnce(t *testing.T) {
 	simulate(t, spec{ranks: 2, args: "-ll:inflight 256 -ll:cpu 2"}, func(t *testing.T, j *job) {
 		var (
 			running, most atomic.Int64
@@ -220,16 +223,19 @@ func TestAWideRecursionAtTheLimitDoesNotUnfold(t *testing.T) {
 		split = func(depth int) func(context.Context, *Runtime) error {
 			return func(ctx context.Context, rt *Runtime) error {
 				defer running.Add(-1)
-				if n := running.Add(1); n > most.Load() {
+				n := running.Add(1)
+				if n > most.Load() {
 					most.Store(n)
 				}
-				if goruntime.Gosched(); depth == 0 {
+				goruntime.Gosched()
+				if depth == 0 {
 					return nil
 				}
 				return rt.Wait(ctx, spawnFunc(ctx, rt, 0, split(depth-1)), spawnFunc(ctx, rt, 1, split(depth-1)))
 			}
 		}
-		if check(t, split(14)(bg, j.ranks[0])); most.Load() > 4000 {
+		check(t, split(14)(bg, j.ranks[0]))
+		if most.Load() > 4000 {
 			t.Errorf("%d of its 32,767 tasks were under way at once", most.Load())
 		}
 	})

@@ -9,8 +9,8 @@ import (
 	"github.com/sluice/sluice/internal/testing/oteltest"
 )
 
-// BenchmarkTracingCost times 7,200 B copies over TCP in a job that exports traces and
-// metrics as it would by default, and in one that does not.
+// BenchmarkTracingCost times 7,200 B copies over TCP in a job that exports traces and metrics as it would by default,
+// and in one that does not.
 func BenchmarkTracingCost(b *testing.B) {
 	benchmarkCost(b, func() string {
 		b.Setenv("OTEL_EXPORTER_OTLP_ENDPOINT", oteltest.NewCollector(b).URL)
@@ -18,15 +18,14 @@ func BenchmarkTracingCost(b *testing.B) {
 	})
 }
 
-// BenchmarkJournalCost does so for -wd:journal. It sees what each copy pays;
-// bench/journal.sh also sees the write that comes once a second.
+// BenchmarkJournalCost times the same copies with and without -wd:journal. It measures the cost to each copy.
+// bench/journal.sh also measures the write that comes once a second.
 func BenchmarkJournalCost(b *testing.B) {
 	benchmarkCost(b, func() string { return "-wd:journal " + b.TempDir() })
 }
 
-// benchmarkCost starts a plain job, and then one with the flags that prepare returns. The
-// two take short turns, so that other load hits both alike; "%cost" is the median over the
-// pairs of turns.
+// benchmarkCost starts a plain job, and then a job with the flags that prepare returns. The two jobs take short turns,
+// so that other load on the machine affects both alike. "%cost" is the median over the pairs of turns.
 func benchmarkCost(b *testing.B, prepare func() string) {
 	const window, turnWindows = 64, 64
 	var turns [2]func() time.Duration

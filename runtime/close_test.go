@@ -15,24 +15,23 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/dma"
-	"github.com/sluice/sluice/internal/job/networks"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/testing/gputest"
 	"github.com/sluice/sluice/watchdog"
 )
 
-// A census counts what a job could leave behind in the process.
-type census struct{ goroutines, descriptors, mappings int }
+// resources counts what a job could leave behind in the process.
+type resources struct{ goroutines, descriptors, mappings int }
 
-func takeCensus() census {
+func countResources() resources {
 	stacks := make([]byte, 4<<20)
 	stacks = stacks[:goruntime.Stack(stacks, true)]
-	c := census{
+	c := resources{
 		descriptors: len(must(os.ReadDir("/proc/self/fd"))),
 		mappings:    bytes.Count(must(os.ReadFile("/proc/self/maps")), []byte("memfd:sluice")),
 	}
-	// A goroutine that has signalled its end may not have gone yet, but it is
-	// runnable, or running like this one.
+	// A goroutine that has signalled its end may still exist. It is then runnable or running, so those states are not
+	// counted.
 	for stack := range bytes.SplitSeq(stacks, []byte("\n\n")) {
 		if header, _, _ := bytes.Cut(stack, []byte("\n")); !bytes.Contains(header, []byte("[run")) {
 			c.goroutines++
@@ -48,11 +47,11 @@ func TestNothingOutlivesClose(t *testing.T) {
 		check(t, errors.Join(slices.Concat(j.allToAll(1<<20, false), j.allToAll(7200, true), j.close())...))
 		tryJob(t, spec{ranks: 2, nodes: 2, args: "-ll:networks shm"})
 	}
-	// The first use starts what the process keeps, such as Go's own poller.
+	// The first job starts things that the process keeps for good, such as Go's network poller.
 	cycle()
-	before := takeCensus()
+	before := countResources()
 	cycle()
-	if after := takeCensus(); after != before || after.mappings != 0 {
+	if after := countResources(); after != before || after.mappings != 0 {
 		t.Errorf("before: %+v, after: %+v", before, after)
 	}
 	if live := gputest.Attach(t, cuda).Counts().Live; live != (gputest.Live{}) {
@@ -89,7 +88,8 @@ func TestCloseAfterAPeerIsKilledMidCopy(t *testing.T) {
 					j.ranks[rank].Copy(bg, j.zeros(1, 7200), j.zeros(0, 7200))
 				}
 			}
-			if time.Sleep(time.Second); j.ranks[0].Stats().Pool.InUse == 0 {
+			time.Sleep(time.Second)
+			if j.ranks[0].Stats().Pool.InUse == 0 {
 				t.Error("no buffer is stuck behind the full link")
 			}
 			j.kill(1)
@@ -150,7 +150,8 @@ func TestCallsThatRaceWithCloseFailCleanly(t *testing.T) {
 		started.Add(1)
 		users.Go(func() {
 			err := use()
-			for started.Done(); err == nil; {
+			started.Done()
+			for err == nil {
 				err = use()
 			}
 			if !errors.Is(err, ErrClosed) {
@@ -160,7 +161,7 @@ func TestCallsThatRaceWithCloseFailCleanly(t *testing.T) {
 	}
 	started.Wait()
 	for _, err := range j.close() {
-		// A refusal that its caller has yet to see counts as unobserved.
+		// Close also reports a refused submit whose caller has not yet seen the error.
 		if err != nil {
 			wantError(t, err, ErrClosed)
 		}
@@ -169,15 +170,15 @@ func TestCallsThatRaceWithCloseFailCleanly(t *testing.T) {
 	wantError(t, rt.World().Barrier(bg), ErrClosed)
 }
 
-func TestCloseFinishesChoresThatNobodyWaitsFor(t *testing.T) {
+func TestCloseFinishesCopiesThatNobodyWaitsFor(t *testing.T) {
 	j := newJob(t, spec{ranks: 3, nodes: 3})
-	src, memories := j.filled(0, 1, 100_000), make([][]byte, len(chores))
-	for i, c := range chores {
+	src, memories := j.filled(0, 1, 100_000), make([][]byte, len(copyKinds))
+	for i, c := range copyKinds {
 		memories[i] = make([]byte, 100_000)
 		c.submit(j.ranks[2], must(Attach(j.ranks[1], memories[i])), src)
 	}
 	check(t, errors.Join(j.close()...))
-	for i, c := range chores {
+	for i, c := range copyKinds {
 		if !bytes.Equal(memories[i], noise(1, 100_000)) {
 			t.Errorf("the %s was not finished", c.name)
 		}
@@ -189,14 +190,17 @@ func TestCloseWaitsForTasksThatNobodyAwaits(t *testing.T) {
 		var hops atomic.Int64
 		var hop func(ctx context.Context, rt *Runtime) error
 		hop = func(ctx context.Context, rt *Runtime) error { //nolint:unparam // A task returns an error.
-			if time.Sleep(10 * time.Millisecond); hops.Add(1) < 100 {
+			time.Sleep(10 * time.Millisecond)
+			done := hops.Add(1)
+			if done < 100 {
 				spawnFunc(ctx, rt, (rt.Rank()+3)%rt.Size(), hop)
 			}
 			return nil
 		}
 		spawnFunc(bg, j.ranks[0], 1, hop)
 		check(t, errors.Join(j.close()...))
-		if synctest.Wait(); hops.Load() != 100 {
+		synctest.Wait()
+		if hops.Load() != 100 {
 			t.Errorf("Close returned after %d of 100 hops", hops.Load())
 		}
 	})
@@ -238,19 +242,20 @@ func TestCloseLetsATaskFinishThatStillCan(t *testing.T) {
 	}
 }
 
-func TestCloseFailsATaskThatNothingCanFree(t *testing.T) {
-	// A goroutine that no task started could trigger the event only if it was handed a task's context.
+func TestCloseFailsATaskThatNothingCanUnblock(t *testing.T) {
+	// A bystander is a goroutine that no task started. It could trigger the event only if a task had handed it a
+	// context.
 	for bystander, limit := range map[bool]time.Duration{false: 6 * time.Second, true: 62 * time.Second} {
 		simulate(t, spec{ranks: 2}, func(t *testing.T, j *job) {
 			release, began := make(chan none), time.Now()
 			defer close(release)
 			if bystander {
-				go napUntil(release)
+				go blockUntil(release)
 			}
 			awaitTask.Spawn(bg, j.ranks[0], 1, j.ranks[0].NewUserEvent("never").Event())
 			wantError(t, errors.Join(j.close()...), ErrClosed, `"never"`, "nothing is left that could trigger it")
-			if took, said := time.Since(began), j.stderr.String(); took > limit || said != "" {
-				t.Errorf("Close took %v, and the job printed:\n%s", took, said)
+			if took, printed := time.Since(began), j.stderr.String(); took > limit || printed != "" {
+				t.Errorf("Close took %v, and the job printed:\n%s", took, printed)
 			}
 		})
 	}
@@ -296,8 +301,8 @@ func TestCloseGoesAroundACutLink(t *testing.T) {
 	}
 }
 
-// A slowEndpoint holds up Close between its wait for the tasks and its wait for the GPUs, as
-// a slow disk or collector does.
+// A slowEndpoint delays Close between its wait for the tasks and its wait for the GPUs, as a slow disk or collector
+// does.
 type slowEndpoint struct{ transport.Endpoint }
 
 func (e slowEndpoint) Close() error {
@@ -305,33 +310,28 @@ func (e slowEndpoint) Close() error {
 	return e.Endpoint.Close()
 }
 
-func TestSlowStepOfCloseLeavesAGPUItsTime(t *testing.T) {
+func TestSlowStepOfCloseDoesNotShortenTheWaitForAGPU(t *testing.T) {
 	t.Parallel()
 	j, gpus := gpuJobOf(t, spec{ranks: 1, simBytes: 4096, adjust: func(_ int, env *environment) {
-		listen := env.listen
-		env.listen = func(config networks.Config) (networks.Listeners, error) {
-			l, err := listen(config)
-			l.Watchdog = slowEndpoint{l.Watchdog}
-			return l, err
-		}
+		wrapWatchdog(env, func(e transport.Endpoint) transport.Endpoint { return slowEndpoint{e} })
 	}})
 	j.store(j.onGPU(0, 100), noise(1, 100))
-	j.closesWith(gpus)
+	j.closeGPUJob(gpus)
 }
 
-func TestCloseOutlastsWhatAStoppedGPULeftUndone(t *testing.T) {
+func TestCloseWaitsForTheWorkOfAStoppedGPU(t *testing.T) {
 	j, gpus := gpuJob(t, 1, "-wd:timeout 200ms -wd:action error")
 	rt := j.ranks[0]
-	dst, src := j.ends(route{src: site{0, allocated}, dst: site{0, onDevice}}, 1000)
+	dst, src := j.ends(placement{src: location{0, allocated}, dst: location{0, onDevice}}, 1000)
 	gpus[0].Pause()
 	var events []Event
-	for _, c := range slices.Concat(chores[1:], chores) {
+	for _, c := range slices.Concat(copyKinds[1:], copyKinds) {
 		events = append(events, c.submit(rt, dst, src))
 	}
 	for _, e := range append(events, Fill(bg, rt, dst, uint8(1))) {
 		verdictOf(t, rt.Wait(bg, e), watchdog.GPUStalled)
 	}
-	// The first reduction is then halfway, and its GPU takes no more work.
+	// When the GPU resumes, the first reduction is half done, and the GPU accepts no more work.
 	defer time.AfterFunc(100*time.Millisecond, gpus[0].Resume).Stop()
 	j.close()
 	if work := &rt.core.Ledger.GPU; work.Finished.Load() != work.Given.Load() {

@@ -82,7 +82,7 @@ func closeAfterALoss(t *testing.T, group func(*Runtime) *Group) {
 	simulate(t, spec{ranks: 3, args: "-wd:action error", adjust: victim(2)}, func(t *testing.T, j *job) {
 		defer j.abandon()
 		check(t, errors.Join(j.allToAll(8, false)...))
-		// Rank 1 hears of the loss only after rank 0 has acted on it.
+		// Rank 1 learns of the loss only after rank 0 has acted on it.
 		j.control[1].Hold(true)
 		barrier, dst := make(chan error), j.zeros(2, 8)
 		go func() { barrier <- group(j.ranks[1]).Barrier(bg) }()

@@ -11,9 +11,9 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-func TestACrowdMeetsInOneRoundWithTheSameResults(t *testing.T) {
+func TestOversubscribedCollectivesTakeOneRoundAndGiveTheSameResults(t *testing.T) {
 	const ranks = 9
-	// sums are of the groups of the first few ranks.
+	// sums[n] has the bits of a sum over the group of the first n ranks.
 	sums := func(cores, wantLinks int) (sums [ranks + 1]uint64) {
 		j := newJob(t, spec{ranks: ranks, adjust: withCores(cores)})
 		for size := 3; size <= ranks; size++ {
@@ -26,7 +26,7 @@ func TestACrowdMeetsInOneRoundWithTheSameResults(t *testing.T) {
 				if rt.Rank() == size-1 {
 					sums[size] = math.Float64bits(sum)
 				}
-				// One value that is too long for a meeting makes all take the usual steps.
+				// If one rank's value is too long for a single round, all ranks fall back to the usual steps.
 				var kept [][][]byte
 				value := func(rank, longest int) []byte { return noise(uint64(rank+longest), max(rank, rank%2*longest)) }
 				lengths := []int{0, 1000, 1100, 10_000, 1}
@@ -49,16 +49,16 @@ func TestACrowdMeetsInOneRoundWithTheSameResults(t *testing.T) {
 			})
 		}
 		if links := len(j.ranks[ranks-1].core.Ledger.Snapshot().Links); links > wantLinks || wantLinks == ranks-1 && links < wantLinks {
-			t.Errorf("on %d cores the last rank met %d others", cores, links)
+			t.Errorf("on %d cores the last rank has links to %d others", cores, links)
 		}
 		return sums
 	}
-	if crowded, roomy := sums(1, ranks-1), sums(ranks, 3); crowded != roomy {
-		t.Errorf("the sums have the bits %x in a crowd, and otherwise %x", crowded, roomy)
+	if oversubscribed, enough := sums(1, ranks-1), sums(ranks, 3); oversubscribed != enough {
+		t.Errorf("the sums have the bits %x when oversubscribed, and otherwise %x", oversubscribed, enough)
 	}
 }
 
-func TestAllOfACrowdLearnOfAMismatch(t *testing.T) {
+func TestMismatchReachesEveryOversubscribedRank(t *testing.T) {
 	j := newJob(t, spec{ranks: 5, args: "-wd:action error", adjust: withCores(1)})
 	for _, length := range []int{2, 5000} {
 		for _, err := range j.each(func(rank int) error {
@@ -74,7 +74,7 @@ func TestAllOfACrowdLearnOfAMismatch(t *testing.T) {
 	check(t, errors.Join(j.close()...))
 }
 
-func TestRankThatLeavesACrowdIsAMismatch(t *testing.T) {
+func TestOversubscribedRankThatClosesEarlyIsAMismatch(t *testing.T) {
 	j := newJob(t, spec{ranks: 4, args: "-wd:action error", adjust: withCores(1)})
 	errs := j.each(func(rank int) (err error) {
 		if rank != 2 {
@@ -90,9 +90,9 @@ func TestRankThatLeavesACrowdIsAMismatch(t *testing.T) {
 	j.close()
 }
 
-// A copy that arrives with the end of a barrier is read by a waiter, which then leaves
-// without having returned its credit, and makes no further call.
-func TestCrowdedRanksReturnTheCreditThatTheyWithhold(t *testing.T) {
+// A goroutine that waits for a barrier may read a copy that arrives with the barrier's last step. It then returns
+// without having sent the credit back, and its rank makes no further call.
+func TestOversubscribedRanksReturnWithheldCredit(t *testing.T) {
 	for _, nodes := range []int{1, 3} {
 		j := newJob(t, spec{ranks: 3, nodes: nodes, args: "-wd:journal off -level net=error", adjust: func(rank int, env *environment) {
 			unmappable(rank, env)

@@ -53,7 +53,8 @@ func TestFloatSumsDoNotDependOnTiming(t *testing.T) {
 			for range 50 {
 				time.Sleep(rand.N(time.Second))
 				sum, err := AllReduce(bg, rt.World(), math.Pow(-10, float64(rt.Rank()*5%17))/3, Sum)
-				if results.Store(math.Float64bits(sum), true); err != nil {
+				results.Store(math.Float64bits(sum), true)
+				if err != nil {
 					return err
 				}
 			}
@@ -79,7 +80,8 @@ func TestLargeCollectivesNeedNoBuffer(t *testing.T) {
 				}
 			}
 			ones := slices.Repeat([]int32{1}, 100_000)
-			if err = errors.Join(err, AllReduceSlice(bg, rt.World(), ones, Sum)); slices.Min(ones) != 5 || slices.Max(ones) != 5 {
+			err = errors.Join(err, AllReduceSlice(bg, rt.World(), ones, Sum))
+			if slices.Min(ones) != 5 || slices.Max(ones) != 5 {
 				t.Errorf("five ones add up to between %d and %d", slices.Min(ones), slices.Max(ones))
 			}
 			return err
@@ -130,12 +132,12 @@ func TestGroupsAreIndependent(t *testing.T) {
 	})
 }
 
-func TestTasksMeetInCollectives(t *testing.T) {
+func TestTasksCanCallCollectives(t *testing.T) {
 	simulate(t, spec{ranks: 3, args: "-ll:cpu 1"}, func(t *testing.T, j *job) {
 		sums := make([]int, 3)
 		// The last task starts only once its rank is inside Close.
 		for rank := range 3 {
-			pause := spawnFunc(bg, j.ranks[0], 0, func(context.Context, *Runtime) error { time.Sleep(time.Second); return nil })
+			pause := spawnFunc(bg, j.ranks[0], 0, sleepFor(time.Second))
 			spawnFunc(bg, j.ranks[0], rank, func(ctx context.Context, rt *Runtime) (err error) {
 				sums[rank], err = AllReduce(ctx, rt.World(), rank+1, Product)
 				return err
@@ -168,7 +170,7 @@ func TestBadCollectivesAreRefused(t *testing.T) {
 	wantError(t, AllReduceSlice(bg, alone, make([]byte, 64<<20+1), Sum), ErrInvalid, "put the data in a region")
 }
 
-func TestAllGather(t *testing.T) {
+func TestAllGatherCarriesStructsAmongAnyNumberOfRanks(t *testing.T) {
 	shareCores(t)
 	type value struct {
 		name   string
@@ -198,7 +200,7 @@ func TestBarrierWaitsForAllAndSurvivesItsContext(t *testing.T) {
 	simulate(t, spec{ranks: 3}, func(_ *testing.T, j *job) {
 		j.all(func(rt *Runtime) error {
 			if rt.Rank() == 2 {
-				// A rank that computes for an hour is not a hang.
+				// A rank that is late for a barrier by several minutes is not a hang.
 				time.Sleep(9 * time.Minute)
 				return rt.World().Barrier(bg)
 			}

@@ -11,27 +11,28 @@ import (
 	"github.com/sluice/sluice/internal/testing/gputest"
 )
 
-// reuseAndResume checks that new contents stay once a failed chore's memory is safe,
-// and that the chore can then be done again.
-func (j *job) reuseAndResume(c chore, r route, dst, src dma.Region) {
+// reuseAndResume checks that nothing overwrites the destination once a failed copy's memory is safe, and that the same
+// copy then succeeds.
+func (j *job) reuseAndResume(c copyKind, p placement, dst, src dma.Region) {
 	j.t.Helper()
-	rt, n := j.ranks[r.requester], int(src.Bytes())
+	rt, n := j.ranks[p.requester], int(src.Bytes())
 	fresh := make([]byte, n)
 	j.store(dst, fresh)
-	j.drain(r)
+	j.drain(p)
 	j.want(dst, fresh)
 	check(j.t, rt.Wait(bg, c.submit(rt, dst, src)))
 	j.want(dst, noise(1, n))
 }
 
-func TestCancelWhileBytesAreHeldUp(t *testing.T) {
-	eachChore(t, streamedRoutes(allocated), func(t *testing.T, c chore, r route) {
-		// The link holds all of the first size, and stops the second in mid-fragment.
+func TestCancelStopsACopyWhoseBytesAreHeldUp(t *testing.T) {
+	eachCopyKind(t, streamedPlacements(allocated), func(t *testing.T, c copyKind, p placement) {
+		// A copy of the first size fits in the link's buffer. A copy of the second size stops in the middle of a
+		// fragment.
 		for _, n := range []int{1000, 1<<20 + 5000} {
 			simulate(t, spec{ranks: 3, simBytes: 128 << 10}, func(t *testing.T, j *job) {
-				rt := j.ranks[r.requester]
-				dst, src := j.ends(r, n)
-				j.drain(r)
+				rt := j.ranks[p.requester]
+				dst, src := j.ends(p, n)
+				j.drain(p)
 				j.data[1].Ration(500)
 				held := c.submit(rt, dst, src, Label("halo"))
 				dependent := rt.Merge(bg, held)
@@ -41,39 +42,40 @@ func TestCancelWhileBytesAreHeldUp(t *testing.T) {
 				err := rt.Wait(bg, held)
 				wantError(t, err, ErrCanceled, `"halo"`)
 				wantError(t, rt.Wait(bg, dependent), ErrCanceled)
-				// Only the destination can refuse the bytes without a word from anyone.
-				if unsafe := r.requester != 1; pending(rt, safe, time.Second) != unsafe || pending(rt, MemorySafe(err), time.Second) != unsafe {
+				// Only the destination can discard the bytes without waiting for another rank.
+				if unsafe := p.requester != 1; pending(rt, safe, time.Second) != unsafe || pending(rt, MemorySafe(err), time.Second) != unsafe {
 					t.Errorf("with bytes on their way, the memory is safe: want %v, after %v", !unsafe, err)
 				}
-				if r.requester == 1 {
+				if p.requester == 1 {
 					j.store(dst, noise(2, n))
 				}
 				j.data[1].Ration(-1)
 				check(t, rt.Wait(bg, safe, MemorySafe(err)))
-				if j.drain(r); r.requester == 1 {
+				j.drain(p)
+				if p.requester == 1 {
 					j.want(dst, noise(2, n))
 				}
 				if took := time.Since(began); took > 3*time.Second {
 					t.Errorf("the cancel took %v", took)
 				}
-				j.reuseAndResume(c, r, dst, src)
+				j.reuseAndResume(c, p, dst, src)
 			})
 		}
 	})
 }
 
-func TestCancelWhileTheSourceIsStopped(t *testing.T) {
-	routes := []route{
-		{"tcp", site{0, allocated}, site{1, attached}, 1}, {"tcp", site{0, allocated}, site{1, allocated}, 2},
-		{"mapped", site{0, attached}, site{1, attached}, 1},
+func TestCancelStopsACopyWhoseSourceIsStopped(t *testing.T) {
+	placements := []placement{
+		{"tcp", location{0, allocated}, location{1, attached}, 1}, {"tcp", location{0, allocated}, location{1, allocated}, 2},
+		{"mapped", location{0, attached}, location{1, attached}, 1},
 	}
-	eachChore(t, routes, func(t *testing.T, c chore, r route) {
-		simulate(t, spec{ranks: 3, nodes: map[string]int{"tcp": 3, "mapped": 1}[r.network]}, func(t *testing.T, j *job) {
-			rt := j.ranks[r.requester]
-			dst, src := j.ends(r, 5000)
-			j.drain(r)
+	eachCopyKind(t, placements, func(t *testing.T, c copyKind, p placement) {
+		simulate(t, spec{ranks: 3, nodes: map[string]int{"tcp": 3, "mapped": 1}[p.network]}, func(t *testing.T, j *job) {
+			rt := j.ranks[p.requester]
+			dst, src := j.ends(p, 5000)
+			j.drain(p)
 			j.hold(0, true)
-			// The last of these have no credit, and have not been asked for.
+			// The last of these copies have no credit, so their requests have not been sent.
 			events := make([]Event, 600/c.pieces+1)
 			for i := range events {
 				events[i] = c.submit(rt, dst, src)
@@ -83,58 +85,58 @@ func TestCancelWhileTheSourceIsStopped(t *testing.T) {
 			for _, e := range events {
 				wantError(t, rt.Wait(bg, e), ErrCanceled)
 			}
-			if pending(rt, safe, time.Second) != (r.requester == 2) {
-				t.Error("the destination, and only it, can vouch for the memory without the source")
+			if pending(rt, safe, time.Second) != (p.requester == 2) {
+				t.Error("want the memory to be safe without an answer from the source only if the destination is the requester")
 			}
 			j.hold(0, false)
 			check(t, rt.Wait(bg, safe))
-			j.reuseAndResume(c, r, dst, src)
+			j.reuseAndResume(c, p, dst, src)
 		})
 	})
 }
 
 func TestCancelOnEveryPath(t *testing.T) {
-	onEachNetwork(t, "", func(t *testing.T, shared *job, routes []route) {
-		eachChore(t, routes, func(t *testing.T, c chore, r route) {
-			j, rt, n := shared.under(t), shared.ranks[r.requester], r.lastingBytes()
-			dst, src := j.ends(r, n)
-			j.drain(r)
+	onEachNetwork(t, "", func(t *testing.T, shared *job, placements []placement) {
+		eachCopyKind(t, placements, func(t *testing.T, c copyKind, p placement) {
+			j, rt, n := shared.under(t), shared.ranks[p.requester], p.asyncBytes()
+			dst, src := j.ends(p, n)
+			j.drain(p)
 			thaw := func() {}
-			if r.dst.rank != r.requester {
-				thaw = j.freeze(r.dst.rank)
+			if p.dst.rank != p.requester {
+				thaw = j.freeze(p.dst.rank)
 			}
 			e := c.submit(rt, dst, src)
 			safe := rt.Cancel(e)
 			err := rt.Wait(bg, e)
 			thaw()
 			check(t, rt.Wait(bg, safe))
-			// A path that needs nothing from the destination may have got there first.
+			// The copy may have finished before the cancel, if its path needs nothing from the destination's rank.
 			if err == nil {
 				j.want(dst, noise(1, n))
 			} else {
 				wantError(t, err, ErrCanceled)
 			}
-			j.reuseAndResume(c, r, dst, src)
-			check(t, errors.Join(j.end(dst, r.dst.storage), j.end(src, r.src.storage)))
+			j.reuseAndResume(c, p, dst, src)
+			check(t, errors.Join(j.end(dst, p.dst.storage), j.end(src, p.src.storage)))
 		})
 	})
 }
 
-func TestCancelWhileAGPUIsStopped(t *testing.T) {
+func TestCanceledCopyIsUnsafeWhileAGPUIsStopped(t *testing.T) {
 	shared, gpus := gpuJob(t, 3, "")
-	var routes []route
-	for _, r := range routesOver("tcp", allocated, onDevice) {
-		// A destination on the host that asked for the bytes can refuse them.
-		if r.usesGPU() && (r.requester != 1 || r.dst.storage == onDevice) {
-			routes = append(routes, r)
+	var placements []placement
+	for _, p := range placementsOver("tcp", allocated, onDevice) {
+		// A requester whose host memory is the destination can discard the bytes, and need not wait for the GPU.
+		if p.usesGPU() && (p.requester != 1 || p.dst.storage == onDevice) {
+			placements = append(placements, p)
 		}
 	}
-	eachChore(t, routes, func(t *testing.T, c chore, r route) {
-		j, rt, stopped := shared.under(t), shared.ranks[r.requester], gpus[r.src.rank]
-		if r.dst.storage == onDevice {
-			stopped = gpus[r.dst.rank]
+	eachCopyKind(t, placements, func(t *testing.T, c copyKind, p placement) {
+		j, rt, stopped := shared.under(t), shared.ranks[p.requester], gpus[p.src.rank]
+		if p.dst.storage == onDevice {
+			stopped = gpus[p.dst.rank]
 		}
-		dst, src := j.ends(r, 300_000)
+		dst, src := j.ends(p, 300_000)
 		stopped.Pause()
 		defer stopped.Resume()
 		e := c.submit(rt, dst, src)
@@ -146,14 +148,14 @@ func TestCancelWhileAGPUIsStopped(t *testing.T) {
 		}
 		stopped.Resume()
 		check(t, rt.Wait(bg, safe))
-		j.reuseAndResume(c, r, dst, src)
+		j.reuseAndResume(c, p, dst, src)
 	})
 }
 
-func TestCancelOfAFill(t *testing.T) {
+func TestCanceledFillIsUnsafeWhileAGPUIsStopped(t *testing.T) {
 	j, gpus := gpuJob(t, 2, "")
 	const n = 16 << 10
-	// The driver sets the first at once. The second is too long for that, and goes in chunks.
+	// The driver fills with plain in one call. The value odd is too long for that, so its fill goes in chunks.
 	plain, odd := [128]byte(bytes.Repeat([]byte{7}, 128)), [128]byte(noise(1, 128))
 	for i, value := range [][128]byte{plain, plain, odd, odd} {
 		rt, dst := j.ranks[i%2], must(Alloc[[128]byte](j.ranks[1], memoryOf(j.ranks[1], true), n))
@@ -162,13 +164,14 @@ func TestCancelOfAFill(t *testing.T) {
 		eventually(t, "work on the GPU's stream", func() bool { return gpus[1].Counts().Queued > 0 })
 		safe := rt.Cancel(filled)
 		wantError(t, rt.Wait(bg, filled), ErrCanceled, "fill ", "MemorySafe")
-		// The request to stop is ahead of this on the link.
+		// This fill follows the cancel request on the link, so once it completes the request has arrived.
 		check(t, rt.Wait(bg, Fill(bg, rt, j.zeros(1, 1), uint8(7))))
 		if !pending(rt, safe, 2*time.Millisecond) {
 			t.Error("memory was called safe while a GPU could still fill it")
 		}
 		gpus[1].Resume()
-		if check(t, rt.Wait(bg, safe)); value == odd {
+		check(t, rt.Wait(bg, safe))
+		if value == odd {
 			j.want(span(dst, n/2, n), make([]byte, n/2*len(odd)))
 		}
 	}
@@ -176,37 +179,37 @@ func TestCancelOfAFill(t *testing.T) {
 
 func TestCancelBeforeTheStartMovesNoByte(t *testing.T) {
 	shared := newJob(t, spec{ranks: 3, nodes: 3})
-	eachChore(t, streamedRoutes(allocated), func(t *testing.T, c chore, r route) {
-		j, rt := shared.under(t), shared.ranks[r.requester]
-		dst, src := j.ends(r, 1000)
-		gate, other := rt.NewUserEvent(""), j.ranks[(r.requester+1)%3]
+	eachCopyKind(t, streamedPlacements(allocated), func(t *testing.T, c copyKind, p placement) {
+		j, rt := shared.under(t), shared.ranks[p.requester]
+		dst, src := j.ends(p, 1000)
+		gate, other := rt.NewUserEvent(""), j.ranks[(p.requester+1)%3]
 		e := c.submit(rt, dst, src, After(gate.Event()))
 		check(t, other.Wait(bg, other.Cancel(e)))
 		check(t, rt.Wait(bg, rt.Trigger(bg, gate)))
 		if err := rt.Wait(bg, e); !errors.Is(err, ErrCanceled) || MemorySafe(err) != (Event{}) {
 			t.Errorf("got %v", err)
 		}
-		j.drain(r)
+		j.drain(p)
 		j.want(dst, make([]byte, 1000))
 	})
 }
 
-// halfCanceledProduct cancels the product of fives and -3 in the middle of a number,
-// calls meanwhile, and returns what the destination holds once it is safe.
-func halfCanceledProduct(t *testing.T, j *job, r route, columns int, meanwhile func(src dma.Region)) []int64 {
+// halfCanceledProduct starts to multiply an array of fives by -3, and cancels that when part of a number has arrived.
+// It then calls meanwhile, and returns what the destination holds once it is safe.
+func halfCanceledProduct(t *testing.T, j *job, p placement, columns int, meanwhile func(src dma.Region)) []int64 {
 	t.Helper()
 	const n, passedBytes = 150_000, 10_001
-	rt := j.ranks[r.requester]
-	src := newModel(j, r.src, func(int) int64 { return -3 }, n, columns).sub([]int{0, 0}, []int{n, 1})
-	dst := newModel(j, r.dst, func(int) int64 { return 5 }, n)
-	j.drain(r)
+	rt := j.ranks[p.requester]
+	src := newModel(j, p.src, func(int) int64 { return -3 }, n, columns).sub([]int{0, 0}, []int{n, 1})
+	dst := newModel(j, p.dst, func(int) int64 { return 5 }, n)
+	j.drain(p)
 	before := j.ranks[1].core.Ledger.View(0).Received
 	j.data[1].Ration(passedBytes)
 	reduced := Reduce[int64](bg, rt, dst.Region, src.Region, Product)
 	eventually(t, "the first bytes arriving", func() bool { return j.ranks[1].core.Ledger.View(0).Received == before+passedBytes })
 	safe := rt.Cancel(reduced)
-	if r.requester == 2 {
-		// The request to stop is ahead of this on the link.
+	if p.requester == 2 {
+		// This fill follows the cancel request on the link, so once it completes the request has arrived.
 		check(t, rt.Wait(bg, Fill(bg, rt, j.zeros(0, 1), uint8(1))))
 	}
 	meanwhile(src.Region)
@@ -220,7 +223,8 @@ func halfCanceledProduct(t *testing.T, j *job, r route, columns int, meanwhile f
 	return got
 }
 
-// Other ranks' operands are in the destination, so it must get nothing but ours.
+// The destination may hold other ranks' contributions, so a canceled reduction must not apply padding or part of a
+// number.
 func TestCanceledReductionAppliesWholeOperandsOrNone(t *testing.T) {
 	for _, storage := range []storage{allocated, onDevice} {
 		t.Run(string(storage), func(t *testing.T) {
@@ -231,10 +235,10 @@ func TestCanceledReductionAppliesWholeOperandsOrNone(t *testing.T) {
 			j := newJob(t, s)
 			for requester := range 3 {
 				for columns := 1; columns <= 2; columns++ {
-					r := route{"sim", site{0, storage}, site{1, allocated}, requester}
-					got := halfCanceledProduct(t, j, r, columns, func(dma.Region) {})
+					p := placement{"sim", location{0, storage}, location{1, allocated}, requester}
+					got := halfCanceledProduct(t, j, p, columns, func(dma.Region) {})
 					if at := slices.IndexFunc(got, func(v int64) bool { return v != 5 && v != -15 }); at >= 0 {
-						t.Errorf("%v: element %d is %d, which is neither 5 nor 5 * -3", r, at, got[at])
+						t.Errorf("%v: element %d is %d, which is neither 5 nor 5 * -3", p, at, got[at])
 					}
 				}
 			}
@@ -246,10 +250,10 @@ func TestCanceledReductionEndsThoughItsGPUThenFails(t *testing.T) {
 	t.Parallel()
 	cuda := gputest.Library(t)
 	j := newJob(t, spec{ranks: 2, nodes: 2, simBytes: 50_003, args: "-gex:obsize 64k -wd:action error", cuda: cuda})
-	halfCanceledProduct(t, j, route{"sim", site{0, onDevice}, site{1, allocated}, 0}, 1, func(src dma.Region) {
+	halfCanceledProduct(t, j, placement{"sim", location{0, onDevice}, location{1, allocated}, 0}, 1, func(src dma.Region) {
 		ordinal, _ := src.Memory().GPU()
 		gputest.Attach(t, cuda).Fail(ordinal)
 	})
-	j.drain(route{"sim", site{0, allocated}, site{1, allocated}, 0})
+	j.drain(placement{"sim", location{0, allocated}, location{1, allocated}, 0})
 	wantError(t, j.close()[0], ErrGPU)
 }

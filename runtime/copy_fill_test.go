@@ -6,8 +6,8 @@ import (
 	"github.com/sluice/sluice/dma"
 )
 
-// fillsExactly fills parts of a region of about the given size.
-func fillsExactly[T any](t *testing.T, j *job, rt *Runtime, at site, bytes int) {
+// fillsExactly fills several parts of a region of about the given size, and checks the whole region.
+func fillsExactly[T any](t *testing.T, j *job, rt *Runtime, at location, bytes int) {
 	t.Helper()
 	value := scrambled[T](7)
 	rows := bytes/5/len(bytesOf(make([]T, 1))) + 3
@@ -22,20 +22,21 @@ func fillsExactly[T any](t *testing.T, j *job, rt *Runtime, at site, bytes int) 
 }
 
 func TestFillOnEveryPath(t *testing.T) {
-	onEachRoute(t, "", func(t *testing.T, j *job, rt *Runtime, r route) {
-		if r.src.storage != r.dst.storage || !r.local() {
+	onEachPlacement(t, "", func(t *testing.T, j *job, rt *Runtime, p placement) {
+		if p.src.storage != p.dst.storage || !p.local() {
 			return
 		}
-		fillsExactly[byte](t, j, rt, r.dst, 100)
-		fillsExactly[[3]byte](t, j, rt, r.dst, 20_000)
-		// These span chunks, whose ends fall inside an element.
-		fillsExactly[[3]uint64](t, j, rt, r.dst, 700_000)
-		fillsExactly[[2047]byte](t, j, rt, r.dst, 700_000)
-		fillsExactly[[2048]byte](t, j, rt, r.dst, 100)
+		fillsExactly[byte](t, j, rt, p.dst, 100)
+		fillsExactly[[3]byte](t, j, rt, p.dst, 20_000)
+		// These fills span several chunks, and the chunks end inside an element.
+		fillsExactly[[3]uint64](t, j, rt, p.dst, 700_000)
+		fillsExactly[[2047]byte](t, j, rt, p.dst, 700_000)
+		fillsExactly[[2048]byte](t, j, rt, p.dst, 100)
 
-		want := map[bool]string{false: "memcpy", true: "gpu"}[r.usesGPU()]
+		want := map[bool]string{false: "memcpy", true: "gpu"}[p.usesGPU()]
 		var path dma.Path
-		if check(t, rt.Wait(bg, Fill(bg, rt, regionAt[int](j, r.dst, 9), 1, RecordPath(&path)))); path.String() != want {
+		check(t, rt.Wait(bg, Fill(bg, rt, regionAt[int](j, p.dst, 9), 1, RecordPath(&path))))
+		if path.String() != want {
 			t.Errorf("took %v, want %s", path, want)
 		}
 	})
@@ -43,7 +44,7 @@ func TestFillOnEveryPath(t *testing.T) {
 
 func TestFillSendsOnlyItsValue(t *testing.T) {
 	j := newJob(t, spec{ranks: 2, nodes: 2})
-	rt, pages := j.ranks[0], newModel(j, site{1, allocated}, scrambled[[1 << 16]byte](1), 20)
+	rt, pages := j.ranks[0], newModel(j, location{1, allocated}, scrambled[[1 << 16]byte](1), 20)
 	var page [1 << 16]byte
 	for i := range page {
 		page[i] = 0xa5
@@ -59,7 +60,7 @@ func TestFillSendsOnlyItsValue(t *testing.T) {
 func TestFillDoesNotKeepItsValue(t *testing.T) {
 	j := newJob(t, spec{ranks: 1})
 	rt, gate := j.ranks[0], j.ranks[0].NewUserEvent("")
-	m := newModel(j, site{0, allocated}, scrambled[int32](1), 50)
+	m := newModel(j, location{0, allocated}, scrambled[int32](1), 50)
 	var filled []Event
 	for i := range 50 {
 		filled = append(filled, Fill(bg, rt, m.rows(i, 1).Region, int32(i), After(gate.Event())))

@@ -9,11 +9,11 @@ import (
 	"github.com/sluice/sluice/dma"
 )
 
-func indexAt[T int32 | int64 | int](j *job, at site, entries []int) dma.Region {
+func indexAt[T int32 | int64 | int](j *job, at location, entries []int) dma.Region {
 	return newModel(j, at, func(n int) T { return T(entries[n]) }, len(entries)).Region
 }
 
-// gathered returns the blocks that a gather by an index amounts to.
+// gathered returns the blocks that are equivalent to a gather by an index.
 func gathered(index []int) (blocks []dma.Block) {
 	for i, row := range index {
 		blocks = append(blocks, dma.Block{Dst: i, Src: row, Count: 1})
@@ -32,22 +32,23 @@ func shuffledRows(seed uint64, n int) []int { return rand.New(rand.NewPCG(seed, 
 
 func TestGatherAndScatterOnEveryPath(t *testing.T) {
 	shareCores(t)
-	// More rows than may be under way at once, and a run that travels as one.
+	// The index has more rows than may be in flight at once, and four consecutive rows that are copied as one run.
 	index := append(shuffledRows(1, 600), 700, 701, 702, 703, 650)
-	onEachRoute(t, "", func(t *testing.T, j *job, rt *Runtime, r route) {
-		table := newModel(j, r.src, scrambled[[3]byte](1), 704, 4).sub([]int{0, 1}, []int{704, 4})
-		picked := newModel(j, r.dst, scrambled[[3]byte](2), len(index), 3)
-		spread := newModel(j, r.src, scrambled[[3]byte](3), 3, 710).transposed(1, 0)
+	onEachPlacement(t, "", func(t *testing.T, j *job, rt *Runtime, p placement) {
+		table := newModel(j, p.src, scrambled[[3]byte](1), 704, 4).sub([]int{0, 1}, []int{704, 4})
+		picked := newModel(j, p.dst, scrambled[[3]byte](2), len(index), 3)
+		spread := newModel(j, p.src, scrambled[[3]byte](3), 3, 710).transposed(1, 0)
 		var path dma.Path
-		first := rt.Gather(bg, picked.Region, table.Region, indexAt[int32](j, r.dst, index), RecordPath(&path))
-		check(t, rt.Wait(bg, rt.Scatter(bg, spread.Region, picked.Region, indexAt[int64](j, r.src, index), After(first))))
+		first := rt.Gather(bg, picked.Region, table.Region, indexAt[int32](j, p.dst, index), RecordPath(&path))
+		check(t, rt.Wait(bg, rt.Scatter(bg, spread.Region, picked.Region, indexAt[int64](j, p.src, index), After(first))))
 		picked.assignBlocks(table, gathered(index))
 		spread.assignBlocks(picked, scattered(index))
 		picked.verify(j)
 		spread.verify(j)
 
 		var plain dma.Path
-		if check(t, rt.Wait(bg, rt.Copy(bg, picked.rows(0, 1).Region, table.rows(0, 1).Region, RecordPath(&plain)))); path != plain {
+		check(t, rt.Wait(bg, rt.Copy(bg, picked.rows(0, 1).Region, table.rows(0, 1).Region, RecordPath(&plain))))
+		if path != plain {
 			t.Errorf("the gather took %v, and a copy %v", path, plain)
 		}
 	})
@@ -60,8 +61,8 @@ func TestIndexMayBeAViewAndIsReadOnlyOnceReady(t *testing.T) {
 	}
 	j := newJob(t, spec{ranks: 3, nodes: 3})
 	for _, rt := range j.ranks {
-		src, dst := newModel(j, site{0, allocated}, scrambled[int64](1), 9), newModel(j, site{1, allocated}, scrambled[int64](2), 4)
-		entries, gate := regionAt[entry](j, site{2, allocated}, 6), rt.NewUserEvent("")
+		src, dst := newModel(j, location{0, allocated}, scrambled[int64](1), 9), newModel(j, location{1, allocated}, scrambled[int64](2), 4)
+		entries, gate := regionAt[entry](j, location{2, allocated}, 6), rt.NewUserEvent("")
 		done := rt.Gather(bg, dst.Region, src.Region, span(must(Field[entry](entries, "Row")), 1, 5), After(gate.Event()))
 		j.store(entries, bytesOf([]entry{{1, -1}, {1, 8}, {1, 8}, {1, 0}, {1, 3}, {1, 99}}))
 		check(t, rt.Wait(bg, rt.Trigger(bg, gate), done))
@@ -71,27 +72,27 @@ func TestIndexMayBeAViewAndIsReadOnlyOnceReady(t *testing.T) {
 }
 
 func TestBadIndexMovesNoByte(t *testing.T) {
-	onEachRoute(t, "", func(t *testing.T, j *job, rt *Runtime, r route) {
-		src, dst := newModel(j, r.src, scrambled[int64](1), 3), newModel(j, r.dst, scrambled[int64](2), 3)
+	onEachPlacement(t, "", func(t *testing.T, j *job, rt *Runtime, p placement) {
+		src, dst := newModel(j, p.src, scrambled[int64](1), 3), newModel(j, p.dst, scrambled[int64](2), 3)
 		for bad, index := range map[int]dma.Region{
-			3: indexAt[int](j, r.src, []int{2, 0, 3}), -1: indexAt[int32](j, r.dst, []int{2, 0, -1}), 1 << 32: indexAt[int64](j, r.src, []int{2, 0, 1 << 32}),
+			3: indexAt[int](j, p.src, []int{2, 0, 3}), -1: indexAt[int32](j, p.dst, []int{2, 0, -1}), 1 << 32: indexAt[int64](j, p.src, []int{2, 0, 1 << 32}),
 		} {
 			phrase := fmt.Sprintf("entry 2 of the index is %d; keep every entry from 0 to 2", bad)
 			wantError(t, rt.Wait(bg, rt.Gather(bg, dst.Region, src.Region, index)), ErrInvalid, phrase)
 			wantError(t, rt.Wait(bg, rt.Scatter(bg, dst.Region, src.Region, index)), ErrInvalid, phrase)
 		}
-		ended := indexAt[int](j, r.src, []int{2, 1, 0})
-		check(t, j.end(ended, r.src.storage))
+		ended := indexAt[int](j, p.src, []int{2, 1, 0})
+		check(t, j.end(ended, p.src.storage))
 		wantError(t, rt.Wait(bg, rt.Gather(bg, dst.Region, src.Region, ended)), ErrHandle, ": index: ")
 		dst.verify(j)
 	})
 }
 
-func TestFetchedIndexIsGivenBack(t *testing.T) {
+func TestFetchedIndexIsFreed(t *testing.T) {
 	j := newJob(t, spec{ranks: 2, nodes: 2, args: "-ll:csize 1"})
 	const n = 50_000
 	rt, src, dst := j.ranks[0], j.filled(0, 1, n), j.zeros(0, n)
-	index := newModel(j, site{1, allocated}, func(i int) int { return i }, n)
+	index := newModel(j, location{1, allocated}, func(i int) int { return i }, n)
 	for range 4 {
 		check(t, rt.Wait(bg, rt.Gather(bg, dst, src, index.Region)))
 	}
@@ -101,10 +102,11 @@ func TestFetchedIndexIsGivenBack(t *testing.T) {
 }
 
 func TestBlocksOnEveryPath(t *testing.T) {
-	// Blocks that join, an empty one, a source read twice, and one too long for a chunk.
+	// The list has two adjacent blocks, an empty block, a source row that is read twice, and a block longer than a
+	// chunk.
 	blocks := []dma.Block{{Dst: 3, Src: 0, Count: 2}, {Dst: 5, Src: 2, Count: 1}, {Dst: 90, Src: 80}, {Dst: 0, Src: 1, Count: 2}, {Dst: 20, Src: 10, Count: 70}}
-	onEachRoute(t, "", func(t *testing.T, j *job, rt *Runtime, r route) {
-		src, dst := newModel(j, r.src, scrambled[[2000]byte](1), 80, 2), newModel(j, r.dst, scrambled[[2000]byte](2), 90, 2)
+	onEachPlacement(t, "", func(t *testing.T, j *job, rt *Runtime, p placement) {
+		src, dst := newModel(j, p.src, scrambled[[2000]byte](1), 80, 2), newModel(j, p.dst, scrambled[[2000]byte](2), 90, 2)
 		given := append([]dma.Block(nil), blocks...)
 		copied := rt.CopyBlocks(bg, dst.Region, src.Region, given)
 		clear(given)
@@ -118,15 +120,15 @@ func TestBlocksOnEveryPath(t *testing.T) {
 	})
 }
 
-func TestRowsWithoutBytes(t *testing.T) {
-	onEachRoute(t, "", func(t *testing.T, j *job, rt *Runtime, r route) {
-		src, dst := newModel(j, r.src, scrambled[int64](1), 4, 2), newModel(j, r.dst, scrambled[int64](2), 4, 2)
+func TestEmptyRowsAreAllowed(t *testing.T) {
+	onEachPlacement(t, "", func(t *testing.T, j *job, rt *Runtime, p placement) {
+		src, dst := newModel(j, p.src, scrambled[int64](1), 4, 2), newModel(j, p.dst, scrambled[int64](2), 4, 2)
 		from, to := src.sub([]int{0, 1}, []int{4, 1}).Region, dst.sub([]int{0, 2}, []int{4, 2}).Region
 		check(t, rt.Wait(bg,
 			rt.CopyBlocks(bg, to, from, []dma.Block{{Dst: 1, Src: 2, Count: 2}}),
-			rt.Gather(bg, to, from, indexAt[int](j, r.src, []int{3, 1, 2, 0})),
-			rt.Gather(bg, dst.rows(4, 0).Region, src.Region, regionAt[int](j, r.src, 0)),
-			rt.Scatter(bg, dst.Region, src.rows(0, 0).Region, regionAt[int32](j, r.dst, 0)),
+			rt.Gather(bg, to, from, indexAt[int](j, p.src, []int{3, 1, 2, 0})),
+			rt.Gather(bg, dst.rows(4, 0).Region, src.Region, regionAt[int](j, p.src, 0)),
+			rt.Scatter(bg, dst.Region, src.rows(0, 0).Region, regionAt[int32](j, p.dst, 0)),
 			rt.CopyFields(bg, []dma.Region{to, dst.rows(0, 1).Region}, []dma.Region{from, src.rows(3, 1).Region}),
 		))
 		dst.rows(0, 1).assign(src.rows(3, 1))
@@ -138,9 +140,9 @@ func TestSmallestBufferCarriesAHugeGatherAndAHugeArgument(t *testing.T) {
 	j := newJob(t, spec{ranks: 3, nodes: 3, args: "-gex:obcount 1 -gex:obsize 4k"})
 	const n = 100_000
 	index := shuffledRows(1, n)
-	src, listed := newModel(j, site{0, allocated}, scrambled[int64](1), n), indexAt[int](j, site{1, allocated}, index)
+	src, listed := newModel(j, location{0, allocated}, scrambled[int64](1), n), indexAt[int](j, location{1, allocated}, index)
 	for _, rt := range []*Runtime{j.ranks[0], j.ranks[2]} {
-		dst := newModel(j, site{1, allocated}, scrambled[int64](2), n)
+		dst := newModel(j, location{1, allocated}, scrambled[int64](2), n)
 		check(t, rt.Wait(bg, rt.Gather(bg, dst.Region, src.Region, listed)))
 		for i, row := range index {
 			dst.cells[i] = src.cells[row]
@@ -150,7 +152,8 @@ func TestSmallestBufferCarriesAHugeGatherAndAHugeArgument(t *testing.T) {
 
 	argument := noise(1, 10_000_000)
 	sum, err := crcTask.Spawn(bg, j.ranks[0], 1, argument).Wait(bg)
-	if check(t, err); sum != crc32.ChecksumIEEE(argument) {
+	check(t, err)
+	if sum != crc32.ChecksumIEEE(argument) {
 		t.Error("an argument of 10 MB was damaged")
 	}
 }

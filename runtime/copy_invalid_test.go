@@ -27,7 +27,8 @@ func TestBadCopiesAreRefused(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) { wantError(t, rt.Wait(bg, rt.Copy(bg, c.dst, c.src)), c.kind, c.phrase) })
 	}
-	if j.want(dst, noise(1, 64)); rt.Stats().Started != 0 {
+	j.want(dst, noise(1, 64))
+	if rt.Stats().Started != 0 {
 		t.Errorf("refused copies were counted: %+v", rt.Stats())
 	}
 	// Columns interleave, but share no element.
@@ -41,24 +42,23 @@ func TestBadRegionsAreRefused(t *testing.T) {
 	rt, host := j.ranks[0], j.ranks[0].HostMemory()
 	grid := must(Alloc[float64](rt, host, 4, 4))
 	column := must(grid.Sub([]int{0, 1}, []int{4, 2}))
-	only := func(_ any, err error) error { return err }
 	for phrase, c := range map[string]struct{ err, kind error }{
-		"1 to 4 dimensions, not 0":             {only(Alloc[byte](rt, host)), ErrInvalid},
-		"1 to 4 dimensions, not 5":             {only(Alloc[byte](rt, host, 1, 1, 1, 1, 1)), ErrInvalid},
-		"negative extent":                      {only(Alloc[byte](rt, host, 3, -1)), ErrInvalid},
-		"overflows 64 bits":                    {only(Alloc[float64](rt, host, 1<<31, 1<<31)), ErrInvalid},
-		"the machine has":                      {only(Alloc[byte](rt, host, math.MaxInt)), ErrOutOfMemory},
-		"-ll:csize":                            {only(Alloc[byte](rt, host, 1<<20)), ErrOutOfMemory},
-		"holds pointers":                       {only(Alloc[struct{ name string }](rt, host, 1)), ErrInvalid},
-		"has no size":                          {only(Alloc[struct{}](rt, host, 1)), ErrInvalid},
-		"allocate in the memory of":            {only(Alloc[byte](rt, j.ranks[1].HostMemory(), 1)), ErrInvalid},
-		"has no gpu0":                          {only(Alloc[byte](rt, dma.Memory{}, 1)), ErrInvalid},
-		"bounds [2, 5)":                        {only(grid.Sub([]int{0, 2}, []int{4, 5})), ErrInvalid},
-		"bounds [3, 2)":                        {only(grid.Sub([]int{3, 0}, []int{2, 4})), ErrInvalid},
-		"for its 2 dimensions":                 {only(grid.Sub([]int{0}, []int{4})), ErrInvalid},
-		"is a view with gaps":                  {only(Slice[float64](rt, column)), ErrInvalid},
-		"a slice of float32: the type has 4 B": {only(Slice[float32](rt, grid)), ErrInvalid},
-		"address the memory of rank":           {only(Slice[float64](j.ranks[1], grid)), ErrInvalid},
+		"1 to 4 dimensions, not 0":             {errorOf(Alloc[byte](rt, host)), ErrInvalid},
+		"1 to 4 dimensions, not 5":             {errorOf(Alloc[byte](rt, host, 1, 1, 1, 1, 1)), ErrInvalid},
+		"negative extent":                      {errorOf(Alloc[byte](rt, host, 3, -1)), ErrInvalid},
+		"overflows 64 bits":                    {errorOf(Alloc[float64](rt, host, 1<<31, 1<<31)), ErrInvalid},
+		"the machine has":                      {errorOf(Alloc[byte](rt, host, math.MaxInt)), ErrOutOfMemory},
+		"-ll:csize":                            {errorOf(Alloc[byte](rt, host, 1<<20)), ErrOutOfMemory},
+		"holds pointers":                       {errorOf(Alloc[struct{ name string }](rt, host, 1)), ErrInvalid},
+		"has no size":                          {errorOf(Alloc[struct{}](rt, host, 1)), ErrInvalid},
+		"allocate in the memory of":            {errorOf(Alloc[byte](rt, j.ranks[1].HostMemory(), 1)), ErrInvalid},
+		"has no gpu0":                          {errorOf(Alloc[byte](rt, dma.Memory{}, 1)), ErrInvalid},
+		"bounds [2, 5)":                        {errorOf(grid.Sub([]int{0, 2}, []int{4, 5})), ErrInvalid},
+		"bounds [3, 2)":                        {errorOf(grid.Sub([]int{3, 0}, []int{2, 4})), ErrInvalid},
+		"for its 2 dimensions":                 {errorOf(grid.Sub([]int{0}, []int{4})), ErrInvalid},
+		"is a view with gaps":                  {errorOf(Slice[float64](rt, column)), ErrInvalid},
+		"a slice of float32: the type has 4 B": {errorOf(Slice[float32](rt, grid)), ErrInvalid},
+		"address the memory of rank":           {errorOf(Slice[float64](j.ranks[1], grid)), ErrInvalid},
 		"free the memory of rank 0":            {j.ranks[1].Free(grid), ErrInvalid},
 		"only part of an allocation":           {rt.Free(column), ErrInvalid},
 		"zero Region":                          {rt.Free(dma.Region{}), ErrHandle},
@@ -69,9 +69,9 @@ func TestBadRegionsAreRefused(t *testing.T) {
 
 func TestBadDataOperationsSayWhatToDo(t *testing.T) {
 	j, other := newJob(t, spec{ranks: 2}), newJob(t, spec{ranks: 1})
-	rt, here := j.ranks[0], site{0, allocated}
+	rt, here := j.ranks[0], location{0, allocated}
 	a, b := newModel(j, here, scrambled[int64](1), 4, 2), newModel(j, here, scrambled[int64](2), 4, 2)
-	wide, far, line := regionAt[int64](j, here, 4, 3), regionAt[int64](j, site{1, allocated}, 4, 2), regionAt[int64](j, here, 4)
+	wide, far, line := regionAt[int64](j, here, 4, 3), regionAt[int64](j, location{1, allocated}, 4, 2), regionAt[int64](j, here, 4)
 	index, foreign := indexAt[int](j, here, []int{0, 1, 2, 3}), other.zeros(0, 4)
 	fields := func(regions ...dma.Region) Event {
 		return rt.CopyFields(bg, regions[:len(regions)/2], regions[len(regions)/2:])
@@ -136,53 +136,52 @@ func TestBadDataOperationsSayWhatToDo(t *testing.T) {
 func TestBadViewsAndAttachmentsSayWhatToDo(t *testing.T) {
 	j := newJob(t, spec{ranks: 2})
 	rt, memory := j.ranks[0], make([]int64, 12)
-	grid, line, own := regionAt[molecule](j, site{0, allocated}, 4, 2), j.zeros(0, 8), must(Attach(rt, memory[:8]))
+	grid, line, own := regionAt[molecule](j, location{0, allocated}, 4, 2), j.zeros(0, 8), must(Attach(rt, memory[:8]))
 	gone := must(Attach(rt, memory[8:]))
 	check(t, rt.Detach(bg, gone))
-	only := func(_ any, err error) error { return err }
 	for _, c := range []struct {
 		err, kind   error
 		fault, cure string
 	}{
-		{only(dma.Region{}.Sub([]int{0}, []int{1})), ErrHandle, "Sub: the region is the zero Region", "use one that Alloc returned"},
-		{only(dma.Region{}.Transpose()), ErrHandle, "Transpose: the region is the zero Region", "use one that Alloc returned"},
-		{only(Broadcast(bg, rt.World(), 2, line)), ErrInvalid, "Broadcast[Region] from rank 2", "give a member's rank"},
-		{only(Broadcast(bg, rt.World(), 2, struct {
+		{errorOf(dma.Region{}.Sub([]int{0}, []int{1})), ErrHandle, "Sub: the region is the zero Region", "use one that Alloc returned"},
+		{errorOf(dma.Region{}.Transpose()), ErrHandle, "Transpose: the region is the zero Region", "use one that Alloc returned"},
+		{errorOf(Broadcast(bg, rt.World(), 2, line)), ErrInvalid, "Broadcast[Region] from rank 2", "give a member's rank"},
+		{errorOf(Broadcast(bg, rt.World(), 2, struct {
 			Memories []dma.Memory
 			Done     Event
 			Ready    UserEvent
 		}{})), ErrInvalid, "Broadcast[{[]Memory,Event,UserEvent}]", "give a member's rank"},
-		{only(grid.Transpose(0, 0)), ErrInvalid, "the order is [0 0]", "name each dimension from 0 to 1 once"},
-		{only(grid.Transpose(1, 0, 2)), ErrInvalid, "the order is [1 0 2]", "name each dimension"},
-		{only(Slice[molecule](rt, must(grid.Transpose()))), ErrInvalid, "in another order", "use the region that it is a view of"},
-		{only(Field[molecule](grid, "Charge")), ErrInvalid, `no field "Charge"`, "name one of its fields"},
-		{only(Field[velocity](grid, "DX")), ErrInvalid, "is not a struct of the size", "use the type that it was allocated with"},
-		{only(Field[[24]byte](grid, "DX")), ErrInvalid, "is not a struct", "use the type that it was allocated with"},
-		{only(rt.PlanCopy(line, grid)), ErrInvalid, "plan: the source is 4x2", "must match"},
-		{only(rt.PlanBlocks(line, dma.Region{}, nil)), ErrHandle, "plan: source: the region is the zero Region", "use one that Alloc returned"},
+		{errorOf(grid.Transpose(0, 0)), ErrInvalid, "the order is [0 0]", "name each dimension from 0 to 1 once"},
+		{errorOf(grid.Transpose(1, 0, 2)), ErrInvalid, "the order is [1 0 2]", "name each dimension"},
+		{errorOf(Slice[molecule](rt, must(grid.Transpose()))), ErrInvalid, "in another order", "use the region that it is a view of"},
+		{errorOf(Field[molecule](grid, "Charge")), ErrInvalid, `no field "Charge"`, "name one of its fields"},
+		{errorOf(Field[velocity](grid, "DX")), ErrInvalid, "is not a struct of the size", "use the type that it was allocated with"},
+		{errorOf(Field[[24]byte](grid, "DX")), ErrInvalid, "is not a struct", "use the type that it was allocated with"},
+		{errorOf(rt.PlanCopy(line, grid)), ErrInvalid, "plan: the source is 4x2", "must match"},
+		{errorOf(rt.PlanBlocks(line, dma.Region{}, nil)), ErrHandle, "plan: source: the region is the zero Region", "use one that Alloc returned"},
 
-		{only(Attach(rt, make([]string, 1))), ErrInvalid, "string holds pointers", "use numbers"},
-		{only(Attach(rt, memory[8:], 2, 3)), ErrInvalid, "shape [2 3] has 6 elements, but the slice has 4", "make them agree"},
-		{only(Attach(rt, memory[8:], 1<<32, 1<<32)), ErrInvalid, "overflows 64 bits", "check its extents"},
-		{only(Attach(rt, memory[7:])), ErrInvalid, "belongs to a region already", "take a Sub of that region"},
-		{only(Attach(rt, must(Slice[byte](rt, line)))), ErrInvalid, "belongs to a region already", "take a Sub of that region"},
+		{errorOf(Attach(rt, make([]string, 1))), ErrInvalid, "string holds pointers", "use numbers"},
+		{errorOf(Attach(rt, memory[8:], 2, 3)), ErrInvalid, "shape [2 3] has 6 elements, but the slice has 4", "make them agree"},
+		{errorOf(Attach(rt, memory[8:], 1<<32, 1<<32)), ErrInvalid, "overflows 64 bits", "check its extents"},
+		{errorOf(Attach(rt, memory[7:])), ErrInvalid, "belongs to a region already", "take a Sub of that region"},
+		{errorOf(Attach(rt, must(Slice[byte](rt, line)))), ErrInvalid, "belongs to a region already", "take a Sub of that region"},
 		{rt.Free(own), ErrInvalid, "was attached, not allocated", "end it with Detach"},
 		{rt.Detach(bg, line), ErrInvalid, "was allocated, not attached", "end it with Free"},
 		{rt.Detach(bg, span(own, 0, 4)), ErrInvalid, "only part of what was attached", "the region that Attach returned"},
 		{rt.Detach(bg, gone), ErrHandle, "has detached the region", "only after the copies that use it"},
-		{only(Slice[int64](rt, gone)), ErrHandle, "has detached the region", "only after the copies that use it"},
+		{errorOf(Slice[int64](rt, gone)), ErrHandle, "has detached the region", "only after the copies that use it"},
 		{j.ranks[1].Detach(bg, own), ErrInvalid, "rank 1 cannot detach the memory of rank 0", "only its owner can"},
 	} {
 		t.Run(c.fault, func(t *testing.T) { wantError(t, c.err, c.kind, c.fault, c.cure) })
 	}
 }
 
-func TestDataOperationsAfterClose(t *testing.T) {
+func TestDataOperationsFailAfterClose(t *testing.T) {
 	j := newJob(t, spec{ranks: 1})
-	rt, r := j.ranks[0], route{src: site{0, allocated}, dst: site{0, attached}}
-	dst, src := j.ends(r, 100)
+	rt, p := j.ranks[0], placement{src: location{0, allocated}, dst: location{0, attached}}
+	dst, src := j.ends(p, 100)
 	check(t, errors.Join(j.close()...))
-	for _, c := range chores {
+	for _, c := range copyKinds {
 		wantError(t, rt.Wait(bg, c.submit(rt, dst, src)), ErrClosed)
 	}
 	wantError(t, rt.Wait(bg, Fill(bg, rt, dst, uint8(1))), ErrClosed)

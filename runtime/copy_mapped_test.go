@@ -12,8 +12,8 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// Each way is tried once it has succeeded, since a first copy maps memory and is not quick.
-func TestQuickCopiesKeepEveryCheck(t *testing.T) {
+// Each check is made after a copy has succeeded, because the first copy maps memory and so does not take the fast path.
+func TestFastPathCopiesKeepEveryCheck(t *testing.T) {
 	j := newJob(t, spec{ranks: 2})
 	rt := j.ranks[0]
 	ended, cancel := context.WithCancel(bg)
@@ -45,10 +45,10 @@ func TestQuickCopiesKeepEveryCheck(t *testing.T) {
 			j.want(dst, noise(2, 8))
 
 			check(t, j.ranks[rank].Free(dst))
-			heir := j.zeros(rank, 8)
+			successor := j.zeros(rank, 8)
 			wantError(t, rt.Wait(bg, Event{}, start(bg)), ErrHandle, "destination")
-			j.want(heir, make([]byte, 8))
-			start = prepare(heir, src)
+			j.want(successor, make([]byte, 8))
+			start = prepare(successor, src)
 			late = append(late, func() Event { return start(bg) })
 		}
 	}
@@ -85,7 +85,7 @@ func TestPlansAreRefusedWhenCopiesAre(t *testing.T) {
 	})
 }
 
-func TestQuickCopiesAreCountedFromManyGoroutines(t *testing.T) {
+func TestFastPathCopiesAreCountedFromManyGoroutines(t *testing.T) {
 	const goroutines, copies = 24, 2000
 	j := newJob(t, spec{ranks: 2})
 	rt, src := j.ranks[0], j.filled(0, 1, 8)
@@ -100,17 +100,19 @@ func TestQuickCopiesAreCountedFromManyGoroutines(t *testing.T) {
 			}
 		})
 	}
-	if wg.Wait(); rt.Stats().Started != goroutines*copies || rt.Stats().Paths["mapped"] != goroutines*copies {
+	wg.Wait()
+	if rt.Stats().Started != goroutines*copies || rt.Stats().Paths["mapped"] != goroutines*copies {
 		t.Errorf("%+v", rt.Stats())
 	}
 }
 
-// The waiter and the copier's threads cut a copy from its two ends.
-func TestChunksMeetWithoutGapOrOverlap(t *testing.T) {
+// The waiting goroutine and the copy threads take chunks from opposite ends of a copy.
+func TestChunksCoverACopyWithoutGapOrOverlap(t *testing.T) {
 	j := newJob(t, spec{ranks: 2})
 	rt := j.ranks[0]
 	for _, size := range []int{32<<10 + 1, 128 << 10, 256<<10 + 1, 512 << 10, 1<<20 - 1, 3<<20 + 77} {
-		// Adding a chunk twice shows, as copying it twice would not.
+		// The test uses a sum, because a chunk that is added twice changes the result and one that is copied twice does
+		// not.
 		sum, ones := j.zeros(0, size), j.store(j.zeros(1, size), bytes.Repeat([]byte{1}, size))
 		gate := rt.NewUserEvent("")
 		events := make([]Event, 10)

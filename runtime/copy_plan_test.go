@@ -17,8 +17,8 @@ func plansOf(rt *Runtime, dst, src dma.Region) map[string]*Plan {
 }
 
 func TestPlanCopiesWhatIsThereAtEachStart(t *testing.T) {
-	onEachRoute(t, "", func(t *testing.T, j *job, rt *Runtime, r route) {
-		dst, src := j.ends(r, 100)
+	onEachPlacement(t, "", func(t *testing.T, j *job, rt *Runtime, p placement) {
+		dst, src := j.ends(p, 100)
 		plans, seed := plansOf(rt, dst, src), uint64(0)
 		for _, plan := range plans {
 			for range 3 {
@@ -29,13 +29,13 @@ func TestPlanCopiesWhatIsThereAtEachStart(t *testing.T) {
 			}
 		}
 
-		check(t, j.end(src, r.src.storage))
-		successor := j.store(regionAt[byte](j, r.src, 100), noise(0, 100))
+		check(t, j.end(src, p.src.storage))
+		successor := j.store(regionAt[byte](j, p.src, 100), noise(0, 100))
 		for name, plan := range plans {
 			wantError(t, rt.Wait(bg, plan.Start(bg, Label(name))), ErrHandle, name+`"`, "source: rank 0 has ")
 		}
 		j.want(dst, noise(seed, 100))
-		check(t, j.end(dst, r.dst.storage))
+		check(t, j.end(dst, p.dst.storage))
 		for _, plan := range plansOf(rt, dst, successor) {
 			wantError(t, rt.Wait(bg, plan.Start(bg)), ErrHandle, "destination: rank ")
 		}
@@ -56,7 +56,8 @@ func TestStartsOfAPlanMayOverlap(t *testing.T) {
 			}
 			return rt.Wait(bg, events...)
 		})
-		if j.want(dst, noise(1, 100)); rt.Stats().Completed != 1800 {
+		j.want(dst, noise(1, 100))
+		if rt.Stats().Completed != 1800 {
 			t.Errorf("1800 starts gave %+v", rt.Stats())
 		}
 	}
@@ -67,7 +68,7 @@ func TestPlannedCopyAllocatesNothing(t *testing.T) {
 		j := newJob(t, spec{ranks: 2, nodes: nodes})
 		rt := j.ranks[0]
 		plan, least := must(rt.PlanCopy(j.zeros(1, 7200), j.zeros(0, 7200))), math.Inf(1)
-		// The watchdog's ticks allocate in some of the runs.
+		// The watchdog allocates at its ticks, which fall in only some of the runs.
 		for range 100 {
 			least = min(least, testing.AllocsPerRun(1, func() { check(t, rt.Wait(bg, plan.Start(bg, Label("halo")))) }))
 		}

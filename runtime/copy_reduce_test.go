@@ -21,7 +21,7 @@ func allOperators[T orderedNumber]() map[Operator]func(a, b T) T {
 	return operators
 }
 
-// smallNumbers have both signs, and sums and products that floats hold exactly.
+// smallNumbers returns positive and negative values whose sums and products are exact in floating point.
 func smallNumbers[T orderedNumber](seed uint64) func(n int) T {
 	next := scrambled[int8](seed)
 	return func(n int) T { return T(next(n)) }
@@ -32,10 +32,10 @@ func smallComplex[T complex64 | complex128](seed uint64) func(n int) T {
 	return func(n int) T { return T(complex(parts(2*n), parts(2*n+1))) }
 }
 
-// reducesExactly gives each operator a row of its own.
-func reducesExactly[T Number](t *testing.T, j *job, r route, values func(seed uint64) func(int) T, operators map[Operator]func(a, b T) T) {
+// reducesExactly reduces one row with each operator, and checks the result.
+func reducesExactly[T Number](t *testing.T, j *job, p placement, values func(seed uint64) func(int) T, operators map[Operator]func(a, b T) T) {
 	t.Helper()
-	rt, src, dst := j.ranks[r.requester], newModel(j, r.src, values(1), 5, 99), newModel(j, r.dst, values(2), 5, 99)
+	rt, src, dst := j.ranks[p.requester], newModel(j, p.src, values(1), 5, 99), newModel(j, p.dst, values(2), 5, 99)
 	var events []Event
 	for o, f := range operators {
 		to, from := dst.rows(int(o), 1), src.rows(int(o), 1)
@@ -46,78 +46,79 @@ func reducesExactly[T Number](t *testing.T, j *job, r route, values func(seed ui
 	dst.verify(j)
 }
 
-func TestEveryOperatorOnEveryKindOfNumber(t *testing.T) {
+func TestReductionIsExactForEveryOperatorAndNumberType(t *testing.T) {
 	type kelvin float32
-	for name, r := range map[string]route{
-		"local":    {src: site{0, allocated}, dst: site{0, attached}},
-		"streamed": {src: site{0, attached}, dst: site{1, allocated}, requester: 2},
-		"gpu":      {src: site{0, onDevice}, dst: site{1, onDevice}, requester: 1},
+	for name, p := range map[string]placement{
+		"local":    {src: location{0, allocated}, dst: location{0, attached}},
+		"streamed": {src: location{0, attached}, dst: location{1, allocated}, requester: 2},
+		"gpu":      {src: location{0, onDevice}, dst: location{1, onDevice}, requester: 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := spec{ranks: 3, nodes: 3}
-			if r.usesGPU() {
+			if p.usesGPU() {
 				s.cuda = gputest.Library(t)
 			}
 			j := newJob(t, s)
-			reducesExactly(t, j, r, scrambled[int], allOperators[int]())
-			reducesExactly(t, j, r, scrambled[int8], allOperators[int8]())
-			reducesExactly(t, j, r, scrambled[int16], allOperators[int16]())
-			reducesExactly(t, j, r, scrambled[int32], allOperators[int32]())
-			reducesExactly(t, j, r, scrambled[int64], allOperators[int64]())
-			reducesExactly(t, j, r, scrambled[uint], allOperators[uint]())
-			reducesExactly(t, j, r, scrambled[uint8], allOperators[uint8]())
-			reducesExactly(t, j, r, scrambled[uint16], allOperators[uint16]())
-			reducesExactly(t, j, r, scrambled[uint32], allOperators[uint32]())
-			reducesExactly(t, j, r, scrambled[uint64], allOperators[uint64]())
-			reducesExactly(t, j, r, scrambled[uintptr], allOperators[uintptr]())
-			reducesExactly(t, j, r, smallNumbers[kelvin], allOperators[kelvin]())
-			reducesExactly(t, j, r, smallNumbers[float64], allOperators[float64]())
-			reducesExactly(t, j, r, smallComplex[complex64], sumAndProduct[complex64]())
-			reducesExactly(t, j, r, smallComplex[complex128], sumAndProduct[complex128]())
+			reducesExactly(t, j, p, scrambled[int], allOperators[int]())
+			reducesExactly(t, j, p, scrambled[int8], allOperators[int8]())
+			reducesExactly(t, j, p, scrambled[int16], allOperators[int16]())
+			reducesExactly(t, j, p, scrambled[int32], allOperators[int32]())
+			reducesExactly(t, j, p, scrambled[int64], allOperators[int64]())
+			reducesExactly(t, j, p, scrambled[uint], allOperators[uint]())
+			reducesExactly(t, j, p, scrambled[uint8], allOperators[uint8]())
+			reducesExactly(t, j, p, scrambled[uint16], allOperators[uint16]())
+			reducesExactly(t, j, p, scrambled[uint32], allOperators[uint32]())
+			reducesExactly(t, j, p, scrambled[uint64], allOperators[uint64]())
+			reducesExactly(t, j, p, scrambled[uintptr], allOperators[uintptr]())
+			reducesExactly(t, j, p, smallNumbers[kelvin], allOperators[kelvin]())
+			reducesExactly(t, j, p, smallNumbers[float64], allOperators[float64]())
+			reducesExactly(t, j, p, smallComplex[complex64], sumAndProduct[complex64]())
+			reducesExactly(t, j, p, smallComplex[complex128], sumAndProduct[complex128]())
 		})
 	}
 }
 
 // reductionPath is the path that a reduction must report.
-func (r route) reductionPath() string {
-	link := map[string]string{"mapped": "shm", "shm": "shm", "tcp": "tcp"}[r.network]
+func (p placement) reductionPath() string {
+	link := map[string]string{"mapped": "shm", "shm": "shm", "tcp": "tcp"}[p.network]
 	switch {
-	case r.local() && r.usesGPU():
+	case p.local() && p.usesGPU():
 		return "staged-host"
-	case r.local():
+	case p.local():
 		return "memcpy"
-	case r.usesGPU():
+	case p.usesGPU():
 		return "staged-" + link
-	case r.network == "mapped" && r.requester == r.dst.rank && r.src.storage == allocated:
+	case p.network == "mapped" && p.requester == p.dst.rank && p.src.storage == allocated:
 		return "mapped"
 	}
 	return link
 }
 
-// Runs of three float64 are 24 B, and the buffers end inside a run and inside a number.
+// A run of three float64 is 24 B, so the output buffers end inside a run and inside a number.
 func TestReducedElementsStraddleEveryBuffer(t *testing.T) {
-	onEachRoute(t, "-gex:obsize 4099 -gex:obcount 2", func(t *testing.T, j *job, rt *Runtime, r route) {
+	onEachPlacement(t, "-gex:obsize 4099 -gex:obcount 2", func(t *testing.T, j *job, rt *Runtime, p placement) {
 		const n = 2000
-		src := newModel(j, r.src, smallNumbers[float64](1), n, 4).sub([]int{0, 1}, []int{n, 4})
-		dst := newModel(j, r.dst, smallNumbers[float64](2), n, 5).sub([]int{0, 1}, []int{n, 4})
+		src := newModel(j, p.src, smallNumbers[float64](1), n, 4).sub([]int{0, 1}, []int{n, 4})
+		dst := newModel(j, p.dst, smallNumbers[float64](2), n, 5).sub([]int{0, 1}, []int{n, 4})
 		var path dma.Path
 		check(t, rt.Wait(bg, Reduce[float64](bg, rt, dst.Region, src.Region, Sum, RecordPath(&path)), Reduce[float64](bg, rt, dst.rows(1, 0).Region, src.rows(n, 0).Region, Min)))
 		dst.combine(src, allOperators[float64]()[Sum])
-		if dst.verify(j); path.String() != r.reductionPath() {
-			t.Errorf("took %v, want %s", path, r.reductionPath())
+		dst.verify(j)
+		if path.String() != p.reductionPath() {
+			t.Errorf("took %v, want %s", path, p.reductionPath())
 		}
 	})
 }
 
-func TestReductionOfAFieldOverALinkThatSplitsNumbers(t *testing.T) {
+func TestFieldReductionSurvivesALinkThatSplitsNumbers(t *testing.T) {
 	type sample struct {
 		Weight float64
 		Value  complex128
 	}
 	simulate(t, spec{ranks: 2, simBytes: 211}, func(t *testing.T, j *job) {
 		values := smallComplex[complex128](1)
-		rt, src := j.ranks[0], newModel(j, site{0, allocated}, smallComplex[complex128](2), 500)
-		dst := newModel(j, site{1, allocated}, func(n int) sample { return sample{7, values(n)} }, 500)
+		rt, src := j.ranks[0], newModel(j, location{0, allocated}, smallComplex[complex128](2), 500)
+		dst := newModel(j, location{1, allocated}, func(n int) sample { return sample{7, values(n)} }, 500)
 		check(t, rt.Wait(bg, Reduce[complex128](bg, rt, must(Field[sample](dst.Region, "Value")), src.Region, Product)))
 		for i, v := range src.cells {
 			dst.cells[i].Value *= v
@@ -138,9 +139,9 @@ func TestEightRanksReduceIntoOneElement(t *testing.T) {
 				s.cuda = gputest.Library(t)
 			}
 			j := newJob(t, s)
-			total, ones := regionAt[int64](j, site{3, c.storage}, 1), make([]dma.Region, 8)
+			total, ones := regionAt[int64](j, location{3, c.storage}, 1), make([]dma.Region, 8)
 			for rank := range ones {
-				ones[rank] = j.store(regionAt[int64](j, site{rank, allocated}, 1), bytesOf([]int64{1}))
+				ones[rank] = j.store(regionAt[int64](j, location{rank, allocated}, 1), bytesOf([]int64{1}))
 			}
 			j.all(func(rt *Runtime) error {
 				events := make([]Event, 1000)
@@ -154,18 +155,18 @@ func TestEightRanksReduceIntoOneElement(t *testing.T) {
 	}
 }
 
-// Each way in which a reduction is applied runs at once, on many chunks.
+// Reductions of many chunks reach one destination at the same time, by every path.
 func TestLargeReductionsAreAtomicAgainstEachOther(t *testing.T) {
-	onEachNetwork(t, "", func(_ *testing.T, j *job, routes []route) {
+	onEachNetwork(t, "", func(_ *testing.T, j *job, placements []placement) {
 		const n = 140_001
-		home := site{1, allocated}
-		sites := []site{{0, allocated}, {1, attached}, {2, attached}}
-		if routes[0].usesGPU() {
-			home, sites = site{1, onDevice}, []site{{0, onDevice}, {1, onDevice}, {1, allocated}}
+		home := location{1, allocated}
+		locations := []location{{0, allocated}, {1, attached}, {2, attached}}
+		if placements[0].usesGPU() {
+			home, locations = location{1, onDevice}, []location{{0, onDevice}, {1, onDevice}, {1, allocated}}
 		}
 		dst := newModel(j, home, scrambled[int64](9), n)
 		var srcs []model[int64]
-		for seed, at := range sites {
+		for seed, at := range locations {
 			srcs = append(srcs, newModel(j, at, scrambled[int64](uint64(seed)), n))
 			dst.combine(srcs[seed], func(old, operand int64) int64 { return old + 3*operand })
 		}

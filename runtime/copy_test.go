@@ -13,7 +13,7 @@ import (
 	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
-// onEachPath runs a test on a job of three ranks for each way between them.
+// onEachPath runs a test once for each path between ranks, on a job of three ranks.
 func onEachPath(t *testing.T, args string, test func(t *testing.T, j *job, onGPU bool)) {
 	for name, s := range map[string]spec{
 		"mapped": {nodes: 1}, "tcp": {nodes: 3}, "shm": {nodes: 1, args: "-level net=error", adjust: unmappable},
@@ -68,14 +68,11 @@ func TestThirdPartyCopyBypassesItsRequester(t *testing.T) {
 	}
 }
 
-func TestSourceMapsForADistantRequester(t *testing.T) {
+func TestRequesterOnAnotherHostStillGetsTheMappedPath(t *testing.T) {
 	j := newJob(t, spec{ranks: 4, nodes: 2})
-	var path dma.Path
-	dst, rt := j.zeros(1, 100), j.ranks[3]
-	check(t, rt.Wait(bg, rt.Copy(bg, dst, j.filled(0, 1, 100), RecordPath(&path))))
-	if j.want(dst, noise(1, 100)); path.String() != "mapped" {
-		t.Errorf("took %v", path)
-	}
+	dst := j.zeros(1, 100)
+	j.copyBy("mapped", 3, dst, j.filled(0, 1, 100))
+	j.want(dst, noise(1, 100))
 }
 
 func TestUnmappableMemoryFallsBackWithOneNotice(t *testing.T) {
@@ -84,14 +81,10 @@ func TestUnmappableMemoryFallsBackWithOneNotice(t *testing.T) {
 	for _, rank := range []int{1, 2, 1} {
 		check(t, rt.Wait(bg, rt.Copy(bg, j.zeros(rank, 100), src)))
 	}
-	check(t, errors.Join(j.close()...))
-	if said := j.stderr.String(); strings.Count(said, "\n") != 1 {
-		t.Errorf("want one notice, got:\n%s", said)
-	}
-	wantPhrases(t, j.stderr.String(), "slower path", "another process's file")
+	j.closeCleanly("slower path", "another process's file")
 }
 
-func TestElementsThatStraddleEveryBuffer(t *testing.T) {
+func TestElementsMayStraddleOutputBuffers(t *testing.T) {
 	type particle struct{ X, Y, Z float64 }
 	onEachPath(t, "-gex:obsize 4k -gex:obcount 2", func(t *testing.T, j *job, onGPU bool) {
 		const n = 5000
@@ -108,7 +101,7 @@ func TestElementsThatStraddleEveryBuffer(t *testing.T) {
 	})
 }
 
-func TestOffsetsPast4GiB(t *testing.T) {
+func TestCopyReachesOffsetsPast4GiB(t *testing.T) {
 	onEachPath(t, "", func(t *testing.T, j *job, onGPU bool) {
 		// The regions are sparse, and only a few of their pages are touched.
 		const rows, columns, width = 3, 1<<31 + 100, 50
@@ -129,7 +122,7 @@ func TestOffsetsPast4GiB(t *testing.T) {
 	})
 }
 
-func TestEmptyCopiesAmongOthers(t *testing.T) {
+func TestEmptyCopiesDoNotDisturbOthers(t *testing.T) {
 	onEachPath(t, "", func(t *testing.T, j *job, onGPU bool) {
 		alloc := func(rank, n int) dma.Region {
 			return must(Alloc[byte](j.ranks[rank], memoryOf(j.ranks[rank], onGPU), n))
@@ -156,7 +149,7 @@ func TestFreedHandlesMoveNoByte(t *testing.T) {
 		}
 		freedSrc, freedDst := alloc(0, 1), alloc(1, 2)
 		check(t, errors.Join(j.ranks[0].Free(freedSrc), j.ranks[1].Free(freedDst)))
-		// These take the places of the freed ones.
+		// These regions reuse the memory of the freed ones.
 		src, dst := alloc(0, 3), alloc(1, 4)
 		for _, rt := range j.ranks {
 			wantError(t, rt.Wait(bg, rt.Copy(bg, freedDst, src, Label("halo"))), ErrHandle,
@@ -165,7 +158,7 @@ func TestFreedHandlesMoveNoByte(t *testing.T) {
 		}
 		j.want(dst, noise(4, 2<<20))
 		wantError(t, j.ranks[0].Free(freedSrc), ErrHandle)
-		// A rejected copy leaves the link fit for the next.
+		// The link still works after a rejected copy.
 		check(t, j.ranks[0].Wait(bg, j.ranks[0].Copy(bg, dst, src)))
 		j.want(dst, noise(3, 2<<20))
 	})
@@ -183,23 +176,23 @@ func TestFreeDuringACopyFailsIt(t *testing.T) {
 	})
 }
 
-func TestSubmittedCopiesLeaveWithoutAWait(t *testing.T) {
+func TestSubmittedCopiesAreSentWithoutAWait(t *testing.T) {
 	simulate(t, spec{ranks: 2}, func(t *testing.T, j *job) {
 		rt, src, dst := j.ranks[0], j.filled(0, 1, 100), j.zeros(1, 100)
 		check(t, rt.Wait(bg, rt.Copy(bg, span(dst, 0, 1), span(src, 0, 1))))
 		time.Sleep(time.Second)
-		// No acknowledgement will come to carry the burst along.
+		// Rank 1 is held, so no acknowledgement arrives to cause a flush of the batch.
 		j.hold(1, true)
 		sent := func() uint64 { return rt.core.Ledger.View(1).Sent }
 		idle := sent()
 		rt.Copy(bg, span(dst, 1, 2), span(src, 1, 2))
-		sole := sent() - idle
+		first := sent() - idle
 		for i := 2; i < 100; i++ {
 			rt.Copy(bg, span(dst, i, i+1), span(src, i, i+1))
 		}
 		time.Sleep(time.Millisecond)
-		if all := sent() - idle; sole == 0 || all != 99*sole {
-			t.Errorf("the sole copy sent %d B at once, and all 99 sent %d B within 1 ms", sole, all)
+		if all := sent() - idle; first == 0 || all != 99*first {
+			t.Errorf("the first copy sent %d B at once, and all 99 sent %d B within 1 ms", first, all)
 		}
 		j.hold(1, false)
 	})
@@ -225,8 +218,8 @@ func TestSteadyStateAllocatesNothing(t *testing.T) {
 					t.Error(err)
 				}
 			}
-			// The watchdog's ticks allocate too, more often the slower the machine is,
-			// but what a copy allocates shows in every window.
+			// The watchdog also allocates at its ticks, but only in some windows. An allocation by a copy would show in
+			// every window.
 			least := math.Inf(1)
 			for range 100 {
 				least = min(least, testing.AllocsPerRun(1, window))
@@ -246,9 +239,9 @@ func TestCopiesAreLogged(t *testing.T) {
 	wantPhrases(t, j.stderr.String(), "dma request 0:1 started ", "label=halo", "plan for dma request 0:1", "dma request 0:1 completed - path=mapped")
 }
 
-// The length of its runs decides how each end treats a stream.
-func TestStreamsOfShortAndLongRuns(t *testing.T) {
-	// Each run divides the size, which is more than a fragment, and none divides a fragment.
+// Each end of a stream chooses how to pack or unpack it by the length of its runs.
+func TestStridedCopiesOfShortAndLongRunsArriveOverTCP(t *testing.T) {
+	// The size is more than a fragment. Each run length divides the size, and none divides a fragment.
 	const size = 3 << 19
 	j, data := newJob(t, spec{ranks: 2, nodes: 2}), noise(1, size)
 	rt := j.ranks[0]

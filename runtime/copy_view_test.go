@@ -10,14 +10,14 @@ import (
 )
 
 func TestTransposeOnEveryPath(t *testing.T) {
-	onEachRoute(t, "-gex:obsize 4099", func(t *testing.T, j *job, rt *Runtime, r route) {
-		matrix, flipped := newModel(j, r.src, scrambled[int64](1), 37, 150), newModel(j, r.dst, scrambled[int64](2), 150, 37)
+	onEachPlacement(t, "-gex:obsize 4099", func(t *testing.T, j *job, rt *Runtime, p placement) {
+		matrix, flipped := newModel(j, p.src, scrambled[int64](1), 37, 150), newModel(j, p.dst, scrambled[int64](2), 150, 37)
 		check(t, rt.Wait(bg, rt.Copy(bg, flipped.Region, must(matrix.Transpose()))))
 		flipped.assign(matrix.transposed(1, 0))
 		flipped.verify(j)
 
-		src := newModel(j, r.src, scrambled[[3]byte](3), 3, 5, 7, 4).transposed(2, 0, 3, 1).sub([]int{1, 0, 1, 0}, []int{7, 3, 3, 5})
-		dst := newModel(j, r.dst, scrambled[[3]byte](4), 4, 6, 6, 2).sub([]int{1, 0, 0, 0}, []int{4, 6, 5, 2}).transposed(1, 0, 3, 2)
+		src := newModel(j, p.src, scrambled[[3]byte](3), 3, 5, 7, 4).transposed(2, 0, 3, 1).sub([]int{1, 0, 1, 0}, []int{7, 3, 3, 5})
+		dst := newModel(j, p.dst, scrambled[[3]byte](4), 4, 6, 6, 2).sub([]int{1, 0, 0, 0}, []int{4, 6, 5, 2}).transposed(1, 0, 3, 2)
 		check(t, rt.Wait(bg, rt.Copy(bg, dst.Region, src.Region)))
 		dst.assign(src)
 		dst.verify(j)
@@ -36,17 +36,17 @@ type (
 )
 
 func TestFieldsGoFromStructsToArraysAndBack(t *testing.T) {
-	onEachRoute(t, "-gex:obsize 4099", func(t *testing.T, j *job, rt *Runtime, r route) {
+	onEachPlacement(t, "-gex:obsize 4099", func(t *testing.T, j *job, rt *Runtime, p placement) {
 		const n = 700
-		structs := newModel(j, r.src, func(i int) molecule {
+		structs := newModel(j, p.src, func(i int) molecule {
 			return molecule{float64(i), velocity{1, float32(-i)}, [3]byte{1, byte(i), 3}, 9, 77}
 		}, n)
 		fields := func(of dma.Region) []dma.Region {
 			return []dma.Region{must(Field[molecule](of, "Mass")), must(Field[molecule](of, "DY")), must(Field[molecule](of, "kind"))}
 		}
-		masses, speeds, kinds := newModel(j, r.dst, scrambled[float64](1), n), newModel(j, r.dst, scrambled[float32](2), n), newModel(j, r.dst, scrambled[[3]byte](3), n)
+		masses, speeds, kinds := newModel(j, p.dst, scrambled[float64](1), n), newModel(j, p.dst, scrambled[float32](2), n), newModel(j, p.dst, scrambled[[3]byte](3), n)
 		arrays := []dma.Region{masses.Region, speeds.Region, kinds.Region}
-		back := newModel(j, r.src, func(int) molecule { return molecule{Spin: 5, Note: -1} }, n)
+		back := newModel(j, p.src, func(int) molecule { return molecule{Spin: 5, Note: -1} }, n)
 
 		before := rt.Stats()
 		check(t, rt.Wait(bg, rt.CopyFields(bg, fields(back.Region), arrays, After(rt.CopyFields(bg, arrays, fields(structs.Region))))))
@@ -67,7 +67,7 @@ func TestFieldsGoFromStructsToArraysAndBack(t *testing.T) {
 func TestFieldsOfOneRegionOverlapOnlyThemselves(t *testing.T) {
 	j := newJob(t, spec{ranks: 1})
 	rt := j.ranks[0]
-	m := newModel(j, site{0, allocated}, func(i int) molecule { return molecule{velocity: velocity{DX: float32(i)}} }, 4, 4)
+	m := newModel(j, location{0, allocated}, func(i int) molecule { return molecule{velocity: velocity{DX: float32(i)}} }, 4, 4)
 	both := must(Field[molecule](m.Region, "velocity"))
 	check(t, rt.Wait(bg, rt.Copy(bg, must(Field[velocity](both, "DY")), must(Field[molecule](m.Region, "DX")))))
 	for i := range m.cells {
@@ -77,7 +77,7 @@ func TestFieldsOfOneRegionOverlapOnlyThemselves(t *testing.T) {
 	m.verify(j)
 }
 
-// drawView returns a view of m with a given shape, which must fit it in any order.
+// drawView returns a random view of m, with a random order of dimensions. The view has the given shape where that fits.
 func drawView[T any](t *rapid.T, m model[T], shape []int) model[T] {
 	order, lo, hi := make([]int, len(shape)), make([]int, len(shape)), make([]int, len(shape))
 	for d := range order {
@@ -92,11 +92,11 @@ func drawView[T any](t *rapid.T, m model[T], shape []int) model[T] {
 	return m.sub(lo, hi)
 }
 
-func TestCopyWithinARegionIsRefusedJustIfItOverlaps(t *testing.T) {
+func TestCopyWithinARegionIsRefusedOnlyIfItOverlaps(t *testing.T) {
 	shared := newJob(t, spec{ranks: 1})
 	rapid.Check(t, func(t *rapid.T) {
 		j, rt := shared.under(t), shared.ranks[0]
-		m := newModel(j, site{0, allocated}, scrambled[int16](1), rapid.SliceOfN(rapid.SampledFrom([]int{4, 1, 2, 5}), 1, 4).Draw(t, "shape")...)
+		m := newModel(j, location{0, allocated}, scrambled[int16](1), rapid.SliceOfN(rapid.SampledFrom([]int{4, 1, 2, 5}), 1, 4).Draw(t, "shape")...)
 		for range 20 {
 			dst := drawView(t, m, rapid.SliceOfN(rapid.IntRange(1, 3), len(m.shape), len(m.shape)).Draw(t, "extents"))
 			src := drawView(t, m, dst.shape)

@@ -50,7 +50,7 @@ func TestFailureReachesEveryDependent(t *testing.T) {
 	j.want(dst, make([]byte, 8))
 }
 
-func TestMoreRemoteWaitsThanThereIsCreditFor(t *testing.T) {
+func TestWaitsForRemoteEventsMayExceedTheCredit(t *testing.T) {
 	simulate(t, spec{ranks: 3}, func(t *testing.T, j *job) {
 		src, dst := j.zeros(0, 1), j.zeros(1, 1)
 		j.hold(1, true)
@@ -59,7 +59,7 @@ func TestMoreRemoteWaitsThanThereIsCreditFor(t *testing.T) {
 			events[i] = j.ranks[0].Copy(bg, dst, src)
 		}
 		merged := j.ranks[2].Merge(bg, events...)
-		// Subscriptions to unfired events must not keep this one out.
+		// This wait must succeed although the subscriptions to unfired events exceed the credit.
 		local := j.ranks[0].Copy(bg, j.zeros(2, 1), src)
 		check(t, j.ranks[2].Wait(bg, local))
 		j.hold(1, false)

@@ -19,12 +19,14 @@ func ExampleRuntime_NewUserEvent() {
 		var box mailbox
 		mail := make([]int, 1)
 		if rt.Rank() == 1 {
-			if box.Slot, err = runtime.Attach(rt, mail); err != nil {
+			box.Slot, err = runtime.Attach(rt, mail)
+			if err != nil {
 				return err
 			}
 			box.Full = rt.NewUserEvent("mail")
 		}
-		if box, err = runtime.Broadcast(ctx, rt.World(), 1, box); err != nil {
+		box, err = runtime.Broadcast(ctx, rt.World(), 1, box)
+		if err != nil {
 			return err
 		}
 

@@ -9,8 +9,8 @@ import (
 	"github.com/sluice/sluice/internal/testing/gputest"
 )
 
-// whileCapturing calls f while the application of each rank captures a graph in global
-// mode, and checks that the captures stay valid. f gets the first rank's stream.
+// whileCapturing calls f while the application of each rank captures a graph in global mode, and checks that the
+// captures stay valid. f gets the first rank's stream.
 func whileCapturing(t *testing.T, gpus []*gputest.Control, f func(gpu.Stream)) {
 	t.Helper()
 	goruntime.LockOSThread()
@@ -34,13 +34,13 @@ func TestCopiesRunBesideAGraphCapture(t *testing.T) {
 		t.Run(path, func(t *testing.T) {
 			j, gpus := gpuJobOf(t, spec{ranks: 2, nodes: nodes, args: "-ll:gpu_ids 0"})
 			whileCapturing(t, gpus, func(gpu.Stream) {
-				j.copiesBy(path, j.onGPU(1, aloneBytes), j.onGPU(0, aloneBytes))
-				j.closesWith(gpus)
+				j.copiesBy(path, j.onGPU(1, dedicatedBytes), j.onGPU(0, dedicatedBytes))
+				j.closeGPUJob(gpus)
 			})
 		})
 	}
 	t.Run("gpudirect", func(t *testing.T) {
-		j, f := gpuFabricJob(t, "-ll:gpu_ids 0", nil)
+		j, f := gpuDirectJob(t, "-ll:gpu_ids 0", nil)
 		whileCapturing(t, f.gpus, func(gpu.Stream) { j.relay("gpudirect") })
 	})
 }
@@ -59,7 +59,7 @@ func TestACapturingStreamIsRefused(t *testing.T) {
 			})
 			check(t, rt.HoldStream(bg, memory, stream))
 			check(t, rt.Wait(bg, rt.RecordStream(bg, memory, stream)))
-			j.closesWith(gpus)
+			j.closeGPUJob(gpus)
 		})
 	}
 }
@@ -87,5 +87,5 @@ func TestATaskThatLeavesItsStreamCapturingFailsAlone(t *testing.T) {
 	wantError(t, spawn(0), ErrInvalid, "end the capture in the task")
 	check(t, spawn(j.pointerTo(region)))
 	j.want(region, []byte{7})
-	j.closesWith(gpus)
+	j.closeGPUJob(gpus)
 }

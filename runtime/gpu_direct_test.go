@@ -4,13 +4,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/gpu"
 	"github.com/sluice/sluice/internal/testing/gputest"
 	"github.com/sluice/sluice/watchdog"
 )
 
-// relay moves bytes from the host of rank 0 through a GPU of each rank to the host of rank 1.
+// relay copies bytes from rank 0's host memory through a GPU of each rank to rank 1's host memory, and checks each
+// path.
 func (j *job) relay(path string) {
 	j.t.Helper()
 	const size = 1<<20 + 3
@@ -23,8 +23,8 @@ func (j *job) relay(path string) {
 	check(j.t, j.ranks[1].Free(far))
 }
 
-func TestGPUMemoryIsHandedToTheNetwork(t *testing.T) {
-	j, f := gpuFabricJob(t, "", nil)
+func TestGPUDirectCopiesWithoutStaging(t *testing.T) {
+	j, f := gpuDirectJob(t, "", nil)
 	j.relay("gpudirect")
 	if peak, left := j.ranks[1].Stats().Pool.Peak, f.ranksWithMemory(); peak > 1 || len(left) != 2 {
 		t.Errorf("%d buffers were in use at once, and ranks %v have memory registered beside their hosts'", peak, left)
@@ -32,25 +32,26 @@ func TestGPUMemoryIsHandedToTheNetwork(t *testing.T) {
 }
 
 func TestGPUMemoryIsStagedOnRequest(t *testing.T) {
-	j, f := gpuFabricJob(t, "-gex:bindcuda 0", nil)
-	if j.relay("staged-ucx"); f.registrations+f.gpuBytes != 0 {
+	j, f := gpuDirectJob(t, "-gex:bindcuda 0", nil)
+	j.relay("staged-ucx")
+	if f.registrations+f.gpuBytes != 0 {
 		t.Errorf("%d registrations, and %d B of a GPU's went directly", f.registrations, f.gpuBytes)
 	}
 }
 
 func TestGPUMemoryIsStagedUnlessBothEndsAgree(t *testing.T) {
 	for reason, c := range map[string]struct {
-		spoils bool
-		adjust func(int, *environment)
+		corrupts bool
+		adjust   func(int, *environment)
 	}{
-		"a test copy by the network delivered wrong bytes": {spoils: true},
+		"a test copy by the network delivered wrong bytes": {corrupts: true},
 		"rank 1: it runs with -gex:bindcuda 0": {adjust: func(rank int, env *environment) {
 			env.args = []string{"", "-gex:bindcuda 0"}[rank]
 		}},
 	} {
 		const size = 1 << 20
-		j, f := gpuFabricJob(t, "", c.adjust)
-		f.with(func() { f.spoils = c.spoils })
+		j, f := gpuDirectJob(t, "", c.adjust)
+		f.with(func() { f.corrupts = c.corrupts })
 		src := j.store(j.onGPU(0, size), noise(1, size))
 		for range 2 {
 			dst := j.onGPU(1, size)
@@ -60,37 +61,33 @@ func TestGPUMemoryIsStagedUnlessBothEndsAgree(t *testing.T) {
 		if f.offers[1] != 1 {
 			t.Errorf("a refusal that cannot pass was met %d times", f.offers[1])
 		}
-		j.endsWithOneNotice("staged through the host", reason)
+		j.closeCleanly("staged through the host", reason)
 	}
 }
 
-func TestSelfTestThatLackedMemoryIsRepeated(t *testing.T) {
+func TestGPUDirectSelfTestThatLackedMemoryIsRepeated(t *testing.T) {
 	t.Parallel()
 	const size = 1 << 20
-	j, f := gpuFabricJob(t, "", nil)
+	j, f := gpuDirectJob(t, "", nil)
 	f.with(func() { f.lockable[1] = 0 })
-	rt, dst, src := j.ranks[0], j.onGPU(1, size), j.filled(0, 1, size)
+	dst, src := j.onGPU(1, size), j.filled(0, 1, size)
 	j.copyBy("staged-ucx", 0, dst, src)
 	f.with(func() { delete(f.lockable, 1) })
-	eventually(t, "a direct copy", func() bool {
-		var took dma.Path
-		check(t, rt.Wait(bg, rt.Copy(bg, dst, src, RecordPath(&took))))
-		return took.String() == "gpudirect"
-	})
+	eventually(t, "a direct copy", func() bool { return j.pathOf(0, dst, src) == "gpudirect" })
 	j.want(dst, noise(1, size))
-	j.endsWithOneNotice("staged through the host", "cannot be locked")
+	j.closeCleanly("staged through the host", "cannot be locked")
 }
 
 func TestLinkThatFailsUnderGPUDirectAdvisesStaging(t *testing.T) {
 	t.Parallel()
 	for onGPU, rerun := range map[bool]string{true: "-gex:bindcuda 0", false: ""} {
-		j, f := gpuFabricJob(t, "-wd:action error", nil)
+		j, f := gpuDirectJob(t, "-wd:action error", nil)
 		j.relay("gpudirect")
 		rt := j.ranks[0]
 		f.hold(true)
 		e := rt.Copy(bg, must(Alloc[byte](j.ranks[1], memoryOf(j.ranks[1], onGPU), 1<<20)), j.zeros(0, 1<<20))
 		eventually(t, "a put", func() (some bool) {
-			f.with(func() { some = len(f.travelling) > 0 })
+			f.with(func() { some = len(f.inFlight) > 0 })
 			return some
 		})
 		j.data[0].Sever(1)
@@ -116,22 +113,24 @@ func TestAHeldStreamSeesWhatRDMAHasWritten(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			const size = 1 << 20
-			j, f := gpuFabricJob(t, "-ll:gpu_ids 0,1", nil)
+			j, f := gpuDirectJob(t, "-ll:gpu_ids 0,1", nil)
 			control, rt := f.gpus[1], j.ranks[1]
 			control.OrderRDMAWrites(c.ordering, c.canFlush)
 			app, memory := control.App(c.reader), must(rt.GPUMemories())[c.reader]
 			src, input, output := j.filled(0, 1, size), j.onGPU(1, size), must(Alloc[byte](rt, memory, size))
-			// The first copy has the GPU's self-test, whose own work would make later writes visible.
+			// The first copy includes the GPUDirect self-test, whose work on the GPU would make later writes visible
+			// without a flush.
 			j.copyBy("gpudirect", 0, input, j.zeros(0, size))
 			stream, before := app.NewStream(), control.Counts().RDMAFlushes
 
-			// Where HoldStream cannot hold, it waits for the copy, which must then be let through.
+			// If HoldStream cannot hold the stream it waits for the copy itself, so another goroutine must release the
+			// puts.
 			canHold := c.canFlush || c.ordering == gputest.OrderedForAll
 			f.hold(true)
 			copied := rt.Copy(bg, input, src)
 			if !canHold {
 				go func() {
-					pending(rt, copied, 20*time.Millisecond) // A slow machine can only make this miss a fault.
+					pending(rt, copied, 20*time.Millisecond) // On a slow machine this can hide a bug, but cannot fail the test.
 					f.hold(false)
 				}()
 			}
@@ -144,13 +143,13 @@ func TestAHeldStreamSeesWhatRDMAHasWritten(t *testing.T) {
 			if flushes := control.Counts().RDMAFlushes - before; flushes != c.flushes {
 				t.Errorf("%d flushes, want %d", flushes, c.flushes)
 			}
-			j.closesWith(f.gpus)
+			j.closeGPUJob(f.gpus)
 		})
 	}
 }
 
 func TestACopyWhoseFlushFailsIsNotComplete(t *testing.T) {
-	j, f := gpuFabricJob(t, "", nil)
+	j, f := gpuDirectJob(t, "", nil)
 	rt, dst, src := j.ranks[0], j.onGPU(1, 1<<20), j.zeros(0, 1<<20)
 	f.gpus[1].FailCall("cuFlushGPUDirectRDMAWrites", 999, 0)
 	wantError(t, rt.Wait(bg, rt.Copy(bg, dst, src)), ErrGPU, "cuFlushGPUDirectRDMAWrites")

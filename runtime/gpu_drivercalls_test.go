@@ -13,8 +13,8 @@ func TestLargeStridedCopyTakesAHandfulOfCallsPerChunk(t *testing.T) {
 	const chunks = 257 * 256 * 129 * 8 / chunkBytes
 	for path, c := range map[string]struct{ nodes, most int }{"staged": {2, 6 * chunks}, "ipc": {1, 1}} {
 		j, gpus := gpuJobOf(t, spec{ranks: 2, nodes: c.nodes})
-		src := must(regionAt[float64](j, site{0, onDevice}, padded...).Sub([]int{0, 0, 0}, shape))
-		dst := must(regionAt[float64](j, site{1, onDevice}, padded...).Sub([]int{0, 2, 1}, padded))
+		src := must(regionAt[float64](j, location{0, onDevice}, padded...).Sub([]int{0, 0, 0}, shape))
+		dst := must(regionAt[float64](j, location{1, onDevice}, padded...).Sub([]int{0, 2, 1}, padded))
 		check(t, j.ranks[0].Wait(bg, j.ranks[0].Copy(bg, dst, src)))
 		from, to := gpus[0].Counts(), gpus[1].Counts()
 		t.Logf("%s: %d chunks took %d copies at the source and %d at the destination", path, chunks, from.Copies, to.Copies)
@@ -28,7 +28,7 @@ func TestManySmallCopiesShareOneEvent(t *testing.T) {
 	const copies, size = 100, 1000
 	j, gpus := gpuJob(t, 1, "")
 	rt, src, dst := j.ranks[0], j.store(j.onGPU(0, copies*size), noise(1, copies*size)), j.onGPU(0, copies*size)
-	// The rest arrive while the GPU's goroutine is in the driver with the first.
+	// The other copies are submitted while the GPU's goroutine is blocked in the driver with the first.
 	records, release := gpus[0].Counts().EventRecords, gpus[0].HangCall("cuMemcpyDtoDAsync_v2")
 	var events []Event
 	for at := 0; at < copies*size; at += size {
@@ -36,7 +36,8 @@ func TestManySmallCopiesShareOneEvent(t *testing.T) {
 	}
 	release()
 	check(t, rt.Wait(bg, events...))
-	if records = gpus[0].Counts().EventRecords - records; records > 2 {
+	records = gpus[0].Counts().EventRecords - records
+	if records > 2 {
 		t.Errorf("%d copies took %d events", copies, records)
 	}
 	j.want(dst, noise(1, copies*size))
@@ -57,7 +58,7 @@ func fillsByMemsets[T any](t *testing.T, value T, lo []int, mostCalls int) {
 	t.Helper()
 	j, gpus := gpuJob(t, 1, "")
 	rt, shape := j.ranks[0], []int{16, 64, 128}
-	m := newModel(j, site{0, onDevice}, scrambled[T](1), shape...)
+	m := newModel(j, location{0, onDevice}, scrambled[T](1), shape...)
 	part, before := m.sub(lo, shape), len(gpus[0].Record())
 	check(t, rt.Wait(bg, Fill(bg, rt, part.Region, value)))
 	work := gpus[0].Record()[before:]
@@ -73,7 +74,7 @@ func TestFillsUseMemsets(t *testing.T) {
 	fillsByMemsets(t, uint16(0x0102), []int{0, 1, 0}, 1)
 	fillsByMemsets(t, float32(1.5), []int{0, 0, 1}, 1)
 	fillsByMemsets(t, float64(0), []int{0, 0, 1}, 1)
-	// These take one for each word, and then copies that double what has been set.
+	// These fills take one memset for each word of the value, and then copies that each double the filled part.
 	fillsByMemsets(t, float64(0.1), []int{0, 0, 0}, 2+1)
 	fillsByMemsets(t, [3]float64{1, 2, 3}, []int{1, 1, 1}, 6+6+4)
 }

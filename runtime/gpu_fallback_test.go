@@ -28,58 +28,58 @@ func TestRefusedIPCFallsBackWithOneNotice(t *testing.T) {
 			j, gpus := gpuJobOf(t, spec{ranks: 3})
 			c.refuse(gpus)
 			for range 2 {
-				j.copiesBy("staged-shm", j.onGPU(1, aloneBytes), j.onGPU(0, aloneBytes))
+				j.copiesBy("staged-shm", j.onGPU(1, dedicatedBytes), j.onGPU(0, dedicatedBytes))
 			}
-			j.closesWith(gpus, "CUDA IPC was refused", c.reason)
+			j.closeGPUJob(gpus, "CUDA IPC was refused", c.reason)
 		})
 	}
 }
 
-func TestIPCReturnsAfterAPassingLackOfMemory(t *testing.T) {
+func TestIPCResumesAfterATemporaryLackOfMemory(t *testing.T) {
 	t.Run("at the destination", func(t *testing.T) {
 		j, gpus := gpuJobOf(t, spec{ranks: 2})
-		dst, src := j.onGPU(1, aloneBytes), j.onGPU(0, aloneBytes)
+		dst, src := j.onGPU(1, dedicatedBytes), j.onGPU(0, dedicatedBytes)
 		gpus[1].FailCall("cuIpcOpenMemHandle_v2", cudaOutOfMemory, 0)
 		if paths := j.pathsOf(2, dst, src); !slices.Equal(paths, []string{staged, byIPC}) {
 			t.Errorf("the copies took %v", paths)
 		}
 		j.copiesBy(byIPC, dst, src)
-		j.closesWith(gpus, "CUDA IPC was refused", "cuIpcOpenMemHandle: CUDA_ERROR_OUT_OF_MEMORY")
+		j.closeGPUJob(gpus, "CUDA IPC was refused", "cuIpcOpenMemHandle: CUDA_ERROR_OUT_OF_MEMORY")
 	})
 	t.Run("at the source", func(t *testing.T) {
 		j, gpus := gpuJobOf(t, spec{ranks: 2})
 		gpus[0].FailCall("cuIpcGetMemHandle", cudaOutOfMemory, 0)
-		dst, src := j.onGPU(1, aloneBytes), j.onGPU(0, aloneBytes)
+		dst, src := j.onGPU(1, dedicatedBytes), j.onGPU(0, dedicatedBytes)
 		eventually(t, "a copy by IPC", func() bool { return j.pathsOf(1, dst, src)[0] == byIPC })
 		j.copiesBy(byIPC, dst, src)
 		if exports := gpus[0].Counts().IPCExports; exports != 1 {
 			t.Errorf("the allocation was exported %d times after the failure", exports)
 		}
-		j.closesWith(gpus, "CUDA IPC was refused", "cuIpcGetMemHandle: CUDA_ERROR_OUT_OF_MEMORY")
+		j.closeGPUJob(gpus, "CUDA IPC was refused", "cuIpcGetMemHandle: CUDA_ERROR_OUT_OF_MEMORY")
 	})
 }
 
 func TestOneAllocationThatCannotBeOpenedStagesNoOther(t *testing.T) {
 	j, gpus := gpuJobOf(t, spec{ranks: 2})
-	dst, bad := j.onGPU(1, aloneBytes), j.onGPU(0, aloneBytes)
+	dst, bad := j.onGPU(1, dedicatedBytes), j.onGPU(0, dedicatedBytes)
 	gpus[1].RefuseToOpen(uint64(j.pointerTo(bad)))
 	for range 3 {
 		if paths := j.pathsOf(20, dst, bad); slices.Contains(paths, byIPC) {
 			t.Errorf("the copies took %v", paths)
 		}
-		j.copiesBy(byIPC, dst, j.onGPU(0, aloneBytes))
+		j.copiesBy(byIPC, dst, j.onGPU(0, dedicatedBytes))
 	}
-	j.closesWith(gpus, "CUDA IPC was refused", "CUDA_ERROR_MAP_FAILED")
+	j.closeGPUJob(gpus, "CUDA IPC was refused", "CUDA_ERROR_MAP_FAILED")
 }
 
 func TestOneGPUThatCannotBeReachedStagesNoOther(t *testing.T) {
 	j, gpus := gpuJobOf(t, spec{ranks: 2, args: "-ll:gpu_ids 0,1"}, []int{0, 1}, []int{1, 2})
-	dst, memories := j.onGPU(1, aloneBytes), must(j.ranks[0].GPUMemories())
+	dst, memories := j.onGPU(1, dedicatedBytes), must(j.ranks[0].GPUMemories())
 	for range 4 {
-		j.copiesBy(staged, dst, must(Alloc[byte](j.ranks[0], memories[0], aloneBytes)))
-		j.copiesBy(byIPC, dst, must(Alloc[byte](j.ranks[0], memories[1], aloneBytes)))
+		j.copiesBy(staged, dst, must(Alloc[byte](j.ranks[0], memories[0], dedicatedBytes)))
+		j.copiesBy(byIPC, dst, must(Alloc[byte](j.ranks[0], memories[1], dedicatedBytes)))
 	}
-	j.closesWith(gpus, "CUDA IPC was refused", "CUDA_ERROR_INVALID_VALUE")
+	j.closeGPUJob(gpus, "CUDA IPC was refused", "CUDA_ERROR_INVALID_VALUE")
 }
 
 func TestALastingRefusalOfIPCCostsFewAttempts(t *testing.T) {
@@ -95,10 +95,10 @@ func TestALastingRefusalOfIPCCostsFewAttempts(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			j, gpus := gpuJobOf(t, spec{ranks: 2})
 			gpus[c.refuser].RefuseIPC()
-			dst := j.onGPU(1, aloneBytes)
+			dst := j.onGPU(1, dedicatedBytes)
 			var src dma.Region
 			for range c.allocations {
-				src = j.onGPU(0, aloneBytes)
+				src = j.onGPU(0, dedicatedBytes)
 				j.pathsOf(copies/c.allocations, dst, src)
 			}
 			if attempts := c.attempts(gpus[c.refuser].Counts()); attempts > mostAttempts {
@@ -106,19 +106,19 @@ func TestALastingRefusalOfIPCCostsFewAttempts(t *testing.T) {
 			}
 			gpus[c.refuser].AllowIPC()
 			eventually(t, "a copy by IPC", func() bool { return j.pathsOf(1, dst, src)[0] == byIPC })
-			j.copiesBy(byIPC, dst, j.onGPU(0, aloneBytes))
-			j.closesWith(gpus, "CUDA IPC was refused")
+			j.copiesBy(byIPC, dst, j.onGPU(0, dedicatedBytes))
+			j.closeGPUJob(gpus, "CUDA IPC was refused")
 		})
 	}
 }
 
 func TestAnOpenAllocationIsUsedWhileNewOnesAreRefused(t *testing.T) {
 	j, gpus := gpuJobOf(t, spec{ranks: 2})
-	dst, open := j.onGPU(1, aloneBytes), j.onGPU(0, aloneBytes)
+	dst, open := j.onGPU(1, dedicatedBytes), j.onGPU(0, dedicatedBytes)
 	j.copiesBy(byIPC, dst, open)
 	gpus[1].RefuseIPC()
 	for range 30 {
-		paths := append(j.pathsOf(1, dst, j.onGPU(0, aloneBytes)), j.pathsOf(1, dst, open)...)
+		paths := append(j.pathsOf(1, dst, j.onGPU(0, dedicatedBytes)), j.pathsOf(1, dst, open)...)
 		if !slices.Equal(paths, []string{staged, byIPC}) {
 			t.Fatalf("the copies took %v", paths)
 		}
@@ -126,7 +126,7 @@ func TestAnOpenAllocationIsUsedWhileNewOnesAreRefused(t *testing.T) {
 	if opens := gpus[1].Counts().IPCOpens; opens > 10 {
 		t.Errorf("%d attempts to open", opens)
 	}
-	j.closesWith(gpus, "CUDA IPC was refused")
+	j.closeGPUJob(gpus, "CUDA IPC was refused")
 }
 
 func TestDeniedPeerAccessFallsBackWithOneNotice(t *testing.T) {
@@ -134,16 +134,15 @@ func TestDeniedPeerAccessFallsBackWithOneNotice(t *testing.T) {
 	gpus[0].DenyPeerAccess()
 	dst := must(Alloc[byte](j.ranks[0], must(j.ranks[0].GPUMemories())[1], 5000))
 	j.copiesBy("gpu", dst, j.onGPU(0, 5000))
-	j.closesWith(gpus, "pass through the host", "no peer access")
+	j.closeGPUJob(gpus, "pass through the host", "no peer access")
 }
 
-// afterRefusedPeerAccess returns a job of one rank whose second GPU had no memory to map its first,
-// and a region on each.
+// afterRefusedPeerAccess returns a job of one rank, and a region on each of its two GPUs. The driver lacked the memory
+// to give the second GPU access to the first.
 func afterRefusedPeerAccess(t *testing.T) (j *job, gpus []*gputest.Control, second, first dma.Region) {
-	const outOfMemory = 2
 	j, gpus = gpuJob(t, 1, "")
 	first = j.onGPU(0, 5000)
-	gpus[0].FailCall("cuCtxEnablePeerAccess", outOfMemory, 0)
+	gpus[0].FailCall("cuCtxEnablePeerAccess", cudaOutOfMemory, 0)
 	return j, gpus, must(Alloc[byte](j.ranks[0], must(j.ranks[0].GPUMemories())[1], 5000)), first
 }
 
@@ -151,7 +150,7 @@ func TestARefusalOfPeerAccessEndsWithItsCause(t *testing.T) {
 	j, gpus, second, first := afterRefusedPeerAccess(t)
 	j.copiesBy("gpu-peer", first, second)
 
-	// Copies do not wait for an attempt, nor make another beside it.
+	// While one attempt to enable peer access is under way, copies neither wait for it nor start another.
 	release := gpus[0].HangCall("cuCtxEnablePeerAccess")
 	j.copiesBy("gpu", second, first)
 	eventually(t, "one attempt", func() bool { return gpus[0].Counts().Blocked == 1 })
@@ -163,5 +162,5 @@ func TestARefusalOfPeerAccessEndsWithItsCause(t *testing.T) {
 
 	eventually(t, "a direct copy", func() bool { return j.pathsOf(1, second, first)[0] == "gpu-peer" })
 	j.copiesBy("gpu-peer", second, first)
-	j.closesWith(gpus, "pass through the host", "CUDA_ERROR_OUT_OF_MEMORY")
+	j.closeGPUJob(gpus, "pass through the host", "CUDA_ERROR_OUT_OF_MEMORY")
 }

@@ -25,9 +25,9 @@ func TestImportersCloseBeforeTheOwnerFrees(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			j, gpus := gpuJobOf(t, spec{ranks: 3})
-			src := j.onGPU(0, aloneBytes)
+			src := j.onGPU(0, dedicatedBytes)
 			for _, importer := range []int{1, 2, 1} {
-				j.copiesBy("gpu-ipc", j.onGPU(importer, aloneBytes), src)
+				j.copiesBy("gpu-ipc", j.onGPU(importer, dedicatedBytes), src)
 			}
 			if a, b := gpus[1].Counts().Imports, gpus[2].Counts().Imports; a != 1 || b != 1 {
 				t.Errorf("one allocation is open %d and %d times", a, b)
@@ -35,12 +35,13 @@ func TestImportersCloseBeforeTheOwnerFrees(t *testing.T) {
 			release, ended := gpus[2].HangCall("cuIpcCloseMemHandle"), make(chan error, 1)
 			go func() { ended <- end(j, src) }()
 			eventually(t, "one importer closing", func() bool { return gpus[1].Counts().Imports == 0 && gpus[2].Counts().Blocked == 1 })
-			// A slow machine can only make this miss a fault.
+			// The sleep gives the owner time to free too early. On a slow machine it can hide that bug, but cannot fail
+			// the test.
 			time.Sleep(20 * time.Millisecond)
 			release()
 			check(t, <-ended)
 			eventually(t, "the owner freeing", func() bool { return gpus[0].Counts().Allocations == 0 })
-			j.closesWith(gpus)
+			j.closeGPUJob(gpus)
 		})
 	}
 }
@@ -58,5 +59,5 @@ func TestDetachWaitsUntilImportersHaveClosed(t *testing.T) {
 	wantError(t, rt.Detach(briefly, src), context.DeadlineExceeded)
 	release()
 	check(t, errors.Join(rt.Detach(bg, src), app.Free(pointer)))
-	j.closesWith(gpus)
+	j.closeGPUJob(gpus)
 }

@@ -37,7 +37,7 @@ func TestStagingIsPipelinedThroughPinnedBuffers(t *testing.T) {
 
 const chunkBytes = 256 << 10
 
-// bytesAt returns how much of the work had been queued at an instant, and had finished.
+// bytesAt returns how many bytes of one kind of work had been queued at an instant, and how many had finished.
 func bytesAt(now time.Duration, work []gputest.Work, kind gputest.Kind) (queued, finished int64) {
 	for _, w := range work {
 		if w.Kind == kind && w.Queued <= now {
@@ -54,8 +54,8 @@ func TestStagingOverlapsItsThreeStages(t *testing.T) {
 	j, gpus := gpuJob(t, 2, "-gex:obsize 512k")
 	const size = 8 << 20
 	rt, src, dst, from, to := j.ranks[0], j.onGPU(0, size), j.onGPU(1, size), gpus[0], gpus[1]
-	// The stand-in is so quick that its streams would mostly be empty. So the source's GPU
-	// does only its first chunks, and the destination's none, until all that can has begun.
+	// The stand-in driver is so fast that its streams would mostly be empty. So the test lets the source's GPU finish
+	// only its first chunks, and the destination's none, until every stage has work.
 	from.Pause()
 	to.Pause()
 	copied := rt.Copy(bg, dst, src)
@@ -126,8 +126,8 @@ func TestOneBufferStagesAnAllToAll(t *testing.T) {
 	}
 }
 
-// slowGPUJob returns a job, and a function that copies from a slow GPU of rank 1 to both
-// other ranks. That reports whether a copy waited for a buffer.
+// slowGPUJob returns a job, and a function that copies from a slow GPU of rank 1 to both other ranks. The function
+// reports whether a copy waited for an output buffer.
 func slowGPUJob(t *testing.T, args string) (*job, func() bool) {
 	t.Helper()
 	const size = 1 << 20
@@ -155,7 +155,9 @@ func TestPoolThatHoldsUpAGPUGetsOneLineOfAdvice(t *testing.T) {
 	if advice == nil {
 		t.Fatalf("want one line of advice:\n%s", &j.stderr)
 	}
-	if _, exchange = slowGPUJob(t, advice[1]); exchange() {
+	_, exchange = slowGPUJob(t, advice[1])
+	waited := exchange()
+	if waited {
 		t.Errorf("a copy still waits with %s", advice[1])
 	}
 }

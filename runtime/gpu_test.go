@@ -11,19 +11,16 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-func TestPathsWithinARank(t *testing.T) {
+func TestGPUCopiesWithinARankTakeTheRightPaths(t *testing.T) {
 	j, _ := gpuJob(t, 1, "")
 	rt, gpus := j.ranks[0], must(j.ranks[0].GPUMemories())
 	src := j.filled(0, 1, 5000)
-	for i, hop := range []struct {
+	for _, hop := range []struct {
 		to   dma.Memory
 		path string
 	}{{gpus[0], "host-gpu"}, {gpus[0], "gpu"}, {gpus[1], "gpu-peer"}, {rt.HostMemory(), "host-gpu"}, {rt.HostMemory(), "memcpy"}} {
 		dst := must(Alloc[byte](rt, hop.to, 5000))
-		var path dma.Path
-		if check(t, rt.Wait(bg, rt.Copy(bg, dst, src, RecordPath(&path)))); path.String() != hop.path {
-			t.Errorf("hop %d took %v, want %s", i, path, hop.path)
-		}
+		j.copyBy(hop.path, 0, dst, src)
 		src = dst
 	}
 	j.want(src, noise(1, 5000))
@@ -55,7 +52,7 @@ func TestGPUFailureFailsTheCopyAndSparesTheLink(t *testing.T) {
 	}
 }
 
-func TestGPUMemoryLimits(t *testing.T) {
+func TestGPUAllocationPastALimitFails(t *testing.T) {
 	j, _ := gpuJob(t, 1, "-ll:fsize 1")
 	rt, memory := j.ranks[0], memoryOf(j.ranks[0], true)
 	first := j.onGPU(0, 1<<20)
@@ -71,7 +68,7 @@ func TestGPUMemoryLimits(t *testing.T) {
 	wantError(t, err, ErrOutOfMemory, "gpu0")
 }
 
-func TestAskingForAnAbsentGPU(t *testing.T) {
+func TestAskingForAnAbsentGPUFailsInit(t *testing.T) {
 	for args, cuda := range map[string]string{"-ll:gpu 1": "", "-ll:gpu 3": gputest.Library(t), "-ll:gpu_ids 2": gputest.Library(t)} {
 		_, errs := tryJob(t, spec{ranks: 1, args: args, cuda: cuda})
 		wantError(t, errs[0], ErrGPU, "asks for")

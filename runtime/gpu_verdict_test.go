@@ -17,13 +17,13 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// A dial is a sensor that a test sets. A send returns once the GPU's watcher has the reading.
-type dial chan nvml.Reading
+// A fakeSensor gives NVML readings that a test sends to it. A send returns once the GPU's watcher has the reading.
+type fakeSensor chan nvml.Reading
 
-func (dial) NVLinks() int { return -1 }
-func (dial) Close()       {}
+func (fakeSensor) NVLinks() int { return -1 }
+func (fakeSensor) Close()       {}
 
-func (d dial) Read(stop <-chan struct{}) (r nvml.Reading) {
+func (d fakeSensor) Read(stop <-chan struct{}) (r nvml.Reading) {
 	select {
 	case r = <-d:
 	case <-stop:
@@ -31,45 +31,45 @@ func (d dial) Read(stop <-chan struct{}) (r nvml.Reading) {
 	return r
 }
 
-// A board is a rank's gpu0.
-type board struct {
+// A fakeGPU controls the driver and the sensor of a rank's gpu0.
+type fakeGPU struct {
 	*gputest.Control
-	sensor dial
+	sensor fakeSensor
 }
 
-func watchedJob(t *testing.T, ranks, nodes int, args string) (*job, []board) {
+func sensorJob(t *testing.T, ranks, nodes int, args string) (*job, []fakeGPU) {
 	t.Helper()
-	boards := make([]board, ranks)
+	gpus := make([]fakeGPU, ranks)
 	j, controls := gpuJobOf(t, spec{ranks: ranks, nodes: nodes, args: "-ll:gpu_ids 0 " + args, adjust: func(rank int, env *environment) {
-		boards[rank].sensor = make(dial)
-		env.sensors = func(string) (nvml.Sensor, error) { return boards[rank].sensor, nil }
+		gpus[rank].sensor = make(fakeSensor)
+		env.sensors = func(string) (nvml.Sensor, error) { return gpus[rank].sensor, nil }
 	}})
-	for rank := range boards {
-		boards[rank].Control = controls[rank]
+	for rank := range gpus {
+		gpus[rank].Control = controls[rank]
 	}
-	return j, boards
+	return j, gpus
 }
 
-// blamesGPU checks an error that a verdict on a rank's gpu0 has caused, and the report.
-func (j *job) blamesGPU(err error, cause watchdog.Cause, culprit int, phrases ...string) {
+// wantGPUVerdict checks that err comes from a verdict on a rank's gpu0. It then closes the job, and checks the report.
+func (j *job) wantGPUVerdict(err error, cause watchdog.Cause, culprit int, phrases ...string) {
 	j.t.Helper()
 	wantError(j.t, err, ErrGPU, fmt.Sprintf("%s: rank %d gpu0", cause, culprit))
 	if report := verdictOf(j.t, err, cause); !slices.Equal(report.Culprits, []int{culprit}) || report.Rerun != "" {
 		j.t.Errorf("got %+v, want rank %d blamed and no flags advised", report, culprit)
 	}
 	j.close()
-	said, verdict := gputest.WithoutAdvice(j.stderr.String()), fmt.Sprintf("cause=%s culprit=%d\n", cause, culprit)
-	wantPhrases(j.t, said, append(phrases, verdict, fmt.Sprintf("rank %d gpu0 (GPU-", culprit))...)
-	// On a busy machine, a rank that tires of waiting for the reporter prints the same again.
-	if strings.Count(said, "sluice watchdog:") != strings.Count(said, verdict) || strings.Contains(said, "obcount") || strings.Contains(said, "IPC was refused") {
-		j.t.Errorf("want no other cause:\n%s", said)
+	printed, verdict := gputest.WithoutAdvice(j.stderr.String()), fmt.Sprintf("cause=%s culprit=%d\n", cause, culprit)
+	wantPhrases(j.t, printed, append(phrases, verdict, fmt.Sprintf("rank %d gpu0 (GPU-", culprit))...)
+	// On a busy machine, a rank that times out waiting for the reporter prints the same report again.
+	if strings.Count(printed, "sluice watchdog:") != strings.Count(printed, verdict) || strings.Contains(printed, "obcount") || strings.Contains(printed, "IPC was refused") {
+		j.t.Errorf("want no other cause:\n%s", printed)
 	}
 }
 
 // stallTimeout is long enough for the set-up on a busy machine.
 const stallTimeout = 3 * time.Second
 
-// timeoutFor shortens the timeout only for the cause that needs it. Such a test uses
+// timeoutFor returns a flag that shortens the timeout, if the cause needs one. A test that calls it must use
 // shareCores, not t.Parallel.
 func timeoutFor(cause watchdog.Cause) string {
 	if cause != watchdog.GPUStalled {
@@ -79,23 +79,23 @@ func timeoutFor(cause watchdog.Cause) string {
 }
 
 var gpuFaults = map[watchdog.Cause]struct {
-	strike func(board)
-	// inError is in the copy's error, and inReport in the report.
+	inject func(fakeGPU)
+	// inError is a phrase of the copy's error, and inReport a phrase of the report.
 	inError, inReport string
 }{
-	watchdog.GPULost: {func(c board) {
+	watchdog.GPULost: {func(c fakeGPU) {
 		c.sensor <- nvml.Reading{Lost: true, Xid: 79}
 		c.FailWith(0, 999)
 	}, "Xid 79", "is lost, says NVML; its last error was Xid 79"},
-	watchdog.GPUError: {func(c board) {
+	watchdog.GPUError: {func(c fakeGPU) {
 		c.Fail(0)
-		// The source of a copy by IPC makes no driver call, so only this tells it.
+		// The source of a copy by IPC makes no driver call, so it learns of the error only from NVML.
 		c.sensor <- nvml.Reading{Xid: 13}
 	}, "CUDA_ERROR_LAUNCH_FAILED (719)", "this is likely the application's"},
-	watchdog.GPUStalled: {func(c board) { c.Pause() }, "", " it finishes"},
+	watchdog.GPUStalled: {func(c fakeGPU) { c.Pause() }, "", " it finishes"},
 }
 
-func TestEachGPUFaultInTheMiddleOfAThirdPartyCopy(t *testing.T) {
+func TestEachGPUFaultDuringAThirdPartyCopyGetsItsVerdict(t *testing.T) {
 	shareCores(t)
 	const source, destination, requester = 1, 2, 0
 	for cause := range gpuFaults {
@@ -106,22 +106,22 @@ func TestEachGPUFaultInTheMiddleOfAThirdPartyCopy(t *testing.T) {
 					continue // See TestIPCNeedsNothingOfTheSourcesGPU.
 				}
 				tests[fmt.Sprintf("%s %s %s", cause, path, end)] = func(t *testing.T) {
-					j, boards := watchedJob(t, 3, nodes, "-gex:obcount 2"+timeoutFor(cause))
-					// This is more than the sockets between the two can hold.
+					j, gpus := sensorJob(t, 3, nodes, "-gex:obcount 2"+timeoutFor(cause))
+					// The staged size is more than the sockets between the two ranks can hold.
 					size := map[string]int{"staged": 32 << 20, "ipc": 1 << 20}[path]
 					rt, src, dst := j.ranks[requester], j.onGPU(source, size), j.onGPU(destination, size)
-					boards[destination].Pause()
+					gpus[destination].Pause()
 					copied := rt.Copy(bg, dst, src, Label("halo"))
-					eventually(t, "the copy reaching its destination", func() bool { return boards[destination].Counts().Queued > 0 })
+					eventually(t, "the copy reaching its destination", func() bool { return gpus[destination].Counts().Queued > 0 })
 
-					gpuFaults[cause].strike(boards[culprit])
+					gpuFaults[cause].inject(gpus[culprit])
 					if path == "staged" && culprit == source {
-						boards[destination].Resume()
+						gpus[destination].Resume()
 					}
 					err := rt.Wait(bg, copied)
-					boards[source].Resume()
-					boards[destination].Resume()
-					j.blamesGPU(err, cause, culprit, gpuFaults[cause].inReport)
+					gpus[source].Resume()
+					gpus[destination].Resume()
+					j.wantGPUVerdict(err, cause, culprit, gpuFaults[cause].inReport)
 					wantPhrases(t, err.Error(), `"halo"`, gpuFaults[cause].inError)
 				}
 			}
@@ -130,15 +130,16 @@ func TestEachGPUFaultInTheMiddleOfAThirdPartyCopy(t *testing.T) {
 	}
 }
 
-func TestTheApplicationsWorkIsToldFromAStall(t *testing.T) {
-	// heldCopy starts a copy within the GPU, which cannot run as if a kernel had all its cores.
-	heldCopy := func(t *testing.T) (*job, board, func() Event) {
-		j, boards := watchedJob(t, 1, 1, fmt.Sprint("-wd:timeout ", stallTimeout))
+func TestApplicationsKernelIsDistinguishedFromAStall(t *testing.T) {
+	// heldCopy returns a function that starts a copy within the GPU. The copy cannot run, as if a kernel used all the
+	// cores.
+	heldCopy := func(t *testing.T) (*job, fakeGPU, func() Event) {
+		j, gpus := sensorJob(t, 1, 1, fmt.Sprint("-wd:timeout ", stallTimeout))
 		src, dst := j.onGPU(0, 100), j.onGPU(0, 100)
-		boards[0].Pause()
-		return j, boards[0], func() Event { return j.ranks[0].Copy(bg, dst, src) }
+		gpus[0].Pause()
+		return j, gpus[0], func() Event { return j.ranks[0].Copy(bg, dst, src) }
 	}
-	outlasts := func(j *job, c board, copied Event) {
+	outlasts := func(j *job, c fakeGPU, copied Event) {
 		if !pending(j.ranks[0], copied, stallTimeout+time.Second) {
 			j.t.Errorf("the copy ended with %v", j.ranks[0].Wait(bg, copied))
 		}
@@ -161,7 +162,8 @@ func TestTheApplicationsWorkIsToldFromAStall(t *testing.T) {
 				return nil
 			}, OnGPU(memoryOf(rt, true)))
 			finish := <-finishes
-			if outlasts(j, c, start()); !pending(rt, task, time.Millisecond) {
+			outlasts(j, c, start())
+			if !pending(rt, task, time.Millisecond) {
 				t.Error("the task ended before its kernel")
 			}
 			finish()
@@ -174,33 +176,33 @@ func TestTheApplicationsWorkIsToldFromAStall(t *testing.T) {
 			check(t, rt.HoldStream(bg, memory, stream, start()))
 			err := rt.Wait(bg, rt.RecordStream(bg, memory, stream))
 			c.Resume()
-			j.blamesGPU(err, watchdog.GPUStalled, 0, "no copy or fill within it finishes", "a stream is held by HoldStream")
+			j.wantGPUVerdict(err, watchdog.GPUStalled, 0, "no copy or fill within it finishes", "a stream is held by HoldStream")
 		},
 	})
 }
 
-// Whichever call meets the fault first, the report is out before the application hears of it.
+// Whichever call meets the fault first, the report is printed before the application gets the error.
 func TestEveryUseOfAFailedGPUEndsInTheVerdict(t *testing.T) {
 	t.Setenv("CUDA_MODULE_LOADING", "EAGER") // Otherwise HoldStream does not use the GPU.
-	task := func(f func(context.Context, board)) func(*Runtime, dma.Memory, board) error {
-		return func(rt *Runtime, memory dma.Memory, c board) error {
+	task := func(f func(context.Context, fakeGPU)) func(*Runtime, dma.Memory, fakeGPU) error {
+		return func(rt *Runtime, memory dma.Memory, c fakeGPU) error {
 			return rt.Wait(bg, spawnFunc(bg, rt, 0, func(ctx context.Context, _ *Runtime) error {
 				f(ctx, c)
 				return errors.New("the launch failed")
 			}, OnGPU(memory)))
 		}
 	}
-	failed := func(use func(*Runtime, dma.Memory, board) error) func(*Runtime, dma.Memory, board) error {
-		return func(rt *Runtime, memory dma.Memory, c board) error {
+	failed := func(use func(*Runtime, dma.Memory, fakeGPU) error) func(*Runtime, dma.Memory, fakeGPU) error {
+		return func(rt *Runtime, memory dma.Memory, c fakeGPU) error {
 			c.Fail(0)
 			return use(rt, memory, c)
 		}
 	}
 	tests := map[string]func(*testing.T){}
-	for name, use := range map[string]func(*Runtime, dma.Memory, board) error{
-		"in a task":     task(func(_ context.Context, c board) { c.Fail(0) }),
-		"before a task": failed(task(func(context.Context, board) {})),
-		"after a task has returned": func(rt *Runtime, memory dma.Memory, c board) error {
+	for name, use := range map[string]func(*Runtime, dma.Memory, fakeGPU) error{
+		"in a task":     task(func(_ context.Context, c fakeGPU) { c.Fail(0) }),
+		"before a task": failed(task(func(context.Context, fakeGPU) {})),
+		"after a task has returned": func(rt *Runtime, memory dma.Memory, c fakeGPU) error {
 			app, queries := c.App(0), c.Counts().EventQueries
 			running := spawnFunc(bg, rt, 0, func(ctx context.Context, _ *Runtime) error {
 				stream, _ := TaskStream(ctx)
@@ -211,15 +213,15 @@ func TestEveryUseOfAFailedGPUEndsInTheVerdict(t *testing.T) {
 			c.Fail(0)
 			return rt.Wait(bg, running)
 		},
-		"Alloc":        failed(func(rt *Runtime, m dma.Memory, _ board) error { return errorOf(Alloc[byte](rt, m, 1<<20)) }),
-		"AllocPinned":  failed(func(rt *Runtime, m dma.Memory, _ board) error { return errorOf(AllocPinned[byte](rt, m, 1)) }),
-		"RecordStream": failed(func(rt *Runtime, m dma.Memory, _ board) error { return rt.Wait(bg, rt.RecordStream(bg, m, 0)) }),
-		"HoldStream":   failed(func(rt *Runtime, m dma.Memory, _ board) error { return rt.HoldStream(bg, m, 0) }),
+		"Alloc":        failed(func(rt *Runtime, m dma.Memory, _ fakeGPU) error { return errorOf(Alloc[byte](rt, m, 1<<20)) }),
+		"AllocPinned":  failed(func(rt *Runtime, m dma.Memory, _ fakeGPU) error { return errorOf(AllocPinned[byte](rt, m, 1)) }),
+		"RecordStream": failed(func(rt *Runtime, m dma.Memory, _ fakeGPU) error { return rt.Wait(bg, rt.RecordStream(bg, m, 0)) }),
+		"HoldStream":   failed(func(rt *Runtime, m dma.Memory, _ fakeGPU) error { return rt.HoldStream(bg, m, 0) }),
 	} {
 		tests[name] = func(t *testing.T) {
-			j, boards := watchedJob(t, 1, 1, "-wd:action error")
-			err := use(j.ranks[0], j.onGPU(0, 1).Memory(), boards[0])
-			j.blamesGPU(err, watchdog.GPUError, 0)
+			j, gpus := sensorJob(t, 1, 1, "-wd:action error")
+			err := use(j.ranks[0], j.onGPU(0, 1).Memory(), gpus[0])
+			j.wantGPUVerdict(err, watchdog.GPUError, 0)
 			wantPhrases(t, err.Error(), "CUDA_ERROR_LAUNCH_FAILED")
 		}
 	}
@@ -229,18 +231,18 @@ func TestEveryUseOfAFailedGPUEndsInTheVerdict(t *testing.T) {
 func TestAnErrorThatNoKernelCausesIsNotBlamedOnTheApplication(t *testing.T) {
 	t.Parallel()
 	const uncorrectableECC = 214
-	j, boards := watchedJob(t, 1, 1, "-wd:action error")
+	j, gpus := sensorJob(t, 1, 1, "-wd:action error")
 	rt, dst := j.ranks[0], j.onGPU(0, 100)
-	boards[0].FailWith(0, uncorrectableECC)
-	j.blamesGPU(rt.Wait(bg, Fill(bg, rt, dst, byte(1))), watchdog.GPUError, 0, "unlikely to be the application's")
+	gpus[0].FailWith(0, uncorrectableECC)
+	j.wantGPUVerdict(rt.Wait(bg, Fill(bg, rt, dst, byte(1))), watchdog.GPUError, 0, "unlikely to be the application's")
 }
 
-func TestAnotherProcesssXidIsNoVerdict(t *testing.T) {
-	j, boards := watchedJob(t, 1, 1, "")
+func TestXidOfAnotherProcessIsNoVerdict(t *testing.T) {
+	j, gpus := sensorJob(t, 1, 1, "")
 	region := j.onGPU(0, 100)
-	records := boards[0].Counts().EventRecords
-	boards[0].sensor <- nvml.Reading{Xid: 31}
-	eventually(t, "a look at the context", func() bool { return boards[0].Counts().EventRecords > records })
+	records := gpus[0].Counts().EventRecords
+	gpus[0].sensor <- nvml.Reading{Xid: 31}
+	eventually(t, "a check of the context", func() bool { return gpus[0].Counts().EventRecords > records })
 	j.want(j.store(region, noise(1, 100)), noise(1, 100))
 	if status := j.ranks[0].engine.GPUStatus()[0]; status.Xid != 31 || status.Lost || status.Error != "" {
 		t.Errorf("%+v", status)
@@ -261,25 +263,25 @@ func TestGPUThatNeverFinishesIsNotASilentHang(t *testing.T) {
 	j.close()
 }
 
-// The culprit has another rank's memory open, and its own is open on that rank.
+// The culprit and rank 0 each have the other's GPU memory open by IPC.
 func TestHealthyRanksOutliveEachGPUFault(t *testing.T) {
 	shareCores(t)
 	const culprit = 1
 	tests := map[string]func(*testing.T){}
 	for cause, fault := range gpuFaults {
 		tests[string(cause)] = func(t *testing.T) {
-			j, boards := watchedJob(t, 3, 1, "-wd:action error"+timeoutFor(cause))
-			rt, healthy, doomed := j.ranks[0], j.onGPU(0, aloneBytes), j.onGPU(culprit, aloneBytes)
+			j, gpus := sensorJob(t, 3, 1, "-wd:action error"+timeoutFor(cause))
+			rt, healthy, doomed := j.ranks[0], j.onGPU(0, dedicatedBytes), j.onGPU(culprit, dedicatedBytes)
 			j.copiesBy("gpu-ipc", healthy, doomed)
 			j.copiesBy("gpu-ipc", doomed, healthy)
-			fault.strike(boards[culprit])
+			fault.inject(gpus[culprit])
 			err := rt.Wait(bg, rt.Copy(bg, doomed, healthy))
 			verdictOf(t, rt.Wait(bg, rt.Copy(bg, doomed, healthy)), cause)
 
 			check(t, rt.Free(healthy))
-			j.copiesBy("gpu-ipc", j.onGPU(2, aloneBytes), j.onGPU(0, aloneBytes))
-			boards[culprit].Resume()
-			j.blamesGPU(err, cause, culprit)
+			j.copiesBy("gpu-ipc", j.onGPU(2, dedicatedBytes), j.onGPU(0, dedicatedBytes))
+			gpus[culprit].Resume()
+			j.wantGPUVerdict(err, cause, culprit)
 		}
 	}
 	testenv.AtOnce(t, tests)
@@ -293,7 +295,7 @@ func TestARanksOtherGPUOutlivesAnError(t *testing.T) {
 	gpus[0].Fail(0)
 	err := rt.Wait(bg, rt.Copy(bg, doomed, healthy))
 	j.want(j.store(healthy, noise(1, 100)), noise(1, 100))
-	j.blamesGPU(err, watchdog.GPUError, 0)
+	j.wantGPUVerdict(err, watchdog.GPUError, 0)
 }
 
 func TestEachOfARanksGPUsGetsAVerdictOfItsOwn(t *testing.T) {
@@ -310,7 +312,7 @@ func TestEachOfARanksGPUsGetsAVerdictOfItsOwn(t *testing.T) {
 	}
 }
 
-func TestAGPUThatPausesOnlyDrawsAWarning(t *testing.T) {
+func TestGPUThatPausesCausesOnlyAWarning(t *testing.T) {
 	j, gpus := gpuJob(t, 1, "-wd:action warn -wd:timeout 200ms")
 	rt, dst, src := j.ranks[0], j.onGPU(0, 100), j.filled(0, 1, 100)
 	gpus[0].Pause()

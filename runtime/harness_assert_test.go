@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -21,12 +22,7 @@ func check(t tester, err error) {
 }
 
 // must is for set-up that cannot fail unless the product is broken.
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
+func must[T any](v T, err error) T { return testenv.Must(v, err) }
 
 func errorOf[T any](_ T, err error) error { return err }
 
@@ -73,8 +69,8 @@ func wantCulprits(t *testing.T, report *watchdog.Report, culprits ...int) {
 func wantOneReport(t *testing.T, j *job, firstLine string) {
 	t.Helper()
 	synctest.Wait()
-	if said := j.stderr.String(); strings.Count(said, "sluice watchdog:") != 1 || !strings.Contains(said, firstLine+"\n") {
-		t.Errorf("want one report that opens with %q:\n%s", firstLine, said)
+	if printed := j.stderr.String(); strings.Count(printed, "sluice watchdog:") != 1 || !strings.Contains(printed, firstLine+"\n") {
+		t.Errorf("want one report that opens with %q:\n%s", firstLine, printed)
 	}
 }
 
@@ -97,7 +93,7 @@ func endsSoon(t *testing.T, rt *Runtime, events ...Event) error {
 	return err
 }
 
-// eventually waits for something that another thread is sure to do.
+// eventually waits on the real clock for something that another goroutine is sure to do.
 func eventually(t *testing.T, what string, done func() bool) {
 	t.Helper()
 	for deadline := time.Now().Add(30 * time.Second); !done(); time.Sleep(time.Millisecond) {
@@ -107,18 +103,14 @@ func eventually(t *testing.T, what string, done func() bool) {
 	}
 }
 
-func (j *job) closeInSilence() {
-	j.t.Helper()
-	if check(j.t, errors.Join(j.close()...)); j.stderr.String() != "" {
-		j.t.Errorf("the job printed:\n%s", &j.stderr)
-	}
-}
-
-func (j *job) endsWithOneNotice(phrases ...string) {
+// closeCleanly closes the job, and checks what it printed: one line with all the phrases, or nothing if there are none.
+func (j *job) closeCleanly(phrases ...string) {
 	j.t.Helper()
 	check(j.t, errors.Join(j.close()...))
-	if wantPhrases(j.t, j.stderr.String(), phrases...); strings.Count(j.stderr.String(), "\n") != 1 {
-		j.t.Errorf("want one notice, got:\n%s", j.stderr.String())
+	printed, want := j.stderr.String(), min(len(phrases), 1)
+	wantPhrases(j.t, printed, phrases...)
+	if strings.Count(printed, "\n") != want || want == 0 && printed != "" {
+		j.t.Errorf("want %d lines, but the job printed:\n%s", want, printed)
 	}
 }
 

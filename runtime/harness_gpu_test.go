@@ -1,8 +1,6 @@
 package runtime
 
 import (
-	"errors"
-	"strings"
 	"testing"
 
 	"github.com/sluice/sluice/dma"
@@ -10,15 +8,15 @@ import (
 	"github.com/sluice/sluice/internal/testing/gputest"
 )
 
-// gpuJob gives each rank a node and a driver of its own, so that a test can pause
-// or break one end of a copy.
+// gpuJob starts a job in which each rank has its own host and its own stand-in driver, so that a test can pause or
+// break one end of a copy.
 func gpuJob(t *testing.T, ranks int, args string) (*job, []*gputest.Control) {
 	t.Helper()
 	return gpuJobOf(t, spec{ranks: ranks, nodes: ranks, args: args})
 }
 
-// gpuJobOf gives each rank of any job a driver of its own, as a process has. visible may
-// say which of the machine's GPUs each rank sees.
+// gpuJobOf starts any job, and gives each rank its own stand-in driver, as a separate process would have. visible
+// optionally lists the GPUs that each rank sees.
 func gpuJobOf(t *testing.T, s spec, visible ...[]int) (*job, []*gputest.Control) {
 	t.Helper()
 	libraries, controls, adjust := make([]string, s.ranks), make([]*gputest.Control, s.ranks), s.adjust
@@ -30,15 +28,16 @@ func gpuJobOf(t *testing.T, s spec, visible ...[]int) (*job, []*gputest.Control)
 		}
 	}
 	s.adjust = func(rank int, env *environment) {
-		if env.cuda = libraries[rank]; adjust != nil {
+		env.cuda = libraries[rank]
+		if adjust != nil {
 			adjust(rank, env)
 		}
 	}
 	return newJob(t, s), controls
 }
 
-// aloneBytes is enough for a region to have one of the driver's allocations to itself.
-const aloneBytes = 1 << 20
+// dedicatedBytes is large enough for a region to get a driver allocation of its own.
+const dedicatedBytes = 1 << 20
 
 func (j *job) onGPU(rank, n int) dma.Region {
 	return must(Alloc[byte](j.ranks[rank], memoryOf(j.ranks[rank], true), n))
@@ -51,7 +50,7 @@ func (j *job) pointerTo(r dma.Region) gpu.Pointer {
 	return first
 }
 
-// copiesBy has the last rank make some copies at once, and checks their path and bytes.
+// copiesBy has the last rank copy src to dst in several concurrent parts, and checks their paths and the bytes.
 func (j *job) copiesBy(want string, dst, src dma.Region) {
 	j.t.Helper()
 	const parts = 4
@@ -73,26 +72,20 @@ func (j *job) copiesBy(want string, dst, src dma.Region) {
 	j.want(dst, noise(1, n))
 }
 
-// pathsOf copies the start of src some times, one after the other, and returns their paths.
+// pathsOf has rank 0 copy the first bytes of src several times in turn, and returns the path of each copy.
 func (j *job) pathsOf(times int, dst, src dma.Region) (paths []string) {
 	j.t.Helper()
-	rt := j.ranks[0]
 	for range times {
-		var path dma.Path
-		check(j.t, rt.Wait(bg, rt.Copy(bg, span(dst, 0, 8), span(src, 0, 8), RecordPath(&path))))
-		paths = append(paths, path.String())
+		paths = append(paths, j.pathOf(0, span(dst, 0, 8), span(src, 0, 8)))
 	}
 	return paths
 }
 
-// closesWith checks that the job prints one line, or none, and leaves the drivers as it found them.
-func (j *job) closesWith(gpus []*gputest.Control, notice ...string) {
+// closeGPUJob calls closeCleanly, and checks that each rank released all its driver resources and broke no rule of
+// CUDA.
+func (j *job) closeGPUJob(gpus []*gputest.Control, notice ...string) {
 	j.t.Helper()
-	check(j.t, errors.Join(j.close()...))
-	said := j.stderr.String()
-	if wantPhrases(j.t, said, notice...); strings.Count(said, "\n") != min(len(notice), 1) {
-		j.t.Errorf("the job printed:\n%s", said)
-	}
+	j.closeCleanly(notice...)
 	for rank, control := range gpus {
 		if c := control.Counts(); c.Live != (gputest.Live{}) || c.Refusals > 0 {
 			j.t.Errorf("rank %d left %+v, and broke %d rules: %s", rank, c.Live, c.Refusals, c.LastRefusal)

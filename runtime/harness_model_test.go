@@ -7,8 +7,8 @@ import (
 	"github.com/sluice/sluice/dma"
 )
 
-// A model is a region, and a plain slice with what it should hold. Its views lie in
-// the same slice, and find their elements without any of the product's arithmetic.
+// A model pairs a region with a plain slice of what the region should hold. Views of a model share its slice, and
+// locate their elements without using Sluice's own arithmetic.
 type model[T any] struct {
 	dma.Region
 	whole dma.Region
@@ -19,7 +19,7 @@ type model[T any] struct {
 }
 
 // newModel returns a region whose n-th element is value(n).
-func newModel[T any](j *job, at site, value func(n int) T, shape ...int) model[T] {
+func newModel[T any](j *job, at location, value func(n int) T, shape ...int) model[T] {
 	j.t.Helper()
 	r := regionAt[T](j, at, shape...)
 	m := model[T]{Region: r, whole: r, shape: shape, steps: make([]int, len(shape))}
@@ -35,7 +35,8 @@ func newModel[T any](j *job, at site, value func(n int) T, shape ...int) model[T
 	return m
 }
 
-// scrambled gives elements whose every byte depends on the seed and their number.
+// scrambled returns a function that makes elements. Every byte of an element depends on the seed and the element's
+// index.
 func scrambled[T any](seed uint64) func(n int) T {
 	return func(n int) (value T) {
 		state := seed<<40 + uint64(n)
@@ -108,7 +109,7 @@ func (m model[T]) assignBlocks(src model[T], blocks []dma.Block) {
 	}
 }
 
-// verify checks the whole allocation, and so the gaps of a view too.
+// verify checks the whole allocation, which includes the gaps of a view.
 func (m model[T]) verify(j *job) {
 	j.t.Helper()
 	j.want(m.whole, bytesOf(m.cells))

@@ -8,7 +8,7 @@ import (
 	"github.com/sluice/sluice/internal/testing/gputest"
 )
 
-// A storage is a sort of memory that a region can lie in.
+// A storage is a kind of memory that can hold a region.
 type storage string
 
 const (
@@ -17,14 +17,14 @@ const (
 	onDevice  storage = "gpu"
 )
 
-// A site is a storage of one rank.
-type site struct {
+// A location is one rank's memory of one kind.
+type location struct {
 	rank    int
 	storage storage
 }
 
 // regionAt returns a region of zeros.
-func regionAt[T any](j *job, at site, shape ...int) dma.Region {
+func regionAt[T any](j *job, at location, shape ...int) dma.Region {
 	rt := j.ranks[at.rank]
 	if at.storage != attached {
 		return must(Alloc[T](rt, memoryOf(rt, at.storage == onDevice), shape...))
@@ -45,89 +45,89 @@ func (j *job) end(r dma.Region, s storage) error {
 	return rt.Free(r)
 }
 
-// A route is where an operation reads and writes, and who asks for it.
-type route struct {
+// A placement says where a copy's source and destination are, and which rank requests it.
+type placement struct {
 	// network is how ranks 0 to 2 of the job reach each other.
 	network   string
-	src, dst  site
+	src, dst  location
 	requester int
 }
 
-func (r route) String() string {
-	return fmt.Sprintf("%s%d_to_%s%d_by%d", r.src.storage, r.src.rank, r.dst.storage, r.dst.rank, r.requester)
+func (p placement) String() string {
+	return fmt.Sprintf("%s%d_to_%s%d_by%d", p.src.storage, p.src.rank, p.dst.storage, p.dst.rank, p.requester)
 }
 
 // local reports whether the bytes stay within a rank.
-func (r route) local() bool { return r.src.rank == r.dst.rank }
+func (p placement) local() bool { return p.src.rank == p.dst.rank }
 
-func (r route) usesGPU() bool { return r.src.storage == onDevice || r.dst.storage == onDevice }
+func (p placement) usesGPU() bool { return p.src.storage == onDevice || p.dst.storage == onDevice }
 
-// routesOver returns every route between the storages: within the requester, within
-// another rank, from the requester, to it, and past it.
-func routesOver(network string, storages ...storage) (routes []route) {
+// placementsOver returns every placement between the given kinds of memory. For each pair of kinds it has a copy within
+// the requester, a copy within another rank, a put, a get and a third-party copy.
+func placementsOver(network string, storages ...storage) (placements []placement) {
 	for _, from := range storages {
 		for _, to := range storages {
 			for _, ranks := range [][3]int{{0, 0, 0}, {0, 0, 2}, {0, 1, 0}, {0, 1, 1}, {0, 1, 2}} {
-				routes = append(routes, route{network, site{ranks[0], from}, site{ranks[1], to}, ranks[2]})
+				placements = append(placements, placement{network, location{ranks[0], from}, location{ranks[1], to}, ranks[2]})
 			}
 		}
 	}
-	return routes
+	return placements
 }
 
-// onEachNetwork runs a test on real jobs of three ranks: on one machine, on three, and
-// in containers that share only their rings. Each comes without GPUs and with them.
-func onEachNetwork(t *testing.T, args string, test func(t *testing.T, j *job, routes []route)) {
+// onEachNetwork runs a test on three jobs of three ranks: on one host, on three hosts, and in containers that share
+// their links' rings but no other memory. It runs the first two again with GPUs.
+func onEachNetwork(t *testing.T, args string, test func(t *testing.T, j *job, placements []placement)) {
 	for network, s := range map[string]spec{
 		"mapped": {nodes: 1}, "tcp": {nodes: 3}, "shm": {nodes: 1, args: "-level net=error", adjust: unmappable},
 	} {
 		s.ranks, s.args = 3, s.args+" "+args
-		t.Run(network, func(t *testing.T) { test(t, newJob(t, s), routesOver(network, allocated, attached)) })
+		t.Run(network, func(t *testing.T) { test(t, newJob(t, s), placementsOver(network, allocated, attached)) })
 		if network == "shm" {
-			// GPU memory is never mapped, so it has been over the rings already.
+			// GPU memory is never mapped, so the job on one host has already sent it over the rings.
 			continue
 		}
 		t.Run(network+"+gpu", func(t *testing.T) {
-			var routes []route
-			for _, r := range routesOver(network, allocated, attached, onDevice) {
-				// To a GPU, attached memory differs only within its rank.
-				if r.usesGPU() && (r.local() || r.src.storage != attached && r.dst.storage != attached) {
-					routes = append(routes, r)
+			var placements []placement
+			for _, p := range placementsOver(network, allocated, attached, onDevice) {
+				// For a GPU copy, attached memory differs from allocated memory only if it is on the GPU's own rank.
+				if p.usesGPU() && (p.local() || p.src.storage != attached && p.dst.storage != attached) {
+					placements = append(placements, p)
 				}
 			}
 			s.cuda = gputest.Library(t)
-			test(t, newJob(t, s), routes)
+			test(t, newJob(t, s), placements)
 		})
 	}
 }
 
-// onEachRoute runs a test on every route of every network. rt is its requester.
-func onEachRoute(t *testing.T, args string, test func(t *testing.T, j *job, rt *Runtime, r route)) {
-	onEachNetwork(t, args, func(t *testing.T, j *job, routes []route) {
-		for _, r := range routes {
-			t.Run(r.String(), func(t *testing.T) { test(t, j.under(t), j.ranks[r.requester], r) })
+// onEachPlacement runs a test for every placement on every network. rt is the requester.
+func onEachPlacement(t *testing.T, args string, test func(t *testing.T, j *job, rt *Runtime, p placement)) {
+	onEachNetwork(t, args, func(t *testing.T, j *job, placements []placement) {
+		for _, p := range placements {
+			t.Run(p.String(), func(t *testing.T) { test(t, j.under(t), j.ranks[p.requester], p) })
 		}
 	})
 }
 
-// under returns the job as a subtest may use it.
+// under returns a view of the job that reports its failures to a subtest.
 func (j *job) under(t tester) *job {
 	return &job{t: t, ranks: j.ranks, data: j.data, control: j.control}
 }
 
-// A chore is one of the kinds of operation, set up so that it leaves a destination
-// of zeros with the bytes of its source. Both have one dimension.
-type chore struct {
+// A copyKind is one kind of data operation. Each is set up to turn a destination of zeros into a copy of its source.
+// Both regions have one dimension.
+type copyKind struct {
 	name string
-	// pieces is how many copies it is made of.
+	// pieces is how many separate transfers the operation consists of.
 	pieces int
 	submit func(rt *Runtime, dst, src dma.Region, options ...OpOption) Event
 }
 
-// choreBlocks is more than may be under way at once.
-const choreBlocks = 600
+// blocksPerCopy is more blocks than may be in flight at once.
+const blocksPerCopy = 600
 
-var chores = []chore{
+var copyKinds = []copyKind{
 	{"copy", 1, func(rt *Runtime, dst, src dma.Region, options ...OpOption) Event {
 		return rt.Copy(bg, dst, src, options...)
 	}},
@@ -138,53 +138,53 @@ var chores = []chore{
 		n := int(src.Bytes())
 		return rt.CopyFields(bg, []dma.Region{span(dst, 9, n), span(dst, 0, 9)}, []dma.Region{span(src, 9, n), span(src, 0, 9)}, options...)
 	}},
-	{"blocks", choreBlocks, func(rt *Runtime, dst, src dma.Region, options ...OpOption) Event {
-		// They go from the end, so that they do not join.
-		n, blocks := int(src.Bytes()), make([]dma.Block, choreBlocks)
+	{"blocks", blocksPerCopy, func(rt *Runtime, dst, src dma.Region, options ...OpOption) Event {
+		// The blocks are listed in reverse order, so that they are not merged into one.
+		n, blocks := int(src.Bytes()), make([]dma.Block, blocksPerCopy)
 		for i := range blocks {
-			lo, hi := n*(choreBlocks-i-1)/choreBlocks, n*(choreBlocks-i)/choreBlocks
+			lo, hi := n*(blocksPerCopy-i-1)/blocksPerCopy, n*(blocksPerCopy-i)/blocksPerCopy
 			blocks[i] = dma.Block{Dst: lo, Src: lo, Count: hi - lo}
 		}
 		return rt.CopyBlocks(bg, dst, src, blocks, options...)
 	}},
 }
 
-// eachChore runs a subtest for each chore on each route.
-func eachChore(t *testing.T, routes []route, test func(t *testing.T, c chore, r route)) {
-	for _, c := range chores {
-		for _, r := range routes {
-			t.Run(c.name+"/"+r.String(), func(t *testing.T) { test(t, c, r) })
+// eachCopyKind runs a subtest for each kind of copy with each placement.
+func eachCopyKind(t *testing.T, placements []placement, test func(t *testing.T, c copyKind, p placement)) {
+	for _, c := range copyKinds {
+		for _, p := range placements {
+			t.Run(c.name+"/"+p.String(), func(t *testing.T) { test(t, c, p) })
 		}
 	}
 }
 
-// streamedRoutes returns the routes between two ranks.
-func streamedRoutes(storages ...storage) (routes []route) {
-	for _, r := range routesOver("tcp", storages...) {
-		if !r.local() {
-			routes = append(routes, r)
+// streamedPlacements returns the placements whose bytes go over TCP from one rank to another.
+func streamedPlacements(storages ...storage) (placements []placement) {
+	for _, p := range placementsOver("tcp", storages...) {
+		if !p.local() {
+			placements = append(placements, p)
 		}
 	}
-	return routes
+	return placements
 }
 
-// lastingBytes is a size that is not done with before its submit returns.
-func (r route) lastingBytes() int {
-	if !r.usesGPU() && (r.local() || r.network == "mapped") {
+// asyncBytes returns a size that is too large for the copy to finish within its submit.
+func (p placement) asyncBytes() int {
+	if !p.usesGPU() && (p.local() || p.network == "mapped") {
 		return 270_000
 	}
 	return 40_000
 }
 
 // ends returns a destination of zeros, and a source that holds noise(1, n).
-func (j *job) ends(r route, n int) (dst, src dma.Region) {
-	return regionAt[byte](j, r.dst, n), j.store(regionAt[byte](j, r.src, n), noise(1, n))
+func (j *job) ends(p placement, n int) (dst, src dma.Region) {
+	return regionAt[byte](j, p.dst, n), j.store(regionAt[byte](j, p.src, n), noise(1, n))
 }
 
-// drain returns once whatever was sent along a route before has arrived.
-func (j *job) drain(r route) {
+// drain returns once everything that was sent earlier with the same placement has arrived.
+func (j *job) drain(p placement) {
 	j.t.Helper()
-	rt := j.ranks[r.requester]
-	dst, src := j.ends(r, 1)
+	rt := j.ranks[p.requester]
+	dst, src := j.ends(p, 1)
 	check(j.t, rt.Wait(bg, Reduce[uint8](bg, rt, dst, src, Sum)))
 }

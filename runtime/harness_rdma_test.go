@@ -14,103 +14,104 @@ import (
 	"github.com/sluice/sluice/internal/testing/gputest"
 )
 
-// A fabric adds remote writes to a simulated job, and passes for UCX. Like an RDMA network
-// it checks nothing where a put lands, and delivers a dead rank's puts unless it is revoked.
-type fabric struct {
+// A fakeRDMA adds RDMA writes to the simulated network, and reports itself as UCX. Like a real RDMA network, it checks
+// nothing at the destination of a put, and it delivers a dead rank's puts unless the destination has revoked its
+// access.
+type fakeRDMA struct {
 	// gpus has each rank's driver, if it has one.
 	gpus []*gputest.Control
 
 	mu         sync.Mutex
-	registered map[string]*fabricMemory
-	// registrations counts all that there have been, and gpuBytes what has been put with a GPU.
+	registered map[string]*rdmaMemory
+	// registrations counts the registrations so far, and gpuBytes the bytes that were put to or from a GPU.
 	registrations, gpuBytes int
-	// While held is set, puts wait in travelling.
-	held       bool
-	travelling []fabricPut
-	revoked    map[[2]int]bool // By source and destination.
+	// While held is set, puts wait in inFlight.
+	held     bool
+	inFlight []rdmaPut
+	revoked  map[[2]int]bool // By source and destination.
 	// lockable has the bytes that a rank may have registered at once, if there is a limit.
 	lockable map[int]int64
-	// No range can be registered that overlaps one of unlockable, as if that were read-only.
+	// A range that overlaps one of unlockable cannot be registered, as if that memory were read-only.
 	unlockable [][]byte
-	// failures counts the registrations that have failed, and offers, by destination, the
-	// writes that a rank has been asked to grant.
+	// failures counts the failed registrations. offers counts, by destination, the writes that a rank was asked to
+	// accept.
 	failures int
 	offers   map[int]int
-	// spoils damages what a GPU gets.
-	spoils bool
+	// corrupts makes every put to a GPU deliver wrong bytes.
+	corrupts bool
 }
 
-type fabricPut struct {
-	from     *fabricConn
-	dst, src fabricMemory
+type rdmaPut struct {
+	from     *rdmaConn
+	dst, src rdmaMemory
 	done     func(error)
 }
 
-type fabricEnd struct {
+type rdmaTransport struct {
 	transport.Transport
-	*fabric
+	*fakeRDMA
 	rank     int
 	bell     transport.Bell
 	finished []func()
 }
 
-type fabricConn struct {
+type rdmaConn struct {
 	transport.Conn
-	end  *fabricEnd
+	end  *rdmaTransport
 	peer int
 }
 
-type fabricMemory struct {
+type rdmaMemory struct {
 	transport.Memory
-	end *fabricEnd
+	end *rdmaTransport
 	key string
 }
 
-func newFabric() *fabric {
-	return &fabric{registered: map[string]*fabricMemory{}, revoked: map[[2]int]bool{}, lockable: map[int]int64{}, offers: map[int]int{}}
+func newFakeRDMA() *fakeRDMA {
+	return &fakeRDMA{registered: map[string]*rdmaMemory{}, revoked: map[[2]int]bool{}, lockable: map[int]int64{}, offers: map[int]int{}}
 }
 
-// join is for spec.adjust.
-func (f *fabric) join(rank int, env *environment) {
-	listen := env.listen
-	env.listen = func(config networks.Config) (networks.Listeners, error) {
-		l, err := listen(config)
-		l.Data = []transport.Transport{&fabricEnd{Transport: l.Data[0], fabric: f, rank: rank, bell: config.Bell}}
-		return l, err
-	}
+// join adds a rank to the network. It is for spec.adjust.
+func (f *fakeRDMA) join(rank int, env *environment) {
+	wrapListeners(env, func(l *networks.Listeners, config networks.Config) {
+		l.Data[0] = &rdmaTransport{Transport: l.Data[0], fakeRDMA: f, rank: rank, bell: config.Bell}
+	})
 }
 
-// with changes or reads the fabric, and then delivers whatever is not held.
-func (f *fabric) with(use func()) {
+// with calls use under the lock, and then delivers the puts unless they are held.
+func (f *fakeRDMA) with(use func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for use(); !f.held && len(f.travelling) > 0; {
+	use()
+	for !f.held && len(f.inFlight) > 0 {
 		f.deliverOne()
 	}
 }
 
-func (f *fabric) hold(held bool) { f.with(func() { f.held = held }) }
+func (f *fakeRDMA) hold(held bool) { f.with(func() { f.held = held }) }
 
-func (f *fabric) deliverOne() {
-	p := f.travelling[0]
-	if f.travelling = f.travelling[1:]; !f.revoked[[2]int{p.from.end.rank, p.from.peer}] {
+func (f *fakeRDMA) deliverOne() {
+	p := f.inFlight[0]
+	f.inFlight = f.inFlight[1:]
+	if !f.revoked[[2]int{p.from.end.rank, p.from.peer}] {
 		f.move(p.dst, p.src)
 		p.finish(nil)
 	}
 }
 
-func (p fabricPut) finish(err error) {
+func (p rdmaPut) finish(err error) {
 	p.from.end.finished = append(p.from.end.finished, func() { p.done(err) })
 	p.from.end.bell.Ring()
 }
 
-func (f *fabric) move(dst, src fabricMemory) {
+func (f *fakeRDMA) move(dst, src rdmaMemory) {
 	data := src.Host
 	if src.OnGPU() {
 		data = f.gpus[src.end.rank].App(0).Read(uint64(src.Device), src.Bytes())
 	}
-	if copy(dst.Host, data); dst.OnGPU() {
-		if f.spoils {
+	copy(dst.Host, data)
+	if dst.OnGPU() {
+		if f.corrupts {
 			data = make([]byte, len(data))
 		}
 		f.gpus[dst.end.rank].App(0).RDMAWrite(uint64(dst.Device), data)
@@ -121,7 +122,7 @@ func (f *fabric) move(dst, src fabricMemory) {
 }
 
 // ranksWithMemory returns the owner of each registration.
-func (f *fabric) ranksWithMemory() (ranks []int) {
+func (f *fakeRDMA) ranksWithMemory() (ranks []int) {
 	f.with(func() {
 		for m := range maps.Values(f.registered) {
 			ranks = append(ranks, m.end.rank)
@@ -131,14 +132,14 @@ func (f *fabric) ranksWithMemory() (ranks []int) {
 	return ranks
 }
 
-func (*fabricEnd) Network() transport.Network { return transport.UCX }
+func (*rdmaTransport) Network() transport.Network { return transport.UCX }
 
-func (e *fabricEnd) Open(s transport.Stream, peer int, dialed bool) (transport.Conn, error) {
+func (e *rdmaTransport) Open(s transport.Stream, peer int, dialed bool) (transport.Conn, error) {
 	c, err := e.Transport.Open(s, peer, dialed)
-	return &fabricConn{Conn: c, end: e, peer: peer}, err
+	return &rdmaConn{Conn: c, end: e, peer: peer}, err
 }
 
-func (e *fabricEnd) Poll(ready func(int)) {
+func (e *rdmaTransport) Poll(ready func(int)) {
 	e.Transport.Poll(ready)
 	var finished []func()
 	e.with(func() { finished, e.finished = e.finished, nil })
@@ -147,7 +148,7 @@ func (e *fabricEnd) Poll(ready func(int)) {
 	}
 }
 
-func (e *fabricEnd) Register(memory transport.Memory) (r transport.Registration, err error) {
+func (e *rdmaTransport) Register(memory transport.Memory) (r transport.Registration, err error) {
 	if memory.OnGPU() {
 		var current, relaxed bool
 		err := memory.InContext(func() {
@@ -164,14 +165,14 @@ func (e *fabricEnd) Register(memory transport.Memory) (r transport.Registration,
 			return
 		}
 		e.registrations++
-		m := &fabricMemory{Memory: memory, end: e, key: strconv.Itoa(e.registrations)}
+		m := &rdmaMemory{Memory: memory, end: e, key: strconv.Itoa(e.registrations)}
 		r, e.registered[m.key] = m, m
 	})
 	return r, err
 }
 
-// lock says why memory cannot be registered. As with UCX, all causes give one error.
-func (e *fabricEnd) lock(memory transport.Memory) error {
+// lock returns an error if memory cannot be registered. As with UCX, all causes give the same error.
+func (e *rdmaTransport) lock(memory transport.Memory) error {
 	locked := memory.Bytes()
 	for m := range maps.Values(e.registered) {
 		if m.end == e {
@@ -189,43 +190,43 @@ func (e *fabricEnd) lock(memory transport.Memory) error {
 	return nil
 }
 
-func (e *fabricEnd) Try(dst, src transport.Memory) (err error) {
+func (e *rdmaTransport) Try(dst, src transport.Memory) (err error) {
 	e.with(func() {
 		err = e.lock(dst)
 		if err == nil {
-			e.move(fabricMemory{Memory: dst, end: e}, fabricMemory{Memory: src, end: e})
+			e.move(rdmaMemory{Memory: dst, end: e}, rdmaMemory{Memory: src, end: e})
 		}
 	})
 	return err
 }
 
-func (m *fabricMemory) Key() []byte { return []byte(m.key) }
-func (m *fabricMemory) Close()      { m.end.with(func() { delete(m.end.registered, m.key) }) }
+func (m *rdmaMemory) Key() []byte { return []byte(m.key) }
+func (m *rdmaMemory) Close()      { m.end.with(func() { delete(m.end.registered, m.key) }) }
 
-func (c *fabricConn) Put(key []byte, offset int64, _ transport.Registration, src transport.Memory, done func(error)) {
-	f := c.end.fabric
+func (c *rdmaConn) Put(key []byte, offset int64, _ transport.Registration, src transport.Memory, done func(error)) {
+	f := c.end.fakeRDMA
 	f.with(func() {
 		dst := *f.registered[string(key)]
 		dst.Memory = dst.Part(offset, src.Bytes())
-		f.travelling = append(f.travelling, fabricPut{from: c, dst: dst, src: fabricMemory{Memory: src, end: c.end}, done: done})
+		f.inFlight = append(f.inFlight, rdmaPut{from: c, dst: dst, src: rdmaMemory{Memory: src, end: c.end}, done: done})
 	})
 }
 
-// CanPut is what a destination asks first about a write.
-func (c *fabricConn) CanPut(bool) error {
+// CanPut counts offers, because it is the first call that a destination makes when it is offered a write.
+func (c *rdmaConn) CanPut(bool) error {
 	c.end.with(func() { c.end.offers[c.end.rank]++ })
 	return nil
 }
 
-func (c *fabricConn) Revoke() {
+func (c *rdmaConn) Revoke() {
 	c.end.with(func() { c.end.revoked[[2]int{c.peer, c.end.rank}] = true })
 }
 
-// Close fails the puts, whose bytes travel on.
-func (c *fabricConn) Close() error {
+// Close fails the connection's puts. Their bytes are still delivered.
+func (c *rdmaConn) Close() error {
 	c.end.with(func() {
-		for i := range c.end.travelling {
-			if p := &c.end.travelling[i]; p.from == c {
+		for i := range c.end.inFlight {
+			if p := &c.end.inFlight[i]; p.from == c {
 				p.finish(errors.New("closed"))
 				p.done = func(error) {}
 			}
@@ -234,12 +235,13 @@ func (c *fabricConn) Close() error {
 	return c.Conn.Close()
 }
 
-// overFabric is simulate for three ranks. No memory may stay registered.
-func overFabric(t *testing.T, args string, adjust func(int, *environment), test func(t *testing.T, j *job, f *fabric)) {
+// simulateRDMA runs a test on three simulated ranks with RDMA, and checks that no memory stays registered after Close.
+func simulateRDMA(t *testing.T, args string, adjust func(int, *environment), test func(t *testing.T, j *job, f *fakeRDMA)) {
 	t.Helper()
-	f := newFabric()
+	f := newFakeRDMA()
 	simulate(t, spec{ranks: 3, args: args, simBytes: 1 << 20, adjust: func(rank int, env *environment) {
-		if f.join(rank, env); adjust != nil {
+		f.join(rank, env)
+		if adjust != nil {
 			adjust(rank, env)
 		}
 	}}, func(t *testing.T, j *job) { test(t, j, f) })
@@ -248,11 +250,12 @@ func overFabric(t *testing.T, args string, adjust func(int, *environment), test 
 	}
 }
 
-func gpuFabricJob(t *testing.T, args string, adjust func(int, *environment)) (*job, *fabric) {
+func gpuDirectJob(t *testing.T, args string, adjust func(int, *environment)) (*job, *fakeRDMA) {
 	t.Helper()
-	f := newFabric()
+	f := newFakeRDMA()
 	j, gpus := gpuJobOf(t, spec{ranks: 2, nodes: 2, args: args, simBytes: 1 << 20, adjust: func(rank int, env *environment) {
-		if f.join(rank, env); adjust != nil {
+		f.join(rank, env)
+		if adjust != nil {
 			adjust(rank, env)
 		}
 	}})

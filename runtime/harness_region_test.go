@@ -22,13 +22,13 @@ func memoryOf(rt *Runtime, onGPU bool) dma.Memory {
 	return rt.HostMemory()
 }
 
-// hostTwin returns a host region of the same shape.
-func hostTwin(rt *Runtime, r dma.Region) dma.Region {
+// hostRegionLike returns a host region of the same shape.
+func hostRegionLike(rt *Runtime, r dma.Region) dma.Region {
 	return must(hideRegion(rt.engine.Alloc(rt.engine.HostMemory(), arith.Element{Bytes: int64(r.ElementBytes())}, r.Shape())))
 }
 
-// touch holds the owner's lock, as its own goroutine would before and after, to talk
-// to the others. The race detector cannot see the order that a link imposes.
+// touch calls f with a region's bytes, under its owner's lock. The race detector cannot see the order that a link
+// imposes, but it sees the lock, which the owner's goroutine would take to communicate before and after such an access.
 func touch(rt *Runtime, r dma.Region, f func(memory []byte)) {
 	memory := must(Slice[byte](rt, r))
 	rt.node.Lock()
@@ -36,7 +36,7 @@ func touch(rt *Runtime, r dma.Region, f func(memory []byte)) {
 	f(memory)
 }
 
-// store sets the contents of a contiguous region, wherever it lies.
+// store sets the contents of a contiguous region, in host or GPU memory.
 func (j *job) store(r dma.Region, data []byte) dma.Region {
 	j.t.Helper()
 	rt := j.ranks[r.Memory().Rank()]
@@ -44,8 +44,8 @@ func (j *job) store(r dma.Region, data []byte) dma.Region {
 		touch(rt, r, func(memory []byte) { copy(memory, data) })
 		return r
 	}
-	twin := j.store(hostTwin(rt, r), data)
-	check(j.t, errors.Join(rt.Wait(bg, rt.Copy(bg, r, twin)), rt.Free(twin)))
+	onHost := j.store(hostRegionLike(rt, r), data)
+	check(j.t, errors.Join(rt.Wait(bg, rt.Copy(bg, r, onHost)), rt.Free(onHost)))
 	return r
 }
 
@@ -57,10 +57,10 @@ func (j *job) load(r dma.Region) []byte {
 		touch(rt, r, func(memory []byte) { data = bytes.Clone(memory) })
 		return data
 	}
-	twin := hostTwin(rt, r)
-	check(j.t, rt.Wait(bg, rt.Copy(bg, twin, r)))
-	defer func() { check(j.t, rt.Free(twin)) }()
-	return j.load(twin)
+	onHost := hostRegionLike(rt, r)
+	check(j.t, rt.Wait(bg, rt.Copy(bg, onHost, r)))
+	defer func() { check(j.t, rt.Free(onHost)) }()
+	return j.load(onHost)
 }
 
 func (j *job) want(r dma.Region, data []byte) {
@@ -87,17 +87,25 @@ func (j *job) filled(rank int, seed uint64, n int) dma.Region {
 
 func span(r dma.Region, lo, hi int) dma.Region { return must(r.Sub([]int{lo}, []int{hi})) }
 
+// pathOf has a rank make a copy, and returns the path that the copy took.
+func (j *job) pathOf(requester int, dst, src dma.Region) string {
+	j.t.Helper()
+	var path dma.Path
+	rt := j.ranks[requester]
+	check(j.t, rt.Wait(bg, rt.Copy(bg, dst, src, RecordPath(&path))))
+	return path.String()
+}
+
+// copyBy has a rank make a copy, and checks that the copy takes the given path.
 func (j *job) copyBy(path string, requester int, dst, src dma.Region) {
 	j.t.Helper()
-	var took dma.Path
-	rt := j.ranks[requester]
-	if check(j.t, rt.Wait(bg, rt.Copy(bg, dst, src, RecordPath(&took)))); took.String() != path {
-		j.t.Errorf("rank %d's copy of %v to %v took %v, want %s", requester, src, dst, took, path)
+	if took := j.pathOf(requester, dst, src); took != path {
+		j.t.Errorf("rank %d's copy of %v to %v took %s, want %s", requester, src, dst, took, path)
 	}
 }
 
-// allToAll has every rank send to every other at once, and returns each rank's
-// error. If there is none it checks the data.
+// allToAll has every rank copy to every rank at once, and returns each rank's error. If there is none, it checks the
+// data.
 func (j *job) allToAll(size int, onGPU bool) []error {
 	j.t.Helper()
 	n := len(j.ranks)

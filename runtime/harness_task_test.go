@@ -13,7 +13,7 @@ import (
 
 type none = struct{}
 
-// closures lets a test spawn a function literal, since its ranks share a process.
+// closures holds the functions that spawnFunc has passed. A test can spawn a closure because its ranks share a process.
 var closures struct {
 	byNumber sync.Map
 	last     atomic.Int64
@@ -39,9 +39,18 @@ func sleepFor(d time.Duration) func(context.Context, *Runtime) error {
 	}
 }
 
-func napUntil(release <-chan none) { <-release }
+// blockOn returns a task that ignores its context, and returns only when release is closed.
+func blockOn(release <-chan none) func(context.Context, *Runtime) error {
+	return func(context.Context, *Runtime) error {
+		<-release
+		return nil
+	}
+}
 
-type parcel struct {
+// blockUntil gives a blocked goroutine a function that a test can look for in a report's stacks.
+func blockUntil(release <-chan none) { <-release }
+
+type taskValue struct {
 	Rank   int
 	text   string
 	Cells  []float64
@@ -50,7 +59,7 @@ type parcel struct {
 }
 
 var (
-	stampTask = Register("stamp", func(ctx context.Context, p parcel) (parcel, error) {
+	stampTask = Register("stamp", func(ctx context.Context, p taskValue) (taskValue, error) {
 		p.Rank = FromContext(ctx).Rank()
 		return p, nil
 	})

@@ -23,16 +23,27 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
+// Most tests of this package run a whole job, with all its ranks in the test's process. The harness is in these files:
+//
+//   - harness_test.go starts a job on real sockets or on a simulated network, injects faults, and closes it.
+//   - harness_assert_test.go checks errors, verdicts and output.
+//   - harness_region_test.go and harness_model_test.go make regions and check their contents.
+//   - harness_placement_test.go repeats a test for each kind of copy, memory and network.
+//   - harness_task_test.go has the tasks that several files use.
+//   - harness_gpu_test.go and harness_rdma_test.go add stand-in GPUs and a stand-in RDMA network.
+//
+// The other files are named by subject. recovery_* tests what still works after a verdict, random_* compares random
+// workloads with a simple model, and simulator_* is the fault simulator, which simulator_test.go describes.
+
 func TestMain(m *testing.M) {
 	oteltest.ClearEnvironment()
-	// A test that counts the process's memory or goroutines, or sets its environment, must
-	// not be parallel.
+	// A test that counts the process's memory or goroutines, or sets its environment, must not be parallel.
 	testenv.Parallel(4)
 	m.Run()
 }
 
-// shareCores makes a long test parallel, except under the race detector. There a bubble leaves
-// the process one core, and the ranks of several tests can silence one of theirs for seconds.
+// shareCores makes a long test parallel, except under the race detector. There, testenv.Bubble limits the process to
+// one core, and the ranks of several tests could keep one rank from running for seconds.
 func shareCores(t *testing.T) {
 	if !testenv.Race {
 		t.Parallel()
@@ -53,27 +64,28 @@ type tester interface {
 type spec struct {
 	ranks, nodes int
 	args         string
-	// simBytes, unless 0, puts the job on a simulated network whose connections
-	// hold that many bytes.
+	// If simBytes is not 0, the job runs on a simulated network whose connections each buffer that many bytes.
 	simBytes int
-	// cuda is a stand-in driver. Without one, ranks have no GPU.
+	// cuda is the path of a stand-in driver. Without one, the ranks have no GPU.
 	cuda    string
 	adjust  func(rank int, env *environment)
 	options []Option
 }
 
+// A job is the ranks that one test has started.
 type job struct {
 	t      tester
 	ranks  []*Runtime
 	stderr transcript
-	// data and control are the simulated endpoints of each rank.
+	// data and control are each rank's simulated endpoints, for its links and for its watchdog.
 	data, control []*sim.Endpoint
 	exits         chan int
 	closed        bool
 }
 
+// A transcript collects what the ranks of a job print.
 type transcript struct {
-	// ranks have their queued log lines written before the text is read.
+	// String first makes these ranks write their queued log lines.
 	ranks []*Runtime
 
 	testenv.Output
@@ -88,9 +100,10 @@ func (w *transcript) String() string {
 	return w.Output.String()
 }
 
-// noProcessorTime is for a fake clock, which has nothing to do with the time that the test takes.
+// noProcessorTime replaces the process's CPU time under a fake clock, where the real figure would be meaningless.
 func noProcessorTime() time.Duration { return 0 }
 
+// tryJob starts the ranks of a job, and returns the error of each.
 func tryJob(t tester, s spec) (*job, []error) {
 	j := &job{
 		t: t, ranks: make([]*Runtime, s.ranks), exits: make(chan int, s.ranks),
@@ -102,7 +115,7 @@ func tryJob(t tester, s spec) (*job, []error) {
 	return j, j.each(func(rank int) (err error) {
 		env := processEnvironment(places[rank])
 		env.args, env.stderr, env.cuda = s.args, &j.stderr, s.cuda
-		env.sensors = func(string) (nvml.Sensor, error) { return nil, nil } // There is no sensor, and nothing to say of that.
+		env.sensors = func(string) (nvml.Sensor, error) { return nil, nil } // The ranks have no NVML, and do not warn of that.
 		env.exit = func(status int) { j.exits <- status }
 		env.memory.Caps = func() []cgroup.Cap { return nil } // Some tests have regions that must stay sparse.
 		if s.cuda == "" {
@@ -123,7 +136,7 @@ func tryJob(t tester, s spec) (*job, []error) {
 	})
 }
 
-// newJob starts a job. Unless the test closes it, it must end cleanly and silently.
+// newJob starts a job. Unless the test closes the job itself, the job must close without an error or any output.
 func newJob(t tester, s spec) *job {
 	t.Helper()
 	j, errs := tryJob(t, s)
@@ -135,18 +148,18 @@ func newJob(t tester, s spec) *job {
 		if err := errors.Join(j.close()...); err != nil {
 			t.Errorf("Close: %v", err)
 		}
-		said := j.stderr.String()
+		printed := j.stderr.String()
 		if s.cuda != "" && strings.Contains(s.args, "-gex:obcount") {
-			said = gputest.WithoutAdvice(said)
+			printed = gputest.WithoutAdvice(printed)
 		}
-		if said != "" {
-			t.Errorf("a healthy job printed:\n%s", said)
+		if printed != "" {
+			t.Errorf("a healthy job printed:\n%s", printed)
 		}
 	})
 	return j
 }
 
-// simulate runs a test under a fake clock, with every rank on a node of its own.
+// simulate runs a test on the simulated network under a fake clock. By default, every rank has a host of its own.
 func simulate(t *testing.T, s spec, test func(t *testing.T, j *job)) {
 	t.Helper()
 	if s.simBytes == 0 {
@@ -166,25 +179,21 @@ func onEveryNetwork(t *testing.T, s spec, test func(t *testing.T, j *job)) {
 	t.Run("tcp", func(t *testing.T) { test(t, newJob(t, s)) })
 }
 
-// victim keeps a rank that a test will stop or kill from judging the others, as a
-// real one could not.
-func victim(rank int) func(int, *environment) {
-	return func(r int, env *environment) {
-		if r == rank {
-			env.args += " -wd:warn 1000h -wd:timeout 1000h"
-		}
-	}
-}
+// noTimeouts keeps the watchdog from reporting a rank that a test stalls on purpose.
+const noTimeouts = "-wd:warn 1000h -wd:timeout 1000h"
 
-func victims(ranks ...int) func(int, *environment) {
+// victim is for spec.adjust, and names the ranks that a test will stop or kill. Their goroutines keep running, so it
+// turns off their timeouts. A process that had really stopped could not report the others.
+func victim(ranks ...int) func(int, *environment) {
 	return func(rank int, env *environment) {
 		if slices.Contains(ranks, rank) {
-			victim(rank)(rank, env)
+			env.args += " " + noTimeouts
 		}
 	}
 }
 
-// unmappable makes the ranks look as they would from separate containers.
+// unmappable keeps the ranks from mapping each other's memory, as if they were in separate containers. It is for
+// spec.adjust.
 func unmappable(_ int, env *environment) {
 	env.changeMemoryAddress = func(address *memfd.Address) { address.Proof[0]++ }
 }
@@ -193,6 +202,7 @@ func withCores(count int) func(int, *environment) {
 	return func(_ int, env *environment) { env.cores, env.spin = membership.Cores{Count: count}, 0 }
 }
 
+// each calls f for every rank concurrently, and returns the error of each call.
 func (j *job) each(f func(rank int) error) []error {
 	errs := make([]error, len(j.ranks))
 	var wg sync.WaitGroup
@@ -203,13 +213,14 @@ func (j *job) each(f func(rank int) error) []error {
 	return errs
 }
 
+// all calls f for every rank concurrently, and ends the test if any call fails.
 func (j *job) all(f func(rt *Runtime) error) {
 	j.t.Helper()
 	check(j.t, errors.Join(j.each(func(rank int) error { return f(j.ranks[rank]) })...))
 }
 
-// asProgram runs main on every rank, and must close them. Unlike with each, no goroutine is left
-// waiting for the others, which would keep the watchdog from proving a standstill.
+// asProgram runs main on every rank, and main must close its rank. Unlike each, it runs rank 0 on the calling
+// goroutine. A goroutine that waited outside Sluice would keep the watchdog from proving a standstill.
 func (j *job) asProgram(main func(rt *Runtime) error) []error {
 	j.closed = true
 	errs := make([]error, len(j.ranks))
@@ -236,7 +247,7 @@ func (j *job) close() []error {
 	})
 }
 
-// abandon closes a job that has had a fault, without asking its ranks to agree.
+// abandon closes a job after a fault, without the steps of Close that need all its ranks.
 func (j *job) abandon() {
 	for _, rt := range j.ranks {
 		rt.monitor.NoteJobIsQuiet()
@@ -245,11 +256,13 @@ func (j *job) abandon() {
 	j.close()
 }
 
+// hold stops or resumes a simulated rank's traffic, as if its process were stopped.
 func (j *job) hold(rank int, held bool) {
 	j.data[rank].Hold(held)
 	j.control[rank].Hold(held)
 }
 
+// kill closes a simulated rank's connections and refuses new ones, as if its process had died.
 func (j *job) kill(rank int) {
 	j.control[rank].Kill()
 	j.data[rank].Kill()
@@ -271,19 +284,32 @@ func (j *job) freeze(rank int) (thaw func()) {
 	return j.ranks[rank].node.FlushAndUnlock
 }
 
-// wrapWatchdog puts something around a rank's simulated watchdog endpoint.
-func wrapWatchdog(env *environment, wrap func(transport.Endpoint) transport.Endpoint) {
+// wrapListeners lets change replace a rank's listeners once they are open.
+func wrapListeners(env *environment, change func(*networks.Listeners, networks.Config)) {
 	listen := env.listen
 	env.listen = func(config networks.Config) (networks.Listeners, error) {
 		l, err := listen(config)
-		l.Watchdog = wrap(l.Watchdog)
+		if err == nil {
+			change(&l, config)
+		}
 		return l, err
 	}
 }
 
+// wrapData wraps the data transport of a rank on the simulated network.
+func wrapData(env *environment, wrap func(transport.Transport) transport.Transport) {
+	wrapListeners(env, func(l *networks.Listeners, _ networks.Config) { l.Data[0] = wrap(l.Data[0]) })
+}
+
+// wrapWatchdog wraps the endpoint of a rank's watchdog.
+func wrapWatchdog(env *environment, wrap func(transport.Endpoint) transport.Endpoint) {
+	wrapListeners(env, func(l *networks.Listeners, _ networks.Config) { l.Watchdog = wrap(l.Watchdog) })
+}
+
+// starving gives each rank one output buffer, which is never reclaimed.
 const starving = "-gex:reclaim 0 -gex:obcount 1 "
 
-// starvePool has rank 0, of a job with one buffer that is never reclaimed, draw an obcount verdict.
+// starvePool causes an obcount verdict on rank 0, and returns its report. The job must have the flags in starving.
 func starvePool(t *testing.T, j *job, options ...OpOption) *watchdog.Report {
 	t.Helper()
 	rt, src := j.ranks[0], j.zeros(0, 8)

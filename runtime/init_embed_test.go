@@ -16,7 +16,8 @@ func TestFlagsShareASetWithTheApplications(t *testing.T) {
 	set := flag.NewFlagSet("app", flag.ContinueOnError)
 	var help strings.Builder
 	set.SetOutput(&help)
-	steps, option := set.Int("steps", 1, ""), runtime.Flags(set)
+	steps := set.Int("steps", 1, "")
+	option := runtime.Flags(set)
 	if err := set.Parse(strings.Fields("-gex:obcount 3 -steps 7 -gex:obsize=8k file")); err != nil {
 		t.Fatal(err)
 	}
@@ -26,7 +27,8 @@ func TestFlagsShareASetWithTheApplications(t *testing.T) {
 		}
 		return nil
 	}, runtime.BufferCount(9), option)
-	if set.PrintDefaults(); !strings.Contains(help.String(), "-wd:timeout") {
+	set.PrintDefaults()
+	if !strings.Contains(help.String(), "-wd:timeout") {
 		t.Errorf("the help lacks Sluice's flags:\n%s", &help)
 	}
 }

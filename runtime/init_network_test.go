@@ -14,46 +14,44 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// A detour advertises another address than its own.
-type detour struct {
+// A redirectedTransport advertises an address that is not its own.
+type redirectedTransport struct {
 	transport.Transport
 	addr string
 }
 
-func (d detour) Addr() string { return d.addr }
+func (d redirectedTransport) Addr() string { return d.addr }
 
-// withDetour changes where one of a rank's networks seems to be.
-func withDetour(env *environment, network transport.Network, via func(addr string) string) {
-	env.listen = func(config networks.Config) (networks.Listeners, error) {
-		l, err := networks.Open(config)
+// redirect changes the address that a rank advertises for one of its networks.
+func redirect(env *environment, network transport.Network, via func(addr string) string) {
+	wrapListeners(env, func(l *networks.Listeners, _ networks.Config) {
 		for i, t := range l.Data {
 			if t.Network() == network {
-				l.Data[i] = detour{t, via(t.Addr())}
+				l.Data[i] = redirectedTransport{t, via(t.Addr())}
 			}
 		}
-		return l, err
-	}
+	})
 }
 
-// Cloned virtual machines look like one, down to their boot IDs.
+// Cloned virtual machines look like one host, and even have the same boot ID.
 func TestRanksThatOnlySeemToShareMemoryUseTCP(t *testing.T) {
 	j := newJob(t, spec{ranks: 2, adjust: func(rank int, env *environment) {
 		unmappable(rank, env)
-		withDetour(env, transport.SHM, func(addr string) string { return addr + "-elsewhere" })
+		redirect(env, transport.SHM, func(addr string) string { return addr + "-elsewhere" })
 	}})
 	for range 3 {
 		dst := j.zeros(1, 7200)
 		check(t, j.ranks[0].Wait(bg, j.ranks[0].Copy(bg, dst, j.filled(0, 1, 7200))))
 		j.want(dst, noise(1, 7200))
 	}
-	if paths, said := j.ranks[0].Stats().Paths, j.stderr.String(); paths["tcp"] != 3 || strings.Count(said, "[0 - ") != 1 {
-		t.Errorf("the copies took %v, and the job printed:\n%s", paths, said)
+	if paths, printed := j.ranks[0].Stats().Paths, j.stderr.String(); paths["tcp"] != 3 || strings.Count(printed, "[0 - ") != 1 {
+		t.Errorf("the copies took %v, and the job printed:\n%s", paths, printed)
 	}
 	check(t, errors.Join(j.close()...))
 }
 
-// tap relays connections to an address, and records what their callers send.
-func tap(t *testing.T, addr string, record io.Writer) string {
+// recordingProxy relays connections to an address, and records what the dialing side sends. It returns its own address.
+func recordingProxy(t *testing.T, addr string, record io.Writer) string {
 	sockets := must(tcp.Listen("127.0.0.1", transport.Ports{}))
 	var relays sync.WaitGroup
 	t.Cleanup(func() {
@@ -76,9 +74,9 @@ func tap(t *testing.T, addr string, record io.Writer) string {
 
 func TestTLSHidesWhatIsCopied(t *testing.T) {
 	for args, visible := range map[string]bool{"-ll:tls 0": true, "-ll:tls 1": false, "-ll:tls 1 -gex:cksum 1 -gex:obsize 4k": false} {
-		var overheard transcript
+		var recorded transcript
 		j := newJob(t, spec{ranks: 2, nodes: 2, args: args, adjust: func(_ int, env *environment) {
-			withDetour(env, transport.TCP, func(addr string) string { return tap(t, addr, &overheard) })
+			redirect(env, transport.TCP, func(addr string) string { return recordingProxy(t, addr, &recorded) })
 		}})
 		for _, n := range []int{64, 7200, 3 << 20} {
 			dst := j.zeros(1, n)
@@ -86,13 +84,13 @@ func TestTLSHidesWhatIsCopied(t *testing.T) {
 			j.want(dst, noise(1, n))
 		}
 		check(t, errors.Join(append(j.allToAll(1<<20, false), j.close()...)...))
-		if heard := overheard.String(); len(heard) < 3<<20 || strings.Contains(heard, string(noise(1, 64))) != visible {
-			t.Errorf("%s: want the data visible in %d B to be %v", args, len(heard), visible)
+		if traffic := recorded.String(); len(traffic) < 3<<20 || strings.Contains(traffic, string(noise(1, 64))) != visible {
+			t.Errorf("%s: want the data visible in %d B to be %v", args, len(traffic), visible)
 		}
 	}
 }
 
-// listeningAt starts a job of two whose rank 1 takes data at addr. All such jobs have one secret.
+// listeningAt starts a job of two ranks, whose rank 1 accepts links at addr. All such jobs have the same secret.
 func listeningAt(t *testing.T, addr string) (*job, *transport.Sockets) {
 	sockets := must(transport.Listen("tcp", addr))
 	return newJob(t, spec{ranks: 2, nodes: 2, args: "-wd:action error -wd:journal off", adjust: func(rank int, env *environment) {
@@ -113,10 +111,11 @@ func TestRankRestartedOnTheSamePortRefusesOldHandles(t *testing.T) {
 	before, sockets := listeningAt(t, "127.0.0.6:0")
 	defer before.abandon()
 	old := before.zeros(1, 8)
-	// The old rank's watchdog goes on answering, or a verdict might come before the call.
+	// Only the data port closes. If the old rank's watchdog stopped answering, a verdict might come before the copy.
 	check(t, sockets.Close())
 	j, _ := listeningAt(t, sockets.Addr())
-	// The same allocations lie in the same places, so only the incarnation differs.
+	// The new job's allocations have the same offsets as the old job's, so the handles differ only in their
+	// incarnation.
 	successor, rt, survivor := j.zeros(1, 8), j.ranks[0], before.ranks[0]
 	wantError(t, rt.Wait(bg, rt.Copy(bg, old, j.filled(0, 1, 8))), ErrHandle, "rank 1 of another job")
 

@@ -15,7 +15,7 @@ import (
 	"github.com/sluice/sluice/internal/job/rendezvous"
 )
 
-func TestRealmCommandLine(t *testing.T) {
+func TestRealmCommandLineIsAccepted(t *testing.T) {
 	t.Setenv("SLUICE_ARGS", "-gex:obsize 8k -gex:obcount 5 -logfile "+t.TempDir()+"/log")
 	args := strings.Fields("-ll:force_kthreads -lg:inorder 1 -gex:obcount 160 -gex:bindcuda 0 -level dma=1,xplan=1,gpudma=1 input.dat")
 	rt := must(Init(bg, args, BufferSize(64<<10), BufferCount(3), Option{}))
@@ -28,7 +28,7 @@ func TestRealmCommandLine(t *testing.T) {
 	check(t, rt.Close())
 }
 
-func TestEveryOptionIsItsFlag(t *testing.T) {
+func TestEveryOptionMatchesItsFlag(t *testing.T) {
 	for flag, option := range map[string]Option{
 		"-gex:obcount 3": BufferCount(3), "-gex:obsize 8k": BufferSize(8192), "-gex:reclaim 0": Reclaim(false),
 		"-gex:bindcuda 0": BindCUDA(false), "-gex:batch 0": Batch(false), "-gex:cksum 1": Checksum(true),
@@ -48,15 +48,15 @@ func TestEveryOptionIsItsFlag(t *testing.T) {
 	}
 }
 
-func TestBadSettings(t *testing.T) {
-	only := func(_ *Runtime, err error) error { return err }
+func TestBadSettingsAreUsageErrors(t *testing.T) {
 	for phrase, err := range map[string]error{
-		"did you mean -gex:obcount": only(Init(bg, []string{"-gex:obcuont", "1"})),
-		"-gex:obsize":               only(Init(bg, nil, BufferSize(1))),
-		"loud":                      only(Init(bg, nil, LogLevels("dma=loud"))),
-		"/no/such/folder":           only(Init(bg, nil, LogFile("/no/such/folder/log"))),
+		"did you mean -gex:obcount": errorOf(Init(bg, []string{"-gex:obcuont", "1"})),
+		"-gex:obsize":               errorOf(Init(bg, nil, BufferSize(1))),
+		"loud":                      errorOf(Init(bg, nil, LogLevels("dma=loud"))),
+		"/no/such/folder":           errorOf(Init(bg, nil, LogFile("/no/such/folder/log"))),
 	} {
-		if wantError(t, err, ErrUsage, phrase); ExitStatus(err) != 2 {
+		wantError(t, err, ErrUsage, phrase)
+		if ExitStatus(err) != 2 {
 			t.Errorf("%v gives status %d", err, ExitStatus(err))
 		}
 	}
@@ -64,7 +64,7 @@ func TestBadSettings(t *testing.T) {
 	wantError(t, errs[0], ErrUsage, "ranks 0 and 1 have no network in common")
 	t.Setenv("SLUICE_RANK", "5")
 	t.Setenv("SLUICE_SIZE", "2")
-	wantError(t, only(Init(bg, nil)), ErrUsage, "SLUICE_RANK")
+	wantError(t, errorOf(Init(bg, nil)), ErrUsage, "SLUICE_RANK")
 }
 
 func TestRankThatFailsToStartIsNamed(t *testing.T) {
@@ -83,8 +83,8 @@ func TestRanksMayDifferInTheirSettings(t *testing.T) {
 	check(t, errors.Join(j.allToAll(20_000, false)...))
 }
 
-func TestApplicationsOwnAllGather(t *testing.T) {
-	// No launcher is looked for, so a broken one does no harm.
+func TestInitCanUseTheApplicationsAllGather(t *testing.T) {
+	// With Rendezvous, Init ignores the launcher's variables, even invalid ones.
 	t.Setenv("SLUICE_RANK", "nonsense")
 	j := &job{t: t, ranks: make([]*Runtime, 3)}
 	gather := rendezvous.InProcess(len(j.ranks), 1)
@@ -107,13 +107,13 @@ func TestApplicationsOwnAllGather(t *testing.T) {
 	wantPhrases(t, fmt.Sprint(err), "all-gather did not pass on what rank 0 gave it")
 }
 
-// A forger changes the membership record that a rank gives.
-type forger struct {
+// An alteringLauncher changes the membership record that a rank publishes.
+type alteringLauncher struct {
 	rendezvous.Launcher
 	change func(member []byte)
 }
 
-func (f forger) Exchange(ctx context.Context, member []byte, outlives bool) ([][]byte, error) {
+func (f alteringLauncher) Exchange(ctx context.Context, member []byte, outlives bool) ([][]byte, error) {
 	f.change(member)
 	return f.Launcher.Exchange(ctx, member, outlives)
 }
@@ -122,7 +122,7 @@ func TestRanksThatCannotAgreeAreNamedWithBothValues(t *testing.T) {
 	for want, change := range map[string]func(*environment){
 		"rank 0 has -ll:tls false and rank 1 has true": func(env *environment) { env.args = "-ll:tls 1" },
 		"rank 0 speaks protocol 4 and rank 1 speaks 9": func(env *environment) {
-			env.job.Launcher = forger{env.job.Launcher, func(member []byte) { member[0] = 9 }}
+			env.job.Launcher = alteringLauncher{env.job.Launcher, func(member []byte) { member[0] = 9 }}
 		},
 		"listens only on 127.0.0.1, where rank 1 cannot reach it": func(env *environment) { env.bootID = "another" },
 	} {

@@ -31,15 +31,15 @@ func TestRankFilterLimitsLogs(t *testing.T) {
 	}
 }
 
-func TestRankFilterThatNamesNobody(t *testing.T) {
+func TestRankFilterThatMatchesNoRankWarnsOnce(t *testing.T) {
 	j := newJob(t, spec{ranks: 2, args: "-wd:diagnose 2-9"})
 	check(t, errors.Join(j.close()...))
-	if said := j.stderr.String(); strings.Count(said, "-wd:diagnose names no rank") != 1 {
-		t.Errorf("want one warning, got %q", said)
+	if printed := j.stderr.String(); strings.Count(printed, "-wd:diagnose names no rank") != 1 {
+		t.Errorf("want one warning, got %q", printed)
 	}
 }
 
-// floodOfCopies logs more than the log's queue holds.
+// floodOfCopies is enough copies for their log lines to overflow the log's queue.
 const floodOfCopies = 10000
 
 func TestFileHasEveryLineOnceWaitReturns(t *testing.T) {
@@ -72,7 +72,7 @@ func (h hookedHandler) Handle(context.Context, slog.Record) error { h(); return 
 func (h hookedHandler) WithAttrs([]slog.Attr) slog.Handler        { h(); return h }
 func (h hookedHandler) WithGroup(string) slog.Handler             { h(); return h }
 
-func TestBlockedLoggerCostsOnlyLines(t *testing.T) {
+func TestBlockedLoggerDropsLinesAndDelaysNoCopy(t *testing.T) {
 	testenv.Bubble(t, func(t *testing.T) {
 		release := make(chan struct{})
 		defer close(release)

@@ -23,7 +23,7 @@ func TestAttachedSliceIsTheApplicationsOwnMemory(t *testing.T) {
 	j := newJob(t, spec{ranks: 3})
 	rt, cells := j.ranks[1], make([]int32, 7)
 	r := must(Attach(rt, cells[:6], 2, 3))
-	src := newModel(j, site{0, allocated}, func(n int) int32 { return int32(n + 1) }, 3, 2)
+	src := newModel(j, location{0, allocated}, func(n int) int32 { return int32(n + 1) }, 3, 2)
 	var path dma.Path
 	check(t, j.ranks[2].Wait(bg, j.ranks[2].Copy(bg, r, must(src.Transpose()), RecordPath(&path))))
 	if view := must(Slice[int32](rt, r)); &view[0] != &cells[0] || path.String() != "shm" {
@@ -34,7 +34,7 @@ func TestAttachedSliceIsTheApplicationsOwnMemory(t *testing.T) {
 		t.Errorf("the slice holds %v", cells)
 	}
 
-	// The old handle does not come back to life with the memory.
+	// Attaching the same memory again does not make the old handle valid.
 	again := must(Attach(rt, cells[:6], 2, 3))
 	for _, requester := range j.ranks {
 		wantError(t, requester.Wait(bg, Fill(bg, requester, r, int32(9))), ErrHandle, "destination: rank 1 has detached the region")
@@ -45,29 +45,30 @@ func TestAttachedSliceIsTheApplicationsOwnMemory(t *testing.T) {
 }
 
 func TestReadOnlyMappingCanBeASource(t *testing.T) {
-	onEachRoute(t, "", func(t *testing.T, j *job, rt *Runtime, r route) {
-		if r.src.storage != attached {
+	onEachPlacement(t, "", func(t *testing.T, j *job, rt *Runtime, p placement) {
+		if p.src.storage != attached {
 			return
 		}
-		n := r.lastingBytes()
+		n := p.asyncBytes()
 		memory := mapping(t, n)
 		copy(memory, noise(1, n))
 		check(t, unix.Mprotect(memory, unix.PROT_READ))
-		src, dst := must(Attach(j.ranks[0], memory)), regionAt[byte](j, r.dst, n)
+		src, dst := must(Attach(j.ranks[0], memory)), regionAt[byte](j, p.dst, n)
 		check(t, errors.Join(rt.Wait(bg, rt.Copy(bg, dst, src)), j.ranks[0].Detach(bg, src)))
 		j.want(dst, noise(1, n))
 	})
 }
 
 // Any access to the mapping after Detach would end the process.
-func TestEndingARegionUnderAChore(t *testing.T) {
-	onEachNetwork(t, "", func(t *testing.T, shared *job, routes []route) {
-		eachChore(t, routes, func(t *testing.T, c chore, r route) {
-			j, rt, n := shared.under(t), shared.ranks[r.requester], r.lastingBytes()
-			for ended, at := range []site{r.dst, r.src} {
+func TestRegionMayBeFreedOrDetachedDuringAnyCopy(t *testing.T) {
+	onEachNetwork(t, "", func(t *testing.T, shared *job, placements []placement) {
+		eachCopyKind(t, placements, func(t *testing.T, c copyKind, p placement) {
+			j, rt, n := shared.under(t), shared.ranks[p.requester], p.asyncBytes()
+			for ended, at := range []location{p.dst, p.src} {
 				var regions [2]dma.Region
 				var memory []byte
-				if regions[0], regions[1] = j.ends(r, n); at.storage == attached {
+				regions[0], regions[1] = j.ends(p, n)
+				if at.storage == attached {
 					memory = mapping(t, n)
 					copy(memory, j.load(regions[ended]))
 					regions[ended] = must(Attach(j.ranks[at.rank], memory))
@@ -84,17 +85,17 @@ func TestEndingARegionUnderAChore(t *testing.T) {
 					j.want(regions[0], noise(1, n))
 				}
 				j.want(successor, make([]byte, n))
-				check(t, errors.Join(j.end(successor, at.storage), j.end(regions[1-ended], []site{r.src, r.dst}[ended].storage)))
+				check(t, errors.Join(j.end(successor, at.storage), j.end(regions[1-ended], []location{p.src, p.dst}[ended].storage)))
 			}
 		})
 	})
 }
 
 func TestDetachDoesNotWaitForAStoppedWriter(t *testing.T) {
-	eachChore(t, streamedRoutes(attached), func(t *testing.T, c chore, r route) {
+	eachCopyKind(t, streamedPlacements(attached), func(t *testing.T, c copyKind, p placement) {
 		simulate(t, spec{ranks: 3}, func(t *testing.T, j *job) {
 			const n = 100_000
-			rt, memory := j.ranks[r.requester], make([]byte, n)
+			rt, memory := j.ranks[p.requester], make([]byte, n)
 			dst := must(Attach(j.ranks[1], memory))
 			j.data[1].Ration(1001)
 			e := c.submit(rt, dst, j.filled(0, 1, n))
@@ -108,7 +109,8 @@ func TestDetachDoesNotWaitForAStoppedWriter(t *testing.T) {
 			clear(memory)
 			j.data[1].Ration(-1)
 			wantError(t, rt.Wait(bg, e), ErrHandle, "destination: rank 1 has detached the region")
-			if j.drain(r); !bytes.Equal(memory, make([]byte, n)) {
+			j.drain(p)
+			if !bytes.Equal(memory, make([]byte, n)) {
 				t.Error("the memory was written after Detach")
 			}
 		})
@@ -145,7 +147,8 @@ func TestDetachOfAStreamedSourceWaitsForNoStoppedRank(t *testing.T) {
 				src := must(Attach(owner, noise(1, 100_000)))
 				j.hold(1, true)
 				copied := rt.Copy(bg, j.zeros(1, 100_000), src)
-				if time.Sleep(time.Second); canceled {
+				time.Sleep(time.Second)
+				if canceled {
 					rt.Cancel(copied)
 				}
 				ctx, cancel := context.WithTimeout(bg, 10*time.Minute)
@@ -166,7 +169,8 @@ func TestDetachWaitsForAGPU(t *testing.T) {
 	defer cancel()
 	wantError(t, rt.Detach(ctx, dst), context.DeadlineExceeded)
 	gpus[0].Resume()
-	if check(t, errors.Join(rt.Detach(bg, dst), rt.Wait(bg, copied))); !bytes.Equal(memory, noise(1, 5000)) {
+	check(t, errors.Join(rt.Detach(bg, dst), rt.Wait(bg, copied)))
+	if !bytes.Equal(memory, noise(1, 5000)) {
 		t.Error("Detach returned before the GPU had written the memory")
 	}
 }

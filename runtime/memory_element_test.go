@@ -7,7 +7,8 @@ import (
 	"github.com/sluice/sluice/dma"
 )
 
-// readsAs tries every call that reads a region of Held as Read, and wants all or none to be refused.
+// readsAs tries every call that reads a region of type Held as type Read. All must succeed if allowed is set, and all
+// must be refused otherwise.
 func readsAs[Held, Read any](t *testing.T, rt *Runtime, allowed bool) {
 	t.Helper()
 	held, read := must(Alloc[Held](rt, rt.HostMemory(), 2)), must(Alloc[Read](rt, rt.HostMemory(), 2))

@@ -17,7 +17,7 @@ import (
 	"github.com/sluice/sluice/internal/testing/ucxtest"
 )
 
-// A damage makes a mapping of a file fault from a byte on, which starts a page.
+// A damage makes accesses to a mapped file fault, from a given page-aligned offset to the end.
 type damage func(file *os.File, memory []byte, from int) error
 
 func truncated(file *os.File, _ []byte, from int) error { return file.Truncate(int64(from)) }
@@ -25,13 +25,13 @@ func readOnly(_ *os.File, memory []byte, from int) error {
 	return unix.Mprotect(memory[from:], unix.PROT_READ)
 }
 
-// inaccessible faults as unmapped memory does, and keeps its addresses from other mappings.
+// inaccessible makes memory fault as if it were unmapped, but keeps other mappings from reusing its addresses.
 func inaccessible(_ *os.File, memory []byte, from int) error {
 	return unix.Mprotect(memory[from:], unix.PROT_NONE)
 }
 
-// attachDamaged returns a region of ones whose last two thirds, or a little more, fault.
-func attachDamaged(t *testing.T, rt *Runtime, shape []int, spoil damage) (r dma.Region, detach func()) {
+// attachDamaged returns a region of ones. Accesses to about the last two thirds of it fault.
+func attachDamaged(t *testing.T, rt *Runtime, shape []int, breakMapping damage) (r dma.Region, detach func()) {
 	t.Helper()
 	n := shape[0] * shape[1]
 	file := must(os.Create(filepath.Join(t.TempDir(), "data")))
@@ -39,7 +39,7 @@ func attachDamaged(t *testing.T, rt *Runtime, shape []int, spoil damage) (r dma.
 	must(file.Write(bytes.Repeat([]byte{1}, n)))
 	memory := must(unix.Mmap(int(file.Fd()), 0, n, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED))
 	r = must(Attach(rt, memory, shape...))
-	check(t, spoil(file, memory, n/3&^(os.Getpagesize()-1)))
+	check(t, breakMapping(file, memory, n/3&^(os.Getpagesize()-1)))
 	return r, func() { check(t, errors.Join(rt.Detach(bg, r), unix.Munmap(memory))) }
 }
 
@@ -48,8 +48,8 @@ func leftHalf(r dma.Region) dma.Region {
 	return must(r.Sub([]int{0, 0}, []int{r.Shape()[0], r.Shape()[1] / 2}))
 }
 
-// copyKinds submit an operation from one contiguous grid of bytes to another.
-var copyKinds = map[string]func(rt *Runtime, dst, src dma.Region) Event{
+// gridCopyKinds submit an operation from one contiguous grid of bytes to another.
+var gridCopyKinds = map[string]func(rt *Runtime, dst, src dma.Region) Event{
 	"copy":    func(rt *Runtime, dst, src dma.Region) Event { return rt.Copy(bg, dst, src) },
 	"strided": func(rt *Runtime, dst, src dma.Region) Event { return rt.Copy(bg, leftHalf(dst), leftHalf(src)) },
 	"reduce":  func(rt *Runtime, dst, src dma.Region) Event { return Reduce[byte](bg, rt, dst, src, Max) },
@@ -59,8 +59,8 @@ var copyKinds = map[string]func(rt *Runtime, dst, src dma.Region) Event{
 	},
 }
 
-// checkBadMemory has rank 1's damaged memory be an end of every kind of operation, whose other
-// end comes from sound. Sound copies before and after it must arrive intact.
+// checkBadMemory uses damaged memory of rank 1 as one end of every kind of operation. sound makes the other end. Valid
+// copies that are submitted just before and after each operation must arrive intact.
 func checkBadMemory(t *testing.T, j *job, sound func(shape []int) dma.Region) {
 	owner := j.ranks[1]
 	for _, shape := range [][]int{{4, 16}, {8 << 10, 16}, {2, 64 << 10}, {64, 64 << 10}} {
@@ -82,10 +82,10 @@ func checkBadMemory(t *testing.T, j *job, sound func(shape []int) dma.Region) {
 				check(t, errors.Join(j.ranks[0].Free(before), j.ranks[0].Free(after)))
 			}
 		}
-		for name, spoil := range map[string]damage{"truncated": truncated, "inaccessible": inaccessible, "read-only": readOnly} {
+		for name, breakMapping := range map[string]damage{"truncated": truncated, "inaccessible": inaccessible, "read-only": readOnly} {
 			const unreadable, unwritable = "source: the memory that rank 1 attached cannot be read", "destination: the memory that rank 1 attached cannot be written"
-			bad, detach := attachDamaged(t, owner, shape, spoil)
-			for kind, submit := range copyKinds {
+			bad, detach := attachDamaged(t, owner, shape, breakMapping)
+			for kind, submit := range gridCopyKinds {
 				try(kind+" to "+name, unwritable, func(rt *Runtime) Event { return submit(rt, bad, other) })
 				if name != "read-only" {
 					try(kind+" from "+name, unreadable, func(rt *Runtime) Event { return submit(rt, other, bad) })
@@ -159,7 +159,7 @@ func TestSmallReductionOfAttachedMemoryIsDoneOnceByItsCaller(t *testing.T) {
 	}
 }
 
-// attachAs returns a region of n elements with a value, of which only the first are readable.
+// attachAs returns a region of n elements with one value. Only the first readable elements can be read.
 func attachAs[T any](t *testing.T, rt *Runtime, n, readable int, value T, shape ...int) dma.Region {
 	memory := must(unix.Mmap(-1, 0, n*int(unsafe.Sizeof(value)), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON))
 	elements := unsafe.Slice((*T)(unsafe.Pointer(&memory[0])), n)
@@ -175,7 +175,7 @@ func attachAs[T any](t *testing.T, rt *Runtime, n, readable int, value T, shape 
 func TestFailedReductionAppliesOnlyItsOwnOperands(t *testing.T) {
 	for _, args := range []string{"", "-gex:cksum 1"} {
 		j := newJob(t, spec{ranks: 2, nodes: 2, args: args})
-		// The first is packed, the second written in place. Both fault within a fragment.
+		// The first shape is packed into output buffers, and the second is sent in place. Both fault within a fragment.
 		for _, shape := range [][]int{{1 << 15, 16}, {2, 1 << 18}} {
 			const n, old, operand = 1 << 19, 0x0102030405060708, 3
 			rt, want := j.ranks[1], []int64{old, old * operand}
@@ -193,7 +193,7 @@ func TestFailedReductionAppliesOnlyItsOwnOperands(t *testing.T) {
 	}
 }
 
-func TestIndexThatCannotBeRead(t *testing.T) {
+func TestUnreadableIndexFailsTheGather(t *testing.T) {
 	j := newJob(t, spec{ranks: 2})
 	const rows = 1 << 15
 	index := attachAs[int32](t, j.ranks[1], rows, rows/2, 5)

@@ -16,8 +16,8 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// Each operation is the first of its job to meet the segment, since later ones know of it beforehand.
-func TestASegmentThatCannotBeMappedIsStreamedTo(t *testing.T) {
+// Each operation gets a new job, because only the first operation to meet the segment tries to map it.
+func TestCopiesFallBackToTheLinkWhileASegmentCannotBeMapped(t *testing.T) {
 	const n, largeBytes = 8, 48 << 20
 	data := noise(1, n)
 	type ends struct{ own, far, third, index dma.Region }
@@ -54,10 +54,10 @@ func TestASegmentThatCannotBeMappedIsStreamedTo(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			var roomy atomic.Bool
+			var enough atomic.Bool
 			s := spec{ranks: 3, nodes: 1, adjust: func(_ int, env *environment) {
 				env.memory.CheckAddressRoom = func(bytes int64) error {
-					if bytes >= largeBytes && !roomy.Load() {
+					if bytes >= largeBytes && !enough.Load() {
 						return syscall.ENOMEM
 					}
 					return nil
@@ -71,15 +71,11 @@ func TestASegmentThatCannotBeMappedIsStreamedTo(t *testing.T) {
 				check(t, rt.Wait(bg, done))
 				j.want(dst, data)
 
-				isMapped := func(dst dma.Region) bool {
-					var path dma.Path
-					check(t, rt.Wait(bg, rt.Copy(bg, dst, e.own, RecordPath(&path))))
-					return path.String() == "mapped"
-				}
+				isMapped := func(dst dma.Region) bool { return j.pathOf(0, dst, e.own) == "mapped" }
 				if isMapped(e.far) || !isMapped(j.zeros(1, n)) {
 					t.Error("the large region was mapped, or a small one of the same rank was not")
 				}
-				roomy.Store(true)
+				enough.Store(true)
 				time.Sleep(time.Second)
 				synctest.Wait()
 				if !isMapped(e.far) {
@@ -88,10 +84,10 @@ func TestASegmentThatCannotBeMappedIsStreamedTo(t *testing.T) {
 				check(t, errors.Join(j.close()...))
 				notices := 1
 				if name == "third party" {
-					notices++ // The source tries too.
+					notices++ // The source also tries to map it.
 				}
-				if said := j.stderr.String(); strings.Count(said, "slower path") != notices {
-					t.Errorf("want one notice from each of %d ranks, got:\n%s", notices, said)
+				if printed := j.stderr.String(); strings.Count(printed, "slower path") != notices {
+					t.Errorf("want one notice from each of %d ranks, got:\n%s", notices, printed)
 				}
 			})
 		})
@@ -108,7 +104,7 @@ func TestAMemoryCapFailsAlloc(t *testing.T) {
 	wantError(t, err, ErrOutOfMemory, "control group /job", "--mem")
 }
 
-func TestALostRanksMemoryIsLetGo(t *testing.T) {
+func TestLostRanksMemoryIsUnmapped(t *testing.T) {
 	simulate(t, spec{ranks: 2, nodes: 1, args: "-wd:action error"}, func(t *testing.T, j *job) {
 		defer j.abandon()
 		rt, dst, src := j.ranks[0], j.zeros(1, 8), j.zeros(0, 8)

@@ -13,9 +13,9 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-func TestWholeRuntimeUnderAFakeClock(t *testing.T) {
+func TestOneBufferIsReclaimedAmongFullLinks(t *testing.T) {
 	simulate(t, spec{ranks: 6, nodes: 3, args: "-gex:obcount 1 -gex:obsize 4k", simBytes: 1009}, func(t *testing.T, j *job) {
-		// Nobody reads until every link is full, whichever connects first.
+		// No rank reads until every link is full, so the order in which the links connect does not matter.
 		for _, endpoint := range j.data {
 			endpoint.Ration(0)
 			time.AfterFunc(10*time.Millisecond, func() { endpoint.Ration(-1) })
@@ -48,7 +48,7 @@ func TestSmallestBufferCarriesHugeOperations(t *testing.T) {
 	})
 }
 
-func TestBurstAfterIdlingPastEveryTimer(t *testing.T) {
+func TestBurstCompletesAfterALongIdlePeriod(t *testing.T) {
 	simulate(t, spec{ranks: 3, args: "-gex:obcount 2"}, func(_ *testing.T, j *job) {
 		const copies = 10_000
 		for round := range uint64(2) {
@@ -70,7 +70,8 @@ func flood(rt *Runtime, dst, src dma.Region) (events []Event) {
 		ctx, cancel := context.WithTimeout(bg, 10*time.Millisecond)
 		event := rt.Copy(ctx, dst, src)
 		refused := ctx.Err() != nil && errors.Is(rt.Wait(ctx, event), ErrNotSubmitted)
-		if cancel(); refused {
+		cancel()
+		if refused {
 			return events
 		}
 		events = append(events, event)
@@ -83,7 +84,7 @@ func TestStoppedReceiverKeepsNothingFromTheOthers(t *testing.T) {
 			src, stuck := j.filled(0, 1, 7200), j.zeros(1, 7200)
 			check(t, errors.Join(j.allToAll(8, false)...))
 			j.hold(1, true)
-			// Rank 3's flood is of requests, which take credit at rank 0.
+			// Rank 3's copies are third-party copies, so their requests use up its credit at rank 0.
 			floods := map[int][]Event{0: flood(j.ranks[0], stuck, src), 3: flood(j.ranks[3], stuck, src)}
 			for rank, events := range floods {
 				if len(events) < 3000 || len(events) > 3500 {
@@ -106,7 +107,7 @@ func TestStoppedReceiverKeepsNothingFromTheOthers(t *testing.T) {
 	}
 }
 
-func TestAdvisedCountCuresEveryShape(t *testing.T) {
+func TestAdvisedBufferCountIsEnoughForEveryJobShape(t *testing.T) {
 	for _, shape := range []struct{ ranks, nodes, buffers int }{{3, 3, 1}, {8, 2, 2}, {8, 8, 6}, {7, 3, 4}, {17, 17, 15}} {
 		t.Run(fmt.Sprintf("%+v", shape), func(t *testing.T) {
 			s := spec{ranks: shape.ranks, nodes: shape.nodes, args: "-gex:reclaim 0 -gex:obcount " + strconv.Itoa(shape.buffers)}
@@ -122,15 +123,16 @@ func TestAdvisedCountCuresEveryShape(t *testing.T) {
 					t.Errorf("the report names no stuck copy:\n%v", report)
 				}
 				for range j.ranks {
-					if status := <-j.exits; status != 70 || time.Since(began) > 5*time.Second {
+					status := <-j.exits
+					if status != 70 || time.Since(began) > 5*time.Second {
 						t.Errorf("a rank exited with %d after %v", status, time.Since(began))
 					}
 				}
 				for _, err := range j.close() {
 					verdictOf(t, err, watchdog.OBCount)
 				}
-				if said := j.stderr.String(); strings.Count(said, "sluice watchdog: cause=") != 1 || strings.Count(said, "prints the report") != shape.ranks-1 {
-					t.Errorf("want one report, and a line from each other rank:\n%s", said)
+				if printed := j.stderr.String(); strings.Count(printed, "sluice watchdog: cause=") != 1 || strings.Count(printed, "prints the report") != shape.ranks-1 {
+					t.Errorf("want one report, and a line from each other rank:\n%s", printed)
 				}
 				rerun = report.Rerun
 			})
@@ -155,8 +157,8 @@ func TestStarvedFlowsFailAloneUnderActionError(t *testing.T) {
 	})
 }
 
-// A rank that a verdict has reached closes its links, perhaps before its peers have recorded their state.
-func TestAStarvedCopyStillReadsSoOnceItsLinkHasEnded(t *testing.T) {
+// A rank that receives a verdict closes its links, possibly before its peers have taken their snapshots.
+func TestStarvedCopyStillShowsItsWaitAfterItsLinkEnds(t *testing.T) {
 	simulate(t, spec{ranks: 3, args: "-gex:reclaim 0 -gex:obcount 1"}, func(t *testing.T, j *job) {
 		rt := j.ranks[0]
 		check(t, rt.Wait(bg, rt.Copy(bg, j.zeros(1, 100), j.zeros(0, 100))))

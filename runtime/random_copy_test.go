@@ -89,7 +89,8 @@ func drawSpec(t *rapid.T) spec {
 
 func copiesMatchNaiveOnes(t *rapid.T, cuda string) {
 	s := drawSpec(t)
-	if s.cuda = cuda; cuda != "" {
+	s.cuda = cuda
+	if cuda != "" {
 		s.args += " -ll:gpu 2"
 	}
 	j := newJob(t, s)
@@ -126,12 +127,12 @@ func copiesMatchNaiveOnes(t *rapid.T, cuda string) {
 	}
 }
 
-func TestRandomHostCopies(t *testing.T) {
+func TestRandomHostCopiesMatchNaiveOnes(t *testing.T) {
 	shareCores(t)
 	rapid.Check(t, func(t *rapid.T) { copiesMatchNaiveOnes(t, "") })
 }
 
-func TestRandomGPUCopies(t *testing.T) {
+func TestRandomGPUCopiesMatchNaiveOnes(t *testing.T) {
 	shareCores(t)
 	checkWithGPUs(t, copiesMatchNaiveOnes)
 }

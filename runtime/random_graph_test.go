@@ -10,16 +10,16 @@ import (
 	"github.com/sluice/sluice/dma"
 )
 
-type stirring struct {
+type mixArgument struct {
 	Region dma.Region
 	Salt   int64
 }
 
-// stirred depends on both the order and the number of its calls.
-func stirred(cell, salt int64) int64 { return cell*31 + salt }
+// mixed updates a cell so that the result depends on both the order and the number of the updates.
+func mixed(cell, salt int64) int64 { return cell*31 + salt }
 
-// stirTask changes a region of any rank, by way of memory of its own.
-var stirTask = Register("stir a region", func(ctx context.Context, s stirring) (struct{}, error) {
+// mixTask applies mixed to a region of any rank. It copies the region to its own memory and back.
+var mixTask = Register("mix a region", func(ctx context.Context, s mixArgument) (struct{}, error) {
 	rt, cells := FromContext(ctx), make([]int64, s.Region.Bytes()/8)
 	own, err := Attach(rt, cells, s.Region.Shape()...)
 	if err != nil {
@@ -29,7 +29,7 @@ var stirTask = Register("stir a region", func(ctx context.Context, s stirring) (
 		return struct{}{}, err
 	}
 	for i := range cells {
-		cells[i] = stirred(cells[i], s.Salt)
+		cells[i] = mixed(cells[i], s.Salt)
 	}
 	if err := rt.Wait(ctx, rt.Copy(ctx, s.Region, own)); err != nil {
 		return struct{}{}, err
@@ -37,11 +37,11 @@ var stirTask = Register("stir a region", func(ctx context.Context, s stirring) (
 	return struct{}{}, rt.Detach(ctx, own)
 })
 
-// A graphArray is an array of a graph, and the operations that the next must follow.
+// A graphArray is one array of a graph, with the operations that the next access to it must follow.
 type graphArray struct {
 	model[int64]
-	// earlier holds the phase before the latest. A phase is one write, any number of
-	// reads, or any number of reductions by one operator, and has no order within it.
+	// earlier and latest hold the events of the last two phases. A phase is one write, any number of reads, or any
+	// number of reductions by one operator. The operations of a phase may run in any order.
 	earlier, latest []Event
 	phase           access
 }
@@ -62,19 +62,19 @@ func (a *graphArray) begin(kind access) []Event {
 	return a.earlier
 }
 
-// A graph submits random operations, and does each to its models there and then.
+// A graph submits random operations, and applies each to its models at once.
 type graph struct {
 	t      *rapid.T
 	j      *job
 	arrays []*graphArray
-	// shape is that of every array.
+	// All the arrays have this shape.
 	shape []int
 }
 
 func (g *graph) rank(role string) *Runtime { return rapid.SampledFrom(g.j.ranks).Draw(g.t, role) }
 
-func (g *graph) site(storages []storage) site {
-	return site{g.rank("owner").Rank(), rapid.SampledFrom(storages).Draw(g.t, "storage")}
+func (g *graph) location(storages []storage) location {
+	return location{g.rank("owner").Rank(), rapid.SampledFrom(storages).Draw(g.t, "storage")}
 }
 
 // views returns parts of two arrays that have the same shape.
@@ -89,13 +89,14 @@ func (g *graph) views(a, b *graphArray) (dst, src model[int64]) {
 		lo := []int{rapid.IntRange(0, g.shape[0]-shape[0]).Draw(g.t, "row"), rapid.IntRange(0, g.shape[1]-shape[1]).Draw(g.t, "column")}
 		return m.sub(lo, []int{lo[0] + shape[0], lo[1] + shape[1]})
 	}
-	if dst, src = crop(a.model), crop(b.model); shape[0] == shape[1] && shape[0] < 100 && rapid.Bool().Draw(g.t, "transposed") {
+	dst, src = crop(a.model), crop(b.model)
+	if shape[0] == shape[1] && shape[0] < 100 && rapid.Bool().Draw(g.t, "transposed") {
 		src = src.transposed(1, 0)
 	}
 	return dst, src
 }
 
-// order passes preconditions directly, merged on any rank, or through a user event.
+// order returns an option that waits for events: directly, through a merge on any rank, or through a user event.
 func (g *graph) order(rt *Runtime, events []Event) OpOption {
 	switch rapid.IntRange(0, 3).Draw(g.t, "ordering") {
 	case 2:
@@ -134,16 +135,17 @@ func (g *graph) step(storages []storage) Event {
 		e = Reduce[int64](bg, rt, dst.Region, src.Region, o, after)
 		dst.combine(src, allOperators[int64]()[o])
 	case "task":
-		e = stirTask.Spawn(bg, rt, g.rank("runner").Rank(), stirring{dst.Region, salt}, after).Event()
-		dst.combine(dst, func(cell, _ int64) int64 { return stirred(cell, salt) })
+		e = mixTask.Spawn(bg, rt, g.rank("runner").Rank(), mixArgument{dst.Region, salt}, after).Event()
+		dst.combine(dst, func(cell, _ int64) int64 { return mixed(cell, salt) })
 	case "gather":
-		e = rt.Gather(bg, dst.Region, src.Region, indexAt[int32](g.j, g.site(storages), index), after)
+		e = rt.Gather(bg, dst.Region, src.Region, indexAt[int32](g.j, g.location(storages), index), after)
 		dst.assignBlocks(src, gathered(index))
 	case "scatter":
-		e = rt.Scatter(bg, dst.Region, src.Region, indexAt[int64](g.j, g.site(storages), index), after)
+		e = rt.Scatter(bg, dst.Region, src.Region, indexAt[int64](g.j, g.location(storages), index), after)
 		dst.assignBlocks(src, scattered(index))
 	}
-	if pair[0].latest = append(pair[0].latest, e); reads {
+	pair[0].latest = append(pair[0].latest, e)
+	if reads {
 		pair[1].latest = append(pair[1].latest, e)
 	}
 	return e
@@ -151,13 +153,14 @@ func (g *graph) step(storages []storage) Event {
 
 func graphMatchesASequentialRun(t *rapid.T, cuda string) {
 	s, storages := drawSpec(t), []storage{allocated, attached}
-	if s.cuda = cuda; cuda != "" {
+	s.cuda = cuda
+	if cuda != "" {
 		s.args, storages = s.args+" -ll:gpu 1", []storage{onDevice, allocated, attached}
 	}
 	s.args += rapid.SampledFrom([]string{" -ll:cpu 1", " -ll:cpu 3"}).Draw(t, "workers")
 	g := &graph{t: t, j: newJob(t, s), shape: rapid.SampledFrom([][]int{{4, 4}, {30, 30}, {600, 3}, {9, 4200}}).Draw(t, "shape")}
 	for seed := range rapid.Uint64Range(2, 5).Draw(t, "arrays") {
-		g.arrays = append(g.arrays, &graphArray{model: newModel(g.j, g.site(storages), scrambled[int64](seed), g.shape...)})
+		g.arrays = append(g.arrays, &graphArray{model: newModel(g.j, g.location(storages), scrambled[int64](seed), g.shape...)})
 	}
 	events := make([]Event, rapid.IntRange(10, 40).Draw(t, "operations"))
 	for i := range events {

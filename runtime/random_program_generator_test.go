@@ -12,21 +12,21 @@ import (
 	"github.com/sluice/sluice/dma"
 )
 
-// A program is a random one that is correct: each rank's main and each task is a strand that
-// derives new values from those that it can see, and knows what they must hold.
+// A program is a random but correct program. Each rank's main function and each task is a thread, which derives new
+// values from the values that it can see, and knows what they must hold.
 type program struct {
 	j *job
-	// gates lets strands submit operations before the trigger that those wait for.
+	// If gates is set, threads may submit operations before the trigger that those operations wait for.
 	gates bool
-	// mistake, unless it is nil, runs on the culprit's main in place of the rest of a phase.
-	mistake             func(*strand) (leaves bool)
+	// If mistake is set, the culprit's main function calls it before the collectives of faultPhase.
+	mistake             func(*thread) (leaves bool)
 	culprit, faultPhase int
 
 	mu     sync.Mutex
 	values []value
 	errs   []error
-	// sleeps holds the start and the end of each. firstRefusal is when a submit first failed with
-	// ErrLimit, and provedAt when one first did that demonstrably could never have had room.
+	// sleeps holds the start and the end of each sleep. firstRefusal is when a submit first failed with ErrLimit.
+	// provedAt is when a submit first failed that provably could never have been admitted.
 	sleeps                 [][2]time.Time
 	firstRefusal, provedAt time.Time
 }
@@ -44,14 +44,14 @@ type value struct {
 	Want   [4]int64
 }
 
-type strand struct {
+type thread struct {
 	*program
 	ctx   context.Context
 	rt    *Runtime
 	rng   *rand.Rand
 	depth int
 	seen  []value
-	// gated counts its operations that wait for a trigger which it has yet to submit.
+	// gated counts the thread's operations that wait for a trigger which the thread has yet to submit.
 	gated int
 }
 
@@ -63,20 +63,21 @@ func (p *program) note(err error) {
 	}
 }
 
-func (s *strand) anyRank() *Runtime { return s.j.ranks[s.rng.IntN(len(s.j.ranks))] }
-func (s *strand) pick() value       { return s.seen[s.rng.IntN(len(s.seen))] }
+func (s *thread) anyRank() *Runtime { return s.j.ranks[s.rng.IntN(len(s.j.ranks))] }
+func (s *thread) pick() value       { return s.seen[s.rng.IntN(len(s.seen))] }
 
-// region fails only once a verdict has ended the job, and the zero region is then refused.
-func (s *strand) region(shape ...int) dma.Region {
+// region allocates on a random rank. That fails only after a verdict has ended the job, and operations then refuse the
+// zero region that it returns.
+func (s *thread) region(shape ...int) dma.Region {
 	owner := s.anyRank()
 	r, err := Alloc[int64](owner, owner.HostMemory(), shape...)
 	s.note(err)
 	return r
 }
 
-// submit notes whether a submit was refused, and whether it had to be: it waited behind its
-// strand's own gate, and nobody else in the job had anything left to do.
-func (s *strand) submit(f func() Event) Event {
+// submit calls f, and records whether the submit was refused and whether that was unavoidable. A refusal is unavoidable
+// if the submit waited behind its own thread's gate, and no other thread had anything left to do.
+func (s *thread) submit(f func() Event) Event {
 	began := time.Now()
 	e := f()
 	if time.Since(began) == 0 {
@@ -99,7 +100,7 @@ func (s *strand) submit(f func() Event) Event {
 	return e
 }
 
-func (s *strand) add(v value) value {
+func (s *thread) add(v value) value {
 	s.seen = append(s.seen, v)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -107,13 +108,13 @@ func (s *strand) add(v value) value {
 	return v
 }
 
-func (s *strand) fill(after ...Event) {
+func (s *thread) fill(after ...Event) {
 	n, dst := s.rng.Int64N(1000), s.region(2, 2)
 	s.add(value{dst, s.submit(func() Event { return Fill(s.ctx, s.rt, dst, n, After(after...)) }), [4]int64{n, n, n, n}})
 }
 
 // derive submits one of the kinds of copy from src.
-func (s *strand) derive(src value, after ...Event) value {
+func (s *thread) derive(src value, after ...Event) value {
 	ctx, rt, dst, w := s.ctx, s.rt, s.region(2, 2), src.Want
 	swapped, ready := [4]int64{w[2], w[3], w[0], w[1]}, After(append(after, src.Ready)...)
 	made := func(want [4]int64, f func() Event) value { return s.add(value{dst, s.submit(f), want}) }
@@ -145,9 +146,9 @@ func (s *strand) derive(src value, after ...Event) value {
 	return made(w, func() Event { return rt.Copy(ctx, dst, src.Region, ready) })
 }
 
-// spawn runs body as a strand that sees what this one has seen so far.
-func (s *strand) spawn(body func(*strand) error, after ...Event) Event {
-	child := &strand{program: s.program, rng: rand.New(rand.NewPCG(s.rng.Uint64(), 0)), depth: s.depth + 1, seen: slices.Clone(s.seen)}
+// spawn runs body as a task on a random rank. The new thread sees the values that this one has seen so far.
+func (s *thread) spawn(body func(*thread) error, after ...Event) Event {
+	child := &thread{program: s.program, rng: rand.New(rand.NewPCG(s.rng.Uint64(), 0)), depth: s.depth + 1, seen: slices.Clone(s.seen)}
 	rank := s.anyRank().Rank()
 	return s.submit(func() Event {
 		return spawnFunc(s.ctx, s.rt, rank, func(ctx context.Context, rt *Runtime) error {
@@ -157,16 +158,16 @@ func (s *strand) spawn(body func(*strand) error, after ...Event) Event {
 	})
 }
 
-// relay has a task do some steps, and then make a copy of src.
-func (s *strand) relay(src value, after ...Event) {
+// relay spawns a task that takes some random steps, and then copies src.
+func (s *thread) relay(src value, after ...Event) {
 	dst, steps := s.region(2, 2), s.rng.IntN(5)
-	s.add(value{dst, s.spawn(func(task *strand) error {
+	s.add(value{dst, s.spawn(func(task *thread) error {
 		task.steps(steps)
 		return task.rt.Wait(task.ctx, task.submit(func() Event { return task.rt.Copy(task.ctx, dst, src.Region, After(src.Ready)) }))
 	}, after...), src.Want})
 }
 
-func (s *strand) sleep() {
+func (s *thread) sleep() {
 	d := time.Duration(s.rng.Int64N(int64(longestSleep))) >> (3 * s.rng.IntN(4))
 	s.mu.Lock()
 	s.sleeps = append(s.sleeps, [2]time.Time{time.Now(), time.Now().Add(d)})
@@ -174,7 +175,7 @@ func (s *strand) sleep() {
 	time.Sleep(d)
 }
 
-func (s *strand) verify(v value) {
+func (s *thread) verify(v value) {
 	err := s.rt.Wait(s.ctx, v.Ready)
 	if err == nil && s.mistake == nil {
 		if got := s.j.load(v.Region); !slices.Equal(got, bytesOf(v.Want[:])) {
@@ -184,9 +185,10 @@ func (s *strand) verify(v value) {
 	s.note(err)
 }
 
-func (s *strand) steps(n int) {
+func (s *thread) steps(n int) {
 	for range n {
-		switch kind, src := s.rng.IntN(12), s.pick(); {
+		kind, src := s.rng.IntN(12), s.pick()
+		switch {
 		case kind == 0:
 			s.fill(src.Ready)
 		case kind == 1:
@@ -212,23 +214,24 @@ func (s *strand) steps(n int) {
 	}
 }
 
-// triggerInTask uses a user event whose trigger a task, submitted before, is yet to submit.
-func (s *strand) triggerInTask(src value) {
+// triggerInTask adds a value whose user event is triggered by a task that has been submitted but may not have run.
+func (s *thread) triggerInTask(src value) {
 	u := s.rt.NewUserEvent("")
 	ended, cancel := context.WithCancel(bg)
 	cancel()
-	if task := s.spawn(func(task *strand) error {
+	task := s.spawn(func(task *thread) error {
 		task.steps(2)
 		task.rt.Trigger(task.ctx, u, After(src.Ready))
 		return nil
-	}); errors.Is(s.rt.Wait(ended, task), ErrLimit) {
+	})
+	if errors.Is(s.rt.Wait(ended, task), ErrLimit) {
 		s.rt.Trigger(s.ctx, u, After(task))
 	}
 	s.add(value{src.Region, u.Event(), src.Want})
 }
 
-// gate submits out of the order of the dependencies, which needs room for all of it.
-func (s *strand) gate(src value) {
+// gate submits operations before the trigger that they depend on, so all of them must fit within the limit.
+func (s *thread) gate(src value) {
 	u := s.rt.NewUserEvent("gate")
 	for range 1 + s.rng.IntN(6) {
 		s.fill(u.Event(), src.Ready)
@@ -238,20 +241,23 @@ func (s *strand) gate(src value) {
 	s.rt.Trigger(s.ctx, u)
 }
 
-// main is a rank's. Each phase ends in collectives, one of them in tasks, that share its values.
-func (s *strand) main() {
+// main is a rank's main function. Each phase ends with a barrier among tasks, and an all-gather that shares values.
+func (s *thread) main() {
 	s.fill()
 	for phase := range programPhases {
 		s.steps(s.rng.IntN(10))
-		if s.mistake != nil && phase == s.faultPhase && s.rt.Rank() == s.culprit && s.mistake(s) {
-			return
+		if s.mistake != nil && phase == s.faultPhase && s.rt.Rank() == s.culprit {
+			leaves := s.mistake(s)
+			if leaves {
+				return
+			}
 		}
 		meet := func(ctx context.Context, rt *Runtime) error {
 			return must(rt.Group(fmt.Sprint("phase ", phase), rt.World().Ranks()...)).Barrier(ctx)
 		}
 		err := s.rt.Wait(s.ctx, s.submit(func() Event { return spawnFunc(s.ctx, s.rt, s.rt.Rank(), meet) }))
 		if errors.Is(err, ErrLimit) {
-			// The others still expect the call.
+			// The task was refused, but the other ranks still wait in the barrier.
 			s.note(meet(s.ctx, s.rt))
 		}
 		s.note(err)

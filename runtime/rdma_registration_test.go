@@ -15,12 +15,12 @@ const (
 	longestRefusal = 8 * time.Second
 )
 
-// atEachEnd runs a test with trouble at the source of copies from rank 0 to rank 1, and then
-// at their destination. It gets a function that copies a region of that rank and checks the path.
-func atEachEnd(t *testing.T, test func(t *testing.T, j *job, f *fabric, rank int, copyBy func(path string, r dma.Region))) {
+// atEachEnd runs a test of copies from rank 0 to rank 1 twice: once with rank set to the source, and once to the
+// destination. copyBy makes a copy whose end on that rank is the given region, and checks its path and its bytes.
+func atEachEnd(t *testing.T, test func(t *testing.T, j *job, f *fakeRDMA, rank int, copyBy func(path string, r dma.Region))) {
 	for rank, name := range []string{"source", "destination"} {
 		t.Run(name, func(t *testing.T) {
-			overFabric(t, "", nil, func(t *testing.T, j *job, f *fabric) {
+			simulateRDMA(t, "", nil, func(t *testing.T, j *job, f *fakeRDMA) {
 				other, copies := j.zeros(1-rank, pieceBytes), 0
 				test(t, j, f, rank, func(path string, r dma.Region) {
 					t.Helper()
@@ -36,15 +36,15 @@ func atEachEnd(t *testing.T, test func(t *testing.T, j *job, f *fabric, rank int
 	}
 }
 
-// attachUnlockable returns an attached region of some pieces, of which the first cannot be registered.
-func attachUnlockable(j *job, f *fabric, rank, pieces int) dma.Region {
+// attachUnlockable returns an attached region of several pieces, of which the first cannot be registered.
+func attachUnlockable(j *job, f *fakeRDMA, rank, pieces int) dma.Region {
 	memory := make([]byte, pieces*pieceBytes)
 	f.with(func() { f.unlockable = append(f.unlockable, memory[:pieceBytes]) })
 	return must(Attach(j.ranks[rank], memory))
 }
 
 func TestOneRegionThatCannotBeRegisteredIsStreamedAlone(t *testing.T) {
-	atEachEnd(t, func(t *testing.T, j *job, f *fabric, rank int, copyBy func(string, dma.Region)) {
+	atEachEnd(t, func(t *testing.T, j *job, f *fakeRDMA, rank int, copyBy func(string, dma.Region)) {
 		bad := attachUnlockable(j, f, rank, 1)
 		for range 10 {
 			copyBy("ucx", bad)
@@ -53,28 +53,28 @@ func TestOneRegionThatCannotBeRegisteredIsStreamedAlone(t *testing.T) {
 		if f.failures != 1 || f.offers[1] != 10+1 {
 			t.Errorf("%d registrations failed, and the destination was asked %d times", f.failures, f.offers[1])
 		}
-		j.endsWithOneNotice("not as RDMA writes", fmt.Sprintf("rank %d: the memory cannot be locked", rank))
+		j.closeCleanly("not as RDMA writes", fmt.Sprintf("rank %d: the memory cannot be locked", rank))
 	})
 }
 
-func TestSoundPartOfAnAttachmentIsWritten(t *testing.T) {
-	atEachEnd(t, func(t *testing.T, j *job, f *fabric, rank int, copyBy func(string, dma.Region)) {
+func TestRegistrablePartOfAnAttachmentUsesRDMA(t *testing.T) {
+	atEachEnd(t, func(t *testing.T, j *job, f *fakeRDMA, rank int, copyBy func(string, dma.Region)) {
 		const pieces = 12
 		whole := attachUnlockable(j, f, rank, pieces)
 		for i := 1; i < pieces; i++ {
 			copyBy("ucx-put", span(whole, i*pieceBytes, (i+1)*pieceBytes))
 		}
-		if said := j.stderr.String(); f.failures != 1 || said != "" {
-			t.Errorf("%d registrations failed, and the job said %q", f.failures, said)
+		if printed := j.stderr.String(); f.failures != 1 || printed != "" {
+			t.Errorf("%d registrations failed, and the job printed %q", f.failures, printed)
 		}
 		copyBy("ucx", span(whole, 0, pieceBytes))
 		copyBy("ucx-put", span(whole, pieceBytes, 2*pieceBytes))
-		j.endsWithOneNotice("not as RDMA writes")
+		j.closeCleanly("not as RDMA writes")
 	})
 }
 
 func TestCopiesThatShareAFailingRegistrationEachTryTheirOwn(t *testing.T) {
-	overFabric(t, "", nil, func(t *testing.T, j *job, f *fabric) {
+	simulateRDMA(t, "", nil, func(t *testing.T, j *job, f *fakeRDMA) {
 		const pieces = 6
 		rt, dst, src := j.ranks[0], attachUnlockable(j, f, 1, pieces), j.store(attachUnlockable(j, f, 0, pieces), noise(1, pieces*pieceBytes))
 		var (
@@ -92,12 +92,12 @@ func TestCopiesThatShareAFailingRegistrationEachTryTheirOwn(t *testing.T) {
 		if got := fmt.Sprint(paths); got != "[ucx ucx-put ucx-put ucx-put ucx-put ucx-put]" {
 			t.Errorf("the paths were %s", got)
 		}
-		j.endsWithOneNotice("not as RDMA writes")
+		j.closeCleanly("not as RDMA writes")
 	})
 }
 
-func TestLackOfLockableMemoryPasses(t *testing.T) {
-	atEachEnd(t, func(t *testing.T, j *job, f *fabric, rank int, copyBy func(string, dma.Region)) {
+func TestRDMAResumesOnceMemoryCanBeLocked(t *testing.T) {
+	atEachEnd(t, func(t *testing.T, j *job, f *fakeRDMA, rank int, copyBy func(string, dma.Region)) {
 		f.with(func() { f.lockable[rank] = 0 })
 		kept := j.zeros(rank, pieceBytes)
 		for range 60 {
@@ -111,12 +111,12 @@ func TestLackOfLockableMemoryPasses(t *testing.T) {
 		f.with(func() { delete(f.lockable, rank) })
 		time.Sleep(longestRefusal)
 		copyBy("ucx-put", kept)
-		j.endsWithOneNotice("not as RDMA writes")
+		j.closeCleanly("not as RDMA writes")
 	})
 }
 
 func TestNewRegionsDoNotEachPayForALackOfLockableMemory(t *testing.T) {
-	atEachEnd(t, func(t *testing.T, j *job, f *fabric, rank int, copyBy func(string, dma.Region)) {
+	atEachEnd(t, func(t *testing.T, j *job, f *fakeRDMA, rank int, copyBy func(string, dma.Region)) {
 		f.with(func() { f.lockable[rank] = 0 })
 		for range 30 {
 			copyBy("ucx", j.zeros(rank, pieceBytes))
@@ -127,18 +127,18 @@ func TestNewRegionsDoNotEachPayForALackOfLockableMemory(t *testing.T) {
 		f.with(func() { delete(f.lockable, rank) })
 		time.Sleep(longestRefusal)
 		copyBy("ucx-put", j.zeros(rank, pieceBytes))
-		j.endsWithOneNotice("not as RDMA writes")
+		j.closeCleanly("not as RDMA writes")
 	})
 }
 
 func TestIdleRegistrationsMakeRoom(t *testing.T) {
-	atEachEnd(t, func(_ *testing.T, j *job, f *fabric, rank int, copyBy func(string, dma.Region)) {
+	atEachEnd(t, func(_ *testing.T, j *job, f *fakeRDMA, rank int, copyBy func(string, dma.Region)) {
 		f.with(func() { f.lockable[rank] = 3 * pieceBytes })
 		for range 10 {
 			copyBy("ucx-put", j.zeros(rank, pieceBytes))
 			synctest.Wait()
 		}
-		// Rounded out, this one is more than can be locked.
+		// Rounded out to the granularity of registration, this range is more than can be locked.
 		copyBy("ucx-put", span(j.zeros(rank, 8*pieceBytes), 1, 1+pieceBytes))
 	})
 }

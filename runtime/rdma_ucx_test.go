@@ -12,40 +12,40 @@ import (
 	"github.com/sluice/sluice/internal/testing/ucxtest"
 )
 
-// An emulator is the real UCX, but takes puts with no hardware for them.
-type emulator struct {
+// A putEmulator is the real UCX transport, changed to accept puts although the machine has no RDMA hardware.
+type putEmulator struct {
 	transport.Transport
 	transport.Registrar
 }
 
-type emulatorConn struct {
+type putEmulatorConn struct {
 	transport.Conn
 	transport.Putter
 }
 
-func (e emulator) Open(s transport.Stream, peer int, dialed bool) (transport.Conn, error) {
+func (e putEmulator) Open(s transport.Stream, peer int, dialed bool) (transport.Conn, error) {
 	c, err := e.Transport.Open(s, peer, dialed)
 	putter, _ := c.(transport.Putter)
-	return emulatorConn{c, putter}, err
+	return putEmulatorConn{c, putter}, err
 }
 
-func (emulatorConn) CanPut(bool) error { return nil }
+func (putEmulatorConn) CanPut(bool) error { return nil }
 
 func emulatePuts(_ int, env *environment) {
 	env.listen = func(config networks.Config) (networks.Listeners, error) {
 		t := must(ucx.New(ucx.Config{Endpoint: must(tcp.Listen("127.0.0.1", transport.Ports{})), Bell: config.Bell, Ranks: env.job.Size}))
-		return networks.Listeners{Data: []transport.Transport{emulator{t, t.(transport.Registrar)}}, Watchdog: must(tcp.Listen("127.0.0.1", transport.Ports{}))}, nil
+		return networks.Listeners{Data: []transport.Transport{putEmulator{t, t.(transport.Registrar)}}, Watchdog: must(tcp.Listen("127.0.0.1", transport.Ports{}))}, nil
 	}
 }
 
-// onRDMAHosts is a job that could span hosts with some RDMA ports, and stays on loopback.
+// onRDMAHosts starts a job that appears to span hosts with the given RDMA ports. Its traffic stays on loopback.
 func onRDMAHosts(t *testing.T, args string, ports ...string) *job {
 	return newJob(t, spec{ranks: 3, nodes: 3, args: "-ll:interfaces lo " + args, adjust: func(_ int, env *environment) {
 		env.job.MultiHost, env.rdmaPorts = true, func() []string { return ports }
 	}})
 }
 
-// allToAllBy has every pair of ranks dial each other at once.
+// allToAllBy has every pair of ranks connect to each other at once, and checks the path of their copies.
 func (j *job) allToAllBy(path string) {
 	j.all(func(rt *Runtime) error {
 		for peer := range j.ranks {
@@ -59,9 +59,9 @@ func (j *job) allToAllBy(path string) {
 	})
 }
 
-func TestOverUCX(t *testing.T) {
+func TestCopiesOverUCXTakeTheRightPaths(t *testing.T) {
 	ucxtest.Loaded(t, func(t *testing.T, _ ucxtest.Install) {
-		t.Run("remote writes", func(t *testing.T) {
+		t.Run("RDMA writes", func(t *testing.T) {
 			checkWrites(newJob(t, spec{ranks: 3, args: "-ll:networks ucx", adjust: emulatePuts}))
 		})
 		t.Run("by default", func(t *testing.T) {
@@ -74,11 +74,11 @@ func TestOverUCX(t *testing.T) {
 			j := onRDMAHosts(t, "", "mlx5_0:1")
 			j.allToAllBy("tcp")
 			check(t, errors.Join(j.close()...))
-			said := j.stderr.String()
-			if n := strings.Count(said, "using a slower network"); n == 0 || n > len(j.ranks) || n != strings.Count(said, "\n") {
-				t.Errorf("want at most one notice from each rank, got:\n%s", said)
+			printed := j.stderr.String()
+			if n := strings.Count(printed, "using a slower network"); n == 0 || n > len(j.ranks) || n != strings.Count(printed, "\n") {
+				t.Errorf("want at most one notice from each rank, got:\n%s", printed)
 			}
-			wantPhrases(t, said, "cannot reach the peer")
+			wantPhrases(t, printed, "cannot reach the peer")
 		})
 		t.Run("GPU", func(t *testing.T) {
 			const size = 1 << 20
@@ -86,7 +86,7 @@ func TestOverUCX(t *testing.T) {
 			dst := j.onGPU(1, size)
 			j.copyBy("staged-ucx", 0, dst, j.store(j.onGPU(0, size), noise(1, size)))
 			j.want(dst, noise(1, size))
-			j.endsWithOneNotice("staged through the host")
+			j.closeCleanly("staged through the host")
 		})
 	})
 }

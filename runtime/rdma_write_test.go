@@ -17,10 +17,10 @@ import (
 
 const writeBytes = 5<<20 + 3
 
-// checkWrites copies from rank 0 to rank 1 in each way that remote writes serve.
+// checkWrites makes each kind of copy from rank 0 to rank 1 that should use RDMA writes, and one that should not.
 func checkWrites(j *job) {
 	for requester := range 3 {
-		// It lies across two grains of registration.
+		// The destination crosses a boundary between two units of registration.
 		const at = 15 << 20
 		whole := j.zeros(1, at+writeBytes+1)
 		j.copyBy("ucx-put", requester, span(whole, at, at+writeBytes), j.filled(0, 1, writeBytes))
@@ -40,46 +40,49 @@ func checkWrites(j *job) {
 	j.copyBy("ucx", 0, j.zeros(1, 100_000), j.zeros(0, 100_000))
 }
 
-func TestLongRunsGoByRemoteWrites(t *testing.T) {
-	overFabric(t, "-gex:obcount 1", nil, func(_ *testing.T, j *job, _ *fabric) { checkWrites(j) })
-	overFabric(t, "-gex:cksum 1", nil, func(_ *testing.T, j *job, _ *fabric) {
+func TestLongRunsUseRDMAWrites(t *testing.T) {
+	simulateRDMA(t, "-gex:obcount 1", nil, func(_ *testing.T, j *job, _ *fakeRDMA) { checkWrites(j) })
+	simulateRDMA(t, "-gex:cksum 1", nil, func(_ *testing.T, j *job, _ *fakeRDMA) {
 		j.copyBy("ucx", 0, j.zeros(1, writeBytes), j.zeros(0, writeBytes))
 	})
 }
 
 func TestRegistrationsAreKeptAndBounded(t *testing.T) {
-	overFabric(t, "", nil, func(t *testing.T, j *job, f *fabric) {
+	simulateRDMA(t, "", nil, func(t *testing.T, j *job, f *fakeRDMA) {
 		const size = 256 << 10
 		dst, src := j.zeros(1, 4*size), j.filled(0, 1, size)
 		for i := range 4 {
 			j.copyBy("ucx-put", 0, span(dst, i*size, (i+1)*size), src)
 		}
-		if check(t, j.ranks[1].Free(dst)); f.registrations != 2 || !slices.Equal(f.ranksWithMemory(), []int{0}) {
+		check(t, j.ranks[1].Free(dst))
+		if f.registrations != 2 || !slices.Equal(f.ranksWithMemory(), []int{0}) {
 			t.Errorf("there were %d registrations, and after Free ranks %v have one", f.registrations, f.ranksWithMemory())
 		}
 		wantError(t, j.ranks[0].Wait(bg, j.ranks[0].Copy(bg, span(dst, 0, size), src)), ErrHandle, "destination")
 		for range 70 {
 			j.copyBy("ucx-put", 0, j.zeros(1, size), src)
 		}
-		if synctest.Wait(); len(f.ranksWithMemory()) != 1+64 {
+		synctest.Wait()
+		if len(f.ranksWithMemory()) != 1+64 {
 			t.Errorf("%d registrations are kept", len(f.ranksWithMemory()))
 		}
 	})
 }
 
 func TestTheFetchedCopyOfAnIndexDoesNotStayRegistered(t *testing.T) {
-	overFabric(t, "", nil, func(t *testing.T, j *job, f *fabric) {
+	simulateRDMA(t, "", nil, func(t *testing.T, j *job, f *fakeRDMA) {
 		const rows = 1 << 16
 		rt, index := j.ranks[1], must(Alloc[int32](j.ranks[0], j.ranks[0].HostMemory(), rows))
 		check(t, rt.Wait(bg, rt.Gather(bg, j.zeros(1, rows), j.zeros(1, rows), index)))
-		if synctest.Wait(); f.registrations != 2 || !slices.Equal(f.ranksWithMemory(), []int{0}) {
+		synctest.Wait()
+		if f.registrations != 2 || !slices.Equal(f.ranksWithMemory(), []int{0}) {
 			t.Errorf("there were %d registrations, and ranks %v still have one", f.registrations, f.ranksWithMemory())
 		}
 	})
 }
 
-// heldWrite starts a copy from rank 0 whose first puts do not arrive.
-func heldWrite(j *job, f *fabric, requester int, dst dma.Region) Event {
+// heldWrite starts a copy from rank 0, and holds its first puts in the network.
+func heldWrite(j *job, f *fakeRDMA, requester int, dst dma.Region) Event {
 	j.t.Helper()
 	f.hold(true)
 	rt := j.ranks[requester]
@@ -92,11 +95,12 @@ func heldWrite(j *job, f *fabric, requester int, dst dma.Region) Event {
 
 func TestCanceledWriteIsSafeOnlyOnceItsPutsHaveLanded(t *testing.T) {
 	for requester := range 3 {
-		overFabric(t, "", nil, func(t *testing.T, j *job, f *fabric) {
+		simulateRDMA(t, "", nil, func(t *testing.T, j *job, f *fakeRDMA) {
 			rt, dst := j.ranks[requester], j.zeros(1, writeBytes)
 			e := heldWrite(j, f, requester, dst)
 			safe := rt.Cancel(e)
-			if wantError(t, rt.Wait(bg, e), ErrCanceled); !pending(rt, safe, time.Second) {
+			wantError(t, rt.Wait(bg, e), ErrCanceled)
+			if !pending(rt, safe, time.Second) {
 				t.Errorf("rank %d calls the memory safe with puts on their way", requester)
 			}
 			f.hold(false)
@@ -110,7 +114,7 @@ func TestCanceledWriteIsSafeOnlyOnceItsPutsHaveLanded(t *testing.T) {
 
 func TestDeadSourceWritesNothingLate(t *testing.T) {
 	for _, requester := range []int{1, 2} {
-		overFabric(t, "-wd:action error", victim(0), func(t *testing.T, j *job, f *fabric) {
+		simulateRDMA(t, "-wd:action error", victim(0), func(t *testing.T, j *job, f *fakeRDMA) {
 			defer j.abandon()
 			rt, dst := j.ranks[requester], j.zeros(1, writeBytes)
 			e := heldWrite(j, f, requester, dst)
@@ -126,7 +130,7 @@ func TestDeadSourceWritesNothingLate(t *testing.T) {
 }
 
 func TestWriteToADeadRankEnds(t *testing.T) {
-	overFabric(t, "-wd:action error", victim(1), func(t *testing.T, j *job, f *fabric) {
+	simulateRDMA(t, "-wd:action error", victim(1), func(t *testing.T, j *job, f *fakeRDMA) {
 		defer j.abandon()
 		rt := j.ranks[0]
 		e := heldWrite(j, f, 0, j.zeros(1, writeBytes))
@@ -140,7 +144,7 @@ func TestWriteToADeadRankEnds(t *testing.T) {
 }
 
 func TestMemoryOutlastsThePutsToIt(t *testing.T) {
-	overFabric(t, "", nil, func(t *testing.T, j *job, f *fabric) {
+	simulateRDMA(t, "", nil, func(t *testing.T, j *job, f *fakeRDMA) {
 		owner := j.ranks[1]
 		attached := must(Attach(owner, make([]byte, writeBytes)))
 		e := heldWrite(j, f, 0, attached)
@@ -161,9 +165,9 @@ func TestMemoryOutlastsThePutsToIt(t *testing.T) {
 	})
 }
 
-// Pages that are new take long to touch, so the interruption often comes in the middle of that.
+// New pages are slow to touch, so the interruption often comes while the runtime is touching them.
 func TestWriteIsInterruptedWhileAttachedMemoryIsTouched(t *testing.T) {
-	overFabric(t, "", nil, func(t *testing.T, j *job, _ *fabric) {
+	simulateRDMA(t, "", nil, func(t *testing.T, j *job, _ *fakeRDMA) {
 		rt, allocated := j.ranks[0], []dma.Region{j.zeros(0, writeBytes), j.zeros(1, writeBytes)}
 		for round := range 40 {
 			owner, ends := round%2, slices.Clone(allocated)
@@ -186,18 +190,18 @@ func TestWriteIsInterruptedWhileAttachedMemoryIsTouched(t *testing.T) {
 	})
 }
 
-func TestWatchdogSeesRemoteWrites(t *testing.T) {
-	overFabric(t, "-wd:warn 3s -wd:timeout 4s -wd:action error", nil, func(t *testing.T, j *job, f *fabric) {
+func TestWatchdogSeesTheProgressOfRDMAWrites(t *testing.T) {
+	simulateRDMA(t, "-wd:warn 3s -wd:timeout 4s -wd:action error", nil, func(t *testing.T, j *job, f *fakeRDMA) {
 		defer j.abandon()
 		rt := j.ranks[0]
-		for slow := heldWrite(j, f, 0, j.zeros(1, writeBytes)); ; {
-			if f.with(f.deliverOne); !pending(rt, slow, 2*time.Second) {
-				check(t, rt.Wait(bg, slow))
-				break
-			}
+		slow := heldWrite(j, f, 0, j.zeros(1, writeBytes))
+		f.with(f.deliverOne)
+		for pending(rt, slow, 2*time.Second) {
+			f.with(f.deliverOne)
 		}
-		if said := j.stderr.String(); said != "" {
-			t.Errorf("a slow write raised an alarm:\n%s", said)
+		check(t, rt.Wait(bg, slow))
+		if printed := j.stderr.String(); printed != "" {
+			t.Errorf("a slow write raised an alarm:\n%s", printed)
 		}
 		attached := must(Attach(j.ranks[1], make([]byte, writeBytes)))
 		stuck := heldWrite(j, f, 0, attached)
@@ -208,7 +212,7 @@ func TestWatchdogSeesRemoteWrites(t *testing.T) {
 }
 
 func TestRegisteredMemoryWaitsForAStoppedSource(t *testing.T) {
-	overFabric(t, "-wd:timeout 4s -wd:action error", victim(0), func(t *testing.T, j *job, f *fabric) {
+	simulateRDMA(t, "-wd:timeout 4s -wd:action error", victim(0), func(t *testing.T, j *job, f *fakeRDMA) {
 		defer j.abandon()
 		rt, memory := j.ranks[2], make([]byte, writeBytes)
 		attached := must(Attach(j.ranks[1], memory))

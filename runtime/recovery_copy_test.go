@@ -12,18 +12,18 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-func TestEveryChoreNoticesALostEnd(t *testing.T) {
-	eachChore(t, streamedRoutes(allocated), func(t *testing.T, c chore, r route) {
+func TestEveryKindOfCopyFailsWhenAnEndIsLost(t *testing.T) {
+	eachCopyKind(t, streamedPlacements(allocated), func(t *testing.T, c copyKind, p placement) {
 		for lost := range 2 {
-			if lost == r.requester {
+			if lost == p.requester {
 				continue
 			}
 			simulate(t, spec{ranks: 3, args: "-wd:action error", adjust: victim(lost)}, func(t *testing.T, j *job) {
 				defer j.abandon()
 				const n = 100_000
 				check(t, errors.Join(j.allToAll(8, false)...))
-				rt := j.ranks[r.requester]
-				dst, src := j.ends(r, n)
+				rt := j.ranks[p.requester]
+				dst, src := j.ends(p, n)
 				j.data[1].Ration(500)
 				e := c.submit(rt, dst, src)
 				time.Sleep(time.Second)
@@ -41,13 +41,13 @@ func TestEveryChoreNoticesALostEnd(t *testing.T) {
 	})
 }
 
-func TestGatherWhoseIndexNeverComes(t *testing.T) {
+func TestGatherWhoseIndexNeverArrivesMovesNoByte(t *testing.T) {
 	for _, ending := range []string{"cancel", "verdict"} {
 		simulate(t, spec{ranks: 3, args: "-wd:action error", adjust: victim(1)}, func(t *testing.T, j *job) {
 			defer j.abandon()
 			rt, dst := j.ranks[0], j.zeros(2, 2)
 			j.hold(1, true)
-			gather := rt.Gather(bg, dst, j.filled(0, 1, 2), indexAt[int](j, site{1, allocated}, []int{1, 0}))
+			gather := rt.Gather(bg, dst, j.filled(0, 1, 2), indexAt[int](j, location{1, allocated}, []int{1, 0}))
 			time.Sleep(time.Second)
 			if ending == "cancel" {
 				check(t, rt.Wait(bg, rt.Cancel(gather)))
@@ -64,11 +64,11 @@ func TestGatherWhoseIndexNeverComes(t *testing.T) {
 
 func TestLostSourceIsNotSafeWhileItsBytesWaitForAGPU(t *testing.T) {
 	t.Parallel()
-	for _, c := range chores[:2] {
+	for _, c := range copyKinds[:2] {
 		cuda := gputest.Library(t)
 		j := newJob(t, spec{ranks: 3, nodes: 3, simBytes: 16 << 10, cuda: cuda, args: "-wd:action error", adjust: victim(0)})
 		gpu, dsts, src := gputest.Attach(t, cuda), []dma.Region{j.onGPU(1, 1000), j.onGPU(1, 1000)}, j.filled(0, 1, 1000)
-		j.drain(route{"sim", site{0, allocated}, site{1, allocated}, 2})
+		j.drain(placement{"sim", location{0, allocated}, location{1, allocated}, 2})
 		gpu.Pause()
 		before := j.ranks[1].core.Ledger.View(0).Received
 		events := []Event{c.submit(j.ranks[1], dsts[0], src), c.submit(j.ranks[2], dsts[1], src)}
@@ -78,7 +78,8 @@ func TestLostSourceIsNotSafeWhileItsBytesWaitForAGPU(t *testing.T) {
 		for i, e := range events {
 			err := j.ranks[1+i].Wait(bg, e)
 			verdictOf(t, err, watchdog.PeerLost)
-			if safe = append(safe, MemorySafe(err)); !pending(j.ranks[1+i], safe[i], 10*time.Millisecond) {
+			safe = append(safe, MemorySafe(err))
+			if !pending(j.ranks[1+i], safe[i], 10*time.Millisecond) {
 				t.Errorf("rank %d called the destination of a %s safe while the GPU could still write it", 1+i, c.name)
 			}
 		}
@@ -89,28 +90,28 @@ func TestLostSourceIsNotSafeWhileItsBytesWaitForAGPU(t *testing.T) {
 }
 
 func TestCopiesEndAfterAVerdict(t *testing.T) {
-	eachChore(t, streamedRoutes(attached), func(t *testing.T, c chore, r route) {
+	eachCopyKind(t, streamedPlacements(attached), func(t *testing.T, c copyKind, p placement) {
 		// The fault lies between the two ends, or between the requester and the source.
 		for _, pair := range [][2]int{{1, 0}, {0, 1}, {0, 2}} {
 			rank, peer := pair[0], pair[1]
-			for _, p := range partings {
-				if peer == 2 && r.requester != 2 || p.cause == watchdog.PeerStalled && rank == r.requester {
+			for _, fault := range separations {
+				if peer == 2 && p.requester != 2 || fault.cause == watchdog.PeerStalled && rank == p.requester {
 					continue
 				}
-				p.part(t, rank, func(t *testing.T, j *job) {
+				fault.run(t, rank, func(t *testing.T, j *job) {
 					const n = 40_000
-					rt := j.ranks[r.requester]
-					dst, src := j.ends(r, n)
-					p.strike(j, rank, peer)
+					rt := j.ranks[p.requester]
+					dst, src := j.ends(p, n)
+					fault.inject(j, rank, peer)
 					first, second := c.submit(rt, dst, src), c.submit(rt, dst, src)
 					time.Sleep(time.Millisecond)
 					canceled := rt.Cancel(second)
 					err := rt.Wait(bg, first)
-					verdictOf(t, err, p.cause)
+					verdictOf(t, err, fault.cause)
 					check(t, endsSoon(t, rt, MemorySafe(err), canceled, rt.Cancel(first)))
-					verdictOf(t, endsSoon(t, rt, c.submit(rt, dst, src)), p.cause)
+					verdictOf(t, endsSoon(t, rt, c.submit(rt, dst, src)), fault.cause)
 					for _, end := range []dma.Region{src, dst} {
-						if owner := end.Memory().Rank(); owner != rank || p.cause != watchdog.PeerStalled {
+						if owner := end.Memory().Rank(); owner != rank || fault.cause != watchdog.PeerStalled {
 							check(t, j.ranks[owner].Detach(bg, end))
 						}
 					}
@@ -121,8 +122,8 @@ func TestCopiesEndAfterAVerdict(t *testing.T) {
 }
 
 func TestFailedRequestsKeepNoCreditFromLaterOnes(t *testing.T) {
-	for _, p := range partings {
-		p.part(t, 2, func(t *testing.T, j *job) {
+	for _, fault := range separations {
+		fault.run(t, 2, func(t *testing.T, j *job) {
 			rt, dst, src := j.ranks[0], j.zeros(2, 8), j.zeros(1, 8)
 			burst := func(dst dma.Region) (events []Event) {
 				for range 1500 {
@@ -130,9 +131,9 @@ func TestFailedRequestsKeepNoCreditFromLaterOnes(t *testing.T) {
 				}
 				return events
 			}
-			p.strike(j, 2, 1)
-			verdictOf(t, rt.Wait(bg, burst(dst)...), p.cause)
-			verdictOf(t, endsSoon(t, rt, burst(dst)...), p.cause)
+			fault.inject(j, 2, 1)
+			verdictOf(t, rt.Wait(bg, burst(dst)...), fault.cause)
+			verdictOf(t, endsSoon(t, rt, burst(dst)...), fault.cause)
 			check(t, endsSoon(t, rt, burst(j.zeros(0, 8))...))
 		})
 	}
@@ -142,7 +143,7 @@ func linkVerdict(a, b int) *watchdog.Report {
 	return &watchdog.Report{Cause: watchdog.LinkStalled, Culprits: []int{a, b}}
 }
 
-// An answer that has overtaken its verdict waits for it, so its credit is dealt with first.
+// A reply that arrives before its verdict waits for the verdict, so its credit returns before its copy ends.
 func TestQueuedRequestsStartWhenOneEndsAfterItsCreditCame(t *testing.T) {
 	simulate(t, spec{ranks: 3, args: "-wd:action error"}, func(t *testing.T, j *job) {
 		defer j.abandon()
@@ -189,10 +190,10 @@ func TestMappedMemoryWaitsForAStoppedSourceToWakeOrDie(t *testing.T) {
 		for _, dies := range []bool{false, true} {
 			simulate(t, spec{ranks: 3, nodes: 1, args: "-wd:action error -wd:timeout 2", adjust: victim(0)}, func(t *testing.T, j *job) {
 				defer j.abandon()
-				r := route{"mapped", site{0, attached}, site{1, allocated}, requester}
+				p := placement{"mapped", location{0, attached}, location{1, allocated}, requester}
 				rt := j.ranks[requester]
-				dst, src := j.ends(r, 1000)
-				j.drain(r)
+				dst, src := j.ends(p, 1000)
+				j.drain(p)
 				j.hold(0, true)
 				err := rt.Wait(bg, rt.Copy(bg, dst, src))
 				verdictOf(t, err, watchdog.PeerStalled)
@@ -213,7 +214,7 @@ func TestMappedMemoryWaitsForAStoppedSourceToWakeOrDie(t *testing.T) {
 func TestSharedGPUMemoryIsReleasedAcrossACutLink(t *testing.T) {
 	t.Parallel()
 	j, gpus := gpuJobOf(t, spec{ranks: 3, nodes: 1, simBytes: 16 << 10, args: "-wd:action error"})
-	rt, src, dst := j.ranks[0], j.onGPU(0, aloneBytes), j.onGPU(1, aloneBytes)
+	rt, src, dst := j.ranks[0], j.onGPU(0, dedicatedBytes), j.onGPU(1, dedicatedBytes)
 	j.copiesBy("gpu-ipc", dst, src)
 	gpus[1].Pause()
 	copied := rt.Copy(bg, dst, src)
@@ -233,22 +234,22 @@ func TestSharedGPUMemoryIsReleasedAcrossACutLink(t *testing.T) {
 }
 
 func TestPiecesCountAsOneCopy(t *testing.T) {
-	eachChore(t, streamedRoutes(allocated), func(t *testing.T, c chore, r route) {
+	eachCopyKind(t, streamedPlacements(allocated), func(t *testing.T, c copyKind, p placement) {
 		simulate(t, spec{ranks: 3, args: "-wd:action error -wd:timeout 2 -level dma=info"}, func(t *testing.T, j *job) {
 			defer j.abandon()
-			rt := j.ranks[r.requester]
-			dst, src := j.ends(r, 100_000)
+			rt := j.ranks[p.requester]
+			dst, src := j.ends(p, 100_000)
 			check(t, rt.Wait(bg, c.submit(rt, dst, src)))
 			for rank, other := range j.ranks {
-				if past := other.core.Ledger.Past(false, 0); len(past) > 1 || rank == r.requester && len(past) == 0 {
+				if past := other.core.Ledger.Past(false, 0); len(past) > 1 || rank == p.requester && len(past) == 0 {
 					t.Errorf("rank %d remembers %d copies", rank, len(past))
 				}
 			}
 			j.data[1].Ignore(0)
 			stuck := c.submit(rt, dst, src)
 			time.Sleep(time.Second)
-			// It waits on its requester and on its source.
-			waitsOn := map[int]int{r.requester: 1, 0: 1}
+			// The copy is unfinished on its requester and on its source.
+			waitsOn := map[int]int{p.requester: 1, 0: 1}
 			for rank, other := range j.ranks {
 				if got := other.core.Ledger.Snapshot().Unfinished; got != waitsOn[rank] {
 					t.Errorf("rank %d has %d operations unfinished", rank, got)
@@ -267,8 +268,8 @@ func TestPiecesCountAsOneCopy(t *testing.T) {
 				t.Errorf("the copies started, completed and failed are %s", got)
 			}
 			time.Sleep(time.Second)
-			if said := j.stderr.String(); strings.Count(said, "dma request") != 4 {
-				t.Errorf("want a start and an end for each of two copies:\n%s", said)
+			if printed := j.stderr.String(); strings.Count(printed, "dma request") != 4 {
+				t.Errorf("want a start and an end for each of two copies:\n%s", printed)
 			}
 		})
 	})

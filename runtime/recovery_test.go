@@ -10,23 +10,24 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// A parting is a fault that parts a rank from a peer.
-type parting struct {
+// A separation is a fault that keeps a rank from reaching a peer.
+type separation struct {
 	cause  watchdog.Cause
-	strike func(j *job, rank, peer int)
+	inject func(j *job, rank, peer int)
 }
 
-var partings = []parting{
+var separations = []separation{
 	{watchdog.LinkStalled, func(j *job, rank, peer int) { j.data[rank].Ignore(peer) }},
 	{watchdog.LinkFailed, func(j *job, rank, peer int) { j.data[rank].Sever(peer) }},
 	{watchdog.PeerStalled, func(j *job, rank, _ int) { j.hold(rank, true) }},
 }
 
-// part runs a test on three connected ranks. Its fault strikes one of them.
-func (p parting) part(t *testing.T, rank int, test func(t *testing.T, j *job)) {
+// run runs a test on three connected ranks, and checks that the job prints one report. The test injects the fault at
+// the given rank.
+func (fault separation) run(t *testing.T, rank int, test func(t *testing.T, j *job)) {
 	t.Helper()
 	s := spec{ranks: 3, args: "-wd:action error -wd:timeout 2"}
-	if p.cause == watchdog.PeerStalled {
+	if fault.cause == watchdog.PeerStalled {
 		s.adjust = victim(rank)
 	}
 	simulate(t, s, func(t *testing.T, j *job) {
@@ -39,36 +40,36 @@ func (p parting) part(t *testing.T, rank int, test func(t *testing.T, j *job)) {
 }
 
 func TestTasksEndAfterAVerdict(t *testing.T) {
-	for _, p := range partings {
+	for _, fault := range separations {
 		for _, pair := range [][2]int{{1, 0}, {0, 1}} {
-			if p.cause == watchdog.PeerStalled && pair[0] == 0 {
+			if fault.cause == watchdog.PeerStalled && pair[0] == 0 {
 				continue
 			}
-			p.part(t, pair[0], func(t *testing.T, j *job) {
+			fault.run(t, pair[0], func(t *testing.T, j *job) {
 				rt := j.ranks[0]
 				spawn := func() (events []Event) {
-					// The later ones have no credit.
+					// The later tasks have no credit.
 					for range 5 {
 						events = append(events, zerosTask.Spawn(bg, rt, 1, 1<<20).Event(), emptyTask.Spawn(bg, rt, 1, none{}).Event(),
-							simErrandTask.Spawn(bg, rt, 1, simErrand{Payload: simNoise}).Event())
+							nestedTask.Spawn(bg, rt, 1, nestedCall{Payload: simNoise}).Event())
 					}
 					return events
 				}
-				p.strike(j, pair[0], pair[1])
+				fault.inject(j, pair[0], pair[1])
 				events := spawn()
 				err := rt.Wait(bg, events...)
-				verdictOf(t, err, p.cause)
+				verdictOf(t, err, fault.cause)
 				check(t, endsSoon(t, rt, MemorySafe(err), rt.Cancel(events...)))
-				verdictOf(t, endsSoon(t, rt, spawn()...), p.cause)
+				verdictOf(t, endsSoon(t, rt, spawn()...), fault.cause)
 			})
 		}
 	}
 }
 
 func TestTaskAcrossACutLinkIsSafeOnlyOnceItHasReturned(t *testing.T) {
-	partings[1].part(t, 1, func(t *testing.T, j *job) {
+	separations[1].run(t, 1, func(t *testing.T, j *job) {
 		rt, release := j.ranks[0], make(chan none)
-		running := spawnFunc(bg, rt, 1, func(context.Context, *Runtime) error { <-release; return nil })
+		running := spawnFunc(bg, rt, 1, blockOn(release))
 		time.Sleep(time.Second)
 		j.data[1].Sever(0)
 		safe := MemorySafe(rt.Wait(bg, running))
@@ -80,7 +81,7 @@ func TestTaskAcrossACutLinkIsSafeOnlyOnceItHasReturned(t *testing.T) {
 	})
 }
 
-func TestEventThatOnlyAPartedRankWaitedForIsNoStall(t *testing.T) {
+func TestEventAwaitedOnlyAcrossAFailedLinkIsNoStall(t *testing.T) {
 	simulate(t, spec{ranks: 3, args: "-wd:action error -wd:idle 5"}, func(t *testing.T, j *job) {
 		event := j.ranks[1].NewUserEvent("request").Event()
 		defer time.AfterFunc(time.Second, func() { j.data[1].Sever(0) }).Stop()
@@ -98,7 +99,7 @@ func TestEndlessTaskKeepsNoOtherFromReturningAfterItsVerdict(t *testing.T) {
 		defer j.abandon()
 		defer close(release)
 		parent := spawnFunc(bg, rt, 0, func(ctx context.Context, rt *Runtime) error {
-			endless := spawnFunc(ctx, rt, 0, func(context.Context, *Runtime) error { <-release; return nil })
+			endless := spawnFunc(ctx, rt, 0, blockOn(release))
 			return rt.Wait(ctx, endless)
 		})
 		err := rt.Wait(bg, parent)
@@ -112,7 +113,7 @@ func TestEndlessTaskOfALostRankIsBlamedForTheWorkerThatItKeeps(t *testing.T) {
 		rt, release := j.ranks[0], make(chan none)
 		defer j.abandon()
 		defer close(release)
-		spawnFunc(bg, j.ranks[2], 1, func(context.Context, *Runtime) error { <-release; return nil })
+		spawnFunc(bg, j.ranks[2], 1, blockOn(release))
 		time.Sleep(time.Second)
 		j.kill(2)
 		wantCulprits(t, verdictOf(t, rt.Wait(bg, spawnFunc(bg, rt, 1, nothing)), watchdog.AppStalled), 1)
@@ -125,7 +126,7 @@ func TestATaskReturnsOnAnEvictedRankWhoseWorkerIsStuck(t *testing.T) {
 		never := rt.NewUserEvent("never")
 		waiting := spawnFunc(bg, rt, 2, func(ctx context.Context, rt *Runtime) error { return rt.Wait(ctx, never.Event()) })
 		time.Sleep(100 * time.Millisecond)
-		spawnFunc(bg, rt, 2, func(context.Context, *Runtime) error { <-release; return nil })
+		spawnFunc(bg, rt, 2, blockOn(release))
 		j.hold(2, true)
 		verdictOf(t, j.ranks[0].Wait(bg, emptyTask.Spawn(bg, j.ranks[0], 2, none{}).Event()), watchdog.PeerStalled)
 		j.hold(2, false)

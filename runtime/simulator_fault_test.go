@@ -9,64 +9,67 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// A faultKind is a way for a job to go wrong, and what must come of it.
+// A faultKind describes one way in which a job can go wrong, and what the result must be.
 type faultKind struct {
 	name string
-	// cause is that of the verdict, or "" if there must be none.
+	// cause is the cause of the expected verdict, or "" if there must be no verdict.
 	cause watchdog.Cause
-	// shape adjusts the job before the workload is drawn, and plan the scenario after.
-	shape func(*scenario, dice)
-	plan  func(*scenario, *simFault, dice)
-	// inject does the harm, and must not block. A fault of the application's has none:
-	// it lies in the workload, which says when it strikes.
+	// shape adjusts the job before the workload is drawn, and plan adjusts the scenario afterwards.
+	shape func(*scenario, chooser)
+	plan  func(*scenario, *simFault, chooser)
+	// inject causes the fault, and must not block. It is nil for a bug in the application, which is part of the
+	// workload and calls beginFault itself.
 	inject func(*simulation, *simFault)
-	// leads is set if it can only be a run's first fault. The others then wait for its verdict,
-	// unless it is injected.
-	leads bool
+	// onlyFirst is set if the fault can only be the first of a run. If it is a bug in the application, later faults
+	// wait for its verdict.
+	onlyFirst bool
 	// suspends is set if the victim's process stops.
 	suspends bool
-	// mismatches and absent make the victim call the wrong collective, or none.
+	// mismatches makes the victim call the wrong collective, and absent makes it call none.
 	mismatches, absent bool
 	// starves leaves the victim too few buffers.
 	starves bool
-	// stuck, if it is set, picks an operation that the report must list.
+	// If stuck is set, the report must list an operation that it accepts.
 	stuck func(watchdog.Operation) bool
 }
 
 // A simFault is one of the faults of a run.
 type simFault struct {
 	*faultKind
-	// victim is whom it strikes, and other is a second rank that it involves.
+	// victim is the rank that has the fault, and other is a second rank that the fault involves.
 	victim, other int
 	// culprits are those that the verdict must name.
 	culprits []int
-	// It strikes after so many writes from its cue, or soon afterwards if there are too few.
-	cue           simCue
+	// The fault occurs after this many writes to the network from its start, or soon afterwards if there are too few
+	// writes.
+	start         simStart
 	round, writes int
 	delay         time.Duration
-	// lasts is how long it takes to heal. A stopped rank wakes that long after its verdict, unless it is 0.
+	// lasts is how long the fault takes to heal. A stopped rank wakes that long after its verdict, or never if lasts is
+	// 0.
 	lasts time.Duration
 
-	struck atomic.Bool
+	occurred atomic.Bool
 }
 
-// A simCue is what sets a fault off.
-type simCue string
+// A simStart is the moment from which a fault counts its writes.
+type simStart string
 
 const (
-	// cueRound is when the victim begins the fault's round.
-	cueRound simCue = "its round"
-	// cueFault is the fault's delay after the fault before it, and cueVerdict is the next verdict.
-	cueFault   simCue = "the fault before"
-	cueVerdict simCue = "the next verdict"
+	// startInRound is when the victim begins the fault's round.
+	startInRound simStart = "its round"
+	// startAfterFault is the fault's delay after the previous fault. startAfterVerdict is the next verdict after that
+	// fault.
+	startAfterFault   simStart = "the previous fault"
+	startAfterVerdict simStart = "the next verdict"
 )
 
 func (f *simFault) String() string {
-	return fmt.Sprintf("%s; victim %d, other %d, round %d, %v and %d writes after %s, lasting %v", f.name, f.victim, f.other, f.round, f.delay, f.writes, f.cue, f.lasts)
+	return fmt.Sprintf("%s; victim %d, other %d, round %d, %v and %d writes after %s, lasting %v", f.name, f.victim, f.other, f.round, f.delay, f.writes, f.start, f.lasts)
 }
 
 var faultKinds = [...]faultKind{
-	{name: "none", leads: true, shape: func(s *scenario, d dice) {
+	{name: "none", onlyFirst: true, shape: func(s *scenario, d chooser) {
 		s.ranks = oneOf(d, 1, s.ranks, s.ranks, s.ranks)
 		if d.oneIn(3) {
 			// The count that an obcount verdict advises must be enough.
@@ -76,17 +79,17 @@ var faultKinds = [...]faultKind{
 			s.longestTask = 5 * time.Second
 		}
 	}},
-	{name: "slow link", inject: (*simulation).throttle, plan: func(s *scenario, f *simFault, d dice) { f.lasts = s.timeout + d.upTo(3*time.Second) }},
-	{name: "pause", suspends: true, inject: (*simulation).pause, plan: func(s *scenario, f *simFault, d dice) {
+	{name: "slow link", inject: (*simulation).throttle, plan: func(s *scenario, f *simFault, d chooser) { f.lasts = s.timeout + d.upTo(3*time.Second) }},
+	{name: "pause", suspends: true, inject: (*simulation).pause, plan: func(s *scenario, f *simFault, d chooser) {
 		s.idle, f.lasts = 0, d.upTo(s.timeout-time.Millisecond)
 	}},
 	{name: "killed rank", cause: watchdog.PeerLost, inject: func(m *simulation, f *simFault) { m.ranks[f.victim].die() }},
-	{name: "stopped rank", cause: watchdog.PeerStalled, suspends: true, inject: (*simulation).stop, plan: func(_ *scenario, f *simFault, d dice) {
+	{name: "stopped rank", cause: watchdog.PeerStalled, suspends: true, inject: (*simulation).stop, plan: func(_ *scenario, f *simFault, d chooser) {
 		f.lasts = oneOf(d, 0, time.Millisecond+d.upTo(time.Second))
 	}},
 	{
-		name: "chain to a stopped rank", cause: watchdog.PeerStalled, leads: true, suspends: true, inject: (*simulation).stop,
-		shape: func(s *scenario, _ dice) { s.ranks = 8 }, plan: planChain,
+		name: "chain to a stopped rank", cause: watchdog.PeerStalled, onlyFirst: true, suspends: true, inject: (*simulation).stop,
+		shape: func(s *scenario, _ chooser) { s.ranks = 8 }, plan: planChain,
 		stuck: func(op watchdog.Operation) bool { return op.Requester == 4 && op.Rank == 0 && op.Peer == 7 },
 	},
 	{name: "dropped data", cause: watchdog.LinkStalled, plan: blamePair, inject: func(m *simulation, f *simFault) {
@@ -98,97 +101,101 @@ var faultKinds = [...]faultKind{
 		m.useLink(f)
 	}},
 	{
-		name: "starving pool", cause: watchdog.OBCount, leads: true, starves: true,
-		shape: func(s *scenario, _ dice) { s.ranks = max(s.ranks, 3); s.reclaim, s.obcount = false, s.ranks-1 },
-		plan: func(s *scenario, f *simFault, _ dice) {
+		name: "starving pool", cause: watchdog.OBCount, onlyFirst: true, starves: true,
+		shape: func(s *scenario, _ chooser) { s.ranks = max(s.ranks, 3); s.reclaim, s.obcount = false, s.ranks-1 },
+		plan: func(s *scenario, f *simFault, _ chooser) {
 			for rank := range s.ranks {
-				s.insert(f, f.victim, simOp{kind: simCopy, route: []int{f.victim, rank}, size: 8})
+				s.insert(f, f.victim, simOp{kind: simCopy, involved: []int{f.victim, rank}, size: 8})
 			}
 		},
 	},
 	{name: "cycle", cause: watchdog.Deadlock, plan: planCycle},
-	{name: "mismatch", cause: watchdog.CollectiveMismatch, leads: true, mismatches: true, plan: func(s *scenario, f *simFault, _ dice) {
-		// After one such call under "error", the others would be a collective ahead.
+	{name: "mismatch", cause: watchdog.CollectiveMismatch, onlyFirst: true, mismatches: true, plan: func(s *scenario, f *simFault, _ chooser) {
+		// Under "error", the other ranks would be one collective ahead after a mismatch in Close.
 		if !s.exits {
 			s.beforeClose(f)
 		}
 	}},
-	{name: "untriggered event", cause: watchdog.AppStalled, plan: func(s *scenario, f *simFault, d dice) {
+	{name: "untriggered event", cause: watchdog.AppStalled, plan: func(s *scenario, f *simFault, d chooser) {
 		limitIdleness(s, f, d)
-		s.insert(f, f.other, simOp{kind: simUntriggered, route: []int{f.victim}, fault: f})
+		s.insert(f, f.other, simOp{kind: simUntriggered, involved: []int{f.victim}, fault: f})
 	}},
-	{name: "endless task", cause: watchdog.AppStalled, plan: func(s *scenario, f *simFault, d dice) {
+	{name: "endless task", cause: watchdog.AppStalled, plan: func(s *scenario, f *simFault, d chooser) {
 		limitIdleness(s, f, d)
-		s.insert(f, f.other, simOp{kind: simEndless, route: []int{f.victim}, fault: f})
+		s.insert(f, f.other, simOp{kind: simEndless, involved: []int{f.victim}, fault: f})
 	}},
-	{name: "absent rank", cause: watchdog.AppStalled, leads: true, absent: true, plan: limitIdleness},
+	{name: "absent rank", cause: watchdog.AppStalled, onlyFirst: true, absent: true, plan: limitIdleness},
 }
 
-func limitIdleness(s *scenario, _ *simFault, d dice) { s.idle = oneOf(d, time.Second, 2*time.Second) }
+func limitIdleness(s *scenario, _ *simFault, d chooser) {
+	s.idle = oneOf(d, time.Second, 2*time.Second)
+}
 
-func blamePair(_ *scenario, f *simFault, _ dice) {
+func blamePair(_ *scenario, f *simFault, _ chooser) {
 	f.culprits = []int{min(f.victim, f.other), max(f.victim, f.other)}
 }
 
-// insert makes an operation a rank's first in the round of a fault.
+// insert adds an operation at the front of a rank's list for the round of a fault.
 func (s *scenario) insert(f *simFault, rank int, o simOp) {
 	ops := &s.beforeClose(f).ops[rank]
-	if *ops = slices.Insert(*ops, 0, o); len(*ops) > 1 {
+	*ops = slices.Insert(*ops, 0, o)
+	if len(*ops) > 1 {
 		(*ops)[1].ordered = false
 	}
 }
 
-// planChain has rank 4 ask rank 0 for copies to rank 7, which has stopped, while rank 0
-// needs its few buffers for the others.
-func planChain(s *scenario, f *simFault, d dice) {
+// planChain has rank 4 request copies from rank 0 to rank 7, which has stopped. Meanwhile rank 0 needs its few buffers
+// for the other ranks.
+func planChain(s *scenario, f *simFault, d chooser) {
 	f.victim, f.other, f.culprits, f.writes = 7, 4, []int{7}, 0
 	s.obcount, s.inflight = oneOf(d, 1, 2), 32768
 	r := s.beforeClose(f)
 	for rank := range s.ranks {
 		r.computes[rank] = time.Duration(10-rank) * time.Millisecond
-		r.ops[rank] = []simOp{{kind: simStrided, route: []int{0, rank}, size: 7200}}
+		r.ops[rank] = []simOp{{kind: simStrided, involved: []int{0, rank}, size: 7200}}
 	}
 	// The longer burst is more than rank 4 has credit for.
-	r.ops[7], r.ops[4] = []simOp{{kind: simCopy, route: []int{7, 0}, size: 8}}, []simOp{
-		{kind: simStrided, route: []int{0, 7}, size: s.linkBytes + 7200},
-		{kind: simBurst, route: []int{0, 7}, size: oneOf(d, 1, 1, 30, 600)},
-		{kind: simCopy, route: []int{0, 5}, size: 7200},
+	r.ops[7], r.ops[4] = []simOp{{kind: simCopy, involved: []int{7, 0}, size: 8}}, []simOp{
+		{kind: simStrided, involved: []int{0, 7}, size: s.linkBytes + 7200},
+		{kind: simBurst, involved: []int{0, 7}, size: oneOf(d, 1, 1, 30, 600)},
+		{kind: simCopy, involved: []int{0, 5}, size: 7200},
 	}
 }
 
 // planCycle has the victim trigger a user event after a chain that waits for it.
-func planCycle(s *scenario, f *simFault, d dice) {
+func planCycle(s *scenario, f *simFault, d chooser) {
 	// The whole cycle must be in flight at once.
 	s.inflight = max(s.inflight, 16)
 	o := simOp{kind: simCycle, fault: f}
 	for range 2 + d.IntN(3) {
-		o.route = append(o.route, d.IntN(s.ranks))
+		o.involved = append(o.involved, d.IntN(s.ranks))
 	}
-	f.culprits = slices.Compact(slices.Sorted(slices.Values(append(f.culprits, o.route...))))
+	f.culprits = slices.Compact(slices.Sorted(slices.Values(append(f.culprits, o.involved...))))
 	s.insert(f, f.victim, o)
 }
 
-// strike does the harm of a fault, once, and gives the next one its cue.
-func (m *simulation) strike(f *simFault) {
-	if f.struck.Swap(true) {
+// beginFault injects a fault unless it has occurred already, and schedules the next fault.
+func (m *simulation) beginFault(f *simFault) {
+	repeated := f.occurred.Swap(true)
+	if repeated {
 		return
 	}
-	m.trace.add(simEntry{rank: noRank, kind: entryStruck, text: f.name, fault: f})
+	m.trace.add(simEntry{rank: noRank, kind: entryFault, text: f.name, fault: f})
 	if f.inject != nil {
 		f.inject(m, f)
 	}
-	if next := slices.Index(m.faults, f) + 1; next < len(m.faults) && m.faults[next].cue != cueRound {
+	if next := slices.Index(m.faults, f) + 1; next < len(m.faults) && m.faults[next].start != startInRound {
 		verdict := m.nextVerdict()
 		m.background.Go(func() { m.follow(m.faults[next], verdict) })
 	}
 }
 
-// follow lets a fault strike that follows another.
+// follow begins a fault whose start depends on the previous fault.
 func (m *simulation) follow(f *simFault, verdict <-chan none) {
-	if f.cue == cueVerdict {
+	if f.start == startAfterVerdict {
 		select {
 		case <-verdict:
-		case <-time.After(m.timeout + m.idle + 2*verdictWithin): // Another fault has forestalled it.
+		case <-time.After(m.timeout + m.idle + 2*verdictWithin): // Another fault has prevented the verdict.
 		case <-m.over:
 			return
 		}
@@ -196,9 +203,9 @@ func (m *simulation) follow(f *simFault, verdict <-chan none) {
 	if !m.sleep(f.delay) {
 		return
 	}
-	m.network.AfterWrites(f.writes, func() { m.strike(f) })
+	m.network.AfterWrites(f.writes, func() { m.beginFault(f) })
 	if m.sleep(20 * time.Millisecond) {
-		m.strike(f)
+		m.beginFault(f)
 	}
 }
 
@@ -222,7 +229,10 @@ func (m *simulation) stop(f *simFault) {
 		return
 	}
 	m.background.Go(func() {
-		if m.until(func() bool { return len(m.verdictsOn(f)) > 0 }) && m.sleep(f.lasts) {
+		if !m.until(func() bool { return len(m.verdictsOn(f)) > 0 }) {
+			return
+		}
+		if m.sleep(f.lasts) {
 			m.trace.add(simEntry{rank: f.victim, kind: entryWoke})
 			r.resume()
 		}
@@ -245,11 +255,11 @@ func (m *simulation) useLink(f *simFault) {
 	}
 }
 
-// watchPool says when the victim's pool starves, which the workload may bring about
-// before the round that makes sure of it.
+// watchPool records the moment when the victim's pool starves. The random workload may starve it before the round that
+// is designed to.
 func (m *simulation) watchPool(f *simFault) {
 	if m.until(func() bool { return m.ranks[f.victim].pool.Snapshot().Waiting > 0 }) {
-		m.strike(f)
+		m.beginFault(f)
 	}
 }
 
@@ -261,12 +271,12 @@ func (k *faultKind) evicts() bool {
 	return k.cause == watchdog.PeerLost || k.cause == watchdog.PeerStalled || k.cause == watchdog.AppStalled
 }
 
-func (k *faultKind) partsPair() bool {
+func (k *faultKind) breaksLink() bool {
 	return k.cause == watchdog.LinkStalled || k.cause == watchdog.LinkFailed
 }
 
-// patience is how long the watchdog must put up with a fault.
-func (s *scenario) patience(f *simFault) time.Duration {
+// detectionTime is how long the watchdog must wait before it gives a verdict on a fault.
+func (s *scenario) detectionTime(f *simFault) time.Duration {
 	switch f.cause {
 	case watchdog.PeerStalled, watchdog.LinkStalled:
 		return s.timeout
@@ -277,17 +287,17 @@ func (s *scenario) patience(f *simFault) time.Duration {
 	}
 }
 
-// anyStruck reports whether a fault of some sort has struck.
-func (s *scenario) anyStruck(sort func(*simFault) bool) bool {
-	return slices.ContainsFunc(s.faults, func(f *simFault) bool { return f.struck.Load() && sort(f) })
+// anyOccurred reports whether any fault that has occurred satisfies a condition.
+func (s *scenario) anyOccurred(sort func(*simFault) bool) bool {
+	return slices.ContainsFunc(s.faults, func(f *simFault) bool { return f.occurred.Load() && sort(f) })
 }
 
-// isOut reports whether a fault has struck whose verdict would take a rank out of the job.
+// isOut reports whether a fault has occurred whose verdict would take a rank out of the job.
 func (s *scenario) isOut(rank int) bool {
-	return s.anyStruck(func(f *simFault) bool { return f.evicts() && f.victim == rank })
+	return s.anyOccurred(func(f *simFault) bool { return f.evicts() && f.victim == rank })
 }
 
-// isCut reports whether a fault has struck the link between two ranks.
+// isCut reports whether a fault has occurred on the link between two ranks.
 func (s *scenario) isCut(a, b int) bool {
-	return s.anyStruck(func(f *simFault) bool { return f.partsPair() && slices.Equal(f.culprits, []int{min(a, b), max(a, b)}) })
+	return s.anyOccurred(func(f *simFault) bool { return f.breaksLink() && slices.Equal(f.culprits, []int{min(a, b), max(a, b)}) })
 }

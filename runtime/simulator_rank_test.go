@@ -15,32 +15,33 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// A simRank stands for a process.
+// A simRank simulates one process of a job.
 type simRank struct {
 	*Runtime
 	data, control *sim.Endpoint
-	// work has the operations of each round, and sequels those that follow each verdict.
-	work, sequels [][]preparedOp
-	// audible ends, by mute, once nothing that the rank says or does would be seen.
-	audible context.Context
+	// work has the operations of each round, and followUps the operations that follow each verdict.
+	work, followUps [][]preparedOp
+	// mute cancels unmuted when the simulated process stops or dies. The trace then ignores what the rank does.
+	unmuted context.Context
 	mute    context.CancelFunc
-	// verdicts has a value for each verdict that has yet to get its sequel.
+	// verdicts holds a value for each verdict whose follow-up operations have not started.
 	verdicts chan none
-	// heard is closed by the first verdict, evicted by one that takes the rank out of the job,
-	// and done once the application has returned.
-	heard, evicted, done chan none
+	// received is closed by the first verdict, evicted by one that takes the rank out of the job, and done once the
+	// application has returned.
+	received, evicted, done chan none
 	// busy counts the application's goroutines that have yet to finish their operations.
 	busy atomic.Int32
 
 	mu sync.Mutex
-	// resumed is set while the rank is suspended, and is closed afterwards.
+	// resumed is not nil while the rank is suspended, and is closed when it resumes.
 	resumed chan none
 	dead    bool
 }
 
-func (r *simRank) isMuted() bool { return r.audible.Err() != nil }
+func (r *simRank) isMuted() bool { return r.unmuted.Err() != nil }
 
-// suspend stops the rank's traffic and its watchdog. Its other goroutines go on, unseen.
+// suspend stops the rank's traffic and its watchdog. Its other goroutines keep running, but no peer can see their
+// effects.
 func (r *simRank) suspend() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -77,8 +78,7 @@ func (r *simRank) die() {
 	go r.core.Halt()
 }
 
-// A simLauncher holds up the watchdog of a rank that is suspended, which asks it about other
-// ranks at every look.
+// A simLauncher blocks the watchdog of a suspended rank, which asks its launcher about the other ranks at every tick.
 type simLauncher struct {
 	rendezvous.Launcher
 	rank *simRank
@@ -96,14 +96,14 @@ func (l simLauncher) Fate(rank int) (string, bool) {
 
 func (m *simulation) startRank(place rendezvous.Job) *simRank {
 	rank := place.Rank
-	r := &simRank{verdicts: make(chan none, len(m.sequels[rank])), heard: make(chan none), evicted: make(chan none), done: make(chan none)}
-	r.audible, r.mute = context.WithCancel(bg)
+	r := &simRank{verdicts: make(chan none, len(m.followUps[rank])), received: make(chan none), evicted: make(chan none), done: make(chan none)}
+	r.unmuted, r.mute = context.WithCancel(bg)
 	place.Launcher = simLauncher{Launcher: place.Launcher, rank: r}
 	env := environment{job: place, args: m.flags() + " -ll:gpu 0 -level net=info", cores: membership.Cores{Count: 4}, cuda: "/no/such/libcuda.so.1"}
 	env.memory = mem.Kernel()
 	env.processorTime = noProcessorTime
 	if m.longestTask > m.warn {
-		// The tasks only sleep, and stand for ones that compute.
+		// The tasks only sleep, so this makes them appear to compute.
 		env.processorTime = m.trace.now
 	}
 	if f := m.faults[0]; f.starves && f.victim == rank {
@@ -115,7 +115,7 @@ func (m *simulation) startRank(place rendezvous.Job) *simRank {
 	}
 	env.stderr = simStderr(func(text string) {
 		if !r.isMuted() {
-			m.trace.add(simEntry{rank: rank, kind: entrySaid, text: text})
+			m.trace.add(simEntry{rank: rank, kind: entryStderr, text: text})
 		}
 	})
 	env.exit = func(status int) {
@@ -124,19 +124,19 @@ func (m *simulation) startRank(place rendezvous.Job) *simRank {
 			r.die()
 		}
 	}
-	hear, leave := sync.OnceFunc(func() { close(r.heard) }), sync.OnceFunc(func() { close(r.evicted) })
+	noteReceived, noteEvicted := sync.OnceFunc(func() { close(r.received) }), sync.OnceFunc(func() { close(r.evicted) })
 	r.Runtime = must(start(bg, env, nil, []Option{OnReport(func(report *watchdog.Report) {
 		if !r.isMuted() {
-			m.trace.add(simEntry{rank: rank, kind: entryHeard, text: string(report.Cause), report: report})
+			m.trace.add(simEntry{rank: rank, kind: entryVerdict, text: string(report.Cause), report: report})
 			m.announceVerdict()
 		}
 		select {
 		case r.verdicts <- none{}:
 		default:
 		}
-		hear()
+		noteReceived()
 		if m.exits || evicts(report, rank) {
-			leave()
+			noteEvicted()
 		}
 	})}))
 	return r

@@ -20,14 +20,14 @@ type simulation struct {
 	memories []*simMemory
 	// linkProbes has an operation across each faulty link.
 	linkProbes map[*simFault][]preparedOp
-	// verdict is closed, and replaced, whenever a rank hears one.
+	// verdict is closed, and replaced, whenever a rank receives a verdict.
 	verdict atomic.Pointer[chan none]
 
-	// settled is closed once all has come of the faults before Close. survivors then holds ranks
-	// that can still work together.
+	// settled is closed once the faults before Close have had all their effects. survivors then holds the ranks that
+	// can still work together.
 	settled   chan none
 	survivors []int
-	// over is closed once the run has been judged. The background goroutines then end.
+	// over is closed once the run has been checked. The background goroutines then end.
 	over       chan none
 	background sync.WaitGroup
 }
@@ -48,15 +48,15 @@ func newSimulation(s *scenario, trace *simTrace) *simulation {
 		for _, round := range s.rounds {
 			r.work = append(r.work, m.prepareAll(rank, round.ops[rank]...))
 		}
-		for _, ops := range s.sequels[rank] {
-			r.sequels = append(r.sequels, m.prepareAll(rank, ops...))
+		for _, ops := range s.followUps[rank] {
+			r.followUps = append(r.followUps, m.prepareAll(rank, ops...))
 		}
 	}
 	for _, f := range s.faults {
-		probe := simOp{kind: simCopy, route: []int{f.other, f.victim}, size: 8}
+		probe := simOp{kind: simCopy, involved: []int{f.other, f.victim}, size: 8}
 		if first := s.faults[0]; first.starves && first.victim == f.other {
 			// A copy might get no buffer, and so never reach the link. A fill needs none.
-			probe = simOp{kind: simFill, route: []int{f.victim}, size: 8}
+			probe = simOp{kind: simFill, involved: []int{f.victim}, size: 8}
 		}
 		m.linkProbes[f] = m.prepareAll(f.other, probe)
 	}
@@ -75,10 +75,11 @@ func (m *simulation) run() {
 		m.background.Go(func() { m.watchPool(f) })
 	}
 	m.background.Go(m.settle)
-	if m.await(6*m.timeout + 100*m.longestTask + time.Minute) {
-		// Exits, and any report too many, come in this time.
+	returned := m.await(6*m.timeout + 100*m.longestTask + time.Minute)
+	if returned {
+		// This leaves time for the ranks to exit, and for any surplus report to be printed.
 		time.Sleep(3 * time.Second)
-		m.judge()
+		m.checkRun()
 	}
 	for _, r := range m.ranks {
 		r.die()
@@ -88,10 +89,11 @@ func (m *simulation) run() {
 		<-r.done
 	}
 	m.background.Wait()
-	m.judgeMemory()
+	m.checkMemory()
 }
 
-// await reports whether every rank that runs has returned in time, in the job or out of it.
+// await reports whether the application returned within the limit on every rank that is running, even one that is out
+// of the job.
 func (m *simulation) await(limit time.Duration) bool {
 	deadline, running := time.Now().Add(limit), -1
 	m.until(func() bool {
@@ -116,7 +118,7 @@ func hasFired(c <-chan none) bool {
 	}
 }
 
-// sleep reports whether the run is still on.
+// sleep waits for d, and returns false if the run ends first.
 func (m *simulation) sleep(d time.Duration) bool {
 	select {
 	case <-time.After(d):
@@ -126,7 +128,7 @@ func (m *simulation) sleep(d time.Duration) bool {
 	}
 }
 
-// until waits for a condition, and reports whether the run is still on.
+// until waits for a condition, and returns false if the run ends first.
 func (m *simulation) until(holds func() bool) bool {
 	for !holds() {
 		if !m.sleep(50 * time.Millisecond) {
@@ -136,8 +138,8 @@ func (m *simulation) until(holds func() bool) bool {
 	return true
 }
 
-// settle keeps the ranks from Close until the faults before it have had their verdicts, and the
-// ranks have done what follows those. A fault that is alone and needs none of that leaves them be.
+// settle delays Close until the earlier faults have had their verdicts, and the ranks have finished their follow-up
+// operations. It returns at once if the run has a single fault that needs neither.
 func (m *simulation) settle() {
 	defer close(m.settled)
 	if f := m.faults[0]; m.inClose(f) || len(m.faults) == 1 && (m.exits || f.cause == "") {
@@ -149,8 +151,14 @@ func (m *simulation) settle() {
 	over := func() bool {
 		return idle() && !slices.ContainsFunc(m.faults, func(f *simFault) bool { return !m.inClose(f) && m.isOpen(f) })
 	}
+	if !m.until(over) {
+		return
+	}
 	// The pause lets the last verdict reach every rank.
-	if !m.until(over) || !m.sleep(500*time.Millisecond) || !m.until(idle) {
+	if !m.sleep(500 * time.Millisecond) {
+		return
+	}
+	if !m.until(idle) {
 		return
 	}
 	for rank := range m.ranks {
@@ -160,18 +168,18 @@ func (m *simulation) settle() {
 	}
 }
 
-// isOpen reports whether more is to come of an injected fault. The application's own faults
-// keep it busy until their verdict.
+// isOpen reports whether an injected fault has yet to occur, to heal or to get its verdict. A bug in the application is
+// never open, because it keeps the application busy until its verdict.
 func (m *simulation) isOpen(f *simFault) bool {
-	switch struck, ok := m.struckAt(f); {
+	switch occurred, ok := m.occurredAt(f); {
 	case f.inject == nil:
 		return false
 	case !ok:
 		return true
 	case f.cause == "":
-		return m.trace.now() <= struck+f.lasts+m.warn/4
+		return m.trace.now() <= occurred+f.lasts+m.warn/4
 	default:
-		return m.matters(f) && len(m.verdictsOn(f)) == 0
+		return m.needsVerdict(f) && len(m.verdictsOn(f)) == 0
 	}
 }
 
@@ -179,12 +187,13 @@ func (m *simulation) isOpen(f *simFault) bool {
 func (m *simulation) application(r *simRank) {
 	defer close(r.done)
 	rank, last := r.Rank(), len(m.rounds)-1
-	var sequels sync.WaitGroup
+	var followUps sync.WaitGroup
 	closing := make(chan none)
-	sequels.Go(func() { m.playSequels(r, closing) })
+	followUps.Go(func() { m.playFollowUps(r, closing) })
 	goesOn := true
 	for i := 0; i < last && goesOn; i++ {
-		goesOn = m.playRound(r, i) || !m.exits
+		asPlanned := m.playRound(r, i)
+		goesOn = asPlanned || !m.exits
 	}
 	r.busy.Add(-1)
 	if goesOn {
@@ -192,19 +201,19 @@ func (m *simulation) application(r *simRank) {
 		m.playRound(r, last)
 	}
 	close(closing)
-	sequels.Wait()
+	followUps.Wait()
 
-	m.trace.add(simEntry{rank: rank, kind: entryJoined, text: string(simClose)})
+	m.trace.add(simEntry{rank: rank, kind: entryCall, text: string(simClose)})
 	err := r.Close()
-	m.judgeResult(rank, "Close", err, simExcuses{anyVerdict: true})
+	m.checkResult(rank, "Close", err, allowedFailures{anyVerdict: true})
 	m.trace.add(simEntry{rank: rank, kind: entryClosed, err: err})
 	if held := r.Stats().Pool.InUse; held != 0 {
 		m.trace.failf("rank %d holds %d buffers after Close", rank, held)
 	}
 }
 
-func (m *simulation) playSequels(r *simRank, closing <-chan none) {
-	for i, ops := range r.sequels {
+func (m *simulation) playFollowUps(r *simRank, closing <-chan none) {
+	for i, ops := range r.followUps {
 		select {
 		case <-r.verdicts:
 		case <-closing:
@@ -214,7 +223,7 @@ func (m *simulation) playSequels(r *simRank, closing <-chan none) {
 	}
 }
 
-// regroup shows that after the verdicts, ranks that no fault has parted can still work together.
+// regroup checks that, after the verdicts, ranks that no fault has separated can still form a group and use it.
 func (m *simulation) regroup(r *simRank) {
 	select {
 	case <-m.settled:
@@ -223,62 +232,64 @@ func (m *simulation) regroup(r *simRank) {
 	}
 	if rank := r.Rank(); slices.Contains(m.survivors, rank) {
 		err := simAllGather.call(rank, must(r.Group("survivors", m.survivors...)))
-		m.judgeResult(rank, "AllGather of the survivors", err, simExcuses{meets: m.survivors})
+		m.checkResult(rank, "AllGather of the survivors", err, allowedFailures{members: m.survivors})
 	}
 }
 
-// playRound reports whether to go on. It leaves Close to its caller.
+// playRound runs one round on a rank, and reports whether to continue. It leaves Close to its caller.
 func (m *simulation) playRound(r *simRank, i int) bool {
 	rank, round := r.Rank(), &m.rounds[i]
 	var own []*simFault
 	for _, f := range m.faults {
-		if f.cue == cueRound && f.victim == rank && f.round == i {
+		if f.start == startInRound && f.victim == rank && f.round == i {
 			own = append(own, f)
 		}
 	}
 	time.Sleep(round.computes[rank])
 	for _, f := range own {
 		if f.inject != nil {
-			m.network.AfterWrites(f.writes, func() { m.strike(f) })
+			m.network.AfterWrites(f.writes, func() { m.beginFault(f) })
 		}
 	}
-	if !m.playOps(r, fmt.Sprintf("%d.%d", rank, i), r.work[i]) && m.exits {
+	asPlanned := m.playOps(r, fmt.Sprintf("%d.%d", rank, i), r.work[i])
+	if !asPlanned && m.exits {
 		return false
 	}
 	call := round.collective
 	for _, f := range own {
 		switch {
 		case f.absent:
-			m.strike(f)
+			m.beginFault(f)
 			select {
-			case <-r.heard:
+			case <-r.received:
 			case <-m.over:
 			}
 		case f.mismatches:
-			m.strike(f)
-			if call = simBarrier; round.collective == simBarrier {
+			m.beginFault(f)
+			call = simBarrier
+			if round.collective == simBarrier {
 				call = simAllGather
 			}
 			if m.exits && round.collective != simClose && f.writes%2 == 0 {
 				return false
 			}
 		case f.inject != nil && call != simClose:
-			m.strike(f)
+			m.beginFault(f)
 		}
 	}
 	if call == simClose {
 		return true
 	}
-	m.trace.add(simEntry{rank: rank, kind: entryJoined, text: string(call)})
-	doomed := m.faults[0].mismatches && i == m.faults[0].round
+	m.trace.add(simEntry{rank: rank, kind: entryCall, text: string(call)})
+	mismatched := m.faults[0].mismatches && i == m.faults[0].round
 	err := call.call(rank, r.World())
-	if doomed && err == nil {
+	if mismatched && err == nil {
 		m.trace.failf("rank %d's mismatched %s succeeded", rank, call)
 	}
-	return m.judgeResult(rank, string(call), err, simExcuses{meets: r.World().Ranks(), mismatched: doomed})
+	return m.checkResult(rank, string(call), err, allowedFailures{members: r.World().Ranks(), mismatched: mismatched})
 }
 
-// playOps reports whether all the operations ended as they would have without a fault.
+// playOps submits operations and waits for them. It reports whether all ended as they would have without a fault.
 func (m *simulation) playOps(r *simRank, prefix string, ops []preparedOp) bool {
 	r.busy.Add(1)
 	defer r.busy.Add(-1)
@@ -286,20 +297,21 @@ func (m *simulation) playOps(r *simRank, prefix string, ops []preparedOp) bool {
 		waiting  sync.WaitGroup
 		failed   atomic.Bool
 		previous Event
-		chain    simExcuses
+		chain    allowedFailures
 	)
 	for i := range ops {
 		o := &ops[i]
 		if !o.ordered {
-			previous, chain = Event{}, simExcuses{}
+			previous, chain = Event{}, allowedFailures{}
 		}
 		chain.add(r.Rank(), o.simOp)
-		label, excuses := fmt.Sprintf("%s.%d", prefix, i), chain
+		label, allowed := fmt.Sprintf("%s.%d", prefix, i), chain
 		m.trace.notef(r.Rank(), "submits %s: %v", label, o.simOp)
 		op := o.submit(label, previous)
 		previous = op.event
 		waiting.Go(func() {
-			if !m.seeThrough(r, o, op, label, excuses) {
+			asPlanned := m.finishOp(r, o, op, label, allowed)
+			if !asPlanned {
 				failed.Store(true)
 			}
 		})

@@ -10,7 +10,7 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// A scenario is all that a seed decides. The schedule is left to chance.
+// A scenario is everything that a seed decides. The seed does not decide the goroutines' schedule.
 type scenario struct {
 	seed uint64
 
@@ -19,36 +19,36 @@ type scenario struct {
 	reclaim, batch, checksum, exits  bool
 	warn, timeout, idle, longestTask time.Duration
 
-	// rounds ends with one that has no operations, and Close for its collective.
+	// The last round has no operations, and its collective is Close.
 	rounds []simRound
 
-	// sequels holds, by rank, the operations that it submits on hearing each verdict.
-	sequels [][][]simOp
+	// followUps holds, by rank and by verdict, the operations that the rank submits when it receives the verdict.
+	followUps [][][]simOp
 
-	// faults has one to three, of which the first may be "none".
+	// A run has one to three faults, of which the first may be "none".
 	faults []*simFault
 }
 
-// In a round each rank computes for a while, submits its operations, waits for them and
-// checks their results, and then joins a collective.
+// In a round each rank computes for a while, submits its operations, waits for them and checks their results, and then
+// joins a collective.
 type simRound struct {
 	computes   []time.Duration
 	ops        [][]simOp
 	collective simCollective
 }
 
-type dice struct{ *rand.Rand }
+type chooser struct{ *rand.Rand }
 
-func oneOf[T any](d dice, choices ...T) T { return choices[d.IntN(len(choices))] }
+func oneOf[T any](d chooser, choices ...T) T { return choices[d.IntN(len(choices))] }
 
-func (d dice) oneIn(n int) bool { return d.IntN(n) == 0 }
+func (d chooser) oneIn(n int) bool { return d.IntN(n) == 0 }
 
-func (d dice) upTo(limit time.Duration) time.Duration {
+func (d chooser) upTo(limit time.Duration) time.Duration {
 	return time.Duration(d.Int64N(limit.Milliseconds()+1)) * time.Millisecond
 }
 
 func drawScenario(seed uint64) *scenario {
-	d := dice{rand.New(rand.NewPCG(seed, 0x51))}
+	d := chooser{rand.New(rand.NewPCG(seed, 0x51))}
 	const kinds = uint64(len(faultKinds))
 	first, faults := &faultKinds[seed%kinds], 1+int(seed/kinds%3)
 	if first.cause == "" && first.inject == nil {
@@ -77,45 +77,45 @@ func drawScenario(seed uint64) *scenario {
 
 	s.addFault(d, s.drawFault(d, first))
 	for len(s.faults) < faults {
-		// A mistake of the application's comes last, since an earlier fault may forestall it.
-		if f := s.drawLaterFault(d); s.admits(f) && (f.inject != nil || len(s.faults) == faults-1) {
+		// A bug in the application is always the last fault, because an earlier fault may prevent it.
+		if f := s.drawLaterFault(d); s.canFollow(f) && (f.inject != nil || len(s.faults) == faults-1) {
 			s.addFault(d, f)
 		}
 	}
-	s.drawSequels(d)
+	s.drawFollowUps(d)
 	return s
 }
 
-func (s *scenario) drawFault(d dice, kind *faultKind) *simFault {
-	f := &simFault{faultKind: kind, victim: d.IntN(s.ranks), cue: cueRound}
+func (s *scenario) drawFault(d chooser, kind *faultKind) *simFault {
+	f := &simFault{faultKind: kind, victim: d.IntN(s.ranks), start: startInRound}
 	f.other, f.culprits = (f.victim+1+d.IntN(max(s.ranks-1, 1)))%s.ranks, []int{f.victim}
 	f.round, f.writes = d.IntN(len(s.rounds)), d.IntN(oneOf(d, 1, 2*s.ranks, 10*s.ranks, 100))
 	return f
 }
 
-// drawLaterFault draws one that comes with the last, while that is being found, after its
-// verdict, or in a round of its own.
-func (s *scenario) drawLaterFault(d dice) *simFault {
+// drawLaterFault draws a fault that follows another. It occurs with the previous fault, while that is being detected,
+// after its verdict, or in a round of its own.
+func (s *scenario) drawLaterFault(d chooser) *simFault {
 	f, before := s.drawFault(d, &faultKinds[d.IntN(len(faultKinds))]), s.faults[len(s.faults)-1]
 	switch {
 	case f.inject == nil:
 		f.round = max(f.round, before.round)
-	case before.inject == nil && before.leads || before.cause != "" && d.oneIn(3):
-		f.cue, f.round = cueVerdict, before.round
+	case before.inject == nil && before.onlyFirst || before.cause != "" && d.oneIn(3):
+		f.start, f.round = startAfterVerdict, before.round
 	case !s.inClose(before) && d.oneIn(5):
 		f.round = len(s.rounds) - 1
 	default:
-		f.cue, f.round, f.delay = cueFault, before.round, oneOf(d, 0, d.upTo(time.Second), d.upTo(s.timeout+time.Second))
+		f.start, f.round, f.delay = startAfterFault, before.round, oneOf(d, 0, d.upTo(time.Second), d.upTo(s.timeout+time.Second))
 	}
 	return f
 }
 
-// admits reports whether a fault can follow those so far, and leave it clear what must come of each.
-func (s *scenario) admits(f *simFault) bool {
+// canFollow reports whether a fault can be added without making the expected result of any fault ambiguous.
+func (s *scenario) canFollow(f *simFault) bool {
 	clashes := func(g *simFault) bool {
 		return f.inject == nil && (g.inject == nil || s.inClose(g)) ||
-			f.faultKind == g.faultKind && (f.victim == g.victim || f.partsPair() && f.victim == g.other && f.other == g.victim) ||
-			// Two that heal could together outlast -wd:timeout.
+			f.faultKind == g.faultKind && (f.victim == g.victim || f.breaksLink() && f.victim == g.other && f.other == g.victim) ||
+			// Two faults that each heal in time could together outlast -wd:timeout.
 			f.cause == "" && f.faultKind == g.faultKind || f.suspends && g.suspends && f.victim == g.victim ||
 			f.isPause() && g.cause == watchdog.AppStalled || g.isPause() && f.cause == watchdog.AppStalled
 	}
@@ -125,39 +125,40 @@ func (s *scenario) admits(f *simFault) bool {
 			out[g.victim] = true
 		}
 	}
-	return !f.leads && !slices.ContainsFunc(s.faults, clashes) && len(out) < s.ranks
+	return !f.onlyFirst && !slices.ContainsFunc(s.faults, clashes) && len(out) < s.ranks
 }
 
-func (s *scenario) addFault(d dice, f *simFault) {
-	if s.faults = append(s.faults, f); f.plan != nil {
+func (s *scenario) addFault(d chooser, f *simFault) {
+	s.faults = append(s.faults, f)
+	if f.plan != nil {
 		f.plan(s, f, d)
 	}
 	if s.inClose(f) {
-		// Close makes only so many.
+		// Close makes only a few writes for each rank.
 		f.writes %= 5 * s.ranks
 	}
 }
 
-// drawSequels aims half of them at the ranks that the faults involve.
-func (s *scenario) drawSequels(d dice) {
-	s.sequels = make([][][]simOp, s.ranks)
+// drawFollowUps draws the operations that follow each verdict. Half of them involve the ranks of the fault.
+func (s *scenario) drawFollowUps(d chooser) {
+	s.followUps = make([][][]simOp, s.ranks)
 	for _, f := range s.faults {
 		for rank := 0; rank < s.ranks && f.cause != ""; rank++ {
 			ops := s.drawOps(d, rank, 2, 2)
 			for i := range ops {
 				if o := &ops[i]; d.oneIn(2) {
-					o.route[len(o.route)-1], o.route[0] = f.other, f.victim
+					o.involved[len(o.involved)-1], o.involved[0] = f.other, f.victim
 				}
 				ops[i].size = min(ops[i].size, 6000)
 			}
-			s.sequels[rank] = append(s.sequels[rank], ops)
+			s.followUps[rank] = append(s.followUps[rank], ops)
 		}
 	}
 }
 
-func (s *scenario) drawRound(d dice, mostOps int) simRound {
+func (s *scenario) drawRound(d chooser, mostOps int) simRound {
 	r := simRound{collective: oneOf(d, simBarrier, simAllReduce, simAllGather, simBroadcast)}
-	// Only ranks that start at the same instant really compete.
+	// Ranks compete for buffers only if they start at the same instant, so most rounds have no spread.
 	spread := oneOf(d, 0, 0, 300*time.Millisecond)
 	for rank := range s.ranks {
 		ops := s.drawOps(d, rank, d.IntN(mostOps+1), 8)

@@ -16,9 +16,9 @@ import (
 // The simulator runs whole jobs on a simulated network under a fake clock:
 //
 //  1. A seed gives a scenario: a job's shape, a workload and up to three faults.
-//  2. A simulation runs the workload on every rank, and lets the faults strike. After
-//     each verdict the ranks submit, cancel and detach some more.
-//  3. Its trace is judged against what those faults must lead to.
+//  2. A simulation runs the workload on every rank, and injects the faults. After each verdict the ranks submit,
+//     cancel and detach more operations.
+//  3. The oracle checks the run's trace against what those faults must lead to.
 
 var (
 	simSeeds = flag.Uint64("sim.seeds", 0, "how many seeds TestSimulator runs; 0 is a quick batch")
@@ -30,9 +30,9 @@ const (
 	quickSeeds, quickRaceSeeds = 126, 42
 	// shownFailures is how many seeds may fail before the rest are skipped.
 	shownFailures = 5
-	// realPatience ends a run that spins, or that cannot be torn down. A mere hang is
-	// found much sooner, by the fake clock.
-	realPatience = time.Minute
+	// realTimeLimit ends a run that spins, or that cannot be torn down. A mere hang is found much sooner, by the fake
+	// clock.
+	realTimeLimit = time.Minute
 )
 
 func TestSimulator(t *testing.T) {
@@ -55,12 +55,12 @@ func TestSimulator(t *testing.T) {
 		trace := runScenario(t, s)
 		if trace.failed() {
 			failures++
-			t.Error(trace.account(s))
+			t.Error(trace.failureText(s))
 		}
 		if len(s.faults) == 1 {
 			outcomes[s.faultNames()+" -> "+trace.outcome()]++
 		} else {
-			outcomes[fmt.Sprintf("%d faults, of which %d struck", len(s.faults), len(trace.find(entryStruck, "")))]++
+			outcomes[fmt.Sprintf("%d faults, of which %d occurred", len(s.faults), len(trace.find(entryFault, "")))]++
 		}
 	}
 	for _, outcome := range slices.Sorted(maps.Keys(outcomes)) {
@@ -70,31 +70,31 @@ func TestSimulator(t *testing.T) {
 
 func runScenario(t *testing.T, s *scenario) *simTrace {
 	trace := new(simTrace)
-	defer time.AfterFunc(realPatience, func() {
-		trace.failf("the run has not ended after %v of real time", realPatience)
+	defer time.AfterFunc(realTimeLimit, func() {
+		trace.failf("the run has not ended after %v of real time", realTimeLimit)
 		debug.SetTraceback("all")
-		panic(trace.account(s))
+		panic(trace.failureText(s))
 	}).Stop()
 	testenv.Bubble(t, func(*testing.T) { newSimulation(s, trace).run() })
 	return trace
 }
 
 // Seeds seldom hit the few steps in which some ranks can finish Close and others cannot.
-func TestFaultAtEachStepOfClose(t *testing.T) {
+func TestFaultAtEachStepOfCloseGetsTheRightVerdict(t *testing.T) {
 	shareCores(t)
 	for i := range faultKinds {
 		kind := &faultKinds[i]
-		if kind.inject == nil || kind.cause == "" || kind.leads {
+		if kind.inject == nil || kind.cause == "" || kind.onlyFirst {
 			continue
 		}
 		for writes := range 16 {
-			f := &simFault{faultKind: kind, victim: 2, other: 0, culprits: []int{2}, cue: cueRound, writes: writes}
+			f := &simFault{faultKind: kind, victim: 2, other: 0, culprits: []int{2}, start: startInRound, writes: writes}
 			s := &scenario{
 				ranks: 4, linkBytes: 4096, obcount: 1, obsize: 4096, inflight: 16, cpus: 1, reclaim: true, batch: true,
-				warn: time.Second, timeout: time.Second, faults: []*simFault{f}, sequels: make([][][]simOp, 4),
+				warn: time.Second, timeout: time.Second, faults: []*simFault{f}, followUps: make([][][]simOp, 4),
 				rounds: []simRound{{computes: []time.Duration{1, 1, 2, 1}, ops: make([][]simOp, 4), collective: simClose}},
 			}
-			if f.partsPair() {
+			if f.breaksLink() {
 				f.culprits = []int{0, 2}
 			}
 			if trace := runScenario(t, s); trace.failed() {
@@ -104,8 +104,8 @@ func TestFaultAtEachStepOfClose(t *testing.T) {
 	}
 }
 
-// By its own clock, a rank that was suspended had data from the stopped one only a moment ago.
-func TestPausedRankDoesNotVouchForAStoppedOne(t *testing.T) {
+// The paused rank's clock did not advance, so when it resumes, its last data from the stopped rank seems recent.
+func TestPausedRankDoesNotReportAStoppedOneAsAlive(t *testing.T) {
 	kind := func(name string) *faultKind {
 		return &faultKinds[slices.IndexFunc(faultKinds[:], func(k faultKind) bool { return k.name == name })]
 	}
@@ -114,14 +114,14 @@ func TestPausedRankDoesNotVouchForAStoppedOne(t *testing.T) {
 	}
 	s := &scenario{
 		ranks: 3, linkBytes: 4096, obcount: 1, obsize: 4096, inflight: 16, cpus: 1, reclaim: true, warn: time.Second, timeout: 4 * time.Second,
-		rounds: []simRound{round(simBarrier), round(simBarrier), round(simClose)}, sequels: make([][][]simOp, 3),
+		rounds: []simRound{round(simBarrier), round(simBarrier), round(simClose)}, followUps: make([][][]simOp, 3),
 		faults: []*simFault{
-			{faultKind: kind("stopped rank"), victim: 2, culprits: []int{2}, cue: cueRound, round: 1, writes: 100},
-			{faultKind: kind("pause"), victim: 0, cue: cueFault, round: 1, delay: 500 * time.Millisecond, lasts: 3700 * time.Millisecond},
+			{faultKind: kind("stopped rank"), victim: 2, culprits: []int{2}, start: startInRound, round: 1, writes: 100},
+			{faultKind: kind("pause"), victim: 0, start: startAfterFault, round: 1, delay: 500 * time.Millisecond, lasts: 3700 * time.Millisecond},
 		},
 	}
-	s.rounds[0].ops[0] = []simOp{{kind: simCopy, route: []int{2, 0}, size: 8}}
-	s.rounds[1].ops[1] = []simOp{{kind: simTask, route: []int{1, 2}, size: 8}, {kind: simTask, route: []int{2}, size: 8, takes: time.Second}}
+	s.rounds[0].ops[0] = []simOp{{kind: simCopy, involved: []int{2, 0}, size: 8}}
+	s.rounds[1].ops[1] = []simOp{{kind: simTask, involved: []int{1, 2}, size: 8}, {kind: simTask, involved: []int{2}, size: 8, takes: time.Second}}
 	if trace := runScenario(t, s); trace.failed() {
 		t.Fatalf("%v%v", s, trace)
 	}

@@ -16,16 +16,16 @@ const noRank = -1
 type entryKind string
 
 const (
-	entryNote   entryKind = "-"
-	entryStruck entryKind = "FAULT"
-	entryWoke   entryKind = "wakes"
-	entryJoined entryKind = "calls"
-	entryResult entryKind = "result"
-	entrySaid   entryKind = "stderr"
-	entryHeard  entryKind = "verdict"
-	entryClosed entryKind = "closed"
-	entryExited entryKind = "exits"
-	entryFailed entryKind = "FAILED"
+	entryNote    entryKind = "-"
+	entryFault   entryKind = "FAULT"
+	entryWoke    entryKind = "wakes"
+	entryCall    entryKind = "calls"
+	entryResult  entryKind = "result"
+	entryStderr  entryKind = "stderr"
+	entryVerdict entryKind = "verdict"
+	entryClosed  entryKind = "closed"
+	entryExited  entryKind = "exits"
+	entryFailed  entryKind = "FAILED"
 )
 
 type simEntry struct {
@@ -38,14 +38,14 @@ type simEntry struct {
 	fault  *simFault
 }
 
-// A simTrace is all that happened in a run, by the fake clock.
+// A simTrace records everything that happened in a run, with times from the fake clock.
 type simTrace struct {
 	mu      sync.Mutex
 	began   time.Time
 	entries []simEntry
 }
 
-// simStderr gets one write for each thing that a rank says.
+// A simStderr receives one write for each message that a rank prints.
 type simStderr func(text string)
 
 func (w simStderr) Write(p []byte) (int, error) {
@@ -95,7 +95,7 @@ func (t *simTrace) failed() bool { return len(t.find(entryFailed, "")) > 0 }
 // outcome lists the causes of the verdicts.
 func (t *simTrace) outcome() string {
 	var causes []string
-	for _, e := range t.find(entryHeard, "") {
+	for _, e := range t.find(entryVerdict, "") {
 		causes = append(causes, e.text)
 	}
 	slices.Sort(causes)
@@ -108,8 +108,8 @@ func (t *simTrace) now() time.Duration {
 	return time.Since(t.began)
 }
 
-// account is what a failed run prints.
-func (t *simTrace) account(s *scenario) string {
+// failureText is what a failed run prints.
+func (t *simTrace) failureText(s *scenario) string {
 	return fmt.Sprintf("seed %d (%s) failed: %s\nrepeat with: go test ./runtime -run 'TestSimulator$' -sim.first %[1]d -sim.seeds 1 -count 1000 -failfast\n%[4]v%v",
 		s.seed, s.faultNames(), t.find(entryFailed, "")[0].text, s, t)
 }
@@ -123,7 +123,8 @@ func (t *simTrace) String() string {
 		if e.rank != noRank {
 			who = fmt.Sprint("rank ", e.rank)
 		}
-		if fmt.Fprintf(&b, "%8.3fs %s %s %s", e.at.Seconds(), who, e.kind, e.text); e.err != nil {
+		fmt.Fprintf(&b, "%8.3fs %s %s %s", e.at.Seconds(), who, e.kind, e.text)
+		if e.err != nil {
 			fmt.Fprintf(&b, ": %v", e.err)
 		}
 		b.WriteByte('\n')

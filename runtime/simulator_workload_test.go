@@ -22,72 +22,72 @@ const (
 	simBlocks simKind = "blocks"
 	simFill   simKind = "fill"
 	simReduce simKind = "reduce"
-	// simTask is a task that nests one on each further rank of its route.
+	// simTask is a task on the first involved rank, which spawns a nested task on the next, and so on.
 	simTask simKind = "task"
 	// simRelay is a user event of one rank that a task on another awaits.
 	simRelay simKind = "relay"
 
-	// These are only drawn as faults.
+	// These kinds occur only as faults.
 	simCycle       simKind = "cycle"
 	simUntriggered simKind = "untriggered"
 	simEndless     simKind = "endless"
 )
 
-// A simOp is a piece of a workload.
+// A simOp is one operation of a workload.
 type simOp struct {
 	kind simKind
-	// route has the ranks that it involves, but for its requester: a copy's source and
-	// destination, for example.
-	route []int
-	size  int
+	// involved has the ranks that the operation involves apart from its requester, such as a copy's source and
+	// destination.
+	involved []int
+	size     int
 	// takes is how long a task computes.
 	takes time.Duration
-	// ordered makes it depend on the operation before.
+	// ordered makes the previous operation a precondition of this one.
 	ordered bool
-	// meddling is what the application does to it if it has not ended after patience.
-	meddling simMeddling
-	patience time.Duration
-	// fault is the one that it brings about, if any.
+	// interruption is what the application does to the operation if it has not ended after interruptAfter.
+	interruption   simInterruption
+	interruptAfter time.Duration
+	// fault is the fault that the operation causes, if any.
 	fault *simFault
 }
 
 func (o simOp) String() string {
-	text := fmt.Sprintf("%s%v/%d", o.kind, o.route, o.size)
+	text := fmt.Sprintf("%s%v/%d", o.kind, o.involved, o.size)
 	if o.ordered {
 		text = "then " + text
 	}
-	if o.meddling != "" {
-		text += fmt.Sprintf(" (%s after %v)", o.meddling, o.patience)
+	if o.interruption != "" {
+		text += fmt.Sprintf(" (%s after %v)", o.interruption, o.interruptAfter)
 	}
 	return text
 }
 
 var simNoise = noise(1, 2<<20)
 
-// drawOps meddles with one in so many of the operations.
-func (s *scenario) drawOps(d dice, requester, count, meddles int) (ops []simOp) {
-	meddled := false
+// drawOps draws operations, and plans an interruption for about one in interruptOneIn of them.
+func (s *scenario) drawOps(d chooser, requester, count, interruptOneIn int) (ops []simOp) {
+	interrupted := false
 	for range count {
 		o := s.drawOp(d, requester)
-		// A user event that failed after its waiter had given up would spoil Close.
-		o.ordered = o.ordered && (o.kind != simRelay || !meddled)
-		if o.kind != simRelay && d.oneIn(meddles) {
-			o.meddling, o.patience = simCancel, oneOf(d, 0, 0, time.Millisecond, 300*time.Millisecond)
+		// If a user event failed after its waiter had given up, Close would return that failure.
+		o.ordered = o.ordered && (o.kind != simRelay || !interrupted)
+		if o.kind != simRelay && d.oneIn(interruptOneIn) {
+			o.interruption, o.interruptAfter = simCancel, oneOf(d, 0, 0, time.Millisecond, 300*time.Millisecond)
 			if o.kind != simTask {
-				o.meddling = oneOf(d, simCancel, simCancel, simDetachSource, simDetachDestination)
+				o.interruption = oneOf(d, simCancel, simCancel, simDetachSource, simDetachDestination)
 			}
 		}
-		meddled = meddled || o.meddling != ""
+		interrupted = interrupted || o.interruption != ""
 		ops = append(ops, o)
 	}
 	return ops
 }
 
-func (s *scenario) drawOp(d dice, requester int) simOp {
+func (s *scenario) drawOp(d chooser, requester int) simOp {
 	o := simOp{
-		kind:  oneOf(d, simCopy, simCopy, simCopy, simStrided, simStrided, simBurst, simBlocks, simFill, simReduce, simTask, simTask, simRelay),
-		route: []int{oneOf(d, requester, d.IntN(s.ranks)), d.IntN(s.ranks)},
-		size:  1 + d.IntN(oneOf(d, 64, 3000, 20_000, 70_000)), ordered: d.oneIn(4),
+		kind:     oneOf(d, simCopy, simCopy, simCopy, simStrided, simStrided, simBurst, simBlocks, simFill, simReduce, simTask, simTask, simRelay),
+		involved: []int{oneOf(d, requester, d.IntN(s.ranks)), d.IntN(s.ranks)},
+		size:     1 + d.IntN(oneOf(d, 64, 3000, 20_000, 70_000)), ordered: d.oneIn(4),
 	}
 	switch o.kind {
 	case simCopy:
@@ -97,31 +97,31 @@ func (s *scenario) drawOp(d dice, requester int) simOp {
 	case simBurst:
 		o.size = 1 + o.size%20
 	case simFill:
-		o.route = o.route[1:]
+		o.involved = o.involved[1:]
 	case simTask:
-		o.route, o.takes = append(o.route, d.IntN(s.ranks))[d.IntN(3):], oneOf(d, 0, d.upTo(s.longestTask))
+		o.involved, o.takes = append(o.involved, d.IntN(s.ranks))[d.IntN(3):], oneOf(d, 0, d.upTo(s.longestTask))
 	default:
 	}
 	return o
 }
 
-type simErrand struct {
-	Route   []int
+type nestedCall struct {
+	Ranks   []int
 	Takes   time.Duration
 	Payload []byte
 }
 
-var simErrandTask *Task[simErrand, []byte]
+var nestedTask *Task[nestedCall, []byte]
 
 func init() {
-	simErrandTask = Register("errand", func(ctx context.Context, e simErrand) ([]byte, error) {
-		if len(e.Route) == 0 {
+	nestedTask = Register("nested", func(ctx context.Context, e nestedCall) ([]byte, error) {
+		if len(e.Ranks) == 0 {
 			time.Sleep(e.Takes)
 			return e.Payload, nil
 		}
-		next := e.Route[0]
-		e.Route = e.Route[1:]
-		return simErrandTask.Spawn(ctx, FromContext(ctx), next, e).Wait(ctx)
+		next := e.Ranks[0]
+		e.Ranks = e.Ranks[1:]
+		return nestedTask.Spawn(ctx, FromContext(ctx), next, e).Wait(ctx)
 	})
 }
 
@@ -142,10 +142,10 @@ func sameBytes(got, want []byte) error {
 	return nil
 }
 
-// A preparedOp has its regions and events, which a rank that has closed could not make.
+// A preparedOp has its regions and events made in advance, because a rank that has closed could not make them.
 type preparedOp struct {
 	simOp
-	// dst and src are nil if it has none.
+	// dst and src are nil if the operation has no such region.
 	dst, src *simMemory
 	submit   func(label string, after Event) submitted
 }
@@ -164,7 +164,7 @@ func (m *simulation) prepare(rt *Runtime, o simOp) preparedOp {
 		want []byte
 		move func(options ...OpOption) []Event
 	)
-	switch from, to := o.route[0], o.route[len(o.route)-1]; o.kind {
+	switch from, to := o.involved[0], o.involved[len(o.involved)-1]; o.kind {
 	case simCopy, simBurst, simBlocks, simReduce:
 		p.dst, p.src, want = m.attach(to, make([]byte, o.size), o.size), m.attach(from, bytes.Clone(data), o.size), data
 		move = func(options ...OpOption) []Event { return o.move(rt, p.dst.Region, p.src.Region, options) }
@@ -202,7 +202,7 @@ func (m *simulation) prepare(rt *Runtime, o simOp) preparedOp {
 			e = rt.Merge(bg, parts...)
 		}
 		return submitted{event: e, parts: parts, finish: func() error {
-			// A merge that was refused says nothing of its parts.
+			// The merge may be refused while its parts are still running, so wait for the parts too.
 			if err := rt.Wait(bg, append(parts, e)...); err != nil {
 				return err
 			}
@@ -221,7 +221,7 @@ func (o simOp) move(rt *Runtime, dst, src dma.Region, options []OpOption) (event
 		}
 		return events
 	case simBlocks:
-		// They go from the end, so that they do not join.
+		// The blocks are listed in reverse order, so that they are not merged into one.
 		var blocks []dma.Block
 		for i := 5; i > 0; i-- {
 			lo, hi := o.size*(i-1)/5, o.size*i/5
@@ -238,9 +238,9 @@ func (o simOp) move(rt *Runtime, dst, src dma.Region, options []OpOption) (event
 // submitControl submits an operation that has no regions.
 func (m *simulation) submitControl(rt *Runtime, o simOp, u UserEvent, data []byte, label string, after Event) submitted {
 	var e Event
-	switch first := o.route[0]; o.kind {
+	switch first := o.involved[0]; o.kind {
 	case simTask:
-		f := simErrandTask.Spawn(bg, rt, first, simErrand{Route: o.route[1:], Takes: o.takes, Payload: data}, Label(label), After(after))
+		f := nestedTask.Spawn(bg, rt, first, nestedCall{Ranks: o.involved[1:], Takes: o.takes, Payload: data}, Label(label), After(after))
 		return submitted{event: f.Event(), parts: []Event{f.Event()}, finish: func() error {
 			got, err := f.Wait(bg)
 			if err != nil {
@@ -249,7 +249,7 @@ func (m *simulation) submitControl(rt *Runtime, o simOp, u UserEvent, data []byt
 			return sameBytes(got, data)
 		}}
 	case simRelay:
-		waiter := awaitTask.Spawn(bg, rt, o.route[1], u.Event(), Label(label)).Event()
+		waiter := awaitTask.Spawn(bg, rt, o.involved[1], u.Event(), Label(label)).Event()
 		triggered := rt.Trigger(bg, u, After(after))
 		// A trigger that cannot reach its event would leave the task waiting.
 		go func() {
@@ -266,7 +266,7 @@ func (m *simulation) submitControl(rt *Runtime, o simOp, u UserEvent, data []byt
 		}}
 	case simCycle:
 		e = u.Event()
-		for _, rank := range o.route[1:] {
+		for _, rank := range o.involved[1:] {
 			if rank == rt.Rank() {
 				e = rt.Merge(bg, e)
 			} else {
@@ -274,13 +274,13 @@ func (m *simulation) submitControl(rt *Runtime, o simOp, u UserEvent, data []byt
 			}
 		}
 		rt.Trigger(bg, u, After(e))
-		m.strike(o.fault)
+		m.beginFault(o.fault)
 	case simUntriggered:
 		e = u.Event()
-		m.strike(o.fault)
+		m.beginFault(o.fault)
 	default:
-		e = spawnFunc(bg, rt, first, func(context.Context, *Runtime) error { <-m.over; return nil }, Label(label))
-		m.strike(o.fault)
+		e = spawnFunc(bg, rt, first, blockOn(m.over), Label(label))
+		m.beginFault(o.fault)
 	}
 	return submitted{event: e, finish: func() error { return rt.Wait(bg, e) }}
 }

@@ -15,10 +15,7 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// patient keeps the watchdog out of tests in which a rank stalls on purpose.
-const patient = "-wd:warn 1000h -wd:timeout 1000h"
-
-// wholeBudget is an argument that fits only if no room has been lost.
+// wholeBudget returns an argument that fits only if the receiver's whole budget for arguments is free.
 func wholeBudget() []byte { return make([]byte, task.MaxValueBytes-8) }
 
 func spawnChecked(rt *Runtime, argument []byte, options ...OpOption) (Event, func() error) {
@@ -37,13 +34,13 @@ func TestQueuedArgumentsShareOneBudget(t *testing.T) {
 	argument := noise(1, size)
 	simulate(t, spec{ranks: ranks, simBytes: 1 << 20, args: "-ll:cpu 1 -wd:warn 2 -wd:timeout 5"}, func(t *testing.T, j *job) {
 		busy := make(chan none)
-		spawnFunc(bg, j.ranks[0], 0, func(context.Context, *Runtime) error { <-busy; return nil })
+		spawnFunc(bg, j.ranks[0], 0, blockOn(busy))
 		var waits []func() error
 		for _, rt := range j.ranks[1:] {
 			_, wait := spawnChecked(rt, argument)
 			waits = append(waits, wait)
 		}
-		// Those who wait for room all this time must not take their links for stalled.
+		// The senders that wait for the budget all this time must not report their links as stalled.
 		time.Sleep(20 * time.Second)
 		var read uint64
 		for peer := 1; peer < ranks; peer++ {
@@ -59,7 +56,7 @@ func TestQueuedArgumentsShareOneBudget(t *testing.T) {
 	})
 }
 
-func TestAStalledSenderKeepsNoRoom(t *testing.T) {
+func TestStalledSenderKeepsNoArgumentBudget(t *testing.T) {
 	argument := noise(2, 40<<20)
 	for name, stall := range map[string]func(j *job) func() error{
 		"before it has sent anything": func(j *job) func() error {
@@ -77,7 +74,7 @@ func TestAStalledSenderKeepsNoRoom(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			simulate(t, spec{ranks: 3, simBytes: 1 << 20, args: patient}, func(t *testing.T, j *job) {
+			simulate(t, spec{ranks: 3, simBytes: 1 << 20, args: noTimeouts}, func(t *testing.T, j *job) {
 				check(t, errorOf(crcTask.Spawn(bg, j.ranks[1], 0, nil).Wait(bg)))
 				stalled := stall(j)
 				time.Sleep(time.Second)
@@ -92,11 +89,11 @@ func TestAStalledSenderKeepsNoRoom(t *testing.T) {
 	}
 }
 
-func TestRoomSurvivesCancelsAndPauses(t *testing.T) {
+func TestArgumentBudgetSurvivesCancelsAndPauses(t *testing.T) {
 	const ranks = 5
 	data := noise(3, 36<<20)
 	for seed := range uint64(4) {
-		simulate(t, spec{ranks: ranks, simBytes: 1 << 20, args: "-ll:cpu 1 -ll:inflight 1000000 " + patient}, func(t *testing.T, j *job) {
+		simulate(t, spec{ranks: ranks, simBytes: 1 << 20, args: "-ll:cpu 1 -ll:inflight 1000000 " + noTimeouts}, func(t *testing.T, j *job) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			var waits []func() error
 			for range 16 {
@@ -128,23 +125,24 @@ func TestRoomSurvivesCancelsAndPauses(t *testing.T) {
 				}
 			}
 			synctest.Wait()
-			// Room that was only taken back as stalled would come a second later.
-			if spawned, _ := spawnChecked(j.ranks[1], wholeBudget()); pending(j.ranks[1], spawned, 900*time.Millisecond) {
+			// If part of the budget had leaked, it would be reclaimed only after a second, as for a stalled sender.
+			spawned, _ := spawnChecked(j.ranks[1], wholeBudget())
+			if pending(j.ranks[1], spawned, 900*time.Millisecond) {
 				t.Errorf("seed %d: some room was never freed", seed)
 			}
 		})
 	}
 }
 
-func TestLostSendersKeepNoRoom(t *testing.T) {
+func TestLostSendersKeepNoArgumentBudget(t *testing.T) {
 	const ranks, healthy = 6, 5
 	argument := noise(4, 33<<20)
-	s := spec{ranks: ranks, simBytes: 1 << 20, args: "-ll:cpu 1 -wd:action error", adjust: victims(1, 2, 3, 4)}
+	s := spec{ranks: ranks, simBytes: 1 << 20, args: "-ll:cpu 1 -wd:action error", adjust: victim(1, 2, 3, 4)}
 	simulate(t, s, func(t *testing.T, j *job) {
 		defer j.abandon()
 		busy := make(chan none)
-		spawnFunc(bg, j.ranks[0], 0, func(context.Context, *Runtime) error { <-busy; return nil })
-		// One argument fits, and the other ranks ask for room behind it.
+		spawnFunc(bg, j.ranks[0], 0, blockOn(busy))
+		// One argument fits the budget, and the other ranks queue behind it.
 		_, waitForFirst := spawnChecked(j.ranks[healthy], argument)
 		for _, rt := range j.ranks[1:healthy] {
 			time.Sleep(time.Second)
@@ -166,17 +164,17 @@ func TestLostSendersKeepNoRoom(t *testing.T) {
 	})
 }
 
-var spoiledArguments atomic.Int64
+var zeroedArguments atomic.Int64
 
 var onesTask = Register("ones", func(_ context.Context, argument []byte) (none, error) {
 	if bytes.Contains(argument, []byte{0}) {
-		spoiledArguments.Add(1)
+		zeroedArguments.Add(1)
 	}
 	return none{}, nil
 })
 
-// A fragment that has begun must be sent to its end. If it is the last, zeros in place
-// of the rest would make a whole argument of the right length.
+// A fragment that has begun must be sent to its end. If it is the last fragment, padding it with zeros would deliver an
+// argument of the right length and the wrong contents.
 func TestWithdrawnArgumentIsNeverPaddedWithZeros(t *testing.T) {
 	for _, c := range []struct{ size, passed int }{{20_000, 500}, {500_000, 500}, {1<<20 + 500_000, 500}, {1<<20 + 500_000, 1<<20 + 500}} {
 		simulate(t, spec{ranks: 2, simBytes: 8 << 10}, func(t *testing.T, j *job) {
@@ -190,7 +188,8 @@ func TestWithdrawnArgumentIsNeverPaddedWithZeros(t *testing.T) {
 			j.data[1].Ration(-1)
 			check(t, rt.Wait(bg, safe))
 			check(t, errorOf(onesTask.Spawn(bg, rt, 1, nil).Wait(bg)))
-			if spoiledArguments.Swap(0) > 0 {
+			zeroed := zeroedArguments.Swap(0)
+			if zeroed > 0 {
 				t.Errorf("%+v: the task ran with zeros in its argument", c)
 			}
 		})

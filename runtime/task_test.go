@@ -24,10 +24,10 @@ func TestTaskRunsWhereItIsSentWithACopyOfItsArgument(t *testing.T) {
 	onEveryNetwork(t, spec{ranks: 3}, func(_ *testing.T, j *job) {
 		j.all(func(rt *Runtime) error {
 			for rank := range rt.Size() {
-				sent := parcel{text: "héllo", Cells: []float64{1, 2.5}, Region: j.zeros(rt.Rank(), 3), Nested: [2][]string{{"a", ""}, {"b"}}}
+				sent := taskValue{text: "héllo", Cells: []float64{1, 2.5}, Region: j.zeros(rt.Rank(), 3), Nested: [2][]string{{"a", ""}, {"b"}}}
 				gate := rt.NewUserEvent("")
 				future := stampTask.Spawn(bg, rt, rank, sent, After(gate.Event()))
-				want := fmt.Sprint(parcel{rank, sent.text, sent.Cells, sent.Region, sent.Nested})
+				want := fmt.Sprint(taskValue{rank, sent.text, sent.Cells, sent.Region, sent.Nested})
 				sent.Cells[0] = -1
 				rt.Trigger(bg, gate)
 				for range 2 {
@@ -43,7 +43,7 @@ func TestTaskRunsWhereItIsSentWithACopyOfItsArgument(t *testing.T) {
 	})
 }
 
-func TestArgumentsAndResultsOfEverySize(t *testing.T) {
+func TestArgumentsAndResultsOfEverySizeArriveIntact(t *testing.T) {
 	onEveryNetwork(t, spec{ranks: 2, args: "-gex:obcount 1 -gex:obsize 4k"}, func(t *testing.T, j *job) {
 		sizes := []int{0, 1, 100_000, 1<<20 + 1}
 		for size := 4000; size < 4100; size++ {
@@ -93,7 +93,7 @@ func TestBadRegistrationsPanic(t *testing.T) {
 
 func TestRanksThatDifferInTheirTasksAreNamed(t *testing.T) {
 	rt := newJob(t, spec{ranks: 2}).ranks[0]
-	// This is what another program's Register would have made.
+	// This builds the Task that Register would have returned in a different program.
 	foreign := func(name, signature string) error {
 		d := task.Definition{Name: name, Signature: signature}
 		d.Identify()
@@ -105,7 +105,7 @@ func TestRanksThatDifferInTheirTasksAreNamed(t *testing.T) {
 
 var lateTasks atomic.Int32
 
-// Only the registry orders Register before the task's run, which the race detector checks.
+// Only the registry's own synchronization orders Register before the task's run. The race detector checks that.
 func TestTaskCanBeSpawnedWhileItIsBeingRegistered(t *testing.T) {
 	rt := newJob(t, spec{ranks: 2}).ranks[0]
 	name := fmt.Sprint("late ", lateTasks.Add(1))
@@ -155,7 +155,7 @@ func TestHigherPrioritiesStartFirst(t *testing.T) {
 	for rank := range 2 {
 		simulate(t, spec{ranks: 2, args: "-ll:cpu 1"}, func(t *testing.T, j *job) {
 			rt, release := j.ranks[0], make(chan none)
-			events := []Event{spawnFunc(bg, rt, rank, func(context.Context, *Runtime) error { <-release; return nil })}
+			events := []Event{spawnFunc(bg, rt, rank, blockOn(release))}
 			time.Sleep(time.Second)
 			var order []int
 			for i, priority := range []int{0, -5, 1 << 40, 3, 0, 3} {
@@ -209,7 +209,7 @@ func TestWaitingTasksGiveUpTheirWorkers(t *testing.T) {
 	})
 }
 
-func TestRecursionAcrossRanks(t *testing.T) {
+func TestTasksRecurseAcrossRanks(t *testing.T) {
 	for _, args := range []string{"-ll:cpu 1", "-ll:cpu 3 -ll:inflight 16 -gex:obcount 1"} {
 		onEveryNetwork(t, spec{ranks: 3, args: args}, func(t *testing.T, j *job) {
 			if got, err := fibTask.Spawn(bg, j.ranks[0], 1, 19).Wait(bg); got != 4181 || err != nil {

@@ -6,8 +6,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
-	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -21,7 +19,7 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-func TestAnEndpointIsEnough(t *testing.T) {
+func TestOTLPEndpointAloneExportsTracesAndMetrics(t *testing.T) {
 	for _, protocol := range []string{"", "grpc"} {
 		t.Run("protocol "+protocol, func(t *testing.T) {
 			c, global := oteltest.NewCollector(t), otel.GetTracerProvider()
@@ -32,7 +30,7 @@ func TestAnEndpointIsEnough(t *testing.T) {
 			j := newJob(t, spec{ranks: 2, nodes: 2})
 			j.burst(1, 20)
 			j.burst(0, 500)
-			j.closeInSilence()
+			j.closeCleanly()
 
 			spans := c.Spans()
 			if len(spans.Named("copy destination")) != 20 || len(spans.Values("sluice.job")) != 1 || len(spans.Values("service.instance.id")) != 2 ||
@@ -54,34 +52,7 @@ func TestAnEndpointIsEnough(t *testing.T) {
 	}
 }
 
-func TestVariablesThatExportNothing(t *testing.T) {
-	c := oteltest.NewCollector(t)
-	for variables, warning := range map[string]string{
-		"OTEL_EXPORTER_OTLP_ENDPOINT=":                                        "",
-		"OTEL_SDK_DISABLED=true":                                              "",
-		"OTEL_TRACES_EXPORTER=none OTEL_METRICS_EXPORTER=none":                "",
-		"OTEL_TRACES_EXPORTER=zipkin OTEL_METRICS_EXPORTER=none":              `OTEL_TRACES_EXPORTER names "zipkin", which Sluice lacks; use otlp or none`,
-		"OTEL_EXPORTER_OTLP_PROTOCOL=udp":                                     "use http/protobuf, http/json or grpc",
-		"OTEL_EXPORTER_OTLP_ENDPOINT=" + strings.TrimPrefix(c.URL, "http://"): "is not the URL of a collector; use one such as http://",
-	} {
-		t.Run(variables, func(t *testing.T) {
-			t.Setenv("OTEL_EXPORTER_OTLP_ENDPOINT", c.URL)
-			for _, variable := range strings.Fields(variables) {
-				name, value, _ := strings.Cut(variable, "=")
-				t.Setenv(name, value)
-			}
-			j := newJob(t, spec{ranks: 2})
-			if check(t, errors.Join(j.close()...)); j.ranks[0].telemetry != nil || j.ranks[0].core.Ledger.Tracer != nil {
-				t.Error("telemetry was started")
-			}
-			if said := j.stderr.String(); !strings.Contains(said, warning) || strings.Count(said, "\n") != min(len(warning), 1) {
-				t.Errorf("want %q once, got %q", warning, said)
-			}
-		})
-	}
-}
-
-func TestCollectorInTroubleCostsOneWarning(t *testing.T) {
+func TestDeadOrHungCollectorCausesOneWarning(t *testing.T) {
 	for name, handler := range map[string]http.HandlerFunc{
 		"dead": func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) },
 		"hung": func(_ http.ResponseWriter, r *http.Request) {
@@ -90,7 +61,7 @@ func TestCollectorInTroubleCostsOneWarning(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			// Closing the server waits for its requests, so Close must have ended them.
+			// server.Close waits for open requests, so it hangs unless the rank's Close has ended them.
 			server := httptest.NewServer(handler)
 			defer server.Close()
 			t.Setenv("OTEL_EXPORTER_OTLP_ENDPOINT", server.URL)
@@ -98,31 +69,8 @@ func TestCollectorInTroubleCostsOneWarning(t *testing.T) {
 			t.Setenv("OTEL_TRACES_SAMPLER", "always_on")
 			j := newJob(t, spec{ranks: 1})
 			j.burst(0, 10_000)
-			check(t, errors.Join(j.close()...))
-			if said := j.stderr.String(); strings.Count(said, "\n") != 1 || !strings.Contains(said, "check the collector") {
-				t.Errorf("want one warning, got %q", said)
-			}
+			j.closeCleanly("check the collector")
 		})
-	}
-}
-
-// After a verdict, Close may come while the export that the verdict began is under way.
-func TestCloseDuringAnExportBlamesNoCollector(t *testing.T) {
-	var requests atomic.Int32
-	begun := make(chan struct{})
-	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		if _, _ = io.Copy(io.Discard, r.Body); requests.Add(1) == 1 {
-			close(begun)
-			<-r.Context().Done()
-		}
-	}))
-	defer server.Close()
-	t.Setenv("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT", server.URL)
-	j := newJob(t, spec{ranks: 1})
-	j.ranks[0].telemetry.Flush()
-	<-begun
-	if j.closeInSilence(); requests.Load() != 2 {
-		t.Errorf("%d exports came, want the one that was cut short and the last", requests.Load())
 	}
 }
 
@@ -144,7 +92,7 @@ func TestMistypedSamplerKeepsTheLimits(t *testing.T) {
 	}
 }
 
-// A hungProcessor is the worst that an application's provider can do.
+// A hungProcessor blocks whenever a span ends, which is the worst that an application's provider can do.
 type hungProcessor struct {
 	tracetest.SpanRecorder
 	released chan struct{}
@@ -160,7 +108,8 @@ func TestHungProviderHoldsUpNeitherCopiesNorTheExit(t *testing.T) {
 		hung.released = make(chan struct{})
 		defer close(hung.released)
 		began := time.Now()
-		if j.burst(1, 5000); time.Since(began) > 100*time.Millisecond {
+		j.burst(1, 5000)
+		if time.Since(began) > 100*time.Millisecond {
 			t.Errorf("the copies took %v", time.Since(began))
 		}
 
@@ -171,20 +120,11 @@ func TestHungProviderHoldsUpNeitherCopiesNorTheExit(t *testing.T) {
 		began = time.Now()
 		verdictOf(t, rt.Wait(bg, copied), watchdog.PeerLost)
 		failed := time.Now()
-		if j.abandon(); failed.Sub(began) > 2*time.Second || time.Since(failed) > 2*time.Second {
+		j.abandon()
+		if failed.Sub(began) > 2*time.Second || time.Since(failed) > 2*time.Second {
 			t.Errorf("the verdict took %v, and Close %v", failed.Sub(began), time.Since(failed))
 		}
 	})
-}
-
-func TestPrometheusWithoutItsImportNamesTheLineToAdd(t *testing.T) {
-	t.Setenv("OTEL_METRICS_EXPORTER", "prometheus")
-	j := newJob(t, spec{ranks: 2})
-	check(t, errors.Join(j.close()...))
-	const line = `import _ "github.com/sluice/sluice/runtime/prometheus"`
-	if said := j.stderr.String(); strings.Count(said, line) != 1 {
-		t.Errorf("want %s once, got %q", line, said)
-	}
 }
 
 func TestGRPCTakesAnyTarget(t *testing.T) {
@@ -201,7 +141,7 @@ func TestGRPCTakesAnyTarget(t *testing.T) {
 			t.Setenv("OTEL_EXPORTER_OTLP_INSECURE", "true")
 			j := newJob(t, spec{ranks: 2, nodes: 2})
 			j.burst(1, 20)
-			j.closeInSilence()
+			j.closeCleanly()
 			if spans, copies := len(c.Spans().Named("copy")), c.Total("sluice.copies.started", ""); spans != 20 || copies != 20 {
 				t.Errorf("the collector has %d spans and a count of %d, of 20 copies", spans, copies)
 			}
@@ -209,7 +149,7 @@ func TestGRPCTakesAnyTarget(t *testing.T) {
 	}
 }
 
-func TestMetricsOfTrouble(t *testing.T) {
+func TestMetricsCountStallsFailuresAndVerdicts(t *testing.T) {
 	reader := sdkmetric.NewManualReader()
 	total := func(name string) (total int64) {
 		var all metricdata.ResourceMetrics

@@ -27,21 +27,22 @@ func TestOldestStuckCopiesPassAnApplicationsSampler(t *testing.T) {
 			last = rt.Copy(bg, dst, src, Label(fmt.Sprintf("%03d", i)))
 			time.Sleep(time.Millisecond)
 		}
-		// The spans are out by the time that the application hears.
+		// The spans are exported before the application gets the error.
 		report := verdictOf(t, rt.Wait(bg, last), watchdog.PeerStalled)
 		stuck := app.spans().Named("stuck copy")
 		if labels := stuck.Values("sluice.label"); len(stuck) != 100 || labels[0] != "000" || labels[99] != "099" {
 			t.Fatalf("%d spans have the labels %q", len(stuck), labels)
 		}
-		oldest := sole(t, stuck.Where(func(s oteltest.Span) bool { return s.Trace == report.Stuck[0].TraceID }), "stuck copy",
+		oldest := onlySpan(t, stuck.Where(func(s oteltest.Span) bool { return s.Trace == report.Stuck[0].TraceID }), "stuck copy",
 			"label", "000", "cause", "peer-stalled", "culprits", "[1]", "advice", report.Advice[0], "wait", "link", "peer", "1")
-		if wantPhrases(t, report.String(), "trace "+oldest.Trace); oldest.Length < 20*time.Second || oldest.Failure != "peer-stalled: rank 1" {
+		wantPhrases(t, report.String(), "trace "+oldest.Trace)
+		if oldest.Length < 20*time.Second || oldest.Failure != "peer-stalled: rank 1" {
 			t.Errorf("the oldest is %+v", oldest)
 		}
 	})
 }
 
-func TestOnlyAVerdictsVictimsAreStuckInAJobThatGoesOn(t *testing.T) {
+func TestOnlyOperationsThatAVerdictFailsGetStuckSpans(t *testing.T) {
 	app := newAppTracer()
 	simulate(t, spec{ranks: 4, args: "-wd:action error", options: app.options(), adjust: victim(1)}, func(t *testing.T, j *job) {
 		defer j.abandon()
@@ -56,7 +57,7 @@ func TestOnlyAVerdictsVictimsAreStuckInAJobThatGoesOn(t *testing.T) {
 		time.Sleep(time.Second)
 
 		spans := app.spans()
-		failed := sole(t, spans.Where(func(s oteltest.Span) bool { return s.Failure != "" }), "copy", "label", "victim")
+		failed := onlySpan(t, spans.Where(func(s oteltest.Span) bool { return s.Failure != "" }), "copy", "label", "victim")
 		if stuck := spans.Named("stuck copy"); len(stuck) != 2 || !slices.Equal(spans.Under(failed).Named("stuck copy").Values("sluice.rank"), []string{"0", "2"}) {
 			t.Errorf("want the victim's span on its source and its requester, got %+v", stuck)
 		}
@@ -84,7 +85,7 @@ func TestEveryTraceInAReportIsExported(t *testing.T) {
 	})
 }
 
-// A slowTracer has a collector that takes longer than a verdict waits.
+// A slowTracer takes longer to flush than a verdict waits for it.
 type slowTracer struct{ appTracer }
 
 func (slowTracer) ForceFlush(ctx context.Context) error {

@@ -51,8 +51,8 @@ func (a appTracer) spans() (spans oteltest.Spans) {
 	return spans
 }
 
-// sole returns the one span with a name, and checks some of its tags, given as keys and values.
-func sole(t *testing.T, spans oteltest.Spans, name string, tags ...string) oteltest.Span {
+// onlySpan returns the one span with a name, and checks some of its tags, given as keys and values.
+func onlySpan(t *testing.T, spans oteltest.Spans, name string, tags ...string) oteltest.Span {
 	t.Helper()
 	named := spans.Named(name)
 	if len(named) != 1 {
@@ -89,18 +89,18 @@ func TestThirdPartyCopyIsOneTrace(t *testing.T) {
 		step.End()
 
 		spans := app.spans()
-		whole := sole(t, spans.Under(sole(t, spans, "step")), "copy",
+		whole := onlySpan(t, spans.Under(onlySpan(t, spans, "step")), "copy",
 			"rank", "2", "bytes", "7200", "label", "halo", "src", "rank 0 host", "dst", "rank 1 host", "path", "sim")
 		parts := spans.Under(whole)
 		wantLength(t, whole, 3*time.Second)
-		wantLength(t, sole(t, parts, "wait for preconditions"), time.Second)
-		wantLength(t, sole(t, parts, "remote"), 2*time.Second)
-		source := sole(t, parts, "copy source", "rank", "0", "path", "sim")
+		wantLength(t, onlySpan(t, parts, "wait for preconditions"), time.Second)
+		wantLength(t, onlySpan(t, parts, "remote"), 2*time.Second)
+		source := onlySpan(t, parts, "copy source", "rank", "0", "path", "sim")
 		wantLength(t, source, 2*time.Second)
 		for _, stage := range []string{"wait for buffer", "staging", "wire"} {
-			sole(t, spans.Under(source), stage)
+			onlySpan(t, spans.Under(source), stage)
 		}
-		sole(t, parts, "copy destination", "rank", "1", "bytes", "7200", "peer", "0")
+		onlySpan(t, parts, "copy destination", "rank", "1", "bytes", "7200", "peer", "0")
 	})
 }
 
@@ -115,16 +115,16 @@ func TestTaskIsTheParentOfWhatItSubmits(t *testing.T) {
 		check(t, errors.Join(j.close()...))
 
 		spans := app.spans()
-		task := sole(t, spans, "task closure", "rank", "0", "task.rank", "1")
-		run := sole(t, spans.Under(task), "run closure", "rank", "1")
-		wantLength(t, sole(t, spans.Under(run), "running"), time.Second)
+		task := onlySpan(t, spans, "task closure", "rank", "0", "task.rank", "1")
+		run := onlySpan(t, spans.Under(task), "run closure", "rank", "1")
+		wantLength(t, onlySpan(t, spans.Under(run), "running"), time.Second)
 		wantPhrases(t, task.Failure, "no luck")
 		wantPhrases(t, run.Failure, "no luck")
-		sole(t, spans.Under(task), "copy", "rank", "1", "path", "memcpy")
+		onlySpan(t, spans.Under(task), "copy", "rank", "1", "path", "memcpy")
 	})
 }
 
-func TestTraceOfACopyToAGPU(t *testing.T) {
+func TestTraceOfACopyToAGPUShowsItsStages(t *testing.T) {
 	app, cuda := newAppTracer(), gputest.Library(t)
 	j := newJob(t, spec{ranks: 2, nodes: 2, cuda: cuda, options: app.options()})
 	rt := j.ranks[0]
@@ -132,14 +132,14 @@ func TestTraceOfACopyToAGPU(t *testing.T) {
 	check(t, errors.Join(j.close()...))
 
 	spans := app.spans()
-	parts := spans.Under(sole(t, spans, "copy", "path", "staged-tcp"))
-	sole(t, parts, "staging")
-	if stages := spans.Under(sole(t, parts, "copy destination")).Names(); !slices.Equal(stages, []string{"wire", "gpu"}) {
+	parts := spans.Under(onlySpan(t, spans, "copy", "path", "staged-tcp"))
+	onlySpan(t, parts, "staging")
+	if stages := spans.Under(onlySpan(t, parts, "copy destination")).Names(); !slices.Equal(stages, []string{"wire", "gpu"}) {
 		t.Errorf("the destination's stages are %q", stages)
 	}
 }
 
-func TestTracesOfOtherTransfers(t *testing.T) {
+func TestFailedCopiesFillsAndBlocksAreTraced(t *testing.T) {
 	app := newAppTracer()
 	simulate(t, spec{ranks: 3, options: app.options()}, func(t *testing.T, j *job) {
 		rt, freed := j.ranks[0], j.zeros(1, 8)
@@ -155,11 +155,11 @@ func TestTracesOfOtherTransfers(t *testing.T) {
 
 		spans := app.spans()
 		labelled := func(label string) oteltest.Span {
-			return sole(t, spans.Where(func(s oteltest.Span) bool { return s.Tags["sluice.label"] == label }), "copy")
+			return onlySpan(t, spans.Where(func(s oteltest.Span) bool { return s.Tags["sluice.label"] == label }), "copy")
 		}
 		wantPhrases(t, labelled("freed").Failure, "freed")
-		wantPhrases(t, sole(t, spans.Under(labelled("freed")), "copy destination").Failure, "freed")
-		sole(t, spans.Under(sole(t, spans, "fill")), "fill destination", "rank", "1")
+		wantPhrases(t, onlySpan(t, spans.Under(labelled("freed")), "copy destination").Failure, "freed")
+		onlySpan(t, spans.Under(onlySpan(t, spans, "fill")), "fill destination", "rank", "1")
 		if pieces := spans.Under(labelled("blocks")); len(pieces.Values("sluice.rank")) != 3 || len(pieces) > 30 {
 			t.Errorf("500 blocks have the spans %q", pieces.Names())
 		}
@@ -205,7 +205,7 @@ func TestRankFilterLimitsTraces(t *testing.T) {
 			return rt.Wait(bg, rt.Copy(bg, j.zeros(1, 8), j.zeros(0, 8), Label(strconv.Itoa(rt.Rank()))))
 		})
 		check(t, errors.Join(j.close()...))
-		// The source passes on the traces that it takes no part in.
+		// Rank 0 exports no span, but as the source it still passes each trace on to the destination.
 		spans := app.spans()
 		if want := []string{"1", "2"}; !slices.Equal(spans.Values("sluice.rank"), want) || !slices.Equal(spans.Values("sluice.label"), want) ||
 			len(spans.Named("copy destination")) != 2 {

@@ -29,8 +29,13 @@ func TestAbortEndsTheJobAtOnceWithItsErrorOnEveryRank(t *testing.T) {
 				wantPhrases(t, err.Error(), "aborted: rank 2: open input.2: file does not exist; rerun with: nothing")
 			}
 			wantOneReport(t, j, "sluice watchdog: cause=aborted culprit=2")
-			if time.Sleep(3 * time.Second); len(j.exits) != 4 || <-j.exits != ExitStatus(errs[2]) {
-				t.Errorf("under %s, not every rank was ended with status %d", action, ExitStatus(errs[2]))
+			time.Sleep(3 * time.Second)
+			if len(j.exits) != 4 {
+				t.Fatalf("under %s, %d of 4 ranks exited", action, len(j.exits))
+			}
+			status := <-j.exits
+			if status != ExitStatus(errs[2]) {
+				t.Errorf("under %s, a rank exited with status %d, want %d", action, status, ExitStatus(errs[2]))
 			}
 			if err := j.ranks[0].Abort(failure); !errors.Is(err, failure) || ExitStatus(err) != 1 {
 				t.Errorf("after Close, Abort returned %v", err)

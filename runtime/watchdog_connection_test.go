@@ -11,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/job/networks"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -75,7 +74,7 @@ func TestStoppedRankCostsFewDialsAndConnections(t *testing.T) {
 	})
 }
 
-func TestRankThatWasOutOfTouchGetsEveryVerdictOnce(t *testing.T) {
+func TestRankThatWasUnreachableGetsEveryVerdictOnce(t *testing.T) {
 	const verdicts = 40
 	for name, fault := range map[string]func(j *job, on bool){
 		"its writer was blocked": func(j *job, on bool) { j.control[0].Suspend(on) },
@@ -89,7 +88,7 @@ func TestRankThatWasOutOfTouchGetsEveryVerdictOnce(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, spec{ranks: 3, args: starving + "-wd:action error -wd:warn 1h -wd:timeout 1h"}, func(t *testing.T, j *job) {
 				defer j.abandon()
-				// With a data connection, refusals alone do not get a rank given up on.
+				// These open data connections, so that refused dials alone do not cause a verdict on rank 2.
 				check(t, j.ranks[2].Wait(bg, j.ranks[2].Copy(bg, j.zeros(1, 8), j.zeros(2, 8))))
 				check(t, j.ranks[0].Wait(bg, emptyTask.Spawn(bg, j.ranks[0], 2, none{}).Event()))
 				time.Sleep(time.Second)
@@ -99,8 +98,8 @@ func TestRankThatWasOutOfTouchGetsEveryVerdictOnce(t *testing.T) {
 				}
 				fault(j, false)
 				time.Sleep(time.Minute)
-				if heard := strings.Count(j.stderr.String(), "sluice: rank 2: obcount"); heard != verdicts {
-					t.Errorf("rank 2 heard of %d of %d verdicts", heard, verdicts)
+				if received := strings.Count(j.stderr.String(), "sluice: rank 2: obcount"); received != verdicts {
+					t.Errorf("rank 2 received %d of %d verdicts", received, verdicts)
 				}
 			})
 		})
@@ -114,26 +113,32 @@ func TestVerdictOfManyMegabytesReachesEveryRank(t *testing.T) {
 			t.Fatal("the report is too short to test anything")
 		}
 		time.Sleep(time.Second)
-		if heard := strings.Count(j.stderr.String(), "rank 0 prints the report"); heard != 2 {
-			t.Errorf("%d of 2 other ranks heard of the verdict", heard)
+		if received := strings.Count(j.stderr.String(), "rank 0 prints the report"); received != 2 {
+			t.Errorf("%d of 2 other ranks received the verdict", received)
 		}
 	})
 }
 
-// A lateEndpoint's writes of verdicts come late, as those of a goroutine that is short of CPU.
-type lateEndpoint struct{ transport.Endpoint }
+// A wrappingEndpoint wraps every stream that it dials or accepts.
+type wrappingEndpoint struct {
+	transport.Endpoint
+	wrap func(transport.Stream) transport.Stream
+}
 
+func (e wrappingEndpoint) Dial(ctx context.Context, addr string) (transport.Stream, error) {
+	s, err := e.Endpoint.Dial(ctx, addr)
+	return e.wrap(s), err
+}
+
+func (e wrappingEndpoint) Accept() (transport.Stream, error) {
+	s, err := e.Endpoint.Accept()
+	return e.wrap(s), err
+}
+
+// A lateStream delays the write of a verdict, as a lack of CPU would.
 type lateStream struct{ transport.Stream }
 
-func (e lateEndpoint) Dial(ctx context.Context, addr string) (transport.Stream, error) {
-	s, err := e.Endpoint.Dial(ctx, addr)
-	return lateStream{s}, err
-}
-
-func (e lateEndpoint) Accept() (transport.Stream, error) {
-	s, err := e.Endpoint.Accept()
-	return lateStream{s}, err
-}
+func delayVerdicts(s transport.Stream) transport.Stream { return lateStream{s} }
 
 func (s lateStream) Write(p []byte) (int, error) {
 	if strings.Contains(string(p), `"Verdict"`) {
@@ -160,7 +165,7 @@ func TestCloseWaitsForAVerdictThatIsWrittenLate(t *testing.T) {
 					env.stderr = lateWriter{&printed}
 				default:
 					env.stderr = &printed
-					wrapWatchdog(env, func(e transport.Endpoint) transport.Endpoint { return lateEndpoint{e} })
+					wrapWatchdog(env, func(e transport.Endpoint) transport.Endpoint { return wrappingEndpoint{e, delayVerdicts} })
 				}
 			}
 			simulate(t, spec{ranks: 3, args: starving, adjust: adjust}, func(t *testing.T, j *job) {
@@ -175,13 +180,13 @@ func TestCloseWaitsForAVerdictThatIsWrittenLate(t *testing.T) {
 	}
 }
 
-// A blindEndpoint's dials to one address get no answer, once that is set.
-type blindEndpoint struct {
+// A blackholeEndpoint gets no answer when it dials the address in to.
+type blackholeEndpoint struct {
 	transport.Endpoint
 	to *atomic.Value
 }
 
-func (e blindEndpoint) Dial(ctx context.Context, addr string) (transport.Stream, error) {
+func (e blackholeEndpoint) Dial(ctx context.Context, addr string) (transport.Stream, error) {
 	if e.to.Load() == addr {
 		<-ctx.Done()
 		return nil, ctx.Err()
@@ -190,19 +195,20 @@ func (e blindEndpoint) Dial(ctx context.Context, addr string) (transport.Stream,
 }
 
 func TestRankIsNotStalledWhileItsDataReachesAnother(t *testing.T) {
-	// The receiver is the reporter, or is asked by the finder, or is asked by a third rank.
+	// The finder is the rank that cannot reach the sender. The receiver of the sender's data is the reporter, or is
+	// asked by the finder, or is asked by a third rank.
 	for _, c := range []struct{ finder, receiver int }{{1, 0}, {0, 3}, {1, 3}} {
-		var blindTo atomic.Value
+		var unanswered atomic.Value
 		adjust := func(rank int, env *environment) {
 			if rank == c.finder {
-				wrapWatchdog(env, func(e transport.Endpoint) transport.Endpoint { return blindEndpoint{e, &blindTo} })
+				wrapWatchdog(env, func(e transport.Endpoint) transport.Endpoint { return blackholeEndpoint{e, &unanswered} })
 			}
 		}
 		simulate(t, spec{ranks: 4, args: "-wd:action error", adjust: adjust}, func(t *testing.T, j *job) {
 			defer j.abandon()
 			time.Sleep(time.Second)
 			sender := j.ranks[c.finder+1]
-			blindTo.Store(j.control[sender.Rank()].Addr())
+			unanswered.Store(j.control[sender.Rank()].Addr())
 			j.control[sender.Rank()].DropPackets()
 			dst, src := j.zeros(c.receiver, 8), j.zeros(sender.Rank(), 8)
 			sendFor := func(seconds int) {
@@ -214,7 +220,7 @@ func TestRankIsNotStalledWhileItsDataReachesAnother(t *testing.T) {
 			sendFor(150)
 			wantNoPhrase(t, j.stderr.String(), "sluice watchdog:")
 
-			// Once the finder needs the rank, the fault is that of the link between the two.
+			// Once the finder has a copy for the sender, the verdict blames the link between the two.
 			j.data[sender.Rank()].Ignore(c.finder)
 			rt := j.ranks[c.finder]
 			copied := rt.Copy(bg, src, j.zeros(c.finder, 8))
@@ -225,26 +231,17 @@ func TestRankIsNotStalledWhileItsDataReachesAnother(t *testing.T) {
 	}
 }
 
-// A narrowEndpoint's connections carry 100 kB a second.
-type narrowEndpoint struct{ transport.Endpoint }
+// A throttledStream carries 100 kB a second.
+type throttledStream struct{ transport.Stream }
 
-type narrowStream struct{ transport.Stream }
+func throttle(s transport.Stream) transport.Stream { return throttledStream{s} }
 
-func (e narrowEndpoint) Dial(ctx context.Context, addr string) (transport.Stream, error) {
-	s, err := e.Endpoint.Dial(ctx, addr)
-	return narrowStream{s}, err
-}
-
-func (e narrowEndpoint) Accept() (transport.Stream, error) {
-	s, err := e.Endpoint.Accept()
-	return narrowStream{s}, err
-}
-
-func (s narrowStream) Write(p []byte) (written int, err error) {
+func (s throttledStream) Write(p []byte) (written int, err error) {
 	for part := range slices.Chunk(p, 10_000) {
 		time.Sleep(time.Duration(len(part)) * 10 * time.Microsecond)
 		n, err := s.Stream.Write(part)
-		if written += n; err != nil {
+		written += n
+		if err != nil {
 			return written, err
 		}
 	}
@@ -254,7 +251,9 @@ func (s narrowStream) Write(p []byte) (written int, err error) {
 func TestMessageThatTakesSecondsArrivesAndStallsNobody(t *testing.T) {
 	var dials atomic.Int32
 	adjust := func(_ int, env *environment) {
-		wrapWatchdog(env, func(e transport.Endpoint) transport.Endpoint { return countingEndpoint{narrowEndpoint{e}, &dials} })
+		wrapWatchdog(env, func(e transport.Endpoint) transport.Endpoint {
+			return countingEndpoint{wrappingEndpoint{e, throttle}, &dials}
+		})
 	}
 	simulate(t, spec{ranks: 3, args: starving + "-wd:action error", adjust: adjust}, func(t *testing.T, j *job) {
 		defer j.abandon()
@@ -265,14 +264,14 @@ func TestMessageThatTakesSecondsArrivesAndStallsNobody(t *testing.T) {
 		if more := dials.Load() - settled; more > 0 {
 			t.Errorf("after a minute and %d dials came %d more", settled, more)
 		}
-		said := strings.ReplaceAll(j.stderr.String(), "xx", "")
-		wantPhrases(t, said, "sluice: rank 1: obcount", "sluice: rank 2: obcount")
-		wantNoPhrase(t, said, "stalled")
+		printed := strings.ReplaceAll(j.stderr.String(), "xx", "")
+		wantPhrases(t, printed, "sluice: rank 1: obcount", "sluice: rank 2: obcount")
+		wantNoPhrase(t, printed, "stalled")
 	})
 }
 
-// A oneWayEndpoint's dials to one address are refused, once that is set, and the connections that
-// it has dialed there are reset. It still accepts.
+// A oneWayEndpoint is refused when it dials the address in to, and its earlier connections to that address are reset.
+// It still accepts connections.
 type oneWayEndpoint struct {
 	transport.Endpoint
 	to *atomic.Value
@@ -300,8 +299,8 @@ func (s oneWayStream) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func TestRankIsNotStalledWhileItsWatchdogIsHeard(t *testing.T) {
-	// In a job of two the refused rank hears the other itself. In a larger one, a third does.
+func TestRankIsNotStalledWhileItsWatchdogsMessagesArrive(t *testing.T) {
+	// In a job of two, the refused rank itself receives the other's messages. In a larger job, a third rank does.
 	for _, c := range []struct{ ranks, refused int }{{2, 0}, {2, 1}, {4, 0}, {4, 1}, {4, 3}} {
 		t.Run(fmt.Sprintf("rank %d of %d", c.refused, c.ranks), func(t *testing.T) {
 			var blocked atomic.Value
@@ -322,35 +321,29 @@ func TestRankIsNotStalledWhileItsWatchdogIsHeard(t *testing.T) {
 	}
 }
 
-func TestWatchdogOfACrowdedMachineAsksFewRanksAtATime(t *testing.T) {
-	const ranks, lifelines = 40, 2
+func TestOversubscribedWatchdogProbesFewRanksAtATime(t *testing.T) {
+	const ranks, neighbors = 40, 2
 	var dials [ranks]atomic.Int32
-	crowd := func(rank int, env *environment) {
-		listen := env.listen
-		env.cores.Count, env.listen = 1, func(config networks.Config) (networks.Listeners, error) {
-			l, err := listen(config)
-			l.Watchdog = countingEndpoint{l.Watchdog, &dials[rank]}
-			return l, err
-		}
+	oversubscribe := func(rank int, env *environment) {
+		env.cores.Count = 1
+		wrapWatchdog(env, func(e transport.Endpoint) transport.Endpoint { return countingEndpoint{e, &dials[rank]} })
 	}
-	simulate(t, spec{ranks: ranks, args: "-gex:obcount 1 -gex:obsize 4k", adjust: crowd}, func(t *testing.T, j *job) {
+	simulate(t, spec{ranks: ranks, args: "-gex:obcount 1 -gex:obsize 4k", adjust: oversubscribe}, func(t *testing.T, j *job) {
 		time.Sleep(10 * time.Second)
 		for rank := range dials {
-			if n := dials[rank].Load(); n != 1+lifelines {
+			if n := dials[rank].Load(); n != 1+neighbors {
 				t.Errorf("idle, rank %d has dialed %d others", rank, n)
 			}
 		}
 		var tasks []Event
 		for rank := range ranks {
-			tasks = append(tasks, spawnFunc(bg, j.ranks[0], rank, func(context.Context, *Runtime) error {
-				time.Sleep(40 * time.Second)
-				return nil
-			}))
+			tasks = append(tasks, spawnFunc(bg, j.ranks[0], rank, sleepFor(40*time.Second)))
 		}
 		time.Sleep(2 * time.Second)
-		soon := dials[0].Load() - lifelines
-		if check(t, j.ranks[0].Wait(bg, tasks...)); soon < 8 || soon > 12 || dials[0].Load() != ranks-1+lifelines {
-			t.Errorf("waiting on all, rank 0 asked %d ranks at first and %d in the end", soon, dials[0].Load()-lifelines)
+		soon := dials[0].Load() - neighbors
+		check(t, j.ranks[0].Wait(bg, tasks...))
+		if soon < 8 || soon > 12 || dials[0].Load() != ranks-1+neighbors {
+			t.Errorf("waiting on all, rank 0 asked %d ranks at first and %d in the end", soon, dials[0].Load()-neighbors)
 		}
 	})
 }

@@ -19,7 +19,7 @@ func wantDeadlock(t *testing.T, j *job, e Event, length int, culprits ...int) *w
 	return report
 }
 
-func TestCycleOfTriggersWithinARank(t *testing.T) {
+func TestCycleOfTriggersWithinARankIsADeadlock(t *testing.T) {
 	simulate(t, spec{ranks: 3, args: "-wd:action error"}, func(t *testing.T, j *job) {
 		rt := j.ranks[2]
 		// The job goes on, and a second cycle is found like the first.
@@ -36,7 +36,7 @@ func TestCycleOfTriggersWithinARank(t *testing.T) {
 	})
 }
 
-func TestCycleOfTasksAcrossRanksWhileOtherWorkGoesOn(t *testing.T) {
+func TestCycleOfTasksAcrossRanksIsFoundWhileOtherWorkContinues(t *testing.T) {
 	shareCores(t)
 	simulate(t, spec{ranks: 5}, func(t *testing.T, j *job) {
 		rt, u := j.ranks[0], j.ranks[3].NewUserEvent("")
@@ -48,20 +48,21 @@ func TestCycleOfTasksAcrossRanksWhileOtherWorkGoesOn(t *testing.T) {
 			}
 		}()
 		if !pending(rt, first, 15*time.Minute) || j.stderr.String() != "" {
-			t.Fatalf("a chain that a trigger can still end drew:\n%s", &j.stderr)
+			t.Fatalf("a chain that a trigger can still end caused this output:\n%s", &j.stderr)
 		}
 		j.ranks[2].Trigger(bg, u, After(second))
 		report := wantDeadlock(t, j, first, 4, 1, 2, 3)
 		wantPhrases(t, report.String(), `await "first" on rank 1`, "user event 3:1, from watchdog_deadlock_test.go:")
 		wantOneReport(t, j, "sluice watchdog: cause=deadlock culprit=1,2,3")
 		j.close()
-		if time.Sleep(3 * time.Second); len(j.exits) != 5 {
+		time.Sleep(3 * time.Second)
+		if len(j.exits) != 5 {
 			t.Errorf("%d of 5 ranks exited", len(j.exits))
 		}
 	})
 }
 
-func TestLongCycleIsCutShort(t *testing.T) {
+func TestReportAbbreviatesALongCycle(t *testing.T) {
 	simulate(t, spec{ranks: 2, args: "-wd:action error"}, func(t *testing.T, j *job) {
 		rt := j.ranks[1]
 		first := rt.NewUserEvent("")
@@ -127,7 +128,7 @@ func TestCanceledCycleIsNoDeadlock(t *testing.T) {
 func TestDeadlockIsFoundAtAnySize(t *testing.T) {
 	shareCores(t)
 	const size = 10_000
-	// Each shape makes a rank's last event, given the one that the rank must wait for.
+	// Each shape submits a rank's operations after the given event, and returns the last of them.
 	for name, c := range map[string]struct {
 		shape  func(j *job, rank int, first Event) Event
 		length int
@@ -160,7 +161,8 @@ func TestDeadlockIsFoundAtAnySize(t *testing.T) {
 				}
 				began := time.Now()
 				report := verdictOf(t, j.ranks[0].Wait(bg, done[0].Event()), watchdog.Deadlock)
-				// Only the start of a cycle that crosses between ranks so often is followed within them.
+				// If a cycle crosses between ranks very often, the watchdog follows only its start within each rank.
+				// The length may then be slightly short.
 				if took := time.Since(began); took > 2*time.Second || report.CycleLength < c.length-4 || report.CycleLength > c.length {
 					t.Errorf("want a cycle of %d within 2 s, got after %v:\n%v", c.length, took, report)
 				}

@@ -10,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/job/networks"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -19,7 +18,8 @@ func TestChecksumsDoNotHideASlowLinksProgress(t *testing.T) {
 	simulate(t, spec{ranks: 2, args: "-wd:timeout 5 -gex:cksum 1"}, func(_ *testing.T, j *job) {
 		rt, dst := j.ranks[0], j.zeros(1, 30_000)
 		j.data[1].Ration(0)
-		for copied := rt.Copy(bg, dst, j.filled(0, 1, 30_000)); pending(rt, copied, time.Second); {
+		copied := rt.Copy(bg, dst, j.filled(0, 1, 30_000))
+		for pending(rt, copied, time.Second) {
 			j.data[1].Ration(1000)
 		}
 		j.data[1].Ration(-1)
@@ -33,7 +33,7 @@ func TestIdleLimitDoesNotBlameTheApplicationForALink(t *testing.T) {
 		j.data[1].Ignore(0)
 		rt := j.ranks[0]
 		wantCulprits(t, verdictOf(t, rt.Wait(bg, rt.Copy(bg, j.zeros(1, 8), j.zeros(0, 8))), watchdog.LinkStalled), 0, 1)
-		// A link that has had its verdict excuses the application no longer.
+		// After its verdict, the link no longer explains a standstill.
 		wantCulprits(t, verdictOf(t, j.ranks[2].Wait(bg, j.ranks[2].NewUserEvent("").Event()), watchdog.AppStalled), 2)
 	})
 }
@@ -47,8 +47,8 @@ func TestStalledLinkThatBreaksHasNotCleared(t *testing.T) {
 		time.Sleep(20 * time.Second)
 		j.data[1].Sever(0)
 		verdictOf(t, rt.Wait(bg, copied), watchdog.LinkFailed)
-		if said := j.stderr.String(); !strings.HasPrefix(said, "sluice: warning:") || strings.Contains(said, "cleared") {
-			t.Errorf("want a warning that does not clear:\n%s", said)
+		if printed := j.stderr.String(); !strings.HasPrefix(printed, "sluice: warning:") || strings.Contains(printed, "cleared") {
+			t.Errorf("want a warning that does not clear:\n%s", printed)
 		}
 	})
 }
@@ -65,7 +65,8 @@ func TestSlowCopyRaisesNoAlarm(t *testing.T) {
 			for ; pending(rt, all, time.Second); seconds++ {
 				j.data[1].Ration(1000)
 			}
-			if j.data[1].Ration(-1); seconds < 50 {
+			j.data[1].Ration(-1)
+			if seconds < 50 {
 				t.Errorf("the copy took only %d s", seconds)
 			}
 			j.want(dst, noise(1, 50_000))
@@ -88,7 +89,7 @@ func TestDataThatNeverArrivesIsALinkStall(t *testing.T) {
 	}
 }
 
-func TestBrokenLinkBetweenLiveRanks(t *testing.T) {
+func TestBrokenLinkBetweenLiveRanksIsALinkFailure(t *testing.T) {
 	simulate(t, spec{ranks: 2, args: "-wd:action error"}, func(t *testing.T, j *job) {
 		check(t, errors.Join(j.allToAll(8, false)...))
 		j.data[1].Cut()
@@ -103,23 +104,23 @@ func TestBrokenLinkBetweenLiveRanks(t *testing.T) {
 	})
 }
 
-// A shortTransport has connections whose writes fail, once it has an error.
-type shortTransport struct {
+// A failingTransport has connections whose writes fail once err is set.
+type failingTransport struct {
 	transport.Transport
 	err *atomic.Pointer[syscall.Errno]
 }
 
-type shortConn struct {
+type failingConn struct {
 	transport.Conn
 	err *atomic.Pointer[syscall.Errno]
 }
 
-func (s shortTransport) Open(stream transport.Stream, peer int, dialed bool) (transport.Conn, error) {
+func (s failingTransport) Open(stream transport.Stream, peer int, dialed bool) (transport.Conn, error) {
 	conn, err := s.Transport.Open(stream, peer, dialed)
-	return shortConn{conn, s.err}, err
+	return failingConn{conn, s.err}, err
 }
 
-func (c shortConn) Write(parts [][]byte) (int, bool, error) {
+func (c failingConn) Write(parts [][]byte) (int, bool, error) {
 	if errno := c.err.Load(); errno != nil {
 		return 0, false, fmt.Errorf("write: %w", *errno)
 	}
@@ -131,13 +132,8 @@ func TestLocalSocketErrorIsNotBlamedOnTheNetwork(t *testing.T) {
 		for failing := range 2 {
 			var failure atomic.Pointer[syscall.Errno]
 			adjust := func(rank int, env *environment) {
-				listen := env.listen
-				env.listen = func(config networks.Config) (networks.Listeners, error) {
-					l, err := listen(config)
-					if rank == failing {
-						l.Data[0] = shortTransport{l.Data[0], &failure}
-					}
-					return l, err
+				if rank == failing {
+					wrapData(env, func(data transport.Transport) transport.Transport { return failingTransport{data, &failure} })
 				}
 			}
 			simulate(t, spec{ranks: 2, args: "-wd:action error", adjust: adjust}, func(t *testing.T, j *job) {
@@ -155,13 +151,13 @@ func TestLocalSocketErrorIsNotBlamedOnTheNetwork(t *testing.T) {
 	}
 }
 
-// Each is the only thing that waits, so no other operation can be noticed in its place.
-func TestEachKindOfOperationStallsInTurn(t *testing.T) {
+// In each case only one operation waits, so the watchdog cannot notice a different one in its place.
+func TestEachKindOfOperationIsReportedWhenItsLinkStallsOrFails(t *testing.T) {
 	wait := func(submit func(j *job, rt *Runtime) Event) func(*job) error {
 		return func(j *job) error { return j.ranks[0].Wait(bg, submit(j, j.ranks[0])) }
 	}
 	for name, c := range map[string]struct {
-		// kind is as the report gives it.
+		// kind is the operation's kind in the report.
 		kind  string
 		stall func(j *job) error
 	}{
@@ -176,7 +172,7 @@ func TestEachKindOfOperationStallsInTurn(t *testing.T) {
 		"reduction": {"reduction", wait(func(j *job, rt *Runtime) Event { return Reduce[byte](bg, rt, j.zeros(1, 8), j.zeros(0, 8), Sum) })},
 		"task":      {"task", wait(func(_ *job, rt *Runtime) Event { return emptyTask.Spawn(bg, rt, 1, none{}).Event() })},
 		"long argument": {"task", wait(func(_ *job, rt *Runtime) Event {
-			return simErrandTask.Spawn(bg, rt, 1, simErrand{Payload: simNoise}).Event()
+			return nestedTask.Spawn(bg, rt, 1, nestedCall{Payload: simNoise}).Event()
 		})},
 		"long result":  {"task", func(j *job) error { return j.ranks[1].Wait(bg, zerosTask.Spawn(bg, j.ranks[1], 0, 1<<20).Event()) }},
 		"trigger":      {"trigger", wait(func(j *job, rt *Runtime) Event { return rt.Trigger(bg, j.ranks[1].NewUserEvent("")) })},
@@ -188,14 +184,14 @@ func TestEachKindOfOperationStallsInTurn(t *testing.T) {
 		}},
 		"Close": {"collective", func(j *job) error { return j.close()[1] }},
 	} {
-		for cause, harm := range map[watchdog.Cause]func(j *job){
+		for cause, inject := range map[watchdog.Cause]func(j *job){
 			watchdog.LinkStalled: func(j *job) { j.data[1].Ignore(0) },
 			watchdog.LinkFailed:  func(j *job) { j.data[1].Sever(0) },
 		} {
 			t.Run(name+"/"+string(cause), func(t *testing.T) {
 				simulate(t, spec{ranks: 3, args: "-wd:timeout 2"}, func(t *testing.T, j *job) {
 					defer j.abandon()
-					// Should nothing be noticed, this fails the wait rather than leave it hanging.
+					// If the watchdog notices nothing, this fails the wait, which would otherwise hang.
 					defer time.AfterFunc(4*time.Second, func() {
 						for _, rt := range j.ranks {
 							rt.core.Halt()
@@ -204,7 +200,7 @@ func TestEachKindOfOperationStallsInTurn(t *testing.T) {
 					if cause == watchdog.LinkStalled {
 						check(t, errors.Join(j.allToAll(8, false)...))
 					}
-					harm(j)
+					inject(j)
 					report := verdictOf(t, c.stall(j), cause)
 					wantCulprits(t, report, 0, 1)
 					if !slices.ContainsFunc(report.Stuck, func(op watchdog.Operation) bool { return op.Kind == c.kind }) {

@@ -109,10 +109,10 @@ func TestRankThatDiesAsSoonAsInitReturnsIsProvedDead(t *testing.T) {
 	}
 }
 
-// The reporter has no connection to most of them, and the neighbours of some die too.
+// The reporter has no connection to most of the lost ranks, and some of them lose their neighbors too.
 func TestEveryRankOfAHostThatDiesIsNamed(t *testing.T) {
 	for want, lost := range map[string][]int{"4,5,6,7": {4, 5, 6, 7}, "2,3,4": {2, 3, 4}, "0,1,2,3": {0, 1, 2, 3}} {
-		simulate(t, spec{ranks: 8, adjust: victims(lost...)}, func(t *testing.T, j *job) {
+		simulate(t, spec{ranks: 8, adjust: victim(lost...)}, func(t *testing.T, j *job) {
 			defer j.abandon()
 			time.Sleep(time.Minute)
 			for _, rank := range lost {
@@ -124,13 +124,13 @@ func TestEveryRankOfAHostThatDiesIsNamed(t *testing.T) {
 	}
 }
 
-// A tellingLauncher knows of rank 1's death once killed is set.
-type tellingLauncher struct {
+// A reportingLauncher reports that rank 1 has died, once killed is set.
+type reportingLauncher struct {
 	rendezvous.Launcher
 	killed *atomic.Bool
 }
 
-func (l tellingLauncher) Fate(rank int) (string, bool) {
+func (l reportingLauncher) Fate(rank int) (string, bool) {
 	if rank == 1 && l.killed.Load() {
 		return "was killed by SIGKILL", true
 	}
@@ -142,7 +142,7 @@ func TestLauncherProvesADeathThatClosesNoConnection(t *testing.T) {
 	adjust := func(rank int, env *environment) {
 		victim(1)(rank, env)
 		if rank != 1 {
-			env.job.Launcher = tellingLauncher{env.job.Launcher, &killed}
+			env.job.Launcher = reportingLauncher{env.job.Launcher, &killed}
 		}
 	}
 	simulate(t, spec{ranks: 3, adjust: adjust}, func(t *testing.T, j *job) {
@@ -157,8 +157,7 @@ func TestLauncherProvesADeathThatClosesNoConnection(t *testing.T) {
 }
 
 func TestRanksLostTogetherAreNamedTogether(t *testing.T) {
-	both := func(rank int, env *environment) { victim(0)(rank, env); victim(1)(rank, env) }
-	simulate(t, spec{ranks: 3, adjust: both}, func(t *testing.T, j *job) {
+	simulate(t, spec{ranks: 3, adjust: victim(0, 1)}, func(t *testing.T, j *job) {
 		defer j.abandon()
 		rt := j.ranks[2]
 		for lost := range 2 {
@@ -173,7 +172,7 @@ func TestRanksLostTogetherAreNamedTogether(t *testing.T) {
 	})
 }
 
-func TestIdleJobHearsOfAnyLostRank(t *testing.T) {
+func TestIdleJobDetectsAnyLostRank(t *testing.T) {
 	for lost := range 5 {
 		simulate(t, spec{ranks: 5, adjust: victim(lost)}, func(t *testing.T, j *job) {
 			defer j.abandon()
@@ -189,7 +188,7 @@ func TestIdleJobHearsOfAnyLostRank(t *testing.T) {
 	}
 }
 
-func TestLostEndOfAThirdPartyCopy(t *testing.T) {
+func TestThirdPartyCopyFailsWhenAnEndIsLost(t *testing.T) {
 	for lost, name := range []string{"source", "destination"} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, spec{ranks: 4, args: "-wd:action error", adjust: victim(lost)}, func(t *testing.T, j *job) {
@@ -217,7 +216,7 @@ func TestLostEndOfAThirdPartyCopy(t *testing.T) {
 				time.Sleep(time.Second)
 				j.want(dst, noise(2, 1<<20))
 
-				// What needs the lost rank fails at once, and the rest goes on.
+				// Operations that need the lost rank fail at once, and others still succeed.
 				verdictOf(t, rt.Wait(bg, rt.Copy(bg, dst, src)), watchdog.PeerLost)
 				verdictOf(t, rt.World().Barrier(bg), watchdog.PeerLost)
 				check(t, rt.Wait(bg, rt.Copy(bg, j.zeros(3, 8), j.zeros(1-lost, 8))))

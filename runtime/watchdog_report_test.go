@@ -61,7 +61,7 @@ func TestReportOf100000CopiesOn220RanksFitsAScreen(t *testing.T) {
 	})
 }
 
-func TestReportFile(t *testing.T) {
+func TestReportIsWrittenToItsFile(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "report.json")
 	for _, file := range []string{path, filepath.Join(path, "not a folder")} {
 		simulate(t, spec{ranks: 3, args: "-gex:reclaim 0 -gex:obcount 1 -wd:action error -wd:report '" + file + "'"}, func(t *testing.T, j *job) {
@@ -72,7 +72,8 @@ func TestReportFile(t *testing.T) {
 				return
 			}
 			var got watchdog.Report
-			if check(t, json.Unmarshal(must(os.ReadFile(path)), &got)); got.String() != want.String() || got.Version != 1 {
+			check(t, json.Unmarshal(must(os.ReadFile(path)), &got))
+			if got.String() != want.String() || got.Version != 1 {
 				t.Errorf("the file holds %+v", got)
 			}
 		})
@@ -80,8 +81,7 @@ func TestReportFile(t *testing.T) {
 }
 
 func TestReportComesThoughItsFirstChoiceOfReporterIsStopped(t *testing.T) {
-	both := func(rank int, env *environment) { victim(0)(rank, env); victim(3)(rank, env) }
-	simulate(t, spec{ranks: 5, adjust: both}, func(t *testing.T, j *job) {
+	simulate(t, spec{ranks: 5, adjust: victim(0, 3)}, func(t *testing.T, j *job) {
 		defer j.abandon()
 		time.Sleep(time.Second)
 		j.hold(0, true)
@@ -93,7 +93,7 @@ func TestReportComesThoughItsFirstChoiceOfReporterIsStopped(t *testing.T) {
 	})
 }
 
-func TestRankThatHearsFromNobodyReportsAloneAndSaysSo(t *testing.T) {
+func TestRankThatGetsNoAnswerReportsAloneAndSaysSo(t *testing.T) {
 	simulate(t, spec{ranks: 3, args: "-gex:reclaim 0 -gex:obcount 1"}, func(t *testing.T, j *job) {
 		defer j.abandon()
 		rt, src := j.ranks[2], j.zeros(2, 8)

@@ -24,8 +24,8 @@ func TestEachWaitForTheApplicationIsNamed(t *testing.T) {
 			return j.ranks[0].Wait(bg, awaitTask.Spawn(bg, j.ranks[0], 3, relay.Event()).Event())
 		}, []int{2}, []string{`oldest stuck: user event 2:1 "input ready", from watchdog_standstill_test.go:`, "trigger or cancel it"}},
 		"task": {func(j *job, release <-chan none) error {
-			return j.ranks[0].Wait(bg, spawnFunc(bg, j.ranks[0], 1, func(context.Context, *Runtime) error { napUntil(release); return nil }, Label("solve")))
-		}, []int{1}, []string{`oldest stuck: task 0:1 closure "solve" on rank 1`, "task 0:1 closure [chan receive", "runtime.napUntil (harness_task_test.go:", "1 task running"}},
+			return j.ranks[0].Wait(bg, spawnFunc(bg, j.ranks[0], 1, func(context.Context, *Runtime) error { blockUntil(release); return nil }, Label("solve")))
+		}, []int{1}, []string{`oldest stuck: task 0:1 closure "solve" on rank 1`, "task 0:1 closure [chan receive", "runtime.blockUntil (harness_task_test.go:", "1 task running"}},
 		"task that keeps its worker": {func(j *job, _ <-chan none) error {
 			return j.ranks[0].Wait(bg, spawnFunc(bg, j.ranks[0], 1, func(_ context.Context, rt *Runtime) error {
 				return rt.Wait(bg, spawnFunc(bg, rt, 1, nothing))
@@ -57,8 +57,8 @@ func TestEachWaitForTheApplicationIsNamed(t *testing.T) {
 		}, []int{3}, []string{"ranks 0-2 called Close at watchdog_standstill_test.go:", "absent: rank 3"}},
 		"limit": {func(j *job, release <-chan none) error {
 			gate := j.ranks[1].NewUserEvent("gate")
-			// For all that the watchdog can tell, this may yet trigger it.
-			go napUntil(release)
+			// The watchdog cannot rule out that this goroutine will trigger the gate.
+			go blockUntil(release)
 			for {
 				if e := j.ranks[0].Merge(bg, gate.Event()); !pending(j.ranks[0], e, time.Millisecond) {
 					return j.ranks[0].Wait(bg, e)
@@ -93,8 +93,8 @@ func TestStandstillWarnsOnceAndClears(t *testing.T) {
 		simulate(t, spec{ranks: 3, args: args}, func(t *testing.T, j *job) {
 			rt, u := j.ranks[1], j.ranks[2].NewUserEvent("late")
 			time.AfterFunc(59*time.Second, func() {
-				if said := j.stderr.String(); said != "" {
-					t.Errorf("the wait drew this too soon:\n%s", said)
+				if printed := j.stderr.String(); printed != "" {
+					t.Errorf("the watchdog printed this too soon:\n%s", printed)
 				}
 			})
 			if !pending(rt, u.Event(), 30*time.Minute) {
@@ -102,11 +102,11 @@ func TestStandstillWarnsOnceAndClears(t *testing.T) {
 			}
 			check(t, rt.Wait(bg, rt.Trigger(bg, u)))
 			check(t, errors.Join(j.close()...))
-			said := j.stderr.String()
-			if !strings.HasPrefix(said, "sluice: warning:") || strings.Count(said, "sluice") != 2 || strings.Contains(said, " completed ") {
-				t.Errorf("want a warning and its end, and nothing that grep takes for a copy:\n%s", said)
+			printed := j.stderr.String()
+			if !strings.HasPrefix(printed, "sluice: warning:") || strings.Count(printed, "sluice") != 2 || strings.Contains(printed, " completed ") {
+				t.Errorf("want a warning and its end, and nothing that grep takes for a copy:\n%s", printed)
 			}
-			wantPhrases(t, said, "app-stalled of rank 2", "-wd:idle", `"late"`, "\nsluice: cleared:")
+			wantPhrases(t, printed, "app-stalled of rank 2", "-wd:idle", `"late"`, "\nsluice: cleared:")
 		})
 	}
 }
@@ -142,8 +142,9 @@ func TestNoStandstillWhileAnythingCompletesOrNothingWaits(t *testing.T) {
 	})
 }
 
-// waitForLeavers has every rank but the leavers wait for an event that it gave to all.
-func waitForLeavers(leavers ...int) func(*Runtime) error {
+// waitUnlessLeaving returns a main function in which each rank shares a user event. The leavers then close, and every
+// other rank waits for its own event.
+func waitUnlessLeaving(leavers ...int) func(*Runtime) error {
 	return func(rt *Runtime) error {
 		type handles struct{ landed []UserEvent }
 		own := rt.NewUserEvent("landed")
@@ -170,8 +171,8 @@ func TestAJobInWhichEverythingWaitsGetsAVerdictByDefault(t *testing.T) {
 			next := (rt.Rank() + 1) % rt.Size()
 			return closeAfter(rt, must(rt.Group("pair", min(rt.Rank(), next), max(rt.Rank(), next))).Barrier(bg))
 		}, []int{0, 1, 2}, "in the same order"},
-		"one rank leaves":  {waitForLeavers(1), []int{1}, "rank 1 had the handle of a user event"},
-		"most ranks leave": {waitForLeavers(0, 2), []int{0, 2}, "its own error is the root cause"},
+		"one rank leaves":  {waitUnlessLeaving(1), []int{1}, "rank 1 had the handle of a user event"},
+		"most ranks leave": {waitUnlessLeaving(0, 2), []int{0, 2}, "its own error is the root cause"},
 		"a task drops a handle": {func(rt *Runtime) (err error) {
 			if u := rt.NewUserEvent("dropped"); rt.Rank() == 0 {
 				err = rt.Wait(bg, dropTask.Spawn(bg, rt, 2, u).Event(), u.Event())
@@ -216,7 +217,7 @@ func TestAJobInWhichEverythingWaitsGetsAVerdictByDefault(t *testing.T) {
 	}
 }
 
-func TestAJobThatMayGoOnDrawsOneWarningOrNone(t *testing.T) {
+func TestJobThatMayStillProceedGetsAtMostOneWarning(t *testing.T) {
 	shareCores(t)
 	const pause = 20 * time.Minute
 	var computing atomic.Bool
@@ -274,8 +275,8 @@ func TestAJobThatMayGoOnDrawsOneWarningOrNone(t *testing.T) {
 				check(t, errors.Join(j.asProgram(func(rt *Runtime) error {
 					return closeAfter(rt, []func(*Runtime) error{c.rank0, c.rank1}[rt.Rank()](rt))
 				})...))
-				if said := j.stderr.String(); strings.Count(said, "sluice: warning:") != c.warnings || c.warnings == 0 && said != "" {
-					t.Errorf("want %d warnings, got:\n%s", c.warnings, said)
+				if printed := j.stderr.String(); strings.Count(printed, "sluice: warning:") != c.warnings || c.warnings == 0 && printed != "" {
+					t.Errorf("want %d warnings, got:\n%s", c.warnings, printed)
 				}
 			})
 		})

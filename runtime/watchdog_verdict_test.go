@@ -21,8 +21,8 @@ func TestStalledRankWarnsAndThenFails(t *testing.T) {
 		began := time.Now()
 		first, second := rt.Copy(bg, begun, src), rt.Copy(bg, queued, src)
 		time.Sleep(12 * time.Second)
-		if said := j.stderr.String(); !strings.HasPrefix(said, "sluice: warning:") || !strings.Contains(said, "rank 1 does not answer") {
-			t.Errorf("want a warning, got:\n%s", said)
+		if printed := j.stderr.String(); !strings.HasPrefix(printed, "sluice: warning:") || !strings.Contains(printed, "rank 1 does not answer") {
+			t.Errorf("want a warning, got:\n%s", printed)
 		}
 
 		err := rt.Wait(bg, first)
@@ -53,8 +53,8 @@ func TestPauseThatHealsIsNoVerdict(t *testing.T) {
 			check(t, rt.Wait(bg, copied))
 			time.Sleep(time.Second)
 			check(t, errors.Join(j.close()...))
-			if said := j.stderr.String(); strings.Count(said, "\n") != 2 {
-				t.Errorf("want a warning and its end:\n%s", said)
+			if printed := j.stderr.String(); strings.Count(printed, "\n") != 2 {
+				t.Errorf("want a warning and its end:\n%s", printed)
 			}
 			wantPhrases(t, j.stderr.String(), "sluice: warning:", "sluice: cleared:")
 		})
@@ -75,7 +75,8 @@ func TestVerdictAndExitComeThoughStderrIsBlocked(t *testing.T) {
 		j := newJob(t, spec{ranks: 3, nodes: 3, simBytes: 4096, args: "-gex:reclaim 0 -gex:obcount 1", adjust: func(_ int, env *environment) { env.stderr = blocked }})
 		verdictOf(t, errors.Join(j.allToAll(8, false)...), watchdog.OBCount)
 		j.close()
-		if time.Sleep(3 * time.Second); len(j.exits) != 3 {
+		time.Sleep(3 * time.Second)
+		if len(j.exits) != 3 {
 			t.Errorf("%d of 3 ranks exited", len(j.exits))
 		}
 	})
@@ -95,13 +96,15 @@ func TestFreezeHoldsTheRanksBeforeAnythingFails(t *testing.T) {
 		}
 		close(resume)
 		verdictOf(t, j.ranks[0].Wait(bg, copied), watchdog.LinkFailed)
-		if j.close(); <-j.exits+<-j.exits != 2*70 {
+		j.close()
+		first, second := <-j.exits, <-j.exits
+		if first != 70 || second != 70 {
 			t.Error("the ranks did not exit with 70 once continued")
 		}
 	})
 }
 
-// A goroutine that waits for a mutex stops the fake clock, so this takes the real one.
+// A goroutine that waits for a mutex stops the fake clock, so this test uses the real clock.
 func TestARankWhoseLockStaysHeldIsNamedAndTheLinkIsNot(t *testing.T) {
 	t.Parallel()
 	j := newJob(t, spec{ranks: 2, nodes: 2, args: "-wd:warn 2 -wd:timeout 4 -wd:action error"})
@@ -113,7 +116,7 @@ func TestARankWhoseLockStaysHeldIsNamedAndTheLinkIsNot(t *testing.T) {
 	report := verdictOf(t, rt.Wait(bg, rt.Copy(bg, dst, src)), watchdog.LockHeld)
 	wantCulprits(t, report, 1)
 	wantPhrases(t, report.String(), "the lock that guards its operations stays held", "oldest stuck: copy 0:")
-	if said := j.stderr.String(); !strings.Contains(said, "looks like lock-held") || strings.Contains(said, "link-") {
-		t.Errorf("the job printed:\n%s", said)
+	if printed := j.stderr.String(); !strings.Contains(printed, "looks like lock-held") || strings.Contains(printed, "link-") {
+		t.Errorf("the job printed:\n%s", printed)
 	}
 }

@@ -12,27 +12,27 @@ import (
 	"github.com/sluice/sluice/runtime/runtimetest"
 )
 
-// A recorder is a test that is meant to fail.
-type recorder struct {
+// A recordingTB is a test that is meant to fail.
+type recordingTB struct {
 	testing.TB
 	mu          sync.Mutex
 	errors, log []string
 }
 
-func (r *recorder) Error(args ...any) { r.Errorf("%s", fmt.Sprint(args...)) }
+func (r *recordingTB) Error(args ...any) { r.Errorf("%s", fmt.Sprint(args...)) }
 
-func (r *recorder) Errorf(format string, args ...any) {
+func (r *recordingTB) Errorf(format string, args ...any) {
 	r.errors = append(r.errors, fmt.Sprintf(format, args...))
 }
 
-func (r *recorder) Log(args ...any) {
+func (r *recordingTB) Log(args ...any) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.log = append(r.log, fmt.Sprint(args...))
 }
 
 func TestOneRanksErrorFailsTheTestAndReleasesTheOthers(t *testing.T) {
-	r := &recorder{TB: t}
+	r := &recordingTB{TB: t}
 	runtimetest.Run(r, 3, func(ctx context.Context, rt *runtime.Runtime) error {
 		if rt.Rank() == 1 {
 			return errors.New("no luck")
@@ -45,7 +45,7 @@ func TestOneRanksErrorFailsTheTestAndReleasesTheOthers(t *testing.T) {
 }
 
 func TestVerdictFailsTheTestAndSparesTheProcess(t *testing.T) {
-	r := &recorder{TB: t}
+	r := &recordingTB{TB: t}
 	runtimetest.Run(r, 3, func(ctx context.Context, rt *runtime.Runtime) error {
 		own, err := runtime.Alloc[byte](rt, rt.HostMemory(), 2, 8)
 		all, err2 := runtime.AllGather(ctx, rt.World(), own)

@@ -23,6 +23,7 @@ import (
 	"github.com/sluice/sluice/internal/cli/launch"
 	"github.com/sluice/sluice/internal/job/rendezvous"
 	"github.com/sluice/sluice/internal/testing/gputest"
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -33,8 +34,8 @@ var (
 )
 
 const (
-	// patience is how long anything may take that must end.
-	patience = 30 * time.Second
+	// timeLimit is the longest that any step may take.
+	timeLimit = 30 * time.Second
 	// folderEnv gives a rank the folder of its job, which has the director's socket.
 	folderEnv  = "SLUICE_FAULTSUITE_FOLDER"
 	socketName = "director"
@@ -42,7 +43,7 @@ const (
 
 func TestMain(m *testing.M) {
 	launch.Intercept()
-	_ = os.Setenv("GORACE", "atexit_sleep_ms=0") // Only speed depends on it.
+	_ = os.Setenv("GORACE", "atexit_sleep_ms=0") // This only makes the ranks exit sooner.
 	m.Run()
 }
 
@@ -76,11 +77,11 @@ type director struct {
 func runJob(t *testing.T, seed uint64) {
 	d := &director{scenario: newScenario(seed), t: t, silent: map[int]bool{}}
 	folder := t.TempDir()
-	output := must(os.Create(filepath.Join(folder, "output")))
-	listener := must(net.ListenUnix("unix", &net.UnixAddr{Name: filepath.Join(folder, socketName)}))
-	defer func() { d.check(errors.Join(listener.Close(), output.Close())) }()
+	output := testenv.Must(os.Create(filepath.Join(folder, "output")))
+	listener := testenv.Must(net.ListenUnix("unix", &net.UnixAddr{Name: filepath.Join(folder, socketName)}))
+	defer func() { testenv.Check(d.t, errors.Join(listener.Close(), output.Close())) }()
 	config := launch.Config{
-		Ranks: d.Ranks, Nodes: d.Nodes, Program: must(os.Executable()), Stdout: output, Stderr: output,
+		Ranks: d.Ranks, Nodes: d.Nodes, Program: testenv.Must(os.Executable()), Stdout: output, Stderr: output,
 		Args: []string{"-test.run=^TestRandomFaults$", fmt.Sprint("-first=", seed)},
 		Env:  []string{folderEnv + "=" + folder, "LD_LIBRARY_PATH=" + filepath.Dir(gputest.Library(t))},
 	}
@@ -97,17 +98,17 @@ func runJob(t *testing.T, seed uint64) {
 		if t.Failed() {
 			cancel()
 		}
-		defer time.AfterFunc(patience, func() {
+		defer time.AfterFunc(timeLimit, func() {
 			t.Error("the launcher did not end")
 			cancel()
 		}).Stop()
 		if err := job.Wait(); err != nil {
 			t.Error(err)
 		}
-		said := string(must(os.ReadFile(output.Name())))
-		if t.Failed() || strings.Contains(said, problemMark) || strings.Contains(said, "DATA RACE") {
+		printed := string(testenv.Must(os.ReadFile(output.Name())))
+		if t.Failed() || strings.Contains(printed, problemMark) || strings.Contains(printed, "DATA RACE") {
 			t.Errorf("%+v\n%s\nThe seed does not fix the schedule. To repeat it until it fails:\n"+
-				"\tgo test ./runtime/internal/faultsuite -first %d -seeds 1 -count 20 -failfast", d.scenario, said, seed)
+				"\tgo test ./runtime/internal/faultsuite -first %d -seeds 1 -count 20 -failfast", d.scenario, printed, seed)
 		}
 	}()
 	d.accept(listener)
@@ -115,23 +116,23 @@ func runJob(t *testing.T, seed uint64) {
 }
 
 func (d *director) accept(listener *net.UnixListener) {
-	d.check(listener.SetDeadline(time.Now().Add(patience)))
+	testenv.Check(d.t, listener.SetDeadline(time.Now().Add(timeLimit)))
 	d.ranks, d.pids = make([]*rpc.Client, d.Ranks), make([]int, d.Ranks)
 	for range d.Ranks {
 		conn, err := listener.Accept()
-		d.check(err)
+		testenv.Check(d.t, err)
 		client := rpc.NewClient(conn)
 		d.t.Cleanup(func() { _ = client.Close() })
 		var who [2]int
-		d.check(call(client, "Identify", 0, &who))
+		testenv.Check(d.t, call(client, "Identify", 0, &who))
 		d.ranks[who[0]], d.pids[who[0]] = client, who[1]
 	}
 }
 
 func (d *director) direct() {
-	d.tellAll("Settle", 0)
+	d.commandAll("Settle", 0)
 	for i, f := range d.Faults {
-		d.tellAll("Expect", i+1)
+		d.commandAll("Expect", i+1)
 		time.Sleep(f.Delay)
 		switch f.Cause {
 		case watchdog.PeerLost:
@@ -139,25 +140,25 @@ func (d *director) direct() {
 		case watchdog.PeerStalled:
 			d.signal(f.Victim, syscall.SIGSTOP)
 		default:
-			d.tell(f.Victim, "BreakGPU", i)
+			d.command(f.Victim, "BreakGPU", i)
 		}
 		if !f.Overlaps || i == len(d.Faults)-1 {
-			d.tellAll("Settle", i+1)
+			d.commandAll("Settle", i+1)
 		}
 	}
-	d.tellAll("StopWork", 0)
-	d.tellAll("AwaitSafety", true)
+	d.commandAll("StopWork", 0)
+	d.commandAll("AwaitSafety", true)
 	frozen := slices.DeleteFunc(slices.Clone(d.Faults), func(f fault) bool { return !f.freezes() })
-	d.tellAll("ExpectEnding", 0)
+	d.commandAll("ExpectEnding", 0)
 	if d.Ending != left {
 		for _, f := range frozen {
 			d.end(f)
 		}
-		d.tellAll("AwaitSafety", false)
+		d.commandAll("AwaitSafety", false)
 	}
-	d.tellAll("Close", 0)
+	d.commandAll("Close", 0)
 	for rank, client := range d.ranks {
-		d.check(client.Close())
+		testenv.Check(d.t, client.Close())
 		// The launcher would do this, but only after ten seconds.
 		if d.Ending == left && slices.ContainsFunc(frozen, func(f fault) bool { return f.Victim == rank && d.silent[rank] }) {
 			d.signal(rank, syscall.SIGKILL)
@@ -171,28 +172,28 @@ func (d *director) end(f fault) {
 	case d.Ending == killed:
 		d.signal(f.Victim, syscall.SIGKILL)
 	case f.Cause == watchdog.GPUStalled:
-		d.tell(f.Victim, "ResumeGPU", 0)
+		d.command(f.Victim, "ResumeGPU", 0)
 	default:
 		d.signal(f.Victim, syscall.SIGCONT)
-		d.tell(f.Victim, "ExpectEnding", 0)
-		d.tell(f.Victim, "StopWork", 0)
+		d.command(f.Victim, "ExpectEnding", 0)
+		d.command(f.Victim, "StopWork", 0)
 	}
 }
 
 func (d *director) signal(rank int, signal syscall.Signal) {
-	d.check(syscall.Kill(d.pids[rank], signal))
+	testenv.Check(d.t, syscall.Kill(d.pids[rank], signal))
 	d.silent[rank] = signal != syscall.SIGCONT
 }
 
-func (d *director) tell(rank int, method string, argument any) {
+func (d *director) command(rank int, method string, argument any) {
 	d.t.Helper()
 	if err := call(d.ranks[rank], method, argument, new(bool)); err != nil {
 		d.t.Fatalf("rank %d: %v", rank, err)
 	}
 }
 
-// tellAll calls a method of every rank that can answer, at once.
-func (d *director) tellAll(method string, argument any) {
+// commandAll calls a method of every rank that can answer, at once.
+func (d *director) commandAll(method string, argument any) {
 	d.t.Helper()
 	var calls sync.WaitGroup
 	for rank, client := range d.ranks {
@@ -211,7 +212,8 @@ func (d *director) tellAll(method string, argument any) {
 	}
 }
 
-// call allows a rank the time to give up by itself, and to say on what.
+// call calls a method of a rank. It waits longer than timeLimit, so that the rank can time out first and say what it
+// waited for.
 func call(client *rpc.Client, method string, argument, reply any) error {
 	select {
 	case done := <-client.Go("Rank."+method, argument, reply, nil).Done:
@@ -219,21 +221,7 @@ func call(client *rpc.Client, method string, argument, reply any) error {
 			return fmt.Errorf("%s(%v): %w", method, argument, done.Error)
 		}
 		return nil
-	case <-time.After(patience * 3 / 2):
+	case <-time.After(timeLimit * 3 / 2):
 		return fmt.Errorf("%s(%v) did not return", method, argument)
 	}
-}
-
-func (d *director) check(err error) {
-	d.t.Helper()
-	if err != nil {
-		d.t.Fatal(err)
-	}
-}
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
 }

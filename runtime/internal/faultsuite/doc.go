@@ -1,5 +1,5 @@
-// Package faultsuite holds a seeded random test of what follows a verdict, on real processes
-// with mapped memory and the stand-in GPU. The simulator in package runtime has none of those.
+// Package faultsuite holds a seeded random test of what happens after a verdict. It uses real processes, mapped memory
+// and the stand-in GPU, which the simulator in package runtime lacks.
 //
 //	go test ./runtime/internal/faultsuite -seeds 200 -timeout 30m
 //

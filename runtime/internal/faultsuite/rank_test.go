@@ -18,12 +18,13 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/testing/gputest"
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/runtime"
 	"github.com/sluice/sluice/watchdog"
 )
 
 const (
-	// flags has a timeout that a healthy rank of a busy machine stays within.
+	// The timeout in flags is long enough for a healthy rank on a busy machine.
 	flags = "-wd:action error -wd:warn 2 -wd:timeout 4 -ll:gpu_ids 0,1 -ll:cpu 1"
 	// burstTime is how long the workers go without pauses, once a fault is expected.
 	burstTime = 60 * time.Millisecond
@@ -33,21 +34,21 @@ const (
 
 var bg = context.Background()
 
-// A Rank is one process of a job. Its exported methods are the director's to call.
+// A Rank is one process of a job. The director calls its exported methods by RPC.
 type Rank struct {
 	scenario
-	rt     *runtime.Runtime
-	gpu    *gputest.Control
-	places []place
+	rt       *runtime.Runtime
+	gpu      *gputest.Control
+	memories []rankMemory
 
 	mu sync.Mutex
-	// expected counts the faults that may have struck, and ending is set once frozen victims may end.
+	// expected counts the faults that may have occurred. ending is set once frozen victims may be killed or resumed.
 	expected   int
 	ending     bool
 	burstUntil time.Time
 	// blamed holds the victims whose verdicts have come.
 	blamed map[int]bool
-	// rounds has each worker's count, and working how many have not yet obeyed stopping.
+	// rounds counts each worker's rounds, and working counts the workers that have not yet stopped.
 	rounds   [workers]int
 	working  int
 	stopping bool
@@ -57,16 +58,17 @@ type Rank struct {
 	detached [][]byte
 }
 
-// runRank serves the director until that hangs up.
+// runRank serves the director until the director closes the connection.
 func runRank(t *testing.T, seed uint64) {
 	folder := os.Getenv(folderEnv)
 	t.Chdir(folder)
 	r := &Rank{scenario: newScenario(seed), blamed: map[int]bool{}, unsafe: map[*copyOp]bool{}, working: workers}
-	// NVML reports a GPU lost as soon as it is watched, and gpu1 is not opened before its fault.
+	// The stand-in for NVML reports gpu1 as lost as soon as it is watched. The rank opens gpu1 only to cause that
+	// fault.
 	t.Setenv(gputest.LostEnv, os.Getenv("SLUICE_RANK")+":1:0")
 	r.gpu = gputest.Attach(t, filepath.Join(os.Getenv("LD_LIBRARY_PATH"), "libcuda.so.1"))
-	r.rt = must(runtime.Init(bg, strings.Fields(flags+" "+r.Flags), runtime.OnReport(r.judgeReport)))
-	r.places = must(runtime.AllGather(bg, r.rt.World(), r.newPlace()))
+	r.rt = testenv.Must(runtime.Init(bg, strings.Fields(flags+" "+r.Flags), runtime.OnReport(r.checkReport)))
+	r.memories = testenv.Must(runtime.AllGather(bg, r.rt.World(), r.newMemory()))
 	for number := range workers {
 		go newWorker(r, seed, number).run()
 	}
@@ -74,19 +76,19 @@ func runRank(t *testing.T, seed uint64) {
 	if err := server.Register(r); err != nil {
 		t.Fatal(err)
 	}
-	server.ServeConn(must(net.Dial("unix", filepath.Join(folder, socketName))))
+	server.ServeConn(testenv.Must(net.Dial("unix", filepath.Join(folder, socketName))))
 }
 
-// locked calls f with mu.
+// locked calls f with mu held.
 func (r *Rank) locked(f func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	f()
 }
 
-// await calls lacking, with mu, until it returns nothing.
+// await polls lacking, with mu held, until it returns "". Any other result describes what the rank still waits for.
 func (r *Rank) await(lacking func() string) error {
-	for deadline := time.Now().Add(patience); ; time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(timeLimit); ; time.Sleep(10 * time.Millisecond) {
 		var what string
 		r.locked(func() { what = lacking() })
 		if what == "" {
@@ -98,25 +100,25 @@ func (r *Rank) await(lacking func() string) error {
 	}
 }
 
-// Identify gives the rank's number and its process's.
+// Identify returns the rank's number and its process ID.
 func (r *Rank) Identify(_ int, who *[2]int) error {
 	*who = [2]int{r.rt.Rank(), os.Getpid()}
 	return nil
 }
 
-// Expect says that some of the faults may strike from now on, and starts a burst.
+// Expect announces that the first few faults may occur from now on, and starts a burst of copies.
 func (r *Rank) Expect(faults int, _ *bool) error {
 	r.locked(func() { r.expected, r.burstUntil = faults, time.Now().Add(burstTime) })
 	return nil
 }
 
-// ExpectEnding says that victims may end from now on.
+// ExpectEnding announces that frozen victims may be killed or resumed from now on.
 func (r *Rank) ExpectEnding(int, *bool) error {
 	r.locked(func() { r.expected, r.ending = len(r.Faults), true })
 	return nil
 }
 
-// BreakGPU makes one of the faults strike.
+// BreakGPU injects the GPU fault with the given index.
 func (r *Rank) BreakGPU(number int, _ *bool) error {
 	switch r.Faults[number].Cause {
 	case watchdog.GPUError:
@@ -125,7 +127,7 @@ func (r *Rank) BreakGPU(number int, _ *bool) error {
 		r.gpu.Pause()
 	default:
 		// The verdict may come before this returns.
-		_, _ = runtime.Alloc[byte](r.rt, must(r.rt.GPUMemories())[1], 1)
+		_, _ = runtime.Alloc[byte](r.rt, testenv.Must(r.rt.GPUMemories())[1], 1)
 	}
 	return nil
 }
@@ -136,8 +138,8 @@ func (r *Rank) ResumeGPU(int, *bool) error {
 	return nil
 }
 
-// Settle waits for the verdicts on some of the faults, and then for more work to be done. A rank
-// that is out of the job need hear only of that.
+// Settle waits for the verdicts on the first few faults, and then for the workers to do more rounds. A rank that is out
+// of the job waits only for its own verdict.
 func (r *Rank) Settle(faults int, _ *bool) error {
 	awaited := r.Faults[:faults]
 	if own := slices.IndexFunc(awaited, func(f fault) bool { return f.Victim == r.rt.Rank() && f.evicts() }); own >= 0 {
@@ -163,7 +165,7 @@ func (r *Rank) Settle(faults int, _ *bool) error {
 	})
 }
 
-// StopWork returns once the workers have.
+// StopWork stops the workers, and waits for them.
 func (r *Rank) StopWork(int, *bool) error {
 	r.locked(func() { r.stopping = true })
 	return r.await(func() string {
@@ -174,8 +176,8 @@ func (r *Rank) StopWork(int, *bool) error {
 	})
 }
 
-// AwaitSafety waits until the memory of every failed copy is safe, apart from what a victim
-// that is still frozen can reach.
+// AwaitSafety waits until the memory of every failed copy is safe, apart from what a victim that is still frozen can
+// reach.
 func (r *Rank) AwaitSafety(frozen bool, _ *bool) error {
 	return r.await(func() string {
 		for _, c := range slices.Collect(maps.Keys(r.unsafe)) {
@@ -187,8 +189,8 @@ func (r *Rank) AwaitSafety(frozen bool, _ *bool) error {
 	})
 }
 
-// Close closes the runtime, which must give the verdict if one took a rank away. Its only other
-// error may be that of this rank's ruined GPU.
+// Close closes the runtime, which must return the verdict if a rank was taken out of the job. The only other error
+// allowed is that of this rank's failed GPU.
 func (r *Rank) Close(int, *bool) error {
 	err := r.rt.Close()
 	r.mu.Lock()
@@ -198,10 +200,10 @@ func (r *Rank) Close(int, *bool) error {
 			r.problem("a buffer of %d B was written after Detach had returned", len(buffer))
 		}
 	}
-	if verdict, ok := errors.AsType[*watchdog.Error](err); ok && (r.isEvicted() || r.explains(verdict.Report)) {
+	if verdict, ok := errors.AsType[*watchdog.Error](err); ok && (r.isEvicted() || r.accountsFor(verdict.Report)) {
 		return nil
 	}
-	if own, struck := r.faultOf(r.rt.Rank()); struck && own.Cause == watchdog.GPUError && errors.Is(err, runtime.ErrGPU) {
+	if own, occurred := r.faultOf(r.rt.Rank()); occurred && own.Cause == watchdog.GPUError && errors.Is(err, runtime.ErrGPU) {
 		return nil
 	}
 	if err == nil && slices.ContainsFunc(r.Faults, fault.evicts) {

@@ -9,16 +9,16 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// causes has the verdict that each kind of fault must draw, which also names the kind.
+// causes has the verdict that each kind of fault must get. The cause also identifies the kind.
 var causes = []watchdog.Cause{watchdog.PeerLost, watchdog.PeerStalled, watchdog.GPUError, watchdog.GPULost, watchdog.GPUStalled}
 
-// A fault kills or stops its victim, or ruins, loses or hangs its GPU.
+// A fault kills or stops its victim, or makes the victim's GPU fail, disappear or hang.
 type fault struct {
 	Cause  watchdog.Cause
 	Victim int
 	// Delay is the time from the start of a burst of copies to the fault.
 	Delay time.Duration
-	// Overlaps has the next fault strike without waiting for this one's verdict.
+	// If Overlaps is set, the next fault does not wait for this fault's verdict.
 	Overlaps bool
 }
 
@@ -38,7 +38,7 @@ const (
 	left    ending = "left frozen"
 )
 
-// A scenario is all that a seed decides, apart from each rank's operations.
+// A scenario is everything that a seed decides, apart from each rank's operations.
 type scenario struct {
 	Ranks, Nodes int
 	Flags        string
@@ -48,7 +48,8 @@ type scenario struct {
 
 func pick[T any](random *rand.Rand, values ...T) T { return values[random.IntN(len(values))] }
 
-// newScenario leaves at least two ranks healthy. Any five seeds in a row start with every kind of fault.
+// newScenario leaves at least two ranks healthy. Among any five consecutive seeds, every kind of fault comes first
+// once.
 func newScenario(seed uint64) scenario {
 	random := rand.New(rand.NewPCG(seed, 0))
 	faults := 1 + random.IntN(3)

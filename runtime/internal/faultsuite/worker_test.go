@@ -13,18 +13,19 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/dma"
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/runtime"
 )
 
 const (
 	workers = 3
-	// slotBytes is more than a fragment, and than what a socket or a ring holds.
+	// slotBytes is more than a fragment, and more than a socket or a ring holds.
 	slotBytes = 1280 << 10
-	// maxDetached bounds the buffers that a rank keeps in order to see that nothing writes them.
+	// maxDetached limits the detached buffers that a rank keeps to check that nothing writes them.
 	maxDetached = 32
 )
 
-// A kind is one of memory.
+// A kind is a kind of memory.
 type kind int
 
 const (
@@ -44,14 +45,14 @@ func (e end) String() string {
 	return fmt.Sprintf("rank %d's %s memory", e.rank, [...]string{"allocated", "attached", "GPU"}[e.kind])
 }
 
-// A place is what a rank offers the others. Its sources never change, and each of its
+// A rankMemory has the regions that a rank shares with the others. Its sources never change, and each of its
 // destinations has a slot for every worker of the job.
-type place struct {
+type rankMemory struct {
 	Node                  string
 	Sources, Destinations [kinds]dma.Region
 }
 
-// noise is what the sources hold, each from an offset of its own.
+// noise is the data of the sources. Each source starts at a different offset in it.
 var noise = func() []byte {
 	data := make([]byte, slotBytes+1024)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
@@ -60,22 +61,22 @@ var noise = func() []byte {
 
 func (e end) contents() []byte { return noise[e.rank*int(kinds)+int(e.kind):][:slotBytes] }
 
-func (r *Rank) newPlace() place {
-	p := place{Node: os.Getenv("SLUICE_NODE")}
+func (r *Rank) newMemory() rankMemory {
+	p := rankMemory{Node: os.Getenv("SLUICE_NODE")}
 	newRegion := func(k kind, n int) dma.Region {
 		if k == attached {
-			return must(runtime.Attach(r.rt, make([]byte, n)))
+			return testenv.Must(runtime.Attach(r.rt, make([]byte, n)))
 		}
 		memory := r.rt.HostMemory()
 		if k == onGPU {
-			memory = must(r.rt.GPUMemories())[0]
+			memory = testenv.Must(r.rt.GPUMemories())[0]
 		}
-		return must(runtime.Alloc[byte](r.rt, memory, n))
+		return testenv.Must(runtime.Alloc[byte](r.rt, memory, n))
 	}
 	for k := range kinds {
 		p.Sources[k], p.Destinations[k] = newRegion(k, slotBytes), newRegion(k, r.Ranks*workers*slotBytes)
-		contents := must(runtime.Attach(r.rt, bytes.Clone(end{r.rt.Rank(), k}.contents())))
-		must(0, errors.Join(r.rt.Wait(bg, r.rt.Copy(bg, p.Sources[k], contents)), r.rt.Detach(bg, contents)))
+		contents := testenv.Must(runtime.Attach(r.rt, bytes.Clone(end{r.rt.Rank(), k}.contents())))
+		testenv.Must(0, errors.Join(r.rt.Wait(bg, r.rt.Copy(bg, p.Sources[k], contents)), r.rt.Detach(bg, contents)))
 	}
 	return p
 }
@@ -96,13 +97,13 @@ type worker struct {
 	*Rank
 	number int
 	random *rand.Rand
-	// spoilt is set for each of its slots while a failed copy may still write it.
-	spoilt [][kinds]atomic.Bool
+	// unusable is set for each of the worker's slots that a failed copy may still write.
+	unusable [][kinds]atomic.Bool
 }
 
 func newWorker(r *Rank, seed uint64, number int) *worker {
 	random := rand.New(rand.NewPCG(seed, uint64(1+r.rt.Rank()*workers+number)))
-	return &worker{Rank: r, number: number, random: random, spoilt: make([][kinds]atomic.Bool, r.Ranks)}
+	return &worker{Rank: r, number: number, random: random, unusable: make([][kinds]atomic.Bool, r.Ranks)}
 }
 
 func (w *worker) run() {
@@ -122,31 +123,32 @@ func (w *worker) run() {
 
 func (w *worker) anyEnd() end { return end{w.random.IntN(w.Ranks), kind(w.random.IntN(int(kinds)))} }
 
-func span(r dma.Region, at, n int) dma.Region { return must(r.Sub([]int{at}, []int{at + n})) }
+func span(r dma.Region, at, n int) dma.Region { return testenv.Must(r.Sub([]int{at}, []int{at + n})) }
 
 // round copies part of any source to any of the worker's slots, and reads it back.
 func (w *worker) round() {
 	n := 1 + w.random.IntN(pick(w.random, 64, 20<<10, 300<<10, slotBytes))
 	c, at := &copyOp{src: w.anyEnd(), dst: w.anyEnd(), bytes: n}, w.random.IntN(slotBytes-n+1)
-	src, want := span(w.places[c.src.rank].Sources[c.src.kind], at, n), c.src.contents()[at:][:n]
-	spoilt := &w.spoilt[c.dst.rank][c.dst.kind]
-	if spoilt.Load() {
+	src, want := span(w.memories[c.src.rank].Sources[c.src.kind], at, n), c.src.contents()[at:][:n]
+	unusable := &w.unusable[c.dst.rank][c.dst.kind]
+	if unusable.Load() {
 		w.fetch(c.src, src, want)
 		return
 	}
-	slot := span(w.places[c.dst.rank].Destinations[c.dst.kind], (w.rt.Rank()*workers+w.number)*slotBytes, n)
+	slot := span(w.memories[c.dst.rank].Destinations[c.dst.kind], (w.rt.Rank()*workers+w.number)*slotBytes, n)
 	copied, safe := w.submit(c, slot, src)
-	if w.wait(c, copied, safe, spoilt) {
+	succeeded := w.wait(c, copied, safe, unusable)
+	if succeeded {
 		w.fetch(c.dst, slot, want)
 	}
 }
 
-// fetch copies a region to a buffer that is attached only for that, and compares it. Sometimes
-// it detaches the buffer without waiting for the copy.
+// fetch copies a region to a buffer that is attached only for that, and compares it. Sometimes it detaches the buffer
+// without waiting for the copy.
 func (w *worker) fetch(from end, src dma.Region, want []byte) {
 	c := &copyOp{src: from, dst: end{w.rt.Rank(), attached}, bytes: len(want), detached: w.random.IntN(6) == 0}
 	buffer := make([]byte, len(want))
-	dst := must(runtime.Attach(w.rt, buffer))
+	dst := testenv.Must(runtime.Attach(w.rt, buffer))
 	copied, safe := w.submit(c, dst, src)
 	var got []byte
 	if c.detached {
@@ -165,21 +167,22 @@ func (w *worker) fetch(from end, src dma.Region, want []byte) {
 	}
 }
 
-// submit starts a copy, and sometimes cancels it. It then also returns the event of Cancel.
+// submit starts a copy, and sometimes cancels it. safe is then the event that Cancel returned.
 func (w *worker) submit(c *copyOp, dst, src dma.Region) (copied, safe runtime.Event) {
-	ctx, cancel := context.WithTimeout(bg, patience)
+	ctx, cancel := context.WithTimeout(bg, timeLimit)
 	defer cancel()
 	copied = w.rt.Copy(ctx, dst, src)
-	if c.canceled = w.random.IntN(6) == 0; c.canceled {
+	c.canceled = w.random.IntN(6) == 0
+	if c.canceled {
 		time.Sleep(time.Duration(w.random.IntN(300)) * time.Microsecond)
 		safe = w.rt.Cancel(copied)
 	}
 	return copied, safe
 }
 
-// wait reports whether a copy succeeded. If not, it sets spoilt until the copy's memory is safe.
-func (w *worker) wait(c *copyOp, copied, safe runtime.Event, spoilt *atomic.Bool) bool {
-	ctx, cancel := context.WithTimeout(bg, patience)
+// wait reports whether a copy succeeded. If it failed, wait sets unusable until the copy's memory is safe.
+func (w *worker) wait(c *copyOp, copied, safe runtime.Event, unusable *atomic.Bool) bool {
+	ctx, cancel := context.WithTimeout(bg, timeLimit)
 	defer cancel()
 	err := w.rt.Wait(ctx, copied)
 	switch {
@@ -187,24 +190,24 @@ func (w *worker) wait(c *copyOp, copied, safe runtime.Event, spoilt *atomic.Bool
 		return true
 	case c.canceled && errors.Is(err, runtime.ErrCanceled), c.detached && errors.Is(err, runtime.ErrHandle):
 	default:
-		w.judgeFailure(c, err)
+		w.checkFailure(c, err)
 	}
-	spoilt.Store(true)
+	unusable.Store(true)
 	w.locked(func() { w.unsafe[c] = true })
 	go func() {
-		// Close fails this wait, if a frozen victim makes it last so long.
+		// If a frozen victim keeps the memory unsafe until Close, then Close fails this wait.
 		if w.rt.Wait(bg, safe, runtime.MemorySafe(err)) == nil {
 			w.locked(func() { delete(w.unsafe, c) })
-			spoilt.Store(false)
+			unusable.Store(false)
 		}
 	}()
 	return false
 }
 
-// detach returns what the buffer held when Detach returned, and clears it. Only this rank's own
-// hung GPU may keep the buffer, and the result is then nil.
+// detach detaches a buffer, returns what it held at that moment, and clears it. Detach may fail only if this rank's own
+// hung GPU can still write the buffer, and the result is then nil.
 func (w *worker) detach(c *copyOp, region dma.Region, buffer []byte) []byte {
-	ctx, cancel := context.WithTimeout(bg, patience)
+	ctx, cancel := context.WithTimeout(bg, timeLimit)
 	defer cancel()
 	err := w.rt.Detach(ctx, region)
 	if err == nil {
