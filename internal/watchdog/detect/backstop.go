@@ -81,7 +81,8 @@ func (b Backstop) Decide(snapshots []snapshot.Snapshot, activities map[int]Activ
 		d.RecheckIn = min(d.RecheckIn, b.Idle-still)
 	case slices.ContainsFunc(snapshots, hasWaits):
 		d.Remedy = snapshot.Report
-		d.Finding.Stalled, d.Finding.Warning = b.Idle, false
+		d.Finding.Stalled = b.Idle
+		d.Finding.Warning = false
 	}
 	return d
 }
@@ -107,7 +108,8 @@ func summarizeJob(snapshots []snapshot.Snapshot, activities map[int]Activity) jo
 	processes, endless := map[string]*snapshot.Goroutines{}, map[string]int{}
 	for _, s := range snapshots {
 		a := activities[s.Rank]
-		job.quiet, job.waited = min(job.quiet, a.Quiet), max(job.waited, a.Waited)
+		job.quiet = min(job.quiet, a.Quiet)
+		job.waited = max(job.waited, a.Waited)
 		job.sinceLastWait = min(job.sinceLastWait, a.SinceLastWait, a.Quiet)
 		job.closing = job.closing && s.ClosedAt != ""
 		job.atLimit = job.atLimit || s.Waits.AtLimit > 0

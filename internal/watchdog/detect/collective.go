@@ -47,7 +47,8 @@ func (r draft) callsIn(group string) []watchdog.Call {
 // explainMismatch blames the ranks that called Close instead of the collective, unless several did and
 // only one rank made another call. Otherwise it blames the minority, or all ranks if there is a tie.
 func (r draft) explainMismatch(group string) {
-	r.Group, r.Calls = group, r.callsIn(group)
+	r.Group = group
+	r.Calls = r.callsIn(group)
 	r.Advice = []string{"every rank of a group must make the same collective calls in the same order, and Close last"}
 	votes := map[string]int{}
 	for _, c := range r.Calls {

@@ -81,7 +81,8 @@ func Compose(f snapshot.Finding, ranks int, snapshots []snapshot.Snapshot) *watc
 			r.explainPartition()
 		}
 	case watchdog.Aborted:
-		r.Reason, r.Advice = f.Reason, []string{}
+		r.Reason = f.Reason
+		r.Advice = []string{}
 	case watchdog.LockHeld:
 		r.Advice = []string{"a copy may be stuck in a page fault on attached memory, as on a file server that hangs; " +
 			"otherwise suspect a bug in Sluice, and keep the output of sluice status -stacks " + strconv.Itoa(r.Culprits[0])}

@@ -25,7 +25,8 @@ func (r draft) explainCycle(f snapshot.Finding) bool {
 			}
 		}
 	}
-	r.Culprits, r.CycleLength = nil, f.CycleLength
+	r.Culprits = nil
+	r.CycleLength = f.CycleLength
 	for _, e := range f.Cycle {
 		if !confirmed[e] {
 			return false

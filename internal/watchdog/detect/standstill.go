@@ -23,7 +23,8 @@ func (r draft) explainStandstill(f snapshot.Finding) bool {
 	if standstillTime(r.snapshots) < f.Stalled || len(waiting) == 0 {
 		return false
 	}
-	r.StalledSeconds, r.Culprits = standstillTime(r.snapshots).Seconds(), nil
+	r.StalledSeconds = standstillTime(r.snapshots).Seconds()
+	r.Culprits = nil
 	roots := r.findRoots()
 	absent, closed := r.findAbsent()
 	r.blameRoots(roots)

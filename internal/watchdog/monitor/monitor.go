@@ -200,7 +200,8 @@ func (m *Monitor) advanceClock() {
 func (m *Monitor) snapshot() snapshot.Snapshot {
 	s := m.config.Ledger.Snapshot()
 	s.Pool, s.GPUs = m.config.Pool(), m.config.Devices()
-	s.ClosedAt, s.LockHeld = m.state.ClosedAt, m.lock.held
+	s.ClosedAt = m.state.ClosedAt
+	s.LockHeld = m.lock.held
 	return s
 }
 
@@ -212,7 +213,8 @@ func (m *Monitor) sample() {
 	}
 	m.checkLock()
 	s := m.snapshot()
-	m.state, m.onGPU = s.State, s.GPU.Pending
+	m.state = s.State
+	m.onGPU = s.GPU.Pending
 	m.measureActivity(s)
 	m.seekProofs()
 	found, suspects := m.detector.Observe(m.now, s, m.probeResults())

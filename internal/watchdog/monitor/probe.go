@@ -87,7 +87,8 @@ func (m *Monitor) onPing(from *conn, p ping) {
 	}
 	link := m.config.Ledger.View(from.rank)
 	link.Serving = !p.Owed || m.serving[from.rank]
-	link.OnGPU, link.Locked = m.onGPU, m.lock.held > 0
+	link.OnGPU = m.onGPU
+	link.Locked = m.lock.held > 0
 	from.send(message{Pong: &pong{Link: link, State: m.state}, Confirmed: m.config.Ledger.Confirmations()})
 }
 

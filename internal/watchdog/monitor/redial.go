@@ -54,7 +54,8 @@ func (m *Monitor) dialSpare(p *probe) {
 func (p *probe) noteAnswer() {
 	sent := p.conn.inFlight
 	p.conn.inFlight = slices.Delete(sent, 0, 1+slices.IndexFunc(sent, func(msg message) bool { return msg.Ping != nil }))
-	p.backoff, p.refusal = 0, nil
+	p.backoff = 0
+	p.refusal = nil
 	// A conn's first ping goes ahead of its backlog, so only a later pong shows that to be delivered.
 	if p.conn.answered {
 		p.spareDelay = 0

@@ -76,10 +76,12 @@ type ledgerVersion struct {
 func (m *Monitor) updateSummary(s snapshot.Snapshot) {
 	z := &m.summarizer
 	if waiting, needsRemedy := m.suspectStandstill(s); waiting != z.Waiting || needsRemedy != z.NeedsRemedy {
-		z.Waiting, z.NeedsRemedy, z.changed = waiting, needsRemedy, true
+		z.Waiting, z.NeedsRemedy = waiting, needsRemedy
+		z.changed = true
 	}
 	if advice := z.bottleneck.Observe(m.now, m.rank, s.Pool); advice != "" && z.Advice == "" {
-		z.Advice, z.changed = advice, true
+		z.Advice = advice
+		z.changed = true
 	}
 	switch version := (ledgerVersion{s.Progress, s.Unfinished, s.Blocked}); {
 	case z.surveying:
@@ -103,7 +105,8 @@ func (m *Monitor) survey(version ledgerVersion) {
 	}
 	m.post(func() {
 		z := &m.summarizer
-		z.surveyed, z.surveying = version, false
+		z.surveyed = version
+		z.surveying = false
 		z.nextSurvey = m.now + pause
 		m.recordSurvey(edges, cycle)
 		m.sendSummary()
@@ -116,7 +119,8 @@ func (m *Monitor) recordSurvey(edges, cycle []snapshot.Edge) {
 	z.changed = z.changed || !slices.Equal(start, z.Cycle)
 	z.Cycle, z.CycleLength = start, len(cycle)
 	if !slices.Equal(edges, z.allEdges) {
-		z.allEdges, z.edgeLimit = edges, 0
+		z.allEdges = edges
+		z.edgeLimit = 0
 		m.fitEdges()
 	}
 }
