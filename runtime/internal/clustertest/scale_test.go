@@ -24,8 +24,8 @@ func TestIdle(t *testing.T) {
 	t.Parallel()
 	const ranks, samples = 8, 10
 	length, mostPercent, mostGrowthKiB := *soakTime, 0.5, 512
-	// Go's collector starts within the first minute, and takes memory of its own.
-	settled := time.Minute
+	// Garbage gathers until Go's collector first runs, which takes an idle rank up to four minutes.
+	settled := 4 * time.Minute
 	if length == 0 {
 		length, settled, mostPercent, mostGrowthKiB = 3*time.Second, 300*time.Millisecond, 3, 2048
 	}
