@@ -76,8 +76,9 @@ func Flat(t reflect.Type) bool {
 	case reflect.Array:
 		return Flat(t.Elem())
 	case reflect.Struct:
-		for field := range t.Fields() {
-			if !Flat(field.Type) {
+		// Ranging over t.Fields would allocate, and every Slice and Fill calls this.
+		for i := range t.NumField() {
+			if !Flat(t.Field(i).Type) {
 				return false
 			}
 		}
