@@ -106,9 +106,6 @@ func (c *copier) lostOutput() error {
 
 // sameWriter reports whether writes to a and b could interleave.
 func sameWriter(a, b io.Writer) bool {
-	if a == nil || b == nil {
-		return false
-	}
 	fileA, isFileA := a.(*os.File)
 	fileB, isFileB := b.(*os.File)
 	if isFileA && isFileB {
