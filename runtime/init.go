@@ -131,14 +131,17 @@ func (b *builder) configure(args []string, given []Option) error {
 // acquire does all that can fail on this rank alone, before any other relies on it.
 func (b *builder) acquire(ctx context.Context) (err error) {
 	s := b.settings
-	if b.driver, b.noGPU, err = openDriver(ctx, &b.env, s); err != nil {
+	b.driver, b.noGPU, err = openDriver(ctx, &b.env, s)
+	if err != nil {
 		return err
 	}
-	if b.pool, err = link.NewPool(s.BufferCount, s.BufferSize, s.Reclaim); err != nil {
+	b.pool, err = link.NewPool(s.BufferCount, s.BufferSize, s.Reclaim)
+	if err != nil {
 		return fault.New(fault.Memory, "%w", err)
 	}
 	b.onFailure(b.pool.Close)
-	if b.space, err = mem.NewSpace(s.HostLimit, b.env.memory); err != nil {
+	b.space, err = mem.NewSpace(s.HostLimit, b.env.memory)
+	if err != nil {
 		return err
 	}
 	b.undo = append(b.undo, b.space.Close)
@@ -202,7 +205,8 @@ func (b *builder) join(ctx context.Context) error {
 				job.Rank, wire.Version, rank, m.Version)
 		}
 	}
-	if b.members, err = membership.NewTable(members, job.Rank); err != nil {
+	b.members, err = membership.NewTable(members, job.Rank)
+	if err != nil {
 		return fault.New(fault.Usage, "%w", err)
 	}
 	job.Started(b.members.JobID())

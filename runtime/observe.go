@@ -29,7 +29,10 @@ func (b *builder) openLogs(logger *slog.Logger, notice string) (err error) {
 	}
 	if logger != nil && file == "" {
 		b.logs = logging.Relay(b.Rank(), levels, logger, b.env.stderr)
-	} else if b.logs, err = logging.Open(b.Rank(), levels, file, b.env.stderr); err != nil {
+	} else {
+		b.logs, err = logging.Open(b.Rank(), levels, file, b.env.stderr)
+	}
+	if err != nil {
 		return err
 	}
 	b.onFailure(b.logs.Close)
@@ -80,8 +83,7 @@ func (b *builder) assembleRecorder(own membership.Contact, book *ledger.Ledger) 
 	rt.recorder = recorder.New(recorder.Config{
 		Identity: identity, Folder: b.journalFolder(identity.Job), Filtered: !s.Diagnoses(rt.Rank()),
 		Ledger: book, Pool: rt.pool,
-		PathName: func(code uint8) string { return rt.engine.PathName(code) },
-		Failed:   func(err error) { rt.monitor.NoteJournalError(err) },
+		Failed: func(err error) { rt.monitor.NoteJournalError(err) },
 	})
 	var first sync.Once
 	return func(report *watchdog.Report) {
@@ -100,7 +102,8 @@ func (b *builder) startRecorder() {
 		return
 	}
 	var err error
-	if b.status, err = status.Serve(b.recorder.RankRecord); err != nil {
+	b.status, err = status.Serve(b.recorder.RankRecord)
+	if err != nil {
 		b.logs.Logger(flags.LogRuntime).Info("sluice status cannot see this rank", "reason", err)
 	}
 }
@@ -116,6 +119,6 @@ func (b *builder) startTelemetry(book *ledger.Ledger) {
 	rt := b.Runtime
 	rt.telemetry = telemetry.Start(telemetry.Config{
 		Providers: b.providers, Job: rt.members.JobID(), Rank: rt.Rank(), Index: rt.members.LocalRank(), Traced: b.settings.Diagnoses(rt.Rank()),
-		Ledger: book, Pool: rt.pool.Stats, PathName: rt.engine.PathName, Log: rt.logs.Logger(flags.LogRuntime),
+		Ledger: book, Pool: rt.pool.Stats, Log: rt.logs.Logger(flags.LogRuntime),
 	})
 }

@@ -139,9 +139,6 @@ func (e *Engine) Counts() (started, failed uint64, completed map[string]uint64) 
 	return started, e.Ledger.Copies.Failed.Load(), completed
 }
 
-// PathName returns the name of the path that the ledger knows by a code.
-func (*Engine) PathName(code uint8) string { return region.Path(code).String() }
-
 // CloseImports returns once this rank has no other rank's GPU memory open, or when ctx ends. The job must be quiet.
 func (e *Engine) CloseImports(ctx context.Context) {
 	closed := make(chan struct{})

@@ -14,10 +14,12 @@ import (
 // -ll:interfaces. A job that cannot spread beyond this host stays on loopback.
 func ChooseAddresses(spread bool, patterns []string) (machine topology.Machine, chosen []topology.Address, err error) {
 	if spread || patterns != nil {
-		if machine, err = topology.ReadMachine(); err != nil {
+		machine, err = topology.ReadMachine()
+		if err != nil {
 			return machine, nil, err
 		}
-		if chosen, err = machine.Choose(patterns); err != nil {
+		chosen, err = machine.Choose(patterns)
+		if err != nil {
 			return machine, nil, fault.New(fault.Usage, "-ll:interfaces %q: %w", strings.Join(patterns, ","), err)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice/sluice/internal/base/region"
 	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/net/link"
@@ -30,9 +31,8 @@ type Config struct {
 	// that it reports.
 	Filtered bool
 
-	Ledger   *ledger.Ledger
-	Pool     *link.Pool
-	PathName func(code uint8) string
+	Ledger *ledger.Ledger
+	Pool   *link.Pool
 	// Failed is called at most once, with the error that has stopped the recording.
 	Failed func(error)
 }
@@ -227,7 +227,7 @@ func (r *Recorder) fillState(state *journal.State, seen snapshot.Snapshot) {
 	_, _, byPath := table.Copies.Load()
 	for code, copies := range byPath {
 		if copies > 0 {
-			state.Paths[r.config.PathName(uint8(code))] = copies
+			state.Paths[region.Path(code).String()] = copies
 		}
 	}
 	table.Traffic.Each(func(src, dst int, bytes uint64) {

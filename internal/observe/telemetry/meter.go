@@ -40,7 +40,7 @@ func (t *Telemetry) instruments() []instrument {
 	byPath := func(observe observer, count func(path uint8) uint64) {
 		for path := range uint8(region.Paths) {
 			if n := count(path); n > 0 {
-				observe(n, keyPath.String(t.config.PathName(path)))
+				observe(n, keyPath.String(region.Path(path).String()))
 			}
 		}
 	}

@@ -19,9 +19,8 @@ import (
 func rankConfig(rank int, log io.Writer) Config {
 	return Config{
 		Job: "job", Rank: rank, Index: rank, Traced: true, Ledger: ledger.New(rank, 2),
-		Pool:     func() netbuf.Stats { return netbuf.Stats{} },
-		PathName: func(uint8) string { return "tcp" },
-		Log:      slog.New(slog.NewTextHandler(log, &slog.HandlerOptions{Level: slog.LevelWarn})),
+		Pool: func() netbuf.Stats { return netbuf.Stats{} },
+		Log:  slog.New(slog.NewTextHandler(log, &slog.HandlerOptions{Level: slog.LevelWarn})),
 	}
 }
 

@@ -52,10 +52,9 @@ type Config struct {
 	// Traced is set unless -wd:diagnose leaves the rank out.
 	Traced bool
 
-	Ledger   *ledger.Ledger
-	Pool     func() netbuf.Stats
-	PathName func(code uint8) string
-	Log      *slog.Logger
+	Ledger *ledger.Ledger
+	Pool   func() netbuf.Stats
+	Log    *slog.Logger
 }
 
 // A Telemetry exports the traces and metrics of one rank.

@@ -147,7 +147,8 @@ func importsOf(name string, source []byte) ([]string, error) {
 	}
 	imports := make([]string, len(file.Imports))
 	for i, spec := range file.Imports {
-		if imports[i], err = strconv.Unquote(spec.Path.Value); err != nil {
+		imports[i], err = strconv.Unquote(spec.Path.Value)
+		if err != nil {
 			return nil, err
 		}
 	}
