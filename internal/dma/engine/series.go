@@ -136,7 +136,7 @@ func (s *series) run() *fault.Error {
 // runIndexed runs a gather or a scatter. If this rank cannot address the index, it first fetches the index.
 func (s *series) runIndexed() *fault.Error {
 	e := s.engine
-	x := &indexReader{host: s.engine.host, index: s.index}
+	x := &indexReader{host: e.host, index: s.index}
 	local, bytes, _ := region.New(e.HostMemory(), arith.Element{Bytes: s.index.ElementBytes}, s.index.Extents())
 	var fetch datapath.Spec
 	fetch.SetEnds(&local, s.index)
