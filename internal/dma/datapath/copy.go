@@ -1,7 +1,7 @@
 // Package datapath has what the engine and the packages of its paths share.
 //
 // The engine gives a [Copy] to the package of the path that its planner chose. That package keeps its own state for the
-// copy, moves the bytes, and tells the copy's [Owner] how it ended. Unless a comment says otherwise, everything in
+// copy, moves the bytes, and reports the result to its [Owner]. Unless a comment says otherwise, everything in
 // these packages needs the rank's lock.
 //
 //   - copy.go describes a copy and its two ends.

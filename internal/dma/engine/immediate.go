@@ -33,7 +33,7 @@ func (e *Engine) mayCopyNow(ctx context.Context, dstRank, srcRank int32, bytes i
 
 // copyContiguous does a copy between contiguous regions of the very same shape, if their memory is mapped already. The
 // regions need not have been checked, since checking and folding would cost a small copy more than all the rest.
-func (e *Engine) copyContiguous(ctx context.Context, dst, src *region.Region, after []event.ID, tag Tag) (done bool) {
+func (e *Engine) copyContiguous(ctx context.Context, dst, src *region.Region, after []event.ID) (done bool) {
 	to, from, n := &dst.Place, &src.Place, dst.ElementBytes
 	if n != src.ElementBytes || dst.Class != src.Class || dst.Dims != src.Dims || !to.OnHost() || !from.OnHost() ||
 		max(uint32(to.Rank), uint32(from.Rank)) >= uint32(e.Node.Ranks()) {
@@ -53,21 +53,17 @@ func (e *Engine) copyContiguous(ctx context.Context, dst, src *region.Region, af
 	d.Set(to.Rank, &dst.Handle, dst.Offset)
 	s.Set(from.Rank, &src.Handle, src.Offset)
 	done = e.Space.Move(&d, &s, n)
-	if !done {
-		return false
-	}
-	if e.countsBytes(n) {
+	if done && e.countsBytes(n) {
 		e.countBytes(to.Rank, from.Rank, n, true)
 	}
-	tag.record(memcpyPath(to.Rank, from.Rank))
-	return true
+	return done
 }
 
 // copyImmediately does any small memcpy, fill or reduction that is ready to start, and maps the memory that it needs.
 // It returns an error only for a reduction that has faulted, because a second attempt would apply part of it twice.
-func (e *Engine) copyImmediately(ctx context.Context, s *datapath.Spec, dst, src *region.Region, after []event.ID, tag Tag) (done bool, _ *fault.Error) {
+func (e *Engine) copyImmediately(ctx context.Context, s *datapath.Spec, dst, src *region.Region, after []event.ID) (done bool, _ *fault.Error) {
 	if s.Kind() == ledger.Copy {
-		done = e.copyContiguous(ctx, dst, src, after, tag)
+		done = e.copyContiguous(ctx, dst, src, after)
 	}
 	if done || !e.mayCopyNow(ctx, dst.Place.Rank, src.Place.Rank, s.Bytes, after) {
 		return done, nil
@@ -89,10 +85,8 @@ func (e *Engine) copyImmediately(ctx context.Context, s *datapath.Spec, dst, src
 	case err != nil || freed != nil:
 		return false, nil
 	}
-	path := memcpyPath(dst.Place.Rank, src.Place.Rank)
-	e.Ledger.Copies.Instant[path].Add(1)
+	e.Ledger.Copies.Instant[memcpyPath(dst.Place.Rank, src.Place.Rank)].Add(1)
 	e.countBytes(dst.Place.Rank, src.Place.Rank, s.Bytes, s.Pattern == nil)
-	tag.record(path)
 	return true, nil
 }
 

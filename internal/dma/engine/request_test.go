@@ -34,7 +34,7 @@ func TestThirdPartyCopyGoesStraightToItsDestination(t *testing.T) {
 			}
 		}
 
-		c := s.copy(0, dst, src)
+		c := s.copy(dst, src)
 		expectHeld(0, 1, wire.Request)
 		expectHeld(1, 2)
 
@@ -61,8 +61,8 @@ func TestThirdPartyCopyGoesStraightToItsDestination(t *testing.T) {
 func TestRequesterReportsWhatTheSourceAnswers(t *testing.T) {
 	runScript(t, []int{0}, false, func(_ *testing.T, s *script) {
 		source := s.Peer(1)
-		refused := s.copy(0, s.scripted(2, 64), s.scripted(1, 64))
-		mapped := s.copy(0, s.scripted(2, 64), s.scripted(1, 64))
+		refused := s.copy(s.scripted(2, 64), s.scripted(1, 64))
+		mapped := s.copy(s.scripted(2, 64), s.scripted(1, 64))
 		first, second := expectSerial(source, wire.Request), expectSerial(source, wire.Request)
 
 		source.Send(wire.Done, doneBody(second, region.PathMapped, nil))
@@ -76,7 +76,7 @@ func TestRequesterReportsWhatTheSourceAnswers(t *testing.T) {
 
 func TestDoneFromAnotherRankBreaksItsLink(t *testing.T) {
 	runScript(t, []int{0}, false, func(t *testing.T, s *script) {
-		c := s.copy(0, s.scripted(2, 64), s.scripted(1, 64))
+		c := s.copy(s.scripted(2, 64), s.scripted(1, 64))
 		serial := expectSerial(s.Peer(1), wire.Request)
 		s.Peer(2).Send(wire.Done, doneBody(serial, overSim, nil))
 		c.ExpectBlocked()
@@ -119,7 +119,7 @@ func TestStalledDestinationLeavesCreditForOtherRequests(t *testing.T) {
 		if sent := len(source.TakeFrames()); sent != window/2 {
 			t.Fatalf("the copies to one destination have taken %d of %d credits", sent, window)
 		}
-		c := s.copy(0, r.zeros(64), s.scripted(1, 64))
+		c := s.copy(r.zeros(64), s.scripted(1, 64))
 		source.Send(wire.Done, doneBody(expectSerial(source, wire.Request), overSim, nil))
 		c.expectPath("sim")
 	})
@@ -128,10 +128,10 @@ func TestStalledDestinationLeavesCreditForOtherRequests(t *testing.T) {
 func TestCanceledThirdPartyCopyIsSafeOnlyAfterTheDone(t *testing.T) {
 	runScript(t, []int{0}, false, func(t *testing.T, s *script) {
 		source := s.Peer(1)
-		c := s.copy(0, s.scripted(2, 64), s.scripted(1, 64))
+		c := s.copy(s.scripted(2, 64), s.scripted(1, 64))
 		serial := expectSerial(source, wire.Request)
 
-		safe := s.cancel(0, c)
+		safe := s.cancel(c)
 		c.expectError("canceled")
 		if stopped := expectSerial(source, wire.StopCopy); stopped != serial {
 			t.Fatalf("request %d was stopped, want %d", stopped, serial)
@@ -146,12 +146,12 @@ func TestDestinationRevokesItsOwnRequestAlone(t *testing.T) {
 	runScript(t, []int{0}, false, func(t *testing.T, s *script) {
 		r, source, data := s.ranks[0], s.Peer(1), testBytes(2000)
 		dst := r.zeros(len(data))
-		c := s.copy(0, dst, s.scripted(1, len(data)))
+		c := s.copy(dst, s.scripted(1, len(data)))
 		serial := expectSerial(source, wire.Request)
 		source.Write(testpeer.Opening(wire.Put, putHead(dst, serial), len(data)).Bytes())
 		source.Send(wire.Fragment, data[:1000])
 
-		testenv.Check(t, s.cancel(0, c).Result())
+		testenv.Check(t, s.cancel(c).Result())
 		c.expectError("canceled")
 		source.Expect(wire.StopCopy)
 		expectError(t, expectFailure(source, wire.Reject), "canceled")

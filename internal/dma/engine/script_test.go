@@ -140,7 +140,7 @@ func (s *script) scripted(rank, n int) *region.Region {
 	return &r
 }
 
-// A submitted is a copy, and a goroutine that waits for it.
+// A submitted is a copy that rank 0 has requested, and a goroutine that waits for it.
 type submitted struct {
 	*testpeer.Call
 	t    *testing.T
@@ -148,20 +148,20 @@ type submitted struct {
 	path region.Path
 }
 
-func (s *script) copy(requester int, dst, src *region.Region) *submitted {
-	r, c := s.ranks[requester], &submitted{t: s.t}
+func (s *script) copy(dst, src *region.Region) *submitted {
+	r, c := s.ranks[0], &submitted{t: s.t}
 	c.id = r.Copy(s.t.Context(), dst, src, nil, Tag{Record: &c.path})
-	c.Call = s.wait(requester, c.id)
+	c.Call = s.wait(c.id)
 	return c
 }
 
-func (s *script) wait(rank int, id event.ID) *testpeer.Call {
-	return s.Go(func() error { return s.ranks[rank].Core.WaitFor(s.t.Context(), id) })
+func (s *script) wait(id event.ID) *testpeer.Call {
+	return s.Go(func() error { return s.ranks[0].Core.WaitFor(s.t.Context(), id) })
 }
 
 // cancel cancels a copy, and returns a call that waits until the copy's memory is safe.
-func (s *script) cancel(requester int, c *submitted) *testpeer.Call {
-	return s.wait(requester, s.ranks[requester].Core.Cancel([]event.ID{c.id}))
+func (s *script) cancel(c *submitted) *testpeer.Call {
+	return s.wait(s.ranks[0].Core.Cancel([]event.ID{c.id}))
 }
 
 func (c *submitted) expectPath(want string) {
@@ -184,10 +184,10 @@ func expectError(t *testing.T, err error, phrase string) {
 	}
 }
 
-func expectCredit(t *testing.T, peer *testpeer.Peer, class wire.Class, want uint64) {
+func expectAcknowledged(t *testing.T, peer *testpeer.Peer, want uint64) {
 	t.Helper()
-	if got := peer.CreditReturned(class); got != want {
-		t.Fatalf("the rank has returned %d credits of class %d, want %d", got, class, want)
+	if got := peer.CreditReturned(wire.Data); got != want {
+		t.Fatalf("the rank has acknowledged %d items, want %d", got, want)
 	}
 }
 

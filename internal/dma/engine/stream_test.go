@@ -24,7 +24,7 @@ func TestStreamCompletesWithTheDestinationsCredit(t *testing.T) {
 		peer, data := s.Peer(1), testBytes(7200)
 		dst := s.scripted(1, len(data))
 		peer.HoldCredit()
-		c := s.copy(0, dst, s.ranks[0].holding(data))
+		c := s.copy(dst, s.ranks[0].holding(data))
 		if it := peer.ExpectItem(wire.Put); !bytes.Equal(it.Head, putHead(dst, 0)) || !bytes.Equal(it.Payload, data) {
 			t.Fatal("the item has the wrong head or payload")
 		}
@@ -40,9 +40,9 @@ func TestCreditReturnsOnceTheBytesAreVisible(t *testing.T) {
 		dst := r.zeros(len(data))
 		peer.Write(testpeer.Opening(wire.Put, putHead(dst, 0), len(data)).Bytes())
 		peer.Send(wire.Fragment, data[:1999])
-		expectCredit(t, peer, wire.Data, 0)
+		expectAcknowledged(t, peer, 0)
 		peer.Send(wire.Fragment, data[1999:])
-		expectCredit(t, peer, wire.Data, 1)
+		expectAcknowledged(t, peer, 1)
 		r.expectContents(dst, data)
 	})
 }
@@ -80,7 +80,7 @@ func TestPutIntoAFreedRegionIsRejected(t *testing.T) {
 				peer.Send(wire.Fragment, data[bytesBeforeFree:])
 
 				expectError(t, expectFailure(peer, wire.Reject), "destination: rank 0 has freed the region")
-				expectCredit(t, peer, wire.Data, 1)
+				expectAcknowledged(t, peer, 1)
 				r.expectContents(successor, make([]byte, len(data)))
 			})
 		})
@@ -112,7 +112,7 @@ func TestReserveIsRefusedWithoutRDMA(t *testing.T) {
 		if err, _ := errors.AsType[*fault.Error](expectFailure(peer, wire.Reject)); err == nil || err.Code != fault.NeverShared {
 			t.Errorf("got %v, want a lasting refusal", err)
 		}
-		expectCredit(t, peer, wire.Data, 1)
+		expectAcknowledged(t, peer, 1)
 	})
 }
 
@@ -120,7 +120,7 @@ func TestCopyOnALostLinkIsSafeOnlyOnceThePeerConfirms(t *testing.T) {
 	runScript(t, []int{0}, false, func(t *testing.T, s *script) {
 		r, peer := s.ranks[0], s.Peer(1)
 		peer.HoldCredit()
-		c := s.copy(0, s.scripted(1, 64), r.zeros(64))
+		c := s.copy(s.scripted(1, 64), r.zeros(64))
 		peer.ExpectItem(wire.Put)
 		peer.Close()
 		c.ExpectBlocked() // Only a verdict fails it.
@@ -131,7 +131,7 @@ func TestCopyOnALostLinkIsSafeOnlyOnceThePeerConfirms(t *testing.T) {
 			t.Fatalf("got %v, want the verdict", c.Result())
 		}
 		// The bytes may still lie in the peer's socket.
-		safe := s.wait(0, failure.Safe)
+		safe := s.wait(failure.Safe)
 		safe.ExpectBlocked()
 		r.Core.ReceiveConfirmations(1, ledger.Confirmations{0: ledger.Drained})
 		testenv.Check(t, safe.Result())
@@ -150,7 +150,7 @@ func TestSeriesEndsAfterItsLastPieceWithTheFirstError(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		wait := s.wait(0, r.Start(t.Context(), transfer, nil, Tag{}))
+		wait := s.wait(r.Start(t.Context(), transfer, nil, Tag{}))
 		// The first two blocks are joined.
 		for _, want := range [][]byte{data[50:65], data[:10]} {
 			if it := peer.ExpectItem(wire.Put); !bytes.Equal(it.Payload, want) {
@@ -180,7 +180,7 @@ func TestStagedCopyCompletesOnceItsBytesAreOnTheGPU(t *testing.T) {
 		small := *onSecond
 		small.Shape[0] = 100
 		second.driver.Pause()
-		c := s.copy(0, &small, first.holding(data[:100]))
+		c := s.copy(&small, first.holding(data[:100]))
 		c.ExpectBlocked()
 		if arrived, acknowledged := s.Relay(0, 1).Delivered(wire.Fragment), s.Relay(1, 0).Delivered(wire.Credit); arrived != 1 || acknowledged != 0 {
 			t.Errorf("while the GPU was paused, %d fragments arrived and %d credits returned", arrived, acknowledged)
@@ -189,9 +189,9 @@ func TestStagedCopyCompletesOnceItsBytesAreOnTheGPU(t *testing.T) {
 		finish(c, "staged-sim")
 
 		back := first.zeros(len(data))
-		finish(s.copy(0, onFirst, first.holding(data)), "host-gpu")
-		finish(s.copy(0, onSecond, onFirst), "staged-sim")
-		finish(s.copy(0, back, onSecond), "staged-sim")
+		finish(s.copy(onFirst, first.holding(data)), "host-gpu")
+		finish(s.copy(onSecond, onFirst), "staged-sim")
+		finish(s.copy(back, onSecond), "staged-sim")
 		first.expectContents(back, data)
 	})
 }

@@ -34,8 +34,9 @@ func (t Tag) record(path region.Path) {
 // Copy submits a copy.
 func (e *Engine) Copy(ctx context.Context, dst, src *region.Region, after []event.ID, tag Tag) event.ID {
 	if e.Ledger.Tracer == nil {
-		done := e.copyContiguous(ctx, dst, src, after, tag)
+		done := e.copyContiguous(ctx, dst, src, after)
 		if done {
+			tag.record(memcpyPath(dst.Place.Rank, src.Place.Rank))
 			return event.ID{}
 		}
 	}
@@ -132,11 +133,12 @@ func (e *Engine) submit(ctx context.Context, s *datapath.Spec, dst, src *region.
 	kind := s.Kind()
 	timeline := e.Ledger.Sample(ctx, kind, "")
 	if timeline == nil && e.canMemcpy(s) {
-		done, err := e.copyImmediately(ctx, s, dst, src, after, tag)
+		done, err := e.copyImmediately(ctx, s, dst, src, after)
 		if err != nil {
 			return e.failImmediate(kind, tag, err)
 		}
 		if done {
+			tag.record(memcpyPath(dst.Place.Rank, src.Place.Rank))
 			return event.ID{}
 		}
 	}

@@ -68,7 +68,7 @@ last:
 	JNZ       row
 	RET
 
-// The fence orders the stores before whatever tells that the copy is complete.
+// The fence orders the stores before the store that marks the copy as complete.
 //
 // func streamWide(dst, src *byte, n int64)
 TEXT ·streamWide(SB), NOSPLIT, $0-24

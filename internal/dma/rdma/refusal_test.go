@@ -25,12 +25,12 @@ func TestRefusalsAreBounded(t *testing.T) {
 func TestRefusalLengthensWithEachFailedAttempt(t *testing.T) {
 	testenv.Bubble(t, func(t *testing.T) {
 		f, r := newRefusals(), memoryRange{end: 1}
-		for _, seconds := range []time.Duration{1, 2, 4, 8, 8} {
+		for _, seconds := range []int{1, 2, 4, 8, 8} {
 			f.failed(errRefused, r)
 			f.failed(errRefused, r) // By another copy that was under way.
-			time.Sleep(seconds*time.Second - 1)
+			time.Sleep(time.Duration(seconds)*time.Second - time.Nanosecond)
 			before := f.current(r)
-			time.Sleep(1)
+			time.Sleep(time.Nanosecond)
 			if before == nil || f.current(r) != nil {
 				t.Fatalf("the refusal did not last exactly %d s", seconds)
 			}
