@@ -74,10 +74,15 @@ func (rt *Runtime) start(ctx context.Context, t *engine.Transfer, err *fault.Err
 // submitted returns the event of a copy, once the lines that its submit has logged have been written.
 func (rt *Runtime) submitted(id event.ID) Event {
 	if id != (event.ID{}) {
-		rt.logs.Sync()
+		rt.syncLogs()
 	}
 	return Event{id}
 }
+
+// syncLogs is kept out of line so that submitted is small enough to be inlined.
+//
+//go:noinline
+func (rt *Runtime) syncLogs() { rt.logs.Sync() }
 
 // Fill sets every element of a region of any rank to a value, and is otherwise like
 // Copy. Only the value crosses the network. T must be the type of the region's
