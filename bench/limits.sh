@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
 # This script checks Sluice's limits on idle CPU time and on memory, and fails if any is exceeded. It needs an
-# otherwise idle machine for about four minutes.
+# otherwise idle machine for about ten minutes.
 #
 #   bench/limits.sh [idle] [pipeline] [scale]
 #
-# SOAK is how long the idle job is watched (the default, 2m, is also the minimum).
+# SOAK is how long the idle job is watched (the default, 8m, is also the minimum).
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
@@ -19,7 +19,7 @@ trap 'rm -rf "$scratch"' EXIT
 cluster_test() { CI=true go test ./runtime/internal/clustertest -count 1 -v -timeout 0 "$@"; }
 
 # Each of 8 idle ranks, and their launcher, must use under 0.5% of a core and must not grow.
-check_idle() { cluster_test -run 'TestIdle$' -soak "${SOAK:-2m}"; }
+check_idle() { cluster_test -run 'TestIdle$' -soak "${SOAK:-8m}"; }
 
 # The demo must finish on 220 ranks within a minute, and use at most 32 MiB per rank.
 check_scale() { cluster_test -run 'TestDemoOn220Ranks$' -scale; }
