@@ -74,7 +74,9 @@ type Core struct {
 	rankErrs []atomic.Pointer[fault.Error]
 	halted   chan struct{}
 
-	verdicts     []*Verdict
+	verdicts []*Verdict
+	// linkVerdicts holds the verdicts on links, which every copy checks. Other causes can recur without limit.
+	linkVerdicts []*Verdict
 	onVerdict    []func(*Verdict)
 	remoteErrors pendingRemoteErrors
 	// evicted holds the ranks that are out of the job, or all others if this rank is. dead holds those that exited.

@@ -68,8 +68,8 @@ func (c *Core) LocalPairError(a, b int) *fault.Error {
 
 // PairError is LocalPairError, but also considers the verdicts on links between two other ranks.
 func (c *Core) PairError(a, b int) *fault.Error {
-	for _, v := range c.verdicts {
-		if len(v.cut) > 0 && v.Affects(a, b) {
+	for _, v := range c.linkVerdicts {
+		if v.Affects(a, b) {
 			return v.Err
 		}
 	}
@@ -109,6 +109,7 @@ func (c *Core) ApplyVerdict(report *watchdog.Report, ending bool) {
 		defer c.breakCycle(report.Cycle, v.Err)
 	case watchdog.LinkStalled, watchdog.LinkFailed:
 		v.cut = report.Culprits
+		c.linkVerdicts = append(c.linkVerdicts, v)
 		if blamed {
 			v.lost = otherCulprits
 		}

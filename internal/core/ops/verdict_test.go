@@ -37,6 +37,19 @@ func TestWhichPairsOfRanksAVerdictFails(t *testing.T) {
 	}
 }
 
+func TestRecurringVerdictsAddNothingToWhatEveryCopyChecks(t *testing.T) {
+	runScript(t, 16, func(t *testing.T, s *script) {
+		s.verdict(watchdog.LinkStalled, 1, 2)
+		for range 100 {
+			s.verdict(watchdog.Deadlock, 0, 1)
+			s.verdict(watchdog.OBCount, 0)
+		}
+		if checked := len(s.core.linkVerdicts); checked != 1 {
+			t.Errorf("every copy checks %d verdicts, want only the one on a link", checked)
+		}
+	})
+}
+
 func TestALostPeerFailsOnlyWhatNeedsIt(t *testing.T) {
 	runScript(t, 1, func(t *testing.T, s *script) {
 		local, bound, unbound := s.start(), s.userEvent("bound"), s.userEvent("unbound")
