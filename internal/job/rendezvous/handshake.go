@@ -66,6 +66,9 @@ func dialLauncher(ctx context.Context, address string, secret []byte, rank, size
 	case errors.Is(errs[0], auth.ErrWrongPeer):
 		return nil, fmt.Errorf("connecting to the launcher: %s is not this job's; leave it as `sluice run` set it", envToken)
 	}
+	if reason, refused := errors.AsType[refusal](errs[0]); refused {
+		return nil, fmt.Errorf("connecting to the launcher: %w", reason) // The socket's random name would not help.
+	}
 	return nil, fmt.Errorf("connecting to the launcher: %w", errs[0])
 }
 

@@ -104,7 +104,7 @@ func TestNewProcessesJoinANewRound(t *testing.T) {
 func TestMismatchesAreExplained(t *testing.T) {
 	s, _ := serve(t, 2, 1)
 	testenv.WantError(t, <-startExchange(t.Context(), jobOf(t, s, 0, "SLUICE_TOKEN=other")), "SLUICE_TOKEN is not this job's")
-	testenv.WantError(t, <-startExchange(t.Context(), jobOf(t, s, 1, "SLUICE_SIZE=3")), "rank 1 has SLUICE_SIZE=3", "2 ranks")
+	testenv.WantError(t, <-startExchange(t.Context(), jobOf(t, s, 1, "SLUICE_SIZE=3")), "launcher: rank 1 has SLUICE_SIZE=3", "2 ranks")
 
 	h := newPreface(1, 2)
 	h.Version = 1
