@@ -23,13 +23,12 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// maxCopiers is the most threads that share large copies: more add little
-// memory bandwidth.
+// maxCopiers is the most threads that share large copies: more add little memory bandwidth.
 const maxCopiers = 4
 
-// On an oversubscribed host, ranks take turns to poll. With more than mostRanksPerCore, most
+// On an oversubscribed host, ranks take turns to poll. With more than maxPollersPerCore, most
 // turns find nothing, and it is quicker to sleep.
-const mostRanksPerCore = 40
+const maxPollersPerCore = 40
 
 func init() {
 	networks.PlacementOf = func(of any) networks.Placement {
@@ -40,8 +39,8 @@ func init() {
 	}
 }
 
-// assemble makes the parts of the rank, connects them, and starts them. A part reaches one
-// that is made after it through a closure, which it calls only once all have started.
+// assemble makes the parts of the rank, connects them, and starts them. Where a part needs one that is made later, it
+// gets a closure, which it calls only once all the parts have started.
 func (b *builder) assemble() {
 	rt, s := b.Runtime, b.settings
 	identity := auth.Identity{Rank: rt.Rank(), Secret: rt.job.Secret, Incarnations: rt.members.Incarnations()}
@@ -49,36 +48,36 @@ func (b *builder) assemble() {
 	if s.TLS {
 		identity.Key = auth.NewKey(rt.job.Secret)
 	}
-	book := ledger.New(rt.Rank(), rt.Size())
+	rankLedger := ledger.New(rt.Rank(), rt.Size())
 	share := rt.members.CoreShare(rt.Rank())
 	gpus := rt.members.DivideGPUs()[rt.Rank()]
 	workers := cmp.Or(s.CPUs, max(share.Cores/share.Ranks, 1))
 
-	b.assembleMonitor(identity, book, share, len(gpus))
-	b.assembleLinks(identity, book, share)
-	rt.core = ops.NewCore(rt.node, book, identity.Incarnations, s.InFlight)
+	b.assembleMonitor(identity, rankLedger, share, len(gpus))
+	b.assembleLinks(identity, rankLedger, share)
+	rt.core = ops.NewCore(rt.node, rankLedger, identity.Incarnations, s.InFlight)
 	collectives := collective.NewEngine(rt.core, rt.monitor.ReportFinding, rt.members.OversubscribedOnOneHost)
 	rt.world = Group{core: rt.core, engine: collectives, group: collectives.World()}
 	rt.noResult.rt = rt
 	rt.tasks = task.NewEngine(context.WithValue(context.Background(), runtimeKey{}, rt), rt.core, workers, rt.runOnGPU)
 	b.assembleEngine(gpus, min(workers, share.Cores, b.env.cores.Count, maxCopiers))
 
-	b.startTelemetry(book)
+	b.startTelemetry(rankLedger)
 	rt.node.Start()
 	rt.monitor.Start()
 	b.startRecorder()
 	rt.monitor.AwaitLivenessConns()
 }
 
-func (b *builder) assembleMonitor(identity auth.Identity, book *ledger.Ledger, share membership.CoreShare, gpus int) {
+func (b *builder) assembleMonitor(identity auth.Identity, rankLedger *ledger.Ledger, share membership.CoreShare, gpus int) {
 	rt, s, env := b.Runtime, b.settings, &b.env
 	contacts := rt.members.Contacts()
-	announce := b.assembleRecorder(contacts[rt.Rank()], book)
+	announce := b.assembleRecorder(contacts[rt.Rank()], rankLedger)
 	rt.monitor = monitor.New(monitor.Config{
 		Identity: identity, Endpoint: rt.listeners.Watchdog, Contacts: contacts, Launcher: rt.job.Launcher,
 		Recorder: rt.recorder, Announce: announce, Stderr: env.stderr, ReportFile: s.Report,
 		Warn: s.Warn, Timeout: s.Timeout, Idle: s.Idle, Action: s.Action,
-		Ledger: book, Pool: rt.pool.Snapshot, GPUs: gpus, PipelineDepth: link.PipelineDepth, RanksPerCore: share.Ranks / share.Cores,
+		Ledger: rankLedger, Pool: rt.pool.Snapshot, GPUs: gpus, PipelineDepth: link.PipelineDepth, RanksPerCore: share.Ranks / share.Cores,
 		ProcessorTime: env.processorTime, OnReport: b.onReport, Exit: env.exit, Stop: env.stop,
 		Devices: func() []snapshot.GPU { return rt.engine.GPUStatus() },
 		Export: func(report *watchdog.Report, ending bool) <-chan struct{} {
@@ -99,10 +98,10 @@ func (b *builder) assembleMonitor(identity auth.Identity, book *ledger.Ledger, s
 }
 
 // assembleLinks connects the rank to its peers: by links, and by mapping the memory of those on its host.
-func (b *builder) assembleLinks(identity auth.Identity, book *ledger.Ledger, share membership.CoreShare) {
+func (b *builder) assembleLinks(identity auth.Identity, rankLedger *ledger.Ledger, share membership.CoreShare) {
 	rt, s, spin := b.Runtime, b.settings, b.env.spin
 	// Ranks that share a process cannot hand each other a core by yielding their threads.
-	if share.Oversubscribed() && (!b.env.ownsProcess || share.Ranks > mostRanksPerCore*share.Cores) {
+	if share.Oversubscribed() && (!b.env.ownsProcess || share.Ranks > maxPollersPerCore*share.Cores) {
 		spin = 0
 	}
 	log := rt.logs.Logger(flags.LogNet)
@@ -118,7 +117,7 @@ func (b *builder) assembleLinks(identity auth.Identity, book *ledger.Ledger, sha
 	rt.node = progress.NewNode(link.Config{
 		Identity: identity, Transports: rt.listeners.Data, Bell: b.bell, Unshared: &unmappable, Routes: rt.routesTo,
 		Pool: rt.pool, Log: log, Batch: s.Batch, Checksum: s.Checksum, Broken: rt.monitor.Nudge,
-		Counters: book.LinkCounters, CreditStalls: &book.CreditStalls,
+		Counters: rankLedger.LinkCounters, CreditStalls: &rankLedger.CreditStalls,
 	}, progress.Config{Spin: spin, Oversubscribed: share.Oversubscribed() && spin > 0, OneCore: b.env.cores.Count == 1})
 }
 

@@ -30,9 +30,8 @@ func (rt *Runtime) Copy(ctx context.Context, dst, src dma.Region, options ...OpO
 	return rt.submitted(rt.engine.Copy(ctx, openRegion(&dst), openRegion(&src), after, s.Tag))
 }
 
-// CopyFields copies each of srcs to the same one of dsts, as one operation that is
-// otherwise like Copy. With [Field] it turns an array of structs into a struct of
-// arrays, and back. All sources must lie in one memory, and all destinations in one.
+// CopyFields copies each srcs[i] to dsts[i], as one operation that is otherwise like Copy. With [Field] it turns an
+// array of structs into a struct of arrays, and back. All sources must lie in one memory, and all destinations in one.
 func (rt *Runtime) CopyFields(ctx context.Context, dsts, srcs []dma.Region, options ...OpOption) Event {
 	t, err := rt.engine.PlanFields(openRegions(dsts), openRegions(srcs))
 	return rt.start(ctx, t, err, options)
@@ -71,7 +70,7 @@ func (rt *Runtime) start(ctx context.Context, t *engine.Transfer, err *fault.Err
 	return rt.submitted(rt.engine.Start(ctx, t, after, s.Tag))
 }
 
-// submitted returns the event of a copy, once the lines that its submit has logged have been written.
+// submitted returns the event of a copy, after waiting for the log lines about it to be written.
 func (rt *Runtime) submitted(id event.ID) Event {
 	if id != (event.ID{}) {
 		rt.syncLogs()
@@ -87,8 +86,7 @@ func (rt *Runtime) syncLogs() { rt.logs.Sync() }
 // Fill sets every element of a region of any rank to a value, and is otherwise like
 // Copy. Only the value crosses the network. T must be the type of the region's
 // elements, and have at most 2,048 bytes unless all of them are the same. For floats write
-// 1.0, not 1. A signed integer and an unsigned one of its size stand for each other where
-// the value fits both.
+// 1.0, not 1. T may differ from an integer element type in signedness, if the value fits both types.
 func Fill[T any](ctx context.Context, rt *Runtime, dst dma.Region, value T, options ...OpOption) Event {
 	s, after := resolve(options, make([]event.ID, 0, usualPreconditions))
 	if err := checkElement(reflect.TypeFor[T]()); err != nil {

@@ -19,8 +19,8 @@ import (
 	"github.com/sluice/sluice/internal/observe/logging"
 )
 
-// spinTime is how long a wait polls before it sleeps. It is about the cost of ten sleeps and
-// wake-ups, so a wait that polls in vain loses little, and it outlasts the gaps in a stream of large copies.
+// spinTime is how long a wait polls before it sleeps. It is about the cost of ten sleeps and wake-ups, so a wait that
+// polls in vain loses little. It is also longer than the gaps in a stream of large copies.
 const spinTime = 500 * time.Microsecond
 
 // An environment is all that a Runtime takes from its process and its host.

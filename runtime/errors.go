@@ -50,9 +50,9 @@ var (
 // its function has returned; the copies that it started are not covered.
 //
 // After a verdict, the event waits for a rank that is out of the job only if that rank can reach
-// the memory directly: by a mapping, by RDMA or by CUDA IPC. The event does not cover that rank's
-// own memory and tasks, the events of a rank that a verdict has disconnected from this one, or
-// a Wait that ended because its context did.
+// the memory directly: by a mapping, by RDMA or by CUDA IPC. The event does not cover that rank's own memory and tasks.
+// Nor does it cover the events of a rank that a verdict has disconnected from this one, or a Wait that ended because
+// its context did.
 func MemorySafe(err error) Event {
 	var failure *event.Failure
 	if errors.As(err, &failure) {

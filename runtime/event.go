@@ -56,8 +56,7 @@ type UserEvent struct{ id event.ID }
 func (u UserEvent) Event() Event { return Event(u) }
 
 // NewUserEvent returns an event that has not been triggered. The label, which may be
-// empty, names it in errors and in the watchdog's reports. It takes memory until it
-// is triggered or canceled.
+// empty, names it in errors and in the watchdog's reports. The event uses memory until it is triggered or canceled.
 func (rt *Runtime) NewUserEvent(label string) UserEvent {
 	return UserEvent{rt.core.NewUserEvent(label, ledger.Caller())}
 }

@@ -25,8 +25,7 @@ func (rt *Runtime) GPUs() ([]gpu.Info, error) {
 // AllocPinned is [Alloc] in host memory that is page-locked, so that copies between it and
 // this rank's GPUs run at full speed and overlap with other work. memory is any of those GPUs.
 //
-// Pinning is slow, so it is for a few large regions. Like attached memory, they cannot
-// be mapped by other ranks.
+// Page-locking is slow, so use it for a few large regions. Like attached memory, they cannot be mapped by other ranks.
 func AllocPinned[T any](rt *Runtime, memory dma.Memory, shape ...int) (dma.Region, error) {
 	element, err := elementOf[T]()
 	if err != nil {
@@ -66,9 +65,9 @@ func (rt *Runtime) RecordStream(ctx context.Context, memory dma.Memory, stream g
 // as a kernel must for the copies that bring its input. The events must not depend on anything
 // that the caller does afterwards.
 //
-// HoldStream returns at once only where CUDA cannot queue those copies behind the held stream:
-// with CUDA_MODULE_LOADING=EAGER, and for up to two holds on a GPU at a time. Otherwise it blocks
-// as [Runtime.Wait] does. It also blocks on a GPU that can neither order nor flush RDMA writes.
+// HoldStream returns at once only if CUDA cannot queue those copies behind the held stream. That is so with
+// CUDA_MODULE_LOADING=EAGER, and for up to two holds on a GPU at a time. Otherwise it blocks as [Runtime.Wait] does. It
+// also blocks on a GPU that can neither order nor flush RDMA writes.
 //
 // A held stream goes on when the events have fired, even if they failed, so wait for them
 // too before trusting its results. Until then, make no CUDA call that waits for the

@@ -5,8 +5,8 @@ import (
 	"github.com/sluice/sluice/internal/base/region"
 )
 
-// These functions convert between the handles of package dma and what the engine works on.
-// A conversion of a pointer costs nothing.
+// The handles of package dma are opaque wrappers of the engine's types. The open functions unwrap a handle, which costs
+// nothing for a pointer, and the hide functions wrap one.
 
 func openRegion(r *dma.Region) *region.Region { return (*region.Opaque[region.Region])(r).Value() }
 

@@ -25,8 +25,8 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// startTime is the least that Init waits for the other ranks, or for the CUDA driver.
-const startTime = time.Minute
+// Init gives up on the other ranks, or on the CUDA driver, after minStartTimeout or -wd:timeout, whichever is longer.
+const minStartTimeout = time.Minute
 
 // Init joins this process to its job, and returns once every rank has. It takes
 // Sluice's flags from args, which should not include the program's name, and
@@ -51,15 +51,15 @@ func launchedJob(ctx context.Context) (rendezvous.Job, error) {
 	return rendezvous.Detect(ctx, os.Getenv)
 }
 
-// findJob finds this process's job before the settings are checked, so that the launcher learns
-// of a rank that then refuses them.
+// findJob finds this process's job. It runs before the settings are checked, so that the launcher learns of a rank that
+// fails on a bad flag.
 func findJob(ctx context.Context, args []string, given []Option) (rendezvous.Job, error) {
 	o, _ := applyOptions(given) // configure reports the error.
 	s := flags.Defaults()
 	if parsed, err := flags.Parse(o.Settings, os.Getenv("SLUICE_ARGS"), slices.Concat(o.parsed, args)); err == nil {
 		s = parsed.Settings
 	}
-	ctx, cancel := context.WithTimeout(ctx, max(startTime, s.Timeout))
+	ctx, cancel := context.WithTimeout(ctx, max(minStartTimeout, s.Timeout))
 	defer cancel()
 	ctx, stop := rendezvous.Watch(ctx, s.Warn, logging.Stderr())
 	defer stop()
@@ -73,10 +73,10 @@ func findJob(ctx context.Context, args []string, given []Option) (rendezvous.Job
 // A builder holds a Runtime's parts while they are being made.
 type builder struct {
 	*Runtime
-	env       environment
-	given     string // The flags behind settings, for the record.
-	onReport  func(*watchdog.Report)
-	providers telemetry.Providers
+	env        environment
+	givenFlags string // The flags that produced settings, for the journal.
+	onReport   func(*watchdog.Report)
+	providers  telemetry.Providers
 	// undo releases what has been acquired, should a later step fail.
 	undo []func()
 
@@ -123,7 +123,7 @@ func (b *builder) configure(args []string, given []Option) error {
 	if err != nil {
 		return err
 	}
-	b.settings, b.args, b.given = &parsed.Settings, parsed.Rest, parsed.Given
+	b.settings, b.args, b.givenFlags = &parsed.Settings, parsed.Rest, parsed.Given
 	b.onReport, b.providers = base.onReport, base.providers
 	return b.openLogs(base.logger, parsed.Notice)
 }
@@ -181,7 +181,7 @@ func (b *builder) describe() {
 func (b *builder) join(ctx context.Context) error {
 	s, job := b.settings, &b.job
 	b.describe()
-	limit := max(startTime, s.Timeout)
+	limit := max(minStartTimeout, s.Timeout)
 	timed, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	timed, stop := rendezvous.Watch(timed, s.Warn, b.env.stderr)

@@ -37,10 +37,9 @@ func Alloc[T any](rt *Runtime, memory dma.Memory, shape ...int) (dma.Region, err
 	return hideRegion(rt.engine.Alloc(openMemory(memory), element, shape))
 }
 
-// Free ends a region that Alloc returned on this rank. Its handles fail from then on, on
-// every rank. Its slices must not be used, since a later region may have their addresses. A
-// copy that is still using the region may fail, but writes no other memory. A view of the
-// whole region, such as its transpose, may be passed in its place.
+// Free releases a region that Alloc returned on this rank. Its handles fail from then on, on every rank. Its slices
+// must not be used, since a later region may have their addresses. A copy that is still using the region may fail, but
+// writes no other memory. A view of the whole region, such as its transpose, may be passed in its place.
 func (rt *Runtime) Free(r dma.Region) error { return rt.engine.Free(openRegion(&r)) }
 
 // Attach returns a region of memory that the application owns: a Go slice, or one of
@@ -64,9 +63,8 @@ func Attach[T any](rt *Runtime, memory []T, shape ...int) (dma.Region, error) {
 // Detach ends a region that Attach or [AttachGPU] returned on this rank, and returns once nothing
 // touches its memory. A copy that is using it finishes or fails; later ones fail.
 //
-// If ctx ends first, the memory must stay valid, and Detach may be called again. The same
-// holds if Detach returns a verdict. That means that a rank is out of the job but not known to
-// have ended, and that its NIC or GPU can still reach the memory.
+// If ctx ends first, or Detach returns a verdict, the memory must stay valid, and Detach may be called again. A verdict
+// means that a rank has been removed from the job but may be alive, and its NIC or GPU can still reach the memory.
 func (rt *Runtime) Detach(ctx context.Context, r dma.Region) error {
 	return rt.engine.Detach(ctx, openRegion(&r))
 }

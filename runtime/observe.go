@@ -56,7 +56,7 @@ func (b *builder) openLogs(logger *slog.Logger, notice string) (err error) {
 	return nil
 }
 
-// journalFolder returns "" if nothing is to be written. It touches no disk, which might hang.
+// journalFolder returns "" if nothing is to be written. It does not touch the disk, since a disk might hang.
 func (b *builder) journalFolder(job string) string {
 	parent := b.settings.Journal
 	if parent == flags.JournalOff || parent == "" && !b.env.ownsProcess {
@@ -72,17 +72,17 @@ func (b *builder) journalFolder(job string) string {
 
 // assembleRecorder makes the flight recorder, which calls the monitor only once it has started. It
 // returns a function that sends the rank's first verdict to "sluice run", even if there is no journal.
-func (b *builder) assembleRecorder(own membership.Contact, book *ledger.Ledger) (announce func(*watchdog.Report)) {
+func (b *builder) assembleRecorder(own membership.Contact, rankLedger *ledger.Ledger) (announce func(*watchdog.Report)) {
 	rt, s, job := b.Runtime, b.settings, b.members.JobID()
 	program, _ := os.Executable()
 	identity := journal.Identity{
 		Job: job, Rank: rt.Rank(), Ranks: rt.Size(), Host: own.Host, SlurmNode: own.SlurmNode, PID: own.PID,
-		Program: filepath.Base(cmp.Or(program, "unknown")), Flags: b.given, Began: time.Now(), Warn: s.Warn, Timeout: s.Timeout,
+		Program: filepath.Base(cmp.Or(program, "unknown")), Flags: b.givenFlags, Began: time.Now(), Warn: s.Warn, Timeout: s.Timeout,
 		Exact: s.Journal != "" && s.Journal != flags.JournalOff && s.Diagnoses(rt.Rank()),
 	}
 	rt.recorder = recorder.New(recorder.Config{
 		Identity: identity, Folder: b.journalFolder(identity.Job), Filtered: !s.Diagnoses(rt.Rank()),
-		Ledger: book, Pool: rt.pool,
+		Ledger: rankLedger, Pool: rt.pool,
 		Failed: func(err error) { rt.monitor.NoteJournalError(err) },
 	})
 	var first sync.Once
@@ -115,10 +115,10 @@ func (rt *Runtime) closeRecorder() {
 	}
 }
 
-func (b *builder) startTelemetry(book *ledger.Ledger) {
+func (b *builder) startTelemetry(rankLedger *ledger.Ledger) {
 	rt := b.Runtime
 	rt.telemetry = telemetry.Start(telemetry.Config{
 		Providers: b.providers, Job: rt.members.JobID(), Rank: rt.Rank(), Index: rt.members.LocalRank(), Traced: b.settings.Diagnoses(rt.Rank()),
-		Ledger: book, Pool: rt.pool.Stats, Log: rt.logs.Logger(flags.LogRuntime),
+		Ledger: rankLedger, Pool: rt.pool.Stats, Log: rt.logs.Logger(flags.LogRuntime),
 	})
 }

@@ -33,10 +33,10 @@ type options struct {
 }
 
 func set(change func(*flags.Settings)) Option {
-	return infallible(func(o *options) { change(&o.Settings) })
+	return newOption(func(o *options) { change(&o.Settings) })
 }
 
-func infallible(change func(*options)) Option {
+func newOption(change func(*options)) Option {
 	return Option{func(o *options) error {
 		change(o)
 		return nil
@@ -51,7 +51,7 @@ func infallible(change func(*options)) Option {
 // Only that way accepts, and ignores, the Realm flags that have no meaning in Sluice.
 func Flags(set *flag.FlagSet) Option {
 	parsed := flags.Define(set)
-	return infallible(func(o *options) { o.parsed = append(o.parsed, parsed()...) })
+	return newOption(func(o *options) { o.parsed = append(o.parsed, parsed()...) })
 }
 
 // Logger sends the log to the application's logger, unless -logfile is given. Records
@@ -60,7 +60,7 @@ func Flags(set *flag.FlagSet) Option {
 //
 // The logger's handler is called on a goroutine of Sluice's, one record at a time for each
 // rank. If it blocks, records are dropped and counted, and the job goes on.
-func Logger(logger *slog.Logger) Option { return infallible(func(o *options) { o.logger = logger }) }
+func Logger(logger *slog.Logger) Option { return newOption(func(o *options) { o.logger = logger }) }
 
 // BufferCount is -gex:obcount: the number of output buffers.
 func BufferCount(n int) Option { return set(func(s *flags.Settings) { s.BufferCount = n }) }
@@ -138,7 +138,7 @@ func IdleTimeout(d time.Duration) Option { return set(func(s *flags.Settings) { 
 // verdict has taken effect. f must not change the report. It may use the Runtime. The
 // process's exit does not wait for f, and Close waits for it for at most a second.
 func OnReport(f func(*watchdog.Report)) Option {
-	return infallible(func(o *options) { o.onReport = f })
+	return newOption(func(o *options) { o.onReport = f })
 }
 
 // ReportFile is -wd:report: where a verdict's report goes, as JSON.
@@ -153,10 +153,9 @@ const (
 	ActionExit Action = flags.ActionExit
 	// ActionError fails the affected events, and leaves the process running.
 	ActionError Action = flags.ActionError
-	// ActionWarn is ActionError, but only warns of a stall that may yet clear.
+	// ActionWarn is like ActionError, except that a stall that may yet clear gets only a warning.
 	ActionWarn Action = flags.ActionWarn
-	// ActionFreeze stops the ranks for a debugger, and is ActionExit once they
-	// are continued.
+	// ActionFreeze stops the ranks for a debugger, and acts like ActionExit once they are continued.
 	ActionFreeze Action = flags.ActionFreeze
 )
 
@@ -171,13 +170,13 @@ func Journal(folder string) Option { return set(func(s *flags.Settings) { s.Jour
 // the one that the OTEL_* variables describe. Shut it down after Close.
 // docs/observability.md describes the spans, and which operations get them.
 func TracerProvider(provider trace.TracerProvider) Option {
-	return infallible(func(o *options) { o.providers.Tracer = provider })
+	return newOption(func(o *options) { o.providers.Tracer = provider })
 }
 
-// MeterProvider is [TracerProvider] for metrics. Close flushes the provider, and then takes
-// the rank's counts out of it.
+// MeterProvider is [TracerProvider] for metrics. Close flushes the provider, and then stops reporting the rank's counts
+// to it.
 func MeterProvider(provider metric.MeterProvider) Option {
-	return infallible(func(o *options) { o.providers.Meter = provider })
+	return newOption(func(o *options) { o.providers.Meter = provider })
 }
 
 // Interfaces is -ll:interfaces: where the rank listens, as in "ib*" or "10.1.0.0/16".
@@ -201,9 +200,9 @@ func TLS(on bool) Option { return set(func(s *flags.Settings) { s.TLS = on }) }
 // of bytes. It should return when ctx ends. The job's secret passes through it, so set
 // SLUICE_TOKEN too if others can read that traffic.
 func Rendezvous(rank, size int, allGather func(ctx context.Context, own, all []byte) error) Option {
-	return infallible(func(o *options) {
+	return newOption(func(o *options) {
 		o.job = func(context.Context) (rendezvous.Job, error) {
-			// This process needs no claim to join, but its children must not find the launcher's rank free.
+			// Claim the launcher's rank, if there is one, only so that a child process cannot join as that rank.
 			_ = rendezvous.Claim(os.Getenv)
 			return rendezvous.FromAllGather(rank, size, allGather, os.Getenv)
 		}

@@ -40,9 +40,9 @@ func kernelOf[T Number](o Operator) (arith.Kernel, *fault.Error) {
 	return kernel, nil
 }
 
-// Reduce combines each element of src into the same one of dst, as in dst += src. It
-// is otherwise like Copy, but any number of reductions, from any ranks, may write the
-// same elements at once. Each element then gets all of them, in no fixed order.
+// Reduce combines each element of src into the corresponding one of dst, as in dst += src. It is otherwise like Copy,
+// but any number of reductions, from any ranks, may write the same elements at once. Each element then gets all of
+// them, in no fixed order.
 //
 // A reduction that is canceled has combined each element wholly or not at all. One
 // whose source is freed or whose GPU fails halfway may leave any values in dst.

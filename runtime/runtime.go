@@ -41,8 +41,8 @@ import (
 	"github.com/sluice/sluice/netbuf"
 )
 
-// closeStepTimeout is how long Close waits for the tasks, the network or a GPU to finish. Each
-// has that time to itself, so a slow step never makes a later one fail.
+// closeStepTimeout is how long Close waits for the tasks, the network or a GPU to finish. Each step has its own
+// timeout, so a slow one never makes a later one fail.
 const closeStepTimeout = 5 * time.Second
 
 // A Runtime is one rank's part in a job.
@@ -89,7 +89,7 @@ func (rt *Runtime) Args() []string { return slices.Clone(rt.args) }
 // Close ends this rank's part in the job, as MPI_Finalize does. Every rank must call it, and a
 // task must not. It waits until all ranks have called it and every operation of the job has
 // ended. Meanwhile the rank still runs the tasks that it is sent, and only those tasks may submit
-// more operations. An operation then fails if it waits for a user event that nothing can trigger any more.
+// more operations. Close fails any operation that waits for a user event which nothing can trigger any more.
 //
 // After a verdict that a rank is lost, Close waits only for the other ranks, and returns that
 // verdict. Otherwise it returns the first failure that nobody waited for, or nil. The rank's
@@ -112,7 +112,7 @@ func (rt *Runtime) shutDown(site ledger.Site) error {
 	unobserved := rt.core.Unobserved()
 	rt.node.FlushAndUnlock()
 	if quiet {
-		// Every rank closes the others' GPU memory before any frees its own.
+		// Every rank closes its IPC handles to the others' GPU memory before any rank frees its own.
 		ctx, cancel := context.WithTimeout(context.Background(), closeStepTimeout)
 		defer cancel()
 		rt.engine.CloseImports(ctx)
@@ -130,14 +130,14 @@ func (rt *Runtime) shutDown(site ledger.Site) error {
 	rt.monitor.Close(quiet)
 	rt.node.Close(ops.ErrClosed)
 	rt.telemetry.Close()
-	leftover := errors.Join(tasksErr, rt.engine.Close(closeStepTimeout, tasksErr != nil), rt.logs.Close(), rt.job.Launcher.Close())
+	cleanupErr := errors.Join(tasksErr, rt.engine.Close(closeStepTimeout, tasksErr != nil), rt.logs.Close(), rt.job.Launcher.Close())
 	switch {
 	case verdict != nil:
 		return verdict.In("Close")
 	case unobserved != nil:
 		return unobserved
 	}
-	return leftover
+	return cleanupErr
 }
 
 // Stats are a rank's counts so far.

@@ -122,8 +122,8 @@ type Future[R any] struct {
 	box *resultBox
 }
 
-// A resultBox holds what would make a Future too large to pass in registers. The tasks
-// whose result has no size share one.
+// A resultBox holds the fields that would make a Future too large to pass in registers. Tasks with an empty result
+// share Runtime.noResult.
 type resultBox struct {
 	rt      *Runtime
 	encoded []byte

@@ -21,7 +21,7 @@ anything that is missing. It then verifies a copy over every path, and prints th
 of that copy beside a baseline, such as memcpy or a plain CUDA copy. The exit status is
 1 if a copy fails.
 
-Run by itself, it starts enough ranks to test every path of this machine. Under a
+Run by itself, it starts enough ranks to test every path of this host. Under a
 launcher, it tests the paths of that job:
 
   sluice run -n 4 -nodes 2 -- sluice doctor
@@ -58,7 +58,7 @@ func doctorCommand(args []string) error {
 	return w.launch(launch.Config{Stdout: os.Stdout, Stderr: os.Stderr, Env: spreadGPUs(args, w.ranks)})
 }
 
-// spreadGPUs returns environment variables that divide all the machine's GPUs among the ranks, and give each rank at
+// spreadGPUs returns environment variables that divide all the host's GPUs among the ranks, and give each rank at
 // least two so that peer copies can be tested. It returns nil if the user has chosen the GPUs.
 func spreadGPUs(args []string, ranks int) []string {
 	inherited := os.Getenv("SLUICE_ARGS")

@@ -24,9 +24,9 @@ const usage = `Sluice runs tasks on a job's ranks, and copies data between their
 usage: sluice COMMAND [ARGUMENTS]
 
   demo     run and check 62,361 copies among 8 ranks
-  run      start a program as the ranks of a job on this machine
+  run      start a program as the ranks of a job on this host
   bench    measure copies and tasks
-  doctor   show this machine's GPUs and networks, and test every path
+  doctor   show this host's GPUs and networks, and test every path
   status   show the ranks that are running on this host, and what each is waiting for
   report   read a job's journals, and explain why the job stalled
   history  list past jobs, and the hosts that were culprits more than once

@@ -14,7 +14,7 @@ import (
 
 const runHelp = `usage: sluice run -n N [-nodes K] [-store DIR] -- PROGRAM [ARGUMENTS]
 
-This command starts N processes of PROGRAM on this machine, as the ranks of one job. Each
+This command starts N processes of PROGRAM on this host, as the ranks of one job. Each
 has SLUICE_RANK and SLUICE_SIZE in its environment. The exit status is that of the first
 rank to fail, or 70 if the watchdog gave a verdict. A rank that calls Init and then exits
 without calling Close counts as failed.

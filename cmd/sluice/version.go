@@ -14,7 +14,7 @@ const versionHelp = `usage: sluice version [-json]
 
 This command prints the version of Sluice, the version of Go that built it, and the format
 of the journals that it writes. It also says whether the build has cgo, which GPUs, UCX and
-PMIx need. "sluice doctor" shows which of those this machine has.
+PMIx need. "sluice doctor" shows which of those this host has.
 
   sluice version -json
 `

@@ -89,15 +89,15 @@ func (w *workload) join(work func(context.Context, *runtime.Runtime) error) erro
 	return nil
 }
 
-// checkFits returns a usage error if the machine has less memory than the job needs. A region gets its pages only on
+// checkFits returns a usage error if the host has less memory than the job needs. A region gets its pages only on
 // first use, so without this check the allocation would succeed and the kernel would later kill a process.
 func checkFits(needBytes float64, flagsToLower string) error {
-	var machine unix.Sysinfo_t
-	if err := unix.Sysinfo(&machine); err != nil {
+	var host unix.Sysinfo_t
+	if err := unix.Sysinfo(&host); err != nil {
 		return fmt.Errorf("reading the size of memory: %w", err)
 	}
-	if haveBytes := int64(machine.Totalram) * int64(machine.Unit); needBytes > float64(haveBytes) {
-		return usageError("this needs %.0f MiB, and the machine has %d; lower %s", needBytes/(1<<20), haveBytes>>20, flagsToLower)
+	if haveBytes := int64(host.Totalram) * int64(host.Unit); needBytes > float64(haveBytes) {
+		return usageError("this needs %.0f MiB, and the host has %d; lower %s", needBytes/(1<<20), haveBytes>>20, flagsToLower)
 	}
 	return nil
 }

@@ -46,7 +46,7 @@ type groupState struct {
 	inbox []*step
 }
 
-// NewEngine returns an Engine. Call it before the core's node starts. reportFinding asks the watchdog for a verdict on
+// NewEngine returns an Engine. Call it before Node.Start. reportFinding asks the watchdog for a verdict on
 // a mismatch, and must not block. oversubscribed reports whether some ranks share one host that has too few cores, and
 // must give the same answers on every rank.
 func NewEngine(core *ops.Core, reportFinding func(snapshot.Finding), oversubscribed func(ranks []int) bool) *Engine {

@@ -72,7 +72,7 @@ type peerState struct {
 type OnGPU func(ctx context.Context, ordinal int, f func(context.Context)) error
 
 // NewEngine returns an Engine that runs up to workers tasks at a time, with contexts that derive from base.
-// Call it before the core's node starts.
+// Call it before Node.Start.
 func NewEngine(base context.Context, core *ops.Core, workers int, onGPU OnGPU) *Engine {
 	e := &Engine{core: core, node: core.Node, base: base, onGPU: onGPU, peers: make([]*peerState, core.Node.Ranks())}
 	e.workers.slots = workers

@@ -92,7 +92,7 @@ func (g Group) numbers(name string) (numbers []int64) {
 
 // A Quota is the CPU time that the processes of one group may use in total.
 type Quota struct {
-	// Group is the group's inode number, which is the same in every container of a machine.
+	// Group is the group's inode number, which is the same in every container of a host.
 	Group uint64
 	// Cores is the quota in whole cores, rounded up.
 	Cores int

@@ -21,7 +21,7 @@ type Cap struct {
 	RoomBytes int64
 }
 
-// Caps reads the current memory caps of a [Chain]. freeSwapBytes is the machine's free swap space.
+// Caps reads the current memory caps of a [Chain]. freeSwapBytes is the host's free swap space.
 func Caps(chain []Group, freeSwapBytes int64) (caps []Cap) {
 	swapV2 := sync.OnceValue(func() int64 { return swapRoomV2(chain, freeSwapBytes) })
 	for i, g := range chain {

@@ -5,7 +5,7 @@ package cpu
 import "unsafe"
 
 const (
-	// ManyOperations is the number of operations whose state no longer fits a core's own cache.
+	// With more than ManyOperations in flight, their state outgrows a core's own cache, and prefetching pays.
 	ManyOperations = 768
 	// PrefetchAhead is how many operations in advance their memory is prefetched.
 	PrefetchAhead = 4
@@ -16,8 +16,9 @@ type Prefetcher interface {
 	Prefetch(own bool)
 }
 
-// PrefetchStages is one step of a three-stage pipeline over elements that are PrefetchAhead apart in a queue. It
-// prefetches third, the memory of second, and what next points to. It skips those two unless they are Prefetchers.
+// PrefetchStages takes three upcoming elements of a queue, PrefetchAhead apart. A pointer can be followed cheaply only
+// once its own memory has been fetched, so each element is fetched one level deeper as it comes nearer: third itself,
+// then second.Prefetch(true), then next.Prefetch(false). It skips next and second unless they are Prefetchers.
 func PrefetchStages[S, T any](next, second S, third *T) {
 	if s, can := any(next).(Prefetcher); can {
 		s.Prefetch(false)

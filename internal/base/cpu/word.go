@@ -3,7 +3,7 @@ package cpu
 import "sync/atomic"
 
 // A Word has one writer at a time, and any number of readers. A reader that sees a value also sees all earlier writes.
-// Unlike with package atomic, the writer's later loads may happen before its store is visible.
+// Store is only a release, so unlike an atomic store it may become visible after the writer's later loads.
 type Word struct{ value uint64 }
 
 // Load is safe for concurrent use.

@@ -11,7 +11,7 @@ import (
 // A Code is a kind of error, and a target for errors.Is. The numbers are sent between ranks and never change.
 type Code uint8
 
-// The codes.
+// The codes. runtime/errors.go describes those that applications see; Refused is its ErrNotSubmitted.
 const (
 	Invalid   Code = 1
 	Handle    Code = 2
@@ -26,8 +26,8 @@ const (
 	Canceled  Code = 11
 	Task      Code = 12
 	Limit     Code = 13
-	// Unshared means that a copy cannot use an IPC handle or an RDMA write, so the source must send the bytes.
-	// Applications never see it.
+	// Unshared means that a copy cannot use a mapping, an IPC handle or an RDMA write, so the source must send the
+	// bytes. Applications never see it.
 	Unshared Code = 14
 	// NeverShared is like Unshared, but the cause is permanent.
 	NeverShared Code = 15
@@ -98,7 +98,8 @@ func (e *Error) Is(target error) bool {
 
 func (e *Error) Unwrap() error { return e.Cause }
 
-// In returns a copy of the error whose text starts with the name of the operation that failed. It returns nil for nil.
+// In returns a copy of the error whose text starts with where it happened, such as an operation's name or "source". It
+// returns nil for nil.
 func (e *Error) In(name string) *Error {
 	if e == nil {
 		return nil

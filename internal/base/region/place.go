@@ -28,8 +28,9 @@ type Handle struct {
 	Generation uint32
 }
 
-// AttachedBit is set in the slot of a handle to attached or pinned memory. No row of a rank's table has such a slot.
+// AttachedBit is set in the slot of a handle to attached or page-locked memory. No row of a rank's table has such a
+// slot.
 const AttachedBit = 1 << 31
 
-// Attached reports whether h refers to attached or pinned memory, which other ranks cannot map.
+// Attached reports whether h refers to attached or page-locked memory, which other ranks cannot map.
 func (h Handle) Attached() bool { return h.Slot&AttachedBit != 0 }

@@ -47,17 +47,17 @@ type job []Rank
 
 func survey(rt *runtime.Runtime, raw *rawDriver) Rank {
 	var (
-		system  unix.Utsname
-		machine unix.Sysinfo_t
+		system unix.Utsname
+		host   unix.Sysinfo_t
 	)
 	// These fail only for a bad pointer.
-	_, _ = unix.Uname(&system), unix.Sysinfo(&machine)
+	_, _ = unix.Uname(&system), unix.Sysinfo(&host)
 	pool := rt.Stats().Pool
 	r := Rank{
 		Rank: rt.Rank(), Placement: networks.PlacementOf(rt),
 		System: "Linux " + unix.ByteSliceToString(system.Release[:]) + ", " + goruntime.GOARCH + ", " + goruntime.Version(),
 		Limits: Limits{
-			Cores: goruntime.GOMAXPROCS(0), MemoryBytes: int64(machine.Totalram) * int64(machine.Unit),
+			Cores: goruntime.GOMAXPROCS(0), MemoryBytes: int64(host.Totalram) * int64(host.Unit),
 			Descriptors: softLimit(unix.RLIMIT_NOFILE), LockedBytes: softLimit(unix.RLIMIT_MEMLOCK), AddressSpaceBytes: softLimit(unix.RLIMIT_AS),
 			PoolBuffers: pool.Count, PoolBufferBytes: pool.BufferBytes,
 		},

@@ -1,4 +1,4 @@
-// Package launch implements `sluice run`. It starts the ranks of a job on this machine, and makes sure that no
+// Package launch implements `sluice run`. It starts the ranks of a job on this host, and makes sure that no
 // process of the job outlives it. Each of these processes starts the next:
 //
 //	main process  calls [Run], receives signals and writes the output (mainprocess.go, copier.go)

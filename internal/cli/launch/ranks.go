@@ -88,7 +88,7 @@ func (s *rankSet) start(env []string) error {
 	})
 	switch {
 	case errors.Is(err, unix.ENOEXEC):
-		return fmt.Errorf("%s: %w; it is not a program for this machine, or is a script with no #! line", s.spec.Path, err)
+		return fmt.Errorf("%s: %w; it is not a program for this host, or is a script with no #! line", s.spec.Path, err)
 	case errors.Is(err, unix.ENOENT):
 		return fmt.Errorf("%s: the interpreter that it names is missing: %w", s.spec.Path, err)
 	case err != nil:

@@ -93,7 +93,7 @@ func (p *shutdownPolicy) forwarded(now time.Time) {
 
 // update records the latest report from the ranks. It must also be called after each rank exits.
 func (p *shutdownPolicy) update(now time.Time, report rendezvous.Report) {
-	// On an oversubscribed machine, a verdict takes seconds to reach every rank and its journal. So the deadline
+	// On an oversubscribed host, a verdict takes seconds to reach every rank and its journal. So the deadline
 	// restarts whenever another rank reports that it is exiting.
 	if report.Exiting > p.report.Exiting && !p.interrupted {
 		p.endAt = time.Time{}

@@ -45,15 +45,15 @@ func (w *Waits) Load() snapshot.Waits {
 
 // Counts counts copies, fills and reductions.
 type Counts struct {
-	// Instant counts the copies that finished before their submit returned. They have no entry or other count.
+	// Instant counts the immediate copies, which end before their submit returns, with no entry or other count.
 	Instant   ByPath
 	Started   cpu.Word
 	Completed [region.Paths]cpu.Word
 	Failed    cpu.Word
-	// Bytes counts the bytes of instant and completed copies. Counting them takes time, so it is nil unless it is set
+	// Bytes counts the bytes of immediate and completed copies. Counting them takes time, so it is nil unless it is set
 	// before the first operation.
 	Bytes *ByPath
-	// Elsewhere, unless it is nil, returns the instant copies that the DMA engine counts outside the ledger. It is set
+	// Elsewhere, unless it is nil, returns the immediate copies that the DMA engine counts outside the ledger. It is set
 	// before any observer starts, and takes no lock.
 	Elsewhere func() [region.Paths]uint64
 }
@@ -67,9 +67,9 @@ func (c *Counts) Load() (started, completed uint64, byPath [region.Paths]uint64)
 		byPath = c.Elsewhere()
 	}
 	for path := range byPath {
-		instant := byPath[path] + c.Instant[path].Load()
-		byPath[path] = instant + c.Completed[path].Load()
-		started += instant
+		immediate := byPath[path] + c.Instant[path].Load()
+		byPath[path] = immediate + c.Completed[path].Load()
+		started += immediate
 		completed += byPath[path]
 	}
 	return started + c.Started.Load(), completed, byPath
@@ -89,10 +89,10 @@ type Link struct {
 	GivenUp atomic.Bool
 }
 
-// CountedBytes is the size from which counting an instant copy's bytes costs little compared with copying them.
+// CountedBytes is the size from which counting an immediate copy's bytes costs little compared with copying them.
 const CountedBytes = 4 << 10
 
-// WorthCounting reports whether an instant copy of a size belongs in Traffic.
+// WorthCounting reports whether an immediate copy of a size belongs in Traffic.
 func (l *Ledger) WorthCounting(bytes int64) bool { return bytes >= CountedBytes || l.past.exact }
 
 // Traffic counts the bytes of completed copies by source and destination. The rank that moves the bytes counts them,

@@ -69,7 +69,7 @@ func (n *Node) Start() {
 	n.poller.goroutine.Go(n.runPoller)
 }
 
-// Close drops every peer with err, and returns once the node's goroutines have ended. Call it without the lock.
+// Close drops every peer with err, and returns once the Node's goroutines have ended. Call it without the lock.
 func (n *Node) Close(err *fault.Error) {
 	n.Node.Close(err)
 	n.poller.goroutine.Wait()

@@ -55,7 +55,7 @@ func (c *activeCopy) start(e *Engine, origin any, entry *ledger.Entry) {
 // planAndPin chooses the first path, and pins the ends that it accesses. Every later choice needs the same ends.
 func (c *activeCopy) planAndPin() *fault.Error {
 	e := c.engine
-	// The bytes of a revocable request must go over the link, where the requester can refuse them.
+	// Serial is set for a revocable request, whose bytes must go over the link so that the requester can refuse them.
 	if c.Serial == 0 && e.canMemcpy(&c.Spec) {
 		c.Path = memcpyPath(c.Dst.Place.Rank, c.Src.Place.Rank)
 		if err := e.PinBoth(&c.Pins, &c.Spec); !isUnmapped(err) {

@@ -95,7 +95,7 @@ type Engine struct {
 	rechecked chan struct{}
 }
 
-// NewEngine returns an Engine. Call it before the core's node starts.
+// NewEngine returns an Engine. Call it before Node.Start.
 func NewEngine(core *ops.Core, config Config) *Engine {
 	node := core.Node
 	e := &Engine{
@@ -159,7 +159,7 @@ func (e *Engine) Stop() {
 	e.host.Stop()
 }
 
-// Close frees the rank's memory, after Stop and once the node has closed. The network and each GPU get the timeout in
+// Close frees the rank's memory, after Stop and Node.Close. The network and each GPU get the timeout in
 // turn. If one of them outlasts it, or a task is still running, the memory stays mapped.
 func (e *Engine) Close(timeout time.Duration, taskRunning bool) error {
 	e.Node.Lock()

@@ -29,7 +29,7 @@ type gpus struct {
 
 	// mu guards the rest, and is held while a GPU is being opened.
 	mu sync.Mutex
-	// open is in the order of opening. The first GPU has pinned the staging buffers.
+	// open is in the order of opening. The first GPU has page-locked the staging buffers.
 	open   []openGPU
 	closed bool
 }

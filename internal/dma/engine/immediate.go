@@ -19,8 +19,8 @@ import (
 //  2. A smaller one that had to wait, or that a peer asked for, is done while holding the rank's lock (copy.go).
 //  3. The copier threads share any other, in chunks (package hostcopy).
 //
-// On any trouble the functions here report false. The copy is then admitted, meets the same trouble, and names it.
-// Nothing in this file needs the lock.
+// On any trouble the functions here report false. The copy is then admitted like any other, and fails there with a
+// proper error. Nothing in this file needs the lock.
 
 // maxImmediateBytes is the most that the submitting goroutine copies by itself. Waking a thread takes about as long.
 const maxImmediateBytes = 256 << 10
@@ -32,7 +32,8 @@ func (e *Engine) mayCopyNow(ctx context.Context, dstRank, srcRank int32, bytes i
 }
 
 // copyContiguous does a copy between contiguous regions of the very same shape, if their memory is mapped already. The
-// regions need not have been checked, since checking and folding would cost a small copy more than all the rest.
+// regions need not have been checked, since checking them and making layouts would cost a small copy more than all the
+// rest.
 func (e *Engine) copyContiguous(ctx context.Context, dst, src *region.Region, after []event.ID) (done bool) {
 	to, from, n := &dst.Place, &src.Place, dst.ElementBytes
 	if n != src.ElementBytes || dst.Class != src.Class || dst.Dims != src.Dims || !to.OnHost() || !from.OnHost() ||

@@ -67,7 +67,7 @@ func (e *Engine) Alloc(m region.Place, element arith.Element, shape []int) (regi
 	})
 }
 
-// AllocPinned returns a new region of zeros in host memory that is pinned for a GPU.
+// AllocPinned returns a new region of zeros in host memory that is page-locked for a GPU.
 func (e *Engine) AllocPinned(near region.Place, element arith.Element, shape []int) (region.Region, error) {
 	return newRegion(e.HostMemory(), element, shape, func(h *region.Handle, bytes int64) *fault.Error {
 		return e.withGPU(near, "pin memory for", func(g openGPU) (err *fault.Error) {

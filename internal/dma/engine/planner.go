@@ -81,7 +81,7 @@ func memcpyPath(dstRank, srcRank int32) region.Path {
 }
 
 // canMemcpy reports whether the planner prefers a memcpy, and this rank has mapped the tables of both ends' ranks.
-// Pinning an end may still fail with an error that isUnmapped. It needs no lock.
+// Pinning an end may still fail for lack of addresses (see isUnmapped). It needs no lock.
 func (e *Engine) canMemcpy(s *datapath.Spec) bool {
 	return memcpyPaths.has(e.planner.choose(s, 0)) && e.Space.CanMap(s.Dst.Rank()) && e.Space.CanMap(s.Src.Rank())
 }

@@ -100,8 +100,8 @@ func (r *request) send(source *link.Peer) {
 	r.serial = e.requests.lastSerial
 	r.state = sent
 	e.requests.sent[r.serial] = r
-	// If this rank can map the source's rank, that rank can probably map the destination, which is faster than a
-	// stream.
+	// If this rank can map the source's memory, the source can probably map this rank's. That is faster than a stream,
+	// so do not force a stream by making the request revocable.
 	mapped := c.Kernel == 0 && c.Src.OnHost() && !c.Dst.Handle.Attached() && e.Space.CanMap(c.Src.Rank())
 	r.revocable = c.Dst.Rank() == e.Rank && c.Dst.OnHost() && !mapped
 	c.Entry.Set(ledger.Started, ledger.OnPeer, source.Rank())
@@ -130,7 +130,7 @@ func (e *Engine) sendQueuedRequests(source *link.Peer) {
 	for skipped := 0; blocked != nil && skipped < blocked.Len(); {
 		q := blocked.Pop()
 		skipped++
-		// If a verdict has parted the queue's ranks, it is about to fail the waiting requests.
+		// If a verdict has closed the link between the queue's ranks, it is about to fail the waiting requests.
 		if q.maySend(source) && e.Core.PairError(q.src, q.dst) == nil {
 			r := q.waiting.First()
 			q.waiting.Remove(&r.inQueue)

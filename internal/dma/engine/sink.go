@@ -47,7 +47,7 @@ func (e *Engine) openSink(from *link.Peer, kind wire.Kind, head []byte) (*sink, 
 	return s, nil
 }
 
-// onPut checks a copy before it takes a byte of it.
+// onPut checks an incoming copy, and returns the sink for its bytes.
 func (e *Engine) onPut(from *link.Peer, size int64, head []byte) (link.Sink, error) {
 	s, err := e.openSink(from, wire.Put, head)
 	switch {

@@ -43,7 +43,7 @@ func (e *Engine) Copy(ctx context.Context, dst, src *region.Region, after []even
 	return e.checkAndSubmit(ctx, dst, src, after, tag)
 }
 
-// checkAndSubmit is apart from Copy so that a contiguous copy does not pay for zeroing a Spec.
+// checkAndSubmit is separate from Copy so that a contiguous copy does not pay for zeroing a Spec.
 func (e *Engine) checkAndSubmit(ctx context.Context, dst, src *region.Region, after []event.ID, tag Tag) event.ID {
 	var s datapath.Spec
 	if err := e.checkCopy(&s, dst, src); err != nil {

@@ -62,7 +62,7 @@ type job struct {
 	err  *fault.Error
 }
 
-// New returns a Copier, and starts its threads. Call it before the rank's node starts.
+// New returns a Copier, and starts its threads. Call it before Node.Start.
 func New(env *datapath.Env, threads int) *Copier {
 	k := &Copier{env: env, wake: make(chan struct{}, threads)}
 	k.announce = env.Node.Locked(k.finishOne)

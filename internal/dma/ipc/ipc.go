@@ -35,7 +35,7 @@ type Copier struct {
 	closing chan struct{}
 }
 
-// New returns a Copier. Call it before the rank's node starts.
+// New returns a Copier. Call it before Node.Start.
 func New(env *datapath.Env) *Copier {
 	k := &Copier{
 		env: env, exports: map[uint64]*export{}, refusals: map[datapath.MemoryPair]*pairRefusals{}, logged: map[refusalCause]bool{},

@@ -8,8 +8,9 @@ import (
 	"github.com/sluice/sluice/internal/gpu/device"
 )
 
-// A block is memory outside the rank's file: a GPU's memory, pinned host memory, or memory that the application has
-// attached. Only its own rank can address it. It is reference-counted, because its bytes are reused once it is released.
+// A block is memory outside the rank's file: a GPU's memory, page-locked host memory, or memory that the application
+// has attached. Only its own rank can address it. It is reference-counted, because its bytes are reused once it is
+// released.
 type block struct {
 	// host is set for host memory. A Ref keeps it alive, and Go's heap does not move, so a driver may keep its address.
 	host []byte

@@ -5,8 +5,8 @@ import (
 	"github.com/sluice/sluice/internal/gpu/device"
 )
 
-// A Ref pins an allocation: its addresses stay valid until Release. Free still succeeds meanwhile, so Release reports
-// whether the bytes that were accessed were the allocation's.
+// A Ref pins an allocation: its addresses stay valid until Release. (This is not CUDA's page-locking.) Free still
+// succeeds meanwhile, so Release reports whether the bytes that were accessed were the allocation's.
 type Ref struct {
 	// Bytes is the size of the allocation.
 	Bytes int64

@@ -62,7 +62,7 @@ type Space struct {
 	restriction restriction
 	hostBytes   budget
 	blocks      map[key]*block
-	// pinned holds the pinned allocations that are still mapped.
+	// pinned holds the page-locked allocations that are still mapped.
 	pinned map[*block]struct{}
 	// onHost and onDevices have the addresses of the blocks.
 	onHost, onDevices addressSets

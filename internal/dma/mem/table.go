@@ -2,8 +2,8 @@
 //
 // A rank's host memory is one sparse file. It starts with a table of allocations (table.go) and a page for each peer
 // that maps the file (hold.go). Segments follow, and allocations are cut from those (alloc.go, host.go). Each
-// process maps the parts that it needs (view.go, peer.go). GPU memory, pinned memory and attached memory lie outside
-// the file (block.go, gpu.go).
+// process maps the parts that it needs (view.go, peer.go). GPU memory, page-locked memory and attached memory lie
+// outside the file (block.go, gpu.go).
 //
 // The bytes of a freed allocation are used again, so every access to the file uses a hazard pointer, called a hold:
 //

@@ -68,7 +68,7 @@ type Copier struct {
 	registering sync.WaitGroup
 }
 
-// New returns a Copier. Call it before the rank's node starts.
+// New returns a Copier. Call it before Node.Start.
 func New(env *datapath.Env, host *hostcopy.Copier, network Network) *Copier {
 	k := &Copier{
 		env: env, host: host, network: network,

@@ -16,7 +16,8 @@ import (
 // allocation's handle, which unlike an address is never reused, and it ends with that allocation.
 const (
 	// roundingBytes is what the ends of a range are rounded to, so that nearby copies share a registration, and yet a
-	// small copy does not pin a huge allocation. If the rounded range cannot be registered, the copy's own is tried.
+	// small copy does not register a huge allocation. If the rounded range cannot be registered, the copy's own is
+	// tried.
 	roundingBytes = 16 << 20
 	// maxIdle is how many registrations that no copy uses are kept.
 	maxIdle = 64

@@ -11,7 +11,7 @@ import (
 	"github.com/sluice/sluice/internal/net/link"
 )
 
-// A stage is a pinned buffer that collects portions of incoming copies, all for one GPU, and is uploaded as one batch.
+// A stage is a staging buffer. It collects portions of incoming copies, all for one GPU, and is uploaded as one batch.
 type stage struct {
 	buffer   []byte
 	used     int

@@ -24,7 +24,7 @@ const (
 // The hostReducer downloads a chunk of a GPU's memory, combines it with the operands on the host, and uploads the
 // result. It does one chunk at a time, in turns, which makes reductions into a GPU atomic against each other.
 type hostReducer struct {
-	// The turn that is running has these two pinned buffers and the batch.
+	// The turn that is running has these two page-locked buffers and the batch.
 	operands, current []byte
 	batch             device.Batch
 	// turns holds the functions that wait to run. Each must lead to a call of endTurn.

@@ -1,6 +1,6 @@
-// Package staging passes the bytes of a GPU through pinned host buffers.
+// Package staging passes the bytes of a GPU through page-locked host buffers.
 //
-//   - staging.go allocates and pins the buffers.
+//   - staging.go allocates and page-locks the buffers.
 //   - outgoing.go downloads the source of a streamed copy into the link's output buffers.
 //   - incoming.go collects the bytes that peers stream to a GPU in stages, and uploads those.
 //   - reducer.go does on the host what the driver cannot do: reductions, and the fills that memsets cannot express.
@@ -19,7 +19,7 @@ import (
 	"github.com/sluice/sluice/internal/net/link"
 )
 
-// A rank with a GPU has stageCount stages for incoming bytes, and two more buffers for the host reducer. They are
+// A rank with a GPU has stageCount staging buffers for incoming bytes, and two more for the host reducer. They are
 // separate from the output buffers and wait only for a GPU, so two ranks that send to each other cannot deadlock on
 // them.
 const (
@@ -42,15 +42,15 @@ type Stager struct {
 	reducer hostReducer
 }
 
-// New returns a Stager that has no buffers until Prepare. Call it before the rank's node starts.
+// New returns a Stager that has no buffers until Prepare. Call it before Node.Start.
 func New(env *datapath.Env, host *hostcopy.Copier) *Stager {
 	s := &Stager{env: env, host: host}
 	env.Node.AfterPoll(s.submitStage)
 	return s
 }
 
-// Prepare allocates the buffers, and pins them and the link's output buffers through a GPU. Call it once, without the
-// lock.
+// Prepare allocates the buffers, and page-locks them and the link's output buffers through a GPU. Call it once, without
+// the lock.
 func (s *Stager) Prepare(d *device.Device, outputBuffers []byte) error {
 	memory, err := memfd.Private((stageCount + 2) * bufferBytes)
 	if err != nil {
@@ -84,7 +84,7 @@ func (s *Stager) Close() {
 	}
 }
 
-// addTransfers adds to batch the transfers that upload a pinned buffer to a cursor, or download it from there.
+// addTransfers adds to batch the transfers that upload a page-locked buffer to a cursor, or download it from there.
 func addTransfers(batch *device.Batch, kind device.Kind, buffer []byte, at datapath.Cursor) {
 	dense := layout.Dense(int64(len(buffer)))
 	onHost, onGPU := datapath.GPUCursor{Base: gpu.HostPointer(buffer), Layout: &dense}, at.ForGPU()

@@ -21,7 +21,7 @@ type worker struct {
 	// relaxed is set once setUp has changed the thread's capture mode, and current once it has pushed the context.
 	relaxed, current bool
 	modeBefore       cuda.CaptureMode
-	// streams holds our own streams, indexed by queue, and then the application's streams that we follow.
+	// streams holds our own streams, indexed by queue, and then the application's streams whose work we wait for.
 	streams     []*streamState
 	spareEvents []cuda.Handle // No more than the most groups that were ever in flight.
 	// drained is set once our streams have stopped after a sticky error.

@@ -21,8 +21,8 @@ type Settings struct {
 	Batch       bool  // -gex:batch
 	Checksum    bool  // -gex:cksum
 
-	CPUs      int      // -ll:cpu; 0 means from the machine.
-	GPUs      int      // -ll:gpu; -1 means from the machine.
+	CPUs      int      // -ll:cpu; 0 means from the host.
+	GPUs      int      // -ll:gpu; -1 means from the host.
 	GPUIDs    []int    // -ll:gpu_ids; after Parse, nil or exactly GPUs long.
 	HostLimit int64    // -ll:csize, in bytes; -1 means grow on demand.
 	GPULimit  int64    // -ll:fsize, likewise.

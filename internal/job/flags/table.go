@@ -68,19 +68,19 @@ var table = []flag{
 	},
 	{
 		name: "-ll:cpu", option: "CPUs",
-		arg: "N", help: "tasks that run at a time, and threads that share large copies", byDefault: "from the machine",
+		arg: "N", help: "tasks that run at a time, and threads that share large copies", byDefault: "from the host",
 		set:   into(parseCount, func(s *Settings) *int { return &s.CPUs }),
 		check: func(p *parser) error { return checkRange(p.CPUs, 0, maxCPUs) },
 	},
 	{
 		name: flagGPUs, option: "GPUs",
-		arg: "N", help: "GPUs of this rank", byDefault: "from the machine",
+		arg: "N", help: "GPUs of this rank", byDefault: "from the host",
 		set:   into(parseCount, func(s *Settings) *int { return &s.GPUs }),
 		check: (*parser).checkGPUs,
 	},
 	{
 		name: flagGPUIDs, option: "GPUIDs",
-		arg: "I,J,...", help: "which GPUs, by CUDA device number", byDefault: "from the machine",
+		arg: "I,J,...", help: "which GPUs, by CUDA device number", byDefault: "from the host",
 		set:   into(parseIDs, func(s *Settings) *[]int { return &s.GPUIDs }),
 		check: func(p *parser) error { return checkIDs(p.GPUIDs) },
 	},

@@ -12,30 +12,30 @@ import (
 
 // ChooseAddresses returns the addresses to listen on, best first, under the patterns of
 // -ll:interfaces. A job that cannot spread beyond this host stays on loopback.
-func ChooseAddresses(spread bool, patterns []string) (machine topology.Machine, chosen []topology.Address, err error) {
+func ChooseAddresses(spread bool, patterns []string) (host topology.Host, chosen []topology.Address, err error) {
 	if spread || patterns != nil {
-		machine, err = topology.ReadMachine()
+		host, err = topology.ReadHost()
 		if err != nil {
-			return machine, nil, err
+			return host, nil, err
 		}
-		chosen, err = machine.Choose(patterns)
+		chosen, err = host.Choose(patterns)
 		if err != nil {
-			return machine, nil, fault.New(fault.Usage, "-ll:interfaces %q: %w", strings.Join(patterns, ","), err)
+			return host, nil, fault.New(fault.Usage, "-ll:interfaces %q: %w", strings.Join(patterns, ","), err)
 		}
 	}
 	chosen = slices.DeleteFunc(chosen, func(a topology.Address) bool { return !spread && !a.IP.IsLoopback() })
 	if len(chosen) == 0 {
 		chosen = []topology.Address{topology.Loopback}
 	}
-	return machine, chosen, nil
+	return host, chosen, nil
 }
 
 // ChooseIPs sets m.IPs and m.NearestIP. It asks for the PCI addresses of the GPUs only if there is a choice.
 func (m *Member) ChooseIPs(spread bool, patterns []string, gpus func() []string) error {
-	machine, chosen, err := ChooseAddresses(spread, patterns)
+	host, chosen, err := ChooseAddresses(spread, patterns)
 	m.IPs = topology.Hosts(chosen)
 	if len(chosen) > 1 {
-		for _, nearest := range machine.Pair(gpus(), chosen) {
+		for _, nearest := range host.Pair(gpus(), chosen) {
 			index := slices.IndexFunc(chosen, func(a topology.Address) bool { return a.IP == nearest.IP })
 			m.NearestIP = append(m.NearestIP, uint8(index))
 		}

@@ -69,14 +69,14 @@ func (l *Listeners) Describe(members membership.Table, interfaces, gpus []string
 		}
 		p.Transports = append(p.Transports, t)
 	}
-	machine, chosen, err := membership.ChooseAddresses(true, interfaces)
+	host, chosen, err := membership.ChooseAddresses(true, interfaces)
 	if err != nil {
 		return p // The host will not list its interfaces.
 	}
 	for _, a := range chosen {
 		p.Interfaces = append(p.Interfaces, Interface{Name: a.Interface, Address: a.IP.String(), Mbps: a.Mbps})
 	}
-	for ordinal, pair := range machine.Pair(gpus, chosen) {
+	for ordinal, pair := range host.Pair(gpus, chosen) {
 		p.Pairings = append(p.Pairings, Pairing{GPU: ordinal, Interface: pair.Interface, Distance: pair.Distance.String()})
 	}
 	return p

@@ -100,7 +100,7 @@ func (c envOnlyLauncher) join(_ context.Context, getenv environ) (Job, error) {
 // explain returns the error for a missing token or root. It ends with a shell command that the user can paste.
 func (c envOnlyLauncher) explain(rank, size int, needsToken, needsRoot bool) error {
 	var lacks, settings []string
-	where := "first run this, and give every node the same value"
+	where := "first run this, and give every host the same value"
 	if needsToken {
 		lacks = append(lacks, "distribute the job's secret")
 		settings = append(settings, tokenSetting)
@@ -108,7 +108,7 @@ func (c envOnlyLauncher) explain(rank, size int, needsToken, needsRoot bool) err
 	if needsRoot {
 		lacks = append(lacks, "say where rank 0 is")
 		settings = append(settings, envRoot+"=$(hostname):7070")
-		where = "first run this on the node on which rank 0 will run"
+		where = "first run this on the host on which rank 0 will run"
 	}
 	if c.pmiAdvice != "" {
 		where = c.pmiAdvice + ", or " + where

@@ -48,7 +48,7 @@ func (p pattern) matches(a Address) bool {
 	return named || p.subnet.Contains(a.IP)
 }
 
-// Check validates the syntax of patterns for [Machine.Choose].
+// Check validates the syntax of patterns for [Host.Choose].
 func Check(patterns []string) error {
 	for _, text := range patterns {
 		if _, err := parsePattern(text); err != nil {
@@ -63,8 +63,8 @@ func Check(patterns []string) error {
 //
 // If there are only exclusions, Choose takes all the ordinary interfaces that remain. If there are none, it takes the
 // container bridges, and failing those, loopback.
-func (m Machine) Choose(patterns []string) ([]Address, error) {
-	candidates := slices.Clone(m.addresses)
+func (h Host) Choose(patterns []string) ([]Address, error) {
+	candidates := slices.Clone(h.addresses)
 	var wanted []pattern
 	for _, text := range patterns {
 		p, err := parsePattern(text)
@@ -92,7 +92,7 @@ func (m Machine) Choose(patterns []string) ([]Address, error) {
 		take(func(a Address) bool { return preference(a) <= limit })
 	}
 	if chosen == nil {
-		return nil, fmt.Errorf("no interface that is up matches; this host has %s", m.describeAddresses())
+		return nil, fmt.Errorf("no interface that is up matches; this host has %s", h.describeAddresses())
 	}
 	return chosen[:min(len(chosen), maxAddresses)], nil
 }
@@ -113,9 +113,9 @@ func preference(a Address) int {
 	return ordinaryInterface
 }
 
-func (m Machine) describeAddresses() string {
-	names := make([]string, len(m.addresses))
-	for i, a := range m.addresses {
+func (h Host) describeAddresses() string {
+	names := make([]string, len(h.addresses))
+	for i, a := range h.addresses {
 		names[i] = a.String()
 	}
 	return cmp.Or(strings.Join(names, ", "), "none")

@@ -26,21 +26,21 @@ type Address struct {
 
 func (a Address) String() string { return a.Interface + " " + a.IP.String() }
 
-// Loopback is where the ranks of a job on one machine listen.
+// Loopback is where the ranks of a job on one host listen.
 var Loopback = Address{Interface: "lo", IP: netip.AddrFrom4([4]byte{127, 0, 0, 1})}
 
-// A Machine holds the addresses of one host.
-type Machine struct {
+// A Host holds the addresses of one host.
+type Host struct {
 	// addresses is sorted by speed, the fastest first, and then with IPv4 before IPv6.
 	addresses []Address
 	sysfs     string
 }
 
-// ReadMachine lists the addresses of the interfaces that are up.
-func ReadMachine() (Machine, error) {
+// ReadHost lists the addresses of the interfaces that are up.
+func ReadHost() (Host, error) {
 	interfaces, err := net.Interfaces()
 	if err != nil {
-		return Machine{}, fmt.Errorf("list the network interfaces: %w", err)
+		return Host{}, fmt.Errorf("list the network interfaces: %w", err)
 	}
 	var addresses []Address
 	for _, i := range interfaces {
@@ -55,10 +55,10 @@ func ReadMachine() (Machine, error) {
 			}
 		}
 	}
-	return newMachine("/sys", addresses), nil
+	return newHost("/sys", addresses), nil
 }
 
-func newMachine(sysfs string, addresses []Address) Machine {
+func newHost(sysfs string, addresses []Address) Host {
 	for i := range addresses {
 		a := &addresses[i]
 		dir := filepath.Join(sysfs, "class/net", a.Interface)
@@ -68,7 +68,7 @@ func newMachine(sysfs string, addresses []Address) Machine {
 		}
 	}
 	slices.SortStableFunc(addresses, func(a, b Address) int { return cmp.Or(b.Mbps-a.Mbps, a.IP.BitLen()-b.IP.BitLen()) })
-	return Machine{addresses: addresses, sysfs: sysfs}
+	return Host{addresses: addresses, sysfs: sysfs}
 }
 
 // readNumber returns the number in a file, or -1 if there is none.

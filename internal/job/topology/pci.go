@@ -71,11 +71,11 @@ type Pairing struct {
 // Pair returns the nearest of the chosen addresses for each GPU, which is given by its PCI address. It never prefers a
 // near interface to a fast one, so it skips those that are slower than the first. It spreads the GPUs over interfaces
 // that are equally near.
-func (m Machine) Pair(gpus []string, chosen []Address) []Pairing {
+func (h Host) Pair(gpus []string, chosen []Address) []Pairing {
 	pairings := make([]Pairing, len(gpus))
 	users := map[string]int{}
 	for i, pci := range gpus {
-		gpu := locationOf(filepath.Join(m.sysfs, "bus/pci/devices", pci))
+		gpu := locationOf(filepath.Join(h.sysfs, "bus/pci/devices", pci))
 		best, bestShared := &pairings[i], 0
 		for n, a := range chosen {
 			d, shared := gpu.compare(a.device)

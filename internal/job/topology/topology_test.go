@@ -12,7 +12,7 @@ import (
 )
 
 // server is a host of two sockets, with a slow interface for management and three fast ones.
-func server(t *testing.T) Machine {
+func server(t *testing.T) Host {
 	t.Helper()
 	sysfs := t.TempDir()
 	plug := func(link, path string, numa int) {
@@ -34,21 +34,21 @@ func server(t *testing.T) Machine {
 	plug("bus/pci/devices/on-switch", "pci0000:10/root1/switch/down2/gpu", 0)
 	plug("bus/pci/devices/beside-ib2", "pci0000:80/root4/gpu", 1)
 	plug("bus/pci/devices/socket1", "pci0000:90/root5/gpu", 1)
-	return machineOf(sysfs, "lo 127.0.0.1", "lo ::1", "eno1 192.168.0.5", "docker0 172.17.0.1", "br-0123456789ab 172.18.0.1",
+	return hostOf(sysfs, "lo 127.0.0.1", "lo ::1", "eno1 192.168.0.5", "docker0 172.17.0.1", "br-0123456789ab 172.18.0.1",
 		"ib0 fd00::5", "ib0 10.0.0.5", "ib1 10.1.0.5", "ib2 10.2.0.5")
 }
 
-func machineOf(sysfs string, lines ...string) Machine {
+func hostOf(sysfs string, lines ...string) Host {
 	var addresses []Address
 	for _, line := range lines {
 		name, ip, _ := strings.Cut(line, " ")
 		addresses = append(addresses, Address{Interface: name, IP: netip.MustParseAddr(ip)})
 	}
-	return newMachine(sysfs, addresses)
+	return newHost(sysfs, addresses)
 }
 
 func TestChoose(t *testing.T) {
-	m := server(t)
+	h := server(t)
 	for patterns, want := range map[string]string{
 		"":                  "[10.0.0.5 10.1.0.5 10.2.0.5 fd00::5 192.168.0.5]",
 		"eno1 ib1":          "[192.168.0.5 10.1.0.5]",
@@ -65,7 +65,7 @@ func TestChoose(t *testing.T) {
 		"ib[":               `"ib[" is neither a name`,
 		"^":                 `"" is neither a name`,
 	} {
-		chosen, err := m.Choose(strings.Fields(patterns))
+		chosen, err := h.Choose(strings.Fields(patterns))
 		if got := fmt.Sprint(strings.Split(Hosts(chosen), ","), err); !strings.Contains(got, want) {
 			t.Errorf("%q: got %s, want %s", patterns, got, want)
 		}
@@ -73,17 +73,17 @@ func TestChoose(t *testing.T) {
 }
 
 func TestPair(t *testing.T) {
-	m := server(t)
+	h := server(t)
 	gpus := []string{"on-switch", "on-switch", "beside-eno1", "beside-ib2", "socket1", "absent"}
 	for patterns, want := range map[string]string{
 		"":      "ib0 0, ib1 0, ib0 2, ib2 1, ib2 2, ib0 3, ",
 		"ib2":   "ib2 4, ib2 4, ib2 4, ib2 1, ib2 2, ib2 3, ",
 		"e* i*": "ib0 0, ib1 0, eno1 1, ib2 1, ib2 2, eno1 3, ",
 	} {
-		chosen, err := m.Choose(strings.Fields(patterns))
+		chosen, err := h.Choose(strings.Fields(patterns))
 		testenv.Check(t, err)
 		got := ""
-		for _, p := range m.Pair(gpus, chosen) {
+		for _, p := range h.Pair(gpus, chosen) {
 			got += fmt.Sprintf("%s %d, ", p.Interface, p.Distance)
 		}
 		if got != want {
@@ -92,10 +92,10 @@ func TestPair(t *testing.T) {
 	}
 }
 
-func TestReadMachineFindsLoopback(t *testing.T) {
-	m, err := ReadMachine()
+func TestReadHostFindsLoopback(t *testing.T) {
+	h, err := ReadHost()
 	testenv.Check(t, err)
-	if chosen, err := m.Choose([]string{"127.0.0.1"}); err != nil || chosen[0].String() != Loopback.String() {
+	if chosen, err := h.Choose([]string{"127.0.0.1"}); err != nil || chosen[0].String() != Loopback.String() {
 		t.Errorf("chose %v, %v", chosen, err)
 	}
 }

@@ -165,7 +165,7 @@ func (n *Node) Peer(rank int) *Peer {
 	return n.peers[rank]
 }
 
-// Close drops every peer with err, and returns once the node's goroutines have ended. Call it without the lock.
+// Close drops every peer with err, and returns once the Node's goroutines have ended. Call it without the lock.
 func (n *Node) Close(err *fault.Error) {
 	n.owner.Lock()
 	n.closed = true

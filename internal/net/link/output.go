@@ -29,7 +29,7 @@ type cursor struct {
 //
 // Invariant: acknowledged <= sent <= packed, and buffers holds exactly the bytes between sent and packed.
 type output struct {
-	// items holds the unfinished items, numbered from acknowledged. Only the first window of them have credit.
+	// items holds the unfinished items, numbered from acknowledged. Only as many as window have credit.
 	items        fifo.Queue[*Item]
 	acknowledged uint64
 	window       int

@@ -40,7 +40,7 @@ type Peer struct {
 	putter transport.Putter
 	// readable is set until a read finds nothing. full is set from a short write until the transport reports a change.
 	readable, full bool
-	// active and urgent say which of the node's queues the peer is in.
+	// active and urgent say which of the Node's queues the peer is in.
 	active, urgent bool
 
 	credit [wire.Classes]Credit

@@ -33,7 +33,7 @@ func NewPool(count int, bufferBytes int64, reclaim bool) (*Pool, error) {
 	}, nil
 }
 
-// Memory returns all the buffers as one range, so that it can be pinned.
+// Memory returns all the buffers as one range, so that it can be page-locked.
 func (p *Pool) Memory() []byte { return p.memory }
 
 // Snapshot is safe for concurrent use.

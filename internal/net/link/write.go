@@ -33,7 +33,7 @@ func (p *Peer) writeOutput() {
 	}
 	if starved != o.starved {
 		o.starved = starved
-		// Starved stays set on a closed link. The peer may act on a verdict before this rank has recorded its state.
+		// Starved stays set on a closed link, because the peer may close it on a verdict before this rank's snapshot.
 		p.counters.Starved.Store(starved || p.state == down)
 	}
 	pool.SetBlocked(o.flow, o.buffers.Len() > 0 && o.filling == 0)

@@ -39,8 +39,8 @@ var parts = []string{
 // testSupport may import any part. Only tests and other such folders may import it.
 var testSupport = []string{"internal/testing", "runtime/internal"}
 
-// soleImporters has the dependencies that a few folders keep to themselves, by the start of their paths.
-var soleImporters = map[string][]string{
+// allowedImporters has the dependencies that a few folders keep to themselves, by the start of their paths.
+var allowedImporters = map[string][]string{
 	"go.opentelemetry.io/otel/sdk":       {"internal/observe/telemetry", "runtime/prometheus"},
 	"go.opentelemetry.io/otel/exporters": {"internal/observe/telemetry", "runtime/prometheus"},
 	"github.com/dgraph-io/badger":        {"internal/cli/history"},
@@ -64,7 +64,7 @@ func supportsTests(pkg string) bool { return folderOf(pkg, testSupport) >= 0 }
 
 // checkImport says what is wrong with an import, if anything.
 func checkImport(pkg, imported string) string {
-	for prefix, owners := range soleImporters {
+	for prefix, owners := range allowedImporters {
 		if strings.HasPrefix(imported, prefix) && folderOf(pkg, owners) < 0 {
 			return fmt.Sprintf("imports %s, but only %s may", imported, strings.Join(owners, " and "))
 		}

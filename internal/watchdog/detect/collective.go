@@ -44,8 +44,8 @@ func (r draft) callsIn(group string) []watchdog.Call {
 	return calls
 }
 
-// explainMismatch blames the ranks that called Close instead of the collective, unless several did and
-// only one rank made another call. Otherwise it blames the minority, or all ranks if there is a tie.
+// explainMismatch blames the ranks that called Close instead of the collective. If none did, or if all but one of three
+// or more did, it blames the minority, or all ranks if there is a tie.
 func (r draft) explainMismatch(group string) {
 	r.Group = group
 	r.Calls = r.callsIn(group)

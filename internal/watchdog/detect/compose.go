@@ -43,9 +43,8 @@ func (r draft) ranksWhere(holds func(snapshot.Snapshot) bool) (ranks []int) {
 	return ranks
 }
 
-// Compose makes the report for a finding in a job of the given size, from the
-// snapshots of the ranks that answered. It returns nil if they show that the
-// finding no longer holds.
+// Compose makes the report for a finding in a job of the given size, from the snapshots of the ranks that answered. It
+// returns nil if they show that the finding no longer holds.
 func Compose(f snapshot.Finding, ranks int, snapshots []snapshot.Snapshot) *watchdog.Report {
 	if f.Cause == watchdog.OBCount && !slices.ContainsFunc(snapshots, starved) {
 		return nil
@@ -110,7 +109,7 @@ func Compose(f snapshot.Finding, ranks int, snapshots []snapshot.Snapshot) *watc
 		r.Advice = append(r.Advice, "the evidence fits no known cause; -wd:action freeze holds the ranks for a debugger")
 	}
 	if r.Stuck == nil {
-		r.Stuck = r.closest()
+		r.Stuck = r.mostAffected()
 	}
 	for _, rank := range first(r.Culprits, keptSuspects) {
 		r.Suspects = append(r.Suspects, lastSeen(rank, snapshots))
@@ -118,8 +117,8 @@ func Compose(f snapshot.Finding, ranks int, snapshots []snapshot.Snapshot) *watc
 	return r.Report
 }
 
-// descriptorsFor returns the most file descriptors that a rank needs. For each peer, those are the
-// link, the peer's mapped memory and a watchdog connection each way. The rest are for listening.
+// descriptorsFor returns the most file descriptors that a rank needs. Each peer takes four: the link, its mapped memory
+// and a watchdog connection each way. The rest are for listening.
 func descriptorsFor(ranks int) int { return 4*ranks + 128 }
 
 // lastSeen returns the state that a rank has sent itself, or else the latest that another rank has of it.
@@ -171,8 +170,8 @@ func oldestFirst(a, b watchdog.Operation) int {
 	return cmp.Or(cmp.Compare(b.AgeSeconds, a.AgeSeconds), cmp.Compare(a.Number, b.Number))
 }
 
-// closest picks the operations that the cause holds up most directly.
-func (r draft) closest() []watchdog.Operation {
+// mostAffected picks the operations that the cause holds up most directly.
+func (r draft) mostAffected() []watchdog.Operation {
 	pending := r.allPending()
 	slices.SortStableFunc(pending, func(a, b watchdog.Operation) int { return cmp.Or(r.distance(a)-r.distance(b), oldestFirst(a, b)) })
 	return distinct(slices.DeleteFunc(pending, func(op watchdog.Operation) bool { return r.distance(op) == unrelated }))

@@ -3,7 +3,7 @@
 //
 //  1. On every rank, a [Detector] turns the rank's snapshots and probes into findings (detector.go,
 //     link.go, gpu.go), and a [Bottleneck] looks for a pool that is too small (pool.go).
-//  2. On the coordinator, a [Backstop] decides what to do about a job that stands still (backstop.go).
+//  2. On the lowest rank that is not lost, a [StandstillPolicy] decides what to do about a standstill (policy.go).
 //  3. On the rank that reports, [Compose] makes a report from a finding and every rank's snapshot
 //     (compose.go). Each family of causes adds its own evidence and advice (link.go, gpu.go, pool.go,
 //     cycle.go, collective.go, standstill.go).
@@ -20,14 +20,14 @@ import (
 )
 
 const (
-	// starvedAfter is how long a pool with waiters must stand still. Nothing can end that state, so
-	// the delay only lets the rest of the job run into the stall, which makes the report's counts final.
+	// starvedAfter is how long flows must wait while the pool hands out no buffer. Nothing can end that state, so the
+	// delay only lets the rest of the job stall too, which makes the report's counts final.
 	starvedAfter = 500 * time.Millisecond
 	// probeAfter is how long an awaited peer may be silent before it is probed.
 	probeAfter = 300 * time.Millisecond
 )
 
-// shortTimeout is the part of -wd:timeout that is given to a stall which is almost proved.
+// shortTimeout replaces -wd:timeout for a stall that is almost proved.
 func shortTimeout(timeout time.Duration) time.Duration {
 	return min(timeout, max(5*time.Second, timeout/12))
 }
@@ -36,7 +36,7 @@ func shortTimeout(timeout time.Duration) time.Duration {
 type Probe struct {
 	// Lost is the proof that the rank's process has ended, or "".
 	Lost string
-	// Refusal is set from a dial that was refused, RefusedFor ago, until a dial gets through.
+	// Refusal is the error of a refused dial, until a dial succeeds. RefusedFor is how long it has been set.
 	Refusal    string
 	RefusedFor time.Duration
 	// Connected is set while the watchdog has a connection to or from the rank, even a silent one.
@@ -89,7 +89,7 @@ func NewDetector(warn, timeout time.Duration) *Detector {
 // was suspended.
 func (d *Detector) Observe(now time.Duration, self snapshot.Snapshot, probes map[int]Probe) (findings []snapshot.Finding, toProbe []int) {
 	d.found = nil
-	// The start of a wait counts as progress too.
+	// The low bit makes it count as progress when an idle rank gets its first unfinished operation.
 	d.rank.observe(now, true, 2*self.Progress+uint64(min(self.Unfinished, 1)))
 	ranks := slices.Sorted(maps.Keys(probes))
 	for _, rank := range ranks {
@@ -140,8 +140,8 @@ func (d *Detector) checkPeer(now time.Duration, self, rank int, probe Probe) {
 	if h := d.links[rank]; h != nil {
 		connected = connected || h.connected
 	}
-	// Death would have ended every connection. While one is open, the rank gets the whole timeout.
-	// With none, it gets only long enough for a firewall's burst of resets to end.
+	// Death would have ended every connection. So while one is open, wait for the whole timeout. With none, wait only
+	// long enough to rule out a brief burst of resets from a firewall.
 	unreachable := !connected && min(silence, probe.RefusedFor) >= shortTimeout(d.timeout)
 	if silence < d.warn && !unreachable {
 		return

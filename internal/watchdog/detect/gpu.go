@@ -43,8 +43,8 @@ func (d *Detector) checkGPU(now time.Duration, rank int, g snapshot.GPU) {
 	if g.Lost || g.Error != "" {
 		return
 	}
-	// Copy engines work beside kernels. But a copy within a GPU may need its cores, and many driver
-	// calls wait for kernels. Such a call, for example a free, may block all other calls.
+	// Uploads and downloads use copy engines, which work beside kernels. But a kernel may delay a copy within the GPU,
+	// which needs its cores, or a driver call such as a free, which may in turn block all other calls.
 	behindKernel := g.Computing && g.Calls.Pending && g.Polls.Pending
 	const stuckCall = ": a driver call for a copy has not returned"
 	inCall := h.polls.observe(now, g.Polls.Pending && !behindKernel, g.Polls.Marks)
@@ -63,7 +63,7 @@ func (d *Detector) checkGPU(now time.Duration, rank int, g snapshot.GPU) {
 		{&h.calls, g.Calls, g.Computing, ": a driver call has not returned"},
 	} {
 		stall := q.timer.observe(now, q.work.Pending && !q.excused, q.work.Marks)
-		// A copy is pending a moment before the call for it begins, and so runs out of time first.
+		// A copy is pending just before its driver call begins, so its timer expires first. Still blame the call.
 		if inCall > stall/2 {
 			q.what = stuckCall
 		}

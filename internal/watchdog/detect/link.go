@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// deathProofTime is how long a broken link to a rank whose address refuses waits for proof that
-	// the rank has died, which would make a better report.
+	// deathProofTime delays the finding for a broken link if the peer also refuses new connections. Proof that the peer
+	// has died may come meanwhile, and would make a better report.
 	deathProofTime = time.Second
 	// answerTime is how long a silent rank that has shown a sign of life gets to answer before its
 	// link is blamed. A rank that has just resumed may send other messages first.
@@ -23,9 +23,9 @@ type linkHistory struct {
 	// traffic follows this end's bytes in both directions. outbound follows the bytes that the
 	// peer has received, and inbound those that this end has received.
 	traffic, outbound, inbound stallTimer
-	// These run while the peer does not acknowledge delivered bytes, and while it withholds credit or an answer.
+	// unacknowledged runs while delivered bytes get no credit back, withheld while the peer owes credit or a reply.
 	unacknowledged, withheld stallTimer
-	// These run while the link is broken, and while the peer shows signs of life but does not answer.
+	// failure runs while the link is broken, and aliveButSilent while the peer is active but answers no ping.
 	failure, aliveButSilent stallTimer
 	// received is the count of bytes from the peer, and receivedAt is when it last grew.
 	received   uint64
@@ -71,7 +71,7 @@ func linkEnds(a, b int) []int { return []int{min(a, b), max(a, b)} }
 // checkLink compares the two ends' views of a link. Only a peer that has answered since a stall
 // began is known not to be its cause, so each stall counts up to the last answered ping, not up to now.
 func (d *Detector) checkLink(now time.Duration, self snapshot.Snapshot, link snapshot.Link, probe Probe) {
-	h, rank, peer, far := d.links[link.Peer], self.Rank, link.Peer, probe.Link
+	h, rank, peer, remote := d.links[link.Peer], self.Rank, link.Peer, probe.Link
 	answers := probe.AnsweredPingAt > 0 && probe.Lost == ""
 	brokenFor := h.failure.observe(now, link.Failure != "", 0)
 	if link.Failure != "" {
@@ -88,7 +88,7 @@ func (d *Detector) checkLink(now time.Duration, self snapshot.Snapshot, link sna
 		d.found = append(d.found, f)
 		return
 	}
-	if self.LockHeld > 0 || far.Locked {
+	if self.LockHeld > 0 || remote.Locked {
 		// The rank whose lock is held cannot use the link, and reports that itself if it lasts.
 		h.suspect = link.Awaited
 		return
@@ -102,17 +102,17 @@ func (d *Detector) checkLink(now time.Duration, self snapshot.Snapshot, link sna
 		}
 		return probe.AnsweredPingAt - timer.since
 	}
-	undelivered := link.Connecting || link.Sent > far.Received && !far.Paused
-	unreceived := far.Sent > link.Received && !link.Paused
+	undelivered := link.Connecting || link.Sent > remote.Received && !remote.Paused
+	unreceived := remote.Sent > link.Received && !link.Paused
 	works := !undelivered && !unreceived
 	h.suspect = link.Awaited && (!works || probe.AnsweredPingAt < h.traffic.since)
 	// A peer that a slow GPU holds up shows progress only by what it reads.
-	moved := link.Sent + link.Received + far.Received
-	outbound := stalledFor(&h.outbound, link.Awaited && undelivered, far.Received)
+	moved := link.Sent + link.Received + remote.Received
+	outbound := stalledFor(&h.outbound, link.Awaited && undelivered, remote.Received)
 	inbound := stalledFor(&h.inbound, link.Awaited && unreceived, link.Received)
-	withheld := stalledFor(&h.withheld, works && link.Owed && !far.Serving && !link.Sending && !far.Paused && !link.Paused, moved)
+	withheld := stalledFor(&h.withheld, works && link.Owed && !remote.Serving && !link.Sending && !remote.Paused && !link.Paused, moved)
 	// A wait for a buffer or for a GPU has a detector of its own.
-	unacknowledged := stalledFor(&h.unacknowledged, works && link.Sending && self.Pool.Waiting == 0 && !self.GPU.Pending && !far.OnGPU, moved)
+	unacknowledged := stalledFor(&h.unacknowledged, works && link.Sending && self.Pool.Waiting == 0 && !self.GPU.Pending && !remote.OnGPU, moved)
 	if max(outbound, inbound, withheld, unacknowledged) < d.warn {
 		return
 	}
@@ -121,9 +121,9 @@ func (d *Detector) checkLink(now time.Duration, self snapshot.Snapshot, link sna
 	if link.Connecting {
 		d.addStall(outbound, watchdog.LinkStalled, linkEnds(rank, peer), "both ranks answer, but rank %d cannot connect to rank %d", rank, peer)
 	} else {
-		d.addStall(outbound, watchdog.LinkStalled, linkEnds(rank, peer), missingBytes, peer, far.Received, link.Sent, rank)
+		d.addStall(outbound, watchdog.LinkStalled, linkEnds(rank, peer), missingBytes, peer, remote.Received, link.Sent, rank)
 	}
-	d.addStall(inbound, watchdog.LinkStalled, linkEnds(rank, peer), missingBytes, rank, link.Received, far.Sent, peer)
+	d.addStall(inbound, watchdog.LinkStalled, linkEnds(rank, peer), missingBytes, rank, link.Received, remote.Sent, peer)
 	d.addStall(withheld, watchdog.Unknown, []int{peer},
 		"rank %d answers, the link to it works and it has no work of rank %d's, but it withholds credit or an answer", peer, rank)
 	d.addStall(unacknowledged, watchdog.Unknown, []int{peer},
@@ -132,7 +132,7 @@ func (d *Detector) checkLink(now time.Duration, self snapshot.Snapshot, link sna
 
 // checkOneSidedSilence blames the link to a peer that has shown signs of life since it last answered.
 func (d *Detector) checkOneSidedSilence(now time.Duration, rank, peer int, probe Probe, dataSilence time.Duration) {
-	// The last message of a rank that has stopped is about as old as its silence.
+	// A stopped peer's last message is about as old as the unanswered ping, so only a much newer one shows life.
 	alive := probe.Lost == "" && (now-probe.HeardByOthersAt < probe.Silence || now-probe.HeardAt < probe.Silence/2)
 	if aliveFor := d.links[peer].aliveButSilent.observe(now, alive, 0); aliveFor >= answerTime {
 		d.addStall(min(dataSilence, probe.Silence), watchdog.LinkStalled, linkEnds(rank, peer),
@@ -140,7 +140,7 @@ func (d *Detector) checkOneSidedSilence(now time.Duration, rank, peer int, probe
 	}
 }
 
-// DescribeRefusal returns the evidence on a rank whose address refuses, but whose death is not proved.
+// DescribeRefusal returns the evidence on a rank that refuses connections, but whose death is not proved.
 func DescribeRefusal(self, rank int, refusal string) string {
 	return fmt.Sprintf("rank %d cannot reach rank %d (%s), and cannot tell a dead process from a firewall", self, rank, refusal)
 }
@@ -148,15 +148,15 @@ func DescribeRefusal(self, rank int, refusal string) string {
 // explainPartition names the two sides of a network partition. Each side prints a report of its
 // own, since it cannot tell whether the other side's hosts are down.
 func (r draft) explainPartition() {
-	near := r.ranksWhere(func(snapshot.Snapshot) bool { return true })
-	var far []int
+	reachable := r.ranksWhere(func(snapshot.Snapshot) bool { return true })
+	var unreachable []int
 	for rank := range r.Ranks {
-		if !slices.Contains(near, rank) {
-			far = append(far, rank)
+		if !slices.Contains(reachable, rank) {
+			unreachable = append(unreachable, rank)
 		}
 	}
 	r.Advice = []string{fmt.Sprintf("check the network between %s on this side and %s on the other, and that the other side is up",
-		watchdog.NameRanks(near), watchdog.NameRanks(far))}
+		watchdog.NameRanks(reachable), watchdog.NameRanks(unreachable))}
 }
 
 // explainLinkFailure corrects the advice if one of the link's own ends broke it, or if it failed

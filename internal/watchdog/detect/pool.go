@@ -59,9 +59,9 @@ const bottleneckWindow = 2 * time.Second
 
 // A Bottleneck finds a pool that works, but is too small for its rank's GPUs.
 //
-// With reclaiming on, host data never waits for a buffer, so only GPUs can be slowed down. A GPU
-// with a full pipeline is not slowed, however long the queue behind it, unless the buffers that it
-// has filled are reclaimed and must be filled again.
+// With reclaiming on, host data never waits for a buffer, so only GPUs can be slowed down. A GPU that has Depth buffers
+// runs at full speed, however many flows wait, unless the buffers that it has filled are reclaimed and must be filled
+// again.
 type Bottleneck struct {
 	// Ranks is the size of the job, GPUs is how many this rank has, and Depth is how many buffers keep one GPU busy.
 	Ranks, GPUs, Depth int

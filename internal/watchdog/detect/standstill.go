@@ -55,7 +55,7 @@ func (r draft) explainStandstill(f snapshot.Finding) bool {
 	return true
 }
 
-// findRoots returns the operations that only the application can end, and lists them first in the report.
+// findRoots returns the roots, the operations that only the application can end, and lists them first in the report.
 func (r draft) findRoots() (roots []watchdog.Operation) {
 	var bound []snapshot.Ref
 	var others []watchdog.Operation
@@ -107,9 +107,9 @@ func (r draft) findAbsent() (absent, closed []int) {
 	return absent, closed
 }
 
-// blameRoots blames a task or a kernel on its own rank. It blames a user event on the first of these
-// that has any ranks: the owner, if it is not waiting; the recipients of the handle that are neither
-// waiting nor in Close; the recipients that are not waiting; all recipients; the owner.
+// blameRoots blames a task or a kernel on its own rank. For a user event, it tries these in order until one yields a
+// rank: the event's owner, if it is not waiting; the ranks that were sent the event and are neither waiting nor in
+// Close; those that are not waiting; all that were sent it; the owner.
 func (r draft) blameRoots(roots []watchdog.Operation) {
 	atWork := slices.ContainsFunc(roots, func(op watchdog.Operation) bool { return op.Wait != watchdog.WaitTrigger })
 	var closed, recipients []int
@@ -174,7 +174,7 @@ func (r draft) adviseApplication(roots []watchdog.Operation, absent []int) {
 			r.Advice = append(r.Advice, root.advice)
 		}
 	}
-	// Any other rank is absent because it waits for a culprit, and the report does not have its stacks.
+	// Name only the absent culprits. The other absent ranks wait for a culprit, and the report lacks their stacks.
 	absent = slices.DeleteFunc(slices.Clone(absent), func(rank int) bool { return !slices.Contains(r.Culprits, rank) })
 	if len(absent) > 0 {
 		r.Advice = append(r.Advice, "a collective still lacks "+watchdog.NameRanks(absent)+": the stacks show where the culprits are instead")

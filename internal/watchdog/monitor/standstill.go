@@ -21,7 +21,7 @@ const (
 
 // standstill is the coordinator's state for a job that may be standing still. A rank that has waited
 // for long says so in its summary. The coordinator then runs an inquiry, in which every rank
-// describes its application's activity, and detect.Backstop decides for the whole job.
+// describes its application's activity, and detect.StandstillPolicy decides for the whole job.
 type standstill struct {
 	// warned is set from the warning until the standstill ends.
 	warned bool
@@ -32,8 +32,8 @@ type standstill struct {
 	remedyAt time.Duration
 }
 
-func (m *Monitor) backstop() detect.Backstop {
-	return detect.Backstop{Timeout: m.config.Timeout, Idle: m.config.Idle}
+func (m *Monitor) standstillPolicy() detect.StandstillPolicy {
+	return detect.StandstillPolicy{Timeout: m.config.Timeout, Idle: m.config.Idle}
 }
 
 // suspectStandstill returns the values of Waiting and NeedsRemedy for this rank's summary.
@@ -42,7 +42,7 @@ func (m *Monitor) suspectStandstill(s snapshot.Snapshot) (waiting, needsRemedy b
 	// If all ranks wait only in Close, then the coordinator does too, so only its Close needs to count.
 	waits := s.Waiters() > 0 || closing && m.coordinatorRank() == m.rank
 	waiting = waits && still >= m.config.Timeout || m.config.Idle > 0 && s.Unfinished > 0 && still >= m.config.Idle
-	needsRemedy = (s.Waits.AtLimit > 0 || closing && s.Waiters() > 0) && still >= m.backstop().RemedyDelay()
+	needsRemedy = (s.Waits.AtLimit > 0 || closing && s.Waiters() > 0) && still >= m.standstillPolicy().RemedyDelay()
 	return waiting, needsRemedy
 }
 
@@ -61,7 +61,7 @@ func (m *Monitor) decideStandstill(q *inquiry) bool {
 	q.snapshots = slices.DeleteFunc(q.snapshots, func(s snapshot.Snapshot) bool { return m.verdicts.removed[s.Rank] })
 	if len(q.unanswered) > 0 || len(q.snapshots) == 0 {
 		// A rank that has not answered may be at work. If it is stalled, its probe finds that.
-		st.nextInquiry = m.now + m.backstop().RemedyDelay()
+		st.nextInquiry = m.now + m.standstillPolicy().RemedyDelay()
 		return false
 	}
 	for _, a := range q.activities {
@@ -69,7 +69,7 @@ func (m *Monitor) decideStandstill(q *inquiry) bool {
 			st.remedies = 0
 		}
 	}
-	d := m.backstop().Decide(q.snapshots, q.activities, st.remedies < maxRemedies)
+	d := m.standstillPolicy().Decide(q.snapshots, q.activities, st.remedies < maxRemedies)
 	st.nextInquiry = m.now + max(d.RecheckIn, settleTime)
 	switch d.Remedy {
 	case snapshot.KeepWaiting:

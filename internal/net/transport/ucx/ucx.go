@@ -42,7 +42,7 @@ type Info struct {
 	NoGPUDirect error
 }
 
-// RDMAPorts returns the machine's active RDMA ports, as "mlx5_0:1". It loads nothing.
+// RDMAPorts returns the host's active RDMA ports, as "mlx5_0:1". It loads nothing.
 func RDMAPorts() []string { return activePorts("/sys/class/infiniband", "/dev/infiniband") }
 
 func activePorts(class, devices string) (ports []string) {

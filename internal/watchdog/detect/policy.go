@@ -15,13 +15,13 @@ type Activity struct {
 	// Waited is how long some goroutine has been waiting inside Sluice, other than in Close.
 	// SinceLastWait is how long ago the latest wait began.
 	Waited, SinceLastWait time.Duration
-	// Streams is set while the application has work on a GPU, even if that seems idle.
+	// Streams is set while the application has unfinished work on a GPU, even if the GPU seems idle.
 	Streams bool `json:",omitempty"`
 	// Goroutines is nil unless the count was asked for, since it stops the process for a moment.
 	Goroutines *snapshot.Goroutines `json:",omitempty"`
 }
 
-// A Decision is what the backstop wants done about a job.
+// A Decision is what to do about a standstill.
 type Decision struct {
 	Remedy  snapshot.Remedy
 	Finding snapshot.Finding
@@ -29,45 +29,45 @@ type Decision struct {
 	RecheckIn time.Duration
 }
 
-// A Backstop catches the hangs that no detector finds. It decides on any job that stands still:
-// something waits, nothing completes, and no rank's application uses a CPU or a GPU. Its fields
-// are -wd:timeout and -wd:idle, and Idle is 0 if that flag is not set.
-type Backstop struct{ Timeout, Idle time.Duration }
+// A StandstillPolicy handles the hangs that no Detector finds: something waits, nothing completes, and no rank's
+// application uses a CPU or a GPU. Timeout is -wd:timeout. Idle is -wd:idle, or 0 if that is not set.
+type StandstillPolicy struct{ Timeout, Idle time.Duration }
 
-// RemedyDelay is how long a job that only an error can free must stand still first. The delay
-// allows for a pending time.AfterFunc, which Go does not show.
-func (b Backstop) RemedyDelay() time.Duration { return shortTimeout(b.Timeout) }
+// RemedyDelay is how long a job must stand still before a remedy fails its blocked submits or its user events. The
+// delay gives a pending time.AfterFunc, which no stack shows, time to run.
+func (p StandstillPolicy) RemedyDelay() time.Duration { return shortTimeout(p.Timeout) }
 
 // Decide takes the snapshot of every rank that is still in the job, and their activities by rank.
 // tryRemedies is false once remedies have been tried and have changed nothing.
-func (b Backstop) Decide(snapshots []snapshot.Snapshot, activities map[int]Activity, tryRemedies bool) Decision {
+func (p StandstillPolicy) Decide(snapshots []snapshot.Snapshot, activities map[int]Activity, tryRemedies bool) Decision {
 	job := summarizeJob(snapshots, activities)
-	still, delay := standstillTime(snapshots), b.RemedyDelay()
+	still, delay := standstillTime(snapshots), p.RemedyDelay()
 	canRefuse, canFailEvents := job.atLimit && tryRemedies, job.closing && job.awaitsTrigger && tryRemedies
-	// The job has stood still, with something waiting, for this long.
-	lasted := min(job.quiet, job.waited)
+	// stalled is how long the job has stood still while something waited.
+	stalled := min(job.quiet, job.waited)
 	switch {
 	case job.allInSluice:
-		lasted = job.sinceLastWait
+		stalled = job.sinceLastWait
 	case job.closing:
-		lasted = max(lasted, job.sinceLastWait)
+		stalled = max(stalled, job.sinceLastWait)
 	}
-	// Once all ranks are closing, only tasks can submit or trigger anything.
-	onlyErrorHelps := job.sinceLastWait >= delay && job.allBlocked || job.closing && job.sinceLastWait >= b.Timeout && job.tasksBlocked
+	// Only an error can end the waits if every goroutine is blocked. Once all ranks are in Close, only tasks can submit
+	// or trigger anything, so it is enough that their goroutines are.
+	onlyErrorHelps := job.sinceLastWait >= delay && job.allBlocked || job.closing && job.sinceLastWait >= p.Timeout && job.tasksBlocked
 	switch {
 	case canRefuse && onlyErrorHelps:
 		return Decision{Remedy: snapshot.RefuseSubmits, RecheckIn: time.Second}
 	case canFailEvents && onlyErrorHelps:
 		return Decision{Remedy: snapshot.FailUserEvents, RecheckIn: time.Second}
-	case !job.counted && (lasted >= b.Timeout || (canRefuse || canFailEvents) && job.sinceLastWait >= delay):
+	case !job.counted && (stalled >= p.Timeout || (canRefuse || canFailEvents) && job.sinceLastWait >= delay):
 		return Decision{Remedy: snapshot.CountGoroutines}
 	}
 
 	// While nothing changes, the goroutines are counted less and less often.
-	d := Decision{Finding: snapshot.Finding{Cause: watchdog.AppStalled, Stalled: b.Timeout}, RecheckIn: min(b.Timeout, max(lasted-b.Timeout, time.Second))}
+	d := Decision{Finding: snapshot.Finding{Cause: watchdog.AppStalled, Stalled: p.Timeout}, RecheckIn: min(p.Timeout, max(stalled-p.Timeout, time.Second))}
 	switch {
-	case lasted < b.Timeout:
-		d.RecheckIn = b.Timeout - lasted
+	case stalled < p.Timeout:
+		d.RecheckIn = p.Timeout - stalled
 	case !job.running:
 		d.Remedy = snapshot.Report
 		d.Finding.Proved, d.Finding.Warning = job.allInSluice, !job.allInSluice
@@ -75,13 +75,14 @@ func (b Backstop) Decide(snapshots []snapshot.Snapshot, activities map[int]Activ
 	if canRefuse || canFailEvents {
 		d.RecheckIn = min(d.RecheckIn, max(delay-job.sinceLastWait, (still-delay)/2))
 	}
+	// -wd:idle ends the job even if goroutines are running.
 	switch {
-	case b.Idle == 0:
-	case still < b.Idle:
-		d.RecheckIn = min(d.RecheckIn, b.Idle-still)
+	case p.Idle == 0:
+	case still < p.Idle:
+		d.RecheckIn = min(d.RecheckIn, p.Idle-still)
 	case slices.ContainsFunc(snapshots, hasWaits):
 		d.Remedy = snapshot.Report
-		d.Finding.Stalled = b.Idle
+		d.Finding.Stalled = p.Idle
 		d.Finding.Warning = false
 	}
 	return d
@@ -104,7 +105,7 @@ type jobState struct {
 func summarizeJob(snapshots []snapshot.Snapshot, activities map[int]Activity) jobState {
 	first := activities[snapshots[0].Rank]
 	job := jobState{quiet: first.Quiet, sinceLastWait: first.SinceLastWait, closing: true, allInSluice: true, allBlocked: true, tasksBlocked: true}
-	// A goroutine that waits in another job of the same process counts as not blocked.
+	// endless counts only this job's waits, so a goroutine that waits in another job of its process is not blocked.
 	processes, endless := map[string]*snapshot.Goroutines{}, map[string]int{}
 	for _, s := range snapshots {
 		a := activities[s.Rank]
@@ -118,7 +119,7 @@ func summarizeJob(snapshots []snapshot.Snapshot, activities map[int]Activity) jo
 		if g == nil || g.Unseen || a.Streams || s.Waits.Timed > 0 {
 			job.allBlocked, job.tasksBlocked = false, false
 		}
-		// A rank that a verdict has removed may still wake, and end the wait for its memory.
+		// A disowned operation may yet end, if the rank that a verdict removed resumes, so the hang is not proved.
 		job.allInSluice = job.allInSluice && s.Disowned == 0
 		if g != nil {
 			job.counted = true
