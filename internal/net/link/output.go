@@ -94,9 +94,9 @@ func (p *Peer) Send(kind wire.Kind, head []byte, it *Item) {
 	}
 }
 
-func (p *Peer) setNumber(it *Item, setNumber uint64) {
-	it.number = setNumber
-	it.traced = it.Entry.SetItem(p.rank, setNumber)
+func (p *Peer) setNumber(it *Item, number uint64) {
+	it.number = number
+	it.traced = it.Entry.SetItem(p.rank, number)
 }
 
 // Withdraw fails an item and sends as little more of it as possible. If none of it has been written, it finishes in the
