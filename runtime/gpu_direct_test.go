@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"errors"
 	"testing"
 	"time"
 
@@ -154,4 +155,30 @@ func TestACopyWhoseFlushFailsIsNotComplete(t *testing.T) {
 	f.gpus[1].FailCall("cuFlushGPUDirectRDMAWrites", 999, 0)
 	wantError(t, rt.Wait(bg, rt.Copy(bg, dst, src)), ErrGPU, "cuFlushGPUDirectRDMAWrites")
 	j.copyBy("gpudirect", 0, dst, src)
+}
+
+// Two ranks of a host are linked by RDMA if they cannot connect by shared memory, as in separate containers.
+func TestACopyWhoseIPCOfferIsRefusedTakesTheNextBestPath(t *testing.T) {
+	for path, corrupts := range map[string]bool{"gpudirect": false, "staged-ucx": true} {
+		t.Run(path, func(t *testing.T) {
+			f := newFakeRDMA()
+			j, gpus := gpuJobOf(t, spec{ranks: 2, nodes: 1, simBytes: 1 << 20, adjust: f.join})
+			f.with(func() { f.gpus, f.corrupts = gpus, corrupts })
+			gpus[1].RefuseIPC()
+			dst, src := j.onGPU(1, dedicatedBytes), j.store(j.onGPU(0, dedicatedBytes), noise(1, dedicatedBytes))
+			j.copyBy(path, 0, dst, src)
+			j.want(dst, noise(1, dedicatedBytes))
+			if opens := gpus[1].Counts().IPCOpens; opens != 1 {
+				t.Errorf("%d attempts to open the source, want 1", opens)
+			}
+			check(t, j.ranks[0].Free(src))
+			check(t, j.ranks[1].Free(dst))
+			check(t, errors.Join(j.close()...))
+			for rank, control := range gpus {
+				if c := control.Counts(); c.Live != (gputest.Live{}) || c.Refusals > 0 {
+					t.Errorf("rank %d left %+v, and broke %d rules: %s", rank, c.Live, c.Refusals, c.LastRefusal)
+				}
+			}
+		})
+	}
 }
