@@ -143,7 +143,7 @@ func (e *Engine) Counts() (started, failed uint64, completed map[string]uint64) 
 func (e *Engine) CloseImports(ctx context.Context) {
 	closed := make(chan struct{})
 	e.Node.Lock()
-	e.ipc.CloseImports(func(int) bool { return true }, func() { close(closed) })
+	e.ipc.CloseImports(func(int, uint64) bool { return true }, func() { close(closed) })
 	e.Node.FlushAndUnlock()
 	select {
 	case <-closed:

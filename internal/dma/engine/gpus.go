@@ -30,13 +30,8 @@ type gpus struct {
 	// mu guards the rest, and is held while a GPU is being opened.
 	mu sync.Mutex
 	// open is in the order of opening. The first GPU has page-locked the staging buffers.
-	open   []openGPU
+	open   []*mem.GPU
 	closed bool
-}
-
-type openGPU struct {
-	*device.Device
-	memory *mem.GPU
 }
 
 func (g *gpus) all() []*device.Device {
@@ -47,7 +42,7 @@ func (g *gpus) all() []*device.Device {
 }
 
 // withGPU calls f for a memory that must be one of this rank's GPUs. The Space stays open meanwhile.
-func (e *Engine) withGPU(m region.Place, verb string, f func(openGPU) *fault.Error) *fault.Error {
+func (e *Engine) withGPU(m region.Place, verb string, f func(*mem.GPU) *fault.Error) *fault.Error {
 	if m.OnHost() {
 		return fault.New(fault.Invalid, "%v is not a GPU; use one of GPUMemories", m)
 	}
@@ -61,17 +56,17 @@ func (e *Engine) withGPU(m region.Place, verb string, f func(openGPU) *fault.Err
 }
 
 // useGPU returns one of this rank's GPUs, and opens it if this is its first use.
-func (e *Engine) useGPU(ordinal int) (openGPU, *fault.Error) {
+func (e *Engine) useGPU(ordinal int) (*mem.GPU, *fault.Error) {
 	g := &e.gpus
 	if !slices.Contains(e.config.GPUs, ordinal) {
-		return openGPU{}, fault.New(fault.Invalid, "rank %d has no gpu%d; use HostMemory or one of its GPUMemories", e.Rank, ordinal)
+		return nil, fault.New(fault.Invalid, "rank %d has no gpu%d; use HostMemory or one of its GPUMemories", e.Rank, ordinal)
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.closed {
-		return openGPU{}, ops.ErrClosed
+		return nil, ops.ErrClosed
 	}
-	if at := slices.IndexFunc(g.open, func(o openGPU) bool { return o.Ordinal() == ordinal }); at >= 0 {
+	if at := slices.IndexFunc(g.open, func(o *mem.GPU) bool { return o.Ordinal() == ordinal }); at >= 0 {
 		return g.open[at], nil
 	}
 	others := g.all()
@@ -88,13 +83,13 @@ func (e *Engine) useGPU(ordinal int) (openGPU, *fault.Error) {
 		g.started.Store(&others)
 		// The GPU holds nothing that a copy uses, and its driver may be hanging, so do not wait for it.
 		go func() { _ = d.Close(context.Background()) }()
-		return openGPU{}, e.GPUError(err)
+		return nil, e.GPUError(err)
 	}
 	for _, other := range others {
 		e.gpu.EnablePeerAccess(d, other)
 		e.gpu.EnablePeerAccess(other, d)
 	}
-	g.open = append(g.open, openGPU{Device: d, memory: mem.NewGPU(d, e.config.GPULimitBytes)})
+	g.open = append(g.open, mem.NewGPU(d, e.config.GPULimitBytes))
 	return g.open[len(g.open)-1], nil
 }
 

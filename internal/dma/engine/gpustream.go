@@ -12,6 +12,7 @@ import (
 	"github.com/sluice/sluice/internal/core/event"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/core/ops"
+	"github.com/sluice/sluice/internal/dma/mem"
 	"github.com/sluice/sluice/internal/gpu/device"
 )
 
@@ -57,7 +58,7 @@ func (e *Engine) awaitStream(ctx context.Context, d *device.Device, stream gpu.S
 
 // RecordStream returns an event that fires once the work that is now on a stream has finished.
 func (e *Engine) RecordStream(ctx context.Context, m region.Place, stream gpu.Stream) (id event.ID) {
-	err := e.withGPU(m, "use a stream on", func(g openGPU) *fault.Error {
+	err := e.withGPU(m, "use a stream on", func(g *mem.GPU) *fault.Error {
 		e.Node.Lock()
 		ticket, err := e.Core.Admit(ctx, e.Rank, e.Rank, 0)
 		if err != nil {
@@ -86,7 +87,7 @@ func (h *streamHold) Recycle() { h.release() }
 // HoldStream makes the later work on a stream wait for events. If the stream cannot be held, the caller waits instead.
 func (e *Engine) HoldStream(ctx context.Context, m region.Place, stream gpu.Stream, after []event.ID) error {
 	var release func()
-	err := e.withGPU(m, "use a stream on", func(g openGPU) *fault.Error {
+	err := e.withGPU(m, "use a stream on", func(g *mem.GPU) *fault.Error {
 		if !g.CanHold() {
 			return e.GPUError(g.CheckStream(stream))
 		}

@@ -62,12 +62,19 @@ func (e *Engine) copyContiguous(ctx context.Context, dst, src *region.Region, af
 
 // copyImmediately does any small memcpy, fill or reduction that is ready to start, and maps the memory that it needs.
 // It returns an error only for a reduction that has faulted, because a second attempt would apply part of it twice.
-func (e *Engine) copyImmediately(ctx context.Context, s *datapath.Spec, dst, src *region.Region, after []event.ID) (done bool, _ *fault.Error) {
-	if s.Kind() == ledger.Copy {
-		done = e.copyContiguous(ctx, dst, src, after)
+func (e *Engine) copyImmediately(ctx context.Context, s *datapath.Spec, after []event.ID) (done bool, _ *fault.Error) {
+	dstRank, srcRank := s.Dst.Place.Rank, s.Src.Place.Rank
+	if !e.mayCopyNow(ctx, dstRank, srcRank, s.Bytes, after) {
+		return false, nil
 	}
-	if done || !e.mayCopyNow(ctx, dst.Place.Rank, src.Place.Rank, s.Bytes, after) {
-		return done, nil
+	var dst, src mem.Location
+	contiguous := locate(&dst, &src, s)
+	if contiguous {
+		done = e.Space.Move(&dst, &src, s.Bytes)
+	}
+	if done {
+		e.countBytes(dstRank, srcRank, s.Bytes, true)
+		return true, nil
 	}
 	entered := e.SpaceUsers.Enter()
 	if !entered {
@@ -86,9 +93,16 @@ func (e *Engine) copyImmediately(ctx context.Context, s *datapath.Spec, dst, src
 	case err != nil || freed != nil:
 		return false, nil
 	}
-	e.Ledger.Copies.Instant[memcpyPath(dst.Place.Rank, src.Place.Rank)].Add(1)
-	e.countBytes(dst.Place.Rank, src.Place.Rank, s.Bytes, s.Pattern == nil)
+	e.Ledger.Copies.Instant[memcpyPath(dstRank, srcRank)].Add(1)
+	e.countBytes(dstRank, srcRank, s.Bytes, s.Pattern == nil)
 	return true, nil
+}
+
+// locate sets dst and src to the ends of s, and reports whether s is a contiguous copy, which needs no pins.
+func locate(dst, src *mem.Location, s *datapath.Spec) bool {
+	dst.Set(s.Dst.Place.Rank, &s.Dst.Handle, s.Dst.Layout.Offset)
+	src.Set(s.Src.Place.Rank, &s.Src.Handle, s.Src.Layout.Offset)
+	return s.Dst.Layout.Dims == 0 && s.Src.Layout.Dims == 0 && s.Kind() == ledger.Copy
 }
 
 // failImmediate returns the failed event of an operation that its submitter had begun.
@@ -112,7 +126,9 @@ func (e *Engine) Route(route *mem.Route, t *Transfer) {
 		return
 	}
 	defer e.SpaceUsers.Leave()
-	if s.Dst.Layout.Dims > 0 || s.Src.Layout.Dims > 0 || s.Bytes > maxImmediateBytes || !e.canMemcpy(s) {
+	var dst, src mem.Location
+	contiguous := locate(&dst, &src, s)
+	if !contiguous || s.Bytes > maxImmediateBytes || !e.canMemcpy(s) {
 		return
 	}
 	// Pinning maps the memory.
@@ -120,9 +136,6 @@ func (e *Engine) Route(route *mem.Route, t *Transfer) {
 	if err := cmp.Or(e.PinBoth(&pins, s), pins.Release(s.Memories())); err != nil {
 		return
 	}
-	var dst, src mem.Location
-	dst.Set(s.Dst.Place.Rank, &s.Dst.Handle, s.Dst.Layout.Offset)
-	src.Set(s.Src.Place.Rank, &s.Src.Handle, s.Src.Layout.Offset)
 	found := e.Space.Route(route, &dst, &src, s.Bytes)
 	if found && e.countsBytes(s.Bytes) {
 		route.Moved = func() { e.countBytes(s.Dst.Place.Rank, s.Src.Place.Rank, s.Bytes, true) }

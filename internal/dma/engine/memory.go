@@ -60,8 +60,8 @@ func (e *Engine) Alloc(m region.Place, element arith.Element, shape []int) (regi
 				return err
 			})
 		}
-		return e.withGPU(m, "allocate in", func(g openGPU) (err *fault.Error) {
-			*h, err = e.Space.AllocDevice(g.memory, bytes)
+		return e.withGPU(m, "allocate in", func(g *mem.GPU) (err *fault.Error) {
+			*h, err = e.Space.AllocDevice(g, bytes)
 			return err
 		})
 	})
@@ -70,7 +70,7 @@ func (e *Engine) Alloc(m region.Place, element arith.Element, shape []int) (regi
 // AllocPinned returns a new region of zeros in host memory that is page-locked for a GPU.
 func (e *Engine) AllocPinned(near region.Place, element arith.Element, shape []int) (region.Region, error) {
 	return newRegion(e.HostMemory(), element, shape, func(h *region.Handle, bytes int64) *fault.Error {
-		return e.withGPU(near, "pin memory for", func(g openGPU) (err *fault.Error) {
+		return e.withGPU(near, "pin memory for", func(g *mem.GPU) (err *fault.Error) {
 			*h, err = e.Space.AllocPinned(g.Device, bytes)
 			return err
 		})
@@ -94,8 +94,8 @@ func (e *Engine) Attach(memory []byte, element arith.Element, shape []int) (regi
 // AttachGPU returns a region of GPU memory that the application owns.
 func (e *Engine) AttachGPU(m region.Place, p gpu.Pointer, element arith.Element, shape []int) (region.Region, error) {
 	return newRegion(m, element, shape, func(h *region.Handle, bytes int64) *fault.Error {
-		return e.withGPU(m, "attach", func(g openGPU) (err *fault.Error) {
-			*h, err = e.Space.AttachDevice(g.memory, p, bytes)
+		return e.withGPU(m, "attach", func(g *mem.GPU) (err *fault.Error) {
+			*h, err = e.Space.AttachDevice(g, p, bytes)
 			return err
 		})
 	})
@@ -202,7 +202,7 @@ func (e *Engine) GPUPointer(r *region.Region) (first gpu.Pointer, strides []int,
 	}
 	var at datapath.End
 	at.Fold(r)
-	err := e.withGPU(r.Place, "address", func(openGPU) *fault.Error {
+	err := e.withGPU(r.Place, "address", func(*mem.GPU) *fault.Error {
 		var ref mem.Ref
 		err := e.Pin(&ref, &at)
 		if err == nil {

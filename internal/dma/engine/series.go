@@ -64,7 +64,7 @@ type piece struct {
 // Start submits a transfer that this engine has checked.
 func (e *Engine) Start(ctx context.Context, t *Transfer, after []event.ID, tag Tag) event.ID {
 	if len(t.fields) == 1 {
-		return e.submit(ctx, &t.fields[0], &t.dst, &t.src, after, tag)
+		return e.submit(ctx, &t.fields[0], &t.src, after, tag)
 	}
 	shape, span := t.shape(), ops.SpanOf(ctx)
 	timeline := e.Ledger.Sample(ctx, ledger.Copy, "")

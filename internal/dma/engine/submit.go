@@ -49,7 +49,7 @@ func (e *Engine) checkAndSubmit(ctx context.Context, dst, src *region.Region, af
 	if err := e.checkCopy(&s, dst, src); err != nil {
 		return e.Refuse(ledger.Copy, tag, err)
 	}
-	return e.submit(ctx, &s, dst, src, after, tag)
+	return e.submit(ctx, &s, src, after, tag)
 }
 
 // Reduce submits a copy that combines src into dst.
@@ -62,7 +62,7 @@ func (e *Engine) Reduce(ctx context.Context, dst, src *region.Region, kernel ari
 	if err != nil {
 		return e.Refuse(ledger.Reduction, tag, err)
 	}
-	return e.submit(ctx, &s, dst, src, after, tag)
+	return e.submit(ctx, &s, src, after, tag)
 }
 
 // Fill submits a fill of dst with an element. It does not keep the element.
@@ -83,7 +83,7 @@ func (e *Engine) Fill(ctx context.Context, dst *region.Region, element []byte, c
 	var s datapath.Spec
 	s.Dst.Fold(dst)
 	s.SetFill(element)
-	return e.submit(ctx, &s, dst, dst, after, tag)
+	return e.submit(ctx, &s, dst, after, tag)
 }
 
 func (e *Engine) checkHandle(r *region.Region) *fault.Error { return e.Space.Check(r.Rank(), r.Handle) }
@@ -128,17 +128,17 @@ func (e *Engine) refuse(kind ledger.Kind, tag Tag, err *fault.Error) event.ID {
 	return e.Core.Failed(err.In(fmt.Sprintf("%s (requested by rank %d)", name, e.Rank)))
 }
 
-// submit does a checked copy at once if it can, and otherwise admits it. dst and src are the regions that s came from.
-func (e *Engine) submit(ctx context.Context, s *datapath.Spec, dst, src *region.Region, after []event.ID, tag Tag) event.ID {
+// submit does a checked copy at once if it can, and otherwise admits it. Reports show it with the shape of a region.
+func (e *Engine) submit(ctx context.Context, s *datapath.Spec, shape *region.Region, after []event.ID, tag Tag) event.ID {
 	kind := s.Kind()
 	timeline := e.Ledger.Sample(ctx, kind, "")
 	if timeline == nil && e.canMemcpy(s) {
-		done, err := e.copyImmediately(ctx, s, dst, src, after)
+		done, err := e.copyImmediately(ctx, s, after)
 		if err != nil {
 			return e.failImmediate(kind, tag, err)
 		}
 		if done {
-			tag.record(memcpyPath(dst.Place.Rank, src.Place.Rank))
+			tag.record(memcpyPath(s.Dst.Place.Rank, s.Src.Place.Rank))
 			return event.ID{}
 		}
 	}
@@ -157,7 +157,7 @@ func (e *Engine) submit(ctx context.Context, s *datapath.Spec, dst, src *region.
 	r := e.spareRequested.Get()
 	r.copy.Spec = *s
 	id := e.Core.Open(&r.Op, r, kind, ticket)
-	r.describe(e, tag, dst.Place, src)
+	r.describe(e, tag, s.Dst.Place, shape)
 	r.Entry.Trace(span, timeline)
 	e.Core.Launch(&r.Op, after)
 	return id

@@ -54,13 +54,11 @@ func (e *Engine) PlanFields(dsts, srcs []region.Region) (*Transfer, *fault.Error
 
 // checkRows checks that the rows of two regions are alike.
 func (e *Engine) checkRows(dst, src *region.Region) *fault.Error {
-	if err := e.checkEnds(dst, src); err != nil {
-		return err
-	}
-	if !dst.SameShape(src, 1) {
+	err := e.checkEnds(dst, src)
+	if err == nil && !dst.SameShape(src, 1) {
 		return fault.New(fault.Invalid, "the source is %v but the destination is %v; they may differ only in their first dimension", *src, *dst)
 	}
-	return nil
+	return err
 }
 
 // PlanBlocks checks a copy of blocks. It does not keep the slice.

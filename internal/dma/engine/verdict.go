@@ -97,7 +97,7 @@ func (e *Engine) startConfirming(ranks []int) {
 	}
 	for _, rank := range ranks {
 		l := e.closedLinks[rank]
-		e.ipc.CloseImports(func(owner int) bool { return owner == rank }, func() {
+		e.ipc.CloseImports(func(owner int, _ uint64) bool { return owner == rank }, func() {
 			l.importsClosed = true
 			e.confirm()
 		})

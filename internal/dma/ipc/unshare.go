@@ -34,7 +34,7 @@ func (k *Copier) Unshare(serial uint64, stop <-chan struct{}) {
 func (k *Copier) onUnshare(from *link.Peer, body []byte) error {
 	r := wire.NewReader(body)
 	serial := r.Uint64()
-	k.closeImports(func(key importKey) bool { return key.rank == from.Rank() && key.serial == serial },
+	k.CloseImports(func(owner int, imported uint64) bool { return owner == from.Rank() && imported == serial },
 		func() { from.Post(wire.Unshared, k.env.Node.Body().Uint64(serial)) })
 	return r.End()
 }
@@ -92,15 +92,11 @@ func (k *Copier) LostImporter() *fault.Error {
 	return nil
 }
 
-// CloseImports closes the allocations of the chosen ranks once no pull uses them, and then calls done with the lock.
-func (k *Copier) CloseImports(chosen func(rank int) bool, done func()) {
-	k.closeImports(func(key importKey) bool { return chosen(key.rank) }, done)
-}
-
-func (k *Copier) closeImports(chosen func(importKey) bool, done func()) {
+// CloseImports closes the chosen allocations of other ranks once no pull uses them, and then calls done with the lock.
+func (k *Copier) CloseImports(chosen func(owner int, serial uint64) bool, done func()) {
 	removed := map[importKey]*imported{}
 	for key, m := range k.imports {
-		if !chosen(key) {
+		if !chosen(key.rank, key.serial) {
 			continue
 		}
 		delete(k.imports, key)
