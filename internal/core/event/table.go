@@ -45,9 +45,6 @@ type Table struct {
 	unobserved []*Failure
 	lost       *Failure
 
-	// anyFailure has no event, only the watches of WatchFailures.
-	anyFailure slot
-
 	spare fifo.FreeList[Watch]
 	// due holds the watches of fired events whose watchers have yet to be called. notifying is set while a call of
 	// notify is calling them.
@@ -136,9 +133,6 @@ func (t *Table) Fire(id ID, failure *Failure) {
 	t.free = append(t.free, id.Slot)
 	if s.watches != nil {
 		t.notify(s, failure)
-	}
-	if failure != nil && t.anyFailure.watches != nil {
-		t.notify(&t.anyFailure, failure)
 	}
 }
 

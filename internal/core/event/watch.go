@@ -17,14 +17,10 @@ type Watch struct {
 }
 
 // Watch arranges for w to be called when id fires. The event must not have fired yet.
-func (t *Table) Watch(id ID, w Watcher) *Watch { return t.watch(t.slot(id), id.Slot, w) }
-
-// WatchFailures arranges for w to be called when any event next fails.
-func (t *Table) WatchFailures(w Watcher) *Watch { return t.watch(&t.anyFailure, 0, w) }
-
-func (t *Table) watch(s *slot, index uint32, w Watcher) *Watch {
+func (t *Table) Watch(id ID, w Watcher) *Watch {
+	s := t.slot(id)
 	watch := t.spare.Get()
-	*watch = Watch{watcher: w, slot: s, index: index, prev: watch, next: watch}
+	*watch = Watch{watcher: w, slot: s, index: id.Slot, prev: watch, next: watch}
 	if first := s.watches; first == nil {
 		s.watches = watch
 	} else {

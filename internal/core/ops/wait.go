@@ -36,12 +36,10 @@ func (c *Core) newWait(ctx context.Context) *wait {
 	return w
 }
 
-// Fired ends the wait. It ignores later calls, since awaitLast watches two things.
+// Fired implements event.Watcher.
 func (w *wait) Fired(failure *event.Failure) {
-	if !w.ended {
-		w.failure = failure
-		w.end()
-	}
+	w.failure = failure
+	w.end()
 }
 
 func (w *wait) end() {
@@ -92,11 +90,6 @@ func (w *wait) block(ctx context.Context, on ledger.Wait, id event.ID, withdraw 
 // Wait waits until all of n events have fired, and returns their first failure. If ctx ends first, it returns an error
 // that wraps ctx's. It takes the lock.
 func (c *Core) Wait(ctx context.Context, n int, at func(i int) event.ID) error {
-	if n > 1 && !c.events.Succeeded(at(n-1)) {
-		if inTime := c.awaitLast(ctx, at(n-1)); !inTime {
-			return c.interrupted(ctx, n, at)
-		}
-	}
 	var failure *event.Failure
 	for i := range n {
 		id := at(i)
@@ -136,30 +129,4 @@ func (c *Core) await(ctx context.Context, id event.ID) (fired bool, failure *eve
 	watch := c.watch(local, w)
 	fired = w.block(ctx, ledger.OnEvent, id, func() { c.unwatch(watch) })
 	return fired, w.failure
-}
-
-// awaitLast waits for the last of several events, if it is this rank's, and reports false if ctx ends first. That
-// event is likely to fire last, so the goroutine is not woken for each of the others. Any failure ends the wait early,
-// since it may be one of theirs and must be read before later failures displace it. It takes the lock.
-func (c *Core) awaitLast(ctx context.Context, id event.ID) bool {
-	if int(id.Rank) != c.Node.Rank() {
-		return true
-	}
-	c.Node.Lock()
-	defer c.Node.FlushAndUnlock()
-	if fired, _ := c.events.Result(id); fired {
-		return true
-	}
-	w := c.newWait(ctx)
-	defer c.spareWaits.Put(w)
-	watch := c.watch(id, w)
-	anyFailure := c.events.WatchFailures(w)
-	inTime := w.block(ctx, ledger.OnEvent, id, func() {})
-	if watch.Pending(w) {
-		c.unwatch(watch)
-	}
-	if anyFailure.Pending(w) {
-		c.events.Unwatch(anyFailure)
-	}
-	return inTime
 }
