@@ -68,7 +68,7 @@ func (n *Node) pollAfterLargeWrite() {
 	}
 	if now := p.clock(); now-p.postponedAt > flushDelay/2 {
 		p.postpone(now)
-		n.Poll(nil)
+		n.Poll()
 	}
 }
 
@@ -114,7 +114,7 @@ func (n *Node) pollWhileBusy() {
 		timeout time.Duration
 	)
 	for !n.poller.waiterSpins && !n.Closed() {
-		busy := n.poll(&idle)
+		busy := n.Poll()
 		if busy {
 			timeout = n.config.Spin
 		}

@@ -39,8 +39,6 @@ type Node struct {
 	config Config
 	bell   transport.Bell
 	assist func() bool
-	// interrupted is the method value of lockIsWanted, kept so that a poll allocates nothing.
-	interrupted func() bool
 
 	// contenders counts the goroutines that are queued for mu. A spinning goroutine gives way to them.
 	contenders  atomic.Int32
@@ -54,7 +52,6 @@ func NewNode(links link.Config, config Config) *Node {
 	n := &Node{config: config, bell: links.Bell, assist: func() bool { return false }}
 	links.WithholdCredit = config.Oversubscribed
 	n.Node = link.NewNode(links, n)
-	n.interrupted = n.lockIsWanted
 	n.poller.timer, n.poller.epoch = time.NewTimer(flushDelay), time.Now()
 	return n
 }
@@ -104,6 +101,3 @@ func (n *Node) FlushAndUnlock() {
 		}
 	}
 }
-
-// lockIsWanted reports whether a goroutine or a completion waits for the lock.
-func (n *Node) lockIsWanted() bool { return n.contenders.Load() > 0 || n.completions.pending.Load() }

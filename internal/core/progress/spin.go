@@ -32,15 +32,6 @@ func (n *Node) Spin() time.Duration {
 // workerNeedsCore reports whether a worker is about to run, so that polling would take its core.
 func (n *Node) workerNeedsCore() bool { return n.poller.wakingWorkers > 0 && n.config.Spin > 0 }
 
-// poll polls the links once, and reports whether to poll again at once. After an empty poll it lingers, unless the rank
-// must share its core.
-func (n *Node) poll(idle *idleTimer) bool {
-	if idle.running && !n.config.Oversubscribed {
-		return n.Poll(n.interrupted)
-	}
-	return n.Poll(nil)
-}
-
 // recordPoll updates idle with the result of a poll, and reports whether it is time to sleep.
 func (n *Node) recordPoll(idle *idleTimer, busy bool, timeout time.Duration) (sleep bool) {
 	switch {

@@ -106,7 +106,7 @@ func (n *Node) spin(ctx context.Context, w *Waiter) {
 	defer n.completions.polling.Add(-1)
 	var idle idleTimer
 	for {
-		busy := n.poll(&idle)
+		busy := n.Poll()
 		if w.signalled || n.workerNeedsCore() {
 			break
 		}

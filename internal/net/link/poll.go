@@ -1,13 +1,7 @@
 package link
 
-// lingerPolls bounds the time for which a Poll that finds nothing keeps the lock.
-const lingerPolls = 32
-
 // Poll serves each peer that can make progress, for a bounded time. It reports whether to poll again at once.
-//
-// If stopLingering is not nil and the transports have nothing, Poll asks them again a few times, until stopLingering
-// reports true. That notices a frame sooner than whole polls do.
-func (n *Node) Poll(stopLingering func() bool) bool {
+func (n *Node) Poll() bool {
 	if n.closed {
 		return false
 	}
@@ -19,9 +13,8 @@ func (n *Node) Poll(stopLingering func() bool) bool {
 			p.writeOutput()
 		}
 	}
-	n.pollTransports()
-	for i := 0; stopLingering != nil && i < lingerPolls && n.active.Len() == 0 && !stopLingering(); i++ {
-		n.pollTransports()
+	for _, t := range n.config.Transports {
+		t.Poll(n.ready)
 	}
 	for range n.active.Len() {
 		p := n.active.Pop()
@@ -35,12 +28,6 @@ func (n *Node) Poll(stopLingering func() bool) bool {
 	n.afterPoll()
 	n.Flush()
 	return n.Busy()
-}
-
-func (n *Node) pollTransports() {
-	for _, t := range n.config.Transports {
-		t.Poll(n.ready)
-	}
 }
 
 func (n *Node) markReady(rank int) {
