@@ -52,10 +52,6 @@ func moveBlock(dst, src []byte, b *Block, where locality) {
 	d, s := &dst[0], &src[0]
 	sparse := where >= far && max(b.DstPitch, b.SrcPitch) >= sparsePitch
 	switch {
-	case b.Width == 4 && where == uncached:
-		stream4(d, s, b.Rows, b.DstPitch, b.SrcPitch)
-	case b.Width == 8 && where == uncached:
-		stream8(d, s, b.Rows, b.DstPitch, b.SrcPitch)
 	case b.Width == 4 && sparse:
 		moveSparse4(d, s, b.Rows, b.DstPitch, b.SrcPitch)
 	case b.Width == 8 && sparse:
@@ -92,9 +88,3 @@ func moveSparse8(dst, src *byte, rows, dstPitch, srcPitch int64)
 
 //go:noescape
 func moveSparse16(dst, src *byte, rows, dstPitch, srcPitch int64)
-
-//go:noescape
-func stream4(dst, src *byte, rows, dstPitch, srcPitch int64)
-
-//go:noescape
-func stream8(dst, src *byte, rows, dstPitch, srcPitch int64)

@@ -112,19 +112,6 @@ row:                           \
 	DECQ       CX              \
 	JNZ        row
 
-// STREAM writes without fetching the destination's lines, and is fenced like streamWide.
-#define STREAM(LOAD, STORE) \
-	IMUL3Q     $64, R9, R11 \
-row:                        \
-	PREFETCHT2 (SI)(R11*1)  \
-	LOAD       (SI), AX     \
-	STORE      AX, (DI)     \
-	ADDQ       R8, DI       \
-	ADDQ       R9, SI       \
-	DECQ       CX           \
-	JNZ        row          \
-	SFENCE
-
 // func moveSparse4(dst, src *byte, rows, dstPitch, srcPitch int64)
 TEXT ·moveSparse4(SB), NOSPLIT, $0-40
 	MOVQ dst+0(FP), DI
@@ -153,24 +140,4 @@ TEXT ·moveSparse16(SB), NOSPLIT, $0-40
 	MOVQ dstPitch+24(FP), R8
 	MOVQ srcPitch+32(FP), R9
 	SPARSE(MOVOU, X0)
-	RET
-
-// func stream4(dst, src *byte, rows, dstPitch, srcPitch int64)
-TEXT ·stream4(SB), NOSPLIT, $0-40
-	MOVQ dst+0(FP), DI
-	MOVQ src+8(FP), SI
-	MOVQ rows+16(FP), CX
-	MOVQ dstPitch+24(FP), R8
-	MOVQ srcPitch+32(FP), R9
-	STREAM(MOVL, MOVNTIL)
-	RET
-
-// func stream8(dst, src *byte, rows, dstPitch, srcPitch int64)
-TEXT ·stream8(SB), NOSPLIT, $0-40
-	MOVQ dst+0(FP), DI
-	MOVQ src+8(FP), SI
-	MOVQ rows+16(FP), CX
-	MOVQ dstPitch+24(FP), R8
-	MOVQ srcPitch+32(FP), R9
-	STREAM(MOVQ, MOVNTIQ)
 	RET

@@ -49,7 +49,7 @@ func TestBlockKernelsAgreeWithAPlainLoop(t *testing.T) {
 			if !bytes.Equal(got, want) {
 				t.Fatalf("%+v, portably", b)
 			}
-			for r := range uncached + 1 {
+			for r := range far + 1 {
 				copy(got, untouched)
 				moveBlock(got[b.Dst:], src[b.Src:], &b, r)
 				if !bytes.Equal(got, want) {
@@ -68,7 +68,7 @@ func rowsOf(width, count, pitch int64) Layout {
 
 func TestLocality(t *testing.T) {
 	for l, want := range map[Layout]locality{
-		rowsOf(8, 1<<16, 2048): uncached, rowsOf(8, 1<<20, 2056): uncached, rowsOf(8, 1<<52, 64): uncached,
+		rowsOf(8, 1<<16, 2048): far, rowsOf(8, 1<<20, 2056): far, rowsOf(8, 1<<52, 64): far,
 		rowsOf(8, 1<<16, 2056): far, rowsOf(8, 256, 1<<20): far,
 		rowsOf(8, 1024, 272): near, rowsOf(8, 1<<30, 16): near, Dense(1 << 30): near,
 	} {

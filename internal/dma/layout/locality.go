@@ -16,15 +16,10 @@ const (
 	near locality = iota
 	// far means that the runs of an end are worth prefetching.
 	far
-	// uncached means that the destination's first run has left every cache before its last is written.
-	uncached
 )
 
 func localityOf(to, from *Layout) locality {
-	switch {
-	case to.outgrows(cacheBytes):
-		return uncached
-	case to.outgrows(nearBytes) || from.outgrows(nearBytes):
+	if to.outgrows(nearBytes) || from.outgrows(nearBytes) {
 		return far
 	}
 	return near
