@@ -22,8 +22,6 @@ const (
 	// hold up the garbage collector and the watchdog.
 	ChunkBytes    = 256 << 10
 	minChunkBytes = 32 << 10
-	// narrowBytes is the length below which a run costs more in cache misses than in copying.
-	narrowBytes = 256
 	// spinTime is how long a copier thread spins for the next copy before it sleeps. Sleeping and being woken would
 	// cost it about as much, and would cost the submitter as much as copying a chunk.
 	spinTime = 20 * time.Microsecond
@@ -138,11 +136,8 @@ func (k *Copier) beginFirstJob() {
 	}
 	c := k.queue.At(0).copy
 	k.front, k.back, k.step = 0, c.Bytes, ChunkBytes
-	// The threads finish together only if each gets several chunks, and no chunk takes long. A transpose is the
-	// exception: it needs large chunks to be tiled.
-	to, from := &c.Dst.Layout, &c.Src.Layout
-	narrow := (to.Run < narrowBytes || c.Pattern == nil && from.Run < narrowBytes) && !to.Transposed() && !from.Transposed()
-	for k.step > minChunkBytes && (narrow || 4*k.step > c.Bytes) {
+	// The threads finish together only if each gets several chunks.
+	for k.step > minChunkBytes && 4*k.step > c.Bytes {
 		k.step /= 2
 	}
 }
