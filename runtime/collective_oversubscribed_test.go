@@ -90,9 +90,9 @@ func TestOversubscribedRankThatClosesEarlyIsAMismatch(t *testing.T) {
 	j.close()
 }
 
-// A goroutine that waits for a barrier may read a copy that arrives with the barrier's last step. It then returns
-// without having sent the credit back, and its rank makes no further call.
-func TestOversubscribedRanksReturnWithheldCredit(t *testing.T) {
+// A goroutine that waits for a barrier may read a copy that arrives with the barrier's last step. The copy must be
+// acknowledged even if that rank makes no further call.
+func TestOversubscribedRanksReturnCreditWithoutAnotherCall(t *testing.T) {
 	for _, nodes := range []int{1, 3} {
 		j := newJob(t, spec{ranks: 3, nodes: nodes, args: "-wd:journal off -level net=error", adjust: func(rank int, env *environment) {
 			unmappable(rank, env)

@@ -5,6 +5,14 @@ import (
 	"unsafe"
 )
 
+// These are typical sizes. They only decide which kernel is used.
+const (
+	lineBytes         = 64
+	pageBytes         = 4 << 10
+	privateCacheBytes = 1 << 20
+	sharedCacheBytes  = 32 << 20
+)
+
 // Copy copies n bytes between two allocations, from position at in both.
 func Copy(dst []byte, to *Layout, src []byte, from *Layout, at, n int64) {
 	move(dst, to, at, src, from, at, n)
@@ -86,15 +94,15 @@ func Combine(dst []byte, to *Layout, dstAt int64, src []byte, from *Layout, srcA
 
 func move(dst []byte, to *Layout, dstAt int64, src []byte, from *Layout, srcAt, n int64) {
 	if to.Dims == 0 && from.Dims == 0 {
-		if d, s := dst[to.Offset+dstAt:][:n], src[from.Offset+srcAt:][:n]; to.Run >= cacheBytes && n >= pageBytes {
+		if d, s := dst[to.Offset+dstAt:][:n], src[from.Offset+srcAt:][:n]; to.Run >= sharedCacheBytes && n >= pageBytes {
 			moveUncached(d, s)
 		} else {
 			Move(d, s)
 		}
 		return
 	}
-	r := localityOf(to, from)
-	tiled := r > near && (to.Transposed() || from.Transposed())
+	uncached := to.outgrowsPrivateCache() || from.outgrowsPrivateCache()
+	tiled := uncached && (to.Transposed() || from.Transposed())
 	for done := int64(0); done < n; {
 		b := NextBlock(to, dstAt+done, from, srcAt+done, n-done)
 		if tiled {
@@ -106,9 +114,20 @@ func move(dst []byte, to *Layout, dstAt int64, src []byte, from *Layout, srcAt, 
 		// Slicing checks the whole block against both allocations, once.
 		d := dst[b.Dst : b.Dst+(b.Rows-1)*b.DstPitch+b.Width : len(dst)]
 		s := src[b.Src : b.Src+(b.Rows-1)*b.SrcPitch+b.Width : len(src)]
-		moveBlock(d, s, &b, r)
+		moveBlock(d, s, &b, uncached)
 		done += b.Bytes()
 	}
+}
+
+// outgrowsPrivateCache reports whether each run starts on a cache line of its own, and those lines overflow a core's
+// cache. A stride that is a multiple of a power of two uses only some of the cache's sets, and so overflows it sooner.
+func (l *Layout) outgrowsPrivateCache() bool {
+	runs, stride := int64(1), l.Outer[0].Stride
+	for _, d := range l.Outer[:l.Dims] {
+		runs *= d.Count
+	}
+	bytesPerRun := min(max(stride&-stride, lineBytes), pageBytes)
+	return stride >= lineBytes && min(runs, privateCacheBytes)*bytesPerRun >= privateCacheBytes
 }
 
 // moveBlockPortably copies a block whose first rows are at the start of dst and src.

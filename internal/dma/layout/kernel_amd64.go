@@ -48,9 +48,9 @@ func moveUncached(dst, src []byte) {
 }
 
 // moveBlock is moveBlockPortably with the fastest kernel for the block.
-func moveBlock(dst, src []byte, b *Block, where locality) {
+func moveBlock(dst, src []byte, b *Block, uncached bool) {
 	d, s := &dst[0], &src[0]
-	sparse := where >= far && max(b.DstPitch, b.SrcPitch) >= sparsePitch
+	sparse := uncached && max(b.DstPitch, b.SrcPitch) >= sparsePitch
 	switch {
 	case b.Width == 4 && sparse:
 		moveSparse4(d, s, b.Rows, b.DstPitch, b.SrcPitch)

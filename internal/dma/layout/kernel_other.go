@@ -6,4 +6,4 @@ func moveLong(dst, src []byte) { copy(dst, src) }
 
 func moveUncached(dst, src []byte) { copy(dst, src) }
 
-func moveBlock(dst, src []byte, b *Block, _ locality) { moveBlockPortably(dst, src, b) }
+func moveBlock(dst, src []byte, b *Block, _ bool) { moveBlockPortably(dst, src, b) }

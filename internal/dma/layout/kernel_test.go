@@ -49,11 +49,11 @@ func TestBlockKernelsAgreeWithAPlainLoop(t *testing.T) {
 			if !bytes.Equal(got, want) {
 				t.Fatalf("%+v, portably", b)
 			}
-			for r := range far + 1 {
+			for _, uncached := range []bool{false, true} {
 				copy(got, untouched)
-				moveBlock(got[b.Dst:], src[b.Src:], &b, r)
+				moveBlock(got[b.Dst:], src[b.Src:], &b, uncached)
 				if !bytes.Equal(got, want) {
-					t.Fatalf("%+v with locality %d", b, r)
+					t.Fatalf("%+v with uncached %t", b, uncached)
 				}
 			}
 		}
@@ -66,15 +66,14 @@ func rowsOf(width, count, pitch int64) Layout {
 	return l
 }
 
-func TestLocality(t *testing.T) {
-	for l, want := range map[Layout]locality{
-		rowsOf(8, 1<<16, 2048): far, rowsOf(8, 1<<20, 2056): far, rowsOf(8, 1<<52, 64): far,
-		rowsOf(8, 1<<16, 2056): far, rowsOf(8, 256, 1<<20): far,
-		rowsOf(8, 1024, 272): near, rowsOf(8, 1<<30, 16): near, Dense(1 << 30): near,
+func TestWhichLayoutsOutgrowThePrivateCache(t *testing.T) {
+	for l, want := range map[Layout]bool{
+		rowsOf(8, 1<<16, 2048): true, rowsOf(8, 1<<20, 2056): true, rowsOf(8, 1<<52, 64): true,
+		rowsOf(8, 1<<16, 2056): true, rowsOf(8, 256, 1<<20): true,
+		rowsOf(8, 1024, 272): false, rowsOf(8, 1<<30, 16): false, Dense(1 << 30): false,
 	} {
-		dense := Dense(l.Bytes())
-		if unpack, pack := localityOf(&l, &dense), localityOf(&dense, &l); unpack != want || pack != min(want, far) {
-			t.Errorf("%v: %d as a destination and %d as a source, want %d", &l, unpack, pack, want)
+		if got := l.outgrowsPrivateCache(); got != want {
+			t.Errorf("%v: got %t, want %t", &l, got, want)
 		}
 	}
 }
@@ -142,7 +141,7 @@ func TestTilesResumeAnywhere(t *testing.T) {
 		along := rowsOf(run, across.Bytes()/run, run+size)
 		at := rapid.Int64Range(0, across.Bytes()).Draw(t, "at")
 		n := across.Bytes() - at - rapid.Int64Range(0, across.Bytes()-at).Draw(t, "left out")
-		if !across.Transposed() || localityOf(&across, &along) == near {
+		if !across.Transposed() || !across.outgrowsPrivateCache() && !along.outgrowsPrivateCache() {
 			t.Fatalf("%v is not tiled", &across)
 		}
 		wantMatrix, wantPacked := slices.Clone(matrix), slices.Clone(packed)

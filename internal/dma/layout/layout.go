@@ -2,7 +2,7 @@
 //
 // A copy is addressed by position: position n is its n-th byte in row-major order. A Layout (layout.go) turns any range
 // of positions into two-dimensional blocks (block.go), so a copy can stop and resume at any byte, even within an
-// element. The kernels (kernel.go, tile.go) move the blocks, and choose their instructions by locality.go.
+// element. The kernels (kernel.go, tile.go) move the blocks.
 package layout
 
 import (
