@@ -30,9 +30,8 @@ const (
 
 // An Operation describes unfinished work as one rank sees it.
 type Operation struct {
-	// Kind is "copy", "fill", "reduction", "task", "collective", "merge", "user
-	// event", "trigger", "cancel", "stream", or "event" for a wait on another rank's.
-	// Later releases may add more.
+	// Kind is "copy", "fill", "reduction", "task", "collective", "merge", "user event", "trigger", "cancel", "stream", or
+	// "event" for a wait on another rank's event. Later releases may add more.
 	Kind string `json:"kind"`
 	// Requester and Number identify the operation within the job.
 	Requester int    `json:"requester"`
@@ -50,7 +49,7 @@ type Operation struct {
 	Peer int  `json:"peer"`
 	// AgeSeconds is how long Rank has had the operation.
 	AgeSeconds float64 `json:"age_seconds"`
-	// Copy and Task are nil for other kinds.
+	// Copy is set only for a copy, a fill or a reduction, and Task only for a task.
 	Copy *Copy `json:"copy,omitempty"`
 	Task *Task `json:"task,omitempty"`
 	// GPU is the GPU of an operation whose Kind is "stream".

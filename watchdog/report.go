@@ -20,7 +20,7 @@ type Cause string
 
 // The causes.
 const (
-	// OBCount: a rank needs an output buffer and none will come back.
+	// OBCount: a rank needs an output buffer, and none will ever return to its pool.
 	OBCount Cause = "obcount"
 	// PeerLost: a rank's process has ended.
 	PeerLost Cause = "peer-lost"
@@ -52,7 +52,7 @@ const (
 	Unknown Cause = "unknown"
 )
 
-// A Report is the watchdog's verdict on a job.
+// A Report is the watchdog's description of a problem. One that makes operations fail is a verdict.
 type Report struct {
 	// Version is the format of the report's JSON.
 	Version int `json:"version"`
@@ -71,8 +71,8 @@ type Report struct {
 	Stuck []Operation `json:"stuck"`
 	// Backlog counts all unfinished operations, the most common first.
 	Backlog []Backlog `json:"backlog,omitempty"`
-	// Cycle is the start of a deadlock of CycleLength operations. Each waits for the
-	// next, and the last of all for the first.
+	// Cycle holds the first operations of a deadlock, which has CycleLength in all. Each waits for the next, and the last
+	// of the whole cycle waits for the first.
 	Cycle       []Operation `json:"cycle,omitempty"`
 	CycleLength int         `json:"cycle_length,omitempty"`
 	// Group is the group of a collective mismatch.
@@ -88,8 +88,7 @@ type Report struct {
 	// Evidence and Advice are sentences for people; their wording may change.
 	Evidence []string `json:"evidence"`
 	Advice   []string `json:"advice"`
-	// Journal is the folder of the flight recorder's evidence, if there is any, and
-	// Inspect the shell command that shows it.
+	// Journal is the folder of the job's journals, if it has any. Inspect is the shell command that shows them.
 	Journal string `json:"journal,omitempty"`
 	Inspect string `json:"inspect,omitempty"`
 	// Rerun holds the flags that cure the cause, where there are any.
@@ -143,7 +142,7 @@ type Suspect struct {
 	SlurmNode string `json:"slurm_node,omitempty"`
 	// Fate says how its process ended, where that is known.
 	Fate string `json:"fate,omitempty"`
-	// State is the latest state that the rank has sent, StateAgeSeconds before the report.
+	// State is the latest state that the rank has sent. It arrived StateAgeSeconds before the report.
 	State           *State  `json:"state,omitempty"`
 	StateAgeSeconds float64 `json:"state_age_seconds,omitempty"`
 	// Stacks is empty if the rank could not answer.
@@ -157,7 +156,7 @@ type Stack struct {
 	Count     int    `json:"count"`
 	Goroutine uint64 `json:"goroutine"`
 	Status    string `json:"status"`
-	// Task is set if the goroutines run tasks, and Own if they are Sluice's own and do not.
+	// Task is set if the goroutines run tasks. Own is set if they are Sluice's own goroutines and run no task.
 	Task bool `json:"task,omitempty"`
 	Own  bool `json:"own,omitempty"`
 	// Waits is set if they wait in a call to Sluice.
@@ -175,8 +174,7 @@ type Frame struct {
 
 // An Error is what operations fail with after a verdict.
 type Error struct {
-	// Report is shared by every operation that the verdict failed: do not
-	// change it.
+	// Report is shared by every operation that the verdict failed, so do not change it.
 	Report *Report
 }
 
@@ -212,6 +210,6 @@ type GPUFault struct {
 	// KernelFault is set if the error is of a kind that kernels cause.
 	Error       string `json:"error,omitempty"`
 	KernelFault bool   `json:"kernel_fault,omitempty"`
-	// StreamHeld is set if one of the application's streams was waiting after HoldStream.
+	// StreamHeld is set if HoldStream may have been keeping one of the application's streams waiting.
 	StreamHeld bool `json:"stream_held,omitempty"`
 }

@@ -19,8 +19,8 @@ const (
 	shownFrames     = 4
 )
 
-// String returns the report as it is printed. Scripts can rely on its first
-// line and, where flags cure the cause, on its last.
+// String returns the report as it is printed. Scripts can rely on the format of its first line, and of the last line,
+// "rerun with:", which it has if flags cure the cause.
 func (r *Report) String() string {
 	text := fmt.Sprintf("sluice watchdog: cause=%s culprit=%s\n%s", r.Cause, join(r.Culprits, ","), r.Details())
 	if r.Rerun != "" {
@@ -33,7 +33,7 @@ func (r *Report) String() string {
 // and their wording may change.
 func (r *Report) Details() string {
 	var w lineWriter
-	// No space follows either word, or a grep that counts the log's copies would count this line.
+	// No space may follow "started" or "completed", or a grep that counts a log's copies would count this line.
 	counts := fmt.Sprintf("%d copies started, %d completed", r.Started, r.Completed)
 	if r.Answered < r.Ranks {
 		counts += fmt.Sprintf(", on the %d of %d ranks that answered", r.Answered, r.Ranks)

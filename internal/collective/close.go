@@ -11,8 +11,9 @@ import (
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
-// Quiesce waits until every surviving rank has called it and the job is quiet. It reports false if cut links make that
-// impossible to establish. The error is the first verdict that took a rank or a link from the job. It takes the lock.
+// Quiesce waits until every surviving rank has called it and the job is quiet, which means that no work is left on any
+// rank. It reports false if cut links make that impossible to establish. The error is that of the first verdict that
+// took a rank or a link out of the job. It takes the lock.
 //
 // In each check, every rank waits until it is idle, and the ranks then add up their idle states. A task can create work
 // for a rank that had none, so one check is not enough. The job is quiet when no rank has done anything between two
@@ -95,7 +96,7 @@ func (e *Engine) Leave() {
 	_, _ = e.runAndUnlock(context.Background(), g, Call{Name: snapshot.CloseCall, Site: e.closeSite}, ops.Ticket{})
 }
 
-// Dissolve ends this rank's waits in Close, because another rank has finished Close. It takes the lock.
+// Dissolve ends this rank's waits in Close. Call it when another rank has left a quiet job. It takes the lock.
 func (e *Engine) Dissolve() {
 	e.node.Lock()
 	defer e.node.FlushAndUnlock()

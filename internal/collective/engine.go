@@ -22,7 +22,7 @@ type Engine struct {
 	world *Group
 	// groups holds, by id, the groups that have an unfinished call here or a step from another member.
 	groups map[uint64]*groupState
-	// verdicts holds those that have taken a rank or a link out of the job.
+	// verdicts holds the verdicts that have taken a rank or a link out of the job.
 	verdicts []*ops.Verdict
 	// mismatches holds the errors of the verdicts on mismatched calls, by the group's description.
 	mismatches     map[string]*fault.Error
@@ -80,8 +80,8 @@ func (e *Engine) Run(ctx context.Context, g *Group, call Call) ([]byte, error) {
 	return e.runAndUnlock(ctx, g, call, ticket)
 }
 
-// admit does not count a group's only unfinished call against -ll:inflight. That call waits for other ranks, which may
-// be waiting for an operation that needs its place.
+// admit does not count a group's only unfinished call against -ll:inflight. That call waits for other ranks, and they
+// may be waiting for an operation that the call would keep from being admitted.
 func (e *Engine) admit(ctx context.Context, g *Group, bytes int) (ops.Ticket, *fault.Error) {
 	if state := e.groups[g.id]; state == nil || state.calls.Len() == 0 {
 		return e.core.AdmitUncounted(ctx)
@@ -89,7 +89,7 @@ func (e *Engine) admit(ctx context.Context, g *Group, bytes int) (ops.Ticket, *f
 	return e.core.Admit(ctx, e.node.Rank(), e.node.Rank(), bytes)
 }
 
-// runAndUnlock starts a call, releases the lock, and waits for the result. Close's own calls have a zero ticket.
+// runAndUnlock starts a call, releases the lock, and waits for the result. Close's own calls pass a zero ticket.
 func (e *Engine) runAndUnlock(ctx context.Context, g *Group, call Call, ticket ops.Ticket) ([]byte, error) {
 	x := e.newExchange(g, call)
 	x.validDuringClose = ticket == ops.Ticket{} || e.core.CallerOf(ctx) != nil
@@ -129,8 +129,8 @@ func (e *Engine) advance(state *groupState) {
 		} else if !x.advance(state) {
 			return
 		}
-		// A rank may have called Close instead because of a verdict that breaks the group. That is not a mismatch, so
-		// wait until the verdict arrives here too.
+		// Another rank may have called Close in place of this collective because a verdict has broken the group. That is
+		// not a mismatch, so wait until the verdict arrives here too.
 		culpritsAtClose := int(max(x.callers[0].culprits, x.callers[1].culprits))
 		if err == nil && culpritsAtClose > e.countCulprits() {
 			return

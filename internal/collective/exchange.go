@@ -34,7 +34,7 @@ type exchange struct {
 	Call
 	engine *Engine
 	group  *Group
-	// validDuringClose is set for the calls of tasks and of Close, in which a rank that is closing may still take part.
+	// validDuringClose is set if a task or Close made the call. A rank that is closing may still join such a call.
 	validDuringClose bool
 
 	// rounds holds the unfinished rounds. sent is set once the step of the first of them has been sent.
@@ -59,7 +59,7 @@ type partial struct {
 type caller struct {
 	rank int32
 	call string
-	// culprits is set by a rank that called Close instead. It counts the ranks that verdicts had blamed by then.
+	// culprits is set only if the member called Close in place of the collective. It is its countCulprits at the time.
 	culprits int32
 }
 

@@ -3,8 +3,8 @@
 // A collective passes through these stages:
 //
 //  1. Run admits the call, and queues it behind its group's earlier calls (engine.go).
-//  2. The call follows a fixed schedule of rounds (schedule.go). In each, it sends its partial result to one member
-//     and combines it with that member's (exchange.go, step.go).
+//  2. The call follows a fixed schedule of rounds (schedule.go). In each, it sends its partial result to one member, in
+//     a message called a step, and combines it with that member's (exchange.go, step.go).
 //  3. It finishes with the combination of all values, or waits for a verdict if the ranks made different calls.
 //
 // A small group on an oversubscribed host tries a single round first (alltoall.go). Close is a series of collectives

@@ -15,8 +15,8 @@ type role uint8
 const (
 	swap     role = iota // A partial result, which both sides combine with their own.
 	foldIn               // The value of a member that sits out the swaps, sent to its neighbour.
-	announce             // That neighbour's call, without a value. A member that is closing answers it.
-	foldOut              // The final result, sent by that neighbour. It needs no answer.
+	announce             // The neighbour's call, sent back with no value, so that a closing member can answer it.
+	foldOut              // The final result, which the neighbour sends to that member. It needs no answer.
 	allToAll             // A member's value, sent to every other member.
 	tooLong              // Sent instead of allToAll if the value is too long.
 )
@@ -51,7 +51,7 @@ func foldInto(member int) []round {
 	return []round{{member: member, send: true, receive: true, role: foldIn}, {member: member, receive: true, role: foldOut}}
 }
 
-// starSchedule has every other member give its value to the first, and receive the result from it.
+// In a starSchedule, all members give their values to the first one, and receive the result from it.
 func starSchedule(index, size int) []round {
 	if index > 0 {
 		return foldInto(0)

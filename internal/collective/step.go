@@ -105,7 +105,7 @@ func (e *Engine) take(state *groupState, rank int) *step {
 	return nil
 }
 
-// onPull sends the rest of a long step. Like onPiece, it finds nothing to do if a verdict has broken the group.
+// onPull sends the rest of a long step. Here and in onPiece, the step is gone if a verdict has broken the group.
 func (e *Engine) onPull(from *link.Peer, body []byte) error {
 	r := wire.NewReader(body)
 	state := e.groups[r.Uint64()]

@@ -42,7 +42,7 @@ func (c *taskContext) state() *contextState {
 	return c.lazy.Load()
 }
 
-// cancel may race with inner. Each stores its own field and then loads the other's, so at least one of them cancels.
+// cancel may race with inner. Each stores one field and then loads the other's, so one of them cancels the context.
 func (c *taskContext) cancel(err *fault.Error) {
 	s := c.state()
 	s.stopErr.CompareAndSwap(nil, err)
@@ -65,7 +65,6 @@ func (c *taskContext) inner() context.Context {
 	return inner
 }
 
-// stopErr returns why the task was canceled, or nil.
 func (c *taskContext) stopErr() *fault.Error {
 	if s := c.lazy.Load(); s != nil {
 		return s.stopErr.Load()

@@ -29,7 +29,7 @@ type Engine struct {
 	base  context.Context
 	onGPU OnGPU
 
-	// started holds this rank's unfinished spawns whose preconditions have succeeded.
+	// started holds the unfinished tasks that this rank has spawned and whose preconditions have succeeded.
 	started     fifo.List[*spawn]
 	spareSpawns fifo.FreeList[spawn]
 	spareRuns   fifo.FreeList[run]
@@ -51,7 +51,7 @@ type peerState struct {
 
 	// unsent holds the spawns that wait for credit or room, with a queue for root tasks and one for nested tasks.
 	unsent [2]fifo.Ranked[*spawn]
-	// askedForRoom is set until the peer grants room for wantsRoom, which is nil if that spawn has been stopped.
+	// askedForRoom is set while a request for room is unanswered. wantsRoom is its spawn, or nil if that was stopped.
 	askedForRoom bool
 	wantsRoom    *spawn
 	// sent holds the spawns that wait for the peer's result, by their number.

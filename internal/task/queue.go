@@ -3,8 +3,8 @@ package task
 import "github.com/sluice/sluice/internal/base/fifo"
 
 const (
-	// Once depthFirstThreshold tasks are waiting, each on its own goroutine, the most deeply nested queued task starts
-	// first. That ends its parent's wait, whereas starting the oldest would expand a recursion breadth first.
+	// Once depthFirstThreshold started tasks are waiting, each on its own goroutine, the most deeply nested queued task
+	// starts first. Its parent can then go on, whereas starting the oldest would expand a recursion breadth first.
 	depthFirstThreshold = 32
 	// Even then, one pick in oldestFirstPeriod takes the oldest task, so that none starves.
 	oldestFirstPeriod = 256
@@ -15,7 +15,7 @@ const (
 
 // A queue holds the tasks that wait for a worker. A higher priority always goes first.
 type queue struct {
-	// Each nested task is in both oldest and deepest.
+	// roots holds the root tasks. Every other task is in both oldest and deepest.
 	roots, oldest, deepest fifo.Ranked[*run]
 	pushes, pops           uint64
 	// rootsAllowed is how many more root tasks may start while they are throttled.
@@ -47,7 +47,8 @@ func (q *queue) remove(t *run) {
 	q.deepest.Remove(t.depthKey(), &t.byDepth)
 }
 
-// pop returns the task to run next, or nil, given how many tasks are waiting and how many of those wait to submit.
+// pop returns the task to run next, or nil. waiting counts the started tasks that are blocked, and submitting those of
+// them that are blocked at -ll:inflight.
 func (q *queue) pop(waiting, submitting int) *run {
 	q.pops++
 	depthFirst := waiting >= depthFirstThreshold && q.pops%oldestFirstPeriod != 0

@@ -9,8 +9,8 @@ import (
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
-// Credit divides a few MiB among all peers in advance, so it cannot cover a large argument. Such an argument stays at
-// its sender until the receiver has reserved room for it:
+// A rank divides a few MiB of credit among its peers in advance, so credit cannot cover a large argument. Such an
+// argument stays at its sender until the receiver has reserved room for it, out of one budget for all peers:
 //
 //  1. The sender asks for room (wire.AskRoom), and the request waits for its turn.
 //  2. The receiver reserves the bytes and answers (wire.Room).
@@ -62,7 +62,7 @@ type reservation struct {
 	bytes int64
 	// sink is set once the task has begun to arrive.
 	sink *link.MessageSink
-	// stalledChecks counts the stall checks in a row that found seenBytes in the sink.
+	// seenBytes is how much had arrived at the last stall check, and stalledChecks how many in a row have seen that.
 	seenBytes, stalledChecks int
 }
 

@@ -17,7 +17,7 @@ import (
 const (
 	// maxErrorBytes is how much of a task's error is kept. It is enough for a stack trace.
 	maxErrorBytes = 8 << 10
-	// contextBatch is how many contexts fit in the largest allocation to which Go adds no header.
+	// contextBatch is how many contexts are allocated together. With more, Go would add a header to the allocation.
 	contextBatch = 10
 )
 
@@ -37,7 +37,7 @@ type run struct {
 	byAge, byDepth, inHeld fifo.Link[*run]
 	// waits counts the task's goroutines that are waiting inside Sluice.
 	waits int
-	// serving is set while Close must wait for another rank's task: until it returns or a verdict disowns it.
+	// serving makes Close wait for another rank's task. It is set until the task returns or a verdict gives up on it.
 	serving bool
 
 	// The worker sets these without the lock.
@@ -78,7 +78,7 @@ func (t *run) releaseCharge() {
 	t.charge = charge{}
 }
 
-// stop ends a task that has not begun, and cancels the context of one that has.
+// stop ends a task that is still queued, and cancels the context of one that has begun.
 func (t *run) stop(err *fault.Error) {
 	switch {
 	case t.byAge.Listed():

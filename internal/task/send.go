@@ -24,8 +24,8 @@ func (s *spec) class() wire.Class {
 // cost returns the credit that a task takes, unless it is large.
 func (s *spec) cost() int { return 1 + len(s.argument)/wire.TaskUnitBytes }
 
-// large reports whether a task needs room (room.go) instead of credit. One task may take at most half the window,
-// because the peer may put off returning up to a quarter of it indefinitely.
+// large reports whether a task needs room (room.go) instead of credit. One task may take at most half of its class's
+// credit, because the peer may put off returning up to a quarter indefinitely.
 func (s *spec) large(ranks int) bool { return s.cost() > int(s.class().Window(ranks)/2) }
 
 func (p *peerState) unsentOf(class wire.Class) *fifo.Ranked[*spawn] {
@@ -144,7 +144,7 @@ func (p *peerState) onUndelivered(s *spawn, rejected bool, err *fault.Error) {
 	p.complete(s, cmp.Or(s.stopErr, err))
 }
 
-// stop ends a task that has not been sent, and asks the peer to stop one that has.
+// stop ends a task that is unsent. If the task has been sent, it asks the peer to stop it.
 func (p *peerState) stop(s *spawn, err *fault.Error) {
 	first := s.stopErr == nil
 	s.stopErr = err
@@ -157,7 +157,7 @@ func (p *peerState) stop(s *spawn, err *fault.Error) {
 		s.finish(err)
 		p.sendQueued(class)
 	case s.message != nil:
-		// A StopTask frame could overtake the message, so onMessageEnded sends that.
+		// A StopTask frame could overtake the message, so onMessageEnded sends the frame later.
 		p.peer.Withdraw(&s.message.Item, err)
 	case first:
 		p.sendStop(s)

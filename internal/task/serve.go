@@ -10,7 +10,7 @@ import (
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
-// Once maxUnsentResultBytes of results wait to leave for one rank, no more of that rank's tasks start.
+// While a peer has yet to acknowledge maxUnsentResultBytes of long results, its tasks that took credit do not start.
 const maxUnsentResultBytes = 4 << 20
 
 // lookUpFailed follows the error in a result frame if this rank has not registered the task with that signature.

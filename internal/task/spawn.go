@@ -19,7 +19,7 @@ const maxErrorChainBytes = 1024
 type Call struct {
 	Definition *Definition
 	Rank       int
-	// Argument belongs to the engine from then on.
+	// Spawn takes ownership of Argument.
 	Argument []byte
 	// Result, unless it is nil, is set before the task's event succeeds.
 	Result   *[]byte

@@ -13,7 +13,7 @@ import (
 // applyVerdict stops the tasks that a verdict affects. A function that is running cannot be stopped, so its event
 // fails now, with an error which says that the task's memory is not yet safe to reuse.
 //
-// The loops may see spawns that have just finished. Those are not reused meanwhile, because only Spawn reuses them.
+// The loops may see spawns that have just finished. That is safe, because only Spawn reuses them.
 func (e *Engine) applyVerdict(v *ops.Verdict) {
 	self := e.node.Rank()
 	e.workers.paused = true

@@ -12,7 +12,7 @@ import (
 	"github.com/sluice/sluice/internal/core/progress"
 )
 
-// spareWorkers is how many more idle goroutines are kept than there are slots. They take over from tasks that wait.
+// The pool keeps one idle goroutine for each slot, plus spareWorkers to take over the slots of tasks that wait.
 const spareWorkers = 16
 
 // A workerPool is the goroutines that run tasks. A task keeps its goroutine until it returns, but occupies one of the
@@ -76,7 +76,7 @@ func (e *Engine) dispatchWaking(maxWaking int) {
 		if t == nil {
 			return
 		}
-		// A task that holds room starts anyway, since other ranks need that room. Its requester is granted no more.
+		// A task that holds room starts anyway, since other ranks need that room. Its requester gets no more room.
 		if p := t.requester; p != nil && p.resultBytes >= maxUnsentResultBytes && !t.charge.room {
 			p.held.Push(&t.inHeld, t)
 			continue
@@ -166,7 +166,7 @@ func (c *taskContext) Suspend(ctx context.Context, on ledger.Wait, awaited event
 		return
 	}
 	t.waits++
-	// Show the event to the watchdog only if nothing else, such as a context that the task made, can end the wait.
+	// Show the event to the watchdog only if nothing else can end the wait, as a context that the task made could.
 	var ref *snapshot.Ref
 	if t.waits == 1 && on == ledger.OnEvent && c.endsWith(ctx) {
 		ref = new(awaited.Ref())
@@ -204,7 +204,7 @@ func (c *taskContext) endWait(w *progress.Waiter) {
 	c.engine.node.Signal(w)
 }
 
-// Close ends the workers, and fails if a task is still running when ctx ends. Halt the core first. It takes the lock.
+// Close ends the workers, and fails if a task still runs when ctx ends. Call Core.Halt first. It takes the lock.
 func (e *Engine) Close(ctx context.Context) error {
 	pool := &e.workers
 	e.node.Lock()

@@ -7,7 +7,7 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// A Finding is a fault that one rank has noticed. It leads to a warning or to a verdict.
+// A Finding is a problem that one rank has noticed. It leads to a warning or to a verdict.
 type Finding struct {
 	Cause    watchdog.Cause `json:"cause"`
 	Culprits []int          `json:"culprits"`
@@ -17,11 +17,10 @@ type Finding struct {
 	Unreachable bool `json:"unreachable,omitzero"`
 	// Group is the group whose ranks made different collective calls.
 	Group string `json:"group,omitzero"`
-	// Cycle is the start of a deadlock that has CycleLength edges.
-	Cycle       []Edge `json:"cycle,omitzero"`
-	CycleLength int    `json:"cycle_length,omitzero"`
-	// GPU describes the GPU that is at fault.
-	GPU *watchdog.GPUFault `json:"gpu,omitzero"`
+	// Cycle holds the first edges of a deadlock, which has CycleLength in all.
+	Cycle       []Edge             `json:"cycle,omitzero"`
+	CycleLength int                `json:"cycle_length,omitzero"`
+	GPU         *watchdog.GPUFault `json:"gpu,omitzero"`
 	// Reason is the error that was given to Abort.
 	Reason string `json:"reason,omitzero"`
 	// Proved is set for a standstill in which every goroutine waits inside Sluice.

@@ -28,7 +28,7 @@ type Edge struct {
 	To   Ref `json:"to"`
 }
 
-// A Graph is a set of edges.
+// A Graph maps each event to the events that it waits for.
 type Graph map[Ref][]Ref
 
 // Add adds an edge.
@@ -81,10 +81,10 @@ func (r Ref) compare(other Ref) int {
 	return cmp.Or(r.Rank-other.Rank, cmp.Compare(r.Number, other.Number))
 }
 
-// Condense returns a smaller graph with the same paths from each entrance to the other entrances,
-// and to the nodes that have no edges. An entrance is an event that another rank may wait for. A rank
-// sends only this graph to the coordinator, and ConfirmCycle finds the operations in between again
-// if they turn out to be on a cycle. The order of the edges depends only on g and the entrances.
+// Condense returns the edges of a smaller graph. It keeps the paths from each entrance, which is an event that another
+// rank may wait for, to the other entrances and to the nodes that have no edges. A rank sends only these edges to the
+// rank that searches for deadlocks. If they turn out to be on a cycle, ConfirmCycle finds the operations in between
+// again. The order of the edges depends only on g and the entrances.
 func (g Graph) Condense(entrances []Ref) []Edge {
 	// replacement maps a node to the one node that all its paths pass through, or to itself.
 	replacement := make(map[Ref]Ref, len(entrances))
@@ -125,7 +125,7 @@ func (g Graph) Condense(entrances []Ref) []Edge {
 	return edges
 }
 
-// A Path describes the operations between the ends of an edge: their number, and the first few.
+// A Path describes the operations between the ends of an edge: how many there are, and the first few.
 type Path struct {
 	Edge   Edge  `json:"edge"`
 	Length int   `json:"length"`

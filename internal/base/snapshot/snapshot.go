@@ -22,12 +22,11 @@ type Snapshot struct {
 	Pool    Pool `json:"pool"`
 	// Links has the link to each peer that this rank has communicated with or waits on.
 	Links []Link `json:"links,omitzero"`
-	// Copier and GPU are the work that needs no peer.
+	// Copier and GPU are the queues of the rank's copier threads and of its GPUs, whose work needs no peer.
 	Copier Work  `json:"copier,omitzero"`
 	GPU    Work  `json:"gpu,omitzero"`
 	GPUs   []GPU `json:"gpus,omitzero"`
-	// Waits counts the application's goroutines that wait inside Sluice.
-	Waits Waits `json:"waits,omitzero"`
+	Waits  Waits `json:"waits,omitzero"`
 	// Disowned counts the operations that a verdict has failed, but that may still be running.
 	Disowned int `json:"disowned,omitzero"`
 	// LockHeld is how long the watchdog has been unable to take the rank's lock.
@@ -60,8 +59,8 @@ type Snapshot struct {
 	Seen []watchdog.Suspect `json:"seen,omitzero"`
 }
 
-// Waiters counts the goroutines that wait inside Sluice, apart from the one in Close. That one only
-// serves the other ranks, like a service that listens for work.
+// Waiters counts the goroutines that wait inside Sluice. It leaves out the one in Close, which needs no result of its
+// own and only stays to serve the other ranks.
 func (s Snapshot) Waiters() int {
 	waiters := s.Waits.Endless + s.Waits.AtLimit + s.Waits.Timed
 	if s.ClosedAt != "" {
@@ -88,7 +87,7 @@ type Waits struct {
 	Endless int `json:"endless,omitzero"`
 	AtLimit int `json:"at_limit,omitzero"`
 	Timed   int `json:"timed,omitzero"`
-	// Begun grows with every wait.
+	// Begun grows with every wait before which the application may have done something new.
 	Begun uint64 `json:"-"`
 }
 
@@ -116,13 +115,13 @@ type Link struct {
 	// for its own bytes to arrive there.
 	Awaited bool `json:"awaited,omitzero"`
 	Sending bool `json:"sending,omitzero"`
-	// Owed is set while an operation waits for credit or an answer. The peer may withhold those only
-	// while it is Serving, which means that it has unfinished operations that this rank requested.
+	// Owed is set while an operation waits for the peer's credit or answer. Serving is set in the answer to a ping,
+	// unless the peer asked and this rank has none of its operations. Only a Serving rank may withhold what it owes.
 	Owed    bool `json:"owed,omitzero"`
 	Serving bool `json:"serving,omitzero"`
-	// OnGPU is set while this end waits for one of its GPUs. Its own watchdog checks that wait.
-	OnGPU bool `json:"on_gpu,omitzero"`
-	// Locked is set while this end cannot take its rank's lock. Its own watchdog checks that too.
+	// OnGPU is set while this end waits for one of its GPUs, and Locked while it cannot take its rank's lock. Its own
+	// watchdog checks both.
+	OnGPU  bool `json:"on_gpu,omitzero"`
 	Locked bool `json:"locked,omitzero"`
 	// Connecting is set until the handshake has ended.
 	Connecting bool `json:"connecting,omitzero"`
@@ -134,7 +133,7 @@ type Link struct {
 	Failure string `json:"failure,omitzero"`
 }
 
-// LocalFailure starts the Failure of a Link whose own end failed, for example for lack of memory.
+// LocalFailure is the prefix of Link.Failure if the link's own end failed, for example for lack of memory.
 const LocalFailure = "a call failed on its own host: "
 
 // FailedLocally reports whether the link broke for a reason that lies at this end.
@@ -166,7 +165,7 @@ type GPU struct {
 	Held bool `json:"held,omitzero"`
 }
 
-// Work is a queue of local operations.
+// Work is the state of a queue of local operations.
 type Work struct {
 	Pending bool `json:"pending,omitzero"`
 	// Marks grows whenever the queue makes progress.

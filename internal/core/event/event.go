@@ -12,7 +12,7 @@ import (
 
 // An ID names an event anywhere in the job. The zero ID has already succeeded.
 type ID struct {
-	// Number counts the owner's events from 1, and is never reused.
+	// Number counts the owner's events from 1, and is never reused. Slot, its index in the owner's Table, is reused.
 	Number      uint64
 	Slot        uint32
 	Rank        int32
@@ -37,7 +37,7 @@ func ReadID(r *wire.Reader) ID {
 // A Failure is the result of an event that did not succeed. The events that depend on it share the same Failure.
 type Failure struct {
 	Err *fault.Error
-	// Safe, unless zero, fires when the failed operation can no longer access its memory.
+	// Safe, unless it is zero, is a second event that fires when the failed operation can no longer access its memory.
 	Safe ID
 	// Observed is set, under the rank's lock, once the application or another rank has been given the failure.
 	Observed bool

@@ -12,7 +12,7 @@ import (
 
 const (
 	chunkSlots = 256
-	// maxUnobserved is how many evicted failures are kept for Unobserved.
+	// maxUnobserved is how many failures are kept for Unobserved after newer ones have displaced them.
 	maxUnobserved = 16
 )
 
@@ -23,7 +23,7 @@ type slot struct {
 	// lastFailed is the highest number that has failed in this slot. It is stored before pending is cleared, so a
 	// reader without the lock never sees a false success.
 	lastFailed atomic.Uint64
-	// The failures evicted from this slot have numbers in this range.
+	// This slot's failures that newer ones have displaced have numbers in this range.
 	forgottenFrom, forgottenTo uint64
 	watches                    *Watch
 }
@@ -40,14 +40,14 @@ type Table struct {
 	maxFailures int
 	failures    map[uint64]*Failure
 	failed      fifo.Queue[ID] // the keys of failures, oldest first
-	// unobserved holds the first failures that were evicted without being observed. Keeping one is not enough, since it
-	// may still be observed through a dependent event. If too many are evicted, lost is reported for the others.
+	// unobserved holds the first failures that were displaced before they were observed. One is not enough, since it may
+	// yet be observed through a dependent event. If there are too many, the error in lost stands for the rest.
 	unobserved []*Failure
 	lost       *Failure
 
 	spare fifo.FreeList[Watch]
-	// due holds the watches of fired events whose watchers have yet to be called. notifying is set while a call of
-	// notify is calling them.
+	// due holds the watches of fired events whose watchers have yet to be called. notifying is set while notify is
+	// calling them.
 	due       fifo.Queue[*Watch]
 	notifying bool
 }

@@ -16,7 +16,7 @@ const (
 	TasksEnded
 )
 
-// Confirmations holds one rank's confirmations, by peer. A published map never changes.
+// Confirmations holds one rank's confirmations, by peer. A map is never changed once the ledger has stored it.
 type Confirmations map[int]Confirmation
 
 // Confirm publishes more of what this rank has finished for a peer, and returns the new part. It needs the rank's lock.
@@ -32,7 +32,7 @@ func (l *Ledger) Confirm(peer int, what Confirmation) Confirmation {
 // Confirmations returns what this rank has published, which is nil until a verdict.
 func (l *Ledger) Confirmations() Confirmations { return *l.confirmations.Load() }
 
-// With returns a new map with the union of both.
+// With returns the union of c and more, as a new map.
 func (c Confirmations) With(more Confirmations) Confirmations {
 	both := make(Confirmations, len(c)+len(more))
 	for _, part := range []Confirmations{c, more} {

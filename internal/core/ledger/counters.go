@@ -45,7 +45,7 @@ func (w *Waits) Load() snapshot.Waits {
 
 // Counts counts copies, fills and reductions.
 type Counts struct {
-	// Instant counts the immediate copies, which end before their submit returns, with no entry or other count.
+	// Instant counts the immediate copies, which end inside their submit. They have no entry, and are not in Started.
 	Instant   ByPath
 	Started   cpu.Word
 	Completed [region.Paths]cpu.Word
@@ -92,7 +92,7 @@ type Link struct {
 // CountedBytes is the size from which counting an immediate copy's bytes costs little compared with copying them.
 const CountedBytes = 4 << 10
 
-// WorthCounting reports whether an immediate copy of a size belongs in Traffic.
+// WorthCounting reports whether an immediate copy of this size is to be added to Traffic.
 func (l *Ledger) WorthCounting(bytes int64) bool { return bytes >= CountedBytes || l.past.exact }
 
 // Traffic counts the bytes of completed copies by source and destination. The rank that moves the bytes counts them,

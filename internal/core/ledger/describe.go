@@ -18,8 +18,8 @@ type category struct {
 	group    string
 }
 
-// DescribePending adds to s the oldest few operations of each kind and wait, and separately the oldest few that need
-// any of the given ranks. It also adds the counts of all unfinished operations.
+// DescribePending adds to s the counts of all unfinished operations, and describes the oldest of each kind and wait, up
+// to few of each. Those that need any of the given ranks are chosen separately, so that others cannot displace them.
 func (l *Ledger) DescribePending(s *snapshot.Snapshot, few int, ranks []int) {
 	suspected := make([]bool, len(l.links))
 	for _, rank := range ranks {
@@ -74,7 +74,7 @@ func (l *Ledger) DescribePending(s *snapshot.Snapshot, few int, ranks []int) {
 		case e.Kind == UserEvent && (hasTrigger[e.ref()] || status.peer() != NoPeer):
 			// The user event's trigger shows what it waits for.
 		case status.has(Partial) || e.Kind == Copy && leading[e.ref()] != nil:
-			// The copy's leading piece is added below.
+			// A copy in pieces is represented by its most advanced piece, which is added below.
 		default:
 			add(e, status)
 		}
@@ -99,7 +99,7 @@ func (e *Entry) needs(ranks []bool, s status) bool {
 		(e.Kind == Task || e.Kind.MovesData()) && ranks[e.Dst.Rank] || e.Kind.MovesData() && ranks[e.Src.Rank]
 }
 
-// itemsAhead returns how many items must be sent before an operation's item. It is negative once that has been sent.
+// itemsAhead returns how many items must be sent before an operation's item. It is negative after its own.
 func (l *Ledger) itemsAhead(s status) int32 {
 	return int32(s.item() - uint32(l.Link(s.peer()).Item.Load()))
 }
@@ -172,13 +172,13 @@ func (l *Ledger) Oldest(n int, keep func(*watchdog.Operation) bool) (oldest []Pe
 	return oldest
 }
 
-// A seenPiece is an observer's copy of the entry of one piece of a copy.
+// A seenPiece is what an observer has read from the entry of one piece of a copy.
 type seenPiece struct {
 	Entry
 	seen status
 }
 
-// leadingPieces returns the most advanced unfinished piece of each copy. The copy waits for whatever that piece does.
+// leadingPieces returns the most advanced unfinished piece of each copy. Its wait stands for the whole copy's.
 func (l *Ledger) leadingPieces() map[snapshot.Ref]*seenPiece {
 	leading := map[snapshot.Ref]*seenPiece{}
 	l.visitIf(func(s status) bool { return !s.vacant() && s.has(Partial) && !s.has(Disowned) }, func(e *Entry, s status) {

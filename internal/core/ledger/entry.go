@@ -88,7 +88,7 @@ type Span struct {
 	Trace trace.TraceID
 	ID    trace.SpanID
 	Flags trace.TraceFlags
-	// Own is set if the operation was sampled, in which case this is the operation's own span.
+	// Own is set if the operation is traced. This is then the operation's own span, and not its submitter's.
 	Own bool
 	// The padding lets the compiler copy a Span with two 16-byte moves, which do not stall on preceding stores.
 	_ [6]byte
@@ -175,7 +175,7 @@ type Entry struct {
 	Info
 	// After holds the preconditions that had not fired when the operation was submitted.
 	After []snapshot.Ref
-	// firstAfter backs After at first, so that the usual single precondition needs no allocation.
+	// firstAfter is the initial array of After, so that the usual single precondition needs no allocation.
 	firstAfter [1]snapshot.Ref
 	created    time.Duration
 	chunk      *chunk
@@ -192,7 +192,7 @@ type Entry struct {
 	Goroutine cpu.Word
 	Awaited   atomic.Pointer[snapshot.Ref]
 
-	// Outcome may be set until Close. Observers read this group of fields only after Close.
+	// Outcome may be set until Ledger.Close. Observers read these fields only after that.
 	Outcome      Outcome
 	began, ended time.Duration
 	serial       uint64

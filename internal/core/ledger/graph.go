@@ -33,7 +33,7 @@ type Survey struct {
 	Partial bool
 }
 
-// Survey returns the graph of the operations that have reached an age. It leaves out those that nothing waits for,
+// Survey returns the graph of the operations that are at least age old. It leaves out those that nothing waits for,
 // which cannot be on a cycle and make up most of a long backlog.
 func (l *Ledger) Survey(age time.Duration) Survey {
 	survey := Survey{Graph: snapshot.Graph{}}
@@ -63,7 +63,7 @@ func (l *Ledger) Survey(age time.Duration) Survey {
 }
 
 // ConfirmCycle adds to s the edges of a cycle that this rank still has, and the operations along them. The ledger does
-// not record which of a task's goroutines waits, so a task's wait counts only if its main goroutine isWaiting.
+// not record which of a task's goroutines waits, so a task's wait counts only if its main goroutine is waiting.
 func (l *Ledger) ConfirmCycle(s *snapshot.Snapshot, cycle []snapshot.Edge, isWaiting func(goroutine uint64) bool) {
 	graph, taskWaits := snapshot.Graph{}, map[snapshot.Edge]uint64{}
 	l.visit(func(e *Entry, status status) {

@@ -1,5 +1,6 @@
-// Package ledger records a rank's unfinished operations and its progress counters. The data path writes them under the
-// rank's lock. The watchdog and other observers read them without that lock, so neither side ever waits for the other.
+// Package ledger records a rank's unfinished operations and its progress counters. The data path, which is the code
+// that runs operations, writes them under the rank's lock. Observers, such as the watchdog, read them without that
+// lock, so neither side ever waits for the other.
 //
 // The data path opens and closes entries (ledger.go, entry.go, site.go), updates counters (counters.go), times traced
 // operations (timeline.go), and publishes confirmations (confirm.go). An observer takes snapshots (observe.go),
@@ -38,9 +39,9 @@ type Ledger struct {
 	// readers lets only one observer at a time use reading. The data path never takes it.
 	readers sync.Mutex
 
-	// ended counts the closed operations that are not copies, fills or reductions, which Copies counts.
+	// ended counts the closed operations, except for copies, fills and reductions. Copies counts those.
 	ended cpu.Word
-	// clock is the coarse time, which Tick sets.
+	// clock is the coarse clock: the watchdog's time at its latest sample, which Tick sets.
 	clock atomic.Int64
 	links []atomic.Pointer[Link]
 	past  past

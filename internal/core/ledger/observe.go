@@ -6,7 +6,7 @@ import (
 	"github.com/sluice/sluice/internal/base/snapshot"
 )
 
-// Tick sets the coarse clock, which gives new entries their creation time.
+// Tick sets the coarse clock, from which new entries take their creation time without reading the real one.
 func (l *Ledger) Tick(now time.Duration) {
 	l.clock.Store(int64(now))
 	l.past.elapsed.Store(int64(time.Since(l.past.epoch)))
@@ -131,7 +131,8 @@ func (l *Ledger) visitIf(wanted func(status) bool, f func(*Entry, status)) {
 	}
 }
 
-// Serving reports, for each rank, whether this rank is carrying out one of its operations or owes it room for a task.
+// Serving reports, for each rank, whether this rank is carrying out one of its operations, or has yet to grant it room
+// for a task's argument.
 func (l *Ledger) Serving() []bool {
 	serving := make([]bool, len(l.links))
 	for peer := range l.links {

@@ -14,8 +14,8 @@ import (
 const (
 	// ringEntries is how many recent quick operations a ledger keeps, and also how many slow ones.
 	ringEntries = 256
-	// An operation is slow if it takes at least slowTime. By the coarse clock a quick operation may seem to last a
-	// whole tick, so the threshold is then coarseSlowTime, which is longer than any tick.
+	// An operation is slow if it takes at least slowTime. Unless the ledger is exact, times advance only at each Tick, so
+	// a quick operation may seem to last a whole tick. The threshold is then coarseSlowTime, which is longer than that.
 	slowTime       = 100 * time.Millisecond
 	coarseSlowTime = 280 * time.Millisecond
 
@@ -85,7 +85,7 @@ type Ended struct {
 	Serial uint64
 }
 
-// Past returns the recent slow or quick operations whose Serial is greater than above, in the order of their ends.
+// Past returns the recent slow operations, or the quick ones, in the order of their ends. It skips Serials up to above.
 func (l *Ledger) Past(slow bool, above uint64) (ended []Ended) {
 	l.visitIf(func(s status) bool { return s == retired }, func(e *Entry, _ status) {
 		if l.past.isSlow(e) != slow || e.serial <= above {

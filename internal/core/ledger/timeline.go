@@ -9,9 +9,9 @@ import (
 	"github.com/sluice/sluice/internal/base/fault"
 )
 
-// A Tracer turns timelines into spans. Only Begin is called without the rank's lock, and only Begin may block.
+// A Tracer turns timelines into spans. Only End always runs under the rank's lock, and only Begin may block.
 type Tracer interface {
-	// Begin returns a span if the operation is to be traced, or nil. now is the coarse clock, and task names a task.
+	// Begin returns a span if the operation is to be traced, or nil. now is the coarse clock, and task is a task's name.
 	Begin(ctx context.Context, now time.Duration, kind Kind, task string) trace.Span
 	// End takes ownership of a finished timeline.
 	End(*Timeline)
@@ -55,7 +55,7 @@ const (
 	Receiver       // The rank is the destination of a streamed copy. Its Info has only Kind, Src.Rank, Dst and the size.
 )
 
-// A Timeline holds the times of a sampled operation on one rank. Only sampled operations read the real clock. For the
+// A Timeline holds the times of a traced operation on one rank. Only traced operations read the real clock. For the
 // others, tracing costs a test for nil.
 type Timeline struct {
 	Role Role
@@ -119,7 +119,7 @@ func (e *Entry) attach(t *Timeline) {
 	e.Span.Own = true
 }
 
-// Follow returns a timeline for this rank's part in an operation that was sampled, or nil.
+// Follow returns a timeline for this rank's part in an operation, or nil if its requester does not trace it.
 func (l *Ledger) Follow(span *Span, role Role) *Timeline {
 	if !span.Own || l.Tracer == nil {
 		return nil

@@ -12,14 +12,14 @@ import (
 	"github.com/sluice/sluice/internal/core/ledger"
 )
 
-// An admitted operation has a Ticket, which holds some of the rank's -ll:inflight places until the operation ends.
+// -ll:inflight gives a rank a number of places. An admitted operation's Ticket holds some of them until it ends.
 //
 // Admission has one rule. A submit that finds no room under -ll:inflight (allowance.go) blocks until there is room, or
 // until its submitter (caller.go) has no unfinished operation. In that case it goes beyond the limit (overflow.go).
 //
-// So at worst a submit waits for its submitter's own earlier operations, whatever other submitters hold. If a program
-// would finish with every submitter waiting for each operation before it submits the next or returns, then it finishes
-// under any limit. Any other program may block forever, which only the watchdog can prove (refuse.go).
+// So at worst a submit waits for its submitter's own earlier operations, whatever other submitters hold. Suppose that a
+// program would finish if every submitter waited for each operation before submitting the next or returning. Then it
+// finishes under any limit. Other programs may block forever, and only the watchdog can prove that (refuse.go).
 
 // A submitQueue holds the blocked submits of operations between one pair of ranks.
 type submitQueue struct {
@@ -59,8 +59,9 @@ func (c *Core) checkSubmit(ctx context.Context, submitter *Caller, p pair) *faul
 	return nil
 }
 
-// Admit returns a ticket for an operation between two ranks, either of which may be this one, that holds some bytes of
-// memory. At the limit it blocks, and releases the lock meanwhile. Pass the ticket to Open or ReturnTicket.
+// Admit returns a ticket for an operation between ranks a and b, either of which may be this one. bytes is the memory
+// that the operation holds. At the limit Admit blocks, and releases the lock meanwhile. Pass the ticket to Open or
+// ReturnTicket.
 func (c *Core) Admit(ctx context.Context, a, b, bytes int) (Ticket, *fault.Error) {
 	return c.AdmitFor(ctx, c.CallerOf(ctx), a, b, bytes)
 }
@@ -78,7 +79,7 @@ func (c *Core) AdmitFor(ctx context.Context, task *Caller, a, b, bytes int) (Tic
 	return t, nil
 }
 
-// AdmitUncounted is Admit for a local operation that takes no place. The caller must bound their number in another way.
+// AdmitUncounted is Admit for a local operation that takes no place. The caller must bound such operations itself.
 func (c *Core) AdmitUncounted(ctx context.Context) (Ticket, *fault.Error) {
 	self := int32(c.Node.Rank())
 	if err := c.checkSubmit(ctx, c.submitter(c.CallerOf(ctx)), pair{self, self}); err != nil {
@@ -96,7 +97,6 @@ func (c *Core) UncountedTicket() Ticket {
 // ReturnTicket releases a ticket that is not needed after all.
 func (c *Core) ReturnTicket(t Ticket) { c.release(&t) }
 
-// countTicket counts a ticket that has been given its places.
 func (c *Core) countTicket(submitter *Caller) {
 	c.open++
 	submitter.unfinished++
@@ -163,7 +163,7 @@ func (c *Core) unqueueSubmit(w *wait) {
 	}
 }
 
-// wakeSubmit ends a blocked submit with a refusal, or with its ticket if that is nil.
+// wakeSubmit ends a blocked submit. The submit gets its ticket if refusal is nil, and otherwise fails.
 func (c *Core) wakeSubmit(w *wait, refusal *fault.Error) {
 	c.unqueueSubmit(w)
 	w.refusal = refusal

@@ -1,25 +1,25 @@
 package ops
 
 // PlaceBytes is the memory that one place in the allowance stands for. An operation that holds more, such as a task
-// with its argument, takes more places. It is small because the garbage collector more than doubles such memory.
+// with its argument, takes more places. It is small because garbage collection more than doubles the real cost.
 const PlaceBytes = 128
 
 // The operations that involve one other rank may hold peerShare times as many places as are free. So a stalled peer
 // can take three quarters of the allowance, a second one three quarters of the rest, and so on.
 //
-// A stuck third-party copy counts against its healthy rank too. So each pair of ranks also gets a few extra places,
-// which together are at most half of the free places.
+// A third-party copy that is stuck on one of its ranks also uses up the share of the other, healthy one. So each pair
+// of ranks gets a few extra places too, which together are at most half of the free places.
 const peerShare = 3
 
 // A ticketKind says where a ticket's places came from.
 type ticketKind uint8
 
 const (
-	internal    ticketKind = iota // It has none: the operation is the runtime's own, and Close does not wait for it.
-	uncounted                     // It has none: the operation must not block, because blocked submits may depend on it.
-	ordinary                      // They are within both ranks' shares.
-	extra                         // They are extra places of the pair of ranks.
-	beyondLimit                   // They are in the overflow.
+	internal    ticketKind = iota // No places: a user event or Sluice's own operation. Close does not wait for it.
+	uncounted                     // No places: the operation must not block, because blocked submits may depend on it.
+	ordinary                      // The places are within both ranks' shares.
+	extra                         // The places are among the pair's extra ones.
+	beyondLimit                   // The places are in the overflow (overflow.go).
 )
 
 // A pair is the ranks that an operation involves.

@@ -11,7 +11,7 @@ import (
 	"github.com/sluice/sluice/internal/core/progress"
 )
 
-// A Family is a root task, which no task spawned, and all its descendants. It has the root's requester and number.
+// A Family is a root task, which no task spawned, and all its descendants. The root's event identifies it.
 type Family struct {
 	Rank   int32
 	Number uint64
@@ -26,11 +26,11 @@ type Worker interface {
 }
 
 // A Caller is a submitter of operations: either one running task, or all the rest of a rank's application. A task's
-// context returns its Caller as the value whose key is the *Core.
+// context holds its Caller, under the *Core as the key.
 type Caller struct {
 	// unfinished counts its operations that hold places.
 	unfinished int
-	// overflowing is set while one of those is beyond the limit, and hasOverflowed once such an operation has ended.
+	// overflowing is set while it has an operation beyond the limit, and hasOverflowed once one of those has ended.
 	overflowing   atomic.Bool
 	hasOverflowed bool
 	// blocked holds its submits that wait at the limit, and overflowWait is its wait in AwaitOverflow.
@@ -51,5 +51,4 @@ func (c *Core) CallerOf(ctx context.Context) *Caller {
 	return caller
 }
 
-// submitter returns task, or the application's Caller if that is nil.
 func (c *Core) submitter(task *Caller) *Caller { return cmp.Or(task, &c.application) }

@@ -42,7 +42,7 @@ func (c *Core) Cancel(ids []event.ID) event.ID {
 		}
 		(&safetyWatcher{op: &m.Op, id: id}).watch()
 	}
-	c.Node.Flush() // This finishes the stopped copies that had not begun to leave.
+	c.Node.Flush() // This finishes the stopped copies that had sent nothing yet.
 	for _, id := range ids {
 		c.giveUp(id, ErrCanceled)
 	}
@@ -62,8 +62,8 @@ func (c *Core) onCancel(from *link.Peer, body []byte) error {
 	return nil
 }
 
-// stop fails an operation that has not started, and asks one that has to stop. It ignores the runtime's own
-// operations, because other operations rely on their results.
+// stop fails an operation that has not started, and asks a started one to stop. It ignores the operations that Sluice
+// makes for itself, such as proxies, because other operations rely on their results.
 func (c *Core) stop(id event.ID, err *fault.Error) {
 	op := c.pending(id)
 	if op == nil || op.ticket.kind == internal && op.Entry.Kind != ledger.UserEvent {
@@ -94,7 +94,7 @@ func (c *Core) giveUp(id event.ID, err *fault.Error) {
 type safetyWatcher struct {
 	op *Op
 	id event.ID
-	// onSafeEvent is set once id has been replaced by the Safe event of its failure.
+	// onSafeEvent is set once the operation has failed and id has become the failure's Safe event.
 	onSafeEvent bool
 }
 

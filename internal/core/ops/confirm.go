@@ -7,18 +7,17 @@ import (
 	"github.com/sluice/sluice/internal/core/ledger"
 )
 
-// A verdict that separates two ranks makes each close its end of their link, which stops everything that a rank can
-// stop alone. Other operations finish only when another rank confirms that it has closed its end too, or that its
-// threads, NIC and GPUs have stopped using the memory. These confirmations cannot use the link, so they travel with
-// the answers to the watchdog's pings.
+// A verdict that separates two ranks makes each close its end of their link. Some operations still cannot finish until
+// another rank confirms that it has closed its end too, or that its threads, NIC and GPUs have stopped using the
+// memory. These confirmations cannot use the link, so they travel with the answers to the watchdog's pings.
 //
 // The memory of a rank that a verdict has taken out of the job needs no confirmation, since no rank can use it again.
 
 // Evicted reports whether a verdict has taken another rank out of this rank's job.
 func (c *Core) Evicted(rank int) bool { return slices.Contains(c.evicted, rank) }
 
-// Confirmed reports whether a rank, which may be this one, has finished something since it closed its link to a peer.
-// A rank whose process has ended has finished everything.
+// Confirmed reports whether rank, which may be this one, has made the given confirmations about its closed link to
+// peer. A rank whose process has ended counts as having made them all.
 func (c *Core) Confirmed(rank, peer int, what ledger.Confirmation) bool {
 	if rank == c.Node.Rank() {
 		return c.Ledger.Confirmations()[peer]&what == what
@@ -26,7 +25,7 @@ func (c *Core) Confirmed(rank, peer int, what ledger.Confirmation) bool {
 	return slices.Contains(c.dead, rank) || c.confirmed[rank][peer]&what == what
 }
 
-// AskToConfirm has the watchdog ping a rank until the next recheck.
+// AskToConfirm makes the watchdog ping a rank for its confirmations, until the functions of OnRecheck next run.
 func (c *Core) AskToConfirm(rank int) {
 	if asked := c.Ledger.Unconfirmed(); rank != c.Node.Rank() && !slices.Contains(asked, rank) {
 		c.Ledger.SetUnconfirmed(snapshot.Union(asked, []int{rank}))

@@ -47,15 +47,15 @@ type Core struct {
 	// lock from core to core.
 
 	allowance allowance
-	// open counts the tickets, active counts the operations that are under way, and serving counts the work that is
-	// under way here for other ranks. changes grows when any of those changes, and ended when an operation ends.
+	// open counts the admitted operations that are unfinished, active those of them that are under way here, and serving
+	// the work that is under way for other ranks. changes grows when any count changes, and ended when an operation ends.
 	open, active, serving int
 	changes, ended        uint64
 	// application is the submitter of every operation that no task submits.
 	application Caller
 
 	overflow overflow
-	// frameBalance is, by rank, the calls of CountSent less those of CountReceived.
+	// frameBalance holds, for each rank, the frames that CountSent has counted less those that CountReceived has.
 	frameBalance []int64
 	drainWaiter  *progress.Waiter
 	disowned     map[*Op]struct{}
@@ -67,15 +67,15 @@ type Core struct {
 	// triggers holds the triggers that wait for another rank's answer, by their number.
 	triggers map[uint64]*trigger
 
-	// The next three are read without the lock. haltErr is set once every operation must fail, and halted is closed
-	// then. rankErrs holds the error for each rank that a verdict has cut off from this one.
+	// These fields are read without the lock. Once every operation must fail, haltErr is set and halted is closed.
+	// rankErrs holds the error for each rank that a verdict has cut off from this one.
 	closing  atomic.Bool
 	haltErr  atomic.Pointer[fault.Error]
 	rankErrs []atomic.Pointer[fault.Error]
 	halted   chan struct{}
 
 	verdicts []*Verdict
-	// linkVerdicts holds the verdicts on links, which every copy checks. Other causes can recur without limit.
+	// linkVerdicts holds only the verdicts on links. Copies scan it instead of verdicts, which can grow without limit.
 	linkVerdicts []*Verdict
 	onVerdict    []func(*Verdict)
 	remoteErrors pendingRemoteErrors
@@ -92,7 +92,7 @@ type Core struct {
 	spareSubscriptions fifo.FreeList[subscription]
 }
 
-// NewCore returns a Core that admits limit operations at a time.
+// NewCore returns a Core. limit is the value of -ll:inflight.
 func NewCore(node *progress.Node, l *ledger.Ledger, incarnations []uint32, limit int) *Core {
 	c := &Core{
 		Node: node, Ledger: l, incarnations: incarnations,
@@ -148,8 +148,8 @@ func (c *Core) inSlot(slot uint32) *Op {
 	return nil
 }
 
-// findEvents returns the events of the unfinished operations that match. The caller can end those one by one, even
-// though ending one may end or start others.
+// findEvents returns the events of the unfinished operations that match. Unlike an *Op, an event stays valid while the
+// caller ends the operations one by one, which may end or start others.
 func (c *Core) findEvents(match func(*Op) bool) (ids []event.ID) {
 	for _, op := range c.bySlot {
 		if op != nil && match(op) {

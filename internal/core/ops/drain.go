@@ -13,12 +13,12 @@ type IdleState struct {
 	Changes uint64
 	// Open counts the operations that still wait for preconditions, or for another rank to run them.
 	Open int
-	// FramesInFlight is the frames about events and tasks that the rank has sent, less those that it has received. The
-	// sum over all ranks is how many are on their way.
+	// FramesInFlight counts the frames about events and tasks that the rank has sent, less those that it has received.
+	// The sum over all ranks is how many are on their way.
 	FramesInFlight int64
 }
 
-// Drain stops the application's submits, and waits until the rank is idle. It counts only the given ranks' frames.
+// Drain refuses the application's submits, and waits until the rank is idle. It counts only the given ranks' frames.
 func (c *Core) Drain(ranks []int) IdleState {
 	if wasClosing := c.closing.Swap(true); !wasClosing {
 		c.refuseInadmissible()
@@ -49,8 +49,8 @@ func (op *Op) setActive(active bool) {
 	}
 }
 
-// HandOver records that a frame passes op to another rank. Only that rank knows whether op is under way, so it
-// counts op with Serve until it answers.
+// HandOver records that op has been sent to another rank. Only that rank knows whether op is under way, so that rank
+// counts it, with Serve, until it answers.
 func (op *Op) HandOver(rank int) {
 	op.core.CountSent(rank)
 	op.setActive(false)
@@ -72,7 +72,7 @@ func (c *Core) countWork(counter *int, begun bool) {
 	}
 }
 
-// CountSent counts a frame for which no operation is under way, so that Close waits until it has arrived.
+// CountSent makes Close wait for a frame to arrive. Call it if no operation is under way here for that frame.
 func (c *Core) CountSent(to int) {
 	c.frameBalance[to]++
 	c.changes++

@@ -12,7 +12,8 @@ import (
 // maxChainSteps is how many preconditions in a row an explanation follows.
 const maxChainSteps = 1000
 
-// A waitChain explains why an operation is unfinished: first depends on root through some steps of preconditions.
+// A waitChain explains why an operation is unfinished. first depends on root, and steps counts the preconditions that
+// lead there.
 type waitChain struct {
 	first, root watchdog.Operation
 	steps       int

@@ -40,8 +40,8 @@ func (c *Core) merge(ticket Ticket, n int, at func(i int) event.ID) event.ID {
 	return id
 }
 
-// mergeFailures returns one failure in place of two, either of which may be nil. It has the first one's error, and its
-// memory is safe once that of both is.
+// mergeFailures returns one failure in place of two, either of which may be nil. The result has the first one's error,
+// and its Safe event fires once both of theirs have.
 func (c *Core) mergeFailures(first, second *event.Failure) *event.Failure {
 	if first == nil {
 		return second

@@ -24,22 +24,22 @@ type Op struct {
 	event             event.ID
 	ticket            Ticket
 	active, abandoned bool
-	// startsAnyway has Start called even if a precondition fails.
+	// If startsAnyway is set, Start is called even after a precondition has failed.
 	startsAnyway bool
 
 	// awaited counts the preconditions that have not fired, plus one until Launch. failure merges those that failed.
 	awaited int
 	failure *event.Failure
 	watches []*event.Watch
-	// firstWatch backs watches at first, so that the usual single precondition needs no allocation.
+	// firstWatch is the initial array of watches, so that the usual single precondition needs no allocation.
 	firstWatch [1]*event.Watch
 }
 
 // Name identifies the operation in its errors.
 func (op *Op) Name() string { return op.Entry.Describe().Name() }
 
-// Open gives op an event and a ledger entry. The caller then completes the entry's Info and calls Launch. With a zero
-// Ticket the operation is the runtime's own, and Drain does not wait for it.
+// Open gives op an event and a ledger entry. The caller then completes the entry's Info and calls Launch. An operation
+// with a zero Ticket needs no admission, and Drain does not wait for it.
 func (c *Core) Open(op *Op, body Body, kind ledger.Kind, ticket Ticket) event.ID {
 	id := c.events.New()
 	op.Entry, op.core, op.body, op.event, op.ticket = c.Ledger.Open(), c, body, id, ticket
@@ -109,7 +109,7 @@ func (op *Op) Prefetch(own bool) {
 	}
 }
 
-// newFailure returns nil for nil. A cancellation is deliberate, so it counts as observed and Close does not report it.
+// A cancellation is deliberate, so newFailure marks it as observed and Close does not report it.
 func newFailure(err *fault.Error) *event.Failure {
 	if err == nil {
 		return nil
@@ -127,7 +127,7 @@ func (c *Core) finish(op *Op, failure *event.Failure) {
 	}
 	if op.abandoned {
 		delete(c.disowned, op)
-		failure = nil // id is the event which says that the memory is safe.
+		failure = nil // Abandon has already failed the first event, and id is that failure's Safe event.
 	} else {
 		c.bySlot[id.Slot] = nil
 	}
@@ -142,8 +142,8 @@ func (c *Core) finish(op *Op, failure *event.Failure) {
 	c.release(&ticket)
 }
 
-// Abandon fails the event of an operation that cannot be stopped yet. The failure names a second event, which the
-// eventual Finish fires to say that the operation's memory is safe.
+// Abandon fails the event of an operation that cannot be stopped yet. The failure's Safe event fires at the eventual
+// Finish, when the operation can no longer touch its memory.
 func (c *Core) Abandon(op *Op, err *fault.Error) {
 	id := op.event
 	failure := newFailure(err)
@@ -158,7 +158,7 @@ func (c *Core) Abandon(op *Op, err *fault.Error) {
 // Abandoned reports whether Abandon has been called.
 func (op *Op) Abandoned() bool { return op.abandoned }
 
-// GiveUp is the default for Stopper.GiveUp.
+// GiveUp abandons the operation. A Body that embeds its Op gets this half of Stopper from it.
 func (op *Op) GiveUp(err *fault.Error) {
 	if !op.abandoned {
 		op.core.Abandon(op, err.In(op.Name()))
@@ -181,7 +181,7 @@ func (c *Core) Disown(op *Op) {
 
 var errNeverSafe = fault.New(fault.Closed, "the runtime closed before a failed operation's other end confirmed that it had stopped")
 
-// failSafeEvent fails the second event of a disowned operation, so that nothing waits for it during Close.
+// failSafeEvent fails the Safe event of a disowned operation, so that nothing waits for it during Close.
 func (c *Core) failSafeEvent(op *Op) {
 	if id := op.event; id != (event.ID{}) {
 		op.event = event.ID{}

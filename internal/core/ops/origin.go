@@ -25,7 +25,6 @@ func SpanOf(ctx context.Context) ledger.Span {
 	return ledger.SpanFrom(span.SpanContext())
 }
 
-// noSpan is what SpanFromContext returns for a context with no span.
 var noSpan = trace.SpanFromContext(context.Background())
 
 // AppendOrigin encodes the label and the trace context of an operation that another rank is to carry out.

@@ -11,10 +11,10 @@ import (
 )
 
 const (
-	// overflowPlaces is the overflow's usual capacity.
+	// overflowPlaces is the usual capacity of the overflow, which holds the operations beyond the limit.
 	overflowPlaces = 1500
-	// Every paceInterval, up to paceBatch more submits are admitted and the capacity grows to fit them. The batch
-	// shrinks by one, but not to zero, for each task that has made progress without that help.
+	// Every paceInterval, pace admits a batch of blocked submits and grows the capacity to fit them. The batch is
+	// paceBatch, less one for each task that has made progress anyway, and is at least 1.
 	paceInterval = 50 * time.Millisecond
 	paceBatch    = 128
 	// AwaitOverflow ignores tasks deeper than maxAwaitDepth. Otherwise it would turn a chain of tasks, each of which
@@ -24,14 +24,14 @@ const (
 
 // The overflow holds the operations beyond the limit, at most one for each submitter.
 //
-// If every submitter got its operation at once, each task of a wide recursion would start a chain of its own. So the
-// places within the capacity go to the most deeply nested submitters, and a submitter that is deeper than all those in
-// the overflow always gets one. This order only saves memory. Progress does not depend on it, because the capacity
-// keeps growing, for the submitters that have waited longest, until none is blocked.
+// If every submitter were admitted at once, each task of a wide recursion would start a chain of its own. So the places
+// within the capacity go to the most deeply nested submitters, and a submitter that is deeper than all those in the
+// overflow always gets one. This order only saves memory. Progress does not depend on it, because the capacity keeps
+// growing, for the submitters that have waited longest, until none is blocked.
 type overflow struct {
 	limit          int32
 	used, capacity int32
-	// byFamily breaks used down by family.
+	// byFamily holds each family's part of used.
 	byFamily map[Family]int32
 	// depths holds the depth of each submitter with an operation in the overflow, in ascending order.
 	depths []int64
@@ -41,17 +41,16 @@ type overflow struct {
 	// returning holds the waits in AwaitOverflow.
 	returning fifo.List[*wait]
 
-	// timer runs while anything waits at the limit. advanced counts the tasks that have made progress since it fired.
+	// timer runs while anything waits at the limit. advanced counts the tasks that made progress since its last tick.
 	timer    *time.Timer
 	advanced int
 	onPace   func(tasks int)
 }
 
-// OnPace registers a function that may start some more of the tasks which were held back because many tasks are
-// blocked at the limit. The blocked tasks may be waiting for one of those.
+// While many tasks are blocked at the limit, the rank starts no new root tasks, though the blocked ones may be waiting
+// for those. OnPace registers a function that is called every paceInterval with how many may start anyway.
 func (c *Core) OnPace(f func(tasks int)) { c.overflow.onPace = f }
 
-// updateEligible adds a submitter to deepest and oldest, or removes it, according to its state.
 func (o *overflow) updateEligible(s *Caller) {
 	key := fifo.Key{Major: s.Depth}
 	switch eligible := s.unfinished == 0 && !s.blocked.Empty(); {
@@ -140,9 +139,9 @@ func (c *Core) pace() {
 	}
 }
 
-// AwaitOverflow is called when a task's function has returned. If the task leaves an operation in an overflow that is
-// over its usual capacity, it waits for that operation. Otherwise a stream of tasks that each leave one would meet no
-// back-pressure. It takes the lock if it may have to wait.
+// AwaitOverflow is called when a task's function has returned. If the task still has an operation in the overflow, and
+// that is over its usual capacity, it waits for the operation. Otherwise nothing would slow down a series of tasks that
+// each leave one behind. It takes the lock if it may have to wait.
 func (c *Core) AwaitOverflow(ctx context.Context, task *Caller) {
 	if !task.overflowing.Load() || task.Depth > maxAwaitDepth {
 		return

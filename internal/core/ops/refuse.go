@@ -12,8 +12,8 @@ import (
 // to a recursion that has outgrown the rank.
 
 const (
-	// After refusalsWithProof refusals in a row, a submitter is refused at once, for as long as no operation ends and
-	// it retries within retryWindow. Otherwise a loop of submits would wait for a proof in every iteration.
+	// The first refusalsWithProof refusals in a row each need the watchdog's proof. Later ones come at once, while no
+	// operation ends and the submitter retries within retryWindow. Otherwise a loop would wait for a proof every time.
 	refusalsWithProof = 2
 	retryWindow       = time.Second
 	// maxRunaways is how many families are remembered as runaways.

@@ -9,7 +9,7 @@ import (
 )
 
 // A proxy is a local event that fires with another rank's event. It subscribes to that event (wire.Subscribe), and the
-// owner sends the result (wire.Trigger). An event has at most one proxy, and so one subscription, for each rank.
+// owner sends the result (wire.Trigger). A rank has at most one proxy, and so one subscription, for each event.
 type proxy struct {
 	Op
 	remote event.ID
@@ -55,9 +55,9 @@ func (p *proxy) sendSubscribe(wanted bool) {
 	c.Notify(c.Node.Peer(int(p.remote.Rank)), wire.Subscribe, event.AppendID(c.Node.Body(), p.remote).Bool(wanted))
 }
 
-// unsubscribeIfUnwatched is called when a wait for an operation is canceled. If that is a proxy and nothing else waits
-// for it, the subscription ends. Otherwise the owner's watchdog would consider the event awaited forever. A wait that
-// has only timed out is likely to be repeated, and keeps the subscription.
+// unsubscribeIfUnwatched is called when a wait is canceled. If awaited is a proxy that nothing else waits for, its
+// subscription ends. Otherwise the owner's watchdog would consider the event awaited forever. A wait that has only
+// timed out is likely to be repeated, and keeps the subscription.
 func (c *Core) unsubscribeIfUnwatched(awaited Body) {
 	if p, isProxy := awaited.(*proxy); isProxy && !c.events.Watched(p.event) {
 		p.sendSubscribe(false)
@@ -138,7 +138,7 @@ func (s *subscription) end() {
 	s.core.spareSubscriptions.Put(s)
 }
 
-// Notify posts a frame and calls CountSent.
+// Notify posts a frame that Close must wait for. Its handler must call CountReceived.
 func (c *Core) Notify(to *link.Peer, kind wire.Kind, body []byte) {
 	c.CountSent(to.Rank())
 	to.Post(kind, body)

@@ -15,7 +15,7 @@ import (
 type trigger struct {
 	Op
 	target event.ID
-	// bound is set from when wire.Bind announces the trigger to the event's owner until the trigger starts.
+	// bound is set while the trigger waits for its preconditions and the event's owner knows of it (wire.Bind).
 	bound bool
 }
 
@@ -125,7 +125,7 @@ func (c *Core) onFire(from *link.Peer, body []byte) error {
 
 // fireFor fires a user event for another rank's trigger, and answers that rank.
 func (c *Core) fireFor(peer *link.Peer, number uint64, id event.ID, failure *event.Failure) {
-	err := c.fire(id, failure) // It may use Node.Body.
+	err := c.fire(id, failure) // Do this first, since it may overwrite Node.Body.
 	peer.Post(wire.Fired, wire.AppendError(c.Node.Body().Uint64(number), err))
 }
 

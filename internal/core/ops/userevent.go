@@ -11,7 +11,7 @@ import (
 // A userEvent is an operation that never starts. A trigger finishes it.
 type userEvent struct {
 	Op
-	// watched is set while something waits for the event. Until then it may stay untriggered without being a stall.
+	// watched is set while something waits for the event. Only then can a missing trigger count as a stall.
 	watched bool
 	// triggerRank is the other rank that has a pending trigger for the event, or ledger.NoPeer.
 	triggerRank int
@@ -34,7 +34,6 @@ func (c *Core) NewUserEvent(label string, site ledger.Site) event.ID {
 	return id
 }
 
-// userEvent returns this rank's unfired user event with an ID, or nil.
 func (c *Core) userEvent(id event.ID) *userEvent { return asUserEvent(c.pending(id)) }
 
 func asUserEvent(op *Op) *userEvent {
@@ -54,8 +53,8 @@ func (u *userEvent) updateEntry() {
 	}
 }
 
-// NoteSent records for the watchdog that the application is sending the handles of some user events to a rank, or to
-// ledger.ManyRanks, which may therefore be expected to trigger them. It takes the lock.
+// NoteSent records that the application is sending the handles of some user events to a rank, or to ledger.ManyRanks.
+// The watchdog may then expect that rank to trigger them. It takes the lock.
 func (c *Core) NoteSent(ids []event.ID, to int) {
 	c.Node.Lock()
 	defer c.Node.FlushAndUnlock()
@@ -75,7 +74,7 @@ func (c *Core) watch(id event.ID, w event.Watcher) *event.Watch {
 	return c.events.Watch(id, w)
 }
 
-// unwatch undoes watch. If nothing else waits for the event, it returns the event's operation, and otherwise nil.
+// unwatch undoes watch. It returns the Body of the event's operation if nothing else waits for it, or else nil.
 func (c *Core) unwatch(w *event.Watch) Body {
 	slot, last := c.events.Unwatch(w)
 	op := c.inSlot(slot)
@@ -108,7 +107,6 @@ func (u *userEvent) lostBy(v *Verdict) bool {
 		v.triggersLost && u.watched && u.Entry.Detail.SentTo() != ledger.NoPeer
 }
 
-// failUserEvents fails the unfired user events that match.
 func (c *Core) failUserEvents(err *fault.Error, match func(*userEvent) bool) {
 	for _, id := range c.findEvents(func(op *Op) bool { return asUserEvent(op) != nil && match(asUserEvent(op)) }) {
 		if op := c.pending(id); op != nil { // Failing an earlier event may have triggered this one.

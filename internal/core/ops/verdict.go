@@ -15,7 +15,7 @@ type Verdict struct {
 	Err *fault.Error
 	// all is set if every operation fails, now and later.
 	all bool
-	// lost holds the ranks that this rank gives up on, and dead holds those of them whose processes have ended.
+	// lost holds the ranks whose links this rank closes, and dead those of them whose processes have ended.
 	lost, dead []int
 	// cut holds two ranks that cannot reach each other, or is empty.
 	cut []int
@@ -47,10 +47,10 @@ func (v *Verdict) Isolates(rank int, ranks []int) bool {
 	return slices.Contains(v.cut, rank) && v.Splits(ranks)
 }
 
-// OnVerdict registers a function that fails the started operations of one kind. Unlike a handler, it may call Flush.
+// OnVerdict registers a function to fail one kind's started operations. Unlike a frame handler, it may call Flush.
 func (c *Core) OnVerdict(f func(*Verdict)) { c.onVerdict = append(c.onVerdict, f) }
 
-// RankError returns the error of any operation that involves a rank, or nil if there is none. It needs no lock.
+// RankError returns why every operation that involves a rank must fail, or nil. It needs no lock.
 func (c *Core) RankError(rank int) *fault.Error {
 	if err := c.haltErr.Load(); err != nil {
 		return err
@@ -79,7 +79,7 @@ func (c *Core) PairError(a, b int) *fault.Error {
 // Halted returns a channel that is closed once a verdict or Close has failed all operations. It needs no lock.
 func (c *Core) Halted() <-chan struct{} { return c.halted }
 
-// Remedy ends the waits that the watchdog has proved endless. It takes the lock.
+// Remedy ends the waits that the watchdog has proved would last forever. It takes the lock.
 func (c *Core) Remedy(remedy snapshot.Remedy) {
 	c.Node.Lock()
 	defer c.Node.FlushAndUnlock()
@@ -100,12 +100,12 @@ func (c *Core) ApplyVerdict(report *watchdog.Report, ending bool) {
 	c.Node.Lock()
 	defer c.Node.FlushAndUnlock()
 	c.verdicts = append(c.verdicts, v)
-	// After a CollectiveMismatch or a GPUError, the package concerned fails what needs that group or GPU.
+	// After a CollectiveMismatch or a GPUError, the collective or DMA code fails what needs that group or GPU.
 	switch report.Cause {
 	case watchdog.OBCount:
 		c.Node.WithdrawStarved(v.Err)
 	case watchdog.Deadlock:
-		// This runs last, so that a halt also fails whatever starts as a result.
+		// Break the cycle after apply, so that if the job is ending, any operation that this starts fails too.
 		defer c.breakCycle(report.Cycle, v.Err)
 	case watchdog.LinkStalled, watchdog.LinkFailed:
 		v.cut = report.Culprits
@@ -210,8 +210,8 @@ type pendingRemoteErrors struct {
 	timer      *time.Timer
 }
 
-// AfterLocalVerdict calls deliver for an error that came from another rank. If a verdict caused the error and has not
-// arrived here yet, it first waits for that, so that the error has the full report.
+// AfterLocalVerdict calls deliver for an error that came from another rank. If the verdict that caused the error has
+// not arrived here yet, the call is put off for up to remoteErrorTimeout, so that the error gets the full report.
 func (c *Core) AfterLocalVerdict(err *fault.Error, deliver func()) {
 	if err.Code != fault.Verdict {
 		deliver()

@@ -7,8 +7,8 @@ import (
 
 // completions holds the results that other threads have left for the lock's holder.
 //
-// A GPU's goroutine must not queue for the lock. It is bound to a thread, which wakes so slowly that a spinning
-// goroutine takes the lock again first, and the GPU has no work meanwhile.
+// A GPU's worker must not wait for the lock. It is bound to a thread, which wakes so slowly that a spinning goroutine
+// would take the lock again first, and the GPU would have no work meanwhile.
 type completions struct {
 	// pending is set while queue is not empty.
 	pending atomic.Bool
@@ -18,7 +18,7 @@ type completions struct {
 	mu    sync.Mutex
 	queue []completion
 
-	// spare is the next queue. The rank's lock guards it.
+	// spare is an empty slice that RunCompletions swaps with queue. The rank's lock guards it.
 	spare []completion
 }
 
@@ -27,9 +27,9 @@ type completion struct {
 	err error
 }
 
-// Locked returns a function that queues a call of f and never waits for the lock. The calls run in order, with the
-// lock. If the lock is free and no goroutine is polling, the function takes it and calls FlushAndUnlock. Otherwise f
-// runs in the next FlushAndUnlock or RunCompletions. Neither Locked nor its result needs the lock.
+// Locked wraps f for a thread that must not wait for the lock. The wrapper queues a call of f, and such calls run in
+// order, under the lock. If the lock is free and no goroutine is polling, the wrapper runs them itself. Otherwise they
+// run in the next FlushAndUnlock or RunCompletions. Neither Locked nor the wrapper needs the lock.
 func (n *Node) Locked(f func(error)) func(error) {
 	return func(err error) {
 		c := &n.completions

@@ -11,8 +11,8 @@ const flushDelay = 500 * time.Microsecond
 // poller is the state of the background goroutine that polls when no waiter does.
 //
 // A waiter that polls for itself saves two thread wake-ups per message. While waiters keep doing that, the poller
-// sleeps on its timer with the transports disarmed, so that traffic wakes no thread. Otherwise it arms them and sleeps
-// until they ring the bell.
+// sleeps on its timer, and traffic wakes no thread. Otherwise it arms the transports, so that any traffic rings
+// Node.bell, and sleeps until that rings.
 type poller struct {
 	// goroutine ends when the links close.
 	goroutine sync.WaitGroup
@@ -25,7 +25,7 @@ type poller struct {
 	waiterSpins, waiterSpun bool
 	// sleepingWaiters counts the waiters that rely on another goroutine to poll.
 	sleepingWaiters int
-	// wakingWorkers counts the workers that have been woken or started, and have not run yet.
+	// wakingWorkers counts the task workers that have been woken or started, and have not run yet.
 	wakingWorkers int
 	// postponedAt is when postpone last reset the timer.
 	postponedAt time.Duration
@@ -43,7 +43,7 @@ func (p *poller) wakeSoon() {
 	}
 }
 
-// WakePoller makes a poll happen at once if only new traffic would cause one.
+// WakePoller wakes the poller if it would otherwise sleep until traffic arrives.
 func (n *Node) WakePoller() {
 	if n.poller.armed {
 		n.bell.Ring()
@@ -75,7 +75,6 @@ func (n *Node) pollAfterLargeWrite() {
 // waitersPoll reports whether the poller can leave the polling to waiters.
 func (p *poller) waitersPoll() bool { return p.waiterSpins || p.waiterSpun && p.sleepingWaiters == 0 }
 
-// runPoller is the poller's goroutine.
 func (n *Node) runPoller() {
 	p := &n.poller
 	n.Lock()

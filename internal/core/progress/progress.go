@@ -73,7 +73,7 @@ func (n *Node) Close(err *fault.Error) {
 	n.poller.timer.Stop()
 }
 
-// Lock takes the rank's lock, and does nothing else.
+// Lock takes the rank's lock. It does not run the pending completions; see RunCompletions.
 func (n *Node) Lock() {
 	if !n.mu.TryLock() {
 		n.contenders.Add(1)

@@ -56,8 +56,8 @@ func (n *Node) Await(ctx context.Context, w *Waiter) bool {
 	return signalled
 }
 
-// Idle is Await for a worker that has nothing to do. If poll is set it polls first, so that a task which arrives soon
-// runs on the thread that read it. The poller does not stay awake for its sake.
+// Idle is Await for a task worker that has nothing to do. If poll is set it polls first, so that a task which arrives
+// soon runs on the thread that read it. Unlike Await, it does not make the poller take over when it sleeps.
 func (n *Node) Idle(w *Waiter, poll bool) {
 	p := &n.poller
 	if !w.signalled && !p.waiterSpins && n.config.Spin > 0 {
@@ -79,7 +79,7 @@ func (n *Node) Idle(w *Waiter, poll bool) {
 	w.signalled = false
 }
 
-// Go starts a worker's goroutine. No goroutine spins until it has begun to run.
+// Go starts a worker's goroutine. Polling goroutines stop spinning until the worker has begun to run.
 func (n *Node) Go(worker func()) {
 	n.poller.wakingWorkers++
 	go func() {
@@ -139,7 +139,7 @@ func (n *Node) sleep(ctx context.Context, w *Waiter) {
 	case <-ctx.Done():
 		n.Lock()
 		if w.signalled {
-			// A signal came before we had the lock again. Its token must not wake the next wait.
+			// Signal ran before the lock was retaken. Empty the channel, or the next wait would end at once.
 			<-w.wake
 		} else {
 			w.asleep = false

@@ -13,8 +13,8 @@ const (
 	// yieldAfter is how long polls find nothing before the goroutine offers its core to other threads. The kernel may
 	// have put the rank that it waits for on the same core.
 	yieldAfter = 20 * time.Microsecond
-	// A yield that lasts slowYield went to a busy thread. After two of those in a row, on two cores, the rank sleeps
-	// instead of yielding for noYieldTime, because a wake-up takes the core back at once.
+	// A yield that lasts slowYield gave the core to a busy thread. If that happens again on the next core, the rank
+	// sleeps instead of yielding for noYieldTime, because a thread that is woken gets its core back at once.
 	slowYield   = 500 * time.Microsecond
 	noYieldTime = 20 * time.Millisecond
 )
@@ -23,8 +23,8 @@ func schedYield() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
 
 // yieldCore offers the core to other threads, and returns how long they had it.
 //
-// The kernel takes several milliseconds to separate two polling threads that share a core, so one of them moves by
-// itself. Each moves only by chance, or both would move together. A thread that has yielded to a busy one always moves,
+// The kernel takes several milliseconds to separate two polling threads that share a core, so one of them moves itself.
+// Each does so only at random, or both would move together. A thread that has yielded to a busy one always moves,
 // because the busy one will not.
 func yieldCore() time.Duration {
 	began := time.Now()

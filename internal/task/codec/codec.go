@@ -32,7 +32,7 @@ var signatures sync.Map
 
 const module = "github.com/sluice/sluice/"
 
-// handles are the types that appear in a signature by name, because reports show signatures and the fields are private.
+// A signature shows the handles by name, because users see signatures in reports and these types' fields are private.
 var handles = []string{module + "dma.Region", module + "dma.Memory", module + "runtime.Event", module + "runtime.UserEvent"}
 
 func signature(t reflect.Type, enclosing map[reflect.Type]bool) (string, error) {

@@ -8,7 +8,7 @@ import (
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
-// Of encodes and decodes the values of one type.
+// An Of[T] is the codec of type T.
 type Of[T any] struct{ plan *plan }
 
 // For returns the codec of a type that has a Signature.

@@ -9,11 +9,11 @@ import (
 )
 
 const (
-	// A process is computing if it uses more than busyPercent of its share of a core, and more than
-	// minBusyPercent of a whole core. An idle rank's own watchdog uses a quarter of the latter.
+	// A process is computing if it uses more than busyPercent of its share of a core, and more than minBusyPercent of a
+	// whole core. An idle rank's own watchdog uses a quarter of minBusyPercent.
 	busyPercent    = 5
 	minBusyPercent = 1
-	// From veryBusyPercent on, one second is enough to show that it is computing.
+	// Use above veryBusyPercent is judged over half a second, and not over -wd:timeout, so it is noticed sooner.
 	veryBusyPercent = 25
 	// The CPU time of a scan that is shorter than briefScan is too little to matter.
 	briefScan = 10 * time.Millisecond
@@ -22,8 +22,8 @@ const (
 // A cpuMeter adds up the CPU time that has lately been used beyond some percentage.
 type cpuMeter struct{ excess time.Duration }
 
-// add takes a sample, and reports whether the excess has passed that percentage of the window.
-// A single burst, such as a garbage collection, is therefore not enough.
+// add takes a sample, and reports whether the excess now amounts to more than percent of window. A single burst, such
+// as a garbage collection, is therefore not enough.
 func (c *cpuMeter) add(used, elapsed, window time.Duration, percent int) bool {
 	c.excess = max(c.excess+used-percentOf(elapsed, percent), 0)
 	if c.excess <= percentOf(window, percent) {
@@ -43,7 +43,7 @@ type activity struct {
 	// busyAt is when the application last used a CPU or a GPU, or Sluice had local work of its own.
 	// veryBusyAt comes from the recent meter, which notices a computation sooner.
 	busyAt, veryBusyAt time.Duration
-	// CPU time is not the application's while any scans run, nor before ignoreCPUUntil.
+	// CPU time does not count as the application's while any call of scan runs, nor before ignoreCPUUntil.
 	scans          int
 	ignoreCPUUntil time.Duration
 	// waitsBegun is Waits.Begun, which last changed at lastWaitAt.
@@ -97,8 +97,8 @@ func (m *Monitor) measureActivity(s snapshot.Snapshot) {
 	}
 }
 
-// stillTime returns how long the rank has waited for the application. It is 0 while the rank may
-// be waiting for a link or for its lock instead.
+// stillTime returns how long the rank has made no progress, as far as the application can be blamed for that. It is 0
+// while the rank may be waiting for a link or for its lock instead.
 func (m *Monitor) stillTime() time.Duration {
 	if m.lock.held > 0 || slices.ContainsFunc(m.detector.SuspectLinks(), m.linkHasNoVerdict) {
 		return 0
@@ -106,8 +106,8 @@ func (m *Monitor) stillTime() time.Duration {
 	return m.detector.Still(m.now)
 }
 
-// idleTime returns how much of stillTime the application has not computed for. It uses the
-// quicker meter too, because "sluice status" does not wait for -wd:timeout.
+// idleTime returns the part of stillTime since the application last computed. It uses the recent meter too, because
+// "sluice status" does not wait for -wd:timeout.
 func (m *Monitor) idleTime() time.Duration {
 	return min(m.stillTime(), m.now-max(m.activity.busyAt, m.activity.veryBusyAt))
 }

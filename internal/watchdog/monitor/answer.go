@@ -15,7 +15,7 @@ import (
 // operationsPerWait is how many operations of each kind of wait a snapshot describes.
 const operationsPerWait = 4
 
-// A query asks a rank for a snapshot that bears on a finding. Without a finding, it asks for stacks.
+// A query asks a rank for a snapshot that is relevant to a finding. Without a finding, it asks for stacks.
 type query struct {
 	Inquiry         int
 	Finding         *snapshot.Finding `json:",omitempty"`
@@ -34,8 +34,8 @@ func (m *Monitor) onQuery(from *conn, q query) {
 	if sign := m.refutation(q.Finding); sign != nil {
 		from.send(message{Alive: sign})
 	}
-	// If a lower rank runs an inquiry too, this rank drops its own, or both might print a report.
-	// A finding that the other's verdict does not cover is forwarded again.
+	// If a lower rank runs an inquiry too, this rank drops its own, or both might print a report. If the lower rank's
+	// verdict does not cover this rank's finding, the finding is forwarded again.
 	if f := q.Finding; from.rank < m.rank && f != nil && f.Cause != watchdog.AppStalled && f.Cause != watchdog.Deadlock {
 		m.inquiry = nil
 		m.findings.yieldUntil = m.now + snapshotTimeout + detailsTimeout
@@ -93,9 +93,9 @@ func (m *Monitor) describeLinks(ranks []int) (evidence []string) {
 	return evidence
 }
 
-// A signOfLife says that data or a message came from a rank some time ago. A rank that is silent to
-// one monitor may still be reaching others. They reply with a signOfLife when they are asked about the
-// silence, which then counts only from the latest such sign.
+// A signOfLife says that data or a message came from a rank some time ago. A rank that is silent to one monitor may
+// still be reaching others. When those are asked about the silence they reply with a signOfLife, and the silence then
+// counts only from the latest one.
 type signOfLife struct {
 	Rank int
 	Ago  time.Duration
@@ -108,7 +108,7 @@ func (m *Monitor) refutation(f *snapshot.Finding) *signOfLife {
 	}
 	rank := f.Culprits[0]
 	at := max(m.detector.LastDataAt(rank), m.conns.heardAt[rank])
-	// What a rank sent just before it stopped is about as old as the silence.
+	// Ignore old signs, which the rank may have sent just before it stopped.
 	if at == 0 || m.now-at >= f.Stalled/2 {
 		return nil
 	}
@@ -125,7 +125,7 @@ func (m *Monitor) onSignOfLife(s signOfLife) {
 	}
 	if q := m.inquiry; q != nil && q.finding.Cause == watchdog.PeerStalled && slices.Contains(q.finding.Culprits, s.Rank) {
 		m.inquiry = nil
-		// The rank that made the finding is at the other end of one of the conns.
+		// The inquiry does not record which rank made the finding, so send this to all connected ranks.
 		m.broadcast(message{Alive: &s}, nil)
 	}
 }

@@ -20,14 +20,14 @@ func (m *Monitor) Closing(site ledger.Site) {
 	})
 }
 
-// NoteJobIsQuiet records that the job is quiet: it has no work left, so a rank may end without a report.
+// NoteJobIsQuiet records that Close has stopped waiting for the job's work, so a rank may now end without a report.
 func (m *Monitor) NoteJobIsQuiet() { m.jobIsQuiet.Store(true) }
 
 // Close ends the monitor. quiet says that the whole job is known to have finished. If a verdict
 // has scheduled the process's exit, that still happens.
 func (m *Monitor) Close(quiet bool) {
 	m.sendLastMessages(quiet)
-	// The endpoint closes first, so that a peer which sees a connection end finds the address refusing.
+	// The endpoint closes first, so that a peer which sees a connection end is refused when it dials again.
 	_ = m.config.Endpoint.Close()
 	m.cancel()
 	m.goroutines.Wait()
@@ -40,12 +40,12 @@ func (m *Monitor) Close(quiet bool) {
 	m.notify.close(notifyTimeout)
 }
 
-// sendLastMessages returns once every verdict, and the close notice if one is due, has been
-// written to every connection, or has had time to be.
+// sendLastMessages writes every verdict, and the close notice if one is due, to every connection. It waits for those
+// writes, up to a timeout.
 //
-// After a fault in the last steps of Runtime.Close, some ranks learn that the job is quiet and end,
-// while others still wait to learn it and would report the first as lost. So a rank that closes in a
-// quiet job after any fault sends a close notice, and the receiver closes too. A job without faults sends none.
+// After a fault in the last steps of Runtime.Close, some ranks learn that the job is quiet and end, while others still
+// wait to learn it and would report those as lost. So a rank that closes in a quiet job after any fault sends a close
+// notice, and the receiver closes too. A job without faults sends none.
 func (m *Monitor) sendLastMessages(quiet bool) {
 	var connected, dialing []write
 	m.call(func() {

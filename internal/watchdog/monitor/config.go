@@ -54,17 +54,17 @@ type Config struct {
 	Action, ReportFile  string
 	Stderr              io.Writer
 
-	// Export gives each verdict to telemetry, and must not block. The verdict waits briefly for the channel to be closed.
+	// Export gives each verdict to telemetry, and must not block. The verdict waits briefly for its result to be closed.
 	Export func(report *watchdog.Report, ending bool) <-chan struct{}
 	// Announce sends a verdict to the launcher before it takes effect.
 	Announce func(*watchdog.Report)
 	// Apply fails the operations that a verdict affects, which is all of them if the job is ending.
 	Apply func(report *watchdog.Report, ending bool)
-	// OnReport, if it is set, gives the application each report.
+	// OnReport, if it is set, gives the application each verdict's report.
 	OnReport func(*watchdog.Report)
 	// Remedy ends the waits of a standstill that needs no verdict. It may block.
 	Remedy func(snapshot.Remedy)
-	// Confirmed receives what another rank has finished since verdicts closed its links. It may block.
+	// Confirmed receives another rank's confirmations about the links that verdicts have closed. It may block.
 	Confirmed func(rank int, confirmed ledger.Confirmations)
 	// PeerLeft is called when the job is quiet and another rank has gone.
 	PeerLeft func()

@@ -16,13 +16,13 @@ import (
 	"github.com/sluice/sluice/internal/net/transport"
 )
 
-// errClosedInOrder means that the peer closed a connection, and nothing reset it.
+// errClosedInOrder means an orderly close: the peer ended a connection with a FIN, and not with a reset.
 var errClosedInOrder = errors.New("closed in order")
 
-// A conn is a connection to another rank's monitor. It takes messages while it is still being dialed.
+// A conn is a connection to another rank's monitor. It queues messages while it is still being dialed.
 type conn struct {
 	rank int
-	// number counts the connections that this rank has dialed, and is 0 for one that it accepted.
+	// number is n for the nth connection that this rank has dialed, and 0 for one that it accepted.
 	number int
 	outbox outbox
 	// done is closed when close is called or the connection ends.
@@ -166,7 +166,7 @@ func (c *conn) write(s transport.Stream) error {
 type connTable struct {
 	// dials counts the conns dialed so far.
 	dials int
-	// active holds the conns that get broadcasts: each probe's, and the accepted ones. It has no liveness conns.
+	// active holds the conns that get broadcasts: the probes' and the accepted ones. It has no liveness conns (death.go).
 	active map[*conn]bool
 	// accepted holds the latest conn of each kind that each rank has dialed to this one.
 	accepted map[acceptKey]*conn
@@ -211,7 +211,6 @@ func (m *Monitor) sendTo(rank int, msg message) {
 	}
 }
 
-// broadcast sends a message on every active conn except one, which may be nil.
 func (m *Monitor) broadcast(msg message, except *conn) {
 	for c := range m.conns.active {
 		if c != except {
@@ -241,7 +240,6 @@ func (m *Monitor) register(c *conn, liveness bool) {
 	}
 }
 
-// unregister removes a conn that has ended.
 func (m *Monitor) unregister(c *conn) {
 	delete(m.conns.active, c)
 	if key := (acceptKey{c.rank, c.liveness}); m.conns.accepted[key] == c {

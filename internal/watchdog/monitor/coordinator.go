@@ -16,7 +16,7 @@ const (
 	searchPausePerEdge = 10 * time.Microsecond
 )
 
-// A coordinator holds the summaries of all ranks, and searches them for deadlocks.
+// A coordinator holds the summaries of all ranks, and searches them for deadlocks. Ranks send them to coordinatorRank.
 type coordinator struct {
 	summaries     map[int]summary
 	printedAdvice bool
@@ -81,7 +81,7 @@ func (m *Monitor) checkSummaries() {
 	m.checkStandstill()
 }
 
-// findCycle returns the start of a cycle that has not been tried, and the cycle's length.
+// findCycle returns the first edges of a cycle that has not been tried, and the cycle's length.
 func (c *coordinator) findCycle(now time.Duration) (cycle []snapshot.Edge, length int) {
 	graph, edges := snapshot.Graph{}, 0
 	for _, s := range c.summaries {

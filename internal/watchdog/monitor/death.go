@@ -24,8 +24,8 @@ import (
 //
 // A reset or a refusal alone proves nothing, since firewalls send both. Ranks accept each other's proofs.
 
-// drainTimeout is the longest that a proof waits for the dead rank's last messages. Those may
-// include a verdict or a close notice that explains why it ended.
+// drainTimeout is the longest wait for a rank's last messages once it is proved dead. Those may include a verdict or a
+// close notice that explains why it ended.
 const drainTimeout = 200 * time.Millisecond
 
 // death is what a probe has learned about the end of its peer.
@@ -73,7 +73,7 @@ func (m *Monitor) noteRefusal(p *probe, c *conn, err error) {
 	}
 }
 
-// proveDead records a proof that this rank has found itself.
+// proveDead records a proof that this rank has found, as opposed to one that another rank has sent.
 func (m *Monitor) proveDead(p *probe, inBand bool, how string) {
 	m.acceptProof(p, inBand, fmt.Sprintf("rank %d finds rank %d gone: %s", m.rank, p.conn.rank, how))
 }
@@ -95,7 +95,7 @@ func (m *Monitor) onProofs(proofs map[int]string) {
 	}
 }
 
-// seekProofs looks for proofs of death. It marks a dead rank as lost once its last messages have been read.
+// seekProofs looks for proofs of death. It passes each to the detector once the rank's last messages have been read.
 func (m *Monitor) seekProofs() {
 	m.checkProcesses()
 	anyLost := false
@@ -118,7 +118,7 @@ func (m *Monitor) seekProofs() {
 }
 
 func (m *Monitor) seekProof(p *probe) {
-	// A dial that one address has refused may go on, because the peer's other addresses never answer.
+	// Do not wait for a dial to end once an address has refused it, since the peer's other addresses may never answer.
 	for _, c := range []*conn{p.conn, p.spare} {
 		if p.dialedAfterClose(c) && c.reachability.refusal() != nil {
 			m.noteRefusal(p, c, c.reachability.refusal())
@@ -141,7 +141,7 @@ func (m *Monitor) correctInquiry(rank int, proof string) {
 	}
 }
 
-// shareProofs sends the proofs that have had no verdict yet, since the reporter may have none of its own.
+// shareProofs sends the proofs that have had no verdict yet, since the rank that reports may have none of its own.
 func (m *Monitor) shareProofs(to *conn) {
 	proofs := map[int]string{}
 	for rank, p := range m.probes {
@@ -165,10 +165,10 @@ func (m *Monitor) deadOrRefusing(rank int) bool {
 	return p != nil && (p.proof != "" || p.refusal != nil)
 }
 
-// When a process dies, the kernel closes its connections in order, but resets those that have unread
-// bytes, and a firewall can forge a reset. A rank that was stopped, or whose memory takes a while to
-// free, always has an unread ping. So ranks also keep liveness connections. Nothing is sent on those
-// until one end is about to exit, so a death closes them in order.
+// When a process dies, the kernel closes its connections in order, but resets those that have unread bytes, and a
+// firewall can forge a reset. A rank that was stopped, or whose memory takes a while to free, always has an unread
+// ping. So ranks also keep liveness connections. After the first message, nothing is sent on those until one end is
+// about to exit, so a death closes them in order.
 //
 // Each rank dials one to the next rank and one to the rank half the job away. A death can then be
 // proved even if the rank's neighbours, or all the ranks on its host, die with it.
@@ -190,7 +190,7 @@ func (m *Monitor) AwaitLivenessConns() {
 	awaitWrites(livenessTimeout, writes...)
 }
 
-// dialLivenessConns dials the liveness conns that are missing. It passes over lost ranks.
+// dialLivenessConns dials the liveness conns that are missing. It skips lost ranks.
 func (m *Monitor) dialLivenessConns() {
 	for _, distance := range []int{1, (m.ranks + 1) / 2} {
 		rank := (m.rank + distance) % m.ranks
@@ -261,8 +261,8 @@ func (m *Monitor) checkProcesses() {
 	}
 }
 
-// wouldSeeProcess reports whether this rank would find another's process if it still ran. Virtual
-// machines cloned from one image have the same boot id, though not the same addresses, and a job
+// wouldSeeProcess reports whether this rank would find another's process if it still ran. The boot id is not enough,
+// since cloned virtual machines share it, so it compares addresses too. It also checks its own process, since a job
 // that is restored from a checkpoint has new start times.
 func (m *Monitor) wouldSeeProcess(rank int) bool {
 	own, other := m.config.Contacts[m.rank], m.config.Contacts[rank]

@@ -15,8 +15,8 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// A rank forwards a finding to the lowest rank that seems healthy, so that all ranks that find the
-// same fault choose the same reporter. If no verdict follows within forwardTimeout, it tries the next
+// A rank forwards a finding to the lowest rank that seems healthy, so that all ranks that find the same fault choose
+// the same reporter, the rank that runs the inquiry. If no verdict follows within forwardTimeout, it tries the next
 // rank. After forwardTries it runs the inquiry itself, since a second report is better than none.
 const (
 	forwardTimeout = 700 * time.Millisecond
@@ -87,7 +87,7 @@ func (m *Monitor) handleFindings(found []snapshot.Finding) {
 		switch {
 		case m.verdicts.covers(f):
 		case f.Cause == watchdog.OBCount && m.verdicts.unapplied > 0:
-			// A pool can starve again, but until the verdict is applied this is the same starvation.
+			// A pool can starve more than once, but until the last verdict is applied this is the same starvation.
 		case f.Cause == watchdog.GPULost || f.Cause == watchdog.GPUError:
 			// A job that is quiet has no more use for a GPU.
 			if !m.jobIsQuiet.Load() {
@@ -123,7 +123,6 @@ func (m *Monitor) handleFindings(found []snapshot.Finding) {
 	}
 }
 
-// warn prints the warnings that are new.
 func (m *Monitor) warn(warnings []snapshot.Finding) {
 	for _, f := range warnings {
 		key := faultKey(f.Cause, f.Culprits...)

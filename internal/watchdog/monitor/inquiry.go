@@ -13,12 +13,12 @@ import (
 const (
 	// snapshotTimeout is how long an inquiry waits for the ranks' snapshots.
 	snapshotTimeout = 500 * time.Millisecond
-	// An inquiry into a standstill or a deadlock waits extraTime more if it lacks an answer that it
-	// needs, since the ranks must go through all their goroutines or operations to answer it.
+	// An inquiry into a standstill or a deadlock waits extraTime more for an answer that it needs, since a rank must go
+	// through all its goroutines or operations to answer.
 	extraTime = 10 * time.Second
 	// detailsTimeout is how long the report then waits for its culprits' stacks or exit statuses.
 	detailsTimeout = 250 * time.Millisecond
-	// stacksTimeout replaces it for a standstill, whose report is mostly stacks, and may have very many.
+	// stacksTimeout replaces it for a standstill, whose report is mostly stacks, of which there may be very many.
 	stacksTimeout = 3 * time.Second
 	// shownRefusals is how many refusing ranks a report describes.
 	shownRefusals = 4
@@ -41,8 +41,8 @@ type inquiry struct {
 	report *watchdog.Report
 }
 
-// busyInquiring reports whether an inquiry is under way that a new finding must wait for. An
-// inquiry into a standstill, or in extra time, is dropped instead, because it can be repeated later.
+// busyInquiring reports whether an inquiry is under way that a new finding must wait for. A new finding replaces an
+// inquiry that is about a standstill or is in its extraTime, because that can be repeated later.
 func (m *Monitor) busyInquiring() bool {
 	return m.inquiry != nil && m.inquiry.finding.Cause != watchdog.AppStalled && !m.inquiry.inExtraTime
 }
@@ -175,8 +175,8 @@ func (m *Monitor) describeUnanswered(q *inquiry) []string {
 	return evidence
 }
 
-// describeSuspects fills in where the culprits run and how they have ended. It reports whether
-// that is known for all the lost ones.
+// describeSuspects fills in where the culprits run and how their processes ended. It reports false while the launcher
+// has yet to say how a lost culprit ended.
 func (m *Monitor) describeSuspects(report *watchdog.Report) (fatesKnown bool) {
 	fatesKnown = true
 	for i := range report.Suspects {
@@ -205,7 +205,7 @@ func (m *Monitor) finishInquiry(q *inquiry) {
 		m.warnOfStandstill(q.finding, r)
 		return
 	}
-	// The output of a rank that exited normally will show no reason for its loss.
+	// The usual advice does not help if every culprit exited normally, since their output will show no reason.
 	failed := func(s watchdog.Suspect) bool { return s.Fate != "exited with status 0" }
 	if r.Cause == watchdog.PeerLost && !slices.ContainsFunc(r.Suspects, failed) {
 		r.Advice = []string{"a rank must call Close before it ends, on every path; note that os.Exit skips a deferred call"}

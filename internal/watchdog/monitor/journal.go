@@ -11,11 +11,11 @@ import (
 )
 
 const (
-	// warningJournalTime is how long a warning waits for the journal before it is printed, so that
-	// a job which is killed as soon as it has warned has left one. A verdict ends that wait.
+	// warningJournalTime is how long a warning waits for the journal before it is printed, so that a job which is killed
+	// as soon as it has warned still leaves a journal. A verdict ends that wait.
 	warningJournalTime = 3 * time.Second
-	// A verdict waits for the journal for journalTimePerRank times the job's size, within these
-	// limits. All ranks create their journals in one folder, which takes them one at a time.
+	// A verdict waits for the journal for journalTimePerRank times the job's size, within these limits. All ranks create
+	// their journals in one folder, where files can be created only one at a time.
 	journalTimePerRank             = 100 * time.Millisecond
 	minJournalTime, maxJournalTime = time.Second, rendezvous.JournalTime
 	// minRecordedSilence is the shortest silence of a peer that is worth recording.
@@ -99,10 +99,10 @@ func (m *Monitor) recordVerdict(v *verdict, followUp bool) <-chan struct{} {
 	return m.config.Recorder.RecordVerdict(v.ID.Reporter, v.Report, m.verdicts.ending)
 }
 
-// awaitJournal returns a channel that is closed once a verdict has been written, or its time is up.
-// The verdict takes effect only then, since an application may exit on its first error. A job that
-// goes on can have many verdicts, so there only the first gets the full time. A later verdict never
-// overtakes an earlier one, so the application's first error is that of the first verdict.
+// awaitJournal returns a channel that is closed once a verdict has been written, or its time is up. The verdict takes
+// effect only then, since an application may exit on its first error. If the job keeps running it can have many
+// verdicts, so only the first gets the full time. A later verdict never overtakes an earlier one, so the application's
+// first error is that of the first verdict.
 func (m *Monitor) awaitJournal(written <-chan struct{}) <-chan struct{} {
 	earlier, timeout := m.journal.lastWait, deliveryTimeout
 	if m.verdicts.ending || earlier == nil {

@@ -43,7 +43,7 @@ type message struct {
 	// CloseNotice says that the job is quiet, and that the sender is about to end.
 	CloseNotice bool `json:",omitempty"`
 
-	// slot distinguishes the verdicts in a queue.
+	// slot is set for a verdict. In a queue, a verdict replaces only one with the same slot.
 	slot int
 }
 
@@ -89,7 +89,7 @@ func (m *Monitor) handle(from *conn, msg *message) {
 	}
 }
 
-// An edgeList is encoded as varints, which take a sixth of the room that JSON would.
+// An edgeList is encoded as varints, which take a sixth of the bytes that JSON would.
 type edgeList []snapshot.Edge
 
 func (l edgeList) MarshalText() ([]byte, error) {

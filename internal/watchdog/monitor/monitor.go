@@ -3,15 +3,15 @@
 //
 // A fault goes through these stages:
 //
-//  1. Sample. Up to ten times a second, the monitor reads the ledger (monitor.go), checks the rank's
+//  1. Sample. About ten times a second, the monitor reads the ledger (monitor.go), checks the rank's
 //     lock and descriptors (selfcheck.go), and measures the application's activity (activity.go).
-//  2. Probe. It pings the next rank, and any peer that it waits on in silence (probe.go, redial.go,
+//  2. Probe. It pings the next rank, and any silent peer that it waits on (probe.go, redial.go,
 //     reachability.go, pace.go). It looks for proofs of death (death.go).
 //  3. Find. The detector turns samples and probes into findings. Each is printed as a warning, or
 //     forwarded to the lowest rank that seems healthy (finding.go), which may refute it (answer.go).
 //     Deadlocks and standstills span ranks, so each rank sends a summary of its waits (summary.go)
 //     to a coordinator, which looks for them (coordinator.go, standstill.go).
-//  4. Inquire. That rank collects every rank's snapshot and writes one report (inquiry.go, answer.go).
+//  4. Inquire. The rank with the finding collects all snapshots and writes one report (inquiry.go, answer.go).
 //  5. Apply. The verdict is recorded (journal.go), printed, relayed to every rank (relay.go), and
 //     then fails the operations that it affects (verdict.go).
 //
@@ -57,12 +57,12 @@ type Monitor struct {
 	// Any goroutine may use the fields in this group.
 	posted         chan func()
 	wake           transport.Bell
-	ctx            context.Context // Close cancels it, which ends every goroutine.
+	ctx            context.Context // Close cancels it, which ends the goroutines that Close waits for.
 	cancel         context.CancelFunc
 	goroutines     sync.WaitGroup
 	jobIsQuiet     atomic.Bool
 	inbox          findingInbox
-	stderr, notify callQueue // notify calls the application with each report.
+	stderr, notify callQueue // notify calls the application with each verdict's report.
 
 	// now is the monitor's clock. It leaves out time in which the process was suspended, since no
 	// message could have been read then. resumedAt is when the last suspension ended, or 0.

@@ -82,7 +82,7 @@ func (o *outbox) take() (batch queue, written chan struct{}) {
 // A callQueue runs functions that may block, in order, on a goroutine of its own.
 type callQueue struct {
 	calls chan func()
-	// close closes closing, and the goroutine closes ended.
+	// The close method closes closing, and the goroutine closes ended when it returns.
 	closing, ended chan struct{}
 }
 
@@ -121,7 +121,7 @@ func (q callQueue) close(timeout time.Duration) {
 	awaitWrites(timeout, write{done: q.ended})
 }
 
-// A write is output that is under way until either channel is closed. failed may be nil.
+// A write stands for some output, which has ended once either channel is closed. failed may be nil.
 type write struct{ done, failed <-chan struct{} }
 
 // awaitWrites returns once every write has ended, or after the timeout. It counts the time in short

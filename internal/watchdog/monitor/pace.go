@@ -7,8 +7,8 @@ import (
 )
 
 const (
-	// Samples are usually fastInterval apart. They are slowInterval apart once the rank has made no
-	// progress for restTime with nothing wrong, and always with more than manyRanksPerCore.
+	// Samples are usually fastInterval apart. They are slowInterval apart once the rank has made no progress for
+	// restTime, or on a host with more than manyRanksPerCore, except while a finding is being forwarded or inquired into.
 	fastInterval     = 100 * time.Millisecond
 	slowInterval     = snapshot.LongestGap / 2
 	restTime         = 2 * time.Second
@@ -26,7 +26,7 @@ const (
 // silent. Probing them all at once would use the CPU time that they need to answer, and the cost
 // would grow with the square of the job's size.
 type probeBudget struct {
-	// paidUntil is when the probes started so far will have been earned.
+	// Each probe moves paidUntil forward by its price, which is a time. It may lead the clock by probeBurst prices.
 	paidUntil time.Duration
 }
 

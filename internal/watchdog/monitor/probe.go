@@ -33,7 +33,7 @@ type probe struct {
 }
 
 type ping struct {
-	// Owed asks whether the receiver has work of the sender's, which costs it a scan of its ledger.
+	// Owed asks whether the receiver has unfinished operations that the sender requested. The answer costs a ledger scan.
 	Owed bool `json:",omitempty"`
 }
 
@@ -117,7 +117,6 @@ func (m *Monitor) onConfirmations(rank int, confirmed ledger.Confirmations) {
 	m.spawn(func() { m.config.Confirmed(rank, confirmed) })
 }
 
-// probeResults returns what the probes have shown, by rank.
 func (m *Monitor) probeResults() map[int]detect.Probe {
 	results := make(map[int]detect.Probe, len(m.probes))
 	for rank, p := range m.probes {
@@ -138,7 +137,7 @@ func (m *Monitor) linkHasFailed(peer int) bool { return m.config.Ledger.View(pee
 // due, and ends the probes that are no longer needed.
 func (m *Monitor) updateProbes(suspects []int, links []snapshot.Link) {
 	m.dialLivenessConns()
-	// Lost ranks are passed over, but are still probed in order to notice when their processes end.
+	// A lost rank does not count as the next rank, but is still probed in order to notice when its process ends.
 	following := 0
 	for following < m.ranks-1 {
 		following++

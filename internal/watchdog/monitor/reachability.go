@@ -26,7 +26,7 @@ type reachability struct {
 	mu sync.Mutex
 	// dialingSince is when the dial began, and is zero once some host has answered.
 	dialingSince time.Time
-	// These are the errors of the latest attempt that did not reach the host, and of the latest that it refused.
+	// These are the errors of the latest attempt that did not reach the host, and of the latest that was refused.
 	unreachable, refused error
 	socket               *net.TCPConn
 }

@@ -17,15 +17,15 @@ const (
 
 // redial is the state with which a probe replaces a conn that has ended or gone silent.
 //
-// A silent conn may have lost its packets, or its peer may be stopped. So it stays open while a
-// spare is dialed, and the first of the two that responds is kept. A probe never has more than two.
+// A silent conn may have lost its packets, or its peer may be stopped. So it stays open while a second conn, the spare,
+// is dialed, and the first of the two that responds is kept. A probe never has more than two.
 type redial struct {
 	spare *conn
 	// spareAt is when the latest spare was dialed.
 	spareAt time.Duration
-	// spareDelay is the least wait for the next spare. A conn may be silent only because a long
-	// message is ahead of its ping, and its replacement starts that message again. So the delay
-	// doubles with each conn that a spare replaces, until a conn has delivered its backlog.
+	// spareDelay is the least wait for the next spare. A conn may be silent only because a long message is ahead of its
+	// ping, and its replacement starts that message again. So the delay doubles with each conn that a spare replaces,
+	// until a conn has delivered its queued messages.
 	spareDelay time.Duration
 	backoff    time.Duration
 	// refusal is set from a dial that was refused, at refusedAt, until a dial gets through. The dials
@@ -56,7 +56,7 @@ func (p *probe) noteAnswer() {
 	p.conn.inFlight = slices.Delete(sent, 0, 1+slices.IndexFunc(sent, func(msg message) bool { return msg.Ping != nil }))
 	p.backoff = 0
 	p.refusal = nil
-	// A conn's first ping goes ahead of its backlog, so only a later pong shows that to be delivered.
+	// A conn's first ping goes ahead of its queued messages, so only a later pong shows that those have arrived.
 	if p.conn.answered {
 		p.spareDelay = 0
 	}

@@ -2,10 +2,9 @@ package monitor
 
 import "github.com/sluice/sluice/watchdog"
 
-// keptRecurring is how many of the latest obcount and deadlock verdicts are kept for ranks that have
-// missed them. Under -wd:action error those can recur without end, and a rank that still needs an
-// older one finds its cause again. Every other verdict is kept for good, since it comes only once
-// for each rank, link, GPU or group.
+// keptRecurring is how many of the latest obcount and deadlock verdicts are kept for ranks that have missed them. Under
+// -wd:action error those can recur without end, and a rank that still needs an older one finds its cause again. Every
+// other verdict is kept forever, since it comes only once for each rank, link, GPU or group.
 const keptRecurring = 256
 
 // A relay makes sure that every rank which this one has a conn to gets every verdict. It numbers the

@@ -19,8 +19,8 @@ const (
 	shortageTime = time.Second
 )
 
-// A lockCheck measures how long the rank's lock has been held. Peers would blame their links for
-// the silence, so the rank's pongs say that the lock is the cause.
+// A lockCheck measures how long the rank's lock has been held. A rank sends no data meanwhile, so its pongs say that
+// the lock is held, or its peers would blame their links.
 type lockCheck struct {
 	// trying is set until the goroutine that was started at triedAt has had the lock.
 	trying        atomic.Bool

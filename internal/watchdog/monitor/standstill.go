@@ -12,16 +12,17 @@ import (
 )
 
 const (
-	// maxRemedies allows for a refused submit that is tried again, and then for failing user events.
+	// maxRemedies limits the remedies in a row. It is enough to refuse a submit and its retries, and then fail user
+	// events.
 	maxRemedies = 4
 	// settleTime is the least time before the next inquiry into a standstill. The ranks notice what
 	// a verdict or a remedy has changed only at their next sample.
 	settleTime = detailsTimeout + deliveryTimeout
 )
 
-// standstill is the coordinator's state for a job that may be standing still. A rank that has waited
-// for long says so in its summary. The coordinator then runs an inquiry, in which every rank
-// describes its application's activity, and detect.StandstillPolicy decides for the whole job.
+// standstill is the coordinator's state for a job that may be standing still. A rank that has waited for a long time
+// says so in its summary. The coordinator then runs an inquiry, in which every rank describes its application's
+// activity, and detect.StandstillPolicy decides for the whole job.
 type standstill struct {
 	// warned is set from the warning until the standstill ends.
 	warned bool

@@ -17,8 +17,8 @@ const (
 	// edge in the job. Large surveys then cost a few percent of a core, here and at the coordinator.
 	surveyPauseFactor = 20
 	pausePerEdge      = 50 * time.Microsecond
-	// Each rank may send its share of jobEdges unasked, up to rankEdges. The coordinator asks
-	// for more, as long as the job has no more than maxEdges.
+	// Without being asked, each rank may send an equal share of jobEdges, up to rankEdges. The coordinator asks for more,
+	// as long as the job has no more than maxEdges.
 	jobEdges  = 1 << 17
 	rankEdges = 1 << 13
 	maxEdges  = 1 << 20
@@ -35,11 +35,11 @@ type summary struct {
 	// Waiting is set while the rank has waited, with no progress, for long enough to suspect a
 	// standstill. NeedsRemedy is set sooner, for a wait that a snapshot.Remedy would end.
 	Waiting, NeedsRemedy bool `json:",omitempty"`
-	// Edges may be part of a cycle through other ranks. Cycle is the start of a cycle within the
-	// rank, which has CycleLength edges in all.
+	// Edges may be part of a cycle through other ranks. Cycle holds the first edges of a cycle within the rank, which has
+	// CycleLength edges in all.
 	Edges, Cycle edgeList `json:",omitempty"`
 	CycleLength  int      `json:",omitempty"`
-	// LeftOut counts the edges, and Edges is empty, if they are more than the rank may send.
+	// If the rank has more edges than it may send, Edges is empty and LeftOut counts them.
 	LeftOut int `json:",omitempty"`
 	// requested is the coordinator's own note of how many edges it has asked for.
 	requested int

@@ -98,8 +98,8 @@ func (vs *verdicts) settle(f snapshot.Finding) {
 	}
 }
 
-// isFollowUp reports whether a verdict only says that ranks have ended which an earlier verdict had
-// disconnected from its reporter. It must be applied, but the earlier report has the cause.
+// isFollowUp reports whether a peer-lost verdict is only a consequence of an earlier one, which removed either its
+// reporter or all its culprits from the job. It must be applied, but the earlier report has the cause.
 func (vs *verdicts) isFollowUp(v *verdict) bool {
 	return v.Report.Cause == watchdog.PeerLost &&
 		(vs.removed[v.ID.Reporter] || !slices.ContainsFunc(v.Report.Culprits, func(rank int) bool { return !vs.removed[rank] }))
@@ -177,8 +177,8 @@ func (m *Monitor) writeReportFile(report *watchdog.Report) <-chan struct{} {
 	return done
 }
 
-// notifyApplication gives the application a report once its verdict has been applied, or has had
-// time to be. The application may exit as soon as it has the report, so the journal comes first.
+// notifyApplication gives the application a report once its verdict has been applied, or after notifyTimeout. The
+// application may exit as soon as it has the report, so the journal comes first.
 func (m *Monitor) notifyApplication(report *watchdog.Report, recorded, applied <-chan struct{}) {
 	if m.config.OnReport == nil {
 		return
@@ -195,8 +195,8 @@ func (m *Monitor) notifyApplication(report *watchdog.Report, recorded, applied <
 
 // apply fails the affected operations. That may block on the data path, so it schedules the exit first.
 func (m *Monitor) apply(report *watchdog.Report, ending bool) {
-	// The launcher ends the ranks that will not end themselves. Those are the stalled ranks and,
-	// in a job that goes on, every rank that the verdict removes.
+	// The launcher ends the ranks that will not end themselves. Those are the stalled ranks and, if the job keeps
+	// running, every rank that the verdict removes.
 	var toKill []int
 	if report.Cause == watchdog.PeerStalled || !ending && snapshot.Evicts(report.Cause) {
 		toKill = report.Culprits

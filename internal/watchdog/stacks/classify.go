@@ -40,7 +40,7 @@ func Count() *snapshot.Goroutines {
 	return counts
 }
 
-// count takes a dump in which the caller comes first.
+// count counts the goroutines of a dump, the first of which must be the one that took it.
 func count(goroutines []goroutine) *snapshot.Goroutines {
 	// There is no main goroutine if Sluice is a library in a program that is not written in Go.
 	counts := &snapshot.Goroutines{Unseen: !slices.ContainsFunc(goroutines, func(g goroutine) bool { return g.Goroutine == 1 })}
@@ -111,7 +111,7 @@ func isLibraryHelper(s *watchdog.Stack) bool {
 		"google.golang.org/grpc.(*addrConn)", "net/http.(*persistConn)", "net/http.(*http2ClientConn)") {
 		return true
 	}
-	// So does a test that waits for its subtests, or for the ranks that it has started.
+	// The same is true of a test that waits for its subtests, or for the ranks that it has started.
 	at := slices.IndexFunc(s.Frames, func(f watchdog.Frame) bool { return !isIn(f, "sync.", "internal/") })
 	return at >= 0 && isIn(s.Frames[at], "testing.", "testing/synctest.", runsTestRanks)
 }

@@ -23,7 +23,7 @@ const (
 	// These keep a summary small enough to send to every rank.
 	keptFrames   = 16
 	summaryBytes = 16 << 10
-	// innermostFrames of a stack are always kept.
+	// innermostFrames is how many of a stack's innermost frames are always kept.
 	innermostFrames = 4
 )
 
@@ -51,7 +51,7 @@ func (g *goroutine) matters(caller *goroutine) bool {
 	return g.bubble == caller.bubble && !isLibraryHelper(&g.Stack)
 }
 
-// All returns a stack for each goroutine that matters. It stops the world for a moment.
+// All returns a stack for each goroutine that can affect the calling rank. It stops the world for a moment.
 func All() []watchdog.Stack {
 	goroutines, _ := dump()
 	stacks := make([]watchdog.Stack, 0, len(goroutines))
