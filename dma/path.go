@@ -13,11 +13,11 @@ type Path region.Opaque[region.Path]
 //	gpu-peer    directly between two GPUs of one rank
 //	gpu-ipc     between the GPUs of two ranks of a host, by CUDA IPC
 //	host-gpu    between a rank's host memory and one of its GPUs
-//	staged-host a fill or a reduction of one rank, done on the host for its GPU
+//	staged-host a fill or a reduction in a rank's own GPU, computed on the host
 //	tcp, shm, ucx
 //	            host memory streamed over that network
 //	staged-tcp, staged-shm, staged-ucx
-//	            the same, through pinned buffers from or to a GPU
+//	            GPU memory streamed over that network, through page-locked buffers
 //	ucx-put     host memory, by RDMA writes
-//	gpudirect   the same, from or to a GPU
+//	gpudirect   RDMA writes from or to a GPU
 func (p Path) String() string { return (*region.Opaque[region.Path])(&p).Value().String() }

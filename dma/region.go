@@ -46,7 +46,6 @@ func (r Region) Bytes() int64 { return r.open().Bytes() }
 // String gives the shape and the place, as in "30x30 x 8 B on rank 0 gpu0".
 func (r Region) String() string { return r.open().String() }
 
-// A Block is a run of rows to copy: Count of them, from row Src of the source to
-// row Dst of the destination. A row is all that has one index in the first
-// dimension: an element of a 1-dimensional region, or a page of a region of pages.
+// A Block is a run of rows to copy: Count of them, from row Src of the source to row Dst of the destination. Row i is
+// all the elements whose first index is i. In a 1-dimensional region, that is one element.
 type Block struct{ Dst, Src, Count int }

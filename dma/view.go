@@ -29,9 +29,8 @@ func (r Region) Sub(lo, hi []int) (Region, error) {
 	return Region(region.Hide(sub)), nil
 }
 
-// Transpose returns r with its dimensions in another order: dimension d of the
-// result is dimension order[d] of r. With no order it reverses them. The result
-// shares r's memory; copying from it or to it is what moves the elements.
+// Transpose returns r with its dimensions in another order: dimension d of the result is dimension order[d] of r. With
+// no order it reverses them. The result shares r's memory, and no element moves until you copy from it or to it.
 func (r Region) Transpose(order ...int) (Region, error) {
 	whole, t := r.open(), *r.open()
 	if whole.Dims == 0 {

@@ -1,7 +1,7 @@
 // Package netbuf is a fixed pool of output buffers that a sender shares among all its peers.
 //
-// A peer that stops reading keeps nothing that another needs: the pool reclaims its buffer on demand, and its flow
-// fills one again later. So any workload completes with any number of buffers.
+// A flow is the data for one peer. If that peer stops reading, the pool reclaims the flow's buffer when another flow
+// needs it, and the first flow packs the same bytes again later. So any workload completes with any number of buffers.
 //
 // Sluice uses one pool for each rank. Applications size that with -gex:obcount and -gex:obsize, and see it as [Stats].
 package netbuf
@@ -17,17 +17,17 @@ import (
 // A Pool is a fixed set of buffers. It never blocks: a flow that must wait is woken later. The owner serialises all
 // calls but Stats and Activity.
 //
-// With reclaiming on, a buffer that is in use is in one of three states. It is being written now, or it is stuck behind
-// a full link and can be reclaimed, or it is being filled asynchronously, as by a GPU. Asynchronous fills never get the
-// last buffer, so a flow that fills and writes its buffer in one step never waits.
+// With reclaiming on, a buffer that is in use is in one of three states. It is being sent now, or it waits for room on
+// a full link and can be reclaimed, or it is being filled asynchronously, for example by a GPU. Asynchronous fills
+// never get the last buffer, so a flow that fills and sends its buffer in one step never waits.
 //
 // With reclaiming off, a flow keeps the first buffer that it gets.
 type Pool struct {
 	count   int
 	reclaim bool
 
-	// buffers has count+1 elements. The extra one is the reserve, which only asynchronous fills use. It makes up for
-	// the one buffer that they may not have.
+	// buffers has count+1 elements. The extra one is the reserve, which only asynchronous fills use. So they too can
+	// have count buffers, although they never get the last ordinary one.
 	buffers []Buffer
 	free    []*Buffer
 	reserve *Buffer // nil while it is in use
@@ -127,7 +127,7 @@ func (p *Pool) Acquire(f *Flow, async bool) *Buffer {
 }
 
 // Extend returns one more buffer for a flow's asynchronous fills, or nil if that would cost another flow anything. The
-// flow does not wait, so that nothing holds one buffer while it waits for another.
+// flow does not wait, so that no flow holds one buffer while it waits for another.
 func (p *Pool) Extend(f *Flow) *Buffer {
 	if !p.reclaim || p.waiters.Len() > 0 {
 		return nil
@@ -196,7 +196,8 @@ func (p *Pool) Release(f *Flow, b *Buffer) {
 	p.wakeNext()
 }
 
-// SetBlocked says whether the flow's buffers can be reclaimed: they are stuck behind a full link, and none is filling.
+// SetBlocked says whether the flow's buffers can be reclaimed: they wait for room on a full link, and none is being
+// filled.
 func (p *Pool) SetBlocked(f *Flow, blocked bool) {
 	if f.blocked == blocked || !p.reclaim {
 		return

@@ -14,7 +14,7 @@ type Stats struct {
 	// buffer.
 	InUse, Peak int
 	// Waits counts the times a flow had to wait for a buffer, and Reclaims the times buffers were taken back from a
-	// flow behind a full link.
+	// flow whose link was full.
 	Waits, Reclaims uint64
 }
 

@@ -1,4 +1,4 @@
-// Package arith has the kernels of reductions, which combine arrays of numbers that are given as bytes (arith.go). It
+// Package arith has the CPU loops of reductions, which combine arrays of numbers that are given as bytes (arith.go). It
 // also classifies element types, so that copies between different types can be refused (element.go).
 package arith
 
@@ -31,8 +31,8 @@ func (o Operator) String() string {
 // MaxElementBytes is the size of the largest number.
 const MaxElementBytes = 16
 
-// A Kernel is an operator on one type of number. It is sent between ranks as one byte. The zero Kernel means no
-// reduction.
+// A Kernel is an operator on one type of number, and runs on the CPU. It is sent between ranks as one byte. The zero
+// Kernel means no reduction.
 type Kernel uint8
 
 const operatorBits = 3

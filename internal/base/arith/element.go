@@ -7,9 +7,9 @@ import (
 	"sync"
 )
 
-// A Class says which numbers the bytes of an element stand for. If a type's numbers are all of one kind, as for
-// [3]float32, complex64 and float32, that kind is its Class. The Class of any other type is a checksum of the offsets
-// and kinds of its fields, with the mixed bit set.
+// A Class identifies the type of the numbers in an element. If a type's numbers are all of one kind, as for [3]float32,
+// complex64 and float32, that kind is its Class. The Class of any other type is a checksum of the offsets and kinds of
+// its fields, with the mixed bit set.
 type Class uint32
 
 const (
@@ -35,7 +35,7 @@ func (c Class) String() string {
 	return reflect.Kind(c).String() + " values"
 }
 
-// Unlike is String for a sentence that has just named another class.
+// Unlike is like String, but its text differs from that of named even if both classes are structs of mixed fields.
 func (c Class) Unlike(named Class) string {
 	if c&named&mixed != 0 {
 		return "structs with other fields"

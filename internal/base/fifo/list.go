@@ -57,7 +57,7 @@ func (l *List[T]) Remove(k *Link[T]) {
 	*k = Link[T]{}
 }
 
-// All yields the values, oldest first. The loop must end once it has changed the list.
+// All yields the values, oldest first. A loop that changes the list must then break.
 func (l *List[T]) All(yield func(T) bool) {
 	for k := l.head; k != nil && yield(k.value); {
 		k = k.next

@@ -13,7 +13,7 @@ const (
 	PathStagedHost
 	PathPeer
 	PathIPC
-	// PathStreamed and PathStaged each start a range of paths, one for each transport.Network. Add its number.
+	// PathStreamed and PathStaged are bases: add a transport.Network to get the path over that network.
 	PathStreamed  Path = 8
 	PathStaged    Path = 12
 	PathPut       Path = 16

@@ -28,8 +28,8 @@ type Handle struct {
 	Generation uint32
 }
 
-// AttachedBit is set in the slot of a handle to attached or page-locked memory. No row of a rank's table has such a
-// slot.
+// AttachedBit is set in Handle.Slot for attached or page-locked memory. Such a Slot is not an index into the rank's
+// shared table of allocations.
 const AttachedBit = 1 << 31
 
 // Attached reports whether h refers to attached or page-locked memory, which other ranks cannot map.

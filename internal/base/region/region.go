@@ -1,5 +1,5 @@
-// Package region describes arrays in the memories of a job. Its types are what the handles of package dma contain, and
-// what the DMA engine works on: Region (region.go), Place and Handle (place.go), and Path (path.go).
+// Package region describes arrays in the memories of a job. The public types of package dma wrap its types, and the DMA
+// engine uses them directly: Region (region.go), Place and Handle (place.go), and Path (path.go).
 package region
 
 import (
@@ -18,7 +18,7 @@ import (
 // MaxDims is the most dimensions that a region can have.
 const MaxDims = 4
 
-// A Dim is a count of repeats, Stride bytes apart.
+// A Dim is one dimension of an array: Count entries that start Stride bytes apart.
 type Dim struct{ Count, Stride int64 }
 
 // Multiply returns a×b, and reports whether both are non-negative and the product fits.

@@ -51,7 +51,7 @@ type API interface {
 	DeviceCount() (int, error)
 	Describe(ordinal int) (DeviceInfo, error)
 	CanAccessPeer(device, peer int) (bool, error)
-	// DescribeRDMA and FlushRDMA concern what the GPU's own kernels see, or with allGPUs, what every GPU's see.
+	// For DescribeRDMA and FlushRDMA, allGPUs extends visibility from this GPU's kernels to those of all GPUs.
 	DescribeRDMA(device int, allGPUs bool) (RDMAInfo, error)
 
 	// These two change the capture mode of the calling thread.

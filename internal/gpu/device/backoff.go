@@ -33,8 +33,8 @@ type backoff struct {
 
 func (b *backoff) reset() { b.polls, b.waited, b.spinStart = 0, 0, time.Time{} }
 
-// spinOnce yields the core, and reports whether the caller should poll again without sleeping. Spinning pays
-// because waking a locked thread takes longer than most copies do.
+// spinOnce yields the core, and reports whether the caller should poll again without sleeping. Spinning is worthwhile
+// because waking a goroutine that is locked to its thread takes longer than most copies do.
 func (b *backoff) spinOnce() bool {
 	if b.spin == 0 {
 		return false

@@ -90,8 +90,8 @@ type Batch struct {
 	block gpu.Pointer
 }
 
-// Extend adds transfers between one host buffer and the block at the given address. Small copies of evenly spaced
-// parts of one block, such as tiles or pages, are merged into one driver call.
+// Extend adds transfers between one host buffer and the [Block] of GPU memory that starts at block. Small copies of
+// evenly spaced parts of one block, such as tiles or pages, are merged into one driver call.
 func (b *Batch) Extend(added Transfers, block gpu.Pointer) {
 	if b.block == block && len(added) == 1 && added[0].slices <= 1 {
 		b.Transfers = b.Transfers.Append(added[0])

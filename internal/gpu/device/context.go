@@ -49,8 +49,8 @@ func (d *Device) callOnThisThread(f func() error) error {
 	return d.callError(err)
 }
 
-// callError returns the error to report for a failed call. After a sticky error it waits for an empty batch to
-// fail, and returns that error, so that the watchdog reports the fault before the application sees it.
+// callError returns the error to report for a failed call. After a sticky error it waits for an empty batch to fail,
+// and returns that error. The worker delays that failure until the watchdog has reported the fault (see drain).
 func (d *Device) callError(err error) error {
 	if err == nil || d.health.contextErr.Load() == nil {
 		return withOrdinal(d.ordinal, err)

@@ -111,8 +111,8 @@ func (d *Device) Ready() error {
 // Ordinal returns the GPU's number among those that this process can see.
 func (d *Device) Ordinal() int { return d.ordinal }
 
-// Submit queues b. It neither blocks nor calls b.Done itself. Uploads, downloads and work within GPUs each have a
-// stream, on which batches run and complete in order.
+// Submit queues b. It neither blocks nor calls b.Done itself. Uploads, downloads and device-to-device work (including
+// fills) each have a stream, on which batches run and complete in order.
 //
 // After a sticky error, such as a failed kernel launch, every batch fails. After Close has been called, b is
 // refused: b.Done gets an error on a new goroutine, in no particular order.

@@ -45,7 +45,7 @@ type health struct {
 	queues [queueCount]counters
 	// contextErr is why the context is unusable. Once it is set, the context gets no more work.
 	contextErr atomic.Pointer[error]
-	// watch sets these from the sensor. xid is the latest Xid.
+	// watch sets these from the sensor. xid is the latest Xid, the driver's number for a GPU error.
 	lost, busy, idle atomic.Bool
 	xid              atomic.Int64
 
@@ -67,7 +67,7 @@ func (h *health) checkSticky(err error) {
 
 func (h *health) setContextErr(err error) {
 	if err != nil {
-		first := err // The copy escapes to the heap, so that err does not when it is nil.
+		first := err // Taking the address of err itself would allocate even when it is nil.
 		h.contextErr.CompareAndSwap(nil, &first)
 	}
 }

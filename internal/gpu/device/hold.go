@@ -18,8 +18,9 @@ const (
 	defaultHardwareQueues, maxHardwareQueues = 8, 32
 )
 
-// maxHeldStreams returns how many streams may wait for copies that we have not yet given to the driver. The driver
-// cannot see that dependency, so in two cases it may queue a copy behind the wait for that copy:
+// maxHeldStreams returns how many of the application's streams may be held at once. A held stream waits for a copy that
+// we have not yet given to the driver. The driver cannot see that dependency, so in two cases it may queue the copy
+// behind the wait, which is a deadlock:
 //
 //   - Loading a kernel, which by default happens at its first launch, waits for every stream. All later work
 //     then waits for the load.
@@ -39,8 +40,8 @@ func maxHeldStreams() int {
 	return min(queues, setting("CUDA_DEVICE_MAX_COPY_CONNECTIONS", queues)) / 4
 }
 
-// A gate is a word of pinned memory on which one of the application's streams waits. Opening a gate increments its
-// word. Since a word only counts up, it can be reused before the stream has read it.
+// gates holds a device's gates. A gate is a word of pinned memory on which a held stream waits. Opening a gate
+// increments its word. Since a word only counts up, it can be reused before the stream has read it.
 type gates struct {
 	limit int
 
@@ -69,8 +70,8 @@ func (g *gates) release() {
 	}
 }
 
-// CanHold reports whether Hold can ever hold a stream of this GPU. It cannot if holding could block our own
-// copies, or if work that is already queued could miss an RDMA write.
+// CanHold reports whether Hold can ever hold a stream of this GPU. It cannot if holding could block our own copies, or
+// if the held work might not see an RDMA write (see NeedsFlush).
 func (d *Device) CanHold() bool {
 	return d.gates.limit > 0 && (!d.rdma.Supported || d.rdma.Ordered || d.rdma.CanFlush)
 }

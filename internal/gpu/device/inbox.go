@@ -57,8 +57,7 @@ type job struct {
 	next  *job
 	batch *Batch
 	queue queue
-	// A job of applicationQueue or gateQueue only waits for this event, which was recorded on this stream of the
-	// application's.
+	// A job of applicationQueue or gateQueue only waits for event, which was recorded on the application's stream.
 	stream, event cuda.Handle
 	// err is the batch's first failure.
 	err error

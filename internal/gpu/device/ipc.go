@@ -20,8 +20,8 @@ type Export struct {
 
 func (d *Device) process() uint64 { return processSalt ^ uint64(d.cuda.Identity()) }
 
-// export gets the IPC handle of a new allocation at once, because the copy that needs it later must not make a
-// driver call.
+// export gets the IPC handle of a new allocation at once, because a copy that needs the handle later starts under the
+// rank's lock, where it must not call the driver.
 func (d *Device) export(a *allocation, base gpu.Pointer, bytes int64) {
 	a.Export = Export{Process: d.process(), Serial: serials.Add(1), Base: base, Bytes: bytes}
 	a.Handle, a.exportErr = d.cuda.GetIPCHandle(base)
@@ -103,7 +103,7 @@ func (d *Device) Reach(peer *Device) error {
 	})
 }
 
-// ReachAgain is Reach for GPUs that are already in use. The driver may wait for their streams while it maps the
+// ReachAgain is like Reach, for GPUs that are already in use. The driver may wait for their streams while it maps the
 // peer's memory, so ReachAgain first waits until neither GPU has a held stream.
 func (d *Device) ReachAgain(peer *Device) error {
 	for d.holdsStreams() || peer.holdsStreams() {

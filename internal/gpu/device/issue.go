@@ -8,8 +8,8 @@ import (
 // issue queues a transfer on a stream, in as few calls as the driver allows. The driver may refuse any pitch that
 // it did not choose itself, so a 3-D copy falls back to 2-D copies, and a 2-D copy to single rows.
 //
-// The driver gives the same error for a transfer that overruns its allocation. The fallbacks therefore start at
-// the end, so that such a transfer is refused again before any byte moves.
+// The driver gives the same error for a transfer that overruns its allocation. The fallbacks therefore start with the
+// last slice or row, so that such a transfer is refused again before any byte moves.
 func (w *worker) issue(t Transfer, stream cuda.Handle) error {
 	if t.slices > 1 && t.Rows == 1 {
 		t = t.transposed()

@@ -23,7 +23,7 @@ type worker struct {
 	modeBefore       cuda.CaptureMode
 	// streams holds our own streams, indexed by queue, and then the application's streams whose work we wait for.
 	streams     []*streamState
-	spareEvents []cuda.Handle // No more than the most groups that were ever in flight.
+	spareEvents []cuda.Handle // Bounded by the peak number of groups in flight.
 	// drained is set once our streams have stopped after a sticky error.
 	drained bool
 

@@ -66,7 +66,7 @@ func (id *Identity) reportIfOutOfDescriptors(err error) bool {
 // encryptIfAsked starts TLS on a stream that will carry data over TCP, if the job has a Key.
 func (id *Identity) encryptIfAsked(at transport.Endpoint, s transport.Stream, purpose Purpose, dialer, acceptor int) (transport.Stream, error) {
 	socket, isTCP := s.(*net.TCPConn)
-	// Other transports use their TCP socket only to set up the connection.
+	// The UCX transport uses its TCP socket only to set up the connection.
 	if t, isData := at.(transport.Transport); id.Key == nil || !isTCP || isData && t.Network() != transport.TCP {
 		return s, nil
 	}

@@ -29,7 +29,7 @@ import (
 // ErrWrongPeer means that the other end of a connection is not the expected rank of this job.
 var ErrWrongPeer = errors.New("wrong peer")
 
-// A Purpose says what a connection is for.
+// A Purpose says what a connection is for: a link's data, the watchdog or the rendezvous.
 type Purpose uint8
 
 // The purposes.
@@ -42,8 +42,8 @@ const (
 // An Identity holds what a rank needs to authenticate itself and its peers.
 type Identity struct {
 	Rank int
-	// Incarnations has a number for each rank, which distinguishes it from any other process that has had the same rank
-	// or address.
+	// Incarnations has a number for each rank, which distinguishes that rank's process from any other process that has
+	// had the same rank or address.
 	Incarnations []uint32
 	Secret       []byte
 	// Key, if it is set, encrypts TCP connections after the handshake.

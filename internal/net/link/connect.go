@@ -11,13 +11,13 @@ import (
 	"github.com/sluice/sluice/internal/net/transport"
 )
 
-// After the handshake, the dialer sends one byte of these bits, and the acceptor answers with another.
+// After the handshake, the dialer and then the acceptor each send one byte that holds these flags.
 const (
 	bitAccepted = 1 << iota
 	bitChecksum
 )
 
-// dialAttempts allows for an acceptor that closed the connection while this process was suspended.
+// dialAttempts is more than 1 because the acceptor drops a handshake that stalls, as when this process is suspended.
 const dialAttempts = 3
 
 // errPeerDialWins means that the peer is dialing too, and that its connection is the one to keep.
@@ -131,8 +131,8 @@ func (n *Node) accept(t transport.Transport, s transport.Stream, rank int) {
 	_ = n.open(t, s, rank, false, bits[0]) // Only the dialer tries another route.
 }
 
-// claimOpening reports whether the caller's connection becomes the peer's, in which case the caller must call open.
-// With overDialing, it takes precedence over a dial that is under way.
+// claimOpening reports whether the caller's connection becomes the peer's, in which case the caller must call open. If
+// overDialing is set, the connection is accepted even while this rank is dialing the peer.
 func (n *Node) claimOpening(rank int, overDialing bool, next connState) bool {
 	n.owner.Lock()
 	defer n.owner.FlushAndUnlock()

@@ -7,7 +7,7 @@ import (
 	"github.com/sluice/sluice/internal/net/transport"
 )
 
-// Counters show the watchdog how the link to one peer is doing. It reads them without the lock.
+// Counters show the state of the link to one peer. The watchdog reads them without the lock.
 type Counters struct {
 	// Sent and Received count bytes.
 	Sent, Received cpu.Word

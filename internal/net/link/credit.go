@@ -6,7 +6,8 @@ type Credit struct {
 	window uint64
 	// These count the frames that this rank sends. Invariant: returned <= spent <= returned+window.
 	spent, returned uint64
-	// These count the frames that it receives. Invariant: advertised <= released <= taken <= advertised+window.
+	// These count the frames that it has received, has handled, and has returned credit for. Invariant: advertised <=
+	// released <= taken <= advertised+window.
 	taken, released, advertised uint64
 }
 
@@ -27,7 +28,8 @@ func (c *Credit) Spend(n int) {
 // Refund undoes Spend for frames that the peer will never receive.
 func (c *Credit) Refund(n int) { c.spent -= uint64(n) }
 
-// Return records the peer's running total. It reports false if the total is more than was spent.
+// Return records the running total of credit that the peer has returned. It reports false if the total is more than was
+// spent.
 func (c *Credit) Return(total uint64) bool {
 	if total > c.spent {
 		return false
@@ -48,7 +50,8 @@ func (c *Credit) Release(n uint64) { c.released += n }
 // Released returns the running total of Release.
 func (c *Credit) Released() uint64 { return c.released }
 
-// Urgent reports whether enough credit has been released since Advertise to be worth a write of its own.
+// Urgent reports whether enough credit has been released since Advertise to send it now, without waiting for other
+// output.
 func (c *Credit) Urgent() bool { return c.released-c.advertised > c.window/4 }
 
 // Advertise returns the running total to send to the peer.

@@ -15,7 +15,8 @@ var errNoCredit = errors.New("sent without credit")
 type Sink interface {
 	// Write accepts a prefix of p. If that is not all of p, nothing more is read from the peer until Resume.
 	Write(p []byte) int
-	// Window returns memory to read up to limit of the next bytes into, or nil. Wrote then says how many were read.
+	// Window returns the destination of the next bytes, at most limit of them, or nil. The link may read straight into
+	// that memory, and then calls Wrote with the number of bytes.
 	Window(limit int) []byte
 	Wrote(n int)
 	// End says that the item is complete or was cut short. The item is acknowledged next, unless the sink has called
@@ -112,7 +113,7 @@ func (p *Peer) onAbort(body []byte) error {
 	return nil
 }
 
-// releaseItems acknowledges the items before the first that is held.
+// releaseItems acknowledges the completely received items, up to the first one that is held (see Hold).
 func (p *Peer) releaseItems() {
 	visible := p.in.ended
 	if len(p.in.holds) > 0 {
@@ -121,7 +122,7 @@ func (p *Peer) releaseItems() {
 	if len(p.in.traced) > 0 {
 		p.traceAcknowledged(visible)
 	}
-	// Data credit is always worth a write, because it completes the peer's copies.
+	// Data credit does not wait for other output, because it completes the peer's copies.
 	if credit := &p.credit[wire.Data]; visible > credit.Released() {
 		credit.Release(visible - credit.Released())
 		p.owed, p.creditDue = p.owed|1<<wire.Data, true

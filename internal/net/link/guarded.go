@@ -7,9 +7,9 @@ import (
 	"github.com/sluice/sluice/internal/base/snapshot"
 )
 
-// Any access to the application's own memory can fault, and a fault must fail only the item that uses the memory. So a
-// connection reads or writes such memory in place only if it is a transport.Guardable. Otherwise, and after a fault,
-// the item goes through a buffer. Its Source or Sink then meets the fault itself, and fails the item.
+// Any access to attached memory can fault (SIGSEGV, SIGBUS or EFAULT), and a fault must fail only the item that uses
+// the memory. So a connection reads or writes such memory in place only if it is a transport.Guardable. Otherwise, and
+// after a fault, the item goes through a buffer. Its Source or Sink then meets the fault itself, and fails the item.
 
 // isDirect reports whether an item is written straight from its source.
 func (p *Peer) isDirect(it *Item) bool { return it.Direct && (!it.MayFault || p.guarded != nil) }
@@ -25,7 +25,7 @@ func (p *Peer) bufferFaultedItem() {
 	}
 }
 
-// ExpectFaults declares that the windows of the item's Sink may fault. An Opener calls it.
+// ExpectFaults declares that the memory from the Sink's Window may fault for this item. An Opener calls it.
 func (p *Peer) ExpectFaults() { p.in.mayFault, p.in.noWindows = true, p.guarded == nil }
 
 // readWindow reads into a Sink's window. It reports false if the bytes must be read into a buffer instead.

@@ -8,7 +8,7 @@ const (
 	// A peer borrows a larger buffer for each read, and keeps it while paused. If none is left, it uses its own.
 	sharedBufferBytes = 128 << 10
 	sharedBuffers     = 4
-	// A run of at least minWindowBytes is read straight into its destination.
+	// A contiguous run of at least minWindowBytes is read straight into its destination.
 	minWindowBytes = 16 << 10
 )
 
@@ -26,7 +26,8 @@ type input struct {
 	// bulk is set if the last item was large. The next probably is too, so its payload should stay in the socket until
 	// its destination is known.
 	bulk bool
-	// mayFault is set if the sink's windows may fault. In that case noWindows says that they must not be used.
+	// mayFault is set if the memory from Sink.Window may fault. If noWindows is set too, the link reads into a buffer
+	// instead.
 	mayFault, noWindows bool
 
 	// ended counts the items whose last byte has been read. holds lists the items whose bytes are not all visible yet.
@@ -36,8 +37,8 @@ type input struct {
 	traced []tracedItem
 }
 
-// receive reads and dispatches for one turn. Only a read that finds nothing clears readable. That read is left to the
-// next poll, so that the replies are written first.
+// receive reads and dispatches up to about turnBytes. Only a read that finds nothing clears readable. After a short
+// read, that last read is left to the next poll, so that the replies are written first.
 func (p *Peer) receive() {
 	if !p.readable || p.in.paused {
 		return

@@ -5,7 +5,7 @@ import (
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
-// MaxHeadBytes limits an item's head, which is the caller's part of the opening frame.
+// MaxHeadBytes limits an item's head: the bytes that the caller of Send adds to the item's first (opening) frame.
 const MaxHeadBytes = 134
 
 const fullFragmentBytes = wire.HeaderBytes + wire.FragmentBytes
@@ -24,8 +24,8 @@ type Source interface {
 
 // An AsyncPacker fills output buffers in the background. Items share a buffer only if they have the same packer.
 type AsyncPacker interface {
-	// Submit starts the work that Source.Pack has added since the last Submit. It calls done later, with the lock, once
-	// the buffer can no longer be written to.
+	// Submit starts the work that Source.Pack has added since the last Submit. It calls done later, with the lock held,
+	// once nothing will write to the buffer any more.
 	Submit(done func(*fault.Error))
 }
 
@@ -42,7 +42,7 @@ type Item struct {
 	Entry Entry
 	// A Direct item is written straight from its source, without an output buffer.
 	Direct bool
-	// A MayFault item is in the application's memory (see guarded.go). Its Source.Pack may withdraw it.
+	// A MayFault item's source is attached memory (see guarded.go). After a fault, Source.Pack withdraws the item.
 	MayFault bool
 	// A Narrow item's source consists of runs shorter than NarrowRunBytes.
 	Narrow bool
@@ -51,7 +51,7 @@ type Item struct {
 	Exact bool
 	// The link sets the next three fields before it calls Finished.
 	//
-	// Arrived means that the peer received every byte. An item that was withdrawn too late has this and an error.
+	// Arrived means that the peer received every byte. It is set despite an error if Withdraw came too late.
 	Arrived bool
 	// Rejected means that the peer refused the item, even if Finished reports an earlier error.
 	Rejected bool
@@ -64,7 +64,7 @@ type Item struct {
 	storage [2*wire.HeaderBytes + 8 + MaxHeadBytes]byte
 	// encodedBytes is the length of the encoding. If the item was cut short, an Abort frame at abortAt ends it.
 	encodedBytes, abortAt int64
-	// number counts the items to the peer from 0.
+	// number is the item's index in the flow to its peer.
 	number uint64
 	// err is set once the item has failed. If padded is set too, the source must not be read any more, and the rest of
 	// the current fragment is sent as zeros.

@@ -1,10 +1,11 @@
 // Package link moves frames between a rank and its peers. It connects to a peer on first use, sends frames and items
-// under credit, and passes the frames that arrive to the handlers of the packages above. The lock of a Node's [Owner]
-// guards all its state.
+// under credit, and passes the frames that arrive to the handlers of the packages above. A control frame is sent whole,
+// and has at most 4 KiB. An [Item] is a payload of any size, which is sent as several frames. "The lock" is the rank's
+// lock, which the [Owner] provides and which guards all the state of a Node.
 //
 //   - node.go and peer.go have a rank's links, and the link to one peer with its control frames.
 //   - connect.go dials and accepts, and poll.go serves the peers that can make progress.
-//   - item.go encodes a large payload. output.go queues it, pack.go packs it, and write.go writes it.
+//   - item.go encodes an item. output.go queues it, pack.go packs it, and write.go writes it.
 //   - input.go reads, and dispatch.go passes on frames and acknowledges items.
 //   - message.go sends a long message as an item, and rdma.go passes RDMA writes to the transport.
 //   - guarded.go handles memory that may fault. counters.go and trace.go serve the watchdog and traces.
@@ -45,10 +46,10 @@ type Config struct {
 	Log          *slog.Logger
 	// Unshared limits the rank to one warning that memory cannot be shared. The copy engine uses it too.
 	Unshared *sync.Once
-	// Batch lets several items share a write; Checksum adds CRC32C.
+	// Batch lets several items share a write. Checksum adds CRC32C to every connection.
 	Batch, Checksum bool
-	// WithholdCredit delays the return of credit by one poll, so that it can share a write with a reply. The delay pays
-	// only on an oversubscribed host, where the ranks wait for each other anyway.
+	// WithholdCredit delays the return of credit by one poll, so that it can share a write with a reply. The delay
+	// helps only on an oversubscribed host, where the ranks wait for each other anyway.
 	WithholdCredit bool
 	// Broken is called, and must not block, when a connection has failed.
 	Broken func()
@@ -59,7 +60,7 @@ type Owner interface {
 	Lock()
 	// FlushAndUnlock calls Flush, arranges a Poll if there are active peers, and releases the lock.
 	FlushAndUnlock()
-	// WakePoller asks for a Poll without delay. It is called with the lock.
+	// WakePoller asks for a Poll without delay. The caller holds the lock.
 	WakePoller()
 }
 
@@ -105,7 +106,7 @@ type Node struct {
 	ctx        context.Context // It ends at Close, which stops the dials.
 	cancel     context.CancelFunc
 	goroutines sync.WaitGroup
-	// openings counts the calls of Transport.Open that are under way. Add to it only with the lock.
+	// openings counts the calls of Transport.Open that are under way. Add to it only with the lock held.
 	openings       sync.WaitGroup
 	fallbackNotice sync.Once
 }

@@ -29,12 +29,13 @@ type cursor struct {
 //
 // Invariant: acknowledged <= sent <= packed, and buffers holds exactly the bytes between sent and packed.
 type output struct {
-	// items holds the unfinished items, numbered from acknowledged. Only as many as window have credit.
+	// items holds the unfinished items. The first has the number acknowledged, and only the first window items have
+	// credit.
 	items        fifo.Queue[*Item]
 	acknowledged uint64
 	window       int
 	sent, packed cursor
-	// queuedBytes counts the bytes that were queued since the last write.
+	// queuedBytes counts the bytes queued since the last write.
 	queuedBytes int64
 
 	flow    *netbuf.Flow
@@ -84,8 +85,9 @@ func (p *Peer) Send(kind wire.Kind, head []byte, it *Item) {
 	o.queuedBytes += it.encodedBytes
 	o.hasFailedItems = o.hasFailedItems || o.dropped != nil
 	p.connect()
-	// Write now if another item of this size would spill into one more packet. Very large items wait for the poll:
-	// writing them here would take so long that the poller would wake and compete with the submitter.
+	// Write now if another item of this size would exceed burstBytes, and so need an extra packet. Very large items
+	// wait for the poll: writing them here would take so long that the poller would wake and compete with the
+	// submitter.
 	enough := o.queuedBytes+it.encodedBytes > burstBytes && (!it.Direct || it.Size < wire.FragmentBytes)
 	if o.items.Len() == 1 || enough || !p.node.config.Batch {
 		p.markUrgent()
@@ -123,7 +125,7 @@ func (n *Node) WithdrawStarved(err *fault.Error) {
 	}
 }
 
-// removeFailedItems takes the failed items out of the flow, or cuts them short. No buffer may be filling.
+// removeFailedItems takes the failed items out of the flow, or cuts them short. No asynchronous fill may be running.
 func (p *Peer) removeFailedItems() {
 	o := &p.out
 	o.hasFailedItems = false

@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	// PipelineDepth is the most output buffers that one flow uses for asynchronous fills at a time.
+	// PipelineDepth limits the output buffers that one flow has in asynchronous fills, which an AsyncPacker does.
 	PipelineDepth = 4
 	// maxParts and gatherBytes limit one vectored write, and so the time for which it holds the lock.
 	maxParts    = 1000
@@ -15,8 +15,9 @@ const (
 	// packetBytes is just under the largest packet that the kernel makes on any network. A write that is slightly
 	// longer than a multiple of it costs a whole extra packet.
 	packetBytes = 64<<10 - 512
-	// NarrowRunBytes is the size of a cache line. For a shorter run, the cache miss costs more than the transfer. Such
-	// runs are packed and unpacked in short steps, so that the sender and the receiver work at the same time.
+	// NarrowRunBytes is the size of a cache line. For a shorter run of contiguous bytes, the cache miss costs more than
+	// the transfer. Such runs are packed and unpacked in short steps, so that the sender and the receiver work at the
+	// same time.
 	NarrowRunBytes  = 64
 	narrowPackBytes = 2 * packetBytes
 	narrowReadBytes = 32 << 10
@@ -135,7 +136,7 @@ func (p *Peer) gatherDirect(parts [][]byte) [][]byte {
 	return parts
 }
 
-// packBytes returns how much to fill of a buffer that begins with the item.
+// packBytes returns how many bytes to pack into a buffer whose first item is it.
 func (it *Item) packBytes(bufferBytes int) int {
 	switch {
 	case it.Packer != nil || bufferBytes < packetBytes:

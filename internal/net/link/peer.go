@@ -17,8 +17,8 @@ const (
 	unconnected connState = iota
 	dialing
 	opening
-	// openingUCX is opening for a UCX connection that the peer dialed. If UCX finds no path, the peer dials again over
-	// another network.
+	// openingUCX is the state opening, for a UCX connection that the peer dialed. If UCX finds no path, the peer dials
+	// again over another network.
 	openingUCX
 	connected
 	// A connection that is down never comes back.
@@ -44,7 +44,7 @@ type Peer struct {
 	active, urgent bool
 
 	credit [wire.Classes]Credit
-	// owed has a bit for each class with credit to return. creditDue is set if that is worth a write of its own.
+	// owed has a bit for each class with credit to return. creditDue is set if it must not wait for other output.
 	owed      uint
 	creditDue bool
 	// backlog holds the frames that wait for credit. Each belongs to an operation, so -ll:inflight bounds their number.
@@ -99,7 +99,8 @@ func (p *Peer) markUrgent() {
 // Credit returns how many frames of a class may be posted now.
 func (p *Peer) Credit(class wire.Class) int { return p.credit[class].Available() }
 
-// Account returns the Credit of a class whose protocol calls Spend and Take itself. Use [Peer.Release] to return it.
+// Account returns a class's Credit, for a protocol that calls Spend and Take itself. To return credit to the peer, call
+// [Peer.Release].
 func (p *Peer) Account(class wire.Class) *Credit { return &p.credit[class] }
 
 // Post queues a control frame. The next Flush writes it, unless it must wait for credit. If the connection is down,
@@ -136,8 +137,8 @@ func (p *Peer) queueControl(kind wire.Kind, body []byte) {
 	p.control = append(wire.AppendHeader(p.control, kind, len(body)), body...)
 }
 
-// Release returns n units of credit to the peer. They are sent with the next write, or in a write of their own once
-// they amount to a quarter of the window.
+// Release returns n units of credit to the peer. They are sent with the next write, or at once if they exceed a quarter
+// of the window.
 func (p *Peer) Release(class wire.Class, n int) {
 	p.owed |= 1 << class
 	p.credit[class].Release(uint64(n))

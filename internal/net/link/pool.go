@@ -18,7 +18,7 @@ type Pool struct {
 	fixed snapshot.Pool
 }
 
-// NewPool maps count buffers and the reserve.
+// NewPool maps count buffers, and one more as the reserve (see [netbuf.Pool]).
 func NewPool(count int, bufferBytes int64, reclaim bool) (*Pool, error) {
 	if count < 1 || bufferBytes < 1 || int64(count) >= math.MaxInt64/bufferBytes {
 		return nil, fmt.Errorf("no pool can have %d output buffers of %d B; change -gex:obcount or -gex:obsize", count, bufferBytes)

@@ -5,7 +5,7 @@ import (
 	"syscall"
 )
 
-// turnBytes is how much a peer may write, or read, before the others get a turn.
+// turnBytes is how much is written to one peer, or read from it, before the other peers get a turn.
 const turnBytes = 1 << 20
 
 // writeOutput writes as much as the connection accepts, and then updates the flow's state in the pool.
@@ -33,7 +33,7 @@ func (p *Peer) writeOutput() {
 	}
 	if starved != o.starved {
 		o.starved = starved
-		// Starved stays set on a closed link, because the peer may close it on a verdict before this rank's snapshot.
+		// Keep Starved set on a closed link: a verdict may make the peer close it before this rank takes its snapshot.
 		p.counters.Starved.Store(starved || p.state == down)
 	}
 	pool.SetBlocked(o.flow, o.buffers.Len() > 0 && o.filling == 0)

@@ -18,7 +18,7 @@ func DescriptorLimit() uint64 {
 	return limit.Cur
 }
 
-// Shortage describes a lack of descriptors, to follow "the process is". Go has already raised the soft limit.
+// Shortage returns text that completes "the process is ...". Go has already raised the soft limit on descriptors.
 func Shortage() string {
 	return fmt.Sprintf("out of file descriptors, at a limit of %d; raise it with ulimit -n, or close some", DescriptorLimit())
 }

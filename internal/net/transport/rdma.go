@@ -8,13 +8,13 @@ var ErrNotRegistered = errors.New("an RDMA write is outside the peer's registere
 // ErrNotLocked means that a memory registration failed for a reason that may be temporary, such as ulimit -l.
 var ErrNotLocked = errors.New("the memory cannot be locked")
 
-// Memory is a range of host memory or of device memory. A transport only passes a device's address on to its NIC.
+// Memory is a range of host memory or of GPU memory. A transport never reads a GPU's address, but passes it to the NIC.
 type Memory struct {
 	Host []byte
 	// Device is an address in a GPU's memory, or 0.
 	Device      uintptr
 	DeviceBytes int64
-	// InContext is set for device memory. It calls f with that device's context current.
+	// InContext is set for GPU memory. It calls f with that GPU's CUDA context current.
 	InContext func(f func()) error
 }
 
@@ -53,13 +53,13 @@ type Registration interface {
 // A Putter is a Conn that can do RDMA writes, which UCX calls puts, to a peer's registered memory.
 //
 // The destination cannot check an RDMA write. So once a peer has a key, the memory is safe to reuse only after that
-// peer has confirmed that its writes have ended, or has died and been revoked.
+// peer has confirmed that its writes have ended, or has died and Revoke has been called.
 type Putter interface {
 	// Put starts to write src, which is part of from, at an offset in the memory with the given key. A later Poll calls
 	// done once the bytes are visible there or the write has failed. src belongs to the transport until then. The bytes
 	// of a failed write may still arrive.
 	Put(key []byte, offset int64, from Registration, src Memory, done func(error))
-	// CanPut returns why the connection should not carry RDMA writes, or nil. With onGPU, it asks about GPUDirect.
+	// CanPut returns why the connection should not carry RDMA writes, or nil. Set onGPU to ask about GPUDirect.
 	CanPut(onGPU bool) error
 	// Revoke breaks the Conn to a peer that has died, and drops that peer's RDMA writes in flight. It may follow Close.
 	Revoke()

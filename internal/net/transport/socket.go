@@ -21,7 +21,7 @@ const connectTime = 4 * time.Second
 // Sockets is an Endpoint on the kernel's stream sockets. It may have several addresses.
 type Sockets struct {
 	listeners []net.Listener
-	// One goroutine for each listener sends on accepted, until Close closes the channel closed.
+	// Each listener has a goroutine that sends on accepted until Close.
 	accepted  chan acceptResult
 	closed    chan struct{}
 	accepting sync.WaitGroup
@@ -76,7 +76,7 @@ func (s *Sockets) Addr() string {
 	return strings.Join(addrs, ",")
 }
 
-// Prefer moves a host to the front of the Addr of TCP Sockets. It returns any other addr unchanged.
+// Prefer moves the address on host to the front of addr, a list from [Sockets.Addr], if the list has one.
 func Prefer(addr, host string) string {
 	addrs := strings.Split(addr, ",")
 	at := slices.IndexFunc(addrs, func(a string) bool { return strings.HasPrefix(a, net.JoinHostPort(host, "")) })

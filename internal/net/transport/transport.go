@@ -36,7 +36,7 @@ var ErrRefused = errors.New("connection refused")
 // ErrNoPath means that both ends have found, in Open, that the network does not connect them. Another network may.
 var ErrNoPath = errors.New("no path")
 
-// A Stream is a new connection. Its calls block, and Close interrupts them.
+// A Stream is a connection that Open has not turned into a Conn. Its calls block, and Close interrupts them.
 type Stream = io.ReadWriteCloser
 
 // An Endpoint makes streams. It is safe for concurrent use.
@@ -85,7 +85,7 @@ type Inspector interface {
 	Inspect() string
 }
 
-// A Bell wakes the goroutine that polls. Several rings before it wakes count as one.
+// A Bell wakes the goroutine that polls. Several calls of Ring before it wakes count as one.
 type Bell chan struct{}
 
 // NewBell returns a Bell that has not rung.
@@ -99,7 +99,7 @@ func (b Bell) Ring() {
 	}
 }
 
-// A Guardable is a Conn that can read and write the application's own memory, which may fault.
+// A Guardable is a Conn that can read and write attached memory, where an access may fault.
 type Guardable interface {
 	// Guarded returns a form of the same connection that survives faults, or nil if it has none. After a fault, Read
 	// and Write count the bytes before it, and that call or the next returns syscall.EFAULT. The fault may be in any of

@@ -21,7 +21,8 @@ const (
 type Kind uint8
 
 // An item is a payload of any size. It is sent as an opening frame of class Data, whose body starts with the payload's
-// size, and then as Fragments. Control frames may come between those, but other items may not.
+// size, and then as Fragments. All other frames, except Abort, are control frames. They may come between an item's
+// frames, but other items may not. A spawn is a request to run a task.
 const (
 	Credit   Kind = 1 // a class and the running total of its handled frames
 	Fragment Kind = 2 // the next bytes of the open item
@@ -33,7 +34,7 @@ const (
 	Done     Kind = 7 // the result of a Request
 	StopCopy Kind = 8 // cancels a Request
 
-	Bind      Kind = 9 // informs the owner of a user event that a trigger waits for it, or no longer does
+	Bind      Kind = 9 // informs the owner of a user event that a Trigger call for it is pending, or no longer is
 	Subscribe Kind = 11
 	Trigger   Kind = 12 // the result of an event that was subscribed to
 	Fire      Kind = 13 // asks the owner of a user event to fire it

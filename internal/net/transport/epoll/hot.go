@@ -9,13 +9,14 @@ const hotReads = 16
 // always reports it. Reading without asking epoll first saves a tenth of a round trip, half of that in the sender's
 // kernel. It also saves the sender of a stream one wake-up for each packet.
 type hotSocket struct {
-	// socket has had reads consecutive reads. removed is set while it is out of the epoll set.
+	// reads counts the consecutive reads from socket. removed is set while socket is out of the epoll set.
 	socket  *Socket
 	reads   int
 	removed bool
 }
 
-// AllowDirectPolling lets the socket become the hot one. Serialise its reads and writes with the set's Poll and Arm.
+// AllowDirectPolling lets the socket become the hot one. Its Read and Write must then never run at the same time as the
+// set's Poll or Arm.
 func (s *Socket) AllowDirectPolling() { s.mayBeHot = true }
 
 // countRead counts a read that returned bytes.

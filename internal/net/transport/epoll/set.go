@@ -17,8 +17,8 @@ import (
 
 // A Set reports the readiness of sockets, as [transport.Transport] describes.
 //
-// The sockets are in the epoll set inner. That is the only member of the set outer, which the netpoller watches. While
-// the Set is disarmed, outer ignores inner, so traffic that a spinning goroutine handles wakes no thread.
+// It nests two epoll sets: inner holds the sockets, and outer holds only inner. The netpoller watches outer. While the
+// Set is disarmed, outer ignores inner, so traffic that a spinning goroutine handles wakes no thread.
 type Set struct {
 	inner, outer int
 	outerFile    *os.File

@@ -14,7 +14,8 @@ import (
 // The shared memory is a page of counters and flags, each on its own cache lines, and then the bytes of the two rings.
 const (
 	ringBytes = 64 << 10
-	// Each end publishes its position after every step, so that both can copy at once. A step never wraps around.
+	// Each end publishes its position at every multiple of stepBytes, so that both can copy at once. A step, which is
+	// one memcpy, stops at the next multiple, so it never wraps around.
 	stepBytes   = ringBytes / 4
 	wordStride  = 128
 	headerBytes = 4096
@@ -48,8 +49,8 @@ type conn struct {
 	memory  []byte
 	in, out ring
 
-	// read and written are this end's positions in the rings. read is published only once a step. limit is how far this
-	// end may write, by the last position that it loaded. So a small frame moves none of the reader's cache lines.
+	// read and written are this end's positions in the rings. read is published only every stepBytes, and limit caches
+	// how far this end may write. So a small frame causes no cache miss on the reader's position.
 	read, written, limit uint64
 
 	// polled is set once Poll has seen the connection.

@@ -18,7 +18,8 @@ import (
 	"github.com/sluice/sluice/internal/net/transport/epoll"
 )
 
-// The sockets are polled once in socketPolls polls. That costs a system call, and matters only once a peer has gone.
+// Poll checks the sockets only once in socketPolls calls. The check costs a system call, and matters only once a peer
+// has gone.
 const socketPolls = 4096
 
 // A Transport implements [transport.Transport].

@@ -27,7 +27,7 @@ type conn struct {
 	context          *context
 	peer             int
 	token, peerToken token
-	// devices are those that UCX has chosen for it.
+	// devices are the network devices that UCX has chosen for the conn.
 	devices []string
 	state   connState
 	// endpoint is 0 before the first message is sent, and after forceClose.
@@ -35,8 +35,8 @@ type conn struct {
 	// err is the first failure. Bytes that came before it can still be read.
 	err error
 
-	// memory holds the ring and the conn's own buffers. It is unmapped once the conn is closed and UCX has completed
-	// all its requests. puts counts the unfinished RDMA writes, which requests includes.
+	// memory holds the inbox's ring and the conn's own buffers. It is unmapped once the conn is closed and UCX has
+	// completed all its requests. puts counts the unfinished RDMA writes, which requests includes.
 	memory         []byte
 	requests, puts int
 	in             inbox

@@ -122,7 +122,7 @@ func (c *conn) Read(p []byte) (int, error) {
 
 func (c *conn) creditDue() bool { return c.in.read-c.in.advertised >= uint64(len(c.in.ring)/4) }
 
-// returnCredit sends credit in a message of its own, if enough is due that no data message has carried.
+// returnCredit sends credit in a message of its own, if data messages have left a quarter of the window unreturned.
 func (c *conn) returnCredit() {
 	if c.creditDue() && !c.out.credit.busy && c.err == nil && !c.in.ended {
 		c.send(&c.out.credit, 0, false)

@@ -130,8 +130,8 @@ func (a *answer) arrived() bool {
 }
 
 // awaitFirstMessage returns nil once the peer's first UCX message or its refusal has arrived. Otherwise it returns this
-// end's refusal. It counts the wait in rounds that both ends take part in, so that a peer which is suspended or short
-// of CPU is not mistaken for one that has no route.
+// end's refusal. It measures the wait in rounds, each of which lasts until the peer has also sent setupWaiting. So a
+// peer which is suspended or short of CPU is not mistaken for one that has no route.
 func (c *conn) awaitFirstMessage(s io.Writer, answer *answer, mayGiveUp bool) (refusal error) {
 	n := c.network
 	for round := int64(0); round < routeRounds || !mayGiveUp; round++ {

@@ -10,13 +10,14 @@ import (
 )
 
 // UCX keeps a buffer until its bytes have been sent, so it cannot be given the rank's output buffers, which must be
-// reclaimable. It has its own pool, which is registered once. A stalled peer keeps at most buffersPerPeer of those. If
-// stalled peers keep them all, every other peer still has a small buffer of its own.
+// reclaimable. So this package has a separate pool, which it registers once. A stalled peer keeps at most
+// buffersPerPeer of those. If stalled peers keep them all, every other peer still has a small buffer of its own.
 const (
 	poolBuffers    = 32
 	buffersPerPeer = 4
 	ownBytes       = 4 << 10
-	// With RDMA the pool's pages are locked, and only short runs use the pool, so its buffers are small.
+	// With RDMA the pool's pages are locked, and only short runs of contiguous bytes use the pool, so its buffers are
+	// small.
 	rdmaPayloadBytes = 64 << 10
 	// Over TCP, each message costs a system call. This size, with its headers, just fits one UCX segment, which is four
 	// of the kernel's largest packets.
@@ -71,8 +72,8 @@ type outbox struct {
 	own, credit, last buffer
 	// full is set from a short Write to the next.
 	full bool
-	// held is one byte that a full conn accepts beyond what it can send. The watchdog recognises a stalled link by
-	// bytes that were written and not read, and otherwise there would be none if only a credit message were lost.
+	// held is one byte that a full conn accepts but cannot send yet. The watchdog recognises a stalled link by bytes
+	// that were written and not read. Without this byte, it would miss a link that has lost only a credit message.
 	held []byte
 }
 

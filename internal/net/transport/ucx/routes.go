@@ -9,8 +9,8 @@ import (
 	"time"
 )
 
-// A port can be active and yet reach nothing, as on a RoCE network that is not routed. UCX takes 30 s to report that,
-// for each peer. This package gives up sooner, and remembers the result so that later connections need not wait.
+// A NIC's port can be active and yet reach nothing, as on a RoCE network that is not routed. UCX takes 30 s to report
+// that, for each peer. This package gives up sooner, and remembers the result so that later connections need not wait.
 const (
 	// routeRounds is how many rounds of setupWaiting a first message may take.
 	routeRounds = 30
@@ -51,7 +51,7 @@ func (r *routes) check(far peerPorts, now time.Time) (known bool, refusal error)
 			delete(r.silent, ports)
 		}
 	}
-	// These do not wrap errNoRoute: the peer has not waited, so it has learned nothing of its own ports.
+	// These do not wrap errNoRoute: no message was tried, so the peer must not record this as a failure of its own.
 	_, silent := r.silent[far]
 	switch {
 	case silent:

@@ -16,7 +16,7 @@ const (
 	lastIBCacheMinor = 15
 	// prefixedMinor is the first UCX that wants the module's prefix on a setting. Older ones reject the prefix.
 	prefixedMinor = 17
-	// nearNICsMinor is the first UCX that can register a GPU's memory with its nearest NICs alone.
+	// nearNICsMinor is the first UCX that may register a GPU's memory with only the nearest NICs.
 	nearNICsMinor = 21
 )
 
@@ -48,7 +48,7 @@ func generalSettings(minor int, automatic bool) []setting {
 // deviceSettings returns the settings of the modules that drive the devices. UCX warns about those of other modules.
 func deviceSettings(minor int, devices []string) (settings []setting) {
 	if minor <= lastIBCacheMinor && hasTransport(devices, "rc_", "dc_", "ud_") {
-		// That cache would go stale as the general one would.
+		// The InfiniBand module's cache would go stale too (see generalSettings).
 		settings = append(settings, setting{module: "IB_", name: "REG_METHODS", value: "direct", forced: true})
 	}
 	if !hasTransport(devices, "tcp/") {

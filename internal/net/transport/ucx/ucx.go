@@ -5,7 +5,7 @@
 //     messages must carry (open.go). If no message gets through, they soon try another network (routes.go).
 //  2. Bytes are sent as active messages, from registered buffers (outbox.go).
 //  3. They arrive in a ring at the receiver, for which the sender has credit (inbox.go).
-//  4. Long runs go by RDMA writes between memory registrations, if the NIC supports them (put.go).
+//  4. Long contiguous runs go by RDMA writes between memory registrations, if the NIC supports them (put.go).
 //  5. The registered memory may be a GPU's, if the NIC can reach it directly (gpudirect.go).
 package ucx
 
