@@ -196,8 +196,7 @@ func (p *Pool) Release(f *Flow, b *Buffer) {
 	p.wakeNext()
 }
 
-// SetBlocked says whether the flow's buffers can be reclaimed: they wait for room on a full link, and none is being
-// filled.
+// SetBlocked says whether the flow's buffers can be reclaimed: their link is full, and none is being filled.
 func (p *Pool) SetBlocked(f *Flow, blocked bool) {
 	if f.blocked == blocked || !p.reclaim {
 		return

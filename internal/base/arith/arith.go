@@ -31,8 +31,7 @@ func (o Operator) String() string {
 // MaxElementBytes is the size of the largest number.
 const MaxElementBytes = 16
 
-// A Kernel is an operator on one type of number, and runs on the CPU. It is sent between ranks as one byte. The zero
-// Kernel means no reduction.
+// A Kernel is an operator on one type of number, run on the CPU. It fits in one byte, and zero means no reduction.
 type Kernel uint8
 
 const operatorBits = 3

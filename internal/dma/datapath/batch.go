@@ -27,8 +27,7 @@ type GPUCursor struct {
 // ForGPU returns the cursor as a GPU sees it.
 func (c Cursor) ForGPU() GPUCursor { return GPUCursor{c.Ref.Pointer(), c.Layout, c.Position} }
 
-// AppendTransfers appends the transfers that copy some bytes, but no more than maxBlocks blocks. It advances both
-// cursors.
+// AppendTransfers appends the transfers for the next bytes, up to maxBlocks of layout.Block, and advances both cursors.
 func AppendTransfers(list []device.Transfer, kind device.Kind, dst, src *GPUCursor, bytes int64, maxBlocks int) []device.Transfer {
 	// Merge nothing with the earlier transfers: they may lie in other allocations, or have to run first.
 	added := device.Transfers(list[len(list):])
@@ -59,7 +58,7 @@ func (e *Env) SubmitBatch(d *device.Device, batch *device.Batch) {
 	d.Submit(batch)
 }
 
-// WhenDone returns a Done function for a batch, which has f called with the lock. WhenDone itself needs no lock.
+// WhenDone returns a Batch.Done function that makes f run with the lock held. WhenDone itself needs no lock.
 func (e *Env) WhenDone(f func(*fault.Error)) func(error) {
 	return e.Node.Locked(func(err error) {
 		e.Ledger.GPU.Finished.Add(1)

@@ -1,14 +1,15 @@
 // Package datapath has what the engine and the packages of its paths share.
 //
 // The engine gives a [Copy] to the package of the path that its planner chose. That package keeps its own state for the
-// copy, moves the bytes, and reports the result to its [Owner]. Unless a comment says otherwise, everything in
-// these packages needs the rank's lock.
+// copy, moves the bytes, and reports the result to its [Owner]. Unless a comment says otherwise, everything in these
+// packages needs the rank's lock. A path refuses a copy that it cannot carry, and the engine then chooses another. To
+// pin memory is to keep it from being reused (see [mem.Ref]), not to page-lock it.
 //
 //   - copy.go describes a copy and its two ends.
 //   - env.go has the parts of the rank that every path uses.
 //   - item.go sends a copy to a peer as an item of the link.
 //   - batch.go turns a copy into batches for a GPU.
-//   - retry.go spaces the attempts at a path that was refused.
+//   - retry.go has the exponential backoff for a path that has refused a copy.
 package datapath
 
 import (
@@ -21,7 +22,7 @@ import (
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
-// An End is the source or the destination of a copy, with its dimensions folded.
+// An End is the source or the destination of a copy, with its contiguous dimensions merged (folded).
 type End struct {
 	Place  region.Place
 	Handle region.Handle
@@ -52,7 +53,7 @@ func (e *End) Read(r *wire.Reader, rank int) {
 	e.Layout.Read(r)
 }
 
-// Accepts reports whether a kernel from a peer is zero, or is valid and has whole elements in each run of the end.
+// Accepts reports whether a peer's kernel is zero, or is valid and its element size divides the end's Layout.Run.
 func (e *End) Accepts(k arith.Kernel) bool {
 	return k == 0 || k.Valid() && e.Layout.Run%int64(k.ElementBytes()) == 0
 }
@@ -122,13 +123,12 @@ type Copy struct {
 	Pins
 	Entry *ledger.Entry
 	Path  region.Path
-	// Serial is the number of the request for the copy if the destination rank may revoke that request, and 0
-	// otherwise.
+	// Serial is the request's serial number if the destination rank requested the copy and may cancel it without
+	// waiting for the source (a revocable request). Otherwise it is 0.
 	Serial uint64
 	Owner  Owner
 
-	// Err is set once the copy has failed or has been told to stop. A path checks it between its steps. A path that
-	// must act at once also sets Stopper.
+	// Err is set once the copy has failed or must stop. A path checks it between steps, or sets Stopper to act at once.
 	Err     *fault.Error
 	Stopper interface{ Stop(err *fault.Error) }
 }

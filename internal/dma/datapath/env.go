@@ -20,8 +20,8 @@ type Env struct {
 	Ledger         *ledger.Ledger
 	Space          *mem.Space
 	DMALog, GPULog *slog.Logger
-	// Confirm makes the engine check whether it can now tell other ranks that its work for a closed link has ended. A
-	// path calls it whenever it has finished some work for a peer.
+	// Confirm makes the engine check whether it can now confirm to other ranks that its work for a closed link has
+	// ended (see engine/verdict.go). A path calls it whenever it has finished some work for a peer.
 	Confirm func()
 
 	// SpaceUsers keeps Space open for the goroutines that use it without the rank's lock.
@@ -46,7 +46,7 @@ func (e *Env) Pin(ref *mem.Ref, at *End) *fault.Error {
 	return nil
 }
 
-// CheckAndPin is Pin for an end that a peer has sent, whose handle has not been checked.
+// CheckAndPin is like Pin, for an end that a peer has sent, whose handle has not been checked.
 func (e *Env) CheckAndPin(ref *mem.Ref, at *End) *fault.Error {
 	if err := e.Space.Check(at.Rank(), at.Handle); err != nil {
 		return err
@@ -68,7 +68,7 @@ func (e *Env) PinBoth(p *Pins, s *Spec) *fault.Error {
 	return nil
 }
 
-// CallDriver calls slow on a new goroutine, and then calls then with the lock.
+// CallDriver calls slow on a new goroutine, and passes its result to the callback then, with the lock held.
 func (e *Env) CallDriver(slow func() error, then func(error)) {
 	e.Background.Go(func() {
 		err := slow()

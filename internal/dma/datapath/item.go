@@ -50,7 +50,7 @@ func (e *Env) Refusal(reason error) *fault.Error {
 	return fault.New(fault.Unshared, "rank %d: %w", e.Rank, reason)
 }
 
-// LastingRefusal is Refusal for a cause that also holds for all later copies between the same two memories.
+// LastingRefusal is like Refusal, for a cause that also holds for all later copies between the same two memories.
 func (e *Env) LastingRefusal(reason error) *fault.Error {
 	return fault.New(fault.NeverShared, "rank %d: %w", e.Rank, reason)
 }
@@ -64,9 +64,9 @@ func (e *Env) Unhold(from *link.Peer, item uint64, err *fault.Error) {
 	e.Confirm()
 }
 
-// A Head is the opening frame of a Put, a Reserve or an Offer. On the wire it is the destination, then the kernel and
-// the serial number, and then the span if the copy is traced. An Offer never has the kernel and the serial number. The
-// others leave them out if both are zero and no span follows.
+// A Head is the engine's part of the opening frame of a Put, a Reserve or an Offer. On the wire it is the destination,
+// then the kernel and the serial number, and then the trace span if the copy is traced. An Offer never has the kernel
+// and the serial number. The others leave them out if both are zero and no span follows.
 type Head struct {
 	Dst    End
 	Kernel arith.Kernel

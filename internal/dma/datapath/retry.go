@@ -1,11 +1,11 @@
 package datapath
 
-// maxRetryCopies is the most copies from one attempt to the next, on the clock that Due keeps.
+// maxRetryCopies is the longest interval between attempts that Due allows, counted in copies.
 const maxRetryCopies = 1024
 
-// A Retry spaces the attempts at a path that was refused. An error seldom says whether its cause will pass, so the
-// interval between attempts doubles with each. A lasting cause then costs few attempts, and after a passing one the
-// fallback goes on for no longer than the cause lasted. The zero Retry is for a path that works.
+// A Retry is an exponential backoff for a path that has refused a copy. An error seldom says whether its cause is
+// temporary, so the interval doubles after each attempt. A permanent cause then costs few attempts. After a temporary
+// one ends, the slower path stays in use for no longer than the cause lasted. The zero Retry is for a path that works.
 //
 // Waiting and Postpone measure the interval on any clock. Due and Failed measure it in copies.
 type Retry struct{ interval, next, copies int64 }
@@ -21,7 +21,7 @@ func (r *Retry) Postpone(now, shortest, longest int64) {
 	}
 }
 
-// Due counts a copy, and reports whether that copy should try the path. If so, it puts off the attempt after that.
+// Due counts a copy, and reports whether that copy should try the path. Each retry doubles the interval.
 func (r *Retry) Due() bool {
 	r.copies++
 	due := !r.Waiting(r.copies)

@@ -17,7 +17,7 @@ const maxLockedBytes = 32 << 10
 type activeCopy struct {
 	datapath.Copy
 	engine *Engine
-	// origin is the *requestedCopy, *servedCopy or *piece that contains this, and gets its result.
+	// origin is the *requestedCopy, *servedCopy or *piece that contains this copy and gets its result.
 	origin   any
 	inActive fifo.Link[*activeCopy]
 	refused  pathSet
@@ -26,7 +26,7 @@ type activeCopy struct {
 	// verdict is set if one of its ranks is lost and it could not be stopped, so that it may never end.
 	verdict *fault.Error
 
-	// The two paths that small copies take between ranks keep their state here, which saves them a free list.
+	// Small copies between ranks use a stream or a request. Their state is embedded here, so it needs no free list.
 	stream  stream
 	request request
 }
@@ -52,10 +52,10 @@ func (c *activeCopy) start(e *Engine, origin any, entry *ledger.Entry) {
 	c.startPath()
 }
 
-// planAndPin chooses the first path, and pins the ends that it accesses. Every later choice needs the same ends.
+// planAndPin chooses the first path, and pins the ends that it accesses. Any fallback path needs the same pins.
 func (c *activeCopy) planAndPin() *fault.Error {
 	e := c.engine
-	// Serial is set for a revocable request, whose bytes must go over the link so that the requester can refuse them.
+	// Serial is set for a revocable request, whose bytes must go over the link so that the requester can reject them.
 	if c.Serial == 0 && e.canMemcpy(&c.Spec) {
 		c.Path = memcpyPath(c.Dst.Place.Rank, c.Src.Place.Rank)
 		if err := e.PinBoth(&c.Pins, &c.Spec); !isUnmapped(err) {

@@ -1,12 +1,12 @@
 // Package engine carries out the copies, fills and reductions of one rank. A copy has these stages:
 //
-//  1. Its regions are checked and folded into a datapath.Spec (submit.go). If it is small and this rank can address
+//  1. Its regions are checked and described by a datapath.Spec (submit.go). If it is small and this rank can address
 //     both ends, the caller does it at once (immediate.go).
 //  2. Otherwise it is admitted, gets an event, and waits for its preconditions (submit.go).
 //  3. The planner chooses its path (planner.go), its memory is pinned, and the path starts (copy.go).
 //  4. The path moves the bytes. Packages hostcopy, gpucopy, staging, ipc and rdma are paths, and so is a stream over
 //     the link (stream.go, and sink.go at the destination). If the source is another rank's, this rank sends that rank
-//     a request (request.go), and it starts at stage 3 (serve.go).
+//     a request (request.go), and that rank starts at stage 3 (serve.go).
 //  5. The memory is released (copy.go), and the event fires (submit.go).
 //
 // A copy of several fields, blocks or indexed rows is checked in transfer.go, and runs as a series of pieces
@@ -14,7 +14,8 @@
 // also allocates and attaches memory (memory.go), opens the GPUs (gpus.go), and orders operations with the
 // application's CUDA streams (gpustream.go).
 //
-// The exported methods take the rank's lock themselves. The others need it, unless they say otherwise or take it.
+// The exported methods take the rank's lock themselves. Callers of the others must hold it, unless the method takes it
+// or its comment says otherwise.
 package engine
 
 import (
@@ -139,7 +140,7 @@ func (e *Engine) Counts() (started, failed uint64, completed map[string]uint64) 
 	return started, e.Ledger.Copies.Failed.Load(), completed
 }
 
-// CloseImports returns once this rank has no other rank's GPU memory open, or when ctx ends. The job must be quiet.
+// CloseImports returns once this rank has no other rank's GPU memory open, or when ctx ends. The job must be idle.
 func (e *Engine) CloseImports(ctx context.Context) {
 	closed := make(chan struct{})
 	e.Node.Lock()
@@ -159,8 +160,8 @@ func (e *Engine) Stop() {
 	e.host.Stop()
 }
 
-// Close frees the rank's memory, after Stop and Node.Close. The network and each GPU get the timeout in
-// turn. If one of them outlasts it, or a task is still running, the memory stays mapped.
+// Close frees the rank's memory, after Stop and Node.Close. The timeout applies separately to the network and to each
+// GPU. If one of them times out, or a task is still running, the memory stays mapped.
 func (e *Engine) Close(timeout time.Duration, taskRunning bool) error {
 	e.Node.Lock()
 	e.Closing = true

@@ -17,7 +17,7 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// verdictTime is how long work that a GPU's fault has failed waits for the verdict on that fault.
+// verdictTime is how long a GPU's worker, after a fault, waits for the watchdog's verdict before it fails its batches.
 const verdictTime = 3 * time.Second
 
 // gpus holds the rank's GPUs. Each is opened by its first use, so a rank pays for no context that it does not need.

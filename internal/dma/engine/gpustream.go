@@ -16,7 +16,7 @@ import (
 	"github.com/sluice/sluice/internal/gpu/device"
 )
 
-// A streamWait is an operation that ends with the work on one of the application's streams.
+// A streamWait is an operation that ends when the work on one of the application's CUDA streams has finished.
 type streamWait struct {
 	ops.Op
 	engine   *Engine

@@ -16,11 +16,11 @@ import (
 //
 //  1. The submitting goroutine does a small copy that is ready to start, with no lock and no event (this file). The
 //     goroutine of a series does its small pieces likewise.
-//  2. A smaller one that had to wait, or that a peer asked for, is done while holding the rank's lock (copy.go).
-//  3. The copier threads share any other, in chunks (package hostcopy).
+//  2. A copy of up to maxLockedBytes that had to wait, or that a peer asked for, runs under the rank's lock (copy.go).
+//  3. The copier threads share any other copy, in chunks (package hostcopy).
 //
-// On any trouble the functions here report false. The copy is then admitted like any other, and fails there with a
-// proper error. Nothing in this file needs the lock.
+// If anything goes wrong, the functions here report false. The copy is then admitted like any other, and fails there
+// with a proper error. Nothing in this file needs the lock.
 
 // maxImmediateBytes is the most that the submitting goroutine copies by itself. Waking a thread takes about as long.
 const maxImmediateBytes = 256 << 10
@@ -105,7 +105,7 @@ func locate(dst, src *mem.Location, s *datapath.Spec) bool {
 	return s.Dst.Layout.Dims == 0 && s.Src.Layout.Dims == 0 && s.Kind() == ledger.Copy
 }
 
-// failImmediate returns the failed event of an operation that its submitter had begun.
+// failImmediate returns the failed event of an operation that failed partway through copyImmediately.
 func (e *Engine) failImmediate(kind ledger.Kind, tag Tag, err *fault.Error) event.ID {
 	e.Node.Lock()
 	defer e.Node.FlushAndUnlock()
@@ -115,7 +115,7 @@ func (e *Engine) failImmediate(kind ledger.Kind, tag Tag, err *fault.Error) even
 }
 
 // Route looks up the memory of a transfer once, if it is a small contiguous copy, so that the route's Move can repeat
-// it. Whenever Move reports false, which it always may, the caller must Start the transfer.
+// it. Move may report false at any time, and the caller must then Start the transfer.
 func (e *Engine) Route(route *mem.Route, t *Transfer) {
 	if len(t.fields) != 1 || e.verbose || e.Ledger.Tracer != nil {
 		return

@@ -142,9 +142,9 @@ func (e *Engine) Detach(ctx context.Context, r *region.Region) error {
 	}
 }
 
-// stopIncoming stops the copies that peers are writing to an attachment, so that Detach does not wait for a slow peer.
-// It fails if a lost rank can still reach the memory. Otherwise it returns a channel that is closed when that may have
-// changed.
+// stopIncoming stops the copies that peers are writing to attached memory, so that Detach does not wait for a slow
+// peer. It fails if a lost rank can still reach the memory. Otherwise it returns a channel that is closed at the next
+// recheck.
 func (e *Engine) stopIncoming(r *region.Region) (<-chan struct{}, *fault.Error) {
 	e.Node.Lock()
 	defer e.Node.FlushAndUnlock()

@@ -19,7 +19,7 @@ type indexReader struct {
 	host  *hostcopy.Copier
 	index *region.Region
 	ref   mem.Ref
-	// err is set if an attached index has faulted. Every entry then reads as -1, which is no row.
+	// err is set if an attached index has faulted. Every entry then reads as -1, which is not a valid row.
 	err *fault.Error
 }
 

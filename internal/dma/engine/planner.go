@@ -25,7 +25,7 @@ type planner struct {
 	network rdma.Network
 }
 
-// choose returns the best path for a copy, apart from those that have refused it. It has no side effects.
+// choose returns the best path for a copy, apart from the paths that have refused it. It has no side effects.
 //
 // A path refuses a copy if it finds that it cannot carry it, as when memory cannot be mapped or registered, and the
 // engine then asks again. The last choice for each kind of copy never refuses. For a stream, choose returns
@@ -80,8 +80,8 @@ func memcpyPath(dstRank, srcRank int32) region.Path {
 	return region.PathMapped
 }
 
-// canMemcpy reports whether the planner prefers a memcpy, and this rank has mapped the tables of both ends' ranks.
-// Pinning an end may still fail for lack of addresses (see isUnmapped). It needs no lock.
+// canMemcpy reports whether the planner prefers a memcpy, and this rank has mapped the allocation tables of both ends'
+// ranks. Pinning an end may still fail for lack of address space (see isUnmapped). It needs no lock.
 func (e *Engine) canMemcpy(s *datapath.Spec) bool {
 	return memcpyPaths.has(e.planner.choose(s, 0)) && e.Space.CanMap(s.Dst.Rank()) && e.Space.CanMap(s.Src.Rank())
 }

@@ -19,7 +19,7 @@ type request struct {
 	serial  uint64
 	state   requestState
 	// revocable is set if this rank is the destination, and the bytes come over the link with the serial number. This
-	// rank can then refuse them, and so end the copy without waiting for the source.
+	// rank can then reject them, and so end the copy without waiting for the source.
 	revocable bool
 	// path is the one that the source has reported.
 	path region.Path
@@ -39,7 +39,7 @@ type rankPair struct{ src, dst int }
 // A requestQueue has the requests for one source and one destination.
 //
 // A source returns a request's credit only when the copy ends, so a stalled destination keeps the credit that its
-// copies have taken. A queue may therefore hold no more of a source's credit than is left for the other queues.
+// copies have taken. To leave credit for others, a queue may send only while it holds less than is still available.
 type requestQueue struct {
 	rankPair
 	// sent counts the requests that have been sent and have not ended, and waiting lists those that lack credit.
@@ -52,10 +52,11 @@ func (q *requestQueue) maySend(source *link.Peer) bool { return q.sent < source.
 // requests holds all the requests of a rank.
 type requests struct {
 	lastSerial uint64
-	// sent holds those that await a Done, by serial number. revoked holds the queues of those that ended without it.
+	// sent holds those that await a Done, by serial number. revoked holds the queue of each request that was stopped
+	// and whose Done has not come yet.
 	sent    map[uint64]*request
 	revoked map[uint64]*requestQueue
-	// queues holds the queues that are in use. blocked holds, by source, those that wait for credit and take turns.
+	// queues holds the queues that are in use. blocked holds, by source, those that take turns to get credit.
 	queues  map[rankPair]*requestQueue
 	blocked map[int]*fifo.Queue[*requestQueue]
 	spare   fifo.FreeList[requestQueue]
@@ -182,7 +183,7 @@ func (r *request) finish(err *fault.Error) {
 }
 
 // requestEnded takes a sent request out of its queue's count. It also sends waiting requests, because the credit may
-// have come back earlier, when the queue still held too much to use it.
+// have come back earlier, while maySend was still false.
 func (e *Engine) requestEnded(q *requestQueue) {
 	q.sent--
 	if q.waiting.Empty() {
@@ -199,8 +200,8 @@ func (all *requests) dropIfIdle(q *requestQueue) {
 	}
 }
 
-// Stop ends the copy at once if its request is unsent or revocable. Otherwise the copy ends with the source's Done, or
-// with a confirmation if the link has closed.
+// Stop ends the copy at once if its request is unsent or revocable. Otherwise the copy ends with the source's Done, or,
+// if the link has closed, with a confirmation (verdict.go).
 func (r *request) Stop(err *fault.Error) {
 	e, all, q := r.copy.engine, &r.copy.engine.requests, r.queue
 	source := e.Node.Peer(q.src)

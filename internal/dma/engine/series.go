@@ -32,8 +32,8 @@ const (
 )
 
 // A series is one operation that consists of many copies: of fields, of blocks, or of the rows of a gather or a
-// scatter. A goroutine goes through them. It does the small memcpys itself, and starts each of the others as a piece.
-// Pieces take the same paths as any copy, and so share writes to the link.
+// scatter. One goroutine iterates over them. It does the small memcpys itself, and starts each of the others as a
+// piece. Pieces take the same paths as any copy, and so share writes to the link.
 type series struct {
 	operation
 	*Transfer
@@ -281,7 +281,7 @@ func (p *piece) finish(path region.Path, err *fault.Error) {
 	if s.fetching {
 		err = err.In("index: fetching it")
 	}
-	// The other pieces end by themselves. Stopping them here could disturb a caller that is going through them.
+	// The other pieces end by themselves. Stopping them here could change a list that a caller is iterating over.
 	s.err.CompareAndSwap(nil, err)
 	s.wakeIfDue()
 	s.finishIfDone()

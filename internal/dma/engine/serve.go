@@ -14,7 +14,7 @@ import (
 )
 
 // A servedCopy is a copy from this rank's memory, or a fill of it, that another rank has requested. It has a ledger
-// entry but no event. It keeps the request's credit until it ends, or until a verdict gives up on it.
+// entry but no event. It keeps the request's credit until it ends, or until a verdict abandons it.
 type servedCopy struct {
 	copy           activeCopy
 	requester      *link.Peer
@@ -92,7 +92,6 @@ func (e *Engine) onStopCopy(from *link.Peer, body []byte) error {
 	return nil
 }
 
-// finish sends the result to the requester.
 func (s *servedCopy) finish(path region.Path, err *fault.Error) {
 	e := s.copy.engine
 	s.requester.Post(wire.Done, wire.AppendError(e.Node.Body().Uint64(s.serial).Uint8(uint8(path)), err))

@@ -13,10 +13,10 @@ import (
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
-// minDirectRunBytes is the shortest run that the operating system gathers faster than Sluice packs it.
+// minDirectRunBytes is the shortest run for which a vectored write from the region is faster than packing.
 const minDirectRunBytes = 2 << 10
 
-// A stream sends the bytes of a copy over the link, as the payload of a Put. It implements link.Source.
+// A stream (not a CUDA stream) sends a copy's bytes over the link, as the payload of a Put. It implements link.Source.
 type stream struct {
 	datapath.Outgoing
 	copy *activeCopy
@@ -69,7 +69,7 @@ func (s *stream) packOrPad(packed []byte, at int64) {
 	if err != nil {
 		size := int64(len(padding))
 		s.paddedFrom = (at + size - 1) / size * size
-		// Complete the element whose start was packed earlier. If its rest faults too, nothing can repair it.
+		// Complete the element whose start was packed earlier. If the rest of it faults too, nothing can repair it.
 		clear(readable())
 		_ = host.Pack(readable(), c.SrcAt(at))
 		s.Stop(err.In("source"))
@@ -95,7 +95,7 @@ func (s *stream) Finished(err *fault.Error) {
 // Prefetch implements cpu.Prefetcher.
 func (s *stream) Prefetch(own bool) {
 	if own {
-		cpu.PrefetchBytes(s.Copy, unsafe.Sizeof(*s.copy)) // Unlike s.copy, s.Copy lies next to what the link has read.
+		cpu.PrefetchBytes(s.Copy, unsafe.Sizeof(*s.copy)) // Unlike s.copy, s.Copy is next to s.Item, which is cached.
 		return
 	}
 	cpu.Prefetch(s.copy.Entry)

@@ -21,7 +21,7 @@ const maxFillBytes = 2048
 // A Tag is what the application's options add to an operation.
 type Tag struct {
 	Label string
-	// Record, unless it is nil, is set before the operation succeeds.
+	// Record, unless it is nil, is set to the copy's path before the operation succeeds.
 	Record *region.Path
 }
 
@@ -88,7 +88,7 @@ func (e *Engine) Fill(ctx context.Context, dst *region.Region, element []byte, c
 
 func (e *Engine) checkHandle(r *region.Region) *fault.Error { return e.Space.Check(r.Rank(), r.Handle) }
 
-// checkEnds checks the handles and the element types of a copy's regions. It needs no lock, nor do the other checks.
+// checkEnds checks the handles and the element types of a copy's regions. None of the check methods needs the lock.
 func (e *Engine) checkEnds(dst, src *region.Region) *fault.Error {
 	if err := e.checkHandle(dst); err != nil {
 		return err.In("destination")
@@ -128,7 +128,8 @@ func (e *Engine) refuse(kind ledger.Kind, tag Tag, err *fault.Error) event.ID {
 	return e.Core.Failed(err.In(fmt.Sprintf("%s (requested by rank %d)", name, e.Rank)))
 }
 
-// submit does a checked copy at once if it can, and otherwise admits it. Reports show it with the shape of a region.
+// submit does a checked copy at once if it can, and otherwise admits it. The argument shape is the region whose shape
+// the watchdog's reports show.
 func (e *Engine) submit(ctx context.Context, s *datapath.Spec, shape *region.Region, after []event.ID, tag Tag) event.ID {
 	kind := s.Kind()
 	timeline := e.Ledger.Sample(ctx, kind, "")
@@ -170,7 +171,7 @@ type operation struct {
 	tag    Tag
 }
 
-// describe completes an operation that has just been opened. Reports show the shape of src.
+// describe fills in the ledger entry of an operation that has just been opened. Reports show the shape of src.
 func (o *operation) describe(e *Engine, tag Tag, dst region.Place, src *region.Region) {
 	o.engine, o.tag = e, tag
 	info := &o.Entry.Info

@@ -10,7 +10,7 @@ import (
 	"github.com/sluice/sluice/internal/dma/datapath"
 )
 
-// maxFields bounds the check of every field against every other.
+// maxFields limits the fields of a copy, because checking them for overlap takes quadratic time.
 const maxFields = 1024
 
 // A Transfer is a copy that has been checked, and can be started any number of times.
@@ -52,7 +52,6 @@ func (e *Engine) PlanFields(dsts, srcs []region.Region) (*Transfer, *fault.Error
 	return t, nil
 }
 
-// checkRows checks that the rows of two regions are alike.
 func (e *Engine) checkRows(dst, src *region.Region) *fault.Error {
 	err := e.checkEnds(dst, src)
 	if err == nil && !dst.SameShape(src, 1) {

@@ -13,7 +13,7 @@ import (
 // onVerdict fails the started copies that a verdict affects. It first stops whatever can be stopped. What is left is
 // abandoned: its event fails now, with an error which says that the memory is not safe yet.
 //
-// Finishing one copy may finish or start others, so the loops run over copies of the lists, and skip what has ended.
+// Finishing one copy may finish or start others, so the loops run over clones of the lists, and skip what has ended.
 // Nothing in those lists is reused meanwhile, since that takes a submit or a poll.
 func (e *Engine) onVerdict(v *ops.Verdict) {
 	affected := func(c *activeCopy) bool { return c.inActive.Listed() && v.Affects(c.Src.Rank(), c.Dst.Rank()) }
@@ -35,7 +35,7 @@ func (e *Engine) onVerdict(v *ops.Verdict) {
 	e.startConfirming(v.Closed)
 	e.recheck()
 
-	// The copier threads stop within a chunk, so their copies are not abandoned.
+	// The copier threads stop after their current chunk, so their copies are not abandoned.
 	stuck := func(c *activeCopy) bool { return affected(c) && !memcpyPaths.has(c.Path) }
 	for _, c := range e.active.Values() {
 		if !stuck(c) {
@@ -49,7 +49,7 @@ func (e *Engine) onVerdict(v *ops.Verdict) {
 			origin.GiveUp(v.Err)
 			e.Core.Disown(&origin.Op)
 		case *servedCopy:
-			// Its requester fails the event. The copy may never end, and no more between its ranks are accepted.
+			// Its requester fails the event. The copy may never end, but no new copy between its ranks is accepted.
 			origin.returnCredit()
 			c.Entry.Raise(ledger.Disowned)
 		case *piece:
@@ -76,7 +76,7 @@ func (e *Engine) onVerdict(v *ops.Verdict) {
 // the others.
 // See internal/core/ops/confirm.go.
 
-// A closedLink is a link about which this rank still has something to confirm.
+// A closedLink is a closed link for which this rank has not yet given all its confirmations.
 type closedLink struct {
 	// served counts the unfinished copies that the peer has requested.
 	served        int
@@ -105,7 +105,7 @@ func (e *Engine) startConfirming(ranks []int) {
 	e.confirm()
 }
 
-// confirm publishes what has become true of the closed links.
+// confirm records in the ledger each confirmation that this rank can now give for a closed link.
 func (e *Engine) confirm() {
 	var added ledger.Confirmation
 	for rank, l := range e.closedLinks {
@@ -124,7 +124,7 @@ func (e *Engine) confirm() {
 			delete(e.closedLinks, rank)
 		}
 	}
-	// This rank's own requests may have waited for that.
+	// This rank's own requests may have been waiting for this rank's Drained.
 	if added&ledger.Drained != 0 {
 		e.finishConfirmed()
 	}

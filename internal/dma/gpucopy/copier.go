@@ -39,8 +39,7 @@ type job struct {
 	next int64
 }
 
-// Start starts a copy or a fill. It has the copy replanned if its GPUs lack peer access, or if memsets cannot do the
-// fill.
+// Start starts a copy or a fill. It calls Replan if its GPUs lack peer access, or if memsets cannot do the fill.
 func (k *Copier) Start(c *datapath.Copy) {
 	if c.Path == region.PathPeer && k.noPeerAccess[c.Memories()] != nil {
 		k.retryPeerAccess(c.Memories())

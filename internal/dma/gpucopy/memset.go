@@ -14,7 +14,7 @@ import (
 )
 
 // The driver's memsets repeat a word of at most four bytes over two dimensions. A longer value is therefore set one
-// word at a time. Copies then double what has been set, until it covers the other dimensions too.
+// word at a time. Device-to-device copies then double the filled part, until it covers the other dimensions too.
 const (
 	maxWords = 16
 	// maxSeedRows is the most values that are set one word at a time, which is slower than copying them.
@@ -47,7 +47,7 @@ func appendFill(list []device.Transfer, base gpu.Pointer, l layout.Layout, value
 	for _, d := range dims {
 		strides |= d.Stride
 	}
-	// A word has the largest size of 1, 2 or 4 bytes that everything is aligned to.
+	// Use the largest word size (1, 2 or 4 bytes) that divides the address, the strides and the value's size.
 	alignment := strides | int64(first) | int64(len(value)) | 4
 	unit, width := alignment&-alignment, l.Run
 	switch words := int64(len(value)) / unit; {
@@ -79,8 +79,8 @@ func appendFill(list []device.Transfer, base gpu.Pointer, l layout.Layout, value
 	return appendDoubling(list, first, l.Run, dims, seed.Count)
 }
 
-// appendDoubling appends the copies that spread some filled runs, the first of the fastest dimension, over all
-// dimensions.
+// appendDoubling appends the copies that complete a fill, by doubling the part that is set. The argument filled is how
+// many runs of the fastest dimension are set already.
 func appendDoubling(list []device.Transfer, first gpu.Pointer, run int64, dims []region.Dim, filled int64) ([]device.Transfer, bool) {
 	for d, dim := range dims {
 		for ; filled < dim.Count; filled *= 2 {

@@ -22,8 +22,8 @@ const (
 	// hold up the garbage collector and the watchdog.
 	ChunkBytes    = 256 << 10
 	minChunkBytes = 32 << 10
-	// spinTime is how long a copier thread spins for the next copy before it sleeps. Sleeping and being woken would
-	// cost it about as much, and would cost the submitter as much as copying a chunk.
+	// spinTime is how long a copier thread spins for the next copy before it sleeps. Sleeping and waking take about
+	// that long, and waking a thread costs the submitter as much as copying a chunk.
 	spinTime = 20 * time.Microsecond
 )
 
@@ -39,7 +39,7 @@ type Copier struct {
 	queue fifo.Queue[*job]
 	// The first job's positions from front up to back are still to be given out, in chunks of step, a power of two.
 	front, back, step int64
-	// done holds the jobs that have been copied. announce has been called once for each, and has finishOne called.
+	// done holds the jobs that have been copied. For each, announce makes finishOne run under the rank's lock.
 	done     fifo.Queue[*job]
 	announce func(error)
 	// queued is set while queue is not empty.
@@ -160,9 +160,8 @@ func (k *Copier) take(fromBack bool) (j *job, at, n int64) {
 	return j, at, n
 }
 
-// work copies up to ChunkBytes without the rank's lock, and reports whether there were any. Waiting goroutines start at
-// the front of a copy and the threads at its back, so that when the copy is repeated, each core finds its part in its
-// own cache.
+// work copies up to ChunkBytes without the rank's lock, and reports whether it found work. Waiting goroutines start at
+// the front of a copy and the threads at its back, so that a repeated copy finds each part in the same core's cache.
 func (k *Copier) work(fromBack bool) bool {
 	if !k.queued.Load() {
 		return false

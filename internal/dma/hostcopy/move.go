@@ -101,8 +101,8 @@ func (k *Copier) faultError(ref *mem.Ref, write bool, address uintptr) *fault.Er
 }
 
 // Touch accesses every page of n bytes of attached memory, because a fault inside the GPU driver or UCX would end the
-// process. It calls then with the lock, and with the error of a fault if there was one. A long range may have to be
-// read from a disk, so another goroutine touches it and calls then later. The memory must stay pinned until then.
+// process. The callback then runs with the lock held, and gets the error of any fault. A long range may have to be read
+// from a disk, so another goroutine touches it and runs the callback later. Keep the memory pinned meanwhile.
 func (k *Copier) Touch(at datapath.Cursor, n int64, write bool, then func(*fault.Error)) {
 	env := k.env
 	touch := func(offset, n int64) *fault.Error {
@@ -134,7 +134,7 @@ func (k *Copier) Touch(at datapath.Cursor, n int64, write bool, then func(*fault
 	}()
 }
 
-// TouchCopy is Touch for n bytes of the attached end of a copy, from position at. It also passes an error to then if
+// TouchCopy calls Touch on n bytes of the attached end of a copy, from position at. The callback also gets an error if
 // the copy has been stopped meanwhile, or the rank is closing.
 func (k *Copier) TouchCopy(c *datapath.Copy, at, n int64, then func(*fault.Error)) {
 	write := c.To.MayFault()

@@ -6,7 +6,7 @@
 //     only a memory's owner ever writes it.
 //  3. The destination acknowledges the item. If it cannot open the allocation, it rejects the item, and the copy takes
 //     another path. A later copy tries again.
-//  4. Before the source frees the allocation, it asks every importer to close it (unshare.go).
+//  4. Before the source frees the allocation, it asks every rank that may have opened it to close it (unshare.go).
 package ipc
 
 import (

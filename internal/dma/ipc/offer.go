@@ -13,9 +13,9 @@ import (
 // A refusal affects only the copies that it concerns, and only until an attempt succeeds:
 //
 //   - If an allocation cannot be exported, copies from it take another path.
-//   - If a GPU cannot open an allocation, copies from that allocation to that GPU do.
-//   - If a GPU fails to open widenAfter allocations of another GPU in a row, the cause is likely to be the pair. First
-//     offers of further allocations are then spaced out too. Allocations that are already open are still used.
+//   - If a GPU cannot open an allocation, copies from that allocation to that GPU take another path.
+//   - If a GPU fails to open widenAfter allocations of another GPU in a row, the pair is probably at fault. The first
+//     offer of each further allocation then backs off too. Allocations that are already open are still used.
 const widenAfter = 2
 
 // An export is an allocation of this rank that other ranks may have open.
@@ -57,7 +57,7 @@ type offer struct {
 	payload  wire.Body
 }
 
-// Start offers a copy to its destination. It has the copy replanned if IPC has recently been refused for it.
+// Start offers a copy to its destination. It calls Replan if IPC has recently been refused for it.
 func (k *Copier) Start(c *datapath.Copy) {
 	x := k.exportOf(c)
 	if x.retry.Failing() {
@@ -83,7 +83,6 @@ func (k *Copier) Start(c *datapath.Copy) {
 	o.Send(k.env, c, wire.Offer)
 }
 
-// exportOf returns the export of a copy's source.
 func (k *Copier) exportOf(c *datapath.Copy) *export {
 	described, err := c.From.Export()
 	x := k.exports[described.Serial]

@@ -33,7 +33,7 @@ type imported struct {
 	idle  chan struct{}
 }
 
-// A pull is the destination's side of a copy. It holds the peer's item until the GPU has read the bytes.
+// A pull is the destination's side of a copy. The peer's item is acknowledged once the GPU has read the bytes.
 type pull struct {
 	copier   *Copier
 	peer     *link.Peer

@@ -18,7 +18,7 @@ func (l *Layout) RunAt(position int64) (offset, length int64) {
 	return offset, length
 }
 
-// seek is RunAt, and also returns how many runs the fastest dimension has left, including this one.
+// seek is like RunAt, and also returns how many runs the fastest dimension has left, including this one.
 func (l *Layout) seek(position int64) (offset, length, runs int64) {
 	if l.Dims == 0 {
 		return l.Offset + position, l.Run - position, 1

@@ -2,7 +2,7 @@
 //
 // A copy is addressed by position: position n is its n-th byte in row-major order. A Layout (layout.go) turns any range
 // of positions into two-dimensional blocks (block.go), so a copy can stop and resume at any byte, even within an
-// element. The kernels (kernel.go, tile.go) move the blocks.
+// element. CPU loops, called kernels (kernel.go, tile.go), copy the blocks.
 package layout
 
 import (
@@ -13,7 +13,7 @@ import (
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
-// A Layout is runs of contiguous bytes, repeated over outer dimensions.
+// A Layout describes a strided array as a run, which is a range of contiguous bytes, repeated over outer dimensions.
 type Layout struct {
 	// Offset is where the first byte lies in its allocation.
 	Offset int64
@@ -59,7 +59,7 @@ func (l *Layout) Bytes() int64 {
 }
 
 // Fits reports whether the layout is well formed and lies within an allocation of the given size, with no overflow and
-// no byte named twice. The other methods are safe only on a layout that has passed this check.
+// no byte at two positions. The other methods are safe only on a layout that has passed this check.
 func (l *Layout) Fits(allocationBytes int64) bool {
 	span, ok := l.Run, l.Offset >= 0 && l.Run >= 0
 	outer := l.Outer[:l.Dims]

@@ -5,10 +5,10 @@ import "unsafe"
 // A transposed end touches one cache line for each narrow run, and needs the rest of that line only in the following
 // blocks. A tile is a group of such blocks that are moved together.
 
-// tileBlocks is small enough that the lines which the other end is using fit one set of the L1 cache.
+// tileBlocks is small enough that the cache lines in use at the other end fit in one set of the L1 cache.
 const tileBlocks = 8
 
-// Transposed reports whether the layout is moved faster several blocks at a time.
+// Transposed reports whether the layout is a transpose of small elements, which is copied faster in tiles.
 func (l *Layout) Transposed() bool {
 	return l.Dims > 1 && l.Run <= 16 && l.Run&(l.Run-1) == 0 && l.Outer[1].Stride < lineBytes && l.Outer[0].Stride >= lineBytes
 }

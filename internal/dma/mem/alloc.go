@@ -43,7 +43,7 @@ func (s *Space) mapIfRoom(fd int, offset, bytes int64) ([]byte, error) {
 	return memfd.Map(fd, offset, bytes)
 }
 
-// makeRoom gives back what may have made an allocation fail: freed memory, and the mappings of other ranks.
+// makeRoom reclaims freed memory after a failed allocation. If address space was short, it also unmaps peers' memory.
 func (s *Space) makeRoom(cause error) {
 	if errors.Is(cause, errAddressLimit) {
 		s.unmapPeersTemporarily()

@@ -54,7 +54,7 @@ var (
 	errPartlyAttached = fault.New(fault.Invalid, "the region is only part of what was attached; detach the region that Attach returned")
 )
 
-// Detached returns the error for a handle whose attachment has ended.
+// Detached returns the error for a handle to memory that has been detached.
 func Detached(rank int) *fault.Error {
 	return fault.New(fault.Handle, "rank %d has detached the region, or freed it if it was pinned; do so only after the copies that use it have completed", rank)
 }
@@ -73,7 +73,7 @@ func (s *Space) Attach(memory []byte) (region.Handle, *fault.Error) {
 	return s.addWithAttachedBit(b)
 }
 
-// addWithAttachedBit adds a block under a new handle that tells peers not to map it. The caller must hold s.mu.
+// addWithAttachedBit adds a block under a new handle, marked so that peers do not map it. The caller must hold s.mu.
 func (s *Space) addWithAttachedBit(b *block) (region.Handle, *fault.Error) {
 	k, err := s.keys.take()
 	if err != nil {
@@ -112,7 +112,7 @@ func (s *Space) freeBlock(k key, bytes int64) *fault.Error {
 	return nil
 }
 
-// Detach refuses new pins of an attachment, which must have the given size. It returns a channel that is closed when
+// Detach refuses new pins of attached memory, which must have the given size. It returns a channel that is closed when
 // the last pin has been released. The caller must then call FinishDetach. Until then, Detach may be called again.
 func (s *Space) Detach(h region.Handle, bytes int64) (<-chan struct{}, *fault.Error) {
 	s.mu.Lock()
@@ -132,7 +132,7 @@ func (s *Space) Detach(h region.Handle, bytes int64) (<-chan struct{}, *fault.Er
 	return b.unused, nil
 }
 
-// FinishDetach removes a detached attachment that has no more pins.
+// FinishDetach removes a detached block that has no more pins.
 func (s *Space) FinishDetach(h region.Handle) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

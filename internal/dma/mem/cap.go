@@ -19,10 +19,10 @@ type capGuard struct {
 }
 
 const (
-	// A step is a small share of the room, so that many ranks can take one at the same time.
+	// A step is a small share of the room left under a cap, so that many ranks can take one at the same time.
 	stepsPerRoom = 1024
 	minStepBytes = 128 << 10
-	// A rank may spend its allowance long after other ranks have taken the room, so the reserve must cover the
+	// A rank may spend its allowance long after other ranks have taken the room, so reserveBytes must cover the
 	// allowances of many ranks.
 	allowancesPerReserve = 128
 	// uncappedStepBytes is the allowance without a cap. It bounds how late a newly set cap is noticed.
@@ -74,7 +74,7 @@ func (g *capGuard) admit(bytes int64, populate func(part extent) error) error {
 }
 
 // nextStep returns how many bytes may be populated now, and how many of those may be kept as an allowance. It returns
-// an error unless all the bytes that the allocation is still missing would fit.
+// an error unless the whole rest of the allocation would fit.
 func nextStep(caps []cgroup.Cap, missing int64) (step, allowance int64, err error) {
 	step, allowance = math.MaxInt64, math.MaxInt64
 	for _, c := range caps {

@@ -24,7 +24,7 @@ func NewGPU(device *device.Device, limitBytes int64) *GPU {
 	return &GPU{Device: device, bytes: budget{limit: limitBytes}}
 }
 
-// newBlock returns a block of the GPU's memory. onDevice is zero if bytes is.
+// newBlock returns a block of the GPU's memory. If bytes is 0, onDevice is the zero Block.
 func (g *GPU) newBlock(onDevice device.Block, bytes int64, listedIn extentSet) *block {
 	b := &block{device: g.Device, onDevice: onDevice, addresses: extent{int64(onDevice.Pointer), bytes}, listedIn: listedIn}
 	freed := func() {
@@ -83,7 +83,7 @@ func (s *Space) AllocDevice(g *GPU, bytes int64) (region.Handle, *fault.Error) {
 	return s.addBlock(k, b), nil
 }
 
-// AttachDevice is Attach for memory of a GPU. It waits for the driver.
+// AttachDevice is like Attach, for memory of a GPU. It waits for the driver.
 func (s *Space) AttachDevice(g *GPU, p gpu.Pointer, bytes int64) (region.Handle, *fault.Error) {
 	var onDevice device.Block
 	if bytes > 0 {
@@ -108,7 +108,7 @@ func (s *Space) AttachDevice(g *GPU, p gpu.Pointer, bytes int64) (region.Handle,
 }
 
 // AllocPinned returns zeroed host memory that is page-locked for a GPU. It waits for the driver. The memory is a
-// private mapping, because Free takes the pages of the rank's file away even while they are in use.
+// private mapping, because Free discards pages of the rank's file even while a copy uses them.
 func (s *Space) AllocPinned(device *device.Device, bytes int64) (region.Handle, *fault.Error) {
 	refuse := func(err error) (region.Handle, *fault.Error) {
 		return region.Handle{}, fault.New(fault.Memory, "allocate %d B of pinned memory on rank %d: %w", bytes, s.rank, err)

@@ -17,8 +17,9 @@ const (
 	lanes    = 1 << laneBits
 )
 
-// holds records which allocations of one view this process is accessing. For a peer's memory it lies in this process's
-// hold page in the peer's file, where the peer can read it even while this process is stopped.
+// holds records which allocations of one fileView this process is accessing. A hold is either a lane, for a brief
+// memcpy, or a pin. For a peer's memory it lies in this process's hold page in the peer's file, where the peer can read
+// it even while this process is stopped.
 type holds struct {
 	lines [lanes]holdLine
 	// countedPins is how many pins found their line full, and are counted in the table's rows instead.
@@ -28,13 +29,13 @@ type holds struct {
 // A holdLine is a cache line of words that hold claims. A word is taken with one atomic instruction, and released with
 // a plain store of 0.
 type holdLine struct {
-	// lane is the word for a move (move.go), which never waits while it has it.
+	// lane is the word for a move (move.go). A move never blocks while it has the lane.
 	lane cpu.Word
 	pins [lineBytes/8 - 1]cpu.Word
 }
 
-// A claim is a word that holds up to three slots. The first two belong to the view that the claim lies in, and the
-// third to the claiming process's own memory. Slot 0 stands for none.
+// A claim packs the table slots of up to three held allocations into one word. The first two are in the file of the
+// view that has the claim, and the third is in the claiming process's own file. Slot 0 stands for none.
 type claim uint64
 
 func claimOf(first, second, own key) uint64 {
@@ -175,8 +176,8 @@ func (h heldSlots) has(k key) bool {
 }
 
 // A peer that maps a rank's file keeps its holds in a page of that file, and takes a file lock on the page. The kernel
-// releases the lock exactly when the peer has no descriptor or mapping of the file left. The lock therefore tells a
-// stopped process from a dead one.
+// releases the lock exactly when the peer has no descriptor or mapping of the file left. The lock therefore
+// distinguishes a stopped process from a dead one.
 
 const holdPages = 1024
 

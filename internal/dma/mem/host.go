@@ -16,11 +16,11 @@ const (
 	// Allocations of up to a quarter of segmentBytes share segments.
 	segmentBytes    = 64 << 20
 	minSegmentBytes = 2 << 20
-	// arenaBits is how many low bits of a position are the offset in a segment. See pool.free.
+	// arenaBits is how many low bits of a position (see pool.free) are the offset in a segment.
 	arenaBits = 47
 )
 
-// An arena is what the owner keeps about one of its segments.
+// An arena is one of this rank's own segments, with the allocator's state for it.
 type arena struct {
 	*segment
 	pool   *pool
@@ -31,10 +31,10 @@ func (a *arena) whole() extent { return extent{int64(a.key.slot()) << arenaBits,
 
 func offsetInArena(position int64) int64 { return position % (1 << arenaBits) }
 
-// A pool has the segments for allocations of similar sizes. This keeps a small, long-lived allocation from holding on
-// to the page tables of many large ones that have been freed.
+// A pool has the segments for allocations of similar sizes. This keeps a small, long-lived allocation from keeping
+// alive the page tables of many large ones that have been freed.
 type pool struct {
-	// footprintBytes is the largest footprint that the pool takes.
+	// footprintBytes is the largest allocation, rounded up by footprint, that the pool takes.
 	footprintBytes int64
 	// segmentBytes is the size that its segments grow to, or 0 if each allocation has its own.
 	segmentBytes int64
@@ -199,8 +199,8 @@ func (h *hostAllocator) giveEdges(p place) (pages place) {
 	return pages
 }
 
-// givePages frees pages that have been discarded. If that ends a segment, it returns the mapping for the caller to
-// unmap.
+// givePages frees pages that have been discarded. If that leaves a segment empty and it is not kept as the spare, it
+// returns the mapping for the caller to unmap.
 func (h *hostAllocator) givePages(pages place) (unused []byte) {
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -47,7 +47,7 @@ type run struct {
 	rowKey *atomic.Uint64
 }
 
-// change returns 0 while the allocation is live. It is not a bool, so that one branch can test both ends.
+// change returns 0 until the allocation is freed. It is not a bool, so that one branch can test both ends.
 func (r *run) change() key { return key(r.rowKey.Load()) ^ r.key }
 
 // Move makes a move of n bytes, and reports whether it succeeded.
@@ -73,7 +73,7 @@ func (r *Route) Move() bool { return r.first != nil && r.move(routesEnded, nil, 
 func (s *Space) EndRoutes() { s.restrict(routesEnded) }
 
 // move copies the bytes, unless a view has reached the given restriction. If dst is not nil, it first looks up the
-// memory of dst and src, which is safe only once it has its lanes.
+// memory of dst and src, which is safe only after it has taken its lanes.
 func (r *Route) move(limit restriction, dst, src *Location, n int64) (moved bool) {
 	i := myLane()
 	lane := r.first.takeLane(i, r.claim, limit)

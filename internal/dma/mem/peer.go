@@ -35,7 +35,7 @@ type viewList struct {
 // Address returns where other ranks find this rank's file.
 func (s *Space) Address() memfd.Address { return s.address }
 
-// Join tells the Space about its job. addressOf returns a rank's Address, and whether this rank may map it.
+// Join gives the Space the ranks of its job. addressOf returns a rank's Address, and whether this rank may map it.
 // onMapFailure is called when mapping a rank's memory fails.
 func (s *Space) Join(rank int, incarnations []uint32, addressOf func(rank int) (memfd.Address, bool), onMapFailure func(rank int, err error)) {
 	s.rank, s.incarnations, s.addressOf, s.onMapFailure = rank, incarnations, addressOf, onMapFailure
@@ -89,7 +89,7 @@ var errOtherFile = errors.New("it is another process's file")
 
 func (s *Space) openView(address memfd.Address) (_ *fileView, err error) {
 	path := fmt.Sprintf("/proc/%d/fd/%d", address.PID, address.FD)
-	// Merely opening a device or a pipe can have effects, so look first.
+	// Merely opening a device or a pipe can have effects, so check the link's target first.
 	name := make([]byte, len(fileLink))
 	if _, err := unix.Readlink(path, name); err != nil {
 		return nil, fmt.Errorf("open %s: %w", path, err)
@@ -175,7 +175,7 @@ func (s *Space) Drop(rank int) {
 	s.sweeper.wake()
 }
 
-// replace sets what is known of another rank, and drops the view of it, if there is one. The caller must hold s.mu.
+// replace stores next as another rank's peer, and drops any view that the old one had. The caller must hold s.mu.
 func (s *Space) replace(rank int, next *peer) {
 	if rank == s.rank {
 		return

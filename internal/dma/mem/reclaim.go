@@ -6,7 +6,7 @@ import (
 	"github.com/sluice/sluice/internal/base/memfd"
 )
 
-// Looking for holds reads cache lines that copies write, so small allocations are reclaimed in batches.
+// Searching for holds reads cache lines that copies write, so small allocations are reclaimed in batches.
 const (
 	batchCount = 64
 	batchBytes = 1 << 20
@@ -81,7 +81,7 @@ func (s *Space) reclaim(batch []freed) (anyHeld bool) {
 			s.keys.retire(f.key)
 			continue
 		}
-		// The pages can be discarded at once. If the holder touches some again, they are discarded with the rest later.
+		// The pages can be discarded at once. Any that the holder touches again are discarded when the hold has gone.
 		if !f.held && f.bytes >= pageBytes {
 			s.discard(f.place)
 		}

@@ -6,7 +6,7 @@ import (
 )
 
 // A Ref pins an allocation: its addresses stay valid until Release. (This is not CUDA's page-locking.) Free still
-// succeeds meanwhile, so Release reports whether the bytes that were accessed were the allocation's.
+// succeeds meanwhile, so Release reports whether the allocation was freed while it was pinned.
 type Ref struct {
 	// Bytes is the size of the allocation.
 	Bytes int64
@@ -51,8 +51,8 @@ func (r *Ref) Clone() Ref {
 	return *r
 }
 
-// Release ends the Ref, and reports whether the allocation's bytes were there throughout. It does nothing to a Ref that
-// is not held, and it leaves slow work to other goroutines.
+// Release ends the Ref, and reports whether the allocation's bytes stayed intact while it was held. It does nothing to
+// a Ref that is not held, and it leaves slow work to other goroutines.
 func (r *Ref) Release() (intact bool) {
 	intact = true
 	switch {

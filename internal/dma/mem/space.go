@@ -112,7 +112,7 @@ func (s *Space) Check(rank int, h region.Handle) *fault.Error {
 	return nil
 }
 
-// errUnmapped tells a copy to take another path.
+// errUnmapped makes a copy take another path.
 var errUnmapped = fault.New(fault.Unshared, "the region cannot be mapped")
 
 // Pin sets a Ref, which must not be held, to any memory of this rank or to an allocation in another rank's host memory.
@@ -190,7 +190,7 @@ func (s *Space) Close() {
 	}
 	s.closePinned()
 	// Peers that still map the file must see its allocations as freed, and must not keep its pages alive. The segments
-	// stay in the table, because those peers may hold them.
+	// stay in the table, because those peers may still have holds in them.
 	for slot := range s.keys.lastSlot {
 		s.own.table.rows[slot+1].key.Store(0)
 	}

@@ -1,9 +1,10 @@
 // Package mem keeps a rank's allocations, and maps those of the other ranks on its host.
 //
 // A rank's host memory is one sparse file. It starts with a table of allocations (table.go) and a page for each peer
-// that maps the file (hold.go). Segments follow, and allocations are cut from those (alloc.go, host.go). Each
-// process maps the parts that it needs (view.go, peer.go). GPU memory, page-locked memory and attached memory lie
-// outside the file (block.go, gpu.go).
+// that maps the file (hold.go). The rest is divided into segments, which are mapped separately and from which
+// allocations are cut (alloc.go, host.go). A process maps the parts that it needs through a fileView (view.go,
+// peer.go). In this package, "view" means that, and never a view of a region. GPU memory, page-locked memory and
+// attached memory lie outside the file (block.go, gpu.go).
 //
 // The bytes of a freed allocation are used again, so every access to the file uses a hazard pointer, called a hold:
 //
@@ -12,8 +13,8 @@
 //  2. Free first erases the allocation from the table, and then looks for holds (reclaim.go).
 //
 // At least one of the two therefore sees the other. Free does not wait for a hold. It keeps the allocation's slot,
-// bytes and segment out of use until the hold has gone (sweep.go). A copy that races with Free can touch only dead
-// bytes, even if its process is stopped halfway, and it finds out afterwards that it did.
+// bytes and segment out of use until the hold has gone (sweep.go). A copy that races with Free therefore never touches
+// another allocation's bytes, even if its process is stopped halfway. It learns of the Free when it releases its hold.
 package mem
 
 import (

@@ -15,15 +15,15 @@ import (
 
 var pageBytes = int64(os.Getpagesize())
 
-// A segment is this process's mapping of part of a rank's file. Its owner ends it only when
-// none of its allocations is live or held, so a hold on one also keeps the mapping in place.
+// A segment is this process's mapping of part of a rank's file. The file's owner ends (removes) a segment only when
+// none of its allocations is live or held, so a hold on an allocation also keeps the mapping in place.
 type segment struct {
 	key    key
 	memory []byte
 }
 
-// A restriction says what a view may no longer be used for. It only rises. The goroutine that raises it looks for holds
-// afterwards, and a goroutine that takes a hold looks at the restriction afterwards.
+// A restriction says what a view may no longer be used for. It never decreases. A goroutine raises it and then checks
+// for holds, or takes a hold and then checks it, so at least one of the two sees the other.
 type restriction int32
 
 const (

@@ -22,7 +22,8 @@ type grantKey struct {
 }
 
 // A grant is the destination's side of a copy. This rank cannot stop the peer's RDMA writes, so a grant keeps its
-// memory pinned and holds its item until the peer has finished, confirmed or died.
+// memory pinned and its item unacknowledged until the peer has finished, has died, or has confirmed after a verdict
+// that its writes have ended.
 type grant struct {
 	grantKey
 	copier *Copier
@@ -30,7 +31,7 @@ type grant struct {
 	dst    use
 	// sent is set once the peer has the key.
 	sent bool
-	// touching is set while its attached memory is being touched. If it ends meanwhile, ended and err record that.
+	// touching is set while Touch checks attached memory for faults. ended and err record an end during that time.
 	touching, ended bool
 	err             *fault.Error
 	flush           device.Batch
@@ -160,7 +161,7 @@ func (k *Copier) Recheck() {
 	}
 }
 
-// Detach ends the registrations of an attachment, and asks peers to stop writing to it. It returns the verdict on a
+// Detach ends the registrations of attached memory, and asks peers to stop writing to it. It returns the verdict on a
 // lost peer that may never answer, or nil.
 func (k *Copier) Detach(h region.Handle) (lost *fault.Error) {
 	k.Retire(h)

@@ -1,11 +1,11 @@
-// Package rdma copies long runs between two ranks by RDMA writes. A copy has these stages:
+// Package rdma copies long contiguous runs between two ranks by RDMA writes. A copy has these stages:
 //
 //  1. The source sends a Reserve in place of the bytes (write.go), and registers its memory (registration.go).
-//  2. The destination checks and registers its own memory, holds the item, and answers with a Grant that has the key
+//  2. The destination checks and registers its own memory, and answers with a Grant that has the remote key
 //     (grant.go). If either rank cannot register, the copy takes another path, and so do later copies for a while
 //     (refusal.go).
-//  3. The source writes the bytes in puts, and sends a Written for each put that has become visible.
-//  4. After the last Written, with which it may also give up early, the source never uses the key again. The
+//  3. The source sends the bytes in puts (RDMA writes), and sends a Written for each put that has become visible.
+//  4. The source marks its last Written, and never uses the key after it. To abort, it sends that one early. The
 //     destination then acknowledges the item.
 //
 // A GPU must pass a self-test before any of its memory is registered (selftest.go).
@@ -62,7 +62,7 @@ type Copier struct {
 	registrations map[memoryRange]*registration
 	idle          fifo.List[*registration]
 	idleCount     int
-	// selfTests holds a function for each GPU that waits for the result of its self-test.
+	// selfTests holds, for each GPU, a function that waits for the result of the GPU's self-test.
 	selfTests map[*device.Device]func() *fault.Error
 	// registering counts the goroutines that register and deregister. It needs no lock.
 	registering sync.WaitGroup

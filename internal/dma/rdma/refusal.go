@@ -10,8 +10,8 @@ import (
 	"github.com/sluice/sluice/internal/dma/datapath"
 )
 
-// Memory that could not be registered is tried again after an interval. That is a time and not a number of copies,
-// because the source and the destination both hold back, and their counts would multiply.
+// Memory that could not be registered is tried again after an interval. The interval is a time, not a number of copies,
+// because both the source and the destination back off, and their two counts would multiply.
 const (
 	shortestRefusal = int64(time.Second)
 	longestRefusal  = int64(8 * time.Second)
@@ -102,7 +102,7 @@ func (k *Copier) recentRefusal(c *datapath.Copy) *fault.Error {
 		return nil
 	}
 	_, err := k.chooseRange(&c.Src, c.From.Bytes)
-	// Only the destination rank can refuse a whole memory of its own, since only it knows what is registered there.
+	// Do not check dst.wholeMemory: only the destination rank knows what is already registered there.
 	dst := rangeOf(&c.Dst)
 	return cmp.Or(err, k.refusals.current(dst, dst.allocation()))
 }
@@ -133,7 +133,7 @@ var notices = map[notice]string{
 
 func (k *Copier) logFallback(c *datapath.Copy, reason *fault.Error) {
 	kind := notice{onGPU: c.InvolvesGPU(), lasting: reason.Code == fault.NeverShared}
-	// For host memory, it is no fallback if the link has no RDMA writes at all.
+	// For host memory, there is nothing to warn about if the link has no RDMA writes at all.
 	if k.logged[kind] || !kind.onGPU && k.env.Node.Peer(c.Dst.Rank()).CanPut(false) != nil {
 		return
 	}

@@ -15,9 +15,8 @@ import (
 // Registering memory costs more than sending it, so a registration is kept for later copies. It is found by its
 // allocation's handle, which unlike an address is never reused, and it ends with that allocation.
 const (
-	// roundingBytes is what the ends of a range are rounded to, so that nearby copies share a registration, and yet a
-	// small copy does not register a huge allocation. If the rounded range cannot be registered, the copy's own is
-	// tried.
+	// roundingBytes is the alignment to which a range is widened. Nearby copies then share a registration, but a small
+	// copy does not register a huge allocation. If the rounded range cannot be registered, the exact range is tried.
 	roundingBytes = 16 << 20
 	// maxIdle is how many registrations that no copy uses are kept.
 	maxIdle = 64
@@ -37,14 +36,14 @@ type registration struct {
 	// users counts its uses, and the goroutine that registers it.
 	users  int
 	inIdle fifo.Link[*registration]
-	// retired is set once new copies cannot find it. It is deregistered after its last user, and then closed is closed.
+	// retired is set once new copies cannot find it. It is deregistered after its last user, which closed signals.
 	retired bool
 	closed  chan struct{}
 }
 
 func (x *registration) settled() bool { return x.registered != nil || x.err != nil }
 
-// A use is the claim of a write or a grant on a registration. Until that has settled, the use may move to another.
+// A use is a write's or a grant's claim on a registration. If a rounded one fails, the use moves to its exact range.
 type use struct {
 	*registration
 	user interface{ onSettled() }
@@ -72,7 +71,7 @@ func (k *Copier) chooseRange(at *datapath.End, allocationBytes int64) (memoryRan
 	return rounded, err
 }
 
-// acquire gives u a registration. Unless that has settled already, u's user is called when it does.
+// acquire gives u a registration. Unless that has settled already, u.user.onSettled is called when it settles.
 func (k *Copier) acquire(u *use) {
 	chosen, refusal := k.chooseRange(&u.end, u.allocationBytes)
 	x := k.registrations[chosen]
@@ -229,8 +228,7 @@ func (k *Copier) retireIf(chosen func(*registration) bool) (idle []*registration
 	return idle
 }
 
-// retireAndWait is retireIf for a caller without the lock. It waits until the idle ones have been deregistered, and
-// returns their number.
+// retireAndWait takes the lock, calls retireIf, waits until the idle ones are deregistered, and returns their number.
 func (k *Copier) retireAndWait(chosen func(*registration) bool) int {
 	k.env.Node.Lock()
 	idle := k.retireIf(chosen)
@@ -246,7 +244,7 @@ func (k *Copier) Retire(h region.Handle) {
 	k.retireIf(func(x *registration) bool { return x.handle == h })
 }
 
-// Deregister is Retire for a caller without the lock. It returns once only unfinished copies keep h registered.
+// Deregister is like Retire, for a caller without the lock. It waits until h's idle registrations have ended.
 func (k *Copier) Deregister(h region.Handle) {
 	if k.network.Registrar != nil {
 		k.retireAndWait(func(x *registration) bool { return x.handle == h })

@@ -31,7 +31,7 @@ type write struct {
 	inCopier fifo.Link[*write]
 	queue    *writeQueue
 	source   use
-	// The Grant gives the item's number, and the key to the destination's allocation from keyOffset on.
+	// These come from the Grant. key is the remote key of the destination's allocation, starting at keyOffset.
 	number    uint64
 	key       []byte
 	keyOffset int64
@@ -50,7 +50,7 @@ type put struct {
 	done  func(error)
 }
 
-// Start asks a copy's destination for a grant. It has the copy replanned if its memory has recently been refused.
+// Start asks a copy's destination for a grant. It calls Replan if its memory has recently been refused.
 func (k *Copier) Start(c *datapath.Copy) {
 	if k.impossible[c.Memories()] {
 		c.Owner.Replan()
@@ -189,7 +189,7 @@ func (w *write) report(bytes int64) {
 func (*write) Pack([]byte, int64) {}
 func (*write) Span(int64) []byte  { return nil }
 
-// Finished finds puts unfinished only if the peer has been dropped, which ends them soon.
+// Finished implements link.Source. Puts can still be running only if the peer has been dropped, and then they end soon.
 func (w *write) Finished(err *fault.Error) {
 	w.ended = true
 	w.err = err

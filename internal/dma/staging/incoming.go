@@ -18,8 +18,7 @@ type stage struct {
 	device   *device.Device
 	batch    device.Batch
 	portions []portion
-	// held has each peer's first item in the stage. Holding it also keeps the peer's later items from being
-	// acknowledged.
+	// held has each peer's first item in the stage. Its Hold also delays the acknowledgement of later items.
 	held []peerItem
 }
 
@@ -37,8 +36,8 @@ type portion struct {
 	position int64
 }
 
-// Write stages a prefix of p, which a peer has sent to a cursor, and returns its length. If that is not all of p, the
-// stages are full, and the peer is resumed once one is free.
+// Write stages a prefix of a peer's bytes p, which belong at the cursor, and returns the prefix's length. If that is
+// not all of p, the stages are full, and the peer is resumed once one is free.
 func (s *Stager) Write(from *link.Peer, to datapath.Cursor, p []byte) (taken int) {
 	for taken < len(p) {
 		n := copy(s.Window(to.Ref.Device(), len(p)-taken), p[taken:])
@@ -69,8 +68,8 @@ func (s *Stager) Window(d *device.Device, limit int) []byte {
 	return s.open.buffer[s.open.used:min(s.open.used+limit, bufferBytes)]
 }
 
-// Wrote records that the last Window now starts with n bytes that a peer has sent to a cursor. The peer's item is not
-// acknowledged until they are on the GPU.
+// Wrote records that a peer's next n bytes have been read into the last Window, and belong at the cursor. The peer's
+// item is not acknowledged until they are on the GPU.
 func (s *Stager) Wrote(from *link.Peer, to datapath.Cursor, n int) {
 	st, incoming := s.open, peerItem{from, from.Incoming()}
 	if len(st.portions) == 0 || st.portions[len(st.portions)-1].peerItem != incoming {

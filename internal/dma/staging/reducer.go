@@ -15,14 +15,14 @@ import (
 )
 
 const (
-	// maxBacklogBytes is how much may be queued for reductions into GPUs before their senders are left unread.
+	// maxBacklogBytes limits the queued operands of GPU reductions. At the limit, reading from their senders stops.
 	maxBacklogBytes = 1 << 20
 	// queueEntryBytes is about what a queued turn costs besides its operands.
 	queueEntryBytes = 512
 )
 
 // The hostReducer downloads a chunk of a GPU's memory, combines it with the operands on the host, and uploads the
-// result. It does one chunk at a time, in turns, which makes reductions into a GPU atomic against each other.
+// result. It does one chunk at a time, called a turn, which makes reductions into a GPU atomic against each other.
 type hostReducer struct {
 	// The turn that is running has these two page-locked buffers and the batch.
 	operands, current []byte

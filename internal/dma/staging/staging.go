@@ -2,7 +2,7 @@
 //
 //   - staging.go allocates and page-locks the buffers.
 //   - outgoing.go downloads the source of a streamed copy into the link's output buffers.
-//   - incoming.go collects the bytes that peers stream to a GPU in stages, and uploads those.
+//   - incoming.go collects the bytes that peers stream to a GPU in staging buffers, and uploads those.
 //   - reducer.go does on the host what the driver cannot do: reductions, and the fills that memsets cannot express.
 package staging
 

@@ -3,8 +3,7 @@
 //
 // A CUDA context is current on one OS thread, and any driver call may block. Each [Device] therefore has a worker: a
 // goroutine on its own thread that queues and polls all copies. Slower calls, such as allocations, run on other
-// goroutines. A sticky error is one that leaves the context permanently unusable. In this package, to pin is to
-// page-lock.
+// goroutines. A sticky error leaves the context permanently unusable. In this package, to pin is to page-lock.
 //
 //   - driver.go loads the driver and describes the GPUs, and device.go opens and closes one.
 //   - A batch (batch.go) passes through the inbox (inbox.go) to the worker (worker.go), which makes the driver

@@ -21,7 +21,6 @@ var unavailableReasons = map[cuda.Code]string{
 	cuda.CodeCompatRefused:  "this GPU does not support CUDA forward compatibility; take the compat directory out of LD_LIBRARY_PATH",
 }
 
-// unavailable wraps an error from the driver's start-up.
 func unavailable(err error) error {
 	if reason, ok := unavailableReasons[cuda.CodeOf(err)]; ok {
 		return fmt.Errorf("%w: %w: %s", errUnavailable, err, reason)

@@ -195,9 +195,8 @@ func (d *Device) Adopt(p gpu.Pointer, bytes int64) (Block, error) {
 	return Block{Pointer: p, allocation: a}, nil
 }
 
-// Free releases a block that no batch uses any more. It never blocks, and Close returns any failure. If Free releases
-// the block's whole allocation, it calls done once no other process has that allocation open. Otherwise it calls done
-// at once. done may be nil.
+// Free releases a block that no batch uses any more. It never blocks, and Close returns any failure. It calls done (if
+// not nil) at once, or, if the whole allocation is released, once no other process has that open.
 func (d *Device) Free(b Block, done func()) {
 	d.mu.Lock()
 	a := b.allocation

@@ -72,8 +72,7 @@ func (d *Device) Run(f, wait func(gpu.Stream)) (err error) {
 	return nil
 }
 
-// RunOwn is like Run, for Sluice's own calls, which it makes in relaxed capture mode. f must leave no work on the
-// stream.
+// RunOwn is like Run, for Sluice's own calls, and uses relaxed capture mode. f must leave no work on the stream.
 func (d *Device) RunOwn(f func(gpu.Stream)) error {
 	return d.Relaxed(func() error { return d.Run(f, func(gpu.Stream) {}) })
 }

@@ -28,8 +28,7 @@ func (c *Credit) Spend(n int) {
 // Refund undoes Spend for frames that the peer will never receive.
 func (c *Credit) Refund(n int) { c.spent -= uint64(n) }
 
-// Return records the running total of credit that the peer has returned. It reports false if the total is more than was
-// spent.
+// Return records the running total of credit that the peer has returned. It reports false if that exceeds spent.
 func (c *Credit) Return(total uint64) bool {
 	if total > c.spent {
 		return false
@@ -50,8 +49,7 @@ func (c *Credit) Release(n uint64) { c.released += n }
 // Released returns the running total of Release.
 func (c *Credit) Released() uint64 { return c.released }
 
-// Urgent reports whether enough credit has been released since Advertise to send it now, without waiting for other
-// output.
+// Urgent reports whether enough credit has been released since Advertise to send it without waiting for other output.
 func (c *Credit) Urgent() bool { return c.released-c.advertised > c.window/4 }
 
 // Advertise returns the running total to send to the peer.

@@ -87,7 +87,6 @@ func (p *Peer) openItem(open Opener, body []byte) error {
 	return nil
 }
 
-// delivered accounts for n bytes that the sink took.
 func (p *Peer) delivered(n int) {
 	in := &p.in
 	in.fragmentLeft -= int64(n)

@@ -26,8 +26,7 @@ type input struct {
 	// bulk is set if the last item was large. The next probably is too, so its payload should stay in the socket until
 	// its destination is known.
 	bulk bool
-	// mayFault is set if the memory from Sink.Window may fault. If noWindows is set too, the link reads into a buffer
-	// instead.
+	// mayFault is set if the memory from Sink.Window may fault. With noWindows too, the link reads into a buffer.
 	mayFault, noWindows bool
 
 	// ended counts the items whose last byte has been read. holds lists the items whose bytes are not all visible yet.

@@ -29,8 +29,7 @@ type cursor struct {
 //
 // Invariant: acknowledged <= sent <= packed, and buffers holds exactly the bytes between sent and packed.
 type output struct {
-	// items holds the unfinished items. The first has the number acknowledged, and only the first window items have
-	// credit.
+	// items holds the unfinished items. Their numbers start at acknowledged. window limits how many have credit.
 	items        fifo.Queue[*Item]
 	acknowledged uint64
 	window       int
@@ -85,9 +84,8 @@ func (p *Peer) Send(kind wire.Kind, head []byte, it *Item) {
 	o.queuedBytes += it.encodedBytes
 	o.hasFailedItems = o.hasFailedItems || o.dropped != nil
 	p.connect()
-	// Write now if another item of this size would exceed burstBytes, and so need an extra packet. Very large items
-	// wait for the poll: writing them here would take so long that the poller would wake and compete with the
-	// submitter.
+	// Write now if another item of this size would need a packet beyond burstBytes. Very large items wait for the poll:
+	// writing them here would take so long that the poller would wake and compete with the submitter.
 	enough := o.queuedBytes+it.encodedBytes > burstBytes && (!it.Direct || it.Size < wire.FragmentBytes)
 	if o.items.Len() == 1 || enough || !p.node.config.Batch {
 		p.markUrgent()

@@ -16,8 +16,7 @@ const (
 	// longer than a multiple of it costs a whole extra packet.
 	packetBytes = 64<<10 - 512
 	// NarrowRunBytes is the size of a cache line. For a shorter run of contiguous bytes, the cache miss costs more than
-	// the transfer. Such runs are packed and unpacked in short steps, so that the sender and the receiver work at the
-	// same time.
+	// the transfer. Such runs are packed and unpacked in short steps, so that sender and receiver work in parallel.
 	NarrowRunBytes  = 64
 	narrowPackBytes = 2 * packetBytes
 	narrowReadBytes = 32 << 10

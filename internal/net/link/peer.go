@@ -99,8 +99,7 @@ func (p *Peer) markUrgent() {
 // Credit returns how many frames of a class may be posted now.
 func (p *Peer) Credit(class wire.Class) int { return p.credit[class].Available() }
 
-// Account returns a class's Credit, for a protocol that calls Spend and Take itself. To return credit to the peer, call
-// [Peer.Release].
+// Account returns a class's Credit, for a protocol that calls Spend and Take itself. [Peer.Release] returns credit.
 func (p *Peer) Account(class wire.Class) *Credit { return &p.credit[class] }
 
 // Post queues a control frame. The next Flush writes it, unless it must wait for credit. If the connection is down,
@@ -137,8 +136,7 @@ func (p *Peer) queueControl(kind wire.Kind, body []byte) {
 	p.control = append(wire.AppendHeader(p.control, kind, len(body)), body...)
 }
 
-// Release returns n units of credit to the peer. They are sent with the next write, or at once if they exceed a quarter
-// of the window.
+// Release returns n units of credit to the peer. They go with the next write, or at once if the Credit is Urgent.
 func (p *Peer) Release(class wire.Class, n int) {
 	p.owed |= 1 << class
 	p.credit[class].Release(uint64(n))

@@ -8,8 +8,7 @@ import (
 
 var errNoRDMA = errors.New("the connection has no RDMA writes, or -gex:cksum asks for checksums on every byte")
 
-// CanPut returns why the connection cannot carry RDMA writes, or nil. If onDevice is set, it asks about RDMA writes of
-// GPU memory.
+// CanPut returns why the connection cannot carry RDMA writes, or nil. Set onDevice to ask about GPU memory.
 func (p *Peer) CanPut(onDevice bool) error {
 	if p.putter == nil {
 		return errNoRDMA

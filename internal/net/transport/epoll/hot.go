@@ -15,8 +15,7 @@ type hotSocket struct {
 	removed bool
 }
 
-// AllowDirectPolling lets the socket become the hot one. Its Read and Write must then never run at the same time as the
-// set's Poll or Arm.
+// AllowDirectPolling lets the socket become hot. Its Read and Write must then not overlap the set's Poll or Arm.
 func (s *Socket) AllowDirectPolling() { s.mayBeHot = true }
 
 // countRead counts a read that returned bytes.

@@ -18,8 +18,7 @@ import (
 	"github.com/sluice/sluice/internal/net/transport/epoll"
 )
 
-// Poll checks the sockets only once in socketPolls calls. The check costs a system call, and matters only once a peer
-// has gone.
+// Only every socketPolls-th Poll checks the sockets, which costs a system call and matters only once a peer has gone.
 const socketPolls = 4096
 
 // A Transport implements [transport.Transport].

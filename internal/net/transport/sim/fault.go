@@ -2,8 +2,7 @@ package sim
 
 import "slices"
 
-// Ration lets each Conn of the endpoint read only the given number of further bytes, like a slow link. A negative
-// number removes the limit.
+// Ration limits the further bytes that each Conn may read, like a slow link. A negative number removes the limit.
 func (e *Endpoint) Ration(bytes int) {
 	defer e.lock()()
 	e.readLimited, e.readLimit = bytes >= 0, bytes

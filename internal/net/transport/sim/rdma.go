@@ -70,8 +70,7 @@ func (*conn) CanPut(onGPU bool) error {
 // Revoke implements transport.Putter.
 func (c *conn) Revoke() { _ = c.Close() }
 
-// finishPuts copies the bytes of every pending RDMA write. Poll calls it, so the bytes arrive as late as a Putter
-// allows.
+// finishPuts copies the bytes of every pending RDMA write. Poll calls it, which is as late as a Putter allows.
 func (e *Endpoint) finishPuts() []put {
 	puts := e.puts
 	e.puts = nil

@@ -127,7 +127,6 @@ func (c *context) printed(ep endpoint) string {
 	return C.GoString(text)
 }
 
-// findDevices fills in the context's devices and their memory domains.
 func (c *context) findDevices() {
 	c.domains = map[string]int{}
 	for _, match := range resourcePattern.FindAllStringSubmatch(c.printed(0), -1) {
@@ -136,7 +135,6 @@ func (c *context) findDevices() {
 	}
 }
 
-// devicesOf returns the devices that an endpoint uses.
 func (c *context) devicesOf(ep endpoint) (devices []string) {
 	for _, match := range lanePattern.FindAllStringSubmatch(c.printed(ep), -1) {
 		if !slices.Contains(devices, match[1]) {

@@ -16,8 +16,7 @@ const (
 	poolBuffers    = 32
 	buffersPerPeer = 4
 	ownBytes       = 4 << 10
-	// With RDMA the pool's pages are locked, and only short runs of contiguous bytes use the pool, so its buffers are
-	// small.
+	// With RDMA the pool's pages are locked, and only short contiguous runs use the pool, so its buffers are small.
 	rdmaPayloadBytes = 64 << 10
 	// Over TCP, each message costs a system call. This size, with its headers, just fits one UCX segment, which is four
 	// of the kernel's largest packets.

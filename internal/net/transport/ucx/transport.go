@@ -134,8 +134,7 @@ func (n *network) Disarm() {
 	n.set.Disarm()
 }
 
-// progressUntil makes progress until done reports true, for callers that cannot rely on Poll. It calls done with mu
-// held.
+// progressUntil makes progress until done reports true, for callers that cannot rely on Poll. done runs under mu.
 func (n *network) progressUntil(done func() bool) {
 	const shortest, longest = 20 * time.Microsecond, 20 * time.Millisecond
 	for pause := shortest; ; pause = min(pause+pause/4, longest) {
