@@ -32,7 +32,6 @@ This command runs one benchmark. NAME chooses what it measures:
   sluice bench copy -size 7200 -nodes 2
 `
 
-// benchmarks maps each benchmark's name to the function that parses its command line.
 var benchmarks = map[string]func(args []string) (*suite, error){
 	"copy":     copySuite,
 	"face":     faceSuite,
@@ -78,7 +77,7 @@ type suite struct {
 	memory   bench.Memory
 	// copiesRegions is set if -mem applies to the benchmark. It must be set before parse is called.
 	copiesRegions bool
-	// needsPeer is set if a job of one rank has nothing to measure.
+	// needsPeer is set if the benchmark needs at least two ranks.
 	needsPeer bool
 	rows      []bench.Measurement
 }
@@ -171,8 +170,8 @@ func (s *suite) run(ctx context.Context, rt *runtime.Runtime) error {
 	return nil
 }
 
-// requireMemory checks that every rank has the kind of memory that -mem names. It is collective. If some ranks do not,
-// all ranks fail, and only the lowest of those prints the reason.
+// requireMemory checks that every rank has the kind of memory that -mem names. It is collective. If any rank lacks that
+// memory, all ranks fail, and only the lowest rank that lacks it prints the reason.
 func (s *suite) requireMemory(ctx context.Context, rt *runtime.Runtime) error {
 	_, missing := s.memory.Of(rt)
 	lacking, err := runtime.AllGather(ctx, rt.World(), missing != nil)

@@ -41,8 +41,8 @@ func copySuite(args []string) (*suite, error) {
 	if *backlog < 0 {
 		return nil, usageError("-backlog %d: use 0 or more", *backlog)
 	}
-	// The copies to one peer may use only a share of -ll:inflight. Copies that wait for the event cannot complete and
-	// make room, so the submit would block forever if they exceeded that share.
+	// The copies to one peer may use only a share of -ll:inflight. The copies of -held and -backlog wait for a user
+	// event. They cannot complete and make room, so the submit would block forever if they exceeded that share.
 	if pending := float64(*backlog) + float64(s.window); (style.Held || *backlog > 0) && 2*pending > float64(s.inFlight) {
 		return nil, usageError("%.0f pending copies need -ll:inflight %.0f; raise it, or lower -window or -backlog", pending, 2*pending)
 	}

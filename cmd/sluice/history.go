@@ -79,7 +79,6 @@ func culpritsBefore(job history.Entry, jobs []history.Entry, store history.Store
 	return hosts
 }
 
-// storeFlag defines -store.
 func (c *command) storeFlag() *history.Store {
 	store := new(history.Store)
 	c.Func("store", "keep the history of jobs in `DIR` (default: sluice/history in $XDG_STATE_HOME or ~/.local/state)", func(folder string) error {
@@ -98,7 +97,6 @@ func isUsable(err error) bool {
 	return err == nil || isDamaged
 }
 
-// warningOf formats one or more joined errors as a one-line warning.
 func warningOf(err error) string { return "warning: " + strings.ReplaceAll(err.Error(), "\n", "; ") }
 
 func warn(err error) {

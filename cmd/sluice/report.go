@@ -29,9 +29,9 @@ after its folder has been deleted.
   sluice report sluice-f4bfa981 -html report.html
 `
 
-// historyWait is how long a report waits for the history store, which supplies the ranks that the job's folder lacks
-// and the hosts that were culprits before. If the store takes longer, its findings are printed after the report, on
-// standard error.
+// historyWait is how long "sluice report" waits for the history store, which supplies the journals that the job's
+// folder lacks and the hosts that were culprits before. If the store takes longer, what it has is printed after the
+// report, on standard error.
 var historyWait = time.Second
 
 func reportCommand(args []string) error {

@@ -27,7 +27,6 @@ type foundJob struct {
 	lookUp func() historyAnswer
 }
 
-// A historyAnswer is what [history.Store.Load] returned.
 type historyAnswer struct {
 	filed *history.Filed
 	jobs  []history.Entry
@@ -49,8 +48,8 @@ func lastElement(path string) string {
 	return filepath.Base(cmp.Or(absolute, path))
 }
 
-// findJob reads the journals at path, which may also be the ID of a job whose folder is in the working directory. If
-// there are no journals, it treats the path's last element as a job's ID and loads that job from the history.
+// findJob reads the journals at path. Instead of a path, the user may give the ID of a job whose folder is in the
+// working directory. If there are no journals, findJob loads from the history the job whose ID ends the path.
 func findJob(path string, store history.Store) (foundJob, error) {
 	if filepath.Base(path) == journal.ReportFile && strings.HasPrefix(lastElement(filepath.Dir(path)), journal.JobPrefix) {
 		path = filepath.Dir(path)
@@ -103,7 +102,7 @@ func readJournals(path string) (*journal.Recording, error) {
 }
 
 // awaitHistory starts to read the history store, and reports whether that finished within the timeout. The methods
-// below block until it has finished.
+// below block until that read has finished.
 func (job foundJob) awaitHistory(timeout time.Duration) bool {
 	answered := make(chan historyAnswer, 1)
 	go func() { answered <- job.lookUp() }()
@@ -115,7 +114,7 @@ func (job foundJob) awaitHistory(timeout time.Duration) bool {
 	}
 }
 
-// addMissingRanks adds from the history the ranks that the job's folder lacks.
+// addMissingRanks takes from the history the journals that the job's folder lacks.
 func (job foundJob) addMissingRanks() {
 	filed := job.lookUp().filed
 	if filed == nil {
@@ -128,7 +127,6 @@ func (job foundJob) addMissingRanks() {
 	}
 }
 
-// repeatedHosts returns the hosts that are culprits both in this job and in earlier ones.
 func (job foundJob) repeatedHosts() []report.RepeatedHost {
 	return culpritsBefore(history.EntryOf(job.recording), job.lookUp().jobs, job.store)
 }

@@ -31,7 +31,7 @@ func storeVerdicts(store history.Store, verdicts []rendezvous.Evidence) (lines [
 		for _, host := range culpritsBefore(entry, jobs, store) {
 			lines = append(lines, host.String())
 		}
-		// The program may be a script that runs several jobs, and each must see the ones before it.
+		// The program may be a script that runs several jobs, and each is compared with the ones before it.
 		if !slices.ContainsFunc(jobs, func(e history.Entry) bool { return e.Job == entry.Job }) {
 			jobs = append(jobs, entry)
 		}
@@ -40,7 +40,7 @@ func storeVerdicts(store history.Store, verdicts []rendezvous.Evidence) (lines [
 		if storeErr != nil {
 			break
 		}
-		// The watchdog has already advised a command, but that one would read the default store.
+		// The watchdog's report suggests "sluice report" too, but without the -store that this job needs.
 		if store.Folder != "" && r.Folder != "" && len(r.RankRecords) == 0 && timeoutErr == nil {
 			lines = append(lines, "the job left no journal; to see its verdict again, run: "+commandFor(store, "report", entry.Job))
 		}
@@ -51,7 +51,7 @@ func storeVerdicts(store history.Store, verdicts []rendezvous.Evidence) (lines [
 	return lines
 }
 
-// journalWait is how long "sluice run" waits to read a job's journals. It waits a little longer for each rank.
+// journalWait is how long "sluice run" waits to read a job's journals. recordingOf adds a little for each rank.
 var journalWait = 3 * time.Second
 
 // recordingOf reads a job's journals. If there are none, or their disk hangs, the recording holds only the verdict. It

@@ -47,7 +47,7 @@ func statusCommand(args []string) error {
 		return usageError("status takes one job, or none for all; see sluice status -h")
 	}
 	surveyor := status.Surveyor{Job: strings.TrimPrefix(append(named, "")[0], "sluice-")}
-	// Rates are differences between two surveys, so the first survey is not printed.
+	// A survey queries every rank once. Rates are differences between two surveys, so the first is not printed.
 	jobs, err := surveyor.Survey(noStacks)
 	if err == nil && len(jobs) > 0 {
 		time.Sleep(rateTime)

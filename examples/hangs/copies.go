@@ -13,7 +13,7 @@ import (
 
 const side = 30
 
-// tiles holds a rank's tile, and the tile's destination on every rank.
+// tiles holds a rank's tile, which is a small square array, and the place on every rank to which it is copied.
 type tiles struct {
 	rt     *runtime.Runtime
 	own    dma.Region
@@ -36,7 +36,7 @@ func newTiles(ctx context.Context, rt *runtime.Runtime) (*tiles, error) {
 	return &tiles{rt: rt, own: own, places: places}, err
 }
 
-// send copies the tile to some ranks, and waits until it is there.
+// send copies the tile to the given ranks, and waits until it has arrived.
 func (t *tiles) send(ctx context.Context, ranks ...int) error {
 	var copies []runtime.Event
 	for _, rank := range ranks {

@@ -16,7 +16,7 @@ type launcher interface {
 	step(ordinal int, stream gpu.Stream, next, now grid) error
 }
 
-// kernels is nil in a program that build.sh has not built.
+// kernels is nil unless the program was built by build.sh.
 var kernels launcher
 
 // A grid is a region as a kernel sees it. Its rows are pitch cells apart.

@@ -87,8 +87,8 @@ func run(ctx context.Context, rt *runtime.Runtime, side int, steps uint) error {
 		if err := kernels.step(ordinal, stream, next.grid, now.grid); err != nil {
 			return err
 		}
-		// A held stream also continues if an input fails, so wait for the inputs to see the error. The wait also keeps
-		// this loop at most one step ahead of the GPU.
+		// HoldStream releases the stream even if an input fails, so wait for the inputs to see the error. The wait also
+		// keeps this loop at most one step ahead of the GPU.
 		if err := rt.Wait(ctx, inputs...); err != nil {
 			return err
 		}

@@ -8,7 +8,7 @@ import (
 // rate is the fraction of the difference from its neighbours by which a cell changes in one step.
 const rate = 0.1
 
-// initialHeat and relaxed do for one cell what the kernels do.
+// initialHeat and relaxed compute for one cell what the kernels warm and step compute.
 func initialHeat(y, x int) float64 { return float64((y*31+x*7)%101) / 101 }
 
 // The float64 conversions keep the compiler from fusing a multiplication with an addition.

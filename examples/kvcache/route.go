@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// batchRequests is how many requests are served at a time. Any one cache can hold that many.
+	// batchRequests is how many requests are served at a time. Every cache has room for that many.
 	batchRequests = 8
 	requestPages  = 24
 	cachePages    = batchRequests * requestPages
@@ -57,7 +57,7 @@ func (h *handoff) start(ctx context.Context, rt *runtime.Runtime) {
 }
 
 func (h *handoff) finish(ctx context.Context) error {
-	// A failure of any step is passed on to the last.
+	// If the prefill or the copy fails, the decode fails too, so this wait reports any failure.
 	got, err := h.decoded.Wait(ctx)
 	if err != nil {
 		return err

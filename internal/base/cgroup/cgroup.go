@@ -19,9 +19,9 @@ type Group struct {
 	V1 bool
 }
 
-// Chain returns this process's group for a controller, such as "cpu" or "memory", and then
-// each group above it that the process can see. The limits of all of them apply. It is empty
-// where the controller is not mounted. root is "/" except in tests.
+// Chain returns this process's group for a controller, such as "cpu" or "memory", and then each group above it that the
+// process can see. The limits of all of them apply. The result is empty if the controller is not mounted. root is "/"
+// except in tests.
 func Chain(root, controller string) []Group {
 	path, v1 := membership(root, controller)
 	mounts, _ := os.ReadFile(filepath.Join(root, "proc/self/mountinfo")) // Without it no group can be found.

@@ -9,7 +9,8 @@ import (
 	"sync"
 )
 
-// noLimit stands for "max". Version 1 writes that as a number close to math.MaxInt64.
+// noLimit stands for a limit that is not set. Version 2 writes that as "max", and version 1 as a number close to
+// math.MaxInt64.
 const noLimit = math.MaxInt64 / 4
 
 // A Cap is the memory that the processes of one group may use in total.

@@ -7,8 +7,8 @@ import "C"
 
 import "unsafe"
 
-// AnnounceRelease notifies other libraries in the process that the pages at these addresses are being released. It may
-// zero them.
+// AnnounceRelease notifies other libraries in the process that the pages at these addresses are being released. The
+// call may zero the pages.
 //
 // MPI and UCX cache their memory registrations by address, and detect stale ones by hooking the C library's munmap and
 // madvise. They see neither Go's own system calls nor a hole that is punched in a file, so they would keep sending from

@@ -18,11 +18,11 @@ import (
 const ProofBytes = 32
 
 // An Address tells the other processes of a host where to find a file. They open it through /proc, which works even
-// while its owner is stopped.
+// while the process that owns the file is stopped.
 type Address struct {
 	PID, FD int
-	// Proof is a random value that is also stored at the start of the file. A peer compares the two, because the same
-	// PID and FD may be another file in another container.
+	// Proof is a random value that is also stored at the start of the file. A peer compares the two, because in another
+	// container the same PID and FD may name a different file.
 	Proof [ProofBytes]byte
 }
 

@@ -24,7 +24,7 @@ func Self() Identity {
 	shown, _ := os.Readlink("/proc/self")
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	pids, _ := os.Readlink("/proc/self/ns/pid")
-	clocks, _ := os.Readlink("/proc/self/ns/time") // Linux has had these only since 5.6.
+	clocks, _ := os.Readlink("/proc/self/ns/time") // Linux has had time namespaces only since 5.6.
 	p, found := Read(pid)
 	if !found || shown != strconv.Itoa(pid) || len(boot) == 0 || pids == "" {
 		return Identity{}

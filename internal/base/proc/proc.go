@@ -20,7 +20,7 @@ const (
 	Zombie  = 'Z'
 )
 
-// A Process is a snapshot of /proc/PID/stat. It may be out of date as soon as it is read.
+// A Process holds the fields of /proc/PID/stat. It may be out of date as soon as it is read.
 type Process struct {
 	PID, Parent, Group, Session int
 	State                       byte
@@ -127,7 +127,7 @@ func Environment(pid int) func(name string) string {
 	}
 }
 
-// Peer returns the process, and its user, at the other end of a Unix socket.
+// Peer returns the PID and the user of the process at the other end of a Unix socket.
 func Peer(conn syscall.Conn) (peer *unix.Ucred, err error) {
 	raw, err := conn.SyscallConn()
 	if err != nil {

@@ -1,7 +1,8 @@
 // Package analyze implements "sluice analyze". It finds the copies that never completed in the logs that Realm and
 // Sluice write under -level dma=1,xplan=1.
 //
-// It reads each log once, in order, through these stages:
+// A record is one message of a log, and starts with a header. A fault is a failure that a log reports, such as a lost
+// GPU. The package reads each log once, in order, through these stages:
 //
 //  1. Open and decode the files (input.go), and split them into lines (lines.go).
 //  2. Split each line at its records' headers (header.go), and rejoin the records that another rank's output cut
@@ -36,7 +37,6 @@ type Analyzer struct {
 	buffer, joined []byte // Scratch space for readLines and rejoin.
 }
 
-// A position identifies a line of an input.
 type position struct {
 	file string
 	line int64
@@ -49,7 +49,6 @@ func New() *Analyzer {
 	return &Analyzer{copies: newTracker(), highestRank: noRank, buffer: make([]byte, bufferBytes)}
 }
 
-// A parseResult is the outcome of parsing a record's text.
 type parseResult uint8
 
 const (
@@ -59,7 +58,7 @@ const (
 	malformed
 )
 
-// parseRecord parses the text of a record of the category dma or xplan, and passes the result to the tracker.
+// parseRecord parses the text of a dma or xplan record, and passes the result to the tracker.
 func (a *Analyzer) parseRecord(h *header, text []byte) parseResult {
 	text = bytes.TrimRight(text, " \t")
 	if h.category == xplan {

@@ -9,7 +9,7 @@ type cursor struct {
 	failed bool
 }
 
-// take consumes s if it comes next, and reports whether it did.
+// take consumes s if it comes next.
 func (c *cursor) take(s string) (found bool) {
 	c.rest, found = cutPrefix(c.rest, s)
 	return found
@@ -57,7 +57,6 @@ func (c *cursor) rank() int {
 	return int(rank)
 }
 
-// hex reads up to 16 hexadecimal digits.
 func (c *cursor) hex() (value uint64) {
 	n := 0
 	for _, b := range c.rest[:min(len(c.rest), idDigits)] {

@@ -11,7 +11,7 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// Realm's numbers for its channels, as of 25.06.
+// These are Realm's numbers, as of 25.06, for its channels, which correspond to Sluice's paths.
 const (
 	memcpyChannel      = 9
 	remoteWriteChannel = 12
@@ -55,12 +55,11 @@ func (a *Analyzer) Report(job Job) (*Report, error) {
 	return r, nil
 }
 
-// ranOutOfBuffers reports whether Realm's log says that Realm lacks output buffers.
 func (r *Report) ranOutOfBuffers() bool {
 	return slices.ContainsFunc(r.Faults, func(f Fault) bool { return f.Kind == watchdog.OBCount })
 }
 
-// remaining returns the copies that have not been retired, oldest first.
+// remaining returns the copies for which the logs lack a start or a normal end, oldest first.
 func (t *tracker) remaining() []*copyState {
 	ops := slices.AppendSeq(slices.Grow(slices.Clone(t.displaced), len(t.open)), maps.Values(t.open))
 	slices.SortFunc(ops, func(a, b *copyState) int {
@@ -129,7 +128,8 @@ func (c *Copy) setPlan(p *plan) {
 			name = "memcpy (" + name + ")"
 		case channel == fillChannel:
 			name = "fill (" + name + ")"
-		// A copy within one rank is no remote write, so this version of Realm must number its channels differently.
+		// A remote write goes between two ranks. If a copy within one rank has this number, the log is from a version
+		// of Realm that numbers its channels differently.
 		case channel == remoteWriteChannel && (p.src.rank != p.dst.rank || p.src.rank == noRank):
 			name, c.RemoteWrite = "remote write ("+name+")", true
 		}
@@ -138,8 +138,8 @@ func (c *Copy) setPlan(p *plan) {
 	c.Channel = strings.Join(hops, ", ")
 }
 
-// inCommon returns the ranks that are an end of every stuck copy. If there are two, the suspect is the one that has to
-// move the bytes.
+// inCommon returns the ranks that are the source or the destination of every stuck copy. If there are two, the suspect
+// is the one that has to move the bytes.
 func (t *stuckSummary) inCommon() (ranks []int, suspect *int) {
 	ranks = []int{}
 	for rank, n := range t.ends {
@@ -198,7 +198,7 @@ type Job struct {
 
 // Advice is what to try on a Realm job that is known or likely to lack output buffers.
 type Advice struct {
-	// Obcount is the advised count. It is above Exceeds, the larger of the run's count and Realm's default.
+	// Obcount is the advised count. It is above Exceeds, which is the larger of the run's count and Realm's default.
 	Obcount int `json:"obcount"`
 	Exceeds int `json:"exceeds"`
 	// WorstCase is the value of Formula for Ranks and GPUsPerRank.

@@ -11,7 +11,7 @@ const (
 	maxFragmentBytes = 4 << 10
 )
 
-// A fragment is the start of a record that another rank's output may have cut in two. Launchers forward each rank's
+// A fragment is the start of a log record that another rank's output may have cut in two. Launchers forward each rank's
 // bytes in order, so the remainder, if there is one, comes before that rank's next record.
 type fragment struct {
 	header header
@@ -68,7 +68,7 @@ func (a *Analyzer) holdFragment(h *header, text []byte) {
 	}
 	if h.level < warningLevel && !bytes.Contains(text, []byte(" failed - ")) {
 		// The output that cut the record may be another rank's fatal message. The error text of a failed Sluice copy is
-		// not searched, because it is not such a message.
+		// not searched, because it could be mistaken for one.
 		a.faults.search(text, noRank, noLevel, a.at)
 	}
 	if len(a.fragments) == maxFragments {

@@ -21,7 +21,8 @@ type place struct {
 
 var unknownPlace = place{rank: noRank}
 
-// A plan holds what Realm's xplan records say about a copy. Reading a record twice does not change it.
+// A plan holds what Realm's xplan records say about how a copy will be done. It is not a runtime.Plan. Reading a record
+// twice does not change it.
 type plan struct {
 	time       timestamp
 	shape      []int64
@@ -43,7 +44,6 @@ type planAddress struct {
 
 var planPrefixes = [...]string{"created: plan=0x", "analysis: plan=0x", "destroyed: plan=0x", "plan for " + requestPrefix}
 
-// readPlan reads a record of the category xplan.
 func (t *tracker) readPlan(h *header, text []byte) parseResult {
 	c := cursor{rest: text}
 	at := planAddress{rank: h.rank}
@@ -104,7 +104,7 @@ func (t *tracker) readCreation(c *cursor, at planAddress, time timestamp) {
 	isFill := c.take("fill(")
 	owner, size := noRank, int64(0)
 	if !isFill && c.take("field(") {
-		// A field may be reached through an indirection instead of an instance.
+		// A field lies in an instance, which is Realm's word for an allocation, or is reached through an indirection.
 		c.until(", ")
 		if c.take("inst=") {
 			owner = int(uint16(c.id() >> 46))
@@ -181,7 +181,7 @@ func (t *tracker) readAnalysis(c *cursor, at planAddress, time timestamp) {
 	t.locate(&p.dst, outputs)
 }
 
-// locate sets p to the first memory in "[inst(ID:(MEMORY:KIND),0+1)]", unless p already names a memory.
+// locate sets p to the first memory in a list such as "[inst(ID:(MEMORY:KIND),0+1)]", unless p already names a memory.
 func (t *tracker) locate(p *place, ports []byte) {
 	c := cursor{rest: ports}
 	c.until("inst(")

@@ -3,9 +3,9 @@ package analyze
 // generationCopies is the size of each of the two generations of endedCopies.
 const generationCopies = 1 << 15
 
-// endedCopies detects repeated records in bounded memory. It remembers the IDs of the latest one to two generations of
-// ended copies. For earlier copies it uses each thread's clock: a record that is older than the copies which have been
-// forgotten must have been read already.
+// endedCopies detects repeated records in bounded memory. It keeps the IDs of ended copies in two maps, called
+// generations, and forgets the older one when the newer fills. For forgotten copies it relies on each thread's clock: a
+// record that is older than they are must have been read already.
 type endedCopies struct {
 	newer, older map[copyID]lifetime
 	clocks       map[threadID]*threadClock
@@ -26,8 +26,8 @@ type threadID struct {
 }
 
 // A threadClock holds a thread's latest record of each step at three points: now, when the older generation filled, and
-// when the last forgotten generation filled. Each step has its own record, because the input may be the output of one
-// grep after another.
+// when the last forgotten generation filled. The steps are kept apart because the input may be the output of one grep
+// for each step.
 type threadClock struct{ latest, older, forgotten [steps]recordMark }
 
 // A recordMark identifies a record. The zero recordMark equals no record, and is earlier than all.

@@ -15,7 +15,7 @@ type Report struct {
 	// Stuck copies started and never completed. Waiting copies never started. WriteJSON writes both lists.
 	Stuck   List `json:"-"`
 	Waiting List `json:"-"`
-	// CommonRanks are an end of every stuck copy whose ends are known.
+	// CommonRanks are the source or the destination of every stuck copy for which those are known.
 	CommonRanks []int `json:"common_ranks"`
 	// Suspect is the common rank to look at first, or nil.
 	Suspect *int    `json:"suspect_rank"`
@@ -38,11 +38,11 @@ type Report struct {
 type Copy struct {
 	// Rank is the requester.
 	Rank int `json:"rank"`
-	// After is Realm's event in hexadecimal, or Sluice's RANK:NUMBER.
+	// After identifies the copy: it is Realm's completion event in hexadecimal, or Sluice's RANK:NUMBER.
 	After  string `json:"after"`
 	Before string `json:"before,omitempty"`
 	State  string `json:"state"`
-	// WaitsOn equals Before if that event is the After of another stuck or waiting copy.
+	// WaitsOn equals Before, the copy's precondition, if that is the After of another stuck or waiting copy.
 	WaitsOn string   `json:"waits_on,omitempty"`
 	Seconds *float64 `json:"seconds"`
 
@@ -110,9 +110,8 @@ func (l List) All() iter.Seq[Copy] {
 	}
 }
 
-// A stuckSummary holds counts over all the stuck copies.
 type stuckSummary struct {
-	// located counts the copies that have a known end. ends counts, for each rank, the copies that it is an end of.
+	// located counts the copies whose source or destination is known. ends counts them by each of those ranks.
 	located int
 	ends    map[int]int
 	// movers holds the ranks that have to move the bytes of some copy.

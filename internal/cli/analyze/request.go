@@ -47,7 +47,7 @@ func (id copyID) rank() int {
 	return int(id.requester)
 }
 
-// A request is one step of one copy, in Realm's form (the first line) or in Sluice's:
+// A request is the record of one step of one copy, in Realm's form (the first line) or in Sluice's:
 //
 //	dma request 0xADDRESS STEP - plan=0xADDRESS before=EVENT after=EVENT
 //	dma request RANK:NUMBER started - src="rank 0 host" dst="rank 7 gpu0" bytes=N label=TEXT

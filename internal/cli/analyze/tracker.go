@@ -24,7 +24,6 @@ type copyState struct {
 	sluice *sluiceCopy // Nil for Realm's copies.
 }
 
-// A sluiceCopy holds the details that only Sluice's records give.
 type sluiceCopy struct {
 	src, dst       place
 	bytes          int64

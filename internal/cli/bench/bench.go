@@ -3,7 +3,7 @@
 // inbox.go). They share these files:
 //
 //   - trial.go runs the steps of every measurement: prepare the data, time the sends, and verify what arrived.
-//   - copypair.go submits windows of copies.
+//   - copypair.go submits windows of copies. A window is a group that is submitted together and then waited for.
 //   - data.go allocates the regions and generates the data.
 package bench
 

@@ -12,7 +12,7 @@ import (
 	"github.com/sluice/sluice/runtime"
 )
 
-// A copyPair is one of the copies that a benchmark repeats.
+// A copyPair is the destination and the source of a copy that a benchmark repeats.
 type copyPair struct{ dst, src dma.Region }
 
 // copyBytes returns the memory that the benchmark needs for each repeated copy of the given size.

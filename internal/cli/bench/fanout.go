@@ -33,7 +33,7 @@ func (r FanoutResult) Text() string {
 	return fmt.Sprintf("%12.3f%s", 1e6/r.OpsPerCPUSecond, r.Rate.Text())
 }
 
-// BytesPerRank implements [Measurement]. Rank 0 holds all the pairs, but they are counted as spread over the ranks.
+// BytesPerRank implements [Measurement]. It divides rank 0's memory for the copyPairs among the ranks.
 func (b Fanout) BytesPerRank(int) float64 { return copyBytes(b.Size) * float64(b.Window) }
 
 // Run implements [Measurement].

@@ -46,7 +46,7 @@ var deliverTask = runtime.Register("bench.deliver", func(_ context.Context, m me
 // An inbox verifies the messages of one phase. It accepts them in any order, and uses a fixed amount of memory.
 type inbox struct {
 	bodies bodies
-	// The inbox sleeps for pause before each window of messages, but never past the time until.
+	// Before each window of messages, the inbox sleeps for the length of pause. It never sleeps later than until.
 	window int64
 	pause  time.Duration
 	until  time.Time

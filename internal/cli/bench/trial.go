@@ -78,7 +78,6 @@ func (t trial) run(ctx context.Context, rt *runtime.Runtime, duration time.Durat
 	return samples, rt.World().Barrier(ctx)
 }
 
-// ringNeighbors returns the ranks before and after this one.
 func ringNeighbors(rt *runtime.Runtime) (previous, next int) {
 	return (rt.Rank() + rt.Size() - 1) % rt.Size(), (rt.Rank() + 1) % rt.Size()
 }

@@ -1,5 +1,6 @@
 // Package demo implements the workload of "sluice demo". plan.go decides which copies are made and what data they
-// carry, demo.go runs one rank's share of them, and result.go adds up and formats the counts.
+// carry, demo.go runs one rank's share of them, and result.go adds up and formats the counts. Each copy moves one tile,
+// which is a small square of float64.
 package demo
 
 import (

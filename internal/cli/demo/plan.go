@@ -18,8 +18,8 @@ type tileCopy struct {
 	slot int
 }
 
-// planTile returns the copy with the given number. The copies are assigned in turns. In each turn, every rank sends to
-// the rank at a fixed distance above it, and that distance grows from turn to turn.
+// planTile returns the copy with the given number. In each turn, every rank r sends one tile to rank r+d, wrapping
+// around. The distance d changes from turn to turn.
 func planTile(number, ranks int) tileCopy {
 	turn, src := number/ranks, number%ranks
 	c := tileCopy{src: src, dst: (src + 1 + turn%max(ranks-1, 1)) % ranks, slot: turn % roundTiles}
@@ -41,7 +41,6 @@ func planTile(number, ranks int) tileCopy {
 	return c
 }
 
-// planTiles yields the copies from number first up to end, with their numbers.
 func planTiles(first, end, ranks int) iter.Seq2[int, tileCopy] {
 	return func(yield func(int, tileCopy) bool) {
 		for number := first; number < end; number++ {

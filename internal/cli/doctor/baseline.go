@@ -31,7 +31,7 @@ func (ck *checker) compare(ctx context.Context, c *Check, r route) (err error) {
 	return err
 }
 
-// stages measures separately each of the stages that a staged copy runs concurrently.
+// stages measures the download, the transfer and the upload separately. A staged copy overlaps them.
 func (ck *checker) stages(ctx context.Context, r route) (stages []Baseline, err error) {
 	if r.src.kind == onGPU {
 		stage, err := ck.driverCopy(ctx, "device-to-host", route{r.src, endpoint{r.src.rank, pinned, r.src.gpu}})
@@ -40,7 +40,7 @@ func (ck *checker) stages(ctx context.Context, r route) (stages []Baseline, err 
 		}
 		stages = append(stages, stage)
 	}
-	// Within a node, a copy uses a transport only if its memory cannot be mapped, so use attached memory there.
+	// Within a host, a copy goes over a link only if its memory cannot be mapped, so use attached memory there.
 	wire := route{endpoint{rank: r.src.rank}, endpoint{rank: r.dst.rank}}
 	if ck.ranks.hasDistance(wire, withinNode) {
 		wire.src.kind, wire.dst.kind = attached, attached

@@ -51,7 +51,7 @@ func (b *buffer) alloc(rt *runtime.Runtime, at endpoint, size int) (err error) {
 	return err
 }
 
-// scramble fills the buffer with random bytes, and returns their checksum.
+// fillRandom fills the buffer with random bytes, and returns their checksum.
 func (b *buffer) fillRandom(ctx context.Context) (sum uint32, err error) {
 	_, _ = rand.Read(b.bytes) // It never fails.
 	if b.kind == onGPU {

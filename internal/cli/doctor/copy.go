@@ -81,7 +81,8 @@ func (ck *checker) copy(ctx context.Context, r route) (result copyResult, err er
 }
 
 // release frees buffers after work that ended with err, and returns the error to report. The other ranks do not know of
-// a failure to free, so that failure replaces a sharedError and ends the job.
+// a failure to free, so they cannot skip the check together. That failure therefore replaces a sharedError, and ends
+// the job.
 func (ck *checker) release(ctx context.Context, err error, buffers ...*buffer) error {
 	for _, b := range buffers {
 		if failed := b.free(ctx); failed != nil && (err == nil || isShared(err)) {

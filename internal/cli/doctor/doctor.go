@@ -67,13 +67,13 @@ type Check struct {
 	Notes []string `json:"notes,omitempty"`
 }
 
-// A checker holds one rank's state.
 type checker struct {
 	Options
 	rt    *runtime.Runtime
 	raw   *rawDriver
 	ranks job
-	// copies caches the measurements, because a copy between hosts is also a stage in the baselines of other copies.
+	// copies caches the measurements, because a copy of host memory between two ranks is also part of a staged copy's
+	// baseline.
 	copies map[route]copyResult
 }
 

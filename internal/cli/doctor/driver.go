@@ -23,7 +23,7 @@ type rawDriver struct {
 	hung    error
 }
 
-// withTimeout calls f, and returns an error if f takes driverTimeout longer than expected. In that case f keeps
+// withTimeout calls f, and returns an error if f runs for longer than expected plus driverTimeout. In that case f keeps
 // running, and every later call fails at once.
 func withTimeout[T any](d *rawDriver, expected time.Duration, f func() (T, error)) (value T, err error) {
 	if d.hung != nil {

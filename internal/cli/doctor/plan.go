@@ -43,7 +43,7 @@ const (
 	withinRank distance = iota
 	// betweenGPUs is between two GPUs of one rank.
 	betweenGPUs
-	// sharingMemory is between two ranks of a node that may map each other's memory.
+	// sharingMemory is between two ranks of a host that may map each other's memory.
 	sharingMemory
 	withinNode
 	acrossNodes
@@ -116,7 +116,6 @@ func (j job) endpoints(rank int, k kind) (all []endpoint) {
 	return all
 }
 
-// hasDistance reports whether the endpoints of a route are the given distance apart.
 func (j job) hasDistance(r route, s distance) bool {
 	src, dst := &j[r.src.rank], &j[r.dst.rank]
 	switch s {
@@ -132,7 +131,6 @@ func (j job) hasDistance(r route, s distance) bool {
 	return src.Node != dst.Node
 }
 
-// whySkipped returns an error that names the first thing that the job lacks for the check.
 func (p checkSpec) whySkipped(j job) error {
 	lacks := func(s distance) bool {
 		return !slices.ContainsFunc(j, func(a Rank) bool {

@@ -15,7 +15,7 @@ import (
 // unlimited is the value of a limit that is not set.
 const unlimited = -1
 
-// A Rank is what one rank has found.
+// A Rank is one rank's survey of its GPUs, transports and limits.
 type Rank struct {
 	Rank int    `json:"rank"`
 	Host string `json:"host"`
@@ -26,7 +26,7 @@ type Rank struct {
 	GPUs        []int      `json:"gpus"`
 	VisibleGPUs []gpu.Info `json:"visible_gpus"`
 	NoGPU       string     `json:"no_gpu,omitempty"`
-	// Undescribed has the errors of the GPUs that are left out of VisibleGPUs.
+	// Undescribed has an error for each GPU that the driver could not describe. VisibleGPUs leaves those out.
 	Undescribed []string `json:"undescribed_gpus,omitempty"`
 	Limits      Limits   `json:"limits"`
 }

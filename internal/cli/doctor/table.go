@@ -18,7 +18,6 @@ func tableHead(copyBytes int) string {
 
 func gigabytes(bytesPerSecond float64) string { return fmt.Sprintf("%.2f", bytesPerSecond/1e9) }
 
-// text returns the check's lines of the table.
 func (c *Check) text() string {
 	between := strings.ReplaceAll(c.From+" -> "+c.To, "rank ", "")
 	switch {

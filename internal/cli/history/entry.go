@@ -22,7 +22,7 @@ type Entry struct {
 	// Began is when the job began or, if that is unknown, when it was first filed.
 	Began  time.Time `json:"began"`
 	Folder string    `json:"folder"`
-	// Flags are the flags that the job ran with, and Rerun the flags that cure its cause.
+	// Flags are the flags that the job ran with, and Rerun the flags that the diagnosis advises for the next run.
 	Flags string `json:"flags"`
 	Rerun string `json:"rerun"`
 
@@ -31,7 +31,7 @@ type Entry struct {
 	Culprits []int          `json:"culprits"`
 	// Hosts holds the Slurm names of the culprits' hosts, as far as they are known.
 	Hosts []string `json:"hosts"`
-	// Blamed holds the Hosts that the diagnosis counts against.
+	// Blamed holds those of Hosts that may be at fault themselves. See blamesHost.
 	Blamed []string `json:"blamed"`
 	// GPU is the GPU at fault, if the cause involves one.
 	GPU *watchdog.GPUFault `json:"gpu,omitempty"`
@@ -110,7 +110,7 @@ func blamesHost(r *journal.Recording, d *journal.Diagnosis, s watchdog.Suspect) 
 	case watchdog.PeerStalled, watchdog.LinkStalled, watchdog.GPULost:
 		return true
 	case watchdog.PeerLost:
-		// The verdict says how only its first culprits ended, but the same event usually ended them all.
+		// The verdict gives the fate of only its first few culprits, but they have usually all ended in the same way.
 		return len(d.Suspects) == 0 || mayBeHostFault(cmp.Or(s.Fate, d.Suspects[0].Fate))
 	case watchdog.LinkFailed:
 		return !slices.ContainsFunc(d.Culprits, func(rank int) bool {

@@ -114,7 +114,6 @@ func compareBools(a, b bool) int {
 	return order[a] - order[b]
 }
 
-// merge combines two records of one job.
 func merge(old, fresh record) (record, error) {
 	if bytes.Equal(old.Evidence, fresh.Evidence) {
 		return old, nil

@@ -26,7 +26,7 @@ const (
 	// draftReserveBytes is the part of CapBytes that is kept free for the segment that is being written. It allows for
 	// the full size of Badger's sparse files.
 	draftReserveBytes = 2*valueLogBytes + 6<<20
-	// segmentBytes is the size at which a segment takes no more jobs.
+	// segmentBytes is the size beyond which no job is added to a segment.
 	segmentBytes = 1 << 20
 )
 
@@ -38,14 +38,15 @@ const (
 	draftName  = namePrefix + "draft"
 )
 
-// A folder is the store as the helper sees it: a sequence of segments, none of which ever changes. Badger limits its
-// own size only loosely, and after a writer is killed it needs a repair, which a full disk prevents. So a writer copies
-// the newest segment into a draft, adds its job, and renames the draft. If several segments have the same job, the
-// newest is used. Writers take turns through a lock, and readers need no lock.
+// A folder is the store as the helper process sees it: a sequence of small Badger databases, called segments, none of
+// which ever changes. Badger limits its own size only loosely, and after a writer is killed it needs a repair, which a
+// full disk prevents. So a writer copies the newest segment into a draft, adds its job, and renames the draft. If
+// several segments have the same job, the newest is used. Writers take turns through a lock, and readers need no lock.
 type folder struct {
 	path     string
 	capBytes int64
-	// progress tells the command that a step has finished. stall is the message to show if the next step times out.
+	// progress notifies the parent process that a step has finished. stall is the message to show if the next step
+	// times out.
 	progress func(stall string)
 }
 
@@ -213,8 +214,8 @@ func (f folder) add(fresh record) error {
 	return err
 }
 
-// removeSuperseded removes the segments whose jobs are all in newer segments. Otherwise the copies of a large job that
-// is filed repeatedly would push every other job out.
+// removeSuperseded removes the segments whose jobs are all in newer segments. Otherwise the old versions of a large job
+// that is filed repeatedly would push every other job out.
 func (f folder) removeSuperseded() error {
 	segments, err := f.segments()
 	if err != nil {

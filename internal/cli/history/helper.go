@@ -61,7 +61,7 @@ func Intercept() {
 	var last response
 	err := json.NewDecoder(os.Stdin).Decode(&q)
 	if err == nil {
-		// If the command has gone, the write raises SIGPIPE, which ends the helper.
+		// If the parent process has exited, the write raises SIGPIPE, which ends the helper.
 		f := folder{path: string(q.Folder), capBytes: q.CapBytes, progress: func(stall string) { _ = responses.Encode(response{Stall: stall}) }}
 		last, err = f.serve(q)
 	}
@@ -92,7 +92,6 @@ func firstLine(text string) string {
 // A crashError means that the helper ended without its final response.
 type crashError struct{ error }
 
-// callHelper starts a helper to serve a request.
 func (s Store) callHelper(q request) (response, error) {
 	path, err := s.Path()
 	if err != nil {

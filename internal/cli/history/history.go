@@ -1,5 +1,5 @@
 // Package history stores the jobs that the sluice command has seen, and finds the hosts, GPUs and links that are
-// culprits in more than one job. docs/history.md is the manual.
+// culprits in more than one job. To file a job is to add it to the store. docs/history.md is the manual.
 //
 //	history.go   the Store, which files and loads jobs
 //	entry.go     the summary of a job, and which hardware its diagnosis blames
@@ -80,7 +80,8 @@ type Filed struct {
 	Trimmed bool
 }
 
-// Complete copies the stored ranks that r lacks into r, a recording of the same job, and returns those ranks.
+// Complete adds to r, a recording of the same job, the stored records of the ranks that r lacks. It returns those
+// ranks.
 func (f *Filed) Complete(r *journal.Recording) (added []int) {
 	records := slices.Clone(r.RankRecords)
 	for _, a := range f.RankRecords {
@@ -122,7 +123,8 @@ func (s Store) Load(job string) (*Filed, []Entry, error) {
 }
 
 func (s Store) read(job string) (found response, err error) {
-	// Readers take no lock, and Badger exits if a writer removes the segment that it is opening, so retry a crash.
+	// Readers take no lock, and Badger exits if a writer removes the segment that it is opening, so retry after a
+	// crash.
 	const tries = 3
 	for range tries {
 		found, err = s.callHelper(request{Action: actionRead, Job: job})

@@ -80,7 +80,7 @@ func ListingOf(store string, jobs []Entry) *Listing {
 	return l
 }
 
-// blameCounts collects the jobs that blamed each host, GPU or link, by name.
+// blameCounts maps the name of a host, a GPU or a link to the jobs that blamed it.
 type blameCounts map[string]Repeat
 
 func (t blameCounts) add(name string, hosts []string, e *Entry) {

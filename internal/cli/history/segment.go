@@ -27,8 +27,9 @@ const (
 // that size.
 const valueLogBytes = maxEvidenceBytes
 
-// A segment is a Badger database that was closed cleanly. Its name holds its number and a checksum of its files, so
-// that Badger is never given damaged files: it exits on some kinds of damage, and silently omits records on others.
+// A segment is a Badger database that holds some of the jobs, and was closed cleanly. Its name holds its number and a
+// checksum of its files, so that Badger is never given damaged files: it exits on some kinds of damage, and silently
+// omits records on others.
 type segment struct {
 	path   string
 	number int
@@ -93,8 +94,8 @@ func (s segment) bytes() int64 {
 	return total
 }
 
-// read returns the records by job. A job that is not wanted may lack its evidence. If the segment is damaged, read
-// returns the intact jobs along with the error.
+// read returns the records by job. It may leave out the evidence of a job for which wanted is false. If the segment is
+// damaged, read returns the intact jobs along with the error.
 func (s segment) read(wanted func(job string) bool) (map[string]record, error) {
 	records, err := s.readDatabase(wanted)
 	if err != nil {

@@ -93,9 +93,10 @@ func inheritedPipes() []*os.File {
 	return pipes
 }
 
-// guard runs the supervisor, and kills any processes that it leaves behind.
+// guard runs the supervisor, and kills any processes that the supervisor leaves behind.
 func guard() error {
-	// The supervisor handles these signals. The guard catches them, because the ranks would inherit an ignored one.
+	// The supervisor handles these signals. The guard discards them. It must not ignore them instead, because the ranks
+	// would inherit that setting.
 	catch(terminatingSignals()...)
 
 	pipes := inheritedPipes()

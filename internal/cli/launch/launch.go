@@ -6,10 +6,10 @@
 //	supervisor    starts, signals and reaps the ranks, and runs the rendezvous (supervisor.go, ranks.go)
 //	ranks         each have their own process group
 //
-// The guard and the supervisor are the helpers. They run the same executable as the main process, and both are
-// subreapers, so no descendant can leave their tree, even with setsid. If the main process or the guard is killed,
-// the supervisor ends the job. If the supervisor is killed, the guard ends it. The main process cannot be the guard,
-// because becoming a subreaper would affect the whole program that calls Run.
+// The guard and the supervisor are the helpers. They run the same executable as the main process. Both are subreapers,
+// which adopt their orphaned descendants, so no process can leave their tree, even with setsid. If the main process or
+// the guard is killed, the supervisor ends the job. If the supervisor is killed, the guard ends it. The main process
+// cannot be the guard, because becoming a subreaper would affect the whole program that calls Run.
 //
 // The supervisor also merges the ranks' output (merge.go, crash.go), decides when to kill ranks
 // (shutdown.go), and explains a hang when the job is interrupted (diagnose.go).
@@ -68,11 +68,11 @@ type timing struct {
 	Evicted   time.Duration // From the exit of the last other rank to SIGKILL for a verdict's culprits.
 	Diagnosis time.Duration // The longest delay before SIGINT or SIGTERM is forwarded.
 	Signal    time.Duration // From a terminating signal to SIGKILL.
-	Duplicate time.Duration // A signal that repeats within this time counts once, since timeout(1) sends two.
+	Duplicate time.Duration // A signal that repeats within this time counts once. timeout(1) sends two.
 	Linger    time.Duration // How long to wait for processes that outlive the ranks, such as a tee.
 
 	Unfinished time.Duration // How long to wait for a line's newline before showing the line without it.
-	LongLine   time.Duration // How long such a line, or an overlong one, may keep other ranks' output waiting.
+	LongLine   time.Duration // How long an unfinished or overlong line may keep other ranks' output waiting.
 
 	// These bound one blocked Write of output after the ranks have exited. There is no limit after a success, because
 	// the reader may be a pager.

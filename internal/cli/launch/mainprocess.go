@@ -195,13 +195,13 @@ func (m *mainProcess) printNotes(stderr io.Writer, notes []string) {
 	if last.midLine {
 		text = "\n" + text
 	}
-	m.interruptedTwice = false // These few bytes are worth a short wait.
+	m.interruptedTwice = false // Even after a second signal, wait briefly for these few bytes.
 	d := startCopier(stderr, "stderr", io.NopCloser(strings.NewReader(text)))
 	m.copiers = append(m.copiers, d)
 	m.drain([]*copier{d}, true)
 }
 
-// awaitNotes runs a function of the caller's, and stops waiting for it at the next terminating signal.
+// awaitNotes runs the AfterVerdict callback, and stops waiting for it at the next terminating signal.
 func (m *mainProcess) awaitNotes(work func() []string) []string {
 	notes := make(chan []string, 1)
 	go func() { notes <- work() }()

@@ -16,15 +16,15 @@ import (
 // reportPrefix starts the watchdog's report. Scripts look for it at the start of a line.
 const reportPrefix = "sluice watchdog: "
 
-// A merger combines the ranks' output streams into one, without adding to them. When its output blocks, so do the
-// ranks.
+// A merger combines the ranks' output streams into one. When its output blocks, so do the ranks.
 //
 // It writes whole lines at once. It writes an unfinished line, such as a prompt or a progress bar, after
 // timing.Unfinished. The other ranks' output then waits in their buffers, so that it does not appear inside that line.
 // Since the line may never end, that wait ends after timing.LongLine, or when a buffer is full.
 //
-// A line that is too long for its buffer has the output to itself until it ends. Its rank may be waiting for another
-// rank that is blocked in a write, so it loses the output once it has been silent for a total of timing.LongLine.
+// While a line that is too long for its buffer is written, all other output waits. But the line's rank may itself be
+// waiting for a rank that is blocked in a write. So the other output resumes once the line's rank has been silent for a
+// total of timing.LongLine.
 type merger struct {
 	lineBytes int
 	timing    timing
@@ -172,7 +172,7 @@ func (r *relay) writeLongLine() error {
 
 const (
 	readBytes = 32 << 10
-	// blockBytes divides the size of the buffers that C's stdio and Go's bufio keep for a pipe.
+	// blockBytes is a divisor of the sizes of the buffers that C's stdio and Go's bufio keep for a pipe.
 	blockBytes = 4 << 10
 )
 
@@ -186,7 +186,6 @@ type lineBuffer struct {
 	endsAtBlock bool
 }
 
-// read appends the result of one Read.
 func (b *lineBuffer) read(r io.Reader) error {
 	had := len(b.data)
 	b.data = slices.Grow(b.data, readBytes)

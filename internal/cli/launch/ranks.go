@@ -30,7 +30,6 @@ type rankSet struct {
 	relays  sync.WaitGroup
 }
 
-// An exit is how one rank ended.
 type exit struct {
 	rank   int
 	status unix.WaitStatus

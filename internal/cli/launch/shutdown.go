@@ -29,14 +29,14 @@ type shutdownPolicy struct {
 	interrupted   bool
 	beforeVerdict bool // A signal came before any verdict, so a later verdict is only a result of it.
 
-	termAt     time.Time // When the ranks that do not outlive a failure get SIGTERM, but see termTime.
+	termAt     time.Time // When the ranks get SIGTERM, except those with Outlives set. See also termTime.
 	killAt     time.Time // When the ranks in terminated get SIGKILL.
 	terminated []int
 
 	evictAt time.Time // When the remaining ranks, which are all culprits, are killed.
 
 	endAt    time.Time // When everything is killed.
-	endAfter string    // The cause of endAt, for the message.
+	endAfter string    // What set endAt, for the message.
 
 	lastSignal syscall.Signal // The latest signal that asked the ranks to exit.
 }
@@ -86,12 +86,13 @@ func (p *shutdownPolicy) interrupt(sig syscall.Signal) bool {
 	return true
 }
 
-// forwarded starts the grace period that the ranks have after the first signal.
+// forwarded starts the grace period, in which the ranks may exit by themselves after the first signal.
 func (p *shutdownPolicy) forwarded(now time.Time) {
 	p.endBy(now.Add(p.timing.Signal), signalName(p.lastSignal))
 }
 
-// update records the latest report from the ranks. It must also be called after each rank exits.
+// update records what the ranks have sent to the rendezvous Server so far. It must also be called after each rank
+// exits.
 func (p *shutdownPolicy) update(now time.Time, report rendezvous.Report) {
 	// On an oversubscribed host, a verdict takes seconds to reach every rank and its journal. So the deadline
 	// restarts whenever another rank reports that it is exiting.
@@ -159,7 +160,6 @@ func (p *shutdownPolicy) deadline() time.Time {
 // inGrace reports whether the grace period after lastSignal is still running.
 func (p *shutdownPolicy) inGrace() bool { return p.interrupted || !p.killAt.IsZero() }
 
-// remaining returns the ranks that are still running.
 func (p *shutdownPolicy) remaining() []int {
 	return p.ranks(func(rendezvous.RankReport) bool { return true })
 }

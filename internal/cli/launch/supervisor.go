@@ -29,7 +29,7 @@ type supervisor struct {
 	policy *shutdownPolicy
 
 	unannounced []exit          // Exits that have not been reported to the other ranks yet.
-	diagnosed   <-chan struct{} // It is set while a diagnosis delays a signal, and closed when that is over.
+	diagnosed   <-chan struct{} // It is set while a diagnosis delays a signal, and closed when the diagnosis ends.
 	lingerUntil time.Time       // It is set when the last rank has exited.
 
 	// The supervisor's clock stops while the job is suspended, so that no grace period runs out.
@@ -139,7 +139,7 @@ func (s *supervisor) startRank() error {
 	return nil
 }
 
-// observe passes the latest exits and reports to the policy.
+// observe gives the policy the latest exits, and what the ranks have reported.
 func (s *supervisor) observe() {
 	for _, exit := range s.ranks.reap() {
 		status, reason := describeExit(exit.status)
@@ -151,7 +151,7 @@ func (s *supervisor) observe() {
 }
 
 // announce reports an exit to the other ranks, and returns whether it has done so. They take that as proof that the
-// rank is dead, so it waits while a program outlives its wrapper script.
+// rank is dead, so announce does nothing while the program under a dead wrapper script still runs.
 func (s *supervisor) announce(e exit) bool {
 	if joined := s.policy.report.Ranks[e.rank].PID; joined != s.ranks.pids[e.rank] {
 		if p, exists := proc.Read(joined); exists && p.State != proc.Zombie {

@@ -10,8 +10,9 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// The chain of waits reads from left to right, and ends in the cause. Its size does not depend on the job's size,
-// because ranks that wait in the same way share a box, and so do all the ranks that are far from the culprits.
+// The chain of waits is a diagram of which ranks wait for which. It reads from left to right, and ends in the cause.
+// Its size does not depend on the job's size, because ranks that wait in the same way share a box, and so do all the
+// ranks that are far from the culprits.
 const (
 	chainColumns = 5
 	columnBoxes  = 4
@@ -95,7 +96,7 @@ func (s *Summary) addMutualWaits(columns [][]*box, g waitGraph) [][]*box {
 	return append(columns, boxes(ranks, "waiter", mutual))
 }
 
-// describeProcess gives the PID, host and fate of a box's rank, or "" if the box has several ranks.
+// describeProcess gives the PID and host of a box's rank and how its process ended, or "" if the box has several ranks.
 func (s *Summary) describeProcess(ranks []int) string {
 	for _, suspect := range s.Suspects {
 		if slices.Equal(ranks, []int{suspect.Rank}) {
@@ -105,8 +106,8 @@ func (s *Summary) describeProcess(ranks []int) string {
 	return ""
 }
 
-// boxes makes the column for one layer. Each rank gets a box if they all fit. Otherwise each kind of wait gets a box,
-// and the last box also takes the kinds that do not fit.
+// boxes makes the column for one layer of a waitGraph. Each rank gets a box if they all fit. Otherwise each kind of
+// wait gets a box, and the last box also takes the kinds that do not fit.
 func boxes(ranks []int, class string, waitOf func(rank int) watchdog.Backlog) []*box {
 	var column []*box
 	var sums []watchdog.Backlog

@@ -99,7 +99,6 @@ func (s *Summary) WritePage(w io.Writer) error {
 	return pageTemplate().Execute(w, p)
 }
 
-// A causeText describes a cause on the page.
 type causeText struct{ title, detail string }
 
 var causeWords = map[watchdog.Cause]causeText{

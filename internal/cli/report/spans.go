@@ -56,7 +56,7 @@ func (s *Summary) Spans() (records []telemetry.Record) {
 	return records
 }
 
-// traceID parses a trace ID. It returns the zero ID for "".
+// traceID returns the zero ID for "".
 func traceID(hex string) trace.TraceID {
 	id, _ := trace.TraceIDFromHex(hex)
 	return id

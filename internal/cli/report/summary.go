@@ -1,7 +1,7 @@
-// Package report implements the output of "sluice report". It summarizes a job's journals, which gives the JSON
-// (summary.go), and works out which ranks wait for which (waits.go). It then presents the summary as text (text.go), as
-// OpenTelemetry spans (spans.go), or as a web page (page.go). The page's pictures are the chain of waits (chain.go),
-// the traffic matrix (matrix.go) and the charts over time (chart.go).
+// Package report implements the output of "sluice report". It builds a [Summary] of a job's journals, which is also
+// what -json prints (summary.go), and works out which ranks wait for which (waits.go). It then presents the summary as
+// text (text.go), as OpenTelemetry spans (spans.go), or as a web page (page.go). The page's pictures are the chain of
+// waits (chain.go), the traffic matrix (matrix.go) and the charts over time (chart.go).
 package report
 
 import (
@@ -65,7 +65,8 @@ type Rank struct {
 	Closed  bool    `json:"closed"`
 }
 
-// An Event is a verdict, or a warning that one or more ranks gave about the same cause and culprits.
+// An Event is a verdict, or a warning that one or more ranks gave about the same cause and culprits. It is not a
+// runtime.Event.
 type Event struct {
 	Seconds float64 `json:"seconds"`
 	// Kind is "warning" or "verdict".
@@ -169,8 +170,8 @@ func traffic(r *journal.Recording) []journal.Flow {
 
 func byPair(a, b journal.Flow) int { return cmp.Or(a.Src-b.Src, a.Dst-b.Dst) }
 
-// slowest returns the slowest operations, as their requesters saw them. It leaves out events and merges, which only
-// wait for other operations, and any operation that a verdict may have failed.
+// slowest returns the slowest operations, as their requesters saw them. It leaves out user events and merged events,
+// which only wait for other operations, and any operation that a verdict may have failed.
 func slowest(r *journal.Recording) []Slow {
 	slow := []Slow{}
 	for _, a := range r.RankRecords {

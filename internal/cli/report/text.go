@@ -66,7 +66,7 @@ func (s *Summary) Text() string {
 	return strings.Join(lines, "\n")
 }
 
-// Title names the job.
+// Title returns a line that identifies the job.
 func (s *Summary) Title() string {
 	if s.Job == "" {
 		return s.Folder

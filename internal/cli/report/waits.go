@@ -22,7 +22,7 @@ func (s *Summary) waits() waitGraph {
 	for _, r := range s.PerRank {
 		g.of[r.Rank] = r.Waits
 	}
-	// The report also covers ranks that kept no journal, or that continued after the verdict.
+	// The watchdog's report also covers ranks that kept no journal, or that continued after the verdict.
 	for _, op := range s.Stuck {
 		if len(g.of[op.Rank]) == 0 {
 			wait := watchdog.Backlog{Kind: op.Kind, Wait: op.Wait, Count: 1}

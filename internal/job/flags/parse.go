@@ -17,11 +17,11 @@ type Result struct {
 	Rest []string
 	// Notice is "", or one line that names every flag that was accepted and ignored.
 	Notice string
-	// Given lists the flags of Sluice's own that were given, each with its last value.
+	// Given lists those of Sluice's flags that were given, each with its last value.
 	Given string
 }
 
-// A source is where a value came from. A later one overrides an earlier one.
+// A source is where a value came from. A source that is later in this list overrides an earlier one.
 type source int
 
 const (
@@ -41,7 +41,7 @@ type parser struct {
 }
 
 // Parse applies envArgs, the value of SLUICE_ARGS, and then args to base, which is Defaults as changed by Go options.
-// It validates all three, and neither changes nor keeps their slices. Every error is a usage error.
+// It validates all three. It neither changes the caller's slices nor keeps them. Every error is a usage error.
 func Parse(base Settings, envArgs string, args []string) (Result, error) {
 	return parse(base, envArgs, args, true)
 }
@@ -92,8 +92,8 @@ func (p *parser) checkOptions() error {
 	return nil
 }
 
-// takeEnv is stricter than takeCommandLine. The words that it leaves go in front of the application's own arguments,
-// where "--" or a stray word would silently end the application's flag parsing.
+// takeEnv is stricter than takeCommandLine. The words that it does not consume go in front of the application's own
+// arguments, where "--" or a stray word would silently end the application's flag parsing.
 func (p *parser) takeEnv(envArgs string) error {
 	words, err := splitWords(envArgs)
 	if err != nil {
@@ -182,8 +182,8 @@ func (p *parser) takeOwnFlag(f *flag, value string, from source) error {
 	return nil
 }
 
-// takeRealmFlag checks the value although nothing will use it. Otherwise a flag whose value was forgotten would swallow
-// one of the application's arguments.
+// takeRealmFlag checks a Realm flag's value, although nothing will use it. Otherwise a flag whose value was forgotten
+// would swallow one of the application's arguments.
 func (p *parser) takeRealmFlag(name string, kind valueKind, value string) error {
 	const advice = "give it one, or remove this Realm flag, which has no effect in Sluice"
 	if value == "" {

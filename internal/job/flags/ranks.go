@@ -48,5 +48,5 @@ func (r Ranks) HasAny(size int) bool {
 	return r.ranges == nil || slices.ContainsFunc(r.ranges, func(rr rankRange) bool { return rr.first < size })
 }
 
-// Diagnoses reports whether -wd:diagnose lets a rank keep logs, traces and a journal.
+// Diagnoses reports whether -wd:diagnose allows a rank to keep logs, traces and a journal.
 func (s *Settings) Diagnoses(rank int) bool { return s.Ranks.Has(rank) }

@@ -1,9 +1,9 @@
 // Package flags turns Go options, SLUICE_ARGS and a command line into the runtime's [Settings]. docs/flags.md is the
 // reference for users.
 //
-// parse.go applies the three sources in order. table.go defines Sluice's flags, whose values are parsed in values.go,
-// size.go, levels.go and ranks.go. realm.go lists the Realm flags that are accepted and ignored, unknown.go handles all
-// other flags, and suggest.go finds the likely meaning of a misspelt word.
+// parse.go applies the three sources in order, and shellwords.go splits SLUICE_ARGS. table.go defines Sluice's flags,
+// whose values are parsed in values.go, size.go, levels.go and ranks.go. realm.go lists the Realm flags that are
+// accepted and ignored, unknown.go handles all other flags, and suggest.go finds the likely meaning of a misspelt word.
 package flags
 
 import (
@@ -21,8 +21,8 @@ type Settings struct {
 	Batch       bool  // -gex:batch
 	Checksum    bool  // -gex:cksum
 
-	CPUs      int      // -ll:cpu; 0 means from the host.
-	GPUs      int      // -ll:gpu; -1 means from the host.
+	CPUs      int      // -ll:cpu; 0 means choose from the host's cores.
+	GPUs      int      // -ll:gpu; -1 means a share of the host's GPUs.
 	GPUIDs    []int    // -ll:gpu_ids; after Parse, nil or exactly GPUs long.
 	HostLimit int64    // -ll:csize, in bytes; -1 means grow on demand.
 	GPULimit  int64    // -ll:fsize, likewise.

@@ -7,13 +7,11 @@ import (
 	"strings"
 )
 
-// notOneOf returns the error for a word that is not one of the choices.
 func notOneOf(what, word string, choices []string) error {
 	return fmt.Errorf("%q is not %s; use one of %s%s",
 		word, what, strings.Join(choices, ", "), didYouMean(nearest(word, choices)))
 }
 
-// didYouMean returns the closing words of an error, or "" if there is no guess.
 func didYouMean(guess string) string {
 	if guess == "" {
 		return ""

@@ -182,7 +182,7 @@ var table = []flag{
 	},
 }
 
-// into makes the set function of a flag that fills one field.
+// into returns a flag's set function, which parses the value and stores it in one field of Settings.
 func into[T any](parse func(string) (T, error), field func(*Settings) *T) func(*parser, string) error {
 	return func(p *parser, text string) (err error) {
 		*field(&p.Settings), err = parse(text)

@@ -10,8 +10,8 @@ import (
 	"github.com/sluice/sluice/internal/net/transport"
 )
 
-// ChooseAddresses returns the addresses to listen on, best first, under the patterns of
-// -ll:interfaces. A job that cannot spread beyond this host stays on loopback.
+// ChooseAddresses returns the addresses to listen on, best first, given the patterns of -ll:interfaces. spread is set
+// if the job may span several hosts. Otherwise only loopback is used.
 func ChooseAddresses(spread bool, patterns []string) (host topology.Host, chosen []topology.Address, err error) {
 	if spread || patterns != nil {
 		host, err = topology.ReadHost()
@@ -30,7 +30,7 @@ func ChooseAddresses(spread bool, patterns []string) (host topology.Host, chosen
 	return host, chosen, nil
 }
 
-// ChooseIPs sets m.IPs and m.NearestIP. It asks for the PCI addresses of the GPUs only if there is a choice.
+// ChooseIPs sets m.IPs and m.NearestIP. It calls gpus, for the GPUs' PCI addresses, only if there are several IPs.
 func (m *Member) ChooseIPs(spread bool, patterns []string, gpus func() []string) error {
 	host, chosen, err := ChooseAddresses(spread, patterns)
 	m.IPs = topology.Hosts(chosen)
@@ -43,7 +43,7 @@ func (m *Member) ChooseIPs(spread bool, patterns []string, gpus func() []string)
 	return err
 }
 
-// preferNearestIP puts first, in every rank's addresses, the one nearest its first GPU.
+// preferNearestIP reorders every rank's addresses, so that they start with the one nearest that rank's first GPU.
 func (t Table) preferNearestIP() {
 	for rank, ordinals := range t.DivideGPUs() {
 		if m := &t.Members[rank]; len(m.NearestIP) > 0 {

@@ -19,7 +19,7 @@ type Cores struct {
 	quotas  []cgroup.Quota
 }
 
-// OwnCores describes this process.
+// OwnCores returns the limits of this process.
 func OwnCores() Cores {
 	c := Cores{Count: runtime.GOMAXPROCS(0), quotas: cgroup.Quotas("/")}
 	if err := unix.SchedGetaffinity(unix.Getpid(), &c.allowed); err != nil {
@@ -38,14 +38,14 @@ func (c *Cores) overlap(other *Cores) bool {
 	return c.allowed == unix.CPUSet{} || other.allowed == unix.CPUSet{}
 }
 
-// A CoreShare says that so many ranks have so many cores between them.
+// A CoreShare is a number of cores, and the number of ranks that share them.
 type CoreShare struct{ Ranks, Cores int }
 
 // Oversubscribed reports whether there are more ranks than cores.
 func (s CoreShare) Oversubscribed() bool { return s.Ranks > s.Cores }
 
-// CoreShare returns the tightest of a rank's limits. Each limit is divided only among the ranks
-// that are under it: the pods of one host share its cores, but each has its own quota.
+// CoreShare returns the tightest of a rank's limits. Each limit is divided only among the ranks that are under it. For
+// example, the containers of one host share its cores, but each has its own quota.
 func (t Table) CoreShare(rank int) CoreShare {
 	of := &t.Members[rank]
 	tightest := CoreShare{Ranks: 0, Cores: 1}

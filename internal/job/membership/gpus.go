@@ -27,7 +27,8 @@ func RequestGPUs(s *flags.Settings, uuids []string) GPURequest {
 	return q
 }
 
-// DivideGPUs returns every rank's GPUs, by its own ordinals. All ranks get the same answer.
+// DivideGPUs returns every rank's GPUs, each as a CUDA ordinal in the process of that rank. All ranks get the same
+// answer.
 func (t Table) DivideGPUs() [][]int {
 	byHost := map[string][]int{}
 	for rank := range t.Members {
@@ -56,8 +57,8 @@ func (q *GPURequest) overlaps(other *GPURequest) bool {
 	return slices.ContainsFunc(q.visible, func(id uint64) bool { return slices.Contains(other.visible, id) })
 }
 
-// evenShare returns the GPUs of the rank at an index, among ranks that all see the same GPUs.
-// By default they get equally many, and share one only if there are too few.
+// evenShare divides GPUs among ranks that all see the same ones, and returns the share of the rank at index. By default
+// the ranks get equally many, and share a GPU only if there are too few.
 func (q *GPURequest) evenShare(index, ranks int) []int {
 	if q.gpuIDs != nil {
 		return q.gpuIDs
@@ -77,21 +78,21 @@ func (q *GPURequest) evenShare(index, ranks int) []int {
 // different orders. It is a bipartite matching, grown by augmenting paths.
 type matching struct {
 	ranks []*matchedRank
-	// users has the ranks that have each GPU.
+	// users maps the hash of a GPU's UUID to the ranks that have been given that GPU.
 	users map[uint64][]*matchedRank
 }
 
 type matchedRank struct {
 	*GPURequest
-	// ordinals is where its result goes.
+	// ordinals points to the rank's element in the result of DivideGPUs.
 	ordinals *[]int
 }
 
 func (r *matchedRank) lacksGPUs() bool { return len(*r.ordinals) < max(r.gpus, 1) && r.gpuIDs == nil }
 func (r *matchedRank) takesAny() bool  { return r.gpus < 0 && r.gpuIDs == nil }
 
-// solve gives each rank what it asks for, or one GPU, with as few ranks on a GPU as can be.
-// The GPUs that are left then go in turn to the ranks that have asked for no number.
+// solve gives each rank what it asks for, or else one GPU, with as few ranks on each GPU as possible. The GPUs that are
+// left then go in turn to the ranks that have set neither -ll:gpu nor -ll:gpu_ids.
 func (m *matching) solve() {
 	m.users = map[uint64][]*matchedRank{}
 	for _, r := range m.ranks {
@@ -123,8 +124,8 @@ func (m *matching) deal(wants func(*matchedRank) bool, limit int) {
 	}
 }
 
-// augment gives a rank one more GPU, the lowest ordinal with room. If all are full, the rank
-// takes the place of one that can move to another GPU.
+// augment gives a rank one more GPU, the first that has fewer users than limit. If there is none, the rank takes the
+// place of another rank that can move to a different GPU.
 func (m *matching) augment(r *matchedRank, limit int, tried map[uint64]bool) bool {
 	for ordinal, id := range r.visible {
 		if len(m.users[id]) < limit && !slices.Contains(*r.ordinals, ordinal) {

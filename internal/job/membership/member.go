@@ -1,9 +1,9 @@
-// Package membership knows the ranks of a job: where each one runs, how to reach it, and which
-// cores and GPUs it shares with others.
+// Package membership describes the ranks of a job: where each one runs, how to reach it, and which cores and GPUs it
+// shares with others.
 //
-// At start-up each rank describes itself in a [Member], and the rendezvous gives every rank all
-// of them. The resulting [Table] never changes. All ranks hold the same table, so they agree on
-// what they derive from it without sending a message.
+// At start-up each rank describes itself in a [Member], and the rendezvous gives every rank all of them. The resulting
+// [Table] never changes. All ranks hold the same table, so they need no message to agree on what they derive from it,
+// such as how to divide the cores (cores.go) and the GPUs (gpus.go).
 package membership
 
 import (
@@ -14,28 +14,28 @@ import (
 	"github.com/sluice/sluice/internal/net/transport"
 )
 
-// A Member is what one rank tells all the others at start-up. Every rank holds every
-// Member, so it must stay small.
+// A Member is the description that one rank sends to all the others at start-up. Every rank holds every Member, so it
+// must stay small.
 type Member struct {
-	// Version is that of the wire protocol. It is the first field in every release.
+	// Version is the version of the wire protocol. It is the first field in every release.
 	Version uint32
-	// Incarnation is random and never 0. It tells this process from others that had its rank.
+	// Incarnation is random and never 0. It distinguishes this process from others that have had the same rank.
 	Incarnation uint32
-	// BootID is the same for ranks that run under one kernel, and so share its cores and GPUs.
-	// Node tells apart the hosts that "sluice run -nodes" pretends to have under one kernel.
+	// BootID is the same for ranks that run under one kernel, and so share its cores and GPUs. Node distinguishes the
+	// hosts that "sluice run -nodes" simulates under one kernel.
 	BootID, Node string
 	Container    Container
 	Cores        Cores
 	GPUs         GPURequest
 
-	// IPs are the addresses on which it listens, joined with commas. NearestIP has, for each
-	// GPU that it sees, the index of the one nearest that GPU. It is empty if there is only one.
+	// IPs are the addresses on which the rank listens, joined with commas. For each GPU that the rank sees, NearestIP
+	// has the index in IPs of the nearest address. NearestIP is empty if there is only one address.
 	IPs       string
 	NearestIP []uint8
 	// Addrs has an address for each network that the rank uses.
 	Addrs [transport.Networks]string
 	TLS   bool
-	// Mappable is set if the ranks of its host may map its memory, which they find by Memory.
+	// Mappable is set if the ranks of its host may map this rank's host memory. Memory says where to find it.
 	Mappable bool
 	Memory   memfd.Address
 	Contact  Contact
@@ -57,8 +57,8 @@ func OwnContact(addr string) Contact {
 	return Contact{Addr: addr, Host: host, SlurmNode: os.Getenv("SLURMD_NODENAME"), PID: os.Getpid(), Process: proc.Self()}
 }
 
-// A Container names a process's namespaces. Shared-memory rings are offered on a socket, which
-// needs the same network namespace. Memory is found through /proc, which needs the same PIDs.
+// A Container names a process's namespaces. A link over shared memory is set up through a Unix socket, which needs the
+// same network namespace. Mapped memory is opened through /proc, which needs the same PID namespace.
 type Container struct{ Network, Processes string }
 
 // OwnContainer describes this process.

@@ -8,13 +8,13 @@ import (
 	"github.com/sluice/sluice/internal/net/transport"
 )
 
-// A Table is the members of a job, by rank, as one of those ranks sees them.
+// A Table holds the members of a job, indexed by rank. Rank is the rank that holds this copy.
 type Table struct {
 	Members []Member
 	Rank    int
 }
 
-// NewTable returns the table of a rank, or says why it cannot work with one of the others.
+// NewTable returns the table of a rank, or an error if that rank cannot communicate with one of the others.
 func NewTable(members []Member, rank int) (Table, error) {
 	t := Table{members, rank}
 	for peer := range members {
@@ -91,7 +91,7 @@ func (t Table) Reaches(peer int, network transport.Network) bool {
 	return t.Own().Reaches(&t.Members[peer], network)
 }
 
-// MayShareMemory reports whether two ranks are on one host, and both allow it.
+// MayShareMemory reports whether two ranks are on one host, and both allow their memory to be mapped.
 func (t Table) MayShareMemory(a, b int) bool {
 	first, second := &t.Members[a], &t.Members[b]
 	return first.Mappable && second.Mappable && first.host() == second.host()
@@ -122,16 +122,16 @@ func (t Table) HostNumber() int {
 	return len(earlier)
 }
 
-// OversubscribedOnOneHost reports whether some ranks compete for cores, and all reach the first
-// of them by shared memory. Every rank of the job gives the same answer.
+// OversubscribedOnOneHost reports whether the first of the given ranks shares too few cores with other ranks, and
+// reaches all the given ranks through shared memory. Every rank of the job gives the same answer.
 func (t Table) OversubscribedOnOneHost(ranks []int) bool {
 	first := &t.Members[ranks[0]]
 	outOfReach := func(rank int) bool { return !first.Reaches(&t.Members[rank], transport.SHM) }
 	return t.CoreShare(ranks[0]).Oversubscribed() && !slices.ContainsFunc(ranks, outOfReach)
 }
 
-// FirstSplitByContainers returns the job's first two ranks that are on one host, and that only
-// their containers keep from sharing memory.
+// FirstSplitByContainers returns the job's first two ranks that are on one host, but cannot share memory because they
+// are in different containers.
 func (t Table) FirstSplitByContainers() (lower, higher int, found bool) {
 	firstOn := map[hostID]int{}
 	for rank := range t.Members {

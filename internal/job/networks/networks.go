@@ -1,5 +1,5 @@
-// Package networks opens the transports that -ll:networks allows, and describes them for
-// "sluice doctor".
+// Package networks opens the transports that -ll:networks allows (networks.go, ucx.go), and describes them for "sluice
+// doctor" (placement.go).
 package networks
 
 import (
@@ -21,7 +21,7 @@ type Config struct {
 	Job      *rendezvous.Job
 	// IPs are the addresses to listen on, joined with commas.
 	IPs string
-	// Bell is rung by all the transports.
+	// Bell is how every transport wakes the goroutine that polls.
 	Bell      transport.Bell
 	RDMAPorts func() []string
 }
@@ -30,7 +30,7 @@ type Config struct {
 type Listeners struct {
 	// Data has the transports of the data path, best first.
 	Data []transport.Transport
-	// Watchdog is apart from them, so that it depends on nothing that it watches.
+	// Watchdog is the watchdog's own listener. It is separate, so that the watchdog works when the data path does not.
 	Watchdog transport.Endpoint
 	// NoUCX says why Data has no UCX transport, if it has none.
 	NoUCX error

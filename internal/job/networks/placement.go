@@ -9,8 +9,8 @@ import (
 	"github.com/sluice/sluice/internal/net/transport/ucx"
 )
 
-// PlacementOf describes a *runtime.Runtime. Package runtime sets it, so that "sluice doctor" can
-// ask without the question becoming part of the public API.
+// PlacementOf describes a *runtime.Runtime. Package runtime sets it, so that "sluice doctor" can get a Placement
+// although the public API has no such method.
 var PlacementOf func(rt any) Placement
 
 // A Placement is where a rank is in its job, and how others can reach it.
@@ -22,9 +22,9 @@ type Placement struct {
 	// Mappable is set if the ranks of its host may use its memory directly.
 	Mappable   bool        `json:"mappable"`
 	Transports []Transport `json:"transports"`
-	// Interfaces are those that it would listen on in a job of several hosts, best first.
+	// Interfaces are those that the rank would listen on in a job of several hosts, best first.
 	Interfaces []Interface `json:"interfaces"`
-	// Pairings have the interface that a rank on each visible GPU would prefer.
+	// Pairings gives, for each visible GPU, the interface that a rank with that GPU would prefer.
 	Pairings []Pairing `json:"pairings,omitempty"`
 }
 
@@ -45,13 +45,13 @@ type Pairing struct {
 // A Transport is a network that a rank has, or lacks.
 type Transport struct {
 	Network string `json:"network"`
-	// Detail says what it runs on, and Absent why the rank lacks it.
+	// Detail names the addresses or devices that the network uses. Absent says why the rank lacks the network.
 	Detail string `json:"detail,omitempty"`
 	Absent string `json:"absent,omitempty"`
 }
 
-// Describe returns the Placement of a rank, but for its Launcher. interfaces is -ll:interfaces, and
-// gpus has the PCI addresses of the GPUs that the rank sees. Describe loads UCX, if the rank may use it.
+// Describe returns the Placement of a rank, except for its Launcher. interfaces is -ll:interfaces, and gpus has the PCI
+// addresses of the GPUs that the rank sees. Describe loads UCX, if the rank may use it.
 func (l *Listeners) Describe(members membership.Table, interfaces, gpus []string) Placement {
 	own := members.Own()
 	p := Placement{Node: members.HostNumber(), Mappable: own.Mappable}
@@ -71,7 +71,7 @@ func (l *Listeners) Describe(members membership.Table, interfaces, gpus []string
 	}
 	host, chosen, err := membership.ChooseAddresses(true, interfaces)
 	if err != nil {
-		return p // The host will not list its interfaces.
+		return p // The interfaces could not be listed, so leave them out.
 	}
 	for _, a := range chosen {
 		p.Interfaces = append(p.Interfaces, Interface{Name: a.Interface, Address: a.IP.String(), Mbps: a.Mbps})

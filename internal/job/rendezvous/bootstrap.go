@@ -13,7 +13,7 @@ import (
 	"github.com/sluice/sluice/internal/net/transport/tcp"
 )
 
-// rootInfoBytes bounds rank 0's broadcast, which holds the secret and its addresses. PMI-1 allows no longer value.
+// rootInfoBytes bounds rank 0's broadcast, which holds the secret and its addresses. It is PMI-1's limit too.
 const rootInfoBytes = 1024
 
 // A bootstrapChannel is a launcher's own means of communication, such as PMI. It carries only one message from
@@ -34,7 +34,7 @@ type bootstrapChannel interface {
 type bootstrapLauncher struct {
 	*rootLauncher
 	channel bootstrapChannel
-	// token is a part of the secret that never passes through the channel. It may be empty.
+	// token is SLUICE_TOKEN, which may be empty. It is appended to the secret, and never passes through the channel.
 	token string
 	// sockets is rank 0's listener, which is opened before the broadcast.
 	sockets *transport.Sockets

@@ -13,9 +13,8 @@ import (
 	"github.com/sluice/sluice/internal/job/rendezvous/pmi"
 )
 
-// claimed holds the addresses that this process has bound. Connecting to the socket to find that out would
-// leave a connection in its backlog at each Init, and once the backlog is full, a connect no longer identifies
-// the listener.
+// claimed holds the addresses that this process has bound. Without it, each Init would connect to the socket to find
+// out who holds it. Those connections stay in the backlog, and once that is full, no process can identify the holder.
 var claimed sync.Map
 
 // Claim reserves the rank that the environment names, until this process exits. It fails if another process on

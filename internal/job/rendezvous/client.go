@@ -58,7 +58,7 @@ func (c *client) Exchange(ctx context.Context, addrs []byte, outlives bool) ([][
 	}
 	defer c.exchanging.Store(false)
 
-	// Only the Server knows which ranks are missing, so the exchange outlasts ctx by long enough to ask it.
+	// Only the Server knows which ranks are missing, so when ctx ends, the exchange continues briefly to ask it.
 	extended, cancel := context.WithCancel(progressOf(ctx).attachTo(c.lifetime))
 	defer cancel()
 	defer afterGrace(ctx, cancel)()
@@ -92,7 +92,8 @@ func (c *client) exchange(ctx context.Context, giveUp <-chan struct{}, join []by
 	}
 }
 
-// describeWait is the start-up step of a rank that has sent its addresses. ctx ends with the Exchange.
+// describeWait says what a rank that has sent its addresses is waiting for. See the type step. ctx ends with the
+// Exchange.
 func (c *client) describeWait(ctx context.Context, conn net.Conn) (text string, warns bool) {
 	if ctx.Err() != nil {
 		return "", false
@@ -193,7 +194,6 @@ func (c *client) connectionLost(err error) {
 	c.cancel(fmt.Errorf("lost the connection to %s: %w", c.server, err))
 }
 
-// read handles the Server's frames until the connection fails.
 func (c *client) read(conn net.Conn) error {
 	r := bufio.NewReader(conn)
 	var answer outcome

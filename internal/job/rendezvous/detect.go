@@ -19,9 +19,9 @@ type launcherKind struct {
 	variables []string
 	// size is the variable that holds the number of ranks, if there is one.
 	size string
-	// setByScripts is true if scripts often set these variables, either as copies of another launcher's or for
-	// a library that needs them even in a single process. They then count only if they describe several ranks
-	// and no other launcher's variables do.
+	// setByScripts is true if scripts often set these variables, either as copies of another launcher's or for a
+	// library that needs them even in a single process. Such variables count only if they describe several ranks, and
+	// no real launcher's variables do.
 	setByScripts bool
 	join         func(context.Context, environ) (Job, error)
 }
@@ -59,8 +59,9 @@ func recognize(getenv environ) *launcherKind {
 	if len(kinds) == 0 {
 		return nil
 	}
-	// The innermost launcher is the one whose variables the fewest ancestors share. That is a tie if a daemon
-	// started the ranks and set all the variables at once. A job of several ranks then wins over a job of one.
+	// A process inherits its variables, so the innermost launcher is the one whose variables the fewest ancestor
+	// processes share. There is a tie if a daemon started the ranks and set all the variables at once. A job of several
+	// ranks then wins over a job of one.
 	kind := slices.MinFunc(kinds, func(a, b *launcherKind) int {
 		return cmp.Or(len(ancestorsSharing(a.variables, getenv))-len(ancestorsSharing(b.variables, getenv)),
 			cmp.Compare(flagByte(a.startedOne(getenv)), flagByte(b.startedOne(getenv))))
@@ -86,7 +87,6 @@ func ancestorsSharing(variables []string, getenv environ) (between []proc.Proces
 	return between
 }
 
-// anyOf returns a function that reports whether any of the variables is set.
 func anyOf(names ...string) func(environ) bool {
 	return func(getenv environ) bool {
 		return slices.ContainsFunc(names, func(name string) bool { return getenv(name) != "" })

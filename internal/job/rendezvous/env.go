@@ -19,7 +19,7 @@ const (
 )
 
 const (
-	// tokenSetting makes a secret of 192 bits in any shell.
+	// tokenSetting is a command, for any shell, that makes a secret of 192 bits.
 	tokenSetting = envToken + "=$(head -c 24 /dev/urandom | base64)"
 	tokenLine    = "export " + tokenSetting
 

@@ -10,7 +10,8 @@ import (
 // variables. Its ranks take the job's secret from SLUICE_TOKEN.
 type envOnlyLauncher struct {
 	name string
-	// rank, size and job are the names of variables. The value of job differs between jobs that run at the same time.
+	// rank, size and job are the names of variables. The value of the last differs between jobs that run at the same
+	// time.
 	rank, size, job string
 	// host is the variable that holds rank 0's host, if there is one. Otherwise SLUICE_ROOT is needed.
 	host string
@@ -48,7 +49,7 @@ var (
 		size:      flux.size,
 		join:      flux.join,
 	}
-	// Flux and Slurm also set PALS's variables, for Cray's MPI. Slurm then sets the job's ID to its own step.
+	// Flux and Slurm also set PALS's variables, for Cray's MPI. Slurm sets PALS_APID to its step's ID.
 	palsLauncher = &launcherKind{
 		present: func(getenv environ) bool {
 			return getenv(pals.rank) != "" && getenv(flux.rank) == "" && getenv(pals.job) != stepOf(getenv)
@@ -66,7 +67,7 @@ var (
 	}
 )
 
-// fromPALS handles the case that PMI_SIZE is not set, since PALS has no variable of its own for the number of ranks.
+// fromPALS fails with advice if PMI_SIZE is not set, because PALS has no variable of its own for the number of ranks.
 func fromPALS(ctx context.Context, getenv environ) (Job, error) {
 	if getenv(pals.size) == "" {
 		return Job{}, fmt.Errorf("%w: PALS started this process as rank %s, but does not say of how many. %s To have PALS speak PMIx, first run:\n"+

@@ -20,9 +20,9 @@ const lookUpPause = 500 * time.Millisecond
 
 // A rootSearch connects one rank to rank 0, and can describe its progress at any moment.
 //
-// Ranks start in any order, so it keeps retrying. A separate goroutine resolves a host name, because the time
-// limit of a connection attempt is too short for a slow resolver. It repeats the look-up, because the name may
-// not resolve yet, or may still resolve to an earlier job's host.
+// Ranks start in any order, so it keeps retrying. A separate goroutine resolves a host name, because the time limit of
+// a connection attempt is too short for a slow resolver. That goroutine repeats the look-up, because the name may not
+// resolve yet, or may still resolve to an earlier job's host.
 type rootSearch struct {
 	*rootLauncher
 	// targets lists where rank 0 may be, as host:port. If the host is a name, it is the same in all of them.
@@ -69,7 +69,7 @@ func (r *rootLauncher) dial(ctx context.Context) (net.Conn, error) {
 	s := &rootSearch{rootLauncher: r, targets: targets, key: auth.NewKey(r.secret)}
 	progressOf(ctx).enter(r.rank, func() (string, bool) { return s.failure().Error(), warnsByDefault(r.rank) })
 
-	// Cancelling the search closes its connections, so when ctx ends, failure reads their TCP state first.
+	// Cancelling the search closes its connections, so when ctx ends, s.failure must read their TCP state first.
 	searching, fail := context.WithCancelCause(context.WithoutCancel(ctx))
 	s.fail = fail
 	defer context.AfterFunc(ctx, func() { fail(s.failure()) })()

@@ -19,7 +19,7 @@ import (
 //	rank:   a preface, with its version and its place in the job
 //	server: kindAccept, or kindFailure with the reason
 //	both:   the handshake of package auth, which proves that each end has the job's secret
-//	server: kindAccept, once it can no longer evict the connection as a pending one
+//	server: kindAccept, once the connection is safe from eviction (see Server.accept)
 
 // A preface has a fixed size, so that an unauthenticated process cannot make the Server allocate. The preface and
 // the kindFailure frame have the same layout in every version, so that a mismatch of versions can be explained.
@@ -115,7 +115,7 @@ func (c *serverConn) handshake() (rank int, ok bool) {
 	if err := s.checkPreface(p); err != nil {
 		_, _ = c.conn.Write(appendFrame(nil, kindFailure, []byte(err.Error()))) // The connection closes either way.
 		if s.key != nil {
-			// TLS has proved that the rank belongs to this job, which cannot start without it.
+			// TLS has proved that the refused rank belongs to this job, so the job cannot start.
 			s.round.abandon(err)
 		}
 		return 0, false
@@ -133,7 +133,6 @@ func (c *serverConn) handshake() (rank int, ok bool) {
 	return int(p.Rank), err == nil
 }
 
-// checkPreface returns the reason to refuse a rank, or nil.
 func (s *Server) checkPreface(p preface) error {
 	switch atRankZero := s.key != nil; {
 	case atRankZero && p.Version != wire.Version:

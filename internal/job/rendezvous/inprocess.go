@@ -25,7 +25,7 @@ func InProcess(size, nodes int) []Job {
 	return jobs
 }
 
-// A localLauncher joins the rounds directly, for a rank in the process that holds them.
+// A localLauncher is the Launcher of a rank whose own process holds the roundState, so it needs no connection.
 type localLauncher struct {
 	rank  int
 	round *roundState

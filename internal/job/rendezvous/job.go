@@ -1,7 +1,9 @@
 // Package rendezvous tells a process its rank, and lets the ranks of a job exchange their addresses.
 //
-// The exchange always goes through one [Server], which can therefore name the ranks that are missing. `sluice
-// run` has its own Server. In any other job, rank 0 runs it. A rank starts in these stages:
+// A launcher is the program that started the ranks, such as `sluice run`, srun or mpirun. Ranks in separate processes
+// exchange their addresses through one [Server], which can therefore name the ranks that are missing. `sluice run` has
+// its own Server. In any other job rank 0 runs it, and the code calls that rank the root. A rank starts in these
+// stages:
 //
 //  1. [Claim] reserves the rank, so that the process's children cannot join in its name (claim.go).
 //  2. [Detect] recognizes the launcher from the environment and returns a [Job] (detect.go, with env.go,
@@ -51,7 +53,7 @@ type Job struct {
 	// Node is empty, or the group in which -nodes put this rank. Ranks of different groups act as separate hosts.
 	Node string
 
-	// Origin names the launcher, for messages. It is empty for a job in one process.
+	// Origin names the launcher, for messages. It is empty if there is none.
 	Origin string
 
 	// Notice is "", or a warning for the user.

@@ -40,7 +40,7 @@ var (
 		size:      pmiSize,
 		join:      fromPMI,
 	}
-	// closedPMILauncher is a PMI-1 launcher whose socket this process did not inherit. Joining it fails with an
+	// closedPMILauncher is a PMI-1 launcher whose socket this process did not inherit. Its join fails with an
 	// explanation.
 	closedPMILauncher = &launcherKind{
 		present: func(getenv environ) bool {

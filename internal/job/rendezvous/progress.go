@@ -16,8 +16,8 @@ const (
 	warningBackoff = 4
 )
 
-// A step describes what a rank is waiting for now, and reports whether this rank is one of the few that print a
-// warning. It may block for a second.
+// A step is a function for one stage of start-up. It describes what the rank is waiting for now, and reports whether
+// this rank is one of the few that print a warning. It may block for a second.
 type step func() (text string, warns bool)
 
 // A progress holds the step of start-up that a rank has reached. It is passed in the context, since every layer
@@ -74,11 +74,10 @@ func (p *progress) enter(rank int, s step) {
 	p.current.Store(&s)
 }
 
-// enterText enters a step whose description is fixed.
 func (p *progress) enterText(rank int, text string) {
 	p.enter(rank, func() (string, bool) { return text, warnsByDefault(rank) })
 }
 
-// warnsByDefault reports whether a rank prints a warning when it cannot ask the Server whether to. It picks the
-// first few ranks, and the powers of two, which are likely to be on other hosts.
+// warnsByDefault reports whether a rank prints a warning if the Server cannot be asked to decide. It picks the first
+// few ranks, and the powers of two, which are likely to be on other hosts.
 func warnsByDefault(rank int) bool { return rank < maxWarningRanks || bits.OnesCount(uint(rank)) == 1 }

@@ -45,8 +45,8 @@ func newRootLauncher(rank, size int, secret []byte) *rootLauncher {
 	return r
 }
 
-// useRoot makes the job hold its rendezvous at rank 0. Rank 0 listens at the IP address own, on the first of
-// the ports that is free. The other ranks connect to the result of host.
+// useRoot makes the job hold its rendezvous at rank 0. Rank 0 listens at the IP address own, on the first of the ports
+// that is free. The other ranks call host to find out where to connect.
 func (j *Job) useRoot(host func(context.Context) (string, error), own string, ports *rootPorts) {
 	r := newRootLauncher(j.Rank, j.Size, j.Secret)
 	r.listen = func() (sockets *transport.Sockets, err error) {
@@ -73,8 +73,8 @@ func (j *Job) useRoot(host func(context.Context) (string, error), own string, po
 	j.root = ports
 }
 
-// listenHost returns where rank 0 must listen to be reached at host. For a name that is every address (""),
-// because a host's own name often resolves to loopback on that host.
+// listenHost returns where rank 0 must listen to be reached at host. If host is a name, it returns "" for all
+// addresses, because a host's own name often resolves to loopback on that host.
 func listenHost(host string) string {
 	if _, err := netip.ParseAddr(host); err == nil || isLoopback(host) {
 		return host
@@ -145,8 +145,8 @@ func (r *rootLauncher) Close() error {
 	return nil
 }
 
-// Under a plain srun or torchrun, rank 0 listens on one of stepPorts ports, which are hashed from the name of the step
-// or job. The range lies below the ports that Linux and Kubernetes assign.
+// Under a plain srun or torchrun, rank 0 listens on one of stepPorts ports, which are hashed from the ID of the Slurm
+// step or of the job. The range lies below the ports that Linux and Kubernetes assign.
 const (
 	lowestPort, portRange = 20000, 10000
 	stepPorts             = 4

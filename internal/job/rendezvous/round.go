@@ -34,13 +34,13 @@ type waiter struct {
 	notify func(outcome)
 }
 
-// A roundState collects the ranks' addresses for Exchange, one round after another. It serves both ranks in
-// this process and ranks connected to a Server. It does no I/O and never waits.
+// A roundState collects the ranks' addresses, one round after another. A round is one call of Exchange by every rank.
+// It serves both ranks in this process and ranks connected to a Server. It does no I/O and never waits.
 type roundState struct {
 	mu      sync.Mutex
 	waiters []*waiter      // By rank; nil where that rank is not waiting.
 	waiting int            // The number of waiters that are not nil.
-	gaveUp  map[int]string // By rank: the ranks that were missing when it left this round.
+	gaveUp  map[int]string // For each rank that has left this round, the ranks that were missing then.
 	warning int            // The number of this round's waiters that have been chosen to warn.
 	rounds  int            // The number of completed rounds.
 	broken  error          // The first rank to exit sets it permanently, since no round can complete after that.

@@ -24,11 +24,11 @@ const (
 	acceptPause = 5 * time.Millisecond
 )
 
-// A Report is what the ranks have told the launcher so far.
+// A Report is what the ranks have sent to the launcher so far. It is not the watchdog's report.
 type Report struct {
 	Job     string // The ID of the job that started last, or "".
 	Verdict bool   // Some rank's watchdog has given a verdict.
-	Fatal   bool   // Some verdict was fatal.
+	Fatal   bool   // Some verdict ends the job.
 	Exiting int    // The number of ranks that have reported that they will exit because of it.
 	Ranks   []RankReport
 	// Evidence has an element for each of the latest jobs that had a verdict, oldest first. The elements never
@@ -39,9 +39,9 @@ type Report struct {
 // A RankReport is the part of a Report that is about one rank.
 type RankReport struct {
 	PID      int  // The process that last joined as this rank, which may be under a wrapper; 0 if none has.
-	Outlives bool // As given to its last Exchange.
+	Outlives bool // It means to keep running when a peer dies, as given to its last Exchange.
 	Culprit  bool // A verdict has removed it from the job, and it has not finished Close since.
-	Unclosed int  // The number of its successful calls of Init that no finished Close has followed.
+	Unclosed int  // Its successful calls of Init, less its finished calls of Close.
 }
 
 // A Server runs the rendezvous, in `sluice run` or at rank 0, and collects what the ranks report. It is safe
@@ -50,7 +50,7 @@ type Server struct {
 	size, nodes int
 	secret      []byte
 	listener    *transport.Sockets
-	// key is set if the ranks connect over TCP, which is the case at rank 0.
+	// key is for TLS. It is set if the ranks connect over TCP, which they do if this Server is at rank 0.
 	key       *auth.Key
 	pending   transport.PendingConns[*serverConn]
 	round     *roundState
@@ -164,7 +164,8 @@ func (s *Server) shutdownConns() {
 	}
 }
 
-// accept bounds the pending connections by their number. A timeout would also drop a rank that was merely suspended.
+// accept limits the number of pending connections, which are those not yet authenticated, by evicting the oldest. A
+// timeout would also drop a rank that was merely suspended.
 func (s *Server) accept() {
 	for {
 		conn, err := s.listener.Accept()
@@ -246,7 +247,6 @@ func (s *Server) describeConns() string {
 	return fmt.Sprintf("%s; a process at %v has not %s%v)", text, c.socket.RemoteAddr(), lacks, tcpStateOf(c.socket))
 }
 
-// exitFramesFrom returns the kindExit frames from the given byte offset on.
 func (s *Server) exitFramesFrom(offset int) []byte {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -305,7 +305,6 @@ func (s *Server) recordVerdict(from int, culprits []int, fatal bool) {
 	trySend(s.changed, struct{}{})
 }
 
-// trySend sends a value, or drops it if the channel is full.
 func trySend[T any](ch chan<- T, value T) {
 	select {
 	case ch <- value:

@@ -38,7 +38,7 @@ func newServerConn(s *Server, socket socket) *serverConn {
 // serve has already closed the connection.
 func (c *serverConn) shutdown() {
 	if c.server.key != nil {
-		// No verdict arrives over TCP, and there CloseRead would not stop the peer from sending more.
+		// A TCP connection carries no verdict that could be lost, and CloseRead would not stop its peer from sending.
 		_ = c.socket.Close()
 		return
 	}

@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	// srun sets slurmSize in its tasks. Unlike SLURM_NTASKS, sbatch does not set it.
+	// In this file, a step is one run of srun and a task is one of its processes, as in Slurm. Only srun sets
+	// slurmSize, whereas sbatch also sets SLURM_NTASKS.
 	slurmSize = "SLURM_STEP_NUM_TASKS"
 	slurmRank = "SLURM_PROCID"
 	// slurmPMIJob names the step that PMI_FD belongs to. A step's PMIx namespace starts with slurmNamespace.
@@ -61,8 +62,9 @@ func isStepsPMIx(getenv environ) bool {
 // isSlurmShell reports whether the process was started in the shell of salloc or srun --pty, or in a batch
 // script, with no launcher in between. A program that such a shell runs is not meant to be a rank.
 //
-// In a step of several tasks, the variables alone cannot show that. They are the same when srun --pty runs the
-// program itself as its tasks, and the steps that the shell starts inherit them.
+// In a step of several tasks, the variables alone cannot show that, so it also looks for an interactive shell among the
+// ancestors. SLURM_PTY_PORT is set too when srun --pty runs the program directly, and in the steps that the shell
+// starts.
 func isSlurmShell(innermost *launcherKind, getenv environ) bool {
 	isStep := innermost == slurmLauncher || innermost == pmiLauncher && isStepsPMI(getenv)
 	inTerminal := getenv("SLURM_PTY_PORT") != "" &&

@@ -49,7 +49,7 @@ func ReadHost() (Host, error) {
 		}
 		addrs, _ := i.Addrs() // An interface that has just been removed has no addresses.
 		for _, a := range addrs {
-			// A link-local address needs a zone, whose name differs from host to host.
+			// An IPv6 link-local address needs a zone, whose name differs from host to host.
 			if p, err := netip.ParsePrefix(a.String()); err == nil && (p.Addr().Is4() || !p.Addr().IsLinkLocalUnicast()) {
 				addresses = append(addresses, Address{Interface: i.Name, IP: p.Addr()})
 			}

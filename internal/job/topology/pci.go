@@ -69,7 +69,7 @@ type Pairing struct {
 }
 
 // Pair returns the nearest of the chosen addresses for each GPU, which is given by its PCI address. It never prefers a
-// near interface to a fast one, so it skips those that are slower than the first. It spreads the GPUs over interfaces
+// near interface to a fast one, so it skips those that are slower than chosen[0]. It spreads the GPUs over interfaces
 // that are equally near.
 func (h Host) Pair(gpus []string, chosen []Address) []Pairing {
 	pairings := make([]Pairing, len(gpus))

@@ -12,8 +12,8 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// If the watchdog had not warned yet, a rank is suspected after suspiciousSilence without an answer, and a clear
-// standstill is suspected after briefStandstill.
+// If the watchdog had not warned yet, a diagnosis can still be a suspicion: of a rank that has not answered for
+// suspiciousSilence, or of a standstill that has lasted for briefStandstill.
 const (
 	suspiciousSilence = 2 * time.Second
 	briefStandstill   = time.Second
@@ -22,7 +22,7 @@ const (
 // A Basis says what a diagnosis is based on.
 type Basis string
 
-// The bases.
+// These are the values of Basis, from the most certain to the least.
 const (
 	ByVerdict   Basis = "verdict"   // The report is the one that the job printed.
 	ByWarning   Basis = "warning"   // The report is the one that a warning would have become.
@@ -61,12 +61,13 @@ type diagnoser struct {
 	end time.Duration
 }
 
-// Diagnose works out what is holding the job up. It uses a verdict, else an active warning, else a suspicion.
+// Diagnose works out what is holding the job up. It prefers a verdict, then a warning that has not cleared, then a
+// suspicion.
 //
 // Ranks that are killed together do not die at the same instant. A stopped rank may be woken first, which clears the
-// warning about it, and the last rank to die may report the first as lost. So a warning still counts as active if it
-// cleared within grace of the end of its record. An active warning also overrides the loss of other ranks, unless all
-// the remaining ranks survived that loss.
+// warning about it, and the last rank to die may report the first as lost. So a warning still counts if it cleared less
+// than grace before its rank's record ends. Such a warning also overrides a peer-lost verdict about other ranks, unless
+// all the remaining ranks lived to record that verdict.
 func (j *Job) Diagnose(grace time.Duration) Diagnosis {
 	r := diagnoser{Job: j, end: End(j.RankRecords)}
 	verdict := j.latestVerdict()
@@ -103,7 +104,7 @@ func (j *Job) latestVerdict() *Verdict {
 // and has another cause, or if the verdict is the loss of a rank that the warning does not name.
 func (i *Incident) overrides(v *Verdict) bool {
 	isOtherRank := func(rank int) bool { return !slices.Contains(i.Finding.Culprits, rank) }
-	// A verdict that is in no record has no time, and came after the records ended.
+	// A verdict that is only in report.json has an At of 0, and came after the records ended.
 	return v.At > 0 && i.At > v.At && i.Finding.Cause != v.Report.Cause ||
 		v.Report.Cause == watchdog.PeerLost && slices.ContainsFunc(v.Report.Culprits, isOtherRank)
 }

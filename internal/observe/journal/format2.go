@@ -11,8 +11,8 @@ import (
 	"maps"
 )
 
-// In format 2, a RecordsFile is a series of gzip members. Each member holds one record as a line, {"KEY":VALUE},
-// and a later record replaces an earlier one with the same key.
+// In format 2, a RecordsFile is a series of complete gzip streams, which gzip calls members. Each member holds one
+// record as a line, {"KEY":VALUE}, and a later record replaces an earlier one with the same key.
 //
 // The first member is the header, which gives the length of the file. The writer appends an update, and then
 // overwrites the header with the new length. A kill can interrupt the first write but not the second, which lies

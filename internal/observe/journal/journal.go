@@ -16,7 +16,8 @@
 // The JSON of the types in record.go, and of the watchdog's types within them, is the journal's format. A field may
 // be added. Any other change needs a new format, and a reader for the old one.
 //
-// Times are nanoseconds since the rank's [Identity.Began]. Ranks leave Init together, so times can be compared
+// A [RankRecord] is all of one rank's data. In the files it is split into [Records], each of which is one key and its
+// value. Times are nanoseconds since the rank's [Identity.Began]. Ranks leave Init together, so times can be compared
 // between hosts whose clocks differ.
 package journal
 

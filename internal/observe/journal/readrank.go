@@ -88,7 +88,6 @@ func readRank(a *RankRecord, rank int, folder string) (damaged bool, _ error) {
 	}
 }
 
-// readRecords reads the records in a rank's folder.
 func readRecords(format int, folder string) (found Records, damaged bool, _ error) {
 	if format == 1 {
 		return readFormat1(folder)

@@ -39,7 +39,7 @@ type Identity struct {
 	Warn    time.Duration `json:"warn_ns"`
 	Timeout time.Duration `json:"timeout_ns"`
 	// Exact is set if operations were timed by the real clock instead of the watchdog's ticks, and the bytes of every
-	// copy were counted.
+	// copy were counted. That is so under -wd:journal DIR.
 	Exact bool `json:"exact"`
 }
 
@@ -81,7 +81,8 @@ type State struct {
 	Closed bool `json:"closed,omitempty"`
 }
 
-// A Flow counts the bytes that the recording rank moved from one rank to another, in completed copies.
+// A Flow counts the bytes of the completed copies from Src to Dst that were carried out by the rank that keeps this
+// record.
 type Flow struct {
 	Src   int    `json:"src"`
 	Dst   int    `json:"dst"`
@@ -91,7 +92,7 @@ type Flow struct {
 // An Incident is a warning or a verdict.
 type Incident struct {
 	At time.Duration `json:"at_ns"`
-	// Finder is the rank that printed the incident. Only that rank's record shows when a warning Cleared.
+	// Finder is the rank that printed the incident. Only in that rank's record does a warning get a time in Cleared.
 	Finder  int              `json:"finder"`
 	Finding snapshot.Finding `json:"finding"`
 	Cleared time.Duration    `json:"cleared_ns,omitempty"`

@@ -9,7 +9,7 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// staleAfter is how long before the job's end a record must end to show that its rank had stopped.
+// If a rank's record ends at least staleAfter before the last record does, that rank is taken to have stopped.
 const staleAfter = suspiciousSilence + WriteInterval
 
 // survivedAt returns the time of a verdict if every rank except its culprits lived to record it, and otherwise 0.
@@ -41,8 +41,8 @@ func (r diagnoser) activeWarnings(fullGrace, survivedAt time.Duration) (warnings
 			switch {
 			case !i.Finding.Warning, a.State.Closed && a.Verdict == nil:
 			case i.Cleared != 0 && a.State.At-i.Cleared >= grace, r.recovered(i, grace):
-			// Another rank's warning is used only without the finder's record, and only until it would have become a
-			// verdict.
+			// A warning that another rank printed counts only if that rank's own record is missing, and only until the
+			// warning would have become a verdict.
 			case !own && (r.Of(i.Finder) != nil || i.Finding.Stalled+lasted > a.Identity.Timeout):
 			default:
 				i.Finding.Stalled += lasted
@@ -56,9 +56,10 @@ func (r diagnoser) activeWarnings(fullGrace, survivedAt time.Duration) (warnings
 	return warnings
 }
 
-// recovered reports whether every rank that a peer-stalled warning names has resumed since its silence began. The
-// finder may be stopped itself, and so unable to clear the warning. But if the finder and such a rank have both run for
-// the grace period and the warning has not cleared, the rank is still silent.
+// recovered reports whether every rank that a peer-stalled warning names has resumed since its silence began. That is
+// needed because the finder, the rank that printed the warning, may be stopped itself, and so unable to clear it. But
+// if the finder and such a rank have both run for the grace period and the warning has not cleared, the rank is still
+// silent.
 func (r diagnoser) recovered(warning Incident, grace time.Duration) bool {
 	finder := r.Of(warning.Finder)
 	mayBeSilent := func(rank int) bool {

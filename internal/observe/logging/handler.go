@@ -106,7 +106,8 @@ func Relay(rank int, levels flags.Levels, to *slog.Logger, stderr io.Writer) *Lo
 }
 
 // A relayHandler queues records for the application's handler. Any method of that handler may block, so only the
-// queue's goroutine calls them. The values of a record must therefore not change after it has been logged.
+// queue's goroutine calls them, some time later. The values of a record must therefore not change after it has been
+// logged.
 type relayHandler struct {
 	logs     *Logs
 	minLevel slog.Level

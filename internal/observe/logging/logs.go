@@ -6,10 +6,10 @@
 // A handler formats each record (handler.go) and puts it in a queue (queue.go). Another goroutine then writes it to
 // the destination (output.go), or passes it to the application's handler.
 //
-// A caller that finds the queue full waits for room, even under the rank's lock. One hold of that lock can start
-// every operation in flight, so their lines would otherwise have to be dropped or stored without a bound. The wait
-// ends once the destination is a second behind, and lines are then dropped and counted. The watchdog must never
-// wait, so it does not log through this package.
+// A caller that finds the queue full waits for room, even under the rank's lock. A goroutine can start thousands of
+// operations without releasing that lock, so their lines would otherwise have to be dropped or stored without a bound.
+// The wait ends once the destination is a second behind, and lines are then dropped and counted. The watchdog must
+// never wait, so it does not log through this package.
 package logging
 
 import (
@@ -53,12 +53,12 @@ func newLogs(rank int, levels flags.Levels, stderr io.Writer) *Logs {
 	return l
 }
 
-// Open opens the destination that file, the value of -logfile, names: "" or
-// "stderr" for the given writer ([Stderr] if nil), "stdout", or a path.
+// Open opens the log's destination. file is the value of -logfile: a path, "stdout", or "stderr" (also ""). The last
+// stands for the writer stderr, or for [Stderr] if that is nil.
 //
-// In a path, % stands for the rank and a leading + appends. A path without %
-// is always appended to: other ranks may share it, and may have written first.
-// A file that is slow to open counts as blocked, and Close reports any failure of it.
+// In a path, % stands for the rank and a leading + appends. A path without % is always appended to, because other ranks
+// may have written to it first. Open does not wait long for a file that is slow to open. If that open then fails, Close
+// returns the error.
 func Open(rank int, levels flags.Levels, file string, stderr io.Writer) (*Logs, error) {
 	l := newLogs(rank, levels, stderr)
 	switch file {

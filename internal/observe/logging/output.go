@@ -62,7 +62,6 @@ func (f *file) keepError(err error) {
 	}
 }
 
-// err returns the first failure so far, or nil.
 func (f *file) err() error {
 	if err := f.firstErr.Load(); err != nil {
 		return *err

@@ -12,12 +12,12 @@ const (
 	// queueBytes limits the memory of the unwritten lines. Each counts as its text plus entryBytes.
 	queueBytes = 4 << 20
 	entryBytes = 128
-	// A destination may take lineTime for each line. Once it is maxLag behind that pace, callers stop waiting for it
-	// until its lag has shrunk.
+	// A destination is allowed lineTime for each line, and any further time adds to its lag. Once the lag reaches
+	// maxLag, callers stop waiting for the destination until the lag has shrunk.
 	lineTime = 100 * time.Microsecond
 	maxLag   = time.Second
-	// Each idlePerLag units of idle time cancel one unit of lag. A program that logs now and then to a destination that
-	// is always slow therefore loses at most one part in idlePerLag of its time.
+	// Idle time, divided by idlePerLag, is subtracted from the lag. A program that logs now and then to a destination
+	// that is always slow therefore loses at most one part in idlePerLag of its time.
 	idlePerLag = 20
 	// closeTimeout is the longest that Close waits for a destination that is slow but not blocked.
 	closeTimeout = 5 * time.Second

@@ -27,8 +27,8 @@ type Config struct {
 	Identity journal.Identity
 	// Folder is the job's folder, or "" if nothing is ever to be written.
 	Folder string
-	// Filtered is set if -wd:diagnose leaves this rank out. It then keeps no journal, but still writes the verdicts
-	// that it reports.
+	// Filtered is set if -wd:diagnose leaves this rank out. It then keeps no journal, but still writes report.json for
+	// its own verdicts.
 	Filtered bool
 
 	Ledger *ledger.Ledger
@@ -46,7 +46,7 @@ type Recorder struct {
 	seen   snapshot.Snapshot
 	still  time.Duration
 	silent []snapshot.Silence
-	// observedAt is the time of that call, and resumed the time of the latest call that followed a long gap.
+	// observedAt is the time of that call, and resumed is when the process last continued after being stopped.
 	observedAt, resumed time.Duration
 
 	buffers   int
@@ -118,8 +118,8 @@ func (r *Recorder) resumedBy(now time.Duration) time.Duration {
 	return r.resumed
 }
 
-// Warn records a warning that the rank finder printed. The channel is closed once the warning has been written, or
-// cannot be.
+// Warn records a warning. finder is the rank that printed it. The channel is closed once the warning has been written,
+// or once it is clear that it cannot be.
 func (r *Recorder) Warn(finder int, f snapshot.Finding) <-chan struct{} {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -156,7 +156,8 @@ func findingOf(report *watchdog.Report) snapshot.Finding {
 	return snapshot.Finding{Cause: report.Cause, Culprits: report.Culprits, Stalled: time.Duration(report.StalledSeconds * float64(time.Second))}
 }
 
-// RecordFollowUp lists a verdict among the incidents, but keeps the previous verdict's report. The channel is as for Warn.
+// RecordFollowUp records a verdict that only follows from an earlier one. It adds an incident, but keeps the earlier
+// verdict's report. The channel is as for Warn.
 func (r *Recorder) RecordFollowUp(reporter int, report *watchdog.Report) <-chan struct{} {
 	r.mu.Lock()
 	defer r.mu.Unlock()

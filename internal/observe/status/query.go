@@ -22,7 +22,7 @@ const responseTimeout = 1500 * time.Millisecond
 // A Condition says whether a rank has answered, or why not.
 type Condition string
 
-// The conditions.
+// These are the values of Condition.
 const (
 	Running Condition = "running"
 	Stopped Condition = "stopped" // By a signal or a debugger.
@@ -30,7 +30,6 @@ const (
 	gone    Condition = "gone"    // Its process has ended.
 )
 
-// A result is the outcome of querying one rank.
 type result struct {
 	address
 	condition Condition

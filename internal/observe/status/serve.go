@@ -89,7 +89,6 @@ func (s *Server) Close() {
 	s.serving.Wait()
 }
 
-// An address is where a rank listens.
 type address struct {
 	job               string
 	user, rank, ranks int

@@ -24,7 +24,7 @@ type Job struct {
 	Ranks     []Rank             `json:"per_rank"`
 }
 
-// A Rank is a rank on this host. If it has not answered, it has only the counts that it last sent to another rank.
+// A Rank is a rank on this host. If it has not answered, its counts are the last that it sent to another rank.
 type Rank struct {
 	journal.Row
 	Condition Condition `json:"state"`
@@ -48,7 +48,7 @@ type counters struct {
 	copies, bytes uint64
 }
 
-// Survey queries the ranks, and returns their jobs within three seconds, whatever state the ranks are in.
+// Survey queries the ranks, and returns their jobs. It waits at most responseTimeout for each round of queries.
 func (s *Surveyor) Survey(wantsStacks func(rank int) bool) ([]Job, error) {
 	ranks, err := listeningRanks()
 	results := queryAll(slices.DeleteFunc(ranks, func(a address) bool { return s.Job != "" && a.job != s.Job }), wantsStacks)

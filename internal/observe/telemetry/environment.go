@@ -21,7 +21,7 @@ const (
 	defaultGRPCTarget = "localhost:4317"
 )
 
-// A signal says how one kind of data, traces or metrics, is exported.
+// A signal says how traces or metrics are exported. "Signal" is OpenTelemetry's word for such a kind of data.
 type signal struct {
 	otlp, prometheus bool
 	// grpcTarget is set if OTLP goes over gRPC.

@@ -21,7 +21,6 @@ type meter struct {
 	// owned equals provider if this package made it, and is nil if the application did.
 	owned    *sdkmetric.MeterProvider
 	verdicts metric.Int64Counter
-	// close calls each of cleanups.
 	cleanups []func()
 }
 
@@ -152,13 +151,13 @@ func (m *meter) countVerdict(cause watchdog.Cause) {
 
 func (m *meter) flush() {
 	err := forceFlush(m.owner.ctx, m.provider)
-	// An owned provider's exporter reports its own errors, so that provider fails only if close has shut it down.
+	// If this package made the provider, its exporter has already warned. The only other error comes after close.
 	if m.owned == nil {
 		m.owner.warnExportFailed("metrics", err)
 	}
 }
 
-// close gives the provider the final counts. It shuts down only an owned provider.
+// close gives the provider the final counts. It shuts the provider down only if this package made it.
 func (m *meter) close() {
 	if m.owned == nil {
 		m.flush()

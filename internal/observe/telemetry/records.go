@@ -21,7 +21,7 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// A Record is an operation as one rank saw it, from which a span is made afterwards.
+// A Record describes an operation as one rank saw it, so that a span can be made for it afterwards.
 type Record struct {
 	// Operation.Rank is the rank that saw it.
 	watchdog.Operation
@@ -83,7 +83,7 @@ const (
 	jaegerUIPort = "16686"
 )
 
-// retry gives up within a second, where the SDK would take a minute.
+// retry gives up within a second, whereas the SDK's default takes a minute.
 var retry = otlptracehttp.RetryConfig{Enabled: true, InitialInterval: 100 * time.Millisecond, MaxInterval: 400 * time.Millisecond, MaxElapsedTime: time.Second}
 
 // CheckURL returns an error if address cannot be the URL of a collector.

@@ -148,7 +148,6 @@ func stuckAttributes(op *watchdog.Operation, report *watchdog.Report) []attribut
 	return all
 }
 
-// appendNonEmpty appends the string attributes whose values are not empty.
 func appendNonEmpty(all []attribute.KeyValue, texts ...attribute.KeyValue) []attribute.KeyValue {
 	for _, text := range texts {
 		if text.Value.AsString() != "" {

@@ -36,7 +36,7 @@ import (
 // closeTimeout is the longest that a collector can delay Close.
 const closeTimeout = 1500 * time.Millisecond
 
-// Providers are supplied by the application. Each that is not nil replaces the provider that the environment describes.
+// Providers come from the application. Each that is not nil is used instead of the one that OTEL_* variables describe.
 type Providers struct {
 	Tracer trace.TracerProvider
 	Meter  metric.MeterProvider
@@ -71,8 +71,8 @@ type Telemetry struct {
 	warnOnce   sync.Once
 }
 
-// Start attaches to a ledger that has had no operation yet. If there is nothing to export it returns nil, whose methods
-// do nothing. A problem causes a warning, and never fails the job.
+// Start must be called before the rank's first operation. If there is nothing to export, it returns a nil Telemetry,
+// whose methods do nothing. A problem causes a warning, and never fails the job.
 func Start(config Config) *Telemetry {
 	t := &Telemetry{config: config}
 	t.ctx, t.cancel = context.WithCancel(context.Background())

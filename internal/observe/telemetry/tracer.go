@@ -23,11 +23,12 @@ type tracer struct {
 	owned      *sdktrace.TracerProvider
 	signal     signal
 	rankOption trace.SpanStartOption
-	// roots and children limit the sampling. They are nil if OTEL_TRACES_SAMPLER has chosen a sampler.
+	// roots limits how many operations with no parent span are traced, and children how many with one. Both are nil if
+	// OTEL_TRACES_SAMPLER has chosen a sampler.
 	roots, children *tokenBucket
 
-	// run reads both channels until the Telemetry closes. It closes each channel that it receives from drains once it
-	// has handled the timelines that were queued before.
+	// The run goroutine reads both channels until the Telemetry closes. drains carries requests from drain: run closes
+	// the channel in a request once it has handled the timelines that were queued before it.
 	timelines chan *ledger.Timeline
 	drains    chan chan struct{}
 	dropped   atomic.Uint64
@@ -46,7 +47,7 @@ func (t *Telemetry) startTracer() *tracer {
 			t.warnExportFailed("traces", err)
 			return nil
 		}
-		// The batcher blocks run instead of dropping spans, so that End drops whole timelines and counts them.
+		// If the SDK's queue is full, it blocks the run goroutine. End then drops whole timelines, and counts them.
 		r.owned = sdktrace.NewTracerProvider(sdktrace.WithResource(t.resource()), sdktrace.WithBatcher(exporter, sdktrace.WithBlocking()))
 		r.provider = r.owned
 	}
@@ -113,7 +114,7 @@ func (t *tracer) flush() {
 	t.owner.warnExportFailed("traces", forceFlush(t.owner.ctx, t.provider))
 }
 
-// close shuts down an owned provider. The application shuts down its own.
+// close shuts down the provider if this package made it. The application shuts down its own.
 func (t *tracer) close() {
 	t.drain()
 	if t.owned != nil {

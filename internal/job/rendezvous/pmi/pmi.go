@@ -45,7 +45,7 @@ type Client struct {
 }
 
 // Open initializes PMI on the descriptor that PMI_FD names, which [Identify] must have accepted. It leaves that
-// descriptor open and unchanged, because MPICH kills the job when it closes, before the rank can print its
+// descriptor open and unchanged, because MPICH would kill the job as soon as it closed, before the rank could print its
 // error.
 func Open(ctx context.Context, descriptor string, rank int, isSlurm bool) (*Client, error) {
 	fd, _ := strconv.Atoi(descriptor)
