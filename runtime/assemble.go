@@ -147,5 +147,5 @@ func (b *builder) assembleEngine(gpus []int, copiers int) {
 		}
 	}
 	rt.engine = engine.NewEngine(rt.core, config)
-	rt.core.OnVerdict(func(*ops.Verdict) { rt.engine.EndRoutes() })
+	rt.core.OnVerdict(func(*ops.Verdict) { rt.engine.EndCachedMoves() })
 }

@@ -12,7 +12,7 @@ import (
 // A Plan is a copy that has been checked and laid out once, to be started many
 // times. It keeps no region alive, and needs no freeing.
 type Plan struct {
-	route    mem.Route
+	cached   mem.CachedMove
 	rt       *Runtime
 	transfer *engine.Transfer
 }
@@ -37,13 +37,13 @@ func (rt *Runtime) newPlan(t *engine.Transfer, err *fault.Error) (*Plan, error) 
 		return nil, err.In("plan")
 	}
 	p := &Plan{rt: rt, transfer: t}
-	rt.engine.Route(&p.route, t)
+	rt.engine.CacheMove(&p.cached, t)
 	return p, nil
 }
 
 // Start submits the copy, as Copy does. Earlier starts need not have completed.
 func (p *Plan) Start(ctx context.Context, options ...OpOption) Event {
-	if len(options) == 0 && ctx.Err() == nil && p.route.Move() {
+	if len(options) == 0 && ctx.Err() == nil && p.cached.Move() {
 		return Event{}
 	}
 	return p.rt.start(ctx, p.transfer, nil, options)

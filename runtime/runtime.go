@@ -104,7 +104,7 @@ func (rt *Runtime) Close() error {
 }
 
 func (rt *Runtime) shutDown(site ledger.Site) error {
-	rt.engine.EndRoutes()
+	rt.engine.EndCachedMoves()
 	rt.monitor.Closing(site)
 	quiet, verdict := rt.world.engine.Quiesce(site)
 	rt.monitor.NoteJobIsQuiet()

@@ -114,9 +114,9 @@ func (e *Engine) failImmediate(kind ledger.Kind, tag Tag, err *fault.Error) even
 	return e.refuse(kind, tag, err)
 }
 
-// Route looks up the memory of a transfer once, if it is a small contiguous copy, so that the route's Move can repeat
+// CacheMove looks up the memory of a transfer once, if it is a small contiguous copy, so that cached.Move can repeat
 // it. Move may report false at any time, and the caller must then Start the transfer.
-func (e *Engine) Route(route *mem.Route, t *Transfer) {
+func (e *Engine) CacheMove(cached *mem.CachedMove, t *Transfer) {
 	if len(t.fields) != 1 || e.verbose || e.Ledger.Tracer != nil {
 		return
 	}
@@ -136,15 +136,15 @@ func (e *Engine) Route(route *mem.Route, t *Transfer) {
 	if err := cmp.Or(e.PinBoth(&pins, s), pins.Release(s.Memories())); err != nil {
 		return
 	}
-	found := e.Space.Route(route, &dst, &src, s.Bytes)
+	found := e.Space.CacheMove(cached, &dst, &src, s.Bytes)
 	if found && e.countsBytes(s.Bytes) {
-		route.Moved = func() { e.countBytes(s.Dst.Place.Rank, s.Src.Place.Rank, s.Bytes, true) }
+		cached.Moved = func() { e.countBytes(s.Dst.Place.Rank, s.Src.Place.Rank, s.Bytes, true) }
 	}
 }
 
-// EndRoutes makes every route fail. Call it at a verdict and at Close: the core may refuse copies from then on, and
-// routes do not ask it.
-func (e *Engine) EndRoutes() { e.Space.EndRoutes() }
+// EndCachedMoves makes every cached move fail. Call it at a verdict and at Close: the core may refuse copies from then on, and
+// cached moves do not ask it.
+func (e *Engine) EndCachedMoves() { e.Space.EndCachedMoves() }
 
 // countMoves returns the counts of the contiguous copies, which the Space keeps.
 func (e *Engine) countMoves() (byPath [region.Paths]uint64) {

@@ -28,94 +28,121 @@ func (at *Location) Set(rank int32, h *region.Handle, offset int64) {
 	at.Rank, at.incarnation, at.key, at.offset = rank, h.Incarnation, keyOf(*h), offset
 }
 
-// A Route is a move whose memory has been looked up, so that it can be repeated cheaply. The zero Route never moves.
-type Route struct {
-	// first, claim and second come from claimFor.
-	first, second *fileView
-	claim         uint64
-	dst, src      run
-	// Moved, unless it is nil, is called after each successful move.
-	Moved func()
-}
-
-// A run is one end of a move. Its memory may be accessed only under a hold, and only while change returns 0.
+// A run is one end of a move. Its memory may be accessed only under a hold, and only while keyMismatch returns 0.
 type run struct {
-	view   *fileView
 	key    key
 	memory []byte
 	// rowKey is the first word of the allocation's row. It equals key until the allocation is freed.
 	rowKey *atomic.Uint64
 }
 
-// change returns 0 until the allocation is freed. It is not a bool, so that one branch can test both ends.
-func (r *run) change() key { return key(r.rowKey.Load()) ^ r.key }
+// keyMismatch returns 0 until the allocation is freed. It is not a bool, so that one branch can test both ends.
+func (r *run) keyMismatch() key { return key(r.rowKey.Load()) ^ r.key }
 
 // Move makes a move of n bytes, and reports whether it succeeded.
-func (s *Space) Move(dst, src *Location, n int64) bool {
-	var r Route
-	return s.setViews(&r, dst, src, n) && r.move(movesEnded, dst, src, n)
-}
-
-// Route looks up a move of n bytes, and reports whether the move is possible. If so, it sets r.
-func (s *Space) Route(r *Route, dst, src *Location, n int64) bool {
-	var found Route
-	if !s.setViews(&found, dst, src, n) || !found.dst.pinAndLookUp(dst, n) || !found.src.pinAndLookUp(src, n) {
+func (s *Space) Move(dst, src *Location, n int64) (moved bool) {
+	to, from := s.viewsOf(dst, src, n)
+	if to == nil {
 		return false
 	}
-	*r = found
-	return true
-}
-
-// Move makes the move, and reports whether it succeeded.
-func (r *Route) Move() bool { return r.first != nil && r.move(routesEnded, nil, nil, 0) }
-
-// EndRoutes makes the moves of every Route fail from now on.
-func (s *Space) EndRoutes() { s.restrict(routesEnded) }
-
-// move copies the bytes, unless a view has reached the given restriction. If dst is not nil, it first looks up the
-// memory of dst and src, which is safe only after it has taken its lanes.
-func (r *Route) move(limit restriction, dst, src *Location, n int64) (moved bool) {
+	first, claim, second := s.claimFor(to, from, dst.key, src.key)
 	i := myLane()
-	lane := r.first.takeLane(i, r.claim, limit)
+	lane := first.takeLane(i, claim, movesEnded)
 	if lane == nil {
 		return false
 	}
 	var secondLane *cpu.Word
-	if r.second != nil {
-		secondLane = r.second.takeLane(i, claimOf(r.src.key, 0, 0), limit)
+	if second != nil {
+		secondLane = second.takeLane(i, claimOf(src.key, 0, 0), movesEnded)
 		if secondLane == nil {
-			r.first.releaseWord(lane)
+			first.releaseWord(lane)
 			return false
 		}
 	}
-	if dst == nil && r.dst.change()|r.src.change() == 0 || dst != nil && r.dst.lookUp(dst, n) && r.src.lookUp(src, n) {
-		layout.Move(r.dst.memory, r.src.memory)
-		moved = r.dst.change()|r.src.change() == 0
+	var dstRun, srcRun run
+	if to.lookUp(&dstRun, dst, n) && from.lookUp(&srcRun, src, n) {
+		layout.Move(dstRun.memory, srcRun.memory)
+		moved = dstRun.keyMismatch()|srcRun.keyMismatch() == 0
 	}
 	if moved {
-		r.first.countMove(i, r.dst.view != r.src.view)
+		first.countMove(i, to != from)
 	}
-	if r.second != nil {
-		r.second.releaseWord(secondLane)
+	if second != nil {
+		second.releaseWord(secondLane)
 	}
-	r.first.releaseWord(lane)
-	if moved && r.Moved != nil {
-		r.Moved()
+	first.releaseWord(lane)
+	return moved
+}
+
+// A CachedMove is a move whose memory has been looked up, so that it can be repeated cheaply. The zero value never moves.
+type CachedMove struct {
+	// first, claim and second come from claimFor.
+	first, second *fileView
+	claim         uint64
+	dst, src      run
+	betweenRanks  bool
+	// Moved, unless it is nil, is called after each successful move.
+	Moved func()
+}
+
+// CacheMove looks up a move of n bytes, and reports whether the move is possible. If so, it sets m.
+func (s *Space) CacheMove(m *CachedMove, dst, src *Location, n int64) bool {
+	to, from := s.viewsOf(dst, src, n)
+	found := CachedMove{betweenRanks: to != from}
+	if to == nil || !to.pinAndLookUp(&found.dst, dst, n) || !from.pinAndLookUp(&found.src, src, n) {
+		return false
+	}
+	found.first, found.claim, found.second = s.claimFor(to, from, dst.key, src.key)
+	*m = found
+	return true
+}
+
+// Move is like [Space.Move]. The two share no code for their lanes, because a small move would feel each further call.
+func (m *CachedMove) Move() (moved bool) {
+	if m.first == nil {
+		return false
+	}
+	i := myLane()
+	lane := m.first.takeLane(i, m.claim, cachedMovesEnded)
+	if lane == nil {
+		return false
+	}
+	var secondLane *cpu.Word
+	if m.second != nil {
+		secondLane = m.second.takeLane(i, claimOf(m.src.key, 0, 0), cachedMovesEnded)
+		if secondLane == nil {
+			m.first.releaseWord(lane)
+			return false
+		}
+	}
+	if m.dst.keyMismatch()|m.src.keyMismatch() == 0 {
+		layout.Move(m.dst.memory, m.src.memory)
+		moved = m.dst.keyMismatch()|m.src.keyMismatch() == 0
+	}
+	if moved {
+		m.first.countMove(i, m.betweenRanks)
+	}
+	if m.second != nil {
+		m.second.releaseWord(secondLane)
+	}
+	m.first.releaseWord(lane)
+	if moved && m.Moved != nil {
+		m.Moved()
 	}
 	return moved
 }
 
-// setViews sets all of a Route but its memory. It reports false if a view is not open, or if the two runs overlap.
-func (s *Space) setViews(r *Route, dst, src *Location, n int64) bool {
-	to, from := s.openedView(dst), s.openedView(src)
-	if to == nil || from == nil || n < 0 ||
+// EndCachedMoves makes every CachedMove fail from now on.
+func (s *Space) EndCachedMoves() { s.restrict(cachedMovesEnded) }
+
+// viewsOf returns the views of a move's ends. It returns nil if a view is not open, or if the two runs overlap.
+func (s *Space) viewsOf(dst, src *Location, n int64) (to, from *fileView) {
+	to, from = s.openedView(dst), s.openedView(src)
+	if from == nil || n < 0 ||
 		to == from && dst.key == src.key && max(dst.offset, src.offset)-min(dst.offset, src.offset) < n {
-		return false
+		return nil, nil
 	}
-	r.dst.view, r.dst.key = to, dst.key
-	r.src.view, r.src.key = from, src.key
-	r.first, r.claim, r.second = s.claimFor(to, from, dst.key, src.key)
-	return true
+	return to, from
 }
 
 func (s *Space) openedView(at *Location) *fileView {
@@ -154,28 +181,29 @@ func (v *fileView) takeLane(i, claim uint64, limit restriction) *cpu.Word {
 	return lane
 }
 
-// lookUp sets the run's memory, and reports whether n bytes exist there and are mapped. The caller must have a hold.
-func (r *run) lookUp(at *Location, n int64) bool {
-	v := r.view
-	if !v.table.live(r.key) {
+// lookUp sets r to the n bytes at a location, and reports whether they exist and are mapped. The caller needs a hold.
+func (v *fileView) lookUp(r *run, at *Location, n int64) bool {
+	k := at.key
+	if !v.table.live(k) {
 		return false
 	}
-	row := v.table.row(r.key)
+	row := v.table.row(k)
 	s := v.listed(key(row.segment.Load()))
 	if s == nil || at.offset < 0 || at.offset > row.bytes.Load()-n {
 		return false
 	}
-	r.memory, r.rowKey = s.memory[int64(row.offset.Load())+at.offset:][:n], &row.key
+	r.key, r.rowKey = k, &row.key
+	r.memory = s.memory[int64(row.offset.Load())+at.offset:][:n]
 	return true
 }
 
-func (r *run) pinAndLookUp(at *Location, n int64) bool {
-	p, pinned := r.view.pin(r.key)
+func (v *fileView) pinAndLookUp(r *run, at *Location, n int64) bool {
+	p, pinned := v.pin(at.key)
 	if !pinned {
 		return false
 	}
-	defer r.view.unpin(p)
-	return r.lookUp(at, n)
+	defer v.unpin(p)
+	return v.lookUp(r, at, n)
 }
 
 // countMove counts a move for lane i, which the caller must have taken.

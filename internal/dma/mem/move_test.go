@@ -40,7 +40,7 @@ func TestMoveRefusesWhatIsNotItsToTouch(t *testing.T) {
 		"no such rank": location(2, b, 0), "negative rank": location(-1, b, 0),
 		"before": location(0, b, -1), "beyond": location(0, b, 57), "wrapping": location(0, b, math.MaxInt64), "overlapping": location(0, a, 7),
 	} {
-		if good := location(0, a, 0); j.peer.Move(bad, good, 8) || j.peer.Move(good, bad, 8) || j.peer.Route(new(Route), bad, good, 8) {
+		if good := location(0, a, 0); j.peer.Move(bad, good, 8) || j.peer.Move(good, bad, 8) || j.peer.CacheMove(new(CachedMove), bad, good, 8) {
 			t.Errorf("%s was accepted", name)
 		}
 	}
@@ -68,11 +68,11 @@ func TestUnmappingRacesMoves(t *testing.T) {
 		var succeeded atomic.Uint64
 		for i := range int64(4) {
 			s, to, from := []*Space{j.owner, j.peer}[i%2], location(0, dst, i*moved), location(0, src, 0)
-			var route Route
-			if !s.Route(&route, to, from, moved) {
-				t.Fatal("no route")
+			var cached CachedMove
+			if !s.CacheMove(&cached, to, from, moved) {
+				t.Fatal("no cached move")
 			}
-			move := route.Move
+			move := cached.Move
 			if i < 2 {
 				move = func() bool { return s.Move(to, from, moved) }
 			}

@@ -89,7 +89,7 @@ type childJob struct {
 	Dst, Src  region.Handle
 	// SrcRank is 0 or 2, or 1 for a source of the child's own.
 	SrcRank int32
-	// Way is "move", "route" or "pin".
+	// Way is "move", "cached" or "pin".
 	Way string
 }
 
@@ -114,10 +114,10 @@ func TestChild(t *testing.T) {
 	}
 	j.must(s.Pin(&to, 0, region.Host, o.Dst))
 	dst, src := location(0, o.Dst, 0), location(o.SrcRank, o.Src, 0)
-	var route Route
-	s.Route(&route, dst, src, childBytes)
+	var cached CachedMove
+	s.CacheMove(&cached, dst, src, childBytes)
 	move := map[string]func() bool{
-		"move": func() bool { return s.Move(dst, src, childBytes) }, "route": route.Move, "pin": func() bool { time.Sleep(time.Hour); return false },
+		"move": func() bool { return s.Move(dst, src, childBytes) }, "cached": cached.Move, "pin": func() bool { time.Sleep(time.Hour); return false },
 	}[o.Way]
 	if o.Way != "pin" {
 		to.Release()
@@ -166,7 +166,7 @@ func stopInMove(t *testing.T, child *os.Process, owners ...*Space) {
 }
 
 func TestAPeerStoppedInMidCopyWritesNoOtherRegion(t *testing.T) {
-	for _, way := range []string{"move", "route"} {
+	for _, way := range []string{"move", "cached"} {
 		for srcRank := range int32(3) {
 			o := childJob{Way: way, SrcRank: srcRank}
 			j, third := &job{t: t, owner: join(t, 0, &o.Addresses)}, join(t, 2, &o.Addresses)
@@ -273,9 +273,9 @@ func TestADroppedPeerIsUnmappedOnceItsCopiesEnd(t *testing.T) {
 	a, b := j.alloc(100), j.alloc(100)
 	before := mappings(t)
 	ref := j.pin(j.peer, a)
-	var route Route
-	if !j.peer.Route(&route, location(0, a, 0), location(0, b, 0), 8) || !route.Move() {
-		t.Fatal("no route")
+	var cached CachedMove
+	if !j.peer.CacheMove(&cached, location(0, a, 0), location(0, b, 0), 8) || !cached.Move() {
+		t.Fatal("no cached move")
 	}
 	fd := j.peer.view(0).fd
 	j.peer.Drop(0)
@@ -287,7 +287,7 @@ func TestADroppedPeerIsUnmappedOnceItsCopiesEnd(t *testing.T) {
 		t.Errorf("%d mappings are left, and the descriptor is %q", mappings(t)-before, name)
 	}
 	j.refused(j.peer.Pin(ref, 0, region.Host, a), fault.Unshared, "")
-	if within, _ := j.peer.Moves(); j.peer.CanMap(0) || route.Move() || within != 1 {
+	if within, _ := j.peer.Moves(); j.peer.CanMap(0) || cached.Move() || within != 1 {
 		t.Errorf("the memory can still be reached, or the count of moves went from 1 to %d", within)
 	}
 }

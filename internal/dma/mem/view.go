@@ -27,7 +27,7 @@ type segment struct {
 type restriction int32
 
 const (
-	routesEnded restriction = iota + 1
+	cachedMovesEnded restriction = iota + 1
 	movesEnded
 	// dropped refuses pins too. The view is unmapped once it has no holds.
 	dropped
