@@ -89,7 +89,7 @@ func (b *builder) assembleMonitor(identity auth.Identity, rankLedger *ledger.Led
 		},
 		Remedy:    func(remedy snapshot.Remedy) { rt.core.Remedy(remedy) },
 		Confirmed: func(rank int, confirmed ledger.Confirmations) { rt.core.ReceiveConfirmations(rank, confirmed) },
-		PeerLeft:  func() { rt.world.engine.Dissolve() },
+		PeerLeft:  func() { rt.world.engine.NotePeerLeft() },
 		TouchLock: func() {
 			rt.node.Lock()
 			rt.node.FlushAndUnlock()

@@ -33,7 +33,7 @@ func TestCancelStopsACopyWhoseBytesAreHeldUp(t *testing.T) {
 				rt := j.ranks[p.requester]
 				dst, src := j.ends(p, n)
 				j.drain(p)
-				j.data[1].Ration(500)
+				j.data[1].LimitReads(500)
 				held := c.submit(rt, dst, src, Label("halo"))
 				dependent := rt.Merge(bg, held)
 				time.Sleep(time.Second)
@@ -49,7 +49,7 @@ func TestCancelStopsACopyWhoseBytesAreHeldUp(t *testing.T) {
 				if p.requester == 1 {
 					j.store(dst, noise(2, n))
 				}
-				j.data[1].Ration(-1)
+				j.data[1].LimitReads(-1)
 				check(t, rt.Wait(bg, safe, MemorySafe(err)))
 				j.drain(p)
 				if p.requester == 1 {
@@ -204,7 +204,7 @@ func halfCanceledProduct(t *testing.T, j *job, p placement, columns int, meanwhi
 	dst := newModel(j, p.dst, func(int) int64 { return 5 }, n)
 	j.drain(p)
 	before := j.ranks[1].core.Ledger.View(0).Received
-	j.data[1].Ration(passedBytes)
+	j.data[1].LimitReads(passedBytes)
 	reduced := Reduce[int64](bg, rt, dst.Region, src.Region, Product)
 	eventually(t, "the first bytes arriving", func() bool { return j.ranks[1].core.Ledger.View(0).Received == before+passedBytes })
 	safe := rt.Cancel(reduced)
@@ -213,7 +213,7 @@ func halfCanceledProduct(t *testing.T, j *job, p placement, columns int, meanwhi
 		check(t, rt.Wait(bg, Fill(bg, rt, j.zeros(0, 1), uint8(1))))
 	}
 	meanwhile(src.Region)
-	j.data[1].Ration(-1)
+	j.data[1].LimitReads(-1)
 	check(t, rt.Wait(bg, safe))
 	got := make([]int64, n)
 	copy(bytesOf(got), j.load(dst.Region))

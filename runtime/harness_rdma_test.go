@@ -190,7 +190,7 @@ func (e *rdmaTransport) lock(memory transport.Memory) error {
 	return nil
 }
 
-func (e *rdmaTransport) Try(dst, src transport.Memory) (err error) {
+func (e *rdmaTransport) TestWrite(dst, src transport.Memory) (err error) {
 	e.with(func() {
 		err = e.lock(dst)
 		if err == nil {

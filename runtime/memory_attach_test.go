@@ -97,7 +97,7 @@ func TestDetachDoesNotWaitForAStoppedWriter(t *testing.T) {
 			const n = 100_000
 			rt, memory := j.ranks[p.requester], make([]byte, n)
 			dst := must(Attach(j.ranks[1], memory))
-			j.data[1].Ration(1001)
+			j.data[1].LimitReads(1001)
 			e := c.submit(rt, dst, j.filled(0, 1, n))
 			time.Sleep(time.Second)
 			ctx, cancel := context.WithTimeout(bg, time.Millisecond)
@@ -107,7 +107,7 @@ func TestDetachDoesNotWaitForAStoppedWriter(t *testing.T) {
 				t.Error("nothing had been written")
 			}
 			clear(memory)
-			j.data[1].Ration(-1)
+			j.data[1].LimitReads(-1)
 			wantError(t, rt.Wait(bg, e), ErrHandle, "destination: rank 1 has detached the region")
 			j.drain(p)
 			if !bytes.Equal(memory, make([]byte, n)) {

@@ -17,8 +17,8 @@ func TestOneBufferIsReclaimedAmongFullLinks(t *testing.T) {
 	simulate(t, spec{ranks: 6, nodes: 3, args: "-gex:obcount 1 -gex:obsize 4k", simBytes: 1009}, func(t *testing.T, j *job) {
 		// No rank reads until every link is full, so the order in which the links connect does not matter.
 		for _, endpoint := range j.data {
-			endpoint.Ration(0)
-			time.AfterFunc(10*time.Millisecond, func() { endpoint.Ration(-1) })
+			endpoint.LimitReads(0)
+			time.AfterFunc(10*time.Millisecond, func() { endpoint.LimitReads(-1) })
 		}
 		check(t, errors.Join(j.allToAll(20_000, false)...))
 		if reclaims := j.ranks[0].Stats().Pool.Reclaims; reclaims == 0 {

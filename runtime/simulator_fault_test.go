@@ -211,12 +211,12 @@ func (m *simulation) follow(f *simFault, verdict <-chan none) {
 
 func (m *simulation) throttle(f *simFault) {
 	link, end := m.ranks[f.victim].data, time.Now().Add(f.lasts)
-	link.Ration(0)
+	link.LimitReads(0)
 	m.background.Go(func() {
 		for time.Now().Before(end) && m.sleep(m.warn/4) {
-			link.Ration(500)
+			link.LimitReads(500)
 		}
-		link.Ration(-1)
+		link.LimitReads(-1)
 		m.trace.notef(noRank, "the link has healed")
 	})
 }

@@ -65,11 +65,11 @@ func TestStalledSenderKeepsNoArgumentBudget(t *testing.T) {
 			return wait
 		},
 		"halfway": func(j *job) func() error {
-			j.data[0].Ration(20 << 20)
+			j.data[0].LimitReads(20 << 20)
 			_, wait := spawnChecked(j.ranks[1], argument)
 			time.Sleep(time.Second)
 			j.data[1].Suspend(true)
-			j.data[0].Ration(-1)
+			j.data[0].LimitReads(-1)
 			return wait
 		},
 	} {
@@ -99,7 +99,7 @@ func TestArgumentBudgetSurvivesCancelsAndPauses(t *testing.T) {
 			for range 16 {
 				rank := 1 + random.IntN(ranks-1)
 				j.data[rank].Suspend(random.IntN(3) == 0)
-				j.data[0].Ration([]int{-1, 0, 3 << 20}[random.IntN(3)])
+				j.data[0].LimitReads([]int{-1, 0, 3 << 20}[random.IntN(3)])
 				size := []int{100, 100_000, 1 << 20, len(data)}[random.IntN(4)]
 				spawned, wait := spawnChecked(j.ranks[rank], data[:size], Priority(random.IntN(2)))
 				time.Sleep(time.Duration(random.IntN(4)) * time.Second)
@@ -117,7 +117,7 @@ func TestArgumentBudgetSurvivesCancelsAndPauses(t *testing.T) {
 			}
 			for _, endpoint := range j.data {
 				endpoint.Suspend(false)
-				endpoint.Ration(-1)
+				endpoint.LimitReads(-1)
 			}
 			for _, wait := range waits {
 				if err := wait(); err != nil {
@@ -180,12 +180,12 @@ func TestWithdrawnArgumentIsNeverPaddedWithZeros(t *testing.T) {
 		simulate(t, spec{ranks: 2, simBytes: 8 << 10}, func(t *testing.T, j *job) {
 			rt := j.ranks[0]
 			check(t, errorOf(onesTask.Spawn(bg, rt, 1, nil).Wait(bg)))
-			j.data[1].Ration(c.passed)
+			j.data[1].LimitReads(c.passed)
 			spawned := onesTask.Spawn(bg, rt, 1, bytes.Repeat([]byte{1}, c.size)).Event()
 			time.Sleep(time.Second)
 			safe := rt.Cancel(spawned)
 			wantError(t, rt.Wait(bg, spawned), ErrCanceled)
-			j.data[1].Ration(-1)
+			j.data[1].LimitReads(-1)
 			check(t, rt.Wait(bg, safe))
 			check(t, errorOf(onesTask.Spawn(bg, rt, 1, nil).Wait(bg)))
 			zeroed := zeroedArguments.Swap(0)

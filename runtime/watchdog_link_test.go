@@ -17,12 +17,12 @@ import (
 func TestChecksumsDoNotHideASlowLinksProgress(t *testing.T) {
 	simulate(t, spec{ranks: 2, args: "-wd:timeout 5 -gex:cksum 1"}, func(_ *testing.T, j *job) {
 		rt, dst := j.ranks[0], j.zeros(1, 30_000)
-		j.data[1].Ration(0)
+		j.data[1].LimitReads(0)
 		copied := rt.Copy(bg, dst, j.filled(0, 1, 30_000))
 		for pending(rt, copied, time.Second) {
-			j.data[1].Ration(1000)
+			j.data[1].LimitReads(1000)
 		}
-		j.data[1].Ration(-1)
+		j.data[1].LimitReads(-1)
 		j.want(dst, noise(1, 30_000))
 	})
 }
@@ -59,13 +59,13 @@ func TestSlowCopyRaisesNoAlarm(t *testing.T) {
 		simulate(t, spec{ranks: 3, args: "-wd:timeout 5", simBytes: linkBytes}, func(t *testing.T, j *job) {
 			check(t, errors.Join(j.allToAll(8, false)...))
 			rt, src, dst := j.ranks[2], j.filled(0, 1, 50_000), j.zeros(1, 50_000)
-			j.data[1].Ration(0)
+			j.data[1].LimitReads(0)
 			all := rt.Merge(bg, rt.Copy(bg, dst, src), rt.Copy(bg, j.zeros(1, 8), j.zeros(0, 8)))
 			seconds := 0
 			for ; pending(rt, all, time.Second); seconds++ {
-				j.data[1].Ration(1000)
+				j.data[1].LimitReads(1000)
 			}
-			j.data[1].Ration(-1)
+			j.data[1].LimitReads(-1)
 			if seconds < 50 {
 				t.Errorf("the copy took only %d s", seconds)
 			}

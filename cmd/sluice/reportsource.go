@@ -28,7 +28,7 @@ type foundJob struct {
 }
 
 type historyAnswer struct {
-	filed *history.Filed
+	filed *history.StoredJob
 	jobs  []history.Entry
 	err   error
 }
@@ -84,7 +84,7 @@ func findJob(path string, store history.Store) (foundJob, error) {
 	return job, nil
 }
 
-func noteTrimming(filed *history.Filed) {
+func noteTrimming(filed *history.StoredJob) {
 	if filed.Trimmed {
 		fmt.Fprintln(os.Stderr, "sluice: the job was too large for the history to keep whole, so that copy lacks past operations and samples, and may lack ranks")
 	}
@@ -151,5 +151,5 @@ func (job foundJob) addToHistory() error {
 	if job.fromHistory || !isUsable(err) {
 		return err
 	}
-	return errors.Join(err, job.store.File(job.recording))
+	return errors.Join(err, job.store.Add(job.recording))
 }

@@ -35,7 +35,7 @@ func storeVerdicts(store history.Store, verdicts []rendezvous.Evidence) (lines [
 		if !slices.ContainsFunc(jobs, func(e history.Entry) bool { return e.Job == entry.Job }) {
 			jobs = append(jobs, entry)
 		}
-		storeErr := store.File(r)
+		storeErr := store.Add(r)
 		errs = append(errs, cmp.Or(storeErr, timeoutErr))
 		if storeErr != nil {
 			break

@@ -96,8 +96,8 @@ func (e *Engine) Leave() {
 	_, _ = e.runAndUnlock(context.Background(), g, Call{Name: snapshot.CloseCall, Site: e.closeSite}, ops.Ticket{})
 }
 
-// Dissolve ends this rank's waits in Close. Call it when another rank has left a quiet job. It takes the lock.
-func (e *Engine) Dissolve() {
+// NotePeerLeft ends this rank's waits in Close. Call it when another rank has left a quiet job. It takes the lock.
+func (e *Engine) NotePeerLeft() {
 	e.node.Lock()
 	defer e.node.FlushAndUnlock()
 	e.peerClosed = true

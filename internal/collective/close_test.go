@@ -192,7 +192,7 @@ func TestLeaveWaitsForTheOthersUnlessOneHasFinished(t *testing.T) {
 		first := leave(0)
 		leave(1).ExpectSuccess()
 		first.ExpectBlocked()
-		s.engines[0].Dissolve()
+		s.engines[0].NotePeerLeft()
 		first.ExpectSuccess()
 	})
 }

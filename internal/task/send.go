@@ -45,7 +45,7 @@ func (p *peerState) queueSpawn(s *spawn) {
 
 // sendQueued sends a class's tasks in order, until one has to wait.
 func (p *peerState) sendQueued(class wire.Class) {
-	for unsent, credit := p.unsentOf(class), p.peer.Account(class); !unsent.Empty(); {
+	for unsent, credit := p.unsentOf(class), p.peer.CreditOf(class); !unsent.Empty(); {
 		s := unsent.First()
 		switch {
 		case s.engine.core.RankError(s.target) != nil:
@@ -134,7 +134,7 @@ func (p *peerState) onUndelivered(s *spawn, rejected bool, err *fault.Error) {
 	if s.large(s.engine.node.Ranks()) {
 		p.peer.Post(wire.ReturnRoom, nil)
 	} else {
-		p.peer.Account(s.class()).Refund(s.cost())
+		p.peer.CreditOf(s.class()).Refund(s.cost())
 	}
 	if rejected && s.stopErr == nil {
 		delete(p.sent, s.Entry.Number)

@@ -48,7 +48,7 @@ func (e *Engine) onSpawn(from *link.Peer, kind wire.Kind, message []byte) error 
 	if !charged.room {
 		charged.credit = s.cost()
 	}
-	if !from.Account(s.class()).Take(charged.credit) {
+	if !from.CreditOf(s.class()).Take(charged.credit) {
 		return wire.ErrMalformed
 	}
 	e.core.CountReceived(from.Rank())

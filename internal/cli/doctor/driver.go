@@ -122,7 +122,7 @@ func (d *rawDriver) rate(o Options, window int, dst, src rawEnd) (float64, error
 		devices = slices.Compact(devices)
 		if len(devices) == 2 {
 			// Without peer access the driver goes through the host, as it does for Sluice.
-			_, _ = devices[0].Reach(devices[1]), devices[1].Reach(devices[0])
+			_, _ = devices[0].EnablePeerAccess(devices[1]), devices[1].EnablePeerAccess(devices[0])
 		}
 		return o.rate(window, func() error { return devices[0].RawCopy(pointers[0], pointers[1], int64(o.CopyBytes), window) })
 	})

@@ -56,7 +56,7 @@ func TestOldestJobsMakeRoomUnderTheCap(t *testing.T) {
 	for n := range jobs {
 		r := lost(n)
 		r.RankRecords[0].Latest[0].Label = noise(400 << 10)
-		testenv.Check(t, s.File(r))
+		testenv.Check(t, s.Add(r))
 		if used := diskBytes(s.Folder); used > keptBytes {
 			t.Errorf("%d jobs take %d B, want at most %d", n+1, used, keptBytes)
 		}
@@ -72,11 +72,11 @@ func TestOldestJobsMakeRoomUnderTheCap(t *testing.T) {
 func TestFilingOneJobOftenPushesNoOtherOut(t *testing.T) {
 	s, running := newStore(t), lost(2)
 	s.capBytes = draftReserveBytes + 2<<20
-	testenv.Check(t, s.File(lost(1)))
+	testenv.Check(t, s.Add(lost(1)))
 	running.RankRecords[0].Latest[0].Label = noise(600 << 10)
 	for range 5 {
 		running.RankRecords[0].State.At += time.Second
-		testenv.Check(t, s.File(running))
+		testenv.Check(t, s.Add(running))
 	}
 	if jobs := listed(t, s); !slices.Equal(jobs, []string{"00000001", "00000002"}) {
 		t.Errorf("the store lists %v", jobs)
@@ -93,7 +93,7 @@ func TestCommandsThatFinishTogetherAreAllFiled(t *testing.T) {
 	for n := range jobs {
 		commands.Go(func() {
 			// A reader among the writers sees at least what has been filed.
-			err := s.File(lost(n))
+			err := s.Add(lost(n))
 			filed, _, readErr := s.Load(fmt.Sprintf("%08x", n))
 			if err := errors.Join(err, readErr); err != nil || filed == nil {
 				t.Errorf("job %d is %v: %v", n, filed, err)
@@ -108,7 +108,7 @@ func TestCommandsThatFinishTogetherAreAllFiled(t *testing.T) {
 
 func TestDamageLosesOnlyTheJobsThatItTouches(t *testing.T) {
 	intact := newStore(t)
-	testenv.Check(t, errors.Join(intact.File(lost(1)), intact.File(lost(2))))
+	testenv.Check(t, errors.Join(intact.Add(lost(1)), intact.Add(lost(2))))
 	files, err := os.ReadDir(segmentsOf(t, intact)[0].path)
 	testenv.Check(t, err)
 	for _, file := range files {
@@ -124,7 +124,7 @@ func TestDamageLosesOnlyTheJobsThatItTouches(t *testing.T) {
 			testenv.Check(t, os.CopyFS(s.Folder, os.DirFS(intact.Folder)))
 			damaged := segmentsOf(t, s)[0].path
 			content, err := os.ReadFile(filepath.Join(damaged, file.Name()))
-			testenv.Check(t, errors.Join(err, damage(filepath.Join(damaged, file.Name()), content), s.File(lost(3))))
+			testenv.Check(t, errors.Join(err, damage(filepath.Join(damaged, file.Name()), content), s.Add(lost(3))))
 			want := 3
 			if filepath.Ext(file.Name()) == ".vlog" {
 				want = map[string]int{"emptied": 1, "removed": 1, "changed": 2}[name]
@@ -140,7 +140,7 @@ func TestDamageLosesOnlyTheJobsThatItTouches(t *testing.T) {
 
 func TestAnyBadByteInAValueLogCostsAtMostOneJob(t *testing.T) {
 	s := newStore(t)
-	testenv.Check(t, errors.Join(s.File(lost(1)), s.File(lost(2)), s.File(lost(3))))
+	testenv.Check(t, errors.Join(s.Add(lost(1)), s.Add(lost(2)), s.Add(lost(3))))
 	only := segmentsOf(t, s)[0]
 	want, err := only.read(func(string) bool { return true })
 	log := filepath.Join(only.path, "000001.vlog")
@@ -165,11 +165,11 @@ func TestAnyBadByteInAValueLogCostsAtMostOneJob(t *testing.T) {
 
 func TestWriterThatWasKilledLeavesTheStoreWhole(t *testing.T) {
 	s := newStore(t)
-	testenv.Check(t, s.File(lost(1)))
+	testenv.Check(t, s.Add(lost(1)))
 	// One writer was killed before it removed the segment that it had replaced, and another as it began its draft.
 	first, spare, draft := segmentsOf(t, s)[0].path, t.TempDir(), filepath.Join(s.Folder, draftName)
-	testenv.Check(t, errors.Join(os.CopyFS(spare, os.DirFS(first)), s.File(lost(2)), os.CopyFS(first, os.DirFS(spare))))
-	testenv.Check(t, errors.Join(os.Mkdir(draft, 0o700), os.WriteFile(filepath.Join(draft, "00001.mem"), nil, 0o600), s.File(lost(3))))
+	testenv.Check(t, errors.Join(os.CopyFS(spare, os.DirFS(first)), s.Add(lost(2)), os.CopyFS(first, os.DirFS(spare))))
+	testenv.Check(t, errors.Join(os.Mkdir(draft, 0o700), os.WriteFile(filepath.Join(draft, "00001.mem"), nil, 0o600), s.Add(lost(3))))
 	if jobs := listed(t, s); !slices.Equal(jobs, []string{"00000001", "00000002", "00000003"}) {
 		t.Errorf("the store lists %v", jobs)
 	}
@@ -177,12 +177,12 @@ func TestWriterThatWasKilledLeavesTheStoreWhole(t *testing.T) {
 
 func TestLockBlocksOnlyWriters(t *testing.T) {
 	s := newStore(t)
-	testenv.Check(t, s.File(lost(1)))
+	testenv.Check(t, s.Add(lost(1)))
 	lock, err := unix.Open(filepath.Join(s.Folder, lockName), unix.O_RDWR|unix.O_CLOEXEC, 0)
 	testenv.Check(t, errors.Join(err, unix.Flock(lock, unix.LOCK_EX)))
 	loaded(t, s, "00000001")
 	impatient := Store{Folder: s.Folder, timeout: 300 * time.Millisecond}
-	testenv.WantError(t, impatient.File(lost(2)), " for 300ms")
+	testenv.WantError(t, impatient.Add(lost(2)), " for 300ms")
 
 	// A writer reports what it waits for, and continues once the lock is free.
 	var stalls []string
@@ -204,7 +204,7 @@ func TestHungStoreTimesOut(t *testing.T) {
 	testenv.Check(t, unix.Mkfifo(filepath.Join(s.Folder, formatName), 0o600))
 	_, err := s.List()
 	testenv.WantError(t, err, diskStall)
-	testenv.WantError(t, s.File(lost(1)), diskStall)
+	testenv.WantError(t, s.Add(lost(1)), diskStall)
 }
 
 func TestUnknownFormatIsRefusedAndLeftAlone(t *testing.T) {
@@ -213,7 +213,7 @@ func TestUnknownFormatIsRefusedAndLeftAlone(t *testing.T) {
 		testenv.Check(t, os.WriteFile(filepath.Join(s.Folder, formatName), []byte(text), 0o600))
 		_, err := s.List()
 		testenv.WantError(t, err, want)
-		testenv.WantError(t, s.File(lost(1)), want)
+		testenv.WantError(t, s.Add(lost(1)), want)
 		if files, _ := os.ReadDir(s.Folder); len(files) != 1 {
 			t.Errorf("the folder now has %v", files)
 		}
@@ -226,7 +226,7 @@ func TestStoreIsPrivateAndIsMadeOnlyToFileAJob(t *testing.T) {
 	if jobs := listed(t, s); len(jobs) > 0 || diskBytes(top) > 0 {
 		t.Fatalf("reading found %v, or made a folder", jobs)
 	}
-	testenv.Check(t, s.File(lost(1)))
+	testenv.Check(t, s.Add(lost(1)))
 	testenv.Check(t, filepath.Walk(top, func(path string, info fs.FileInfo, err error) error {
 		if err == nil && info.Mode().Perm()&0o077 != 0 {
 			t.Errorf("%s has the mode %v", path, info.Mode())

@@ -73,8 +73,8 @@ func (s Store) List() ([]Entry, error) {
 	return found.Entries, err
 }
 
-// A Filed is a job as the store holds it.
-type Filed struct {
+// A StoredJob is a job as the store holds it.
+type StoredJob struct {
 	*journal.Recording
 	// Trimmed is set if the job was too large to be kept whole.
 	Trimmed bool
@@ -82,7 +82,7 @@ type Filed struct {
 
 // Complete adds to r, a recording of the same job, the stored records of the ranks that r lacks. It returns those
 // ranks.
-func (f *Filed) Complete(r *journal.Recording) (added []int) {
+func (f *StoredJob) Complete(r *journal.Recording) (added []int) {
 	records := slices.Clone(r.RankRecords)
 	for _, a := range f.RankRecords {
 		rank := a.Identity.Rank
@@ -110,7 +110,7 @@ func (f *Filed) Complete(r *journal.Recording) (added []int) {
 }
 
 // Load returns one job, or nil if the store lacks it. It also returns the entries of all jobs, as List does.
-func (s Store) Load(job string) (*Filed, []Entry, error) {
+func (s Store) Load(job string) (*StoredJob, []Entry, error) {
 	found, err := s.read(job)
 	if found.Evidence == nil {
 		return nil, found.Entries, err
@@ -119,7 +119,7 @@ func (s Store) Load(job string) (*Filed, []Entry, error) {
 	if decodeErr != nil {
 		return nil, nil, fmt.Errorf("the history's record of job %s: %w", job, decodeErr)
 	}
-	return &Filed{Recording: e.recording(), Trimmed: e.Trimmed}, found.Entries, err
+	return &StoredJob{Recording: e.recording(), Trimmed: e.Trimmed}, found.Entries, err
 }
 
 func (s Store) read(job string) (found response, err error) {
@@ -138,9 +138,9 @@ func (s Store) read(job string) (found response, err error) {
 	return found, err
 }
 
-// File adds a job to the store, or merges it with the stored copy. It ignores a recording that is empty or has no job
+// Add adds a job to the store, or merges it with the stored copy. It ignores a recording that is empty or has no job
 // ID.
-func (s Store) File(r *journal.Recording) error {
+func (s Store) Add(r *journal.Recording) error {
 	if JobOf(r) == "" || len(r.RankRecords) == 0 && r.Verdict == nil {
 		return nil
 	}

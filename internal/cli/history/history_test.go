@@ -72,7 +72,7 @@ func listed(t *testing.T, s Store) (jobs []string) {
 	return jobs
 }
 
-func loaded(t *testing.T, s Store, job string) *Filed {
+func loaded(t *testing.T, s Store, job string) *StoredJob {
 	t.Helper()
 	filed, _, err := s.Load(job)
 	if filed == nil || err != nil {
@@ -84,7 +84,7 @@ func loaded(t *testing.T, s Store, job string) *Filed {
 func TestJobComesBackAsItWasFiled(t *testing.T) {
 	s, r := newStore(t), lost(1)
 	r.RankRecords, r.Unread[2], r.Damaged = r.RankRecords[:2], errors.New("it is empty"), []int{1}
-	testenv.Check(t, errors.Join(s.File(lost(2)), s.File(r), s.File(r), s.File(&journal.Recording{Folder: "sluice-empty"})))
+	testenv.Check(t, errors.Join(s.Add(lost(2)), s.Add(r), s.Add(r), s.Add(&journal.Recording{Folder: "sluice-empty"})))
 	if got := loaded(t, s, "00000001"); !reflect.DeepEqual(got.Recording, r) || got.Trimmed {
 		t.Errorf("got  %+v\nwant %+v", got.Recording, r)
 	}
@@ -96,7 +96,7 @@ func TestJobComesBackAsItWasFiled(t *testing.T) {
 func TestJobWithOnlyAVerdictIsNamedByItsFolder(t *testing.T) {
 	s, r := newStore(t), lost(7)
 	r.RankRecords, r.Identity = nil, journal.Identity{}
-	testenv.Check(t, errors.Join(s.File(r), s.File(lost(7))))
+	testenv.Check(t, errors.Join(s.Add(r), s.Add(lost(7))))
 	if entries, err := s.List(); err != nil || len(entries) != 1 || entries[0].Program != "heat" {
 		t.Errorf("the store lists %+v: %v", entries, err)
 	}
@@ -121,7 +121,7 @@ func TestFilingAgainKeepsTheMoreCompleteEvidence(t *testing.T) {
 		"after a damaged copy":          {damaged, whole},
 	} {
 		s := newStore(t)
-		testenv.Check(t, errors.Join(s.File(order[0]), s.File(order[1])))
+		testenv.Check(t, errors.Join(s.Add(order[0]), s.Add(order[1])))
 		if got := loaded(t, s, "00000001"); !reflect.DeepEqual(got.Recording, whole) || len(listed(t, s)) != 1 {
 			t.Errorf("%s:\ngot  %+v\nwant %+v", name, got.Recording, whole)
 		}
@@ -133,7 +133,7 @@ func TestCompletedJobBeganWhenItsLowestRankDid(t *testing.T) {
 	rest.RankRecords = rest.RankRecords[2:]
 	rest.RankRecords[0].Identity.Began = whole.Identity.Began.Add(time.Second)
 	rest.Identity = rest.RankRecords[0].Identity
-	if added := (&Filed{Recording: whole}).Complete(rest); !slices.Equal(added, []int{0, 1}) || rest.Identity != whole.Identity {
+	if added := (&StoredJob{Recording: whole}).Complete(rest); !slices.Equal(added, []int{0, 1}) || rest.Identity != whole.Identity {
 		t.Errorf("with ranks %v added, the job is %+v, want %+v", added, rest.Identity, whole.Identity)
 	}
 }
@@ -143,7 +143,7 @@ func TestJobThatIsTooLargeKeepsItsDiagnosis(t *testing.T) {
 	for i := range r.RankRecords {
 		r.RankRecords[i].State.Snapshot.Evidence = []string{noise(maxEvidenceBytes / 3)}
 	}
-	testenv.Check(t, s.File(r))
+	testenv.Check(t, s.Add(r))
 	got := loaded(t, s, "00000001")
 	if !got.Trimmed || len(got.RankRecords) != 2 || got.Of(3) == nil || got.Of(3).Latest != nil || report.Summarize(got.Recording).Headline() != "cause=peer-stalled culprit=3" {
 		t.Errorf("trimmed is %v, and %d ranks are left", got.Trimmed, len(got.RankRecords))
@@ -187,7 +187,7 @@ func TestFormatOneStillOpens(t *testing.T) {
 	if !slices.Equal(got, want) || ListingOf("", entries).Exclude != "node1" {
 		t.Errorf("got  %q\nwant %q", got, want)
 	}
-	testenv.Check(t, s.File(lost(1)))
+	testenv.Check(t, s.Add(lost(1)))
 	if jobs := listed(t, s); len(jobs) != len(want)+1 {
 		t.Errorf("after one more job it lists %v", jobs)
 	}

@@ -37,7 +37,7 @@ func diagnose(server *rendezvous.Server) string {
 // explain returns the diagnosis of `sluice status`, or its table if a rank has only just been stopped.
 func explain(job status.Job) string {
 	// The ranks have already printed any verdict themselves, and may have continued since.
-	if d := job.Diagnosis; d != nil && d.Basis != journal.ByVerdict && !d.MayBeAtWork {
+	if d := job.Diagnosis; d != nil && d.Basis != journal.ByVerdict && !d.MayBeComputing {
 		return fmt.Sprintf("%s: %s\n%s", standstillMessage, d.Headline(), d.Details())
 	}
 	moves := func(r status.Rank) bool {

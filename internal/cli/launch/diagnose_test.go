@@ -21,7 +21,7 @@ func TestOnlyAJobThatStandsStillIsExplained(t *testing.T) {
 		return status.Rank{Condition: status.Running, Row: journal.Row{StillSeconds: stillSeconds, Waits: make([]watchdog.Backlog, waits)}}
 	}
 	suspicion := func(atWork bool) *journal.Diagnosis {
-		return &journal.Diagnosis{Report: watchdog.Report{Culprits: []int{1}}, Basis: journal.BySuspicion, MayBeAtWork: atWork}
+		return &journal.Diagnosis{Report: watchdog.Report{Culprits: []int{1}}, Basis: journal.BySuspicion, MayBeComputing: atWork}
 	}
 	verdict := &journal.Diagnosis{Basis: journal.ByVerdict}
 	for name, c := range map[string]struct {

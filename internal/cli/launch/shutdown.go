@@ -22,14 +22,14 @@ type shutdownPolicy struct {
 	running   []bool
 	succeeded []int // The ranks that ended with status 0.
 	someEnded bool
-	report    rendezvous.Report
+	report    rendezvous.JobState
 
 	status        int    // The status of the first failure or signal.
 	note          string // What to tell the user about it.
 	interrupted   bool
 	beforeVerdict bool // A signal came before any verdict, so a later verdict is only a result of it.
 
-	termAt     time.Time // When the ranks get SIGTERM, except those with Outlives set. See also termTime.
+	termAt     time.Time // When the ranks get SIGTERM, except those that survive a peer's loss. See also termTime.
 	killAt     time.Time // When the ranks in terminated get SIGKILL.
 	terminated []int
 
@@ -42,7 +42,7 @@ type shutdownPolicy struct {
 }
 
 func newShutdownPolicy(ranks int, t timing) *shutdownPolicy {
-	return &shutdownPolicy{timing: t, running: make([]bool, ranks), report: rendezvous.Report{Ranks: make([]rendezvous.RankReport, ranks)}}
+	return &shutdownPolicy{timing: t, running: make([]bool, ranks), report: rendezvous.JobState{Ranks: make([]rendezvous.RankState, ranks)}}
 }
 
 // describeExit returns the exit status that a shell would report, and a description for messages.
@@ -93,7 +93,7 @@ func (p *shutdownPolicy) forwarded(now time.Time) {
 
 // update records what the ranks have sent to the rendezvous Server so far. It must also be called after each rank
 // exits.
-func (p *shutdownPolicy) update(now time.Time, report rendezvous.Report) {
+func (p *shutdownPolicy) update(now time.Time, report rendezvous.JobState) {
 	// On an oversubscribed host, a verdict takes seconds to reach every rank and its journal. So the deadline
 	// restarts whenever another rank reports that it is exiting.
 	if report.Exiting > p.report.Exiting && !p.interrupted {
@@ -104,7 +104,7 @@ func (p *shutdownPolicy) update(now time.Time, report rendezvous.Report) {
 		p.endBy(now.Add(p.timing.Verdict), "the watchdog's verdict")
 	}
 	// A verdict may name every rank as a culprit. Until one has exited, they may all be handling the error.
-	others := p.ranks(func(r rendezvous.RankReport) bool { return !r.Culprit })
+	others := p.ranks(func(r rendezvous.RankState) bool { return !r.Culprit })
 	switch {
 	case report.Fatal || !report.Verdict || !p.someEnded || len(others) > 0:
 		p.evictAt = time.Time{}
@@ -141,7 +141,7 @@ func (p *shutdownPolicy) due(now time.Time) (ranks []int, sig syscall.Signal, ti
 		if p.interrupted || p.report.Fatal {
 			break // The ranks are already exiting, and have until endAt.
 		}
-		p.terminated = p.ranks(func(r rendezvous.RankReport) bool { return !r.Outlives })
+		p.terminated = p.ranks(func(r rendezvous.RankState) bool { return !r.SurvivesPeerLoss })
 		p.killAt = now.Add(p.timing.Terminate)
 		p.lastSignal = unix.SIGTERM
 		return p.terminated, unix.SIGTERM, false
@@ -161,10 +161,10 @@ func (p *shutdownPolicy) deadline() time.Time {
 func (p *shutdownPolicy) inGrace() bool { return p.interrupted || !p.killAt.IsZero() }
 
 func (p *shutdownPolicy) remaining() []int {
-	return p.ranks(func(rendezvous.RankReport) bool { return true })
+	return p.ranks(func(rendezvous.RankState) bool { return true })
 }
 
-func (p *shutdownPolicy) ranks(match func(rendezvous.RankReport) bool) []int {
+func (p *shutdownPolicy) ranks(match func(rendezvous.RankState) bool) []int {
 	var ranks []int
 	for rank, running := range p.running {
 		if running && match(p.report.Ranks[rank]) {

@@ -139,7 +139,7 @@ func runningPolicy(ranks int) (*shutdownPolicy, time.Time) {
 
 func TestCulpritIsSafeWhileOthersRun(t *testing.T) {
 	p, now := runningPolicy(2)
-	report := rendezvous.Report{Verdict: true, Ranks: []rendezvous.RankReport{{}, {Culprit: true}}}
+	report := rendezvous.JobState{Verdict: true, Ranks: []rendezvous.RankState{{}, {Culprit: true}}}
 	p.update(now, report)
 	if !p.deadline().IsZero() {
 		t.Errorf("a deadline of %v while a rank that is not a culprit runs", p.deadline())
@@ -156,7 +156,7 @@ func TestCulpritIsSafeWhileOthersRun(t *testing.T) {
 func TestKillDeadlineRestartsWithEachExitingRank(t *testing.T) {
 	p, began := runningPolicy(4)
 	update := func(after time.Duration, exiting int) {
-		p.update(began.Add(after), rendezvous.Report{Verdict: true, Fatal: true, Exiting: exiting, Ranks: make([]rendezvous.RankReport, 4)})
+		p.update(began.Add(after), rendezvous.JobState{Verdict: true, Fatal: true, Exiting: exiting, Ranks: make([]rendezvous.RankState, 4)})
 	}
 	update(0, 1)
 	update(3*time.Second, 2)
@@ -173,10 +173,10 @@ func TestVerdictPostponesSIGTERMUntilJournalsAreWritten(t *testing.T) {
 	// The verdict comes first if a wrapper script ends later than its rank.
 	for _, verdictFirst := range []bool{false, true} {
 		p, began := runningPolicy(2)
-		p.update(began, rendezvous.Report{Verdict: verdictFirst, Ranks: make([]rendezvous.RankReport, 2)})
+		p.update(began, rendezvous.JobState{Verdict: verdictFirst, Ranks: make([]rendezvous.RankState, 2)})
 		p.ended(began, 1, 3, "exited with status 3")
 		for range 2 {
-			p.update(began.Add(time.Second), rendezvous.Report{Verdict: true, Ranks: make([]rendezvous.RankReport, 2)})
+			p.update(began.Add(time.Second), rendezvous.JobState{Verdict: true, Ranks: make([]rendezvous.RankState, 2)})
 		}
 		if got, want := p.deadline().Sub(began), p.timing.Failure+rendezvous.JournalTime; got != want {
 			t.Errorf("verdict first %v: SIGTERM comes after %v, want %v", verdictFirst, got, want)
@@ -185,7 +185,7 @@ func TestVerdictPostponesSIGTERMUntilJournalsAreWritten(t *testing.T) {
 }
 
 func TestStatusIsThatOfSignalOrVerdictWhicheverCameFirst(t *testing.T) {
-	report := rendezvous.Report{Verdict: true, Fatal: true, Ranks: make([]rendezvous.RankReport, 1)}
+	report := rendezvous.JobState{Verdict: true, Fatal: true, Ranks: make([]rendezvous.RankState, 1)}
 	p, now := runningPolicy(1)
 	p.interrupt(unix.SIGINT)
 	p.update(now, report)
@@ -237,7 +237,7 @@ func TestProgramThatOutlivesItsWrapperIsNotDead(t *testing.T) {
 
 func TestVerdictOnEveryRankLeavesThemTimeToHandleIt(t *testing.T) {
 	p, now := runningPolicy(2)
-	report := rendezvous.Report{Verdict: true, Ranks: []rendezvous.RankReport{{Culprit: true}, {Culprit: true}}}
+	report := rendezvous.JobState{Verdict: true, Ranks: []rendezvous.RankState{{Culprit: true}, {Culprit: true}}}
 	p.update(now, report)
 	if !p.deadline().IsZero() {
 		t.Errorf("a deadline of %v before any rank has ended", p.deadline())

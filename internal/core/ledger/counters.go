@@ -45,8 +45,8 @@ func (w *Waits) Load() snapshot.Waits {
 
 // Counts counts copies, fills and reductions.
 type Counts struct {
-	// Instant counts the immediate copies, which end inside their submit. They have no entry, and are not in Started.
-	Instant   ByPath
+	// Immediate counts the immediate copies, which end inside their submit. They have no entry, and are not in Started.
+	Immediate ByPath
 	Started   cpu.Word
 	Completed [region.Paths]cpu.Word
 	Failed    cpu.Word
@@ -67,7 +67,7 @@ func (c *Counts) Load() (started, completed uint64, byPath [region.Paths]uint64)
 		byPath = c.Elsewhere()
 	}
 	for path := range byPath {
-		immediate := byPath[path] + c.Instant[path].Load()
+		immediate := byPath[path] + c.Immediate[path].Load()
 		byPath[path] = immediate + c.Completed[path].Load()
 		started += immediate
 		completed += byPath[path]

@@ -117,7 +117,7 @@ func TestSnapshot(t *testing.T) {
 	l.Link(1).Connecting.Store(true)
 	l.Link(1).Sent.Add(10)
 	l.Link(1).Received.Add(20)
-	l.Copies.Instant[1].Add(100)
+	l.Copies.Immediate[1].Add(100)
 	l.Copies.Started.Add(7)
 	l.Copies.Completed[2].Add(2)
 	l.GPU.Given.Add(3)

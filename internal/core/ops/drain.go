@@ -23,7 +23,7 @@ func (c *Core) Drain(ranks []int) IdleState {
 	if wasClosing := c.closing.Swap(true); !wasClosing {
 		c.refuseInadmissible()
 		for op := range c.disowned {
-			c.failSafeEvent(op)
+			c.failMemorySafeEvent(op)
 		}
 	}
 	for c.active+c.serving > 0 {

@@ -174,15 +174,15 @@ func (c *Core) Disown(op *Op) {
 	op.ticket = Ticket{}
 	c.disowned[op] = struct{}{}
 	if c.closing.Load() {
-		c.failSafeEvent(op)
+		c.failMemorySafeEvent(op)
 	}
 	c.release(&ticket)
 }
 
 var errNeverSafe = fault.New(fault.Closed, "the runtime closed before a failed operation's other end confirmed that it had stopped")
 
-// failSafeEvent fails the Safe event of a disowned operation, so that nothing waits for it during Close.
-func (c *Core) failSafeEvent(op *Op) {
+// failMemorySafeEvent fails the Safe event of a disowned operation, so that nothing waits for it during Close.
+func (c *Core) failMemorySafeEvent(op *Op) {
 	if id := op.event; id != (event.ID{}) {
 		op.event = event.ID{}
 		c.events.Fire(id, &event.Failure{Err: errNeverSafe, Observed: true})

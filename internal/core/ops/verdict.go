@@ -153,7 +153,7 @@ func (c *Core) Halt() {
 	c.closing.Store(true)
 	c.apply(&Verdict{Err: ErrClosed, all: true})
 	for op := range c.disowned {
-		c.failSafeEvent(op)
+		c.failMemorySafeEvent(op)
 	}
 	if timer := c.overflow.timer; timer != nil {
 		timer.Stop()

@@ -27,10 +27,10 @@ type completion struct {
 	err error
 }
 
-// Locked wraps f for a thread that must not wait for the lock. The wrapper queues a call of f, and such calls run in
+// QueueUnderLock wraps f for a thread that must not wait for the lock. The wrapper queues a call of f, and such calls run in
 // order, under the lock. If the lock is free and no goroutine is polling, the wrapper runs them itself. Otherwise they
-// run in the next FlushAndUnlock or RunCompletions. Neither Locked nor the wrapper needs the lock.
-func (n *Node) Locked(f func(error)) func(error) {
+// run in the next FlushAndUnlock or RunCompletions. Neither this nor the wrapper needs the lock.
+func (n *Node) QueueUnderLock(f func(error)) func(error) {
 	return func(err error) {
 		c := &n.completions
 		c.mu.Lock()
@@ -48,7 +48,7 @@ func (n *Node) tryLockForCompletions() bool {
 	return n.completions.pending.Load() && n.completions.polling.Load() == 0 && n.mu.TryLock()
 }
 
-// RunCompletions makes the calls that [Node.Locked] has queued. Call it after Lock if you must see their effects.
+// RunCompletions makes the calls that [Node.QueueUnderLock] has queued. Call it after Lock if you must see their effects.
 // Handlers must not call it.
 func (n *Node) RunCompletions() {
 	c := &n.completions

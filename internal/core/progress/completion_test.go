@@ -13,12 +13,12 @@ import (
 func TestCompletionsRunInOrderOnceTheLockIsFree(t *testing.T) {
 	n := NewNode(link.Config{}, Config{})
 	var ran []int
-	record := func(i int) { n.Locked(func(error) { ran = append(ran, i) })(nil) }
+	record := func(i int) { n.QueueUnderLock(func(error) { ran = append(ran, i) })(nil) }
 	record(1)
 	n.Lock()
 	record(2)
 	// This one arrives while the others are being run.
-	n.Locked(func(error) { record(4) })(nil)
+	n.QueueUnderLock(func(error) { record(4) })(nil)
 	record(3)
 	if !slices.Equal(ran, []int{1}) {
 		t.Errorf("%v ran before the lock was released", ran)
@@ -34,7 +34,7 @@ func TestLockRunsNoCompletion(t *testing.T) {
 	ran := false
 	// The completion is left for a goroutine that is between two polls.
 	n.completions.polling.Add(1)
-	n.Locked(func(error) { ran = true })(nil)
+	n.QueueUnderLock(func(error) { ran = true })(nil)
 	n.Lock()
 	defer n.FlushAndUnlock()
 	if ran {
@@ -54,7 +54,7 @@ func TestNoCompletionIsLostAmongWaitersAndLockers(t *testing.T) {
 		for range 3 {
 			all.Go(func() {
 				var w Waiter
-				signal := n.Locked(func(error) { n.Signal(&w) })
+				signal := n.QueueUnderLock(func(error) { n.Signal(&w) })
 				for range 2000 {
 					all.Go(func() { signal(nil) })
 					n.Lock()

@@ -60,7 +60,7 @@ func (e *Env) SubmitBatch(d *device.Device, batch *device.Batch) {
 
 // WhenDone returns a Batch.Done function that makes f run with the lock held. WhenDone itself needs no lock.
 func (e *Env) WhenDone(f func(*fault.Error)) func(error) {
-	return e.Node.Locked(func(err error) {
+	return e.Node.QueueUnderLock(func(err error) {
 		e.Ledger.GPU.Finished.Add(1)
 		f(e.GPUError(err))
 	})

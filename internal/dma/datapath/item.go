@@ -55,12 +55,12 @@ func (e *Env) LastingRefusal(reason error) *fault.Error {
 	return fault.New(fault.NeverShared, "rank %d: %w", e.Rank, reason)
 }
 
-// Unhold lets the link acknowledge a peer's item that a path has held, and first rejects it if err is not nil.
-func (e *Env) Unhold(from *link.Peer, item uint64, err *fault.Error) {
+// ResumeAck lets the link acknowledge a peer's item that a path has held, and first rejects it if err is not nil.
+func (e *Env) ResumeAck(from *link.Peer, item uint64, err *fault.Error) {
 	if err != nil {
 		from.Reject(item, err)
 	}
-	from.Unhold(item)
+	from.ResumeAck(item)
 	e.Confirm()
 }
 

@@ -43,14 +43,14 @@ func (e *Engine) awaitStream(ctx context.Context, d *device.Device, stream gpu.S
 	w.Entry.Span = ops.SpanOf(ctx)
 	e.Core.Launch(&w.Op, nil)
 	e.Node.FlushAndUnlock()
-	finish := e.Node.Locked(func(err error) {
+	finish := e.Node.QueueUnderLock(func(err error) {
 		if err != nil {
 			e.Core.Finish(&w.Op, e.GPUError(err).In(w.Name()))
 		} else {
 			e.Core.Finish(&w.Op, nil)
 		}
 	})
-	if err := d.Follow(stream, finish); err != nil {
+	if err := d.AfterStream(stream, finish); err != nil {
 		finish(err)
 	}
 	return id

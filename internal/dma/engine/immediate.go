@@ -93,7 +93,7 @@ func (e *Engine) copyImmediately(ctx context.Context, s *datapath.Spec, after []
 	case err != nil || freed != nil:
 		return false, nil
 	}
-	e.Ledger.Copies.Instant[memcpyPath(dstRank, srcRank)].Add(1)
+	e.Ledger.Copies.Immediate[memcpyPath(dstRank, srcRank)].Add(1)
 	e.countBytes(dstRank, srcRank, s.Bytes, s.Pattern == nil)
 	return true, nil
 }

@@ -167,7 +167,7 @@ func TestSeriesEndsAfterItsLastPieceWithTheFirstError(t *testing.T) {
 
 func TestStagedCopyCompletesOnceItsBytesAreOnTheGPU(t *testing.T) {
 	runScript(t, []int{0, 1}, true, func(t *testing.T, s *script) {
-		// The copies are larger than the pool and than the stages, so both are reused.
+		// The copies are larger than the pool and than the staging buffers, so both are reused.
 		first, second, data := s.ranks[0], s.ranks[1], testBytes(3<<20)
 		onFirst, onSecond := first.zerosIn(first.GPUMemories()[0], len(data)), second.zerosIn(second.GPUMemories()[0], len(data))
 		// The stand-in's threads are outside the bubble, so settling does not wait for them.

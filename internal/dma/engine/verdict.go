@@ -113,7 +113,7 @@ func (e *Engine) confirm() {
 		if !e.rdma.Writing(rank) {
 			done |= ledger.WritesEnded
 		}
-		if l.importsClosed && !e.Node.Peer(rank).Holding() {
+		if l.importsClosed && !e.Node.Peer(rank).DelaysAck() {
 			done |= ledger.Drained
 		}
 		if l.served == 0 {

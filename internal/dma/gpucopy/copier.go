@@ -113,7 +113,7 @@ type peerRefusal struct {
 
 // EnablePeerAccess lets dst access src's memory, or records why it cannot. Call it without the lock.
 func (k *Copier) EnablePeerAccess(dst, src *device.Device) {
-	err := dst.Reach(src)
+	err := dst.EnablePeerAccess(src)
 	if err == nil {
 		return
 	}
@@ -142,7 +142,7 @@ func (k *Copier) retryPeerAccess(pair datapath.MemoryPair) {
 	if !r.asking {
 		return
 	}
-	k.env.CallDriver(func() error { return r.dst.ReachAgain(r.src) }, func(err error) {
+	k.env.CallDriver(func() error { return r.dst.RetryPeerAccess(r.src) }, func(err error) {
 		r.asking = false
 		if err == nil {
 			delete(k.noPeerAccess, pair)

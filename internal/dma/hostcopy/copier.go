@@ -63,7 +63,7 @@ type job struct {
 // New returns a Copier, and starts its threads. Call it before Node.Start.
 func New(env *datapath.Env, threads int) *Copier {
 	k := &Copier{env: env, wake: make(chan struct{}, threads)}
-	k.announce = env.Node.Locked(k.finishOne)
+	k.announce = env.Node.QueueUnderLock(k.finishOne)
 	env.Node.SetAssist(func() bool { return k.work(false) })
 	spin := min(env.Node.Spin(), spinTime)
 	for range threads {

@@ -103,7 +103,7 @@ func (s *offerSink) End() error {
 	p.to, p.dst, p.src, p.next = to, dst.Layout, src, 0
 	p.from = k.importOf(importKey{rank: s.peer.Rank(), serial: export.Serial, device: to.Device()}, export)
 	p.from.users++
-	s.peer.Hold()
+	s.peer.DelayAck()
 	if p.from.settled {
 		p.proceed(p.from.err)
 	} else {
@@ -159,6 +159,6 @@ func (p *pull) proceed(err *fault.Error) {
 		close(p.from.idle)
 	}
 	p.from = nil
-	k.env.Unhold(p.peer, p.item, err)
+	k.env.ResumeAck(p.peer, p.item, err)
 	k.sparePulls.Put(p)
 }

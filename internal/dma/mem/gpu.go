@@ -122,8 +122,8 @@ func (s *Space) AllocPinned(device *device.Device, bytes int64) (region.Handle, 
 		return refuse(err)
 	}
 	b := &block{host: mapping[:bytes], addresses: addressesOf(mapping[:bytes]), listedIn: s.onHost.allocated, budget: &s.hostBytes}
-	b.release = func() { device.Unpin(mapping, func() { s.unmapPinned(b) }) }
-	err = device.Pin(mapping)
+	b.release = func() { device.PageUnlock(mapping, func() { s.unmapPinned(b) }) }
+	err = device.PageLock(mapping)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// Even after a failure the memory stays mapped until Close, because the driver may be using it.

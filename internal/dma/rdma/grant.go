@@ -59,7 +59,7 @@ func (k *Copier) Grant(from *link.Peer, dst *datapath.End, pin mem.Ref) {
 	*g = grant{grantKey: grantKey{from, from.Incoming()}, copier: k, ref: pin, flush: g.flush}
 	g.dst = use{user: g, end: *dst, allocationBytes: pin.Bytes}
 	k.grants[g.grantKey] = g
-	from.Hold()
+	from.DelayAck()
 	if !pin.MayFault() {
 		g.register(nil)
 		return
@@ -136,7 +136,7 @@ func (g *grant) end(err *fault.Error) {
 }
 
 func (g *grant) acknowledge(flushErr *fault.Error) {
-	g.copier.env.Unhold(g.peer, g.item, flushErr.In("destination"))
+	g.copier.env.ResumeAck(g.peer, g.item, flushErr.In("destination"))
 	g.copier.spareGrants.Put(g)
 }
 

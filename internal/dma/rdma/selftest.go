@@ -63,9 +63,9 @@ func selfTest(network transport.Registrar, d *device.Device) error {
 	sent, returned, seen := host[:size], host[size:][:size], host[2*size:]
 	_, _ = rand.Read(sent) // It never fails.
 	onGPU := deviceMemory(d, block.Pointer, size)
-	err = network.Try(onGPU, transport.Memory{Host: sent})
+	err = network.TestWrite(onGPU, transport.Memory{Host: sent})
 	if err == nil {
-		err = network.Try(transport.Memory{Host: returned}, onGPU)
+		err = network.TestWrite(transport.Memory{Host: returned}, onGPU)
 	}
 	if err == nil {
 		if err := d.RawCopy(gpu.HostPointer(seen), block.Pointer, size, 1); err != nil {

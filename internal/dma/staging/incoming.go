@@ -11,14 +11,14 @@ import (
 	"github.com/sluice/sluice/internal/net/link"
 )
 
-// A stage is a staging buffer. It collects portions of incoming copies, all for one GPU, and is uploaded as one batch.
-type stage struct {
+// A stagingBuffer is a staging buffer. It collects portions of incoming copies, all for one GPU, and is uploaded as one batch.
+type stagingBuffer struct {
 	buffer   []byte
 	used     int
 	device   *device.Device
 	batch    device.Batch
 	portions []portion
-	// held has each peer's first item in the stage. Its Hold also delays the acknowledgement of later items.
+	// held has each peer's first item in the buffer. Its DelayAck also covers the later items.
 	held []peerItem
 }
 
@@ -27,7 +27,7 @@ type peerItem struct {
 	item uint64
 }
 
-// A portion is the bytes of one item in a stage, and where they go.
+// A portion is the bytes of one item in a staging buffer, and where they go.
 type portion struct {
 	peerItem
 	bytes    []byte
@@ -37,7 +37,7 @@ type portion struct {
 }
 
 // Write stages a prefix of a peer's bytes p, which belong at the cursor, and returns the prefix's length. If that is
-// not all of p, the stages are full, and the peer is resumed once one is free.
+// not all of p, the buffers are full, and the peer is resumed once one is free.
 func (s *Stager) Write(from *link.Peer, to datapath.Cursor, p []byte) (taken int) {
 	for taken < len(p) {
 		n := copy(s.Window(to.Ref.Device(), len(p)-taken), p[taken:])
@@ -52,10 +52,10 @@ func (s *Stager) Write(from *link.Peer, to datapath.Cursor, p []byte) (taken int
 	return taken
 }
 
-// Window returns room for up to limit bytes that are on their way to a GPU, or nil if the stages are full.
+// Window returns room for up to limit bytes that are on their way to a GPU, or nil if the buffers are full.
 func (s *Stager) Window(d *device.Device, limit int) []byte {
 	if s.open != nil && (s.open.device != d || s.open.used == bufferBytes) {
-		s.submitStage()
+		s.uploadOpenBuffer()
 	}
 	if s.open == nil {
 		last := len(s.free) - 1
@@ -74,7 +74,7 @@ func (s *Stager) Wrote(from *link.Peer, to datapath.Cursor, n int) {
 	st, incoming := s.open, peerItem{from, from.Incoming()}
 	if len(st.portions) == 0 || st.portions[len(st.portions)-1].peerItem != incoming {
 		if !slices.ContainsFunc(st.held, func(held peerItem) bool { return held.peer == from }) {
-			from.Hold()
+			from.DelayAck()
 			st.held = append(st.held, incoming)
 		}
 		st.portions = append(st.portions, portion{
@@ -86,8 +86,8 @@ func (s *Stager) Wrote(from *link.Peer, to datapath.Cursor, n int) {
 	st.used += n
 }
 
-// submitStage uploads the open stage, if it has any bytes.
-func (s *Stager) submitStage() {
+// uploadOpenBuffer uploads the open buffer, if it has any bytes.
+func (s *Stager) uploadOpenBuffer() {
 	st := s.open
 	if st == nil {
 		return
@@ -104,7 +104,7 @@ func (s *Stager) submitStage() {
 	s.env.SubmitBatch(st.device, &st.batch)
 }
 
-func (s *Stager) stageDone(st *stage, err *fault.Error) {
+func (s *Stager) uploadDone(st *stagingBuffer, err *fault.Error) {
 	for i := range st.portions {
 		p := &st.portions[i]
 		if err != nil {
@@ -113,7 +113,7 @@ func (s *Stager) stageDone(st *stage, err *fault.Error) {
 		p.ref.Release()
 	}
 	for _, held := range st.held {
-		s.env.Unhold(held.peer, held.item, nil)
+		s.env.ResumeAck(held.peer, held.item, nil)
 	}
 	st.used, st.portions, st.held, st.batch.Transfers = 0, st.portions[:0], st.held[:0], st.batch.Transfers[:0]
 	s.free = append(s.free, st)

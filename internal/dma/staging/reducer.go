@@ -113,11 +113,11 @@ func (s *Stager) QueueOperands(from *link.Peer, to datapath.Cursor, kernel arith
 	own := datapath.Cursor{Ref: new(to.Ref.Clone()), Layout: new(*to.Layout), Position: to.Position}
 	queued := slices.Clone(operands)
 	r.backlogBytes += len(queued) + queueEntryBytes
-	from.Hold()
+	from.DelayAck()
 	r.queueTurn(func() {
 		s.reduce(own, kernel, queued, func(err *fault.Error) {
 			own.Ref.Release()
-			s.env.Unhold(from, item, err)
+			s.env.ResumeAck(from, item, err)
 			r.backlogBytes -= len(queued) + queueEntryBytes
 			s.resumePeers()
 			r.endTurn()

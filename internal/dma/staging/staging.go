@@ -19,12 +19,12 @@ import (
 	"github.com/sluice/sluice/internal/net/link"
 )
 
-// A rank with a GPU has stageCount staging buffers for incoming bytes, and two more for the host reducer. They are
+// A rank with a GPU has four staging buffers for incoming bytes, and two more for the host reducer. They are
 // separate from the output buffers and wait only for a GPU, so two ranks that send to each other cannot deadlock on
 // them.
 const (
-	stageCount  = 4
-	bufferBytes = 256 << 10
+	incomingBuffers = 4
+	bufferBytes     = 256 << 10
 )
 
 // A Stager does all the staging of one rank.
@@ -34,9 +34,9 @@ type Stager struct {
 	memory []byte
 
 	packers []*Packer
-	// open is the stage that takes arriving bytes, until it is full or the poll ends. free holds the unused stages.
-	open *stage
-	free []*stage
+	// open is the buffer that takes arriving bytes, until it is full or the poll ends. free holds the unused ones.
+	open *stagingBuffer
+	free []*stagingBuffer
 	// paused holds the peers whose bytes are left unread until a GPU catches up.
 	paused  []*link.Peer
 	reducer hostReducer
@@ -45,20 +45,20 @@ type Stager struct {
 // New returns a Stager that has no buffers until Prepare. Call it before Node.Start.
 func New(env *datapath.Env, host *hostcopy.Copier) *Stager {
 	s := &Stager{env: env, host: host}
-	env.Node.AfterPoll(s.submitStage)
+	env.Node.AfterPoll(s.uploadOpenBuffer)
 	return s
 }
 
 // Prepare allocates the buffers, and page-locks them and the link's output buffers through a GPU. Call it once, without
 // the lock.
 func (s *Stager) Prepare(d *device.Device, outputBuffers []byte) error {
-	memory, err := memfd.Private((stageCount + 2) * bufferBytes)
+	memory, err := memfd.Private((incomingBuffers + 2) * bufferBytes)
 	if err != nil {
 		return err
 	}
 	for _, buffers := range [][]byte{memory, outputBuffers} {
 		// The watchdog reports a GPU that has failed, so that needs no warning here.
-		err := d.Pin(buffers)
+		err := d.PageLock(buffers)
 		if err != nil && d.Status().Error == "" {
 			s.env.GPULog.Warn("staging GPU copies through pageable memory, which is slower", "reason", err)
 			break
@@ -68,10 +68,10 @@ func (s *Stager) Prepare(d *device.Device, outputBuffers []byte) error {
 	defer s.env.Node.FlushAndUnlock()
 	s.memory = memory
 	buffers := slices.Collect(slices.Chunk(memory, bufferBytes))
-	s.reducer.operands, s.reducer.current = buffers[stageCount], buffers[stageCount+1]
-	for _, buffer := range buffers[:stageCount] {
-		st := &stage{buffer: buffer}
-		st.batch.Done = s.env.WhenDone(func(err *fault.Error) { s.stageDone(st, err) })
+	s.reducer.operands, s.reducer.current = buffers[incomingBuffers], buffers[incomingBuffers+1]
+	for _, buffer := range buffers[:incomingBuffers] {
+		st := &stagingBuffer{buffer: buffer}
+		st.batch.Done = s.env.WhenDone(func(err *fault.Error) { s.uploadDone(st, err) })
 		s.free = append(s.free, st)
 	}
 	return nil

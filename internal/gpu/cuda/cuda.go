@@ -81,8 +81,8 @@ type API interface {
 	MemoryInfo() (freeBytes, totalBytes int64, err error)
 	// Locate finds the allocation that contains p. The ordinal is -1 for host memory.
 	Locate(p gpu.Pointer) (ordinal int, base gpu.Pointer, bytes int64, err error)
-	Pin(host gpu.Pointer, bytes int64, mapped bool) error
-	Unpin(host gpu.Pointer) error
+	PageLock(host gpu.Pointer, bytes int64, mapped bool) error
+	PageUnlock(host gpu.Pointer) error
 	MappedPointer(host gpu.Pointer) (gpu.Pointer, error)
 
 	GetIPCHandle(base gpu.Pointer) (IPCHandle, error)

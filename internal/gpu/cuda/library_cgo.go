@@ -256,7 +256,7 @@ func (l library) CloseIPCHandle(base gpu.Pointer) error {
 	return l.check("cuIpcCloseMemHandle", C.shim_close_ipc_handle(l.cu, C.CUdeviceptr(base)))
 }
 
-func (l library) Pin(host gpu.Pointer, bytes int64, mapped bool) error {
+func (l library) PageLock(host gpu.Pointer, bytes int64, mapped bool) error {
 	return l.check("cuMemHostRegister", C.shim_pin(l.cu, C.uintptr_t(host), C.size_t(bytes), C.bool(mapped)))
 }
 
@@ -266,7 +266,7 @@ func (l library) MappedPointer(host gpu.Pointer) (gpu.Pointer, error) {
 	return gpu.Pointer(p), err
 }
 
-func (l library) Unpin(host gpu.Pointer) error {
+func (l library) PageUnlock(host gpu.Pointer) error {
 	return l.check("cuMemHostUnregister", C.shim_unpin(l.cu, C.uintptr_t(host)))
 }
 

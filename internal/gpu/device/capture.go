@@ -24,7 +24,7 @@ func (d *Device) Relaxed(f func() error) error {
 	return cmp.Or(f(), d.cuda.RestoreCapture(before))
 }
 
-// CheckStream returns the error that Follow and Hold would give for a stream that is capturing.
+// CheckStream returns the error that AfterStream and Hold would give for a stream that is capturing.
 func (d *Device) CheckStream(stream gpu.Stream) error {
 	return d.callOnThisThread(func() error { return d.refuseCapturing(stream) })
 }

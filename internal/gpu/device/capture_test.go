@@ -19,14 +19,14 @@ func TestACaptureSurvivesEveryCallOfADevice(t *testing.T) {
 	app.BeginCapture(capturing)
 
 	d, host := r.driver.Start(1, device.Options{}), r.host(4096)
-	testenv.Check(t, errors.Join(d.Ready(), d.Reach(r.Device), d.Pin(host)))
+	testenv.Check(t, errors.Join(d.Ready(), d.EnablePeerAccess(r.Device), d.PageLock(host)))
 	block, err := d.Alloc(noSlabBytes)
 	testenv.Check(t, err)
 	testenv.Check(t, d.RawCopy(block.Pointer, gpu.HostPointer(host), 8, 1))
 	done := make(chan error, 3)
 	d.Free(block, func() { done <- nil })
-	d.Unpin(host, func() { done <- nil })
-	testenv.Check(t, r.Follow(other, func(err error) { done <- err }))
+	d.PageUnlock(host, func() { done <- nil })
+	testenv.Check(t, r.AfterStream(other, func(err error) { done <- err }))
 	testenv.Check(t, errors.Join(<-done, <-done, <-done, d.Close(t.Context())))
 
 	testenv.Check(t, app.EndCapture(capturing))
@@ -52,5 +52,5 @@ func TestTheApplicationsCodeKeepsItsCaptureMode(t *testing.T) {
 func TestTheDefaultStreamIsRefusedWhileABlockingStreamCaptures(t *testing.T) {
 	r := newFixture(t)
 	r.control.FailCall("cuStreamIsCapturing", 906, 0)
-	testenv.WantError(t, r.Follow(0, func(error) {}), "capturing a CUDA graph", "default stream")
+	testenv.WantError(t, r.AfterStream(0, func(error) {}), "capturing a CUDA graph", "default stream")
 }

@@ -55,7 +55,7 @@ func TestStickyErrorFailsEverything(t *testing.T) {
 				r.closeError = sticky
 				other := r.open(1)
 				p, host := r.alloc(64), pattern(r.host(64))
-				testenv.Check(t, r.Pin(host))
+				testenv.Check(t, r.PageLock(host))
 
 				r.control.Pause()
 				var results []<-chan error
@@ -88,7 +88,7 @@ func TestCloseFinishesWhatWasSubmitted(t *testing.T) {
 	testenv.Bubble(t, func(t *testing.T) {
 		r := newFixture(t)
 		p, host := r.alloc(64), pattern(r.host(64))
-		testenv.Check(t, r.Pin(host))
+		testenv.Check(t, r.PageLock(host))
 		r.control.Pause()
 		before := r.submit(download(host, p))
 		closed := make(chan error, 1)
@@ -98,7 +98,7 @@ func TestCloseFinishesWhatWasSubmitted(t *testing.T) {
 		testenv.WantError(t, <-r.submit(download(host, p)), "gpu0: device is closed")
 		_, err := r.Alloc(64)
 		testenv.WantError(t, err, "closed")
-		testenv.WantError(t, r.Pin(r.host(64)), "closed")
+		testenv.WantError(t, r.PageLock(r.host(64)), "closed")
 		if len(closed) != 0 {
 			t.Error("Close returned with a batch in flight")
 		}

@@ -81,9 +81,9 @@ func (d *Device) Unimport(e Export, base gpu.Pointer) {
 
 var errNoPeerAccess = errors.New("the driver offers no peer access between them")
 
-// Reach enables peer access, so that this GPU can access the peer's memory directly. Without that, the driver
+// EnablePeerAccess enables peer access, so that this GPU can access the peer's memory directly. Without that, the driver
 // stages copies between the two through the host.
-func (d *Device) Reach(peer *Device) error {
+func (d *Device) EnablePeerAccess(peer *Device) error {
 	return d.call(func() error {
 		if err := peer.retain(); err != nil {
 			return err
@@ -103,13 +103,13 @@ func (d *Device) Reach(peer *Device) error {
 	})
 }
 
-// ReachAgain is like Reach, for GPUs that are already in use. The driver may wait for their streams while it maps the
-// peer's memory, so ReachAgain first waits until neither GPU has a held stream.
-func (d *Device) ReachAgain(peer *Device) error {
+// RetryPeerAccess is like EnablePeerAccess, for GPUs that are already in use. The driver may wait for their streams while it maps the
+// peer's memory, so RetryPeerAccess first waits until neither GPU has a held stream.
+func (d *Device) RetryPeerAccess(peer *Device) error {
 	for d.holdsStreams() || peer.holdsStreams() {
 		if !d.awaitOpenGates() || !peer.awaitOpenGates() {
 			return errClosed
 		}
 	}
-	return d.Reach(peer)
+	return d.EnablePeerAccess(peer)
 }

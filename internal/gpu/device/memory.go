@@ -267,16 +267,16 @@ func (d *Device) releaseMemory() {
 		d.deferError(d.cuda.Free(a.Base))
 	}
 	for p := range d.memory.pins {
-		d.deferError(d.cuda.Unpin(p))
+		d.deferError(d.cuda.PageUnlock(p))
 	}
 }
 
-// Pin page-locks host, so that transfers to and from it overlap with other work. The memory must be outside the Go
-// heap, and must stay mapped until Unpin or Close.
+// PageLock page-locks host, so that transfers to and from it overlap with other work. The memory must be outside the Go
+// heap, and must stay mapped until PageUnlock or Close.
 //
 // A pin applies to every GPU of the process, and the driver refuses to pin the same bytes twice. So pin through
 // one device, and close that device last.
-func (d *Device) Pin(host []byte) error {
+func (d *Device) PageLock(host []byte) error {
 	if len(host) == 0 {
 		return nil
 	}
@@ -284,7 +284,7 @@ func (d *Device) Pin(host []byte) error {
 }
 
 func (d *Device) pin(host []byte, mapped bool) error {
-	if err := d.cuda.Pin(gpu.HostPointer(host), int64(len(host)), mapped); err != nil {
+	if err := d.cuda.PageLock(gpu.HostPointer(host), int64(len(host)), mapped); err != nil {
 		return fmt.Errorf("pinning %d bytes of host memory: %w", len(host), err)
 	}
 	d.mu.Lock()
@@ -293,16 +293,16 @@ func (d *Device) pin(host []byte, mapped bool) error {
 	return nil
 }
 
-// Unpin undoes Pin, and then calls done. It never blocks. If the device closes first, Close unpins the memory
+// PageUnlock undoes PageLock, and then calls done. It never blocks. If the device closes first, Close unpins the memory
 // instead, and done is not called.
-func (d *Device) Unpin(host []byte, done func()) {
+func (d *Device) PageUnlock(host []byte, done func()) {
 	if d.retain() != nil {
 		return
 	}
 	go func() {
 		defer d.contextUsers.Done()
 		p := gpu.HostPointer(host)
-		if d.whenNoStreamIsHeld(func() error { return d.cuda.Unpin(p) }) {
+		if d.whenNoStreamIsHeld(func() error { return d.cuda.PageUnlock(p) }) {
 			d.mu.Lock()
 			delete(d.memory.pins, p)
 			d.mu.Unlock()

@@ -92,9 +92,9 @@ func TestSmallBlocksShareAllocationsWithoutOverlap(t *testing.T) {
 func TestPin(t *testing.T) {
 	r := newFixture(t)
 	pinned, pageable := r.host(8192), r.host(8192)
-	testenv.Check(t, r.Pin(nil))
-	testenv.Check(t, r.Pin(pinned))
-	testenv.WantError(t, r.open(1).Pin(pinned), "cuMemHostRegister: CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED (712)")
+	testenv.Check(t, r.PageLock(nil))
+	testenv.Check(t, r.PageLock(pinned))
+	testenv.WantError(t, r.open(1).PageLock(pinned), "cuMemHostRegister: CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED (712)")
 
 	p := r.alloc(8192)
 	testenv.Check(t, <-r.submit(upload(p, pinned), download(pinned[100:], p), download(pageable, p)))

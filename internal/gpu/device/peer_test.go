@@ -13,14 +13,14 @@ func TestAClosedPeersContextIsNotUsed(t *testing.T) {
 	r := newFixture(t)
 	peer := r.open(1)
 	testenv.Check(t, peer.Close(t.Context()))
-	testenv.WantError(t, r.Reach(peer), "closed")
+	testenv.WantError(t, r.EnablePeerAccess(peer), "closed")
 	if c := r.control.Counts(); c.Refusals > 0 {
 		t.Errorf("broke the driver's rule: %s", c.LastRefusal)
 	}
 }
 
 // The two GPUs hold streams in turn, as in a halo exchange.
-func TestReachAgainWaitsUntilNeitherGPUHoldsAStream(t *testing.T) {
+func TestRetryPeerAccessWaitsUntilNeitherGPUHoldsAStream(t *testing.T) {
 	t.Setenv("CUDA_MODULE_LOADING", "EAGER")
 	testenv.Bubble(t, func(t *testing.T) {
 		r := newFixture(t)
@@ -31,7 +31,7 @@ func TestReachAgainWaitsUntilNeitherGPUHoldsAStream(t *testing.T) {
 			return open
 		}
 		open, reached := hold(1), make(chan error)
-		go func() { reached <- r.ReachAgain(devices[1]) }()
+		go func() { reached <- r.RetryPeerAccess(devices[1]) }()
 		for _, ordinal := range []int{0, 1, 0} {
 			synctest.Wait()
 			next := hold(ordinal)

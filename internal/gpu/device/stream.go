@@ -8,10 +8,10 @@ import (
 	"github.com/sluice/sluice/internal/gpu/cuda"
 )
 
-// Follow calls done once the work that is now on one of the application's streams has finished. done runs under
-// the same rules as [Batch.Done], and is not called if Follow returns an error. A stream that is capturing gives
+// AfterStream calls done once the work that is now on one of the application's streams has finished. done runs under
+// the same rules as [Batch.Done], and is not called if AfterStream returns an error. A stream that is capturing gives
 // [ErrCapturing].
-func (d *Device) Follow(stream gpu.Stream, done func(error)) error {
+func (d *Device) AfterStream(stream gpu.Stream, done func(error)) error {
 	return d.callOnThisThread(func() error {
 		if err := d.refuseCapturing(stream); err != nil {
 			return err

@@ -121,7 +121,7 @@ func TestConcurrentUse(t *testing.T) {
 // roundTrip returns a function that submits one reused batch and waits for it.
 func roundTrip(r *fixture) func() {
 	p, host := r.alloc(7200), r.host(7200)
-	testenv.Check(r.tb, r.Pin(host))
+	testenv.Check(r.tb, r.PageLock(host))
 	strided := download(host, p)
 	strided.Width, strided.Rows, strided.DstPitch, strided.SrcPitch = 120, 30, 120, 240
 	done := make(chan error)

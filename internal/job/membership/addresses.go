@@ -10,10 +10,10 @@ import (
 	"github.com/sluice/sluice/internal/net/transport"
 )
 
-// ChooseAddresses returns the addresses to listen on, best first, given the patterns of -ll:interfaces. spread is set
+// ChooseAddresses returns the addresses to listen on, best first, given the patterns of -ll:interfaces. multiHost is set
 // if the job may span several hosts. Otherwise only loopback is used.
-func ChooseAddresses(spread bool, patterns []string) (host topology.Host, chosen []topology.Address, err error) {
-	if spread || patterns != nil {
+func ChooseAddresses(multiHost bool, patterns []string) (host topology.Host, chosen []topology.Address, err error) {
+	if multiHost || patterns != nil {
 		host, err = topology.ReadHost()
 		if err != nil {
 			return host, nil, err
@@ -23,7 +23,7 @@ func ChooseAddresses(spread bool, patterns []string) (host topology.Host, chosen
 			return host, nil, fault.New(fault.Usage, "-ll:interfaces %q: %w", strings.Join(patterns, ","), err)
 		}
 	}
-	chosen = slices.DeleteFunc(chosen, func(a topology.Address) bool { return !spread && !a.IP.IsLoopback() })
+	chosen = slices.DeleteFunc(chosen, func(a topology.Address) bool { return !multiHost && !a.IP.IsLoopback() })
 	if len(chosen) == 0 {
 		chosen = []topology.Address{topology.Loopback}
 	}
@@ -31,9 +31,9 @@ func ChooseAddresses(spread bool, patterns []string) (host topology.Host, chosen
 }
 
 // ChooseIPs sets m.IPs and m.NearestIP. It calls gpus, for the GPUs' PCI addresses, only if there are several IPs.
-func (m *Member) ChooseIPs(spread bool, patterns []string, gpus func() []string) error {
-	host, chosen, err := ChooseAddresses(spread, patterns)
-	m.IPs = topology.Hosts(chosen)
+func (m *Member) ChooseIPs(multiHost bool, patterns []string, gpus func() []string) error {
+	host, chosen, err := ChooseAddresses(multiHost, patterns)
+	m.IPs = topology.JoinIPs(chosen)
 	if len(chosen) > 1 {
 		for _, nearest := range host.Pair(gpus(), chosen) {
 			index := slices.IndexFunc(chosen, func(a topology.Address) bool { return a.IP == nearest.IP })

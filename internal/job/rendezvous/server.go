@@ -24,24 +24,24 @@ const (
 	acceptPause = 5 * time.Millisecond
 )
 
-// A Report is what the ranks have sent to the launcher so far. It is not the watchdog's report.
-type Report struct {
+// A JobState is what the ranks have sent to the launcher so far. It is not the watchdog's report.
+type JobState struct {
 	Job     string // The ID of the job that started last, or "".
 	Verdict bool   // Some rank's watchdog has given a verdict.
 	Fatal   bool   // Some verdict ends the job.
 	Exiting int    // The number of ranks that have reported that they will exit because of it.
-	Ranks   []RankReport
+	Ranks   []RankState
 	// Evidence has an element for each of the latest jobs that had a verdict, oldest first. The elements never
 	// change.
 	Evidence []Evidence
 }
 
-// A RankReport is the part of a Report that is about one rank.
-type RankReport struct {
-	PID      int  // The process that last joined as this rank, which may be under a wrapper; 0 if none has.
-	Outlives bool // It means to keep running when a peer dies, as given to its last Exchange.
-	Culprit  bool // A verdict has removed it from the job, and it has not finished Close since.
-	Unclosed int  // Its successful calls of Init, less its finished calls of Close.
+// A RankState is the part of a Report that is about one rank.
+type RankState struct {
+	PID              int  // The process that last joined as this rank, which may be under a wrapper; 0 if none has.
+	SurvivesPeerLoss bool // It means to keep running when a peer dies, as given to its last Exchange.
+	Culprit          bool // A verdict has removed it from the job, and it has not finished Close since.
+	Unclosed         int  // Its successful calls of Init, less its finished calls of Close.
 }
 
 // A Server runs the rendezvous, in `sluice run` or at rank 0, and collects what the ranks report. It is safe
@@ -66,7 +66,7 @@ type Server struct {
 	closed   []bool    // By rank: its latest Init has been followed by a Close.
 	exiting  []bool    // By rank: it is counted in report.Exiting, once however often a script restarts it.
 	joinedAt time.Time // When a rank last joined.
-	report   Report
+	report   JobState
 }
 
 // Listen starts the Server of a new job, with a new address and secret. size must be from 1 to MaxRanks.
@@ -89,7 +89,7 @@ func newServer(listener *transport.Sockets, size, nodes int, secret []byte, key 
 		unjoined:      map[*serverConn]struct{}{},
 		closed:        make([]bool, size),
 		exiting:       make([]bool, size),
-		report:        Report{Ranks: make([]RankReport, size)},
+		report:        JobState{Ranks: make([]RankState, size)},
 	}
 	s.accepting.Go(s.accept)
 	return s
@@ -132,8 +132,8 @@ func (s *Server) Absent() (ranks string, sinceLastJoin time.Duration) {
 // Changed returns a channel that receives a value when a verdict arrives or a culprit finishes Close.
 func (s *Server) Changed() <-chan struct{} { return s.changed }
 
-// Report returns a copy of what the ranks have reported. After Close, it includes everything that they sent.
-func (s *Server) Report() Report {
+// JobState returns a copy of what the ranks have reported. After Close, it includes everything that they sent.
+func (s *Server) Report() JobState {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	report := s.report
@@ -263,7 +263,7 @@ func (s *Server) recordJoin(c *serverConn, rank int, outlives bool) {
 	delete(s.unjoined, c)
 	s.joinedAt = time.Now()
 	s.report.Ranks[rank].PID = pid
-	s.report.Ranks[rank].Outlives = outlives
+	s.report.Ranks[rank].SurvivesPeerLoss = outlives
 }
 
 func (s *Server) recordStart(rank int, job string) {

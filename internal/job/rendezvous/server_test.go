@@ -176,7 +176,7 @@ func TestVerdictOutlastsItsSender(t *testing.T) {
 		_ = jobs[0].Launcher.Close()
 		_ = s.Close()
 		r := s.Report()
-		if !r.Verdict || !r.Fatal || r.Exiting != 1 || slices.IndexFunc(r.Ranks, func(r RankReport) bool { return r.Culprit }) != 2 {
+		if !r.Verdict || !r.Fatal || r.Exiting != 1 || slices.IndexFunc(r.Ranks, func(r RankState) bool { return r.Culprit }) != 2 {
 			t.Errorf("joined %v: report %+v", joined, r)
 		}
 	}

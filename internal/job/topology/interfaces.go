@@ -80,8 +80,8 @@ func readNumber(path string) int {
 	return -1
 }
 
-// Hosts returns the IP addresses, joined with commas.
-func Hosts(addresses []Address) string {
+// JoinIPs returns the IP addresses, joined with commas.
+func JoinIPs(addresses []Address) string {
 	ips := make([]string, len(addresses))
 	for i, a := range addresses {
 		ips[i] = a.IP.String()

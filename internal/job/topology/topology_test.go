@@ -66,7 +66,7 @@ func TestChoose(t *testing.T) {
 		"^":                 `"" is neither a name`,
 	} {
 		chosen, err := h.Choose(strings.Fields(patterns))
-		if got := fmt.Sprint(strings.Split(Hosts(chosen), ","), err); !strings.Contains(got, want) {
+		if got := fmt.Sprint(strings.Split(JoinIPs(chosen), ","), err); !strings.Contains(got, want) {
 			t.Errorf("%q: got %s, want %s", patterns, got, want)
 		}
 	}

@@ -20,7 +20,7 @@ type Sink interface {
 	Window(limit int) []byte
 	Wrote(n int)
 	// End says that the item is complete or was cut short. The item is acknowledged next, unless the sink has called
-	// [Peer.Hold]. An error means that the peer broke the protocol.
+	// [Peer.DelayAck]. An error means that the peer broke the protocol.
 	End() error
 }
 
@@ -112,7 +112,7 @@ func (p *Peer) onAbort(body []byte) error {
 	return nil
 }
 
-// releaseItems acknowledges the completely received items, up to the first one that is held (see Hold).
+// releaseItems acknowledges the completely received items, up to the first one whose acknowledgement is delayed.
 func (p *Peer) releaseItems() {
 	visible := p.in.ended
 	if len(p.in.holds) > 0 {
@@ -131,19 +131,19 @@ func (p *Peer) releaseItems() {
 // Incoming returns the number of the item that is being received.
 func (p *Peer) Incoming() uint64 { return p.in.ended }
 
-// Hold delays the acknowledgement of the item that is being received, and so of all later ones, until Unhold.
-func (p *Peer) Hold() { p.in.holds = append(p.in.holds, p.Incoming()) }
+// DelayAck delays the acknowledgement of the item that is being received, and so of all later ones, until ResumeAck.
+func (p *Peer) DelayAck() { p.in.holds = append(p.in.holds, p.Incoming()) }
 
-// Unhold undoes one Hold of an item.
-func (p *Peer) Unhold(item uint64) {
+// ResumeAck undoes one DelayAck of an item.
+func (p *Peer) ResumeAck(item uint64) {
 	at := slices.Index(p.in.holds, item)
 	p.in.holds = slices.Delete(p.in.holds, at, at+1)
 	p.releaseItems()
 	p.markUrgent()
 }
 
-// Holding reports whether any of the peer's items is held, so that its bytes may still be written to their destination.
-func (p *Peer) Holding() bool { return len(p.in.holds) > 0 }
+// DelaysAck reports whether any of the peer's items is held, so that its bytes may still be written to their destination.
+func (p *Peer) DelaysAck() bool { return len(p.in.holds) > 0 }
 
 // Reject informs the peer that an item has failed. The item must not have been acknowledged yet.
 func (p *Peer) Reject(item uint64, err *fault.Error) {

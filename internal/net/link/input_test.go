@@ -146,7 +146,7 @@ func TestAHeldItemDelaysTheAcknowledgementOfLaterOnes(t *testing.T) {
 		var stages trace
 		s.onOpen = func(from *link.Peer, _ *sink) {
 			if from.Incoming() == 1 {
-				from.Hold()
+				from.DelayAck()
 				from.Follow(&stages)
 			}
 		}
@@ -157,7 +157,7 @@ func TestAHeldItemDelaysTheAcknowledgementOfLaterOnes(t *testing.T) {
 
 		s.with(1, func(p *link.Peer) {
 			p.Reject(1, errTest)
-			p.Unhold(1)
+			p.ResumeAck(1)
 		})
 		r := wire.NewReader(s.Peer(1).Expect(wire.Reject))
 		if number, err := r.Uint64(), wire.ReadError(&r); number != 1 || !errors.Is(err, errTest.Code) {

@@ -99,8 +99,8 @@ func (p *Peer) markUrgent() {
 // Credit returns how many frames of a class may be posted now.
 func (p *Peer) Credit(class wire.Class) int { return p.credit[class].Available() }
 
-// Account returns a class's Credit, for a protocol that calls Spend and Take itself. [Peer.Release] returns credit.
-func (p *Peer) Account(class wire.Class) *Credit { return &p.credit[class] }
+// CreditOf returns a class's Credit, for a protocol that calls Spend and Take itself. [Peer.Release] returns credit.
+func (p *Peer) CreditOf(class wire.Class) *Credit { return &p.credit[class] }
 
 // Post queues a control frame. The next Flush writes it, unless it must wait for credit. If the connection is down,
 // Post drops the frame, because a verdict will fail its operation.

@@ -38,8 +38,8 @@ func (m Memory) Part(offset, bytes int64) Memory {
 type Registrar interface {
 	// Register is safe for concurrent use, and may take long.
 	Register(memory Memory) (Registration, error)
-	// Try tests an RDMA write from src to dst, both in this process. It is safe for concurrent use, and may take long.
-	Try(dst, src Memory) error
+	// TestWrite tests an RDMA write from src to dst, both in this process. It is safe for concurrent use, and may take long.
+	TestWrite(dst, src Memory) error
 }
 
 // A Registration is memory that can be the source or the destination of RDMA writes.

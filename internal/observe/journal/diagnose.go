@@ -34,8 +34,8 @@ const (
 type Diagnosis struct {
 	watchdog.Report
 	Basis Basis `json:"basis"`
-	// MayBeAtWork is set if the diagnosis is only a suspicion, and the job may be computing or be an idle service.
-	MayBeAtWork bool `json:"-"`
+	// MayBeComputing is set if the diagnosis is only a suspicion, and the job may be computing or be an idle service.
+	MayBeComputing bool `json:"-"`
 }
 
 // A Job holds the records of some or all of a job's ranks, in the order of the ranks.
@@ -82,7 +82,7 @@ func (j *Job) Diagnose(grace time.Duration) Diagnosis {
 	}
 	if f := r.suspicion(grace); f != nil {
 		if report := r.compose(*f); report != nil {
-			return Diagnosis{Report: *report, Basis: BySuspicion, MayBeAtWork: f.Cause == watchdog.AppStalled && !j.isClearStandstill()}
+			return Diagnosis{Report: *report, Basis: BySuspicion, MayBeComputing: f.Cause == watchdog.AppStalled && !j.isClearStandstill()}
 		}
 	}
 	report := r.compose(snapshot.Finding{})

@@ -53,11 +53,11 @@ func (p StandstillPolicy) Decide(snapshots []snapshot.Snapshot, activities map[i
 	}
 	// Only an error can end the waits if every goroutine is blocked. Once all ranks are in Close, only tasks can submit
 	// or trigger anything, so it is enough that their goroutines are.
-	onlyErrorHelps := job.sinceLastWait >= delay && job.allBlocked || job.closing && job.sinceLastWait >= p.Timeout && job.tasksBlocked
+	allWaitsStuck := job.sinceLastWait >= delay && job.allBlocked || job.closing && job.sinceLastWait >= p.Timeout && job.tasksBlocked
 	switch {
-	case canRefuse && onlyErrorHelps:
+	case canRefuse && allWaitsStuck:
 		return Decision{Remedy: snapshot.RefuseSubmits, RecheckIn: time.Second}
-	case canFailEvents && onlyErrorHelps:
+	case canFailEvents && allWaitsStuck:
 		return Decision{Remedy: snapshot.FailUserEvents, RecheckIn: time.Second}
 	case !job.counted && (stalled >= p.Timeout || (canRefuse || canFailEvents) && job.sinceLastWait >= delay):
 		return Decision{Remedy: snapshot.CountGoroutines}

@@ -2,8 +2,8 @@ package sim
 
 import "slices"
 
-// Ration limits the further bytes that each Conn may read, like a slow link. A negative number removes the limit.
-func (e *Endpoint) Ration(bytes int) {
+// LimitReads limits the further bytes that each Conn may read, like a slow link. A negative number removes the limit.
+func (e *Endpoint) LimitReads(bytes int) {
 	defer e.lock()()
 	e.readLimited, e.readLimit = bytes >= 0, bytes
 	for _, s := range e.streams {

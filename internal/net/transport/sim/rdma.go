@@ -36,8 +36,8 @@ func (e *Endpoint) Register(memory transport.Memory) (transport.Registration, er
 	return r, nil
 }
 
-// Try implements transport.Registrar.
-func (*Endpoint) Try(dst, src transport.Memory) error {
+// TestWrite implements transport.Registrar.
+func (*Endpoint) TestWrite(dst, src transport.Memory) error {
 	if dst.OnGPU() || src.OnGPU() {
 		return errNoGPU
 	}

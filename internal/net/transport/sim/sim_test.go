@@ -84,7 +84,7 @@ func TestRationThatBeginsAfterACutLeavesTheConnClosed(t *testing.T) {
 		t.Fatalf("Read: %d B, %v", n, err)
 	}
 	b.Cut()
-	b.Ration(0)
+	b.LimitReads(0)
 	if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, net.ErrClosed) {
 		t.Errorf("Read after Cut: %v", err)
 	}

@@ -24,7 +24,7 @@ type stream struct {
 	// opened is set on the stream of a conn, which has a peer.
 	opened bool
 	peer   int
-	// readBytes counts the bytes that were read since Ration.
+	// readBytes counts the bytes that were read since LimitReads.
 	readBytes int
 }
 

@@ -20,8 +20,8 @@ import (
 const (
 	// gpuPutMinor is the first UCX version whose default protocols support RDMA writes of a GPU's memory.
 	gpuPutMinor = 16
-	// trialTime is how long Try waits for its write.
-	trialTime = 5 * time.Second
+	// testWriteTime is how long TestWrite waits for its write.
+	testWriteTime = 5 * time.Second
 )
 
 // support describes what a UCX and its host offer for GPUDirect.
@@ -61,8 +61,8 @@ type noEndpoint struct{ transport.Endpoint }
 
 func (noEndpoint) Close() error { return nil }
 
-// Try implements transport.Registrar. It uses two new networks, so that a failure harms no connection of the job.
-func (n *network) Try(dst, src transport.Memory) error {
+// TestWrite implements transport.Registrar. It uses two new networks, so that a failure harms no connection of the job.
+func (n *network) TestWrite(dst, src transport.Memory) error {
 	onGPU := dst.OnGPU() || src.OnGPU()
 	if err := n.checkTrial(onGPU); err != nil {
 		return err
@@ -91,10 +91,10 @@ func (n *network) Try(dst, src transport.Memory) error {
 	if err := conns[0].CanPut(true); err != nil && onGPU {
 		return err
 	}
-	err = fmt.Errorf("a trial put did not complete in %v", trialTime)
+	err = fmt.Errorf("a trial put did not complete in %v", testWriteTime)
 	done := false
 	conns[0].Put(keys[1].Key(), 0, keys[0], src, func(result error) { err, done = result, true })
-	for deadline := time.Now().Add(trialTime); !done && time.Now().Before(deadline); time.Sleep(100 * time.Microsecond) {
+	for deadline := time.Now().Add(testWriteTime); !done && time.Now().Before(deadline); time.Sleep(100 * time.Microsecond) {
 		for _, end := range ends {
 			end.Poll(func(int) {})
 		}
@@ -130,7 +130,7 @@ func pair(ends [2]*network) (conns [2]*conn, _ error) {
 				errs[i] = err
 				return
 			}
-			_ = s.SetDeadline(time.Now().Add(trialTime)) // It fails only once s is closed.
+			_ = s.SetDeadline(time.Now().Add(testWriteTime)) // It fails only once s is closed.
 			opened, err := ends[i].Open(s, 1-i, i == 0)
 			conns[i], _ = opened.(*conn)
 			errs[i] = err

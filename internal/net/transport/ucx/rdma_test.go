@@ -112,11 +112,11 @@ func testMemoryThatTheNICLacks(t *testing.T) {
 	reason := "did not register the memory with rc_mlx5/mlx5_0:1"
 	if n.worker.minor < gpuPutMinor {
 		reason = "older than 1.16"
-	} else if err := n.Try(asGPUMemory(plain), src); err != nil || !bytes.Equal(plain, src.Host) {
+	} else if err := n.TestWrite(asGPUMemory(plain), src); err != nil || !bytes.Equal(plain, src.Host) {
 		t.Errorf("a put into memory that the NIC has did not arrive: %v", err)
 	}
 	_, refusal := n.Register(asGPUMemory(pooled))
-	for _, err := range []error{refusal, n.Try(asGPUMemory(pooled), src), n.Try(src, asGPUMemory(pooled))} {
+	for _, err := range []error{refusal, n.TestWrite(asGPUMemory(pooled), src), n.TestWrite(src, asGPUMemory(pooled))} {
 		if err == nil || !strings.Contains(err.Error(), reason) || errors.Is(err, transport.ErrNotLocked) {
 			t.Errorf("got %v, want a lasting refusal that says %q", err, reason)
 		}

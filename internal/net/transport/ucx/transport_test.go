@@ -75,7 +75,7 @@ func TestTransport(t *testing.T) {
 		t.Run("BothEndsLearnThatThereIsNoPath", testNoPath)
 		t.Run("StalledPeersKeepNothingThatOthersNeed", testStalledPeers)
 		t.Run("ListensWithinItsPorts", testPorts)
-		t.Run("Try", testTry)
+		t.Run("TestWrite", testLocalWrite)
 		t.Run("OpenEndsWithItsStream", testOpenEndsWithItsStream)
 	})
 }
@@ -169,15 +169,15 @@ func testOpenEndsWithItsStream(t *testing.T) {
 	}
 }
 
-func testTry(t *testing.T) {
+func testLocalWrite(t *testing.T) {
 	n, dst, src := newNetwork(t, false), make([]byte, 1<<20), bytes.Repeat([]byte("abcd"), 1<<18)
-	must(t, n.Try(transport.Memory{Host: dst}, transport.Memory{Host: src}))
+	must(t, n.TestWrite(transport.Memory{Host: dst}, transport.Memory{Host: src}))
 	if !bytes.Equal(dst, src) {
 		t.Error("the bytes did not arrive")
 	}
 	// UCX would end the process if it were given this.
 	device := transport.Memory{Device: 4096, DeviceBytes: 1 << 20, InContext: func(func()) error { panic("the GPU was used") }}
-	if _, err := n.Register(device); err == nil || n.Try(device, transport.Memory{Host: src}) == nil {
+	if _, err := n.Register(device); err == nil || n.TestWrite(device, transport.Memory{Host: src}) == nil {
 		t.Error("a UCX that has only TCP took a GPU's memory")
 	}
 }
