@@ -17,6 +17,7 @@ import (
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/testing/gputest"
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -71,7 +72,7 @@ func TestCloseFinishesSlowThirdPartyCopies(t *testing.T) {
 		time.Sleep(5 * time.Second)
 		j.data[1].Hold(false)
 		check(t, j.ranks[0].Wait(bg, last))
-		j.want(dst, noise(1, 1<<20))
+		j.want(dst, testenv.Noise(1, 1<<20))
 		check(t, j.ranks[0].Close())
 		early.Wait()
 	})
@@ -179,7 +180,7 @@ func TestCloseFinishesCopiesThatNobodyWaitsFor(t *testing.T) {
 	}
 	check(t, errors.Join(j.close()...))
 	for i, c := range copyKinds {
-		if !bytes.Equal(memories[i], noise(1, 100_000)) {
+		if !bytes.Equal(memories[i], testenv.Noise(1, 100_000)) {
 			t.Errorf("the %s was not finished", c.name)
 		}
 	}
@@ -315,7 +316,7 @@ func TestSlowStepOfCloseDoesNotShortenTheWaitForAGPU(t *testing.T) {
 	j, gpus := gpuJobOf(t, spec{ranks: 1, simBytes: 4096, adjust: func(_ int, env *environment) {
 		wrapWatchdog(env, func(e transport.Endpoint) transport.Endpoint { return slowEndpoint{e} })
 	}})
-	j.store(j.onGPU(0, 100), noise(1, 100))
+	j.store(j.onGPU(0, 100), testenv.Noise(1, 100))
 	j.closeGPUJob(gpus)
 }
 

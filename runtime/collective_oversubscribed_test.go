@@ -8,6 +8,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -28,7 +29,7 @@ func TestOversubscribedCollectivesTakeOneRoundAndGiveTheSameResults(t *testing.T
 				}
 				// If one rank's value is too long for a single round, all ranks fall back to the usual steps.
 				var kept [][][]byte
-				value := func(rank, longest int) []byte { return noise(uint64(rank+longest), max(rank, rank%2*longest)) }
+				value := func(rank, longest int) []byte { return testenv.Noise(uint64(rank+longest), max(rank, rank%2*longest)) }
 				lengths := []int{0, 1000, 1100, 10_000, 1}
 				for _, longest := range lengths {
 					all, failed := AllGather(bg, g, value(rt.Rank(), longest))
@@ -106,7 +107,7 @@ func TestOversubscribedRanksReturnCreditWithoutAnotherCall(t *testing.T) {
 				}
 				return rt.Wait(bg, rt.Copy(bg, dst, src))
 			})
-			j.want(dst, noise(round, 7200))
+			j.want(dst, testenv.Noise(round, 7200))
 		}
 		check(t, errors.Join(j.close()...))
 	}

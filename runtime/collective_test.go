@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/dma"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 func TestCollectivesAmongAnyNumberOfRanks(t *testing.T) {
@@ -73,9 +74,9 @@ func TestFloatSumsDoNotDependOnTiming(t *testing.T) {
 func TestLargeCollectivesNeedNoBuffer(t *testing.T) {
 	onEveryNetwork(t, spec{ranks: 5, args: "-gex:obcount 1 -gex:reclaim 0"}, func(t *testing.T, j *job) {
 		j.all(func(rt *Runtime) error {
-			all, err := AllGather(bg, rt.World(), noise(uint64(rt.Rank()), rt.Rank()*100_000))
+			all, err := AllGather(bg, rt.World(), testenv.Noise(uint64(rt.Rank()), rt.Rank()*100_000))
 			for rank, got := range all {
-				if !bytes.Equal(got, noise(uint64(rank), rank*100_000)) {
+				if !bytes.Equal(got, testenv.Noise(uint64(rank), rank*100_000)) {
 					t.Errorf("rank %d got other bytes than rank %d gave", rt.Rank(), rank)
 				}
 			}

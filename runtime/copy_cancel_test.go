@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/internal/testing/gputest"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 // reuseAndResume checks that nothing overwrites the destination once a failed copy's memory is safe, and that the same
@@ -21,7 +22,7 @@ func (j *job) reuseAndResume(c copyKind, p placement, dst, src dma.Region) {
 	j.drain(p)
 	j.want(dst, fresh)
 	check(j.t, rt.Wait(bg, c.submit(rt, dst, src)))
-	j.want(dst, noise(1, n))
+	j.want(dst, testenv.Noise(1, n))
 }
 
 func TestCancelStopsACopyWhoseBytesAreHeldUp(t *testing.T) {
@@ -47,13 +48,13 @@ func TestCancelStopsACopyWhoseBytesAreHeldUp(t *testing.T) {
 					t.Errorf("with bytes on their way, the memory is safe: want %v, after %v", !unsafe, err)
 				}
 				if p.requester == 1 {
-					j.store(dst, noise(2, n))
+					j.store(dst, testenv.Noise(2, n))
 				}
 				j.data[1].LimitReads(-1)
 				check(t, rt.Wait(bg, safe, MemorySafe(err)))
 				j.drain(p)
 				if p.requester == 1 {
-					j.want(dst, noise(2, n))
+					j.want(dst, testenv.Noise(2, n))
 				}
 				if took := time.Since(began); took > 3*time.Second {
 					t.Errorf("the cancel took %v", took)
@@ -112,7 +113,7 @@ func TestCancelOnEveryPath(t *testing.T) {
 			check(t, rt.Wait(bg, safe))
 			// The copy may have finished before the cancel, if its path needs nothing from the destination's rank.
 			if err == nil {
-				j.want(dst, noise(1, n))
+				j.want(dst, testenv.Noise(1, n))
 			} else {
 				wantError(t, err, ErrCanceled)
 			}
@@ -156,7 +157,7 @@ func TestCanceledFillIsUnsafeWhileAGPUIsStopped(t *testing.T) {
 	j, gpus := gpuJob(t, 2, "")
 	const n = 16 << 10
 	// The driver fills with plain in one call. The value odd is too long for that, so its fill goes in chunks.
-	plain, odd := [128]byte(bytes.Repeat([]byte{7}, 128)), [128]byte(noise(1, 128))
+	plain, odd := [128]byte(bytes.Repeat([]byte{7}, 128)), [128]byte(testenv.Noise(1, 128))
 	for i, value := range [][128]byte{plain, plain, odd, odd} {
 		rt, dst := j.ranks[i%2], must(Alloc[[128]byte](j.ranks[1], memoryOf(j.ranks[1], true), n))
 		gpus[1].Pause()

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/dma"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 func indexAt[T int32 | int64 | int](j *job, at location, entries []int) dma.Region {
@@ -96,7 +97,7 @@ func TestFetchedIndexIsFreed(t *testing.T) {
 	for range 4 {
 		check(t, rt.Wait(bg, rt.Gather(bg, dst, src, index.Region)))
 	}
-	j.want(dst, noise(1, n))
+	j.want(dst, testenv.Noise(1, n))
 	j.zeros(0, 700_000)
 	wantError(t, rt.Wait(bg, rt.Gather(bg, dst, src, index.Region)), ErrOutOfMemory, "index: ", "-ll:csize")
 }
@@ -150,7 +151,7 @@ func TestSmallestBufferCarriesAHugeGatherAndAHugeArgument(t *testing.T) {
 		dst.verify(j)
 	}
 
-	argument := noise(1, 10_000_000)
+	argument := testenv.Noise(1, 10_000_000)
 	sum, err := crcTask.Spawn(bg, j.ranks[0], 1, argument).Wait(bg)
 	check(t, err)
 	if sum != crc32.ChecksumIEEE(argument) {

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/dma"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 func TestBadCopiesAreRefused(t *testing.T) {
@@ -27,7 +28,7 @@ func TestBadCopiesAreRefused(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) { wantError(t, rt.Wait(bg, rt.Copy(bg, c.dst, c.src)), c.kind, c.phrase) })
 	}
-	j.want(dst, noise(1, 64))
+	j.want(dst, testenv.Noise(1, 64))
 	if rt.Stats().Started != 0 {
 		t.Errorf("refused copies were counted: %+v", rt.Stats())
 	}

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/dma"
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -36,13 +37,13 @@ func TestFastPathCopiesKeepEveryCheck(t *testing.T) {
 				t.Errorf("%s: the path is %v, and the counts went from %+v to %+v", name, path, before, s)
 			}
 
-			j.store(src, noise(2, 8))
+			j.store(src, testenv.Noise(2, 8))
 			gate := rt.NewUserEvent("")
 			held := start(bg, After(gate.Event()))
 			wantError(t, rt.Wait(bg, start(ended)), context.Canceled)
-			j.want(dst, noise(1, 8))
+			j.want(dst, testenv.Noise(1, 8))
 			check(t, rt.Wait(bg, Event{}, rt.Trigger(bg, gate), held))
-			j.want(dst, noise(2, 8))
+			j.want(dst, testenv.Noise(2, 8))
 
 			check(t, j.ranks[rank].Free(dst))
 			successor := j.zeros(rank, 8)

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/dma"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 // plansOf returns a plan of each kind that copies all of src, which has 100 rows.
@@ -23,18 +24,18 @@ func TestPlanCopiesWhatIsThereAtEachStart(t *testing.T) {
 		for _, plan := range plans {
 			for range 3 {
 				seed++
-				j.store(src, noise(seed, 100))
+				j.store(src, testenv.Noise(seed, 100))
 				check(t, rt.Wait(bg, plan.Start(bg)))
-				j.want(dst, noise(seed, 100))
+				j.want(dst, testenv.Noise(seed, 100))
 			}
 		}
 
 		check(t, j.end(src, p.src.storage))
-		successor := j.store(regionAt[byte](j, p.src, 100), noise(0, 100))
+		successor := j.store(regionAt[byte](j, p.src, 100), testenv.Noise(0, 100))
 		for name, plan := range plans {
 			wantError(t, rt.Wait(bg, plan.Start(bg, Label(name))), ErrHandle, name+`"`, "source: rank 0 has ")
 		}
-		j.want(dst, noise(seed, 100))
+		j.want(dst, testenv.Noise(seed, 100))
 		check(t, j.end(dst, p.dst.storage))
 		for _, plan := range plansOf(rt, dst, successor) {
 			wantError(t, rt.Wait(bg, plan.Start(bg)), ErrHandle, "destination: rank ")
@@ -56,7 +57,7 @@ func TestStartsOfAPlanMayOverlap(t *testing.T) {
 			}
 			return rt.Wait(bg, events...)
 		})
-		j.want(dst, noise(1, 100))
+		j.want(dst, testenv.Noise(1, 100))
 		if rt.Stats().Completed != 1800 {
 			t.Errorf("1800 starts gave %+v", rt.Stats())
 		}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/internal/testing/gputest"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 type orderedNumber interface {
@@ -193,7 +194,7 @@ func TestSlowGPUHoldsUpTheSenderOfAReduction(t *testing.T) {
 	}
 	gpus[1].Resume()
 	check(t, rt.Wait(bg, reduced))
-	j.want(dst, noise(1, n))
+	j.want(dst, testenv.Noise(1, n))
 }
 
 func TestGPUFailureFailsFillsAndReductions(t *testing.T) {
@@ -212,6 +213,6 @@ func TestGPUFailureFailsFillsAndReductions(t *testing.T) {
 		}
 	}
 	j.want(near, make([]byte, n))
-	j.want(far, noise(1, n))
+	j.want(far, testenv.Noise(1, n))
 	wantError(t, j.close()[1], ErrGPU)
 }

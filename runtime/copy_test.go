@@ -40,7 +40,7 @@ func TestEveryRequesterReportsThePath(t *testing.T) {
 	onEachPath(t, "", func(t *testing.T, j *job, onGPU bool) {
 		want := t.Name()[strings.LastIndex(t.Name(), "/")+1:]
 		for _, size := range []int{7200, 3<<20 + 5} {
-			data := noise(1, size)
+			data := testenv.Noise(1, size)
 			src := j.store(must(Alloc[byte](j.ranks[0], memoryOf(j.ranks[0], onGPU), size)), data)
 			for _, rt := range j.ranks {
 				dst := must(Alloc[byte](j.ranks[1], memoryOf(j.ranks[1], onGPU), size))
@@ -60,7 +60,7 @@ func TestThirdPartyCopyBypassesItsRequester(t *testing.T) {
 	j := newJob(t, spec{ranks: 3, nodes: 3})
 	dst, rt := j.zeros(1, 1<<20), j.ranks[2]
 	check(t, rt.Wait(bg, rt.Copy(bg, dst, j.filled(0, 1, 1<<20))))
-	j.want(dst, noise(1, 1<<20))
+	j.want(dst, testenv.Noise(1, 1<<20))
 	for peer := range 2 {
 		if link := rt.core.Ledger.View(peer); link.Sent+link.Received > 1000 {
 			t.Errorf("the requester exchanged %+v", link)
@@ -72,7 +72,7 @@ func TestRequesterOnAnotherHostStillGetsTheMappedPath(t *testing.T) {
 	j := newJob(t, spec{ranks: 4, nodes: 2})
 	dst := j.zeros(1, 100)
 	j.copyBy("mapped", 3, dst, j.filled(0, 1, 100))
-	j.want(dst, noise(1, 100))
+	j.want(dst, testenv.Noise(1, 100))
 }
 
 func TestUnmappableMemoryFallsBackWithOneNotice(t *testing.T) {
@@ -88,7 +88,7 @@ func TestElementsMayStraddleOutputBuffers(t *testing.T) {
 	type particle struct{ X, Y, Z float64 }
 	onEachPath(t, "-gex:obsize 4k -gex:obcount 2", func(t *testing.T, j *job, onGPU bool) {
 		const n = 5000
-		data := noise(2, n*2*24)
+		data := testenv.Noise(2, n*2*24)
 		src := j.store(must(Alloc[particle](j.ranks[0], memoryOf(j.ranks[0], onGPU), n, 2)), data)
 		dst := must(Alloc[particle](j.ranks[1], memoryOf(j.ranks[1], onGPU), n, 3))
 		rt := j.ranks[2]
@@ -114,11 +114,11 @@ func TestCopyReachesOffsetsPast4GiB(t *testing.T) {
 			parts[rank] = must(whole.Sub([]int{1, columns - width}, []int{rows, columns}))
 		}
 		row := func(rank, i int) dma.Region { return must(parts[rank].Sub([]int{i, 0}, []int{i + 1, width})) }
-		j.store(row(0, 0), noise(1, width))
-		j.store(row(0, 1), noise(2, width))
+		j.store(row(0, 0), testenv.Noise(1, width))
+		j.store(row(0, 1), testenv.Noise(2, width))
 		check(t, j.ranks[2].Wait(bg, j.ranks[2].Copy(bg, parts[1], parts[0])))
-		j.want(row(1, 0), noise(1, width))
-		j.want(row(1, 1), noise(2, width))
+		j.want(row(1, 0), testenv.Noise(1, width))
+		j.want(row(1, 1), testenv.Noise(2, width))
 	})
 }
 
@@ -127,7 +127,7 @@ func TestEmptyCopiesDoNotDisturbOthers(t *testing.T) {
 		alloc := func(rank, n int) dma.Region {
 			return must(Alloc[byte](j.ranks[rank], memoryOf(j.ranks[rank], onGPU), n))
 		}
-		data := noise(3, 200)
+		data := testenv.Noise(3, 200)
 		src, dst := j.store(alloc(0, 200), data), alloc(1, 200)
 		for _, rt := range j.ranks {
 			check(t, rt.Wait(bg,
@@ -145,7 +145,7 @@ func TestEmptyCopiesDoNotDisturbOthers(t *testing.T) {
 func TestFreedHandlesMoveNoByte(t *testing.T) {
 	onEachPath(t, "", func(t *testing.T, j *job, onGPU bool) {
 		alloc := func(rank int, seed uint64) dma.Region {
-			return j.store(must(Alloc[byte](j.ranks[rank], memoryOf(j.ranks[rank], onGPU), 2<<20)), noise(seed, 2<<20))
+			return j.store(must(Alloc[byte](j.ranks[rank], memoryOf(j.ranks[rank], onGPU), 2<<20)), testenv.Noise(seed, 2<<20))
 		}
 		freedSrc, freedDst := alloc(0, 1), alloc(1, 2)
 		check(t, errors.Join(j.ranks[0].Free(freedSrc), j.ranks[1].Free(freedDst)))
@@ -156,11 +156,11 @@ func TestFreedHandlesMoveNoByte(t *testing.T) {
 				fmt.Sprintf(`"halo" (requested by rank %d), rank 0 `, rt.Rank()), "destination: rank 1 has freed the region")
 			wantError(t, rt.Wait(bg, rt.Copy(bg, dst, freedSrc)), ErrHandle, "source: rank 0 has freed the region")
 		}
-		j.want(dst, noise(4, 2<<20))
+		j.want(dst, testenv.Noise(4, 2<<20))
 		wantError(t, j.ranks[0].Free(freedSrc), ErrHandle)
 		// The link still works after a rejected copy.
 		check(t, j.ranks[0].Wait(bg, j.ranks[0].Copy(bg, dst, src)))
-		j.want(dst, noise(3, 2<<20))
+		j.want(dst, testenv.Noise(3, 2<<20))
 	})
 }
 
@@ -243,7 +243,7 @@ func TestCopiesAreLogged(t *testing.T) {
 func TestStridedCopiesOfShortAndLongRunsArriveOverTCP(t *testing.T) {
 	// The size is more than a fragment. Each run length divides the size, and none divides a fragment.
 	const size = 3 << 19
-	j, data := newJob(t, spec{ranks: 2, nodes: 2}), noise(1, size)
+	j, data := newJob(t, spec{ranks: 2, nodes: 2}), testenv.Noise(1, size)
 	rt := j.ranks[0]
 	for _, run := range []int{24, 96, 3 << 10, 48 << 10} {
 		rows := size / run
@@ -279,6 +279,6 @@ func TestCopyInASocketBufferIsNotComplete(t *testing.T) {
 		}
 		thaw()
 		check(t, rt.Wait(bg, copied))
-		j.want(dst, noise(1, 7200))
+		j.want(dst, testenv.Noise(1, 7200))
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/internal/task/codec"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 func TestHandlesHoldNoPointer(t *testing.T) {
@@ -33,7 +34,7 @@ func TestPreconditionsOrderCopiesAcrossRanks(t *testing.T) {
 		}
 		j.hold(1, false)
 		check(t, j.ranks[3].Wait(bg, third))
-		j.want(hops[3], noise(1, 999))
+		j.want(hops[3], testenv.Noise(1, 999))
 	})
 }
 
@@ -88,7 +89,7 @@ func TestContextBoundsAdmissionOnly(t *testing.T) {
 		wantError(t, rt.Wait(bg, rt.Copy(ctx, j.zeros(0, 8), src)), ErrNotSubmitted)
 		j.hold(1, false)
 		check(t, rt.Wait(bg, admitted))
-		j.want(dst, noise(1, 8))
+		j.want(dst, testenv.Noise(1, 8))
 		j.want(spare, make([]byte, 8))
 	})
 }
@@ -107,7 +108,7 @@ func TestManyGoroutinesShareARank(t *testing.T) {
 					}
 				}
 			})
-			defer j.want(dst, noise(uint64(i), size))
+			defer j.want(dst, testenv.Noise(uint64(i), size))
 		}
 		wg.Wait()
 	}

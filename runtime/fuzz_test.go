@@ -6,6 +6,7 @@ import (
 
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/wire"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 // A corruptingTransport overwrites part of what a rank reads.
@@ -37,7 +38,7 @@ func (g *corruptingConn) Read(p []byte) (int, error) {
 // The operations may then have any result, but no rank may panic or hang, and every buffer must return to the pool.
 func FuzzFrames(f *testing.F) {
 	for kind := range wire.Kind(wire.Kinds + 1) {
-		f.Add(true, uint16(0), append(wire.AppendHeader(nil, kind, 12), noise(uint64(kind), 12)...))
+		f.Add(true, uint16(0), append(wire.AppendHeader(nil, kind, 12), testenv.Noise(uint64(kind), 12)...))
 	}
 	for offset := uint16(0); offset < 900; offset += 37 {
 		f.Add(offset%2 == 0, offset, []byte{0xff})

@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice/sluice/gpu"
 	"github.com/sluice/sluice/internal/testing/gputest"
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -19,7 +20,7 @@ func (j *job) relay(path string) {
 	j.copyBy(path, 0, far, j.filled(0, 1, size))
 	j.copyBy(path, 0, near, far)
 	j.copyBy(path, 1, end, near)
-	j.want(end, noise(1, size))
+	j.want(end, testenv.Noise(1, size))
 	check(j.t, j.ranks[0].Free(near))
 	check(j.t, j.ranks[1].Free(far))
 }
@@ -53,11 +54,11 @@ func TestGPUMemoryIsStagedUnlessBothEndsAgree(t *testing.T) {
 		const size = 1 << 20
 		j, f := gpuDirectJob(t, "", c.adjust)
 		f.with(func() { f.corrupts = c.corrupts })
-		src := j.store(j.onGPU(0, size), noise(1, size))
+		src := j.store(j.onGPU(0, size), testenv.Noise(1, size))
 		for range 2 {
 			dst := j.onGPU(1, size)
 			j.copyBy("staged-ucx", 0, dst, src)
-			j.want(dst, noise(1, size))
+			j.want(dst, testenv.Noise(1, size))
 		}
 		if f.offers[1] != 1 {
 			t.Errorf("a refusal that cannot pass was met %d times", f.offers[1])
@@ -75,7 +76,7 @@ func TestGPUDirectSelfTestThatLackedMemoryIsRepeated(t *testing.T) {
 	j.copyBy("staged-ucx", 0, dst, src)
 	f.with(func() { delete(f.lockable, 1) })
 	eventually(t, "a direct copy", func() bool { return j.pathOf(0, dst, src) == "gpudirect" })
-	j.want(dst, noise(1, size))
+	j.want(dst, testenv.Noise(1, size))
 	j.closeCleanly("staged through the host", "cannot be locked")
 }
 
@@ -140,7 +141,7 @@ func TestAHeldStreamSeesWhatRDMAHasWritten(t *testing.T) {
 			f.hold(false)
 			check(t, rt.Wait(bg, copied, rt.RecordStream(bg, memory, gpu.Stream(stream))))
 
-			j.want(output, noise(1, size))
+			j.want(output, testenv.Noise(1, size))
 			if flushes := control.Counts().RDMAFlushes - before; flushes != c.flushes {
 				t.Errorf("%d flushes, want %d", flushes, c.flushes)
 			}
@@ -165,9 +166,9 @@ func TestACopyWhoseIPCOfferIsRefusedTakesTheNextBestPath(t *testing.T) {
 			j, gpus := gpuJobOf(t, spec{ranks: 2, nodes: 1, simBytes: 1 << 20, adjust: f.join})
 			f.with(func() { f.gpus, f.corrupts = gpus, corrupts })
 			gpus[1].RefuseIPC()
-			dst, src := j.onGPU(1, dedicatedBytes), j.store(j.onGPU(0, dedicatedBytes), noise(1, dedicatedBytes))
+			dst, src := j.onGPU(1, dedicatedBytes), j.store(j.onGPU(0, dedicatedBytes), testenv.Noise(1, dedicatedBytes))
 			j.copyBy(path, 0, dst, src)
-			j.want(dst, noise(1, dedicatedBytes))
+			j.want(dst, testenv.Noise(1, dedicatedBytes))
 			if opens := gpus[1].Counts().IPCOpens; opens != 1 {
 				t.Errorf("%d attempts to open the source, want 1", opens)
 			}

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/internal/testing/gputest"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 func TestLargeStridedCopyTakesAHandfulOfCallsPerChunk(t *testing.T) {
@@ -27,7 +28,7 @@ func TestLargeStridedCopyTakesAHandfulOfCallsPerChunk(t *testing.T) {
 func TestManySmallCopiesShareOneEvent(t *testing.T) {
 	const copies, size = 100, 1000
 	j, gpus := gpuJob(t, 1, "")
-	rt, src, dst := j.ranks[0], j.store(j.onGPU(0, copies*size), noise(1, copies*size)), j.onGPU(0, copies*size)
+	rt, src, dst := j.ranks[0], j.store(j.onGPU(0, copies*size), testenv.Noise(1, copies*size)), j.onGPU(0, copies*size)
 	// The other copies are submitted while the GPU's goroutine is blocked in the driver with the first.
 	records, release := gpus[0].Counts().EventRecords, gpus[0].HangCall("cuMemcpyDtoDAsync_v2")
 	var events []Event
@@ -40,7 +41,7 @@ func TestManySmallCopiesShareOneEvent(t *testing.T) {
 	if records > 2 {
 		t.Errorf("%d copies took %d events", copies, records)
 	}
-	j.want(dst, noise(1, copies*size))
+	j.want(dst, testenv.Noise(1, copies*size))
 }
 
 func TestSmallRegionsShareAllocationsAndImports(t *testing.T) {

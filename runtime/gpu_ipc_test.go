@@ -8,14 +8,15 @@ import (
 
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/gpu"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 func TestIPCNeedsNothingOfTheSourcesGPU(t *testing.T) {
 	j, gpus := gpuJobOf(t, spec{ranks: 3})
-	rt, src, dst := j.ranks[2], j.store(j.onGPU(0, 5000), noise(1, 5000)), j.onGPU(1, 5000)
+	rt, src, dst := j.ranks[2], j.store(j.onGPU(0, 5000), testenv.Noise(1, 5000)), j.onGPU(1, 5000)
 	gpus[0].Pause()
 	check(t, rt.Wait(bg, rt.Copy(bg, dst, src)))
-	j.want(dst, noise(1, 5000))
+	j.want(dst, testenv.Noise(1, 5000))
 }
 
 func TestImportersCloseBeforeTheOwnerFrees(t *testing.T) {

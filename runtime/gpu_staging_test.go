@@ -10,12 +10,13 @@ import (
 
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/internal/testing/gputest"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 func TestStagingIsPipelinedThroughPinnedBuffers(t *testing.T) {
 	j, gpus := gpuJob(t, 2, "")
 	const size = 8 << 20
-	rt, src, dst := j.ranks[0], j.store(j.onGPU(0, size), noise(1, size)), j.onGPU(1, size)
+	rt, src, dst := j.ranks[0], j.store(j.onGPU(0, size), testenv.Noise(1, size)), j.onGPU(1, size)
 	unpinned := gpus[0].Counts().UnpinnedCopies
 	gpus[0].Pause()
 	gpus[1].Pause()
@@ -32,7 +33,7 @@ func TestStagingIsPipelinedThroughPinnedBuffers(t *testing.T) {
 	if n := gpus[0].Counts().UnpinnedCopies - unpinned + gpus[1].Counts().UnpinnedCopies; n != 0 {
 		t.Errorf("%d chunks went through pageable memory", n)
 	}
-	j.want(dst, noise(1, size))
+	j.want(dst, testenv.Noise(1, size))
 }
 
 const chunkBytes = 256 << 10
@@ -98,7 +99,7 @@ func TestSmallCopyIsNotCompleteUntilItIsOnTheGPU(t *testing.T) {
 func TestBusyGPUsLeaveABufferForHostCopies(t *testing.T) {
 	for _, count := range []int{1, 2, 3} {
 		j, gpus := gpuJob(t, 4, fmt.Sprintf("-gex:obcount %d", count))
-		rt, src := j.ranks[0], j.store(j.onGPU(0, 4<<20), noise(1, 4<<20))
+		rt, src := j.ranks[0], j.store(j.onGPU(0, 4<<20), testenv.Noise(1, 4<<20))
 		dsts := []dma.Region{j.zeros(1, 4<<20), j.zeros(2, 4<<20)}
 		gpus[0].Pause()
 		staged := []Event{rt.Copy(bg, dsts[0], src), rt.Copy(bg, dsts[1], src)}
@@ -106,14 +107,14 @@ func TestBusyGPUsLeaveABufferForHostCopies(t *testing.T) {
 
 		dst := j.zeros(3, 7200)
 		check(t, rt.Wait(bg, rt.Copy(bg, dst, j.filled(0, 2, 7200))))
-		j.want(dst, noise(2, 7200))
+		j.want(dst, testenv.Noise(2, 7200))
 		// Acknowledgements need no buffer, even on a link whose flow has none.
 		check(t, j.ranks[2].Wait(bg, j.ranks[2].Copy(bg, j.zeros(0, 8), j.zeros(2, 8))))
 
 		gpus[0].Resume()
 		check(t, rt.Wait(bg, staged...))
 		for _, dst := range dsts {
-			j.want(dst, noise(1, 4<<20))
+			j.want(dst, testenv.Noise(1, 4<<20))
 		}
 	}
 }

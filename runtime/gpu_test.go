@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/internal/testing/gputest"
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -23,7 +24,7 @@ func TestGPUCopiesWithinARankTakeTheRightPaths(t *testing.T) {
 		j.copyBy(hop.path, 0, dst, src)
 		src = dst
 	}
-	j.want(src, noise(1, 5000))
+	j.want(src, testenv.Noise(1, 5000))
 }
 
 func TestGPUFailureFailsTheCopyAndSparesTheLink(t *testing.T) {
@@ -44,7 +45,7 @@ func TestGPUFailureFailsTheCopyAndSparesTheLink(t *testing.T) {
 
 			after := j.zeros(1, 7200)
 			check(t, rt.Wait(bg, rt.Copy(bg, after, j.filled(0, 1, 7200))))
-			j.want(after, noise(1, 7200))
+			j.want(after, testenv.Noise(1, 7200))
 			errs := j.close()
 			wantError(t, errs[broken], ErrGPU)
 			check(t, errors.Join(slices.Delete(errs, broken, broken+1)...))

@@ -243,7 +243,7 @@ func TestXidOfAnotherProcessIsNoVerdict(t *testing.T) {
 	records := gpus[0].Counts().EventRecords
 	gpus[0].sensor <- nvml.Reading{Xid: 31}
 	eventually(t, "a check of the context", func() bool { return gpus[0].Counts().EventRecords > records })
-	j.want(j.store(region, noise(1, 100)), noise(1, 100))
+	j.want(j.store(region, testenv.Noise(1, 100)), testenv.Noise(1, 100))
 	if status := j.ranks[0].engine.GPUStatus()[0]; status.Xid != 31 || status.Lost || status.Error != "" {
 		t.Errorf("%+v", status)
 	}
@@ -294,7 +294,7 @@ func TestARanksOtherGPUOutlivesAnError(t *testing.T) {
 	healthy := must(Alloc[byte](rt, must(rt.GPUMemories())[1], 100))
 	gpus[0].Fail(0)
 	err := rt.Wait(bg, rt.Copy(bg, doomed, healthy))
-	j.want(j.store(healthy, noise(1, 100)), noise(1, 100))
+	j.want(j.store(healthy, testenv.Noise(1, 100)), testenv.Noise(1, 100))
 	j.wantGPUVerdict(err, watchdog.GPUError, 0)
 }
 
@@ -320,6 +320,6 @@ func TestGPUThatPausesCausesOnlyAWarning(t *testing.T) {
 	eventually(t, "the warning", func() bool { return strings.Contains(j.stderr.String(), "looks like gpu-stalled") })
 	gpus[0].Resume()
 	check(t, rt.Wait(bg, copied))
-	j.want(dst, noise(1, 100))
+	j.want(dst, testenv.Noise(1, 100))
 	check(t, errors.Join(j.close()...))
 }

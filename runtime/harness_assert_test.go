@@ -96,10 +96,8 @@ func endsSoon(t *testing.T, rt *Runtime, events ...Event) error {
 // eventually waits on the real clock for something that another goroutine is sure to do.
 func eventually(t *testing.T, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); !done(); time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("%s never happened", what)
-		}
+	if !testenv.Within(30*time.Second, done) {
+		t.Fatalf("%s never happened", what)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/gpu"
 	"github.com/sluice/sluice/internal/testing/gputest"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 // gpuJob starts a job in which each rank has its own host and its own stand-in driver, so that a test can pause or
@@ -56,7 +57,7 @@ func (j *job) copiesBy(want string, dst, src dma.Region) {
 	const parts = 4
 	rt, n := j.ranks[len(j.ranks)-1], int(src.Bytes())
 	j.store(dst, make([]byte, n))
-	j.store(src, noise(1, n))
+	j.store(src, testenv.Noise(1, n))
 	var paths [parts]dma.Path
 	var copies []Event
 	for i := range parts {
@@ -69,7 +70,7 @@ func (j *job) copiesBy(want string, dst, src dma.Region) {
 			j.t.Errorf("%v to %v took %v, want %s", src, dst, path, want)
 		}
 	}
-	j.want(dst, noise(1, n))
+	j.want(dst, testenv.Noise(1, n))
 }
 
 // pathsOf has rank 0 copy the first bytes of src several times in turn, and returns the path of each copy.

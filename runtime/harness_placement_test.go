@@ -6,6 +6,7 @@ import (
 
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/internal/testing/gputest"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 // A storage is a kind of memory that can hold a region.
@@ -176,9 +177,9 @@ func (p placement) asyncBytes() int {
 	return 40_000
 }
 
-// ends returns a destination of zeros, and a source that holds noise(1, n).
+// ends returns a destination of zeros, and a source that holds testenv.Noise(1, n).
 func (j *job) ends(p placement, n int) (dst, src dma.Region) {
-	return regionAt[byte](j, p.dst, n), j.store(regionAt[byte](j, p.src, n), noise(1, n))
+	return regionAt[byte](j, p.dst, n), j.store(regionAt[byte](j, p.src, n), testenv.Noise(1, n))
 }
 
 // drain returns once everything that was sent earlier with the same placement has arrived.

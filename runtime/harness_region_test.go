@@ -3,17 +3,11 @@ package runtime
 import (
 	"bytes"
 	"errors"
-	"math/rand/v2"
 
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/internal/base/arith"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
-
-func noise(seed uint64, n int) []byte {
-	data := make([]byte, n)
-	_, _ = rand.NewChaCha8([32]byte{byte(seed), byte(seed >> 8), byte(seed >> 16)}).Read(data)
-	return data
-}
 
 func memoryOf(rt *Runtime, onGPU bool) dma.Memory {
 	if onGPU {
@@ -80,9 +74,9 @@ func (j *job) zeros(rank, n int) dma.Region {
 	return must(Alloc[byte](j.ranks[rank], j.ranks[rank].HostMemory(), n))
 }
 
-// filled returns a host region that holds noise(seed, n).
+// filled returns a host region that holds testenv.Noise(seed, n).
 func (j *job) filled(rank int, seed uint64, n int) dma.Region {
-	return j.store(j.zeros(rank, n), noise(seed, n))
+	return j.store(j.zeros(rank, n), testenv.Noise(seed, n))
 }
 
 func span(r dma.Region, lo, hi int) dma.Region { return must(r.Sub([]int{lo}, []int{hi})) }
@@ -112,7 +106,7 @@ func (j *job) allToAll(size int, onGPU bool) []error {
 	srcs, dsts := make([]dma.Region, n), make([]dma.Region, n)
 	var want []byte
 	for rank, rt := range j.ranks {
-		want = append(want, noise(uint64(rank), size)...)
+		want = append(want, testenv.Noise(uint64(rank), size)...)
 		srcs[rank] = j.store(must(Alloc[byte](rt, memoryOf(rt, onGPU), size)), want[rank*size:])
 		dsts[rank] = must(Alloc[byte](rt, memoryOf(rt, onGPU), n*size))
 	}

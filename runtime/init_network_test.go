@@ -11,6 +11,7 @@ import (
 	"github.com/sluice/sluice/internal/job/networks"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/transport/tcp"
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -42,7 +43,7 @@ func TestRanksThatOnlySeemToShareMemoryUseTCP(t *testing.T) {
 	for range 3 {
 		dst := j.zeros(1, 7200)
 		check(t, j.ranks[0].Wait(bg, j.ranks[0].Copy(bg, dst, j.filled(0, 1, 7200))))
-		j.want(dst, noise(1, 7200))
+		j.want(dst, testenv.Noise(1, 7200))
 	}
 	if paths, printed := j.ranks[0].Stats().Paths, j.stderr.String(); paths["tcp"] != 3 || strings.Count(printed, "[0 - ") != 1 {
 		t.Errorf("the copies took %v, and the job printed:\n%s", paths, printed)
@@ -81,10 +82,10 @@ func TestTLSHidesWhatIsCopied(t *testing.T) {
 		for _, n := range []int{64, 7200, 3 << 20} {
 			dst := j.zeros(1, n)
 			check(t, j.ranks[0].Wait(bg, j.ranks[0].Copy(bg, dst, j.filled(0, 1, n))))
-			j.want(dst, noise(1, n))
+			j.want(dst, testenv.Noise(1, n))
 		}
 		check(t, errors.Join(append(j.allToAll(1<<20, false), j.close()...)...))
-		if traffic := recorded.String(); len(traffic) < 3<<20 || strings.Contains(traffic, string(noise(1, 64))) != visible {
+		if traffic := recorded.String(); len(traffic) < 3<<20 || strings.Contains(traffic, string(testenv.Noise(1, 64))) != visible {
 			t.Errorf("%s: want the data visible in %d B to be %v", args, len(traffic), visible)
 		}
 	}

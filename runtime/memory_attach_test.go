@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/dma"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 // mapping returns n bytes of an mmap that lasts as long as the test.
@@ -51,11 +52,11 @@ func TestReadOnlyMappingCanBeASource(t *testing.T) {
 		}
 		n := p.asyncBytes()
 		memory := mapping(t, n)
-		copy(memory, noise(1, n))
+		copy(memory, testenv.Noise(1, n))
 		check(t, unix.Mprotect(memory, unix.PROT_READ))
 		src, dst := must(Attach(j.ranks[0], memory)), regionAt[byte](j, p.dst, n)
 		check(t, errors.Join(rt.Wait(bg, rt.Copy(bg, dst, src)), j.ranks[0].Detach(bg, src)))
-		j.want(dst, noise(1, n))
+		j.want(dst, testenv.Noise(1, n))
 	})
 }
 
@@ -82,7 +83,7 @@ func TestRegionMayBeFreedOrDetachedDuringAnyCopy(t *testing.T) {
 				if err := rt.Wait(bg, e); err != nil {
 					wantError(t, err, ErrHandle, []string{"destination: rank", "source: rank"}[ended], "only after the copies that use it have completed")
 				} else if ended == 1 {
-					j.want(regions[0], noise(1, n))
+					j.want(regions[0], testenv.Noise(1, n))
 				}
 				j.want(successor, make([]byte, n))
 				check(t, errors.Join(j.end(successor, at.storage), j.end(regions[1-ended], []location{p.src, p.dst}[ended].storage)))
@@ -120,7 +121,7 @@ func TestDetachDoesNotWaitForAStoppedWriter(t *testing.T) {
 func TestDetachWaitsForACopyThatReadsTheMemory(t *testing.T) {
 	simulate(t, spec{ranks: 2}, func(t *testing.T, j *job) {
 		const n = 100_000
-		rt, memory, dst := j.ranks[0], noise(1, n), j.zeros(1, n)
+		rt, memory, dst := j.ranks[0], testenv.Noise(1, n), j.zeros(1, n)
 		src := must(Attach(rt, memory))
 		j.hold(1, true)
 		copied := rt.Copy(bg, dst, src)
@@ -133,7 +134,7 @@ func TestDetachWaitsForACopyThatReadsTheMemory(t *testing.T) {
 		check(t, rt.Detach(bg, src))
 		clear(memory)
 		check(t, rt.Wait(bg, copied))
-		j.want(dst, noise(1, n))
+		j.want(dst, testenv.Noise(1, n))
 	})
 }
 
@@ -144,7 +145,7 @@ func TestDetachOfAStreamedSourceWaitsForNoStoppedRank(t *testing.T) {
 				defer j.abandon()
 				check(t, errors.Join(j.allToAll(8, false)...))
 				rt, owner := j.ranks[requester], j.ranks[0]
-				src := must(Attach(owner, noise(1, 100_000)))
+				src := must(Attach(owner, testenv.Noise(1, 100_000)))
 				j.hold(1, true)
 				copied := rt.Copy(bg, j.zeros(1, 100_000), src)
 				time.Sleep(time.Second)
@@ -161,7 +162,7 @@ func TestDetachOfAStreamedSourceWaitsForNoStoppedRank(t *testing.T) {
 
 func TestDetachWaitsForAGPU(t *testing.T) {
 	j, gpus := gpuJob(t, 1, "")
-	rt, memory, src := j.ranks[0], make([]byte, 5000), j.store(j.onGPU(0, 5000), noise(1, 5000))
+	rt, memory, src := j.ranks[0], make([]byte, 5000), j.store(j.onGPU(0, 5000), testenv.Noise(1, 5000))
 	dst := must(Attach(rt, memory))
 	gpus[0].Pause()
 	copied := rt.Copy(bg, dst, src)
@@ -170,7 +171,7 @@ func TestDetachWaitsForAGPU(t *testing.T) {
 	wantError(t, rt.Detach(ctx, dst), context.DeadlineExceeded)
 	gpus[0].Resume()
 	check(t, errors.Join(rt.Detach(bg, dst), rt.Wait(bg, copied)))
-	if !bytes.Equal(memory, noise(1, 5000)) {
+	if !bytes.Equal(memory, testenv.Noise(1, 5000)) {
 		t.Error("Detach returned before the GPU had written the memory")
 	}
 }

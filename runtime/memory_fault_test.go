@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/dma"
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/internal/testing/ucxtest"
 )
 
@@ -66,7 +67,7 @@ func checkBadMemory(t *testing.T, j *job, sound func(shape []int) dma.Region) {
 	for _, shape := range [][]int{{4, 16}, {8 << 10, 16}, {2, 64 << 10}, {64, 64 << 10}} {
 		other := sound(shape)
 		const bystanderBytes = 100_000
-		near := must(Attach(owner, noise(1, bystanderBytes)))
+		near := must(Attach(owner, testenv.Noise(1, bystanderBytes)))
 		try := func(what, phrase string, submit func(rt *Runtime) Event) {
 			t.Helper()
 			for _, rt := range j.ranks {
@@ -77,8 +78,8 @@ func checkBadMemory(t *testing.T, j *job, sound func(shape []int) dma.Region) {
 					t.Fatalf("%s of %v, requested by rank %d: got %v, want %q", what, shape, rt.Rank(), err, phrase)
 				}
 				check(t, rt.Wait(bg, first, last))
-				j.want(before, noise(1, bystanderBytes))
-				j.want(after, noise(1, bystanderBytes))
+				j.want(before, testenv.Noise(1, bystanderBytes))
+				j.want(after, testenv.Noise(1, bystanderBytes))
 				check(t, errors.Join(j.ranks[0].Free(before), j.ranks[0].Free(after)))
 			}
 		}
@@ -95,7 +96,7 @@ func checkBadMemory(t *testing.T, j *job, sound func(shape []int) dma.Region) {
 			detach()
 		}
 		check(t, owner.Wait(bg, owner.Copy(bg, near, j.filled(0, 2, bystanderBytes))))
-		j.want(near, noise(2, bystanderBytes))
+		j.want(near, testenv.Noise(2, bystanderBytes))
 	}
 }
 

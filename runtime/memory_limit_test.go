@@ -13,13 +13,14 @@ import (
 
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/internal/base/cgroup"
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/watchdog"
 )
 
 // Each operation gets a new job, because only the first operation to meet the segment tries to map it.
 func TestCopiesFallBackToTheLinkWhileASegmentCannotBeMapped(t *testing.T) {
 	const n, largeBytes = 8, 48 << 20
-	data := noise(1, n)
+	data := testenv.Noise(1, n)
 	type ends struct{ own, far, third, index dma.Region }
 	for name, operate := range map[string]func(j *job, rt *Runtime, e ends) (dst dma.Region, done Event){
 		"push": func(j *job, rt *Runtime, e ends) (dma.Region, Event) {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/dma"
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -31,7 +32,7 @@ func TestOneBufferIsReclaimedAmongFullLinks(t *testing.T) {
 func TestSmallestBufferCarriesHugeOperations(t *testing.T) {
 	j := newJob(t, spec{ranks: 2, nodes: 2, args: "-gex:obcount 1 -gex:obsize 4k"})
 	const rows = 100_000
-	rt, data := j.ranks[0], noise(1, rows*2)
+	rt, data := j.ranks[0], testenv.Noise(1, rows*2)
 	src, dst := j.store(must(Alloc[byte](rt, rt.HostMemory(), rows, 2)), data), j.zeros(1, rows)
 	check(t, rt.Wait(bg, rt.Copy(bg, dst, must(src.Sub([]int{0, 0}, []int{rows, 1})))))
 	for i := range rows {
@@ -40,8 +41,8 @@ func TestSmallestBufferCarriesHugeOperations(t *testing.T) {
 	j.want(dst, data[:rows])
 
 	j.all(func(rt *Runtime) error {
-		got, err := AllGather(bg, rt.World(), noise(uint64(rt.Rank()), 10<<20))
-		if other := 1 - rt.Rank(); err == nil && string(got[other]) != string(noise(uint64(other), 10<<20)) {
+		got, err := AllGather(bg, rt.World(), testenv.Noise(uint64(rt.Rank()), 10<<20))
+		if other := 1 - rt.Rank(); err == nil && string(got[other]) != string(testenv.Noise(uint64(other), 10<<20)) {
 			err = errors.New("a value of 10 MiB was damaged")
 		}
 		return err
@@ -58,7 +59,7 @@ func TestBurstCompletesAfterALongIdlePeriod(t *testing.T) {
 				events[i%3] = append(events[i%3], j.ranks[i%3].Copy(bg, span(dst, 8*i, 8*i+8), span(src, 8*i, 8*i+8)))
 			}
 			j.all(func(rt *Runtime) error { return rt.Wait(bg, events[rt.Rank()]...) })
-			j.want(dst, noise(round, 8*copies))
+			j.want(dst, testenv.Noise(round, 8*copies))
 			time.Sleep(3 * time.Minute)
 		}
 	})
@@ -96,13 +97,13 @@ func TestStoppedReceiverKeepsNothingFromTheOthers(t *testing.T) {
 					healthy = append(healthy, rt.Copy(bg, dst, src))
 				}
 				check(t, rt.Wait(bg, healthy...))
-				j.want(dst, noise(1, 7200))
+				j.want(dst, testenv.Noise(1, 7200))
 			}
 			j.hold(1, false)
 			for rank, events := range floods {
 				check(t, j.ranks[rank].Wait(bg, events...))
 			}
-			j.want(stuck, noise(1, 7200))
+			j.want(stuck, testenv.Noise(1, 7200))
 		})
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/internal/base/arith"
 	"github.com/sluice/sluice/internal/testing/gputest"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 // A rectangle is a random part of a region of its own.
@@ -35,7 +36,7 @@ func drawRectangle(t *rapid.T, j *job, gpus bool, elementBytes int, shape []int)
 	}
 	r.whole = must(hideRegion(rt.engine.Alloc(openMemory(memory), arith.Element{Bytes: int64(elementBytes)}, outer)))
 	r.part = must(r.whole.Sub(r.lo, hi))
-	r.contents = noise(rapid.Uint64Range(0, 1<<24).Draw(t, "seed"), int(r.whole.Bytes()))
+	r.contents = testenv.Noise(rapid.Uint64Range(0, 1<<24).Draw(t, "seed"), int(r.whole.Bytes()))
 	j.store(r.whole, r.contents)
 	return r
 }

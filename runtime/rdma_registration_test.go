@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/dma"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 const (
@@ -27,7 +28,7 @@ func atEachEnd(t *testing.T, test func(t *testing.T, j *job, f *fakeRDMA, rank i
 					ends := [2]dma.Region{other, other}
 					ends[rank] = r
 					copies++
-					data := noise(uint64(copies), pieceBytes)
+					data := testenv.Noise(uint64(copies), pieceBytes)
 					j.copyBy(path, copies%3, ends[1], j.store(ends[0], data))
 					j.want(ends[1], data)
 				})
@@ -76,7 +77,7 @@ func TestRegistrablePartOfAnAttachmentUsesRDMA(t *testing.T) {
 func TestCopiesThatShareAFailingRegistrationEachTryTheirOwn(t *testing.T) {
 	simulateRDMA(t, "", nil, func(t *testing.T, j *job, f *fakeRDMA) {
 		const pieces = 6
-		rt, dst, src := j.ranks[0], attachUnlockable(j, f, 1, pieces), j.store(attachUnlockable(j, f, 0, pieces), noise(1, pieces*pieceBytes))
+		rt, dst, src := j.ranks[0], attachUnlockable(j, f, 1, pieces), j.store(attachUnlockable(j, f, 0, pieces), testenv.Noise(1, pieces*pieceBytes))
 		var (
 			paths  [pieces]dma.Path
 			events []Event
@@ -88,7 +89,7 @@ func TestCopiesThatShareAFailingRegistrationEachTryTheirOwn(t *testing.T) {
 		for _, e := range events {
 			check(t, rt.Wait(bg, e))
 		}
-		j.want(dst, noise(1, pieces*pieceBytes))
+		j.want(dst, testenv.Noise(1, pieces*pieceBytes))
 		if got := fmt.Sprint(paths); got != "[ucx ucx-put ucx-put ucx-put ucx-put ucx-put]" {
 			t.Errorf("the paths were %s", got)
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/transport/tcp"
 	"github.com/sluice/sluice/internal/net/transport/ucx"
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/internal/testing/ucxtest"
 )
 
@@ -52,7 +53,7 @@ func (j *job) allToAllBy(path string) {
 			if peer != rt.Rank() {
 				dst := j.zeros(peer, 300_000)
 				j.copyBy(path, rt.Rank(), dst, j.filled(rt.Rank(), 1, 300_000))
-				j.want(dst, noise(1, 300_000))
+				j.want(dst, testenv.Noise(1, 300_000))
 			}
 		}
 		return nil
@@ -84,8 +85,8 @@ func TestCopiesOverUCXTakeTheRightPaths(t *testing.T) {
 			const size = 1 << 20
 			j, _ := gpuJob(t, 2, "-ll:networks ucx")
 			dst := j.onGPU(1, size)
-			j.copyBy("staged-ucx", 0, dst, j.store(j.onGPU(0, size), noise(1, size)))
-			j.want(dst, noise(1, size))
+			j.copyBy("staged-ucx", 0, dst, j.store(j.onGPU(0, size), testenv.Noise(1, size)))
+			j.want(dst, testenv.Noise(1, size))
 			j.closeCleanly("staged through the host")
 		})
 	})

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/dma"
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -24,15 +25,15 @@ func checkWrites(j *job) {
 		const at = 15 << 20
 		whole := j.zeros(1, at+writeBytes+1)
 		j.copyBy("ucx-put", requester, span(whole, at, at+writeBytes), j.filled(0, 1, writeBytes))
-		j.want(span(whole, at-1, at+writeBytes+1), slices.Concat([]byte{0}, noise(1, writeBytes), []byte{0}))
+		j.want(span(whole, at-1, at+writeBytes+1), slices.Concat([]byte{0}, testenv.Noise(1, writeBytes), []byte{0}))
 		check(j.t, j.ranks[1].Free(whole))
 	}
 	const rows, run, pitch = 5, 70_000, 100_000
 	memory := make([]byte, rows*pitch)
 	grid, dense := must(Attach(j.ranks[1], memory, rows, pitch)), must(Alloc[byte](j.ranks[0], j.ranks[0].HostMemory(), rows, run))
-	j.copyBy("ucx-put", 0, must(grid.Sub([]int{0, 1}, []int{rows, 1 + run})), j.store(dense, noise(2, rows*run)))
+	j.copyBy("ucx-put", 0, must(grid.Sub([]int{0, 1}, []int{rows, 1 + run})), j.store(dense, testenv.Noise(2, rows*run)))
 	want := make([]byte, len(memory))
-	for row, data := range slices.Collect(slices.Chunk(noise(2, rows*run), run)) {
+	for row, data := range slices.Collect(slices.Chunk(testenv.Noise(2, rows*run), run)) {
 		copy(want[row*pitch+1:], data)
 	}
 	j.want(grid, want)
@@ -107,7 +108,7 @@ func TestCanceledWriteIsSafeOnlyOnceItsPutsHaveLanded(t *testing.T) {
 			check(t, rt.Wait(bg, safe))
 			j.want(span(dst, writeBytes-1000, writeBytes), make([]byte, 1000))
 			j.copyBy("ucx-put", requester, dst, j.filled(0, 2, writeBytes))
-			j.want(dst, noise(2, writeBytes))
+			j.want(dst, testenv.Noise(2, writeBytes))
 		})
 	}
 }
@@ -122,9 +123,9 @@ func TestDeadSourceWritesNothingLate(t *testing.T) {
 			err := rt.Wait(bg, e)
 			verdictOf(t, err, watchdog.PeerLost)
 			check(t, rt.Wait(bg, MemorySafe(err)))
-			j.store(dst, noise(2, writeBytes))
+			j.store(dst, testenv.Noise(2, writeBytes))
 			f.hold(false)
-			j.want(dst, noise(2, writeBytes))
+			j.want(dst, testenv.Noise(2, writeBytes))
 		})
 	}
 }

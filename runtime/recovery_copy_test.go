@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/internal/testing/gputest"
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -32,9 +33,9 @@ func TestEveryKindOfCopyFailsWhenAnEndIsLost(t *testing.T) {
 				verdictOf(t, err, watchdog.PeerLost)
 				j.data[1].LimitReads(-1)
 				check(t, rt.Wait(bg, MemorySafe(err)))
-				j.store(dst, noise(2, n))
+				j.store(dst, testenv.Noise(2, n))
 				time.Sleep(time.Second)
-				j.want(dst, noise(2, n))
+				j.want(dst, testenv.Noise(2, n))
 				verdictOf(t, rt.Wait(bg, c.submit(rt, dst, src)), watchdog.PeerLost)
 			})
 		}
@@ -165,7 +166,7 @@ func TestDestinationIsSafeOnlyOnceItHasClosedItsEnd(t *testing.T) {
 		simulate(t, spec{ranks: 3, args: "-wd:action error"}, func(t *testing.T, j *job) {
 			defer j.abandon()
 			check(t, errors.Join(j.allToAll(8, false)...))
-			rt, dst, src := j.ranks[requester], j.zeros(1, 1000), must(Attach(j.ranks[0], noise(1, 1000)))
+			rt, dst, src := j.ranks[requester], j.zeros(1, 1000), must(Attach(j.ranks[0], testenv.Noise(1, 1000)))
 			j.data[1].Hold(true)
 			copied := rt.Copy(bg, dst, src)
 			time.Sleep(time.Second)

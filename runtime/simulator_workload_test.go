@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/dma"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 type simKind string
@@ -62,7 +63,7 @@ func (o simOp) String() string {
 	return text
 }
 
-var simNoise = noise(1, 2<<20)
+var simNoise = testenv.Noise(1, 2<<20)
 
 // drawOps draws operations, and plans an interruption for about one in interruptOneIn of them.
 func (s *scenario) drawOps(d chooser, requester, count, interruptOneIn int) (ops []simOp) {

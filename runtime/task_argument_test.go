@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/task"
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -31,7 +32,7 @@ func spawnChecked(rt *Runtime, argument []byte, options ...OpOption) (Event, fun
 
 func TestQueuedArgumentsShareOneBudget(t *testing.T) {
 	const ranks, size = 13, 10 << 20
-	argument := noise(1, size)
+	argument := testenv.Noise(1, size)
 	simulate(t, spec{ranks: ranks, simBytes: 1 << 20, args: "-ll:cpu 1 -wd:warn 2 -wd:timeout 5"}, func(t *testing.T, j *job) {
 		busy := make(chan none)
 		spawnFunc(bg, j.ranks[0], 0, blockOn(busy))
@@ -57,7 +58,7 @@ func TestQueuedArgumentsShareOneBudget(t *testing.T) {
 }
 
 func TestStalledSenderKeepsNoArgumentBudget(t *testing.T) {
-	argument := noise(2, 40<<20)
+	argument := testenv.Noise(2, 40<<20)
 	for name, stall := range map[string]func(j *job) func() error{
 		"before it has sent anything": func(j *job) func() error {
 			j.data[1].Hold(true)
@@ -91,7 +92,7 @@ func TestStalledSenderKeepsNoArgumentBudget(t *testing.T) {
 
 func TestArgumentBudgetSurvivesCancelsAndPauses(t *testing.T) {
 	const ranks = 5
-	data := noise(3, 36<<20)
+	data := testenv.Noise(3, 36<<20)
 	for seed := range uint64(4) {
 		simulate(t, spec{ranks: ranks, simBytes: 1 << 20, args: "-ll:cpu 1 -ll:inflight 1000000 " + noTimeouts}, func(t *testing.T, j *job) {
 			random := rand.New(rand.NewPCG(seed, 0))
@@ -136,7 +137,7 @@ func TestArgumentBudgetSurvivesCancelsAndPauses(t *testing.T) {
 
 func TestLostSendersKeepNoArgumentBudget(t *testing.T) {
 	const ranks, healthy = 6, 5
-	argument := noise(4, 33<<20)
+	argument := testenv.Noise(4, 33<<20)
 	s := spec{ranks: ranks, simBytes: 1 << 20, args: "-ll:cpu 1 -wd:action error", adjust: victim(1, 2, 3, 4)}
 	simulate(t, s, func(t *testing.T, j *job) {
 		defer j.abandon()

@@ -18,6 +18,7 @@ import (
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/internal/task"
 	"github.com/sluice/sluice/internal/task/codec"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 func TestTaskRunsWhereItIsSentWithACopyOfItsArgument(t *testing.T) {
@@ -51,10 +52,10 @@ func TestArgumentsAndResultsOfEverySizeArriveIntact(t *testing.T) {
 		}
 		var futures []Future[[]byte]
 		for _, size := range sizes {
-			futures = append(futures, echoTask.Spawn(bg, j.ranks[0], 1, noise(uint64(size), size)))
+			futures = append(futures, echoTask.Spawn(bg, j.ranks[0], 1, testenv.Noise(uint64(size), size)))
 		}
 		for i, size := range sizes {
-			if got, err := futures[i].Wait(bg); err != nil || !bytes.Equal(got, noise(uint64(size), size)) {
+			if got, err := futures[i].Wait(bg); err != nil || !bytes.Equal(got, testenv.Noise(uint64(size), size)) {
 				t.Fatalf("an argument of %d B came back as %d B, %v", size, len(got), err)
 			}
 		}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/net/transport"
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -23,7 +24,7 @@ func TestChecksumsDoNotHideASlowLinksProgress(t *testing.T) {
 			j.data[1].LimitReads(1000)
 		}
 		j.data[1].LimitReads(-1)
-		j.want(dst, noise(1, 30_000))
+		j.want(dst, testenv.Noise(1, 30_000))
 	})
 }
 
@@ -69,7 +70,7 @@ func TestSlowCopyRaisesNoAlarm(t *testing.T) {
 			if seconds < 50 {
 				t.Errorf("the copy took only %d s", seconds)
 			}
-			j.want(dst, noise(1, 50_000))
+			j.want(dst, testenv.Noise(1, 50_000))
 		})
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/sluice/sluice/internal/job/rendezvous"
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -211,10 +212,10 @@ func TestThirdPartyCopyFailsWhenAnEndIsLost(t *testing.T) {
 
 				// A dead source's bytes are still in the destination's socket, which it must not read.
 				check(t, rt.Wait(bg, MemorySafe(err)))
-				j.store(dst, noise(2, 1<<20))
+				j.store(dst, testenv.Noise(2, 1<<20))
 				j.data[1].Hold(false)
 				time.Sleep(time.Second)
-				j.want(dst, noise(2, 1<<20))
+				j.want(dst, testenv.Noise(2, 1<<20))
 
 				// Operations that need the lost rank fail at once, and others still succeed.
 				verdictOf(t, rt.Wait(bg, rt.Copy(bg, dst, src)), watchdog.PeerLost)

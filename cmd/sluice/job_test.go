@@ -100,7 +100,7 @@ func (j *job) expect(want string) {
 // untilStderr waits until the job's standard error satisfies wanted.
 func (j *job) untilStderr(wanted func(stderr string) bool) {
 	j.t.Helper()
-	if !eventually(func() bool { return wanted(j.stderr.String()) }) {
+	if !testenv.Within(tooLong, func() bool { return wanted(j.stderr.String()) }) {
 		j.t.Fatalf("the job did not print what was awaited, but:\n%s", &j.stderr)
 	}
 }
@@ -130,7 +130,7 @@ func (j *job) signal(rank int, sig unix.Signal) {
 func (j *job) stop(rank int) {
 	j.t.Helper()
 	j.signal(rank, unix.SIGSTOP)
-	if !eventually(func() bool { return j.isStopped(rank) }) {
+	if !testenv.Within(tooLong, func() bool { return j.isStopped(rank) }) {
 		j.t.Fatalf("rank %d did not stop", rank)
 	}
 }

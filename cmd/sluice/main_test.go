@@ -160,21 +160,9 @@ func find(t *testing.T, text, pattern string) []string {
 	return matches[0][1:]
 }
 
-// eventually polls until done returns true, and reports whether that happened within tooLong.
-func eventually(done func() bool) bool {
-	tick := time.NewTicker(10 * time.Millisecond)
-	defer tick.Stop()
-	for deadline := time.Now().Add(tooLong); !done(); <-tick.C {
-		if time.Now().After(deadline) {
-			return false
-		}
-	}
-	return true
-}
-
 func until(t *testing.T, done func() bool) {
 	t.Helper()
-	if !eventually(done) {
+	if !testenv.Within(tooLong, done) {
 		t.Fatal("the awaited condition did not become true")
 	}
 }

@@ -202,12 +202,8 @@ func ends(pidfd int, limit time.Duration) bool {
 // eventually polls for a state of other processes that no event announces.
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	tick := time.NewTicker(time.Millisecond)
-	defer tick.Stop()
-	for deadline := time.Now().Add(tooLong); !holds(); <-tick.C {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
+	if !testenv.Within(tooLong, holds) {
+		t.Fatalf("gave up waiting until %s", what)
 	}
 }
 

@@ -7,10 +7,12 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 func TestRunKernelsAgreeWithCopy(t *testing.T) {
-	src, before := noise(1, 64<<10), noise(2, 64<<10)
+	src, before := testenv.Noise(1, 64<<10), testenv.Noise(2, 64<<10)
 	try := func(move func(dst, src []byte), dstAt, srcAt, n int) {
 		got, want := slices.Clone(before[:n+256]), slices.Clone(before[:n+256])
 		move(got[dstAt:][:n], src[srcAt:][:n])
@@ -32,7 +34,7 @@ func TestRunKernelsAgreeWithCopy(t *testing.T) {
 }
 
 func TestBlockKernelsAgreeWithAPlainLoop(t *testing.T) {
-	src, before := noise(1, 1<<20), noise(2, 1<<20)
+	src, before := testenv.Noise(1, 1<<20), testenv.Noise(2, 1<<20)
 	widths := rapid.OneOf(rapid.SampledFrom([]int64{1, 2, 4, 8, 16, 63, 64, 65, 2048, 30_000}), rapid.Int64Range(1, 700))
 	gaps, offsets := rapid.SampledFrom([]int64{0, 1, 56, 300, 2040}), rapid.Int64Range(0, 2*lineBytes)
 	rapid.Check(t, func(t *rapid.T) {
@@ -131,7 +133,7 @@ func transposeOf(elementBytes, rows, columns, pitch int64) Layout {
 
 func TestTilesResumeAnywhere(t *testing.T) {
 	const rows, pitch = 150, 4096
-	matrix, packed := noise(1, rows*pitch), noise(2, 1<<17)
+	matrix, packed := testenv.Noise(1, rows*pitch), testenv.Noise(2, 1<<17)
 	rapid.Check(t, func(t *rapid.T) {
 		size := rapid.SampledFrom([]int64{1, 2, 4, 8, 16}).Draw(t, "element")
 		columns := rapid.Int64Range(2, 20).Draw(t, "columns")

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"math"
 	"math/big"
-	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -13,6 +12,7 @@ import (
 
 	"github.com/sluice/sluice/internal/base/region"
 	"github.com/sluice/sluice/internal/net/wire"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 // A box is a rectangle within a row-major array.
@@ -54,22 +54,16 @@ func drawBox(t *rapid.T, elementBytes int64, shape []int64, gap int64) box {
 	return b
 }
 
-func noise(seed byte, n int64) []byte {
-	b := make([]byte, n)
-	_, _ = rand.NewChaCha8([32]byte{seed}).Read(b)
-	return b
-}
-
 func TestKernelsResumeAnywhere(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		elementBytes, shape := drawShape(t)
 		from := drawBox(t, elementBytes, shape, 1)
 		to := drawBox(t, elementBytes, rapid.Permutation(shape).Draw(t, "destination"), 1)
-		src, total := noise(1, from.allocationBytes), int64(len(from.offsets))
+		src, total := testenv.Noise(1, from.allocationBytes), int64(len(from.offsets))
 		for range 10 {
 			at := rapid.Int64Range(0, total).Draw(t, "at")
 			n := total - at - rapid.Int64Range(0, total-at).Draw(t, "left out")
-			want, wantPacked := noise(2, to.allocationBytes), make([]byte, n)
+			want, wantPacked := testenv.Noise(2, to.allocationBytes), make([]byte, n)
 			copied, unpacked, packed := slices.Clone(want), slices.Clone(want), make([]byte, n)
 			for i := range n {
 				wantPacked[i] = src[from.offsets[at+i]]

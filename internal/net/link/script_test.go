@@ -2,12 +2,12 @@ package link_test
 
 import (
 	"bytes"
-	"math/rand/v2"
 	"testing"
 
 	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/net/link"
 	"github.com/sluice/sluice/internal/net/wire"
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/internal/testing/testpeer"
 )
 
@@ -101,11 +101,7 @@ func (s *script) expectFinished(src *source, want *fault.Error) {
 func (s *script) failure(peer int) string { return s.rank.Ledger.View(peer).Failure }
 
 // noise returns bytes that are never zero, so that padding shows.
-func noise(n int) []byte {
-	b := make([]byte, n)
-	_, _ = rand.NewChaCha8([32]byte{byte(n)}).Read(b)
-	return bytes.ReplaceAll(b, []byte{0}, []byte{1})
-}
+func noise(n int) []byte { return bytes.ReplaceAll(testenv.Noise(n, n), []byte{0}, []byte{1}) }
 
 // A source is an outgoing item, and its entry.
 type source struct {

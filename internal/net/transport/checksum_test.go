@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/internal/net/transport"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 // A loopConn is a Conn that reads what was written to it, step bytes to a call. It is never full, even when it takes
@@ -42,10 +43,10 @@ func TestCheckedCatchesEveryFlippedBit(t *testing.T) {
 	wire := &loopConn{step: 1 << 20}
 	writer := transport.Checked(wire)
 	for _, size := range []int{1, 40, 300} {
-		_, _, err := writer.Write([][]byte{noise(1, size)})
-		must(t, err)
+		_, _, err := writer.Write([][]byte{testenv.Noise(1, size)})
+		testenv.Check(t, err)
 		intact = append(intact, slices.Repeat([][]byte{payload}, wire.Len()-len(intact))...)
-		payload = append(payload, noise(1, size)...)
+		payload = append(payload, testenv.Noise(1, size)...)
 	}
 	for bit := range 8 * wire.Len() {
 		damaged := &loopConn{step: []int{3, 1 << 20}[bit%2]}
@@ -63,7 +64,7 @@ func TestCheckedCatchesEveryFlippedBit(t *testing.T) {
 }
 
 func TestCheckedSurvivesShortWrites(t *testing.T) {
-	c, data := transport.Checked(&loopConn{step: 1000}), noise(1, 100_000)
+	c, data := transport.Checked(&loopConn{step: 1000}), testenv.Noise(1, 100_000)
 	if n, full, err := c.Write([][]byte{data}); n != len(data) || full || err != nil {
 		t.Fatalf("Write = %d, %v, %v", n, full, err)
 	}
@@ -77,7 +78,7 @@ func TestCheckedReadsAllRecordsThatArrived(t *testing.T) {
 	c := transport.Checked(&loopConn{step: 1 << 20})
 	for range 100 {
 		_, _, err := c.Write([][]byte{{1, 2}})
-		must(t, err)
+		testenv.Check(t, err)
 	}
 	if n, err := c.Read(make([]byte, 4096)); n != 200 || err != nil {
 		t.Errorf("Read = %d, %v, want 200 B", n, err)

@@ -19,6 +19,7 @@ import (
 	"github.com/sluice/sluice/internal/net/transport/shm"
 	"github.com/sluice/sluice/internal/net/transport/sim"
 	"github.com/sluice/sluice/internal/net/transport/tcp"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 // hangTimeout only turns a hang into a failure.
@@ -67,8 +68,8 @@ func TestConformance(t *testing.T) {
 func conform(t *testing.T, network transport.Network, open opener) {
 	// The netpoller opens its descriptors on first use, and keeps them.
 	warm, err := networks[transport.TCP](nil, nil)
-	must(t, err)
-	must(t, warm.Close())
+	testenv.Check(t, err)
+	testenv.Check(t, warm.Close())
 
 	for suffix, checked := range map[string]bool{"": false, "+checked": true} {
 		for name, run := range cases {
@@ -79,7 +80,7 @@ func conform(t *testing.T, network transport.Network, open opener) {
 				for _, e := range ends {
 					e.bell, e.checked = transport.NewBell(), checked
 					e.Transport, err = open(simulated, e.bell)
-					must(t, err)
+					testenv.Check(t, err)
 					t.Cleanup(e.shut)
 					if e.Network() != network {
 						t.Fatalf("Network() = %v", e.Network())
@@ -94,19 +95,12 @@ func conform(t *testing.T, network transport.Network, open opener) {
 	}
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func failOnLeak(t *testing.T) {
 	held := func() string {
 		descriptors, err := os.ReadDir("/proc/self/fd")
-		must(t, err)
+		testenv.Check(t, err)
 		maps, err := os.ReadFile("/proc/self/maps")
-		must(t, err)
+		testenv.Check(t, err)
 		stacks, blocked := make([]byte, 1<<20), ""
 		for stack := range strings.SplitSeq(string(stacks[:goruntime.Stack(stacks, true)]), "\n\n") {
 			// One that can run is on its way out.
@@ -151,9 +145,9 @@ func (e *end) shut() {
 func streams(t *testing.T, a, b *end) (dialed, accepted transport.Stream) {
 	t.Helper()
 	dialed, err := a.Dial(t.Context(), b.Addr())
-	must(t, err)
+	testenv.Check(t, err)
 	accepted, err = b.Accept()
-	must(t, err)
+	testenv.Check(t, err)
 	t.Cleanup(func() { _, _ = dialed.Close(), accepted.Close() })
 	return dialed, accepted
 }
@@ -175,7 +169,7 @@ func connect(t *testing.T, a, b *end) {
 			return err
 		})
 	}
-	must(t, both.Wait())
+	testenv.Check(t, both.Wait())
 }
 
 // poll reports whether Poll reports the peer.
@@ -273,9 +267,9 @@ func (e *end) expect(want []byte) error {
 func (e *end) fill(t *testing.T) []byte {
 	t.Helper()
 	var taken []byte
-	for chunk := noise(1, 100_000); len(taken) < 64<<20; {
+	for chunk := testenv.Noise(1, 100_000); len(taken) < 64<<20; {
 		n, full, err := e.conn.Write([][]byte{chunk})
-		must(t, err)
+		testenv.Check(t, err)
 		taken = append(taken, chunk[:n]...)
 		if full && n == 0 {
 			return taken
@@ -285,22 +279,16 @@ func (e *end) fill(t *testing.T) []byte {
 	return nil
 }
 
-func noise(seed byte, n int) []byte {
-	b := make([]byte, n)
-	_, _ = rand.NewChaCha8([32]byte{seed}).Read(b)
-	return b
-}
-
 func testOrderAndIntegrity(t *testing.T, a, b *end) {
 	connect(t, a, b)
 	seed := rand.Uint64()
 	t.Logf("seed %d", seed)
-	data := [2][]byte{noise(1, 1<<20), noise(2, 1<<20)}
+	data := [2][]byte{testenv.Noise(1, 1<<20), testenv.Noise(2, 1<<20)}
 	var both errgroup.Group
 	for i, e := range []*end{a, b} {
 		both.Go(func() error { return e.exchange(rand.New(rand.NewPCG(seed, uint64(i))), data[i], data[1-i]) })
 	}
-	must(t, both.Wait())
+	testenv.Check(t, both.Wait())
 }
 
 // exchange writes out and reads in at once. Like a link, it comes back to a direction that is stuck only once Poll has
@@ -347,13 +335,13 @@ func (e *end) exchange(random *rand.Rand, out, in []byte) (err error) {
 // One system call takes no more than 1024 parts.
 func testManyParts(t *testing.T, a, b *end) {
 	connect(t, a, b)
-	data := noise(1, 3000)
+	data := testenv.Noise(1, 3000)
 	parts := make([][]byte, len(data))
 	for i := range parts {
 		parts[i] = data[i : i+1]
 	}
-	must(t, a.send(parts...))
-	must(t, b.expect(data))
+	testenv.Check(t, a.send(parts...))
+	testenv.Check(t, b.expect(data))
 }
 
 func testEmptyCalls(t *testing.T, a, b *end) {
@@ -376,7 +364,7 @@ func drainAfter(t *testing.T, a, b *end, written []byte, wait func() error) {
 	var reader errgroup.Group
 	reader.Go(func() error { return b.expect(written) })
 	err := wait()
-	must(t, errors.Join(err, a.send(), reader.Wait()))
+	testenv.Check(t, errors.Join(err, a.send(), reader.Wait()))
 }
 
 func testBoundedBuffer(t *testing.T, a, b *end) {
@@ -391,11 +379,11 @@ func testBoundedBuffer(t *testing.T, a, b *end) {
 func testLastWriteFindsItFull(t *testing.T, a, b *end) {
 	connect(t, a, b)
 	var written []byte
-	for chunk, full := noise(1, 10_000), false; !full; {
+	for chunk, full := testenv.Noise(1, 10_000), false; !full; {
 		var n int
 		var err error
 		n, full, err = a.conn.Write([][]byte{chunk})
-		must(t, err)
+		testenv.Check(t, err)
 		written = append(written, chunk[:n]...)
 		if len(written) > 64<<20 {
 			t.Fatal("the link never filled")
@@ -417,11 +405,11 @@ func testPollWithoutArm(t *testing.T, a, b *end) {
 	if b.poll() {
 		t.Error("Poll keeps reporting an idle peer, so its caller could never sleep")
 	}
-	must(t, a.send([]byte("x")))
-	must(t, b.spin())
-	must(t, b.expect([]byte("x")))
+	testenv.Check(t, a.send([]byte("x")))
+	testenv.Check(t, b.spin())
+	testenv.Check(t, b.expect([]byte("x")))
 	a.hangUp()
-	must(t, b.spin())
+	testenv.Check(t, b.spin())
 }
 
 func testPeersAreDistinguished(t *testing.T, a, b *end) {
@@ -433,9 +421,9 @@ func testPeersAreDistinguished(t *testing.T, a, b *end) {
 	defer b2.hangUp()
 	for i, pair := range [][2]*end{{a, b}, {&a2, &b2}} {
 		b.armWhenIdle()
-		must(t, pair[0].send([]byte{byte(i)}))
-		must(t, pair[1].wake())
-		must(t, pair[1].expect([]byte{byte(i)}))
+		testenv.Check(t, pair[0].send([]byte{byte(i)}))
+		testenv.Check(t, pair[1].wake())
+		testenv.Check(t, pair[1].expect([]byte{byte(i)}))
 	}
 }
 
@@ -443,8 +431,8 @@ func testArmAfterData(t *testing.T, a, b *end) {
 	connect(t, a, b)
 	b.armWhenIdle()
 	b.Disarm()
-	must(t, a.send([]byte("x")))
-	must(t, b.sleep())
+	testenv.Check(t, a.send([]byte("x")))
+	testenv.Check(t, b.sleep())
 }
 
 // A poll may consume the event that was to ring the bell.
@@ -452,15 +440,15 @@ func testPollWhileArmed(t *testing.T, a, b *end) {
 	connect(t, a, b)
 	for range 20 {
 		b.armWhenIdle()
-		must(t, a.send([]byte("x")))
-		must(t, b.spin())
-		must(t, b.expect([]byte("x")))
+		testenv.Check(t, a.send([]byte("x")))
+		testenv.Check(t, b.spin())
+		testenv.Check(t, b.expect([]byte("x")))
 		for range 1000 {
 			b.poll()
 		}
-		must(t, a.send([]byte("y")))
-		must(t, b.wake())
-		must(t, b.expect([]byte("y")))
+		testenv.Check(t, a.send([]byte("y")))
+		testenv.Check(t, b.wake())
+		testenv.Check(t, b.expect([]byte("y")))
 	}
 }
 
@@ -479,7 +467,7 @@ func testSleepForEveryByte(t *testing.T, a, b *end) {
 			return err
 		})
 	}
-	must(t, both.Wait())
+	testenv.Check(t, both.Wait())
 }
 
 // untilError repeats a call, with a sleep whenever it is stuck, until it fails.
@@ -489,7 +477,7 @@ func untilError(t *testing.T, e *end, call func() (stuck bool, err error)) {
 		if stuck, err := call(); err != nil {
 			return
 		} else if stuck {
-			must(t, e.sleep())
+			testenv.Check(t, e.sleep())
 		}
 	}
 	t.Fatal("no error, though the peer has closed")
@@ -498,13 +486,13 @@ func untilError(t *testing.T, e *end, call func() (stuck bool, err error)) {
 func testDataThenClose(t *testing.T, a, b *end) {
 	connect(t, a, b)
 	b.armWhenIdle()
-	data := noise(1, 5000)
-	must(t, a.send(data))
+	data := testenv.Noise(1, 5000)
+	testenv.Check(t, a.send(data))
 	a.shut()
-	must(t, b.wake())
+	testenv.Check(t, b.wake())
 	// The close must be known, where it can be, while the data is still unread.
 	b.armWhenIdle()
-	must(t, b.expect(data))
+	testenv.Check(t, b.expect(data))
 	untilError(t, b, func() (bool, error) {
 		n, err := b.conn.Read(data)
 		if n > 0 {
@@ -519,7 +507,7 @@ func testCloseWakesWriter(t *testing.T, a, b *end) {
 	a.armWhenIdle()
 	data := a.fill(t)
 	b.hangUp()
-	must(t, a.wake())
+	testenv.Check(t, a.wake())
 	untilError(t, a, func() (bool, error) {
 		_, full, err := a.conn.Write([][]byte{data})
 		return full, err
@@ -563,8 +551,8 @@ func testCloseInterruptsStream(t *testing.T, a, b *end) {
 		})
 	}
 	goruntime.Gosched()
-	must(t, dialed.Close())
-	must(t, readers.Wait())
+	testenv.Check(t, dialed.Close())
+	testenv.Check(t, readers.Wait())
 }
 
 type foreignStream struct {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/net/transport"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 // A putPair is two connected ends, of which a writes the memory of b.
@@ -25,7 +26,7 @@ func newPutPair(t *testing.T, a, b *end, dst, src []byte) *putPair {
 	connect(t, a, b)
 	register := func(e *end, memory []byte) transport.Registration {
 		r, err := e.Transport.(transport.Registrar).Register(transport.Memory{Host: memory})
-		must(t, err)
+		testenv.Check(t, err)
 		t.Cleanup(r.Close)
 		return r
 	}
@@ -66,10 +67,10 @@ func (p *putPair) start(offset int64) (wait func() error) {
 }
 
 func testPut(t *testing.T, a, b *end) {
-	src := noise(1, 3<<20+5)
+	src := testenv.Noise(1, 3<<20+5)
 	memory := make([]byte, 3+len(src)+2)
 	p := newPutPair(t, a, b, memory[:3+len(src)], src)
-	must(t, p.start(3)())
+	testenv.Check(t, p.start(3)())
 	for _, offset := range []int64{-1, 4, 1<<63 - 1} {
 		if err := p.start(offset)(); !errors.Is(err, transport.ErrNotRegistered) {
 			t.Errorf("a put at %d, outside the memory: %v", offset, err)
@@ -83,7 +84,7 @@ func testPut(t *testing.T, a, b *end) {
 func testPutOverClosedConnection(t *testing.T, a, b *end) {
 	p := newPutPair(t, a, b, []byte("..."), []byte("abc"))
 	b.hangUp()
-	must(t, a.spin())
+	testenv.Check(t, a.spin())
 	if p.start(0)() == nil {
 		t.Error("the put succeeded")
 	}
@@ -92,7 +93,7 @@ func testPutOverClosedConnection(t *testing.T, a, b *end) {
 // The put has left, but its target has not polled since.
 func testPutAfterRevoke(t *testing.T, a, b *end) {
 	memory := make([]byte, 1<<20)
-	p := newPutPair(t, a, b, memory, noise(1, len(memory)))
+	p := newPutPair(t, a, b, memory, testenv.Noise(1, len(memory)))
 	wait, putter := p.start(0), b.conn.(transport.Putter)
 	b.hangUp()
 	putter.Revoke()

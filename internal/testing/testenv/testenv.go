@@ -1,13 +1,16 @@
-// Package testenv holds the helpers that the tests of many packages share. They end a test on an error or a missing
-// prerequisite (testenv.go), run subtests concurrently (atonce.go), run a test on a fake clock (bubble.go), compare
+// Package testenv holds the helpers that the tests of many packages share. They check errors and prerequisites, poll and
+// make data (testenv.go), run subtests concurrently (atonce.go), run a test on a fake clock (bubble.go), compare
 // with a checked-in listing (listing.go), and collect output (output.go).
 package testenv
 
 import (
+	"encoding/binary"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"strings"
 	"testing"
+	"time"
 )
 
 // Check ends the test if err is not nil.
@@ -34,6 +37,25 @@ func Must[T any](v T, err error) T {
 		panic(err)
 	}
 	return v
+}
+
+// Within polls done until it returns true, and reports whether it did so within the limit.
+func Within(limit time.Duration, done func() bool) bool {
+	for deadline := time.Now().Add(limit); !done(); time.Sleep(2 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			return false
+		}
+	}
+	return true
+}
+
+// Noise returns n random bytes that depend only on the seed.
+func Noise[Seed byte | int | uint64, Length int | int64](seed Seed, n Length) []byte {
+	var key [32]byte
+	binary.LittleEndian.PutUint64(key[:], uint64(seed))
+	data := make([]byte, n)
+	_, _ = rand.NewChaCha8(key).Read(data) // It never fails.
+	return data
 }
 
 // SkipUnderRace skips a test that the race detector would make too slow.

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strings"
@@ -174,12 +173,6 @@ func want[T comparable](r *rank, region dma.Region, data []T) {
 			r.t.Fatalf("element %d of %v is %v, want %v", i, region, got, data[i])
 		}
 	}
-}
-
-func noise(seed, n int) []byte {
-	data := make([]byte, n)
-	_, _ = rand.NewChaCha8([32]byte{byte(seed), byte(seed >> 8)}).Read(data)
-	return data
 }
 
 func repeated(value byte, n int) []byte { return bytes.Repeat([]byte{value}, n) }

@@ -45,7 +45,7 @@ func TestFourRegionsOfOneAllocationByIPC(t *testing.T) {
 			for i := range 4 {
 				own = append(own, testenv.Must(runtime.AttachGPU[byte](r.Runtime, r.gpu, base+gpu.Pointer(i*size), size)))
 				if r.Rank() == 0 {
-					store(r, own[i], noise(4*round+i, size))
+					store(r, own[i], testenv.Noise(4*round+i, size))
 				}
 			}
 			of := all(r, own)
@@ -54,7 +54,7 @@ func TestFourRegionsOfOneAllocationByIPC(t *testing.T) {
 					r.copyByIPC(own[3-i], of[0][i])
 				}
 				for i := range 4 {
-					want(r, own[3-i], noise(4*round+i, size))
+					want(r, own[3-i], testenv.Noise(4*round+i, size))
 				}
 			}
 			r.barrier()
@@ -73,8 +73,8 @@ func TestSharedRegionsComeAndGo(t *testing.T) {
 		for round, size := range []int{1, 7200, 3 << 20, 7200, 3 << 20, 3 << 20, 1} {
 			src, dst := r.onGPU(size), r.onGPU(size)
 			want(r, dst, repeated(0, size))
-			r.copyByIPC(dst, all(r, store(r, src, noise(2*round+r.Rank(), size)))[other])
-			want(r, dst, noise(2*round+other, size))
+			r.copyByIPC(dst, all(r, store(r, src, testenv.Noise(2*round+r.Rank(), size)))[other])
+			want(r, dst, testenv.Noise(2*round+other, size))
 			r.barrier()
 			r.check(errors.Join(r.Free(src), r.Free(dst)))
 		}
@@ -85,10 +85,10 @@ func TestOffsetsAndPitchesBeyond4GiB(t *testing.T) {
 	job{ranks: 1}.run(t, func(r *rank) {
 		const row = 1<<32 + 8
 		huge := testenv.Must(runtime.Alloc[byte](r.Runtime, r.gpu, 2, row))
-		ends := store(r, testenv.Must(huge.Sub([]int{0, row - 100}, []int{2, row})), noise(1, 200))
+		ends := store(r, testenv.Must(huge.Sub([]int{0, row - 100}, []int{2, row})), testenv.Noise(1, 200))
 		packed := testenv.Must(runtime.Alloc[byte](r.Runtime, r.gpu, 2, 100))
 		r.wait(r.Copy(bg, packed, ends))
-		want(r, packed, noise(1, 200))
+		want(r, packed, testenv.Noise(1, 200))
 		want(r, testenv.Must(huge.Sub([]int{0, 0}, []int{2, 100})), repeated(0, 200))
 	})
 }
@@ -99,7 +99,7 @@ func TestOutOfMemoryIsAnOrdinaryError(t *testing.T) {
 		if !errors.Is(err, runtime.ErrOutOfMemory) || !strings.Contains(err.Error(), "asked for 1099511627776 bytes with") {
 			t.Errorf("got %v", err)
 		}
-		want(r, store(r, r.onGPU(100), noise(1, 100)), noise(1, 100))
+		want(r, store(r, r.onGPU(100), testenv.Noise(1, 100)), testenv.Noise(1, 100))
 	})
 }
 

@@ -54,7 +54,7 @@ func (b box) of(r dma.Region) dma.Region { return testenv.Must(r.Sub(b.lo, b.hi)
 
 func randomCells[T any](seed int) []T {
 	cells := make([]T, gridCells)
-	testenv.Must(binary.Decode(noise(seed, binary.Size(cells)), binary.NativeEndian, cells))
+	testenv.Must(binary.Decode(testenv.Noise(seed, binary.Size(cells)), binary.NativeEndian, cells))
 	return cells
 }
 
@@ -187,7 +187,7 @@ func TestReductionsIntoOneGPUAreAtomic(t *testing.T) {
 func TestTransposesAndBlockLists(t *testing.T) {
 	job{ranks: 4, nodes: 2}.run(t, func(r *rank) {
 		const side = 64
-		src, data := testenv.Must(runtime.Alloc[byte](r.Runtime, r.gpu, side, side)), noise(r.Rank(), side*side)
+		src, data := testenv.Must(runtime.Alloc[byte](r.Runtime, r.gpu, side, side)), testenv.Noise(r.Rank(), side*side)
 		flat := store(r, r.onGPU(side*side), data)
 		store(r, src, data)
 		for step := range r.Size() {

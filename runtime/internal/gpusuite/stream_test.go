@@ -52,7 +52,7 @@ func holdStreams(t *testing.T, loading string, atOnce int) {
 	job{ranks: 4, nodes: 2, env: []string{"CUDA_MODULE_LOADING=" + loading}}.run(t, func(r *rank) {
 		const count, rows, width = 40, 100, 333
 		half := testenv.Must(testenv.Must(runtime.Alloc[byte](r.Runtime, r.gpu, rows, 2*width)).Sub([]int{0, 0}, []int{rows, width}))
-		srcs := all(r, store(r, half, noise(r.Rank(), rows*width)))
+		srcs := all(r, store(r, half, testenv.Noise(r.Rank(), rows*width)))
 		if r.Rank() != 0 {
 			r.barrier()
 			return
@@ -81,7 +81,7 @@ func holdStreams(t *testing.T, loading string, atOnce int) {
 		}
 		for i, stream := range streams {
 			r.synchronize(stream)
-			want(r, outputs[i], noise((i+2)%len(srcs), rows*width))
+			want(r, outputs[i], testenv.Noise((i+2)%len(srcs), rows*width))
 		}
 		r.barrier()
 	})
@@ -92,10 +92,10 @@ func TestAGraphIsCapturedWhileCopiesRun(t *testing.T) {
 		stream, target := r.newStream(), r.alloc(size)
 		r.capture(stream, func() {
 			r.memset(stream, target, 7, size)
-			src, dst := store(r, r.onGPU(size), noise(r.Rank(), size)), r.onGPU(size)
+			src, dst := store(r, r.onGPU(size), testenv.Noise(r.Rank(), size)), r.onGPU(size)
 			for rank, far := range all(r, src) {
 				r.wait(r.Copy(bg, dst, far))
-				want(r, dst, noise(rank, size))
+				want(r, dst, testenv.Noise(rank, size))
 			}
 			if err := r.Wait(bg, r.RecordStream(bg, r.gpu, stream)); !errors.Is(err, runtime.ErrInvalid) {
 				t.Errorf("RecordStream of a capturing stream gave %v", err)
@@ -145,8 +145,8 @@ func TestALongKernelIsNoStall(t *testing.T) {
 		src, dst, stream := r.onGPU(size), r.onGPU(size), r.newStream()
 		finish := r.occupy(stream)
 		ended := r.RecordStream(bg, r.gpu, stream)
-		r.wait(r.Copy(bg, dst, store(r, src, noise(1, size))))
-		want(r, dst, noise(1, size))
+		r.wait(r.Copy(bg, dst, store(r, src, testenv.Noise(1, size))))
+		want(r, dst, testenv.Noise(1, size))
 		r.wantPending(ended, 2*time.Second, "the kernel ended by itself")
 		finish()
 		r.wait(ended)

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/internal/net/transport"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 // An end is a socket of a set, and the descriptor of its other end.
@@ -20,28 +21,21 @@ type end struct {
 	far *os.File
 }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // newHotSet returns the sockets of peers 0 and 1, of which the first is the hot socket.
 func newHotSet(t *testing.T) (*Set, [2]end) {
 	t.Helper()
 	set, err := New(transport.NewBell())
-	check(t, err)
+	testenv.Check(t, err)
 	t.Cleanup(set.Close)
 	var ends [2]end
 	for peer := range ends {
 		fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-		check(t, err)
+		testenv.Check(t, err)
 		near, far := os.NewFile(uintptr(fds[0]), "near"), os.NewFile(uintptr(fds[1]), "far")
 		conn, err := net.FileConn(near)
-		check(t, errors.Join(err, near.Close()))
+		testenv.Check(t, errors.Join(err, near.Close()))
 		socket, err := set.Adopt(conn, peer)
-		check(t, err)
+		testenv.Check(t, err)
 		t.Cleanup(func() { _, _ = socket.Close(), far.Close() })
 		socket.AllowDirectPolling()
 		ends[peer] = end{socket, far}
@@ -60,7 +54,7 @@ func newHotSet(t *testing.T) (*Set, [2]end) {
 func (e end) sendByte(t *testing.T) {
 	t.Helper()
 	_, err := e.far.Write([]byte{1})
-	check(t, err)
+	testenv.Check(t, err)
 }
 
 func (e end) readByte(t *testing.T) {
@@ -109,12 +103,12 @@ func TestAReadFromAnotherPeerRestoresTheHotSocket(t *testing.T) {
 func TestAFullHotSocketIsReportedOnlyWhenItHasRoom(t *testing.T) {
 	set, ends := newHotSet(t)
 	n, full, err := ends[0].Write([][]byte{make([]byte, 16<<20)})
-	check(t, err)
+	testenv.Check(t, err)
 	if !full || len(reported(set)) > 0 {
 		t.Fatalf("full is %t, or Poll reports a full socket", full)
 	}
 	_, err = io.ReadFull(ends[0].far, make([]byte, n))
-	check(t, err)
+	testenv.Check(t, err)
 	if !slices.Equal(reported(set), []int{0}) {
 		t.Error("Poll does not report a socket that has room again")
 	}

@@ -8,14 +8,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice/sluice/internal/net/transport"
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // dial returns a transport, a stream that it has accepted, and the far end's Conn.
 func dial(t *testing.T) (*Transport, transport.Stream, transport.Conn) {
@@ -23,16 +17,16 @@ func dial(t *testing.T) (*Transport, transport.Stream, transport.Conn) {
 	var ends [2]*Transport
 	for i := range ends {
 		end, err := New(transport.NewBell())
-		must(t, err)
+		testenv.Check(t, err)
 		t.Cleanup(func() { _ = end.Close() })
 		ends[i] = end
 	}
 	s, err := ends[0].Dial(t.Context(), ends[1].Addr())
-	must(t, err)
+	testenv.Check(t, err)
 	far, err := ends[0].Open(s, 1, true)
-	must(t, err)
+	testenv.Check(t, err)
 	s, err = ends[1].Accept()
-	must(t, err)
+	testenv.Check(t, err)
 	return ends[1], s, far
 }
 
@@ -61,19 +55,19 @@ func TestPollDuringOpen(t *testing.T) {
 			awaitRing(t, near.bell)
 			near.Disarm()
 			if closes {
-				must(t, far.Close())
+				testenv.Check(t, far.Close())
 			} else {
 				defer func() { _ = far.Close() }()
 			}
 			near.Poll(func(int) {})
 			near.Arm()
 			near.mu.Unlock()
-			must(t, opening.Wait())
+			testenv.Check(t, opening.Wait())
 			defer func() { _ = c.Close() }()
 
 			if !closes {
 				_, _, err := far.Write([][]byte{{1}})
-				must(t, err)
+				testenv.Check(t, err)
 			}
 			for reported := false; !reported; near.Arm() {
 				awaitRing(t, near.bell)
@@ -90,7 +84,7 @@ func TestPollDuringOpen(t *testing.T) {
 func TestDamagedRingIsAnError(t *testing.T) {
 	near, s, far := dial(t)
 	c, err := near.Open(s, 0, false)
-	must(t, err)
+	testenv.Check(t, err)
 	defer func() { _, _ = c.Close(), far.Close() }()
 	far.(*conn).out.written.Store(ringBytes + 1)
 	far.(*conn).in.read.Store(1)

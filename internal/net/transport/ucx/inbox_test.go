@@ -7,6 +7,8 @@ import (
 	"errors"
 	"math/rand/v2"
 	"testing"
+
+	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
 // UCX's TCP keeps messages in order, but several rails need not.
@@ -28,7 +30,7 @@ func TestInboxRestoresTheOrder(t *testing.T) {
 			at := random.IntN(len(travelling))
 			m := travelling[at]
 			travelling = append(travelling[:at], travelling[at+1:]...)
-			must(t, in.store(header{position: uint64(m[0])}, stream[m[0]:m[1]]))
+			testenv.Check(t, in.store(header{position: uint64(m[0])}, stream[m[0]:m[1]]))
 		}
 		p := make([]byte, random.IntN(400))
 		got = append(got, p[:in.load(p)]...)
@@ -41,7 +43,7 @@ func TestInboxRestoresTheOrder(t *testing.T) {
 func TestAReaderThatKeepsUpTouchesLittleOfTheRing(t *testing.T) {
 	in, message := inbox{ring: make([]byte, 1000)}, []byte("0123456789")
 	for position := 0; position < 2*len(in.ring); position += len(message) {
-		must(t, in.store(header{position: uint64(position)}, message))
+		testenv.Check(t, in.store(header{position: uint64(position)}, message))
 		if got := make([]byte, len(message)); in.load(got) != len(got) || !bytes.Equal(got, message) {
 			t.Fatalf("read %q at %d", got, position)
 		}

@@ -11,12 +11,13 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/internal/testing/ucxtest"
 )
 
 func testMemoryEventsAreOff(t *testing.T) {
 	_, err := Describe()
-	must(t, err)
+	testenv.Check(t, err)
 	if ucxtest.Count(t, ucxtest.MayPatch) != 0 {
 		t.Error("UCX's memory events are on")
 	}
@@ -27,14 +28,14 @@ func testMemoryEventsAreOff(t *testing.T) {
 func testUCXsThreadIsLikeAnyOther(t *testing.T) {
 	inherited := regexp.MustCompile(`(?m)^(SigBlk|NoNewPrivs|Seccomp|Seccomp_filters):.*`)
 	_, err := load()
-	must(t, err)
+	testenv.Check(t, err)
 	// Any other thread may be in a signal handler, and so have its signals blocked.
 	goruntime.LockOSThread()
 	defer goruntime.UnlockOSThread()
 	own, err := os.ReadFile("/proc/thread-self/status")
-	must(t, err)
+	testenv.Check(t, err)
 	paths, err := filepath.Glob("/proc/self/task/*/status")
-	must(t, err)
+	testenv.Check(t, err)
 	var got []string
 	for _, path := range paths {
 		status, _ := os.ReadFile(path) // Another thread may have ended.

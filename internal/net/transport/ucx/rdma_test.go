@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/internal/net/transport"
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/internal/testing/ucxtest"
 )
 
@@ -37,13 +38,13 @@ func TestOverRDMA(t *testing.T) {
 func putOver(t *testing.T, conns [2]*conn, dst, src transport.Memory) {
 	t.Helper()
 	from, err := conns[0].network.Register(src)
-	must(t, err)
+	testenv.Check(t, err)
 	defer from.Close()
 	to, err := conns[1].network.Register(dst)
-	must(t, err)
+	testenv.Check(t, err)
 	defer to.Close()
 	done := false
-	conns[0].Put(to.Key(), 0, from, src, func(err error) { must(t, err); done = true })
+	conns[0].Put(to.Key(), 0, from, src, func(err error) { testenv.Check(t, err); done = true })
 	for !done {
 		conns[0].network.Poll(func(int) {})
 		conns[1].network.Poll(func(int) {})
@@ -55,11 +56,11 @@ func TestReusedAddressIsRegisteredAfresh(t *testing.T) {
 		const size, flags = 64 << 10, unix.MAP_SHARED | unix.MAP_ANON
 		conns := join(t, newNetwork(t, false), newNetwork(t, false))
 		memory, err := unix.Mmap(-1, 0, 2*size, unix.PROT_NONE, flags)
-		must(t, err)
+		testenv.Check(t, err)
 		dst, src := memory[:size], memory[size:]
 		for _, letter := range []byte("ab") {
 			_, err := unix.MmapPtr(-1, 0, unsafe.Pointer(&memory[0]), 2*size, unix.PROT_READ|unix.PROT_WRITE, flags|unix.MAP_FIXED)
-			must(t, err)
+			testenv.Check(t, err)
 			copy(src, bytes.Repeat([]byte{letter}, size))
 			putOver(t, conns, transport.Memory{Host: dst}, transport.Memory{Host: src})
 			if !bytes.Equal(dst, src) {
@@ -74,7 +75,7 @@ func testHostMemoryIsNotPageLocked(t *testing.T) {
 	defer goruntime.UnlockOSThread()
 	t.Setenv(ucxtest.CUDAThreadEnv, fmt.Sprint(unix.Gettid()))
 	_, err := newNetwork(t, false).Register(transport.Memory{Host: make([]byte, 1<<20)})
-	must(t, err)
+	testenv.Check(t, err)
 	if n := ucxtest.Count(t, ucxtest.PageLocked); n != 0 {
 		t.Errorf("UCX page-locked %d ranges of host memory", n)
 	}
@@ -94,14 +95,14 @@ func pretendPeerMemory(t *testing.T) {
 
 func testFarNICs(t *testing.T) {
 	v, err := load()
-	must(t, err)
+	testenv.Check(t, err)
 	if v.minor < nearNICsMinor {
 		t.Skip("this UCX has no such setting")
 	}
 	pretendPeerMemory(t)
 	t.Setenv("UCX_MAX_HCA_PER_GPU", "auto")
 	_, err = newNetwork(t, false).Register(asGPUMemory(make([]byte, 1<<20)))
-	must(t, err)
+	testenv.Check(t, err)
 }
 
 func testMemoryThatTheNICLacks(t *testing.T) {

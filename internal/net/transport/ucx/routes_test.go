@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/net/transport"
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/internal/testing/ucxtest"
 )
 
@@ -31,14 +32,14 @@ func newRank(t *testing.T, host, port string) rank {
 // streams returns the two ends of a socket between the hosts of two ranks.
 func streams(t *testing.T, a, b rank) [2]net.Conn {
 	listener, err := net.Listen("tcp", b.host+":0")
-	must(t, err)
+	testenv.Check(t, err)
 	defer func() { _ = listener.Close() }()
 	near, err := (&net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(a.host)}}).Dial("tcp", listener.Addr().String())
-	must(t, err)
+	testenv.Check(t, err)
 	far, err := listener.Accept()
-	must(t, err)
+	testenv.Check(t, err)
 	// This only turns a hang into a failure.
-	must(t, near.SetDeadline(time.Now().Add(20*time.Second)))
+	testenv.Check(t, near.SetDeadline(time.Now().Add(20*time.Second)))
 	return [2]net.Conn{near, far}
 }
 

@@ -21,15 +21,16 @@ import (
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/transport/tcp"
 	"github.com/sluice/sluice/internal/net/wire"
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/internal/testing/ucxtest"
 )
 
 func newNetwork(t *testing.T, automatic bool) *network {
 	t.Helper()
 	endpoint, err := tcp.Listen("127.0.0.1", transport.Ports{})
-	must(t, err)
+	testenv.Check(t, err)
 	n, err := New(Config{Endpoint: endpoint, Bell: transport.NewBell(), Ranks: 2, Automatic: automatic})
-	must(t, err)
+	testenv.Check(t, err)
 	t.Cleanup(func() { _ = n.Close() })
 	return n.(*network)
 }
@@ -37,14 +38,14 @@ func newNetwork(t *testing.T, automatic bool) *network {
 func join(t *testing.T, a, b *network) [2]*conn {
 	t.Helper()
 	conns, err := pair([2]*network{a, b})
-	must(t, err)
+	testenv.Check(t, err)
 	t.Cleanup(func() { _, _ = conns[0].Close(), conns[1].Close() })
 	return conns
 }
 
 func isLoaded(t *testing.T) bool {
 	maps, err := os.ReadFile("/proc/self/maps")
-	must(t, err)
+	testenv.Check(t, err)
 	return bytes.Contains(maps, []byte("libucp"))
 }
 
@@ -92,7 +93,7 @@ func testLoading(t *testing.T, install ucxtest.Install) {
 		t.Fatal("UCX was loaded before anything needed it")
 	}
 	info, err := Describe()
-	must(t, err)
+	testenv.Check(t, err)
 	conns := join(t, a, b)
 
 	if after := signals(t); after != before {
@@ -102,7 +103,7 @@ func testLoading(t *testing.T, install ucxtest.Install) {
 		t.Errorf("the environment was %q, and is %q", environ, after)
 	}
 	header, err := os.ReadFile(filepath.Join(install.Include(), "ucp/api/ucp_version.h"))
-	must(t, err)
+	testenv.Check(t, err)
 	minor := regexp.MustCompile(`#define UCP_API_MINOR +(\d+)`).FindSubmatch(header)[1]
 	if !strings.HasPrefix(info.Version, "1."+string(minor)+".") || !slices.Equal(info.Devices, []string{"tcp/lo"}) {
 		t.Errorf("UCX 1.%s on loopback is described as %+v", minor, info)
@@ -135,12 +136,12 @@ func testStalledPeers(t *testing.T) {
 	sent, got := bytes.Repeat([]byte("0123456"), 100_000), make([]byte, 700_000)
 	for written, read := 0, 0; read < len(got); {
 		n, _, err := conns[0].Write([][]byte{sent[written:]})
-		must(t, err)
+		testenv.Check(t, err)
 		written += n
 		a.Poll(func(int) {})
 		b.Poll(func(int) {})
 		n, err = conns[1].Read(got[read:])
-		must(t, err)
+		testenv.Check(t, err)
 		read += n
 	}
 	if !bytes.Equal(got, sent) {
@@ -171,7 +172,7 @@ func testOpenEndsWithItsStream(t *testing.T) {
 
 func testLocalWrite(t *testing.T) {
 	n, dst, src := newNetwork(t, false), make([]byte, 1<<20), bytes.Repeat([]byte("abcd"), 1<<18)
-	must(t, n.TestWrite(transport.Memory{Host: dst}, transport.Memory{Host: src}))
+	testenv.Check(t, n.TestWrite(transport.Memory{Host: dst}, transport.Memory{Host: src}))
 	if !bytes.Equal(dst, src) {
 		t.Error("the bytes did not arrive")
 	}
@@ -184,7 +185,7 @@ func testLocalWrite(t *testing.T) {
 
 func TestGPUsNeedAllOfGPUDirect(t *testing.T) {
 	all, nic := support{minor: 16, cuda: true, peerMemory: true}, []string{"tcp/ib0", "rc_mlx5/mlx5_0:1"}
-	must(t, all.checkGPUDirect(nic))
+	testenv.Check(t, all.checkGPUDirect(nic))
 	for reason, err := range map[string]error{
 		"no CUDA support": support{minor: 16, peerMemory: true}.checkGPUDirect(nic),
 		"1.16":            support{minor: 15, cuda: true, peerMemory: true}.checkGPUDirect(nic),
@@ -209,7 +210,7 @@ func testPorts(t *testing.T) {
 	var ends [2]*network
 	for i := range ends {
 		n, err := start()
-		must(t, err)
+		testenv.Check(t, err)
 		t.Cleanup(func() { _ = n.Close() })
 		ends[i] = n.(*network)
 	}
@@ -225,9 +226,9 @@ func testPorts(t *testing.T) {
 	}
 	// Another rank may take a port after we have found it free.
 	v, err := load()
-	must(t, err)
+	testenv.Check(t, err)
 	c, err := newContext(v, 2, []setting{portSetting(taken[0])})
-	must(t, err)
+	testenv.Check(t, err)
 	if _, err := newWorker(c, ends[0].set.Descriptor(), ends[0]); !errors.Is(err, errPortTaken) {
 		t.Errorf("with a port that is taken: %v", err)
 	}
@@ -236,7 +237,7 @@ func testPorts(t *testing.T) {
 // listeningPorts returns the TCP ports on which this process listens.
 func listeningPorts(t *testing.T) (ports []int) {
 	entries, err := os.ReadDir("/proc/self/fd")
-	must(t, err)
+	testenv.Check(t, err)
 	for _, entry := range entries {
 		fd, _ := strconv.Atoi(entry.Name())
 		listens, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ACCEPTCONN)
