@@ -3,7 +3,7 @@ package dma
 import "github.com/sluice/sluice/internal/base/region"
 
 // A Path is the way that a copy's bytes went. The zero Path is "none".
-type Path region.Opaque[region.Path]
+type Path struct{ path region.Path }
 
 // String returns one of these names. Later releases may add more.
 //
@@ -20,4 +20,4 @@ type Path region.Opaque[region.Path]
 //	            GPU memory streamed over that network, through page-locked buffers
 //	ucx-put     host memory, by RDMA writes
 //	gpudirect   RDMA writes from or to a GPU
-func (p Path) String() string { return (*region.Opaque[region.Path])(&p).Value().String() }
+func (p Path) String() string { return p.path.String() }

@@ -10,7 +10,7 @@ import (
 // Sub returns the rectangle of r whose index in each dimension d is at least
 // lo[d] and less than hi[d]. It shares r's memory, and its indices start at 0.
 func (r Region) Sub(lo, hi []int) (Region, error) {
-	whole, sub := r.open(), *r.open()
+	whole, sub := &r.region, r.region
 	if whole.Dims == 0 {
 		return Region{}, region.ErrZero.In("Sub")
 	}
@@ -26,20 +26,20 @@ func (r Region) Sub(lo, hi []int) (Region, error) {
 		sub.Shape[d] = int64(hi[d] - lo[d])
 		sub.Offset += int64(lo[d]) * whole.Strides[d]
 	}
-	return Region(region.Hide(sub)), nil
+	return Region{sub}, nil
 }
 
 // Transpose returns r with its dimensions in another order: dimension d of the result is dimension order[d] of r. With
 // no order it reverses them. The result shares r's memory, and no element moves until you copy from it or to it.
 func (r Region) Transpose(order ...int) (Region, error) {
-	whole, t := r.open(), *r.open()
+	whole, t := &r.region, r.region
 	if whole.Dims == 0 {
 		return Region{}, region.ErrZero.In("Transpose")
 	}
 	if len(order) == 0 {
 		slices.Reverse(t.Shape[:t.Dims])
 		slices.Reverse(t.Strides[:t.Dims])
-		return Region(region.Hide(t)), nil
+		return Region{t}, nil
 	}
 	for d := range int(whole.Dims) {
 		if len(order) != int(whole.Dims) || !slices.Contains(order, d) {
@@ -49,5 +49,5 @@ func (r Region) Transpose(order ...int) (Region, error) {
 	for d, from := range order[:whole.Dims] {
 		t.Shape[d], t.Strides[d] = whole.Shape[from], whole.Strides[from]
 	}
-	return Region(region.Hide(t)), nil
+	return Region{t}, nil
 }
