@@ -4,6 +4,7 @@
 // needs it, and the first flow packs the same bytes again later. So any workload completes with any number of buffers.
 //
 // Sluice uses one pool for each rank. Applications size that with -gex:obcount and -gex:obsize, and see it as [Stats].
+// They need nothing else from this package.
 package netbuf
 
 import (
@@ -71,8 +72,8 @@ type Client interface {
 	Wake()
 }
 
-// NewPool divides memory into count equal buffers and one more, the reserve. It panics unless count is positive and
-// each buffer gets a byte. The caller may free memory once Held returns 0.
+// NewPool divides memory into count equal buffers and one more, the reserve, which only asynchronous fills use.
+// It panics unless count is positive and each buffer gets a byte. The caller may free memory once Held is 0.
 func NewPool(memory []byte, count int, reclaim bool) *Pool {
 	if count < 1 || len(memory) <= count {
 		panic(fmt.Sprintf("netbuf: cannot divide %d B into %d buffers and a reserve", len(memory), count))

@@ -48,7 +48,7 @@ func TestBadRegionsAreRefused(t *testing.T) {
 		"1 to 4 dimensions, not 5":             {errorOf(Alloc[byte](rt, host, 1, 1, 1, 1, 1)), ErrInvalid},
 		"negative extent":                      {errorOf(Alloc[byte](rt, host, 3, -1)), ErrInvalid},
 		"overflows 64 bits":                    {errorOf(Alloc[float64](rt, host, 1<<31, 1<<31)), ErrInvalid},
-		"the machine has":                      {errorOf(Alloc[byte](rt, host, math.MaxInt)), ErrOutOfMemory},
+		"the host has":                         {errorOf(Alloc[byte](rt, host, math.MaxInt)), ErrOutOfMemory},
 		"-ll:csize":                            {errorOf(Alloc[byte](rt, host, 1<<20)), ErrOutOfMemory},
 		"holds pointers":                       {errorOf(Alloc[struct{ name string }](rt, host, 1)), ErrInvalid},
 		"has no size":                          {errorOf(Alloc[struct{}](rt, host, 1)), ErrInvalid},

@@ -8,7 +8,7 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-const analyzeHelp = `usage: sluice analyze [-json] [-ranks N] [-gpus-per-rank G] [-obcount C] FILE...
+const analyzeHelp = `usage: sluice analyze [-json] [-limit N] [-ranks N] [-gpus-per-rank G] [-obcount C] FILE...
 
 This command finds the copies that started but never completed. It reads the logs of
 one run of Realm or Sluice, made with -level dma=1,xplan=1. Each FILE is a log (plain

@@ -85,7 +85,7 @@ type suite struct {
 func newSuite(name, help string, ranks, window int, windowHelp string) *suite {
 	s := &suite{workload: newWorkload("bench "+name, help, ranks, 1), memory: bench.Host}
 	s.IntVar(&s.window, "window", window, windowHelp)
-	s.DurationVar(&s.duration, "time", time.Second, "how long each measurement lasts; with several measurements, the default is 250ms")
+	s.DurationVar(&s.duration, "time", time.Second, "how long each measurement lasts; if this is not given and there are several, each lasts 250ms")
 	s.Func("mem", "the `MEMORY` of the regions in copy, face, fanout and alltoall: host (default), or gpu for each rank's first GPU", func(text string) error {
 		s.memory = bench.Memory(text)
 		if s.memory != bench.Host && s.memory != bench.GPU {
@@ -98,7 +98,11 @@ func newSuite(name, help string, ranks, window int, windowHelp string) *suite {
 
 // sizeFlag defines -size. It returns the sizes to measure, which are the given defaults unless the flag is set.
 func (s *suite) sizeFlag(help string, sizes ...int) *[]int {
-	s.Func("size", help+", `S`, as in 8, 7200 or 1MiB", func(text string) error {
+	help += ", `S`, as in 8, 7200 or 1MiB"
+	if len(sizes) == 1 {
+		help += fmt.Sprintf(" (default %d)", sizes[0])
+	}
+	s.Func("size", help, func(text string) error {
 		size, err := flags.ParseSize(text, 1)
 		sizes = []int{int(size)}
 		return err

@@ -104,7 +104,7 @@ rate, that figure does not depend on how long the other ranks wait for a core.
 
 func fanoutSuite(args []string) (*suite, error) {
 	s := newSuite("fanout", fanoutHelp, 3, 64, "the number of copies in flight to each rank, `W`")
-	sizes := s.sizeFlag("the bytes in each copy (default 8)", 8)
+	sizes := s.sizeFlag("the bytes in each copy", 8)
 	s.copiesRegions = true
 	if err := s.parse(args); err != nil {
 		return nil, err
@@ -191,7 +191,7 @@ const largestMessage = 16 << 20
 
 func pipelineSuite(args []string) (*suite, error) {
 	s := newSuite("pipeline", pipelineHelp, 4, 4096, "the number of messages in each iteration, `W`")
-	sizes := s.sizeFlag("the bytes in each message (default 4KiB)", 4<<10)
+	sizes := s.sizeFlag("the bytes in each message", 4<<10)
 	slow := s.Duration("slow", 0, "how long the last rank pauses in each iteration, `D`")
 	if err := s.parse(args); err != nil {
 		return nil, err

@@ -5,7 +5,7 @@ package cpu
 import "unsafe"
 
 const (
-	// With more than ManyOperations in flight, their state outgrows a core's own cache, and prefetching pays.
+	// ManyOperations is the number in flight beyond which their state outgrows a core's cache, and prefetching pays.
 	ManyOperations = 768
 	// PrefetchAhead is how many operations in advance their memory is prefetched.
 	PrefetchAhead = 4

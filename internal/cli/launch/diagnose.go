@@ -22,7 +22,7 @@ func diagnose(server *rendezvous.Server) string {
 	if absent, still := server.Absent(); absent != "" && still >= standstillTime {
 		return fmt.Sprintf("%s: ranks were waiting in Init for %s\n", standstillMessage, absent)
 	}
-	id := server.Report().Job
+	id := server.State().Job
 	if id == "" {
 		return ""
 	}

@@ -146,7 +146,7 @@ func (s *supervisor) observe() {
 		s.policy.ended(s.now(), exit.rank, status, reason)
 		s.unannounced = append(s.unannounced, exit)
 	}
-	s.policy.update(s.now(), s.server.Report())
+	s.policy.update(s.now(), s.server.State())
 	s.unannounced = slices.DeleteFunc(s.unannounced, s.announce)
 }
 
@@ -278,7 +278,7 @@ func (s *supervisor) finish(startErr error) result {
 	}
 	// A rank's verdict, or its message that Close has finished, may still be unread after the rank has exited.
 	_ = s.server.Close() // The listener's error would change nothing.
-	s.policy.update(s.now(), s.server.Report())
+	s.policy.update(s.now(), s.server.State())
 	r := s.policy.result()
 	if !s.policy.beforeVerdict {
 		r.Evidence = s.policy.report.Evidence

@@ -47,8 +47,8 @@ type overflow struct {
 	onPace   func(tasks int)
 }
 
-// While many tasks are blocked at the limit, the rank starts no new root tasks, though the blocked ones may be waiting
-// for those. OnPace registers a function that is called every paceInterval with how many may start anyway.
+// OnPace registers a function that is called every paceInterval with how many root tasks may start. Without it, a rank
+// that has many tasks blocked at the limit would start none, though the blocked tasks may be waiting for them.
 func (c *Core) OnPace(f func(tasks int)) { c.overflow.onPace = f }
 
 func (o *overflow) updateEligible(s *Caller) {

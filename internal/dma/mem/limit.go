@@ -36,7 +36,7 @@ func (s *Space) takeHost(bytes int64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if bytes > total-s.hostBytes.used {
-		return fmt.Errorf("the machine has %d B, and the rank uses %d B", total, s.hostBytes.used)
+		return fmt.Errorf("the host has %d B, and the rank uses %d B", total, s.hostBytes.used)
 	}
 	return s.hostBytes.take(bytes, "-ll:csize")
 }

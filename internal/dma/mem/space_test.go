@@ -314,7 +314,7 @@ func TestLimits(t *testing.T) {
 	j.owner.keys.lastSlot = 0 // Spares Close a walk over the whole table.
 
 	_, err = newJob(t, -1).owner.AllocHost(math.MaxInt64)
-	j.refused(err, fault.Memory, "the machine has")
+	j.refused(err, fault.Memory, "the host has")
 }
 
 func TestWrongAddressIsRefusedOnce(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"github.com/sluice/sluice/internal/net/link"
 )
 
-// A stagingBuffer is a staging buffer. It collects portions of incoming copies, all for one GPU, and is uploaded as one batch.
+// A stagingBuffer collects portions of incoming copies, all for one GPU, and is uploaded as one batch.
 type stagingBuffer struct {
 	buffer   []byte
 	used     int

@@ -103,8 +103,8 @@ func (d *Device) EnablePeerAccess(peer *Device) error {
 	})
 }
 
-// RetryPeerAccess is like EnablePeerAccess, for GPUs that are already in use. The driver may wait for their streams while it maps the
-// peer's memory, so RetryPeerAccess first waits until neither GPU has a held stream.
+// RetryPeerAccess is like EnablePeerAccess, for GPUs that are already in use. The driver may wait for their streams
+// while it maps the peer's memory, so this first waits until neither GPU has a held stream.
 func (d *Device) RetryPeerAccess(peer *Device) error {
 	for d.holdsStreams() || peer.holdsStreams() {
 		if !d.awaitOpenGates() || !peer.awaitOpenGates() {

@@ -20,7 +20,7 @@ func TestLauncherKeepsTheFirstEvidenceOfTheLatestJobs(t *testing.T) {
 		}
 	}
 	_, _ = job.Launcher.Close(), s.Close()
-	kept := s.Report().Evidence
+	kept := s.State().Evidence
 	if len(kept) != keptJobs {
 		t.Fatalf("%d jobs are kept, want %d", len(kept), keptJobs)
 	}

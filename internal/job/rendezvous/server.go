@@ -36,7 +36,7 @@ type JobState struct {
 	Evidence []Evidence
 }
 
-// A RankState is the part of a Report that is about one rank.
+// A RankState is the part of a JobState that is about one rank.
 type RankState struct {
 	PID              int  // The process that last joined as this rank, which may be under a wrapper; 0 if none has.
 	SurvivesPeerLoss bool // It means to keep running when a peer dies, as given to its last Exchange.
@@ -132,8 +132,8 @@ func (s *Server) Absent() (ranks string, sinceLastJoin time.Duration) {
 // Changed returns a channel that receives a value when a verdict arrives or a culprit finishes Close.
 func (s *Server) Changed() <-chan struct{} { return s.changed }
 
-// JobState returns a copy of what the ranks have reported. After Close, it includes everything that they sent.
-func (s *Server) Report() JobState {
+// State returns a copy of what the ranks have reported. After Close, it includes everything that they sent.
+func (s *Server) State() JobState {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	report := s.report

@@ -160,7 +160,7 @@ func TestBadFramesDisconnectARank(t *testing.T) {
 		_ = conn.Close()
 	}
 	exchangeAll(t, jobs, 0)
-	if s.Report().Verdict {
+	if s.State().Verdict {
 		t.Error("a malformed verdict counted")
 	}
 }
@@ -175,7 +175,7 @@ func TestVerdictOutlastsItsSender(t *testing.T) {
 		jobs[0].Launcher.Verdict([]int{2, 2, -1, 3}, true)
 		_ = jobs[0].Launcher.Close()
 		_ = s.Close()
-		r := s.Report()
+		r := s.State()
 		if !r.Verdict || !r.Fatal || r.Exiting != 1 || slices.IndexFunc(r.Ranks, func(r RankState) bool { return r.Culprit }) != 2 {
 			t.Errorf("joined %v: report %+v", joined, r)
 		}
@@ -192,7 +192,7 @@ func TestARankCountsAsExitingOnce(t *testing.T) {
 		_ = job.Launcher.Close()
 	}
 	_ = s.Close()
-	if exiting := s.Report().Exiting; exiting != 2 {
+	if exiting := s.State().Exiting; exiting != 2 {
 		t.Errorf("%d of 2 ranks are exiting", exiting)
 	}
 }
@@ -227,7 +227,7 @@ func TestOnlyRanksThatMayBeStuckAreCulprits(t *testing.T) {
 	jobs[1].Launcher.Verdict([]int{0}, false)
 	_ = jobs[2].Launcher.Close()
 	_ = s.Close()
-	for rank, r := range s.Report().Ranks {
+	for rank, r := range s.State().Ranks {
 		if r.Culprit != (rank == 1) || (r.Unclosed == 0) != (rank >= 2) {
 			t.Errorf("rank %d is %+v", rank, r)
 		}

@@ -8,7 +8,7 @@ import (
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
-// An Of[T] is the codec of type T.
+// Of is the codec of type T.
 type Of[T any] struct{ plan *plan }
 
 // For returns the codec of a type that has a Signature.

@@ -73,7 +73,7 @@ func checkImport(pkg, imported string) string {
 	domain, _, _ := strings.Cut(imported, "/")
 	standard := !strings.Contains(domain, ".") && imported != "C"
 	switch {
-	case slices.Contains(plainPackages, pkg) && !standard && !(ours && slices.Contains(plainPackages, target)):
+	case slices.Contains(plainPackages, pkg) && !standard && (!ours || !slices.Contains(plainPackages, target)):
 		return fmt.Sprintf("imports %s, but may use only the standard library and other plain packages", imported)
 	case !ours || supportsTests(pkg):
 	case supportsTests(target):
