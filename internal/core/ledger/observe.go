@@ -22,7 +22,7 @@ func (l *Ledger) Snapshot() snapshot.Snapshot {
 	const owed = 1 << waits
 	var waitsOn []uint16
 	anyPiece := false
-	for _, status := range l.entries {
+	for status, n := range l.runs {
 		if status.vacant() {
 			continue
 		}
@@ -39,16 +39,16 @@ func (l *Ledger) Snapshot() snapshot.Snapshot {
 		if status.has(Partial) {
 			anyPiece = true
 		} else if expected {
-			s.Unfinished++
+			s.Unfinished += n
 		}
 		if status.has(Disowned) {
-			s.Disowned++
+			s.Disowned += n
 		}
 		if expected && wait == OnTask {
-			s.Running++
+			s.Running += n
 		}
 		if wait == OnPrecondition || wait == OnEvent {
-			s.Blocked++
+			s.Blocked += n
 		}
 	}
 	if anyPiece {
@@ -109,6 +109,21 @@ func (l *Ledger) entries(yield func(*Entry, status) bool) {
 			}
 		}
 	}
+}
+
+// runs yields each run of entries with the same status once, with its length. Most of a long backlog has one status.
+func (l *Ledger) runs(yield func(status, int) bool) {
+	last, n := status(vacant), 0
+	for _, next := range l.entries {
+		if next != last {
+			if !yield(last, n) {
+				return
+			}
+			last, n = next, 0
+		}
+		n++
+	}
+	yield(last, n)
 }
 
 // visit calls f for each visible entry. The entry is not reused during the call.
