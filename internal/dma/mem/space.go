@@ -98,7 +98,7 @@ func NewSpace(limitBytes int64, system System) (*Space, error) {
 
 // Freed returns the error for a handle whose allocation has ended.
 func Freed(rank int) *fault.Error {
-	return fault.New(fault.Handle, "rank %d has freed the region; free a region once, after its last use and after its copies have completed", rank)
+	return fault.New(fault.Handle, "rank %d has freed the region, so it cannot be used or freed again; free a region only after the copies that use it have completed", rank)
 }
 
 // Check returns an error unless the given rank of this job could have made the handle.
