@@ -135,8 +135,7 @@ func (b *builder) assembleEngine(gpus []int, copiers int) {
 	config := engine.Config{
 		Space: b.space, Pool: rt.pool, LogsForHost: members.LocalRank() == 0, Copiers: copiers,
 		DMALog: rt.logs.Logger(flags.LogDMA), PlanLog: rt.logs.Logger(flags.LogPlan), GPULog: rt.logs.Logger(flags.LogGPU),
-		Driver: rt.driver, GPUs: gpus, GPULimitBytes: s.GPULimit, MayMap: members.MayShareMemory,
-		Near: func(peer int) bool { return members.MayShareMemory(rt.Rank(), peer) },
+		Driver: rt.driver, GPUs: gpus, GPULimitBytes: s.GPULimit, MayShareMemory: members.MayShareMemory,
 	}
 	for _, t := range rt.listeners.Data {
 		// RDMA writes would bypass the checksums.

@@ -56,11 +56,9 @@ type Config struct {
 	GPUs   []int
 	// GPULimitBytes caps the regions of each GPU, unless it is negative.
 	GPULimitBytes int64
-	// Near reports whether a rank's GPUs may share memory with this rank's.
-	Near func(rank int) bool
-	// MayMap reports whether two ranks might map each other's host memory.
-	MayMap  func(a, b int) bool
-	Network rdma.Network
+	// MayShareMemory reports whether two ranks might map each other's host memory, and open each other's GPU memory.
+	MayShareMemory func(a, b int) bool
+	Network        rdma.Network
 }
 
 // An Engine carries out the copies of one rank.
@@ -104,7 +102,7 @@ func NewEngine(core *ops.Core, config Config) *Engine {
 			Rank: node.Rank(), Core: core, Node: node, Ledger: core.Ledger, Space: config.Space,
 			DMALog: config.DMALog, GPULog: config.GPULog,
 		},
-		config: config, planner: planner{rank: node.Rank(), near: config.Near, network: config.Network},
+		config: config, planner: planner{rank: node.Rank(), mayShareMemory: config.MayShareMemory, network: config.Network},
 		sinks: make([]*sink, node.Ranks()), requests: newRequests(),
 		closedLinks: map[int]*closedLink{}, rechecked: make(chan struct{}),
 	}

@@ -20,9 +20,9 @@ func (s pathSet) has(path region.Path) bool { return s&(1<<path) != 0 }
 
 // A planner has the facts about a rank that decide the paths of its copies. They never change, so it needs no lock.
 type planner struct {
-	rank    int
-	near    func(rank int) bool
-	network rdma.Network
+	rank           int
+	mayShareMemory func(a, b int) bool
+	network        rdma.Network
 }
 
 // choose returns the best path for a copy, apart from the paths that have refused it. It has no side effects.
@@ -65,7 +65,7 @@ func (p *planner) choose(s *datapath.Spec, refused pathSet) region.Path {
 }
 
 func (p *planner) suitsIPC(s *datapath.Spec) bool {
-	return !s.Src.OnHost() && !s.Dst.OnHost() && s.Kernel == 0 && s.Bytes > 0 && p.near(s.Dst.Rank())
+	return !s.Src.OnHost() && !s.Dst.OnHost() && s.Kernel == 0 && s.Bytes > 0 && p.mayShareMemory(p.rank, s.Dst.Rank())
 }
 
 func (p *planner) suitsRDMA(s *datapath.Spec) bool {

@@ -15,7 +15,7 @@ import (
 
 func TestPlanner(t *testing.T) {
 	// The planner is rank 0. Rank 1 is on its host, rank 2 is reached by RDMA, and rank 3 by neither.
-	p := planner{near: func(rank int) bool { return rank == 1 }, network: rdma.Network{
+	p := planner{mayShareMemory: func(a, b int) bool { return a == 0 && b == 1 }, network: rdma.Network{
 		Registrar: struct{ transport.Registrar }{}, Reaches: func(rank int) bool { return rank == 2 }, BindCUDA: true,
 	}}
 	onGPU := func(rank, ordinal int32) datapath.End {

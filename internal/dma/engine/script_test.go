@@ -72,7 +72,7 @@ func newTestRank(t *testing.T, job *testpeer.Job, number int, library string) *t
 	log := slog.New(slog.DiscardHandler)
 	config := Config{
 		Space: space, Pool: pool, DMALog: log, PlanLog: log, GPULog: log, Copiers: 1, GPULimitBytes: -1,
-		Near: func(int) bool { return false }, MayMap: func(int, int) bool { return false },
+		MayShareMemory: func(int, int) bool { return false },
 	}
 	r := &testRank{t: t}
 	if library != "" {

@@ -181,7 +181,7 @@ func (c *activeCopy) confirmer() (rank int, needed bool) {
 	}
 	ended := core.Confirmed(src, e.Rank, ledger.CopiesEnded)
 	// The source's own threads may be writing the destination.
-	mapped := c.Kernel == 0 && !c.InvolvesGPU() && !c.Dst.Handle.Attached() && e.config.MayMap(src, dst)
+	mapped := c.Kernel == 0 && !c.InvolvesGPU() && !c.Dst.Handle.Attached() && e.config.MayShareMemory(src, dst)
 	switch {
 	case !core.Evicted(src):
 		// The source waits for its copy to end before it confirms, as it would have before sending a Done.
