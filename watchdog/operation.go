@@ -26,6 +26,9 @@ const (
 	WaitKernel       Wait = "kernel"       // what the application has queued on a GPU
 	WaitOwner        Wait = "owner"        // the peer to report that one of its events has fired
 	WaitMember       Wait = "member"       // the other members of its group
+	WaitCounter      Wait = "counter"      // signals to its counter
+	WaitSender       Wait = "sender"       // a send that matches it
+	WaitReceiver     Wait = "receiver"     // a receive that matches it
 )
 
 // An Operation describes unfinished work as one rank sees it.

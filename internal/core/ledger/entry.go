@@ -28,11 +28,15 @@ const (
 	Trigger
 	Cancel
 	Stream // The application's own work on a stream of the GPU in Dst.
+	CounterWait
+	Send
+	Receive
 )
 
 var kindNames = [...]string{
 	Copy: "copy", Merge: "merge", Collective: "collective", Event: "event", Fill: "fill", Reduction: "reduction",
 	Task: "task", UserEvent: "user event", Trigger: "trigger", Cancel: "cancel", Stream: "stream",
+	CounterWait: "counter wait", Send: "send", Receive: "receive",
 }
 
 func (k Kind) String() string { return kindNames[k] }
@@ -70,6 +74,9 @@ const (
 	OnOwner
 	OnMember
 	OnKernel
+	OnCounter
+	OnSender
+	OnReceiver
 	waits
 )
 
@@ -78,6 +85,7 @@ var waitNames = [waits]watchdog.Wait{
 	OnPeer: watchdog.WaitPeer, OnCopier: watchdog.WaitCopier, OnGPU: watchdog.WaitGPU, OnTrigger: watchdog.WaitTrigger,
 	OnWorker: watchdog.WaitWorker, OnTask: watchdog.WaitTask, OnEvent: watchdog.WaitEvent, OnAdmission: watchdog.WaitAdmission,
 	OnOwner: watchdog.WaitOwner, OnMember: watchdog.WaitMember, OnKernel: watchdog.WaitKernel,
+	OnCounter: watchdog.WaitCounter, OnSender: watchdog.WaitSender, OnReceiver: watchdog.WaitReceiver,
 }
 
 // NoPeer is the peer of a wait that is local.
@@ -245,18 +253,18 @@ func (e *Entry) TracePack() { e.Timeline.Enter(InStaging) }
 func (e *Entry) TraceWrite() { e.Timeline.Enter(OnTheWire) }
 
 // A status packs what changes about an entry into one word: the State in bits 0 and 1, the flags in bits 2, 3 and 31,
-// the Wait in bits 4 to 7, the peer plus one in bits 8 to 30, and the low half of an item number in the top 32 bits.
+// the Wait in bits 4 to 8, the peer plus one in bits 9 to 30, and the low half of an item number in the top 32 bits.
 type status uint64
 
 func newStatus(state State, wait Wait, peer int) status {
-	return status(state) | status(wait)<<4 | status(peer+1)<<8
+	return status(state) | status(wait)<<4 | status(peer+1)<<9
 }
 
 func (s status) state() State       { return State(s & 3) }
 func (s status) vacant() bool       { return s.state() == vacant }
 func (s status) has(flag Flag) bool { return Flag(s)&flag != 0 }
-func (s status) wait() Wait         { return Wait(s>>4) & 0xf }
-func (s status) peer() int          { return int(uint32(s)<<1>>9) - 1 }
+func (s status) wait() Wait         { return Wait(s>>4) & 0x1f }
+func (s status) peer() int          { return int(uint32(s)<<1>>10) - 1 }
 func (s status) item() uint32       { return uint32(s >> 32) }
 
 // unwatched reports whether the entry is a user event that nothing waits for.

@@ -20,7 +20,7 @@ func (l *Ledger) Snapshot() snapshot.Snapshot {
 
 	// waitsOn has, for each peer, a bit for each kind of wait and a bit for snapshot.Link.Owed.
 	const owed = 1 << waits
-	var waitsOn []uint16
+	var waitsOn []uint32
 	anyPiece := false
 	for status, n := range l.runs {
 		if status.vacant() {
@@ -29,7 +29,7 @@ func (l *Ledger) Snapshot() snapshot.Snapshot {
 		wait, peer, expected := status.wait(), status.peer(), l.expectedToEnd(status)
 		if peer != NoPeer {
 			if waitsOn == nil {
-				waitsOn = make([]uint16, len(l.links))
+				waitsOn = make([]uint32, len(l.links))
 			}
 			waitsOn[peer] |= 1 << wait
 			if expected && (wait == OnCredit || wait == OnPeer) {

@@ -113,7 +113,7 @@ func (n *Node) pollWhileBusy() {
 		timeout time.Duration
 	)
 	for !n.poller.waiterSpins && !n.Closed() {
-		busy := n.Poll()
+		busy := n.Poll() || n.jobs.Len() > 0
 		if busy {
 			timeout = n.config.Spin
 		}

@@ -6,6 +6,7 @@
 //
 //   - progress.go has the lock.
 //   - completion.go passes results to the lock's holder from threads that must not wait for it.
+//   - job.go has work that is too long for the lock, which is done between two polls.
 //   - waiter.go has the goroutines that wait for something. They poll for a while, and then sleep.
 //   - poller.go has the background poller, which polls when no waiter does.
 //   - spin.go decides when to stop polling, and what to do between two polls.
@@ -18,6 +19,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/base/fifo"
 	"github.com/sluice/sluice/internal/net/link"
 	"github.com/sluice/sluice/internal/net/transport"
 )
@@ -44,6 +46,7 @@ type Node struct {
 	contenders  atomic.Int32
 	mu          sync.Mutex
 	completions completions
+	jobs        fifo.Queue[Job]
 	poller      poller
 }
 
@@ -92,7 +95,7 @@ func (n *Node) FlushAndUnlock() {
 		if large := n.TakeLargeWrite(); large {
 			n.pollAfterLargeWrite()
 		}
-		if n.HasActivePeers() {
+		if n.HasActivePeers() || n.jobs.Len() > 0 {
 			n.poller.wakeSoon()
 		}
 		n.mu.Unlock()

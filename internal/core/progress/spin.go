@@ -52,8 +52,12 @@ func (n *Node) recordPoll(idle *idleTimer, busy bool, timeout time.Duration) (sl
 }
 
 // flushAndYield runs between two polls. It flushes, and briefly lets other goroutines have the lock and other threads
-// the core. If assist is set, it does a piece of the rank's other work meanwhile, and reports whether there was any.
+// the core. Meanwhile it runs a job or, if assist is set, a piece of the rank's other work. It reports whether it did.
 func (n *Node) flushAndYield(idle *idleTimer, assist bool) (worked bool) {
+	if n.jobs.Len() > 0 {
+		n.runJob()
+		return true
+	}
 	busy := n.Busy()
 	n.FlushAndUnlock()
 	if assist {

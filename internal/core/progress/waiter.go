@@ -41,7 +41,7 @@ func (n *Node) Signal(w *Waiter) {
 // sleeps, and it releases the lock meanwhile.
 func (n *Node) Await(ctx context.Context, w *Waiter) bool {
 	p := &n.poller
-	if !p.waiterSpins && !w.signalled && (!n.workerNeedsCore() || n.HasActivePeers()) {
+	if !p.waiterSpins && !w.signalled && (!n.workerNeedsCore() || n.HasActivePeers() || n.jobs.Len() > 0) {
 		n.spin(ctx, w)
 		// The poller must take over for the waiters that sleep, and for this one if it will.
 		if n.config.Spin > 0 && (p.sleepingWaiters > 0 || !w.signalled) {

@@ -41,6 +41,11 @@ func (e *End) Fold(r *region.Region) {
 	e.Layout.Fold(r.Offset, r.ElementBytes, r.Shape[:r.Dims], r.Strides[:r.Dims])
 }
 
+// Window returns n bytes of the end, from position at.
+func (e *End) Window(at, n int64) End {
+	return End{Place: e.Place, Handle: e.Handle, Layout: e.Layout.Window(at, n)}
+}
+
 // Append encodes all of the end but its rank.
 func (e *End) Append(b wire.Body) wire.Body {
 	return e.Layout.Append(mem.AppendHandle(b.Int32(e.Place.GPU), e.Handle))
@@ -53,9 +58,10 @@ func (e *End) Read(r *wire.Reader, rank int) {
 	e.Layout.Read(r)
 }
 
-// Accepts reports whether a peer's kernel is zero, or is valid and its element size divides the end's Layout.Run.
+// Accepts reports whether a peer's kernel is zero, or is valid and the end's runs hold whole elements.
 func (e *End) Accepts(k arith.Kernel) bool {
-	return k == 0 || k.Valid() && e.Layout.Run%int64(k.ElementBytes()) == 0
+	// An element's size is a power of two, so one test serves all three numbers.
+	return k == 0 || k.Valid() && (e.Layout.Run|e.Layout.Skip|e.Layout.Length)%int64(k.ElementBytes()) == 0
 }
 
 // A Spec is a copy, a fill or a reduction that has been checked.

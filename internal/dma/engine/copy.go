@@ -17,7 +17,7 @@ const maxLockedBytes = 32 << 10
 type activeCopy struct {
 	datapath.Copy
 	engine *Engine
-	// origin is the *requestedCopy, *servedCopy or *piece that contains this copy and gets its result.
+	// origin is the *requestedCopy, *servedCopy, *piece or *Part that contains this copy and gets its result.
 	origin   any
 	inActive fifo.Link[*activeCopy]
 	refused  pathSet
@@ -140,6 +140,8 @@ func (c *activeCopy) Finish(err *fault.Error) {
 	case *servedCopy:
 		origin.finish(path, err)
 	case *piece:
+		origin.finish(path, err)
+	case *Part:
 		origin.finish(path, err)
 	}
 }

@@ -12,9 +12,9 @@
 // A copy of several fields, blocks or indexed rows is checked in transfer.go, and runs as a series of pieces
 // (series.go, pieces.go). verdict.go fails copies after a verdict, and waits until their memory is safe. The engine
 // also allocates and attaches memory (memory.go), opens the GPUs (gpus.go), and orders operations with the
-// application's CUDA streams (gpustream.go).
+// application's CUDA streams (gpustream.go). Collectives and messages have their copies done as parts (part.go).
 //
-// The exported methods take the rank's lock themselves. Callers of the others must hold it, unless the method takes it
+// The exported methods take the rank's lock themselves, except in part.go. Callers of the others must hold it, unless the method takes it
 // or its comment says otherwise.
 package engine
 
@@ -75,8 +75,8 @@ type Engine struct {
 	staging *staging.Stager
 	ipc     *ipc.Copier
 	rdma    *rdma.Copier
-	// seriesGoroutines counts the goroutines of the running series.
-	seriesGoroutines sync.WaitGroup
+	// unlocked counts what copies memory without the rank's lock: the goroutines of the running series, and the jobs.
+	unlocked sync.WaitGroup
 
 	// The rank's lock guards the rest.
 	active      fifo.List[*activeCopy]
@@ -84,6 +84,8 @@ type Engine struct {
 	streamWaits fifo.List[*streamWait]
 	sinks       []*sink // by the sender's rank
 	requests    requests
+	// jobs counts the unfinished calls of RunUnlocked.
+	jobs int
 
 	spareRequested fifo.FreeList[requestedCopy]
 	spareServed    fifo.FreeList[servedCopy]
@@ -91,7 +93,8 @@ type Engine struct {
 
 	closedLinks map[int]*closedLink // by the peer's rank
 	// rechecked is closed, and replaced, after each verdict and each confirmation.
-	rechecked chan struct{}
+	rechecked   chan struct{}
+	onConfirmed []func()
 }
 
 // NewEngine returns an Engine. Call it before Node.Start.
@@ -154,7 +157,7 @@ func (e *Engine) CloseImports(ctx context.Context) {
 func (e *Engine) Stop() {
 	e.SpaceUsers.Close()
 	e.Space.StopMoves()
-	e.seriesGoroutines.Wait()
+	e.unlocked.Wait()
 	e.host.Stop()
 }
 

@@ -107,8 +107,8 @@ func (r *request) send(source *link.Peer) {
 	r.revocable = c.Dst.Rank() == e.Rank && c.Dst.OnHost() && !mapped
 	c.Entry.Set(ledger.Started, ledger.OnPeer, source.Rank())
 
-	_, isPiece := c.origin.(*piece)
-	b := appendSpec(e.Node.Body().Uint64(r.serial).Bool(r.revocable).Bool(isPiece), &c.Spec)
+	_, isWhole := c.origin.(*requestedCopy)
+	b := appendSpec(e.Node.Body().Uint64(r.serial).Bool(r.revocable).Bool(!isWhole), &c.Spec)
 	b = b.Uint64(info.Number).Int64(info.ElementBytes).Uint8(info.Dims)
 	for _, extent := range info.Shape[:info.Dims] {
 		b = b.Int64(extent)

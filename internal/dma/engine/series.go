@@ -108,9 +108,9 @@ func (s *series) Start() {
 	}
 	s.Entry.Set(ledger.Started, ledger.OnCopier, ledger.NoPeer)
 	s.running = true
-	e.seriesGoroutines.Add(1)
+	e.unlocked.Add(1)
 	e.Node.Go(func() {
-		defer e.seriesGoroutines.Done()
+		defer e.unlocked.Done()
 		err := s.run()
 		e.Node.Lock()
 		defer e.Node.FlushAndUnlock()

@@ -52,7 +52,7 @@ func (e *Engine) onVerdict(v *ops.Verdict) {
 			// Its requester fails the event. The copy may never end, but no new copy between its ranks is accepted.
 			origin.returnCredit()
 			c.Entry.Raise(ledger.Disowned)
-		case *piece:
+		case *piece, *Part:
 			c.Entry.Raise(ledger.Disowned)
 		}
 	}
@@ -116,7 +116,7 @@ func (e *Engine) confirm() {
 		if l.importsClosed && !e.Node.Peer(rank).DelaysAck() {
 			done |= ledger.Drained
 		}
-		if l.served == 0 {
+		if l.served == 0 && e.jobs == 0 {
 			done |= ledger.CopiesEnded
 		}
 		added |= e.Ledger.Confirm(rank, done)
@@ -128,6 +128,9 @@ func (e *Engine) confirm() {
 	if added&ledger.Drained != 0 {
 		e.finishConfirmed()
 	}
+	if added != 0 {
+		e.notifyConfirmed()
+	}
 }
 
 // recheck ends whatever was waiting for a confirmation that has come.
@@ -135,6 +138,7 @@ func (e *Engine) recheck() {
 	e.rdma.Recheck()
 	e.ipc.Recheck()
 	e.finishConfirmed()
+	e.notifyConfirmed()
 	close(e.rechecked)
 	e.rechecked = make(chan struct{})
 }

@@ -15,14 +15,19 @@ func (b Block) Bytes() int64 { return b.Width * b.Rows }
 // from there.
 func (l *Layout) RunAt(position int64) (offset, length int64) {
 	offset, length, _ = l.seek(position)
+	if l.Length != 0 {
+		length = min(length, l.Length-position)
+	}
 	return offset, length
 }
 
-// seek is like RunAt, and also returns how many runs the fastest dimension has left, including this one.
+// seek is like RunAt, and also returns how many runs the fastest dimension has left, including this one. It ignores
+// where a window ends.
 func (l *Layout) seek(position int64) (offset, length, runs int64) {
 	if l.Dims == 0 {
 		return l.Offset + position, l.Run - position, 1
 	}
+	position += l.Skip
 	index, within := position/l.Run, position%l.Run
 	offset, runs = l.Offset+within, l.Outer[0].Count-index%l.Outer[0].Count
 	for _, d := range l.Outer[:l.Dims] {

@@ -22,6 +22,8 @@ type Layout struct {
 	// Outer holds Dims dimensions, the fastest first.
 	Dims  int
 	Outer [region.MaxDims]region.Dim
+	// If Length is not 0, the layout is a window of that array: it has Length positions, after the first Skip.
+	Skip, Length int64
 }
 
 // Dense returns the layout of n contiguous bytes.
@@ -31,6 +33,7 @@ func Dense(n int64) Layout { return Layout{Run: n} }
 // of one element, and joins those that follow each other without a gap.
 func (l *Layout) Fold(offset, elementBytes int64, shape, strides []int64) {
 	l.Offset, l.Run, l.Dims = offset, elementBytes, 0
+	l.Skip, l.Length = 0, 0
 	for d := len(shape) - 1; d >= 0; d-- {
 		count, stride := shape[d], strides[d]
 		switch {
@@ -49,8 +52,37 @@ func (l *Layout) Fold(offset, elementBytes int64, shape, strides []int64) {
 	}
 }
 
+// Window returns the layout of n positions of l, from position at.
+func (l *Layout) Window(at, n int64) Layout {
+	if n == 0 {
+		return Layout{}
+	}
+	if offset, length := l.RunAt(at); n <= length {
+		return Layout{Offset: offset, Run: n}
+	}
+	window := *l
+	window.Skip, window.Length = l.Skip+at, n
+	return window
+}
+
 // Bytes returns the number of positions.
 func (l *Layout) Bytes() int64 {
+	if l.Length != 0 {
+		return l.Length
+	}
+	return l.arrayBytes()
+}
+
+// Bounds returns a range of offsets that holds every byte of the layout, which must not be empty.
+func (l *Layout) Bounds() (start, end int64) {
+	end = l.Offset + l.Run
+	for _, d := range l.Outer[:l.Dims] {
+		end += (d.Count - 1) * d.Stride
+	}
+	return l.Offset, end
+}
+
+func (l *Layout) arrayBytes() int64 {
 	n := l.Run
 	for _, d := range l.Outer[:l.Dims] {
 		n *= d.Count
@@ -78,6 +110,9 @@ func (l *Layout) Fits(allocationBytes int64) bool {
 		ok = ok && small && span > 0 && d.Stride >= span && extent <= math.MaxInt64-span
 		span += extent
 	}
+	if l.Skip|l.Length != 0 {
+		ok = ok && l.Dims > 0 && l.Skip >= 0 && l.Length > 0 && l.Length <= l.arrayBytes()-l.Skip
+	}
 	return ok && span <= allocationBytes-l.Offset
 }
 
@@ -91,17 +126,24 @@ func (l *Layout) String() string {
 	if strides != "" {
 		strides = " (stride" + strides + ")"
 	}
-	return fmt.Sprintf("offset %d, %s%d B%s", l.Offset, counts, l.Run, strides)
+	text := fmt.Sprintf("offset %d, %s%d B%s", l.Offset, counts, l.Run, strides)
+	if l.Length != 0 {
+		text += fmt.Sprintf(", %d B from position %d", l.Length, l.Skip)
+	}
+	return text
 }
 
 // MaxEncodedBytes is the most that Append adds.
-const MaxEncodedBytes = 17 + 16*region.MaxDims
+const MaxEncodedBytes = 17 + 16*region.MaxDims + 16
 
 // Append encodes the layout.
 func (l *Layout) Append(b wire.Body) wire.Body {
 	b = b.Int64(l.Offset).Int64(l.Run).Uint8(uint8(l.Dims))
 	for _, d := range l.Outer[:l.Dims] {
 		b = b.Int64(d.Count).Int64(d.Stride)
+	}
+	if l.Dims > 0 {
+		b = b.Int64(l.Skip).Int64(l.Length)
 	}
 	return b
 }
@@ -115,5 +157,9 @@ func (l *Layout) Read(r *wire.Reader) {
 	}
 	for i := range l.Dims {
 		l.Outer[i] = region.Dim{Count: r.Int64(), Stride: r.Int64()}
+	}
+	l.Skip, l.Length = 0, 0
+	if l.Dims > 0 {
+		l.Skip, l.Length = r.Int64(), r.Int64()
 	}
 }

@@ -32,8 +32,8 @@ type memoryRange struct {
 
 // rangeOf returns the range from the first byte of an end to its last.
 func rangeOf(at *datapath.End) memoryRange {
-	last, _ := at.Layout.RunAt(at.Layout.Bytes() - 1)
-	return memoryRange{place: at.Place, handle: at.Handle, start: at.Layout.Offset, end: last + 1}
+	start, end := at.Layout.Bounds()
+	return memoryRange{place: at.Place, handle: at.Handle, start: start, end: end}
 }
 
 func (r memoryRange) allocation() memoryRange  { return memoryRange{place: r.place, handle: r.handle} }

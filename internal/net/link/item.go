@@ -6,7 +6,7 @@ import (
 )
 
 // MaxHeadBytes limits an item's head: the bytes that the caller of Send adds to the item's first (opening) frame.
-const MaxHeadBytes = 134
+const MaxHeadBytes = 150
 
 const fullFragmentBytes = wire.HeaderBytes + wire.FragmentBytes
 
