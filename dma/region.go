@@ -20,7 +20,7 @@ func (m Memory) GPU() (ordinal int, ok bool) { return int(m.place.GPU), !m.place
 func (m Memory) String() string { return m.place.String() }
 
 // A Region is a handle to an array of 1 to 4 dimensions in some rank's memory, or
-// to a view of one: a rectangle, a transpose or a field. An array's elements are in
+// to a view of one: some rows, a rectangle, a transpose or a field. An array's elements are in
 // row-major order: the last index varies fastest.
 //
 // It is a plain value without pointers. Any rank of the job that gets it, through

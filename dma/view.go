@@ -4,15 +4,24 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/base/fault"
-	"github.com/sluice/sluice/internal/base/region"
 )
+
+// Rows returns the rows of r from lo up to, but not including, hi, as r[lo:hi] would of a slice. Row i is all the
+// elements whose first index is i. The result shares r's memory, and its rows are numbered from 0.
+//
+// Rows returns no error, so that it can be used as an argument. If the bounds are out of order or out of range, it
+// returns a region of no rows that every call refuses, with a runtime.ErrInvalid that shows the bounds.
+func (r Region) Rows(lo, hi int) Region {
+	r.region.KeepRows(int64(lo), int64(hi))
+	return r
+}
 
 // Sub returns the rectangle of r whose index in each dimension d is at least
 // lo[d] and less than hi[d]. It shares r's memory, and its indices start at 0.
 func (r Region) Sub(lo, hi []int) (Region, error) {
 	whole, sub := &r.region, r.region
-	if whole.Dims == 0 {
-		return Region{}, region.ErrZero.In("Sub")
+	if err := whole.CheckUsable(); err != nil {
+		return Region{}, err.In("Sub")
 	}
 	if len(lo) != int(whole.Dims) || len(hi) != int(whole.Dims) {
 		return Region{}, fault.New(fault.Invalid, "Sub of %v: got %d lower and %d upper bounds; give one of each for its %d dimensions",
@@ -33,8 +42,8 @@ func (r Region) Sub(lo, hi []int) (Region, error) {
 // no order it reverses them. The result shares r's memory, and no element moves until you copy from it or to it.
 func (r Region) Transpose(order ...int) (Region, error) {
 	whole, t := &r.region, r.region
-	if whole.Dims == 0 {
-		return Region{}, region.ErrZero.In("Transpose")
+	if err := whole.CheckUsable(); err != nil {
+		return Region{}, err.In("Transpose")
 	}
 	if len(order) == 0 {
 		slices.Reverse(t.Shape[:t.Dims])

@@ -29,12 +29,11 @@ func ExampleRuntime_Copy() {
 		}
 
 		if rt.Rank() == 2 {
-			column, errColumn := grids[0].Sub([]int{0, 2}, []int{3, 3})
-			row, errRow := grids[1].Sub([]int{0, 0}, []int{1, 3})
-			if err := errors.Join(errColumn, errRow); err != nil {
+			column, err := grids[0].Sub([]int{0, 2}, []int{3, 3})
+			if err != nil {
 				return err
 			}
-			if err := rt.Wait(ctx, rt.Copy(ctx, row, column, runtime.Label("halo"))); err != nil {
+			if err := rt.Wait(ctx, rt.Copy(ctx, grids[1].Rows(0, 1), column, runtime.Label("halo"))); err != nil {
 				return err
 			}
 		}
@@ -54,11 +53,7 @@ func ExampleFill() {
 		if err != nil {
 			return err
 		}
-		interior, err := line.Sub([]int{1}, []int{4})
-		if err != nil {
-			return err
-		}
-		err = rt.Wait(ctx, runtime.Fill(ctx, rt, interior, 0.5))
+		err = rt.Wait(ctx, runtime.Fill(ctx, rt, line.Rows(1, 4), 0.5))
 		fmt.Println(cells)
 		return err
 	})

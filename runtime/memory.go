@@ -103,6 +103,9 @@ func Reinterpret[T any](r dma.Region) (dma.Region, error) {
 	if err != nil {
 		return dma.Region{}, err
 	}
+	if err := openRegion(&r).CheckUsable(); err != nil {
+		return dma.Region{}, err.In("Reinterpret")
+	}
 	if int(element.Bytes) != r.ElementBytes() {
 		return dma.Region{}, fault.New(fault.Invalid, "cannot reinterpret %v as %v, which has %d B; use a type of the size of its elements",
 			r, reflect.TypeFor[T](), element.Bytes)

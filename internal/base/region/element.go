@@ -14,8 +14,8 @@ func (r *Region) element() arith.Element { return arith.Element{Bytes: r.Element
 // CheckType returns an error unless t is the type of r's elements.
 func (r *Region) CheckType(t arith.Element) *fault.Error {
 	switch {
-	case r.Dims == 0:
-		return ErrZero
+	case r.Handle.Generation == 0:
+		return r.whyUnusable()
 	case r.ElementBytes != t.Bytes:
 		return fault.New(fault.Invalid, "the type has %d B, but the region is %v; use the type that it was allocated with", t.Bytes, *r)
 	case !r.Class.Agrees(t.Class):

@@ -86,7 +86,12 @@ func (e *Engine) Fill(ctx context.Context, dst *region.Region, element []byte, c
 	return e.submit(ctx, &s, dst, after, tag)
 }
 
-func (e *Engine) checkHandle(r *region.Region) *fault.Error { return e.Space.Check(r.Rank(), r.Handle) }
+func (e *Engine) checkHandle(r *region.Region) *fault.Error {
+	if err := r.CheckUsable(); err != nil {
+		return err
+	}
+	return e.Space.Check(r.Rank(), r.Handle)
+}
 
 // checkEnds checks the handles and the element types of a copy's regions. None of the check methods needs the lock.
 func (e *Engine) checkEnds(dst, src *region.Region) *fault.Error {
