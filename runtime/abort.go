@@ -17,14 +17,16 @@ import (
 // without Close. Its result wraps both err and the verdict. Any goroutine or task may call it.
 //
 // If this rank has closed, or a verdict has already ended its part in the job, Abort just returns err.
-func (rt *Runtime) Abort(err error) error {
+func (rt *Runtime) Abort(err error) error { return rt.abort(err, ledger.Caller()) }
+
+func (rt *Runtime) abort(err error, site ledger.Site) error {
 	if err == nil {
 		err = errors.New("Abort was called with a nil error")
 	}
 	if rt.core.LocalPairError(rt.Rank(), rt.Rank()) != nil {
 		return err
 	}
-	rt.monitor.Abort(err.Error(), ledger.Caller())
+	rt.monitor.Abort(err.Error(), site)
 	<-rt.core.Halted()
 	verdict := rt.core.LocalPairError(rt.Rank(), rt.Rank())
 	if verdict.Code != fault.Verdict {

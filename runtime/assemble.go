@@ -60,6 +60,9 @@ func (b *builder) assemble() {
 	rt.world = Group{core: rt.core, engine: collectives, group: collectives.World()}
 	rt.noResult.rt = rt
 	rt.tasks = task.NewEngine(context.WithValue(context.Background(), runtimeKey{}, rt), rt.core, workers, rt.runOnGPU)
+	if len(rt.states) > 0 {
+		rt.tasks.Hold()
+	}
 	b.assembleEngine(gpus, min(workers, share.Cores, b.env.cores.Count, maxCopiers))
 
 	b.startTelemetry(rankLedger)

@@ -30,7 +30,8 @@ const minStartTimeout = time.Minute
 
 // Init joins this process to its job, and returns once every rank has. It takes
 // Sluice's flags from args, which should not include the program's name, and
-// leaves the rest in [Runtime.Args]. ctx bounds only the call.
+// leaves the rest in [Runtime.Args]. Its last step is to call the functions of any [Setup]
+// options. ctx bounds only the call.
 func Init(ctx context.Context, args []string, options ...Option) (*Runtime, error) {
 	if embedded, ok := rendezvous.EmbeddedRankOf(ctx); ok {
 		return start(ctx, embeddedEnvironment(embedded), args, options)
@@ -86,8 +87,8 @@ type builder struct {
 	bell  transport.Bell
 }
 
-// start makes a Runtime in four steps: it reads the settings, acquires this rank's resources,
-// exchanges addresses with the other ranks, and assembles the parts.
+// start makes a Runtime in five steps: it reads the settings, acquires this rank's resources,
+// exchanges addresses with the other ranks, assembles the parts, and makes the application's state.
 func start(ctx context.Context, env environment, args []string, options []Option) (_ *Runtime, err error) {
 	b := &builder{Runtime: &Runtime{closed: make(chan struct{}), job: env.job}, env: env, bell: transport.NewBell()}
 	b.onFailure(env.job.Launcher.Close)
@@ -109,6 +110,10 @@ func start(ctx context.Context, env environment, args []string, options []Option
 	}
 	b.assemble()
 	b.logs.Sync()
+	b.undo = nil // From here on, Close releases everything.
+	if err := b.makeStates(ctx); err != nil {
+		return nil, err
+	}
 	return b.Runtime, nil
 }
 
@@ -124,7 +129,7 @@ func (b *builder) configure(args []string, given []Option) error {
 		return err
 	}
 	b.settings, b.args, b.givenFlags = &parsed.Settings, parsed.Rest, parsed.Given
-	b.onReport, b.providers = base.onReport, base.providers
+	b.onReport, b.providers, b.states = base.onReport, base.providers, base.states
 	return b.openLogs(base.logger, parsed.Notice)
 }
 

@@ -29,6 +29,7 @@ type options struct {
 	logger    *slog.Logger
 	onReport  func(*watchdog.Report)
 	providers telemetry.Providers
+	states    []stateSlot
 	job       func(context.Context) (rendezvous.Job, error)
 }
 

@@ -63,6 +63,7 @@ type Runtime struct {
 	engine   *engine.Engine
 	tasks    *task.Engine
 	noResult resultBox
+	states   []stateSlot
 	world    Group
 	monitor  *monitor.Monitor
 	recorder *recorder.Recorder

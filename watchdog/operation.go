@@ -19,6 +19,7 @@ const (
 	WaitCopier       Wait = "copier"       // a thread of this rank to copy its bytes
 	WaitGPU          Wait = "gpu"          // a GPU of this rank
 	WaitTrigger      Wait = "trigger"      // the application to trigger it
+	WaitSetup        Wait = "setup"        // its rank's Setup function to return
 	WaitWorker       Wait = "worker"       // a worker to run it
 	WaitTask         Wait = "task"         // its function to return
 	WaitEvent        Wait = "event"        // an event that its function waits for

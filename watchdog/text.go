@@ -87,6 +87,7 @@ func (w *lineWriter) stuck(ops []Operation) {
 var waitPhrases = map[Wait]string{
 	WaitPrecondition: "waiting for preconditions", WaitCredit: "waiting for credit from %s", WaitBuffer: "waiting for a buffer to %s",
 	WaitLink: "on the way to %s", WaitPeer: "waiting on %s", WaitCopier: "being copied", WaitGPU: "waiting for a GPU",
+	WaitSetup:   "waiting for Setup to return",
 	WaitTrigger: "not triggered", WaitWorker: "waiting for a worker", WaitTask: "running", WaitEvent: "waiting for events",
 	WaitAdmission: "waiting at -ll:inflight", WaitKernel: "running the application's work", WaitOwner: "awaited from %s", WaitMember: "waiting for a step from %s",
 	WaitCounter: "waiting for signals", WaitSender: "waiting for a send", WaitReceiver: "waiting for a receive on %s",

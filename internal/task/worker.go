@@ -19,6 +19,8 @@ const spareWorkers = 16
 // -ll:cpu slots only while it is not waiting.
 type workerPool struct {
 	slots, busy int
+	// heldSlots is the number of slots that Hold has taken away.
+	heldSlots int
 	// waiting counts the tasks that have given up their slot. resuming holds those that need a slot again, which get
 	// one before any new task does.
 	waiting  int
@@ -53,6 +55,22 @@ type worker struct {
 func (e *Engine) enqueue(t *run) {
 	t.entry.Set(ledger.Ready, ledger.OnWorker, ledger.NoPeer)
 	e.queue.push(t)
+	e.dispatch()
+}
+
+// Hold keeps every task from starting until Release. The tasks stay in the queue, where those of other ranks keep their
+// credit. Call it before Node.Start.
+func (e *Engine) Hold() {
+	e.workers.heldSlots, e.workers.slots = e.workers.slots, 0
+	e.core.Ledger.TasksHeld.Store(true)
+}
+
+// Release ends Hold. It takes the lock.
+func (e *Engine) Release() {
+	e.node.Lock()
+	defer e.node.FlushAndUnlock()
+	e.workers.heldSlots, e.workers.slots = 0, e.workers.heldSlots
+	e.core.Ledger.TasksHeld.Store(false)
 	e.dispatch()
 }
 

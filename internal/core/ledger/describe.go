@@ -108,6 +108,9 @@ func (l *Ledger) waitOf(s status) watchdog.Wait {
 	if s.wait() == OnLink && l.itemsAhead(s) >= 0 && l.Link(s.peer()).Starved.Load() {
 		return watchdog.WaitBuffer
 	}
+	if s.wait() == OnWorker && l.TasksHeld.Load() {
+		return watchdog.WaitSetup
+	}
 	return waitNames[s.wait()]
 }
 

@@ -58,6 +58,8 @@ type Ledger struct {
 	Waits       Waits
 	// CreditStalls counts the times that something had to wait for a peer's credit.
 	CreditStalls atomic.Uint64
+	// TasksHeld is set while no task may start, because the application's Setup function has yet to return.
+	TasksHeld atomic.Bool
 
 	// Tracer is nil unless the rank keeps traces. It is set before the first operation.
 	Tracer Tracer

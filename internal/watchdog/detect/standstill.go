@@ -66,6 +66,8 @@ func (r draft) findRoots() (roots []watchdog.Operation) {
 		switch {
 		case op.Wait == watchdog.WaitTask, op.Wait == watchdog.WaitKernel, op.Wait == watchdog.WaitTrigger && !slices.Contains(bound, snapshot.RefOf(op)):
 			roots = append(roots, op)
+		case op.Wait == watchdog.WaitSetup:
+			roots = append(roots, op)
 		case op.Wait != watchdog.WaitOwner:
 			others = append(others, op)
 		}
@@ -167,6 +169,7 @@ func (r draft) adviseApplication(roots []watchdog.Operation, absent []int) {
 		advice string
 	}{
 		{watchdog.WaitTrigger, "a user event that is awaited has not been triggered: trigger or cancel it on every path"},
+		{watchdog.WaitSetup, "a rank starts no task until its Setup function has returned: that function must not wait for a task"},
 		{watchdog.WaitTask, "a task has not returned: its stack shows where it is"},
 		{watchdog.WaitKernel, "work that the application queued on a GPU has not finished: cuda-gdb can attach and show the kernel"},
 	} {
