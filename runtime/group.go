@@ -125,7 +125,7 @@ func Broadcast[T any](ctx context.Context, g *Group, root int, value T) (T, erro
 // AllReduce returns the combination of every member's value. The order of the
 // operations depends only on the group's size, so floats come out the same to the
 // last bit on every rank and in every run.
-func AllReduce[T Number](ctx context.Context, g *Group, value T, o Operator) (T, error) {
+func AllReduce[T Reducible](ctx context.Context, g *Group, value T, o Operator) (T, error) {
 	values := []T{value}
 	err := allReduce(ctx, g, values, o, ledger.Caller())
 	return values[0], err
@@ -133,11 +133,11 @@ func AllReduce[T Number](ctx context.Context, g *Group, value T, o Operator) (T,
 
 // AllReduceSlice is [AllReduce] for each of up to 64 MiB of values, in place. It
 // leaves them as they were if it fails.
-func AllReduceSlice[T Number](ctx context.Context, g *Group, values []T, o Operator) error {
+func AllReduceSlice[T Reducible](ctx context.Context, g *Group, values []T, o Operator) error {
 	return allReduce(ctx, g, values, o, ledger.Caller())
 }
 
-func allReduce[T Number](ctx context.Context, g *Group, values []T, o Operator, site ledger.Site) error {
+func allReduce[T Reducible](ctx context.Context, g *Group, values []T, o Operator, site ledger.Site) error {
 	kernel, failed := kernelOf[T](o)
 	if failed != nil {
 		return failed.In("AllReduce")

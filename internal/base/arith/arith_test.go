@@ -5,9 +5,12 @@ import (
 	"encoding/binary"
 	"math"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 )
+
+func elementOf[T any]() Element { return ElementOf(reflect.TypeFor[T]()) }
 
 func encode(t *testing.T, numbers any) []byte {
 	t.Helper()
@@ -21,7 +24,7 @@ func encode(t *testing.T, numbers any) []byte {
 // applies checks a kernel at every alignment, between bytes that it must leave alone.
 func applies[T any](t *testing.T, o Operator, dst, src, want []T) {
 	t.Helper()
-	k, err := NewKernel(o, reflect.TypeFor[T]().Kind())
+	k, err := KernelFor(o, elementOf[T]())
 	if err != nil || k.ElementBytes() != int(reflect.TypeFor[T]().Size()) || k.ElementBytes() > MaxElementBytes {
 		t.Fatalf("%v of %T: got %v, %v", o, dst, k, err)
 	}
@@ -76,7 +79,7 @@ func floats[T float32 | float64](t *testing.T) {
 	applies(t, Max, dst, src, []T{1.5, inf, 0, 0})
 
 	for o := Sum; o <= Max; o++ {
-		k, _ := NewKernel(o, reflect.TypeFor[T]().Kind())
+		k, _ := KernelFor(o, elementOf[T]())
 		got, results := encode(t, []T{T(math.NaN()), 1}), make([]T, 2)
 		k.Apply(got, encode(t, []T{1, T(math.NaN())}))
 		if _, err := binary.Decode(got, binary.NativeEndian, results); err != nil || !math.IsNaN(float64(results[0])) || !math.IsNaN(float64(results[1])) {
@@ -99,40 +102,72 @@ func TestComplexNumbers(t *testing.T) {
 
 func TestNoNumbers(t *testing.T) { applies[int64](t, Product, nil, nil, nil) }
 
+// allKernels returns every valid kernel.
+func allKernels() (all []Kernel) {
+	for b := range 256 {
+		if Kernel(b).Valid() {
+			all = append(all, Kernel(b))
+		}
+	}
+	return all
+}
+
 // A kernel arrives from another rank as a byte, and Valid is all that checks it.
 func TestValidKernelsAreThoseThatCanBeMade(t *testing.T) {
-	made := map[Kernel]bool{}
-	for kind := range reflect.UnsafePointer + 1 {
-		for o := range Operator(16) {
-			if k, err := NewKernel(o, kind); err == nil {
-				made[k] = true
+	var made []Kernel
+	for _, number := range []any{
+		int8(0), int16(0), int32(0), int64(0), uint8(0), uint16(0), uint32(0), uint64(0),
+		Float16(0), BFloat16(0), float32(0), float64(0), complex64(0), complex128(0), false,
+	} {
+		for o := range Operator(32) {
+			e := ElementOf(reflect.TypeOf(number))
+			k, err := KernelFor(o, e)
+			if err != nil {
+				continue
+			}
+			made = append(made, k)
+			if k.Element() != e || k.Averages() != (o == Average) || k.Halves() != (k.String() == "Average of float16") {
+				t.Errorf("%v of %T is %v, for %+v", o, number, k, k.Element())
 			}
 		}
 	}
-	for b := range 256 {
-		if k := Kernel(b); k.Valid() != made[k] {
-			t.Errorf("kernel %d: valid is %v", b, k.Valid())
-		}
-	}
-	if len(made) != 10*4+2*2 || made[0] {
-		t.Errorf("got the kernels %v", made)
+	if !slices.Equal(made, allKernels()) || len(made) != 8*8+4*5+2*3 || made[0] == 0 {
+		t.Errorf("made %v, but these are valid: %v", made, allKernels())
 	}
 }
 
 func TestNamesAndRefusals(t *testing.T) {
+	type (
+		point  struct{ X, Y Float16 }
+		spinor struct{ Up, Down complex64 }
+		wave   struct {
+			Amplitude complex64
+			Phase     float32
+		}
+		sample struct {
+			Weight Float16
+			Count  uint16
+		}
+	)
 	for _, c := range []struct {
 		o    Operator
-		kind reflect.Kind
+		e    Element
 		want string
 	}{
-		{Sum, reflect.Int, "Sum of int64"}, {Min, reflect.Uint, "Min of uint64"}, {Max, reflect.Uintptr, "Max of uint64"},
-		{Min, reflect.Complex128, "complex128 has no Min"}, {9, reflect.Int8, "Operator(9) is no operator"},
+		{Sum, elementOf[int](), "Sum of int64"}, {Min, elementOf[uint](), "Min of uint64"}, {Xor, elementOf[uintptr](), "Xor of uint64"},
+		{Or, elementOf[byte](), "Or of uint8"}, {Average, elementOf[[4]BFloat16](), "Average of bfloat16"},
+		{Max, elementOf[[3]point](), "Max of float16"}, {Min, elementOf[[2]float32](), "Min of float32"},
+		{Product, elementOf[[2]spinor](), "Product of complex64"},
+		{Min, elementOf[complex128](), "complex128 has no Min"}, {And, elementOf[complex64](), "complex64 has no And"},
+		{And, elementOf[Float16](), "float16 has no And; bitwise"}, {9, elementOf[int8](), "Operator(9) is no operator"},
+		{Product, elementOf[[2]wave](), "structs of both real and complex numbers have no Product"},
+		{Sum, elementOf[sample](), "structs with fields of several types have no Sum"},
+		{Sum, elementOf[[4]byte](), "elements that hold bytes have no Sum"}, {Or, elementOf[bool](), "elements that hold bool values have no Or"},
 	} {
-		var got string
-		if k, err := NewKernel(c.o, c.kind); err != nil {
+		k, err := KernelFor(c.o, c.e)
+		got := k.String()
+		if err != nil {
 			got = err.Error()
-		} else {
-			got = k.String()
 		}
 		if !strings.HasPrefix(got, c.want) {
 			t.Errorf("got %q, want %q", got, c.want)
@@ -141,13 +176,13 @@ func TestNamesAndRefusals(t *testing.T) {
 }
 
 func TestIdentityChangesNothing(t *testing.T) {
-	for k := range Kernel(255) {
-		if !k.Valid() {
+	for _, k := range allKernels() {
+		if k.Halves() {
 			continue
 		}
 		size := k.ElementBytes()
 		// As numbers of any type, these are zero, and large and small ones of both signs.
-		for _, fill := range []byte{0x00, 0x01, 0x7e, 0x81, 0xfe} {
+		for _, fill := range []byte{0x00, 0x01, 0x7a, 0x81, 0xfa} {
 			want := bytes.Repeat([]byte{fill}, size)
 			got := bytes.Clone(want)
 			k.Apply(got, k.Identity())

@@ -16,6 +16,9 @@ const (
 	// Raw is the Class of arrays of bytes, which may hold anything.
 	Raw   Class = 0
 	mixed Class = 1 << 31
+	// The 16-bit floats have no reflect.Kind, so their classes lie above all kinds.
+	float16Class  Class = 64
+	bfloat16Class Class = 65
 )
 
 // These are indexed by size.
@@ -29,6 +32,10 @@ func (c Class) String() string {
 	switch {
 	case c == Raw:
 		return "bytes"
+	case c == float16Class:
+		return "float16 values"
+	case c == bfloat16Class:
+		return "bfloat16 values"
 	case c&mixed != 0:
 		return "structs with fields of several types"
 	}
@@ -46,19 +53,21 @@ func (c Class) Unlike(named Class) string {
 // Agrees reports whether an element of one class may be copied to an element of the other, given equal sizes.
 func (c Class) Agrees(other Class) bool { return c == other || c == Raw || other == Raw }
 
+// A Domain says whether the floats in an element are the parts of complex numbers. Only reductions depend on it, so it
+// is not part of the Class: a complex64 may be copied to a [2]float32.
+type Domain uint8
+
+const (
+	allReal Domain = iota
+	allComplex
+	partlyComplex
+)
+
 // An Element is all that a region remembers of its type.
 type Element struct {
-	Bytes int64
-	Class Class
-}
-
-// ElementOf describes a type that holds no pointer.
-func ElementOf(t reflect.Type) Element { return Element{int64(t.Size()), classOf(t)} }
-
-// Element describes the numbers that a kernel combines.
-func (k Kernel) Element() Element {
-	n := k.numeric()
-	return Element{int64(n.bytes), scalarClass(n.kind, uintptr(n.bytes))}
+	Bytes  int64
+	Class  Class
+	Domain Domain
 }
 
 // IsInteger reports whether the element is one integer, with or without a sign.
@@ -67,59 +76,71 @@ func (e Element) IsInteger() bool {
 		(e.Class == Class(signedKinds[e.Bytes]) || e.Class == Class(unsignedKinds[e.Bytes]))
 }
 
-func classOf(t reflect.Type) Class {
-	switch {
-	case t.Kind() == reflect.Struct:
-		return structClass(t)
-	case t.Kind() != reflect.Array:
-		return scalarClass(t.Kind(), t.Size())
-	case t.Elem().Kind() == reflect.Uint8:
-		return Raw
-	}
-	return classOf(t.Elem())
-}
-
-// scalarClass treats int as the integer type of its size, and a complex number as two floats.
-func scalarClass(kind reflect.Kind, bytes uintptr) Class {
+// ElementOf describes a type that holds no pointer. It treats int as the integer type of its size.
+func ElementOf(t reflect.Type) Element {
+	kind := t.Kind()
+	e := Element{Bytes: int64(t.Size()), Class: Class(kind)}
 	switch kind {
+	case reflect.Struct:
+		return structElement(t)
+	case reflect.Array:
+		e.Class = Raw
+		if t.Elem().Kind() != reflect.Uint8 {
+			inner := ElementOf(t.Elem())
+			e.Class, e.Domain = inner.Class, inner.Domain
+		}
 	case reflect.Int:
-		kind = signedKinds[bytes]
+		e.Class = Class(signedKinds[e.Bytes])
 	case reflect.Uint, reflect.Uintptr:
-		kind = unsignedKinds[bytes]
+		e.Class = Class(unsignedKinds[e.Bytes])
+	case reflect.Uint16:
+		if t == reflect.TypeFor[Float16]() {
+			e.Class = float16Class
+		} else if t == reflect.TypeFor[BFloat16]() {
+			e.Class = bfloat16Class
+		}
 	case reflect.Complex64:
-		kind = reflect.Float32
+		e.Class, e.Domain = Class(reflect.Float32), allComplex
 	case reflect.Complex128:
-		kind = reflect.Float64
+		e.Class, e.Domain = Class(reflect.Float64), allComplex
 	}
-	return Class(kind)
+	return e
 }
 
-// structClasses caches the classes of struct types, because computing one allocates and every Slice and Fill needs it.
-var structClasses sync.Map
+// structElements caches what describes each struct type, because computing that allocates and every Slice and Fill
+// needs it.
+var structElements sync.Map
 
-func structClass(t reflect.Type) Class {
-	class, found := structClasses.Load(t)
+func structElement(t reflect.Type) Element {
+	e, found := structElements.Load(t)
 	if !found {
-		class, _ = structClasses.LoadOrStore(t, classOfFields(t))
+		e, _ = structElements.LoadOrStore(t, elementOfFields(t))
 	}
-	return class.(Class)
+	return e.(Element)
 }
 
-func classOfFields(t reflect.Type) Class {
+func elementOfFields(t reflect.Type) Element {
 	var fields []byte
-	class, uniform, bytes := Raw, true, uintptr(0)
+	var e Element
+	uniform := true
 	for field := range t.Fields() {
 		if field.Name == "_" || field.Type.Size() == 0 {
 			continue
 		}
-		own := classOf(field.Type)
-		class, uniform, bytes = own, uniform && (bytes == 0 || own == class), bytes+field.Type.Size()
-		for _, n := range [...]uint64{uint64(field.Offset), uint64(field.Type.Size()), uint64(own)} {
+		own := ElementOf(field.Type)
+		if e.Bytes == 0 {
+			e.Class, e.Domain = own.Class, own.Domain
+		}
+		if own.Domain != e.Domain {
+			e.Domain = partlyComplex
+		}
+		uniform, e.Bytes = uniform && own.Class == e.Class, e.Bytes+own.Bytes
+		for _, n := range [...]uint64{uint64(field.Offset), uint64(own.Bytes), uint64(own.Class)} {
 			fields = binary.AppendUvarint(fields, n)
 		}
 	}
-	if uniform && bytes == t.Size() {
-		return class
+	if uniform && e.Bytes == int64(t.Size()) {
+		return e
 	}
-	return mixed | Class(crc32.ChecksumIEEE(fields))
+	return Element{Bytes: int64(t.Size()), Class: mixed | Class(crc32.ChecksumIEEE(fields))}
 }

@@ -9,7 +9,10 @@ import (
 
 const reinterpret = "or runtime.Reinterpret if you mean the same bytes"
 
-func (r *Region) element() arith.Element { return arith.Element{Bytes: r.ElementBytes, Class: r.Class} }
+// Element describes the type of r's elements.
+func (r *Region) Element() arith.Element {
+	return arith.Element{Bytes: r.ElementBytes, Class: r.Class, Domain: r.Domain}
+}
 
 // CheckType returns an error unless t is the type of r's elements.
 func (r *Region) CheckType(t arith.Element) *fault.Error {
@@ -29,7 +32,7 @@ func (r *Region) CheckType(t arith.Element) *fault.Error {
 // with and without a sign, so the constant 1, an int, can fill a region of uint64.
 func (r *Region) CheckValue(value []byte, class arith.Class) *fault.Error {
 	t := arith.Element{Bytes: int64(len(value)), Class: class}
-	if t.IsInteger() && r.element().IsInteger() && value[len(value)-1] < 0x80 {
+	if t.IsInteger() && r.Element().IsInteger() && value[len(value)-1] < 0x80 {
 		t.Class = r.Class
 	}
 	if !r.Class.Agrees(t.Class) {
@@ -53,5 +56,5 @@ func CheckSameElements(dst, src *Region) *fault.Error {
 
 // IsIndex reports whether a region can list the rows of a gather or a scatter.
 func (r *Region) IsIndex() bool {
-	return r.Dims == 1 && (r.ElementBytes == 4 || r.ElementBytes == 8) && (r.Class == arith.Raw || r.element().IsInteger())
+	return r.Dims == 1 && (r.ElementBytes == 4 || r.ElementBytes == 8) && (r.Class == arith.Raw || r.Element().IsInteger())
 }

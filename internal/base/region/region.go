@@ -33,6 +33,7 @@ type Region struct {
 	Place  Place
 	Handle Handle
 	Dims   int8
+	Domain arith.Domain
 	Class  arith.Class
 	// Offset and Strides are in bytes.
 	Offset, ElementBytes int64
@@ -44,7 +45,7 @@ func New(place Place, element arith.Element, shape []int) (Region, int64, *fault
 	if len(shape) < 1 || len(shape) > MaxDims {
 		return Region{}, 0, fault.New(fault.Invalid, "a region has 1 to %d dimensions, not %d; give one extent for each", MaxDims, len(shape))
 	}
-	r := Region{Place: place, Dims: int8(len(shape)), Class: element.Class, ElementBytes: element.Bytes}
+	r := Region{Place: place, Dims: int8(len(shape)), Domain: element.Domain, Class: element.Class, ElementBytes: element.Bytes}
 	stride := element.Bytes
 	for d, extent := range slices.Backward(shape) {
 		if extent < 0 {
@@ -99,7 +100,7 @@ func (r Region) String() string {
 // Field returns a view of one field of each element of r. The field lies at an offset within the element.
 func (r *Region) Field(offset int64, field arith.Element) Region {
 	view := *r
-	view.Offset, view.ElementBytes, view.Class = r.Offset+offset, field.Bytes, field.Class
+	view.Offset, view.ElementBytes, view.Class, view.Domain = r.Offset+offset, field.Bytes, field.Class, field.Domain
 	return view
 }
 

@@ -50,7 +50,7 @@ func TestCreditReturnsOnceTheBytesAreVisible(t *testing.T) {
 func TestReductionJoinsAnElementThatStraddlesFragments(t *testing.T) {
 	runScript(t, []int{0}, false, func(t *testing.T, s *script) {
 		r, peer := s.ranks[0], s.Peer(1)
-		sum, err := arith.NewKernel(arith.Sum, reflect.Uint16)
+		sum, err := arith.KernelFor(arith.Sum, arith.ElementOf(reflect.TypeFor[uint16]()))
 		testenv.Check(t, err)
 		dst := r.holding([]byte{0xff, 0, 0xff, 1})
 		peer.Write(testpeer.Opening(wire.Put, wire.Body(putHead(dst, 0)).Uint8(uint8(sum)).Uint64(0), 4).Bytes())

@@ -59,6 +59,10 @@ func (e *Engine) Reduce(ctx context.Context, dst, src *region.Region, kernel ari
 	if err == nil {
 		err = cmp.Or(dst.CheckType(kernel.Element()), src.CheckType(kernel.Element()))
 	}
+	if kernel.Averages() {
+		err = fault.New(fault.Invalid, "Average is only for collectives, since a one-sided Reduce does not know how many values there are; "+
+			"use Sum, and divide when all have arrived")
+	}
 	if err != nil {
 		return e.Refuse(ledger.Reduction, tag, err)
 	}

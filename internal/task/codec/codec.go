@@ -13,6 +13,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/sluice/sluice/internal/base/arith"
 )
 
 // Signature describes a type's encoding, so that ranks can check that they agree. It fails for a refused type.
@@ -35,9 +37,15 @@ const module = "github.com/sluice/sluice/"
 // A signature shows the handles by name, because users see signatures in reports and these types' fields are private.
 var handles = []string{module + "dma.Region", module + "dma.Memory", module + "runtime.Event", module + "runtime.UserEvent"}
 
+var shortFloats = map[reflect.Type]string{reflect.TypeFor[arith.Float16](): "float16", reflect.TypeFor[arith.BFloat16](): "bfloat16"}
+
 func signature(t reflect.Type, enclosing map[reflect.Type]bool) (string, error) {
 	if t.Kind() == reflect.Struct && slices.Contains(handles, t.PkgPath()+"."+t.Name()) {
 		return t.Name(), nil
+	}
+	// The public 16-bit floats are structs of one field, and so is any type that is defined from them.
+	if t.Kind() == reflect.Struct && t.NumField() == 1 && shortFloats[t.Field(0).Type] != "" {
+		return shortFloats[t.Field(0).Type], nil
 	}
 	if enclosing[t] {
 		return "", fmt.Errorf("%v contains itself", t)

@@ -1,0 +1,5 @@
+package arith
+
+func combineVectors(Kernel, []byte, []byte, []byte) int { return 0 }
+
+func scaleVectors(numberType, []byte, int, int) int { return 0 }
