@@ -172,10 +172,14 @@ func (k Kernel) Combine(dst, a, b []byte) {
 	if k.Averages() && !k.Halves() {
 		k = kernelOf(Sum, k.numberType())
 	}
-	n := len(b)
-	dst, a = dst[:n:len(dst)], a[:n:len(a)]
-	if done := combineVectors(k, dst, a, b); done < n {
-		numbers[k.numberType()].combine(k.operator(), dst[done:], a[done:], b[done:])
+	dst, a = dst[:len(b):len(dst)], a[:len(b):len(a)]
+	for len(b) > 0 {
+		n := combineVectors(k, dst, a, b)
+		if n == 0 {
+			numbers[k.numberType()].combine(k.operator(), dst, a, b)
+			return
+		}
+		dst, a, b = dst[n:], a[n:], b[n:]
 	}
 }
 
@@ -184,8 +188,13 @@ func (k Kernel) Combine(dst, a, b []byte) {
 // one, a 16-bit float could be rounded twice.
 func (k Kernel) Scale(values []byte, numerator, denominator int) {
 	t := k.numberType()
-	if done := scaleVectors(t, values, numerator, denominator); done < len(values) {
-		numbers[t].scale(values[done:], numerator, denominator)
+	for len(values) > 0 {
+		n := scaleVectors(t, values, numerator, denominator)
+		if n == 0 {
+			numbers[t].scale(values, numerator, denominator)
+			return
+		}
+		values = values[n:]
 	}
 }
 

@@ -1,3 +1,5 @@
+//go:build !amd64 || race
+
 package arith
 
 func combineVectors(Kernel, []byte, []byte, []byte) int { return 0 }

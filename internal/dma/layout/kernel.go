@@ -80,18 +80,6 @@ func (p Pattern) Pack(packed []byte, at int64) {
 	}
 }
 
-// Combine calls f on each pair of contiguous runs in n bytes of two allocations.
-// If the positions are at the start of an element, so are the runs.
-func Combine(dst []byte, to *Layout, dstAt int64, src []byte, from *Layout, srcAt, n int64, f func(dst, src []byte)) {
-	for done := int64(0); done < n; {
-		b := NextBlock(to, dstAt+done, from, srcAt+done, n-done)
-		for row := range b.Rows {
-			f(dst[b.Dst+row*b.DstPitch:][:b.Width], src[b.Src+row*b.SrcPitch:][:b.Width])
-		}
-		done += b.Bytes()
-	}
-}
-
 func move(dst []byte, to *Layout, dstAt int64, src []byte, from *Layout, srcAt, n int64) {
 	if to.Dims == 0 && from.Dims == 0 {
 		if d, s := dst[to.Offset+dstAt:][:n], src[from.Offset+srcAt:][:n]; to.Run >= sharedCacheBytes && n >= pageBytes {

@@ -2,7 +2,8 @@
 //
 // A copy is addressed by position: position n is its n-th byte in row-major order. A Layout (layout.go) turns any range
 // of positions into two-dimensional blocks (block.go), so a copy can stop and resume at any byte, even within an
-// element. CPU loops, called kernels (kernel.go, tile.go), copy the blocks.
+// element. CPU loops, called kernels (kernel.go, tile.go), copy the blocks. A reduction packs narrow
+// blocks before it combines them (combine.go).
 package layout
 
 import (
