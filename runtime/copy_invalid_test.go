@@ -96,8 +96,10 @@ func TestBadDataOperationsSayWhatToDo(t *testing.T) {
 		{Fill(bg, rt, regionAt[[2049]byte](j, here, 1), [2049]byte{1}), ErrInvalid, "the value has 2049 B, and the limit is 2048", "fill its fields one by one"},
 
 		{Reduce[int32](bg, rt, a.Region, b.Region, Sum), ErrInvalid, "reduction (requested by rank 0): the type has 4 B", "use the type that it was allocated with"},
-		{Reduce[int64](bg, rt, a.Region, b.Region, 0), ErrInvalid, "Operator(0) is no operator", "use Sum, Product, Min or Max"},
-		{Reduce[complex64](bg, rt, a.Region, b.Region, Max), ErrInvalid, "complex64 has no Max", "only Sum and Product"},
+		{Reduce[int64](bg, rt, a.Region, b.Region, 0), ErrInvalid, "Operator(0) is no operator", "use Sum, Product, Min, Max, "},
+		{Reduce[int64](bg, rt, a.Region, b.Region, Average), ErrInvalid, "Average is only for collectives", "use Sum"},
+		{Reduce[float64](bg, rt, a.Region, b.Region, Xor), ErrInvalid, "float64 has no Xor", "runtime.Reinterpret"},
+		{Reduce[complex64](bg, rt, a.Region, b.Region, Max), ErrInvalid, "complex64 has no Max", "only Sum, Product and Average"},
 		{Reduce[int64](bg, rt, a.Region, wide, Sum), ErrInvalid, "the source is 4x3", "take a Sub"},
 		{Reduce[int64](bg, rt, a.Region, a.Region, Sum), ErrInvalid, "overlap", "through a third region"},
 

@@ -8,8 +8,12 @@ import (
 	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
+type integerNumber interface {
+	~int | ~int8 | ~int16 | ~int32 | ~int64 | ~uint | ~uint8 | ~uint16 | ~uint32 | ~uint64 | ~uintptr
+}
+
 type orderedNumber interface {
-	~int | ~int8 | ~int16 | ~int32 | ~int64 | ~uint | ~uint8 | ~uint16 | ~uint32 | ~uint64 | ~uintptr | ~float32 | ~float64
+	integerNumber | ~float32 | ~float64
 }
 
 func sumAndProduct[T Number]() map[Operator]func(a, b T) T {
@@ -20,6 +24,27 @@ func allOperators[T orderedNumber]() map[Operator]func(a, b T) T {
 	operators := sumAndProduct[T]()
 	operators[Min], operators[Max] = func(a, b T) T { return min(a, b) }, func(a, b T) T { return max(a, b) }
 	return operators
+}
+
+func integerOperators[T integerNumber]() map[Operator]func(a, b T) T {
+	operators := allOperators[T]()
+	operators[And], operators[Or], operators[Xor] = func(a, b T) T { return a & b }, func(a, b T) T { return a | b }, func(a, b T) T { return a ^ b }
+	return operators
+}
+
+// reducesWithOneRounding is reducesExactly for a 16-bit float. Its operands are such that float64 has the exact results.
+func reducesWithOneRounding[T interface {
+	Reducible
+	Float32() float32
+}](t *testing.T, j *job, p placement, round func(float64) T) {
+	t.Helper()
+	operators := map[Operator]func(a, b T) T{}
+	for o, f := range allOperators[float64]() {
+		operators[o] = func(a, b T) T { return round(f(float64(a.Float32()), float64(b.Float32()))) }
+	}
+	reducesExactly(t, j, p, func(seed uint64) func(int) T {
+		return func(n int) T { return round(float64(scrambled[int16](seed)(n)) / 100) }
+	}, operators)
 }
 
 // smallNumbers returns positive and negative values whose sums and products are exact in floating point.
@@ -34,9 +59,9 @@ func smallComplex[T complex64 | complex128](seed uint64) func(n int) T {
 }
 
 // reducesExactly reduces one row with each operator, and checks the result.
-func reducesExactly[T Number](t *testing.T, j *job, p placement, values func(seed uint64) func(int) T, operators map[Operator]func(a, b T) T) {
+func reducesExactly[T Reducible](t *testing.T, j *job, p placement, values func(seed uint64) func(int) T, operators map[Operator]func(a, b T) T) {
 	t.Helper()
-	rt, src, dst := j.ranks[p.requester], newModel(j, p.src, values(1), 5, 99), newModel(j, p.dst, values(2), 5, 99)
+	rt, src, dst := j.ranks[p.requester], newModel(j, p.src, values(1), 9, 99), newModel(j, p.dst, values(2), 9, 99)
 	var events []Event
 	for o, f := range operators {
 		to, from := dst.rows(int(o), 1), src.rows(int(o), 1)
@@ -60,19 +85,21 @@ func TestReductionIsExactForEveryOperatorAndNumberType(t *testing.T) {
 				s.cuda = gputest.Library(t)
 			}
 			j := newJob(t, s)
-			reducesExactly(t, j, p, scrambled[int], allOperators[int]())
-			reducesExactly(t, j, p, scrambled[int8], allOperators[int8]())
-			reducesExactly(t, j, p, scrambled[int16], allOperators[int16]())
-			reducesExactly(t, j, p, scrambled[int32], allOperators[int32]())
-			reducesExactly(t, j, p, scrambled[int64], allOperators[int64]())
-			reducesExactly(t, j, p, scrambled[uint], allOperators[uint]())
-			reducesExactly(t, j, p, scrambled[uint8], allOperators[uint8]())
-			reducesExactly(t, j, p, scrambled[uint16], allOperators[uint16]())
-			reducesExactly(t, j, p, scrambled[uint32], allOperators[uint32]())
-			reducesExactly(t, j, p, scrambled[uint64], allOperators[uint64]())
-			reducesExactly(t, j, p, scrambled[uintptr], allOperators[uintptr]())
+			reducesExactly(t, j, p, scrambled[int], integerOperators[int]())
+			reducesExactly(t, j, p, scrambled[int8], integerOperators[int8]())
+			reducesExactly(t, j, p, scrambled[int16], integerOperators[int16]())
+			reducesExactly(t, j, p, scrambled[int32], integerOperators[int32]())
+			reducesExactly(t, j, p, scrambled[int64], integerOperators[int64]())
+			reducesExactly(t, j, p, scrambled[uint], integerOperators[uint]())
+			reducesExactly(t, j, p, scrambled[uint8], integerOperators[uint8]())
+			reducesExactly(t, j, p, scrambled[uint16], integerOperators[uint16]())
+			reducesExactly(t, j, p, scrambled[uint32], integerOperators[uint32]())
+			reducesExactly(t, j, p, scrambled[uint64], integerOperators[uint64]())
+			reducesExactly(t, j, p, scrambled[uintptr], integerOperators[uintptr]())
 			reducesExactly(t, j, p, smallNumbers[kelvin], allOperators[kelvin]())
 			reducesExactly(t, j, p, smallNumbers[float64], allOperators[float64]())
+			reducesWithOneRounding(t, j, p, NewFloat16[float64])
+			reducesWithOneRounding(t, j, p, NewBFloat16[float64])
 			reducesExactly(t, j, p, smallComplex[complex64], sumAndProduct[complex64]())
 			reducesExactly(t, j, p, smallComplex[complex128], sumAndProduct[complex128]())
 		})
@@ -109,6 +136,21 @@ func TestReducedElementsStraddleEveryBuffer(t *testing.T) {
 			t.Errorf("took %v, want %s", path, p.reductionPath())
 		}
 	})
+}
+
+func TestReductionFromAndIntoATranspose(t *testing.T) {
+	j := newJob(t, spec{ranks: 2, nodes: 2})
+	// At a pitch of 4 KiB, the columns are moved in tiles.
+	matrix := newModel(j, location{0, attached}, scrambled[uint32](1), 300, 1024).sub([]int{0, 3}, []int{300, 40}).transposed(1, 0)
+	for rank, rt := range j.ranks {
+		dense := newModel(j, location{rank, allocated}, scrambled[uint32](2), 37, 300)
+		into := Reduce[uint32](bg, rt, matrix.Region, dense.Region, Sum)
+		check(t, rt.Wait(bg, Reduce[uint32](bg, rt, dense.Region, matrix.Region, Xor, After(into))))
+		matrix.combine(dense, integerOperators[uint32]()[Sum])
+		dense.combine(matrix, integerOperators[uint32]()[Xor])
+		matrix.verify(j)
+		dense.verify(j)
+	}
 }
 
 func TestFieldReductionSurvivesALinkThatSplitsNumbers(t *testing.T) {

@@ -2,9 +2,11 @@ package runtime
 
 import (
 	"math"
+	"slices"
 	"testing"
 
 	"github.com/sluice/sluice/dma"
+	"github.com/sluice/sluice/internal/base/arith"
 )
 
 // readsAs tries every call that reads a region of type Held as type Read. All must succeed if allowed is set, and all
@@ -87,6 +89,60 @@ func TestNumbersAreNotReadAsAnotherType(t *testing.T) {
 	check(t, rt.Wait(bg, rt.Copy(bg, counts, must(Reinterpret[uint64](floats)))))
 	if got := must(Slice[uint64](rt, counts))[1]; got != math.Float64bits(1.5) {
 		t.Errorf("the bits of 1.5 arrived as %#x", got)
+	}
+}
+
+func Test16BitFloatsAreTypesOfTheirOwn(t *testing.T) {
+	type (
+		weight Float16
+		pair   struct{ Re, Im Float16 }
+		scored struct {
+			Score Float16
+			Token int16
+		}
+		counted struct {
+			Count uint16
+			Token int16
+		}
+	)
+	rt := newJob(t, spec{ranks: 1}).ranks[0]
+	readsAs[Float16, uint16](t, rt, false)
+	readsAs[Float16, BFloat16](t, rt, false)
+	readsAs[weight, uint16](t, rt, false)
+	readsAs[[2]BFloat16, pair](t, rt, false)
+	readsAs[scored, counted](t, rt, false)
+	readsAs[weight, Float16](t, rt, true)
+	readsAs[[2]Float16, pair](t, rt, true)
+
+	halves := must(Alloc[Float16](rt, rt.HostMemory(), 2))
+	wantError(t, rt.Wait(bg, Fill(bg, rt, halves, uint16(1))), ErrInvalid, "holds float16 values", "with uint16 values")
+	wantError(t, rt.Wait(bg, Fill(bg, rt, halves, NewBFloat16(1.0))), ErrInvalid, "with bfloat16 values")
+	check(t, rt.Wait(bg, Fill(bg, rt, halves, Float16FromBits(0x3e00))))
+	if got := must(Slice[Float16](rt, halves))[1]; got.Float32() != 1.5 || BFloat16FromBits(0x3fc0).Float32() != 1.5 {
+		t.Errorf("the bits of 1.5 read as %v and %v", got, BFloat16FromBits(0x3fc0))
+	}
+
+	names := []string{must(callName[weight]("")), must(callName[[]BFloat16]("")), must(callName[scored](""))}
+	if want := []string{"[float16]", "[[]bfloat16]", "[{float16,int16}]"}; !slices.Equal(names, want) {
+		t.Errorf("the signatures are %q, want %q", names, want)
+	}
+}
+
+func TestARegionRemembersThatItsNumbersAreComplex(t *testing.T) {
+	type wave struct {
+		Amplitude complex64
+		Position  [2]float32
+	}
+	rt := newJob(t, spec{ranks: 1}).ranks[0]
+	waves := must(Alloc[wave](rt, rt.HostMemory(), 2))
+	amplitudes, positions := must(Field[wave](waves, "Amplitude")), must(Field[wave](waves, "Position"))
+	for r, want := range map[dma.Region]string{
+		must(AllGather(bg, rt.World(), amplitudes))[0]: "Product of complex64", must(Reinterpret[complex64](positions)): "Product of complex64",
+		positions: "Product of float32", must(Reinterpret[[2]float32](amplitudes)): "Product of float32",
+	} {
+		if got := must(arith.KernelFor(arith.Product, openRegion(&r).Element())); got.String() != want {
+			t.Errorf("got %v, want %s", got, want)
+		}
 	}
 }
 

@@ -100,6 +100,35 @@ func TestComplexNumbers(t *testing.T) {
 	applies(t, Product, []complex128{1 + 2i}, []complex128{3 - 1i}, []complex128{5 + 5i})
 }
 
+func TestBitwiseOperators(t *testing.T) {
+	dst, src := []int16{0b1100, -1}, []int16{0b1010, 5}
+	applies(t, And, dst, src, []int16{0b1000, 5})
+	applies(t, Or, dst, src, []int16{0b1110, -1})
+	applies(t, Xor, dst, src, []int16{0b0110, -6})
+}
+
+func averages[T any](t *testing.T, a, b []T, members int, want []T) {
+	t.Helper()
+	k, _ := KernelFor(Average, elementOf[T]())
+	got := encode(t, a)
+	k.Apply(got, encode(t, b))
+	k.Scale(got, 1, members)
+	if !bytes.Equal(got, encode(t, want)) {
+		t.Errorf("%v of %v and %v over %d: got %v, want %v", k, a, b, members, view[T](got), want)
+	}
+}
+
+func TestAverageAddsAndScaleDivides(t *testing.T) {
+	averages(t, []int8{3, -3}, []int8{4, -4}, 2, []int8{3, -3})
+	averages(t, []int8{100, -100}, []int8{0, 0}, 256, []int8{0, 0})
+	averages(t, []uint64{math.MaxUint64 - 1}, []uint64{1}, 3, []uint64{math.MaxUint64 / 3})
+	// Multiplying 5 by a rounded third would give the next float32.
+	averages(t, []float32{2}, []float32{3}, 3, []float32{5.0 / 3})
+	averages(t, []complex128{1 + 2i}, []complex128{4 - 3i}, 3, []complex128{complex(5.0/3, -1.0/3)})
+	largest := []Float16{Float16From64(65504)}
+	averages(t, largest, largest, 1, largest)
+}
+
 func TestNoNumbers(t *testing.T) { applies[int64](t, Product, nil, nil, nil) }
 
 // allKernels returns every valid kernel.

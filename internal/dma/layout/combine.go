@@ -7,7 +7,7 @@ import "sync"
 
 const (
 	// wideBytes is the width from which calling the kernel for each run costs less than packing.
-	wideBytes = 128
+	wideBytes = 512
 	// batchBytes is the most that is packed at a time.
 	batchBytes = 8 << 10
 	// uncachedRows limits a batch of rows that lie far apart, so that they are still cached when they are unpacked.

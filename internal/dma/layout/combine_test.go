@@ -71,7 +71,7 @@ func BenchmarkCombine(b *testing.B) {
 		{"dense", Dense(piece)}, {"field", rowsOf(4, 1<<16, 12)}, {"vectors", rowsOf(12, 1<<16, 32)},
 		{"short column", rowsOf(8, 1<<10, 272)}, {"long column", rowsOf(8, 1<<16, 2048)},
 		{"rows of 64", rowsOf(64, 2048, 128)}, {"rows of 136", rowsOf(136, 1024, 256)}, {"rows of 240", rowsOf(240, 30, 256)},
-		{"rows of 2048", rowsOf(2048, 256, 512<<10)},
+		{"rows of 520", rowsOf(520, 256, 1024)}, {"rows of 2048", rowsOf(2048, 256, 512<<10)},
 		{"transpose of 256", transposeOf(8, 256, 256, 8*256)}, {"transpose of 2000", transposeOf(8, 2000, 2000, 8*2000)},
 		{"transpose of 2048", transposeOf(4, 2048, 2048, 4*2048)},
 	} {

@@ -120,17 +120,23 @@ func (l *Layout) outgrowsPrivateCache() bool {
 
 // moveBlockPortably copies a block whose first rows are at the start of dst and src.
 func moveBlockPortably(dst, src []byte, b *Block) {
-	switch b.Width {
-	case 1:
+	switch width := b.Width; {
+	case width == 1:
 		moveRows[[1]byte](dst, src, b)
-	case 2:
+	case width == 2:
 		moveRows[[2]byte](dst, src, b)
-	case 4:
+	case width == 4:
 		moveRows[[4]byte](dst, src, b)
-	case 8:
+	case width == 8:
 		moveRows[[8]byte](dst, src, b)
-	case 16:
+	case width == 16:
 		moveRows[[16]byte](dst, src, b)
+	case width > 4 && width < 8:
+		moveRowEnds[[4]byte](dst, src, b)
+	case width > 8 && width < 16:
+		moveRowEnds[[8]byte](dst, src, b)
+	case width > 16 && width <= 32:
+		moveRowEnds[[16]byte](dst, src, b)
 	default:
 		for row := range b.Rows {
 			Move(dst[row*b.DstPitch:][:b.Width], src[row*b.SrcPitch:][:b.Width])
@@ -148,5 +154,16 @@ func moveRows[Row narrowRow](dst, src []byte, b *Block) {
 	dstPitch, srcPitch := b.DstPitch, b.SrcPitch
 	for row := range b.Rows {
 		*(*Row)(unsafe.Add(d, row*dstPitch)) = *(*Row)(unsafe.Add(s, row*srcPitch))
+	}
+}
+
+// moveRowEnds copies rows of up to twice the size of End, as a first and a last End that may overlap.
+func moveRowEnds[End narrowRow](dst, src []byte, b *Block) {
+	d, s := unsafe.Pointer(unsafe.SliceData(dst)), unsafe.Pointer(unsafe.SliceData(src))
+	dstPitch, srcPitch, last := b.DstPitch, b.SrcPitch, b.Width-int64(unsafe.Sizeof(*(*End)(d)))
+	for row := range b.Rows {
+		to, from := unsafe.Add(d, row*dstPitch), unsafe.Add(s, row*srcPitch)
+		*(*End)(to) = *(*End)(from)
+		*(*End)(unsafe.Add(to, last)) = *(*End)(unsafe.Add(from, last))
 	}
 }

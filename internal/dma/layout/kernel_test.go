@@ -35,7 +35,7 @@ func TestRunKernelsAgreeWithCopy(t *testing.T) {
 
 func TestBlockKernelsAgreeWithAPlainLoop(t *testing.T) {
 	src, before := testenv.Noise(1, 1<<20), testenv.Noise(2, 1<<20)
-	widths := rapid.OneOf(rapid.SampledFrom([]int64{1, 2, 4, 8, 16, 63, 64, 65, 2048, 30_000}), rapid.Int64Range(1, 700))
+	widths := rapid.OneOf(rapid.SampledFrom([]int64{1, 2, 4, 8, 16, 63, 64, 65, 2048, 30_000}), rapid.Int64Range(1, 40), rapid.Int64Range(1, 700))
 	gaps, offsets := rapid.SampledFrom([]int64{0, 1, 56, 300, 2040}), rapid.Int64Range(0, 2*lineBytes)
 	rapid.Check(t, func(t *rapid.T) {
 		for range 10 {
