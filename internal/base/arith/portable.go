@@ -67,7 +67,7 @@ func scaleIntegers[T integer, Wide int64 | uint64](values []byte, _, denominator
 
 // canonical returns x, or the NaN that has all its bits set if x is a NaN.
 func canonical[T float](x T) T {
-	if x != x { //nolint:gocritic,staticcheck // Only a NaN differs from itself.
+	if x != x { //nolint:gocritic // Only a NaN differs from itself.
 		ones := uint64(math.MaxUint64)
 		return *(*T)(unsafe.Pointer(&ones))
 	}
