@@ -15,7 +15,7 @@ var (
 	ErrUsage error = fault.Usage
 	// ErrInvalid is a bad shape, element type, memory or other argument.
 	ErrInvalid error = fault.Invalid
-	// ErrHandle is a region that was freed, or a region or event of another job.
+	// ErrHandle is a region or a counter that was freed, or a handle of another job.
 	ErrHandle error = fault.Handle
 	// ErrOutOfMemory is an allocation that does not fit.
 	ErrOutOfMemory error = fault.Memory

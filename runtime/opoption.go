@@ -5,6 +5,7 @@ import (
 
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/internal/core/event"
+	"github.com/sluice/sluice/internal/dma/counter"
 	"github.com/sluice/sluice/internal/dma/engine"
 )
 
@@ -15,6 +16,9 @@ type OpOption struct {
 	record   *dma.Path
 	priority int32
 	gpu      *dma.Memory
+	// counter is the counter to signal, if signals is set.
+	counter counter.ID
+	signals bool
 	// first and more are the preconditions. Usually there is one, which then needs no allocation.
 	first event.ID
 	more  []event.ID
@@ -79,6 +83,10 @@ func resolve(options []OpOption, after []event.ID) (s opSettings, _ []event.ID) 
 		}
 		if o.gpu != nil {
 			s.gpu = o.gpu
+		}
+		if o.signals {
+			s.Counter = o.counter
+			s.Signals++
 		}
 		if o.first != (event.ID{}) {
 			after = append(after, o.first)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"path"
 	"strconv"
+	"strings"
 )
 
 // A Wait is what an operation needs before it can go on.
@@ -34,8 +35,8 @@ const (
 
 // An Operation describes unfinished work as one rank sees it.
 type Operation struct {
-	// Kind is "copy", "fill", "reduction", "task", "collective", "merge", "user event", "trigger", "cancel", "stream", or
-	// "event" for a wait on another rank's event. Later releases may add more.
+	// Kind is "copy", "fill", "reduction", "task", "collective", "merge", "user event", "trigger", "cancel", "stream",
+	// "counter wait", "signal", or "event" for a wait on another rank's event. Later releases may add more.
 	Kind string `json:"kind"`
 	// Requester and Number identify the operation within the job.
 	Requester int    `json:"requester"`
@@ -58,6 +59,54 @@ type Operation struct {
 	Task *Task `json:"task,omitempty"`
 	// GPU is the GPU of an operation whose Kind is "stream".
 	GPU *Place `json:"gpu,omitempty"`
+	// Counter is set only for an operation whose Kind is "counter wait". Its Site is where the counter was made.
+	Counter *Counter `json:"counter,omitempty"`
+}
+
+// A Counter holds the details of an [Operation] that waits for a counter.
+type Counter struct {
+	// Label is the application's name for the counter.
+	Label string `json:"label,omitempty"`
+	// Wanted is the count that the operation waits for. The other fields are set only while it is unfinished.
+	Wanted  uint64 `json:"wanted"`
+	Reached uint64 `json:"reached"`
+	// Feeders has the ranks that may signal the counter, lowest count first. MoreFeeders counts any that it leaves out.
+	Feeders     []Feeder `json:"feeders,omitempty"`
+	MoreFeeders int      `json:"more_feeders,omitempty"`
+}
+
+// A Feeder is a rank that may signal a counter, and how much it has added.
+type Feeder struct {
+	Rank  int    `json:"rank"`
+	Count uint64 `json:"count"`
+}
+
+// shownCounts is how many different counts of feeders a text lists.
+const shownCounts = 4
+
+// String returns a text such as "at 7 of 8: 3 from rank 2, 4 from rank 1". Its wording may change.
+func (c *Counter) String() string {
+	if len(c.Feeders) == 0 {
+		return fmt.Sprintf("for a count of %d", c.Wanted)
+	}
+	var parts []string
+	rest := c.Feeders
+	for len(rest) > 0 && len(parts) < shownCounts {
+		count := rest[0].Count
+		var ranks []int
+		for ; len(rest) > 0 && rest[0].Count == count; rest = rest[1:] {
+			ranks = append(ranks, rest[0].Rank)
+		}
+		each := ""
+		if len(ranks) > 1 {
+			each = " each"
+		}
+		parts = append(parts, fmt.Sprintf("%d%s from %s", count, each, NameRanks(ranks)))
+	}
+	if more := len(rest) + c.MoreFeeders; more > 0 {
+		parts = append(parts, "at least as many from "+count(more, "other rank"))
+	}
+	return fmt.Sprintf("at %d of %d: %s", c.Reached, c.Wanted, strings.Join(parts, ", "))
 }
 
 // A Task holds the details of an [Operation] that is a task.
@@ -118,6 +167,8 @@ func (o Operation) Name() string {
 	switch {
 	case o.Task != nil:
 		name += fmt.Sprintf(" on rank %d", o.Task.Rank)
+	case o.Counter != nil && o.Counter.Label != "":
+		name += " on " + strconv.Quote(o.Counter.Label)
 	case o.GPU != nil:
 		name += " on " + o.GPU.String()
 	case o.Copy != nil && o.Kind == "fill":
@@ -136,6 +187,9 @@ func (o Operation) String() string {
 		if o.Rank == c.Src.Rank && o.Kind != "fill" {
 			text += fmt.Sprintf(", %d of %d B sent", c.SentBytes, c.Bytes())
 		}
+	}
+	if o.Counter != nil {
+		text += " (" + o.Counter.String() + ")"
 	}
 	if o.Site != "" {
 		text += ", from " + path.Base(o.Site)

@@ -15,7 +15,9 @@ type category struct {
 	kind     Kind
 	wait     watchdog.Wait
 	involved bool
-	group    string
+	// first is set for the first wait for a counter, so that one counter's waits cannot displace the other counters'.
+	first bool
+	group string
 }
 
 // DescribePending adds to s the counts of all unfinished operations, and describes the oldest of each kind and wait, up
@@ -47,6 +49,7 @@ func (l *Ledger) DescribePending(s *snapshot.Snapshot, few int, ranks []int) {
 			b.Peers = slices.Insert(b.Peers, at, status.peer())
 		}
 		key.involved = e.needs(suspected, status)
+		key.first = status.wait() == OnCounter && status.state() == Started
 		if e.Kind == Collective {
 			group := e.Detail.Group
 			key = category{group: group.String()}
@@ -96,6 +99,7 @@ func (l *Ledger) DescribePending(s *snapshot.Snapshot, few int, ranks []int) {
 // needs is snapshot.Needs for an entry. ranks is indexed by rank.
 func (e *Entry) needs(ranks []bool, s status) bool {
 	return s.peer() != NoPeer && ranks[s.peer()] ||
+		s.waitsOnFeeders() && slices.ContainsFunc(e.Detail.Counter.Feeders, func(rank int) bool { return ranks[rank] }) ||
 		(e.Kind == Task || e.Kind.MovesData()) && ranks[e.Dst.Rank] || e.Kind.MovesData() && ranks[e.Src.Rank]
 }
 
@@ -126,6 +130,8 @@ func (l *Ledger) describe(e *Entry, s status, now time.Duration) watchdog.Operat
 		op.TraceID = l.Tracer.TraceOf(op.Requester, op.Number).String()
 	}
 	switch wait := s.wait(); {
+	case e.Kind == CounterWait:
+		e.Detail.Counter.describe(op.Counter)
 	case wait == OnTask || wait == OnEvent || wait == OnAdmission:
 		op.Task.Goroutine = e.Goroutine.Load()
 	case wait != OnLink || op.Copy == nil:

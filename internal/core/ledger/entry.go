@@ -31,12 +31,13 @@ const (
 	CounterWait
 	Send
 	Receive
+	Signal // An addition to a counter, without any data.
 )
 
 var kindNames = [...]string{
 	Copy: "copy", Merge: "merge", Collective: "collective", Event: "event", Fill: "fill", Reduction: "reduction",
 	Task: "task", UserEvent: "user event", Trigger: "trigger", Cancel: "cancel", Stream: "stream",
-	CounterWait: "counter wait", Send: "send", Receive: "receive",
+	CounterWait: "counter wait", Send: "send", Receive: "receive", Signal: "signal",
 }
 
 func (k Kind) String() string { return kindNames[k] }
@@ -122,9 +123,11 @@ type Info struct {
 
 // A Detail is the part of an Info that copies and tasks do not need.
 type Detail struct {
-	// Site is where the application called a collective or made a user event.
+	// Site is where the application called a collective, or made a user event or a counter.
 	Site  Site
 	Group *Group
+	// Counter is what a CounterWait waits for.
+	Counter *Counter
 	// Target is the user event that a trigger fires.
 	Target snapshot.Ref
 	// sentTo is one more than SentTo, so that zero means NoPeer.
@@ -160,6 +163,9 @@ func (i *Info) Describe() watchdog.Operation {
 	}
 	if d := i.Detail; d != nil {
 		op.Site, op.Group = d.Site.String(), d.Group.String()
+	}
+	if i.Kind == CounterWait {
+		op.Counter = &watchdog.Counter{Label: i.Detail.Counter.Label, Wanted: i.wanted()}
 	}
 	if i.Kind == Task {
 		op.Task = &watchdog.Task{Name: i.Task, Rank: int(i.Dst.Rank)}

@@ -21,7 +21,7 @@ func (l *Ledger) Snapshot() snapshot.Snapshot {
 	// waitsOn has, for each peer, a bit for each kind of wait and a bit for snapshot.Link.Owed.
 	const owed = 1 << waits
 	var waitsOn []uint32
-	anyPiece := false
+	anyPiece, anyFeeders := false, false
 	for status, n := range l.runs {
 		if status.vacant() {
 			continue
@@ -36,6 +36,7 @@ func (l *Ledger) Snapshot() snapshot.Snapshot {
 				waitsOn[peer] |= owed
 			}
 		}
+		anyFeeders = anyFeeders || status.waitsOnFeeders()
 		if status.has(Partial) {
 			anyPiece = true
 		} else if expected {
@@ -53,6 +54,12 @@ func (l *Ledger) Snapshot() snapshot.Snapshot {
 	}
 	if anyPiece {
 		s.Unfinished += l.countServedInPieces()
+	}
+	if anyFeeders {
+		if waitsOn == nil {
+			waitsOn = make([]uint32, len(l.links))
+		}
+		l.awaitedFeeders(func(rank int) { waitsOn[rank] |= 1 << OnCounter })
 	}
 	for peer := range l.links {
 		if awaited := waitsOn != nil && waitsOn[peer] != 0; awaited || l.links[peer].Load() != nil {

@@ -84,6 +84,8 @@ type Core struct {
 	// confirmed holds what each other rank has confirmed (confirm.go).
 	confirmed map[int]ledger.Confirmations
 	onRecheck []func()
+	// onNothingLeft holds the functions that FailAwaitedUserEvents calls.
+	onNothingLeft []func()
 
 	spareWaits         fifo.FreeList[wait]
 	spareQueues        fifo.FreeList[submitQueue]
@@ -158,6 +160,9 @@ func (c *Core) findEvents(match func(*Op) bool) (ids []event.ID) {
 	}
 	return ids
 }
+
+// Incarnation returns the number that tells a rank's handles from those of other jobs. It needs no lock.
+func (c *Core) Incarnation(rank int) uint32 { return c.incarnations[rank] }
 
 // checkOwner returns an error for an event that no rank of this job made.
 func (c *Core) checkOwner(id event.ID) *fault.Error {

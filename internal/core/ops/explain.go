@@ -40,8 +40,8 @@ func (op *Op) firstPrecondition() *Op {
 }
 
 func (c waitChain) String() string {
-	root := c.root.String() // For a wait on a peer or on credit, this already says what the operation waits for.
-	if c.root.Wait != watchdog.WaitPeer && c.root.Wait != watchdog.WaitCredit {
+	root := c.root.String() // For a wait on a counter, a peer or credit, this already says what it is for.
+	if c.root.Wait != watchdog.WaitCounter && c.root.Wait != watchdog.WaitPeer && c.root.Wait != watchdog.WaitCredit {
 		backlog := watchdog.Backlog{Wait: c.root.Wait}
 		if c.root.Peer >= 0 {
 			backlog.Peers = []int{c.root.Peer}

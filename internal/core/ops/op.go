@@ -120,6 +120,13 @@ func newFailure(err *fault.Error) *event.Failure {
 // Finish ends op, with an error or nil. Nothing may touch its memory afterwards.
 func (c *Core) Finish(op *Op, err *fault.Error) { c.finish(op, newFailure(err)) }
 
+// FinishUnsafe fails op because of other operations, which may access their memory until safe has fired.
+func (c *Core) FinishUnsafe(op *Op, err *fault.Error, safe event.ID) {
+	failure := newFailure(err)
+	failure.Safe = safe
+	c.finish(op, failure)
+}
+
 func (c *Core) finish(op *Op, failure *event.Failure) {
 	id, ticket := op.event, op.ticket
 	if failure != nil {
@@ -177,6 +184,17 @@ func (c *Core) Disown(op *Op) {
 		c.failMemorySafeEvent(op)
 	}
 	c.release(&ticket)
+}
+
+// OpenSafeEvent opens op as one that is abandoned and disowned, and waits for a peer. It returns the Safe event, which
+// fires at Finish or fails at Close.
+func (c *Core) OpenSafeEvent(op *Op, body Body, kind ledger.Kind, peer int) event.ID {
+	safe := c.Open(op, body, kind, Ticket{})
+	c.bySlot[safe.Slot] = nil
+	op.abandoned = true
+	op.Entry.Set(ledger.Started, ledger.OnPeer, peer)
+	c.Disown(op)
+	return safe
 }
 
 var errNeverSafe = fault.New(fault.Closed, "the runtime closed before a failed operation's other end confirmed that it had stopped")

@@ -65,6 +65,9 @@ func (c *Core) NoteSent(ids []event.ID, to int) {
 	}
 }
 
+// Watch arranges for w to be called when an event of this rank fires. The event must not have fired yet.
+func (c *Core) Watch(id event.ID, w event.Watcher) { c.watch(id, w) }
+
 // watch is event.Table.Watch, and also marks a user event as watched.
 func (c *Core) watch(id event.ID, w event.Watcher) *event.Watch {
 	if u := c.userEvent(id); u != nil {
@@ -122,4 +125,11 @@ var errNeverTriggered = fault.New(fault.Closed, "every rank has called Close, an
 // is left that could trigger them.
 func (c *Core) FailAwaitedUserEvents() {
 	c.failUserEvents(errNeverTriggered, func(u *userEvent) bool { return u.watched })
+	for _, f := range c.onNothingLeft {
+		f()
+	}
 }
+
+// OnNothingLeft registers a function that fails, along with those user events, other waits which only the application
+// could have ended.
+func (c *Core) OnNothingLeft(f func()) { c.onNothingLeft = append(c.onNothingLeft, f) }

@@ -17,6 +17,7 @@ import (
 	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/base/region"
 	"github.com/sluice/sluice/internal/core/ledger"
+	"github.com/sluice/sluice/internal/dma/counter"
 	"github.com/sluice/sluice/internal/dma/layout"
 	"github.com/sluice/sluice/internal/dma/mem"
 	"github.com/sluice/sluice/internal/net/wire"
@@ -133,6 +134,8 @@ type Copy struct {
 	// Serial is the request's serial number if the destination rank requested the copy and may cancel it without
 	// waiting for the source (a revocable request). Otherwise it is 0.
 	Serial uint64
+	// Signal, unless it is zero, is for a counter of the destination's rank.
+	Signal counter.Signal
 	Owner  Owner
 
 	// Err is set once the copy has failed or must stop. A path checks it between steps, or sets Stopper to act at once.

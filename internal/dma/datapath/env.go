@@ -9,6 +9,7 @@ import (
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/core/ops"
 	"github.com/sluice/sluice/internal/core/progress"
+	"github.com/sluice/sluice/internal/dma/counter"
 	"github.com/sluice/sluice/internal/dma/mem"
 )
 
@@ -19,6 +20,7 @@ type Env struct {
 	Node           *progress.Node
 	Ledger         *ledger.Ledger
 	Space          *mem.Space
+	Counters       *counter.Table
 	DMALog, GPULog *slog.Logger
 	// Confirm makes the engine check whether it can now confirm to other ranks that its work for a closed link has
 	// ended (see engine/verdict.go). A path calls it whenever it has finished some work for a peer.

@@ -6,6 +6,7 @@ import (
 	"github.com/sluice/sluice/internal/base/region"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/core/ops"
+	"github.com/sluice/sluice/internal/dma/counter"
 	"github.com/sluice/sluice/internal/dma/layout"
 	"github.com/sluice/sluice/internal/net/link"
 	"github.com/sluice/sluice/internal/net/wire"
@@ -65,24 +66,29 @@ func (e *Env) ResumeAck(from *link.Peer, item uint64, err *fault.Error) {
 }
 
 // A Head is the engine's part of the opening frame of a Put, a Reserve or an Offer. On the wire it is the destination,
-// then the kernel and the serial number, and then the trace span if the copy is traced. An Offer never has the kernel
-// and the serial number. The others leave them out if both are zero and no span follows.
+// then the kernel and the serial number, then any signal, and then the trace span if the copy is traced. An Offer never
+// has the kernel and the serial number. The others leave them out if both are zero and nothing follows.
 type Head struct {
 	Dst    End
 	Kernel arith.Kernel
-	// Serial is as in Copy.
+	// Serial and Signal are as in Copy.
 	Serial uint64
+	Signal counter.Signal
 }
 
 // The longest head must fit an item.
-var _ [link.MaxHeadBytes - (4 + 12 + layout.MaxEncodedBytes + 1 + 8 + ops.SpanBytes)]struct{}
+var _ [link.MaxHeadBytes - (4 + 12 + layout.MaxEncodedBytes + 1 + 8 + counter.SignalBytes + ops.SpanBytes)]struct{}
+
+// ReadHead tells a lone signal from a lone span by its length.
+var _ [ops.SpanBytes - counter.SignalBytes - 1]struct{}
 
 func (c *Copy) appendHead(b wire.Body, kind wire.Kind) wire.Body {
 	b = c.Dst.Append(b)
 	traced := c.Entry.Span.Own
-	if kind != wire.Offer && (c.Kernel != 0 || c.Serial != 0 || traced) {
+	if kind != wire.Offer && (c.Kernel != 0 || c.Serial != 0 || c.Signal.IsSet() || traced) {
 		b = b.Uint8(uint8(c.Kernel)).Uint64(c.Serial)
 	}
+	b = c.Signal.Append(b)
 	if traced {
 		b = ops.AppendSpan(b, &c.Entry.Span)
 	}
@@ -93,9 +99,12 @@ func (c *Copy) appendHead(b wire.Body, kind wire.Kind) wire.Body {
 func (e *Env) ReadHead(h *Head, from *link.Peer, kind wire.Kind, head []byte) error {
 	r := wire.NewReader(head)
 	h.Dst.Read(&r, e.Rank)
-	h.Kernel, h.Serial = 0, 0
+	h.Kernel, h.Serial, h.Signal.Counter = 0, 0, 0
 	if kind != wire.Offer && r.Len() > 0 {
 		h.Kernel, h.Serial = arith.Kernel(r.Uint8()), r.Uint64()
+	}
+	if r.Len() > 0 && r.Len() != ops.SpanBytes {
+		h.Signal.Read(&r)
 	}
 	if r.Len() > 0 {
 		e.follow(h, from, ops.ReadSpan(&r))
@@ -104,6 +113,15 @@ func (e *Env) ReadHead(h *Head, from *link.Peer, kind wire.Kind, head []byte) er
 		return wire.ErrMalformed
 	}
 	return nil
+}
+
+// HoldSignal keeps the signal in the head of the item that a peer is opening, if it has one, until the item's bytes are
+// visible. It returns an error if the item must be rejected.
+func (e *Env) HoldSignal(h *Head, from *link.Peer) *fault.Error {
+	if !h.Signal.IsSet() {
+		return nil
+	}
+	return e.Counters.Hold(from, &h.Signal)
 }
 
 func (e *Env) follow(h *Head, from *link.Peer, span ledger.Span) {

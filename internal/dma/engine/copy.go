@@ -7,6 +7,7 @@ import (
 	"github.com/sluice/sluice/internal/base/fifo"
 	"github.com/sluice/sluice/internal/base/region"
 	"github.com/sluice/sluice/internal/core/ledger"
+	"github.com/sluice/sluice/internal/dma/counter"
 	"github.com/sluice/sluice/internal/dma/datapath"
 )
 
@@ -29,15 +30,20 @@ type activeCopy struct {
 	// Small copies between ranks use a stream or a request. Their state is embedded here, so it needs no free list.
 	stream  stream
 	request request
+	// delivery is for a signal that follows the bytes.
+	delivery counter.Delivery
 }
 
-// start plans the copy and starts its path. The caller must have set Spec and Serial.
+// start plans the copy and starts its path. The caller must have set Spec, Serial and Signal.
 func (c *activeCopy) start(e *Engine, origin any, entry *ledger.Entry) {
 	c.engine, c.origin, c.Entry, c.Owner = e, origin, entry, c
 	c.Err, c.Stopper, c.verdict = nil, nil, nil
 	c.request.path = region.PathNone
 	e.active.Push(&c.inActive, c)
 	err := e.Core.PairError(c.Src.Rank(), c.Dst.Rank())
+	if err == nil && c.Signal.IsSet() && c.Dst.Rank() == e.Rank {
+		err = e.Counters.Accepts(&c.Signal)
+	}
 	if err == nil {
 		err = c.planAndPin()
 		if e.verbose {
@@ -117,11 +123,20 @@ func (c *activeCopy) stop(err *fault.Error) {
 
 // Finish implements datapath.Owner.
 func (c *activeCopy) Finish(err *fault.Error) {
-	e, path := c.engine, c.Path
 	freed := c.Release(c.Memories())
 	if err == nil {
 		err = freed
 	}
+	if err == nil && c.Signal.IsSet() && !c.carriesSignal() {
+		c.sendSignal()
+	} else {
+		c.end(err)
+	}
+}
+
+// end gives the result of a copy whose memory has been released to its origin.
+func (c *activeCopy) end(err *fault.Error) {
+	e, path := c.engine, c.Path
 	if path == askSource {
 		path = c.request.path
 	} else if err == nil && c.Pattern == nil {

@@ -12,7 +12,8 @@
 // A copy of several fields, blocks or indexed rows is checked in transfer.go, and runs as a series of pieces
 // (series.go, pieces.go). verdict.go fails copies after a verdict, and waits until their memory is safe. The engine
 // also allocates and attaches memory (memory.go), opens the GPUs (gpus.go), and orders operations with the
-// application's CUDA streams (gpustream.go). Collectives and messages have their copies done as parts (part.go).
+// application's CUDA streams (gpustream.go). Collectives and messages have their copies done as parts (part.go). A
+// copy may signal a counter (signal.go).
 //
 // The exported methods take the rank's lock themselves, except in part.go. Callers of the others must hold it, unless the method takes it
 // or its comment says otherwise.
@@ -28,6 +29,7 @@ import (
 	"github.com/sluice/sluice/internal/base/fifo"
 	"github.com/sluice/sluice/internal/base/region"
 	"github.com/sluice/sluice/internal/core/ops"
+	"github.com/sluice/sluice/internal/dma/counter"
 	"github.com/sluice/sluice/internal/dma/datapath"
 	"github.com/sluice/sluice/internal/dma/gpucopy"
 	"github.com/sluice/sluice/internal/dma/hostcopy"
@@ -126,6 +128,8 @@ func NewEngine(core *ops.Core, config Config) *Engine {
 	node.OnCredit(wire.Work, e.sendQueuedRequests)
 	core.OnVerdict(e.onVerdict)
 	core.OnRecheck(e.recheck)
+	e.Counters = counter.NewTable(core, e.Separated)
+	e.OnConfirmed(e.Counters.Recheck)
 	return e
 }
 

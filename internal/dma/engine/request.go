@@ -113,7 +113,7 @@ func (r *request) send(source *link.Peer) {
 	for _, extent := range info.Shape[:info.Dims] {
 		b = b.Int64(extent)
 	}
-	source.PostInBurst(wire.Request, ops.AppendOrigin(b, info), r.queue.sent > 1)
+	source.PostInBurst(wire.Request, c.Signal.Append(ops.AppendOrigin(b, info)), r.queue.sent > 1)
 }
 
 // appendSpec encodes a copy for the rank that owns its source.

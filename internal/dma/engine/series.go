@@ -17,6 +17,7 @@ import (
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/core/ops"
 	"github.com/sluice/sluice/internal/core/progress"
+	"github.com/sluice/sluice/internal/dma/counter"
 	"github.com/sluice/sluice/internal/dma/datapath"
 	"github.com/sluice/sluice/internal/dma/hostcopy"
 	"github.com/sluice/sluice/internal/dma/mem"
@@ -52,6 +53,12 @@ type series struct {
 	waiter    progress.Waiter
 	// fetching is set while the only piece is the copy of the index.
 	fetching bool
+
+	// signal is zero unless the series signals a counter. signaledPieces counts the pieces that carry it. While delivery
+	// waits, it counts as an unfinished piece.
+	signal         counter.Signal
+	signaledPieces uint64
+	delivery       counter.Delivery
 }
 
 // A piece is one copy of a series. It has a ledger entry but no event.
@@ -66,6 +73,11 @@ func (e *Engine) Start(ctx context.Context, t *Transfer, after []event.ID, tag T
 	if len(t.fields) == 1 {
 		return e.submit(ctx, &t.fields[0], &t.src, after, tag)
 	}
+	if tag.Signals > 0 {
+		if err := e.checkSignal(&tag, t.dst.Place); err != nil {
+			return e.Refuse(ledger.Copy, tag, err)
+		}
+	}
 	shape, span := t.shape(), ops.SpanOf(ctx)
 	timeline := e.Ledger.Sample(ctx, ledger.Copy, "")
 	e.Node.Lock()
@@ -78,6 +90,7 @@ func (e *Engine) Start(ctx context.Context, t *Transfer, after []event.ID, tag T
 	s := &series{Transfer: t}
 	id := e.Core.Open(&s.Op, s, ledger.Copy, ticket)
 	s.describe(e, tag, t.dst.Place, &shape)
+	s.expectSignal(id)
 	s.Entry.Trace(span, timeline)
 	e.Core.Launch(&s.Op, after)
 	return id
@@ -98,7 +111,12 @@ func (s *series) Start() {
 	e := s.engine
 	e.Ledger.Copies.Started.Add(1)
 	e.series.Push(&s.inEngine, s)
-	if err := e.Core.LocalPairError(s.src.Rank(), s.dst.Rank()); err != nil {
+	s.signal = s.startSignal()
+	err := e.Core.LocalPairError(s.src.Rank(), s.dst.Rank())
+	if err == nil && s.signal.IsSet() && s.dst.Rank() == e.Rank {
+		err = e.Counters.Accepts(&s.signal)
+	}
+	if err != nil {
 		s.err.Store(err)
 		s.finishIfDone()
 		return
@@ -116,6 +134,9 @@ func (s *series) Start() {
 		defer e.Node.FlushAndUnlock()
 		if err != nil {
 			s.Stop(err)
+		}
+		if s.signal.IsSet() && s.err.Load() == nil {
+			s.sendTotal()
 		}
 		s.running = false
 		s.finishIfDone()
@@ -265,7 +286,11 @@ func (s *series) startPiece(spec *datapath.Spec) {
 	}
 	entry.Timeline = e.Ledger.Follow(&entry.Span, ledger.Piece)
 	p := e.sparePieces.Get()
-	p.series, p.copy.Spec = s, *spec
+	p.series, p.copy.Spec, p.copy.Signal = s, *spec, counter.Signal{}
+	if s.signal.IsSet() && !s.fetching {
+		s.signaledPieces++
+		p.copy.Signal = s.signal.As(counter.Piece)
+	}
 	s.pieces.Push(&p.inSeries, &p.copy)
 	p.copy.start(e, p, entry)
 }
@@ -298,6 +323,7 @@ func (s *series) finishIfDone() {
 func (s *series) Stop(err *fault.Error) {
 	s.err.CompareAndSwap(nil, err)
 	s.wakeIfDue()
+	s.delivery.Stop(err)
 	for _, c := range s.pieces.Values() {
 		if c.inActive.Listed() {
 			c.stop(err)

@@ -8,6 +8,7 @@ import (
 	"github.com/sluice/sluice/internal/base/region"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/core/ops"
+	"github.com/sluice/sluice/internal/dma/counter"
 	"github.com/sluice/sluice/internal/dma/datapath"
 	"github.com/sluice/sluice/internal/net/link"
 	"github.com/sluice/sluice/internal/net/wire"
@@ -34,6 +35,10 @@ func (e *Engine) onRequest(from *link.Peer, body []byte) error {
 		info.Shape[d] = r.Int64()
 	}
 	e.Core.ReadOrigin(&r, &info)
+	var signal counter.Signal
+	if r.Len() > 0 {
+		signal.Read(&r)
+	}
 	if r.End() != nil || revocable && spec.Dst.Rank() != from.Rank() {
 		return wire.ErrMalformed
 	}
@@ -45,7 +50,7 @@ func (e *Engine) onRequest(from *link.Peer, body []byte) error {
 	}
 	s := e.spareServed.Get()
 	s.requester, s.serial, s.creditReturned = from, serial, false
-	s.copy.Spec, s.copy.Serial = spec, 0
+	s.copy.Spec, s.copy.Serial, s.copy.Signal = spec, 0, signal
 	if revocable {
 		s.copy.Serial = serial
 	}

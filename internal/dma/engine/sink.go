@@ -20,6 +20,8 @@ type sink struct {
 	datapath.Head
 	ref      mem.Ref
 	position int64
+	// beforeTrailer counts the bytes of the copy that have yet to be taken. Only a copy with a signal has a trailer.
+	beforeTrailer int64
 	// open is set during an item, and rejected if the rest of that item is to be dropped.
 	open, rejected bool
 	// partial holds the start of a reduction's element that straddles two reads.
@@ -42,6 +44,9 @@ func (e *Engine) openSink(from *link.Peer, kind wire.Kind, head []byte) (*sink, 
 	if s.Serial != 0 && e.requests.sent[s.Serial] == nil {
 		s.reject(ops.ErrCanceled) // This rank has revoked its request.
 	} else {
+		s.reject(e.HoldSignal(&s.Head, from))
+	}
+	if !s.rejected {
 		s.reject(e.CheckAndPin(&s.ref, &s.Dst))
 	}
 	return s, nil
@@ -50,10 +55,15 @@ func (e *Engine) openSink(from *link.Peer, kind wire.Kind, head []byte) (*sink, 
 // onPut checks an incoming copy, and returns the sink for its bytes.
 func (e *Engine) onPut(from *link.Peer, size int64, head []byte) (link.Sink, error) {
 	s, err := e.openSink(from, wire.Put, head)
-	switch {
-	case err != nil:
+	if err != nil {
 		return nil, err
-	case !s.rejected && s.Dst.Layout.Bytes() != size:
+	}
+	s.beforeTrailer = size
+	if s.Signal.IsSet() {
+		s.beforeTrailer = max(size-int64(len(trailerComplete)), 0)
+	}
+	switch {
+	case !s.rejected && s.Dst.Layout.Bytes() != s.beforeTrailer:
 		return nil, s.malformed()
 	case s.ref.MayFault() && s.Kernel == 0:
 		from.ExpectFaults()
@@ -104,6 +114,13 @@ func (s *sink) cursor() datapath.Cursor {
 }
 
 func (s *sink) Write(p []byte) int {
+	if s.Signal.IsSet() {
+		return s.writeSignaled(p)
+	}
+	return s.write(p)
+}
+
+func (s *sink) write(p []byte) int {
 	taken := len(p)
 	switch {
 	case s.rejected:
@@ -119,6 +136,9 @@ func (s *sink) Write(p []byte) int {
 }
 
 func (s *sink) Window(limit int) []byte {
+	if s.Signal.IsSet() {
+		limit = int(min(int64(limit), s.beforeTrailer))
+	}
 	switch {
 	case s.rejected || s.Kernel != 0:
 		return nil
@@ -134,6 +154,7 @@ func (s *sink) Wrote(n int) {
 		s.engine.staging.Wrote(s.peer, s.cursor(), n)
 	}
 	s.position += int64(n)
+	s.beforeTrailer -= int64(n)
 }
 
 func (s *sink) End() error {

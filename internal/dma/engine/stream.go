@@ -30,7 +30,10 @@ func (s *stream) start(c *activeCopy) {
 	s.copy, s.packer, s.paddedFrom = c, nil, c.Bytes
 	it, run := &s.Item, c.Src.Layout.Run
 	it.Source, it.Size, it.Packer = s, c.Bytes, nil
-	if d := c.From.Device(); d != nil {
+	if c.Signal.IsSet() {
+		it.Size += int64(len(trailerComplete))
+	}
+	if d := c.From.Device(); d != nil && c.Bytes > 0 {
 		s.packer = c.engine.staging.Packer(d)
 		it.Packer = s.packer
 	}
@@ -44,6 +47,12 @@ func (s *stream) start(c *activeCopy) {
 
 func (s *stream) Pack(dst []byte, offset int64) {
 	switch c := s.copy; {
+	case offset+int64(len(dst)) > c.Bytes:
+		n := c.Bytes - offset
+		if n > 0 {
+			s.Pack(dst[:n], offset)
+		}
+		copy(dst[n:], s.trailer())
 	case s.packer != nil:
 		s.packer.Add(dst, c.SrcAt(offset))
 	case s.Item.MayFault:
@@ -79,6 +88,9 @@ func (s *stream) packOrPad(packed []byte, at int64) {
 }
 
 func (s *stream) Span(offset int64) []byte {
+	if offset == s.copy.Bytes {
+		return s.trailer()
+	}
 	at, length := s.copy.Src.Layout.RunAt(offset)
 	return s.copy.From.Host[at:][:length]
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice/sluice/internal/core/event"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/core/ops"
+	"github.com/sluice/sluice/internal/dma/counter"
 	"github.com/sluice/sluice/internal/dma/datapath"
 )
 
@@ -23,6 +24,9 @@ type Tag struct {
 	Label string
 	// Record, unless it is nil, is set to the copy's path before the operation succeeds.
 	Record *region.Path
+	// Signals counts the options that name a counter to signal, and Counter is the last of those.
+	Counter counter.ID
+	Signals int
 }
 
 func (t Tag) record(path region.Path) {
@@ -34,7 +38,12 @@ func (t Tag) record(path region.Path) {
 // Copy submits a copy.
 func (e *Engine) Copy(ctx context.Context, dst, src *region.Region, after []event.ID, tag Tag) event.ID {
 	if e.Ledger.Tracer == nil {
-		done := e.copyContiguous(ctx, dst, src, after)
+		var done bool
+		if tag.Signals == 0 {
+			done = e.copyContiguous(ctx, dst, src, after)
+		} else {
+			done = e.copyContiguousAndSignal(ctx, dst, src, after, &tag)
+		}
 		if done {
 			tag.record(memcpyPath(dst.Place.Rank, src.Place.Rank))
 			return event.ID{}
@@ -134,16 +143,31 @@ func (e *Engine) refuse(kind ledger.Kind, tag Tag, err *fault.Error) event.ID {
 	if tag.Label != "" {
 		name += fmt.Sprintf(" %q", tag.Label)
 	}
-	return e.Core.Failed(err.In(fmt.Sprintf("%s (requested by rank %d)", name, e.Rank)))
+	err = err.In(fmt.Sprintf("%s (requested by rank %d)", name, e.Rank))
+	if tag.Signals > 0 {
+		e.Counters.Refused(tag.Counter, err)
+	}
+	return e.Core.Failed(err)
 }
 
 // submit does a checked copy at once if it can, and otherwise admits it. The argument shape is the region whose shape
 // the watchdog's reports show.
 func (e *Engine) submit(ctx context.Context, s *datapath.Spec, shape *region.Region, after []event.ID, tag Tag) event.ID {
 	kind := s.Kind()
+	if tag.Signals > 0 {
+		if err := e.checkSignal(&tag, s.Dst.Place); err != nil {
+			return e.Refuse(kind, tag, err)
+		}
+	}
 	timeline := e.Ledger.Sample(ctx, kind, "")
 	if timeline == nil && e.canMemcpy(s) {
-		done, err := e.copyImmediately(ctx, s, after)
+		var done bool
+		var err *fault.Error
+		if tag.Signals == 0 {
+			done, err = e.copyImmediately(ctx, s, after)
+		} else {
+			done, err = e.copyImmediatelyAndSignal(ctx, s, after, tag.Counter)
+		}
 		if err != nil {
 			return e.failImmediate(kind, tag, err)
 		}
@@ -168,6 +192,7 @@ func (e *Engine) submit(ctx context.Context, s *datapath.Spec, shape *region.Reg
 	r.copy.Spec = *s
 	id := e.Core.Open(&r.Op, r, kind, ticket)
 	r.describe(e, tag, s.Dst.Place, shape)
+	r.expectSignal(id)
 	r.Entry.Trace(span, timeline)
 	e.Core.Launch(&r.Op, after)
 	return id
@@ -178,6 +203,8 @@ type operation struct {
 	ops.Op
 	engine *Engine
 	tag    Tag
+	// pending is nil unless the operation signals a counter.
+	pending *counter.Pending
 }
 
 // describe fills in the ledger entry of an operation that has just been opened. Reports show the shape of src.
@@ -238,6 +265,7 @@ type requestedCopy struct {
 // Start implements ops.Body.
 func (r *requestedCopy) Start() {
 	r.engine.Ledger.Copies.Started.Add(1)
+	r.copy.Signal = r.startSignal()
 	r.copy.start(r.engine, r, r.Entry)
 }
 

@@ -87,7 +87,11 @@ func (s *offerSink) End() error {
 		return nil // The connection has ended within the offer, which leads to a verdict of its own.
 	}
 	var to mem.Ref
-	if err := k.env.CheckAndPin(&to, dst); err != nil {
+	err := k.env.HoldSignal(&s.head, s.peer)
+	if err == nil {
+		err = k.env.CheckAndPin(&to, dst)
+	}
+	if err != nil {
 		s.peer.Reject(s.peer.Incoming(), err.In("destination"))
 		return nil
 	}
@@ -104,6 +108,7 @@ func (s *offerSink) End() error {
 	p.from = k.importOf(importKey{rank: s.peer.Rank(), serial: export.Serial, device: to.Device()}, export)
 	p.from.users++
 	s.peer.DelayAck()
+	k.env.Counters.Complete(s.peer, p.item)
 	if p.from.settled {
 		p.proceed(p.from.err)
 	} else {

@@ -51,6 +51,9 @@ func (r *Ref) Clone() Ref {
 	return *r
 }
 
+// Intact reports what Release would, without ending the Ref.
+func (r *Ref) Intact() bool { return r.view == nil || r.view.table.live(r.key) }
+
 // Release ends the Ref, and reports whether the allocation's bytes stayed intact while it was held. It does nothing to
 // a Ref that is not held, and it leaves slow work to other goroutines.
 func (r *Ref) Release() (intact bool) {

@@ -93,11 +93,15 @@ func (g *grant) onSettled() {
 func (k *Copier) onWritten(from *link.Peer, body []byte) error {
 	r := wire.NewReader(body)
 	item, bytes, last := r.Uint64(), r.Int64(), r.Bool()
+	complete := r.Len() > 0 && r.Bool()
 	g := k.grants[grantKey{from, item}]
 	if r.End() != nil || g == nil || !g.sent || bytes < 0 {
 		return wire.ErrMalformed
 	}
 	from.Landed(bytes)
+	if complete {
+		k.env.Counters.Complete(from, item)
+	}
 	if last {
 		g.end(nil)
 	}

@@ -181,7 +181,12 @@ func (w *write) report(bytes int64) {
 	case w.ended && last:
 		w.finish()
 	case !w.ended && (last || bytes > 0):
-		w.Peer.Post(wire.Written, w.copier.env.Node.Body().Uint64(w.number).Int64(bytes).Bool(last))
+		b := w.copier.env.Node.Body().Uint64(w.number).Int64(bytes).Bool(last)
+		if last && w.Copy.Signal.IsSet() {
+			// The destination counts the signal only if the write has not been cut short.
+			b = b.Bool(!w.Item.Withdrawn() && w.Copy.From.Intact())
+		}
+		w.Peer.Post(wire.Written, b)
 	}
 }
 

@@ -35,16 +35,20 @@ func (s *Stager) Packer(d *device.Device) *Packer {
 
 // Add makes the next Submit fill part of an output buffer with the bytes at a cursor.
 func (p *Packer) Add(part []byte, from datapath.Cursor) {
+	addTransfers(&p.openDownload().batch, device.DeviceToHost, part, from)
+}
+
+func (p *Packer) openDownload() *download {
 	if p.open == nil {
 		p.open = p.spare.Get()
 		p.open.batch.Transfers = p.open.batch.Transfers[:0]
 	}
-	addTransfers(&p.open.batch, device.DeviceToHost, part, from)
+	return p.open
 }
 
 // Submit implements link.AsyncPacker.
 func (p *Packer) Submit(done func(*fault.Error)) {
-	d := p.open
+	d := p.openDownload() // It is empty if the buffer has only the trailer of a copy.
 	p.open = nil
 	d.done = done
 	if d.batch.Done == nil {

@@ -125,8 +125,22 @@ func (p *Peer) releaseItems() {
 	if credit := &p.credit[wire.Data]; visible > credit.Released() {
 		credit.Release(visible - credit.Released())
 		p.owed, p.creditDue = p.owed|1<<wire.Data, true
+		if p.in.watcher != nil {
+			p.in.watcher.Acknowledged(p, visible)
+		}
 	}
 }
+
+// An AckWatcher learns what becomes of a peer's incoming items.
+type AckWatcher interface {
+	// Rejected is called before a rejected item is acknowledged.
+	Rejected(item uint64)
+	// Acknowledged says that the items with lower numbers have ended, and that their bytes are visible.
+	Acknowledged(from *Peer, items uint64)
+}
+
+// WatchAcks sets the watcher of the peer's incoming items, or removes it if w is nil.
+func (p *Peer) WatchAcks(w AckWatcher) { p.in.watcher = w }
 
 // Incoming returns the number of the item that is being received.
 func (p *Peer) Incoming() uint64 { return p.in.ended }
@@ -148,5 +162,8 @@ func (p *Peer) DelaysAck() bool { return len(p.in.holds) > 0 }
 // Reject informs the peer that an item has failed. The item must not have been acknowledged yet.
 func (p *Peer) Reject(item uint64, err *fault.Error) {
 	p.traceRejected(item, err)
+	if p.in.watcher != nil {
+		p.in.watcher.Rejected(item)
+	}
 	p.Post(wire.Reject, wire.AppendError(p.node.Body().Uint64(item), err))
 }

@@ -34,6 +34,8 @@ type input struct {
 	holds []uint64
 	// traced has the traced items that are not acknowledged yet.
 	traced []tracedItem
+	// watcher is nil unless something depends on an item that is not acknowledged yet.
+	watcher AckWatcher
 }
 
 // receive reads and dispatches up to about turnBytes. Only a read that finds nothing clears readable. After a short

@@ -6,7 +6,7 @@ import (
 )
 
 // MaxHeadBytes limits an item's head: the bytes that the caller of Send adds to the item's first (opening) frame.
-const MaxHeadBytes = 150
+const MaxHeadBytes = 172
 
 const fullFragmentBytes = wire.HeaderBytes + wire.FragmentBytes
 

@@ -66,8 +66,13 @@ const (
 	LargeSpawn Kind = 32 // opens an item: the spawn
 	ReturnRoom Kind = 33 // gives up reserved room that no spawn has used
 
+	Signal        Kind = 40 // adds to a counter
+	CheckedSignal Kind = 41 // opens an item with no payload: a Signal that its receiver may reject
+	SignalFailed  Kind = 42 // the error of an operation that was to signal a counter
+	CounterGone   Kind = 43 // informs a rank that a counter which it has signaled is freed, or is not one that it feeds
+
 	// Kinds is one more than the highest kind.
-	Kinds = 34
+	Kinds = 44
 )
 
 // A Class is a set of kinds that share a window of credit, counted in frames. Each class has its own window, so that a
@@ -101,6 +106,7 @@ const TaskUnitBytes = 256
 var classOf = [256]Class{
 	Put: Data, Offer: Data, Reserve: Data, LongSpawn: Data, LargeSpawn: Data, LongResult: Data, Request: Work, Piece: Message,
 	Unshare: Query, Bind: Query, Subscribe: Query, Fire: Query, Cancel: Query, Step: Query,
+	Signal: Query, CheckedSignal: Data, SignalFailed: Query,
 }
 
 // Class returns the class whose credit a frame of this kind takes.

@@ -22,11 +22,15 @@ func TestNumbersArePinned(t *testing.T) {
 		24: {Offer, Data}, 25: {Unshare, Query}, 26: {Unshared, Reply},
 		27: {Reserve, Data}, 28: {Grant, Reply}, 29: {Written, Reply},
 		30: {AskRoom, Reply}, 31: {Room, Reply}, 32: {LargeSpawn, Data}, 33: {ReturnRoom, Reply},
+		40: {Signal, Query}, 41: {CheckedSignal, Data}, 42: {SignalFailed, Query}, 43: {CounterGone, Reply},
 	}
 	if len(kinds) != Kinds {
 		t.Errorf("%d kinds are pinned, of %d", len(kinds), Kinds)
 	}
 	for number, k := range kinds {
+		if k.kind == 0 && Kind(number).Class() == Reply {
+			continue // The number is unused.
+		}
 		if int(k.kind) != number || k.kind.Class() != k.class {
 			t.Errorf("kind %d is now %d, of class %d", number, k.kind, k.kind.Class())
 		}

@@ -200,7 +200,8 @@ func (r draft) distance(op watchdog.Operation) int {
 	if snapshot.IsLinkFault(r.Cause) {
 		// The two ranks' operations with other ranks do not cross this link.
 		joins := func(a, b int) bool { return a != b && slices.Contains(r.Culprits, a) && slices.Contains(r.Culprits, b) }
-		involved = joins(op.Rank, op.Peer) || op.Copy != nil && joins(op.Copy.Src.Rank, op.Copy.Dst.Rank)
+		involved = joins(op.Rank, op.Peer) || op.Copy != nil && joins(op.Copy.Src.Rank, op.Copy.Dst.Rank) ||
+			op.Counter != nil && slices.ContainsFunc(op.Counter.Feeders, func(f watchdog.Feeder) bool { return joins(op.Rank, f.Rank) })
 	}
 	switch {
 	case r.Cause == watchdog.OBCount && op.Wait == watchdog.WaitBuffer, r.Cause == watchdog.CollectiveMismatch && op.Group == r.Group:

@@ -94,8 +94,8 @@ type jobState struct {
 	quiet, sinceLastWait, waited time.Duration
 	// counted is set if the goroutines have been counted.
 	counted bool
-	// closing is set if every rank is in Close. The other three are set if any rank awaits a user
-	// event, has a submit that waits at -ll:inflight, or has a running goroutine.
+	// closing is set if every rank is in Close. The other three are set if any rank awaits a user event or a
+	// counter, has a submit that waits at -ll:inflight, or has a running goroutine.
 	closing, awaitsTrigger, atLimit, running bool
 	// allInSluice is set if every goroutine waits inside Sluice with no deadline. allBlocked also allows
 	// waits for other goroutines. tasksBlocked is like allInSluice, but only for the goroutines of tasks.
@@ -114,7 +114,9 @@ func summarizeJob(snapshots []snapshot.Snapshot, activities map[int]Activity) jo
 		job.sinceLastWait = min(job.sinceLastWait, a.SinceLastWait, a.Quiet)
 		job.closing = job.closing && s.ClosedAt != ""
 		job.atLimit = job.atLimit || s.Waits.AtLimit > 0
-		job.awaitsTrigger = job.awaitsTrigger || slices.ContainsFunc(s.Backlog, func(b watchdog.Backlog) bool { return b.Wait == watchdog.WaitTrigger })
+		job.awaitsTrigger = job.awaitsTrigger || slices.ContainsFunc(s.Backlog, func(b watchdog.Backlog) bool {
+			return b.Wait == watchdog.WaitTrigger || b.Wait == watchdog.WaitCounter
+		})
 		g := a.Goroutines
 		if g == nil || g.Unseen || a.Streams || s.Waits.Timed > 0 {
 			job.allBlocked, job.tasksBlocked = false, false

@@ -28,6 +28,7 @@ func (r draft) explainStandstill(f snapshot.Finding) bool {
 	roots := r.findRoots()
 	absent, closed := r.findAbsent()
 	r.blameRoots(roots)
+	r.blameAbsentFeeders()
 	// A rank in Close is blamed only if nothing else is, since a task may still make its missing call.
 	if len(closed) > 0 && len(r.Culprits) == 0 {
 		r.blame(closed...)
@@ -36,6 +37,9 @@ func (r draft) explainStandstill(f snapshot.Finding) bool {
 
 	// A rank that is absent because it waits itself is blamed only if no other rank is.
 	r.blame(r.ranksWhere(func(s snapshot.Snapshot) bool { return !hasWaits(s) && slices.Contains(absent, s.Rank) })...)
+	if len(r.Culprits) == 0 {
+		r.blameWaitingFeeders()
+	}
 	switch {
 	case len(r.Culprits) > 0:
 	case len(absent) > 0:
