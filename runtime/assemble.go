@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/collective"
+	"github.com/sluice/sluice/internal/collective/message"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/core/ops"
 	"github.com/sluice/sluice/internal/core/progress"
@@ -64,6 +65,7 @@ func (b *builder) assemble() {
 		rt.tasks.Hold()
 	}
 	b.assembleEngine(gpus, min(workers, share.Cores, b.env.cores.Count, maxCopiers))
+	rt.messages = message.NewEngine(rt.core, rt.engine)
 
 	b.startTelemetry(rankLedger)
 	rt.node.Start()

@@ -30,7 +30,7 @@ var (
 	// very many operations have failed since.
 	ErrForgotten error = fault.Forgotten
 	// ErrMismatch means that ranks called different collectives, or differ in the
-	// tasks that they have registered.
+	// tasks that they have registered, or that a message does not fit its receive.
 	ErrMismatch error = fault.Mismatch
 	// ErrCanceled is an operation that Cancel ended, or one that depends on it.
 	ErrCanceled error = fault.Canceled

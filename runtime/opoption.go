@@ -19,6 +19,9 @@ type OpOption struct {
 	// counter is the counter to signal, if signals is set.
 	counter counter.ID
 	signals bool
+	// listening and message are for receives.
+	listening bool
+	message   *Message
 	// first and more are the preconditions. Usually there is one, which then needs no allocation.
 	first event.ID
 	more  []event.ID

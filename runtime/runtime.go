@@ -22,6 +22,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sluice/sluice/internal/collective/message"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/core/ops"
 	"github.com/sluice/sluice/internal/core/progress"
@@ -61,6 +62,7 @@ type Runtime struct {
 	node     *progress.Node
 	core     *ops.Core
 	engine   *engine.Engine
+	messages *message.Engine
 	tasks    *task.Engine
 	noResult resultBox
 	states   []stateSlot

@@ -31,12 +31,14 @@ const (
 	WaitCounter      Wait = "counter"      // signals to its counter
 	WaitSender       Wait = "sender"       // a send that matches it
 	WaitReceiver     Wait = "receiver"     // a receive that matches it
+	WaitRequest      Wait = "request"      // a send that matches it, which may take any time
 )
 
 // An Operation describes unfinished work as one rank sees it.
 type Operation struct {
 	// Kind is "copy", "fill", "reduction", "task", "collective", "merge", "user event", "trigger", "cancel", "stream",
-	// "counter wait", "signal", or "event" for a wait on another rank's event. Later releases may add more.
+	// "counter wait", "signal", "send", "receive", or "event" for a wait on another rank's event. Later releases may add
+	// more.
 	Kind string `json:"kind"`
 	// Requester and Number identify the operation within the job.
 	Requester int    `json:"requester"`
@@ -44,7 +46,7 @@ type Operation struct {
 	// Label is the application's name for the operation. TraceID identifies its trace, in hexadecimal.
 	Label   string `json:"label,omitempty"`
 	TraceID string `json:"trace_id,omitempty"`
-	// Site is the file and line that called a collective or made a user event.
+	// Site is the file and line that called a collective, a send or a receive, or made a user event.
 	Site string `json:"site,omitempty"`
 	// Group describes the group of a collective, whose Label names the call.
 	Group string `json:"group,omitempty"`
@@ -57,6 +59,8 @@ type Operation struct {
 	// Copy is set only for a copy, a fill or a reduction, and Task only for a task.
 	Copy *Copy `json:"copy,omitempty"`
 	Task *Task `json:"task,omitempty"`
+	// Message is set only for an operation whose Kind is "send" or "receive".
+	Message *Message `json:"message,omitempty"`
 	// GPU is the GPU of an operation whose Kind is "stream".
 	GPU *Place `json:"gpu,omitempty"`
 	// Counter is set only for an operation whose Kind is "counter wait". Its Site is where the counter was made.
@@ -169,6 +173,8 @@ func (o Operation) Name() string {
 		name += fmt.Sprintf(" on rank %d", o.Task.Rank)
 	case o.Counter != nil && o.Counter.Label != "":
 		name += " on " + strconv.Quote(o.Counter.Label)
+	case o.Message != nil:
+		name += " " + o.Message.name(o.Kind)
 	case o.GPU != nil:
 		name += " on " + o.GPU.String()
 	case o.Copy != nil && o.Kind == "fill":
@@ -182,6 +188,9 @@ func (o Operation) Name() string {
 // String adds the operation's size and progress to its name.
 func (o Operation) String() string {
 	text := o.Name()
+	if o.Message != nil && o.Kind == "send" {
+		text += fmt.Sprintf(", %d B", o.Message.Bytes)
+	}
 	if c := o.Copy; c != nil {
 		text += fmt.Sprintf(", %s x %d B", join(c.Shape, "x"), c.ElementBytes)
 		if o.Rank == c.Src.Rank && o.Kind != "fill" {

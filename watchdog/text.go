@@ -90,7 +90,8 @@ var waitPhrases = map[Wait]string{
 	WaitSetup:   "waiting for Setup to return",
 	WaitTrigger: "not triggered", WaitWorker: "waiting for a worker", WaitTask: "running", WaitEvent: "waiting for events",
 	WaitAdmission: "waiting at -ll:inflight", WaitKernel: "running the application's work", WaitOwner: "awaited from %s", WaitMember: "waiting for a step from %s",
-	WaitCounter: "waiting for signals", WaitSender: "waiting for a send", WaitReceiver: "waiting for a receive on %s",
+	WaitCounter: "waiting for signals", WaitSender: "waiting for a send", WaitReceiver: "waiting to be received",
+	WaitRequest: "listening for a message",
 }
 
 // String returns a text such as "2 copies on rank 1, on the way to rank 3". Its wording may change.

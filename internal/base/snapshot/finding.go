@@ -63,6 +63,9 @@ func IsLinkFault(cause watchdog.Cause) bool {
 // Needs reports whether an operation depends directly on any of the ranks.
 func Needs(op watchdog.Operation, ranks ...int) bool {
 	return slices.ContainsFunc(ranks, func(rank int) bool {
+		if m := op.Message; m != nil {
+			return m.From == rank || m.To == rank
+		}
 		isFeeder := op.Counter != nil && slices.ContainsFunc(op.Counter.Feeders, func(f watchdog.Feeder) bool { return f.Rank == rank })
 		return isFeeder || op.Peer == rank || op.Task != nil && op.Task.Rank == rank || op.Copy != nil && (op.Copy.Src.Rank == rank || op.Copy.Dst.Rank == rank)
 	})

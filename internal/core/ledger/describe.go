@@ -100,7 +100,8 @@ func (l *Ledger) DescribePending(s *snapshot.Snapshot, few int, ranks []int) {
 func (e *Entry) needs(ranks []bool, s status) bool {
 	return s.peer() != NoPeer && ranks[s.peer()] ||
 		s.waitsOnFeeders() && slices.ContainsFunc(e.Detail.Counter.Feeders, func(rank int) bool { return ranks[rank] }) ||
-		(e.Kind == Task || e.Kind.MovesData()) && ranks[e.Dst.Rank] || e.Kind.MovesData() && ranks[e.Src.Rank]
+		(e.Kind == Task || e.Kind.MovesData()) && ranks[e.Dst.Rank] || e.Kind.MovesData() && ranks[e.Src.Rank] ||
+		e.exchangesWith(ranks)
 }
 
 // itemsAhead returns how many items must be sent before an operation's item. It is negative after its own.

@@ -78,6 +78,7 @@ const (
 	OnCounter
 	OnSender
 	OnReceiver
+	OnRequest
 	waits
 )
 
@@ -86,7 +87,7 @@ var waitNames = [waits]watchdog.Wait{
 	OnPeer: watchdog.WaitPeer, OnCopier: watchdog.WaitCopier, OnGPU: watchdog.WaitGPU, OnTrigger: watchdog.WaitTrigger,
 	OnWorker: watchdog.WaitWorker, OnTask: watchdog.WaitTask, OnEvent: watchdog.WaitEvent, OnAdmission: watchdog.WaitAdmission,
 	OnOwner: watchdog.WaitOwner, OnMember: watchdog.WaitMember, OnKernel: watchdog.WaitKernel,
-	OnCounter: watchdog.WaitCounter, OnSender: watchdog.WaitSender, OnReceiver: watchdog.WaitReceiver,
+	OnCounter: watchdog.WaitCounter, OnSender: watchdog.WaitSender, OnReceiver: watchdog.WaitReceiver, OnRequest: watchdog.WaitRequest,
 }
 
 // NoPeer is the peer of a wait that is local.
@@ -115,7 +116,7 @@ type Info struct {
 	Task   string
 	Detail *Detail
 
-	// These fields, and Dims, are only for copies, fills and reductions.
+	// These fields, and Dims, are for copies, fills and reductions. Messages store theirs here too (message.go).
 	Src, Dst     region.Place
 	Shape        [4]int64
 	ElementBytes int64
@@ -169,6 +170,9 @@ func (i *Info) Describe() watchdog.Operation {
 	}
 	if i.Kind == Task {
 		op.Task = &watchdog.Task{Name: i.Task, Rank: int(i.Dst.Rank)}
+	}
+	if i.Kind.isMessage() {
+		i.describeMessage(&op)
 	}
 	if i.Kind == Stream {
 		op.GPU = &watchdog.Place{Rank: int(i.Dst.Rank), GPU: int(i.Dst.GPU)}

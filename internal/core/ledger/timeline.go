@@ -42,6 +42,7 @@ const (
 var stageOf = [waits]Stage{
 	OnPrecondition: InPreconditions, OnCredit: InCredit, OnWorker: InWorkerQueue, OnLink: InFlow,
 	OnPeer: AtPeer, OnCopier: InCopier, OnGPU: InGPU, OnTask: InTask,
+	OnSender: AtPeer, OnRequest: AtPeer, OnReceiver: AtPeer,
 }
 
 // A Role is a rank's part in an operation.

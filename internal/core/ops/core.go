@@ -8,7 +8,7 @@
 //  3. It finishes, and its event wakes the goroutines that wait for it (wait.go, explain.go).
 //
 // Merges (merge.go), user events (userevent.go) and triggers (trigger.go) are operations with no other work. A verdict
-// fails operations (verdict.go, confirm.go), and Close waits for them (drain.go).
+// fails operations (verdict.go, confirm.go), and Close waits for them (drain.go). matched.go serves sends and receives.
 package ops
 
 import (

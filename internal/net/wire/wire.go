@@ -71,8 +71,18 @@ const (
 	SignalFailed  Kind = 42 // the error of an operation that was to signal a counter
 	CounterGone   Kind = 43 // informs a rank that a counter which it has signaled is freed, or is not one that it feeds
 
+	// These are for sends and receives. Package message accounts for the credit of an envelope, by its size.
+	Envelope  Kind = 45 // a message's tag, type and size, and usually what a Ready holds
+	Ready     Kind = 46 // where the message's data is, or the data itself if it is small
+	Withdraw  Kind = 47 // the message's send has failed or was canceled
+	Answer    Kind = 48 // the result of the message
+	Decision  Kind = 49 // whether the receiver takes an envelope that had no credit
+	Want      Kind = 50 // asks a sender that lacks credit to offer a message with some tag
+	AskValue  Kind = 51 // asks for a value that is too long for a frame
+	LongValue Kind = 52 // opens an item: that value
+
 	// Kinds is one more than the highest kind.
-	Kinds = 44
+	Kinds = 53
 )
 
 // A Class is a set of kinds that share a window of credit, counted in frames. Each class has its own window, so that a
@@ -107,6 +117,7 @@ var classOf = [256]Class{
 	Put: Data, Offer: Data, Reserve: Data, LongSpawn: Data, LargeSpawn: Data, LongResult: Data, Request: Work, Piece: Message,
 	Unshare: Query, Bind: Query, Subscribe: Query, Fire: Query, Cancel: Query, Step: Query,
 	Signal: Query, CheckedSignal: Data, SignalFailed: Query,
+	LongValue: Data, Want: Query,
 }
 
 // Class returns the class whose credit a frame of this kind takes.

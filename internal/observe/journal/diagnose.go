@@ -131,10 +131,19 @@ func (r diagnoser) suspicion(grace time.Duration) *snapshot.Finding {
 	switch root := rootWarning(silences); {
 	case root != nil:
 		return &root.Finding
-	case len(r.RankRecords) == r.Ranks && r.Ranks > 0:
+	case len(r.RankRecords) == r.Ranks && r.Ranks > 0 && !r.onlyListens():
 		return &snapshot.Finding{Cause: watchdog.AppStalled}
 	}
 	return nil
+}
+
+// onlyListens reports whether the job is a service that waits for its next request.
+func (j *Job) onlyListens() bool {
+	snapshots := make([]snapshot.Snapshot, len(j.RankRecords))
+	for i := range j.RankRecords {
+		snapshots[i] = j.RankRecords[i].State.Snapshot
+	}
+	return detect.OnlyListens(snapshots)
 }
 
 // compose builds the report that an inquiry into the finding would have given. Like an inquiry, it leaves out the

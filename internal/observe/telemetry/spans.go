@@ -57,7 +57,7 @@ func (t *tracer) describe(span trace.Span, timeline *ledger.Timeline) {
 		span.SetAttributes(keyBytes.Int64(op.Copy.Bytes()), keyDst.String(op.Copy.Dst.String()), keyPeer.Int(op.Copy.Src.Rank))
 	case !timeline.Info.Span.Own:
 		// The submit was refused, so only the span's error describes the operation.
-	case op.Copy != nil && timeline.Err == nil:
+	case (op.Copy != nil || op.Message != nil) && timeline.Err == nil:
 		span.SetAttributes(operationAttributes(&op, timeline.Path.String())...)
 	default:
 		span.SetAttributes(operationAttributes(&op, "")...)
@@ -105,6 +105,9 @@ const (
 	keySrc       attribute.Key = "sluice.src"
 	keyDst       attribute.Key = "sluice.dst"
 	keyTaskRank  attribute.Key = "sluice.task.rank"
+	keyFrom      attribute.Key = "sluice.message.from"
+	keyTo        attribute.Key = "sluice.message.to"
+	keyTag       attribute.Key = "sluice.message.tag"
 
 	keyStuck     attribute.Key = "sluice.stuck"
 	keyWait      attribute.Key = "sluice.wait"
@@ -129,6 +132,9 @@ func operationAttributes(op *watchdog.Operation, path string) []attribute.KeyVal
 	all = appendNonEmpty(all, keyLabel.String(op.Label), keySite.String(op.Site), keyPath.String(path))
 	if c := op.Copy; c != nil {
 		all = append(all, keyBytes.Int64(c.Bytes()), keySrc.String(c.Src.String()), keyDst.String(c.Dst.String()))
+	}
+	if m := op.Message; m != nil {
+		all = append(all, keyBytes.Int64(m.Bytes), keyFrom.Int(m.From), keyTo.Int(m.To), keyTag.Int(m.Tag))
 	}
 	if op.Task != nil {
 		all = append(all, keyTaskRank.Int(op.Task.Rank))

@@ -6,7 +6,7 @@
 //  2. On the lowest rank that is not lost, a [StandstillPolicy] decides what to do about a standstill (policy.go).
 //  3. On the rank that reports, [Compose] makes a report from a finding and every rank's snapshot
 //     (compose.go). Each family of causes adds its own evidence and advice (link.go, gpu.go, pool.go,
-//     cycle.go, collective.go, counter.go, standstill.go).
+//     cycle.go, collective.go, counter.go, message.go, standstill.go).
 package detect
 
 import (

@@ -63,12 +63,15 @@ func (p StandstillPolicy) Decide(snapshots []snapshot.Snapshot, activities map[i
 		return Decision{Remedy: snapshot.CountGoroutines}
 	}
 
+	// A service that listens for requests is idle, unless no goroutine is left that could send one.
+	idle := !job.allBlocked && OnlyListens(snapshots)
+
 	// While nothing changes, the goroutines are counted less and less often.
 	d := Decision{Finding: snapshot.Finding{Cause: watchdog.AppStalled, Stalled: p.Timeout}, RecheckIn: min(p.Timeout, max(stalled-p.Timeout, time.Second))}
 	switch {
 	case stalled < p.Timeout:
 		d.RecheckIn = p.Timeout - stalled
-	case !job.running:
+	case !job.running && !idle:
 		d.Remedy = snapshot.Report
 		d.Finding.Proved, d.Finding.Warning = job.allInSluice, !job.allInSluice
 	}
@@ -80,7 +83,7 @@ func (p StandstillPolicy) Decide(snapshots []snapshot.Snapshot, activities map[i
 	case p.Idle == 0:
 	case still < p.Idle:
 		d.RecheckIn = min(d.RecheckIn, p.Idle-still)
-	case slices.ContainsFunc(snapshots, hasWaits):
+	case slices.ContainsFunc(snapshots, hasWaits) && !idle:
 		d.Remedy = snapshot.Report
 		d.Finding.Stalled = p.Idle
 		d.Finding.Warning = false
@@ -94,8 +97,8 @@ type jobState struct {
 	quiet, sinceLastWait, waited time.Duration
 	// counted is set if the goroutines have been counted.
 	counted bool
-	// closing is set if every rank is in Close. The other three are set if any rank awaits a user event or a
-	// counter, has a submit that waits at -ll:inflight, or has a running goroutine.
+	// closing is set if every rank is in Close. The other three are set if any rank awaits a user event, a
+	// counter or a message, has a submit that waits at -ll:inflight, or has a running goroutine.
 	closing, awaitsTrigger, atLimit, running bool
 	// allInSluice is set if every goroutine waits inside Sluice with no deadline. allBlocked also allows
 	// waits for other goroutines. tasksBlocked is like allInSluice, but only for the goroutines of tasks.
@@ -115,7 +118,7 @@ func summarizeJob(snapshots []snapshot.Snapshot, activities map[int]Activity) jo
 		job.closing = job.closing && s.ClosedAt != ""
 		job.atLimit = job.atLimit || s.Waits.AtLimit > 0
 		job.awaitsTrigger = job.awaitsTrigger || slices.ContainsFunc(s.Backlog, func(b watchdog.Backlog) bool {
-			return b.Wait == watchdog.WaitTrigger || b.Wait == watchdog.WaitCounter
+			return b.Wait == watchdog.WaitTrigger || b.Wait == watchdog.WaitCounter || isUnmatched(b.Wait)
 		})
 		g := a.Goroutines
 		if g == nil || g.Unseen || a.Streams || s.Waits.Timed > 0 {

@@ -29,6 +29,7 @@ func (r draft) explainStandstill(f snapshot.Finding) bool {
 	absent, closed := r.findAbsent()
 	r.blameRoots(roots)
 	r.blameAbsentFeeders()
+	r.blameAbsentPartners()
 	// A rank in Close is blamed only if nothing else is, since a task may still make its missing call.
 	if len(closed) > 0 && len(r.Culprits) == 0 {
 		r.blame(closed...)
@@ -40,6 +41,7 @@ func (r draft) explainStandstill(f snapshot.Finding) bool {
 	if len(r.Culprits) == 0 {
 		r.blameWaitingFeeders()
 	}
+	r.blameWaitingPartners()
 	switch {
 	case len(r.Culprits) > 0:
 	case len(absent) > 0:
