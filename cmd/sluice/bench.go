@@ -1,10 +1,12 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"os"
+	"runtime/pprof"
 	"slices"
 	"strings"
 	"time"
@@ -15,17 +17,18 @@ import (
 	"github.com/sluice/sluice/runtime"
 )
 
-const benchHelp = `usage: sluice bench NAME [-n N] [-nodes K] [-window W] [-mem host|gpu] [-time 1s] [-json] [RUNTIME FLAGS]
+const benchHelp = `usage: sluice bench NAME [-n N] [-nodes K] [-window W] [-mem MEMORY] [-time 1s] [-json] [RUNTIME FLAGS]
 
 This command runs one benchmark. NAME chooses what it measures:
 
-  copy      contiguous copies from one rank to another
-  face      strided copies of one face of a 256x256x256 float64 cube
-  fanout    copies from one rank to all the others, and their cost in CPU time
-  alltoall  exchanges in which every rank copies to every rank
-  pingpong  round trips of an empty task that runs on another rank
-  tasks     empty tasks that run on the rank that spawns them
-  pipeline  the memory that ranks use when senders never wait for a reply
+  copy       contiguous copies from one rank to another
+  face       strided copies of one face of a 256x256x256 float64 cube
+  fanout     copies from one rank to all the others, and their cost in CPU time
+  signal     round trips of 8 B copies that add to counters
+  alltoall   exchanges in which every rank sends to every rank
+  pingpong   round trips of an empty task that runs on another rank
+  tasks      empty tasks that run on the rank that spawns them
+  pipeline   the memory that ranks use when senders never wait for a reply
 
 "sluice bench NAME -h" describes a benchmark and its flags.
 
@@ -36,6 +39,7 @@ var benchmarks = map[string]func(args []string) (*suite, error){
 	"copy":     copySuite,
 	"face":     faceSuite,
 	"fanout":   fanoutSuite,
+	"signal":   signalSuite,
 	"alltoall": alltoallSuite,
 	"pingpong": pingpongSuite,
 	"tasks":    tasksSuite,
@@ -55,7 +59,7 @@ func benchCommand(args []string) error {
 		return err
 	}
 	if isRank() {
-		return s.join(s.run)
+		return s.join(s.runProfiled)
 	}
 	if err := s.checkJob(s.ranks); err != nil {
 		return err
@@ -75,21 +79,23 @@ type suite struct {
 	window   int
 	duration time.Duration
 	memory   bench.Memory
+	profile  string
 	// copiesRegions is set if -mem applies to the benchmark. It must be set before parse is called.
 	copiesRegions bool
-	// needsPeer is set if the benchmark needs at least two ranks.
-	needsPeer bool
-	rows      []bench.Measurement
+	// needsPeer is set if the benchmark needs at least two ranks, and needsPair if it needs exactly two.
+	needsPeer, needsPair bool
+	rows                 []bench.Measurement
 }
 
 func newSuite(name, help string, ranks, window int, windowHelp string) *suite {
 	s := &suite{workload: newWorkload("bench "+name, help, ranks, 1), memory: bench.Host}
 	s.IntVar(&s.window, "window", window, windowHelp)
 	s.DurationVar(&s.duration, "time", time.Second, "how long each measurement lasts; if this is not given and there are several, each lasts 250ms")
-	s.Func("mem", "the `MEMORY` of the regions in copy, face, fanout and alltoall: host (default), or gpu for each rank's first GPU", func(text string) error {
+	s.StringVar(&s.profile, "cpuprofile", "", "write a CPU profile of rank 0 to this `FILE`, for go tool pprof")
+	s.Func("mem", "the `MEMORY` of the regions, if there are any: host (default), attached for Go slices, or gpu for each rank's first GPU", func(text string) error {
 		s.memory = bench.Memory(text)
-		if s.memory != bench.Host && s.memory != bench.GPU {
-			return errors.New("use host or gpu")
+		if s.memory != bench.Host && s.memory != bench.Attached && s.memory != bench.GPU {
+			return errors.New("use host, attached or gpu")
 		}
 		return nil
 	})
@@ -117,13 +123,16 @@ func (s *suite) parse(args []string) error {
 	if s.window < 1 || s.duration <= 0 {
 		return usageError("-window %d -time %v: both must be above 0", s.window, s.duration)
 	}
-	if s.memory == bench.GPU && !s.copiesRegions {
-		return usageError("-mem gpu: %s copies no regions; leave it out, or use bench copy, face, fanout or alltoall", s.Name())
+	if s.memory != bench.Host && !s.copiesRegions {
+		return usageError("-mem %s: %s copies no regions; leave it out, or use a benchmark that does, such as copy", s.memory, s.Name())
 	}
 	return nil
 }
 
 func (s *suite) checkJob(ranks int) error {
+	if s.needsPair && ranks != 2 {
+		return usageError("%s runs on 2 ranks, not %d; use -n 2", s.Name(), ranks)
+	}
 	if s.needsPeer && ranks == 1 {
 		return usageError("%s needs at least 2 ranks; raise -n", s.Name())
 	}
@@ -141,6 +150,23 @@ func (s *suite) checkMemory() error {
 		}
 	}
 	return nil
+}
+
+// runProfiled calls run, and writes the profile that -cpuprofile asks for.
+func (s *suite) runProfiled(ctx context.Context, rt *runtime.Runtime) error {
+	if s.profile == "" || rt.Rank() != 0 {
+		return s.run(ctx, rt)
+	}
+	var profile bytes.Buffer
+	if err := pprof.StartCPUProfile(&profile); err != nil {
+		return fmt.Errorf("-cpuprofile: %w", err)
+	}
+	err := s.run(ctx, rt)
+	pprof.StopCPUProfile()
+	if writeErr := os.WriteFile(s.profile, profile.Bytes(), 0o666); err == nil && writeErr != nil {
+		return fmt.Errorf("-cpuprofile: %w; name a file that can be written", writeErr)
+	}
+	return err
 }
 
 // run makes the measurements on one rank. Only rank 0 prints the results.

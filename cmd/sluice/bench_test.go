@@ -1,6 +1,9 @@
 package main
 
 import (
+	"bytes"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -27,6 +30,10 @@ func TestBenchJSON(t *testing.T) {
 		{"copy -size 8 -n 3 -nodes 3 -backlog 1000", "tcp", 3, 8, 64, 1},
 
 		{"fanout -n 3 -nodes 2 -window 5", "mapped+tcp", 3, 8, 5, 1},
+
+		{"signal", "mapped", 2, 8, 1, 1},
+		{"signal -nodes 2 -window 5 -gex:obcount 1", "tcp", 2, 8, 5, 1},
+		{"signal -mem attached", "shm", 2, 8, 1, 1},
 
 		{"face -axis x -nodes 2", "tcp", 2, 512 << 10, 1, 1},
 		{"face -axis y -n 3 -nodes 2 -window 2", "mapped+tcp", 3, 512 << 10, 2, 1},
@@ -80,11 +87,24 @@ func TestBenchCopyRejectsBadBuffersAndBacklogs(t *testing.T) {
 	}
 }
 
+func TestBenchWritesACPUProfile(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "cpu.pprof")
+	sluice(t, "bench tasks -time 1ms -cpuprofile "+path).succeeds()
+	profile, err := os.ReadFile(path)
+	if err != nil || !bytes.HasPrefix(profile, []byte("\x1f\x8b")) {
+		t.Errorf("got %d B and %v, want a profile in gzip", len(profile), err)
+	}
+	_, stderr := sluice(t, "bench pingpong -time 1ms -cpuprofile "+filepath.Join(path, "below")).exits(1)
+	find(t, stderr, `-cpuprofile: .*name a file that can be written`)
+}
+
 func TestBenchOnGPUs(t *testing.T) {
 	for line, path := range map[string]string{
 		"copy -size 7200":                    "gpu-ipc",
 		"copy -size 7200 -n 1":               "gpu",
 		"copy -size 1MiB -window 2 -nodes 2": "staged-tcp",
+		"signal":                             "gpu-ipc",
 		"face -axis y":                       "gpu-ipc",
 		"alltoall -size 64k -n 3 -nodes 2":   "gpu-ipc+staged-tcp",
 	} {

@@ -10,7 +10,7 @@ import (
 )
 
 const copyHelp = `usage: sluice bench copy [-n 2] [-nodes 1] [-size S] [-window W] [-buffers B] [-planned] [-held] [-backlog P]
-                         [-mem host|gpu] [-time 1s] [-json] [RUNTIME FLAGS]
+                         [-mem MEMORY] [-time 1s] [-json] [RUNTIME FLAGS]
 
 Rank 0 submits W copies of S bytes to rank 1, waits for all of them, and repeats. With
 more than two ranks, every rank copies to the next one in a ring. The data is verified
@@ -57,7 +57,7 @@ func copySuite(args []string) (*suite, error) {
 	return s, nil
 }
 
-const faceHelp = `usage: sluice bench face [-n 2] [-nodes 1] [-axis x|y|z] [-window 1] [-mem host|gpu] [-time 1s] [-json] [RUNTIME FLAGS]
+const faceHelp = `usage: sluice bench face [-n 2] [-nodes 1] [-axis x|y|z] [-window 1] [-mem MEMORY] [-time 1s] [-json] [RUNTIME FLAGS]
 
 Each rank has a cube of 256x256x256 float64. Rank 0 copies the last face of its cube
 along an axis to the first face of rank 1's cube, waits, and repeats. With more than two
@@ -92,7 +92,7 @@ func faceSuite(args []string) (*suite, error) {
 	return s, nil
 }
 
-const fanoutHelp = `usage: sluice bench fanout [-n 3] [-nodes 1] [-size 8] [-window 64] [-mem host|gpu] [-time 1s] [-json] [RUNTIME FLAGS]
+const fanoutHelp = `usage: sluice bench fanout [-n 3] [-nodes 1] [-size 8] [-window 64] [-mem MEMORY] [-time 1s] [-json] [RUNTIME FLAGS]
 
 Rank 0 submits W copies of S bytes to each of the other ranks, waits for all of them,
 and repeats. The data is verified afterwards. The command prints the rate, and the CPU
@@ -114,28 +114,22 @@ func fanoutSuite(args []string) (*suite, error) {
 	return s, nil
 }
 
-const alltoallHelp = `usage: sluice bench alltoall [-n 4] [-nodes 1] [-size S] [-window 1] [-mem host|gpu] [-time 1s] [-json] [RUNTIME FLAGS]
+const signalHelp = `usage: sluice bench signal [-nodes 1] [-window 1] [-mem MEMORY] [-time 1s] [-json] [RUNTIME FLAGS]
 
-In one exchange, every rank copies S bytes to every rank, including itself, and then
-waits until all ranks' copies have arrived. The rate counts whole exchanges. The bytes
-and the paths are those from one rank to the others. The data is verified afterwards.
-Without -size, the command measures a range of sizes and prints a row, or a line of
-JSON, for each.
+Rank 0 copies 8 B to rank 1, and the copy adds to a counter there. Rank 1 waits for that
+counter, and copies the bytes back in the same way. The rate counts whole round trips.
+The data is verified afterwards.
 
-  sluice bench alltoall -n 8 -nodes 2 -size 64KiB
+  sluice bench signal -nodes 2
 `
 
-func alltoallSuite(args []string) (*suite, error) {
-	s := newSuite("alltoall", alltoallHelp, 4, 1, "the number of exchanges in flight, `W`")
-	sizes := s.sizeFlag("the bytes that each rank copies to each rank", 8, 512, 4<<10, 64<<10, 1<<20)
-	s.copiesRegions = true
+func signalSuite(args []string) (*suite, error) {
+	s := newSuite("signal", signalHelp, 2, 1, "the number of round trips in flight, `W`")
+	s.copiesRegions, s.needsPair = true, true
 	if err := s.parse(args); err != nil {
 		return nil, err
 	}
-	s.needsPeer = true
-	for _, size := range *sizes {
-		s.rows = append(s.rows, bench.Alltoall{Size: size, Window: s.window, Memory: s.memory})
-	}
+	s.rows = []bench.Measurement{bench.Signal{Window: s.window, Memory: s.memory}}
 	return s, nil
 }
 
@@ -204,5 +198,30 @@ func pipelineSuite(args []string) (*suite, error) {
 		return nil, usageError("-size %s: a message has at most %s", format.Bytes(int64(b.Size)), format.Bytes(largestMessage))
 	}
 	s.needsPeer, s.rows = true, []bench.Measurement{b}
+	return s, nil
+}
+
+const alltoallHelp = `usage: sluice bench alltoall [-n 4] [-nodes 1] [-size S] [-window 1] [-mem host|gpu] [-time 1s] [-json] [RUNTIME FLAGS]
+
+In one exchange, every rank copies S bytes to every rank, including itself, and then
+waits until all ranks' copies have arrived. The rate counts whole exchanges. The bytes
+and the paths are those from one rank to the others. The data is verified afterwards.
+Without -size, the command measures a range of sizes and prints a row, or a line of
+JSON, for each.
+
+  sluice bench alltoall -n 8 -nodes 2 -size 64KiB
+`
+
+func alltoallSuite(args []string) (*suite, error) {
+	s := newSuite("alltoall", alltoallHelp, 4, 1, "the number of exchanges in flight, `W`")
+	sizes := s.sizeFlag("the bytes that each rank copies to each rank", 8, 512, 4<<10, 64<<10, 1<<20)
+	s.copiesRegions = true
+	if err := s.parse(args); err != nil {
+		return nil, err
+	}
+	s.needsPeer = true
+	for _, size := range *sizes {
+		s.rows = append(s.rows, bench.Alltoall{Size: size, Window: s.window, Memory: s.memory})
+	}
 	return s, nil
 }

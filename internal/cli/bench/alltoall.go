@@ -59,7 +59,7 @@ func (b Alltoall) Run(ctx context.Context, rt *runtime.Runtime, duration time.Du
 	}
 	r := newRate(samples, b.Size, b.Window)
 	r.BytesPerSecond *= float64(rt.Size() - 1)
-	return r, errors.Join(out.free(rt), in.free(rt))
+	return r, errors.Join(out.free(ctx, rt), in.free(ctx, rt))
 }
 
 // part returns the bytes of an array that are sent to a rank, or received from it.

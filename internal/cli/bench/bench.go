@@ -1,10 +1,11 @@
 // Package bench implements the measurements of "sluice bench". They use only the public API, and verify the data that
-// they move. Each has a file: copy.go, face.go, fanout.go, alltoall.go, task.go and pipeline.go (whose receiver is in
-// inbox.go). They share these files:
+// they move. Each has a file: copy.go, face.go, fanout.go, signal.go, allreduce.go, broadcast.go, alltoall.go,
+// task.go and pipeline.go (whose receiver is in inbox.go). They share these files:
 //
 //   - trial.go runs the steps of every measurement: prepare the data, time the sends, and verify what arrived.
 //   - copypair.go submits windows of copies. A window is a group that is submitted together and then waited for.
-//   - data.go allocates the regions and generates the data.
+//   - lockstep.go times operations of which every rank must run the same number.
+//   - data.go allocates the regions and generates bytes for them, and floats.go generates float32.
 package bench
 
 import (

@@ -66,5 +66,5 @@ func (b Copy) Run(ctx context.Context, rt *runtime.Runtime, duration time.Durati
 	if err := rt.World().Barrier(ctx); err != nil {
 		return nil, err
 	}
-	return newRate(samples, b.Size, b.Window), errors.Join(src.free(rt), dst.free(rt))
+	return newRate(samples, b.Size, b.Window), errors.Join(src.free(ctx, rt), dst.free(ctx, rt))
 }

@@ -66,7 +66,7 @@ func (b Face) Run(ctx context.Context, rt *runtime.Runtime, duration time.Durati
 	if err != nil {
 		return nil, err
 	}
-	return FaceResult{Axes[b.Dimension], newRate(samples, faceBytes, b.Window)}, cube.free(rt)
+	return FaceResult{Axes[b.Dimension], newRate(samples, faceBytes, b.Window)}, cube.free(ctx, rt)
 }
 
 // cells yields the index in the cube of every element of some layers. It does its own arithmetic, so that it checks the

@@ -59,7 +59,7 @@ func (b Fanout) Run(ctx context.Context, rt *runtime.Runtime, duration time.Dura
 		return nil, err
 	}
 	r.Rate = newRate(samples, b.Size, b.Window)
-	return r, buffers.free(rt)
+	return r, buffers.free(ctx, rt)
 }
 
 func (b Fanout) send(ctx context.Context, rt *runtime.Runtime, buffers array[byte], duration time.Duration) (_ sample, opsPerCPUSecond float64, _ error) {
