@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/internal/testing/oteltest"
 )
 
@@ -81,6 +82,30 @@ func BenchmarkMappedCopy(b *testing.B) {
 			for i := range events {
 				events[i] = plan.Start(bg)
 			}
+		})
+	}
+}
+
+func BenchmarkSignalRoundTrip(b *testing.B) {
+	for i, network := range []string{"shm", "tcp"} {
+		b.Run(network, func(b *testing.B) {
+			j := newJob(b, spec{ranks: 2, nodes: i + 1})
+			counters := []Counter{j.counter(0, 1), j.counter(1, 0)}
+			in := []dma.Region{j.zeros(0, 8), j.zeros(1, 8)}
+			b.ResetTimer()
+			j.all(func(rt *Runtime) (err error) {
+				rank, peer, out := rt.Rank(), 1-rt.Rank(), j.zeros(rt.Rank(), 8)
+				for trip := 1; trip <= b.N && err == nil; trip++ {
+					if rank == 0 {
+						rt.Copy(bg, in[peer], out, Signal(counters[peer]))
+					}
+					err = rt.Wait(bg, rt.Reached(bg, counters[rank], uint64(trip)))
+					if rank == 1 {
+						rt.Copy(bg, in[peer], out, Signal(counters[peer]))
+					}
+				}
+				return err
+			})
 		})
 	}
 }

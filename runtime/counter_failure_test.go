@@ -165,6 +165,10 @@ func TestMisusedCountersAreErrors(t *testing.T) {
 			wantError(t, rt.Wait(bg, rt.Copy(bg, dst, src, Signal(c))), ErrInvalid, "the destination is on rank 1")
 			wantError(t, j.reached(c, 1), ErrInvalid, "the destination is on rank 1")
 
+			c = j.counter(1, 0)
+			wantError(t, rt.Wait(bg, rt.Copy(bg, dst, span(src, 0, 4), Signal(c))), ErrInvalid)
+			wantError(t, j.reached(c, 1), ErrInvalid, "shapes must match")
+
 			first, second := j.counter(1), j.counter(1)
 			wantError(t, rt.Wait(bg, rt.Copy(bg, dst, src, Signal(first), Signal(second))), ErrInvalid, "2 Signal options")
 			wantError(t, errorOf(rt.NewCounter("", 3)), ErrInvalid, "from 0 to 2")
@@ -289,7 +293,7 @@ func TestASignalOnAStalledLinkFailsTheWait(t *testing.T) {
 		simulate(t, spec{ranks: 4, args: "-wd:action error -wd:timeout 10"}, func(t *testing.T, j *job) {
 			feeder, c := j.ranks[2], j.counter(0, feeders...)
 			check(t, feeder.Wait(bg, feeder.Add(bg, c, 1)))
-			j.data[2].Hold(true)
+			j.data[0].Ignore(2)
 			check(t, feeder.Wait(bg, feeder.Add(bg, c, 1)))
 			report := verdictOf(t, j.reached(c, 2), watchdog.LinkStalled)
 			wantCulprits(t, report, 0, 2)
@@ -378,9 +382,9 @@ func TestCloseWaitsForSignalsAndFailsTheOtherWaits(t *testing.T) {
 		check(t, feeder.Wait(bg, feeder.Add(bg, c, 1)))
 		Fill(bg, rt, must(Attach(rt, dst)), byte(7), After(rt.Reached(bg, c, 2)))
 		rt.Reached(bg, c, 3)
-		j.data[2].Hold(true)
+		j.data[0].Hold(true)
 		feeder.Add(bg, c, 1)
-		time.AfterFunc(time.Second, func() { j.data[2].Hold(false) })
+		time.AfterFunc(time.Second, func() { j.data[0].Hold(false) })
 		errs := j.close()
 		wantError(t, errs[0], ErrClosed, "at 2 of 3", "nothing is left that could signal")
 		check(t, errors.Join(errs[1:]...))

@@ -54,6 +54,7 @@ type Node struct {
 func NewNode(links link.Config, config Config) *Node {
 	n := &Node{config: config, bell: links.Bell, assist: func() bool { return false }}
 	links.WithholdCredit = config.Oversubscribed
+	links.ShareAcks = config.Spin > 0 && !config.Oversubscribed
 	n.Node = link.NewNode(links, n)
 	n.poller.timer, n.poller.epoch = time.NewTimer(flushDelay), time.Now()
 	return n

@@ -182,6 +182,7 @@ func (in *inbox) Acknowledged(from *link.Peer, items uint64) {
 		h := in.held.Pop()
 		if h.complete && !h.rejected {
 			_ = in.table.arrive(&h.Signal, 1) // The counter may have been freed since Hold, and then nothing waits for it.
+			from.ExpectReply()
 		}
 		in.spare.Put(h)
 	}

@@ -6,7 +6,7 @@
 //   - node.go and peer.go have a rank's links, and the link to one peer with its control frames.
 //   - connect.go dials and accepts, and poll.go serves the peers that can make progress.
 //   - item.go encodes an item. output.go queues it, pack.go packs it, and write.go writes it.
-//   - input.go reads, and dispatch.go passes on frames and acknowledges items.
+//   - input.go reads, and dispatch.go passes on frames and acknowledges items. reply.go may delay that briefly.
 //   - message.go sends a long message as an item, and rdma.go passes RDMA writes to the transport.
 //   - guarded.go handles memory that may fault. counters.go and trace.go serve the watchdog and traces.
 package link
@@ -51,6 +51,8 @@ type Config struct {
 	// WithholdCredit delays the return of credit by one poll, so that it can share a write with a reply. The delay
 	// helps only on an oversubscribed host, where the ranks wait for each other anyway.
 	WithholdCredit bool
+	// ShareAcks allows that delay on any host, for the items to which the application is likely to reply (reply.go).
+	ShareAcks bool
 	// Broken is called, and must not block, when a connection has failed.
 	Broken func()
 }

@@ -74,6 +74,7 @@ func (p *Peer) prefetch(i int) {
 // Later ones are batched, and written at the next poll or once they amount to burstBytes.
 func (p *Peer) Send(kind wire.Kind, head []byte, it *Item) {
 	o := &p.out
+	p.noteReply()
 	it.prepare(kind, head)
 	p.setNumber(it, o.acknowledged+uint64(o.items.Len()))
 	p.node.items++

@@ -54,8 +54,9 @@ type Peer struct {
 	control     []byte
 	controlSent int
 
-	out output
-	in  input
+	out     output
+	in      input
+	replies replies
 }
 
 type frame struct {
@@ -114,6 +115,7 @@ func (p *Peer) PostInBurst(kind wire.Kind, body []byte, inBurst bool) {
 	if p.state == down {
 		return
 	}
+	p.noteReply()
 	class := kind.Class()
 	if class != wire.Reply {
 		if p.Credit(class) == 0 {

@@ -21,7 +21,12 @@ func (n *Node) Poll() bool {
 		p.active = false
 		overdue := p.creditDue
 		p.receive()
-		if overdue || !p.mayWithholdCredit() {
+		switch {
+		case !overdue && p.node.config.WithholdCredit && p.hasOnlyCredit():
+		case !overdue && p.replies.expected:
+			p.writeUnlessReplyIsLikely()
+		default:
+			p.replies.expected = false
 			p.writeOutput()
 		}
 	}
@@ -37,10 +42,10 @@ func (n *Node) markReady(rank int) {
 	}
 }
 
-// mayWithholdCredit reports whether a peer that has just been read can wait for its credit until the next poll. The
+// hasOnlyCredit reports whether the output for a peer that has just been read can wait until the next poll. The
 // application may send it something first, which saves a write.
-func (p *Peer) mayWithholdCredit() bool {
-	return p.node.config.WithholdCredit && p.active && len(p.control) == 0 && !p.out.unflushed && p.out.item(p.out.sent.item) == nil
+func (p *Peer) hasOnlyCredit() bool {
+	return p.active && len(p.control) == 0 && !p.out.unflushed && p.out.item(p.out.sent.item) == nil
 }
 
 // Flush writes the output of the urgent peers. Handlers must not call it.
