@@ -57,14 +57,14 @@ func (b *builder) assemble() {
 	b.assembleMonitor(identity, rankLedger, share, len(gpus))
 	b.assembleLinks(identity, rankLedger, share)
 	rt.core = ops.NewCore(rt.node, rankLedger, identity.Incarnations, s.InFlight)
-	collectives := collective.NewEngine(rt.core, rt.monitor.ReportFinding, rt.members.OversubscribedOnOneHost)
-	rt.world = Group{core: rt.core, engine: collectives, group: collectives.World()}
 	rt.noResult.rt = rt
 	rt.tasks = task.NewEngine(context.WithValue(context.Background(), runtimeKey{}, rt), rt.core, workers, rt.runOnGPU)
 	if len(rt.states) > 0 {
 		rt.tasks.Hold()
 	}
 	b.assembleEngine(gpus, min(workers, share.Cores, b.env.cores.Count, maxCopiers))
+	collectives := collective.NewEngine(rt.engine, rt.members, rt.monitor.ReportFinding)
+	rt.world = Group{core: rt.core, engine: collectives, group: collectives.World()}
 	rt.messages = message.NewEngine(rt.core, rt.engine)
 
 	b.startTelemetry(rankLedger)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/collective"
+	"github.com/sluice/sluice/internal/collective/plan"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/core/ops"
 	"github.com/sluice/sluice/internal/net/wire"
@@ -23,11 +24,14 @@ const sendableTypes = "use numbers, bools, strings, regions, events, and arrays,
 
 // A Group is a list of ranks that call collectives together, like an MPI communicator. All of
 // them must make the same calls in the same order, or all get [ErrMismatch] and the watchdog
-// gives a verdict. Different groups are independent. A collective takes at most about log2 of
-// the group's size in steps, and no rank returns from it before all have called it.
+// gives a verdict. Different groups are independent. A collective on little data takes about log2
+// of the group's size in steps. None completes on any rank before all have called it.
 //
 // If a collective's context ends while it waits for the other ranks, the call still counts in
-// that order. A call that fails with [ErrNotSubmitted], [ErrLimit] or [ErrInvalid] does not count.
+// that order. A call that is refused, with [ErrNotSubmitted], [ErrLimit] or for its own arguments, does not count.
+//
+// Its methods are the collectives on regions, which return events. The functions [AllGather], [Broadcast] and
+// [AllReduce] are those on Go values, which block.
 type Group struct {
 	core   *ops.Core
 	engine *collective.Engine
@@ -64,7 +68,7 @@ func (g *Group) Barrier(ctx context.Context) error {
 }
 
 func (g *Group) run(ctx context.Context, call collective.Call) ([]byte, error) {
-	if len(call.Value) > collective.MaxValueBytes {
+	if len(call.Value) > collective.MaxValueBytes && call.Kernel == 0 {
 		return nil, fault.New(fault.Invalid, "%s cannot send %d B, only %d; put the data in a region and send its handle",
 			call.Name, len(call.Value), collective.MaxValueBytes)
 	}
@@ -85,7 +89,7 @@ func AllGather[T any](ctx context.Context, g *Group, value T) ([]T, error) {
 	if err != nil {
 		return nil, err
 	}
-	joined, err := g.run(ctx, collective.Call{Name: name, Site: ledger.Caller(), Value: encodeFor(g, value)})
+	joined, err := g.run(ctx, collective.Call{Name: name, Site: ledger.Caller(), Kind: plan.AllGather, Value: encodeFor(g, value)})
 	if err != nil {
 		return nil, err
 	}
@@ -104,8 +108,8 @@ func Broadcast[T any](ctx context.Context, g *Group, root int, value T) (T, erro
 	if err != nil {
 		return result, err
 	}
-	call := collective.Call{Name: fmt.Sprintf("%s from rank %d", name, root), Site: ledger.Caller()}
 	at := slices.Index(g.group.Ranks(), root)
+	call := collective.Call{Name: fmt.Sprintf("%s from rank %d", name, root), Site: ledger.Caller(), Kind: plan.Broadcast, Root: at}
 	if at < 0 {
 		return result, fault.New(fault.Invalid, "%s: that rank is not in the group; give a member's rank in the job", call.Name)
 	}
@@ -131,8 +135,8 @@ func AllReduce[T Reducible](ctx context.Context, g *Group, value T, o Operator) 
 	return values[0], err
 }
 
-// AllReduceSlice is [AllReduce] for each of up to 64 MiB of values, in place. It
-// leaves them as they were if it fails.
+// AllReduceSlice is [AllReduce] for each of any number of values, in place. It leaves them as they were if it fails, and
+// so works on a copy of them. [Group.AllReduce] needs no copy.
 func AllReduceSlice[T Reducible](ctx context.Context, g *Group, values []T, o Operator) error {
 	return allReduce(ctx, g, values, o, ledger.Caller())
 }
@@ -144,12 +148,8 @@ func allReduce[T Reducible](ctx context.Context, g *Group, values []T, o Operato
 	}
 	memory := bytesOf(values)
 	result, err := g.run(ctx, collective.Call{
-		Name: "AllReduce[" + strconv.Itoa(len(values)) + " x " + kernel.String() + "]", Site: site, Value: bytes.Clone(memory),
-		Combine: func(lower, upper []byte) []byte {
-			both := bytes.Clone(lower)
-			kernel.Apply(both, upper[:min(len(upper), len(both))])
-			return both
-		},
+		Name: "AllReduce[" + strconv.Itoa(len(values)) + " x " + kernel.String() + "]", Site: site,
+		Kind: plan.AllReduce, Kernel: kernel, Value: bytes.Clone(memory),
 	})
 	if err == nil && copy(memory, result) != len(memory) {
 		return fault.New(fault.Mismatch, "AllReduce got other values: %w", wire.ErrMalformed)

@@ -48,8 +48,10 @@ type Operation struct {
 	TraceID string `json:"trace_id,omitempty"`
 	// Site is the file and line that called a collective, a send or a receive, or made a user event.
 	Site string `json:"site,omitempty"`
-	// Group describes the group of a collective, whose Label names the call.
+	// Group describes the group of a collective, whose Label names the call. If the application has labelled the
+	// collective, Call names the call instead.
 	Group string `json:"group,omitempty"`
+	Call  string `json:"call,omitempty"`
 	// Rank is where the operation waits, and Peer is the rank that it waits on, or -1.
 	Rank int  `json:"rank"`
 	Wait Wait `json:"wait"`
@@ -164,6 +166,9 @@ func (o Operation) Name() string {
 	name := fmt.Sprintf("%s %d:%d", o.Kind, o.Requester, o.Number)
 	if o.Task != nil {
 		name += " " + o.Task.Name
+	}
+	if o.Call != "" {
+		name += " " + o.Call
 	}
 	if o.Label != "" {
 		name += " " + strconv.Quote(o.Label)

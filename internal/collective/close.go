@@ -126,27 +126,30 @@ func (e *Engine) survivors() *Group {
 	g := NewGroup(name, ranks, e.node.Rank())
 	// Reports show Close as a collective of the world group.
 	g.description = e.world.description
-	g.star = star
+	g.star, g.rounds = star, schedule(g.index, len(ranks))
+	if star {
+		g.rounds = starSchedule(g.index, len(ranks))
+	}
 	return g
 }
 
 // answerWithClose answers the steps of collectives that this rank will never call because it is closing, so that their
 // callers get a mismatch instead of waiting. It keeps a task's steps, since a task here may still make that call.
-func (e *Engine) answerWithClose(state *groupState) {
-	state.inbox = slices.DeleteFunc(state.inbox, func(s *step) bool {
+func (e *Engine) answerWithClose(ch *channel) {
+	e.discardSteps(ch, func(s *step) bool {
 		if s.validDuringClose {
 			return false
 		}
 		if len(s.value) < s.size {
-			e.node.Peer(s.from).Post(wire.Pull, e.node.Body().Uint64(state.id)) // The sender waits until its step is pulled.
+			e.node.Peer(s.from).Post(wire.Pull, e.node.Body().Uint64(ch.id)) // The sender waits until its step is pulled.
 		}
 		answer := step{role: foldOut} // This role needs no answer in turn.
 		answer.callers = [2]caller{s.callers[0], {rank: int32(e.node.Rank()), call: snapshot.CloseCall, culprits: int32(e.countCulprits())}}
 		if s.role == foldIn {
-			answer.post(e.node, s.from, state.id) // The sender expects an announcement before the result.
+			e.post(s.from, ch.id, &answer, nil) // The sender expects an announcement before the result.
 		}
 		if s.role != foldOut {
-			answer.post(e.node, s.from, state.id)
+			e.post(s.from, ch.id, &answer, nil)
 		}
 		return true
 	})

@@ -7,7 +7,6 @@ import (
 
 	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/core/event"
-	"github.com/sluice/sluice/internal/core/ops"
 	"github.com/sluice/sluice/internal/net/wire"
 	"github.com/sluice/sluice/internal/testing/testpeer"
 )
@@ -83,8 +82,9 @@ func TestCloseFailsAUserEventThatNothingCanTrigger(t *testing.T) {
 
 func TestCloseKeepsAUserEventWhileAFrameIsInFlight(t *testing.T) {
 	testpeer.Run(t, testpeer.Config{}, func(t *testing.T, job *testpeer.Job) {
-		core := ops.NewCore(job.Rank(0).Node, job.Rank(0).Ledger, job.Incarnations, 16)
-		s := &script{Job: job, t: t, engines: []*Engine{NewEngine(core, nil, nil)}}
+		s := &script{Job: job, t: t}
+		s.engines = []*Engine{NewEngine(s.newCopyEngine(0), s, nil)}
+		core := s.engines[0].core
 		job.Start()
 		// answer completes one check, by returning rank 0's step with another value.
 		answer := func(sum idleSum) {
@@ -113,6 +113,7 @@ func TestCloseInPlaceOfACollectiveIsAMismatch(t *testing.T) {
 	for closing, others := range [][]int{{1, 2}, {0, 2}, {0, 1}} {
 		for _, value := range []string{"short", strings.Repeat("long", 5000)} {
 			runScript(t, 3, func(_ *testing.T, s *script) {
+				s.spendEagerCredit(others[0], closing)
 				early := s.call(others[0], value)
 				closed := s.quiesce(closing)
 				late := s.call(others[1], value)

@@ -1,59 +1,67 @@
 package collective
 
 import (
+	"cmp"
 	"fmt"
-	"slices"
 
-	"github.com/sluice/sluice/internal/base/snapshot"
-	"github.com/sluice/sluice/internal/core/ledger"
-	"github.com/sluice/sluice/internal/core/ops"
-	"github.com/sluice/sluice/watchdog"
+	"github.com/sluice/sluice/internal/base/arith"
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/net/wire"
 )
 
-// MaxValueBytes limits one rank's encoded value.
-const MaxValueBytes = 64 << 20
-
-// A Call is one rank's part in a collective.
-type Call struct {
-	// Name describes the call, and must be the same on all ranks.
-	Name  string
-	Site  ledger.Site
-	Value []byte
-	// Combine merges the values of two adjacent ranges of members, without changing them. Nil means to concatenate.
-	Combine func(lower, upper []byte) []byte
-}
-
-// An exchange is one collective on one rank. It implements ops.Body.
+// An exchange combines one value from each member of a group, and gives every member the result.
 //
 // Both sides of a swap combine the same two values in the same order, so every rank ends with the same bits, whatever
-// the timing. Every kind of collective has the same rounds, so ranks that make different calls still finish them, and
+// the timing. Every exchange of a group has the same rounds, so ranks that make different calls still finish them, and
 // all learn of the mismatch.
 type exchange struct {
-	op     ops.Op
-	detail ledger.Detail
-	Call
 	engine *Engine
 	group  *Group
-	// validDuringClose is set if a task or Close made the call. A rank that is closing may still join such a call.
+	// validDuringClose is set if a rank that is closing may still join the exchange.
 	validDuringClose bool
+	merge            merge
 
 	// rounds holds the unfinished rounds. sent is set once the step of the first of them has been sent.
 	rounds []round
 	sent   bool
-	// arrived counts the members, from the first, whose steps of the all-to-all round have arrived.
+	// arrived counts the members, from the first, whose steps to all have arrived.
 	arrived int
 	// unpulled holds, by rank, the rest of each long step that its receiver has yet to ask for.
 	unpulled map[int][]byte
+	// awaited is the rank that the exchange waits for.
+	awaited int
 	partial
-	mismatchReported bool
+	router router
+}
+
+// A merge says how the members' values combine. The zero merge concatenates them.
+type merge struct {
+	kernel  arith.Kernel
+	combine func(lower, upper []byte) []byte
+	// routes is set if there is a value for each pair of members, which the router passes on (route.go).
+	routes bool
 }
 
 // A partial is the combined result of a range of adjacent members.
 type partial struct {
 	// callers holds the first member of the range, and then a member whose call differs, if there is one.
 	callers [2]caller
-	value   []byte
+	// number is that of the first member's operation.
+	number uint64
+	lacks  lack
+	// err is the first failure of a member.
+	err *fault.Error
+	// value is a buffer from the engine's pool. It is empty unless hasValue.
+	value []byte
 }
+
+// A lack is a set of reasons why members have given no value.
+type lack uint8
+
+const (
+	notReady lack = 1 << iota // A precondition has not fired.
+	notEager                  // The data is too large for a step, or is on a GPU.
+)
 
 // A caller is a member, and the name of the call that it made.
 type caller struct {
@@ -65,107 +73,94 @@ type caller struct {
 
 func (p *partial) mismatched() bool { return p.callers[1].call != "" }
 
-func (e *Engine) newExchange(g *Group, call Call) *exchange {
-	switch size := len(g.ranks); {
-	case g.rounds != nil:
-	case g.star:
-		g.rounds = starSchedule(g.index, size)
-	case call.Name != snapshot.CloseCall && size > 2 && size <= maxAllToAllRanks && e.oversubscribed(g.ranks):
-		g.rounds = allToAllSchedule(g.index, size)
-	default:
-		g.rounds = schedule(g.index, size)
-	}
-	x := &exchange{Call: call, engine: e, group: g, rounds: g.rounds}
-	x.detail.Site, x.detail.Group = call.Site, &g.description
-	x.callers[0] = caller{rank: int32(e.node.Rank()), call: call.Name}
-	x.value = call.Value
-	return x
+func (p *partial) hasValue() bool { return !p.mismatched() && p.lacks == 0 && p.err == nil }
+
+func (p *partial) describeMismatch() string {
+	a, b := p.callers[0], p.callers[1]
+	return fmt.Sprintf("rank %d called %s while rank %d called %s", a.rank, a.call, b.rank, b.call)
 }
 
-func (x *exchange) Start() {
-	x.op.Entry.Set(ledger.Ready, ledger.OnMember, ledger.NoPeer)
-	state := x.engine.groupState(x.group.id)
-	state.calls.Push(x)
-	x.engine.advance(state)
-}
+var errOtherValues = fault.New(fault.Mismatch, "another member sent values that do not fit the call: %w", wire.ErrMalformed)
 
-func (*exchange) Recycle() {}
+// reset discards what is left of the previous exchange.
+func (x *exchange) reset() {
+	x.engine.buffers.put(x.value)
+	x.router.reset(&x.engine.buffers)
+	clear(x.unpulled)
+	x.partial, x.merge = partial{}, merge{}
+	x.rounds, x.sent, x.arrived = x.group.rounds, false, 0
+}
 
 // advance runs as many rounds as it can, and reports whether the exchange has no more to send or receive.
-func (x *exchange) advance(state *groupState) bool {
-	if len(x.rounds) > 0 && x.rounds[0].role == allToAll {
-		if done := x.allToAllRound(state); !done {
+func (x *exchange) advance(ch *channel) bool {
+	if len(x.rounds) > 0 && x.rounds[0].role == toAll {
+		if done := x.doOneRound(ch); !done {
 			return false
 		}
 	}
 	for len(x.rounds) > 0 {
 		r := x.rounds[0]
-		rank := x.group.ranks[r.member]
-		if !x.sent {
-			x.sent = true
-			x.op.Entry.Set(ledger.Started, ledger.OnMember, rank)
-			if r.send {
-				x.send(rank, r.role)
-			}
+		x.awaited = x.group.ranks[r.member]
+		if !x.sent && r.send {
+			x.send(ch, r.member, r.role)
 		}
+		x.sent = true
 		if r.receive {
-			s := x.engine.take(state, rank)
-			switch {
-			case s == nil:
+			at := x.engine.findWhole(ch, x.awaited)
+			if at < 0 {
 				return false
-			case r.role == foldIn: // The step is an announcement, which has no value.
-			case r.role == foldOut:
-				x.partial = s.partial
-			case r.member < x.group.index:
-				x.partial = x.join(&s.partial, &x.partial)
-			default:
-				x.partial = x.join(&x.partial, &s.partial)
 			}
+			x.receive(r, ch.remove(at))
 		}
 		x.rounds, x.sent = x.rounds[1:], false
 	}
-	for rank := range x.unpulled {
-		x.op.Entry.Set(ledger.Started, ledger.OnMember, rank)
-		return false
+	if len(x.unpulled) == 0 {
+		return true
 	}
-	return true
+	for x.awaited = range x.unpulled {
+		break
+	}
+	return false
 }
 
-// join combines the results of two adjacent ranges. If their calls differ, the result has no value.
-func (x *exchange) join(lower, upper *partial) partial {
-	both := partial{callers: lower.callers}
-	for _, other := range upper.callers {
-		if !both.mismatched() && other.call != both.callers[0].call {
-			both.callers[1] = other
-		}
-	}
+func (x *exchange) receive(r round, s *step) {
+	x.routeIn(s)
 	switch {
-	case both.mismatched():
-	case x.Combine != nil:
-		both.value = x.Combine(lower.value, upper.value)
-	case len(lower.value) == 0:
-		both.value = upper.value
+	case r.role == foldIn: // The step is an announcement, which has no value.
+	case r.role == foldOut:
+		x.partial, s.partial = s.partial, x.partial
+	case r.member < x.group.index:
+		x.partial, s.partial = s.partial, x.partial
+		fallthrough
 	default:
-		both.value = slices.Concat(lower.value, upper.value)
+		x.join(&x.partial, &s.partial)
 	}
-	return both
+	x.engine.recycleStep(s)
 }
 
-func (x *exchange) describeMismatch() string {
-	a, b := x.callers[0], x.callers[1]
-	return fmt.Sprintf("rank %d called %s while rank %d called %s", a.rank, a.call, b.rank, b.call)
-}
-
-// reportMismatch asks the watchdog for a verdict. The call stays unfinished until then, so that the report can say
-// which rank called what, and is printed before the application can exit.
-func (x *exchange) reportMismatch() {
-	if x.mismatchReported {
-		return
+// join adds the result of a range of members to that of the range before it.
+func (x *exchange) join(lower, upper *partial) {
+	switch {
+	case lower.mismatched():
+	case upper.mismatched():
+		lower.callers = upper.callers
+	case upper.callers[0].call != lower.callers[0].call:
+		lower.callers[1] = upper.callers[0]
 	}
-	x.mismatchReported = true
-	x.op.Entry.Set(ledger.Started, ledger.OnMember, ledger.NoPeer)
-	x.engine.reportFinding(snapshot.Finding{
-		Cause: watchdog.CollectiveMismatch, Group: x.group.description.String(), Evidence: x.describeMismatch(),
-		Culprits: snapshot.Union([]int{int(x.callers[0].rank)}, []int{int(x.callers[1].rank)}),
-	})
+	lower.lacks |= upper.lacks
+	lower.err = cmp.Or(lower.err, upper.err)
+	switch m := &x.merge; {
+	case !lower.hasValue():
+		lower.value = lower.value[:0]
+	case m.kernel != 0 && len(lower.value) != len(upper.value):
+		lower.value, lower.err = lower.value[:0], errOtherValues
+	case m.kernel != 0:
+		m.kernel.Apply(lower.value, upper.value)
+	case m.combine != nil:
+		lower.value = append(lower.value[:0], m.combine(lower.value, upper.value)...)
+	case len(lower.value) == 0:
+		lower.value, upper.value = upper.value, lower.value
+	default:
+		lower.value = append(lower.value, upper.value...)
+	}
 }

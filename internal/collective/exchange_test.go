@@ -48,9 +48,23 @@ func TestStepsOfALaterRoundAndALaterCallArriveFirst(t *testing.T) {
 	})
 }
 
-func TestALongValueStaysAtItsSenderUntilTheReceiverCalls(t *testing.T) {
+func TestALongStepIsSentAtOnceUnderCreditThatComesBack(t *testing.T) {
 	runScript(t, 2, func(t *testing.T, s *script) {
-		long := strings.Repeat("0123456789", 100_000)
+		long := strings.Repeat("0123456789", 10_000)
+		for range 30 { // Together they exceed the credit.
+			sender := s.call(0, long)
+			expectResult("("+long+"b)", s.call(1, "b"), sender)
+		}
+		if pulls := s.Relay(1, 0).Delivered(wire.Pull); pulls != 0 {
+			t.Errorf("%d steps were pulled", pulls)
+		}
+	})
+}
+
+func TestWithoutCreditALongStepStaysAtItsSenderUntilTheReceiverCalls(t *testing.T) {
+	runScript(t, 2, func(t *testing.T, s *script) {
+		long := strings.Repeat("0123456789", 10_000)
+		s.spendEagerCredit(0, 1)
 		sender := s.call(0, long)
 		if s.Relay(0, 1).Delivered(wire.Step) != 1 || s.Relay(0, 1).Delivered(wire.Piece) != 0 {
 			t.Fatal("only the step's first frame should have been sent")
@@ -69,7 +83,7 @@ func TestGroupsMayBeCalledInDifferentOrders(t *testing.T) {
 		expectResult("(xy)", s.callIn(NewGroup("reversed", []int{1, 0}, 1), "x"), s.callIn(NewGroup("reversed", []int{1, 0}, 0), "y"))
 		world.ExpectBlocked()
 		expectResult("(ab)", s.call(1, "b"), world)
-		if len(s.engines[0].groups) != 1 {
+		if len(s.engines[0].channels) != 1 {
 			t.Error("the rank still has state for a group with no unfinished call")
 		}
 	})
@@ -125,6 +139,7 @@ func TestALostMemberFailsOnlyItsGroups(t *testing.T) {
 func TestPiecesThatArriveAfterAVerdictAreIgnored(t *testing.T) {
 	runScript(t, 3, func(t *testing.T, s *script) {
 		s.Relay(1, 0).Hold(wire.Piece)
+		s.spendEagerCredit(1, 0)
 		calls := s.callAll("a", strings.Repeat("b", 10_000))
 		s.verdict(rank2Lost, 0, 1)
 		calls[0].ExpectError(fault.Verdict)

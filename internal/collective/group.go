@@ -1,14 +1,19 @@
 // Package collective runs the operations that every rank of a group calls, and the protocol of Close.
 //
-// A collective passes through these stages:
+// A collective passes through these stages (call.go):
 //
-//  1. Run admits the call, and queues it behind its group's earlier calls (engine.go).
-//  2. The call follows a fixed schedule of rounds (schedule.go). In each, it sends its partial result to one member, in
-//     a message called a step, and combines it with that member's (exchange.go, step.go).
-//  3. It finishes with the combination of all values, or waits for a verdict if the ranks made different calls.
+//  1. A call on regions (regions.go) or on Go values (values.go) is checked, admitted, and queued behind its group's
+//     earlier calls (channel.go).
+//  2. The members have an exchange (exchange.go). It follows a fixed schedule of rounds (schedule.go, oneround.go). In
+//     each round a member sends a message, called a step (step.go), to another. At the end, each knows whether all made
+//     the same call. If they did not, the call waits for a verdict.
+//  3. Small data travels in the steps of that exchange (eager.go, route.go), and the call is then complete. For large
+//     data, the steps carry the handles of the members' regions.
+//  4. Each member then does its part of the transfer (transfer.go, lane.go, scratch.go), as package plan says.
+//  5. A last exchange shows that all members have finished, or passes on the failure of one.
 //
-// A small group on an oversubscribed host tries a single round first (alltoall.go). Close is a series of collectives
-// that detect when the job is quiet (close.go).
+// verdict.go fails the calls of a group that has lost a member or a link. Close is a series of collectives that detect
+// when the job is quiet (close.go).
 package collective
 
 import (
@@ -29,8 +34,23 @@ type Group struct {
 	description ledger.Group
 	// star is set if every step goes through the first rank, so that no other two ranks need a link.
 	star bool
-	// rounds is this rank's schedule, which the group's first collective sets.
-	rounds []round
+
+	// The rank's lock guards the rest. The group's first collective sets rounds, which is this rank's schedule, and
+	// sharesMemory. Its first transfer sets ring. See plan.Placement for those two.
+	rounds       []round
+	sharesMemory bool
+	ring         []int
+	// details remembers the descriptions of recent calls on regions, so that a repeated call allocates nothing.
+	details map[signature]*ledger.Detail
+}
+
+// A Topology says where ranks are. It must give the same answers on every rank.
+type Topology interface {
+	// OversubscribedOnOneHost reports whether some ranks share one host that has too few cores.
+	OversubscribedOnOneHost(ranks []int) bool
+	MayShareMemory(a, b int) bool
+	// OrderByHost returns the indices of ranks, in an order in which those of each host are adjacent.
+	OrderByHost(ranks []int) []int
 }
 
 // NewGroup returns a group. The ranks must include self, and no rank twice.
@@ -50,3 +70,16 @@ func (g *Group) Ranks() []int { return g.ranks }
 
 // Index returns this rank's position in Ranks.
 func (g *Group) Index() int { return g.index }
+
+// prepare chooses the group's schedule, unless it has one.
+func (g *Group) prepare(t Topology) {
+	if g.rounds != nil {
+		return
+	}
+	size := len(g.ranks)
+	g.rounds = schedule(g.index, size)
+	if size > 2 && size <= maxOneRoundRanks && t.OversubscribedOnOneHost(g.ranks) {
+		g.rounds = slices.Insert(g.rounds, 0, round{role: toAll})
+	}
+	g.sharesMemory = !slices.ContainsFunc(g.ranks, func(rank int) bool { return !t.MayShareMemory(g.ranks[0], rank) })
+}

@@ -1,6 +1,6 @@
 package collective
 
-import "math/bits"
+import "github.com/sluice/sluice/internal/collective/plan"
 
 // A round sends a step to one member of the group, receives one from it, or both.
 type round struct {
@@ -17,29 +17,25 @@ const (
 	foldIn               // The value of a member that sits out the swaps, sent to its neighbour.
 	announce             // The neighbour's call, sent back with no value, so that a closing member can answer it.
 	foldOut              // The final result, which the neighbour sends to that member. It needs no answer.
-	allToAll             // A member's value, sent to every other member.
-	tooLong              // Sent instead of allToAll if the value is too long.
+	toAll                // A member's value, sent to every other member.
+	tooLong              // Sent instead of toAll if the value is too long.
 )
 
 // schedule returns one member's rounds of recursive doubling: in round k, each member swaps its partial result with
 // the member whose number differs in bit k. If the size is not a power of two, the first members form pairs. The odd
 // member of each pair gives its value to the even one, sits out the swaps, and then receives the result.
 func schedule(index, size int) []round {
-	power := 1 << (bits.Len(uint(size)) - 1)
-	pairs := size - power
-	paired := index < 2*pairs
-	if paired && index%2 == 1 {
-		return foldInto(index - 1)
+	tree := plan.NewTree(size)
+	leaf := tree.Leaf(index)
+	if first := tree.Member(leaf); first != index {
+		return foldInto(first)
 	}
-	var rounds []round
-	number := index - pairs // among the members that swap
+	rounds, paired := []round{}, leaf < tree.Pairs
 	if paired {
-		number = index / 2
 		rounds = append(rounds, round{member: index + 1, send: true, receive: true, role: announce})
 	}
-	for bit := 1; bit < power; bit *= 2 {
-		other := number ^ bit
-		rounds = append(rounds, round{member: other + min(other, pairs), send: true, receive: true, role: swap})
+	for bit := 1; bit < tree.Leaves; bit *= 2 {
+		rounds = append(rounds, round{member: tree.Member(leaf ^ bit), send: true, receive: true, role: swap})
 	}
 	if paired {
 		rounds = append(rounds, round{member: index + 1, send: true, role: foldOut})

@@ -3,10 +3,19 @@ package collective
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"testing"
+	"time"
 
+	"github.com/sluice/sluice/internal/base/cgroup"
+	"github.com/sluice/sluice/internal/base/memfd"
 	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/core/ops"
+	"github.com/sluice/sluice/internal/dma/engine"
+	"github.com/sluice/sluice/internal/dma/mem"
+	"github.com/sluice/sluice/internal/net/link"
+	"github.com/sluice/sluice/internal/net/wire"
+	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/internal/testing/testpeer"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -31,13 +40,49 @@ func runScript(t *testing.T, ranks int, f func(t *testing.T, s *script)) {
 	testpeer.Run(t, config, func(t *testing.T, job *testpeer.Job) {
 		s := &script{Job: job, t: t, findings: make([][]snapshot.Finding, ranks)}
 		for rank := range ranks {
-			core := ops.NewCore(job.Rank(rank).Node, job.Rank(rank).Ledger, job.Incarnations, 1024)
 			report := func(finding snapshot.Finding) { s.findings[rank] = append(s.findings[rank], finding) }
-			s.engines = append(s.engines, NewEngine(core, report, func([]int) bool { return s.oversubscribed }))
-			t.Cleanup(core.Halt)
+			s.engines = append(s.engines, NewEngine(s.newCopyEngine(rank), s, report))
 		}
 		job.Start()
 		f(t, s)
+	})
+}
+
+// newCopyEngine returns the copy engine of a rank that shares no memory.
+func (s *script) newCopyEngine(number int) *engine.Engine {
+	system := mem.Kernel()
+	system.Caps = func() []cgroup.Cap { return nil }
+	space := testenv.Must(mem.NewSpace(-1, system))
+	space.Join(number, s.Incarnations, func(int) (memfd.Address, bool) { return memfd.Address{}, false }, nil)
+	log, rank := slog.New(slog.DiscardHandler), s.Rank(number)
+	e := engine.NewEngine(ops.NewCore(rank.Node, rank.Ledger, s.Incarnations, 1024), engine.Config{
+		Space: space, Pool: testenv.Must(link.NewPool(1, 64<<10, true)), DMALog: log, PlanLog: log, GPULog: log, Copiers: 1,
+		MayShareMemory: s.MayShareMemory,
+	})
+	s.t.Cleanup(func() {
+		e.Core.Halt()
+		e.Stop()
+		rank.Close()
+		testenv.Check(s.t, e.Close(time.Hour, false))
+	})
+	return e
+}
+
+func (s *script) OversubscribedOnOneHost([]int) bool { return s.oversubscribed }
+func (*script) MayShareMemory(int, int) bool         { return false }
+
+func (*script) OrderByHost(ranks []int) (order []int) {
+	for i := range ranks {
+		order = append(order, i)
+	}
+	return order
+}
+
+// spendEagerCredit makes the long steps from one rank to another wait until they are pulled.
+func (s *script) spendEagerCredit(from, to int) {
+	s.Rank(from).Do(func() {
+		credit := s.engines[from].node.Peer(to).CreditOf(wire.EagerStep)
+		credit.Spend(credit.Available())
 	})
 }
 

@@ -1,48 +1,94 @@
 package collective
 
 import (
+	"bytes"
 	"slices"
 
-	"github.com/sluice/sluice/internal/core/progress"
 	"github.com/sluice/sluice/internal/net/link"
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
-// maxCallBytes is longer than any Call's Name.
-const maxCallBytes = 512
+const (
+	// maxCallBytes is longer than the name of any call.
+	maxCallBytes = 512
+	// maxNames is how many received names are kept for reuse.
+	maxNames = 256
+)
 
-// A step is one message of a collective. Its first frame (wire.Step) is sent at once. The receiver asks for the rest
-// (wire.Pull, wire.Piece) only when it has entered that collective, so a rank that is late to one group does not hold
-// credit that another group needs. Steps use no output buffer, so they still flow when the pool is starved.
+// A step is one message of an exchange. Its first frame (wire.Step) is sent at once, and so is the rest (wire.StepRest)
+// if the sender has credit for it. Otherwise the receiver asks for the rest (wire.Pull, wire.Piece) once it has entered
+// that exchange, so a rank that is late to one group does not hold up another. Steps use no output buffer and need no
+// acknowledgement.
 type step struct {
 	from             int
+	channel          uint64
 	validDuringClose bool
 	role             role
 	// The value has size bytes once all of it has arrived.
 	partial
-	size   int
+	size int
+	// credit is what the rest of the step has taken of class wire.EagerStep, or 0 if the rest must be pulled.
+	credit int
 	pulled bool
 }
 
-// post sends the step's first frame, and returns the part of the value that did not fit.
-func (s *step) post(node *progress.Node, rank int, group uint64) []byte {
-	b := node.Body().Uint64(group).Bool(s.validDuringClose).Uint8(uint8(s.role))
-	for _, c := range s.callers {
-		b = b.Int32(c.rank).Text(c.call, maxCallBytes).Int32(c.culprits)
+func creditFor(restBytes int) int { return (restBytes + wire.StepUnitBytes - 1) / wire.StepUnitBytes }
+
+// post sends a step whose value is the concatenation of parts, which it changes. It returns a copy of what the receiver
+// must pull, or nil.
+func (e *Engine) post(rank int, id uint64, s *step, parts [][]byte) (unpulled []byte) {
+	size := 0
+	for _, part := range parts {
+		size += len(part)
 	}
-	b = b.Int64(int64(len(s.value)))
-	first := min(len(s.value), wire.MaxBodyBytes-len(b))
-	node.Peer(rank).Post(wire.Step, append(b, s.value[:first]...))
-	return s.value[first:]
+	b := e.node.Body().Uint64(id).Bool(s.validDuringClose).Uint8(uint8(s.role)).Uint8(uint8(s.lacks)).Uint64(s.number)
+	b = appendCaller(b, &s.callers[0]).Bool(s.mismatched())
+	if s.mismatched() {
+		b = appendCaller(b, &s.callers[1])
+	}
+	b = wire.AppendError(b, s.err).Uint32(uint32(size))
+
+	// The rest must follow the first frame directly, so that frame must not have to wait for credit.
+	peer, credit := e.node.Peer(rank), creditFor(max(len(b)+1+size-wire.MaxBodyBytes, 0))
+	eager := credit > 0 && peer.Credit(wire.EagerStep) >= credit && peer.Credit(wire.Step.Class()) > 0
+	b = b.Bool(eager)
+	for i := 0; i < len(parts) && len(b) < wire.MaxBodyBytes; i++ {
+		n := min(len(parts[i]), wire.MaxBodyBytes-len(b))
+		b, parts[i] = append(b, parts[i][:n]...), parts[i][n:]
+	}
+	peer.Post(wire.Step, b)
+	if eager {
+		peer.CreditOf(wire.EagerStep).Spend(credit)
+		for _, part := range parts {
+			for piece := range slices.Chunk(part, wire.MaxBodyBytes) {
+				peer.Post(wire.StepRest, piece)
+			}
+		}
+	} else if credit > 0 {
+		return bytes.Join(parts, nil)
+	}
+	return nil
 }
 
-func (x *exchange) send(rank int, r role) {
-	s := step{validDuringClose: x.validDuringClose, role: r, partial: x.partial}
-	if r == announce || r == tooLong {
-		s.value = nil
+func appendCaller(b wire.Body, c *caller) wire.Body {
+	return b.Int32(c.rank).Text(c.call, maxCallBytes).Int32(c.culprits)
+}
+
+// send sends the exchange's partial result to a member.
+func (x *exchange) send(ch *channel, member int, r role) {
+	e, rank := x.engine, x.group.ranks[member]
+	parts := e.parts[:0]
+	switch {
+	case r == announce || r == tooLong || !x.hasValue():
+	case x.merge.routes:
+		parts = x.routeOut(parts, member, r)
+	default:
+		parts = append(parts, x.value)
 	}
-	rest := s.post(x.engine.node, rank, x.group.id)
-	if len(rest) > 0 {
+	rest := e.post(rank, ch.id, &step{validDuringClose: x.validDuringClose, role: r, partial: x.partial}, parts)
+	clear(parts)
+	e.parts = parts
+	if rest != nil {
 		if x.unpulled == nil {
 			x.unpulled = map[int][]byte{}
 		}
@@ -54,84 +100,122 @@ func (e *Engine) onStep(from *link.Peer, body []byte) error {
 	r := wire.NewReader(body)
 	id := r.Uint64()
 	s := e.spareSteps.Get()
-	s.from, s.pulled = from.Rank(), false
-	s.validDuringClose, s.role = r.Bool(), role(r.Uint8())
-	for i := range s.callers {
-		c := &s.callers[i]
-		c.rank = r.Int32()
-		// A reused step often has the right name already, and keeping it saves an allocation.
-		if call := r.Text(); c.call != string(call) {
-			c.call = string(call)
-		}
-		c.culprits = r.Int32()
+	s.from, s.credit, s.pulled = from.Rank(), 0, false
+	s.validDuringClose, s.role, s.lacks, s.number = r.Bool(), role(r.Uint8()), lack(r.Uint8()), r.Uint64()
+	e.readCaller(&r, &s.callers[0])
+	s.callers[1] = caller{}
+	if mismatched := r.Bool(); mismatched {
+		e.readCaller(&r, &s.callers[1])
 	}
-	s.size = int(r.Int64())
-	s.value = append(s.value[:0], r.Bytes(r.Len())...)
-	if r.End() != nil || s.size < len(s.value) || s.size/e.node.Ranks() > 2*MaxValueBytes {
+	s.err, s.size = wire.ReadError(&r), int(r.Uint32())
+	eager, first := r.Bool(), r.Bytes(r.Len())
+	if r.End() != nil || s.size < len(first) || s.size/e.node.Ranks() > 2*maxEagerBytes || e.filling[s.from] != nil {
 		return wire.ErrMalformed
 	}
-	state := e.groupState(id)
-	state.inbox = append(state.inbox, s)
-	e.advance(state)
+	s.value = append(e.buffers.get(), first...)
+	if eager {
+		s.credit = creditFor(s.size - len(first))
+		if hadCredit := from.CreditOf(wire.EagerStep).Take(s.credit); !hadCredit || s.credit == 0 {
+			return wire.ErrMalformed
+		}
+		s.value = slices.Grow(s.value, s.size-len(first))
+		s.channel, e.filling[s.from] = id, s
+		return nil
+	}
+	e.deliverStep(id, s)
 	return nil
 }
 
-// firstFrom returns the index in the inbox of a rank's oldest step, or -1.
-func (state *groupState) firstFrom(rank int) int {
-	return slices.IndexFunc(state.inbox, func(s *step) bool { return s.from == rank })
-}
-
-func (state *groupState) remove(at int) *step {
-	s := state.inbox[at]
-	state.inbox = slices.Delete(state.inbox, at, at+1)
-	return s
-}
-
-// take returns a rank's next step, or nil if that has not arrived in full. It pulls the rest of a long step.
-func (e *Engine) take(state *groupState, rank int) *step {
-	at := state.firstFrom(rank)
-	if at < 0 {
-		return nil
+func (e *Engine) readCaller(r *wire.Reader, c *caller) {
+	c.rank = r.Int32()
+	// A reused step often has the right name already.
+	if name := r.Text(); c.call != string(name) {
+		c.call = e.names[string(name)]
+		if c.call == "" {
+			if len(e.names) == maxNames {
+				clear(e.names)
+			}
+			c.call = string(name)
+			e.names[c.call] = c.call
+		}
 	}
-	s := state.inbox[at]
+	c.culprits = r.Int32()
+}
+
+func (e *Engine) onStepRest(from *link.Peer, body []byte) error {
+	s := e.filling[from.Rank()]
+	if s == nil || len(s.value)+len(body) > s.size {
+		return wire.ErrMalformed
+	}
+	s.value = append(s.value, body...)
 	if len(s.value) == s.size {
-		return state.remove(at)
+		e.filling[s.from] = nil
+		e.deliverStep(s.channel, s)
+	}
+	return nil
+}
+
+func (e *Engine) deliverStep(id uint64, s *step) {
+	ch := e.channel(id)
+	ch.inbox = append(ch.inbox, s)
+	e.advance(ch)
+}
+
+func (e *Engine) recycleStep(s *step) {
+	if s.credit > 0 {
+		e.node.Peer(s.from).Release(wire.EagerStep, s.credit)
+	}
+	e.buffers.put(s.value)
+	s.value, s.err = nil, nil
+	e.spareSteps.Put(s)
+}
+
+// findWhole returns the index in the inbox of a rank's next step, or -1 if that has not arrived in full. It pulls the
+// rest of a long step.
+func (e *Engine) findWhole(ch *channel, rank int) int {
+	at := ch.firstFrom(rank)
+	if at < 0 {
+		return at
+	}
+	s := ch.inbox[at]
+	if len(s.value) == s.size {
+		return at
 	}
 	if !s.pulled {
 		s.pulled = true
 		s.value = slices.Grow(s.value, s.size-len(s.value))
-		e.node.Peer(rank).Post(wire.Pull, e.node.Body().Uint64(state.id))
+		e.node.Peer(rank).Post(wire.Pull, e.node.Body().Uint64(ch.id))
 	}
-	return nil
+	return -1
 }
 
 // onPull sends the rest of a long step. Here and in onPiece, the step is gone if a verdict has broken the group.
 func (e *Engine) onPull(from *link.Peer, body []byte) error {
 	r := wire.NewReader(body)
-	state := e.groups[r.Uint64()]
-	if state != nil && state.calls.Len() > 0 {
-		x := state.calls.At(0)
+	ch := e.channels[r.Uint64()]
+	if ch != nil && ch.queue.Len() > 0 {
+		x := ch.queue.At(0)
 		for piece := range slices.Chunk(x.unpulled[from.Rank()], wire.MaxBodyBytes-8) {
-			from.Post(wire.Piece, append(e.node.Body().Uint64(state.id), piece...))
+			from.Post(wire.Piece, append(e.node.Body().Uint64(ch.id), piece...))
 		}
 		delete(x.unpulled, from.Rank())
-		e.advance(state)
+		e.advance(ch)
 	}
 	return r.End()
 }
 
 func (e *Engine) onPiece(from *link.Peer, body []byte) error {
 	r := wire.NewReader(body)
-	state, piece := e.groups[r.Uint64()], r.Bytes(r.Len())
-	if state == nil || state.firstFrom(from.Rank()) < 0 {
+	ch, piece := e.channels[r.Uint64()], r.Bytes(r.Len())
+	if ch == nil || ch.firstFrom(from.Rank()) < 0 {
 		return r.End()
 	}
-	if s := state.inbox[state.firstFrom(from.Rank())]; s.pulled {
+	if s := ch.inbox[ch.firstFrom(from.Rank())]; s.pulled {
 		s.value = append(s.value, piece...)
 		if len(s.value) > s.size {
 			return wire.ErrMalformed
 		}
-		e.advance(state)
+		e.advance(ch)
 	}
 	return r.End()
 }

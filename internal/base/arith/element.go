@@ -2,6 +2,7 @@ package arith
 
 import (
 	"encoding/binary"
+	"fmt"
 	"hash/crc32"
 	"reflect"
 	"sync"
@@ -40,6 +41,14 @@ func (c Class) String() string {
 		return "structs with fields of several types"
 	}
 	return reflect.Kind(c).String() + " values"
+}
+
+// Exact is like String, but its text differs for any two classes.
+func (c Class) Exact() string {
+	if c&mixed != 0 {
+		return fmt.Sprintf("structs #%08x", uint32(c))
+	}
+	return c.String()
 }
 
 // Unlike is like String, but its text differs from that of named even if both classes are structs of mixed fields.

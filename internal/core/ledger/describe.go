@@ -37,7 +37,7 @@ func (l *Ledger) DescribePending(s *snapshot.Snapshot, few int, ranks []int) {
 	now := time.Duration(l.clock.Load())
 	oldest, backlogs := map[category][]watchdog.Operation{}, map[category]*watchdog.Backlog{}
 	s.Members = map[string][]int{}
-	sentTo := map[uint64]int{}
+	sentTo, mismatched := map[uint64]int{}, map[category][]watchdog.Operation{}
 	add := func(e *Entry, status status) {
 		key := category{kind: e.Kind, wait: l.waitOf(status)}
 		if backlogs[key] == nil {
@@ -55,6 +55,9 @@ func (l *Ledger) DescribePending(s *snapshot.Snapshot, few int, ranks []int) {
 			key = category{group: group.String()}
 			if group.Name != "" {
 				s.Members[key.group] = group.Ranks
+			}
+			if status.mismatched() {
+				mismatched[key] = []watchdog.Operation{l.describe(e, status, now)}
 			}
 		}
 		age := (now - e.created).Seconds()
@@ -85,6 +88,8 @@ func (l *Ledger) DescribePending(s *snapshot.Snapshot, few int, ranks []int) {
 	for _, piece := range leading {
 		add(&piece.Entry, piece.seen)
 	}
+	// A report takes a group's first call here as the one that differs, though earlier calls may still be moving data.
+	maps.Copy(oldest, mismatched)
 	s.Pending = slices.Concat(slices.Collect(maps.Values(oldest))...)
 	for _, op := range s.Pending {
 		if to, sent := sentTo[op.Number]; sent && op.Wait == watchdog.WaitTrigger {

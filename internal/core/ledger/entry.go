@@ -127,6 +127,8 @@ type Detail struct {
 	// Site is where the application called a collective, or made a user event or a counter.
 	Site  Site
 	Group *Group
+	// Call names a collective on regions, whose Label may be the application's.
+	Call string
 	// Counter is what a CounterWait waits for.
 	Counter *Counter
 	// Target is the user event that a trigger fires.
@@ -164,6 +166,9 @@ func (i *Info) Describe() watchdog.Operation {
 	}
 	if d := i.Detail; d != nil {
 		op.Site, op.Group = d.Site.String(), d.Group.String()
+		if d.Call != i.Label {
+			op.Call = d.Call
+		}
 	}
 	if i.Kind == CounterWait {
 		op.Counter = &watchdog.Counter{Label: i.Detail.Counter.Label, Wanted: i.wanted()}
@@ -279,3 +284,8 @@ func (s status) item() uint32       { return uint32(s >> 32) }
 
 // unwatched reports whether the entry is a user event that nothing waits for.
 func (s status) unwatched() bool { return s.state() == Created && s.wait() == OnTrigger }
+
+// mismatched reports whether the entry is a collective that waits for the verdict on a mismatch.
+func (s status) mismatched() bool {
+	return s.state() == Started && s.wait() == OnMember && s.peer() == NoPeer
+}

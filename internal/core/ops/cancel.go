@@ -69,7 +69,8 @@ func (c *Core) stop(id event.ID, err *fault.Error) {
 	if op == nil || op.ticket.kind == internal && op.Entry.Kind != ledger.UserEvent {
 		return
 	}
-	if op.awaited > 0 {
+	body, stoppable := op.body.(Stopper)
+	if op.awaited > 0 && (!op.startsAnyway || !stoppable) {
 		for _, watch := range op.watches {
 			if watch.Pending(op) {
 				c.unsubscribeIfUnwatched(c.unwatch(watch))
@@ -77,7 +78,7 @@ func (c *Core) stop(id event.ID, err *fault.Error) {
 		}
 		c.changes++
 		c.Finish(op, err.In(op.Name()))
-	} else if body, ok := op.body.(Stopper); ok {
+	} else if stoppable {
 		body.Stop(err)
 	}
 }

@@ -59,11 +59,10 @@ func (e *End) Read(r *wire.Reader, rank int) {
 	e.Layout.Read(r)
 }
 
-// Accepts reports whether a peer's kernel is zero, or is one that a one-sided reduction may use and the end's runs hold
-// whole elements.
+// Accepts reports whether a peer's kernel is zero, or is valid and the end's runs hold whole elements.
 func (e *End) Accepts(k arith.Kernel) bool {
 	// An element's size is a power of two, so one test serves all three numbers.
-	return k == 0 || k.Valid() && !k.Averages() && (e.Layout.Run|e.Layout.Skip|e.Layout.Length)%int64(k.ElementBytes()) == 0
+	return k == 0 || k.Valid() && (e.Layout.Run|e.Layout.Skip|e.Layout.Length)%int64(k.ElementBytes()) == 0
 }
 
 // A Spec is a copy, a fill or a reduction that has been checked.

@@ -12,11 +12,11 @@
 // A copy of several fields, blocks or indexed rows is checked in transfer.go, and runs as a series of pieces
 // (series.go, pieces.go). verdict.go fails copies after a verdict, and waits until their memory is safe. The engine
 // also allocates and attaches memory (memory.go), opens the GPUs (gpus.go), and orders operations with the
-// application's CUDA streams (gpustream.go). Collectives and messages have their copies done as parts (part.go). A
-// copy may signal a counter (signal.go).
+// application's CUDA streams (gpustream.go). Collectives and messages have their copies done as parts (part.go),
+// and may need memory of their own (scratch.go). A copy may signal a counter (signal.go).
 //
-// The exported methods take the rank's lock themselves, except in part.go. Callers of the others must hold it, unless the method takes it
-// or its comment says otherwise.
+// The exported methods take the rank's lock themselves, except in part.go. Callers of the others must hold it, unless
+// the method takes it or its comment says otherwise.
 package engine
 
 import (

@@ -103,7 +103,7 @@ func (e *Engine) AttachGPU(m region.Place, p gpu.Pointer, element arith.Element,
 
 // Free ends an allocation of this rank.
 func (e *Engine) Free(r *region.Region) error {
-	if err := e.checkHandle(r); err != nil {
+	if err := e.CheckHandle(r); err != nil {
 		return err
 	}
 	if err := e.withOwn(r.Place, "free", func() *fault.Error { return e.Space.Free(r.Handle, r.Bytes()) }); err != nil {
@@ -115,7 +115,7 @@ func (e *Engine) Free(r *region.Region) error {
 
 // Detach ends an attached region, and returns once nothing accesses its memory.
 func (e *Engine) Detach(ctx context.Context, r *region.Region) error {
-	if err := e.checkHandle(r); err != nil {
+	if err := e.CheckHandle(r); err != nil {
 		return err
 	}
 	var unused <-chan struct{}
@@ -169,7 +169,7 @@ func (e *Engine) stopIncoming(r *region.Region) (<-chan struct{}, *fault.Error) 
 
 // Bytes returns the memory of a contiguous host region of this rank. It is valid until Free or Close.
 func (e *Engine) Bytes(r *region.Region) (memory []byte, _ error) {
-	if err := e.checkHandle(r); err != nil {
+	if err := e.CheckHandle(r); err != nil {
 		return nil, err
 	}
 	var at datapath.End
@@ -197,7 +197,7 @@ func (e *Engine) Bytes(r *region.Region) (memory []byte, _ error) {
 
 // GPUPointer returns the address and the strides of a region on one of this rank's GPUs.
 func (e *Engine) GPUPointer(r *region.Region) (first gpu.Pointer, strides []int, _ error) {
-	if err := e.checkHandle(r); err != nil {
+	if err := e.CheckHandle(r); err != nil {
 		return 0, nil, err
 	}
 	var at datapath.End

@@ -80,7 +80,7 @@ func (e *Engine) Reduce(ctx context.Context, dst, src *region.Region, kernel ari
 
 // Fill submits a fill of dst with an element. It does not keep the element.
 func (e *Engine) Fill(ctx context.Context, dst *region.Region, element []byte, class arith.Class, after []event.ID, tag Tag) event.ID {
-	err := e.checkHandle(dst).In("destination")
+	err := e.CheckHandle(dst).In("destination")
 	if err == nil {
 		err = dst.CheckValue(element, class)
 	}
@@ -99,7 +99,8 @@ func (e *Engine) Fill(ctx context.Context, dst *region.Region, element []byte, c
 	return e.submit(ctx, &s, dst, after, tag)
 }
 
-func (e *Engine) checkHandle(r *region.Region) *fault.Error {
+// CheckHandle returns an error unless a rank of this job could have made the region. It needs no lock.
+func (e *Engine) CheckHandle(r *region.Region) *fault.Error {
 	if err := r.CheckUsable(); err != nil {
 		return err
 	}
@@ -108,10 +109,10 @@ func (e *Engine) checkHandle(r *region.Region) *fault.Error {
 
 // checkEnds checks the handles and the element types of a copy's regions. None of the check methods needs the lock.
 func (e *Engine) checkEnds(dst, src *region.Region) *fault.Error {
-	if err := e.checkHandle(dst); err != nil {
+	if err := e.CheckHandle(dst); err != nil {
 		return err.In("destination")
 	}
-	if err := e.checkHandle(src); err != nil {
+	if err := e.CheckHandle(src); err != nil {
 		return err.In("source")
 	}
 	return region.CheckSameElements(dst, src)

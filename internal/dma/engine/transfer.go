@@ -107,7 +107,7 @@ func readsWhatItWrites(blocks []dma.Block) bool {
 
 // PlanIndexed checks a gather or a scatter.
 func (e *Engine) PlanIndexed(dst, src, index region.Region, scatter bool) (*Transfer, *fault.Error) {
-	if err := cmp.Or(e.checkRows(&dst, &src), e.checkHandle(&index).In("index")); err != nil {
+	if err := cmp.Or(e.checkRows(&dst, &src), e.CheckHandle(&index).In("index")); err != nil {
 		return nil, err
 	}
 	listed, name, chosen, chosenName := &dst, "destination", &src, "source"

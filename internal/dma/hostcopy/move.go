@@ -74,6 +74,51 @@ func (k *Copier) Reduce(to datapath.Cursor, kernel arith.Kernel, operands []byte
 	return k.Guard(to.Ref, true, func() { k.combine(kernel, to.Ref.Host, to.Layout, to.Position, operands, &dense, 0, dense.Run) })
 }
 
+// CopyRange copies n bytes between two cursors.
+func (k *Copier) CopyRange(to, from datapath.Cursor, n int64) *fault.Error {
+	return k.guardBoth(to.Ref, true, from.Ref, func() {
+		layout.CopyRange(to.Ref.Host, to.Layout, to.Position, from.Ref.Host, from.Layout, from.Position, n)
+	})
+}
+
+// Combine fills result with the combination of the numbers at two cursors. Nothing else may use result meanwhile. The
+// first cursor may be at result itself.
+func (k *Copier) Combine(result []byte, a, b datapath.Cursor, kernel arith.Kernel) *fault.Error {
+	return k.guardBoth(a.Ref, false, b.Ref, func() {
+		n := int64(len(result))
+		first, second := a.Layout.Window(a.Position, n), b.Layout.Window(b.Position, n)
+		operands := result
+		if first.Dims == 0 {
+			operands = a.Ref.Host[first.Offset:][:n]
+		} else {
+			layout.Pack(result, a.Ref.Host, &first, 0)
+		}
+		if second.Dims == 0 {
+			kernel.Combine(result, operands, b.Ref.Host[second.Offset:][:n])
+			return
+		}
+		dense := layout.Dense(n)
+		copy(result, operands)
+		layout.Combine(result, &dense, 0, b.Ref.Host, &second, 0, n, kernel.Apply)
+	})
+}
+
+// guardBoth is Guard for an f that also reads the memory of a second Ref.
+func (k *Copier) guardBoth(first *mem.Ref, write bool, second *mem.Ref, f func()) *fault.Error {
+	if !first.MayFault() && !second.MayFault() {
+		f()
+		return nil
+	}
+	address, faulted := memfd.Guard(f)
+	if !faulted {
+		return nil
+	}
+	if _, within := memfd.OffsetIn(first.Host, address); within {
+		return k.faultError(first, write, address)
+	}
+	return k.faultError(second, false, address)
+}
+
 // Guard calls f, which reads or writes the memory of ref, and returns an error if that faults.
 func (k *Copier) Guard(ref *mem.Ref, write bool, f func()) *fault.Error {
 	if !ref.MayFault() {

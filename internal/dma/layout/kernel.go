@@ -18,6 +18,11 @@ func Copy(dst []byte, to *Layout, src []byte, from *Layout, at, n int64) {
 	move(dst, to, at, src, from, at, n)
 }
 
+// CopyRange is like Copy, from a different position in each allocation.
+func CopyRange(dst []byte, to *Layout, dstAt int64, src []byte, from *Layout, srcAt, n int64) {
+	move(dst, to, dstAt, src, from, srcAt, n)
+}
+
 // Move copies between two runs of one length that do not overlap. On some processors it is faster than the built-in
 // copy. Neither can be preempted, so callers keep runs to about a MiB.
 func Move(dst, src []byte) {

@@ -10,22 +10,38 @@ import (
 
 // AllocHost returns zeroed host memory.
 func (s *Space) AllocHost(bytes int64) (region.Handle, *fault.Error) {
-	refuse := func(err error) (region.Handle, *fault.Error) {
-		return region.Handle{}, fault.New(fault.Memory, "allocate %d B of host memory on rank %d: %w", bytes, s.rank, err)
-	}
 	if err := s.takeHost(bytes); err != nil {
-		return refuse(err)
+		return region.Handle{}, s.refuseHost(bytes, err)
 	}
+	h, err := s.AllocUncounted(bytes)
+	if err != nil {
+		s.returnHost(bytes)
+	}
+	return h, err
+}
+
+// AllocUncounted is AllocHost for Sluice's own use, which does not count against -ll:csize. FreeUncounted ends it.
+func (s *Space) AllocUncounted(bytes int64) (region.Handle, *fault.Error) {
 	k, err := s.allocInFile(bytes, s.mapIfRoom)
 	if err != nil {
 		s.makeRoom(err)
 		k, err = s.allocInFile(bytes, memfd.Map)
 	}
 	if err != nil {
-		s.returnHost(bytes)
-		return refuse(err)
+		return region.Handle{}, s.refuseHost(bytes, err)
 	}
 	return s.handle(k), nil
+}
+
+// FreeUncounted frees what AllocUncounted has returned.
+func (s *Space) FreeUncounted(h region.Handle, bytes int64) {
+	if err := s.Free(h, bytes); err == nil {
+		s.returnHost(-bytes) // Free has subtracted the bytes.
+	}
+}
+
+func (s *Space) refuseHost(bytes int64, reason error) *fault.Error {
+	return fault.New(fault.Memory, "allocate %d B of host memory on rank %d: %w", bytes, s.rank, reason)
 }
 
 // checkRoomWithPeers returns an error if peers' memory should be unmapped before this rank maps more bytes of its own.

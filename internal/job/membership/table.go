@@ -130,6 +130,17 @@ func (t Table) OversubscribedOnOneHost(ranks []int) bool {
 	return t.CoreShare(ranks[0]).Oversubscribed() && !slices.ContainsFunc(ranks, outOfReach)
 }
 
+// OrderByHost returns the indices of some ranks, in an order in which those of each host are adjacent.
+func (t Table) OrderByHost(ranks []int) []int {
+	order, firstOn := make([]int, len(ranks)), map[hostID]int{}
+	for i, rank := range slices.Backward(ranks) {
+		order[i], firstOn[t.Members[rank].host()] = i, i
+	}
+	first := func(i int) int { return firstOn[t.Members[ranks[i]].host()] }
+	slices.SortStableFunc(order, func(a, b int) int { return first(a) - first(b) })
+	return order
+}
+
 // FirstSplitByContainers returns the job's first two ranks that are on one host, but cannot share memory because they
 // are in different containers.
 func (t Table) FirstSplitByContainers() (lower, higher int, found bool) {

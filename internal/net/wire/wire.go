@@ -66,6 +66,11 @@ const (
 	LargeSpawn Kind = 32 // opens an item: the spawn
 	ReturnRoom Kind = 33 // gives up reserved room that no spawn has used
 
+	StepRest     Kind = 34 // the next bytes of a Step that has credit of class EagerStep
+	ChunkReady   Kind = 35 // a signal from one member of a collective to another, during its transfer
+	StopGroup    Kind = 36 // asks a member of a group that a verdict has broken to stop copying
+	GroupStopped Kind = 37
+
 	Signal        Kind = 40 // adds to a counter
 	CheckedSignal Kind = 41 // opens an item with no payload: a Signal that its receiver may reject
 	SignalFailed  Kind = 42 // the error of an operation that was to signal a counter
@@ -105,6 +110,8 @@ const (
 	// nested task is one that a task spawned.
 	RootTask
 	NestedTask
+	// EagerStep credit is counted in units of StepUnitBytes, and is returned when a collective has taken the step.
+	EagerStep
 
 	// Classes is the number of classes.
 	Classes
@@ -113,9 +120,12 @@ const (
 // TaskUnitBytes is how much of a spawn one unit of credit pays for.
 const TaskUnitBytes = 256
 
+// StepUnitBytes is how much of a step one unit of credit pays for.
+const StepUnitBytes = 4 << 10
+
 var classOf = [256]Class{
 	Put: Data, Offer: Data, Reserve: Data, LongSpawn: Data, LargeSpawn: Data, LongResult: Data, Request: Work, Piece: Message,
-	Unshare: Query, Bind: Query, Subscribe: Query, Fire: Query, Cancel: Query, Step: Query,
+	Unshare: Query, Bind: Query, Subscribe: Query, Fire: Query, Cancel: Query, Step: Query, ChunkReady: Query, StopGroup: Query,
 	Signal: Query, CheckedSignal: Data, SignalFailed: Query,
 	LongValue: Data, Want: Query,
 }
@@ -138,6 +148,8 @@ func (c Class) Window(ranks int) uint64 {
 		return share(2048, 8, 64)
 	case RootTask, NestedTask:
 		return share(16384, 4, 4096) // The minimum is the share in the largest job.
+	case EagerStep:
+		return share(4096, 1, 256)
 	default:
 		return 0
 	}

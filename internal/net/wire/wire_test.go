@@ -22,6 +22,7 @@ func TestNumbersArePinned(t *testing.T) {
 		24: {Offer, Data}, 25: {Unshare, Query}, 26: {Unshared, Reply},
 		27: {Reserve, Data}, 28: {Grant, Reply}, 29: {Written, Reply},
 		30: {AskRoom, Reply}, 31: {Room, Reply}, 32: {LargeSpawn, Data}, 33: {ReturnRoom, Reply},
+		34: {StepRest, Reply}, 35: {ChunkReady, Query}, 36: {StopGroup, Query}, 37: {GroupStopped, Reply},
 		40: {Signal, Query}, 41: {CheckedSignal, Data}, 42: {SignalFailed, Query}, 43: {CounterGone, Reply},
 	}
 	if len(kinds) != Kinds {
@@ -46,6 +47,7 @@ func TestNumbersArePinned(t *testing.T) {
 		{Message, [4]uint64{64, 64, 9, 8}},
 		{RootTask, [4]uint64{4096, 4096, 74, 4}},
 		{NestedTask, [4]uint64{4096, 4096, 74, 4}},
+		{EagerStep, [4]uint64{256, 256, 18, 1}},
 	} {
 		got := [4]uint64{c.class.Window(1), c.class.Window(2), c.class.Window(220), c.class.Window(100_000)}
 		if int(c.class) != number || got != c.windows {

@@ -1,6 +1,7 @@
 package detect
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -25,7 +26,7 @@ func (r draft) callsIn(group string) []watchdog.Call {
 		case members != nil && !slices.Contains(members, s.Rank):
 			continue
 		case at >= 0:
-			call.Name, call.Site = s.Pending[at].Label, s.Pending[at].Site
+			call.Name, call.Site = cmp.Or(s.Pending[at].Call, s.Pending[at].Label), s.Pending[at].Site
 		case s.ClosedAt == "":
 			absent = append(absent, s.Rank)
 			continue

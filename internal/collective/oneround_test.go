@@ -7,7 +7,7 @@ import (
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
-func TestTheAllToAllRoundCombinesInTheUsualOrder(t *testing.T) {
+func TestTheOneRoundCombinesInTheUsualOrder(t *testing.T) {
 	for size := 3; size <= 6; size++ {
 		runScript(t, size, func(t *testing.T, s *script) {
 			s.oversubscribed = true
@@ -20,7 +20,7 @@ func TestTheAllToAllRoundCombinesInTheUsualOrder(t *testing.T) {
 			}
 
 			// One value that is too long makes every member go on to the usual rounds.
-			values[1] = strings.Repeat("b", maxAllToAllBytes+1)
+			values[1] = strings.Repeat("b", maxOneRoundBytes+1)
 			expectResult(strings.Replace(combinations[size], "b", values[1], 1), s.callAll(values...)...)
 		})
 	}
