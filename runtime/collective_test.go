@@ -71,16 +71,27 @@ func TestFloatSumsDoNotDependOnTiming(t *testing.T) {
 	})
 }
 
-func TestLargeCollectivesNeedNoBuffer(t *testing.T) {
-	onEveryNetwork(t, spec{ranks: 5, args: "-gex:obcount 1 -gex:reclaim 0"}, func(t *testing.T, j *job) {
+func TestCollectivesOnSmallValuesNeedNoBuffer(t *testing.T) { testValuesOfSize(t, starving, 6000) }
+
+func TestCollectivesOnLargeValuesNeedOneBuffer(t *testing.T) {
+	testValuesOfSize(t, "-gex:obcount 1", 400_000)
+}
+
+func testValuesOfSize(t *testing.T, args string, size int) {
+	onEveryNetwork(t, spec{ranks: 5, args: args}, func(t *testing.T, j *job) {
 		j.all(func(rt *Runtime) error {
-			all, err := AllGather(bg, rt.World(), testenv.Noise(uint64(rt.Rank()), rt.Rank()*100_000))
+			noise := testenv.Noise(uint64(rt.Rank()), rt.Rank()*size)
+			third, err := Broadcast(bg, rt.World(), 3, noise)
+			if err != nil || !bytes.Equal(third, testenv.Noise(3, 3*size)) {
+				t.Errorf("rank %d got other bytes than the root gave: %v", rt.Rank(), err)
+			}
+			all, err := AllGather(bg, rt.World(), noise)
 			for rank, got := range all {
-				if !bytes.Equal(got, testenv.Noise(uint64(rank), rank*100_000)) {
+				if !bytes.Equal(got, testenv.Noise(uint64(rank), rank*size)) {
 					t.Errorf("rank %d got other bytes than rank %d gave", rt.Rank(), rank)
 				}
 			}
-			ones := slices.Repeat([]int32{1}, 100_000)
+			ones := slices.Repeat([]int32{1}, size)
 			err = errors.Join(err, AllReduceSlice(bg, rt.World(), ones, Sum))
 			if slices.Min(ones) != 5 || slices.Max(ones) != 5 {
 				t.Errorf("five ones add up to between %d and %d", slices.Min(ones), slices.Max(ones))
@@ -168,7 +179,9 @@ func TestBadCollectivesAreRefused(t *testing.T) {
 	wantError(t, err, ErrInvalid, "complex")
 	_, err = AllReduce(bg, alone, 1, Operator(0))
 	wantError(t, err, ErrInvalid)
-	wantError(t, AllReduceSlice(bg, alone, make([]byte, 64<<20+1), Sum), ErrInvalid, "put the data in a region")
+	_, err = AllGather(bg, alone, make([]byte, 64<<20+1))
+	wantError(t, err, ErrInvalid, "put the data in a region")
+	check(t, AllReduceSlice(bg, alone, make([]byte, 64<<20+1), Sum))
 }
 
 func TestAllGatherCarriesStructsAmongAnyNumberOfRanks(t *testing.T) {
