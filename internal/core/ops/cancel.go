@@ -69,8 +69,7 @@ func (c *Core) stop(id event.ID, err *fault.Error) {
 	if op == nil || op.ticket.kind == internal && op.Entry.Kind != ledger.UserEvent {
 		return
 	}
-	body, stoppable := op.body.(Stopper)
-	if op.awaited > 0 && (!op.startsAnyway || !stoppable) {
+	if op.awaited > 0 && !op.startsIfCanceled {
 		for _, watch := range op.watches {
 			if watch.Pending(op) {
 				c.unsubscribeIfUnwatched(c.unwatch(watch))
@@ -78,7 +77,7 @@ func (c *Core) stop(id event.ID, err *fault.Error) {
 		}
 		c.changes++
 		c.Finish(op, err.In(op.Name()))
-	} else if stoppable {
+	} else if body, ok := op.body.(Stopper); ok {
 		body.Stop(err)
 	}
 }

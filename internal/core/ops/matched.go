@@ -1,6 +1,9 @@
 package ops
 
-import "github.com/sluice/sluice/internal/base/fault"
+import (
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/core/event"
+)
 
 // These methods are for operations that are matched with another, as a send is with a receive. Such an operation must
 // tell its partner if a precondition fails, and may wait for a partner that never comes.
@@ -36,4 +39,36 @@ func (c *Core) FinishObserved(op *Op, err *fault.Error) {
 	failure := newFailure(err)
 	failure.Observed = true
 	c.finish(op, failure)
+}
+
+// LaunchAlways is Launch for an operation that other ranks count on. Its Body must be a Stopper. It starts even after a
+// precondition has failed, and Cancel calls Stop even before it has started.
+func (c *Core) LaunchAlways(op *Op, after []event.ID) {
+	op.startsAnyway, op.startsIfCanceled = true, true
+	c.Launch(op, after)
+}
+
+// SkipPreconditions makes an operation stop waiting for the preconditions that have not fired.
+func (c *Core) SkipPreconditions(op *Op) {
+	if op.awaited == 0 {
+		return
+	}
+	op.awaited++
+	for _, watch := range op.watches {
+		if watch.Pending(op) {
+			op.awaited--
+			c.unsubscribeIfUnwatched(c.unwatch(watch))
+		}
+	}
+	c.changes++
+	op.Fired(nil)
+}
+
+// FinishOrInherit is like Finish. But if a precondition has failed, op fails in the same way.
+func (c *Core) FinishOrInherit(op *Op, err *fault.Error) {
+	if op.failure != nil {
+		c.finish(op, op.failure)
+	} else {
+		c.Finish(op, err)
+	}
 }

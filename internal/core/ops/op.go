@@ -24,8 +24,9 @@ type Op struct {
 	event             event.ID
 	ticket            Ticket
 	active, abandoned bool
-	// If startsAnyway is set, Start is called even after a precondition has failed.
-	startsAnyway bool
+	// If startsAnyway is set, Start is called even after a precondition has failed. If startsIfCanceled is set,
+	// Cancel leaves it to the Body's Stop to end an operation that has not started.
+	startsAnyway, startsIfCanceled bool
 
 	// awaited counts the preconditions that have not fired, plus one until Launch. failure merges those that failed.
 	awaited int
@@ -63,46 +64,6 @@ func (c *Core) Launch(op *Op, after []event.ID) {
 		op.Entry.Set(ledger.Created, ledger.OnPrecondition, ledger.NoPeer)
 	}
 	op.Fired(nil)
-}
-
-// LaunchAlways is Launch for an operation that other ranks count on. Its Body must be a Stopper. It starts even after a
-// precondition has failed, and Cancel calls Stop even before it has started.
-func (c *Core) LaunchAlways(op *Op, after []event.ID) {
-	op.startsAnyway = true
-	c.Launch(op, after)
-}
-
-// PreconditionError returns why a precondition of the operation has failed, or nil.
-func (op *Op) PreconditionError() *fault.Error {
-	if op.failure == nil {
-		return nil
-	}
-	return op.failure.Err
-}
-
-// SkipPreconditions makes an operation stop waiting for the preconditions that have not fired.
-func (c *Core) SkipPreconditions(op *Op) {
-	if op.awaited == 0 {
-		return
-	}
-	op.awaited++
-	for _, watch := range op.watches {
-		if watch.Pending(op) {
-			op.awaited--
-			c.unsubscribeIfUnwatched(c.unwatch(watch))
-		}
-	}
-	c.changes++
-	op.Fired(nil)
-}
-
-// FinishOrInherit is like Finish. But if a precondition has failed, op fails in the same way.
-func (c *Core) FinishOrInherit(op *Op, err *fault.Error) {
-	if op.failure != nil {
-		c.finish(op, op.failure)
-	} else {
-		c.Finish(op, err)
-	}
 }
 
 func (op *Op) await(id event.ID) {
