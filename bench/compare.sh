@@ -35,7 +35,7 @@ build_baselines() {
 	[[ ! -e $built/inputs || $(<"$built/inputs") != "$inputs" ]] || return 0
 	[[ -x $OPENMPI_PREFIX/bin/mpicc && -x $OPENMPI_PREFIX/bin/ucx_perftest ]] ||
 		die "no mpicc and ucx_perftest in $OPENMPI_PREFIX/bin; set OPENMPI_PREFIX to the folder above them"
-	for name in mpi_copy mpi_pingpong mpi_alltoall; do
+	for name in mpi_copy mpi_pingpong mpi_signal mpi_alltoall mpi_allreduce mpi_broadcast; do
 		compile "$name" "$OPENMPI_PREFIX/bin/mpicc"
 	done
 	compile ucx "${CC:-cc}" -isystem "$OPENMPI_PREFIX/include" -L"$OPENMPI_PREFIX/lib" -Wl,-rpath,"$OPENMPI_PREFIX/lib" -lucp -lucs

@@ -2,7 +2,7 @@
 # This script checks Sluice's limits on idle CPU time and on memory, and fails if any is exceeded. It needs an
 # otherwise idle machine for about ten minutes.
 #
-#   bench/limits.sh [idle] [pipeline] [scale]
+#   bench/limits.sh [idle] [pipeline] [allreduce] [scale]
 #
 # SOAK is how long the idle job is watched (the default, 8m, is also the minimum).
 set -euo pipefail
@@ -47,9 +47,22 @@ check_pipeline() {
 	return $status
 }
 
-(($# > 0)) || set -- idle pipeline scale
+# An all-reduce of 1 GiB must take at most 32 MiB a rank. This also prints how long it holds up copies of 8 B.
+check_allreduce() {
+	local -i status=0
+	go build -o "$scratch/" ./cmd/sluice ./bench/interference || return
+	echo "Shared memory:"
+	"$scratch/sluice" run -n 3 -- "$scratch/interference" || status=1
+	echo "Shared memory, with attached regions:"
+	"$scratch/sluice" run -n 3 -- "$scratch/interference" -attached || status=1
+	echo "TCP:"
+	"$scratch/sluice" run -n 3 -nodes 3 -- "$scratch/interference" || status=1
+	return $status
+}
+
+(($# > 0)) || set -- idle pipeline allreduce scale
 for name; do
-	declare -F "check_$name" >/dev/null || { echo "usage: bench/limits.sh [idle] [pipeline] [scale]" >&2 && exit 2; }
+	declare -F "check_$name" >/dev/null || { echo "usage: bench/limits.sh [idle] [pipeline] [allreduce] [scale]" >&2 && exit 2; }
 done
 failed=()
 for name; do

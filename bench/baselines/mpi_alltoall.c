@@ -1,9 +1,4 @@
-/*
- * This is the MPI baseline for `sluice bench alltoall`. Every rank sends BYTES to every rank.
- *
- * MPI_Alltoall returns once a rank has all that was sent to it. Sluice's copies are
- * one-sided, and a rank needs a barrier to learn the same. This program adds no such barrier.
- */
+/* This is the MPI baseline for `sluice bench alltoall`. Every rank sends BYTES to every rank. */
 #include "mpi_baseline.h"
 
 static size_t bytes;
@@ -25,7 +20,7 @@ static double batch(long exchanges)
     double start = start_batch();
     for (long left = exchanges; left > 0; left--)
         MPI_Alltoall(out, (int)bytes, MPI_BYTE, in, (int)bytes, MPI_BYTE, MPI_COMM_WORLD);
-    return end_batch(start);
+    return end_collective_batch(start);
 }
 
 int main(int argc, char **argv)

@@ -30,6 +30,22 @@ static inline double end_batch(double start)
     return seconds;
 }
 
+/* Ends a batch of collectives. One rank can leave a collective long before another, so the time includes a barrier. */
+static inline double end_collective_batch(double start)
+{
+    MPI_Barrier(MPI_COMM_WORLD);
+    return end_batch(start);
+}
+
+/* Parses a size in bytes, and returns how many float32 it holds. */
+static inline int parse_floats(const char *text)
+{
+    int bytes = parse_count(text);
+    if (bytes % (int)sizeof(float) != 0)
+        fail("%s is not a multiple of %zu bytes", text, sizeof(float));
+    return bytes / (int)sizeof(float);
+}
+
 /* Prints the rate once every rank has verified its data. */
 static inline int leave_job(double ops_per_second)
 {

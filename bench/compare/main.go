@@ -2,6 +2,7 @@
 // Markdown table. bench/compare.sh builds it into the same folder as the baseline programs, and runs it.
 //
 //   - rows.go lists the workloads, and settings.go builds each program's command line and environment.
+//   - collectives.go does both for the collectives.
 //   - isolate.go moves the process into a network namespace of its own.
 //   - measure.go finds each baseline's best setting, and alternates its runs with Sluice's.
 //   - runner.go runs one program, and program.go parses the rate that it prints.
@@ -115,7 +116,7 @@ func printHelp(w io.Writer, set *flag.FlagSet) {
 		for _, c := range r.baselines {
 			names = append(names, c.setting)
 		}
-		fmt.Fprintf(w, "  %-20s %s\n", r.name, strings.Join(names, " "))
+		fmt.Fprintf(w, "  %-30s %s\n", r.name, strings.Join(names, " "))
 	}
 	fmt.Fprint(w, environmentHelp)
 }

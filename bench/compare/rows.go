@@ -27,7 +27,7 @@ type row struct {
 }
 
 func table() []row {
-	return []row{
+	copies := []row{
 		copyRow(tcp, 8, 64, mpiAndUCX),
 		copyRow(tcp, 7200, 64, mpiAndUCX),
 		copyRow(tcp, 7200, 1, mpiAndUCX),
@@ -45,8 +45,10 @@ func table() []row {
 		faceRow(shm, "y"),
 		faceRow(shm, "x"),
 
-		alltoallRow(tcp),
-		alltoallRow(shm),
+		signalRow(tcp),
+		signalRow(shm),
+	}
+	others := []row{
 		tasksRow(),
 		ucxTransportRow(),
 		obcountRow(),
@@ -61,6 +63,7 @@ func table() []row {
 		againstPut(faceRow(shm, "y"), "y"),
 		againstPut(faceRow(shm, "x"), "x"),
 	}
+	return slices.Concat(copies, collectiveRows(tcp), collectiveRows(shm), others)
 }
 
 // A copyWork is a window of contiguous copies from one rank to another.
@@ -100,12 +103,22 @@ func mpiAndUCX(w copyWork) []program { return slices.Concat(w.mpi(), w.ucx()) }
 func copyRow(t transport, bytes, window int, baselines func(copyWork) []program) row {
 	w := copyWork{t, bytes, window}
 	r := row{sluice: w.sluice(), baselines: baselines(w)}
-	size := fmt.Sprint(bytes, "b")
 	if bytes >= mib {
-		size, r.bytes = fmt.Sprint(bytes/mib, "m"), bytes
+		r.bytes = bytes
 	}
-	r.name, r.work = fmt.Sprintf("%s-%s-w%d", string(t), size, window), w.String()
+	r.name, r.work = fmt.Sprintf("%s-%s-w%d", string(t), shortSize(bytes), window), w.String()
 	return r
+}
+
+// shortSize returns a size as it is written in a row's name.
+func shortSize(bytes int) string {
+	switch {
+	case bytes%mib == 0:
+		return fmt.Sprint(bytes/mib, "m")
+	case bytes%kib == 0:
+		return fmt.Sprint(bytes/kib, "k")
+	}
+	return fmt.Sprint(bytes, "b")
 }
 
 func planned(r row) row {
@@ -137,10 +150,10 @@ func faceRow(t transport, axis string) row {
 	}
 }
 
-func alltoallRow(t transport) row {
+func signalRow(t transport) row {
 	return row{
-		name: string(t) + "-alltoall", work: fmt.Sprintf("%v, all-to-all of 7,200 B, 8 ranks", t),
-		sluice: sluice(t, 8, "alltoall -size 7200"), baselines: mpiAlltoall(t, 8, 7200),
+		name: string(t) + "-signal", work: fmt.Sprintf("%v, `signal`", t),
+		sluice: sluice(t, 2, "signal"), baselines: mpiRanks([]setting{mpiOB1(t), mpiUCX(t)}, 2, "mpi_signal"),
 	}
 }
 
@@ -171,10 +184,11 @@ func selfBaseline(c program, setting string) []program {
 	return []program{c}
 }
 
+// obcountRow uses one-sided copies, so that every rank needs output buffers for every other.
 func obcountRow() row {
-	const args = "alltoall -size 7200 -gex:obcount "
+	const args = "alltoall -copies -size 7200 -gex:obcount "
 	return row{
-		name: "obcount", work: "TCP, all-to-all of 7,200 B, 32 ranks, `-gex:obcount 4`",
+		name: "obcount", work: "TCP, all-to-all of 7,200 B by copies, 32 ranks, `-gex:obcount 4`",
 		sluice: sluice(tcp, 32, args+"4"), baselines: selfBaseline(sluice(tcp, 32, args+"256"), "obcount-256"),
 	}
 }

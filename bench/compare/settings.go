@@ -56,18 +56,35 @@ func ucxSetting(t transport) setting {
 	return setting{"ucx", []string{"UCX_TLS=posix,sysv,self"}}
 }
 
-// mpiSettings returns the settings of Open MPI that are the fastest for at least one size.
-func mpiSettings(t transport) []setting {
-	ucx := ucxSetting(t).plus("", "OMPI_MCA_pml=ucx", "OMPI_MCA_pml_ucx_tls=any", "OMPI_MCA_pml_ucx_devices=any", "OMPI_MCA_btl=self")
+// mpiOB1 returns the setting in which Open MPI uses its own transports.
+func mpiOB1(t transport) setting {
 	if t == tcp {
-		ob1 := setting{"ob1", []string{"OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,tcp", "OMPI_MCA_btl_tcp_if_include=lo"}}
-		eager := ob1.plus("-eager", "OMPI_MCA_btl_tcp_eager_limit=2097152", "OMPI_MCA_btl_tcp_max_send_size=2097152")
-		return []setting{ob1, eager, ucx}
+		return setting{"ob1", []string{"OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,tcp", "OMPI_MCA_btl_tcp_if_include=lo"}}
 	}
-	ob1 := setting{"ob1", []string{"OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,sm"}}
+	return setting{"ob1", []string{"OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,sm"}}
+}
+
+// mpiEager is mpiOB1 with a higher eager limit.
+func mpiEager(t transport) setting {
+	if t == tcp {
+		return mpiOB1(t).plus("-eager", "OMPI_MCA_btl_tcp_eager_limit=2097152", "OMPI_MCA_btl_tcp_max_send_size=2097152")
+	}
 	// This setting copies through shared buffers. By default, the kernel copies messages of 4 KiB and more.
-	eager := ob1.plus("-eager", "OMPI_MCA_btl_sm_eager_limit=32768", "OMPI_MCA_smsc=^cma")
-	return []setting{ob1, eager, ucx, ucx.plus("-cma", "UCX_TLS=posix,sysv,cma,self")}
+	return mpiOB1(t).plus("-eager", "OMPI_MCA_btl_sm_eager_limit=32768", "OMPI_MCA_smsc=^cma")
+}
+
+func mpiUCX(t transport) setting {
+	return ucxSetting(t).plus("", "OMPI_MCA_pml=ucx", "OMPI_MCA_pml_ucx_tls=any", "OMPI_MCA_pml_ucx_devices=any", "OMPI_MCA_btl=self")
+}
+
+func mpiUCXWithCMA() setting { return mpiUCX(shm).plus("-cma", "UCX_TLS=posix,sysv,cma,self") }
+
+// mpiSettings returns the settings of Open MPI that are the fastest for messages of at least one size.
+func mpiSettings(t transport) []setting {
+	if t == tcp {
+		return []setting{mpiOB1(t), mpiEager(t), mpiUCX(t)}
+	}
+	return []setting{mpiOB1(t), mpiEager(t), mpiUCX(t), mpiUCXWithCMA()}
 }
 
 func mpirun(settings []setting, placement, command string) (all []program) {
@@ -80,30 +97,28 @@ func mpirun(settings []setting, placement, command string) (all []program) {
 	return all
 }
 
-// pairPlacement gives each of two ranks its own CPU. If it allowed oversubscription, Open MPI would stop spinning and
-// be much slower.
-const pairPlacement = "-n 2 --map-by core:hwtcpus --bind-to hwthread"
+// cpuEach gives each rank its own CPU. If it allowed oversubscription, Open MPI would stop spinning and be much slower.
+const cpuEach = "--map-by core:hwtcpus --bind-to hwthread"
 
 func mpiPair(t transport, command string) []program {
-	return mpirun(mpiSettings(t), pairPlacement, command)
+	return mpiRanks(mpiSettings(t), 2, command)
 }
 
 // mpiPut is one-sided MPI on a window in shared memory.
 func mpiPut(what string) []program {
-	return mpirun([]setting{mpiSettings(shm)[0].plus("-put", "OMPI_MCA_osc=sm")}, pairPlacement, "mpi_copy put "+what)
+	return mpiRanks([]setting{mpiOB1(shm).plus("-put", "OMPI_MCA_osc=sm")}, 2, "mpi_copy put "+what)
 }
 
-// mpiAlltoall returns runs of MPI_Alltoall. They have more ranks than CPUs, so idle ranks must yield.
-func mpiAlltoall(t transport, ranks, bytes int) []program {
-	var settings []setting
-	for _, s := range mpiSettings(t)[:3] {
-		s = s.plus("", "OMPI_MCA_mpi_yield_when_idle=1")
-		algorithm := func(name, value string) setting {
-			return s.plus(name, "OMPI_MCA_coll=^han,ucc", "OMPI_MCA_coll_tuned_use_dynamic_rules=1", "OMPI_MCA_coll_tuned_alltoall_algorithm="+value)
-		}
-		settings = append(settings, s, algorithm("-linear", "linear"), algorithm("-bruck", "modified_bruck"))
+// mpiRanks returns runs on any number of ranks. If there are more ranks than CPUs, idle ranks must yield.
+func mpiRanks(settings []setting, ranks int, command string) []program {
+	if ranks <= runtime.NumCPU() {
+		return mpirun(settings, fmt.Sprintf("-n %d %s", ranks, cpuEach), command)
 	}
-	return mpirun(settings, fmt.Sprintf("-n %d --map-by core:oversubscribe --bind-to core:overload-allowed", ranks), fmt.Sprint("mpi_alltoall ", bytes))
+	var yielding []setting
+	for _, s := range settings {
+		yielding = append(yielding, s.plus("", "OMPI_MCA_mpi_yield_when_idle=1"))
+	}
+	return mpirun(yielding, fmt.Sprintf("-n %d --map-by core:oversubscribe --bind-to core:overload-allowed", ranks), command)
 }
 
 // ucx returns a run of baselines/ucx.c in one mode: put, am or pingpong.

@@ -25,6 +25,8 @@ This command runs one benchmark. NAME chooses what it measures:
   face       strided copies of one face of a 256x256x256 float64 cube
   fanout     copies from one rank to all the others, and their cost in CPU time
   signal     round trips of 8 B copies that add to counters
+  allreduce  sums of float32 over all ranks
+  broadcast  broadcasts of float32, from each rank in turn
   alltoall   exchanges in which every rank sends to every rank
   pingpong   round trips of an empty task that runs on another rank
   tasks      empty tasks that run on the rank that spawns them
@@ -36,14 +38,16 @@ This command runs one benchmark. NAME chooses what it measures:
 `
 
 var benchmarks = map[string]func(args []string) (*suite, error){
-	"copy":     copySuite,
-	"face":     faceSuite,
-	"fanout":   fanoutSuite,
-	"signal":   signalSuite,
-	"alltoall": alltoallSuite,
-	"pingpong": pingpongSuite,
-	"tasks":    tasksSuite,
-	"pipeline": pipelineSuite,
+	"copy":      copySuite,
+	"face":      faceSuite,
+	"fanout":    fanoutSuite,
+	"signal":    signalSuite,
+	"allreduce": allreduceSuite,
+	"broadcast": broadcastSuite,
+	"alltoall":  alltoallSuite,
+	"pingpong":  pingpongSuite,
+	"tasks":     tasksSuite,
+	"pipeline":  pipelineSuite,
 }
 
 func benchCommand(args []string) error {

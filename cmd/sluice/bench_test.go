@@ -42,6 +42,14 @@ func TestBenchJSON(t *testing.T) {
 		{"alltoall -size 7200", "mapped", 4, 7200, 1, 3},
 		{"alltoall -size 0 -n 2 -nodes 2", "tcp", 2, 0, 1, 1},
 		{"alltoall -size 64k -n 3 -nodes 2 -window 3 -gex:obcount 1", "mapped+tcp", 3, 64 << 10, 3, 2},
+		{"alltoall -size 7200 -n 3 -nodes 2 -window 2 -copies -gex:obcount 1", "mapped+tcp", 3, 7200, 2, 2},
+
+		{"allreduce -size 8", "mapped", 4, 8, 1, 1},
+		{"allreduce -size 0 -n 2 -mem attached", "shm", 2, 0, 1, 1},
+		{"allreduce -size 1MiB -n 2 -mem attached", "shm", 2, 1 << 20, 1, 1},
+		{"allreduce -size 100004 -n 3 -nodes 2 -window 3", "mapped+tcp", 3, 100004, 3, 1},
+		{"broadcast -size 1MiB -n 2 -nodes 2", "tcp", 2, 1 << 20, 1, 1},
+		{"broadcast -size 12 -n 3 -window 4", "mapped", 3, 12, 4, 1},
 
 		{"pingpong", "", 2, 0, 1, 1},
 		{"pingpong -n 3 -nodes 3 -window 8", "", 3, 0, 8, 1},
@@ -107,6 +115,8 @@ func TestBenchOnGPUs(t *testing.T) {
 		"signal":                             "gpu-ipc",
 		"face -axis y":                       "gpu-ipc",
 		"alltoall -size 64k -n 3 -nodes 2":   "gpu-ipc+staged-tcp",
+		"allreduce -size 64k -n 2":           "gpu-ipc",
+		"broadcast -size 64k -n 2 -nodes 2":  "staged-tcp",
 	} {
 		t.Run(line, func(t *testing.T) {
 			t.Parallel()

@@ -200,28 +200,3 @@ func pipelineSuite(args []string) (*suite, error) {
 	s.needsPeer, s.rows = true, []bench.Measurement{b}
 	return s, nil
 }
-
-const alltoallHelp = `usage: sluice bench alltoall [-n 4] [-nodes 1] [-size S] [-window 1] [-mem host|gpu] [-time 1s] [-json] [RUNTIME FLAGS]
-
-In one exchange, every rank copies S bytes to every rank, including itself, and then
-waits until all ranks' copies have arrived. The rate counts whole exchanges. The bytes
-and the paths are those from one rank to the others. The data is verified afterwards.
-Without -size, the command measures a range of sizes and prints a row, or a line of
-JSON, for each.
-
-  sluice bench alltoall -n 8 -nodes 2 -size 64KiB
-`
-
-func alltoallSuite(args []string) (*suite, error) {
-	s := newSuite("alltoall", alltoallHelp, 4, 1, "the number of exchanges in flight, `W`")
-	sizes := s.sizeFlag("the bytes that each rank copies to each rank", 8, 512, 4<<10, 64<<10, 1<<20)
-	s.copiesRegions = true
-	if err := s.parse(args); err != nil {
-		return nil, err
-	}
-	s.needsPeer = true
-	for _, size := range *sizes {
-		s.rows = append(s.rows, bench.Alltoall{Size: size, Window: s.window, Memory: s.memory})
-	}
-	return s, nil
-}

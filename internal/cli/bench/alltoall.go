@@ -8,10 +8,12 @@ import (
 	"github.com/sluice/sluice/runtime"
 )
 
-// Alltoall measures exchanges in which every rank copies Size bytes to every rank. Window exchanges are in flight.
+// Alltoall measures exchanges in which every rank sends Size bytes to every rank. Window exchanges are in flight.
 type Alltoall struct {
 	Size, Window int
 	Memory       Memory
+	// If Copies is set, an exchange is a one-sided copy to each rank and a barrier, instead of the collective.
+	Copies bool
 }
 
 // Header implements [Measurement].
@@ -24,35 +26,34 @@ func (b Alltoall) BytesPerRank(ranks int) float64 {
 
 // Run implements [Measurement].
 func (b Alltoall) Run(ctx context.Context, rt *runtime.Runtime, duration time.Duration) (Result, error) {
-	// Each array has Window rows for each rank.
-	out, err := newArray[byte](ctx, rt, b.Memory, rt.Size()*b.Window, b.Size)
+	// Each array has a block for each rank, for each exchange of a window.
+	out, err := newArray[byte](ctx, rt, b.Memory, b.Window*rt.Size()*b.Size)
 	if err != nil {
 		return nil, err
 	}
-	in, err := newArray[byte](ctx, rt, b.Memory, rt.Size()*b.Window, b.Size)
+	in, err := newArray[byte](ctx, rt, b.Memory, b.Window*rt.Size()*b.Size)
 	if err != nil {
 		return nil, err
 	}
-	// Each rank copies to the next rank first and to itself last, so that they do not all copy to rank 0 at once.
-	var pairs []copyPair
-	for step := range rt.Size() {
-		to := (rt.Rank() + 1 + step) % rt.Size()
-		more, err := layerPairs(in.ofRank[to], out.region, 0, rt.Rank()*b.Window, to*b.Window, b.Window)
-		if err != nil {
-			return nil, err
-		}
-		pairs = append(pairs, more...)
+	path, err := pathToNext(ctx, rt, in.ofRank, out.region, b.Size)
+	if err != nil {
+		return nil, err
 	}
-
+	exchanges := b.byCollective(ctx, rt, in, out)
+	if b.Copies {
+		exchanges = b.byCopies(ctx, rt, in, out)
+	}
 	samples, err := trial{
 		source: out.mirror, destination: in.mirror,
 		prepare: func(p phase) {
-			for to := range rt.Size() {
-				pattern{rt.Rank(), to, p.number}.fill(b.part(out.elements, to))
+			for block := range b.Window * rt.Size() {
+				b.patternOf(block, rt.Rank(), block%rt.Size(), rt.Size(), p).fill(b.block(out.elements, block))
 			}
 		},
-		send:  func(p phase) (sample, error) { return b.exchange(ctx, rt, pairs, p.duration) },
-		check: func(p phase, all []sample) error { return b.check(in.elements, rt.Rank(), len(all), p) },
+		send: func(p phase) (sample, error) {
+			return lockstep{b.Window, 1, path}.repeat(ctx, rt, p.duration, exchanges)
+		},
+		check: func(p phase, _ []sample) error { return b.check(in.elements, rt.Rank(), rt.Size(), p) },
 	}.run(ctx, rt, duration)
 	if err != nil {
 		return nil, err
@@ -62,45 +63,51 @@ func (b Alltoall) Run(ctx context.Context, rt *runtime.Runtime, duration time.Du
 	return r, errors.Join(out.free(ctx, rt), in.free(ctx, rt))
 }
 
-// part returns the bytes of an array that are sent to a rank, or received from it.
-func (b Alltoall) part(memory []byte, rank int) []byte {
-	return memory[rank*b.Window*b.Size:][:b.Window*b.Size]
+// byCollective returns a function that runs one window of exchanges with AllToAll.
+func (b Alltoall) byCollective(ctx context.Context, rt *runtime.Runtime, in, out array[byte]) func() error {
+	pairs, events := blockPairs(in.region, out.region, b.Window, rt.Size()*b.Size), make([]runtime.Event, b.Window)
+	return func() error {
+		for i, pair := range pairs {
+			events[i] = rt.World().AllToAll(ctx, pair.dst, pair.src)
+		}
+		return rt.Wait(ctx, events...)
+	}
+}
+
+// byCopies returns a function that runs one window of exchanges with one-sided copies. A rank needs the barrier to learn
+// that the others' copies have arrived.
+func (b Alltoall) byCopies(ctx context.Context, rt *runtime.Runtime, in, out array[byte]) func() error {
+	// Each rank copies to the next rank first and to itself last, so that they do not all copy to rank 0 at once.
+	var pairs []copyPair
+	for step := range rt.Size() {
+		to := (rt.Rank() + 1 + step) % rt.Size()
+		for exchange := range b.Window {
+			dst, src := (exchange*rt.Size()+rt.Rank())*b.Size, (exchange*rt.Size()+to)*b.Size
+			pairs = append(pairs, copyPair{in.ofRank[to].Rows(dst, dst+b.Size), out.region.Rows(src, src+b.Size)})
+		}
+	}
+	events := make([]runtime.Event, len(pairs))
+	return func() error {
+		submitCopies(ctx, rt, pairs, events)
+		if err := rt.Wait(ctx, events...); err != nil {
+			return err
+		}
+		return rt.World().Barrier(ctx)
+	}
+}
+
+func (b Alltoall) block(memory []byte, block int) []byte { return memory[block*b.Size:][:b.Size] }
+
+// patternOf returns what one rank sends to another in the exchange that a block belongs to.
+func (b Alltoall) patternOf(block, from, to, ranks int, p phase) pattern {
+	return pattern{from, to, p.number*b.Window + block/ranks}
 }
 
 func (b Alltoall) check(in []byte, self, ranks int, p phase) error {
-	for from := range ranks {
-		if err := (pattern{from, self, p.number}).verify(b.part(in, from), b.Size); err != nil {
+	for block := range b.Window * ranks {
+		if err := b.patternOf(block, block%ranks, self, ranks, p).verify(b.block(in, block), b.Size); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-func (b Alltoall) exchange(ctx context.Context, rt *runtime.Runtime, pairs []copyPair, duration time.Duration) (sample, error) {
-	path, err := pathsOf(ctx, rt, pairs[:len(pairs)-b.Window])
-	if err != nil {
-		return sample{}, err
-	}
-	// Wait until all ranks have found their paths, so that the time for that is not measured.
-	if err := rt.World().Barrier(ctx); err != nil {
-		return sample{}, err
-	}
-	events := make([]runtime.Event, len(pairs))
-	began := time.Now()
-	for exchanges := b.Window; ; exchanges += b.Window {
-		submitCopies(ctx, rt, pairs, events)
-		if err := rt.Wait(ctx, events...); err != nil {
-			return sample{}, err
-		}
-		// The AllReduce is the barrier that ends an exchange. It also makes all ranks stop after the same exchange.
-		elapsed, err := runtime.AllReduce(ctx, rt.World(), time.Since(began), runtime.Max)
-		if err != nil {
-			return sample{}, err
-		}
-		if elapsed >= duration {
-			s := newSample(exchanges, time.Since(began))
-			s.path = path
-			return s, nil
-		}
-	}
 }

@@ -33,15 +33,67 @@ func TestAlltoallNoticesMisplacedData(t *testing.T) {
 	const self, ranks = 1, 3
 	b := Alltoall{Size: 10, Window: 2}
 	in := make([]byte, ranks*b.Window*b.Size)
-	for from := range ranks {
-		pattern{from, self, 0}.fill(b.part(in, from))
+	for block := range b.Window * ranks {
+		b.patternOf(block, block%ranks, self, ranks, phase{}).fill(b.block(in, block))
 	}
 	if err := b.check(in, self, ranks, phase{}); err != nil {
 		t.Fatal(err)
 	}
-	pattern{2, self + 1, 0}.fill(b.part(in, 2))
-	if b.check(in, self, ranks, phase{}) == nil {
-		t.Error("what was meant for another rank passed")
+	for what, wrong := range map[string]pattern{
+		"another rank":     b.patternOf(5, 2, self+1, ranks, phase{}),
+		"another exchange": b.patternOf(2, 2, self, ranks, phase{}),
+		"another phase":    b.patternOf(5, 2, self, ranks, phase{number: 1}),
+	} {
+		wrong.fill(b.block(in, 5))
+		if b.check(in, self, ranks, phase{}) == nil {
+			t.Errorf("what was meant for %s passed", what)
+		}
+	}
+}
+
+func TestAllreduceNoticesAWrongSum(t *testing.T) {
+	const ranks, count = 3, 100
+	timed := phase{number: 1}
+	sum := func(p phase, addends ...int) []float32 {
+		sums, own := make([]float32, count), make([]float32, count)
+		for _, rank := range addends {
+			termsOf(rank, p).fill(own)
+			for i, term := range own {
+				sums[i] += term
+			}
+		}
+		return sums
+	}
+	right := sum(timed, 2, 0, 1)
+	if err := (Allreduce{}).check(right, ranks, timed); err != nil {
+		t.Fatal(err)
+	}
+	for what, wrong := range map[string][]float32{
+		"a missing rank":       sum(timed, 0, 1),
+		"a rank counted twice": sum(timed, 0, 1, 1),
+		"the warm-up's sum":    sum(phase{}, 0, 1, 2),
+		"a shifted sum":        right[1:],
+	} {
+		if (Allreduce{}).check(wrong, ranks, timed) == nil {
+			t.Errorf("%s passed", what)
+		}
+	}
+}
+
+func TestBroadcastNoticesWrongData(t *testing.T) {
+	const ranks, count = 2, 10
+	b, timed := Broadcast{Size: count * FloatBytes, Window: 2}, phase{number: 1}
+	buffers := make([]float32, b.Window*count)
+	termsOf(1, timed).fill(buffers[:count])
+	termsOf(0, timed).fill(buffers[count:])
+	if err := b.check(buffers, ranks, timed); err != nil {
+		t.Fatal(err)
+	}
+	for what, wrong := range map[string]terms{"another rank's data": termsOf(1, timed), "the warm-up's data": termsOf(0, phase{})} {
+		wrong.fill(buffers[count:])
+		if b.check(buffers, ranks, timed) == nil {
+			t.Errorf("%s passed", what)
+		}
 	}
 }
 
