@@ -11,8 +11,11 @@ import (
 //
 // Rows returns no error, so that it can be used as an argument. If the bounds are out of order or out of range, it
 // returns a region of no rows that every call refuses, with a runtime.ErrInvalid that shows the bounds.
-func (r Region) Rows(lo, hi int) Region {
-	r.region.KeepRows(int64(lo), int64(hi))
+func (r Region) Rows(lo, hi int) Region { return r.Range(0, lo, hi) }
+
+// Range is like [Region.Rows], for any dimension. So grid.Range(1, lo, hi) is some columns of a 2-dimensional grid.
+func (r Region) Range(dim, lo, hi int) Region {
+	r.region.KeepRange(int64(dim), int64(lo), int64(hi))
 	return r
 }
 

@@ -29,11 +29,8 @@ func ExampleRuntime_Copy() {
 		}
 
 		if rt.Rank() == 2 {
-			column, err := grids[0].Sub([]int{0, 2}, []int{3, 3})
-			if err != nil {
-				return err
-			}
-			if err := rt.Wait(ctx, rt.Copy(ctx, grids[1].Rows(0, 1), column, runtime.Label("halo"))); err != nil {
+			row, column := grids[1].Rows(0, 1), grids[0].Range(1, 2, 3)
+			if err := rt.Wait(ctx, rt.Copy(ctx, row, column, runtime.Label("halo"))); err != nil {
 				return err
 			}
 		}

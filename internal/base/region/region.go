@@ -1,5 +1,5 @@
 // Package region describes arrays in the memories of a job. The public types of package dma wrap its types, and the DMA
-// engine uses them directly: Region (region.go, rows.go), Place and Handle (place.go), and Path (path.go).
+// engine uses them directly: Region (region.go, range.go), Place and Handle (place.go), and Path (path.go).
 package region
 
 import (
@@ -87,8 +87,8 @@ func (r Region) String() string {
 	if r.Dims == 0 {
 		return "the zero Region"
 	}
-	if r.hasBadRows() {
-		return r.describeBadRows()
+	if r.hasBadRange() {
+		return r.describeBadRange()
 	}
 	extents := make([]string, r.Dims)
 	for d := range extents {

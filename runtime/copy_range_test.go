@@ -29,6 +29,18 @@ func TestRowsIsASubOfTheFirstDimension(t *testing.T) {
 	wantError(t, rt.Free(dma.Region{}.Rows(0, 1)), ErrHandle, "zero Region")
 }
 
+func TestRangeIsASubOfOneDimension(t *testing.T) {
+	rt := newJob(t, spec{ranks: 1}).ranks[0]
+	grid := must(must(Alloc[int32](rt, rt.HostMemory(), 4, 5, 3)).Transpose())
+	if got, want := grid.Range(2, 1, 4).Range(1, 2, 4).Range(0, 0, 2), must(grid.Sub([]int{0, 2, 1}, []int{2, 4, 4})); got != want {
+		t.Errorf("got %#v, want %#v", got, want)
+	}
+	wantError(t, rt.Wait(bg, Fill(bg, rt, grid.Range(1, 0, 6).Range(2, 0, 9), int32(1))), ErrInvalid, "[0, 6) in dimension 1", "within [0, 5]")
+	for _, dim := range []int{-1, 3, 4} {
+		wantError(t, rt.Wait(bg, Fill(bg, rt, grid.Range(dim, 0, 0), int32(1))), ErrInvalid, fmt.Sprint("in dimension ", dim), "from 0 to 2")
+	}
+}
+
 func TestEveryCallRefusesRowsWithBadBounds(t *testing.T) {
 	type pair struct{ A, B int32 }
 	j := newJob(t, spec{ranks: 2})
@@ -38,7 +50,7 @@ func TestEveryCallRefusesRowsWithBadBounds(t *testing.T) {
 	empty := must(Alloc[int64](j.ranks[1], j.ranks[1].HostMemory(), 0))
 	for _, bounds := range [][2]int{{-1, 2}, {3, 2}, {0, 9}, {9, 9}, {math.MinInt, math.MaxInt}} {
 		bad := whole.Rows(bounds[0], bounds[1])
-		name := fmt.Sprintf("Rows(%d, %d) of a region on rank 0 host whose first extent is 8", bounds[0], bounds[1])
+		name := fmt.Sprintf("the invalid range [%d, %d) in dimension 0 of a region on rank 0 host", bounds[0], bounds[1])
 		if bad.String() != name || bad.Bytes() != 0 || !slices.Equal(bad.Shape(), []int{0}) || bad.Memory() != whole.Memory() {
 			t.Errorf("%s is %v, with %d B and the shape %v", name, bad, bad.Bytes(), bad.Shape())
 		}
