@@ -77,10 +77,7 @@ func run(ctx context.Context, rt *runtime.Runtime, side int, steps uint) error {
 
 	computed := warm.Spawn(ctx, rt, rt.Rank(), warming{now.cells, now.start(rt.Rank())}, runtime.OnGPU(memory)).Event()
 	for range steps {
-		inputs, err := now.exchangeHalos(ctx, computed)
-		if err != nil {
-			return err
-		}
+		inputs := now.exchangeHalos(ctx, computed)
 		if err := rt.HoldStream(ctx, memory, stream, inputs...); err != nil {
 			return err
 		}

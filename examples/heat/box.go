@@ -52,8 +52,8 @@ func (b box) withHalo() box {
 	return b
 }
 
-// faceTowards returns the cells of b that are adjacent to the cells of other.
-func (b box) faceTowards(other box) (face box, touches bool) {
+// faceTowards returns the cells of b that are adjacent to the cells of other. There may be none.
+func (b box) faceTowards(other box) (face box) {
 	for axis := range 3 {
 		if b.hi[axis] != other.lo[axis] && b.lo[axis] != other.hi[axis] {
 			continue
@@ -63,16 +63,15 @@ func (b box) faceTowards(other box) (face box, touches bool) {
 		for d := range 3 {
 			face.lo[d], face.hi[d] = max(b.lo[d], other.lo[d]), min(b.hi[d], other.hi[d])
 		}
-		return face, face.cells() > 0
+		return face
 	}
-	return box{}, false
+	return box{}
 }
 
 // in returns the view of r that holds the cells of b, given that r holds the cells of whole.
-func (b box) in(r dma.Region, whole box) (dma.Region, error) {
+func (b box) in(r dma.Region, whole box) dma.Region {
 	for d := range 3 {
-		b.lo[d] -= whole.lo[d]
-		b.hi[d] -= whole.lo[d]
+		r = r.Range(d, b.lo[d]-whole.lo[d], b.hi[d]-whole.lo[d])
 	}
-	return r.Sub(b.lo[:], b.hi[:])
+	return r
 }

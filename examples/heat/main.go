@@ -19,6 +19,8 @@ import (
 	"github.com/sluice/sluice/runtime"
 )
 
+const haloTag, resultTag = 0, 1
+
 func main() {
 	if err := run(context.Background()); err != nil {
 		fmt.Fprintln(os.Stderr, "heat:", err)
@@ -50,105 +52,67 @@ func run(ctx context.Context) (err error) {
 		return err
 	}
 
-	// The steps alternate between two fields, so that a neighbour can fill the halo of one field while this rank still
-	// reads the other.
 	own := blocks[rt.Rank()]
-	var fields [2]field
-	for i := range fields {
-		fields[i], err = newField(ctx, rt, blocks)
-		if err != nil {
-			return err
-		}
+	now, errNow := newField(rt, own)
+	next, errNext := newField(rt, own)
+	if err := errors.Join(errNow, errNext); err != nil {
+		return err
 	}
-	own.initialize(fields[0].cells)
-	for step := range *steps {
-		now, next := fields[step%2], fields[(step+1)%2]
-		if err := now.exchangeHalos(ctx, rt); err != nil {
+	own.initialize(now.cells)
+	for range *steps {
+		if err := exchangeHalos(ctx, rt, blocks, now.region); err != nil {
 			return err
 		}
 		own.step(next.cells, now.cells)
+		now, next = next, now
 	}
-	return report(ctx, rt, blocks, fields[max(*steps, 0)%2], *side)
+	return report(ctx, rt, blocks, now.region, *side)
 }
 
-// A field is a temperature for every cell.
+// A field is a temperature for every cell of a block and of its halo. cells is the region's memory.
 type field struct {
-	// regions holds every rank's block, including its halo. cells is the memory of this rank's region.
-	regions []dma.Region
-	cells   []float64
-	// faces are the parts of this rank's block that lie in other ranks' halos.
-	faces []face
+	region dma.Region
+	cells  []float64
 }
 
-type face struct{ dst, src dma.Region }
+func newField(rt *runtime.Runtime, block box) (field, error) {
+	region, err := runtime.Alloc[float64](rt, rt.HostMemory(), block.withHalo().shape()...)
+	if err != nil {
+		return field{}, err
+	}
+	cells, err := runtime.Slice[float64](rt, region)
+	return field{region, cells}, err
+}
 
-func newField(ctx context.Context, rt *runtime.Runtime, blocks []box) (f field, err error) {
+// exchangeHalos sends each neighbour the face that touches it, and receives that neighbour's face into the halo.
+func exchangeHalos(ctx context.Context, rt *runtime.Runtime, blocks []box, region dma.Region) error {
 	own := blocks[rt.Rank()]
-	region, err := runtime.Alloc[float64](rt, rt.HostMemory(), own.withHalo().shape()...)
-	if err != nil {
-		return f, err
-	}
-	f.cells, err = runtime.Slice[float64](rt, region)
-	if err != nil {
-		return f, err
-	}
-	f.regions, err = runtime.AllGather(ctx, rt.World(), region)
-	if err != nil {
-		return f, err
-	}
+	var messages []runtime.Event
 	for rank, other := range blocks {
-		shared, touches := own.faceTowards(other)
-		if !touches {
-			continue
+		if face, halo := own.faceTowards(other), other.faceTowards(own); face.cells() > 0 {
+			messages = append(messages,
+				rt.Receive(ctx, rank, haloTag, halo.in(region, own.withHalo()), runtime.Label("halo")),
+				rt.Send(ctx, rank, haloTag, face.in(region, own.withHalo()), runtime.Label("halo")))
 		}
-		var next face
-		next.src, err = shared.in(region, own.withHalo())
-		if err != nil {
-			return f, err
-		}
-		next.dst, err = shared.in(f.regions[rank], other.withHalo())
-		if err != nil {
-			return f, err
-		}
-		f.faces = append(f.faces, next)
 	}
-	return f, nil
+	return rt.Wait(ctx, messages...)
 }
 
-func (f field) exchangeHalos(ctx context.Context, rt *runtime.Runtime) error {
-	var copies []runtime.Event
-	for _, face := range f.faces {
-		copies = append(copies, rt.Copy(ctx, face.dst, face.src, runtime.Label("halo")))
-	}
-	if err := rt.Wait(ctx, copies...); err != nil {
-		return err
-	}
-	return rt.World().Barrier(ctx)
-}
-
-// report makes rank 0 gather the whole cube and print its hash.
-func report(ctx context.Context, rt *runtime.Runtime, blocks []box, f field, side int) error {
-	if err := rt.World().Barrier(ctx); err != nil || rt.Rank() != 0 {
-		return err
+// report makes rank 0 collect the whole cube and print its hash.
+func report(ctx context.Context, rt *runtime.Runtime, blocks []box, region dma.Region, side int) error {
+	own := blocks[rt.Rank()]
+	sent := rt.Send(ctx, 0, resultTag, own.in(region, own.withHalo()))
+	if rt.Rank() != 0 {
+		return rt.Wait(ctx, sent)
 	}
 	cube, err := runtime.Alloc[float64](rt, rt.HostMemory(), side, side, side)
 	if err != nil {
 		return err
 	}
-	var copies []runtime.Event
 	for rank, block := range blocks {
-		src, err := block.in(f.regions[rank], block.withHalo())
-		if err != nil {
+		if err := rt.Wait(ctx, rt.Receive(ctx, rank, resultTag, block.in(cube, box{}))); err != nil {
 			return err
 		}
-		dst, err := block.in(cube, box{})
-		if err != nil {
-			return err
-		}
-		copies = append(copies, rt.Copy(ctx, dst, src, runtime.Label("gather")))
-	}
-	if err := rt.Wait(ctx, copies...); err != nil {
-		return err
 	}
 	bytes, err := runtime.Slice[byte](rt, cube)
 	if err != nil {

@@ -29,6 +29,7 @@ func TestEveryRequestIsDecodedFromItsOwnPages(t *testing.T) {
 	}{
 		{1, 1, 1, "", "mapped"},
 		{1, 1, 3, "-gex:obcount 1", "tcp"},
+		{2, 1, 1, "-ll:inflight 1 -ll:cpu 1", "mapped"},
 		{2, 3, 1, "-ll:networks tcp", "tcp"},
 	} {
 		t.Run(fmt.Sprintf("%+v", job), func(t *testing.T) {
