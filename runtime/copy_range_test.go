@@ -65,6 +65,8 @@ func TestEveryCallRefusesRowsWithBadBounds(t *testing.T) {
 			"Scatter":      rt.Wait(bg, rt.Scatter(bg, bad, empty, empty)),
 			"Fill":         rt.Wait(bg, Fill(bg, rt, bad, 1)),
 			"Reduce":       rt.Wait(bg, Reduce[int64](bg, rt, bad, empty, Sum)),
+			"Send":         rt.Wait(bg, rt.Send(bg, 1, 0, bad)),
+			"Receive":      rt.Wait(bg, rt.Receive(bg, 1, 0, bad)),
 			"PlanCopy":     errorOf(rt.PlanCopy(bad, empty)),
 			"Rows":         errorOf(Slice[int64](rt, bad.Rows(0, 0))),
 			"Sub":          errorOf(bad.Sub([]int{0}, []int{0})),

@@ -173,6 +173,9 @@ func (e *Engine) checkCall(kind ledger.Kind, call *Call) *fault.Error {
 
 // checkRegion checks that a region is this rank's. It needs no lock.
 func (e *Engine) checkRegion(r *region.Region) *fault.Error {
+	if err := r.CheckUsable(); err != nil {
+		return err
+	}
 	if err := e.copies.Space.Check(r.Rank(), r.Handle); err != nil {
 		return err
 	}
