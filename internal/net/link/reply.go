@@ -11,12 +11,10 @@ import (
 // at the same time take turns. So a link delays an acknowledgement only while its replies have been coming at once.
 
 const (
-	// promptReply is how soon a reply must follow. It is about the time of the write that the delay saves.
-	promptReply = 5 * time.Microsecond
-	// A link needs minPromptReplies in a row before it delays an acknowledgement. Each delay that was in vain doubles
-	// that number, up to maxPromptReplies, and maxPromptReplies in a row reset it.
-	minPromptReplies = 4
-	maxPromptReplies = 1024
+	// writeTime is about what sharing a write saves.
+	writeTime = 4 * time.Microsecond
+	// longestDelay is about the most that it can cost, since the background poller writes the acknowledgement by then.
+	longestDelay = 500 * time.Microsecond
 )
 
 // replies predicts whether the application will reply to a peer at once.
@@ -25,25 +23,17 @@ type replies struct {
 	// until the reply.
 	expected, awaited bool
 	since             time.Time
-	// prompt counts the prompt replies in a row, and backoff is how many more than minPromptReplies are needed.
-	prompt, backoff int
+	// gain is the time that delaying every recent acknowledgement would have saved, or lost if it is negative. It stays
+	// within longestDelay of zero, so that one long pause outweighs any history.
+	gain time.Duration
 }
 
-func (r *replies) likely() bool { return r.prompt >= minPromptReplies+r.backoff }
+func (r *replies) likely() bool { return r.gain > 0 }
 
-// record counts a reply that was prompt, or that was late or missing.
-func (r *replies) record(prompt bool) {
+// record ends the wait for a reply. saved is what the reply saves, which is nothing if it has not come.
+func (r *replies) record(saved time.Duration) {
 	r.awaited = false
-	switch {
-	case prompt && r.prompt == maxPromptReplies:
-		r.backoff = 0
-	case prompt:
-		r.prompt++
-	case r.likely():
-		r.prompt, r.backoff = 0, min(2*r.backoff+minPromptReplies, maxPromptReplies-minPromptReplies)
-	default:
-		r.prompt = 0
-	}
+	r.gain = min(max(r.gain+saved-time.Since(r.since), -longestDelay), longestDelay)
 }
 
 // ExpectReply says that an item which has just been acknowledged has told the application of its arrival, so that the
@@ -57,7 +47,7 @@ func (p *Peer) ExpectReply() {
 func (p *Peer) writeUnlessReplyIsLikely() {
 	r := &p.replies
 	if r.awaited {
-		r.record(false)
+		r.record(0)
 	}
 	if !r.likely() || !p.hasOnlyCredit() {
 		p.writeOutput()
@@ -68,9 +58,6 @@ func (p *Peer) writeUnlessReplyIsLikely() {
 // noteReply is called for each frame or item that is queued for the peer.
 func (p *Peer) noteReply() {
 	if p.replies.awaited {
-		p.recordReply()
+		p.replies.record(writeTime)
 	}
 }
-
-// recordReply is a separate function so that noteReply can be inlined.
-func (p *Peer) recordReply() { p.replies.record(time.Since(p.replies.since) < promptReply) }
