@@ -32,8 +32,8 @@ func (p *probe) String() string {
 	return fmt.Sprintf("%-42s %-7v %7d %10.1f %10.1f %10.1f\n", p.label, p.path, len(p.times), microseconds(50), microseconds(99), microseconds(100))
 }
 
-// measureLatencies times copies from own to a member's region and to an outsider's, while the job is idle and during one
-// call of allReduce. It returns a table.
+// measureLatencies times copies from own to a member's region and to an outsider's, while the job is idle and during
+// one call of allReduce. It returns a table.
 func measureLatencies(ctx context.Context, rt *runtime.Runtime, own, member, outsider dma.Region, allReduce func() error) (string, error) {
 	small := func(label string, dst dma.Region) *probe {
 		return &probe{label: "8 B to " + label, dst: dst.Rows(0, 2), src: own.Rows(0, 2)}

@@ -1,5 +1,5 @@
-// Command interference measures what a large all-reduce costs the rest of a rank: the memory that it takes, and how long
-// it holds up small copies. bench/limits.sh runs it:
+// Command interference measures what a large all-reduce costs the rest of a rank: the memory that it takes, and how
+// long it holds up small copies. bench/limits.sh runs it:
 //
 //	sluice run -n 3 -nodes 3 -- interference [-size BYTES] [-attached]
 //

@@ -74,8 +74,8 @@ func (b Alltoall) byCollective(ctx context.Context, rt *runtime.Runtime, in, out
 	}
 }
 
-// byCopies returns a function that runs one window of exchanges with one-sided copies. A rank needs the barrier to learn
-// that the others' copies have arrived.
+// byCopies returns a function that runs one window of exchanges with one-sided copies. A rank needs the barrier to
+// learn that the others' copies have arrived.
 func (b Alltoall) byCopies(ctx context.Context, rt *runtime.Runtime, in, out array[byte]) func() error {
 	// Each rank copies to the next rank first and to itself last, so that they do not all copy to rank 0 at once.
 	var pairs []copyPair

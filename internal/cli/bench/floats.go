@@ -3,8 +3,8 @@ package bench
 // FloatBytes is the size of an element in [Allreduce] and [Broadcast].
 const FloatBytes = 4
 
-// terms describes an array of float32, whose element i is scale*noise(i) + offset. One rank's elements are whole numbers
-// of at most 1,024, so the sum of up to 16,384 ranks is exact in any order.
+// terms describes an array of float32, whose element i is scale*noise(i) + offset. One rank's elements are whole
+// numbers of at most 1,024, so the sum of up to 16,384 ranks is exact in any order.
 type terms struct{ scale, offset float32 }
 
 // termsOf returns the data of a rank in one phase.

@@ -20,8 +20,8 @@ type lockstep struct {
 	path string
 }
 
-// repeat calls runWindow, which starts a window of operations and waits for them, for the duration. It is collective, and
-// every rank makes the same number of calls.
+// repeat calls runWindow, which starts a window of operations and waits for them, for the duration. It is collective,
+// and every rank makes the same number of calls.
 func (l lockstep) repeat(ctx context.Context, rt *runtime.Runtime, duration time.Duration, runWindow func() error) (sample, error) {
 	var spent time.Duration
 	for windows, done := l.cycle, 0; ; {
@@ -42,8 +42,8 @@ func (l lockstep) repeat(ctx context.Context, rt *runtime.Runtime, duration time
 	}
 }
 
-// timeBatch runs some windows, and returns the time that rank 0 took, on every rank. One rank can leave a collective long
-// before another, so that time includes a barrier.
+// timeBatch runs some windows, and returns the time that rank 0 took, on every rank. One rank can leave a collective
+// long before another, so that time includes a barrier.
 func timeBatch(ctx context.Context, rt *runtime.Runtime, windows int, runWindow func() error) (time.Duration, error) {
 	if err := rt.World().Barrier(ctx); err != nil {
 		return 0, err
@@ -69,8 +69,8 @@ func blockPairs(dst, src dma.Region, blocks, count int) []copyPair {
 	return pairs
 }
 
-// pathToNext copies the first count elements of src to the next rank's region, and returns the path that they took. It is
-// collective, so that no such copy is still running when a rank goes on to write its region.
+// pathToNext copies the first count elements of src to the next rank's region, and returns the path that they took. It
+// is collective, so that no such copy is still running when a rank goes on to write its region.
 func pathToNext(ctx context.Context, rt *runtime.Runtime, dstOfRank []dma.Region, src dma.Region, count int) (string, error) {
 	_, next := ringNeighbors(rt)
 	path, err := pathsOf(ctx, rt, blockPairs(dstOfRank[next], src, 1, count))
