@@ -67,6 +67,8 @@ func TestEveryCallRefusesRowsWithBadBounds(t *testing.T) {
 			"Reduce":       rt.Wait(bg, Reduce[int64](bg, rt, bad, empty, Sum)),
 			"Send":         rt.Wait(bg, rt.Send(bg, 1, 0, bad)),
 			"Receive":      rt.Wait(bg, rt.Receive(bg, 1, 0, bad)),
+			"AllReduce":    rt.Wait(bg, rt.World().AllReduce(bg, bad, bad, Sum)),
+			"Broadcast":    rt.Wait(bg, rt.World().Broadcast(bg, 0, bad)),
 			"PlanCopy":     errorOf(rt.PlanCopy(bad, empty)),
 			"Rows":         errorOf(Slice[int64](rt, bad.Rows(0, 0))),
 			"Sub":          errorOf(bad.Sub([]int{0}, []int{0})),

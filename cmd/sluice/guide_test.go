@@ -22,20 +22,21 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/dma"
+	"github.com/sluice/sluice/gpu"
 	"github.com/sluice/sluice/runtime"
 )
 `
 
-// guideBlocks returns the guide's fenced blocks in a language.
-func guideBlocks(t *testing.T, language string) (blocks []string) {
+// fencedBlocks returns the code blocks in a language on a page of the manual.
+func fencedBlocks(t *testing.T, page, language string) (blocks []string) {
 	t.Helper()
-	guide, err := os.ReadFile("../../docs/guide.md")
+	text, err := os.ReadFile("../../docs/" + page)
 	testenv.Check(t, err)
-	for _, match := range regexp.MustCompile("(?ms)^```"+language+"\n(.*?)^```$").FindAllSubmatch(guide, -1) {
+	for _, match := range regexp.MustCompile("(?ms)^```"+language+"\n(.*?)^```$").FindAllSubmatch(text, -1) {
 		blocks = append(blocks, string(match[1]))
 	}
 	if len(blocks) == 0 {
-		t.Fatalf("the guide has no %s block", language)
+		t.Fatalf("%s has no %s block", page, language)
 	}
 	return blocks
 }
@@ -58,8 +59,11 @@ func goTool(t *testing.T, args ...string) string {
 func TestGuideCodeWorks(t *testing.T) {
 	dir := t.TempDir()
 	program, test, snippets := filepath.Join(dir, "main.go"), filepath.Join(dir, "main_test.go"), filepath.Join(dir, "snippets.go")
-	sources := map[string]string{snippets: snippetHead}
-	for _, block := range guideBlocks(t, "go") {
+	snippetsTest, err := os.ReadFile("testdata/snippets_test.go")
+	testenv.Check(t, err)
+	calls := filepath.Join(dir, "snippets_test.go")
+	sources := map[string]string{snippets: snippetHead, calls: string(snippetsTest)}
+	for _, block := range append(fencedBlocks(t, "guide.md", "go"), fencedBlocks(t, "mpi.md", "go")...) {
 		switch {
 		case strings.Contains(block, "\nfunc main()"):
 			sources[program] += block
@@ -73,12 +77,14 @@ func TestGuideCodeWorks(t *testing.T) {
 		testenv.Check(t, os.WriteFile(path, []byte(source), 0o600))
 	}
 
-	hello, want := filepath.Join(dir, "hello"), guideBlocks(t, "text")[0]
+	hello, want := filepath.Join(dir, "hello"), fencedBlocks(t, "guide.md", "text")[0]
 	goTool(t, "build", stripped, "-o", hello, program)
 	for _, line := range []string{"run -n 2 --", "run -n 2 -nodes 2 --"} {
 		if got := sluice(t, line, hello).succeeds(); got != want {
 			t.Errorf("sluice %s ./hello printed %q, and the guide says %q", line, got, want)
 		}
 	}
-	find(t, goTool(t, "test", "-v", "-vet=off", program, snippets, test), `^--- PASS: TestWork `)
+	output := goTool(t, "test", "-v", "-vet=off", program, snippets, test, calls)
+	find(t, output, `^--- PASS: TestWork `)
+	find(t, output, `^--- PASS: TestSnippets `)
 }
