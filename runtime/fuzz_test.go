@@ -4,6 +4,7 @@ import (
 	"errors"
 	"testing"
 
+	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/wire"
 	"github.com/sluice/sluice/internal/testing/testenv"
@@ -40,7 +41,7 @@ func FuzzFrames(f *testing.F) {
 	for kind := range wire.Kind(wire.Kinds + 1) {
 		f.Add(true, uint16(0), append(wire.AppendHeader(nil, kind, 12), testenv.Noise(uint64(kind), 12)...))
 	}
-	for offset := uint16(0); offset < 900; offset += 37 {
+	for offset := uint16(0); offset < 2000; offset += 37 {
 		f.Add(offset%2 == 0, offset, []byte{0xff})
 	}
 	f.Fuzz(func(t *testing.T, second bool, offset uint16, patch []byte) {
@@ -65,7 +66,19 @@ func FuzzFrames(f *testing.F) {
 					stampTask.Spawn(bg, rt, 1, taskValue{text: "x"}).Event(), rt.Trigger(bg, gate),
 				))
 			})
+			j.each(func(rank int) error { return exchangeMessages(j, j.ranks[rank]) })
 			j.close()
 		})
 	})
+}
+
+// exchangeMessages has two ranks send each other small, large, delayed and canceled messages.
+func exchangeMessages(j *job, rt *Runtime) error {
+	other, gate := 1-rt.Rank(), rt.NewUserEvent("gate")
+	region := func(n int) dma.Region { return j.zeros(rt.Rank(), n) }
+	return rt.Wait(bg,
+		rt.Send(bg, other, 0, region(8), After(gate.Event())), rt.Send(bg, other, 1, region(5000)), SendValue(bg, rt, other, 2, make([]byte, 5000)),
+		rt.Cancel(SendValue(bg, rt, other, 3, "withdrawn")), rt.Trigger(bg, gate),
+		rt.Receive(bg, other, 0, region(8)), rt.Receive(bg, other, 1, region(5000)), ReceiveValue(bg, rt, other, 2, new([]byte)),
+	)
 }

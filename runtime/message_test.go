@@ -83,7 +83,9 @@ func TestLargeMessagesTakeThePathsOfCopies(t *testing.T) {
 	j, gpus := gpuJobOf(t, spec{ranks: 2})
 	got := []string{pathOf(j, j.zeros(1, inlineBytes), j.zeros(0, inlineBytes)), pathOf(j, j.zeros(1, 1<<20), j.zeros(0, 1<<20)), pathOf(j, j.onGPU(1, 1<<20), j.onGPU(0, 1<<20))}
 	j.closeGPUJob(gpus)
-	simulateRDMA(t, "", nil, func(_ *testing.T, j *job, _ *fakeRDMA) { got = append(got, pathOf(j, j.zeros(1, 1<<20), j.zeros(0, 1<<20))) })
+	simulateRDMA(t, "", nil, func(_ *testing.T, j *job, _ *fakeRDMA) {
+		got = append(got, pathOf(j, j.zeros(1, 1<<20), j.zeros(0, 1<<20)))
+	})
 	if want := []string{"shm", "mapped", "gpu-ipc", "ucx-put"}; !slices.Equal(got, want) {
 		t.Errorf("the messages took %v, want %v", got, want)
 	}
@@ -434,6 +436,23 @@ func pingPong(j *job, regions []dma.Region, n int) {
 	})
 }
 
+// pingPongPostedAhead is like pingPong, but each rank posts its next receive before it waits for its send.
+func pingPongPostedAhead(j *job, regions []dma.Region, n int) {
+	j.all(func(rt *Runtime) (err error) {
+		other, out, in := 1-rt.Rank(), regions[rt.Rank()], j.zeros(rt.Rank(), 8)
+		if rt.Rank() == 1 {
+			err = rt.Wait(bg, rt.Receive(bg, other, 0, in))
+		}
+		for i := rt.Rank(); i < n && err == nil; i++ {
+			err = rt.Wait(bg, rt.Send(bg, other, 0, out), rt.Receive(bg, other, 0, in))
+		}
+		if rt.Rank() == 1 && err == nil {
+			err = rt.Wait(bg, rt.Send(bg, other, 0, out))
+		}
+		return err
+	})
+}
+
 func TestMessagesOfRegionsAllocateNothing(t *testing.T) {
 	if testenv.Race {
 		t.Skip("the race detector allocates")
@@ -457,6 +476,10 @@ func BenchmarkMessageRoundTrip(b *testing.B) {
 		b.Run(network+"/message", func(b *testing.B) {
 			b.ReportAllocs()
 			pingPong(j, regions, b.N)
+		})
+		b.Run(network+"/message posted ahead", func(b *testing.B) {
+			b.ReportAllocs()
+			pingPongPostedAhead(j, regions, b.N)
 		})
 		b.Run(network+"/task", func(b *testing.B) {
 			for b.Loop() {

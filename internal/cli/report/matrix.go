@@ -86,14 +86,17 @@ func (s *Summary) matrix() *matrix {
 	return m
 }
 
-// stuckPairs returns the source and destination of each stuck copy in the report. For an obcount report it adds every
-// flow that waits for a buffer, unless the job is so large that the marks would hide the picture.
+// stuckPairs returns the source and destination of each stuck copy or message in the report. For an obcount report it
+// adds every flow that waits for a buffer, unless the job is so large that the marks would hide the picture.
 func (s *Summary) stuckPairs() []journal.Flow {
 	const markedRanks = 48
 	var pairs []journal.Flow
 	for _, op := range s.Stuck {
 		if op.Copy != nil {
 			pairs = append(pairs, journal.Flow{Src: op.Copy.Src.Rank, Dst: op.Copy.Dst.Rank})
+		}
+		if m := op.Message; m != nil && m.From != watchdog.Any {
+			pairs = append(pairs, journal.Flow{Src: m.From, Dst: m.To})
 		}
 	}
 	for _, r := range s.PerRank {

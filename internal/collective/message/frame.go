@@ -36,6 +36,9 @@ const (
 	outOfTurn
 )
 
+// everyTag, in a Want, asks for an offer for each tag. AnyTag asks only for the oldest message.
+const everyTag = -1
+
 const (
 	// maxTypeBytes is longer than the name of any value's type.
 	maxTypeBytes = 64
@@ -48,6 +51,7 @@ func (e *Engine) handleFrames() {
 	for _, kind := range []wire.Kind{wire.Envelope, wire.Ready, wire.Withdraw, wire.Answer, wire.Decision, wire.Want, wire.AskValue} {
 		e.node.Handle(kind, func(from *link.Peer, body []byte) error { return e.peer(from.Rank()).dispatch(kind, body) })
 	}
+	e.node.OnCredit(wire.Query, e.onWantCredit)
 	e.node.HandleMessages(wire.LongValue, idBytes+MaxValueBytes, func(from *link.Peer, body []byte) error {
 		r := wire.NewReader(body)
 		id, value := r.Uint64(), r.Bytes(r.Len())
@@ -99,18 +103,18 @@ func (p *peer) postInBurst(kind wire.Kind, body []byte, inBurst bool) {
 }
 
 // afterLocalVerdict calls deliver for a frame that has brought an error. If that is put off until the error's verdict
-// arrives, Close counts the frame as still on its way.
+// arrives, Close waits for it.
 func (p *peer) afterLocalVerdict(err *fault.Error, deliver func()) {
 	core := p.engine.core
-	core.CountSent(p.rank)
+	core.Serve(true)
 	core.AfterLocalVerdict(err, func() {
-		core.CountReceived(p.rank)
 		deliver()
+		core.Serve(false)
 	})
 }
 
 // A flusher is the job that delivers a rank's frames to itself, and posts the delayed answers (answer.go). Frames to
-// oneself are thus handled between two polls, and never inside the code that posts them.
+// oneself are thus handled between two polls, and never inside the code that posts them. Close waits for the job.
 type flusher struct {
 	engine    *Engine
 	scheduled bool
@@ -122,6 +126,7 @@ type flusher struct {
 func (f *flusher) schedule() {
 	if !f.scheduled {
 		f.scheduled = true
+		f.engine.core.Serve(true)
 		f.engine.node.Defer(f)
 	}
 }
@@ -151,4 +156,5 @@ func (f *flusher) Done() {
 		}
 	}
 	f.spare = frames[:0]
+	f.engine.core.Serve(false)
 }

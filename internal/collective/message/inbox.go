@@ -8,6 +8,7 @@ import (
 	"github.com/sluice/sluice/internal/base/fifo"
 	"github.com/sluice/sluice/internal/base/region"
 	"github.com/sluice/sluice/internal/dma/datapath"
+	"github.com/sluice/sluice/internal/net/link"
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
@@ -16,6 +17,8 @@ type inbox struct {
 	// held is the credit that the peer's unanswered messages have taken.
 	held        int64
 	inDeclining fifo.Link[*peer]
+	// wantsEveryTag is set if a Want had no credit.
+	wantsEveryTag bool
 	// droppedAtClose is the last unmatched message that the peer has withdrawn because the job was closing, or nil.
 	droppedAtClose *pattern
 }
@@ -47,7 +50,7 @@ type arrival struct {
 
 	// receive is nil while the message is unmatched, and in Engine.unmatched.
 	receive     *receive
-	inUnmatched [patternsPerMessage]fifo.Link[*arrival]
+	inUnmatched [patternsPerMessage]place[*arrival]
 }
 
 func (p *peer) onEnvelope(r *wire.Reader) error {
@@ -140,8 +143,8 @@ func (m *arrival) keep() {
 // unlist takes a message out of the unmatched ones, if it is among them.
 func (m *arrival) unlist() {
 	if m.inUnmatched[0].Listed() {
-		for i, key := range patternsOf(m.peer.rank, m.tag) {
-			m.peer.engine.unmatched.remove(key, &m.inUnmatched[i])
+		for i := range m.inUnmatched {
+			m.peer.engine.unmatched.remove(&m.inUnmatched[i])
 		}
 	}
 }
@@ -210,9 +213,26 @@ func (p *peer) onWithdraw(r *wire.Reader) error {
 func (e *Engine) askForOffers(wanted pattern) {
 	if wanted.rank == AnySource {
 		for p := range e.declining.All {
-			p.post(wire.Want, e.node.Body().Int64(int64(wanted.tag)))
+			p.want(wanted.tag)
 		}
 	} else if p := e.peers[wanted.rank]; p != nil && p.inDeclining.Listed() {
-		p.post(wire.Want, e.node.Body().Int64(int64(wanted.tag)))
+		p.want(wanted.tag)
+	}
+}
+
+// want sends a Want. Those that lack the link's credit are not queued, since they would pile up for a stalled peer. A
+// single one for every tag replaces them.
+func (p *peer) want(tag int) {
+	if p.link != nil && p.link.Credit(wire.Query) == 0 {
+		p.wantsEveryTag = true
+		return
+	}
+	p.post(wire.Want, p.engine.node.Body().Int64(int64(tag)))
+}
+
+func (e *Engine) onWantCredit(from *link.Peer) {
+	if p := e.peers[from.Rank()]; p != nil && p.wantsEveryTag {
+		p.wantsEveryTag = false
+		p.want(everyTag)
 	}
 }

@@ -26,35 +26,51 @@ func (p pattern) hasWildcard() bool { return p.rank == AnySource || p.tag == Any
 // A receive is queued under its one pattern, and a message under all four of its own. So matching takes constant time
 // in both directions, whatever is pending.
 type index[T any] struct {
-	queues map[pattern]*fifo.List[T]
-	spare  fifo.FreeList[fifo.List[T]]
+	queues map[pattern]*queue[T]
+	spare  fifo.FreeList[queue[T]]
 }
 
-func (x *index[T]) push(p pattern, link *fifo.Link[T], value T) {
-	queue := x.queues[p]
-	if queue == nil {
+// An index keeps a queue that has become empty while it has at most keptQueues, since programs use a few patterns again
+// and again.
+const keptQueues = 64
+
+type queue[T any] struct {
+	fifo.List[T]
+	pattern pattern
+}
+
+// A place is where a value is in an index.
+type place[T any] struct {
+	fifo.Link[T]
+	queue *queue[T]
+}
+
+func (x *index[T]) push(p pattern, at *place[T], value T) {
+	q := x.queues[p]
+	if q == nil {
 		if x.queues == nil {
-			x.queues = map[pattern]*fifo.List[T]{}
+			x.queues = map[pattern]*queue[T]{}
 		}
-		queue = x.spare.Get()
-		x.queues[p] = queue
+		q = x.spare.Get()
+		q.pattern, x.queues[p] = p, q
 	}
-	queue.Push(link, value)
+	at.queue = q
+	q.Push(&at.Link, value)
 }
 
-func (x *index[T]) remove(p pattern, link *fifo.Link[T]) {
-	queue := x.queues[p]
-	queue.Remove(link)
-	if queue.Empty() {
-		delete(x.queues, p)
-		x.spare.Put(queue)
+func (x *index[T]) remove(at *place[T]) {
+	q := at.queue
+	q.Remove(&at.Link)
+	if q.Empty() && len(x.queues) > keptQueues {
+		delete(x.queues, q.pattern)
+		x.spare.Put(q)
 	}
 }
 
 // first returns the oldest value of a pattern, or the zero value if it has none.
 func (x *index[T]) first(p pattern) (oldest T) {
-	if queue := x.queues[p]; queue != nil {
-		return queue.First()
+	if q := x.queues[p]; q != nil && !q.Empty() {
+		return q.First()
 	}
 	return oldest
 }

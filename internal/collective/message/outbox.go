@@ -84,7 +84,7 @@ func (p *peer) remove(s *send) {
 	wasOldest, wasOldestOfTag := p.queue.First() == s, e.queued.first(s.pattern()) == s
 	p.queue.Remove(&s.inQueue)
 	p.length--
-	e.queued.remove(s.pattern(), &s.inTag)
+	e.queued.remove(&s.inTag)
 	if wasOldest {
 		p.proposeOldest()
 	}
@@ -172,9 +172,14 @@ func (p *peer) onWant(r *wire.Reader) error {
 	if err := r.End(); err != nil {
 		return err
 	}
-	if tag == AnyTag {
+	switch tag {
+	case AnyTag:
 		p.proposeOldest()
-	} else {
+	case everyTag:
+		for s := range p.queue.All {
+			p.propose(s.inTag.queue.First())
+		}
+	default:
 		p.propose(p.engine.queued.first(pattern{p.rank, tag}))
 	}
 	p.transmit()

@@ -7,6 +7,7 @@ import (
 	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/base/fifo"
 	"github.com/sluice/sluice/internal/base/region"
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/core/event"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/core/ops"
@@ -49,7 +50,8 @@ type receive struct {
 	recordStatus *Status
 	fetch        *fetch
 
-	inPosted, inAllPosted fifo.Link[*receive]
+	inPosted    place[*receive]
+	inAllPosted fifo.Link[*receive]
 }
 
 // Receive submits a receive into a region.
@@ -122,7 +124,7 @@ func (r *receive) post() {
 
 func (r *receive) unpost() {
 	e := r.engine
-	e.posted.remove(r.pattern, &r.inPosted)
+	e.posted.remove(&r.inPosted)
 	e.allPosted.Remove(&r.inAllPosted)
 	if r.pattern.hasWildcard() {
 		e.wildcards--
@@ -148,6 +150,9 @@ func (e *Engine) oldestPosted(source, tag int) *receive {
 func (r *receive) take(m *arrival) {
 	r.state, r.message, m.receive = matched, m, r
 	r.wasMatched, r.status = true, Status{Source: m.peer.rank, Tag: m.tag, Length: int(m.length()), Bytes: m.bytes}
+	if r.open {
+		r.Entry.SetMatch(snapshot.Ref{Rank: m.peer.rank, Number: m.id})
+	}
 	switch misfit := checkFit(m, r); {
 	case m.failure != nil:
 		r.end(region.PathNone, m.failure.In(m.peer.sendName(m.id)), m.failure)
@@ -245,6 +250,9 @@ func (r *receive) end(path region.Path, err, senderErr *fault.Error) {
 func (r *receive) answer(path region.Path, err *fault.Error) {
 	if m := r.message; m != nil {
 		r.message = nil
+		if r.open {
+			r.Entry.ClearMatch()
+		}
 		m.answer(path, err)
 	}
 }
@@ -271,8 +279,8 @@ func (r *receive) settle() {
 // Recycle implements ops.Body.
 func (r *receive) Recycle() {
 	r.open = false
-	if !r.started && r.state != received { // It was canceled while it waited for its preconditions.
-		r.Stop(ops.ErrCanceled)
+	if !r.started && r.state != received { // It was canceled, or was in a deadlock, while it waited for its preconditions.
+		r.Stop(r.Entry.Outcome.Err)
 		return
 	}
 	r.settle()

@@ -8,7 +8,6 @@ import (
 	"github.com/sluice/sluice/internal/base/region"
 	"github.com/sluice/sluice/internal/core/event"
 	"github.com/sluice/sluice/internal/core/ledger"
-	"github.com/sluice/sluice/internal/core/ops"
 	"github.com/sluice/sluice/internal/net/link"
 	"github.com/sluice/sluice/internal/net/wire"
 )
@@ -45,7 +44,8 @@ type send struct {
 	// withdrawal is set once the receiver has been asked to give the message up.
 	withdrawal *fault.Error
 
-	inQueue, inTag, inCandidates, inUnconfirmed fifo.Link[*send]
+	inTag                                place[*send]
+	inQueue, inCandidates, inUnconfirmed fifo.Link[*send]
 }
 
 // Send submits a send of a region's elements.
@@ -90,6 +90,9 @@ func (e *Engine) submitSend(ctx context.Context, call *Call, c content, src *reg
 	s.exposed, s.credit = false, 0
 	e.sends[s.id] = s
 	e.core.Launch(&s.Op, after)
+	if !s.started {
+		s.Entry.Raise(ledger.Shared) // Its receive may come to wait for its preconditions.
+	}
 	s.peer.noteReply()
 	s.peer.enqueue(s)
 	return id
@@ -219,8 +222,8 @@ func (s *send) settle() {
 // Recycle implements ops.Body.
 func (s *send) Recycle() {
 	s.open = false
-	if !s.started && s.state != ended { // It was canceled while it waited for its preconditions.
-		s.withdraw(ops.ErrCanceled)
+	if !s.started && s.state != ended { // It was canceled, or was in a deadlock, while it waited for its preconditions.
+		s.withdraw(s.Entry.Outcome.Err)
 		return
 	}
 	s.settle()

@@ -45,8 +45,9 @@ func (l *Ledger) DescribePending(s *snapshot.Snapshot, few int, ranks []int) {
 		}
 		b := backlogs[key]
 		b.Count++
-		if at, found := slices.BinarySearch(b.Peers, status.peer()); !found && status.peer() != NoPeer {
-			b.Peers = slices.Insert(b.Peers, at, status.peer())
+		peer := e.awaitedPeer(status)
+		if at, found := slices.BinarySearch(b.Peers, peer); !found && peer != NoPeer {
+			b.Peers = slices.Insert(b.Peers, at, peer)
 		}
 		key.involved = e.needs(suspected, status)
 		key.first = status.wait() == OnCounter && status.state() == Started
@@ -131,7 +132,7 @@ func (l *Ledger) Describe(e *Entry) watchdog.Operation {
 
 func (l *Ledger) describe(e *Entry, s status, now time.Duration) watchdog.Operation {
 	op := e.Describe()
-	op.Rank, op.Wait, op.Peer, op.AgeSeconds = l.rank, l.waitOf(s), s.peer(), (now - e.created).Seconds()
+	op.Rank, op.Wait, op.Peer, op.AgeSeconds = l.rank, l.waitOf(s), e.awaitedPeer(s), (now - e.created).Seconds()
 	if op.TraceID == "" && l.Tracer != nil {
 		op.TraceID = l.Tracer.TraceOf(op.Requester, op.Number).String()
 	}

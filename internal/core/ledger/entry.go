@@ -215,6 +215,9 @@ type Entry struct {
 	Goroutine cpu.Word
 	Awaited   atomic.Pointer[snapshot.Ref]
 
+	// matchedSend and matchedSource name the send that a receive is matched with (message.go).
+	matchedSend, matchedSource cpu.Word
+
 	// Outcome may be set until Ledger.Close. Observers read these fields only after that.
 	Outcome      Outcome
 	began, ended time.Duration

@@ -8,6 +8,9 @@ import (
 
 // edges yields the edges of the wait-for graph that an entry contributes.
 func (e *Entry) edges(s status, yield func(snapshot.Edge)) {
+	if e.Kind == Receive {
+		e.matchEdge(s, yield)
+	}
 	switch s.wait() {
 	case OnPrecondition:
 		for _, to := range e.After {

@@ -59,6 +59,15 @@ func TestDiagnosis(t *testing.T) {
 		want    string
 	}{
 		{"nothing", nil, func(*Job) {}, Healthy, "nothing is stuck"},
+		{"an idle service", nil, func(j *Job) {
+			for rank := range j.Ranks {
+				j.Of(rank).State.Snapshot.Still, j.Of(rank).State.Snapshot.Idle = 20*second, 20*second
+			}
+			s := &j.Of(0).State.Snapshot
+			s.Unfinished, s.Waits.Endless = 1, 1
+			s.Pending = []watchdog.Operation{{Kind: "receive", Wait: watchdog.WaitRequest, Message: &watchdog.Message{From: watchdog.Any}}}
+			s.Backlog = []watchdog.Backlog{{Kind: "receive", Wait: watchdog.WaitRequest, Count: 1}}
+		}, Healthy, "nothing is stuck"},
 		{"no records", []int{0, 1, 2, 3}, func(*Job) {}, Healthy, "nothing is stuck"},
 		{"a warning", []int{3}, func(j *Job) { j.warn(2, 2, 20*second, stalled, 3) }, ByWarning, "cause=peer-stalled culprit=3"},
 		{"two stopped ranks", []int{1, 3}, func(j *Job) {

@@ -36,6 +36,13 @@ func (r draft) explainStandstill(f snapshot.Finding) bool {
 		r.Advice = append(r.Advice, closedEarlyAdvice)
 	}
 
+	// Ranks that wait for each other's messages are absent from Close too, but that is not what holds them up.
+	if !slices.ContainsFunc(r.Calls, func(c watchdog.Call) bool { return c.Name != snapshot.CloseCall }) && len(r.Culprits) == 0 {
+		r.blameWaitingPartners()
+		if len(r.Culprits) > 0 {
+			absent = nil
+		}
+	}
 	// A rank that is absent because it waits itself is blamed only if no other rank is.
 	r.blame(r.ranksWhere(func(s snapshot.Snapshot) bool { return !hasWaits(s) && slices.Contains(absent, s.Rank) })...)
 	if len(r.Culprits) == 0 {
