@@ -8,6 +8,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -22,36 +23,28 @@ import (
 const haloTag, resultTag = 0, 1
 
 func main() {
-	if err := run(context.Background()); err != nil {
+	side := flag.Int("side", 48, "cells along each edge of the cube")
+	steps := flag.Int("steps", 50, "time steps")
+	rt, err := runtime.Init(context.Background(), os.Args[1:])
+	if err == nil {
+		_ = flag.CommandLine.Parse(rt.Args()) // It exits on an error.
+		err = run(context.Background(), rt, *side, *steps)
+		if err != nil {
+			err = rt.Abort(err) // The other ranks may be waiting for this one.
+		}
+		err = cmp.Or(err, rt.Close())
+	}
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "heat:", err)
 		os.Exit(runtime.ExitStatus(err))
 	}
 }
 
-func run(ctx context.Context) (err error) {
-	rt, err := runtime.Init(ctx, os.Args[1:])
+func run(ctx context.Context, rt *runtime.Runtime, side, steps int) error {
+	blocks, err := split(side, rt.Size())
 	if err != nil {
 		return err
 	}
-	defer func() {
-		// Abort ends the other ranks too. A usage error needs no Abort, because every rank detects it.
-		if err != nil && !errors.Is(err, runtime.ErrUsage) {
-			err = rt.Abort(err)
-		}
-		if closed := rt.Close(); err == nil {
-			err = closed
-		}
-	}()
-	side := flag.Int("side", 48, "cells along each edge of the cube")
-	steps := flag.Int("steps", 50, "time steps")
-	if err := flag.CommandLine.Parse(rt.Args()); err != nil {
-		return err
-	}
-	blocks, err := split(*side, rt.Size())
-	if err != nil {
-		return err
-	}
-
 	own := blocks[rt.Rank()]
 	now, errNow := newField(rt, own)
 	next, errNext := newField(rt, own)
@@ -59,14 +52,14 @@ func run(ctx context.Context) (err error) {
 		return err
 	}
 	own.initialize(now.cells)
-	for range *steps {
+	for range steps {
 		if err := exchangeHalos(ctx, rt, blocks, now.region); err != nil {
 			return err
 		}
 		own.step(next.cells, now.cells)
 		now, next = next, now
 	}
-	return report(ctx, rt, blocks, now.region, *side)
+	return report(ctx, rt, blocks, now.region, side)
 }
 
 // A field is a temperature for every cell of a block and of its halo. cells is the region's memory.
