@@ -29,8 +29,8 @@ type faultKind struct {
 	mismatches, absent bool
 	// starves leaves the victim too few buffers.
 	starves bool
-	// If stuck is set, the report must list an operation that it accepts.
-	stuck func(watchdog.Operation) bool
+	// If shows is set, it must accept the report. It looks for the operation that the fault holds up.
+	shows func(*simFault, *watchdog.Report) bool
 }
 
 // A simFault is one of the faults of a run.
@@ -49,7 +49,14 @@ type simFault struct {
 	// 0.
 	lasts time.Duration
 
-	occurred atomic.Bool
+	// target is the joint operation that the fault is aimed at, or nil. If carriesOn is set, a victim that is absent
+	// from it goes on to the round's collective.
+	target    *simJointOp
+	carriesOn bool
+
+	// inCall is set while the victim is in its call of the target. struck is set if the fault occurred then, or
+	// consists in the victim's absence.
+	occurred, inCall, struck atomic.Bool
 }
 
 // A simStart is the moment from which a fault counts its writes.
@@ -58,6 +65,8 @@ type simStart string
 const (
 	// startInRound is when the victim begins the fault's round.
 	startInRound simStart = "its round"
+	// startInCall is when the victim calls the fault's target.
+	startInCall simStart = "its call"
 	// startAfterFault is the fault's delay after the previous fault. startAfterVerdict is the next verdict after that
 	// fault.
 	startAfterFault   simStart = "the previous fault"
@@ -90,7 +99,9 @@ var faultKinds = [...]faultKind{
 	{
 		name: "chain to a stopped rank", cause: watchdog.PeerStalled, onlyFirst: true, suspends: true, inject: (*simulation).stop,
 		shape: func(s *scenario, _ chooser) { s.ranks = 8 }, plan: planChain,
-		stuck: func(op watchdog.Operation) bool { return op.Requester == 4 && op.Rank == 0 && op.Peer == 7 },
+		shows: func(_ *simFault, report *watchdog.Report) bool {
+			return slices.ContainsFunc(report.Stuck, func(op watchdog.Operation) bool { return op.Requester == 4 && op.Rank == 0 && op.Peer == 7 })
+		},
 	},
 	{name: "dropped data", cause: watchdog.LinkStalled, plan: blamePair, inject: func(m *simulation, f *simFault) {
 		m.ranks[f.victim].data.Ignore(f.other)
@@ -125,6 +136,24 @@ var faultKinds = [...]faultKind{
 		s.insert(f, f.other, simOp{kind: simEndless, involved: []int{f.victim}, fault: f})
 	}},
 	{name: "absent rank", cause: watchdog.AppStalled, onlyFirst: true, absent: true, plan: limitIdleness},
+	{
+		name: "absent member", cause: watchdog.AppStalled, onlyFirst: true, absent: true, shows: showsAbsence,
+		plan: planAbsence(func(s *scenario, f *simFault, d chooser) *simJointOp {
+			return s.drawCollective(d, d.oneIn(2), f.victim, f.other)
+		}),
+	},
+	{
+		name: "absent sender", cause: watchdog.AppStalled, onlyFirst: true, absent: true, shows: showsUnmatched,
+		plan: planAbsence(func(_ *scenario, f *simFault, d chooser) *simJointOp { return drawMessage(d, f.other, f.victim) }),
+	},
+	{
+		name: "absent receiver", cause: watchdog.AppStalled, onlyFirst: true, absent: true, shows: showsUnmatched,
+		plan: planAbsence(func(_ *scenario, f *simFault, d chooser) *simJointOp { return drawMessage(d, f.victim, f.other) }),
+	},
+	{
+		name: "absent feeder", cause: watchdog.AppStalled, onlyFirst: true, absent: true, shows: showsFeeder,
+		plan: planAbsence((*scenario).drawStarvedCounter),
+	},
 }
 
 func limitIdleness(s *scenario, _ *simFault, d chooser) {
@@ -150,6 +179,7 @@ func planChain(s *scenario, f *simFault, d chooser) {
 	f.victim, f.other, f.culprits, f.writes = 7, 4, []int{7}, 0
 	s.obcount, s.inflight = oneOf(d, 1, 2), 32768
 	r := s.beforeClose(f)
+	r.joint = nil
 	for rank := range s.ranks {
 		r.computes[rank] = time.Duration(10-rank) * time.Millisecond
 		r.ops[rank] = []simOp{{kind: simStrided, involved: []int{0, rank}, size: 7200}}
@@ -180,6 +210,7 @@ func (m *simulation) beginFault(f *simFault) {
 	if repeated {
 		return
 	}
+	f.struck.Store(f.absent || f.inCall.Load())
 	m.trace.add(simEntry{rank: noRank, kind: entryFault, text: f.name, fault: f})
 	if f.inject != nil {
 		f.inject(m, f)
@@ -265,6 +296,9 @@ func (m *simulation) watchPool(f *simFault) {
 
 func (k *faultKind) isPause() bool    { return k.cause == "" && k.suspends }
 func (k *faultKind) isSlowLink() bool { return k.cause == "" && !k.suspends && k.inject != nil }
+
+// canBeAimed reports whether the fault can be made to occur inside a collective.
+func (k *faultKind) canBeAimed() bool { return k.inject != nil && !k.onlyFirst }
 
 // evicts reports whether the verdict takes the victim out of the job.
 func (k *faultKind) evicts() bool {

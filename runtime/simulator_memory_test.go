@@ -3,6 +3,7 @@ package runtime
 import (
 	"bytes"
 	"slices"
+	"sync"
 
 	"github.com/sluice/sluice/dma"
 )
@@ -23,13 +24,26 @@ type simMemory struct {
 	owner    *simRank
 	bytes    []byte
 	detached bool
+	// holdsResult is set for a source that is also a destination, until the result has been checked.
+	holdsResult bool
+
+	// A signaled copy's destination is declared safe both by its event and by its counter.
+	mu sync.Mutex
 	// Once the runtime has declared the memory safe, kept holds a copy of its bytes and label names its operation.
 	kept  []byte
 	label string
 }
 
 func (m *simulation) attach(rank int, memory []byte, shape ...int) *simMemory {
-	x := &simMemory{Region: must(Attach(m.ranks[rank].Runtime, memory, shape...)), owner: m.ranks[rank], bytes: memory}
+	return m.addMemory(rank, must(Attach(m.ranks[rank].Runtime, memory, shape...)), memory)
+}
+
+func (m *simulation) attachNumbers(rank int, element *simElement, memory []byte) *simMemory {
+	return m.addMemory(rank, must(element.attach(m.ranks[rank].Runtime, memory)), memory)
+}
+
+func (m *simulation) addMemory(rank int, r dma.Region, memory []byte) *simMemory {
+	x := &simMemory{Region: r, owner: m.ranks[rank], bytes: memory}
 	m.memories = append(m.memories, x)
 	return x
 }
@@ -37,10 +51,15 @@ func (m *simulation) attach(rank int, memory []byte, shape ...int) *simMemory {
 // reuse is called once the runtime has declared memory safe. It clears a source, so that a late read gives wrong data.
 // It also saves the bytes, so that checkMemory can find a late write.
 func (m *simulation) reuse(o *preparedOp, x *simMemory, label string) {
-	if x == nil || x.kept != nil || m.isOut(x.owner.Rank()) || x.owner.isMuted() {
+	if x == nil || m.isOut(x.owner.Rank()) || x.owner.isMuted() {
 		return
 	}
-	if x == o.src {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.kept != nil {
+		return
+	}
+	if x == o.src && !x.holdsResult {
 		clear(x.bytes)
 	}
 	x.kept, x.label = bytes.Clone(x.bytes), label
@@ -65,7 +84,10 @@ func (m *simulation) detach(o *preparedOp, x *simMemory, label string) {
 
 // finishOp waits for an operation, interrupts it as planned, and reuses its memory. It reports whether the operation
 // ended as it would have without a fault.
-func (m *simulation) finishOp(r *simRank, o *preparedOp, op submitted, label string, allowed allowedFailures) bool {
+func (m *simulation) finishOp(r *simRank, o *preparedOp, op submitted, label string) bool {
+	if o.gate != nil {
+		m.openGate(r, o, op, label)
+	}
 	var canceled Event
 	if o.interruption != "" && (o.interruptAfter == 0 || pending(r.Runtime, op.event, o.interruptAfter)) {
 		m.trace.notef(r.Rank(), "interrupts %s", label)
@@ -79,7 +101,14 @@ func (m *simulation) finishOp(r *simRank, o *preparedOp, op submitted, label str
 		}
 	}
 	err := op.finish()
-	asPlanned := m.checkResult(r.Rank(), label, err, allowed)
+	if o.src != nil {
+		o.src.holdsResult = false
+	}
+	if f := o.targetOf(); f != nil {
+		f.inCall.Store(false)
+	}
+	asPlanned := m.checkResult(r.Rank(), label, err, o.allowed)
+	m.noteFeatures(o, err)
 	// An operation without parts has no memory, and may fail with the error of another rank's operation.
 	if len(op.parts) == 0 {
 		return asPlanned

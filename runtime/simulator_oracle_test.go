@@ -109,9 +109,23 @@ type allowedFailures struct {
 
 func (x *allowedFailures) add(requester int, o simOp) {
 	x.needs = append(slices.Clip(x.needs), append([]int{requester}, o.involved...))
-	x.canceled = x.canceled || o.interruption == simCancel
-	x.detached = x.detached || o.interruption != "" && o.interruption != simCancel
 	x.inCycle = x.inCycle || o.kind == simCycle
+	x.addInterruption(o.interruption)
+}
+
+func (x *allowedFailures) addInterruption(i simInterruption) {
+	x.canceled = x.canceled || i == simCancel
+	x.detached = x.detached || i != "" && i != simCancel
+}
+
+// merge adds the reasons of an operation that the call depends on.
+func (x *allowedFailures) merge(y allowedFailures) {
+	for _, ranks := range y.needs {
+		if !slices.ContainsFunc(x.needs, func(known []int) bool { return slices.Equal(known, ranks) }) {
+			x.needs = append(slices.Clip(x.needs), ranks)
+		}
+	}
+	x.canceled, x.detached, x.inCycle = x.canceled || y.canceled, x.detached || y.detached, x.inCycle || y.inCycle
 }
 
 // allow reports whether the call needed a rank, link or pool that the verdict blames.
@@ -229,7 +243,7 @@ func (m *simulation) checkFault(f *simFault) {
 	if earliest, latest := m.verdictWindow(f, occurred, at); at < earliest || at > latest {
 		m.trace.failf("the verdict on the %s came at %v, and was due from %v to %v", f.name, at, earliest, latest)
 	}
-	if f.stuck != nil && len(m.faults) == 1 && !slices.ContainsFunc(verdicts[0].report.Stuck, f.stuck) {
+	if f.shows != nil && (len(m.faults) == 1 || f.absent) && !f.shows(f, verdicts[0].report) {
 		m.trace.failf("the report leaves out the operation that the fault holds up")
 	}
 	for rank := range m.ranks {

@@ -31,6 +31,8 @@ type simRank struct {
 	received, evicted, done chan none
 	// busy counts the application's goroutines that have yet to finish their operations.
 	busy atomic.Int32
+	// collectives counts its calls of collectives on regions that it has not finished waiting for.
+	collectives atomic.Int32
 
 	mu sync.Mutex
 	// resumed is not nil while the rank is suspended, and is closed when it resumes.

@@ -18,6 +18,9 @@ type simulation struct {
 	network  *sim.Network
 	ranks    []*simRank
 	memories []*simMemory
+	// lastTag is the tag of the latest messages. lastChecks run once every rank's application has returned.
+	lastTag    int
+	lastChecks []func()
 	// linkProbes has an operation across each faulty link.
 	linkProbes map[*simFault][]preparedOp
 	// verdict is closed, and replaced, whenever a rank receives a verdict.
@@ -44,10 +47,12 @@ func newSimulation(s *scenario, trace *simTrace) *simulation {
 		starting.Go(func() { m.ranks[rank] = m.startRank(place) })
 	}
 	starting.Wait()
-	for rank, r := range m.ranks {
-		for _, round := range s.rounds {
-			r.work = append(r.work, m.prepareAll(rank, round.ops[rank]...))
+	for i := range s.rounds {
+		for rank, work := range m.prepareRound(&s.rounds[i]) {
+			m.ranks[rank].work = append(m.ranks[rank].work, work)
 		}
+	}
+	for rank, r := range m.ranks {
 		for _, ops := range s.followUps[rank] {
 			r.followUps = append(r.followUps, m.prepareAll(rank, ops...))
 		}
@@ -90,6 +95,9 @@ func (m *simulation) run() {
 	}
 	m.background.Wait()
 	m.checkMemory()
+	for _, lastCheck := range m.lastChecks {
+		lastCheck()
+	}
 }
 
 // await reports whether the application returned within the limit on every rank that is running, even one that is out
@@ -210,6 +218,9 @@ func (m *simulation) application(r *simRank) {
 	if held := r.Stats().Pool.InUse; held != 0 {
 		m.trace.failf("rank %d holds %d buffers after Close", rank, held)
 	}
+	if left := r.core.Ledger.Snapshot(); err == nil && left.Unfinished > 0 {
+		m.trace.failf("rank %d has unfinished operations after Close: %+v", rank, left.Backlog)
+	}
 }
 
 func (m *simulation) playFollowUps(r *simRank, closing <-chan none) {
@@ -241,13 +252,13 @@ func (m *simulation) playRound(r *simRank, i int) bool {
 	rank, round := r.Rank(), &m.rounds[i]
 	var own []*simFault
 	for _, f := range m.faults {
-		if f.start == startInRound && f.victim == rank && f.round == i {
+		if (f.start == startInRound || f.start == startInCall) && f.victim == rank && f.round == i {
 			own = append(own, f)
 		}
 	}
 	time.Sleep(round.computes[rank])
 	for _, f := range own {
-		if f.inject != nil {
+		if f.inject != nil && f.start == startInRound {
 			m.network.AfterWrites(f.writes, func() { m.beginFault(f) })
 		}
 	}
@@ -258,6 +269,8 @@ func (m *simulation) playRound(r *simRank, i int) bool {
 	call := round.collective
 	for _, f := range own {
 		switch {
+		case f.carriesOn:
+			m.beginFault(f)
 		case f.absent:
 			m.beginFault(f)
 			select {
@@ -297,20 +310,18 @@ func (m *simulation) playOps(r *simRank, prefix string, ops []preparedOp) bool {
 		waiting  sync.WaitGroup
 		failed   atomic.Bool
 		previous Event
-		chain    allowedFailures
 	)
 	for i := range ops {
 		o := &ops[i]
 		if !o.ordered {
-			previous, chain = Event{}, allowedFailures{}
+			previous = Event{}
 		}
-		chain.add(r.Rank(), o.simOp)
-		label, allowed := fmt.Sprintf("%s.%d", prefix, i), chain
+		label := fmt.Sprintf("%s.%d", prefix, i)
 		m.trace.notef(r.Rank(), "submits %s: %v", label, o.simOp)
-		op := o.submit(label, previous)
+		op := m.submit(o, label, previous)
 		previous = op.event
 		waiting.Go(func() {
-			asPlanned := m.finishOp(r, o, op, label, allowed)
+			asPlanned := m.finishOp(r, o, op, label)
 			if !asPlanned {
 				failed.Store(true)
 			}
@@ -318,4 +329,19 @@ func (m *simulation) playOps(r *simRank, prefix string, ops []preparedOp) bool {
 	}
 	waiting.Wait()
 	return !failed.Load()
+}
+
+// submit makes a call, and starts to count the writes of a fault that is aimed at it.
+func (m *simulation) submit(o *preparedOp, label string, previous Event) submitted {
+	if f := o.targetOf(); f != nil {
+		f.inCall.Store(true)
+		m.network.AfterWrites(f.writes, func() { m.beginFault(f) })
+	}
+	if o.gate != nil {
+		return o.submit(label, After(previous, o.gate.Event()))
+	}
+	if o.onReady != nil {
+		o.onReady()
+	}
+	return o.submit(label, After(previous))
 }

@@ -29,11 +29,12 @@ type scenario struct {
 	faults []*simFault
 }
 
-// In a round each rank computes for a while, submits its operations, waits for them and checks their results, and then
-// joins a collective.
+// In a round each rank computes for a while, submits its own operations and then its calls of the joint ones, waits for
+// them all and checks their results, and then joins a collective.
 type simRound struct {
 	computes   []time.Duration
 	ops        [][]simOp
+	joint      []*simJointOp
 	collective simCollective
 }
 
@@ -47,10 +48,12 @@ func (d chooser) upTo(limit time.Duration) time.Duration {
 	return time.Duration(d.Int64N(limit.Milliseconds()+1)) * time.Millisecond
 }
 
+// faultCount returns how many faults a seed has, unless its first is "none".
+func faultCount(seed uint64) int { return 1 + int(seed/uint64(len(faultKinds))%3) }
+
 func drawScenario(seed uint64) *scenario {
 	d := chooser{rand.New(rand.NewPCG(seed, 0x51))}
-	const kinds = uint64(len(faultKinds))
-	first, faults := &faultKinds[seed%kinds], 1+int(seed/kinds%3)
+	first, faults := &faultKinds[seed%uint64(len(faultKinds))], faultCount(seed)
 	if first.cause == "" && first.inject == nil {
 		faults = 1
 	}
@@ -76,6 +79,9 @@ func drawScenario(seed uint64) *scenario {
 	s.rounds[len(s.rounds)-1].collective = simClose
 
 	s.addFault(d, s.drawFault(d, first))
+	if f := s.faults[0]; f.canBeAimed() && !s.inClose(f) && d.oneIn(2) {
+		s.aimAtCollective(f, d)
+	}
 	for len(s.faults) < faults {
 		// A bug in the application is always the last fault, because an earlier fault may prevent it.
 		if f := s.drawLaterFault(d); s.canFollow(f) && (f.inject != nil || len(s.faults) == faults-1) {
@@ -164,6 +170,9 @@ func (s *scenario) drawRound(d chooser, mostOps int) simRound {
 		ops := s.drawOps(d, rank, d.IntN(mostOps+1), 8)
 		r.computes, r.ops = append(r.computes, time.Millisecond+d.upTo(spread)), append(r.ops, ops)
 	}
+	for range d.IntN(2*mostOps + 1) {
+		r.joint = append(r.joint, s.drawJointOp(d))
+	}
 	return r
 }
 
@@ -197,6 +206,9 @@ func (s *scenario) String() string {
 		fmt.Fprintf(&b, "round %d, ending in %s\n", i, r.collective)
 		for rank, ops := range r.ops {
 			fmt.Fprintf(&b, "  rank %d after %v: %v\n", rank, r.computes[rank], ops)
+		}
+		for _, j := range r.joint {
+			fmt.Fprintf(&b, "  jointly: %v\n", j)
 		}
 	}
 	return b.String()

@@ -27,7 +27,7 @@ var (
 )
 
 const (
-	quickSeeds, quickRaceSeeds = 126, 42
+	quickSeeds, quickRaceSeeds = 162, 54
 	// shownFailures is how many seeds may fail before the rest are skipped.
 	shownFailures = 5
 	// realTimeLimit ends a run that spins, or that cannot be torn down. A mere hang is found much sooner, by the fake
@@ -46,7 +46,7 @@ func TestSimulator(t *testing.T) {
 		seeds = quickSeeds
 	}
 	only := regexp.MustCompile(*simOnly)
-	failures, outcomes := 0, map[string]int{}
+	failures, outcomes, unused := 0, map[string]int{}, simFeatures()
 	for seed := *simFirst; seed < *simFirst+seeds && failures < shownFailures; seed++ {
 		s := drawScenario(seed)
 		if !only.MatchString(s.faultNames()) {
@@ -57,6 +57,7 @@ func TestSimulator(t *testing.T) {
 			failures++
 			t.Error(trace.failureText(s))
 		}
+		unused = slices.DeleteFunc(unused, func(feature string) bool { return trace.covered[feature] })
 		if len(s.faults) == 1 {
 			outcomes[s.faultNames()+" -> "+trace.outcome()]++
 		} else {
@@ -65,6 +66,9 @@ func TestSimulator(t *testing.T) {
 	}
 	for _, outcome := range slices.Sorted(maps.Keys(outcomes)) {
 		t.Logf("%5d %s", outcomes[outcome], outcome)
+	}
+	if len(unused) > 0 && seeds >= quickSeeds && *simOnly == "" && failures == 0 {
+		t.Errorf("no seed used these: %q", unused)
 	}
 }
 

@@ -43,6 +43,8 @@ type simTrace struct {
 	mu      sync.Mutex
 	began   time.Time
 	entries []simEntry
+	// covered holds the features and the strikes that the run has had.
+	covered map[string]bool
 }
 
 // A simStderr receives one write for each message that a rank prints.
@@ -56,7 +58,15 @@ func (w simStderr) Write(p []byte) (int, error) {
 func (t *simTrace) begin() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.began = time.Now()
+	t.began, t.covered = time.Now(), map[string]bool{}
+}
+
+func (t *simTrace) cover(features ...string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, feature := range features {
+		t.covered[feature] = true
+	}
 }
 
 func (t *simTrace) add(e simEntry) {

@@ -23,6 +23,11 @@ const (
 	simBlocks simKind = "blocks"
 	simFill   simKind = "fill"
 	simReduce simKind = "reduce"
+	// These are CopyFields, Gather, Scatter and Plan.Start.
+	simFields  simKind = "fields"
+	simGather  simKind = "gather"
+	simScatter simKind = "scatter"
+	simPlanned simKind = "planned"
 	// simTask is a task on the first involved rank, which spawns a nested task on the next, and so on.
 	simTask simKind = "task"
 	// simRelay is a user event of one rank that a task on another awaits.
@@ -34,13 +39,17 @@ const (
 	simEndless     simKind = "endless"
 )
 
+// simCopyKinds are the kinds that can signal a counter.
+var simCopyKinds = []simKind{simCopy, simStrided, simBurst, simBlocks, simFill, simReduce, simFields, simGather, simScatter, simPlanned}
+
 // A simOp is one operation of a workload.
 type simOp struct {
 	kind simKind
 	// involved has the ranks that the operation involves apart from its requester, such as a copy's source and
 	// destination.
-	involved []int
-	size     int
+	involved  []int
+	size      int
+	reduction simReduction
 	// takes is how long a task computes.
 	takes time.Duration
 	// ordered makes the previous operation a precondition of this one.
@@ -54,6 +63,9 @@ type simOp struct {
 
 func (o simOp) String() string {
 	text := fmt.Sprintf("%s%v/%d", o.kind, o.involved, o.size)
+	if o.kind == simReduce {
+		text += fmt.Sprint(" ", o.reduction)
+	}
 	if o.ordered {
 		text = "then " + text
 	}
@@ -86,7 +98,7 @@ func (s *scenario) drawOps(d chooser, requester, count, interruptOneIn int) (ops
 
 func (s *scenario) drawOp(d chooser, requester int) simOp {
 	o := simOp{
-		kind:     oneOf(d, simCopy, simCopy, simCopy, simStrided, simStrided, simBurst, simBlocks, simFill, simReduce, simTask, simTask, simRelay),
+		kind:     oneOf(d, append([]simKind{simCopy, simCopy, simStrided, simTask, simTask, simTask, simRelay}, simCopyKinds...)...),
 		involved: []int{oneOf(d, requester, d.IntN(s.ranks)), d.IntN(s.ranks)},
 		size:     1 + d.IntN(oneOf(d, 64, 3000, 20_000, 70_000)), ordered: d.oneIn(4),
 	}
@@ -97,6 +109,8 @@ func (s *scenario) drawOp(d chooser, requester int) simOp {
 		}
 	case simBurst:
 		o.size = 1 + o.size%20
+	case simReduce:
+		o.reduction = drawReduction(d, simOperators[1:]) // Only collectives have Average.
 	case simFill:
 		o.involved = o.involved[1:]
 	case simTask:
@@ -146,34 +160,78 @@ func sameBytes(got, want []byte) error {
 // A preparedOp has its regions and events made in advance, because a rank that has closed could not make them.
 type preparedOp struct {
 	simOp
-	// dst and src are nil if the operation has no such region.
+	rank int
+	// dst and src are nil if the operation has no such region. want is what a copy's dst must hold afterwards.
 	dst, src *simMemory
-	submit   func(label string, after Event) submitted
+	want     []byte
+	submit   func(label string, after OpOption) submitted
+	allowed  allowedFailures
+
+	// The rest is for a call of a joint operation, and any of it may be nil. onReady is called once the application
+	// no longer holds the call back. features are what its success proves to have been tested.
+	joint    *simJointOp
+	gate     *simGate
+	onReady  func()
+	features []string
+}
+
+// targetOf returns the fault that counts its writes from this call, or nil.
+func (o *preparedOp) targetOf() *simFault {
+	if o.joint == nil || o.joint.fault == nil || o.joint.fault.victim != o.rank {
+		return nil
+	}
+	return o.joint.fault
 }
 
 func (m *simulation) prepareAll(requester int, ops ...simOp) (prepared []preparedOp) {
-	for _, o := range ops {
-		prepared = append(prepared, m.prepare(m.ranks[requester].Runtime, o))
+	for i, o := range ops {
+		p := m.prepare(m.ranks[requester].Runtime, o)
+		if o.ordered && i > 0 {
+			p.allowed = prepared[i-1].allowed
+		}
+		p.allowed.add(requester, o)
+		prepared = append(prepared, p)
 	}
 	return prepared
 }
 
-func (m *simulation) prepare(rt *Runtime, o simOp) preparedOp {
+func (m *simulation) prepare(rt *Runtime, o simOp, more ...OpOption) preparedOp {
 	var (
-		p    = preparedOp{simOp: o}
+		p    = preparedOp{simOp: o, rank: rt.Rank()}
 		data = simNoise[o.size%251:][:o.size]
 		want []byte
 		move func(options ...OpOption) []Event
 	)
 	switch from, to := o.involved[0], o.involved[len(o.involved)-1]; o.kind {
-	case simCopy, simBurst, simBlocks, simReduce:
+	case simCopy, simBurst, simBlocks, simFields, simPlanned:
 		p.dst, p.src, want = m.attach(to, make([]byte, o.size), o.size), m.attach(from, bytes.Clone(data), o.size), data
 		move = func(options ...OpOption) []Event { return o.move(rt, p.dst.Region, p.src.Region, options) }
-		if o.kind == simReduce {
-			want = make([]byte, o.size)
-			for i, b := range data {
-				p.dst.bytes[i], want[i] = b, b+b
-			}
+		if o.kind == simPlanned {
+			plan := must(rt.PlanCopy(p.dst.Region, p.src.Region))
+			move = func(options ...OpOption) []Event { return []Event{plan.Start(bg, options...)} }
+		}
+	case simReduce:
+		r := o.reduction
+		operands, result := r.model(2, 1+o.size/r.bytes)
+		p.dst, p.src, want = m.attachNumbers(to, r.simElement, operands[0]), m.attachNumbers(from, r.simElement, operands[1]), result
+		move = func(options ...OpOption) []Event {
+			return []Event{r.reduce(rt, p.dst.Region, p.src.Region, r.operator, options...)}
+		}
+	case simGather, simScatter:
+		// The index reverses the order of the rows.
+		const width = 500
+		rows := 1 + o.size/width
+		var index []int
+		for row := rows - 1; row >= 0; row-- {
+			index, want = append(index, row), append(want, simNoise[row*width:][:width]...)
+		}
+		p.dst, p.src = m.attach(to, make([]byte, rows*width), rows, width), m.attach(from, bytes.Clone(simNoise[:rows*width]), rows, width)
+		indexed, indexRegion := rt.Gather, must(Attach(rt, index))
+		if o.kind == simScatter {
+			indexed = rt.Scatter
+		}
+		move = func(options ...OpOption) []Event {
+			return []Event{indexed(bg, p.dst.Region, p.src.Region, indexRegion, options...)}
 		}
 	case simStrided:
 		const width, pitch = 24, 31
@@ -193,11 +251,12 @@ func (m *simulation) prepare(rt *Runtime, o simOp) preparedOp {
 		if o.kind != simTask && o.kind != simEndless {
 			u = m.ranks[from].NewUserEvent(o.String())
 		}
-		p.submit = func(label string, after Event) submitted { return m.submitControl(rt, o, u, data, label, after) }
+		p.submit = func(label string, after OpOption) submitted { return m.submitControl(rt, o, u, data, label, after) }
 		return p
 	}
-	p.submit = func(label string, after Event) submitted {
-		parts := move(Label(label), After(after))
+	p.want = want
+	p.submit = func(label string, after OpOption) submitted {
+		parts := move(append([]OpOption{Label(label), after}, more...)...)
 		e := parts[0]
 		if o.kind == simBurst {
 			e = rt.Merge(bg, parts...)
@@ -229,19 +288,20 @@ func (o simOp) move(rt *Runtime, dst, src dma.Region, options []OpOption) (event
 			blocks = append(blocks, dma.Block{Dst: lo, Src: lo, Count: hi - lo})
 		}
 		return []Event{rt.CopyBlocks(bg, dst, src, blocks, options...)}
-	case simReduce:
-		return []Event{Reduce[byte](bg, rt, dst, src, Sum, options...)}
+	case simFields:
+		halves := func(r dma.Region) []dma.Region { return []dma.Region{r.Rows(o.size/2, o.size), r.Rows(0, o.size/2)} }
+		return []Event{rt.CopyFields(bg, halves(dst), halves(src), options...)}
 	default:
 		return []Event{rt.Copy(bg, dst, src, options...)}
 	}
 }
 
 // submitControl submits an operation that has no regions.
-func (m *simulation) submitControl(rt *Runtime, o simOp, u UserEvent, data []byte, label string, after Event) submitted {
+func (m *simulation) submitControl(rt *Runtime, o simOp, u UserEvent, data []byte, label string, after OpOption) submitted {
 	var e Event
 	switch first := o.involved[0]; o.kind {
 	case simTask:
-		f := nestedTask.Spawn(bg, rt, first, nestedCall{Ranks: o.involved[1:], Takes: o.takes, Payload: data}, Label(label), After(after))
+		f := nestedTask.Spawn(bg, rt, first, nestedCall{Ranks: o.involved[1:], Takes: o.takes, Payload: data}, Label(label), after)
 		return submitted{event: f.Event(), parts: []Event{f.Event()}, finish: func() error {
 			got, err := f.Wait(bg)
 			if err != nil {
@@ -251,7 +311,7 @@ func (m *simulation) submitControl(rt *Runtime, o simOp, u UserEvent, data []byt
 		}}
 	case simRelay:
 		waiter := awaitTask.Spawn(bg, rt, o.involved[1], u.Event(), Label(label)).Event()
-		triggered := rt.Trigger(bg, u, After(after))
+		triggered := rt.Trigger(bg, u, after)
 		// A trigger that cannot reach its event would leave the task waiting.
 		go func() {
 			if rt.Wait(bg, triggered) != nil {
