@@ -324,7 +324,8 @@ func TestAReportBlamesTheFeederThatIsBehind(t *testing.T) {
 				j.ranks[rank].Add(bg, c, n)
 			}
 			return j.reached(c, 12)
-		}, []int{2}, []string{`on "arrivals" (at 11 of 12: 0 from rank 0, 3 from rank 2, 4 each from ranks 1,3), from counter_test.go:`}},
+		}, []int{2}, []string{`on "arrivals" (at 11 of 12: 0 from rank 0, 3 from rank 2, 4 each from ranks 1,3), from counter_test.go:`,
+			"1 counter wait on rank 0, waiting for signals from ranks 1-3"}},
 		"at the end of a chain": {func(j *job) error {
 			return waitOn(j, map[int]Counter{0: j.counter(0, 1), 1: j.counter(1, 3)})
 		}, []int{3}, []string{"oldest stuck: counter wait 1:", "0 from rank 3"}},

@@ -278,3 +278,21 @@ func TestSignalsAllocateNothing(t *testing.T) {
 		}
 	}
 }
+
+func TestATracedCopyKeepsBothItsSignalAndItsTrace(t *testing.T) {
+	tracer := newAppTracer()
+	simulate(t, spec{ranks: 3, options: tracer.options()}, func(t *testing.T, j *job) {
+		ctx, span := tracer.Tracer("test").Start(bg, "step")
+		defer span.End()
+		rt, c := j.ranks[2], j.counter(1, 2)
+		arrived := j.ranks[1].Reached(ctx, c, 1)
+		check(t, rt.Wait(ctx, rt.Copy(ctx, j.zeros(1, 8), j.zeros(0, 8), Signal(c)), arrived))
+		j.closeCleanly()
+		for _, s := range tracer.spans() {
+			if s.Trace != span.SpanContext().TraceID().String() {
+				t.Errorf("%s is in another trace", s.Name)
+			}
+		}
+		onlySpan(t, tracer.spans(), "copy destination")
+	})
+}

@@ -90,7 +90,7 @@ var waitPhrases = map[Wait]string{
 	WaitSetup:   "waiting for Setup to return",
 	WaitTrigger: "not triggered", WaitWorker: "waiting for a worker", WaitTask: "running", WaitEvent: "waiting for events",
 	WaitAdmission: "waiting at -ll:inflight", WaitKernel: "running the application's work", WaitOwner: "awaited from %s", WaitMember: "waiting for a step from %s",
-	WaitCounter: "waiting for signals", WaitSender: "waiting for a send from %s", WaitReceiver: "waiting to be received",
+	WaitCounter: "waiting for signals from %s", WaitSender: "waiting for a send from %s", WaitReceiver: "waiting to be received",
 	WaitRequest: "listening for a message",
 }
 
@@ -107,6 +107,9 @@ func (b Backlog) String() string {
 func (b Backlog) Waiting() string {
 	if b.Wait == WaitTrigger && len(b.Peers) > 0 {
 		return "waiting for a trigger that " + NameRanks(b.Peers) + " submitted"
+	}
+	if b.Wait == WaitCounter && len(b.Peers) == 0 {
+		return "waiting for signals"
 	}
 	peers := "other ranks"
 	if len(b.Peers) > 0 {

@@ -49,6 +49,9 @@ func (l *Ledger) DescribePending(s *snapshot.Snapshot, few int, ranks []int) {
 		if at, found := slices.BinarySearch(b.Peers, peer); !found && peer != NoPeer {
 			b.Peers = slices.Insert(b.Peers, at, peer)
 		}
+		if status.waitsOnFeeders() {
+			b.Peers = snapshot.Union(b.Peers, slices.Collect(l.feedersToProbe(e)))
+		}
 		key.involved = e.needs(suspected, status)
 		key.first = status.wait() == OnCounter && status.state() == Started
 		if e.Kind == Collective {

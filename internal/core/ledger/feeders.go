@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 
 	"github.com/sluice/sluice/internal/base/cpu"
@@ -53,14 +54,14 @@ func (s status) waitsOnFeeders() bool {
 	return s.state() == Started && s.wait() == OnCounter && s.peer() == NoPeer
 }
 
-// awaitedFeeders calls f for the feeders to probe of each counter that has several and is awaited.
-func (l *Ledger) awaitedFeeders(f func(rank int)) {
-	l.visitIf(status.waitsOnFeeders, func(e *Entry, _ status) {
+// feedersToProbe yields the other ranks that the watchdog probes for a wait for a counter.
+func (l *Ledger) feedersToProbe(e *Entry) iter.Seq[int] {
+	return func(yield func(int) bool) {
 		feeders := e.Detail.Counter.Feeders
 		for _, rank := range feeders {
-			if rank != l.rank && (len(feeders) <= probedFeeders || l.links[rank].Load() != nil) {
-				f(rank)
+			if rank != l.rank && (len(feeders) <= probedFeeders || l.links[rank].Load() != nil) && !yield(rank) {
+				return
 			}
 		}
-	})
+	}
 }

@@ -59,7 +59,11 @@ func (l *Ledger) Snapshot() snapshot.Snapshot {
 		if waitsOn == nil {
 			waitsOn = make([]uint32, len(l.links))
 		}
-		l.awaitedFeeders(func(rank int) { waitsOn[rank] |= 1 << OnCounter })
+		l.visitIf(status.waitsOnFeeders, func(e *Entry, _ status) {
+			for rank := range l.feedersToProbe(e) {
+				waitsOn[rank] |= 1 << OnCounter
+			}
+		})
 	}
 	for peer := range l.links {
 		if awaited := waitsOn != nil && waitsOn[peer] != 0; awaited || l.links[peer].Load() != nil {

@@ -16,6 +16,7 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/base/fifo"
@@ -95,6 +96,8 @@ type Node struct {
 	// largeWrite is set by a write of packetBytes or more.
 	largeWrite bool
 	closed     bool
+	// epoch is the zero of clock.
+	epoch time.Time
 
 	// The rest is scratch space for whichever peer is being served.
 	body         wire.Body
@@ -117,8 +120,8 @@ type Node struct {
 func NewNode(config Config, owner Owner) *Node {
 	n := &Node{
 		config: config, owner: owner, peers: make([]*Peer, len(config.Identity.Incarnations)),
-		afterPoll: func() {},
-		body:      make(wire.Body, 0, wire.MaxBodyBytes), parts: make([][]byte, 0, maxParts+1),
+		afterPoll: func() {}, epoch: time.Now(),
+		body: make(wire.Body, 0, wire.MaxBodyBytes), parts: make([][]byte, 0, maxParts+1),
 	}
 	n.ready = n.markReady
 	n.ctx, n.cancel = context.WithCancel(context.Background())

@@ -22,7 +22,7 @@ type replies struct {
 	// expected is set from ExpectReply until the poll has served the peer. awaited is set from then, which was at since,
 	// until the reply.
 	expected, awaited bool
-	since             time.Time
+	since             time.Duration
 	// gain is the time that delaying every recent acknowledgement would have saved, or lost if it is negative. It stays
 	// within longestDelay of zero, so that one long pause outweighs any history.
 	gain time.Duration
@@ -31,9 +31,9 @@ type replies struct {
 func (r *replies) likely() bool { return r.gain > 0 }
 
 // record ends the wait for a reply. saved is what the reply saves, which is nothing if it has not come.
-func (r *replies) record(saved time.Duration) {
+func (r *replies) record(now, saved time.Duration) {
 	r.awaited = false
-	r.gain = min(max(r.gain+saved-time.Since(r.since), -longestDelay), longestDelay)
+	r.gain = min(max(r.gain+saved-(now-r.since), -longestDelay), longestDelay)
 }
 
 // ExpectReply says that an item which has just been acknowledged has told the application of its arrival, so that the
@@ -47,17 +47,23 @@ func (p *Peer) ExpectReply() {
 func (p *Peer) writeUnlessReplyIsLikely() {
 	r := &p.replies
 	if r.awaited {
-		r.record(0)
+		r.record(p.node.clock(), 0)
 	}
 	if !r.likely() || !p.hasOnlyCredit() {
 		p.writeOutput()
 	}
-	r.expected, r.awaited, r.since = false, true, time.Now()
+	r.expected, r.awaited, r.since = false, true, p.node.clock()
 }
 
 // noteReply is called for each frame or item that is queued for the peer.
 func (p *Peer) noteReply() {
 	if p.replies.awaited {
-		p.replies.record(writeTime)
+		p.recordReply()
 	}
 }
+
+// recordReply is a separate function so that noteReply can be inlined.
+func (p *Peer) recordReply() { p.replies.record(p.node.clock(), writeTime) }
+
+// clock takes half as long as time.Now, which also reads the time of day.
+func (n *Node) clock() time.Duration { return time.Since(n.epoch) }
