@@ -131,6 +131,7 @@ func (d *director) accept(listener *net.UnixListener) {
 
 func (d *director) direct() {
 	d.commandAll("Settle", 0)
+	d.commandAll("StartTeam", 0)
 	for i, f := range d.Faults {
 		d.commandAll("Expect", i+1)
 		time.Sleep(f.Delay)
@@ -144,6 +145,7 @@ func (d *director) direct() {
 		}
 		if !f.Overlaps || i == len(d.Faults)-1 {
 			d.commandAll("Settle", i+1)
+			d.commandAll("StartTeam", i+1)
 		}
 	}
 	d.commandAll("StopWork", 0)

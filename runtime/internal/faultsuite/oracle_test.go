@@ -60,15 +60,19 @@ func (r *Rank) checkReport(report *watchdog.Report) {
 	}
 }
 
-// checkFailure checks that a copy failed because of a fault in a rank or a GPU that it needs.
-func (r *Rank) checkFailure(c *copyOp, err error) {
+// checkFailure checks that an operation failed because of a fault in a rank or a GPU that it needs.
+func (r *Rank) checkFailure(c *operation, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	verdict, isVerdict := errors.AsType[*watchdog.Error](err)
 	if isVerdict && r.isEvicted() {
 		return // checkReport checks those verdicts.
 	}
-	for _, needed := range []end{c.src, c.dst, {r.rt.Rank(), allocated}} {
+	needs := c.team
+	if needs == nil {
+		needs = []end{c.src, c.dst, {r.rt.Rank(), allocated}}
+	}
+	for _, needed := range needs {
 		f, occurred := r.faultOf(needed.rank)
 		switch {
 		case !occurred || !f.evicts() && needed.kind != onGPU:
@@ -83,11 +87,14 @@ func (r *Rank) checkFailure(c *copyOp, err error) {
 }
 
 // inReachOfFrozen reports whether one end of a copy belongs to a frozen victim, and the other end is memory on the same
-// host that the victim can map or open.
-func (r *Rank) inReachOfFrozen(c *copyOp) bool {
+// host that the victim can map or open. A team's call waits for a frozen victim on this host, whatever its memory.
+func (r *Rank) inReachOfFrozen(c *operation) bool {
 	reaches := func(victim, other end) bool {
 		f, occurred := r.faultOf(victim.rank)
 		return occurred && f.freezes() && other.rank != victim.rank && other.kind != attached && r.memories[other.rank].Node == r.memories[victim.rank].Node
+	}
+	if c.team != nil {
+		return slices.ContainsFunc(c.team, func(e end) bool { return reaches(e, end{r.rt.Rank(), allocated}) })
 	}
 	return reaches(c.src, c.dst) || reaches(c.dst, c.src)
 }

@@ -48,21 +48,25 @@ type Rank struct {
 	burstUntil time.Time
 	// blamed holds the victims whose verdicts have come.
 	blamed map[int]bool
-	// rounds counts each worker's rounds, and working counts the workers that have not yet stopped.
+	// rounds counts each worker's rounds, and working counts the workers and the team that have not yet stopped.
 	rounds   [workers]int
 	working  int
 	stopping bool
 	// unsafe holds the failed copies whose memory is not yet known to be safe.
-	unsafe map[*copyOp]bool
+	unsafe map[*operation]bool
 	// detached holds buffers of failed copies, which were cleared after Detach.
 	detached [][]byte
+	// untouched holds the destinations of a team's failed calls, which were cleared once they were safe. closing is set
+	// once they may no longer be used.
+	untouched map[*operation][]byte
+	closing   bool
 }
 
 // runRank serves the director until the director closes the connection.
 func runRank(t *testing.T, seed uint64) {
 	folder := os.Getenv(folderEnv)
 	t.Chdir(folder)
-	r := &Rank{scenario: newScenario(seed), blamed: map[int]bool{}, unsafe: map[*copyOp]bool{}, working: workers}
+	r := &Rank{scenario: newScenario(seed), blamed: map[int]bool{}, unsafe: map[*operation]bool{}, untouched: map[*operation][]byte{}, working: workers}
 	// The stand-in for NVML reports gpu1 as lost as soon as it is watched. The rank opens gpu1 only to cause that
 	// fault.
 	t.Setenv(gputest.LostEnv, os.Getenv("SLUICE_RANK")+":1:0")
@@ -192,6 +196,14 @@ func (r *Rank) AwaitSafety(frozen bool, _ *bool) error {
 // Close closes the runtime, which must return the verdict if a rank was taken out of the job. The only other error
 // allowed is that of this rank's failed GPU.
 func (r *Rank) Close(int, *bool) error {
+	r.locked(func() {
+		r.closing = true
+		for c, memory := range r.untouched {
+			if slices.Max(memory) != 0 {
+				r.problem("the destination of %v was written after it had been declared safe", c)
+			}
+		}
+	})
 	err := r.rt.Close()
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -40,6 +40,7 @@ const (
 
 // A scenario is everything that a seed decides, apart from each rank's operations.
 type scenario struct {
+	Seed         uint64
 	Ranks, Nodes int
 	Flags        string
 	Faults       []fault
@@ -53,7 +54,7 @@ func pick[T any](random *rand.Rand, values ...T) T { return values[random.IntN(l
 func newScenario(seed uint64) scenario {
 	random := rand.New(rand.NewPCG(seed, 0))
 	faults := 1 + random.IntN(3)
-	s := scenario{Ranks: max(faults+2, 3+random.IntN(2)), Ending: pick(random, killed, resumed, left)}
+	s := scenario{Seed: seed, Ranks: max(faults+2, 3+random.IntN(2)), Ending: pick(random, killed, resumed, left)}
 	s.Nodes = pick(random, 1, 2, 2, s.Ranks)
 	s.Flags = pick(random, "", "-gex:obcount 1", "-gex:obcount 4 -gex:obsize 64k") + " " + pick(random, "", "", "-gex:cksum 1", "-ll:inflight 8")
 	for i, victim := range random.Perm(s.Ranks)[:faults] {

@@ -50,6 +50,8 @@ func (e end) String() string {
 type rankMemory struct {
 	Node                  string
 	Sources, Destinations [kinds]dma.Region
+	// Inboxes is indexed by the number of faults before a team.
+	Inboxes []inbox
 }
 
 // noise is the data of the sources. Each source starts at a different offset in it.
@@ -61,34 +63,41 @@ var noise = func() []byte {
 
 func (e end) contents() []byte { return noise[e.rank*int(kinds)+int(e.kind):][:slotBytes] }
 
-func (r *Rank) newMemory() rankMemory {
-	p := rankMemory{Node: os.Getenv("SLUICE_NODE")}
-	newRegion := func(k kind, n int) dma.Region {
-		if k == attached {
-			return testenv.Must(runtime.Attach(r.rt, make([]byte, n)))
-		}
-		memory := r.rt.HostMemory()
-		if k == onGPU {
-			memory = testenv.Must(r.rt.GPUMemories())[0]
-		}
-		return testenv.Must(runtime.Alloc[byte](r.rt, memory, n))
+func (r *Rank) newRegion(k kind, n int) dma.Region {
+	if k == attached {
+		return testenv.Must(runtime.Attach(r.rt, make([]byte, n)))
 	}
+	memory := r.rt.HostMemory()
+	if k == onGPU {
+		memory = testenv.Must(r.rt.GPUMemories())[0]
+	}
+	return testenv.Must(runtime.Alloc[byte](r.rt, memory, n))
+}
+
+func (r *Rank) newMemory() rankMemory {
+	p := rankMemory{Node: os.Getenv("SLUICE_NODE"), Inboxes: r.newInboxes()}
 	for k := range kinds {
-		p.Sources[k], p.Destinations[k] = newRegion(k, slotBytes), newRegion(k, r.Ranks*workers*slotBytes)
+		p.Sources[k], p.Destinations[k] = r.newRegion(k, slotBytes), r.newRegion(k, r.Ranks*workers*slotBytes)
 		contents := testenv.Must(runtime.Attach(r.rt, bytes.Clone(end{r.rt.Rank(), k}.contents())))
 		testenv.Must(0, errors.Join(r.rt.Wait(bg, r.rt.Copy(bg, p.Sources[k], contents)), r.rt.Detach(bg, contents)))
 	}
 	return p
 }
 
-// A copyOp is what the oracle knows of a copy.
-type copyOp struct {
+// An operation is what the oracle knows of a copy, or of a team's call.
+type operation struct {
 	src, dst           end
 	bytes              int
 	canceled, detached bool
+	// A team's call has only a name, and the ends that it needs.
+	name string
+	team []end
 }
 
-func (c *copyOp) String() string {
+func (c *operation) String() string {
+	if c.team != nil {
+		return c.name
+	}
 	return fmt.Sprintf("the copy of %d B from %v to %v (canceled: %v, detached: %v)", c.bytes, c.src, c.dst, c.canceled, c.detached)
 }
 
@@ -128,7 +137,7 @@ func span(r dma.Region, at, n int) dma.Region { return testenv.Must(r.Sub([]int{
 // round copies part of any source to any of the worker's slots, and reads it back.
 func (w *worker) round() {
 	n := 1 + w.random.IntN(pick(w.random, 64, 20<<10, 300<<10, slotBytes))
-	c, at := &copyOp{src: w.anyEnd(), dst: w.anyEnd(), bytes: n}, w.random.IntN(slotBytes-n+1)
+	c, at := &operation{src: w.anyEnd(), dst: w.anyEnd(), bytes: n}, w.random.IntN(slotBytes-n+1)
 	src, want := span(w.memories[c.src.rank].Sources[c.src.kind], at, n), c.src.contents()[at:][:n]
 	unusable := &w.unusable[c.dst.rank][c.dst.kind]
 	if unusable.Load() {
@@ -146,7 +155,7 @@ func (w *worker) round() {
 // fetch copies a region to a buffer that is attached only for that, and compares it. Sometimes it detaches the buffer
 // without waiting for the copy.
 func (w *worker) fetch(from end, src dma.Region, want []byte) {
-	c := &copyOp{src: from, dst: end{w.rt.Rank(), attached}, bytes: len(want), detached: w.random.IntN(6) == 0}
+	c := &operation{src: from, dst: end{w.rt.Rank(), attached}, bytes: len(want), detached: w.random.IntN(6) == 0}
 	buffer := make([]byte, len(want))
 	dst := testenv.Must(runtime.Attach(w.rt, buffer))
 	copied, safe := w.submit(c, dst, src)
@@ -168,7 +177,7 @@ func (w *worker) fetch(from end, src dma.Region, want []byte) {
 }
 
 // submit starts a copy, and sometimes cancels it. safe is then the event that Cancel returned.
-func (w *worker) submit(c *copyOp, dst, src dma.Region) (copied, safe runtime.Event) {
+func (w *worker) submit(c *operation, dst, src dma.Region) (copied, safe runtime.Event) {
 	ctx, cancel := context.WithTimeout(bg, timeLimit)
 	defer cancel()
 	copied = w.rt.Copy(ctx, dst, src)
@@ -181,7 +190,7 @@ func (w *worker) submit(c *copyOp, dst, src dma.Region) (copied, safe runtime.Ev
 }
 
 // wait reports whether a copy succeeded. If it failed, wait sets unusable until the copy's memory is safe.
-func (w *worker) wait(c *copyOp, copied, safe runtime.Event, unusable *atomic.Bool) bool {
+func (w *worker) wait(c *operation, copied, safe runtime.Event, unusable *atomic.Bool) bool {
 	ctx, cancel := context.WithTimeout(bg, timeLimit)
 	defer cancel()
 	err := w.rt.Wait(ctx, copied)
@@ -193,20 +202,25 @@ func (w *worker) wait(c *copyOp, copied, safe runtime.Event, unusable *atomic.Bo
 		w.checkFailure(c, err)
 	}
 	unusable.Store(true)
-	w.locked(func() { w.unsafe[c] = true })
+	w.watchSafety(c, func() { unusable.Store(false) }, safe, runtime.MemorySafe(err))
+	return false
+}
+
+// watchSafety lists a failed operation as unsafe until some events have succeeded, and calls then when they have.
+func (r *Rank) watchSafety(c *operation, then func(), events ...runtime.Event) {
+	r.locked(func() { r.unsafe[c] = true })
 	go func() {
 		// If a frozen victim keeps the memory unsafe until Close, then Close fails this wait.
-		if w.rt.Wait(bg, safe, runtime.MemorySafe(err)) == nil {
-			w.locked(func() { delete(w.unsafe, c) })
-			unusable.Store(false)
+		if r.rt.Wait(bg, events...) == nil {
+			then()
+			r.locked(func() { delete(r.unsafe, c) })
 		}
 	}()
-	return false
 }
 
 // detach detaches a buffer, returns what it held at that moment, and clears it. Detach may fail only if this rank's own
 // hung GPU can still write the buffer, and the result is then nil.
-func (w *worker) detach(c *copyOp, region dma.Region, buffer []byte) []byte {
+func (w *worker) detach(c *operation, region dma.Region, buffer []byte) []byte {
 	ctx, cancel := context.WithTimeout(bg, timeLimit)
 	defer cancel()
 	err := w.rt.Detach(ctx, region)
