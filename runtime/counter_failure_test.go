@@ -303,6 +303,23 @@ func TestASignalOnAStalledLinkFailsTheWait(t *testing.T) {
 	}
 }
 
+// The owner accepts the total of a series long before the slow source has even read the requests for its pieces.
+func TestASlowSourceOfASeriesDrawsNoWarningOnTheOwner(t *testing.T) {
+	simulate(t, spec{ranks: 3, args: "-wd:warn 1 -wd:timeout 2"}, func(t *testing.T, j *job) {
+		rt, c, dst, src := j.ranks[0], j.counter(1, 0), j.zeros(1, 8), j.zeros(2, 8)
+		check(t, rt.Wait(bg, rt.Copy(bg, dst, src)))
+		j.data[2].LimitReads(0)
+		copied := rt.CopyBlocks(bg, dst, src, []dma.Block{{Dst: 4, Count: 2}, {Src: 4, Count: 2}}, Signal(c))
+		for range 20 {
+			time.Sleep(250 * time.Millisecond)
+			j.data[2].LimitReads(1)
+		}
+		j.data[2].LimitReads(-1)
+		check(t, errors.Join(rt.Wait(bg, copied), j.reached(c, 1)))
+		j.closeCleanly()
+	})
+}
+
 func TestAReportBlamesTheFeederThatIsBehind(t *testing.T) {
 	// waitOn makes each rank with a counter wait for one signal, and returns the error of rank 0.
 	waitOn := func(j *job, counters map[int]Counter) error {

@@ -6,6 +6,7 @@ import (
 	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/base/region"
 	"github.com/sluice/sluice/internal/core/event"
+	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/dma/counter"
 	"github.com/sluice/sluice/internal/dma/datapath"
 )
@@ -105,6 +106,8 @@ func (s *series) sendTotal() {
 
 // SignalSent implements counter.Sender.
 func (s *series) SignalSent(err *fault.Error) {
+	// The series no longer waits on the link to the owner. Its pieces show what it does wait for.
+	s.Entry.Set(ledger.Started, ledger.OnCopier, ledger.NoPeer)
 	s.unfinished--
 	s.err.CompareAndSwap(nil, err)
 	s.finishIfDone()
