@@ -85,6 +85,7 @@ func (m *simulation) prepareCounter(j *simJointOp) (calls []preparedOp) {
 // prepareReached returns a wait for some signals, which checks that their bytes are visible and will not be written again.
 func (m *simulation) prepareReached(j *simJointOp, c Counter, signals []preparedOp) preparedOp {
 	owner, p := m.ranks[j.members[0]], j.newCall(simReached, j.members[0])
+	p.allowed.feeders = j.members
 	var count uint64
 	for _, signal := range signals {
 		count += signal.amount()

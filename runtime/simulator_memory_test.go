@@ -120,7 +120,7 @@ func (m *simulation) finishOp(r *simRank, o *preparedOp, op submitted, label str
 	}
 	for _, signal := range signals {
 		if unsafe := r.Wait(bg, signal); unsafe != nil {
-			m.checkResult(r.Rank(), "wait for the memory of "+label, unsafe, allowedFailures{})
+			m.checkResult(r.Rank(), "wait for the memory of "+label, unsafe, allowedFailures{members: o.allowed.feeders})
 			return false
 		}
 		if !m.isOut(r.Rank()) && !r.isMuted() {

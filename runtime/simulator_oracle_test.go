@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -103,6 +104,9 @@ type allowedFailures struct {
 	// collective.
 	needs   [][]int
 	members []int
+	// feeders has this rank and those that feed a counter on which the call depends. If a feeder's copy fails, the event
+	// that says when the memory is safe is that feeder's.
+	feeders []int
 
 	canceled, detached, inCycle, mismatched, anyVerdict bool
 }
@@ -125,6 +129,7 @@ func (x *allowedFailures) merge(y allowedFailures) {
 			x.needs = append(slices.Clip(x.needs), ranks)
 		}
 	}
+	x.feeders = snapshot.Union(x.feeders, y.feeders)
 	x.canceled, x.detached, x.inCycle = x.canceled || y.canceled, x.detached || y.detached, x.inCycle || y.inCycle
 }
 
