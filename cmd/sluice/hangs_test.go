@@ -79,6 +79,8 @@ func (h hangs) mistakeIsNamed(t *testing.T) {
 		{"user-event -wd:idle 1", watchdog.AppStalled, "1", []string{`oldest stuck: user event \S+ "input loaded", from mistakes.go:\d+$`}},
 		{"task -wd:idle 1", watchdog.AppStalled, "1", []string{`task \S+ load \[select\]: main.readInput \(mistakes.go:\d+\)`}},
 		{"absent-rank -wd:idle 1", watchdog.AppStalled, "2", []string{`called Barrier .*; absent: rank 2$`, `main.readInput .* < main.absentRank`}},
+		{"wrong-tag -wd:idle 1", watchdog.AppStalled, "0,1", []string{`differs only in its tag from the unmatched send .* with tag 1`}},
+		{"counter -wd:idle 1", watchdog.AppStalled, "2", []string{`oldest stuck: .* on "parts" \(at 7 of 8: 3 from rank 2, 4 from rank 1\)`}},
 		{"unknown -wd:idle 1", watchdog.Unknown, "0,1,2", []string{`no task is running, no user event is awaited`}},
 		{"obcount -gex:reclaim 0 -gex:obcount 1", watchdog.OBCount, "0,1,2", []string{`9 copies started, 6 completed`}},
 	} {

@@ -31,6 +31,8 @@ var scenarios = []scenario{
 	{"user-event", "no rank triggers a user event; try -wd:timeout 3", forgottenEvent},
 	{"task", "a task never returns; try -wd:idle 2", endlessTask},
 	{"absent-rank", "the last rank never reaches a barrier; try -wd:idle 2", absentRank},
+	{"wrong-tag", "rank 1 receives with another tag than rank 0 sends with; try -wd:timeout 3", wrongTag},
+	{"counter", "the last rank leaves out one of its signals to rank 0; try -wd:timeout 3", missingSignal},
 	{"unknown", "tasks wait, with a deadline of an hour, for their own completion; try -wd:idle 2", patientCycle},
 	{"obcount", "every rank copies to every rank; try -nodes 3 and -gex:reclaim 0 -gex:obcount 1", allToAll},
 	{"busy", "the ranks copy in a ring until input ends; kill or stop a rank, or cut a link", busy},
