@@ -24,8 +24,8 @@ type call struct {
 	op ops.Op
 	exchange
 	inEngine fifo.Link[*call]
-	// ref pins one of the call's regions while an eager exchange reads or writes it.
-	ref mem.Ref
+	// destination pins that region while the result of an eager exchange is written to it.
+	destination mem.Ref
 	callState
 }
 
@@ -184,6 +184,7 @@ func (c *call) advanceExchange(ch *channel) bool {
 func (c *call) exchanged(verdict *fault.Error) {
 	switch err := c.err; {
 	case verdict != nil:
+		c.source.Release()
 		c.endAfterVerdict(verdict)
 	case err != nil:
 		c.engine.core.AfterLocalVerdict(err, func() { c.end(err) })

@@ -29,8 +29,16 @@ type channel struct {
 	transfers fifo.Queue[*call]
 }
 
+// findChannel returns a channel if it is in use, or nil.
+func (e *Engine) findChannel(id uint64) *channel {
+	if id == e.worldChannel.id {
+		return e.worldChannel
+	}
+	return e.channels[id]
+}
+
 func (e *Engine) channel(id uint64) *channel {
-	ch := e.channels[id]
+	ch := e.findChannel(id)
 	if ch == nil {
 		ch = e.spareChannels.Get()
 		ch.id = id
@@ -49,7 +57,7 @@ func (e *Engine) leave(ch *channel) {
 }
 
 func (e *Engine) dropIfIdle(ch *channel) {
-	if ch.users == 0 && len(ch.inbox) == 0 && ch.id != e.world.id {
+	if ch.users == 0 && len(ch.inbox) == 0 && ch != e.worldChannel {
 		delete(e.channels, ch.id)
 		e.spareChannels.Put(ch)
 	}

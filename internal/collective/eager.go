@@ -29,19 +29,23 @@ func (c *callState) fitsEager(limit int64) bool { return c.shape.TotalBytes() <=
 func (c *call) giveData() {
 	s := &c.shape
 	c.merge = merge{kernel: s.Kernel, routes: s.Kind.Routes()}
+	tree := plan.NewTree(s.Members)
+	halve := s.Kernel != 0 && tree.HalvesLeaf(s.Kernel, tree.Leaf(s.Self))
 	switch {
 	case c.values != nil:
 		c.giveValue()
 	case s.Bytes > 0 && (c.own.onGPU() || !c.fitsEager(maxEagerBytes)):
 		c.lacks = notEager
-	case s.Kind.Routes():
-		c.withMemory(&c.own.src, "source", c.packBlocks)
 	case s.Kind == plan.Broadcast && s.Self == s.Root:
-		c.withMemory(&c.own.dst, "source", c.packWhole)
+		c.giveRegion(&c.own.dst, s.Bytes, false)
+	case s.Kind.Routes():
+		at, n := s.SrcBlock(s.Members - 1)
+		c.giveRegion(&c.own.src, at+n, false)
+		c.routeOwn(s.SrcBlock)
 	default:
-		c.withMemory(&c.own.src, "source", c.packWhole)
+		c.giveRegion(&c.own.src, c.own.src.Layout.Bytes(), halve)
 	}
-	if tree := plan.NewTree(s.Members); s.Kernel != 0 && tree.HalvesLeaf(s.Kernel, tree.Leaf(s.Self)) {
+	if halve {
 		s.Kernel.Scale(c.value, 1, 2)
 	}
 }
@@ -51,53 +55,45 @@ func (b *buffers) onGPU() bool {
 	return onGPU(&b.src) || onGPU(&b.dst)
 }
 
-// withMemory calls f with a cursor at the start of one of the call's regions, and records any failure. The cursor has
-// no memory if the call has no bytes to copy.
-func (c *call) withMemory(end *datapath.End, role string, f func(datapath.Cursor) *fault.Error) {
-	var err *fault.Error
-	if end.Layout.Run > 0 && end.OnHost() {
-		err = c.engine.dma.Pin(&c.ref, end)
+// giveRegion makes the first n bytes of a region the exchange's value. It borrows them if it can, unless mustCopy is set.
+func (c *call) giveRegion(end *datapath.End, n int64, mustCopy bool) {
+	if n == 0 {
+		return
 	}
+	err := c.engine.dma.Pin(&c.source, end)
+	if err == nil && !mustCopy && end.Layout.Dims == 0 && !c.source.MayFault() {
+		c.dropValue(&c.engine.buffers)
+		c.value, c.borrowed = c.source.Host[end.Layout.Offset:][:n:n], true
+		return
+	}
+	c.value = slices.Grow(c.value, int(n))[:n]
 	if err == nil {
-		err = f(datapath.Cursor{Ref: &c.ref, Layout: &end.Layout})
+		err = c.engine.dma.Host().Pack(c.value, datapath.Cursor{Ref: &c.source, Layout: &end.Layout})
 	}
-	if intact := c.ref.Release(); !intact {
+	if intact := c.source.Release(); !intact {
 		err = mem.Freed(end.Rank())
 	}
-	c.failure = cmp.Or(c.failure, err.In(role))
+	c.failure = err.In("source")
 }
 
-// pack appends n bytes from a position of a region to the exchange's value.
-func (c *call) pack(from datapath.Cursor, at, n int64) *fault.Error {
-	if n == 0 {
-		return nil
+// writeDestination calls write with a cursor at the start of the destination, unless the call has failed here or has
+// nothing to write. It then ends the call.
+func (c *call) writeDestination(write func(datapath.Cursor) *fault.Error) {
+	end := &c.own.dst
+	if c.source.Freed() {
+		c.failure = cmp.Or(c.failure, mem.Freed(c.engine.node.Rank()).In("source"))
 	}
-	start := len(c.value)
-	c.value = slices.Grow(c.value, int(n))[:start+int(n)]
-	from.Position = at
-	return c.engine.dma.Host().Pack(c.value[start:], from)
-}
-
-func (c *call) packWhole(from datapath.Cursor) *fault.Error {
-	return c.pack(from, 0, from.Layout.Bytes())
-}
-
-func (c *call) packBlocks(from datapath.Cursor) *fault.Error {
-	for member := range c.shape.Members {
-		at, n := c.shape.SrcBlock(member)
-		c.value = appendBlockHeader(c.value, c.shape.Self, member, int(n))
-		if err := c.pack(from, at, n); err != nil {
-			return err
+	if c.failure == nil && end.Layout.Run > 0 && end.OnHost() {
+		err := c.engine.dma.Pin(&c.destination, end)
+		if err == nil {
+			err = write(datapath.Cursor{Ref: &c.destination, Layout: &end.Layout})
 		}
+		if intact := c.destination.Release(); !intact {
+			err = mem.Freed(end.Rank())
+		}
+		c.failure = err.In("destination")
 	}
-	c.routeOwn()
-	return nil
-}
-
-// routeOwn gives the blocks in the exchange's value to its router.
-func (c *call) routeOwn() {
-	c.router.add(c.value, c.shape.Members)
-	c.value = nil
+	c.end(c.failure)
 }
 
 // takeData ends a call whose exchange has brought the data.
@@ -121,13 +117,15 @@ func (c *call) takeData() {
 			s.Kernel.Scale(result, numerator, denominator)
 		}
 	}
-	switch {
-	case c.values != nil:
+	if c.values != nil {
 		c.values.result = slices.Clone(result)
-	case c.failure == nil && c.own.dst.Layout.Run > 0 && (s.Kind != plan.Broadcast || s.Self != s.Root):
-		c.withMemory(&c.own.dst, "destination", func(to datapath.Cursor) *fault.Error { return c.engine.dma.Host().Unpack(to, result) })
 	}
-	c.end(c.failure)
+	c.writeDestination(func(to datapath.Cursor) *fault.Error {
+		if s.Kind == plan.Broadcast && s.Self == s.Root {
+			return nil
+		}
+		return c.engine.dma.Host().Unpack(to, result)
+	})
 }
 
 // takeBlocks is takeData for an all-to-all.
@@ -137,34 +135,34 @@ func (c *call) takeBlocks() {
 		return
 	}
 	if c.shape.Kind == plan.AllToAll {
-		c.unpackBlocks(c.router.blocks)
+		c.unpackBlocks()
 		return
 	}
-	// The next exchange resets the router, so take the blocks and their buffers away from it.
+	// The next exchange resets the router and releases the source, so take both away from it.
 	received := c.router
-	c.router = router{}
-	c.compareCounts(func(member int) int64 { return int64(len(received.blocks[member].data())) }, func(c *call) {
+	own := &received.blocks[c.shape.Self]
+	own.data, c.router = slices.Clone(own.data), router{}
+	if c.source.Freed() {
+		c.failure = cmp.Or(c.failure, mem.Freed(c.engine.node.Rank()).In("source"))
+	}
+	c.compareCounts(func(member int) int64 { return int64(len(received.blocks[member].data)) }, func(c *call) {
 		c.router = received
-		c.unpackBlocks(received.blocks)
+		c.unpackBlocks()
 	})
 }
 
-func (c *call) unpackBlocks(blocks []block) {
-	if c.failure != nil {
-		c.end(c.failure)
-		return
-	}
-	c.withMemory(&c.own.dst, "destination", func(to datapath.Cursor) (err *fault.Error) {
-		for member := 0; member < len(blocks) && err == nil; member++ {
+func (c *call) unpackBlocks() {
+	c.writeDestination(func(to datapath.Cursor) *fault.Error {
+		for member, b := range c.router.blocks {
 			at, n := c.shape.DstBlock(member)
+			if int64(len(b.data)) != n {
+				return errOtherValues
+			}
 			to.Position = at
-			if data := blocks[member].data(); int64(len(data)) != n {
-				err = errOtherValues
-			} else if n > 0 {
-				err = c.engine.dma.Host().Unpack(to, data)
+			if err := c.engine.dma.Host().Unpack(to, b.data); err != nil {
+				return err
 			}
 		}
-		return err
+		return nil
 	})
-	c.end(c.failure)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/sluice/sluice/internal/core/ops"
 	"github.com/sluice/sluice/internal/core/progress"
 	"github.com/sluice/sluice/internal/dma/engine"
+	"github.com/sluice/sluice/internal/net/link"
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
@@ -22,9 +23,12 @@ type Engine struct {
 	world    *Group
 	calls    fifo.List[*call]
 	// channels holds, by id, the channels that are in use. The world's is always there.
-	channels map[uint64]*channel
-	// filling holds, by rank, the step whose rest is arriving from that rank, or nil.
-	filling []*step
+	channels     map[uint64]*channel
+	worldChannel *channel
+	// filling holds, by rank, the step whose tail is arriving from that rank, or nil. tailDone is the method value of
+	// onTail, kept so that a step allocates nothing.
+	filling  []*step
+	tailDone func(*link.Peer)
 	// names interns the names of calls that other ranks send.
 	names map[string]string
 
@@ -42,8 +46,9 @@ type Engine struct {
 	// peerClosed is set once another rank has finished Close, which proves that the job is quiet.
 	peerClosed bool
 
-	// parts is scratch space for the value of a step.
+	// parts and headers are scratch space for the value of a step.
 	parts          [][]byte
+	headers        wire.Body
 	buffers        bufferPool
 	spareScratch   []scratch
 	spareCalls     fifo.FreeList[call]
@@ -65,8 +70,9 @@ func NewEngine(dma *engine.Engine, topology Topology, reportFinding func(snapsho
 		channels: map[uint64]*channel{}, filling: make([]*step, len(ranks)), names: map[string]string{},
 		broken: map[uint64]*brokenGroup{}, mismatches: map[string]*fault.Error{}, reportFinding: reportFinding,
 	}
+	e.tailDone, e.worldChannel = e.onTail, &channel{id: e.world.id}
+	e.channels[e.world.id] = e.worldChannel
 	node.Handle(wire.Step, e.onStep)
-	node.Handle(wire.StepRest, e.onStepRest)
 	node.Handle(wire.Pull, e.onPull)
 	node.Handle(wire.Piece, e.onPiece)
 	node.Handle(wire.ChunkReady, e.onChunkReady)
@@ -83,7 +89,7 @@ func (e *Engine) World() *Group { return e.world }
 // admit does not count a group's only unfinished call against -ll:inflight. That call waits for other ranks, and they
 // may be waiting for an operation that the call would keep from being admitted.
 func (e *Engine) admit(ctx context.Context, g *Group, bytes int) (ops.Ticket, *fault.Error) {
-	if ch := e.channels[g.id]; ch == nil || ch.users == 0 {
+	if ch := e.findChannel(g.id); ch == nil || ch.users == 0 {
 		return e.core.AdmitUncounted(ctx)
 	}
 	return e.core.Admit(ctx, e.node.Rank(), e.node.Rank(), bytes)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/sluice/sluice/internal/base/arith"
 	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/dma/mem"
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
@@ -32,6 +33,8 @@ type exchange struct {
 	awaited int
 	partial
 	router router
+	// source pins the application's source while the exchange borrows from it.
+	source mem.Ref
 }
 
 // A merge says how the members' values combine. The zero merge concatenates them.
@@ -51,8 +54,22 @@ type partial struct {
 	lacks  lack
 	// err is the first failure of a member.
 	err *fault.Error
-	// value is a buffer from the engine's pool. It is empty unless hasValue.
-	value []byte
+	// value is a buffer from the engine's pool, or else is borrowed from the application's source and must not be
+	// written. It is empty unless hasValue.
+	value    []byte
+	borrowed bool
+}
+
+func (p *partial) dropValue(pool *bufferPool) {
+	if !p.borrowed {
+		pool.put(p.value)
+	}
+	p.value, p.borrowed = nil, false
+}
+
+func swapValues(a, b *partial) {
+	a.value, b.value = b.value, a.value
+	a.borrowed, b.borrowed = b.borrowed, a.borrowed
 }
 
 // A lack is a set of reasons why members have given no value.
@@ -84,11 +101,20 @@ var errOtherValues = fault.New(fault.Mismatch, "another member sent values that 
 
 // reset discards what is left of the previous exchange.
 func (x *exchange) reset() {
-	x.engine.buffers.put(x.value)
+	x.dropValue(&x.engine.buffers)
+	x.source.Release()
 	x.router.reset(&x.engine.buffers)
 	clear(x.unpulled)
 	x.partial, x.merge = partial{}, merge{}
 	x.rounds, x.sent, x.arrived = x.group.rounds, false, 0
+}
+
+// checkBorrowed fails the exchange if the application has freed a source from which it borrows.
+func (x *exchange) checkBorrowed() {
+	if x.err == nil && x.source.Freed() {
+		rank := x.engine.node.Rank()
+		x.err = mem.Freed(rank).In("source").In(fmt.Sprint("rank ", rank))
+	}
 }
 
 // advance runs as many rounds as it can, and reports whether the exchange has no more to send or receive.
@@ -149,17 +175,24 @@ func (x *exchange) join(lower, upper *partial) {
 	}
 	lower.lacks |= upper.lacks
 	lower.err = cmp.Or(lower.err, upper.err)
-	switch m := &x.merge; {
+	m, pool := &x.merge, &x.engine.buffers
+	if m.kernel != 0 && lower.hasValue() && len(lower.value) != len(upper.value) {
+		lower.err = errOtherValues
+	}
+	switch {
 	case !lower.hasValue():
-		lower.value = lower.value[:0]
-	case m.kernel != 0 && len(lower.value) != len(upper.value):
-		lower.value, lower.err = lower.value[:0], errOtherValues
+		lower.dropValue(pool)
+	case m.kernel != 0 && lower.borrowed:
+		m.kernel.Combine(upper.value, lower.value, upper.value)
+		swapValues(lower, upper)
 	case m.kernel != 0:
 		m.kernel.Apply(lower.value, upper.value)
 	case m.combine != nil:
 		lower.value = append(lower.value[:0], m.combine(lower.value, upper.value)...)
 	case len(lower.value) == 0:
-		lower.value, upper.value = upper.value, lower.value
+		swapValues(lower, upper)
+	case len(upper.value) > 0 && lower.borrowed:
+		lower.value, lower.borrowed = append(append(pool.get(), lower.value...), upper.value...), false
 	default:
 		lower.value = append(lower.value, upper.value...)
 	}

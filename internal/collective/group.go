@@ -42,6 +42,9 @@ type Group struct {
 	ring         []int
 	// details remembers the descriptions of recent calls on regions, so that a repeated call allocates nothing.
 	details map[signature]*ledger.Detail
+	// lastDetail is that of the latest call, which had lastSignature.
+	lastSignature signature
+	lastDetail    *ledger.Detail
 }
 
 // A Topology says where ranks are. It must give the same answers on every rank.

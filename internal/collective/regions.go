@@ -74,6 +74,9 @@ func (e *Engine) Start(ctx context.Context, g *Group, r *RegionCall, after []eve
 }
 
 func (g *Group) describe(s signature) *ledger.Detail {
+	if s == g.lastSignature && g.lastDetail != nil {
+		return g.lastDetail
+	}
 	detail := g.details[s]
 	if detail == nil {
 		if g.details == nil || len(g.details) == maxDetails {
@@ -82,6 +85,7 @@ func (g *Group) describe(s signature) *ledger.Detail {
 		detail = &ledger.Detail{Site: s.site, Group: &g.description, Call: s.String()}
 		g.details[s] = detail
 	}
+	g.lastSignature, g.lastDetail = s, detail
 	return detail
 }
 

@@ -15,10 +15,10 @@ const (
 	maxNames = 256
 )
 
-// A step is one message of an exchange. Its first frame (wire.Step) is sent at once, and so is the rest (wire.StepRest)
-// if the sender has credit for it. Otherwise the receiver asks for the rest (wire.Pull, wire.Piece) once it has entered
-// that exchange, so a rank that is late to one group does not hold up another. Steps use no output buffer and need no
-// acknowledgement.
+// A step is one message of an exchange, in a frame of kind wire.Step. A value that does not fit the frame follows as
+// its tail, if the sender has credit for that. Otherwise the receiver asks for the value (wire.Pull, wire.Piece) once it
+// has entered that exchange, so a rank that is late to one group does not hold up another. Steps use no output buffer
+// and need no acknowledgement.
 type step struct {
 	from             int
 	channel          uint64
@@ -27,15 +27,15 @@ type step struct {
 	// The value has size bytes once all of it has arrived.
 	partial
 	size int
-	// credit is what the rest of the step has taken of class wire.EagerStep, or 0 if the rest must be pulled.
+	// credit is what the step's tail has taken of class wire.EagerStep, or 0 if it has none.
 	credit int
 	pulled bool
 }
 
-func creditFor(restBytes int) int { return (restBytes + wire.StepUnitBytes - 1) / wire.StepUnitBytes }
+func creditFor(valueBytes int) int { return (valueBytes + wire.StepUnitBytes - 1) / wire.StepUnitBytes }
 
-// post sends a step whose value is the concatenation of parts, which it changes. It returns a copy of what the receiver
-// must pull, or nil.
+// post sends a step whose value is the concatenation of parts. It returns a copy of the value if the receiver must pull
+// it.
 func (e *Engine) post(rank int, id uint64, s *step, parts [][]byte) (unpulled []byte) {
 	size := 0
 	for _, part := range parts {
@@ -48,23 +48,18 @@ func (e *Engine) post(rank int, id uint64, s *step, parts [][]byte) (unpulled []
 	}
 	b = wire.AppendError(b, s.err).Uint32(uint32(size))
 
-	// The rest must follow the first frame directly, so that frame must not have to wait for credit.
-	peer, credit := e.node.Peer(rank), creditFor(max(len(b)+1+size-wire.MaxBodyBytes, 0))
-	eager := credit > 0 && peer.Credit(wire.EagerStep) >= credit && peer.Credit(wire.Step.Class()) > 0
-	b = b.Bool(eager)
-	for i := 0; i < len(parts) && len(b) < wire.MaxBodyBytes; i++ {
-		n := min(len(parts[i]), wire.MaxBodyBytes-len(b))
-		b, parts[i] = append(b, parts[i][:n]...), parts[i][n:]
-	}
-	peer.Post(wire.Step, b)
-	if eager {
-		peer.CreditOf(wire.EagerStep).Spend(credit)
+	switch peer, credit := e.node.Peer(rank), creditFor(size); {
+	case len(b)+1+size <= wire.MaxBodyBytes:
+		b = b.Bool(false)
 		for _, part := range parts {
-			for piece := range slices.Chunk(part, wire.MaxBodyBytes) {
-				peer.Post(wire.StepRest, piece)
-			}
+			b = append(b, part...)
 		}
-	} else if credit > 0 {
+		peer.Post(wire.Step, b)
+	case peer.Credit(wire.EagerStep) >= credit && peer.Credit(wire.Step.Class()) > 0:
+		peer.CreditOf(wire.EagerStep).Spend(credit)
+		peer.PostWithTail(wire.Step, b.Bool(true), parts)
+	default:
+		peer.Post(wire.Step, b.Bool(false))
 		return bytes.Join(parts, nil)
 	}
 	return nil
@@ -77,6 +72,7 @@ func appendCaller(b wire.Body, c *caller) wire.Body {
 // send sends the exchange's partial result to a member.
 func (x *exchange) send(ch *channel, member int, r role) {
 	e, rank := x.engine, x.group.ranks[member]
+	x.checkBorrowed()
 	parts := e.parts[:0]
 	switch {
 	case r == announce || r == tooLong || !x.hasValue():
@@ -108,21 +104,22 @@ func (e *Engine) onStep(from *link.Peer, body []byte) error {
 		e.readCaller(&r, &s.callers[1])
 	}
 	s.err, s.size = wire.ReadError(&r), int(r.Uint32())
-	eager, first := r.Bool(), r.Bytes(r.Len())
-	if r.End() != nil || s.size < len(first) || s.size/e.node.Ranks() > 2*maxEagerBytes || e.filling[s.from] != nil {
+	hasTail, value := r.Bool(), r.Bytes(r.Len())
+	if r.End() != nil || s.size < len(value) || s.size/e.node.Ranks() > 2*maxEagerBytes || e.filling[s.from] != nil {
 		return wire.ErrMalformed
 	}
-	s.value = append(e.buffers.get(), first...)
-	if eager {
-		s.credit = creditFor(s.size - len(first))
-		if hadCredit := from.CreditOf(wire.EagerStep).Take(s.credit); !hadCredit || s.credit == 0 {
-			return wire.ErrMalformed
-		}
-		s.value = slices.Grow(s.value, s.size-len(first))
-		s.channel, e.filling[s.from] = id, s
+	s.value = append(e.buffers.get(), value...)
+	if !hasTail {
+		e.deliverStep(id, s)
 		return nil
 	}
-	e.deliverStep(id, s)
+	s.credit = creditFor(s.size)
+	if hadCredit := from.CreditOf(wire.EagerStep).Take(s.credit); !hadCredit || s.credit == 0 {
+		return wire.ErrMalformed
+	}
+	s.value = slices.Grow(s.value[:0], s.size)[:s.size]
+	s.channel, e.filling[s.from] = id, s
+	from.ExpectTail(s.value, e.tailDone)
 	return nil
 }
 
@@ -142,17 +139,10 @@ func (e *Engine) readCaller(r *wire.Reader, c *caller) {
 	c.culprits = r.Int32()
 }
 
-func (e *Engine) onStepRest(from *link.Peer, body []byte) error {
+func (e *Engine) onTail(from *link.Peer) {
 	s := e.filling[from.Rank()]
-	if s == nil || len(s.value)+len(body) > s.size {
-		return wire.ErrMalformed
-	}
-	s.value = append(s.value, body...)
-	if len(s.value) == s.size {
-		e.filling[s.from] = nil
-		e.deliverStep(s.channel, s)
-	}
-	return nil
+	e.filling[s.from] = nil
+	e.deliverStep(s.channel, s)
 }
 
 func (e *Engine) deliverStep(id uint64, s *step) {
@@ -165,13 +155,13 @@ func (e *Engine) recycleStep(s *step) {
 	if s.credit > 0 {
 		e.node.Peer(s.from).Release(wire.EagerStep, s.credit)
 	}
-	e.buffers.put(s.value)
-	s.value, s.err = nil, nil
+	s.dropValue(&e.buffers)
+	s.err = nil
 	e.spareSteps.Put(s)
 }
 
 // findWhole returns the index in the inbox of a rank's next step, or -1 if that has not arrived in full. It pulls the
-// rest of a long step.
+// value of a long step.
 func (e *Engine) findWhole(ch *channel, rank int) int {
 	at := ch.firstFrom(rank)
 	if at < 0 {
@@ -189,7 +179,7 @@ func (e *Engine) findWhole(ch *channel, rank int) int {
 	return -1
 }
 
-// onPull sends the rest of a long step. Here and in onPiece, the step is gone if a verdict has broken the group.
+// onPull sends the value of a long step. Here and in onPiece, the step is gone if a verdict has broken the group.
 func (e *Engine) onPull(from *link.Peer, body []byte) error {
 	r := wire.NewReader(body)
 	ch := e.channels[r.Uint64()]

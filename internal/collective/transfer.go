@@ -18,8 +18,8 @@ import (
 //
 // A group runs one transfer at a time on each member, which bounds its scratch memory and its chunks in flight. Members
 // may queue their transfers in different orders, which does no harm unless they wait for each other's signals. So such
-// a transfer begins with an exchange, which the first member joins only when the transfer is first in its queue. That
-// member starts no other transfer until the call has ended.
+// a transfer begins with an exchange, which the first member joins only when the transfer is first in its queue. It
+// keeps its place, and its scratch memory, until the call has ended.
 type transfer struct {
 	call *call
 	plan plan.Plan
@@ -61,12 +61,13 @@ func (c *call) giveRegions() {
 		return
 	}
 	c.merge.routes = true
+	ends := []int64{0}
 	for member := range c.shape.Members {
 		blocks := buffers{src: c.own.src.Window(c.shape.SrcBlock(member)), dst: c.own.dst.Window(c.shape.DstBlock(member)), inPlace: c.own.inPlace}
-		encoded := appendBuffers(c.engine.node.Body(), &blocks)
-		c.value = append(appendBlockHeader(c.value, c.shape.Self, member, len(encoded)), encoded...)
+		c.value = appendBuffers(c.value, &blocks)
+		ends = append(ends, int64(len(c.value)))
 	}
-	c.routeOwn()
+	c.routeOwn(func(member int) (at, bytes int64) { return ends[member], ends[member+1] - ends[member] })
 }
 
 // takeRegions plans the transfer, once an exchange has brought every member's handles.
@@ -120,7 +121,7 @@ func (t *transfer) readEnds() bool {
 	r := wire.NewReader(c.value)
 	for member, rank := range c.group.ranks {
 		if c.merge.routes {
-			r = wire.NewReader(c.router.blocks[member].data())
+			r = wire.NewReader(c.router.blocks[member].data)
 		}
 		p.InPlace = append(p.InPlace, r.Bool())
 		for _, buffer := range [...]plan.Buffer{plan.Src, plan.Dst} {
@@ -221,19 +222,17 @@ func (t *transfer) finish() {
 		for buffer := range plan.Buffers {
 			at := &t.ends[member][buffer]
 			at.tried = false
-			// A member frees its scratch memory only after it has been read, or after a failure.
-			if intact := at.ref.Release(); !intact && buffer != plan.Scratch {
+			if intact := at.ref.Release(); !intact {
 				t.fail(mem.Freed(at.Rank()))
 			}
 		}
 	}
-	e.releaseScratch(&t.scratch)
 	if t.stopped() {
 		for _, member := range t.plan.Listeners() {
 			t.signal(member, 0, true)
 		}
 	}
-	if !t.plan.Signals || c.group.index > 0 {
+	if !t.plan.Signals {
 		c.releaseTransfer()
 	}
 	c.exchangeThen(nil, func(c *call) { c.end(c.failure) })
@@ -246,6 +245,7 @@ func (c *call) releaseTransfer() {
 	if t == nil {
 		return
 	}
+	c.engine.releaseScratch(&t.scratch)
 	queued := t.queued
 	c.transfer, t.call, t.queued, t.plan.Shape = nil, nil, false, plan.Shape{}
 	clear(t.signals)

@@ -94,6 +94,11 @@ func (e *Engine) brokenGroup(id uint64, err *fault.Error) *brokenGroup {
 // endAfterVerdict ends a call whose exchange a verdict has ended, as soon as its memory is safe.
 func (c *call) endAfterVerdict(err *fault.Error) {
 	e := c.engine
+	if t := c.transfer; t != nil && t.scratch.Layout.Run > 0 {
+		// A member that still reads it must fail, and not find another transfer's numbers there.
+		e.dma.FreeScratch(t.scratch.End)
+		t.scratch = scratch{}
+	}
 	if !c.exposed || e.verdictOn(c.group) == nil {
 		c.end(err)
 		return

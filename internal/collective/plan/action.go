@@ -48,6 +48,11 @@ type builder struct {
 	actions []Action
 	// scratchAt is where the batch's lane has its scratch memory, on every member.
 	scratchAt int64
+	// slotsAt is where a reduction's slots start within that.
+	slotsAt int64
+	// If staged is set, the other members' sources are in their scratch memory, from position stagedFrom on.
+	staged     bool
+	stagedFrom int64
 }
 
 func (b *builder) add(a Action) {

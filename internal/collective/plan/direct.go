@@ -22,7 +22,7 @@ func (p *Plan) share() (at, bytes int64) {
 func (p *Plan) chunkShare(slots int64) {
 	_, bytes := p.share()
 	p.chunkBytes = min(p.chunkBytes, maxLaneBytes/max(slots, 1)&^(lineBytes-1), roundUpToLine(max(bytes, 1)))
-	p.Batches, p.laneBytes = p.chunks(bytes), slots*p.chunkBytes
+	p.Batches, p.slotBytes, p.laneBytes = p.chunks(bytes), p.chunkBytes, slots*p.chunkBytes
 }
 
 func (p *Plan) chooseDirectReduction() {
@@ -52,9 +52,9 @@ func (b builder) reduceShare(batch int64) builder {
 }
 
 // subtree combines the subtree of some number of leaves that holds a given leaf, and returns where the result is. It
-// uses the scratch chunks from slot on. Each member starts at its own leaf, so they do not all read one source at once.
+// uses the slots from slot on. Each member starts at its own leaf, so they do not all read one source at once.
 func (b *builder) subtree(leaf, leaves int, at, n, slot int64) Span {
-	result := b.scratch(b.Self, slot*b.chunkBytes)
+	result := b.scratch(b.Self, b.slotsAt+slot*b.slotBytes)
 	if leaves == 1 {
 		return b.leaf(leaf, at, n, result)
 	}

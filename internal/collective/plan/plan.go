@@ -8,6 +8,7 @@
 //   - plan.go chooses the algorithm, and action.go describes the actions.
 //   - tree.go has the order in which every reduction combines the members' numbers.
 //   - direct.go has the algorithms that need no signals, for members that share memory and for small groups.
+//   - staged.go reduces through scratch memory, for members that share memory but cannot map each other's regions.
 //   - halving.go has recursive halving and doubling, and pipeline.go has the ring and the trees.
 package plan
 
@@ -98,10 +99,10 @@ const (
 	// mappedChunkBytes is the size of one action on mapped memory. A reduction's partial results then stay in the cache.
 	mappedChunkBytes = 128 << 10
 	// ChunkBytes is the size of one copy over a link.
-	ChunkBytes = 512 << 10
+	ChunkBytes = 1 << 20
 	// usualLanes is how many chunks a member keeps in flight, to hide the time between a request and its data. If the
 	// blocks are smaller than a chunk, it uses up to MaxLanes.
-	usualLanes = 4
+	usualLanes = 2
 	// MaxLanes limits Plan.Lanes.
 	MaxLanes = 32
 	// maxLaneBytes limits the scratch memory of a lane.
@@ -124,6 +125,8 @@ type Plan struct {
 	tree      Tree
 	// chunkBytes is how much of a block one batch covers, and laneBytes is the scratch memory that it needs.
 	chunkBytes, laneBytes int64
+	// slotBytes is the size of each partial result that a reduction keeps in scratch memory.
+	slotBytes int64
 	// position is this member's index in Ring.
 	position int
 }
@@ -138,6 +141,8 @@ func (p *Plan) Choose() {
 	// Between hosts, the direct algorithms send more of their bytes through the network, and need a link to each member.
 	few := func(members int) bool { return p.SharedMemory || p.Members <= members }
 	switch {
+	case (p.Kind == AllReduce || p.Kind == Reduce) && p.SharedMemory && !p.Mapped && p.Members > 1:
+		p.chooseStagedReduction()
 	case p.Kind == ReduceScatter, p.Kind.Reduces() && few(3):
 		p.chooseDirectReduction()
 	case p.Kind.Reduces():
@@ -146,7 +151,7 @@ func (p *Plan) Choose() {
 		p.chooseDirectBroadcast()
 	case p.Kind == Broadcast:
 		p.choosePipeline(builder.broadcastDownTree)
-	case p.Kind == AllGather && !few(2) && p.Bytes >= ChunkBytes/2:
+	case p.Kind == AllGather && !few(2) && p.Bytes >= ChunkBytes/4:
 		p.choosePipeline(builder.allGatherRoundRing)
 	default:
 		p.chooseDirectBlocks()

@@ -46,10 +46,10 @@ func (t Tree) Factor(k arith.Kernel) (numerator, denominator int) {
 // leaf returns where the value of a leaf is for n bytes from position at. If that must be computed, it goes to scratch.
 func (b *builder) leaf(leaf int, at, n int64, scratch Span) Span {
 	member := b.tree.Member(leaf)
-	src := Span{member, Src, at}
+	src := b.source(member, at)
 	switch {
 	case leaf < b.tree.Pairs:
-		b.combine(scratch, src, Span{member + 1, Src, at}, n)
+		b.combine(scratch, src, b.source(member+1, at), n)
 	case b.tree.HalvesLeaf(b.Kernel, leaf):
 		b.copy(scratch, src, n)
 		b.scale(scratch, n, 1, 2)

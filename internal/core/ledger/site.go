@@ -5,17 +5,40 @@ import (
 	"hash/crc32"
 	goruntime "runtime"
 	"slices"
+	"sync/atomic"
 
+	"github.com/sluice/sluice/internal/base/cpu"
 	"github.com/sluice/sluice/watchdog"
 )
 
 // A Site is a place in the application's code. It is cheap to capture, and is formatted only for a report.
 type Site uintptr
 
+// A knownSite is the site that a chain of return addresses leads to, once inlined functions and wrappers are resolved.
+type knownSite struct {
+	addresses [4]uintptr
+	site      Site
+}
+
+// knownSites is a cache, by a hash of the addresses. Resolving them takes as long as a round trip to another core.
+var knownSites [1024]atomic.Pointer[knownSite]
+
 // Caller returns the call site of the function that calls Caller.
+//
+//go:noinline
 func Caller() Site {
+	var addresses [4]uintptr
+	cpu.ReturnAddresses(&addresses)
+	hash := uint64(addresses[0]+3*addresses[1]+5*addresses[2]+7*addresses[3]) * 0x9e3779b97f4a7c15
+	cached := &knownSites[hash>>54]
+	if known := cached.Load(); known != nil && known.addresses == addresses {
+		return known.site
+	}
 	var pc [1]uintptr
 	goruntime.Callers(3, pc[:])
+	if cpu.HasFramePointers {
+		cached.Store(&knownSite{addresses, Site(pc[0])})
+	}
 	return Site(pc[0])
 }
 

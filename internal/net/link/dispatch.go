@@ -36,6 +36,9 @@ func (p *Peer) parseFrame() (whole bool, err error) {
 	case kind == wire.Fragment && size > 0 && int64(size) <= in.itemLeft:
 		in.unread, in.fragmentLeft = rest, int64(size)
 		return true, nil
+	case kind == wire.Tail && size > 0 && size == len(in.tail):
+		in.unread, in.inTail, in.lastTailBytes = rest, true, size
+		return true, nil
 	case kind >= wire.Kinds || size > wire.MaxBodyBytes:
 		err = wire.ErrMalformed
 	case len(rest) < size:

@@ -29,6 +29,13 @@ type input struct {
 	// mayFault is set if the memory from Sink.Window may fault. With noWindows too, the link reads into a buffer.
 	mayFault, noWindows bool
 
+	// tail is the room for the rest of an expected tail (tail.go). inTail is set once its header has been read.
+	tail     []byte
+	tailDone func(*Peer)
+	inTail   bool
+	// lastTailBytes is the size of the latest tail, if the last read began one.
+	lastTailBytes int
+
 	// ended counts the items whose last byte has been read. holds lists the items whose bytes are not all visible yet.
 	ended uint64
 	holds []uint64
@@ -63,6 +70,13 @@ func (p *Peer) receive() {
 // read reads once and parses the bytes. It reports whether they filled the buffer, so that more may be waiting.
 func (p *Peer) read() (n int, filled bool) {
 	in := &p.in
+	if in.inTail {
+		n = p.readInto(in.tail)
+		if n > 0 {
+			p.tailArrived(n)
+		}
+		return n, false
+	}
 	limit := sharedBufferBytes
 	if in.fragmentLeft >= minWindowBytes {
 		switch window := in.sink.Window(int(in.fragmentLeft)); {
@@ -81,13 +95,18 @@ func (p *Peer) read() (n int, filled bool) {
 		}
 	}
 	buffer := in.own
-	if (!in.bulk || in.fragmentLeft > 0) && p.node.lentReadBuffers < sharedBuffers {
+	if in.lastTailBytes >= p.directTailBytes() {
+		buffer = buffer[:min(len(in.unread)+tailLeadBytes, len(buffer))]
+	} else if (!in.bulk || in.fragmentLeft > 0) && p.node.lentReadBuffers < sharedBuffers {
 		p.node.lentReadBuffers++
 		in.borrowed = p.node.readBuffers.Get()
 		buffer = in.borrowed[:limit]
 	}
 	kept := copy(buffer, in.unread)
 	n = p.readInto(buffer[kept:])
+	if n > 0 {
+		in.lastTailBytes = 0
+	}
 	if p.conn != nil {
 		in.unread = buffer[:kept+n]
 		p.parse()
@@ -117,6 +136,12 @@ func (p *Peer) parse() {
 				p.setPaused(true)
 				break
 			}
+			continue
+		}
+		if in.inTail {
+			n := copy(in.tail, in.unread)
+			in.unread = in.unread[n:]
+			p.tailArrived(n)
 			continue
 		}
 		if whole, err := p.parseFrame(); err != nil {
@@ -160,5 +185,6 @@ func (p *Peer) endInput() {
 		p.returnBuffer()
 	}
 	in.sink, in.unread, in.itemLeft, in.fragmentLeft = nil, nil, 0, 0
+	in.tail, in.inTail = nil, false
 	p.setPaused(false)
 }

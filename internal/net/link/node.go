@@ -7,7 +7,8 @@
 //   - connect.go dials and accepts, and poll.go serves the peers that can make progress.
 //   - item.go encodes an item. output.go queues it, pack.go packs it, and write.go writes it.
 //   - input.go reads, and dispatch.go passes on frames and acknowledges items. reply.go may delay that briefly.
-//   - message.go sends a long message as an item, and rdma.go passes RDMA writes to the transport.
+//   - message.go sends a long message as an item, and tail.go sends one behind a control frame.
+//   - rdma.go passes RDMA writes to the transport.
 //   - guarded.go handles memory that may fault. counters.go and trace.go serve the watchdog and traces.
 package link
 

@@ -11,7 +11,7 @@ const Version = 5
 const (
 	// HeaderBytes is the size of a header: the kind, then a 24-bit body length.
 	HeaderBytes = 4
-	// MaxBodyBytes limits the body of every frame but a Fragment, so that a partly received frame fits a small buffer.
+	// MaxBodyBytes limits the body of every frame but a Fragment or a Tail, so that a partly received frame fits a small buffer.
 	MaxBodyBytes = 4096 - HeaderBytes
 	// FragmentBytes is the length of each Fragment of an item but the last.
 	FragmentBytes = 1 << 20
@@ -66,7 +66,8 @@ const (
 	LargeSpawn Kind = 32 // opens an item: the spawn
 	ReturnRoom Kind = 33 // gives up reserved room that no spawn has used
 
-	StepRest     Kind = 34 // the next bytes of a Step that has credit of class EagerStep
+	Tail Kind = 34 // more bytes of the last frame whose handler expects them
+
 	ChunkReady   Kind = 35 // a signal from one member of a collective to another, during its transfer
 	StopGroup    Kind = 36 // asks a member of a group that a verdict has broken to stop copying
 	GroupStopped Kind = 37

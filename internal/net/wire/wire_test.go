@@ -22,7 +22,7 @@ func TestNumbersArePinned(t *testing.T) {
 		24: {Offer, Data}, 25: {Unshare, Query}, 26: {Unshared, Reply},
 		27: {Reserve, Data}, 28: {Grant, Reply}, 29: {Written, Reply},
 		30: {AskRoom, Reply}, 31: {Room, Reply}, 32: {LargeSpawn, Data}, 33: {ReturnRoom, Reply},
-		34: {StepRest, Reply}, 35: {ChunkReady, Query}, 36: {StopGroup, Query}, 37: {GroupStopped, Reply},
+		34: {Tail, Reply}, 35: {ChunkReady, Query}, 36: {StopGroup, Query}, 37: {GroupStopped, Reply},
 		40: {Signal, Query}, 41: {CheckedSignal, Data}, 42: {SignalFailed, Query}, 43: {CounterGone, Reply},
 	}
 	if len(kinds) != Kinds {
