@@ -123,7 +123,9 @@ func (b *builder) assembleLinks(identity auth.Identity, rankLedger *ledger.Ledge
 		Identity: identity, Transports: rt.listeners.Data, Bell: b.bell, Unshared: &unmappable, Routes: rt.routesTo,
 		Pool: rt.pool, Log: log, Batch: s.Batch, Checksum: s.Checksum, Broken: rt.monitor.Nudge,
 		Counters: rankLedger.LinkCounters, CreditStalls: &rankLedger.CreditStalls,
-	}, progress.Config{Spin: spin, Oversubscribed: share.Oversubscribed() && spin > 0, OneCore: b.env.cores.Count == 1})
+	}, progress.Config{
+		Spin: spin, Oversubscribed: share.Oversubscribed() && spin > 0, HomeCore: rt.members.HomeCore(), OneCore: b.env.cores.Count == 1,
+	})
 }
 
 func (rt *Runtime) routesTo(peer int) (routes []link.Route) {

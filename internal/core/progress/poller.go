@@ -31,6 +31,9 @@ type poller struct {
 	postponedAt time.Duration
 	// lastSlowYield is when a slow yield last ended. No goroutine yields before noYieldUntil.
 	lastSlowYield, noYieldUntil time.Duration
+	// turns counts the yields of an oversubscribed rank, which does not return to its home core before strayUntil.
+	turns      uint
+	strayUntil time.Duration
 }
 
 func (p *poller) clock() time.Duration { return time.Since(p.epoch) }

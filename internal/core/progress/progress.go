@@ -31,6 +31,8 @@ type Config struct {
 	// Oversubscribed says that ranks outnumber cores. A goroutine that polls then yields its core after each poll that
 	// finds nothing.
 	Oversubscribed bool
+	// HomeCore, if it is set, is the core on which an oversubscribed rank should poll.
+	HomeCore *int
 	// OneCore makes a goroutine that polls let the process's other goroutines run between polls.
 	OneCore bool
 }

@@ -59,6 +59,7 @@ func (n *Node) flushAndYield(idle *idleTimer, assist bool) (worked bool) {
 		return true
 	}
 	busy := n.Busy()
+	goHome := !busy && n.config.HomeCore != nil && n.poller.countTurn()
 	n.FlushAndUnlock()
 	if assist {
 		worked = n.assist()
@@ -71,16 +72,24 @@ func (n *Node) flushAndYield(idle *idleTimer, assist bool) (worked bool) {
 	switch {
 	case contended || worked:
 	case n.config.Oversubscribed:
+		if goHome {
+			away = yieldAtHome(*n.config.HomeCore)
+		} else if !busy {
+			schedYield()
+		}
 		if !busy {
 			idle.turns++
-			schedYield()
 		}
 	case idle.elapsed() > yieldAfter:
 		away = yieldCore()
 	}
 	n.Lock()
 	n.RunCompletions()
-	if away > slowYield {
+	switch {
+	case away <= slowYield:
+	case goHome:
+		n.poller.strayUntil = n.poller.clock() + strayTime
+	default:
 		n.poller.recordSlowYield(idle.now, idle.now+away)
 	}
 	return worked

@@ -17,6 +17,11 @@ const (
 	// sleeps instead of yielding for noYieldTime, because a thread that is woken gets its core back at once.
 	slowYield   = 500 * time.Microsecond
 	noYieldTime = 20 * time.Millisecond
+	// The kernel draws ranks that wake each other onto one core, and seldom moves threads that keep yielding. So an
+	// oversubscribed rank returns to its home core, once in homeTurns yields. If that yield is slow, the core is busy
+	// with other work, and the kernel places the rank for strayTime.
+	homeTurns = 16
+	strayTime = 20 * time.Millisecond
 )
 
 func schedYield() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
@@ -45,22 +50,50 @@ func (p *poller) recordSlowYield(began, ended time.Duration) {
 
 // leaveCore moves the thread to another of the cores that it may use, if there is one.
 func leaveCore() {
+	here := currentCore()
+	moveThread(func(cores *unix.CPUSet) { cores.Clear(here) })
+}
+
+// countTurn counts a yield of an oversubscribed rank, and reports whether it is time to return to the home core.
+func (p *poller) countTurn() bool {
+	p.turns++
+	return p.turns%homeTurns == 0 && p.clock() >= p.strayUntil
+}
+
+// yieldAtHome moves the thread to a core, if it may use that and is not there, and yields. It returns how long that took.
+func yieldAtHome(core int) time.Duration {
+	began := time.Now()
+	if currentCore() != core {
+		moveThread(func(cores *unix.CPUSet) {
+			allowed := cores.IsSet(core)
+			cores.Zero()
+			if allowed {
+				cores.Set(core)
+			}
+		})
+	}
+	schedYield()
+	return time.Since(began)
+}
+
+func currentCore() int {
+	var core uint32
+	_, _, _ = unix.RawSyscall(unix.SYS_GETCPU, uintptr(unsafe.Pointer(&core)), 0, 0) // It fails only for a bad pointer.
+	return int(core)
+}
+
+// moveThread moves the thread to one of the cores that narrow leaves of its affinity, and then restores the affinity.
+func moveThread(narrow func(*unix.CPUSet)) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	var (
-		allowed unix.CPUSet
-		here    uint32
-	)
-	_, _, errno := unix.RawSyscall(unix.SYS_GETCPU, uintptr(unsafe.Pointer(&here)), 0, 0)
-	if errno != 0 || unix.SchedGetaffinity(0, &allowed) != nil {
+	var allowed unix.CPUSet
+	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
 		return
 	}
-	others := allowed
-	others.Clear(int(here))
-	if others.Count() == 0 {
-		return
-	}
-	if err := unix.SchedSetaffinity(0, &others); err == nil {
+	chosen := allowed
+	narrow(&chosen)
+	// The kernel refuses an empty set.
+	if err := unix.SchedSetaffinity(0, &chosen); err == nil {
 		_ = unix.SchedSetaffinity(0, &allowed) // It was allowed a moment ago.
 	}
 }

@@ -69,3 +69,30 @@ func (t Table) CoreShare(rank int) CoreShare {
 	}
 	return tightest
 }
+
+// HomeCore returns this rank's core if the ranks that have its affinity were dealt out among those cores. It returns nil
+// unless they outnumber the cores. Each job starts at a different core.
+func (t Table) HomeCore() *int {
+	own := t.Own()
+	ranks, before, cores := 0, 0, own.Cores.allowed.Count()
+	for rank := range t.Members {
+		if m := &t.Members[rank]; m.BootID == own.BootID && m.Cores.allowed == own.Cores.allowed {
+			ranks++
+			if rank < t.Rank {
+				before++
+			}
+		}
+	}
+	if cores < 2 || ranks <= cores {
+		return nil
+	}
+	skip := (before + int(t.Members[0].Incarnation)) % cores
+	for core := 0; ; core++ {
+		if own.Cores.allowed.IsSet(core) {
+			if skip == 0 {
+				return &core
+			}
+			skip--
+		}
+	}
+}
