@@ -73,6 +73,8 @@ type Spec struct {
 	Pattern *layout.Pattern
 	// Kernel is set for a reduction.
 	Kernel arith.Kernel
+	// Yields is set for a chunk of a long transfer, which small copies on the same link may overtake.
+	Yields bool
 }
 
 // SetEnds sets the ends and the size to those of a copy between two regions.

@@ -122,7 +122,7 @@ func appendSpec(b wire.Body, s *datapath.Spec) wire.Body {
 	if s.Pattern != nil {
 		return append(b.Uint32(uint32(len(s.Pattern.Element()))), s.Pattern.Element()...)
 	}
-	return s.Src.Append(b.Uint32(0)).Uint8(uint8(s.Kernel))
+	return s.Src.Append(b.Uint32(0)).Uint8(uint8(s.Kernel)).Bool(s.Yields)
 }
 
 // sendQueuedRequests spends the credit that a source has returned.

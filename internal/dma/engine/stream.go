@@ -42,6 +42,7 @@ func (s *stream) start(c *activeCopy) {
 	it.Narrow = run < link.NarrowRunBytes && c.Bytes > run
 	// A reduction must not be padded with zeros, which would be taken for operands.
 	it.Exact = c.Kernel != 0
+	it.Yields = c.Yields
 	s.Send(&c.engine.Env, &c.Copy, wire.Put)
 }
 

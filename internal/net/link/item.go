@@ -49,6 +49,8 @@ type Item struct {
 	// If an item is withdrawn in the middle of a fragment, the rest of the fragment is normally padded with zeros. For
 	// an Exact item it is read from the source, unless the Packer has failed.
 	Exact bool
+	// Until an item that Yields has been packed, later small items may overtake it, up to its own size in all.
+	Yields bool
 	// The link sets the next three fields before it calls Finished.
 	//
 	// Arrived means that the peer received every byte. It is set despite an error if Withdraw came too late.
@@ -64,6 +66,8 @@ type Item struct {
 	storage [2*wire.HeaderBytes + 8 + MaxHeadBytes]byte
 	// encodedBytes is the length of the encoding. If the item was cut short, an Abort frame at abortAt ends it.
 	encodedBytes, abortAt int64
+	// overtakenBytes is the size of the items that have overtaken this one.
+	overtakenBytes int64
 	// number is the item's index in the flow to its peer.
 	number uint64
 	// err is set once the item has failed. If padded is set too, the source must not be read any more, and the rest of
@@ -85,7 +89,7 @@ func (it *Item) prepare(kind wire.Kind, head []byte) {
 	} else {
 		it.Packer = nil
 	}
-	it.abortAt, it.err = it.encodedBytes, nil
+	it.abortAt, it.overtakenBytes, it.err = it.encodedBytes, 0, nil
 	it.padded, it.Arrived, it.Rejected, it.InDoubt = false, false, false, false
 }
 

@@ -25,7 +25,7 @@ type cursor struct {
 	position int64
 }
 
-// output is the flow of items to one peer. They are sent in order.
+// output is the flow of items to one peer. They are sent in order, except for those that yield.
 //
 // Invariant: acknowledged <= sent <= packed, and buffers holds exactly the bytes between sent and packed.
 type output struct {
@@ -79,6 +79,9 @@ func (p *Peer) Send(kind wire.Kind, head []byte, it *Item) {
 	p.setNumber(it, o.acknowledged+uint64(o.items.Len()))
 	p.node.items++
 	o.items.Push(it)
+	if last := o.items.Len() - 1; last > 0 && o.items.At(last-1).Yields && !it.Yields && it.Size < DirectBytes {
+		p.overtake(it)
+	}
 	if o.items.Len() > o.window {
 		p.node.config.CreditStalls.Add(1)
 	}
@@ -92,6 +95,22 @@ func (p *Peer) Send(kind wire.Kind, head []byte, it *Item) {
 		p.markUrgent()
 	} else {
 		p.markActive()
+	}
+}
+
+// overtake moves the last item ahead of those that yield to it.
+func (p *Peer) overtake(it *Item) {
+	o := &p.out
+	for i := o.items.Len() - 1; i > 0; i-- {
+		ahead := o.items.At(i - 1)
+		begun := ahead.number < o.packed.item || ahead.number == o.packed.item && o.packed.position > 0
+		if !ahead.Yields || begun || ahead.overtakenBytes+it.encodedBytes > ahead.Size {
+			return
+		}
+		ahead.overtakenBytes += it.encodedBytes
+		o.items.Swap(i-1, i)
+		p.setNumber(it, ahead.number)
+		p.setNumber(ahead, ahead.number+1)
 	}
 }
 
