@@ -56,6 +56,9 @@ func (r draft) explainStandstill(f snapshot.Finding) bool {
 		if len(r.Calls) > 1 {
 			r.Advice = append(r.Advice, "ranks wait in the collectives of different groups: ranks that share groups must list each group's ranks in the same order, and enter the groups in the same order")
 		}
+	case len(r.ranksWhere(holdsUpCollective)) > 0:
+		r.Culprits = r.ranksWhere(holdsUpCollective)
+		r.Advice = append(r.Advice, "a collective starts only once its preconditions have fired on every member: none of them may depend, on any rank, on that collective")
 	default:
 		r.Cause, r.Culprits = watchdog.Unknown, waiting
 		r.Evidence = append(r.Evidence, "operations are unfinished, but no task is running, no user event is awaited and no rank is absent from a collective")
@@ -66,6 +69,11 @@ func (r draft) explainStandstill(f snapshot.Finding) bool {
 		r.Advice = append(r.Advice, "Sluice cannot see a pending time.AfterFunc: if one is to end this wait, raise -wd:timeout")
 	}
 	return true
+}
+
+// holdsUpCollective reports whether a rank has called a collective whose preconditions have not fired.
+func holdsUpCollective(s snapshot.Snapshot) bool {
+	return slices.ContainsFunc(s.Pending, func(op watchdog.Operation) bool { return op.Group != "" && op.Wait == watchdog.WaitPrecondition })
 }
 
 // findRoots returns the roots, the operations that only the application can end, and lists them first in the report.
