@@ -1,8 +1,10 @@
 package runtime
 
 import (
+	"context"
 	"errors"
 	"testing"
+	"time"
 
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/internal/net/transport"
@@ -15,23 +17,31 @@ type corruptingTransport struct {
 	transport.Transport
 	offset int
 	patch  []byte
+	// If skipsZeros is set, the offset counts only bytes that are not 0, and so none of a payload of zeros.
+	skipsZeros bool
 }
 
 func (g corruptingTransport) Open(s transport.Stream, peer int, dialed bool) (transport.Conn, error) {
 	conn, err := g.Transport.Open(s, peer, dialed)
-	return &corruptingConn{Conn: conn, ahead: g.offset, patch: g.patch}, err
+	return &corruptingConn{Conn: conn, ahead: g.offset, patch: g.patch, skipsZeros: g.skipsZeros}, err
 }
 
 type corruptingConn struct {
 	transport.Conn
-	ahead int
-	patch []byte
+	ahead      int
+	patch      []byte
+	skipsZeros bool
 }
 
 func (g *corruptingConn) Read(p []byte) (int, error) {
 	n, err := g.Conn.Read(p)
-	skipped := min(g.ahead, n)
-	g.ahead, g.patch = g.ahead-skipped, g.patch[copy(p[skipped:n], g.patch):]
+	skipped := 0
+	for ; skipped < n && g.ahead > 0; skipped++ {
+		if p[skipped] != 0 || !g.skipsZeros {
+			g.ahead--
+		}
+	}
+	g.patch = g.patch[copy(p[skipped:n], g.patch):]
 	return n, err
 }
 
@@ -48,7 +58,7 @@ func FuzzFrames(f *testing.F) {
 		corrupt := func(rank int, env *environment) {
 			if (rank == 1) == second {
 				wrapData(env, func(data transport.Transport) transport.Transport {
-					return corruptingTransport{data, int(offset % 2048), patch}
+					return corruptingTransport{data, int(offset % 2048), patch, false}
 				})
 			}
 		}
@@ -81,4 +91,33 @@ func exchangeMessages(j *job, rt *Runtime) error {
 		rt.Cancel(SendValue(bg, rt, other, 3, "withdrawn")), rt.Trigger(bg, gate),
 		rt.Receive(bg, other, 0, region(8)), rt.Receive(bg, other, 1, region(5000)), ReceiveValue(bg, rt, other, 2, new([]byte)),
 	)
+}
+
+// FuzzCollectiveFrames is like FuzzFrames, for one collective on regions of four ranks and one on large values.
+func FuzzCollectiveFrames(f *testing.F) {
+	for i := range uint16(40) {
+		f.Add(uint8(i), uint8(i/10), i*23, []byte{0xff >> (i % 8)})
+	}
+	f.Fuzz(func(t *testing.T, call, size uint8, offset uint16, patch []byte) {
+		kind, damaged := collectiveKinds[int(call)%len(collectiveKinds)], int(size)/4%4
+		corrupt := func(rank int, env *environment) {
+			if rank == damaged {
+				wrapData(env, func(data transport.Transport) transport.Transport {
+					return corruptingTransport{data, int(offset % 2048), patch, true}
+				})
+			}
+		}
+		simulate(t, spec{ranks: 4, simBytes: 1 << 20, args: "-wd:action error -wd:timeout 1 -wd:idle 2", adjust: corrupt}, func(_ *testing.T, j *job) {
+			c := j.plainCall(kind, allocated, []int{eagerElements, 3000, largeElements, 70_000}[size%4])
+			c.eachAllocation(func(o *operand) { j.store(o.whole, make([]byte, len(o.cells))) })
+			j.each(func(rank int) error {
+				// A verdict need not end a call whose frames were changed into those of another group.
+				ctx, cancel := context.WithTimeout(bg, 10*time.Second)
+				defer cancel()
+				rt := j.ranks[rank]
+				return errors.Join(rt.Wait(ctx, c.start(rt)), errorOf(AllGather(ctx, rt.World(), make([]byte, 20_000*rank))))
+			})
+			j.abandon()
+		})
+	})
 }

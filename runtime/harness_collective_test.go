@@ -214,10 +214,11 @@ var (
 
 	float32Elements = elementOfNumbers[float32](float32Arithmetic)
 	int32Elements   = elementOfNumbers[int32](integerArithmetic[int32]())
+	float16Elements = elementOfNumbers[Float16](float16Arithmetic)
 
 	// Only floats show the order of a reduction.
 	floatElements = []*elementType{
-		float32Elements, elementOfNumbers[float64](float64Arithmetic), elementOfNumbers[Float16](float16Arithmetic),
+		float32Elements, elementOfNumbers[float64](float64Arithmetic), float16Elements,
 		elementOfNumbers[BFloat16](floatArithmetic(func(x BFloat16) float64 { return float64(x.Float32()) }, NewBFloat16[float64], false)),
 		elementOfNumbers[complex64](complexArithmetic[float32]()), elementOfNumbers[complex128](complexArithmetic[float64]()),
 		elementOfNumbers[[3]float32](float32Arithmetic), elementOfNumbers[[5]Float16](float16Arithmetic),
