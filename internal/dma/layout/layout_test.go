@@ -179,6 +179,10 @@ func FuzzRead(f *testing.F) {
 		f.Errorf("the largest layout takes %d B", n)
 	}
 	f.Add([]byte(full.Append(nil)))
+	for _, window := range [][2]int64{{3, 20}, {31, 2}, {-1, 5}, {5, 0}, {math.MaxInt64, math.MaxInt64}} {
+		full.Skip, full.Length = window[0], window[1]
+		f.Add([]byte(full.Append(nil)))
+	}
 	f.Add(append([]byte(wire.Body(nil).Int64(0).Int64(1).Uint8(region.MaxDims+1)), make([]byte, 16*(region.MaxDims+1))...))
 	f.Fuzz(func(t *testing.T, body []byte) {
 		var l Layout

@@ -48,3 +48,18 @@ func TestLocalRankCountsOnlyTheRanksOfOneHost(t *testing.T) {
 		}
 	}
 }
+
+func TestOrderByHostKeepsTheGroupsOrderWithinAndBetweenHosts(t *testing.T) {
+	// The last rank is on a virtual node of the first one's machine, which counts as another host.
+	table := Table{Members: []Member{{BootID: "a"}, {BootID: "b"}, {BootID: "a"}, {BootID: "c"}, {BootID: "b"}, {BootID: "a", Node: "node1"}}}
+	for _, c := range []struct{ ranks, want []int }{
+		{[]int{0, 1, 2, 3, 4, 5}, []int{0, 2, 1, 4, 3, 5}},
+		{[]int{4, 5, 2, 1, 3, 0}, []int{0, 3, 1, 2, 5, 4}},
+		{[]int{2, 0, 1, 4}, []int{0, 1, 2, 3}},
+		{[]int{3}, []int{0}},
+	} {
+		if got := table.OrderByHost(c.ranks); !slices.Equal(got, c.want) {
+			t.Errorf("the ranks %v have the order %v, want %v", c.ranks, got, c.want)
+		}
+	}
+}
