@@ -35,21 +35,21 @@ func RecordMessage(m *Message) OpOption { return OpOption{message: m} }
 // Listening tells the watchdog that a receive may wait for any time, as one for the next request to a service does. A
 // receive with [AnySource] or [AnyTag] is always listening.
 //
-// A job in which only such receives wait is idle, and draws no warning while any rank could still send. If one is left at
-// Close, it fails with [ErrClosed], but Close does not return that error.
+// A job in which only such receives wait is idle, and draws no warning while any rank could still send. If one is left
+// at Close, it fails with [ErrClosed], but Close does not return that error.
 func Listening() OpOption { return OpOption{listening: true} }
 
-// Send sends the elements of src, a region of this rank, to a rank, which may be this one. The tag is any number from 0.
-// Like MPI_Issend, it returns an event that succeeds once the message has been received. Until then, do not change src.
-// So two ranks that exchange messages must both call Receive before they wait for their sends.
+// Send sends the elements of src, a region of this rank, to a rank, which may be this one. The tag is any number from
+// 0. Like MPI_Issend, it returns an event that succeeds once the message has been received. Until then, do not change
+// src. So two ranks that exchange messages must both call Receive before they wait for their sends.
 //
 // The order of the calls decides the matching, as in MPI: a message goes to the earliest receive that matches it, and
-// never overtakes an earlier one from the same rank. [After] delays only the data. If a precondition fails, the send keeps
-// its place in that order, and the receive that matches it fails with the same error.
+// never overtakes an earlier one from the same rank. [After] delays only the data. If a precondition fails, the send
+// keeps its place in that order, and the receive that matches it fails with the same error.
 //
-// [Runtime.Cancel] withdraws a message that has not been matched. The send's event then waits for the receiver's answer,
-// and succeeds if the message was delivered after all. Send blocks at -ll:inflight like [Runtime.Copy]. A send that
-// is refused takes no place in the order.
+// [Runtime.Cancel] withdraws a message that has not been matched. The send's event then waits for the receiver's
+// answer, and succeeds if the message was delivered after all. Send blocks at -ll:inflight like [Runtime.Copy]. A send
+// that is refused takes no place in the order.
 //
 //go:noinline
 func (rt *Runtime) Send(ctx context.Context, to, tag int, src dma.Region, options ...OpOption) Event {
@@ -60,8 +60,8 @@ func (rt *Runtime) Send(ctx context.Context, to, tag int, src dma.Region, option
 // Receive receives a message from a rank or [AnySource], with a tag or [AnyTag], into dst, a region of this rank. Like
 // MPI_Irecv, it returns an event that succeeds once the elements are visible in dst. Until then, do not use dst.
 //
-// The elements fill dst in row-major order, so the two shapes may differ. A shorter message leaves the rest of dst as it
-// was; see [RecordMessage]. A longer one, or one of another element type, changes nothing and fails both ends with
+// The elements fill dst in row-major order, so the two shapes may differ. A shorter message leaves the rest of dst as
+// it was; see [RecordMessage]. A longer one, or one of another element type, changes nothing and fails both ends with
 // [ErrMismatch].
 //
 // Matching and [After] are as for [Runtime.Send]. [Runtime.Cancel] of a receive that has not been matched leaves every

@@ -19,8 +19,8 @@ const (
 // A delayedAnswer lets an answer share a write with the application's reply, like TCP's delayed acknowledgement. That
 // halves the system calls of a request and its reply.
 //
-// The sender's event waits for the answer, and the receiver may go off to compute. So answers are delayed only while the
-// application has been replying at once, and only until the next frame to that peer or the next poll.
+// The sender's event waits for the answer, and the receiver may go off to compute. So answers are delayed only while
+// the application has been replying at once, and only until the next frame to that peer or the next poll.
 type delayedAnswer struct {
 	// id is that of the message whose success has yet to be posted, or 0.
 	id   uint64
@@ -82,7 +82,8 @@ func (p *peer) noteReply() {
 	}
 }
 
-// postDelayedAnswer posts the delayed answer, if there is one. It leaves Node.Body alone, which the caller may be using.
+// postDelayedAnswer posts the delayed answer, if there is one. It leaves Node.Body alone, which the caller may be
+// using.
 func (p *peer) postDelayedAnswer() {
 	if d := &p.delayed; d.id != 0 {
 		p.link.Post(wire.Answer, appendAnswer(p.engine.answerBody[:0], d.id, d.path, nil))

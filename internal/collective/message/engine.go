@@ -2,12 +2,13 @@
 //
 // A message passes through these stages:
 //
-//  1. A send is submitted (send.go). Its envelope leaves at once, even if the send still waits for preconditions, so only
-//     the order of the calls decides the matching. The envelope waits at the sender if that has no credit (outbox.go).
+//  1. A send is submitted (send.go). Its envelope leaves at once, even if the send still waits for preconditions, so
+//     only the order of the calls decides the matching. The envelope waits at the sender if that has no credit
+//     (outbox.go).
 //  2. The receiver gives the envelope to the oldest receive that matches it, or keeps it until one is posted (inbox.go,
 //     receive.go, index.go).
-//  3. Once the preconditions of both ends have fired, the receiver moves the data (transfer.go, value.go). A small message has
-//     brought its data along. A large one is fetched by the DMA engine.
+//  3. Once the preconditions of both ends have fired, the receiver moves the data (transfer.go, value.go). A small
+//     message has brought its data along. A large one is fetched by the DMA engine.
 //  4. The receiver answers (answer.go). That completes the send, with the same result, and returns its credit.
 //
 // operation.go has what a send and a receive share. content.go says what fits a receive and what takes how

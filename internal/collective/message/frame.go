@@ -8,9 +8,9 @@ import (
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
-// All frames but Want start with the message's id, which is the number of its send's event. They take none of the link's
-// credit, so they arrive in the order in which they were posted. Their number is bounded all the same: a message causes
-// only a few, and a rank has a bounded number of messages at each peer (outbox.go).
+// All frames but Want start with the message's id, which is the number of its send's event. They take none of the
+// link's credit, so they arrive in the order in which they were posted. Their number is bounded all the same: a message
+// causes only a few, and a rank has a bounded number of messages at each peer (outbox.go).
 
 // The flags of an envelope.
 const (
@@ -86,7 +86,8 @@ func (p *peer) dispatch(kind wire.Kind, body []byte) error {
 	}
 }
 
-// post sends a frame. No operation counts as under way while it waits to be matched, so Close counts the frames instead.
+// post sends a frame. No operation counts as under way while it waits to be matched, so Close counts the frames
+// instead.
 func (p *peer) post(kind wire.Kind, body []byte) { p.postInBurst(kind, body, false) }
 
 // postInBurst is like post. If inBurst is set, the frame waits for the next poll, to share a write with later ones.

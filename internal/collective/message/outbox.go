@@ -12,13 +12,14 @@ const maxOffers = 32
 // An outbox sends the envelopes for one peer, in order and under credit.
 //
 // Credit alone would deadlock a receiver that wants a later message before the ones that have taken all the credit. So
-// a send that lacks credit is offered: the receiver takes it if a receive is posted for it, and otherwise declines it and
-// keeps nothing. Only the oldest queued send of each tag can be matched, so only those are offered. Each is offered
+// a send that lacks credit is offered: the receiver takes it if a receive is posted for it, and otherwise declines it
+// and keeps nothing. Only the oldest queued send of each tag can be matched, so only those are offered. Each is offered
 //
 //   - when it becomes the oldest of its tag, or of all;
 //   - whenever the receiver posts a receive that may be for it, and says so with a Want.
 //
-// Whichever of a send and its receive comes later thus leads to an offer, and neither end stores anything for the other.
+// Whichever of a send and its receive comes later thus leads to an offer, and neither end stores anything for the
+// other.
 type outbox struct {
 	// spent is the credit that the unanswered envelopes have taken. Invariant: spent <= Engine.window.
 	spent int64
@@ -129,8 +130,8 @@ func (p *peer) sendUnderCredit(s *send) {
 	s.postEnvelope(flags)
 }
 
-// findSend returns the send that a peer's frame is about. If there is none, the error is nil only after a verdict, which
-// ends sends without an answer.
+// findSend returns the send that a peer's frame is about. If there is none, the error is nil only after a verdict,
+// which ends sends without an answer.
 func (p *peer) findSend(id uint64, state sendState) (*send, error) {
 	s := p.engine.sends[id]
 	switch {

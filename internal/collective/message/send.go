@@ -175,8 +175,8 @@ func (s *send) postReady() {
 // Stop implements ops.Stopper.
 func (s *send) Stop(err *fault.Error) { s.withdraw(err) }
 
-// GiveUp implements ops.Stopper. It does not abandon a canceled send, because only the receiver's answer can tell whether
-// the message was delivered, and the event must say that.
+// GiveUp implements ops.Stopper. It does not abandon a canceled send, because only the receiver's answer can tell
+// whether the message was delivered, and the event must say that.
 func (*send) GiveUp(*fault.Error) {}
 
 // withdraw takes the message out of the matching with err, unless it is delivered first.

@@ -48,8 +48,8 @@ func (i *Info) describeMessage(op *watchdog.Operation) {
 	op.Site = Site(i.Shape[2]).String()
 }
 
-// awaitedPeer returns the rank that an entry waits on. The status of an unmatched receive leaves its source out, so that
-// the watchdog does not keep pinging it.
+// awaitedPeer returns the rank that an entry waits on. The status of an unmatched receive leaves its source out, so
+// that the watchdog does not keep pinging it.
 func (i *Info) awaitedPeer(s status) int {
 	if s.wait() == OnSender || s.wait() == OnRequest {
 		return int(i.Src.Rank) // watchdog.Any equals NoPeer.

@@ -16,8 +16,8 @@ func isUnmatched(wait watchdog.Wait) bool {
 	return wait == watchdog.WaitSender || wait == watchdog.WaitRequest || wait == watchdog.WaitReceiver
 }
 
-// OnlyListens reports whether a job is an idle service: all that is unfinished is receives that listen for requests, and
-// what depends on them, and a rank that has not called Close could send them one.
+// OnlyListens reports whether a job is an idle service: all that is unfinished is receives that listen for requests,
+// and what depends on them, and a rank that has not called Close could send them one.
 func OnlyListens(snapshots []snapshot.Snapshot) bool {
 	listens := false
 	for _, s := range snapshots {
@@ -52,7 +52,8 @@ func isPartner(op watchdog.Operation, rank, ranks int) bool {
 	}
 }
 
-// compareEnvelopes reports whether a send goes to a receive's rank from its source, and whether it goes there with its tag.
+// compareEnvelopes reports whether a send goes to a receive's rank from its source, and whether it goes there with its
+// tag.
 func compareEnvelopes(send, receive *watchdog.Message) (source, tag bool) {
 	there := send.To == receive.To
 	return there && (receive.From == watchdog.Any || receive.From == send.From), there && (receive.Tag == watchdog.Any || receive.Tag == send.Tag)
@@ -95,7 +96,8 @@ func among(ranks, others []int) []int {
 }
 
 // blameAbsentPartners shows the messages that nearly match. If nothing else is to blame, it blames the ranks that owe a
-// send or a receive and that do not wait inside Sluice. One in Close is blamed only if no other could match the operation.
+// send or a receive and that do not wait inside Sluice. One in Close is blamed only if no other could match the
+// operation.
 func (r draft) blameAbsentPartners() {
 	r.showNearMisses()
 	if len(r.Culprits) > 0 {
@@ -176,7 +178,8 @@ func (r draft) explainUnmatched(ops []watchdog.Operation) {
 	}
 }
 
-// showNearMisses names the unmatched sends that differ from an unmatched receive only in the tag, or else in the source.
+// showNearMisses names the unmatched sends that differ from an unmatched receive only in the tag, or else in the
+// source.
 func (r draft) showNearMisses() {
 	unmatched := r.unmatchedMessages()
 	var wrongTags, wrongSources []string
