@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"github.com/sluice/sluice/internal/base/cpu"
 	"github.com/sluice/sluice/internal/base/memfd"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/transport/epoll"
@@ -159,6 +160,9 @@ func (c *conn) hasRoom() bool { return c.written-c.out.read.Load() < ringBytes }
 func (c *conn) changed() bool {
 	return c.in.written.Load() != c.seen || c.full && c.hasRoom() || c.socketErr != nil && !c.reported || !c.polled
 }
+
+// prefetch fetches the line in which the next frame will start, so that its cache miss overlaps that of the position.
+func (c *conn) prefetch() { cpu.Prefetch(&c.in.data[c.read%ringBytes]) }
 
 func (c *conn) markReported() {
 	if !c.polled {

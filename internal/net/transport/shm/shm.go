@@ -144,6 +144,7 @@ func (t *Transport) Poll(ready func(peer int)) {
 			c.markReported()
 			ready(c.peer)
 		}
+		c.prefetch()
 	}
 }
 
