@@ -63,7 +63,10 @@ func (p *Peer) dispatch(kind wire.Kind, body []byte) error {
 	if open := p.node.openers[kind]; open != nil {
 		return p.openItem(open, body)
 	}
-	if class == wire.Query || class == wire.Message {
+	switch {
+	case kind == wire.Signal:
+		p.releaseInBulk(class)
+	case class == wire.Query || class == wire.Message:
 		p.Release(class, 1)
 	}
 	if handle := p.node.handlers[kind]; handle != nil {

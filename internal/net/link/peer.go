@@ -148,6 +148,15 @@ func (p *Peer) Release(class wire.Class, n int) {
 	}
 }
 
+// releaseInBulk is Release for one frame, but its credit does not go with the next write unless that is Urgent. For the
+// smallest frames, a Credit in every reply would double the number of frames.
+func (p *Peer) releaseInBulk(class wire.Class) {
+	p.credit[class].Release(1)
+	if p.credit[class].Urgent() {
+		p.Release(class, 0)
+	}
+}
+
 // queueCredit queues credit after the queued replies, so a peer gets no more credit until it has read them.
 func (p *Peer) queueCredit() {
 	p.creditDue = false
