@@ -24,6 +24,8 @@ func TestNumbersArePinned(t *testing.T) {
 		30: {AskRoom, Reply}, 31: {Room, Reply}, 32: {LargeSpawn, Data}, 33: {ReturnRoom, Reply},
 		34: {Tail, Reply}, 35: {ChunkReady, Query}, 36: {StopGroup, Query}, 37: {GroupStopped, Reply},
 		40: {Signal, Query}, 41: {CheckedSignal, Data}, 42: {SignalFailed, Query}, 43: {CounterGone, Reply},
+		45: {Envelope, Reply}, 46: {Ready, Reply}, 47: {Withdraw, Reply}, 48: {Answer, Reply}, 49: {Decision, Reply},
+		50: {Want, Query}, 51: {AskValue, Reply}, 52: {LongValue, Data},
 	}
 	if len(kinds) != Kinds {
 		t.Errorf("%d kinds are pinned, of %d", len(kinds), Kinds)
