@@ -118,6 +118,7 @@ func (m *simulation) prepareReceive(j *simJointOp, tag int, own *simMessage, all
 	if j.anySource {
 		from, candidates, p = AnySource, all, j.newCall(simReceive, r.Rank(), j.members[1:]...)
 		p.features = []string{j.name(), "receive from any source"}
+		p.allowed.listeners = []int{r.Rank()}
 		p.allowed.canceled = slices.ContainsFunc(m.faults, func(f *simFault) bool { return f.evicts() || f.breaksLink() })
 	}
 	// A region has room to spare, which must be left alone.

@@ -107,6 +107,9 @@ type allowedFailures struct {
 	// feeders has this rank and those that feed a counter on which the call depends. If a feeder's copy fails, the event
 	// that says when the memory is safe is that feeder's.
 	feeders []int
+	// listeners has the ranks of the receives from any source on which the call depends. Once such a rank has lost all
+	// others, those receives fail with any of the verdicts.
+	listeners []int
 
 	canceled, detached, inCycle, mismatched, anyVerdict bool
 }
@@ -129,7 +132,7 @@ func (x *allowedFailures) merge(y allowedFailures) {
 			x.needs = append(slices.Clip(x.needs), ranks)
 		}
 	}
-	x.feeders = snapshot.Union(x.feeders, y.feeders)
+	x.feeders, x.listeners = snapshot.Union(x.feeders, y.feeders), snapshot.Union(x.listeners, y.listeners)
 	x.canceled, x.detached, x.inCycle = x.canceled || y.canceled, x.detached || y.detached, x.inCycle || y.inCycle
 }
 
@@ -167,10 +170,15 @@ func (m *simulation) checkResult(rank int, what string, err error, x allowedFail
 		// The operation that probes a link may race with Close.
 	case report == nil:
 		m.trace.failf("wrong result of rank %d's %s: %v", rank, what, err)
-	case !m.exits && !x.anyVerdict && !x.allow(report):
+	case !m.exits && !x.anyVerdict && !x.allow(report) && !slices.ContainsFunc(x.listeners, m.isAlone):
 		m.trace.failf("rank %d's %s does not need the culprit, but failed: %v", rank, what, err)
 	}
 	return asPlanned
+}
+
+// isAlone reports whether faults have cut a rank off from all others.
+func (m *simulation) isAlone(rank int) bool {
+	return !slices.ContainsFunc(m.ranks, func(r *simRank) bool { return r.Rank() != rank && !m.isOut(r.Rank()) && !m.isCut(rank, r.Rank()) })
 }
 
 func (m *simulation) occurredAt(f *simFault) (at time.Duration, occurred bool) {

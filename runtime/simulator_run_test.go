@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"sync"
@@ -43,7 +44,7 @@ func newSimulation(s *scenario, trace *simTrace) *simulation {
 	m.verdict.Store(new(make(chan none)))
 	trace.begin()
 	var starting sync.WaitGroup
-	for rank, place := range rendezvous.InProcess(s.ranks, s.ranks) {
+	for rank, place := range rendezvous.InProcess(s.ranks, cmp.Or(s.hosts, s.ranks)) {
 		starting.Go(func() { m.ranks[rank] = m.startRank(place) })
 	}
 	starting.Wait()

@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -14,6 +15,8 @@ import (
 type scenario struct {
 	seed uint64
 
+	// hosts is how many hosts the ranks are spread over, or 0 if each has its own.
+	hosts                            int
 	ranks, linkBytes                 int
 	obcount, obsize, inflight, cpus  int
 	reclaim, batch, checksum, exits  bool
@@ -89,6 +92,11 @@ func drawScenario(seed uint64) *scenario {
 		}
 	}
 	s.drawFollowUps(d)
+	// A host's ranks use other algorithms for collectives, and confirm to each other that memory is safe. A stopped rank
+	// would never do that.
+	if !slices.ContainsFunc(s.faults, func(f *simFault) bool { return f.cause == watchdog.PeerStalled }) {
+		s.hosts = min(oneOf(d, 0, 0, 1, 2), s.ranks)
+	}
 	return s
 }
 
@@ -198,7 +206,7 @@ func (s *scenario) flags() string {
 
 func (s *scenario) String() string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "%d ranks, links of %d B, %s\n", s.ranks, s.linkBytes, s.flags())
+	fmt.Fprintf(&b, "%d ranks on %d hosts, links of %d B, %s\n", s.ranks, cmp.Or(s.hosts, s.ranks), s.linkBytes, s.flags())
 	for _, f := range s.faults {
 		fmt.Fprintf(&b, "fault: %v\n", f)
 	}
