@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/sluice/sluice/dma"
@@ -73,6 +74,25 @@ func TestCutLinkFailsBothEndsOfAMessage(t *testing.T) {
 		verdictOf(t, j.wait(ReceiveValue(bg, j.ranks[1], 0, 0, new(int))), watchdog.LinkStalled)
 		SendValue(bg, j.ranks[0], 2, 0, 4)
 		j.receiveInt(2, AnySource, 0, 4)
+	})
+}
+
+// The receiver's answer gives the send its result, while the value is still stuck on the link in the other direction.
+func TestVerdictEndsASendThatWasAnsweredBeforeItsValueHadLeft(t *testing.T) {
+	simulate(t, spec{ranks: 2}, func(t *testing.T, j *job) {
+		sender, receiver := j.ranks[0], j.ranks[1]
+		sent := SendValue(bg, sender, 1, 0, make([]byte, 100_000))
+		synctest.Wait()
+		j.data[1].Ignore(0)
+		received := ReceiveValue(bg, receiver, 0, 0, new([]byte))
+		synctest.Wait()
+		check(t, receiver.Wait(bg, receiver.Cancel(received)))
+		synctest.Wait()
+		// This verdict ends the job without closing the link.
+		knot := sender.NewUserEvent("knot")
+		verdictOf(t, sender.Wait(bg, sender.Trigger(bg, knot, After(knot.Event()))), watchdog.Deadlock)
+		verdictOf(t, endsSoon(t, sender, sent), watchdog.Deadlock)
+		j.close()
 	})
 }
 

@@ -81,6 +81,8 @@ type Engine struct {
 	queued index[*send]
 	// unconfirmed holds the sends that a verdict has failed, but whose source the receiver may still be reading.
 	unconfirmed fifo.List[*send]
+	// draining holds the sends that have a result, but whose events wait for the link to finish with a long value.
+	draining fifo.List[*send]
 
 	// posted holds the unmatched receives by their patterns, and allPosted in the order of their calls.
 	posted    index[*receive]

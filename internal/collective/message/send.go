@@ -45,7 +45,7 @@ type send struct {
 	withdrawal *fault.Error
 
 	inTag                                place[*send]
-	inQueue, inCandidates, inUnconfirmed fifo.Link[*send]
+	inQueue, inCandidates, inUnconfirmed, inDraining fifo.Link[*send]
 }
 
 // Send submits a send of a region's elements.
@@ -202,6 +202,12 @@ func (s *send) end(path region.Path, err *fault.Error) {
 	}
 	delete(e.sends, s.id)
 	s.state, s.path, s.result = ended, path, err
+	if s.item != nil {
+		e.draining.Push(&s.inDraining, s)
+		if err != nil {
+			p.link.Withdraw(&s.item.Item, err)
+		}
+	}
 	s.settle()
 	p.transmit()
 }

@@ -36,6 +36,9 @@ func (p *peer) onAskValue(r *wire.Reader) error {
 	s.SetActive(true)
 	s.item = p.link.SendMessage(wire.LongValue, s.Entry, p.engine.node.Body().Uint64(id), s.value, func(err *fault.Error) {
 		s.item = nil
+		if s.inDraining.Listed() {
+			p.engine.draining.Remove(&s.inDraining)
+		}
 		s.SetActive(false)
 		s.Entry.Set(ledger.Started, ledger.OnReceiver, p.rank)
 		if err != nil && s.state != ended {

@@ -55,6 +55,11 @@ func (e *Engine) onVerdict(v *ops.Verdict) {
 			s.failByVerdict(v.Err)
 		}
 	}
+	for _, s := range e.draining.Values() {
+		if s.inDraining.Listed() && v.Affects(e.rank, s.peer.rank) {
+			s.abandon(v.Err)
+		}
+	}
 }
 
 func (e *Engine) sendsInOrder() []*send {
@@ -87,9 +92,14 @@ func (s *send) failByVerdict(err *fault.Error) {
 	default:
 		s.end(region.PathNone, err)
 	}
+	s.abandon(err)
+}
+
+// abandon fails the event of a send that has started and may never finish.
+func (s *send) abandon(err *fault.Error) {
 	if s.open && s.started {
 		s.Op.GiveUp(err)
-		e.core.Disown(&s.Op)
+		s.engine.core.Disown(&s.Op)
 	}
 }
 
