@@ -74,7 +74,8 @@ func (g *Group) AllToAll(ctx context.Context, dst, src dma.Region, options ...Op
 
 // AllToAllV is like [Group.AllToAll], with blocks of different sizes. This member sends srcRows[i] rows to member i, and
 // receives dstRows[i] rows from it. A row is as for [dma.Block]. The blocks follow each other from row 0, and any rows
-// after them are left alone. To work in place, pass the same region and the same counts for both.
+// after them are left alone. One of the regions may be the zero Region if all its counts are 0. To work in place, pass
+// the same region and the same counts for both.
 func (g *Group) AllToAllV(ctx context.Context, dst dma.Region, dstRows []int, src dma.Region, srcRows []int, options ...OpOption) Event {
 	return g.start(ctx, &collective.RegionCall{
 		Kind: plan.AllToAllV, Dst: openRegion(&dst), Src: openRegion(&src), DstRows: dstRows, SrcRows: srcRows, Site: ledger.Caller(),

@@ -38,7 +38,7 @@ func measureLatencies(ctx context.Context, rt *runtime.Runtime, own, member, out
 	small := func(label string, dst dma.Region) *probe {
 		return &probe{label: "8 B to " + label, dst: dst.Rows(0, 2), src: own.Rows(0, 2)}
 	}
-	chunk := &probe{label: "512 KiB to a member, idle", dst: member, src: own}
+	chunk := &probe{label: "a chunk to a member, idle", dst: member, src: own}
 	idle := []*probe{small("a member, idle", member), small("the outsider, idle", outsider)}
 	busy := []*probe{small("a member, during the all-reduce", member), small("the outsider, during the all-reduce", outsider)}
 

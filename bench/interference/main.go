@@ -18,6 +18,7 @@ import (
 
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/internal/base/format"
+	"github.com/sluice/sluice/internal/collective/plan"
 	"github.com/sluice/sluice/runtime"
 )
 
@@ -25,7 +26,7 @@ const (
 	mib            = 1 << 20
 	maxGrowthBytes = 32 * mib
 	// chunkBytes is the size of the copy whose time the small copies' times are compared with.
-	chunkBytes = 512 << 10
+	chunkBytes = plan.ChunkBytes
 )
 
 func main() {

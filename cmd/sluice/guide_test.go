@@ -5,6 +5,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -63,7 +64,7 @@ func TestGuideCodeWorks(t *testing.T) {
 	testenv.Check(t, err)
 	calls := filepath.Join(dir, "snippets_test.go")
 	sources := map[string]string{snippets: snippetHead, calls: string(snippetsTest)}
-	for _, block := range append(fencedBlocks(t, "guide.md", "go"), fencedBlocks(t, "mpi.md", "go")...) {
+	for _, block := range slices.Concat(fencedBlocks(t, "guide.md", "go"), fencedBlocks(t, "mpi.md", "go"), fencedBlocks(t, "collectives.md", "go")) {
 		switch {
 		case strings.Contains(block, "\nfunc main()"):
 			sources[program] += block

@@ -94,7 +94,7 @@ func (s signature) String() string {
 	if s.kind == plan.Barrier {
 		return s.kind.String()
 	}
-	what := fmt.Sprintf("%d B of %s", s.element.Bytes, s.element.Class.Exact())
+	what := s.element.String()
 	switch {
 	case s.kernel != 0:
 		what = fmt.Sprintf("%d x %v", s.bytes/int64(s.kernel.ElementBytes()), s.kernel)
@@ -113,6 +113,10 @@ func (s signature) String() string {
 
 // check checks a call, sets the shape and the regions of s, and returns the type of the elements. It needs no lock.
 func (e *Engine) check(s *callState, g *Group, r *RegionCall) (element arith.Element, err *fault.Error) {
+	if r.Kind == plan.AllToAllV {
+		emptyIfUnused(r.Dst, r.DstRows, r.Src)
+		emptyIfUnused(r.Src, r.SrcRows, r.Dst)
+	}
 	shape, dst, src := &s.shape, r.Dst, r.Src
 	if r.Kind.Rooted() {
 		shape.Root = slices.Index(g.ranks, r.Root)
@@ -138,7 +142,7 @@ func (e *Engine) check(s *callState, g *Group, r *RegionCall) (element arith.Ele
 	element, shape.Bytes = block.Element(), block.Bytes()
 	if dst != nil && src != nil {
 		if element.Class == arith.Raw {
-			element.Class = cmp.Or(dst.Class, src.Class)
+			element.Class, element.Domain = cmp.Or(dst.Class, src.Class), cmp.Or(dst.Domain, src.Domain)
 		}
 		err = region.CheckSameElements(dst, src)
 		if err == nil {
@@ -156,6 +160,14 @@ func (e *Engine) check(s *callState, g *Group, r *RegionCall) (element arith.Ele
 		}
 	}
 	return element, err
+}
+
+// emptyIfUnused replaces the zero Region with an empty view of the call's other region, if all its counts are 0.
+func emptyIfUnused(r *region.Region, rows []int, other *region.Region) {
+	if *r == (region.Region{}) && !slices.ContainsFunc(rows, func(count int) bool { return count != 0 }) {
+		*r = *other
+		r.KeepRange(0, 0, 0)
+	}
 }
 
 // checkOwn checks a region of the call, which may be nil, and sets end to it.

@@ -31,8 +31,12 @@ func TestSnippets(t *testing.T) {
 		want("addColumn", sums, 5, 5)
 		errFlush := rt.Wait(ctx, flush(ctx, rt, totals, grid.Rows(1, 2)))
 		want("flush", slices.Concat(sums, cells), 5.5, 9, 0.5, 4, 0, 0)
+		slopes := []float64{own, 3 * own}
+		gradients, errGradients := runtime.Attach(rt, slopes)
+		errStep := shardedStep(ctx, rt, totals, gradients)
+		want("shardedStep", sums, 6, 10.5)
 		row, errLookUp := lookUp.Spawn(ctx, rt, 1-rt.Rank(), 999).Wait(ctx)
 		want("lookUp", []float64{float64(len(row))}, 64)
-		return errors.Join(errGrid, errTotals, errShift, errTrain, errColumn, errFlush, errLookUp)
+		return errors.Join(errGrid, errTotals, errShift, errTrain, errColumn, errFlush, errGradients, errStep, errLookUp)
 	}, runtime.Setup(newShard))
 }

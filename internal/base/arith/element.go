@@ -43,14 +43,6 @@ func (c Class) String() string {
 	return reflect.Kind(c).String() + " values"
 }
 
-// Exact is like String, but its text differs for any two classes.
-func (c Class) Exact() string {
-	if c&mixed != 0 {
-		return fmt.Sprintf("structs #%08x", uint32(c))
-	}
-	return c.String()
-}
-
 // Unlike is like String, but its text differs from that of named even if both classes are structs of mixed fields.
 func (c Class) Unlike(named Class) string {
 	if c&named&mixed != 0 {
@@ -77,6 +69,20 @@ type Element struct {
 	Bytes  int64
 	Class  Class
 	Domain Domain
+}
+
+// String names the element, as in "float32" or "12 B of float32 values". Two elements have the same name if and only if
+// they have the same size and class.
+func (e Element) String() string {
+	for _, number := range numbers[:typeComplex64] {
+		if number.class == e.Class && int64(number.bytes) == e.Bytes {
+			return number.name
+		}
+	}
+	if e.Class&mixed != 0 {
+		return fmt.Sprintf("%d B struct #%08x", e.Bytes, uint32(e.Class))
+	}
+	return fmt.Sprintf("%d B of %v", e.Bytes, e.Class)
 }
 
 // IsInteger reports whether the element is one integer, with or without a sign.

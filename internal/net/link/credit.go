@@ -49,6 +49,9 @@ func (c *Credit) Release(n uint64) { c.released += n }
 // Released returns the running total of Release.
 func (c *Credit) Released() uint64 { return c.released }
 
+// Due reports whether enough credit has been released since Advertise to be worth a frame in the next write.
+func (c *Credit) Due() bool { return c.released-c.advertised >= c.window/8 }
+
 // Urgent reports whether enough credit has been released since Advertise to send it without waiting for other output.
 func (c *Credit) Urgent() bool { return c.released-c.advertised > c.window/4 }
 

@@ -63,11 +63,8 @@ func (p *Peer) dispatch(kind wire.Kind, body []byte) error {
 	if open := p.node.openers[kind]; open != nil {
 		return p.openItem(open, body)
 	}
-	switch {
-	case kind == wire.Signal:
-		p.releaseInBulk(class)
-	case class == wire.Query || class == wire.Message:
-		p.Release(class, 1)
+	if class == wire.Query || class == wire.Message {
+		p.releaseLazily(class)
 	}
 	if handle := p.node.handlers[kind]; handle != nil {
 		return handle(p, body)

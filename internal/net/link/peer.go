@@ -148,12 +148,13 @@ func (p *Peer) Release(class wire.Class, n int) {
 	}
 }
 
-// releaseInBulk is Release for one frame, but its credit does not go with the next write unless that is Urgent. For the
-// smallest frames, a Credit in every reply would double the number of frames.
-func (p *Peer) releaseInBulk(class wire.Class) {
-	p.credit[class].Release(1)
-	if p.credit[class].Urgent() {
-		p.Release(class, 0)
+// releaseLazily is Release for one frame that nothing waits on. Its credit goes only with that of several others: for
+// the smallest frames, a Credit in every reply would double their number.
+func (p *Peer) releaseLazily(class wire.Class) {
+	if credit := &p.credit[class]; credit.Due() {
+		p.Release(class, 1)
+	} else {
+		credit.Release(1)
 	}
 }
 

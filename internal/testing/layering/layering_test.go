@@ -71,7 +71,8 @@ func checkImport(pkg, imported string) string {
 	}
 	target, ours := strings.CutPrefix(imported, module+"/")
 	domain, _, _ := strings.Cut(imported, "/")
-	standard := !strings.Contains(domain, ".") && imported != "C"
+	// The standard library has the same package of processor features, but does not export it.
+	standard := !strings.Contains(domain, ".") && imported != "C" || imported == "golang.org/x/sys/cpu"
 	switch {
 	case slices.Contains(plainPackages, pkg) && !standard && (!ours || !slices.Contains(plainPackages, target)):
 		return fmt.Sprintf("imports %s, but may use only the standard library and other plain packages", imported)
