@@ -107,8 +107,11 @@ func (m *simulation) finishOp(r *simRank, o *preparedOp, op submitted, label str
 	if f := o.targetOf(); f != nil {
 		f.inCall.Store(false)
 	}
-	asPlanned := m.checkResult(r.Rank(), label, err, o.allowed)
 	m.noteFeatures(o, err)
+	if o.kind == simReached && op.event == (Event{}) && err == nil {
+		return true // The call only read the count, so the trace must not show it as the job's progress.
+	}
+	asPlanned := m.checkResult(r.Rank(), label, err, o.allowed)
 	// An operation without parts has no memory, and may fail with the error of another rank's operation.
 	if len(op.parts) == 0 {
 		return asPlanned
