@@ -71,7 +71,7 @@ type piece struct {
 // Start submits a transfer that this engine has checked.
 func (e *Engine) Start(ctx context.Context, t *Transfer, after []event.ID, tag Tag) event.ID {
 	if len(t.fields) == 1 {
-		return e.submit(ctx, &t.fields[0], &t.src, after, tag)
+		return e.submit(ctx, &t.fields[0], &t.src, after, &tag)
 	}
 	if tag.Signals > 0 {
 		if err := e.checkSignal(&tag, t.dst.Place); err != nil {
@@ -89,7 +89,7 @@ func (e *Engine) Start(ctx context.Context, t *Transfer, after []event.ID, tag T
 	}
 	s := &series{Transfer: t}
 	id := e.Core.Open(&s.Op, s, ledger.Copy, ticket)
-	s.describe(e, tag, t.dst.Place, &shape)
+	s.describe(e, &tag, t.dst.Place, &shape)
 	s.expectSignal(id)
 	s.Entry.Trace(span, timeline)
 	e.Core.Launch(&s.Op, after)

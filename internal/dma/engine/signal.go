@@ -128,12 +128,23 @@ func (s *stream) trailer() []byte {
 	return trailerComplete
 }
 
-// writeSignaled is Write for a copy that has a signal.
-func (s *sink) writeSignaled(p []byte) int {
+// A signaledSink is the sink of a copy that has a signal. It keeps the trailer from the destination.
+type signaledSink struct{ *sink }
+
+func (s signaledSink) Window(limit int) []byte {
+	return s.sink.Window(int(min(int64(limit), s.beforeTrailer)))
+}
+
+func (s signaledSink) Wrote(n int) {
+	s.sink.Wrote(n)
+	s.beforeTrailer -= int64(n)
+}
+
+func (s signaledSink) Write(p []byte) int {
 	data := p[:min(int64(len(p)), s.beforeTrailer)]
 	taken := 0
 	if len(data) > 0 {
-		taken = s.write(data)
+		taken = s.sink.Write(data)
 		s.beforeTrailer -= int64(taken)
 	}
 	if taken < len(data) || taken == len(p) {

@@ -20,13 +20,13 @@ type sink struct {
 	datapath.Head
 	ref      mem.Ref
 	position int64
-	// beforeTrailer counts the bytes of the copy that have yet to be taken. Only a copy with a signal has a trailer.
-	beforeTrailer int64
 	// open is set during an item, and rejected if the rest of that item is to be dropped.
 	open, rejected bool
 	// partial holds the start of a reduction's element that straddles two reads.
 	partial      [arith.MaxElementBytes]byte
 	partialBytes int
+	// beforeTrailer counts the bytes that a signaledSink has yet to take before the trailer.
+	beforeTrailer int64
 }
 
 // openSink reads the head of a Put or a Reserve. It pins the destination, or else rejects the item.
@@ -58,17 +58,18 @@ func (e *Engine) onPut(from *link.Peer, size int64, head []byte) (link.Sink, err
 	if err != nil {
 		return nil, err
 	}
-	s.beforeTrailer = size
+	var into link.Sink = s
 	if s.Signal.IsSet() {
-		s.beforeTrailer = max(size-int64(len(trailerComplete)), 0)
+		size = max(size-int64(len(trailerComplete)), 0)
+		into, s.beforeTrailer = signaledSink{s}, size
 	}
 	switch {
-	case !s.rejected && s.Dst.Layout.Bytes() != s.beforeTrailer:
+	case !s.rejected && s.Dst.Layout.Bytes() != size:
 		return nil, s.malformed()
 	case s.ref.MayFault() && s.Kernel == 0:
 		from.ExpectFaults()
 	}
-	return s, nil
+	return into, nil
 }
 
 // onReserve checks a copy by RDMA writes as if it were streamed, and passes its destination to package rdma.
@@ -114,13 +115,6 @@ func (s *sink) cursor() datapath.Cursor {
 }
 
 func (s *sink) Write(p []byte) int {
-	if s.Signal.IsSet() {
-		return s.writeSignaled(p)
-	}
-	return s.write(p)
-}
-
-func (s *sink) write(p []byte) int {
 	taken := len(p)
 	switch {
 	case s.rejected:
@@ -136,9 +130,6 @@ func (s *sink) write(p []byte) int {
 }
 
 func (s *sink) Window(limit int) []byte {
-	if s.Signal.IsSet() {
-		limit = int(min(int64(limit), s.beforeTrailer))
-	}
 	switch {
 	case s.rejected || s.Kernel != 0:
 		return nil
@@ -154,7 +145,6 @@ func (s *sink) Wrote(n int) {
 		s.engine.staging.Wrote(s.peer, s.cursor(), n)
 	}
 	s.position += int64(n)
-	s.beforeTrailer -= int64(n)
 }
 
 func (s *sink) End() error {

@@ -29,7 +29,7 @@ type Tag struct {
 	Signals int
 }
 
-func (t Tag) record(path region.Path) {
+func (t *Tag) record(path region.Path) {
 	if t.Record != nil {
 		*t.Record = path
 	}
@@ -49,14 +49,14 @@ func (e *Engine) Copy(ctx context.Context, dst, src *region.Region, after []even
 			return event.ID{}
 		}
 	}
-	return e.checkAndSubmit(ctx, dst, src, after, tag)
+	return e.checkAndSubmit(ctx, dst, src, after, &tag)
 }
 
 // checkAndSubmit is separate from Copy so that a contiguous copy does not pay for zeroing a Spec.
-func (e *Engine) checkAndSubmit(ctx context.Context, dst, src *region.Region, after []event.ID, tag Tag) event.ID {
+func (e *Engine) checkAndSubmit(ctx context.Context, dst, src *region.Region, after []event.ID, tag *Tag) event.ID {
 	var s datapath.Spec
 	if err := e.checkCopy(&s, dst, src); err != nil {
-		return e.Refuse(ledger.Copy, tag, err)
+		return e.Refuse(ledger.Copy, *tag, err)
 	}
 	return e.submit(ctx, &s, src, after, tag)
 }
@@ -75,7 +75,7 @@ func (e *Engine) Reduce(ctx context.Context, dst, src *region.Region, kernel ari
 	if err != nil {
 		return e.Refuse(ledger.Reduction, tag, err)
 	}
-	return e.submit(ctx, &s, src, after, tag)
+	return e.submit(ctx, &s, src, after, &tag)
 }
 
 // Fill submits a fill of dst with an element. It does not keep the element.
@@ -96,7 +96,7 @@ func (e *Engine) Fill(ctx context.Context, dst *region.Region, element []byte, c
 	var s datapath.Spec
 	s.Dst.Fold(dst)
 	s.SetFill(element)
-	return e.submit(ctx, &s, dst, after, tag)
+	return e.submit(ctx, &s, dst, after, &tag)
 }
 
 // CheckHandle returns an error unless a rank of this job could have made the region. It needs no lock.
@@ -153,11 +153,11 @@ func (e *Engine) refuse(kind ledger.Kind, tag Tag, err *fault.Error) event.ID {
 
 // submit does a checked copy at once if it can, and otherwise admits it. The argument shape is the region whose shape
 // the watchdog's reports show.
-func (e *Engine) submit(ctx context.Context, s *datapath.Spec, shape *region.Region, after []event.ID, tag Tag) event.ID {
+func (e *Engine) submit(ctx context.Context, s *datapath.Spec, shape *region.Region, after []event.ID, tag *Tag) event.ID {
 	kind := s.Kind()
 	if tag.Signals > 0 {
-		if err := e.checkSignal(&tag, s.Dst.Place); err != nil {
-			return e.Refuse(kind, tag, err)
+		if err := e.checkSignal(tag, s.Dst.Place); err != nil {
+			return e.Refuse(kind, *tag, err)
 		}
 	}
 	timeline := e.Ledger.Sample(ctx, kind, "")
@@ -170,7 +170,7 @@ func (e *Engine) submit(ctx context.Context, s *datapath.Spec, shape *region.Reg
 			done, err = e.copyImmediatelyAndSignal(ctx, s, after, tag.Counter)
 		}
 		if err != nil {
-			return e.failImmediate(kind, tag, err)
+			return e.failImmediate(kind, *tag, err)
 		}
 		if done {
 			tag.record(memcpyPath(s.Dst.Place.Rank, s.Src.Place.Rank))
@@ -187,7 +187,7 @@ func (e *Engine) submit(ctx context.Context, s *datapath.Spec, shape *region.Reg
 	ticket, err := e.Core.Admit(ctx, s.Src.Rank(), s.Dst.Rank(), heldBytes)
 	if err != nil {
 		e.Ledger.Refused(timeline, err)
-		return e.refuse(kind, tag, err)
+		return e.refuse(kind, *tag, err)
 	}
 	r := e.spareRequested.Get()
 	r.copy.Spec = *s
@@ -209,8 +209,8 @@ type operation struct {
 }
 
 // describe fills in the ledger entry of an operation that has just been opened. Reports show the shape of src.
-func (o *operation) describe(e *Engine, tag Tag, dst region.Place, src *region.Region) {
-	o.engine, o.tag = e, tag
+func (o *operation) describe(e *Engine, tag *Tag, dst region.Place, src *region.Region) {
+	o.engine, o.tag = e, *tag
 	info := &o.Entry.Info
 	info.Src, info.Dst = src.Place, dst
 	info.Dims, info.Shape, info.ElementBytes = uint8(src.Dims), src.Shape, src.ElementBytes
