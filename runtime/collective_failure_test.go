@@ -186,8 +186,33 @@ func TestFreedRegionFailsACollectiveEverywhere(t *testing.T) {
 				c := j.plainCall(c.kind, allocated, elements)
 				check(t, j.ranks[rank].Free(c.members[rank].allocations()[i].whole))
 				for _, err := range j.waitEach(c.startAll(j, -1)) {
-					if large || err != nil {
-						wantError(t, err, ErrHandle, fmt.Sprint("rank ", rank))
+					wantError(t, err, ErrHandle, fmt.Sprint("rank ", rank))
+				}
+			}
+		}
+	})
+}
+
+// Some members may have their result by then. None may get a wrong one, or wait for a member that has given up.
+func TestSourceThatIsFreedBetweenTwoStepsEndsTheCallEverywhere(t *testing.T) {
+	simulate(t, spec{ranks: 4}, func(t *testing.T, j *job) {
+		defer j.abandon() // Close would wait for a call that never ends.
+		check(t, errors.Join(j.allToAll(8, false)...))
+		for _, kind := range []collectiveKind{"AllReduce", "AllGather", "AllToAll", "AllToAllV"} {
+			for _, late := range []int{-1, 3} {
+				c, gate := j.plainCall(kind, allocated, eagerElements), j.ranks[3].NewUserEvent("gate")
+				j.limitReads(0)
+				events := c.startAll(j, late, After(gate.Event()))
+				synctest.Wait()
+				check(t, j.ranks[0].Free(c.members[0].src.whole))
+				j.limitReads(-1)
+				j.ranks[3].Trigger(bg, gate)
+				c.apply()
+				for rank, rt := range j.ranks {
+					if err := endsSoon(t, rt, events[rank]); err != nil || rank == 0 {
+						wantError(t, err, ErrHandle, "source")
+					} else {
+						c.members[rank].verify(j)
 					}
 				}
 			}

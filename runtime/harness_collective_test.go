@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"bytes"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -255,8 +256,8 @@ type viewSpec struct {
 	margins [][2]int
 }
 
-// newOperand returns an operand whose allocation is filled with numbers that depend on the seed. The region gets them
-// from collectiveCall.store.
+// newOperand returns an operand whose allocation is filled with numbers that depend on the seed. The caller stores
+// them in the region.
 func newOperand(j *job, at location, e *elementType, shape []int, v viewSpec, seed int) *operand {
 	if v.order == nil {
 		v.order, v.margins = []int{0, 1, 2, 3}[:len(shape)], make([][2]int, len(shape))
@@ -487,7 +488,7 @@ func (c *collectiveCall) verify(j *job) {
 	j.t.Helper()
 	c.eachAllocation(func(o *operand) {
 		j.t.Helper()
-		if got := j.load(o.whole); !slices.Equal(got, o.cells) {
+		if got := j.load(o.whole); !bytes.Equal(got, o.cells) {
 			at := 0
 			for got[at] == o.cells[at] {
 				at++

@@ -84,8 +84,8 @@ func faultInsideCollective(t *testing.T, j *job, c *collectiveCall, fault separa
 			failures++
 		}
 	}
-	// Rank 1 only gives its value to rank 0, so the others do not notice that it cannot read.
-	if bytes == 0 && failures == 0 && (pair[0] != 1 || fault.cause != watchdog.PeerStalled) {
+	// Rank 1 only gives its value to rank 0, which it has done, so the others can finish without it.
+	if bytes == 0 && failures == 0 && (pair[0] != 1 || !fault.evicts()) {
 		t.Error("the call succeeded everywhere, although the fault came before its first step")
 	}
 

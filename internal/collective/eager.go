@@ -48,6 +48,15 @@ func (c *call) giveData() {
 	if halve {
 		s.Kernel.Scale(c.value, 1, 2)
 	}
+	c.checkDestination()
+}
+
+// checkDestination fails the call if its destination has been freed, while the other members can still be told.
+func (c *call) checkDestination() {
+	if dst := &c.own.dst; c.failure == nil && !c.own.inPlace && dst.Layout.Run > 0 && dst.OnHost() {
+		c.failure = c.engine.dma.Pin(&c.destination, dst).In("destination")
+		c.destination.Release()
+	}
 }
 
 func (b *buffers) onGPU() bool {
@@ -99,6 +108,10 @@ func (c *call) writeDestination(write func(datapath.Cursor) *fault.Error) {
 // takeData ends a call whose exchange has brought the data.
 func (c *call) takeData() {
 	s := &c.shape
+	if c.lacks&sourceFreed != 0 {
+		c.endWithoutData()
+		return
+	}
 	if s.Kind.Routes() {
 		c.takeBlocks()
 		return
@@ -126,6 +139,18 @@ func (c *call) takeData() {
 		}
 		return c.engine.dma.Host().Unpack(to, result)
 	})
+}
+
+var errSourceFreed = fault.New(fault.Handle, "a member has freed its source during the call; free a region only once the call's event has fired")
+
+// endWithoutData fails a call whose data has not all arrived, because a member has freed its source.
+func (c *call) endWithoutData() {
+	c.failure = cmp.Or(c.failure, errSourceFreed)
+	if c.shape.Kind == plan.AllToAllV {
+		c.exchangeThen(nil, func(c *call) { c.end(c.failure) }) // The members that have their data compare counts next.
+	} else {
+		c.end(c.failure)
+	}
 }
 
 // takeBlocks is takeData for an all-to-all.

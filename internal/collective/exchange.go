@@ -78,6 +78,9 @@ type lack uint8
 const (
 	notReady lack = 1 << iota // A precondition has not fired.
 	notEager                  // The data is too large for a step, or is on a GPU.
+	// Unlike the others, sourceFreed arises during an exchange, so only some members may learn of it. It must not change
+	// which exchanges follow.
+	sourceFreed
 )
 
 // A caller is a member, and the name of the call that it made.
@@ -109,11 +112,10 @@ func (x *exchange) reset() {
 	x.rounds, x.sent, x.arrived = x.group.rounds, false, 0
 }
 
-// checkBorrowed fails the exchange if the application has freed a source from which it borrows.
+// checkBorrowed withholds the exchange's value if the application has freed a source from which it borrows.
 func (x *exchange) checkBorrowed() {
-	if x.err == nil && x.source.Freed() {
-		rank := x.engine.node.Rank()
-		x.err = mem.Freed(rank).In("source").In(fmt.Sprint("rank ", rank))
+	if x.source.Freed() {
+		x.lacks |= sourceFreed
 	}
 }
 

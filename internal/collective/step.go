@@ -72,7 +72,9 @@ func appendCaller(b wire.Body, c *caller) wire.Body {
 // send sends the exchange's partial result to a member.
 func (x *exchange) send(ch *channel, member int, r role) {
 	e, rank := x.engine, x.group.ranks[member]
-	x.checkBorrowed()
+	if r != toAll && r != tooLong { // All members must get the same step in that round.
+		x.checkBorrowed()
+	}
 	parts := e.parts[:0]
 	switch {
 	case r == announce || r == tooLong || !x.hasValue():
