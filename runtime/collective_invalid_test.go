@@ -101,7 +101,8 @@ func TestDifferingCollectivesAreAMismatchThatChangesNoByte(t *testing.T) {
 	differences := map[string]func(j *job, odd *collectiveCall, elements int) (usual, other string){
 		"call": func(j *job, odd *collectiveCall, elements int) (string, string) {
 			usual := odd.kind
-			if odd.kind = "AllToAll"; usual == "AllToAll" {
+			odd.kind = "AllToAll"
+			if usual == "AllToAll" {
 				odd.kind = "AllGather"
 			}
 			regions(j, odd, elements)

@@ -79,7 +79,8 @@ func faultInsideCollective(t *testing.T, j *job, c *collectiveCall, fault separa
 	for _, rt := range survivors {
 		wantCulprits(t, verdictOf(t, rt.Wait(bg, barriers[rt.Rank()]), fault.cause), culprits...)
 		err := endsSoon(t, rt, events[rt.Rank()])
-		if errs[rt.Rank()] = err; err != nil {
+		errs[rt.Rank()] = err
+		if err != nil {
 			wantCulprits(t, verdictOf(t, err, fault.cause), culprits...)
 			failures++
 		}
