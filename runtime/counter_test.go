@@ -30,8 +30,8 @@ func (j *job) wantCount(c Counter, want uint64) {
 	}
 }
 
-// wantExactly checks that a counter with one feeder has reached n and will not pass it. Signals are counted in order, so
-// a second count of any of them would come before the one that it adds.
+// wantExactly checks that a counter with one feeder has reached n and will not pass it. Signals are counted in order,
+// so a second count of any of them would come before the one that it adds.
 func (j *job) wantExactly(c Counter, feeder int, n uint64) {
 	j.t.Helper()
 	const marker = 1000

@@ -49,7 +49,8 @@ func (c *Counter) describe(d *watchdog.Counter) {
 	d.MoreFeeders = len(feeders) - len(d.Feeders)
 }
 
-// waitsOnFeeders reports whether a status is that of the first wait for a counter that has no single other rank as its feeder.
+// waitsOnFeeders reports whether a status is that of the first wait for a counter that has no single other rank as its
+// feeder.
 func (s status) waitsOnFeeders() bool {
 	return s.state() == Started && s.wait() == OnCounter && s.peer() == NoPeer
 }

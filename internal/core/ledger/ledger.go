@@ -2,9 +2,10 @@
 // that runs operations, writes them under the rank's lock. Observers, such as the watchdog, read them without that
 // lock, so neither side ever waits for the other.
 //
-// The data path opens and closes entries (ledger.go, entry.go, site.go, feeders.go), updates counters (counters.go), times traced
-// operations (timeline.go), and publishes confirmations (confirm.go). An observer takes snapshots (observe.go),
-// describes operations (describe.go), looks for deadlocks (graph.go), and reads recent operations (past.go).
+// The data path opens and closes entries (ledger.go, entry.go, site.go, feeders.go), updates counters (counters.go),
+// times traced operations (timeline.go), and publishes confirmations (confirm.go). An observer takes snapshots
+// (observe.go), describes operations (describe.go), looks for deadlocks (graph.go), and reads recent operations
+// (past.go).
 package ledger
 
 import (

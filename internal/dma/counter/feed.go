@@ -103,8 +103,8 @@ func (t *Table) Expect(id ID, operation event.ID) *Pending {
 	return p
 }
 
-// Start numbers the signal when its operation starts. An operation that has started ends without the application's help,
-// so no signal can wait for ever behind an earlier one.
+// Start numbers the signal when its operation starts. An operation that has started ends without the application's
+// help, so no signal can wait for ever behind an earlier one.
 func (p *Pending) Start() Signal {
 	p.feed = p.table.feedOf(p.id)
 	p.signal = p.feed.next()

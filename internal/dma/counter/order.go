@@ -4,8 +4,8 @@ import "github.com/sluice/sluice/internal/core/event"
 
 // An order puts one feeder's signals back in the order of their sequence numbers.
 //
-// Each gap in the numbers is an operation that the feeder has started, so its -ll:inflight bounds the maps, however many
-// signals wait behind a gap.
+// Each gap in the numbers is an operation that the feeder has started, so its -ll:inflight bounds the maps, however
+// many signals wait behind a gap.
 type order struct {
 	// counted is the number of the last signal that has been counted. All earlier ones have been too.
 	counted uint64

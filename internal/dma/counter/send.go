@@ -29,8 +29,8 @@ type notice struct {
 	delivery *Delivery
 }
 
-// Send sends a signal to the counter's owner, which may be this rank, for the operation that has the given ledger entry.
-// It may call SignalSent before it returns.
+// Send sends a signal to the counter's owner, which may be this rank, for the operation that has the given ledger
+// entry. It may call SignalSent before it returns.
 //
 // A signal needs an answer until the owner has accepted one from this feeder. It also waits for one if it lacks credit,
 // which holds the application back, and if this rank is not its feeder, because the owner watches only the feeders.

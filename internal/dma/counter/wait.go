@@ -72,7 +72,8 @@ func (w *wait) Start() {
 	w.table.settle(c)
 }
 
-// show sets a wait's state in the ledger. Only a counter's first wait is Started, so the watchdog finds each counter once.
+// show sets a wait's state in the ledger. Only a counter's first wait is Started, so the watchdog finds each counter
+// once.
 func (t *Table) show(w *wait, state ledger.State) {
 	peer := ledger.NoPeer
 	if feeders := w.counter.Feeders; len(feeders) == 1 && feeders[0] != t.rank {
@@ -81,8 +82,8 @@ func (t *Table) show(w *wait, state ledger.State) {
 	w.Entry.Set(state, ledger.OnCounter, peer)
 }
 
-// settle ends the waits that the count satisfies, and then the others if the counter has failed. Ending a wait may start
-// operations that call settle again.
+// settle ends the waits that the count satisfies, and then the others if the counter has failed. Ending a wait may
+// start operations that call settle again.
 func (t *Table) settle(c *counter) {
 	for len(c.waits) > 0 {
 		switch w := c.waits[0]; {
