@@ -113,6 +113,11 @@ func NewEngine(core *ops.Core, config Config) *Engine {
 	}
 	e.verbose = config.DMALog.Enabled(context.Background(), slog.LevelInfo) || config.PlanLog.Enabled(context.Background(), slog.LevelInfo)
 	e.Confirm = e.confirm
+	// A collective checks its source and sends it in one hold of the lock, and cannot take the bytes back afterwards.
+	e.Space.AwaitReaders = func() {
+		node.Lock()
+		node.FlushAndUnlock()
+	}
 	e.host = hostcopy.New(&e.Env, config.Copiers)
 	e.gpu = gpucopy.New(&e.Env, e.host)
 	e.staging = staging.New(&e.Env, e.host)

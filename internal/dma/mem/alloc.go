@@ -109,6 +109,9 @@ func (s *Space) Free(h region.Handle, bytes int64) *fault.Error {
 	if !inFile {
 		return err
 	}
+	if s.AwaitReaders != nil && s.own.ownPins[k.slot()].Load() != 0 {
+		s.AwaitReaders()
+	}
 	batch := s.quarantine.add(freed{key: k, place: s.host.placeOf(s.own.table.row(k))})
 	anyHeld := s.reclaim(batch)
 	if anyHeld {

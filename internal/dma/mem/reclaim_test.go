@@ -95,6 +95,21 @@ type childJob struct {
 
 const childBytes = 256 << 10
 
+func TestFreeKeepsAPinnedAllocationIntactUntilItsReadersAreDone(t *testing.T) {
+	const bytes = 32 << 20 // Its pages are given back at once.
+	j := newJob(t, -1)
+	s, h := j.owner, j.alloc(bytes)
+	ref := j.pin(s, h)
+	defer ref.Release()
+	ref.Host[0] = 7
+	var freed bool
+	var seen byte
+	s.AwaitReaders = func() { freed, seen = ref.Freed(), ref.Host[0] }
+	if err := s.Free(h, bytes); err != nil || !freed || seen != 7 || ref.Host[0] != 0 {
+		t.Errorf("Free gave %v; the readers saw freed %v and the byte %d, and afterwards it is %d", err, freed, seen, ref.Host[0])
+	}
+}
+
 // TestChild writes ones for as long as it can. It is a process of its own, so that it can be stopped.
 func TestChild(t *testing.T) {
 	var o childJob

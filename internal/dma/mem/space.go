@@ -35,6 +35,10 @@ func Kernel() System {
 // A Space is all the memory that a rank can address. It is safe for concurrent
 // use, but Close must come after every other call and every Release.
 type Space struct {
+	// AwaitReaders, unless it is nil, is called by Free if this process has the allocation pinned. Ref.Freed is true by
+	// then, and the bytes are intact until it returns. Set it before the first Free.
+	AwaitReaders func()
+
 	rank         int
 	incarnations []uint32
 	own          *fileView

@@ -61,3 +61,24 @@ func TestEachLimitOnCoresIsDividedAmongTheRanksThatItBinds(t *testing.T) {
 		t.Errorf("this process has the cores %+v", own)
 	}
 }
+
+func TestHomeCoresAreDealtOutOnlyToRanksThatOutnumberThem(t *testing.T) {
+	on := func(host string, cores ...int) Member {
+		m := Member{BootID: host, Incarnation: 1}
+		for _, core := range cores {
+			m.Cores.allowed.Set(core)
+		}
+		return m
+	}
+	shared := on("a", 3, 70)
+	members := []Member{shared, on("b", 3, 70), shared, on("a", 5), on("a", 5), shared, on("b", 3, 70), on("c")}
+	for rank, want := range []int{70, -1, 3, -1, -1, 70, -1, -1} {
+		got := -1
+		if home := (Table{members, rank}).HomeCore(); home != nil {
+			got = *home
+		}
+		if got != want {
+			t.Errorf("rank %d has the home core %d, want %d", rank, got, want)
+		}
+	}
+}
