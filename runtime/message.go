@@ -50,10 +50,8 @@ func Listening() OpOption { return OpOption{listening: true} }
 // [Runtime.Cancel] withdraws a message that has not been matched. The send's event then waits for the receiver's
 // answer, and succeeds if the message was delivered after all. Send blocks at -ll:inflight like [Runtime.Copy]. A send
 // that is refused takes no place in the order.
-//
-//go:noinline
 func (rt *Runtime) Send(ctx context.Context, to, tag int, src dma.Region, options ...OpOption) Event {
-	call, after := messageCall(to, tag, ledger.QuickCaller(), options, make([]event.ID, 0, usualPreconditions))
+	call, after := messageCall(to, tag, ledger.Caller(), options, make([]event.ID, 0, usualPreconditions))
 	return Event{rt.messages.Send(ctx, &call, openRegion(&src), after)}
 }
 
@@ -66,19 +64,15 @@ func (rt *Runtime) Send(ctx context.Context, to, tag int, src dma.Region, option
 //
 // Matching and [After] are as for [Runtime.Send]. [Runtime.Cancel] of a receive that has not been matched leaves every
 // message for the other receives. Receive does not block at -ll:inflight, unless 262,144 receives are unfinished.
-//
-//go:noinline
 func (rt *Runtime) Receive(ctx context.Context, from, tag int, dst dma.Region, options ...OpOption) Event {
-	call, after := messageCall(from, tag, ledger.QuickCaller(), options, make([]event.ID, 0, usualPreconditions))
+	call, after := messageCall(from, tag, ledger.Caller(), options, make([]event.ID, 0, usualPreconditions))
 	return Event{rt.messages.Receive(ctx, &call, openRegion(&dst), after)}
 }
 
 // SendValue is like [Runtime.Send], for a value that [ReceiveValue] receives. T is as for a task's argument: see
 // [Register]. The value is copied before SendValue returns, and every 128 bytes of it count towards -ll:inflight.
-//
-//go:noinline
 func SendValue[T any](ctx context.Context, rt *Runtime, to, tag int, value T, options ...OpOption) Event {
-	call, after := messageCall(to, tag, ledger.QuickCaller(), options, make([]event.ID, 0, usualPreconditions))
+	call, after := messageCall(to, tag, ledger.Caller(), options, make([]event.ID, 0, usualPreconditions))
 	name, err := valueTypeName[T]()
 	if err != nil {
 		return Event{rt.messages.Refuse(ledger.Send, &call, err)}
@@ -91,10 +85,8 @@ func SendValue[T any](ctx context.Context, rt *Runtime, to, tag int, value T, op
 
 // ReceiveValue is like [Runtime.Receive], for a value that [SendValue] sent. It sets *value before its event succeeds.
 // A message of another type leaves *value as it was, and fails both ends with [ErrMismatch].
-//
-//go:noinline
 func ReceiveValue[T any](ctx context.Context, rt *Runtime, from, tag int, value *T, options ...OpOption) Event {
-	call, after := messageCall(from, tag, ledger.QuickCaller(), options, make([]event.ID, 0, usualPreconditions))
+	call, after := messageCall(from, tag, ledger.Caller(), options, make([]event.ID, 0, usualPreconditions))
 	name, err := valueTypeName[T]()
 	if err == nil && value == nil {
 		err = fault.New(fault.Invalid, "the pointer is nil; give the address of a %v", reflect.TypeFor[T]())

@@ -1,22 +1,40 @@
 package ledger
 
-import "testing"
+import (
+	"fmt"
+	goruntime "runtime"
+	"testing"
+)
+
+type api struct{}
+
+func (api) inlined() Site { return Caller() }
 
 //go:noinline
-func bothSites[T any]() (quick, slow string) { return QuickCaller().String(), Caller().String() }
+func (api) called() Site { return Caller() }
 
-func inlinedCall() (quick, slow string) { return bothSites[int]() }
+func generic[T any]() Site { return Caller() }
 
-func TestQuickCallerAgreesWithCaller(t *testing.T) {
-	for _, call := range []func() (string, string){
-		func() (string, string) { return bothSites[string]() },
-		func() (string, string) {
-			quick, slow := inlinedCall()
-			return quick, slow
-		},
-	} {
-		if quick, slow := call(); quick != slow || quick == "" {
-			t.Errorf("got %q, want %q", quick, slow)
+func here() string {
+	_, file, line, _ := goruntime.Caller(1)
+	return fmt.Sprintf("%s:%d", file, line)
+}
+
+func TestCallerFindsEachSiteAgainThroughInliningAndWrappers(t *testing.T) {
+	want := func(got Site, site string) {
+		t.Helper()
+		if got.String() != site {
+			t.Errorf("got the site %v, want %s", got, site)
 		}
+	}
+	var boxed interface{ called() Site } = &api{}
+	for _, method := range []func() Site{api{}.called, api{}.called, boxed.called, boxed.called, generic[int], generic[int]} {
+		want(api{}.inlined(), here())
+		want(api{}.inlined(), here())
+		want(api{}.called(), here())
+		want(api{}.called(), here())
+		want(generic[string](), here())
+		want(method(), here())
+		want(method(), here())
 	}
 }

@@ -25,6 +25,8 @@ func TestLeavingACoreKeepsTheThreadsAffinity(t *testing.T) {
 			t.Fatal(err)
 		}
 		leaveCore()
+		yieldAtHome(0)
+		yieldAtHome(1000) // It may not use that core.
 		var got unix.CPUSet
 		if err := unix.SchedGetaffinity(0, &got); err != nil || got != want {
 			t.Errorf("the thread may use %d cores, and could use %d: %v", got.Count(), want.Count(), err)
