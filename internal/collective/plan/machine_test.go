@@ -197,6 +197,12 @@ func (m *machine) move(l *laneState, a Action) error {
 	if a.Op == Scale {
 		a.From = a.To
 	}
+	// A copy may span the blocks of several members.
+	if n := m.segments(l.member, a.From, a.Bytes)[0].bytes; a.Op == Copy && n < a.Bytes {
+		rest := a
+		a.Bytes, rest.Bytes, rest.To.At, rest.From.At = n, a.Bytes-n, a.To.At+n, a.From.At+n
+		return cmp.Or(m.move(l, a), m.move(l, rest))
+	}
 	t, origin, err := m.read(l, a.From, a.Bytes)
 	switch {
 	case err != nil:

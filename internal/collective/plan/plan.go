@@ -10,6 +10,7 @@
 //   - direct.go has the algorithms that need no signals, for members that share memory and for small groups.
 //   - staged.go reduces through scratch memory, for members that share memory but cannot map each other's regions.
 //   - halving.go has recursive halving and doubling, and pipeline.go has the ring and the trees.
+//   - doubling.go has the all-gather of small blocks in a large group.
 package plan
 
 import "github.com/sluice/sluice/internal/base/arith"
@@ -153,6 +154,8 @@ func (p *Plan) Choose() {
 		p.choosePipeline(builder.broadcastDownTree)
 	case p.Kind == AllGather && !few(2) && p.Bytes >= ChunkBytes/4:
 		p.choosePipeline(builder.allGatherRoundRing)
+	case p.Kind == AllGather && !few(16):
+		p.chooseDoubling()
 	default:
 		p.chooseDirectBlocks()
 	}

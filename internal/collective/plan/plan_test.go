@@ -38,7 +38,7 @@ func TestScratchMemoryDoesNotGrowWithTheData(t *testing.T) {
 				placement.Ring, placement.InPlace = rand.New(rand.NewPCG(1, 1)).Perm(members), slices.Repeat([]bool{true}, members)
 				p := Plan{Shape: Shape{Kind: kind, Members: members, Bytes: 1 << 40}, Placement: placement}
 				p.Choose()
-				if p.ScratchBytes() > 16<<20 || p.Lanes > MaxLanes {
+				if p.ScratchBytes() > 8<<20 || p.Lanes > MaxLanes {
 					t.Errorf("%v among %d members has %d lanes and %d B of scratch memory", kind, members, p.Lanes, p.ScratchBytes())
 				}
 			}
