@@ -171,3 +171,54 @@ func TestSmallCollectivesAllocateNothing(t *testing.T) {
 		}
 	}
 }
+
+// Calls that have waited for their preconditions have their exchanges side by side, and not in the group's order.
+func TestCollectivesThatBecomeReadyTogetherHoldLittleMemory(t *testing.T) {
+	testenv.SkipUnderRace(t)
+	simulate(t, spec{ranks: 2, nodes: 2, simBytes: 1 << 20}, func(t *testing.T, j *job) {
+		c, gate := j.plainCall("AllReduce", allocated, 32<<10), j.ranks[0].NewUserEvent("gate")
+		var calls [][]Event
+		for range 400 {
+			calls = append(calls, c.startAll(j, 0, After(gate.Event())))
+		}
+		synctest.Wait()
+		before := liveBytes()
+		j.limitReads(0)
+		j.ranks[0].Trigger(bg, gate)
+		synctest.Wait()
+		if grown := int64(liveBytes() - before); grown > 16<<20 {
+			t.Errorf("the live memory grew by %d B", grown)
+		}
+		j.limitReads(-1)
+		for _, events := range calls {
+			check(t, errors.Join(j.waitEach(events)...))
+		}
+		c.apply()
+		c.verify(j)
+	})
+}
+
+func TestAllGatherOfSmallBlocksNeedsFewLinks(t *testing.T) {
+	const ranks = 24
+	simulate(t, spec{ranks: ranks, nodes: ranks, simBytes: 1 << 20}, func(t *testing.T, j *job) {
+		j.plainCall("AllGather", allocated, 2000).run(j)
+		j.all(func(rt *Runtime) error {
+			values, err := AllGather(bg, rt.World(), testenv.Noise(uint64(rt.Rank()), 400*rt.Rank()))
+			for rank, value := range values {
+				if !slices.Equal(value, testenv.Noise(uint64(rank), 400*rank)) {
+					return fmt.Errorf("the value of rank %d is wrong", rank)
+				}
+			}
+			return err
+		})
+		links := 0
+		for rank := range ranks {
+			if j.ranks[0].core.Ledger.View(rank).Received > 0 {
+				links++
+			}
+		}
+		if links > ranks/2 {
+			t.Errorf("rank 0 has links to %d of %d ranks", links, ranks)
+		}
+	})
+}

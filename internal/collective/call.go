@@ -51,6 +51,8 @@ type callState struct {
 	started, mismatchReported bool
 	// eager is set while the data is to travel in the steps, and triedEager once that has proved impossible.
 	eager, triedEager bool
+	// eagerBytes is the present exchange's share of Engine.eagerBytes.
+	eagerBytes int64
 	// exposed is set once other members may have the handles of the application's regions.
 	exposed bool
 	// failure is this member's own failure, and result is the call's.
@@ -182,6 +184,8 @@ func (c *call) advanceExchange(ch *channel) bool {
 
 // exchanged goes on after an exchange. The error is that of a verdict which has ended the exchange.
 func (c *call) exchanged(verdict *fault.Error) {
+	c.engine.eagerBytes -= c.eagerBytes
+	c.eagerBytes = 0
 	switch err := c.err; {
 	case verdict != nil:
 		c.source.Release()

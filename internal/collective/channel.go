@@ -21,7 +21,7 @@ type channel struct {
 	// inbox holds the steps that no exchange has taken yet, oldest first. It is bounded, because no rank can be more
 	// than one exchange ahead, and a step takes at most one frame unless it has credit or is pulled.
 	inbox []*step
-	// users counts the unfinished calls that have used the channel.
+	// users counts the unfinished calls that have used the channel, plus the calls of advance that are under way.
 	users int
 	// owner is the call of a channel that is not a group's.
 	owner *call

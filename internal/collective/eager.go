@@ -20,6 +20,9 @@ const (
 	maxEagerBytes = 128 << 10
 	// maxMappedEagerBytes is that limit for members that can map each other's regions.
 	maxMappedEagerBytes = 8 << 10
+	// maxEagerBytesAtOnce limits the sum of those sizes over a rank's exchanges, any number of which can be under way.
+	// A call that finds no room becomes a transfer on every member, and transfers take turns.
+	maxEagerBytesAtOnce = 32 * maxEagerBytes
 )
 
 // fitsEager reports whether a call's data is within a limit. The members of an AllToAllV may get different answers.
@@ -34,7 +37,7 @@ func (c *call) giveData() {
 	switch {
 	case c.values != nil:
 		c.giveValue()
-	case s.Bytes > 0 && (c.own.onGPU() || !c.fitsEager(maxEagerBytes)):
+	case s.Bytes > 0 && (c.own.onGPU() || !c.fitsEager(min(maxEagerBytes, maxEagerBytesAtOnce-c.engine.eagerBytes))):
 		c.lacks = notEager
 	case s.Kind == plan.Broadcast && s.Self == s.Root:
 		c.giveRegion(&c.own.dst, s.Bytes, false)
@@ -49,6 +52,10 @@ func (c *call) giveData() {
 		s.Kernel.Scale(c.value, 1, 2)
 	}
 	c.checkDestination()
+	if c.lacks == 0 {
+		c.eagerBytes = s.TotalBytes()
+		c.engine.eagerBytes += c.eagerBytes
+	}
 }
 
 // checkDestination fails the call if its destination has been freed, while the other members can still be told.

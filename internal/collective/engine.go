@@ -31,6 +31,8 @@ type Engine struct {
 	tailDone func(*link.Peer)
 	// names interns the names of calls that other ranks send.
 	names map[string]string
+	// eagerBytes is the size of the calls on regions whose data is in an exchange.
+	eagerBytes int64
 
 	// verdicts holds the verdicts that have taken a rank or a link out of the job.
 	verdicts []*ops.Verdict

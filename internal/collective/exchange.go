@@ -77,7 +77,7 @@ type lack uint8
 
 const (
 	notReady lack = 1 << iota // A precondition has not fired.
-	notEager                  // The data is too large for a step, or is on a GPU.
+	notEager                  // The data is too large for a step or is on a GPU, or the member has no room for it now.
 	// Unlike the others, sourceFreed arises during an exchange, so only some members may learn of it. It must not change
 	// which exchanges follow.
 	sourceFreed

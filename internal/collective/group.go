@@ -8,7 +8,8 @@
 //     each round a member sends a message, called a step (step.go), to another. At the end, each knows whether all made
 //     the same call. If they did not, the call waits for a verdict.
 //  3. Small data travels in the steps of that exchange (eager.go, route.go), and the call is then complete. For large
-//     data, the steps carry the handles of the members' regions.
+//     data, the steps carry the handles of the members' regions. If a member's preconditions have not fired, the steps
+//     carry neither, and the members have another exchange once they have.
 //  4. Each member then does its part of the transfer (transfer.go, lane.go, scratch.go), as package plan says.
 //  5. A last exchange shows that all members have finished, or passes on the failure of one.
 //

@@ -44,7 +44,7 @@ type send struct {
 	// withdrawal is set once the receiver has been asked to give the message up.
 	withdrawal *fault.Error
 
-	inTag                                place[*send]
+	inTag                                            place[*send]
 	inQueue, inCandidates, inUnconfirmed, inDraining fifo.Link[*send]
 }
 
