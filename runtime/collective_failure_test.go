@@ -16,6 +16,7 @@ import (
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/internal/base/cgroup"
 	"github.com/sluice/sluice/internal/testing/testenv"
+	"github.com/sluice/sluice/watchdog"
 )
 
 // onEachCollective runs a test for each kind of collective, eager and large, on ranks that share a host and on ranks
@@ -288,4 +289,24 @@ func attachDamagedLike(t *testing.T, rt *Runtime, like dma.Region) (r dma.Region
 	r = must(Attach(rt, unsafe.Slice((*int32)(unsafe.Pointer(&memory[0])), n/4)))
 	check(t, inaccessible(nil, memory, n/2&^(os.Getpagesize()-1)))
 	return r, func() { check(t, errors.Join(rt.Detach(bg, r), unix.Munmap(memory))) }
+}
+
+// A program that chains collectives on one region looks only at the error of the last.
+func TestCollectiveInheritsTheUnsafeMemoryOfOneThatItDependsOn(t *testing.T) {
+	simulate(t, spec{ranks: 3, nodes: 1, args: "-wd:action error -wd:timeout 10", adjust: victim(2)}, func(t *testing.T, j *job) {
+		rt, data := j.ranks[0], j.zeros(0, 1<<20)
+		j.hold(2, true)
+		var last Event
+		for range 3 {
+			last = rt.World().AllReduce(bg, data, data, Sum, After(last))
+		}
+		err := rt.Wait(bg, last)
+		verdictOf(t, err, watchdog.PeerStalled)
+		if !pending(rt, MemorySafe(err), time.Minute) {
+			t.Error("the memory is safe while the stopped rank may still write it")
+		}
+		j.kill(2)
+		check(t, rt.Wait(bg, MemorySafe(err)))
+		j.abandon()
+	})
 }

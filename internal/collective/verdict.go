@@ -48,6 +48,19 @@ func (e *Engine) failBrokenCalls() {
 			}
 		}
 	}
+	// Fail the calls that have started first. Those that depend on them then inherit their errors, with the events that
+	// say when their memory is safe.
+	each(func(c *call, err *fault.Error) {
+		if c.started {
+			c.Stop(err)
+		}
+	})
+	each(func(c *call, err *fault.Error) {
+		if c.exposed {
+			c.GiveUp(err)
+		}
+	})
+	e.advanceAll()
 	each((*call).Stop)
 	e.advanceAll()
 	each(func(c *call, err *fault.Error) {
