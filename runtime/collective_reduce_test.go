@@ -3,6 +3,8 @@ package runtime
 import (
 	"context"
 	"fmt"
+	goruntime "runtime"
+	"runtime/debug"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -114,6 +116,27 @@ func TestAllReduceSliceWhoseContextEndsStillCountsAndLeavesItsValues(t *testing.
 				}
 				j.plainCall("AllReduce", allocated, n).run(j)
 			})
+		}
+	}
+}
+
+func TestAllReduceSliceReusesItsCopy(t *testing.T) {
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	const n, calls = 1 << 19, 8
+	j := newJob(t, spec{ranks: 2})
+	values := [][]int64{slices.Repeat([]int64{1}, n), slices.Repeat([]int64{1}, n)}
+	var before, after goruntime.MemStats
+	goruntime.ReadMemStats(&before)
+	for call := range calls {
+		j.all(func(rt *Runtime) error { return AllReduceSlice(bg, rt.World(), values[rt.Rank()][:n-call], Sum) })
+	}
+	goruntime.ReadMemStats(&after)
+	if copies := (after.TotalAlloc - before.TotalAlloc) / (8 * n); copies >= calls {
+		t.Errorf("%d calls on each of 2 ranks allocated as much as %d copies of the slice", calls, copies)
+	}
+	for rank, got := range values {
+		if got[0] != 1<<calls || got[n-2] != 4 || got[n-1] != 2 {
+			t.Errorf("rank %d has %d ... %d, %d", rank, got[0], got[n-2], got[n-1])
 		}
 	}
 }

@@ -1,7 +1,6 @@
 package runtime
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"hash/crc32"
@@ -16,7 +15,6 @@ import (
 	"github.com/sluice/sluice/internal/collective/plan"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/core/ops"
-	"github.com/sluice/sluice/internal/net/wire"
 	"github.com/sluice/sluice/internal/task/codec"
 )
 
@@ -68,7 +66,7 @@ func (g *Group) Barrier(ctx context.Context) error {
 }
 
 func (g *Group) run(ctx context.Context, call collective.Call) ([]byte, error) {
-	if len(call.Value) > collective.MaxValueBytes && call.Kernel == 0 {
+	if len(call.Value) > collective.MaxValueBytes {
 		return nil, fault.New(fault.Invalid, "%s cannot send %d B, only %d; put the data in a region and send its handle",
 			call.Name, len(call.Value), collective.MaxValueBytes)
 	}
@@ -146,15 +144,8 @@ func allReduce[T Reducible](ctx context.Context, g *Group, values []T, o Operato
 	if failed != nil {
 		return failed.In("AllReduce")
 	}
-	memory := bytesOf(values)
-	result, err := g.run(ctx, collective.Call{
-		Name: "AllReduce[" + strconv.Itoa(len(values)) + " x " + kernel.String() + "]", Site: site,
-		Kind: plan.AllReduce, Kernel: kernel, Value: bytes.Clone(memory),
-	})
-	if err == nil && copy(memory, result) != len(memory) {
-		return fault.New(fault.Mismatch, "AllReduce got other values: %w", wire.ErrMalformed)
-	}
-	return err
+	name := "AllReduce[" + strconv.Itoa(len(values)) + " x " + kernel.String() + "]"
+	return g.engine.ReduceValues(ctx, g.group, collective.Call{Name: name, Site: site, Kind: plan.AllReduce, Kernel: kernel}, bytesOf(values))
 }
 
 func bytesOf[T any](values []T) []byte {

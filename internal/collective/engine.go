@@ -52,6 +52,7 @@ type Engine struct {
 	parts          [][]byte
 	headers        wire.Body
 	buffers        bufferPool
+	spareCopy      spareCopy
 	spareScratch   []scratch
 	spareCalls     fifo.FreeList[call]
 	spareChannels  fifo.FreeList[channel]
