@@ -34,6 +34,31 @@ func TestMismatchSaysWhoCalledWhatAndWhere(t *testing.T) {
 	})
 }
 
+func TestLargeMismatchThatEndsTheJobShowsBothCalls(t *testing.T) {
+	simulate(t, spec{ranks: 2}, func(t *testing.T, j *job) {
+		for _, err := range j.each(func(rank int) error {
+			rt, r := j.ranks[rank], regionAt[float32](j, location{rank, allocated}, 1<<16+rank)
+			return rt.Wait(bg, rt.World().AllReduce(bg, r, r, Sum))
+		}) {
+			wantError(t, err, ErrMismatch, "rank 0 called Group.AllReduce[65536 x", "rank 1 called Group.AllReduce[65537 x")
+		}
+		j.close()
+	})
+}
+
+func TestCloseShowsTheRefusedCallThatLedToAMismatch(t *testing.T) {
+	simulate(t, spec{ranks: 2}, func(t *testing.T, j *job) {
+		errs := j.each(func(rank int) error {
+			rt, r := j.ranks[rank], regionAt[float32](j, location{rank, allocated}, 10)
+			rt.World().AllReduce(bg, r.Rows(rank, 10), r, Sum)
+			return rt.Close()
+		})
+		verdictOf(t, errs[1], watchdog.CollectiveMismatch)
+		wantError(t, errs[1], ErrMismatch, "nobody waited for this failure: Group.AllReduce", "their shapes must match")
+		j.close()
+	})
+}
+
 func TestRankThatClosesEarlyIsAMismatch(t *testing.T) {
 	for ranks := 2; ranks <= 7; ranks++ {
 		for early := range ranks {

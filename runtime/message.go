@@ -89,7 +89,7 @@ func ReceiveValue[T any](ctx context.Context, rt *Runtime, from, tag int, value 
 	call, after := messageCall(from, tag, ledger.Caller(), options, make([]event.ID, 0, usualPreconditions))
 	name, err := valueTypeName[T]()
 	if err == nil && value == nil {
-		err = fault.New(fault.Invalid, "the pointer is nil; give the address of a %v", reflect.TypeFor[T]())
+		err = fault.New(fault.Invalid, "the pointer is nil; give the address of a variable of type %v", reflect.TypeFor[T]())
 	}
 	if err != nil {
 		return Event{rt.messages.Refuse(ledger.Receive, &call, err)}

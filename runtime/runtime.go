@@ -18,10 +18,12 @@ package runtime
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
 
+	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/collective/message"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/core/ops"
@@ -135,6 +137,9 @@ func (rt *Runtime) shutDown(site ledger.Site) error {
 	rt.telemetry.Close()
 	cleanupErr := errors.Join(tasksErr, rt.engine.Close(closeStepTimeout, tasksErr != nil), rt.logs.Close(), rt.job.Launcher.Close())
 	switch {
+	case verdict != nil && unobserved != nil && unobserved.Err.Code == fault.Invalid:
+		// A refused call may be what led to the verdict, and nothing else would show it.
+		return fmt.Errorf("%w; nobody waited for this failure: %s", verdict.In("Close"), unobserved.Err.Text)
 	case verdict != nil:
 		return verdict.In("Close")
 	case unobserved != nil:

@@ -253,6 +253,7 @@ func (c *call) reportMismatch() {
 		return
 	}
 	c.mismatchReported = true
+	c.exposed = false // No member begins a transfer without the agreement of all.
 	c.show(ledger.Started, ledger.OnMember, ledger.NoPeer)
 	c.engine.core.SkipPreconditions(&c.op)
 	c.engine.reportFinding(snapshot.Finding{

@@ -50,7 +50,7 @@ func (r draft) callsIn(group string) []watchdog.Call {
 func (r draft) explainMismatch(group string) {
 	r.Group = group
 	r.Calls = r.callsIn(group)
-	r.Advice = []string{"every rank of a group must make the same collective calls in the same order, and Close last"}
+	r.Advice = []string{"every rank of a group must make the same collective calls in the same order, with the same counts, types, operators and roots, and Close last"}
 	votes := map[string]int{}
 	for _, c := range r.Calls {
 		votes[c.Name] += len(c.Ranks)
