@@ -74,6 +74,27 @@ func TestBadArgumentsOfCollectivesAreRefusedAndDoNotCount(t *testing.T) {
 	wantError(t, rt.Wait(bg, g.AllReduce(bg, a, b, Sum)), ErrClosed)
 }
 
+func TestRefusedCollectiveDoesNotShiftThoseInFlight(t *testing.T) {
+	for _, n := range []int{eagerElements, largeElements} {
+		simulate(t, spec{ranks: 2}, func(t *testing.T, j *job) {
+			j.all(func(rt *Runtime) error {
+				g, r := rt.World(), regionAt[int32](j, location{rt.Rank(), allocated}, n)
+				var refused Event
+				if rt.Rank() == 1 {
+					refused = g.AllReduce(bg, r.Rows(0, 1), r, Sum)
+				}
+				phrases := []string{"rank 1: an earlier collective of the group was refused", "their shapes must match"}
+				wantError(t, rt.Wait(bg, g.AllReduce(bg, r, r, Sum)), ErrInvalid, phrases...)
+				wantError(t, AllReduceSlice(bg, g, make([]int32, n), Sum), ErrInvalid, phrases...)
+				if rt.Rank() == 1 {
+					wantError(t, rt.Wait(bg, refused), ErrInvalid)
+				}
+				return rt.Wait(bg, g.AllReduce(bg, r, r, Sum))
+			})
+		})
+	}
+}
+
 func TestCollectiveThatIsNotAdmittedDoesNotCount(t *testing.T) {
 	simulate(t, spec{ranks: 2, args: "-ll:inflight 1"}, func(t *testing.T, j *job) {
 		rt, call := j.ranks[0], j.plainCall("AllReduce", allocated, 3)

@@ -27,6 +27,7 @@ const sendableTypes = "use numbers, bools, strings, regions, events, and arrays,
 //
 // If a collective's context ends while it waits for the other ranks, the call still counts in
 // that order. A call that is refused, with [ErrNotSubmitted], [ErrLimit] or for its own arguments, does not count.
+// Until the application has waited for the event of a refused call, the group's later collectives fail on every rank.
 //
 // Its methods are the collectives on regions, which return events. The functions [AllGather], [Broadcast] and
 // [AllReduce] are those on Go values, which block.

@@ -22,6 +22,8 @@ import (
 	"hash/fnv"
 	"slices"
 
+	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/core/event"
 	"github.com/sluice/sluice/internal/core/ledger"
 )
 
@@ -46,6 +48,8 @@ type Group struct {
 	// lastDetail is that of the latest call, which had lastSignature.
 	lastSignature signature
 	lastDetail    *ledger.Detail
+	// refusal is the failure of a call on regions that took no place in the group's order, or nil.
+	refusal *event.Failure
 }
 
 // A Topology says where ranks are. It must give the same answers on every rank.
@@ -86,4 +90,13 @@ func (g *Group) prepare(t Topology) {
 		g.rounds = slices.Insert(g.rounds, 0, round{role: toAll})
 	}
 	g.sharesMemory = !slices.ContainsFunc(g.ranks, func(rank int) bool { return !t.MayShareMemory(g.ranks[0], rank) })
+}
+
+// checkOrder returns an error if a call has been refused and the application does not know that yet. Its next call would
+// be matched with the one that the other members made in place of the refused one, which may well have the same size.
+func (g *Group) checkOrder() *fault.Error {
+	if g.refusal == nil || g.refusal.Observed {
+		return nil
+	}
+	return fault.New(fault.Invalid, "an earlier collective of the group was refused, and nobody has waited for it: %s", g.refusal.Err.Text)
 }

@@ -60,8 +60,13 @@ func (e *Engine) Start(ctx context.Context, g *Group, r *RegionCall, after []eve
 	}
 	if err != nil {
 		s.name = "Group." + r.Kind.String()
-		return e.core.Failed(s.named(err))
+		refusal := &event.Failure{Err: s.named(err)}
+		if g.checkOrder() == nil {
+			g.refusal = refusal
+		}
+		return e.core.FailedWith(refusal)
 	}
+	s.failure = g.checkOrder()
 	g.prepare(e.topology)
 	sig := signature{site: r.Site, bytes: s.shape.Bytes, element: element, root: int32(r.Root), kind: r.Kind, kernel: s.shape.Kernel}
 	if r.Kind == plan.AllToAllV {

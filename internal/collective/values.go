@@ -61,6 +61,9 @@ func (e *Engine) runAndUnlock(ctx context.Context, g *Group, call Call, ticket o
 	g.prepare(e.topology)
 	v := &valueCall{Call: call}
 	s := callState{name: call.Name, values: v, eager: true}
+	if ticket != (ops.Ticket{}) {
+		s.failure = g.checkOrder()
+	}
 	s.shape = plan.Shape{Kind: call.Kind, Members: len(g.ranks), Self: g.index, Root: call.Root, Kernel: call.Kernel}
 	id := e.launch(&s, g, ticket, &callInfo{
 		detail: &ledger.Detail{Site: call.Site, Group: &g.description}, span: ops.SpanOf(ctx),

@@ -116,9 +116,12 @@ func NewCore(node *progress.Node, l *ledger.Ledger, incarnations []uint32, limit
 }
 
 // Failed returns an event that has failed.
-func (c *Core) Failed(err *fault.Error) event.ID {
+func (c *Core) Failed(err *fault.Error) event.ID { return c.FailedWith(&event.Failure{Err: err}) }
+
+// FailedWith is Failed for a caller that keeps the failure, to see whether it has been observed.
+func (c *Core) FailedWith(failure *event.Failure) event.ID {
 	id := c.events.New()
-	c.events.Fire(id, &event.Failure{Err: err})
+	c.events.Fire(id, failure)
 	return id
 }
 
