@@ -164,7 +164,7 @@ func TestAWavefrontNeedsOneCounterForEachRank(t *testing.T) {
 
 func TestAHaloExchangeWorksWithRoomForOneOperation(t *testing.T) {
 	const ranks, steps = 3, 20
-	onEveryNetwork(t, spec{ranks: ranks, args: "-ll:inflight 1"}, func(t *testing.T, j *job) {
+	onEveryNetwork(t, spec{ranks: ranks, args: "-ll:inflight 1"}, func(_ *testing.T, j *job) {
 		type side struct {
 			Halo          dma.Region
 			Arrived, Free Counter

@@ -96,7 +96,7 @@ func (c *call) giveRegion(end *datapath.End, n int64, mustCopy bool) {
 // nothing to write. It then ends the call.
 func (c *call) writeDestination(write func(datapath.Cursor) *fault.Error) {
 	end := &c.own.dst
-	if c.source.Freed() {
+	if !c.source.Intact() {
 		c.failure = cmp.Or(c.failure, mem.Freed(c.engine.node.Rank()).In("source"))
 	}
 	if c.failure == nil && end.Layout.Run > 0 && end.OnHost() {
@@ -174,7 +174,7 @@ func (c *call) takeBlocks() {
 	received := c.router
 	own := &received.blocks[c.shape.Self]
 	own.data, c.router = slices.Clone(own.data), router{}
-	if c.source.Freed() {
+	if !c.source.Intact() {
 		c.failure = cmp.Or(c.failure, mem.Freed(c.engine.node.Rank()).In("source"))
 	}
 	c.compareCounts(func(member int) int64 { return int64(len(received.blocks[member].data)) }, func(c *call) {

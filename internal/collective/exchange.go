@@ -114,7 +114,7 @@ func (x *exchange) reset() {
 
 // checkBorrowed withholds the exchange's value if the application has freed a source from which it borrows.
 func (x *exchange) checkBorrowed() {
-	if x.source.Freed() {
+	if !x.source.Intact() {
 		x.lacks |= sourceFreed
 	}
 }

@@ -55,7 +55,14 @@ type builder struct {
 	stagedFrom int64
 }
 
+// add adds an action. It cuts one that is longer than a chunk, and drops one that has no bytes to move.
 func (b *builder) add(a Action) {
+	for a.Bytes > ChunkBytes {
+		first := a
+		first.Bytes, a.Bytes = ChunkBytes, a.Bytes-ChunkBytes
+		a.To.At, a.From.At, a.With.At = a.To.At+ChunkBytes, a.From.At+ChunkBytes, a.With.At+ChunkBytes
+		b.actions = append(b.actions, first)
+	}
 	if a.Bytes > 0 || a.Op >= Signal {
 		b.actions = append(b.actions, a)
 	}

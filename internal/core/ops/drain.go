@@ -56,10 +56,6 @@ func (op *Op) HandOver(rank int) {
 	op.setActive(false)
 }
 
-// DependOnOthers records that a started operation only waits for others, which may never be submitted. Drain does not
-// wait for it, so a function of OnNothingLeft must fail it.
-func (op *Op) DependOnOthers() { op.setActive(false) }
-
 // Serve records that a piece of work for another rank has begun here, or has ended.
 func (c *Core) Serve(begun bool) { c.countWork(&c.serving, begun) }
 

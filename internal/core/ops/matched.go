@@ -23,7 +23,7 @@ func (op *Op) PreconditionError() *fault.Error {
 func (c *Core) FailWithPreconditions(op *Op) { c.finish(op, op.failure) }
 
 // SetActive says whether a started operation is under way, so that Drain waits for it. One that only waits for a
-// partner is not, and a function of OnNothingLeft must fail it.
+// partner or a signal is not, and a function of OnNothingLeft must fail it.
 func (op *Op) SetActive(active bool) { op.setActive(active) }
 
 // TakeTicket takes the ticket from an operation that is about to finish, for state that outlives it. Pass the ticket to

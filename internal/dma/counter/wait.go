@@ -63,7 +63,7 @@ func (t *Table) Reached(ctx context.Context, id ID, wanted uint64, after []event
 // Start implements ops.Body.
 func (w *wait) Start() {
 	c := w.counter
-	w.DependOnOthers()
+	w.SetActive(false)
 	if len(c.waits) > 0 {
 		w.table.show(c.waits[0], ledger.Ready)
 	}

@@ -104,7 +104,7 @@ func TestFreeKeepsAPinnedAllocationIntactUntilItsReadersAreDone(t *testing.T) {
 	ref.Host[0] = 7
 	var freed bool
 	var seen byte
-	s.AwaitReaders = func() { freed, seen = ref.Freed(), ref.Host[0] }
+	s.AwaitReaders = func() { freed, seen = !ref.Intact(), ref.Host[0] }
 	if err := s.Free(h, bytes); err != nil || !freed || seen != 7 || ref.Host[0] != 0 {
 		t.Errorf("Free gave %v; the readers saw freed %v and the byte %d, and afterwards it is %d", err, freed, seen, ref.Host[0])
 	}

@@ -23,9 +23,6 @@ type Ref struct {
 // Held reports whether the Ref has yet to be released.
 func (r *Ref) Held() bool { return r.view != nil || r.block != nil }
 
-// Freed reports whether the Ref is held, and its allocation's bytes are no longer intact.
-func (r *Ref) Freed() bool { return r.view != nil && !r.view.table.live(r.key) }
-
 // MayFault reports whether the Ref is to host memory that the application owns, and may have unmapped or protected.
 func (r *Ref) MayFault() bool { return r.block != nil && r.block.device == nil && r.block.attached() }
 

@@ -35,7 +35,7 @@ func Kernel() System {
 // A Space is all the memory that a rank can address. It is safe for concurrent
 // use, but Close must come after every other call and every Release.
 type Space struct {
-	// AwaitReaders, unless it is nil, is called by Free if this process has the allocation pinned. Ref.Freed is true by
+	// AwaitReaders, unless it is nil, is called by Free if this process has the allocation pinned. Ref.Intact is false by
 	// then, and the bytes are intact until it returns. Set it before the first Free.
 	AwaitReaders func()
 

@@ -77,3 +77,17 @@ func collectivesOf(r *rank, block int, alloc func(n int) dma.Region) {
 	}
 	want(r, src, own)
 }
+
+func TestAStreamWaitsForAnAllReduceOfWhatItWrote(t *testing.T) {
+	job{ranks: 4, nodes: 2, env: []string{"CUDA_MODULE_LOADING=EAGER"}}.run(t, func(r *rank) {
+		numbers, seen := testenv.Must(runtime.Alloc[uint8](r.Runtime, r.gpu, size)), r.onGPU(size)
+		stream := r.newStream()
+		r.memset(stream, r.pointer(numbers), byte(r.Rank()+1), size)
+		summed := r.World().AllReduce(bg, numbers, numbers, runtime.Sum, runtime.After(r.RecordStream(bg, r.gpu, stream)))
+		r.check(r.HoldStream(bg, r.gpu, stream, summed))
+		r.copy(stream, r.pointer(seen), r.pointer(numbers), size)
+		r.synchronize(stream)
+		r.wait(summed)
+		want(r, seen, repeated(1+2+3+4, size))
+	})
+}
