@@ -59,6 +59,7 @@ func (p *peer) delayAnswer(id uint64, path region.Path) bool {
 	if d.promptReplies < promptRepliesNeeded {
 		return false
 	}
+	p.postDelayedAnswer() // The last reply has left one behind if it is waiting for credit.
 	e.core.CountSent(p.rank)
 	d.id, d.path = id, path
 	if !d.listed {

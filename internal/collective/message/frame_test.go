@@ -1,6 +1,7 @@
 package message
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/sluice/sluice/internal/base/fault"
@@ -90,6 +91,25 @@ func TestDelayedAnswerIsSentEvenIfNoReplyComes(t *testing.T) {
 		defer e.node.FlushAndUnlock()
 		if e.peer(1).delayed.promptReplies != 0 {
 			t.Error("answers are still delayed")
+		}
+	})
+}
+
+// A reply that has to wait for credit sends no frame, and so does not take the delayed answer along.
+func TestEveryAnswerIsSentWhileRepliesLackCredit(t *testing.T) {
+	const requests = 100
+	withPeer(t, requests*cost(8, true), func(t *testing.T, e *Engine, peer *testpeer.Peer) {
+		for id := range uint64(requests) {
+			peer.Send(wire.Envelope, envelope(1+id, isOldest, 0))
+		}
+		peer.ExpectNothing()
+		for range requests {
+			e.receiveNumber(1, 0, new(int), nil)
+			e.sendNumber(1, 0, 0, maxInlineBytes)
+		}
+		answers := slices.DeleteFunc(peer.TakeFrames(), func(f testpeer.Frame) bool { return f.Kind != wire.Answer })
+		if len(answers) != requests {
+			t.Errorf("%d of %d messages were answered", len(answers), requests)
 		}
 	})
 }
