@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/sluice/sluice/dma"
@@ -285,6 +286,24 @@ func TestCancelOfAMessage(t *testing.T) {
 		j.hold(0, false)
 		for i := range sends {
 			j.wantBothFail(sends[i], receives[i], ErrCanceled)
+		}
+	})
+}
+
+// The receiver has the envelope of a send that waits for a precondition. If the send's event fired before the receiver
+// had dropped it, a receive that followed the cancellation could still be matched with it, and fail.
+func TestCanceledSendHasLeftTheMatchingWhenItsEventFires(t *testing.T) {
+	simulate(t, spec{ranks: 2}, func(t *testing.T, j *job) {
+		rt := j.ranks[0]
+		for to := range 2 {
+			for i := range 20 {
+				send := SendValue(bg, rt, to, 0, -1, After(rt.NewUserEvent("never").Event()))
+				synctest.Wait()
+				rt.Cancel(send)
+				wantError(t, rt.Wait(bg, send), ErrCanceled)
+				SendValue(bg, rt, to, 0, i)
+				j.receiveInt(to, 0, 0, i)
+			}
 		}
 	})
 }

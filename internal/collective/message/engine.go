@@ -73,8 +73,10 @@ type Engine struct {
 	rank   int
 	// window is the credit, in bytes, that each rank has at each other.
 	window int64
-	epoch  time.Time
-	peers  []*peer
+	// maxUncounted is the constant of that name, except in tests.
+	maxUncounted int
+	epoch        time.Time
+	peers        []*peer
 
 	// sends holds the sends that have no result yet, by id. queued holds those that wait for credit, by rank and tag.
 	sends  map[uint64]*send
@@ -125,7 +127,7 @@ func NewEngine(core *ops.Core, copies *engine.Engine) *Engine {
 	node := core.Node
 	e := &Engine{
 		core: core, node: node, copies: copies, rank: node.Rank(), window: windowBytes(node.Ranks()), epoch: time.Now(),
-		peers: make([]*peer, node.Ranks()), sends: map[uint64]*send{}, arrivals: map[arrivalKey]*arrival{},
+		maxUncounted: maxUncounted, peers: make([]*peer, node.Ranks()), sends: map[uint64]*send{}, arrivals: map[arrivalKey]*arrival{},
 	}
 	e.flusher.engine = e
 	e.handleFrames()

@@ -19,12 +19,15 @@ import (
 
 var bg = context.Background()
 
+// testInFlight is the -ll:inflight of a test engine.
+const testInFlight = 4096
+
 // newTestEngine returns the engine of a real rank, with a window of the given size.
 func newTestEngine(t *testing.T, job *testpeer.Job, number int, window int64) *Engine {
 	rank, log := job.Rank(number), slog.New(slog.DiscardHandler)
 	space := testenv.Must(mem.NewSpace(-1, mem.Kernel()))
 	space.Join(number, job.Incarnations, func(int) (memfd.Address, bool) { return memfd.Address{}, false }, func(int, error) {})
-	core := ops.NewCore(rank.Node, rank.Ledger, job.Incarnations, 4096)
+	core := ops.NewCore(rank.Node, rank.Ledger, job.Incarnations, testInFlight)
 	copies := engine.NewEngine(core, engine.Config{
 		Space: space, Pool: rank.Pool, DMALog: log, PlanLog: log, GPULog: log, Copiers: 1, MayShareMemory: func(int, int) bool { return false },
 	})

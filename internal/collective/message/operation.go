@@ -48,7 +48,6 @@ type operation struct {
 func (o *operation) describe(e *Engine, call *Call, from *origin, m ledger.Message) {
 	o.engine, o.recordPath = e, call.Path
 	o.open, o.started, o.expected = true, false, false
-	o.StartAnyway()
 	o.Entry.Label = call.Label
 	o.Entry.SetMessage(m)
 	o.Entry.Trace(from.span, from.timeline)

@@ -74,7 +74,7 @@ func (e *Engine) submitReceive(ctx context.Context, call *Call, room content, ds
 	from := e.originOf(ctx, ledger.Receive)
 	e.node.Lock()
 	defer e.node.FlushAndUnlock()
-	uncounted := e.uncounted < maxUncounted
+	uncounted := e.uncounted < e.maxUncounted
 	ticket, err := e.admitReceive(ctx, from.task, uncounted)
 	wanted := pattern{call.Peer, call.Tag}
 	m := e.unmatched.first(wanted)
@@ -95,6 +95,7 @@ func (e *Engine) submitReceive(ctx context.Context, call *Call, room content, ds
 	if uncounted {
 		e.uncounted++
 	}
+	r.StartAnyway()
 	e.core.Launch(&r.Op, after)
 	if m != nil {
 		m.unlist()

@@ -89,7 +89,7 @@ func (e *Engine) submitSend(ctx context.Context, call *Call, c content, src *reg
 	s.inline = c.bytes == 0 || c.bytes <= maxInlineBytes && (c.isValue() || src.Place.OnHost())
 	s.exposed, s.credit = false, 0
 	e.sends[s.id] = s
-	e.core.Launch(&s.Op, after)
+	e.core.LaunchAlways(&s.Op, after)
 	if !s.started {
 		s.Entry.Raise(ledger.Shared) // Its receive may come to wait for its preconditions.
 	}
@@ -112,7 +112,7 @@ func (s *send) Start() {
 		return
 	}
 	s.Entry.Set(ledger.Started, ledger.OnReceiver, s.peer.awaitedRank())
-	if s.state != queued {
+	if s.state != queued && s.withdrawal == nil {
 		s.postReady()
 	}
 }
@@ -172,8 +172,12 @@ func (s *send) postReady() {
 	s.peer.post(wire.Ready, b)
 }
 
-// Stop implements ops.Stopper.
-func (s *send) Stop(err *fault.Error) { s.withdraw(err) }
+// Stop implements ops.Stopper. Even a send that has not started waits for the receiver's answer, because a receive could
+// be matched with its envelope until then.
+func (s *send) Stop(err *fault.Error) {
+	s.withdraw(err)
+	s.engine.core.SkipPreconditions(&s.Op)
+}
 
 // GiveUp implements ops.Stopper. It does not abandon a canceled send, because only the receiver's answer can tell
 // whether the message was delivered, and the event must say that.
@@ -228,9 +232,5 @@ func (s *send) settle() {
 // Recycle implements ops.Body.
 func (s *send) Recycle() {
 	s.open = false
-	if !s.started && s.state != ended { // It was canceled, or was in a deadlock, while it waited for its preconditions.
-		s.withdraw(s.Entry.Outcome.Err)
-		return
-	}
 	s.settle()
 }
