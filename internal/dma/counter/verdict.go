@@ -41,7 +41,8 @@ func (*separation) Recycle() {}
 // whenSeparated returns an event that fires once the feeders that have been cut off can write nothing more here.
 func (t *Table) whenSeparated(c *counter) event.ID {
 	ranks := slices.DeleteFunc(slices.Clone(t.cutOff), func(rank int) bool {
-		return !slices.Contains(c.Feeders, rank) || t.separated(rank)
+		_, feeds := slices.BinarySearch(c.Feeders, rank)
+		return !feeds || t.separated(rank)
 	})
 	if len(ranks) == 0 {
 		return event.ID{}

@@ -66,16 +66,12 @@ func (r draft) blameAbsentFeeders() {
 // rank to rank, and blames the ranks at which they end or go round in a ring.
 func (r draft) blameWaitingFeeders() {
 	waitsFor := map[int][]int{}
-	awaitedBy := map[int]int{}
 	for _, op := range r.counterWaits() {
 		waitsFor[op.Rank] = snapshot.Union(waitsFor[op.Rank], feedersBehind(op))
 	}
-	var feeders, unawaited []int
+	var feeders []int
 	for _, behind := range waitsFor {
 		feeders = append(feeders, behind...)
-		for _, rank := range behind {
-			awaitedBy[rank]++
-		}
 	}
 	feeders = snapshot.Union(feeders, nil)
 	// A feeder that waits for no counter, or only has operations that do, is where a chain ends.
@@ -86,21 +82,7 @@ func (r draft) blameWaitingFeeders() {
 		r.Advice = append(r.Advice, fmt.Sprintf("a counter lacks signals from %s, where other work is stuck too: the stacks show where", watchdog.NameRanks(ends)))
 		return
 	}
-	// Take away the ranks that nobody waits for, until only rings are left.
-	for rank := range waitsFor {
-		if awaitedBy[rank] == 0 {
-			unawaited = append(unawaited, rank)
-		}
-	}
-	for i := 0; i < len(unawaited); i++ {
-		for _, rank := range waitsFor[unawaited[i]] {
-			awaitedBy[rank]--
-			if awaitedBy[rank] == 0 {
-				unawaited = append(unawaited, rank)
-			}
-		}
-	}
-	ring := slices.DeleteFunc(feeders, func(rank int) bool { return awaitedBy[rank] == 0 })
+	ring := ranksInRings(waitsFor)
 	r.blame(ring...)
 	switch {
 	case len(ring) == 1:

@@ -2,6 +2,7 @@ package detect
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/sluice/sluice/internal/base/snapshot"
@@ -19,7 +20,7 @@ func isUnmatched(wait watchdog.Wait) bool {
 // OnlyListens reports whether a job is an idle service: all that is unfinished is receives that listen for requests,
 // and what depends on them, and a rank that has not called Close could send them one.
 func OnlyListens(snapshots []snapshot.Snapshot) bool {
-	listens := false
+	var running []int
 	for _, s := range snapshots {
 		for _, b := range s.Backlog {
 			inClose := b.Wait == watchdog.WaitMember && s.ClosedAt != "" && b.Count == 1
@@ -28,52 +29,80 @@ func OnlyListens(snapshots []snapshot.Snapshot) bool {
 				return false
 			}
 		}
-		for _, op := range s.Pending {
-			listens = listens || op.Wait == watchdog.WaitRequest && slices.ContainsFunc(snapshots, func(other snapshot.Snapshot) bool {
-				return other.ClosedAt == "" && isPartner(op, other.Rank, len(snapshots))
-			})
+		if s.ClosedAt == "" {
+			running = append(running, s.Rank)
 		}
 	}
-	return listens
+	slices.Sort(running)
+	return slices.ContainsFunc(snapshots, func(s snapshot.Snapshot) bool {
+		return slices.ContainsFunc(s.Pending, func(op watchdog.Operation) bool {
+			return op.Wait == watchdog.WaitRequest && op.Message != nil && hasPartnerAmong(op, running, len(snapshots) == 1)
+		})
+	})
 }
 
-// isPartner reports whether a rank could match a send or a receive. Only in a job of one rank is a receive from any
-// source expected to be matched by its own.
-func isPartner(op watchdog.Operation, rank, ranks int) bool {
-	switch m := op.Message; {
-	case m == nil:
-		return false
-	case op.Wait == watchdog.WaitReceiver:
-		return rank == m.To
-	case m.From == watchdog.Any:
-		return rank != op.Rank || ranks == 1
-	default:
-		return rank == m.From
+// partnerOf returns the rank that must match a send or a receive, or watchdog.Any.
+func partnerOf(op watchdog.Operation) int {
+	if isSend(op) {
+		return op.Message.To
 	}
+	return op.Message.From
 }
 
-// compareEnvelopes reports whether a send goes to a receive's rank from its source, and whether it goes there with its
-// tag.
+// hasPartnerAmong reports whether one of some ranks, which are in ascending order, could match a send or a receive.
+// A receive from any source is expected to be matched by its own rank only if that is alone in the job.
+func hasPartnerAmong(op watchdog.Operation, ranks []int, alone bool) bool {
+	if partner := partnerOf(op); partner != watchdog.Any {
+		return includes(ranks, partner)
+	}
+	return len(ranks) > 1 || len(ranks) == 1 && (ranks[0] != op.Rank || alone)
+}
+
+// includes reports whether a rank is among some that are in ascending order.
+func includes(ranks []int, rank int) bool {
+	_, found := slices.BinarySearch(ranks, rank)
+	return found
+}
+
+// partnersAmong returns those of some ranks that could match any of the operations, by the rule of hasPartnerAmong. Its
+// cost is the sum of the two lengths and not their product, since each may be many thousands.
+func (r draft) partnersAmong(ranks []int, ops []watchdog.Operation) []int {
+	named, listeners := map[int]bool{}, map[int]bool{}
+	for _, op := range ops {
+		if partner := partnerOf(op); partner == watchdog.Any {
+			listeners[op.Rank] = true
+		} else {
+			named[partner] = true
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(ranks), func(rank int) bool {
+		anotherListens := len(listeners) > 1 || len(listeners) == 1 && (!listeners[rank] || len(r.snapshots) == 1)
+		return !named[rank] && !anotherListens
+	})
+}
+
+// compareEnvelopes reports whether a send to a receive's rank has the receive's source, and whether it has its tag.
 func compareEnvelopes(send, receive *watchdog.Message) (source, tag bool) {
-	there := send.To == receive.To
-	return there && (receive.From == watchdog.Any || receive.From == send.From), there && (receive.Tag == watchdog.Any || receive.Tag == send.Tag)
+	return receive.From == watchdog.Any || receive.From == send.From, receive.Tag == watchdog.Any || receive.Tag == send.Tag
 }
 
 // unmatchedMessages returns the sends and the receives that wait for a partner, oldest first. A sender is not told of a
 // match, so this leaves out the sends that some pending receive matches.
-func (r draft) unmatchedMessages() (unmatched []watchdog.Operation) {
+func (r draft) unmatchedMessages() []watchdog.Operation {
 	pending := slices.DeleteFunc(r.allPending(), func(op watchdog.Operation) bool { return op.Message == nil })
 	slices.SortStableFunc(pending, oldestFirst)
+	receivesOn := map[int][]*watchdog.Message{}
 	for _, op := range pending {
-		isItsReceive := func(other watchdog.Operation) bool {
-			source, tag := compareEnvelopes(op.Message, other.Message)
-			return other.Kind != op.Kind && source && tag
-		}
-		if isUnmatched(op.Wait) && (op.Wait != watchdog.WaitReceiver || !slices.ContainsFunc(pending, isItsReceive)) {
-			unmatched = append(unmatched, op)
+		if op.Kind == "receive" {
+			receivesOn[op.Message.To] = append(receivesOn[op.Message.To], op.Message)
 		}
 	}
-	return unmatched
+	return slices.DeleteFunc(pending, func(op watchdog.Operation) bool {
+		return !isUnmatched(op.Wait) || isSend(op) && slices.ContainsFunc(receivesOn[op.Message.To], func(receive *watchdog.Message) bool {
+			source, tag := compareEnvelopes(op.Message, receive)
+			return source && tag
+		})
+	})
 }
 
 // expectedMessages returns the unmatched sends and receives. Those that only listen count only if there is no other.
@@ -83,16 +112,6 @@ func (r draft) expectedMessages() []watchdog.Operation {
 		return others
 	}
 	return all
-}
-
-func (r draft) partnersOf(ops ...watchdog.Operation) []int {
-	return r.ranksWhere(func(s snapshot.Snapshot) bool {
-		return slices.ContainsFunc(ops, func(op watchdog.Operation) bool { return isPartner(op, s.Rank, len(r.snapshots)) })
-	})
-}
-
-func among(ranks, others []int) []int {
-	return slices.DeleteFunc(slices.Clone(ranks), func(rank int) bool { return !slices.Contains(others, rank) })
 }
 
 // blameAbsentPartners shows the messages that nearly match. If nothing else is to blame, it blames the ranks that owe a
@@ -105,24 +124,25 @@ func (r draft) blameAbsentPartners() {
 	}
 	free := r.ranksWhere(func(s snapshot.Snapshot) bool { return s.Waiters() == 0 })
 	running := r.ranksWhere(func(s snapshot.Snapshot) bool { return s.ClosedAt == "" })
-	var direct []watchdog.Operation
+	freeAndRunning := slices.DeleteFunc(slices.Clone(free), func(rank int) bool { return !includes(running, rank) })
+	var direct, owedByRunning, owedByClosed []watchdog.Operation
 	for _, op := range r.expectedMessages() {
-		partners := r.partnersOf(op)
-		if outside := among(partners, running); len(outside) > 0 {
-			partners = outside
-		}
-		if absent := among(partners, free); len(absent) > 0 {
-			direct = append(direct, op)
-			r.blame(absent...)
+		switch alone := len(r.snapshots) == 1; {
+		case hasPartnerAmong(op, freeAndRunning, alone):
+			direct, owedByRunning = append(direct, op), append(owedByRunning, op)
+		case !hasPartnerAmong(op, running, alone) && hasPartnerAmong(op, free, alone):
+			direct, owedByClosed = append(direct, op), append(owedByClosed, op)
 		}
 	}
+	r.blame(r.partnersAmong(freeAndRunning, owedByRunning)...)
+	r.blame(r.partnersAmong(free, owedByClosed)...)
 	r.explainUnmatched(direct)
-	if closed := r.ranksWhere(func(s snapshot.Snapshot) bool { return s.ClosedAt != "" && slices.Contains(r.Culprits, s.Rank) }); len(closed) > 0 {
+	if closed := r.ranksWhere(func(s snapshot.Snapshot) bool { return s.ClosedAt != "" && includes(r.Culprits, s.Rank) }); len(closed) > 0 {
 		r.Evidence = append(r.Evidence, watchdog.NameRanks(closed)+" called Close without the send or the receive that another rank waits for")
 		r.Advice = append(r.Advice, closedEarlyAdvice)
 	}
 	if slices.ContainsFunc(direct, func(op watchdog.Operation) bool {
-		return op.Wait == watchdog.WaitSender && slices.Contains(running, op.Message.From)
+		return op.Wait == watchdog.WaitSender && includes(running, op.Message.From)
 	}) {
 		r.Advice = append(r.Advice, "if a receive is meant to wait this long, as for the next request to a service, give it runtime.Listening")
 	}
@@ -135,21 +155,21 @@ func (r draft) blameWaitingPartners() {
 	if len(r.Culprits) > 0 || len(ops) == 0 {
 		return
 	}
-	ends := slices.DeleteFunc(r.partnersOf(ops...), func(rank int) bool {
-		return slices.ContainsFunc(ops, func(op watchdog.Operation) bool { return op.Rank == rank })
-	})
-	if len(ends) > 0 {
+	waitsFor := map[int][]int{}
+	for _, op := range ops {
+		waitsFor[op.Rank] = append(waitsFor[op.Rank], partnerOf(op))
+	}
+	if ends := r.partnersAmong(r.ranksWhere(func(s snapshot.Snapshot) bool { return waitsFor[s.Rank] == nil }), ops); len(ends) > 0 {
 		r.blame(ends...)
 		r.explainUnmatched(ops)
 		return
 	}
-	// Take away the ranks that nobody waits for, until only rings are left.
-	for before := 0; len(ops) != before; {
-		before = len(ops)
-		awaited := r.partnersOf(ops...)
-		ops = slices.DeleteFunc(ops, func(op watchdog.Operation) bool { return !slices.Contains(awaited, op.Rank) })
-	}
-	r.blame(r.partnersOf(ops...)...)
+	// A receive from any source waits for every rank. Treating watchdog.Any as a rank that does so keeps the graph small.
+	everyone := slices.Collect(maps.Keys(waitsFor))
+	waitsFor[watchdog.Any] = everyone
+	ring := ranksInRings(waitsFor)
+	ops = slices.DeleteFunc(ops, func(op watchdog.Operation) bool { return !includes(ring, op.Rank) })
+	r.blame(r.partnersAmong(r.ranksWhere(func(s snapshot.Snapshot) bool { return includes(ring, s.Rank) }), ops)...)
 	r.Stuck = distinct(slices.Concat(ops, r.Stuck))
 	who, sends, receives := watchdog.NameRanks(r.Culprits), slices.ContainsFunc(ops, isSend), slices.ContainsFunc(ops, isReceive)
 	switch {
@@ -182,12 +202,15 @@ func (r draft) explainUnmatched(ops []watchdog.Operation) {
 // source.
 func (r draft) showNearMisses() {
 	unmatched := r.unmatchedMessages()
+	sendsTo := map[int][]watchdog.Operation{}
+	for _, op := range unmatched {
+		if isSend(op) {
+			sendsTo[op.Message.To] = append(sendsTo[op.Message.To], op)
+		}
+	}
 	var wrongTags, wrongSources []string
-	for _, receive := range unmatched {
-		for _, send := range unmatched {
-			if !isReceive(receive) || !isSend(send) {
-				continue
-			}
+	for _, receive := range slices.DeleteFunc(unmatched, isSend) {
+		for _, send := range sendsTo[receive.Message.To] {
 			switch source, tag := compareEnvelopes(send.Message, receive.Message); {
 			case source && len(wrongTags) < shownNearMisses:
 				wrongTags = append(wrongTags, fmt.Sprintf("%s differs only in its tag from the unmatched %v", receive.Name(), send))

@@ -2,6 +2,7 @@ package detect
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -74,6 +75,28 @@ func (r draft) explainStandstill(f snapshot.Finding) bool {
 // holdsUpCollective reports whether a rank has called a collective whose preconditions have not fired.
 func holdsUpCollective(s snapshot.Snapshot) bool {
 	return slices.ContainsFunc(s.Pending, func(op watchdog.Operation) bool { return op.Group != "" && op.Wait == watchdog.WaitPrecondition })
+}
+
+// ranksInRings takes the ranks that each rank waits for. It keeps removing the ranks that nobody waits for, and returns
+// the rest in ascending order. Those are in rings of waits, or a ring waits for them.
+func ranksInRings(waitsFor map[int][]int) []int {
+	awaitedBy := map[int]int{}
+	for _, awaited := range waitsFor {
+		for _, rank := range awaited {
+			awaitedBy[rank]++
+		}
+	}
+	unawaited := slices.DeleteFunc(slices.Collect(maps.Keys(waitsFor)), func(rank int) bool { return awaitedBy[rank] > 0 })
+	for i := 0; i < len(unawaited); i++ {
+		for _, rank := range waitsFor[unawaited[i]] {
+			awaitedBy[rank]--
+			if awaitedBy[rank] == 0 {
+				delete(awaitedBy, rank)
+				unawaited = append(unawaited, rank)
+			}
+		}
+	}
+	return slices.Sorted(maps.Keys(awaitedBy))
 }
 
 // findRoots returns the roots, the operations that only the application can end, and lists them first in the report.
