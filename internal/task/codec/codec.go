@@ -35,7 +35,9 @@ var signatures sync.Map
 const module = "github.com/sluice/sluice/"
 
 // A signature shows the handles by name, because users see signatures in reports and these types' fields are private.
-var handles = []string{module + "dma.Region", module + "dma.Memory", module + "runtime.Event", module + "runtime.UserEvent"}
+var handles = []string{
+	module + "dma.Region", module + "dma.Memory", module + "runtime.Event", module + "runtime.UserEvent", module + "runtime.Counter",
+}
 
 var shortFloats = map[reflect.Type]string{reflect.TypeFor[arith.Float16](): "float16", reflect.TypeFor[arith.BFloat16](): "bfloat16"}
 
