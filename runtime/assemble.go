@@ -64,7 +64,7 @@ func (b *builder) assemble() {
 	}
 	b.assembleEngine(gpus, min(workers, share.Cores, b.env.cores.Count, maxCopiers))
 	collectives := collective.NewEngine(rt.engine, rt.members, rt.monitor.ReportFinding)
-	rt.world = Group{core: rt.core, engine: collectives, group: collectives.World()}
+	rt.world = Group{rt: rt, engine: collectives, group: collectives.World()}
 	rt.messages = message.NewEngine(rt.core, rt.engine)
 
 	b.startTelemetry(rankLedger)

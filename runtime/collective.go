@@ -89,6 +89,6 @@ func (g *Group) StartBarrier(ctx context.Context, options ...OpOption) Event {
 }
 
 func (g *Group) start(ctx context.Context, call *collective.RegionCall, options []OpOption) Event {
-	s, after := resolve(options, make([]event.ID, 0, usualPreconditions))
+	s, after := g.rt.resolveWithoutSignal(ledger.Collective, options, make([]event.ID, 0, usualPreconditions))
 	return Event{g.engine.Start(ctx, g.group, call, after, s.Label)}
 }

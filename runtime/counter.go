@@ -33,7 +33,8 @@ func (rt *Runtime) NewCounter(label string, feeders ...int) (Counter, error) {
 
 // Signal makes a copy, a fill or a reduction add 1 to a counter once all its bytes are visible. That includes
 // CopyFields, CopyBlocks, Gather, Scatter and Plan.Start. The counter must belong to the destination's rank, and the
-// calling rank must be one of its feeders. An operation takes one Signal.
+// calling rank must be one of its feeders. An operation takes one Signal. Any other kind of operation, such as a send, a
+// collective or a task, fails with [ErrInvalid] as if a precondition had; follow it with [Runtime.Add] instead.
 //
 // If the operation fails, so does the counter, unless the call itself was refused with [ErrNotSubmitted] or [ErrLimit].
 // Such a call did nothing, and can be repeated.
@@ -43,7 +44,7 @@ func Signal(c Counter) OpOption { return OpOption{counter: c.id, signals: true} 
 // fired, and passes on their failure as Signal does. It counts as an operation, and ctx is as for Copy. The event fires
 // once the signal is on its way, which may be before it is counted.
 func (rt *Runtime) Add(ctx context.Context, c Counter, n uint64, options ...OpOption) Event {
-	s, after := resolve(options, make([]event.ID, 0, usualPreconditions))
+	s, after := rt.resolveWithoutSignal(ledger.Signal, options, make([]event.ID, 0, usualPreconditions))
 	return Event{rt.engine.Counters.Add(ctx, c.id, n, after, s.Label)}
 }
 
@@ -52,7 +53,7 @@ func (rt *Runtime) Add(ctx context.Context, c Counter, n uint64, options ...OpOp
 //
 // One unfinished wait for each counter never blocks. Any others count as operations, and ctx is as for Copy.
 func (rt *Runtime) Reached(ctx context.Context, c Counter, n uint64, options ...OpOption) Event {
-	s, after := resolve(options, make([]event.ID, 0, usualPreconditions))
+	s, after := rt.resolveWithoutSignal(ledger.CounterWait, options, make([]event.ID, 0, usualPreconditions))
 	return Event{rt.engine.Counters.Reached(ctx, c.id, n, after, s.Label)}
 }
 

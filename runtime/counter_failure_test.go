@@ -123,6 +123,50 @@ func TestACopyThatWasNotSubmittedCanBeRepeated(t *testing.T) {
 	})
 }
 
+func TestSignalOnAnOperationThatCannotSignalFailsAllWhoWait(t *testing.T) {
+	// Each function submits an operation on rank 0, and returns its event and those that depend on it.
+	for name, submit := range map[string]func(j *job, a, b *Runtime, signal OpOption) []Event{
+		"send": func(j *job, a, b *Runtime, signal OpOption) []Event {
+			return []Event{
+				a.Send(bg, 1, 0, j.zeros(0, 8), signal), b.Receive(bg, 0, 0, j.zeros(1, 8)),
+				SendValue(bg, a, 1, 0, 1, signal), ReceiveValue(bg, b, 0, 0, new(int)),
+			}
+		},
+		"receive": func(j *job, a, b *Runtime, signal OpOption) []Event {
+			return []Event{
+				a.Receive(bg, 1, 0, j.zeros(0, 8), signal), b.Send(bg, 0, 0, j.zeros(1, 8)),
+				ReceiveValue(bg, a, 1, 0, new(int), signal), SendValue(bg, b, 0, 0, 1),
+			}
+		},
+		"collective": func(_ *job, a, b *Runtime, signal OpOption) []Event {
+			return []Event{must(a.Group("pair", 0, 1)).StartBarrier(bg, signal), must(b.Group("pair", 0, 1)).StartBarrier(bg)}
+		},
+		"task": func(_ *job, a, _ *Runtime, signal OpOption) []Event {
+			return []Event{spawnFunc(bg, a, 1, func(context.Context, *Runtime) error { return nil }, signal)}
+		},
+		"trigger": func(_ *job, a, b *Runtime, signal OpOption) []Event {
+			u := b.NewUserEvent("")
+			return []Event{a.Trigger(bg, u, signal), u.Event()}
+		},
+		"signal": func(j *job, a, b *Runtime, signal OpOption) []Event {
+			other := j.counter(1, 0)
+			return []Event{a.Add(bg, other, 1, signal), b.Reached(bg, other, 1)}
+		},
+		"counter wait": func(j *job, a, _ *Runtime, signal OpOption) []Event {
+			return []Event{a.Reached(bg, j.counter(0, 1), 0, signal)}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, spec{ranks: 2}, func(t *testing.T, j *job) {
+				c := j.counter(1, 0)
+				for _, e := range append(submit(j, j.ranks[0], j.ranks[1], Signal(c)), j.ranks[1].Reached(bg, c, 1)) {
+					wantError(t, endsSoon(t, j.ranks[e.id.Rank], e), ErrInvalid, name+" (requested by rank 0)", "Add with After")
+				}
+			})
+		})
+	}
+}
+
 func TestMisusedCountersAreErrors(t *testing.T) {
 	other := newJob(t, spec{ranks: 1})
 	foreign := other.counter(0)
@@ -171,6 +215,9 @@ func TestMisusedCountersAreErrors(t *testing.T) {
 
 			first, second := j.counter(1), j.counter(1)
 			wantError(t, rt.Wait(bg, rt.Copy(bg, dst, src, Signal(first), Signal(second))), ErrInvalid, "2 Signal options")
+			for _, c := range []Counter{first, second} {
+				wantError(t, endsSoon(t, owner, owner.Reached(bg, c, 1)), ErrInvalid, "2 Signal options")
+			}
 			wantError(t, errorOf(rt.NewCounter("", 3)), ErrInvalid, "from 0 to 2")
 		})
 	}

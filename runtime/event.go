@@ -69,6 +69,6 @@ func (rt *Runtime) NewUserEvent(label string) UserEvent {
 // [ErrInvalid] if u had been triggered before. If this rank is lost while the trigger
 // waits, u fails with that verdict.
 func (rt *Runtime) Trigger(ctx context.Context, u UserEvent, options ...OpOption) Event {
-	s, after := resolve(options, make([]event.ID, 0, usualPreconditions))
+	s, after := rt.resolveWithoutSignal(ledger.Trigger, options, make([]event.ID, 0, usualPreconditions))
 	return Event{rt.core.Trigger(ctx, u.id, after, s.Label)}
 }

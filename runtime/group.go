@@ -14,7 +14,6 @@ import (
 	"github.com/sluice/sluice/internal/collective"
 	"github.com/sluice/sluice/internal/collective/plan"
 	"github.com/sluice/sluice/internal/core/ledger"
-	"github.com/sluice/sluice/internal/core/ops"
 	"github.com/sluice/sluice/internal/task/codec"
 )
 
@@ -32,7 +31,7 @@ const sendableTypes = "use numbers, bools, strings, regions, events, and arrays,
 // Its methods are the collectives on regions, which return events. The functions [AllGather], [Broadcast] and
 // [AllReduce] are those on Go values, which block.
 type Group struct {
-	core   *ops.Core
+	rt     *Runtime
 	engine *collective.Engine
 	group  *collective.Group
 }
@@ -53,7 +52,7 @@ func (rt *Runtime) Group(name string, ranks ...int) (*Group, error) {
 	case sorted[0] < 0 || sorted[len(sorted)-1] >= rt.Size() || len(slices.Compact(sorted)) < len(ranks):
 		return nil, fault.New(fault.Invalid, "group %q: got the ranks %v; name ranks from 0 to %d, each once", name, ranks, rt.Size()-1)
 	}
-	return &Group{core: rt.core, engine: rt.world.engine, group: collective.NewGroup(name, ranks, rt.Rank())}, nil
+	return &Group{rt: rt, engine: rt.world.engine, group: collective.NewGroup(name, ranks, rt.Rank())}, nil
 }
 
 // Ranks returns the group's ranks, in its order.
@@ -76,7 +75,7 @@ func (g *Group) run(ctx context.Context, call collective.Call) ([]byte, error) {
 
 func encodeFor[T any](g *Group, value T) []byte {
 	if holdsUserEvents(reflect.TypeFor[T]()) {
-		noteSent(g.core, value, ledger.ManyRanks)
+		noteSent(g.rt.core, value, ledger.ManyRanks)
 	}
 	return codec.Append(nil, &value)
 }

@@ -51,7 +51,7 @@ func Listening() OpOption { return OpOption{listening: true} }
 // answer, and succeeds if the message was delivered after all. Send blocks at -ll:inflight like [Runtime.Copy]. A send
 // that is refused takes no place in the order.
 func (rt *Runtime) Send(ctx context.Context, to, tag int, src dma.Region, options ...OpOption) Event {
-	call, after := messageCall(to, tag, ledger.Caller(), options, make([]event.ID, 0, usualPreconditions))
+	call, after := rt.messageCall(ledger.Send, to, tag, ledger.Caller(), options, make([]event.ID, 0, usualPreconditions))
 	return Event{rt.messages.Send(ctx, &call, openRegion(&src), after)}
 }
 
@@ -65,14 +65,14 @@ func (rt *Runtime) Send(ctx context.Context, to, tag int, src dma.Region, option
 // Matching and [After] are as for [Runtime.Send]. [Runtime.Cancel] of a receive that has not been matched leaves every
 // message for the other receives. Receive does not block at -ll:inflight, unless 262,144 receives are unfinished.
 func (rt *Runtime) Receive(ctx context.Context, from, tag int, dst dma.Region, options ...OpOption) Event {
-	call, after := messageCall(from, tag, ledger.Caller(), options, make([]event.ID, 0, usualPreconditions))
+	call, after := rt.messageCall(ledger.Receive, from, tag, ledger.Caller(), options, make([]event.ID, 0, usualPreconditions))
 	return Event{rt.messages.Receive(ctx, &call, openRegion(&dst), after)}
 }
 
 // SendValue is like [Runtime.Send], for a value that [ReceiveValue] receives. T is as for a task's argument: see
 // [Register]. The value is copied before SendValue returns, and every 128 bytes of it count towards -ll:inflight.
 func SendValue[T any](ctx context.Context, rt *Runtime, to, tag int, value T, options ...OpOption) Event {
-	call, after := messageCall(to, tag, ledger.Caller(), options, make([]event.ID, 0, usualPreconditions))
+	call, after := rt.messageCall(ledger.Send, to, tag, ledger.Caller(), options, make([]event.ID, 0, usualPreconditions))
 	name, err := valueTypeName[T]()
 	if err != nil {
 		return Event{rt.messages.Refuse(ledger.Send, &call, err)}
@@ -86,7 +86,7 @@ func SendValue[T any](ctx context.Context, rt *Runtime, to, tag int, value T, op
 // ReceiveValue is like [Runtime.Receive], for a value that [SendValue] sent. It sets *value before its event succeeds.
 // A message of another type leaves *value as it was, and fails both ends with [ErrMismatch].
 func ReceiveValue[T any](ctx context.Context, rt *Runtime, from, tag int, value *T, options ...OpOption) Event {
-	call, after := messageCall(from, tag, ledger.Caller(), options, make([]event.ID, 0, usualPreconditions))
+	call, after := rt.messageCall(ledger.Receive, from, tag, ledger.Caller(), options, make([]event.ID, 0, usualPreconditions))
 	name, err := valueTypeName[T]()
 	if err == nil && value == nil {
 		err = fault.New(fault.Invalid, "the pointer is nil; give the address of a variable of type %v", reflect.TypeFor[T]())
@@ -98,12 +98,12 @@ func ReceiveValue[T any](ctx context.Context, rt *Runtime, from, tag int, value 
 	return Event{rt.messages.ReceiveValue(ctx, &call, name, func(encoded []byte) error { return decoder.Decode(encoded, value) }, after)}
 }
 
-func messageCall(peer, tag int, site ledger.Site, options []OpOption, after []event.ID) (message.Call, []event.ID) {
+func (rt *Runtime) messageCall(kind ledger.Kind, peer, tag int, site ledger.Site, options []OpOption, after []event.ID) (message.Call, []event.ID) {
 	call := message.Call{Peer: peer, Tag: tag, Site: site}
 	if len(options) == 0 {
 		return call, nil
 	}
-	s, after := resolve(options, after)
+	s, after := rt.resolveWithoutSignal(kind, options, after)
 	call.Label, call.Path = s.Label, s.Record
 	for i := range options {
 		if m := options[i].message; m != nil {

@@ -5,12 +5,13 @@ import (
 
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/internal/core/event"
+	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/dma/counter"
 	"github.com/sluice/sluice/internal/dma/engine"
 )
 
-// An OpOption is a setting of one operation. An operation ignores those that do
-// not apply to it.
+// An OpOption is a setting of one operation. An operation ignores those that do not apply to it, except that [Signal]
+// then fails it.
 type OpOption struct {
 	label    string
 	record   *dma.Path
@@ -46,8 +47,8 @@ func After(events ...Event) OpOption {
 // Label names an operation in errors, logs and the watchdog's reports.
 func Label(label string) OpOption { return OpOption{label: label} }
 
-// RecordPath makes a copy, a fill or a reduction that succeeds store the path it
-// took in *path, before its event fires.
+// RecordPath makes a copy, a fill, a reduction, a send or a receive that succeeds store the path it took in *path,
+// before its event fires.
 func RecordPath(path *dma.Path) OpOption { return OpOption{record: path} }
 
 // Priority makes a task start before the tasks of lower priority that are queued on the same
@@ -88,6 +89,9 @@ func resolve(options []OpOption, after []event.ID) (s opSettings, _ []event.ID) 
 			s.gpu = o.gpu
 		}
 		if o.signals {
+			if s.Signals > 0 {
+				s.Surplus = &engine.SurplusSignal{Counter: s.Counter, Next: s.Surplus}
+			}
 			s.Counter = o.counter
 			s.Signals++
 		}
@@ -95,6 +99,16 @@ func resolve(options []OpOption, after []event.ID) (s opSettings, _ []event.ID) 
 			after = append(after, o.first)
 		}
 		after = append(after, o.more...)
+	}
+	return s, after
+}
+
+// resolveWithoutSignal is resolve for a kind of operation that cannot signal. It turns a Signal option into a
+// precondition that has failed.
+func (rt *Runtime) resolveWithoutSignal(kind ledger.Kind, options []OpOption, after []event.ID) (s opSettings, _ []event.ID) {
+	s, after = resolve(options, after)
+	if s.Signals > 0 {
+		after = append(after, rt.engine.RefuseSignal(kind, s.Tag))
 	}
 	return s, after
 }

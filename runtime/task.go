@@ -103,7 +103,7 @@ func (t *Task[A, R]) Spawn(ctx context.Context, rt *Runtime, rank int, argument 
 }
 
 func (rt *Runtime) spawnWith(ctx context.Context, call *task.Call, options []OpOption) event.ID {
-	s, after := resolve(options, make([]event.ID, 0, usualPreconditions))
+	s, after := rt.resolveWithoutSignal(ledger.Task, options, make([]event.ID, 0, usualPreconditions))
 	call.Label, call.Priority = s.Label, s.priority
 	if s.gpu != nil {
 		ordinal, isGPU := s.gpu.GPU()

@@ -13,6 +13,20 @@ import (
 
 // This file has the engine's part in the signals of copies. Package counter describes the rest.
 
+// A SurplusSignal is an element of Tag.Surplus. That is a linked list so that it takes only one word of every Tag.
+type SurplusSignal struct {
+	Counter counter.ID
+	Next    *SurplusSignal
+}
+
+// RefuseSignal returns a failed event for an operation that was told to signal a counter, but is of a kind that cannot.
+// It fails the counter too. The operation must take the event as a precondition, so that its failure also reaches any
+// ranks that wait for its message, its collective call or its trigger. It takes the lock.
+func (e *Engine) RefuseSignal(kind ledger.Kind, tag Tag) event.ID {
+	return e.Refuse(kind, tag, fault.New(fault.Invalid, "only a copy, a fill or a one-sided Reduce takes the option Signal; "+
+		"to signal a counter once this operation has completed, call Add with After"))
+}
+
 // checkSignal checks the counter that an operation is to signal. It needs no lock.
 func (e *Engine) checkSignal(tag *Tag, dst region.Place) *fault.Error {
 	if tag.Signals > 1 {

@@ -27,6 +27,8 @@ type Tag struct {
 	// Signals counts the options that name a counter to signal, and Counter is the last of those.
 	Counter counter.ID
 	Signals int
+	// Surplus lists the counters of the other options, which make the operation invalid.
+	Surplus *SurplusSignal
 }
 
 func (t *Tag) record(path region.Path) {
@@ -147,6 +149,9 @@ func (e *Engine) refuse(kind ledger.Kind, tag Tag, err *fault.Error) event.ID {
 	err = err.In(fmt.Sprintf("%s (requested by rank %d)", name, e.Rank))
 	if tag.Signals > 0 {
 		e.Counters.Refused(tag.Counter, err)
+	}
+	for s := tag.Surplus; s != nil; s = s.Next {
+		e.Counters.Refused(s.Counter, err)
 	}
 	return e.Core.Failed(err)
 }
