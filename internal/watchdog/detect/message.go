@@ -209,7 +209,10 @@ func (r draft) showNearMisses() {
 		}
 	}
 	var wrongTags, wrongSources []string
-	for _, receive := range slices.DeleteFunc(unmatched, isSend) {
+	// A receive that only listens is less likely to be the one that a send was meant for.
+	expected := slices.DeleteFunc(slices.Clone(unmatched), func(op watchdog.Operation) bool { return op.Wait != watchdog.WaitSender })
+	listening := slices.DeleteFunc(unmatched, func(op watchdog.Operation) bool { return op.Wait != watchdog.WaitRequest })
+	for _, receive := range slices.Concat(expected, listening) {
 		for _, send := range sendsTo[receive.Message.To] {
 			switch source, tag := compareEnvelopes(send.Message, receive.Message); {
 			case source && len(wrongTags) < shownNearMisses:

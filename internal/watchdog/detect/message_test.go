@@ -53,3 +53,12 @@ func TestUnmatchedMessagesOfALargeJob(t *testing.T) {
 		return slices.Repeat([]watchdog.Operation{receive(watchdog.WaitSender, (rank+ranks-1)%ranks, rank), send(rank, (rank+1)%ranks)}, 4)
 	}), watchdog.AppStalled, everyone, "differs only in its tag")
 }
+
+func TestListeningReceivesDoNotDisplaceTheOneWithAWrongTag(t *testing.T) {
+	listening := watchdog.Operation{Kind: "receive", Wait: watchdog.WaitRequest, Message: &watchdog.Message{From: watchdog.Any, Tag: 5}}
+	expected := watchdog.Operation{Kind: "receive", Wait: watchdog.WaitSender, Message: &watchdog.Message{From: 1, Tag: 7}}
+	send := watchdog.Operation{Kind: "send", Wait: watchdog.WaitReceiver, Message: &watchdog.Message{From: 1, Tag: 8}}
+	snapshots := stillJob([]watchdog.Operation{listening, listening, listening, expected}, []watchdog.Operation{send})
+	snapshots[0].Waits.Endless = 1
+	wantReport(t, standstillOf(snapshots), watchdog.AppStalled, []int{1}, "with tag 7 differs only in its tag")
+}
