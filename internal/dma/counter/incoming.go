@@ -71,8 +71,8 @@ func readSignalAndAmount(body []byte) (s Signal, amount uint64, _ error) {
 
 func (t *Table) onSignal(from *link.Peer, body []byte) error {
 	s, amount, err := readSignalAndAmount(body)
-	if err != nil {
-		return err
+	if err != nil || int(s.Feeder) != from.Rank() {
+		return wire.ErrMalformed
 	}
 	t.core.CountReceived(from.Rank())
 	_ = t.arrive(&s, amount) // Only a Free can make this fail, and the feeder has then been sent a CounterGone.

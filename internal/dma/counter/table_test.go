@@ -97,6 +97,7 @@ func TestAMalformedSignalBreaksTheLink(t *testing.T) {
 		"unknown role":             {wire.Signal, new(valid.As(Total + 1)).Append(nil).Uint64(1)},
 		"no error":                 {wire.SignalFailed, event.AppendID(wire.AppendError(valid.Append(nil), nil), event.ID{})},
 		"another feeder's failure": {wire.SignalFailed, append((&Signal{Counter: 1, Sequence: 1}).Append(nil), failure...)},
+		"another feeder's signal":  {wire.Signal, (&Signal{Counter: 1, Sequence: 1}).Append(nil).Uint64(1)},
 		"no counter":               {wire.CounterGone, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
