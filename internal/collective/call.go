@@ -12,7 +12,6 @@ import (
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/core/ops"
 	"github.com/sluice/sluice/internal/dma/datapath"
-	"github.com/sluice/sluice/internal/dma/mem"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -24,8 +23,6 @@ type call struct {
 	op ops.Op
 	exchange
 	inEngine fifo.Link[*call]
-	// destination pins that region while the result of an eager exchange is written to it.
-	destination mem.Ref
 	callState
 }
 
@@ -189,6 +186,7 @@ func (c *call) exchanged(verdict *fault.Error) {
 	switch err := c.err; {
 	case verdict != nil:
 		c.source.Release()
+		c.destination.Release()
 		c.endAfterVerdict(verdict)
 	case err != nil:
 		c.engine.core.AfterLocalVerdict(err, func() { c.end(err) })

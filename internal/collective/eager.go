@@ -51,18 +51,26 @@ func (c *call) giveData() {
 	if halve {
 		s.Kernel.Scale(c.value, 1, 2)
 	}
-	c.checkDestination()
+	c.pinDestination()
 	if c.lacks == 0 {
 		c.eagerBytes = s.TotalBytes()
 		c.engine.eagerBytes += c.eagerBytes
 	}
 }
 
-// checkDestination fails the call if its destination has been freed, while the other members can still be told.
-func (c *call) checkDestination() {
-	if dst := &c.own.dst; c.failure == nil && !c.own.inPlace && dst.Layout.Run > 0 && dst.OnHost() {
-		c.failure = c.engine.dma.Pin(&c.destination, dst).In("destination")
+// pinDestination fails the call if its destination has been freed, while the other members can still be told. Attached
+// memory does not stay pinned, so that Detach does not wait for the other members.
+func (c *call) pinDestination() {
+	dst := &c.own.dst
+	if c.failure != nil || dst.Layout.Run == 0 || !dst.OnHost() {
+		return
+	}
+	c.failure = c.engine.dma.Pin(&c.destination, dst).In("destination")
+	switch {
+	case c.failure != nil || c.destination.MayFault():
 		c.destination.Release()
+	case c.shape.Kind == plan.AllReduce && dst.Layout.Dims == 0:
+		c.merge.result = c.destination.Host[dst.Layout.Offset:][:dst.Layout.Run]
 	}
 }
 
@@ -100,7 +108,10 @@ func (c *call) writeDestination(write func(datapath.Cursor) *fault.Error) {
 		c.failure = cmp.Or(c.failure, mem.Freed(c.engine.node.Rank()).In("source"))
 	}
 	if c.failure == nil && end.Layout.Run > 0 && end.OnHost() {
-		err := c.engine.dma.Pin(&c.destination, end)
+		var err *fault.Error
+		if !c.destination.Held() {
+			err = c.engine.dma.Pin(&c.destination, end)
+		}
 		if err == nil {
 			err = write(datapath.Cursor{Ref: &c.destination, Layout: &end.Layout})
 		}
@@ -141,7 +152,7 @@ func (c *call) takeData() {
 		c.values.result = slices.Clone(result)
 	}
 	c.writeDestination(func(to datapath.Cursor) *fault.Error {
-		if s.Kind == plan.Broadcast && s.Self == s.Root {
+		if isThere := c.merge.result != nil && &result[0] == &c.merge.result[0]; isThere || s.Kind == plan.Broadcast && s.Self == s.Root {
 			return nil
 		}
 		return c.engine.dma.Host().Unpack(to, result)

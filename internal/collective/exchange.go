@@ -33,14 +33,16 @@ type exchange struct {
 	awaited int
 	partial
 	router router
-	// source pins the application's source while the exchange borrows from it.
-	source mem.Ref
+	// source and destination pin the application's regions while the exchange may use their memory.
+	source, destination mem.Ref
 }
 
 // A merge says how the members' values combine. The zero merge concatenates them.
 type merge struct {
 	kernel  arith.Kernel
 	combine func(lower, upper []byte) []byte
+	// result, unless it is nil, is where the kernel's last combination goes. The calls are known to match by then.
+	result []byte
 	// routes is set if there is a value for each pair of members, which the router passes on (route.go).
 	routes bool
 }
@@ -54,8 +56,8 @@ type partial struct {
 	lacks  lack
 	// err is the first failure of a member.
 	err *fault.Error
-	// value is a buffer from the engine's pool, or else is borrowed from the application's source and must not be
-	// written. It is empty unless hasValue.
+	// value is a buffer from the engine's pool, or else is borrowed from one of the application's regions and must
+	// not be reused. It is empty unless hasValue.
 	value    []byte
 	borrowed bool
 }
@@ -106,6 +108,7 @@ var errOtherValues = fault.New(fault.Mismatch, "another member sent values that 
 func (x *exchange) reset() {
 	x.dropValue(&x.engine.buffers)
 	x.source.Release()
+	x.destination.Release()
 	x.router.reset(&x.engine.buffers)
 	clear(x.unpulled)
 	x.partial, x.merge = partial{}, merge{}
@@ -184,6 +187,10 @@ func (x *exchange) join(lower, upper *partial) {
 	switch {
 	case !lower.hasValue():
 		lower.dropValue(pool)
+	case len(x.rounds) == 1 && m.result != nil && len(m.result) == len(lower.value):
+		m.kernel.Combine(m.result, lower.value, upper.value)
+		lower.dropValue(pool)
+		lower.value, lower.borrowed = m.result, true
 	case m.kernel != 0 && lower.borrowed:
 		m.kernel.Combine(upper.value, lower.value, upper.value)
 		swapValues(lower, upper)
