@@ -51,12 +51,15 @@ check_pipeline() {
 check_allreduce() {
 	local -i status=0
 	go build -o "$scratch/" ./cmd/sluice ./bench/interference || return
+	# The rank outside the group gets a core at once. On a host with two, its answers would otherwise wait for a time slice.
+	# shellcheck disable=SC2016
+	local -ra rank=(sh -c '[ "$SLUICE_RANK" = 2 ] && exec chrt -f 1 "$@"; exec "$@"' sh "$scratch/interference")
 	echo "Shared memory:"
-	"$scratch/sluice" run -n 3 -- "$scratch/interference" || status=1
+	"$scratch/sluice" run -n 3 -- "${rank[@]}" || status=1
 	echo "Shared memory, with attached regions:"
-	"$scratch/sluice" run -n 3 -- "$scratch/interference" -attached || status=1
+	"$scratch/sluice" run -n 3 -- "${rank[@]}" -attached || status=1
 	echo "TCP:"
-	"$scratch/sluice" run -n 3 -nodes 3 -- "$scratch/interference" || status=1
+	"$scratch/sluice" run -n 3 -nodes 3 -- "${rank[@]}" || status=1
 	return $status
 }
 
