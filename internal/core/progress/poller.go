@@ -34,6 +34,8 @@ type poller struct {
 	// turns counts the yields of an oversubscribed rank, which does not return to its home core before strayUntil.
 	turns      uint
 	strayUntil time.Duration
+	// movedMuch is set if the rank has made a large write since its last yield.
+	movedMuch bool
 }
 
 func (p *poller) clock() time.Duration { return time.Since(p.epoch) }

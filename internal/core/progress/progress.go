@@ -96,6 +96,7 @@ func (n *Node) FlushAndUnlock() {
 		n.RunCompletions()
 		n.Flush()
 		if large := n.TakeLargeWrite(); large {
+			n.poller.movedMuch = true
 			n.pollAfterLargeWrite()
 		}
 		if n.HasActivePeers() || n.jobs.Len() > 0 {

@@ -57,7 +57,10 @@ func leaveCore() {
 // countTurn counts a yield of an oversubscribed rank, and reports whether it is time to return to the home core.
 func (p *poller) countTurn() bool {
 	p.turns++
-	return p.turns%homeTurns == 0 && p.clock() >= p.strayUntil
+	movedMuch := p.movedMuch
+	p.movedMuch = false
+	// Ranks that move much data make each other's yields rare and slow, and still do best when they are spread evenly.
+	return movedMuch || p.turns%homeTurns == 0 && p.clock() >= p.strayUntil
 }
 
 // yieldAtHome moves the thread to a core, if it may use that and is not there, and yields. It returns how long that took.

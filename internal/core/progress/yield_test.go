@@ -47,3 +47,22 @@ func TestOnlyTwoSlowYieldsInARowStopTheYielding(t *testing.T) {
 		t.Errorf("the rank yields again at %v", p.noYieldUntil)
 	}
 }
+
+func TestARankThatHasStrayedGoesHomeOnlyAfterALargeWrite(t *testing.T) {
+	p := poller{epoch: time.Now()}
+	returns := func() (n int) {
+		for range 2 * homeTurns {
+			if home := p.countTurn(); home {
+				n++
+			}
+		}
+		return n
+	}
+	usually := returns()
+	p.strayUntil = time.Hour
+	astray := returns()
+	p.movedMuch = true
+	if afterWrite := returns(); usually != 2 || astray != 0 || afterWrite != 1 {
+		t.Errorf("it went home %d times usually, %d when astray, and %d after one large write", usually, astray, afterWrite)
+	}
+}
