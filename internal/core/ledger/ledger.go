@@ -40,7 +40,7 @@ type Ledger struct {
 	// readers lets only one observer at a time use reading. The data path never takes it.
 	readers sync.Mutex
 
-	// ended counts the closed operations, except for copies, fills and reductions. Copies counts those.
+	// ended grows when an operation is abandoned or closed, except for copies, fills and reductions. Copies counts those.
 	ended cpu.Word
 	// clock is the coarse clock: the watchdog's time at its latest sample, which Tick sets.
 	clock atomic.Int64
@@ -110,6 +110,15 @@ func (l *Ledger) grow() {
 	}
 	chunks := append(*l.chunks.Load(), c) // An observer may still be using the shorter slice.
 	l.chunks.Store(&chunks)
+}
+
+// Abandon records that an operation has given its result, though its entry stays open until its work stops. That is
+// progress, because the application can go on.
+func (l *Ledger) Abandon(e *Entry, outcome Outcome) {
+	l.EndTimeline(e, outcome)
+	if !e.Kind.MovesData() {
+		l.ended.Add(1)
+	}
 }
 
 // Close ends an operation's entry. The entry joins the recent operations, and the one that it displaces is freed.

@@ -104,3 +104,18 @@ func TestATriggerMayLoseTheRaceWithCancel(t *testing.T) {
 		s.wait(id).ExpectError(fault.Canceled)
 	})
 }
+
+func TestTheResultOfACanceledOperationIsProgressThoughItsWorkGoesOn(t *testing.T) {
+	runScript(t, 16, func(t *testing.T, s *script) {
+		work := s.start()
+		before := s.core.Ledger.Snapshot().Progress
+		canceled := s.wait(s.cancel(work.id))
+		s.wait(work.id).ExpectError(fault.Canceled)
+		canceled.ExpectBlocked()
+		if s.core.Ledger.Snapshot().Progress == before {
+			t.Error("the application has a new result, but the watchdog sees no progress")
+		}
+		s.finish(work, nil)
+		canceled.ExpectSuccess()
+	})
+}

@@ -155,7 +155,7 @@ func (c *Core) finish(op *Op, failure *event.Failure) {
 func (c *Core) Abandon(op *Op, err *fault.Error) {
 	id := op.event
 	failure := newFailure(err)
-	c.Ledger.EndTimeline(op.Entry, ledger.Outcome{Err: err})
+	c.Ledger.Abandon(op.Entry, ledger.Outcome{Err: err})
 	c.bySlot[id.Slot] = nil
 	op.abandoned = true
 	op.event = c.events.New()
