@@ -115,6 +115,7 @@ func drawReduction(d chooser, operators []Operator) simReduction {
 // partial result is exact, even in a BFloat16. They repeat with a period that divides no size of a chunk.
 func (r simReduction) model(members, count int) (operands [][]byte, result []byte) {
 	const period = 251
+	combine := integerArithmetic[int]().combine
 	operands = make([][]byte, members)
 	for i := range min(period, count) {
 		total := 0
@@ -128,7 +129,7 @@ func (r simReduction) model(members, count int) (operands [][]byte, result []byt
 			}
 			operands[member] = append(operands[member], r.encode(n)...)
 			if member > 0 {
-				n = r.combine(total, n)
+				n = combine(r.operator, total, n)
 			}
 			total = n
 		}
@@ -142,25 +143,6 @@ func (r simReduction) model(members, count int) (operands [][]byte, result []byt
 		operands[member] = repeat(operands[member])
 	}
 	return operands, repeat(result)
-}
-
-func (r simReduction) combine(a, b int) int {
-	switch r.operator {
-	case Product:
-		return a * b
-	case Min:
-		return min(a, b)
-	case Max:
-		return max(a, b)
-	case And:
-		return a & b
-	case Or:
-		return a | b
-	case Xor:
-		return a ^ b
-	default:
-		return a + b
-	}
 }
 
 const (

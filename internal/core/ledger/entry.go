@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -41,6 +42,14 @@ var kindNames = [...]string{
 }
 
 func (k Kind) String() string { return kindNames[k] }
+
+// WithLabel names an operation that has no entry, such as one that was refused. The label may be empty.
+func (k Kind) WithLabel(label string) string {
+	if label == "" {
+		return k.String()
+	}
+	return fmt.Sprintf("%v %q", k, label)
+}
 
 // MovesData reports whether the kind is a copy, a fill or a reduction.
 func (k Kind) MovesData() bool { return k == Copy || k == Fill || k == Reduction }

@@ -70,16 +70,23 @@ func (c *Core) stop(id event.ID, err *fault.Error) {
 		return
 	}
 	if op.awaited > 0 && !op.startsIfCanceled {
-		for _, watch := range op.watches {
-			if watch.Pending(op) {
-				c.unsubscribeIfUnwatched(c.unwatch(watch))
-			}
-		}
-		c.changes++
+		c.unwatchPreconditions(op)
 		c.Finish(op, err.In(op.Name()))
 	} else if body, ok := op.body.(Stopper); ok {
 		body.Stop(err)
 	}
+}
+
+// unwatchPreconditions stops watching the preconditions of op that have not fired, and returns how many there were.
+func (c *Core) unwatchPreconditions(op *Op) (count int) {
+	for _, watch := range op.watches {
+		if watch.Pending(op) {
+			count++
+			c.unsubscribeIfUnwatched(c.unwatch(watch))
+		}
+	}
+	c.changes++
+	return count
 }
 
 func (c *Core) giveUp(id event.ID, err *fault.Error) {
@@ -104,7 +111,7 @@ func (s *safetyWatcher) watch() {
 	if fired, failure := c.events.Result(local); fired {
 		s.Fired(failure)
 	} else {
-		c.watch(local, s)
+		c.Watch(local, s)
 	}
 }
 

@@ -39,9 +39,10 @@ func (c *Core) Drain(ranks []int) IdleState {
 	return idle
 }
 
-// setActive records whether an operation is under way on this rank. A task is under way until it returns, even while
-// it waits, because it may give up the wait or have other goroutines.
-func (op *Op) setActive(active bool) {
+// SetActive records whether an operation is under way on this rank, so that Drain waits for it. A task is under way until
+// it returns, even while it waits, because it may give up the wait or have other goroutines. An operation that only waits
+// for a partner or a signal is not, and a function of OnNothingLeft must fail it.
+func (op *Op) SetActive(active bool) {
 	active = active && op.ticket.kind != internal
 	if active != op.active {
 		op.active = active
@@ -53,7 +54,7 @@ func (op *Op) setActive(active bool) {
 // counts it, with Serve, until it answers.
 func (op *Op) HandOver(rank int) {
 	op.core.CountSent(rank)
-	op.setActive(false)
+	op.SetActive(false)
 }
 
 // Serve records that a piece of work for another rank has begun here, or has ended.

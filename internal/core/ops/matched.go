@@ -22,10 +22,6 @@ func (op *Op) PreconditionError() *fault.Error {
 // FailWithPreconditions ends op with the failure of its preconditions.
 func (c *Core) FailWithPreconditions(op *Op) { c.finish(op, op.failure) }
 
-// SetActive says whether a started operation is under way, so that Drain waits for it. One that only waits for a
-// partner or a signal is not, and a function of OnNothingLeft must fail it.
-func (op *Op) SetActive(active bool) { op.setActive(active) }
-
 // TakeTicket takes the ticket from an operation that is about to finish, for state that outlives it. Pass the ticket to
 // ReturnTicket later.
 func (op *Op) TakeTicket() Ticket {
@@ -54,13 +50,8 @@ func (c *Core) SkipPreconditions(op *Op) {
 		return
 	}
 	op.awaited++
-	for _, watch := range op.watches {
-		if watch.Pending(op) {
-			op.awaited--
-			c.unsubscribeIfUnwatched(c.unwatch(watch))
-		}
-	}
-	c.changes++
+	skipped := c.unwatchPreconditions(op)
+	op.awaited -= skipped
 	op.Fired(nil)
 }
 

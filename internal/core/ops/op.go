@@ -80,7 +80,7 @@ func (op *Op) await(id event.ID) {
 	if op.watches == nil {
 		op.watches = op.firstWatch[:0]
 	}
-	op.watches = append(op.watches, c.watch(local, op))
+	op.watches = append(op.watches, c.Watch(local, op))
 	op.Entry.After = append(op.Entry.After, id.Ref())
 }
 
@@ -93,7 +93,7 @@ func (op *Op) Fired(failure *event.Failure) {
 	case op.failure != nil && !op.startsAnyway:
 		op.core.finish(op, op.failure)
 	default:
-		op.setActive(true)
+		op.SetActive(true)
 		op.body.Start()
 	}
 }
@@ -140,7 +140,7 @@ func (c *Core) finish(op *Op, failure *event.Failure) {
 		c.bySlot[id.Slot] = nil
 	}
 	c.ended++
-	op.setActive(false)
+	op.SetActive(false)
 	c.Ledger.Close(op.Entry)
 	op.failure = nil
 	op.body.Recycle()
@@ -176,7 +176,7 @@ func (op *Op) GiveUp(err *fault.Error) {
 // Disown releases the ticket of an abandoned operation that may never end, so that Close does not wait for it. It may
 // be called more than once.
 func (c *Core) Disown(op *Op) {
-	op.setActive(false)
+	op.SetActive(false)
 	op.Entry.Raise(ledger.Disowned)
 	ticket := op.ticket
 	op.ticket = Ticket{}

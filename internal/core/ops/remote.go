@@ -123,7 +123,7 @@ func (c *Core) onSubscribe(from *link.Peer, body []byte) error {
 	if op := c.pending(id); op != nil {
 		op.Entry.Raise(ledger.Shared)
 	}
-	s.watch = c.watch(id, s)
+	s.watch = c.Watch(id, s)
 	c.subscriptions[key] = s
 	return nil
 }

@@ -65,11 +65,9 @@ func (c *Core) NoteSent(ids []event.ID, to int) {
 	}
 }
 
-// Watch arranges for w to be called when an event of this rank fires. The event must not have fired yet.
-func (c *Core) Watch(id event.ID, w event.Watcher) { c.watch(id, w) }
-
-// watch is event.Table.Watch, and also marks a user event as watched.
-func (c *Core) watch(id event.ID, w event.Watcher) *event.Watch {
+// Watch arranges for w to be called when an event of this rank fires, and marks a user event as watched. The event must
+// not have fired yet.
+func (c *Core) Watch(id event.ID, w event.Watcher) *event.Watch {
 	if u := c.userEvent(id); u != nil {
 		u.watched = true
 		u.updateEntry()

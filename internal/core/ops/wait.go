@@ -126,7 +126,7 @@ func (c *Core) await(ctx context.Context, id event.ID) (fired bool, failure *eve
 	}
 	w := c.newWait(ctx)
 	defer c.spareWaits.Put(w)
-	watch := c.watch(local, w)
+	watch := c.Watch(local, w)
 	fired = w.block(ctx, ledger.OnEvent, id, func() { c.unwatch(watch) })
 	return fired, w.failure
 }

@@ -2,7 +2,6 @@ package counter
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/base/fifo"
@@ -37,7 +36,7 @@ func (t *Table) Add(ctx context.Context, id ID, amount uint64, after []event.ID,
 		ticket, err = t.core.Admit(ctx, t.rank, int(id.Rank), 0)
 	}
 	if err != nil {
-		err = err.In(nameRefused(ledger.Signal, label))
+		err = err.In(ledger.Signal.WithLabel(label))
 		t.Refused(id, err)
 		return t.core.Failed(err)
 	}
@@ -47,14 +46,6 @@ func (t *Table) Add(ctx context.Context, id ID, amount uint64, after []event.ID,
 	a.Entry.Label, a.Entry.Span = label, ops.SpanOf(ctx)
 	t.core.Launch(&a.Op, after)
 	return operation
-}
-
-// nameRefused names an operation that has no ledger entry.
-func nameRefused(kind ledger.Kind, label string) string {
-	if label == "" {
-		return kind.String()
-	}
-	return fmt.Sprintf("%v %q", kind, label)
 }
 
 // Start implements ops.Body.

@@ -33,7 +33,7 @@ func (t *Table) Reached(ctx context.Context, id ID, wanted uint64, after []event
 	defer t.node.FlushAndUnlock()
 	c, err := t.own(id)
 	if err != nil {
-		return t.core.Failed(err.In(nameRefused(ledger.CounterWait, label)))
+		return t.core.Failed(err.In(ledger.CounterWait.WithLabel(label)))
 	}
 	if c.Total.Load() >= wanted && t.core.Succeeded(after...) {
 		return event.ID{}
@@ -48,7 +48,7 @@ func (t *Table) Reached(ctx context.Context, id ID, wanted uint64, after []event
 		ticket, err = t.core.Admit(ctx, t.rank, t.rank, 0)
 	}
 	if err != nil {
-		return t.core.Failed(err.In(nameRefused(ledger.CounterWait, cmp.Or(label, c.Label))))
+		return t.core.Failed(err.In(ledger.CounterWait.WithLabel(cmp.Or(label, c.Label))))
 	}
 	c.hasUncountedWait = c.hasUncountedWait || uncounted
 	w := t.spareWaits.Get()

@@ -142,11 +142,7 @@ func (e *Engine) Refuse(kind ledger.Kind, tag Tag, err *fault.Error) event.ID {
 }
 
 func (e *Engine) refuse(kind ledger.Kind, tag Tag, err *fault.Error) event.ID {
-	name := kind.String()
-	if tag.Label != "" {
-		name += fmt.Sprintf(" %q", tag.Label)
-	}
-	err = err.In(fmt.Sprintf("%s (requested by rank %d)", name, e.Rank))
+	err = err.In(fmt.Sprintf("%s (requested by rank %d)", kind.WithLabel(tag.Label), e.Rank))
 	if tag.Signals > 0 {
 		e.Counters.Refused(tag.Counter, err)
 	}
