@@ -1,0 +1,1 @@
+"""Sluice for torch.distributed."""
