@@ -149,29 +149,6 @@ type Suspect struct {
 	Stacks []Stack `json:"stacks,omitempty"`
 }
 
-// A Stack is the call stack that one or more goroutines have.
-type Stack struct {
-	// Count is how many goroutines have these frames. Goroutine is the first one's number, and
-	// Status is its state as Go prints it, such as "chan receive".
-	Count     int    `json:"count"`
-	Goroutine uint64 `json:"goroutine"`
-	Status    string `json:"status"`
-	// Task is set if the goroutines run tasks. Own is set if they are Sluice's own goroutines and run no task.
-	Task bool `json:"task,omitempty"`
-	Own  bool `json:"own,omitempty"`
-	// Waits is set if they wait in a call to Sluice.
-	Waits bool `json:"waits,omitempty"`
-	// Frames has the innermost call first. Some frames of a long stack are left out.
-	Frames []Frame `json:"frames"`
-}
-
-// A Frame is a call on a stack.
-type Frame struct {
-	Function string `json:"function"`
-	// Site is its file and line.
-	Site string `json:"site"`
-}
-
 // An Error is what operations fail with after a verdict.
 type Error struct {
 	// Report is shared by every operation that the verdict failed, so do not change it.

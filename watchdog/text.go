@@ -169,7 +169,11 @@ func (w *lineWriter) suspects(r *Report) {
 	}
 	for i, s := range suspects {
 		w.line("%s", s.describe())
+		hasOwnCode := slices.ContainsFunc(s.Stacks, func(stack Stack) bool { return stack.Thread != "" && !stack.isLibraryThread() })
 		stacks := slices.DeleteFunc(slices.Clone(s.Stacks), func(stack Stack) bool {
+			if hasOwnCode {
+				return stack.Own || stack.isLibraryThread()
+			}
 			return stack.Own && (r.Cause != Unknown || stack.Status != "syscall")
 		})
 		suspectsLeft := len(suspects) - i
@@ -200,9 +204,9 @@ func (s *Suspect) describe() string {
 }
 
 func (r *Report) nameStack(rank int, stack Stack) string {
-	name := fmt.Sprintf("goroutine %d", stack.Goroutine)
+	name := stack.Name()
 	for _, op := range r.Stuck {
-		if op.Task != nil && op.Rank == rank && op.Task.Goroutine == stack.Goroutine {
+		if op.Task != nil && op.Rank == rank && stack.Goroutine != 0 && op.Task.Goroutine == stack.Goroutine {
 			name = fmt.Sprintf("task %d:%d %s", op.Requester, op.Number, op.Task.Name)
 			break
 		}
@@ -211,26 +215,6 @@ func (r *Report) nameStack(rank int, stack Stack) string {
 		name += fmt.Sprintf(" and %d more", stack.Count-1)
 	}
 	return name
-}
-
-// InClose reports whether the goroutines are inside a call of Runtime.Close.
-func (s *Stack) InClose() bool { return s.closeFrame() >= 0 }
-
-func (s *Stack) closeFrame() int {
-	return slices.IndexFunc(s.Frames, func(f Frame) bool { return strings.HasSuffix(f.Function, "/sluice/runtime.(*Runtime).Close") })
-}
-
-// callChain describes the innermost frames. In the application's stacks it leaves out Sluice's
-// frames, except for the call into Sluice.
-func (s *Stack) callChain() string {
-	// Start at Close, or the frames inside it would leave no room for its callers.
-	var calls []string
-	for _, f := range s.Frames[max(s.closeFrame(), 0):] {
-		if s.Own || !strings.Contains(f.Function, "/sluice/internal/") && !strings.Contains(f.Function, "/sluice/runtime.Register[") {
-			calls = append(calls, fmt.Sprintf("%s (%s)", path.Base(f.Function), path.Base(f.Site)))
-		}
-	}
-	return strings.Join(first(calls, shownFrames), " < ")
 }
 
 // namedRuns is how many runs of consecutive ranks are listed, so that the list fits on a line.

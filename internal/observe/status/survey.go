@@ -169,13 +169,16 @@ func waiting(r journal.Row) string {
 
 func (r *Rank) writeStacks(b *strings.Builder) {
 	for _, stack := range r.Stacks {
-		fmt.Fprintf(b, "\nrank %d, goroutine %d [%s]", r.Rank, stack.Goroutine, stack.Status)
+		fmt.Fprintf(b, "\nrank %d, %s [%s]", r.Rank, stack.Name(), stack.Status)
 		if stack.Count > 1 {
 			fmt.Fprintf(b, " and %d more", stack.Count-1)
 		}
 		b.WriteString(":\n")
 		for _, frame := range stack.Frames {
-			fmt.Fprintf(b, "  %s\n      %s\n", frame.Function, frame.Site)
+			fmt.Fprintf(b, "  %s\n", frame.Function)
+			if frame.Site != "" {
+				fmt.Fprintf(b, "      %s\n", frame.Site)
+			}
 		}
 	}
 }

@@ -244,7 +244,7 @@ func AddStacks(r *watchdog.Report, rank int, stacks []watchdog.Stack) {
 	var named, others []watchdog.Stack
 	for _, stack := range stacks {
 		task := slices.IndexFunc(r.Stuck, func(op watchdog.Operation) bool {
-			return op.Task != nil && op.Rank == rank && op.Task.Goroutine == stack.Goroutine
+			return op.Task != nil && op.Rank == rank && stack.Goroutine != 0 && op.Task.Goroutine == stack.Goroutine
 		})
 		if task < 0 {
 			others = append(others, stack)

@@ -148,7 +148,7 @@ func (m *Monitor) composeReport(q *inquiry) {
 	q.report.Evidence = append(q.report.Evidence, m.describeUnanswered(q)...)
 	clear(q.unanswered)
 	q.deadline = m.now + detailsTimeout
-	if q.countsGoroutines {
+	if cause == watchdog.AppStalled {
 		q.deadline = m.now + stacksTimeout
 	}
 	for _, suspect := range q.report.Suspects {

@@ -36,7 +36,7 @@ func Count() *snapshot.Goroutines {
 	goroutines, whole := dump()
 	counts := count(goroutines)
 	counts.Process = processID()
-	counts.Unseen = counts.Unseen || !whole
+	counts.Unseen = counts.Unseen || !whole || hostThreads.Load() != nil
 	return counts
 }
 

@@ -1,6 +1,7 @@
 // Package stacks finds out what the goroutines of this process are doing. stacks.go takes a dump,
 // parses it and summarizes it for a report. classify.go separates the application's goroutines from
-// Sluice's by the names of their functions, and counts them for the check of a standstill.
+// Sluice's by the names of their functions, and counts them for the check of a standstill. host.go adds
+// the threads of a program in another language.
 package stacks
 
 import (
@@ -51,8 +52,16 @@ func (g *goroutine) matters(caller *goroutine) bool {
 	return g.bubble == caller.bubble && !isLibraryHelper(&g.Stack)
 }
 
-// All returns a stack for each goroutine that can affect the calling rank. It stops the world for a moment.
+// All returns a stack for each goroutine or thread that can affect the calling rank. It stops the world for a moment.
 func All() []watchdog.Stack {
+	stacks := allGoroutines()
+	if threads := hostThreads.Load(); threads != nil {
+		return withHostThreads(stacks, (*threads)())
+	}
+	return stacks
+}
+
+func allGoroutines() []watchdog.Stack {
 	goroutines, _ := dump()
 	stacks := make([]watchdog.Stack, 0, len(goroutines))
 	for _, g := range goroutines {
@@ -66,7 +75,7 @@ func All() []watchdog.Stack {
 // Waiting returns the goroutines that wait in a call to Sluice, by number.
 func Waiting() map[uint64]bool {
 	waiting := map[uint64]bool{}
-	for _, s := range All() {
+	for _, s := range allGoroutines() {
 		waiting[s.Goroutine] = s.Waits
 	}
 	return waiting
@@ -119,12 +128,14 @@ func parse(dump string) []goroutine {
 	return goroutines
 }
 
-// shorten keeps the innermost frames, and then prefers the application's frames to Sluice's. A
-// goroutine that polls while it waits can have many of Sluice's.
+// shorten keeps the innermost frames, and then prefers the application's frames to Sluice's or a
+// library's. A goroutine that polls while it waits can have many of Sluice's.
 func shorten(frames []watchdog.Frame) []watchdog.Frame {
 	kept, excess := make([]watchdog.Frame, 0, keptFrames), len(frames)-keptFrames
 	for i, f := range frames {
-		if i >= innermostFrames && excess > 0 && isInternal(f) {
+		// The outermost frame of a run of a library's is the call that the application made.
+		inLibrary := f.Library && (i+1 == len(frames) || frames[i+1].Library)
+		if i >= innermostFrames && excess > 0 && (isInternal(f) || inLibrary) {
 			excess--
 		} else if len(kept) < keptFrames {
 			kept = append(kept, f)
@@ -149,7 +160,7 @@ func Summarize(stacks []watchdog.Stack) []watchdog.Stack {
 		}
 		return 0
 	}
-	slices.SortFunc(stacks, func(a, b watchdog.Stack) int {
+	slices.SortStableFunc(stacks, func(a, b watchdog.Stack) int {
 		return cmp.Or(priority(a)-priority(b), cmp.Compare(a.Goroutine, b.Goroutine))
 	})
 	var summary []watchdog.Stack
