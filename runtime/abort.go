@@ -10,7 +10,7 @@ import (
 
 // Abort ends the job because this rank cannot go on, as MPI_Abort does. The watchdog prints
 // one report with the cause [watchdog.Aborted] and the text of err, and every operation of
-// every rank fails with both. Two seconds later the ranks that have not ended by themselves
+// every rank fails with both. After -wd:grace the ranks that have not ended by themselves
 // exit with status 70, under "-wd:action error" and "warn" too.
 //
 // Abort returns once the other ranks have been told, so the program may exit at once, with or

@@ -81,7 +81,7 @@ func (b *builder) assembleMonitor(identity auth.Identity, rankLedger *ledger.Led
 	rt.monitor = monitor.New(monitor.Config{
 		Identity: identity, Endpoint: rt.listeners.Watchdog, Contacts: contacts, Launcher: rt.job.Launcher,
 		Recorder: rt.recorder, Announce: announce, Stderr: env.stderr, ReportFile: s.Report,
-		Warn: s.Warn, Timeout: s.Timeout, Idle: s.Idle, Action: s.Action,
+		Warn: s.Warn, Timeout: s.Timeout, Idle: s.Idle, Grace: s.Grace, Action: s.Action,
 		Ledger: rankLedger, Pool: rt.pool.Snapshot, GPUs: gpus, PipelineDepth: link.PipelineDepth, RanksPerCore: share.Ranks / share.Cores,
 		ProcessorTime: env.processorTime, OnReport: b.onReport, Exit: env.exit, Stop: env.stop,
 		Devices: func() []snapshot.GPU { return rt.engine.GPUStatus() },

@@ -214,6 +214,6 @@ func (b *builder) join(ctx context.Context) error {
 	if err != nil {
 		return fault.New(fault.Usage, "%w", err)
 	}
-	job.Started(b.members.JobID())
+	job.Started(b.members.JobID(), s.Grace)
 	return nil
 }

@@ -134,6 +134,10 @@ func StallTimeout(d time.Duration) Option { return set(func(s *flags.Settings) {
 // completing on any rank, before a verdict. 0 sets no limit.
 func IdleTimeout(d time.Duration) Option { return set(func(s *flags.Settings) { s.Idle = d }) }
 
+// ExitGrace is -wd:grace: how long the rank may go on after a verdict that ends the job, for example
+// to save a checkpoint, before Sluice ends its process.
+func ExitGrace(d time.Duration) Option { return set(func(s *flags.Settings) { s.Grace = d }) }
+
 // OnReport has f called with the report of each verdict, even on a rank that has no
 // operation to fail. The calls come in order, on a goroutine of their own, once the
 // verdict has taken effect. f must not change the report. It may use the Runtime. The

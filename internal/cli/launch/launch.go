@@ -64,7 +64,7 @@ type Config struct {
 type timing struct {
 	Failure   time.Duration // From a rank's failure to SIGTERM for the rest.
 	Terminate time.Duration // From that SIGTERM to SIGKILL.
-	Verdict   time.Duration // From the latest rank's report of a fatal verdict to SIGKILL.
+	Verdict   time.Duration // From the end of the ranks' -wd:grace after a fatal verdict to SIGKILL.
 	Evicted   time.Duration // From the exit of the last other rank to SIGKILL for a verdict's culprits.
 	Diagnosis time.Duration // The longest delay before SIGINT or SIGTERM is forwarded.
 	Signal    time.Duration // From a terminating signal to SIGKILL.
@@ -83,7 +83,7 @@ func defaultTiming() timing {
 	return timing{
 		Failure:             5 * time.Second,
 		Terminate:           2 * time.Second,
-		Verdict:             3500 * time.Millisecond,
+		Verdict:             1500 * time.Millisecond,
 		Evicted:             10 * time.Second, // This is longer than Close waits for a stuck task.
 		Diagnosis:           2 * time.Second,
 		Signal:              5 * time.Second,

@@ -39,7 +39,7 @@ func rankMain(steps []string) int {
 			exchange("", argument == "outlives")
 		case "init":
 			exchange("", true)
-			job.Started(argument)
+			job.Started(argument, 0)
 		case "close":
 			must(job.Launcher.Close())
 		case "fork": // Leaves a child that holds every descriptor.

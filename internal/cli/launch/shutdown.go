@@ -101,7 +101,11 @@ func (p *shutdownPolicy) update(now time.Time, report rendezvous.JobState) {
 	}
 	p.report = report
 	if report.Fatal {
-		p.endBy(now.Add(p.timing.Verdict), "the watchdog's verdict")
+		var grace time.Duration
+		for _, rank := range p.remaining() {
+			grace = max(grace, report.Ranks[rank].Grace)
+		}
+		p.endBy(now.Add(grace).Add(p.timing.Verdict), "the watchdog's verdict")
 	}
 	// A verdict may name every rank as a culprit. Until one has exited, they may all be handling the error.
 	others := p.ranks(func(r rendezvous.RankState) bool { return !r.Culprit })

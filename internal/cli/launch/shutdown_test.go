@@ -255,3 +255,12 @@ func TestVerdictOnEveryRankLeavesThemTimeToHandleIt(t *testing.T) {
 		t.Errorf("a deadline of %v for a rank that has closed", p.deadline())
 	}
 }
+
+func TestKillDeadlineFollowsTheLongestGrace(t *testing.T) {
+	p, began := runningPolicy(3)
+	ranks := []rendezvous.RankState{{Grace: 2 * time.Second}, {Grace: time.Minute}, {Grace: 5 * time.Second}}
+	p.update(began, rendezvous.JobState{Verdict: true, Fatal: true, Exiting: 3, Ranks: ranks})
+	if got, want := p.deadline().Sub(began), time.Minute+p.timing.Verdict; got != want {
+		t.Errorf("the ranks are killed after %v, want %v", got, want)
+	}
+}

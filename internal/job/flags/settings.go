@@ -40,6 +40,7 @@ type Settings struct {
 	Warn    time.Duration // -wd:warn; after Parse, at most Timeout.
 	Timeout time.Duration // -wd:timeout
 	Idle    time.Duration // -wd:idle; 0 is off.
+	Grace   time.Duration // -wd:grace
 	Action  string        // -wd:action
 	Report  string        // -wd:report; "" means write none.
 	Journal string        // -wd:journal; "" means start at the first warning or verdict.
@@ -76,6 +77,9 @@ const (
 	maxGPUs = 256
 )
 
+// DefaultGrace is the default of -wd:grace, and also its least value.
+const DefaultGrace = 2 * time.Second
+
 // Defaults returns the settings of a job that was given no options or flags.
 func Defaults() Settings {
 	return Settings{
@@ -90,6 +94,7 @@ func Defaults() Settings {
 		InFlight:    32768,
 		Warn:        10 * time.Second,
 		Timeout:     60 * time.Second,
+		Grace:       DefaultGrace,
 		Action:      ActionExit,
 	}
 }

@@ -176,6 +176,17 @@ var table = []flag{
 		},
 	},
 	{
+		name: "-wd:grace", option: "ExitGrace",
+		arg: "TIME", help: "how long a rank may clean up after a verdict before it is ended", byDefault: "2s",
+		set: into(parseDuration, func(s *Settings) *time.Duration { return &s.Grace }),
+		check: func(p *parser) error {
+			if p.Grace < DefaultGrace {
+				return fmt.Errorf("%v is too short for the report to reach every rank; use %v or more", p.Grace, DefaultGrace)
+			}
+			return nil
+		},
+	},
+	{
 		name: "-wd:journal", option: "Journal",
 		arg: "DIR", help: "record from the start, in DIR/sluice-JOB; off records nothing", byDefault: "on trouble, here",
 		set: into(parseJournal, func(s *Settings) *string { return &s.Journal }),

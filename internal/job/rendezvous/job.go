@@ -75,12 +75,12 @@ type Job struct {
 	root *rootPorts
 }
 
-// Started tells `sluice run` that Init has succeeded, and gives it the job's ID for `sluice status`. From then
-// on, the launcher counts the rank as failed if it exits without closing its Launcher.
-func (j *Job) Started(id string) {
+// Started tells `sluice run` that Init has succeeded, and gives it the job's ID for `sluice status` and the rank's
+// -wd:grace. From then on, the launcher counts the rank as failed if it exits without closing its Launcher.
+func (j *Job) Started(id string, grace time.Duration) {
 	if c, ok := j.Launcher.(*client); ok {
 		c.started.Store(true)
-		c.notify(kindStarted, []byte(id))
+		c.notify(kindStarted, encodeStarted(id, grace))
 	}
 }
 
@@ -94,8 +94,8 @@ type Launcher interface {
 	Exchange(ctx context.Context, addrs []byte, outlives bool) ([][]byte, error)
 
 	// Verdict tells the launcher that the watchdog has given a verdict. culprits are the ranks that may never
-	// exit by themselves. fatal promises that every rank that is able to run exits within 3 s. Verdict never
-	// blocks for long. Once it has returned, the launcher gets the message even if this process exits.
+	// exit by themselves. fatal promises that every rank that is able to run exits after its -wd:grace. Verdict
+	// never blocks for long. Once it has returned, the launcher gets the message even if this process exits.
 	Verdict(culprits []int, fatal bool)
 
 	// Fate returns how a rank's process ended ("exited with status 3", "was killed by SIGKILL"), if the

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"time"
 )
 
 // After the preface (see handshake.go), both sides send frames of the form kind:u8 length:u32 body[length], in which
@@ -35,7 +36,7 @@ const (
 	kindJoin    kind = 5  // outlives:u8, then the rank's addresses.
 	kindGiveUp  kind = 6  // Empty. Asks for the answer to the last join now.
 	kindVerdict kind = 7  // fatal:u8, then culprit:u32 for each.
-	kindStarted kind = 8  // The job's ID. Init has succeeded.
+	kindStarted kind = 8  // -wd:grace in nanoseconds:u64, then the job's ID. Init has succeeded.
 	kindClosed  kind = 9  // Empty. Close has finished, after a kindStarted.
 	kindAsk     kind = 11 // Empty. Asks which ranks the last join still waits for.
 
@@ -90,6 +91,17 @@ func decodeJoin(body []byte) (addrs []byte, outlives bool, err error) {
 		return nil, false, errMalformed
 	}
 	return body[1:], body[0] != 0, nil
+}
+
+func encodeStarted(job string, grace time.Duration) []byte {
+	return append(binary.BigEndian.AppendUint64(nil, uint64(grace)), job...)
+}
+
+func decodeStarted(body []byte) (job string, grace time.Duration, err error) {
+	if len(body) < 8 {
+		return "", 0, errMalformed
+	}
+	return string(body[8:]), time.Duration(binary.BigEndian.Uint64(body)), nil
 }
 
 // encodeVerdict leaves out repeated ranks and ranks outside the job, so that the Server never rejects the verdict.

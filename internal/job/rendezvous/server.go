@@ -42,6 +42,8 @@ type RankState struct {
 	SurvivesPeerLoss bool // It means to keep running when a peer dies, as given to its last Exchange.
 	Culprit          bool // A verdict has removed it from the job, and it has not finished Close since.
 	Unclosed         int  // Its successful calls of Init, less its finished calls of Close.
+	// Grace is its -wd:grace, or 0 until Init has succeeded.
+	Grace time.Duration
 }
 
 // A Server runs the rendezvous, in `sluice run` or at rank 0, and collects what the ranks report. It is safe
@@ -266,10 +268,11 @@ func (s *Server) recordJoin(c *serverConn, rank int, outlives bool) {
 	s.report.Ranks[rank].SurvivesPeerLoss = outlives
 }
 
-func (s *Server) recordStart(rank int, job string) {
+func (s *Server) recordStart(rank int, job string, grace time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.report.Job = job
+	s.report.Ranks[rank].Grace = grace
 	s.report.Ranks[rank].Unclosed++
 	s.closed[rank] = false
 }

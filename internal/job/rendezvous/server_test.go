@@ -219,7 +219,7 @@ func TestOnlyRanksThatMayBeStuckAreCulprits(t *testing.T) {
 	s, jobs := serve(t, 4, 1)
 	exchangeAll(t, jobs, 0)
 	for _, job := range jobs {
-		job.Started("job")
+		job.Started("job", 0)
 	}
 	_ = jobs[3].Launcher.Close()
 	jobs[0].Launcher.Verdict([]int{1, 2, 3}, false)

@@ -94,7 +94,11 @@ func (c *serverConn) read(rank int) {
 		case kindEvidence:
 			s.recordEvidence(body)
 		case kindStarted:
-			s.recordStart(rank, string(body))
+			job, grace, err := decodeStarted(body)
+			if err != nil {
+				return
+			}
+			s.recordStart(rank, job, grace)
 		case kindClosed:
 			s.recordClose(rank)
 		default:

@@ -6,7 +6,7 @@ package wire
 import "encoding/binary"
 
 // Version identifies the whole protocol, including shared-memory layouts. Ranks of different versions do not connect.
-const Version = 5
+const Version = 6
 
 const (
 	// HeaderBytes is the size of a header: the kind, then a 24-bit body length.

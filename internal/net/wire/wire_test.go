@@ -7,7 +7,7 @@ import (
 
 // A change here needs a new Version.
 func TestNumbersArePinned(t *testing.T) {
-	if Version != 5 || HeaderBytes != 4 || MaxBodyBytes != 4092 || FragmentBytes != 1<<20 {
+	if Version != 6 || HeaderBytes != 4 || MaxBodyBytes != 4092 || FragmentBytes != 1<<20 {
 		t.Error("the version or a size has changed")
 	}
 	kinds := []struct {

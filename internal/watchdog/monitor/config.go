@@ -50,9 +50,9 @@ type Config struct {
 	RanksPerCore int
 
 	// These are the -wd flags. Idle is 0 if a wait for the application is never fatal.
-	Warn, Timeout, Idle time.Duration
-	Action, ReportFile  string
-	Stderr              io.Writer
+	Warn, Timeout, Idle, Grace time.Duration
+	Action, ReportFile         string
+	Stderr                     io.Writer
 
 	// Export gives each verdict to telemetry, and must not block. The verdict waits briefly for its result to be closed.
 	Export func(report *watchdog.Report, ending bool) <-chan struct{}

@@ -91,7 +91,7 @@ func (j *job) monitor(rank int, changes ...func(*Config)) *testRank {
 	config := Config{
 		Identity: j.identity(rank), Endpoint: j.endpoints[rank], Contacts: slices.Clone(j.contacts),
 		Launcher: j, Recorder: fakeRecorder{written: closedChannel()}, Stderr: &r.stderr,
-		Warn: testWarn, Timeout: testTimeout, Action: flags.ActionError,
+		Warn: testWarn, Timeout: testTimeout, Grace: testGrace, Action: flags.ActionError,
 
 		Ledger:        ledger.New(rank, len(j.contacts)),
 		Pool:          func() snapshot.Pool { return snapshot.Pool{} },

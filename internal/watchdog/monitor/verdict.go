@@ -19,8 +19,6 @@ const (
 	// notifyTimeout is how long the application's callback waits for the verdict to be applied, and
 	// how long Close waits for the callback.
 	notifyTimeout = time.Second
-	// exitDelay gives the application time to see its events fail, and to return.
-	exitDelay = 2 * time.Second
 )
 
 type verdictID struct{ Reporter, Number int }
@@ -206,7 +204,7 @@ func (m *Monitor) apply(report *watchdog.Report, ending bool) {
 		m.config.Stop()
 	}
 	if ending {
-		time.AfterFunc(exitDelay, func() { m.config.Exit(watchdog.ExitStatus) })
+		time.AfterFunc(m.config.Grace, func() { m.config.Exit(watchdog.ExitStatus) })
 	}
 	m.config.Launcher.Verdict(toKill, ending)
 	m.config.Apply(report, ending)

@@ -2,6 +2,7 @@ package monitor
 
 import (
 	"io"
+	"slices"
 	"testing"
 	"time"
 
@@ -64,6 +65,8 @@ func TestRepeatedVerdictIsAcknowledgedButAppliedOnce(t *testing.T) {
 	})
 }
 
+const testGrace = 3 * time.Second
+
 func TestActionDecidesWhatFollowsAVerdict(t *testing.T) {
 	const applied = "apply deadlock: rank 1"
 	for action, want := range map[string][]string{
@@ -72,7 +75,9 @@ func TestActionDecidesWhatFollowsAVerdict(t *testing.T) {
 		runJob(t, 2, func(j *job) {
 			r, reporter := j.monitor(0, withAction(action)), j.peer(1)
 			reporter.send(0, verdictOf(1, 1, watchdog.Deadlock, 1))
-			pass(exitDelay)
+			pass(testGrace - time.Second)
+			r.wantCalls(slices.DeleteFunc(slices.Clone(want), func(call string) bool { return call == "exit 70" })...)
+			pass(time.Second)
 			r.wantCalls(want...)
 		})
 	}
