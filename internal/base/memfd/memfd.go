@@ -44,8 +44,18 @@ func Create(name string, bytes int64) (int, error) {
 	return fd, nil
 }
 
-// Map maps part of a file for reading and writing.
+// Map maps part of a file for reading and writing. A forked child does not inherit the mapping, which would keep the
+// file and this process's locks on it alive.
 func Map(fd int, offset, bytes int64) ([]byte, error) {
+	memory, err := MapInheritable(fd, offset, bytes)
+	if err == nil {
+		_ = unix.Madvise(memory, unix.MADV_DONTFORK) // The mapping works without it.
+	}
+	return memory, err
+}
+
+// MapInheritable is like Map, for memory that the application sees, and so may use in a forked child.
+func MapInheritable(fd int, offset, bytes int64) ([]byte, error) {
 	var stat unix.Stat_t
 	if err := unix.Fstat(fd, &stat); err != nil {
 		return nil, fmt.Errorf("map shared memory: %w", err)

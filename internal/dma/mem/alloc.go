@@ -56,7 +56,7 @@ func (s *Space) mapIfRoom(fd int, offset, bytes int64) ([]byte, error) {
 	if err := s.checkRoomWithPeers(bytes); err != nil {
 		return nil, err
 	}
-	return memfd.Map(fd, offset, bytes)
+	return memfd.MapInheritable(fd, offset, bytes)
 }
 
 // makeRoom reclaims freed memory after a failed allocation. If address space was short, it also unmaps peers' memory.

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/internal/base/memfd"
+	"github.com/sluice/sluice/internal/base/proc"
 )
 
 const (
@@ -102,6 +103,7 @@ func (s *Space) openView(address memfd.Address) (_ *fileView, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", path, err)
 	}
+	proc.CloseOnFork(v.fd)
 	defer func() {
 		if err == nil {
 			return

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sluice/sluice/internal/base/proc"
 	"github.com/sluice/sluice/internal/job/rendezvous/pmi"
 )
 
@@ -36,6 +37,7 @@ func Claim(getenv func(string) string) error {
 	if err != nil {
 		return nil //nolint:nilerr // Init reports the shortage when it next opens something.
 	}
+	proc.CloseOnFork(fd)
 	if err := unix.Bind(fd, address); err == nil {
 		// This socket never accepts, but the kernel still tells a connecting process who is listening.
 		_ = unix.Listen(fd, unix.SOMAXCONN)

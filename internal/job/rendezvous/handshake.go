@@ -9,6 +9,7 @@ import (
 	"net"
 	"syscall"
 
+	"github.com/sluice/sluice/internal/base/proc"
 	"github.com/sluice/sluice/internal/net/auth"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/wire"
@@ -48,7 +49,11 @@ func dialLauncher(ctx context.Context, address string, secret []byte, rank, size
 	progressOf(ctx).enterText(rank, "connecting to the launcher at "+address+": no answer")
 	conn, _, errs := transport.Search{
 		Connect: func(ctx context.Context, address string) (transport.Stream, error) {
-			return new(net.Dialer).DialContext(ctx, "unix", address)
+			conn, err := new(net.Dialer).DialContext(ctx, "unix", address)
+			if err == nil {
+				proc.CloseSocketOnFork(conn)
+			}
+			return conn, err
 		},
 		Prove: func(s transport.Stream) (transport.Stream, error) {
 			return s, clientHandshake(s, secret, newPreface(rank, size))

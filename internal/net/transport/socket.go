@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice/sluice/internal/base/proc"
 )
 
 // connectTime limits one attempt to connect. The kernel's own retries back off, so they are slow to notice a recovery.
@@ -37,7 +39,7 @@ type acceptResult struct {
 // have, unless that would leave none.
 func Listen(network string, addrs ...string) (*Sockets, error) {
 	// setTCPOptions sets up keep-alive, and Go's own settings must not replace that.
-	config := net.ListenConfig{KeepAlive: -1, Control: setTCPOptions}
+	config := net.ListenConfig{KeepAlive: -1, Control: prepareSocket}
 	config.SetMultipathTCP(false)
 	s := &Sockets{accepted: make(chan acceptResult), closed: make(chan struct{})}
 	for i, addr := range addrs {
@@ -56,6 +58,9 @@ func Listen(network string, addrs ...string) (*Sockets, error) {
 func (s *Sockets) accept(listener net.Listener) {
 	for {
 		conn, err := listener.Accept()
+		if err == nil {
+			proc.CloseSocketOnFork(conn)
+		}
 		select {
 		case s.accepted <- acceptResult{conn, err}:
 		case <-s.closed:
@@ -93,7 +98,7 @@ func (s *Sockets) Dial(ctx context.Context, addr string) (Stream, error) {
 
 // Connect makes one attempt to connect a socket.
 func Connect(ctx context.Context, network, addr string) (net.Conn, error) {
-	dialer := net.Dialer{KeepAlive: -1, Control: setTCPOptions, Timeout: connectTime}
+	dialer := net.Dialer{KeepAlive: -1, Control: prepareSocket, Timeout: connectTime}
 	conn, err := dialer.DialContext(ctx, network, addr)
 	if errors.Is(err, syscall.ECONNREFUSED) {
 		return nil, fmt.Errorf("dial %s: %w", addr, ErrRefused)
@@ -132,6 +137,14 @@ const (
 	// keepAliveSeconds is well below the time after which firewalls and NATs forget an idle connection.
 	keepAliveSeconds = 15
 )
+
+// prepareSocket runs before a socket listens or connects.
+func prepareSocket(network, address string, raw syscall.RawConn) error {
+	if err := raw.Control(func(fd uintptr) { proc.CloseOnFork(int(fd)) }); err != nil {
+		return err
+	}
+	return setTCPOptions(network, address, raw)
+}
 
 // setTCPOptions makes a TCP socket survive any partition that the watchdog tolerates, and recover soon after it. By
 // default the kernel gives up after a quarter of an hour, and backs off for up to two minutes between retransmissions.

@@ -50,6 +50,7 @@ func Serve(getRecord func() journal.RankRecord) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
+	proc.CloseSocketOnFork(listener)
 	s := &Server{listener: listener}
 	s.serving.Go(func() {
 		for {
@@ -68,6 +69,7 @@ func Serve(getRecord func() journal.RankRecord) (*Server, error) {
 
 func handle(conn *net.UnixConn, getRecord func() journal.RankRecord) {
 	defer conn.Close() //nolint:errcheck // Nothing is buffered.
+	proc.CloseSocketOnFork(conn)
 	_ = conn.SetDeadline(time.Now().Add(serveTimeout))
 	if peer, err := proc.Peer(conn); err != nil || int(peer.Uid) != os.Geteuid() && peer.Uid != 0 {
 		return

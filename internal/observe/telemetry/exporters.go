@@ -15,6 +15,8 @@ import (
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+
+	"github.com/sluice/sluice/internal/base/proc"
 )
 
 // spanExporter and metricExporter wrap the SDK's exporters. They cancel their requests when the Telemetry closes,
@@ -109,6 +111,7 @@ func (t *Telemetry) newScrapedReader() (_ sdkmetric.Reader, stop func(), err err
 	if err != nil {
 		return nil, nil, fmt.Errorf("%w; set OTEL_EXPORTER_PROMETHEUS_PORT to the first of as many free ports as the host has ranks", err)
 	}
+	proc.CloseSocketOnFork(listener)
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", handler)
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: scrapeHeaderTimeout}

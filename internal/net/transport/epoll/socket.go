@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sluice/sluice/internal/base/proc"
 	"github.com/sluice/sluice/internal/net/transport"
 )
 
@@ -45,6 +46,7 @@ func (set *Set) Adopt(s transport.Stream, peer int) (*Socket, error) {
 	if err != nil {
 		return nil, fmt.Errorf("duplicate a socket: %w", err)
 	}
+	proc.CloseOnFork(fd)
 	socket := &Socket{set: set, fd: fd, peer: peer}
 	if err := set.add(socket); err != nil {
 		_ = unix.Close(fd)
