@@ -1,5 +1,5 @@
-// Package api holds the listings of what a release promises. Its tests check the listing of the Go API, and that
-// importing Sluice publishes nothing about the process.
+// Package api holds the listings of what a release promises. Its tests check the listings of the Go API and of the C
+// header, and that importing Sluice publishes nothing about the process.
 package api
 
 import (
