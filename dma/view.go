@@ -1,10 +1,6 @@
 package dma
 
-import (
-	"slices"
-
-	"github.com/sluice/sluice/internal/base/fault"
-)
+import "github.com/sluice/sluice/internal/base/fault"
 
 // Rows returns the rows of r from lo up to, but not including, hi, as r[lo:hi] would of a slice. Row i is all the
 // elements whose first index is i. The result shares r's memory, and its rows are numbered from 0.
@@ -44,22 +40,9 @@ func (r Region) Sub(lo, hi []int) (Region, error) {
 // Transpose returns r with its dimensions in another order: dimension d of the result is dimension order[d] of r. With
 // no order it reverses them. The result shares r's memory, and no element moves until you copy from it or to it.
 func (r Region) Transpose(order ...int) (Region, error) {
-	whole, t := &r.region, r.region
-	if err := whole.CheckUsable(); err != nil {
-		return Region{}, err.In("Transpose")
-	}
-	if len(order) == 0 {
-		slices.Reverse(t.Shape[:t.Dims])
-		slices.Reverse(t.Strides[:t.Dims])
-		return Region{t}, nil
-	}
-	for d := range int(whole.Dims) {
-		if len(order) != int(whole.Dims) || !slices.Contains(order, d) {
-			return Region{}, fault.New(fault.Invalid, "Transpose of %v: the order is %v; name each dimension from 0 to %d once", r, order, whole.Dims-1)
-		}
-	}
-	for d, from := range order[:whole.Dims] {
-		t.Shape[d], t.Strides[d] = whole.Shape[from], whole.Strides[from]
+	t, err := r.region.Transpose(order)
+	if err != nil {
+		return Region{}, err
 	}
 	return Region{t}, nil
 }

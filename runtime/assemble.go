@@ -20,6 +20,7 @@ import (
 	"github.com/sluice/sluice/internal/net/link"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/task"
+	"github.com/sluice/sluice/internal/untyped"
 	"github.com/sluice/sluice/internal/watchdog/monitor"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -59,13 +60,18 @@ func (b *builder) assemble() {
 	rt.core = ops.NewCore(rt.node, rankLedger, identity.Incarnations, s.InFlight)
 	rt.noResult.rt = rt
 	rt.tasks = task.NewEngine(context.WithValue(context.Background(), runtimeKey{}, rt), rt.core, workers, rt.runOnGPU)
-	if len(rt.states) > 0 {
+	if len(rt.states) > 0 || b.host != nil && b.host.HoldTasks {
 		rt.tasks.Hold()
 	}
 	b.assembleEngine(gpus, min(workers, share.Cores, b.env.cores.Count, maxCopiers))
 	collectives := collective.NewEngine(rt.engine, rt.members, rt.monitor.ReportFinding)
 	rt.world = Group{rt: rt, engine: collectives, group: collectives.World()}
 	rt.messages = message.NewEngine(rt.core, rt.engine)
+	rt.untyped = untyped.Rank{
+		Core: rt.core, Engine: rt.engine, Collectives: collectives, Messages: rt.messages, Tasks: rt.tasks, Logs: rt.logs,
+		Abort: rt.abort, Release: rt.release,
+		Leave: func(site ledger.Site) error { return rt.shutDown(site, func() error { return nil }) },
+	}
 
 	b.startTelemetry(rankLedger)
 	rt.node.Start()

@@ -2,22 +2,17 @@ package runtime
 
 import (
 	"context"
-	"fmt"
-	"hash/crc32"
 	"reflect"
 	"slices"
-	"strconv"
-	"strings"
 	"unsafe"
 
+	"github.com/sluice/sluice/internal/base/arith"
 	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/collective"
-	"github.com/sluice/sluice/internal/collective/plan"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/task/codec"
+	"github.com/sluice/sluice/internal/untyped"
 )
-
-const sendableTypes = "use numbers, bools, strings, regions, events, and arrays, slices and structs of them"
 
 // A Group is a list of ranks that call collectives together, like an MPI communicator. All of
 // them must make the same calls in the same order, or all get [ErrMismatch] and the watchdog
@@ -43,16 +38,11 @@ func (rt *Runtime) World() *Group { return &rt.world }
 // member calls it with the same name and the same ranks in the same order, whenever
 // it likes. The name tells apart groups of the same ranks. A Group needs no freeing.
 func (rt *Runtime) Group(name string, ranks ...int) (*Group, error) {
-	sorted := slices.Sorted(slices.Values(ranks))
-	switch {
-	case name == "" || strings.ContainsRune(name, 0):
-		return nil, fault.New(fault.Invalid, "%q is no name for a group; use some text", name)
-	case !slices.Contains(ranks, rt.Rank()):
-		return nil, fault.New(fault.Invalid, "group %q: rank %d is not among %v; only its members make a group", name, rt.Rank(), ranks)
-	case sorted[0] < 0 || sorted[len(sorted)-1] >= rt.Size() || len(slices.Compact(sorted)) < len(ranks):
-		return nil, fault.New(fault.Invalid, "group %q: got the ranks %v; name ranks from 0 to %d, each once", name, ranks, rt.Size()-1)
+	group, err := rt.untyped.NewGroup(name, ranks)
+	if err != nil {
+		return nil, err
 	}
-	return &Group{rt: rt, engine: rt.world.engine, group: collective.NewGroup(name, ranks, rt.Rank())}, nil
+	return &Group{rt: rt, engine: rt.world.engine, group: group}, nil
 }
 
 // Ranks returns the group's ranks, in its order.
@@ -61,39 +51,24 @@ func (g *Group) Ranks() []int { return slices.Clone(g.group.Ranks()) }
 // Barrier returns once every rank of the group has called it. It does not wait
 // for their copies or tasks.
 func (g *Group) Barrier(ctx context.Context) error {
-	_, err := g.run(ctx, collective.Call{Name: "Barrier", Site: ledger.Caller()})
+	_, err := g.engine.Run(ctx, g.group, collective.Call{Name: "Barrier", Site: ledger.Caller()})
 	return err
-}
-
-func (g *Group) run(ctx context.Context, call collective.Call) ([]byte, error) {
-	if len(call.Value) > collective.MaxValueBytes {
-		return nil, fault.New(fault.Invalid, "%s cannot send %d B, only %d; put the data in a region and send its handle",
-			call.Name, len(call.Value), collective.MaxValueBytes)
-	}
-	return g.engine.Run(ctx, g.group, call)
-}
-
-func encodeFor[T any](g *Group, value T) []byte {
-	if holdsUserEvents(reflect.TypeFor[T]()) {
-		noteSent(g.rt.core, value, ledger.ManyRanks)
-	}
-	return codec.Append(nil, &value)
 }
 
 // AllGather returns every member's value, in the group's order. It is how ranks
 // exchange regions and events. T is as for a task's argument: see [Register].
 func AllGather[T any](ctx context.Context, g *Group, value T) ([]T, error) {
-	name, err := callName[T]("AllGather")
+	t, err := typeFor[T]("AllGather")
 	if err != nil {
 		return nil, err
 	}
-	joined, err := g.run(ctx, collective.Call{Name: name, Site: ledger.Caller(), Kind: plan.AllGather, Value: encodeFor(g, value)})
+	joined, err := g.rt.untyped.AllGather(ctx, g.group, t, codec.Append(nil, &value), ledger.Caller())
 	if err != nil {
 		return nil, err
 	}
 	values := make([]T, len(g.group.Ranks()))
 	if err := codec.DecodeEach(joined, values); err != nil {
-		return nil, fault.New(fault.Mismatch, "%s got other values: %w", name, err)
+		return nil, fault.New(fault.Mismatch, "AllGather[%s] got other values: %w", t.Name, err)
 	}
 	return values, nil
 }
@@ -102,24 +77,20 @@ func AllGather[T any](ctx context.Context, g *Group, value T) ([]T, error) {
 // is that member's rank in the job. T is as for [AllGather].
 func Broadcast[T any](ctx context.Context, g *Group, root int, value T) (T, error) {
 	var result T
-	name, err := callName[T]("Broadcast")
+	t, err := typeFor[T]("Broadcast")
 	if err != nil {
 		return result, err
 	}
-	at := slices.Index(g.group.Ranks(), root)
-	call := collective.Call{Name: fmt.Sprintf("%s from rank %d", name, root), Site: ledger.Caller(), Kind: plan.Broadcast, Root: at}
-	if at < 0 {
-		return result, fault.New(fault.Invalid, "%s: that rank is not in the group; give a member's rank in the job", call.Name)
+	var encoded []byte
+	if root == g.rt.Rank() {
+		encoded = codec.Append(nil, &value)
 	}
-	if at == g.group.Index() {
-		call.Value = encodeFor(g, value)
-	}
-	encoded, err := g.run(ctx, call)
+	encoded, err = g.rt.untyped.Broadcast(ctx, g.group, root, t, encoded, ledger.Caller())
 	if err != nil {
 		return result, err
 	}
 	if err := codec.Decode(encoded, &result); err != nil {
-		return result, fault.New(fault.Mismatch, "%s got another value: %w", call.Name, err)
+		return result, fault.New(fault.Mismatch, "Broadcast[%s] from rank %d got another value: %w", t.Name, root, err)
 	}
 	return result, nil
 }
@@ -140,34 +111,18 @@ func AllReduceSlice[T Reducible](ctx context.Context, g *Group, values []T, o Op
 }
 
 func allReduce[T Reducible](ctx context.Context, g *Group, values []T, o Operator, site ledger.Site) error {
-	kernel, failed := kernelOf[T](o)
-	if failed != nil {
-		return failed.In("AllReduce")
-	}
-	name := "AllReduce[" + strconv.Itoa(len(values)) + " x " + kernel.String() + "]"
-	return g.engine.ReduceValues(ctx, g.group, collective.Call{Name: name, Site: site, Kind: plan.AllReduce, Kernel: kernel}, bytesOf(values))
+	return g.rt.untyped.AllReduce(ctx, g.group, arith.ElementOf(reflect.TypeFor[T]()), bytesOf(values), arith.Operator(o), site)
 }
 
 func bytesOf[T any](values []T) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), len(values)*int(reflect.TypeFor[T]().Size()))
 }
 
-// callName names a call by its type's encoding, since ranks may run different
-// programs that give the type different names.
-func callName[T any](function string) (string, error) {
-	t := reflect.TypeFor[T]()
-	signature, err := codec.Signature(t)
+// typeFor returns the encoding of the values that a function is to send.
+func typeFor[T any](function string) (*untyped.Type, error) {
+	t, err := untyped.TypeOf(reflect.TypeFor[T]())
 	if err != nil {
-		return "", fault.New(fault.Invalid, "%s cannot send a %v: %w; %s", function, t, err, sendableTypes)
+		return nil, fault.New(fault.Invalid, "%s cannot send a %v: %w", function, reflect.TypeFor[T](), err)
 	}
-	return function + "[" + abridge(signature) + "]", nil
-}
-
-// abridge shortens a signature, and keeps different ones apart.
-func abridge(signature string) string {
-	const longest = 32
-	if len(signature) > longest {
-		return fmt.Sprintf("%s... #%08x", signature[:longest/2], crc32.ChecksumIEEE([]byte(signature)))
-	}
-	return signature
+	return t, nil
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/sluice/sluice/internal/observe/logging"
 	"github.com/sluice/sluice/internal/observe/telemetry"
 	"github.com/sluice/sluice/internal/task/codec"
+	"github.com/sluice/sluice/internal/untyped"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -36,6 +37,9 @@ func Init(ctx context.Context, args []string, options ...Option) (*Runtime, erro
 	if embedded, ok := rendezvous.EmbeddedRankOf(ctx); ok {
 		return start(ctx, embeddedEnvironment(embedded), args, options)
 	}
+	if host := untyped.HostOf(ctx); host != nil {
+		options = append([]Option{hostOption(host)}, options...)
+	}
 	job, err := findJob(ctx, args, options)
 	if err != nil {
 		return nil, err
@@ -43,6 +47,18 @@ func Init(ctx context.Context, args []string, options ...Option) (*Runtime, erro
 	env := processEnvironment(job)
 	env.ownsProcess = true
 	return start(ctx, env, args, options)
+}
+
+// hostOption applies the settings of a program in another language.
+func hostOption(host *untyped.Host) Option {
+	return Option{func(o *options) error {
+		o.host = host
+		parsed, err := flags.ParseDefaults(o.Settings, host.Flags)
+		if err == nil {
+			o.Settings = parsed
+		}
+		return err
+	}}
 }
 
 func launchedJob(ctx context.Context) (rendezvous.Job, error) {
@@ -78,6 +94,8 @@ type builder struct {
 	givenFlags string // The flags that produced settings, for the journal.
 	onReport   func(*watchdog.Report)
 	providers  telemetry.Providers
+	// host is nil if the application is in Go.
+	host *untyped.Host
 	// undo releases what has been acquired, should a later step fail.
 	undo []func()
 
@@ -114,6 +132,9 @@ func start(ctx context.Context, env environment, args []string, options []Option
 	if err := b.makeStates(ctx); err != nil {
 		return nil, err
 	}
+	if b.host != nil {
+		b.host.Rank = &b.untyped
+	}
 	return b.Runtime, nil
 }
 
@@ -129,7 +150,7 @@ func (b *builder) configure(args []string, given []Option) error {
 		return err
 	}
 	b.settings, b.args, b.givenFlags = &parsed.Settings, parsed.Rest, parsed.Given
-	b.onReport, b.providers, b.states = base.onReport, base.providers, base.states
+	b.onReport, b.providers, b.states, b.host = base.onReport, base.providers, base.states, base.host
 	return b.openLogs(base.logger, parsed.Notice)
 }
 

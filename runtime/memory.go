@@ -113,6 +113,21 @@ func Reinterpret[T any](r dma.Region) (dma.Region, error) {
 	return hideRegion(openRegion(&r).Field(0, element), nil)
 }
 
+// View returns any array of T that lies between the first and the last byte of r, and starts offsetBytes after the
+// first. So it can reshape a region or step through it. Nil strides mean row-major order. Otherwise they are in bytes,
+// and each must step over all that the smaller ones reach. It works on any rank's region.
+func View[T any](r dma.Region, offsetBytes int, shape, strides []int) (dma.Region, error) {
+	element, err := elementOf[T]()
+	if err != nil {
+		return dma.Region{}, err
+	}
+	view, invalid := openRegion(&r).View(int64(offsetBytes), element, shape, strides)
+	if invalid != nil {
+		return dma.Region{}, invalid.In("View")
+	}
+	return hideRegion(view, nil)
+}
+
 // Slice returns the elements of a contiguous region in this rank's host memory,
 // in row-major order. The slice is that memory itself, and must not be used after
 // Free or Close. T must be the type of the region's elements, or byte; see [Reinterpret].

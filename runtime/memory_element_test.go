@@ -122,8 +122,8 @@ func Test16BitFloatsAreTypesOfTheirOwn(t *testing.T) {
 		t.Errorf("the bits of 1.5 read as %v and %v", got, BFloat16FromBits(0x3fc0))
 	}
 
-	names := []string{must(callName[weight]("")), must(callName[[]BFloat16]("")), must(callName[scored](""))}
-	if want := []string{"[float16]", "[[]bfloat16]", "[{float16,int16}]"}; !slices.Equal(names, want) {
+	names := []string{must(typeFor[weight]("")).Name, must(typeFor[[]BFloat16]("")).Name, must(typeFor[scored]("")).Name}
+	if want := []string{"float16", "[]bfloat16", "{float16,int16}"}; !slices.Equal(names, want) {
 		t.Errorf("the signatures are %q, want %q", names, want)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/sluice/sluice/internal/core/event"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/task/codec"
+	"github.com/sluice/sluice/internal/untyped"
 )
 
 // AnySource and AnyTag let a receive match a message from any rank, or with any tag. Neither is -1, so a rank or a
@@ -73,21 +74,18 @@ func (rt *Runtime) Receive(ctx context.Context, from, tag int, dst dma.Region, o
 // [Register]. The value is copied before SendValue returns, and every 128 bytes of it count towards -ll:inflight.
 func SendValue[T any](ctx context.Context, rt *Runtime, to, tag int, value T, options ...OpOption) Event {
 	call, after := rt.messageCall(ledger.Send, to, tag, ledger.Caller(), options, make([]event.ID, 0, usualPreconditions))
-	name, err := valueTypeName[T]()
+	t, err := messageType[T]()
 	if err != nil {
 		return Event{rt.messages.Refuse(ledger.Send, &call, err)}
 	}
-	if to >= 0 && to < rt.Size() && holdsUserEvents(reflect.TypeFor[T]()) {
-		noteSent(rt.core, value, to)
-	}
-	return Event{rt.messages.SendValue(ctx, &call, name, codec.Append(nil, &value), after)}
+	return Event{rt.untyped.SendValue(ctx, &call, t, codec.Append(nil, &value), after)}
 }
 
 // ReceiveValue is like [Runtime.Receive], for a value that [SendValue] sent. It sets *value before its event succeeds.
 // A message of another type leaves *value as it was, and fails both ends with [ErrMismatch].
 func ReceiveValue[T any](ctx context.Context, rt *Runtime, from, tag int, value *T, options ...OpOption) Event {
 	call, after := rt.messageCall(ledger.Receive, from, tag, ledger.Caller(), options, make([]event.ID, 0, usualPreconditions))
-	name, err := valueTypeName[T]()
+	t, err := messageType[T]()
 	if err == nil && value == nil {
 		err = fault.New(fault.Invalid, "the pointer is nil; give the address of a variable of type %v", reflect.TypeFor[T]())
 	}
@@ -95,7 +93,7 @@ func ReceiveValue[T any](ctx context.Context, rt *Runtime, from, tag int, value 
 		return Event{rt.messages.Refuse(ledger.Receive, &call, err)}
 	}
 	decoder := codec.For[T]()
-	return Event{rt.messages.ReceiveValue(ctx, &call, name, func(encoded []byte) error { return decoder.Decode(encoded, value) }, after)}
+	return Event{rt.messages.ReceiveValue(ctx, &call, t.Name, func(encoded []byte) error { return decoder.Decode(encoded, value) }, after)}
 }
 
 func (rt *Runtime) messageCall(kind ledger.Kind, peer, tag int, site ledger.Site, options []OpOption, after []event.ID) (message.Call, []event.ID) {
@@ -114,11 +112,10 @@ func (rt *Runtime) messageCall(kind ledger.Kind, peer, tag int, site ledger.Site
 	return call, after
 }
 
-// valueTypeName names a type by its encoding, since ranks may run different programs that give it different names.
-func valueTypeName[T any]() (string, *fault.Error) {
-	signature, err := codec.Signature(reflect.TypeFor[T]())
+func messageType[T any]() (*untyped.Type, *fault.Error) {
+	t, err := untyped.TypeOf(reflect.TypeFor[T]())
 	if err != nil {
-		return "", fault.New(fault.Invalid, "a message cannot hold a %v: %w; %s", reflect.TypeFor[T](), err, sendableTypes)
+		return nil, fault.New(fault.Invalid, "a message cannot hold a %v: %w", reflect.TypeFor[T](), err)
 	}
-	return abridge(signature), nil
+	return t, nil
 }

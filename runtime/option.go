@@ -15,6 +15,7 @@ import (
 	"github.com/sluice/sluice/internal/job/rendezvous"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/observe/telemetry"
+	"github.com/sluice/sluice/internal/untyped"
 	"github.com/sluice/sluice/watchdog"
 )
 
@@ -30,6 +31,7 @@ type options struct {
 	onReport  func(*watchdog.Report)
 	providers telemetry.Providers
 	states    []stateSlot
+	host      *untyped.Host
 	job       func(context.Context) (rendezvous.Job, error)
 }
 

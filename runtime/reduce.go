@@ -6,9 +6,9 @@ import (
 
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/internal/base/arith"
-	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/core/event"
 	"github.com/sluice/sluice/internal/core/ledger"
+	"github.com/sluice/sluice/internal/untyped"
 )
 
 // A Number is one of Go's own types of number.
@@ -44,14 +44,6 @@ const (
 // String returns the operator's name, as in "Sum".
 func (o Operator) String() string { return arith.Operator(o).String() }
 
-func kernelOf[T Reducible](o Operator) (arith.Kernel, *fault.Error) {
-	kernel, err := arith.KernelFor(arith.Operator(o), arith.ElementOf(reflect.TypeFor[T]()))
-	if err != nil {
-		return 0, fault.New(fault.Invalid, "%w", err)
-	}
-	return kernel, nil
-}
-
 // Reduce combines each element of src into the corresponding one of dst, as in dst += src. It is otherwise like Copy,
 // but any number of reductions, from any ranks, may write the same elements at once. Each element then gets all of
 // them, in no fixed order. The operator may be any but [Average].
@@ -60,7 +52,7 @@ func kernelOf[T Reducible](o Operator) (arith.Kernel, *fault.Error) {
 // whose source is freed or whose GPU fails halfway may leave any values in dst.
 func Reduce[T Reducible](ctx context.Context, rt *Runtime, dst, src dma.Region, o Operator, options ...OpOption) Event {
 	s, after := resolve(options, make([]event.ID, 0, usualPreconditions))
-	kernel, err := kernelOf[T](o)
+	kernel, err := untyped.KernelFor(arith.Operator(o), arith.ElementOf(reflect.TypeFor[T]()))
 	if err != nil {
 		return Event{rt.engine.Refuse(ledger.Reduction, s.Tag, err)}
 	}

@@ -40,6 +40,7 @@ import (
 	"github.com/sluice/sluice/internal/observe/status"
 	"github.com/sluice/sluice/internal/observe/telemetry"
 	"github.com/sluice/sluice/internal/task"
+	"github.com/sluice/sluice/internal/untyped"
 	"github.com/sluice/sluice/internal/watchdog/monitor"
 	"github.com/sluice/sluice/netbuf"
 )
@@ -66,6 +67,8 @@ type Runtime struct {
 	engine   *engine.Engine
 	messages *message.Engine
 	tasks    *task.Engine
+	// untyped has the same parts, for the calls that other languages share.
+	untyped  untyped.Rank
 	noResult resultBox
 	states   []stateSlot
 	world    Group
@@ -80,6 +83,8 @@ type Runtime struct {
 	closing  atomic.Bool
 	closed   chan struct{}
 	closeErr error
+	// taskRunning is set if a task outlasted shutDown, and may still use the rank's memory.
+	taskRunning bool
 }
 
 // Rank returns this process's number in the job, from 0.
@@ -101,14 +106,15 @@ func (rt *Runtime) Args() []string { return slices.Clone(rt.args) }
 // regions, and any slices of them, are invalid afterwards. Later calls return what the first did.
 func (rt *Runtime) Close() error {
 	if !rt.closing.Swap(true) {
-		rt.closeErr = rt.shutDown(ledger.Caller())
+		rt.closeErr = rt.shutDown(ledger.Caller(), rt.release)
 		close(rt.closed)
 	}
 	<-rt.closed
 	return rt.closeErr
 }
 
-func (rt *Runtime) shutDown(site ledger.Site) error {
+// shutDown does the work of Close. It calls release when the rank's memory is no longer in use.
+func (rt *Runtime) shutDown(site ledger.Site, release func() error) error {
 	rt.engine.EndCachedMoves()
 	rt.monitor.Closing(site)
 	quiet, verdict := rt.world.engine.Quiesce(site)
@@ -128,6 +134,7 @@ func (rt *Runtime) shutDown(site ledger.Site) error {
 	ctx, cancel := context.WithTimeout(context.Background(), closeStepTimeout)
 	defer cancel()
 	tasksErr := rt.tasks.Close(ctx)
+	rt.taskRunning = tasksErr != nil
 	rt.closeRecorder()
 	// The engine stops first: once the monitor has closed, the other ranks assume that this
 	// one no longer writes their memory.
@@ -135,7 +142,7 @@ func (rt *Runtime) shutDown(site ledger.Site) error {
 	rt.monitor.Close(quiet)
 	rt.node.Close(ops.ErrClosed)
 	rt.telemetry.Close()
-	cleanupErr := errors.Join(tasksErr, rt.engine.Close(closeStepTimeout, tasksErr != nil), rt.logs.Close(), rt.job.Launcher.Close())
+	cleanupErr := errors.Join(tasksErr, release(), rt.logs.Close(), rt.job.Launcher.Close())
 	switch {
 	case verdict != nil && unobserved != nil && unobserved.Err.Code == fault.Invalid:
 		// A refused call may be what led to the verdict, and nothing else would show it.
@@ -147,6 +154,8 @@ func (rt *Runtime) shutDown(site ledger.Site) error {
 	}
 	return cleanupErr
 }
+
+func (rt *Runtime) release() error { return rt.engine.Close(closeStepTimeout, rt.taskRunning) }
 
 // Stats are a rank's counts so far.
 type Stats struct {

@@ -13,15 +13,14 @@ import (
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/task"
 	"github.com/sluice/sluice/internal/task/codec"
+	"github.com/sluice/sluice/internal/untyped"
 )
 
 // A Task is a function that one rank can ask any rank to run, like a remote procedure call.
 type Task[A, R any] struct {
-	definition task.Definition
+	definition untyped.Task
 	argument   codec.Of[A]
 	result     codec.Of[R]
-	// sendsUserEvents is set if the argument may hold any.
-	sendsUserEvents bool
 }
 
 // Register makes a function a task. Ranks find it by its name, so a rank must have
@@ -37,9 +36,8 @@ type Task[A, R any] struct {
 // [Runtime.Cancel], and by a verdict that fails the task. f should pass it to every
 // call that may wait, so that its worker can run other tasks meanwhile.
 func Register[A, R any](name string, f func(ctx context.Context, argument A) (R, error)) *Task[A, R] {
-	t := &Task[A, R]{definition: task.Definition{Name: name}}
-	t.sendsUserEvents = holdsUserEvents(reflect.TypeFor[A]())
-	returnsUserEvents := holdsUserEvents(reflect.TypeFor[R]())
+	t := &Task[A, R]{}
+	t.definition.Name = name
 	t.definition.Run = func(ctx context.Context, encoded []byte) ([]byte, error) {
 		var argument A
 		if err := t.argument.Decode(encoded, &argument); err != nil {
@@ -49,16 +47,17 @@ func Register[A, R any](name string, f func(ctx context.Context, argument A) (R,
 		if err != nil {
 			return nil, err
 		}
-		if returnsUserEvents {
-			noteSent(FromContext(ctx).core, result, ledger.ManyRanks)
+		encoded = t.result.Append(nil, &result)
+		if t.definition.Result.HoldsUserEvents {
+			FromContext(ctx).untyped.NoteSent(t.definition.Result, encoded, ledger.ManyRanks)
 		}
-		return t.result.Append(nil, &result), nil
+		return encoded, nil
 	}
 	err := describeTask(&t.definition, reflect.ValueOf(f))
 	if err == nil {
 		// Another rank may spawn it from the moment that it is registered.
 		t.argument, t.result = codec.For[A](), codec.For[R]()
-		err = task.Register(&t.definition)
+		err = task.Register(&t.definition.Definition)
 	}
 	if err != nil {
 		panic(fmt.Sprintf("sluice: cannot register task %q: %v", name, err))
@@ -66,18 +65,18 @@ func Register[A, R any](name string, f func(ctx context.Context, argument A) (R,
 	return t
 }
 
-func describeTask(d *task.Definition, f reflect.Value) error {
+func describeTask(d *untyped.Task, f reflect.Value) error {
 	if d.Name == "" || f.IsNil() {
 		return errors.New("it needs a name and a function")
 	}
-	argument, err1 := codec.Signature(f.Type().In(1))
-	result, err2 := codec.Signature(f.Type().Out(0))
+	argument, err1 := untyped.TypeOf(f.Type().In(1))
+	result, err2 := untyped.TypeOf(f.Type().Out(0))
 	if err := errors.Join(err1, err2); err != nil {
-		return fmt.Errorf("%w; %s", err, sendableTypes)
+		return err
 	}
 	function := goruntime.FuncForPC(f.Pointer())
 	file, line := function.FileLine(function.Entry())
-	d.Signature = fmt.Sprintf("func(%s) %s", abridge(argument), abridge(result))
+	d.SetTypes(argument, result)
 	d.Origin = fmt.Sprintf("%s at %s:%d", filepath.Base(function.Name()), file, line)
 	return nil
 }
@@ -87,22 +86,19 @@ func describeTask(d *task.Definition, f reflect.Value) error {
 // its result. Every 128 bytes of the argument count as one more operation towards that limit.
 func (t *Task[A, R]) Spawn(ctx context.Context, rt *Runtime, rank int, argument A, options ...OpOption) Future[R] {
 	var call task.Call
-	call.Definition, call.Rank, call.Argument, call.GPU = &t.definition, rank, t.argument.Append(nil, &argument), -1
-	if t.sendsUserEvents && rank >= 0 && rank < rt.Size() {
-		noteSent(rt.core, argument, rank)
-	}
+	call.Rank, call.Argument, call.GPU = rank, t.argument.Append(nil, &argument), -1
 	box := &rt.noResult
 	if !t.result.Empty() {
 		box = &resultBox{rt: rt}
 		call.Result = &box.encoded
 	}
 	if len(options) == 0 {
-		return Future[R]{rt.tasks.Spawn(ctx, &call, nil), box}
+		return Future[R]{rt.untyped.Spawn(ctx, &t.definition, &call, nil), box}
 	}
-	return Future[R]{rt.spawnWith(ctx, &call, options), box}
+	return Future[R]{rt.spawnWith(ctx, &t.definition, &call, options), box}
 }
 
-func (rt *Runtime) spawnWith(ctx context.Context, call *task.Call, options []OpOption) event.ID {
+func (rt *Runtime) spawnWith(ctx context.Context, t *untyped.Task, call *task.Call, options []OpOption) event.ID {
 	s, after := rt.resolveWithoutSignal(ledger.Task, options, make([]event.ID, 0, usualPreconditions))
 	call.Label, call.Priority = s.Label, s.priority
 	if s.gpu != nil {
@@ -112,7 +108,7 @@ func (rt *Runtime) spawnWith(ctx context.Context, call *task.Call, options []OpO
 			call.Refusal = fault.New(fault.Invalid, "OnGPU got %v; give it a GPU of rank %d, which runs the task", *s.gpu, call.Rank)
 		}
 	}
-	return rt.tasks.Spawn(ctx, call, after)
+	return rt.untyped.Spawn(ctx, t, call, after)
 }
 
 // A Future is the result of a task, on the rank that spawned it. It may be dropped

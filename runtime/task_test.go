@@ -19,6 +19,7 @@ import (
 	"github.com/sluice/sluice/internal/task"
 	"github.com/sluice/sluice/internal/task/codec"
 	"github.com/sluice/sluice/internal/testing/testenv"
+	"github.com/sluice/sluice/internal/untyped"
 )
 
 func TestTaskRunsWhereItIsSentWithACopyOfItsArgument(t *testing.T) {
@@ -96,7 +97,7 @@ func TestRanksThatDifferInTheirTasksAreNamed(t *testing.T) {
 	rt := newJob(t, spec{ranks: 2}).ranks[0]
 	// This builds the Task that Register would have returned in a different program.
 	foreign := func(name, signature string) error {
-		d := task.Definition{Name: name, Signature: signature}
+		d := untyped.Task{Definition: task.Definition{Name: name, Signature: signature}, Argument: &untyped.Type{}}
 		d.Identify()
 		return rt.Wait(bg, (&Task[none, none]{definition: d, argument: codec.For[none](), result: codec.For[none]()}).Spawn(bg, rt, 1, none{}).Event())
 	}
@@ -110,8 +111,9 @@ var lateTasks atomic.Int32
 func TestTaskCanBeSpawnedWhileItIsBeingRegistered(t *testing.T) {
 	rt := newJob(t, spec{ranks: 2}).ranks[0]
 	name := fmt.Sprint("late ", lateTasks.Add(1))
-	foreign := &Task[int, int]{definition: task.Definition{Name: name, Signature: "func(int) int"}, argument: codec.For[int](), result: codec.For[int]()}
-	foreign.definition.Identify()
+	foreign := &Task[int, int]{argument: codec.For[int](), result: codec.For[int]()}
+	foreign.definition.Name = name
+	foreign.definition.SetTypes(must(typeFor[int]("")), must(typeFor[int]("")))
 	go Register(name, func(_ context.Context, n int) (int, error) { return n + 1, nil })
 	got, err := foreign.Spawn(bg, rt, 1, 41).Wait(bg)
 	for err != nil && strings.Contains(err.Error(), "no task of that name") {

@@ -50,6 +50,11 @@ func Register(d *Definition) error {
 	return nil
 }
 
+// Registered returns this process's Definition of the task that d names, with the checks that another rank would make.
+func Registered(d *Definition, self int) (*Definition, *fault.Error) {
+	return lookUp(d.nameHash, d.signatureHash, self)
+}
+
 // lookUp finds the task that another rank has spawned. This rank has only the hashes, so the requester adds the name
 // and the signature to the error.
 func lookUp(nameHash uint64, signatureHash uint32, self int) (*Definition, *fault.Error) {

@@ -1,9 +1,9 @@
 // Package region describes arrays in the memories of a job. The public types of package dma wrap its types, and the DMA
-// engine uses them directly: Region (region.go, range.go), Place and Handle (place.go), and Path (path.go).
+// engine uses them directly: Region (region.go), its views (range.go, view.go, overlap.go) and its bytes (encoding.go), Place
+// and Handle (place.go), and Path (path.go).
 package region
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"math/bits"
@@ -112,33 +112,4 @@ func (r *Region) SameShape(other *Region, first int32) bool {
 	a, b := r.Shape, other.Shape
 	unit := func(extent int64) bool { return extent == 1 }
 	return slices.Equal(slices.DeleteFunc(a[first:r.Dims], unit), slices.DeleteFunc(b[first:other.Dims], unit))
-}
-
-// Overlaps reports whether two regions share a byte.
-func (r *Region) Overlaps(other *Region) bool {
-	if r.Handle != other.Handle || r.Place != other.Place || r.Bytes() == 0 || other.Bytes() == 0 {
-		return false
-	}
-	// All views of one allocation have the same strides, so dividing an offset by them gives the view's first index.
-	a, b := r.Offset, other.Offset
-	ours, theirs := r.untransposed(), other.untransposed()
-	for d, dim := range ours[:r.Dims] {
-		if max(a/dim.Stride, b/dim.Stride) >= min(a/dim.Stride+dim.Count, b/dim.Stride+theirs[d].Count) {
-			return false
-		}
-		a, b = a%dim.Stride, b%dim.Stride
-	}
-	return max(a, b) < min(a+r.ElementBytes, b+other.ElementBytes)
-}
-
-// untransposed returns the dimensions in the order of the allocation. Of several
-// with the same stride, only the first can have more than one element.
-func (r *Region) untransposed() (dims [MaxDims]Dim) {
-	for d := range r.Dims {
-		dims[d] = Dim{Count: r.Shape[d], Stride: r.Strides[d]}
-	}
-	slices.SortFunc(dims[:r.Dims], func(a, b Dim) int {
-		return cmp.Or(cmp.Compare(b.Stride, a.Stride), cmp.Compare(b.Count, a.Count))
-	})
-	return dims
 }

@@ -39,6 +39,8 @@ type Failure struct {
 	Err *fault.Error
 	// Safe, unless it is zero, is a second event that fires when the failed operation can no longer access its memory.
 	Safe ID
+	// Refused, unless it is zero, is the event of the call that was refused with this failure.
+	Refused ID
 	// Observed is set, under the rank's lock, once the application or another rank has been given the failure.
 	Observed bool
 }

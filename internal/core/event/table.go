@@ -93,6 +93,12 @@ func (t *Table) Succeeded(id ID) bool {
 	return s != nil && s.pending.Load() != id.Number && s.lastFailed.Load() < id.Number
 }
 
+// MayHaveFailed reports false if id is known not to have failed so far. It needs no lock.
+func (t *Table) MayHaveFailed(id ID) bool {
+	s := t.slot(id)
+	return id.Number != 0 && (s == nil || s.lastFailed.Load() >= id.Number)
+}
+
 // Result reports whether id has fired and, if it failed, why.
 func (t *Table) Result(id ID) (fired bool, failure *Failure) {
 	if id.Number == 0 {

@@ -5,6 +5,8 @@ import (
 	"hash/crc32"
 	goruntime "runtime"
 	"slices"
+	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/sluice/sluice/internal/base/cpu"
@@ -42,10 +44,53 @@ func Caller() Site {
 	return Site(pc[0])
 }
 
+// maxNamedSites bounds the sites of other languages, which can generate code. They are numbered from 1, below the
+// address of any Go code.
+const maxNamedSites = 1<<16 - 1
+
+type sourceLine struct {
+	file string
+	line int
+}
+
+var namedSites struct {
+	sync.RWMutex
+	byLine map[sourceLine]Site
+	texts  []string
+}
+
+// SiteAt returns the site of a line in another language, or the zero Site if there are too many. It does not keep file.
+func SiteAt(file string, line int) Site {
+	sites := &namedSites
+	sites.RLock()
+	site, known := sites.byLine[sourceLine{file, line}]
+	sites.RUnlock()
+	if known {
+		return site
+	}
+	sites.Lock()
+	defer sites.Unlock()
+	site, known = sites.byLine[sourceLine{file, line}]
+	if known || len(sites.texts) == maxNamedSites {
+		return site
+	}
+	if sites.byLine == nil {
+		sites.byLine = map[sourceLine]Site{}
+	}
+	sites.texts = append(sites.texts, fmt.Sprintf("%s:%d", file, line))
+	sites.byLine[sourceLine{strings.Clone(file), line}] = Site(len(sites.texts))
+	return Site(len(sites.texts))
+}
+
 // String returns the file and the line, or "" for the zero Site.
 func (s Site) String() string {
 	if s == 0 {
 		return ""
+	}
+	if s <= maxNamedSites {
+		namedSites.RLock()
+		defer namedSites.RUnlock()
+		return namedSites.texts[s-1]
 	}
 	frame, _ := goruntime.CallersFrames([]uintptr{uintptr(s)}).Next()
 	return fmt.Sprintf("%s:%d", frame.File, frame.Line)

@@ -121,8 +121,36 @@ func (c *Core) Failed(err *fault.Error) event.ID { return c.FailedWith(&event.Fa
 // FailedWith is Failed for a caller that keeps the failure, to see whether it has been observed.
 func (c *Core) FailedWith(failure *event.Failure) event.ID {
 	id := c.events.New()
+	failure.Refused = id
 	c.events.Fire(id, failure)
 	return id
+}
+
+// Refusal returns the error of a call that has just returned id, if the call was refused, and counts that as waiting
+// for it. It takes the lock only if the event has failed.
+func (c *Core) Refusal(id event.ID) error {
+	if !c.events.MayHaveFailed(id) {
+		return nil
+	}
+	c.Node.Lock()
+	defer c.Node.FlushAndUnlock()
+	_, failure := c.events.Result(id)
+	if failure == nil || failure.Refused != id {
+		return nil
+	}
+	failure.Observed = true
+	return failure
+}
+
+// Fired reports whether an event of this rank has fired, and does not count as waiting for it. It takes the lock.
+func (c *Core) Fired(id event.ID) bool {
+	if c.events.Succeeded(id) {
+		return true
+	}
+	c.Node.Lock()
+	defer c.Node.FlushAndUnlock()
+	fired, _ := c.events.Result(id)
+	return fired
 }
 
 // Succeeded reports whether all the events are known to have succeeded. It needs no lock.

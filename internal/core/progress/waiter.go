@@ -133,17 +133,15 @@ func (n *Node) sleep(ctx context.Context, w *Waiter) {
 	w.asleep = true
 	n.poller.sleepingWaiters++
 	n.FlushAndUnlock()
-	select {
-	case <-w.wake:
-		n.Lock()
-	case <-ctx.Done():
-		n.Lock()
-		if w.signalled {
-			// Signal ran before the lock was retaken. Empty the channel, or the next wait would end at once.
-			<-w.wake
-		} else {
-			w.asleep = false
-			n.poller.sleepingWaiters--
-		}
+	woken := Receive(ctx, w.wake)
+	n.Lock()
+	switch {
+	case woken:
+	case w.signalled:
+		// Signal ran before the lock was retaken. Empty the channel, or the next wait would end at once.
+		<-w.wake
+	default:
+		w.asleep = false
+		n.poller.sleepingWaiters--
 	}
 }

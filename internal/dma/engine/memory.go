@@ -106,7 +106,7 @@ func (e *Engine) Free(r *region.Region) error {
 	if err := e.CheckHandle(r); err != nil {
 		return err
 	}
-	if err := e.withOwn(r.Place, "free", func() *fault.Error { return e.Space.Free(r.Handle, r.Bytes()) }); err != nil {
+	if err := e.withOwn(r.Place, "free", func() *fault.Error { return e.Space.Free(r.Handle, r.Span()) }); err != nil {
 		return err
 	}
 	e.rdma.Deregister(r.Handle)
@@ -120,7 +120,7 @@ func (e *Engine) Detach(ctx context.Context, r *region.Region) error {
 	}
 	var unused <-chan struct{}
 	err := e.withOwn(r.Place, "detach", func() (err *fault.Error) {
-		unused, err = e.Space.Detach(r.Handle, r.Bytes())
+		unused, err = e.Space.Detach(r.Handle, r.Span())
 		return err
 	})
 	if err != nil {
@@ -137,7 +137,13 @@ func (e *Engine) Detach(ctx context.Context, r *region.Region) error {
 			return nil
 		case <-rechecked:
 		case <-ctx.Done():
-			return fmt.Errorf("copies still use the region, so its memory must stay valid: %w", ctx.Err())
+			select {
+			case <-unused: // A context that has ended already must not fail a Detach that need not wait.
+				e.Space.FinishDetach(r.Handle)
+				return nil
+			default:
+				return fmt.Errorf("copies still use the region, so its memory must stay valid: %w", ctx.Err())
+			}
 		}
 	}
 }

@@ -62,8 +62,8 @@ func Detached(rank int) *fault.Error {
 // Attach returns a handle to host memory that the application owns. It refuses memory that has a handle already,
 // because a copy between two handles is not checked for overlap.
 func (s *Space) Attach(memory []byte) (region.Handle, *fault.Error) {
-	b := &block{host: memory, addresses: addressesOf(memory), listedIn: s.onHost.attached, unused: make(chan struct{})}
-	b.release = func() { close(b.unused) }
+	b := attachedBlock(memory)
+	b.listedIn = s.onHost.attached
 	inFile := s.host.overlaps(b.addresses)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -71,6 +71,20 @@ func (s *Space) Attach(memory []byte) (region.Handle, *fault.Error) {
 		return region.Handle{}, errTaken
 	}
 	return s.addWithAttachedBit(b)
+}
+
+// AttachAlias is like Attach, but other handles may refer to the same memory.
+func (s *Space) AttachAlias(memory []byte) (region.Handle, *fault.Error) {
+	b := attachedBlock(memory)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.addWithAttachedBit(b)
+}
+
+func attachedBlock(memory []byte) *block {
+	b := &block{host: memory, addresses: addressesOf(memory), unused: make(chan struct{})}
+	b.release = func() { close(b.unused) }
+	return b
 }
 
 // addWithAttachedBit adds a block under a new handle, marked so that peers do not map it. The caller must hold s.mu.

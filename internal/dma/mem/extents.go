@@ -16,7 +16,7 @@ func roundDown(n, unit int64) int64 { return n &^ (unit - 1) }
 
 const treeDegree = 16
 
-// An extentSet holds extents that do not overlap. It ignores empty ones.
+// An extentSet holds extents that do not overlap. It ignores empty ones, and the zero extentSet ignores all.
 type extentSet struct{ tree *btree.BTreeG[extent] }
 
 func newExtentSet() extentSet {
@@ -24,13 +24,13 @@ func newExtentSet() extentSet {
 }
 
 func (s extentSet) add(e extent) {
-	if e.bytes > 0 {
+	if e.bytes > 0 && s.tree != nil {
 		s.tree.ReplaceOrInsert(e)
 	}
 }
 
 func (s extentSet) remove(e extent) {
-	if e.bytes > 0 {
+	if e.bytes > 0 && s.tree != nil {
 		s.tree.Delete(e)
 	}
 }

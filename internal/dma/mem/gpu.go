@@ -85,6 +85,48 @@ func (s *Space) AllocDevice(g *GPU, bytes int64) (region.Handle, *fault.Error) {
 
 // AttachDevice is like Attach, for memory of a GPU. It waits for the driver.
 func (s *Space) AttachDevice(g *GPU, p gpu.Pointer, bytes int64) (region.Handle, *fault.Error) {
+	return s.adopt(g, p, bytes, s.onDevices.attached)
+}
+
+// AttachDeviceAlias is like AttachDevice, but other handles may refer to the same memory.
+func (s *Space) AttachDeviceAlias(g *GPU, p gpu.Pointer, bytes int64) (region.Handle, *fault.Error) {
+	wanted := extent{int64(p), bytes}
+	s.mu.Lock()
+	owner := s.deviceAllocationOf(g, wanted)
+	if owner == nil {
+		s.mu.Unlock()
+		return s.adopt(g, p, bytes, extentSet{})
+	}
+	defer s.mu.Unlock()
+	// The alias pins the allocation, so a Free takes effect only once it has been detached.
+	b := &block{device: owner.device, onDevice: owner.onDevice, addresses: wanted, unused: make(chan struct{})}
+	b.onDevice.Pointer = p
+	b.release = func() {
+		owner.unpin()
+		close(b.unused)
+	}
+	h, err := s.addWithAttachedBit(b)
+	if err == nil {
+		owner.users.Add(1)
+	}
+	return h, err
+}
+
+// deviceAllocationOf returns the block of AllocDevice that holds some addresses, or nil. It needs s.mu.
+func (s *Space) deviceAllocationOf(g *GPU, e extent) *block {
+	if !s.onDevices.allocated.overlaps(e) {
+		return nil
+	}
+	for _, b := range s.blocks {
+		if b.device == g.Device && !b.attached() && b.addresses.at <= e.at && e.end() <= b.addresses.end() {
+			return b
+		}
+	}
+	return nil
+}
+
+// adopt attaches the application's memory. Unless listedIn is the zero extentSet, it refuses memory that has a handle.
+func (s *Space) adopt(g *GPU, p gpu.Pointer, bytes int64, listedIn extentSet) (region.Handle, *fault.Error) {
 	var onDevice device.Block
 	if bytes > 0 {
 		var err error
@@ -93,12 +135,12 @@ func (s *Space) AttachDevice(g *GPU, p gpu.Pointer, bytes int64) (region.Handle,
 			return region.Handle{}, s.gpuFailure("attach", g, bytes, err)
 		}
 	}
-	b := g.newBlock(onDevice, bytes, s.onDevices.attached)
+	b := g.newBlock(onDevice, bytes, listedIn)
 	b.unused = make(chan struct{})
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	h, err := region.Handle{}, errTaken
-	if !s.onDevices.overlaps(b.addresses) {
+	if listedIn == (extentSet{}) || !s.onDevices.overlaps(b.addresses) {
 		h, err = s.addWithAttachedBit(b)
 	}
 	if err != nil {

@@ -46,6 +46,20 @@ func Parse(base Settings, envArgs string, args []string) (Result, error) {
 	return parse(base, envArgs, args, true)
 }
 
+// ParseDefaults returns base as a program's own flags change it. They are written like SLUICE_ARGS, and the result is
+// the base for Parse.
+func ParseDefaults(base Settings, text string) (Settings, error) {
+	p := &parser{Settings: base, sources: map[string]source{}, values: map[string]string{}}
+	err := p.takeEnv(text)
+	if err == nil && len(p.rest) > 0 {
+		err = fmt.Errorf("%q is not a flag of Sluice's; remove it%s", p.rest[0], didYouMean(nearestFlag(p.rest[0])))
+	}
+	if err != nil {
+		return base, fmt.Errorf("in the program's own flags: %w", err)
+	}
+	return p.Settings, nil
+}
+
 // ParseCommand is Parse for a program that has no positional arguments, and no flag with a colon in its name. It also
 // consumes the flags of Legion and of Realm's modules, so that a Realm user can pass a whole command line.
 func ParseCommand(envArgs string, args []string) (Result, error) {

@@ -20,8 +20,9 @@ const module = "github.com/sluice/sluice"
 // parts runs from the top down. A folder may import itself and the folders after it.
 var parts = []string{
 	"cmd", "examples", "bench",
-	"internal/cli",
+	"internal/cli", "internal/binding",
 	"runtime",
+	"internal/untyped",
 	"internal/observe",
 	"internal/watchdog",
 	"internal/collective",
