@@ -139,7 +139,10 @@ sluice_code sluice_abort(sluice_runtime rt, const char *reason);
  */
 sluice_code sluice_set_interrupt(int (*interrupted)(void *user), void *user);
 
-/* Names the source line of this thread's next call, for reports. The macros at the end of this file call it for you. */
+/*
+ * Names the source line of this thread's next call among those that the macros at the end of this file list. Those
+ * macros call it for you. file must stay valid until that call.
+ */
 void sluice_at(const char *file, int line);
 
 /* Memory */

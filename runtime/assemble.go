@@ -60,7 +60,7 @@ func (b *builder) assemble() {
 	rt.core = ops.NewCore(rt.node, rankLedger, identity.Incarnations, s.InFlight)
 	rt.noResult.rt = rt
 	rt.tasks = task.NewEngine(context.WithValue(context.Background(), runtimeKey{}, rt), rt.core, workers, rt.runOnGPU)
-	if len(rt.states) > 0 || b.host != nil && b.host.HoldTasks {
+	if len(rt.states) > 0 || b.host != nil {
 		rt.tasks.Hold()
 	}
 	b.assembleEngine(gpus, min(workers, share.Cores, b.env.cores.Count, maxCopiers))

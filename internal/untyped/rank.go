@@ -36,9 +36,7 @@ type Rank struct {
 type Host struct {
 	// Flags are the program's defaults, which SLUICE_ARGS and the command line override.
 	Flags string
-	// HoldTasks keeps the rank from starting tasks until the host calls Tasks.Release.
-	HoldTasks bool
-	// Rank is set when Init succeeds.
+	// Rank is set when Init succeeds. It starts no task until the host calls Tasks.Release.
 	Rank *Rank
 }
 

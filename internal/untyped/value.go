@@ -10,11 +10,16 @@ import (
 
 	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/base/format"
+	"github.com/sluice/sluice/internal/collective"
 	"github.com/sluice/sluice/internal/collective/message"
 	"github.com/sluice/sluice/internal/core/event"
 	"github.com/sluice/sluice/internal/net/wire"
+	"github.com/sluice/sluice/internal/task"
 	"github.com/sluice/sluice/internal/task/codec"
 )
+
+// MaxValueBytes limits an encoded value, as tasks, messages and collectives each do.
+const MaxValueBytes = min(task.MaxValueBytes, message.MaxValueBytes, collective.MaxValueBytes)
 
 // A Type is the encoding of the values that ranks exchange.
 type Type struct {

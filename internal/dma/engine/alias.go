@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"slices"
 	"unsafe"
 
 	"github.com/sluice/sluice/gpu"
@@ -16,22 +17,22 @@ import (
 
 // AttachAlias returns a strided region of memory that the application owns, and that other regions may show too. On a
 // GPU, first is a device address. Nil strides mean row-major order.
-func (e *Engine) AttachAlias(m region.Place, first unsafe.Pointer, element arith.Element, shape, strides []int) (region.Region, *fault.Error) {
+func (e *Engine) AttachAlias(m region.Place, first uintptr, element arith.Element, shape, strides []int) (region.Region, *fault.Error) {
 	r, span, err := region.Strided(m, element, shape, strides)
 	switch {
 	case err != nil:
-	case span > 0 && first == nil:
+	case span > 0 && first == 0:
 		err = fault.New(fault.Invalid, "the address is null, but the shape %v is not empty", shape)
-	case span > maxAddress || uint64(uintptr(first)) > uint64(maxAddress-span):
-		err = fault.New(fault.Invalid, "%d B from %p reach beyond all addresses; check the shape and the strides", span, first)
+	case span > maxAddress || uint64(first) > uint64(maxAddress-span):
+		err = fault.New(fault.Invalid, "%d B from %#x reach beyond all addresses; check the shape and the strides", span, first)
 	case m.OnHost():
 		err = e.withOwn(m, "attach", func() (err *fault.Error) {
-			r.Handle, err = e.Space.AttachAlias(unsafe.Slice((*byte)(first), span))
+			r.Handle, err = e.Space.AttachAlias(unsafe.Slice(*(**byte)(unsafe.Pointer(&first)), span))
 			return err
 		})
 	default:
 		err = e.withGPU(m, "attach", func(g *mem.GPU) (err *fault.Error) {
-			r.Handle, err = e.Space.AttachDeviceAlias(g, gpu.Pointer(uintptr(first)), span)
+			r.Handle, err = e.Space.AttachDeviceAlias(g, gpu.Pointer(first), span)
 			return err
 		})
 	}
@@ -91,9 +92,38 @@ func (e *Engine) Unalias(a, b *region.Region) *fault.Error {
 	case atB.holds(b.Offset-distance, a.Span()):
 		a.Handle, a.Offset = b.Handle, b.Offset-distance
 	default:
-		return fault.New(fault.Invalid, "two of its regions overlap in the memory of %v; copy through a third region", a.Place)
+		return errAliased(a.Place)
 	}
 	return nil
+}
+
+// UnaliasFields fails if one field's destination shares a byte with any other region of a copy that has another handle.
+// The copy's own checks cover those with the same handle.
+func (e *Engine) UnaliasFields(dsts, srcs []region.Region) *fault.Error {
+	all := slices.Concat(dsts, srcs)
+	if !slices.ContainsFunc(all, func(r region.Region) bool { return r.Rank() == e.Rank && r.Handle.Attached() }) {
+		return nil
+	}
+	// An address stays 0 for a region of another rank, and for one that those checks will refuse.
+	addresses := make([]uintptr, len(all))
+	for i := range all {
+		if all[i].Rank() == e.Rank {
+			addresses[i], _ = e.Address(&all[i])
+		}
+	}
+	for i := range dsts {
+		for j := i + 1; j < len(all); j++ {
+			a, b := &all[i], &all[j]
+			if addresses[i] != 0 && addresses[j] != 0 && a.Place == b.Place && a.Handle != b.Handle && a.OverlapsAt(b, int64(addresses[j]-addresses[i])) {
+				return errAliased(a.Place)
+			}
+		}
+	}
+	return nil
+}
+
+func errAliased(m region.Place) *fault.Error {
+	return fault.New(fault.Invalid, "two of its regions overlap in the memory of %v, and one of them is written; copy through a third region", m)
 }
 
 func (l location) holds(offset, bytes int64) bool { return offset >= 0 && bytes <= l.bytes-offset }

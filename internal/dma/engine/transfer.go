@@ -10,8 +10,8 @@ import (
 	"github.com/sluice/sluice/internal/dma/datapath"
 )
 
-// maxFields limits the fields of a copy, because checking them for overlap takes quadratic time.
-const maxFields = 1024
+// MaxFields limits the fields of a copy, because checking them for overlap takes quadratic time.
+const MaxFields = 1024
 
 // A Transfer is a copy that has been checked, and can be started any number of times.
 type Transfer struct {
@@ -27,8 +27,8 @@ type Transfer struct {
 
 // PlanFields checks a copy of each source to its destination.
 func (e *Engine) PlanFields(dsts, srcs []region.Region) (*Transfer, *fault.Error) {
-	if len(dsts) != len(srcs) || len(dsts) == 0 || len(dsts) > maxFields {
-		return nil, fault.New(fault.Invalid, "got %d destinations and %d sources; give one of each for 1 to %d fields", len(dsts), len(srcs), maxFields)
+	if len(dsts) != len(srcs) || len(dsts) == 0 || len(dsts) > MaxFields {
+		return nil, fault.New(fault.Invalid, "got %d destinations and %d sources; give one of each for 1 to %d fields", len(dsts), len(srcs), MaxFields)
 	}
 	t := &Transfer{dst: dsts[0], src: srcs[0], fields: make([]datapath.Spec, len(dsts))}
 	for i := range dsts {

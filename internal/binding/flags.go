@@ -1,0 +1,4 @@
+package binding
+
+// #cgo CFLAGS: -I${SRCDIR}/../../include
+import "C"
