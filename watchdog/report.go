@@ -130,6 +130,9 @@ type State struct {
 	Running    int `json:"running"`
 	// ClosedAt is the file and line at which it has called Close, if it has.
 	ClosedAt string `json:"closed_at,omitempty"`
+	// LastCall is the latest collective that it has called with runtime.Expect, and LastCallAt is that call's file and line.
+	LastCall   string `json:"last_call,omitempty"`
+	LastCallAt string `json:"last_call_at,omitempty"`
 }
 
 // A Suspect describes a culprit.

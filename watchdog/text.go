@@ -169,6 +169,9 @@ func (w *lineWriter) suspects(r *Report) {
 	}
 	for i, s := range suspects {
 		w.line("%s", s.describe())
+		if s.State != nil && s.State.LastCall != "" && r.Cause != CollectiveMismatch {
+			w.line("  last known collective: %s at %s", s.State.LastCall, path.Base(s.State.LastCallAt))
+		}
 		hasOwnCode := slices.ContainsFunc(s.Stacks, func(stack Stack) bool { return stack.Thread != "" && !stack.isLibraryThread() })
 		stacks := slices.DeleteFunc(slices.Clone(s.Stacks), func(stack Stack) bool {
 			if hasOwnCode {

@@ -5,10 +5,14 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
+	"time"
+	"unicode"
 
 	"github.com/sluice/sluice/internal/base/arith"
 	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/base/region"
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/collective/plan"
 	"github.com/sluice/sluice/internal/core/event"
 	"github.com/sluice/sluice/internal/core/ledger"
@@ -22,6 +26,8 @@ const (
 	// callBytes, plus memberBytes for each member, is about the memory that a call holds while it waits.
 	callBytes   = 1 << 10
 	memberBytes = 128
+	// maxNameBytes limits the name of a barrier, which travels in every step.
+	maxNameBytes = 200
 )
 
 // A RegionCall is one rank's part in a collective on regions.
@@ -35,11 +41,18 @@ type RegionCall struct {
 	// DstRows and SrcRows are the sizes of the blocks of an AllToAllV.
 	DstRows, SrcRows []int
 	Site             ledger.Site
+	// Name, if it is set, is a barrier's name in place of "Barrier".
+	Name string
+	// Limit is set if the call is expected. See snapshot.Expected.
+	Limit time.Duration
 }
 
-// A signature is everything in the description of a call on regions. All but the site must agree among the members.
+// A signature is everything in the description of a call on regions. All but the site and the limit must agree among
+// the members.
 type signature struct {
 	site    ledger.Site
+	limit   time.Duration
+	name    string
 	bytes   int64
 	element arith.Element
 	root    int32
@@ -68,12 +81,15 @@ func (e *Engine) Start(ctx context.Context, g *Group, r *RegionCall, after []eve
 	}
 	s.failure = g.checkOrder()
 	g.prepare(e.topology)
-	sig := signature{site: r.Site, bytes: s.shape.Bytes, element: element, root: int32(r.Root), kind: r.Kind, kernel: s.shape.Kernel}
+	sig := signature{site: r.Site, limit: r.Limit, name: r.Name, bytes: s.shape.Bytes, element: element, root: int32(r.Root), kind: r.Kind, kernel: s.shape.Kernel}
 	if r.Kind == plan.AllToAllV {
 		sig.bytes = 0
 	}
 	info.detail = g.describe(sig)
 	s.name = info.detail.Call
+	if r.Limit != 0 {
+		e.core.Ledger.NoteExpected(info.detail)
+	}
 	s.eager = r.Kind == plan.AllToAllV || s.fitsEager(maxMappedEagerBytes) || !g.sharesMemory && s.fitsEager(maxEagerBytes)
 	return e.launch(&s, g, ticket, &info, after)
 }
@@ -87,7 +103,7 @@ func (g *Group) describe(s signature) *ledger.Detail {
 		if g.details == nil || len(g.details) == maxDetails {
 			g.details = map[signature]*ledger.Detail{}
 		}
-		detail = &ledger.Detail{Site: s.site, Group: &g.description, Call: s.String()}
+		detail = &ledger.Detail{Site: s.site, Group: &g.description, Call: s.String(), Limit: s.limit}
 		g.details[s] = detail
 	}
 	g.lastSignature, g.lastDetail = s, detail
@@ -97,7 +113,7 @@ func (g *Group) describe(s signature) *ledger.Detail {
 // String returns the name of the call, such as "Group.Reduce[1024 x Sum of float32] to rank 0". It counts one block.
 func (s signature) String() string {
 	if s.kind == plan.Barrier {
-		return s.kind.String()
+		return cmp.Or(s.name, s.kind.String())
 	}
 	what := s.element.String()
 	switch {
@@ -118,6 +134,9 @@ func (s signature) String() string {
 
 // check checks a call, sets the shape and the regions of s, and returns the type of the elements. It needs no lock.
 func (e *Engine) check(s *callState, g *Group, r *RegionCall) (element arith.Element, err *fault.Error) {
+	if r.Name != "" && (len(r.Name) > maxNameBytes || r.Name == snapshot.CloseCall || strings.ContainsFunc(r.Name, unicode.IsControl)) {
+		return element, fault.New(fault.Invalid, "a barrier's name must be one line of at most %d bytes, other than %q", maxNameBytes, snapshot.CloseCall)
+	}
 	if r.Kind == plan.AllToAllV {
 		emptyIfUnused(r.Dst, r.DstRows, r.Src)
 		emptyIfUnused(r.Src, r.SrcRows, r.Dst)

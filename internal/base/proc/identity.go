@@ -50,3 +50,10 @@ func (id Identity) Check() (alive, ended bool) {
 	ended = p.startTicks != id.StartTicks || p.State == Zombie && p.threads <= 1
 	return !ended, ended
 }
+
+// Resume sends SIGCONT to a process in the caller's Space, if it is stopped. One that a debugger holds is left alone.
+func (id Identity) Resume() {
+	if p, found := Read(id.PID); found && p.startTicks == id.StartTicks && p.State == Stopped {
+		_ = syscall.Kill(id.PID, syscall.SIGCONT) // It may have ended meanwhile.
+	}
+}

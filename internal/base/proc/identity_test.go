@@ -37,6 +37,14 @@ func TestIdentityFollowsAProcessToItsEnd(t *testing.T) {
 	want("an earlier process with its PID", Identity{Space: id.Space, PID: pid, StartTicks: id.StartTicks - 1}, true)
 	signal(unix.SIGSTOP, unix.WSTOPPED)
 	want("stopped", id, false)
+	Identity{Space: id.Space, PID: pid, StartTicks: id.StartTicks - 1}.Resume()
+	if p, _ := Read(pid); p.State != Stopped {
+		t.Error("resuming an earlier process with its PID has resumed it")
+	}
+	id.Resume()
+	if p, _ := Read(pid); p.State == Stopped {
+		t.Error("it is still stopped after Resume")
+	}
 	signal(unix.SIGKILL, unix.WEXITED)
 	want("a zombie", id, true)
 	_ = child.Wait()

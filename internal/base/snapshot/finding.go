@@ -25,6 +25,8 @@ type Finding struct {
 	Reason string `json:"reason,omitzero"`
 	// Proved is set for a standstill in which every goroutine waits inside Sluice.
 	Proved bool `json:"proved,omitzero"`
+	// Overdue is set if an expected operation has reached its limit, though other operations may still be completing.
+	Overdue bool `json:"overdue,omitzero"`
 	// Warning is set while the stall may yet clear.
 	Warning bool `json:"warning,omitzero"`
 }

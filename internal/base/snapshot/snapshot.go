@@ -4,6 +4,7 @@
 package snapshot
 
 import (
+	"math"
 	"strings"
 	"time"
 
@@ -27,6 +28,8 @@ type Snapshot struct {
 	GPU    Work  `json:"gpu,omitzero"`
 	GPUs   []GPU `json:"gpus,omitzero"`
 	Waits  Waits `json:"waits,omitzero"`
+	// Expected holds the expected operations that wait for other ranks, except those that are queued behind another.
+	Expected []Expected `json:"expected,omitzero"`
 	// Disowned counts the operations that a verdict has failed, but that may still be running.
 	Disowned int `json:"disowned,omitzero"`
 	// LockHeld is how long the watchdog has been unable to take the rank's lock.
@@ -60,14 +63,29 @@ type Snapshot struct {
 }
 
 // Waiters counts the goroutines that wait inside Sluice. It leaves out the one in Close, which needs no result of its
-// own and only stays to serve the other ranks.
+// own and only stays to serve the other ranks. An expected operation counts as one, since the application may be
+// waiting for it elsewhere.
 func (s Snapshot) Waiters() int {
 	waiters := s.Waits.Endless + s.Waits.AtLimit + s.Waits.Timed
 	if s.ClosedAt != "" {
-		return max(waiters-1, 0)
+		waiters = max(waiters-1, 0)
 	}
-	return waiters
+	return waiters + len(s.Expected)
 }
+
+// An Expected is a collective, a send or a receive whose partners the application expects, with runtime.Expect.
+type Expected struct {
+	Number uint64 `json:"number"`
+	// Limit is how long it may wait for them before a verdict, or NoLimit. Waited is how long it has.
+	Limit  time.Duration `json:"limit_ns"`
+	Waited time.Duration `json:"waited_ns,omitzero"`
+}
+
+// NoLimit is the limit of an expected operation that can only cause a warning.
+const NoLimit time.Duration = math.MaxInt64
+
+// Overdue reports whether the operation has waited for as long as it may.
+func (e Expected) Overdue() bool { return e.Waited >= e.Limit }
 
 // CloseCall is the name of the collectives that Close makes.
 const CloseCall = "Close"

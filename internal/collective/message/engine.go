@@ -63,6 +63,8 @@ type Call struct {
 	Status *Status
 	// Listening tells the watchdog that a receive may wait for any time. A receive with a wildcard always may.
 	Listening bool
+	// Limit is set if the operation is expected. See snapshot.Expected.
+	Limit time.Duration
 }
 
 // An Engine has the sends and the receives of one rank.

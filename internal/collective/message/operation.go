@@ -49,6 +49,10 @@ func (o *operation) describe(e *Engine, call *Call, from *origin, m ledger.Messa
 	o.engine, o.recordPath = e, call.Path
 	o.open, o.started, o.expected = true, false, false
 	o.Entry.Label = call.Label
+	if call.Limit != 0 {
+		m.Limit = call.Limit
+		e.core.Ledger.NoteExpected(nil)
+	}
 	o.Entry.SetMessage(m)
 	o.Entry.Trace(from.span, from.timeline)
 }

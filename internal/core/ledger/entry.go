@@ -138,6 +138,8 @@ type Detail struct {
 	Group *Group
 	// Call names a collective on regions, whose Label may be the application's.
 	Call string
+	// Limit is set if the collective is expected. See snapshot.Expected.
+	Limit time.Duration
 	// Counter is what a CounterWait waits for.
 	Counter *Counter
 	// Target is the user event that a trigger fires.

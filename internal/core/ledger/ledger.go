@@ -4,8 +4,8 @@
 //
 // The data path opens and closes entries (ledger.go, entry.go, site.go, feeders.go), updates counters (counters.go),
 // times traced operations (timeline.go), and publishes confirmations (confirm.go). An observer takes snapshots
-// (observe.go), describes operations (describe.go), looks for deadlocks (graph.go), and reads recent operations
-// (past.go).
+// (observe.go, expected.go), describes operations (describe.go), looks for deadlocks (graph.go), and reads recent
+// operations (past.go).
 package ledger
 
 import (
@@ -49,6 +49,9 @@ type Ledger struct {
 	// See confirm.go for these.
 	confirmations atomic.Pointer[Confirmations]
 	unconfirmed   atomic.Pointer[[]int]
+	// See expected.go for these.
+	anyExpected  atomic.Bool
+	lastExpected atomic.Pointer[Detail]
 
 	// Traffic counts the bytes that this rank has moved.
 	Traffic Traffic

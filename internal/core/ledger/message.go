@@ -1,6 +1,8 @@
 package ledger
 
 import (
+	"time"
+
 	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -10,12 +12,14 @@ type Message struct {
 	From, To, Tag int
 	Bytes         int64
 	Site          Site
+	// Limit is set if the operation is expected. See snapshot.Expected.
+	Limit time.Duration
 }
 
 // SetMessage completes the entry of a send or a receive. It uses the fields of a copy, so that it allocates nothing.
 func (e *Entry) SetMessage(m Message) {
 	e.Src.Rank, e.Dst.Rank = int32(max(m.From, watchdog.Any)), int32(m.To)
-	e.Shape = [4]int64{m.Bytes, int64(max(m.Tag, watchdog.Any)), int64(m.Site)}
+	e.Shape = [4]int64{m.Bytes, int64(max(m.Tag, watchdog.Any)), int64(m.Site), int64(m.Limit)}
 	e.ClearMatch()
 }
 

@@ -55,6 +55,9 @@ func (l *Ledger) Snapshot() snapshot.Snapshot {
 	if anyPiece {
 		s.Unfinished += l.countServedInPieces()
 	}
+	if l.anyExpected.Load() {
+		l.describeExpected(&s)
+	}
 	if anyFeeders {
 		if waitsOn == nil {
 			waitsOn = make([]uint32, len(l.links))

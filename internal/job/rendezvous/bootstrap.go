@@ -110,6 +110,7 @@ func FromAllGather(rank, size int, gather AllGather, getenv func(string) string)
 			rank, size, MaxRanks)
 	}
 	job := newBootstrapJob("the application's all-gather", rank, size, allGatherChannel{size: size, gather: gather}, getenv)
+	job.Unsupervised = true
 	if size == 1 {
 		job.Notice = singletonNotice(getenv)
 	}

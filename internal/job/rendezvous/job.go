@@ -62,6 +62,10 @@ type Job struct {
 	// MultiHost is set if the ranks may be on several hosts.
 	MultiHost bool
 
+	// Unsupervised is set if the application started the job by its own means, so that no launcher can be asked to
+	// kill a rank.
+	Unsupervised bool
+
 	// Secret is known only to the ranks of this job. It may be nil until the bootstrap broadcast has finished.
 	Secret []byte
 

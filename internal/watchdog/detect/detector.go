@@ -3,7 +3,8 @@
 //
 //  1. On every rank, a [Detector] turns the rank's snapshots and probes into findings (detector.go,
 //     link.go, gpu.go), and a [Bottleneck] looks for a pool that is too small (pool.go).
-//  2. On the lowest rank that is not lost, a [StandstillPolicy] decides what to do about a standstill (policy.go).
+//  2. On the lowest rank that is not lost, a [StandstillPolicy] decides what to do about a standstill (policy.go,
+//     expected.go).
 //  3. On the rank that reports, [Compose] makes a report from a finding and every rank's snapshot
 //     (compose.go). Each family of causes adds its own evidence and advice (link.go, gpu.go, pool.go,
 //     cycle.go, collective.go, counter.go, message.go, standstill.go).

@@ -40,6 +40,9 @@ func (p StandstillPolicy) RemedyDelay() time.Duration { return shortTimeout(p.Ti
 // Decide takes the snapshot of every rank that is still in the job, and their activities by rank.
 // tryRemedies is false once remedies have been tried and have changed nothing.
 func (p StandstillPolicy) Decide(snapshots []snapshot.Snapshot, activities map[int]Activity, tryRemedies bool) Decision {
+	if f, found := findOverdue(snapshots); found {
+		return Decision{Remedy: snapshot.Report, Finding: f, RecheckIn: p.Timeout}
+	}
 	job := summarizeJob(snapshots, activities)
 	still, delay := standstillTime(snapshots), p.RemedyDelay()
 	canRefuse, canFailEvents := job.atLimit && tryRemedies, job.closing && job.awaitsTrigger && tryRemedies
@@ -75,6 +78,14 @@ func (p StandstillPolicy) Decide(snapshots []snapshot.Snapshot, activities map[i
 		d.Remedy = snapshot.Report
 		d.Finding.Proved, d.Finding.Warning = job.allInSluice, !job.allInSluice
 	}
+	// An expected operation draws the warning even while ranks use a CPU or a GPU, since they may only be spinning.
+	switch {
+	case !job.expects || d.Remedy == snapshot.Report:
+	case still < p.Timeout:
+		d.RecheckIn = min(d.RecheckIn, p.Timeout-still)
+	default:
+		d.Remedy, d.Finding.Warning = snapshot.Report, true
+	}
 	if canRefuse || canFailEvents {
 		d.RecheckIn = min(d.RecheckIn, max(delay-job.sinceLastWait, (still-delay)/2))
 	}
@@ -100,6 +111,8 @@ type jobState struct {
 	// closing is set if every rank is in Close. The other three are set if any rank awaits a user event, a
 	// counter or a message, has a submit that waits at -ll:inflight, or has a running goroutine.
 	closing, awaitsTrigger, atLimit, running bool
+	// expects is set if an expected operation waits on any rank.
+	expects bool
 	// allInSluice is set if every goroutine waits inside Sluice with no deadline. allBlocked also allows
 	// waits for other goroutines. tasksBlocked is like allInSluice, but only for the goroutines of tasks.
 	allInSluice, allBlocked, tasksBlocked bool
@@ -116,6 +129,7 @@ func summarizeJob(snapshots []snapshot.Snapshot, activities map[int]Activity) jo
 		job.waited = max(job.waited, a.Waited)
 		job.sinceLastWait = min(job.sinceLastWait, a.SinceLastWait, a.Quiet)
 		job.closing = job.closing && s.ClosedAt != ""
+		job.expects = job.expects || len(s.Expected) > 0
 		job.atLimit = job.atLimit || s.Waits.AtLimit > 0
 		job.awaitsTrigger = job.awaitsTrigger || slices.ContainsFunc(s.Backlog, func(b watchdog.Backlog) bool {
 			return b.Wait == watchdog.WaitTrigger || b.Wait == watchdog.WaitCounter || isUnmatched(b.Wait)

@@ -20,6 +20,9 @@ func hasWaits(s snapshot.Snapshot) bool { return s.Unfinished > 0 || s.Waiters()
 // explainStandstill finds what the job waits for, and reports whether the whole job has stood
 // still for as long as the finding says.
 func (r draft) explainStandstill(f snapshot.Finding) bool {
+	if f.Overdue {
+		r.dropRecentOperations()
+	}
 	waiting := r.ranksWhere(hasWaits)
 	if standstillTime(r.snapshots) < f.Stalled || len(waiting) == 0 {
 		return false

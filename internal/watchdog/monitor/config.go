@@ -34,7 +34,9 @@ type Config struct {
 	Endpoint transport.Endpoint // The monitor owns it, and closes it.
 	Contacts []membership.Contact
 	Launcher rendezvous.Launcher
-	Recorder Recorder
+	// Unsupervised is set if Launcher cannot end a rank that is stopped.
+	Unsupervised bool
+	Recorder     Recorder
 
 	Ledger *ledger.Ledger
 	Pool   func() snapshot.Pool

@@ -41,11 +41,14 @@ func (m *Monitor) coordinatorRank() int {
 func (m *Monitor) onSummary(rank int, s summary) {
 	c := &m.coordinator
 	before := c.summaries[rank]
-	if before.Waiting && !s.Waiting {
+	if (before.Waiting || before.Overdue) && !s.Waiting && !s.Overdue {
 		m.clearStandstill()
 	}
 	if s.NeedsRemedy && !before.NeedsRemedy {
 		m.standstill.nextInquiry = min(m.standstill.nextInquiry, m.now+detailsTimeout)
+	}
+	if s.Overdue && !before.Overdue {
+		m.standstill.nextInquiry = min(m.standstill.nextInquiry, m.now)
 	}
 	if s.Advice != "" && !c.printedAdvice {
 		c.printedAdvice = true

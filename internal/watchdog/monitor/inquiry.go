@@ -202,7 +202,7 @@ func (m *Monitor) finishInquiry(q *inquiry) {
 		r.Evidence = append(r.Evidence, "no stacks in time from "+watchdog.NameRanks(slices.Sorted(maps.Keys(q.unanswered))))
 	}
 	if q.finding.Warning {
-		m.warnOfStandstill(q.finding, r)
+		m.warnOfStandstill(q)
 		return
 	}
 	// The usual advice does not help if every culprit exited normally, since their output will show no reason.

@@ -4,7 +4,8 @@
 // A fault goes through these stages:
 //
 //  1. Sample. About ten times a second, the monitor reads the ledger (monitor.go), checks the rank's
-//     lock and descriptors (selfcheck.go), and measures the application's activity (activity.go).
+//     lock and descriptors (selfcheck.go), measures the application's activity (activity.go), and
+//     times the operations that it expects to complete (expected.go).
 //  2. Probe. It pings the next rank, and any silent peer that it waits on (probe.go, redial.go,
 //     reachability.go, pace.go). It looks for proofs of death (death.go).
 //  3. Find. The detector turns samples and probes into findings. Each is printed as a warning, or
@@ -75,6 +76,8 @@ type Monitor struct {
 	lock     lockCheck
 	shortage fdShortage
 	activity activity
+	// expectedSince holds, by number, when each expected operation of the latest snapshot was first seen.
+	expectedSince map[uint64]time.Duration
 
 	conns     connTable
 	probes    map[int]*probe
@@ -202,6 +205,7 @@ func (m *Monitor) snapshot() snapshot.Snapshot {
 	s.Pool, s.GPUs = m.config.Pool(), m.config.Devices()
 	s.ClosedAt = m.state.ClosedAt
 	s.LockHeld = m.lock.held
+	m.timeExpected(s.Expected)
 	return s
 }
 

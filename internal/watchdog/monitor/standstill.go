@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -49,7 +50,7 @@ func (m *Monitor) suspectStandstill(s snapshot.Snapshot) (waiting, needsRemedy b
 
 func (m *Monitor) checkStandstill() {
 	for _, s := range m.coordinator.summaries {
-		if (s.Waiting || s.NeedsRemedy) && m.now >= m.standstill.nextInquiry {
+		if (s.Waiting || s.NeedsRemedy || s.Overdue) && m.now >= m.standstill.nextInquiry {
 			m.startInquiry(&inquiry{finding: snapshot.Finding{Cause: watchdog.AppStalled}})
 			return
 		}
@@ -85,17 +86,20 @@ func (m *Monitor) decideStandstill(q *inquiry) bool {
 	case snapshot.Report:
 		q.finding = d.Finding
 		q.finding.Warning = q.finding.Warning || m.config.Action == flags.ActionWarn
-		q.finding.Evidence = m.coordinator.describeUnsearched()
+		q.finding.Evidence = cmp.Or(d.Finding.Evidence, m.coordinator.describeUnsearched())
 		return !q.finding.Warning || !st.warned
 	}
 	return false
 }
 
-func (m *Monitor) warnOfStandstill(f snapshot.Finding, report *watchdog.Report) {
+func (m *Monitor) warnOfStandstill(q *inquiry) {
+	f, report, limit := q.finding, q.report, detect.NearestLimit(q.snapshots)
 	outlook := "the application may still continue, so the job keeps waiting; -wd:idle TIME would end it"
 	switch {
 	case m.config.Action == flags.ActionWarn:
 		outlook = "-wd:action warn keeps waiting, even past -wd:idle"
+	case limit != snapshot.NoLimit && (m.config.Idle == 0 || limit < m.config.Idle):
+		outlook = fmt.Sprintf("it becomes a verdict once the operation has waited for %v", limit)
 	case m.config.Idle > 0:
 		outlook = fmt.Sprintf("it becomes a verdict at -wd:idle %v", m.config.Idle)
 	}

@@ -35,6 +35,8 @@ type summary struct {
 	// Waiting is set while the rank has waited, with no progress, for long enough to suspect a
 	// standstill. NeedsRemedy is set sooner, for a wait that a snapshot.Remedy would end.
 	Waiting, NeedsRemedy bool `json:",omitempty"`
+	// Overdue is set while an expected operation has waited beyond its limit.
+	Overdue bool `json:",omitempty"`
 	// Edges may be part of a cycle through other ranks. Cycle holds the first edges of a cycle within the rank, which has
 	// CycleLength edges in all.
 	Edges, Cycle edgeList `json:",omitempty"`
@@ -48,7 +50,7 @@ type summary struct {
 }
 
 func (s *summary) hasWaits() bool {
-	return s.Waiting || s.NeedsRemedy || len(s.Edges)+len(s.Cycle)+s.LeftOut > 0
+	return s.Waiting || s.NeedsRemedy || s.Overdue || len(s.Edges)+len(s.Cycle)+s.LeftOut > 0
 }
 
 // A summarizer keeps this rank's summary up to date.
@@ -77,6 +79,10 @@ func (m *Monitor) updateSummary(s snapshot.Snapshot) {
 	z := &m.summarizer
 	if waiting, needsRemedy := m.suspectStandstill(s); waiting != z.Waiting || needsRemedy != z.NeedsRemedy {
 		z.Waiting, z.NeedsRemedy = waiting, needsRemedy
+		z.changed = true
+	}
+	if overdue := slices.ContainsFunc(s.Expected, snapshot.Expected.Overdue); overdue != z.Overdue {
+		z.Overdue = overdue
 		z.changed = true
 	}
 	if advice := z.bottleneck.Observe(m.now, m.rank, s.Pool); advice != "" && z.Advice == "" {

@@ -207,7 +207,20 @@ func (m *Monitor) apply(report *watchdog.Report, ending bool) {
 		time.AfterFunc(m.config.Grace, func() { m.config.Exit(watchdog.ExitStatus) })
 	}
 	m.config.Launcher.Verdict(toKill, ending)
+	if m.config.Unsupervised && m.config.Action == flags.ActionExit {
+		m.resumeStopped(toKill)
+	}
 	m.config.Apply(report, ending)
+}
+
+// resumeStopped continues those of the ranks that are stopped on this host. Each then reads the verdict and exits, like
+// any other rank. A stopped process does not act on SIGTERM, so it would otherwise keep the job alive.
+func (m *Monitor) resumeStopped(ranks []int) {
+	for _, rank := range ranks {
+		if process := m.config.Contacts[rank].Process; m.config.Contacts[m.rank].Process.CanSee(process) {
+			process.Resume()
+		}
+	}
 }
 
 // onApplied delays the next inquiry, which would otherwise report the same standstill again.

@@ -1,0 +1,59 @@
+package detect
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/base/snapshot"
+	"github.com/sluice/sluice/watchdog"
+)
+
+// findOverdue returns the finding for the first expected operation that has waited beyond its limit.
+func findOverdue(snapshots []snapshot.Snapshot) (f snapshot.Finding, found bool) {
+	for _, s := range snapshots {
+		if at := slices.IndexFunc(s.Expected, snapshot.Expected.Overdue); at >= 0 {
+			e := s.Expected[at]
+			return snapshot.Finding{
+				Cause: watchdog.AppStalled, Overdue: true,
+				Evidence: fmt.Sprintf("operation %d:%d has waited for longer than its limit of %v", s.Rank, e.Number, e.Limit),
+			}, true
+		}
+	}
+	return f, false
+}
+
+// NearestLimit returns the limit of the expected operation that will be overdue first, or snapshot.NoLimit.
+func NearestLimit(snapshots []snapshot.Snapshot) time.Duration {
+	nearest := snapshot.Expected{Limit: snapshot.NoLimit}
+	for _, s := range snapshots {
+		for _, e := range s.Expected {
+			if e.Limit != snapshot.NoLimit && e.Limit-e.Waited < nearest.Limit-nearest.Waited {
+				nearest = e
+			}
+		}
+	}
+	return nearest.Limit
+}
+
+// dropRecentOperations leaves out the operations that are much younger than one that is overdue. Other ranks may still
+// be at work, and a rank that is a moment late for one of their collectives is no culprit.
+func (r draft) dropRecentOperations() {
+	recent := min(NearestLimit(r.snapshots)/2, time.Second).Seconds()
+	for i := range r.snapshots {
+		s := &r.snapshots[i]
+		if s.Still.Seconds() >= recent {
+			continue
+		}
+		// A rank that has only just joined the overdue collective must not seem absent from it.
+		s.Pending = slices.DeleteFunc(slices.Clone(s.Pending), func(op watchdog.Operation) bool {
+			return op.AgeSeconds < recent && !r.hasOldCall(op.Group, recent)
+		})
+	}
+}
+
+func (r draft) hasOldCall(group string, seconds float64) bool {
+	return group != "" && slices.ContainsFunc(r.snapshots, func(s snapshot.Snapshot) bool {
+		return slices.ContainsFunc(s.Pending, func(op watchdog.Operation) bool { return op.Group == group && op.AgeSeconds >= seconds })
+	})
+}
