@@ -247,6 +247,12 @@ typedef struct sluice_options {
 	int priority;
 	/* Tells the watchdog that a receive may wait for any time, as one for the next request to a service does. */
 	int listening;
+	/*
+	 * If this is not 0, the other ranks are expected to make their part of a collective, a send or a receive. The watchdog
+	 * then warns of its wait even while ranks compute, and gives a verdict after this many seconds, or never if they are
+	 * SLUICE_FOREVER.
+	 */
+	double expect;
 	/* These must be zero. */
 	void *reserved[4];
 } sluice_options;
@@ -379,6 +385,8 @@ sluice_code sluice_group_free(sluice_group group);
 
 /* These start a collective on the members' own regions. */
 sluice_code sluice_group_barrier(sluice_group group, const sluice_options *options, sluice_event *done);
+/* Members that give different names have made different calls. The name is one line of at most 200 bytes. */
+sluice_code sluice_group_named_barrier(sluice_group group, const char *name, const sluice_options *options, sluice_event *done);
 sluice_code sluice_group_broadcast(sluice_group group, int root, const sluice_region *region, const sluice_options *options,
                                    sluice_event *done);
 sluice_code sluice_group_all_reduce(sluice_group group, const sluice_region *dst, const sluice_region *src, sluice_operator op,
@@ -455,6 +463,7 @@ sluice_code sluice_task_stream(void **stream);
 #define sluice_send_value(...) SLUICE_HERE(sluice_send_value(__VA_ARGS__))
 #define sluice_receive_value(...) SLUICE_HERE(sluice_receive_value(__VA_ARGS__))
 #define sluice_group_barrier(...) SLUICE_HERE(sluice_group_barrier(__VA_ARGS__))
+#define sluice_group_named_barrier(...) SLUICE_HERE(sluice_group_named_barrier(__VA_ARGS__))
 #define sluice_group_broadcast(...) SLUICE_HERE(sluice_group_broadcast(__VA_ARGS__))
 #define sluice_group_all_reduce(...) SLUICE_HERE(sluice_group_all_reduce(__VA_ARGS__))
 #define sluice_group_reduce(...) SLUICE_HERE(sluice_group_reduce(__VA_ARGS__))

@@ -85,7 +85,7 @@ func (b *builder) assembleMonitor(identity auth.Identity, rankLedger *ledger.Led
 	contacts := rt.members.Contacts()
 	announce := b.assembleRecorder(contacts[rt.Rank()], rankLedger)
 	rt.monitor = monitor.New(monitor.Config{
-		Identity: identity, Endpoint: rt.listeners.Watchdog, Contacts: contacts, Launcher: rt.job.Launcher,
+		Identity: identity, Endpoint: rt.listeners.Watchdog, Contacts: contacts, Launcher: rt.job.Launcher, Unsupervised: rt.job.Unsupervised,
 		Recorder: rt.recorder, Announce: announce, Stderr: env.stderr, ReportFile: s.Report,
 		Warn: s.Warn, Timeout: s.Timeout, Idle: s.Idle, Grace: s.Grace, Action: s.Action,
 		Ledger: rankLedger, Pool: rt.pool.Snapshot, GPUs: gpus, PipelineDepth: link.PipelineDepth, RanksPerCore: share.Ranks / share.Cores,

@@ -88,7 +88,15 @@ func (g *Group) StartBarrier(ctx context.Context, options ...OpOption) Event {
 	return g.start(ctx, &collective.RegionCall{Kind: plan.Barrier, Site: ledger.Caller()}, options)
 }
 
+// NamedBarrier is like [Group.StartBarrier], but members that give different names have made different calls. Start
+// one before each collective of another library, with a name such as "MPI_Allreduce[8 x double]", and the watchdog
+// reports the ranks that skip that collective or make another. The name is one line of at most 200 bytes.
+func (g *Group) NamedBarrier(ctx context.Context, name string, options ...OpOption) Event {
+	return g.start(ctx, &collective.RegionCall{Kind: plan.Barrier, Name: name, Site: ledger.Caller()}, options)
+}
+
 func (g *Group) start(ctx context.Context, call *collective.RegionCall, options []OpOption) Event {
 	s, after := g.rt.resolveWithoutSignal(ledger.Collective, options, make([]event.ID, 0, usualPreconditions))
+	call.Limit = s.limit
 	return Event{g.engine.Start(ctx, g.group, call, after, s.Label)}
 }

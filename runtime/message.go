@@ -102,7 +102,7 @@ func (rt *Runtime) messageCall(kind ledger.Kind, peer, tag int, site ledger.Site
 		return call, nil
 	}
 	s, after := rt.resolveWithoutSignal(kind, options, after)
-	call.Label, call.Path = s.Label, s.Record
+	call.Label, call.Path, call.Limit = s.Label, s.Record, s.limit
 	for i := range options {
 		if m := options[i].message; m != nil {
 			call.Status = (*message.Status)(m)

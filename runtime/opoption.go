@@ -2,8 +2,10 @@ package runtime
 
 import (
 	"math"
+	"time"
 
 	"github.com/sluice/sluice/dma"
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/core/event"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/dma/counter"
@@ -17,6 +19,7 @@ type OpOption struct {
 	record   *dma.Path
 	priority int32
 	gpu      *dma.Memory
+	limit    time.Duration
 	// counter is the counter to signal, if signals is set.
 	counter counter.ID
 	signals bool
@@ -32,6 +35,7 @@ type opSettings struct {
 	engine.Tag
 	priority int32
 	gpu      *dma.Memory
+	limit    time.Duration
 }
 
 // After makes an operation start only once the events have fired. If one of them
@@ -62,6 +66,18 @@ func Priority(priority int) OpOption {
 // it a stream. It completes when the work that it has queued on that stream has finished.
 func OnGPU(memory dma.Memory) OpOption { return OpOption{gpu: &memory} }
 
+// Expect tells the watchdog that the other ranks should soon make their part of a collective, a send or a receive.
+// While such an operation waits and nothing completes, the watchdog prints its report as a warning after -wd:timeout,
+// even if ranks are computing or nothing waits inside Sluice. It gives the verdict app-stalled once the operation has
+// waited for limit, or within seconds if the partner of a send or a receive is in Close and has no task. With a limit
+// of 0 or less it only warns. Other operations ignore this option.
+func Expect(limit time.Duration) OpOption {
+	if limit <= 0 {
+		limit = snapshot.NoLimit
+	}
+	return OpOption{limit: limit}
+}
+
 func appendIDs(ids []event.ID, events []Event) []event.ID {
 	for _, e := range events {
 		ids = append(ids, e.id)
@@ -84,6 +100,9 @@ func resolve(options []OpOption, after []event.ID) (s opSettings, _ []event.ID) 
 		}
 		if o.priority != 0 {
 			s.priority = o.priority
+		}
+		if o.limit != 0 {
+			s.limit = o.limit
 		}
 		if o.gpu != nil {
 			s.gpu = o.gpu

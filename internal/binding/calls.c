@@ -253,6 +253,10 @@ sluice_code sluice_group_barrier(sluice_group group, const sluice_options *optio
 	return ENTER(goGroupBarrier, group, options, done);
 }
 
+sluice_code sluice_group_named_barrier(sluice_group group, const char *name, const sluice_options *options, sluice_event *done) {
+	return ENTER(goGroupNamedBarrier, group, name, options, done);
+}
+
 sluice_code sluice_group_broadcast(sluice_group group, int root, const sluice_region *region, const sluice_options *options,
                                    sluice_event *done) {
 	return ENTER(goGroupBroadcast, group, root, region, options, done);

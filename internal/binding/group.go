@@ -100,7 +100,7 @@ func (c *collectiveCall) start(r collective.RegionCall, to, from *C.sluice_regio
 	if c.err != nil {
 		return c.refusedOperation(ledger.Collective, &o, done)
 	}
-	r.Site = c.from
+	r.Site, r.Limit = c.from, o.limit
 	return c.submitted(c.rank.Collectives.Start(o.ctx, c.group, &r, o.after, o.Label), done)
 }
 
@@ -108,6 +108,13 @@ func (c *collectiveCall) start(r collective.RegionCall, to, from *C.sluice_regio
 func goGroupBarrier(t *C.threadState, g C.sluice_group, given *C.sluice_options, done *C.sluice_event) C.sluice_code {
 	c := beginCollective(t, g)
 	return c.start(collective.RegionCall{Kind: plan.Barrier}, nil, nil, given, done)
+}
+
+//export goGroupNamedBarrier
+func goGroupNamedBarrier(t *C.threadState, g C.sluice_group, name *C.char, given *C.sluice_options, done *C.sluice_event) C.sluice_code {
+	c := beginCollective(t, g)
+	need(&c.call, name, "name")
+	return c.start(collective.RegionCall{Kind: plan.Barrier, Name: C.GoString(name)}, nil, nil, given, done)
 }
 
 //export goGroupBroadcast

@@ -18,6 +18,7 @@ func (c *call) message(o *options, kind ledger.Kind, peer C.int, tag C.int64_t, 
 	c.optionsWithoutSignal(o, given, kind)
 	if given != nil && c.err == nil {
 		m.Label, m.Path, m.Listening = o.Label, o.Record, given.listening != 0
+		m.Limit = o.limit
 		// A sluice_message has the layout of a message.Status.
 		m.Status = (*message.Status)(unsafe.Pointer(given.message))
 	}

@@ -5,11 +5,14 @@ import "C"
 
 import (
 	"context"
+	"math"
+	"time"
 	"unsafe"
 
 	"go.opentelemetry.io/otel/propagation"
 
 	"github.com/sluice/sluice/internal/base/region"
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/core/event"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/dma/engine"
@@ -20,6 +23,7 @@ type options struct {
 	engine.Tag
 	ctx   context.Context
 	after []event.ID
+	limit time.Duration
 }
 
 // options reads the settings of a copy, a fill or a reduction. given may be null.
@@ -39,6 +43,7 @@ func (c *call) options(o *options, given *C.sluice_options) {
 	}
 	o.after = c.events(nil, given.after, given.after_count, "options.after")
 	o.Label, o.Record = C.GoString(given.label), (*region.Path)(unsafe.Pointer(given.path))
+	o.limit = c.limit(float64(given.expect))
 	if given.signal != nil {
 		o.Counter, o.Signals = c.counter(given.signal, "options.signal"), 1
 	}
@@ -51,6 +56,18 @@ func (c *call) optionsWithoutSignal(o *options, given *C.sluice_options, kind le
 	if o.Signals > 0 && c.err == nil {
 		o.after = append(o.after, c.rank.Engine.RefuseSignal(kind, o.Tag))
 	}
+}
+
+// limit reads options.expect.
+func (c *call) limit(seconds float64) time.Duration {
+	switch {
+	case math.IsNaN(seconds):
+		c.invalid("options.expect is NaN; give seconds, 0 or SLUICE_FOREVER")
+		return 0
+	case seconds < 0 || seconds > snapshot.NoLimit.Seconds()/2:
+		return snapshot.NoLimit
+	}
+	return time.Duration(math.Ceil(seconds * float64(time.Second)))
 }
 
 // reserved checks the fields that later releases may give a meaning.

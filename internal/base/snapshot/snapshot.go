@@ -79,13 +79,17 @@ type Expected struct {
 	// Limit is how long it may wait for them before a verdict, or NoLimit. Waited is how long it has.
 	Limit  time.Duration `json:"limit_ns"`
 	Waited time.Duration `json:"waited_ns,omitzero"`
+	// Partner is the other end of a send or a receive, or -1. PartnerClosed is set once the operation has a limit, and
+	// has outlasted the partner's call of Close by a while.
+	Partner       int  `json:"partner"`
+	PartnerClosed bool `json:"partner_closed,omitzero"`
 }
 
 // NoLimit is the limit of an expected operation that can only cause a warning.
 const NoLimit time.Duration = math.MaxInt64
 
-// Overdue reports whether the operation has waited for as long as it may.
-func (e Expected) Overdue() bool { return e.Waited >= e.Limit }
+// Overdue reports whether the operation has waited for as long as it may, or seems to wait in vain.
+func (e Expected) Overdue() bool { return e.Waited >= e.Limit || e.PartnerClosed }
 
 // CloseCall is the name of the collectives that Close makes.
 const CloseCall = "Close"

@@ -37,26 +37,29 @@ func (l *Ledger) describeExpected(s *snapshot.Snapshot) {
 		s.LastCall, s.LastCallAt = last.Call, last.Site.String()
 	}
 	type queue struct {
-		group    *Group
-		from, to int32
-		limit    time.Duration
+		kind    Kind
+		group   *Group
+		partner int
+		limit   time.Duration
 	}
 	first := map[queue]snapshot.Expected{}
 	l.visitIf(func(s status) bool {
 		wait := s.wait()
 		return !s.vacant() && (wait == OnMember || wait == OnSender || wait == OnReceiver || wait == OnRequest) && l.expectedToEnd(s)
 	}, func(e *Entry, _ status) {
-		key := queue{limit: e.limit()}
+		key := queue{kind: e.Kind, partner: NoPeer, limit: e.limit()}
 		switch {
 		case key.limit == 0:
 			return
 		case e.Kind == Collective:
 			key.group = e.Detail.Group
+		case e.Kind == Send:
+			key.partner = int(e.Dst.Rank)
 		default:
-			key.from, key.to = e.Src.Rank, e.Dst.Rank
+			key.partner = int(e.Src.Rank)
 		}
 		if earlier, found := first[key]; !found || e.Number < earlier.Number {
-			first[key] = snapshot.Expected{Number: e.Number, Limit: key.limit}
+			first[key] = snapshot.Expected{Number: e.Number, Limit: key.limit, Partner: key.partner}
 		}
 	})
 	s.Expected = slices.Collect(maps.Values(first))

@@ -9,18 +9,27 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// findOverdue returns the finding for the first expected operation that has waited beyond its limit.
+// findOverdue returns the finding for an expected operation that has waited beyond its limit, or whose partner has
+// finished without it.
 func findOverdue(snapshots []snapshot.Snapshot) (f snapshot.Finding, found bool) {
+	f = snapshot.Finding{Cause: watchdog.AppStalled, Overdue: true}
 	for _, s := range snapshots {
-		if at := slices.IndexFunc(s.Expected, snapshot.Expected.Overdue); at >= 0 {
-			e := s.Expected[at]
-			return snapshot.Finding{
-				Cause: watchdog.AppStalled, Overdue: true,
-				Evidence: fmt.Sprintf("operation %d:%d has waited for longer than its limit of %v", s.Rank, e.Number, e.Limit),
-			}, true
+		for _, e := range s.Expected {
+			switch {
+			case e.Waited >= e.Limit:
+				f.Evidence = fmt.Sprintf("operation %d:%d has waited for longer than its limit of %v", s.Rank, e.Number, e.Limit)
+				return f, true
+			case e.PartnerClosed && slices.ContainsFunc(snapshots, func(p snapshot.Snapshot) bool { return p.Rank == e.Partner && hasFinished(p) }):
+				return f, true
+			}
 		}
 	}
 	return f, false
+}
+
+// hasFinished reports whether a rank is in Close, with no task that could still send or receive.
+func hasFinished(s snapshot.Snapshot) bool {
+	return s.ClosedAt != "" && !slices.ContainsFunc(s.Backlog, func(b watchdog.Backlog) bool { return b.Kind == "task" })
 }
 
 // NearestLimit returns the limit of the expected operation that will be overdue first, or snapshot.NoLimit.
@@ -34,6 +43,10 @@ func NearestLimit(snapshots []snapshot.Snapshot) time.Duration {
 		}
 	}
 	return nearest.Limit
+}
+
+func (r draft) anyExpected() bool {
+	return slices.ContainsFunc(r.snapshots, func(s snapshot.Snapshot) bool { return len(s.Expected) > 0 })
 }
 
 // dropRecentOperations leaves out the operations that are much younger than one that is overdue. Other ranks may still

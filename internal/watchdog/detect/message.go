@@ -141,7 +141,7 @@ func (r draft) blameAbsentPartners() {
 		r.Evidence = append(r.Evidence, watchdog.NameRanks(closed)+" called Close without the send or the receive that another rank waits for")
 		r.Advice = append(r.Advice, closedEarlyAdvice)
 	}
-	if slices.ContainsFunc(direct, func(op watchdog.Operation) bool {
+	if !r.anyExpected() && slices.ContainsFunc(direct, func(op watchdog.Operation) bool {
 		return op.Wait == watchdog.WaitSender && includes(running, op.Message.From)
 	}) {
 		r.Advice = append(r.Advice, "if a receive is meant to wait this long, as for the next request to a service, give it runtime.Listening")

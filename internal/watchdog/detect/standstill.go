@@ -140,8 +140,12 @@ func (r draft) findAbsent() (absent, closed []int) {
 		if group == "" || len(calls) == 0 {
 			continue
 		}
+		onlyClose := !slices.ContainsFunc(calls, func(c watchdog.Call) bool { return c.Name != snapshot.CloseCall })
+		if onlyClose && r.anyExpected() {
+			continue // The ranks that have not reached Close may be at work. It is the expected operation that is late.
+		}
 		var inClose []int
-		if slices.ContainsFunc(calls, func(c watchdog.Call) bool { return c.Name != snapshot.CloseCall }) {
+		if !onlyClose {
 			for _, c := range calls {
 				if c.Name == snapshot.CloseCall {
 					inClose = append(inClose, c.Ranks...)

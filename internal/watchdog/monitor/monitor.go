@@ -223,7 +223,7 @@ func (m *Monitor) sample() {
 	m.seekProofs()
 	found, suspects := m.detector.Observe(m.now, s, m.probeResults())
 	m.explainSilence(found)
-	m.updateProbes(snapshot.Union(suspects, m.config.Ledger.Unconfirmed()), s.Links)
+	m.updateProbes(snapshot.Union(slices.Concat(suspects, m.latePartners(s.Expected)), m.config.Ledger.Unconfirmed()), s.Links)
 	m.recordSample(s)
 	m.updateSummary(s)
 	m.handleFindings(slices.Concat(m.shortageFindings(), m.lockFindings(), found))

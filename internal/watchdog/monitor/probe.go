@@ -28,6 +28,8 @@ type probe struct {
 	// state is the latest state that the peer has sent, and stateAt is when it arrived.
 	state   *watchdog.State
 	stateAt time.Duration
+	// closeSeenAt is when a state first showed the peer in Close, or 0.
+	closeSeenAt time.Duration
 	redial
 	death
 }
@@ -104,6 +106,9 @@ func (m *Monitor) onPong(from *conn, reply *pong) {
 func (m *Monitor) onState(rank int, state *watchdog.State) {
 	if p := m.probes[rank]; p != nil {
 		p.state, p.stateAt = state, m.now
+		if state.ClosedAt != "" && p.closeSeenAt == 0 {
+			p.closeSeenAt = m.now
+		}
 	}
 }
 
