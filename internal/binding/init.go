@@ -7,7 +7,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"strings"
 	"unsafe"
 
 	"github.com/sluice/sluice/internal/core/progress"
@@ -92,29 +91,6 @@ func keepArguments(argv []*C.char, rest []string) int {
 	kept := copy(argv, argv[first:])
 	clear(argv[kept:])
 	return kept
-}
-
-// copyEnvironment makes Go see what the program has done to its environment since the library was loaded.
-func copyEnvironment() {
-	now := map[string]string{}
-	for entry := C.environment(); entry != nil && *entry != nil; entry = (**C.char)(unsafe.Add(unsafe.Pointer(entry), unsafe.Sizeof(*entry))) {
-		name, value, _ := strings.Cut(C.GoString(*entry), "=")
-		if _, repeated := now[name]; !repeated {
-			now[name] = value
-		}
-	}
-	// Go passes each change on to C, where it changes nothing. It refuses only names that no variable of Sluice's has.
-	for _, entry := range os.Environ() {
-		name, _, _ := strings.Cut(entry, "=")
-		if _, kept := now[name]; !kept {
-			_ = os.Unsetenv(name)
-		}
-	}
-	for name, value := range now {
-		if known, isSet := os.LookupEnv(name); !isSet || known != value {
-			_ = os.Setenv(name, value)
-		}
-	}
 }
 
 // A startUp runs Init on a goroutine of its own, so that the calling thread stays free to be asked for an interrupt.

@@ -133,8 +133,3 @@ sluice_code callTask(sluice_task_function function, uintptr_t user, uintptr_t ta
 	thisThread.task = 0;
 	return code;
 }
-
-char **environment(void) {
-	extern char **environ;
-	return environ;
-}

@@ -41,7 +41,4 @@ void callOnReport(void (*function)(const char *, const char *, void *), uintptr_
 sluice_code callTask(sluice_task_function function, uintptr_t user, uintptr_t task, sluice_runtime rt, const void *argument, size_t size,
                      threadState **ranOn);
 
-// environment returns C's environ.
-char **environment(void);
-
 #endif

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	goruntime "runtime"
 	"testing"
+	"unsafe"
 )
 
 type api struct{}
@@ -36,5 +37,23 @@ func TestCallerFindsEachSiteAgainThroughInliningAndWrappers(t *testing.T) {
 		want(generic[string](), here())
 		want(method(), here())
 		want(method(), here())
+	}
+}
+
+func TestSitesOfOtherLanguagesAreBounded(t *testing.T) {
+	t.Cleanup(func() { namedSites.byLine, namedSites.texts = nil, nil })
+	file := []byte("train.py")
+	first := SiteAt(unsafe.String(&file[0], len(file)), 7)
+	clear(file)
+	if again := SiteAt("train.py", 7); again != first || first.String() != "train.py:7" {
+		t.Errorf("got %q and then %q", first, again)
+	}
+	for line := range maxNamedSites - 1 {
+		if site := SiteAt("generated", line); site.String() != fmt.Sprint("generated:", line) {
+			t.Fatalf("line %d is %q", line, site)
+		}
+	}
+	if beyond := SiteAt("train.py", 8); beyond != 0 || SiteAt("train.py", 7) != first {
+		t.Errorf("a site beyond the limit is %q", beyond)
 	}
 }
