@@ -207,7 +207,7 @@ func TestServiceThatListensIsIdle(t *testing.T) {
 				return rt.Wait(ctx, rt.Merge(ctx, ReceiveValue(ctx, rt, AnySource, 0, new(int))))
 			}))
 		}},
-		"one expected message": {func(rt *Runtime) error { return awaitInt(rt, 1, 0) }, "give it runtime.Listening"},
+		"one expected message": {func(rt *Runtime) error { return awaitInt(rt, 1, 0) }, "mark it as listening (runtime.Listening in Go)"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			args := "-wd:timeout 5"

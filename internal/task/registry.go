@@ -45,7 +45,7 @@ func Register(d *Definition) error {
 	d.Identify()
 	if known, taken := registry.LoadOrStore(d.nameHash, d); taken {
 		other := known.(*Definition)
-		return fmt.Errorf("the name is taken by task %q, %s; register each task once, at package level", other.Name, other.Origin)
+		return fmt.Errorf("the name is taken by task %q, %s; register each task once", other.Name, other.Origin)
 	}
 	return nil
 }

@@ -120,12 +120,12 @@ func KernelFor(o Operator, e Element) (Kernel, error) {
 		case t.isComplex():
 			return 0, fmt.Errorf("%s has no %v; complex numbers have only Sum, Product and Average", numbers[t].name, o)
 		}
-		return 0, fmt.Errorf("%s has no %v; bitwise operators are for integers, so use runtime.Reinterpret if you mean the bits", numbers[t].name, o)
+		return 0, fmt.Errorf("%s has no %v; bitwise operators are for integers, so view it as integers (runtime.Reinterpret in Go) if you mean the bits", numbers[t].name, o)
 	}
 	if e.Class&mixed != 0 {
 		return 0, fmt.Errorf("%v have no %v; reduce each field, with runtime.Field, or view them as numbers with runtime.Reinterpret", e.Class, o)
 	}
-	return 0, fmt.Errorf("elements that hold %v have no %v; use a region of numbers, or view this one as numbers with runtime.Reinterpret", e.Class, o)
+	return 0, fmt.Errorf("elements that hold %v have no %v; use a region of numbers, or view this one as numbers (runtime.Reinterpret in Go)", e.Class, o)
 }
 
 // Valid reports whether KernelFor could have returned k.

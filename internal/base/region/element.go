@@ -7,7 +7,7 @@ import (
 
 // These checks keep the numbers in a region from being read as those of another type.
 
-const reinterpret = "or runtime.Reinterpret if you mean the same bytes"
+const reinterpret = "or view it as the other type (runtime.Reinterpret in Go) if you mean the same bytes"
 
 // Element describes the type of r's elements.
 func (r *Region) Element() arith.Element {

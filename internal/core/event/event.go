@@ -47,7 +47,7 @@ type Failure struct {
 
 func (f *Failure) Error() string {
 	if f.Safe != (ID{}) {
-		return f.Err.Text + "; its memory may still be read or written, see runtime.MemorySafe"
+		return f.Err.Text + "; its memory may still be read or written, until the error's memory-safe event fires (runtime.MemorySafe in Go)"
 	}
 	return f.Err.Text
 }

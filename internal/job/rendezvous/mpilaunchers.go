@@ -66,7 +66,7 @@ func hasPMISocket(getenv environ) bool {
 }
 
 // useRendezvous is the advice for a program that uses MPI too.
-const useRendezvous = "call MPI_Init first, and give Init the option runtime.Rendezvous with MPI_Allgather"
+const useRendezvous = "call MPI_Init first, and give Init MPI_Allgather as its rendezvous (runtime.Rendezvous in Go)"
 
 func fromPMI(ctx context.Context, getenv environ) (Job, error) {
 	const origin = "PMI-1"
@@ -79,7 +79,7 @@ func fromPMI(ctx context.Context, getenv environ) (Job, error) {
 		return singleton(origin), nil
 	case pmi.MPIState() == pmi.MPIInitialized:
 		return Job{}, errors.New("MPI_Init has taken the connection to the launcher, which PMI-1 cannot share; " +
-			"give Init the option runtime.Rendezvous with MPI_Allgather, before MPI_Finalize")
+			"give Init MPI_Allgather as its rendezvous (runtime.Rendezvous in Go), before MPI_Finalize")
 	case socketErr != nil:
 		return Job{}, fmt.Errorf("%w: rank %d of %d cannot reach its launcher: %w; whatever starts this program must pass that descriptor on. "+
 			"If the variables are left over from another job, first run:\nunset %s %s %s", ErrEnvironment, rank, size, socketErr, pmiFD, pmiRank, pmiSize)

@@ -144,7 +144,7 @@ func (r draft) blameAbsentPartners() {
 	if !r.anyExpected() && slices.ContainsFunc(direct, func(op watchdog.Operation) bool {
 		return op.Wait == watchdog.WaitSender && includes(running, op.Message.From)
 	}) {
-		r.Advice = append(r.Advice, "if a receive is meant to wait this long, as for the next request to a service, give it runtime.Listening")
+		r.Advice = append(r.Advice, "if a receive is meant to wait this long, as for the next request to a service, mark it as listening (runtime.Listening in Go)")
 	}
 }
 
