@@ -428,7 +428,7 @@ typedef struct sluice_task {
  */
 typedef sluice_code (*sluice_task_function)(sluice_runtime rt, const void *argument, size_t size, void *user);
 
-/* Makes a task known to every runtime of the process. Call it before sluice_init, or while tasks are held. */
+/* Makes a task known to every runtime of the process. Call it before any rank can spawn it, as before sluice_init. */
 sluice_code sluice_register(const sluice_task *task, sluice_task_function function, void *user);
 /* Asks a rank to run a task. Only that rank need have registered it. future may be null, which drops the result. */
 sluice_code sluice_spawn(sluice_runtime rt, const sluice_task *task, int rank, const void *argument, size_t size,

@@ -6,6 +6,7 @@ import "C"
 import (
 	"encoding/binary"
 	"reflect"
+	"slices"
 	"unsafe"
 
 	"github.com/sluice/sluice/internal/base/arith"
@@ -69,9 +70,9 @@ func (c *call) region(r *region.Region, encoded *C.sluice_region, name string) {
 	}
 }
 
-// optionalRegion is like region, but a null pointer leaves r as the zero Region.
-func (c *call) optionalRegion(r *region.Region, encoded *C.sluice_region, name string) {
-	if encoded != nil {
+// regionOfRows is like region, but if all the numbers of rows are 0, a null pointer leaves r as the zero Region.
+func (c *call) regionOfRows(r *region.Region, encoded *C.sluice_region, rows []int, name string) {
+	if encoded != nil || slices.ContainsFunc(rows, func(n int) bool { return n != 0 }) {
 		c.region(r, encoded, name)
 	}
 }
@@ -151,8 +152,14 @@ func putValue(to *C.sluice_value, value []byte) {
 	copied[copy(copied, value)] = 0
 }
 
-// valueType reads a signature. A null one stands for the empty struct.
+// valueType reads the signature of a message or a collective.
 func (c *call) valueType(signature *C.char) *untyped.Type {
+	need(c, signature, "signature")
+	return c.taskType(signature)
+}
+
+// taskType reads one of a task's signatures. A null one stands for the empty struct.
+func (c *call) taskType(signature *C.char) *untyped.Type {
 	text := "{}"
 	if signature != nil {
 		text = C.GoString(signature)

@@ -85,8 +85,8 @@ func (c *collectiveCall) start(r collective.RegionCall, to, from *C.sluice_regio
 		c.region(&dst, to, "region")
 	case plan.AllToAllV:
 		r.Dst, r.Src = &dst, &src
-		c.optionalRegion(&dst, to, "dst")
-		c.optionalRegion(&src, from, "src")
+		c.regionOfRows(&dst, to, r.DstRows, "dst")
+		c.regionOfRows(&src, from, r.SrcRows, "src")
 	default:
 		r.Dst, r.Src = &dst, &src
 		if isRoot || !r.Kind.Rooted() || r.Kind == plan.Scatter {

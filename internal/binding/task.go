@@ -50,7 +50,7 @@ func (c *call) task(given *C.sluice_task) *untyped.Task {
 	if t.Name == "" {
 		c.invalid("the task has no name; give it one")
 	}
-	argument, result := c.valueType(given.argument), c.valueType(given.result)
+	argument, result := c.taskType(given.argument), c.taskType(given.result)
 	if c.err == nil {
 		t.SetTypes(argument, result)
 	}

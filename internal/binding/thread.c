@@ -54,7 +54,9 @@ sluice_code sluice_error_memory_safe(sluice_event *safe) {
 	return SLUICE_OK;
 }
 
-sluice_code sluice_task_fail(const char *message) { return fail(SLUICE_ERR_TASK, message ? message : "sluice_task_fail got no message"); }
+sluice_code sluice_task_fail(const char *message) {
+	return message ? fail(SLUICE_ERR_TASK, message) : fail(SLUICE_ERR_INVALID, "the argument message of sluice_task_fail is a null pointer");
+}
 
 sluice_code sluice_set_interrupt(int (*interrupted)(void *user), void *user) {
 	thisThread.interrupted = interrupted;
