@@ -145,6 +145,40 @@ sluice_code sluice_set_interrupt(int (*interrupted)(void *user), void *user);
  */
 void sluice_at(const char *file, int line);
 
+/* Other languages. These are for a binding, so that reports show its stacks and a verdict lets it clean up. */
+
+/* A verdict that ends the job. The texts are those of sluice_error_message, sluice_error_report and its JSON form. */
+typedef struct sluice_ending {
+	const char *message, *report, *json;
+	/* The seconds after which Sluice ends the process. */
+	double grace;
+	/* Set if the verdict is that the job waits for this rank's own code. */
+	int stalled_here;
+} sluice_ending;
+
+/* Clear the whole structure, and then set the fields that you need. The functions run on threads of Sluice's. */
+typedef struct sluice_host {
+	/* Names the program in journals and traces, in place of the executable. */
+	const char *program;
+	/*
+	 * Describes the language's threads by the two functions below, the most important thread first. One call runs at a
+	 * time. A report waits 0.7 s for it, and a call that makes a bad memory access is abandoned.
+	 */
+	void (*stacks)(void *user);
+	/* Called before a verdict that ends the job makes any operation fail. It must not block. */
+	void (*ending)(const sluice_ending *ending, void *user);
+	void *user;
+	/* These must be zero. */
+	void *reserved[4];
+} sluice_host;
+
+/* Copies the structure, for every runtime of the process. Call it before sluice_init. */
+sluice_code sluice_set_host(const sluice_host *host);
+/* Starts a thread's stack. id is its pthread_t. status, such as "waiting for a lock", and name may be null. */
+sluice_code sluice_add_thread(uint64_t id, const char *name, const char *status);
+/* Adds a frame to that stack, the innermost first. Set `library` unless it is in the program's own code. */
+sluice_code sluice_add_frame(const char *function, const char *file, int line, int library);
+
 /* Memory */
 
 #define SLUICE_MAX_DIMS 4

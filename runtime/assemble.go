@@ -81,7 +81,7 @@ func (b *builder) assemble() {
 }
 
 func (b *builder) assembleMonitor(identity auth.Identity, rankLedger *ledger.Ledger, share membership.CoreShare, gpus int) {
-	rt, s, env := b.Runtime, b.settings, &b.env
+	rt, s, env, host := b.Runtime, b.settings, &b.env, b.host
 	contacts := rt.members.Contacts()
 	announce := b.assembleRecorder(contacts[rt.Rank()], rankLedger)
 	rt.monitor = monitor.New(monitor.Config{
@@ -95,6 +95,9 @@ func (b *builder) assembleMonitor(identity auth.Identity, rankLedger *ledger.Led
 			return rt.telemetry.Verdict(report, ending)
 		},
 		Apply: func(report *watchdog.Report, ending bool) {
+			if ending && host != nil {
+				host.Ending(report, rt.Rank(), s.Grace)
+			}
 			rt.core.ApplyVerdict(report, ending)
 			rt.telemetry.Flush() // The process may end without Close.
 		},

@@ -36,9 +36,12 @@ func (b *builder) openLogs(logger *slog.Logger, notice string) (err error) {
 		return err
 	}
 	b.onFailure(b.logs.Close)
-	logs, exit := b.logs, b.env.exit
+	logs, exit, host := b.logs, b.env.exit, b.host
 	b.env.exit = func(status int) {
 		logs.BeforeExit()
+		if host != nil {
+			host.BeforeExit()
+		}
 		exit(status)
 	}
 	if b.Rank() != 0 {
@@ -77,7 +80,7 @@ func (b *builder) assembleRecorder(own membership.Contact, rankLedger *ledger.Le
 	program, _ := os.Executable()
 	identity := journal.Identity{
 		Job: job, Rank: rt.Rank(), Ranks: rt.Size(), Host: own.Host, SlurmNode: own.SlurmNode, PID: own.PID,
-		Program: filepath.Base(cmp.Or(program, "unknown")), Flags: b.givenFlags, Began: time.Now(), Warn: s.Warn, Timeout: s.Timeout,
+		Program: filepath.Base(cmp.Or(b.hostProgram(), program, "unknown")), Flags: b.givenFlags, Began: time.Now(), Warn: s.Warn, Timeout: s.Timeout,
 		Exact: s.Journal != "" && s.Journal != flags.JournalOff && s.Diagnoses(rt.Rank()),
 	}
 	rt.recorder = recorder.New(recorder.Config{
@@ -94,6 +97,14 @@ func (b *builder) assembleRecorder(own membership.Contact, rankLedger *ledger.Le
 			})
 		})
 	}
+}
+
+// hostProgram returns the name that a program in another language has given itself, or "".
+func (b *builder) hostProgram() string {
+	if b.host == nil {
+		return ""
+	}
+	return b.host.Program
 }
 
 func (b *builder) startRecorder() {
@@ -119,6 +130,6 @@ func (b *builder) startTelemetry(rankLedger *ledger.Ledger) {
 	rt := b.Runtime
 	rt.telemetry = telemetry.Start(telemetry.Config{
 		Providers: b.providers, Job: rt.members.JobID(), Rank: rt.Rank(), Index: rt.members.LocalRank(), Traced: b.settings.Diagnoses(rt.Rank()),
-		Ledger: rankLedger, Pool: rt.pool.Stats, Log: rt.logs.Logger(flags.LogRuntime),
+		Ledger: rankLedger, Pool: rt.pool.Stats, Log: rt.logs.Logger(flags.LogRuntime), Program: b.hostProgram(),
 	})
 }

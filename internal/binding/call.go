@@ -25,9 +25,14 @@ type call struct {
 	err  *fault.Error
 }
 
+func newCall(t *C.threadState) call {
+	reserveStack(false)
+	return call{thread: t}
+}
+
 // begin starts a call on a runtime.
 func begin(t *C.threadState, rt C.sluice_runtime) call {
-	c := call{thread: t}
+	c := newCall(t)
 	lookUp[*rank](&c, rt.id, "sluice_runtime")
 	return c
 }
@@ -45,7 +50,9 @@ func (c *call) site() ledger.Site {
 		return 0
 	}
 	c.thread.file = nil
-	return ledger.SiteAt(borrowText(file), int(c.thread.line))
+	site, caller := ledger.SiteAt(borrowText(file), int(c.thread.line)), &c.thread.caller
+	caller.site, caller.site_call, caller.site_is_current = C.uintptr_t(site), caller.call, 1
+	return site
 }
 
 // taskContext returns the context of the task that the thread is running, or else the background.

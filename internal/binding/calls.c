@@ -2,6 +2,7 @@
 #include "thread.h"
 
 #include "_cgo_export.h"
+#include "signals.h"
 
 // cgo declares the Go functions without const. They write only what the header lets them.
 #ifdef __clang__
@@ -45,6 +46,18 @@ sluice_code sluice_abort(sluice_runtime rt, const char *reason) {
 	return ENTER(goAbort, rt, reason);
 }
 
+sluice_code sluice_set_host(const sluice_host *host) {
+	return ENTER(goSetHost, host);
+}
+
+sluice_code sluice_add_thread(uint64_t id, const char *name, const char *status) {
+	return ENTER(goAddThread, id, name, status);
+}
+
+sluice_code sluice_add_frame(const char *function, const char *file, int line, int library) {
+	return ENTER(goAddFrame, function, file, line, library);
+}
+
 sluice_code sluice_gpus(sluice_runtime rt, int *gpus, size_t capacity, size_t *count) {
 	return ENTER(goGPUs, rt, gpus, capacity, count);
 }
@@ -63,6 +76,9 @@ sluice_code sluice_free(sluice_runtime rt, const sluice_region *region) {
 
 sluice_code sluice_attach(sluice_runtime rt, int gpu, void *first, sluice_type type, int dims, const int64_t *shape,
                           const int64_t *strides, sluice_region *region) {
+	if (!inForkedChild) {
+		checkFaultHandlers();
+	}
 	return ENTER(goAttach, rt, gpu, (uintptr_t)first, type, dims, shape, strides, region);
 }
 

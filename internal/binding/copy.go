@@ -189,7 +189,7 @@ func (c *call) putPlan(handle *C.sluice_plan, t *engine.Transfer) C.sluice_code 
 
 //export goPlanStart
 func goPlanStart(t *C.threadState, handle C.sluice_plan, given *C.sluice_options, done *C.sluice_event) C.sluice_code {
-	c := call{thread: t}
+	c := newCall(t)
 	p := lookUp[*copyPlan](&c, handle.id, "sluice_plan")
 	switch {
 	case c.err != nil:

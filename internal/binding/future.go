@@ -25,7 +25,7 @@ func (c *call) submittedFuture(f *future, handle *C.sluice_future, done *C.sluic
 
 //export goFutureGet
 func goFutureGet(t *C.threadState, handle C.sluice_future, timeout C.double, value *C.sluice_value) C.sluice_code {
-	c := call{thread: t}
+	c := newCall(t)
 	f := lookUp[*future](&c, handle.id, "sluice_future")
 	c.clearValue(value, "value")
 	if c.err != nil {

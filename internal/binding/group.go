@@ -64,7 +64,7 @@ type collectiveCall struct {
 }
 
 func beginCollective(t *C.threadState, handle C.sluice_group) collectiveCall {
-	c := collectiveCall{call: call{thread: t}}
+	c := collectiveCall{call: newCall(t)}
 	c.from = c.site()
 	if g := lookUp[*group](&c.call, handle.id, "sluice_group"); g != nil {
 		c.group = g.group

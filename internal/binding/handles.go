@@ -46,7 +46,7 @@ func lookUp[T owned](c *call, id C.uint64_t, kind string) T {
 
 // freeHandle ends a handle of the type T.
 func freeHandle[T owned](t *C.threadState, id C.uint64_t, kind string) C.sluice_code {
-	c := call{thread: t}
+	c := newCall(t)
 	lookUp[T](&c, id, kind)
 	if c.err != nil {
 		return c.refused()

@@ -1,5 +1,6 @@
 package binding
 
+// #include "signals.h"
 // #include "thread.h"
 import "C"
 
@@ -18,7 +19,7 @@ import (
 
 //export goInit
 func goInit(t *C.threadState, given *C.sluice_config, handle *C.sluice_runtime) C.sluice_code {
-	c := call{thread: t}
+	c := newCall(t)
 	if need(&c, handle, "rt") {
 		handle.id = 0
 	}
@@ -34,17 +35,21 @@ func goInit(t *C.threadState, given *C.sluice_config, handle *C.sluice_runtime) 
 		return c.refused()
 	}
 	copyEnvironment()
+	C.noteHostMask()
+	stopWatching := watchHandlers()
 
 	s := startUp{thread: t, config: config, requests: make(chan func(), 1), wake: make(chan struct{}, 2)}
-	host := &untyped.Host{Flags: C.GoString(config.flags)}
+	host := newHost(C.GoString(config.flags))
 	rt, err := s.run(untyped.WithHost(context.Background(), host), texts(argv))
 	if err != nil {
+		stopWatching()
 		return s.fail(err)
 	}
 	if argv != nil {
 		*config.argc = C.int(1 + keepArguments(argv, rt.Args()))
 	}
 	r := newRank(rt, host.Rank)
+	r.stopWatchingHandlers = stopWatching
 	*handle = r.handle
 	if config.hold_tasks == 0 {
 		r.startTasks()

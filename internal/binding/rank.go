@@ -28,6 +28,8 @@ type rank struct {
 
 	startTasks    func()
 	notifications notifications
+	// stopWatchingHandlers is called when the rank is released.
+	stopWatchingHandlers func()
 
 	// The first sluice_leave or sluice_close uses leaving. left is closed once leaveErr is set.
 	leaving  sync.Once
@@ -114,6 +116,7 @@ func goClose(t *C.threadState, rt C.sluice_runtime) C.sluice_code {
 	if left && freeHandlesOf(c.rank) {
 		ranks.Delete(c.rank.rt)
 		err = cmp.Or(err, c.rank.Release())
+		c.rank.stopWatchingHandlers()
 	}
 	return c.end(err)
 }

@@ -59,7 +59,7 @@ func (c *call) task(given *C.sluice_task) *untyped.Task {
 
 //export goRegister
 func goRegister(thread *C.threadState, given *C.sluice_task, function C.sluice_task_function, user C.uintptr_t) C.sluice_code {
-	c := call{thread: thread}
+	c := newCall(thread)
 	site, t := c.site(), c.task(given)
 	if function == nil {
 		c.invalid("the argument function is a null pointer")
@@ -100,7 +100,7 @@ func runTask(ctx context.Context, t *untyped.Task, function C.sluice_task_functi
 	goruntime.LockOSThread()
 	defer goruntime.UnlockOSThread()
 	var thread *C.threadState
-	code := C.callTask(function, user, C.uintptr_t(handle), r.handle, copied.data, copied.size, &thread)
+	code := C.callTask(function, user, C.uintptr_t(handle), C.uint64_t(task.Goroutine(ctx)), r.handle, copied.data, copied.size, &thread)
 	switch {
 	case code != C.SLUICE_OK:
 		return nil, lastError(thread, code)
@@ -141,7 +141,7 @@ func goSpawn(thread *C.threadState, rt C.sluice_runtime, named *C.sluice_task, t
 
 // inTask starts a call that only a task's function may make.
 func inTask(t *C.threadState) (call, *taskRun) {
-	c, run := call{thread: t}, runningTask(t)
+	c, run := newCall(t), runningTask(t)
 	if run == nil {
 		c.invalid("this thread is not running a task's function")
 	}

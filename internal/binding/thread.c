@@ -3,8 +3,9 @@
 
 #include <pthread.h>
 
+#include "signals.h"
+
 __thread threadState thisThread;
-int inForkedChild;
 
 // A thread that has had an error has a value under this key, so that its texts are freed when it ends.
 static pthread_key_t textsKey;
@@ -17,12 +18,7 @@ static void freeTexts(void *state) {
 	t->message = t->report = t->json = NULL;
 }
 
-static void noteFork(void) { inForkedChild = 1; }
-
-__attribute__((constructor)) static void prepare(void) {
-	pthread_key_create(&textsKey, freeTexts);
-	pthread_atfork(NULL, NULL, noteFork);
-}
+__attribute__((constructor)) static void prepare(void) { pthread_key_create(&textsKey, freeTexts); }
 
 sluice_code setError(threadState *t, sluice_code code, char *message, char *report, char *json) {
 	freeTexts(t);
@@ -120,17 +116,29 @@ int callAllGather(const sluice_config *config, const void *own, void *all, size_
 }
 
 void callOnReport(void (*function)(const char *, const char *, void *), uintptr_t user, const char *text, const char *json) {
+	sigset_t mask;
+	thisThread.caller.is_gos = 1;
+	useHostMask(&mask);
 	function(text, json, (void *)user);
+	pthread_sigmask(SIG_SETMASK, &mask, NULL);
 }
 
-sluice_code callTask(sluice_task_function function, uintptr_t user, uintptr_t task, sluice_runtime rt, const void *argument, size_t size,
-                     threadState **ranOn) {
+sluice_code callTask(sluice_task_function function, uintptr_t user, uintptr_t task, uint64_t goroutine, sluice_runtime rt,
+                     const void *argument, size_t size, threadState **ranOn) {
 	// Tasks share threads, so this one must inherit nothing from the last.
 	thisThread.task = task;
 	thisThread.code = SLUICE_OK;
 	thisThread.interrupted = NULL;
 	thisThread.file = NULL;
+	thisThread.caller.is_gos = 1;
+	thisThread.caller.site = 0;
+	thisThread.caller.goroutine = goroutine;
+	noteCall(&thisThread, NULL);
+	sigset_t mask;
+	useHostMask(&mask);
 	sluice_code code = function(rt, argument, size, (void *)user);
+	pthread_sigmask(SIG_SETMASK, &mask, NULL);
+	thisThread.caller.goroutine = 0;
 	*ranOn = &thisThread;
 	thisThread.task = 0;
 	return code;

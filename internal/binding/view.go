@@ -16,7 +16,7 @@ func (c *call) usableRegion(r *region.Region, encoded *C.sluice_region) {
 
 //export goDescribe
 func goDescribe(t *C.threadState, encoded *C.sluice_region, info *C.sluice_region_info) C.sluice_code {
-	c := call{thread: t}
+	c := newCall(t)
 	var r region.Region
 	c.usableRegion(&r, encoded)
 	need(&c, info, "info")
@@ -34,7 +34,7 @@ func goDescribe(t *C.threadState, encoded *C.sluice_region, info *C.sluice_regio
 
 //export goRange
 func goRange(t *C.threadState, encoded *C.sluice_region, dim C.int, lo, hi C.int64_t, to *C.sluice_region) C.sluice_code {
-	c := call{thread: t}
+	c := newCall(t)
 	var r region.Region
 	c.usableRegion(&r, encoded)
 	need(&c, to, "view")
@@ -47,7 +47,7 @@ func goRange(t *C.threadState, encoded *C.sluice_region, dim C.int, lo, hi C.int
 
 //export goTranspose
 func goTranspose(t *C.threadState, encoded *C.sluice_region, order *C.int, to *C.sluice_region) C.sluice_code {
-	c := call{thread: t}
+	c := newCall(t)
 	var r region.Region
 	c.usableRegion(&r, encoded)
 	need(&c, to, "view")
@@ -65,7 +65,7 @@ func goTranspose(t *C.threadState, encoded *C.sluice_region, order *C.int, to *C
 //export goView
 func goView(t *C.threadState, encoded *C.sluice_region, offset C.int64_t, kind C.sluice_type, dims C.int, shape, strides *C.int64_t,
 	to *C.sluice_region) C.sluice_code {
-	c := call{thread: t}
+	c := newCall(t)
 	var r region.Region
 	c.usableRegion(&r, encoded)
 	element := c.element(kind)

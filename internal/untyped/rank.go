@@ -5,6 +5,7 @@ package untyped
 
 import (
 	"context"
+	"time"
 
 	"github.com/sluice/sluice/internal/collective"
 	"github.com/sluice/sluice/internal/collective/message"
@@ -13,6 +14,7 @@ import (
 	"github.com/sluice/sluice/internal/dma/engine"
 	"github.com/sluice/sluice/internal/observe/logging"
 	"github.com/sluice/sluice/internal/task"
+	"github.com/sluice/sluice/watchdog"
 )
 
 // A Rank holds the parts of a runtime.Runtime that take operations.
@@ -36,6 +38,12 @@ type Rank struct {
 type Host struct {
 	// Flags are the program's defaults, which SLUICE_ARGS and the command line override.
 	Flags string
+	// Program names the application in journals and traces.
+	Program string
+	// Ending is called with a verdict that ends the job, before any operation fails. It must not block.
+	Ending func(report *watchdog.Report, rank int, grace time.Duration)
+	// BeforeExit is called when that verdict's grace has run out, and Sluice is about to end the process.
+	BeforeExit func()
 	// Rank is set when Init succeeds. It starts no task until the host calls Tasks.Release.
 	Rank *Rank
 }

@@ -14,6 +14,7 @@
 package telemetry
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -45,6 +46,8 @@ type Providers struct {
 // Config describes a rank.
 type Config struct {
 	Providers
+	// Program names the service. If it is "", the first word of the command line does.
+	Program string
 	// Job is the same on all ranks, and different in every run.
 	Job string
 	// Index is the rank's position among the ranks of its host.
@@ -99,7 +102,7 @@ func (t *Telemetry) readSignal(what string, known ...string) signal {
 
 func (t *Telemetry) resource() *resource.Resource {
 	host, _ := os.Hostname()
-	return rankResource(filepath.Base(os.Args[0]), t.config.Job, t.config.Rank, semconv.HostName(host), semconv.ProcessPID(os.Getpid()))
+	return rankResource(filepath.Base(cmp.Or(t.config.Program, os.Args[0])), t.config.Job, t.config.Rank, semconv.HostName(host), semconv.ProcessPID(os.Getpid()))
 }
 
 // warnExportFailed logs a warning for the first export that fails. It does nothing if err is nil.

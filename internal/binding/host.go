@@ -1,0 +1,70 @@
+package binding
+
+// #include "host.h"
+// #include "signals.h"
+import "C"
+
+import (
+	"slices"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"github.com/sluice/sluice/internal/untyped"
+	"github.com/sluice/sluice/watchdog"
+)
+
+// flushTimeout is how long C's buffered output may delay the end of a process whose grace has run out.
+const flushTimeout = 300 * time.Millisecond
+
+// hostProgram holds the string that sluice_set_host has given as the program's name.
+var hostProgram atomic.Value
+
+//export goSetHost
+func goSetHost(t *C.threadState, given *C.sluice_host) C.sluice_code {
+	c := newCall(t)
+	if need(&c, given, "host") {
+		c.reserved(&given.reserved, "sluice_host")
+	}
+	if c.err != nil {
+		return c.refused()
+	}
+	hostProgram.Store(C.GoString(given.program))
+	C.setHost(given)
+	return C.SLUICE_OK
+}
+
+// newHost describes the program to a rank that is about to start.
+func newHost(flags string) *untyped.Host {
+	program, _ := hostProgram.Load().(string)
+	return &untyped.Host{Flags: flags, Program: program, Ending: announceEnding, BeforeExit: flushStreams}
+}
+
+func announceEnding(report *watchdog.Report, rank int, grace time.Duration) {
+	// As soon as one rank has exited, torchrun and mpirun send SIGTERM to the rest, which may still be saving their work.
+	C.holdTermination()
+	text, asJSON := formatReport(report)
+	ending := C.sluice_ending{
+		message: C.CString((&watchdog.Error{Report: report}).Error()), report: C.CString(text), json: C.CString(asJSON),
+		grace: C.double(grace.Seconds()),
+	}
+	if report.Cause == watchdog.AppStalled && slices.Contains(report.Culprits, rank) {
+		ending.stalled_here = 1
+	}
+	C.callEnding(&ending)
+	for _, allocated := range []*C.char{ending.message, ending.report, ending.json} {
+		C.free(unsafe.Pointer(allocated))
+	}
+}
+
+func flushStreams() {
+	flushed := make(chan struct{})
+	go func() { // It ends with the process.
+		C.flushStreams()
+		close(flushed)
+	}()
+	select {
+	case <-flushed:
+	case <-time.After(flushTimeout):
+	}
+}
