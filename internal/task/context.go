@@ -90,14 +90,14 @@ func (c *taskContext) Err() error {
 type goroutineKey struct{}
 
 // Goroutine returns the number by which reports know a task's goroutine. Only the task's function may call it.
-func Goroutine(ctx context.Context) uint64 { return ctx.Value(goroutineKey{}).(*atomic.Uint64).Load() }
+func Goroutine(ctx context.Context) uint64 { return ctx.Value(goroutineKey{}).(*run).entry.Goroutine.Load() }
 
 func (c *taskContext) Value(key any) any {
 	switch s := c.lazy.Load(); {
 	case key == any(c.engine.core):
 		return &c.state().caller
 	case key == goroutineKey{}:
-		return &c.run.entry.Goroutine
+		return c.run
 	case s == nil:
 		return c.engine.base.Value(key)
 	case s.cancelable.Load() != nil || s.stopErr.Load() != nil:
