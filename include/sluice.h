@@ -213,6 +213,8 @@ typedef struct sluice_region_info {
 	int64_t shape[SLUICE_MAX_DIMS];
 	/* Strides are in bytes, here and everywhere. */
 	int64_t strides[SLUICE_MAX_DIMS];
+	/* All views of one allocation or attachment have the same id, and no other region of that rank has it. */
+	uint64_t id;
 } sluice_region_info;
 
 /* Stores the first `capacity` device numbers of this rank's GPUs, and their count. With none, the error says why. */

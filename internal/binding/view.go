@@ -25,6 +25,7 @@ func goDescribe(t *C.threadState, encoded *C.sluice_region, info *C.sluice_regio
 	}
 	*info = C.sluice_region_info{
 		rank: C.int(r.Place.Rank), gpu: C.int(r.Place.GPU), dims: C.int(r.Dims), _type: typeOf(r.Element()), element_bytes: C.int64_t(r.ElementBytes),
+		id: C.uint64_t(r.Handle.Slot)<<32 | C.uint64_t(r.Handle.Generation),
 	}
 	for d := range r.Dims {
 		info.shape[d], info.strides[d] = C.int64_t(r.Shape[d]), C.int64_t(r.Strides[d])
