@@ -1,0 +1,51 @@
+"""Closes the runtimes that a program leaves open, while the interpreter can still run their tasks and callbacks."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+
+from . import _library
+from ._errors import Error
+from ._handle import open_runtimes
+from ._library import lib, quick
+
+
+def _uncaught_exception() -> BaseException | None:
+    # The interactive prompt, debuggers and pytest set last_value too, for exceptions that did not end the program.
+    error: BaseException | None = getattr(sys, "last_value", None)
+    frames = getattr(sys, "last_traceback", None)
+    return None if hasattr(sys, "ps1") or frames is None or frames.tb_frame.f_back is not None else error
+
+
+def _close_runtimes() -> None:
+    if not _library.loaded or _library.forked or _library.exiting:
+        return
+    uncaught = _uncaught_exception()
+    try:
+        for rt in reversed(list(open_runtimes.values())):
+            try:
+                rt.close() if uncaught is None else rt._fail(uncaught)
+            except Error as error:
+                print(f"sluice: closing the runtime at exit: {error}", file=sys.stderr)
+                quick.shim_fail_at_exit(quick.sluice_exit_status(error.code))
+    except BaseException:
+        quick.shim_fail_at_exit(1)
+        raise
+    finally:
+        _library.exiting = True
+        lib.shim_begin_exit()
+
+
+def prepare() -> None:
+    """Makes sure that this process has the exit handler. A child of multiprocessing drops those of its parent."""
+    global _registered_in
+    if _registered_in != os.getpid():
+        _registered_in = os.getpid()
+        atexit.register(_close_runtimes)
+
+
+# Handlers run in reverse order, so those that the program registers after the import can still use Sluice.
+_registered_in = 0
+prepare()

@@ -1,0 +1,40 @@
+"""Tells the library which line of the program is calling, for the watchdog's reports."""
+
+from __future__ import annotations
+
+import os
+import sys
+from types import FrameType
+
+from ._library import quick
+
+_skipped = [os.path.dirname(__file__) + os.sep]
+# Each file's name as the library gets it, or b"" for a file to skip.
+_files: dict[str, bytes] = {}
+_retired: list[bytes] = []  # The library may still point to a name that has left _files.
+
+
+def skip_folder(folder: str) -> None:
+    """Makes reports show the callers of the code in a folder, in place of that code."""
+    _skipped.append(os.path.join(folder, ""))
+    _retired.extend(_files.values())
+    _files.clear()
+
+
+def mark_caller() -> None:
+    """Names the innermost line outside Sluice and torch as the source of this thread's next call."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        path = frame.f_code.co_filename
+        file = _files.get(path)
+        if file is None:
+            file = _files.setdefault(path, b"" if is_skipped(path) else os.fsencode(path))
+        if file:
+            quick.sluice_at(file, frame.f_lineno or 0)
+            return
+        frame = frame.f_back
+
+
+def is_skipped(path: str) -> bool:
+    torch = getattr(sys.modules.get("torch"), "__file__", None)
+    return path.startswith(tuple(_skipped)) or (torch is not None and path.startswith(os.path.dirname(torch) + os.sep))
