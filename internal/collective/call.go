@@ -183,6 +183,7 @@ func (c *call) advanceExchange(ch *channel) bool {
 func (c *call) exchanged(verdict *fault.Error) {
 	c.engine.eagerBytes -= c.eagerBytes
 	c.eagerBytes = 0
+	c.op.Entry.Agreed.Store(c.op.Entry.Number)
 	switch err := c.err; {
 	case verdict != nil:
 		c.source.Release()
@@ -241,6 +242,7 @@ func (c *call) compareCounts(sent func(member int) int64, then func(*call)) {
 			break
 		}
 	}
+	c.op.Entry.Agreed.Store(0)
 	c.exchangeThen(give, then)
 }
 

@@ -2,11 +2,15 @@ package collective
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/sluice/sluice/internal/base/fault"
+	"github.com/sluice/sluice/internal/base/snapshot"
+	"github.com/sluice/sluice/internal/core/event"
 	"github.com/sluice/sluice/internal/net/wire"
+	"github.com/sluice/sluice/watchdog"
 )
 
 // combinations has, by the size of the group, the result of combining the values a, b, c and so on.
@@ -148,5 +152,32 @@ func TestPiecesThatArriveAfterAVerdictAreIgnored(t *testing.T) {
 			t.Fatal("no piece was on its way")
 		}
 		expectResult("(xy)", s.callIn(NewGroup("pair", []int{0, 1}, 0), "x"), s.callIn(NewGroup("pair", []int{0, 1}, 1), "y"))
+	})
+}
+
+func TestARankThatHasNotHeardOfAMismatchShowsTheCallAtFault(t *testing.T) {
+	runScript(t, 2, func(t *testing.T, s *script) {
+		for _, e := range s.engines {
+			never := e.core.NewUserEvent("", 0)
+			e.Start(t.Context(), e.World(), &RegionCall{}, []event.ID{never}, "earlier")
+		}
+		s.Settle()
+		s.Relay(1, 0).Hold(wire.Step)
+		for rank, names := range [][]string{{"Sum", "later"}, {"Max"}} {
+			for _, name := range names {
+				s.run(t.Context(), rank, s.engines[rank].World(), Call{Name: name}).ExpectBlocked()
+			}
+		}
+		if len(s.findings[0]) != 0 || len(s.findings[1]) != 1 {
+			t.Fatalf("the ranks found %v", s.findings)
+		}
+		for rank, want := range []string{"Sum", "Max"} {
+			var shown snapshot.Snapshot
+			s.Rank(rank).Ledger.DescribePending(&shown, 4, nil, s.findings[1][0].Group)
+			calls := slices.DeleteFunc(shown.Pending, func(op watchdog.Operation) bool { return op.Group == "" })
+			if len(calls) != 1 || calls[0].Label != want {
+				t.Errorf("rank %d shows %v, want only %s", rank, calls, want)
+			}
+		}
 	})
 }

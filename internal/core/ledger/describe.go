@@ -22,7 +22,8 @@ type category struct {
 
 // DescribePending adds to s the counts of all unfinished operations, and describes the oldest of each kind and wait, up
 // to few of each. Those that need any of the given ranks are chosen separately, so that others cannot displace them.
-func (l *Ledger) DescribePending(s *snapshot.Snapshot, few int, ranks []int) {
+// mismatchIn names the group in which another rank has found a mismatch, if any.
+func (l *Ledger) DescribePending(s *snapshot.Snapshot, few int, ranks []int, mismatchIn string) {
 	suspected := make([]bool, len(l.links))
 	for _, rank := range ranks {
 		suspected[rank] = true
@@ -60,7 +61,9 @@ func (l *Ledger) DescribePending(s *snapshot.Snapshot, few int, ranks []int) {
 			if group.Name != "" {
 				s.Members[key.group] = group.Ranks
 			}
-			if status.mismatched() {
+			// The news of a mismatch may not have reached this rank. The call at fault is then the first that is not agreed.
+			differs := status.mismatched() || key.group == mismatchIn && e.Agreed.Load() != e.Number
+			if first := mismatched[key]; differs && (first == nil || e.Number < first[0].Number) {
 				mismatched[key] = []watchdog.Operation{l.describe(e, status, now)}
 			}
 		}

@@ -229,6 +229,9 @@ type Entry struct {
 	// matchedSend and matchedSource name the send that a receive is matched with (message.go).
 	matchedSend, matchedSource cpu.Word
 
+	// Agreed is a collective's Number while it is not waiting to compare itself with the other members' calls.
+	Agreed cpu.Word
+
 	// Outcome may be set until Ledger.Close. Observers read these fields only after that.
 	Outcome      Outcome
 	began, ended time.Duration

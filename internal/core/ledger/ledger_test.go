@@ -25,7 +25,7 @@ func openCopy(l *Ledger, number uint64, dst int32) *Entry {
 
 func pending(l *Ledger, few int, ranks []int) []watchdog.Operation {
 	var s snapshot.Snapshot
-	l.DescribePending(&s, few, ranks)
+	l.DescribePending(&s, few, ranks, "")
 	return s.Pending
 }
 

@@ -218,7 +218,7 @@ func (r *Recorder) fillState(state *journal.State, seen snapshot.Snapshot) {
 	if s.Progress == seen.Progress {
 		s.Still, s.Idle = seen.Still, seen.Idle
 	}
-	table.DescribePending(&s, pendingOperations, culprits)
+	table.DescribePending(&s, pendingOperations, culprits, "")
 	s.Links = slices.DeleteFunc(s.Links, func(l snapshot.Link) bool { return !l.Awaited && l.Failure == "" })
 	pool := r.config.Pool.Stats()
 	state.Snapshot = s

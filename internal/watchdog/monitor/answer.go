@@ -71,7 +71,7 @@ func (m *Monitor) answer(q query, reply func(answer)) {
 		if activity != nil && q.CountGoroutines {
 			activity.Goroutines = stacks.Count()
 		}
-		m.config.Ledger.DescribePending(&s, operationsPerWait, f.Culprits)
+		m.config.Ledger.DescribePending(&s, operationsPerWait, f.Culprits, f.Group)
 		if f.Cause == watchdog.Deadlock {
 			waiting := sync.OnceValue(stacks.Waiting)
 			m.config.Ledger.ConfirmCycle(&s, f.Cycle, func(goroutine uint64) bool { return waiting()[goroutine] })
