@@ -13,6 +13,7 @@ import (
 
 	"github.com/sluice/sluice/internal/job/flags"
 	"github.com/sluice/sluice/internal/job/rendezvous"
+	"github.com/sluice/sluice/internal/net/wire"
 )
 
 func TestRealmCommandLineIsAccepted(t *testing.T) {
@@ -121,7 +122,7 @@ func (f alteringLauncher) Exchange(ctx context.Context, member []byte, outlives 
 func TestRanksThatCannotAgreeAreNamedWithBothValues(t *testing.T) {
 	for want, change := range map[string]func(*environment){
 		"rank 0 has -ll:tls false and rank 1 has true": func(env *environment) { env.args = "-ll:tls 1" },
-		"rank 0 speaks protocol 5 and rank 1 speaks 9": func(env *environment) {
+		fmt.Sprintf("rank 0 speaks protocol %d and rank 1 speaks 9", wire.Version): func(env *environment) {
 			env.job.Launcher = alteringLauncher{env.job.Launcher, func(member []byte) { member[0] = 9 }}
 		},
 		"listens only on 127.0.0.1, where rank 1 cannot reach it": func(env *environment) { env.bootID = "another" },
