@@ -229,8 +229,10 @@ __attribute__((constructor)) static void afterGoStarts(void) {
 	sigaction(SIGURG, NULL, &installed);
 	if (installed.sa_handler != beforeGo[sharedCount - 1].sa_handler) {
 		goHandler = installed.sa_sigaction;
+		// Go may preempt at any time. The other dispatchers wait for sluice_init, because Open MPI installs the handlers
+		// that print a crash's backtrace only if it finds none.
+		makeSafe(SIGURG, &beforeGo[sharedCount - 1]);
 		for (int i = 0; i < sharedCount; i++) {
-			makeSafe(sharedSignals[i], &beforeGo[i]);
 			sigaction(sharedSignals[i], &beforeGo[i], NULL);
 		}
 		// Go checks its divisors before it divides, so it has no use for this one.

@@ -55,3 +55,14 @@ static void replace_success(int status, void *failure) {
 
 // Makes the process exit with this status, unless it has a failure of its own. An exit handler in Python cannot.
 void shim_fail_at_exit(int status) { on_exit(replace_success, (void *)(intptr_t)status); }
+
+// The GNU C library lets an exit handler call exit again, and then goes on with the remaining handlers.
+static void replace_failure(int status, void *unused) {
+	(void)unused;
+	if (status == 1) {
+		exit(sluice_exit_status(SLUICE_ERR_VERDICT));
+	}
+}
+
+// Makes the process exit with a verdict's status, in place of the one that Python gives to any uncaught exception.
+void shim_exit_for_verdict(void) { on_exit(replace_failure, NULL); }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import json
+import threading
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -158,11 +159,17 @@ def make_report(text: bytes, as_json: bytes) -> Report:
     return Report(fields.get("cause", ""), fields.get("culprits") or [], _text(text), _text(as_json))
 
 
+main_thread_has_verdict = False
+"""Whether a VerdictError has been made on the main thread."""
+
+
 def make_error(code: int, message: bytes, report: bytes, as_json: bytes, safe: bytes = Error._safe) -> Error:
     """Returns the exception for one of the library's errors."""
+    global main_thread_has_verdict
     error = _BY_CODE.get(code, SystemFailureError)(_text(message))
     error._safe = safe
     if isinstance(error, VerdictError):
+        main_thread_has_verdict |= threading.get_ident() == threading.main_thread().ident
         error.report = make_report(report, as_json)
     return error
 

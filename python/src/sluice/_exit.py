@@ -6,7 +6,7 @@ import atexit
 import os
 import sys
 
-from . import _library
+from . import _guest, _library
 from ._errors import Error
 from ._handle import open_runtimes
 from ._library import lib, quick
@@ -36,6 +36,8 @@ def _close_runtimes() -> None:
     finally:
         _library.exiting = True
         lib.shim_begin_exit()
+        if _guest.finish(uncaught):
+            quick.shim_exit_for_verdict()
 
 
 def prepare() -> None:

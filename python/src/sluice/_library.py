@@ -24,6 +24,7 @@ _OTHER_FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "sluice_value_free": (None, c_void_p),
     "shim_buffer_address": (c_void_p, py_object),
     "shim_capsule_tensor": (c_void_p, py_object, c_int),
+    "shim_exit_for_verdict": (None,),
     "shim_fail_at_exit": (None, c_int),
     "shim_handle_signals": (None, c_int),
     "shim_new_capsule": (py_object, c_void_p, c_int, py_object),

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from . import _exit
+from . import _exit, _guest
 from ._arguments import int32, text
 from ._errors import Error, InvalidError, Report, make_report
 from ._handle import open_runtimes
@@ -54,7 +54,8 @@ def init(
     words = [os.fsencode(word) for word in ["python", *(sys.argv[1:] if args is None else args)]]
     argc = ctypes.c_int(len(words))
     argv = ctypes.cast((ctypes.c_char_p * (len(words) + 1))(*words), ctypes.POINTER(ctypes.c_char_p))
-    config = Config(ctypes.pointer(argc), ctypes.pointer(argv), text(flags, "flags"), hold_tasks=1)
+    defaults = _guest.DEFAULT_FLAGS + b" " + text(flags, "flags")
+    config = Config(ctypes.pointer(argc), ctypes.pointer(argv), defaults, hold_tasks=1)
     failures: list[BaseException] = []
     if rendezvous is not None:
         config.rank, config.size = int32(rendezvous.rank, "rank"), int32(rendezvous.size, "size")

@@ -1,0 +1,170 @@
+// The C half of _guest.py: the hooks that the library calls, which must return even if the GIL is never released.
+// They run no Python. They pass each request to a Python thread, which waits in guest_next_request.
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "guest.h"
+
+settings python;
+
+// These are the results of guest_next_request.
+enum { wants_stacks = 1, wants_ending = 2 };
+
+// Python asks a thread to release the GIL after 5 ms, so one that keeps it for this long is inside C code.
+enum { gil_patience_nanoseconds = 200 * 1000 * 1000 };
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+static int requests;
+static char *answer;
+static sluice_ending ending;
+// dumping is set while faulthandler runs. It must not start once exiting is set, since Python then frees its threads.
+static bool dumping, exiting;
+
+// dump_handler is faulthandler's handler for a signal. It writes every thread's stack to dump_file, without the GIL.
+static void (*dump_handler)(int);
+static int dump_signal, dump_file;
+
+static struct timespec after(long nanoseconds) {
+	struct timespec at;
+	clock_gettime(CLOCK_MONOTONIC, &at);
+	at.tv_sec += (at.tv_nsec + nanoseconds) / 1000000000;
+	at.tv_nsec = (at.tv_nsec + nanoseconds) % 1000000000;
+	return at;
+}
+
+static void set_dumping(bool value) {
+	pthread_mutex_lock(&lock);
+	dumping = value;
+	pthread_cond_broadcast(&changed);
+	pthread_mutex_unlock(&lock);
+}
+
+// dump_without_gil returns faulthandler's text, from malloc, or null.
+static char *dump_without_gil(void) {
+	lseek(dump_file, 0, SEEK_SET);
+	dump_handler(dump_signal);
+	set_dumping(false);
+	off_t size = lseek(dump_file, 0, SEEK_CUR);
+	char *text = size > 0 ? calloc(size + 1, 1) : NULL;
+	if (text != NULL && pread(dump_file, text, size, 0) < 0) {
+		text[0] = '\0';
+	}
+	return text;
+}
+
+static void describe_stacks(void *unused) {
+	(void)unused;
+	struct timespec deadline = after(gil_patience_nanoseconds);
+	pthread_mutex_lock(&lock);
+	free(answer); // It came too late for an earlier request.
+	answer = NULL;
+	requests |= wants_stacks;
+	pthread_cond_broadcast(&changed);
+	while (answer == NULL && pthread_cond_timedwait(&changed, &lock, &deadline) == 0) {
+	}
+	char *text = answer;
+	answer = NULL;
+	bool dumps = dumping = text == NULL && dump_handler != NULL && !exiting;
+	pthread_mutex_unlock(&lock);
+
+	if (dumps) {
+		text = dump_without_gil();
+	}
+	if (text != NULL) {
+		add_stacks(text, dumps ? "the GIL is not being released" : NULL);
+		free(text);
+	}
+}
+
+static void note_ending(const sluice_ending *given, void *unused) {
+	(void)unused;
+	pthread_mutex_lock(&lock);
+	// A process with several runtimes ends with the first verdict.
+	if (ending.message == NULL) {
+		ending = (sluice_ending){strdup(given->message), strdup(given->report), strdup(given->json), given->grace, given->stalled_here};
+		requests |= wants_ending;
+		pthread_cond_broadcast(&changed);
+	}
+	pthread_mutex_unlock(&lock);
+}
+
+__attribute__((constructor)) static void prepare(void) {
+	pthread_condattr_t monotonic;
+	pthread_condattr_init(&monotonic);
+	pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+	pthread_cond_init(&changed, &monotonic);
+	pthread_condattr_destroy(&monotonic);
+}
+
+// guest_set_host keeps the settings, whose texts must stay valid.
+sluice_code guest_set_host(const settings *given) {
+	python = *given;
+	return sluice_set_host(&(sluice_host){.program = python.program, .stacks = describe_stacks, .ending = note_ending});
+}
+
+// guest_take_dump_handler has the function make faulthandler install its handler for a signal, keeps that handler for
+// itself, and puts back the signal's action and the thread's signal stack.
+void guest_take_dump_handler(int number, void (*install)(int file)) {
+	int file = memfd_create("python-stacks", MFD_CLOEXEC);
+	if (file < 0) {
+		return; // sluice_init reports the shortage.
+	}
+	struct sigaction before, installed;
+	stack_t stack;
+	sigaction(number, NULL, &before);
+	sigaltstack(NULL, &stack);
+	install(file);
+	sigaltstack(&stack, NULL);
+	sigaction(number, &before, &installed);
+	if (installed.sa_handler != before.sa_handler) {
+		dump_handler = installed.sa_handler;
+		dump_signal = number;
+		dump_file = file;
+	}
+}
+
+int guest_next_request(void) {
+	pthread_mutex_lock(&lock);
+	while (requests == 0) {
+		pthread_cond_wait(&changed, &lock);
+	}
+	int request = requests & wants_ending ? wants_ending : wants_stacks;
+	requests &= ~request;
+	pthread_mutex_unlock(&lock);
+	return request;
+}
+
+void guest_answer(const char *stacks) {
+	pthread_mutex_lock(&lock);
+	free(answer);
+	answer = strdup(stacks);
+	pthread_cond_broadcast(&changed);
+	pthread_mutex_unlock(&lock);
+}
+
+// guest_ending returns the verdict that ends the job. Its message is null until there is one.
+sluice_ending guest_ending(void) {
+	pthread_mutex_lock(&lock);
+	sluice_ending copy = ending;
+	pthread_mutex_unlock(&lock);
+	return copy;
+}
+
+// guest_exiting must be called before the interpreter is finalized.
+void guest_exiting(void) {
+	// A dump that was abandoned never ends.
+	struct timespec deadline = after(gil_patience_nanoseconds);
+	pthread_mutex_lock(&lock);
+	exiting = true;
+	while (dumping && pthread_cond_timedwait(&changed, &lock, &deadline) == 0) {
+	}
+	pthread_mutex_unlock(&lock);
+}
