@@ -5,11 +5,15 @@ from __future__ import annotations
 import atexit
 import os
 import sys
+from collections.abc import Callable
 
 from . import _guest, _library
 from ._errors import Error
 from ._handle import open_runtimes
 from ._library import lib, quick
+
+after_close: list[Callable[[], None]] = []
+"""Functions to call at exit, once every runtime has closed."""
 
 
 def _uncaught_exception() -> BaseException | None:
@@ -27,9 +31,13 @@ def _close_runtimes() -> None:
         for rt in reversed(list(open_runtimes.values())):
             try:
                 rt.close() if uncaught is None else rt._fail(uncaught)
+            except rt._harmless_at_exit:
+                pass
             except Error as error:
                 print(f"sluice: closing the runtime at exit: {error}", file=sys.stderr)
                 quick.shim_fail_at_exit(quick.sluice_exit_status(error.code))
+        for function in after_close:
+            function()
     except BaseException:
         quick.shim_fail_at_exit(1)
         raise

@@ -52,6 +52,7 @@ class Runtime(Copies, Messages):
         self.world = Group(self, "world", range(self.size))
         """The group of all ranks."""
         quick.sluice_world(handle, ctypes.byref(self.world._id))
+        self._harmless_at_exit: tuple[type[Error], ...] = ()
         self._memories = Memories(handle, self.rank)
         self._notifier = Notifier(handle)
 

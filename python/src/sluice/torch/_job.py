@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 
 import torch
-import torch.distributed as dist
+from torch._C._distributed_c10d import Store
 
 import sluice
 
+from . import _futures
 from ._rendezvous import StoreExchange
+
+# Closing fails the messages that were never matched. A torch program may leave those behind.
+_HARMLESS = (sluice.ClosedError,)
 
 _lock = threading.Lock()  # Guards _world, and each job's count of users.
 _world: Job | None = None
@@ -21,12 +26,14 @@ class Job:
     It is apart from any runtime that the program starts itself, whose ranks may be numbered differently.
     """
 
-    def __init__(self, store: dist.Store, rank: int, size: int, timeout: float) -> None:
+    def __init__(self, store: Store, rank: int, size: int, timeout: float) -> None:
         exchange = StoreExchange(store, rank, size, timeout)
         # Ranks may arrive as far apart as the group's timeout allows, which is longer than sluice.init would wait.
         exchange.all_gather(b"")
         rendezvous = sluice.Rendezvous(rank, size, exchange.all_gather)
         self.runtime = sluice.init([], flags=_default_flags(), rendezvous=rendezvous)
+        self.runtime._harmless_at_exit = _HARMLESS
+        self.verdict_was_raised = False
         self._users = 1
 
     def share(self) -> Job:
@@ -44,7 +51,10 @@ class Job:
                 return
             if _world is self:
                 _world = None
-        self.runtime.close()
+        # A verdict that the program has met already must not keep torch from forgetting its groups.
+        with contextlib.suppress(*_HARMLESS, *([sluice.VerdictError] if self.verdict_was_raised else [])):
+            self.runtime.close()
+        _futures.join_threads()
 
 
 def world() -> Job | None:
@@ -52,7 +62,7 @@ def world() -> Job | None:
     return _world
 
 
-def join(store: dist.Store, rank: int, size: int, timeout: float) -> Job:
+def join(store: Store, rank: int, size: int, timeout: float) -> Job:
     """Adds a user to the job of all ranks, which every rank starts if it is not running. The timeout is in seconds."""
     global _world
     if _world is None:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 
 import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore, Store
 
 _NONCE_BYTES = 16
 _WARN_SECONDS = 10.0
@@ -22,8 +23,8 @@ class StoreExchange:
     that repeat its latest random challenge, and another rank accepts only a result that has its own random offer.
     """
 
-    def __init__(self, store: dist.Store, rank: int, size: int, timeout: float) -> None:
-        self._store = dist.PrefixStore("sluice", store)
+    def __init__(self, store: Store, rank: int, size: int, timeout: float) -> None:
+        self._store = PrefixStore("sluice", store)
         self._rank, self._size, self._timeout = rank, size, timeout
 
     def all_gather(self, own: bytes) -> list[bytes]:

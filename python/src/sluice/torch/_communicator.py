@@ -1,0 +1,90 @@
+"""One torch process group's share of a runtime."""
+
+from __future__ import annotations
+
+import math
+import threading
+import zlib
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from typing import Any
+
+from torch import Tensor
+
+import sluice
+
+from ._collectives import Members
+from ._job import Job
+from ._steps import Steps
+from ._work import Work
+
+# Sluice's tags belong to the whole job. So a tag here has torch's 32 bits, one bit for the backend's own messages, and
+# above those 30 bits that tell groups apart.
+OWN_TAG = 1 << 32
+_GROUP_SHIFT = 33
+
+
+class Communicator:
+    """Runs a group's collectives one after another in the order of the calls, and its messages independently."""
+
+    def __init__(self, job: Job, name: str, ranks: Sequence[int], timeout: timedelta) -> None:
+        self.job, self.runtime, self.name, self.timeout = job, job.runtime, name, timeout.total_seconds()
+        self.members = Members(self.runtime.group(name, ranks), ranks, ranks.index(self.runtime.rank))
+        # torch numbers most groups from 0, and names the others by a hash.
+        number = int(name) if name.isdigit() and len(name) < 9 else 1 << 29 | zlib.crc32(name.encode()) >> 3
+        self._tags = number << _GROUP_SHIFT
+        self._closed = False
+        self._lock = threading.RLock()  # Keeps the steps of one collective together.
+        self.last: sluice.Event | None = None  # The event of the latest collective.
+        self.ended: sluice.Event | None = None  # A wait sets this to `last`, which spares the next call a test.
+        self.batch: list[sluice.Event] | None = None  # The events of the calls since torch began to coalesce them.
+
+    def collective(
+        self, submit: Callable[..., None], calls: Sequence[tuple[Any, ...]], outputs: list[Any], timeout: float = 0
+    ) -> Work:
+        """Calls a function of _collectives with each tuple of arguments. A timeout of 0 or less is the group's."""
+        if not calls:
+            raise ValueError("a coalesced collective needs at least one tensor")
+        with self._lock:
+            last = self.last
+            steps = self._steps(None if last is self.ended or last is None or last.done() else last, timeout)
+            for args in calls:
+                submit(steps, self.members, *args)
+            self.last = steps.finish()
+            return self._work(self.last, outputs, True)
+
+    def send(self, tensor: Tensor, to: int, tag: int) -> Work:
+        steps = self._steps()
+        steps.communicate(self.runtime.send, self.members.rank(to, "destination"), steps.read(tensor), self._tags | tag)
+        return self._work(steps.finish(), [tensor], False)
+
+    def receive(self, tensor: Tensor, source: int | None, tag: int) -> Work:
+        rank = sluice.ANY_SOURCE if source is None else self.members.rank(source, "source")
+        steps = self._steps()
+        # A shorter message leaves the rest of the tensor as it was.
+        receive = steps.communicate(self.runtime.receive, rank, steps.update(tensor), self._tags | tag)
+        work = self._work(steps.finish(), [tensor], False)
+        work.receive = receive
+        return work
+
+    def _work(self, event: sluice.Event, outputs: list[Any], collective: bool) -> Work:
+        if self.batch is not None:
+            self.batch.append(event)
+        return Work(self, event, outputs, collective=collective)
+
+    def _steps(self, after: sluice.Event | None = None, timeout: float = 0) -> Steps:
+        if self._closed:
+            raise RuntimeError(f"process group {self.name} has been destroyed")
+        return Steps(self.runtime, after, timeout if timeout > 0 else self.timeout or math.inf)
+
+    def split(self, name: str, places: Sequence[int], timeout: timedelta) -> Communicator:
+        """Returns the communicator of some members, which must include this one."""
+        ranks = [self.members.rank(place, "member") for place in places]
+        return Communicator(self.job.share(), name, ranks, timeout)
+
+    def close(self) -> None:
+        """Refuses further calls. Those in flight go on until the runtime closes."""
+        if not self._closed:
+            self._closed = True
+            self.last = self.ended = None
+            self.job.release()

@@ -1,0 +1,93 @@
+"""The handle of a call in flight."""
+
+from __future__ import annotations
+
+import sys
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+import sluice
+
+from . import _futures
+
+if TYPE_CHECKING:
+    from ._communicator import Communicator
+
+
+class Work(dist.Work):
+    """Waits on the host. An event fires once its bytes are visible, so every CUDA stream may use them afterwards."""
+
+    def __init__(self, owner: Communicator, event: sluice.Event, outputs: list[Any], *, collective: bool) -> None:
+        dist.Work.__init__(self)
+        self.event = event
+        self.receive: sluice.Event | None = None
+        self._owner, self._outputs, self._collective = owner, outputs, collective
+        self._future: torch.futures.Future[Any] | None = None
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        """Raises the call's error, if any. After a timeout of the caller's own, the call goes on. 0 sets none."""
+        try:
+            self.event.wait(timeout.total_seconds() if timeout else None)
+        except sluice.VerdictError:
+            self._owner.job.verdict_was_raised = True
+            raise
+        if self._owner.last is self.event:
+            self._owner.ended = self.event
+        return True
+
+    def synchronize(self) -> None:
+        self.wait()
+
+    def block_current_stream(self) -> None:
+        self.wait()
+
+    def is_completed(self) -> bool:
+        return self.event.done()
+
+    def is_success(self) -> bool:
+        return self.exception() is None
+
+    def exception(self) -> sluice.Error | None:
+        try:
+            if self.event.done():
+                self.wait()
+        except sluice.Error as error:
+            return error
+        return None
+
+    def result(self) -> list[Tensor]:
+        self.wait()
+        return self._outputs
+
+    def _source_rank(self) -> int:
+        if self.receive is None:
+            raise RuntimeError("only a receive has a source rank")
+        self.wait()
+        return self._owner.members.ranks.index(self.receive.message.source)
+
+    source_rank = _source_rank
+
+    def get_future(self) -> torch.futures.Future[Any]:
+        if self._future is None:
+            self._future = _futures.start(self.wait, self._outputs)
+            if self._collective and _is_for_ddp():
+                torch.autograd.Variable._execution_engine.queue_callback(self.synchronize)
+        return self._future
+
+
+def _is_for_ddp() -> bool:
+    """Says whether torch's own code has called get_future during a backward pass.
+
+    DDP waits for such futures at the end of the pass, in C++, where Ctrl-C has no effect and an error loses its type.
+    A wait of ours that comes just before has neither fault.
+    """
+    caller = sys._getframe(1).f_back
+    return (
+        torch._C._current_graph_task_id() >= 0
+        and caller is not None
+        and caller.f_globals.get("__name__", "").startswith("torch.")
+    )
