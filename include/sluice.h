@@ -133,6 +133,13 @@ sluice_code sluice_leave(sluice_runtime rt);
 sluice_code sluice_abort(sluice_runtime rt, const char *reason);
 
 /*
+ * Gives the watchdog up to this many seconds to print its report before SIGTERM or abort ends the process. Launchers
+ * such as torchrun and mpirun send SIGTERM as soon as one rank has died. It installs a handler for SIGABRT, which then
+ * calls any earlier one, and one for SIGTERM unless the program has its own. With 0 they delay nothing.
+ */
+sluice_code sluice_delay_signals(double seconds);
+
+/*
  * While a call on this thread waits, Sluice calls interrupted(user) on the same thread ten times a second. If that
  * returns nonzero, the call fails with SLUICE_ERR_INTERRUPTED, or SLUICE_ERR_NOT_SUBMITTED if it was waiting to submit.
  * A null function removes the setting.

@@ -46,6 +46,10 @@ sluice_code sluice_abort(sluice_runtime rt, const char *reason) {
 	return ENTER(goAbort, rt, reason);
 }
 
+sluice_code sluice_delay_signals(double seconds) {
+	return ENTER(goDelaySignals, seconds);
+}
+
 sluice_code sluice_set_host(const sluice_host *host) {
 	return ENTER(goSetHost, host);
 }

@@ -1,4 +1,5 @@
 package binding
 
 // #cgo CFLAGS: -I${SRCDIR}/../../include
+// #cgo LDFLAGS: -lrt
 import "C"

@@ -5,8 +5,10 @@ package binding
 import "C"
 
 import (
+	"fmt"
 	"slices"
 	"sync/atomic"
+	"syscall"
 	"time"
 	"unsafe"
 
@@ -34,6 +36,20 @@ func goSetHost(t *C.threadState, given *C.sluice_host) C.sluice_code {
 	return C.SLUICE_OK
 }
 
+//export goDelaySignals
+func goDelaySignals(t *C.threadState, seconds C.double) C.sluice_code {
+	const longest = 60
+	c := newCall(t)
+	if valid := seconds >= 0 && seconds <= longest; !valid {
+		c.invalid("signals cannot be delayed for %v seconds; give 0 to %d", float64(seconds), longest)
+		return c.refused()
+	}
+	if failure := C.delaySignals(C.longlong(seconds * C.double(time.Second))); failure != 0 {
+		return c.end(fmt.Errorf("cannot make the timer that delays SIGTERM: %w", syscall.Errno(failure)))
+	}
+	return C.SLUICE_OK
+}
+
 // newHost describes the program to a rank that is about to start.
 func newHost(flags string) *untyped.Host {
 	program, _ := hostProgram.Load().(string)
@@ -43,6 +59,7 @@ func newHost(flags string) *untyped.Host {
 func announceEnding(report *watchdog.Report, rank int, grace time.Duration) {
 	// As soon as one rank has exited, torchrun and mpirun send SIGTERM to the rest, which may still be saving their work.
 	C.holdTermination()
+	C.noteVerdictPrinted()
 	text, asJSON := formatReport(report)
 	ending := C.sluice_ending{
 		message: C.CString((&watchdog.Error{Report: report}).Error()), report: C.CString(text), json: C.CString(asJSON),

@@ -25,4 +25,8 @@ void removeSignalStack(void *added);
 // holdTermination keeps SIGTERM from killing the process, unless the host has chosen what that signal does.
 void holdTermination(void);
 
+// delaySignals is sluice_delay_signals. It returns 0 or an errno. noteVerdictPrinted says that a verdict is ending the job.
+int delaySignals(long long nanoseconds);
+void noteVerdictPrinted(void);
+
 #endif

@@ -98,6 +98,7 @@ FUNCTIONS = {
     "close": "handle",
     "leave": "handle",
     "abort": "handle ptr",
+    "delay_signals": "double",
     "gpus": "handle ptr size ptr",
     "alloc": "handle int int64 int ptr ptr",
     "alloc_pinned": "handle int int64 int ptr ptr",

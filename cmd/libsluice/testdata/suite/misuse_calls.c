@@ -93,6 +93,7 @@ bool make_call(int number, const char *argument, const struct arguments *a, stru
 	CALL(sluice_group_new(a->rt, a->text, a->ranks, a->count, a->out))
 	CALL(sluice_group_free(a->group))
 	CALL(sluice_group_barrier(a->group, a->options, a->done))
+	CALL(sluice_group_named_barrier(a->group, a->text, a->options, a->done))
 	CALL(sluice_group_broadcast(a->group, rank, a->dst, a->options, a->done))
 	CALL(sluice_group_all_reduce(a->group, a->dst, a->src, SLUICE_SUM, a->options, a->done))
 	CALL(sluice_group_reduce(a->group, rank, a->dst, a->src, SLUICE_SUM, a->options, a->done))
