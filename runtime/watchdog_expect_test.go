@@ -158,3 +158,14 @@ func TestBarriersWithDifferentNamesAreAMismatch(t *testing.T) {
 		j.close()
 	})
 }
+
+func TestAnAbortThatADeathHasCausedIsReportedAsTheDeath(t *testing.T) {
+	for aborter := range 3 {
+		simulate(t, spec{ranks: 4}, func(t *testing.T, j *job) {
+			j.kill(3)
+			wantCulprits(t, verdictOf(t, j.ranks[aborter].Abort(errors.New("connection closed by peer")), watchdog.PeerLost), 3)
+			wantOneReport(t, j, "cause=peer-lost culprit=3")
+			j.close()
+		})
+	}
+}

@@ -141,6 +141,22 @@ func (m *Monitor) correctInquiry(rank int, proof string) {
 	}
 }
 
+// preferDeath turns an inquiry into an abort or a mismatch into one into a death that has had no verdict. A program
+// that also communicates by other means may learn of the death first, and then calls Abort or Close. If the job goes
+// on, the first finding is forwarded again.
+func (m *Monitor) preferDeath(q *inquiry) {
+	if cause := q.finding.Cause; cause != watchdog.Aborted && cause != watchdog.CollectiveMismatch || m.jobIsQuiet.Load() {
+		return
+	}
+	for _, rank := range slices.Sorted(maps.Keys(m.probes)) {
+		answered := slices.ContainsFunc(q.snapshots, func(s snapshot.Snapshot) bool { return s.Rank == rank })
+		if proof := m.probes[rank].proof; proof != "" && !answered && !m.verdicts.removed[rank] && !slices.Contains(q.finding.Culprits, rank) {
+			q.finding = detect.LostRank(rank, proof)
+			return
+		}
+	}
+}
+
 // shareProofs sends the proofs that have had no verdict yet, since the rank that reports may have none of its own.
 func (m *Monitor) shareProofs(to *conn) {
 	proofs := map[int]string{}

@@ -125,6 +125,7 @@ func (m *Monitor) advanceInquiry() {
 // composeReport ends the first round. It sets q.report and begins the second round, unless it
 // gives the inquiry extra time, or drops it because the finding no longer holds.
 func (m *Monitor) composeReport(q *inquiry) {
+	m.preferDeath(q)
 	cause := q.finding.Cause
 	needsMore := len(q.unanswered) > 0 &&
 		(cause == watchdog.AppStalled || cause == watchdog.Deadlock && detect.Compose(q.finding, m.ranks, q.snapshots) == nil)
