@@ -2,7 +2,7 @@
 // Markdown table. bench/compare.sh builds it into the same folder as the baseline programs, and runs it.
 //
 //   - rows.go lists the workloads, and settings.go builds each program's command line and environment.
-//   - collectives.go does both for the collectives.
+//   - collectives.go does both for the collectives, and bindings.go for C and Python.
 //   - isolate.go moves the process into a network namespace of its own.
 //   - measure.go finds each baseline's best setting, and alternates its runs with Sluice's.
 //   - runner.go runs one program, and program.go parses the rate that it prints.
@@ -36,6 +36,7 @@ const environmentHelp = `
 Environment:
   SLUICE_BIN      the sluice program to measure; by default ./cmd/sluice is built
   OPENMPI_PREFIX  a folder with Open MPI 5 and UCX; by default micromamba installs conda-forge's
+  BENCH_PYTHON    a Python with NumPy, mpi4py and Sluice; by default one is installed, with this checkout's Sluice
   BENCH_CACHE     the folder in which they are installed (default ~/.cache/sluice-bench)
   CC              the C compiler (default cc)
 `
@@ -46,8 +47,8 @@ type options struct {
 	rows     []row
 	plot     string
 	verbose  bool
-	// If onlyCheck is set, the program stops after parsing the options.
-	onlyCheck bool
+	// If onlyList is set, the program prints the names of the selected rows, and measures nothing.
+	onlyList bool
 }
 
 func main() {
@@ -57,7 +58,11 @@ func main() {
 	case err != nil:
 		note("%v; see -h", err)
 		os.Exit(2)
-	case !o.onlyCheck:
+	case o.onlyList:
+		for _, r := range o.rows {
+			fmt.Println(r.name)
+		}
+	default:
 		if err := run(o); err != nil {
 			if !errors.Is(err, errReported) {
 				note("%v", err)
@@ -82,7 +87,7 @@ func parseOptions(args []string, helpOutput io.Writer) (options, error) {
 	set.Var(&settings, "s", "try only these `SETTINGS` of the baselines, as in 'mpi-ob1,ucx-*'")
 	set.StringVar(&o.plot, "plot", "", "measure bandwidth against size instead of the rows, and draw it in this SVG `FILE`")
 	set.BoolVar(&o.verbose, "v", false, "print each run's command and rate")
-	set.BoolVar(&o.onlyCheck, "check", false, "only check the options")
+	set.BoolVar(&o.onlyList, "list", false, "only print the names of the selected rows")
 	err := set.Parse(args)
 	if errors.Is(err, flag.ErrHelp) {
 		printHelp(helpOutput, set)

@@ -18,6 +18,8 @@ type program struct {
 	//	$SLUICE       the sluice program to measure
 	//	$BUILT        the folder of the baseline programs
 	//	$PREFIX       the folder of Open MPI and UCX
+	//	$PYTHON       a Python that has NumPy, mpi4py and Sluice
+	//	$BINDINGS     the folder of the Python programs
 	//	$CPU0, $CPU1  two CPUs to bind to
 	//	$SECONDS      how long to measure
 	//	$COUNT        about how many copies of 1 MiB take that long, for a program that takes no duration

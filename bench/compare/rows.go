@@ -63,7 +63,7 @@ func table() []row {
 		againstPut(faceRow(shm, "y"), "y"),
 		againstPut(faceRow(shm, "x"), "x"),
 	}
-	return slices.Concat(copies, collectiveRows(tcp), collectiveRows(shm), others)
+	return slices.Concat(copies, collectiveRows(tcp), collectiveRows(shm), others, bindingRows())
 }
 
 // A copyWork is a window of contiguous copies from one rank to another.

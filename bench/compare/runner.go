@@ -64,6 +64,7 @@ func (m *machine) close() { _ = os.RemoveAll(m.scratch) } // A leftover temporar
 func (m *machine) command(ctx context.Context, line string, env []string, duration time.Duration) *exec.Cmd {
 	values := map[string]string{
 		"SLUICE": m.sluice, "BUILT": m.built, "PREFIX": m.prefix, "CPU0": fmt.Sprint(m.cpus[0]), "CPU1": fmt.Sprint(m.cpus[1]),
+		"PYTHON": os.Getenv("BENCH_PYTHON"), "BINDINGS": filepath.Join(m.built, "../bindings"),
 		"SECONDS": fmt.Sprintf("%f", duration.Seconds()), "COUNT": fmt.Sprint(int(perftestMiBPerSecond*duration.Seconds()) + 1),
 	}
 	words := strings.Fields(line)
