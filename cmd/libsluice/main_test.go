@@ -66,7 +66,7 @@ var buildLibrary = sync.OnceValue(func() error {
 	read("scripts/build-library")
 	command := exec.Command("../../scripts/build-library", built)
 	if *raceLibrary {
-		command.Env = append(os.Environ(), "GOFLAGS=-race")
+		command.Args = append(command.Args, "-race")
 	}
 	if err := run(command); err != nil {
 		return err
