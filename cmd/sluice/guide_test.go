@@ -58,6 +58,9 @@ func goTool(t *testing.T, args ...string) string {
 }
 
 func TestGuideCodeWorks(t *testing.T) {
+	if testenv.Race {
+		t.Skip("the guide's programs are built separately, so the race detector would not see them")
+	}
 	dir := t.TempDir()
 	program, test, snippets := filepath.Join(dir, "main.go"), filepath.Join(dir, "main_test.go"), filepath.Join(dir, "snippets.go")
 	snippetsTest, err := os.ReadFile("testdata/snippets_test.go")
