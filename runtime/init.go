@@ -2,10 +2,10 @@ package runtime
 
 import (
 	"context"
+	"crypto/rand"
+	"encoding/binary"
 	"errors"
 	"fmt"
-	"math"
-	"math/rand/v2"
 	"os"
 	"slices"
 	"time"
@@ -188,10 +188,18 @@ func (b *builder) acquire(ctx context.Context) (err error) {
 	return nil
 }
 
+// newIncarnation returns a random number other than 0. It asks the kernel, because Go seeds its own generator from bytes
+// that are the same in all the processes that one parent forks.
+func newIncarnation() uint32 {
+	var random [4]byte
+	_, _ = rand.Read(random[:]) // It never fails.
+	return max(binary.LittleEndian.Uint32(random[:]), 1)
+}
+
 // describe completes b.own.
 func (b *builder) describe() {
 	own, env := &b.own, &b.env
-	own.Version, own.Incarnation = wire.Version, 1+rand.Uint32N(math.MaxUint32)
+	own.Version, own.Incarnation = wire.Version, newIncarnation()
 	own.BootID, own.Node, own.Container, own.Cores = env.bootID, b.job.Node, env.container, env.cores
 	own.TLS, own.Contact = b.settings.TLS, membership.OwnContact(b.listeners.Watchdog.Addr())
 	own.Mappable, own.Memory = networks.Allows(b.settings, flags.SHM), b.space.Address()
