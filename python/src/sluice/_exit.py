@@ -12,6 +12,8 @@ from ._errors import Error
 from ._handle import open_runtimes
 from ._library import lib, quick
 
+before_close: list[Callable[[BaseException | None], None]] = []
+"""Functions to call at exit, with the exception that has ended the program, before any runtime closes."""
 after_close: list[Callable[[], None]] = []
 """Functions to call at exit, once every runtime has closed."""
 
@@ -28,6 +30,8 @@ def _close_runtimes() -> None:
         return
     uncaught = _uncaught_exception()
     try:
+        for hook in before_close:
+            hook(uncaught)
         for rt in reversed(list(open_runtimes.values())):
             try:
                 rt.close() if uncaught is None else rt._fail(uncaught)

@@ -21,9 +21,12 @@ def skip_folder(folder: str) -> None:
     _files.clear()
 
 
-def mark_caller() -> None:
-    """Names the innermost line outside Sluice and torch as the source of this thread's next call."""
-    frame: FrameType | None = sys._getframe(1)
+def mark_caller(frame: FrameType | None = None) -> None:
+    """Names the innermost line outside Sluice and torch as the source of this thread's next call.
+
+    It searches the stack that ends in the given frame, or else the caller's. Without such a line it names nothing.
+    """
+    frame = frame or sys._getframe(1)
     while frame is not None:
         path = frame.f_code.co_filename
         file = _files.get(path)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import _thread
 import contextlib
+import sys
 import threading
 
 import torch
 from torch._C._distributed_c10d import Store
 
 import sluice
+from sluice._library import lib
+from sluice._site import mark_caller
 
-from . import _futures
+from . import _faults, _futures
 from ._rendezvous import StoreExchange
 
 # Closing fails the messages that were never matched. A torch program may leave those behind.
@@ -18,6 +22,7 @@ _HARMLESS = (sluice.ClosedError,)
 
 _lock = threading.Lock()  # Guards _world, and each job's count of users.
 _world: Job | None = None
+_leaving: list[Job] = []  # These have no users, but have yet to be closed.
 
 
 class Job:
@@ -31,7 +36,10 @@ class Job:
         # Ranks may arrive as far apart as the group's timeout allows, which is longer than sluice.init would wait.
         exchange.all_gather(b"")
         rendezvous = sluice.Rendezvous(rank, size, exchange.all_gather)
-        self.runtime = sluice.init([], flags=_default_flags(), rendezvous=rendezvous)
+        self.faults = _faults.Faults()
+        flags = f"{_default_flags()} {_faults.default_flags(timeout)}"
+        self.runtime = sluice.init([], flags=flags, rendezvous=rendezvous, on_report=self.faults.on_report)
+        self.faults.start()
         self.runtime._harmless_at_exit = _HARMLESS
         self.verdict_was_raised = False
         self._users = 1
@@ -44,16 +52,42 @@ class Job:
 
     def release(self) -> None:
         """Removes a user. The last one closes the runtime, which waits for the other ranks to do so."""
+        if self._remove_user():
+            self._close()
+
+    def release_in_background(self) -> None:
+        """Is like release, but it waits for the other ranks only at exit, or when the next job starts."""
+        if not self._remove_user():
+            return
+        caller, marked = sys._getframe(), threading.Event()
+
+        def leave() -> None:
+            mark_caller(caller)
+            marked.set()
+            with contextlib.suppress(sluice.Error):  # The later close raises it again.
+                lib.sluice_leave(self.runtime._id)
+            self.faults.stop()
+
+        _leaving.append(self)
+        _thread.start_new_thread(leave, ())
+        marked.wait()
+
+    def _remove_user(self) -> bool:
+        """Returns whether it was the last."""
         global _world
         with _lock:
             self._users -= 1
-            if self._users > 0:
-                return
-            if _world is self:
+            if self._users == 0 and _world is self:
                 _world = None
-        # A verdict that the program has met already must not keep torch from forgetting its groups.
-        with contextlib.suppress(*_HARMLESS, *([sluice.VerdictError] if self.verdict_was_raised else [])):
-            self.runtime.close()
+            return self._users == 0
+
+    def _close(self) -> None:
+        try:
+            # A verdict that the program has met already must not keep torch from forgetting its groups.
+            with contextlib.suppress(*_HARMLESS, *([sluice.VerdictError] if self.verdict_was_raised else [])):
+                self.runtime.close()
+        finally:
+            self.faults.stop()
         _futures.join_threads()
 
 
@@ -65,6 +99,9 @@ def world() -> Job | None:
 def join(store: Store, rank: int, size: int, timeout: float) -> Job:
     """Adds a user to the job of all ranks, which every rank starts if it is not running. The timeout is in seconds."""
     global _world
+    while _leaving:
+        with contextlib.suppress(sluice.VerdictError):  # It has been printed, and this is a new job.
+            _leaving.pop()._close()
     if _world is None:
         _world = Job(store, rank, size, timeout)
         return _world

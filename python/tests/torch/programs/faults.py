@@ -1,0 +1,141 @@
+"""Runs DDP jobs of three ranks in which rank 1 has a fault, and prints what became of each as JSON.
+
+    faults.py BACKEND/FAULT[/agent] ...
+
+BACKEND is "sluice", or "gloo" for Gloo under watch(). The ranks are forked, so torch is imported once. They have no
+launcher, unless the name ends in /agent: then they run under the agent that torchrun uses.
+"""
+
+import ctypes
+import json
+import os
+import signal
+import sys
+import time
+from datetime import timedelta
+from pathlib import Path
+
+import torch
+import torch._dynamo  # DDP imports it, which takes seconds.
+import torch.distributed as dist
+from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs
+from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+from torch.distributed.launcher.api import LaunchConfig, elastic_launch
+from torch.nn.parallel import DistributedDataParallel
+
+import sluice
+import sluice.torch
+
+RANKS = 3
+JOBS_AT_ONCE = 6
+
+
+def killed(model):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def stopped(model):
+    os.kill(os.getpid(), signal.SIGSTOP)
+
+
+def absent(model):
+    time.sleep(600)  # the line of absent
+
+
+def spinning(model):
+    while True: pass  # the line of spinning  # noqa: E701  # fmt: skip
+
+
+def holding_the_gil(model):
+    ctypes.PyDLL(None).sleep(600)  # the line of holding_the_gil
+
+
+def mismatched(model):
+    dist.barrier()  # the line of mismatched
+
+
+def resized(model):
+    dist.all_reduce(torch.ones(100_000))  # the line of resized
+
+
+def raising(model):
+    raise ValueError("a bad sample")  # the line of raising
+
+
+def leaving(model):
+    dist.destroy_process_group()  # the line of leaving
+    sys.exit()
+
+
+def receiving(model):
+    """Rank 1 is absent only because rank 2 is."""
+    dist.recv(torch.ones(1), 2)  # the line of receiving
+
+
+def train(name, store):
+    backend, fault = name.split("/")[:2]
+    rank = int(os.environ["RANK"])
+    if backend == "gloo":
+        sluice.torch.watch()
+    dist.init_process_group(backend, store=dist.FileStore(store, RANKS), rank=rank, world_size=RANKS)
+    model = DistributedDataParallel(torch.nn.Linear(8, 8))
+    try:
+        for step in range(4):
+            if step == 3:
+                dist.set_timeout(timedelta(seconds=600 if fault == "stopped" else 6))
+                if rank == 1:
+                    time.sleep(1)  # Its watchdog's peers hear of its last call twice a second.
+                    globals()[fault](model)
+                elif rank == 2 and fault == "receiving":
+                    absent(model)
+            model(torch.ones(8)).sum().backward()  # the line of the step
+    except RuntimeError as error:
+        print(f"rank {rank} caught {type(error).__name__}", flush=True)
+        raise
+
+
+def start_rank(name, store, rank):
+    """Unlike multiprocessing, this lets the rank end as a program does, with its exit handlers."""
+    pid = os.fork()
+    if pid == 0:
+        os.environ["RANK"] = str(rank)
+        train(name, store)
+        sys.exit()
+    return pid
+
+
+def run_job(name):
+    folder = Path(name.replace("/", "-")).resolve()
+    folder.mkdir()
+    os.chdir(folder)
+    output = os.open("output", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    store, statuses = str(folder / "store"), []
+    if "/agent" in name:
+        config = LaunchConfig(
+            1, 1, RANKS, run_id="faults", rdzv_backend="static", rdzv_endpoint="127.0.0.1:0", rdzv_configs={"rank": 0},
+            local_addr="127.0.0.1", max_restarts=0, start_method="fork", logs_specs=DefaultLogsSpecs(str(folder)),
+        )  # fmt: skip
+        try:
+            elastic_launch(config, train)(name, store)
+        except ChildFailedError as error:
+            statuses = [failure.exitcode for failure in error.failures.values()]
+    else:
+        pids = [start_rank(name, store, rank) for rank in range(RANKS)]
+        statuses = [os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in pids]
+    Path("result").write_text(json.dumps({"statuses": statuses, "output": Path("output").read_text()}))
+    os._exit(0)
+
+
+running = 0
+for name in sys.argv[1:]:
+    if running == JOBS_AT_ONCE:
+        os.wait()
+        running -= 1
+    if os.fork() == 0:
+        run_job(name)
+    running += 1
+for _ in range(running):
+    os.wait()
+print(json.dumps({name: json.loads(Path(name.replace("/", "-"), "result").read_text()) for name in sys.argv[1:]}))
