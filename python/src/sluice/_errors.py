@@ -17,7 +17,7 @@ class Report:
     """The watchdog's description of a problem. docs/hangs.md lists the causes."""
 
     cause: str
-    """What is wrong, such as "peer-dead"."""
+    """What is wrong, such as "peer-lost"."""
     culprits: list[int]
     """The ranks at fault, in ascending order."""
     text: str
