@@ -51,17 +51,17 @@ func TestLibraryExportsExactlyTheHeadersFunctions(t *testing.T) {
 
 func TestSuiteUsesAndMisusesEveryFunction(t *testing.T) {
 	var uses string
-	for _, path := range testenv.Must(filepath.Glob("testdata/suite/*.c")) {
+	for _, path := range testenv.Must(filepath.Glob("testdata/*/*.c")) {
 		if !strings.HasPrefix(filepath.Base(path), "misuse") {
 			uses += read("cmd/libsluice/" + path)
 		}
 	}
 	misuses := read("cmd/libsluice/testdata/suite/misuse_calls.c")
-	acceptNull := []string{"sluice_value_free", "sluice_set_interrupt", "sluice_at"}
+	acceptNull := []string{"sluice_value_free", "sluice_set_interrupt", "sluice_at", "sluice_add_thread"}
 	pointerOrHandle := regexp.MustCompile(`\*|sluice_(runtime|group|plan|future) `)
 	for name, parameters := range declaredFunctions(t) {
 		if !strings.Contains(uses, name+"(") {
-			t.Errorf("no case in testdata/suite calls %s", name)
+			t.Errorf("no program in testdata calls %s", name)
 		}
 		if pointerOrHandle.MatchString(parameters) && !slices.Contains(acceptNull, name) && !strings.Contains(misuses, name+"(") {
 			t.Errorf("testdata/suite/misuse_calls.c does not call %s", name)

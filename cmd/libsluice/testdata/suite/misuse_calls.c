@@ -19,7 +19,7 @@ static bool takes(const char *text, const char *argument)
 		return true; \
 	}
 
-/* A valid call of these would end the job, or needs a running task or an earlier error. */
+/* A valid call of these would change the whole job, or needs a callback or an earlier error. */
 #define ONLY_SPOILED(expression) \
 	if (argument != NULL) CALL(expression)
 
@@ -33,6 +33,8 @@ bool make_call(int number, const char *argument, const struct arguments *a, stru
 	ONLY_SPOILED(sluice_task_return(a->number, 8))
 	ONLY_SPOILED(sluice_task_fail(a->text))
 	ONLY_SPOILED(sluice_task_stream(a->out))
+	ONLY_SPOILED(sluice_set_host(a->out))
+	ONLY_SPOILED(sluice_add_frame(a->text, a->text, 1, 0))
 	ONLY_SPOILED(sluice_error_memory_safe(a->out))
 
 	CALL(sluice_start_tasks(a->rt))
