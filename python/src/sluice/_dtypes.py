@@ -87,6 +87,8 @@ def parse(dtype: object) -> DType:
         if dtype.hasobject:
             raise InvalidError("a region cannot hold Python objects, which mean nothing on another rank")
         return opaque(dtype.itemsize)
+    if numpy is not None and isinstance(dtype, numpy.dtype) and not dtype.isnative:
+        raise InvalidError(f"a region cannot hold big-endian numbers; use {dtype.name}")
     name = dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
     if known := BY_NAME.get(_PYTHON_NAMES.get(name, name)):
         return known

@@ -166,6 +166,9 @@ main_thread_has_verdict = False
 def make_error(code: int, message: bytes, report: bytes, as_json: bytes, safe: bytes = Error._safe) -> Error:
     """Returns the exception for one of the library's errors."""
     global main_thread_has_verdict
+    if code == HandleError.code and b" is no sluice_" in message:
+        # The package frees a runtime, a group, a plan or a future that is still in use only by closing the runtime.
+        code, message = ClosedError.code, b"the runtime has been closed"
     error = _BY_CODE.get(code, SystemFailureError)(_text(message))
     error._safe = safe
     if isinstance(error, VerdictError):

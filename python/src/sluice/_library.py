@@ -84,12 +84,16 @@ def load() -> None:
         _guest.install(releasing)
 
 
+# Unlike ctypes.string_at, this takes a size of 2 GiB or more.
+_copy_bytes = ctypes.PYFUNCTYPE(py_object, c_void_p, ctypes.c_ssize_t)(("PyBytes_FromStringAndSize", ctypes.pythonapi))
+
+
 def take_bytes(function: Any, *arguments: object) -> bytes:
     """Calls a function whose last argument is a sluice_value to fill, and returns that value's bytes."""
     value = Value()
     try:
         function(*arguments, ctypes.byref(value))
-        return ctypes.string_at(value.data, value.size) if value.size else b""
+        return bytes(_copy_bytes(value.data, value.size))
     finally:
         quick.sluice_value_free(ctypes.byref(value))
 

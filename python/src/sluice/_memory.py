@@ -49,7 +49,6 @@ class Memories:
         """Those of them that may be released once their events have fired, the least recently checked first."""
         self.leases: set[int] = set()
         self.left = False
-        self.had_verdict = False
 
     def add(self, region: Region, attached: Operand | None = None) -> None:
         allocation = self.allocations[region._info.id] = Allocation(region, attached)
@@ -58,6 +57,8 @@ class Memories:
 
     def find(self, region: Region) -> tuple[Allocation, int]:
         """Returns the allocation of one of this rank's regions, and the address of the region's first element."""
+        if self.left and not _library.forked:
+            raise ClosedError("the region's runtime has been closed")
         address = ctypes.c_void_p()
         quick.sluice_address(self.runtime, region._handle, ctypes.byref(address))
         allocation = self.allocations.get(region._info.id)
@@ -72,7 +73,7 @@ class Memories:
         if allocation.attached is not None:
             # An array that shows the region keeps the attached array alive by itself.
             lib.sluice_detach(self.runtime, region._handle, timeout)
-            self.allocations.pop(region._info.id, None)
+            self.allocations.pop(allocation.id, None)
             self.watched.discard(allocation)
             return
         if region.nbytes != allocation.nbytes:
@@ -89,26 +90,29 @@ class Memories:
         if claimed is not None and not self.left:
             lib.sluice_free(self.runtime, allocation.handle)
 
+    def release_finished(self) -> None:
+        """Releases every finished operation. It must come before the rank leaves, which ends all detaching."""
+        for operation in list(self.submitted):
+            if operation.has_fired():
+                operation.release()
+
     def leave(self, had_verdict: bool) -> None:
         """Is called once the rank has left its job."""
-        self.had_verdict, self.left = had_verdict, True
+        if had_verdict:
+            # A GPU or a NIC may still reach what is attached, even after sluice_close, so that is never dropped.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object((list(self.operations), list(self.allocations.values()))))
+        else:
+            for operation in list(self.operations):
+                operation.forget()
+        self.left = True
+        for collection in self.submitted, self.operations, self.watched, self.allocations:
+            collection.clear()
         self.close_if_unused()
 
     def close_if_unused(self) -> None:
-        if not self.left or self.leases:
-            return
-        with contextlib.suppress(Error):  # sluice_leave has returned the same error.
-            lib.sluice_close(self.runtime)
-        if self.had_verdict:
-            # A rank that was removed from the job may be alive, and its NIC or GPU may still reach attached memory.
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
-            return
-        self.submitted.clear()
-        for operation in list(self.operations):
-            operation.forget()
-        self.operations.clear()
-        self.watched.clear()
-        self.allocations.clear()
+        if self.left and not self.leases:
+            with contextlib.suppress(Error):  # sluice_leave has returned the same error.
+                lib.sluice_close(self.runtime)
 
 
 class Lease:
@@ -120,8 +124,6 @@ class Lease:
         self._memories = memories
         memories.leases.add(id(self))
         try:
-            if memories.left:
-                raise ClosedError("the region's runtime has been closed")
             self.allocation, self.address = memories.find(region)
             self.allocation.leases.add(id(self))
             if self.allocation.freed:

@@ -41,14 +41,23 @@ def from_buffer_or_dlpack(array: Any) -> Operand:
         # While the view exists, the array can be neither resized nor closed.
         view = memoryview(array)
     except (TypeError, ValueError, BufferError) as error:
-        if hasattr(array, "__dlpack__"):
-            return _from_dlpack(array)
-        if isinstance(error, TypeError):
-            kind = type(array).__name__
-            raise TypeError(f"expected a Region, or an array with the buffer protocol or DLPack, not {kind}") from None
-        raise
+        view, refusal = None, error.with_traceback(None)
+    if view is None:
+        return _without_buffer(array, refusal)
     layout = cached_layout(_dtypes.from_format(view.format, view.itemsize), view.shape or (), view.strides)
     return Operand(view, quick.shim_buffer_address(view) or 0, layout, HOST, None, view.readonly)
+
+
+def _without_buffer(array: Any, refusal: Exception) -> Operand:
+    kind = type(array).__name__
+    if hasattr(array, "__dlpack__"):
+        try:
+            return _from_dlpack(array)
+        except BufferError as error:
+            raise InvalidError(f"the {kind} cannot be used: {error}") from None
+    if isinstance(refusal, TypeError):
+        raise TypeError(f"expected a Region, or an array with the buffer protocol or DLPack, not {kind}")
+    raise InvalidError(f"the {kind} cannot be used: {refusal}")
 
 
 def _from_dlpack(array: Any) -> Operand:

@@ -54,7 +54,7 @@ class Operation:
     def __exit__(self, failure: object, *details: object) -> None:
         if self._held:
             self._memories.submitted[self] = True
-            if failure is not None and self.has_fired():
+            if failure is not None and (self.done.raw == _NO_EVENT or self.has_fired()):
                 self.release()
 
     def _hold(self) -> None:
@@ -205,7 +205,7 @@ class Operation:
         self._attached = []
 
 
-_NO_REGION = RegionBuffer().raw
+_NO_REGION, _NO_EVENT = RegionBuffer().raw, EventBuffer().raw
 
 
 def sweep(memories: Memories) -> None:

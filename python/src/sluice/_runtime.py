@@ -194,16 +194,15 @@ class Runtime(Copies, Messages):
         """
         if self._memories.left and not _library.forked:
             return
-        if this_thread.task_runtime is self:
-            raise InvalidError("a task cannot close its runtime, which waits for the task; use abort to end the job")
+        if this_thread.task_runtime is not None:
+            raise InvalidError("a task cannot close the runtime, which waits for all tasks; use abort to end the job")
+        self._memories.release_finished()
         mark_caller()
         try:
             lib.sluice_leave(self._id)
         except (ForkedError, InterruptedError):
             raise
         except Error as error:
-            if error.__traceback__ is not None and error.__traceback__.tb_next is not None:
-                raise  # A signal handler has raised it, and the rank has not left yet.
             self._finish(isinstance(error, VerdictError))
             raise
         self._finish(False)

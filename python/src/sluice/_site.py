@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
-from types import FrameType
+from types import CodeType, FrameType
 
 from ._library import quick
 
 _skipped = [os.path.dirname(__file__) + os.sep]
 # Each file's name as the library gets it, or b"" for a file to skip.
 _files: dict[str, bytes] = {}
-_retired: list[bytes] = []  # The library may still point to a name that has left _files.
+_retired: list[bytes] = []  # The library may still point to a name that is not in _files.
 
 
 def skip_folder(folder: str) -> None:
@@ -36,6 +36,15 @@ def mark_caller(frame: FrameType | None = None) -> None:
             quick.sluice_at(file, frame.f_lineno or 0)
             return
         frame = frame.f_back
+
+
+def mark_definition(code: CodeType) -> None:
+    """Is like mark_caller, but names the first line of a function."""
+    file = _files.get(code.co_filename)
+    if not file:
+        file = os.fsencode(code.co_filename)
+        _retired.append(file)
+    quick.sluice_at(file, code.co_firstlineno)
 
 
 def is_skipped(path: str) -> bool:

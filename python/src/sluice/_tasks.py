@@ -21,7 +21,7 @@ from ._handle import open_runtimes, this_thread
 from ._header import TaskFunction, TaskNames
 from ._library import lib, quick
 from ._operation import After, Operation
-from ._site import mark_caller
+from ._site import mark_definition
 
 if TYPE_CHECKING:
     from ._runtime import Runtime
@@ -161,7 +161,7 @@ def _register(defined: Task[..., Any]) -> None:
         entry = TaskFunction(functools.partial(_enter, defined.name))
         _registered[defined.name] = entry, signatures
         try:
-            mark_caller()
+            mark_definition(inspect.unwrap(defined._function).__code__)
             lib.sluice_register(ctypes.byref(names), lib.shim_run_task, entry)
         except Error:
             del _registered[defined.name]

@@ -1,0 +1,111 @@
+"""Signal handlers run while the main thread waits, and their exceptions end the wait."""
+
+import pytest
+
+# The handler raises on its third call, so the wait must have gone on after the first two.
+PREAMBLE = """
+import os, signal, sys, threading, time
+import sluice
+
+def interrupted(call):
+    calls = []
+    def handler(*_):
+        calls.append(None)
+        if len(calls) == 3:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            raise KeyboardInterrupt
+    signal.signal(signal.SIGALRM, handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
+    try:
+        call()
+    except KeyboardInterrupt:
+        return
+    raise AssertionError("the call returned")
+"""
+
+
+def test_each_blocking_call(launch):
+    program = """
+@sluice.task
+def never_run() -> int: ...
+
+with sluice.init(flags="-ll:inflight 4") as rt:
+    go_on = rt.world.all_gather_value(rt.user_event())[1]
+    pair = rt.group("pair", [0, 1])
+    if rt.rank == 0:
+        gate, buffer = rt.user_event(), bytearray(4)
+        interrupted(gate.wait)
+        future = never_run.spawn(rt, 0, after=gate)
+        interrupted(future.result)
+        future.cancel().wait()
+
+        fills = []
+        interrupted(lambda: [fills.append(rt.fill(buffer, 1, after=gate)) for _ in range(100)])
+        interrupted(lambda: rt.wait(fills))
+        try:
+            buffer.clear()
+            raise AssertionError("the buffer was released in flight")
+        except BufferError:
+            gate.trigger()
+        rt.wait(fills)
+        assert buffer == b"\\1" * 4
+        buffer.clear()
+
+        interrupted(lambda: pair.all_gather_value(0))
+        go_on.trigger()
+    else:
+        go_on.wait()
+        try:
+            pair.all_gather_value(1)
+        except sluice.CanceledError:
+            pass
+    rt.world.barrier().wait()
+    if rt.rank == 0:
+        interrupted(rt.close)
+        open("closing", "w").close()
+    while not os.path.exists("closing"):
+        time.sleep(0.01)
+"""
+    launch(PREAMBLE + program)
+
+
+def test_a_runtime_that_another_thread_started(launch):
+    program = """
+thread = threading.Thread(target=sluice.init)
+thread.start()
+thread.join()
+rt = sluice.current()
+gate = rt.user_event()
+interrupted(gate.wait)
+gate.trigger()
+rt.close()
+"""
+    launch(PREAMBLE + program, ranks=None)
+
+
+def test_init_while_a_rank_is_late(launch):
+    program = """
+if os.environ["SLUICE_RANK"] == "0":
+    interrupted(sluice.init)
+    open("interrupted", "w").close()
+while not os.path.exists("interrupted"):
+    time.sleep(0.01)
+"""
+    launch(PREAMBLE + program, status=None)
+    assert (launch.folder / "interrupted").exists()
+
+
+@pytest.mark.parametrize("wait", ["rt.user_event().wait()", "rt.close()"])
+def test_ctrl_c_ends_the_job(launch, wait):
+    program = f"""
+with sluice.init() as rt:
+    rt.world.barrier().wait()
+    if rt.rank == 0:
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        {wait}
+    else:
+        rt.user_event().wait()
+"""
+    stderr = launch(PREAMBLE + program, status=70).stderr
+    assert "KeyboardInterrupt (raised at" in stderr
