@@ -40,16 +40,8 @@ void *shim_capsule_tensor(PyObject *capsule, int versioned) {
 	return PyCapsule_IsValid(capsule, name) ? PyCapsule_GetPointer(capsule, name) : NULL;
 }
 
-// Returns the address of a memoryview's first element.
-void *shim_buffer_address(PyObject *memoryview) {
-	Py_buffer view;
-	if (PyObject_GetBuffer(memoryview, &view, PyBUF_RECORDS_RO) < 0) {
-		return NULL;
-	}
-	void *first = view.buf;
-	PyBuffer_Release(&view);
-	return first;
-}
+// Returns its argument. Called through calls.c, it gives the address of a buffer's first element.
+void *shim_address(void *first) { return first; }
 
 static int get_buffer(PyObject *self, Py_buffer *view, int flags) {
 	if ((flags & PyBUF_STRIDES) != PyBUF_STRIDES) {

@@ -36,35 +36,40 @@ void shim_handle_signals(int on_main_thread) {
 	}
 }
 
-// This is the errcheck function of every call. It is in C because a finalizer or a signal handler could run before the
-// first line of a Python function, call the library, and replace the thread's last error.
-static PyObject *check(PyObject *make_error, PyObject *const *arguments, ssize_t count) {
-	(void)count;
+static PyObject *make_error;
+
+void shim_set_error_maker(PyObject *function) {
+	Py_IncRef(function);
+	make_error = function;
+}
+
+// Sets the exception of a call that has just returned, and reports whether it has one. Python code could not: a finalizer
+// or a signal handler may run before its first line, call the library, and replace the thread's last error.
+bool shim_raise(int code) {
 	if (raised.type != NULL) {
 		PyObject *type = raised.type;
 		raised.type = NULL;
 		PyErr_Restore(type, raised.value, raised.traceback);
-		return NULL;
+		return true;
 	}
-	PyObject *code = arguments[0];
-	if (PyLong_AsLong(code) == SLUICE_OK) {
-		Py_IncRef(code);
-		return code;
+	if (code == SLUICE_OK) {
+		return false;
 	}
-	// Making a bytes object never starts the garbage collector.
+	// Making a number or a bytes object never starts the garbage collector.
 	sluice_event safe = {{0}};
-	PyObject *parts[4] = {
+	PyObject *parts[5] = {
+		PyLong_FromUnsignedLongLong(code),
 		PyBytes_FromString(sluice_error_message()),
 		PyBytes_FromString(sluice_error_report()),
 		PyBytes_FromString(sluice_error_report_json()),
 	};
 	sluice_error_memory_safe(&safe);
-	parts[3] = PyBytes_FromStringAndSize((const char *)safe.bytes, sizeof safe.bytes);
+	parts[4] = PyBytes_FromStringAndSize((const char *)safe.bytes, sizeof safe.bytes);
 	PyObject *error = NULL;
-	if (parts[0] && parts[1] && parts[2] && parts[3]) {
-		error = PyObject_CallFunctionObjArgs(make_error, code, parts[0], parts[1], parts[2], parts[3], NULL);
+	if (parts[0] && parts[1] && parts[2] && parts[3] && parts[4]) {
+		error = PyObject_CallFunctionObjArgs(make_error, parts[0], parts[1], parts[2], parts[3], parts[4], NULL);
 	}
-	for (int i = 0; i < 4; i++) {
+	for (int i = 0; i < 5; i++) {
 		Py_DecRef(parts[i]);
 	}
 	if (error != NULL) {
@@ -73,10 +78,5 @@ static PyObject *check(PyObject *make_error, PyObject *const *arguments, ssize_t
 		Py_DecRef(type);
 		Py_DecRef(error);
 	}
-	return NULL;
-}
-
-PyObject *shim_new_check(PyObject *make_error) {
-	static PyMethodDef definition = {"check", check, METH_FASTCALL, NULL};
-	return PyCFunction_NewEx(&definition, make_error, NULL);
+	return true;
 }

@@ -6,7 +6,9 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-typedef struct PyObject PyObject;
+typedef struct PyObject {
+	char opaque;
+} PyObject;
 
 typedef struct {
 	const char *name;
@@ -39,7 +41,7 @@ typedef struct {
 
 enum { METH_FASTCALL = 0x80, PyBUF_STRIDES = 0x18, PyBUF_RECORDS_RO = 0x1c, Py_bf_getbuffer = 1, Py_TPFLAGS_BASETYPE = 1 << 10 };
 
-extern PyObject *PyExc_BufferError;
+extern PyObject *PyExc_BufferError, *PyExc_TypeError, _Py_NoneStruct;
 
 int Py_IsInitialized(void);
 int Py_AddPendingCall(int (*function)(void *), void *argument);
@@ -47,12 +49,20 @@ void Py_IncRef(PyObject *object);
 void Py_DecRef(PyObject *object);
 int PyGILState_Ensure(void);
 void PyGILState_Release(int state);
+void *PyEval_SaveThread(void);
+void PyEval_RestoreThread(void *thread);
 int PyErr_CheckSignals(void);
 void PyErr_Fetch(PyObject **type, PyObject **value, PyObject **traceback);
 void PyErr_Restore(PyObject *type, PyObject *value, PyObject *traceback);
 void PyErr_SetObject(PyObject *type, PyObject *value);
 void PyErr_SetString(PyObject *type, const char *message);
-long PyLong_AsLong(PyObject *number);
+PyObject *PyErr_Format(PyObject *type, const char *format, ...);
+PyObject *PyErr_NoMemory(void);
+PyObject *PyErr_Occurred(void);
+double PyFloat_AsDouble(PyObject *number);
+unsigned long long PyLong_AsUnsignedLongLongMask(PyObject *number);
+PyObject *PyLong_FromUnsignedLongLong(unsigned long long number);
+PyObject *PyLong_FromVoidPtr(void *pointer);
 void *PyLong_AsVoidPtr(PyObject *number);
 PyObject *PyBytes_FromString(const char *text);
 PyObject *PyBytes_FromStringAndSize(const char *bytes, ssize_t size);
@@ -66,6 +76,9 @@ PyObject *PyType_FromSpec(PyType_Spec *spec);
 PyObject *PyCapsule_New(void *pointer, const char *name, void (*destructor)(PyObject *capsule));
 int PyCapsule_IsValid(PyObject *capsule, const char *name);
 void *PyCapsule_GetPointer(PyObject *capsule, const char *name);
+
+// This is in errors.c.
+bool shim_raise(int code);
 
 // These are in exit.c.
 bool shim_may_enter_python(void);

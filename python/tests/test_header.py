@@ -18,7 +18,7 @@ def test_functions():
     for name, words in _header.FUNCTIONS.items():
         declared = re.search(rf"^sluice_code sluice_{name}\((.*)\)$", LISTING, re.M)[1].split(", ")
         expected = ["ptr" if "*" in each or "function" in each else WORDS.get(each, each) for each in declared]
-        assert (words.split() or ["void"]) == expected, name
+        assert (words.replace("address", "ptr").split() or ["void"]) == expected, name
 
 
 def test_structures():

@@ -164,13 +164,13 @@ class Copies:
         pairs = _pairs(dsts, srcs)
         plan = Plan(cast("Runtime", self), [region for pair in pairs for region in pair])
         fields = _fields([(dst._handle, src._handle) for dst, src in pairs])
-        lib.sluice_plan_fields(self._id, *fields, ctypes.byref(plan._id))
+        lib.sluice_plan_fields(self._id, *fields, plan._id)
         return plan
 
     def plan_blocks(self, dst: Region, src: Region, blocks: Blocks) -> Plan:
         """Is like plan_copy, for copy_blocks."""
         plan = Plan(cast("Runtime", self), [dst, src])
-        lib.sluice_plan_blocks(self._id, dst._handle, src._handle, *_blocks(blocks), ctypes.byref(plan._id))
+        lib.sluice_plan_blocks(self._id, dst._handle, src._handle, *_blocks(blocks), plan._id)
         return plan
 
 

@@ -33,7 +33,7 @@ class Counter(Handle):
     def count(self) -> int:
         """Returns the count, on the counter's own rank."""
         count = ctypes.c_uint64()
-        lib.sluice_counter_count(self._runtime._id, self._handle, ctypes.byref(count))
+        lib.sluice_counter_count(self._runtime._id, self._handle, count)
         return count.value
 
     def free(self) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import re
 import struct
@@ -67,7 +66,6 @@ def from_dlpack(code: int, bits: int, lanes: int) -> DType:
     return known or opaque(bits * lanes // 8)
 
 
-@functools.lru_cache(maxsize=256)
 def from_format(format: str, size: int) -> DType:
     """Returns the type of a buffer's elements."""
     if "O" in re.sub(":[^:]*:", "", format):  # The names of fields are between colons.

@@ -59,7 +59,7 @@ class Event(Handle):
         """Returns whether the event has fired, with any result."""
         rt, fired = self._runtime, ctypes.c_int()
         try:
-            quick.sluice_fired(rt._id, self._handle, ctypes.byref(fired))
+            quick.sluice_fired(rt._id, self._handle, fired)
         except ForkedError:
             raise
         except Error:

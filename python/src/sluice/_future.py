@@ -63,7 +63,7 @@ class Future(Event, Generic[T]):
 def submit_future(operation: Operation, codec: Codec, function: Any, *arguments: object) -> Future[Any]:
     """Calls a function whose last arguments are the future and the event to fill in."""
     result = _Result()
-    event = operation.submit_marked(function, *arguments, ctypes.byref(result.id))
+    event = operation.submit_marked(function, *arguments, result.id)
     future: Future[Any] = Future(event._handle, event._rt, event._operation)
     future._codec, future._result = codec, result
     return future

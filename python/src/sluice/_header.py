@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 from ctypes import c_char_p, c_double, c_int, c_int64, c_size_t, c_uint64, c_void_p
-from typing import Any
 
 REGION_BYTES, EVENT_BYTES, COUNTER_BYTES = 106, 20, 16
 MAX_DIMS = 4
@@ -77,18 +76,7 @@ class TaskNames(ctypes.Structure):
     _fields_ = (("name", c_char_p), ("argument", c_char_p), ("result", c_char_p))
 
 
-# A handle is a structure of one uint64_t, which both supported processors pass as they would that number.
-ARGUMENT_TYPES: dict[str, Any] = {
-    "handle": c_uint64,
-    "ptr": c_void_p,
-    "int": c_int,
-    "int64": c_int64,
-    "uint64": c_uint64,
-    "size": c_size_t,
-    "double": c_double,
-}
-
-# The functions that return a sluice_code, with their arguments.
+# The functions that return a sluice_code, with their arguments. Python passes an address as a number.
 FUNCTIONS = {
     "init": "ptr ptr",
     "start_tasks": "handle",
@@ -103,7 +91,7 @@ FUNCTIONS = {
     "alloc": "handle int int64 int ptr ptr",
     "alloc_pinned": "handle int int64 int ptr ptr",
     "free": "handle ptr",
-    "attach": "handle int ptr int64 int ptr ptr ptr",
+    "attach": "handle int address int64 int ptr ptr ptr",
     "detach": "handle ptr double",
     "address": "handle ptr ptr",
     "describe": "ptr ptr",
@@ -118,8 +106,8 @@ FUNCTIONS = {
     "notify": "handle ptr uint64",
     "unnotify": "handle uint64",
     "next_notified": "handle ptr size ptr double",
-    "record_stream": "handle int ptr ptr",
-    "hold_stream": "handle int ptr ptr size",
+    "record_stream": "handle int address ptr",
+    "hold_stream": "handle int address ptr size",
     "copy": "handle ptr ptr ptr ptr",
     "copy_fields": "handle ptr ptr size ptr ptr",
     "copy_blocks": "handle ptr ptr ptr size ptr ptr",
@@ -159,7 +147,7 @@ FUNCTIONS = {
     "group_all_gather_value": "handle ptr ptr size ptr",
     "group_broadcast_value": "handle int ptr ptr size ptr",
     "group_all_reduce_value": "handle int64 ptr size int",
-    "register": "ptr ptr ptr",
+    "register": "ptr address address",
     "spawn": "handle ptr int ptr size ptr ptr ptr",
     "task_return": "ptr size",
     "task_check": "",

@@ -10,27 +10,30 @@ from typing import Any
 
 from . import _guest
 from ._errors import make_error
-from ._header import ARGUMENT_TYPES, FUNCTIONS, Value
+from ._header import FUNCTIONS, Value
 
 NATIVE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_native")
 
-# The functions that return no sluice_code, with their result and their arguments. None of them blocks.
+# The functions that go through ctypes, with their result and their arguments. None of them blocks.
 _OTHER_FUNCTIONS: dict[str, tuple[Any, ...]] = {
-    "sluice_at": (None, c_char_p, c_int),
     "sluice_error_message": (c_char_p,),
     "sluice_exit_status": (c_int, c_int),
     "sluice_path_name": (c_char_p, c_uint8),
     "sluice_task_fail": (c_int, c_char_p),
-    "sluice_value_free": (None, c_void_p),
-    "shim_buffer_address": (c_void_p, py_object),
     "shim_capsule_tensor": (c_void_p, py_object, c_int),
     "shim_exit_for_verdict": (None,),
     "shim_fail_at_exit": (None, c_int),
     "shim_handle_signals": (None, c_int),
     "shim_new_capsule": (py_object, c_void_p, c_int, py_object),
-    "shim_new_check": (py_object, py_object),
     "shim_new_exporter_class": (py_object,),
+    "shim_new_function": (py_object, c_char_p, c_void_p, c_char_p, c_int),
+    "shim_set_error_maker": (None, py_object),
 }
+
+# native/calls.c takes a letter for the result: c for a sluice_code, n for a number, or v for none. A letter for
+# each argument follows. A handle is a c_uint64, and a pointer is None, bytes or a ctypes object. Others are numbers.
+_LETTERS = {"handle": "h", "ptr": "p", "double": "d"}
+_FREQUENT_FUNCTIONS = {"sluice_at": "vpn", "sluice_value_free": "vp", "shim_address": "np"}
 
 
 class Library:
@@ -70,17 +73,19 @@ def load() -> None:
             function = keeping[name]
             function.restype, function.argtypes = result, arguments
             setattr(quick, name, function)
-        check = quick.shim_new_check(make_error)
-        for name, words in FUNCTIONS.items():
-            for functions, source in (lib, releasing), (quick, keeping):
-                function = source["sluice_" + name]
-                function.argtypes = [ARGUMENT_TYPES[word] for word in words.split()]
-                function.errcheck = check
-                setattr(functions, "sluice_" + name, function)
+        quick.shim_set_error_maker(make_error)
+        for name, kinds in _FREQUENT_FUNCTIONS.items():
+            setattr(quick, name, quick.shim_new_function(name.encode(), keeping[name], kinds.encode(), False))
+        for short_name, words in FUNCTIONS.items():
+            name, kinds = "sluice_" + short_name, "c" + "".join(_LETTERS.get(word, "n") for word in words.split())
+            for functions in lib, quick:
+                function = quick.shim_new_function(name.encode(), keeping[name], kinds.encode(), functions is lib)
+                setattr(functions, name, function)
         for name in "shim_begin_exit", "shim_on_report", "shim_run_task":
             setattr(lib, name, releasing[name])
         quick.shim_handle_signals(threading.current_thread() is threading.main_thread())
         loaded = True
+        del Library.__getattr__  # It slows the lookup of every attribute.
         _guest.install(releasing)
 
 
@@ -92,10 +97,10 @@ def take_bytes(function: Any, *arguments: object) -> bytes:
     """Calls a function whose last argument is a sluice_value to fill, and returns that value's bytes."""
     value = Value()
     try:
-        function(*arguments, ctypes.byref(value))
+        function(*arguments, value)
         return bytes(_copy_bytes(value.data, value.size))
     finally:
-        quick.sluice_value_free(ctypes.byref(value))
+        quick.sluice_value_free(value)
 
 
 def _note_fork() -> None:

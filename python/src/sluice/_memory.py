@@ -60,7 +60,7 @@ class Memories:
         if self.left and not _library.forked:
             raise ClosedError("the region's runtime has been closed")
         address = ctypes.c_void_p()
-        quick.sluice_address(self.runtime, region._handle, ctypes.byref(address))
+        quick.sluice_address(self.runtime, region._handle, address)
         allocation = self.allocations.get(region._info.id)
         if allocation is None:
             raise HandleError(f"{region!r} was not made by Python's alloc or attach, so its lifetime is unknown")

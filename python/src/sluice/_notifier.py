@@ -53,7 +53,7 @@ class Notifier:
         tokens, count = (ctypes.c_uint64 * 64)(), ctypes.c_size_t()
         while True:
             try:
-                lib.sluice_next_notified(self._runtime, tokens, len(tokens), ctypes.byref(count), FOREVER)
+                lib.sluice_next_notified(self._runtime, tokens, len(tokens), count, FOREVER)
             except Error:
                 break
             for token in tokens[: count.value]:

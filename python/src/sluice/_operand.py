@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from . import _dlpack, _dtypes
@@ -44,8 +45,13 @@ def from_buffer_or_dlpack(array: Any) -> Operand:
         view, refusal = None, error.with_traceback(None)
     if view is None:
         return _without_buffer(array, refusal)
-    layout = cached_layout(_dtypes.from_format(view.format, view.itemsize), view.shape or (), view.strides)
-    return Operand(view, quick.shim_buffer_address(view) or 0, layout, HOST, None, view.readonly)
+    layout = _buffer_layout(view.format, view.itemsize, view.shape, view.strides)
+    return Operand(view, quick.shim_address(view), layout, HOST, None, view.readonly)
+
+
+@functools.lru_cache(maxsize=1024)
+def _buffer_layout(format: str, itemsize: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> Layout:
+    return Layout(_dtypes.from_format(format, itemsize), shape, strides)
 
 
 def _without_buffer(array: Any, refusal: Exception) -> Operand:

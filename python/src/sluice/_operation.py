@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -39,7 +40,7 @@ class Operation:
         self._rt = rt
         self._memories = rt._memories
         self._held = False
-        self._attached: list[tuple[object, Operand, Any]] = []
+        self._attached: dict[int, tuple[object, Operand, Any]] = {}  # By the id of the array.
         self._allocations: tuple[Allocation, ...] = ()
         self._ready = b""  # The events that fire when the GPU arrays are ready.
         self.done = EventBuffer()
@@ -48,7 +49,7 @@ class Operation:
 
     def __enter__(self) -> Operation:
         if self._memories.submitted:
-            sweep(self._memories)
+            sweep(self._memories, 1)
         return self
 
     def __exit__(self, failure: object, *details: object) -> None:
@@ -67,17 +68,26 @@ class Operation:
             if self._memories.watched:
                 self._note_use(array)
             return array._handle
-        handle = None
-        for attached, operand, handle in self._attached:  # noqa: B007
-            if attached is array:
-                break
-        else:
-            operand, handle = operand_of(array), None
+        known = self._attached.get(id(array))
+        operand = operand_of(array) if known is None else known[1]
         if writes and operand.read_only:
             raise InvalidError("the array is read-only, so it can only be a source")
         if rows and not operand.layout.keeps_rows:
             raise InvalidError(f"the array's rows need more than {MAX_DIMS - 1} dimensions; make a contiguous copy")
-        return self._attach(array, operand) if handle is None else handle
+        if known is not None:
+            return known[2]
+        handle, memories = RegionBuffer(), self._memories
+        self._held = True
+        memories.operations.add(self)
+        self._attached[id(array)] = array, operand, handle
+        dtype, dims, shape, strides = operand.layout.arguments
+        attach = quick.sluice_attach if operand.gpu == HOST else lib.sluice_attach
+        attach(memories.runtime, operand.gpu, operand.address, dtype, dims, shape, strides, handle)
+        if operand.stream is not None:
+            ready = EventBuffer()
+            lib.sluice_record_stream(memories.runtime, operand.gpu, operand.stream, ready)
+            self._ready += ready.raw
+        return handle
 
     def pair(self, dst: Any, src: Any) -> tuple[Any, Any]:
         """Is like region, for the two ends of a copy, whose dimensions must be folded alike."""
@@ -86,20 +96,6 @@ class Operation:
             if max(len(dst.layout.shape), len(src.layout.shape)) > MAX_DIMS:
                 dst, src = _fold_alike(dst, src)
         return self.region(dst, True), self.region(src, False)
-
-    def _attach(self, array: object, operand: Operand) -> Any:
-        handle, rt = RegionBuffer(), self._memories.runtime
-        self._hold()
-        self._attached.append((array, operand, handle))
-        if operand.gpu == HOST:
-            quick.sluice_attach(rt, HOST, operand.address, *operand.layout.arguments, handle)
-            return handle
-        lib.sluice_attach(rt, operand.gpu, operand.address, *operand.layout.arguments, handle)
-        if operand.stream is not None:
-            ready = EventBuffer()
-            lib.sluice_record_stream(rt, operand.gpu, operand.stream, ready)
-            self._ready += ready.raw
-        return handle
 
     def _note_use(self, region: Region) -> None:
         info = region._info
@@ -159,7 +155,7 @@ class Operation:
             options.expect = seconds(expect)
         if parent:
             options.traceparent = parent
-        return ctypes.byref(options)
+        return options
 
     def submit(self, function: Any, *arguments: object) -> Event:
         """Calls a function whose last argument is the event to fill in."""
@@ -170,13 +166,13 @@ class Operation:
 
     def submit_marked(self, function: Any, *arguments: object) -> Event:
         """Is like submit, for the calls whose source line a report can show."""
-        mark_caller()
+        mark_caller(sys._getframe(1).f_back)
         return self.submit(function, *arguments)
 
     def has_fired(self) -> bool:
         fired = ctypes.c_int()
         try:
-            quick.sluice_fired(self._memories.runtime, self.done, ctypes.byref(fired))
+            quick.sluice_fired(self._memories.runtime, self.done, fired)
         except Error:  # The runtime is closed, and will release the operation itself.
             return False
         return bool(fired)
@@ -187,40 +183,38 @@ class Operation:
         if not memories.submitted.pop(self, False):  # Only one thread gets past this.
             return True
         try:
-            while attached:
-                _, operand, handle = attached[-1]
+            for key, (_, operand, handle) in list(attached.items()):
                 if handle.raw != _NO_REGION:
                     (quick if operand.gpu == HOST else lib).sluice_detach(memories.runtime, handle, 0.0)
-                attached.pop()
+                del attached[key]
         except Error:
             memories.submitted[self] = True
             return False
         for allocation in self._allocations:
             allocation.operations.discard(self)
+        self._allocations = ()
         memories.operations.discard(self)
         return True
 
     def forget(self) -> None:
         """Drops the arrays of an operation whose runtime has closed, although its event may live on."""
-        self._attached = []
+        self._attached = {}
 
 
 _NO_REGION, _NO_EVENT = RegionBuffer().raw, EventBuffer().raw
 
 
-def sweep(memories: Memories) -> None:
-    """Releases finished operations, in turn, until it has met two others. So a call takes constant time on average."""
-    submitted, unfinished = memories.submitted, 0
-    for _ in range(len(submitted)):
+def sweep(memories: Memories, patience: int) -> None:
+    """Releases finished operations, in turn, until it has met `patience` others. On average it takes constant time."""
+    submitted = memories.submitted
+    while submitted and patience:
         try:
             operation = next(iter(submitted))
             submitted.move_to_end(operation)
         except (StopIteration, KeyError, RuntimeError):  # Another thread is sweeping too.
             return
         if not (operation.has_fired() and operation.release()):
-            unfinished += 1
-            if unfinished == 2:
-                return
+            patience -= 1
 
 
 def _fold_alike(*operands: Operand) -> list[Operand]:

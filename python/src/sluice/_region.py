@@ -47,7 +47,7 @@ class Region(Handle):
     def _describe(self) -> tuple[RegionInfo, Layout]:
         if self._described is None:
             info = RegionInfo()
-            quick.sluice_describe(self._handle, ctypes.byref(info))
+            quick.sluice_describe(self._handle, info)
             layout = Layout(_dtypes.from_number(info.type), info.shape[: info.dims], info.strides[: info.dims])
             self._described = info, layout
         return self._described

@@ -39,8 +39,8 @@ class Runtime(Copies, Messages):
     def __init__(self, handle: ctypes.c_uint64, args: list[str]) -> None:
         self._id = handle
         rank, size = ctypes.c_int(), ctypes.c_int()
-        quick.sluice_rank(handle, ctypes.byref(rank))
-        quick.sluice_size(handle, ctypes.byref(size))
+        quick.sluice_rank(handle, rank)
+        quick.sluice_size(handle, size)
         self.rank = rank.value
         """This process's number in the job, from 0."""
         self.size = size.value
@@ -51,7 +51,7 @@ class Runtime(Copies, Messages):
         """What the setup function of sluice.init returned, for tasks to use."""
         self.world = Group(self, "world", range(self.size))
         """The group of all ranks."""
-        quick.sluice_world(handle, ctypes.byref(self.world._id))
+        quick.sluice_world(handle, self.world._id)
         self._harmless_at_exit: tuple[type[Error], ...] = ()
         self._memories = Memories(handle, self.rank)
         self._notifier = Notifier(handle)
@@ -66,13 +66,13 @@ class Runtime(Copies, Messages):
         """Makes a group. Each member calls this with the same name and the same ranks in the same order."""
         group = Group(self, name, [int32(rank, "a rank") for rank in ranks])
         members = int32s(group.ranks, "a rank")
-        lib.sluice_group_new(self._id, text(name, "name"), members, group.size, ctypes.byref(group._id))
+        lib.sluice_group_new(self._id, text(name, "name"), members, group.size, group._id)
         return group
 
     def gpus(self) -> list[int]:
         """Returns the CUDA device numbers of this rank's GPUs. If it has none, the error says why."""
         gpus, count = (ctypes.c_int * 1024)(), ctypes.c_size_t()
-        lib.sluice_gpus(self._id, gpus, len(gpus), ctypes.byref(count))
+        lib.sluice_gpus(self._id, gpus, len(gpus), count)
         return list(gpus[: count.value])
 
     def stats(self) -> dict[str, Any]:
@@ -134,7 +134,7 @@ class Runtime(Copies, Messages):
             if event._operation is not None and (all_fired or event._operation.has_fired()):
                 event._operation.release()
         if self._memories.submitted:
-            sweep(self._memories)
+            sweep(self._memories, 2)
 
     def merge(self, events: After) -> Event:
         """Returns an event that fires once all the events have."""

@@ -69,7 +69,7 @@ def init(
     _exit.prepare()
     handle = ctypes.c_uint64()
     try:
-        lib.sluice_init(ctypes.byref(config), ctypes.byref(handle))
+        lib.sluice_init(config, handle)
     except Error:
         if failures:
             raise failures.pop() from None

@@ -105,9 +105,7 @@ class Task(Generic[P, R]):
         with Operation(rt) as o:
             options = o.options(after, label, priority=priority, gpu=gpu)
             target = int32(rank, "rank")
-            return submit_future(
-                o, result, lib.sluice_spawn, rt._id, ctypes.byref(names), target, encoded, len(encoded), options
-            )
+            return submit_future(o, result, lib.sluice_spawn, rt._id, names, target, encoded, len(encoded), options)
 
     def _run(self, rt: Runtime, encoded: bytes) -> bytes:
         values = self._encoding.argument.decode(encoded, rt)
@@ -162,7 +160,9 @@ def _register(defined: Task[..., Any]) -> None:
         _registered[defined.name] = entry, signatures
         try:
             mark_definition(inspect.unwrap(defined._function).__code__)
-            lib.sluice_register(ctypes.byref(names), lib.shim_run_task, entry)
+            lib.sluice_register(
+                names, *(ctypes.cast(each, ctypes.c_void_p).value for each in (lib.shim_run_task, entry))
+            )
         except Error:
             del _registered[defined.name]
             raise
@@ -208,5 +208,5 @@ def check_canceled() -> None:
 def task_stream() -> int:
     """Returns the CUDA stream of a task that was spawned with gpu=. The task completes when the work on it has."""
     stream = ctypes.c_void_p()
-    quick.sluice_task_stream(ctypes.byref(stream))
+    quick.sluice_task_stream(stream)
     return stream.value or 0

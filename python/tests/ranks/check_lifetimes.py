@@ -16,7 +16,7 @@ import sluice
 def is_allocated(rt, region):
     """Asks the library, since the package refuses a region from the moment that the program frees it."""
     with contextlib.suppress(sluice.HandleError):
-        sluice._library.lib.sluice_address(rt._id, region.to_bytes(), ctypes.byref(ctypes.c_void_p()))
+        sluice._library.lib.sluice_address(rt._id, region.to_bytes(), ctypes.c_void_p())
         return True
     return False
 
