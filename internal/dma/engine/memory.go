@@ -126,6 +126,14 @@ func (e *Engine) Detach(ctx context.Context, r *region.Region) error {
 	if err != nil {
 		return err
 	}
+	if r.Place.OnHost() {
+		select {
+		case <-unused: // All that stopIncoming would search for holds a pin, so it would find nothing.
+			e.Space.FinishDetach(r.Handle)
+			return nil
+		default:
+		}
+	}
 	for {
 		rechecked, err := e.stopIncoming(r)
 		if err != nil {
