@@ -88,7 +88,7 @@ func (c *call) regions(first *C.sluice_region, count C.size_t, name string) []re
 
 // unalias lets the engine see whether two regions overlap, even if they were attached separately.
 func (c *call) unalias(a, b *region.Region) {
-	if c.err == nil {
+	if c.err == nil && a.Place == b.Place {
 		c.err = c.rank.Engine.Unalias(a, b)
 	}
 }

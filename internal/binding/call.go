@@ -33,6 +33,10 @@ func newCall(t *C.threadState) call {
 // begin starts a call on a runtime.
 func begin(t *C.threadState, rt C.sluice_runtime) call {
 	c := newCall(t)
+	if r := newestRank.Load(); r != nil && r.handle == rt {
+		c.rank = r
+		return c
+	}
 	lookUp[*rank](&c, rt.id, "sluice_runtime")
 	return c
 }

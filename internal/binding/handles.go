@@ -5,6 +5,7 @@ import "C"
 
 import (
 	"sync"
+	"sync/atomic"
 
 	"github.com/sluice/sluice/internal/base/fault"
 )
@@ -19,6 +20,10 @@ var handles = struct {
 	last    C.uint64_t
 	objects map[C.uint64_t]owned
 }{objects: map[C.uint64_t]owned{}}
+
+// newestRank is the rank that was started last, until its handles end. Most processes have only that one, and find it
+// without the lock.
+var newestRank atomic.Pointer[rank]
 
 func newHandle(object owned) C.uint64_t {
 	handles.Lock()
@@ -63,6 +68,7 @@ func freeHandlesOf(r *rank) bool {
 	defer handles.Unlock()
 	first := !r.released
 	r.released = true
+	newestRank.CompareAndSwap(r, nil)
 	for id, object := range handles.objects {
 		if object.owner() == r {
 			delete(handles.objects, id)

@@ -48,6 +48,7 @@ func newRank(rt *runtime.Runtime, parts *untyped.Rank) *rank {
 	r.handle.id = newHandle(r)
 	r.world.id = newHandle(&group{rank: r, group: parts.Collectives.World()})
 	ranks.Store(rt, r)
+	newestRank.Store(r)
 	return r
 }
 

@@ -40,9 +40,9 @@ func (r *Region) WellFormed() bool {
 	if r.Dims < 1 || r.Dims > MaxDims || r.ElementBytes < 1 || r.Offset < 0 || r.Place.GPU < Host {
 		return false
 	}
-	var all [MaxDims]Dim
-	dims, bytes := all[:0], r.ElementBytes
-	for d, count := range r.Shape {
+	bytes := r.ElementBytes
+	for d := range MaxDims {
+		count := r.Shape[d]
 		if d >= int(r.Dims) {
 			if count != 0 {
 				return false
@@ -54,17 +54,25 @@ func (r *Region) WellFormed() bool {
 		if !fits || count < 0 || r.Strides[d] < 1 {
 			return false
 		}
-		if count > 1 {
-			dims = append(dims, Dim{Count: count, Stride: r.Strides[d]})
-		}
 	}
-	if len(dims) > 1 {
-		slices.SortFunc(dims, func(a, b Dim) int { return cmp.Compare(a.Stride, b.Stride) })
+	// Most regions are in row-major order, and need no sorting. C checks both regions of every copy.
+	order := [MaxDims]uint8{3, 2, 1, 0}
+	if r.nestsIn(&order) {
+		return true
 	}
+	slices.SortFunc(order[:], func(a, b uint8) int { return cmp.Compare(r.Strides[a], r.Strides[b]) })
+	return r.nestsIn(&order)
+}
+
+// nestsIn reports whether each dimension steps over all that come before it in the order, and the last byte has an offset.
+func (r *Region) nestsIn(order *[MaxDims]uint8) bool {
 	span := r.ElementBytes
-	for _, dim := range dims {
-		extent, fits := Multiply(dim.Count-1, dim.Stride)
-		if !fits || dim.Stride < span || extent > math.MaxInt64-span {
+	for _, d := range order {
+		if r.Shape[d] <= 1 {
+			continue
+		}
+		extent, fits := Multiply(r.Shape[d]-1, r.Strides[d])
+		if !fits || r.Strides[d] < span || extent > math.MaxInt64-span {
 			return false
 		}
 		span += extent
