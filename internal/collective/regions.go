@@ -26,6 +26,8 @@ const (
 	// callBytes, plus memberBytes for each member, is about the memory that a call holds while it waits.
 	callBytes   = 1 << 10
 	memberBytes = 128
+	// maxUncheckedBytes is the size above which a region is checked against its allocation before the call is planned.
+	maxUncheckedBytes = 1 << 30
 	// maxNameBytes limits the name of a barrier, which travels in every step.
 	maxNameBytes = 200
 )
@@ -204,6 +206,13 @@ func (e *Engine) checkOwn(end *datapath.End, r *region.Region) *fault.Error {
 	}
 	if r.Rank() != e.node.Rank() {
 		return fault.New(fault.Invalid, "%v is not on rank %d; each member passes its own regions", *r, e.node.Rank())
+	}
+	// A call is planned under the lock before its memory is pinned, in a time that grows with its size. C can pass a
+	// damaged region of any size.
+	if r.Bytes() > maxUncheckedBytes {
+		if _, err := e.dma.Address(r); err != nil {
+			return err
+		}
 	}
 	end.Fold(r)
 	return nil

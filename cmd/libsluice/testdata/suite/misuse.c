@@ -249,6 +249,20 @@ CASE(gpu_damaged_values)
 	if (code != SLUICE_ERR_HANDLE) OK(code);
 }
 
+/* Some of these make the region far larger than its memory. Planning the transfer of that would take hours. */
+CASE(gpu_each_byte_of_a_collectives_region_damaged)
+{
+	join_for_misuse();
+	set_up();
+	for (size_t i = 0; i < sizeof made.dst; i++) {
+		sluice_region damaged = made.dst;
+		damaged.bytes[i]++;
+		outcome(__FILE__, __LINE__, sluice_group_broadcast(valid.group, rank, &damaged, NULL, &done));
+	}
+	tear_down();
+	leave();
+}
+
 /* Only the owner can tell that another rank's region or counter is damaged. */
 CASE(gpu_damaged_remote_values)
 {
