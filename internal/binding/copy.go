@@ -206,11 +206,13 @@ func goPlanFree(t *C.threadState, handle C.sluice_plan) C.sluice_code {
 	return freeHandle[*copyPlan](t, handle.id, "sluice_plan")
 }
 
-var pathNames = sync.OnceValue(func() (names [region.Paths]*C.char) {
-	for path := range names {
-		names[path] = C.CString(region.Path(path).String())
+// pathNames is a package variable for the same reason as version.
+var pathNames [region.Paths]*C.char
+
+var namePaths = sync.OnceFunc(func() {
+	for path := range pathNames {
+		pathNames[path] = C.CString(region.Path(path).String())
 	}
-	return names
 })
 
 //export goPathName
@@ -218,5 +220,6 @@ func goPathName(path C.sluice_path) *C.char {
 	if path >= region.Paths {
 		path = C.sluice_path(region.PathNone)
 	}
-	return pathNames()[path]
+	namePaths()
+	return pathNames[path]
 }

@@ -54,13 +54,19 @@ func newRank(rt *runtime.Runtime, parts *untyped.Rank) *rank {
 
 func (r *rank) owner() *rank { return r }
 
-var version = sync.OnceValue(func() *C.char {
+// version is a package variable so that LeakSanitizer, which does not search Go's heap, finds the text in use.
+var version *C.char
+
+var findVersion = sync.OnceFunc(func() {
 	info, _ := debug.ReadBuildInfo()
-	return C.CString(cmp.Or(cmp.Or(info, &debug.BuildInfo{}).Main.Version, "(devel)"))
+	version = C.CString(cmp.Or(cmp.Or(info, &debug.BuildInfo{}).Main.Version, "(devel)"))
 })
 
 //export goVersion
-func goVersion() *C.char { return version() }
+func goVersion() *C.char {
+	findVersion()
+	return version
+}
 
 //export goStartTasks
 func goStartTasks(t *C.threadState, rt C.sluice_runtime) C.sluice_code {
