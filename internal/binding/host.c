@@ -33,11 +33,11 @@ void callStacks(void) {
 	}
 }
 
-void callEnding(const sluice_ending *ending) {
+void callEnding(sluice_ending ending) {
 	sluice_host current = currentHost();
 	if (current.ending != NULL) {
 		thisThread.caller.is_gos = 1;
-		current.ending(ending, current.user);
+		current.ending(&ending, current.user);
 	}
 }
 

@@ -68,7 +68,7 @@ func announceEnding(report *watchdog.Report, rank int, grace time.Duration) {
 	if report.Cause == watchdog.AppStalled && slices.Contains(report.Culprits, rank) {
 		ending.stalled_here = 1
 	}
-	C.callEnding(&ending)
+	C.callEnding(ending)
 	for _, allocated := range []*C.char{ending.message, ending.report, ending.json} {
 		C.free(unsafe.Pointer(allocated))
 	}

@@ -7,7 +7,7 @@
 // setHost copies the functions. callStacks and callEnding do nothing if theirs is null.
 void setHost(const sluice_host *given);
 void callStacks(void);
-void callEnding(const sluice_ending *ending);
+void callEnding(sluice_ending ending);
 
 // flushStreams writes out C's buffered output. It blocks if another thread has a stream's lock, or a pipe is full.
 void flushStreams(void);

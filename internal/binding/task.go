@@ -100,7 +100,7 @@ func runTask(ctx context.Context, t *untyped.Task, function C.sluice_task_functi
 	goruntime.LockOSThread()
 	defer goruntime.UnlockOSThread()
 	var thread *C.threadState
-	code := C.callTask(function, user, C.uintptr_t(handle), C.uint64_t(task.Goroutine(ctx)), r.handle, copied.data, copied.size, &thread)
+	code := C.callTask(function, user, C.uintptr_t(handle), C.uint64_t(task.Goroutine(ctx)), r.handle, copied.data, copied.size, &thread) //nolint:gocritic // It objects to the code that cgo generates.
 	switch {
 	case code != C.SLUICE_OK:
 		return nil, lastError(thread, code)

@@ -130,32 +130,36 @@ static volatile size_t handler_bytes;
 
 static void use_stack(int number) {
 	volatile char room[handler_bytes];
-	for (size_t i = 0; i < sizeof room; i += 8) {
+	for (size_t i = 0; i < sizeof room; i += 64) {
 		room[i] = -1;
 	}
 	calls++;
 }
 
 static void compute_under_alarms(void) {
-	setitimer(ITIMER_REAL, &(struct itimerval){{0, 1000}, {0, 1000}}, NULL);
-	for (calls = 0; calls < 40;) {
-		int64_t sum = 7;
-		OK(sluice_group_all_reduce_value(world, SLUICE_INT64, &sum, 1, SLUICE_SUM));
-		CHECK(sum == 7);
+	for (int round = 0; round < 100; round++) {
+		calls = 0;
+		setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 200}, NULL);
+		while (calls == 0) {
+			int64_t sum = 7;
+			OK(sluice_group_all_reduce_value(world, SLUICE_INT64, &sum, 1, SLUICE_SUM));
+			CHECK(sum == 7);
+		}
 	}
-	setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
 }
 
 // The signals arrive while the thread runs Go, at first before the library has seen the handler.
 CASE(handlers_have_room) {
 	start("");
-	handler_bytes = 32 << 10;
+	handler_bytes = 24 << 10;
 	signal(SIGALRM, use_stack);
 	compute_under_alarms();
 
 	for (struct sigaction installed = {0}; !(installed.sa_flags & SA_ONSTACK); usleep(1000)) {
 		sigaction(SIGALRM, NULL, &installed);
 	}
+#ifndef __SANITIZE_ADDRESS__ // It gives each thread a smaller signal stack of its own.
 	handler_bytes = 512 << 10;
+#endif
 	compute_under_alarms();
 }
