@@ -11,14 +11,17 @@
 #include <unistd.h>
 
 #include "guest.h"
+#include "python.h"
 
 settings python;
 
 // These are the results of guest_next_request.
 enum { wants_stacks = 1, wants_ending = 2 };
 
-// Python asks a thread to release the GIL after 5 ms, so one that keeps it for this long is inside C code.
-enum { gil_patience_nanoseconds = 200 * 1000 * 1000 };
+// Python asks a thread to release the GIL after 5 ms. If the service thread has not had it for still_ticks, and no other
+// thread has run Python either, then C code is keeping it, and the stacks can be read without it. Stacks that are
+// changing are read that way only as a last resort, just before the library stops waiting.
+enum { tick_nanoseconds = 10 * 1000 * 1000, still_ticks = 15, most_ticks = 50 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
@@ -40,15 +43,20 @@ static struct timespec after(long nanoseconds) {
 	return at;
 }
 
-static void set_dumping(bool value) {
+// Returns the new value, which is false if no dump may start.
+static bool set_dumping(bool value) {
 	pthread_mutex_lock(&lock);
-	dumping = value;
+	value = dumping = value && dump_handler != NULL && !exiting;
 	pthread_cond_broadcast(&changed);
 	pthread_mutex_unlock(&lock);
+	return value;
 }
 
 // dump_without_gil returns faulthandler's text, from malloc, or null.
 static char *dump_without_gil(void) {
+	if (!set_dumping(true)) {
+		return NULL;
+	}
 	lseek(dump_file, 0, SEEK_SET);
 	dump_handler(dump_signal);
 	set_dumping(false);
@@ -60,26 +68,63 @@ static char *dump_without_gil(void) {
 	return text;
 }
 
+// Returns a number that changes when any thread calls or leaves a Python function. In every version of Python, the
+// first words of a thread's state include its innermost frame or its depth.
+static uint64_t hash_thread_states(void) {
+	uint64_t hash = 0;
+	int threads = 0;
+	for (void *state = PyInterpreterState_ThreadHead(PyInterpreterState_Main()); state != NULL && threads < 10000;
+	     state = PyThreadState_Next(state), threads++) {
+		for (int word = 0; word < 12; word++) {
+			hash = hash * 31 + ((const volatile uint64_t *)state)[word];
+		}
+	}
+	return hash;
+}
+
+// Returns the service thread's text, from malloc, or null if it has given none by the next tick.
+static char *await_answer(bool *is_exiting) {
+	struct timespec deadline = after(tick_nanoseconds);
+	pthread_mutex_lock(&lock);
+	while (answer == NULL && pthread_cond_timedwait(&changed, &lock, &deadline) == 0) {
+	}
+	char *text = answer;
+	answer = NULL;
+	*is_exiting = exiting;
+	pthread_mutex_unlock(&lock);
+	return text;
+}
+
+// This holds no lock while it reads Python's memory, since the library abandons it if it faults.
 static void describe_stacks(void *unused) {
 	(void)unused;
-	struct timespec deadline = after(gil_patience_nanoseconds);
 	pthread_mutex_lock(&lock);
 	free(answer); // It came too late for an earlier request.
 	answer = NULL;
 	requests |= wants_stacks;
 	pthread_cond_broadcast(&changed);
-	while (answer == NULL && pthread_cond_timedwait(&changed, &lock, &deadline) == 0) {
-	}
-	char *text = answer;
-	answer = NULL;
-	bool dumps = dumping = text == NULL && dump_handler != NULL && !exiting;
 	pthread_mutex_unlock(&lock);
 
-	if (dumps) {
+	char *text = NULL;
+	const char *status = NULL;
+	bool is_exiting = false;
+	uint64_t hash = 0;
+	int unchanged = 0;
+	for (int tick = 0; tick < most_ticks && unchanged < still_ticks; tick++) {
+		text = await_answer(&is_exiting);
+		if (text != NULL) {
+			break;
+		}
+		uint64_t before = hash;
+		hash = is_exiting ? 0 : hash_thread_states();
+		unchanged = hash == before ? unchanged + 1 : 0;
+	}
+	if (text == NULL && (unchanged == still_ticks || python.dump_only_reads)) {
 		text = dump_without_gil();
+		status = "the GIL is not being released";
 	}
 	if (text != NULL) {
-		add_stacks(text, dumps ? "the GIL is not being released" : NULL);
+		add_stacks(text, status);
 		free(text);
 	}
 }
@@ -161,7 +206,7 @@ sluice_ending guest_ending(void) {
 // guest_exiting must be called before the interpreter is finalized.
 void guest_exiting(void) {
 	// A dump that was abandoned never ends.
-	struct timespec deadline = after(gil_patience_nanoseconds);
+	struct timespec deadline = after((long)still_ticks * tick_nanoseconds);
 	pthread_mutex_lock(&lock);
 	exiting = true;
 	while (dumping && pthread_cond_timedwait(&changed, &lock, &deadline) == 0) {

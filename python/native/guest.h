@@ -10,6 +10,8 @@ typedef struct {
 	// The files under these two folders are Python's own and Sluice's.
 	const char *python_folder, *package_folder;
 	unsigned long main_thread, service_thread;
+	// Python 3.10's faulthandler changes reference counts, so it must never run beside a thread that runs Python.
+	int dump_only_reads;
 } settings;
 
 #pragma GCC visibility push(hidden)

@@ -79,6 +79,10 @@ void *PyCapsule_GetPointer(PyObject *capsule, const char *name);
 
 // This is in errors.c.
 bool shim_raise(int code);
+// These three are outside the stable ABI, but every version has them, and they need no GIL.
+void *PyInterpreterState_Main(void);
+void *PyInterpreterState_ThreadHead(void *interpreter);
+void *PyThreadState_Next(void *thread);
 
 // These are in exit.c.
 bool shim_may_enter_python(void);

@@ -35,6 +35,7 @@ class _Settings(ctypes.Structure):
         ("package_folder", c_char_p),
         ("main_thread", c_ulong),
         ("service_thread", c_ulong),
+        ("dump_only_reads", c_int),
     )
 
 
@@ -55,6 +56,7 @@ def install(library: ctypes.CDLL) -> None:
     _settings.python_folder = os.fsencode(os.path.dirname(os.__file__) + os.sep)
     _settings.package_folder = os.fsencode(os.path.dirname(__file__) + os.sep)
     _settings.main_thread = threading.main_thread().ident
+    _settings.dump_only_reads = sys.version_info >= (3, 11)
     # The thread inherits this mask, so it never takes a signal that is meant for the program.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - {signal.SIGSEGV, signal.SIGBUS})
     try:
