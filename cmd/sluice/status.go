@@ -34,7 +34,7 @@ func statusCommand(args []string) error {
 	watch := c.Bool("watch", false, "update the status every second, until the jobs have ended")
 	noStacks := func(int) bool { return false }
 	wantsStacks := noStacks
-	c.Func("stacks", "add the goroutines' stacks of these `RANKS`, such as 0,5-8 or all", func(text string) error {
+	c.Func("stacks", "add the stacks of these `RANKS`, such as 0,5-8 or all", func(text string) error {
 		ranks, err := flags.ParseRanks(text)
 		wantsStacks = ranks.Has
 		return err
