@@ -1,8 +1,8 @@
 """A forked child works, and hides no death."""
 
 import os
-import signal
 import socket
+import subprocess
 
 import pytest
 
@@ -67,26 +67,30 @@ def test_a_child_keeps_the_arrays_and_nothing_else(launch, nodes):
 
 
 def test_a_child_hides_no_death(launch):
-    """With no launcher, and with the ranks on different nodes, only the closing of its sockets proves a rank dead."""
+    """There is no launcher, and a time namespace keeps the ranks from checking each other's processes.
+
+    So, as between two hosts, only the closing of its sockets can prove a rank dead.
+    """
+    unshare = ["unshare", "--map-root-user", "--time", "--fork"]
+    if subprocess.run([*unshare, "true"]).returncode != 0:
+        pytest.skip("this user cannot make a time namespace")
     program = """
-        import os, time
+        import os, signal, sys, time
         import sluice
 
+        if sys.argv[1:]:
+            os.execvp(sys.argv[1], [*sys.argv[1:], sys.executable, __file__])
         rt = sluice.init()
         rt.world.barrier().wait()
         if rt.rank == 1:
             if os.fork() == 0:
-                print("forked")
-            time.sleep(1000)
+                time.sleep(1000)
+            os.kill(os.getpid(), signal.SIGKILL)
         rt.world.barrier().wait()
     """
     with socket.create_server(("127.0.0.1", 0)) as probe:
         root = f"127.0.0.1:{probe.getsockname()[1]}"
     job = {"SLUICE_SIZE": "2", "SLUICE_ROOT": root, "SLUICE_TOKEN": os.urandom(16).hex()}
-    survivor, victim = (
-        launch.start(program, ranks=None, env={**job, "SLUICE_RANK": rank, "SLUICE_NODE": rank}) for rank in "01"
-    )
-    assert victim.stdout.readline() == "forked\n"
-    os.kill(victim.pid, signal.SIGKILL)
-    report = launch.finish(survivor, 70).stderr
+    launch.start(program, *unshare, ranks=None, env={**job, "SLUICE_RANK": "1", "SLUICE_NODE": "b"})
+    report = launch(program, ranks=None, env={**job, "SLUICE_RANK": "0", "SLUICE_NODE": "a"}, status=70).stderr
     assert "cause=peer-lost culprit=1" in report and "it closed its connection, and no longer listens" in report
