@@ -79,6 +79,7 @@ void *PyCapsule_GetPointer(PyObject *capsule, const char *name);
 
 // This is in errors.c.
 bool shim_raise(int code);
+
 // These three are outside the stable ABI, but every version has them, and they need no GIL.
 void *PyInterpreterState_Main(void);
 void *PyInterpreterState_ThreadHead(void *interpreter);
