@@ -16,8 +16,9 @@ package device
 
 import (
 	"cmp"
+	"crypto/rand"
+	"encoding/binary"
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"slices"
 	"strconv"
@@ -30,8 +31,13 @@ import (
 
 const defaultLibrary = "libcuda.so.1"
 
-// processSalt distinguishes this process's driver from one that another process has loaded at the same address.
-var processSalt = rand.Uint64()
+// processSalt distinguishes this process's driver from one that another process has loaded at the same address. It
+// comes from the kernel, because Go's own generator starts alike in all the processes that one parent forks.
+var processSalt = func() uint64 {
+	var random [8]byte
+	_, _ = rand.Read(random[:]) // It never fails.
+	return binary.LittleEndian.Uint64(random[:])
+}()
 
 // A Driver is a loaded and initialized CUDA driver. It needs no closing: CUDA
 // cannot be uninitialized, so the library stays loaded until the process ends.
