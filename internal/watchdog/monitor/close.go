@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/sluice/sluice/internal/core/ledger"
@@ -14,7 +15,8 @@ const closeTimeout = time.Second
 // in case this is the last message that they get.
 func (m *Monitor) Closing(site ledger.Site) {
 	m.post(func() {
-		m.state.ClosedAt = site.String()
+		// A program in another language may close at exit, from no line. ClosedAt must still show that it has.
+		m.state.ClosedAt = cmp.Or(site.String(), "an unknown line")
 		state := m.snapshot().State
 		m.broadcast(message{State: &state}, nil)
 	})

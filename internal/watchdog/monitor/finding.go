@@ -65,9 +65,13 @@ func (m *Monitor) ReportFinding(f snapshot.Finding) {
 func (m *Monitor) Abort(reason string, site ledger.Site) {
 	reason = strings.TrimSpace(format.Shorten(reason, maxReasonBytes))
 	reason = strings.Join(strings.Fields(strings.ReplaceAll(reason, "\n", "; ")), " ")
+	where := ""
+	if site != 0 {
+		where = " at " + path.Base(site.String())
+	}
 	m.ReportFinding(snapshot.Finding{
 		Cause: watchdog.Aborted, Culprits: []int{m.rank}, Reason: reason,
-		Evidence: fmt.Sprintf("rank %d called Abort at %s: %s", m.rank, path.Base(site.String()), reason),
+		Evidence: fmt.Sprintf("rank %d called Abort%s: %s", m.rank, where, reason),
 	})
 }
 
