@@ -52,12 +52,19 @@ def _close_runtimes() -> None:
             quick.shim_exit_for_verdict()
 
 
+def _is_multiprocessing_child() -> bool:
+    return "multiprocessing.util" in sys.modules and sys.modules["multiprocessing"].parent_process() is not None
+
+
 def prepare() -> None:
     """Makes sure that this process has the exit handler. A child of multiprocessing drops those of its parent."""
     global _registered_in
     if _registered_in != os.getpid():
         _registered_in = os.getpid()
         atexit.register(_close_runtimes)
+        if sys.version_info < (3, 12, 4) and _is_multiprocessing_child():
+            # These versions end a forked child without its exit handlers, but they run these finalizers.
+            sys.modules["multiprocessing.util"].Finalize(None, _close_runtimes, exitpriority=-100)
 
 
 # Handlers run in reverse order, so those that the program registers after the import can still use Sluice.
