@@ -428,7 +428,10 @@ sluice_code sluice_group_free(sluice_group group);
 
 /* These start a collective on the members' own regions. */
 sluice_code sluice_group_barrier(sluice_group group, const sluice_options *options, sluice_event *done);
-/* Members that give different names have made different calls. The name is one line of at most 200 bytes. */
+/*
+ * Members that give different names have made different calls. The name is one line of at most 200 bytes. These
+ * barriers run in batches, so *done may fire 0.2 s late.
+ */
 sluice_code sluice_group_named_barrier(sluice_group group, const char *name, const sluice_options *options, sluice_event *done);
 sluice_code sluice_group_broadcast(sluice_group group, int root, const sluice_region *region, const sluice_options *options,
                                    sluice_event *done);

@@ -90,7 +90,8 @@ func (g *Group) StartBarrier(ctx context.Context, options ...OpOption) Event {
 
 // NamedBarrier is like [Group.StartBarrier], but members that give different names have made different calls. Start
 // one before each collective of another library, with a name such as "MPI_Allreduce[8 x double]", and the watchdog
-// reports the ranks that skip that collective or make another. The name is one line of at most 200 bytes.
+// reports the ranks that skip that collective or make another. The name is one line of at most 200 bytes. To
+// cost little, named barriers run in batches, so the event may fire 0.2 s late.
 func (g *Group) NamedBarrier(ctx context.Context, name string, options ...OpOption) Event {
 	return g.start(ctx, &collective.RegionCall{Kind: plan.Barrier, Name: name, Site: ledger.Caller()}, options)
 }

@@ -169,3 +169,22 @@ func TestAnAbortThatADeathHasCausedIsReportedAsTheDeath(t *testing.T) {
 		})
 	}
 }
+
+func TestNamedBarriersRunInBatches(t *testing.T) {
+	simulate(t, spec{ranks: 3}, func(t *testing.T, j *job) {
+		j.all(func(rt *Runtime) error {
+			first := rt.World().NamedBarrier(bg, "first")
+			if !pending(rt, first, 100*time.Millisecond) || pending(rt, first, 150*time.Millisecond) {
+				t.Error("a lone barrier did not run after 0.2 s")
+			}
+			for range 63 {
+				rt.World().NamedBarrier(bg, "many")
+			}
+			// An ordinary collective must not wait for the timer, though it queues behind them.
+			if pending(rt, rt.World().StartBarrier(bg), 50*time.Millisecond) {
+				t.Error("the named barriers held up another collective")
+			}
+			return nil
+		})
+	})
+}

@@ -46,6 +46,8 @@ type callState struct {
 	peer  int
 
 	started, mismatchReported bool
+	// batched is set for a named barrier, whose first exchange may begin late.
+	batched bool
 	// eager is set while the data is to travel in the steps, and triedEager once that has proved impossible.
 	eager, triedEager bool
 	// eagerBytes is the present exchange's share of Engine.eagerBytes.
@@ -145,7 +147,11 @@ func (c *call) exchangeThen(give, then func(*call)) {
 	c.reset()
 	c.give, c.then = give, then
 	ch.queue.Push(c)
-	c.engine.advance(ch)
+	if c.batched && ch == c.first {
+		c.engine.advanceLater(ch)
+	} else {
+		c.engine.advance(ch)
+	}
 }
 
 // ownChannel returns the channel for the exchanges after the first. Its id comes from the first one's result.

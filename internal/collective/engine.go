@@ -34,6 +34,9 @@ type Engine struct {
 	// eagerBytes is the size of the calls on regions whose data is in an exchange.
 	eagerBytes int64
 
+	// batchIsDue is set while a timer is to advance the channels (batch.go).
+	batchIsDue bool
+
 	// verdicts holds the verdicts that have taken a rank or a link out of the job.
 	verdicts []*ops.Verdict
 	// broken holds, by id, the groups in which such a verdict may have interrupted a transfer.

@@ -3,7 +3,7 @@
 // A collective passes through these stages (call.go):
 //
 //  1. A call on regions (regions.go) or on Go values (values.go) is checked, admitted, and queued behind its group's
-//     earlier calls (channel.go).
+//     earlier calls (channel.go, batch.go).
 //  2. The members have an exchange (exchange.go). It follows a fixed schedule of rounds (schedule.go, oneround.go). In
 //     each round a member sends a message, called a step (step.go), to another. At the end, each knows whether all made
 //     the same call. If they did not, the call waits for a verdict.

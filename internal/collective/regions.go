@@ -64,7 +64,7 @@ type signature struct {
 
 // Start submits a collective on regions. It takes the lock.
 func (e *Engine) Start(ctx context.Context, g *Group, r *RegionCall, after []event.ID, label string) event.ID {
-	s := callState{label: label, shape: plan.Shape{Kind: r.Kind, Members: len(g.ranks), Self: g.index}}
+	s := callState{label: label, batched: r.Name != "", shape: plan.Shape{Kind: r.Kind, Members: len(g.ranks), Self: g.index}}
 	element, err := e.check(&s, g, r)
 	info := callInfo{span: ops.SpanOf(ctx), validDuringClose: e.core.CallerOf(ctx) != nil}
 	e.node.Lock()
