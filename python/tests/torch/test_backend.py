@@ -12,13 +12,12 @@ PROGRAMS = HERE / "programs"
 LOOPBACK = "-ll:interfaces lo"
 
 
-def torchrun(launch, program, *args, restarts=0):
+def torchrun(launch, program, *args, restarts=0, status=0):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     options = f"--nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port} --max-restarts {restarts}".split()
-    return launch(
-        "from torch.distributed.run import main; main()", *options, program, *args, ranks=None, flags=LOOPBACK
-    )
+    command = "from torch.distributed.run import main; main()"
+    return launch(command, *options, program, *args, ranks=None, flags=LOOPBACK, status=status)
 
 
 def passed(result):

@@ -24,15 +24,20 @@ OWN_TAG = 1 << 32
 _GROUP_SHIFT = 33
 
 
+def first_tag(group_name: str) -> int:
+    """Returns the Sluice tag that stands for a group's tag 0."""
+    # torch numbers most groups from 0, and names the others by a hash.
+    numbered = group_name.isdigit() and len(group_name) < 9
+    return (int(group_name) if numbered else 1 << 29 | zlib.crc32(group_name.encode()) >> 3) << _GROUP_SHIFT
+
+
 class Communicator:
     """Runs a group's collectives one after another in the order of the calls, and its messages independently."""
 
     def __init__(self, job: Job, name: str, ranks: Sequence[int], timeout: timedelta) -> None:
         self.job, self.runtime, self.name, self.timeout = job, job.runtime, name, timeout.total_seconds()
         self.members = Members(self.runtime.group(name, ranks), ranks, ranks.index(self.runtime.rank))
-        # torch numbers most groups from 0, and names the others by a hash.
-        number = int(name) if name.isdigit() and len(name) < 9 else 1 << 29 | zlib.crc32(name.encode()) >> 3
-        self._tags = number << _GROUP_SHIFT
+        self._tags = first_tag(name)
         self._closed = False
         self._lock = threading.RLock()  # Keeps the steps of one collective together.
         self.last: sluice.Event | None = None  # The event of the latest collective.

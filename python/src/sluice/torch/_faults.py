@@ -52,7 +52,7 @@ class Faults:
 
 
 def _await_verdict(uncaught: BaseException | None) -> None:
-    """Any other exception aborts the job, and so blames this rank. One from Gloo or NCCL is seldom this rank's fault."""
+    """An exception aborts the job, and so blames this rank. But one from Gloo or NCCL is seldom this rank's fault."""
     if _came_from_backend(uncaught) and _had_verdict.wait(_REPORT_SECONDS if _running else 0):
         quick.shim_exit_for_verdict()
 

@@ -71,6 +71,7 @@ class Job:
         _leaving.append(self)
         _thread.start_new_thread(leave, ())
         marked.wait()
+        mark_caller()  # If the program now exits, that close may come first, and it has no line of its own.
 
     def _remove_user(self) -> bool:
         """Returns whether it was the last."""

@@ -15,7 +15,8 @@ import sluice
 from sluice import _exit
 
 from . import _job
-from ._watch_group import GroupWatcher, timeout_of
+from ._watch_backends import backends_of, options_of, timeout_of
+from ._watch_group import GroupWatcher
 
 _LONGEST_START = 24 * 3600.0  # In seconds, for a backend that has no timeout.
 
@@ -75,7 +76,7 @@ def _on_default_group(group: dist.ProcessGroup | None) -> None:
     if group is None or "fake" in dist.get_backend(group):
         return
     # The default group may be Sluice's own while later ones are not, so every rank joins the job now.
-    timeout = min(timeout_of(group), _LONGEST_START) if _needs_watching(group) else _LONGEST_START
+    timeout = min(timeout_of(options_of(backends_of(group) if _needs_watching(group) else [])), _LONGEST_START)
     _watched_job = _job.join(group.get_group_store(), group.rank(), group.size(), timeout)
     _watched_job.faults.listeners.append(_interrupt)
     _watch_group(group)

@@ -27,7 +27,7 @@ import sluice
 import sluice.torch
 
 RANKS = 3
-JOBS_AT_ONCE = 6
+JOBS_AT_ONCE = 10
 
 
 def killed(model):
@@ -51,11 +51,11 @@ def holding_the_gil(model):
 
 
 def mismatched(model):
-    dist.barrier()  # the line of mismatched
+    dist.barrier(model.process_group)  # the line of mismatched
 
 
 def resized(model):
-    dist.all_reduce(torch.ones(100_000))  # the line of resized
+    dist.all_reduce(torch.ones(100_000), group=model.process_group)  # the line of resized
 
 
 def raising(model):
@@ -67,6 +67,10 @@ def leaving(model):
     sys.exit()
 
 
+def exiting(model):
+    sys.exit()
+
+
 def receiving(model):
     """Rank 1 is absent only because rank 2 is."""
     dist.recv(torch.ones(1), 2)  # the line of receiving
@@ -75,23 +79,41 @@ def receiving(model):
 def train(name, store):
     backend, fault = name.split("/")[:2]
     rank = int(os.environ["RANK"])
-    if backend == "gloo":
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A rank that torchrun starts does not inherit the agent's handler.
+    # The faults cover each order of watch(), init_process_group and new_group.
+    if backend == "gloo" and fault not in ("mismatched", "stopped"):
         sluice.torch.watch()
     dist.init_process_group(backend, store=dist.FileStore(store, RANKS), rank=rank, world_size=RANKS)
-    model = DistributedDataParallel(torch.nn.Linear(8, 8))
+    group = dist.new_group() if fault in ("mismatched", "resized") else None
+    sluice.torch.watch()
+    model = DistributedDataParallel(torch.nn.Linear(8, 8), process_group=group)
     try:
         for step in range(4):
             if step == 3:
-                dist.set_timeout(timedelta(seconds=600 if fault == "stopped" else 6))
+                dist.set_timeout(timedelta(seconds=600 if fault == "stopped" else 8))
                 if rank == 1:
-                    time.sleep(1)  # Its watchdog's peers hear of its last call twice a second.
+                    time.sleep(0.7)  # The others are waiting for it by the time of its fault.
                     globals()[fault](model)
                 elif rank == 2 and fault == "receiving":
                     absent(model)
             model(torch.ones(8)).sum().backward()  # the line of the step
     except RuntimeError as error:
         print(f"rank {rank} caught {type(error).__name__}", flush=True)
+        if fault == "mismatched":
+            call_until_refused(rank)
         raise
+
+
+def call_until_refused(rank):
+    """Gloo's error may come from a peer that has the verdict a moment before this rank does."""
+    while True:
+        try:
+            dist.barrier()
+        except sluice.VerdictError as error:
+            print(f"rank {rank} was refused with {error.report.cause}", flush=True)
+            return
+        except RuntimeError:
+            time.sleep(0.01)
 
 
 def start_rank(name, store, rank):
