@@ -20,10 +20,7 @@ import (
 	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
-var (
-	cFlags      = flag.String("cflags", "", "more flags for gcc, such as -fsanitize=address")
-	raceLibrary = flag.Bool("race-library", false, "build the library with the race detector")
-)
+var cFlags = flag.String("cflags", "", "more flags for gcc, such as -fsanitize=address")
 
 const (
 	// If launcherEnv is set, the test binary runs its arguments as a job. The value is "RANKS NODES".
@@ -64,11 +61,7 @@ func read(path string) string { return string(testenv.Must(os.ReadFile("../../" 
 
 var buildLibrary = sync.OnceValue(func() error {
 	read("scripts/build-library")
-	command := exec.Command("../../scripts/build-library", built)
-	if *raceLibrary {
-		command.Args = append(command.Args, "-race")
-	}
-	if err := run(command); err != nil {
+	if err := run(exec.Command("../../scripts/build-library", built)); err != nil {
 		return err
 	}
 	return os.WriteFile(filepath.Join(built, "sluice.h"), []byte(read("include/sluice.h")), 0o600)
@@ -78,7 +71,7 @@ var buildLibrary = sync.OnceValue(func() error {
 func needLibrary(t *testing.T) {
 	t.Helper()
 	if testenv.Race {
-		t.Skip("this runs only separately built programs, which -race does not check; see -race-library")
+		t.Skip("this runs only separately built programs, which -race does not check")
 	}
 	testenv.Program(t, "go")
 	testenv.Program(t, "gcc")
@@ -115,6 +108,8 @@ func (j job) exits(t *testing.T, status int, args ...string) (stdout, stderr str
 		fmt.Sprintf("%s=%d %d", launcherEnv, j.ranks, nodes),
 		// Neither the user's settings nor the machine's GPUs may change a result.
 		"SLUICE_ARGS=-ll:interfaces lo", "CUDA_VISIBLE_DEVICES=",
+		// GCC 12's LeakSanitizer can misread the thread-local storage of a library from dlopen, and crash.
+		"ASAN_OPTIONS=intercept_tls_get_addr=0",
 	}, j.env)
 	if err := command.Run(); command.ProcessState.ExitCode() != status {
 		t.Fatalf("%v, want status %d\nenvironment: %s\nstdout: %.2000s\nstderr: %.6000s", err, status, j.env, &out, &errs)
