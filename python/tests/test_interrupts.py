@@ -109,3 +109,34 @@ with sluice.init() as rt:
 """
     stderr = launch(PREAMBLE + program, status=70).stderr
     assert "KeyboardInterrupt (raised at" in stderr
+
+
+def test_exceptions_at_any_line_never_drop_an_array_in_flight(launch):
+    """Each buffer is a mapping of its own, so a fill that outlived it would fail, and close would say so."""
+    program = """
+import mmap
+
+def handler(*_):
+    global armed
+    if armed:
+        armed = False
+        raise KeyboardInterrupt
+
+with sluice.init() as rt:
+    gate, armed, interrupts = rt.user_event(), False, 0
+    signal.signal(signal.SIGALRM, handler)
+    signal.setitimer(signal.ITIMER_REAL, 1e-4, 1e-4)
+    while interrupts < 2000:
+        try:
+            armed = True
+            rt.fill(mmap.mmap(-1, 4096), 1, after=gate)
+            armed = False
+        except KeyboardInterrupt:
+            interrupts += 1
+            if interrupts % 100 == 0:
+                gate.trigger()
+                gate = rt.user_event()
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    gate.trigger()
+"""
+    launch(PREAMBLE + program, ranks=None, flags="-ll:inflight 1000000")

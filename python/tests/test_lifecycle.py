@@ -42,7 +42,7 @@ def test_an_exception_aborts_the_job(launch, start):
     done = launch(program, status=70)
     assert done.stdout == "aborted [1] True True\n"
     assert "ValueError: invalid literal for int() with base 10: 'one' (raised at" in done.stderr
-    assert "program.py:4)" in done.stderr
+    assert "program.py:4)" in done.stderr and "called Abort at program.py:" in done.stderr
 
 
 def test_a_report_names_the_programs_line_and_arrays_are_released_after_it(launch):

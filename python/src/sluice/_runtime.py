@@ -182,6 +182,8 @@ class Runtime(Copies, Messages):
     def abort(self, reason: str | BaseException) -> NoReturn:
         """Ends the whole job with a report that gives the reason, like MPI_Abort, and raises that VerdictError."""
         encoded = text(_summary(reason) if isinstance(reason, BaseException) else reason, "the reason")
+        if isinstance(reason, BaseException) and reason.__traceback__ is not None:
+            mark_caller(reason.__traceback__.tb_frame)  # At exit, no line of the program is calling.
         mark_caller()
         lib.sluice_abort(self._id, encoded)
         raise AssertionError("sluice_abort always returns an error")
