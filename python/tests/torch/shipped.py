@@ -23,6 +23,15 @@ SKIPPED = 77
 LIMIT_SECONDS = 120
 
 
+class AlsoGloo(str):
+    """The name of a backend, which takes the branches that a test has for Gloo."""
+
+    __hash__ = str.__hash__
+
+    def __eq__(self, other):
+        return other in (str(self), "gloo")
+
+
 def import_tests(ranks):
     # The tests that run here use nothing of expecttest but its base class.
     sys.modules.setdefault("expecttest", types.SimpleNamespace(TestCase=unittest.TestCase, ACCEPT=False))
@@ -49,7 +58,7 @@ def run_rank(tests, case, backend, rank, folder, log):
     if backend == "sluice":
         import sluice.torch  # noqa: F401
     os.environ.update(BACKEND=backend, TEMP_DIR=folder)
-    tests.BACKEND, tests.INIT_METHOD = backend, f"file://{folder}/init_dir/shared_init_file"
+    tests.BACKEND, tests.INIT_METHOD = AlsoGloo(backend), f"file://{folder}/init_dir/shared_init_file"
     case.rank, case.file_name = rank, f"{folder}/store"
     name = case._testMethodName
     timeout = timedelta(seconds=tests.CUSTOM_PG_TIMEOUT.get(name, tests.default_pg_timeout))

@@ -14,6 +14,7 @@ import sluice
 
 from . import _collectives, _composite
 from ._communicator import Communicator
+from ._reductions import direct_operator
 from ._work import Work
 
 _SUM = ReduceOp(ReduceOp.SUM)
@@ -40,6 +41,8 @@ class Calls:
 
     def allreduce(self, tensors: Tensors, opts: Any = _SUM, *, op: Any = None) -> Work:
         tensor, op = _one(tensors), _op(opts if op is None else op)
+        if operator := direct_operator(op, tensor):
+            return self.communicator.all_reduce_directly(tensor, operator, _seconds(opts))
         if tensor.is_sparse:
             return _composite.sparse_all_reduce(self.communicator, tensor, op, _seconds(opts))
         return self.communicator.collective(_collectives.all_reduce, [(tensor, op)], [tensor], _seconds(opts))

@@ -12,6 +12,7 @@ from typing import Any
 from torch import Tensor
 
 import sluice
+from sluice._tensors import tensor_operand
 
 from ._collectives import Members
 from ._job import Job
@@ -51,21 +52,29 @@ class Communicator:
         if not calls:
             raise ValueError("a coalesced collective needs at least one tensor")
         with self._lock:
-            last = self.last
-            steps = self._steps(None if last is self.ended or last is None or last.done() else last, timeout)
+            steps = Steps(self.runtime, self._unfinished(), self._limit(timeout))
             for args in calls:
                 submit(steps, self.members, *args)
             self.last = steps.finish()
             return self._work(self.last, outputs, True)
 
+    def all_reduce_directly(self, tensor: Tensor, operator: sluice.Op, timeout: float) -> Work:
+        """Is a short cut for the most frequent call, on a contiguous tensor of real numbers, which takes one step."""
+        operand, all_reduce = tensor_operand(tensor), self.members.group.all_reduce
+        with self._lock:
+            self.last = all_reduce(
+                operand, operand, operator, after=self._unfinished() or (), expect=self._limit(timeout)
+            )
+            return self._work(self.last, [tensor], True)
+
     def send(self, tensor: Tensor, to: int, tag: int) -> Work:
-        steps = self._steps()
+        steps = Steps(self.runtime, None, self._limit(0))
         steps.communicate(self.runtime.send, self.members.rank(to, "destination"), steps.read(tensor), self._tags | tag)
         return self._work(steps.finish(), [tensor], False)
 
     def receive(self, tensor: Tensor, source: int | None, tag: int) -> Work:
         rank = sluice.ANY_SOURCE if source is None else self.members.rank(source, "source")
-        steps = self._steps()
+        steps = Steps(self.runtime, None, self._limit(0))
         # A shorter message leaves the rest of the tensor as it was.
         receive = steps.communicate(self.runtime.receive, rank, steps.update(tensor), self._tags | tag)
         work = self._work(steps.finish(), [tensor], False)
@@ -75,12 +84,18 @@ class Communicator:
     def _work(self, event: sluice.Event, outputs: list[Any], collective: bool) -> Work:
         if self.batch is not None:
             self.batch.append(event)
-        return Work(self, event, outputs, collective=collective)
+        return Work(self, event, outputs, collective)
 
-    def _steps(self, after: sluice.Event | None = None, timeout: float = 0) -> Steps:
+    def _unfinished(self) -> sluice.Event | None:
+        """Returns the event that the next collective must come after."""
+        last = self.last
+        return None if last is self.ended or last is None or last.done() else last
+
+    def _limit(self, timeout: float) -> float:
+        """Returns how long a new call may wait for other ranks."""
         if self._closed:
             raise RuntimeError(f"process group {self.name} has been destroyed")
-        return Steps(self.runtime, after, timeout if timeout > 0 else self.timeout or math.inf)
+        return timeout if timeout > 0 else self.timeout or math.inf
 
     def split(self, name: str, places: Sequence[int], timeout: timedelta) -> Communicator:
         """Returns the communicator of some members, which must include this one."""

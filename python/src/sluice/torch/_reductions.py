@@ -33,6 +33,14 @@ _OPERATORS = {
     if operator is not None
 }
 _PREMUL_SUM = ReduceOp.PREMUL_SUM.value
+_DIRECT = {key: op for key, op in _OPERATORS.items() if key[0] != _PREMUL_SUM and key[1] in FLOATS | INTEGERS}
+
+
+def direct_operator(op: ReduceOp, tensor: Tensor) -> sluice.Op | None:
+    """Returns Sluice's operator if it can reduce the tensor as it is."""
+    if type(tensor) is Tensor and tensor.layout is torch.strided and tensor.is_contiguous():
+        return _DIRECT.get((int(op.op), tensor.dtype))  # type: ignore[attr-defined]
+    return None
 
 
 class Reduction:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 class Work(dist.Work):
     """Waits on the host. An event fires once its bytes are visible, so every CUDA stream may use them afterwards."""
 
-    def __init__(self, owner: Communicator, event: sluice.Event, outputs: list[Any], *, collective: bool) -> None:
+    def __init__(self, owner: Communicator, event: sluice.Event, outputs: list[Any], collective: bool) -> None:
         dist.Work.__init__(self)
         self.event = event
         self.receive: sluice.Event | None = None

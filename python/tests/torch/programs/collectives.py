@@ -231,7 +231,7 @@ def check_bad_arguments_leave_the_group_usable(rank, size):
         ("SUM with dtype torch.float8", lambda: dist.all_reduce(ones(2).to(torch.float8_e5m2))),
         ("only with ReduceOp.SUM", lambda: dist.all_reduce(ones(2).to_sparse(), ReduceOp.MAX)),
         ("dense CPU and CUDA", lambda: dist.broadcast(ones(2).to_sparse(), 0)),
-        ("dense CPU and CUDA", lambda: dist.all_reduce(ones(2, device="meta"))),
+        ("on meta", lambda: dist.all_reduce(ones(2, device="meta"))),
         ("share memory", lambda: dist.all_reduce(ones(1).expand(4))),
         ("invalid root rank: 7", lambda: dist.broadcast(ones(2), group_src=7)),
         ("invalid destination rank: 7", lambda: dist.isend(ones(2), group_dst=7)),
