@@ -1,9 +1,10 @@
 """Runs the distributed tests that torch ships against some backends, and prints the counts and the differences.
 
-    python shipped.py [--backends gloo,sluice] [--ranks 3] [--match REGEX] [--logs FOLDER]
+    python shipped.py [--backends gloo,sluice] [--ranks 8] [--match REGEX] [--logs FOLDER]
 
 torch's own harness starts new interpreters for each test. This one imports the tests once, and then
-forks the ranks of each test. Tests that are meant for Gloo run on every backend.
+forks the ranks of each test. Tests that are meant for Gloo run on every backend, and so do those of
+all_to_all, which torch keeps for MPI.
 """
 
 import argparse
@@ -40,8 +41,14 @@ def import_tests(ranks):
     os.environ["SLUICE_ARGS"] = "-ll:interfaces lo -wd:journal off " + os.environ.get("SLUICE_ARGS", "")
     from torch.testing._internal.distributed import distributed_test as tests
 
+    import sluice.torch  # noqa: F401
+
     class Case(tests.TestDistBackend, tests.DistributedTest._DistTestBase):
         pass
+
+    for name in dir(Case):
+        if getattr(getattr(Case, name), "__unittest_skip_why__", "").startswith("Only MPI supports"):
+            setattr(Case, name, getattr(Case, name).__wrapped__)
 
     # The barrier that the tests make of files polls ten times a second, which would be most of their time.
     tests.time = types.SimpleNamespace(time=time.time, sleep=lambda s: time.sleep(0.002 if s == 0.1 else s))
@@ -55,8 +62,6 @@ def run_rank(tests, case, backend, rank, folder, log):
     with open(log, "a") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
-    if backend == "sluice":
-        import sluice.torch  # noqa: F401
     os.environ.update(BACKEND=backend, TEMP_DIR=folder)
     tests.BACKEND, tests.INIT_METHOD = AlsoGloo(backend), f"file://{folder}/init_dir/shared_init_file"
     case.rank, case.file_name = rank, f"{folder}/store"
@@ -101,7 +106,7 @@ def run_test(tests, case, backend, log):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--backends", default="gloo,sluice")
-    parser.add_argument("--ranks", type=int, default=3)
+    parser.add_argument("--ranks", type=int, default=8, help="the tests of sub-groups need 8")
     parser.add_argument("--match", default="", help="run the tests whose names this finds")
     parser.add_argument("--logs", help="keep each test's output in this folder")
     args = parser.parse_args()

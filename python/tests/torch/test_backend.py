@@ -48,11 +48,25 @@ def test_training_gives_the_same_numbers_as_on_gloo(launch):
 
 
 def test_the_collective_tests_that_torch_ships(launch):
-    subset = (
-        r"^test_(all_reduce|reduce|all_gather|gather|scatter|broadcast|send_recv|isend|irecv|sparse)(?!.*(group|prof))"
-    )
-    result = launch(HERE / "shipped.py", "--backends", "sluice", "--match", subset, ranks=None)
-    assert int(re.search(r"sluice: (\d+) passed, \d+ skipped, 0 failed", result.stdout)[1]) >= 25
+    names = [
+        *("all_reduce_sum", "all_reduce_coalesced_max", "sparse_all_reduce_sum", "reduce_product", "broadcast"),
+        *("all_gather_complex", "all_gather_coalesced_with_empty", "gather", "scatter_checks", "scatter_object_list"),
+        *("all_to_all", "all_to_all_single_unequal_split", "send_recv_any_source", "batch_isend_irecv_gloo_tags"),
+    ]
+    options = ["--backends", "sluice", "--ranks", 3, "--match", f"^test_({'|'.join(names)})$"]
+    result = launch(HERE / "shipped.py", *options, ranks=None)
+    assert f"sluice: {len(names)} passed, 0 skipped, 0 failed" in result.stdout
+
+
+def test_gpu_memory_is_used_after_the_streams_work(launch, cuda_standin):
+    launch(PROGRAMS / "gpu.py", ranks=None, flags=LOOPBACK, env=cuda_standin)
+
+
+def test_the_program_of_the_guide(launch):
+    (program,) = re.findall(r"```python\n(.*?)```", (HERE.parents[2] / "docs/pytorch.md").read_text(), re.DOTALL)
+    (launch.folder / "train.py").write_text(program)
+    loss = re.fullmatch(r"mean loss: (\S+)\n", torchrun(launch, "train.py").stdout)
+    assert float(loss[1]) < 0.001
 
 
 def test_the_entry_point_spares_the_import(launch):

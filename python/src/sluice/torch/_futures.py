@@ -36,12 +36,15 @@ class _Waiter(threading.Thread):
             self.future.set_result(self.outputs)
 
 
-def start(wait: Callable[[], object], outputs: list[Any]) -> Future[Any]:
+def start(wait: Callable[[], object], outputs: list[Any], *, ended: bool) -> Future[Any]:
     """Returns a future that gets the outputs when wait returns, or fails if it raises."""
     waiter = _Waiter(wait, outputs)
     # C++ code such as DDP's takes set_exception for a success. It sees only the error that a callback raises.
     future = waiter.future.then(Future.value)
-    waiter.start()
+    if ended:
+        waiter.run()
+    else:
+        waiter.start()
     return future
 
 

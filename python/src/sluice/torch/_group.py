@@ -18,6 +18,7 @@ from ._work import Work
 
 NAME = "sluice"
 DEVICES = ["cpu", "cuda"]
+_HAS_PYTHON_BACKENDS = torch.__version__ >= "2.14"
 
 
 def register() -> None:
@@ -31,7 +32,7 @@ def _create(options: _DistributedBackendOptions, _: object) -> ProcessGroup | De
     backends = sys._getframe(1).f_locals["backend_config"].get_device_backend_map()
     if set(backends.values()) == {NAME}:
         return ProcessGroup(_connect(options), options.store, list(backends))
-    if torch.__version__ < "2.14":
+    if not _HAS_PYTHON_BACKENDS:
         raise RuntimeError(
             f'torch {torch.__version__} cannot combine "sluice" with another backend in one group; '
             'make a group of its own with new_group(backend="sluice")'
@@ -64,11 +65,21 @@ class ProcessGroup(Calls, dist.ProcessGroup):  # type: ignore[misc]
     supports_coalescing = False
 
     def __init__(self, communicator: Communicator, store: Store, devices: list[str]) -> None:
-        dist.ProcessGroup.__init__(self, store, communicator.members.place, communicator.members.size)
+        members = communicator.members
+        dist.ProcessGroup.__init__(self, members.place, members.size)  # type: ignore[call-arg, arg-type]
         self.communicator = communicator
-        self._devices, self._name, self._description = devices, communicator.name, "undefined"
+        self._store, self._devices, self._name, self._description = store, devices, communicator.name, "undefined"
+        if _HAS_PYTHON_BACKENDS:
+            # The operators in torch.ops.c10d go to a group's backends, and not through its methods.
+            self._backend = DeviceBackend(communicator)
+            for device in devices:
+                self._register_backend(torch.device(device), self.BackendType.CUSTOM, self._backend)
+            self._set_default_backend(self.BackendType.CUSTOM)
 
-    # The base class would keep these in its backends, and this group has none.
+    def get_group_store(self) -> Store:
+        return self._store
+
+    # The base class would keep the following in its backends, which an older torch does not let this group have.
 
     @property
     def _device_types(self) -> list[torch.device]:
@@ -117,7 +128,7 @@ class ProcessGroup(Calls, dist.ProcessGroup):  # type: ignore[misc]
             return None
         name = group_name or f"{self._name}:split:{ranks}"
         communicator = self.communicator.split(name, ranks, timeout or timedelta(seconds=self.communicator.timeout))
-        group = ProcessGroup(communicator, PrefixStore(name, self.get_group_store()), self._devices)
+        group = ProcessGroup(communicator, PrefixStore(name, self._store), self._devices)
         group.setGroupDesc(group_desc or f"{self._description}:split")
         return group
 

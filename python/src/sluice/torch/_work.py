@@ -72,22 +72,17 @@ class Work(dist.Work):
     source_rank = _source_rank
 
     def get_future(self) -> torch.futures.Future[Any]:
-        if self._future is None:
-            self._future = _futures.start(self.wait, self._outputs)
-            if self._collective and _is_for_ddp():
-                torch.autograd.Variable._execution_engine.queue_callback(self.synchronize)
+        if self._future is not None:
+            return self._future
+        frame = sys._getframe().f_back  # There is none on a thread of autograd's own.
+        caller = "torch" if frame is None else frame.f_globals.get("__name__", "")
+        if caller.endswith(".powerSGD_hook"):
+            # Its callbacks start collectives. On other threads those would race with the next bucket's, and ranks would
+            # disagree about their order. A future that is complete runs them on this thread.
+            self.wait()
+        self._future = _futures.start(self.wait, self._outputs, ended=self.event.done())
+        if self._collective and caller.partition(".")[0] == "torch" and torch._C._current_graph_task_id() >= 0:
+            # DDP waits for its futures at the end of the backward pass, in C++, where Ctrl-C has no effect and an error
+            # loses its type. So wait for them here just before.
+            torch.autograd.Variable._execution_engine.queue_callback(self.synchronize)
         return self._future
-
-
-def _is_for_ddp() -> bool:
-    """Says whether torch's own code has called get_future during a backward pass.
-
-    DDP waits for such futures at the end of the pass, in C++, where Ctrl-C has no effect and an error loses its type.
-    A wait of ours that comes just before has neither fault.
-    """
-    caller = sys._getframe(1).f_back
-    return (
-        torch._C._current_graph_task_id() >= 0
-        and caller is not None
-        and caller.f_globals.get("__name__", "").startswith("torch.")
-    )

@@ -211,6 +211,14 @@ def check_functional(rank, size):
     same(pending + 0, sum(values) * size)
 
 
+def check_operators_of_the_dispatcher(rank, size):
+    if torch.__version__ >= "2.14":
+        tensor = data(rank)
+        _, work = torch.ops.c10d.broadcast_([tensor], dist.group.WORLD.boxed(), 1, 0, True, -1)
+        dist.Work.unbox(work).wait()
+        same(tensor, data(1))
+
+
 def check_methods_with_bare_arguments(rank, size):
     world, tensor = dist.group.WORLD, torch.tensor([rank + 1])
     outputs = [torch.zeros_like(tensor) for _ in range(size)]

@@ -8,6 +8,8 @@ import warnings
 import torch.distributed as dist
 import torch.multiprocessing as mp
 
+import sluice.torch  # noqa: F401
+
 # The programs use the names that every release of torch has, some of which the latest has deprecated.
 warnings.simplefilter("ignore", FutureWarning)
 
@@ -18,8 +20,6 @@ def start(function, size, *args):
 
 
 def init(rank, size, url, backend="sluice", seconds=60):
-    import sluice.torch  # noqa: F401  A process that has loaded Sluice cannot use it in a forked child.
-
     timeout = datetime.timedelta(seconds=seconds)
     dist.init_process_group(backend, init_method=url, rank=rank, world_size=size, timeout=timeout)
 

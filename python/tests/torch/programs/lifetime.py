@@ -6,14 +6,18 @@ import signal
 import sys
 import tempfile
 import threading
+import time
 from datetime import timedelta
 
 import forked
 import psutil
 import pytest
 import torch
+import torch._dynamo  # DDP imports this, which takes seconds in each process.
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
+
+import sluice.torch
 
 
 def total(group=None):
@@ -23,8 +27,6 @@ def total(group=None):
 
 
 def check_init_again_with_the_same_store(rank, size, url):
-    import sluice.torch  # noqa: F401
-
     store, held = dist.FileStore(url.removeprefix("file://"), -1), []
     for turn in range(4):
         dist.init_process_group("sluice", store=store, rank=(rank + turn) % size, world_size=size)
@@ -38,8 +40,6 @@ def check_init_again_with_the_same_store(rank, size, url):
 
 
 def check_beside_the_programs_own_runtime(rank, size, url):
-    import sluice
-
     store = dist.FileStore(url.removeprefix("file://") + "-own", -1)
 
     def all_gather(own):
@@ -89,15 +89,13 @@ def check_ctrl_c_ends_a_backward_pass(rank, size, url):
     model = DistributedDataParallel(torch.nn.Linear(1, 1))
     loss, control = model(torch.ones(1)), dist.new_group()
     if rank == 0:
-        waiting = threading.main_thread().ident
+        main = threading.main_thread().ident
 
         def interrupt():
-            while sys._current_frames()[waiting].f_code.co_name != "wait" or not started:
-                pass
+            while sys._current_frames()[main].f_code is not sluice.Event.wait.__code__:
+                time.sleep(0.001)
             os.kill(os.getpid(), signal.SIGINT)
 
-        started = []
-        loss.register_hook(lambda _: started.append(True))
         threading.Thread(target=interrupt).start()
         with pytest.raises(KeyboardInterrupt):
             loss.backward()

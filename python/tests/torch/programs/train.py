@@ -66,10 +66,17 @@ def ddp_with_sparse_gradients():
 
 
 def ddp_with_hooks():
-    halved, compressed = DistributedDataParallel(network(), bucket_cap_mb=0.01), DistributedDataParallel(network())
+    def one_bucket_at_a_time(state, bucket):
+        future = powerSGD_hook.powerSGD_hook(state, bucket)
+        future.wait()
+        return future
+
+    halved, compressed = (DistributedDataParallel(network(), bucket_cap_mb=0.001) for _ in range(2))
     halved.register_comm_hook(None, default_hooks.fp16_compress_hook)
     state = powerSGD_hook.PowerSGDState(None, start_powerSGD_iter=2)
-    compressed.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
+    # On Gloo, the collectives of PowerSGD's buckets race with each other.
+    on_gloo = dist.get_backend() == "gloo"
+    compressed.register_comm_hook(state, one_bucket_at_a_time if on_gloo else powerSGD_hook.powerSGD_hook)
     return fit(halved, batches()) + fit(compressed, batches())
 
 

@@ -143,12 +143,13 @@ def check_threads_may_use_separate_groups(rank, size):
 
 
 def check_monitored_barrier_names_the_late_ranks(rank, size):
-    dist.monitored_barrier()
+    world = dist.group.WORLD  # Before 2.14, torch's function of this name refuses any backend but Gloo.
+    world.monitored_barrier()
     if rank == 0:
         with pytest.raises(RuntimeError, match="Ranks 1, 2, 3 failed to pass monitoredBarrier in 50 ms"):
-            dist.monitored_barrier(timeout=timedelta(milliseconds=50), wait_all_ranks=True)
+            world.monitored_barrier(timeout=timedelta(milliseconds=50), wait_all_ranks=True)
     dist.barrier()
-    dist.monitored_barrier()
+    world.monitored_barrier()
 
 
 def check_a_receive_may_be_left_posted(rank, size):
