@@ -48,7 +48,7 @@ def import_tests(ranks):
 
     for name in dir(Case):
         if getattr(getattr(Case, name), "__unittest_skip_why__", "").startswith("Only MPI supports"):
-            setattr(Case, name, getattr(Case, name).__wrapped__)
+            getattr(Case, name).__unittest_skip__ = False
 
     # The barrier that the tests make of files polls ten times a second, which would be most of their time.
     tests.time = types.SimpleNamespace(time=time.time, sleep=lambda s: time.sleep(0.002 if s == 0.1 else s))

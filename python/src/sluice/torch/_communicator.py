@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import threading
 import zlib
@@ -17,11 +18,12 @@ from sluice._tensors import tensor_operand
 from ._collectives import Members
 from ._job import Job
 from ._steps import Steps
-from ._work import Work
+from ._work import MessageWork, Work
 
 # Sluice's tags belong to the whole job. So a tag here has torch's 32 bits, one bit for the backend's own messages, and
 # above those 30 bits that tell groups apart.
 OWN_TAG = 1 << 32
+_NEVER_RECEIVED, _NEVER_SENT = OWN_TAG + 1, OWN_TAG + 2
 _GROUP_SHIFT = 33
 
 
@@ -56,7 +58,7 @@ class Communicator:
             for args in calls:
                 submit(steps, self.members, *args)
             self.last = steps.finish()
-            return self._work(self.last, outputs, True)
+            return self._add(Work(self, self.last, outputs))
 
     def all_reduce_directly(self, tensor: Tensor, operator: sluice.Op, timeout: float) -> Work:
         """Is a short cut for the most frequent call, on a contiguous tensor of real numbers, which takes one step."""
@@ -65,26 +67,29 @@ class Communicator:
             self.last = all_reduce(
                 operand, operand, operator, after=self._unfinished() or (), expect=self._limit(timeout)
             )
-            return self._work(self.last, [tensor], True)
+            return self._add(Work(self, self.last, [tensor]))
 
     def send(self, tensor: Tensor, to: int, tag: int) -> Work:
-        steps = Steps(self.runtime, None, self._limit(0))
-        steps.communicate(self.runtime.send, self.members.rank(to, "destination"), steps.read(tensor), self._tags | tag)
-        return self._work(steps.finish(), [tensor], False)
+        return self._message(self.runtime.send, self.members.rank(to, "destination"), tensor, Steps.read, tag)
 
     def receive(self, tensor: Tensor, source: int | None, tag: int) -> Work:
         rank = sluice.ANY_SOURCE if source is None else self.members.rank(source, "source")
-        steps = Steps(self.runtime, None, self._limit(0))
         # A shorter message leaves the rest of the tensor as it was.
-        receive = steps.communicate(self.runtime.receive, rank, steps.update(tensor), self._tags | tag)
-        work = self._work(steps.finish(), [tensor], False)
-        work.receive = receive
-        return work
+        return self._message(self.runtime.receive, rank, tensor, Steps.update, tag)
 
-    def _work(self, event: sluice.Event, outputs: list[Any], collective: bool) -> Work:
+    def _message(
+        self, post: Callable[..., sluice.Event], rank: int, tensor: Tensor, use: Callable[..., Tensor], tag: int
+    ) -> Work:
+        limit, steps = self._limit(0), Steps(self.runtime, None, None)
+        posted = steps.communicate(post, rank, use(steps, tensor), self._tags | tag)
+        unmatched = self._tags | (_NEVER_RECEIVED if use is Steps.read else _NEVER_SENT)
+        timer = functools.partial(post, rank, bytearray(), unmatched, label="the group's timeout")
+        return self._add(MessageWork(self, steps.finish(), tensor, posted, timer, limit))
+
+    def _add(self, work: Work) -> Work:
         if self.batch is not None:
-            self.batch.append(event)
-        return Work(self, event, outputs, collective)
+            self.batch.append(work.event)
+        return work
 
     def _unfinished(self) -> sluice.Event | None:
         """Returns the event that the next collective must come after."""

@@ -110,7 +110,7 @@ class ProcessGroup(Calls, dist.ProcessGroup):  # type: ignore[misc]
 
     def _end_coalescing(self, device: torch.device) -> Work:
         events, self.communicator.batch = self.communicator.batch or [], None
-        return Work(self.communicator, self.communicator.runtime.merge(events), [], collective=False)
+        return Work(self.communicator, self.communicator.runtime.merge(events), [])
 
     start_coalescing = _start_coalescing
     end_coalescing = _end_coalescing

@@ -18,7 +18,7 @@ from . import _faults, _futures
 from ._rendezvous import StoreExchange
 
 # Closing fails the messages that were never matched. A torch program may leave those behind.
-_HARMLESS = (sluice.ClosedError,)
+_HARMLESS = (sluice.ClosedError, sluice.CanceledError)
 
 _lock = threading.Lock()  # Guards _world, and each job's count of users.
 _world: Job | None = None

@@ -22,7 +22,7 @@ class Steps:
 
     __slots__ = ("_outputs", "last", "runtime", "timeout")
 
-    def __init__(self, runtime: sluice.Runtime, after: sluice.Event | None, timeout: float) -> None:
+    def __init__(self, runtime: sluice.Runtime, after: sluice.Event | None, timeout: float | None) -> None:
         self.runtime = runtime
         self.last = after
         self.timeout = timeout

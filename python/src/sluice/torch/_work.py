@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
+from collections.abc import Callable
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -17,15 +19,16 @@ from . import _futures
 if TYPE_CHECKING:
     from ._communicator import Communicator
 
+_SHORT_WAIT = timedelta(milliseconds=250)
+
 
 class Work(dist.Work):
     """Waits on the host. An event fires once its bytes are visible, so every CUDA stream may use them afterwards."""
 
-    def __init__(self, owner: Communicator, event: sluice.Event, outputs: list[Any], collective: bool) -> None:
+    def __init__(self, owner: Communicator, event: sluice.Event, outputs: list[Any]) -> None:
         dist.Work.__init__(self)
         self.event = event
-        self.receive: sluice.Event | None = None
-        self._owner, self._outputs, self._collective = owner, outputs, collective
+        self._owner, self._outputs = owner, outputs
         self._future: torch.futures.Future[Any] | None = None
 
     def wait(self, timeout: timedelta | None = None) -> bool:
@@ -63,14 +66,6 @@ class Work(dist.Work):
         self.wait()
         return self._outputs
 
-    def _source_rank(self) -> int:
-        if self.receive is None:
-            raise RuntimeError("only a receive has a source rank")
-        self.wait()
-        return self._owner.members.ranks.index(self.receive.message.source)
-
-    source_rank = _source_rank
-
     def get_future(self) -> torch.futures.Future[Any]:
         if self._future is not None:
             return self._future
@@ -81,8 +76,49 @@ class Work(dist.Work):
             # disagree about their order. A future that is complete runs them on this thread.
             self.wait()
         self._future = _futures.start(self.wait, self._outputs, ended=self.event.done())
-        if self._collective and caller.partition(".")[0] == "torch" and torch._C._current_graph_task_id() >= 0:
+        if type(self) is Work and caller.partition(".")[0] == "torch" and torch._C._current_graph_task_id() >= 0:
             # DDP waits for its futures at the end of the backward pass, in C++, where Ctrl-C has no effect and an error
             # loses its type. So wait for them here just before.
             torch.autograd.Variable._execution_engine.queue_callback(self.synchronize)
         return self._future
+
+
+class MessageWork(Work):
+    """A send or a receive, for which the group's timeout counts only during a wait, as on Gloo.
+
+    A program may post a receive for a signal that never comes. So the watchdog is not told to expect the message
+    itself. A long wait posts a timer: an expected message with the same partner, which nothing matches.
+    """
+
+    def __init__(
+        self,
+        owner: Communicator,
+        event: sluice.Event,
+        tensor: Tensor,
+        posted: sluice.Event,
+        post_timer: Callable[..., sluice.Event],
+        limit: float,
+    ) -> None:
+        super().__init__(owner, event, [tensor])
+        self._posted, self._post_timer, self._limit = posted, post_timer, limit
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        if timeout:
+            return super().wait(timeout)
+        with contextlib.suppress(sluice.TimeoutError):
+            return super().wait(_SHORT_WAIT)
+        try:
+            timer = self._post_timer(expect=self._limit)
+        except (sluice.ClosedError, sluice.VerdictError):  # The message has the same error.
+            return super().wait()
+        try:
+            return super().wait()
+        finally:
+            with contextlib.suppress(sluice.Error):
+                timer.cancel()
+
+    def _source_rank(self) -> int:
+        self.wait()
+        return self._owner.members.ranks.index(self._posted.message.source)
+
+    source_rank = _source_rank

@@ -84,6 +84,23 @@ def check_exit_without_destroying_the_group(rank, size, url):
     dist.all_reduce(torch.ones(1 << 20), async_op=True).get_future().then(lambda future: future.value()[0].sum())
 
 
+def check_the_timeout_of_a_message_counts_only_in_a_wait(rank, size, url):
+    forked.init(rank, size, url)
+    group = dist.new_group(timeout=timedelta(seconds=0.1))
+    if rank != 2:
+        work = dist.irecv(torch.ones(1), 2, group) if rank == 0 else dist.isend(torch.ones(1), 2, group)
+        with pytest.raises(TimeoutError):
+            work.wait(timedelta(seconds=1))
+    dist.barrier()
+    if rank == 2:
+        time.sleep(0.4)  # By now the others have posted their timers.
+        dist.send(torch.ones(1), 0)
+        dist.recv(torch.ones(1), 1)
+    else:
+        dist.recv(torch.ones(1), 2) if rank == 0 else dist.send(torch.ones(1), 2)
+    dist.destroy_process_group()
+
+
 def check_ctrl_c_ends_a_backward_pass(rank, size, url):
     forked.init(rank, size, url)
     model = DistributedDataParallel(torch.nn.Linear(1, 1))
