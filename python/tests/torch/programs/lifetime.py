@@ -18,6 +18,7 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 import sluice.torch
+from sluice.torch._rendezvous import StoreExchange
 
 
 def total(group=None):
@@ -126,6 +127,17 @@ def check_an_absent_rank_is_named_at_the_start(rank, size, url):
     if rank == 0:
         with pytest.raises(dist.DistStoreError, match=r"0.1 s for ranks \[1, 2\]"):
             forked.init(rank, size, url, seconds=0.1)
+
+
+def check_an_abandoned_start_leaves_nothing_harmful(rank, size, url):
+    store = dist.FileStore(url.removeprefix("file://"), -1)
+    for turn in range(size):
+        if turn == rank:
+            with pytest.raises(dist.DistStoreError):
+                StoreExchange(store, rank, size, 0.01).all_gather(b"old")
+            store.set(f"turn {turn}", "over")
+        store.wait([f"turn {turn}"])
+    assert StoreExchange(store, rank, size, 60).all_gather(b"%03d" % rank) == [b"000", b"001", b"002"]
 
 
 def fail_on_one_rank(rank, size, url):
