@@ -33,7 +33,12 @@ _OTHER_FUNCTIONS: dict[str, tuple[Any, ...]] = {
 # native/calls.c takes a letter for the result: c for a sluice_code, n for a number, or v for none. A letter for
 # each argument follows. A handle is a c_uint64, and a pointer is None, bytes or a ctypes object. Others are numbers.
 _LETTERS = {"handle": "h", "ptr": "p", "double": "d"}
-_FREQUENT_FUNCTIONS = {"sluice_at": "vpn", "sluice_value_free": "vp", "shim_address": "np"}
+_FREQUENT_FUNCTIONS = {
+    "sluice_at": "vpn",
+    "sluice_value_free": "vp",
+    "shim_address": "np",
+    "shim_queue_barrier": "nhppnd",
+}
 
 
 class Library:
@@ -81,7 +86,7 @@ def load() -> None:
             for functions in lib, quick:
                 function = quick.shim_new_function(name.encode(), keeping[name], kinds.encode(), functions is lib)
                 setattr(functions, name, function)
-        for name in "shim_begin_exit", "shim_on_report", "shim_run_task":
+        for name in "shim_begin_exit", "shim_flush_barriers", "shim_on_report", "shim_run_task":
             setattr(lib, name, releasing[name])
         quick.shim_handle_signals(threading.current_thread() is threading.main_thread())
         loaded = True

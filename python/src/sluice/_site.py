@@ -26,16 +26,22 @@ def mark_caller(frame: FrameType | None = None) -> None:
 
     It searches the stack that ends in the given frame, or else the caller's. Without such a line it names nothing.
     """
-    frame = frame or sys._getframe(1)
+    site = find_site(frame or sys._getframe(1))
+    if site is not None:
+        quick.sluice_at(*site)
+
+
+def find_site(frame: FrameType | None) -> tuple[bytes, int] | None:
+    """Returns the innermost file and line outside Sluice and torch. The file's bytes are never freed."""
     while frame is not None:
         path = frame.f_code.co_filename
         file = _files.get(path)
         if file is None:
             file = _files.setdefault(path, b"" if is_skipped(path) else os.fsencode(path))
         if file:
-            quick.sluice_at(file, frame.f_lineno or 0)
-            return
+            return file, frame.f_lineno or 0
         frame = frame.f_back
+    return None
 
 
 def mark_definition(code: CodeType) -> None:

@@ -6,15 +6,15 @@ import math
 import sys
 import threading
 import weakref
-from typing import Any
+from types import FrameType
+from typing import Any, NamedTuple
 
 import torch.distributed as dist
 
 import sluice
-from sluice._arguments import seconds
-from sluice._header import Options
-from sluice._library import lib
-from sluice._site import mark_caller
+from sluice import _library
+from sluice._library import lib, quick
+from sluice._site import find_site
 
 from ._communicator import OWN_TAG, first_tag
 from ._faults import limit_for
@@ -24,21 +24,11 @@ from ._watch_calls import COLLECTIVES, barrier_timeout, is_blocking_message, nam
 _HOOK_ID = int.from_bytes(b"sluice", "big")
 
 
-class _Sequence:
+class _Sequence(NamedTuple):
     """The calls of a group that one backend orders."""
 
-    def __init__(self, group: sluice.Group, options: list[Any]) -> None:
-        self._group = group
-        self.options = options  # The program may change the timeouts in these at any time.
-        self._cached: tuple[float, Any] = (math.nan, None)
-
-    def announce(self, name: bytes, timeout: float) -> None:
-        """Is Group.named_barrier, without the event or the checks, which would double the cost of a hook."""
-        cached = self._cached
-        if cached[0] != timeout:
-            cached = self._cached = timeout, Options(expect=seconds(limit_for(timeout)))
-        mark_caller()
-        lib.sluice_group_named_barrier(self._group._id, name, cached[1], None)
+    group: sluice.Group
+    options: list[Any]  # The program may change the timeouts in these at any time.
 
 
 class GroupWatcher:
@@ -52,8 +42,9 @@ class GroupWatcher:
         # torch has not recorded the ranks of a new group yet, so _start sets these at its first call.
         self._ranks: list[int] = []
         self._sequences: dict[str, _Sequence] = {}  # By the type of device, which is "" for a barrier.
-        self._group: weakref.ref[Any] = weakref.ref(group, lambda _: self._sequences.clear())
+        self._group: weakref.ref[Any] = weakref.ref(group, lambda _: self._drop_sequences())
         self._tag = first_tag(group.group_name)
+        self._had_verdict = False
         self._any_source = False
         self._messages_in_order = True
         group.register_pre_hook(_HOOK_ID, self._before_call)
@@ -65,10 +56,16 @@ class GroupWatcher:
         group = self._group()
         if group is not None:
             group.unregister_pre_hook(_HOOK_ID)
+        self._drop_sequences()
+
+    def _drop_sequences(self) -> None:
+        if self._sequences and not _library.forked:
+            lib.shim_flush_barriers()  # Those that are queued need their groups.
         self._sequences.clear()  # A backend's options keep it, and its connections, alive.
 
     def interrupt(self, culprits: list[int]) -> None:
         """Makes the group's unfinished calls raise, if it has a culprit and its backend allows."""
+        self._had_verdict = True
         group = self._group()
         if group is not None and not set(culprits).isdisjoint(self._ranks):
             interrupt_gloo(group)
@@ -92,7 +89,7 @@ class GroupWatcher:
         self._ranks = ranks
 
     def _before_call(self, call: Any) -> None:
-        """Never waits for another rank, unless this one is -ll:inflight calls ahead. After a verdict it raises."""
+        """Never waits for another rank, unless this one is over -ll:inflight calls ahead. After a verdict it raises."""
         if not self._ranks:
             group = self._group()
             if group not in dist.distributed_c10d._world.pg_group_ranks:
@@ -102,20 +99,26 @@ class GroupWatcher:
         sequence = self._sequences.get("" if not tensors else "cpu" if tensors[0].is_cpu else tensors[0].device.type)
         if sequence is None:
             return  # The call is for Sluice's own backend, or for none.
-        main = threading.main_thread().ident
-        if main is not None and threading.get_ident() != main:
-            # A backward pass on a GPU runs on a thread of torch's, while the program's line is on the main thread.
-            mark_caller(sys._current_frames().get(main))
-        kind = self._kinds[call.name]
+        kind, caller = self._kinds[call.name], sys._getframe().f_back
         if kind in COLLECTIVES:
-            own_timeout = barrier_timeout(sys._getframe().f_back) if kind == "BARRIER" else None
-            sequence.announce(name_collective(kind, call, self._ranks), own_timeout or timeout_of(sequence.options))
+            own_timeout = barrier_timeout(caller) if kind == "BARRIER" else None
+            limit = limit_for(own_timeout or timeout_of(sequence.options))
+            self._repeat_collective(sequence.group, name_collective(kind, call, self._ranks), limit, caller)
         elif kind in ("SEND", "RECV"):
             # With several messages in flight, the one that Sluice has left unmatched need not be the one that torch
             # has. Nor does Gloo's timeout begin before the program waits.
-            self._messages_in_order = self._messages_in_order and is_blocking_message(sys._getframe().f_back)
+            self._messages_in_order = self._messages_in_order and is_blocking_message(caller)
             limit = limit_for(timeout_of(sequence.options)) if self._messages_in_order else math.inf
             self._repeat_message(kind == "SEND", call.root, limit)
+
+    def _repeat_collective(self, group: sluice.Group, name: bytes, limit: float, caller: FrameType | None) -> None:
+        # A backward pass on a GPU runs on a thread of torch's, while the program's line is on the main thread.
+        site = find_site(caller) or find_site(sys._current_frames().get(threading.main_thread().ident or 0))
+        file, line = site or (None, 0)
+        if self._had_verdict or not quick.shim_queue_barrier(group._id, name, file, line, limit):
+            lib.shim_flush_barriers()
+            quick.sluice_at(file, line)
+            group.named_barrier(name.decode(), expect=limit)
 
     def _repeat_message(self, sends: bool, peer: int, limit: float) -> None:
         """The hooks do not show tags, so these messages match by their number and order alone."""

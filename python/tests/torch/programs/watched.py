@@ -117,7 +117,7 @@ def check_a_rank_that_runs_ahead_is_held_back(rank, size):
     if rank > 0:
         time.sleep(0.3)
         assert not flag.exists()
-    works = [dist.broadcast(torch.ones(1), 0, async_op=True) for _ in range(500)]
+    works = [dist.broadcast(torch.ones(1), 0, async_op=True) for _ in range(700)]
     if rank == 0:
         flag.touch()
     for work in works:
