@@ -143,7 +143,10 @@ func (w *lineWriter) cycle(ops []Operation, length int) {
 
 func (w *lineWriter) calls(calls []Call) {
 	for _, c := range first(calls, shownCalls) {
-		text := fmt.Sprintf("%s called %s at %s", NameRanks(c.Ranks), c.Name, path.Base(c.Site))
+		text := fmt.Sprintf("%s called %s", NameRanks(c.Ranks), c.Name)
+		if c.Site != "" { // No line of a Python program is calling when its runtime is closed at exit.
+			text += " at " + path.Base(c.Site)
+		}
 		if c.Group != WorldGroup {
 			text += " in " + c.Group
 		}

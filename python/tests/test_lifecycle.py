@@ -84,6 +84,16 @@ def test_a_runtime_left_open_serves_tasks_and_exit_handlers(launch):
     assert (done.stdout, done.stderr) == ("7\n", "")
 
 
+def test_ending_while_another_rank_is_in_a_collective(launch):
+    program = """
+    import sluice
+    rt = sluice.init()
+    if rt.rank:
+        rt.world.barrier().wait()
+    """
+    assert "rank 0 called Close\n" in launch(program, status=70).stderr
+
+
 def test_a_failure_that_nobody_waited_for_fails_the_process(launch):
     program = """
     import sluice
