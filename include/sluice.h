@@ -175,6 +175,8 @@ typedef struct sluice_host {
 	/* Called before a verdict that ends the job makes any operation fail. It must not block. */
 	void (*ending)(const sluice_ending *ending, void *user);
 	void *user;
+	/* Called before a report, to submit any operations that the host has queued. The report waits at most 0.1 s for it. */
+	void (*flush)(void *user);
 	/* These must be zero. */
 	void *reserved[4];
 } sluice_host;

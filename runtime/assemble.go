@@ -101,6 +101,11 @@ func (b *builder) assembleMonitor(identity auth.Identity, rankLedger *ledger.Led
 			rt.core.ApplyVerdict(report, ending)
 			rt.telemetry.Flush() // The process may end without Close.
 		},
+		Flush: func() {
+			if host != nil {
+				host.Flush()
+			}
+		},
 		Remedy:    func(remedy snapshot.Remedy) { rt.core.Remedy(remedy) },
 		Confirmed: func(rank int, confirmed ledger.Confirmations) { rt.core.ReceiveConfirmations(rank, confirmed) },
 		PeerLeft:  func() { rt.world.engine.NotePeerLeft() },

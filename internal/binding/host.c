@@ -41,6 +41,14 @@ void callEnding(sluice_ending ending) {
 	}
 }
 
+void callFlush(void) {
+	sluice_host current = currentHost();
+	if (current.flush != NULL) {
+		thisThread.caller.is_gos = 1;
+		current.flush(current.user);
+	}
+}
+
 void flushStreams(void) {
 	// These come first, because the last call stops at a stream that some thread is reading.
 	fflush(stdout);

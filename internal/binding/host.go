@@ -53,7 +53,7 @@ func goDelaySignals(t *C.threadState, seconds C.double) C.sluice_code {
 // newHost describes the program to a rank that is about to start.
 func newHost(flags string) *untyped.Host {
 	program, _ := hostProgram.Load().(string)
-	return &untyped.Host{Flags: flags, Program: program, Ending: announceEnding, BeforeExit: flushStreams}
+	return &untyped.Host{Flags: flags, Program: program, Ending: announceEnding, BeforeExit: flushStreams, Flush: flushOperations}
 }
 
 func announceEnding(report *watchdog.Report, rank int, grace time.Duration) {
@@ -71,6 +71,25 @@ func announceEnding(report *watchdog.Report, rank int, grace time.Duration) {
 	C.callEnding(ending)
 	for _, allocated := range []*C.char{ending.message, ending.report, ending.json} {
 		C.free(unsafe.Pointer(allocated))
+	}
+}
+
+// flushingOperations keeps the calls from piling up behind one that waits at -ll:inflight.
+var flushingOperations atomic.Bool
+
+func flushOperations() {
+	if flushingOperations.Swap(true) {
+		return
+	}
+	flushed := make(chan struct{})
+	go func() { // It ends once the host's operations have been admitted or refused.
+		C.callFlush()
+		flushingOperations.Store(false)
+		close(flushed)
+	}()
+	select {
+	case <-flushed:
+	case <-time.After(100 * time.Millisecond):
 	}
 }
 

@@ -4,9 +4,10 @@
 
 #include "thread.h"
 
-// setHost copies the functions. callStacks and callEnding do nothing if theirs is null.
+// setHost copies the functions. callStacks, callEnding and callFlush do nothing if theirs is null.
 void setHost(const sluice_host *given);
 void callStacks(void);
+void callFlush(void);
 void callEnding(sluice_ending ending);
 
 // flushStreams writes out C's buffered output. It blocks if another thread has a stream's lock, or a pipe is full.

@@ -44,6 +44,8 @@ type Host struct {
 	Ending func(report *watchdog.Report, rank int, grace time.Duration)
 	// BeforeExit is called when that verdict's grace has run out, and Sluice is about to end the process.
 	BeforeExit func()
+	// Flush has the application submit any operations that it has queued, before a report. It blocks only briefly.
+	Flush func()
 	// Rank is set when Init succeeds. It starts no task until the host calls Tasks.Release.
 	Rank *Rank
 }

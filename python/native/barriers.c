@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #define SLUICE_NO_SITES
+#include "barriers.h"
 #include "sluice.h"
 
 enum { CAPACITY = 256, NAME_BYTES = 201, DELAY_MICROSECONDS = 200000 };
@@ -29,8 +30,8 @@ static barrier queue[CAPACITY];
 static size_t first, count;
 static bool started;
 
-// Submits every queued barrier. It may wait at -ll:inflight, so call it without the GIL.
-void shim_flush_barriers(void) {
+void shim_flush_barriers(void *unused) {
+	(void)unused;
 	pthread_mutex_lock(&submitting);
 	pthread_mutex_lock(&queueing);
 	for (size_t left = count; left > 0; left--) {
@@ -56,7 +57,7 @@ static void *keep_flushing(void *unused) {
 		}
 		pthread_mutex_unlock(&queueing);
 		usleep(DELAY_MICROSECONDS);
-		shim_flush_barriers();
+		shim_flush_barriers(NULL);
 	}
 	return unused;
 }

@@ -10,6 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "barriers.h"
 #include "guest.h"
 #include "python.h"
 
@@ -152,7 +153,8 @@ __attribute__((constructor)) static void prepare(void) {
 // guest_set_host keeps the settings, whose texts must stay valid.
 sluice_code guest_set_host(const settings *given) {
 	python = *given;
-	return sluice_set_host(&(sluice_host){.program = python.program, .stacks = describe_stacks, .ending = note_ending});
+	sluice_host host = {.program = python.program, .stacks = describe_stacks, .ending = note_ending, .flush = shim_flush_barriers};
+	return sluice_set_host(&host);
 }
 
 // guest_take_dump_handler has the function make faulthandler install its handler for a signal, keeps that handler for

@@ -19,6 +19,14 @@ func (l *Ledger) NoteExpected(detail *Detail) {
 	}
 }
 
+// LastExpected returns the name and the site of the rank's latest expected collective, if it has called any.
+func (l *Ledger) LastExpected() (call, site string) {
+	if last := l.lastExpected.Load(); last != nil {
+		return last.Call, last.Site.String()
+	}
+	return "", ""
+}
+
 // limit returns how long an expected operation may wait for other ranks. It is 0 for any other operation.
 func (i *Info) limit() time.Duration {
 	switch {
@@ -33,9 +41,7 @@ func (i *Info) limit() time.Duration {
 // describeExpected adds to s the rank's last expected collective, and the expected operations that wait for other
 // ranks. Of those that queue behind each other it takes the first, so that time spent in the queue does not count.
 func (l *Ledger) describeExpected(s *snapshot.Snapshot) {
-	if last := l.lastExpected.Load(); last != nil {
-		s.LastCall, s.LastCallAt = last.Call, last.Site.String()
-	}
+	s.LastCall, s.LastCallAt = l.LastExpected()
 	type queue struct {
 		kind    Kind
 		group   *Group

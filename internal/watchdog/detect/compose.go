@@ -69,8 +69,10 @@ func Compose(f snapshot.Finding, ranks int, snapshots []snapshot.Snapshot) *watc
 	case watchdog.OBCount:
 		r.explainPools()
 	case watchdog.PeerLost:
+		r.showLastCalls()
 		r.Advice = []string{"look for the reason in the output of " + who + " and, if it was killed, in its host's kernel log"}
 	case watchdog.PeerStalled:
+		r.showLastCalls()
 		verb := " is"
 		if len(r.Culprits) > 1 {
 			verb = " are"

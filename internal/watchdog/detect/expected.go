@@ -2,6 +2,7 @@ package detect
 
 import (
 	"fmt"
+	"path"
 	"slices"
 	"time"
 
@@ -43,6 +44,27 @@ func NearestLimit(snapshots []snapshot.Snapshot) time.Duration {
 		}
 	}
 	return nearest.Limit
+}
+
+// showLastCalls says which expected collectives the ranks have called last. If those stand for another library's, they
+// may have completed here while the ranks still wait there.
+func (r draft) showLastCalls() {
+	const shown = 3
+	var calls []string
+	callers := map[string][]int{}
+	for _, s := range r.snapshots {
+		if s.LastCall == "" {
+			continue
+		}
+		call := s.LastCall + " at " + path.Base(s.LastCallAt)
+		if callers[call] == nil {
+			calls = append(calls, call)
+		}
+		callers[call] = append(callers[call], s.Rank)
+	}
+	for _, call := range first(calls, shown) {
+		r.Evidence = append(r.Evidence, watchdog.NameRanks(callers[call])+" last called "+call)
+	}
 }
 
 func (r draft) anyExpected() bool {

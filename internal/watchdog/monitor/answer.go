@@ -71,6 +71,10 @@ func (m *Monitor) answer(q query, reply func(answer)) {
 		if activity != nil && q.CountGoroutines {
 			activity.Goroutines = stacks.Count()
 		}
+		if m.config.Flush != nil {
+			m.config.Flush()
+			s.LastCall, s.LastCallAt = m.config.Ledger.LastExpected()
+		}
 		m.config.Ledger.DescribePending(&s, operationsPerWait, f.Culprits, f.Group)
 		if f.Cause == watchdog.Deadlock {
 			waiting := sync.OnceValue(stacks.Waiting)

@@ -64,6 +64,8 @@ type Config struct {
 	Apply func(report *watchdog.Report, ending bool)
 	// OnReport, if it is set, gives the application each verdict's report.
 	OnReport func(*watchdog.Report)
+	// Flush, if it is set, has the application submit any operations that it has queued. It may block briefly.
+	Flush func()
 	// Remedy ends the waits of a standstill that needs no verdict. It may block.
 	Remedy func(snapshot.Remedy)
 	// Confirmed receives another rank's confirmations about the links that verdicts have closed. It may block.

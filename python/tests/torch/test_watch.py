@@ -99,7 +99,7 @@ def test_the_guides_program_under_torchrun(launch):
     result = torchrun(launch, program, "kill", status=1)
     report = only_report(result.stderr)
     assert report.startswith("sluice watchdog: cause=peer-lost culprit=1\n")
-    assert re.search(r"all_reduce\[\d+ x float32\].* train\.py:\d+", report)
+    assert re.search(r"rank 0 last called all_reduce\[1049600 x float32\] at train\.py:21", report)
 
 
 def test_names_and_a_torch_without_hooks(monkeypatch):

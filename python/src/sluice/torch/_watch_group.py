@@ -60,7 +60,7 @@ class GroupWatcher:
 
     def _drop_sequences(self) -> None:
         if self._sequences and not _library.forked:
-            lib.shim_flush_barriers()  # Those that are queued need their groups.
+            lib.shim_flush_barriers(None)  # Those that are queued need their groups.
         self._sequences.clear()  # A backend's options keep it, and its connections, alive.
 
     def interrupt(self, culprits: list[int]) -> None:
@@ -116,7 +116,7 @@ class GroupWatcher:
         site = find_site(caller) or find_site(sys._current_frames().get(threading.main_thread().ident or 0))
         file, line = site or (None, 0)
         if self._had_verdict or not quick.shim_queue_barrier(group._id, name, file, line, limit):
-            lib.shim_flush_barriers()
+            lib.shim_flush_barriers(None)
             quick.sluice_at(file, line)
             group.named_barrier(name.decode(), expect=limit)
 
