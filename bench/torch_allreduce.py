@@ -9,6 +9,7 @@ that a change in the host's speed affects both. Each figure is the median of the
 import argparse
 import statistics
 import time
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -16,7 +17,12 @@ import torch.distributed as dist
 import sluice.torch  # noqa: F401
 
 
-def seconds_per_call(tensor, group, calls):
+def show(line: str) -> None:
+    if dist.get_rank() == 0:
+        print(line)
+
+
+def seconds_per_call(tensor: torch.Tensor, group: Any, calls: int) -> float:
     dist.barrier(group)
     start = time.perf_counter()
     for _ in range(calls):
@@ -26,7 +32,7 @@ def seconds_per_call(tensor, group, calls):
     return slowest.item()
 
 
-def measure(size_bytes, groups, rounds, round_seconds):
+def measure(size_bytes: int, groups: list[Any], rounds: int, round_seconds: float) -> list[list[float]]:
     """Returns each group's time for a call, in each round."""
     ranks, calls = dist.get_world_size(), []
     for group in groups:
@@ -37,7 +43,7 @@ def measure(size_bytes, groups, rounds, round_seconds):
     return [[seconds_per_call(tensor, *turn) for turn in zip(groups, calls, strict=True)] for _ in range(rounds)]
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--bytes", type=int, nargs="+", default=[8, 64 << 10, 1 << 20, 25 << 20])
     parser.add_argument("--rounds", type=int, default=9)
@@ -46,7 +52,6 @@ def main():
 
     dist.init_process_group("sluice")
     groups = [dist.new_group(backend="gloo"), dist.group.WORLD]
-    show = print if dist.get_rank() == 0 else lambda line: None
     show(f"{'bytes':>10} {'Gloo µs':>10} {'Sluice µs':>10}  ratio (range)")
     for size_bytes in args.bytes:
         rounds = measure(size_bytes, groups, args.rounds, args.round_seconds)

@@ -12,7 +12,9 @@ import os
 import random
 import statistics
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -22,14 +24,16 @@ from torch.nn.parallel import DistributedDataParallel
 import sluice.torch
 from sluice.torch import _watch, _watch_group
 
+Work = Callable[[], object]
 
-def make_step(args):
+
+def make_step(args: argparse.Namespace) -> Work:
     layer = nn.TransformerEncoderLayer(args.width, 4, 4 * args.width, dropout=0.0, batch_first=True)
     model = DistributedDataParallel(nn.TransformerEncoder(layer, args.layers))
     optimizer = torch.optim.AdamW(model.parameters())
     batch = torch.randn(args.batch, args.tokens, args.width)
 
-    def step():
+    def step() -> None:
         optimizer.zero_grad()
         model(batch).square().mean().backward()
         optimizer.step()
@@ -37,16 +41,17 @@ def make_step(args):
     return step
 
 
-def seconds_of(function, calls=1):
+def seconds_of(function: Work, calls: int = 1) -> float:
     start = time.perf_counter()
     for _ in range(calls):
         function()
     return time.perf_counter() - start
 
 
-def compare(function, pairs):
+def compare(function: Work, pairs: int) -> tuple[float, float, float]:
     """Returns the median seconds of a plain call, the median seconds that the hook adds, and their standard error."""
-    group, order = dist.group.WORLD, random.Random(0)
+    group: Any = dist.group.WORLD
+    order = random.Random(0)
     hook = _watch._watchers[group.group_name]._before_call
     plain, added = [], []
     for _ in range(pairs):
@@ -62,10 +67,10 @@ def compare(function, pairs):
     return statistics.median(plain), statistics.median(added), statistics.stdev(medians)
 
 
-def background_seconds(function, calls, other_threads):
+def background_seconds(function: Work, calls: int, other_threads: set[str]) -> float:
     """Returns the CPU time of Sluice's threads for each call."""
 
-    def used():
+    def used() -> float:
         threads = set(os.listdir("/proc/self/task")) - other_threads
         return sum(int(Path(f"/proc/self/task/{each}/schedstat").read_text().split()[0]) for each in threads) / 1e9
 
@@ -74,22 +79,27 @@ def background_seconds(function, calls, other_threads):
     return (used() - before) / calls
 
 
-def count_collectives(step):
-    calls = []
-    dist.group.WORLD.register_pre_hook(1, calls.append)
+def count_collectives(step: Work) -> int:
+    group: Any = dist.group.WORLD
+    calls: list[object] = []
+    group.register_pre_hook(1, calls.append)
     step()
-    dist.group.WORLD.unregister_pre_hook(1)
+    group.unregister_pre_hook(1)
     return len(calls)
 
 
-def main():
+def show(line: str) -> None:
+    if dist.get_rank() == 0:
+        print(line)
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    for name, default in ("layers", 2), ("width", 128), ("batch", 8), ("tokens", 64), ("pairs", 1000):
+    for name, default in ("layers", 2), ("width", 128), ("batch", 8), ("tokens", 64), ("pairs", 3000):
         parser.add_argument(f"--{name}", type=int, default=default)
     args = parser.parse_args()
 
     dist.init_process_group("gloo")
-    show = print if dist.get_rank() == 0 else lambda line: None
     step, tensor = make_step(args), torch.zeros(2)
     seconds_of(step, 3)  # DDP rearranges its buckets in the second step.
     show(f"{dist.get_world_size()} ranks, a transformer encoder with {vars(args)}")
@@ -98,9 +108,9 @@ def main():
     sluice.torch.watch()
 
     show(f"{'µs':18}{'plain':>8}{'hook':>14}{'background':>12}{'added':>8}")
-    for name, function, calls in ("DDP step", step, 100), ("all-reduce of 8 B", lambda: dist.all_reduce(tensor), 2000):
+    for name, function in ("DDP step", step), ("all-reduce of 8 B", lambda: dist.all_reduce(tensor)):
         plain, hook, error = (seconds * 1e6 for seconds in compare(function, args.pairs))
-        background = background_seconds(function, calls, other_threads) * 1e6
+        background = background_seconds(function, args.pairs, other_threads) * 1e6
         show(f"{name:18}{plain:8.0f}{hook:8.0f} ±{error:4.0f}{background:12.0f}{(hook + background) / plain:8.1%}")
     dist.destroy_process_group()
 

@@ -26,7 +26,12 @@ def test_each_type_goes_in_and_out_by_every_protocol(rt, name):
             assert region.dtype == name
             rt.copy(region, operand).wait()
             interface = type("Interface", (), {"__array_interface__": region.__array_interface__})
-            shown = [np.asarray(region), np.from_dlpack(region), np.asarray(region.memoryview()), np.asarray(interface())]
+            shown = [
+                np.asarray(region),
+                np.from_dlpack(region),
+                np.asarray(region.memoryview()),
+                np.asarray(interface()),
+            ]
             assert all(each.dtype == name and (each == source).all() for each in shown)
             rt.fill(region, 1).wait()
             assert all((each == 1).all() and each.flags.writeable for each in shown)

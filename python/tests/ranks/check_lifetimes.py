@@ -86,7 +86,12 @@ def test_a_freed_region_stays_until_its_last_array_dies(rt, show):
     region = rt.alloc((8, 8), "float32")
     first, second = show(region), show(region)
     region.free()
-    for use in show, sluice.Region.free, lambda region: rt.fill(region, 0), lambda region: rt.copy(region[0], region[1]):
+    for use in (
+        show,
+        sluice.Region.free,
+        lambda region: rt.fill(region, 0),
+        lambda region: rt.copy(region[0], region[1]),
+    ):
         with pytest.raises(sluice.HandleError):
             use(region)
     del first

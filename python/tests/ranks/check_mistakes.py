@@ -105,7 +105,9 @@ def test_a_damaged_handle_shows_no_other_memory(rt, region):
         with contextlib.suppress(*EXPECTED):
             shown = np.asarray(damaged.memoryview())
             low, high = np.lib.array_utils.byte_bounds(shown)
-            assert shown.size == 0 or first <= low <= high <= first + region.nbytes or damaged._info.id != region._info.id
+            assert (
+                shown.size == 0 or first <= low <= high <= first + region.nbytes or damaged._info.id != region._info.id
+            )
 
 
 def test_handles_compare_by_value(rt, region):

@@ -79,7 +79,9 @@ def test_arguments_bind_as_in_a_call(rt, right):
 
 
 def test_an_exception_comes_with_its_traceback(rt, right):
-    with pytest.raises(sluice.TaskError, match=r"(?s)ZeroDivisionError.*check_tasks.py.*return 1 // 0.*at \S*check_tasks.py"):
+    with pytest.raises(
+        sluice.TaskError, match=r"(?s)ZeroDivisionError.*check_tasks.py.*return 1 // 0.*at \S*check_tasks.py"
+    ):
         fail.spawn(rt, right, "divide").result()
 
 

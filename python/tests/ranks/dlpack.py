@@ -61,7 +61,9 @@ class Consumer:
         self.managed = capsule_pointer(capsule, NAMES[versioned][0])
         rename_capsule(capsule, NAMES[versioned][1])
         if versioned:
-            major, _, _, self.deleter, flags, *tensor = struct.unpack("IIQQQ" + TENSOR, ctypes.string_at(self.managed, 80))
+            major, _, _, self.deleter, flags, *tensor = struct.unpack(
+                "IIQQQ" + TENSOR, ctypes.string_at(self.managed, 80)
+            )
             assert (major, flags) == (1, 0)
         else:
             *tensor, _, self.deleter = struct.unpack(TENSOR + "QQ", ctypes.string_at(self.managed, 64))
