@@ -69,8 +69,8 @@ func OnGPU(memory dma.Memory) OpOption { return OpOption{gpu: &memory} }
 // Expect tells the watchdog that the other ranks should soon make their part of a collective, a send or a receive.
 // While such an operation waits and nothing completes, the watchdog prints its report as a warning after -wd:timeout,
 // even if ranks are computing or nothing waits inside Sluice. It gives the verdict app-stalled once the operation has
-// waited for limit, or within seconds if the partner of a send or a receive is in Close and has no task. With a limit
-// of 0 or less it only warns. Other operations ignore this option.
+// waited for limit, or within seconds if the partner of a send or a receive is in Close and has no task or message
+// under way. With a limit of 0 or less it only warns. Other operations ignore this option.
 func Expect(limit time.Duration) OpOption {
 	if limit <= 0 {
 		limit = snapshot.NoLimit

@@ -143,6 +143,27 @@ func TestATaskOfARankInCloseMayStillSendWhatIsExpected(t *testing.T) {
 	})
 }
 
+func TestARankInCloseMayHaveAMessageThatAwaitsItsPrecondition(t *testing.T) {
+	send := func(rt *Runtime, o OpOption) Event { return SendValue(bg, rt, 1-rt.Rank(), 0, 1, o) }
+	receive := func(rt *Runtime, o OpOption) Event { return ReceiveValue(bg, rt, 1-rt.Rank(), 0, new(int), o) }
+	for name, ends := range map[string][2]func(*Runtime, OpOption) Event{"send": {receive, send}, "receive": {send, receive}} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, spec{ranks: 2}, func(t *testing.T, j *job) {
+				rt := j.ranks[0]
+				computed := spawnFunc(bg, rt, 0, func(context.Context, *Runtime) error {
+					time.Sleep(30 * time.Second)
+					return nil
+				})
+				ends[1](j.ranks[1], After(computed))
+				go func() { _ = j.ranks[1].Close() }()
+				check(t, rt.Wait(bg, ends[0](rt, Expect(time.Hour))))
+				check(t, errors.Join(j.close()...))
+				wantSilence(t, j)
+			})
+		})
+	}
+}
+
 func TestBarriersWithDifferentNamesAreAMismatch(t *testing.T) {
 	simulate(t, spec{ranks: 3}, func(t *testing.T, j *job) {
 		for _, bad := range []string{"Close", "two\nlines", strings.Repeat("x", 201)} {
@@ -165,6 +186,16 @@ func TestAnAbortThatADeathHasCausedIsReportedAsTheDeath(t *testing.T) {
 			j.kill(3)
 			wantCulprits(t, verdictOf(t, j.ranks[aborter].Abort(errors.New("connection closed by peer")), watchdog.PeerLost), 3)
 			wantOneReport(t, j, "cause=peer-lost culprit=3")
+			j.close()
+		})
+	}
+}
+
+func TestAnAbortAfterADeathStillEndsAJobThatWouldGoOn(t *testing.T) {
+	for aborter := range 3 {
+		simulate(t, spec{ranks: 4, options: []Option{VerdictAction(ActionError)}}, func(t *testing.T, j *job) {
+			j.kill(3)
+			wantCulprits(t, verdictOf(t, j.ranks[aborter].Abort(errors.New("connection closed by peer")), watchdog.Aborted), aborter)
 			j.close()
 		})
 	}

@@ -28,9 +28,12 @@ func findOverdue(snapshots []snapshot.Snapshot) (f snapshot.Finding, found bool)
 	return f, false
 }
 
-// hasFinished reports whether a rank is in Close, with no task that could still send or receive.
+// hasFinished reports whether a rank is in Close, with no task that could still send or receive, and no message under
+// way. A sender cannot tell that its message has been matched until the receive has ended.
 func hasFinished(s snapshot.Snapshot) bool {
-	return s.ClosedAt != "" && !slices.ContainsFunc(s.Backlog, func(b watchdog.Backlog) bool { return b.Kind == "task" })
+	return s.ClosedAt != "" && !slices.ContainsFunc(s.Backlog, func(b watchdog.Backlog) bool {
+		return b.Kind == "task" || (b.Kind == "send" || b.Kind == "receive") && !isUnmatched(b.Wait)
+	})
 }
 
 // NearestLimit returns the limit of the expected operation that will be overdue first, or snapshot.NoLimit.
