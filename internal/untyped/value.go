@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/base/format"
@@ -29,8 +30,14 @@ type Type struct {
 	HoldsUserEvents bool
 }
 
-// types caches a *Type for each reflect.Type and each signature, since every call on a value needs one.
-var types sync.Map
+// types caches a *Type for each reflect.Type and each signature, since every call on a value needs one. A C program can
+// make up any number of signatures, such as "[N]float64" for each N, so the cache is emptied after every maxTypes.
+var (
+	types     sync.Map
+	typesMade atomic.Uint64
+)
+
+const maxTypes = 1024
 
 // TypeOf returns the encoding of a Go type.
 func TypeOf(t reflect.Type) (*Type, error) {
@@ -62,6 +69,9 @@ func newType(key any, signature string) (*Type, error) {
 		return nil, err
 	}
 	t := &Type{Name: abridge(signature), schema: schema, HoldsUserEvents: strings.Contains(signature, "UserEvent")}
+	if typesMade.Add(1)%maxTypes == 0 {
+		types.Clear()
+	}
 	types.Store(key, t)
 	return t, nil
 }

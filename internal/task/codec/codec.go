@@ -12,25 +12,12 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/sluice/sluice/internal/base/arith"
 )
 
 // Signature describes a type's encoding, so that ranks can check that they agree. It fails for a refused type.
-func Signature(t reflect.Type) (string, error) {
-	if known, found := signatures.Load(t); found {
-		return known.(string), nil
-	}
-	s, err := signature(t, map[reflect.Type]bool{})
-	if err == nil {
-		signatures.Store(t, s)
-	}
-	return s, err
-}
-
-// signatures caches the signature of each reflect.Type, since every collective call needs one.
-var signatures sync.Map
+func Signature(t reflect.Type) (string, error) { return signature(t, map[reflect.Type]bool{}) }
 
 const module = "github.com/sluice/sluice/"
 
