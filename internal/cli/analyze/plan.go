@@ -8,7 +8,7 @@ import (
 
 // These limit the memory that a damaged record can make the parser allocate.
 const (
-	MaxFields   = 1 << 12
+	maxFields   = 1 << 12
 	maxDims     = 9
 	maxChannels = 16
 )
@@ -88,7 +88,7 @@ func (t *tracker) readCreation(c *cursor, at planAddress, time timestamp) {
 		fields := c.number()
 		if old := t.plans[at]; !c.failed && (old == nil || old.used || old.time <= time || time == noTime) {
 			t.plans[at] = &plan{
-				time: time, shape: shape, isSparse: isSparse, fieldBytes: make([]int64, min(fields, MaxFields)),
+				time: time, shape: shape, isSparse: isSparse, fieldBytes: make([]int64, min(fields, maxFields)),
 				src: unknownPlace, dst: unknownPlace, target: noRank,
 			}
 		}
