@@ -22,7 +22,7 @@ var buildGuest = sync.OnceValue(func() error {
 		return err
 	}
 	flags := []string{"-std=gnu11", "-Wno-unused-parameter", "-pthread"}
-	return compile("gcc", filepath.Join(built, "guest"), append(flags, testenv.Must(filepath.Glob(sources+"/*.c"))...)...)
+	return compile("gcc", filepath.Join(built, "guest"), append(append(flags, testenv.Must(filepath.Glob(sources+"/*.c"))...), "-lm")...)
 })
 
 // guest returns the path of the program in testdata/guest.
@@ -54,6 +54,10 @@ func TestSignalsStayTheHosts(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestTheFloatingPointModeStaysTheHosts(t *testing.T) {
+	job{ranks: 1}.exits(t, 0, guest(t), "float_mode")
 }
 
 // guestLine returns the place of the line of the guest's reports.c that ends with a comment.

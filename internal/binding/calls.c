@@ -11,8 +11,19 @@
 #pragma GCC diagnostic ignored "-Wdiscarded-qualifiers"
 #endif
 
-const char *sluice_version(void) { return inForkedChild ? "" : goVersion(); }
-const char *sluice_path_name(sluice_path path) { return inForkedChild ? "" : goPathName(path); }
+const char *sluice_version(void) {
+	uint64_t hostMode = useDefaultFloatMode();
+	const char *version = inForkedChild ? "" : goVersion();
+	restoreFloatMode(hostMode);
+	return version;
+}
+
+const char *sluice_path_name(sluice_path path) {
+	uint64_t hostMode = useDefaultFloatMode();
+	const char *name = inForkedChild ? "" : goPathName(path);
+	restoreFloatMode(hostMode);
+	return name;
+}
 
 sluice_code sluice_init(const sluice_config *config, sluice_runtime *rt) {
 	return ENTER(goInit, config, rt);

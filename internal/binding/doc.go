@@ -6,8 +6,9 @@
 // which remembers the first bad one. handles.go numbers the objects that C holds, and errors.go sets a thread's last
 // error. Most other files follow the sections of the header.
 //
-// The rest fit Go into a process that is not its own: signals.c, sigmask.c and signals.go for signals, fork.c for forked
-// children, callers.c and stacks.go for the threads that reports show, and host.go for the time after a verdict.
+// The rest fit Go into a process that is not its own: signals.c, sigmask.c and signals.go for signals, floats.h for
+// the floating-point mode, fork.c for forked children, callers.c and stacks.go for the threads that reports show, and
+// host.go for the time after a verdict.
 //
 // sluice.h is a link to the header, because the go command rebuilds a package only for the files in its own folder.
 package binding

@@ -15,6 +15,8 @@
 #include <ucontext.h>
 #include <unistd.h>
 
+#include "floats.h"
+
 typedef void handler(int, siginfo_t *, void *);
 
 // Go recovers from faults on attached memory, ignores broken pipes, and preempts goroutines with SIGURG.
@@ -205,9 +207,10 @@ void callUnlessItFaults(void (*function)(void *), void *user) {
 	guardedThread = 0;
 }
 
-// Go's constructor installs its handlers and starts its first thread, whose mask all the later ones get. It has no
-// priority and is linked first, so it runs between these two.
+// Go's constructor installs its handlers and starts its first thread, whose mask and floating-point mode all the later
+// ones get. It has no priority and is linked first, so it runs between these two.
 static sigset_t loaderMask;
+static uint64_t loaderFloatMode;
 static struct sigaction beforeGo[sharedCount], divisionBeforeGo;
 
 __attribute__((constructor(101))) static void beforeGoStarts(void) {
@@ -222,6 +225,7 @@ __attribute__((constructor(101))) static void beforeGoStarts(void) {
 	sigdelset(&blocked, SIGSYS);
 	sigdelset(&blocked, SIGABRT);
 	pthread_sigmask(SIG_BLOCK, &blocked, &loaderMask);
+	loaderFloatMode = useDefaultFloatMode();
 }
 
 __attribute__((constructor)) static void afterGoStarts(void) {
@@ -239,4 +243,5 @@ __attribute__((constructor)) static void afterGoStarts(void) {
 		sigaction(SIGFPE, &divisionBeforeGo, NULL);
 	}
 	pthread_sigmask(SIG_SETMASK, &loaderMask, NULL);
+	restoreFloatMode(loaderFloatMode);
 }

@@ -121,6 +121,7 @@ void callOnReport(void (*function)(const char *, const char *, void *), uintptr_
 	useHostMask(&mask);
 	function(text, json, (void *)user);
 	pthread_sigmask(SIG_SETMASK, &mask, NULL);
+	useDefaultFloatMode();
 }
 
 sluice_code callTask(sluice_task_function function, uintptr_t user, uintptr_t task, uint64_t goroutine, sluice_runtime rt,
@@ -138,6 +139,7 @@ sluice_code callTask(sluice_task_function function, uintptr_t user, uintptr_t ta
 	useHostMask(&mask);
 	sluice_code code = function(rt, argument, size, (void *)user);
 	pthread_sigmask(SIG_SETMASK, &mask, NULL);
+	useDefaultFloatMode();
 	thisThread.caller.goroutine = 0;
 	*ranOn = &thisThread;
 	thisThread.task = 0;

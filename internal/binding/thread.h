@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "floats.h"
+
 #define SLUICE_NO_SITES
 #include "sluice.h"
 
@@ -58,7 +60,9 @@ sluice_code refuseForkedChild(void);
 	(inForkedChild ? refuseForkedChild() : ({ \
 		threadState *entered = &thisThread; \
 		const char *outer = noteCall(entered, __func__); \
+		uint64_t hostMode = useDefaultFloatMode(); \
 		sluice_code returned = function(entered, ##__VA_ARGS__); \
+		restoreFloatMode(hostMode); \
 		entered->caller.call = outer; \
 		returned; \
 	}))
