@@ -20,6 +20,13 @@ func TestAnOverdueBarrierEndsAJobThatSpins(t *testing.T) {
 	}
 }
 
+func TestADelayedSIGTERMWaitsForTheReport(t *testing.T) {
+	_, stderr := runCase(t, "special_death_and_sigterm", "shm", 70)
+	if !strings.Contains(stderr, "cause=peer-lost culprit=1\n") || strings.Contains(stderr, "killed by SIGTERM") {
+		t.Errorf("stderr:\n%s", stderr)
+	}
+}
+
 func TestADelayedSignalStillEndsTheProcess(t *testing.T) {
 	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGABRT} {
 		program := exec.CommandContext(t.Context(), suite(t), "special_delayed_signal", fmt.Sprint(int(signal)))

@@ -111,6 +111,7 @@ int main(int argc, char **argv)
 	sluice_runtime rt;
 	sluice_config config = {.argc = &argc, .argv = &argv, .rank = rank, .size = size, .all_gather = all_gather, .user = &world};
 	check(sluice_init(&config, &rt));
+	check(sluice_delay_signals(3)); /* If a rank dies, mpirun must not end the others before they report it. */
 
 	static slab slabs[2];
 	for (int z = 0; z < NZ; z++)

@@ -54,3 +54,17 @@ CASE(special_delayed_signal)
 	raise(number);
 	for (;;) pause();
 }
+
+/* The survivors have had SIGTERM, as they would from mpirun, before the watchdog can know that rank 1 has died. */
+CASE(special_death_and_sigterm)
+{
+	join();
+	OK(sluice_delay_signals(60));
+	if (rank != 1) raise(SIGTERM);
+	OK(sluice_group_barrier(world, NULL, &done));
+	if (rank == 1) {
+		OK(sluice_wait(rt, &done, 1, SLUICE_FOREVER));
+		raise(SIGKILL);
+	}
+	for (;;) pause();
+}
