@@ -6,7 +6,7 @@
  * - It may be called from any thread. In a forked child it fails with SLUICE_ERR_FORKED.
  * - It keeps none of its arguments, unless its comment says so.
  * - A null pointer is SLUICE_ERR_INVALID, unless the comment allows one. The options and the `done` event of an
- *   operation may always be null.
+ *   operation may always be null, and so may an array whose count is 0.
  * - An operation that is refused returns the error at once, and sets *done to an event that has failed with it. Any
  *   later failure comes from sluice_wait, or from sluice_close if nobody waited.
  */
@@ -124,7 +124,7 @@ sluice_code sluice_stats(sluice_runtime rt, sluice_value *json);
  * waited for. If it is interrupted, it goes on in the background and may be called again.
  */
 sluice_code sluice_close(sluice_runtime rt);
-/* Is like sluice_close, but the addresses of the rank's regions stay valid until a later sluice_close. */
+/* Like sluice_close, but the addresses of the rank's regions stay valid until a later sluice_close. */
 sluice_code sluice_leave(sluice_runtime rt);
 /*
  * Ends the whole job with a report that gives the reason, like MPI_Abort. It returns SLUICE_ERR_VERDICT once the other
@@ -133,9 +133,9 @@ sluice_code sluice_leave(sluice_runtime rt);
 sluice_code sluice_abort(sluice_runtime rt, const char *reason);
 
 /*
- * Gives the watchdog up to this many seconds to print its report before SIGTERM or abort ends the process. Launchers
- * such as torchrun and mpirun send SIGTERM as soon as one rank has died. It installs a handler for SIGABRT, which then
- * calls any earlier one, and one for SIGTERM unless the program has its own. With 0 they delay nothing.
+ * Gives the watchdog up to this many seconds, at most 60, to print its report before SIGTERM or abort ends the process.
+ * Launchers such as mpirun and torchrun send SIGTERM as soon as one rank has died. This installs a handler for SIGTERM,
+ * unless the program has its own, and one for SIGABRT, which then calls any earlier one. Pass 0 to end the delays.
  */
 sluice_code sluice_delay_signals(double seconds);
 
@@ -147,8 +147,8 @@ sluice_code sluice_delay_signals(double seconds);
 sluice_code sluice_set_interrupt(int (*interrupted)(void *user), void *user);
 
 /*
- * Names the source line of this thread's next call among those that the macros at the end of this file list. Those
- * macros call it for you. file must stay valid until that call.
+ * Gives the source line that reports show for this thread's next call. Only the functions that have a macro at the end
+ * of this file use the line, and those macros call this for you. file must stay valid until that call.
  */
 void sluice_at(const char *file, int line);
 
@@ -233,12 +233,14 @@ sluice_code sluice_gpus(sluice_runtime rt, int *gpus, size_t capacity, size_t *c
 sluice_code sluice_alloc(sluice_runtime rt, int gpu, sluice_type type, int dims, const int64_t *shape, sluice_region *region);
 /* Allocates host memory that is page-locked for this rank's GPUs. gpu is any of them. */
 sluice_code sluice_alloc_pinned(sluice_runtime rt, int gpu, sluice_type type, int dims, const int64_t *shape, sluice_region *region);
+/* Frees an allocation. Give the whole region, and not a part of it. */
 sluice_code sluice_free(sluice_runtime rt, const sluice_region *region);
 
 /*
  * Makes a region of the application's own memory, which must stay valid until sluice_detach or sluice_close. Null
- * strides mean row-major order. Strides must be positive, and no two elements may share a byte. The memory may be part
- * of other regions too. Sluice detects overlap between such regions only in the calls of the rank that owns them.
+ * strides mean row-major order. Each stride must be positive, and step over all that the smaller strides reach, as in
+ * any slice or transpose of a C or Fortran array. The memory may be part of other regions too. Sluice refuses an
+ * operation whose source and destination overlap in that way only if the rank that owns them submits it.
  */
 sluice_code sluice_attach(sluice_runtime rt, int gpu, void *first, sluice_type type, int dims, const int64_t *shape,
                           const int64_t *strides, sluice_region *region);
@@ -293,9 +295,8 @@ typedef struct sluice_options {
 	/* Tells the watchdog that a receive may wait for any time, as one for the next request to a service does. */
 	int listening;
 	/*
-	 * If this is not 0, the other ranks are expected to make their part of a collective, a send or a receive. The watchdog
-	 * then warns of its wait even while ranks compute, and gives a verdict after this many seconds, or never if they are
-	 * SLUICE_FOREVER.
+	 * The seconds that a collective, a send or a receive may wait for the other ranks before the watchdog gives a verdict.
+	 * The watchdog also warns of such a wait even while ranks compute. SLUICE_FOREVER gives only the warning, and 0 neither.
 	 */
 	double expect;
 	/* These must be zero. */
@@ -306,11 +307,11 @@ typedef struct sluice_options {
 
 /* Returns once all the events have fired, with the first of their failures. */
 sluice_code sluice_wait(sluice_runtime rt, const sluice_event *events, size_t count, double timeout);
-/* Says whether one of this rank's events has fired. Unlike sluice_wait, it leaves a failure for others to report. */
+/* Says whether one of this rank's events has fired. If the event failed, sluice_wait or sluice_close returns the error. */
 sluice_code sluice_fired(sluice_runtime rt, const sluice_event *event, int *fired);
 /* Makes an event that fires once all the events have. */
 sluice_code sluice_merge(sluice_runtime rt, const sluice_event *events, size_t count, sluice_event *done);
-/* Fails the events' operations unless they have ended. *safe succeeds once their memory is safe to reuse. */
+/* Fails the events' operations unless they have ended. *safe succeeds once their memory is safe to reuse. safe may be null. */
 sluice_code sluice_cancel(sluice_runtime rt, const sluice_event *events, size_t count, sluice_event *safe);
 /* Returns an event that fires once the operations behind this thread's last error have stopped using their memory. */
 sluice_code sluice_error_memory_safe(sluice_event *safe);
@@ -402,7 +403,7 @@ sluice_code sluice_counter_free(sluice_runtime rt, const sluice_counter *counter
 
 /* Waits for a task or for sluice_receive_value, and returns a copy of the value. It may be called again. */
 sluice_code sluice_future_get(sluice_future future, double timeout, sluice_value *value);
-/* Every future must be freed. That does not cancel its operation. */
+/* Frees a future, which does not cancel its operation. A call that returned an error has made no future to free. */
 sluice_code sluice_future_free(sluice_future future);
 
 /* Messages */
@@ -422,6 +423,7 @@ sluice_code sluice_receive_value(sluice_runtime rt, int from, int64_t tag, const
 
 /* Collectives. A root is a rank of the job. A region that only the root uses may be null on the other members. */
 
+/* Returns the group of all ranks, which needs no freeing. */
 sluice_code sluice_world(sluice_runtime rt, sluice_group *world);
 /* Each member calls this with the same name and the same ranks in the same order. It sends nothing. */
 sluice_code sluice_group_new(sluice_runtime rt, const char *name, const int *ranks, size_t count, sluice_group *group);
