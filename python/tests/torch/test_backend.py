@@ -58,6 +58,10 @@ def test_the_collective_tests_that_torch_ships(launch):
     assert f"sluice: {len(names)} passed, 0 skipped, 0 failed" in result.stdout
 
 
+def test_calls_from_compiled_functions(launch):
+    launch(PROGRAMS / "compiled.py", ranks=None, flags=LOOPBACK)
+
+
 def test_gpu_memory_is_used_after_the_streams_work(launch, cuda_standin):
     launch(PROGRAMS / "gpu.py", ranks=None, flags=LOOPBACK, env=cuda_standin)
 

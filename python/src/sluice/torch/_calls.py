@@ -14,6 +14,7 @@ import sluice
 
 from . import _collectives, _composite
 from ._communicator import Communicator
+from ._compiler import never_compiled
 from ._reductions import direct_operator
 from ._work import Work
 
@@ -26,6 +27,7 @@ Tensors = Tensor | Sequence[Tensor]
 Lists = Sequence[Tensor] | Sequence[Sequence[Tensor]]
 
 
+@never_compiled
 class Calls:
     """Unpacks the arguments of torch's calls, and hands them to a communicator."""
 

@@ -14,6 +14,7 @@ from torch._C._distributed_c10d import Backend, PrefixStore, Store, _Distributed
 from . import _job
 from ._calls import Calls
 from ._communicator import Communicator
+from ._compiler import never_compiled
 from ._work import Work
 
 NAME = "sluice"
@@ -26,6 +27,7 @@ def register() -> None:
     dist.Backend.register_backend(NAME, _create, extended_api=True, devices=DEVICES)
 
 
+@never_compiled
 def _create(options: _DistributedBackendOptions, _: object) -> ProcessGroup | DeviceBackend:
     # torch does not say whether other backends share the group, as in "cpu:sluice,cuda:nccl". It would drop them if it
     # got a ProcessGroup, so look at the caller's own record.
@@ -54,6 +56,7 @@ def _connect(options: _DistributedBackendOptions) -> Communicator:
     return Communicator(job, options.group_id, ranks, options.timeout)
 
 
+@never_compiled
 class ProcessGroup(Calls, dist.ProcessGroup):  # type: ignore[misc]
     """A group that has no other backend.
 
@@ -133,6 +136,7 @@ class ProcessGroup(Calls, dist.ProcessGroup):  # type: ignore[misc]
         return group
 
 
+@never_compiled
 class DeviceBackend(Calls, Backend):
     """Serves one type of device in a group of torch's own, beside other backends."""
 

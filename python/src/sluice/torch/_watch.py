@@ -15,6 +15,7 @@ import sluice
 from sluice import _exit
 
 from . import _job
+from ._compiler import never_compiled
 from ._watch_backends import backends_of, options_of, timeout_of
 from ._watch_group import GroupWatcher
 
@@ -58,6 +59,7 @@ _watchers: dict[str, GroupWatcher] = {}  # By the name of the group.
 def _call_after(name: str, then: Callable[..., None]) -> None:
     original = getattr(dist.distributed_c10d, name)
 
+    @never_compiled
     @functools.wraps(original)
     def both(*args: Any) -> None:
         original(*args)

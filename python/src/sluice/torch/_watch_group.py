@@ -17,6 +17,7 @@ from sluice._library import lib, quick
 from sluice._site import find_site
 
 from ._communicator import OWN_TAG, first_tag
+from ._compiler import never_compiled
 from ._faults import limit_for
 from ._watch_backends import interrupt_gloo, options_of, timeout_of
 from ._watch_calls import COLLECTIVES, barrier_timeout, is_blocking_message, name_collective
@@ -31,6 +32,7 @@ class _Sequence(NamedTuple):
     options: list[Any]  # The program may change the timeouts in these at any time.
 
 
+@never_compiled
 class GroupWatcher:
     """Holds its group weakly. The group holds the hook, and the garbage collector cannot see a cycle through C++."""
 

@@ -15,6 +15,7 @@ from torch import Tensor
 import sluice
 
 from . import _futures
+from ._compiler import never_compiled
 
 if TYPE_CHECKING:
     from ._communicator import Communicator
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 _SHORT_WAIT = timedelta(milliseconds=250)
 
 
+@never_compiled
 class Work(dist.Work):
     """Waits on the host. An event fires once its bytes are visible, so every CUDA stream may use them afterwards."""
 
@@ -83,6 +85,7 @@ class Work(dist.Work):
         return self._future
 
 
+@never_compiled
 class MessageWork(Work):
     """A send or a receive, for which the group's timeout counts only during a wait, as on Gloo.
 
