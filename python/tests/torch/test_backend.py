@@ -40,6 +40,8 @@ def test_starting_and_ending(launch):
     assert passed(result) == checks(PROGRAMS / "lifetime.py")
     assert re.search(r"^sluice watchdog: cause=\S+ culprit=1$", result.stderr, re.MULTILINE)
     assert "ValueError: a bad sample" in result.stderr
+    assert re.search(r"called Abort .*KeyError: 'a bad sample on sluice' \(raised at \S*lifetime.py:", result.stderr)
+    assert result.stderr.count('raise KeyError(f"a bad sample') == result.stderr.count("cause=aborted culprit=1")
 
 
 def test_training_gives_the_same_numbers_as_on_gloo(launch):

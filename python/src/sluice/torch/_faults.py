@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import sys
 import threading
 from collections.abc import Callable
 
 import sluice
 from sluice import _exit
+from sluice._handle import open_runtimes
 from sluice._library import lib, quick
+
+from . import _spawn
 
 # A death or a mismatch is reported within 2 s. This is how long a rank stays alive for that.
 _REPORT_SECONDS = 3.0
@@ -15,6 +20,7 @@ _REPORT_SECONDS = 3.0
 _lock = threading.Lock()
 _running: set[Faults] = set()
 _had_verdict = threading.Event()
+_spawn_error_file: str | None = None
 
 
 def limit_for(timeout: float) -> float:
@@ -35,6 +41,8 @@ class Faults:
         self.listeners: list[Callable[[sluice.Report], None]] = []
 
     def start(self) -> None:
+        global _spawn_error_file
+        _spawn_error_file = _spawn.find_error_file()
         with _lock:
             _running.add(self)
             lib.sluice_delay_signals(_REPORT_SECONDS)
@@ -51,16 +59,29 @@ class Faults:
             listener(report)
 
 
-def _await_verdict(uncaught: BaseException | None) -> None:
-    """An exception aborts the job, and so blames this rank. But one from Gloo or NCCL is seldom this rank's fault."""
-    if _came_from_backend(uncaught) and _had_verdict.wait(_REPORT_SECONDS if _running else 0):
+def _before_close(uncaught: BaseException | None) -> None:
+    if isinstance(uncaught, RuntimeError) and _follows_verdict(str(uncaught)):
         quick.shim_exit_for_verdict()
+    elif _spawn_error_file is not None and (failure := _spawn.read_failure(_spawn_error_file)):
+        _abort_for(failure)
 
 
-def _came_from_backend(error: BaseException | None) -> bool:
+def _follows_verdict(error: str) -> bool:
+    """An exception aborts the job, and so blames this rank. But one from Gloo or NCCL is seldom this rank's fault."""
     # Most of Gloo's errors are plain RuntimeErrors, which name its source file.
-    signs = ("gloo", "nccl", "pair closure")
-    return isinstance(error, RuntimeError) and any(sign in str(error).lower() for sign in signs)
+    from_backend = any(sign in error.lower() for sign in ("gloo", "nccl", "pair closure"))
+    return from_backend and _had_verdict.wait(_REPORT_SECONDS if _running else 0)
 
 
-_exit.before_close.append(_await_verdict)
+def _abort_for(failure: _spawn.Failure) -> None:
+    """Does what an uncaught exception would have done."""
+    if open_runtimes and "VerdictError" not in failure.summary and not _follows_verdict(failure.summary):
+        print(failure.traceback, end="", file=sys.stderr, flush=True)
+    for runtime in list(open_runtimes.values()):
+        with contextlib.suppress(sluice.Error):
+            runtime.abort(failure.summary)
+        with contextlib.suppress(sluice.Error):
+            runtime.close()
+
+
+_exit.before_close.append(_before_close)

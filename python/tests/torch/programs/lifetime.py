@@ -150,6 +150,15 @@ def fail_on_one_rank(rank, size, url):
         dist.destroy_process_group()
 
 
+def fail_under_spawn(rank, size, url, backend):
+    if backend == "gloo":
+        sluice.torch.watch()
+    forked.init(rank, size, url, backend)
+    if rank == 1:
+        raise KeyError(f"a bad sample on {backend}")
+    dist.barrier()
+
+
 def statuses(function, size=3):
     with tempfile.TemporaryDirectory() as folder:
         process = multiprocessing.get_context("fork").Process
@@ -167,3 +176,6 @@ if __name__ == "__main__":
             assert statuses(check) == [0, 0, 0], name
             print("passed", name, flush=True)
     assert all(statuses(fail_on_one_rank))
+    for backend in ["sluice", "gloo"] if torch.__version__ >= "2.14" else ["sluice"]:
+        with pytest.raises(torch.multiprocessing.ProcessRaisedException):
+            forked.start(fail_under_spawn, 3, backend)
