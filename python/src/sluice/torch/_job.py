@@ -52,7 +52,10 @@ class Job:
 
     def release(self) -> None:
         """Removes a user. The last one closes the runtime, which waits for the other ranks to do so."""
-        if self._remove_user():
+        if sys.exc_info()[1] is not None and not self.verdict_was_raised:
+            # In a finally block, the wait would hide this rank's exception for as long as the others keep working.
+            self.release_in_background()
+        elif self._remove_user():
             self._close()
 
     def release_in_background(self) -> None:

@@ -1,5 +1,6 @@
 """Checks the ways in which a job starts and ends. Each check has new processes."""
 
+import contextlib
 import multiprocessing
 import os
 import signal
@@ -83,6 +84,20 @@ def check_exit_without_destroying_the_group(rank, size, url):
     forked.init(rank, size, url)
     dist.irecv(torch.ones(1), (rank + 1) % size).get_future()
     dist.all_reduce(torch.ones(1 << 20), async_op=True).get_future().then(lambda future: future.value()[0].sum())
+
+
+def check_destroying_the_group_does_not_hold_up_an_exception(rank, size, url):
+    store = dist.FileStore(url.removeprefix("file://"), -1)
+    store.set_timeout(timedelta(seconds=20))
+    dist.init_process_group("sluice", store=store, rank=rank, world_size=size)
+    with contextlib.suppress(ZeroDivisionError):
+        try:
+            1 / 0 if rank == 1 else store.wait(["caught"])
+        finally:
+            dist.destroy_process_group()
+    store.set("caught", "")
+    dist.init_process_group("sluice", store=store, rank=rank, world_size=size)
+    assert total() == 6
 
 
 def check_the_timeout_of_a_message_counts_only_in_a_wait(rank, size, url):
