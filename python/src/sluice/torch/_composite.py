@@ -41,12 +41,14 @@ def sparse_all_reduce(communicator: Communicator, tensor: Tensor, op: dist.Reduc
 def monitored_barrier(communicator: Communicator, timeout: timedelta, wait_all_ranks: bool) -> None:
     """Is a barrier in which rank 0 names the ranks that are late, and the job goes on.
 
-    Its errors start as Gloo's do, because programs search them for the rank.
+    A late rank finds its answer waiting when it arrives. The errors start as Gloo's do, because programs search them
+    for the rank.
     """
-    place, passed = communicator.members.place, torch.zeros(1, dtype=torch.bool)
+    place, passed = communicator.members.place, torch.zeros(1, dtype=torch.bool, device="cpu")
+    nothing = passed[:0]
     if place != 0:
         answer = communicator.receive(passed, 0, OWN_TAG)
-        communicator.send(torch.empty(0), 0, OWN_TAG).wait()
+        communicator.send(nothing, 0, OWN_TAG).wait()
         answer.wait()
         if not passed:
             raise RuntimeError(
@@ -57,11 +59,12 @@ def monitored_barrier(communicator: Communicator, timeout: timedelta, wait_all_r
 
     others = range(1, communicator.members.size)
     deadline = time.monotonic() + timeout.total_seconds()
-    arrivals = {other: communicator.receive(torch.empty(0), other, OWN_TAG) for other in others}
+    arrivals = {other: communicator.receive(nothing, other, OWN_TAG) for other in others}
     late = [other for other in others if not _arrives(arrivals[other].event, deadline)]
     passed[0] = not late
-    for answer in [communicator.send(passed, other, OWN_TAG) for other in others if other not in late]:
-        answer.wait()
+    answers = {other: communicator.send(passed, other, OWN_TAG) for other in others}
+    for other in answers.keys() - late:
+        answers[other].wait()
     if late:
         who = f"Ranks {', '.join(map(str, late))}" if wait_all_ranks else f"Rank {late[0]}"
         raise RuntimeError(f"{who} failed to pass monitoredBarrier in {timeout // timedelta(milliseconds=1)} ms")
@@ -71,9 +74,5 @@ def _arrives(receive: sluice.Event, deadline: float) -> bool:
     try:
         receive.wait(max(deadline - time.monotonic(), 0))
     except TimeoutError:
-        receive.cancel()
-    try:
-        receive.wait()
-    except sluice.CanceledError:
         return False
     return True

@@ -149,7 +149,11 @@ def check_monitored_barrier_names_the_late_ranks(rank, size):
         with pytest.raises(RuntimeError, match="Ranks 1, 2, 3 failed to pass monitoredBarrier in 50 ms"):
             world.monitored_barrier(timeout=timedelta(milliseconds=50), wait_all_ranks=True)
     dist.barrier()
-    world.monitored_barrier()
+    if rank != 0:
+        with pytest.raises(RuntimeError, match="whose own error names the late ranks"):
+            world.monitored_barrier()
+    with torch.device("meta"):
+        world.monitored_barrier()
 
 
 def check_a_receive_may_be_left_posted(rank, size):
