@@ -26,14 +26,17 @@ class _Waiter(threading.Thread):
         self.wait, self.outputs = wait, outputs
         devices = {tensor.device for tensor in outputs if isinstance(tensor, torch.Tensor) and tensor.is_cuda}
         self.future: Future[Any] = Future(devices=list(devices))
+        self.gpu = min((device.index for device in devices), default=-1)
 
     def run(self) -> None:
-        try:
-            self.wait()
-        except Exception as error:
-            self.future.set_exception(error)
-        else:
-            self.future.set_result(self.outputs)
+        # A new thread starts on GPU 0. The future would create a CUDA context there, and run its callbacks there too.
+        with torch.cuda.device(self.gpu):
+            try:
+                self.wait()
+            except Exception as error:
+                self.future.set_exception(error)
+            else:
+                self.future.set_result(self.outputs)
 
 
 def start(wait: Callable[[], object], outputs: list[Any], *, ended: bool) -> Future[Any]:

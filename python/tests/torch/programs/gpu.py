@@ -4,7 +4,9 @@ A build of torch for CPUs cannot make a CUDA tensor. So the tensors here are CPU
 which torch never reads, and the one function that asks a tensor where it is gives the GPU and a stream.
 """
 
+import contextlib
 import ctypes
+import threading
 from datetime import timedelta
 
 import forked
@@ -13,7 +15,7 @@ import torch
 import torch.distributed as dist
 
 from sluice._tensors import tensor_operand
-from sluice.torch import _communicator, _steps
+from sluice.torch import _communicator, _futures, _steps
 
 GPU = 1
 ALLOC, WRITE, READ, NEW_STREAM, MEMSET, KERNEL, FINISH = 1, 3, 5, 6, 8, 10, 11
@@ -37,6 +39,23 @@ def read(tensor):
     data = ctypes.create_string_buffer(len(tensor))
     app(READ, address=tensor.data_ptr(), size=len(tensor), data=data)
     return list(data.raw)
+
+
+def check_callbacks_run_with_the_tensors_gpu_current():
+    class OnGPU(torch.Tensor):
+        is_cuda, device = True, torch.device("cuda", GPU)
+
+    current, attached = threading.local(), threading.Event()
+
+    @contextlib.contextmanager
+    def device(index):
+        current.gpu = index
+        yield
+
+    torch.cuda.device, _futures.Future.__init__ = device, lambda self, devices: torch._C.Future.__init__(self, [])
+    seen = _futures.start(attached.wait, [OnGPU()], ended=False).then(lambda _: current.gpu)
+    attached.set()
+    assert seen.wait() == GPU
 
 
 def main(rank, size, url):
@@ -64,6 +83,7 @@ def main(rank, size, url):
         app(FINISH, value=kernel)
         work.wait()
         assert read(tensor) == read(outputs[rank]) == expected
+    check_callbacks_run_with_the_tensors_gpu_current()
     dist.destroy_process_group()
 
 
