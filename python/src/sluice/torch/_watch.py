@@ -75,7 +75,7 @@ def _on_default_group(group: dist.ProcessGroup | None) -> None:
         job, _watched_job = _watched_job, None
         job.faults.listeners.remove(_interrupt)
         job.release_in_background()  # Gloo and NCCL do not make destroy_process_group wait for the other ranks.
-    if group is None or "fake" in dist.get_backend(group):
+    if group is None or _backends(group) in ([], ["fake"]):
         return
     # The default group may be Sluice's own while later ones are not, so every rank joins the job now.
     timeout = min(timeout_of(options_of(backends_of(group) if _needs_watching(group) else [])), _LONGEST_START)
@@ -85,8 +85,13 @@ def _on_default_group(group: dist.ProcessGroup | None) -> None:
 
 
 def _needs_watching(group: dist.ProcessGroup) -> bool:
-    backends = dist.distributed_c10d._world.pg_map[group][0]
-    return not all(backend.endswith(("sluice", "fake")) for backend in backends.split(","))
+    return any(backend not in ("sluice", "fake") for backend in _backends(group))
+
+
+def _backends(group: dist.ProcessGroup) -> list[str]:
+    """Returns no names for a group that torch has not recorded, as after shrink_group or if a library has built it."""
+    record = dist.distributed_c10d._world.pg_map.get(group)
+    return sorted({part.rpartition(":")[2] for part in record[0].split(",")}) if record else []
 
 
 def _watch_group(group: dist.ProcessGroup) -> None:

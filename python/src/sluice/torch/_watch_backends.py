@@ -18,8 +18,12 @@ def backends_of(group: Any) -> list[Any]:
 
 
 def options_of(backends: Iterable[Any]) -> list[Any]:
-    """Returns the objects that hold the backends' timeouts. MPI has none."""
-    return [backend.options for backend in dict.fromkeys(backends) if hasattr(backend, "options")]
+    """Returns the objects that hold the backends' timeouts."""
+    # Some, such as MPI, have only the property of the base class, which raises or even crashes.
+    base = torch._C._distributed_c10d.Backend.options
+    return [
+        backend.options for backend in dict.fromkeys(backends) if getattr(type(backend), "options", base) is not base
+    ]
 
 
 def timeout_of(options: list[Any]) -> float:

@@ -18,6 +18,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 import sluice.torch
 from sluice.torch import _job
+from sluice.torch._watch_backends import options_of
 
 
 def check_uneven_all_to_all(rank, size):
@@ -88,6 +89,11 @@ def check_sub_groups_and_their_end(rank, size):
             group = weakref.ref(group)
             gc.collect()
             assert backend != "gloo" or group() is None, "the hook keeps the group alive"
+
+
+def check_a_backend_without_options_and_a_group_that_torch_does_not_know(rank, size):
+    assert options_of([torch._C._distributed_c10d.Backend(rank, size)]) == []
+    dist.distributed_c10d._register_process_group("own", dist.ProcessGroup(dist.HashStore(), 0, 1))
 
 
 def check_messages_out_of_order_and_from_any_source(rank, size):
