@@ -8,6 +8,7 @@ from datetime import timedelta
 from typing import Any
 
 from torch import Tensor
+from torch._C._distributed_c10d import Backend
 from torch.distributed import ReduceOp
 
 import sluice
@@ -131,6 +132,10 @@ class Calls:
         seconds = _seconds(timeout)
         limit = timedelta(seconds=self.communicator.timeout if timeout is None or seconds < 0 else seconds)
         _composite.monitored_barrier(self.communicator, limit, wait_all_ranks)
+
+    @property
+    def options(self) -> Backend.Options:
+        return Backend.Options("sluice", timedelta(seconds=self.communicator.timeout))
 
     def set_timeout(self, timeout: timedelta) -> None:
         self.communicator.timeout = timeout.total_seconds()

@@ -20,6 +20,8 @@ from ._work import Work
 NAME = "sluice"
 DEVICES = ["cpu", "cuda"]
 _HAS_PYTHON_BACKENDS = torch.__version__ >= "2.14"
+# TORCH_DISTRIBUTED_DEBUG=DETAIL wraps a backend, and keeps only its C++ half alive.
+_device_backends: set[DeviceBackend] = set()
 
 
 def register() -> None:
@@ -39,7 +41,9 @@ def _create(options: _DistributedBackendOptions, _: object) -> ProcessGroup | De
             f'torch {torch.__version__} cannot combine "sluice" with another backend in one group; '
             'make a group of its own with new_group(backend="sluice")'
         )
-    return DeviceBackend(_connect(options))
+    backend = DeviceBackend(_connect(options))
+    _device_backends.add(backend)
+    return backend
 
 
 def _connect(options: _DistributedBackendOptions) -> Communicator:
@@ -152,9 +156,13 @@ class DeviceBackend(Calls, Backend):
         Backend.__init__(self, communicator.members.place, communicator.members.size)
         self.communicator = communicator
 
-    @property
-    def options(self) -> Backend.Options:
-        return Backend.Options(NAME, timedelta(seconds=self.communicator.timeout))
+    def _get_sequence_number_for_group(self) -> int:
+        """torch's debug mode only compares the ranks' numbers, and Sluice keeps their calls in step itself."""
+        return 0
+
+    def shutdown(self) -> None:
+        _device_backends.discard(self)
+        super().shutdown()
 
     def split(self, store: Store, ranks: list[int], options: Backend.Options) -> DeviceBackend | None:
         if self.rank() not in ranks:

@@ -80,6 +80,15 @@ def check_one_group_with_two_backends(rank, size, url):
     dist.destroy_process_group()
 
 
+def check_two_backends_in_debug_mode(rank, size, url):
+    if torch.__version__ >= "2.14":
+        dist.set_debug_level(dist.DebugLevel.DETAIL)
+        forked.init(rank, size, url, "cpu:sluice,cuda:gloo")
+        assert total() == 6
+        dist.destroy_process_group()
+        assert not sluice.torch._group._device_backends
+
+
 def check_exit_without_destroying_the_group(rank, size, url):
     forked.init(rank, size, url)
     dist.irecv(torch.ones(1), (rank + 1) % size).get_future()
@@ -103,6 +112,7 @@ def check_destroying_the_group_does_not_hold_up_an_exception(rank, size, url):
 def check_the_timeout_of_a_message_counts_only_in_a_wait(rank, size, url):
     forked.init(rank, size, url)
     group = dist.new_group(timeout=timedelta(seconds=0.1))
+    assert group._get_backend(torch.device("cpu")).options._timeout == timedelta(seconds=0.1)
     if rank != 2:
         work = dist.irecv(torch.ones(1), 2, group) if rank == 0 else dist.isend(torch.ones(1), 2, group)
         with pytest.raises(TimeoutError):
