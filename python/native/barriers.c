@@ -25,10 +25,9 @@ typedef struct {
 
 // submitting keeps the barriers in order. It is taken before queueing, which guards the rest and is never held for long.
 static pthread_mutex_t submitting = PTHREAD_MUTEX_INITIALIZER, queueing = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t not_empty = PTHREAD_COND_INITIALIZER;
 static barrier queue[CAPACITY];
 static size_t first, count;
-static bool started;
+static bool has_thread;
 
 void shim_flush_barriers(void *unused) {
 	(void)unused;
@@ -48,18 +47,19 @@ void shim_flush_barriers(void *unused) {
 	pthread_mutex_unlock(&submitting);
 }
 
-// The thread ends with the process.
+// The thread ends when the barriers stop coming, so that the report of a stall does not show it among the program's.
 static void *keep_flushing(void *unused) {
+	pthread_detach(pthread_self());
 	for (;;) {
-		pthread_mutex_lock(&queueing);
-		while (count == 0) {
-			pthread_cond_wait(&not_empty, &queueing);
-		}
-		pthread_mutex_unlock(&queueing);
 		usleep(DELAY_MICROSECONDS);
+		pthread_mutex_lock(&queueing);
+		bool needed = has_thread = count > 0;
+		pthread_mutex_unlock(&queueing);
+		if (!needed) {
+			return unused;
+		}
 		shim_flush_barriers(NULL);
 	}
-	return unused;
 }
 
 // The thread must not take signals that are meant for the program. Go needs the three that stay unblocked.
@@ -79,13 +79,12 @@ static bool start_thread(void) {
 // Returns 1 if it has queued the barrier. Otherwise the caller must flush the queue, and submit this one itself.
 uint64_t shim_queue_barrier(sluice_group group, const char *name, const char *file, int line, double expect) {
 	pthread_mutex_lock(&queueing);
-	started = started || start_thread();
-	bool queued = started && count < CAPACITY && strlen(name) < NAME_BYTES;
+	has_thread = has_thread || start_thread();
+	bool queued = has_thread && count < CAPACITY && strlen(name) < NAME_BYTES;
 	if (queued) {
 		barrier *b = &queue[(first + count++) % CAPACITY];
 		*b = (barrier){.group = group, .file = file, .line = line, .expect = expect};
 		strcpy(b->name, name);
-		pthread_cond_signal(&not_empty);
 	}
 	pthread_mutex_unlock(&queueing);
 	return queued;

@@ -64,6 +64,7 @@ def test_a_fault_is_reported_with_its_python_line(jobs, name):
         assert re.search(line_of(line) + r"\b", report), output
     if cause == "app-stalled":
         assert f"looks like app-stalled of rank {culprit}; it becomes a verdict" in output[: output.index(report)]
+        assert "sluice_group_named_barrier" not in report
     assert "Timed out" not in output
 
     # Gloo aborts a rank that is sent too much, but the others must get to their except blocks.
