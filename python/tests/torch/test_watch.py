@@ -21,6 +21,7 @@ REPORTS = {
     "stopped": ("peer-stalled", 1, "the step"),
     "killed": ("peer-lost", 1, "the step"),
     "mismatched": ("collective-mismatch", 1, "the step", "mismatched"),
+    "threaded": ("collective-mismatch", 1, "the waiting thread"),
     "resized": ("collective-mismatch", 1, "the step", "resized"),
     "leaving": ("collective-mismatch", 1, "the step", "leaving"),
     "exiting": ("collective-mismatch", 1, "the step"),

@@ -13,8 +13,10 @@ from typing import Any
 from torch import Tensor
 
 import sluice
+from sluice._site import mark_caller
 from sluice._tensors import tensor_operand
 
+from ._backward import caller_of_backward
 from ._collectives import Members
 from ._job import Job
 from ._steps import Steps
@@ -53,6 +55,8 @@ class Communicator:
         """Calls a function of _collectives with each tuple of arguments. A timeout of 0 or less is the group's."""
         if not calls:
             raise ValueError("a coalesced collective needs at least one tensor")
+        if frame := caller_of_backward():
+            mark_caller(frame)
         with self._lock:
             steps = Steps(self.runtime, self._unfinished(), self._limit(timeout))
             for args in calls:
@@ -63,6 +67,8 @@ class Communicator:
     def all_reduce_directly(self, tensor: Tensor, operator: sluice.Op, timeout: float) -> Work:
         """Is a short cut for the most frequent call, on a contiguous tensor of real numbers, which takes one step."""
         operand, all_reduce = tensor_operand(tensor), self.members.group.all_reduce
+        if frame := caller_of_backward():
+            mark_caller(frame)
         with self._lock:
             self.last = all_reduce(
                 operand, operand, operator, after=self._unfinished() or (), expect=self._limit(timeout)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import sys
-import threading
 import weakref
 from types import FrameType
 from typing import Any, NamedTuple
@@ -16,6 +15,7 @@ from sluice import _library
 from sluice._library import lib, quick
 from sluice._site import find_site
 
+from ._backward import caller_of_backward
 from ._communicator import OWN_TAG, first_tag
 from ._compiler import never_compiled
 from ._faults import limit_for
@@ -114,9 +114,7 @@ class GroupWatcher:
             self._repeat_message(kind == "SEND", call.root, limit)
 
     def _repeat_collective(self, group: sluice.Group, name: bytes, limit: float, caller: FrameType | None) -> None:
-        # A backward pass on a GPU runs on a thread of torch's, while the program's line is on the main thread.
-        site = find_site(caller) or find_site(sys._current_frames().get(threading.main_thread().ident or 0))
-        file, line = site or (None, 0)
+        file, line = find_site(caller) or find_site(caller_of_backward()) or (None, 0)
         if self._had_verdict or not quick.shim_queue_barrier(group._id, name, file, line, limit):
             lib.shim_flush_barriers(None)
             quick.sluice_at(file, line)

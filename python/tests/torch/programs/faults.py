@@ -6,6 +6,7 @@ BACKEND is "sluice", or "gloo" for Gloo under watch(). The ranks are forked, so 
 launcher, unless the name ends in /agent: then they run under the agent that torchrun uses.
 """
 
+import _thread
 import ctypes
 import json
 import os
@@ -54,6 +55,15 @@ def mismatched(model):
     dist.barrier(model.process_group)  # the line of mismatched
 
 
+def threaded(model):
+    """The others run their backward pass as torch does on a GPU, on a thread that has no line of the program."""
+    dist.barrier()
+
+
+def backward_on_a_thread(loss):
+    _thread.start_new_thread(loss.backward, ()), time.sleep(600)  # the line of the waiting thread
+
+
 def resized(model):
     dist.all_reduce(torch.ones(100_000), group=model.process_group)  # the line of resized
 
@@ -96,6 +106,8 @@ def train(name, store):
                     globals()[fault](model)
                 elif rank == 2 and fault == "receiving":
                     absent(model)
+                elif fault == "threaded":
+                    backward_on_a_thread(model(torch.ones(8)).sum())
             model(torch.ones(8)).sum().backward()  # the line of the step
     except RuntimeError as error:
         print(f"rank {rank} caught {type(error).__name__}", flush=True)
