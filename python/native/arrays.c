@@ -40,6 +40,17 @@ void *shim_capsule_tensor(PyObject *capsule, int versioned) {
 	return PyCapsule_IsValid(capsule, name) ? PyCapsule_GetPointer(capsule, name) : NULL;
 }
 
+static void release_hidden(PyObject *capsule) { Py_DecRef(PyCapsule_GetPointer(capsule, NULL)); }
+
+// Returns a holder of an object. The garbage collector cannot see into it, so the object lives until the holder is freed.
+PyObject *shim_hide_from_collector(PyObject *object) {
+	PyObject *capsule = PyCapsule_New(object, NULL, release_hidden);
+	if (capsule != NULL) {
+		Py_IncRef(object);
+	}
+	return capsule;
+}
+
 // Returns its argument. Called through calls.c, it gives the address of a buffer's first element.
 void *shim_address(void *first) { return first; }
 

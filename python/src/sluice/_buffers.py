@@ -53,6 +53,7 @@ def new_memoryview(address: int, layout: Layout, owner: object) -> memoryview:
         strides=(c_ssize_t * dims)(*layout.strides),
     )
     exporter = _exporter_class()()
-    exporter._kept = description, owner
+    # The collector finalizes garbage in any order, and another object's __del__ may still read the memory.
+    exporter._kept = quick.shim_hide_from_collector((description, owner))
     exporter._description_address = ctypes.addressof(description)
     return memoryview(exporter)

@@ -24,6 +24,7 @@ _OTHER_FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "shim_exit_for_verdict": (None,),
     "shim_fail_at_exit": (None, c_int),
     "shim_handle_signals": (None, c_int),
+    "shim_hide_from_collector": (py_object, py_object),
     "shim_new_capsule": (py_object, c_void_p, c_int, py_object),
     "shim_new_exporter_class": (py_object,),
     "shim_new_function": (py_object, c_char_p, c_void_p, c_char_p, c_int),

@@ -179,13 +179,12 @@ class Region(Handle):
             raise BufferError(f"{self!r} is not in host memory; use from_dlpack, or copy it to the host")
         return Lease(self._runtime._memories, self)
 
+    # There is no __buffer__. numpy.ndarray(buffer=...) and torch.frombuffer release a buffer at once and keep only the
+    # object that gave it, so that object must hold the lease, which a handle does not.
     def memoryview(self) -> builtins.memoryview:
         """Returns the elements of one of this rank's host regions, without a copy."""
         lease = self._host_lease()
         return new_memoryview(lease.address, self._layout, lease)
-
-    def __buffer__(self, flags: int, /) -> builtins.memoryview:
-        return self.memoryview()
 
     @property
     def __array_interface__(self) -> dict[str, Any]:

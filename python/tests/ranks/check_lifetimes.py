@@ -75,6 +75,7 @@ def test_an_attached_array_lives_until_it_is_detached_and_unseen(rt):
         np.asarray,
         np.from_dlpack,
         sluice.Region.memoryview,
+        lambda region: np.ndarray(4, "int8", buffer=region.memoryview()),
         lambda region: region.__array_interface__,
         lambda region: region.__dlpack__(),
         lambda region: region.__dlpack__(max_version=(1, 0)),
@@ -98,6 +99,28 @@ def test_a_freed_region_stays_until_its_last_array_dies(rt, show):
     assert is_allocated(rt, region)
     del second
     assert not is_allocated(rt, region)
+
+
+def test_a_handle_is_not_a_buffer(rt):
+    """This array would keep only the handle, and so outlive the memory."""
+    with rt.alloc(4, "int8") as region, pytest.raises(TypeError):
+        np.ndarray(4, "int8", buffer=region)
+
+
+def test_a_finalizer_in_a_cycle_still_has_its_memoryview(rt):
+    class Reader:
+        def __init__(self, view):
+            self.view, self.cycle = view, self
+
+        def __del__(self):
+            seen.append(is_allocated(rt, region))
+
+    seen = []
+    with rt.alloc(4, "int8") as region:
+        reader = Reader(region.memoryview())
+    del reader
+    gc.collect()
+    assert seen == [True] and not is_allocated(rt, region)
 
 
 @pytest.mark.parametrize("versioned", [False, True])
