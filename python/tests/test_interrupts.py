@@ -111,6 +111,48 @@ with sluice.init() as rt:
     assert "KeyboardInterrupt (raised at" in stderr
 
 
+def test_a_handlers_error_does_not_pass_for_the_end_of_close(launch):
+    program = """
+import mmap, pytest
+
+def handler(*_):
+    raise sluice.TimeoutError("of the program's own")
+
+with sluice.init() as rt:
+    if rt.rank == 0:
+        rt.receive(1, mmap.mmap(-1, 4096))
+        signal.signal(signal.SIGALRM, handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.1)
+        with pytest.raises(sluice.TimeoutError):
+            rt.close()
+        open("interrupted", "w").close()
+    else:
+        while not os.path.exists("interrupted"):
+            time.sleep(0.01)
+        rt.send(0, bytes(4096)).wait()
+"""
+    launch(PREAMBLE + program)
+
+
+def test_an_interrupted_exit_drops_no_array_in_flight(launch):
+    program = """
+import functools
+
+class Loud(bytearray):
+    __del__ = functools.partial(os.write, 1, b"dropped")
+
+rt = sluice.init()
+if rt.rank == 0:
+    rt.receive(1, Loud(8))
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.1)
+else:
+    rt.user_event().wait()
+"""
+    done = launch(PREAMBLE + program, status=None)
+    assert "KeyboardInterrupt" in done.stderr and done.stdout == ""
+
+
 def test_exceptions_at_any_line_never_drop_an_array_in_flight(launch):
     """Each buffer is a mapping of its own, so a fill that outlived it would fail, and close would say so."""
     program = """

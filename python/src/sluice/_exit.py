@@ -46,6 +46,8 @@ def _close_runtimes() -> None:
         quick.shim_fail_at_exit(1)
         raise
     finally:
+        for rt in list(open_runtimes.values()):  # Its close was interrupted, so its operations go on.
+            rt._memories.keep_for_ever()
         _library.exiting = True
         lib.shim_begin_exit()
         if _guest.finish(uncaught):

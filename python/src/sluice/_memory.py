@@ -96,11 +96,15 @@ class Memories:
             if operation.has_fired():
                 operation.release()
 
+    def keep_for_ever(self) -> None:
+        """Keeps the attached arrays alive even while the interpreter is finalized."""
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object((list(self.operations), list(self.allocations.values()))))
+
     def leave(self, had_verdict: bool) -> None:
         """Is called once the rank has left its job."""
         if had_verdict:
             # A GPU or a NIC may still reach what is attached, even after sluice_close, so that is never dropped.
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object((list(self.operations), list(self.allocations.values()))))
+            self.keep_for_ever()
         else:
             for operation in list(self.operations):
                 operation.forget()

@@ -205,7 +205,9 @@ class Runtime(Copies, Messages):
         except (ForkedError, InterruptedError):
             raise
         except Error as error:
-            self._finish(isinstance(error, VerdictError))
+            # The library's errors start in this frame. Others come from a signal handler, and the rank has not left.
+            if error.__traceback__ is not None and error.__traceback__.tb_next is None:
+                self._finish(isinstance(error, VerdictError))
             raise
         self._finish(False)
 
