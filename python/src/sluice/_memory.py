@@ -67,15 +67,17 @@ class Memories:
         return allocation, address.value or 0
 
     def free(self, region: Region, timeout: float) -> None:
-        allocation, _ = self.find(region)
-        if allocation.freed:
-            raise HandleError(f"{region!r} has been freed")
-        if allocation.attached is not None:
+        # find would refuse a region whose detaching has timed out or been interrupted.
+        allocation = self.allocations.get(region._info.id) if region.rank == self.rank else None
+        if allocation is not None and allocation.attached is not None:
             # An array that shows the region keeps the attached array alive by itself.
             lib.sluice_detach(self.runtime, region._handle, timeout)
             self.allocations.pop(allocation.id, None)
             self.watched.discard(allocation)
             return
+        allocation, _ = self.find(region)
+        if allocation.freed:
+            raise HandleError(f"{region!r} has been freed")
         if region.nbytes != allocation.nbytes:
             raise InvalidError(f"{region!r} is only part of an allocation; free the region that alloc returned")
         self.watched.add(allocation)

@@ -162,7 +162,7 @@ class Region(Handle):
     def free(self, timeout: float | None = None) -> None:
         """Frees one of this rank's regions. Its memory stays until the last array that shows it is gone.
 
-        An attached region is detached instead, which waits until no copy touches it.
+        An attached region is detached instead, which waits until no copy touches it. After a timeout, call it again.
         """
         self._runtime._memories.free(self, seconds(timeout))
 

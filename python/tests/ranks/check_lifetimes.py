@@ -69,6 +69,21 @@ def test_an_attached_array_lives_until_it_is_detached_and_unseen(rt):
     assert alive() is None
 
 
+def test_a_detach_that_timed_out_can_be_repeated(rt):
+    buffer = bytearray(1 << 25)
+    with pytest.raises(sluice.TimeoutError):
+        for _ in range(100):  # Nearly every fill is still running when the region is freed.
+            region = rt.attach(buffer)
+            filled = rt.fill(region, 1)
+            try:
+                region.free(timeout=0)
+            finally:
+                with contextlib.suppress(sluice.HandleError):
+                    filled.wait()
+    region.free()
+    buffer.clear()
+
+
 @pytest.mark.parametrize(
     "show",
     [
