@@ -25,6 +25,25 @@ def test_arguments_state_and_tasks_that_arrive_early(launch):
     launch(program, "input", "-wd:timeout", "5m", "-n", "é")
 
 
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are lazy from Python 3.14")
+def test_an_annotation_may_name_a_later_class(launch):
+    program = """
+    import typing, sluice
+
+    @sluice.task
+    def first(pair: Pair) -> int:
+        return pair.a
+
+    class Pair(typing.NamedTuple):
+        a: int
+        b: int
+
+    with sluice.init() as rt:
+        assert first.spawn(rt, 0, Pair(1, 2)).result() == 1
+    """
+    launch(program, ranks=None)
+
+
 @pytest.mark.parametrize("start", ["with sluice.init() as rt:", "if rt := sluice.init():"])
 def test_an_exception_aborts_the_job(launch, start):
     program = f"""\

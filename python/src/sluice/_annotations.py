@@ -69,24 +69,31 @@ def _as_sequence(value: object) -> Sequence[Any] | None:
     return value if isinstance(value, tuple | list) else None
 
 
-@functools.lru_cache(maxsize=256)
-def codec_for(annotation: Any, enclosing: tuple[type, ...] = ()) -> Codec:
+def codec_for(annotation: Any) -> Codec:
     """Raises TypeError for a type that has no encoding."""
+    try:
+        return _cached_codec(annotation, ())
+    except TypeError:
+        pass  # Annotated may hold a note that cannot be hashed. Any other error comes again.
+    return _new_codec(annotation, ())
+
+
+def _new_codec(annotation: Any, enclosing: tuple[type, ...]) -> Codec:
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
-    if annotation is None or annotation in _SIMPLE:
+    if annotation is None or (origin is None and annotation in _SIMPLE):
         return _SIMPLE.get(annotation, NOTHING)
     if origin is Annotated:
-        return functools.reduce(_refine, arguments[1:], codec_for(arguments[0], enclosing))
+        return functools.reduce(_refine, arguments[1:], _new_codec(arguments[0], enclosing))
     if origin in (list, collections.abc.Sequence) and len(arguments) == 1:
-        return Many(codec_for(arguments[0], enclosing), list)
+        return Many(_new_codec(arguments[0], enclosing), list)
     if origin is tuple and arguments[1:] == (...,):
-        return Many(codec_for(arguments[0], enclosing), tuple)
+        return Many(_new_codec(arguments[0], enclosing), tuple)
     if origin is tuple:
-        return tuple_codec([codec_for(each, enclosing) for each in arguments if each != ()])
+        return tuple_codec([_new_codec(each, enclosing) for each in arguments if each != ()])
     if isinstance(annotation, typing.NewType):
-        return codec_for(annotation.__supertype__, enclosing)
+        return _new_codec(annotation.__supertype__, enclosing)
     if type(annotation).__name__ == "TypeAliasType":
-        return codec_for(annotation.__value__, enclosing)
+        return _new_codec(annotation.__value__, enclosing)
     if origin is None and isinstance(annotation, type):
         if annotation in enclosing:
             raise TypeError(f"{annotation.__name__} cannot be encoded, because it contains itself")
@@ -99,6 +106,9 @@ def codec_for(annotation: Any, enclosing: tuple[type, ...] = ()) -> Codec:
         f"{annotation!r} has no encoding; use numbers, str, bytes, list[T], tuples, dataclasses or Sluice's handles, "
         "and pass an array as a Region"
     )
+
+
+_cached_codec = functools.lru_cache(maxsize=256)(_new_codec)
 
 
 def _refine(codec: Codec, note: object) -> Codec:
@@ -120,7 +130,7 @@ def _record_codec(kind: Any, enclosing: tuple[type, ...]) -> Codec:
     hints = typing.get_type_hints(kind, include_extras=True)
     if not hints.keys() >= set(names):
         raise TypeError(f"{kind.__name__} cannot be encoded, because its fields have no annotations")
-    fields = [codec_for(hints[name], enclosing) for name in names]
+    fields = [_new_codec(hints[name], enclosing) for name in names]
     if issubclass(kind, tuple):
         return Struct(fields, _as_sequence, kind._make)
 

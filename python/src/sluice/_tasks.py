@@ -15,7 +15,7 @@ from . import _library
 from ._annotations import codec_for, tuple_codec
 from ._arguments import int32, text
 from ._codec import Codec
-from ._errors import Error, InvalidError, TaskError
+from ._errors import Error, InvalidError, LimitError, TaskError
 from ._future import Future, submit_future
 from ._handle import open_runtimes, this_thread
 from ._header import TaskFunction, TaskNames
@@ -32,9 +32,13 @@ R = TypeVar("R")
 _defined: dict[str, Task[..., Any]] = {}
 # The library calls these for as long as the process lives.
 _registered: dict[str, tuple[Any, tuple[str, str]]] = {}
+_SPAWN_OPTIONS = "after", "label", "priority", "gpu"
 
 
-class _Encoding(NamedTuple):
+class _Interface(NamedTuple):
+    signature: inspect.Signature
+    keywords: list[str]
+    """The names of the keyword-only parameters."""
     argument: Codec
     result: Codec
     names: TaskNames
@@ -51,26 +55,45 @@ class Task(Generic[P, R]):
         functools.update_wrapper(self, function)
         self.name = function.__name__ if name is None else name
         self._function: Callable[..., R] = function
-        self._signature = inspect.signature(function)
-        self._keywords = [p.name for p in self._signature.parameters.values() if p.kind is p.KEYWORD_ONLY]
+        self._replaced = False
         with contextlib.suppress(NameError):  # An annotation may name a class that is defined further on.
-            self._encoding  # noqa: B018 - This reports any other bad annotation at the task's definition.
+            self._interface  # noqa: B018 - This reports any other bad annotation at the task's definition.
 
     @functools.cached_property
-    def _encoding(self) -> _Encoding:
-        hints = typing.get_type_hints(self._function, include_extras=True)
-        fields = []
-        for name, parameter in self._signature.parameters.items():
-            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-                raise TypeError(f"task {self.name} must name each of its parameters, but has {parameter}")
-            if name not in hints:
-                raise TypeError(f"parameter {name} of task {self.name} needs a type annotation")
-            fields.append(codec_for(hints[name]))
+    def _interface(self) -> _Interface:
+        try:
+            signature = inspect.signature(self._function)  # From Python 3.14, this evaluates the annotations too.
+            hints = typing.get_type_hints(self._function, include_extras=True)
+            fields = [self._parameter_codec(parameter, hints) for parameter in signature.parameters.values()]
+            result = self._codec(hints.get("return"), "the result")
+        except NameError as error:
+            advice = "define or import that type at the top level of the module, before sluice.init"
+            raise NameError(f"in the annotations of task {self.name}, {error}; {advice}") from None
+        keywords = [each.name for each in signature.parameters.values() if each.kind is each.KEYWORD_ONLY]
+        argument = tuple_codec(fields)
         # A structure of one field has that field's bytes, but not its signature.
-        argument, result = tuple_codec(fields), codec_for(hints.get("return"))
-        signature = fields[0].signature if len(fields) == 1 else argument.signature
-        names = TaskNames(text(self.name, "name"), signature.encode(), result.signature.encode())
-        return _Encoding(argument, result, names)
+        encoded_as = fields[0] if len(fields) == 1 else argument
+        names = TaskNames(text(self.name, "name"), encoded_as.signature.encode(), result.signature.encode())
+        return _Interface(signature, keywords, argument, result, names)
+
+    def _parameter_codec(self, parameter: inspect.Parameter, hints: dict[str, Any]) -> Codec:
+        name = parameter.name
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            raise TypeError(f"task {self.name} must name each of its parameters, but has {parameter}")
+        if name in _SPAWN_OPTIONS and parameter.kind is not parameter.POSITIONAL_ONLY:
+            raise TypeError(
+                f"parameter {name} of task {self.name} has the name of one of spawn's own options; "
+                "rename it, or make it positional-only by putting / after it"
+            )
+        if name not in hints:
+            raise TypeError(f"parameter {name} of task {self.name} needs a type annotation")
+        return self._codec(hints[name], f"parameter {name}")
+
+    def _codec(self, annotation: Any, what: str) -> Codec:
+        try:
+            return codec_for(annotation)
+        except TypeError as error:
+            raise TypeError(f"{what} of task {self.name}: {error}") from None
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._function(*args, **kwargs)
@@ -96,9 +119,11 @@ class Task(Generic[P, R]):
         """
         if not hasattr(rt, "_memories"):
             raise TypeError(f"spawn takes the runtime, a rank and then the task's arguments, but first got {rt!r}")
-        argument, result, names = self._encoding
-        if kwargs or self._keywords or len(args) != len(self._signature.parameters):
-            bound = self._signature.bind(*args, **kwargs)
+        if self._replaced:
+            raise InvalidError(f"a later definition has replaced task {self.name!r}; give each its own name=...")
+        signature, keywords, argument, result, names = self._interface
+        if kwargs or keywords or len(args) != len(signature.parameters):
+            bound = signature.bind(*args, **kwargs)
             bound.apply_defaults()
             args = tuple(bound.arguments.values())
         encoded = argument.encode(args)
@@ -108,11 +133,12 @@ class Task(Generic[P, R]):
             return submit_future(o, result, lib.sluice_spawn, rt._id, names, target, encoded, len(encoded), options)
 
     def _run(self, rt: Runtime, encoded: bytes) -> bytes:
-        values = self._encoding.argument.decode(encoded, rt)
-        positional = len(values) - len(self._keywords)
-        result = self._function(*values[:positional], **dict(zip(self._keywords, values[positional:], strict=True)))
+        _, keywords, argument, result, _ = self._interface
+        values = argument.decode(encoded, rt)
+        positional = len(values) - len(keywords)
+        returned = self._function(*values[:positional], **dict(zip(keywords, values[positional:], strict=True)))
         try:
-            return self._encoding.result.encode(result)
+            return result.encode(returned)
         except TypeError as error:
             raise TypeError(f"the result of task {self.name} does not fit its return annotation: {error}") from None
 
@@ -137,6 +163,8 @@ def task(function: Any = None, /, *, name: str | None = None, external: bool = F
         raise InvalidError(f"{_place(earlier)} is already the task {made.name!r}; use @sluice.task(name=...)")
     if open_runtimes and not _library.forked:
         _register(made)
+    if earlier is not None:
+        earlier._replaced = True
     _defined[made.name] = made
     return made
 
@@ -153,7 +181,7 @@ def register_tasks() -> None:
 
 
 def _register(defined: Task[..., Any]) -> None:
-    names = defined._encoding.names
+    names = defined._interface.names
     signatures = names.argument, names.result
     if defined.name not in _registered:
         entry = TaskFunction(functools.partial(_enter, defined.name))
@@ -179,8 +207,8 @@ def _enter(name: str, runtime: int, argument: int, size: int, _: object) -> int:
         quick.sluice_task_return(result, len(result))
         return 0
     except BaseException as error:
-        # The library keeps the kind of an error only if that is the thread's last.
-        ours = isinstance(error, Error) and not isinstance(error, TaskError)
+        # The library passes on the class of only these errors, and only if one is the thread's last.
+        ours = isinstance(error, Error) and error.code <= LimitError.code and not isinstance(error, TaskError)
         if ours and str(error) == quick.sluice_error_message().decode(errors="replace"):
             return typing.cast(Error, error).code
         return int(quick.sluice_task_fail(text(_describe(error), "the traceback")))
@@ -192,7 +220,8 @@ def _describe(error: BaseException) -> str:
     frames = error.__traceback__
     while frames is not None and frames.tb_frame.f_code.co_filename == __file__:
         frames = frames.tb_next
-    headline = traceback.format_exception_only(error)[-1].partition("\n")[0]
+    # The lines of a SyntaxError's place are indented and come first, and an exception's notes come last.
+    headline = next(line for line in traceback.format_exception_only(error) if line[0] != " ").partition("\n")[0]
     return (
         f"{headline}\n{''.join(traceback.format_exception(type(error), error, frames))}".rstrip()
         if frames

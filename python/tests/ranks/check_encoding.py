@@ -51,6 +51,7 @@ def count(n):
         (bytes, b"ab", "[]uint8", count(2) + b"ab"),
         (Annotated[bytes, sluice.Length(2)], b"ab", "[2]uint8", b"ab"),
         (Annotated[list[bool], sluice.Length(2), "a note"], [False, True], "[2]bool", b"\0\1"),
+        (list[Annotated[bool, {"doc": "cannot be hashed"}]], [True], "[]bool", count(1) + b"\1"),
         (list[list[sluice.Int8]], [[], [-1]], "[][]int8", count(2) + count(0) + count(1) + b"\xff"),
         (tuple[bool, str], (False, ""), "{bool,string}", b"\0" + count(0)),
         (Shape, Shape("", (Point(1, 0),)), "{string,[]{int16,float32}}", count(0) + count(1) + b"\1" + bytes(5)),

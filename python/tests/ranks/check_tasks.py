@@ -47,6 +47,14 @@ def fail(how: str) -> int:
         return 1 // 0
     if how == "sluice":
         sluice.current().alloc(-1, "int8")
+    if how == "timeout":
+        sluice.current().user_event().wait(0)
+    if how == "syntax":
+        compile("1 +", "text", "eval")
+    if how == "note":
+        error = KeyError("the key")
+        error.__notes__ = ["a note"]
+        raise error
     if how == "close":
         sluice.current().close()
     if how == "exit":
@@ -78,6 +86,45 @@ def test_arguments_bind_as_in_a_call(rt, right):
         scale.spawn(rt, right)
 
 
+def test_a_parameter_cannot_pass_for_an_option_of_spawn(rt):
+    def by_keyword(label: str = "") -> None: ...
+
+    with pytest.raises(TypeError, match=r"parameter label of task by_keyword.*positional-only"):
+        sluice.task(by_keyword)
+
+    @sluice.task
+    def by_position(label: str, /) -> str:
+        return label
+
+    assert by_position.spawn(rt, rt.rank, "argument", label="option").result() == "argument"
+
+
+def test_a_replaced_task_does_not_run_its_successor(rt):
+    def multiplier(factor):
+        @sluice.task
+        def times(n: int) -> int:
+            return factor * n
+
+        return times
+
+    double, triple = multiplier(2), multiplier(3)
+    assert triple.spawn(rt, rt.rank, 1).result() == 3
+    with pytest.raises(sluice.InvalidError, match="replaced"):
+        double.spawn(rt, rt.rank, 1)
+
+
+def test_a_bad_annotation_names_its_task(rt):
+    class Local: ...
+
+    def optional(n: int | None) -> None: ...
+    def local(value: Local) -> None: ...
+
+    with pytest.raises(TypeError, match=r"parameter n of task optional: .* has no encoding"):
+        sluice.task(optional)
+    with pytest.raises(NameError, match=r"task local, name 'Local'.*top level"):
+        sluice.task(local)
+
+
 def test_an_exception_comes_with_its_traceback(rt, right):
     with pytest.raises(
         sluice.TaskError, match=r"(?s)ZeroDivisionError.*check_tasks.py.*return 1 // 0.*at \S*check_tasks.py"
@@ -89,6 +136,9 @@ def test_an_exception_comes_with_its_traceback(rt, right):
     ("how", "kind", "text"),
     [
         ("sluice", sluice.InvalidError, "negative"),
+        ("timeout", sluice.TaskError, r"(?s)TimeoutError.*Traceback.*wait\(0\)"),
+        ("syntax", sluice.TaskError, r"^.*: SyntaxError"),
+        ("note", sluice.TaskError, r"^.*: KeyError: 'the key'"),
         ("close", sluice.TaskError, "cannot close"),
         ("exit", sluice.TaskError, "SystemExit"),
         ("result", sluice.TaskError, "return annotation"),
