@@ -25,6 +25,12 @@ def test_arguments_state_and_tasks_that_arrive_early(launch):
     launch(program, "input", "-wd:timeout", "5m", "-n", "é")
 
 
+def test_long_options_are_the_programs(launch):
+    own = ["--level", "hard", "--logfile=a:b", "---x", "--", "-wd:warn", "--y"]
+    flags = ["--wd:timeout", "5m", "-level", "info"]
+    assert launch("import sluice; print(sluice.init().args)", *flags, *own, ranks=None).stdout == f"{own}\n"
+
+
 @pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are lazy from Python 3.14")
 def test_an_annotation_may_name_a_later_class(launch):
     program = """

@@ -43,15 +43,18 @@ def init(
 ) -> Runtime:
     """Joins this process to its job, and returns once every rank has. Without a launcher, the job has one rank.
 
-    Sluice takes its flags from args, by default sys.argv[1:], and leaves the rest in Runtime.args. `flags` holds the
-    program's defaults, as in "-wd:timeout 30s", which SLUICE_ARGS and args override.
+    Sluice takes its flags from args, by default sys.argv[1:], and leaves the rest in Runtime.args. It takes -level
+    and -logfile only with one dash. `flags` holds the program's defaults, as in "-wd:timeout 30s", which SLUICE_ARGS
+    and args override.
 
     setup(rt) runs before the rank starts any task, and its result becomes Runtime.state. on_report is called with each
     verdict's report, on a thread of Sluice's.
     """
     if isinstance(args, str):
         raise TypeError("args must be a list of words; pass a string as flags=...")
-    words = [os.fsencode(word) for word in ["python", *(sys.argv[1:] if args is None else args)]]
+    given = [os.fsencode(word) for word in ["python", *(sys.argv[1:] if args is None else args)]]
+    # The library would read --level and --logfile as its own. A third dash hides a long option of the program's.
+    words = [b"-" + word if _is_long_option(word) else word for word in given]
     argc = ctypes.c_int(len(words))
     argv = ctypes.cast((ctypes.c_char_p * (len(words) + 1))(*words), ctypes.POINTER(ctypes.c_char_p))
     defaults = _guest.DEFAULT_FLAGS + b" " + text(flags, "flags")
@@ -74,7 +77,8 @@ def init(
         if failures:
             raise failures.pop() from None
         raise
-    rt = open_runtimes[handle.value] = Runtime(handle, [os.fsdecode(word) for word in argv[1 : argc.value]])
+    rest = [os.fsdecode(word[1:] if _is_long_option(word) else word) for word in argv[1 : argc.value]]
+    rt = open_runtimes[handle.value] = Runtime(handle, rest)
     try:
         if setup is not None:
             rt.state = setup(rt)
@@ -83,6 +87,10 @@ def init(
         rt._fail(error)
         raise
     return rt
+
+
+def _is_long_option(word: bytes) -> bool:
+    return word.startswith(b"--") and word != b"--" and b":" not in word.partition(b"=")[0]
 
 
 def _all_gather_function(rendezvous: Rendezvous, failures: list[BaseException]) -> Any:
