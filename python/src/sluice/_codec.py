@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import numbers
 import struct
 from collections.abc import Callable, Mapping, Sequence, Set
 from typing import TYPE_CHECKING, Any
@@ -82,7 +83,7 @@ class Number(Codec):
             if len(values) > 1:
                 Codec.write_many(self, out, values)  # This finds the one at fault.
             value = values[0]
-            if hasattr(value, "__index__") or (isinstance(value, float) and "float" in self.signature):
+            if isinstance(value, numbers.Real if "float" in self.signature else numbers.Integral):
                 raise InvalidError(f"{value} is out of range for {self.signature}") from None
             raise self.refusal(value) from None
 

@@ -29,11 +29,7 @@ Blocks = Iterable[Sequence[int]]
 
 
 class Copies:
-    """A part of Runtime. The regions may be on any ranks, and an event fires when the bytes are visible at dst.
-
-    Each operation starts once its `after` events have fired. `label` names it in errors and reports. With `signal` it
-    adds 1 to that counter of dst's rank, and with `record_path` its event has a path.
-    """
+    """A part of Runtime."""
 
     _id: ctypes.c_uint64
     _memories: Memories
@@ -134,7 +130,7 @@ class Copies:
         """Sets every element to a number. For elements that are not numbers, the value is one element's bytes."""
         dst = dst if type(dst) is Region else operand_of(dst)
         dtype = (dst._layout if type(dst) is Region else dst.layout).dtype
-        element = Number(dtype).encode(value) if dtype.number > 0 else bytes(memoryview(value))
+        element = Number(dtype).encode(value) if dtype.number > 0 else _opaque_element(value)
         with Operation(self) as o:
             arguments = o.region(dst, True), element, len(element)
             return o.submit(lib.sluice_fill, self._id, *arguments, o.options(after, label, signal, record_path))
@@ -200,6 +196,13 @@ class Plan:
         if self._id and not (_library.forked or _library.exiting):
             with contextlib.suppress(Error):  # Closing the runtime has freed it.
                 quick.sluice_plan_free(self._id)
+
+
+def _opaque_element(value: Any) -> bytes:
+    try:
+        return bytes(memoryview(value))
+    except TypeError:
+        raise TypeError(f"the elements are not numbers, so the value must be one's bytes, not {value!r}") from None
 
 
 def _pairs(dsts: Iterable[Any], srcs: Iterable[Any]) -> list[tuple[Any, Any]]:

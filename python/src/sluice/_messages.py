@@ -14,7 +14,7 @@ from ._operation import After, Operation
 
 
 class Messages:
-    """A part of Runtime. Messages are matched as in MPI, and a send completes only once it has been received."""
+    """A part of Runtime."""
 
     def send(
         self: Any,

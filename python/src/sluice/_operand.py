@@ -60,7 +60,8 @@ def _without_buffer(array: Any, refusal: Exception) -> Operand:
         try:
             return _from_dlpack(array)
         except BufferError as error:
-            raise InvalidError(f"the {kind} cannot be used: {error}") from None
+            if isinstance(refusal, TypeError):  # It has no buffer protocol, whose reason would be the better one.
+                refusal = error.with_traceback(None)
     if isinstance(refusal, TypeError):
         raise TypeError(f"expected a Region, or an array with the buffer protocol or DLPack, not {kind}")
     raise InvalidError(f"the {kind} cannot be used: {refusal}")

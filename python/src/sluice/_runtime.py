@@ -34,6 +34,23 @@ class Runtime(Copies, Messages):
 
     As a context manager it closes at the end of the block. If the block raises, it first aborts the job, because the
     other ranks may be waiting for this one.
+
+    Attributes:
+        rank: This process's number in the job, from 0.
+        size: The number of ranks.
+        world: The Group of all ranks.
+        args: The command-line arguments that were not Sluice's flags.
+        state: What the setup function of sluice.init returned, for tasks to use.
+
+    An operation takes regions or arrays, and returns an Event. A copy's regions may be on any ranks, and its event
+    fires when the bytes are visible at dst. Messages are matched as in MPI, and a send completes only once it has been
+    received. Operations share these options:
+
+        after: An event or several, which must fire before the operation starts.
+        label: Names the operation in errors and reports.
+        signal: A Counter of dst's rank, to which the operation adds 1.
+        record_path: Gives the event a path.
+        expect: The seconds within which the other rank is due to make its call. See Group.
     """
 
     def __init__(self, handle: ctypes.c_uint64, args: list[str]) -> None:
@@ -42,15 +59,10 @@ class Runtime(Copies, Messages):
         quick.sluice_rank(handle, rank)
         quick.sluice_size(handle, size)
         self.rank = rank.value
-        """This process's number in the job, from 0."""
         self.size = size.value
-        """The number of ranks."""
         self.args = args
-        """The command-line arguments that were not Sluice's flags."""
         self.state: Any = None
-        """What the setup function of sluice.init returned, for tasks to use."""
         self.world = Group(self, "world", range(self.size))
-        """The group of all ranks."""
         quick.sluice_world(handle, self.world._id)
         self._harmless_at_exit: tuple[type[Error], ...] = ()
         self._memories = Memories(handle, self.rank)

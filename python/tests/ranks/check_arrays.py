@@ -88,7 +88,7 @@ def test_rows_of_an_array_of_many_dimensions(rt):
         (np.zeros(4, ">f8"), "big-endian"),
         (np.zeros(4, object), "Python objects"),
         (np.zeros(4, [("a", "O")]), "Python objects"),
-        (np.zeros(4, "datetime64[s]"), "cannot be used"),
+        (np.zeros(4, "datetime64[s]"), "cannot be used.*dtype 'M'"),
         (np.zeros(4, np.int64), "int64"),
         (np.zeros(5), "shape"),
         (np.zeros((2,) * 5).T, "shape"),

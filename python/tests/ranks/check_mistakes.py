@@ -29,6 +29,8 @@ def region(rt):
         ("rt.fill(region, 0, after=[region])", TypeError, "expected an Event"),
         ("rt.fill(region, 0, signal=rt.merge([]))", TypeError, "Counter"),
         ("rt.fill(region, 'x')", TypeError, "float32"),
+        ("rt.fill(region, np.ones(2))", TypeError, "ndarray cannot be encoded"),
+        ("rt.fill(region.view('V4'), 0)", TypeError, "one's bytes"),
         ("rt.fill(region.view('uint32'), -1)", sluice.InvalidError, "out of range"),
         ("rt.fill(region.view('int32'), 0.5)", TypeError, "int32"),
         ("rt.send(2**32, region)", sluice.InvalidError, "out of range"),
