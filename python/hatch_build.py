@@ -20,15 +20,18 @@ REPOSITORY = Path(__file__).resolve().parent.parent
 
 def git(*arguments: str) -> str:
     """Returns the output of a git command, or "" if it fails."""
+    if shutil.which("git") is None:
+        return ""
     done = subprocess.run(["git", "-C", REPOSITORY, *arguments], capture_output=True, text=True)
     return done.stdout.strip() if done.returncode == 0 else ""
 
 
 def version() -> str:
     """Returns the commit's tag, or else Python's spelling of the pseudo-version that Go gives the commit."""
-    if not (REPOSITORY / ".git").exists():
+    head = git("log", "-1", "--format=%H %ct") if (REPOSITORY / ".git").exists() else ""
+    if not head:
         return "0.0.0.dev0"
-    commit, seconds = git("log", "-1", "--format=%H %ct").split()
+    commit, seconds = head.split()
     tags = git("tag", "--merged", "HEAD", "--sort=-version:refname").split()
     latest = next((tag for tag in tags if re.fullmatch(r"v\d+\.\d+\.\d+", tag)), None)
     dirty = bool(git("status", "--porcelain"))
