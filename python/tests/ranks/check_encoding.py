@@ -82,7 +82,7 @@ def test_a_values_type_is_inferred(value, signature):
 
 @pytest.mark.parametrize("annotation", [list, dict[str, int], int | None, Tree, list[None], object, np.ndarray])
 def test_types_without_an_encoding(annotation):
-    with pytest.raises(TypeError, match="encod|no bytes"):
+    with pytest.raises(TypeError, match=r"encod|no bytes"):
         codec_for(annotation)
 
 
