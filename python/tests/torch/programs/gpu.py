@@ -83,6 +83,11 @@ def main(rank, size, url):
         app(FINISH, value=kernel)
         work.wait()
         assert read(tensor) == read(outputs[rank]) == expected
+    empty = torch.empty(0, dtype=torch.uint8)  # Its address is 0, also on a GPU.
+    dist.all_reduce(empty)
+    received = on_gpu([0, 0]) if rank == 1 else empty
+    dist.all_to_all_single(received, on_gpu([rank + 1]), [rank, rank], [0, 1])
+    assert rank == 0 or read(received) == [1, 2]
     check_callbacks_run_with_the_tensors_gpu_current()
     dist.destroy_process_group()
 
