@@ -164,6 +164,29 @@ func TestARankInCloseMayHaveAMessageThatAwaitsItsPrecondition(t *testing.T) {
 	}
 }
 
+// The sender's snapshot can be from before the message was received, and the receiver's from after.
+func TestAMessageThatIsReceivedDuringAnInquiryDrawsNoVerdict(t *testing.T) {
+	const lag = 200 * time.Millisecond
+	for received := time.Second; received < 4*time.Second; received += lag / 2 {
+		simulate(t, spec{ranks: 2}, func(t *testing.T, j *job) {
+			rt := j.ranks[0]
+			computed := spawnFunc(bg, rt, 0, func(context.Context, *Runtime) error {
+				time.Sleep(received - lag)
+				j.control[1].Suspend(true)
+				time.Sleep(lag)
+				time.AfterFunc(time.Millisecond, func() { j.control[1].Suspend(false) })
+				return nil
+			})
+			ReceiveValue(bg, j.ranks[1], 0, 0, new(int), After(computed))
+			go func() { _ = j.ranks[1].Close() }()
+			check(t, rt.Wait(bg, SendValue(bg, rt, 1, 0, 1, Expect(time.Hour))))
+			time.Sleep(3 * time.Second)
+			check(t, errors.Join(j.close()...))
+			wantSilence(t, j)
+		})
+	}
+}
+
 func TestBarriersWithDifferentNamesAreAMismatch(t *testing.T) {
 	simulate(t, spec{ranks: 3}, func(t *testing.T, j *job) {
 		for _, bad := range []string{"Close", "two\nlines", strings.Repeat("x", 201)} {

@@ -10,22 +10,36 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-// findOverdue returns the finding for an expected operation that has waited beyond its limit, or whose partner has
-// finished without it.
+// findOverdue returns the finding for an expected operation that has waited beyond its limit.
 func findOverdue(snapshots []snapshot.Snapshot) (f snapshot.Finding, found bool) {
-	f = snapshot.Finding{Cause: watchdog.AppStalled, Overdue: true}
 	for _, s := range snapshots {
 		for _, e := range s.Expected {
-			switch {
-			case e.Waited >= e.Limit:
-				f.Evidence = fmt.Sprintf("operation %d:%d has waited for longer than its limit of %v", s.Rank, e.Number, e.Limit)
-				return f, true
-			case e.PartnerClosed && slices.ContainsFunc(snapshots, func(p snapshot.Snapshot) bool { return p.Rank == e.Partner && hasFinished(p) }):
-				return f, true
+			if e.Waited >= e.Limit {
+				evidence := fmt.Sprintf("operation %d:%d has waited for longer than its limit of %v", s.Rank, e.Number, e.Limit)
+				return snapshot.Finding{Cause: watchdog.AppStalled, Overdue: true, Evidence: evidence}, true
 			}
 		}
 	}
 	return f, false
+}
+
+// An Orphan is an expected send or receive whose partner seems to have finished without it.
+type Orphan struct {
+	Rank   int
+	Number uint64
+}
+
+// FindOrphans returns the job's orphans. The partner may have done its part between the two ranks' snapshots, so only an
+// orphan that a later inquiry finds again is certain.
+func FindOrphans(snapshots []snapshot.Snapshot) (orphans []Orphan) {
+	for _, s := range snapshots {
+		for _, e := range s.Expected {
+			if e.PartnerClosed && slices.ContainsFunc(snapshots, func(p snapshot.Snapshot) bool { return p.Rank == e.Partner && hasFinished(p) }) {
+				orphans = append(orphans, Orphan{s.Rank, e.Number})
+			}
+		}
+	}
+	return orphans
 }
 
 // hasFinished reports whether a rank is in Close, with no task that could still send or receive, and no message under

@@ -32,6 +32,8 @@ type standstill struct {
 	// remedies counts the remedies tried since the job last did anything. The latest was at remedyAt.
 	remedies int
 	remedyAt time.Duration
+	// orphans are those that the latest inquiry found.
+	orphans []detect.Orphan
 }
 
 func (m *Monitor) standstillPolicy() detect.StandstillPolicy {
@@ -72,6 +74,14 @@ func (m *Monitor) decideStandstill(q *inquiry) bool {
 		}
 	}
 	d := m.standstillPolicy().Decide(q.snapshots, q.activities, st.remedies < maxRemedies)
+	earlier := st.orphans
+	st.orphans = detect.FindOrphans(q.snapshots)
+	switch {
+	case slices.ContainsFunc(st.orphans, func(o detect.Orphan) bool { return slices.Contains(earlier, o) }):
+		d = detect.Decision{Remedy: snapshot.Report, Finding: snapshot.Finding{Cause: watchdog.AppStalled, Overdue: true}, RecheckIn: m.config.Timeout}
+	case len(st.orphans) > 0:
+		d.RecheckIn = 0
+	}
 	st.nextInquiry = m.now + max(d.RecheckIn, settleTime)
 	switch d.Remedy {
 	case snapshot.KeepWaiting:
