@@ -19,7 +19,7 @@ func TestBadCopiesAreRefused(t *testing.T) {
 		phrase   string
 	}{
 		"shape":        {dst, grid, ErrInvalid, "the source is 8x8 x 1 B on rank 0 host but the destination is 64 x 1 B on rank 1 host"},
-		"length":       {dst, j.zeros(0, 65), ErrInvalid, "take a Sub"},
+		"length":       {dst, j.zeros(0, 65), ErrInvalid, "take a part of the larger"},
 		"element size": {dst, must(Alloc[int32](rt, rt.HostMemory(), 64)), ErrInvalid, "element sizes must match"},
 		"overlap":      {span(dst, 0, 33), span(dst, 31, 64), ErrInvalid, "overlap"},
 		"zero":         {dst, dma.Region{}, ErrHandle, "source: the region is the zero Region"},
@@ -100,13 +100,13 @@ func TestBadDataOperationsSayWhatToDo(t *testing.T) {
 		{Reduce[int64](bg, rt, a.Region, b.Region, Average), ErrInvalid, "Average is only for collectives", "use Sum"},
 		{Reduce[float64](bg, rt, a.Region, b.Region, Xor), ErrInvalid, "float64 has no Xor", "runtime.Reinterpret"},
 		{Reduce[complex64](bg, rt, a.Region, b.Region, Max), ErrInvalid, "complex64 has no Max", "only Sum, Product and Average"},
-		{Reduce[int64](bg, rt, a.Region, wide, Sum), ErrInvalid, "the source is 4x3", "take a Sub"},
+		{Reduce[int64](bg, rt, a.Region, wide, Sum), ErrInvalid, "the source is 4x3", "take a part of the larger"},
 		{Reduce[int64](bg, rt, a.Region, a.Region, Sum), ErrInvalid, "overlap", "through a third region"},
 
 		{fields(), ErrInvalid, "got 0 destinations and 0 sources", "give one of each"},
 		{fields(a.Region, b.Region, wide), ErrInvalid, "got 1 destinations and 2 sources", "give one of each"},
 		{fields(make([]dma.Region, 2050)...), ErrInvalid, "got 1025 destinations", "1 to 1024 fields"},
-		{fields(line, a.Region, index, wide), ErrInvalid, "field 1: the source is 4x3", "take a Sub"},
+		{fields(line, a.Region, index, wide), ErrInvalid, "field 1: the source is 4x3", "take a part of the larger"},
 		{fields(line, a.Region, index, far), ErrInvalid, "field 1: it goes from rank 1 host to rank 0 host", "a copy for each pair of memories"},
 		{fields(a.Region, a.Region, b.Region, b.Region), ErrInvalid, "field 1: it overlaps field 0", "one After the other"},
 		{fields(a.Region, b.Region, b.Region, a.Region), ErrInvalid, "field 1: it overlaps field 0", "one After the other"},

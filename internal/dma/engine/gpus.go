@@ -44,7 +44,7 @@ func (g *gpus) all() []*device.Device {
 // withGPU calls f for a memory that must be one of this rank's GPUs. The Space stays open meanwhile.
 func (e *Engine) withGPU(m region.Place, verb string, f func(*mem.GPU) *fault.Error) *fault.Error {
 	if m.OnHost() {
-		return fault.New(fault.Invalid, "%v is not a GPU; use one of GPUMemories", m)
+		return fault.New(fault.Invalid, "%v is not a GPU; use one of the rank's GPUs (GPUMemories in Go)", m)
 	}
 	return e.withOwn(m, verb, func() *fault.Error {
 		g, err := e.useGPU(int(m.GPU))
@@ -59,7 +59,7 @@ func (e *Engine) withGPU(m region.Place, verb string, f func(*mem.GPU) *fault.Er
 func (e *Engine) useGPU(ordinal int) (*mem.GPU, *fault.Error) {
 	g := &e.gpus
 	if !slices.Contains(e.config.GPUs, ordinal) {
-		return nil, fault.New(fault.Invalid, "rank %d has no gpu%d; use HostMemory or one of its GPUMemories", e.Rank, ordinal)
+		return nil, fault.New(fault.Invalid, "rank %d has no gpu%d; use host memory or one of its GPUs (GPUMemories in Go)", e.Rank, ordinal)
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()

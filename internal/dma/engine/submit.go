@@ -126,7 +126,7 @@ func (e *Engine) checkCopy(s *datapath.Spec, dst, src *region.Region) *fault.Err
 	case err != nil:
 		return err
 	case !dst.SameShape(src, 0):
-		return fault.New(fault.Invalid, "the source is %v but the destination is %v; their shapes must match, so take a Sub of the larger, or a Transpose", *src, *dst)
+		return fault.New(fault.Invalid, "the source is %v but the destination is %v; their shapes must match, so take a part of the larger (Sub in Go), or transpose one", *src, *dst)
 	case dst.Overlaps(src):
 		return fault.New(fault.Invalid, "the source and the destination overlap in one allocation on %v; copy through a third region", dst.Place)
 	}

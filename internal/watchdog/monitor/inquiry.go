@@ -209,7 +209,7 @@ func (m *Monitor) finishInquiry(q *inquiry) {
 	// The usual advice does not help if every culprit exited normally, since their output will show no reason.
 	failed := func(s watchdog.Suspect) bool { return s.Fate != "exited with status 0" }
 	if r.Cause == watchdog.PeerLost && !slices.ContainsFunc(r.Suspects, failed) {
-		r.Advice = []string{"a rank must call Close before it ends, on every path; note that os.Exit skips a deferred call"}
+		r.Advice = []string{"a rank must call Close before it ends, on every path; note that Go's os.Exit skips a deferred call"}
 	}
 	m.onVerdict(&verdict{ID: verdictID{Reporter: m.rank, Number: q.number}, Report: r}, nil)
 }
