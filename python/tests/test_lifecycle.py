@@ -70,6 +70,18 @@ def test_an_exception_aborts_the_job(launch, start):
     assert "program.py:4)" in done.stderr and "called Abort at program.py:" in done.stderr
 
 
+def test_an_exception_aborts_the_job_while_a_thread_waits(launch):
+    program = """
+    import threading, sluice
+    rt = sluice.init()
+    if rt.rank == 1:
+        threading.Thread(target=rt.receive(0, bytearray(1), listening=True).wait).start()
+        int("one")
+    rt.world.barrier().wait()
+    """
+    assert "cause=aborted culprit=1" in launch(program, status=70).stderr
+
+
 def test_a_report_names_the_programs_line_and_arrays_are_released_after_it(launch):
     program = """\
     import contextlib, sys, threading, sluice

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
+import functools
 import os
 import sys
+import threading
 from collections.abc import Callable
+from typing import Any
 
 from . import _guest, _library
-from ._errors import Error
+from ._errors import ClosedError, Error, VerdictError
 from ._handle import open_runtimes
 from ._library import lib, quick
 
 before_close: list[Callable[[BaseException | None], None]] = []
-"""Functions to call at exit, with the exception that has ended the program, before any runtime closes."""
+"""Functions to call at exit, with the exception that has ended the program, before any runtime closes.
+
+They may be called twice."""
 after_close: list[Callable[[], None]] = []
 """Functions to call at exit, once every runtime has closed."""
 
@@ -54,6 +60,30 @@ def _close_runtimes() -> None:
             quick.shim_exit_for_verdict()
 
 
+def _abort_if_threads_remain() -> None:
+    """Python runs exit handlers only once its threads have ended, and one that waits in Sluice might never end."""
+    uncaught, main = _uncaught_exception(), threading.main_thread()
+    if uncaught is None or _library.forked or all(each.daemon or each is main for each in threading.enumerate()):
+        return
+    for hook in before_close:
+        hook(uncaught)
+    for rt in list(open_runtimes.values()):
+        with contextlib.suppress(VerdictError, ClosedError):
+            rt.abort(uncaught)
+
+
+@functools.cache  # Once is enough.
+def follow_uncaught_exceptions() -> None:
+    """Adds to sys.excepthook."""
+    show = sys.excepthook
+
+    def hook(*details: Any) -> None:
+        show(*details)
+        _abort_if_threads_remain()
+
+    sys.excepthook = hook
+
+
 def _is_multiprocessing_child() -> bool:
     return "multiprocessing.util" in sys.modules and sys.modules["multiprocessing"].parent_process() is not None
 
@@ -64,7 +94,7 @@ def prepare() -> None:
     if _registered_in != os.getpid():
         _registered_in = os.getpid()
         atexit.register(_close_runtimes)
-        if sys.version_info < (3, 12, 4) and _is_multiprocessing_child():
+        if sys.version_info < (3, 13) and _is_multiprocessing_child():
             # These versions end a forked child without its exit handlers, but they run these finalizers.
             sys.modules["multiprocessing.util"].Finalize(None, _close_runtimes, exitpriority=-100)
 

@@ -70,6 +70,7 @@ def init(
 
     register_tasks()
     _exit.prepare()
+    _exit.follow_uncaught_exceptions()
     handle = ctypes.c_uint64()
     try:
         lib.sluice_init(config, handle)
