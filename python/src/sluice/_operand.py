@@ -46,12 +46,27 @@ def from_buffer_or_dlpack(array: Any) -> Operand:
     if view is None:
         return _without_buffer(array, refusal)
     layout = _buffer_layout(view.format, view.itemsize, view.shape, view.strides)
+    if layout.dtype.number < 0 and _may_hide_fields(array):
+        raise InvalidError(
+            "the array's structures have gaps that may be other fields, which Sluice would copy too; pass one field "
+            f"at a time, or array.view('V{view.itemsize}') if you mean every byte"
+        )
     return Operand(view, quick.shim_address(view), layout, HOST, None, view.readonly)
 
 
 @functools.lru_cache(maxsize=1024)
 def _buffer_layout(format: str, itemsize: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> Layout:
     return Layout(_dtypes.from_format(format, itemsize), shape, strides)
+
+
+def _may_hide_fields(array: Any) -> bool:
+    """A NumPy view of some fields keeps the size of the whole structure. The padding of an aligned one is harmless."""
+    dtype: Any = getattr(array, "dtype", None)
+    names = getattr(dtype, "names", None)
+    if not names or sum(dtype[name].itemsize for name in names) >= dtype.itemsize:
+        return False
+    whole = getattr(getattr(array.base, "dtype", None), "names", None) or names
+    return not dtype.isalignedstruct or set(names) < set(whole)
 
 
 def _without_buffer(array: Any, refusal: Exception) -> Operand:

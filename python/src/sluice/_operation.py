@@ -24,7 +24,7 @@ from ._tracing import traceparent
 if TYPE_CHECKING:
     from ._runtime import Runtime
 
-After = Event | Iterable[Event]
+After = Event | Iterable[Event] | None
 
 
 class Operation:
@@ -128,7 +128,7 @@ class Operation:
             return None
         options = Options()
         if self._ready or after != ():
-            events = options.after = self._ready + pack_events(after)
+            events = options.after = self._ready + pack_events(() if after is None else after)
             options.after_count = len(events) // EVENT_BYTES
         if label is not None:
             options.label = text(label, "label")

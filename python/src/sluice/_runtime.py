@@ -125,7 +125,7 @@ class Runtime(Copies, Messages):
         self._memories.add(region, operand)
         return region
 
-    def wait(self, events: After, timeout: float | None = None) -> None:
+    def wait(self, events: Event | Iterable[Event], timeout: float | None = None) -> None:
         """Returns once all the events have fired, and raises the first of their failures."""
         listed = event_list(events)
         handles = b"".join([event._handle for event in listed])
@@ -148,12 +148,12 @@ class Runtime(Copies, Messages):
         if self._memories.submitted:
             sweep(self._memories, 2)
 
-    def merge(self, events: After) -> Event:
+    def merge(self, events: Event | Iterable[Event]) -> Event:
         """Returns an event that fires once all the events have."""
         handles = pack_events(events)
         return Operation(self).submit(lib.sluice_merge, self._id, handles, len(handles) // EVENT_BYTES)
 
-    def cancel(self, events: After) -> Event:
+    def cancel(self, events: Event | Iterable[Event]) -> Event:
         """Fails the operations with CanceledError, unless they have ended. The result fires once memory is safe."""
         handles = pack_events(events)
         return Operation(self).submit(lib.sluice_cancel, self._id, handles, len(handles) // EVENT_BYTES)
@@ -186,7 +186,7 @@ class Runtime(Copies, Messages):
         """
         return Operation(self).submit(lib.sluice_record_stream, self._id, int32(gpu, "gpu"), _stream(stream))
 
-    def hold_stream(self, gpu: int, stream: Any, events: After) -> None:
+    def hold_stream(self, gpu: int, stream: Any, events: Event | Iterable[Event]) -> None:
         """Makes later work on a CUDA stream wait for the events. It may block; docs/gpu.md says when."""
         handles = pack_events(events)
         lib.sluice_hold_stream(self._id, int32(gpu, "gpu"), _stream(stream), handles, len(handles) // EVENT_BYTES)

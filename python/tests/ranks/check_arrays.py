@@ -75,6 +75,18 @@ def test_structures_and_strings_are_opaque(rt):
                 rt.reduce(region, source)
 
 
+@pytest.mark.parametrize("align", [False, True])
+def test_a_view_that_hides_fields_is_refused(rt, align):
+    dtype = np.dtype([("x", "f8"), ("y", "f4"), ("mass", "i2")], align=align)
+    source, got = np.ones(3, dtype), np.zeros(3, dtype)
+    with pytest.raises(sluice.InvalidError, match="may be other fields"):
+        rt.copy(got[["x", "y"]], source[["x", "y"]])
+    rt.copy(got["x"], source["x"], after=None).wait()
+    assert got.tolist() == [(1, 0, 0)] * 3
+    rt.copy(got, source).wait()
+    assert (got == source).all()
+
+
 def test_scalars_and_empty_arrays(rt):
     got = np.zeros(())
     rt.copy(got, np.float64(2.5)).wait()
