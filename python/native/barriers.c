@@ -1,7 +1,7 @@
 // Queues the named barriers of sluice.torch.watch, and submits them a few times a second from a thread that needs no GIL.
 //
 // A call into Go after a pause wakes Go's monitor thread, which then runs dozens of times in the next few milliseconds.
-// On a host with no core to spare, that takes about 250 us from a training step for each collective.
+// On a host with no core to spare, that takes about 250 us from the program each time.
 #include <pthread.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -13,7 +13,7 @@
 #include "barriers.h"
 #include "sluice.h"
 
-enum { CAPACITY = 256, NAME_BYTES = 201, DELAY_MICROSECONDS = 200000 };
+enum { CAPACITY = 256, NAME_BYTES = 201, DELAY_MICROSECONDS = 400000 };
 
 typedef struct {
 	sluice_group group;
