@@ -83,7 +83,8 @@ func (e *Engine) Start(ctx context.Context, g *Group, r *RegionCall, after []eve
 	}
 	s.failure = g.checkOrder()
 	g.prepare(e.topology)
-	sig := signature{site: r.Site, limit: r.Limit, name: r.Name, bytes: s.shape.Bytes, element: element, root: int32(r.Root), kind: r.Kind, kernel: s.shape.Kernel}
+	name := strings.Clone(r.Name) // Keeping anything that r points to would move the caller's regions to the heap.
+	sig := signature{site: r.Site, limit: r.Limit, name: name, bytes: s.shape.Bytes, element: element, root: int32(r.Root), kind: r.Kind, kernel: s.shape.Kernel}
 	if r.Kind == plan.AllToAllV {
 		sig.bytes = 0
 	}

@@ -90,7 +90,9 @@ func (c *taskContext) Err() error {
 type goroutineKey struct{}
 
 // Goroutine returns the number by which reports know a task's goroutine. Only the task's function may call it.
-func Goroutine(ctx context.Context) uint64 { return ctx.Value(goroutineKey{}).(*run).entry.Goroutine.Load() }
+func Goroutine(ctx context.Context) uint64 {
+	return ctx.Value(goroutineKey{}).(*run).entry.Goroutine.Load()
+}
 
 func (c *taskContext) Value(key any) any {
 	switch s := c.lazy.Load(); {
