@@ -8,6 +8,7 @@ launcher, unless the name ends in /agent: then they run under the agent that tor
 
 import _thread
 import ctypes
+import itertools
 import json
 import os
 import signal
@@ -98,7 +99,7 @@ def train(name, store):
     sluice.torch.watch()
     model = DistributedDataParallel(torch.nn.Linear(8, 8), process_group=group)
     try:
-        for step in range(4):
+        for step in itertools.count():  # A stopped rank is resumed after the verdict, and may then finish its step.
             if step == 3:
                 dist.set_timeout(timedelta(seconds=600 if fault == "stopped" else 8))
                 if rank == 1:

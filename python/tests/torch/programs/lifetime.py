@@ -133,6 +133,7 @@ def check_ctrl_c_ends_a_backward_pass(rank, size, url):
     loss, control = model(torch.ones(1)), dist.new_group()
     if rank == 0:
         main = threading.main_thread().ident
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
 
         def interrupt():
             while sys._current_frames()[main].f_code is not sluice.Event.wait.__code__:
