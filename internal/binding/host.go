@@ -81,26 +81,25 @@ func flushOperations() {
 	if flushingOperations.Swap(true) {
 		return
 	}
-	flushed := make(chan struct{})
-	go func() { // It ends once the host's operations have been admitted or refused.
+	waitAtMost(100*time.Millisecond, func() { // It ends once the host's operations have been admitted or refused.
 		C.callFlush()
 		flushingOperations.Store(false)
-		close(flushed)
-	}()
-	select {
-	case <-flushed:
-	case <-time.After(100 * time.Millisecond):
-	}
+	})
 }
 
 func flushStreams() {
-	flushed := make(chan struct{})
-	go func() { // It ends with the process.
-		C.flushStreams()
-		close(flushed)
+	waitAtMost(flushTimeout, func() { C.flushStreams() }) // It ends with the process.
+}
+
+// waitAtMost runs f on another goroutine, which goes on if f outlasts the limit.
+func waitAtMost(limit time.Duration, f func()) {
+	done := make(chan struct{})
+	go func() {
+		f()
+		close(done)
 	}()
 	select {
-	case <-flushed:
-	case <-time.After(flushTimeout):
+	case <-done:
+	case <-time.After(limit):
 	}
 }

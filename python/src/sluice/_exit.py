@@ -72,9 +72,9 @@ def _abort_if_threads_remain() -> None:
             rt.abort(uncaught)
 
 
-@functools.cache  # Once is enough.
+@functools.cache
 def follow_uncaught_exceptions() -> None:
-    """Adds to sys.excepthook."""
+    """Wraps sys.excepthook, at the first call only, so that the job is aborted before Python waits for its threads."""
     show = sys.excepthook
 
     def hook(*details: Any) -> None:

@@ -122,13 +122,13 @@ class Operation:
         gpu: int | None = None,
     ) -> Any:
         """Returns the pointer to the operation's sluice_options. Call it once its regions are known."""
-        parent = traceparent.get()
+        after, parent = () if after is None else after, traceparent.get()
         usual = after == () and label is None and signal is None and expect is None and gpu is None
         if usual and not (record_path or record_message or priority or self._ready or parent):
             return None
         options = Options()
         if self._ready or after != ():
-            events = options.after = self._ready + pack_events(() if after is None else after)
+            events = options.after = self._ready + pack_events(after)
             options.after_count = len(events) // EVENT_BYTES
         if label is not None:
             options.label = text(label, "label")

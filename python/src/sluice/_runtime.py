@@ -239,8 +239,8 @@ class Runtime(Copies, Messages):
         else:
             self._fail(error)
 
-    def _fail(self, error: BaseException) -> None:
-        """Ends the job because of an exception, which is then the one to show."""
+    def _fail(self, error: BaseException | str) -> None:
+        """Ends the job because of an exception, given as itself or as its summary, which is then the one to show."""
         if self._memories.left:
             return
         with contextlib.suppress(VerdictError, ClosedError):

@@ -65,14 +65,12 @@ class Communicator:
             return self._add(Work(self, self.last, outputs))
 
     def all_reduce_directly(self, tensor: Tensor, operator: sluice.Op, timeout: float) -> Work:
-        """Is a short cut for the most frequent call, on a contiguous tensor of real numbers, which takes one step."""
+        """A short cut for the most frequent call, on a contiguous tensor of real numbers, which takes one step."""
         operand, all_reduce = tensor_operand(tensor), self.members.group.all_reduce
         if frame := caller_of_backward():
             mark_caller(frame)
         with self._lock:
-            self.last = all_reduce(
-                operand, operand, operator, after=self._unfinished() or (), expect=self._limit(timeout)
-            )
+            self.last = all_reduce(operand, operand, operator, after=self._unfinished(), expect=self._limit(timeout))
             return self._add(Work(self, self.last, [tensor]))
 
     def send(self, tensor: Tensor, to: int, tag: int) -> Work:

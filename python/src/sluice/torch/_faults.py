@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 import threading
 from collections.abc import Callable
@@ -78,10 +77,7 @@ def _abort_for(failure: _spawn.Failure) -> None:
     if open_runtimes and "VerdictError" not in failure.summary and not _follows_verdict(failure.summary):
         print(failure.traceback, end="", file=sys.stderr, flush=True)
     for runtime in list(open_runtimes.values()):
-        with contextlib.suppress(sluice.Error):
-            runtime.abort(failure.summary)
-        with contextlib.suppress(sluice.Error):
-            runtime.close()
+        runtime._fail(failure.summary)
 
 
 _exit.before_close.append(_before_close)

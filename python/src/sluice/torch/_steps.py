@@ -68,11 +68,11 @@ class Steps:
 
     def local(self, operation: Callable[..., sluice.Event], *args: object) -> None:
         """Submits an operation that involves no other rank."""
-        self.last = operation(*_operands(args), after=self.last or ())
+        self.last = operation(*_operands(args), after=self.last)
 
     def communicate(self, operation: Callable[..., sluice.Event], *args: object) -> sluice.Event:
         """Submits a collective, a send or a receive. The watchdog gives a verdict if it outlasts the timeout."""
-        self.last = operation(*_operands(args), after=self.last or (), expect=self.timeout)
+        self.last = operation(*_operands(args), after=self.last, expect=self.timeout)
         return self.last
 
     def finish(self) -> sluice.Event:
