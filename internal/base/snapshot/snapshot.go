@@ -151,8 +151,10 @@ type Link struct {
 	Paused bool `json:"paused,omitzero"`
 	// GPUDirect is set while this end has the network read or write a GPU's memory.
 	GPUDirect bool `json:"gpudirect,omitzero"`
-	// Failure says why the connection broke, if it did.
+	// Failure says why the link has broken for good, so that it does not reconnect.
 	Failure string `json:"failure,omitzero"`
+	// Lanes lists the link's connections, the main lane first. The byte counts above are their sums.
+	Lanes []Lane `json:"lanes,omitzero"`
 }
 
 // LocalFailure is the prefix of Link.Failure if the link's own end failed, for example for lack of memory.

@@ -29,7 +29,10 @@ import (
 // A Route is one way to reach a peer.
 type Route struct {
 	Transport transport.Transport
-	Addr      string
+	// Addr has one address, or several that are joined with commas.
+	Addr string
+	// Via, if it is set, dials in the Transport's place, for example through one interface.
+	Via transport.Endpoint
 }
 
 // Config describes a Node.
@@ -40,7 +43,10 @@ type Config struct {
 	Bell       transport.Bell
 	// Routes gives the ways to reach a peer, best first.
 	Routes func(peer int) []Route
-	Pool   *Pool
+	// BulkRoutes gives a route for each bulk lane to a peer whose main lane uses a network. Each has a single address.
+	// If BulkRoutes is nil, all items use the main lane and none is divided.
+	BulkRoutes func(peer int, network transport.Network) []Route
+	Pool       *Pool
 	// Counters returns where to keep the counters of the link to a peer.
 	Counters func(peer int) *Counters
 	// CreditStalls counts the frames and items that had to wait for credit.
