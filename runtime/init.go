@@ -174,7 +174,8 @@ func (b *builder) acquire(ctx context.Context) (err error) {
 	if b.driver != nil {
 		b.own.GPUs = membership.RequestGPUs(s, b.driver.UUIDs())
 	}
-	if err := b.own.ChooseIPs(b.job.MultiHost, s.Interfaces, b.gpuAddresses); err != nil {
+	b.interfaces, err = b.own.ChooseIPs(b.job.MultiHost, s.Interfaces, b.gpuAddresses)
+	if err != nil {
 		return err
 	}
 	b.listeners, err = b.env.listen(networks.Config{Settings: s, Job: &b.job, IPs: b.own.IPs, Bell: b.bell, RDMAPorts: b.env.rdmaPorts})

@@ -191,6 +191,10 @@ func Interfaces(patterns ...string) Option {
 	return set(func(s *flags.Settings) { s.Interfaces = patterns })
 }
 
+// TCPStreams is -ll:tcp_streams: how many connections carry large copies to a peer through each
+// interface. More than one helps on a network that caps the rate of each flow.
+func TCPStreams(n int) Option { return set(func(s *flags.Settings) { s.TCPStreams = n }) }
+
 // Ports is -ll:ports: the rank listens only on the TCP ports from low to high, both included.
 func Ports(low, high int) Option {
 	return set(func(s *flags.Settings) { s.Ports = transport.Ports{Low: low, High: high} })

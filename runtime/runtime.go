@@ -57,6 +57,8 @@ type Runtime struct {
 	args      []string
 	logs      *logging.Logs
 	listeners networks.Listeners
+	// interfaces has the host's addresses and routes, as they were during Init.
+	interfaces membership.Interfaces
 	// If driver is nil, noGPU says why the rank has no GPU.
 	driver *device.Driver
 	noGPU  error

@@ -45,6 +45,8 @@ func TestErrors(t *testing.T) {
 		{input{args: "-ll:gpu 1 -ll:gpu_ids 0,1"}, "-ll:gpu 1 disagrees with -ll:gpu_ids 0,1", "one id for each"},
 		{input{env: "-ll:gpu_ids 0", args: "-ll:gpu 2"}, "-ll:gpu 2 disagrees with -ll:gpu_ids 0 (in SLUICE_ARGS)", "one id"},
 		{input{args: "-ll:csize -1"}, "-ll:csize -1:", "such as 256k"},
+		{input{args: "-ll:tcp_streams 0"}, "-ll:tcp_streams 0:", "use 1 to 63"},
+		{input{args: "-ll:tcp_streams 64"}, "-ll:tcp_streams 64:", "use 1 to 63"},
 		{input{args: "-ll:inflight 0"}, "-ll:inflight 0:", "use 1 to"},
 		{input{args: "-ll:networks tpc"}, "-ll:networks tpc:", "did you mean tcp?"},
 		{input{args: "-ll:networks uxc"}, "-ll:networks uxc:", "did you mean ucx?"},

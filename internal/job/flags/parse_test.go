@@ -79,6 +79,7 @@ func TestSettings(t *testing.T) {
 		{input{args: "-gex:bindcuda false"}, func(s *Settings) { s.BindCUDA = false }},
 		{input{args: "-gex:batch off"}, func(s *Settings) { s.Batch = false }},
 		{input{args: "-gex:cksum 1"}, func(s *Settings) { s.Checksum = true }},
+		{input{args: "-ll:tcp_streams 4"}, func(s *Settings) { s.TCPStreams = 4 }},
 		{input{args: "-ll:cpu 3 -ll:gpu 0 -ll:inflight 1"}, func(s *Settings) { s.CPUs, s.GPUs, s.InFlight = 3, 0, 1 }},
 		{input{args: "-ll:csize 512 -ll:fsize 3.5g"}, func(s *Settings) { s.HostLimit, s.GPULimit = 512*mib, 3584*mib }},
 		{input{args: "-ll:networks tcp,shm,tcp,ucx"}, func(s *Settings) { s.Networks = []string{TCP, SHM, UCX} }},

@@ -30,6 +30,7 @@ type Settings struct {
 	InFlight  int      // -ll:inflight
 
 	Interfaces []string        // -ll:interfaces, for package topology.
+	TCPStreams int             // -ll:tcp_streams
 	Ports      transport.Ports // -ll:ports
 	TLS        bool            // -ll:tls
 
@@ -77,6 +78,9 @@ const (
 	maxGPUs = 256
 )
 
+// MaxBulkConnections is the most connections over which a rank spreads its large copies to one peer.
+const MaxBulkConnections = 63
+
 // DefaultGrace is the default of -wd:grace, and also its least value.
 const DefaultGrace = 2 * time.Second
 
@@ -92,6 +96,7 @@ func Defaults() Settings {
 		HostLimit:   -1,
 		GPULimit:    -1,
 		InFlight:    32768,
+		TCPStreams:  1,
 		Warn:        10 * time.Second,
 		Timeout:     60 * time.Second,
 		Grace:       DefaultGrace,

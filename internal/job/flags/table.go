@@ -109,6 +109,13 @@ var table = []flag{
 		check: func(p *parser) error { return topology.Check(p.Interfaces) },
 	},
 	{
+		// Realm's -ll:streams counts CUDA streams.
+		name: "-ll:tcp_streams", option: "TCPStreams",
+		arg: "N", help: "connections for large copies, per peer and interface", byDefault: "1",
+		set:   into(parseCount, func(s *Settings) *int { return &s.TCPStreams }),
+		check: func(p *parser) error { return checkRange(p.TCPStreams, 1, MaxBulkConnections) },
+	},
+	{
 		name: "-ll:ports", option: "Ports",
 		arg: "LOW-HIGH", help: "the TCP ports to listen on, such as 7000-7099", byDefault: transport.AnyPort,
 		set:   into(transport.ParsePorts, func(s *Settings) *transport.Ports { return &s.Ports }),

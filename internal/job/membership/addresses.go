@@ -30,17 +30,24 @@ func ChooseAddresses(multiHost bool, patterns []string) (host topology.Host, cho
 	return host, chosen, nil
 }
 
-// ChooseIPs sets m.IPs and m.NearestIP. It calls gpus, for the GPUs' PCI addresses, only if there are several IPs.
-func (m *Member) ChooseIPs(multiHost bool, patterns []string, gpus func() []string) error {
+// Interfaces is what a rank knows of its host's network. Only a summary of it is in the Member.
+type Interfaces struct {
+	Host topology.Host
+	// Chosen has the addresses on which the rank listens.
+	Chosen []topology.Address
+}
+
+// ChooseIPs sets m.IPs, m.NICs and m.NearestIP. It calls gpus, for the GPUs' PCI addresses, only if there are several IPs.
+func (m *Member) ChooseIPs(multiHost bool, patterns []string, gpus func() []string) (Interfaces, error) {
 	host, chosen, err := ChooseAddresses(multiHost, patterns)
-	m.IPs = topology.JoinIPs(chosen)
+	m.IPs, m.NICs = topology.JoinIPs(chosen), topology.NICs(chosen)
 	if len(chosen) > 1 {
 		for _, nearest := range host.Pair(gpus(), chosen) {
 			index := slices.IndexFunc(chosen, func(a topology.Address) bool { return a.IP == nearest.IP })
 			m.NearestIP = append(m.NearestIP, uint8(index))
 		}
 	}
-	return err
+	return Interfaces{Host: host, Chosen: chosen}, err
 }
 
 // preferNearestIP reorders every rank's addresses, so that they start with the one nearest that rank's first GPU.

@@ -3,7 +3,7 @@
 //
 // At start-up each rank describes itself in a [Member], and the rendezvous gives every rank all of them. The resulting
 // [Table] never changes. All ranks hold the same table, so they need no message to agree on what they derive from it,
-// such as how to divide the cores (cores.go) and the GPUs (gpus.go).
+// such as how to divide the cores (cores.go) and the GPUs (gpus.go). paths.go finds the ways to a peer on another host.
 package membership
 
 import (
@@ -11,6 +11,7 @@ import (
 
 	"github.com/sluice/sluice/internal/base/memfd"
 	"github.com/sluice/sluice/internal/base/proc"
+	"github.com/sluice/sluice/internal/job/topology"
 	"github.com/sluice/sluice/internal/net/transport"
 )
 
@@ -28,9 +29,11 @@ type Member struct {
 	Cores        Cores
 	GPUs         GPURequest
 
-	// IPs are the addresses on which the rank listens, joined with commas. For each GPU that the rank sees, NearestIP
-	// has the index in IPs of the nearest address. NearestIP is empty if there is only one address.
+	// IPs are the addresses on which the rank listens, joined with commas, and NICs describes the interface of each. For
+	// each GPU that the rank sees, NearestIP has the index in IPs of the nearest address. NearestIP is empty if there is
+	// only one address.
 	IPs       string
+	NICs      []topology.NIC
 	NearestIP []uint8
 	// Addrs has an address for each network that the rank uses.
 	Addrs [transport.Networks]string
@@ -71,6 +74,10 @@ func OwnContainer() Container {
 type hostID struct{ bootID, node string }
 
 func (m *Member) host() hostID { return hostID{m.BootID, m.Node} }
+
+func (m *Member) sharesNetworkNamespace(other *Member) bool {
+	return m.BootID == other.BootID && m.Container.Network == other.Container.Network
+}
 
 // Reaches reports whether two ranks can talk over a network.
 func (m *Member) Reaches(other *Member, network transport.Network) bool {

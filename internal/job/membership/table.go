@@ -34,7 +34,7 @@ func (t Table) checkPeer(peer int) error {
 	if other.TLS != own.TLS {
 		return fmt.Errorf("rank %d has -ll:tls %v and rank %d has %v; give every rank the same", t.Rank, own.TLS, peer, other.TLS)
 	}
-	if other.BootID != own.BootID || other.Container.Network != own.Container.Network {
+	if !own.sharesNetworkNamespace(other) {
 		for _, pair := range [][2]int{{t.Rank, peer}, {peer, t.Rank}} {
 			if m := &t.Members[pair[0]]; m.onLoopbackOnly() {
 				return fmt.Errorf("rank %d, on %s, listens only on %s, where rank %d cannot reach it; name another with -ll:interfaces",

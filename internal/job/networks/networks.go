@@ -1,5 +1,5 @@
-// Package networks opens the transports that -ll:networks allows (networks.go, ucx.go), and describes them for "sluice
-// doctor" (placement.go).
+// Package networks opens the transports that -ll:networks allows (networks.go, ucx.go), finds the routes for large
+// copies over them (routes.go), and describes them for "sluice doctor" (placement.go).
 package networks
 
 import (

@@ -99,3 +99,21 @@ func TestReadHostFindsLoopback(t *testing.T) {
 		t.Errorf("chose %v, %v", chosen, err)
 	}
 }
+
+func TestVirtualInterfaceHasASpeedOnlyOverARealOne(t *testing.T) {
+	sysfs := server(t).sysfs
+	for _, c := range []struct {
+		name, lower    string
+		reported, want int
+	}{{"bond0", "ib0", 400000, 400000}, {"bond0.7", "bond0", 400000, 400000}, {"veth0", "", 10000, 0}, {"br0", "veth0", 10000, 0}} {
+		dir := filepath.Join(sysfs, "class/net", c.name)
+		testenv.Check(t, os.Mkdir(dir, 0o700))
+		testenv.Check(t, os.WriteFile(filepath.Join(dir, "speed"), fmt.Appendln(nil, c.reported), 0o600))
+		if c.lower != "" {
+			testenv.Check(t, os.Symlink("../"+c.lower, filepath.Join(dir, "lower_"+c.lower)))
+		}
+		if got := hostOf(sysfs, c.name+" 10.0.0.1").addresses[0].Mbps; got != c.want {
+			t.Errorf("%s has the speed %d, want %d", c.name, got, c.want)
+		}
+	}
+}

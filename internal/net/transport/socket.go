@@ -98,7 +98,19 @@ func (s *Sockets) Dial(ctx context.Context, addr string) (Stream, error) {
 
 // Connect makes one attempt to connect a socket.
 func Connect(ctx context.Context, network, addr string) (net.Conn, error) {
-	dialer := net.Dialer{KeepAlive: -1, Control: prepareSocket, Timeout: connectTime}
+	return ConnectFrom(ctx, network, addr, nil, func(int) error { return nil })
+}
+
+// ConnectFrom is like Connect, but first calls prepare with the socket, and then binds it to local unless that is nil.
+func ConnectFrom(ctx context.Context, network, addr string, local net.Addr, prepare func(fd int) error) (net.Conn, error) {
+	dialer := net.Dialer{KeepAlive: -1, Timeout: connectTime, LocalAddr: local}
+	dialer.Control = func(network, address string, raw syscall.RawConn) error {
+		err := prepareSocket(network, address, raw)
+		if err == nil {
+			_ = raw.Control(func(fd uintptr) { err = prepare(int(fd)) }) // It fails only if prepareSocket does.
+		}
+		return err
+	}
 	conn, err := dialer.DialContext(ctx, network, addr)
 	if errors.Is(err, syscall.ECONNREFUSED) {
 		return nil, fmt.Errorf("dial %s: %w", addr, ErrRefused)

@@ -1,0 +1,38 @@
+package networks
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/sluice/sluice/internal/job/flags"
+	"github.com/sluice/sluice/internal/job/membership"
+	"github.com/sluice/sluice/internal/net/link"
+	"github.com/sluice/sluice/internal/net/transport"
+	"github.com/sluice/sluice/internal/net/transport/tcp"
+)
+
+// BulkRoutes returns a route for each connection that carries large copies to a peer over a transport. streams is
+// -ll:tcp_streams. BulkRoutes makes no system call.
+func BulkRoutes(t transport.Transport, members membership.Table, peer int, own membership.Interfaces, streams int) []link.Route {
+	first, _, _ := strings.Cut(members.Members[peer].Addrs[t.Network()], ",")
+	var routes []link.Route
+	switch t.Network() {
+	case transport.UCX:
+		return nil // UCX spreads its traffic over its rails by itself.
+	case transport.SHM:
+		return []link.Route{{Transport: t, Addr: first}}
+	case transport.TCP:
+		for _, path := range members.PathsTo(peer, own) {
+			route := link.Route{Transport: t, Addr: path.Addr}
+			if path.Source.IsValid() {
+				route.Via = tcp.Via(t, path.Source, path.Device)
+			}
+			routes = append(routes, route)
+		}
+	default:
+		routes = []link.Route{{Transport: t, Addr: first}}
+	}
+	// Every path has its first stream before any has a second, so the limit takes from all alike.
+	routes = slices.Repeat(routes, streams)
+	return routes[:min(len(routes), flags.MaxBulkConnections)]
+}
