@@ -28,7 +28,7 @@ const (
 	PeerStalled Cause = "peer-stalled"
 	// LinkStalled: two ranks answer, but the data between them does not arrive.
 	LinkStalled Cause = "link-stalled"
-	// LinkFailed: the connection between two ranks broke, and neither is proved dead.
+	// LinkFailed: the connection between two ranks broke and could not be made again, and neither is proved dead.
 	LinkFailed Cause = "link-failed"
 	// Deadlock: operations wait for each other in a cycle.
 	Deadlock Cause = "deadlock"
@@ -44,7 +44,8 @@ const (
 	GPUStalled Cause = "gpu-stalled"
 	// FDLimit: a rank needs a connection, and has no file descriptor for it.
 	FDLimit Cause = "fd-limit"
-	// LockHeld: a rank answers, but the lock that guards its operations is never released.
+	// LockHeld: a rank answers, but the lock that guards its operations is never released, or a thread that moves
+	// its bytes never returns.
 	LockHeld Cause = "lock-held"
 	// Aborted: a rank has called Abort.
 	Aborted Cause = "aborted"

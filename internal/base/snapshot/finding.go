@@ -15,6 +15,8 @@ type Finding struct {
 	Evidence string         `json:"evidence,omitzero"`
 	// Unreachable is set if a stalled rank's host does not answer either.
 	Unreachable bool `json:"unreachable,omitzero"`
+	// Reconnecting is set for a fault of a link that is still trying to recover from it.
+	Reconnecting bool `json:"reconnecting,omitzero"`
 	// Group is the group whose ranks made different collective calls.
 	Group string `json:"group,omitzero"`
 	// Cycle holds the first edges of a deadlock, which has CycleLength in all.

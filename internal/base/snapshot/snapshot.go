@@ -1,6 +1,6 @@
 // Package snapshot has the plain values that pass between the watchdog and the other parts of a rank.
-// snapshot.go has the state that those parts report, finding.go has what the watchdog concludes,
-// and graph.go has the graph of which event waits for which.
+// snapshot.go and lane.go have the state that those parts report, finding.go has what the watchdog
+// concludes, and graph.go has the graph of which event waits for which.
 package snapshot
 
 import (

@@ -94,7 +94,9 @@ func (r diagnoser) stopped(rank int) bool {
 func (r diagnoser) isCurrent(a *RankRecord) bool { return r.end-a.State.At < staleAfter }
 
 // rootCauses lists the causes of warnings. Each comes before the causes that it can lead to.
-var rootCauses = []watchdog.Cause{watchdog.GPUStalled, watchdog.LockHeld, watchdog.PeerStalled, watchdog.LinkStalled, watchdog.Unknown, watchdog.AppStalled}
+var rootCauses = []watchdog.Cause{
+	watchdog.GPUStalled, watchdog.LockHeld, watchdog.PeerStalled, watchdog.LinkFailed, watchdog.LinkStalled, watchdog.Unknown, watchdog.AppStalled,
+}
 
 // causeOrder returns a cause's index in rootCauses. A cause from a later release comes last.
 func causeOrder(cause watchdog.Cause) int {

@@ -2,7 +2,8 @@
 // time go in, and a [watchdog.Report] comes out. It has these stages:
 //
 //  1. On every rank, a [Detector] turns the rank's snapshots and probes into findings (detector.go,
-//     link.go, gpu.go), and a [Bottleneck] looks for a pool that is too small (pool.go).
+//     link.go, lane.go, gpu.go). A [Bottleneck] looks for a pool that is too small (pool.go), and a
+//     [RateComparison] for an interface that is too slow (rate.go).
 //  2. On the lowest rank that is not lost, a [StandstillPolicy] decides what to do about a standstill (policy.go,
 //     expected.go).
 //  3. On the rank that reports, [Compose] makes a report from a finding and every rank's snapshot
@@ -53,6 +54,8 @@ type Probe struct {
 	Link           snapshot.Link
 }
 
+func (p Probe) answers() bool { return p.AnsweredPingAt > 0 && p.Lost == "" }
+
 // A Detector follows one rank's snapshots and finds what has stopped moving. It judges lack of
 // progress, never the age of an operation.
 type Detector struct {
@@ -62,8 +65,9 @@ type Detector struct {
 	rank, pool, copier stallTimer
 	gpus               map[int]*gpuHistory
 	links              map[int]*linkHistory
-	// found collects the findings during a call of Observe.
+	// found and stuck collect the findings and the stuck lanes during a call of Observe.
 	found []snapshot.Finding
+	stuck []StuckLane
 }
 
 // A stallTimer measures how long a counter has stood still while it should have moved.
@@ -80,6 +84,9 @@ func (s *stallTimer) observe(now time.Duration, busy bool, count uint64) time.Du
 	return now - s.since
 }
 
+// runsAt reports whether the timer is measuring a stall at this count.
+func (s *stallTimer) runsAt(count uint64) bool { return s.busy && s.count == count }
+
 // NewDetector returns a Detector for which a stall is a warning after warn and a verdict after timeout.
 func NewDetector(warn, timeout time.Duration) *Detector {
 	return &Detector{warn: min(warn, timeout), timeout: timeout, links: map[int]*linkHistory{}, gpus: map[int]*gpuHistory{}}
@@ -89,9 +96,14 @@ func NewDetector(warn, timeout time.Duration) *Detector {
 // causes first, and the ranks that should be probed. now must leave out time in which the process
 // was suspended.
 func (d *Detector) Observe(now time.Duration, self snapshot.Snapshot, probes map[int]Probe) (findings []snapshot.Finding, toProbe []int) {
-	d.found = nil
+	d.found, d.stuck = nil, nil
+	progress := self.Progress
+	for _, link := range self.Links {
+		// Bytes that are sent again after a reconnection are not progress.
+		progress += d.noteCounts(now, link).moved - (link.Sent + link.Received)
+	}
 	// The low bit makes it count as progress when an idle rank gets its first unfinished operation.
-	d.rank.observe(now, true, 2*self.Progress+uint64(min(self.Unfinished, 1)))
+	d.rank.observe(now, true, 2*progress+uint64(min(self.Unfinished, 1)))
 	ranks := slices.Sorted(maps.Keys(probes))
 	for _, rank := range ranks {
 		if proof := probes[rank].Lost; proof != "" {
@@ -104,21 +116,20 @@ func (d *Detector) Observe(now time.Duration, self snapshot.Snapshot, probes map
 	if stall := d.pool.observe(now, starved(self), self.Pool.Grants); stall >= starvedAfter {
 		d.found = append(d.found, snapshot.Finding{Cause: watchdog.OBCount, Culprits: []int{self.Rank}, Stalled: stall})
 	}
-	for _, link := range self.Links {
-		d.noteArrivals(now, link)
-	}
 	for _, rank := range ranks {
 		if probe := probes[rank]; probe.Lost == "" {
 			d.checkPeer(now, self.Rank, rank, probe)
 		}
 	}
 	for _, link := range self.Links {
-		silence := d.links[link.Peer].traffic.observe(now, link.Awaited, link.Sent+link.Received)
-		if silence >= probeAfter || link.Failure != "" {
+		h := d.links[link.Peer]
+		silence := h.traffic.observe(now, link.Awaited, h.moved)
+		d.checkThreads(now, self.Rank, link)
+		d.checkLink(now, self, link, probes[link.Peer])
+		d.checkOneSidedSilence(now, self.Rank, link, probes[link.Peer], silence)
+		if silence >= probeAfter || link.Failure != "" || h.anyLaneNeedsProbe(now, link) {
 			toProbe = append(toProbe, link.Peer)
 		}
-		d.checkLink(now, self, link, probes[link.Peer])
-		d.checkOneSidedSilence(now, self.Rank, link.Peer, probes[link.Peer], silence)
 	}
 	if stall := d.copier.observe(now, self.Copier.Pending, self.Copier.Marks); stall > 0 {
 		d.addStall(stall, watchdog.Unknown, []int{self.Rank}, "rank %d has threads that are copying host memory, but they make no progress", self.Rank)
@@ -128,6 +139,9 @@ func (d *Detector) Observe(now time.Duration, self snapshot.Snapshot, probes map
 
 // Still returns how long the rank has made no progress, as far as Observe has seen.
 func (d *Detector) Still(now time.Duration) time.Duration { return now - d.rank.since }
+
+// StuckLanes returns the lanes for which the latest call of Observe wants a new connection.
+func (d *Detector) StuckLanes() []StuckLane { return d.stuck }
 
 // LostRank returns the finding for a rank whose death has been proved.
 func LostRank(rank int, proof string) snapshot.Finding {

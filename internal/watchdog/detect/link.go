@@ -20,32 +20,41 @@ const (
 )
 
 type linkHistory struct {
-	// traffic follows this end's bytes in both directions. outbound follows the bytes that the
-	// peer has received, and inbound those that this end has received.
-	traffic, outbound, inbound stallTimer
+	lanes []*laneHistory
+	// moved and received add up the lanes' highest counts, so they never go back. receivedAt is when received last grew.
+	moved, received uint64
+	receivedAt      time.Duration
+	// traffic follows this end's bytes in both directions.
+	traffic stallTimer
 	// unacknowledged runs while delivered bytes get no credit back, withheld while the peer owes credit or a reply.
 	unacknowledged, withheld stallTimer
-	// failure runs while the link is broken, and aliveButSilent while the peer is active but answers no ping.
+	// failure runs while the link is broken for good, and aliveButSilent while the peer is active but answers no ping.
 	failure, aliveButSilent stallTimer
-	// received is the count of bytes from the peer, and receivedAt is when it last grew.
-	received   uint64
-	receivedAt time.Duration
-	// connected is set while the link has carried bytes and has not failed.
+	// connected is set while the link has carried bytes and is not down.
 	connected bool
-	// suspect is set while the link is broken, or is awaited and has not been shown to work.
+	// suspect is set while the link is down, or is awaited and has not been shown to work.
 	suspect bool
 }
 
-func (d *Detector) noteArrivals(now time.Duration, link snapshot.Link) {
+// noteCounts takes this end's view of a link, and returns the link's history.
+func (d *Detector) noteCounts(now time.Duration, link snapshot.Link) *linkHistory {
 	h := d.links[link.Peer]
 	if h == nil {
 		h = &linkHistory{}
 		d.links[link.Peer] = h
 	}
-	if link.Received != h.received {
-		h.received, h.receivedAt = link.Received, now
+	var sent, received uint64
+	for _, lane := range link.AllLanes() {
+		l := h.lane(lane.Number)
+		l.noteCounts(now, lane)
+		sent, received = sent+l.sent, received+l.received
 	}
-	h.connected = link.Failure == "" && link.Sent+link.Received > 0
+	if received != h.received {
+		h.received, h.receivedAt = received, now
+	}
+	h.moved = sent + received
+	h.connected = !link.Down() && h.moved > 0
+	return h
 }
 
 // LastDataAt returns when the latest bytes came from a peer, or 0 if none have.
@@ -72,13 +81,12 @@ func linkEnds(a, b int) []int { return []int{min(a, b), max(a, b)} }
 // began is known not to be its cause, so each stall counts up to the last answered ping, not up to now.
 func (d *Detector) checkLink(now time.Duration, self snapshot.Snapshot, link snapshot.Link, probe Probe) {
 	h, rank, peer, remote := d.links[link.Peer], self.Rank, link.Peer, probe.Link
-	answers := probe.AnsweredPingAt > 0 && probe.Lost == ""
 	brokenFor := h.failure.observe(now, link.Failure != "", 0)
 	if link.Failure != "" {
 		h.suspect = true
 		f := snapshot.Finding{Cause: watchdog.LinkFailed, Culprits: linkEnds(rank, peer)}
 		switch {
-		case answers && probe.AnsweredPingAt > h.failure.since:
+		case probe.answers() && probe.AnsweredPingAt > h.failure.since:
 			f.Evidence = fmt.Sprintf("rank %d is alive, but rank %d's connection to it failed: %s", peer, rank, link.Failure)
 		case probe.Lost == "" && min(probe.RefusedFor, brokenFor) >= deathProofTime:
 			f.Evidence = fmt.Sprintf("rank %d's connection to rank %d failed: %s; %s", rank, peer, link.Failure, DescribeRefusal(rank, peer, probe.Refusal))
@@ -90,54 +98,73 @@ func (d *Detector) checkLink(now time.Duration, self snapshot.Snapshot, link sna
 	}
 	if self.LockHeld > 0 || remote.Locked {
 		// The rank whose lock is held cannot use the link, and reports that itself if it lasts.
-		h.suspect = link.Awaited
+		h.suspect = link.Awaited || link.Down()
 		return
 	}
 
-	stalledFor := func(timer *stallTimer, busy bool, count uint64) time.Duration {
-		// Time in which the peer was silent is not the link's fault.
-		timer.observe(now, busy && answers && probe.Silence < d.warn, count)
-		if !timer.busy {
-			return 0
+	works, working, paused, moved := true, link.Working() || remote.Working(), link.Paused || remote.Paused, h.moved
+	var worst snapshot.Finding
+	for _, lane := range link.AllLanes() {
+		l := h.lane(lane.Number)
+		if f := d.checkLane(now, rank, link, lane, probe); f.Stalled > worst.Stalled {
+			worst = f
 		}
-		return probe.AnsweredPingAt - timer.since
+		works = works && l.works
+		// A peer that a slow GPU holds up shows progress only by what it reads.
+		moved += l.delivered
 	}
-	undelivered := link.Connecting || link.Sent > remote.Received && !remote.Paused
-	unreceived := remote.Sent > link.Received && !link.Paused
-	works := !undelivered && !unreceived
-	h.suspect = link.Awaited && (!works || probe.AnsweredPingAt < h.traffic.since)
-	// A peer that a slow GPU holds up shows progress only by what it reads.
-	moved := link.Sent + link.Received + remote.Received
-	outbound := stalledFor(&h.outbound, link.Awaited && undelivered, remote.Received)
-	inbound := stalledFor(&h.inbound, link.Awaited && unreceived, link.Received)
-	withheld := stalledFor(&h.withheld, works && link.Owed && !remote.Serving && !link.Sending && !remote.Paused && !link.Paused, moved)
-	// A wait for a buffer or for a GPU has a detector of its own.
-	unacknowledged := stalledFor(&h.unacknowledged, works && link.Sending && self.Pool.Waiting == 0 && !self.GPU.Pending && !remote.OnGPU, moved)
-	if max(outbound, inbound, withheld, unacknowledged) < d.warn {
+	works = works && !slices.ContainsFunc(remote.Lanes, snapshot.Lane.Blocking)
+	h.suspect = link.Down() || link.Awaited && (!works || working || probe.AnsweredPingAt < h.traffic.since)
+	// A thread that makes no progress, or a wait for a buffer or for a GPU, has a detector of its own.
+	works = works && !working
+	withheld := d.stalledFor(now, probe, &h.withheld, works && link.Owed && !remote.Serving && !link.Sending && !paused, moved)
+	unacknowledged := d.stalledFor(now, probe, &h.unacknowledged, works && link.Sending && self.Pool.Waiting == 0 && !self.GPU.Pending && !remote.OnGPU, moved)
+	if max(worst.Stalled, withheld, unacknowledged) < d.warn {
 		return
 	}
-
-	const missingBytes = "both ranks answer, but rank %d has received %d of the %d B that rank %d sent it"
-	if link.Connecting {
-		d.addStall(outbound, watchdog.LinkStalled, linkEnds(rank, peer), "both ranks answer, but rank %d cannot connect to rank %d", rank, peer)
-	} else {
-		d.addStall(outbound, watchdog.LinkStalled, linkEnds(rank, peer), missingBytes, peer, remote.Received, link.Sent, rank)
-	}
-	d.addStall(inbound, watchdog.LinkStalled, linkEnds(rank, peer), missingBytes, rank, link.Received, remote.Sent, peer)
+	d.addLinkStall(worst, rank, peer)
 	d.addStall(withheld, watchdog.Unknown, []int{peer},
 		"rank %d answers, the link to it works and it has no work of rank %d's, but it withholds credit or an answer", peer, rank)
 	d.addStall(unacknowledged, watchdog.Unknown, []int{peer},
 		"rank %d answers, and the link to it works, but it does not complete rank %d's copies", peer, rank)
 }
 
+// stalledFor advances a timer, and returns how long its stall had lasted when the peer last answered.
+func (d *Detector) stalledFor(now time.Duration, probe Probe, timer *stallTimer, busy bool, count uint64) time.Duration {
+	// Time in which the peer was silent is not the link's fault.
+	timer.observe(now, busy && probe.answers() && probe.Silence < d.warn, count)
+	if !timer.busy {
+		return 0
+	}
+	return probe.AnsweredPingAt - timer.since
+}
+
+// addLinkStall completes a finding about a link, and adds it if the stall has lasted long enough.
+func (d *Detector) addLinkStall(f snapshot.Finding, rank, peer int) {
+	if f.Stalled >= d.warn {
+		f.Culprits, f.Warning = linkEnds(rank, peer), f.Stalled < d.timeout
+		d.found = append(d.found, f)
+	}
+}
+
 // checkOneSidedSilence blames the link to a peer that has shown signs of life since it last answered.
-func (d *Detector) checkOneSidedSilence(now time.Duration, rank, peer int, probe Probe, dataSilence time.Duration) {
+func (d *Detector) checkOneSidedSilence(now time.Duration, rank int, link snapshot.Link, probe Probe, dataSilence time.Duration) {
+	h, peer := d.links[link.Peer], link.Peer
 	// A stopped peer's last message is about as old as the unanswered ping, so only a much newer one shows life.
 	alive := probe.Lost == "" && (now-probe.HeardByOthersAt < probe.Silence || now-probe.HeardAt < probe.Silence/2)
-	if aliveFor := d.links[peer].aliveButSilent.observe(now, alive, 0); aliveFor >= answerTime {
-		d.addStall(min(dataSilence, probe.Silence), watchdog.LinkStalled, linkEnds(rank, peer),
-			"rank %d is alive, but rank %d gets neither data nor an answer from it", peer, rank)
+	if aliveFor := h.aliveButSilent.observe(now, alive, 0); aliveFor < answerTime {
+		return
 	}
+	f := snapshot.Finding{
+		Cause: watchdog.LinkStalled, Stalled: dataSilence,
+		Evidence: fmt.Sprintf("rank %d is alive, but rank %d gets neither data nor an answer from it", peer, rank),
+	}
+	if main, l := link.Lane(snapshot.MainLane), h.lane(snapshot.MainLane); main.Reconnecting && link.Failure == "" {
+		f.Cause, f.Reconnecting, f.Stalled = l.cause(now), true, max(f.Stalled, now-l.down.since)
+		f.Evidence += ": " + DescribeOutage(main)
+	}
+	f.Stalled = min(f.Stalled, probe.Silence)
+	d.addLinkStall(f, rank, peer)
 }
 
 // DescribeRefusal returns the evidence on a rank that refuses connections, but whose death is not proved.

@@ -2,6 +2,7 @@ package detect
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -11,9 +12,9 @@ import (
 )
 
 // starved reports whether flows wait for buffers that nothing will give back. With reclaiming on,
-// the buffers that a GPU is filling do come back.
+// the buffers that a GPU is filling do come back, and so do those that a lane's thread holds.
 func starved(s snapshot.Snapshot) bool {
-	return s.Pool.Waiting > 0 && (!s.Pool.Reclaim || !s.GPU.Pending)
+	return s.Pool.Waiting > 0 && (!s.Pool.Reclaim || !s.GPU.Pending) && !slices.ContainsFunc(s.Links, snapshot.Link.Working)
 }
 
 // explainPools names every starved rank, and the count that cures them all.
