@@ -37,9 +37,11 @@ type Summary struct {
 	Missing []int    `json:"missing"`
 	Unread  []string `json:"unread,omitempty"`
 
-	Events  []Event        `json:"events"`
-	PerRank []Rank         `json:"per_rank"`
-	Traffic []journal.Flow `json:"traffic"`
+	Events []Event `json:"events"`
+	// Notices holds the latest lines that the job printed about its links.
+	Notices []journal.Notice `json:"notices,omitempty"`
+	PerRank []Rank           `json:"per_rank"`
+	Traffic []journal.Flow   `json:"traffic"`
 	// Slow counts the slow operations. An operation counts once for each rank that saw it.
 	Slow    uint64 `json:"slow"`
 	Slowest []Slow `json:"slowest"`
@@ -100,7 +102,9 @@ func Summarize(r *journal.Recording) *Summary {
 		s.PerRank = append(s.PerRank, Rank{Row: a.Row(), Seconds: a.State.At.Seconds(), Closed: a.State.Closed})
 		s.Closed = s.Closed && a.State.Closed
 		s.Slow += a.State.Slow
+		s.Notices = append(s.Notices, a.State.Notices...)
 	}
+	slices.SortStableFunc(s.Notices, func(a, b journal.Notice) int { return cmp.Compare(a.At, b.At) })
 	for rank := range r.Ranks {
 		if r.Of(rank) == nil {
 			s.Missing = append(s.Missing, rank)

@@ -48,6 +48,12 @@ func (s *Summary) Text() string {
 	for _, e := range s.Events[max(len(s.Events)-shownEvents, 0):] {
 		fmt.Fprintf(&b, "  at %.1fs: %v\n", e.Seconds, e)
 	}
+	if len(s.Notices) > 0 {
+		b.WriteString("\nconnections:\n")
+	}
+	for _, n := range s.Notices[max(len(s.Notices)-shownEvents, 0):] {
+		fmt.Fprintf(&b, "  at %.1fs: %s\n", n.At.Seconds(), n.Text)
+	}
 	s.writeRanks(&b)
 	if len(s.Slowest) > 0 {
 		b.WriteString("\nslowest operations:\n")

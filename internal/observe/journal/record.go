@@ -77,6 +77,8 @@ type State struct {
 	Silent  []snapshot.Silence `json:"silent,omitempty"`
 	// Incidents holds the latest warnings and verdicts, oldest first.
 	Incidents []Incident `json:"incidents,omitempty"`
+	// Notices holds the latest notices about the job's links that this rank has printed, oldest first.
+	Notices []Notice `json:"notices,omitempty"`
 	// Closed is set once the rank has finished Close.
 	Closed bool `json:"closed,omitempty"`
 }
@@ -96,6 +98,12 @@ type Incident struct {
 	Finder  int              `json:"finder"`
 	Finding snapshot.Finding `json:"finding"`
 	Cleared time.Duration    `json:"cleared_ns,omitempty"`
+}
+
+// A Notice is a line about a connection that was lost, came back, or is slow.
+type Notice struct {
+	At   time.Duration `json:"at_ns"`
+	Text string        `json:"text"`
 }
 
 // A Verdict is a report that the watchdog gave, with its time.

@@ -19,7 +19,10 @@ import (
 	"github.com/sluice/sluice/watchdog"
 )
 
-const maxIncidents = 32
+const (
+	maxIncidents = 32
+	maxNotices   = 16
+)
 
 // Config describes a Recorder.
 type Config struct {
@@ -52,6 +55,7 @@ type Recorder struct {
 	buffers   int
 	history   history
 	incidents []journal.Incident
+	notices   []journal.Notice
 	verdict   *journal.Verdict
 	// ending is set by a verdict that ends the job, and is therefore about to fail every operation in the ledger. final
 	// is the first state taken after that verdict, and the journal keeps it from then on.
@@ -152,6 +156,16 @@ func (r *Recorder) Clear(cause watchdog.Cause, culprits []int) {
 	r.flush()
 }
 
+// Notice records a line about the job's links. A job whose links heal needs no journal, so this does not begin one.
+func (r *Recorder) Notice(text string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.notices) == maxNotices {
+		r.notices = slices.Delete(r.notices, 0, 1)
+	}
+	r.notices = append(r.notices, journal.Notice{At: r.now(), Text: text})
+}
+
 func findingOf(report *watchdog.Report) snapshot.Finding {
 	return snapshot.Finding{Cause: report.Cause, Culprits: report.Culprits, Stalled: time.Duration(report.StalledSeconds * float64(time.Second))}
 }
@@ -191,7 +205,8 @@ func (r *Recorder) RankRecord() journal.RankRecord {
 	a := journal.RankRecord{Identity: r.config.Identity, Verdict: r.verdict}
 	seen, ending := r.seen, r.ending
 	now := r.now()
-	a.State = journal.State{At: now, Resumed: r.resumedBy(now), Still: r.still, Silent: r.silent, Incidents: slices.Clone(r.incidents), Closed: r.closed}
+	a.State = journal.State{At: now, Resumed: r.resumedBy(now), Still: r.still, Silent: r.silent, Closed: r.closed}
+	a.State.Incidents, a.State.Notices = slices.Clone(r.incidents), slices.Clone(r.notices)
 	r.mu.Unlock()
 	r.fillState(&a.State, seen)
 	if ending {
@@ -219,7 +234,7 @@ func (r *Recorder) fillState(state *journal.State, seen snapshot.Snapshot) {
 		s.Still, s.Idle = seen.Still, seen.Idle
 	}
 	table.DescribePending(&s, pendingOperations, culprits, "")
-	s.Links = slices.DeleteFunc(s.Links, func(l snapshot.Link) bool { return !l.Awaited && l.Failure == "" })
+	s.Links = linksWorthKeeping(s.Links)
 	pool := r.config.Pool.Stats()
 	state.Snapshot = s
 	state.Failed = table.Copies.Failed.Load()
@@ -234,4 +249,18 @@ func (r *Recorder) fillState(state *journal.State, seen snapshot.Snapshot) {
 	table.Traffic.Each(func(src, dst int, bytes uint64) {
 		state.Traffic = append(state.Traffic, journal.Flow{Src: src, Dst: dst, Bytes: bytes})
 	})
+}
+
+// linksWorthKeeping returns the links that are awaited or in trouble, with only those lanes that may explain a stall.
+func linksWorthKeeping(links []snapshot.Link) (kept []snapshot.Link) {
+	for _, l := range links {
+		l.Lanes = slices.DeleteFunc(l.Lanes, func(lane snapshot.Lane) bool { return !lane.Reconnecting && !lane.Working })
+		if len(l.Lanes) == 0 {
+			l.Lanes = nil
+		}
+		if l.Awaited || l.Failure != "" || l.Lanes != nil {
+			kept = append(kept, l)
+		}
+	}
+	return kept
 }

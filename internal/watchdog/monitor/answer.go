@@ -51,9 +51,7 @@ func (m *Monitor) answer(q query, reply func(answer)) {
 		return
 	}
 	s := m.snapshot()
-	s.Links = slices.DeleteFunc(s.Links, func(l snapshot.Link) bool {
-		return !l.GPUDirect && !l.FailedLocally() || !slices.Contains(f.Culprits, l.Peer)
-	})
+	s.Links = linksFor(f, s.Links)
 	s.Still = m.stillTime()
 	for _, rank := range f.Culprits {
 		if p := m.probes[rank]; p != nil && p.state != nil {
@@ -87,11 +85,26 @@ func (m *Monitor) answer(q query, reply func(answer)) {
 	})
 }
 
+// linksFor returns the little that detect.Compose needs to know of a rank's links.
+func linksFor(f *snapshot.Finding, links []snapshot.Link) (needed []snapshot.Link) {
+	for _, l := range links {
+		if (l.GPUDirect || l.FailedLocally()) && slices.Contains(f.Culprits, l.Peer) || f.Cause == watchdog.OBCount && l.Working() {
+			l.Lanes = countsOnly(l.Lanes)
+			needed = append(needed, l)
+		}
+	}
+	return needed
+}
+
 // describeLinks describes this rank's end of its links to some ranks.
 func (m *Monitor) describeLinks(ranks []int) (evidence []string) {
 	for _, rank := range ranks {
 		if describe := m.config.Ledger.Link(rank).Inspect.Load(); describe != nil {
-			evidence = append(evidence, fmt.Sprintf("rank %d's end, on %s: %s", m.rank, m.config.Contacts[m.rank].Host, (*describe)()))
+			text := (*describe)()
+			if main := m.config.Ledger.View(rank).Lane(snapshot.MainLane); main.Reconnecting {
+				text = "reconnecting after: " + detect.DescribeOutage(main)
+			}
+			evidence = append(evidence, fmt.Sprintf("rank %d's end, on %s: %s", m.rank, m.config.Contacts[m.rank].Host, text))
 		}
 	}
 	return evidence

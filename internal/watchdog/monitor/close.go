@@ -17,8 +17,9 @@ func (m *Monitor) Closing(site ledger.Site) {
 	m.post(func() {
 		// A program in another language may close at exit, from no line. ClosedAt must still show that it has.
 		m.state.ClosedAt = cmp.Or(site.String(), "an unknown line")
-		state := m.snapshot().State
-		m.broadcast(message{State: &state}, nil)
+		s := m.snapshot()
+		m.broadcast(message{State: &s.State}, nil)
+		m.watchLinks(s.Links) // The job may end before the next sample.
 	})
 }
 
@@ -28,6 +29,7 @@ func (m *Monitor) NoteJobIsQuiet() { m.jobIsQuiet.Store(true) }
 // Close ends the monitor. quiet says that the whole job is known to have finished. If a verdict
 // has scheduled the process's exit, that still happens.
 func (m *Monitor) Close(quiet bool) {
+	m.call(m.printLastNotices)
 	m.sendLastMessages(quiet)
 	// The endpoint closes first, so that a peer which sees a connection end is refused when it dials again.
 	_ = m.config.Endpoint.Close()
@@ -81,7 +83,7 @@ func (m *Monitor) onCloseNotice() {
 	m.gotCloseNotice = true
 	m.jobIsQuiet.Store(true)
 	m.spawn(m.config.PeerLeft)
-	if m.inquiry != nil && isPermanent(m.inquiry.finding.Cause) {
+	if m.inquiry != nil && endsQuietJob(m.inquiry.finding.Cause) {
 		m.inquiry = nil
 	}
 }

@@ -23,6 +23,8 @@ type Recorder interface {
 	// Warn records a warning of any rank, and Clear the end of one of this rank's.
 	Warn(finder int, f snapshot.Finding) <-chan struct{}
 	Clear(cause watchdog.Cause, culprits []int)
+	// Notice records a line that this rank has printed about the job's links. It does not begin a journal.
+	Notice(text string)
 	// RecordVerdict records a verdict. RecordFollowUp records one that only follows from an earlier verdict.
 	RecordVerdict(reporter int, report *watchdog.Report, ending bool) <-chan struct{}
 	RecordFollowUp(reporter int, report *watchdog.Report) <-chan struct{}
@@ -46,6 +48,8 @@ type Config struct {
 	ProcessorTime func() time.Duration
 	// TouchLock takes the rank's lock and releases it.
 	TouchLock func()
+	// Reconnect gives a lane a new connection. It may block.
+	Reconnect func(peer int, lane snapshot.LaneNumber, reason string)
 	// GPUs is how many GPUs the rank has, and PipelineDepth how many buffers keep one busy.
 	GPUs, PipelineDepth int
 	// RanksPerCore is how many ranks of this host share each core, rounded down.

@@ -12,7 +12,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/sluice/sluice/internal/net/auth"
 	"github.com/sluice/sluice/internal/net/transport"
 )
 
@@ -32,6 +31,8 @@ type conn struct {
 
 	// The fields below belong to the main goroutine. An accepted conn is registered by its first message.
 	connected, registered, liveness bool
+	// addr is the address that a dialed conn has connected to.
+	addr string
 	// answered is set once a ping on a dialed conn has been answered.
 	answered bool
 	// inFlight holds what has been sent on a dialed conn since the last ping that was answered, so
@@ -54,24 +55,24 @@ func (c *conn) send(msg message) {
 
 // dial returns a conn that connects after a delay. The main goroutine calls connected if the dial
 // succeeds, and calls ended with the reason when the dial fails or the connection ends.
-func (m *Monitor) dial(rank int, delay time.Duration, connected func(*conn), ended func(*conn, error)) *conn {
+// refusalEndsDial is as in a route.
+func (m *Monitor) dial(rank int, delay time.Duration, refusalEndsDial bool, connected func(*conn), ended func(*conn, error)) *conn {
 	c, ctx := m.newConn(rank)
 	m.conns.dials++
 	c.number = m.conns.dials
 	c.reachability.dialingSince = time.Now().Add(delay)
-	addrs := m.config.Contacts[rank].Addr
+	route := m.routeTo(rank, refusalEndsDial)
 	m.spawn(func() {
 		select {
 		case <-time.After(delay):
 		case <-c.done:
 		}
-		s, addr, err := m.config.Identity.Find(ctx, m.config.Endpoint, addrs, rank, auth.Watchdog, c.reachability.noteAttempt)
+		s, addr, err := m.connect(ctx, c, route)
 		if err == nil {
 			c.reachability.noteConnected(s)
 			m.post(func() {
-				// The rank's other addresses may lead nowhere, and would only delay a refusal.
-				m.config.Contacts[rank].Addr = addr
-				c.connected = true
+				c.connected, c.addr = true, addr
+				m.noteAddress(rank, addr)
 				connected(c)
 			})
 			err = m.exchange(c, s)
@@ -173,6 +174,8 @@ type connTable struct {
 	// liveness holds the liveness conns that this rank has dialed. None is dialed before nextLiveness.
 	liveness     map[int]*conn
 	nextLiveness time.Duration
+	// addrs holds the address at which each rank was last reached.
+	addrs map[int]string
 	// heardAt holds when the latest message came from each rank, on any conn.
 	heardAt map[int]time.Duration
 }

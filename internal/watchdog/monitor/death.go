@@ -216,14 +216,35 @@ func (m *Monitor) dialLivenessConns() {
 		if rank == m.rank || m.conns.liveness[rank] != nil || m.now < m.conns.nextLiveness || m.jobIsQuiet.Load() {
 			continue
 		}
-		c := m.dial(rank, 0, func(*conn) {}, m.onLivenessConnEnded)
-		c.liveness = true
-		m.conns.liveness[rank] = c
-		c.send(message{Liveness: true})
+		m.dialLivenessConn(rank)
 	}
 }
 
+func (m *Monitor) dialLivenessConn(rank int) {
+	c := m.dial(rank, 0, false, func(*conn) {}, m.onLivenessConnEnded)
+	c.liveness = true
+	m.conns.liveness[rank] = c
+	c.send(message{Liveness: true})
+}
+
+// replaceLivenessConn dials a new liveness conn in place of one whose path seems lost, and so would not show a death.
+// If that path works after all, the peer would take a close for a sign of death. So the old conn stays open for long
+// enough that the peer has the new one, and closes the old one itself.
+func (m *Monitor) replaceLivenessConn(old *conn) {
+	m.dialLivenessConn(old.rank)
+	m.spawn(func() {
+		select {
+		case <-time.After(m.config.warnTime()):
+			old.close()
+		case <-old.done:
+		}
+	})
+}
+
 func (m *Monitor) onLivenessConnEnded(c *conn, err error) {
+	if m.conns.liveness[c.rank] != c {
+		return // It has been replaced.
+	}
 	delete(m.conns.liveness, c.rank)
 	m.conns.nextLiveness = m.now + livenessRetry
 	if errors.Is(err, errClosedInOrder) {

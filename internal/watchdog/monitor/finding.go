@@ -36,7 +36,7 @@ type reportRequest struct {
 
 // findings tracks what this rank has found, until it clears or gets a verdict.
 type findings struct {
-	// warned holds the findings that have been printed as warnings, by faultKey.
+	// warned holds the findings that have been printed as warnings, by warningKey.
 	warned map[string]snapshot.Finding
 	// forwardedTo holds the ranks that have been sent the current finding. It is not sent again before retryAt.
 	forwardedTo []int
@@ -79,9 +79,20 @@ func isRankFault(cause watchdog.Cause) bool {
 	return cause == watchdog.PeerLost || cause == watchdog.PeerStalled
 }
 
-// isPermanent reports whether a cause is one that no amount of waiting can clear.
-func isPermanent(cause watchdog.Cause) bool {
+// endsQuietJob reports whether a cause only ends the wait in Close once the job is quiet, and needs no report then.
+func endsQuietJob(cause watchdog.Cause) bool {
 	return cause == watchdog.OBCount || cause == watchdog.PeerLost || cause == watchdog.LinkFailed
+}
+
+// isPermanent reports whether no amount of waiting can clear a finding.
+func isPermanent(f snapshot.Finding) bool { return endsQuietJob(f.Cause) && !f.Reconnecting }
+
+// warningKey identifies a warning. A link has one warning, even if its cause changes while it tries to reconnect.
+func warningKey(f snapshot.Finding) string {
+	if snapshot.IsLinkFault(f.Cause) {
+		return faultKey(watchdog.LinkStalled, f.Culprits...)
+	}
+	return faultKey(f.Cause, f.Culprits...)
 }
 
 // handleFindings acts on the findings of one sample, which come with the most serious first.
@@ -97,10 +108,10 @@ func (m *Monitor) handleFindings(found []snapshot.Finding) {
 			if !m.jobIsQuiet.Load() {
 				needVerdict = append(needVerdict, f)
 			}
-		case m.jobIsQuiet.Load() && isPermanent(f.Cause):
+		case m.jobIsQuiet.Load() && endsQuietJob(f.Cause):
 			m.verdicts.settled[faultKey(f.Cause, f.Culprits...)] = true
 			m.spawn(m.config.PeerLeft)
-		case f.Warning || !isPermanent(f.Cause) && m.config.Action == flags.ActionWarn:
+		case f.Warning || !isPermanent(f) && m.config.Action == flags.ActionWarn:
 			warnings = append(warnings, f)
 		default:
 			needVerdict = append(needVerdict, f)
@@ -129,7 +140,7 @@ func (m *Monitor) handleFindings(found []snapshot.Finding) {
 
 func (m *Monitor) warn(warnings []snapshot.Finding) {
 	for _, f := range warnings {
-		key := faultKey(f.Cause, f.Culprits...)
+		key := warningKey(f)
 		if _, printed := m.findings.warned[key]; printed {
 			continue
 		}
@@ -146,11 +157,12 @@ func (m *Monitor) warn(warnings []snapshot.Finding) {
 func (m *Monitor) clearWarnings(current []snapshot.Finding) {
 	persists := map[string]bool{}
 	for _, f := range current {
-		persists[faultKey(f.Cause, f.Culprits...)] = true
+		persists[warningKey(f)] = true
 	}
 	for key, f := range m.findings.warned {
-		// A stalled link that has since failed has not cleared.
-		if persists[key] || snapshot.IsLinkFault(f.Cause) && !m.jobIsQuiet.Load() && slices.ContainsFunc(f.Culprits, m.linkHasFailed) {
+		// A link that is down has not cleared, even while the finding is missing because the peer does not answer.
+		awaitsVerdict := snapshot.IsLinkFault(f.Cause) && !m.jobIsQuiet.Load() && !m.verdicts.covers(f)
+		if persists[key] || awaitsVerdict && slices.ContainsFunc(f.Culprits, m.linkIsDown) {
 			continue
 		}
 		m.config.Recorder.Clear(f.Cause, f.Culprits)

@@ -149,6 +149,7 @@ type fakeRecorder struct{ written chan struct{} }
 
 func (fakeRecorder) Folder() string                                               { return "" }
 func (fakeRecorder) Observe(snapshot.Snapshot, time.Duration, []snapshot.Silence) {}
+func (fakeRecorder) Notice(string)                                                {}
 func (fakeRecorder) Clear(watchdog.Cause, []int)                                  {}
 func (r fakeRecorder) Warn(int, snapshot.Finding) <-chan struct{}                 { return r.written }
 func (r fakeRecorder) RecordVerdict(int, *watchdog.Report, bool) <-chan struct{}  { return r.written }

@@ -37,13 +37,16 @@ type message struct {
 	Verdict                *verdict `json:",omitempty"`
 	Sequence, Acknowledged int      `json:",omitempty"`
 
+	// Link goes to the coordinator.
+	Link *linkNews `json:",omitempty"`
+
 	Warning *warning `json:",omitempty"`
 	// JournalError says why the sender's journal cannot be written.
 	JournalError string `json:",omitempty"`
 	// CloseNotice says that the job is quiet, and that the sender is about to end.
 	CloseNotice bool `json:",omitempty"`
 
-	// slot is set for a verdict. In a queue, a verdict replaces only one with the same slot.
+	// slot is set for a verdict and for news of a link. In a queue, those replace only a message with the same slot.
 	slot int
 }
 
@@ -80,6 +83,8 @@ func (m *Monitor) handle(from *conn, msg *message) {
 		}
 	case msg.Acknowledged > 0:
 		m.relay.acknowledged[from.rank] = max(m.relay.acknowledged[from.rank], msg.Acknowledged)
+	case msg.Link != nil:
+		m.onLinkNews(from.rank, *msg.Link)
 	case msg.Warning != nil:
 		m.onWarning(*msg.Warning, from)
 	case msg.JournalError != "":

@@ -16,8 +16,11 @@
 //  5. Apply. The verdict is recorded (journal.go), printed, relayed to every rank (relay.go), and
 //     then fails the operations that it affects (verdict.go).
 //
-// Monitors exchange messages (message.go) over connections of their own (conn.go, output.go), and
-// flush those when they close (close.go).
+// A link that loses a connection usually heals without a finding. Each rank tells the coordinator what
+// happens to its links (links.go), and the coordinator prints the notices for the whole job (notice.go).
+//
+// Monitors exchange messages (message.go) over connections of their own (conn.go, address.go,
+// output.go), and flush those when they close (close.go).
 //
 // The main goroutine, Monitor.run, owns all state that is not marked otherwise. Other goroutines
 // hand it work through Monitor.post. It never blocks on anything that it watches, so there are also:
@@ -91,6 +94,8 @@ type Monitor struct {
 
 	detector    *detect.Detector
 	findings    findings
+	links       map[int]*linkWatch
+	notices     notices
 	summarizer  summarizer
 	coordinator coordinator
 	standstill  standstill
@@ -115,11 +120,14 @@ func New(config Config) *Monitor {
 		now: 1, lastClockRead: time.Now(), // The time 0 is kept to mean "never".
 		conns: connTable{
 			active: map[*conn]bool{}, accepted: map[acceptKey]*conn{}, liveness: map[int]*conn{}, heardAt: map[int]time.Duration{},
+			addrs: map[int]string{},
 		},
 		probes: map[int]*probe{}, processes: newProcessWatch(rank, config.Contacts),
 		confirmations: map[int]ledger.Confirmations{},
 		detector:      detect.NewDetector(config.warnTime(), config.Timeout),
 		findings:      findings{warned: map[string]snapshot.Finding{}},
+		links:         map[int]*linkWatch{},
+		notices:       notices{links: map[linkID]*linkRecord{}, open: map[linkID]*linkRecord{}},
 		summarizer:    summarizer{bottleneck: detect.Bottleneck{Ranks: ranks, GPUs: config.GPUs, Depth: config.PipelineDepth}},
 		coordinator:   coordinator{summaries: map[int]summary{}, tried: map[snapshot.Edge]time.Duration{}},
 		verdicts:      verdicts{known: map[verdictID]bool{}, settled: map[string]bool{}, lost: map[int]bool{}, removed: map[int]bool{}},
@@ -224,6 +232,9 @@ func (m *Monitor) sample() {
 	found, suspects := m.detector.Observe(m.now, s, m.probeResults())
 	m.explainSilence(found)
 	m.updateProbes(snapshot.Union(slices.Concat(suspects, m.latePartners(s.Expected)), m.config.Ledger.Unconfirmed()), s.Links)
+	m.reconnectStuckLanes()
+	m.watchLinks(s.Links)
+	m.printDueNotices()
 	m.recordSample(s)
 	m.updateSummary(s)
 	m.handleFindings(slices.Concat(m.shortageFindings(), m.lockFindings(), found))

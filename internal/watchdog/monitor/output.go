@@ -10,8 +10,8 @@ import (
 )
 
 // A queue holds messages in order, but only the latest of each kind. That bounds it without losing
-// anything: a newer state, query or answer makes the older one pointless, and each verdict has a
-// slot of its own (see relay.go).
+// anything: a newer state, query or answer makes the older one pointless, and each verdict and
+// each link has a slot of its own (see relay.go and links.go).
 type queue []message
 
 // kind returns the index of the first field that is set.

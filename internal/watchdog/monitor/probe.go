@@ -91,7 +91,19 @@ func (m *Monitor) onPing(from *conn, p ping) {
 	link.Serving = !p.Owed || m.serving[from.rank]
 	link.OnGPU = m.onGPU
 	link.Locked = m.lock.held > 0
+	link.Lanes = countsOnly(link.Lanes)
 	from.send(message{Pong: &pong{Link: link, State: m.state}, Confirmed: m.config.Ledger.Confirmations()})
+}
+
+// countsOnly strips lanes down to what the other end compares with its own view.
+func countsOnly(lanes []snapshot.Lane) []snapshot.Lane {
+	for i, l := range lanes {
+		lanes[i] = snapshot.Lane{
+			Number: l.Number, Sent: l.Sent, Received: l.Received, Paused: l.Paused, Working: l.Working,
+			Unacknowledged: l.Unacknowledged, Reconnecting: l.Reconnecting, Silent: l.Silent,
+		}
+	}
+	return lanes
 }
 
 func (m *Monitor) onPong(from *conn, reply *pong) {
@@ -136,7 +148,7 @@ func (m *Monitor) probeResults() map[int]detect.Probe {
 	return results
 }
 
-func (m *Monitor) linkHasFailed(peer int) bool { return m.config.Ledger.View(peer).Failure != "" }
+func (m *Monitor) linkIsDown(peer int) bool { return m.config.Ledger.View(peer).Down() }
 
 // updateProbes starts the probes of the next rank and of the suspects, sends the pings that are
 // due, and ends the probes that are no longer needed.
@@ -156,7 +168,7 @@ func (m *Monitor) updateProbes(suspects []int, links []snapshot.Link) {
 	start, _ := slices.BinarySearch(suspects, m.rank)
 	for i := range suspects {
 		rank := suspects[(start+i)%len(suspects)]
-		allowed := m.probes[rank] != nil || m.linkHasFailed(rank) || m.budget.take(m.now, m.ranksPerCore())
+		allowed := m.probes[rank] != nil || m.linkIsDown(rank) || m.budget.take(m.now, m.ranksPerCore())
 		if allowed {
 			m.probe(rank)
 		}
@@ -173,7 +185,7 @@ func (m *Monitor) updateProbes(suspects []int, links []snapshot.Link) {
 		}
 		switch {
 		case p.proof != "":
-		case m.now-p.neededAt > probeLinger:
+		case m.now-p.neededAt > probeLinger && (m.verdicts.lost[rank] || !p.conn.carriesLinkNews()):
 			p.conn.close()
 			p.dropSpare()
 			delete(m.probes, rank)

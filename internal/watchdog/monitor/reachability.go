@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -103,11 +104,12 @@ func (m *Monitor) explainSilence(found []snapshot.Finding) {
 		}
 		rank := f.Culprits[0]
 		c, contact := m.probes[rank].conn, m.config.Contacts[rank]
-		if why := c.reachability.whyUnreachable(contact.Addr); why != "" {
+		addr := cmp.Or(m.conns.addrs[rank], contact.Addr)
+		if why := c.reachability.whyUnreachable(addr); why != "" {
 			f.Unreachable = true
 			f.Evidence = fmt.Sprintf("rank %d cannot reach %s, the host of rank %d: %s", m.rank, contact.Host, rank, why)
 		} else if !c.connected {
-			f.Evidence += "; an attempt to connect to its address, " + contact.Addr + ", has had no answer"
+			f.Evidence += "; an attempt to connect to its address, " + addr + ", has had no answer"
 		}
 	}
 }

@@ -42,7 +42,10 @@ func (r *redial) dropSpare() {
 }
 
 func (m *Monitor) dialProbe(rank int, delay time.Duration) *conn {
-	return m.dial(rank, delay, m.onProbeConnected, m.onProbeConnEnded)
+	// The first refusal is noted at once, since it may prove a death. After it, the rank's other addresses get a chance.
+	p := m.probes[rank]
+	refusalEndsDial := p == nil || p.refusal == nil || p.closed || m.jobIsQuiet.Load()
+	return m.dial(rank, delay, refusalEndsDial, m.onProbeConnected, m.onProbeConnEnded)
 }
 
 func (m *Monitor) dialSpare(p *probe) {

@@ -103,8 +103,13 @@ func (vs *verdicts) isFollowUp(v *verdict) bool {
 		(vs.removed[v.ID.Reporter] || !slices.ContainsFunc(v.Report.Culprits, func(rank int) bool { return !vs.removed[rank] }))
 }
 
+// cutsOff reports whether a verdict has closed a link.
+func (vs *verdicts) cutsOff(link linkID) bool {
+	return len(vs.settled) > 0 && vs.covers(snapshot.Finding{Cause: watchdog.LinkFailed, Culprits: link[:]})
+}
+
 func (m *Monitor) linkHasNoVerdict(peer int) bool {
-	return !m.verdicts.covers(snapshot.Finding{Cause: watchdog.LinkFailed, Culprits: []int{min(m.rank, peer), max(m.rank, peer)}})
+	return !m.verdicts.cutsOff(linkBetween(m.rank, peer))
 }
 
 // onVerdict records, prints, relays and applies a verdict. from is nil for this rank's own verdict.
@@ -127,6 +132,7 @@ func (m *Monitor) onVerdict(v *verdict, from *conn) {
 	followUp := vs.isFollowUp(v)
 	vs.settle(f)
 	m.standstill = standstill{}
+	m.dropNoticesWithVerdict()
 	ending := m.config.Action == flags.ActionExit || m.config.Action == flags.ActionFreeze || report.Cause == watchdog.Aborted
 	vs.ending = ending
 
