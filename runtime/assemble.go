@@ -76,7 +76,7 @@ func (b *builder) assemble() {
 	b.startTelemetry(rankLedger)
 	rt.node.Start()
 	rt.monitor.Start()
-	b.startRecorder()
+	b.startRecorder(rankLedger)
 	rt.monitor.AwaitLivenessConns()
 }
 

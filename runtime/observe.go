@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/job/flags"
 	"github.com/sluice/sluice/internal/job/membership"
@@ -107,13 +108,13 @@ func (b *builder) hostProgram() string {
 	return b.host.Program
 }
 
-func (b *builder) startRecorder() {
+func (b *builder) startRecorder(rankLedger *ledger.Ledger) {
 	b.recorder.Start()
 	if !b.env.ownsProcess {
 		return
 	}
 	var err error
-	b.status, err = status.Serve(b.recorder.RankRecord)
+	b.status, err = status.Serve(b.recorder.RankRecord, func() []snapshot.Link { return rankLedger.Snapshot().Links })
 	if err != nil {
 		b.logs.Logger(flags.LogRuntime).Info("sluice status cannot see this rank", "reason", err)
 	}

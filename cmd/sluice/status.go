@@ -11,14 +11,15 @@ import (
 	"github.com/sluice/sluice/internal/observe/status"
 )
 
-const statusHelp = `usage: sluice status [JOB] [-json] [-watch] [-stacks RANKS]
+const statusHelp = `usage: sluice status [JOB] [-json] [-watch] [-stacks RANKS] [-connections RANKS]
 
 This command shows your ranks that are running on this host, with their counts, rates
-and buffers, and what each is waiting for. If you have several jobs, JOB selects one.
-The exit status is 1 if there is no such job.
+and buffers, what each is waiting for, and their connections. If you have several jobs,
+JOB selects one. The exit status is 1 if there is no such job.
 
   sluice status -watch
   sluice status -stacks 0,5-8
+  sluice status -connections all
 `
 
 const (
@@ -39,6 +40,12 @@ func statusCommand(args []string) error {
 		wantsStacks = ranks.Has
 		return err
 	})
+	var surveyor status.Surveyor
+	c.Func("connections", "list every connection of these `RANKS`, and not only the job's troubled and busiest ones", func(text string) error {
+		ranks, err := flags.ParseRanks(text)
+		surveyor.AllConnectionsOf = ranks.Has
+		return err
+	})
 	named, err := parseAmongFiles(c, args)
 	if err != nil {
 		return err
@@ -46,7 +53,7 @@ func statusCommand(args []string) error {
 	if len(named) > 1 {
 		return usageError("status takes one job, or none for all; see sluice status -h")
 	}
-	surveyor := status.Surveyor{Job: strings.TrimPrefix(append(named, "")[0], "sluice-")}
+	surveyor.Job = strings.TrimPrefix(append(named, "")[0], "sluice-")
 	// A survey queries every rank once. Rates are differences between two surveys, so the first is not printed.
 	jobs, err := surveyor.Survey(noStacks)
 	if err == nil && len(jobs) > 0 {

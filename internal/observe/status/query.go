@@ -57,14 +57,14 @@ func listeningRanks() ([]address, error) {
 }
 
 // queryAll queries ranks in parallel. It leaves out the ranks that have ended since they were listed.
-func queryAll(ranks []address, wantsStacks func(rank int) bool) []result {
+func queryAll(ranks []address, requestFor func(rank int) request) []result {
 	results := make([]result, len(ranks))
 	var queries sync.WaitGroup
 	for i, at := range ranks {
 		queries.Go(func() {
 			r := &results[i]
 			r.address = at
-			r.condition = r.query(request{Stacks: wantsStacks(at.rank)})
+			r.condition = r.query(requestFor(at.rank))
 		})
 	}
 	queries.Wait()

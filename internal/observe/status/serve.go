@@ -2,7 +2,8 @@
 //
 // Each rank listens on an abstract Unix socket (serve.go), which needs no file and disappears with its process. The
 // kernel lists those sockets, and identifies the user at the other end of a connection. The command finds and queries
-// the ranks (query.go), and then groups, diagnoses and prints them by job (survey.go).
+// the ranks (query.go), and then groups, diagnoses and prints them by job (survey.go), with their
+// connections (connection.go).
 package status
 
 import (
@@ -16,6 +17,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/base/proc"
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/observe/journal"
 	"github.com/sluice/sluice/internal/watchdog/stacks"
 	"github.com/sluice/sluice/watchdog"
@@ -29,11 +31,14 @@ const (
 	serveTimeout = 2 * time.Second
 )
 
-type request struct{ Stacks bool }
+type request struct{ Stacks, AllConnections bool }
 
 type response struct {
 	RankRecord journal.RankRecord `json:"Account"`
 	Stacks     []watchdog.Stack   `json:",omitempty"`
+	// Connections leaves out MoreConnections others, unless all were asked for.
+	Connections     []Connection `json:",omitempty"`
+	MoreConnections int          `json:",omitempty"`
 }
 
 // A Server answers the status queries for one rank.
@@ -42,8 +47,8 @@ type Server struct {
 	serving  sync.WaitGroup
 }
 
-// Serve answers queries from this user and from root, one at a time, with the result of getRecord.
-func Serve(getRecord func() journal.RankRecord) (*Server, error) {
+// Serve answers queries from this user and from root, one at a time, with the results of getRecord and getLinks.
+func Serve(getRecord func() journal.RankRecord, getLinks func() []snapshot.Link) (*Server, error) {
 	identity := getRecord().Identity
 	at := address{user: os.Geteuid(), job: identity.Job, rank: identity.Rank, ranks: identity.Ranks}
 	listener, err := net.ListenUnix("unix", at.socket())
@@ -61,13 +66,13 @@ func Serve(getRecord func() journal.RankRecord) (*Server, error) {
 				time.Sleep(100 * time.Millisecond) // The process is out of descriptors.
 				continue
 			}
-			handle(conn, getRecord)
+			handle(conn, getRecord, getLinks)
 		}
 	})
 	return s, nil
 }
 
-func handle(conn *net.UnixConn, getRecord func() journal.RankRecord) {
+func handle(conn *net.UnixConn, getRecord func() journal.RankRecord, getLinks func() []snapshot.Link) {
 	defer conn.Close() //nolint:errcheck // Nothing is buffered.
 	proc.CloseSocketOnFork(conn)
 	_ = conn.SetDeadline(time.Now().Add(serveTimeout))
@@ -79,6 +84,7 @@ func handle(conn *net.UnixConn, getRecord func() journal.RankRecord) {
 		return
 	}
 	a := response{RankRecord: getRecord()}
+	a.Connections, a.MoreConnections = listConnections(getLinks(), q.AllConnections)
 	if q.Stacks {
 		a.Stacks = stacks.Summarize(stacks.All())
 	}

@@ -22,6 +22,9 @@ type Job struct {
 	// Diagnosis is nil unless something seems stuck.
 	Diagnosis *journal.Diagnosis `json:"diagnosis,omitempty"`
 	Ranks     []Rank             `json:"per_rank"`
+
+	// allConnectionsOf is the Surveyor's.
+	allConnectionsOf func(rank int) bool
 }
 
 // A Rank is a rank on this host. If it has not answered, its counts are the last that it sent to another rank.
@@ -32,6 +35,9 @@ type Rank struct {
 	CopiesPerSecond float64          `json:"copies_per_s"`
 	BytesPerSecond  float64          `json:"bytes_per_s"`
 	Stacks          []watchdog.Stack `json:"stacks,omitempty"`
+	// Connections leaves out MoreConnections others, which are up and have carried the fewest bytes.
+	Connections     []Connection `json:"connections,omitempty"`
+	MoreConnections int          `json:"more_connections,omitempty"`
 
 	hasCounts bool
 }
@@ -39,19 +45,24 @@ type Rank struct {
 // A Surveyor queries this user's ranks. It remembers their counters, to compute rates in the next survey.
 type Surveyor struct {
 	// If Job is not "", only that job is queried.
-	Job    string
-	before map[address]counters
+	Job string
+	// If AllConnectionsOf is set, it selects the ranks whose connections are all listed, however many they are.
+	AllConnectionsOf func(rank int) bool
+	before           map[address]counters
 }
 
 type counters struct {
 	at            time.Duration
 	copies, bytes uint64
+	connections   []Connection
 }
 
 // Survey queries the ranks, and returns their jobs. It waits at most responseTimeout for each round of queries.
 func (s *Surveyor) Survey(wantsStacks func(rank int) bool) ([]Job, error) {
 	ranks, err := listeningRanks()
-	results := queryAll(slices.DeleteFunc(ranks, func(a address) bool { return s.Job != "" && a.job != s.Job }), wantsStacks)
+	results := queryAll(slices.DeleteFunc(ranks, func(a address) bool { return s.Job != "" && a.job != s.Job }), func(rank int) request {
+		return request{Stacks: wantsStacks(rank), AllConnections: s.AllConnectionsOf != nil && s.AllConnectionsOf(rank)}
+	})
 	jobs, now := []Job{}, map[address]counters{}
 	for len(results) > 0 {
 		n := 1
@@ -78,14 +89,14 @@ func addStacks(d *journal.Diagnosis, results []result) {
 			culprits = append(culprits, r.address)
 		}
 	}
-	for _, r := range queryAll(culprits, func(int) bool { return true }) {
+	for _, r := range queryAll(culprits, func(int) request { return request{Stacks: true} }) {
 		detect.AddStacks(&d.Report, r.rank, r.Stacks)
 	}
 }
 
 // buildJob makes a job from its ranks' results, and stores their counters in now.
 func (s *Surveyor) buildJob(results []result, now map[address]counters) Job {
-	job := Job{Job: results[0].job, Size: results[0].ranks}
+	job := Job{Job: results[0].job, Size: results[0].ranks, allConnectionsOf: s.AllConnectionsOf}
 	records := journal.Job{Ranks: results[0].ranks}
 	for _, r := range results {
 		if r.condition == Running {
@@ -100,7 +111,8 @@ func (s *Surveyor) buildJob(results []result, now map[address]counters) Job {
 		rank := Rank{Row: journal.Row{Rank: r.rank, Waits: []watchdog.Backlog{}}, Condition: r.condition, Stacks: r.Stacks}
 		if r.condition == Running {
 			rank.Row, rank.hasCounts = r.RankRecord.Row(), true
-			now[r.address] = counters{at: r.RankRecord.State.At, copies: rank.Completed, bytes: rank.MovedBytes}
+			rank.Connections, rank.MoreConnections = r.Connections, r.MoreConnections
+			now[r.address] = counters{at: r.RankRecord.State.At, copies: rank.Completed, bytes: rank.MovedBytes, connections: r.Connections}
 			rank.setRates(s.before[r.address], now[r.address])
 		} else {
 			rank.useLastKnownCounts(records.RankRecords)
@@ -116,6 +128,7 @@ func (r *Rank) setRates(before, now counters) {
 	if seconds := (now.at - before.at).Seconds(); seconds > 0 {
 		r.CopiesPerSecond = float64(now.copies-before.copies) / seconds
 		r.BytesPerSecond = float64(now.bytes-before.bytes) / seconds
+		setConnectionRates(r.Connections, before.connections, seconds)
 	}
 }
 
@@ -154,6 +167,7 @@ func (j *Job) Text() string {
 		fmt.Fprintf(table, "%d\t%d\t%s\t%s\t%s\t%s\t%s\n", r.Rank, r.PID, r.Condition, counts, rates, pool, strings.TrimRight("  "+waiting(r.Row), " "))
 	}
 	_ = table.Flush() // A strings.Builder never fails.
+	j.writeConnections(&b)
 	for _, r := range j.Ranks {
 		r.writeStacks(&b)
 	}

@@ -9,6 +9,7 @@ import (
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 
 	"github.com/sluice/sluice/internal/base/region"
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -142,7 +143,8 @@ func (m *meter) register() (errs error) {
 	}
 	var err error
 	m.verdicts, err = meter.Int64Counter("sluice.verdicts", metric.WithUnit("{verdict}"), metric.WithDescription("Verdicts that the rank has received, by cause"))
-	return errors.Join(errs, err)
+	links := func() []snapshot.Link { return m.owner.config.Ledger.Snapshot().Links }
+	return errors.Join(errs, err, m.registerConnections(meter, rank, links))
 }
 
 func (m *meter) countVerdict(cause watchdog.Cause) {

@@ -9,8 +9,9 @@
 //  3. One goroutine takes the finished timelines from a bounded queue, and makes the other spans (spans.go). Only
 //     that goroutine ever waits for a provider.
 //
-// Stuck operations (stuck.go) and operations from a journal skip those stages (records.go). meter.go has the
-// metrics. environment.go reads the OTEL_* variables, and exporters.go builds the exporters that they choose.
+// Stuck operations (stuck.go) and operations from a journal skip those stages (records.go). meter.go and
+// connections.go have the metrics. environment.go reads the OTEL_* variables, and exporters.go builds the exporters
+// that they choose.
 package telemetry
 
 import (
