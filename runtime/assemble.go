@@ -28,6 +28,10 @@ import (
 // maxCopiers is the most threads that share large copies: more add little memory bandwidth.
 const maxCopiers = 4
 
+// maxLinkThreads is the most threads that help to read and write the links. It is enough to fill eight interfaces in both
+// directions, together with the thread that polls.
+const maxLinkThreads = 15
+
 // On an oversubscribed host, ranks take turns to poll. With more than maxPollersPerCore, most
 // turns find nothing, and it is quicker to sleep.
 const maxPollersPerCore = 40
@@ -133,22 +137,18 @@ func (b *builder) assembleLinks(identity auth.Identity, rankLedger *ledger.Ledge
 			log.Warn("cannot map another rank's memory, so copies to it take a slower path", "peer", rank, "reason", err)
 		})
 	})
+	bulkRoutes := rt.bulkRoutesTo
+	if !s.Reclaim {
+		bulkRoutes = nil // Realm's policy gives each pair of ranks one connection, which keeps one buffer.
+	}
 	rt.node = progress.NewNode(link.Config{
-		Identity: identity, Transports: rt.listeners.Data, Bell: b.bell, Unshared: &unmappable, Routes: rt.routesTo,
+		Identity: identity, Transports: rt.listeners.Data, Bell: b.bell, Unshared: &unmappable, Routes: rt.routesTo, BulkRoutes: bulkRoutes,
 		Pool: rt.pool, Log: log, Batch: s.Batch, Checksum: s.Checksum, Broken: rt.monitor.Nudge,
 		Counters: rankLedger.LinkCounters, CreditStalls: &rankLedger.CreditStalls,
 	}, progress.Config{
 		Spin: spin, Oversubscribed: share.Oversubscribed() && spin > 0, HomeCore: rt.members.HomeCore(), OneCore: b.env.cores.Count == 1,
+		LinkThreads: min(max(share.Cores/share.Ranks, 1), b.env.cores.Count, maxLinkThreads+1) - 1,
 	})
-}
-
-func (rt *Runtime) routesTo(peer int) (routes []link.Route) {
-	for _, t := range rt.listeners.Data {
-		if rt.members.Reaches(peer, t.Network()) {
-			routes = append(routes, link.Route{Transport: t, Addr: rt.members.Members[peer].Addrs[t.Network()]})
-		}
-	}
-	return routes
 }
 
 func (b *builder) assembleEngine(gpus []int, copiers int) {

@@ -116,7 +116,7 @@ func (l *lane) startMoving() {
 		l.actions[l.next].From, l.actions[l.next].With = a.To, second
 		l.actions = slices.Insert(l.actions, l.next, plan.Action{Op: plan.Copy, To: a.To, From: first, Bytes: a.Bytes})
 	default:
-		spec := datapath.Spec{Bytes: a.Bytes, Dst: t.end(a.To).Window(a.To.At, a.Bytes), Yields: true}
+		spec := datapath.Spec{Bytes: a.Bytes, Dst: t.end(a.To).Window(a.To.At, a.Bytes)}
 		if a.Op == plan.Combine {
 			spec.Kernel, a.From = t.plan.Kernel, a.With
 		}

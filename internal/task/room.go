@@ -109,20 +109,20 @@ func (e *Engine) grantRoom() {
 	}
 }
 
-func (e *Engine) openLargeSpawn(from *link.Peer, size int64, head []byte) (link.Sink, error) {
+func (e *Engine) openLargeSpawn(from *link.Lane, size int64, head []byte) (link.Sink, error) {
 	p := e.peer(from.Rank())
 	r := &p.reservation
 	switch {
 	case len(head) > 0 || r.sink != nil:
 	case r.state == revoked:
-		from.Reject(from.Incoming(), errRevoked)
-		r.sink = new(link.MessageSink) // It discards the bytes.
+		r.sink = link.NewMessageSink(from, 0, nil)
+		r.sink.Reject(errRevoked)
 		return r.sink, nil
 	case r.state == receiving && size <= r.bytes+wire.MaxBodyBytes:
 		r.sink = link.NewMessageSink(from, size, func(_ *link.Peer, message []byte) error {
 			r.state = filled
 			p.request.revocations = 0
-			return e.onSpawn(from, wire.LargeSpawn, message)
+			return e.onSpawn(from.Peer(), wire.LargeSpawn, message)
 		})
 		return r.sink, nil
 	}
@@ -176,8 +176,7 @@ func (e *Engine) revokeStalled() {
 			r.state, r.bytes = revoked, 0
 			p.request.revocations++
 			if r.partlyReceived() {
-				r.sink.Discard()
-				p.peer.Reject(p.peer.Incoming(), errRevoked)
+				r.sink.Reject(errRevoked)
 			}
 		}
 	}

@@ -149,7 +149,7 @@ func (l *Ledger) describe(e *Entry, s status, now time.Duration) watchdog.Operat
 		op.Task.Goroutine = e.Goroutine.Load()
 	case wait != OnLink || op.Copy == nil:
 	case l.itemsAhead(s) < 0:
-		op.Copy.SentBytes = op.Copy.Bytes() - e.Unwritten.Load()
+		op.Copy.SentBytes = max(op.Copy.Bytes()-e.Unwritten.Load(), 0)
 	case l.itemsAhead(s) == 0:
 		op.Copy.SentBytes = l.Link(op.Peer).ItemSent.Load()
 	}

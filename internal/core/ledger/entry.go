@@ -218,7 +218,7 @@ type Entry struct {
 	// Timeline is nil unless the operation is traced. Observers never read it.
 	Timeline *Timeline
 
-	// Unwritten counts the bytes of a copy that RDMA writes have yet to deliver.
+	// Unwritten counts the bytes of a copy that bulk lanes have yet to write, or RDMA writes to deliver.
 	Unwritten atomic.Int64
 
 	// Goroutine is the goroutine of a task that has started. While the task's wait is OnEvent, Awaited is that event,
@@ -277,6 +277,9 @@ func (e *Entry) SetItem(peer int, number uint64) (traced bool) {
 	e.Timeline.Enter(InFlow)
 	return e.Timeline != nil
 }
+
+// SetUnwritten implements link.Entry.
+func (e *Entry) SetUnwritten(bytes int64) { e.Unwritten.Store(bytes) }
 
 // TracePack implements link.Entry.
 func (e *Entry) TracePack() { e.Timeline.Enter(InStaging) }

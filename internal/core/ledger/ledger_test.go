@@ -124,8 +124,8 @@ func TestSnapshot(t *testing.T) {
 	l.GPU.Finished.Add(2)
 	want := snapshot.Snapshot{Rank: 4, State: watchdog.State{Started: 107, Completed: 102, Unfinished: 5}, Progress: 134, GPU: snapshot.Work{Pending: true, Marks: 2}, Links: []snapshot.Link{
 		{Peer: 0, Awaited: true, Owed: true},
-		{Peer: 1, Awaited: true, Owed: true, Sending: true, Connecting: true, Sent: 10, Received: 20},
-		{Peer: 5, Paused: true, Failure: "reset"},
+		{Peer: 1, Awaited: true, Owed: true, Sending: true, Connecting: true, Sent: 10, Received: 20, Lanes: []snapshot.Lane{{Sent: 10, Received: 20}}},
+		{Peer: 5, Paused: true, Failure: "reset", Lanes: []snapshot.Lane{{Paused: true}}},
 	}}
 	if got := l.Snapshot(); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)

@@ -95,15 +95,12 @@ func (l *Ledger) expectedToEnd(s status) bool {
 
 // View returns the counters of the link to one peer.
 func (l *Ledger) View(peer int) snapshot.Link {
-	view := snapshot.Link{Peer: peer}
+	var view snapshot.Link
 	if counters := l.links[peer].Load(); counters != nil {
-		view.Sent, view.Received = counters.Sent.Load(), counters.Received.Load()
-		view.Connecting, view.Paused = counters.Connecting.Load(), counters.Paused.Load()
+		view = counters.View()
 		view.GPUDirect = counters.GPUPuts.Load() > 0
-		if failure := counters.Failure.Load(); failure != nil {
-			view.Failure = *failure
-		}
 	}
+	view.Peer = peer
 	return view
 }
 

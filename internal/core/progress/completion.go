@@ -38,7 +38,7 @@ func (n *Node) QueueUnderLock(f func(error)) func(error) {
 		c.pending.Store(true)
 		c.mu.Unlock()
 		if locked := n.tryLockForCompletions(); locked {
-			n.FlushAndUnlock()
+			n.flushAndUnlock(false)
 		}
 	}
 }

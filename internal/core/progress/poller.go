@@ -118,7 +118,9 @@ func (n *Node) pollWhileBusy() {
 		timeout time.Duration
 	)
 	for !n.poller.waiterSpins && !n.Closed() {
-		busy := n.Poll() || n.jobs.Len() > 0
+		n.Poll()
+		n.runStep()
+		busy := n.Busy() || n.jobs.Len() > 0
 		if busy {
 			timeout = n.config.Spin
 		}

@@ -7,6 +7,7 @@
 //   - progress.go has the lock.
 //   - completion.go passes results to the lock's holder from threads that must not wait for it.
 //   - job.go has work that is too long for the lock, which is done between two polls.
+//   - steps.go has the links' large reads and writes, and the threads that share them.
 //   - waiter.go has the goroutines that wait for something. They poll for a while, and then sleep.
 //   - poller.go has the background poller, which polls when no waiter does.
 //   - spin.go decides when to stop polling, and what to do between two polls.
@@ -35,6 +36,8 @@ type Config struct {
 	HomeCore *int
 	// OneCore makes a goroutine that polls let the process's other goroutines run between polls.
 	OneCore bool
+	// LinkThreads is how many goroutines may do the links' steps besides the one that polls.
+	LinkThreads int
 }
 
 // A Node is a rank's links together with its lock. Unless they say otherwise, its methods need the lock.
@@ -50,6 +53,7 @@ type Node struct {
 	completions completions
 	jobs        fifo.Queue[Job]
 	poller      poller
+	threads     linkThreads
 }
 
 // NewNode returns a Node that does nothing until Start. Register the handlers first.
@@ -58,6 +62,7 @@ func NewNode(links link.Config, config Config) *Node {
 	links.WithholdCredit = config.Oversubscribed
 	links.ShareAcks = config.Spin > 0 && !config.Oversubscribed
 	n.Node = link.NewNode(links, n)
+	n.threads.wake = make(chan struct{}, config.LinkThreads)
 	n.poller.timer, n.poller.epoch = time.NewTimer(flushDelay), time.Now()
 	return n
 }
@@ -76,6 +81,7 @@ func (n *Node) Start() {
 func (n *Node) Close(err *fault.Error) {
 	n.Node.Close(err)
 	n.poller.goroutine.Wait()
+	n.threads.stop()
 	n.poller.timer.Stop()
 }
 
@@ -90,8 +96,10 @@ func (n *Node) Lock() {
 
 // FlushAndUnlock does the work that was queued while the lock was held, and releases the lock. It runs the pending
 // completions, writes the urgent output, and makes sure that a poll will write the rest soon. After a large write it
-// may do that poll itself, and so run handlers.
-func (n *Node) FlushAndUnlock() {
+// may do that poll itself, and so run handlers. If the urgent output is a step, it does that too, without the lock.
+func (n *Node) FlushAndUnlock() { n.flushAndUnlock(true) }
+
+func (n *Node) flushAndUnlock(mayRunStep bool) {
 	for {
 		n.RunCompletions()
 		n.Flush()
@@ -99,11 +107,21 @@ func (n *Node) FlushAndUnlock() {
 			n.poller.movedMuch = true
 			n.pollAfterLargeWrite()
 		}
+		var step *link.Step
+		if n.HasSteps() {
+			step = n.placeSteps(mayRunStep)
+			if step == nil {
+				n.Flush() // Looking for a step may have made a lane urgent.
+			}
+		}
 		if n.HasActivePeers() || n.jobs.Len() > 0 {
 			n.poller.wakeSoon()
 		}
 		n.mu.Unlock()
-		if locked := n.tryLockForCompletions(); !locked {
+		if step != nil {
+			n.runAndRelock(step)
+			mayRunStep = false
+		} else if locked := n.tryLockForCompletions(); !locked {
 			return
 		}
 	}

@@ -106,10 +106,14 @@ func (n *Node) spin(ctx context.Context, w *Waiter) {
 	defer n.completions.polling.Add(-1)
 	var idle idleTimer
 	for {
-		busy := n.Poll()
+		n.Poll()
+		if !w.signalled {
+			n.runStep()
+		}
 		if w.signalled || n.workerNeedsCore() {
 			break
 		}
+		busy := n.Busy()
 		worked := n.flushAndYield(&idle, true)
 		if w.signalled || ctx.Err() != nil {
 			break

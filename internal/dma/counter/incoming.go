@@ -87,7 +87,7 @@ func (emptySink) Window(int) []byte  { return nil }
 func (emptySink) Wrote(int)          {}
 func (emptySink) End() error         { return nil }
 
-func (t *Table) onCheckedSignal(from *link.Peer, size int64, head []byte) (link.Sink, error) {
+func (t *Table) onCheckedSignal(from *link.Lane, size int64, head []byte) (link.Sink, error) {
 	s, amount, err := readSignalAndAmount(head)
 	if err != nil || size != 0 {
 		return nil, wire.ErrMalformed
@@ -132,17 +132,14 @@ type heldSignal struct {
 
 // Hold takes the signal in the head of the item that a peer is opening, or returns why the item must be rejected. The
 // signal arrives when the item's bytes are visible, if Complete has been called by then and the item was not rejected.
-func (t *Table) Hold(from *link.Peer, s *Signal) *fault.Error {
+func (t *Table) Hold(from *link.Lane, s *Signal) *fault.Error {
 	c, feeder, err := t.fedBy(s.Counter, int(s.Feeder))
 	if err != nil {
 		return err
 	}
 	c.orderOf(feeder) // If the counter is freed before the signal arrives, the feeder must still be told.
-	in := t.inboxes[from.Rank()]
-	if in == nil {
-		in = &inbox{table: t}
-		t.inboxes[from.Rank()] = in
-	}
+	in := t.inboxes.Of(from)
+	in.table = t
 	h := in.spare.Get()
 	*h = heldSignal{Signal: *s, item: from.Incoming()}
 	in.held.Push(h)
@@ -151,8 +148,8 @@ func (t *Table) Hold(from *link.Peer, s *Signal) *fault.Error {
 }
 
 // Complete records that a peer has sent all the bytes of an item. It does nothing for an item without a signal.
-func (t *Table) Complete(from *link.Peer, item uint64) {
-	if h := t.inboxes[from.Rank()].find(item); h != nil {
+func (t *Table) Complete(from *link.Lane, item uint64) {
+	if h := t.inboxes.Find(from).find(item); h != nil {
 		h.complete = true
 	}
 }
@@ -177,7 +174,7 @@ func (in *inbox) Rejected(item uint64) {
 }
 
 // Acknowledged implements link.AckWatcher.
-func (in *inbox) Acknowledged(from *link.Peer, items uint64) {
+func (in *inbox) Acknowledged(from *link.Lane, items uint64) {
 	for in.held.Len() > 0 && in.held.At(0).item < items {
 		h := in.held.Pop()
 		if h.complete && !h.rejected {

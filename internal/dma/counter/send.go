@@ -85,5 +85,6 @@ func (*notice) Span(int64) []byte  { return nil }
 type noEntry struct{}
 
 func (noEntry) SetItem(int, uint64) bool { return false }
+func (noEntry) SetUnwritten(int64)       {}
 func (noEntry) TracePack()               {}
 func (noEntry) TraceWrite()              {}

@@ -26,6 +26,7 @@ import (
 	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/core/ops"
 	"github.com/sluice/sluice/internal/core/progress"
+	"github.com/sluice/sluice/internal/net/link"
 	"github.com/sluice/sluice/internal/net/wire"
 	"github.com/sluice/sluice/watchdog"
 )
@@ -49,9 +50,8 @@ type Table struct {
 	lastNumber uint64
 	counters   map[uint64]*counter
 	// feeds has an entry for each counter that this rank has signaled, until its owner answers that it is gone.
-	feeds map[ID]*Feed
-	// inboxes is indexed by the rank that sends the items.
-	inboxes []*inbox
+	feeds   map[ID]*Feed
+	inboxes link.PerLane[inbox]
 	// adds lists the calls of Add that wait for an answer.
 	adds fifo.List[*add]
 
@@ -95,7 +95,7 @@ func NewTable(core *ops.Core, separated func(rank int) bool) *Table {
 	node := core.Node
 	t := &Table{
 		core: core, node: node, rank: node.Rank(), separated: separated,
-		counters: map[uint64]*counter{}, feeds: map[ID]*Feed{}, inboxes: make([]*inbox, node.Ranks()),
+		counters: map[uint64]*counter{}, feeds: map[ID]*Feed{},
 	}
 	node.Handle(wire.Signal, t.onSignal)
 	node.HandleItems(wire.CheckedSignal, t.onCheckedSignal)

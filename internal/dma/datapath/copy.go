@@ -73,8 +73,6 @@ type Spec struct {
 	Pattern *layout.Pattern
 	// Kernel is set for a reduction.
 	Kernel arith.Kernel
-	// Yields is set for a chunk of a long transfer, which small copies on the same link may overtake.
-	Yields bool
 }
 
 // SetEnds sets the ends and the size to those of a copy between two regions.
@@ -137,7 +135,9 @@ type Copy struct {
 	Serial uint64
 	// Signal, unless it is zero, is for a counter of the destination's rank.
 	Signal counter.Signal
-	Owner  Owner
+	// SignalFollows is set if the signal is sent after the bytes have been acknowledged, and not in their item's head.
+	SignalFollows bool
+	Owner         Owner
 
 	// Err is set once the copy has failed or must stop. A path checks it between steps, or sets Stopper to act at once.
 	Err     *fault.Error

@@ -57,7 +57,7 @@ func (e *Env) LastingRefusal(reason error) *fault.Error {
 }
 
 // ResumeAck lets the link acknowledge a peer's item that a path has held, and first rejects it if err is not nil.
-func (e *Env) ResumeAck(from *link.Peer, item uint64, err *fault.Error) {
+func (e *Env) ResumeAck(from *link.Lane, item uint64, err *fault.Error) {
 	if err != nil {
 		from.Reject(item, err)
 	}
@@ -67,10 +67,12 @@ func (e *Env) ResumeAck(from *link.Peer, item uint64, err *fault.Error) {
 
 // A Head is the engine's part of the opening frame of a Put, a Reserve or an Offer. On the wire it is the destination,
 // then the kernel and the serial number, then any signal, and then the trace span if the copy is traced. An Offer never
-// has the kernel and the serial number. The others leave them out if both are zero and nothing follows.
+// has the kernel and the serial number. The others leave them out if both are zero and nothing follows. The
+// head of a PutPiece is Position and then the head of a Put, which has no signal.
 type Head struct {
-	Dst    End
-	Kernel arith.Kernel
+	Position int64
+	Dst      End
+	Kernel   arith.Kernel
 	// Serial and Signal are as in Copy.
 	Serial uint64
 	Signal counter.Signal
@@ -85,10 +87,13 @@ var _ [ops.SpanBytes - counter.SignalBytes - 1]struct{}
 func (c *Copy) appendHead(b wire.Body, kind wire.Kind) wire.Body {
 	b = c.Dst.Append(b)
 	traced := c.Entry.Span.Own
-	if kind != wire.Offer && (c.Kernel != 0 || c.Serial != 0 || c.Signal.IsSet() || traced) {
+	signaled := c.Signal.IsSet() && !c.SignalFollows
+	if kind != wire.Offer && (c.Kernel != 0 || c.Serial != 0 || signaled || traced) {
 		b = b.Uint8(uint8(c.Kernel)).Uint64(c.Serial)
 	}
-	b = c.Signal.Append(b)
+	if signaled {
+		b = c.Signal.Append(b)
+	}
 	if traced {
 		b = ops.AppendSpan(b, &c.Entry.Span)
 	}
@@ -96,8 +101,12 @@ func (c *Copy) appendHead(b wire.Body, kind wire.Kind) wire.Body {
 }
 
 // ReadHead decodes the head of the item that a peer is opening. If the copy is traced, this rank joins the trace.
-func (e *Env) ReadHead(h *Head, from *link.Peer, kind wire.Kind, head []byte) error {
+func (e *Env) ReadHead(h *Head, from *link.Lane, kind wire.Kind, head []byte) error {
 	r := wire.NewReader(head)
+	h.Position = 0
+	if kind == wire.PutPiece {
+		h.Position = r.Int64()
+	}
 	h.Dst.Read(&r, e.Rank)
 	h.Kernel, h.Serial, h.Signal.Counter = 0, 0, 0
 	if kind != wire.Offer && r.Len() > 0 {
@@ -107,7 +116,10 @@ func (e *Env) ReadHead(h *Head, from *link.Peer, kind wire.Kind, head []byte) er
 		h.Signal.Read(&r)
 	}
 	if r.Len() > 0 {
-		e.follow(h, from, ops.ReadSpan(&r))
+		// The pieces of a copy arrive side by side, and the first stands for all.
+		if span := ops.ReadSpan(&r); h.Position == 0 {
+			e.follow(h, from, span)
+		}
 	}
 	if r.End() != nil || !h.Dst.Accepts(h.Kernel) {
 		return wire.ErrMalformed
@@ -117,14 +129,14 @@ func (e *Env) ReadHead(h *Head, from *link.Peer, kind wire.Kind, head []byte) er
 
 // HoldSignal keeps the signal in the head of the item that a peer is opening, if it has one, until the item's bytes are
 // visible. It returns an error if the item must be rejected.
-func (e *Env) HoldSignal(h *Head, from *link.Peer) *fault.Error {
+func (e *Env) HoldSignal(h *Head, from *link.Lane) *fault.Error {
 	if !h.Signal.IsSet() {
 		return nil
 	}
 	return e.Counters.Hold(from, &h.Signal)
 }
 
-func (e *Env) follow(h *Head, from *link.Peer, span ledger.Span) {
+func (e *Env) follow(h *Head, from *link.Lane, span ledger.Span) {
 	timeline := e.Ledger.Follow(&span, ledger.Receiver)
 	if timeline == nil {
 		return

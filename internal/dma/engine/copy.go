@@ -37,7 +37,7 @@ type activeCopy struct {
 // start plans the copy and starts its path. The caller must have set Spec, Serial and Signal.
 func (c *activeCopy) start(e *Engine, origin any, entry *ledger.Entry) {
 	c.engine, c.origin, c.Entry, c.Owner = e, origin, entry, c
-	c.Err, c.Stopper, c.verdict = nil, nil, nil
+	c.Err, c.Stopper, c.verdict, c.SignalFollows = nil, nil, nil, false
 	c.request.path = region.PathNone
 	e.active.Push(&c.inActive, c)
 	err := e.Core.PairError(c.Src.Rank(), c.Dst.Rank())

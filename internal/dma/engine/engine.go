@@ -84,7 +84,7 @@ type Engine struct {
 	active      fifo.List[*activeCopy]
 	series      fifo.List[*series]
 	streamWaits fifo.List[*streamWait]
-	sinks       []*sink // by the sender's rank
+	sinks       link.PerLane[sink]
 	requests    requests
 	// jobs counts the unfinished calls of RunUnlocked.
 	jobs int
@@ -108,14 +108,16 @@ func NewEngine(core *ops.Core, config Config) *Engine {
 			DMALog: config.DMALog, GPULog: config.GPULog,
 		},
 		config: config, planner: planner{rank: node.Rank(), mayShareMemory: config.MayShareMemory, network: config.Network},
-		sinks: make([]*sink, node.Ranks()), requests: newRequests(),
+		requests:    newRequests(),
 		closedLinks: map[int]*closedLink{}, rechecked: make(chan struct{}),
 	}
 	e.verbose = config.DMALog.Enabled(context.Background(), slog.LevelInfo) || config.PlanLog.Enabled(context.Background(), slog.LevelInfo)
 	e.Confirm = e.confirm
 	// A collective checks its source and sends it in one hold of the lock, and cannot take the bytes back afterwards.
+	// A copy with a signal does the same in one step of a bulk lane.
 	e.Space.AwaitReaders = func() {
 		node.Lock()
+		node.AwaitSteps()
 		node.FlushAndUnlock()
 	}
 	e.host = hostcopy.New(&e.Env, config.Copiers)
@@ -126,6 +128,7 @@ func NewEngine(core *ops.Core, config Config) *Engine {
 
 	e.Ledger.Copies.Elsewhere = e.countMoves
 	node.HandleItems(wire.Put, e.onPut)
+	node.HandleItems(wire.PutPiece, e.onPutPiece)
 	node.HandleItems(wire.Reserve, e.onReserve)
 	node.Handle(wire.Request, e.onRequest)
 	node.Handle(wire.Done, e.onDone)

@@ -162,9 +162,9 @@ func (e *Engine) Detach(ctx context.Context, r *region.Region) error {
 func (e *Engine) stopIncoming(r *region.Region) (<-chan struct{}, *fault.Error) {
 	e.Node.Lock()
 	defer e.Node.FlushAndUnlock()
-	for _, s := range e.sinks {
-		if s != nil && s.open && s.Dst.Handle == r.Handle {
-			s.reject(mem.Detached(e.Rank))
+	for s := range e.sinks.All {
+		if s.open && s.Dst.Handle == r.Handle {
+			s.stop(mem.Detached(e.Rank))
 		}
 	}
 	if err := e.rdma.Detach(r.Handle); err != nil {

@@ -122,7 +122,7 @@ func appendSpec(b wire.Body, s *datapath.Spec) wire.Body {
 	if s.Pattern != nil {
 		return append(b.Uint32(uint32(len(s.Pattern.Element()))), s.Pattern.Element()...)
 	}
-	return s.Src.Append(b.Uint32(0)).Uint8(uint8(s.Kernel)).Bool(s.Yields)
+	return s.Src.Append(b.Uint32(0)).Uint8(uint8(s.Kernel))
 }
 
 // sendQueuedRequests spends the credit that a source has returned.
@@ -221,8 +221,10 @@ func (r *request) Stop(err *fault.Error) {
 		source.Post(wire.StopCopy, e.Node.Body().Uint64(r.serial))
 	}
 	if r.revocable {
-		if s := e.sinks[q.src]; s != nil && s.open && s.Serial == r.serial {
-			s.reject(err)
+		for s := range e.sinks.All {
+			if s.open && s.Serial == r.serial {
+				s.stop(err)
+			}
 		}
 		delete(all.sent, r.serial)
 		all.revoked[r.serial] = q

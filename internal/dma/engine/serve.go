@@ -76,7 +76,6 @@ func (e *Engine) readSpec(s *datapath.Spec, r *wire.Reader) {
 	s.Src.Read(r, e.Rank)
 	s.Bytes = s.Dst.Layout.Bytes()
 	s.Kernel = arith.Kernel(r.Uint8())
-	s.Yields = r.Bool()
 	if !valid(&s.Src) || s.Src.Layout.Bytes() != s.Bytes || !s.Src.Accepts(s.Kernel) || !s.Dst.Accepts(s.Kernel) {
 		r.Fail()
 	}

@@ -99,10 +99,10 @@ func (o *operation) startSignal() counter.Signal {
 
 // carriesSignal reports whether the copy's path takes its signal along, in a Request or in the head of an item.
 func (c *activeCopy) carriesSignal() bool {
-	return c.Path == askSource || c.Dst.Rank() != c.engine.Rank && !memcpyPaths.has(c.Path)
+	return c.Path == askSource || c.Dst.Rank() != c.engine.Rank && !memcpyPaths.has(c.Path) && !c.SignalFollows
 }
 
-// sendSignal sends the signal of a copy whose bytes this rank has written itself.
+// sendSignal sends the signal of a copy whose bytes are visible, if its path has not carried it.
 func (c *activeCopy) sendSignal() {
 	c.Stopper = &c.delivery
 	c.engine.Counters.Send(&c.delivery, c, c.Entry, c.Dst.Rank(), c.Signal, 1)
@@ -146,6 +146,9 @@ func (s *stream) trailer() []byte {
 type signaledSink struct{ *sink }
 
 func (s signaledSink) Window(limit int) []byte {
+	if s.beforeTrailer == 0 {
+		return nil
+	}
 	return s.sink.Window(int(min(int64(limit), s.beforeTrailer)))
 }
 
@@ -164,8 +167,20 @@ func (s signaledSink) Write(p []byte) int {
 	if taken < len(data) || taken == len(p) {
 		return taken
 	}
-	if p[taken] == trailerComplete[0] {
-		s.engine.Counters.Complete(s.peer, s.peer.Incoming())
-	}
+	s.complete = p[taken] == trailerComplete[0]
 	return len(p)
+}
+
+func (s signaledSink) Unlock(limit int) int {
+	if !s.Dst.OnHost() {
+		limit = int(min(int64(limit), s.beforeTrailer)) // Such a sink has nothing but windows while it is unlocked.
+	}
+	return s.sink.Unlock(limit)
+}
+
+func (s signaledSink) End() error {
+	if s.complete {
+		s.engine.Counters.Complete(s.lane, s.lane.Incoming())
+	}
+	return s.sink.End()
 }

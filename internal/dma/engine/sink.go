@@ -9,14 +9,15 @@ import (
 	"github.com/sluice/sluice/internal/dma/datapath"
 	"github.com/sluice/sluice/internal/dma/hostcopy"
 	"github.com/sluice/sluice/internal/dma/mem"
+	"github.com/sluice/sluice/internal/dma/staging"
 	"github.com/sluice/sluice/internal/net/link"
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
-// A sink is the destination of the copy that one peer is streaming to this rank. It implements link.Sink.
+// A sink is the destination of the copy that is arriving on one lane, or of a piece of one. It implements link.UnlockedSink.
 type sink struct {
 	engine *Engine
-	peer   *link.Peer
+	lane   *link.Lane
 	datapath.Head
 	ref      mem.Ref
 	position int64
@@ -25,21 +26,24 @@ type sink struct {
 	// partial holds the start of a reduction's element that straddles two reads.
 	partial      [arith.MaxElementBytes]byte
 	partialBytes int
-	// beforeTrailer counts the bytes that a signaledSink has yet to take before the trailer.
+	// beforeTrailer counts the bytes that a signaledSink has yet to take before the trailer. complete is what that said.
 	beforeTrailer int64
+	complete      bool
+
+	// unlocked is set from Unlock to Relock. A failure meanwhile waits in failure, and bytes for a GPU in loan.
+	unlocked bool
+	failure  *fault.Error
+	loan     staging.Loan
 }
 
-// openSink reads the head of a Put or a Reserve. It pins the destination, or else rejects the item.
-func (e *Engine) openSink(from *link.Peer, kind wire.Kind, head []byte) (*sink, error) {
-	s := e.sinks[from.Rank()]
-	if s == nil {
-		s = &sink{engine: e, peer: from}
-		e.sinks[from.Rank()] = s
-	}
+// openSink reads the head of a Put, a PutPiece or a Reserve. It pins the destination, or else rejects the item.
+func (e *Engine) openSink(from *link.Lane, kind wire.Kind, head []byte) (*sink, error) {
+	s := e.sinks.Of(from)
+	s.engine, s.lane = e, from
 	if err := e.ReadHead(&s.Head, from, kind, head); err != nil {
 		return nil, err
 	}
-	s.position, s.partialBytes = 0, 0
+	s.position, s.partialBytes = s.Position, 0
 	s.open, s.rejected = true, false
 	if s.Serial != 0 && e.requests.sent[s.Serial] == nil {
 		s.reject(ops.ErrCanceled) // This rank has revoked its request.
@@ -53,7 +57,7 @@ func (e *Engine) openSink(from *link.Peer, kind wire.Kind, head []byte) (*sink, 
 }
 
 // onPut checks an incoming copy, and returns the sink for its bytes.
-func (e *Engine) onPut(from *link.Peer, size int64, head []byte) (link.Sink, error) {
+func (e *Engine) onPut(from *link.Lane, size int64, head []byte) (link.Sink, error) {
 	s, err := e.openSink(from, wire.Put, head)
 	if err != nil {
 		return nil, err
@@ -61,7 +65,7 @@ func (e *Engine) onPut(from *link.Peer, size int64, head []byte) (link.Sink, err
 	var into link.Sink = s
 	if s.Signal.IsSet() {
 		size = max(size-int64(len(trailerComplete)), 0)
-		into, s.beforeTrailer = signaledSink{s}, size
+		into, s.beforeTrailer, s.complete = signaledSink{s}, size, false
 	}
 	switch {
 	case !s.rejected && s.Dst.Layout.Bytes() != size:
@@ -72,16 +76,32 @@ func (e *Engine) onPut(from *link.Peer, size int64, head []byte) (link.Sink, err
 	return into, nil
 }
 
+// onPutPiece is onPut for a piece of a copy. Each piece checks the whole destination, so a bad one gets no bytes.
+func (e *Engine) onPutPiece(from *link.Lane, size int64, head []byte) (link.Sink, error) {
+	s, err := e.openSink(from, wire.PutPiece, head)
+	switch {
+	case err != nil:
+		return nil, err
+	case s.rejected:
+	case s.Signal.IsSet() || s.Position < 0 || size > s.Dst.Layout.Bytes()-s.Position,
+		s.Kernel != 0 && (s.Position|size)%int64(s.Kernel.ElementBytes()) != 0:
+		return nil, s.malformed()
+	case s.ref.MayFault() && s.Kernel == 0:
+		from.ExpectFaults()
+	}
+	return s, nil
+}
+
 // onReserve checks a copy by RDMA writes as if it were streamed, and passes its destination to package rdma.
-func (e *Engine) onReserve(from *link.Peer, size int64, head []byte) (link.Sink, error) {
+func (e *Engine) onReserve(from *link.Lane, size int64, head []byte) (link.Sink, error) {
 	s, err := e.openSink(from, wire.Reserve, head)
 	if err != nil {
 		return nil, err
 	}
-	if size != 0 || s.Dst.Layout.Run <= 0 {
+	if size != 0 || s.Dst.Layout.Run <= 0 || from != &from.Peer().Lane {
 		return nil, s.malformed()
 	}
-	s.reject(e.rdma.CheckReserve(from, &s.Head))
+	s.reject(e.rdma.CheckReserve(from.Peer(), &s.Head))
 	if s.rejected {
 		return s, nil
 	}
@@ -89,7 +109,7 @@ func (e *Engine) onReserve(from *link.Peer, size int64, head []byte) (link.Sink,
 	if own := e.requests.sent[s.Serial]; own != nil {
 		own.revocable = false
 	}
-	e.rdma.Grant(from, &s.Dst, s.ref)
+	e.rdma.Grant(from.Peer(), &s.Dst, s.ref)
 	s.ref = mem.Ref{}
 	return s, nil
 }
@@ -103,10 +123,51 @@ func (s *sink) malformed() error {
 
 // reject fails the open item and drops the rest of it, unless err is nil.
 func (s *sink) reject(err *fault.Error) {
-	if err != nil && !s.rejected {
+	switch {
+	case err == nil || s.rejected:
+	case s.unlocked:
+		s.rejected, s.failure = true, err
+	default:
 		s.rejected = true
-		s.ref.Release()
-		s.peer.Reject(s.peer.Incoming(), err.In("destination"))
+		s.sendRejection(err)
+	}
+}
+
+func (s *sink) sendRejection(err *fault.Error) {
+	s.ref.Release()
+	s.lane.Reject(s.lane.Incoming(), err.In("destination"))
+}
+
+// stop is reject for a caller other than the link. Once it returns, the sink no longer uses the destination.
+func (s *sink) stop(err *fault.Error) {
+	s.lane.AwaitStep()
+	s.Relock()
+	s.reject(err)
+}
+
+func (s *sink) Unlock(limit int) int {
+	switch {
+	case s.rejected || s.Dst.OnHost() || limit == 0:
+	case s.Kernel != 0:
+		return 0
+	default:
+		s.loan = s.engine.staging.Lend(s.ref.Device(), limit)
+		limit = len(s.loan.Room)
+	}
+	s.unlocked = limit > 0
+	return limit
+}
+
+func (s *sink) Relock() {
+	s.unlocked = false
+	if s.loan.Room != nil {
+		at := s.cursor()
+		at.Position -= int64(s.loan.Used)
+		s.engine.staging.Return(&s.loan, s.lane, at)
+	}
+	if s.failure != nil {
+		s.sendRejection(s.failure)
+		s.failure = nil
 	}
 }
 
@@ -123,7 +184,7 @@ func (s *sink) Write(p []byte) int {
 	case s.Dst.OnHost():
 		s.reject(s.engine.host.Unpack(s.cursor(), p))
 	default:
-		taken = s.engine.staging.Write(s.peer, s.cursor(), p)
+		taken = s.engine.staging.Write(s.lane, s.cursor(), p)
 	}
 	s.position += int64(taken)
 	return taken
@@ -133,6 +194,8 @@ func (s *sink) Window(limit int) []byte {
 	switch {
 	case s.rejected || s.Kernel != 0:
 		return nil
+	case s.loan.Room != nil:
+		return s.loan.Room[s.loan.Used:][:limit]
 	case !s.Dst.OnHost():
 		return s.engine.staging.Window(s.ref.Device(), limit)
 	}
@@ -141,8 +204,10 @@ func (s *sink) Window(limit int) []byte {
 }
 
 func (s *sink) Wrote(n int) {
-	if !s.Dst.OnHost() {
-		s.engine.staging.Wrote(s.peer, s.cursor(), n)
+	if s.loan.Room != nil {
+		s.loan.Used += n
+	} else if !s.Dst.OnHost() {
+		s.engine.staging.Wrote(s.lane, s.cursor(), n)
 	}
 	s.position += int64(n)
 }
@@ -159,7 +224,7 @@ func (s *sink) End() error {
 // reduce is Write for a reduction.
 func (s *sink) reduce(p []byte) int {
 	if !s.Dst.OnHost() {
-		paused := s.engine.staging.PauseIfBacklogged(s.peer)
+		paused := s.engine.staging.PauseIfBacklogged(s.lane)
 		if paused {
 			return 0
 		}
@@ -188,7 +253,7 @@ func (s *sink) apply(operands []byte) {
 	case s.Dst.OnHost():
 		s.reject(s.engine.host.Reduce(s.cursor(), s.Kernel, operands))
 	default:
-		s.engine.staging.QueueOperands(s.peer, s.cursor(), s.Kernel, operands)
+		s.engine.staging.QueueOperands(s.lane, s.cursor(), s.Kernel, operands)
 	}
 	s.position += int64(len(operands))
 }

@@ -16,7 +16,8 @@ import (
 // minDirectRunBytes is the shortest run for which a vectored write from the region is faster than packing.
 const minDirectRunBytes = 2 << 10
 
-// A stream (not a CUDA stream) sends a copy's bytes over the link, as the payload of a Put. It implements link.Source.
+// A stream (not a CUDA stream) sends a copy's bytes over the link, as the payload of a Put. It implements link.Source and
+// link.UnlockedSource.
 type stream struct {
 	datapath.Outgoing
 	copy *activeCopy
@@ -30,7 +31,11 @@ func (s *stream) start(c *activeCopy) {
 	s.copy, s.packer, s.paddedFrom = c, nil, c.Bytes
 	it, run := &s.Item, c.Src.Layout.Run
 	it.Source, it.Size, it.Packer = s, c.Bytes, nil
-	if c.Signal.IsSet() {
+	// No piece knows that it is the last to arrive, so a copy is either divided or carries its signal.
+	it.PieceKind, it.ToGPU = wire.PutPiece, !c.Dst.OnHost()
+	c.SignalFollows = c.Bytes > link.WholeBytes
+	if c.Signal.IsSet() && !c.SignalFollows {
+		it.PieceKind = 0
 		it.Size += int64(len(trailerComplete))
 	}
 	if d := c.From.Device(); d != nil && c.Bytes > 0 {
@@ -42,7 +47,6 @@ func (s *stream) start(c *activeCopy) {
 	it.Narrow = run < link.NarrowRunBytes && c.Bytes > run
 	// A reduction must not be padded with zeros, which would be taken for operands.
 	it.Exact = c.Kernel != 0
-	it.Yields = c.Yields
 	s.Send(&c.engine.Env, &c.Copy, wire.Put)
 }
 
@@ -61,6 +65,18 @@ func (s *stream) Pack(dst []byte, offset int64) {
 	default:
 		layout.Pack(dst, c.From.Host, &c.Src.Layout, offset)
 	}
+}
+
+func (s *stream) PackUnlocked(dst []byte, offset int64) bool {
+	c := s.copy
+	n := min(int64(len(dst)), c.Bytes-offset)
+	if n > 0 && c.engine.host.Pack(dst[:n], c.SrcAt(offset)) != nil {
+		return false
+	}
+	if n < int64(len(dst)) {
+		copy(dst[n:], s.trailer())
+	}
+	return true
 }
 
 // packOrPad packs an attached source. After a fault, the rest of a fragment that has begun must still be sent. It is

@@ -28,7 +28,7 @@ type Copier struct {
 	logged      map[refusalCause]bool
 	spareOffers fifo.FreeList[offer]
 
-	sinks      map[*link.Peer]*offerSink
+	sinks      link.PerLane[offerSink]
 	imports    map[importKey]*imported
 	sparePulls fifo.FreeList[pull]
 	// closing is set while imports are being closed, and is closed after the last of them.
@@ -39,7 +39,7 @@ type Copier struct {
 func New(env *datapath.Env) *Copier {
 	k := &Copier{
 		env: env, exports: map[uint64]*export{}, refusals: map[datapath.MemoryPair]*pairRefusals{}, logged: map[refusalCause]bool{},
-		sinks: map[*link.Peer]*offerSink{}, imports: map[importKey]*imported{},
+		imports: map[importKey]*imported{},
 	}
 	env.Node.HandleItems(wire.Offer, k.onOffer)
 	env.Node.Handle(wire.Unshare, k.onUnshare)

@@ -80,6 +80,7 @@ func (k *Copier) Start(c *datapath.Copy) {
 	o.copier, o.importer = k, to
 	o.payload = append(within.Append(o.payload[:0]).Uint64(x.Process).Uint64(x.Serial).Uint64(uint64(x.Base)).Int64(x.Bytes), x.Handle[:]...)
 	o.Item.Source, o.Item.Size, o.Item.Exact = o, int64(len(o.payload)), true
+	o.Item.ToGPU = true // Its acknowledgement waits for the GPU's read, and so would those of later copies to host memory.
 	o.Send(k.env, c, wire.Offer)
 }
 

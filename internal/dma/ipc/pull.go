@@ -36,7 +36,7 @@ type imported struct {
 // A pull is the destination's side of a copy. The peer's item is acknowledged once the GPU has read the bytes.
 type pull struct {
 	copier   *Copier
-	peer     *link.Peer
+	lane     *link.Lane
 	item     uint64
 	from     *imported
 	to       mem.Ref
@@ -46,20 +46,17 @@ type pull struct {
 	batch device.Batch
 }
 
-// An offerSink receives the Offers of one peer. It implements link.Sink.
+// An offerSink receives the Offers of one lane. It implements link.Sink.
 type offerSink struct {
 	copier  *Copier
-	peer    *link.Peer
+	lane    *link.Lane
 	head    datapath.Head
 	payload []byte
 }
 
-func (k *Copier) onOffer(from *link.Peer, size int64, head []byte) (link.Sink, error) {
-	s := k.sinks[from]
-	if s == nil {
-		s = &offerSink{copier: k, peer: from}
-		k.sinks[from] = s
-	}
+func (k *Copier) onOffer(from *link.Lane, size int64, head []byte) (link.Sink, error) {
+	s := k.sinks.Of(from)
+	s.copier, s.lane = k, from
 	err := k.env.ReadHead(&s.head, from, wire.Offer, head)
 	if err != nil || size > maxOfferBytes || s.head.Dst.OnHost() {
 		return nil, wire.ErrMalformed
@@ -87,12 +84,12 @@ func (s *offerSink) End() error {
 		return nil // The connection has ended within the offer, which leads to a verdict of its own.
 	}
 	var to mem.Ref
-	err := k.env.HoldSignal(&s.head, s.peer)
+	err := k.env.HoldSignal(&s.head, s.lane)
 	if err == nil {
 		err = k.env.CheckAndPin(&to, dst)
 	}
 	if err != nil {
-		s.peer.Reject(s.peer.Incoming(), err.In("destination"))
+		s.lane.Reject(s.lane.Incoming(), err.In("destination"))
 		return nil
 	}
 	if !src.Fits(export.Bytes) || src.Bytes() != dst.Layout.Bytes() || src.Bytes() == 0 {
@@ -103,12 +100,12 @@ func (s *offerSink) End() error {
 	if p.batch.Done == nil {
 		p.copier, p.batch.Done = k, k.env.WhenDone(p.proceed)
 	}
-	p.peer, p.item = s.peer, s.peer.Incoming()
+	p.lane, p.item = s.lane, s.lane.Incoming()
 	p.to, p.dst, p.src, p.next = to, dst.Layout, src, 0
-	p.from = k.importOf(importKey{rank: s.peer.Rank(), serial: export.Serial, device: to.Device()}, export)
+	p.from = k.importOf(importKey{rank: s.lane.Rank(), serial: export.Serial, device: to.Device()}, export)
 	p.from.users++
-	s.peer.DelayAck()
-	k.env.Counters.Complete(s.peer, p.item)
+	s.lane.DelayAck()
+	k.env.Counters.Complete(s.lane, p.item)
 	if p.from.settled {
 		p.proceed(p.from.err)
 	} else {
@@ -164,6 +161,6 @@ func (p *pull) proceed(err *fault.Error) {
 		close(p.from.idle)
 	}
 	p.from = nil
-	k.env.ResumeAck(p.peer, p.item, err)
+	k.env.ResumeAck(p.lane, p.item, err)
 	k.sparePulls.Put(p)
 }

@@ -100,7 +100,7 @@ func (k *Copier) onWritten(from *link.Peer, body []byte) error {
 	}
 	from.Landed(bytes)
 	if complete {
-		k.env.Counters.Complete(from, item)
+		k.env.Counters.Complete(&from.Lane, item)
 	}
 	if last {
 		g.end(nil)
@@ -140,7 +140,7 @@ func (g *grant) end(err *fault.Error) {
 }
 
 func (g *grant) acknowledge(flushErr *fault.Error) {
-	g.copier.env.ResumeAck(g.peer, g.item, flushErr.In("destination"))
+	g.copier.env.ResumeAck(&g.peer.Lane, g.item, flushErr.In("destination"))
 	g.copier.spareGrants.Put(g)
 }
 

@@ -18,18 +18,18 @@ type stagingBuffer struct {
 	device   *device.Device
 	batch    device.Batch
 	portions []portion
-	// held has each peer's first item in the buffer. Its DelayAck also covers the later items.
-	held []peerItem
+	// held has each lane's first item in the buffer. Its DelayAck also covers the later items.
+	held []laneItem
 }
 
-type peerItem struct {
-	peer *link.Peer
+type laneItem struct {
+	lane *link.Lane
 	item uint64
 }
 
 // A portion is the bytes of one item in a staging buffer, and where they go.
 type portion struct {
-	peerItem
+	laneItem
 	bytes    []byte
 	ref      mem.Ref
 	layout   layout.Layout
@@ -37,8 +37,8 @@ type portion struct {
 }
 
 // Write stages a prefix of a peer's bytes p, which belong at the cursor, and returns the prefix's length. If that is
-// not all of p, the buffers are full, and the peer is resumed once one is free.
-func (s *Stager) Write(from *link.Peer, to datapath.Cursor, p []byte) (taken int) {
+// not all of p, the buffers are full, and the lane is resumed once one is free.
+func (s *Stager) Write(from *link.Lane, to datapath.Cursor, p []byte) (taken int) {
 	for taken < len(p) {
 		n := copy(s.Window(to.Ref.Device(), len(p)-taken), p[taken:])
 		if n == 0 {
@@ -70,20 +70,50 @@ func (s *Stager) Window(d *device.Device, limit int) []byte {
 
 // Wrote records that a peer's next n bytes have been read into the last Window, and belong at the cursor. The peer's
 // item is not acknowledged until they are on the GPU.
-func (s *Stager) Wrote(from *link.Peer, to datapath.Cursor, n int) {
-	st, incoming := s.open, peerItem{from, from.Incoming()}
-	if len(st.portions) == 0 || st.portions[len(st.portions)-1].peerItem != incoming {
-		if !slices.ContainsFunc(st.held, func(held peerItem) bool { return held.peer == from }) {
+func (s *Stager) Wrote(from *link.Lane, to datapath.Cursor, n int) {
+	st, incoming := s.open, laneItem{from, from.Incoming()}
+	if len(st.portions) == 0 || st.portions[len(st.portions)-1].laneItem != incoming {
+		if !slices.ContainsFunc(st.held, func(held laneItem) bool { return held.lane == from }) {
 			from.DelayAck()
 			st.held = append(st.held, incoming)
 		}
 		st.portions = append(st.portions, portion{
-			peerItem: incoming, bytes: st.buffer[st.used:st.used], ref: to.Ref.Clone(), layout: *to.Layout, position: to.Position,
+			laneItem: incoming, bytes: st.buffer[st.used:st.used], ref: to.Ref.Clone(), layout: *to.Layout, position: to.Position,
 		})
 	}
 	p := &st.portions[len(st.portions)-1]
 	p.bytes = p.bytes[:len(p.bytes)+n]
 	st.used += n
+}
+
+// A Loan is room in a staging buffer that one lane may fill without the lock.
+type Loan struct {
+	Room []byte
+	// Used is how much of Room the lane has filled.
+	Used   int
+	buffer *stagingBuffer
+}
+
+// Lend is like Window, but nothing else uses the buffer until Return. The Loan has no Room if the buffers are full.
+func (s *Stager) Lend(d *device.Device, limit int) Loan {
+	room := s.Window(d, limit)
+	if room == nil {
+		return Loan{}
+	}
+	loan := Loan{Room: room, buffer: s.open}
+	s.open = nil
+	return loan
+}
+
+// Return ends a Loan, whose bytes belong at the cursor. It starts their upload.
+func (s *Stager) Return(loan *Loan, from *link.Lane, to datapath.Cursor) {
+	s.uploadOpenBuffer()
+	s.open = loan.buffer
+	if loan.Used > 0 {
+		s.Wrote(from, to, loan.Used)
+	}
+	s.uploadOpenBuffer()
+	*loan = Loan{}
 }
 
 // uploadOpenBuffer uploads the open buffer, if it has any bytes.
@@ -95,6 +125,7 @@ func (s *Stager) uploadOpenBuffer() {
 	s.open = nil
 	if st.used == 0 {
 		s.free = append(s.free, st)
+		s.resumeLanes()
 		return
 	}
 	for i := range st.portions {
@@ -108,21 +139,21 @@ func (s *Stager) uploadDone(st *stagingBuffer, err *fault.Error) {
 	for i := range st.portions {
 		p := &st.portions[i]
 		if err != nil {
-			p.peer.Reject(p.item, err)
+			p.lane.Reject(p.item, err)
 		}
 		p.ref.Release()
 	}
 	for _, held := range st.held {
-		s.env.ResumeAck(held.peer, held.item, nil)
+		s.env.ResumeAck(held.lane, held.item, nil)
 	}
 	st.used, st.portions, st.held, st.batch.Transfers = 0, st.portions[:0], st.held[:0], st.batch.Transfers[:0]
 	s.free = append(s.free, st)
-	s.resumePeers()
+	s.resumeLanes()
 }
 
-func (s *Stager) resumePeers() {
-	for _, peer := range s.paused {
-		peer.Resume()
+func (s *Stager) resumeLanes() {
+	for _, lane := range s.paused {
+		lane.Resume()
 	}
 	s.paused = s.paused[:0]
 }

@@ -95,9 +95,9 @@ func (s *Stager) doChunk(c *datapath.Copy, at int64) {
 	}
 }
 
-// PauseIfBacklogged reports whether too many operands are queued to take more from a peer. If so, the peer is resumed
+// PauseIfBacklogged reports whether too many operands are queued to take more from a lane. If so, the lane is resumed
 // later.
-func (s *Stager) PauseIfBacklogged(from *link.Peer) bool {
+func (s *Stager) PauseIfBacklogged(from *link.Lane) bool {
 	if s.reducer.backlogBytes < maxBacklogBytes {
 		return false
 	}
@@ -107,7 +107,7 @@ func (s *Stager) PauseIfBacklogged(from *link.Peer) bool {
 
 // QueueOperands copies and queues at most a chunk of operands that a peer has sent for a reduction into a GPU. The
 // peer's item is not acknowledged until they have been applied.
-func (s *Stager) QueueOperands(from *link.Peer, to datapath.Cursor, kernel arith.Kernel, operands []byte) {
+func (s *Stager) QueueOperands(from *link.Lane, to datapath.Cursor, kernel arith.Kernel, operands []byte) {
 	r, item := &s.reducer, from.Incoming()
 	// The sink reuses its pin, its layout and its buffer for the next item.
 	own := datapath.Cursor{Ref: new(to.Ref.Clone()), Layout: new(*to.Layout), Position: to.Position}
@@ -119,7 +119,7 @@ func (s *Stager) QueueOperands(from *link.Peer, to datapath.Cursor, kernel arith
 			own.Ref.Release()
 			s.env.ResumeAck(from, item, err)
 			r.backlogBytes -= len(queued) + queueEntryBytes
-			s.resumePeers()
+			s.resumeLanes()
 			r.endTurn()
 		})
 	})

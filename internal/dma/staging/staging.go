@@ -37,8 +37,8 @@ type Stager struct {
 	// open is the buffer that takes arriving bytes, until it is full or the poll ends. free holds the unused ones.
 	open *stagingBuffer
 	free []*stagingBuffer
-	// paused holds the peers whose bytes are left unread until a GPU catches up.
-	paused  []*link.Peer
+	// paused holds the lanes whose bytes are left unread until a GPU catches up.
+	paused  []*link.Lane
 	reducer hostReducer
 }
 

@@ -161,7 +161,7 @@ func TestBadHellos(t *testing.T) {
 
 func TestHelloIsPinned(t *testing.T) {
 	hello := identity(1).hello(Watchdog)
-	if want := "SLUICE\x06\x00\x00\x00\x02\x03\x00\x00\x00\x01\x00\x00\x00\x0b\x00\x00\x00"; string(hello[:len(hello)-16]) != want || Data != 1 {
+	if want := "SLUICE\x07\x00\x00\x00\x02\x03\x00\x00\x00\x01\x00\x00\x00\x0b\x00\x00\x00"; string(hello[:len(hello)-16]) != want || Data != 1 {
 		t.Errorf("the hello is now %q; raise wire.Version", hello)
 	}
 }

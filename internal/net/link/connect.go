@@ -4,188 +4,241 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"syscall"
+	"time"
 
-	"github.com/sluice/sluice/internal/net/auth"
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/net/transport"
+	"github.com/sluice/sluice/internal/net/wire"
 )
 
-// After the handshake, the dialer and then the acceptor each send one byte that holds these flags.
-const (
-	bitAccepted = 1 << iota
-	bitChecksum
+// Either end may dial a lane. After the handshake of package auth, the two exchange a wire.Greeting, and then open the
+// connection. Each end stops reading the lane's last connection before it sends its greeting, so the position in that is
+// exact, and nothing that the last connection still delivers is ever read.
+
+// An attempt is one effort to give a lane a connection. A lane has at most one, and a new one cancels the last.
+type attempt struct {
+	ctx    context.Context
+	cancel context.CancelFunc
+}
+
+var (
+	errOutdated    = errors.New("the peer has a later connection")
+	errLaneRefused = errors.New("the peer has no room for another connection")
+	errLinkClosed  = errors.New("the peer has closed the link")
 )
 
-// dialAttempts is more than 1 because the acceptor drops a handshake that stalls, as when this process is suspended.
-const dialAttempts = 3
-
-// errPeerDialWins means that the peer is dialing too, and that its connection is the one to keep.
-var errPeerDialWins = errors.New("the peer is dialing too")
-
-// connect starts to dial, unless the peer has been used before.
-func (p *Peer) connect() {
-	if p.state != unconnected {
-		return
+func (l *Lane) beginAttempt() *attempt {
+	l.endAttempt()
+	a := new(attempt)
+	a.ctx, a.cancel = context.WithCancel(l.node.ctx)
+	l.state, l.path.attempt = connecting, a
+	if l.isMain() && l.path.connections == 0 {
+		l.peer.link.Connecting.Store(true)
 	}
-	p.state = dialing
-	p.counters.Connecting.Store(true)
-	n := p.node
-	n.goroutines.Go(func() {
-		if err := n.dial(p); err != nil {
-			n.owner.Lock()
-			defer n.owner.FlushAndUnlock()
-			if p.state == dialing {
-				p.Break(err)
-			}
-		}
-	})
+	return a
 }
 
-func (n *Node) dial(p *Peer) error {
-	var failed error
-	notice := &n.fallbackNotice
-	for _, route := range n.config.Routes(p.rank) {
-		err := n.dialRoute(p, route)
-		for attempt := 1; attempt < dialAttempts && hungUp(err); attempt++ {
-			err = n.dialRoute(p, route)
-		}
-		switch {
-		case errors.Is(err, errPeerDialWins):
-			return nil
-		case err == nil:
-			if failed != nil {
-				notice.Do(func() {
-					n.config.Log.Warn("using a slower network", "peer", p.rank, "network", route.Transport.Network(), "reason", failed)
-				})
-			}
-			return nil
-		}
-		failed = fmt.Errorf("%v: %w", route.Transport.Network(), err)
-		if route.Transport.Network() == transport.SHM {
-			notice = n.config.Unshared
-		}
+func (l *Lane) endAttempt() {
+	if a := l.path.attempt; a != nil {
+		a.cancel()
+		l.path.attempt = nil
 	}
-	if failed == nil {
-		return errors.New("the two ranks have no network in common")
-	}
-	return failed
 }
 
-func hungUp(err error) bool {
-	return errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
+// during calls f with the lock held, unless the attempt has ended. It reports whether it did.
+func (l *Lane) during(a *attempt, f func()) bool {
+	l.node.owner.Lock()
+	defer l.node.owner.FlushAndUnlock()
+	current := l.path.attempt == a
+	if current {
+		f()
+	}
+	return current
 }
 
-// options returns the bits that this rank asks for.
-func (n *Node) options() byte {
-	if n.config.Checksum {
-		return bitChecksum
+// greeting returns this end's greeting. The lane must have no connection.
+func (l *Lane) greeting() wire.Greeting {
+	return wire.Greeting{
+		Lane: uint8(l.number), Checksum: l.node.config.Checksum, Ticket: l.path.ticket,
+		Position: l.in.position, Received: l.counters.Received.Load(),
 	}
-	return 0
 }
 
-func (n *Node) dialRoute(p *Peer, route Route) error {
-	dialing := func() string { return fmt.Sprintf("%v, still dialing %s", route.Transport.Network(), route.Addr) }
-	// Keep any description that is there: a connection from the peer may have been accepted meanwhile.
-	p.counters.Inspect.CompareAndSwap(nil, &dialing)
-	s, err := n.config.Identity.Dial(n.ctx, route.Transport, route.Addr, p.rank, auth.Data)
-	if err != nil {
-		return err
+// nextTicket returns a ticket above all that the lane has seen. The lower rank's are odd, so that it wins if both ends
+// dial at once.
+func (l *Lane) nextTicket() uint64 {
+	ticket := l.path.ticket&^1 + 2
+	if l.node.Rank() < l.rank {
+		ticket++
 	}
+	return ticket
+}
+
+// greet turns a stream that this rank has dialed into the lane's connection. It gives up on the peer's greeting when ctx
+// ends. It returns nil if the attempt is over, whether or not that has succeeded.
+func (l *Lane) greet(ctx context.Context, a *attempt, route Route, s transport.Stream, planned bool) error {
 	drop := func() { _ = s.Close() }
 	defer drop()
-	defer context.AfterFunc(n.ctx, drop)()
-	bits := []byte{n.options()}
-	if _, err := s.Write(bits); err != nil {
-		return err
+	defer context.AfterFunc(a.ctx, drop)()
+	var own wire.Greeting
+	current := l.during(a, func() {
+		l.path.ticket = l.nextTicket()
+		own = l.greeting()
+		own.Planned = planned
+	})
+	if !current {
+		return nil
 	}
-	if _, err := io.ReadFull(s, bits); err != nil {
-		return err
+	stop := context.AfterFunc(ctx, drop)
+	_, err := s.Write(own.Bytes())
+	var theirs wire.Greeting
+	if err == nil {
+		theirs, err = wire.ReadGreeting(s)
 	}
-	if bits[0]&bitAccepted == 0 {
-		return errPeerDialWins
+	if inTime := stop(); !inTime {
+		err = errNoAnswer
 	}
-	if n.claimOpening(p.rank, true, opening) {
-		return n.open(route.Transport, s, p.rank, true, bits[0])
+	switch {
+	case err != nil:
+		return fmt.Errorf("greeting to %s: %w", route.Addr, err)
+	case theirs.Reply == wire.Outdated:
+		l.during(a, func() { l.path.ticket = max(l.path.ticket, theirs.Ticket) })
+		return errOutdated
+	case theirs.Reply == wire.LaneRefused:
+		return errLaneRefused
+	case theirs.Reply != wire.Accepted:
+		return errLinkClosed
+	case !l.during(a, func() { l.node.openings.Add(1) }):
+		return nil
 	}
-	return nil
+	return l.open(a, route, s, theirs)
 }
 
 func (n *Node) accept(t transport.Transport, s transport.Stream, rank int) {
-	bits := []byte{0}
-	if _, err := io.ReadFull(s, bits); err != nil {
+	timeout := time.AfterFunc(longestPatience, func() { _ = s.Close() })
+	theirs, err := wire.ReadGreeting(s)
+	if inTime := timeout.Stop(); !inTime || err != nil {
 		return
 	}
-	next := opening
-	if t.Network() == transport.UCX {
-		next = openingUCX
-	}
-	// When two ranks dial each other at once, the connection that the lower rank dialed is kept.
-	if !n.claimOpening(rank, rank < n.Rank(), next) {
-		_, _ = s.Write([]byte{0})
-		return
-	}
-	bits[0] |= bitAccepted | n.options()
+	l, a, own := n.decide(rank, theirs)
 	// If this fails, so does the first use of the connection.
-	_, _ = s.Write(bits)
-	_ = n.open(t, s, rank, false, bits[0]) // Only the dialer tries another route.
-}
-
-// claimOpening reports whether the caller's connection becomes the peer's, in which case the caller must call open. If
-// overDialing is set, the connection is accepted even while this rank is dialing the peer.
-func (n *Node) claimOpening(rank int, overDialing bool, next connState) bool {
-	n.owner.Lock()
-	defer n.owner.FlushAndUnlock()
-	p := n.Peer(rank)
-	if free := p.state == unconnected || p.state == dialing && overDialing || p.state == openingUCX && next == opening; !free {
-		return false
+	_, _ = s.Write(own.Bytes())
+	if own.Reply != wire.Accepted {
+		return
 	}
-	p.state = next
-	p.counters.Connecting.Store(true)
-	n.openings.Add(1)
-	return true
+	defer context.AfterFunc(a.ctx, func() { _ = s.Close() })()
+	err = l.open(a, Route{Transport: t}, s, theirs)
+	// If the network has no path, the dialer knows that too, and tries another.
+	if err != nil && !errors.Is(err, transport.ErrNoPath) {
+		l.during(a, func() {
+			if again := l.failAttempt(err); again {
+				l.dial(shortestPause)
+			}
+		})
+	}
 }
 
-// open turns a stream into the peer's connection. It returns an error only if another route is worth trying.
-func (n *Node) open(t transport.Transport, s transport.Stream, rank int, dialed bool, bits byte) error {
-	defer n.openings.Done()
-	conn, err := t.Open(s, rank, dialed)
+// decide answers a dialer's greeting. If it accepts the connection, the caller must call open.
+func (n *Node) decide(rank int, theirs wire.Greeting) (l *Lane, a *attempt, own wire.Greeting) {
 	n.owner.Lock()
 	defer n.owner.FlushAndUnlock()
-	p := n.Peer(rank)
+	p, number := n.Peer(rank), snapshot.LaneNumber(theirs.Lane).AtPeer()
+	if p.state == down {
+		return nil, nil, wire.Greeting{Reply: wire.LinkClosed}
+	}
+	l = p.lane(number)
+	if l == nil && number > snapshot.PeersLane && n.peersLanes < n.maxBulkLanes {
+		n.peersLanes++
+		l = p.addLane(number)
+	}
 	switch {
-	case errors.Is(err, transport.ErrNoPath):
-		if dialed && p.state == opening {
-			p.state = dialing
+	case l == nil || l.state == down:
+		return nil, nil, wire.Greeting{Reply: wire.LaneRefused}
+	case theirs.Ticket <= l.path.ticket || l.state == connected && !l.control.keeps:
+		return nil, nil, wire.Greeting{Reply: wire.Outdated, Ticket: l.path.ticket}
+	case l.state == connected:
+		if !theirs.Planned {
+			l.beginOutage(fmt.Errorf("rank %d has lost it", rank))
 		}
-		return err
-	case err != nil:
-		p.Break(fmt.Errorf("%v: %w", t.Network(), transport.ExplainShortage(err)))
-		return nil
-	case p.state == down:
+		l.suspend()
+		l.closeRetired()
+	}
+	if l.state == down { // The last bytes that were read have broken the protocol.
+		return nil, nil, wire.Greeting{Reply: wire.LinkClosed}
+	}
+	l.path.ticket = theirs.Ticket
+	a, own = l.beginAttempt(), l.greeting()
+	own.Reply = wire.Accepted
+	n.openings.Add(1)
+	return l, a, own
+}
+
+// open turns a stream into the lane's connection, unless the attempt has ended. The route has an address if this rank
+// has dialed. The caller must have added to Node.openings.
+func (l *Lane) open(a *attempt, route Route, s transport.Stream, theirs wire.Greeting) error {
+	n := l.node
+	defer n.openings.Done()
+	conn, err := route.Transport.Open(s, transport.ConnID(l.rank, uint8(l.number)), route.Addr != "")
+	if err != nil {
+		return transport.ExplainShortage(err)
+	}
+	n.owner.Lock()
+	defer n.owner.FlushAndUnlock()
+	if l.path.attempt != a {
 		_ = conn.Close()
 		return nil
 	}
-	inspect := t.Network().String
+	l.endAttempt()
+	l.closeRetired()
+	l.install(conn, route.Transport.Network(), theirs.Checksum || n.config.Checksum)
+	if err := l.resume(theirs); err != nil {
+		l.peer.Break(err)
+		return nil
+	}
+	l.notePath(route)
+	if l.number > snapshot.PeersLane && l.path.connections == 1 {
+		l.queueReceipt() // This tells the owner that both ends have opened the lane.
+	}
+	l.markReady()
+	l.peer.feedLanes()
+	n.config.Bell.Ring()
+	n.config.Log.Info("connected", "peer", l.rank, "network", l.network, "lane", l.number)
+	return nil
+}
+
+// install makes conn the lane's connection.
+func (l *Lane) install(conn transport.Conn, network transport.Network, checksum bool) {
+	l.state, l.network, l.guarded, l.unlockable = connected, network, nil, nil
+	l.path.connections++
+	l.path.routed, _ = conn.(transport.Routed)
+	l.control.keeps = network != transport.SHM && l.peer.canReconnect()
+	if guardable, ok := conn.(transport.Guardable); ok && !checksum {
+		l.guarded = l.counters.count(guardable.Guarded())
+	}
+	if l.isMain() {
+		l.peer.installMain(conn, checksum)
+	} else {
+		l.unlockable, _ = conn.(transport.Unlockable)
+	}
+	l.conn = l.counters.count(conn)
+	if checksum {
+		l.conn = transport.Checked(l.conn)
+	}
+	if l.in.own == nil {
+		l.in.own = make([]byte, ownBufferBytes)
+	}
+	l.in.noWindows = l.in.noWindows || l.guarded == nil
+}
+
+func (p *Peer) installMain(conn transport.Conn, checksum bool) {
+	inspect := p.network.String
 	if inspector, ok := conn.(transport.Inspector); ok {
 		inspect = inspector.Inspect
 	}
-	p.counters.Inspect.Store(&inspect)
-	if bits&bitChecksum == 0 {
+	p.link.Inspect.Store(&inspect)
+	p.link.Connecting.Store(false)
+	p.putter = nil
+	if !checksum {
 		p.putter, _ = conn.(transport.Putter)
-		if guardable, ok := conn.(transport.Guardable); ok {
-			p.guarded = p.counters.count(guardable.Guarded())
-		}
 	}
-	conn = p.counters.count(conn)
-	if bits&bitChecksum != 0 {
-		conn = transport.Checked(conn)
-	}
-	p.state, p.conn, p.network = connected, conn, t.Network()
-	p.in.own = make([]byte, ownBufferBytes)
-	p.counters.Connecting.Store(false)
-	n.markReady(rank)
-	n.config.Bell.Ring()
-	n.config.Log.Info("connected", "peer", rank, "network", p.network)
-	return nil
 }

@@ -29,14 +29,15 @@ func TestFramesWaitInOrderForTheDial(t *testing.T) {
 	})
 }
 
-func TestTheLowerRankWinsWhenBothDial(t *testing.T) {
+// The network may let only one of the two dials through.
+func TestTheDialThatGetsThroughIsKept(t *testing.T) {
 	for own, other := range []int{1, 0} {
 		run(t, testpeer.Config{Real: []int{own}}, func(s *script) {
 			peer := s.Peer(other)
 			peer.HoldAccept()
 			s.post(other, wire.Done, "ping")
-			if kept := peer.Dial(); kept != (other < own) {
-				s.Fatalf("rank %d kept the dial of rank %d: %v", own, other, kept)
+			if kept := peer.Dial(); !kept {
+				s.Fatalf("rank %d has refused the dial of rank %d", own, other)
 			}
 
 			peer.ReleaseAccept()

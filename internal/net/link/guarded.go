@@ -12,11 +12,11 @@ import (
 // after a fault, the item goes through a buffer. Its Source or Sink then meets the fault itself, and fails the item.
 
 // isDirect reports whether an item is written straight from its source.
-func (p *Peer) isDirect(it *Item) bool { return it.Direct && (!it.MayFault || p.guarded != nil) }
+func (l *Lane) isDirect(it *Item) bool { return it.Direct && (!it.MayFault || l.guarded != nil) }
 
 // bufferFaultedItem sends the first unsent item that may have caused a fault through an output buffer instead.
-func (p *Peer) bufferFaultedItem() {
-	o := &p.out
+func (l *Lane) bufferFaultedItem() {
+	o := &l.out
 	for number := o.sent.item; o.item(number) != nil; number++ {
 		if it := o.item(number); it.Direct && it.MayFault {
 			it.Direct = false
@@ -26,31 +26,36 @@ func (p *Peer) bufferFaultedItem() {
 }
 
 // ExpectFaults declares that the memory from the Sink's Window may fault for this item. An Opener calls it.
-func (p *Peer) ExpectFaults() { p.in.mayFault, p.in.noWindows = true, p.guarded == nil }
+func (l *Lane) ExpectFaults() { l.in.mayFault, l.in.noWindows = true, l.guarded == nil }
 
 // readWindow reads into a Sink's window. It reports false if the bytes must be read into a buffer instead.
-func (p *Peer) readWindow(window []byte) (n int, ok bool) {
-	in := &p.in
+func (l *Lane) readWindow(window []byte) (n int, ok bool, err error) {
+	in := &l.in
 	if !in.mayFault {
-		return p.readInto(window), true
+		n, err = l.conn.Read(window)
+		return n, true, err
 	}
 	if in.noWindows {
-		return 0, false
+		return 0, false, nil
 	}
-	n, err := p.guarded.Read(window)
-	in.noWindows = errors.Is(err, syscall.EFAULT)
-	if err != nil && !in.noWindows {
-		p.Break(err)
+	n, err = l.guarded.Read(window)
+	if errors.Is(err, syscall.EFAULT) {
+		in.noWindows = true
+		return 0, false, nil
 	}
-	return n, !in.noWindows
+	return n, true, err
+}
+
+// isOwnFault reports whether an error shows that something in this process has damaged Sluice's descriptors or memory.
+// A new connection would not be safe from that.
+func isOwnFault(err error) bool {
+	return errors.Is(err, syscall.EFAULT) || errors.Is(err, syscall.EBADF) || errors.Is(err, syscall.ENOTSOCK)
 }
 
 // describeFailure says why a connection broke. It marks a cause on this host, so that the network is not blamed.
 func describeFailure(reason error) string {
-	for _, local := range []syscall.Errno{syscall.ENOMEM, syscall.ENOBUFS, syscall.EFAULT, syscall.EBADF, syscall.ENOTSOCK} {
-		if errors.Is(reason, local) {
-			return snapshot.LocalFailure + reason.Error()
-		}
+	if isOwnFault(reason) || errors.Is(reason, syscall.ENOMEM) || errors.Is(reason, syscall.ENOBUFS) {
+		return snapshot.LocalFailure + reason.Error()
 	}
 	return reason.Error()
 }

@@ -3,16 +3,16 @@ package link
 import "github.com/sluice/sluice/internal/net/wire"
 
 const (
-	// ownBufferBytes is the size of each peer's own read buffer, which can hold any frame but a Fragment.
+	// ownBufferBytes is the size of each lane's own read buffer, which can hold any frame but a Fragment.
 	ownBufferBytes = wire.HeaderBytes + wire.MaxBodyBytes
-	// A peer borrows a larger buffer for each read, and keeps it while paused. If none is left, it uses its own.
+	// A lane borrows a larger buffer for each read, and keeps it while paused. If none is left, it uses its own.
 	sharedBufferBytes = 128 << 10
 	sharedBuffers     = 4
 	// A contiguous run of at least minWindowBytes is read straight into its destination.
 	minWindowBytes = 16 << 10
 )
 
-// input is the state of reading from one peer.
+// input is the state of reading one lane.
 type input struct {
 	// unread is the bytes that have not been parsed. It points into borrowed if that is set, and otherwise into own.
 	unread, own []byte
@@ -36,8 +36,10 @@ type input struct {
 	// lastTailBytes is the size of the latest tail, if the last read began one.
 	lastTailBytes int
 
-	// ended counts the items whose last byte has been read. holds lists the items whose bytes are not all visible yet.
-	ended uint64
+	// position is what has been parsed. receipt is the count of control bytes that the peer has last been sent.
+	position wire.Position
+	receipt  uint64
+	// holds lists the items whose bytes are not all visible yet.
 	holds []uint64
 	// traced has the traced items that are not acknowledged yet.
 	traced []tracedItem
@@ -47,93 +49,121 @@ type input struct {
 
 // receive reads and dispatches up to about turnBytes. Only a read that finds nothing clears readable. After a short
 // read, that last read is left to the next poll, so that the replies are written first.
-func (p *Peer) receive() {
-	if !p.readable || p.in.paused {
+func (l *Lane) receive() {
+	if !l.readable || l.in.paused || l.step != nil {
 		return
 	}
-	p.parse()
-	for budget := turnBytes; p.conn != nil && !p.in.paused; {
-		n, filled := p.read()
-		if n == 0 {
-			p.readable = false
+	l.parse()
+	for budget := turnBytes; l.conn != nil && !l.in.paused; {
+		if l.unlockable != nil && l.readsInSteps() {
+			l.queueStep()
 			return
 		}
-		p.node.moved = true
+		n, filled := l.read()
+		if n == 0 {
+			l.readable = false
+			return
+		}
+		l.node.moved = true
 		budget -= n
 		if !filled || budget <= 0 {
-			p.markActive()
+			l.markActive()
 			return
 		}
 	}
 }
 
+// afterRead arranges the next read, after one that receive did not make.
+func (l *Lane) afterRead(n int) {
+	l.readable = n > 0 && l.conn != nil
+	if l.readable {
+		l.node.moved = true
+		l.markActive()
+	}
+}
+
+// bufferedReadBytes returns how much to read into a buffer at once, given the sink's next window.
+func bufferedReadBytes(window []byte) int {
+	if len(window) > 0 && len(window) < NarrowRunBytes {
+		return narrowReadBytes
+	}
+	return sharedBufferBytes
+}
+
 // read reads once and parses the bytes. It reports whether they filled the buffer, so that more may be waiting.
-func (p *Peer) read() (n int, filled bool) {
-	in := &p.in
+func (l *Lane) read() (n int, filled bool) {
+	in := &l.in
 	if in.inTail {
-		n = p.readInto(in.tail)
+		n = l.readInto(in.tail)
 		if n > 0 {
-			p.tailArrived(n)
+			l.tailArrived(n)
 		}
 		return n, false
 	}
 	limit := sharedBufferBytes
 	if in.fragmentLeft >= minWindowBytes {
-		switch window := in.sink.Window(int(in.fragmentLeft)); {
-		case len(window) >= minWindowBytes:
-			n, ok := p.readWindow(window)
-			if !ok {
-				break
+		window := in.sink.Window(int(in.fragmentLeft))
+		if len(window) >= minWindowBytes {
+			if n, ok := l.readIntoSink(window); ok {
+				return n, n == len(window)
 			}
-			if n > 0 {
-				in.sink.Wrote(n)
-				p.delivered(n)
-			}
-			return n, n == len(window)
-		case len(window) > 0 && len(window) < NarrowRunBytes:
-			limit = narrowReadBytes
 		}
+		limit = bufferedReadBytes(window)
 	}
 	buffer := in.own
-	if in.lastTailBytes >= p.directTailBytes() {
+	if in.lastTailBytes >= l.directTailBytes() {
 		buffer = buffer[:min(len(in.unread)+tailLeadBytes, len(buffer))]
-	} else if (!in.bulk || in.fragmentLeft > 0) && p.node.lentReadBuffers < sharedBuffers {
-		p.node.lentReadBuffers++
-		in.borrowed = p.node.readBuffers.Get()
+	} else if (!in.bulk || in.fragmentLeft > 0) && l.node.lentReadBuffers < sharedBuffers {
+		l.node.lentReadBuffers++
+		in.borrowed = l.node.readBuffers.Get()
 		buffer = in.borrowed[:limit]
 	}
 	kept := copy(buffer, in.unread)
-	n = p.readInto(buffer[kept:])
+	n = l.readInto(buffer[kept:])
 	if n > 0 {
 		in.lastTailBytes = 0
 	}
-	if p.conn != nil {
+	if l.conn != nil {
 		in.unread = buffer[:kept+n]
-		p.parse()
+		l.parse()
 	}
 	return n, kept+n == len(buffer)
 }
 
-func (p *Peer) readInto(b []byte) int {
-	n, err := p.conn.Read(b)
+// readIntoSink reads into the sink's window. It reports false if the bytes must be read into a buffer instead.
+func (l *Lane) readIntoSink(window []byte) (n int, ok bool) {
+	n, ok, err := l.readWindow(window)
 	if err != nil {
-		p.Break(err)
+		l.lose(err)
+		return 0, true
+	}
+	if n > 0 {
+		l.in.sink.Wrote(n)
+		l.delivered(n)
+	}
+	return n, ok
+}
+
+func (l *Lane) readInto(b []byte) int {
+	n, err := l.conn.Read(b)
+	if err != nil {
+		l.lose(err)
 		return 0
 	}
 	return n
 }
 
 // parse handles the unread bytes, until it meets a partial frame or a full sink.
-func (p *Peer) parse() {
-	in := &p.in
+func (l *Lane) parse() {
+	in := &l.in
 	for len(in.unread) > 0 {
 		if in.fragmentLeft > 0 {
 			payload := in.unread[:min(int64(len(in.unread)), in.fragmentLeft)]
 			n := in.sink.Write(payload)
 			in.unread = in.unread[n:]
-			p.delivered(n)
+			l.delivered(n)
 			if n < len(payload) {
-				p.setPaused(true)
+				l.setPaused(true)
 				break
 			}
 			continue
@@ -141,50 +171,55 @@ func (p *Peer) parse() {
 		if in.inTail {
 			n := copy(in.tail, in.unread)
 			in.unread = in.unread[n:]
-			p.tailArrived(n)
+			l.tailArrived(n)
 			continue
 		}
-		if whole, err := p.parseFrame(); err != nil {
-			p.Break(err)
+		if whole, err := l.parseFrame(); err != nil {
+			l.peer.Break(err)
 		} else if !whole {
 			break
 		}
 	}
 	if in.borrowed != nil && len(in.unread) <= len(in.own) {
 		in.unread = in.own[:copy(in.own, in.unread)]
-		p.returnBuffer()
+		l.returnBuffer()
 	}
 }
 
-func (p *Peer) returnBuffer() {
-	p.node.lentReadBuffers--
-	p.node.readBuffers.Put(p.in.borrowed)
-	p.in.borrowed = nil
+func (l *Lane) returnBuffer() {
+	l.node.lentReadBuffers--
+	l.node.readBuffers.Put(l.in.borrowed)
+	l.in.borrowed = nil
 }
 
-func (p *Peer) setPaused(paused bool) {
-	p.in.paused = paused
-	p.counters.Paused.Store(paused)
+func (l *Lane) setPaused(paused bool) {
+	l.in.paused = paused
+	l.counters.Paused.Store(paused)
 }
 
-// Resume continues to read from a peer whose sink was full.
-func (p *Peer) Resume() {
-	if p.in.paused {
-		p.setPaused(false)
-		p.markActive()
-		p.node.owner.WakePoller()
+// Resume continues to read a lane whose sink was full.
+func (l *Lane) Resume() {
+	if l.in.paused {
+		l.setPaused(false)
+		l.markActive()
+		l.node.owner.WakePoller()
 	}
 }
 
-func (p *Peer) endInput() {
-	in := &p.in
+func (l *Lane) dropUnread() {
+	if l.in.borrowed != nil {
+		l.returnBuffer()
+	}
+	l.in.unread = nil
+}
+
+func (l *Lane) endInput() {
+	in := &l.in
 	if in.sink != nil {
 		_ = in.sink.End() // The connection is ending anyway.
 	}
-	if in.borrowed != nil {
-		p.returnBuffer()
-	}
-	in.sink, in.unread, in.itemLeft, in.fragmentLeft = nil, nil, 0, 0
+	l.dropUnread()
+	in.sink, in.itemLeft, in.fragmentLeft = nil, 0, 0
 	in.tail, in.inTail = nil, false
-	p.setPaused(false)
+	l.setPaused(false)
 }

@@ -97,7 +97,7 @@ func TestMalformedInputEndsTheConnection(t *testing.T) {
 
 func TestALongRunIsReadStraightIntoItsSink(t *testing.T) {
 	run(t, testpeer.Config{}, func(s *script) {
-		s.onOpen = func(_ *link.Peer, k *sink) { k.window = make([]byte, 1<<20) }
+		s.onOpen = func(_ *link.Lane, k *sink) { k.window = make([]byte, 1<<20) }
 		payload := noise(2 * wire.FragmentBytes)
 		s.Peer(1).SendItem(wire.Put, nil, payload)
 		if k := s.sinks[0]; !bytes.Equal(k.payload, payload) || k.direct < len(payload)*3/4 {
@@ -111,7 +111,7 @@ func TestAFullSinkPausesOnlyItsOwnPeer(t *testing.T) {
 	const ranks = 8
 	run(t, testpeer.Config{Ranks: ranks}, func(s *script) {
 		payload := noise(50_000)
-		s.onOpen = func(_ *link.Peer, k *sink) { k.room = 10 }
+		s.onOpen = func(_ *link.Lane, k *sink) { k.room = 10 }
 		for peer := 1; peer < ranks; peer++ {
 			s.Peer(peer).SendItem(wire.Put, nil, payload)
 			s.Peer(peer).Send(wire.Done, nil)
@@ -144,7 +144,7 @@ func (t *trace) Acknowledged()         { *t = append(*t, "acknowledged") }
 func TestAHeldItemDelaysTheAcknowledgementOfLaterOnes(t *testing.T) {
 	run(t, testpeer.Config{}, func(s *script) {
 		var stages trace
-		s.onOpen = func(from *link.Peer, _ *sink) {
+		s.onOpen = func(from *link.Lane, _ *sink) {
 			if from.Incoming() == 1 {
 				from.DelayAck()
 				from.Follow(&stages)

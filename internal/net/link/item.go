@@ -8,6 +8,9 @@ import (
 // MaxHeadBytes limits an item's head: the bytes that the caller of Send adds to the item's first (opening) frame.
 const MaxHeadBytes = 172
 
+// pieceHeadBytes limits the head of a piece, which is the piece's position and then the item's head.
+const pieceHeadBytes = 8 + MaxHeadBytes
+
 const fullFragmentBytes = wire.HeaderBytes + wire.FragmentBytes
 
 // A Source holds an item's payload. Until it calls Finished, the link may ask for any range, even more than once.
@@ -32,7 +35,8 @@ type AsyncPacker interface {
 // An Item is a payload on its way to a peer.
 //
 // An item always has the same encoding on the wire: the opening frame, and then the payload in fragments. So when the
-// pool reclaims a buffer, a position in the encoding is all that the link needs to pack those bytes again.
+// pool reclaims a buffer, or a connection is lost, a position in the encoding is all that the link needs to pack those
+// bytes again.
 type Item struct {
 	Source Source
 	Size   int64
@@ -49,8 +53,11 @@ type Item struct {
 	// If an item is withdrawn in the middle of a fragment, the rest of the fragment is normally padded with zeros. For
 	// an Exact item it is read from the source, unless the Packer has failed.
 	Exact bool
-	// Until an item that Yields has been packed, later small items may overtake it, up to its own size in all.
-	Yields bool
+	// ToGPU is set if the peer may have to wait for a GPU before it can take the payload.
+	ToGPU bool
+	// PieceKind, if it is set, lets the link divide the item into pieces, which arrive in any order. Each is an item of
+	// this kind, whose head is its position in the payload, as an int64, and then the item's own head.
+	PieceKind wire.Kind
 	// The link sets the next three fields before it calls Finished.
 	//
 	// Arrived means that the peer received every byte. It is set despite an error if Withdraw came too late.
@@ -63,12 +70,12 @@ type Item struct {
 
 	// prefix is the encoding up to the first byte of the payload. It points into storage.
 	prefix  []byte
-	storage [2*wire.HeaderBytes + 8 + MaxHeadBytes]byte
+	storage [2*wire.HeaderBytes + 8 + pieceHeadBytes]byte
 	// encodedBytes is the length of the encoding. If the item was cut short, an Abort frame at abortAt ends it.
 	encodedBytes, abortAt int64
-	// overtakenBytes is the size of the items that have overtaken this one.
-	overtakenBytes int64
-	// number is the item's index in the flow to its peer.
+	// bulk is set for a bulk item. No lane holds such an item, but only its pieces.
+	bulk *bulkItem
+	// number is the item's index in the flow of its lane.
 	number uint64
 	// err is set once the item has failed. If padded is set too, the source must not be read any more, and the rest of
 	// the current fragment is sent as zeros.
@@ -76,6 +83,8 @@ type Item struct {
 	padded bool
 	// traced is what Entry.SetItem reported.
 	traced bool
+	// packsUnlocked is set if the source is an UnlockedSource that has not faulted.
+	packsUnlocked bool
 }
 
 func (it *Item) prepare(kind wire.Kind, head []byte) {
@@ -89,7 +98,7 @@ func (it *Item) prepare(kind wire.Kind, head []byte) {
 	} else {
 		it.Packer = nil
 	}
-	it.abortAt, it.overtakenBytes, it.err = it.encodedBytes, 0, nil
+	it.abortAt, it.err = it.encodedBytes, nil
 	it.padded, it.Arrived, it.Rejected, it.InDoubt = false, false, false, false
 }
 
@@ -142,5 +151,12 @@ func (it *Item) cutShort(position int64) {
 	}
 	if boundary := position + it.toBoundary(position); boundary < it.abortAt {
 		it.abortAt, it.encodedBytes = boundary, boundary+wire.HeaderBytes
+	}
+}
+
+// setWritten records how much of the payload has been written, if the item is a piece.
+func (it *Item) setWritten(bytes int64) {
+	if c, isPiece := it.Source.(*piece); isPiece {
+		c.noteWritten(bytes)
 	}
 }

@@ -36,6 +36,12 @@ func (m *Message) Pack(dst []byte, offset int64) {
 	}
 }
 
+// PackUnlocked implements UnlockedSource.
+func (m *Message) PackUnlocked(dst []byte, offset int64) bool {
+	m.Pack(dst, offset)
+	return true
+}
+
 // Span implements Source.
 func (m *Message) Span(offset int64) []byte {
 	if past := offset - int64(len(m.header)); past >= 0 {
@@ -50,7 +56,7 @@ func (m *Message) Finished(err *fault.Error) { m.finished(err) }
 // HandleMessages registers the handler of a kind of Message. The handler may keep the bytes. It is not called for a
 // message that was cut short.
 func (n *Node) HandleMessages(kind wire.Kind, maxBytes int64, h Handler) {
-	n.HandleItems(kind, func(from *Peer, size int64, head []byte) (Sink, error) {
+	n.HandleItems(kind, func(from *Lane, size int64, head []byte) (Sink, error) {
 		if size > maxBytes || len(head) > 0 {
 			return nil, wire.ErrMalformed
 		}
@@ -58,27 +64,43 @@ func (n *Node) HandleMessages(kind wire.Kind, maxBytes int64, h Handler) {
 	})
 }
 
-// A MessageSink is the Sink of a Message. The zero value discards the bytes.
+// A MessageSink is the UnlockedSink of a Message.
 type MessageSink struct {
-	from   *Peer
+	from   *Lane
 	handle Handler
 	// message is nil once the item has ended or has been discarded.
 	message []byte
 }
 
 // NewMessageSink returns a MessageSink that calls h once the whole message has arrived.
-func NewMessageSink(from *Peer, size int64, h Handler) *MessageSink {
+func NewMessageSink(from *Lane, size int64, h Handler) *MessageSink {
 	return &MessageSink{from: from, handle: h, message: make([]byte, 0, size)}
 }
 
 // Open reports whether the sink is still collecting its message.
-func (m *MessageSink) Open() bool { return m.message != nil }
+func (m *MessageSink) Open() bool {
+	m.from.AwaitStep()
+	return m.message != nil
+}
 
 // Len returns how many bytes it holds.
-func (m *MessageSink) Len() int { return len(m.message) }
+func (m *MessageSink) Len() int {
+	m.from.AwaitStep()
+	return len(m.message)
+}
 
-// Discard drops the bytes that have arrived, and the rest as they arrive.
-func (m *MessageSink) Discard() { m.message = nil }
+// Reject fails the message of an open sink. It drops the bytes that have arrived, and the rest as they arrive.
+func (m *MessageSink) Reject(err *fault.Error) {
+	m.from.AwaitStep()
+	m.message = nil
+	m.from.Reject(m.from.Incoming(), err)
+}
+
+// Unlock implements UnlockedSink.
+func (*MessageSink) Unlock(limit int) int { return limit }
+
+// Relock implements UnlockedSink.
+func (*MessageSink) Relock() {}
 
 // Write implements Sink.
 func (m *MessageSink) Write(p []byte) int {
@@ -106,5 +128,5 @@ func (m *MessageSink) End() error {
 	if message == nil || len(message) < cap(message) {
 		return nil
 	}
-	return m.handle(m.from, message)
+	return m.handle(m.from.peer, message)
 }

@@ -3,9 +3,13 @@
 // and has at most 4 KiB. An [Item] is a payload of any size, which is sent as several frames. "The lock" is the rank's
 // lock, which the [Owner] provides and which guards all the state of a Node.
 //
-//   - node.go and peer.go have a rank's links, and the link to one peer with its control frames.
-//   - connect.go dials and accepts, and poll.go serves the peers that can make progress.
+//   - node.go has a rank's links, peer.go the link to one peer, and lane.go one of the lanes that make up a link.
+//   - dial.go dials, connect.go greets and accepts, resume.go goes on after a lost connection, and path.go chooses
+//     addresses and finds silent connections.
+//   - poll.go serves the lanes that can make progress, and step.go does their large reads and writes outside the lock.
+//   - control.go queues control frames, and credit.go limits them.
 //   - item.go encodes an item. output.go queues it, pack.go packs it, and write.go writes it.
+//   - bulk.go cuts large items into pieces, and share.go shares those among the lanes.
 //   - input.go reads, and dispatch.go passes on frames and acknowledges items. reply.go may delay that briefly.
 //   - message.go sends a long message as an item, and tail.go sends one behind a control frame.
 //   - rdma.go passes RDMA writes to the transport.
@@ -33,6 +37,8 @@ type Route struct {
 	Addr string
 	// Via, if it is set, dials in the Transport's place, for example through one interface.
 	Via transport.Endpoint
+	// Reconnects is set if the route can replace a connection that has been lost.
+	Reconnects bool
 }
 
 // Config describes a Node.
@@ -61,7 +67,7 @@ type Config struct {
 	WithholdCredit bool
 	// ShareAcks allows that delay on any host, for the items to which the application is likely to reply (reply.go).
 	ShareAcks bool
-	// Broken is called, and must not block, when a connection has failed.
+	// Broken is called, and must not block, when a connection has been lost or a link has failed.
 	Broken func()
 }
 
@@ -79,7 +85,7 @@ type Owner interface {
 type Handler func(from *Peer, body []byte) error
 
 // An Opener receives the opening frame of an item, and returns the Sink for the item's payload.
-type Opener func(from *Peer, size int64, head []byte) (Sink, error)
+type Opener func(from *Lane, size int64, head []byte) (Sink, error)
 
 // A Node is a rank's end of all its links. Its methods and those of its peers need the lock, unless they say otherwise.
 type Node struct {
@@ -92,12 +98,22 @@ type Node struct {
 	afterPoll      func()
 
 	peers []*Peer
-	// active holds the peers that the next poll serves. urgent holds those whose output the next Flush writes.
-	active, urgent fifo.Queue[*Peer]
+	// ownLanes and peersLanes count the bulk lanes on which this rank sends and receives. maxBulkLanes limits each, so
+	// that lanes which only add speed leave the process most of its descriptors.
+	ownLanes, peersLanes, maxBulkLanes int
+	// active holds the lanes that the next poll serves, urgent those whose output the next Flush writes, and steps those
+	// that wait for TakeStep.
+	active, urgent, steps fifo.Queue[*Lane]
+	urgentStep            bool
+	// withdrawn holds the bulk items that the next Flush finishes.
+	withdrawn fifo.Queue[*bulkItem]
+	// watched holds the lanes for the next checkLanes, which checkTimer calls.
+	watched    []*Lane
+	checkTimer *time.Timer
 	// items counts the unfinished items of all flows.
 	items int
 	// ready is the method value of markReady, kept so that a poll allocates nothing.
-	ready func(peer int)
+	ready func(id int)
 	// moved is set when bytes are read or written.
 	moved bool
 	// largeWrite is set by a write of packetBytes or more.
@@ -106,13 +122,17 @@ type Node struct {
 	// epoch is the zero of clock.
 	epoch time.Time
 
-	// The rest is scratch space for whichever peer is being served.
-	body         wire.Body
-	parts        [][]byte
-	headers      [maxParts][wire.HeaderBytes]byte
-	spareBuffers fifo.FreeList[packedBuffer]
-	readBuffers  fifo.FreeList[[sharedBufferBytes]byte]
-	// lentReadBuffers counts the read buffers that peers have borrowed.
+	// The rest is scratch space for whichever lane is being served.
+	body           wire.Body
+	scratch        writeScratch
+	laneScratch    [maxRoutes]*Lane
+	spareChecks    []laneCheck
+	spareBuffers   fifo.FreeList[packedBuffer]
+	spareBulkItems fifo.FreeList[bulkItem]
+	sparePieces    fifo.FreeList[piece]
+	spareSteps     fifo.FreeList[Step]
+	readBuffers    fifo.FreeList[[sharedBufferBytes]byte]
+	// lentReadBuffers counts the read buffers that lanes have borrowed.
 	lentReadBuffers int
 
 	ctx        context.Context // It ends at Close, which stops the dials.
@@ -123,18 +143,23 @@ type Node struct {
 	fallbackNotice sync.Once
 }
 
+// A rank has one bulk lane in each direction for every descriptorsPerBulkLane that it may open, up to mostBulkLanes.
+const (
+	descriptorsPerBulkLane = 16
+	mostBulkLanes          = 2048
+)
+
 // NewNode returns a Node that does nothing until Start. Register handlers first.
 func NewNode(config Config, owner Owner) *Node {
 	n := &Node{
 		config: config, owner: owner, peers: make([]*Peer, len(config.Identity.Incarnations)),
 		afterPoll: func() {}, epoch: time.Now(),
-		body: make(wire.Body, 0, wire.MaxBodyBytes), parts: make([][]byte, 0, maxParts+1),
+		body: make(wire.Body, 0, wire.MaxBodyBytes), maxBulkLanes: int(min(transport.DescriptorLimit()/descriptorsPerBulkLane, mostBulkLanes)),
 	}
 	n.ready = n.markReady
 	n.ctx, n.cancel = context.WithCancel(context.Background())
-	n.handlers[wire.Credit] = (*Peer).onCredit
-	n.handlers[wire.Abort] = (*Peer).onAbort
-	n.handlers[wire.Reject] = (*Peer).onReject
+	n.checkTimer = time.AfterFunc(checkInterval, n.checkLanes)
+	n.checkTimer.Stop()
 	return n
 }
 
@@ -178,6 +203,30 @@ func (n *Node) Peer(rank int) *Peer {
 	return n.peers[rank]
 }
 
+// allLanes yields the lanes of every link.
+func (n *Node) allLanes(yield func(*Lane) bool) {
+	for _, p := range n.peers {
+		for i := 0; p != nil && i < len(p.lanes); i++ {
+			if !yield(p.lanes[i]) {
+				return
+			}
+		}
+	}
+}
+
+// after calls f with the lock held once a time has passed, unless the Node closes first.
+func (n *Node) after(delay time.Duration, f func()) {
+	n.goroutines.Go(func() {
+		select {
+		case <-time.After(delay):
+			n.owner.Lock()
+			defer n.owner.FlushAndUnlock()
+			f()
+		case <-n.ctx.Done():
+		}
+	})
+}
+
 // Close drops every peer with err, and returns once the Node's goroutines have ended. Call it without the lock.
 func (n *Node) Close(err *fault.Error) {
 	n.owner.Lock()
@@ -187,6 +236,7 @@ func (n *Node) Close(err *fault.Error) {
 			p.Drop(err)
 		}
 	}
+	n.checkTimer.Stop()
 	n.owner.FlushAndUnlock()
 	n.cancel()
 	n.config.Bell.Ring()

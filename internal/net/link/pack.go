@@ -9,7 +9,7 @@ import (
 const (
 	// PipelineDepth limits the output buffers that one flow has in asynchronous fills, which an AsyncPacker does.
 	PipelineDepth = 4
-	// maxParts and gatherBytes limit one vectored write, and so the time for which it holds the lock.
+	// maxParts and gatherBytes limit one vectored write, and so the time for which it holds up the other lanes.
 	maxParts    = 1000
 	gatherBytes = wire.FragmentBytes
 	// packetBytes is just under the largest packet that the kernel makes on any network. A write that is slightly
@@ -24,7 +24,7 @@ const (
 
 // A packedBuffer is an output buffer that holds consecutive bytes of a flow.
 type packedBuffer struct {
-	peer   *Peer
+	lane   *Lane
 	buffer *netbuf.Buffer
 	unsent []byte
 	// The buffer holds bytes of the items numbered first to last.
@@ -37,28 +37,28 @@ type packedBuffer struct {
 }
 
 // poolClient implements [netbuf.Client].
-type poolClient struct{ *Peer }
+type poolClient struct{ *Lane }
 
 func (c poolClient) Yield() { c.rewind() }
 func (c poolClient) Wake()  { c.markUrgent() }
 
 // rewind gives back the flow's buffers. Their bytes will be packed again.
-func (p *Peer) rewind() {
-	for p.out.buffers.Len() > 0 {
-		p.releaseBuffer()
+func (l *Lane) rewind() {
+	for l.out.buffers.Len() > 0 {
+		l.releaseBuffer()
 	}
-	p.out.packed = p.out.sent
+	l.out.packed = l.out.sent
 }
 
-func (p *Peer) releaseBuffer() {
-	c := p.out.buffers.Pop()
-	p.node.config.Pool.Release(p.out.flow, c.buffer)
-	p.node.spareBuffers.Put(c)
+func (l *Lane) releaseBuffer() {
+	c := l.out.buffers.Pop()
+	l.node.config.Pool.Release(l.out.flow, c.buffer)
+	l.node.spareBuffers.Put(c)
 }
 
 // gather appends the flow's next bytes to parts, if any are ready. It reports whether the flow waits for a buffer.
-func (p *Peer) gather(parts [][]byte) (_ [][]byte, starved bool) {
-	o, pool := &p.out, p.node.config.Pool
+func (l *Lane) gather(parts [][]byte, scratch *writeScratch) (_ [][]byte, starved bool) {
+	o, pool := &l.out, l.node.config.Pool
 	o.mayFault = false
 	if o.hasFailedItems {
 		return parts, false
@@ -71,14 +71,14 @@ func (p *Peer) gather(parts [][]byte) (_ [][]byte, starved bool) {
 		if admitted := pool.Admit(o.flow); !admitted {
 			return parts, true
 		}
-		if p.isDirect(it) {
-			return p.gatherDirect(parts), false
+		if l.isDirect(it) {
+			return l.gatherDirect(parts, scratch), false
 		}
 		buffer := pool.Acquire(o.flow, it.Packer != nil)
 		if buffer == nil {
 			return parts, true
 		}
-		p.pack(buffer, it.Packer)
+		l.pack(buffer, it.Packer, scratch)
 		if o.hasFailedItems {
 			// A source has faulted.
 			return parts, false
@@ -94,7 +94,7 @@ func (p *Peer) gather(parts [][]byte) (_ [][]byte, starved bool) {
 		if buffer == nil {
 			break
 		}
-		p.pack(buffer, it.Packer)
+		l.pack(buffer, it.Packer, scratch)
 	}
 	// Write at most half of the pipeline at once, so that the packer keeps the other half to work on.
 	for i := 0; i < min(o.buffers.Len(), PipelineDepth/2) && !o.buffers.At(i).filling; i++ {
@@ -108,26 +108,26 @@ func (p *Peer) gather(parts [][]byte) (_ [][]byte, starved bool) {
 }
 
 // gatherDirect appends the framing and the source memory of the Direct items that come next.
-func (p *Peer) gatherDirect(parts [][]byte) [][]byte {
-	at := p.out.sent
-	it := p.out.item(at.item)
+func (l *Lane) gatherDirect(parts [][]byte, scratch *writeScratch) [][]byte {
+	at := l.out.sent
+	it := l.out.item(at.item)
 	for i, total := 0, 0; i < maxParts && total < gatherBytes; i++ {
 		if it.traced {
 			it.Entry.TraceWrite()
 		}
-		part, offset, length := it.at(at.position, &p.node.headers[i])
+		part, offset, length := it.at(at.position, &scratch.headers[i])
 		if part == nil {
 			part = it.Source.Span(offset)
 			part = part[:min(int64(len(part)), length)]
-			p.out.mayFault = p.out.mayFault || it.MayFault
+			l.out.mayFault = l.out.mayFault || it.MayFault
 		}
 		parts = append(parts, part)
 		total += len(part)
 		at.position += int64(len(part))
 		if at.position == it.encodedBytes {
 			at = cursor{item: at.item + 1}
-			it = p.out.item(at.item)
-			if it == nil || !p.isDirect(it) || !p.node.config.Batch {
+			it = l.out.item(at.item)
+			if it == nil || !l.isDirect(it) || !l.node.config.Batch {
 				break
 			}
 		}
@@ -147,10 +147,10 @@ func (it *Item) packBytes(bufferBytes int) int {
 }
 
 // pack fills a buffer from the packed cursor on. It adds items for as long as they have the same packer, or none.
-func (p *Peer) pack(buffer *netbuf.Buffer, packer AsyncPacker) {
-	o := &p.out
-	c := p.node.spareBuffers.Get()
-	c.peer, c.buffer, c.first = p, buffer, o.packed.item
+func (l *Lane) pack(buffer *netbuf.Buffer, packer AsyncPacker, scratch *writeScratch) {
+	o := &l.out
+	c := l.node.spareBuffers.Get()
+	c.lane, c.buffer, c.first = l, buffer, o.packed.item
 	c.traced, c.filling = false, false
 	it := o.item(c.first)
 	whole := buffer.Bytes[:it.packBytes(len(buffer.Bytes))]
@@ -161,13 +161,16 @@ func (p *Peer) pack(buffer *netbuf.Buffer, packer AsyncPacker) {
 			it.Entry.TracePack()
 			c.traced = true
 		}
-		framing, offset, length := it.at(o.packed.position, &p.node.headers[0])
+		framing, offset, length := it.at(o.packed.position, &scratch.headers[0])
 		n := copy(room, framing)
 		if framing == nil {
 			n = int(min(length, int64(len(room))))
-			if it.padded {
+			switch {
+			case it.padded:
 				clear(room[:n])
-			} else {
+			case scratch.defersPacks && it.packsUnlocked && packer == nil && it.err == nil:
+				scratch.packs = append(scratch.packs, deferredPack{item: it, dst: room[:n], offset: offset})
+			default:
 				it.Source.Pack(room[:n], offset)
 				c.filling = packer != nil
 			}
@@ -176,9 +179,9 @@ func (p *Peer) pack(buffer *netbuf.Buffer, packer AsyncPacker) {
 		o.packed.position += int64(n)
 		if o.packed.position == it.encodedBytes {
 			o.packed = cursor{item: o.packed.item + 1}
-			p.prefetch(int(o.packed.item - o.acknowledged))
+			l.prefetch(int(o.packed.item - o.acknowledged))
 			it = o.item(o.packed.item)
-			if it == nil || p.isDirect(it) || it.Packer != packer || !p.node.config.Batch {
+			if it == nil || l.isDirect(it) || it.Packer != packer || !l.node.config.Batch {
 				break
 			}
 		}
@@ -195,25 +198,25 @@ func (p *Peer) pack(buffer *netbuf.Buffer, packer AsyncPacker) {
 }
 
 func (c *packedBuffer) filled(err *fault.Error) {
-	p := c.peer
+	l := c.lane
 	c.filling = false
-	p.out.filling--
+	l.out.filling--
 	if err != nil {
 		for number := c.first; number <= c.last; number++ {
-			it := p.out.item(number)
+			it := l.out.item(number)
 			it.Exact = false
-			p.Withdraw(it, err)
+			l.withdraw(it, err)
 		}
 		// The buffer must not be written, even if all its items had been withdrawn already.
-		p.out.hasFailedItems = true
+		l.out.hasFailedItems = true
 	}
-	p.markUrgent()
+	l.markUrgent()
 }
 
 // consume accounts for n written bytes of the flow, and releases the buffers that are finished.
-func (p *Peer) consume(n int) {
-	o := &p.out
-	p.advanceSent(int64(n))
+func (l *Lane) consume(n int) {
+	o := &l.out
+	l.advanceSent(int64(n))
 	if o.buffers.Len() == 0 {
 		o.packed = o.sent
 		return
@@ -224,7 +227,7 @@ func (p *Peer) consume(n int) {
 		n -= step
 		head.unsent = head.unsent[step:]
 		if len(head.unsent) == 0 {
-			p.releaseBuffer()
+			l.releaseBuffer()
 		}
 	}
 }

@@ -2,61 +2,29 @@ package link
 
 import (
 	"fmt"
-	"math/bits"
 	"slices"
 
 	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/base/fifo"
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
-type connState uint8
-
-const (
-	unconnected connState = iota
-	dialing
-	opening
-	// openingUCX is the state opening, for a UCX connection that the peer dialed. If UCX finds no path, the peer dials
-	// again over another network.
-	openingUCX
-	connected
-	// A connection that is down never comes back.
-	down
-)
-
 // A Peer is the link to one other rank.
 type Peer struct {
-	node     *Node
-	rank     int
-	counters *Counters
-
-	state   connState
-	conn    transport.Conn // nil unless connected
-	network transport.Network
-	// guarded is the form of conn that can read and write memory that may fault. It is nil if there is none.
-	guarded transport.Conn
-	// putter is set if the connection supports RDMA writes. It stays set after the connection ends, for Revoke.
+	// Lane is the main lane.
+	Lane
+	link *Counters
+	// lanes has the main lane, and then the bulk lanes of both ranks.
+	lanes []*Lane
+	// putter is set if the main lane's connection supports RDMA writes. It stays set after the connection ends, for Revoke.
 	putter transport.Putter
-	// readable is set until a read finds nothing. full is set from a short write until the transport reports a change.
-	readable, full bool
-	// active and urgent say which of the Node's queues the peer is in.
-	active, urgent bool
 
-	credit [wire.Classes]Credit
-	// owed has a bit for each class with credit to return. creditDue is set if it must not wait for other output.
-	owed      uint
-	creditDue bool
 	// backlog holds the frames that wait for credit. Each belongs to an operation, so -ll:inflight bounds their number.
 	backlog [wire.Classes]fifo.Queue[frame]
-	// control holds the encoded control frames, which need no output buffer. The bytes before controlSent have been
-	// written. Credit bounds its length.
-	control     []byte
-	controlSent int
-
-	out     output
-	in      input
-	replies replies
+	// toHost and toGPU are made for the first bulk item of their kind.
+	toHost, toGPU *bulkQueue
 }
 
 type frame struct {
@@ -65,36 +33,20 @@ type frame struct {
 }
 
 func newPeer(n *Node, rank int) *Peer {
-	p := &Peer{node: n, rank: rank, counters: n.config.Counters(rank)}
-	for class := range wire.Classes {
-		p.credit[class] = NewCredit(class.Window(n.Ranks()))
-	}
-	p.out.window = p.credit[wire.Data].Available()
-	p.out.flow = n.config.Pool.NewFlow(rank, poolClient{p})
-	if n.closed {
-		p.state = down
-	}
+	p := &Peer{link: n.config.Counters(rank)}
+	p.node, p.lanes = n, []*Lane{&p.Lane}
+	p.init(p, rank, snapshot.MainLane, rank, &p.link.LaneCounters)
 	return p
 }
 
-// Rank returns the peer's number.
-func (p *Peer) Rank() int { return p.rank }
-
-// Network returns the network of the peer's connection. It is valid once the peer has connected.
-func (p *Peer) Network() transport.Network { return p.network }
-
-func (p *Peer) markActive() {
-	if !p.active {
-		p.active = true
-		p.node.active.Push(p)
+// lane returns the lane with a number, or nil.
+func (p *Peer) lane(number snapshot.LaneNumber) *Lane {
+	for _, l := range p.lanes {
+		if l.number == number {
+			return l
+		}
 	}
-}
-
-func (p *Peer) markUrgent() {
-	if !p.urgent {
-		p.urgent = true
-		p.node.urgent.Push(p)
-	}
+	return nil
 }
 
 // Credit returns how many frames of a class may be posted now.
@@ -103,8 +55,8 @@ func (p *Peer) Credit(class wire.Class) int { return p.credit[class].Available()
 // CreditOf returns a class's Credit, for a protocol that calls Spend and Take itself. [Peer.Release] returns credit.
 func (p *Peer) CreditOf(class wire.Class) *Credit { return &p.credit[class] }
 
-// Post queues a control frame. The next Flush writes it, unless it must wait for credit. If the connection is down,
-// Post drops the frame, because a verdict will fail its operation.
+// Post queues a control frame. The next Flush writes it, unless it must wait for credit. If the link is down, Post drops
+// the frame, because a verdict will fail its operation.
 func (p *Peer) Post(kind wire.Kind, body []byte) { p.PostInBurst(kind, body, false) }
 
 // PostInBurst is like Post. If inBurst is set, the frame waits for the next poll, to share a write with later frames.
@@ -125,17 +77,36 @@ func (p *Peer) PostInBurst(kind wire.Kind, body []byte, inBurst bool) {
 		}
 		p.credit[class].Spend(1)
 	}
-	p.queueControl(kind, body)
+	p.control.queue(kind, body)
 	p.connect()
-	if inBurst && p.node.config.Batch && len(p.control) < burstBytes {
+	if inBurst && p.node.config.Batch && len(p.control.unsent()) < burstBytes {
 		p.markActive()
 	} else {
 		p.markUrgent()
 	}
 }
 
-func (p *Peer) queueControl(kind wire.Kind, body []byte) {
-	p.control = append(wire.AppendHeader(p.control, kind, len(body)), body...)
+// Send queues an item, whose kind must be of class Data. A small item takes the main lane, in order. A large one, or one
+// for a GPU, is a bulk item (bulk.go), which may arrive before or after any other frame or item.
+func (p *Peer) Send(kind wire.Kind, head []byte, it *Item) {
+	p.noteReply()
+	it.prepare(kind, head)
+	if (it.Size >= LargeBytes || it.ToGPU) && p.node.config.BulkRoutes != nil && !p.Dropped() {
+		p.sendBulk(kind, len(head), it)
+	} else {
+		p.queueItem(it)
+	}
+	p.connect()
+}
+
+// Withdraw fails an item and sends as little more of it as possible. If none of it has been written, it finishes in the
+// next Flush. Otherwise it finishes when the peer acknowledges it or is dropped.
+func (p *Peer) Withdraw(it *Item, err *fault.Error) {
+	if it.bulk != nil {
+		it.bulk.withdraw(err)
+	} else {
+		p.withdraw(it, err)
+	}
 }
 
 // Release returns n units of credit to the peer. They go with the next write, or at once if the Credit is Urgent.
@@ -158,27 +129,8 @@ func (p *Peer) releaseLazily(class wire.Class) {
 	}
 }
 
-// queueCredit queues credit after the queued replies, so a peer gets no more credit until it has read them.
-func (p *Peer) queueCredit() {
-	p.creditDue = false
-	for ; p.owed != 0; p.owed &= p.owed - 1 {
-		class := bits.TrailingZeros(p.owed)
-		p.queueControl(wire.Credit, p.node.Body().Uint8(uint8(class)).Uint64(p.credit[class].Advertise()))
-	}
-}
-
-func (p *Peer) onCredit(body []byte) error {
-	r := wire.NewReader(body)
-	class, total := wire.Class(r.Uint8()), r.Uint64()
-	if r.End() != nil || class >= wire.Classes {
-		return wire.ErrMalformed
-	}
-	if valid := p.credit[class].Return(total); !valid {
-		return wire.ErrMalformed
-	}
-	if class == wire.Data {
-		p.acknowledge(total)
-	}
+// useCredit sends what has been waiting for credit of a class.
+func (p *Peer) useCredit(class wire.Class) {
 	for backlog := &p.backlog[class]; backlog.Len() > 0 && p.Credit(class) > 0; {
 		next := backlog.Pop()
 		p.Post(next.kind, next.body)
@@ -186,40 +138,45 @@ func (p *Peer) onCredit(body []byte) error {
 	for _, f := range p.node.creditHandlers[class] {
 		f(p)
 	}
-	return nil
 }
 
-// Break closes the connection, so that no more of the peer's bytes are read. The items stay unfinished until the
+// Break closes the link for good, so that no more of the peer's bytes are read. The items stay unfinished until the
 // watchdog has found the cause.
 func (p *Peer) Break(reason error) {
 	if p.state == down {
 		return
 	}
-	p.closeConn()
+	p.closeLanes()
 	text := describeFailure(reason)
-	p.counters.Failure.Store(&text)
+	p.link.Failure.Store(&text)
 	p.node.config.Log.Info("connection ended", "peer", p.rank, "reason", text)
 	p.node.config.Broken()
 }
 
-// Drop closes the link permanently. It finishes every item with err in the next Flush, or as soon as no asynchronous
-// fill is reading their sources.
+// Drop closes the link for good. It finishes every item with err in the next Flush, or as soon as no asynchronous fill is
+// reading their sources.
 func (p *Peer) Drop(err *fault.Error) {
-	p.closeConn()
+	p.closeLanes()
 	p.backlog = [wire.Classes]fifo.Queue[frame]{}
-	p.out.dropped, p.out.hasFailedItems = err, true
+	for _, l := range p.lanes {
+		l.out.dropped, l.out.hasFailedItems = err, true
+	}
+	for q := range p.bulkQueues {
+		q.withdrawAll(err)
+	}
 }
 
 // Dropped reports whether Drop has been called.
 func (p *Peer) Dropped() bool { return p.out.dropped != nil }
 
-func (p *Peer) closeConn() {
-	if p.conn != nil {
-		_ = p.conn.Close()
+func (p *Peer) closeLanes() {
+	for _, l := range p.lanes {
+		l.shutDown()
 	}
-	p.state, p.conn, p.readable = down, nil, false
-	p.control, p.controlSent = nil, 0
-	p.counters.Connecting.Store(false)
-	p.endInput()
-	p.markUrgent()
+	p.link.Connecting.Store(false)
+}
+
+// DelaysAck reports whether any of the peer's items is held, so that its bytes may still be written to their destination.
+func (p *Peer) DelaysAck() bool {
+	return slices.ContainsFunc(p.lanes, func(l *Lane) bool { return len(l.in.holds) > 0 })
 }

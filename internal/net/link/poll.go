@@ -1,6 +1,11 @@
 package link
 
-// Poll serves each peer that can make progress, for a bounded time. It reports whether to poll again at once.
+import (
+	"github.com/sluice/sluice/internal/base/snapshot"
+	"github.com/sluice/sluice/internal/net/transport"
+)
+
+// Poll serves each lane that can make progress, for a bounded time. It reports whether to poll again at once.
 func (n *Node) Poll() bool {
 	if n.closed {
 		return false
@@ -9,25 +14,25 @@ func (n *Node) Poll() bool {
 	n.Flush()
 	// Write the batched items first, so that their peers can work while this rank reads.
 	for i := range n.active.Len() {
-		if p := n.active.At(i); p.out.queuedBytes > 0 {
-			p.writeOutput()
+		if l := n.active.At(i); l.out.queuedBytes > 0 {
+			l.writeOutput()
 		}
 	}
 	for _, t := range n.config.Transports {
 		t.Poll(n.ready)
 	}
 	for range n.active.Len() {
-		p := n.active.Pop()
-		p.active = false
-		overdue := p.creditDue
-		p.receive()
+		l := n.active.Pop()
+		l.active = false
+		overdue := l.creditDue
+		l.receive()
 		switch {
-		case !overdue && p.node.config.WithholdCredit && p.hasOnlyCredit():
-		case !overdue && p.replies.expected:
-			p.writeUnlessReplyIsLikely()
+		case !overdue && n.config.WithholdCredit && l.hasOnlyCredit():
+		case !overdue && l.replies.expected:
+			l.writeUnlessReplyIsLikely()
 		default:
-			p.replies.expected = false
-			p.writeOutput()
+			l.replies.expected = false
+			l.writeOutput()
 		}
 	}
 	n.afterPoll()
@@ -35,34 +40,44 @@ func (n *Node) Poll() bool {
 	return n.Busy()
 }
 
-func (n *Node) markReady(rank int) {
-	if p := n.peers[rank]; p != nil && p.conn != nil {
-		p.readable, p.full = true, false
-		p.markActive()
+func (n *Node) markReady(id int) {
+	p := n.peers[transport.PeerOf(id)]
+	if p == nil {
+		return
+	}
+	if l := p.lane(snapshot.LaneNumber(transport.LaneOf(id))); l != nil && l.conn != nil {
+		l.markReady()
 	}
 }
 
-// hasOnlyCredit reports whether the output for a peer that has just been read can wait until the next poll. The
-// application may send it something first, which saves a write.
-func (p *Peer) hasOnlyCredit() bool {
-	return p.active && len(p.control) == 0 && !p.out.unflushed && p.out.item(p.out.sent.item) == nil
+func (l *Lane) markReady() {
+	l.readable, l.full = true, false
+	l.markActive()
 }
 
-// Flush writes the output of the urgent peers. Handlers must not call it.
+// hasOnlyCredit reports whether the output of a main lane that has just been read can wait until the next poll. The
+// application may send the peer something first, which saves a write.
+func (l *Lane) hasOnlyCredit() bool {
+	return l.active && l.isMain() && len(l.control.unsent()) == 0 && !l.out.unflushed && l.out.item(l.out.sent.item) == nil
+}
+
+// Flush writes the output of the urgent lanes, and finishes the items that have been withdrawn unsent. Handlers must not
+// call it.
 func (n *Node) Flush() {
-	for n.urgent.Len() > 0 {
-		p := n.urgent.Pop()
-		if p.urgent {
-			p.writeOutput()
+	for n.urgent.Len()+n.withdrawn.Len() > 0 {
+		if n.withdrawn.Len() > 0 {
+			n.withdrawn.Pop().finish()
+		} else if l := n.urgent.Pop(); l.urgent {
+			l.writeOutput()
 		}
 	}
 }
 
-// Busy reports whether the last Poll moved bytes or left work for the next.
+// Busy reports whether the last Poll, or a step since, moved bytes or left work for the next.
 func (n *Node) Busy() bool { return !n.closed && (n.moved || n.HasActivePeers()) }
 
-// HasActivePeers reports whether the next Poll has work to do, even if no more traffic comes.
-func (n *Node) HasActivePeers() bool { return n.active.Len() > 0 }
+// HasActivePeers reports whether the next Poll or TakeStep has work to do, even if no more traffic comes.
+func (n *Node) HasActivePeers() bool { return n.active.Len()+n.steps.Len() > 0 }
 
 // TakeLargeWrite reports whether there was a large write since the last call. After one, reading the clock is cheap.
 func (n *Node) TakeLargeWrite() bool {

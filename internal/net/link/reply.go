@@ -38,32 +38,32 @@ func (r *replies) record(now, saved time.Duration) {
 
 // ExpectReply says that an item which has just been acknowledged has told the application of its arrival, so that the
 // application may now send the peer something.
-func (p *Peer) ExpectReply() {
+func (l *Lane) ExpectReply() {
 	// A write to a shared ring costs less than reading the clock twice.
-	p.replies.expected = p.node.config.ShareAcks && p.network != transport.SHM
+	l.replies.expected = l.node.config.ShareAcks && l.isMain() && l.network != transport.SHM
 }
 
-// writeUnlessReplyIsLikely is writeOutput for a peer that has just been read, after a call of ExpectReply.
-func (p *Peer) writeUnlessReplyIsLikely() {
-	r := &p.replies
+// writeUnlessReplyIsLikely is writeOutput for a lane that has just been read, after a call of ExpectReply.
+func (l *Lane) writeUnlessReplyIsLikely() {
+	r := &l.replies
 	if r.awaited {
-		r.record(p.node.clock(), 0)
+		r.record(l.node.clock(), 0)
 	}
-	if !r.likely() || !p.hasOnlyCredit() {
-		p.writeOutput()
+	if !r.likely() || !l.hasOnlyCredit() {
+		l.writeOutput()
 	}
-	r.expected, r.awaited, r.since = false, true, p.node.clock()
+	r.expected, r.awaited, r.since = false, true, l.node.clock()
 }
 
 // noteReply is called for each frame or item that is queued for the peer.
-func (p *Peer) noteReply() {
-	if p.replies.awaited {
-		p.recordReply()
+func (l *Lane) noteReply() {
+	if l.replies.awaited {
+		l.recordReply()
 	}
 }
 
 // recordReply is a separate function so that noteReply can be inlined.
-func (p *Peer) recordReply() { p.replies.record(p.node.clock(), writeTime) }
+func (l *Lane) recordReply() { l.replies.record(l.node.clock(), writeTime) }
 
 // clock takes half as long as time.Now, which also reads the time of day.
 func (n *Node) clock() time.Duration { return time.Since(n.epoch) }

@@ -25,19 +25,19 @@ type script struct {
 	frames []string
 	sinks  []*sink
 	// onOpen may change a sink before it gets any bytes.
-	onOpen func(*link.Peer, *sink)
+	onOpen func(*link.Lane, *sink)
 }
 
 func run(t *testing.T, config testpeer.Config, steps func(s *script)) {
 	t.Helper()
 	testpeer.Run(t, config, func(t *testing.T, job *testpeer.Job) {
-		s := &script{T: t, Job: job, rank: job.Rank(append(config.Real, 0)[0]), onOpen: func(*link.Peer, *sink) {}}
+		s := &script{T: t, Job: job, rank: job.Rank(append(config.Real, 0)[0]), onOpen: func(*link.Lane, *sink) {}}
 		s.rank.Node.Handle(wire.Done, func(_ *link.Peer, body []byte) error {
 			s.frames = append(s.frames, string(body))
 			return nil
 		})
 		s.rank.Node.Handle(wire.Request, func(*link.Peer, []byte) error { return nil })
-		s.rank.Node.HandleItems(wire.Put, func(from *link.Peer, size int64, head []byte) (link.Sink, error) {
+		s.rank.Node.HandleItems(wire.Put, func(from *link.Lane, size int64, head []byte) (link.Sink, error) {
 			k := &sink{head: string(head), room: int(size)}
 			s.sinks = append(s.sinks, k)
 			s.onOpen(from, k)
@@ -133,6 +133,7 @@ func (s *source) Pack(dst []byte, offset int64) {
 
 func (s *source) Span(offset int64) []byte  { return s.payload[offset:] }
 func (s *source) Finished(err *fault.Error) { s.results = append(s.results, err) }
+func (s *source) SetUnwritten(int64)        {}
 func (s *source) TracePack()                { s.trace = append(s.trace, "pack") }
 func (s *source) TraceWrite()               { s.trace = append(s.trace, "write") }
 

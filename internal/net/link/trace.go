@@ -11,6 +11,8 @@ type Entry interface {
 	// SetItem records the item's number in the flow to a peer, and reports whether the operation is traced. The number
 	// changes if an earlier item is withdrawn.
 	SetItem(peer int, number uint64) (traced bool)
+	// SetUnwritten records how many bytes of a bulk item have not been written.
+	SetUnwritten(bytes int64)
 	// TracePack and TraceWrite are called for a traced operation, perhaps many times, before some of the item's bytes
 	// are packed and written.
 	TracePack()
@@ -32,26 +34,26 @@ type tracedItem struct {
 }
 
 // Follow attaches a trace to the incoming item. An Opener calls it.
-func (p *Peer) Follow(trace IncomingTrace) {
-	p.in.traced = append(p.in.traced, tracedItem{p.Incoming(), trace})
+func (l *Lane) Follow(trace IncomingTrace) {
+	l.in.traced = append(l.in.traced, tracedItem{l.Incoming(), trace})
 }
 
 // traceAcknowledged ends the traces of the items whose number is less than visible.
-func (p *Peer) traceAcknowledged(visible uint64) {
-	p.in.traced = slices.DeleteFunc(p.in.traced, func(it tracedItem) bool {
+func (l *Lane) traceAcknowledged(visible uint64) {
+	l.in.traced = slices.DeleteFunc(l.in.traced, func(it tracedItem) bool {
 		if it.number < visible {
 			it.trace.Acknowledged()
 			return true
 		}
-		if it.number < p.in.ended {
+		if it.number < l.in.position.Items {
 			it.trace.Held()
 		}
 		return false
 	})
 }
 
-func (p *Peer) traceRejected(number uint64, err *fault.Error) {
-	for _, it := range p.in.traced {
+func (l *Lane) traceRejected(number uint64, err *fault.Error) {
+	for _, it := range l.in.traced {
 		if it.number == number {
 			it.trace.Rejected(err)
 		}
@@ -60,7 +62,7 @@ func (p *Peer) traceRejected(number uint64, err *fault.Error) {
 
 // traceWrite records that the buffer's traced items are about to be written.
 func (c *packedBuffer) traceWrite() {
-	o := &c.peer.out
+	o := &c.lane.out
 	for number := max(c.first, o.sent.item); number <= c.last; number++ {
 		if it := o.item(number); it.traced {
 			it.Entry.TraceWrite()

@@ -52,21 +52,34 @@ type Endpoint interface {
 // A Transport turns streams into connections for the data path.
 //
 // Open is safe for concurrent use. The caller serialises the other methods here with each other and with those of every
-// Conn, and none of them blocks. The caller closes every Conn before it closes the Transport.
+// Conn, except as [Unlockable] allows, and none of them blocks. The caller closes every Conn before it closes the
+// Transport.
 type Transport interface {
 	Endpoint
 	Network() Network
 	// Open takes ownership of an authenticated stream, even on failure. Both ends call it. It may block, and closing
-	// the stream interrupts it.
-	Open(s Stream, peer int, dialed bool) (Conn, error)
-	// Poll calls ready for each peer whose Conn may have changed since a Read found nothing or a Write found it full.
-	// It may also call ready for other peers.
-	Poll(ready func(peer int))
+	// the stream interrupts it. The id comes from [ConnID].
+	Open(s Stream, id int, dialed bool) (Conn, error)
+	// Poll calls ready with the id of each Conn that may have changed since a Read found nothing or a Write found it
+	// full. It may also call ready with the ids of others.
+	Poll(ready func(id int))
 	// Arm asks the transport to ring its Bell once, as soon as Poll has something to report. That may be at once.
 	Arm()
 	// Disarm cancels Arm, to save the cost of a wake-up that is no longer needed.
 	Disarm()
 }
+
+// laneShift leaves room for any rank below it, and keeps an id within the 31 bits that epoll returns.
+const laneShift = 22
+
+// ConnID returns the id of the Conn of one lane to a peer. That of lane 0 is the peer's number.
+func ConnID(peer int, lane uint8) int { return peer | int(lane)<<laneShift }
+
+// PeerOf returns the peer in a Conn's id.
+func PeerOf(id int) int { return id & (1<<laneShift - 1) }
+
+// LaneOf returns the lane in a Conn's id.
+func LaneOf(id int) uint8 { return uint8(id >> laneShift) }
 
 // A Conn is an ordered, reliable stream of bytes to one peer. Unread bytes stay in a buffer of bounded size.
 type Conn interface {
@@ -74,7 +87,7 @@ type Conn interface {
 	// its bytes have been read.
 	Read(p []byte) (int, error)
 	// Write accepts a prefix of the bytes in parts, and does not keep parts. If it reports full, call it again after
-	// Poll reports the peer, even with nothing more to write.
+	// Poll reports the Conn, even with nothing more to write.
 	Write(parts [][]byte) (n int, full bool, err error)
 	Close() error
 }
@@ -84,6 +97,34 @@ type Inspector interface {
 	// Inspect is safe for concurrent use, also after Close.
 	Inspect() string
 }
+
+// An Unlockable is a Conn that another thread can read or write while the caller goes on with the rest of the Transport.
+type Unlockable interface {
+	// From Unlock until Relock, one goroutine may call Read and Write at the same time as any method of the Transport
+	// and of its other Conns. A change meanwhile is reported by Poll, then or later.
+	Unlock()
+	Relock()
+}
+
+// A Routed is a Conn that crosses a network on which it can be cut off. Its methods are safe for concurrent use.
+type Routed interface {
+	// Ends returns the name of the local interface, and the two addresses.
+	Ends() (device, local, remote string)
+	// Delivery says what has become of the bytes that have been written.
+	Delivery() Delivery
+	// Discard makes Close drop the bytes that are undelivered, so that the kernel does not go on sending them.
+	Discard()
+}
+
+// A Delivery is the state of the bytes that have been written to a Routed.
+type Delivery uint8
+
+// The states. A host's kernel answers even for a process that is stopped, so Unanswered is the network's or the host's fault.
+const (
+	Delivered Delivery = iota
+	UnderWay
+	Unanswered
+)
 
 // A Bell wakes the goroutine that polls. Several calls of Ring before it wakes count as one.
 type Bell chan struct{}

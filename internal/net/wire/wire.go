@@ -1,12 +1,12 @@
-// Package wire defines the frames that ranks exchange: the header, the kinds and their credit classes (wire.go), and
-// the encoding of fields (body.go) and errors (error.go). Each protocol defines the bodies of its own kinds. All
+// Package wire defines the frames that ranks exchange: the header, the kinds and their credit classes (wire.go), the
+// encoding of fields (body.go) and errors (error.go), and the greeting that precedes the frames (greeting.go). Each protocol defines the bodies of its own kinds. All
 // integers are little-endian.
 package wire
 
 import "encoding/binary"
 
 // Version identifies the whole protocol, including shared-memory layouts. Ranks of different versions do not connect.
-const Version = 6
+const Version = 7
 
 const (
 	// HeaderBytes is the size of a header: the kind, then a 24-bit body length.
@@ -24,15 +24,17 @@ type Kind uint8
 // size, and then as Fragments. All other frames, except Abort, are control frames. They may come between an item's
 // frames, but other items may not. A spawn is a request to run a task.
 const (
-	Credit   Kind = 1 // a class and the running total of its handled frames
-	Fragment Kind = 2 // the next bytes of the open item
-	Abort    Kind = 3 // the open item ends early
-	Reject   Kind = 4 // an item's number and why it failed
+	Credit   Kind = 1  // a class and the running total of its handled frames
+	Fragment Kind = 2  // the next bytes of the open item
+	Abort    Kind = 3  // the open item ends early
+	Reject   Kind = 4  // an item's number and why it failed
+	Received Kind = 10 // how many bytes of control frames have been read, and so need not be kept for a reconnection
 
-	Put      Kind = 5 // opens an item: where to write it
-	Request  Kind = 6 // asks the owner of a source to carry out a copy
-	Done     Kind = 7 // the result of a Request
-	StopCopy Kind = 8 // cancels a Request
+	Put      Kind = 5  // opens an item: where to write it
+	PutPiece Kind = 38 // opens an item: its position in a large copy, and the head of that copy's Put
+	Request  Kind = 6  // asks the owner of a source to carry out a copy
+	Done     Kind = 7  // the result of a Request
+	StopCopy Kind = 8  // cancels a Request
 
 	Bind      Kind = 9 // informs the owner of a user event that a Trigger call for it is pending, or no longer is
 	Subscribe Kind = 11
@@ -125,7 +127,7 @@ const TaskUnitBytes = 256
 const StepUnitBytes = 4 << 10
 
 var classOf = [256]Class{
-	Put: Data, Offer: Data, Reserve: Data, LongSpawn: Data, LargeSpawn: Data, LongResult: Data, Request: Work, Piece: Message,
+	Put: Data, PutPiece: Data, Offer: Data, Reserve: Data, LongSpawn: Data, LargeSpawn: Data, LongResult: Data, Request: Work, Piece: Message,
 	Unshare: Query, Bind: Query, Subscribe: Query, Fire: Query, Cancel: Query, Step: Query, ChunkReady: Query, StopGroup: Query,
 	Signal: Query, CheckedSignal: Data, SignalFailed: Query,
 	LongValue: Data, Want: Query,

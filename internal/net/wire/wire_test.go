@@ -7,7 +7,7 @@ import (
 
 // A change here needs a new Version.
 func TestNumbersArePinned(t *testing.T) {
-	if Version != 6 || HeaderBytes != 4 || MaxBodyBytes != 4092 || FragmentBytes != 1<<20 {
+	if Version != 7 || HeaderBytes != 4 || MaxBodyBytes != 4092 || FragmentBytes != 1<<20 {
 		t.Error("the version or a size has changed")
 	}
 	kinds := []struct {
@@ -15,14 +15,14 @@ func TestNumbersArePinned(t *testing.T) {
 		class Class
 	}{
 		1: {Credit, Reply}, 2: {Fragment, Reply}, 3: {Abort, Reply}, 4: {Reject, Reply},
-		5: {Put, Data}, 6: {Request, Work}, 7: {Done, Reply}, 8: {StopCopy, Reply}, 9: {Bind, Query}, 10: {10, Reply}, // The last is unused.
+		5: {Put, Data}, 6: {Request, Work}, 7: {Done, Reply}, 8: {StopCopy, Reply}, 9: {Bind, Query}, 10: {Received, Reply},
 		11: {Subscribe, Query}, 12: {Trigger, Reply}, 13: {Fire, Query}, 14: {Fired, Reply}, 15: {Cancel, Query},
 		16: {Step, Query}, 17: {Pull, Reply}, 18: {Piece, Message},
 		19: {Spawn, Reply}, 20: {LongSpawn, Data}, 21: {Result, Reply}, 22: {LongResult, Data}, 23: {StopTask, Reply},
 		24: {Offer, Data}, 25: {Unshare, Query}, 26: {Unshared, Reply},
 		27: {Reserve, Data}, 28: {Grant, Reply}, 29: {Written, Reply},
 		30: {AskRoom, Reply}, 31: {Room, Reply}, 32: {LargeSpawn, Data}, 33: {ReturnRoom, Reply},
-		34: {Tail, Reply}, 35: {ChunkReady, Query}, 36: {StopGroup, Query}, 37: {GroupStopped, Reply},
+		34: {Tail, Reply}, 35: {ChunkReady, Query}, 36: {StopGroup, Query}, 37: {GroupStopped, Reply}, 38: {PutPiece, Data},
 		40: {Signal, Query}, 41: {CheckedSignal, Data}, 42: {SignalFailed, Query}, 43: {CounterGone, Reply},
 		45: {Envelope, Reply}, 46: {Ready, Reply}, 47: {Withdraw, Reply}, 48: {Answer, Reply}, 49: {Decision, Reply},
 		50: {Want, Query}, 51: {AskValue, Reply}, 52: {LongValue, Data},

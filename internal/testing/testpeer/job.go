@@ -279,6 +279,9 @@ type NoEntry struct{}
 // SetItem implements link.Entry.
 func (NoEntry) SetItem(int, uint64) bool { return false }
 
+// SetUnwritten implements link.Entry.
+func (NoEntry) SetUnwritten(int64) {}
+
 // TracePack implements link.Entry.
 func (NoEntry) TracePack() {}
 

@@ -13,9 +13,6 @@ import (
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
-// accepted is the byte with which an acceptor keeps a connection, after the handshake.
-const accepted = 1
-
 // A Frame is one frame on the wire.
 type Frame struct {
 	Kind wire.Kind
@@ -78,17 +75,17 @@ func newPeer(rank *Rank, number int) *Peer {
 }
 
 func (p *Peer) accept(s transport.Stream, _ int) {
-	if _, err := io.ReadFull(s, []byte{0}); err != nil {
+	if _, err := wire.ReadGreeting(s); err != nil {
 		return
 	}
 	p.mu.Lock()
 	if p.stream != nil {
 		p.mu.Unlock()
-		_, _ = s.Write([]byte{0})
+		_, _ = s.Write(wire.Greeting{Reply: wire.Outdated}.Bytes())
 		return
 	}
 	p.stream = s
-	_, _ = s.Write([]byte{accepted})
+	_, _ = s.Write(wire.Greeting{Reply: wire.Accepted}.Bytes())
 	p.mu.Unlock()
 	p.read(s)
 }
@@ -101,14 +98,19 @@ func (p *Peer) Dial() bool {
 	if err != nil {
 		t.Fatal(err)
 	}
-	answer := []byte{0}
-	if _, err := s.Write(answer); err != nil {
+	// This is the first ticket of a real rank.
+	greeting := wire.Greeting{Ticket: 2}
+	if p.identity.Rank < p.rank.Node.Rank() {
+		greeting.Ticket++
+	}
+	if _, err := s.Write(greeting.Bytes()); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := io.ReadFull(s, answer); err != nil {
+	answer, err := wire.ReadGreeting(s)
+	if err != nil {
 		t.Fatal(err)
 	}
-	if answer[0] != accepted {
+	if answer.Reply != wire.Accepted {
 		_ = s.Close()
 		return false
 	}

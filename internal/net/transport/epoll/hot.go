@@ -15,8 +15,33 @@ type hotSocket struct {
 	removed bool
 }
 
-// AllowDirectPolling lets the socket become hot. Its Read and Write must then not overlap the set's Poll or Arm.
+// AllowDirectPolling lets the socket become hot. Its Read and Write must then not overlap the set's Poll or Arm,
+// except after Unlock.
 func (s *Socket) AllowDirectPolling() { s.mayBeHot = true }
+
+// Unlock implements transport.Unlockable.
+func (s *Socket) Unlock() { s.unlocked = true }
+
+// Relock implements transport.Unlockable.
+func (s *Socket) Relock() {
+	s.unlocked = false
+	s.updateHotSocket()
+}
+
+// updateHotSocket passes on to the set what the socket's latest reads and writes have shown.
+func (s *Socket) updateHotSocket() {
+	if s.unlocked || !s.mayBeHot {
+		return
+	}
+	if s.gotBytes {
+		s.set.countRead(s)
+	}
+	if s.wasFull {
+		// Only epoll can report when there is room again.
+		s.set.restoreHotSocket()
+	}
+	s.gotBytes, s.wasFull = false, false
+}
 
 // countRead counts a read that returned bytes.
 func (s *Set) countRead(socket *Socket) {
@@ -45,7 +70,7 @@ func (s *Set) restoreHotSocket() {
 }
 
 func (s *Set) add(socket *Socket) error {
-	event := unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLOUT | unix.EPOLLRDHUP | unix.EPOLLET, Fd: int32(socket.peer)}
+	event := unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLOUT | unix.EPOLLRDHUP | unix.EPOLLET, Fd: int32(socket.id)}
 	s.members.Add(1)
 	err := unix.EpollCtl(s.inner, unix.EPOLL_CTL_ADD, socket.fd, &event)
 	if err != nil {

@@ -85,10 +85,10 @@ func ready(fd int, events []unix.EpollEvent) int {
 	return int(n)
 }
 
-// Poll calls changed for the peers whose sockets may have changed.
-func (s *Set) Poll(changed func(peer int)) {
+// Poll calls changed with the ids of the sockets that may have changed.
+func (s *Set) Poll(changed func(id int)) {
 	if s.hot.removed {
-		changed(s.hot.socket.peer)
+		changed(s.hot.socket.id)
 	}
 	for s.members.Load() > 0 {
 		n := ready(s.inner, s.events[:])

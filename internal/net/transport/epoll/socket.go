@@ -18,10 +18,11 @@ const maxParts = 1024
 
 // A Socket is a non-blocking member of a Set, and a [transport.Conn].
 type Socket struct {
-	set      *Set
-	fd, peer int
-	vectors  []unix.Iovec
-	mayBeHot bool
+	set     *Set
+	fd, id  int
+	vectors []unix.Iovec
+	// gotBytes and wasFull are what updateHotSocket has yet to pass on.
+	mayBeHot, unlocked, gotBytes, wasFull bool
 
 	// closing keeps Control from using a descriptor that has been closed and reused.
 	closing sync.Mutex
@@ -29,7 +30,7 @@ type Socket struct {
 }
 
 // Adopt moves a socket from Go's netpoller to the set, and closes s. It is safe for concurrent use.
-func (set *Set) Adopt(s transport.Stream, peer int) (*Socket, error) {
+func (set *Set) Adopt(s transport.Stream, id int) (*Socket, error) {
 	defer func() { _ = s.Close() }()
 	conn, ok := s.(syscall.Conn)
 	if !ok {
@@ -47,7 +48,7 @@ func (set *Set) Adopt(s transport.Stream, peer int) (*Socket, error) {
 		return nil, fmt.Errorf("duplicate a socket: %w", err)
 	}
 	proc.CloseOnFork(fd)
-	socket := &Socket{set: set, fd: fd, peer: peer}
+	socket := &Socket{set: set, fd: fd, id: id}
 	if err := set.add(socket); err != nil {
 		_ = unix.Close(fd)
 		return nil, fmt.Errorf("poll a socket: %w", err)
@@ -77,9 +78,9 @@ func (s *Socket) Read(p []byte) (int, error) {
 		return 0, fmt.Errorf("read: %w", errno)
 	case n == 0:
 		return 0, io.EOF
-	case s.mayBeHot:
-		s.set.countRead(s)
 	}
+	s.gotBytes = true
+	s.updateHotSocket()
 	return int(n), nil
 }
 
@@ -91,9 +92,9 @@ func (s *Socket) Write(parts [][]byte) (n int, full bool, err error) {
 		sent, full, err = s.send(parts[:batch])
 		n, parts = n+sent, parts[batch:]
 	}
-	if full && s.mayBeHot {
-		// Only epoll can report when there is room again.
-		s.set.restoreHotSocket()
+	if full {
+		s.wasFull = true
+		s.updateHotSocket()
 	}
 	return n, full, err
 }

@@ -45,7 +45,7 @@ func newRing(memory []byte, index int) ring {
 
 type conn struct {
 	owner   *Transport
-	peer    int
+	id      int
 	socket  *epoll.Socket
 	memory  []byte
 	in, out ring
@@ -54,7 +54,9 @@ type conn struct {
 	// how far this end may write. So a small frame causes no cache miss on the reader's position.
 	read, written, limit uint64
 
-	// polled is set once Poll has seen the connection.
+	// unlocked is set while another thread may be using the connection. The Transport then leaves it alone.
+	unlocked bool
+	// polled is set once Poll has seen the connection, and cleared if it may have missed an event of the socket.
 	polled bool
 	// seen is in.written as Poll last reported it.
 	seen uint64
@@ -66,8 +68,8 @@ type conn struct {
 	scratch   [64]byte
 }
 
-func newConn(t *Transport, peer int, socket *epoll.Socket, memory []byte, dialed bool) *conn {
-	c := &conn{owner: t, peer: peer, socket: socket, memory: memory, in: newRing(memory, 0), out: newRing(memory, 1)}
+func newConn(t *Transport, id int, socket *epoll.Socket, memory []byte, dialed bool) *conn {
+	c := &conn{owner: t, id: id, socket: socket, memory: memory, in: newRing(memory, 0), out: newRing(memory, 1)}
 	if dialed {
 		c.in, c.out = c.out, c.in
 	}
@@ -123,13 +125,27 @@ func (c *conn) Write(parts [][]byte) (n int, full bool, err error) {
 		c.wakePeer(c.out.readerSleeps)
 	}
 	c.full = full
-	if c.full && c.owner.armed {
+	if c.full && !c.unlocked && c.owner.armed {
 		c.requestWakeup()
 		if c.hasRoom() {
 			c.owner.rearm()
 		}
 	}
 	return n, c.full, nil
+}
+
+// Unlock implements transport.Unlockable.
+func (c *conn) Unlock() { c.unlocked = true }
+
+// Relock implements transport.Unlockable. It makes up for an Arm that has skipped the connection.
+func (c *conn) Relock() {
+	c.unlocked = false
+	if c.owner.armed {
+		c.requestWakeup()
+		if c.changed() {
+			c.owner.rearm()
+		}
+	}
 }
 
 var wakeupByte = [][]byte{{0}}
@@ -146,6 +162,10 @@ func (c *conn) wakePeer(sleeps *atomic.Uint64) {
 }
 
 func (c *conn) drainSocket() {
+	if c.unlocked {
+		c.polled = false
+		return
+	}
 	for c.socketErr == nil {
 		n, err := c.socket.Read(c.scratch[:])
 		c.socketErr = err
@@ -166,7 +186,7 @@ func (c *conn) prefetch() { cpu.Prefetch(&c.in.data[c.read%ringBytes]) }
 
 func (c *conn) markReported() {
 	if !c.polled {
-		// Poll may have consumed the socket's events before c was in its list.
+		// Poll may have consumed the socket's events before c was in its list, or while c was unlocked.
 		c.polled = true
 		c.drainSocket()
 	}

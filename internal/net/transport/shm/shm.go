@@ -28,8 +28,8 @@ type Transport struct {
 	polls uint
 	// armed is set from Arm to Disarm. Code that undoes the effect of Arm meanwhile must call rearm.
 	armed bool
-	// socketReady drains the socket of a peer. It is kept here so that a poll allocates nothing.
-	socketReady func(peer int)
+	// socketReady drains the socket of a conn. It is kept here so that a poll allocates nothing.
+	socketReady func(id int)
 
 	// mu serialises the replacement of conns, which is read without it.
 	mu    sync.Mutex
@@ -48,9 +48,9 @@ func New(bell transport.Bell) (*Transport, error) {
 	}
 	t := &Transport{Endpoint: endpoint, bell: bell}
 	t.conns.Store(new([]*conn))
-	t.socketReady = func(peer int) {
+	t.socketReady = func(id int) {
 		for _, c := range *t.conns.Load() {
-			if c.peer == peer {
+			if c.id == id {
 				c.drainSocket()
 			}
 		}
@@ -63,18 +63,18 @@ func New(bell transport.Bell) (*Transport, error) {
 func (*Transport) Network() transport.Network { return transport.SHM }
 
 // Open implements transport.Transport.
-func (t *Transport) Open(s transport.Stream, peer int, dialed bool) (transport.Conn, error) {
+func (t *Transport) Open(s transport.Stream, id int, dialed bool) (transport.Conn, error) {
 	memory, err := mapRings(s, dialed)
 	if err != nil {
 		_ = s.Close()
 		return nil, err
 	}
-	socket, err := t.Adopt(s, peer)
+	socket, err := t.Adopt(s, id)
 	if err != nil {
 		memfd.Unmap(memory)
 		return nil, err
 	}
-	c := newConn(t, peer, socket, memory, dialed)
+	c := newConn(t, id, socket, memory, dialed)
 	t.update(func(conns []*conn) []*conn { return append(conns, c) })
 	// If the poller is armed already, it has not asked this peer for a wake-up.
 	t.bell.Ring()
@@ -133,16 +133,19 @@ func receiveFile(socket *net.UnixConn) (int, error) {
 }
 
 // Poll implements transport.Transport.
-func (t *Transport) Poll(ready func(peer int)) {
+func (t *Transport) Poll(ready func(id int)) {
 	conns := *t.conns.Load()
 	t.polls++
 	if rang := t.Rang(); rang || len(conns) > 0 && t.polls%socketPolls == 0 {
 		t.Set.Poll(t.socketReady)
 	}
 	for _, c := range conns {
+		if c.unlocked {
+			continue
+		}
 		if c.changed() {
 			c.markReported()
-			ready(c.peer)
+			ready(c.id)
 		}
 		c.prefetch()
 	}
@@ -154,6 +157,9 @@ func (t *Transport) Arm() {
 	// This rank sets the flag and then checks the ring. The peer updates the ring and then checks the flag. So at least
 	// one of them sees the other's write.
 	for _, c := range *t.conns.Load() {
+		if c.unlocked {
+			continue
+		}
 		c.requestWakeup()
 		if c.changed() {
 			t.bell.Ring()

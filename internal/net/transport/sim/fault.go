@@ -26,12 +26,14 @@ func (e *Endpoint) Ignore(peer int) {
 	e.ignored = append(e.ignored, peer)
 }
 
-// Sever resets the Conn to one peer, now or as soon as it is opened.
+// Sever resets every Conn to one peer, now or as soon as it is opened.
 func (e *Endpoint) Sever(peer int) {
 	defer e.lock()()
 	e.severed = append(e.severed, peer)
-	if at := slices.IndexFunc(e.streams, func(s *stream) bool { return s.opened && s.peer == peer }); at >= 0 {
-		e.streams[at].abort()
+	for _, s := range slices.Clone(e.streams) {
+		if s.opened && s.peer == peer {
+			s.abort()
+		}
 	}
 }
 

@@ -48,7 +48,7 @@ type Endpoint struct {
 	readLimit   int
 	// ignored and severed list the peers that Ignore and Sever were called for.
 	ignored, severed []int
-	// ready holds the peers for the next Poll.
+	// ready holds the ids for the next Poll.
 	ready []int
 
 	registered map[string][]byte
@@ -149,14 +149,15 @@ func (e *Endpoint) Close() error {
 func (*Endpoint) Network() transport.Network { return transport.Sim }
 
 // Open implements transport.Transport.
-func (e *Endpoint) Open(s transport.Stream, peer int, _ bool) (transport.Conn, error) {
+func (e *Endpoint) Open(s transport.Stream, id int, _ bool) (transport.Conn, error) {
+	peer := transport.PeerOf(id)
 	own, ok := s.(*stream)
 	if !ok {
 		_ = s.Close()
 		return nil, fmt.Errorf("a %T is not a simulated stream", s)
 	}
 	defer e.lock()()
-	c := &conn{stream: &stream{owner: e, far: own.far, unread: own.unread, closed: own.closed, reset: own.reset, opened: true, peer: peer}}
+	c := &conn{stream: &stream{owner: e, far: own.far, unread: own.unread, closed: own.closed, reset: own.reset, opened: true, id: id, peer: peer}}
 	// As with a socket, closing the stream from now on leaves the Conn alone.
 	own.far.far, own.closed = c.stream, true
 	if at := slices.Index(e.streams, own); at >= 0 {
@@ -169,13 +170,13 @@ func (e *Endpoint) Open(s transport.Stream, peer int, _ bool) (transport.Conn, e
 }
 
 // Poll implements transport.Transport.
-func (e *Endpoint) Poll(ready func(peer int)) {
+func (e *Endpoint) Poll(ready func(id int)) {
 	e.network.mu.Lock()
-	peers, finished := e.ready, e.finishPuts()
+	ids, finished := e.ready, e.finishPuts()
 	e.ready = nil
 	e.network.mu.Unlock()
-	for _, peer := range peers {
-		ready(peer)
+	for _, id := range ids {
+		ready(id)
 	}
 	for _, p := range finished {
 		p.done(p.err)

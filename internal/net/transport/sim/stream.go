@@ -21,9 +21,9 @@ type stream struct {
 	reset bool
 	// dropsPackets is set once nothing from the other end arrives any more.
 	dropsPackets bool
-	// opened is set on the stream of a conn, which has a peer.
-	opened bool
-	peer   int
+	// opened is set on the stream of a conn, which has an id and a peer.
+	opened   bool
+	id, peer int
 	// readBytes counts the bytes that were read since LimitReads.
 	readBytes int
 }
@@ -34,8 +34,8 @@ func (s *stream) notify() {
 		s.owner.network.changed.Broadcast()
 		return
 	}
-	if !slices.Contains(s.owner.ready, s.peer) {
-		s.owner.ready = append(s.owner.ready, s.peer)
+	if !slices.Contains(s.owner.ready, s.id) {
+		s.owner.ready = append(s.owner.ready, s.id)
 	}
 	s.owner.ring()
 }
@@ -150,3 +150,7 @@ func (c *conn) Write(parts [][]byte) (n int, full bool, err error) {
 	}
 	return n, n < transport.Length(parts), nil
 }
+
+// Unlock and Relock implement transport.Unlockable. The network's own lock is enough.
+func (*conn) Unlock() {}
+func (*conn) Relock() {}

@@ -16,7 +16,45 @@ type conn struct {
 	transport.Conn
 	socket        *epoll.Socket
 	local, remote net.Addr
+	device        string
 }
+
+// A connection is unanswered once the kernel has repeated a packet or a window probe minRepeats times, and has had no
+// acknowledgement for minSilence. One repeat is normal on a busy network.
+const (
+	minRepeats = 2
+	minSilence = 800 * time.Millisecond
+)
+
+// Ends implements transport.Routed.
+func (c *conn) Ends() (device, local, remote string) {
+	return c.device, c.local.String(), c.remote.String()
+}
+
+// Delivery implements transport.Routed.
+func (c *conn) Delivery() (d transport.Delivery) {
+	c.socket.Control(func(fd int) {
+		info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+		switch {
+		case err != nil || info.Unacked == 0 && info.Notsent_bytes == 0:
+		// The kernel counts a packet for which there is no route in Probes.
+		case max(info.Retransmits, info.Probes) >= minRepeats && time.Duration(info.Last_ack_recv)*time.Millisecond >= minSilence:
+			d = transport.Unanswered
+		default:
+			d = transport.UnderWay
+		}
+	})
+	return d
+}
+
+// Discard implements transport.Routed.
+func (c *conn) Discard() {
+	c.socket.Control(func(fd int) { _ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}) })
+}
+
+// Unlock and Relock implement transport.Unlockable. TLS keeps all its state in the conn, so only the socket needs them.
+func (c *conn) Unlock() { c.socket.Unlock() }
+func (c *conn) Relock() { c.socket.Relock() }
 
 // states has the names of the kernel's TCP states, by number.
 var states = [...]string{
@@ -25,7 +63,7 @@ var states = [...]string{
 
 // Inspect implements transport.Inspector.
 func (c *conn) Inspect() string {
-	text := fmt.Sprintf("tcp %v on %s to %v", c.local, deviceOf(c.local), c.remote)
+	text := fmt.Sprintf("tcp %v on %s to %v", c.local, c.device, c.remote)
 	c.socket.Control(func(fd int) {
 		info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
 		if err != nil || int(info.State) >= len(states) {
@@ -43,6 +81,9 @@ func (c *conn) Inspect() string {
 // deviceOf names the interface that has an address.
 func deviceOf(addr net.Addr) string {
 	own, isTCP := addr.(*net.TCPAddr)
+	if isTCP && own.IP.IsLoopback() {
+		return "lo" // Listing the interfaces takes longer than connecting.
+	}
 	devices, _ := net.Interfaces()
 	for _, device := range devices {
 		addrs, _ := device.Addrs()

@@ -1,4 +1,4 @@
-// Package tcp carries bytes over TCP. tcp.go listens and opens connections, and conn.go describes them for reports.
+// Package tcp carries bytes over TCP. tcp.go listens and opens connections, and conn.go asks the kernel about them.
 package tcp
 
 import (
@@ -61,7 +61,7 @@ func New(hosts string, ports transport.Ports, bell transport.Bell) (*Transport, 
 func (*Transport) Network() transport.Network { return transport.TCP }
 
 // Open implements transport.Transport.
-func (t *Transport) Open(s transport.Stream, peer int, _ bool) (transport.Conn, error) {
+func (t *Transport) Open(s transport.Stream, id int, _ bool) (transport.Conn, error) {
 	c := &conn{}
 	encrypted, isTLS := s.(*auth.Stream)
 	if isTLS {
@@ -69,8 +69,9 @@ func (t *Transport) Open(s transport.Stream, peer int, _ bool) (transport.Conn, 
 	}
 	if stream, ok := s.(net.Conn); ok {
 		c.local, c.remote = stream.LocalAddr(), stream.RemoteAddr()
+		c.device = deviceOf(c.local)
 	}
-	socket, err := t.Adopt(s, peer)
+	socket, err := t.Adopt(s, id)
 	if err != nil {
 		return nil, err
 	}

@@ -25,7 +25,7 @@ const (
 type conn struct {
 	network          *network
 	context          *context
-	peer             int
+	id               int
 	token, peerToken token
 	// devices are the network devices that UCX has chosen for the conn.
 	devices []string
@@ -46,7 +46,7 @@ type conn struct {
 	deferred, changed bool
 }
 
-func (n *network) newConn(peer int) (*conn, error) {
+func (n *network) newConn(id int) (*conn, error) {
 	if err := n.start(); err != nil {
 		return nil, err
 	}
@@ -55,7 +55,7 @@ func (n *network) newConn(peer int) (*conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &conn{network: n, context: n.worker.context, peer: peer, memory: memory, in: inbox{ring: memory[:window]}}
+	c := &conn{network: n, context: n.worker.context, id: id, memory: memory, in: inbox{ring: memory[:window]}}
 	c.out.initBuffers(c, memory[window:])
 	_, _ = rand.Read(c.token[:]) // It never fails.
 	n.mu.Lock()
@@ -68,7 +68,7 @@ func (c *conn) Inspect() string {
 	return "ucx " + c.context.Version + " over " + strings.Join(c.devices, ", ")
 }
 
-// notify makes the next Poll report the peer.
+// notify makes the next Poll report the conn.
 func (c *conn) notify() {
 	if !c.changed {
 		c.changed = true

@@ -26,7 +26,7 @@ import (
 // maxDevicesBytes limits the list of devices in the first setup message.
 const maxDevicesBytes = 4 << 10
 
-func (n *network) Open(s transport.Stream, peer int, _ bool) (transport.Conn, error) {
+func (n *network) Open(s transport.Stream, id int, _ bool) (transport.Conn, error) {
 	defer func() { _ = s.Close() }()
 	socket, ok := s.(net.Conn)
 	if !ok {
@@ -34,8 +34,8 @@ func (n *network) Open(s transport.Stream, peer int, _ bool) (transport.Conn, er
 	}
 	n.lifetime.RLock()
 	defer n.lifetime.RUnlock()
-	setup := &setupReader{stream: s, peer: peer}
-	c, refusal := n.newConn(peer)
+	setup := &setupReader{stream: s, peer: transport.PeerOf(id)}
+	c, refusal := n.newConn(id)
 	if refusal != nil {
 		// Closing with an unread message would reset the stream, and the peer would lose the refusal.
 		_ = writeAnswer(s, refusal)

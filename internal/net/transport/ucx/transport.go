@@ -88,7 +88,7 @@ func (n *network) rearm() {
 	}
 }
 
-func (n *network) Poll(ready func(peer int)) {
+func (n *network) Poll(ready func(id int)) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.worker == nil {
@@ -99,7 +99,7 @@ func (n *network) Poll(ready func(peer int)) {
 		c := n.changed.Pop()
 		c.changed = false
 		if c.state == open {
-			ready(c.peer)
+			ready(c.id)
 		}
 	}
 	for range n.finished.Len() {

@@ -1,0 +1,201 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/sluice/sluice/internal/net/auth"
+	"github.com/sluice/sluice/internal/net/transport"
+)
+
+const (
+	// The pause between two rounds of dials doubles from shortestPause to longestPause.
+	shortestPause = 10 * time.Millisecond
+	longestPause  = 500 * time.Millisecond
+	// A round is given up after a time that doubles from shortestPatience to longestPatience. Each round takes a place in
+	// the listen backlog of a peer that is stopped. A lane's first round gets the longest, since the peer may be starting.
+	shortestPatience = 4 * time.Second
+	longestPatience  = 32 * time.Second
+	// dialAttempts is more than 1 because the acceptor drops a handshake that stalls, as when this process is suspended.
+	dialAttempts = 3
+)
+
+var errNoAnswer = errors.New("no answer")
+
+// connect starts to dial, unless the peer has been used before.
+func (p *Peer) connect() {
+	if p.state == unconnected {
+		p.dial(0)
+	}
+}
+
+// dial starts an attempt, which begins to dial after a delay.
+func (l *Lane) dial(delay time.Duration) {
+	a, patience := l.beginAttempt(), shortestPatience
+	if l.path.connections == 0 {
+		patience = longestPatience
+	}
+	l.node.goroutines.Go(func() { l.dialRepeatedly(a, delay, patience) })
+}
+
+// dialRepeatedly dials until the attempt has ended. It is the watchdog that decides when a link has failed.
+func (l *Lane) dialRepeatedly(a *attempt, pause, patience time.Duration) {
+	for again := true; again; pause = min(max(2*pause, shortestPause), longestPause) {
+		if pause > 0 {
+			select {
+			case <-time.After(pause):
+			case <-a.ctx.Done():
+			}
+		}
+		var choices [][]Route
+		if current := l.during(a, func() { choices = l.choices() }); !current {
+			return
+		}
+		began := time.Now()
+		err := l.dialFirstNetwork(a, choices, patience)
+		if time.Since(began) >= patience {
+			patience = min(2*patience, longestPatience)
+		}
+		again = false
+		if err != nil {
+			l.during(a, func() { again = l.failAttempt(err) })
+		}
+	}
+}
+
+// dialFirstNetwork connects over the first network that works. Each choice has the routes of one network.
+func (l *Lane) dialFirstNetwork(a *attempt, choices [][]Route, patience time.Duration) error {
+	n := l.node
+	failed, notice := errors.New("the two ranks have no network in common"), &n.fallbackNotice
+	for i, routes := range choices {
+		network := routes[0].Transport.Network()
+		err := l.dialOnce(a, routes, patience)
+		for attempt := 1; attempt < dialAttempts && hungUp(err); attempt++ {
+			err = l.dialOnce(a, routes, patience)
+		}
+		if err == nil && i > 0 {
+			notice.Do(func() {
+				n.config.Log.Warn("using a slower network", "peer", l.rank, "network", network, "reason", failed)
+			})
+		}
+		if err == nil || errors.Is(err, errOutdated) || errors.Is(err, errLinkClosed) || a.ctx.Err() != nil {
+			return err
+		}
+		failed = fmt.Errorf("%v: %w", network, err)
+		if network == transport.SHM {
+			notice = n.config.Unshared
+		}
+	}
+	return failed
+}
+
+func hungUp(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
+}
+
+func (l *Lane) dialOnce(a *attempt, routes []Route, patience time.Duration) error {
+	if l.isMain() {
+		dialing := func() string {
+			return fmt.Sprintf("%v, still dialing %s", routes[0].Transport.Network(), addresses(routes))
+		}
+		// Keep any description that is there: a connection from the peer may have been accepted meanwhile.
+		l.peer.link.Inspect.CompareAndSwap(nil, &dialing)
+	}
+	ctx := a.ctx
+	if routes[0].Reconnects { // Any other route would be given up for a slower one, only because the peer is stopped.
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, patience)
+		defer cancel()
+	}
+	s, route, err := l.findPeer(ctx, routes)
+	if err != nil {
+		return err
+	}
+	return l.greet(ctx, a, route, s, false)
+}
+
+// findPeer returns an authenticated stream over the first of some routes that leads to the peer.
+func (l *Lane) findPeer(ctx context.Context, routes []Route) (transport.Stream, Route, error) {
+	d := &routeDialer{Transport: routes[0].Transport, routes: routes, counters: l.counters, results: make([]string, len(routes))}
+	s, addr, err := l.node.config.Identity.Find(ctx, d, addresses(routes), l.rank, auth.Data, func(error) {})
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = fmt.Errorf("%w from %s", errNoAnswer, addresses(routes))
+	}
+	if err != nil {
+		return nil, Route{}, err
+	}
+	return s, routes[indexOfAddr(routes, addr)], nil
+}
+
+func addresses(routes []Route) string {
+	addrs := make([]string, len(routes))
+	for i, route := range routes {
+		addrs[i] = route.Addr
+	}
+	return strings.Join(addrs, ",")
+}
+
+func indexOfAddr(routes []Route, addr string) int {
+	return slices.IndexFunc(routes, func(route Route) bool { return route.Addr == addr })
+}
+
+// A routeDialer dials each address as its route says, and shows the watchdog what has come of that.
+type routeDialer struct {
+	transport.Transport
+	routes   []Route
+	counters *LaneCounters
+
+	mu      sync.Mutex
+	results []string
+}
+
+func (d *routeDialer) Dial(ctx context.Context, addr string) (transport.Stream, error) {
+	i, from := indexOfAddr(d.routes, addr), transport.Endpoint(d.Transport)
+	if via := d.routes[i].Via; via != nil {
+		from = via
+	}
+	d.record(i, "dial "+addr+": no answer", false)
+	s, err := from.Dial(ctx, addr)
+	if err == nil {
+		d.record(i, "dial "+addr+": connected, but the handshake has not ended", true)
+	} else if ctx.Err() == nil {
+		d.record(i, err.Error(), true)
+	}
+	return s, err
+}
+
+// record sets the result of a route. A first dial's lack of an answer is shown only until there is something better.
+func (d *routeDialer) record(route int, result string, final bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if final || d.results[route] == "" {
+		d.results[route] = result
+	}
+	tried := strings.Join(slices.DeleteFunc(slices.Clone(d.results), func(s string) bool { return s == "" }), "; ")
+	d.counters.tried.Store(&tried)
+}
+
+// failAttempt handles the failure of a round of dials, or of a connection that was accepted. It reports whether the lane
+// must try again. Otherwise it has ended the attempt.
+func (l *Lane) failAttempt(err error) (again bool) {
+	switch {
+	case errors.Is(err, errOutdated):
+		return true
+	case !l.isNeeded():
+		l.abandon(err)
+	case errors.Is(err, errLaneRefused) || errors.Is(err, errLinkClosed) && l.isMain() || !l.peer.canReconnect():
+		l.peer.Break(err)
+	default:
+		l.counters.tried.Store(new(err.Error()))
+		l.beginOutage(err)
+		return true
+	}
+	return false
+}

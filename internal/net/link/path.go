@@ -1,0 +1,249 @@
+package link
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sluice/sluice/internal/base/snapshot"
+	"github.com/sluice/sluice/internal/net/transport"
+	"github.com/sluice/sluice/internal/net/wire"
+)
+
+// This file chooses the addresses of a lane, and checks the connections that carry traffic: one that has gone silent is
+// replaced, and a lane on a detour goes back to its own route.
+
+const (
+	// checkInterval is how often the lanes that have been written lately are checked. An idle rank makes no checks.
+	checkInterval = 200 * time.Millisecond
+	// A lane tries its own route again after a time that doubles from shortestRetry to longestRetry, since an interface
+	// that keeps failing interrupts the lane each time. The time starts again after twice longestRetry without a failure.
+	shortestRetry = 500 * time.Millisecond
+	longestRetry  = 8 * time.Second
+)
+
+var errSilent = errors.New("it went silent")
+
+// path is where a lane's connection goes, and what has become of the earlier ones.
+type path struct {
+	// home is the lane's own route. A lane that this rank does not own gets one when this rank first dials it.
+	home Route
+	// remote is the address that the latest connection leads to. detour is set if that is not home's.
+	remote string
+	detour bool
+	// silent is set if the last connection went silent, so that its address is the last to try.
+	silent bool
+	// routed is the connection, if it can tell when it is cut off. unanswered is set if it said so at the last check.
+	routed     transport.Routed
+	unanswered bool
+
+	attempt *attempt
+	// ticket is the highest that the lane has sent or accepted, and connections counts those that it has had.
+	ticket      uint64
+	connections int
+	// retired is a connection that is no longer used, but is not closed yet.
+	retired       transport.Conn
+	retiredRouted transport.Routed
+	// progress is how far both ends had read when the connection was made.
+	progress [2]wire.Position
+
+	// proved is set on an owned lane once the peer has opened it, and firstDial while its queue waits for that.
+	proved, firstDial bool
+	// The lane does not try its own route again before retryAt. returning is set while it dials that.
+	retryAt, retryDelay time.Duration
+	returning           bool
+}
+
+// choices returns the routes to dial, each with a single address. They are grouped by network, and are best first.
+func (l *Lane) choices() (choices [][]Route) {
+	config, path := &l.node.config, &l.path
+	first := l.isMain() && path.connections == 0
+	if !l.isNeeded() && (l.number != l.load.queue.first || !path.home.Reconnects) {
+		// The first lane of a queue may take any address, in case the peer's fastest interfaces are all out of reach.
+		return [][]Route{{path.home}}
+	}
+	for _, network := range config.Routes(l.rank) {
+		if !first && !network.Reconnects {
+			continue
+		}
+		var routes []Route
+		add := func(route Route) {
+			if route.Transport == network.Transport && indexOfAddr(routes, route.Addr) < 0 {
+				routes = append(routes, route)
+			}
+		}
+		add(path.home)
+		if !first && config.BulkRoutes != nil {
+			for _, route := range config.BulkRoutes(l.rank, network.Transport.Network()) {
+				add(route)
+			}
+		}
+		for addr := range strings.SplitSeq(network.Addr, ",") {
+			add(Route{Transport: network.Transport, Addr: addr, Reconnects: network.Reconnects})
+		}
+		if at := slices.IndexFunc(routes, func(route Route) bool { return sameHost(route.Addr, path.remote) }); path.silent && at >= 0 {
+			routes = slices.Concat(routes[:at], routes[at+1:], routes[at:at+1])
+		}
+		choices = append(choices, routes)
+	}
+	return choices
+}
+
+// sameHost compares two addresses without their ports, since a connection that was accepted does not show the peer's.
+func sameHost(a, b string) bool {
+	hostA, _, errA := net.SplitHostPort(a)
+	hostB, _, errB := net.SplitHostPort(b)
+	return a == b || errA == nil && errB == nil && hostA == hostB
+}
+
+// notePath records where a new connection goes. The route has an address if this rank has dialed.
+func (l *Lane) notePath(route Route) {
+	p, dialed := &l.path, route.Addr != ""
+	var device, local, remote string
+	if p.routed != nil {
+		device, local, remote = p.routed.Ends()
+	}
+	p.remote, p.silent, p.unanswered = cmp.Or(route.Addr, remote), false, false
+	if p.home.Transport == nil {
+		p.home = l.routeTo(route)
+	}
+	// A bulk lane is taken back by its owner, and the main lane by the end that has dialed the detour.
+	mayReturn := l.number.Owned() || l.isMain() && dialed
+	p.detour = mayReturn && p.home.Addr != "" && p.remote != "" && !sameHost(p.home.Addr, p.remote)
+	l.counters.changeStatus(func(status *snapshot.Lane) {
+		status.Network, status.Interface, status.Local, status.Remote = l.network.String(), device, local, remote
+		status.Detour = p.detour || p.home.Transport != route.Transport
+	})
+}
+
+// routeTo returns the route that leads to the other end of the lane's connection. It has no address if there is none.
+func (l *Lane) routeTo(taken Route) Route {
+	for _, route := range l.node.config.Routes(l.rank) {
+		for addr := range strings.SplitSeq(route.Addr, ",") {
+			if route.Transport == taken.Transport && route.Reconnects && sameHost(addr, l.path.remote) {
+				return Route{Transport: route.Transport, Addr: addr, Reconnects: true}
+			}
+		}
+	}
+	return Route{Transport: taken.Transport}
+}
+
+// watch includes the lane in the next check.
+func (l *Lane) watch() {
+	n := l.node
+	l.watched = true
+	n.watched = append(n.watched, l)
+	if len(n.watched) == 1 {
+		n.checkTimer.Reset(checkInterval)
+	}
+}
+
+// checkLanes checks the lanes that have been written since the last check, or had bytes under way then. It takes the lock.
+func (n *Node) checkLanes() {
+	n.owner.Lock()
+	checks := slices.Grow(n.spareChecks, len(n.watched))
+	for _, l := range n.watched {
+		l.watched = false
+		checks = append(checks, laneCheck{lane: l, routed: l.path.routed})
+	}
+	n.watched, n.spareChecks = n.watched[:0], nil
+	n.owner.FlushAndUnlock()
+	for i := range checks {
+		if c := &checks[i]; c.routed != nil {
+			c.delivery = c.routed.Delivery()
+		}
+	}
+	n.owner.Lock()
+	defer n.owner.FlushAndUnlock()
+	for _, c := range checks {
+		if l := c.lane; l.state == connected && l.path.routed == c.routed {
+			l.check(c.delivery)
+		}
+	}
+	clear(checks)
+	n.spareChecks = checks[:0]
+}
+
+type laneCheck struct {
+	lane     *Lane
+	routed   transport.Routed
+	delivery transport.Delivery
+}
+
+func (l *Lane) check(delivery transport.Delivery) {
+	p := &l.path
+	// A packet that has only just been repeated is unanswered too, so it takes two checks.
+	if delivery == transport.Unanswered && p.unanswered {
+		l.lose(fmt.Errorf("%w: the other host acknowledges nothing", errSilent))
+		return
+	}
+	p.unanswered = delivery == transport.Unanswered
+	if delivery != transport.Delivered && !l.watched {
+		l.watch()
+	}
+	for _, sibling := range l.peer.lanes {
+		sibling.retryHome()
+	}
+}
+
+func (l *Lane) postponeRetry() {
+	p, now := &l.path, l.node.clock()
+	if now-p.retryAt > 2*longestRetry {
+		p.retryDelay = 0
+	}
+	p.retryDelay = min(max(2*p.retryDelay, shortestRetry), longestRetry)
+	p.retryAt = now + p.retryDelay
+}
+
+// retryHome dials the own route of a lane that is on a detour or has been abandoned, if that is due.
+func (l *Lane) retryHome() {
+	p := &l.path
+	switch {
+	case p.returning || l.node.clock() < p.retryAt:
+	case l.state == unconnected && l.number.Owned():
+		l.dial(0)
+	case l.state == connected && p.detour:
+		p.returning = true
+		home := p.home
+		l.node.goroutines.Go(func() { l.returnTo(home) })
+	}
+}
+
+// returnTo moves the lane to a route, if that leads to the peer. The lane keeps its connection until then.
+func (l *Lane) returnTo(home Route) {
+	n := l.node
+	ctx, cancel := context.WithTimeout(n.ctx, shortestPatience)
+	defer cancel()
+	s, _, err := l.findPeer(ctx, []Route{home})
+	var a *attempt
+	n.owner.Lock()
+	l.path.returning = false
+	if err == nil && l.state == connected && l.path.detour {
+		// The old connection stays open until the peer has the greeting, or the peer would take its end for a failure.
+		if l.suspend(); l.state != down {
+			a = l.beginAttempt()
+		}
+	}
+	n.owner.FlushAndUnlock()
+	if a == nil {
+		if err == nil {
+			_ = s.Close()
+		}
+		return
+	}
+	ctx, cancel = context.WithTimeout(n.ctx, shortestPatience)
+	defer cancel()
+	if err := l.greet(ctx, a, home, s, true); err != nil {
+		l.during(a, func() {
+			l.closeRetired()
+			if again := l.failAttempt(err); again {
+				l.dial(0)
+			}
+		})
+	}
+}
