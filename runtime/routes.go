@@ -1,8 +1,7 @@
 package runtime
 
 import (
-	"strings"
-
+	"github.com/sluice/sluice/internal/job/networks"
 	"github.com/sluice/sluice/internal/net/link"
 	"github.com/sluice/sluice/internal/net/transport"
 )
@@ -19,12 +18,11 @@ func (rt *Runtime) routesTo(peer int) (routes []link.Route) {
 	return routes
 }
 
-// bulkRoutesTo returns the routes of the bulk lanes to a peer. UCX has none, since it spreads RDMA writes by itself.
+// bulkRoutesTo returns the routes of the bulk lanes to a peer whose main lane uses a network.
 func (rt *Runtime) bulkRoutesTo(peer int, network transport.Network) []link.Route {
 	for _, route := range rt.routesTo(peer) {
-		if route.Transport.Network() == network && network != transport.UCX {
-			route.Addr, _, _ = strings.Cut(route.Addr, ",")
-			return []link.Route{route}
+		if route.Transport.Network() == network {
+			return networks.BulkRoutes(route, rt.members, peer, rt.interfaces, rt.settings.TCPStreams)
 		}
 	}
 	return nil

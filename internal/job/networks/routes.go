@@ -11,26 +11,27 @@ import (
 	"github.com/sluice/sluice/internal/net/transport/tcp"
 )
 
-// BulkRoutes returns a route for each connection that carries large copies to a peer over a transport. streams is
-// -ll:tcp_streams. BulkRoutes makes no system call.
-func BulkRoutes(t transport.Transport, members membership.Table, peer int, own membership.Interfaces, streams int) []link.Route {
-	first, _, _ := strings.Cut(members.Members[peer].Addrs[t.Network()], ",")
+// BulkRoutes returns a route for each connection that carries large copies to a peer, given the main connection's route.
+// streams is -ll:tcp_streams. BulkRoutes makes no system call.
+func BulkRoutes(main link.Route, members membership.Table, peer int, own membership.Interfaces, streams int) []link.Route {
+	main.Addr, _, _ = strings.Cut(main.Addr, ",")
 	var routes []link.Route
-	switch t.Network() {
+	switch main.Transport.Network() {
 	case transport.UCX:
 		return nil // UCX spreads its traffic over its rails by itself.
 	case transport.SHM:
-		return []link.Route{{Transport: t, Addr: first}}
+		return []link.Route{main}
 	case transport.TCP:
 		for _, path := range members.PathsTo(peer, own) {
-			route := link.Route{Transport: t, Addr: path.Addr}
+			route := main
+			route.Addr = path.Addr
 			if path.Source.IsValid() {
-				route.Via = tcp.Via(t, path.Source, path.Device)
+				route.Via = tcp.Via(main.Transport, path.Source, path.Device)
 			}
 			routes = append(routes, route)
 		}
 	default:
-		routes = []link.Route{{Transport: t, Addr: first}}
+		routes = []link.Route{main}
 	}
 	// Every path has its first stream before any has a second, so the limit takes from all alike.
 	routes = slices.Repeat(routes, streams)

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/internal/job/membership"
+	"github.com/sluice/sluice/internal/net/link"
 	"github.com/sluice/sluice/internal/net/transport"
 )
 
@@ -23,12 +24,13 @@ func TestBulkRoutesWithinAHost(t *testing.T) {
 		streams, want int
 		addr          string
 	}{{transport.SHM, 4, 1, "@ring"}, {transport.UCX, 4, 0, ""}, {transport.TCP, 1, 1, "10.0.0.1:5"}, {transport.TCP, 4, 4, "10.0.0.1:5"}, {transport.TCP, 100, 63, "10.0.0.1:5"}} {
-		routes := BulkRoutes(namedTransport{network: c.network}, members, 1, membership.Interfaces{}, c.streams)
+		main := link.Route{Transport: namedTransport{network: c.network}, Addr: members.Members[1].Addrs[c.network], Reconnects: true}
+		routes := BulkRoutes(main, members, 1, membership.Interfaces{}, c.streams)
 		if len(routes) != c.want {
 			t.Errorf("%d streams over %v have %d routes, want %d", c.streams, c.network, len(routes), c.want)
 		}
 		for _, r := range routes {
-			if r.Addr != c.addr || r.Via != nil {
+			if r.Addr != c.addr || r.Via != nil || !r.Reconnects {
 				t.Errorf("a route over %v is %+v", c.network, r)
 			}
 		}
