@@ -113,6 +113,7 @@ func (b *builder) assembleMonitor(identity auth.Identity, rankLedger *ledger.Led
 		Remedy:    func(remedy snapshot.Remedy) { rt.core.Remedy(remedy) },
 		Confirmed: func(rank int, confirmed ledger.Confirmations) { rt.core.ReceiveConfirmations(rank, confirmed) },
 		PeerLeft:  func() { rt.world.engine.NotePeerLeft() },
+		Reconnect: func(peer int, lane snapshot.LaneNumber, reason string) { rt.node.Reconnect(peer, lane, reason) },
 		TouchLock: func() {
 			rt.node.Lock()
 			rt.node.FlushAndUnlock()

@@ -79,6 +79,7 @@ type job struct {
 	stderr transcript
 	// data and control are each rank's simulated endpoints, for its links and for its watchdog.
 	data, control []*sim.Endpoint
+	network       *sim.Network
 	exits         chan int
 	closed        bool
 }
@@ -110,7 +111,7 @@ func tryJob(t tester, s spec) (*job, []error) {
 		data: make([]*sim.Endpoint, s.ranks), control: make([]*sim.Endpoint, s.ranks),
 	}
 	j.stderr.ranks = j.ranks
-	network := sim.NewNetwork(s.simBytes)
+	j.network = sim.NewNetwork(s.simBytes)
 	places := rendezvous.InProcess(s.ranks, max(s.nodes, 1))
 	return j, j.each(func(rank int) (err error) {
 		env := processEnvironment(places[rank])
@@ -124,7 +125,7 @@ func tryJob(t tester, s spec) (*job, []error) {
 		if s.simBytes > 0 {
 			env.spin, env.processorTime = 0, noProcessorTime
 			env.listen = func(config networks.Config) (networks.Listeners, error) {
-				j.data[rank], j.control[rank] = network.Listen(config.Bell), network.Listen(nil)
+				j.data[rank], j.control[rank] = j.network.Listen(config.Bell), j.network.Listen(nil)
 				return networks.Listeners{Data: []transport.Transport{j.data[rank]}, Watchdog: j.control[rank]}, nil
 			}
 		}

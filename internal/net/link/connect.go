@@ -158,7 +158,7 @@ func (n *Node) decide(rank int, theirs wire.Greeting) (l *Lane, a *attempt, own 
 		return nil, nil, wire.Greeting{Reply: wire.Outdated, Ticket: l.path.ticket}
 	case l.state == connected:
 		if !theirs.Planned {
-			l.beginOutage(fmt.Errorf("rank %d has lost it", rank))
+			l.beginOutage(errors.New(snapshot.LostByPeer))
 		}
 		l.suspend()
 		l.closeRetired()

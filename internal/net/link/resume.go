@@ -124,6 +124,7 @@ func (l *Lane) beginOutage(reason error) {
 		return
 	}
 	status.Reconnecting, status.Outages, status.Cause = true, status.Outages+1, describeFailure(reason)
+	status.Silent = errors.Is(reason, errSilent) || errors.Is(reason, errNoAnswer)
 	if status.Local != "" {
 		status.Cause = fmt.Sprintf("%s %s on %s to %s: %s", status.Network, status.Local, status.Interface, status.Remote, status.Cause)
 	}

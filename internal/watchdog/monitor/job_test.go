@@ -98,6 +98,7 @@ func (j *job) monitor(rank int, changes ...func(*Config)) *testRank {
 		Devices:       func() []snapshot.GPU { return nil },
 		ProcessorTime: func() time.Duration { return 0 },
 		TouchLock:     func() {},
+		Reconnect:     func(int, snapshot.LaneNumber, string) {},
 
 		Export:    func(*watchdog.Report, bool) <-chan struct{} { return closedChannel() },
 		Announce:  func(*watchdog.Report) {},

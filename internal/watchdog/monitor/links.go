@@ -49,7 +49,7 @@ type linkWatch struct {
 // ends' counts show it.
 func (m *Monitor) reconnectStuckLanes() {
 	for _, stuck := range m.detector.StuckLanes() {
-		if m.config.Reconnect != nil && m.linkHasNoVerdict(stuck.Peer) {
+		if m.linkHasNoVerdict(stuck.Peer) {
 			// This takes the rank's lock, so Close must not wait for it.
 			go func() { m.config.Reconnect(stuck.Peer, stuck.Lane, stuck.Reason) }()
 		}
