@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"slices"
 	"strings"
 	"sync"
@@ -103,7 +104,7 @@ func hungUp(err error) bool {
 func (l *Lane) dialOnce(a *attempt, routes []Route, patience time.Duration) error {
 	if l.isMain() {
 		dialing := func() string {
-			return fmt.Sprintf("%v, still dialing %s", routes[0].Transport.Network(), addresses(routes))
+			return fmt.Sprintf("%v, still dialing %s", routes[0].Transport.Network(), names(routes))
 		}
 		// Keep any description that is there: a connection from the peer may have been accepted meanwhile.
 		l.peer.link.Inspect.CompareAndSwap(nil, &dialing)
@@ -124,29 +125,38 @@ func (l *Lane) dialOnce(a *attempt, routes []Route, patience time.Duration) erro
 // findPeer returns an authenticated stream over the first of some routes that leads to the peer.
 func (l *Lane) findPeer(ctx context.Context, routes []Route) (transport.Stream, Route, error) {
 	d := &routeDialer{Transport: routes[0].Transport, routes: routes, counters: l.counters, results: make([]string, len(routes))}
-	s, addr, err := l.node.config.Identity.Find(ctx, d, addresses(routes), l.rank, auth.Data, func(error) {})
+	s, name, err := l.node.config.Identity.Find(ctx, d, names(routes), l.rank, auth.Data, func(error) {})
 	if errors.Is(err, context.DeadlineExceeded) {
-		err = fmt.Errorf("%w from %s", errNoAnswer, addresses(routes))
+		err = fmt.Errorf("%w from %s", errNoAnswer, names(routes))
 	}
 	if err != nil {
 		return nil, Route{}, err
 	}
-	return s, routes[indexOfAddr(routes, addr)], nil
+	return s, routes[indexOfName(routes, name)], nil
 }
 
-func addresses(routes []Route) string {
-	addrs := make([]string, len(routes))
-	for i, route := range routes {
-		addrs[i] = route.Addr
+// name distinguishes the routes that lead to one address from different interfaces.
+func (r Route) name() string {
+	if r.Via == nil {
+		return r.Addr
 	}
-	return strings.Join(addrs, ",")
+	source, _, _ := net.SplitHostPort(r.Via.Addr())
+	return r.Addr + " from " + source
 }
 
-func indexOfAddr(routes []Route, addr string) int {
-	return slices.IndexFunc(routes, func(route Route) bool { return route.Addr == addr })
+func names(routes []Route) string {
+	all := make([]string, len(routes))
+	for i, route := range routes {
+		all[i] = route.name()
+	}
+	return strings.Join(all, ",")
 }
 
-// A routeDialer dials each address as its route says, and shows the watchdog what has come of that.
+func indexOfName(routes []Route, name string) int {
+	return slices.IndexFunc(routes, func(route Route) bool { return route.name() == name })
+}
+
+// A routeDialer dials routes by their names, and shows the watchdog what has come of that.
 type routeDialer struct {
 	transport.Transport
 	routes   []Route
@@ -156,15 +166,15 @@ type routeDialer struct {
 	results []string
 }
 
-func (d *routeDialer) Dial(ctx context.Context, addr string) (transport.Stream, error) {
-	i, from := indexOfAddr(d.routes, addr), transport.Endpoint(d.Transport)
+func (d *routeDialer) Dial(ctx context.Context, name string) (transport.Stream, error) {
+	i, from := indexOfName(d.routes, name), transport.Endpoint(d.Transport)
 	if via := d.routes[i].Via; via != nil {
 		from = via
 	}
-	d.record(i, "dial "+addr+": no answer", false)
-	s, err := from.Dial(ctx, addr)
+	d.record(i, "dial "+name+": no answer", false)
+	s, err := from.Dial(ctx, d.routes[i].Addr)
 	if err == nil {
-		d.record(i, "dial "+addr+": connected, but the handshake has not ended", true)
+		d.record(i, "dial "+name+": connected, but the handshake has not ended", true)
 	} else if ctx.Err() == nil {
 		d.record(i, err.Error(), true)
 	}

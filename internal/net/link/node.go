@@ -35,7 +35,7 @@ type Route struct {
 	Transport transport.Transport
 	// Addr has one address, or several that are joined with commas.
 	Addr string
-	// Via, if it is set, dials in the Transport's place, for example through one interface.
+	// Via, if it is set, dials in the Transport's place, through one interface. Its Addr is the source address.
 	Via transport.Endpoint
 	// Reconnects is set if the route can replace a connection that has been lost.
 	Reconnects bool

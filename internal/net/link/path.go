@@ -33,9 +33,9 @@ var errSilent = errors.New("it went silent")
 type path struct {
 	// home is the lane's own route. A lane that this rank does not own gets one when this rank first dials it.
 	home Route
-	// remote is the address that the latest connection leads to. detour is set if that is not home's.
-	remote string
-	detour bool
+	// local and remote are the addresses of the latest connection. detour is set if they are not home's.
+	local, remote string
+	detour        bool
 	// silent is set if the last connection went silent, so that its address is the last to try.
 	silent bool
 	// routed is the connection, if it can tell when it is cut off. unanswered is set if it said so at the last check.
@@ -73,7 +73,7 @@ func (l *Lane) choices() (choices [][]Route) {
 		}
 		var routes []Route
 		add := func(route Route) {
-			if route.Transport == network.Transport && indexOfAddr(routes, route.Addr) < 0 {
+			if route.Transport == network.Transport && indexOfName(routes, route.name()) < 0 {
 				routes = append(routes, route)
 			}
 		}
@@ -86,12 +86,18 @@ func (l *Lane) choices() (choices [][]Route) {
 		for addr := range strings.SplitSeq(network.Addr, ",") {
 			add(Route{Transport: network.Transport, Addr: addr, Reconnects: network.Reconnects})
 		}
-		if at := slices.IndexFunc(routes, func(route Route) bool { return sameHost(route.Addr, path.remote) }); path.silent && at >= 0 {
-			routes = slices.Concat(routes[:at], routes[at+1:], routes[at:at+1])
+		if path.silent {
+			others := slices.DeleteFunc(slices.Clone(routes), path.follows)
+			routes = append(others, slices.DeleteFunc(routes, func(route Route) bool { return !path.follows(route) })...)
 		}
 		choices = append(choices, routes)
 	}
 	return choices
+}
+
+// follows reports whether the latest connection has the addresses of a route.
+func (p *path) follows(route Route) bool {
+	return sameHost(route.Addr, p.remote) && (route.Via == nil || sameHost(route.Via.Addr(), p.local))
 }
 
 // sameHost compares two addresses without their ports, since a connection that was accepted does not show the peer's.
@@ -108,13 +114,13 @@ func (l *Lane) notePath(route Route) {
 	if p.routed != nil {
 		device, local, remote = p.routed.Ends()
 	}
-	p.remote, p.silent, p.unanswered = cmp.Or(route.Addr, remote), false, false
+	p.local, p.remote, p.silent, p.unanswered = local, cmp.Or(route.Addr, remote), false, false
 	if p.home.Transport == nil {
 		p.home = l.routeTo(route)
 	}
 	// A bulk lane is taken back by its owner, and the main lane by the end that has dialed the detour.
 	mayReturn := l.number.Owned() || l.isMain() && dialed
-	p.detour = mayReturn && p.home.Addr != "" && p.remote != "" && !sameHost(p.home.Addr, p.remote)
+	p.detour = mayReturn && p.home.Addr != "" && p.remote != "" && !p.follows(p.home)
 	l.counters.changeStatus(func(status *snapshot.Lane) {
 		status.Network, status.Interface, status.Local, status.Remote = l.network.String(), device, local, remote
 		status.Detour = p.detour || p.home.Transport != route.Transport

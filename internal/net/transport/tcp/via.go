@@ -24,6 +24,9 @@ type via struct {
 	device string
 }
 
+// Addr returns the source address. Each connection gets a port of its own.
+func (v via) Addr() string { return netip.AddrPortFrom(v.source, 0).String() }
+
 // Dial implements transport.Endpoint.
 func (v via) Dial(ctx context.Context, addr string) (transport.Stream, error) {
 	return transport.ConnectFrom(ctx, "tcp", addr, &net.TCPAddr{IP: v.source.AsSlice()}, v.prepare)
