@@ -49,8 +49,10 @@ type path struct {
 	// retired is a connection that is no longer used, but is not closed yet.
 	retired       transport.Conn
 	retiredRouted transport.Routed
-	// progress is how far both ends had read when the connection was made.
+	// progress is how far both ends had read when the connection was made. unused counts the connections in a row before
+	// it that delivered nothing, whether or not there was anything to deliver.
 	progress [2]wire.Position
+	unused   int
 
 	// proved is set on an owned lane once the peer has opened it, and firstDial while its queue waits for that.
 	proved, firstDial bool

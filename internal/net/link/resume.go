@@ -53,7 +53,7 @@ func (l *Lane) lose(reason error) {
 	default:
 		l.beginOutage(reason)
 		// A connection that is lost again at once must not make the rank spin.
-		delay := min(time.Duration(l.counters.loadStatus().Fruitless)*shortestPause, longestPause)
+		delay := min(time.Duration(l.path.unused)*shortestPause, longestPause)
 		if errors.Is(reason, io.EOF) {
 			delay = max(delay, redialDelay)
 		}
@@ -148,7 +148,11 @@ func (l *Lane) resume(theirs wire.Greeting) error {
 	l.counters.Sent.Store(theirs.Received)
 
 	progress := [2]wire.Position{l.in.position, theirs.Position}
-	fruitless := l.path.connections > 1 && progress == l.path.progress && (l.hasControl() || o.item(at.item) != nil)
+	l.path.unused++
+	if l.path.connections == 1 || progress != l.path.progress {
+		l.path.unused = 0
+	}
+	fruitless := l.path.unused > 0 && (l.hasControl() || o.item(at.item) != nil)
 	l.path.progress = progress
 	l.counters.changeStatus(func(status *snapshot.Lane) {
 		status.Reconnecting = false
