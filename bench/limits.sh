@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# This script checks Sluice's limits on idle CPU time and on memory, and fails if any is exceeded. It needs an
-# otherwise idle machine for about ten minutes.
+# This script checks Sluice's limits on idle CPU time, on memory and on delays, and fails if any is exceeded. It needs
+# an otherwise idle machine for about ten minutes.
 #
-#   bench/limits.sh [idle] [pipeline] [allreduce] [scale]
+#   bench/limits.sh [idle] [pipeline] [allreduce] [behind] [scale]
 #
 # SOAK is how long the idle job is watched (the default, 8m, is also the minimum).
 set -euo pipefail
@@ -63,9 +63,24 @@ check_allreduce() {
 	return $status
 }
 
-(($# > 0)) || set -- idle pipeline allreduce scale
+# A copy of 8 B must complete in a hundredth of the time of one of 1 GiB that is ahead of it.
+check_behind() {
+	local -i status=0
+	go build -o "$scratch/" ./cmd/sluice ./bench/behind || return
+	echo "TCP:"
+	"$scratch/sluice" run -n 2 -nodes 2 -- "$scratch/behind" || status=1
+	echo "TCP, with TLS:"
+	"$scratch/sluice" run -n 2 -nodes 2 -ll:tls 1 -- "$scratch/behind" || status=1
+	echo "TCP, behind a reduction:"
+	"$scratch/sluice" run -n 2 -nodes 2 -- "$scratch/behind" -reduce || status=1
+	echo "Shared memory, with attached regions:"
+	"$scratch/sluice" run -n 2 -- "$scratch/behind" -attached || status=1
+	return $status
+}
+
+(($# > 0)) || set -- idle pipeline allreduce behind scale
 for name; do
-	declare -F "check_$name" >/dev/null || { echo "usage: bench/limits.sh [idle] [pipeline] [allreduce] [scale]" >&2 && exit 2; }
+	declare -F "check_$name" >/dev/null || { echo "usage: bench/limits.sh [idle] [pipeline] [allreduce] [behind] [scale]" >&2 && exit 2; }
 done
 failed=()
 for name; do
