@@ -73,7 +73,7 @@ func (n *Node) placeSteps(mayRun bool) *link.Step {
 	case urgent && mayRun:
 		return n.takeStep()
 	case n.wakeThread():
-	case urgent && !n.poller.waiterSpun:
+	case urgent && !n.poller.waitersPoll():
 		n.bell.Ring()
 	}
 	return nil
