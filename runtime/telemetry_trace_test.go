@@ -104,6 +104,21 @@ func TestThirdPartyCopyIsOneTrace(t *testing.T) {
 	})
 }
 
+func TestThePiecesOfACopyShareItsDestinationSpan(t *testing.T) {
+	app := newAppTracer()
+	simulate(t, spec{ranks: 2, options: app.options()}, func(t *testing.T, j *job) {
+		const size = 12 << 20
+		rt := j.ranks[0]
+		j.data[1].LimitReads(size / 2)
+		copied := rt.Copy(bg, j.zeros(1, size), j.zeros(0, size))
+		time.Sleep(300 * time.Millisecond)
+		j.data[1].LimitReads(-1)
+		check(t, errors.Join(rt.Wait(bg, copied), errors.Join(j.close()...)))
+
+		wantLength(t, onlySpan(t, app.spans(), "copy destination", "bytes", strconv.Itoa(size)), 300*time.Millisecond)
+	})
+}
+
 func TestTaskIsTheParentOfWhatItSubmits(t *testing.T) {
 	app := newAppTracer()
 	simulate(t, spec{ranks: 2, options: app.options()}, func(t *testing.T, j *job) {

@@ -7,7 +7,7 @@
 //
 //   - copy.go describes a copy and its two ends.
 //   - env.go has the parts of the rank that every path uses.
-//   - item.go sends a copy to a peer as an item of the link.
+//   - item.go sends a copy to a peer as an item of the link, and trace.go traces its arrival.
 //   - batch.go turns a copy into batches for a GPU.
 //   - retry.go has the exponential backoff for a path that has refused a copy.
 package datapath

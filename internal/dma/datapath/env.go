@@ -33,6 +33,9 @@ type Env struct {
 	// Closing is set before the GPUs close. A batch must not be submitted after that, because it would complete on a
 	// goroutine that nothing waits for, perhaps after its memory has been unmapped.
 	Closing bool
+
+	// dividedTraces holds the traces of incoming copies that have pieces to come, the least recently used first.
+	dividedTraces []*incomingTrace
 }
 
 // Pin pins an end, and checks that its layout lies within its allocation. It needs no lock.

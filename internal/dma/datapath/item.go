@@ -3,8 +3,6 @@ package datapath
 import (
 	"github.com/sluice/sluice/internal/base/arith"
 	"github.com/sluice/sluice/internal/base/fault"
-	"github.com/sluice/sluice/internal/base/region"
-	"github.com/sluice/sluice/internal/core/ledger"
 	"github.com/sluice/sluice/internal/core/ops"
 	"github.com/sluice/sluice/internal/dma/counter"
 	"github.com/sluice/sluice/internal/dma/layout"
@@ -101,7 +99,7 @@ func (c *Copy) appendHead(b wire.Body, kind wire.Kind) wire.Body {
 }
 
 // ReadHead decodes the head of the item that a peer is opening. If the copy is traced, this rank joins the trace.
-func (e *Env) ReadHead(h *Head, from *link.Lane, kind wire.Kind, head []byte) error {
+func (e *Env) ReadHead(h *Head, from *link.Lane, kind wire.Kind, size int64, head []byte) error {
 	r := wire.NewReader(head)
 	h.Position = 0
 	if kind == wire.PutPiece {
@@ -116,10 +114,7 @@ func (e *Env) ReadHead(h *Head, from *link.Lane, kind wire.Kind, head []byte) er
 		h.Signal.Read(&r)
 	}
 	if r.Len() > 0 {
-		// The pieces of a copy arrive side by side, and the first stands for all.
-		if span := ops.ReadSpan(&r); h.Position == 0 {
-			e.follow(h, from, span)
-		}
+		e.follow(h, from, ops.ReadSpan(&r), kind == wire.PutPiece, size)
 	}
 	if r.End() != nil || !h.Dst.Accepts(h.Kernel) {
 		return wire.ErrMalformed
@@ -135,26 +130,3 @@ func (e *Env) HoldSignal(h *Head, from *link.Lane) *fault.Error {
 	}
 	return e.Counters.Hold(from, &h.Signal)
 }
-
-func (e *Env) follow(h *Head, from *link.Lane, span ledger.Span) {
-	timeline := e.Ledger.Follow(&span, ledger.Receiver)
-	if timeline == nil {
-		return
-	}
-	timeline.Info = ledger.Info{Span: span, Src: region.Place{Rank: int32(from.Rank())}, Dst: h.Dst.Place, ElementBytes: h.Dst.Layout.Bytes()}
-	if h.Kernel != 0 {
-		timeline.Info.Kind = ledger.Reduction
-	}
-	timeline.Enter(ledger.OnTheWire)
-	from.Follow(&incomingTrace{e.Ledger, timeline})
-}
-
-// An incomingTrace records the stages of an incoming item in a timeline.
-type incomingTrace struct {
-	ledger   *ledger.Ledger
-	timeline *ledger.Timeline
-}
-
-func (t *incomingTrace) Held()                     { t.timeline.Enter(ledger.InGPU) }
-func (t *incomingTrace) Rejected(err *fault.Error) { t.timeline.Err = err }
-func (t *incomingTrace) Acknowledged()             { t.ledger.Deliver(t.timeline) }

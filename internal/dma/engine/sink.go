@@ -37,10 +37,10 @@ type sink struct {
 }
 
 // openSink reads the head of a Put, a PutPiece or a Reserve. It pins the destination, or else rejects the item.
-func (e *Engine) openSink(from *link.Lane, kind wire.Kind, head []byte) (*sink, error) {
+func (e *Engine) openSink(from *link.Lane, kind wire.Kind, size int64, head []byte) (*sink, error) {
 	s := e.sinks.Of(from)
 	s.engine, s.lane = e, from
-	if err := e.ReadHead(&s.Head, from, kind, head); err != nil {
+	if err := e.ReadHead(&s.Head, from, kind, size, head); err != nil {
 		return nil, err
 	}
 	s.position, s.partialBytes = s.Position, 0
@@ -58,7 +58,7 @@ func (e *Engine) openSink(from *link.Lane, kind wire.Kind, head []byte) (*sink, 
 
 // onPut checks an incoming copy, and returns the sink for its bytes.
 func (e *Engine) onPut(from *link.Lane, size int64, head []byte) (link.Sink, error) {
-	s, err := e.openSink(from, wire.Put, head)
+	s, err := e.openSink(from, wire.Put, size, head)
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +78,7 @@ func (e *Engine) onPut(from *link.Lane, size int64, head []byte) (link.Sink, err
 
 // onPutPiece is onPut for a piece of a copy. Each piece checks the whole destination, so a bad one gets no bytes.
 func (e *Engine) onPutPiece(from *link.Lane, size int64, head []byte) (link.Sink, error) {
-	s, err := e.openSink(from, wire.PutPiece, head)
+	s, err := e.openSink(from, wire.PutPiece, size, head)
 	switch {
 	case err != nil:
 		return nil, err
@@ -94,7 +94,7 @@ func (e *Engine) onPutPiece(from *link.Lane, size int64, head []byte) (link.Sink
 
 // onReserve checks a copy by RDMA writes as if it were streamed, and passes its destination to package rdma.
 func (e *Engine) onReserve(from *link.Lane, size int64, head []byte) (link.Sink, error) {
-	s, err := e.openSink(from, wire.Reserve, head)
+	s, err := e.openSink(from, wire.Reserve, size, head)
 	if err != nil {
 		return nil, err
 	}

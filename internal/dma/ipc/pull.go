@@ -57,7 +57,7 @@ type offerSink struct {
 func (k *Copier) onOffer(from *link.Lane, size int64, head []byte) (link.Sink, error) {
 	s := k.sinks.Of(from)
 	s.copier, s.lane = k, from
-	err := k.env.ReadHead(&s.head, from, wire.Offer, head)
+	err := k.env.ReadHead(&s.head, from, wire.Offer, size, head)
 	if err != nil || size > maxOfferBytes || s.head.Dst.OnHost() {
 		return nil, wire.ErrMalformed
 	}
