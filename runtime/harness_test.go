@@ -279,6 +279,14 @@ func (j *job) firewall(rank int, on bool) {
 	}
 }
 
+// breakLink makes a rank close a link for good, as after an error that no new connection can cure.
+func (j *job) breakLink(rank, peer int) {
+	node := j.ranks[rank].node
+	node.Lock()
+	defer node.FlushAndUnlock()
+	node.Peer(peer).Break(errors.New("the test has broken it"))
+}
+
 // freeze stops a rank's data path, whatever its transport, until thaw is called.
 func (j *job) freeze(rank int) (thaw func()) {
 	j.ranks[rank].node.Lock()

@@ -94,7 +94,7 @@ func TestTLSHidesWhatIsCopied(t *testing.T) {
 // listeningAt starts a job of two ranks, whose rank 1 accepts links at addr. All such jobs have the same secret.
 func listeningAt(t *testing.T, addr string) (*job, *transport.Sockets) {
 	sockets := must(transport.Listen("tcp", addr))
-	return newJob(t, spec{ranks: 2, nodes: 2, args: "-wd:action error -wd:journal off", adjust: func(rank int, env *environment) {
+	return newJob(t, spec{ranks: 2, nodes: 2, args: "-wd:action error -wd:journal off -wd:timeout 2", adjust: func(rank int, env *environment) {
 		env.job.Secret = []byte("a token that outlives the job")
 		env.listen = func(config networks.Config) (networks.Listeners, error) {
 			data := must(tcp.New("127.0.0.1", transport.Ports{}, config.Bell))

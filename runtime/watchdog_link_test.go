@@ -48,7 +48,7 @@ func TestStalledLinkThatBreaksHasNotCleared(t *testing.T) {
 		time.Sleep(20 * time.Second)
 		j.data[1].Sever(0)
 		verdictOf(t, rt.Wait(bg, copied), watchdog.LinkFailed)
-		if printed := j.stderr.String(); !strings.HasPrefix(printed, "sluice: warning:") || strings.Contains(printed, "cleared") {
+		if printed := j.stderr.String(); strings.Count(printed, "looks like link-stalled") != 1 || strings.Contains(printed, "cleared") {
 			t.Errorf("want a warning that does not clear:\n%s", printed)
 		}
 	})
@@ -90,10 +90,10 @@ func TestDataThatNeverArrivesIsALinkStall(t *testing.T) {
 	}
 }
 
-func TestBrokenLinkBetweenLiveRanksIsALinkFailure(t *testing.T) {
+func TestLinkThatCannotReconnectIsALinkFailureAtOnce(t *testing.T) {
 	simulate(t, spec{ranks: 2, args: "-wd:action error"}, func(t *testing.T, j *job) {
 		check(t, errors.Join(j.allToAll(8, false)...))
-		j.data[1].Cut()
+		j.breakLink(1, 0)
 		rt, began := j.ranks[0], time.Now()
 		wantCulprits(t, verdictOf(t, rt.Wait(bg, rt.Copy(bg, j.zeros(1, 8), j.zeros(0, 8))), watchdog.LinkFailed), 0, 1)
 		if took := time.Since(began); took > 2*time.Second {

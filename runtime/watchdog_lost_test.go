@@ -39,20 +39,22 @@ func TestLongerTimeoutAllowsALongerBurstOfResets(t *testing.T) {
 	})
 }
 
-func TestResetsAndRefusalsAreAFailedLinkAndNoDeath(t *testing.T) {
-	for _, burst := range []time.Duration{500 * time.Millisecond, time.Hour} {
+func TestResetsAndRefusalsAreNoDeath(t *testing.T) {
+	for _, burst := range []time.Duration{500 * time.Millisecond, 4 * time.Second, time.Hour} {
 		simulate(t, spec{ranks: 2}, func(t *testing.T, j *job) {
 			defer j.abandon()
 			check(t, errors.Join(j.allToAll(8, false)...))
 			j.firewall(1, true)
 			defer time.AfterFunc(burst, func() { j.firewall(1, false) }).Stop()
 			rt, began := j.ranks[0], time.Now()
-			report := verdictOf(t, rt.Wait(bg, rt.Copy(bg, j.zeros(1, 8), j.zeros(0, 8))), watchdog.LinkFailed)
-			if took := time.Since(began); took > 2*time.Second {
-				t.Errorf("the verdict took %v", took)
+			err := rt.Wait(bg, rt.Copy(bg, j.zeros(1, 8), j.zeros(0, 8)))
+			if took := time.Since(began); took > min(burst, 6*time.Second)+time.Second {
+				t.Errorf("the copy took %v", took)
 			}
 			if burst == time.Hour {
-				wantPhrases(t, report.String(), "dial "+j.control[1].Addr()+": connection refused", cannotTell)
+				wantPhrases(t, verdictOf(t, err, watchdog.PeerStalled).String(), "dial "+j.control[1].Addr()+": connection refused", cannotTell)
+			} else {
+				check(t, err)
 			}
 			time.Sleep(10 * time.Second)
 			wantNoPhrase(t, j.stderr.String(), "peer-lost")

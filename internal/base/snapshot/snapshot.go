@@ -157,11 +157,23 @@ type Link struct {
 	Lanes []Lane `json:"lanes,omitzero"`
 }
 
-// LocalFailure is the prefix of Link.Failure if the link's own end failed, for example for lack of memory.
+// LocalFailure comes before the error in Link.Failure or Lane.Cause if the link's own end failed, for example for lack
+// of memory.
 const LocalFailure = "a call failed on its own host: "
 
-// FailedLocally reports whether the link broke for a reason that lies at this end.
-func (l Link) FailedLocally() bool { return strings.HasPrefix(l.Failure, LocalFailure) }
+// LocalError returns the error with which this end broke the link, or keeps a lane from working. It is "" if there is none.
+func (l Link) LocalError() string {
+	_, text, _ := strings.Cut(l.Failure, LocalFailure)
+	for _, lane := range l.Lanes {
+		if text == "" && (lane.Reconnecting || lane.Fruitless > 0) {
+			_, text, _ = strings.Cut(lane.Cause, LocalFailure)
+		}
+	}
+	return text
+}
+
+// FailedLocally reports whether the link does not work for a reason that lies at this end.
+func (l Link) FailedLocally() bool { return l.LocalError() != "" }
 
 // A GPU is the state of a GPU that a rank has opened.
 type GPU struct {

@@ -254,7 +254,7 @@ func (r *Recorder) fillState(state *journal.State, seen snapshot.Snapshot) {
 // linksWorthKeeping returns the links that are awaited or in trouble, with only those lanes that may explain a stall.
 func linksWorthKeeping(links []snapshot.Link) (kept []snapshot.Link) {
 	for _, l := range links {
-		l.Lanes = slices.DeleteFunc(l.Lanes, func(lane snapshot.Lane) bool { return !lane.Reconnecting && !lane.Working })
+		l.Lanes = slices.DeleteFunc(l.Lanes, func(lane snapshot.Lane) bool { return !lane.Reconnecting && !lane.Working && lane.Fruitless == 0 })
 		if len(l.Lanes) == 0 {
 			l.Lanes = nil
 		}

@@ -39,7 +39,7 @@ type laneHistory struct {
 	outages          int
 	lostAt, silentAt time.Duration
 
-	// down runs while the lane is Blocking, and outage during the part of that in which the peer answers.
+	// down runs while the lane is Blocking, and outage while it fails to make any connection to a peer that answers.
 	down, outage stallTimer
 	// outbound and inbound run while bytes are missing at the peer or here. A reconnection does not restart them.
 	outbound, inbound stallTimer
@@ -147,7 +147,7 @@ func (d *Detector) checkLane(now time.Duration, rank int, link snapshot.Link, la
 	unreceived := !lane.Paused && !working && (remote.Sent > lane.Received || unsettled && l.inbound.runsAt(l.received))
 	needed := link.Awaited || lane.Unacknowledged > 0
 
-	outage := d.stalledFor(now, probe, &l.outage, lane.Blocking(), 0)
+	outage := d.stalledFor(now, probe, &l.outage, lane.Blocking(), uint64(lane.Outages))
 	fruitless := l.fruitless.observe(now, lane.Fruitless, l.received+l.delivered, unsettled || undelivered || unreceived, probe)
 	outbound := d.stalledFor(now, probe, &l.outbound, needed && undelivered, l.delivered)
 	inbound := d.stalledFor(now, probe, &l.inbound, needed && unreceived, l.received)

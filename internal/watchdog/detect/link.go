@@ -3,7 +3,6 @@ package detect
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/sluice/sluice/internal/base/snapshot"
@@ -198,7 +197,7 @@ func (r draft) explainLinkFailure() {
 			if l.FailedLocally() {
 				r.Advice = []string{fmt.Sprintf("the network is not at fault: a socket call of rank %d failed on its own host (%s); "+
 					"look there for a shortage of memory, or for code that closes descriptors or unmaps memory which Sluice owns",
-					s.Rank, strings.TrimPrefix(l.Failure, snapshot.LocalFailure))}
+					s.Rank, l.LocalError())}
 				return
 			}
 			gpuDirect = gpuDirect || l.GPUDirect

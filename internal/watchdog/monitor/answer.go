@@ -88,9 +88,12 @@ func (m *Monitor) answer(q query, reply func(answer)) {
 // linksFor returns the little that detect.Compose needs to know of a rank's links.
 func linksFor(f *snapshot.Finding, links []snapshot.Link) (needed []snapshot.Link) {
 	for _, l := range links {
-		if (l.GPUDirect || l.FailedLocally()) && slices.Contains(f.Culprits, l.Peer) || f.Cause == watchdog.OBCount && l.Working() {
-			l.Lanes = countsOnly(l.Lanes)
+		switch {
+		case (l.GPUDirect || l.FailedLocally()) && slices.Contains(f.Culprits, l.Peer):
 			needed = append(needed, l)
+		case f.Cause == watchdog.OBCount && l.Working():
+			// One such lane shows that the pool is not starved.
+			return []snapshot.Link{{Peer: l.Peer, Lanes: countsOnly(l.Lanes)}}
 		}
 	}
 	return needed

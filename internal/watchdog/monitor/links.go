@@ -42,7 +42,9 @@ type linkWatch struct {
 	// The latest outage began at downSince, with the loss of lostLane.
 	downSince time.Duration
 	lostLane  snapshot.LaneNumber
-	rates     detect.RateComparison
+	// unansweredDials counts the outages that get no notice.
+	unansweredDials int
+	rates           detect.RateComparison
 }
 
 // reconnectStuckLanes asks for new connections. The kernel cannot see that a middlebox swallows bytes, but the two
@@ -80,7 +82,12 @@ func (w *linkWatch) observe(now time.Duration, link snapshot.Link, recovering bo
 	news, last := &w.current, w.last
 	wasDown := news.Down
 	w.last = link
-	losses, reconnecting := 0, false
+	if main := link.Lane(snapshot.MainLane); main.Network == "" && main.Silent {
+		// A first dial gets no answer from a rank that is stopped. That has its own warning, as has a stalled link.
+		w.unansweredDials = main.Outages
+		return
+	}
+	losses, reconnecting := -w.unansweredDials, false
 	for _, lane := range link.Lanes {
 		losses += lane.Outages
 		reconnecting = reconnecting || lane.Reconnecting

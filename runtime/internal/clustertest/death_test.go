@@ -80,7 +80,7 @@ func TestFirewallIsNotMistakenForADeadRank(t *testing.T) {
 		// This makes rank 0 send a copy, which gets a reset even if the rank was only waiting.
 		fmt.Fprintln(j[0].stdin)
 		output := j[0].exits(70)
-		wantMatch(t, output, `^sluice watchdog: cause=link-failed culprit=0,1$(?s:.*)`+refused)
+		wantMatch(t, output, `^sluice watchdog: cause=peer-stalled culprit=1$(?s:.*)`+refused)
 		wantMatches(t, output+j[1].String(), 0, `peer-lost`)
 	})
 }
