@@ -25,6 +25,8 @@ const (
 	// that keeps failing interrupts the lane each time. The time starts again after twice longestRetry without a failure.
 	shortestRetry = 500 * time.Millisecond
 	longestRetry  = 8 * time.Second
+	// A lane is quiet once it has received nothing for quietTime. That is less than it takes to find a lane silent.
+	quietTime = 2 * checkInterval
 )
 
 var errSilent = errors.New("it went silent")
@@ -41,6 +43,9 @@ type path struct {
 	// routed is the connection, if it can tell when it is cut off. unanswered is set if it said so at the last check.
 	routed     transport.Routed
 	unanswered bool
+	// received is the lane's count of bytes at the last check of any lane of the link, and receivedAt is when it changed.
+	received   uint64
+	receivedAt time.Duration
 
 	attempt *attempt
 	// ticket is the highest that the lane has sent or accepted, and connections counts those that it has had.
@@ -184,10 +189,16 @@ type laneCheck struct {
 }
 
 func (l *Lane) check(delivery transport.Delivery) {
-	p := &l.path
+	p, now := &l.path, l.node.clock()
+	for _, sibling := range l.peer.lanes {
+		if received := sibling.counters.Received.Load(); received != sibling.path.received {
+			sibling.path.received, sibling.path.receivedAt = received, now
+		}
+	}
 	// A packet that has only just been repeated is unanswered too, so it takes two checks.
 	if delivery == transport.Unanswered && p.unanswered {
 		l.lose(fmt.Errorf("%w: the other host acknowledges nothing", errSilent))
+		l.loseQuietSiblings(now)
 		return
 	}
 	p.unanswered = delivery == transport.Unanswered
@@ -196,6 +207,17 @@ func (l *Lane) check(delivery transport.Delivery) {
 	}
 	for _, sibling := range l.peer.lanes {
 		sibling.retryHome()
+	}
+}
+
+// loseQuietSiblings replaces the quiet connections between the same two addresses as one that has gone silent. An idle
+// connection cannot tell that it is cut off, so a program that uses them in turn would otherwise wait for each.
+func (l *Lane) loseQuietSiblings(now time.Duration) {
+	for _, sibling := range l.peer.lanes {
+		p := &sibling.path
+		if p.routed != nil && now-p.receivedAt >= quietTime && sameHost(p.local, l.path.local) && sameHost(p.remote, l.path.remote) {
+			sibling.lose(fmt.Errorf("%w: the other host acknowledges nothing between these addresses", errSilent))
+		}
 	}
 }
 
