@@ -38,6 +38,7 @@ func TestHangs(t *testing.T) {
 		"suspended":   h.suspendedJobRaisesNoAlarm,
 		"full stderr": h.verdictComesThoughStderrIsFull,
 		"link":        h.linkFaultIsNamed,
+		"reconnect":   h.lostConnectionIsMadeAgain,
 		"gpu":         h.gpuFaultIsNamed,
 		"no NVML":     h.jobGoesOnWithoutNVML,
 	})

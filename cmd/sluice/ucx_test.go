@@ -97,8 +97,7 @@ func (u overUCX) linkFaultIsNamed(t *testing.T) {
 		{watchdog.LinkFailed, "", "reject with tcp reset", `connection to it failed: .*UCX`},
 	} {
 		j := startStreaming(inOwnNetwork(u.command(t, "run -n 2 -- SELF stream "+c.args)))
-		near, far := j.busiestConnection(0)
-		j.filterPackets(near, far, c.rule)
+		j.filterPackets(c.rule, j.connectionOf(0))
 		checkVerdict(t, j.ends(70), c.cause, "0,1", c.evidence, `^  rank 0's end, on \S+: ucx [\d.]+ over tcp/lo$`)
 	}
 }

@@ -3,6 +3,7 @@ package monitor
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -79,7 +80,7 @@ func (m *Monitor) answer(q query, reply func(answer)) {
 			m.config.Ledger.ConfirmCycle(&s, f.Cycle, func(goroutine uint64) bool { return waiting()[goroutine] })
 		}
 		if snapshot.IsLinkFault(f.Cause) && slices.Contains(f.Culprits, m.rank) {
-			s.Evidence = m.describeLinks(f.Culprits)
+			s.Evidence = m.describeLinks(f)
 		}
 		reply(answer{Inquiry: q.Inquiry, Snapshot: &s, Activity: activity})
 	})
@@ -99,13 +100,16 @@ func linksFor(f *snapshot.Finding, links []snapshot.Link) (needed []snapshot.Lin
 	return needed
 }
 
-// describeLinks describes this rank's end of its links to some ranks.
-func (m *Monitor) describeLinks(ranks []int) (evidence []string) {
-	for _, rank := range ranks {
+// describeLinks describes this rank's end of the link that a finding is about.
+func (m *Monitor) describeLinks(f *snapshot.Finding) (evidence []string) {
+	for _, rank := range f.Culprits {
 		if describe := m.config.Ledger.Link(rank).Inspect.Load(); describe != nil {
 			text := (*describe)()
 			if main := m.config.Ledger.View(rank).Lane(snapshot.MainLane); main.Reconnecting {
-				text = "reconnecting after: " + detect.DescribeOutage(main)
+				text = "reconnecting"
+				if outage := detect.DescribeOutage(main); !strings.HasSuffix(f.Evidence, outage) {
+					text += " after: " + outage
+				}
 			}
 			evidence = append(evidence, fmt.Sprintf("rank %d's end, on %s: %s", m.rank, m.config.Contacts[m.rank].Host, text))
 		}
