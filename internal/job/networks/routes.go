@@ -14,7 +14,8 @@ import (
 // BulkRoutes returns a route for each connection that carries large copies to a peer, given the main connection's route.
 // streams is -ll:tcp_streams. BulkRoutes makes no system call.
 func BulkRoutes(main link.Route, members membership.Table, peer int, own membership.Interfaces, streams int) []link.Route {
-	main.Addr, _, _ = strings.Cut(main.Addr, ",")
+	addrs := strings.Split(main.Addr, ",")
+	main.Addr = addrs[0]
 	var routes []link.Route
 	switch main.Transport.Network() {
 	case transport.UCX:
@@ -31,7 +32,9 @@ func BulkRoutes(main link.Route, members membership.Table, peer int, own members
 			routes = append(routes, route)
 		}
 	default:
-		routes = []link.Route{main}
+		for _, main.Addr = range addrs {
+			routes = append(routes, main)
+		}
 	}
 	// Every path has its first stream before any has a second, so the limit takes from all alike.
 	routes = slices.Repeat(routes, streams)

@@ -1,5 +1,9 @@
 // Package sim is an in-memory network for tests. It blocks only on a sync.Cond, so it works under testing/synctest.
-// sim.go has the endpoints, stream.go their connections, rdma.go RDMA writes, and fault.go the faults to inject.
+//
+//   - sim.go has the endpoints, stream.go their connections, and rdma.go RDMA writes.
+//   - fault.go has the faults of a whole endpoint, and break.go those that end one connection at a chosen byte.
+//   - interface.go has endpoints with several addresses, each of which can be slow or down. guarded.go lets
+//     their connections use memory that may fault.
 package sim
 
 import (
@@ -8,6 +12,7 @@ import (
 	"net"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 
 	"github.com/sluice/sluice/internal/net/transport"
@@ -23,6 +28,9 @@ type Network struct {
 	changed   sync.Cond
 	endpoints []*Endpoint
 	writeHook writeHook
+	// plan chooses the Break of each connection. breaks counts those that have occurred.
+	plan   func(dialer, acceptor *Endpoint) *Break
+	breaks int
 }
 
 // NewNetwork returns a network whose connections hold capacity unread bytes.
@@ -35,8 +43,10 @@ func NewNetwork(capacity int) *Network {
 // An Endpoint implements [transport.Transport] and [transport.Registrar].
 type Endpoint struct {
 	network *Network
-	addr    string
 	bell    transport.Bell
+	// interfaces has one for each address. The Conns of a routed endpoint implement transport.Routed.
+	interfaces []networkInterface
+	routed     bool
 
 	closed, held, armed bool
 	backlog             []*stream
@@ -60,7 +70,8 @@ type Endpoint struct {
 func (n *Network) Listen(bell transport.Bell) *Endpoint {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	e := &Endpoint{network: n, addr: strconv.Itoa(len(n.endpoints)), bell: bell, registered: map[string][]byte{}}
+	e := &Endpoint{network: n, bell: bell, registered: map[string][]byte{}}
+	e.interfaces = []networkInterface{{addr: strconv.Itoa(len(n.endpoints))}}
 	n.endpoints = append(n.endpoints, e)
 	return e
 }
@@ -99,21 +110,35 @@ func (e *Endpoint) Kill() {
 }
 
 // Addr implements transport.Endpoint.
-func (e *Endpoint) Addr() string { return e.addr }
+func (e *Endpoint) Addr() string {
+	defer e.lock()()
+	addrs := make([]string, len(e.interfaces))
+	for i := range addrs {
+		addrs[i] = e.interfaces[i].addr
+	}
+	return strings.Join(addrs, ",")
+}
 
 // Dial implements transport.Endpoint.
-func (e *Endpoint) Dial(_ context.Context, addr string) (transport.Stream, error) {
+func (e *Endpoint) Dial(ctx context.Context, addr string) (transport.Stream, error) {
 	defer e.lock()()
+	target, number := e.network.find(addr)
+	if target == nil {
+		return nil, fmt.Errorf("dial %s: %w", addr, transport.ErrRefused)
+	}
+	near := &stream{owner: e, via: &e.interfaces[number%len(e.interfaces)], dialed: true}
+	far := &stream{owner: target, via: &target.interfaces[number]}
+	near.far, far.far = far, near
+	if err := near.awaitPath(ctx); err != nil {
+		return nil, fmt.Errorf("dial %s: %w", addr, err)
+	}
 	if e.closed {
 		return nil, net.ErrClosed
 	}
-	at := slices.IndexFunc(e.network.endpoints, func(far *Endpoint) bool { return far.addr == addr && !far.closed })
-	if at < 0 || e.firewalled || e.network.endpoints[at].firewalled {
+	if target.closed || e.firewalled || target.firewalled {
 		return nil, fmt.Errorf("dial %s: %w", addr, transport.ErrRefused)
 	}
-	target := e.network.endpoints[at]
-	near, far := &stream{owner: e}, &stream{owner: target}
-	near.far, far.far = far, near
+	near.planBreak()
 	e.streams = append(e.streams, near)
 	target.streams, target.backlog = append(target.streams, far), append(target.backlog, far)
 	e.network.changed.Broadcast()
@@ -157,7 +182,8 @@ func (e *Endpoint) Open(s transport.Stream, id int, _ bool) (transport.Conn, err
 		return nil, fmt.Errorf("a %T is not a simulated stream", s)
 	}
 	defer e.lock()()
-	c := &conn{stream: &stream{owner: e, far: own.far, unread: own.unread, closed: own.closed, reset: own.reset, opened: true, id: id, peer: peer}}
+	c := &conn{stream: new(*own)}
+	c.opened, c.id, c.peer = true, id, peer
 	// As with a socket, closing the stream from now on leaves the Conn alone.
 	own.far.far, own.closed = c.stream, true
 	if at := slices.Index(e.streams, own); at >= 0 {
@@ -165,6 +191,9 @@ func (e *Endpoint) Open(s transport.Stream, id int, _ bool) (transport.Conn, err
 	}
 	if slices.Contains(e.severed, peer) {
 		c.abort()
+	}
+	if e.routed {
+		return routedConn{c}, nil
 	}
 	return c, nil
 }

@@ -5,6 +5,7 @@ import (
 	"net"
 	"slices"
 	"syscall"
+	"time"
 
 	"github.com/sluice/sluice/internal/net/transport"
 )
@@ -13,6 +14,8 @@ import (
 // handshake or of the watchdog.
 type stream struct {
 	owner  *Endpoint
+	via    *networkInterface
+	dialed bool
 	far    *stream
 	unread []byte
 	closed bool
@@ -26,6 +29,17 @@ type stream struct {
 	id, peer int
 	// readBytes counts the bytes that were read since LimitReads.
 	readBytes int
+
+	// plan is the Break to come, which both ends share. symptom is how this end sees one that has occurred, and lostBytes
+	// counts what it has written since.
+	plan      *Break
+	symptom   Symptom
+	lostBytes int
+	// sentAt is when the oldest of this end's undelivered bytes was written. discards is set by Discard.
+	sentAt   time.Time
+	discards bool
+	// On a slow interface, nothing can be read before readableAt.
+	readableAt time.Time
 }
 
 // notify announces that the stream may be read or written.
@@ -44,9 +58,9 @@ func (s *stream) tryRead(p []byte) (int, error) {
 	switch {
 	case s.closed:
 		return 0, net.ErrClosed
-	case s.owner.held, s.dropsPackets, s.opened && slices.Contains(s.owner.ignored, s.peer):
+	case s.owner.held, s.dropsPackets, s.isCutOff(), s.opened && slices.Contains(s.owner.ignored, s.peer):
 		return 0, nil
-	case len(s.unread) == 0 && s.far.closed:
+	case len(s.unread) == 0 && s.seesEnd():
 		return 0, s.takeReset(io.EOF)
 	}
 	n := copy(p, s.unread)
@@ -56,6 +70,14 @@ func (s *stream) tryRead(p []byte) (int, error) {
 	s.unread = s.unread[n:]
 	return n, nil
 }
+
+// seesEnd reports whether the news that the connection has ended has reached this end.
+func (s *stream) seesEnd() bool {
+	return !s.dropsPackets && !s.isCutOff() && (s.symptom == Reset || s.symptom == intact && s.far.closed)
+}
+
+// undelivered returns how many of the bytes that this end has written take up the connection's capacity.
+func (s *stream) undelivered() int { return len(s.far.unread) + s.lostBytes }
 
 // takeReset returns ECONNRESET if a reset has not been reported yet, and otherwise other.
 func (s *stream) takeReset(other error) error {
@@ -70,18 +92,34 @@ func (s *stream) send(p []byte) error {
 	switch {
 	case s.closed:
 		return net.ErrClosed
-	case s.far.closed && !s.dropsPackets:
+	case s.seesEnd():
 		return s.takeReset(syscall.EPIPE)
-	case len(p) > 0:
-		s.far.unread = append(s.far.unread, p...)
-		s.far.notify()
+	case len(p) == 0:
+		return nil
+	case s.owner.routed && s.undelivered() == 0:
+		s.sentAt = time.Now()
+	}
+	if s.symptom != intact {
+		s.lose(len(p))
+	} else if s.plan != nil && len(p) >= s.plan.AfterBytes {
+		s.sendAndBreak(p)
+	} else {
+		s.deliver(p)
 	}
 	return nil
 }
 
+func (s *stream) deliver(p []byte) {
+	s.far.unread = append(s.far.unread, p...)
+	if s.plan != nil {
+		s.plan.AfterBytes -= len(p)
+	}
+	s.far.notify()
+}
+
 // abort closes the stream with a reset.
 func (s *stream) abort() {
-	s.far.reset = s.far.reset || !s.closed
+	s.far.reset = s.far.reset || !s.closed && s.far.symptom == intact
 	s.close()
 }
 
@@ -89,7 +127,10 @@ func (s *stream) abort() {
 func (s *stream) close() {
 	s.owner.streams = slices.DeleteFunc(s.owner.streams, func(other *stream) bool { return other == s })
 	if !s.closed {
-		s.closed, s.far.reset = true, s.far.reset || len(s.unread) > 0
+		s.closed, s.far.reset = true, s.far.reset || (len(s.unread) > 0 || s.discards) && s.far.symptom == intact
+		if s.discards && s.isCutOff() && s.far.symptom == intact {
+			s.far.unread, s.far.symptom = nil, ResetOnWrite // A reset is sent only once, so this one is lost.
+		}
 		s.notify()
 		s.far.notify()
 	}
@@ -130,25 +171,32 @@ func (c *conn) Read(p []byte) (int, error) {
 	if c.owner.readLimited && !c.closed {
 		p = p[:min(len(p), c.owner.readLimit-c.readBytes)]
 	}
-	n, err := c.tryRead(p)
+	n, err := c.tryRead(p[:c.allowance(len(p))])
 	c.readBytes += n
+	c.spendAllowance(n)
 	return n, err
 }
 
 func (c *conn) Write(parts [][]byte) (n int, full bool, err error) {
+	full, err = c.write(parts, &n)
+	return n, full, err
+}
+
+// write counts its bytes in n as it goes, since a later part may fault.
+func (c *conn) write(parts [][]byte, n *int) (full bool, err error) {
 	c.owner.network.countWrite()
 	defer c.owner.lock()()
 	if c.owner.suspended {
-		return 0, true, nil
+		return true, nil
 	}
 	for _, part := range parts {
-		part = part[:min(len(part), max(0, c.owner.network.capacity-len(c.far.unread)))]
+		part = part[:min(len(part), max(0, c.owner.network.capacity-c.undelivered()))]
 		if err := c.send(part); err != nil {
-			return n, false, err
+			return false, err
 		}
-		n += len(part)
+		*n += len(part)
 	}
-	return n, n < transport.Length(parts), nil
+	return *n < transport.Length(parts), nil
 }
 
 // Unlock and Relock implement transport.Unlockable. The network's own lock is enough.
