@@ -84,6 +84,13 @@ func (h *linkHistory) lane(number snapshot.LaneNumber) *laneHistory {
 func (l *laneHistory) noteCounts(now time.Duration, lane snapshot.Lane) {
 	l.sent, l.received = max(l.sent, lane.Sent), max(l.received, lane.Received)
 	if lane.Reconnecting || lane.Outages != l.outages {
+		// If bytes were missing while the connection seemed fine, the peer has probably dropped it for that. It may take
+		// until the next probe to hear so.
+		for _, missing := range [...]stallTimer{l.outbound, l.inbound} {
+			if missing.busy && missing.since > l.lostAt && now-missing.since >= viewLag {
+				l.silentAt = now
+			}
+		}
 		l.outages, l.lostAt = lane.Outages, now
 	}
 	if lane.Silent {

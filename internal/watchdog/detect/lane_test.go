@@ -53,6 +53,14 @@ func TestLaneFaultsWarnAndThenFail(t *testing.T) {
 		"a reset that was the peer's answer to silence": {func(s *sample) {
 			s.setLanes([]snapshot.Lane{{Reconnecting: true, Outages: 1, Cause: "reset"}}, []snapshot.Lane{{Reconnecting: true, Silent: true}})
 		}, watchdog.LinkStalled, []int{1, 2}, "cannot connect"},
+		"a reset after a stall, of which the peer has yet to tell": {func(s *sample) {
+			s.link.Awaited, s.link.Sending, s.link.Owed = true, true, true
+			own, peers := snapshot.Lane{Sent: 9}, snapshot.Lane{Received: 4, Silent: s.now > warn+2*tick}
+			if s.now > warn+tick {
+				own.Outages, own.Cause = 1, "reset"
+			}
+			s.setLanes([]snapshot.Lane{own}, []snapshot.Lane{peers})
+		}, watchdog.LinkStalled, []int{1, 2}, "received 4 of the 9 B"},
 		"an outage of a peer that only others hear": {func(s *sample) {
 			s.setLanes([]snapshot.Lane{{Reconnecting: true, Outages: 1, Cause: "reset"}}, nil)
 			s.probe = Probe{Silence: s.now, HeardByOthersAt: s.now}
