@@ -16,7 +16,8 @@ type Lane struct {
 	Interface string `json:"interface,omitzero"`
 	Local     string `json:"local,omitzero"`
 	Remote    string `json:"remote,omitzero"`
-	// Sent and Received count bytes. When a lane reconnects, Sent goes back to what the peer has received.
+	// Sent and Received count bytes. When a lane reconnects, Sent goes back to what the peer has received. Received
+	// leaves out a connection that was lost before any of its bytes could be used.
 	Sent     uint64 `json:"sent,omitzero"`
 	Received uint64 `json:"received,omitzero"`
 	// Paused is set while this end leaves bytes unread until a GPU catches up.

@@ -58,6 +58,8 @@ type path struct {
 	// it that delivered nothing, whether or not there was anything to deliver.
 	progress [2]wire.Position
 	unused   int
+	// receivedBefore is what the earlier connections have added to LaneCounters.Received.
+	receivedBefore uint64
 
 	// proved is set on an owned lane once the peer has opened it, and firstDial while its queue waits for that.
 	proved, firstDial bool

@@ -102,6 +102,10 @@ func (l *Lane) suspend() {
 	l.state, l.conn, l.path.routed = unconnected, nil, nil
 	l.readable, l.full, l.out.unflushed = false, false, false
 	l.dropUnread()
+	if l.in.position == l.path.progress[0] {
+		// The start of one frame, read over and over, must not look like progress to the watchdog.
+		l.counters.Received.Store(l.path.receivedBefore)
+	}
 	l.markUrgent()
 	l.peer.feedLanes()
 }
@@ -153,7 +157,7 @@ func (l *Lane) resume(theirs wire.Greeting) error {
 		l.path.unused = 0
 	}
 	fruitless := l.path.unused > 0 && (l.hasControl() || o.item(at.item) != nil)
-	l.path.progress = progress
+	l.path.progress, l.path.receivedBefore = progress, l.counters.Received.Load()
 	l.counters.changeStatus(func(status *snapshot.Lane) {
 		status.Reconnecting = false
 		status.Fruitless++
