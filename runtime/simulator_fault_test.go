@@ -25,6 +25,9 @@ type faultKind struct {
 	onlyFirst bool
 	// suspends is set if the victim's process stops.
 	suspends bool
+	// isOutage is set if connections are lost and made again, and breaksConnections if that is done by sim.Breaks. If
+	// stalls is set, finding the loss takes seconds. The watchdog is then given long limits, and the run has only outages.
+	isOutage, breaksConnections, stalls bool
 	// mismatches makes the victim call the wrong collective, and absent makes it call none.
 	mismatches, absent bool
 	// starves leaves the victim too few buffers.
@@ -48,6 +51,8 @@ type simFault struct {
 	// lasts is how long the fault takes to heal. A stopped rank wakes that long after its verdict, or never if lasts is
 	// 0.
 	lasts time.Duration
+	// breaks is how many connections it may break.
+	breaks int
 
 	// target is the joint operation that the fault is aimed at, or nil. If carriesOn is set, a victim that is absent
 	// from it goes on to the round's collective.
@@ -92,6 +97,7 @@ var faultKinds = [...]faultKind{
 	{name: "pause", suspends: true, inject: (*simulation).pause, plan: func(s *scenario, f *simFault, d chooser) {
 		s.idle, f.lasts = 0, d.upTo(s.timeout-time.Millisecond)
 	}},
+	resetsFault, resetStormFault, silenceFault, lostInterfaceFault, partitionFault,
 	{name: "killed rank", cause: watchdog.PeerLost, inject: func(m *simulation, f *simFault) { m.ranks[f.victim].die() }},
 	{name: "stopped rank", cause: watchdog.PeerStalled, suspends: true, inject: (*simulation).stop, plan: func(_ *scenario, f *simFault, d chooser) {
 		f.lasts = oneOf(d, 0, time.Millisecond+d.upTo(time.Second))
@@ -295,7 +301,7 @@ func (m *simulation) watchPool(f *simFault) {
 }
 
 func (k *faultKind) isPause() bool    { return k.cause == "" && k.suspends }
-func (k *faultKind) isSlowLink() bool { return k.cause == "" && !k.suspends && k.inject != nil }
+func (k *faultKind) isSlowLink() bool { return k.cause == "" && !k.suspends && !k.isOutage && k.inject != nil }
 
 // canBeAimed reports whether the fault can be made to occur inside a collective.
 func (k *faultKind) canBeAimed() bool { return k.inject != nil && !k.onlyFirst }
@@ -312,7 +318,7 @@ func (k *faultKind) breaksLink() bool {
 // detectionTime is how long the watchdog must wait before it gives a verdict on a fault.
 func (s *scenario) detectionTime(f *simFault) time.Duration {
 	switch f.cause {
-	case watchdog.PeerStalled, watchdog.LinkStalled:
+	case watchdog.PeerStalled, watchdog.LinkStalled, watchdog.LinkFailed:
 		return s.timeout
 	case watchdog.AppStalled:
 		return s.idle

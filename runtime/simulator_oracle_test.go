@@ -323,7 +323,7 @@ func (m *simulation) verdictWindow(f *simFault, occurred, at time.Duration) (ear
 	}
 	// A fault that would have healed may have stopped the data earlier.
 	for _, g := range m.faults {
-		if since, ok := m.occurredAt(g); ok && g.cause == "" && f.cause == watchdog.LinkStalled {
+		if since, ok := m.occurredAt(g); ok && g.cause == "" && f.breaksLink() {
 			began = min(began, since)
 		}
 	}
@@ -395,8 +395,8 @@ func (m *simulation) warning(f *simFault) string {
 	switch {
 	case f.suspends && (f.cause != "" || f.lasts >= m.warn):
 		return fmt.Sprintf("looks like peer-stalled: rank %d ", f.victim)
-	case f.cause == watchdog.LinkStalled:
-		return "looks like link-stalled"
+	case f.breaksLink():
+		return "looks like " + string(f.cause)
 	case f.cause == watchdog.PeerLost && len(m.faults) > 1:
 		// Another fault may delay the proof of the rank's death.
 		return fmt.Sprintf("cannot reach rank %d ", f.victim)

@@ -96,6 +96,13 @@ func (l simLauncher) Fate(rank int) (string, bool) {
 	return l.Launcher.Fate(rank)
 }
 
+func (m *simulation) listen(bell transport.Bell) *sim.Endpoint {
+	if m.interfaces == 0 {
+		return m.network.Listen(bell)
+	}
+	return m.network.ListenOn(bell, m.interfaces)
+}
+
 func (m *simulation) startRank(place rendezvous.Job) *simRank {
 	rank := place.Rank
 	r := &simRank{verdicts: make(chan none, len(m.followUps[rank])), received: make(chan none), evicted: make(chan none), done: make(chan none)}
@@ -112,7 +119,7 @@ func (m *simulation) startRank(place rendezvous.Job) *simRank {
 		env.args += fmt.Sprint(" -gex:obcount ", 1+f.writes%(len(m.ranks)-2))
 	}
 	env.listen = func(config networks.Config) (networks.Listeners, error) {
-		r.data, r.control = m.network.Listen(config.Bell), m.network.Listen(nil)
+		r.data, r.control = m.listen(config.Bell), m.listen(nil)
 		return networks.Listeners{Data: []transport.Transport{r.data}, Watchdog: r.control}, nil
 	}
 	env.stderr = simStderr(func(text string) {

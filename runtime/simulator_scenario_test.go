@@ -16,7 +16,12 @@ type scenario struct {
 	seed uint64
 
 	// hosts is how many hosts the ranks are spread over, or 0 if each has its own.
-	hosts                            int
+	hosts int
+	// interfaces is how many addresses each rank has. With 0 it has one, and its connections do not show silence.
+	interfaces, streams int
+	// If largestBytes is set, many operations have from 64 KiB to that size.
+	largestBytes int
+
 	ranks, linkBytes                 int
 	obcount, obsize, inflight, cpus  int
 	reclaim, batch, checksum, exits  bool
@@ -55,8 +60,11 @@ func (d chooser) upTo(limit time.Duration) time.Duration {
 func faultCount(seed uint64) int { return 1 + int(seed/uint64(len(faultKinds))%3) }
 
 func drawScenario(seed uint64) *scenario {
+	return drawScenarioWith(seed, &faultKinds[seed%uint64(len(faultKinds))], faultCount(seed))
+}
+
+func drawScenarioWith(seed uint64, first *faultKind, faults int) *scenario {
 	d := chooser{rand.New(rand.NewPCG(seed, 0x51))}
-	first, faults := &faultKinds[seed%uint64(len(faultKinds))], faultCount(seed)
 	if first.cause == "" && first.inject == nil {
 		faults = 1
 	}
@@ -67,7 +75,10 @@ func drawScenario(seed uint64) *scenario {
 		inflight: oneOf(d, 1, 3, 16, 32768, 32768), cpus: oneOf(d, 1, 2, 4),
 		reclaim: true, batch: !d.oneIn(5), checksum: d.oneIn(5), exits: d.oneIn(2),
 		warn: time.Second, timeout: oneOf(d, 2*time.Second, 3*time.Second), idle: oneOf(d, 0, 0, 2*time.Second),
-		longestTask: 50 * time.Millisecond,
+		longestTask: 50 * time.Millisecond, interfaces: d.IntN(4), streams: oneOf(d, 1, 1, 2),
+	}
+	if d.oneIn(20) {
+		s.enlarge(d)
 	}
 	if d.oneIn(100) {
 		s.warn, s.timeout = 10*time.Second, time.Minute
@@ -98,6 +109,11 @@ func drawScenario(seed uint64) *scenario {
 		s.hosts = min(oneOf(d, 0, 0, 1, 2), s.ranks)
 	}
 	return s
+}
+
+// enlarge gives a job operations that are divided into pieces. It has few ranks and large links, to stay quick.
+func (s *scenario) enlarge(d chooser) {
+	s.largestBytes, s.ranks, s.linkBytes = oneOf(d, 300_000, 1<<20, simLargestBytes), min(s.ranks, 4), oneOf(d, 16<<10, 300_000, 2<<20)
 }
 
 func (s *scenario) drawFault(d chooser, kind *faultKind) *simFault {
@@ -131,6 +147,9 @@ func (s *scenario) canFollow(f *simFault) bool {
 			f.faultKind == g.faultKind && (f.victim == g.victim || f.breaksLink() && f.victim == g.other && f.other == g.victim) ||
 			// Two faults that each heal in time could together outlast -wd:timeout.
 			f.cause == "" && f.faultKind == g.faultKind || f.suspends && g.suspends && f.victim == g.victim ||
+			f.stalls && !s.faults[0].stalls || g.stalls && !f.isOutage || f.breaksConnections && g.breaksConnections ||
+			// A link that swallows data and is also reset may get either verdict.
+			f.isOutage && g.cause == watchdog.LinkStalled || g.isOutage && f.cause == watchdog.LinkStalled ||
 			f.isPause() && g.cause == watchdog.AppStalled || g.isPause() && f.cause == watchdog.AppStalled
 	}
 	out := map[int]bool{}
@@ -195,6 +214,9 @@ func (s *scenario) beforeClose(f *simFault) *simRound {
 func (s *scenario) flags() string {
 	flags := fmt.Sprintf("-gex:obcount %d -gex:obsize %d -gex:reclaim %v -gex:batch %v -gex:cksum %v -ll:inflight %d -ll:cpu %d -wd:warn %v -wd:timeout %v",
 		s.obcount, s.obsize, s.reclaim, s.batch, s.checksum, s.inflight, s.cpus, s.warn, s.timeout)
+	if s.streams > 1 {
+		flags += fmt.Sprint(" -ll:tcp_streams ", s.streams)
+	}
 	if s.idle > 0 {
 		flags += fmt.Sprint(" -wd:idle ", s.idle)
 	}
@@ -206,7 +228,7 @@ func (s *scenario) flags() string {
 
 func (s *scenario) String() string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "%d ranks on %d hosts, links of %d B, %s\n", s.ranks, cmp.Or(s.hosts, s.ranks), s.linkBytes, s.flags())
+	fmt.Fprintf(&b, "%d ranks on %d hosts with %d interfaces, links of %d B, %s\n", s.ranks, cmp.Or(s.hosts, s.ranks), s.interfaces, s.linkBytes, s.flags())
 	for _, f := range s.faults {
 		fmt.Fprintf(&b, "fault: %v\n", f)
 	}

@@ -27,7 +27,7 @@ var (
 )
 
 const (
-	quickSeeds, quickRaceSeeds = 162, 54
+	quickSeeds, quickRaceSeeds = 207, 69
 	// shownFailures is how many seeds may fail before the rest are skipped.
 	shownFailures = 5
 	// realTimeLimit ends a run that spins, or that cannot be torn down. A mere hang is found much sooner, by the fake
@@ -79,7 +79,11 @@ func runScenario(t *testing.T, s *scenario) *simTrace {
 		debug.SetTraceback("all")
 		panic(trace.failureText(s))
 	}).Stop()
-	testenv.Bubble(t, func(*testing.T) { newSimulation(s, trace).run() })
+	testenv.Bubble(t, func(*testing.T) {
+		m := newSimulation(s, trace)
+		m.run()
+		trace.breaks = m.network.Breaks()
+	})
 	return trace
 }
 

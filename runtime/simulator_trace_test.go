@@ -45,6 +45,8 @@ type simTrace struct {
 	entries []simEntry
 	// covered holds the features and the strikes that the run has had.
 	covered map[string]bool
+	// breaks counts the connections that the network has broken. It is set once the run is over.
+	breaks int
 }
 
 // A simStderr receives one write for each message that a rank prints.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/dma"
+	"github.com/sluice/sluice/internal/net/link"
 	"github.com/sluice/sluice/internal/testing/testenv"
 )
 
@@ -75,7 +76,10 @@ func (o simOp) String() string {
 	return text
 }
 
-var simNoise = testenv.Noise(1, 2<<20)
+// simLargestBytes is more than the largest piece.
+const simLargestBytes = 5 << 20
+
+var simNoise = testenv.Noise(1, simLargestBytes+2<<20)
 
 // drawOps draws operations, and plans an interruption for about one in interruptOneIn of them.
 func (s *scenario) drawOps(d chooser, requester, count, interruptOneIn int) (ops []simOp) {
@@ -101,6 +105,9 @@ func (s *scenario) drawOp(d chooser, requester int) simOp {
 		kind:     oneOf(d, append([]simKind{simCopy, simCopy, simStrided, simTask, simTask, simTask, simRelay}, simCopyKinds...)...),
 		involved: []int{oneOf(d, requester, d.IntN(s.ranks)), d.IntN(s.ranks)},
 		size:     1 + d.IntN(oneOf(d, 64, 3000, 20_000, 70_000)), ordered: d.oneIn(4),
+	}
+	if s.largestBytes > 0 && d.oneIn(2) {
+		o.size = link.LargeBytes - 100 + d.IntN(oneOf(d, 200, 200_000, s.largestBytes))
 	}
 	switch o.kind {
 	case simCopy:
