@@ -43,6 +43,7 @@ func init() {
 		p.Launcher = rt.job.Origin
 		return p
 	}
+	networks.LanesOf = func(of any, peer int) []snapshot.Lane { return of.(*Runtime).core.Ledger.View(peer).Lanes }
 }
 
 // assemble makes the parts of the rank, connects them, and starts them. Where a part needs one that is made later, it

@@ -17,9 +17,9 @@ import (
 const doctorHelp = `usage: sluice doctor [-n 3] [-nodes 2] [-size 64MiB] [-time 100ms] [-json] [RUNTIME FLAGS]
 
 This command prints the GPUs, transports and limits that it finds, and the reason for
-anything that is missing. It then verifies a copy over every path, and prints the speed
-of that copy beside a baseline, such as memcpy or a plain CUDA copy. The exit status is
-1 if a copy fails.
+anything that is missing. It shows the connections between hosts, with their rates. It
+then verifies a copy over every path, and prints the speed of that copy beside a
+baseline, such as memcpy or a plain CUDA copy. The exit status is 1 if a copy fails.
 
 Run by itself, it starts enough ranks to test every path of this host. Under a
 launcher, it tests the paths of that job:

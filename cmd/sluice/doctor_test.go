@@ -122,6 +122,7 @@ func TestDoctorPrintsWhatItFound(t *testing.T) {
 		`^transports +shm\n +tcp: 127\.0\.0\.1\n +no ucx: (there is no active RDMA port|the job runs on one host)`,
 		`^limits +cores \d+, .* descriptors 700, locked memory 64 KiB`,
 		`^pool +5 output buffers of 256 KiB$`,
+		`^main tcp +0 -> 2 +lo +127\.0\.0\.1:\d+ +127\.0\.0\.1:\d+ +\S+\nbulk tcp +0 -> 2 +lo +127\.0\.0\.1:\d+ +127\.0\.0\.1:\d+ +[\d.]+$`,
 		`^GPU to GPU, within a node +0 gpu0 -> 1 gpu1 +gpu-ipc( +[\d.]+){3}  cuMemcpyAsync$`,
 		`^  stages: device-to-host [\d.]+, host over tcp [\d.]+, host-to-device [\d.]+$`,
 		`^every rank and GPU +verified: 293.0 KiB was copied to each memory of each rank, 9 in all$`,

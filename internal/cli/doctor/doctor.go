@@ -1,10 +1,11 @@
 // Package doctor implements "sluice doctor", which checks a job in these stages:
 //
 //  1. Every rank surveys its GPUs, transports and limits (survey.go), and the results are printed (surveytext.go).
-//  2. For each kind of copy, the first two memories that allow it are chosen (plan.go).
-//  3. Each of those copies is timed and verified (copy.go, buffer.go).
-//  4. The same work is timed without Sluice, as a baseline (baseline.go, driver.go), and a row is printed (table.go).
-//  5. A small copy is sent to every memory of the job (ring.go).
+//  2. Each host copies to the next, and the connections that carried this are printed (connections.go).
+//  3. For each kind of copy, the first two memories that allow it are chosen (plan.go).
+//  4. Each of those copies is timed and verified (copy.go, buffer.go).
+//  5. The same work is timed without Sluice, as a baseline (baseline.go, driver.go), and a row is printed (table.go).
+//  6. A small copy is sent to every memory of the job (ring.go).
 //
 // Every rank takes part in every step and learns its outcome. All ranks therefore make the same choices, and a failure
 // on one rank ends only the check in which it happened.
@@ -35,6 +36,8 @@ type Report struct {
 	CopyBytes int     `json:"copy_bytes"`
 	Ranks     []Rank  `json:"per_rank"`
 	Checks    []Check `json:"checks"`
+	// Connections has those from the first rank of each host to that of the next.
+	Connections []Connection `json:"connections"`
 }
 
 // A Status is how a [Check] ended.
@@ -88,8 +91,18 @@ func Run(ctx context.Context, rt *runtime.Runtime, options Options, text io.Writ
 		return Report{}, err
 	}
 	ck.ranks.keepEmptyLists()
-	fmt.Fprint(text, ck.ranks.text(), tableHead(options.CopyBytes))
-	report := Report{CopyBytes: options.CopyBytes, Ranks: ck.ranks}
+	fmt.Fprint(text, ck.ranks.text())
+	connections, failures, err := ck.connections(ctx)
+	if err != nil {
+		return Report{}, err
+	}
+	fmt.Fprint(text, connectionsText(connections), tableHead(options.CopyBytes))
+	report := Report{CopyBytes: options.CopyBytes, Ranks: ck.ranks, Connections: connections}
+	if failures != nil {
+		check := failedCheck("each node to the next", failures)
+		report.Checks = append(report.Checks, check)
+		fmt.Fprint(text, check.text())
+	}
 	for _, p := range checkSpecs {
 		check, err := ck.check(ctx, p)
 		if err != nil {

@@ -78,12 +78,8 @@ func (ck *checker) fetch(ctx context.Context, at endpoint, from ringSource) (err
 
 func (j job) ringCheck(size int, failures []string) Check {
 	c := Check{Name: "every rank and GPU", Status: Verified}
-	if more := len(failures) - namedFailures; more > 0 {
-		failures = append(failures[:namedFailures], fmt.Sprintf("and %d more", more))
-	}
 	if len(failures) > 0 {
-		c.Status, c.Reason = Failed, strings.Join(failures, "; ")
-		return c
+		return failedCheck(c.Name, failures)
 	}
 	memories := len(j)
 	for _, r := range j {
@@ -91,4 +87,12 @@ func (j job) ringCheck(size int, failures []string) Check {
 	}
 	c.Notes = linef("%s was copied to each memory of each rank, %d in all", format.Bytes(int64(size)), memories)
 	return c
+}
+
+// failedCheck returns the result of a check that many ranks make at once.
+func failedCheck(name string, failures []string) Check {
+	if more := len(failures) - namedFailures; more > 0 {
+		failures = append(failures[:namedFailures], fmt.Sprintf("and %d more", more))
+	}
+	return Check{Name: name, Status: Failed, Reason: strings.Join(failures, "; ")}
 }

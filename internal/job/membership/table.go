@@ -122,6 +122,12 @@ func (t Table) HostNumber() int {
 	return len(earlier)
 }
 
+// FirstOnInterfaces reports whether no lower rank has this rank's host and network namespace.
+func (t Table) FirstOnInterfaces() bool {
+	own := t.Own()
+	return !slices.ContainsFunc(t.Members[:t.Rank], func(m Member) bool { return m.host() == own.host() && m.sharesNetworkNamespace(own) })
+}
+
 // OversubscribedOnOneHost reports whether the first of the given ranks shares too few cores with other ranks, and
 // reaches all the given ranks through shared memory. Every rank of the job gives the same answer.
 func (t Table) OversubscribedOnOneHost(ranks []int) bool {

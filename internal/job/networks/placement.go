@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/job/membership"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/transport/ucx"
@@ -13,12 +14,17 @@ import (
 // although the public API has no such method.
 var PlacementOf func(rt any) Placement
 
+// LanesOf returns the lanes of a *runtime.Runtime's link to a peer. Package runtime sets it, like PlacementOf.
+var LanesOf func(rt any, peer int) []snapshot.Lane
+
 // A Placement is where a rank is in its job, and how others can reach it.
 type Placement struct {
 	// Launcher is what started the rank, or is empty.
 	Launcher string `json:"launcher"`
 	// Node is the number of its host.
 	Node int `json:"node"`
+	// FirstOnInterfaces is set if no lower rank has the same host and network namespace.
+	FirstOnInterfaces bool `json:"-"`
 	// Mappable is set if the ranks of its host may use its memory directly.
 	Mappable   bool        `json:"mappable"`
 	Transports []Transport `json:"transports"`
@@ -54,7 +60,7 @@ type Transport struct {
 // addresses of the GPUs that the rank sees. Describe loads UCX, if the rank may use it.
 func (l *Listeners) Describe(members membership.Table, interfaces, gpus []string) Placement {
 	own := members.Own()
-	p := Placement{Node: members.HostNumber(), Mappable: own.Mappable}
+	p := Placement{Node: members.HostNumber(), FirstOnInterfaces: members.FirstOnInterfaces(), Mappable: own.Mappable}
 	for _, network := range []transport.Network{transport.SHM, transport.TCP, transport.UCX} {
 		t := Transport{Network: network.String()}
 		switch {

@@ -97,7 +97,7 @@ func (l *Lane) choices() (choices [][]Route) {
 		}
 		if path.silent {
 			others := slices.DeleteFunc(slices.Clone(routes), path.follows)
-			routes = append(others, slices.DeleteFunc(routes, func(route Route) bool { return !path.follows(route) })...)
+			routes = slices.Concat(others, slices.DeleteFunc(routes, func(route Route) bool { return !path.follows(route) }))
 		}
 		choices = append(choices, routes)
 	}
