@@ -20,12 +20,19 @@ import (
 // programs are what the tests run as ranks, besides the command.
 var programs = map[string]func(context.Context, *runtime.Runtime) error{
 	"allreduce":           allReduce,
+	"exact":               exact,
 	"steady":              steady,
 	"bulk":                func(ctx context.Context, rt *runtime.Runtime) error { return shift(ctx, rt, 0, 2<<20/8) },
 	"idle":                idle,
 	"stopper":             stopper,
 	"exhaust-descriptors": exhaustDescriptors,
 	"parent":              parent,
+	"bulk-then-steady": func(ctx context.Context, rt *runtime.Runtime) error {
+		if err := shift(ctx, rt, 0, 2<<20/8); err != nil {
+			return err
+		}
+		return steady(ctx, rt)
+	},
 	"printrank": func(_ context.Context, rt *runtime.Runtime) error {
 		_, err := fmt.Printf("rank %d of %d\n", rt.Rank(), rt.Size())
 		return err
