@@ -125,7 +125,8 @@ func (c *conn) Write(parts [][]byte) (n int, full bool, err error) {
 		left -= size
 	}
 	if c.err != nil {
-		return 0, false, c.err
+		// The peer may have read the messages before the failure, and a new connection goes on from there.
+		return max(offered-left, 0), false, c.err
 	}
 	o.held, _, _ = transport.Gather(o.held[:0], 1, part, parts)
 	o.full = left > 0

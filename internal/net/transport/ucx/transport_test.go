@@ -78,7 +78,23 @@ func TestTransport(t *testing.T) {
 		t.Run("ListensWithinItsPorts", testPorts)
 		t.Run("TestWrite", testLocalWrite)
 		t.Run("OpenEndsWithItsStream", testOpenEndsWithItsStream)
+		t.Run("AFailedWriteCountsWhatItSent", testFailedWrite)
 	})
+}
+
+// A link that reconnects must not find that its peer has read more than it has written.
+func testFailedWrite(t *testing.T) {
+	conns := join(t, newNetwork(t, false), newNetwork(t, false))
+	conns[1].Revoke()
+	testenv.Check(t, errors.Join(conns[1].Close(), conns[1].network.Close()))
+	written := 0
+	for failed := false; !failed; conns[0].network.Poll(func(int) {}) {
+		n, _, err := conns[0].Write([][]byte{make([]byte, 1<<20)})
+		written, failed = written+n, err != nil
+	}
+	if sent := conns[0].out.sent; uint64(written) < sent {
+		t.Errorf("Write has counted %d B, but UCX was given %d", written, sent)
+	}
 }
 
 func testLoading(t *testing.T, install ucxtest.Install) {
