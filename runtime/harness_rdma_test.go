@@ -11,6 +11,7 @@ import (
 
 	"github.com/sluice/sluice/internal/job/networks"
 	"github.com/sluice/sluice/internal/net/transport"
+	"github.com/sluice/sluice/internal/net/transport/sim"
 	"github.com/sluice/sluice/internal/testing/gputest"
 )
 
@@ -28,7 +29,12 @@ type fakeRDMA struct {
 	// While held is set, puts wait in inFlight.
 	held     bool
 	inFlight []rdmaPut
-	revoked  map[[2]int]bool // By source and destination.
+	conns    []*rdmaConn
+	// While slowToClose is set, closing a connection does not end its puts, as if the NIC were still reading their sources.
+	slowToClose bool
+	// writeHook runs once the connections have made writesLeft more writes.
+	writesLeft int
+	writeHook  func()
 	// lockable has the bytes that a rank may have registered at once, if there is a limit.
 	lockable map[int]int64
 	// A range that overlaps one of unlockable cannot be registered, as if that memory were read-only.
@@ -50,6 +56,7 @@ type rdmaPut struct {
 type rdmaTransport struct {
 	transport.Transport
 	*fakeRDMA
+	network  transport.Network
 	rank     int
 	bell     transport.Bell
 	finished []func()
@@ -59,6 +66,8 @@ type rdmaConn struct {
 	transport.Conn
 	end  *rdmaTransport
 	peer int
+	// revoked is set once the peer drops the connection's puts, and revoking once this end drops the peer's.
+	revoked, revoking bool
 }
 
 type rdmaMemory struct {
@@ -68,14 +77,44 @@ type rdmaMemory struct {
 }
 
 func newFakeRDMA() *fakeRDMA {
-	return &fakeRDMA{registered: map[string]*rdmaMemory{}, revoked: map[[2]int]bool{}, lockable: map[int]int64{}, offers: map[int]int{}}
+	return &fakeRDMA{registered: map[string]*rdmaMemory{}, lockable: map[int]int64{}, offers: map[int]int{}}
 }
 
 // join adds a rank to the network. It is for spec.adjust.
 func (f *fakeRDMA) join(rank int, env *environment) {
 	wrapListeners(env, func(l *networks.Listeners, config networks.Config) {
-		l.Data[0] = &rdmaTransport{Transport: l.Data[0], fakeRDMA: f, rank: rank, bell: config.Bell}
+		l.Data[0] = &rdmaTransport{Transport: l.Data[0], fakeRDMA: f, network: transport.UCX, rank: rank, bell: config.Bell}
 	})
+}
+
+// withFallback returns a function for spec.adjust, which gives the ranks RDMA on a network of its own, and leaves them the
+// job's simulated network to reconnect over. If puts is set, that has RDMA writes too. cut resets a rank's connections
+// on the first network.
+func (f *fakeRDMA) withFallback(puts bool) (adjust func(int, *environment), cut func(rank int)) {
+	network, endpoints := sim.NewNetwork(1<<20), map[int]*sim.Endpoint{}
+	return func(rank int, env *environment) {
+		wrapListeners(env, func(l *networks.Listeners, config networks.Config) {
+			first := network.Listen(config.Bell)
+			f.with(func() { endpoints[rank] = first })
+			var second transport.Transport = withoutPuts{l.Data[0]}
+			if puts {
+				second = &rdmaTransport{Transport: l.Data[0], fakeRDMA: f, network: transport.Sim, rank: rank, bell: config.Bell}
+			}
+			l.Data = []transport.Transport{&rdmaTransport{Transport: first, fakeRDMA: f, network: transport.UCX, rank: rank, bell: config.Bell}, second}
+		})
+	}, func(rank int) { endpoints[rank].Cut() }
+}
+
+// withoutPuts is a simulated network whose connections have no RDMA writes, like those of TCP.
+type withoutPuts struct{ transport.Transport }
+
+func (w withoutPuts) Open(s transport.Stream, id int, dialed bool) (transport.Conn, error) {
+	c, err := w.Transport.Open(s, id, dialed)
+	unlockable, _ := c.(transport.Unlockable)
+	return struct {
+		transport.Conn
+		transport.Unlockable
+	}{c, unlockable}, err
 }
 
 // with calls use under the lock, and then delivers the puts unless they are held.
@@ -93,7 +132,7 @@ func (f *fakeRDMA) hold(held bool) { f.with(func() { f.held = held }) }
 func (f *fakeRDMA) deliverOne() {
 	p := f.inFlight[0]
 	f.inFlight = f.inFlight[1:]
-	if !f.revoked[[2]int{p.from.end.rank, p.from.peer}] {
+	if !p.from.revoked {
 		f.move(p.dst, p.src)
 		p.finish(nil)
 	}
@@ -132,11 +171,13 @@ func (f *fakeRDMA) ranksWithMemory() (ranks []int) {
 	return ranks
 }
 
-func (*rdmaTransport) Network() transport.Network { return transport.UCX }
+func (e *rdmaTransport) Network() transport.Network { return e.network }
 
-func (e *rdmaTransport) Open(s transport.Stream, peer int, dialed bool) (transport.Conn, error) {
-	c, err := e.Transport.Open(s, peer, dialed)
-	return &rdmaConn{Conn: c, end: e, peer: peer}, err
+func (e *rdmaTransport) Open(s transport.Stream, id int, dialed bool) (transport.Conn, error) {
+	inner, err := e.Transport.Open(s, id, dialed)
+	c := &rdmaConn{Conn: inner, end: e, peer: transport.PeerOf(id)}
+	e.with(func() { e.conns = append(e.conns, c) })
+	return c, err
 }
 
 func (e *rdmaTransport) Poll(ready func(int)) {
@@ -212,27 +253,55 @@ func (c *rdmaConn) Put(key []byte, offset int64, _ transport.Registration, src t
 	})
 }
 
+// afterWrites lets the connections make a number of writes in total, and calls hook before the next one.
+func (f *fakeRDMA) afterWrites(writes int, hook func()) {
+	f.with(func() { f.writesLeft, f.writeHook = writes, hook })
+}
+
+func (c *rdmaConn) Write(parts [][]byte) (n int, full bool, err error) {
+	c.end.with(func() {
+		c.end.writesLeft--
+		if c.end.writesLeft == -1 && c.end.writeHook != nil {
+			c.end.writeHook()
+		}
+	})
+	return c.Conn.Write(parts)
+}
+
 // CanPut counts offers, because it is the first call that a destination makes when it is offered a write.
 func (c *rdmaConn) CanPut(bool) error {
 	c.end.with(func() { c.end.offers[c.end.rank]++ })
 	return nil
 }
 
+// Revoke drops the puts of the connections that the peer has made to this rank before the first call.
 func (c *rdmaConn) Revoke() {
-	c.end.with(func() { c.end.revoked[[2]int{c.peer, c.end.rank}] = true })
+	c.end.with(func() {
+		for _, far := range c.end.conns {
+			far.revoked = far.revoked || !c.revoking && far.end.rank == c.peer && far.peer == c.end.rank
+		}
+		c.revoking = true
+	})
 }
 
 // Close fails the connection's puts. Their bytes are still delivered.
 func (c *rdmaConn) Close() error {
 	c.end.with(func() {
-		for i := range c.end.inFlight {
-			if p := &c.end.inFlight[i]; p.from == c {
-				p.finish(errors.New("closed"))
-				p.done = func(error) {}
-			}
+		if !c.end.slowToClose {
+			c.end.failPuts(func(from *rdmaConn) bool { return from == c })
 		}
 	})
 	return c.Conn.Close()
+}
+
+// failPuts reports an error for the chosen puts, and leaves their bytes in the network.
+func (f *fakeRDMA) failPuts(chosen func(from *rdmaConn) bool) {
+	for i := range f.inFlight {
+		if p := &f.inFlight[i]; chosen(p.from) {
+			p.finish(errors.New("closed"))
+			p.done = func(error) {}
+		}
+	}
 }
 
 // simulateRDMA runs a test on three simulated ranks with RDMA, and checks that no memory stays registered after Close.

@@ -2,7 +2,9 @@ package runtime
 
 import (
 	"errors"
+	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/sluice/sluice/internal/job/networks"
@@ -89,5 +91,80 @@ func TestCopiesOverUCXTakeTheRightPaths(t *testing.T) {
 			j.want(dst, testenv.Noise(1, size))
 			j.closeCleanly("staged through the host")
 		})
+	})
+}
+
+// A failingUCX is the real UCX transport, whose endpoint ends without notice at some write or put of the job.
+type failingUCX struct {
+	putEmulator
+	puts bool
+	// left counts down the calls, and victim is the connection whose endpoint then ends. own is set on its rank.
+	left   *atomic.Int64
+	victim *atomic.Pointer[transport.Putter]
+	own    bool
+}
+
+type failingUCXConn struct {
+	transport.Conn
+	transport.Putter
+	network failingUCX
+}
+
+func (u failingUCX) Open(s transport.Stream, id int, dialed bool) (transport.Conn, error) {
+	open := u.Transport.Open
+	if u.puts {
+		open = u.putEmulator.Open
+	}
+	c, err := open(s, id, dialed)
+	putter, _ := c.(transport.Putter)
+	if u.own && err == nil {
+		u.victim.Store(&putter)
+	}
+	return failingUCXConn{c, putter, u}, err
+}
+
+func (u failingUCX) count() {
+	if u.left.Add(-1) == 0 {
+		(*u.victim.Load()).Revoke()
+	}
+}
+
+func (c failingUCXConn) Write(parts [][]byte) (n int, full bool, err error) {
+	defer c.network.count()
+	return c.Conn.Write(parts)
+}
+
+func (c failingUCXConn) Put(key []byte, offset int64, from transport.Registration, src transport.Memory, done func(error)) {
+	defer c.network.count()
+	c.Putter.Put(key, offset, from, src, done)
+}
+
+func TestAUCXEndpointThatFailsFallsBackToTCP(t *testing.T) {
+	ucxtest.Loaded(t, func(t *testing.T, _ ucxtest.Install) {
+		for round := range 12 {
+			puts, victimRank, calls := round%2 == 0, round/2%2, int64(1+round/4*4)
+			t.Run(fmt.Sprintf("puts %v, rank %d, call %d", puts, victimRank, calls), func(t *testing.T) {
+				left, victim := new(atomic.Int64), new(atomic.Pointer[transport.Putter])
+				j := newJob(t, spec{ranks: 2, nodes: 2, args: "-ll:networks ucx,tcp -ll:interfaces lo", adjust: func(rank int, env *environment) {
+					wrapListeners(env, func(l *networks.Listeners, _ networks.Config) {
+						l.Data[0] = failingUCX{putEmulator{l.Data[0], l.Data[0].(transport.Registrar)}, puts, left, victim, rank == victimRank}
+					})
+				}})
+				const size = 3 << 20
+				c, dst, src := j.counter(1, 0), j.zeros(1, 4*size), j.zeros(0, 4*size)
+				j.copyBy(map[bool]string{true: "ucx-put", false: "ucx"}[puts], 0, span(dst, 0, size), span(src, 0, size))
+				left.Store(calls)
+				var copies []*signaledCopy
+				for at := 0; at < 4*size; at += size {
+					copies = append(copies, j.startSignaled(0, c, span(dst, at, at+size), span(src, at, at+size), uint64(at)))
+				}
+				j.finishSignaled(0, c, copies)
+				j.copyBy("tcp", 0, dst, src)
+				if bytes := j.linkOf(0, 1).Lane(1).Acknowledged; bytes < size {
+					t.Errorf("the bulk lane has carried only %d B", bytes)
+				}
+				j.closeAfterOutages()
+			})
+		}
 	})
 }

@@ -238,3 +238,50 @@ func TestRegisteredMemoryWaitsForAStoppedSource(t *testing.T) {
 		}
 	})
 }
+
+func TestSmallerCopiesOvertakeAWrite(t *testing.T) {
+	simulateRDMA(t, "", nil, func(t *testing.T, j *job, f *fakeRDMA) {
+		rt, c, dst := j.ranks[0], j.counter(1, 0), j.zeros(1, writeBytes)
+		large := heldWrite(j, f, 0, dst)
+		check(t, endsSoon(t, rt, rt.Copy(bg, j.zeros(1, 8), j.zeros(0, 8), Signal(c)), rt.Copy(bg, j.zeros(1, 100_000), j.zeros(0, 100_000))))
+		j.wantCount(c, 1)
+
+		// The smaller write waits for the two puts that are under way, and for at most one more.
+		smaller := rt.Copy(bg, j.zeros(1, 300_000), j.zeros(0, 300_000))
+		for range 4 {
+			synctest.Wait()
+			f.with(f.deliverOne)
+		}
+		check(t, endsSoon(t, rt, smaller))
+		if !pending(rt, large, time.Second) {
+			t.Error("the large copy ended before its bytes arrived")
+		}
+		f.hold(false)
+		check(t, rt.Wait(bg, large))
+		j.want(dst, testenv.Noise(1, writeBytes))
+	})
+}
+
+func TestAPeerCannotMakeARankHoldGrantsWithoutLimit(t *testing.T) {
+	simulateRDMA(t, "-ll:inflight 20000", nil, func(t *testing.T, j *job, f *fakeRDMA) {
+		const size, prompt, window = 256 << 10, 4096, 4096
+		rt, dst, src := j.ranks[0], j.zeros(1, size), j.zeros(0, size)
+		f.hold(true)
+		copies := make([]Event, prompt+window+100)
+		for i := range copies {
+			copies[i] = rt.Copy(bg, dst, src)
+		}
+		time.Sleep(time.Second)
+		f.with(func() {
+			if f.offers[1] != prompt+window {
+				t.Errorf("rank 1 has taken %d writes, want %d", f.offers[1], prompt+window)
+			}
+		})
+		for _, e := range copies[10 : len(copies)-10] {
+			rt.Cancel(e)
+		}
+		f.hold(false)
+		check(t, rt.Wait(bg, slices.Concat(copies[:10], copies[len(copies)-10:])...))
+		wantError(t, rt.Wait(bg, copies...), ErrCanceled)
+	})
+}

@@ -59,6 +59,7 @@ func TestUCX(t *testing.T) {
 		testenv.AtOnce(t, map[string]func(*testing.T){
 			"demo": u.demoVerifies, "obcount": u.starvedPoolIsNamed, "killed": u.killedRankIsNamed, "link": u.linkFaultIsNamed,
 			"idle": u.waitingTakesNoCPU, "doctor": u.doctorDescribesIt, "variables": u.itsVariablesWork,
+			"fallback": u.linkFaultFallsBackToTCP,
 		})
 	})
 }
@@ -99,6 +100,19 @@ func (u overUCX) linkFaultIsNamed(t *testing.T) {
 		j := startStreaming(inOwnNetwork(u.command(t, "run -n 2 -- SELF stream "+c.args)))
 		j.filterPackets(c.rule, j.connectionOf(0))
 		checkVerdict(t, j.ends(70), c.cause, "0,1", c.evidence, `^  rank 0's end, on \S+: ucx [\d.]+ over tcp/lo$`)
+	}
+}
+
+func (u overUCX) linkFaultFallsBackToTCP(t *testing.T) {
+	for _, rule := range []string{"drop", "reject with tcp reset"} {
+		j := startStreaming(inOwnNetwork(u.command(t, "run -n 2 -nodes 2 -- SELF stream").with("SLUICE_ARGS=-ll:networks ucx,tcp -wd:warn 2s")))
+		near, far := j.busiestConnection(0)
+		j.filterPackets(near, far, rule)
+		// A copy is always under way, so the job can end only over another connection.
+		testenv.Check(t, j.stdin.Close())
+		if stderr := j.ends(0); strings.Contains(stderr, "sluice watchdog:") {
+			t.Errorf("after the rule %q, the job printed:\n%s", rule, stderr)
+		}
 	}
 }
 

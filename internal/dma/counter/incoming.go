@@ -154,6 +154,12 @@ func (t *Table) Complete(from *link.Lane, item uint64) {
 	}
 }
 
+// Arrive takes the signal of a copy that has outlasted its item, once the copy's bytes are visible. The item must not
+// have been passed to Complete.
+func (t *Table) Arrive(s *Signal) {
+	_ = t.arrive(s, 1) // The counter may have been freed since Hold, and then nothing waits for it.
+}
+
 func (in *inbox) find(item uint64) *heldSignal {
 	if in == nil {
 		return nil

@@ -109,7 +109,7 @@ func (e *Engine) onReserve(from *link.Lane, size int64, head []byte) (link.Sink,
 	if own := e.requests.sent[s.Serial]; own != nil {
 		own.revocable = false
 	}
-	e.rdma.Grant(from.Peer(), &s.Dst, s.ref)
+	e.rdma.Grant(from.Peer(), &s.Head, s.ref)
 	s.ref = mem.Ref{}
 	return s, nil
 }

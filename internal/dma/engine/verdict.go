@@ -113,7 +113,7 @@ func (e *Engine) confirm() {
 		if !e.rdma.Writing(rank) {
 			done |= ledger.WritesEnded
 		}
-		if l.importsClosed && !e.Node.Peer(rank).DelaysAck() {
+		if l.importsClosed && !e.Node.Peer(rank).DelaysAck() && !e.rdma.Granting(rank) {
 			done |= ledger.Drained
 		}
 		if l.served == 0 && e.jobs == 0 {

@@ -9,6 +9,7 @@ import (
 	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/base/region"
 	"github.com/sluice/sluice/internal/core/ledger"
+	"github.com/sluice/sluice/internal/dma/counter"
 	"github.com/sluice/sluice/internal/dma/datapath"
 	"github.com/sluice/sluice/internal/dma/mem"
 	"github.com/sluice/sluice/internal/gpu/device"
@@ -16,22 +17,31 @@ import (
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
+// maxPromptGrants is how many grants a rank may have whose Reserve it has acknowledged. Any further grant delays that
+// acknowledgement until it ends, so the link's credit bounds what peers can make the rank hold.
+const maxPromptGrants = 4096
+
 type grantKey struct {
 	peer *link.Peer
 	item uint64
 }
 
 // A grant is the destination's side of a copy. This rank cannot stop the peer's RDMA writes, so a grant keeps its
-// memory pinned and its item unacknowledged until the peer has finished, has died, or has confirmed after a verdict
-// that its writes have ended.
+// memory pinned until the peer has finished, has died, or has confirmed after a verdict that its writes have ended.
 type grant struct {
 	grantKey
 	copier *Copier
 	ref    mem.Ref
 	dst    use
-	// sent is set once the peer has the key.
-	sent bool
-	// touching is set while Touch checks attached memory for faults. ended and err record an end during that time.
+	signal counter.Signal
+	// trace is nil unless the copy is traced.
+	trace link.IncomingTrace
+	// since is the connection that has brought the Reserve.
+	since     link.Connection
+	delaysAck bool
+	// sent is set once the peer has the key, and complete once it has said that it has written every byte.
+	sent, complete bool
+	// touching is set while Touch checks attached memory for faults. ended records an end during that time.
 	touching, ended bool
 	err             *fault.Error
 	flush           device.Batch
@@ -54,12 +64,20 @@ func (k *Copier) CheckReserve(from *link.Peer, head *datapath.Head) *fault.Error
 }
 
 // Grant answers the Reserve that a peer is opening. It takes over the pin of the destination.
-func (k *Copier) Grant(from *link.Peer, dst *datapath.End, pin mem.Ref) {
-	g := k.spareGrants.Get()
-	*g = grant{grantKey: grantKey{from, from.Incoming()}, copier: k, ref: pin, flush: g.flush}
+func (k *Copier) Grant(from *link.Peer, head *datapath.Head, pin mem.Ref) {
+	g, dst := k.spareGrants.Get(), &head.Dst
+	*g = grant{
+		grantKey: grantKey{from, from.Incoming()}, copier: k, ref: pin, signal: head.Signal, trace: from.TakeTrace(),
+		since: from.Connection(), delaysAck: k.promptGrants == maxPromptGrants, flush: g.flush,
+	}
 	g.dst = use{user: g, end: *dst, allocationBytes: pin.Bytes}
 	k.grants[g.grantKey] = g
-	from.DelayAck()
+	k.granting[from.Rank()]++
+	if g.delaysAck {
+		from.DelayAck()
+	} else {
+		k.promptGrants++
+	}
 	if !pin.MayFault() {
 		g.register(nil)
 		return
@@ -72,7 +90,7 @@ func (k *Copier) Grant(from *link.Peer, dst *datapath.End, pin mem.Ref) {
 func (g *grant) register(touchErr *fault.Error) {
 	g.touching = false
 	if g.ended || touchErr != nil {
-		g.end(cmp.Or(g.err, touchErr))
+		g.end(touchErr)
 		return
 	}
 	g.copier.acquire(&g.dst)
@@ -92,27 +110,30 @@ func (g *grant) onSettled() {
 
 func (k *Copier) onWritten(from *link.Peer, body []byte) error {
 	r := wire.NewReader(body)
-	item, bytes, last := r.Uint64(), r.Int64(), r.Bool()
-	complete := r.Len() > 0 && r.Bool()
+	item, over, bytes, last, complete := r.Uint64(), link.Connection(r.Uint64()), r.Int64(), r.Bool(), r.Bool()
 	g := k.grants[grantKey{from, item}]
 	if r.End() != nil || g == nil || !g.sent || bytes < 0 {
 		return wire.ErrMalformed
 	}
-	from.Landed(bytes)
-	if complete {
-		k.env.Counters.Complete(&from.Lane, item)
+	from.Landed(over, bytes)
+	if !last {
+		return nil
 	}
-	if last {
-		g.end(nil)
+	g.complete = complete
+	if !complete && g.since != from.Connection() {
+		// The link has revoked the lost connection. But a NIC that keeps no state for each peer takes any late packet whose
+		// key is valid, so give up the key too.
+		k.retire(g.dst.registration)
 	}
+	g.end(nil)
 	return nil
 }
 
-// end releases the grant's memory, and has its item acknowledged once the bytes are visible.
+// end releases the grant's memory, and tells the source once the bytes are visible.
 func (g *grant) end(err *fault.Error) {
+	g.err = cmp.Or(g.err, err)
 	if g.touching {
 		g.ended = true
-		g.err = cmp.Or(g.err, err)
 		return
 	}
 	k, d := g.copier, g.ref.Device()
@@ -122,27 +143,48 @@ func (g *grant) end(err *fault.Error) {
 	}
 	intact := g.ref.Release()
 	if !intact {
-		err = mem.Freed(k.env.Rank)
-	}
-	if err != nil {
-		g.peer.Reject(g.item, err.In("destination"))
+		g.err = mem.Freed(k.env.Rank)
 	}
 	if !g.sent || d == nil || !d.NeedsFlush() {
-		g.acknowledge(nil)
+		g.finish(nil)
 		return
 	}
 	// The copy's event may release a held stream, whose kernels CUDA does not order after RDMA writes without a flush.
 	if g.flush.Done == nil {
-		g.flush.Done = k.env.WhenDone(g.acknowledge)
+		g.flush.Done = k.env.WhenDone(g.finish)
 	}
 	k.env.Ledger.GPU.Given.Add(1)
 	d.Flush(&g.flush)
 }
 
-func (g *grant) acknowledge(flushErr *fault.Error) {
-	g.copier.env.ResumeAck(&g.peer.Lane, g.item, flushErr.In("destination"))
-	g.copier.spareGrants.Put(g)
+func (g *grant) finish(flushErr *fault.Error) {
+	k, err := g.copier, cmp.Or(g.err, flushErr).In("destination")
+	g.sendOutcome(true, err)
+	if g.delaysAck {
+		g.peer.ResumeAck(g.item)
+	} else {
+		k.promptGrants--
+	}
+	if g.trace != nil {
+		if err != nil {
+			g.trace.Rejected(err)
+		}
+		g.trace.Acknowledged()
+	}
+	if err == nil && g.complete && g.signal.IsSet() {
+		k.env.Counters.Arrive(&g.signal)
+	}
+	k.granting[g.peer.Rank()]--
+	k.spareGrants.Put(g)
+	k.env.Confirm()
 }
+
+func (g *grant) sendOutcome(released bool, err *fault.Error) {
+	g.peer.Post(wire.Outcome, wire.AppendError(g.copier.env.Node.Body().Uint64(g.item).Bool(released), err))
+}
+
+// Granting reports whether a rank has a grant, so that its bytes may still be written to their destination.
+func (k *Copier) Granting(rank int) bool { return k.granting[rank] > 0 }
 
 // revoke ends a grant whose peer starts no more puts, and drops any that are on their way.
 func (g *grant) revoke() {
@@ -150,8 +192,10 @@ func (g *grant) revoke() {
 	g.end(nil)
 }
 
-// Recheck ends the grants on closed links that their peers can no longer use, and asks the other peers to confirm.
+// Recheck ends the writes on closed links, and the grants there that their peers can no longer use. It asks the other
+// peers to confirm.
 func (k *Copier) Recheck() {
+	k.abandonWrites()
 	for _, g := range slices.Collect(maps.Values(k.grants)) {
 		switch rank := g.peer.Rank(); {
 		case !g.peer.Dropped():
@@ -175,7 +219,8 @@ func (k *Copier) Detach(h region.Handle) (lost *fault.Error) {
 		case !g.sent:
 			g.end(mem.Detached(k.env.Rank))
 		default:
-			g.peer.Reject(g.item, mem.Detached(k.env.Rank).In("destination"))
+			g.err = mem.Detached(k.env.Rank)
+			g.sendOutcome(false, g.err.In("destination"))
 			if k.env.Core.Evicted(g.peer.Rank()) {
 				lost = k.env.Core.LocalPairError(g.peer.Rank(), k.env.Rank)
 			}

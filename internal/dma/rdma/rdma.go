@@ -1,12 +1,17 @@
 // Package rdma copies long contiguous runs between two ranks by RDMA writes. A copy has these stages:
 //
-//  1. The source sends a Reserve in place of the bytes (write.go), and registers its memory (registration.go).
+//  1. The source sends a Reserve in place of the bytes (write.go), and registers its memory (registration.go). The
+//     destination acknowledges that item at once, because the acknowledgements of all later items wait for it.
 //  2. The destination checks and registers its own memory, and answers with a Grant that has the remote key
 //     (grant.go). If either rank cannot register, the copy takes another path, and so do later copies for a while
 //     (refusal.go).
-//  3. The source sends the bytes in puts (RDMA writes), and sends a Written for each put that has become visible.
-//  4. The source marks its last Written, and never uses the key after it. To abort, it sends that one early. The
-//     destination then acknowledges the item.
+//  3. The source sends the bytes in puts (RDMA writes), and sends a Written for each put that has become visible
+//     (queue.go).
+//  4. The source marks its last Written, and never uses the key after it. To abort, it sends that one early.
+//  5. The destination releases its memory, counts the copy's signal, and answers with an Outcome.
+//
+// The frames survive a reconnection, but the puts do not. A copy that loses one, or finds no connection for the next,
+// aborts without its signal, and then starts again on another path.
 //
 // A GPU must pass a self-test before any of its memory is registered (selftest.go).
 package rdma
@@ -57,6 +62,10 @@ type Copier struct {
 	sparePuts   fifo.FreeList[put]
 	grants      map[grantKey]*grant
 	spareGrants fifo.FreeList[grant]
+	// granting counts the grants of each rank, until their last Outcome. promptGrants counts those of all ranks that do
+	// not delay an acknowledgement.
+	granting     map[int]int
+	promptGrants int
 
 	// registrations holds those that new copies may use. idle lists the ones that no copy uses, oldest first.
 	registrations map[memoryRange]*registration
@@ -73,11 +82,12 @@ func New(env *datapath.Env, host *hostcopy.Copier, network Network) *Copier {
 	k := &Copier{
 		env: env, host: host, network: network,
 		impossible: map[datapath.MemoryPair]bool{}, refusals: newRefusals(), logged: map[notice]bool{},
-		queues: map[int]*writeQueue{}, grants: map[grantKey]*grant{},
+		queues: map[int]*writeQueue{}, grants: map[grantKey]*grant{}, granting: map[int]int{},
 		registrations: map[memoryRange]*registration{}, selfTests: map[*device.Device]func() *fault.Error{},
 	}
 	env.Node.Handle(wire.Grant, k.onGrant)
 	env.Node.Handle(wire.Written, k.onWritten)
+	env.Node.Handle(wire.Outcome, k.onOutcome)
 	return k
 }
 
@@ -88,8 +98,9 @@ func (k *Copier) Close(timeout time.Duration) bool {
 		return true
 	}
 	k.env.Node.Lock()
+	k.abandonWrites()
 	for _, w := range k.writes.Values() {
-		if w.ended {
+		if w.itemFinished {
 			w.finish()
 		}
 	}

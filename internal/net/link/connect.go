@@ -237,8 +237,11 @@ func (p *Peer) installMain(conn transport.Conn, checksum bool) {
 	}
 	p.link.Inspect.Store(&inspect)
 	p.link.Connecting.Store(false)
-	p.putter = nil
-	if !checksum {
-		p.putter, _ = conn.(transport.Putter)
+	if puts, ok := conn.(transport.Putter); ok && !checksum {
+		p.putter = putter{Putter: puts, connection: p.Connection()}
+	}
+	// This network may have bulk lanes, although the last had none.
+	for q := range p.bulkQueues {
+		q.opened = len(q.lanes) > 0
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/base/fifo"
 	"github.com/sluice/sluice/internal/base/snapshot"
-	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
@@ -17,9 +16,8 @@ type Peer struct {
 	Lane
 	link *Counters
 	// lanes has the main lane, and then the bulk lanes of both ranks.
-	lanes []*Lane
-	// putter is set if the main lane's connection supports RDMA writes. It stays set after the connection ends, for Revoke.
-	putter transport.Putter
+	lanes  []*Lane
+	putter putter
 
 	// backlog holds the frames that wait for credit. Each belongs to an operation, so -ll:inflight bounds their number.
 	backlog [wire.Classes]fifo.Queue[frame]

@@ -117,6 +117,9 @@ func (l *Lane) closeRetired() {
 	}
 	if p.retired != nil {
 		_ = p.retired.Close()
+		if l.isMain() {
+			l.peer.Revoke()
+		}
 	}
 	p.retired, p.retiredRouted = nil, nil
 }

@@ -53,7 +53,7 @@ type Registration interface {
 // A Putter is a Conn that can do RDMA writes, which UCX calls puts, to a peer's registered memory.
 //
 // The destination cannot check an RDMA write. So once a peer has a key, the memory is safe to reuse only after that
-// peer has confirmed that its writes have ended, or has died and Revoke has been called.
+// peer has died or has confirmed that its writes have ended. Unless they all succeeded, that also takes a Revoke.
 type Putter interface {
 	// Put starts to write src, which is part of from, at an offset in the memory with the given key. A later Poll calls
 	// done once the bytes are visible there or the write has failed. src belongs to the transport until then. The bytes
@@ -61,6 +61,6 @@ type Putter interface {
 	Put(key []byte, offset int64, from Registration, src Memory, done func(error))
 	// CanPut returns why the connection should not carry RDMA writes, or nil. Set onGPU to ask about GPUDirect.
 	CanPut(onGPU bool) error
-	// Revoke breaks the Conn to a peer that has died, and drops that peer's RDMA writes in flight. It may follow Close.
+	// Revoke breaks the Conn, and drops the peer's RDMA writes in flight. It may follow Close, or another Revoke.
 	Revoke()
 }

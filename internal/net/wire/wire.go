@@ -61,6 +61,7 @@ const (
 	Reserve Kind = 27 // opens an item with no payload: the destination of its RDMA writes
 	Grant   Kind = 28 // the remote key for those writes
 	Written Kind = 29 // how many more of their bytes are visible, and whether that is all
+	Outcome Kind = 39 // their result at the destination, and whether that has released its memory
 
 	// A spawn that is too large for credit is sent only once its receiver has reserved room for it.
 	AskRoom    Kind = 30 // the size of its argument, and its priority
