@@ -321,9 +321,10 @@ func (m *simulation) verdictWindow(f *simFault, occurred, at time.Duration) (ear
 		// These faults can be detected only once the last rank has made its call.
 		evident = max(evident, lastBefore(entryCall))
 	}
-	// A fault that would have healed may have stopped the data earlier.
+	// A fault that would have healed, or another of the same link, may have stopped the data earlier.
 	for _, g := range m.faults {
-		if since, ok := m.occurredAt(g); ok && g.cause == "" && f.breaksLink() {
+		sameLink := g.breaksLink() && slices.Equal(f.culprits, g.culprits)
+		if since, ok := m.occurredAt(g); ok && (g.cause == "" || sameLink) && f.breaksLink() {
 			began = min(began, since)
 		}
 	}

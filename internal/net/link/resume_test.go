@@ -131,9 +131,14 @@ func TestWithdrawnAndRejectedItemsEndOnceAfterAResetAtAnyByte(t *testing.T) {
 				}
 			}
 		})
-		withdrawn, unsent := p.a.send("withdrawn", 150, exact), p.a.send("unsent", 10)
-		rejected, last := p.a.send("rejected", 100), p.a.send("last", 20)
-		p.a.with(func(peer *link.Peer) { peer.Withdraw(&unsent.Item, errTest) })
+		withdrawn, unsent := p.a.prepare("withdrawn", 150, exact), p.a.prepare("unsent", 10)
+		rejected, last := p.a.prepare("rejected", 100), p.a.prepare("last", 20)
+		p.a.with(func(peer *link.Peer) {
+			for _, x := range []*transfer{withdrawn, unsent, rejected, last} {
+				peer.Send(wire.Put, []byte(x.name), &x.Item)
+			}
+			peer.Withdraw(&unsent.Item, errTest)
+		})
 		select {
 		case <-opened:
 		case <-time.After(time.Minute):
@@ -148,7 +153,7 @@ func TestWithdrawnAndRejectedItemsEndOnceAfterAResetAtAnyByte(t *testing.T) {
 		if _, got := withdrawn.result(); got.wrong || got.opens != 1 {
 			p.Fatalf("an Exact item that was withdrawn has arrived as %+v", got)
 		}
-		if err, got := unsent.result(); err != errTest || got.opens > 1 {
+		if err, got := unsent.result(); err != errTest || got.opens > 0 {
 			p.Fatalf("an item that was withdrawn at once has finished with %v, and has arrived as %+v", err, got)
 		}
 		if err, got := rejected.result(); err == nil || !rejected.Rejected || got.opens != 1 {
