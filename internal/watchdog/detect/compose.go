@@ -120,8 +120,8 @@ func Compose(f snapshot.Finding, ranks int, snapshots []snapshot.Snapshot) *watc
 }
 
 // descriptorsFor returns the most file descriptors that a rank needs. Each peer takes four: the link, its mapped memory
-// and a watchdog connection each way. The rest are for listening.
-func descriptorsFor(ranks int) int { return 4*ranks + 128 }
+// and a watchdog connection each way. The rest are for listening. Bulk lanes take up to an eighth of the limit.
+func descriptorsFor(ranks int) int { return ((4*ranks+128)*8 + 6) / 7 }
 
 // lastSeen returns the state that a rank has sent itself, or else the latest that another rank has of it.
 func lastSeen(rank int, snapshots []snapshot.Snapshot) watchdog.Suspect {

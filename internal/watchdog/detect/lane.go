@@ -39,8 +39,10 @@ type laneHistory struct {
 	outages          int
 	lostAt, silentAt time.Duration
 
-	// down runs while the lane is Blocking, and outage while it fails to make any connection to a peer that answers.
+	// down runs while the lane is Blocking, which it last was at blockedAt. outage runs while it has no connection of
+	// any use to a peer that answers.
 	down, outage stallTimer
+	blockedAt    time.Duration
 	// outbound and inbound run while bytes are missing at the peer or here. A reconnection does not restart them.
 	outbound, inbound stallTimer
 	// traffic runs while the lane should be moving bytes, and thread while a thread is working on it.
@@ -95,6 +97,9 @@ func (l *laneHistory) noteCounts(now time.Duration, lane snapshot.Lane) {
 	}
 	if lane.Silent {
 		l.silentAt = now
+	}
+	if lane.Blocking() {
+		l.blockedAt = now
 	}
 	l.down.observe(now, lane.Blocking(), 0)
 }
@@ -154,11 +159,17 @@ func (d *Detector) checkLane(now time.Duration, rank int, link snapshot.Link, la
 	unreceived := !lane.Paused && !working && (remote.Sent > lane.Received || unsettled && l.inbound.runsAt(l.received))
 	needed := link.Awaited || lane.Unacknowledged > 0
 
-	outage := d.stalledFor(now, probe, &l.outage, lane.Blocking(), uint64(lane.Outages))
+	// A new connection ends the outage of an idle lane. One that is needed must also last, or deliver something.
+	isOut, count := lane.Blocking(), uint64(lane.Outages)
+	if needed {
+		count = l.received + l.delivered
+		isOut = isOut || l.outage.runsAt(count) && now-l.blockedAt < viewLag
+	}
+	outage := d.stalledFor(now, probe, &l.outage, isOut, count)
 	fruitless := l.fruitless.observe(now, lane.Fruitless, l.received+l.delivered, unsettled || undelivered || unreceived, probe)
 	outbound := d.stalledFor(now, probe, &l.outbound, needed && undelivered, l.delivered)
 	inbound := d.stalledFor(now, probe, &l.inbound, needed && unreceived, l.received)
-	l.works = !undelivered && !unreceived && !lane.Blocking() && l.fruitless.since == 0
+	l.works = !undelivered && !unreceived && !isOut && l.fruitless.since == 0
 
 	missing := &l.outbound
 	if !missing.busy || inbound > outbound {
@@ -176,7 +187,7 @@ func (d *Detector) checkLane(now time.Duration, rank int, link snapshot.Link, la
 	case l.fruitless.since > 0 && lane.Fruitless > 1 && f.Cause == watchdog.LinkFailed:
 		f.Evidence = fmt.Sprintf("rank %d is alive, but rank %d has lost %d connections to it in a row before they delivered anything, the latest with: %s",
 			link.Peer, rank, lane.Fruitless, DescribeOutage(lane))
-	case lane.Blocking() && (outage >= viewLag || !missing.busy):
+	case lane.Blocking() && now-l.down.since >= viewLag || isOut && !missing.busy:
 		f.Evidence = fmt.Sprintf("rank %d is alive, but rank %d cannot connect to it: %s", link.Peer, rank, DescribeOutage(lane))
 	case connecting:
 		f.Cause, f.Evidence = watchdog.LinkStalled, fmt.Sprintf("both ranks answer, but rank %d cannot connect to rank %d", rank, link.Peer)

@@ -83,6 +83,11 @@ func TestLaneFaultsWarnAndThenFail(t *testing.T) {
 			n := int(s.now / tick)
 			s.setLanes([]snapshot.Lane{{Outages: n, Fruitless: n, Cause: "reset"}}, nil)
 		}, watchdog.LinkFailed, []int{1, 2}, "in a row before they delivered anything, the latest with: reset"},
+		"connections that never last, while a task runs on the peer": {func(s *sample) {
+			s.link.Awaited = true
+			n := int(s.now / tick)
+			s.setLanes([]snapshot.Lane{{Outages: n, Reconnecting: n%5 > 0, Cause: "reset"}}, nil)
+		}, watchdog.LinkFailed, []int{1, 2}, "cannot connect to it: reset"},
 		"a thread that is stuck with the last buffer": {func(s *sample) {
 			s.link.Awaited, s.link.Sending, s.self.Pool = true, true, snapshot.Pool{Reclaim: true, Waiting: 1}
 			s.setLanes([]snapshot.Lane{{}, {Number: 1, Sent: 9, Unacknowledged: 9, Working: true}}, nil)
@@ -115,6 +120,9 @@ func TestLanesThatHealOrAreNotNeededAreNoFault(t *testing.T) {
 		"endless resets with nothing to deliver": func(s *sample) {
 			s.link.Awaited = true
 			s.setLanes([]snapshot.Lane{{Outages: int(s.now / tick)}}, nil)
+		},
+		"connections that never last, while nothing waits": func(s *sample) {
+			s.setLanes([]snapshot.Lane{{Outages: int(s.now / time.Second), Reconnecting: true}}, nil)
 		},
 		"fruitless connections between good ones": func(s *sample) {
 			n := int(s.now / tick)

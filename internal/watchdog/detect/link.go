@@ -31,7 +31,7 @@ type linkHistory struct {
 	failure, aliveButSilent stallTimer
 	// connected is set while the link has carried bytes and is not down.
 	connected bool
-	// suspect is set while the link is down, or is awaited and has not been shown to work.
+	// suspect is set while the link has failed or stalls, or is awaited and has not been shown to work.
 	suspect bool
 }
 
@@ -113,7 +113,7 @@ func (d *Detector) checkLink(now time.Duration, self snapshot.Snapshot, link sna
 		moved += l.delivered
 	}
 	works = works && !slices.ContainsFunc(remote.Lanes, snapshot.Lane.Blocking)
-	h.suspect = link.Down() || link.Awaited && (!works || working || probe.AnsweredPingAt < h.traffic.since)
+	h.suspect = worst.Stalled >= viewLag || link.Awaited && (!works || working || probe.AnsweredPingAt < h.traffic.since)
 	// A thread that makes no progress, or a wait for a buffer or for a GPU, has a detector of its own.
 	works = works && !working
 	withheld := d.stalledFor(now, probe, &h.withheld, works && link.Owed && !remote.Serving && !link.Sending && !paused, moved)
