@@ -130,7 +130,8 @@ func (s *Step) prepareRead(l *Lane) bool {
 
 // readsInSteps reports whether the next bytes are enough payload for a step.
 func (l *Lane) readsInSteps() bool {
-	if l.unlockable == nil || l.in.fragmentLeft < minStepBytes || l.in.paused || len(l.in.unread) > 0 {
+	// Small items for a GPU are read together, so that they share an upload.
+	if l.unlockable == nil || !l.in.bulk || l.in.fragmentLeft < minStepBytes || l.in.paused || len(l.in.unread) > 0 {
 		return false
 	}
 	_, allowed := l.in.sink.(UnlockedSink)
