@@ -162,3 +162,30 @@ func TestPoolThatHoldsUpAGPUGetsOneLineOfAdvice(t *testing.T) {
 		t.Errorf("a copy still waits with %s", advice[1])
 	}
 }
+
+// Such a reduction arrives in steps without the lock, whose reads end within elements.
+func TestLargeReductionsIntoAGPUAreExactThoughItFallsBehind(t *testing.T) {
+	const count, rounds = 3<<17 + 5, 3
+	j, gpus := gpuJobOf(t, spec{ranks: 2, nodes: 2, simBytes: 100_003})
+	rt, c, dst := j.ranks[0], j.counter(1, 0), regionAt[uint64](j, location{1, onDevice}, count)
+	numbers, got := make([]uint64, count), make([]uint64, count)
+	for i := range numbers {
+		numbers[i] = uint64(i) * 0x9e3779b97f4a7c15
+	}
+	src := must(Attach(rt, numbers))
+	check(t, rt.Wait(bg, Fill(bg, rt, dst, uint64(0))))
+	gpus[1].Pause()
+	for range rounds {
+		Reduce[uint64](bg, rt, dst, src, Sum, Signal(c))
+	}
+	eventually(t, "a pause of the lane", func() bool { return j.linkOf(1, 0).Paused })
+	j.pathOf(0, j.zeros(1, dedicatedBytes), j.zeros(0, dedicatedBytes))
+	gpus[1].Resume()
+	check(t, j.reached(c, rounds))
+	check(t, j.ranks[1].Wait(bg, j.ranks[1].Copy(bg, must(Attach(j.ranks[1], got)), dst)))
+	for i, sum := range got {
+		if sum != rounds*numbers[i] {
+			t.Fatalf("element %d is %d, want %d", i, sum, rounds*numbers[i])
+		}
+	}
+}

@@ -30,10 +30,12 @@ type sink struct {
 	beforeTrailer int64
 	complete      bool
 
-	// unlocked is set from Unlock to Relock. A failure meanwhile waits in failure, and bytes for a GPU in loan.
+	// unlocked is set from Unlock to Relock. A failure meanwhile waits in failure, and bytes for a GPU in loan, or in
+	// operands if they are a reduction's.
 	unlocked bool
 	failure  *fault.Error
 	loan     staging.Loan
+	operands []byte
 }
 
 // openSink reads the head of a Put, a PutPiece or a Reserve. It pins the destination, or else rejects the item.
@@ -148,8 +150,10 @@ func (s *sink) stop(err *fault.Error) {
 func (s *sink) Unlock(limit int) int {
 	switch {
 	case s.rejected || s.Dst.OnHost() || limit == 0:
-	case s.Kernel != 0:
+	case s.Kernel != 0 && s.engine.staging.Backlogged():
 		return 0
+	case s.Kernel != 0:
+		limit = min(limit, hostcopy.ChunkBytes-s.partialBytes)
 	default:
 		s.loan = s.engine.staging.Lend(s.ref.Device(), limit)
 		limit = len(s.loan.Room)
@@ -164,6 +168,12 @@ func (s *sink) Relock() {
 		at := s.cursor()
 		at.Position -= int64(s.loan.Used)
 		s.engine.staging.Return(&s.loan, s.lane, at)
+	}
+	if s.operands != nil {
+		at := s.cursor()
+		at.Position -= int64(len(s.operands))
+		s.engine.staging.QueueOperands(s.lane, at, s.Kernel, s.operands)
+		s.operands = nil
 	}
 	if s.failure != nil {
 		s.sendRejection(s.failure)
@@ -223,7 +233,7 @@ func (s *sink) End() error {
 
 // reduce is Write for a reduction.
 func (s *sink) reduce(p []byte) int {
-	if !s.Dst.OnHost() {
+	if !s.Dst.OnHost() && !s.unlocked {
 		paused := s.engine.staging.PauseIfBacklogged(s.lane)
 		if paused {
 			return 0
@@ -252,8 +262,10 @@ func (s *sink) apply(operands []byte) {
 	case s.rejected:
 	case s.Dst.OnHost():
 		s.reject(s.engine.host.Reduce(s.cursor(), s.Kernel, operands))
+	case s.unlocked:
+		s.operands = append(s.operands, operands...)
 	default:
-		s.engine.staging.QueueOperands(s.lane, s.cursor(), s.Kernel, operands)
+		s.engine.staging.QueueOperands(s.lane, s.cursor(), s.Kernel, slices.Clone(operands))
 	}
 	s.position += int64(len(operands))
 }

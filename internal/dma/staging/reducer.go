@@ -2,7 +2,6 @@ package staging
 
 import (
 	"cmp"
-	"slices"
 
 	"github.com/sluice/sluice/internal/base/arith"
 	"github.com/sluice/sluice/internal/base/fault"
@@ -24,9 +23,10 @@ const (
 // The hostReducer downloads a chunk of a GPU's memory, combines it with the operands on the host, and uploads the
 // result. It does one chunk at a time, called a turn, which makes reductions into a GPU atomic against each other.
 type hostReducer struct {
-	// The turn that is running has these two page-locked buffers and the batch.
+	// The turn that is running has these two page-locked buffers, the batch and the work.
 	operands, current []byte
 	batch             device.Batch
+	work              hostWork
 	// turns holds the functions that wait to run. Each must lead to a call of endTurn.
 	turns fifo.Queue[func()]
 	// busy is set during a turn. starting is set inside startTurns, so that turns which end at once do not recurse.
@@ -86,39 +86,42 @@ func (s *Stager) doChunk(c *datapath.Copy, at int64) {
 	}
 	switch {
 	case c.Pattern != nil:
-		c.Pattern.Pack(operands, at)
-		s.transfer(device.HostToDevice, operands, c.DstAt(at), done)
+		s.compute(operands, func() *fault.Error {
+			c.Pattern.Pack(operands, at)
+			return nil
+		}, s.thenUpload(operands, c.DstAt(at), done))
 	case c.Src.OnHost():
-		loaded(s.host.Pack(operands, c.SrcAt(at)).In("source"))
+		s.compute(operands, func() *fault.Error { return s.host.Pack(operands, c.SrcAt(at)).In("source") }, loaded)
 	default:
 		s.transfer(device.DeviceToHost, operands, c.SrcAt(at), loaded)
 	}
 }
 
-// PauseIfBacklogged reports whether too many operands are queued to take more from a lane. If so, the lane is resumed
-// later.
+// Backlogged reports whether too many operands are queued to take more.
+func (s *Stager) Backlogged() bool { return s.reducer.backlogBytes >= maxBacklogBytes }
+
+// PauseIfBacklogged is like Backlogged. If it reports true, the lane is resumed later.
 func (s *Stager) PauseIfBacklogged(from *link.Lane) bool {
-	if s.reducer.backlogBytes < maxBacklogBytes {
+	if !s.Backlogged() {
 		return false
 	}
 	s.paused = append(s.paused, from)
 	return true
 }
 
-// QueueOperands copies and queues at most a chunk of operands that a peer has sent for a reduction into a GPU. The
-// peer's item is not acknowledged until they have been applied.
+// QueueOperands queues at most a chunk of operands that a peer has sent for a reduction into a GPU, and keeps the
+// slice. The peer's item is not acknowledged until they have been applied.
 func (s *Stager) QueueOperands(from *link.Lane, to datapath.Cursor, kernel arith.Kernel, operands []byte) {
 	r, item := &s.reducer, from.Incoming()
-	// The sink reuses its pin, its layout and its buffer for the next item.
+	// The sink reuses its pin and its layout for the next item.
 	own := datapath.Cursor{Ref: new(to.Ref.Clone()), Layout: new(*to.Layout), Position: to.Position}
-	queued := slices.Clone(operands)
-	r.backlogBytes += len(queued) + queueEntryBytes
+	r.backlogBytes += len(operands) + queueEntryBytes
 	from.DelayAck()
 	r.queueTurn(func() {
-		s.reduce(own, kernel, queued, func(err *fault.Error) {
+		s.reduce(own, kernel, operands, func(err *fault.Error) {
 			own.Ref.Release()
 			s.env.ResumeAck(from, item, err)
-			r.backlogBytes -= len(queued) + queueEntryBytes
+			r.backlogBytes -= len(operands) + queueEntryBytes
 			s.resumeLanes()
 			r.endTurn()
 		})
@@ -128,7 +131,7 @@ func (s *Stager) QueueOperands(from *link.Lane, to datapath.Cursor, kernel arith
 // reduce combines operands with the numbers at a cursor, on the host or on a GPU, during a turn.
 func (s *Stager) reduce(to datapath.Cursor, kernel arith.Kernel, operands []byte, done func(*fault.Error)) {
 	if to.Ref.Device() == nil {
-		done(s.host.Reduce(to, kernel, operands).In("destination"))
+		s.compute(operands, func() *fault.Error { return s.host.Reduce(to, kernel, operands).In("destination") }, done)
 		return
 	}
 	current := s.reducer.current[:len(operands)]
@@ -137,9 +140,22 @@ func (s *Stager) reduce(to datapath.Cursor, kernel arith.Kernel, operands []byte
 			done(err)
 			return
 		}
-		kernel.Apply(current, operands)
-		s.transfer(device.HostToDevice, current, to, done)
+		s.compute(operands, func() *fault.Error {
+			kernel.Apply(current, operands)
+			return nil
+		}, s.thenUpload(current, to, done))
 	})
+}
+
+// thenUpload returns a function that uploads a buffer, unless it is given an error. Either way, done gets the result.
+func (s *Stager) thenUpload(buffer []byte, to datapath.Cursor, done func(*fault.Error)) func(*fault.Error) {
+	return func(err *fault.Error) {
+		if err != nil {
+			done(err)
+		} else {
+			s.transfer(device.HostToDevice, buffer, to, done)
+		}
+	}
 }
 
 // transfer uploads or downloads one of the reducer's buffers, and then calls done with the lock.

@@ -4,6 +4,7 @@
 //   - outgoing.go downloads the source of a streamed copy into the link's output buffers.
 //   - incoming.go collects the bytes that peers stream to a GPU in staging buffers, and uploads those.
 //   - reducer.go does on the host what the driver cannot do: reductions, and the fills that memsets cannot express.
+//     work.go does its packing and arithmetic outside the lock.
 package staging
 
 import (
@@ -45,6 +46,7 @@ type Stager struct {
 // New returns a Stager that has no buffers until Prepare. Call it before Node.Start.
 func New(env *datapath.Env, host *hostcopy.Copier) *Stager {
 	s := &Stager{env: env, host: host}
+	s.reducer.work.env = env
 	env.Node.AfterPoll(s.uploadOpenBuffer)
 	return s
 }
@@ -77,8 +79,9 @@ func (s *Stager) Prepare(d *device.Device, outputBuffers []byte) error {
 	return nil
 }
 
-// Close frees the buffers. The GPUs must have closed.
+// Close frees the buffers. The GPUs must have closed, and the Env's SpaceUsers must have left.
 func (s *Stager) Close() {
+	s.reducer.work.Done()
 	if s.memory != nil {
 		memfd.Unmap(s.memory)
 	}
