@@ -76,6 +76,7 @@ func (l *Lane) abandon(reason error) {
 	l.node.config.Log.Info("doing without a bulk connection", "peer", l.rank, "lane", l.number, "reason", reason)
 	l.endAttempt()
 	l.state = unconnected
+	l.counters.Sent.Store(0) // Nothing waits for the first receipt, so the watchdog must not miss it.
 	l.postponeRetry()
 	if errors.Is(reason, errLaneRefused) {
 		l.close()
