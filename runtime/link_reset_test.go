@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"context"
 	"errors"
 	"math/rand/v2"
 	"testing"
@@ -80,6 +81,43 @@ func TestLinkThatIsAlwaysResetInsideTheSameFrameGetsAVerdict(t *testing.T) {
 			wantCulprits(t, verdictOf(t, j.ranks[0].Wait(bg, stuck), watchdog.LinkFailed), 0, 1)
 		})
 	}
+}
+
+func TestEndlessResetsOfAnIdleLinkDoNotHideAStandstill(t *testing.T) {
+	simulate(t, spec{ranks: 2, args: "-wd:idle 5 -wd:action error"}, func(t *testing.T, j *job) {
+		defer j.abandon()
+		j.copyAndWait(0, 1, 8)
+		time.Sleep(time.Second)
+		j.data[1].Sever(0)
+		rt := j.ranks[0]
+		never := rt.NewUserEvent("never").Event()
+		ctx, cancel := context.WithTimeout(bg, 7*time.Second)
+		defer cancel()
+		verdictOf(t, rt.Wait(ctx, rt.Merge(bg, never)), watchdog.AppStalled)
+	})
+}
+
+// The link does without such a connection until it next has traffic.
+func TestBulkConnectionThatIsResetAsItOpensIsNoStall(t *testing.T) {
+	network := sim.NewNetwork(16 << 10)
+	simulate(t, spec{ranks: 2, args: "-wd:warn 1 -wd:timeout 2", adjust: linksOn(network)}, func(t *testing.T, j *job) {
+		j.copyAndWait(0, 1, 8)
+		planned := false
+		network.PlanBreaks(func(_, _ *sim.Endpoint) *sim.Break {
+			if !planned {
+				return nil
+			}
+			return &sim.Break{AfterBytes: handshakeBytes + 1, Dialer: sim.Reset, Acceptor: sim.Reset}
+		})
+		planned = true
+		j.copyAndWait(0, 1, 1<<20)
+		for rank, rt := range j.ranks {
+			check(t, rt.Wait(bg, spawnFunc(bg, rt, 1-rank, sleepFor(1900*time.Millisecond))))
+		}
+		if network.Breaks() == 0 {
+			t.Error("no connection was reset")
+		}
+	})
 }
 
 func TestFreeRacesWithResets(t *testing.T) {
