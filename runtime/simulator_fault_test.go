@@ -300,8 +300,10 @@ func (m *simulation) watchPool(f *simFault) {
 	}
 }
 
-func (k *faultKind) isPause() bool    { return k.cause == "" && k.suspends }
-func (k *faultKind) isSlowLink() bool { return k.cause == "" && !k.suspends && !k.isOutage && k.inject != nil }
+func (k *faultKind) isPause() bool { return k.cause == "" && k.suspends }
+func (k *faultKind) isSlowLink() bool {
+	return k.cause == "" && !k.suspends && !k.isOutage && k.inject != nil
+}
 
 // canBeAimed reports whether the fault can be made to occur inside a collective.
 func (k *faultKind) canBeAimed() bool { return k.inject != nil && !k.onlyFirst }

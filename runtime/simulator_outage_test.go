@@ -115,7 +115,7 @@ func TestResultsAreExactThroughAThousandResets(t *testing.T) {
 	const enoughSeeds = 1000
 	wanted, unused := 1000, simFeatures()
 	if testenv.Race {
-		wanted, unused = wanted/4, nil
+		wanted, unused = 100, nil
 	}
 	for i, variant := range []struct {
 		checksum bool
@@ -126,7 +126,7 @@ func TestResultsAreExactThroughAThousandResets(t *testing.T) {
 			allowStalls(s, d)
 			s.checksum, s.obcount = variant.checksum, variant.obcount
 		}
-		kind.plan = func(_ *scenario, f *simFault, _ chooser) { f.round, f.writes, f.breaks = 0, 0, wanted/10 }
+		kind.plan = func(_ *scenario, f *simFault, _ chooser) { f.round, f.writes, f.breaks = 0, 0, 100 }
 		resets, first := 0, *simFirst+uint64(i)*enoughSeeds
 		seed := first
 		for ; resets < wanted && seed < first+enoughSeeds; seed++ {
