@@ -163,6 +163,7 @@ func TestMetricsShowEachConnection(t *testing.T) {
 	simulate(t, spec{ranks: 2, options: options}, func(t *testing.T, j *job) {
 		j.copyAndWait(0, 1, 1<<20)
 		j.data[1].Cut()
+		time.Sleep(time.Second) // While the bulk connection is down, a copy would use the main one.
 		j.copyAndWait(0, 1, 1<<20)
 		time.Sleep(2 * time.Second)
 		var collected metricdata.ResourceMetrics

@@ -40,9 +40,10 @@ type laneHistory struct {
 	lostAt, silentAt time.Duration
 
 	// down runs while the lane is Blocking, which it last was at blockedAt. outage runs while it has no connection of
-	// any use to a peer that answers.
-	down, outage stallTimer
-	blockedAt    time.Duration
+	// any use to a peer that answers. outagesBefore is Lane.Outages from when that began.
+	down, outage  stallTimer
+	blockedAt     time.Duration
+	outagesBefore int
 	// outbound and inbound run while bytes are missing at the peer or here. A reconnection does not restart them.
 	outbound, inbound stallTimer
 	// traffic runs while the lane should be moving bytes, and thread while a thread is working on it.
@@ -165,7 +166,17 @@ func (d *Detector) checkLane(now time.Duration, rank int, link snapshot.Link, la
 		count = l.received + l.delivered
 		isOut = isOut || l.outage.runsAt(count) && now-l.blockedAt < viewLag
 	}
+	if !l.outage.runsAt(count) {
+		l.outagesBefore = lane.Outages
+	}
 	outage := d.stalledFor(now, probe, &l.outage, isOut, count)
+	lostInARow := 0
+	if l.fruitless.since > 0 {
+		lostInARow = lane.Fruitless
+	}
+	if l.outage.busy {
+		lostInARow = max(lostInARow, lane.Outages-l.outagesBefore)
+	}
 	fruitless := l.fruitless.observe(now, lane.Fruitless, l.received+l.delivered, unsettled || undelivered || unreceived, probe)
 	outbound := d.stalledFor(now, probe, &l.outbound, needed && undelivered, l.delivered)
 	inbound := d.stalledFor(now, probe, &l.inbound, needed && unreceived, l.received)
@@ -184,9 +195,9 @@ func (d *Detector) checkLane(now time.Duration, rank int, link snapshot.Link, la
 	const missingBytes = "both ranks answer, but rank %d has received %d of the %d B that rank %d sent it"
 	switch {
 	case f.Stalled < d.warn:
-	case l.fruitless.since > 0 && lane.Fruitless > 1 && f.Cause == watchdog.LinkFailed:
+	case lostInARow > 1 && f.Cause == watchdog.LinkFailed:
 		f.Evidence = fmt.Sprintf("rank %d is alive, but rank %d has lost %d connections to it in a row before they delivered anything, the latest with: %s",
-			link.Peer, rank, lane.Fruitless, DescribeOutage(lane))
+			link.Peer, rank, lostInARow, DescribeOutage(lane))
 	case lane.Blocking() && now-l.down.since >= viewLag || isOut && !missing.busy:
 		f.Evidence = fmt.Sprintf("rank %d is alive, but rank %d cannot connect to it: %s", link.Peer, rank, DescribeOutage(lane))
 	case connecting:

@@ -87,7 +87,7 @@ func TestLaneFaultsWarnAndThenFail(t *testing.T) {
 			s.link.Awaited = true
 			n := int(s.now / tick)
 			s.setLanes([]snapshot.Lane{{Outages: n, Reconnecting: n%5 > 0, Cause: "reset"}}, nil)
-		}, watchdog.LinkFailed, []int{1, 2}, "cannot connect to it: reset"},
+		}, watchdog.LinkFailed, []int{1, 2}, "before they delivered anything, the latest with: reset"},
 		"a thread that is stuck with the last buffer": {func(s *sample) {
 			s.link.Awaited, s.link.Sending, s.self.Pool = true, true, snapshot.Pool{Reclaim: true, Waiting: 1}
 			s.setLanes([]snapshot.Lane{{}, {Number: 1, Sent: 9, Unacknowledged: 9, Working: true}}, nil)
