@@ -86,7 +86,9 @@ func (l *Lane) choices() (choices [][]Route) {
 				routes = append(routes, route)
 			}
 		}
-		add(path.home)
+		if path.home.Addr != "" {
+			add(path.home)
+		}
 		if !first && config.BulkRoutes != nil {
 			for _, route := range config.BulkRoutes(l.rank, network.Transport.Network()) {
 				add(route)
