@@ -106,8 +106,7 @@ func (u overUCX) linkFaultIsNamed(t *testing.T) {
 func (u overUCX) linkFaultFallsBackToTCP(t *testing.T) {
 	for _, rule := range []string{"drop", "reject with tcp reset"} {
 		j := startStreaming(inOwnNetwork(u.command(t, "run -n 2 -nodes 2 -- SELF stream").with("SLUICE_ARGS=-ll:networks ucx,tcp -wd:warn 2s")))
-		near, far := j.busiestConnection(0)
-		j.filterPackets(near, far, rule)
+		j.filterPackets(rule, j.connectionOf(0))
 		// A copy is always under way, so the job can end only over another connection.
 		testenv.Check(t, j.stdin.Close())
 		if stderr := j.ends(0); strings.Contains(stderr, "sluice watchdog:") {
