@@ -92,7 +92,13 @@ func (m *simulation) run() {
 	}
 	close(m.over)
 	for _, r := range m.ranks {
-		<-r.done
+		select {
+		case <-r.done:
+		case <-time.After(10 * time.Minute):
+			// A bubble cannot end while a goroutine is left in it.
+			m.trace.failf("hang: rank %d has not returned after it was killed", r.Rank())
+			panic(m.trace.failureText(m.scenario))
+		}
 	}
 	m.background.Wait()
 	m.checkMemory()

@@ -8,7 +8,7 @@ import (
 )
 
 // Guarded implements transport.Guardable, so that attached memory is read and written in place, as with TCP.
-func (c routedConn) Guarded() transport.Conn { return guardedConn{c.conn} }
+func (c routedConn) Guarded() transport.Conn { return guardedConn(c) }
 
 type guardedConn struct{ *conn }
 

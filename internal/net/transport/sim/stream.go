@@ -99,11 +99,12 @@ func (s *stream) send(p []byte) error {
 	case s.owner.routed && s.undelivered() == 0:
 		s.sentAt = time.Now()
 	}
-	if s.symptom != intact {
+	switch {
+	case s.symptom != intact:
 		s.lose(len(p))
-	} else if s.plan != nil && len(p) >= s.plan.AfterBytes {
+	case s.plan != nil && len(p) >= s.plan.AfterBytes:
 		s.sendAndBreak(p)
-	} else {
+	default:
 		s.deliver(p)
 	}
 	return nil
