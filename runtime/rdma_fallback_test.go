@@ -16,11 +16,11 @@ import (
 )
 
 // simulateFallback is like simulateRDMA, for ranks that can reconnect over another network (see withFallback).
-func simulateFallback(t *testing.T, args string, puts bool, test func(t *testing.T, j *job, f *fakeRDMA, cut func(rank int))) {
+func simulateFallback(t *testing.T, puts bool, test func(t *testing.T, j *job, f *fakeRDMA, cut func(rank int))) {
 	t.Helper()
 	f := newFakeRDMA()
 	adjust, cut := f.withFallback(puts)
-	simulate(t, spec{ranks: 3, args: args, simBytes: 1 << 20, adjust: adjust}, func(t *testing.T, j *job) {
+	simulate(t, spec{ranks: 3, simBytes: 1 << 20, adjust: adjust}, func(t *testing.T, j *job) {
 		test(t, j, f, cut)
 		if !j.closed {
 			j.closeAfterOutages()
@@ -75,7 +75,7 @@ func TestWritesOutliveTheirConnection(t *testing.T) {
 		for round := range 4 {
 			requester, delivered := round%3, 2*round
 			t.Run(fmt.Sprintf("%s after %d puts for rank %d", name, delivered, requester), func(t *testing.T) {
-				simulateFallback(t, "", false, func(t *testing.T, j *job, f *fakeRDMA, cut func(int)) {
+				simulateFallback(t, false, func(t *testing.T, j *job, f *fakeRDMA, cut func(int)) {
 					c := j.counter(1, requester)
 					f.hold(true)
 					var copies []*signaledCopy
@@ -108,7 +108,7 @@ func TestWritesOutliveTheirConnection(t *testing.T) {
 }
 
 func TestAfterAFallbackLargeCopiesUseABulkLane(t *testing.T) {
-	simulateFallback(t, "", false, func(t *testing.T, j *job, f *fakeRDMA, cut func(int)) {
+	simulateFallback(t, false, func(t *testing.T, j *job, f *fakeRDMA, cut func(int)) {
 		dst, src := j.zeros(1, writeBytes), j.filled(0, 1, writeBytes)
 		// This copy finds that UCX has no bulk lanes.
 		j.copyBy("ucx", 0, span(dst, 0, 100_000), span(src, 0, 100_000))
@@ -123,7 +123,7 @@ func TestAfterAFallbackLargeCopiesUseABulkLane(t *testing.T) {
 }
 
 func TestAnInterruptedWriteKeepsItsSourceUntilItsPutsEnd(t *testing.T) {
-	simulateFallback(t, "", false, func(t *testing.T, j *job, f *fakeRDMA, cut func(int)) {
+	simulateFallback(t, false, func(t *testing.T, j *job, f *fakeRDMA, cut func(int)) {
 		rt, dst := j.ranks[0], j.zeros(1, writeBytes)
 		f.with(func() { f.slowToClose = true })
 		e := heldWrite(j, f, 0, dst)
@@ -147,7 +147,7 @@ func TestAnInterruptedWriteKeepsItsSourceUntilItsPutsEnd(t *testing.T) {
 
 // The links reconnect again and again over a network that has RDMA writes too. Resets come at every stage of a write.
 func TestWritesSurviveResetsAtEveryStage(t *testing.T) {
-	simulateFallback(t, "", true, func(t *testing.T, j *job, f *fakeRDMA, cut func(int)) {
+	simulateFallback(t, true, func(t *testing.T, j *job, f *fakeRDMA, cut func(int)) {
 		const size = 2<<20 + 1
 		dsts, srcs := []dma.Region{j.zeros(1, size), j.zeros(1, size)}, []dma.Region{j.zeros(0, size), j.zeros(0, size)}
 		j.copyBy("ucx-put", 0, dsts[0], srcs[0])
