@@ -106,7 +106,7 @@ measure_equal() {
 # The sum is that of what each pair carries alone. The slow pair alone gets small copies, or it would take seconds.
 measure_unequal() {
 	local factor workload slow sum
-	for factor in 4 20; do
+	for factor in 4 20 200; do
 		throttle $mbit $((mbit / factor))
 		measure "1 8" -ll:interfaces eth1
 		slow=$rate

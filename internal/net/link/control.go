@@ -49,7 +49,9 @@ func (c *controlOutput) compact() {
 	case c.received < c.start:
 		return
 	default:
-		c.older, c.bytes = c.bytes[:c.sent], append(c.older[:0], c.unsent()...)
+		unsent := c.unsent()
+		c.older, c.bytes = c.bytes[:c.sent], c.older[:0]
+		c.bytes = append(c.bytes, unsent...)
 	}
 	c.start += uint64(c.sent)
 	c.sent = 0

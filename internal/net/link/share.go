@@ -49,6 +49,15 @@ func (d *load) rate() float64 {
 	return d.bytes / d.time.Seconds()
 }
 
+// trustedBytes returns how much more the lane may be given on the strength of its rate. A shaper lets a first burst
+// through at any speed, so a lane that has been measured only briefly may have no more than it has already finished.
+func (d *load) trustedBytes() int64 {
+	if d.time >= rateWindow/2 {
+		return math.MaxInt64
+	}
+	return int64(d.bytes) - d.unacknowledged
+}
+
 // hasRoom reports whether the lane may take a piece of an item.
 func (l *Lane) hasRoom(it *Item) bool {
 	limit := int64(aheadBytes)
@@ -159,10 +168,11 @@ func (q *bulkQueue) chooseByRate(b *bulkItem, lanes []*Lane) (chosen *Lane, chos
 			continue
 		}
 		share := int64(float64(q.queuedBytes)*d.rate()/totalRate) / 2
+		share = min(share, d.trustedBytes())
 		size := b.pieceSize(min(max(share-share%LargeBytes, minPieceBytes), WholeBytes))
 		end := float64(d.unacknowledged+size) / d.rate()
 		earliest = min(earliest, end)
-		if l.hasRoom(b.item) && end < chosenEnd {
+		if l.hasRoom(b.item) && (d.pieces == 0 || d.trustedBytes() >= minPieceBytes) && end < chosenEnd {
 			chosen, chosenSize, chosenEnd = l, size, end
 		}
 	}

@@ -191,7 +191,7 @@ func (s *Step) Done() {
 func (l *Lane) AwaitStep() {
 	if s := l.step; s != nil {
 		s.running.Lock()
-		s.running.Unlock() //nolint:gocritic,staticcheck // Only the wait matters.
+		s.running.Unlock() //nolint:staticcheck // Only the wait matters.
 	}
 }
 
