@@ -20,7 +20,7 @@ import (
 //
 // With reclaiming on, a buffer that is in use is in one of three states. It is being sent now, or it waits for room on
 // a full link and can be reclaimed, or it is being filled asynchronously, for example by a GPU. Asynchronous fills
-// never get the last buffer, so a flow that fills and sends its buffer in one step never waits.
+// never get the last buffer, so any other flow waits only while buffers are being sent, and never for such a fill.
 //
 // With reclaiming off, a flow keeps the first buffer that it gets.
 type Pool struct {
@@ -62,6 +62,8 @@ type Flow struct {
 	keptOut bool    // whether the flow is using kept
 
 	waiting, blocked bool
+	// skipsQueue is set if the flow's latest Acquire was for a synchronous fill, which need not wait its turn.
+	skipsQueue bool
 }
 
 // A Client is the owner of a Flow. The pool calls it from within its own calls.
@@ -114,7 +116,8 @@ func (p *Pool) Acquire(f *Flow, async bool) *Buffer {
 		f.keptOut = true
 		return f.kept
 	}
-	for !async || p.isNext(f) {
+	f.skipsQueue = !async
+	for f.skipsQueue || p.isNext(f) {
 		if b := p.take(async); b != nil {
 			return p.grant(f, b)
 		}
@@ -241,9 +244,16 @@ func (p *Pool) Cancel(f *Flow) {
 	p.wakeNext()
 }
 
+// wakeNext wakes the first waiter, and the first that skips the queue, since only that can use the last buffer.
 func (p *Pool) wakeNext() {
-	if p.waiters.Len() > 0 {
-		p.waiters.At(0).client.Wake()
+	for i := range p.waiters.Len() {
+		f := p.waiters.At(i)
+		if i == 0 || f.skipsQueue {
+			f.client.Wake()
+		}
+		if f.skipsQueue {
+			return
+		}
 	}
 }
 

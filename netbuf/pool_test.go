@@ -258,6 +258,25 @@ func TestAsyncFillsNeverTakeTheLastBuffer(t *testing.T) {
 	}
 }
 
+// A flow may write its buffer while the pool serves others, so even a synchronous fill may have to wait.
+func TestSynchronousFillDoesNotWaitBehindAnAsynchronousOne(t *testing.T) {
+	for name, free := range map[string]func(*client){
+		"the bytes leave": func(c *client) { c.release(1) },
+		"the link fills":  func(c *client) { c.block(true) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			_, c := newClients(t, 1, true)
+			if !c[0].acquire(true) || !c[1].acquire(false) || c[2].acquire(true) || c[3].acquire(false) {
+				t.Fatal("the reserve and the buffer did not go to the first two flows")
+			}
+			free(c[1])
+			if !c[3].woken || !c[3].acquire(false) {
+				t.Error("a synchronous fill still waits, although only it can use the buffer")
+			}
+		})
+	}
+}
+
 func TestWaitersAreServedInOrder(t *testing.T) {
 	_, c := newClients(t, 1, true)
 	order := []int{0, 3, 1, 2, 0, 3}
