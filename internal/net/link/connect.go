@@ -200,6 +200,7 @@ func (l *Lane) open(a *attempt, route Route, s transport.Stream, theirs wire.Gre
 		l.queueReceipt() // This tells the owner that both ends have opened the lane.
 	}
 	l.markReady()
+	l.peer.showStarved()
 	l.peer.feedLanes()
 	n.config.Bell.Ring()
 	n.config.Log.Info("connected", "peer", l.rank, "network", l.network, "lane", l.number)

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/base/fault"
 	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/net/link"
 	"github.com/sluice/sluice/internal/net/transport/sim"
@@ -222,6 +223,45 @@ func TestLostPayloadIsPackedAgainAndTakesNoBufferMeanwhile(t *testing.T) {
 		p.expectArrived(x)
 		if again := x.packedBytes.Load() - before; again != size {
 			p.Errorf("%d B were packed after the reset, want all %d", again, size)
+		}
+	})
+}
+
+// A heldPacker ends no fill until its channel is closed.
+type heldPacker struct {
+	*end
+	released chan struct{}
+}
+
+func (h heldPacker) Submit(done func(*fault.Error)) {
+	go func() {
+		<-h.released
+		h.with(func(*link.Peer) { done(nil) })
+	}()
+}
+
+func TestWaitForABufferThatEndsDuringAnOutageIsNotShownAfterwards(t *testing.T) {
+	runPair(t, pairConfig{}, func(p *pair) {
+		p.connectBulkLanes()
+		packer := heldPacker{end: p.a, released: make(chan struct{})}
+		async := func(it *link.Item) { it.Packer = packer }
+		holder := p.a.send("takes every buffer", mebibyte, async)
+		p.settle()
+		waiter := p.a.send("waits", 10, async, toGPU)
+		p.settle()
+		if !p.a.counters.Starved.Load() {
+			p.Error("the counters do not show the wait")
+		}
+		p.b.endpoint.Refuse(true)
+		p.b.endpoint.Cut()
+		p.settle()
+		p.a.with(func(peer *link.Peer) { peer.Withdraw(&holder.Item, errTest) })
+		close(packer.released)
+		p.settle()
+		p.b.endpoint.Refuse(false)
+		p.expectArrived(waiter)
+		if p.a.counters.Starved.Load() {
+			p.Error("the counters still show a wait for a buffer")
 		}
 	})
 }

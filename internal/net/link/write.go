@@ -80,11 +80,18 @@ func (l *Lane) setStarved(starved bool) {
 	if !starved {
 		l.node.config.Pool.Cancel(l.out.flow)
 	}
-	if p := l.peer; starved != l.out.starved {
+	if starved != l.out.starved {
 		l.out.starved = starved
-		// Keep Starved set if the connection has gone: a verdict may make the peer close it before this rank takes its snapshot.
-		p.link.Starved.Store(l.conn == nil || slices.ContainsFunc(p.lanes, func(l *Lane) bool { return l.out.starved }))
+		// Keep Starved set until the next connection: a verdict may make the peer close this one before the rank takes its
+		// snapshot.
+		if l.conn != nil {
+			l.peer.showStarved()
+		}
 	}
+}
+
+func (p *Peer) showStarved() {
+	p.link.Starved.Store(slices.ContainsFunc(p.lanes, func(l *Lane) bool { return l.out.starved }))
 }
 
 // write writes control frames and items for one turn. It reports whether it stopped because it got no buffer.
