@@ -23,12 +23,14 @@ type stream struct {
 	copy *activeCopy
 	// packer is set if the source is on a GPU.
 	packer *staging.Packer
-	// paddedFrom is the position from which the payload is padding, because an attached source has faulted.
-	paddedFrom int64
+	// padding has the parts of the payload in which an attached source has faulted.
+	padding []byteRange
 }
 
+type byteRange struct{ start, end int64 }
+
 func (s *stream) start(c *activeCopy) {
-	s.copy, s.packer, s.paddedFrom = c, nil, c.Bytes
+	s.copy, s.packer, s.padding = c, nil, nil
 	it, run := &s.Item, c.Src.Layout.Run
 	it.Source, it.Size, it.Packer = s, c.Bytes, nil
 	// No piece knows that it is the last to arrive, so a copy is either divided or carries its signal.
@@ -79,29 +81,48 @@ func (s *stream) PackUnlocked(dst []byte, offset int64) bool {
 	return true
 }
 
-// packOrPad packs an attached source. After a fault, the rest of a fragment that has begun must still be sent. It is
-// padded with whole elements that leave the destination of a reduction unchanged.
+// packOrPad packs an attached source. After a fault, the rest of each fragment that has begun must still be sent. What
+// cannot be read is padded with whole elements that leave the destination of a reduction unchanged. Lanes pack their
+// pieces in any order, and may pack a range again, so an element that has once been padding stays so.
 func (s *stream) packOrPad(packed []byte, at int64) {
-	c, host := s.copy, s.copy.engine.host
-	readable := func() []byte { return packed[:min(max(s.paddedFrom-at, 0), int64(len(packed)))] }
-	err := host.Pack(readable(), c.SrcAt(at))
-	if err == nil && len(readable()) == len(packed) {
-		return
+	for len(packed) > 0 {
+		end, isPadding := s.runAt(at, at+int64(len(packed)))
+		run := packed[:end-at]
+		if isPadding {
+			layout.NewPattern(s.paddingElement(), end-at).Pack(run, at)
+		} else if err := s.copy.engine.host.Pack(run, s.copy.SrcAt(at)); err != nil {
+			size := int64(len(s.paddingElement()))
+			faulted := byteRange{start: (at + size - 1) / size * size, end: (end + size - 1) / size * size}
+			s.padding = append(s.padding, faulted)
+			// Complete the element whose start was packed earlier. If the rest of it faults too, nothing can repair it.
+			run = run[:min(faulted.start, end)-at]
+			clear(run)
+			_ = s.copy.engine.host.Pack(run, s.copy.SrcAt(at))
+			s.Stop(err.In("source"))
+		}
+		packed, at = packed[len(run):], at+int64(len(run))
 	}
-	padding := []byte{0}
-	if c.Kernel != 0 {
-		padding = c.Kernel.Identity()
+}
+
+// runAt reports whether the byte at a position is padding, and returns where that may change, up to limit.
+func (s *stream) runAt(at, limit int64) (end int64, isPadding bool) {
+	end = limit
+	for _, r := range s.padding {
+		switch {
+		case at < r.start:
+			end = min(end, r.start)
+		case at < r.end:
+			return min(limit, r.end), true
+		}
 	}
-	if err != nil {
-		size := int64(len(padding))
-		s.paddedFrom = (at + size - 1) / size * size
-		// Complete the element whose start was packed earlier. If the rest of it faults too, nothing can repair it.
-		clear(readable())
-		_ = host.Pack(readable(), c.SrcAt(at))
-		s.Stop(err.In("source"))
+	return end, false
+}
+
+func (s *stream) paddingElement() []byte {
+	if kernel := s.copy.Kernel; kernel != 0 {
+		return kernel.Identity()
 	}
-	n := len(readable())
-	layout.NewPattern(padding, int64(len(packed))).Pack(packed[n:], at+int64(n))
+	return []byte{0}
 }
 
 func (s *stream) Span(offset int64) []byte {

@@ -3,8 +3,11 @@ package engine
 import (
 	"bytes"
 	"errors"
+	"os"
 	"reflect"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/internal/base/arith"
@@ -58,6 +61,43 @@ func TestReductionJoinsAnElementThatStraddlesFragments(t *testing.T) {
 		r.expectContents(dst, []byte{0, 1, 0xff, 1})
 		peer.Send(wire.Fragment, []byte{3})
 		r.expectContents(dst, []byte{0, 1, 1, 5})
+	})
+}
+
+// Lanes pack their pieces in any order, and a buffer may end within an element.
+func TestFaultInOnePieceOfAReductionSplitsNoElementOfAnother(t *testing.T) {
+	runScript(t, []int{0}, false, func(t *testing.T, s *script) {
+		r, page := s.ranks[0], os.Getpagesize()
+		memory, err := unix.Mmap(-1, 0, 2*page, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+		testenv.Check(t, err)
+		copy(memory, testBytes(len(memory)))
+		src, err := r.Attach(memory, byteElement, []int{len(memory)})
+		testenv.Check(t, err)
+		defer func() { testenv.Check(t, errors.Join(r.Detach(t.Context(), &src), unix.Munmap(memory))) }()
+		c := &activeCopy{engine: r.Engine}
+		c.SetEnds(s.scripted(1, len(memory)), &src)
+		c.Kernel, err = arith.KernelFor(arith.Sum, arith.ElementOf(reflect.TypeFor[uint64]()))
+		testenv.Check(t, err)
+
+		r.Node.Lock()
+		defer r.Node.FlushAndUnlock()
+		if err := r.CheckAndPin(&c.From, &c.Src); err != nil {
+			t.Fatal(err)
+		}
+		defer c.From.Release()
+		out := &stream{copy: c}
+		out.Peer, out.Item.MayFault = r.Node.Peer(1), true
+		packed := bytes.Repeat([]byte{0xff}, len(memory))
+		out.Pack(packed[page:page+3], int64(page))
+		testenv.Check(t, unix.Mprotect(memory[:page], unix.PROT_NONE))
+		out.Pack(packed[:11], 0)
+		// An element that has begun as padding must end so, even if the memory is back.
+		testenv.Check(t, unix.Mprotect(memory[:page], unix.PROT_READ))
+		out.Pack(packed[11:16], 11)
+		out.Pack(packed[page+3:page+8], int64(page+3))
+		if first, second := packed[:16], packed[page:][:8]; !out.Item.Withdrawn() || bytes.Count(first, []byte{0}) != 16 || !bytes.Equal(second, memory[page:][:8]) {
+			t.Errorf("the piece that faulted has %x, and the other has %x in place of %x", first, second, memory[page:][:8])
+		}
 	})
 }
 
