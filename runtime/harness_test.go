@@ -279,12 +279,12 @@ func (j *job) firewall(rank int, on bool) {
 	}
 }
 
-// breakLink makes a rank close a link for good, as after an error that no new connection can cure.
-func (j *job) breakLink(rank, peer int) {
+// breakLinkToRank0 makes a rank close that link for good, as after an error that no new connection can cure.
+func (j *job) breakLinkToRank0(rank int) {
 	node := j.ranks[rank].node
 	node.Lock()
 	defer node.FlushAndUnlock()
-	node.Peer(peer).Break(errors.New("the test has broken it"))
+	node.Peer(0).Break(errors.New("the test has broken it"))
 }
 
 // freeze stops a rank's data path, whatever its transport, until thaw is called.

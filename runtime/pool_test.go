@@ -165,7 +165,7 @@ func TestStarvedCopyStillShowsItsWaitAfterItsLinkEnds(t *testing.T) {
 		check(t, rt.Wait(bg, rt.Copy(bg, j.zeros(1, 100), j.zeros(0, 100))))
 		rt.Copy(bg, j.zeros(2, 100), j.zeros(0, 100))
 		time.Sleep(50 * time.Millisecond)
-		j.breakLink(2, 0)
+		j.breakLinkToRank0(2)
 		time.Sleep(100 * time.Millisecond)
 		starved := rt.core.Ledger.Oldest(1, func(op *watchdog.Operation) bool { return op.Wait == watchdog.WaitBuffer })
 		if link := rt.core.Ledger.View(2); link.Failure == "" || len(starved) != 1 {

@@ -220,7 +220,7 @@ func TestSharedGPUMemoryIsReleasedAcrossACutLink(t *testing.T) {
 	gpus[1].Pause()
 	copied := rt.Copy(bg, dst, src)
 	eventually(t, "work on the GPU's stream", func() bool { return gpus[1].Counts().Queued > 0 })
-	j.breakLink(1, 0)
+	j.breakLinkToRank0(1)
 	err := rt.Wait(bg, copied)
 	verdictOf(t, err, watchdog.LinkFailed)
 	if !pending(rt, MemorySafe(err), time.Second) {

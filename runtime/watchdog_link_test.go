@@ -93,7 +93,7 @@ func TestDataThatNeverArrivesIsALinkStall(t *testing.T) {
 func TestLinkThatCannotReconnectIsALinkFailureAtOnce(t *testing.T) {
 	simulate(t, spec{ranks: 2, args: "-wd:action error"}, func(t *testing.T, j *job) {
 		check(t, errors.Join(j.allToAll(8, false)...))
-		j.breakLink(1, 0)
+		j.breakLinkToRank0(1)
 		rt, began := j.ranks[0], time.Now()
 		wantCulprits(t, verdictOf(t, rt.Wait(bg, rt.Copy(bg, j.zeros(1, 8), j.zeros(0, 8))), watchdog.LinkFailed), 0, 1)
 		if took := time.Since(began); took > 2*time.Second {

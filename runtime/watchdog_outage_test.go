@@ -145,7 +145,7 @@ func TestConnectionThatSwallowsBytesIsReplaced(t *testing.T) {
 }
 
 func TestIdleLinkThatKeepsBeingResetIsNoFault(t *testing.T) {
-	simulate(t, spec{ranks: 2}, func(t *testing.T, j *job) {
+	simulate(t, spec{ranks: 2}, func(_ *testing.T, j *job) {
 		j.copyAndWait(0, 1, 8)
 		for range 2000 {
 			time.Sleep(70 * time.Millisecond)
@@ -204,7 +204,7 @@ func TestJournalHasTheNoticesAndDiagnosesAnOutage(t *testing.T) {
 }
 
 func TestStoppedRankDrawsNoReconnection(t *testing.T) {
-	simulate(t, spec{ranks: 2, adjust: victim(1)}, func(t *testing.T, j *job) {
+	simulate(t, spec{ranks: 2, adjust: victim(1)}, func(_ *testing.T, j *job) {
 		j.copyAndWait(0, 1, 8)
 		j.hold(1, true)
 		_, finish := j.copyBetween(0, 1, 8)

@@ -89,7 +89,7 @@ func TestFreezeHoldsTheRanksBeforeAnythingFails(t *testing.T) {
 			env.stop = func() { stopped <- rank; <-resume }
 		}})
 		check(t, errors.Join(j.allToAll(8, false)...))
-		j.breakLink(1, 0)
+		j.breakLinkToRank0(1)
 		copied := j.ranks[0].Copy(bg, j.zeros(1, 8), j.zeros(0, 8))
 		if !pending(j.ranks[0], copied, time.Minute) || len(stopped) != 2 || len(j.exits) != 0 {
 			t.Errorf("%d ranks stopped and %d exited", len(stopped), len(j.exits))
