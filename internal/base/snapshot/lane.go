@@ -33,7 +33,7 @@ type Lane struct {
 	Busy           time.Duration `json:"busy_ns,omitzero"`
 
 	// Reconnecting is set from the loss of a connection, or the failure of the main lane's first dial, until there is a
-	// new one. Tried has the errors of the latest attempt to make it, by address.
+	// new one. Tried has the errors of the latest attempt to make it, or to make the lane's first, by address.
 	Reconnecting bool   `json:"reconnecting,omitzero"`
 	Tried        string `json:"tried,omitzero"`
 	// Outages counts how often Reconnecting has been set. Cause is the latest reason, and names the connection.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"strings"
 	"testing"
 	"time"
 
@@ -176,6 +177,9 @@ func TestItemsUseTheMainLaneIfNoBulkLaneConnects(t *testing.T) {
 				p.expectHealthy()
 				if main, bulk := p.a.lane(snapshot.MainLane), p.a.lane(1); main.Sent < 6*mebibyte || bulk.Sent+uint64(bulk.Outages) > 0 {
 					p.Errorf("the items have not all used the main lane, or there was an outage\n%v", p)
+				}
+				if tried := p.a.lane(1).Tried; !strings.Contains(tried, strings.Replace(name, "lane refused", "no room", 1)) {
+					p.Errorf("the bulk lane gives this reason: %q", tried)
 				}
 			})
 		})

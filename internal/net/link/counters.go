@@ -73,7 +73,7 @@ func (c *LaneCounters) view() snapshot.Lane {
 	view := c.loadStatus()
 	view.Sent, view.Received, view.Paused, view.Working = c.Sent.Load(), c.Received.Load(), c.Paused.Load(), c.working.Load()
 	view.Unacknowledged, view.Acknowledged, view.Busy = c.unacknowledged.Load(), c.acknowledged.Load(), time.Duration(c.busy.Load())
-	if tried := c.tried.Load(); tried != nil && view.Reconnecting {
+	if tried := c.tried.Load(); tried != nil && (view.Reconnecting || view.Network == "") {
 		view.Tried = *tried
 	}
 	return view

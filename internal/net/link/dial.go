@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -175,7 +176,8 @@ func (d *routeDialer) Dial(ctx context.Context, name string) (transport.Stream, 
 	s, err := from.Dial(ctx, d.routes[i].Addr)
 	if err == nil {
 		d.record(i, "dial "+name+": connected, but the handshake has not ended", true)
-	} else if ctx.Err() == nil {
+	} else if ctx.Err() == nil && !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, os.ErrDeadlineExceeded) {
+		// A socket's deadline can pass just before its context ends.
 		d.record(i, err.Error(), true)
 	}
 	return s, err

@@ -77,6 +77,8 @@ func (l *Lane) abandon(reason error) {
 	l.endAttempt()
 	l.state = unconnected
 	l.counters.Sent.Store(0) // Nothing waits for the first receipt, so the watchdog must not miss it.
+	l.counters.status.Store(&snapshot.Lane{Number: l.number})
+	l.counters.tried.Store(new(reason.Error()))
 	l.postponeRetry()
 	if errors.Is(reason, errLaneRefused) {
 		l.close()

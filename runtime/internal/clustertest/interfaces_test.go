@@ -203,6 +203,9 @@ func TestDoctorShowsEachConnection(t *testing.T) {
 		if c.From == 0 && c.Kind == "bulk" {
 			got = append(got, strings.Join(strings.Fields(fmt.Sprintln(c.Interface, local, remote, problem)), " "))
 		}
+		if c.Problem != "" && !strings.Contains(c.Problem, "10.6.0.") {
+			t.Errorf("the problem %q does not name the address", c.Problem)
+		}
 		if (c.Bytes > 0) != (c.BytesPerSecond > 0) {
 			t.Errorf("the figures do not add up in %+v", c)
 		}
