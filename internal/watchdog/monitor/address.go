@@ -56,7 +56,7 @@ func (m *Monitor) connect(ctx context.Context, c *conn, r route) (transport.Stre
 	m.spawn(func() {
 		other := dialResult{err: context.Canceled}
 		if r.awaitTurnOfOthers(ctx, c, knownFailed) {
-			other = find(ctx, r.others, func(error) {})
+			other = find(ctx, r.others, c.elsewhere.noteAttempt)
 		}
 		if other.err == nil {
 			cancel()

@@ -143,3 +143,33 @@ func TestOtherAddressesNeitherDelayNorFakeAProofOfDeath(t *testing.T) {
 		finder.wantPrinted(0, "sluice")
 	})
 }
+
+func TestStallMentionsARefusalAtAnotherAddressOnlyIfNoneAnswers(t *testing.T) {
+	for name, c := range map[string]struct {
+		lost         string
+		dies         bool
+		timesPrinted int
+	}{
+		"a death as the interface is lost": {"dropping", true, 2}, // The warning has it, and the report.
+		"a stop as the interface is lost":  {"dropping", false, 0},
+		"a stop":                           {"", false, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			runJob(t, 2, func(j *job) {
+				var network multihomed
+				finder, suspect := j.monitor(0, network.install), j.peer(1)
+				pass(time.Second)
+				if c.lost != "" {
+					network.lose(c.lost)
+				}
+				suspect.Hold(true)
+				if c.dies {
+					suspect.Kill()
+				}
+				pass(2 * testTimeout)
+				finder.wantCalls("apply peer-stalled: rank 1")
+				finder.wantPrinted(c.timesPrinted, "so it may have died")
+			})
+		})
+	}
+}

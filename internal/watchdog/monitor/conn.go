@@ -25,9 +25,10 @@ type conn struct {
 	number int
 	outbox outbox
 	// done is closed when close is called or the connection ends.
-	done         <-chan struct{}
-	close        context.CancelFunc
-	reachability reachability
+	done  <-chan struct{}
+	close context.CancelFunc
+	// reachability is that of the route's known address, and elsewhere that of its others.
+	reachability, elsewhere reachability
 
 	// The fields below belong to the main goroutine. An accepted conn is registered by its first message.
 	connected, registered, liveness bool
@@ -61,6 +62,7 @@ func (m *Monitor) dial(rank int, delay time.Duration, refusalEndsDial bool, conn
 	m.conns.dials++
 	c.number = m.conns.dials
 	c.reachability.dialingSince = time.Now().Add(delay)
+	c.elsewhere.dialingSince = c.reachability.dialingSince
 	route := m.routeTo(rank, refusalEndsDial)
 	m.spawn(func() {
 		select {

@@ -94,6 +94,19 @@ func (r *reachability) whyUnreachable(addr string) (why string) {
 	return why
 }
 
+// noteOtherAddresses keeps what the latest dial has shown about them, since the next will take a while to get that far.
+func (p *probe) noteOtherAddresses() {
+	c := cmp.Or(p.spare, p.conn)
+	if c.connected {
+		return
+	}
+	if c.reachability.hostAnswered() || c.elsewhere.hostAnswered() || p.refusal != nil {
+		p.refusalElsewhere = nil
+	} else if err := c.elsewhere.refusal(); err != nil {
+		p.refusalElsewhere = err
+	}
+}
+
 // explainSilence adds evidence to the findings of stalled ranks: that the rank's host is
 // unreachable too, or else the address of a rank that has not accepted a connection.
 func (m *Monitor) explainSilence(found []snapshot.Finding) {
@@ -110,6 +123,10 @@ func (m *Monitor) explainSilence(found []snapshot.Finding) {
 			f.Evidence = fmt.Sprintf("rank %d cannot reach %s, the host of rank %d: %s", m.rank, contact.Host, rank, why)
 		} else if !c.connected {
 			f.Evidence += "; an attempt to connect to its address, " + addr + ", has had no answer"
+		}
+		// That is all that shows of a death just after the loss of an interface, since its closes were lost too.
+		if err := m.probes[rank].refusalElsewhere; err != nil {
+			f.Evidence += fmt.Sprintf("; another of its addresses refuses (%v), so it may have died", err)
 		}
 	}
 }

@@ -32,6 +32,8 @@ type redial struct {
 	// in between may get no answer at all, since hosts limit the rate of their ICMP refusals.
 	refusal   error
 	refusedAt time.Duration
+	// refusalElsewhere is set while the rank's known address is silent, and another of its addresses refuses.
+	refusalElsewhere error
 }
 
 func (r *redial) dropSpare() {
@@ -58,7 +60,7 @@ func (p *probe) noteAnswer() {
 	sent := p.conn.inFlight
 	p.conn.inFlight = slices.Delete(sent, 0, 1+slices.IndexFunc(sent, func(msg message) bool { return msg.Ping != nil }))
 	p.backoff = 0
-	p.refusal = nil
+	p.refusal, p.refusalElsewhere = nil, nil
 	// A conn's first ping goes ahead of its queued messages, so only a later pong shows that those have arrived.
 	if p.conn.answered {
 		p.spareDelay = 0
@@ -84,6 +86,7 @@ func (m *Monitor) redialIfSilent(p *probe) {
 	if p.conn.inHandshake() || p.spare.inHandshake() {
 		p.refusal = nil
 	}
+	p.noteOtherAddresses()
 	wait := max(m.spareTimeout(), p.spareDelay)
 	if p.spare != nil {
 		// Each spare takes a place in a stopped rank's listen backlog, so each gets twice as long as the last.
