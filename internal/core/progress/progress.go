@@ -1,8 +1,8 @@
 // Package progress has a rank's lock, and decides which goroutine polls the rank's links and for how long.
 //
-// The one lock guards all protocol state of a rank, in package link and in the packages above. Nothing blocks while it
-// holds the lock. Frame handlers run under it and only queue their output. The writes happen in a poll or in
-// [Node.FlushAndUnlock], so no handler is ever re-entered.
+// The one lock guards all protocol state of a rank, in package link and in the packages above. Its holder waits for
+// nothing but the end of a step. Frame handlers run under it and only queue their output. The writes happen in a poll or
+// in [Node.FlushAndUnlock], so no handler is ever re-entered.
 //
 //   - progress.go has the lock.
 //   - completion.go passes results to the lock's holder from threads that must not wait for it.

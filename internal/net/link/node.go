@@ -8,7 +8,7 @@
 //     addresses and finds silent connections.
 //   - poll.go serves the lanes that can make progress, and step.go does their large reads and writes outside the lock.
 //   - control.go queues control frames, and credit.go limits them.
-//   - item.go encodes an item. output.go queues it, pack.go packs it, and write.go writes it.
+//   - item.go encodes an item. output.go queues it, pack.go packs it into a buffer of pool.go, and write.go writes it.
 //   - bulk.go cuts large items into pieces, and share.go shares those among the lanes.
 //   - input.go reads, and dispatch.go passes on frames and acknowledges items. reply.go may delay that briefly.
 //   - message.go sends a long message as an item, and tail.go sends one behind a control frame.

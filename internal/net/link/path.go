@@ -21,8 +21,8 @@ import (
 const (
 	// checkInterval is how often the lanes that have been written lately are checked. An idle rank makes no checks.
 	checkInterval = 200 * time.Millisecond
-	// A lane tries its own route again after a time that doubles from shortestRetry to longestRetry, since an interface
-	// that keeps failing interrupts the lane each time. The time starts again after twice longestRetry without a failure.
+	// After a failure, a lane leaves its own route alone for a time that doubles from shortestRetry to longestRetry, since
+	// an interface that keeps failing interrupts the lane each time. Twice longestRetry without a failure resets that time.
 	shortestRetry = 500 * time.Millisecond
 	longestRetry  = 8 * time.Second
 	// A lane is quiet once it has received nothing for quietTime. That is less than it takes to find a lane silent.

@@ -1,4 +1,5 @@
-// Package tcp carries bytes over TCP. tcp.go listens and opens connections, and conn.go asks the kernel about them.
+// Package tcp carries bytes over TCP. tcp.go listens and opens connections, conn.go asks the kernel about them, and
+// via.go dials through a chosen interface.
 package tcp
 
 import (
