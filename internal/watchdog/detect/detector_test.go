@@ -168,13 +168,18 @@ func TestSlowIsNotStuck(t *testing.T) {
 		"stalls that recover": func(s *sample) { s.self.Copier.Pending = s.slow%2 == 0 },
 	} {
 		t.Run(name, func(t *testing.T) {
-			watch(change, func(now time.Duration, findings []snapshot.Finding, _ []int) {
-				if len(findings) > 0 {
-					t.Fatalf("at %v: %+v", now, findings)
-				}
-			})
+			wantNoFindings(t, change)
 		})
 	}
+}
+
+func wantNoFindings(t *testing.T, change func(*sample)) {
+	t.Helper()
+	watch(change, func(now time.Duration, findings []snapshot.Finding, _ []int) {
+		if len(findings) > 0 {
+			t.Fatalf("at %v: %+v", now, findings)
+		}
+	})
 }
 
 // A copy is pending from its submit, a moment before the driver call that then hangs.

@@ -148,11 +148,7 @@ func TestLanesThatHealOrAreNotNeededAreNoFault(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			watch(change, func(now time.Duration, findings []snapshot.Finding, _ []int) {
-				if len(findings) > 0 {
-					t.Fatalf("at %v: %+v", now, findings)
-				}
-			})
+			wantNoFindings(t, change)
 		})
 	}
 }
