@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"net"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -143,6 +145,30 @@ type deadEnd struct{ transport.Endpoint }
 func (deadEnd) Dial(ctx context.Context, _ string) (transport.Stream, error) {
 	<-ctx.Done()
 	return nil, ctx.Err()
+}
+
+// An unrouted is a route whose dials fail as a socket's do.
+type unrouted struct{ transport.Endpoint }
+
+func (unrouted) Addr() string { return "10.8.0.1:7000" }
+
+func (unrouted) Dial(context.Context, string) (transport.Stream, error) {
+	return nil, &net.OpError{Op: "dial", Net: "tcp", Err: syscall.EHOSTUNREACH}
+}
+
+func TestFailedDialNamesBothEndsOfItsRoute(t *testing.T) {
+	spoil := func(routes []link.Route) []link.Route {
+		routes[1].Via = unrouted{routes[1].Transport}
+		return routes
+	}
+	runPair(t, pairConfig{interfaces: 2, bulkRoutes: spoil}, func(p *pair) {
+		p.seconds("first", mebibyte)
+		p.settle()
+		_, addr, _ := strings.Cut(p.b.transport.Addr(), ",")
+		if got, want := p.a.lane(2).Tried, "dial "+addr+" from 10.8.0.1: no route to host"; got != want {
+			p.Errorf("the lane has tried %q, want %q", got, want)
+		}
+	})
 }
 
 func TestItemsUseTheMainLaneIfNoBulkLaneConnects(t *testing.T) {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -176,11 +175,22 @@ func (d *routeDialer) Dial(ctx context.Context, name string) (transport.Stream, 
 	s, err := from.Dial(ctx, d.routes[i].Addr)
 	if err == nil {
 		d.record(i, "dial "+name+": connected, but the handshake has not ended", true)
-	} else if ctx.Err() == nil && !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, os.ErrDeadlineExceeded) {
-		// A socket's deadline can pass just before its context ends.
-		d.record(i, err.Error(), true)
+	} else if ctx.Err() == nil {
+		d.record(i, describeDial(name, err), true)
 	}
 	return s, err
+}
+
+// describeDial words a socket's error like a route's other results. Go's own text gives the source as "10.0.0.1:0->".
+func describeDial(name string, err error) string {
+	failed, ok := errors.AsType[*net.OpError](err)
+	switch {
+	case !ok || transport.OutOfDescriptors(err):
+		return err.Error()
+	case failed.Timeout():
+		return fmt.Sprintf("dial %s: %v", name, errNoAnswer)
+	}
+	return fmt.Sprintf("dial %s: %v", name, failed.Err)
 }
 
 // record sets the result of a route. A first dial's lack of an answer is shown only until there is something better.
