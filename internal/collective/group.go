@@ -10,7 +10,7 @@
 //  3. Small data travels in the steps of that exchange (eager.go, route.go), and the call is then complete. For large
 //     data, the steps carry the handles of the members' regions. If a member's preconditions have not fired, the steps
 //     carry neither, and the members have another exchange once they have.
-//  4. Each member then does its part of the transfer (transfer.go, lane.go, scratch.go), as package plan says.
+//  4. Each member then does its part of the transfer (transfer.go, track.go, scratch.go), as package plan says.
 //  5. A last exchange shows that all members have finished, or passes on the failure of one.
 //
 // verdict.go fails the calls of a group that has lost a member or a link. Close is a series of collectives that detect

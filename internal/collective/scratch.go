@@ -23,18 +23,18 @@ type scratch struct {
 	allocating bool
 }
 
-// startTransfer gets the scratch memory of a transfer whose turn has come, and then starts its lanes.
+// startTransfer gets the scratch memory of a transfer whose turn has come, and then starts its tracks.
 func (c *call) startTransfer() {
 	e, t := c.engine, c.transfer
 	bytes := t.plan.ScratchBytes()
 	if bytes == 0 || t.stopped() {
-		t.startLanes()
+		t.startTracks()
 		return
 	}
 	if at := slices.IndexFunc(e.spareScratch, func(s scratch) bool { return s.Layout.Run >= bytes }); at >= 0 {
 		t.scratch = e.spareScratch[at]
 		e.spareScratch = slices.Delete(e.spareScratch, at, at+1)
-		t.startLanes()
+		t.startTracks()
 		return
 	}
 	t.scratch.allocating, t.running = true, 1
@@ -56,7 +56,7 @@ func (a *allocation) Done() {
 	t, e := a.transfer, a.transfer.call.engine
 	t.scratch = scratch{End: a.result}
 	t.fail(a.err.In("scratch memory"))
-	t.startLanes()
+	t.startTracks()
 	e.dma.EndUnlocked()
 }
 

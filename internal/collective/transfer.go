@@ -27,13 +27,13 @@ type transfer struct {
 	ends [][plan.Buffers]end
 	// scratch is this member's own, if the plan needs any.
 	scratch scratch
-	lanes   []*lane
-	// queued is set while the call is in its group's queue. running counts the unfinished lanes, or the allocation.
+	tracks  []*track
+	// queued is set while the call is in its group's queue. running counts the unfinished tracks, or the allocation.
 	queued  bool
 	running int
-	// advancing is set within advance. again then asks for another pass over the lanes.
+	// advancing is set within advance. again then asks for another pass over the tracks.
 	advancing, again bool
-	// signals counts, by lane and member, the signals that no lane has awaited yet.
+	// signals counts, by track and member, the signals that no track has awaited yet.
 	signals map[[2]int]int
 	// peerFailed is set if a member whose signals are awaited has stopped. The last exchange says why.
 	peerFailed bool
@@ -164,26 +164,26 @@ func (c *call) takeTurn() {
 	}
 }
 
-// startLanes starts the transfer, once it has its scratch memory or has failed.
-func (t *transfer) startLanes() {
+// startTracks starts the transfer, once it has its scratch memory or has failed.
+func (t *transfer) startTracks() {
 	p := &t.plan
 	t.ends[p.Self][plan.Scratch].End = t.scratch.End
-	for len(t.lanes) < p.Lanes {
-		t.lanes = append(t.lanes, newLane(t, len(t.lanes)))
+	for len(t.tracks) < p.Tracks {
+		t.tracks = append(t.tracks, newTrack(t, len(t.tracks)))
 	}
-	for _, l := range t.lanes[:p.Lanes] {
+	for _, l := range t.tracks[:p.Tracks] {
 		l.reset()
 	}
-	t.running = p.Lanes
+	t.running = p.Tracks
 	t.advance()
 }
 
-// stopped reports whether the lanes must start no more actions.
+// stopped reports whether the tracks must start no more actions.
 func (t *transfer) stopped() bool { return t.call.failure != nil || t.peerFailed }
 
 func (t *transfer) fail(err *fault.Error) { t.call.failure = cmp.Or(t.call.failure, err) }
 
-// advance lets every lane do what it can, and ends the transfer if they have all finished.
+// advance lets every track do what it can, and ends the transfer if they have all finished.
 func (t *transfer) advance() {
 	t.again = true
 	if t.advancing || t.running == 0 || t.scratch.allocating {
@@ -192,7 +192,7 @@ func (t *transfer) advance() {
 	t.advancing = true
 	for t.again {
 		t.again = false
-		for _, l := range t.lanes[:t.plan.Lanes] {
+		for _, l := range t.tracks[:t.plan.Tracks] {
 			l.advance()
 		}
 	}
@@ -204,9 +204,9 @@ func (t *transfer) advance() {
 	}
 }
 
-// showWait shows the member that a lane waits for, if there is one. The lanes' copies have ledger entries of their own.
+// showWait shows the member that a track waits for, if there is one. The tracks' copies have ledger entries of their own.
 func (t *transfer) showWait() {
-	for _, l := range t.lanes[:t.plan.Lanes] {
+	for _, l := range t.tracks[:t.plan.Tracks] {
 		if l.awaited != ledger.NoPeer {
 			t.call.show(ledger.Started, ledger.OnMember, l.awaited)
 			return
@@ -215,7 +215,7 @@ func (t *transfer) showWait() {
 	t.call.show(ledger.Started, ledger.OnCopier, ledger.NoPeer)
 }
 
-// finish releases what the lanes have used, and starts the call's last exchange.
+// finish releases what the tracks have used, and starts the call's last exchange.
 func (t *transfer) finish() {
 	c, e := t.call, t.call.engine
 	for member := range t.ends {
@@ -239,7 +239,7 @@ func (t *transfer) finish() {
 	e.recheckBrokenGroups()
 }
 
-// releaseTransfer gives up the call's transfer, whose lanes must not be running, and starts the group's next one.
+// releaseTransfer gives up the call's transfer, whose tracks must not be running, and starts the group's next one.
 func (c *call) releaseTransfer() {
 	t := c.transfer
 	if t == nil {

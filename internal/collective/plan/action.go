@@ -33,7 +33,7 @@ const (
 	Await             // waits for a Signal from Member
 )
 
-// An Action is one thing that a lane does.
+// An Action is one thing that a track does.
 type Action struct {
 	Op                     Op
 	To, From, With         Span
@@ -46,7 +46,7 @@ type Action struct {
 type builder struct {
 	*Plan
 	actions []Action
-	// scratchAt is where the batch's lane has its scratch memory, on every member.
+	// scratchAt is where the batch's track has its scratch memory, on every member.
 	scratchAt int64
 	// slotsAt is where a reduction's slots start within that.
 	slotsAt int64

@@ -21,8 +21,8 @@ func (p *Plan) share() (at, bytes int64) {
 // chunkShare cuts the member's share into batches, each of which needs scratch memory for some number of chunks.
 func (p *Plan) chunkShare(slots int64) {
 	_, bytes := p.share()
-	p.chunkBytes = min(p.chunkBytes, maxLaneBytes/max(slots, 1)&^(lineBytes-1), roundUpToLine(max(bytes, 1)))
-	p.Batches, p.slotBytes, p.laneBytes = p.chunks(bytes), p.chunkBytes, slots*p.chunkBytes
+	p.chunkBytes = min(p.chunkBytes, maxTrackBytes/max(slots, 1)&^(lineBytes-1), roundUpToLine(max(bytes, 1)))
+	p.Batches, p.slotBytes, p.trackBytes = p.chunks(bytes), p.chunkBytes, slots*p.chunkBytes
 }
 
 func (p *Plan) chooseDirectReduction() {
@@ -99,10 +99,10 @@ func (p *Plan) chooseDirectBlocks() {
 	}
 	p.algorithm, p.Batches = builder.fetchBlock, p.chunks(p.Bytes)*int64(p.Members)
 	if !p.Mapped {
-		p.Lanes = int(min(usualLanes*ChunkBytes/p.chunkBytes, MaxLanes))
+		p.Tracks = int(min(usualTracks*ChunkBytes/p.chunkBytes, MaxTracks))
 	}
 	if p.Kind.Routes() && slices.Contains(p.InPlace, true) {
-		p.laneBytes = p.chunkBytes
+		p.trackBytes = p.chunkBytes
 	}
 }
 

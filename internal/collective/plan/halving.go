@@ -8,13 +8,13 @@ package plan
 // The first member of a pair works for both (see Tree). Partial results are in scratch memory, at their position within
 // the batch.
 
-// minPieceBytes is what the last round should move, if the lane's scratch memory allows it.
+// minPieceBytes is what the last round should move, if the track's scratch memory allows it.
 const minPieceBytes = 64 << 10
 
 func (p *Plan) chooseHalving() {
 	p.algorithm, p.Signals = builder.halveAndDouble, true
-	p.chunkBytes = min(max(2*ChunkBytes, int64(p.tree.Leaves)*minPieceBytes), maxLaneBytes, roundUpToLine(max(p.Bytes, 1)))
-	p.Batches, p.laneBytes = p.chunks(p.Bytes), p.chunkBytes
+	p.chunkBytes = min(max(2*ChunkBytes, int64(p.tree.Leaves)*minPieceBytes), maxTrackBytes, roundUpToLine(max(p.Bytes, 1)))
+	p.Batches, p.trackBytes = p.chunks(p.Bytes), p.chunkBytes
 }
 
 // An interval is a range of positions within a batch.
@@ -72,7 +72,7 @@ func (b *builder) halve(leaf, bit int, start int64, v interval) {
 
 	b.halve(leaf, 2*bit, start, own)
 
-	// The partner's signal also says that it has read this lane's scratch memory, which the next batch overwrites.
+	// The partner's signal also says that it has read this track's scratch memory, which the next batch overwrites.
 	b.signal(partner)
 	b.await(partner)
 	if b.Kind == AllReduce {

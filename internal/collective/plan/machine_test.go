@@ -8,20 +8,20 @@ import (
 	"slices"
 )
 
-// A machine interprets the actions of all members' lanes in a random order. Its memory holds terms in place of numbers.
-// It keeps a vector clock for each lane, so it finds a race even if the order that it has chosen gives the right result.
+// A machine interprets the actions of all members' tracks in a random order. Its memory holds terms in place of numbers.
+// It keeps a vector clock for each track, so it finds a race even if the order that it has chosen gives the right result.
 type machine struct {
 	plans   []*Plan
 	buffers [][Buffers]buffer
-	lanes   []*laneState
+	tracks  []*trackState
 	// signals holds the clocks of the signals that nobody has awaited yet.
 	signals map[route][][]int
 }
 
-type route struct{ from, to, lane int }
+type route struct{ from, to, track int }
 
-type laneState struct {
-	// id is the lane's index in every clock.
+type trackState struct {
+	// id is the track's index in every clock.
 	id, member, index int
 	actions           []Action
 	clock             []int
@@ -44,23 +44,23 @@ type segment struct {
 	read    []access
 }
 
-// An access is a time on a lane's clock. The zero access is before all others.
-type access struct{ lane, time int }
+// An access is a time on a track's clock. The zero access is before all others.
+type access struct{ track, time int }
 
 func newMachine(plans []*Plan) *machine {
 	m := &machine{plans: plans, signals: map[route][][]int{}}
 	for member, p := range plans {
 		m.buffers = append(m.buffers, buffersOf(p))
-		for index := range p.Lanes {
-			l := &laneState{id: len(m.lanes), member: member, index: index}
-			for batch := int64(index); batch < p.Batches; batch += int64(p.Lanes) {
+		for index := range p.Tracks {
+			l := &trackState{id: len(m.tracks), member: member, index: index}
+			for batch := int64(index); batch < p.Batches; batch += int64(p.Tracks) {
 				l.actions = p.Append(l.actions, batch)
 			}
-			m.lanes = append(m.lanes, l)
+			m.tracks = append(m.tracks, l)
 		}
 	}
-	for _, l := range m.lanes {
-		l.clock = make([]int, len(m.lanes))
+	for _, l := range m.tracks {
+		l.clock = make([]int, len(m.tracks))
 	}
 	return m
 }
@@ -136,16 +136,16 @@ func (m *machine) segments(viewer int, s Span, n int64) []segment {
 	return (*b.memory)[first:end]
 }
 
-func (l *laneState) follows(a access) bool { return l.clock[a.lane] >= a.time }
+func (l *trackState) follows(a access) bool { return l.clock[a.track] >= a.time }
 
 // read returns the term that n bytes hold, and its origin.
-func (m *machine) read(l *laneState, from Span, n int64) (term, int64, error) {
+func (m *machine) read(l *trackState, from Span, n int64) (term, int64, error) {
 	segments := m.segments(l.member, from, n)
 	for i := range segments {
 		s, first := &segments[i], &segments[0]
 		switch {
 		case !l.follows(s.written):
-			return 0, 0, fmt.Errorf("its read races with a write of member %d", m.lanes[s.written.lane].member)
+			return 0, 0, fmt.Errorf("its read races with a write of member %d", m.tracks[s.written.track].member)
 		case s.term == 0 || s.term != first.term || s.origin-s.at != first.origin-first.at:
 			return 0, 0, errors.New("it reads bytes that nothing has written, or that do not belong together")
 		}
@@ -154,13 +154,13 @@ func (m *machine) read(l *laneState, from Span, n int64) (term, int64, error) {
 	return segments[0].term, segments[0].origin, nil
 }
 
-func (m *machine) write(l *laneState, to Span, n int64, t term, origin int64) error {
+func (m *machine) write(l *trackState, to Span, n int64, t term, origin int64) error {
 	segments := m.segments(l.member, to, n)
 	for i := range segments {
 		s := &segments[i]
 		for _, earlier := range append(s.read, s.written) {
 			if !l.follows(earlier) {
-				return fmt.Errorf("its write races with an access of member %d", m.lanes[earlier.lane].member)
+				return fmt.Errorf("its write races with an access of member %d", m.tracks[earlier.track].member)
 			}
 		}
 		s.term, s.origin, s.written, s.read = t, origin+s.at-segments[0].at, access{l.id, l.clock[l.id]}, nil
@@ -169,7 +169,7 @@ func (m *machine) write(l *laneState, to Span, n int64, t term, origin int64) er
 }
 
 // check returns an error if an action that moves data breaks a rule of Action.
-func (m *machine) check(l *laneState, a Action) error {
+func (m *machine) check(l *trackState, a Action) error {
 	spans, unit := map[Op][]Span{Copy: {a.To, a.From}, Combine: {a.To, a.From, a.With}, Scale: {a.To}}[a.Op], int64(1)
 	if k := m.plans[l.member].Kernel; k != 0 {
 		unit = int64(k.ElementBytes())
@@ -190,7 +190,7 @@ func (m *machine) check(l *laneState, a Action) error {
 	return nil
 }
 
-func (m *machine) move(l *laneState, a Action) error {
+func (m *machine) move(l *trackState, a Action) error {
 	if err := m.check(l, a); err != nil {
 		return err
 	}
@@ -218,8 +218,8 @@ func (m *machine) move(l *laneState, a Action) error {
 	return cmp.Or(err, m.write(l, a.To, a.Bytes, t, origin))
 }
 
-// step does a lane's next action, unless that has to wait.
-func (m *machine) step(l *laneState) (done bool, err error) {
+// step does a track's next action, unless that has to wait.
+func (m *machine) step(l *trackState) (done bool, err error) {
 	a, p := l.actions[0], m.plans[l.member]
 	l.clock[l.id]++
 	switch a.Op {
@@ -250,7 +250,7 @@ func (m *machine) run(r *rand.Rand) error {
 	if err := m.checkListeners(); err != nil {
 		return err
 	}
-	for waiting := slices.Clone(m.lanes); len(waiting) > 0; {
+	for waiting := slices.Clone(m.tracks); len(waiting) > 0; {
 		r.Shuffle(len(waiting), func(a, b int) { waiting[a], waiting[b] = waiting[b], waiting[a] })
 		stuck := true
 		for _, l := range waiting {
@@ -267,7 +267,7 @@ func (m *machine) run(r *rand.Rand) error {
 		if stuck {
 			return fmt.Errorf("member %d waits for ever for member %d", waiting[0].member, waiting[0].actions[0].Member)
 		}
-		waiting = slices.DeleteFunc(waiting, func(l *laneState) bool { return len(l.actions) == 0 })
+		waiting = slices.DeleteFunc(waiting, func(l *trackState) bool { return len(l.actions) == 0 })
 	}
 	for key, left := range m.signals {
 		if len(left) > 0 {
@@ -286,7 +286,7 @@ func (m *machine) checkListeners() error {
 		}
 		listeners = append(listeners, p.Listeners())
 	}
-	for _, l := range m.lanes {
+	for _, l := range m.tracks {
 		for _, a := range l.actions {
 			if a.Op == Await && !slices.Contains(listeners[a.Member], l.member) {
 				return fmt.Errorf("member %d awaits member %d, whose listeners are %v", l.member, a.Member, listeners[a.Member])

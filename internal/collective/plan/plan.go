@@ -1,9 +1,9 @@
 // Package plan has the algorithms of the collectives whose data is too large to travel in their steps. It moves no
 // bytes: it turns the shape of a collective into one member's list of actions.
 //
-// The data is cut into batches, which are dealt to a few lanes. A lane does its actions one at a time, and the lanes
+// The data is cut into batches, which are dealt to a few tracks. A track does its actions one at a time, and the tracks
 // run side by side. A member copies from and to the other members' regions by itself, so most algorithms need no
-// other communication. In the rest, a member signals to the same lane of another member that some bytes are ready.
+// other communication. In the rest, a member signals to the same track of another member that some bytes are ready.
 //
 //   - plan.go chooses the algorithm, and action.go describes the actions.
 //   - tree.go has the order in which every reduction combines the members' numbers.
@@ -101,13 +101,13 @@ const (
 	mappedChunkBytes = 128 << 10
 	// ChunkBytes is the size of one copy over a link.
 	ChunkBytes = 1 << 20
-	// usualLanes is how many chunks a member keeps in flight, to hide the time between a request and its data. If the
-	// blocks are smaller than a chunk, it uses up to MaxLanes.
-	usualLanes = 2
-	// MaxLanes limits Plan.Lanes.
-	MaxLanes = 32
-	// maxLaneBytes limits the scratch memory of a lane.
-	maxLaneBytes = 4 << 20
+	// usualTracks is how many chunks a member keeps in flight, to hide the time between a request and its data. If the
+	// blocks are smaller than a chunk, it uses up to MaxTracks.
+	usualTracks = 2
+	// MaxTracks limits Plan.Tracks.
+	MaxTracks = 32
+	// maxTrackBytes limits the scratch memory of a track.
+	maxTrackBytes = 4 << 20
 	// lineBytes is the size of a cache line, and a multiple of the size of every number. Data is cut at its multiples.
 	lineBytes = 64
 )
@@ -116,16 +116,16 @@ const (
 type Plan struct {
 	Shape
 	Placement
-	// Lane l does the batches l, l+Lanes, l+2×Lanes and so on.
-	Lanes   int
+	// Track l does the batches l, l+Tracks, l+2×Tracks and so on.
+	Tracks  int
 	Batches int64
 	// Signals is set if members wait for each other's signals.
 	Signals bool
 
 	algorithm func(b builder, batch int64) builder
 	tree      Tree
-	// chunkBytes is how much of a block one batch covers, and laneBytes is the scratch memory that it needs.
-	chunkBytes, laneBytes int64
+	// chunkBytes is how much of a block one batch covers, and trackBytes is the scratch memory that it needs.
+	chunkBytes, trackBytes int64
 	// slotBytes is the size of each partial result that a reduction keeps in scratch memory.
 	slotBytes int64
 	// position is this member's index in Ring.
@@ -134,10 +134,10 @@ type Plan struct {
 
 // Choose chooses the algorithm for the plan's Shape and Placement.
 func (p *Plan) Choose() {
-	p.tree, p.Signals, p.laneBytes = NewTree(p.Members), false, 0
-	p.Lanes, p.chunkBytes = usualLanes, ChunkBytes
+	p.tree, p.Signals, p.trackBytes = NewTree(p.Members), false, 0
+	p.Tracks, p.chunkBytes = usualTracks, ChunkBytes
 	if p.Mapped {
-		p.Lanes, p.chunkBytes = 1, mappedChunkBytes
+		p.Tracks, p.chunkBytes = 1, mappedChunkBytes
 	}
 	// Between hosts, the direct algorithms send more of their bytes through the network, and need a link to each member.
 	few := func(members int) bool { return p.SharedMemory || p.Members <= members }
@@ -159,15 +159,15 @@ func (p *Plan) Choose() {
 	default:
 		p.chooseDirectBlocks()
 	}
-	p.Lanes = int(max(min(int64(p.Lanes), p.Batches), 1))
+	p.Tracks = int(max(min(int64(p.Tracks), p.Batches), 1))
 }
 
 // ScratchBytes returns the size of the scratch memory that the plan uses.
-func (p *Plan) ScratchBytes() int64 { return int64(p.Lanes) * p.laneBytes }
+func (p *Plan) ScratchBytes() int64 { return int64(p.Tracks) * p.trackBytes }
 
 // Append appends the actions of a batch.
 func (p *Plan) Append(actions []Action, batch int64) []Action {
-	return p.algorithm(builder{Plan: p, actions: actions, scratchAt: batch % int64(p.Lanes) * p.laneBytes}, batch).actions
+	return p.algorithm(builder{Plan: p, actions: actions, scratchAt: batch % int64(p.Tracks) * p.trackBytes}, batch).actions
 }
 
 // Listeners returns the members to which this one signals. They are the same in every batch.

@@ -38,8 +38,8 @@ func TestScratchMemoryDoesNotGrowWithTheData(t *testing.T) {
 				placement.Ring, placement.InPlace = rand.New(rand.NewPCG(1, 1)).Perm(members), slices.Repeat([]bool{true}, members)
 				p := Plan{Shape: Shape{Kind: kind, Members: members, Bytes: 1 << 40}, Placement: placement}
 				p.Choose()
-				if p.ScratchBytes() > 8<<20 || p.Lanes > MaxLanes {
-					t.Errorf("%v among %d members has %d lanes and %d B of scratch memory", kind, members, p.Lanes, p.ScratchBytes())
+				if p.ScratchBytes() > 8<<20 || p.Tracks > MaxTracks {
+					t.Errorf("%v among %d members has %d tracks and %d B of scratch memory", kind, members, p.Tracks, p.ScratchBytes())
 				}
 			}
 		}
@@ -55,7 +55,7 @@ func randomPlans(r *rand.Rand, kind Kind, members int) []*Plan {
 		shape.Kernel = testenv.Must(arith.KernelFor([]arith.Operator{arith.Sum, arith.Average}[r.IntN(2)], arith.ElementOf(element)))
 		unit = int64(shape.Kernel.ElementBytes())
 	}
-	// The largest sizes take every lane through several batches.
+	// The largest sizes take every track through several batches.
 	largest := int64(20 << 20)
 	if kind.SplitsSrc() || kind.SplitsDst() {
 		largest = max(largest/int64(members*members/4+1), ChunkBytes+1000)

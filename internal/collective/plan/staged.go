@@ -11,10 +11,10 @@ func (p *Plan) chooseStagedReduction() {
 	p.algorithm, p.Signals = builder.reduceStaged, true
 	p.slotBytes = roundUpToLine((min(max(p.Bytes, 1), ChunkBytes) + members - 1) / members)
 	p.chunkBytes = members * p.slotBytes
-	p.Batches, p.laneBytes = p.chunks(p.Bytes), p.chunkBytes+slots*p.slotBytes
+	p.Batches, p.trackBytes = p.chunks(p.Bytes), p.chunkBytes+slots*p.slotBytes
 }
 
-// reduceStaged keeps the batch's operands at the start of the lane's scratch memory, and its slots after them. A signal
+// reduceStaged keeps the batch's operands at the start of the track's scratch memory, and its slots after them. A signal
 // also says that its sender has read what the previous signal announced, so that can be overwritten.
 func (b builder) reduceStaged(batch int64) builder {
 	start, n := b.chunk(batch, b.Bytes)

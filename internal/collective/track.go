@@ -15,12 +15,12 @@ import (
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
-// jobBytes is about how much a lane copies between two polls.
+// jobBytes is about how much a track copies between two polls.
 const jobBytes = 384 << 10
 
-// A lane does its batches of a transfer's plan, one action at a time. Actions on memory that this rank can address are
+// A track does its batches of a transfer's plan, one action at a time. Actions on memory that this rank can address are
 // done by the goroutine that polls, as a progress.Job. The DMA engine does the others, each as a part.
-type lane struct {
+type track struct {
 	transfer *transfer
 	index    int
 	// actions[next:] are still to be done, and batch is the one that follows them.
@@ -33,22 +33,22 @@ type lane struct {
 	jobBytes       int64
 	jobErr         *fault.Error
 	part           engine.Part
-	// awaited is the rank whose signal the lane waits for, or ledger.NoPeer.
+	// awaited is the rank whose signal the track waits for, or ledger.NoPeer.
 	awaited int
 }
 
-func newLane(t *transfer, index int) *lane {
-	l := &lane{transfer: t, index: index}
+func newTrack(t *transfer, index int) *track {
+	l := &track{transfer: t, index: index}
 	l.part.Done = func(_ region.Path, err *fault.Error) { l.resume(l.next+1, err) }
 	return l
 }
 
-func (l *lane) reset() {
+func (l *track) reset() {
 	l.actions, l.next, l.batch, l.finished = l.actions[:0], 0, int64(l.index), false
 }
 
-// advance does actions until the lane has to wait.
-func (l *lane) advance() {
+// advance does actions until the track has to wait.
+func (l *track) advance() {
 	t := l.transfer
 	l.awaited = ledger.NoPeer
 	for !l.busy && !l.finished {
@@ -58,7 +58,7 @@ func (l *lane) advance() {
 		if t.stopped() || len(l.actions) == 0 {
 			l.finished = true
 			t.running--
-			t.again = t.again || t.stopped() // The lanes that wait for signals must end too.
+			t.again = t.again || t.stopped() // The tracks that wait for signals must end too.
 			return
 		}
 		switch a := &l.actions[l.next]; a.Op {
@@ -79,11 +79,11 @@ func (l *lane) advance() {
 	}
 }
 
-// refill plans the lane's next batches, until they are worth a job or there are no more.
-func (l *lane) refill() {
+// refill plans the track's next batches, until they are worth a job or there are no more.
+func (l *track) refill() {
 	p := &l.transfer.plan
 	l.actions, l.next = l.actions[:0], 0
-	for bytes := int64(0); bytes < jobBytes && l.batch < p.Batches && (!p.Signals || len(l.actions) == 0); l.batch += int64(p.Lanes) {
+	for bytes := int64(0); bytes < jobBytes && l.batch < p.Batches && (!p.Signals || len(l.actions) == 0); l.batch += int64(p.Tracks) {
 		planned := len(l.actions)
 		l.actions = p.Append(l.actions, l.batch)
 		for i := range l.actions[planned:] {
@@ -93,7 +93,7 @@ func (l *lane) refill() {
 }
 
 // startMoving starts the next action, which moves data, together with those after it that the same job can do.
-func (l *lane) startMoving() {
+func (l *track) startMoving() {
 	t, e := l.transfer, l.transfer.call.engine
 	l.jobEnd, l.jobBytes = l.next, 0
 	for l.jobEnd < len(l.actions) && l.jobBytes < jobBytes && t.canAddress(&l.actions[l.jobEnd]) {
@@ -166,7 +166,7 @@ func (t *transfer) cursor(s plan.Span) datapath.Cursor {
 }
 
 // Run implements progress.Job.
-func (l *lane) Run() {
+func (l *track) Run() {
 	t := l.transfer
 	dma, kernel := t.call.engine.dma, t.plan.Kernel
 	l.jobErr = nil
@@ -193,7 +193,7 @@ func (t *transfer) countTraffic(from plan.Span, a *plan.Action) {
 }
 
 // Done implements progress.Job.
-func (l *lane) Done() {
+func (l *track) Done() {
 	e := l.transfer.call.engine
 	e.core.Ledger.Copier.Finished.Add(uint64(l.jobBytes))
 	l.resume(l.jobEnd, l.jobErr)
@@ -201,17 +201,17 @@ func (l *lane) Done() {
 }
 
 // resume goes on after a job or a part.
-func (l *lane) resume(next int, err *fault.Error) {
+func (l *track) resume(next int, err *fault.Error) {
 	l.busy, l.next = false, next
 	l.transfer.fail(err)
 	l.transfer.advance()
 }
 
-// signal tells a lane of another member that a chunk is ready for it, or that no more will be. The frame also says
+// signal tells a track of another member that a chunk is ready for it, or that no more will be. The frame also says
 // where this member's scratch memory is.
-func (t *transfer) signal(member, lane int, stopped bool) {
+func (t *transfer) signal(member, track int, stopped bool) {
 	c := t.call
-	b := c.engine.node.Body().Uint64(c.later.id).Uint8(uint8(lane)).Bool(stopped)
+	b := c.engine.node.Body().Uint64(c.later.id).Uint8(uint8(track)).Bool(stopped)
 	c.engine.node.Peer(c.group.ranks[member]).Post(wire.ChunkReady, mem.AppendHandle(b.Int32(int32(c.group.index)), t.scratch.Handle))
 }
 
@@ -219,7 +219,7 @@ func (t *transfer) signal(member, lane int, stopped bool) {
 // transfer here, unless that has ended after a failure.
 func (e *Engine) onChunkReady(from *link.Peer, body []byte) error {
 	r := wire.NewReader(body)
-	ch, lane, stopped, member, handle := e.channels[r.Uint64()], int(r.Uint8()), r.Bool(), int(r.Uint32()), mem.ReadHandle(&r)
+	ch, track, stopped, member, handle := e.channels[r.Uint64()], int(r.Uint8()), r.Bool(), int(r.Uint32()), mem.ReadHandle(&r)
 	if err := r.End(); err != nil || ch == nil || ch.owner == nil || ch.owner.transfer == nil {
 		return err
 	}
@@ -233,7 +233,7 @@ func (e *Engine) onChunkReady(from *link.Peer, body []byte) error {
 	if t.signals == nil {
 		t.signals = map[[2]int]int{}
 	}
-	t.signals[[2]int{lane, from.Rank()}]++
+	t.signals[[2]int{track, from.Rank()}]++
 	t.peerFailed = t.peerFailed || stopped
 	t.advance()
 	return nil
