@@ -257,6 +257,7 @@ func (l *Lane) returnTo(home Route) {
 	var a *attempt
 	n.owner.Lock()
 	l.path.returning = false
+	l.path.retryAt = max(l.path.retryAt, n.clock()+shortestRetry)
 	if err == nil && l.state == connected && l.path.detour {
 		// The old connection stays open until the peer has the greeting, or the peer would take its end for a failure.
 		if l.suspend(); l.state != down {
