@@ -107,7 +107,7 @@ func (n *Node) spin(ctx context.Context, w *Waiter) {
 	var idle idleTimer
 	for {
 		n.Poll()
-		if !w.signalled {
+		if !w.signalled && n.HasSteps() {
 			n.runStep()
 		}
 		if w.signalled || n.workerNeedsCore() {

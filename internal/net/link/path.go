@@ -43,6 +43,8 @@ type path struct {
 	// routed is the connection, if it can tell when it is cut off. unanswered is set if it said so at the last check.
 	routed     transport.Routed
 	unanswered bool
+	// checkedBytes is how many bytes had been received at the last check of this lane.
+	checkedBytes uint64
 	// received is the lane's count of bytes at the last check of any lane of the link, and receivedAt is when it changed.
 	received   uint64
 	receivedAt time.Duration
@@ -166,12 +168,17 @@ func (n *Node) checkLanes() {
 	checks := slices.Grow(n.spareChecks, len(n.watched))
 	for _, l := range n.watched {
 		l.watched = false
-		checks = append(checks, laneCheck{lane: l, routed: l.path.routed})
+		c := laneCheck{lane: l, routed: l.path.routed}
+		// A connection that has just delivered bytes has not been silent for long enough, so the kernel need not be asked.
+		if received := l.counters.Received.Load(); received != l.path.checkedBytes && c.routed != nil {
+			l.path.checkedBytes, c.delivery = received, transport.UnderWay
+		}
+		checks = append(checks, c)
 	}
 	n.watched, n.spareChecks = n.watched[:0], nil
 	n.owner.FlushAndUnlock()
 	for i := range checks {
-		if c := &checks[i]; c.routed != nil {
+		if c := &checks[i]; c.routed != nil && c.delivery != transport.UnderWay {
 			c.delivery = c.routed.Delivery()
 		}
 	}

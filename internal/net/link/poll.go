@@ -45,7 +45,11 @@ func (n *Node) markReady(id int) {
 	if p == nil {
 		return
 	}
-	if l := p.lane(snapshot.LaneNumber(transport.LaneOf(id))); l != nil && l.conn != nil {
+	l := &p.Lane
+	if number := snapshot.LaneNumber(transport.LaneOf(id)); number != snapshot.MainLane {
+		l = p.lane(number)
+	}
+	if l != nil && l.conn != nil {
 		l.markReady()
 	}
 }

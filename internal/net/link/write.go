@@ -117,7 +117,7 @@ func (l *Lane) write() (starved bool) {
 			continue
 		}
 		l.full, o.unflushed = full, full
-		if full {
+		if full || o.item(o.sent.item) == nil && !l.hasControl() {
 			return false
 		}
 		if n == 0 {
