@@ -70,7 +70,7 @@ check_behind() {
 	echo "TCP:"
 	"$scratch/sluice" run -n 2 -nodes 2 -- "$scratch/behind" || status=1
 	echo "TCP, with TLS:"
-	"$scratch/sluice" run -n 2 -nodes 2 -ll:tls 1 -- "$scratch/behind" || status=1
+	"$scratch/sluice" run -n 2 -nodes 2 -- "$scratch/behind" -ll:tls 1 || status=1
 	echo "TCP, behind a reduction:"
 	"$scratch/sluice" run -n 2 -nodes 2 -- "$scratch/behind" -reduce || status=1
 	echo "Shared memory, with attached regions:"

@@ -35,12 +35,13 @@ var (
 
 func main() {
 	log.SetFlags(0)
+	flags := runtime.Flags(flag.CommandLine)
 	flag.Parse()
 	if *size < 8 || *size%8 != 0 {
 		log.Fatalf("behind: -size %d: use a multiple of 8, from 8 up", *size)
 	}
 	ctx := context.Background()
-	rt, err := runtime.Init(ctx, nil)
+	rt, err := runtime.Init(ctx, nil, flags)
 	if err != nil {
 		log.Fatalf("behind: %v", err)
 	}

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"context"
+	goruntime "runtime"
 	"time"
 	"unsafe"
 
@@ -51,6 +52,8 @@ func (t trial) run(ctx context.Context, rt *runtime.Runtime, duration time.Durat
 				return nil, err
 			}
 		}
+		// Whether start-up's garbage is collected during a short run, and not before or after it, is a matter of chance.
+		goruntime.GC()
 		if err := rt.World().Barrier(ctx); err != nil {
 			return nil, err
 		}

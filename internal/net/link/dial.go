@@ -48,7 +48,7 @@ func (l *Lane) dial(delay time.Duration) {
 
 // dialRepeatedly dials until the attempt has ended. It is the watchdog that decides when a link has failed.
 func (l *Lane) dialRepeatedly(a *attempt, pause, patience time.Duration) {
-	for again := true; again; pause = min(max(2*pause, shortestPause), longestPause) {
+	for again := true; again; {
 		if pause > 0 {
 			select {
 			case <-time.After(pause):
@@ -64,7 +64,7 @@ func (l *Lane) dialRepeatedly(a *attempt, pause, patience time.Duration) {
 		if time.Since(began) >= patience {
 			patience = min(2*patience, longestPatience)
 		}
-		again = false
+		again, pause = false, max(min(max(2*pause, shortestPause), longestPause), l.node.pauseIfPeerHasLeft(err))
 		if err != nil {
 			l.during(a, func() { again = l.failAttempt(err) })
 		}

@@ -69,6 +69,8 @@ type Config struct {
 	ShareAcks bool
 	// Broken is called, and must not block, when a connection has been lost or a link has failed.
 	Broken func()
+	// RanksMayLeave, unless it is nil, reports whether Close has found the job's work done. It needs no lock.
+	RanksMayLeave func() bool
 }
 
 // An Owner has the lock that guards a Node, and calls its Flush and Poll.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/base/snapshot"
+	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
@@ -17,6 +18,18 @@ import (
 
 // redialDelay is the wait after an orderly close, which usually means that the peer is leaving, as this rank soon will.
 const redialDelay = 50 * time.Millisecond
+
+// leavingPause is the wait before a dial to a peer that has almost certainly left a job which is ending. Otherwise the
+// last ranks to leave a large job would spend seconds on dialing all the others.
+const leavingPause = 10 * time.Second
+
+// pauseIfPeerHasLeft returns leavingPause if an error looks like the orderly end of a peer, and otherwise 0.
+func (n *Node) pauseIfPeerHasLeft(err error) time.Duration {
+	if leaving := n.config.RanksMayLeave; leaving != nil && leaving() && (errors.Is(err, io.EOF) || errors.Is(err, transport.ErrRefused)) {
+		return leavingPause
+	}
+	return 0
+}
 
 // canReconnect reports whether any route to the peer can replace a lost connection.
 func (p *Peer) canReconnect() bool {
@@ -57,7 +70,7 @@ func (l *Lane) lose(reason error) {
 		if errors.Is(reason, io.EOF) {
 			delay = max(delay, redialDelay)
 		}
-		l.dial(delay)
+		l.dial(max(delay, l.node.pauseIfPeerHasLeft(reason)))
 	}
 }
 
