@@ -35,7 +35,7 @@ func (h hangs) linkFaultIsNamed(t *testing.T) {
 		t.Run(string(c.cause), func(t *testing.T) {
 			j := h.busyOnThreeHosts(t, "-wd:timeout=3s")
 			// The link cannot reconnect either. The watchdog's own connections are left alone.
-			j.filterPackets(c.rule, j.connectionOf(0), fmt.Sprintf("tcp dport { %d, %d } tcp flags == syn", j.dataPort(0), j.dataPort(1)))
+			j.filterPackets(c.rule, j.senderConnection(), fmt.Sprintf("tcp dport { %d, %d } tcp flags == syn", j.dataPort(0), j.dataPort(1)))
 			stderr := j.ends(70)
 			checkVerdict(t, stderr, c.cause, "0,1", `is alive, but rank [01] cannot connect to it: `, `^  rank 0's end, on node0: `, `^  rank 1's end, on node1: `)
 			if tried := connection + c.lost + `.*; then it tried: .*` + c.tried; !regexp.MustCompile(tried).MatchString(stderr) {
@@ -49,7 +49,7 @@ func (h hangs) lostConnectionIsMadeAgain(t *testing.T) {
 	for _, rule := range []string{"drop", "reject with tcp reset"} {
 		t.Run(rule, func(t *testing.T) {
 			j := h.busyOnThreeHosts(t, "-wd:timeout=1m")
-			j.filterPackets(rule, j.connectionOf(0))
+			j.filterPackets(rule, j.senderConnection())
 			j.awaitStderr("is back")
 			job := j.awaitStatus("", func(job status.Job) bool {
 				return slices.ContainsFunc(job.Ranks[0].Connections, func(c status.Connection) bool { return c.Peer == 1 && c.SentPerSecond > 0 })
@@ -68,10 +68,10 @@ func (j *job) filterPackets(rule string, matches ...string) {
 	j.inNetwork("nft", "table inet fault {\nchain input {\ntype filter hook input priority 0\n"+strings.Join(matches, " "+rule+"\n")+" "+rule+"\n}\n}")
 }
 
-// connectionOf returns an nftables match for the connection on which a rank has sent most.
-func (j *job) connectionOf(rank int) string {
+// senderConnection returns an nftables match for the connection on which rank 0 has sent most.
+func (j *job) senderConnection() string {
 	j.t.Helper()
-	near, far := j.busiestConnection(rank)
+	near, far := j.busiestConnection(0)
 	return fmt.Sprintf("tcp sport . tcp dport { %[1]d . %[2]d, %[2]d . %[1]d } tcp flags & rst == 0", near, far)
 }
 

@@ -98,7 +98,7 @@ func (u overUCX) linkFaultIsNamed(t *testing.T) {
 		{watchdog.LinkFailed, "", "reject with tcp reset", `connection to it failed: .*UCX`},
 	} {
 		j := startStreaming(inOwnNetwork(u.command(t, "run -n 2 -- SELF stream "+c.args)))
-		j.filterPackets(c.rule, j.connectionOf(0))
+		j.filterPackets(c.rule, j.senderConnection())
 		checkVerdict(t, j.ends(70), c.cause, "0,1", c.evidence, `^  rank 0's end, on \S+: ucx [\d.]+ over tcp/lo$`)
 	}
 }
@@ -106,7 +106,7 @@ func (u overUCX) linkFaultIsNamed(t *testing.T) {
 func (u overUCX) linkFaultFallsBackToTCP(t *testing.T) {
 	for _, rule := range []string{"drop", "reject with tcp reset"} {
 		j := startStreaming(inOwnNetwork(u.command(t, "run -n 2 -nodes 2 -- SELF stream").with("SLUICE_ARGS=-ll:networks ucx,tcp -wd:warn 2s")))
-		j.filterPackets(rule, j.connectionOf(0))
+		j.filterPackets(rule, j.senderConnection())
 		// A copy is always under way, so the job can end only over another connection.
 		testenv.Check(t, j.stdin.Close())
 		if stderr := j.ends(0); strings.Contains(stderr, "sluice watchdog:") {

@@ -41,6 +41,8 @@ type Route struct {
 	Reconnects bool
 }
 
+func (r Route) network() transport.Network { return r.Transport.Network() }
+
 // Config describes a Node.
 type Config struct {
 	Identity auth.Identity

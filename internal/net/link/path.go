@@ -84,7 +84,7 @@ func (l *Lane) choices() (choices [][]Route) {
 		}
 		var routes []Route
 		add := func(route Route) {
-			if route.Transport == network.Transport && indexOfName(routes, route.name()) < 0 {
+			if route.network() == network.network() && indexOfName(routes, route.name()) < 0 {
 				routes = append(routes, route)
 			}
 		}
@@ -136,7 +136,7 @@ func (l *Lane) notePath(route Route) {
 	p.detour = mayReturn && p.home.Addr != "" && p.remote != "" && !p.follows(p.home)
 	l.counters.changeStatus(func(status *snapshot.Lane) {
 		status.Network, status.Interface, status.Local, status.Remote = l.network.String(), device, local, remote
-		status.Detour = p.detour || p.home.Transport != route.Transport
+		status.Detour = p.detour || p.home.network() != route.network()
 	})
 }
 
@@ -144,7 +144,7 @@ func (l *Lane) notePath(route Route) {
 func (l *Lane) routeTo(taken Route) Route {
 	for _, route := range l.node.config.Routes(l.rank) {
 		for addr := range strings.SplitSeq(route.Addr, ",") {
-			if route.Transport == taken.Transport && route.Reconnects && sameHost(addr, l.path.remote) {
+			if route.network() == taken.network() && route.Reconnects && sameHost(addr, l.path.remote) {
 				return Route{Transport: route.Transport, Addr: addr, Reconnects: true}
 			}
 		}
