@@ -30,7 +30,8 @@ func TestCancelStopsACopyWhoseBytesAreHeldUp(t *testing.T) {
 		// A copy of the first size fits in the link's buffer. A copy of the second size stops in the middle of a
 		// fragment.
 		for _, n := range []int{1000, 1<<20 + 5000} {
-			simulate(t, spec{ranks: 3, simBytes: 128 << 10}, func(t *testing.T, j *job) {
+			// The link is held for 3 s. By default the watchdog would replace its connection after 2 s, and say so.
+			simulate(t, spec{ranks: 3, simBytes: 128 << 10, args: "-wd:warn 30"}, func(t *testing.T, j *job) {
 				rt := j.ranks[p.requester]
 				dst, src := j.ends(p, n)
 				j.drain(p)

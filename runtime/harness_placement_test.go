@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/dma"
+	"github.com/sluice/sluice/internal/net/link"
 	"github.com/sluice/sluice/internal/testing/gputest"
 	"github.com/sluice/sluice/internal/testing/testenv"
 )
@@ -186,6 +187,8 @@ func (j *job) ends(p placement, n int) (dst, src dma.Region) {
 func (j *job) drain(p placement) {
 	j.t.Helper()
 	rt := j.ranks[p.requester]
-	dst, src := j.ends(p, 1)
-	check(j.t, rt.Wait(bg, Reduce[uint8](bg, rt, dst, src, Sum)))
+	for _, size := range []int{1, link.LargeBytes} { // They take the main lane and the bulk lane.
+		dst, src := j.ends(p, size)
+		check(j.t, rt.Wait(bg, Reduce[uint8](bg, rt, dst, src, Sum)))
+	}
 }
