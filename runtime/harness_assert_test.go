@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	goruntime "runtime"
 	"strings"
 	"testing"
@@ -101,11 +102,16 @@ func eventually(t *testing.T, what string, done func() bool) {
 	}
 }
 
+var poolAdvice = regexp.MustCompile(`sluice: advice: rank \d+'s copies waited for an output buffer .*\n`)
+
 // closeCleanly closes the job, and checks what it printed: one line with all the phrases, or nothing if there are none.
 func (j *job) closeCleanly(phrases ...string) {
 	j.t.Helper()
 	check(j.t, errors.Join(j.close()...))
 	printed, want := j.stderr.String(), min(len(phrases), 1)
+	if j.poolIsTooSmall {
+		printed = poolAdvice.ReplaceAllString(printed, "")
+	}
 	wantPhrases(j.t, printed, phrases...)
 	if strings.Count(printed, "\n") != want || want == 0 && printed != "" {
 		j.t.Errorf("want %d lines, but the job printed:\n%s", want, printed)

@@ -82,6 +82,8 @@ type job struct {
 	network       *sim.Network
 	exits         chan int
 	closed        bool
+	// poolIsTooSmall is set if the job's GPUs may well wait for output buffers. A job that runs for long enough says so.
+	poolIsTooSmall bool
 }
 
 // A transcript collects what the ranks of a job print.

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/dma"
+	"github.com/sluice/sluice/internal/net/link"
 )
 
 var (
@@ -104,6 +105,7 @@ func (g *collectiveGenerator) runJob(t *testing.T, path collectivePath, ranks in
 		simulate(t, s, test)
 	case path.onGPU:
 		j, gpus := gpuJobOf(t, s)
+		j.poolIsTooSmall = j.ranks[0].pool.Snapshot().Count <= link.PipelineDepth*(ranks-1)
 		network.with(func() { network.gpus = gpus })
 		g.storages = append(g.storages, onDevice, onDevice, onDevice)
 		test(t, j)

@@ -74,8 +74,8 @@ type Bottleneck struct {
 	busy, waited time.Duration
 }
 
-// Observe takes a sample of the pool, and returns a line of advice or "".
-func (b *Bottleneck) Observe(now time.Duration, rank int, pool snapshot.Pool) string {
+// Observe takes a sample of the pool and the links, and returns a line of advice or "".
+func (b *Bottleneck) Observe(now time.Duration, rank int, pool snapshot.Pool, links []snapshot.Link) string {
 	if pool.Grants != b.last.Grants {
 		b.busy += now - b.lastAt
 		if pool.Waiting > 0 {
@@ -90,10 +90,24 @@ func (b *Bottleneck) Observe(now time.Duration, rank int, pool snapshot.Pool) st
 	grants, reclaims := pool.Grants-b.atWindowStart.Grants, pool.Reclaims-b.atWindowStart.Reclaims
 	b.busy, b.waited, b.atWindowStart = 0, 0, pool
 	// With this many buffers, every flow has a full pipeline, and one is left that GPUs never get.
-	enough := b.Depth*(b.Ranks-1) + 1
+	enough := b.Depth*(b.Ranks-1+extraFlows(links)) + 1
 	if !pool.Reclaim || pool.Count >= enough || waited < busy/4 || pool.Count >= b.Depth*b.GPUs && reclaims < grants/4 {
 		return ""
 	}
 	return fmt.Sprintf("rank %d's copies waited for an output buffer for %.1fs of %.1fs; -gex:obcount %d would end that, for %s per rank",
 		rank, waited.Seconds(), busy.Seconds(), enough, format.Bytes(int64(enough)*pool.BufferBytes))
+}
+
+// extraFlows counts the bulk lanes on which a rank sends, beyond one for each peer.
+func extraFlows(links []snapshot.Link) (extra int) {
+	for _, link := range links {
+		owned := 0
+		for _, lane := range link.Lanes {
+			if lane.Number.Owned() {
+				owned++
+			}
+		}
+		extra += max(owned-1, 0)
+	}
+	return extra
 }

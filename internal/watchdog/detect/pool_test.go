@@ -1,6 +1,7 @@
 package detect
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -30,10 +31,19 @@ func TestBottleneckAdvisesOnlyWhenMoreBuffersWouldHelp(t *testing.T) {
 		for sample := 1; sample <= 200 && got == ""; sample++ {
 			pool := snapshot.Pool{Count: 2, BufferBytes: 256 << 10, Reclaim: true, Waiting: 1, Grants: uint64(100 * sample)}
 			c.change(sample, &pool)
-			got = b.Observe(time.Duration(sample)*tick, 3, pool)
+			got = b.Observe(time.Duration(sample)*tick, 3, pool, nil)
 		}
 		if got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
+	}
+}
+
+func TestAdviceGivesEveryBulkLaneAPipeline(t *testing.T) {
+	b := Bottleneck{Ranks: 2, GPUs: 1, Depth: 4}
+	links := []snapshot.Link{{Peer: 1, Lanes: []snapshot.Lane{{}, {Number: 1}, {Number: 2}, {Number: 3}, {Number: snapshot.PeersLane + 1}}}}
+	advice := b.Observe(bottleneckWindow, 0, snapshot.Pool{Count: 2, Reclaim: true, Waiting: 1, Grants: 100}, links)
+	if !strings.Contains(advice, "-gex:obcount 13 ") {
+		t.Errorf("the advice for three lanes is %q", advice)
 	}
 }

@@ -85,7 +85,7 @@ func (m *Monitor) updateSummary(s snapshot.Snapshot) {
 		z.Overdue = overdue
 		z.changed = true
 	}
-	if advice := z.bottleneck.Observe(m.now, m.rank, s.Pool); advice != "" && z.Advice == "" {
+	if advice := z.bottleneck.Observe(m.now, m.rank, s.Pool, s.Links); advice != "" && z.Advice == "" {
 		z.Advice = advice
 		z.changed = true
 	}
