@@ -111,7 +111,7 @@ type Node struct {
 	urgentStep            bool
 	// withdrawn holds the bulk items that the next Flush finishes.
 	withdrawn fifo.Queue[*bulkItem]
-	// watched holds the lanes for the next checkLanes, which checkTimer calls.
+	// watched holds the lanes for the next checkLanes, which checkTimer calls. That is nil until a lane is watched.
 	watched    []*Lane
 	checkTimer *time.Timer
 	// items counts the unfinished items of all flows.
@@ -162,8 +162,6 @@ func NewNode(config Config, owner Owner) *Node {
 	}
 	n.ready = n.markReady
 	n.ctx, n.cancel = context.WithCancel(context.Background())
-	n.checkTimer = time.AfterFunc(checkInterval, n.checkLanes)
-	n.checkTimer.Stop()
 	return n
 }
 
@@ -240,7 +238,9 @@ func (n *Node) Close(err *fault.Error) {
 			p.Drop(err)
 		}
 	}
-	n.checkTimer.Stop()
+	if n.checkTimer != nil {
+		n.checkTimer.Stop()
+	}
 	n.owner.FlushAndUnlock()
 	n.cancel()
 	n.config.Bell.Ring()

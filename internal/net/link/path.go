@@ -157,7 +157,10 @@ func (l *Lane) watch() {
 	n := l.node
 	l.watched = true
 	n.watched = append(n.watched, l)
-	if len(n.watched) == 1 {
+	switch {
+	case n.checkTimer == nil:
+		n.checkTimer = time.AfterFunc(checkInterval, n.checkLanes)
+	case len(n.watched) == 1:
 		n.checkTimer.Reset(checkInterval)
 	}
 }
