@@ -16,12 +16,6 @@ func (q *Queue[T]) Len() int { return q.count }
 // At returns the i-th value from the front.
 func (q *Queue[T]) At(i int) T { return q.ring[(q.head+i)&(len(q.ring)-1)] }
 
-// Swap exchanges the i-th and the j-th value from the front.
-func (q *Queue[T]) Swap(i, j int) {
-	a, b := &q.ring[(q.head+i)&(len(q.ring)-1)], &q.ring[(q.head+j)&(len(q.ring)-1)]
-	*a, *b = *b, *a
-}
-
 // Push adds v at the back.
 func (q *Queue[T]) Push(v T) {
 	if q.count == len(q.ring) {

@@ -190,7 +190,7 @@ func (l *Lane) open(a *attempt, route Route, s transport.Stream, theirs wire.Gre
 	}
 	l.endAttempt()
 	l.closeRetired()
-	l.install(conn, route.Transport.Network(), theirs.Checksum || n.config.Checksum)
+	l.install(conn, route.network(), theirs.Checksum || n.config.Checksum)
 	if err := l.resume(theirs); err != nil {
 		l.peer.Break(err)
 		return nil

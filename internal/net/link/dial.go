@@ -76,7 +76,7 @@ func (l *Lane) dialFirstNetwork(a *attempt, choices [][]Route, patience time.Dur
 	n := l.node
 	failed, notice := errors.New("the two ranks have no network in common"), &n.fallbackNotice
 	for i, routes := range choices {
-		network := routes[0].Transport.Network()
+		network := routes[0].network()
 		err := l.dialOnce(a, routes, patience)
 		for attempt := 1; attempt < dialAttempts && hungUp(err); attempt++ {
 			err = l.dialOnce(a, routes, patience)
@@ -104,7 +104,7 @@ func hungUp(err error) bool {
 func (l *Lane) dialOnce(a *attempt, routes []Route, patience time.Duration) error {
 	if l.isMain() {
 		dialing := func() string {
-			return fmt.Sprintf("%v, still dialing %s", routes[0].Transport.Network(), names(routes))
+			return fmt.Sprintf("%v, still dialing %s", routes[0].network(), names(routes))
 		}
 		// Keep any description that is there: a connection from the peer may have been accepted meanwhile.
 		l.peer.link.Inspect.CompareAndSwap(nil, &dialing)

@@ -92,7 +92,7 @@ func (l *Lane) choices() (choices [][]Route) {
 			add(path.home)
 		}
 		if !first && config.BulkRoutes != nil {
-			for _, route := range config.BulkRoutes(l.rank, network.Transport.Network()) {
+			for _, route := range config.BulkRoutes(l.rank, network.network()) {
 				add(route)
 			}
 		}

@@ -5,10 +5,10 @@ import (
 	"github.com/sluice/sluice/internal/net/transport"
 )
 
-// Poll serves each lane that can make progress, for a bounded time. It reports whether to poll again at once.
-func (n *Node) Poll() bool {
+// Poll serves each lane that can make progress, for a bounded time. Busy then says whether to poll again at once.
+func (n *Node) Poll() {
 	if n.closed {
-		return false
+		return
 	}
 	n.moved = false
 	n.Flush()
@@ -37,7 +37,6 @@ func (n *Node) Poll() bool {
 	}
 	n.afterPoll()
 	n.Flush()
-	return n.Busy()
 }
 
 func (n *Node) markReady(id int) {
