@@ -67,7 +67,7 @@ func (l *Lane) greeting() wire.Greeting {
 // nextTicket returns a ticket above all that the lane has seen. The lower rank's are odd, so that it wins if both ends
 // dial at once.
 func (l *Lane) nextTicket() uint64 {
-	ticket := l.path.ticket&^1 + 2
+	ticket := max(l.path.ticket, l.path.peersTicket)&^1 + 2
 	if l.node.Rank() < l.rank {
 		ticket++
 	}
@@ -102,7 +102,8 @@ func (l *Lane) greet(ctx context.Context, a *attempt, route Route, s transport.S
 	case err != nil:
 		return fmt.Errorf("greeting to %s: %w", route.Addr, err)
 	case theirs.Reply == wire.Outdated:
-		l.during(a, func() { l.path.ticket = max(l.path.ticket, theirs.Ticket) })
+		// The peer's own greeting with that ticket may still be on its way here, and must then be accepted.
+		l.during(a, func() { l.path.peersTicket = theirs.Ticket })
 		return errOutdated
 	case theirs.Reply == wire.LaneRefused:
 		return errLaneRefused

@@ -50,8 +50,9 @@ type path struct {
 	receivedAt time.Duration
 
 	attempt *attempt
-	// ticket is the highest that the lane has sent or accepted, and connections counts those that it has had.
-	ticket      uint64
+	// ticket is the highest that the lane has sent or accepted. peersTicket is the peer's, as of its last refusal.
+	ticket, peersTicket uint64
+	// connections counts those that the lane has had.
 	connections int
 	// retired is a connection that is no longer used, but is not closed yet.
 	retired       transport.Conn

@@ -135,6 +135,28 @@ func TestGreetingThatWasHeldUpCannotDisplaceALaterConnection(t *testing.T) {
 	})
 }
 
+// When both ends dial at once, rank 0's refusal of rank 1's greeting may overtake its own greeting.
+func TestGreetingThatWinsIsAcceptedAfterTheRefusalOfTheOther(t *testing.T) {
+	runPair(t, pairConfig{}, func(p *pair) {
+		listener, id := p.network.Listen(nil), identity(0)
+		p.a.transport = listener
+		refused := make(chan struct{})
+		go id.Serve(p.Context(), listener, auth.Data, func(s transport.Stream, _ int) {
+			_, _ = wire.ReadGreeting(s)
+			_, _ = s.Write(wire.Greeting{Reply: wire.Outdated, Ticket: 3}.Bytes())
+			_, _ = io.ReadAll(s)
+			close(refused)
+		})
+		defer func() { testenv.Check(p.T, listener.Close()) }()
+		s := p.dialAsRank0(p.network.Listen(nil))
+		p.b.post("first")
+		<-refused
+		if answer := p.greet(s, wire.Greeting{Ticket: 3}, nil); answer.Reply != wire.Accepted {
+			p.Errorf("the winning greeting got the answer %+v, so neither dial has succeeded", answer)
+		}
+	})
+}
+
 func TestLateBytesOfAnEarlierConnectionAreNeverRead(t *testing.T) {
 	runPair(t, pairConfig{}, func(p *pair) {
 		earlier, later := p.dialAsRank0(p.network.Listen(nil)), p.dialAsRank0(p.network.Listen(nil))
