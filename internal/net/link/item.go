@@ -68,28 +68,33 @@ type Item struct {
 	// The peer may have read it, or may still read it.
 	InDoubt bool
 
-	// prefix is the encoding up to the first byte of the payload. It points into storage.
+	// If padded is set, the item has failed and its source must not be read any more. The rest of the current fragment is
+	// sent as zeros.
+	padded bool
+	// traced is what Entry.SetItem reported.
+	traced bool
+	// packsUnlocked is set if the source is an UnlockedSource that has not faulted.
+	packsUnlocked bool
+	// prefix is the encoding up to the first byte of the payload. It points into storage until one has not fitted there,
+	// and from then on keeps the longer array. Every unfinished copy has an Item, so storage fits only a contiguous one.
 	prefix  []byte
-	storage [2*wire.HeaderBytes + 8 + pieceHeadBytes]byte
+	storage [80]byte
 	// encodedBytes is the length of the encoding. If the item was cut short, an Abort frame at abortAt ends it.
 	encodedBytes, abortAt int64
 	// bulk is set for a bulk item. No lane holds such an item, but only its pieces.
 	bulk *bulkItem
 	// number is the item's index in the flow of its lane.
 	number uint64
-	// err is set once the item has failed. If padded is set too, the source must not be read any more, and the rest of
-	// the current fragment is sent as zeros.
-	err    *fault.Error
-	padded bool
-	// traced is what Entry.SetItem reported.
-	traced bool
-	// packsUnlocked is set if the source is an UnlockedSource that has not faulted.
-	packsUnlocked bool
+	// err is set once the item has failed.
+	err *fault.Error
 }
 
 func (it *Item) prepare(kind wire.Kind, head []byte) {
-	b := wire.Body(wire.AppendHeader(it.storage[:0], kind, 8+len(head))).Int64(it.Size)
-	it.prefix = append(b, head...) //nolint:gocritic // b is only a view of storage.
+	if it.prefix == nil {
+		it.prefix = it.storage[:0]
+	}
+	it.prefix = wire.Body(wire.AppendHeader(it.prefix[:0], kind, 8+len(head))).Int64(it.Size)
+	it.prefix = append(it.prefix, head...)
 	it.encodedBytes = int64(len(it.prefix))
 	if it.Size > 0 {
 		it.prefix = wire.AppendHeader(it.prefix, wire.Fragment, int(min(it.Size, wire.FragmentBytes)))
