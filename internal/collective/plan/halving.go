@@ -60,7 +60,7 @@ func (b *builder) halve(leaf, bit int, start int64, v interval) {
 		return
 	}
 	partner := b.tree.Member(leaf ^ bit)
-	own, other := v.halves(leaf, bit)
+	own, _ := v.halves(leaf, bit)
 	ours, theirs := b.partialResult(leaf, bit, start, own.at), b.partialResult(leaf^bit, bit, start, own.at)
 	if ours.Buffer == Scratch {
 		b.signal(partner)
@@ -72,12 +72,14 @@ func (b *builder) halve(leaf, bit int, start int64, v interval) {
 
 	b.halve(leaf, 2*bit, start, own)
 
+	// Writing the result takes two frames fewer than fetching the partner's. If its regions are in place, this
+	// overwrites only numbers that both have read.
+	if b.Kind == AllReduce {
+		b.copy(Span{partner, Dst, start + own.at}, Span{b.Self, Dst, start + own.at}, own.bytes)
+	}
 	// The partner's signal also says that it has read this track's scratch memory, which the next batch overwrites.
 	b.signal(partner)
 	b.await(partner)
-	if b.Kind == AllReduce {
-		b.copy(Span{b.Self, Dst, start + other.at}, Span{partner, Dst, start + other.at}, other.bytes)
-	}
 }
 
 // partialResult returns where a leaf has its numbers for a position of the batch at start, before the round of a bit.
