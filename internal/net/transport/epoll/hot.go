@@ -2,16 +2,20 @@ package epoll
 
 import "golang.org/x/sys/unix"
 
-// hotReads is how many consecutive reads from one socket make it the hot socket.
-const hotReads = 16
+// A socket becomes hot once it is hotReads ahead of all the others together, and stays so until they have caught up.
+// Its lead is at most maxLead, so that takes little time once its traffic has ended.
+const (
+	hotReads = 16
+	maxLead  = 2 * hotReads
+)
 
-// A hotSocket tracks the socket that all recent reads came from. That socket is taken out of the epoll set, and Poll
+// A hotSocket tracks the socket that most recent reads came from. That socket is taken out of the epoll set, and Poll
 // always reports it. Reading without asking epoll first saves a tenth of a round trip, half of that in the sender's
 // kernel. It also saves the sender of a stream one wake-up for each packet.
 type hotSocket struct {
-	// reads counts the consecutive reads from socket. removed is set while socket is out of the epoll set.
+	// lead is the reads from socket less those from others. removed is set while socket is out of the epoll set.
 	socket  *Socket
-	reads   int
+	lead    int
 	removed bool
 }
 
@@ -33,29 +37,31 @@ func (s *Socket) updateHotSocket() {
 	if s.unlocked || !s.mayBeHot {
 		return
 	}
-	if s.gotBytes {
-		s.set.countRead(s)
+	if s.reads > 0 {
+		s.set.countReads(s, s.reads)
 	}
-	if s.wasFull {
+	if s.wasFull && s == s.set.hot.socket {
 		// Only epoll can report when there is room again.
 		s.set.restoreHotSocket()
 	}
-	s.gotBytes, s.wasFull = false, false
+	s.reads, s.wasFull = 0, false
 }
 
-// countRead counts a read that returned bytes.
-func (s *Set) countRead(socket *Socket) {
-	f := &s.hot
-	if socket != f.socket {
+// countReads counts reads that returned bytes.
+func (s *Set) countReads(socket *Socket, reads int) {
+	switch f := &s.hot; {
+	case socket == f.socket:
+		f.lead = min(f.lead+reads, maxLead)
+		if f.lead >= hotReads && !f.removed && !s.armed.Load() {
+			f.removed = s.remove(socket)
+		}
+	case f.lead > reads:
+		f.lead -= reads
+	default:
 		s.restoreHotSocket()
 		if !f.removed {
 			f.socket = socket
 		}
-		return
-	}
-	f.reads++
-	if f.reads == hotReads && !f.removed && !s.armed.Load() {
-		f.removed = s.remove(socket)
 	}
 }
 
@@ -63,7 +69,7 @@ func (s *Set) countRead(socket *Socket) {
 // kernel has no room for it, it stays hot.
 func (s *Set) restoreHotSocket() {
 	f := &s.hot
-	f.reads = 0
+	f.lead = 0
 	if f.removed {
 		f.removed = s.add(f.socket) != nil
 	}

@@ -83,13 +83,19 @@ func TestTheHotSocketWakesAnArmedSet(t *testing.T) {
 	}
 }
 
-func TestAReadFromAnotherPeerRestoresTheHotSocket(t *testing.T) {
+func TestTheHotSocketIsRestoredOnceAnotherHasCaughtUp(t *testing.T) {
 	set, ends := newHotSet(t)
-	ends[1].sendByte(t)
-	if peers := reported(set); !slices.Contains(peers, 1) {
-		t.Fatalf("Poll reported %v", peers)
+	for range 10 * maxLead {
+		ends[0].sendByte(t)
+		ends[0].readByte(t)
 	}
-	ends[1].readByte(t)
+	for i := range maxLead {
+		ends[1].sendByte(t)
+		if peers := reported(set); !slices.Equal(peers, []int{0, 1}) {
+			t.Fatalf("after %d reads from the other socket, Poll reported %v", i, peers)
+		}
+		ends[1].readByte(t)
+	}
 	reported(set)
 	if len(reported(set)) > 0 {
 		t.Error("Poll still reports a quiet socket")
@@ -111,5 +117,19 @@ func TestAFullHotSocketIsReportedOnlyWhenItHasRoom(t *testing.T) {
 	testenv.Check(t, err)
 	if !slices.Equal(reported(set), []int{0}) {
 		t.Error("Poll does not report a socket that has room again")
+	}
+}
+
+func TestAnotherFullSocketLeavesTheHotSocketAlone(t *testing.T) {
+	set, ends := newHotSet(t)
+	n, full, err := ends[1].Write([][]byte{make([]byte, 16<<20)})
+	testenv.Check(t, err)
+	if peers := reported(set); !full || !slices.Equal(peers, []int{0}) {
+		t.Fatalf("full is %t, and Poll reported %v", full, peers)
+	}
+	_, err = io.ReadFull(ends[1].far, make([]byte, n))
+	testenv.Check(t, err)
+	if peers := reported(set); !slices.Equal(peers, []int{0, 1}) {
+		t.Errorf("Poll reported %v once there was room again", peers)
 	}
 }

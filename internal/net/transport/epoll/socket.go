@@ -21,8 +21,9 @@ type Socket struct {
 	set     *Set
 	fd, id  int
 	vectors []unix.Iovec
-	// gotBytes and wasFull are what updateHotSocket has yet to pass on.
-	mayBeHot, unlocked, gotBytes, wasFull bool
+	// reads and wasFull are what updateHotSocket has yet to pass on.
+	reads                       int
+	mayBeHot, unlocked, wasFull bool
 
 	// closing keeps Control from using a descriptor that has been closed and reused.
 	closing sync.Mutex
@@ -79,7 +80,7 @@ func (s *Socket) Read(p []byte) (int, error) {
 	case n == 0:
 		return 0, io.EOF
 	}
-	s.gotBytes = true
+	s.reads++
 	s.updateHotSocket()
 	return int(n), nil
 }
