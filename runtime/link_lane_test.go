@@ -2,6 +2,7 @@ package runtime
 
 import (
 	"context"
+	"errors"
 	"testing"
 	"time"
 
@@ -34,7 +35,9 @@ func (j *job) workBesides(sizes ...int) {
 	}
 }
 
-func TestCopiesThatWaitForAGPUHoldUpNothingElseFromThePeer(t *testing.T) {
+func TestCopiesThatWaitForAGPUHoldUpNothingElseFromThePeer(t *testing.T) { workBesideAPausedGPU(t, "") }
+
+func workBesideAPausedGPU(t *testing.T, networks string) {
 	for name, c := range map[string]struct {
 		size, count int
 		args        string
@@ -44,7 +47,7 @@ func TestCopiesThatWaitForAGPUHoldUpNothingElseFromThePeer(t *testing.T) {
 		"large with one buffer": {16 << 20, 1, "-gex:obcount 1 -gex:cksum true"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			j, gpus := gpuJob(t, 2, c.args)
+			j, gpus := gpuJob(t, 2, networks+" "+c.args)
 			total := c.size * c.count
 			rt, dst, src := j.ranks[0], j.onGPU(1, total), j.filled(0, 1, total)
 			// Until their connection has been made, copies into a GPU may use the main one.
@@ -67,6 +70,8 @@ func TestCopiesThatWaitForAGPUHoldUpNothingElseFromThePeer(t *testing.T) {
 			gpus[1].Resume()
 			check(t, rt.Wait(bg, copies...))
 			j.want(dst, testenv.Noise(1, total))
+			check(t, errors.Join(j.close()...))
+			wantNoPhrase(t, j.stderr.String(), "lost a connection")
 		})
 	}
 }

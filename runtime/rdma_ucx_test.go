@@ -3,16 +3,19 @@ package runtime
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 
+	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/job/networks"
 	"github.com/sluice/sluice/internal/net/transport"
 	"github.com/sluice/sluice/internal/net/transport/tcp"
 	"github.com/sluice/sluice/internal/net/transport/ucx"
 	"github.com/sluice/sluice/internal/testing/testenv"
 	"github.com/sluice/sluice/internal/testing/ucxtest"
+	"github.com/sluice/sluice/watchdog"
 )
 
 // A putEmulator is the real UCX transport, changed to accept puts although the machine has no RDMA hardware.
@@ -91,6 +94,7 @@ func TestCopiesOverUCXTakeTheRightPaths(t *testing.T) {
 			j.want(dst, testenv.Noise(1, size))
 			j.closeCleanly("staged through the host")
 		})
+		t.Run("paused GPU", func(t *testing.T) { workBesideAPausedGPU(t, "-ll:networks ucx") })
 	})
 }
 
@@ -117,7 +121,7 @@ func (u failingUCX) Open(s transport.Stream, id int, dialed bool) (transport.Con
 	}
 	c, err := open(s, id, dialed)
 	putter, _ := c.(transport.Putter)
-	if u.own && err == nil {
+	if u.own && err == nil && transport.LaneOf(id) == 0 {
 		u.victim.Store(&putter)
 	}
 	return failingUCXConn{c, putter, u}, err
@@ -139,17 +143,53 @@ func (c failingUCXConn) Put(key []byte, offset int64, from transport.Registratio
 	c.Putter.Put(key, offset, from, src, done)
 }
 
+// failingUCXJob describes a job of two ranks. Its victim's endpoint ends when the job's calls have counted left down to 0.
+func failingUCXJob(allowed string, puts bool, victimRank int) (_ spec, left *atomic.Int64) {
+	left, victim := new(atomic.Int64), new(atomic.Pointer[transport.Putter])
+	return spec{ranks: 2, nodes: 2, args: "-ll:interfaces lo -ll:networks " + allowed, adjust: func(rank int, env *environment) {
+		wrapListeners(env, func(l *networks.Listeners, _ networks.Config) {
+			l.Data[0] = failingUCX{putEmulator{l.Data[0], l.Data[0].(transport.Registrar)}, puts, left, victim, rank == victimRank}
+		})
+	}}, left
+}
+
+// fallBackWithAGPU ends the endpoint during staged copies. Unless warm is set, their lane is still being opened then.
+func fallBackWithAGPU(t *testing.T, victimRank int, calls int64, warm bool) {
+	const size = 3 << 20
+	s, left := failingUCXJob("ucx,tcp -gex:bindcuda 0", false, victimRank)
+	j, _ := gpuJobOf(t, s)
+	c, dst, src := j.counter(1, 0), j.onGPU(1, 4*size), j.zeros(0, 4*size)
+	j.copyBy("ucx", 0, j.zeros(1, 8), j.zeros(0, 8))
+	if warm {
+		j.copyBy("staged-ucx", 0, dst, src)
+	}
+	left.Store(calls)
+	var copies []*signaledCopy
+	for at := 0; at < 4*size; at += size {
+		copies = append(copies, j.startSignaled(0, c, span(dst, at, at+size), span(src, at, at+size), uint64(at)))
+	}
+	j.finishSignaled(0, c, copies)
+	eventually(t, "a lane for the GPU over TCP", func() bool {
+		check(t, j.ranks[0].Wait(bg, j.ranks[0].Copy(bg, dst, src)))
+		link := j.linkOf(0, 1)
+		return slices.ContainsFunc(link.Lanes, func(l snapshot.Lane) bool { return l.Number.Owned() && l.Network == "tcp" && l.Acknowledged > 0 })
+	})
+	j.closeAfterOutages()
+}
+
 func TestAUCXEndpointThatFailsFallsBackToTCP(t *testing.T) {
 	ucxtest.Loaded(t, func(t *testing.T, _ ucxtest.Install) {
+		for round := range 8 {
+			warm, victimRank, calls := round%2 == 0, round/2%2, int64(1+round/4*8)
+			t.Run(fmt.Sprintf("GPU, warm %v, rank %d, call %d", warm, victimRank, calls), func(t *testing.T) {
+				fallBackWithAGPU(t, victimRank, calls, warm)
+			})
+		}
 		for round := range 12 {
 			puts, victimRank, calls := round%2 == 0, round/2%2, int64(1+round/4*4)
 			t.Run(fmt.Sprintf("puts %v, rank %d, call %d", puts, victimRank, calls), func(t *testing.T) {
-				left, victim := new(atomic.Int64), new(atomic.Pointer[transport.Putter])
-				j := newJob(t, spec{ranks: 2, nodes: 2, args: "-ll:networks ucx,tcp -ll:interfaces lo", adjust: func(rank int, env *environment) {
-					wrapListeners(env, func(l *networks.Listeners, _ networks.Config) {
-						l.Data[0] = failingUCX{putEmulator{l.Data[0], l.Data[0].(transport.Registrar)}, puts, left, victim, rank == victimRank}
-					})
-				}})
+				s, left := failingUCXJob("ucx,tcp", puts, victimRank)
+				j := newJob(t, s)
 				const size = 3 << 20
 				c, dst, src := j.counter(1, 0), j.zeros(1, 4*size), j.zeros(0, 4*size)
 				j.copyBy(map[bool]string{true: "ucx-put", false: "ucx"}[puts], 0, span(dst, 0, size), span(src, 0, size))
@@ -166,5 +206,18 @@ func TestAUCXEndpointThatFailsFallsBackToTCP(t *testing.T) {
 				j.closeAfterOutages()
 			})
 		}
+	})
+}
+
+func TestAUCXEndpointThatFailsUnderAStagedCopyFailsALinkThatHasNoOtherNetwork(t *testing.T) {
+	ucxtest.Loaded(t, func(t *testing.T, _ ucxtest.Install) {
+		const size = 8 << 20
+		s, left := failingUCXJob("ucx -wd:action error", false, 0)
+		j, _ := gpuJobOf(t, s)
+		defer j.abandon()
+		rt, dst, src := j.ranks[0], j.onGPU(1, size), j.zeros(0, size)
+		j.copyBy("staged-ucx", 0, dst, src)
+		left.Store(3)
+		verdictOf(t, rt.Wait(bg, rt.Copy(bg, dst, src)), watchdog.LinkFailed)
 	})
 }

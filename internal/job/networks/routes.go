@@ -19,7 +19,9 @@ func BulkRoutes(main link.Route, members membership.Table, peer int, own members
 	var routes []link.Route
 	switch main.Transport.Network() {
 	case transport.UCX:
-		return nil // UCX spreads its traffic over its rails by itself.
+		// UCX spreads its traffic over its rails by itself, and its large copies are RDMA writes.
+		main.OnlyForGPUs = true
+		return []link.Route{main}
 	case transport.SHM:
 		return []link.Route{main}
 	case transport.TCP:

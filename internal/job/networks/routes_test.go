@@ -23,14 +23,14 @@ func TestBulkRoutesWithinAHost(t *testing.T) {
 		network       transport.Network
 		streams, want int
 		addr          string
-	}{{transport.SHM, 4, 1, "@ring"}, {transport.UCX, 4, 0, ""}, {transport.TCP, 1, 1, "10.0.0.1:5"}, {transport.TCP, 4, 4, "10.0.0.1:5"}, {transport.TCP, 100, 63, "10.0.0.1:5"}} {
+	}{{transport.SHM, 4, 1, "@ring"}, {transport.UCX, 4, 1, "10.0.0.1:7"}, {transport.TCP, 1, 1, "10.0.0.1:5"}, {transport.TCP, 4, 4, "10.0.0.1:5"}, {transport.TCP, 100, 63, "10.0.0.1:5"}} {
 		main := link.Route{Transport: namedTransport{network: c.network}, Addr: members.Members[1].Addrs[c.network], Reconnects: true}
 		routes := BulkRoutes(main, members, 1, membership.Interfaces{}, c.streams)
 		if len(routes) != c.want {
 			t.Errorf("%d streams over %v have %d routes, want %d", c.streams, c.network, len(routes), c.want)
 		}
 		for _, r := range routes {
-			if r.Addr != c.addr || r.Via != nil || !r.Reconnects {
+			if r.Addr != c.addr || r.Via != nil || !r.Reconnects || r.OnlyForGPUs != (c.network == transport.UCX) {
 				t.Errorf("a route over %v is %+v", c.network, r)
 			}
 		}

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/base/fault"
@@ -108,6 +109,9 @@ func (q *bulkQueue) open() {
 	p, n := q.peer, q.peer.node
 	q.opened = true
 	routes := n.config.BulkRoutes(p.rank, p.network)
+	if q != p.toGPU {
+		routes = slices.DeleteFunc(routes, func(route Route) bool { return route.OnlyForGPUs })
+	}
 	for _, route := range routes[:min(len(routes), maxRoutes, n.maxBulkLanes-n.ownLanes)] {
 		n.ownLanes++
 		l := p.addLane(q.first + snapshot.LaneNumber(len(q.lanes)))

@@ -39,6 +39,8 @@ type Route struct {
 	Via transport.Endpoint
 	// Reconnects is set if the route can replace a connection that has been lost.
 	Reconnects bool
+	// OnlyForGPUs is set on a bulk route that adds no speed. Its lane only keeps a busy GPU from holding up the main lane.
+	OnlyForGPUs bool
 }
 
 func (r Route) network() transport.Network { return r.Transport.Network() }

@@ -75,12 +75,12 @@ type path struct {
 func (l *Lane) choices() (choices [][]Route) {
 	config, path := &l.node.config, &l.path
 	first := l.isMain() && path.connections == 0
-	if !l.isNeeded() && (l.number != l.load.queue.first || !path.home.Reconnects) {
+	if !l.isNeeded() && l.number != l.load.queue.first {
 		// The first lane of a queue may take any address, in case the peer's fastest interfaces are all out of reach.
 		return [][]Route{{path.home}}
 	}
 	for _, network := range config.Routes(l.rank) {
-		if !first && !network.Reconnects {
+		if !first && !l.mayDial(network) {
 			continue
 		}
 		var routes []Route
@@ -109,6 +109,15 @@ func (l *Lane) choices() (choices [][]Route) {
 	return choices
 }
 
+// mayDial reports whether a network may give the lane a connection, other than the link's first. A new bulk lane over
+// shared memory or UCX takes no other network, unless the main lane has left its own.
+func (l *Lane) mayDial(network Route) bool {
+	if home := l.path.home; !l.isNeeded() && !home.Reconnects && home.network() == l.peer.network {
+		return network.network() == home.network()
+	}
+	return network.Reconnects
+}
+
 // follows reports whether the latest connection has the addresses of a route.
 func (p *path) follows(route Route) bool {
 	return sameHost(route.Addr, p.remote) && (route.Via == nil || sameHost(route.Via.Addr(), p.local))
@@ -134,7 +143,7 @@ func (l *Lane) notePath(route Route) {
 	}
 	// A bulk lane is taken back by its owner, and the main lane by the end that has dialed the detour.
 	mayReturn := l.number.Owned() || l.isMain() && dialed
-	p.detour = mayReturn && p.home.Addr != "" && p.remote != "" && !p.follows(p.home)
+	p.detour = mayReturn && p.home.Reconnects && p.remote != "" && !p.follows(p.home)
 	l.counters.changeStatus(func(status *snapshot.Lane) {
 		status.Network, status.Interface, status.Local, status.Remote = l.network.String(), device, local, remote
 		status.Detour = p.detour || p.home.network() != route.network()

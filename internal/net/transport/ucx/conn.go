@@ -32,6 +32,9 @@ type conn struct {
 	state   connState
 	// endpoint is 0 before the first message is sent, and after forceClose.
 	endpoint endpoint
+	// main is the conn that owns the endpoint, if this is a bulk lane's. bulk holds those that use this conn's (bulk.go).
+	main *conn
+	bulk []*conn
 	// err is the first failure. Bytes that came before it can still be read.
 	err error
 
@@ -115,14 +118,23 @@ func (c *conn) fail(err error) {
 		c.err = err
 		c.notify()
 		c.deferWork()
+		for _, other := range c.bulk {
+			other.fail(err)
+		}
 	}
 }
 
-// forceClose ends the endpoint at once, and with it the RDMA writes in both directions.
+// forceClose ends the endpoint at once, and with it the RDMA writes in both directions. A bulk lane's conn only stops
+// using it.
 func (c *conn) forceClose() {
 	c.fail(net.ErrClosed)
-	if ep := c.endpoint; ep != 0 {
-		c.endpoint = 0
+	ep := c.endpoint
+	c.endpoint = 0
+	switch {
+	case ep == 0:
+	case c.main != nil:
+		c.returnEndpoint()
+	default:
 		delete(c.network.byEndpoint, ep)
 		c.beginRequest()
 		c.network.worker.forceClose(ep, c)
@@ -159,8 +171,11 @@ func (c *conn) Close() error {
 	c.state = closed
 	if c.err == nil {
 		c.send(&c.out.last, 0, true)
-		c.beginRequest()
-		n.worker.flush(c.endpoint, c)
+		if c.main == nil {
+			c.endBulkConns()
+			c.beginRequest()
+			n.worker.flush(c.endpoint, c)
+		}
 	}
 	if c.puts > 0 || c.requests == 0 {
 		c.forceClose()

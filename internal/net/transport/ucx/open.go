@@ -15,7 +15,7 @@ import (
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
-// Each end sends three setup messages on the stream:
+// For a main lane, each end sends three setup messages on the stream:
 //
 //  1. its token, its devices and its worker's address, once it has a worker;
 //  2. an empty one, if the other's devices are worth trying;
@@ -42,7 +42,12 @@ func (n *network) Open(s transport.Stream, id int, _ bool) (transport.Conn, erro
 		_, _ = setup.next()
 		return nil, noPath(refusal)
 	}
-	err := c.handshake(socket, setup)
+	var err error
+	if transport.LaneOf(id) == 0 {
+		err = c.handshake(socket, setup)
+	} else {
+		err = c.joinMain(socket, setup)
+	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if err != nil {

@@ -7,6 +7,7 @@
 //  3. They arrive in a ring at the receiver, for which the sender has credit (inbox.go).
 //  4. Long contiguous runs go by RDMA writes between memory registrations, if the NIC supports them (put.go).
 //  5. The registered memory may be a GPU's, if the NIC can reach it directly (gpudirect.go).
+//  6. Copies that are staged into a GPU have a second stream of messages over the same endpoint (bulk.go).
 package ucx
 
 import (
