@@ -145,7 +145,7 @@ func (b *builder) assembleLinks(identity auth.Identity, rankLedger *ledger.Ledge
 	}
 	rt.node = progress.NewNode(link.Config{
 		Identity: identity, Transports: rt.listeners.Data, Bell: b.bell, Unshared: &unmappable, Routes: rt.routesTo, BulkRoutes: bulkRoutes,
-		Pool: rt.pool, Log: log, Batch: s.Batch, Checksum: s.Checksum, Broken: rt.monitor.Nudge, RanksMayLeave: rt.monitor.JobIsQuiet,
+		Pool: rt.pool, Log: log, Batch: s.Batch, Checksum: s.Checksum, Broken: rt.monitor.Nudge,
 		Counters: rankLedger.LinkCounters, CreditStalls: &rankLedger.CreditStalls,
 	}, progress.Config{
 		Spin: spin, Oversubscribed: share.Oversubscribed() && spin > 0, HomeCore: rt.members.HomeCore(), OneCore: b.env.cores.Count == 1,

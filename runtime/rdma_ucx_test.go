@@ -199,10 +199,11 @@ func TestAUCXEndpointThatFailsFallsBackToTCP(t *testing.T) {
 					copies = append(copies, j.startSignaled(0, c, span(dst, at, at+size), span(src, at, at+size), uint64(at)))
 				}
 				j.finishSignaled(0, c, copies)
-				j.copyBy("tcp", 0, dst, src)
-				if bytes := j.linkOf(0, 1).Lane(1).Acknowledged; bytes < size {
-					t.Errorf("the bulk lane has carried only %d B", bytes)
-				}
+				// Copies use the main lane if the bulk lane is slow to connect.
+				eventually(t, "a copy on the bulk lane", func() bool {
+					j.copyBy("tcp", 0, dst, src)
+					return j.linkOf(0, 1).Lane(1).Acknowledged >= size
+				})
 				j.closeAfterOutages()
 			})
 		}

@@ -122,6 +122,7 @@ func (rt *Runtime) shutDown(site ledger.Site, release func() error) error {
 	quiet, verdict := rt.world.engine.Quiesce(site)
 	rt.monitor.NoteJobIsQuiet()
 	rt.node.Lock()
+	rt.node.ExpectDepartures()
 	unobserved := rt.core.Unobserved()
 	rt.node.FlushAndUnlock()
 	if quiet {

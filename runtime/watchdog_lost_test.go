@@ -228,3 +228,26 @@ func TestThirdPartyCopyFailsWhenAnEndIsLost(t *testing.T) {
 		})
 	}
 }
+
+func TestCloseIsPromptDespiteABriefRefusalAtAnyStep(t *testing.T) {
+	for writes, cut := 0, true; cut; writes++ {
+		t.Run(fmt.Sprint(writes), func(t *testing.T) {
+			simulate(t, spec{ranks: 2, args: "-wd:timeout 5 -wd:action error"}, func(t *testing.T, j *job) {
+				check(t, errors.Join(j.allToAll(8, false)...))
+				time.Sleep(time.Second)
+				cut = false
+				j.network.AfterWrites(writes, func() {
+					cut = true
+					j.data[1].Refuse(true)
+					j.data[1].Cut()
+					time.AfterFunc(20*time.Millisecond, func() { j.data[1].Refuse(false) })
+				})
+				began := time.Now()
+				err := errors.Join(j.close()...)
+				if took := time.Since(began); took > time.Second || err != nil {
+					t.Errorf("Close took %v, returned %.200v and printed:\n%.500s", took, err, j.stderr.String())
+				}
+			})
+		})
+	}
+}

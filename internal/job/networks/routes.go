@@ -20,7 +20,7 @@ func BulkRoutes(main link.Route, members membership.Table, peer int, own members
 	switch main.Transport.Network() {
 	case transport.UCX:
 		// UCX spreads its traffic over its rails by itself, and its large copies are RDMA writes.
-		main.OnlyForGPUs = true
+		main.Addr, main.OnlyForGPUs = strings.Join(addrs, ","), true
 		return []link.Route{main}
 	case transport.SHM:
 		return []link.Route{main}

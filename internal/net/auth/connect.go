@@ -39,6 +39,9 @@ func (id *Identity) Find(ctx context.Context, from transport.Endpoint, addr stri
 			return id.encryptIfAsked(from, s, purpose, id.Rank, peer)
 		},
 		Retry: func(err error) bool { return id.reportIfOutOfDescriptors(err) || transport.Unreachable(err) },
+		RetryMeanwhile: func(err error) bool {
+			return purpose == Data && (errors.Is(err, transport.ErrRefused) || transport.HungUp(err))
+		},
 	}.Run(ctx, strings.Split(addr, ","))
 	if errs == nil {
 		return s, taken, nil

@@ -17,8 +17,9 @@ import (
 const (
 	// LargeBytes is the smallest payload that is worth a bulk lane, and the I/O outside the lock that comes with one.
 	LargeBytes = 64 << 10
-	// firstDialWait is how long bulk items wait for the first of their lanes to connect. They then use the main lane.
-	firstDialWait = 200 * time.Millisecond
+	// dialWait is how long bulk items wait for a lane to connect or reconnect, if they have no other. They then use the
+	// main lane.
+	dialWait = 200 * time.Millisecond
 	// maxRoutes limits the lanes of one bulkQueue, so that those of both fit the numbers below snapshot.PeersLane.
 	maxRoutes = int(snapshot.PeersLane-1) / 2
 	// Items are in size classes of up to 64 KiB, 1 MiB, 16 MiB and 256 MiB, and above that.
@@ -35,7 +36,7 @@ type bulkQueue struct {
 	lanes  []*Lane
 	first  snapshot.LaneNumber
 	opened bool
-	// dialing counts the lanes that are in their first dial, until firstDialWait is over.
+	// dialing counts the lanes that have been without a connection for less than dialWait.
 	dialing int
 
 	// Each size class is in order, and those that have items get equal numbers of bytes. given counts those bytes, and
@@ -115,17 +116,10 @@ func (q *bulkQueue) open() {
 	for _, route := range routes[:min(len(routes), maxRoutes, n.maxBulkLanes-n.ownLanes)] {
 		n.ownLanes++
 		l := p.addLane(q.first + snapshot.LaneNumber(len(q.lanes)))
-		l.load.queue, l.path.home, l.path.firstDial = q, route, true
+		l.load.queue, l.path.home = q, route
 		q.lanes = append(q.lanes, l)
-		q.dialing++
+		l.beginDialWait()
 		l.dial(0)
-	}
-	if q.dialing > 0 {
-		n.after(firstDialWait, func() {
-			for _, l := range q.lanes {
-				l.endFirstDial()
-			}
-		})
 	}
 }
 
@@ -137,10 +131,26 @@ func (p *Peer) addLane(number snapshot.LaneNumber) *Lane {
 	return l
 }
 
-// endFirstDial makes the queue of an owned lane stop waiting for that lane, and use it if it can.
-func (l *Lane) endFirstDial() {
-	if l.path.firstDial {
-		l.path.firstDial = false
+// beginDialWait makes the queue of an owned lane wait for that lane's next connection, for up to dialWait.
+func (l *Lane) beginDialWait() {
+	if l.path.awaited {
+		return
+	}
+	l.path.awaited = true
+	l.load.queue.dialing++
+	connections := l.path.connections
+	l.node.after(dialWait, func() {
+		// A later connection has ended this wait, unless the peer has yet to open it.
+		if l.path.connections == connections || !l.path.proved {
+			l.endDialWait()
+		}
+	})
+}
+
+// endDialWait makes the queue of an owned lane stop waiting for that lane, and use it if it can.
+func (l *Lane) endDialWait() {
+	if l.path.awaited {
+		l.path.awaited = false
 		l.load.queue.dialing--
 	}
 	l.load.queue.feed()

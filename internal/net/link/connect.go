@@ -19,6 +19,8 @@ import (
 type attempt struct {
 	ctx    context.Context
 	cancel context.CancelFunc
+	// first is set if the lane has never had a connection.
+	first bool
 }
 
 var (
@@ -29,10 +31,10 @@ var (
 
 func (l *Lane) beginAttempt() *attempt {
 	l.endAttempt()
-	a := new(attempt)
+	a := &attempt{first: l.path.connections == 0}
 	a.ctx, a.cancel = context.WithCancel(l.node.ctx)
 	l.state, l.path.attempt = connecting, a
-	if l.isMain() && l.path.connections == 0 {
+	if l.isMain() && a.first {
 		l.peer.link.Connecting.Store(true)
 	}
 	return a
@@ -133,7 +135,7 @@ func (n *Node) accept(t transport.Transport, s transport.Stream, rank int) {
 	if err != nil && !errors.Is(err, transport.ErrNoPath) {
 		l.during(a, func() {
 			if again := l.failAttempt(err); again {
-				l.dial(shortestPause)
+				l.dial(transport.ShortestPause)
 			}
 		})
 	}
@@ -202,6 +204,9 @@ func (l *Lane) open(a *attempt, route Route, s transport.Stream, theirs wire.Gre
 	}
 	l.markReady()
 	l.peer.showStarved()
+	if l.path.proved {
+		l.endDialWait()
+	}
 	l.peer.feedLanes()
 	n.config.Bell.Ring()
 	n.config.Log.Info("connected", "peer", l.rank, "network", l.network, "lane", l.number)

@@ -107,7 +107,7 @@ func (l *Lane) onReceipt(body []byte) error {
 	}
 	if l.number.Owned() && !l.path.proved {
 		l.path.proved = true
-		l.endFirstDial()
+		l.endDialWait()
 	}
 	return nil
 }

@@ -4,12 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/sluice/sluice/internal/net/auth"
@@ -17,11 +15,8 @@ import (
 )
 
 const (
-	// The pause between two rounds of dials doubles from shortestPause to longestPause.
-	shortestPause = 10 * time.Millisecond
-	longestPause  = 500 * time.Millisecond
 	// A round is given up after a time that doubles from shortestPatience to longestPatience. Each round takes a place in
-	// the listen backlog of a peer that is stopped. A lane's first round gets the longest, since the peer may be starting.
+	// the listen backlog of a peer that is stopped. A lane's first connection gets the longest, since the peer may be starting.
 	shortestPatience = 4 * time.Second
 	longestPatience  = 32 * time.Second
 	// dialAttempts is more than 1 because the acceptor drops a handshake that stalls, as when this process is suspended.
@@ -39,15 +34,13 @@ func (p *Peer) connect() {
 
 // dial starts an attempt, which begins to dial after a delay.
 func (l *Lane) dial(delay time.Duration) {
-	a, patience := l.beginAttempt(), shortestPatience
-	if l.path.connections == 0 {
-		patience = longestPatience
-	}
-	l.node.goroutines.Go(func() { l.dialRepeatedly(a, delay, patience) })
+	a := l.beginAttempt()
+	l.node.goroutines.Go(func() { l.dialRepeatedly(a, delay) })
 }
 
 // dialRepeatedly dials until the attempt has ended. It is the watchdog that decides when a link has failed.
-func (l *Lane) dialRepeatedly(a *attempt, pause, patience time.Duration) {
+func (l *Lane) dialRepeatedly(a *attempt, pause time.Duration) {
+	patience := shortestPatience
 	for again := true; again; {
 		if pause > 0 {
 			select {
@@ -64,9 +57,9 @@ func (l *Lane) dialRepeatedly(a *attempt, pause, patience time.Duration) {
 		if time.Since(began) >= patience {
 			patience = min(2*patience, longestPatience)
 		}
-		again, pause = false, max(min(max(2*pause, shortestPause), longestPause), l.node.pauseIfPeerHasLeft(err))
+		again = false
 		if err != nil {
-			l.during(a, func() { again = l.failAttempt(err) })
+			l.during(a, func() { again, pause = l.failAttempt(err), max(transport.NextPause(pause), l.peer.pauseIfLeft(err)) })
 		}
 	}
 }
@@ -78,7 +71,7 @@ func (l *Lane) dialFirstNetwork(a *attempt, choices [][]Route, patience time.Dur
 	for i, routes := range choices {
 		network := routes[0].network()
 		err := l.dialOnce(a, routes, patience)
-		for attempt := 1; attempt < dialAttempts && hungUp(err); attempt++ {
+		for attempt := 1; attempt < dialAttempts && transport.HungUp(err); attempt++ {
 			err = l.dialOnce(a, routes, patience)
 		}
 		if err == nil && i > 0 {
@@ -97,10 +90,6 @@ func (l *Lane) dialFirstNetwork(a *attempt, choices [][]Route, patience time.Dur
 	return failed
 }
 
-func hungUp(err error) bool {
-	return errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
-}
-
 func (l *Lane) dialOnce(a *attempt, routes []Route, patience time.Duration) error {
 	if l.isMain() {
 		dialing := func() string {
@@ -109,16 +98,24 @@ func (l *Lane) dialOnce(a *attempt, routes []Route, patience time.Duration) erro
 		// Keep any description that is there: a connection from the peer may have been accepted meanwhile.
 		l.peer.link.Inspect.CompareAndSwap(nil, &dialing)
 	}
-	ctx := a.ctx
-	if routes[0].Reconnects { // Any other route would be given up for a slower one, only because the peer is stopped.
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, patience)
-		defer cancel()
+	limit := func(longest bool) (context.Context, context.CancelFunc) {
+		switch {
+		case !routes[0].Reconnects: // The route would be given up for a slower one, only because the peer is stopped.
+			return context.WithCancel(a.ctx)
+		case longest:
+			return context.WithTimeout(a.ctx, longestPatience)
+		}
+		return context.WithTimeout(a.ctx, patience)
 	}
+	ctx, cancel := limit(a.first)
+	defer cancel()
 	s, route, err := l.findPeer(ctx, routes)
 	if err != nil {
 		return err
 	}
+	// Unlike the handshake, the greeting tries only one address, so it must not keep the others waiting for long.
+	ctx, cancel = limit(a.first && len(routes) == 1)
+	defer cancel()
 	return l.greet(ctx, a, route, s, false)
 }
 

@@ -55,6 +55,7 @@ type Lane struct {
 	replies replies
 	load    load
 	path    path
+	checks  lastChecks
 }
 
 func (l *Lane) init(p *Peer, rank int, number snapshot.LaneNumber, index int, counters *LaneCounters) {

@@ -4,8 +4,8 @@
 // lock, which the [Owner] provides and which guards all the state of a Node.
 //
 //   - node.go has a rank's links, peer.go the link to one peer, and lane.go one of the lanes that make up a link.
-//   - dial.go dials, connect.go greets and accepts, resume.go goes on after a lost connection, and path.go chooses
-//     addresses and finds silent connections.
+//   - dial.go dials, connect.go greets and accepts, resume.go goes on after a lost connection, path.go chooses
+//     addresses, and silence.go finds connections that have been cut off.
 //   - poll.go serves the lanes that can make progress, and step.go does their large reads and writes outside the lock.
 //   - control.go queues control frames, and credit.go limits them.
 //   - item.go encodes an item. output.go queues it, pack.go packs it into a buffer of pool.go, and write.go writes it.
@@ -53,7 +53,8 @@ type Config struct {
 	Bell       transport.Bell
 	// Routes gives the ways to reach a peer, best first.
 	Routes func(peer int) []Route
-	// BulkRoutes gives a route for each bulk lane to a peer whose main lane uses a network. Each has a single address.
+	// BulkRoutes gives a route for each bulk lane to a peer whose main lane uses a network. One that Reconnects has a
+	// single address.
 	// If BulkRoutes is nil, all items use the main lane and none is divided.
 	BulkRoutes func(peer int, network transport.Network) []Route
 	Pool       *Pool
@@ -73,8 +74,6 @@ type Config struct {
 	ShareAcks bool
 	// Broken is called, and must not block, when a connection has been lost or a link has failed.
 	Broken func()
-	// RanksMayLeave, unless it is nil, reports whether Close has found the job's work done. It needs no lock.
-	RanksMayLeave func() bool
 }
 
 // An Owner has the lock that guards a Node, and calls its Flush and Poll.

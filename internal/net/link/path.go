@@ -3,8 +3,6 @@ package link
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"net"
 	"slices"
 	"strings"
@@ -15,21 +13,14 @@ import (
 	"github.com/sluice/sluice/internal/net/wire"
 )
 
-// This file chooses the addresses of a lane, and checks the connections that carry traffic: one that has gone silent is
-// replaced, and a lane on a detour goes back to its own route.
+// This file chooses the addresses of a lane, and takes a lane that is on a detour back to its own route.
 
 const (
-	// checkInterval is how often the lanes that have been written lately are checked. An idle rank makes no checks.
-	checkInterval = 200 * time.Millisecond
 	// After a failure, a lane leaves its own route alone for a time that doubles from shortestRetry to longestRetry, since
 	// an interface that keeps failing interrupts the lane each time. Twice longestRetry without a failure resets that time.
 	shortestRetry = 500 * time.Millisecond
 	longestRetry  = 8 * time.Second
-	// A lane is quiet once it has received nothing for quietTime. That is less than it takes to find a lane silent.
-	quietTime = 2 * checkInterval
 )
-
-var errSilent = errors.New("it went silent")
 
 // path is where a lane's connection goes, and what has become of the earlier ones.
 type path struct {
@@ -40,14 +31,8 @@ type path struct {
 	detour        bool
 	// silent is set if the last connection went silent, so that its address is the last to try.
 	silent bool
-	// routed is the connection, if it can tell when it is cut off. unanswered is set if it said so at the last check.
-	routed     transport.Routed
-	unanswered bool
-	// checkedBytes is how many bytes had been received at the last check of this lane.
-	checkedBytes uint64
-	// received is the lane's count of bytes at the last check of any lane of the link, and receivedAt is when it changed.
-	received   uint64
-	receivedAt time.Duration
+	// routed is the connection, if it can tell when it is cut off.
+	routed transport.Routed
 
 	attempt *attempt
 	// ticket is the highest that the lane has sent or accepted. peersTicket is the peer's, as of its last refusal.
@@ -64,8 +49,8 @@ type path struct {
 	// receivedBefore is what the earlier connections have added to LaneCounters.Received.
 	receivedBefore uint64
 
-	// proved is set on an owned lane once the peer has opened it, and firstDial while its queue waits for that.
-	proved, firstDial bool
+	// proved is set on an owned lane once the peer has opened it, and awaited while its queue waits for it to connect.
+	proved, awaited bool
 	// The lane does not try its own route again before retryAt. returning is set while it dials that.
 	retryAt, retryDelay time.Duration
 	returning           bool
@@ -75,12 +60,14 @@ type path struct {
 func (l *Lane) choices() (choices [][]Route) {
 	config, path := &l.node.config, &l.path
 	first := l.isMain() && path.connections == 0
-	if !l.isNeeded() && l.number != l.load.queue.first {
-		// The first lane of a queue may take any address, in case the peer's fastest interfaces are all out of reach.
-		return [][]Route{{path.home}}
+	// The first lane of a queue may take any address, in case the peer's fastest interfaces are all out of reach, or the
+	// link has left a network that cannot reconnect.
+	mayStray := path.home.Reconnects || path.home.Transport != nil && path.home.network() != l.peer.network
+	if !l.isNeeded() && (l.number != l.load.queue.first || !mayStray) {
+		return [][]Route{path.home.split()}
 	}
 	for _, network := range config.Routes(l.rank) {
-		if !first && !l.mayDial(network) {
+		if !first && !network.Reconnects {
 			continue
 		}
 		var routes []Route
@@ -97,8 +84,8 @@ func (l *Lane) choices() (choices [][]Route) {
 				add(route)
 			}
 		}
-		for addr := range strings.SplitSeq(network.Addr, ",") {
-			add(Route{Transport: network.Transport, Addr: addr, Reconnects: network.Reconnects})
+		for _, route := range network.split() {
+			add(route)
 		}
 		if path.silent {
 			others := slices.DeleteFunc(slices.Clone(routes), path.follows)
@@ -109,13 +96,12 @@ func (l *Lane) choices() (choices [][]Route) {
 	return choices
 }
 
-// mayDial reports whether a network may give the lane a connection, other than the link's first. A new bulk lane over
-// shared memory or UCX takes no other network, unless the main lane has left its own.
-func (l *Lane) mayDial(network Route) bool {
-	if home := l.path.home; !l.isNeeded() && !home.Reconnects && home.network() == l.peer.network {
-		return network.network() == home.network()
+// split returns a route for each of r's addresses.
+func (r Route) split() (routes []Route) {
+	for _, r.Addr = range strings.Split(r.Addr, ",") {
+		routes = append(routes, r)
 	}
-	return network.Reconnects
+	return routes
 }
 
 // follows reports whether the latest connection has the addresses of a route.
@@ -137,7 +123,7 @@ func (l *Lane) notePath(route Route) {
 	if p.routed != nil {
 		device, local, remote = p.routed.Ends()
 	}
-	p.local, p.remote, p.silent, p.unanswered = local, cmp.Or(route.Addr, remote), false, false
+	p.local, p.remote, p.silent, l.checks.unanswered = local, cmp.Or(route.Addr, remote), false, false
 	if p.home.Transport == nil {
 		p.home = l.routeTo(route)
 	}
@@ -152,97 +138,14 @@ func (l *Lane) notePath(route Route) {
 
 // routeTo returns the route that leads to the other end of the lane's connection. It has no address if there is none.
 func (l *Lane) routeTo(taken Route) Route {
-	for _, route := range l.node.config.Routes(l.rank) {
-		for addr := range strings.SplitSeq(route.Addr, ",") {
-			if route.network() == taken.network() && route.Reconnects && sameHost(addr, l.path.remote) {
-				return Route{Transport: route.Transport, Addr: addr, Reconnects: true}
+	for _, network := range l.node.config.Routes(l.rank) {
+		for _, route := range network.split() {
+			if route.network() == taken.network() && route.Reconnects && sameHost(route.Addr, l.path.remote) {
+				return route
 			}
 		}
 	}
 	return Route{Transport: taken.Transport}
-}
-
-// watch includes the lane in the next check.
-func (l *Lane) watch() {
-	n := l.node
-	l.watched = true
-	n.watched = append(n.watched, l)
-	switch {
-	case n.checkTimer == nil:
-		n.checkTimer = time.AfterFunc(checkInterval, n.checkLanes)
-	case len(n.watched) == 1:
-		n.checkTimer.Reset(checkInterval)
-	}
-}
-
-// checkLanes checks the lanes that have been written since the last check, or had bytes under way then. It takes the lock.
-func (n *Node) checkLanes() {
-	n.owner.Lock()
-	checks := slices.Grow(n.spareChecks, len(n.watched))
-	for _, l := range n.watched {
-		l.watched = false
-		c := laneCheck{lane: l, routed: l.path.routed}
-		// A connection that has just delivered bytes has not been silent for long enough, so the kernel need not be asked.
-		if received := l.counters.Received.Load(); received != l.path.checkedBytes && c.routed != nil {
-			l.path.checkedBytes, c.delivery = received, transport.UnderWay
-		}
-		checks = append(checks, c)
-	}
-	n.watched, n.spareChecks = n.watched[:0], nil
-	n.owner.FlushAndUnlock()
-	for i := range checks {
-		if c := &checks[i]; c.routed != nil && c.delivery != transport.UnderWay {
-			c.delivery = c.routed.Delivery()
-		}
-	}
-	n.owner.Lock()
-	defer n.owner.FlushAndUnlock()
-	for _, c := range checks {
-		if l := c.lane; l.state == connected && l.path.routed == c.routed {
-			l.check(c.delivery)
-		}
-	}
-	clear(checks)
-	n.spareChecks = checks[:0]
-}
-
-type laneCheck struct {
-	lane     *Lane
-	routed   transport.Routed
-	delivery transport.Delivery
-}
-
-func (l *Lane) check(delivery transport.Delivery) {
-	p, now := &l.path, l.node.clock()
-	for _, sibling := range l.peer.lanes {
-		if received := sibling.counters.Received.Load(); received != sibling.path.received {
-			sibling.path.received, sibling.path.receivedAt = received, now
-		}
-	}
-	// A packet that has only just been repeated is unanswered too, so it takes two checks.
-	if delivery == transport.Unanswered && p.unanswered {
-		l.lose(fmt.Errorf("%w: the other host acknowledges nothing", errSilent))
-		l.loseQuietSiblings(now)
-		return
-	}
-	p.unanswered = delivery == transport.Unanswered
-	if delivery != transport.Delivered && !l.watched {
-		l.watch()
-	}
-	for _, sibling := range l.peer.lanes {
-		sibling.retryHome()
-	}
-}
-
-// loseQuietSiblings replaces the quiet connections between the same two addresses as one that has gone silent. An idle
-// connection cannot tell that it is cut off, so a program that uses them in turn would otherwise wait for each.
-func (l *Lane) loseQuietSiblings(now time.Duration) {
-	for _, sibling := range l.peer.lanes {
-		p := &sibling.path
-		if p.routed != nil && now-p.receivedAt >= quietTime && sameHost(p.local, l.path.local) && sameHost(p.remote, l.path.remote) {
-			sibling.lose(fmt.Errorf("%w: the other host acknowledges nothing between these addresses", errSilent))
-		}
-	}
 }
 
 func (l *Lane) postponeRetry() {

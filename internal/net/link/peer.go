@@ -18,6 +18,8 @@ type Peer struct {
 	// lanes has the main lane, and then the bulk lanes of both ranks.
 	lanes  []*Lane
 	putter putter
+	// mayLeave is set if the job has ended and this rank has nothing more to say to the peer.
+	mayLeave bool
 
 	// backlog holds the frames that wait for credit. Each belongs to an operation, so -ll:inflight bounds their number.
 	backlog [wire.Classes]fifo.Queue[frame]
@@ -76,6 +78,9 @@ func (p *Peer) PostInBurst(kind wire.Kind, body []byte, inBurst bool) {
 		p.credit[class].Spend(1)
 	}
 	p.control.queue(kind, body)
+	if p.mayLeave {
+		p.cancelDeparture()
+	}
 	p.connect()
 	if inBurst && p.node.config.Batch && len(p.control.unsent()) < burstBytes {
 		p.markActive()

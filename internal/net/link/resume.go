@@ -23,9 +23,26 @@ const redialDelay = 50 * time.Millisecond
 // last ranks to leave a large job would spend seconds on dialing all the others.
 const leavingPause = 10 * time.Second
 
-// pauseIfPeerHasLeft returns leavingPause if an error looks like the orderly end of a peer, and otherwise 0.
-func (n *Node) pauseIfPeerHasLeft(err error) time.Duration {
-	if leaving := n.config.RanksMayLeave; leaving != nil && leaving() && (errors.Is(err, io.EOF) || errors.Is(err, transport.ErrRefused)) {
+// ExpectDepartures says that the job's work is done. It holds for each peer until a frame is posted to that peer.
+func (n *Node) ExpectDepartures() {
+	for _, p := range n.peers {
+		if p != nil {
+			p.mayLeave = true
+		}
+	}
+}
+
+// cancelDeparture is for a peer that is sent a frame after all, such as a step of the job's last barrier.
+func (p *Peer) cancelDeparture() {
+	p.mayLeave = false
+	if p.state == connecting && p.counters.loadStatus().Reconnecting {
+		p.dial(0)
+	}
+}
+
+// pauseIfLeft returns leavingPause if an error looks like the orderly end of the peer, and otherwise 0.
+func (p *Peer) pauseIfLeft(err error) time.Duration {
+	if p.mayLeave && (errors.Is(err, io.EOF) || errors.Is(err, transport.ErrRefused)) {
 		return leavingPause
 	}
 	return 0
@@ -66,11 +83,11 @@ func (l *Lane) lose(reason error) {
 	default:
 		l.beginOutage(reason)
 		// A connection that is lost again at once must not make the rank spin.
-		delay := min(time.Duration(l.path.unused)*shortestPause, longestPause)
+		delay := min(time.Duration(l.path.unused)*transport.ShortestPause, transport.LongestPause)
 		if errors.Is(reason, io.EOF) {
 			delay = max(delay, redialDelay)
 		}
-		l.dial(max(delay, l.node.pauseIfPeerHasLeft(reason)))
+		l.dial(max(delay, l.peer.pauseIfLeft(reason)))
 	}
 }
 
@@ -96,7 +113,7 @@ func (l *Lane) abandon(reason error) {
 	if errors.Is(reason, errLaneRefused) {
 		l.close()
 	} else if l.number.Owned() {
-		l.endFirstDial()
+		l.endDialWait()
 	}
 }
 
@@ -104,7 +121,7 @@ func (l *Lane) abandon(reason error) {
 func (l *Lane) close() {
 	l.shutDown()
 	if l.number.Owned() {
-		l.endFirstDial()
+		l.endDialWait()
 	}
 }
 
@@ -123,6 +140,9 @@ func (l *Lane) suspend() {
 		l.counters.Received.Store(l.path.receivedBefore)
 	}
 	l.markUrgent()
+	if l.path.proved {
+		l.beginDialWait()
+	}
 	l.peer.feedLanes()
 }
 

@@ -2,8 +2,12 @@ package transport
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"sync"
+	"sync/atomic"
+	"syscall"
 	"time"
 )
 
@@ -12,10 +16,18 @@ const (
 	// proofHeadStart to authenticate. The latter is longer because the peer's process may be busy.
 	connectHeadStart = 200 * time.Millisecond
 	proofHeadStart   = 2 * time.Second
-
-	shortestPause = 10 * time.Millisecond
-	longestPause  = 500 * time.Millisecond
 )
+
+// The pause between two dials doubles from ShortestPause to LongestPause.
+const (
+	ShortestPause = 10 * time.Millisecond
+	LongestPause  = 500 * time.Millisecond
+)
+
+// NextPause returns the pause that follows one, which may be 0.
+func NextPause(last time.Duration) time.Duration {
+	return min(max(2*last, ShortestPause), LongestPause)
+}
 
 // A Search finds which of a peer's addresses reaches it.
 type Search struct {
@@ -24,6 +36,14 @@ type Search struct {
 	Prove func(s Stream) (Stream, error)
 	// Retry says whether an address is worth trying again after an error.
 	Retry func(error) bool
+	// RetryMeanwhile, unless it is nil, says whether an address is worth trying again for as long as another has not
+	// failed. A silent address then does not keep the search from one that has recovered.
+	RetryMeanwhile func(error) bool
+}
+
+// HungUp reports whether an error says that the other end has closed or reset the connection.
+func HungUp(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 }
 
 // Run tries the addresses in order, without letting a silent one delay the rest, and returns the first that passes
@@ -32,9 +52,11 @@ func (s Search) Run(ctx context.Context, addrs []string) (found Stream, addr str
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var (
-		tries sync.WaitGroup
-		first sync.Once
+		tries  sync.WaitGroup
+		first  sync.Once
+		failed atomic.Int64
 	)
+	allFailed := make(chan struct{})
 	errs = make([]error, len(addrs))
 	tried := 0
 	for i, candidate := range addrs {
@@ -46,7 +68,13 @@ func (s Search) Run(ctx context.Context, addrs []string) (found Stream, addr str
 		headStart := time.AfterFunc(connectHeadStart, sync.OnceFunc(func() { close(tryNext) }))
 		defer headStart.Stop()
 		tries.Go(func() {
-			stream, err := s.tryRepeatedly(ctx, candidate, headStart)
+			fail := sync.OnceValue(func() <-chan struct{} {
+				if failed.Add(1) == int64(len(addrs)) {
+					close(allFailed)
+				}
+				return allFailed
+			})
+			stream, err := s.tryRepeatedly(ctx, candidate, headStart, fail)
 			if err != nil {
 				errs[i] = err
 				return
@@ -71,22 +99,32 @@ func (s Search) Run(ctx context.Context, addrs []string) (found Stream, addr str
 	return nil, "", errs[:tried]
 }
 
-func (s Search) tryRepeatedly(ctx context.Context, addr string, headStart *time.Timer) (Stream, error) {
-	var lastErr error
-	for pause := shortestPause; ; pause = min(2*pause, longestPause) {
+// tryRepeatedly calls fail after an error that Retry rejects. That returns a channel which is closed once every address has
+// had such an error.
+func (s Search) tryRepeatedly(ctx context.Context, addr string, headStart *time.Timer, fail func() <-chan struct{}) (Stream, error) {
+	var (
+		lastErr   error
+		allFailed <-chan struct{}
+	)
+	for pause := ShortestPause; ; pause = NextPause(pause) {
 		stream, err := s.try(ctx, addr, headStart)
 		if err == nil {
 			return stream, nil
 		}
 		headStart.Reset(0)
 		if ctx.Err() == nil && !s.Retry(err) {
-			return nil, err
+			allFailed = fail()
+			if s.RetryMeanwhile == nil || !s.RetryMeanwhile(err) {
+				return nil, err
+			}
 		}
 		if ctx.Err() == nil || lastErr == nil {
 			lastErr = err
 		}
 		select {
 		case <-time.After(pause):
+		case <-allFailed:
+			return nil, lastErr
 		case <-ctx.Done():
 			return nil, abandonedError{last: lastErr, cause: ctx.Err()}
 		}

@@ -26,9 +26,6 @@ func (m *Monitor) Closing(site ledger.Site) {
 // NoteJobIsQuiet records that Close has stopped waiting for the job's work, so a rank may now end without a report.
 func (m *Monitor) NoteJobIsQuiet() { m.jobIsQuiet.Store(true) }
 
-// JobIsQuiet reports whether ranks may now end without a report. Any goroutine may call it.
-func (m *Monitor) JobIsQuiet() bool { return m.jobIsQuiet.Load() }
-
 // Close ends the monitor. quiet says that the whole job is known to have finished. If a verdict
 // has scheduled the process's exit, that still happens.
 func (m *Monitor) Close(quiet bool) {
