@@ -133,3 +133,15 @@ func TestAnotherFullSocketLeavesTheHotSocketAlone(t *testing.T) {
 		t.Errorf("Poll reported %v once there was room again", peers)
 	}
 }
+
+func TestTheHotSocketIsNotReportedWhileAnotherThreadUsesIt(t *testing.T) {
+	set, ends := newHotSet(t)
+	ends[0].Unlock()
+	if peers := reported(set); len(peers) > 0 {
+		t.Errorf("Poll reported %v", peers)
+	}
+	ends[0].Relock()
+	if peers := reported(set); !slices.Equal(peers, []int{0}) {
+		t.Errorf("afterwards Poll reported %v", peers)
+	}
+}

@@ -87,7 +87,8 @@ func ready(fd int, events []unix.EpollEvent) int {
 
 // Poll calls changed with the ids of the sockets that may have changed.
 func (s *Set) Poll(changed func(id int)) {
-	if s.hot.removed {
+	// If a socket were reported during each read of another thread, the two threads would keep each other awake.
+	if s.hot.removed && !s.hot.socket.unlocked {
 		changed(s.hot.socket.id)
 	}
 	for s.members.Load() > 0 {
