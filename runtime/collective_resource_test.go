@@ -57,9 +57,11 @@ func TestCollectivesOnRegionsLeaveNothingBehind(t *testing.T) {
 			}
 			// The first rounds fill the pools. A rank remembers failures, so there are none while memory is measured.
 			rounds(0, 720, true)
+			// At any time, a rank may add a read buffer for one more thread. It takes many rounds to tell that from a leak.
+			const measured, bytesPerRound = 4800, 400
 			before := liveBytes()
-			rounds(720, 1200, false)
-			if grown := int64(liveBytes() - before); grown > 200<<10 {
+			rounds(720, 720+measured, false)
+			if grown := int64(liveBytes() - before); grown > measured*bytesPerRound {
 				t.Errorf("on %d hosts, the live memory grew by %d B", nodes, grown)
 			}
 			for _, c := range calls {

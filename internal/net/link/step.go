@@ -40,7 +40,7 @@ type Step struct {
 	// A read gives sink up to limit bytes. It uses buffer for those that have no long window.
 	sink   UnlockedSink
 	limit  int
-	buffer []byte
+	buffer *[sharedBufferBytes]byte
 
 	n    int
 	full bool
@@ -124,7 +124,7 @@ func (s *Step) prepareRead(l *Lane) bool {
 		l.writeOutput()
 		return false
 	}
-	l.readable = false
+	l.readable, s.buffer = false, l.node.readBuffers.Get()
 	return true
 }
 
@@ -164,9 +164,6 @@ func (s *Step) read() {
 			n, direct, s.err = l.readWindow(window)
 		}
 		if !direct {
-			if s.buffer == nil {
-				s.buffer = make([]byte, sharedBufferBytes)
-			}
 			window = s.buffer[:min(left, bufferedReadBytes(window))]
 			n, s.err = l.conn.Read(window)
 			s.sink.Write(window[:n])
@@ -218,6 +215,7 @@ func (l *Lane) finishStep() {
 	switch {
 	case s.sink != nil:
 		s.sink.Relock()
+		l.node.readBuffers.Put(s.buffer)
 		if s.n > 0 {
 			l.afterRead(s.n)
 			l.delivered(s.n)
