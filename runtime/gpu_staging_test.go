@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"regexp"
@@ -9,8 +10,10 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/dma"
+	"github.com/sluice/sluice/gpu"
 	"github.com/sluice/sluice/internal/testing/gputest"
 	"github.com/sluice/sluice/internal/testing/testenv"
+	"github.com/sluice/sluice/watchdog"
 )
 
 func TestStagingIsPipelinedThroughPinnedBuffers(t *testing.T) {
@@ -187,5 +190,39 @@ func TestLargeReductionsIntoAGPUAreExactThoughItFallsBehind(t *testing.T) {
 		if sum != rounds*numbers[i] {
 			t.Fatalf("element %d is %d, want %d", i, sum, rounds*numbers[i])
 		}
+	}
+}
+
+// The destination keeps a staging buffer open for the rest of the copy, which never comes.
+func TestCopyIntoAGPUThatStallsMidwayHoldsUpNothing(t *testing.T) {
+	const size, arrives = 1 << 20, 100_000
+	for _, then := range []string{"another copy", "Detach", "the source's death"} {
+		t.Run(then, func(t *testing.T) {
+			j, gpus := gpuJobOf(t, spec{ranks: 3, nodes: 3, simBytes: 16 << 10, args: "-wd:action error", adjust: victim(0)})
+			defer j.abandon()
+			ctx, cancel := context.WithTimeout(bg, 30*time.Second)
+			defer cancel()
+			rt := j.ranks[1]
+			dst := must(AttachGPU[byte](rt, memoryOf(rt, true), gpu.Pointer(gpus[1].App(1).Alloc(size)), size))
+			j.data[1].LimitReads(arrives)
+			stalled := rt.Copy(bg, dst, j.filled(0, 1, size))
+			eventually(t, "the first bytes", func() bool { return rt.core.Ledger.View(0).Received >= arrives })
+			switch then {
+			case "another copy":
+				other := j.onGPU(1, 20_000)
+				check(t, j.ranks[2].Wait(ctx, j.ranks[2].Copy(bg, other, j.filled(2, 2, 20_000))))
+				j.data[1].LimitReads(-1)
+				check(t, rt.Wait(ctx, stalled))
+				j.want(other, testenv.Noise(2, 20_000))
+				j.want(dst, testenv.Noise(1, size))
+			case "Detach":
+				check(t, rt.Detach(ctx, dst))
+			default:
+				j.kill(0)
+				err := rt.Wait(ctx, stalled)
+				verdictOf(t, err, watchdog.PeerLost)
+				check(t, rt.Wait(ctx, MemorySafe(err)))
+			}
+		})
 	}
 }

@@ -136,8 +136,15 @@ func (s *sink) reject(err *fault.Error) {
 }
 
 func (s *sink) sendRejection(err *fault.Error) {
+	s.endStaging()
 	s.ref.Release()
 	s.lane.Reject(s.lane.Incoming(), err.In("destination"))
+}
+
+func (s *sink) endStaging() {
+	if !s.Dst.OnHost() {
+		s.engine.staging.EndItem(s.lane)
+	}
 }
 
 // stop is reject for a caller other than the link. Once it returns, the sink no longer uses the destination.
@@ -224,6 +231,7 @@ func (s *sink) Wrote(n int) {
 
 func (s *sink) End() error {
 	s.open = false
+	s.endStaging()
 	intact := s.ref.Release()
 	if !intact {
 		s.reject(mem.Freed(s.engine.Rank))

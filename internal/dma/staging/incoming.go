@@ -20,6 +20,10 @@ type stagingBuffer struct {
 	portions []portion
 	// held has each lane's first item in the buffer. Its DelayAck also covers the later items.
 	held []laneItem
+	// filler is the lane whose item is the only one in the buffer, until that item ends. Nothing waits for the upload of
+	// such a buffer, so it stays open until it is full. kept is set once that has put off an upload.
+	filler *link.Lane
+	kept   bool
 }
 
 type laneItem struct {
@@ -77,6 +81,10 @@ func (s *Stager) Wrote(from *link.Lane, to datapath.Cursor, n int) {
 			from.DelayAck()
 			st.held = append(st.held, incoming)
 		}
+		st.filler, st.kept = nil, false
+		if len(st.portions) == 0 {
+			st.filler = from
+		}
 		st.portions = append(st.portions, portion{
 			laneItem: incoming, bytes: st.buffer[st.used:st.used], ref: to.Ref.Clone(), layout: *to.Layout, position: to.Position,
 		})
@@ -105,15 +113,38 @@ func (s *Stager) Lend(d *device.Device, limit int) Loan {
 	return loan
 }
 
-// Return ends a Loan, whose bytes belong at the cursor. It starts their upload.
+// Return ends a Loan, whose bytes belong at the cursor.
 func (s *Stager) Return(loan *Loan, from *link.Lane, to datapath.Cursor) {
 	s.uploadOpenBuffer()
 	s.open = loan.buffer
 	if loan.Used > 0 {
 		s.Wrote(from, to, loan.Used)
 	}
-	s.uploadOpenBuffer()
+	if s.open.filler != from {
+		s.open.filler = nil // Its item may have ended during the loan.
+	}
+	s.uploadUnlessFilling()
 	*loan = Loan{}
+}
+
+// EndItem says that no more bytes of a lane's item will be staged. Those that have been are uploaded now, or with the
+// other items of this poll.
+func (s *Stager) EndItem(from *link.Lane) {
+	if st := s.open; st != nil && st.filler == from {
+		st.filler = nil
+		if st.kept {
+			s.uploadOpenBuffer()
+		}
+	}
+}
+
+// uploadUnlessFilling uploads the open buffer, unless it has room for more of its only item.
+func (s *Stager) uploadUnlessFilling() {
+	if st := s.open; st != nil && st.filler != nil && st.used < bufferBytes {
+		st.kept = true
+	} else {
+		s.uploadOpenBuffer()
+	}
 }
 
 // uploadOpenBuffer uploads the open buffer, if it has any bytes.
@@ -146,6 +177,7 @@ func (s *Stager) uploadDone(st *stagingBuffer, err *fault.Error) {
 	for _, held := range st.held {
 		s.env.ResumeAck(held.lane, held.item, nil)
 	}
+	st.filler, st.kept = nil, false
 	st.used, st.portions, st.held, st.batch.Transfers = 0, st.portions[:0], st.held[:0], st.batch.Transfers[:0]
 	s.free = append(s.free, st)
 	s.resumeLanes()

@@ -35,7 +35,7 @@ type Stager struct {
 	memory []byte
 
 	packers []*Packer
-	// open is the buffer that takes arriving bytes, until it is full or the poll ends. free holds the unused ones.
+	// open is the buffer that takes arriving bytes, until it is full or an item in it has ended. free holds the unused ones.
 	open *stagingBuffer
 	free []*stagingBuffer
 	// paused holds the lanes whose bytes are left unread until a GPU catches up.
@@ -47,7 +47,7 @@ type Stager struct {
 func New(env *datapath.Env, host *hostcopy.Copier) *Stager {
 	s := &Stager{env: env, host: host}
 	s.reducer.work.env = env
-	env.Node.AfterPoll(s.uploadOpenBuffer)
+	env.Node.AfterPoll(s.uploadUnlessFilling)
 	return s
 }
 
