@@ -251,3 +251,26 @@ func TestCloseIsPromptDespiteABriefRefusalAtAnyStep(t *testing.T) {
 		})
 	}
 }
+
+// A rank that knows the job to be quiet must not take the refusal for the exit of one that has yet to learn that.
+func TestCloseOutlivesABriefFirewallAtAnyStep(t *testing.T) {
+	for _, ranks := range []int{2, 5} {
+		for writes, cut := 0, true; cut; writes++ {
+			simulate(t, spec{ranks: ranks}, func(t *testing.T, j *job) {
+				check(t, errors.Join(j.allToAll(8, false)...))
+				time.Sleep(time.Second)
+				cut = false
+				j.network.AfterWrites(writes, func() {
+					cut = true
+					j.firewall(1, true)
+					time.AfterFunc(2*time.Second, func() { j.firewall(1, false) })
+				})
+				began := time.Now()
+				if err := errors.Join(j.close()...); err != nil || time.Since(began) > 8*time.Second {
+					t.Errorf("%d ranks, after %d writes: Close took %v, and returned %v", ranks, writes, time.Since(began), err)
+				}
+				wantNoPhrase(t, j.stderr.String(), "sluice watchdog:")
+			})
+		}
+	}
+}

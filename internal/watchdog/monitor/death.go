@@ -64,12 +64,8 @@ func (m *Monitor) noteRefusal(p *probe, c *conn, err error) {
 		m.cancelForward(c.rank)
 	}
 	p.refusal = err
-	switch {
-	case p.dialedAfterClose(c):
+	if p.dialedAfterClose(c) {
 		m.proveDead(p, true, fmt.Sprintf("it closed its connection, and no longer listens (%v)", err))
-	case m.jobIsQuiet.Load():
-		// In a quiet job a lost rank causes no report, and only ends the wait in Close.
-		m.proveDead(p, true, "it has left the job")
 	}
 }
 

@@ -84,6 +84,12 @@ func endsQuietJob(cause watchdog.Cause) bool {
 	return cause == watchdog.OBCount || cause == watchdog.PeerLost || cause == watchdog.LinkFailed
 }
 
+// hasRefusedForLong reports whether a finding gives up on ranks that refuse connections. In a quiet job those have left.
+// An earlier refusal may be a firewall's, and the rank behind it may still need this one to learn that the job is quiet.
+func (m *Monitor) hasRefusedForLong(f snapshot.Finding) bool {
+	return f.Cause == watchdog.PeerStalled && !f.Warning && slices.ContainsFunc(f.Culprits, m.deadOrRefusing)
+}
+
 // isPermanent reports whether no amount of waiting can clear a finding.
 func isPermanent(f snapshot.Finding) bool { return endsQuietJob(f.Cause) && !f.Reconnecting }
 
@@ -108,7 +114,7 @@ func (m *Monitor) handleFindings(found []snapshot.Finding) {
 			if !m.jobIsQuiet.Load() {
 				needVerdict = append(needVerdict, f)
 			}
-		case m.jobIsQuiet.Load() && endsQuietJob(f.Cause):
+		case m.jobIsQuiet.Load() && (endsQuietJob(f.Cause) || m.hasRefusedForLong(f)):
 			m.verdicts.settled[faultKey(f.Cause, f.Culprits...)] = true
 			m.spawn(m.config.PeerLeft)
 		case f.Warning || !isPermanent(f) && m.config.Action == flags.ActionWarn:

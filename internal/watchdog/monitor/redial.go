@@ -46,7 +46,7 @@ func (r *redial) dropSpare() {
 func (m *Monitor) dialProbe(rank int, delay time.Duration) *conn {
 	// The first refusal is noted at once, since it may prove a death. After it, the rank's other addresses get a chance.
 	p := m.probes[rank]
-	refusalEndsDial := p == nil || p.refusal == nil || p.closed || m.jobIsQuiet.Load()
+	refusalEndsDial := p == nil || p.refusal == nil || p.closed
 	return m.dial(rank, delay, refusalEndsDial, m.onProbeConnected, m.onProbeConnEnded)
 }
 
