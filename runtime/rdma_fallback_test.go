@@ -112,6 +112,7 @@ func TestAfterAFallbackLargeCopiesUseABulkLane(t *testing.T) {
 		dst, src := j.zeros(1, writeBytes), j.filled(0, 1, writeBytes)
 		// This copy finds that UCX has no bulk lanes.
 		j.copyBy("ucx", 0, span(dst, 0, 100_000), span(src, 0, 100_000))
+		time.Sleep(time.Second)
 		cut(0)
 		j.copyBy("sim", 0, span(dst, 0, 8), span(src, 0, 8))
 		j.copyBy("sim", 0, dst, src)
@@ -119,6 +120,8 @@ func TestAfterAFallbackLargeCopiesUseABulkLane(t *testing.T) {
 		if bytes := j.linkOf(0, 1).Lane(1).Acknowledged; bytes != writeBytes || f.registrations != 0 {
 			t.Errorf("the bulk lane has carried %d B, and there were %d registrations", bytes, f.registrations)
 		}
+		time.Sleep(5 * time.Second)
+		wantPhrases(t, j.stderr.String(), "sim in place of ucx for the rest of the job")
 	})
 }
 

@@ -2,6 +2,7 @@ package monitor
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
@@ -42,6 +43,8 @@ type linkWatch struct {
 	// The latest outage began at downSince, with the loss of lostLane.
 	downSince time.Duration
 	lostLane  snapshot.LaneNumber
+	// firstNetwork is the main lane's, in the first sample that showed one.
+	firstNetwork string
 	// unansweredDials counts the outages that get no notice.
 	unansweredDials int
 	rates           detect.RateComparison
@@ -81,7 +84,7 @@ func (m *Monitor) watchLinks(links []snapshot.Link) {
 func (w *linkWatch) observe(now time.Duration, link snapshot.Link, recovering bool) {
 	news, last := &w.current, w.last
 	wasDown := news.Down
-	w.last = link
+	w.last, w.firstNetwork = link, cmp.Or(w.firstNetwork, link.Lane(snapshot.MainLane).Network)
 	if main := link.Lane(snapshot.MainLane); main.Network == "" && main.Silent {
 		// A first dial gets no answer from a rank that is stopped. That has its own warning, as has a stalled link.
 		w.unansweredDials = main.Outages
@@ -115,6 +118,9 @@ func (w *linkWatch) observe(now time.Duration, link snapshot.Link, recovering bo
 	news.Losses, news.Detour, news.BackOn = losses, back.Detour, cmp.Or(back.Interface, back.Network)
 	if back.Detour && back.Remote != "" {
 		news.BackOn += " (" + back.Local + " to " + back.Remote + ")"
+	}
+	if back.Network != "" && back.Network != w.firstNetwork {
+		news.BackOn = fmt.Sprintf("%s in place of %s for the rest of the job, through %s", back.Network, w.firstNetwork, news.BackOn)
 	}
 }
 
