@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -36,26 +39,64 @@ func resetAtRandom(network *sim.Network, withinBytes int) {
 	})
 }
 
+// A fitfulTransport resets every connection. The seventh of each lane first delivers 10,000 B, and the others nothing.
+type fitfulTransport struct {
+	transport.Transport
+	mu     sync.Mutex
+	opened map[int]int
+	healed atomic.Bool
+}
+
+type fitfulConn struct {
+	transport.Conn
+	healed *atomic.Bool
+	left   int
+}
+
+func (f *fitfulTransport) Open(s transport.Stream, id int, dialed bool) (transport.Conn, error) {
+	conn, err := f.Transport.Open(s, id, dialed)
+	if err != nil {
+		return nil, err
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.opened[id]++
+	c := &fitfulConn{Conn: conn, healed: &f.healed}
+	if f.opened[id]%7 == 0 {
+		c.left = 10_000
+	}
+	return c, nil
+}
+
+func (c *fitfulConn) Read(p []byte) (int, error) {
+	switch {
+	case c.healed.Load():
+		return c.Conn.Read(p)
+	case c.left == 0:
+		return 0, syscall.ECONNRESET
+	}
+	n, err := c.Conn.Read(p[:min(len(p), c.left)])
+	c.left -= n
+	return n, err
+}
+
 func TestLinkThatDeliversBetweenResetsGetsNoVerdict(t *testing.T) {
-	const size = 3 << 20
-	network := sim.NewNetwork(16 << 10)
-	simulate(t, spec{ranks: 2, args: "-wd:warn 1 -wd:timeout 2 -wd:action error", adjust: linksOn(network)}, func(t *testing.T, j *job) {
+	const size = 1 << 20
+	network, fitful := sim.NewNetwork(16<<10), &fitfulTransport{opened: map[int]int{}}
+	adjust := func(rank int, env *environment) {
+		linksOn(network)(rank, env)
+		if rank == 1 {
+			wrapListeners(env, func(l *networks.Listeners, _ networks.Config) { fitful.Transport, l.Data[0] = l.Data[0], fitful })
+		}
+	}
+	simulate(t, spec{ranks: 2, args: "-wd:warn 1 -wd:timeout 2 -wd:action error", adjust: adjust}, func(t *testing.T, j *job) {
 		// Most connections deliver nothing, so the lanes are down whenever the watchdog looks.
-		connections := 0
-		network.PlanBreaks(func(_, _ *sim.Endpoint) *sim.Break {
-			connections++
-			b := &sim.Break{AfterBytes: handshakeBytes, LosesUnread: true, Dialer: sim.Reset, Acceptor: sim.Reset}
-			if connections%7 == 0 {
-				b.AfterBytes, b.LosesUnread = 10_000, false
-			}
-			return b
-		})
 		rt, dst, began := j.ranks[0], j.zeros(1, size), time.Now()
 		check(t, rt.Wait(bg, rt.Copy(bg, dst, j.filled(0, 1, size))))
 		if took := time.Since(began); took < 3*time.Second {
 			t.Errorf("the copy took only %v", took)
 		}
-		network.PlanBreaks(nil)
+		fitful.healed.Store(true)
 		j.want(dst, testenv.Noise(1, size))
 		check(t, errors.Join(j.close()...))
 		wantNoPhrase(t, j.stderr.String(), "warning")
