@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/sluice/sluice/dma"
 	"github.com/sluice/sluice/internal/base/snapshot"
 	"github.com/sluice/sluice/internal/job/networks"
 	"github.com/sluice/sluice/internal/net/transport"
@@ -153,6 +154,15 @@ func failingUCXJob(allowed string, puts bool, victimRank int) (_ spec, left *ato
 	}}, left
 }
 
+// copyInSignaledParts has rank 0 copy src to dst in parts that are all under way at once, and checks their bytes and signals.
+func (j *job) copyInSignaledParts(c Counter, dst, src dma.Region, partBytes int) {
+	var copies []*signaledCopy
+	for at := 0; at < int(src.Bytes()); at += partBytes {
+		copies = append(copies, j.startSignaled(0, c, span(dst, at, at+partBytes), span(src, at, at+partBytes), uint64(at)))
+	}
+	j.finishSignaled(0, c, copies)
+}
+
 // fallBackWithAGPU ends the endpoint during staged copies. Unless warm is set, their lane is still being opened then.
 func fallBackWithAGPU(t *testing.T, victimRank int, calls int64, warm bool) {
 	const size = 3 << 20
@@ -164,11 +174,7 @@ func fallBackWithAGPU(t *testing.T, victimRank int, calls int64, warm bool) {
 		j.copyBy("staged-ucx", 0, dst, src)
 	}
 	left.Store(calls)
-	var copies []*signaledCopy
-	for at := 0; at < 4*size; at += size {
-		copies = append(copies, j.startSignaled(0, c, span(dst, at, at+size), span(src, at, at+size), uint64(at)))
-	}
-	j.finishSignaled(0, c, copies)
+	j.copyInSignaledParts(c, dst, src, size)
 	eventually(t, "a lane for the GPU over TCP", func() bool {
 		check(t, j.ranks[0].Wait(bg, j.ranks[0].Copy(bg, dst, src)))
 		link := j.linkOf(0, 1)
@@ -194,11 +200,7 @@ func TestAUCXEndpointThatFailsFallsBackToTCP(t *testing.T) {
 				c, dst, src := j.counter(1, 0), j.zeros(1, 4*size), j.zeros(0, 4*size)
 				j.copyBy(map[bool]string{true: "ucx-put", false: "ucx"}[puts], 0, span(dst, 0, size), span(src, 0, size))
 				left.Store(calls)
-				var copies []*signaledCopy
-				for at := 0; at < 4*size; at += size {
-					copies = append(copies, j.startSignaled(0, c, span(dst, at, at+size), span(src, at, at+size), uint64(at)))
-				}
-				j.finishSignaled(0, c, copies)
+				j.copyInSignaledParts(c, dst, src, size)
 				// Copies use the main lane if the bulk lane is slow to connect.
 				eventually(t, "a copy on the bulk lane", func() bool {
 					j.copyBy("tcp", 0, dst, src)

@@ -20,14 +20,13 @@ func (p *Plan) chooseHalving() {
 // An interval is a range of positions within a batch.
 type interval struct{ at, bytes int64 }
 
-// halves returns the half of an interval that a leaf keeps in the round of a bit, and the half that its partner keeps.
-func (v interval) halves(leaf, bit int) (own, other interval) {
-	lower := interval{v.at, min(roundUpToLine(v.bytes/2), v.bytes)}
-	upper := interval{v.at + lower.bytes, v.bytes - lower.bytes}
+// half returns the half of an interval that a leaf keeps in the round of a bit. Its partner keeps the other.
+func (v interval) half(leaf, bit int) interval {
+	lowerBytes := min(roundUpToLine(v.bytes/2), v.bytes)
 	if leaf&bit == 0 {
-		return lower, upper
+		return interval{v.at, lowerBytes}
 	}
-	return upper, lower
+	return interval{v.at + lowerBytes, v.bytes - lowerBytes}
 }
 
 func (b builder) halveAndDouble(batch int64) builder {
@@ -60,7 +59,7 @@ func (b *builder) halve(leaf, bit int, start int64, v interval) {
 		return
 	}
 	partner := b.tree.Member(leaf ^ bit)
-	own, _ := v.halves(leaf, bit)
+	own := v.half(leaf, bit)
 	ours, theirs := b.partialResult(leaf, bit, start, own.at), b.partialResult(leaf^bit, bit, start, own.at)
 	if ours.Buffer == Scratch {
 		b.signal(partner)

@@ -14,14 +14,15 @@ import (
 // BulkRoutes returns a route for each connection that carries large copies to a peer, given the main connection's route.
 // streams is -ll:tcp_streams. BulkRoutes makes no system call.
 func BulkRoutes(main link.Route, members membership.Table, peer int, own membership.Interfaces, streams int) []link.Route {
+	if main.Transport.Network() == transport.UCX {
+		// UCX spreads its traffic over its rails by itself, and its large copies are RDMA writes.
+		main.OnlyForGPUs = true
+		return []link.Route{main}
+	}
 	addrs := strings.Split(main.Addr, ",")
 	main.Addr = addrs[0]
 	var routes []link.Route
 	switch main.Transport.Network() {
-	case transport.UCX:
-		// UCX spreads its traffic over its rails by itself, and its large copies are RDMA writes.
-		main.Addr, main.OnlyForGPUs = strings.Join(addrs, ","), true
-		return []link.Route{main}
 	case transport.SHM:
 		return []link.Route{main}
 	case transport.TCP:

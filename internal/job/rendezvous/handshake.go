@@ -80,8 +80,7 @@ func dialLauncher(ctx context.Context, address string, secret []byte, rank, size
 // isServerBusy reports whether err means that the Server's backlog was full, or that the Server
 // evicted this connection to make room for newer ones. The rank then dials again.
 func isServerBusy(err error) bool {
-	return errors.Is(err, syscall.EAGAIN) || errors.Is(err, io.EOF) ||
-		errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET)
+	return errors.Is(err, syscall.EAGAIN) || transport.HungUp(err)
 }
 
 func clientHandshake(conn io.ReadWriter, secret []byte, p preface) error {

@@ -36,8 +36,6 @@ type bulkQueue struct {
 	lanes  []*Lane
 	first  snapshot.LaneNumber
 	opened bool
-	// dialing counts the lanes that have been without a connection for less than dialWait.
-	dialing int
 
 	// Each size class is in order, and those that have items get equal numbers of bytes. given counts those bytes, and
 	// level is the count of the class that had the last turn.
@@ -137,7 +135,6 @@ func (l *Lane) beginDialWait() {
 		return
 	}
 	l.path.awaited = true
-	l.load.queue.dialing++
 	connections := l.path.connections
 	l.node.after(dialWait, func() {
 		// A later connection has ended this wait, unless the peer has yet to open it.
@@ -149,11 +146,13 @@ func (l *Lane) beginDialWait() {
 
 // endDialWait makes the queue of an owned lane stop waiting for that lane, and use it if it can.
 func (l *Lane) endDialWait() {
-	if l.path.awaited {
-		l.path.awaited = false
-		l.load.queue.dialing--
-	}
+	l.path.awaited = false
 	l.load.queue.feed()
+}
+
+// awaitsDial reports whether one of the queue's lanes has been without a connection for less than dialWait.
+func (q *bulkQueue) awaitsDial() bool {
+	return slices.ContainsFunc(q.lanes, func(l *Lane) bool { return l.path.awaited })
 }
 
 // feed gives out pieces for as long as a lane has room.

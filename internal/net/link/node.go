@@ -54,8 +54,7 @@ type Config struct {
 	// Routes gives the ways to reach a peer, best first.
 	Routes func(peer int) []Route
 	// BulkRoutes gives a route for each bulk lane to a peer whose main lane uses a network. One that Reconnects has a
-	// single address.
-	// If BulkRoutes is nil, all items use the main lane and none is divided.
+	// single address. If BulkRoutes is nil, all items use the main lane and none is divided.
 	BulkRoutes func(peer int, network transport.Network) []Route
 	Pool       *Pool
 	// Counters returns where to keep the counters of the link to a peer.

@@ -127,7 +127,7 @@ func (q *bulkQueue) chooseLane(b *bulkItem) (l *Lane, size int64) {
 		l, size = lanes[0], soleLanePieceBytes
 	case len(lanes) > 0:
 		l, size = lanes[0], WholeBytes
-	case q.dialing > 0:
+	case q.awaitsDial():
 		return nil, 0
 	default:
 		l, size = &q.peer.Lane, WholeBytes

@@ -19,9 +19,7 @@ var errNoMainConn = errors.New("the two ranks have no UCX endpoint")
 // joinMain is the handshake of a bulk lane's conn. Each end sends one setup message, with its token or a refusal.
 func (c *conn) joinMain(s io.Writer, setup *setupReader) error {
 	if found := c.borrowEndpoint(); !found {
-		_ = writeAnswer(s, errNoMainConn)
-		_, _ = setup.next() // As in Open.
-		return noPath(errNoMainConn)
+		return refuse(s, setup, errNoMainConn)
 	}
 	if err := writeSetup(s, setupProceed, c.token[:]); err != nil {
 		return err

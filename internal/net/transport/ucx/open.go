@@ -37,10 +37,7 @@ func (n *network) Open(s transport.Stream, id int, _ bool) (transport.Conn, erro
 	setup := &setupReader{stream: s, peer: transport.PeerOf(id)}
 	c, refusal := n.newConn(id)
 	if refusal != nil {
-		// Closing with an unread message would reset the stream, and the peer would lose the refusal.
-		_ = writeAnswer(s, refusal)
-		_, _ = setup.next()
-		return nil, noPath(refusal)
+		return nil, refuse(s, setup, refusal)
 	}
 	var err error
 	if transport.LaneOf(id) == 0 {

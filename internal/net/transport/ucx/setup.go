@@ -49,6 +49,14 @@ func writeAnswer(s io.Writer, refusal error) error {
 	return writeSetup(s, setupRefusal, []byte(refusal.Error()))
 }
 
+// refuse sends a refusal in place of the first setup message, and returns the error for Open.
+func refuse(s io.Writer, setup *setupReader, refusal error) error {
+	_ = writeAnswer(s, refusal)
+	// Closing with an unread message would reset the stream, and the peer would lose the refusal.
+	_, _ = setup.next()
+	return noPath(refusal)
+}
+
 // A setupReader reads the setup messages of one peer.
 type setupReader struct {
 	stream io.Reader
